@@ -1,0 +1,1 @@
+//! Keeps a cluster's policies in force.

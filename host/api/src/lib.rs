@@ -1,0 +1,1 @@
+//! The CRD types and the one model behind them.

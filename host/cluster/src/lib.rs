@@ -1,0 +1,1 @@
+//! The cluster as the evaluator and the controllers see it.

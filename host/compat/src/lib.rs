@@ -1,0 +1,1 @@
+//! Gatekeeper's formats to and from the model.

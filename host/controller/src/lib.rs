@@ -1,0 +1,1 @@
+//! Runs witgate in a cluster.

@@ -1,0 +1,1 @@
+//! The engines, built from source and embedded in the binary.

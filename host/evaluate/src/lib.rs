@@ -1,0 +1,1 @@
+//! Matches, mutates, validates and renders.

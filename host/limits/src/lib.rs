@@ -1,0 +1,1 @@
+//! Every limit that witgate enforces, with its default.

@@ -1,0 +1,1 @@
+//! A module's bytes: files and uploaded chunks.

@@ -1,0 +1,1 @@
+//! Keeps what a cluster's templates generate in place.
