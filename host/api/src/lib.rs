@@ -1,1 +1,12 @@
-//! The CRD types and the one model behind them.
+//! The CRD types, and the one model behind them.
+//!
+//! [`resources`] is what users write. [`model`] is what the evaluator runs: witgate's own kinds and other projects'
+//! are all translated into it, so a difference between them is a field there and never a second code path.
+//!
+//! Nothing here knows wasmtime or talks to an API server.
+
+pub mod model;
+pub mod resources;
+
+/// The API group of witgate's own kinds.
+pub const GROUP: &str = "witgate.dev";

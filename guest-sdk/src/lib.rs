@@ -1,0 +1,1 @@
+//! Write witgate policies and templates in Rust.

@@ -1,0 +1,44 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+/// The resource that a policy or template came from.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Id {
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Id {
+    /// Ownership follows from where the resource lives, so it cannot be claimed.
+    pub fn owner(&self) -> Owner {
+        self.namespace.clone().map_or(Owner::Cluster, Owner::Tenant)
+    }
+}
+
+impl fmt::Display for Id {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.namespace {
+            Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
+            None => write!(f, "{} {}", self.kind, self.name),
+        }
+    }
+}
+
+/// The unit of trust, of fairness, and of sharing engine instances.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Owner {
+    Cluster,
+    /// The administrators of this namespace.
+    Tenant(String),
+}
+
+/// As whom a guest's lookups are made and its objects are written.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Principal {
+    pub owner: Owner,
+    /// A tenant's is in its own namespace, and without one it has no rights. The cluster's is in witgate's namespace,
+    /// and defaults to the writer.
+    pub service_account: Option<String>,
+}

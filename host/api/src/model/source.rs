@@ -1,0 +1,55 @@
+use std::{path::PathBuf, sync::Arc};
+
+use serde::{Deserialize, Serialize};
+
+/// Where a guest's code is.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Source {
+    /// An uploaded module of the same owner.
+    Module(String),
+    /// A component beside the manifest. It exists only offline.
+    File(PathBuf),
+    Inline(Arc<Program>),
+}
+
+/// Text for one of the engines. The host never parses it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Program {
+    pub language: Language,
+    /// The engine's name for a variant of the language, or empty.
+    pub dialect: String,
+    /// The entry file, then its libraries.
+    pub files: Vec<SourceFile>,
+}
+
+impl Program {
+    /// A program of one file, named as the field that holds it.
+    pub fn single(language: Language, field: &str, text: &str) -> Self {
+        let files = vec![SourceFile { name: field.to_owned(), text: text.to_owned() }];
+        Self { language, dialect: String::new(), files }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct SourceFile {
+    pub name: String,
+    pub text: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Language {
+    Rego,
+    Jinja,
+}
+
+impl Language {
+    /// The name of the engine that runs it.
+    pub fn engine(self) -> &'static str {
+        match self {
+            Self::Rego => "rego",
+            Self::Jinja => "jinja",
+        }
+    }
+}

@@ -1,0 +1,26 @@
+//! The kinds of `witgate.dev/v1alpha1`. Doc comments here become the CRDs' field descriptions.
+
+mod common;
+mod matching;
+mod policy;
+mod template;
+mod waiver;
+
+pub use common::InvalidSpec;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::CustomResourceExt;
+pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
+pub use policy::*;
+pub use template::*;
+pub use waiver::*;
+
+/// The definitions that the chart installs.
+pub fn crds() -> Vec<CustomResourceDefinition> {
+    vec![
+        WasmPolicy::crd(),
+        ClusterWasmPolicy::crd(),
+        WasmTemplate::crd(),
+        ClusterWasmTemplate::crd(),
+        PolicyWaiver::crd(),
+    ]
+}

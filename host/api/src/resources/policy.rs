@@ -1,0 +1,124 @@
+use std::sync::Arc;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use super::{InvalidSpec, Match, common};
+use crate::model::{Enforcement, Id, Language, Origin, Policy, Program, Source};
+
+/// A policy for the objects of its own namespace.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "witgate.dev", version = "v1alpha1", kind = "WasmPolicy", plural = "wasmpolicies", namespaced)]
+#[kube(doc = "Judges, and may patch, the objects of its own namespace.", category = "witgate", status = "PolicyStatus")]
+#[kube(printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#)]
+#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#)]
+#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicySpec {
+    pub source: PolicySource,
+    /// Given to the guest with every request. Rego reads them as `input.parameters`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(schema_with = "common::free_form")]
+    pub parameters: Option<Map<String, Value>>,
+    #[serde(default, rename = "match", skip_serializing_if = "Option::is_none")]
+    pub matches: Option<Match>,
+    #[serde(default)]
+    pub action: Action,
+    /// The ServiceAccount whose rights the policy's lookups use. Whoever changes the policy or its module must be
+    /// allowed to impersonate it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub service_account_name: Option<String>,
+}
+
+/// A policy for the whole cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "witgate.dev", version = "v1alpha1", kind = "ClusterWasmPolicy", plural = "clusterwasmpolicies")]
+#[kube(doc = "Judges, and may patch, objects anywhere in the cluster.", category = "witgate", status = "PolicyStatus")]
+#[kube(printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#)]
+#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#)]
+#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#)]
+#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[serde(transparent)]
+pub struct ClusterPolicySpec(pub PolicySpec);
+
+/// The policy's code. Set exactly one field.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct PolicySource {
+    /// The name of a WasmModule in the same namespace, or for a cluster policy of a ClusterWasmModule.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<String>,
+    /// Rego in v0 or v1 syntax that defines `violation`, from `input.review` and `input.parameters`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rego: Option<String>,
+    /// The path of a component, relative to the manifest. It works only offline, as in `witgate test`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<String>,
+}
+
+/// What a violation or a failure of the policy leads to: `deny` refuses the request, `warn` tells the client, and
+/// `dryrun` only records it. A `dryrun` policy's patch is not applied.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    #[default]
+    Deny,
+    Dryrun,
+    Warn,
+}
+
+impl Action {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Deny => "deny",
+            Self::Dryrun => "dryrun",
+            Self::Warn => "warn",
+        }
+    }
+}
+
+/// What the controller has made of the policy.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PolicyStatus {
+    /// `Ready` is true when the current spec is in force.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+impl PolicySpec {
+    pub fn to_model(&self, id: Id) -> Result<Policy, InvalidSpec> {
+        let PolicySource { module, rego, file } = &self.source;
+        let inline = |text| Source::Inline(Arc::new(Program::single(Language::Rego, "spec.source.rego", text)));
+        let source = common::one_source([
+            ("module", module.clone().map(Source::Module)),
+            ("rego", rego.as_deref().map(inline)),
+            ("file", file.as_ref().map(|path| Source::File(path.into()))),
+        ])?;
+        Ok(Policy {
+            id,
+            origin: Origin::Witgate,
+            source,
+            parameters: common::parameters(&self.parameters),
+            matches: self.matches.clone().unwrap_or_default(),
+            admission_operations: Vec::new(),
+            enforcement: Enforcement::Everywhere(self.action),
+            service_account: self.service_account_name.clone(),
+        })
+    }
+}
+
+impl WasmPolicy {
+    pub fn to_model(&self) -> Result<Policy, InvalidSpec> {
+        self.spec.to_model(common::tenant_id(self))
+    }
+}
+
+impl ClusterWasmPolicy {
+    pub fn to_model(&self) -> Result<Policy, InvalidSpec> {
+        self.spec.0.to_model(common::cluster_id(self))
+    }
+}
