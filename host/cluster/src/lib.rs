@@ -1,1 +1,15 @@
-//! The cluster as the evaluator and the controllers see it.
+//! Connections, discovery, watches and Events: the plumbing between witgate and an API server.
+//!
+//! Nothing here knows policies or templates. Nothing makes a request unless it is asked to, so a controller at rest
+//! stays silent, and no text that a tenant wrote reaches a path or a header before it is checked.
+
+mod connect;
+mod discovery;
+mod events;
+pub mod names;
+mod watch;
+
+pub use connect::{Cluster, ConnectError, ConnectOptions, explain, service_account_user};
+pub use discovery::{DiscoveryError, Resource};
+pub use events::{Event, Events, Severity};
+pub use watch::{Change, Key, watch};

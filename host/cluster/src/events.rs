@@ -1,0 +1,157 @@
+use std::{
+    collections::HashMap,
+    hash::{BuildHasher, Hash, RandomState},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1 as api},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, PostParams},
+};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+
+use crate::explain;
+
+const REPEAT: Rate = Rate { burst: 1, every: Duration::from_secs(600) };
+const PER_OBJECT: Rate = Rate { burst: 10, every: Duration::from_secs(60) };
+const PER_NAMESPACE: Rate = Rate { burst: 50, every: Duration::from_secs(10) };
+const QUEUE: usize = 256;
+/// The API server refuses a longer note.
+const NOTE_BYTES: usize = 1024;
+/// The API server takes Events about cluster-scoped objects only here or in `default`, which a tenant may own.
+const CLUSTER_NAMESPACE: &str = "kube-system";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Severity {
+    Normal,
+    Warning,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    /// As from `object.object_ref(&())`.
+    pub regarding: ObjectReference,
+    pub severity: Severity,
+    /// One word, such as Denied.
+    pub reason: &'static str,
+    /// Cut to what the API server accepts.
+    pub note: String,
+}
+
+/// Records Events in the background, and drops those that repeat or come too fast for their object or namespace.
+#[derive(Clone)]
+pub struct Events {
+    throttle: Arc<Mutex<Throttle>>,
+    queue: mpsc::Sender<Event>,
+}
+
+impl Events {
+    /// `instance` names this replica. The writer ends with the last clone.
+    pub fn new(client: Client, instance: String) -> Self {
+        let (queue, mut queued) = mpsc::channel::<Event>(QUEUE);
+        tokio::spawn(async move {
+            while let Some(event) = queued.recv().await {
+                if let Err(error) = write(&client, &instance, event).await {
+                    tracing::debug!(cause = explain(&error), "cannot record an Event");
+                }
+            }
+        });
+        Self { throttle: Arc::default(), queue }
+    }
+
+    /// Never waits.
+    pub fn record(&self, event: Event) {
+        if self.throttle.lock().admits(&event, Instant::now()) && self.queue.try_send(event).is_err() {
+            tracing::debug!("dropped an Event, since too many are waiting");
+        }
+    }
+}
+
+async fn write(client: &Client, instance: &str, event: Event) -> kube::Result<api::Event> {
+    let Event { regarding, severity, reason, mut note } = event;
+    note.truncate(note.floor_char_boundary(NOTE_BYTES));
+    let events = Api::namespaced(client.clone(), regarding.namespace.as_deref().unwrap_or(CLUSTER_NAMESPACE));
+    let event = api::Event {
+        metadata: ObjectMeta { generate_name: Some("witgate-".to_owned()), ..ObjectMeta::default() },
+        event_time: Some(MicroTime(Timestamp::now())),
+        action: Some(reason.to_owned()),
+        reason: Some(reason.to_owned()),
+        note: Some(note),
+        regarding: Some(regarding),
+        reporting_controller: Some("witgate.dev/controller".to_owned()),
+        reporting_instance: Some(instance.to_owned()),
+        type_: Some(format!("{severity:?}")),
+        ..api::Event::default()
+    };
+    events.create(&PostParams::default(), &event).await
+}
+
+struct Rate {
+    burst: u32,
+    every: Duration,
+}
+
+/// Token buckets, each kept as the time at which it is full again.
+#[derive(Default)]
+struct Throttle {
+    full_at: HashMap<u64, Instant>,
+    hasher: RandomState,
+    sweep_at: usize,
+}
+
+impl Throttle {
+    fn admits(&mut self, event: &Event, now: Instant) -> bool {
+        let ObjectReference { kind, namespace, name, uid, .. } = &event.regarding;
+        let object = (kind, namespace, name, uid);
+        let spent = [
+            self.spend((object, event.reason, &event.note), &REPEAT, now),
+            self.spend(object, &PER_OBJECT, now),
+            self.spend(namespace, &PER_NAMESPACE, now),
+        ];
+        if spent.contains(&None) {
+            return false;
+        }
+        self.full_at.extend(spent.into_iter().flatten());
+        if self.full_at.len() > self.sweep_at {
+            self.full_at.retain(|_, full_at| *full_at > now);
+            self.sweep_at = 2 * self.full_at.len();
+        }
+        true
+    }
+
+    /// The bucket as it would be with one token less, unless it is empty.
+    fn spend(&self, bucket: impl Hash, rate: &Rate, now: Instant) -> Option<(u64, Instant)> {
+        let key = self.hasher.hash_one(bucket);
+        let full_at = self.full_at.get(&key).map_or(now, |full_at| now.max(*full_at)) + rate.every;
+        (full_at <= now + rate.every * rate.burst).then_some((key, full_at))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(namespace: &str, name: usize, note: usize) -> Event {
+        let (namespace, name) = (Some(namespace.to_owned()), Some(name.to_string()));
+        let regarding = ObjectReference { namespace, name, ..ObjectReference::default() };
+        Event { regarding, severity: Severity::Warning, reason: "Denied", note: note.to_string() }
+    }
+
+    #[test]
+    fn repeats_and_floods_are_dropped_without_silencing_a_neighbour() {
+        let (mut throttle, now) = (Throttle::default(), Instant::now());
+        assert_eq!((0..100).filter(|_| throttle.admits(&event("a", 0, 0), now)).count(), 1);
+        assert_eq!((0..100).filter(|note| throttle.admits(&event("b", 0, *note), now)).count(), 10);
+        assert_eq!((0..100).filter(|name| throttle.admits(&event("c", *name, 0), now)).count(), 50);
+        assert!(throttle.admits(&event("d", 0, 0), now));
+        assert!(throttle.admits(&event("b", 0, 100), now + PER_OBJECT.every));
+        assert!(throttle.admits(&event("a", 0, 0), now + REPEAT.every));
+    }
+}
