@@ -1,15 +1,19 @@
 //! The kinds of `witgate.dev/v1alpha1`. Doc comments here become the CRDs' field descriptions.
 
 mod common;
+mod decision;
 mod matching;
+mod module;
 mod policy;
 mod template;
 mod waiver;
 
 pub use common::InvalidSpec;
+pub use decision::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
+pub use module::*;
 pub use policy::*;
 pub use template::*;
 pub use waiver::*;
@@ -21,6 +25,11 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ClusterWasmPolicy::crd(),
         WasmTemplate::crd(),
         ClusterWasmTemplate::crd(),
+        WasmModule::crd(),
+        ClusterWasmModule::crd(),
+        WasmModuleChunk::crd(),
+        ClusterWasmModuleChunk::crd(),
         PolicyWaiver::crd(),
+        DecisionQuery::crd(),
     ]
 }

@@ -1,12 +1,12 @@
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{InvalidSpec, Match, common};
+use super::{InvalidSpec, KindSelector, Match, ModuleRevision, common};
 use crate::model::{Enforcement, Id, Language, Origin, Policy, Program, Source};
 
 /// A policy for the objects of its own namespace.
@@ -14,8 +14,13 @@ use crate::model::{Enforcement, Id, Language, Origin, Policy, Program, Source};
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "WasmPolicy", plural = "wasmpolicies", namespaced)]
 #[kube(doc = "Judges, and may patch, the objects of its own namespace.", category = "witgate", status = "PolicyStatus")]
 #[kube(printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#)]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#)]
-#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Digest","type":"string","priority":1,"jsonPath":".status.active.digest"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicySpec {
@@ -39,8 +44,13 @@ pub struct PolicySpec {
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "ClusterWasmPolicy", plural = "clusterwasmpolicies")]
 #[kube(doc = "Judges, and may patch, objects anywhere in the cluster.", category = "witgate", status = "PolicyStatus")]
 #[kube(printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#)]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#)]
-#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
+)]
+#[kube(printcolumn = r#"{"name":"Digest","type":"string","priority":1,"jsonPath":".status.active.digest"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(transparent)]
 pub struct ClusterPolicySpec(pub PolicySpec);
@@ -48,7 +58,8 @@ pub struct ClusterPolicySpec(pub PolicySpec);
 /// The policy's code. Set exactly one field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicySource {
-    /// The name of a WasmModule in the same namespace, or for a cluster policy of a ClusterWasmModule.
+    /// The name of a WasmModule in the same namespace, or for a cluster policy of a ClusterWasmModule. Append
+    /// `@sha256:…` to pin one of its revisions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
     /// Rego in v0 or v1 syntax that defines `violation`, from `input.review` and `input.parameters`.
@@ -87,6 +98,42 @@ pub struct PolicyStatus {
     /// `Ready` is true when the current spec is in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// The revision in force. After a broken update it is the last good one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub active: Option<ActivePolicy>,
+    /// The latest time that the policy failed on a request, as by a trap, a breached limit or a forbidden lookup.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_failure: Option<PolicyFailure>,
+}
+
+/// All that is needed to put a revision back in force after a restart.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ActivePolicy {
+    /// The SHA-256 of the component or of the source text.
+    pub digest: String,
+    /// The policy's generation at that revision.
+    pub generation: i64,
+    /// The policy's spec at that revision, as JSON.
+    pub spec: String,
+    /// The component, if the source is a module. Its chunks are kept for as long as it is named here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<ModuleRevision>,
+    /// The kinds that it judges.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kinds: Vec<KindSelector>,
+    /// Whether it may patch objects.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub mutates: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct PolicyFailure {
+    /// When it failed. A failure that repeats is not written again.
+    pub time: Time,
+    /// The revision that failed.
+    pub digest: String,
+    /// The cause. `witgate decisions` lists the requests.
+    pub message: String,
 }
 
 impl PolicySpec {

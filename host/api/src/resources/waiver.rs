@@ -8,8 +8,12 @@ use serde::{Deserialize, Serialize};
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "PolicyWaiver", category = "witgate")]
 #[kube(doc = "Exempts workloads, users or namespaces from policies until a date.", status = "WaiverStatus")]
 #[kube(printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".spec.expires"}"#)]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#)]
-#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct WaiverSpec {

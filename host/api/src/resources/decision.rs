@@ -1,0 +1,21 @@
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// A question about a namespace's recent decisions, as `witgate decisions` asks it.
+///
+/// Creating the object proves the right to ask. The answer is given to a dry-run update, so it is never stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "witgate.dev", version = "v1alpha1", kind = "DecisionQuery", plural = "decisionqueries", namespaced)]
+#[kube(doc = "Whoever may create one may read the recent decisions of its namespace.")]
+pub struct DecisionQuerySpec {
+    /// Set only in the dry run: the random text whose SHA-256, in hexadecimal, is this object's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// Asks for this decision alone, with all that is needed to replay it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// Filled in by the controller, as JSON.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+}
