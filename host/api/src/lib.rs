@@ -7,6 +7,7 @@
 
 pub mod model;
 pub mod resources;
+pub mod schema;
 
 /// The API group of witgate's own kinds.
 pub const GROUP: &str = "witgate.dev";
