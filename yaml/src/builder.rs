@@ -1,0 +1,231 @@
+//! Builds documents from a parser's events, without recursion.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Map, Value};
+
+use crate::{
+    ALIAS_ALLOWANCE, ALIAS_FACTOR, Cause, Document, Error, MAX_DEPTH, Options, Position, Style,
+    document::{Entry, Inside, Place},
+    scalar,
+};
+
+/// The parser's number for an anchor.
+pub(crate) type Anchor = Option<usize>;
+
+pub(crate) struct Builder<'a> {
+    options: Options<'a>,
+    documents: Vec<Document>,
+    open: Vec<Open>,
+    anchors: BTreeMap<usize, (Value, Extent)>,
+    /// Bytes left for copies.
+    allowance: usize,
+}
+
+/// A map or list whose end is still to come.
+struct Open {
+    start: Position,
+    anchor: Anchor,
+    content: Content,
+}
+
+enum Content {
+    List(Vec<Value>, Vec<Place>),
+    Map(OpenMap),
+}
+
+#[derive(Default)]
+struct OpenMap {
+    values: Map<String, Value>,
+    entries: Vec<Entry>,
+    /// Keys that only a merge has set, which are free to be set again.
+    merged: BTreeSet<String>,
+    pending: Option<(Key, Position)>,
+}
+
+enum Key {
+    Name(String),
+    Merge,
+}
+
+/// What a copy of a value costs.
+#[derive(Clone, Copy)]
+struct Extent {
+    bytes: usize,
+    depth: usize,
+}
+
+impl Extent {
+    fn of(value: &Value) -> Self {
+        /// A B-tree's smallest node.
+        const MAP_BYTES: usize = 640;
+        let leaf = |bytes| Self { bytes: size_of::<Value>() + bytes, depth: 0 };
+        let holding = |all: Self, (key, child): (usize, Self)| Self {
+            bytes: all.bytes + key + child.bytes,
+            depth: all.depth.max(child.depth + 1),
+        };
+        match value {
+            Value::String(text) => leaf(text.len()),
+            Value::Array(items) => {
+                items.iter().map(|item| (0, Self::of(item))).fold(Self { depth: 1, ..leaf(0) }, holding)
+            }
+            Value::Object(map) => {
+                let entries = map.iter().map(|(key, value)| (key.len(), Self::of(value)));
+                entries.fold(Self { depth: 1, ..leaf(MAP_BYTES) }, holding)
+            }
+            _ => leaf(0),
+        }
+    }
+}
+
+impl<'a> Builder<'a> {
+    pub(crate) fn new(options: Options<'a>, text_size: usize) -> Self {
+        let allowance = text_size.saturating_mul(ALIAS_FACTOR).saturating_add(ALIAS_ALLOWANCE);
+        Self { options, documents: Vec::new(), open: Vec::new(), anchors: BTreeMap::new(), allowance }
+    }
+
+    pub(crate) fn finish(self) -> Vec<Document> {
+        self.documents
+    }
+
+    pub(crate) fn start_list(&mut self, start: Position, anchor: Anchor) -> Result<(), Error> {
+        self.start(Open { start, anchor, content: Content::List(Vec::new(), Vec::new()) })
+    }
+
+    pub(crate) fn start_map(&mut self, start: Position, anchor: Anchor) -> Result<(), Error> {
+        self.start(Open { start, anchor, content: Content::Map(OpenMap::default()) })
+    }
+
+    fn start(&mut self, open: Open) -> Result<(), Error> {
+        self.check_depth(1, open.start)?;
+        self.open.push(open);
+        Ok(())
+    }
+
+    /// Ends the innermost map or list.
+    pub(crate) fn end(&mut self) -> Result<(), Error> {
+        let Some(Open { start, anchor, content }) = self.open.pop() else { return Ok(()) };
+        let (value, inside) = match content {
+            Content::List(values, places) => (Value::Array(values), Inside::Items(places.into())),
+            Content::Map(map) => (Value::Object(map.values), Inside::Entries(map.entries.into())),
+        };
+        self.add(value, Place { start, inside }, anchor)
+    }
+
+    /// `tag` is the name of a standard tag, such as `str`.
+    pub(crate) fn scalar(
+        &mut self,
+        text: &str,
+        style: Style,
+        tag: Option<&str>,
+        start: Position,
+        anchor: Anchor,
+    ) -> Result<(), Error> {
+        let substituted = match &mut self.options.substitute {
+            Some(substitute) => {
+                let style = if tag.is_some() && style == Style::Plain { Style::Quoted } else { style };
+                substitute(text, style).map_err(|message| Cause::Substitute(message).at(start))?
+            }
+            None => None,
+        };
+        let value = match (substituted, tag) {
+            (Some(Value::String(text)), Some(tag)) => scalar::resolve_tagged(&text, tag),
+            (Some(value), _) => self.check_depth(Extent::of(&value).depth, start).map(|()| Ok(value))?,
+            (None, Some(tag)) => scalar::resolve_tagged(text, tag),
+            (None, None) if style != Style::Plain => Ok(text.into()),
+            (None, None) => match self.awaiting_key() {
+                Some(map) if text == "<<" => {
+                    map.pending = Some((Key::Merge, start));
+                    return Ok(());
+                }
+                Some(_) if anchor.is_none() => scalar::resolve_key(text),
+                _ => scalar::resolve_plain(text),
+            },
+        };
+        let inside = if style == Style::Literal { Inside::Lines } else { Inside::Nothing };
+        self.add(value.map_err(|cause| cause.at(start))?, Place { start, inside }, anchor)
+    }
+
+    pub(crate) fn alias(&mut self, anchor: usize, start: Position) -> Result<(), Error> {
+        // The parser has seen the anchor, so only a value that is still open can be missing.
+        let (value, extent) = self.anchors.get(&anchor).ok_or(Cause::Cycle.at(start))?;
+        self.check_depth(extent.depth, start)?;
+        spend(&mut self.allowance, *extent, start)?;
+        self.add(value.clone(), Place { start, inside: Inside::Nothing }, None)
+    }
+
+    fn check_depth(&self, more: usize, start: Position) -> Result<(), Error> {
+        if self.open.len() + more > MAX_DEPTH { Err(Cause::TooDeep.at(start)) } else { Ok(()) }
+    }
+
+    fn awaiting_key(&mut self) -> Option<&mut OpenMap> {
+        match &mut self.open.last_mut()?.content {
+            Content::Map(map) if map.pending.is_none() => Some(map),
+            _ => None,
+        }
+    }
+
+    fn add(&mut self, value: Value, place: Place, anchor: Anchor) -> Result<(), Error> {
+        if let Some(anchor) = anchor {
+            let extent = Extent::of(&value);
+            spend(&mut self.allowance, extent, place.start)?;
+            self.anchors.insert(anchor, (value.clone(), extent));
+        }
+        match self.open.last_mut().map(|open| &mut open.content) {
+            Some(Content::Map(map)) => return map.add(value, place, self.options.last_key_wins),
+            Some(Content::List(values, places)) => {
+                values.push(value);
+                places.push(place);
+            }
+            None => {
+                self.anchors.clear();
+                self.documents.extend((!value.is_null()).then_some(Document { value, place }));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn spend(allowance: &mut usize, extent: Extent, start: Position) -> Result<(), Error> {
+    *allowance = allowance.checked_sub(extent.bytes).ok_or(Cause::TooManyAliases.at(start))?;
+    Ok(())
+}
+
+impl OpenMap {
+    fn add(&mut self, value: Value, place: Place, last_key_wins: bool) -> Result<(), Error> {
+        match self.pending.take() {
+            None => {
+                let name = scalar::key_text(value).map_err(|cause| cause.at(place.start))?;
+                self.pending = Some((Key::Name(name), place.start));
+            }
+            Some((Key::Merge, start)) => self.merge(value).map_err(|cause| cause.at(start))?,
+            Some((Key::Name(name), start)) => {
+                let key: Box<str> = name.as_str().into();
+                if self.values.insert(name, value).is_some() && !self.merged.remove(&*key) && !last_key_wins {
+                    let first = self.entries.iter().find(|entry| entry.key == key);
+                    let first_line = first.map_or(start.0, |entry| entry.start.0);
+                    return Err(Cause::DuplicateKey { key: key.into(), first_line }.at(start));
+                }
+                self.entries.push(Entry { key, start, value: place });
+            }
+        }
+        Ok(())
+    }
+
+    /// Earlier maps of a list win. As in kubectl, and against the specification, all win over keys above the `<<`.
+    fn merge(&mut self, value: Value) -> Result<(), Cause> {
+        let sources = match value {
+            Value::Array(sources) => sources,
+            source => vec![source],
+        };
+        for source in sources.into_iter().rev() {
+            let Value::Object(source) = source else { return Err(Cause::Merge) };
+            for (key, value) in source {
+                if self.values.insert(key.clone(), value).is_none() {
+                    self.merged.insert(key);
+                }
+            }
+        }
+        Ok(())
+    }
+}

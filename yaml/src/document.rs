@@ -1,0 +1,91 @@
+//! A document, and where each of its parts was written.
+
+use serde_json::Value;
+
+use crate::Position;
+
+/// One YAML document or JSON value.
+///
+/// A path is a sequence of keys, with list indices in decimal: `["spec", "containers", "0"]`. Where a path leads to
+/// something that is absent, or came through an alias, the nearest part that was written stands for it.
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub value: Value,
+    pub(crate) place: Place,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Place {
+    pub(crate) start: Position,
+    pub(crate) inside: Inside,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Inside {
+    Nothing,
+    /// A `|` block, whose lines are the file's lines from `start` on.
+    Lines,
+    Items(Box<[Place]>),
+    Entries(Box<[Entry]>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) key: Box<str>,
+    pub(crate) start: Position,
+    pub(crate) value: Place,
+}
+
+impl Document {
+    /// The line on which its content starts.
+    pub fn line(&self) -> usize {
+        self.place.start.0
+    }
+
+    /// Where the key or list item at `path` starts.
+    pub fn locate(&self, path: impl IntoIterator<Item = impl AsRef<str>>) -> Position {
+        self.follow(path).0
+    }
+
+    /// Where the value at `path` starts. For a block scalar, that is its text and not its `|`.
+    pub fn locate_value(&self, path: impl IntoIterator<Item = impl AsRef<str>>) -> Position {
+        let (nearest, place) = self.follow(path);
+        place.map_or(nearest, |place| place.start)
+    }
+
+    /// Where a position within the string at `path` is in the file, with 0 for an unknown line or column.
+    ///
+    /// Exact for a `|` block. Other styles fold and escape their lines, so the string's start stands for all of it.
+    pub fn locate_in_text(&self, path: impl IntoIterator<Item = impl AsRef<str>>, within: Position) -> Position {
+        match self.follow(path) {
+            (_, Some(Place { start, inside: Inside::Lines })) => {
+                (start.0 + within.0.saturating_sub(1), start.1 + within.1.saturating_sub(1))
+            }
+            (nearest, place) => place.map_or(nearest, |place| place.start),
+        }
+    }
+
+    /// The start of the last step found, and the value's place if all were.
+    fn follow(&self, path: impl IntoIterator<Item = impl AsRef<str>>) -> (Position, Option<&Place>) {
+        let (mut start, mut place) = (self.place.start, &self.place);
+        for step in path {
+            match place.child(step.as_ref()) {
+                Some(child) => (start, place) = child,
+                None => return (start, None),
+            }
+        }
+        (start, Some(place))
+    }
+}
+
+impl Place {
+    fn child(&self, step: &str) -> Option<(Position, &Self)> {
+        match &self.inside {
+            Inside::Nothing | Inside::Lines => None,
+            Inside::Items(items) => items.get(step.parse::<usize>().ok()?).map(|item| (item.start, item)),
+            Inside::Entries(entries) => {
+                entries.iter().rfind(|entry| &*entry.key == step).map(|entry| (entry.start, &entry.value))
+            }
+        }
+    }
+}

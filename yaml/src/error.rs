@@ -1,0 +1,52 @@
+//! Why a text was refused, and where.
+
+use crate::{ALIAS_ALLOWANCE, ALIAS_FACTOR, MAX_DEPTH, Position};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {line}, column {column}: {cause}")]
+pub struct Error {
+    /// Counts from 1.
+    pub line: usize,
+    /// Counts characters from 1.
+    pub column: usize,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Cause {
+    #[error("{0}")]
+    Syntax(String),
+    #[error("duplicate key {key:?}")]
+    DuplicateKey { key: String, first_line: usize },
+    #[error("a key must be a string, a number or a boolean")]
+    Key,
+    #[error("a merge key (<<) takes a map or a list of maps")]
+    Merge,
+    #[error("an alias refers to the value that holds it")]
+    Cycle,
+    #[error("the value is not a valid !!{0}")]
+    Tag(String),
+    #[error("JSON has no such number; quote it if it is text")]
+    NotFinite,
+    #[error("maps and lists are nested deeper than the limit of {MAX_DEPTH} levels")]
+    TooDeep,
+    #[error("aliases expand past the limit of {} MiB plus {ALIAS_FACTOR} times the text", ALIAS_ALLOWANCE >> 20)]
+    TooManyAliases,
+    /// The error of [`Options::substitute`](crate::Options::substitute).
+    #[error("{0}")]
+    Substitute(String),
+}
+
+impl Cause {
+    pub(crate) fn at(self, (line, column): Position) -> Error {
+        Error { line, column, cause: self }
+    }
+}
+
+impl Error {
+    /// Of two readings that both failed, the one that got further is what the author meant.
+    pub(crate) fn or_further(self, other: Self) -> Self {
+        let further = (other.line, other.column) > (self.line, self.column);
+        if further && matches!(self.cause, Cause::Syntax(_)) { other } else { self }
+    }
+}

@@ -1,0 +1,198 @@
+//! Reading and writing, with kubectl as the oracle.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use std::{
+    io::Write,
+    process::{Command, Stdio},
+};
+
+use proptest::{prelude::*, test_runner::RngSeed};
+use serde_json::{Value, json};
+use witgate_yaml::{Cause, Error, MAX_DEPTH, Options, Style, parse, parse_with, to_string};
+
+fn values(text: &str) -> Vec<Value> {
+    parse(text).unwrap().into_iter().map(|document| document.value).collect()
+}
+
+fn refusal(text: &str) -> Error {
+    parse(text).unwrap_err()
+}
+
+fn assert_agrees_with_kubectl(fields: &str) {
+    let text = format!("apiVersion: v1\nkind: Sample\nmetadata: {{name: sample}}\n{fields}");
+    let mut kubectl = Command::new("kubectl")
+        .args(["patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .expect("kubectl is on PATH");
+    kubectl.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
+    let theirs: Value = serde_json::from_slice(&kubectl.wait_with_output().unwrap().stdout).unwrap();
+    let ours = values(&text).remove(0);
+    for (key, value) in theirs.as_object().unwrap() {
+        assert_eq!(&ours[key], value, "{key}");
+    }
+    assert_eq!(ours, theirs);
+}
+
+#[test]
+fn scalars_mean_what_kubectl_takes_them_to_mean() {
+    let words = "y N yes No ON off oN true FALSE tRUE ~ null Null nULL = << 1:30 2001-01-01 2001-01-01T10:00:00Z inf \
+        nan +inf -Infinity 0x1F -0x1f 0X1F 0o17 0O17 0b11 -0b11 0B11 0b-1 0x+1 1e3 1e21 1e20 1e999 1.5e300 0x1p4 \
+        9223372036854775807 -9223372036854775808 -9223372036854775809 18446744073709551616 \
+        0xFFFFFFFFFFFFFFFF 1234567890123456789.0 1.2.3 500m 1Gi";
+    let pieces = ["", "0", "1", "8", "_", ".", "-", "+", "e"];
+    let digits = (0..pieces.len().pow(4)).map(|n| (0..4).map(|i| pieces[n / 9_usize.pow(i) % 9]).collect::<String>());
+    let scalars = words.split(' ').map(str::to_owned).chain(digits).filter(|text| text != "-");
+    let unique: std::collections::BTreeSet<_> = scalars.collect();
+    assert_agrees_with_kubectl(&unique.iter().map(|text| format!("'is {text}': [{text} ]\n")).collect::<String>());
+}
+
+#[test]
+fn keys_tags_merges_and_blocks_mean_what_kubectl_takes_them_to_mean() {
+    assert_agrees_with_kubectl(
+        r#"keys: {1: a, 1.50: b, yes: c, 0x10: d, 1e10: e, 0.123456789123: f, .inf: g, 100000.0: i, 0.00001: k}
+tags: [!!binary aGk=, !!str 1, !!int "1", !!float 1, !own 1, ! 1, !!bool "yes", !!str , !!timestamp 2001-01-01]
+base: &base {a: 2, b: 2}
+merged: {a: 1, <<: [*base, {b: 3, c: 3}], c: 4, "<<": 5}
+literal: |
+
+  one
+    two
+folded: >-
+  one
+  two
+
+  three
+escapes: "\x41\u00e9\e\_ \
+  end"
+under-indented: [
+a, "b
+c"]
+empty:
+- 
+- ''
+last: |
+  no line break"#,
+    );
+}
+
+#[test]
+fn empty_documents_marks_and_line_endings_change_nothing() {
+    let expected = [json!({"a": "x\ny\n"}), json!({"b": 2})];
+    assert_eq!(values("\u{feff}---\r\n# c\r\n---\r\na: |\r\n  x\r\n  y\r\n---\r\n~\r\n---\r\nb: 2\r\n---"), expected);
+    assert_eq!(values("{\"a\": \"x\\ny\\n\"}\n---\n{b: 2}"), expected);
+    assert!(values("").is_empty() && values("# only\n").is_empty());
+}
+
+#[test]
+fn json_streams_are_read_with_positions() {
+    let documents = parse("\u{feff}{\"a\":\"\\ud83d\\ude00\\\\\"}{\"é\":1.0}\n[\n\t{\"b\": [\"\", null]}]").unwrap();
+    let found: Vec<_> = documents.iter().map(|document| &document.value).collect();
+    assert_eq!(found, [&json!({"a": "😀\\"}), &json!({"é": 1}), &json!([{"b": ["", null]}])]);
+    assert_eq!(documents[2].line(), 2);
+    assert_eq!(documents[2].locate(["0", "b", "1"]), (3, 13));
+    assert_eq!(refusal("{}\n{}\n{\"a\" 1}").to_string(), "line 3, column 6: expected `:`");
+    assert_eq!(refusal("[1e999]").cause, Cause::NotFinite);
+}
+
+#[test]
+fn a_duplicate_key_is_refused_with_its_line_unless_the_last_may_win() {
+    let duplicate = Cause::DuplicateKey { key: "a".into(), first_line: 1 };
+    for text in ["a: 1\nb: 2\n'a': 3", "{\"a\": 1,\n\"b\": 2,\n\"a\": 3}", "a: 1\n<<: {a: 4, b: 2}\na: 3"] {
+        assert_eq!(refusal(text), Error { line: 3, column: 1, cause: duplicate.clone() });
+        let documents = parse_with(text, Options { last_key_wins: true, ..Options::default() }).unwrap();
+        assert_eq!(documents[0].value, json!({"a": 3, "b": 2}));
+    }
+}
+
+#[test]
+fn what_json_cannot_hold_is_refused() {
+    assert_eq!(refusal("a: .inf").cause, Cause::NotFinite);
+    assert_eq!(refusal("~: 1").cause, Cause::Key);
+    assert_eq!(refusal("? [a]\n: 1").cause, Cause::Key);
+    assert_eq!(refusal("<<: 1").cause, Cause::Merge);
+    assert_eq!(refusal("a: &a [*a]").cause, Cause::Cycle);
+    assert_eq!(refusal("a: !!int x").cause, Cause::Tag("int".into()));
+    assert!(matches!(refusal("a: 1\nb: c: d"), Error { line: 2, cause: Cause::Syntax(_), .. }));
+}
+
+#[test]
+fn nesting_is_bounded() {
+    let nested = |depth: usize| "[".repeat(depth) + &"]".repeat(depth);
+    assert_eq!(values(&nested(MAX_DEPTH)).len(), 1);
+    let through_alias = format!("a: &a {}\nb: [*a]", nested(MAX_DEPTH - 1));
+    for text in [nested(MAX_DEPTH + 1), nested(100_000), "[".repeat(100_000), "- ".repeat(100_000), through_alias] {
+        assert_eq!(refusal(&text).cause, Cause::TooDeep);
+    }
+}
+
+#[test]
+fn alias_expansion_is_bounded() {
+    let levels = |count: usize| {
+        let level = |n: usize| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(10));
+        format!("a0: &a0 {{k: v}}\n{}", (1..count).map(level).collect::<String>())
+    };
+    assert_eq!(values(&levels(4))[0]["a3"][9][9][9]["k"], "v");
+    assert_eq!(refusal(&levels(12)).cause, Cause::TooManyAliases);
+    assert_eq!(
+        refusal(&format!("- &a {}\n{}", "x".repeat(100_000), "- *a\n".repeat(1000))).cause,
+        Cause::TooManyAliases
+    );
+}
+
+#[test]
+fn paths_lead_to_lines() {
+    let text = "a: 1\n---\n# c\nspec:\n  list:\n  - x\n  - k: v\n  rego: |\n\n    package p\n      bad\n  one: 'x'\n";
+    let document = parse(text).unwrap().remove(1);
+    assert_eq!(document.line(), 4);
+    assert_eq!(document.locate(["spec", "list", "1", "k"]), (7, 5));
+    assert_eq!(document.locate_value(["spec", "list", "1", "k"]), (7, 8));
+    assert_eq!(document.locate(["spec", "list", "9", "k"]), (5, 3));
+    assert_eq!(document.locate_in_text(["spec", "rego"], (3, 3)), (11, 7));
+    assert_eq!(document.locate_in_text(["spec", "one"], (3, 3)), (12, 8));
+}
+
+#[test]
+fn substituted_values_are_data() {
+    let mut substitute = |text: &str, style: Style| match (text, style) {
+        ("KEY", _) => Ok(Some(json!("<<"))),
+        ("VALUE", Style::Plain) => Ok(Some(json!({"b": "no"}))),
+        ("VALUE", _) => Ok(Some(json!("010"))),
+        _ => Ok(None),
+    };
+    let options = Options { substitute: Some(&mut substitute), ..Options::default() };
+    let documents = parse_with("KEY: VALUE\nc: ['VALUE', !!int VALUE, no]", options).unwrap();
+    assert_eq!(documents[0].value, json!({"<<": {"b": "no"}, "c": ["010", 8, false]}));
+}
+
+const AWKWARD: &str = "([-?:,#&*!|>'\"%@`\\[\\]{}<~ \t\r\n\\\\a0.é\u{85}\u{7f}\u{2028}\u{feff}]|no|---|\n|a){0,8}";
+
+fn any_value() -> impl Strategy<Value = Value> {
+    let text = || prop_oneof![9 => AWKWARD, 1 => "k{1100}"];
+    let leaf = prop_oneof![text().prop_map(Value::from), any::<i64>().prop_map(Value::from), Just(json!(0.5))];
+    leaf.prop_recursive(3, 20, 4, move |inner| {
+        prop_oneof![
+            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+            prop::collection::vec((text(), inner), 0..4).prop_map(Value::from_iter),
+        ]
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn what_is_written_reads_back(value in any_value()) {
+        prop_assert_eq!(values(&to_string(&value)), [value.clone()]);
+        prop_assert_eq!(values(&json!([value]).to_string()), [json!([value])]);
+    }
+
+    #[test]
+    fn any_text_is_read_or_refused_at_one_of_its_lines(parts in prop::collection::vec(AWKWARD, 0..4)) {
+        let text = parts.concat();
+        if let Err(error) = parse(&text) {
+            prop_assert!((1..=text.matches(['\n', '\r']).count() + 2).contains(&error.line), "{error}");
+        }
+    }
+}
