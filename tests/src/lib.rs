@@ -1,1 +1,33 @@
-//! The local control plane, end-to-end tests and benchmarks.
+//! A real Kubernetes control plane on loopback, with witgate's chart installed and its controller running.
+//!
+//! Start at [`TestCluster`]. Most tests take [`TestCluster::shared`] and a [`TestCluster::tenant`] of their own. A test
+//! that stops a process, sets chart values or reads the whole audit log starts its own with [`TestCluster::start`].
+//!
+//! - Every server listens on loopback and ends with this process, however it ends.
+//! - What the harness needs and cannot get is a panic that says why. What a test may expect to be refused is a `Result`.
+//! - A test that fails prints the end of the controller's log.
+//!
+//! The binary under test is `$WITGATE_BIN`, or else the one that Cargo built for the `witgate` package's tests.
+
+mod audit;
+mod authority;
+mod cluster;
+mod command;
+mod control_plane;
+mod mutator;
+mod pod;
+mod process;
+mod proxy;
+mod replica;
+mod user;
+mod wait;
+
+pub use audit::{Audit, AuditEntry};
+pub use cluster::{CONTROLLER_USER, NAMESPACE, Setup, TestCluster};
+pub use command::{Output, repository, run, witgate_binary};
+pub use mutator::Mutator;
+pub use pod::Container;
+pub use process::Usage;
+pub use replica::Replica;
+pub use user::{Refusal, User, documents};
+pub use wait::{PATIENCE, Progress, wait, wait_up_to};

@@ -1,0 +1,315 @@
+//! A control plane with witgate installed.
+
+use std::{
+    ffi::OsString,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    sync::{Arc, LazyLock},
+    thread,
+};
+
+use serde_json::{Value, json};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
+
+use crate::{
+    Audit, Output, Replica, User,
+    control_plane::ControlPlane,
+    process::{free_port, tail},
+    proxy::Proxy,
+    repository, run,
+    user::{items, text},
+    wait,
+};
+
+/// Where the chart is installed.
+pub const NAMESPACE: &str = "witgate-system";
+/// Whom the controller acts as.
+pub const CONTROLLER_USER: &str = "system:serviceaccount:witgate-system:witgate";
+
+/// Control planes that tests may hold at once, beside the shared one. More only slow each other down.
+static SLOTS: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(thread::available_parallelism().map_or(2, usize::from).clamp(2, 4)));
+
+/// How a cluster differs from the default: the chart with its own values, and one controller running.
+#[derive(Clone, Debug)]
+pub struct Setup {
+    chart: Option<PathBuf>,
+    helm: OsString,
+    values: Value,
+    replicas: u8,
+    running: bool,
+}
+
+impl Default for Setup {
+    fn default() -> Self {
+        let chart = Some(repository().join("charts/witgate"));
+        Self { chart, helm: "helm".into(), values: json!({}), replicas: 1, running: true }
+    }
+}
+
+impl Setup {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Kubernetes alone, with neither chart nor controller.
+    pub fn bare() -> Self {
+        Self { chart: None, ..Self::new() }
+    }
+
+    /// The chart's values, as in a values file.
+    pub fn values(self, values: Value) -> Self {
+        Self { values, ..self }
+    }
+
+    /// With more than one, each has an address of its own and a proxy listens on the Service's.
+    pub fn replicas(self, replicas: u8) -> Self {
+        Self { replicas, ..self }
+    }
+
+    /// Installs the chart, and leaves starting the controller to the test.
+    pub fn stopped(self) -> Self {
+        Self { running: false, ..self }
+    }
+
+    /// Another Helm than the one on PATH.
+    pub fn helm(self, program: impl Into<OsString>) -> Self {
+        Self { helm: program.into(), ..self }
+    }
+
+    /// Another chart than the sources', such as a packaged one.
+    pub fn chart(self, path: impl Into<PathBuf>) -> Self {
+        Self { chart: Some(path.into()), ..self }
+    }
+}
+
+/// One test's view of a cluster. Its clients belong to that test's runtime.
+pub struct TestCluster {
+    installation: Arc<Installation>,
+    admin: User,
+}
+
+struct Installation {
+    proxy: Option<Proxy>,
+    replicas: Vec<Arc<Replica>>,
+    plane: Arc<ControlPlane>,
+    setup: Setup,
+    port: u16,
+    _slot: Option<SemaphorePermit<'static>>,
+}
+
+impl TestCluster {
+    /// The default cluster that all tests of this binary share. Keep to namespaces of your own, and make cluster-wide
+    /// policies and templates match only those.
+    pub async fn shared() -> Self {
+        static SHARED: OnceCell<Arc<Installation>> = OnceCell::const_new();
+        let launch = async || Self::launch(Setup::new(), None).await.installation.clone();
+        Self::view(SHARED.get_or_init(launch).await.clone()).await
+    }
+
+    /// A cluster of this test's own, which ends when it is dropped.
+    pub async fn start(setup: Setup) -> Self {
+        Self::launch(setup, SLOTS.acquire().await.ok()).await
+    }
+
+    async fn launch(setup: Setup, slot: Option<SemaphorePermit<'static>>) -> Self {
+        let plane = Arc::new(ControlPlane::start().await);
+        let mut installation =
+            Installation { proxy: None, replicas: Vec::new(), plane, setup, port: free_port(), _slot: slot };
+        if installation.setup.chart.is_some() {
+            installation.install().await;
+        }
+        let cluster = Self::view(Arc::new(installation)).await;
+        let running = cluster.installation.setup.running && !cluster.installation.replicas.is_empty();
+        for replica in cluster.replicas().filter(|_| running) {
+            replica.spawn().await;
+        }
+        cluster.plane().start_controller_manager().await;
+        if running {
+            cluster.serving().await;
+        }
+        cluster
+    }
+
+    async fn view(installation: Arc<Installation>) -> Self {
+        Self { admin: installation.plane.admin().await, installation }
+    }
+
+    /// Waits until every replica is ready and the API server can call the Service.
+    pub async fn serving(&self) {
+        for replica in self.replicas() {
+            replica.ready().await;
+            if let Some(proxy) = &self.installation.proxy {
+                wait("the proxy to see a replica ready", async || proxy.endpoints().contains(&replica.address())).await;
+            }
+        }
+        let probe = json!({
+            "apiVersion": "witgate.dev/v1alpha1",
+            "kind": "ClusterWasmPolicy",
+            "metadata": {"name": "probe"},
+            "spec": {"source": {}},
+        });
+        wait("the API server to reach the webhook", async || match self.admin.dry_run().create(&probe).await {
+            Err(refusal) if refusal.message.contains("failed calling webhook") => Err(refusal),
+            _ => Ok(()),
+        })
+        .await;
+    }
+
+    /// The cluster's administrator, in the namespace `default`.
+    pub fn admin(&self) -> &User {
+        &self.admin
+    }
+
+    /// Someone without any rights, until a binding names them.
+    pub async fn user(&self, name: &str, default_namespace: &str) -> User {
+        self.plane().user(name, None, default_namespace).await
+    }
+
+    /// A name such as `prefix-7` that no other test has.
+    pub fn unique(&self, prefix: &str) -> String {
+        self.plane().unique(prefix)
+    }
+
+    /// Creates a namespace with a unique name, ready for Pods.
+    pub async fn namespace(&self, prefix: &str) -> String {
+        let name = self.unique(prefix);
+        self.create_namespace(&name).await;
+        name
+    }
+
+    /// A new namespace with a unique name, and a user who is its `admin` and nothing else.
+    pub async fn tenant(&self, prefix: &str) -> User {
+        self.tenant_named(&self.unique(prefix)).await
+    }
+
+    /// As [`Self::tenant`], for a cluster where the exact name is free.
+    pub async fn tenant_named(&self, namespace: &str) -> User {
+        self.create_namespace(namespace).await;
+        let user = self.user(&format!("{namespace}-admin"), namespace).await;
+        let binding = json!({
+            "apiVersion": "rbac.authorization.k8s.io/v1",
+            "kind": "RoleBinding",
+            "metadata": {"name": "tenant", "namespace": namespace},
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "admin"},
+            "subjects": [{"kind": "User", "name": user.name()}],
+        });
+        self.admin.create(binding).await.expect("the administrator may bind");
+        let path = format!("/api/v1/namespaces/{namespace}/serviceaccounts/default");
+        wait("the tenant's rights", async || user.get_text(&path).await).await;
+        user
+    }
+
+    async fn create_namespace(&self, name: &str) {
+        let namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+        self.admin.create(namespace).await.expect("the namespace is admitted");
+        let admin = self.admin.within(name);
+        wait("the default ServiceAccount", async || admin.get("v1", "ServiceAccount", "default").await).await;
+    }
+
+    /// Waits until `object` is `Ready` at its current generation, and gives it as stored.
+    pub async fn ready(&self, object: &Value) -> Value {
+        self.ready_condition(object, "True", "").await.0
+    }
+
+    /// Waits until `object` is not `Ready` at its current generation, with `cause` in the reason or the message. Gives
+    /// the condition.
+    pub async fn not_ready(&self, object: &Value, cause: &str) -> Value {
+        self.ready_condition(object, "False", cause).await.1
+    }
+
+    async fn ready_condition(&self, object: &Value, status: &str, cause: &str) -> (Value, Value) {
+        let what = format!("{} {} to have Ready={status} {cause}", object["kind"], object["metadata"]["name"]);
+        wait(what.trim_end(), async || {
+            let stored = self.admin.refresh(object).await.ok_or("no such object")?;
+            let found = items(&stored["status"]["conditions"]).find(|condition| {
+                condition["type"] == "Ready"
+                    && condition["status"] == status
+                    && condition["observedGeneration"] == stored["metadata"]["generation"]
+                    && ["/reason", "/message"].iter().any(|field| text(condition, field).contains(cause))
+            });
+            found.map(|condition| (stored.clone(), condition.clone())).ok_or_else(|| stored["status"].to_string())
+        })
+        .await
+    }
+
+    /// The first replica, which is the only one unless [`Setup::replicas`] says otherwise.
+    pub fn controller(&self) -> &Replica {
+        self.replicas().next().expect("the chart is installed")
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = &Replica> {
+        self.installation.replicas.iter().map(Arc::as_ref)
+    }
+
+    /// The controller's requests from now on.
+    pub fn audit(&self) -> Audit {
+        Audit::from_now(self.plane().group.path("audit.log"))
+    }
+
+    pub fn kill_api_server(&self) {
+        self.plane().kill_api_server();
+    }
+
+    pub async fn start_api_server(&self) {
+        self.plane().start_api_server().await;
+    }
+
+    pub async fn restart_api_server(&self) {
+        self.kill_api_server();
+        self.start_api_server().await;
+    }
+
+    /// `helm upgrade` to other values. Replicas take up new arguments when they next start.
+    pub async fn upgrade(&self, values: Value) -> Output {
+        self.installation.release("upgrade", &values).await
+    }
+
+    /// Runs Helm as the administrator, in witgate's namespace.
+    pub async fn helm(&self, arguments: &[&str]) -> Output {
+        run(self.admin.command(&self.installation.setup.helm).args(arguments).args(["--namespace", NAMESPACE])).await
+    }
+
+    /// Writes a file that lasts as long as the cluster.
+    pub fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        self.plane().group.write(&format!("{}-{name}", self.unique("file")), contents)
+    }
+
+    pub(crate) fn plane(&self) -> &ControlPlane {
+        &self.installation.plane
+    }
+}
+
+impl Drop for TestCluster {
+    fn drop(&mut self) {
+        for replica in self.replicas().filter(|_| thread::panicking()) {
+            eprintln!("---- the end of {}'s log ----\n{}", replica.name(), tail(&replica.log_path()));
+        }
+    }
+}
+
+impl Installation {
+    async fn install(&mut self) {
+        self.release("install", &self.setup.values).await.success();
+        let admin = self.plane.admin().await.within(NAMESPACE);
+        wait("witgate's kinds to be served", async || admin.api("witgate.dev/v1alpha1", "WasmTemplate").await).await;
+        let service = admin.get("v1", "Service", "witgate").await.expect("the chart has a Service");
+        let ip: Ipv4Addr = text(&service, "/spec/clusterIP").parse().expect("an IPv4 address");
+        let replica = |ip: Ipv4Addr| Arc::new(Replica::new(self.plane.clone(), SocketAddr::from((ip, self.port))));
+        if self.setup.replicas == 1 {
+            self.replicas = vec![replica(ip)];
+        } else {
+            self.replicas = (1..=self.setup.replicas).map(|host| replica(Ipv4Addr::new(127, 97, 0, host))).collect();
+            self.proxy = Some(Proxy::start((ip, self.port).into(), self.replicas.clone()).await);
+        }
+    }
+
+    async fn release(&self, verb: &str, values: &Value) -> Output {
+        let values = self.plane.group.write(&self.plane.unique("values"), values.to_string());
+        let mut helm = self.plane.admin().await.command(&self.setup.helm);
+        helm.args([verb, "witgate"]).args(&self.setup.chart).arg("--values").arg(values);
+        // With no kube-proxy to translate, the Service's port must be the one that the controller listens on.
+        helm.arg(format!("--set=port={0},service.port={0}", self.port));
+        run(helm.args(["--namespace", NAMESPACE, "--create-namespace"])).await
+    }
+}

@@ -1,0 +1,145 @@
+//! One Pod of the controller's Deployment, as a local process.
+
+use std::{
+    net::SocketAddr,
+    path::PathBuf,
+    process::{Command, ExitStatus},
+    sync::Arc,
+};
+
+use kube::{Client, Config, api::PostParams, client::Body};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use crate::{
+    Container, NAMESPACE, Refusal, Usage,
+    control_plane::ControlPlane,
+    process::{Process, read_log},
+    user::text,
+    wait, witgate_binary,
+};
+
+/// A restart keeps the Pod's name, address, volumes and log, as a container's restart does.
+pub struct Replica {
+    process: Mutex<Option<Process>>,
+    plane: Arc<ControlPlane>,
+    name: String,
+    address: SocketAddr,
+}
+
+impl Replica {
+    pub(crate) fn new(plane: Arc<ControlPlane>, address: SocketAddr) -> Self {
+        Self { process: Mutex::default(), name: plane.unique("witgate"), plane, address }
+    }
+
+    /// The Pod's name, under which it holds the lease.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Starts it and waits until it is ready.
+    pub async fn start(&self) {
+        self.spawn().await;
+        self.ready().await;
+    }
+
+    /// Starts it as the Deployment now says, with the token of the Deployment's ServiceAccount.
+    pub async fn spawn(&self) {
+        let (container, kubeconfig) = self.pod().await;
+        let container = container.rooted_at(&self.plane.group.path(&self.name));
+        let mut command = Command::new(witgate_binary());
+        command.args(container.arguments).env_clear().envs(container.environment).env("KUBECONFIG", kubeconfig);
+        self.spawn_command(&mut command);
+    }
+
+    /// Starts it through a command of the test's own, made from [`Self::pod`].
+    pub fn spawn_command(&self, command: &mut Command) {
+        let mut process = self.process.lock();
+        assert!(process.is_none(), "{} is already running", self.name);
+        *process = Some(self.plane.group.spawn(&self.name, command));
+    }
+
+    /// Its container, and a kubeconfig in place of the mounted token.
+    pub async fn pod(&self) -> (Container, PathBuf) {
+        let admin = self.plane.admin().await.within(NAMESPACE);
+        let deployment = admin.get("apps/v1", "Deployment", "witgate").await.expect("the chart is installed");
+        let account = text(&deployment, "/spec/template/spec/serviceAccountName");
+        let request = json!({"spec": {"expirationSeconds": 30 * 24 * 3600}});
+        let accounts = admin.api("v1", "ServiceAccount").await.expect("a built-in kind");
+        let token = accounts.create_subresource("token", account, &PostParams::default(), &request).await;
+        let token: Value = token.expect("the ServiceAccount exists");
+        let kubeconfig = self.plane.kubeconfig(&json!({"token": token["status"]["token"]}), NAMESPACE);
+        (Container::of(&deployment, &self.name, self.address.ip()), kubeconfig)
+    }
+
+    pub async fn ready(&self) {
+        wait("the controller to be ready", async || {
+            self.assert_running();
+            self.get("/readyz").await
+        })
+        .await;
+    }
+
+    /// Ends it at once, as a crash would.
+    pub fn kill(&self) {
+        self.process.lock().take();
+    }
+
+    /// Asks it to end, as a kubelet would, and waits until it has.
+    pub async fn stop(&self) -> ExitStatus {
+        self.with_process(|process| process.terminate());
+        let status = wait("the controller to exit", async || self.with_process(Process::exit_status)).await;
+        self.kill();
+        status
+    }
+
+    /// Kills it and starts it again.
+    pub async fn restart(&self) {
+        self.kill();
+        self.start().await;
+    }
+
+    pub fn assert_running(&self) {
+        self.with_process(Process::assert_running);
+    }
+
+    pub fn usage(&self) -> Usage {
+        Usage::of(self.with_process(|process| process.id()))
+    }
+
+    /// All that it has logged, across restarts.
+    pub fn log(&self) -> String {
+        read_log(&self.log_path())
+    }
+
+    pub fn log_path(&self) -> PathBuf {
+        self.plane.group.path(&format!("{}.log", self.name))
+    }
+
+    /// Asks it directly, and like a kubelet's probe without checking its certificate.
+    pub async fn get(&self, path: &str) -> Result<String, Refusal> {
+        self.send(http::Request::get(path), Vec::new()).await
+    }
+
+    pub async fn post(&self, path: &str, json: impl Into<Vec<u8>>) -> Result<String, Refusal> {
+        self.send(http::Request::post(path).header("content-type", "application/json"), json.into()).await
+    }
+
+    async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<String, Refusal> {
+        let url = format!("https://{}", self.address).parse().expect("a valid address");
+        let mut config = Config::new(url);
+        (config.accept_invalid_certs, config.root_cert, config.default_retry) = (true, Some(Vec::new()), false);
+        let response = Client::try_from(config)?.send(request.body(Body::from(body)).expect("a valid path")).await?;
+        let status = response.status();
+        let message = String::from_utf8_lossy(&response.into_body().collect_bytes().await?).into_owned();
+        if status.is_success() { Ok(message) } else { Err(Refusal { code: status.as_u16(), message }) }
+    }
+
+    fn with_process<T>(&self, action: impl FnOnce(&mut Process) -> T) -> T {
+        action(self.process.lock().as_mut().unwrap_or_else(|| panic!("{} is not running", self.name)))
+    }
+}
