@@ -1,0 +1,46 @@
+# Generated from host/api by: BLESS=1 cargo test -p witgate-tests --test crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: decisionqueries.witgate.dev
+spec:
+  group: witgate.dev
+  names:
+    kind: DecisionQuery
+    plural: decisionqueries
+    singular: decisionquery
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Whoever may create one may read the recent decisions of its namespace.
+        properties:
+          spec:
+            description: |-
+              A question about a namespace's recent decisions, as `witgate decisions` asks it.
+
+              Creating the object proves the right to ask. The answer is given to a dry-run update, so it is never stored.
+            properties:
+              answer:
+                description: Filled in by the controller, as JSON.
+                nullable: true
+                type: string
+              id:
+                description: Asks for this decision alone, with all that is needed to replay it.
+                nullable: true
+                type: string
+              secret:
+                description: "Set only in the dry run: the random text whose SHA-256, in hexadecimal, is this object's name."
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: DecisionQuery
+        type: object
+    served: true
+    storage: true

@@ -1,0 +1,43 @@
+# Generated from host/api by: BLESS=1 cargo test -p witgate-tests --test crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: wasmmodulechunks.witgate.dev
+spec:
+  group: witgate.dev
+  names:
+    kind: WasmModuleChunk
+    plural: wasmmodulechunks
+    singular: wasmmodulechunk
+  scope: Namespaced
+  versions:
+  - name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: A piece of a WasmModule. It is deleted once nothing uses it.
+        properties:
+          spec:
+            description: >-
+              A piece of a compressed component. Its name is `sha256-DIGEST-LENGTH`, of these
+              bytes.
+            properties:
+              data:
+                description: In base64. It cannot be changed.
+                format: byte
+                maxLength: 1048576
+                type: string
+                x-kubernetes-validations:
+                - message: a chunk cannot be changed
+                  rule: self == oldSelf
+            required:
+            - data
+            type: object
+        required:
+        - spec
+        title: WasmModuleChunk
+        type: object
+    served: true
+    storage: true

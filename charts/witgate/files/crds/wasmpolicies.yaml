@@ -1,0 +1,402 @@
+# Generated from host/api by: BLESS=1 cargo test -p witgate-tests --test crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: wasmpolicies.witgate.dev
+spec:
+  group: witgate.dev
+  names:
+    categories:
+    - witgate
+    kind: WasmPolicy
+    plural: wasmpolicies
+    singular: wasmpolicy
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.action
+      name: Action
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .status.active.digest
+      name: Digest
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Judges, and may patch, the objects of its own namespace.
+        properties:
+          spec:
+            description: A policy for the objects of its own namespace.
+            properties:
+              action:
+                default: deny
+                description: |-
+                  What a violation or a failure of the policy leads to: `deny` refuses the request, `warn` tells the client, and
+                  `dryrun` only records it. A `dryrun` policy's patch is not applied.
+                enum:
+                - deny
+                - dryrun
+                - warn
+                type: string
+              match:
+                description: |-
+                  The requests that a policy judges. Every field must match, and one left out matches all. It is enough for the new
+                  or the old object to match. Names may start or end with `*`.
+                nullable: true
+                properties:
+                  excludedNamespaces:
+                    description: No object in these namespaces, nor those Namespaces themselves.
+                    items:
+                      type: string
+                    type: array
+                  kinds:
+                    description: Any of these kinds. By default, those that the module describes.
+                    items:
+                      description: Kinds in API groups, in any version. An empty list or `*` means any.
+                      properties:
+                        apiGroups:
+                          description: The core group is the empty string.
+                          items:
+                            type: string
+                          type: array
+                        kinds:
+                          description: Such as Pod.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  labelSelector:
+                    description: Selects by the object's labels.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                  name:
+                    description: The object's name or generateName.
+                    nullable: true
+                    type: string
+                  namespaceSelector:
+                    description: Selects by the labels of the object's Namespace.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                  namespaces:
+                    description: >-
+                      Objects in any of these namespaces, those Namespaces themselves, and other
+                      cluster-scoped objects.
+                    items:
+                      type: string
+                    type: array
+                  operations:
+                    description: Any of these operations. By default, CREATE and UPDATE.
+                    items:
+                      enum:
+                      - CREATE
+                      - UPDATE
+                      - DELETE
+                      - CONNECT
+                      - "*"
+                      type: string
+                    type: array
+                  scope:
+                    description: Only cluster-scoped or only namespaced objects.
+                    enum:
+                    - Cluster
+                    - Namespaced
+                    - "*"
+                    - null
+                    nullable: true
+                    type: string
+                  source:
+                    description: Only objects as they were submitted, or only those expanded from a workload.
+                    enum:
+                    - All
+                    - Original
+                    - Generated
+                    - null
+                    nullable: true
+                    type: string
+                type: object
+              parameters:
+                description: Given to the guest with every request. Rego reads them as `input.parameters`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              serviceAccountName:
+                description: |-
+                  The ServiceAccount whose rights the policy's lookups use. Whoever changes the policy or its module must be
+                  allowed to impersonate it.
+                nullable: true
+                type: string
+              source:
+                description: The policy's code. Set exactly one field.
+                properties:
+                  file:
+                    description: >-
+                      The path of a component, relative to the manifest. It works only offline, as in
+                      `witgate test`.
+                    nullable: true
+                    type: string
+                  module:
+                    description: |-
+                      The name of a WasmModule in the same namespace, or for a cluster policy of a ClusterWasmModule. Append
+                      `@sha256:…` to pin one of its revisions.
+                    nullable: true
+                    type: string
+                  rego:
+                    description: >-
+                      Rego in v0 or v1 syntax that defines `violation`, from `input.review` and
+                      `input.parameters`.
+                    nullable: true
+                    type: string
+                type: object
+            required:
+            - source
+            type: object
+          status:
+            description: What the controller has made of the policy.
+            nullable: true
+            properties:
+              active:
+                description: The revision in force. After a broken update it is the last good one.
+                nullable: true
+                properties:
+                  digest:
+                    description: The SHA-256 of the component or of the source text.
+                    type: string
+                  generation:
+                    description: The policy's generation at that revision.
+                    format: int64
+                    type: integer
+                  kinds:
+                    description: The kinds that it judges.
+                    items:
+                      description: Kinds in API groups, in any version. An empty list or `*` means any.
+                      properties:
+                        apiGroups:
+                          description: The core group is the empty string.
+                          items:
+                            type: string
+                          type: array
+                        kinds:
+                          description: Such as Pod.
+                          items:
+                            type: string
+                          type: array
+                      type: object
+                    type: array
+                  module:
+                    description: >-
+                      The component, if the source is a module. Its chunks are kept for as long as it
+                      is named here.
+                    nullable: true
+                    properties:
+                      chunks:
+                        description: >-
+                          The names of the chunks that, joined in this order, are the compressed
+                          component.
+                        items:
+                          pattern: ^sha256-[0-9a-f]{64}-[1-9][0-9]{0,6}$
+                          type: string
+                        maxItems: 4096
+                        minItems: 1
+                        type: array
+                      compression:
+                        description: How the component was compressed before it was cut into chunks.
+                        enum:
+                        - zstd
+                        type: string
+                      digest:
+                        description: The SHA-256 of the component, as `sha256:` and 64 hexadecimal digits.
+                        pattern: ^sha256:[0-9a-f]{64}$
+                        type: string
+                      size:
+                        description: The component's length in bytes.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - chunks
+                    - compression
+                    - digest
+                    - size
+                    type: object
+                  mutates:
+                    description: Whether it may patch objects.
+                    type: boolean
+                  spec:
+                    description: The policy's spec at that revision, as JSON.
+                    type: string
+                required:
+                - digest
+                - generation
+                - spec
+                type: object
+              conditions:
+                description: "`Ready` is true when the current spec is in force."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+              lastFailure:
+                description: >-
+                  The latest time that the policy failed on a request, as by a trap, a breached
+                  limit or a forbidden lookup.
+                nullable: true
+                properties:
+                  digest:
+                    description: The revision that failed.
+                    type: string
+                  message:
+                    description: The cause. `witgate decisions` lists the requests.
+                    type: string
+                  time:
+                    description: When it failed. A failure that repeats is not written again.
+                    format: date-time
+                    type: string
+                required:
+                - digest
+                - message
+                - time
+                type: object
+            type: object
+        required:
+        - spec
+        title: WasmPolicy
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

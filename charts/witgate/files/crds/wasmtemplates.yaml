@@ -1,0 +1,239 @@
+# Generated from host/api by: BLESS=1 cargo test -p witgate-tests --test crds
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    argocd.argoproj.io/sync-options: Delete=false,Prune=false
+    helm.sh/resource-policy: keep
+  name: wasmtemplates.witgate.dev
+spec:
+  group: witgate.dev
+  names:
+    categories:
+    - witgate
+    kind: WasmTemplate
+    plural: wasmtemplates
+    singular: wasmtemplate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: Keeps generated objects in place in its own namespace.
+        properties:
+          spec:
+            description: A template for its own namespace.
+            properties:
+              allowOtherNamespaces:
+                description: >-
+                  Lets a cluster template generate objects that are cluster-scoped or outside the
+                  subject's namespace.
+                type: boolean
+              forEach:
+                description: |-
+                  The subjects that the template renders for, once each. A WasmTemplate sees only its own Namespace and the objects
+                  in it.
+                nullable: true
+                properties:
+                  annotationSelector:
+                    description: Selects by the subject's annotations.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                  apiVersion:
+                    description: By default, v1.
+                    nullable: true
+                    type: string
+                  kind:
+                    description: By default, Namespace.
+                    nullable: true
+                    type: string
+                  labelSelector:
+                    description: Selects by the subject's labels.
+                    nullable: true
+                    properties:
+                      matchExpressions:
+                        description: >-
+                          matchExpressions is a list of label selector requirements. The requirements are
+                          ANDed.
+                        items:
+                          description: >-
+                            A label selector requirement is a selector that contains values, a key, and an
+                            operator that relates the key and values.
+                          properties:
+                            key:
+                              description: key is the label key that the selector applies to.
+                              type: string
+                            operator:
+                              description: >-
+                                operator represents a key's relationship to a set of values. Valid operators
+                                are In, NotIn, Exists and DoesNotExist.
+                              type: string
+                            values:
+                              description: >-
+                                values is an array of string values. If the operator is In or NotIn, the values
+                                array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                array must be empty. This array is replaced during a strategic merge patch.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                        type: array
+                      matchLabels:
+                        additionalProperties:
+                          type: string
+                        description: >-
+                          matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                          matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                          "key", the operator is "In", and the values array contains only "value". The
+                          requirements are ANDed.
+                        type: object
+                    type: object
+                type: object
+              parameters:
+                description: Given to the guest with every subject. Jinja reads them as `parameters`.
+                type: object
+                x-kubernetes-preserve-unknown-fields: true
+              serviceAccountName:
+                description: |-
+                  The ServiceAccount that reads subjects and lookups and writes the objects. Whoever changes the template or its
+                  module must be allowed to impersonate it. A cluster template's is in witgate's namespace, and defaults to
+                  witgate-writer.
+                nullable: true
+                type: string
+              source:
+                description: The template's code. Set exactly one field.
+                properties:
+                  file:
+                    description: >-
+                      The path of a component, relative to the manifest. It works only offline, as in
+                      `witgate render`.
+                    nullable: true
+                    type: string
+                  jinja:
+                    description: Jinja that prints YAML documents, from `subject` and `parameters`.
+                    nullable: true
+                    type: string
+                  module:
+                    description: >-
+                      The name of a WasmModule in the same namespace, or for a cluster template of a
+                      ClusterWasmModule.
+                    nullable: true
+                    type: string
+                type: object
+            required:
+            - source
+            type: object
+          status:
+            description: What the controller has made of the template.
+            nullable: true
+            properties:
+              conditions:
+                description: "`Ready` is true when every object of the current spec is in place."
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed.  If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        title: WasmTemplate
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

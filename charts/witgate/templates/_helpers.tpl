@@ -1,0 +1,44 @@
+{{/* Names are fixed: witgate's kinds and webhooks exist once in a cluster. */}}
+
+{{- define "witgate.selector" -}}
+app.kubernetes.io/name: witgate
+{{- end }}
+
+{{- define "witgate.labels" -}}
+{{ include "witgate.selector" . }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service | quote }}
+{{- end }}
+
+{{/* The metadata of a cluster-scoped object. Takes (list $ name). */}}
+{{- define "witgate.clusterMetadata" -}}
+name: {{ index . 1 }}
+labels:
+  {{- include "witgate.labels" (index . 0) | nindent 2 }}
+{{- end }}
+
+{{/* The metadata of an object in the release's namespace. Takes (list $ name). */}}
+{{- define "witgate.metadata" -}}
+namespace: {{ (index . 0).Release.Namespace | quote }}
+{{ include "witgate.clusterMetadata" . }}
+{{- end }}
+
+{{/* witgate's own namespace is always exempt, or a policy could stop the Pods that would evaluate it. */}}
+{{- define "witgate.exemptNamespaces" -}}
+{{ append .Values.webhook.exemptNamespaces .Release.Namespace | uniq | toJson }}
+{{- end }}
+
+{{/* What all webhook entries share. Takes (list $ path). The controller adds caBundle. */}}
+{{- define "witgate.webhook" -}}
+{{- $root := index . 0 -}}
+admissionReviewVersions: [v1]
+sideEffects: None
+timeoutSeconds: {{ $root.Values.webhook.timeoutSeconds }}
+clientConfig:
+  service:
+    namespace: {{ $root.Release.Namespace | quote }}
+    name: witgate
+    port: {{ $root.Values.service.port }}
+    path: {{ index . 1 }}
+{{- end }}

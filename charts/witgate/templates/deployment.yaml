@@ -1,0 +1,111 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "witgate.metadata" (list . "witgate") | nindent 2 }}
+spec:
+  {{- if not .Values.autoscaling.enabled }}
+  replicas: {{ .Values.replicas }}
+  {{- end }}
+  strategy:
+    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+  selector:
+    matchLabels:
+      {{- include "witgate.selector" . | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "witgate.labels" . | nindent 8 }}
+        {{- with .Values.podLabels }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      {{- with .Values.podAnnotations }}
+      annotations: {{ toJson . }}
+      {{- end }}
+    spec:
+      serviceAccountName: witgate
+      # A Service named witgate would otherwise set WITGATE_PORT and the like.
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ add .Values.shutdownDelaySeconds .Values.webhook.timeoutSeconds 15 }}
+      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
+      {{- with get $.Values $field }}
+      {{ $field }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      {{- with .Values.image.pullSecrets }}
+      imagePullSecrets: {{ toJson . }}
+      {{- end }}
+      securityContext: {{ toJson .Values.podSecurityContext }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        {{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels:
+              {{- include "witgate.selector" $ | nindent 14 }}
+        {{- end }}
+        {{- end }}
+      containers:
+        - name: witgate
+          {{- with .Values.image }}
+          {{- $version := .digest | empty | ternary (printf ":%s" (.tag | default $.Chart.AppVersion)) (printf "@%s" .digest) }}
+          image: {{ print .repository $version | quote }}
+          imagePullPolicy: {{ .pullPolicy }}
+          {{- end }}
+          args:
+            - controller
+            - --namespace=$(POD_NAMESPACE)
+            - --pod-name=$(POD_NAME)
+            - --address=$(POD_IP)
+            - --port={{ .Values.port }}
+            - --cache-dir=/var/cache/witgate
+            - --log-format={{ .Values.log.format }}
+            - --shutdown-delay={{ .Values.shutdownDelaySeconds }}s
+            {{- if .Values.certificates.certManager.enabled }}
+            - --external-certificate
+            {{- else }}
+            - --certificate-lifetime={{ .Values.certificates.lifetime }}
+            {{- end }}
+            {{- range include "witgate.exemptNamespaces" . | fromJsonArray }}
+            - {{ print "--exempt-namespace=" . | quote }}
+            {{- end }}
+            {{- range .Values.tenants.kinds }}
+            - {{ print "--tenant-kind=" . | quote }}
+            {{- end }}
+            {{- range $name, $value := .Values.limits }}
+            - {{ print "--limit=" $name "=" (kindIs "string" $value | ternary $value (int64 $value)) | quote }}
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - {name: POD_NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: WITGATE_LOG, value: {{ .Values.log.level | quote }}}
+            {{- range $name, $value := .Values.env }}
+            - {name: {{ quote $name }}, value: {{ quote $value }}}
+            {{- end }}
+          ports:
+            - {name: https, protocol: TCP, containerPort: {{ .Values.port }}}
+          readinessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /readyz}
+            periodSeconds: 2
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {scheme: HTTPS, port: https, path: /healthz}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          resources: {{ toJson .Values.resources }}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: cache, mountPath: /var/cache/witgate}
+      volumes:
+        - name: cache
+          emptyDir: {sizeLimit: {{ .Values.cacheSize | quote }}}

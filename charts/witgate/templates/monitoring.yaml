@@ -1,0 +1,20 @@
+{{- if .Values.monitoring.serviceMonitor }}
+apiVersion: monitoring.coreos.com/v1
+kind: ServiceMonitor
+metadata:
+  {{- include "witgate.metadata" (list . "witgate") | nindent 2 }}
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "witgate.selector" . | nindent 6 }}
+  endpoints:
+    - port: https
+      scheme: https
+      tlsConfig:
+        serverName: {{ printf "witgate.%s.svc" .Release.Namespace | quote }}
+        ca:
+          secret: {name: witgate-tls, key: ca.crt}
+{{- end }}

@@ -1,0 +1,81 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "witgate.metadata" (list . "witgate") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "witgate.clusterMetadata" (list . "witgate") | nindent 2 }}
+rules:
+  - apiGroups: [witgate.dev]
+    resources: ["*"]
+    verbs: [get, list, watch]
+  - apiGroups: [witgate.dev]
+    resources: ["*/status"]
+    verbs: [patch, update]
+  - apiGroups: [witgate.dev]
+    resources: [wasmmodulechunks, clusterwasmmodulechunks, decisionqueries]
+    verbs: [delete]
+  - apiGroups: [""]
+    resources: [namespaces, serviceaccounts]
+    verbs: [get, list, watch]
+  # Lookups and generated objects use the rights of a policy's or template's ServiceAccount, never the controller's.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [impersonate]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # To learn of new kinds.
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    verbs: [list, watch]
+  - apiGroups: [apiregistration.k8s.io]
+    resources: [apiservices]
+    verbs: [list, watch]
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    verbs: [get, list, watch]
+  # Without `create`, a configuration that was deleted to switch enforcement off stays deleted.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
+    resourceNames: [witgate, witgate-guard, witgate-decisions]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "witgate.clusterMetadata" (list . "witgate") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: witgate}
+subjects:
+  - {kind: ServiceAccount, name: witgate, namespace: {{ .Release.Namespace | quote }}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "witgate.metadata" (list . "witgate") | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get, list, watch, create, update, patch, delete]
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [witgate-tls]
+    verbs: [list, watch{{ if not .Values.certificates.certManager.enabled }}, update{{ end }}]
+  {{- if not .Values.certificates.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [create]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "witgate.metadata" (list . "witgate") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: witgate}
+subjects:
+  - {kind: ServiceAccount, name: witgate, namespace: {{ .Release.Namespace | quote }}}

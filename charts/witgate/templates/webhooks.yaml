@@ -1,0 +1,32 @@
+{{- /*
+The entries that enforce policies. The controller fills in caBundle, rules, the match condition for wildcards and the
+tenants' namespaceSelector. Leaving those out here is what keeps Helm and GitOps tools from fighting over them.
+*/}}
+{{- if .Values.webhook.enabled }}
+{{- range $verb, $kind := dict "validate" "ValidatingWebhookConfiguration" "mutate" "MutatingWebhookConfiguration" }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- include "witgate.clusterMetadata" (list $ "witgate") | nindent 2 }}
+webhooks:
+  {{- /* Mutating entries run in order: the cluster's come last, so that they see what tenants made of an object. */}}
+  {{- range $owner := list "tenant" "cluster" }}
+  {{- range $failing := list "closed" "open" }}
+  - name: {{ $owner }}-{{ $failing }}.{{ $verb }}.witgate.dev
+    {{- include "witgate.webhook" (list $ (printf "/%s/%s-%s" $verb $owner $failing)) | nindent 4 }}
+    failurePolicy: {{ eq $failing "closed" | ternary $.Values.webhook.failurePolicy "Ignore" }}
+    {{- if eq $verb "mutate" }}
+    reinvocationPolicy: {{ eq $owner "cluster" | ternary "IfNeeded" "Never" }}
+    {{- end }}
+    {{- if eq $owner "cluster" }}
+    namespaceSelector:
+      matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: NotIn
+          values: {{ include "witgate.exemptNamespaces" $ }}
+    {{- end }}
+  {{- end }}
+  {{- end }}
+{{- end }}
+{{- end }}

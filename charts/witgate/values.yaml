@@ -1,0 +1,115 @@
+image:
+  # Where you pushed the archive that `make image` writes.
+  repository: witgate
+  # By default, the chart's appVersion. A digest wins over a tag.
+  tag: ""
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+replicas: 2
+
+# The controller's one port: webhooks, probes and metrics, all over TLS.
+port: 8443
+service:
+  port: 443
+
+webhook:
+  # With false, no policy is enforced. Templates, and the checks on witgate's own kinds, carry on.
+  enabled: true
+  # What happens to a request that a `deny` policy matches while no replica answers. `warn` and `dryrun` always let it in.
+  failurePolicy: Fail
+  timeoutSeconds: 10
+  # No policy sees these namespaces, nor witgate's own.
+  exemptNamespaces: [kube-system, kube-node-lease]
+
+tenants:
+  # Lets each namespace's `admin` manage WasmPolicies, WasmTemplates and WasmModules there.
+  aggregateToAdmin: true
+  # All that a tenant's policy may see, as Kind or Kind.group.
+  kinds:
+    - Pod
+    - ReplicationController
+    - Deployment.apps
+    - ReplicaSet.apps
+    - StatefulSet.apps
+    - DaemonSet.apps
+    - Job.batch
+    - CronJob.batch
+    - Service
+    - Ingress.networking.k8s.io
+    - ConfigMap
+    - PersistentVolumeClaim
+
+# Overrides of the limits that `witgate controller --help` lists, such as {call-time: 2s, memory: 256Mi}.
+limits: {}
+
+# Cluster templates read and write as the ServiceAccount witgate-writer.
+writer:
+  # Quotas, limit ranges, network policies, ServiceAccounts, ConfigMaps, Secrets, Roles and RoleBindings.
+  defaultRules: true
+  # The ClusterRoles that those RoleBindings may name.
+  bindableRoles: [admin, edit, view]
+  # More RBAC rules. A ClusterRole labelled witgate.dev/aggregate-to-writer: "true" adds its rules too.
+  extraRules: []
+
+certificates:
+  # The controller replaces its certificate after two thirds of this.
+  lifetime: 2160h
+  # Has cert-manager issue the certificate instead.
+  certManager:
+    enabled: false
+    # An issuer that fills in ca.crt. By default, the chart makes one.
+    issuerRef: {}
+
+log:
+  format: text
+  # A level, or a tracing filter such as info,witgate_reconcile=debug.
+  level: info
+
+# How long a replica that was told to stop keeps answering, while the Service stops sending to it.
+shutdownDelaySeconds: 5
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  # Room for one compilation at the default compile-memory limit. A CPU limit would only add latency to admissions.
+  limits: {memory: 2Gi}
+# Compiled modules, kept across a container's restarts.
+cacheSize: 2Gi
+
+priorityClassName: system-cluster-critical
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: []
+affinity: {}
+# By default, replicas prefer different nodes and zones.
+topologySpreadConstraints: []
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile: {type: RuntimeDefault}
+extraArgs: []
+# Environment variables, by name.
+env: {}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+autoscaling:
+  enabled: false
+  maxReplicas: 6
+  # Average CPU use per replica at which another is added.
+  targetCPU: 700m
+
+networkPolicy:
+  enabled: false
+  # Who may reach the port besides the other replicas: the API servers, and Prometheus. Required when enabled.
+  from: []
+
+monitoring:
+  # Labels by which your Prometheus selects ServiceMonitors and rules.
+  labels: {}
+  serviceMonitor: false
