@@ -1,11 +1,15 @@
 //! Who owns a policy or template, what it applies to, and which guest it runs.
 
+mod field_path;
 mod identity;
 mod policy;
 mod source;
 mod template;
+mod upkeep;
 
+pub use field_path::{FieldPath, InvalidPath, Segment};
 pub use identity::{Id, Owner, Principal};
 pub use policy::{Enforcement, Origin, Point, Policy};
 pub use source::{Language, Program, Source, SourceFile};
 pub use template::Template;
+pub use upkeep::{FieldRule, PROTECTED_KINDS, Treatment, Upkeep};

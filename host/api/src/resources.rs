@@ -2,6 +2,7 @@
 
 mod common;
 mod decision;
+mod inventory;
 mod matching;
 mod module;
 mod policy;
@@ -10,6 +11,7 @@ mod waiver;
 
 pub use common::InvalidSpec;
 pub use decision::*;
+pub use inventory::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
@@ -29,6 +31,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         ClusterWasmModule::crd(),
         WasmModuleChunk::crd(),
         ClusterWasmModuleChunk::crd(),
+        ObjectInventory::crd(),
         PolicyWaiver::crd(),
         DecisionQuery::crd(),
     ]

@@ -1,6 +1,6 @@
 use serde_json::Value;
 
-use super::{Id, Principal, Source};
+use super::{Id, Principal, Source, Upkeep};
 use crate::resources::ForEach;
 
 /// A guest bound to parameters and to the subjects that it renders for.
@@ -14,6 +14,7 @@ pub struct Template {
     pub service_account: Option<String>,
     /// Whether output may be cluster-scoped or lie outside the subject's namespace. Never true for a tenant.
     pub other_namespaces: bool,
+    pub upkeep: Upkeep,
 }
 
 impl Template {

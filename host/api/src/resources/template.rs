@@ -7,7 +7,12 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::{InvalidSpec, common};
-use crate::model::{Id, Language, Program, Source, Template};
+use crate::model::{FieldRule, Id, Language, PROTECTED_KINDS, Program, Source, Template, Treatment, Upkeep};
+
+/// While a template has this annotation set to `true`, none of its objects is written or deleted.
+pub const PAUSED: &str = "witgate.dev/paused";
+/// Lets a mass prune go ahead. Its value is the token that the template's status gives.
+pub const ACKNOWLEDGE_PRUNE: &str = "witgate.dev/acknowledge-prune";
 
 /// A template for its own namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -19,6 +24,8 @@ use crate::model::{Id, Language, Program, Source, Template};
 #[kube(
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
 )]
+#[kube(printcolumn = r#"{"name":"Subjects","type":"integer","jsonPath":".status.subjects"}"#)]
+#[kube(printcolumn = r#"{"name":"Objects","type":"integer","jsonPath":".status.objects"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateSpec {
@@ -37,6 +44,50 @@ pub struct TemplateSpec {
     /// Lets a cluster template generate objects that are cluster-scoped or outside the subject's namespace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_other_namespaces: bool,
+    /// Takes over objects that already exist. Without it they are reported and left alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub adopt: bool,
+    /// What becomes of an object that is no longer generated, or whose template is deleted. By default, Delete.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deletion_policy: Option<DeletionPolicy>,
+    /// Which of Namespace, PersistentVolume, PersistentVolumeClaim and CustomResourceDefinition may be deleted. By
+    /// default they stay.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allow_deletion_of: Vec<String>,
+    /// How many objects may be pruned within a minute before the rest wait for an acknowledgement. By default 100, or
+    /// 10 when that is most of the template's objects and spans several subjects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub prune_limit: Option<u32>,
+    /// Fields that are written when the object is created, and then left to others.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub set_once: Vec<FieldSelector>,
+    /// Fields that are never written or repaired.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignore: Vec<FieldSelector>,
+    /// Immutable fields for whose change the object is deleted and created again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub recreate_for: Vec<FieldSelector>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum DeletionPolicy {
+    #[default]
+    Delete,
+    Orphan,
+}
+
+/// A field of the generated objects.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct FieldSelector {
+    /// Such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
+    /// `metadata.labels["example.com/tier"]`.
+    pub path: String,
+    /// Only in objects of this kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<String>,
+    /// Only in objects of this name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
 }
 
 /// A template for the whole cluster.
@@ -49,6 +100,8 @@ pub struct TemplateSpec {
 #[kube(
     printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
 )]
+#[kube(printcolumn = r#"{"name":"Subjects","type":"integer","jsonPath":".status.subjects"}"#)]
+#[kube(printcolumn = r#"{"name":"Objects","type":"integer","jsonPath":".status.objects"}"#)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(transparent)]
 pub struct ClusterTemplateSpec(pub TemplateSpec);
@@ -103,9 +156,60 @@ pub struct TemplateStatus {
     /// `Ready` is true when every object of the current spec is in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// The digest of the code in force. After a broken update, that is the last good revision's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub active_digest: Option<String>,
+    /// The generation of the spec in force.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub active_generation: Option<i64>,
+    /// How many subjects are selected.
+    #[serde(default)]
+    pub subjects: u32,
+    /// How many generated objects the inventory lists.
+    #[serde(default)]
+    pub objects: u32,
+    /// The first few things that are wrong.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub problems: Vec<TemplateProblem>,
+}
+
+/// One thing that is wrong.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct TemplateProblem {
+    /// One word, such as Forbidden.
+    pub reason: String,
+    /// The cause and the fix.
+    pub message: String,
 }
 
 impl TemplateSpec {
+    fn upkeep(&self) -> Result<Upkeep, InvalidSpec> {
+        let protected = PROTECTED_KINDS.map(|(_, kind)| kind);
+        if let Some(kind) = self.allow_deletion_of.iter().find(|kind| !protected.contains(&kind.as_str())) {
+            let problem = format!("{kind:?} is not one of {}", protected.join(", "));
+            return Err(InvalidSpec::new("spec.allowDeletionOf", problem));
+        }
+        let mut fields = Vec::new();
+        for (list, selectors, treatment) in [
+            ("setOnce", &self.set_once, Treatment::SetOnce),
+            ("ignore", &self.ignore, Treatment::Ignore),
+            ("recreateFor", &self.recreate_for, Treatment::Recreate),
+        ] {
+            for (index, FieldSelector { path, kind, name }) in selectors.iter().enumerate() {
+                let invalid = |error| InvalidSpec::new(format!("spec.{list}[{index}].path"), format!("{error}"));
+                let path = path.parse().map_err(invalid)?;
+                fields.push(FieldRule { kind: kind.clone(), name: name.clone(), path, treatment });
+            }
+        }
+        Ok(Upkeep {
+            adopt: self.adopt,
+            deletion: self.deletion_policy.unwrap_or_default(),
+            deletable: self.allow_deletion_of.clone(),
+            prune_limit: self.prune_limit,
+            fields,
+        })
+    }
+
     pub fn to_model(&self, id: Id) -> Result<Template, InvalidSpec> {
         let TemplateSource { module, jinja, file } = &self.source;
         let inline = |text| Source::Inline(Arc::new(Program::single(Language::Jinja, "spec.source.jinja", text)));
@@ -125,6 +229,7 @@ impl TemplateSpec {
             for_each: self.for_each.clone().unwrap_or_default(),
             service_account: self.service_account_name.clone(),
             other_namespaces: self.allow_other_namespaces,
+            upkeep: self.upkeep()?,
         })
     }
 }

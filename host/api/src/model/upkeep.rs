@@ -1,0 +1,56 @@
+use super::FieldPath;
+use crate::resources::DeletionPolicy;
+
+/// The kinds, by group, whose deletion takes data or other objects with it.
+pub const PROTECTED_KINDS: [(&str, &str); 4] = [
+    ("", "Namespace"),
+    ("", "PersistentVolume"),
+    ("", "PersistentVolumeClaim"),
+    ("apiextensions.k8s.io", "CustomResourceDefinition"),
+];
+
+/// How generated objects are kept in place.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Upkeep {
+    /// Whether an object that already exists may be taken over.
+    pub adopt: bool,
+    pub deletion: DeletionPolicy,
+    /// Those of [`PROTECTED_KINDS`] that may be deleted.
+    pub deletable: Vec<String>,
+    /// Deletions within a minute that need no acknowledgement, in place of the default rule.
+    pub prune_limit: Option<u32>,
+    pub fields: Vec<FieldRule>,
+}
+
+/// Special treatment for one field.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct FieldRule {
+    /// Without one, it holds for every kind.
+    pub kind: Option<String>,
+    /// Without one, it holds for every name.
+    pub name: Option<String>,
+    pub path: FieldPath,
+    pub treatment: Treatment,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Treatment {
+    /// Written when the object is created, and then left to others.
+    SetOnce,
+    /// Left to others from the start.
+    Ignore,
+    /// Immutable, and worth deleting and creating the object for.
+    Recreate,
+}
+
+impl Upkeep {
+    pub fn may_delete(&self, group: &str, kind: &str) -> bool {
+        !PROTECTED_KINDS.contains(&(group, kind)) || self.deletable.iter().any(|own| own == kind)
+    }
+
+    /// The rules that hold for one object.
+    pub fn rules_for<'a>(&'a self, kind: &'a str, name: &'a str) -> impl Iterator<Item = &'a FieldRule> {
+        let allows = |own: &Option<String>, given| own.as_deref().is_none_or(|own| own == given);
+        self.fields.iter().filter(move |rule| allows(&rule.kind, kind) && allows(&rule.name, name))
+    }
+}

@@ -1,0 +1,159 @@
+//! Reads `metadata.managedFields`: who owns which fields of an object.
+
+use serde_json::{Map, Value};
+use witgate_api::model::{FieldPath, Segment};
+
+use crate::{MANAGER, key::text};
+
+/// One manager's share of an object.
+#[derive(Clone, Copy)]
+pub(crate) struct Share<'a>(&'a Value);
+
+impl<'a> Share<'a> {
+    pub(crate) fn manager(self) -> &'a str {
+        text(&self.0["manager"])
+    }
+
+    pub(crate) fn time(self) -> &'a str {
+        text(&self.0["time"])
+    }
+
+    pub(crate) fn is_ours(self) -> bool {
+        self.manager() == MANAGER && self.0["operation"] == "Apply" && self.is_main()
+    }
+
+    /// Whether it was written to the object itself, and not to a subresource such as its status.
+    pub(crate) fn is_main(self) -> bool {
+        text(&self.0["subresource"]).is_empty()
+    }
+
+    fn set(self) -> &'a Value {
+        &self.0["fieldsV1"]
+    }
+
+    /// The outermost fields of `object` that it holds whole.
+    pub(crate) fn paths(self, object: &Value) -> Vec<FieldPath> {
+        let mut paths = Vec::new();
+        collect(self.set(), object, &FieldPath::default(), &mut paths);
+        paths
+    }
+
+    /// Its field set with the values of `object` at the leaves. It changes when a value does, and also when a field
+    /// passes to another manager, which is what someone else's edit does.
+    pub(crate) fn with_values(self, object: &Value) -> Value {
+        fill(self.set(), Some(object))
+    }
+}
+
+pub(crate) fn shares(object: &Value) -> impl Iterator<Item = Share<'_>> {
+    object["metadata"]["managedFields"].as_array().into_iter().flatten().map(Share)
+}
+
+pub(crate) fn ours(object: &Value) -> Option<Share<'_>> {
+    shares(object).find(|share| share.is_ours())
+}
+
+pub(crate) fn overlap(one: &FieldPath, other: &FieldPath) -> bool {
+    one.contains(other) || other.contains(one)
+}
+
+/// The object's `managedFields` with our fields taken out of everyone else's share, if that changes anything. A field
+/// that another manager holds too would stay when we stop applying it.
+pub(crate) fn sole_ownership(object: &Value) -> Option<Value> {
+    let own = ours(object)?.set();
+    let reduce = |share: Share| {
+        let mut entry = share.0.clone();
+        let emptied = !share.is_ours() && share.is_main() && subtract(&mut entry["fieldsV1"], own);
+        (!emptied).then_some(entry)
+    };
+    let reduced: Value = shares(object).filter_map(reduce).collect();
+    (reduced != object["metadata"]["managedFields"]).then_some(reduced)
+}
+
+/// Says whether nothing is left.
+fn subtract(set: &mut Value, own: &Value) -> bool {
+    let Some(members) = set.as_object_mut() else { return false };
+    if members.is_empty() {
+        return is_leaf(own);
+    }
+    members.retain(|member, inner| !own.get(member).is_some_and(|own| subtract(inner, own)));
+    members.keys().all(|member| member == ".")
+}
+
+fn members(set: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    set.as_object().into_iter().flatten().filter(|(member, _)| *member != ".")
+}
+
+fn is_leaf(set: &Value) -> bool {
+    members(set).next().is_none()
+}
+
+/// The child that a member of a field set names: `f:` a field, `k:` an item by its keys, `v:` an item by its value.
+fn child<'a>(parent: &'a Value, member: &str) -> Option<(Segment, &'a Value)> {
+    let (kind, name) = member.split_once(':')?;
+    if kind == "f" {
+        return Some((Segment::Key(name.to_owned()), parent.get(name)?));
+    }
+    let (items, wanted) = (parent.as_array()?, name.parse::<Value>().ok()?);
+    let index = match (kind, &wanted) {
+        ("k", Value::Object(keys)) => items.iter().position(|item| keys.iter().all(|(key, own)| item[key] == *own)),
+        ("v", _) => items.iter().position(|item| *item == wanted),
+        _ => wanted.as_u64().and_then(|index| index.try_into().ok()),
+    }?;
+    Some((Segment::Index(index), items.get(index)?))
+}
+
+fn collect(set: &Value, value: &Value, at: &FieldPath, paths: &mut Vec<FieldPath>) {
+    for (member, inner) in members(set) {
+        match child(value, member) {
+            Some((step, _)) if is_leaf(inner) => paths.push(at.join(step)),
+            Some((step, value)) => collect(inner, value, &at.join(step), paths),
+            None => {}
+        }
+    }
+}
+
+fn fill(set: &Value, value: Option<&Value>) -> Value {
+    let filled = members(set).map(|(member, inner)| {
+        let value = value.and_then(|value| child(value, member)).map(|(_, value)| value);
+        (member.clone(), if is_leaf(inner) { value.cloned().unwrap_or_default() } else { fill(inner, value) })
+    });
+    Value::Object(filled.collect::<Map<_, _>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn service(others: Value) -> Value {
+        let own = json!({"f:spec": {"f:ports": {r#"k:{"port":443}"#: {".": {}, "f:name": {}}}, "f:gone": {}}});
+        json!({
+            "metadata": {"managedFields": [
+                {"manager": "witgate", "operation": "Apply", "fieldsV1": own},
+                {"manager": "other", "operation": "Update", "fieldsV1": others},
+            ]},
+            "spec": {"type": "NodePort", "ports": [{"port": 80}, {"port": 443, "name": "tls", "nodePort": 1}]},
+        })
+    }
+
+    #[test]
+    fn a_share_reaches_into_keyed_lists() {
+        let object = service(json!({}));
+        let share = ours(&object).unwrap();
+        assert_eq!(share.paths(&object), ["spec.ports[1].name".parse().unwrap()]);
+        let values = json!({"f:spec": {"f:ports": {r#"k:{"port":443}"#: {"f:name": "tls"}}, "f:gone": null}});
+        assert_eq!(share.with_values(&object), values);
+    }
+
+    #[test]
+    fn sole_ownership_leaves_others_only_what_we_do_not_apply() {
+        let ports = json!({".": {}, r#"k:{"port":443}"#: {".": {}, "f:name": {}}});
+        let reduced = sole_ownership(&service(json!({"f:spec": {"f:type": {}, "f:ports": ports}}))).unwrap();
+        assert_eq!(reduced[1]["fieldsV1"], json!({"f:spec": {"f:type": {}}}));
+        let reduced = sole_ownership(&service(json!({"f:spec": {"f:ports": ports}}))).unwrap();
+        assert_eq!(reduced.as_array().unwrap().len(), 1);
+        assert_eq!(sole_ownership(&service(json!({"f:spec": {"f:type": {}}}))), None);
+    }
+}

@@ -1,0 +1,187 @@
+//! What went wrong, with its fix, in words that are fit for a status.
+
+use std::fmt;
+
+use kube::{api::ApiResource, core::Status};
+use witgate_cluster::{DiscoveryError, explain};
+
+/// The kinds of problem, the most fundamental first. The names are the reasons of conditions and Events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Reason {
+    InvalidSpec,
+    LoadFailed,
+    MissingServiceAccount,
+    MissingKind,
+    Forbidden,
+    /// Output that is its own input, and never settles.
+    Feedback,
+    RenderFailed,
+    /// The object can never be stored as it is.
+    Invalid,
+    Immutable,
+    /// The API server or one of its admission plugins turned the object down, for now.
+    Refused,
+    AlreadyExists,
+    /// Something else already generates the object.
+    Claimed,
+    /// Another writer keeps undoing repairs.
+    Contested,
+    PruneHeld,
+    /// A request failed for a cause that should pass.
+    Unavailable,
+}
+
+impl Reason {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::InvalidSpec => "InvalidSpec",
+            Self::LoadFailed => "LoadFailed",
+            Self::MissingServiceAccount => "MissingServiceAccount",
+            Self::MissingKind => "MissingKind",
+            Self::Forbidden => "Forbidden",
+            Self::Feedback => "Feedback",
+            Self::RenderFailed => "RenderFailed",
+            Self::Invalid => "Invalid",
+            Self::Immutable => "Immutable",
+            Self::Refused => "Refused",
+            Self::AlreadyExists => "AlreadyExists",
+            Self::Claimed => "Claimed",
+            Self::Contested => "Contested",
+            Self::PruneHeld => "PruneHeld",
+            Self::Unavailable => "Unavailable",
+        }
+    }
+}
+
+/// A rule of a Role that would remove a problem.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Grant {
+    pub group: String,
+    pub resource: String,
+    pub verbs: &'static [&'static str],
+    /// Without one, any object.
+    pub name: Option<String>,
+}
+
+impl Grant {
+    pub const READ: &[&str] = &["get", "list", "watch"];
+    pub const KEEP: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+
+    pub fn new(resource: &ApiResource, verbs: &'static [&'static str]) -> Self {
+        Self { group: resource.group.clone(), resource: resource.plural.clone(), verbs, name: None }
+    }
+}
+
+/// As YAML.
+impl fmt::Display for Grant {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { group, resource, verbs, name } = self;
+        let names = name.as_deref().map(|name| format!("resourceNames: [{}], ", serde_json::Value::from(name)));
+        let (names, verbs) = (names.unwrap_or_default(), verbs.join(", "));
+        write!(f, r#"{{apiGroups: ["{group}"], resources: [{resource}], {names}verbs: [{verbs}]}}"#)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, thiserror::Error)]
+#[error("{message}")]
+pub struct Problem {
+    pub reason: Reason,
+    pub message: String,
+    pub grant: Option<Grant>,
+}
+
+impl Problem {
+    pub fn new(reason: Reason, message: impl Into<String>) -> Self {
+        Self { reason, message: message.into(), grant: None }
+    }
+
+    /// Names what the problem is with.
+    pub fn about(self, what: impl fmt::Display) -> Self {
+        Self { message: format!("{what}: {}", self.message), ..self }
+    }
+
+    /// A failed request that needed `grant`.
+    pub fn of_request(error: &kube::Error, grant: Grant) -> Self {
+        let reason = match error {
+            kube::Error::Api(status) => classify(status),
+            kube::Error::HttpError(_) | kube::Error::BuildRequest(_) => Reason::Invalid,
+            _ => Reason::Unavailable,
+        };
+        Self { reason, message: explain(error), grant: (reason == Reason::Forbidden).then_some(grant) }
+    }
+
+    /// As [`Self::of_request`], without the parts of the API server's message that may quote a value.
+    pub(crate) fn without_values(error: &kube::Error, grant: Grant) -> Self {
+        let problem = Self::of_request(error, grant);
+        let kube::Error::Api(status) = error else { return problem };
+        if matches!(problem.reason, Reason::Forbidden | Reason::MissingKind) {
+            return problem;
+        }
+        let causes = status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty());
+        let mut parts: Vec<_> = causes.map(|cause| format!("{}: {}", cause.field, cause.reason)).collect();
+        let webhook = status.message.split_once(" denied the request").filter(|_| is_from_admission(status));
+        parts.extend(webhook.map(|(webhook, _)| format!("denied by {webhook}")));
+        parts.push("the details are withheld, since they may quote a Secret".to_owned());
+        Self { message: format!("the API server answered {}; {}", status.code, parts.join("; ")), ..problem }
+    }
+}
+
+impl From<DiscoveryError> for Problem {
+    fn from(error: DiscoveryError) -> Self {
+        let missing = matches!(error, DiscoveryError::MissingKind { .. });
+        Self::new(if missing { Reason::MissingKind } else { Reason::Unavailable }, error.to_string())
+    }
+}
+
+fn is_from_admission(status: &Status) -> bool {
+    status.message.starts_with("admission webhook") || status.message.contains("ValidatingAdmissionPolicy")
+}
+
+/// The API server gives no structured cause for most of these, and answers 500 to an object that does not fit its
+/// schema.
+fn classify(status: &Status) -> Reason {
+    let says = |words| status.message.contains(words);
+    match status.code {
+        _ if is_from_admission(status) => Reason::Refused,
+        403 if says("is forbidden: User \"") => Reason::Forbidden,
+        404 if status.details.as_ref().is_none_or(|details| details.name.is_empty()) => Reason::MissingKind,
+        403..=405 => Reason::Refused,
+        // An address or a port that is taken may be free later.
+        422 if says("already allocated") => Reason::Refused,
+        400 | 413 | 415 | 422 => Reason::Invalid,
+        500 if says("failed to create typed patch") || says("too large") || says("ResourceExhausted") => {
+            Reason::Invalid
+        }
+        500 if says("failed to convert") || says("cannot unmarshal") || says("quantities must") => Reason::Invalid,
+        _ => Reason::Unavailable,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::Secret;
+
+    use super::*;
+
+    fn failure(code: u16, message: &str) -> (kube::Error, Grant) {
+        let status = Status::failure(message, "").with_code(code).boxed();
+        (kube::Error::Api(status), Grant::new(&ApiResource::erase::<Secret>(&()), Grant::READ))
+    }
+
+    #[test]
+    fn only_a_missing_right_names_a_rule_to_grant() {
+        let (error, grant) = failure(403, r#"secrets is forbidden: User "x" cannot list resource "secrets""#);
+        let rule = Problem::of_request(&error, grant).grant.unwrap().to_string();
+        assert_eq!(rule, r#"{apiGroups: [""], resources: [secrets], verbs: [get, list, watch]}"#);
+        let (error, grant) = failure(403, r#"secrets "a" is forbidden: exceeded quota"#);
+        assert_eq!(Problem::of_request(&error, grant).grant, None);
+    }
+
+    #[test]
+    fn a_denial_of_a_secret_names_the_webhook_but_not_what_it_quoted() {
+        let (error, grant) = failure(400, r#"admission webhook "w" denied the request: hunter2 is too short"#);
+        let Problem { reason, message, .. } = Problem::without_values(&error, grant);
+        assert_eq!(reason, Reason::Refused);
+        assert!(message.contains(r#"admission webhook "w""#) && !message.contains("hunter2"), "{message}");
+    }
+}

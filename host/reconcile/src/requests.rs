@@ -1,0 +1,102 @@
+//! The requests about one object. Objects stay plain JSON, since a typed round trip adds and drops fields.
+
+use http::{Method, Request, header::CONTENT_TYPE};
+use kube::{
+    Client, Resource,
+    api::{ApiResource, DynamicObject},
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::{Value, json};
+
+use crate::MANAGER;
+
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
+const JSON: &str = "application/json";
+const APPLY: &str = "application/apply-patch+yaml";
+
+/// Where one object is served, and as whom it is asked for.
+#[derive(Clone)]
+pub struct Endpoint {
+    client: Client,
+    collection: String,
+    path: String,
+}
+
+impl Endpoint {
+    pub fn new(client: Client, resource: &ApiResource, namespace: Option<&str>, name: &str) -> Self {
+        let escape = |segment| utf8_percent_encode(segment, PATH_SEGMENT).to_string();
+        let collection = DynamicObject::url_path(resource, namespace.map(escape).as_deref());
+        Self { client, path: format!("{collection}/{}", escape(name)), collection }
+    }
+
+    async fn send(&self, method: Method, uri: String, content_type: &str, body: Vec<u8>) -> kube::Result<Value> {
+        let request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type).body(body);
+        // `Client::request` would log an answer that it cannot parse, and that may be a Secret.
+        let answer = self.client.request_text(request.map_err(kube::Error::HttpError)?).await?;
+        serde_json::from_str(&answer).map_err(kube::Error::SerdeError)
+    }
+
+    async fn write(&self, method: Method, uri: String, content_type: &str, body: &Value) -> kube::Result<Value> {
+        self.send(method, uri, content_type, body.to_string().into_bytes()).await
+    }
+
+    pub async fn get(&self) -> kube::Result<Option<Value>> {
+        match self.send(Method::GET, self.path.clone(), JSON, Vec::new()).await {
+            Err(error) if code(&error) == 404 => Ok(None),
+            answer => answer.map(Some),
+        }
+    }
+
+    pub(crate) async fn apply(&self, object: &Value, dry_run: bool) -> kube::Result<Value> {
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        let uri = format!("{}?fieldManager={MANAGER}&force=true{dry_run}", self.path);
+        self.send(Method::PATCH, uri, APPLY, yaml_safe(object).into_bytes()).await
+    }
+
+    /// A JSON Patch of the object, or with `/status` as the `subresource` of its status.
+    pub(crate) async fn patch(&self, subresource: &str, operations: Vec<Value>) -> kube::Result<Value> {
+        let uri = format!("{}{subresource}?fieldManager={MANAGER}", self.path);
+        self.write(Method::PATCH, uri, "application/json-patch+json", &operations.into()).await
+    }
+
+    /// Checks that the object could be created if its name were free.
+    pub(crate) async fn validate_as_new(&self, object: &Value) -> kube::Result<()> {
+        match self.write(Method::POST, format!("{}?dryRun=All", self.collection), JSON, object).await {
+            Err(error) if code(&error) != 409 => Err(error),
+            _ => Ok(()),
+        }
+    }
+
+    /// Succeeds when the object with `uid` is gone or going, or has been replaced by another.
+    pub(crate) async fn delete(&self, uid: Option<&str>) -> kube::Result<()> {
+        let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
+        match self.write(Method::DELETE, self.path.clone(), JSON, &options).await {
+            Err(error) if ![404, 409].contains(&code(&error)) => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// The API server reads an apply as YAML, which refuses or folds some characters that JSON leaves unescaped.
+fn yaml_safe(object: &Value) -> String {
+    let json = object.to_string();
+    let special =
+        |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    if !json.contains(special) {
+        return json;
+    }
+    json.chars().map(|c| if special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+}
+
+/// The HTTP status of a refusal, or 0 when there was no answer.
+pub(crate) fn code(error: &kube::Error) -> u16 {
+    match error {
+        kube::Error::Api(status) => status.code,
+        _ => 0,
+    }
+}
+
+/// The JSON Patch operation that makes the API server answer 409 if the object has changed since it was `live`.
+pub(crate) fn unchanged_since(live: &Value) -> Value {
+    json!({"op": "replace", "path": "/metadata/resourceVersion", "value": live["metadata"]["resourceVersion"]})
+}
