@@ -1,3 +1,33 @@
-//! The witgate command.
+//! The `witgate` command: a file per verb, over the libraries that do the work.
+//!
+//! Results go to standard output and everything else to standard error. A failure exits with 1.
 
-fn main() {}
+mod options;
+mod verbs;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// Admission policies and object templates for Kubernetes, run as sandboxed WebAssembly.
+#[derive(Parser)]
+#[command(name = "witgate", version, max_term_width = 120)]
+struct Cli {
+    #[command(subcommand)]
+    verb: verbs::Verb,
+}
+
+fn main() -> ExitCode {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => {
+            // Scripts written for gator expect 1, not clap's 2.
+            let _ = error.print();
+            return ExitCode::from(u8::from(error.use_stderr()));
+        }
+    };
+    cli.verb.run().unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::FAILURE
+    })
+}

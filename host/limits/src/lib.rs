@@ -84,6 +84,8 @@ limits! {
     Stack "stack" stack: Bytes = mib(1);
     /// What one call returns: messages, patch, objects or queries.
     Output "output" output: Bytes = mib(4);
+    /// Operations in one patch.
+    PatchOperations "patch-operations" patch_operations: usize = 10_000;
     /// What one call logs.
     Log "log" log: Bytes = kib(64);
     /// Times that a guest may ask for lookups before it answers.
