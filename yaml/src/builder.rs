@@ -16,6 +16,7 @@ pub(crate) type Anchor = Option<usize>;
 pub(crate) struct Builder<'a> {
     options: Options<'a>,
     documents: Vec<Document>,
+    duplicates: Vec<Error>,
     open: Vec<Open>,
     anchors: BTreeMap<usize, (Value, Extent)>,
     /// Bytes left for copies.
@@ -81,7 +82,14 @@ impl Extent {
 impl<'a> Builder<'a> {
     pub(crate) fn new(options: Options<'a>, text_size: usize) -> Self {
         let allowance = text_size.saturating_mul(ALIAS_FACTOR).saturating_add(ALIAS_ALLOWANCE);
-        Self { options, documents: Vec::new(), open: Vec::new(), anchors: BTreeMap::new(), allowance }
+        Self {
+            options,
+            documents: Vec::new(),
+            duplicates: Vec::new(),
+            open: Vec::new(),
+            anchors: BTreeMap::new(),
+            allowance,
+        }
     }
 
     pub(crate) fn finish(self) -> Vec<Document> {
@@ -172,14 +180,22 @@ impl<'a> Builder<'a> {
             self.anchors.insert(anchor, (value.clone(), extent));
         }
         match self.open.last_mut().map(|open| &mut open.content) {
-            Some(Content::Map(map)) => return map.add(value, place, self.options.last_key_wins),
+            Some(Content::Map(map)) => {
+                map.add(value, place, &mut self.duplicates)?;
+                if !self.options.last_key_wins
+                    && let Some(duplicate) = self.duplicates.pop()
+                {
+                    return Err(duplicate);
+                }
+            }
             Some(Content::List(values, places)) => {
                 values.push(value);
                 places.push(place);
             }
             None => {
                 self.anchors.clear();
-                self.documents.extend((!value.is_null()).then_some(Document { value, place }));
+                let duplicates = std::mem::take(&mut self.duplicates);
+                self.documents.extend((!value.is_null()).then_some(Document { value, duplicates, place }));
             }
         }
         Ok(())
@@ -192,7 +208,7 @@ fn spend(allowance: &mut usize, extent: Extent, start: Position) -> Result<(), E
 }
 
 impl OpenMap {
-    fn add(&mut self, value: Value, place: Place, last_key_wins: bool) -> Result<(), Error> {
+    fn add(&mut self, value: Value, place: Place, duplicates: &mut Vec<Error>) -> Result<(), Error> {
         match self.pending.take() {
             None => {
                 let name = scalar::key_text(value).map_err(|cause| cause.at(place.start))?;
@@ -201,10 +217,8 @@ impl OpenMap {
             Some((Key::Merge, start)) => self.merge(value).map_err(|cause| cause.at(start))?,
             Some((Key::Name(name), start)) => {
                 let key: Box<str> = name.as_str().into();
-                if self.values.insert(name, value).is_some() && !self.merged.remove(&*key) && !last_key_wins {
-                    let first = self.entries.iter().find(|entry| entry.key == key);
-                    let first_line = first.map_or(start.0, |entry| entry.start.0);
-                    return Err(Cause::DuplicateKey { key: key.into(), first_line }.at(start));
+                if self.values.insert(name, value).is_some() && !self.merged.remove(&*key) {
+                    duplicates.push(Cause::DuplicateKey(key.to_string()).at(start));
                 }
                 self.entries.push(Entry { key, start, value: place });
             }

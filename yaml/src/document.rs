@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::Position;
+use crate::{Error, Position};
 
 /// One YAML document or JSON value.
 ///
@@ -11,6 +11,8 @@ use crate::Position;
 #[derive(Clone, Debug)]
 pub struct Document {
     pub value: Value,
+    /// The errors that [`Options::last_key_wins`](crate::Options::last_key_wins) let pass.
+    pub duplicates: Vec<Error>,
     pub(crate) place: Place,
 }
 

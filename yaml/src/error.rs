@@ -16,8 +16,8 @@ pub struct Error {
 pub enum Cause {
     #[error("{0}")]
     Syntax(String),
-    #[error("duplicate key {key:?}")]
-    DuplicateKey { key: String, first_line: usize },
+    #[error("duplicate key {0:?}")]
+    DuplicateKey(String),
     #[error("a key must be a string, a number or a boolean")]
     Key,
     #[error("a merge key (<<) takes a map or a list of maps")]

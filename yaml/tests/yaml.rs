@@ -98,11 +98,12 @@ fn json_streams_are_read_with_positions() {
 
 #[test]
 fn a_duplicate_key_is_refused_with_its_line_unless_the_last_may_win() {
-    let duplicate = Cause::DuplicateKey { key: "a".into(), first_line: 1 };
+    let duplicate = Error { line: 3, column: 1, cause: Cause::DuplicateKey("a".into()) };
     for text in ["a: 1\nb: 2\n'a': 3", "{\"a\": 1,\n\"b\": 2,\n\"a\": 3}", "a: 1\n<<: {a: 4, b: 2}\na: 3"] {
-        assert_eq!(refusal(text), Error { line: 3, column: 1, cause: duplicate.clone() });
+        assert_eq!(refusal(text), duplicate);
         let documents = parse_with(text, Options { last_key_wins: true, ..Options::default() }).unwrap();
         assert_eq!(documents[0].value, json!({"a": 3, "b": 2}));
+        assert_eq!(documents[0].duplicates, std::slice::from_ref(&duplicate));
     }
 }
 
