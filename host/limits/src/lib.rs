@@ -98,6 +98,8 @@ limits! {
     RenderedObjects "rendered-objects" rendered_objects: usize = 500;
     /// The body of an admission request.
     RequestSize "request-size" request_size: Bytes = mib(8);
+    /// One YAML or JSON file, or standard input.
+    FileSize "file-size" file_size: Bytes = mib(128);
     /// A component, uncompressed.
     ModuleSize "module-size" module_size: Bytes = mib(64);
     /// The source text of a policy or template, libraries included.

@@ -1,1 +1,47 @@
 //! The one reader of users' files.
+//!
+//! [`read`] turns files, directories and standard input into [`Manifest`]s: Kubernetes objects that remember their
+//! [`Site`]. Whoever finds a fault in one, however much later, gets the file, the line and a caret from that site.
+//!
+//! Scalars mean what `kubectl` takes them to mean, and [`to_yaml`] writes what it reads back unchanged. A path that is
+//! named inside a file is opened through [`Site::open`], and cannot lead out of the project.
+
+mod error;
+mod file;
+mod find;
+mod objects;
+mod site;
+
+use std::path::{Path, PathBuf};
+
+pub use error::Error;
+pub use file::File;
+pub use find::{Depth, Found, find};
+pub use objects::{Manifest, Manifests};
+use rayon::prelude::*;
+use serde_json::Value;
+pub use site::Site;
+use witgate_limits::Limits;
+pub use witgate_yaml::to_string as to_yaml;
+
+/// The path that stands for standard input.
+pub const STDIN: &str = "-";
+
+/// The objects in the given files and below the given directories, in order.
+pub fn read(paths: &[impl AsRef<Path>], limits: &Limits) -> Result<Manifests, Error> {
+    let paths: Vec<PathBuf> = paths.iter().map(|path| path.as_ref().to_owned()).collect();
+    let read = |found: &Found| found.read(limits)?.manifests();
+    let files: Vec<_> = match find(&paths, Depth::All)?.as_slice() {
+        [only] => vec![read(only)],
+        several => several.par_iter().map(read).collect(),
+    };
+    files.into_iter().collect()
+}
+
+/// YAML documents, separated by `---`.
+pub fn to_yaml_stream<'a>(values: impl IntoIterator<Item = &'a Value>) -> String {
+    values.into_iter().map(to_yaml).collect::<Vec<_>>().join("---\n")
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,133 @@
+//! A file's text, and the files that it may refer to.
+
+use std::{
+    fmt::{self, Display},
+    io::{self, Read},
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+};
+
+use cap_std::{ambient_authority, fs::Dir};
+use witgate_limits::{Bytes, Limit, Limits};
+use witgate_yaml::{Document, Options, Position};
+
+use crate::Error;
+
+/// A YAML or JSON file that has been read.
+pub struct File {
+    path: PathBuf,
+    /// The directory that the user named on the way to this file.
+    named: PathBuf,
+    text: String,
+    /// Parsed again for the first fault, so that sound files do not pay to keep positions.
+    located: OnceLock<Vec<Document>>,
+}
+
+impl File {
+    /// Text that came from elsewhere. `name` stands for its path.
+    pub fn from_text(name: &str, text: impl Into<String>) -> Arc<Self> {
+        Arc::new(Self { path: name.into(), named: PathBuf::new(), text: text.into(), located: OnceLock::new() })
+    }
+
+    pub(crate) fn read(
+        path: PathBuf,
+        named: PathBuf,
+        source: impl Read,
+        size: Option<u64>,
+        limits: &Limits,
+    ) -> Result<Arc<Self>, Error> {
+        let bytes = read_within(source, size, limits.file_size, || limits.breach(Limit::FileSize))
+            .map_err(|error| Error::in_file(path.display(), error))?;
+        // A byte-order mark selects UTF-16.
+        let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+        let file = Self { path, named, text: text.into_owned(), located: OnceLock::new() };
+        if malformed {
+            let before = file.text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
+            let column = before.chars().rev().take_while(|character| *character != '\n').count() + 1;
+            let cause = format!("this is not valid {}; save the file as UTF-8", encoding.name());
+            return Err(file.error((before.matches('\n').count() + 1, column), cause));
+        }
+        Ok(Arc::new(file))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn parse(&self) -> Result<Vec<Document>, Error> {
+        witgate_yaml::parse_with(&self.text, Options { last_key_wins: true, ..Options::default() })
+            .map_err(|error| self.error((error.line, error.column), error.cause))
+    }
+
+    pub(crate) fn document(&self, index: usize) -> Option<&Document> {
+        self.located.get_or_init(|| self.parse().unwrap_or_default()).get(index)
+    }
+
+    pub(crate) fn error(&self, position: Position, cause: impl Display) -> Error {
+        Error::at(&self.to_string(), &self.text, position, cause)
+    }
+
+    /// Reads the YAML or JSON file at a path that this one names.
+    pub(crate) fn read_beside(&self, relative: &Path, limits: &Limits) -> io::Result<Result<Arc<Self>, Error>> {
+        let (file, size) = self.open_beside(relative)?;
+        let path = self.directory().join(relative).components().collect();
+        Ok(Self::read(path, self.named.clone(), file, Some(size), limits))
+    }
+
+    /// Opens a path that this file names, with its size. Neither `..` nor a link may lead out of the project.
+    pub(crate) fn open_beside(&self, relative: &Path) -> io::Result<(impl Read + use<>, u64)> {
+        let directory = absolute(self.directory())?;
+        let root = self.project(&directory)?;
+        let outside = || {
+            let advice = "give a relative path, and run witgate from a directory that holds both files";
+            io::Error::other(format!("it leads outside {}; {advice}", root.display()))
+        };
+        let within = directory.strip_prefix(&root).map_err(|_| outside())?.join(relative);
+        let project = Dir::open_ambient_dir(&root, ambient_authority())?;
+        // cap-std's refusal differs from the system's in having no error number.
+        let escapes =
+            |error: &io::Error| error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none();
+        let metadata = project.metadata(&within).map_err(|error| if escapes(&error) { outside() } else { error })?;
+        if !metadata.is_file() {
+            return Err(io::Error::other("it is not a file"));
+        }
+        Ok((project.open(&within)?, metadata.len()))
+    }
+
+    fn directory(&self) -> &Path {
+        self.path.parent().unwrap_or(&self.path)
+    }
+
+    /// The widest of the named directory, the working directory and the Git work tree that holds `directory`.
+    fn project(&self, directory: &Path) -> io::Result<PathBuf> {
+        let work_tree = directory.ancestors().find(|ancestor| ancestor.join(".git").exists()).map(Path::to_owned);
+        let candidates = [absolute(&self.named)?, absolute(Path::new(""))?].into_iter().chain(work_tree);
+        let widest = candidates.filter(|root| directory.starts_with(root)).min_by_key(|root| root.components().count());
+        Ok(widest.unwrap_or_else(|| directory.to_owned()))
+    }
+}
+
+impl Display for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.path.display().fmt(f)
+    }
+}
+
+fn absolute(directory: &Path) -> io::Result<PathBuf> {
+    Path::new(".").join(directory).canonicalize()
+}
+
+/// Reads at most one byte past `limit`, and nothing where `size` already tells.
+pub(crate) fn read_within<E: Display>(
+    source: impl Read,
+    size: Option<u64>,
+    Bytes(limit): Bytes,
+    breach: impl Fn() -> E,
+) -> io::Result<Vec<u8>> {
+    let check = |size: u64| if size > limit as u64 { Err(io::Error::other(breach().to_string())) } else { Ok(()) };
+    check(size.unwrap_or(0))?;
+    let mut bytes = Vec::with_capacity(size.unwrap_or(0) as usize);
+    source.take((limit as u64).saturating_add(1)).read_to_end(&mut bytes)?;
+    check(bytes.len() as u64)?;
+    Ok(bytes)
+}

@@ -1,0 +1,84 @@
+//! Which files the paths on a command line stand for.
+
+use std::{
+    collections::HashSet,
+    fs, io,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use walkdir::{DirEntry, WalkDir};
+use witgate_limits::Limits;
+
+use crate::{Error, File, STDIN};
+
+/// How much of a directory is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Depth {
+    Top,
+    All,
+}
+
+/// A file that is yet to be read.
+#[derive(Clone, Debug)]
+pub struct Found {
+    pub path: PathBuf,
+    /// The directory that the user named, or that holds the file that the user named.
+    named: PathBuf,
+}
+
+impl Found {
+    pub fn read(&self, limits: &Limits) -> Result<Arc<File>, Error> {
+        if self.path == Path::new(STDIN) {
+            return File::read("<stdin>".into(), self.named.clone(), io::stdin().lock(), None, limits);
+        }
+        let file = fs::File::open(&self.path).map_err(|error| Error::in_file(self.path.display(), error))?;
+        let size = file.metadata().ok().map(|metadata| metadata.len());
+        File::read(self.path.clone(), self.named.clone(), file, size, limits)
+    }
+}
+
+/// Each file once, in the order given and by name within a directory. A file that is named is taken whatever its
+/// extension.
+pub fn find(paths: &[PathBuf], depth: Depth) -> Result<Vec<Found>, Error> {
+    let mut found = Vec::new();
+    for path in paths {
+        if path == Path::new(STDIN) || !path.is_dir() {
+            found.push(Found { path: path.clone(), named: path.parent().unwrap_or(path).to_owned() });
+            continue;
+        }
+        let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
+        let walk = if depth == Depth::Top { walk.max_depth(1) } else { walk };
+        for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_bookkeeping(entry)) {
+            match entry {
+                Ok(entry) if entry.file_type().is_file() && is_manifest(entry.path()) => {
+                    found.push(Found { path: entry.into_path(), named: path.clone() });
+                }
+                Err(error) if hides_manifests(&error) => {
+                    let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
+                    return Err(Error::in_file(error.path().unwrap_or(path).display(), cause));
+                }
+                _ => {}
+            }
+        }
+    }
+    let mut seen = HashSet::new();
+    found.retain(|file| seen.insert(file.path.canonicalize().unwrap_or_else(|_| file.path.clone())));
+    Ok(found)
+}
+
+fn is_manifest(path: &Path) -> bool {
+    path.extension().is_some_and(|own| ["yaml", "yml", "json"].iter().any(|known| own.eq_ignore_ascii_case(known)))
+}
+
+/// Git's store, the inside of a mounted ConfigMap, and the attribute files of macOS.
+fn is_bookkeeping(entry: &DirEntry) -> bool {
+    let name = entry.file_name().as_encoded_bytes();
+    name == b".git" || name.starts_with(b"..") || name.starts_with(b"._")
+}
+
+/// A link back to a directory that is being read hides nothing, nor does a broken link to some other kind of file.
+fn hides_manifests(error: &walkdir::Error) -> bool {
+    let dangling = error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound);
+    error.loop_ancestor().is_none() && (!dangling || error.path().is_none_or(is_manifest))
+}

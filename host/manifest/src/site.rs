@@ -1,0 +1,112 @@
+//! Where an object was written.
+
+use std::{
+    fmt::{self, Display},
+    path::Path,
+    sync::Arc,
+};
+
+use serde_json::Value;
+use witgate_api::resources::InvalidSpec;
+use witgate_limits::{Limit, Limits};
+use witgate_yaml::{Document, Position};
+
+use crate::{Error, File, file::read_within};
+
+/// The place of an object in a file. A `field` is a dotted path from the object's root, as in `spec.rules[0].host`.
+#[derive(Clone)]
+pub struct Site {
+    pub(crate) file: Arc<File>,
+    pub(crate) document: usize,
+    /// The way to the object, where it is an item of a list.
+    pub(crate) steps: Vec<String>,
+}
+
+impl Site {
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// A fault at `field`, or at the nearest part of it that exists.
+    pub fn error(&self, field: &str, cause: impl Display) -> Error {
+        self.file.error(self.position(field, |document, steps| document.locate(steps)), cause)
+    }
+
+    /// A fault at a line and column of the source text that `field` holds. Either is 0 when unknown.
+    pub fn error_in_text(&self, field: &str, within: Position, cause: impl Display) -> Error {
+        self.file.error(self.position(field, |document, steps| document.locate_in_text(steps, within)), cause)
+    }
+
+    /// The faults of a spec, each at its field.
+    pub fn invalid(&self, faults: impl IntoIterator<Item = InvalidSpec>) -> Error {
+        let locate = |fault: InvalidSpec| match fault.field.as_str() {
+            "" => self.error("", &fault.problem),
+            field => self.error(field, &fault),
+        };
+        faults.into_iter().map(locate).collect()
+    }
+
+    /// Reads the YAML or JSON file that `field` names by a path relative to this file.
+    pub fn open(&self, field: &str, path: &Path, limits: &Limits) -> Result<Arc<File>, Error> {
+        self.file.read_beside(path, limits).map_err(|error| self.unreadable(field, path, error))?
+    }
+
+    /// As [`Self::open`], for a component.
+    pub fn open_component(&self, field: &str, path: &Path, limits: &Limits) -> Result<Vec<u8>, Error> {
+        let read =
+            |(file, size)| read_within(file, Some(size), limits.module_size, || limits.breach(Limit::ModuleSize));
+        self.file.open_beside(path).and_then(read).map_err(|error| self.unreadable(field, path, error))
+    }
+
+    fn unreadable(&self, field: &str, path: &Path, error: impl Display) -> Error {
+        self.error(field, format_args!("cannot read {path:?}: {error}"))
+    }
+
+    pub(crate) fn inner(&self, steps: impl IntoIterator<Item = String>) -> Self {
+        let mut inner = self.clone();
+        inner.steps.extend(steps);
+        inner
+    }
+
+    fn position(&self, field: &str, locate: impl Fn(&Document, &[String]) -> Position) -> Position {
+        let Some(document) = self.file.document(self.document) else { return (1, 1) };
+        let mut steps = self.steps.clone();
+        let mut value = steps.iter().fold(&document.value, |value, step| child(value, step));
+        let mut rest = field;
+        while let Some((step, after)) = first_step(value, rest) {
+            (value, rest) = (child(value, step), after);
+            steps.push(step.to_owned());
+        }
+        locate(document, &steps)
+    }
+}
+
+/// `file:line`.
+impl Display for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.position("", |document, steps| document.locate(steps)).0)
+    }
+}
+
+impl fmt::Debug for Site {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Display::fmt(self, f)
+    }
+}
+
+fn child<'a>(value: &'a Value, step: &str) -> &'a Value {
+    match (value, step.parse::<usize>()) {
+        (Value::Array(_), Ok(index)) => &value[index],
+        _ => &value[step],
+    }
+}
+
+/// Keys may hold dots themselves, so the step is the longest key that `field` starts with.
+fn first_step<'a>(value: &Value, field: &'a str) -> Option<(&'a str, &'a str)> {
+    let field = field.strip_prefix('.').unwrap_or(field);
+    if value.is_array() {
+        return field.strip_prefix('[')?.split_once(']');
+    }
+    let ends = field.match_indices(['.', '[']).map(|(end, _)| end).chain([field.len()]);
+    ends.rev().map(|end| field.split_at(end)).find(|(key, _)| value.get(key).is_some())
+}
