@@ -1,1 +1,52 @@
-//! Gatekeeper's formats to and from the model.
+//! Gatekeeper's formats, translated into the model.
+//!
+//! Everything here is a pure function of JSON objects, so files and a cluster get the same answers. Reading is as
+//! strict as the API server under `kubectl apply`, and every fault names its field.
+
+mod constraint;
+mod crd;
+mod matching;
+mod parameters;
+mod template;
+
+pub use constraint::{InvalidConstraint, point_name};
+use serde_json::Value;
+pub use template::ConstraintTemplate;
+use witgate_api::resources::InvalidSpec;
+
+pub const TEMPLATES_GROUP: &str = "templates.gatekeeper.sh";
+pub const CONSTRAINTS_GROUP: &str = "constraints.gatekeeper.sh";
+/// The one target that a ConstraintTemplate may have.
+pub const TARGET: &str = "admission.k8s.gatekeeper.sh";
+
+type Faults = Vec<InvalidSpec>;
+
+fn refuse<T>(field: impl Into<String>, problem: impl Into<String>) -> Result<T, Faults> {
+    Err(vec![InvalidSpec::new(field, problem)])
+}
+
+/// The version of an object that must be in one of `versions` of `group`.
+fn version<'a>(object: &'a Value, group: &str, versions: &[&str]) -> Result<&'a str, Faults> {
+    match object["apiVersion"].as_str().and_then(|api_version| api_version.split_once('/')) {
+        Some((own, version)) if own == group && versions.contains(&version) => Ok(version),
+        _ => refuse("apiVersion", format!("expected {group}/{}", versions.join(" or "))),
+    }
+}
+
+/// Gatekeeper puts names into labels, which bounds their length.
+fn name(object: &Value) -> Result<String, Faults> {
+    let name = object["metadata"]["name"].as_str().unwrap_or_default();
+    if name.len() > 63 || !name.split('.').all(is_dns_label) {
+        let rule = "up to 63 lower-case letters, digits, dots and dashes, with a letter or digit at each end";
+        return refuse("metadata.name", format!("expected {rule}, found {name:?}"));
+    }
+    Ok(name.to_owned())
+}
+
+fn is_dns_label(text: &str) -> bool {
+    let allowed = |character: char| matches!(character, 'a'..='z' | '0'..='9' | '-');
+    !text.is_empty() && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,106 @@
+//! Constraints, as policies.
+
+use serde_json::{Value, json};
+use witgate_api::{
+    model::{Enforcement, Id, Origin, Point, Policy, Source},
+    resources::{Action, InvalidSpec},
+    schema::{check, conform_resource, suggest},
+};
+
+use crate::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, crd, matching, refuse};
+
+const POINTS: [Point; 3] = [Point::Admission, Point::Audit, Point::Test];
+const ACTIONS: [Action; 3] = [Action::Deny, Action::Warn, Action::Dryrun];
+/// Gatekeeper leaves this point to a ValidatingAdmissionPolicy that it generates.
+const GENERATED_POLICY_POINT: &str = "vap.k8s.io";
+
+/// Why a Constraint was refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct InvalidConstraint {
+    pub faults: Vec<InvalidSpec>,
+    /// Whether a value breaks the schema, which is what a suite's `invalid: true` expects.
+    pub breaks_schema: bool,
+}
+
+impl From<Faults> for InvalidConstraint {
+    fn from(faults: Faults) -> Self {
+        Self { faults, breaks_schema: false }
+    }
+}
+
+/// Gatekeeper's name for an enforcement point.
+pub fn point_name(point: Point) -> &'static str {
+    match point {
+        Point::Admission => "validation.gatekeeper.sh",
+        Point::Audit => "audit.gatekeeper.sh",
+        Point::Test => "gator.gatekeeper.sh",
+    }
+}
+
+impl ConstraintTemplate {
+    /// The policy that a Constraint of this template's kind stands for, with the schema's defaults filled in.
+    pub fn policy(&self, constraint: &Value) -> Result<Policy, InvalidConstraint> {
+        crate::version(constraint, CONSTRAINTS_GROUP, &crd::VERSIONS)?;
+        if constraint["kind"] != self.kind {
+            return Err(vec![InvalidSpec::new("kind", format!("expected {}, the template's kind", self.kind))].into());
+        }
+        let name = crate::name(constraint)?;
+        if self.parameters.is_none() && !constraint["spec"]["parameters"].is_null() {
+            let problem = format!("the template {} has no openAPIV3Schema, so it takes no parameters", self.name);
+            return Err(vec![InvalidSpec::new("spec.parameters", problem)].into());
+        }
+        let mut constraint = constraint.clone();
+        if let Err(faults) = conform_resource(&self.schema, &mut constraint) {
+            return Err(InvalidConstraint { faults, breaks_schema: check(&self.schema, &constraint).is_err() });
+        }
+        let spec = &constraint["spec"];
+        Ok(Policy {
+            id: Id { kind: self.kind.clone(), namespace: None, name },
+            origin: Origin::Gatekeeper,
+            source: Source::Inline(self.program.clone()),
+            parameters: if spec["parameters"].is_null() { json!({}) } else { spec["parameters"].clone() },
+            matches: matching::read(spec["match"].clone())?,
+            admission_operations: self.operations.clone(),
+            enforcement: enforcement(spec)?,
+            service_account: None,
+        })
+    }
+}
+
+fn enforcement(spec: &Value) -> Result<Enforcement, Faults> {
+    match spec["enforcementAction"].as_str().unwrap_or("deny") {
+        "scoped" => scoped(&spec["scopedEnforcementActions"]),
+        name => action("spec.enforcementAction", name).map(Enforcement::Everywhere),
+    }
+}
+
+pub(crate) fn action(field: &str, name: &str) -> Result<Action, Faults> {
+    let unknown = || refuse(field, format!("unknown action {name:?}{}", suggest(name, ACTIONS.map(Action::name))));
+    ACTIONS.into_iter().find(|action| action.name() == name).map_or_else(unknown, Ok)
+}
+
+fn scoped(entries: &Value) -> Result<Enforcement, Faults> {
+    let mut scoped = Vec::new();
+    for (field, entry) in items("spec.scopedEnforcementActions", entries)? {
+        let action = action(&format!("{field}.action"), entry["action"].as_str().unwrap_or_default())?;
+        for (field, point) in items(&format!("{field}.enforcementPoints"), &entry["enforcementPoints"])? {
+            let name = point["name"].as_str().unwrap_or_default();
+            let named: Vec<Point> =
+                POINTS.into_iter().filter(|point| name == "*" || name == point_name(*point)).collect();
+            if named.is_empty() && name != GENERATED_POLICY_POINT {
+                let known = POINTS.map(point_name).into_iter().chain([GENERATED_POLICY_POINT, "*"]);
+                return refuse(format!("{field}.name"), format!("unknown enforcement point{}", suggest(name, known)));
+            }
+            scoped.extend(named.into_iter().map(|point| (point, action)));
+        }
+    }
+    Ok(Enforcement::Scoped(scoped))
+}
+
+/// The items of a list that must have some, each with its field.
+fn items<'a>(field: &str, list: &'a Value) -> Result<Vec<(String, &'a Value)>, Faults> {
+    match list.as_array().filter(|items| !items.is_empty()) {
+        Some(items) => Ok(items.iter().enumerate().map(|(index, item)| (format!("{field}[{index}]"), item)).collect()),
+        None => refuse(field, "needs at least one item, since enforcementAction is scoped"),
+    }
+}

@@ -1,0 +1,168 @@
+//! ConstraintTemplates, in all three versions.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use witgate_api::{
+    model::{Language, Program, SourceFile},
+    resources::Operation,
+    schema::{below, decode, decode_resource},
+};
+
+use crate::{Faults, TARGET, TEMPLATES_GROUP, crd, is_dns_label, parameters, refuse};
+
+/// A kind of Constraint: its code, and the schema of its parameters.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConstraintTemplate {
+    pub name: String,
+    /// The kind of its Constraints.
+    pub kind: String,
+    /// Each file is named as the field that holds it.
+    pub program: Arc<Program>,
+    pub(crate) operations: Vec<Operation>,
+    pub(crate) short_names: Vec<String>,
+    pub(crate) labels: BTreeMap<String, String>,
+    pub(crate) parameters: Option<JSONSchemaProps>,
+    /// Of a whole Constraint.
+    pub(crate) schema: Value,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Resource {
+    spec: Spec,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Spec {
+    crd: Crd,
+    targets: Vec<Target>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Crd {
+    spec: CrdSpec,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct CrdSpec {
+    names: Names,
+    validation: Option<Validation>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[expect(dead_code, reason = "early templates spelt out the names that follow from the kind")]
+struct Names {
+    kind: String,
+    #[serde(default)]
+    short_names: Vec<String>,
+    list_kind: Option<String>,
+    plural: Option<String>,
+    singular: Option<String>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Validation {
+    #[serde(rename = "openAPIV3Schema")]
+    schema: Option<Value>,
+    legacy_schema: Option<bool>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Target {
+    target: String,
+    #[serde(default)]
+    rego: String,
+    #[serde(default)]
+    libs: Vec<String>,
+    #[serde(default)]
+    code: Vec<Code>,
+    #[serde(default)]
+    operations: Vec<Operation>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct Code {
+    engine: String,
+    source: Value,
+}
+
+#[derive(Deserialize, JsonSchema)]
+struct RegoSource {
+    rego: String,
+    #[serde(default)]
+    libs: Vec<String>,
+    version: Option<String>,
+}
+
+impl ConstraintTemplate {
+    /// Reads a template. Its code is not compiled here.
+    pub fn read(object: &Value) -> Result<Self, Faults> {
+        let version = crate::version(object, TEMPLATES_GROUP, &["v1", "v1beta1", "v1alpha1"])?;
+        let Spec { crd: Crd { spec: CrdSpec { names, validation } }, targets } =
+            decode_resource::<Resource>(object.clone())?.spec;
+        let name = names.kind.to_ascii_lowercase();
+        if name.len() > 59 || !is_dns_label(&name) || !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
+            return refuse("spec.crd.spec.names.kind", "expected up to 59 letters and digits, starting with a letter");
+        }
+        if object["metadata"]["name"] != name {
+            return refuse("metadata.name", format!("must be {name:?}, the kind in lower case"));
+        }
+        let Ok([target]) = <[Target; 1]>::try_from(targets) else {
+            return refuse("spec.targets", "expected exactly one target");
+        };
+        if target.target != TARGET {
+            return refuse("spec.targets[0].target", format!("expected {TARGET}"));
+        }
+        if target.operations.len() > 1 && target.operations.contains(&Operation::Any) {
+            return refuse("spec.targets[0].operations", "* cannot be combined with other operations");
+        }
+        let Validation { schema, legacy_schema } = validation.unwrap_or_default();
+        let parameters = parameters::schema(schema, legacy_schema.unwrap_or(version != "v1"))
+            .map_err(|faults| below("spec.crd.spec.validation.openAPIV3Schema", faults))?;
+        Ok(Self {
+            name,
+            kind: names.kind,
+            program: Arc::new(target.program()?),
+            operations: target.operations.into_iter().filter(|operation| *operation != Operation::Any).collect(),
+            short_names: names.short_names,
+            labels: BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default(),
+            schema: serde_json::json!(crd::schema(parameters.as_ref())),
+            parameters,
+        })
+    }
+
+    /// The definition of its Constraints' kind.
+    pub fn crd(&self) -> CustomResourceDefinition {
+        crd::definition(self)
+    }
+}
+
+impl Target {
+    fn program(&self) -> Result<Program, Faults> {
+        if !self.rego.is_empty() {
+            let source = RegoSource { rego: self.rego.clone(), libs: self.libs.clone(), version: None };
+            return Ok(source.program("spec.targets[0]"));
+        }
+        let Some(index) = self.code.iter().position(|code| code.engine == "Rego") else {
+            return refuse("spec.targets[0]", "expected rego, or code for the engine Rego");
+        };
+        let field = format!("spec.targets[0].code[{index}].source");
+        let source: RegoSource = decode(self.code[index].source.clone()).map_err(|faults| below(&field, faults))?;
+        Ok(source.program(&field))
+    }
+}
+
+impl RegoSource {
+    fn program(self, field: &str) -> Program {
+        let entry = SourceFile { name: format!("{field}.rego"), text: self.rego };
+        let library = |(index, text)| SourceFile { name: format!("{field}.libs[{index}]"), text };
+        let files = [entry].into_iter().chain(self.libs.into_iter().enumerate().map(library)).collect();
+        let dialect = if self.version.as_deref() == Some("v1") { "v1" } else { "v0" };
+        Program { language: Language::Rego, dialect: dialect.to_owned(), files }
+    }
+}

@@ -1,0 +1,147 @@
+use serde_json::{Value, json};
+use witgate_api::{
+    model::{Enforcement, Point, Policy},
+    resources::{Action, Operation},
+};
+
+use super::*;
+
+fn template_object(version: &str, validation: Value, mut target: Value) -> Value {
+    target["target"] = TARGET.into();
+    json!({
+        "apiVersion": format!("{TEMPLATES_GROUP}/{version}"),
+        "kind": "ConstraintTemplate",
+        "metadata": {"name": "owners", "labels": {"team": "a"}},
+        "spec": {
+            "crd": {"spec": {"names": {"kind": "Owners", "shortNames": ["own"]}, "validation": validation}},
+            "targets": [target],
+        },
+    })
+}
+
+fn template(version: &str, validation: Value) -> Result<ConstraintTemplate, Faults> {
+    ConstraintTemplate::read(&template_object(version, validation, json!({"rego": "package a"})))
+}
+
+fn with_target(target: Value) -> Result<ConstraintTemplate, Faults> {
+    ConstraintTemplate::read(&template_object("v1", Value::Null, target))
+}
+
+fn bind(template: &ConstraintTemplate, spec: Value) -> Result<Policy, InvalidConstraint> {
+    let api_version = format!("{CONSTRAINTS_GROUP}/v1beta1");
+    template.policy(&json!({"apiVersion": api_version, "kind": "Owners", "metadata": {"name": "all"}, "spec": spec}))
+}
+
+#[track_caller]
+pub(crate) fn assert_refused<T: std::fmt::Debug>(result: Result<T, Faults>, reason: &str) {
+    let shown: Vec<String> = result.unwrap_err().iter().map(ToString::to_string).collect();
+    assert!(shown.iter().any(|fault| fault.contains(reason)), "{reason}: {shown:?}");
+}
+
+#[test]
+fn the_rego_field_replaces_the_code_entry_and_is_always_v0() {
+    let code = json!([{"engine": "Other", "source": 1}, {"engine": "Rego", "source": {"rego": "b", "libs": ["c"], "version": "v1"}}]);
+    let program = with_target(json!({"code": code})).unwrap().program;
+    assert_eq!((program.dialect.as_str(), program.files[0].text.as_str()), ("v1", "b"));
+    assert_eq!(program.files[1].name, "spec.targets[0].code[1].source.libs[0]");
+    let program = with_target(json!({"code": code, "rego": "a"})).unwrap().program;
+    assert_eq!((program.dialect.as_str(), program.files.len(), program.files[0].text.as_str()), ("v0", 1, "a"));
+}
+
+#[test]
+fn a_faulty_template_is_refused_at_its_field() {
+    let sound = template_object("v1", Value::Null, json!({"rego": "package a"}));
+    let cases = [
+        ("/apiVersion", json!("templates.gatekeeper.sh/v2"), "apiVersion: expected"),
+        ("/metadata/name", json!("other"), "metadata.name: must be \"owners\""),
+        ("/spec/crd/spec/names/kind", json!("Own ers"), "names.kind: expected"),
+        ("/spec/targets", json!([]), "exactly one target"),
+        ("/spec/targets/0/target", json!("other"), "targets[0].target: expected"),
+        ("/spec/targets/0/rego", json!(""), "expected rego"),
+    ];
+    for (pointer, value, reason) in cases {
+        let mut object = sound.clone();
+        *object.pointer_mut(pointer).unwrap() = value;
+        assert_refused(ConstraintTemplate::read(&object), reason);
+    }
+    assert_refused(with_target(json!({"rego": "a", "lib": []})), "did you mean \"libs\"");
+    assert_refused(with_target(json!({"rego": "a", "operations": ["*", "CREATE"]})), "cannot be combined");
+}
+
+#[test]
+fn only_a_legacy_schema_may_be_loose() {
+    let loose = json!({"openAPIV3Schema": {"properties": {"labels": {"type": "array", "items": "string"}}}});
+    assert_refused(template("v1", loose.clone()), "openAPIV3Schema.type: is required");
+    let parameters = json!({"labels": [1, {"a": "b"}], "other": true});
+    for legacy in
+        [template("v1beta1", loose), template("v1alpha1", Value::Null), template("v1", json!({"legacySchema": true}))]
+    {
+        assert_eq!(bind(&legacy.unwrap(), json!({"parameters": parameters})).unwrap().parameters, parameters);
+    }
+    let closed = template("v1", Value::Null).unwrap();
+    assert_refused(bind(&closed, json!({"parameters": {"a": 1}})).map_err(|error| error.faults), "takes no parameters");
+    assert_eq!(bind(&closed, Value::Null).unwrap().parameters, json!({}));
+}
+
+#[test]
+fn parameters_are_checked_and_defaulted() {
+    let schema = json!({"type": "object", "properties": {"label": {"type": "string", "default": "owner"}}});
+    let template = template("v1", json!({"openAPIV3Schema": schema})).unwrap();
+    assert_eq!(bind(&template, json!({"parameters": {}})).unwrap().parameters, json!({"label": "owner"}));
+    let wrong = bind(&template, json!({"parameters": {"label": 1}})).unwrap_err();
+    assert!(wrong.breaks_schema && wrong.faults[0].field == "spec.parameters.label");
+    let unknown = bind(&template, json!({"parameters": {"labels": "a"}})).unwrap_err();
+    assert!(!unknown.breaks_schema && unknown.faults[0].problem.contains("did you mean \"label\""));
+}
+
+#[test]
+fn every_match_field_reaches_the_policy() {
+    let template = with_target(json!({"rego": "a", "operations": ["DELETE"]})).unwrap();
+    let matches = json!({
+        "kinds": [{"apiGroups": [""], "kinds": ["Pod"]}], "scope": "Namespaced", "name": "web-*", "source": "Generated",
+        "namespaces": ["*-prod"], "excludedNamespaces": ["kube-*"], "labelSelector": {"matchLabels": {"a": "b"}},
+        "namespaceSelector": {"matchExpressions": [{"key": "a", "operator": "Exists"}]},
+    });
+    let policy = bind(&template, json!({"match": matches})).unwrap();
+    assert_eq!((json!(policy.matches), policy.admission_operations), (matches, vec![Operation::Delete]));
+    assert_eq!(bind(&template, json!({"match": {"scope": "any", "name": ""}})).unwrap().matches, Default::default());
+    for (matches, reason) in
+        [(json!({"namespace": []}), "did you mean"), (json!({"namespaces": ["a*b"]}), "does not match")]
+    {
+        assert_refused(bind(&template, json!({"match": matches})).map_err(|error| error.faults), reason);
+    }
+}
+
+#[test]
+fn scoped_actions_are_united_per_point() {
+    let template = template("v1", Value::Null).unwrap();
+    let entry = |action: &str, point: &str| json!({"action": action, "enforcementPoints": [{"name": point}]});
+    let enforcement = |action: &str, scoped: Value| {
+        let spec = json!({"enforcementAction": action, "scopedEnforcementActions": scoped});
+        bind(&template, spec).map(|policy| policy.enforcement).map_err(|error| error.faults)
+    };
+    let entries = json!([entry("warn", "*"), entry("deny", "gator.gatekeeper.sh"), entry("deny", "vap.k8s.io")]);
+    let scoped = enforcement("scoped", entries.clone()).unwrap();
+    assert_eq!(scoped.actions(Point::Test).collect::<Vec<_>>(), [Action::Deny, Action::Warn]);
+    assert_eq!(scoped.actions(Point::Admission).collect::<Vec<_>>(), [Action::Warn]);
+    assert_eq!(enforcement("dryrun", entries), Ok(Enforcement::Everywhere(Action::Dryrun)));
+    assert_refused(enforcement("Deny", Value::Null), "did you mean \"deny\"");
+    assert_refused(enforcement("scoped", Value::Null), "needs at least one item");
+    assert_refused(enforcement("scoped", json!([entry("deny", "audit")])), "enforcementPoints[0].name: unknown");
+}
+
+#[test]
+fn the_crd_has_gatekeepers_names_and_versions() {
+    let crd = json!(template("v1beta1", Value::Null).unwrap().crd());
+    let labels = json!({"team": "a", "gatekeeper.sh/constraint": "yes"});
+    assert_eq!(crd["metadata"], json!({"name": "owners.constraints.gatekeeper.sh", "labels": labels}));
+    let names = json!({"kind": "Owners", "listKind": "OwnersList", "plural": "owners", "singular": "owners",
+        "shortNames": ["own"], "categories": ["constraint", "constraints"]});
+    assert_eq!(crd["spec"]["names"], names);
+    let versions = &crd["spec"]["versions"];
+    assert_eq!([&versions[0]["name"], &versions[1]["name"]], ["v1beta1", "v1alpha1"]);
+    assert_eq!([&versions[0]["storage"], &versions[1]["storage"]], [true, false]);
+    let spec = &versions[0]["schema"]["openAPIV3Schema"]["properties"]["spec"]["properties"];
+    assert_eq!(spec["parameters"], json!({"x-kubernetes-preserve-unknown-fields": true}));
+    assert_eq!(spec["enforcementAction"]["default"], "deny");
+}
