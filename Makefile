@@ -1,0 +1,57 @@
+# Each target installs the tools that it lacks: see scripts/with-tools and docs/development.md.
+
+TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
+RELEASE := $(TARGET)/release/witgate
+
+CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl helm
+BUILD := scripts/with-tools rust --
+RUN := scripts/with-tools rust $(CONTROL_PLANE) --
+TEST := scripts/with-tools rust $(CONTROL_PLANE) opa helm3 helm4 bwrap --
+LINT := scripts/with-tools rust fmt clippy shellcheck helm --
+
+# Selecting the same packages everywhere selects the same features, so that nothing is built twice.
+HOST := --locked --workspace
+GUESTS := --locked --workspace --manifest-path guests/Cargo.toml --target-dir "$(TARGET)/guests"
+
+.PHONY: help demo test test-cases build cluster bench lint format
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -n 's/^\([a-z-]*\):.*## /\1:/p' Makefile | awk -F : '{ printf "make %-11s %s\n", $$1, $$2 }'
+
+demo: ## Tour the main job on a local control plane
+	$(RUN) cargo test $(HOST) --test demo
+
+test: ## Run every test, the demo included
+	$(TEST) cargo test $(GUESTS) --no-fail-fast
+	$(TEST) cargo test $(HOST) --no-fail-fast
+
+test-cases: export WITGATE_CASES := $(abspath $(or $(CASES),$(WITGATE_CASES)))
+test-cases: ## Check against the reference cases in CASES=path
+	@test -d "$$WITGATE_CASES" || { echo "usage: make test-cases CASES=path" >&2; exit 2; }
+	$(TEST) cargo test $(GUESTS) --no-fail-fast --tests -- --ignored cases::
+	$(TEST) cargo test $(HOST) --no-fail-fast --tests -- --ignored cases::
+
+build: ## Build target/release/witgate
+	$(BUILD) cargo build --locked --release -p witgate
+
+cluster: ## Run a local cluster with witgate until interrupted, and write a kubeconfig into DIR=path
+	@test -n "$$DIR" || { echo "usage: make cluster DIR=path" >&2; exit 2; }
+	$(RUN) cargo build --locked --release -p witgate -p witgate-tests --bin witgate --example cluster
+	WITGATE_BIN="$(RELEASE)" exec $(RUN) "$(TARGET)/release/examples/cluster" "$$DIR"
+
+bench: ## Run the benchmarks, or only BENCH=name
+	$(RUN) cargo bench $(HOST) --bench '$(or $(BENCH),*)'
+
+lint: ## Check formatting, and lint with warnings denied
+	$(LINT) cargo fmt --all --check
+	$(LINT) cargo fmt --all --check --manifest-path guests/Cargo.toml
+	$(LINT) shellcheck .ci/run scripts/*
+	$(LINT) helm lint --strict --quiet charts/witgate
+	$(LINT) cargo clippy $(GUESTS) --all-targets -- -D warnings
+	$(LINT) cargo clippy $(GUESTS) --target wasm32-unknown-unknown -- -D warnings
+	$(LINT) cargo clippy $(HOST) --all-targets -- -D warnings
+
+format: ## Format both workspaces
+	$(LINT) cargo fmt --all
+	$(LINT) cargo fmt --all --manifest-path guests/Cargo.toml
