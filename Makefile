@@ -2,6 +2,7 @@
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET)/release/witgate
+DIST := $(TARGET)/dist
 
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl helm
 BUILD := scripts/with-tools rust --
@@ -13,7 +14,7 @@ LINT := scripts/with-tools rust fmt clippy shellcheck helm --
 HOST := --locked --workspace
 GUESTS := --locked --workspace --manifest-path guests/Cargo.toml --target-dir "$(TARGET)/guests"
 
-.PHONY: help demo test test-cases build cluster bench lint format
+.PHONY: help demo test test-cases build static dist image cluster bench lint format
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -34,6 +35,17 @@ test-cases: ## Check against the reference cases in CASES=path
 
 build: ## Build target/release/witgate
 	$(BUILD) cargo build --locked --release -p witgate
+
+# The flag reaches only the final link, so this reuses all that `make build` compiled.
+static:
+	$(BUILD) cargo rustc --locked --release -p witgate --bin witgate -- -C target-feature=+crt-static
+	install -D "$(RELEASE)" "$(DIST)/witgate"
+
+dist: static ## Put a statically linked binary and the packaged chart into target/dist
+	scripts/with-tools helm -- helm package charts/witgate --destination "$(DIST)"
+
+image: static ## Write the container image as the OCI archive target/dist/witgate-image.tar
+	scripts/image "$(DIST)/witgate" "$(DIST)/witgate-image.tar"
 
 cluster: ## Run a local cluster with witgate until interrupted, and write a kubeconfig into DIR=path
 	@test -n "$$DIR" || { echo "usage: make cluster DIR=path" >&2; exit 2; }

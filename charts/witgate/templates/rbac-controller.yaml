@@ -34,6 +34,10 @@ rules:
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
     verbs: [list, watch]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames: [wasmtemplates.witgate.dev, clusterwasmtemplates.witgate.dev]
+    verbs: [get]
   - apiGroups: [apiregistration.k8s.io]
     resources: [apiservices]
     verbs: [list, watch]
@@ -66,11 +70,17 @@ rules:
     resources: [secrets]
     resourceNames: [witgate-tls]
     verbs: [list, watch{{ if not .Values.certificates.certManager.enabled }}, update{{ end }}]
-  {{- if not .Values.certificates.certManager.enabled }}
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [witgate-inventory-key]
+    verbs: [get]
+  # RBAC cannot confine `create` to names.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [create]
-  {{- end }}
+  - apiGroups: [witgate.dev]
+    resources: [objectinventories]
+    verbs: [create, patch, delete]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
