@@ -54,6 +54,10 @@ impl File {
         &self.path
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub(crate) fn parse(&self) -> Result<Vec<Document>, Error> {
         witgate_yaml::parse_with(&self.text, Options { last_key_wins: true, ..Options::default() })
             .map_err(|error| self.error((error.line, error.column), error.cause))
@@ -117,8 +121,12 @@ fn absolute(directory: &Path) -> io::Result<PathBuf> {
     Path::new(".").join(directory).canonicalize()
 }
 
+pub(crate) fn read_component(source: impl Read, size: Option<u64>, limits: &Limits) -> io::Result<Vec<u8>> {
+    read_within(source, size, limits.module_size, || limits.breach(Limit::ModuleSize))
+}
+
 /// Reads at most one byte past `limit`, and nothing where `size` already tells.
-pub(crate) fn read_within<E: Display>(
+fn read_within<E: Display>(
     source: impl Read,
     size: Option<u64>,
     Bytes(limit): Bytes,

@@ -10,7 +10,7 @@ use std::{
 use walkdir::{DirEntry, WalkDir};
 use witgate_limits::Limits;
 
-use crate::{Error, File, STDIN};
+use crate::{Error, File, STDIN, file::read_component};
 
 /// How much of a directory is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +28,16 @@ pub struct Found {
 }
 
 impl Found {
+    /// Whether it is a `.wasm` file, and not YAML or JSON.
+    pub fn is_component(&self) -> bool {
+        has_extension(&self.path, &["wasm"])
+    }
+
+    pub fn read_component(&self, limits: &Limits) -> Result<Vec<u8>, Error> {
+        let read = |file| read_component(file, None, limits);
+        fs::File::open(&self.path).and_then(read).map_err(|error| Error::in_file(self.path.display(), error))
+    }
+
     pub fn read(&self, limits: &Limits) -> Result<Arc<File>, Error> {
         if self.path == Path::new(STDIN) {
             return File::read("<stdin>".into(), self.named.clone(), io::stdin().lock(), None, limits);
@@ -51,10 +61,10 @@ pub fn find(paths: &[PathBuf], depth: Depth) -> Result<Vec<Found>, Error> {
         let walk = if depth == Depth::Top { walk.max_depth(1) } else { walk };
         for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_bookkeeping(entry)) {
             match entry {
-                Ok(entry) if entry.file_type().is_file() && is_manifest(entry.path()) => {
+                Ok(entry) if entry.file_type().is_file() && is_input(entry.path()) => {
                     found.push(Found { path: entry.into_path(), named: path.clone() });
                 }
-                Err(error) if hides_manifests(&error) => {
+                Err(error) if hides_input(&error) => {
                     let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
                     return Err(Error::in_file(error.path().unwrap_or(path).display(), cause));
                 }
@@ -67,18 +77,23 @@ pub fn find(paths: &[PathBuf], depth: Depth) -> Result<Vec<Found>, Error> {
     Ok(found)
 }
 
-fn is_manifest(path: &Path) -> bool {
-    path.extension().is_some_and(|own| ["yaml", "yml", "json"].iter().any(|known| own.eq_ignore_ascii_case(known)))
+fn is_input(path: &Path) -> bool {
+    has_extension(path, &["yaml", "yml", "json", "wasm"])
 }
 
-/// Git's store, the inside of a mounted ConfigMap, and the attribute files of macOS.
+fn has_extension(path: &Path, known: &[&str]) -> bool {
+    path.extension().is_some_and(|own| known.iter().any(|known| own.eq_ignore_ascii_case(known)))
+}
+
+/// Git's store, the inside of a mounted ConfigMap, the attribute files of macOS, and build caches such as `target`.
 fn is_bookkeeping(entry: &DirEntry) -> bool {
     let name = entry.file_name().as_encoded_bytes();
-    name == b".git" || name.starts_with(b"..") || name.starts_with(b"._")
+    let is_cache = || entry.file_type().is_dir() && entry.path().join("CACHEDIR.TAG").exists();
+    name == b".git" || name.starts_with(b"..") || name.starts_with(b"._") || is_cache()
 }
 
 /// A link back to a directory that is being read hides nothing, nor does a broken link to some other kind of file.
-fn hides_manifests(error: &walkdir::Error) -> bool {
+fn hides_input(error: &walkdir::Error) -> bool {
     let dangling = error.io_error().is_some_and(|cause| cause.kind() == io::ErrorKind::NotFound);
-    error.loop_ancestor().is_none() && (!dangling || error.path().is_none_or(is_manifest))
+    error.loop_ancestor().is_none() && (!dangling || error.path().is_none_or(is_input))
 }

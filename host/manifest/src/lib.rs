@@ -31,11 +31,12 @@ pub const STDIN: &str = "-";
 pub fn read(paths: &[impl AsRef<Path>], limits: &Limits) -> Result<Manifests, Error> {
     let paths: Vec<PathBuf> = paths.iter().map(|path| path.as_ref().to_owned()).collect();
     let read = |found: &Found| found.read(limits)?.manifests();
-    let files: Vec<_> = match find(&paths, Depth::All)?.as_slice() {
+    let (components, texts): (Vec<_>, Vec<_>) = find(&paths, Depth::All)?.into_iter().partition(Found::is_component);
+    let files: Vec<_> = match texts.as_slice() {
         [only] => vec![read(only)],
         several => several.par_iter().map(read).collect(),
     };
-    files.into_iter().collect()
+    Ok(Manifests { components, ..files.into_iter().collect::<Result<_, _>>()? })
 }
 
 /// YAML documents, separated by `---`.

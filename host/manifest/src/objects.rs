@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use witgate_yaml::Document;
 
-use crate::{Error, File, Site};
+use crate::{Error, File, Found, Site};
 
 /// Warnings are placed by a scan of the text, so their number is bounded.
 const WARNINGS_PER_FILE: usize = 10;
@@ -22,6 +22,8 @@ pub struct Manifest {
 pub struct Manifests {
     pub objects: Vec<Manifest>,
     pub warnings: Vec<Error>,
+    /// The `.wasm` files among the paths, unread.
+    pub components: Vec<Found>,
 }
 
 impl FromIterator<Self> for Manifests {
@@ -30,6 +32,7 @@ impl FromIterator<Self> for Manifests {
         for part in parts {
             all.objects.extend(part.objects);
             all.warnings.extend(part.warnings);
+            all.components.extend(part.components);
         }
         all
     }

@@ -8,10 +8,10 @@ use std::{
 
 use serde_json::Value;
 use witgate_api::resources::InvalidSpec;
-use witgate_limits::{Limit, Limits};
+use witgate_limits::Limits;
 use witgate_yaml::{Document, Position};
 
-use crate::{Error, File, file::read_within};
+use crate::{Error, File, file::read_component};
 
 /// The place of an object in a file. A `field` is a dotted path from the object's root, as in `spec.rules[0].host`.
 #[derive(Clone)]
@@ -53,8 +53,7 @@ impl Site {
 
     /// As [`Self::open`], for a component.
     pub fn open_component(&self, field: &str, path: &Path, limits: &Limits) -> Result<Vec<u8>, Error> {
-        let read =
-            |(file, size)| read_within(file, Some(size), limits.module_size, || limits.breach(Limit::ModuleSize));
+        let read = |(file, size)| read_component(file, Some(size), limits);
         self.file.open_beside(path).and_then(read).map_err(|error| self.unreadable(field, path, error))
     }
 

@@ -74,6 +74,9 @@ fn a_directory_is_read_in_order_with_each_file_once() {
         ("README.md", junk),
         ("._a.yml", junk),
         (".git/x.json", junk),
+        ("target/CACHEDIR.TAG", junk),
+        ("target/x.json", junk),
+        ("m.wasm", junk),
     ];
     let folder = folder(&files);
     for (target, link) in [("..data/a.yml", "a.yml"), (".", "loop"), ("absent", "dangling")] {
@@ -81,6 +84,7 @@ fn a_directory_is_read_in_order_with_each_file_once() {
     }
     let found = read(&[folder.path(), &folder.path().join("z/b.json")], &Limits::default()).unwrap();
     assert_eq!(found.objects.iter().map(Manifest::name).collect::<Vec<_>>(), ["a", "b"]);
+    assert_eq!(found.components[0].read_component(&Limits::default()).unwrap(), junk);
 }
 
 #[test]
