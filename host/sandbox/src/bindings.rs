@@ -1,0 +1,24 @@
+//! Rust types generated from `wit/`.
+
+pub(crate) use generated::witgate::engine::types::Moment;
+pub use generated::witgate::{
+    engine::types::{Diagnostic, File, Program, Source},
+    guest::types::{Answer, Description, GroupKind, Query, RenderStep, ReviewStep, Verdict, Violation},
+};
+
+mod generated {
+    // One world that mentions every type, so that engines and uploaded components share them.
+    wasmtime::component::bindgen!({
+        path: ["../../wit", "../../wit/engine"],
+        inline: "
+            package witgate:host;
+            world everything {
+                include witgate:engine/engine;
+                use witgate:guest/types@0.1.0.{description};
+                export describe: func() -> description;
+            }
+        ",
+        world: "witgate:host/everything",
+        additional_derives: [PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize],
+    });
+}

@@ -1,0 +1,176 @@
+//! Compiles an untrusted component in a child process, where a compiler that runs away or crashes harms nobody.
+//!
+//! The child takes its limits from an environment variable and the component on standard input. It writes machine
+//! code to standard output, or a reason to standard error, and its exit status tells which.
+
+use std::{
+    env, fs,
+    io::{self, Read, Write},
+    os::unix::process::ExitStatusExt,
+    process::{self, Child, Command, ExitCode, ExitStatus, Stdio},
+    sync::mpsc,
+    thread,
+    time::Duration,
+};
+
+use rustix::{
+    process::{Resource, Rlimit, Signal, getrlimit, setrlimit},
+    time::ClockId,
+};
+use witgate_limits::{Limit, Limits};
+
+use crate::{LoadError, call::cpu_clock, codegen::Layout, error::excerpt, runtime::Runtime};
+
+const JOB_VARIABLE: &str = "WITGATE_COMPILE_JOB";
+
+const EXIT_INVALID: u8 = 65;
+const EXIT_OUT_OF_TIME: u8 = 66;
+const EXIT_OUT_OF_MEMORY: u8 = 67;
+
+struct Job {
+    cpu_time: Duration,
+    memory: u64,
+    layout: Layout,
+}
+
+impl Job {
+    fn encode(&self) -> String {
+        format!("{} {} {}", self.cpu_time.as_millis(), self.memory, u8::from(self.layout == Layout::Compact))
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let numbers: Vec<u64> = text.split(' ').map(|number| number.parse().ok()).collect::<Option<_>>()?;
+        let [milliseconds, memory, compact] = numbers[..] else { return None };
+        let layout = if compact == 1 { Layout::Compact } else { Layout::Roomy };
+        Some(Self { cpu_time: Duration::from_millis(milliseconds), memory, layout })
+    }
+}
+
+pub(crate) fn compile(runtime: &Runtime, component: &[u8]) -> Result<Vec<u8>, LoadError> {
+    let limits = &runtime.limits;
+    let job = Job { cpu_time: limits.compile_time, memory: limits.compile_memory.0 as u64, layout: runtime.layout };
+    let (program, arguments) = runtime.compiler.split_first().ok_or_else(|| LoadError::host("no compiler is set"))?;
+    let failed = |error| LoadError::host(format_args!("cannot run the compiler {}: {error}", program.display()));
+    let mut child = Command::new(program)
+        .args(arguments)
+        .env(JOB_VARIABLE, job.encode())
+        .env("RUST_BACKTRACE", "0")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .map_err(failed)?;
+
+    // The child counts its own CPU time. This catches one that hangs, and leaves room for a busy machine.
+    let patience = 5 * limits.compile_time + Duration::from_secs(5);
+    let output = converse(&mut child, component, patience);
+    let status = child.wait().map_err(failed)?;
+    match output.map_err(failed)? {
+        None => Err(limits.breach(Limit::CompileTime).into()),
+        Some((code, _)) if status.success() => Ok(code),
+        Some((_, reason)) => Err(diagnose(status, &String::from_utf8_lossy(&reason), limits)),
+    }
+}
+
+/// The child's standard output and error, or `None` if it had to be killed.
+fn converse(child: &mut Child, input: &[u8], patience: Duration) -> io::Result<Option<(Vec<u8>, Vec<u8>)>> {
+    let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) = pipes else {
+        return Err(io::ErrorKind::BrokenPipe.into());
+    };
+    let (sender, finished) = mpsc::channel();
+    thread::scope(|scope| {
+        let exchange = move || {
+            // A child that stops reading has failed, and its status says why.
+            stdin.write_all(input).ok();
+            drop(stdin);
+            let (mut code, mut reason) = (Vec::new(), Vec::new());
+            let read = stdout.read_to_end(&mut code).and_then(|_| stderr.read_to_end(&mut reason));
+            sender.send(read.map(|_| (code, reason))).ok();
+        };
+        let started = thread::Builder::new().spawn_scoped(scope, exchange);
+        let output = started.and_then(|_| finished.recv_timeout(patience).ok().transpose());
+        if !matches!(output, Ok(Some(_))) {
+            child.kill()?;
+        }
+        output
+    })
+}
+
+fn diagnose(status: ExitStatus, reason: &str, limits: &Limits) -> LoadError {
+    let code = status.code().and_then(|code| u8::try_from(code).ok());
+    if code == Some(EXIT_INVALID) {
+        LoadError::Invalid(reason.trim().to_owned())
+    } else if code == Some(EXIT_OUT_OF_TIME) || status.signal() == Some(Signal::XCPU.as_raw()) {
+        limits.breach(Limit::CompileTime).into()
+    } else if code == Some(EXIT_OUT_OF_MEMORY) || reason.contains("memory allocation of") {
+        limits.breach(Limit::CompileMemory).into()
+    } else {
+        LoadError::host(format_args!("the compiler ended with {status}: {}", excerpt(reason)))
+    }
+}
+
+/// The whole work of the process that [`Config::compiler`](crate::Config::compiler) starts.
+pub fn compile_child() -> ExitCode {
+    let Some(job) = env::var(JOB_VARIABLE).ok().as_deref().and_then(Job::decode) else {
+        eprintln!("witgate runs this command by itself, to compile a component");
+        return ExitCode::FAILURE;
+    };
+    let Err(error) = confine(&job).map_err(wasmtime::Error::from).and_then(|()| compile_input(&job)) else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("{}", excerpt(&format!("{error:#}")));
+    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::OutOfMemory) => EXIT_OUT_OF_MEMORY.into(),
+        Some(_) => ExitCode::FAILURE,
+        None if error.is::<wasmtime::OutOfMemory>() => EXIT_OUT_OF_MEMORY.into(),
+        None => EXIT_INVALID.into(),
+    }
+}
+
+fn confine(job: &Job) -> io::Result<()> {
+    // The kernel's limit counts whole seconds, so it only backs this thread up.
+    let cpu_time = job.cpu_time;
+    let (sender, started) = mpsc::channel();
+    thread::Builder::new().spawn(move || {
+        sender.send(()).ok();
+        while cpu_clock(ClockId::ProcessCPUTime) < cpu_time {
+            thread::sleep(Duration::from_millis(10));
+        }
+        process::exit(EXIT_OUT_OF_TIME.into());
+    })?;
+    // A thread needs memory to start.
+    started.recv().map_err(io::Error::other)?;
+    lower(Resource::Cpu, cpu_time.as_secs() + 2)?;
+    lower(Resource::Core, 0)?;
+    lower(Resource::Data, data_in_use().unwrap_or(0) + job.memory)
+}
+
+fn lower(resource: Resource, value: u64) -> io::Result<()> {
+    let Rlimit { current, maximum } = getrlimit(resource);
+    Ok(setrlimit(resource, Rlimit { current: Some(current.unwrap_or(value).min(value)), maximum })?)
+}
+
+/// What the process had reserved before it was given any work.
+fn data_in_use() -> Option<u64> {
+    let pages: u64 = fs::read_to_string("/proc/self/statm").ok()?.split(' ').nth(5)?.parse().ok()?;
+    Some(pages * rustix::param::page_size() as u64)
+}
+
+fn compile_input(job: &Job) -> wasmtime::Result<()> {
+    let mut component = Vec::new();
+    io::stdin().read_to_end(&mut component)?;
+    let size = component.len();
+
+    // One core, since the others are serving requests.
+    let mut config = job.layout.config();
+    config.parallel_compilation(false).memory_guaranteed_dense_image_size((1 << 20) + 4 * size as u64);
+    let code = wasmtime::Engine::new(&config)?.precompile_component(&component)?;
+
+    // The parent keeps this in memory, and `module-size` must bound that too. Real code grows about fourfold.
+    let most = (4 << 20) + 16 * size;
+    wasmtime::ensure!(code.len() <= most, "its {size} bytes compile to {}, and at most {most} may be kept", code.len());
+    let mut stdout = io::stdout().lock();
+    stdout.write_all(&code)?;
+    Ok(stdout.flush()?)
+}

@@ -1,0 +1,232 @@
+//! An uploaded policy or template: untrusted, and instantiated afresh for every call.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    thread,
+};
+
+use sha2::{Digest, Sha256};
+use wasmparser::Parser;
+use wasmtime::{
+    PoolConcurrencyLimitError, Store,
+    component::{ComponentType, Instance, InstancePre, Lift, TypedFunc},
+};
+use witgate_limits::Limit;
+
+use crate::{
+    Answer, Call, CallError, Description, LoadError, RenderStep, ReviewStep, compiler,
+    error::excerpt,
+    runtime::{Allocator, Compiled, Runtime},
+    store::{LimitedStore, State},
+    wasi,
+};
+
+/// The name of a component's bytes: `sha256:` and 64 hexadecimal digits.
+pub fn digest(bytes: &[u8]) -> String {
+    format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
+}
+
+/// Which of the public worlds a component implements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum World {
+    Policy,
+    Template,
+}
+
+impl World {
+    fn export(self) -> &'static str {
+        match self {
+            Self::Policy => "review",
+            Self::Template => "render",
+        }
+    }
+
+    fn of(component: &wasmtime::component::Component) -> Result<Self, LoadError> {
+        let exports = |name| component.get_export_index(None, name).is_some();
+        let wrong = |reason: &str| Err(LoadError::WrongWorld(reason.to_owned()));
+        match (exports(Self::Policy.export()), exports(Self::Template.export())) {
+            (false, false) => wrong("it exports neither `review` nor `render`"),
+            (true, true) => wrong("it exports both `review` and `render`"),
+            _ if !exports("describe") => wrong("it does not export `describe`"),
+            (true, false) => Ok(Self::Policy),
+            (false, true) => Ok(Self::Template),
+        }
+    }
+}
+
+impl fmt::Display for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Policy => "policy",
+            Self::Template => "template",
+        })
+    }
+}
+
+/// The shape that `review` and `render` share.
+type Entry<'a, Step> = TypedFunc<(&'a str, &'a str, &'a [Answer]), (Result<Step, String>,)>;
+
+/// A compiled and linked policy or template.
+pub struct Component {
+    code: Code,
+    digest: String,
+    world: World,
+    description: Description,
+}
+
+impl Component {
+    pub(crate) fn load(runtime: &Arc<Runtime>, bytes: &[u8]) -> Result<Self, LoadError> {
+        if bytes.len() > runtime.limits.module_size.0 {
+            return Err(runtime.limits.breach(Limit::ModuleSize).into());
+        }
+        if !Parser::is_component(bytes) {
+            return Err(if Parser::is_core_wasm(bytes) { LoadError::CoreModule } else { LoadError::NotWasm });
+        }
+        let digest = digest(bytes);
+        let compiled = runtime.compiled(&digest, || compiler::compile(runtime, bytes))?;
+        // The pool refuses a component that does not fit one slot, such as one with two memories.
+        let component =
+            runtime.load(Allocator::Pooled, &compiled).or_else(|_| runtime.load(Allocator::OnDemand, &compiled))?;
+        drop(compiled);
+
+        let world = World::of(&component)?;
+        let code = Code { runtime: runtime.clone(), linked: wasi::link(&component)?, overflow: OnceLock::new() };
+        // On a thread of its own, so that loading asks nothing of the caller's stack.
+        let description = thread::scope(|scope| {
+            let thread = thread::Builder::new().stack_size(runtime.thread_stack_size());
+            let describing = thread.spawn_scoped(scope, || code.describe(world)).map_err(LoadError::host)?;
+            describing.join().map_err(|_| LoadError::host("the thread that ran `describe` panicked"))?
+        })?;
+        Ok(Self { code, digest, world, description })
+    }
+
+    /// As [`digest`] gives it.
+    pub fn digest(&self) -> &str {
+        &self.digest
+    }
+
+    pub fn world(&self) -> World {
+        self.world
+    }
+
+    pub fn description(&self) -> &Description {
+        &self.description
+    }
+
+    /// The memory that its compiled code takes, in bytes.
+    pub fn code_size(&self) -> usize {
+        let image = self.code.linked.component().image_range();
+        image.end.addr() - image.start.addr()
+    }
+
+    /// One round of a policy, on a fresh instance.
+    pub fn review(
+        &self,
+        call: &mut Call,
+        request: &str,
+        parameters: &str,
+        answers: &[Answer],
+    ) -> Result<ReviewStep, CallError> {
+        self.step(World::Policy, call, (request, parameters, answers))
+    }
+
+    /// One round of a template, on a fresh instance.
+    pub fn render(
+        &self,
+        call: &mut Call,
+        subject: &str,
+        parameters: &str,
+        answers: &[Answer],
+    ) -> Result<RenderStep, CallError> {
+        self.step(World::Template, call, (subject, parameters, answers))
+    }
+
+    fn step<Step: ComponentType + Lift + 'static>(
+        &self,
+        world: World,
+        call: &mut Call,
+        arguments: (&str, &str, &[Answer]),
+    ) -> Result<Step, CallError> {
+        if world != self.world {
+            return Err(CallError::Failed(format!("the component is a {}, not a {world}", self.world)));
+        }
+        let (step,) = self.code.with_instance(call, |store, instance| {
+            let entry: Entry<Step> = instance.get_typed_func(&mut *store, world.export())?;
+            entry.call(store, arguments)
+        })?;
+        step.map_err(CallError::Failed)
+    }
+}
+
+impl fmt::Debug for Component {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.world, self.digest)
+    }
+}
+
+struct Code {
+    runtime: Arc<Runtime>,
+    linked: InstancePre<State>,
+    /// The same code outside the pool, made when the pool is first found full.
+    overflow: OnceLock<InstancePre<State>>,
+}
+
+impl Code {
+    fn with_instance<T>(
+        &self,
+        call: &mut Call,
+        work: impl Fn(&mut Store<State>, Instance) -> wasmtime::Result<T>,
+    ) -> Result<T, CallError> {
+        let mut attempt = |linked: &InstancePre<State>| {
+            LimitedStore::new(&self.runtime, linked.engine(), Limit::Memory).enter(call, |store| {
+                match linked.instantiate(&mut *store) {
+                    Err(error) if error.is::<PoolConcurrencyLimitError>() => Ok(None),
+                    instance => work(store, instance?).map(Some),
+                }
+            })
+        };
+        if let Some(value) = attempt(&self.linked)? {
+            return Ok(value);
+        }
+        let overflow = self.overflow().map_err(|error| CallError::Trap(error.to_string()))?;
+        attempt(overflow)?.ok_or_else(|| CallError::Trap("the host has no room for an instance".into()))
+    }
+
+    fn overflow(&self) -> Result<&InstancePre<State>, LoadError> {
+        if let Some(linked) = self.overflow.get() {
+            return Ok(linked);
+        }
+        let linked = wasi::link(&self.runtime.load(Allocator::OnDemand, &Compiled::of(self.linked.component())?)?)?;
+        Ok(self.overflow.get_or_init(|| linked))
+    }
+
+    /// Checks the types of the exports, and calls `describe`.
+    fn describe(&self, world: World) -> Result<Description, LoadError> {
+        let mut call = Call::unhurried();
+        let described = self.with_instance(&mut call, |store, instance| {
+            let name = world.export();
+            let entry = match world {
+                World::Policy => instance.get_typed_func(&mut *store, name).map(|_: Entry<ReviewStep>| ()),
+                World::Template => instance.get_typed_func(&mut *store, name).map(|_: Entry<RenderStep>| ()),
+            };
+            match (entry, instance.get_typed_func::<(), (Description,)>(&mut *store, "describe")) {
+                (Err(error), _) => Ok(Err(wrong_type(name, &error))),
+                (_, Err(error)) => Ok(Err(wrong_type("describe", &error))),
+                (Ok(()), Ok(describe)) => Ok(Ok(describe.call(store, ())?.0)),
+            }
+        });
+        described.map_err(|error| match error {
+            CallError::Breach(breach) => LoadError::Breach(breach),
+            // The log has a panic's message, and `describe` is given nothing secret.
+            CallError::Trap(trap) if !call.log().is_empty() => {
+                LoadError::Describe(CallError::Trap(format!("{trap}, after logging: {}", excerpt(call.log()))))
+            }
+            error => LoadError::Describe(error),
+        })?
+    }
+}
+
+fn wrong_type(export: &str, error: &wasmtime::Error) -> LoadError {
+    LoadError::WrongWorld(excerpt(&format!("`{export}` has the wrong type: {}", error.root_cause())))
+}

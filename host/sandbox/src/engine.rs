@@ -1,0 +1,166 @@
+//! witgate's own language engines: trusted code that runs untrusted sources, in instances that stay warm.
+
+use std::{fmt, sync::Arc};
+
+use wasmtime::{
+    Store,
+    component::{InstancePre, Lift, TypedFunc},
+};
+use witgate_limits::Limit;
+
+use crate::{
+    Answer, Call, CallError, Diagnostic, LoadError, Program, RenderStep, ReviewStep, Source,
+    bindings::Moment,
+    digest,
+    runtime::{Allocator, Runtime},
+    store::{LimitedStore, State},
+    wasi,
+};
+
+/// An engine as the build embeds it.
+#[derive(Clone, Copy)]
+pub struct EngineImage {
+    /// Its directory under `engines/`.
+    pub name: &'static str,
+    pub component: &'static [u8],
+    /// The output of [`precompile_engine`](crate::precompile_engine), or nothing. It is run unchecked.
+    pub precompiled: &'static [u8],
+}
+
+impl fmt::Debug for EngineImage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name)
+    }
+}
+
+/// A compiled and linked engine.
+#[derive(Clone)]
+pub struct Engine {
+    runtime: Arc<Runtime>,
+    linked: InstancePre<State>,
+    precompiled: bool,
+}
+
+impl Engine {
+    pub(crate) fn load(runtime: &Arc<Runtime>, image: &EngineImage) -> Result<Self, LoadError> {
+        let embedded = runtime.load_embedded(image.precompiled);
+        let precompiled = embedded.is_ok();
+        let component = embedded.or_else(|error| {
+            tracing::info!(engine = image.name, %error, "the precompiled engine does not suit this machine");
+            let compiler = runtime.engine(Allocator::OnDemand)?;
+            let compile = || compiler.precompile_component(image.component).map_err(LoadError::invalid);
+            runtime.load(Allocator::OnDemand, &runtime.compiled(&digest(image.component), compile)?)
+        })?;
+        Ok(Self { runtime: runtime.clone(), linked: wasi::link(&component)?, precompiled })
+    }
+
+    /// Whether the embedded machine code suited this machine, so that nothing had to be compiled.
+    pub fn is_precompiled(&self) -> bool {
+        self.precompiled
+    }
+
+    /// `memory` is [`Limit::Memory`] or [`Limit::ClusterEngineMemory`].
+    pub fn instantiate(&self, memory: Limit) -> Result<EngineInstance, CallError> {
+        let mut store = LimitedStore::new(&self.runtime, self.linked.engine(), memory);
+        let exports = store.enter(&mut Call::unhurried(), |store| Exports::instantiate(&self.linked, store))?;
+        Ok(EngineInstance { store, exports })
+    }
+}
+
+type Evaluate<'a, Step> = TypedFunc<(u32, &'a [Answer]), ((Result<Step, String>, String),)>;
+type Outcome = (Result<(), String>,);
+
+/// The `engine` world. Generated bindings would take JSON as `&String`, which costs a copy of every request.
+#[expect(clippy::type_complexity, reason = "each type spells out a WIT signature")]
+struct Exports {
+    load: TypedFunc<(&'static Source, &'static str), (Result<Program, Diagnostic>,)>,
+    unload: TypedFunc<(u32,), ()>,
+    set_input: TypedFunc<(&'static str, Moment), Outcome>,
+    review: Evaluate<'static, ReviewStep>,
+    render: Evaluate<'static, RenderStep>,
+    update_inventory: TypedFunc<(&'static [String], Option<&'static str>), Outcome>,
+}
+
+impl Exports {
+    fn instantiate(linked: &InstancePre<State>, store: &mut Store<State>) -> wasmtime::Result<Self> {
+        let instance = linked.instantiate(&mut *store)?;
+        Ok(Self {
+            load: instance.get_typed_func(&mut *store, "load")?,
+            unload: instance.get_typed_func(&mut *store, "unload")?,
+            set_input: instance.get_typed_func(&mut *store, "set-input")?,
+            review: instance.get_typed_func(&mut *store, "review")?,
+            render: instance.get_typed_func(&mut *store, "render")?,
+            update_inventory: instance.get_typed_func(&mut *store, "update-inventory")?,
+        })
+    }
+}
+
+/// A warm instance with the programs of one owner. Drop it after any error but [`CallError::Failed`].
+pub struct EngineInstance {
+    store: LimitedStore,
+    exports: Exports,
+}
+
+impl EngineInstance {
+    /// Compiles a source with its parameters.
+    pub fn load(
+        &mut self,
+        call: &mut Call,
+        source: &Source,
+        parameters: &str,
+    ) -> Result<Result<Program, Diagnostic>, CallError> {
+        let limits = self.store.limits();
+        if source.files.iter().map(|file| file.text.len()).sum::<usize>() > limits.source_size.0 {
+            return Err(limits.breach(Limit::SourceSize).into());
+        }
+        self.store.enter(call, |store| Ok(self.exports.load.call(store, (source, parameters))?.0))
+    }
+
+    pub fn unload(&mut self, call: &mut Call, program: u32) -> Result<(), CallError> {
+        self.store.enter(call, |store| self.exports.unload.call(store, (program,)))
+    }
+
+    /// Sets the request or subject for the calls that follow, with this call's clock and seed.
+    pub fn set_input(&mut self, call: &mut Call, input: &str) -> Result<(), CallError> {
+        let moment = Moment { now: call.now.as_nanos().try_into().unwrap_or(i64::MAX), seed: call.seed };
+        let (set,) = self.store.enter(call, |store| self.exports.set_input.call(store, (input, moment)))?;
+        set.map_err(CallError::Failed)
+    }
+
+    pub fn review(&mut self, call: &mut Call, program: u32, answers: &[Answer]) -> Result<ReviewStep, CallError> {
+        self.step(call, self.exports.review, program, answers)
+    }
+
+    pub fn render(&mut self, call: &mut Call, program: u32, answers: &[Answer]) -> Result<RenderStep, CallError> {
+        self.step(call, self.exports.render, program, answers)
+    }
+
+    /// Puts an object at a path below `data.inventory`, or with `None` deletes it.
+    pub fn update_inventory(
+        &mut self,
+        call: &mut Call,
+        path: &[String],
+        object: Option<&str>,
+    ) -> Result<(), CallError> {
+        let (updated,) = self.store.enter(call, |store| self.exports.update_inventory.call(store, (path, object)))?;
+        updated.map_err(CallError::Failed)
+    }
+
+    /// The size of its memories and tables in bytes, which never shrinks.
+    pub fn memory(&self) -> usize {
+        self.store.memory()
+    }
+
+    fn step<'a, Step: Lift>(
+        &mut self,
+        call: &mut Call,
+        evaluate: Evaluate<'a, Step>,
+        program: u32,
+        answers: &'a [Answer],
+    ) -> Result<Step, CallError> {
+        let ((step, printed),) = self.store.enter(call, |store| evaluate.call(store, (program, answers)))?;
+        let limits = self.store.limits();
+        call.append_log(&printed, limits).map_err(|limit| limits.breach(limit))?;
+        step.map_err(CallError::Failed)
+    }
+}

@@ -1,0 +1,198 @@
+//! What all guests of a sandbox share: wasmtime's engines, the ticker and the cache.
+
+use std::{
+    ffi::OsString,
+    hash::{DefaultHasher, Hash, Hasher},
+    path::PathBuf,
+    ptr::NonNull,
+    sync::{Arc, OnceLock},
+};
+
+use rustix::{
+    mm::{MprotectFlags, mprotect},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
+};
+use wasmtime::{CustomCodeMemory, Enabled, PoolingAllocationConfig, component::Component};
+use witgate_limits::Limits;
+
+use crate::{
+    Config, LoadError, SetupError,
+    cache::Cache,
+    codegen::Layout,
+    store::{MAX_INSTANCES, TABLE_ELEMENT_SIZE},
+    ticker::Ticker,
+};
+
+/// Calls that the pool serves at once. Any more are served on demand.
+const POOL_SLOTS: u32 = 128;
+const TABLES_PER_SLOT: u32 = 4;
+
+/// How an instance gets its memory. The same compiled code suits all three.
+#[derive(Clone, Copy)]
+pub(crate) enum Allocator {
+    /// From slots that are reused, which makes a fresh instance cheap.
+    Pooled,
+    /// From the kernel, for what the pool has no room for.
+    OnDemand,
+    /// As on demand, for code that runs from where it lies in the executable.
+    InPlace,
+}
+
+type Engines = [OnceLock<Result<wasmtime::Engine, LoadError>>; 3];
+
+pub(crate) struct Runtime {
+    pub(crate) limits: Limits,
+    pub(crate) layout: Layout,
+    pub(crate) compiler: Vec<OsString>,
+    pub(crate) ticker: Ticker,
+    engines: Arc<Engines>,
+    cache_dir: Option<PathBuf>,
+    cache: OnceLock<Option<Cache>>,
+}
+
+impl Runtime {
+    pub(crate) fn new(Config { limits, cache_dir, compiler }: Config) -> Result<Self, SetupError> {
+        let engines = Arc::<Engines>::default();
+        let ticked = engines.clone();
+        let ticker = Ticker::start(move || {
+            ticked.iter().filter_map(OnceLock::get).flatten().for_each(wasmtime::Engine::increment_epoch);
+        })?;
+        Ok(Self { limits, layout: Layout::detect(), compiler, ticker, engines, cache_dir, cache: OnceLock::new() })
+    }
+
+    pub(crate) fn thread_stack_size(&self) -> usize {
+        const HOST_FRAMES: usize = 1 << 20;
+        self.limits.stack.0 + HOST_FRAMES
+    }
+
+    pub(crate) fn engine(&self, allocator: Allocator) -> Result<&wasmtime::Engine, LoadError> {
+        self.engines[allocator as usize].get_or_init(|| self.new_engine(allocator)).as_ref().map_err(Clone::clone)
+    }
+
+    fn new_engine(&self, allocator: Allocator) -> Result<wasmtime::Engine, LoadError> {
+        let mut config = self.layout.config();
+        config.max_wasm_stack(self.limits.stack.0).async_stack_size(self.thread_stack_size());
+        match allocator {
+            Allocator::Pooled => {
+                allow_many_files();
+                if self.layout == Layout::Compact {
+                    return Err(LoadError::host("too little address space for a pool"));
+                }
+                config.allocation_strategy(self.pool());
+            }
+            Allocator::OnDemand => {}
+            Allocator::InPlace => {
+                config.with_custom_code_memory(Some(Arc::new(EmbeddedCode)));
+            }
+        }
+        wasmtime::Engine::new(&config).map_err(LoadError::host)
+    }
+
+    /// A component takes one slot whatever it declares, so that none can use up the others' slots.
+    fn pool(&self) -> PoolingAllocationConfig {
+        let mut pool = PoolingAllocationConfig::new();
+        pool.total_component_instances(POOL_SLOTS)
+            .total_memories(POOL_SLOTS)
+            .max_memories_per_component(1)
+            .total_tables(POOL_SLOTS * TABLES_PER_SLOT)
+            .max_tables_per_component(TABLES_PER_SLOT)
+            .max_tables_per_module(TABLES_PER_SLOT)
+            .table_elements(self.limits.memory.0.min(1 << 30) / TABLE_ELEMENT_SIZE)
+            .total_core_instances(POOL_SLOTS * MAX_INSTANCES)
+            .max_core_instances_per_component(MAX_INSTANCES)
+            // Clearing a few dirty pages is quicker than faulting them in again. The rest goes back to the kernel.
+            .pagemap_scan(Enabled::Auto)
+            .linear_memory_keep_resident(256 << 10)
+            .table_keep_resident(16 << 10)
+            .max_unused_warm_slots(32);
+        pool
+    }
+
+    /// The compiled code of the component with this digest, from the cache or else from `compile`.
+    pub(crate) fn compiled(
+        &self,
+        digest: &str,
+        compile: impl FnOnce() -> Result<Vec<u8>, LoadError>,
+    ) -> Result<Compiled, LoadError> {
+        let Some(cache) = self.cache() else { return compile().map(Compiled) };
+        let mut settings = DefaultHasher::new();
+        self.engine(Allocator::OnDemand)?.precompile_compatibility_hash().hash(&mut settings);
+        let key = format!("{}-{:016x}", digest.replace(':', "-"), settings.finish());
+        if let Some(code) = cache.get(&key) {
+            return Ok(Compiled(code));
+        }
+        let code = compile()?;
+        if let Err(error) = cache.put(&key, &code) {
+            tracing::warn!(%error, "cannot write to the cache of compiled code");
+        }
+        Ok(Compiled(code))
+    }
+
+    fn cache(&self) -> Option<&Cache> {
+        let open = || {
+            let dir = self.cache_dir.as_ref()?;
+            let report = |error: &_| tracing::warn!(%error, dir = %dir.display(), "compiled code will not be cached");
+            Cache::open(dir, Cache::CAPACITY).inspect_err(report).ok()
+        };
+        self.cache.get_or_init(open).as_ref()
+    }
+
+    #[expect(unsafe_code, reason = "loading machine code")]
+    pub(crate) fn load(&self, allocator: Allocator, code: &Compiled) -> Result<Component, LoadError> {
+        // SAFETY: a `Compiled` holds wasmtime's own output, unchanged.
+        unsafe { Component::deserialize(self.engine(allocator)?, &code.0) }.map_err(LoadError::host)
+    }
+
+    /// Loads the output of [`precompile_engine`](crate::precompile_engine). Code that starts on a page is not copied,
+    /// so only the pages that run are ever read from the executable.
+    #[expect(unsafe_code, reason = "loading machine code")]
+    pub(crate) fn load_embedded(&self, code: &'static [u8]) -> Result<Component, LoadError> {
+        let in_place = cfg!(target_os = "linux") && code.as_ptr().addr().is_multiple_of(rustix::param::page_size());
+        // SAFETY: the build embedded wasmtime's own output, which is immutable and lives for ever.
+        let loaded = unsafe {
+            if in_place {
+                Component::deserialize_raw(self.engine(Allocator::InPlace)?, NonNull::from(code))
+            } else {
+                Component::deserialize(self.engine(Allocator::OnDemand)?, code)
+            }
+        };
+        loaded.map_err(LoadError::host)
+    }
+}
+
+/// Machine code that wasmtime produced.
+pub(crate) struct Compiled(Vec<u8>);
+
+impl Compiled {
+    pub(crate) fn of(component: &Component) -> Result<Self, LoadError> {
+        component.serialize().map(Self).map_err(LoadError::host)
+    }
+}
+
+/// Each loaded component holds a file descriptor for its initial memory, and the usual soft limit is 1,024.
+fn allow_many_files() {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
+        tracing::debug!(%error, "cannot raise the limit on open files");
+    }
+}
+
+/// Makes read-only pages of the executable runnable.
+struct EmbeddedCode;
+
+impl CustomCodeMemory for EmbeddedCode {
+    fn required_alignment(&self) -> usize {
+        rustix::param::page_size()
+    }
+
+    #[expect(unsafe_code, reason = "changing the protection of pages")]
+    fn publish_executable(&self, start: *const u8, len: usize) -> wasmtime::Result<()> {
+        // SAFETY: wasmtime passes whole pages of its own code, which nothing writes to and which stay readable.
+        Ok(unsafe { mprotect(start.cast_mut().cast(), len, MprotectFlags::READ | MprotectFlags::EXEC) }?)
+    }
+
+    /// Another sandbox may be running the same pages.
+    fn unpublish_executable(&self, _start: *const u8, _len: usize) -> wasmtime::Result<()> {
+        Ok(())
+    }
+}

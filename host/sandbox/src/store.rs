@@ -1,0 +1,159 @@
+//! The home of one instance, where every limit on a call is applied.
+
+use std::{mem, sync::Arc};
+
+use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
+use witgate_limits::{Limit, Limits};
+
+use crate::{Call, CallError, call::Meter, error::excerpt, runtime::Runtime, wasi::Wasi};
+
+/// Core instances in one component, and likewise its memories and its tables. Python's has about twenty.
+pub(crate) const MAX_INSTANCES: u32 = 128;
+/// Resource handles that one instance holds at once. They live in the host's memory.
+const MAX_HANDLES: usize = 10_000;
+pub(crate) const TABLE_ELEMENT_SIZE: usize = size_of::<usize>();
+
+/// Carries a breach from a callback out through the guest's frames.
+#[derive(Debug, thiserror::Error)]
+#[error("exceeded the {0} limit")]
+pub(crate) struct Exceeded(pub(crate) Limit);
+
+pub(crate) struct State {
+    pub(crate) wasi: Wasi,
+    memory: MemoryBudget,
+    meter: Option<Meter>,
+}
+
+pub(crate) struct LimitedStore {
+    store: Store<State>,
+    runtime: Arc<Runtime>,
+}
+
+impl LimitedStore {
+    /// `memory` is [`Limit::ClusterEngineMemory`] or [`Limit::Memory`].
+    pub(crate) fn new(runtime: &Arc<Runtime>, engine: &wasmtime::Engine, memory: Limit) -> Self {
+        let limits = &runtime.limits;
+        let memory = match memory {
+            Limit::ClusterEngineMemory => MemoryBudget { limit: memory, size: limits.cluster_engine_memory.0, used: 0 },
+            _ => MemoryBudget { limit: Limit::Memory, size: limits.memory.0, used: 0 },
+        };
+        let mut store = Store::new(engine, State { wasi: Wasi::default(), memory, meter: None });
+        store.limiter(|state| &mut state.memory);
+        // Wasmtime counts each string and list against this before it copies it.
+        store.set_hostcall_fuel(limits.output.0);
+        store.set_max_component_handles(MAX_HANDLES);
+        store.epoch_deadline_callback(|mut store| {
+            store.data_mut().meter.as_mut().map_or(Ok(()), Meter::tick).map_err(Exceeded)?;
+            Ok(UpdateDeadline::Continue(1))
+        });
+        Self { store, runtime: runtime.clone() }
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        &self.runtime.limits
+    }
+
+    /// The size of all memories and tables.
+    pub(crate) fn memory(&self) -> usize {
+        self.store.data().memory.used
+    }
+
+    /// Runs guest code on the call's budgets.
+    pub(crate) fn enter<T>(
+        &mut self,
+        call: &mut Call,
+        work: impl FnOnce(&mut Store<State>) -> wasmtime::Result<T>,
+    ) -> Result<T, CallError> {
+        let limits = &self.runtime.limits;
+        let meter = call.start_meter(limits);
+        meter.admit().map_err(|limit| limits.breach(limit))?;
+        let state = self.store.data_mut();
+        state.meter = Some(meter);
+        state.wasi = Wasi::new(call, limits);
+
+        self.store.set_epoch_deadline(1);
+        let running = self.runtime.ticker.enter();
+        let result = work(&mut self.store);
+        drop(running);
+
+        let state = self.store.data_mut();
+        if let Some(meter) = state.meter.take() {
+            call.charge(meter);
+        }
+        let logged = call.append_log(&String::from_utf8_lossy(&mem::take(&mut state.wasi.log)), limits);
+        let value = result.map_err(|error| match breached(&error) {
+            Some(limit) => limits.breach(limit).into(),
+            None => CallError::Trap(excerpt(error.root_cause().to_string().trim_start_matches("wasm trap: "))),
+        })?;
+        logged.map_err(|limit| limits.breach(limit))?;
+        Ok(value)
+    }
+}
+
+/// The limit behind an error, if any. Wasmtime keeps the types of two such errors private, so they are known by text.
+fn breached(error: &wasmtime::Error) -> Option<Limit> {
+    if let Some(Exceeded(limit)) = error.downcast_ref() {
+        return Some(*limit);
+    }
+    match error.downcast_ref() {
+        Some(Trap::StackOverflow) => Some(Limit::Stack),
+        Some(Trap::MemoryOutOfBounds) => {
+            error.chain().any(|cause| is_below_address_zero(&cause.to_string())).then_some(Limit::Stack)
+        }
+        Some(_) => None,
+        None => error.root_cause().to_string().contains("fuel allocated for hostcalls").then_some(Limit::Output),
+    }
+}
+
+/// Rust and C keep a second stack at the start of linear memory. It grows down, so overflowing it wraps around.
+fn is_below_address_zero(fault: &str) -> bool {
+    const LARGEST_FRAME: u64 = 1 << 20;
+    let digits = fault.strip_prefix("memory fault at wasm address 0x").and_then(|rest| rest.split(' ').next());
+    let address = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok());
+    address.is_some_and(|address| address.abs_diff(1 << 32) < LARGEST_FRAME)
+}
+
+/// One total for all the memories and tables of a store.
+struct MemoryBudget {
+    limit: Limit,
+    size: usize,
+    used: usize,
+}
+
+impl MemoryBudget {
+    /// Going past the budget stops the guest: were it only told "no", it would fail without naming the limit.
+    fn grow(&mut self, current: usize, desired: usize, maximum: Option<usize>, unit: usize) -> wasmtime::Result<bool> {
+        let total = desired.saturating_sub(current).saturating_mul(unit).saturating_add(self.used);
+        if total > self.size {
+            return Err(Exceeded(self.limit).into());
+        }
+        let allowed = maximum.is_none_or(|maximum| desired <= maximum);
+        if allowed {
+            self.used = total;
+        }
+        Ok(allowed)
+    }
+}
+
+impl ResourceLimiter for MemoryBudget {
+    fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        self.grow(current, desired, maximum, 1)
+    }
+
+    fn table_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+        self.grow(current, desired, maximum, TABLE_ELEMENT_SIZE)
+    }
+
+    fn instances(&self) -> usize {
+        MAX_INSTANCES as usize
+    }
+
+    fn tables(&self) -> usize {
+        MAX_INSTANCES as usize
+    }
+
+    /// Fewer, since each reserves gigabytes of addresses.
+    fn memories(&self) -> usize {
+        16
+    }
+}
