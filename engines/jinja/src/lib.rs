@@ -1,1 +1,91 @@
-//! The Jinja engine.
+//! The Jinja engine: renders a template to Kubernetes objects.
+//!
+//! Only the template's own text is ever read as YAML. A render yields [pieces](text::Piece), each either such text or a
+//! printed value. The values stand in the YAML as opaque tokens, and replace them once the structure is settled.
+
+mod capture;
+mod compile;
+mod data;
+mod filters;
+mod lookup;
+mod output;
+mod text;
+
+use minijinja::{Environment, Error, UndefinedBehavior, Value, context};
+use witgate_engine_kit::{Diagnostic, File, Language, Lookups, Source};
+
+witgate_engine_kit::export_engine!(Jinja);
+
+/// Bounds nested macro calls and loops to what the stack holds.
+const RECURSION_LIMIT: usize = 250;
+
+pub struct Jinja {
+    environment: Environment<'static>,
+}
+
+pub struct Template {
+    file: File,
+    parameters: Value,
+}
+
+impl Default for Jinja {
+    fn default() -> Self {
+        let mut environment = Environment::new();
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.set_recursion_limit(RECURSION_LIMIT);
+        // This makes an error name the expression that is undefined.
+        environment.set_debug(true);
+        environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
+        capture::register(&mut environment);
+        filters::register(&mut environment);
+        Self { environment }
+    }
+}
+
+impl Language for Jinja {
+    type Program = Template;
+    type Input = Value;
+
+    fn load(&self, source: Source, parameters: &str) -> Result<Template, Diagnostic> {
+        let file = source.into_only_file()?;
+        compile::check(&self.environment, &file)?;
+        let parameters = match serde_json::from_str(parameters) {
+            Ok(serde_json::Value::Null) => context! {},
+            Ok(parameters) => data::from_json(&parameters),
+            Err(error) => return Err(Diagnostic::new("parameters", error)),
+        };
+        Ok(Template { file, parameters })
+    }
+
+    fn input(&self, json: &str) -> Result<Value, String> {
+        data::object(json).map_err(|error| error.to_string())
+    }
+
+    fn render(&self, template: &Template, subject: &Value, lookups: &Lookups) -> Result<Vec<String>, String> {
+        let variables = context! {
+            subject => subject.clone(),
+            parameters => template.parameters.clone(),
+            lookup => lookup::function(lookups.clone()),
+        };
+        let pieces = compile::run(&self.environment, &template.file, variables);
+        let objects = pieces.map_err(|error| (error.line().unwrap_or(1), cause(&error))).and_then(output::objects);
+        objects.map_err(|(line, cause)| format!("line {line}: {cause}"))
+    }
+}
+
+/// An error's message without its place.
+fn cause(error: &Error) -> String {
+    match (error.kind(), error.detail()) {
+        (minijinja::ErrorKind::SyntaxError, Some(detail)) => format!("syntax error: {detail}"),
+        (minijinja::ErrorKind::InvalidOperation | minijinja::ErrorKind::UndefinedError, Some(detail)) => {
+            detail.to_owned()
+        }
+        (kind, Some(detail)) => format!("{kind}: {detail}"),
+        (kind, None) => kind.to_string(),
+    }
+}
+
+/// An error of a filter or function.
+fn invalid(cause: impl ToString) -> Error {
+    Error::new(minijinja::ErrorKind::InvalidOperation, cause.to_string())
+}

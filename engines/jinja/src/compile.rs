@@ -1,0 +1,106 @@
+//! Compiles a template so that all its output passes through [`capture`].
+//!
+//! minijinja has a hook for printed values, but none for a template's own text or for the end of a macro or block.
+//! Those instructions are therefore replaced by a jump to a few added ones.
+
+use std::collections::BTreeMap;
+
+use minijinja::{
+    AutoEscape, Environment, Error, ErrorKind, Value,
+    machinery::{self, CodeGenerator, Instruction, Instructions},
+    syntax::SyntaxConfig,
+};
+use witgate_engine_kit::{Diagnostic, File};
+
+use crate::{capture, cause, text::Piece};
+
+/// Tells the interpreter not to cache the filter of an instruction.
+const UNCACHED: u8 = !0;
+
+/// Refuses what would fail in any render that reaches it.
+pub(crate) fn check(environment: &Environment<'_>, file: &File) -> Result<(), Diagnostic> {
+    let instructions = compile(file).map_err(|error| {
+        let refusal = Diagnostic::new(&file.name, cause(&error));
+        match error.range() {
+            Some(range) => refusal.at_offset(&file.text, range.start),
+            None => refusal.at(error.line().unwrap_or(0), 0),
+        }
+    })?;
+    let mut state = environment.empty_state();
+    let is = |kind| move |error: Error| error.kind() == kind;
+    for (at, instruction) in (0..).map_while(|at| Some((at, instructions.get(at)?))) {
+        let message = match instruction {
+            Instruction::ApplyFilter(name, ..)
+                if state.apply_filter(name, &[]).is_err_and(is(ErrorKind::UnknownFilter)) =>
+            {
+                format!("there is no filter {name}")
+            }
+            Instruction::PerformTest(name, ..)
+                if state.perform_test(name, &[]).is_err_and(is(ErrorKind::UnknownTest)) =>
+            {
+                format!("there is no test {name}")
+            }
+            Instruction::PushAutoEscape => "autoescape is not available: printed values never need escaping".to_owned(),
+            _ => continue,
+        };
+        let refusal = Diagnostic::new(&file.name, message);
+        return Err(match instructions.get_span(at) {
+            Some(span) => refusal.at_offset(&file.text, span.start_offset as usize),
+            None => refusal.at(instructions.get_line(at).unwrap_or(0), 0),
+        });
+    }
+    Ok(())
+}
+
+pub(crate) fn run(environment: &Environment<'_>, file: &File, variables: Value) -> Result<Vec<Piece>, Error> {
+    let mut instructions = compile(file)?;
+    instrument(&mut instructions, &file.text);
+    let (mut printed, blocks) = (String::new(), BTreeMap::new());
+    let mut output = machinery::make_string_output(&mut printed);
+    // Any mode but `None` makes the interpreter mark captured output as safe, which is how `capture` knows it.
+    let mode = AutoEscape::Custom("pieces".into());
+    let (_, mut state) = machinery::eval(environment, &instructions, variables, &blocks, &mut output, mode)?;
+    drop(output);
+    capture::decode(&mut state, &printed)
+}
+
+fn compile(file: &File) -> Result<Instructions<'_>, Error> {
+    let syntax = SyntaxConfig::builder().keep_trailing_newline(true).build()?;
+    let mut generator = CodeGenerator::new(&file.name, &file.text);
+    generator.compile_stmt(&machinery::parse(&file.text, &file.name, syntax)?);
+    Ok(generator.finish().0)
+}
+
+fn instrument(instructions: &mut Instructions<'_>, source: &str) {
+    let line_breaks: Vec<usize> = source.match_indices('\n').map(|(offset, _)| offset).collect();
+    // The template ends by running off its last instruction, which must not lead into the added ones.
+    let end = instructions.add(Instruction::Jump(u32::MAX));
+    for at in 0..end {
+        let detour = match instructions.get(at) {
+            Some(Instruction::EmitRaw(text)) => {
+                let offset = text.as_ptr().addr().wrapping_sub(source.as_ptr().addr());
+                let line = line_breaks.partition_point(|line_break| *line_break < offset) + 1;
+                [
+                    Instruction::LoadConst(Value::from_object(Piece::Source { text: (*text).into(), line })),
+                    Instruction::Emit,
+                ]
+            }
+            Some(
+                may_capture @ (Instruction::EndCapture
+                | Instruction::CallFunction(..)
+                | Instruction::CallMethod(..)
+                | Instruction::CallObject(..)),
+            ) => [may_capture.clone(), Instruction::ApplyFilter(capture::SETTLE, Some(1), UNCACHED)],
+            _ => continue,
+        };
+        let (span, line) = (instructions.get_span(at), instructions.get_line(at));
+        let [start, _] = detour.map(|instruction| match span {
+            Some(span) => instructions.add_with_span(instruction, span),
+            None => instructions.add_with_line(instruction, line.and_then(|line| line.try_into().ok()).unwrap_or(0)),
+        });
+        instructions.add(Instruction::Jump(at + 1));
+        if let Some(original) = instructions.get_mut(at) {
+            *original = Instruction::Jump(start);
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! What the language engines share: the `engine` world, the table of programs, lookups and the reading of output.
+//!
+//! An engine implements [`Language`] and calls [`export_engine!`]. Its native tests drive an [`Engine`].
+
+mod lookups;
+mod output;
+
+use std::collections::BTreeMap;
+
+pub use bindings::witgate::{
+    engine::types::{Diagnostic, File, Source},
+    guest::types::{Answer, Query, RenderStep, ReviewStep, Verdict, Violation},
+};
+pub use lookups::Lookups;
+pub use output::objects;
+
+#[doc(hidden)]
+pub mod bindings {
+    wit_bindgen::generate!({
+        path: ["../../wit", "../../wit/engine"],
+        world: "witgate:engine/engine",
+        generate_all,
+        pub_export_macro: true,
+        additional_derives: [PartialEq, Eq, PartialOrd, Ord],
+    });
+}
+
+/// A source language. It judges requests, renders objects, or both.
+pub trait Language: Default {
+    type Program;
+    /// A request or subject, parsed once for all programs.
+    type Input;
+
+    fn load(&self, source: Source, parameters: &str) -> Result<Self::Program, Diagnostic>;
+
+    fn input(&self, json: &str) -> Result<Self::Input, String>;
+
+    fn review(&self, _program: &Self::Program, _request: &Self::Input) -> Result<Verdict, String> {
+        Err("this language is for templates, not policies".to_owned())
+    }
+
+    /// The objects as JSON. The result is dropped if a lookup went unanswered.
+    fn render(&self, _program: &Self::Program, _subject: &Self::Input, _: &Lookups) -> Result<Vec<String>, String> {
+        Err("this language is for policies, not templates".to_owned())
+    }
+}
+
+/// The state of one engine instance.
+pub struct Engine<L: Language> {
+    language: L,
+    programs: BTreeMap<u32, L::Program>,
+    last_id: u32,
+    input: Option<L::Input>,
+}
+
+impl<L: Language> Default for Engine<L> {
+    fn default() -> Self {
+        Self { language: L::default(), programs: BTreeMap::new(), last_id: 0, input: None }
+    }
+}
+
+impl<L: Language> Engine<L> {
+    pub fn load(&mut self, source: Source, parameters: &str) -> Result<u32, Diagnostic> {
+        let program = self.language.load(source, parameters)?;
+        self.last_id += 1;
+        self.programs.insert(self.last_id, program);
+        Ok(self.last_id)
+    }
+
+    pub fn unload(&mut self, id: u32) {
+        self.programs.remove(&id);
+    }
+
+    pub fn set_input(&mut self, json: &str) -> Result<(), String> {
+        // After a failure, the previous input must not be judged in this one's place.
+        self.input = None;
+        self.input = Some(self.language.input(json).map_err(|cause| format!("the input cannot be read: {cause}"))?);
+        Ok(())
+    }
+
+    pub fn review(&self, id: u32) -> Result<Verdict, String> {
+        let (program, input) = self.call(id)?;
+        self.language.review(program, input)
+    }
+
+    pub fn render(&self, id: u32, answers: Vec<Answer>) -> Result<RenderStep, String> {
+        let (program, input) = self.call(id)?;
+        let lookups = Lookups::new(answers);
+        let objects = self.language.render(program, input, &lookups);
+        let unanswered = lookups.unanswered();
+        if unanswered.is_empty() { objects.map(RenderStep::Done) } else { Ok(RenderStep::Needs(unanswered)) }
+    }
+
+    fn call(&self, id: u32) -> Result<(&L::Program, &L::Input), String> {
+        let program = self.programs.get(&id).ok_or_else(|| format!("program {id} is not loaded"))?;
+        Ok((program, self.input.as_ref().ok_or("no input is set")?))
+    }
+}
+
+impl Diagnostic {
+    /// A refusal of `file` at no particular line.
+    pub fn new(file: &str, message: impl ToString) -> Self {
+        Self { message: message.to_string(), file: file.to_owned(), line: 0, column: 0 }
+    }
+
+    /// Places it at a line and column that count from 1.
+    pub fn at(self, line: usize, column: usize) -> Self {
+        Self { line: line.try_into().unwrap_or(0), column: column.try_into().unwrap_or(0), ..self }
+    }
+
+    /// Places it at a byte offset of `text`.
+    pub fn at_offset(self, text: &str, offset: usize) -> Self {
+        let lines = text.get(..offset).unwrap_or(text).split('\n');
+        self.at(lines.clone().count(), lines.last().map_or(0, |line| line.chars().count()) + 1)
+    }
+}
+
+impl Source {
+    /// The file of a language that has no libraries.
+    pub fn into_only_file(self) -> Result<File, Diagnostic> {
+        let only = <[File; 1]>::try_from(self.files).map(|[file]| file);
+        only.map_err(|files| Diagnostic::new("", format!("expected one file, not {}", files.len())))
+    }
+}
+
+/// Exports a [`Language`] as the `engine` world, when built for Wasm.
+#[macro_export]
+macro_rules! export_engine {
+    ($language:ty) => {
+        #[cfg(target_arch = "wasm32")]
+        const _: () = {
+            use $crate::{
+                bindings::{Guest, Moment, Program},
+                *,
+            };
+
+    thread_local!(static ENGINE: std::cell::RefCell<Engine<$language>> = Default::default());
+
+            struct Exports;
+
+            impl Guest for Exports {
+                fn load(source: Source, parameters: String) -> Result<Program, Diagnostic> {
+                    let id = ENGINE.with_borrow_mut(|engine| engine.load(source, &parameters))?;
+                    Ok(Program { id, reads_inventory: false })
+                }
+
+                fn unload(program: u32) {
+                    ENGINE.with_borrow_mut(|engine| engine.unload(program));
+                }
+
+                fn set_input(input: String, _: Moment) -> Result<(), String> {
+                    ENGINE.with_borrow_mut(|engine| engine.set_input(&input))
+                }
+
+                fn review(program: u32, _: Vec<Answer>) -> (Result<ReviewStep, String>, String) {
+                    (ENGINE.with_borrow(|engine| engine.review(program)).map(ReviewStep::Done), String::new())
+                }
+
+                fn render(program: u32, answers: Vec<Answer>) -> (Result<RenderStep, String>, String) {
+                    (ENGINE.with_borrow(|engine| engine.render(program, answers)), String::new())
+                }
+
+                fn update_inventory(_: Vec<String>, _: Option<String>) -> Result<(), String> {
+                    Err("this language has no inventory".to_owned())
+                }
+            }
+
+    $crate::bindings::export!(Exports with_types_in $crate::bindings);
+        };
+    };
+}
