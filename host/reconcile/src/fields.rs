@@ -38,6 +38,15 @@ impl<'a> Share<'a> {
         paths
     }
 
+    /// Whether it holds the field at `path`, or one around it, even if the object does not have that field.
+    pub(crate) fn names(self, path: &FieldPath) -> bool {
+        let mut set = self.set();
+        path.0.iter().any(|segment| {
+            set = if let Segment::Key(key) = segment { &set[format!("f:{key}")] } else { &Value::Null };
+            set.is_object() && is_leaf(set)
+        })
+    }
+
     /// Its field set with the values of `object` at the leaves. It changes when a value does, and also when a field
     /// passes to another manager, which is what someone else's edit does.
     pub(crate) fn with_values(self, object: &Value) -> Value {

@@ -1,5 +1,7 @@
 //! The requests about one object. Objects stay plain JSON, since a typed round trip adds and drops fields.
 
+use std::time::Duration;
+
 use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{
     Client, Resource,
@@ -11,6 +13,8 @@ use serde_json::{Value, json};
 use crate::MANAGER;
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
+/// Longer than the API server works on a request, so that a write cannot land after it was given up.
+const PATIENCE: Duration = Duration::from_secs(70);
 const JSON: &str = "application/json";
 const APPLY: &str = "application/apply-patch+yaml";
 
@@ -32,7 +36,9 @@ impl Endpoint {
     async fn send(&self, method: Method, uri: String, content_type: &str, body: Vec<u8>) -> kube::Result<Value> {
         let request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type).body(body);
         // `Client::request` would log an answer that it cannot parse, and that may be a Secret.
-        let answer = self.client.request_text(request.map_err(kube::Error::HttpError)?).await?;
+        let answer = self.client.request_text(request.map_err(kube::Error::HttpError)?);
+        let answer =
+            tokio::time::timeout(PATIENCE, answer).await.map_err(|late| kube::Error::Service(late.into()))??;
         serde_json::from_str(&answer).map_err(kube::Error::SerdeError)
     }
 
@@ -48,23 +54,18 @@ impl Endpoint {
     }
 
     pub(crate) async fn apply(&self, object: &Value, dry_run: bool) -> kube::Result<Value> {
-        let dry_run = if dry_run { "&dryRun=All" } else { "" };
-        let uri = format!("{}?fieldManager={MANAGER}&force=true{dry_run}", self.path);
+        let uri = write_uri(&self.path, dry_run) + "&force=true";
         self.send(Method::PATCH, uri, APPLY, yaml_safe(object).into_bytes()).await
     }
 
     /// A JSON Patch of the object, or with `/status` as the `subresource` of its status.
     pub(crate) async fn patch(&self, subresource: &str, operations: Vec<Value>) -> kube::Result<Value> {
-        let uri = format!("{}{subresource}?fieldManager={MANAGER}", self.path);
+        let uri = write_uri(&format!("{}{subresource}", self.path), false);
         self.write(Method::PATCH, uri, "application/json-patch+json", &operations.into()).await
     }
 
-    /// Checks that the object could be created if its name were free.
-    pub(crate) async fn validate_as_new(&self, object: &Value) -> kube::Result<()> {
-        match self.write(Method::POST, format!("{}?dryRun=All", self.collection), JSON, object).await {
-            Err(error) if code(&error) != 409 => Err(error),
-            _ => Ok(()),
-        }
+    pub(crate) async fn create(&self, object: &Value, dry_run: bool) -> kube::Result<Value> {
+        self.write(Method::POST, write_uri(&self.collection, dry_run), JSON, object).await
     }
 
     /// Succeeds when the object with `uid` is gone or going, or has been replaced by another.
@@ -75,6 +76,10 @@ impl Endpoint {
             _ => Ok(()),
         }
     }
+}
+
+fn write_uri(path: &str, dry_run: bool) -> String {
+    format!("{path}?fieldManager={MANAGER}{}", if dry_run { "&dryRun=All" } else { "" })
 }
 
 /// The API server reads an apply as YAML, which refuses or folds some characters that JSON leaves unescaped.

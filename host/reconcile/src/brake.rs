@@ -1,0 +1,96 @@
+//! Holds a mass prune until someone acknowledges it.
+
+use std::{collections::VecDeque, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use tokio::time::Instant;
+
+const WINDOW: Duration = Duration::from_secs(60);
+const ALWAYS_MASS: usize = 100;
+const NEVER_MASS: usize = 10;
+
+/// The deletions that wait.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pending {
+    pub objects: usize,
+    pub subjects: usize,
+    /// All the objects that the inventory lists, these included.
+    pub listed: usize,
+}
+
+/// The part that is serialised must be stored, so that a restart neither lifts a hold nor revives an acknowledgement.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Brake {
+    /// How many holds have ended.
+    #[serde(default)]
+    round: u32,
+    /// During a hold, the objects and subjects pruned in the minute before it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    held: Option<(usize, usize)>,
+    #[serde(skip)]
+    recent: VecDeque<(Instant, Pending)>,
+}
+
+impl Brake {
+    /// Tells one hold from the next, for the token that acknowledges it.
+    pub fn round(&self) -> u32 {
+        self.round
+    }
+
+    /// Whether the pending deletions may go ahead. Recent ones count too, so a mass prune cannot trickle through.
+    pub fn allows(&mut self, pending: Pending, limit: Option<u32>, acknowledged: bool, now: Instant) -> bool {
+        self.recent.retain(|(at, _)| now < *at + WINDOW);
+        let sum = |part: fn(&Pending) -> usize| self.recent.iter().map(|(_, pruned)| part(pruned)).sum();
+        let before = self.held.unwrap_or_else(|| (sum(|pruned| pruned.objects), sum(|pruned| pruned.subjects)));
+        let (objects, subjects) = (before.0 + pending.objects, before.1 + pending.subjects);
+        let is_mass = match limit {
+            Some(limit) => objects > limit as usize,
+            None => {
+                let most = 2 * objects > before.0 + pending.listed;
+                objects > ALWAYS_MASS || (objects > NEVER_MASS && subjects > 1 && most)
+            }
+        };
+        if is_mass {
+            self.held = Some(before);
+            return acknowledged;
+        }
+        self.recent.push_back((now, pending));
+        true
+    }
+
+    /// Nothing waits any more, or the owner has changed its mind.
+    pub fn release(&mut self) {
+        if self.held.take().is_some() {
+            self.round = self.round.wrapping_add(1);
+            self.recent.clear();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn allows(objects: usize, subjects: usize, listed: usize, limit: Option<u32>) -> bool {
+        Brake::default().allows(Pending { objects, subjects, listed }, limit, false, Instant::now())
+    }
+
+    #[test]
+    fn a_prune_is_mass_when_it_is_large_or_most_of_everything() {
+        assert!(allows(10, 10, 10, None) && allows(100, 20, 10_000, None) && allows(30, 1, 30, None));
+        assert!(!allows(11, 11, 12, None) && !allows(101, 1, 10_000, None));
+        assert!(allows(500, 500, 500, Some(500)) && !allows(1, 1, 500, Some(0)));
+    }
+
+    #[test]
+    fn a_trickle_is_held_and_neither_time_nor_a_restart_lifts_the_hold() {
+        let (mut brake, now) = (Brake::default(), Instant::now());
+        let one = Pending { objects: 5, subjects: 1, listed: 10_000 };
+        assert_eq!((0..50).filter(|_| brake.allows(one, None, false, now)).count(), 20);
+        let mut brake: Brake = serde_json::from_str(&serde_json::to_string(&brake).unwrap()).unwrap();
+        assert!(!brake.allows(one, None, false, now + 10 * WINDOW));
+        assert!(brake.allows(one, None, true, now + 10 * WINDOW));
+        brake.release();
+        assert_eq!(brake.round(), 1);
+    }
+}

@@ -1,0 +1,231 @@
+//! What should exist, cleaned once and never touched by a server's answer.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::{Map, Value, json};
+use witgate_api::model::{FieldPath, Treatment, Upkeep};
+
+use crate::{Digest, Digester, ObjectKey, Problem, Reason, fields, key::text, left_alone, schema::stringify};
+
+/// Selects generated objects for watches. It proves nothing, since anyone can set it.
+pub const MANAGED: &str = "witgate.dev/managed";
+pub(crate) const MANAGED_SELECTOR: &str = "witgate.dev/managed=true";
+/// Names what generated an object.
+pub const GENERATED_BY: &str = "witgate.dev/generated-by";
+
+const SET_BY_SERVER: [&str; 8] = [
+    "uid",
+    "resourceVersion",
+    "managedFields",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+    "selfLink",
+];
+
+/// One object that should exist.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Desired {
+    pub key: ObjectKey,
+    pub(crate) api_version: String,
+    /// Of the fields that are kept in place, and the rules for the others.
+    pub(crate) digest: Digest,
+    /// Whether its values must stay out of messages.
+    pub(crate) confidential: bool,
+    /// As text, which takes a tenth of the memory.
+    json: Box<str>,
+    rules: Vec<(FieldPath, Treatment)>,
+}
+
+/// Cleans the objects and puts them in the order in which they are applied. `from_secrets` says that any of their
+/// values may come from a Secret.
+pub fn prepare(
+    objects: Vec<Value>,
+    upkeep: &Upkeep,
+    digester: &Digester,
+    from_secrets: bool,
+) -> Result<Vec<Desired>, Problem> {
+    let mut all: Vec<_> = objects
+        .into_iter()
+        .map(|object| Desired::new(object, upkeep, digester, from_secrets))
+        .collect::<Result<_, _>>()?;
+    all.sort_by(|a, b| (rank(&a.key), &a.key).cmp(&(rank(&b.key), &b.key)));
+    match all.windows(2).find(|pair| pair[0].key == pair[1].key) {
+        Some(pair) => Err(Problem::new(Reason::Claimed, "generated twice; give each its own name").about(&pair[0].key)),
+        None => Ok(all),
+    }
+}
+
+/// What others need comes first, limits come before what they limit, and webhooks come last.
+pub(crate) fn rank(key: &ObjectKey) -> u8 {
+    match (key.group.as_str(), key.kind.as_str()) {
+        ("", "Namespace") | ("apiextensions.k8s.io", _) => 0,
+        ("", "ResourceQuota" | "LimitRange") | ("networking.k8s.io", "NetworkPolicy") => 1,
+        ("", "ServiceAccount") | ("rbac.authorization.k8s.io", "Role" | "ClusterRole") => 2,
+        ("rbac.authorization.k8s.io" | "scheduling.k8s.io" | "storage.k8s.io", _) => 3,
+        ("", "ConfigMap" | "Secret" | "PersistentVolume" | "PersistentVolumeClaim" | "Service") => 3,
+        ("admissionregistration.k8s.io", _) => 5,
+        _ => 4,
+    }
+}
+
+impl Desired {
+    fn new(mut object: Value, upkeep: &Upkeep, digester: &Digester, from_secrets: bool) -> Result<Self, Problem> {
+        let (key, api_version) = (ObjectKey::of(&object), text(&object["apiVersion"]).to_owned());
+        if key.kind.is_empty() || api_version.is_empty() || ["", ".", ".."].contains(&key.name.as_str()) {
+            return Err(Problem::new(Reason::Invalid, "every object needs apiVersion, kind and metadata.name"));
+        }
+        clean(&mut object, &key).map_err(|problem| Problem::new(Reason::Invalid, problem).about(&key))?;
+        let rules = upkeep.rules_for(&key.kind, &key.name).map(|rule| (rule.path.clone(), rule.treatment)).collect();
+        let (json, confidential) = (object.to_string().into(), from_secrets || key.is("", "Secret"));
+        let mut desired = Self { key, api_version, digest: digester.digest(Value::Null), confidential, json, rules };
+        let left: Vec<_> = desired.left_alone().map(ToString::to_string).collect();
+        desired.left_alone().for_each(|path| left_alone::remove(&mut object, path));
+        desired.digest = digester.digest(json!([object, left]));
+        Ok(desired)
+    }
+
+    pub(crate) fn paths(&self, treatment: Treatment) -> impl Iterator<Item = &FieldPath> {
+        self.rules.iter().filter(move |(_, own)| *own == treatment).map(|(path, _)| path)
+    }
+
+    /// The fields that belong to others once the object exists.
+    pub(crate) fn left_alone(&self) -> impl Iterator<Item = &FieldPath> {
+        self.paths(Treatment::SetOnce).chain(self.paths(Treatment::Ignore))
+    }
+
+    /// What to apply over `live`, or to create without it.
+    pub(crate) fn body(&self, owner: &str, live: Option<&Value>) -> Value {
+        let mut body = self.json.parse().unwrap_or_else(|_| json!({}));
+        self.paths(Treatment::Ignore).for_each(|path| left_alone::remove(&mut body, path));
+        if let Some(live) = live {
+            left_alone::carry_over(&mut body, live, self.left_alone());
+        }
+        body["apiVersion"] = json!(self.api_version);
+        body["kind"] = json!(self.key.kind);
+        let metadata = &mut body["metadata"];
+        metadata["name"] = json!(self.key.name);
+        if let Some(namespace) = &self.key.namespace {
+            metadata["namespace"] = json!(namespace);
+        }
+        metadata["labels"][MANAGED] = json!("true");
+        metadata["annotations"][GENERATED_BY] = json!(owner);
+        body
+    }
+}
+
+/// Whether `live` looks like the work of `owner`. Whoever can write the object can forge this, so it counts only
+/// together with an inventory's record.
+pub(crate) fn bears_mark(live: &Value, owner: &str) -> bool {
+    live["metadata"]["annotations"][GENERATED_BY] == owner && fields::ours(live).is_some()
+}
+
+fn clean(object: &mut Value, key: &ObjectKey) -> Result<(), String> {
+    let Some(object) = object.as_object_mut() else { return Ok(()) };
+    object.remove("status");
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|field, _| !SET_BY_SERVER.contains(&field.as_str()));
+        for field in ["labels", "annotations"] {
+            let mut strings = take_strings(metadata, field).ok_or(format!("metadata.{field} must be a map"))?;
+            strings.remove("kubectl.kubernetes.io/last-applied-configuration");
+            metadata.insert(field.to_owned(), strings.into());
+        }
+    }
+    // The aggregation controller owns the rules, and even an empty list would wipe them at each apply.
+    if is_aggregated(key, object) {
+        object.remove("rules");
+    }
+    // Ownership of `stringData` says nothing about `data`, so a key dropped from it would stay for ever.
+    if key.is("", "Secret") && object.contains_key("stringData") {
+        let plain = take_strings(object, "stringData").ok_or("stringData must be a map")?;
+        let mut data = take_strings(object, "data").ok_or("data must be a map")?;
+        for (name, value) in plain {
+            let value = value.as_str().or(value.as_null().map(|()| ""));
+            let value = value.ok_or_else(|| format!("stringData.{name} must be a string"))?;
+            data.insert(name, STANDARD.encode(value).into());
+        }
+        object.insert("data".to_owned(), data.into());
+    }
+    Ok(())
+}
+
+pub(crate) fn is_aggregated(key: &ObjectKey, object: &Map<String, Value>) -> bool {
+    key.is("rbac.authorization.k8s.io", "ClusterRole") && object.get("aggregationRule").is_some_and(Value::is_object)
+}
+
+/// Takes out a map of strings, which may be absent or null.
+fn take_strings(parent: &mut Map<String, Value>, field: &str) -> Option<Map<String, Value>> {
+    let mut map = match parent.remove(field).unwrap_or_default() {
+        Value::Null => Map::new(),
+        Value::Object(map) => map,
+        _ => return None,
+    };
+    map.values_mut().for_each(stringify);
+    Some(map)
+}
+
+#[cfg(test)]
+mod tests {
+    use witgate_api::model::FieldRule;
+
+    use super::*;
+
+    fn object(api_version: &str, kind: &str, more: Value) -> Value {
+        let mut object = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "a"}});
+        object.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
+        object
+    }
+
+    fn prepared(objects: Vec<Value>) -> Result<Vec<Desired>, Problem> {
+        prepare(objects, &Upkeep::default(), &Digester::default(), false)
+    }
+
+    #[test]
+    fn what_was_pasted_from_a_live_object_is_dropped() {
+        let metadata =
+            json!({"name": "a", "uid": "1", "resourceVersion": "2", "managedFields": [], "labels": {"n": 7}});
+        let desired =
+            prepared(vec![object("v1", "ResourceQuota", json!({"metadata": metadata, "status": {}}))]).unwrap();
+        let metadata = json!({"name": "a", "labels": {"n": "7", MANAGED: "true"}, "annotations": {GENERATED_BY: "t"}});
+        assert_eq!(desired[0].body("t", None), object("v1", "ResourceQuota", json!({"metadata": metadata})));
+    }
+
+    #[test]
+    fn string_data_is_folded_into_data_and_wins_a_clash() {
+        let secret = object("v1", "Secret", json!({"data": {"a": "b2xk"}, "stringData": {"a": "new", "port": 80}}));
+        let body = prepared(vec![secret]).unwrap()[0].body("t", None);
+        assert_eq!((&body["data"], body.get("stringData")), (&json!({"a": "bmV3", "port": "ODA="}), None));
+    }
+
+    #[test]
+    fn namespaces_and_definitions_come_before_what_needs_them() {
+        let kinds = [
+            ("apps/v1", "Deployment"),
+            ("rbac.authorization.k8s.io/v1", "RoleBinding"),
+            ("rbac.authorization.k8s.io/v1", "Role"),
+            ("apiextensions.k8s.io/v1", "CustomResourceDefinition"),
+            ("v1", "Namespace"),
+        ];
+        let desired = prepared(kinds.map(|(version, kind)| object(version, kind, json!({}))).into()).unwrap();
+        assert!(desired.iter().map(|desired| desired.key.kind.as_str()).eq(kinds.iter().rev().map(|(_, kind)| *kind)));
+    }
+
+    #[test]
+    fn one_object_in_two_versions_is_a_duplicate() {
+        let both = ["example.com/v1", "example.com/v2"].map(|version| object(version, "Thing", json!({})));
+        assert_eq!(prepared(both.into()).unwrap_err().message, "Thing a: generated twice; give each its own name");
+    }
+
+    #[test]
+    fn a_new_value_for_a_set_once_field_is_no_change() {
+        let path = FieldPath::keys(&["spec", "replicas"]);
+        let fields = vec![FieldRule { kind: None, name: None, path, treatment: Treatment::SetOnce }];
+        let digest = |spec| {
+            let deployment = object("apps/v1", "Deployment", json!({"spec": spec}));
+            let upkeep = Upkeep { fields: fields.clone(), ..Upkeep::default() };
+            prepare(vec![deployment], &upkeep, &Digester::default(), false).unwrap()[0].digest
+        };
+        assert_eq!(digest(json!({"replicas": 1})), digest(json!({"replicas": 2})));
+        assert_ne!(digest(json!({"replicas": 1})), digest(json!({"paused": true})));
+    }
+}

@@ -1,0 +1,128 @@
+//! An object's normal form: what must stay as the server last answered it.
+//!
+//! It follows from the live object alone, so a watch keeps a digest of each object and never the object.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use witgate_api::model::{FieldPath, Segment};
+
+use crate::{Digest, Digester, ObjectKey, desired::is_aggregated, fields, key::text};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Form {
+    /// Of the fields that we own, and their values.
+    pub(crate) own: Digest,
+    /// Of everything that carries meaning, for a strict kind.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) whole: Option<Digest>,
+}
+
+/// What is known of a live object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Observed {
+    pub(crate) uid: String,
+    pub(crate) form: Form,
+}
+
+impl Observed {
+    pub(crate) fn of(key: &ObjectKey, live: &Value, digester: &Digester) -> Self {
+        // Some aggregated APIs keep no `managedFields`.
+        let unmanaged = || json!([content(key, live), live["metadata"]["labels"], live["metadata"]["annotations"]]);
+        let own = digester.digest(fields::ours(live).map_or_else(unmanaged, |share| share.with_values(live)));
+        let whole = is_strict(key).then(|| digester.digest(content(key, live)));
+        Self { uid: text(&live["metadata"]["uid"]).to_owned(), form: Form { own, whole } }
+    }
+}
+
+/// Whether adding a field can weaken an object of this kind, though none of our fields is touched.
+pub(crate) fn is_strict(key: &ObjectKey) -> bool {
+    matches!(
+        (key.group.as_str(), key.kind.as_str()),
+        ("", "ResourceQuota" | "LimitRange")
+            | ("networking.k8s.io", "NetworkPolicy")
+            | ("rbac.authorization.k8s.io", _)
+    )
+}
+
+fn content(key: &ObjectKey, object: &Value) -> Value {
+    let Some(object) = object.as_object() else { return Value::Null };
+    let counts = |field: &str| match field {
+        "apiVersion" | "kind" | "metadata" | "status" => false,
+        "rules" => !is_aggregated(key, object),
+        _ => true,
+    };
+    let mut content: Map<_, _> =
+        object.iter().filter(|(field, _)| counts(field)).map(|(field, value)| (field.clone(), value.clone())).collect();
+    // One more limit only makes a quota tighter.
+    if let Some(Value::Object(spec)) = content.get_mut("spec").filter(|_| key.is("", "ResourceQuota")) {
+        spec.remove("hard");
+    }
+    content.into()
+}
+
+/// The fields of a strict kind that `live` has and `body` lacks. Defaults are among them, and come back by themselves.
+pub(crate) fn additions<'a>(
+    key: &ObjectKey,
+    live: &Value,
+    body: &Value,
+    left_alone: impl Iterator<Item = &'a FieldPath>,
+) -> Vec<FieldPath> {
+    let mut found = Vec::new();
+    if is_strict(key) {
+        let mut spared: Vec<_> = left_alone.flat_map(|path| path.find(live)).map(|(path, _)| path).collect();
+        spared.extend(fields::ours(live).into_iter().flat_map(|share| share.paths(live)));
+        extra_keys(&content(key, live), body, &FieldPath::default(), &spared, &mut found);
+    }
+    found
+}
+
+fn extra_keys(live: &Value, body: &Value, at: &FieldPath, spared: &[FieldPath], found: &mut Vec<FieldPath>) {
+    for (key, value) in live.as_object().into_iter().flatten() {
+        let path = at.join(Segment::Key(key.clone()));
+        if spared.contains(&path) {
+            continue;
+        }
+        if body.get(key).is_some() || spared.iter().any(|spared| path.contains(spared)) {
+            extra_keys(value, &body[key], &path, spared, found);
+        } else {
+            found.push(path);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn quota(spec: Value) -> Value {
+        let own = json!({"f:spec": {"f:hard": {"f:cpu": {}}}});
+        let metadata = json!({"managedFields": [{"manager": "witgate", "operation": "Apply", "fieldsV1": own}]});
+        json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})
+    }
+
+    fn form(live: &Value) -> Form {
+        Observed::of(&ObjectKey::of(live), live, &Digester::default()).form
+    }
+
+    #[test]
+    fn status_and_the_metadata_of_others_are_no_part_of_the_form() {
+        let mut live = quota(json!({"hard": {"cpu": "1"}}));
+        let before = form(&live);
+        live["status"] = json!({"used": {"cpu": "1"}});
+        live["metadata"]["annotations"] = json!({"stamp": "now"});
+        assert_eq!(form(&live), before);
+        live["spec"]["hard"]["cpu"] = json!("2");
+        assert_ne!(form(&live), before);
+    }
+
+    #[test]
+    fn a_scope_weakens_a_quota_and_one_more_limit_does_not() {
+        let body = quota(json!({"hard": {"cpu": "1"}}));
+        let added = |live: &Value| additions(&ObjectKey::of(live), live, &body, [].iter());
+        let tighter = quota(json!({"hard": {"cpu": "1", "pods": "3"}}));
+        assert_eq!((form(&tighter), added(&tighter)), (form(&body), vec![]));
+        let scoped = quota(json!({"hard": {"cpu": "1"}, "scopeSelector": {"matchExpressions": []}}));
+        assert_ne!(form(&scoped), form(&body));
+        assert_eq!(added(&scoped), [FieldPath::keys(&["spec", "scopeSelector"])]);
+    }
+}

@@ -1,0 +1,139 @@
+//! What settling would do, found by reads and dry runs alone.
+
+use kube::Client;
+use serde::Serialize;
+use serde_json::{Value, json};
+use witgate_api::model::Upkeep;
+use witgate_cluster::Cluster;
+
+use crate::{
+    Desired, FieldChange, Problem, Record,
+    changes::changes,
+    desired::{GENERATED_BY, MANAGED},
+    left_alone,
+    schema::Schemas,
+    write::{Failure, Write},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Create,
+    Update,
+    Adopt,
+    Recreate,
+    Delete,
+    /// It is no longer generated, and stays in the cluster.
+    Release,
+    /// Something stands in the way.
+    Blocked,
+}
+
+/// What would happen to one object.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Preview {
+    pub verb: Verb,
+    pub changes: Vec<FieldChange>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub why: Option<String>,
+}
+
+pub struct Previewer {
+    cluster: Cluster,
+    schemas: Schemas,
+}
+
+impl Previewer {
+    pub fn new(cluster: Cluster) -> Self {
+        Self { cluster, schemas: Schemas::default() }
+    }
+
+    /// `None` means that the object is in place. Values that may come from a Secret are hidden.
+    pub async fn preview(
+        &self,
+        client: &Client,
+        owner: &str,
+        upkeep: &Upkeep,
+        desired: &Desired,
+        record: Option<&Record>,
+    ) -> Option<Preview> {
+        let mut preview = match self.cluster.resolve(&desired.api_version, &desired.key.kind).await {
+            Ok(resource) => {
+                let write = Write { desired, owner, upkeep, resource: &resource.api, client, schemas: &self.schemas };
+                dry_run(&write, record).await?
+            }
+            Err(error) => blocked(error.into(), Vec::new()),
+        };
+        preview.changes.retain(|change| ![MANAGED, GENERATED_BY].iter().any(|mark| change.path.contains(mark)));
+        for change in preview.changes.iter_mut().filter(|_| desired.confidential) {
+            change.live.iter_mut().chain(&mut change.wanted).for_each(|value| *value = json!("(hidden)"));
+        }
+        Some(preview)
+    }
+}
+
+fn blocked(problem: Problem, changes: Vec<FieldChange>) -> Preview {
+    let grant = problem.grant.map(|grant| format!("; it needs {grant}")).unwrap_or_default();
+    Preview { verb: Verb::Blocked, changes, why: Some(problem.message + &grant) }
+}
+
+async fn dry_run(write: &Write<'_>, record: Option<&Record>) -> Option<Preview> {
+    let live = match write.endpoint().get().await {
+        Ok(live) => live,
+        Err(error) => return Some(blocked(write.explain(error.into()), Vec::new())),
+    };
+    let body = write.desired.body(write.owner, live.as_ref());
+    let answer = write.apply(body.clone(), true).await;
+    let Some(live) = live else {
+        let identity = json!({"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": {
+            "name": body["metadata"]["name"], "namespace": body["metadata"]["namespace"],
+        }});
+        let changes = changes(&identity, &body, &[]).into_iter().filter(|change| change.wanted.is_some()).collect();
+        return Some(match answer {
+            // Its Namespace may be among the objects to create.
+            Err(failure) if !is_not_found(&failure) => blocked(write.explain(failure), changes),
+            _ => Preview { verb: Verb::Create, changes, why: None },
+        });
+    };
+    if let Err(problem) = write.may_take(record, &live) {
+        return Some(blocked(problem, answer.map(|answer| changes(&live, &answer, &[])).unwrap_or_default()));
+    }
+    let mut answer = match answer {
+        Ok(answer) => answer,
+        Err(failure) => {
+            // Without the server's answer, the fields are compared as they were written.
+            let changes = changes(&live, &body, &[]).into_iter().filter(|change| change.wanted.is_some()).collect();
+            if write.warrants_recreation(&failure).await {
+                return Some(Preview {
+                    verb: Verb::Recreate,
+                    changes,
+                    why: Some("an immutable field changes".to_owned()),
+                });
+            }
+            return Some(blocked(write.explain(failure), changes));
+        }
+    };
+    let removed = foreign_additions(write, &answer);
+    removed.iter().for_each(|path| left_alone::remove(&mut answer, path));
+    let changes = changes(&live, &answer, &removed);
+    let is_ours =
+        live["metadata"]["annotations"][GENERATED_BY] == write.owner || record.is_some_and(|own| own.applied.is_some());
+    (!changes.is_empty()).then_some(Preview {
+        verb: if is_ours { Verb::Update } else { Verb::Adopt },
+        changes,
+        why: None,
+    })
+}
+
+/// An addition that nobody owns is a default, which would come back.
+fn foreign_additions(write: &Write, answer: &Value) -> Vec<witgate_api::model::FieldPath> {
+    let others = crate::fields::shares(answer).filter(|share| share.manager() != crate::MANAGER);
+    let theirs: Vec<_> = others.flat_map(|share| share.paths(answer)).collect();
+    let mut additions = write.additions(answer);
+    additions.retain(|path| theirs.iter().any(|own| crate::fields::overlap(own, path)));
+    additions
+}
+
+fn is_not_found(failure: &Failure) -> bool {
+    matches!(failure, Failure::Request(error) if crate::requests::code(error) == 404)
+}

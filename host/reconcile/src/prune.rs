@@ -1,0 +1,79 @@
+//! Deletes what the inventory lists and nothing desires.
+
+use kube::api::ApiResource;
+use witgate_cluster::{Cluster, DiscoveryError};
+
+use crate::{
+    Desired, Endpoint, Fate, Grant, Holder, Inventory, ObjectKey, Pass, Problem, Reconciler, Record,
+    desired::bears_mark, key::text, obsolete, requests::code,
+};
+
+#[derive(Debug, Default)]
+pub struct Pruned {
+    /// Objects that stay because their kind is protected, and that are no longer listed.
+    pub protected: Vec<ObjectKey>,
+    pub problems: Vec<Problem>,
+}
+
+/// The caller vouches that `desired` comes from a successful render of current inputs.
+pub async fn prune(pass: Pass<'_>, desired: &[Desired]) -> Pruned {
+    let Pass { reconciler, inventory, holder, upkeep, .. } = pass;
+    let (listed, mut pruned) = (inventory.records(&holder.subject), Pruned::default());
+    let mut remaining = listed.clone();
+    for (record, fate) in obsolete(&listed, desired, upkeep) {
+        let is_ours = reconciler.claims.holder(&record.key).is_none_or(|own| own == *holder);
+        if fate == Fate::Delete
+            && is_ours
+            && let Err(problem) = delete(pass, record).await
+        {
+            pruned.problems.push(problem.about(format_args!("cannot delete {}", record.key)));
+            continue;
+        }
+        pruned.protected.extend((fate == Fate::Protect && record.applied.is_some()).then(|| record.key.clone()));
+        remaining.retain(|own| own.key != record.key);
+        reconciler.claims.release(&record.key, holder);
+    }
+    inventory.put(&holder.subject, &remaining);
+    pruned
+}
+
+/// Forgets a subject's objects without touching them.
+pub fn abandon(reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
+    inventory.records(&holder.subject).iter().for_each(|record| reconciler.claims.release(&record.key, holder));
+    inventory.put(&holder.subject, &[]);
+}
+
+async fn delete(pass: Pass<'_>, record: &Record) -> Result<(), Problem> {
+    let Some(resource) = served(&pass.reconciler.cluster, record).await? else { return Ok(()) };
+    let failed = |error| Problem::of_request(&error, Grant::new(&resource, Grant::KEEP));
+    let endpoint =
+        Endpoint::new(pass.writer.client.clone(), &resource, record.key.namespace.as_deref(), &record.key.name);
+    let _permit = pass.writer.permits.acquire().await;
+    if let Some(uid) = &record.uid {
+        return endpoint.delete(Some(uid)).await.map_err(failed);
+    }
+    // A creation was interrupted or refused, so the object may be ours, someone else's, or absent.
+    match endpoint.get().await.map_err(failed)?.filter(|live| bears_mark(live, &pass.holder.owner)) {
+        Some(live) => endpoint.delete(Some(text(&live["metadata"]["uid"]))).await.map_err(failed),
+        None => Ok(()),
+    }
+}
+
+/// The kind in the recorded version, or else in any. A kind that is not served at all has no objects.
+async fn served(cluster: &Cluster, record: &Record) -> Result<Option<ApiResource>, Problem> {
+    match cluster.resolve(&record.api_version, &record.key.kind).await {
+        Ok(resource) => Ok(Some(resource.api)),
+        Err(DiscoveryError::MissingKind { .. }) => {
+            match kube::discovery::group(&cluster.client(), &record.key.group).await {
+                Ok(group) => Ok(group
+                    .resources_by_stability()
+                    .into_iter()
+                    .map(|(own, _)| own)
+                    .find(|own| own.kind == record.key.kind)),
+                Err(error) if matches!(error, kube::Error::Discovery(_)) || code(&error) == 404 => Ok(None),
+                Err(error) => Err(Problem::new(crate::Reason::Unavailable, witgate_cluster::explain(&error))),
+            }
+        }
+        Err(error) => Err(error.into()),
+    }
+}
