@@ -19,7 +19,7 @@ pub struct Pending {
 }
 
 /// The part that is serialised must be stored, so that a restart neither lifts a hold nor revives an acknowledgement.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Brake {
     /// How many holds have ended.
     #[serde(default)]

@@ -54,6 +54,8 @@ pub struct Holding {
 #[derive(Default)]
 struct Memory {
     watch: Option<Arc<Watch<Observed>>>,
+    /// How often in a row the kind could not be watched.
+    unwatched: u32,
     written: Option<Moment>,
     repairs: Repairs,
     /// What the last repair undid.
@@ -148,11 +150,13 @@ impl Memory {
             Ok(seen) => seen,
             Err(problem) => {
                 // This costs no request while a watch is failing, and at most one for each missing API version.
-                outcome.retry_at(Instant::now() + retry_delay(problem.reason, 2));
+                outcome.retry_at(Instant::now() + retry_delay(problem.reason, self.unwatched));
+                self.unwatched = self.unwatched.saturating_add(1);
                 outcome.problems.push(problem.about(&desired.key));
                 return None;
             }
         };
+        self.unwatched = 0;
         let (step, now) = (step(desired, record, &seen), Instant::now());
         if let Some((digest, message)) = record.invalid.as_ref().filter(|_| self.failed.is_none()) {
             let (problem, due) = (Problem::new(Reason::Invalid, message), now + retry_delay(Reason::Invalid, 0));
@@ -181,6 +185,9 @@ impl Memory {
     async fn look(&mut self, pass: Pass<'_>, desired: &Desired) -> Result<Seen, Problem> {
         let cluster = &pass.reconciler.cluster;
         let resource = cluster.resolve(&desired.api_version, &desired.key.kind).await?;
+        if resource.namespaced != desired.key.namespace.is_some() {
+            return Err(Problem::new(Reason::MissingKind, "it was generated before the scope of its kind was known"));
+        }
         let watch = self.watch.insert(pass.reconciler.watch(pass.writer, &resource.api));
         if let Err(problem) = watch.synced().await {
             if problem.reason == Reason::MissingKind {
@@ -264,7 +271,10 @@ impl Object<'_> {
             None => {}
         }
         let Some(live) = write.endpoint().get().await? else {
-            self.count_repair(write, step, Some("someone keeps deleting it".to_owned()));
+            // Without a UID, this is another attempt at the same repair.
+            if self.records[self.index].uid.is_some() {
+                self.count_repair(write, step, Some("someone keeps deleting it".to_owned()));
+            }
             self.forget_uid().await?;
             return write.create().await;
         };

@@ -46,7 +46,8 @@ impl Record {
         Self { uid: Some(answer.uid), applied, ..Self::intent(desired) }
     }
 
-    pub(crate) fn has_applied(&self, desired: &Desired) -> bool {
+    /// Whether `desired` is what was last written.
+    pub fn has_applied(&self, desired: &Desired) -> bool {
         self.applied.is_some_and(|applied| applied.desired == desired.digest)
     }
 

@@ -36,7 +36,7 @@ pub struct Reconciler {
     pub(crate) schemas: Schemas,
     namespace: String,
     digester: Digester,
-    watches: Watches<Observed>,
+    watches: Watches<Watch<Observed>>,
 }
 
 impl Reconciler {

@@ -136,16 +136,16 @@ fn object_key(target: &Target, key: &Key) -> ObjectKey {
 }
 
 /// Lets all users of the same objects under the same identity share one watch, which ends with its last user.
-pub struct Watches<T>(Mutex<HashMap<(String, Target), Weak<Watch<T>>>>);
+pub struct Watches<W>(Mutex<HashMap<(String, Target), Weak<W>>>);
 
-impl<T> Default for Watches<T> {
+impl<W> Default for Watches<W> {
     fn default() -> Self {
         Self(Mutex::default())
     }
 }
 
-impl<T> Watches<T> {
-    pub fn share(&self, identity: &str, target: Target, spawn: impl FnOnce(Target) -> Watch<T>) -> Arc<Watch<T>> {
+impl<W> Watches<W> {
+    pub fn share(&self, identity: &str, target: Target, spawn: impl FnOnce(Target) -> W) -> Arc<W> {
         let (mut watches, key) = (self.0.lock(), (identity.to_owned(), target));
         watches.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
             let watch = Arc::new(spawn(key.1.clone()));

@@ -23,6 +23,12 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.subjects
+      name: Subjects
+      type: integer
+    - jsonPath: .status.objects
+      name: Objects
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -34,11 +40,33 @@ spec:
           spec:
             description: A template for the whole cluster.
             properties:
+              adopt:
+                description: >-
+                  Takes over objects that already exist. Without it they are reported and left
+                  alone.
+                type: boolean
+              allowDeletionOf:
+                description: |-
+                  Which of Namespace, PersistentVolume, PersistentVolumeClaim and CustomResourceDefinition may be deleted. By
+                  default they stay.
+                items:
+                  type: string
+                type: array
               allowOtherNamespaces:
                 description: >-
                   Lets a cluster template generate objects that are cluster-scoped or outside the
                   subject's namespace.
                 type: boolean
+              deletionPolicy:
+                description: >-
+                  What becomes of an object that is no longer generated, or whose template is
+                  deleted. By default, Delete.
+                enum:
+                - Delete
+                - Orphan
+                - null
+                nullable: true
+                type: string
               forEach:
                 description: |-
                   The subjects that the template renders for, once each. A WasmTemplate sees only its own Namespace and the objects
@@ -142,10 +170,62 @@ spec:
                         type: object
                     type: object
                 type: object
+              ignore:
+                description: Fields that are never written or repaired.
+                items:
+                  description: A field of the generated objects.
+                  properties:
+                    kind:
+                      description: Only in objects of this kind.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Only in objects of this name.
+                      nullable: true
+                      type: string
+                    path:
+                      description: |-
+                        Such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
+                        `metadata.labels["example.com/tier"]`.
+                      type: string
+                  required:
+                  - path
+                  type: object
+                type: array
               parameters:
                 description: Given to the guest with every subject. Jinja reads them as `parameters`.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
+              pruneLimit:
+                description: |-
+                  How many objects may be pruned within a minute before the rest wait for an acknowledgement. By default 100, or
+                  10 when that is most of the template's objects and spans several subjects.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              recreateFor:
+                description: Immutable fields for whose change the object is deleted and created again.
+                items:
+                  description: A field of the generated objects.
+                  properties:
+                    kind:
+                      description: Only in objects of this kind.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Only in objects of this name.
+                      nullable: true
+                      type: string
+                    path:
+                      description: |-
+                        Such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
+                        `metadata.labels["example.com/tier"]`.
+                      type: string
+                  required:
+                  - path
+                  type: object
+                type: array
               serviceAccountName:
                 description: |-
                   The ServiceAccount that reads subjects and lookups and writes the objects. Whoever changes the template or its
@@ -153,6 +233,28 @@ spec:
                   witgate-writer.
                 nullable: true
                 type: string
+              setOnce:
+                description: Fields that are written when the object is created, and then left to others.
+                items:
+                  description: A field of the generated objects.
+                  properties:
+                    kind:
+                      description: Only in objects of this kind.
+                      nullable: true
+                      type: string
+                    name:
+                      description: Only in objects of this name.
+                      nullable: true
+                      type: string
+                    path:
+                      description: |-
+                        Such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
+                        `metadata.labels["example.com/tier"]`.
+                      type: string
+                  required:
+                  - path
+                  type: object
+                type: array
               source:
                 description: The template's code. Set exactly one field.
                 properties:
@@ -180,6 +282,57 @@ spec:
             description: What the controller has made of the template.
             nullable: true
             properties:
+              active:
+                description: The revision in force. After a broken update, that is the last good one.
+                nullable: true
+                properties:
+                  digest:
+                    description: The SHA-256 of the component or of the source text.
+                    type: string
+                  generation:
+                    description: The template's generation at that revision.
+                    format: int64
+                    type: integer
+                  module:
+                    description: >-
+                      The component, if the source is a module. Its chunks are kept for as long as it
+                      is named here.
+                    nullable: true
+                    properties:
+                      chunks:
+                        description: >-
+                          The names of the chunks that, joined in this order, are the compressed
+                          component.
+                        items:
+                          pattern: ^sha256-[0-9a-f]{64}-[1-9][0-9]{0,6}$
+                          type: string
+                        maxItems: 4096
+                        minItems: 1
+                        type: array
+                      compression:
+                        description: How the component was compressed before it was cut into chunks.
+                        enum:
+                        - zstd
+                        type: string
+                      digest:
+                        description: The SHA-256 of the component, as `sha256:` and 64 hexadecimal digits.
+                        pattern: ^sha256:[0-9a-f]{64}$
+                        type: string
+                      size:
+                        description: The component's length in bytes.
+                        format: int64
+                        minimum: 0.0
+                        type: integer
+                    required:
+                    - chunks
+                    - compression
+                    - digest
+                    - size
+                    type: object
+                required:
+                - digest
+                - generation
+                type: object
               conditions:
                 description: "`Ready` is true when every object of the current spec is in place."
                 items:
@@ -228,6 +381,34 @@ spec:
                   - type
                   type: object
                 type: array
+              objects:
+                default: 0
+                description: How many generated objects the inventory lists.
+                format: uint32
+                minimum: 0.0
+                type: integer
+              problems:
+                description: The first few things that are wrong.
+                items:
+                  description: One thing that is wrong.
+                  properties:
+                    message:
+                      description: The cause and the fix.
+                      type: string
+                    reason:
+                      description: One word, such as Forbidden.
+                      type: string
+                  required:
+                  - message
+                  - reason
+                  type: object
+                type: array
+              subjects:
+                default: 0
+                description: How many subjects are selected.
+                format: uint32
+                minimum: 0.0
+                type: integer
             type: object
         required:
         - spec

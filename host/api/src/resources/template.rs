@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{InvalidSpec, common};
+use super::{InvalidSpec, ModuleRevision, common};
 use crate::model::{FieldRule, Id, Language, PROTECTED_KINDS, Program, Source, Template, Treatment, Upkeep};
 
 /// While a template has this annotation set to `true`, none of its objects is written or deleted.
@@ -156,12 +156,9 @@ pub struct TemplateStatus {
     /// `Ready` is true when every object of the current spec is in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The digest of the code in force. After a broken update, that is the last good revision's.
+    /// The revision in force. After a broken update, that is the last good one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub active_digest: Option<String>,
-    /// The generation of the spec in force.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub active_generation: Option<i64>,
+    pub active: Option<ActiveTemplate>,
     /// How many subjects are selected.
     #[serde(default)]
     pub subjects: u32,
@@ -171,6 +168,18 @@ pub struct TemplateStatus {
     /// The first few things that are wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<TemplateProblem>,
+}
+
+/// One revision of a template.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ActiveTemplate {
+    /// The SHA-256 of the component or of the source text.
+    pub digest: String,
+    /// The template's generation at that revision.
+    pub generation: i64,
+    /// The component, if the source is a module. Its chunks are kept for as long as it is named here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub module: Option<ModuleRevision>,
 }
 
 /// One thing that is wrong.
