@@ -1,1 +1,22 @@
 //! The engines, built from source and embedded in the binary.
+//!
+//! Each directory under `engines/` becomes an entry of [`ENGINES`], with machine code so that start-up compiles nothing.
+
+#![allow(dead_code, unused_macros, reason = "a directory of ready-built guests may hold no engine")]
+
+use witgate_sandbox::EngineImage;
+
+/// Starts on a page, so that the sandbox can run the code where it lies.
+#[cfg_attr(target_arch = "x86_64", repr(C, align(4096)))]
+#[cfg_attr(not(target_arch = "x86_64"), repr(C, align(16384)))]
+struct PageAligned<Bytes: ?Sized>(Bytes);
+
+macro_rules! image {
+    ($name:literal, $component:literal, $precompiled:literal) => {{
+        static PRECOMPILED: &PageAligned<[u8]> = &PageAligned(*include_bytes!($precompiled));
+        EngineImage { name: $name, component: include_bytes!($component), precompiled: &PRECOMPILED.0 }
+    }};
+}
+
+/// Every engine, in order of name.
+pub static ENGINES: &[EngineImage] = &include!(concat!(env!("OUT_DIR"), "/engines.rs"));

@@ -1,0 +1,16 @@
+//! Builds every engine, and lists them for `lib.rs`.
+
+use std::fs;
+
+use witgate_toolchain::{Error, script};
+
+fn main() {
+    script::run(&["engines"], |built| {
+        let image = |name: &String| {
+            let file = |extension| built.dir.join("engines").join(name).with_added_extension(extension);
+            format!("image!({name:?}, {:?}, {:?}),", file("wasm"), file("cwasm"))
+        };
+        let list = script::out_dir().join("engines.rs");
+        fs::write(&list, format!("[{}]", built.names.iter().map(image).collect::<String>())).map_err(Error::file(&list))
+    });
+}

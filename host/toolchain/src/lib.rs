@@ -1,0 +1,63 @@
+//! Builds guests from Rust sources, for `witgate build` and for witgate's own build.
+//!
+//! A guest is compiled for [`WASM_TARGET`] and wrapped as a component. witgate's build scripts call [`script`], which
+//! leaves that work to this package's `witgate-guests` program.
+
+#[cfg(feature = "components")]
+mod project;
+pub mod script;
+
+use std::{
+    env,
+    ffi::OsString,
+    io,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+};
+
+#[cfg(feature = "components")]
+pub use project::build_component;
+
+/// The one Wasm target that every distribution of Rust offers.
+pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("this Rust lacks the Wasm target; run `rustup target add {WASM_TARGET}`")]
+    MissingTarget,
+    #[error("cannot run {}: {cause}; building a guest needs Rust", .program.display())]
+    Spawn { program: OsString, cause: io::Error },
+    /// The compiler has already said why, on standard error.
+    #[error("{} did not build", .0.display())]
+    Build(PathBuf),
+    #[error("{} makes no Wasm library; set `crate-type = [\"cdylib\"]` under `[lib]`", .0.display())]
+    NoLibrary(PathBuf),
+    #[error("{} cannot become a component: {cause}", .path.display())]
+    Wrap { path: PathBuf, cause: String },
+    #[error("{}: {cause}", .path.display())]
+    File { path: PathBuf, cause: io::Error },
+}
+
+impl Error {
+    pub fn file(path: &Path) -> impl Fn(io::Error) -> Self {
+        |cause| Self::File { path: path.to_owned(), cause }
+    }
+}
+
+/// `cargo` or `rustc`, honouring the variable that cargo sets to name it.
+fn tool(name: &str) -> Command {
+    Command::new(env::var_os(name.to_uppercase()).unwrap_or_else(|| name.into()))
+}
+
+/// The command's standard output, if it succeeds. Its standard error is ours.
+fn output(command: &mut Command) -> Result<Option<String>, Error> {
+    let output = command.stderr(Stdio::inherit()).output();
+    let output = output.map_err(|cause| Error::Spawn { program: command.get_program().to_owned(), cause })?;
+    Ok(output.status.success().then(|| String::from_utf8_lossy(&output.stdout).into_owned()))
+}
+
+/// Asks from `dir`, since rustup picks a toolchain by directory.
+fn require_wasm_target(dir: &Path) -> Result<(), Error> {
+    let libraries = output(tool("rustc").current_dir(dir).args(["--print", "target-libdir", "--target", WASM_TARGET]))?;
+    if libraries.is_some_and(|path| Path::new(path.trim_end()).is_dir()) { Ok(()) } else { Err(Error::MissingTarget) }
+}

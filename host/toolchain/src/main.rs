@@ -1,0 +1,70 @@
+//! `witgate-guests`: builds this repository's guests for its build scripts, and compiles components for its tests.
+//!
+//! `build OUT TRIPLE DIR...` writes `OUT/NAME.wasm` for each package directory. An engine goes to `OUT/engines/`, with
+//! its machine code for TRIPLE in `NAME.cwasm`. Files that would not change are left alone.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{self, ExitCode},
+    time::SystemTime,
+};
+
+use anyhow::{Context, Result, bail};
+use witgate_sandbox::{LoadError, compile_child, precompile_engine};
+use witgate_toolchain::build_component;
+
+fn main() -> Result<ExitCode> {
+    let arguments: Vec<PathBuf> = env::args_os().skip(1).map(PathBuf::from).collect();
+    match &arguments[..] {
+        [verb] if verb == "compile" => Ok(compile_child()),
+        [verb, out, triple, dirs @ ..] if verb == "build" => {
+            dirs.iter().try_for_each(|dir| build(dir, out, &triple.to_string_lossy()))?;
+            Ok(ExitCode::SUCCESS)
+        }
+        _ => bail!("usage: witgate-guests build OUT TRIPLE DIR... | witgate-guests compile"),
+    }
+}
+
+/// Each package is built by itself, so that it gets only the features that it asks for.
+fn build(dir: &Path, out: &Path, triple: &str) -> Result<()> {
+    let component = build_component(dir, &[])?;
+    let name = dir.file_name().context("a guest's directory needs a name")?;
+    if !dir.parent().is_some_and(|parent| parent.ends_with("engines")) {
+        return replace(&out.join(name).with_added_extension("wasm"), &component);
+    }
+
+    let wasm = out.join("engines").join(name).with_added_extension("wasm");
+    let precompiled = wasm.with_extension("cwasm");
+    let stamp = out.join(name).with_added_extension("compiled");
+    let inputs = format!("{} {triple} {:?}", witgate_sandbox::digest(&component), own_build_time()?);
+    if precompiled.exists() && fs::read_to_string(&stamp).is_ok_and(|recorded| recorded == inputs) {
+        return Ok(());
+    }
+    let code = match precompile_engine(&component, triple) {
+        Err(LoadError::Host(cause)) => {
+            println!("cargo::warning=the {} engine will be compiled when it is first used: {cause}", name.display());
+            Vec::new()
+        }
+        code => code.with_context(|| format!("compiling {}", dir.display()))?,
+    };
+    replace(&precompiled, &code)?;
+    replace(&wasm, &component)?;
+    replace(&stamp, inputs.as_bytes())
+}
+
+fn own_build_time() -> Result<SystemTime> {
+    Ok(env::current_exe()?.metadata()?.modified()?)
+}
+
+/// Builds in other profiles may be reading the file.
+fn replace(path: &Path, contents: &[u8]) -> Result<()> {
+    if fs::read(path).is_ok_and(|present| present == contents) {
+        return Ok(());
+    }
+    let partial = path.with_added_extension(process::id().to_string());
+    (path.parent().map_or(Ok(()), fs::create_dir_all))
+        .and_then(|()| fs::write(&partial, contents))
+        .and_then(|()| fs::rename(&partial, path))
+        .with_context(|| format!("writing {}", path.display()))
+}

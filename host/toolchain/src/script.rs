@@ -1,0 +1,134 @@
+//! What the build scripts of `witgate-embedded` and `witgate-test-guests` share.
+//!
+//! Both run a second cargo in `guests/` under the target directory. Every profile and clippy use that one directory, so
+//! the guests and the program that builds them are compiled once.
+
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{Error, output, require_wasm_target, tool};
+
+/// Names a directory of ready-built guests, laid out as `witgate-guests` writes them, with that program beside them.
+const READY_BUILT: &str = "WITGATE_GUESTS_DIR";
+
+/// What guests are made from, besides their own directories and the contents of `guests/`.
+const COMMON_SOURCES: &[&str] = &["Cargo.lock", "Cargo.toml", "guest-sdk", "host/sandbox/src", "host/toolchain", "wit", "yaml"];
+
+/// Settings meant for the outer build, which would rebuild the guests for each profile or break them.
+const OUTER_SETTINGS: &[&str] = &[
+    "CARGO_BUILD_RUSTC_",
+    "CARGO_BUILD_RUSTFLAGS",
+    "CARGO_BUILD_TARGET",
+    "CARGO_CFG_",
+    "CARGO_ENCODED_RUSTFLAGS",
+    "CARGO_FEATURE_",
+    "CARGO_INCREMENTAL",
+    "CARGO_PROFILE_",
+    "CLIPPY_",
+    "RUSTC_BOOTSTRAP",
+    "RUSTC_WORKSPACE_WRAPPER",
+    "RUSTC_WRAPPER",
+    "RUSTFLAGS",
+];
+
+/// Where the guests are.
+pub struct Built {
+    /// Holds `NAME.wasm`, and for engines `engines/NAME.wasm` and `engines/NAME.cwasm`.
+    pub dir: PathBuf,
+    /// The `witgate-guests` program.
+    pub tool: PathBuf,
+    /// The target directory of the second cargo.
+    pub target_dir: PathBuf,
+    /// The guests that were asked for, in order.
+    pub names: Vec<String>,
+}
+
+/// Builds every package directly under `parents` and hands the result to `finish`, or fails the build with one line.
+/// Paths start at the repository's root.
+pub fn run(parents: &[&str], finish: impl FnOnce(Built) -> Result<(), Error>) {
+    if let Err(error) = build(parents).and_then(finish) {
+        println!("cargo::error={error}");
+    }
+}
+
+/// The build script's own directory for what it generates.
+pub fn out_dir() -> PathBuf {
+    variable("OUT_DIR").into()
+}
+
+fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_default()
+}
+
+fn build(parents: &[&str]) -> Result<Built, Error> {
+    let package = PathBuf::from(variable("CARGO_MANIFEST_DIR"));
+    let root = package.ancestors().nth(2).unwrap_or(&package);
+    let triple = variable("TARGET");
+    let target_dir = outer_target_dir(&triple).join("guests");
+    println!("cargo::rerun-if-env-changed={READY_BUILT}");
+    if let Some(dir) = env::var_os(READY_BUILT).map(PathBuf::from) {
+        let listed = if parents == ["engines"] { dir.join("engines") } else { dir.clone() };
+        let is_component = |path: &Path| path.extension().is_some_and(|extension| extension == "wasm");
+        let names = names(&children(&listed, is_component)?, Path::file_stem);
+        println!("cargo::rerun-if-changed={}", listed.display());
+        return Ok(Built { tool: dir.join("witgate-guests"), dir, target_dir, names });
+    }
+
+    let workspace = children(&root.join("guests"), |path| !path.ends_with("target"))?;
+    for source in COMMON_SOURCES.iter().chain(parents).map(|path| root.join(path)).chain(workspace) {
+        println!("cargo::rerun-if-changed={}", source.display());
+    }
+    require_wasm_target(root)?;
+    let mut packages = Vec::new();
+    for parent in parents {
+        packages.extend(children(&root.join(parent), |dir| dir.join("Cargo.toml").exists())?);
+    }
+    let names = names(&packages, Path::file_name);
+    let built = Built {
+        dir: target_dir.join("built").join(&triple),
+        tool: target_dir.join("tool/witgate-guests"),
+        target_dir,
+        names,
+    };
+
+    let mut cargo = tool("cargo");
+    cargo.current_dir(root).args(["build", "--profile=tool", "--package=witgate-toolchain", "--features=components"]);
+    nested(&mut cargo, &built)?.ok_or_else(|| Error::Build(built.tool.clone()))?;
+    let mut builder = Command::new(&built.tool);
+    builder.arg("build").arg(&built.dir).arg(&triple).args(&packages);
+    let warnings = nested(&mut builder, &built)?.ok_or_else(|| Error::Build(parents.join(" or ").into()))?;
+    print!("{warnings}");
+    Ok(built)
+}
+
+fn nested(command: &mut Command, built: &Built) -> Result<Option<String>, Error> {
+    for (name, _) in env::vars_os() {
+        if OUTER_SETTINGS.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+            command.env_remove(name);
+        }
+    }
+    // The outer cargo holds the lock on its own directories.
+    output(command.env("CARGO_TARGET_DIR", &built.target_dir).env("CARGO_BUILD_BUILD_DIR", &built.target_dir))
+}
+
+/// Cargo does not tell a build script, but `OUT_DIR` lies below `TARGET-DIR/[TRIPLE/]PROFILE/build`.
+fn outer_target_dir(triple: &str) -> PathBuf {
+    let out = out_dir();
+    let mut above_profile = out.ancestors().skip_while(|dir| !dir.ends_with("build")).skip(2);
+    above_profile.find(|dir| !dir.ends_with(triple)).unwrap_or(&out).to_owned()
+}
+
+fn children(dir: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>, Error> {
+    let entries = fs::read_dir(dir).and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = entries.map_err(Error::file(dir))?;
+    paths.retain(|path| wanted(path));
+    paths.sort();
+    Ok(paths)
+}
+
+fn names(paths: &[PathBuf], name: fn(&Path) -> Option<&std::ffi::OsStr>) -> Vec<String> {
+    paths.iter().filter_map(|path| name(path)).map(|name| name.to_string_lossy().into_owned()).collect()
+}
