@@ -1,1 +1,51 @@
-//! Matches, mutates, validates and renders.
+//! Matches, mutates, validates and renders. The CLI, the webhook and the controller all come through here.
+//!
+//! Start at [`Evaluator`]. It loads policies and templates, and runs them on a [`Review`] or a subject. It sees
+//! everything else through [`World`], which is a set of [`Files`] or a cluster.
+//!
+//! - Guests run on threads of their own, in turns that owners get fairly. No call here blocks the async runtime.
+//! - Whatever goes wrong in a policy is a [`Failure`] of that policy alone, and never an allow.
+//! - A tenant's guest is confined here: what it judges, patches, looks up and generates.
+
+mod engines;
+mod evaluator;
+mod failure;
+mod files;
+mod finding;
+mod glob;
+mod guest;
+mod index;
+mod inventory;
+mod load;
+mod lookups;
+mod matching;
+mod mutate;
+mod names;
+mod output;
+mod patch;
+mod policy;
+mod render;
+mod review;
+mod run;
+mod schedule;
+mod set;
+mod tenant;
+mod validate;
+mod waiver;
+mod world;
+
+pub use evaluator::Evaluator;
+pub use failure::Failure;
+pub use files::Files;
+pub use finding::Finding;
+pub use inventory::Inventory;
+pub use load::{Code, LoadError};
+pub use mutate::Mutation;
+pub use policy::LoadedPolicy;
+pub use render::{LoadedTemplate, RenderError, Rendered};
+pub use review::{InvalidReview, Review};
+pub use set::{Interest, Lane, Pass, PolicySet};
+pub use tenant::TenantRules;
+pub use validate::Judgement;
+pub use waiver::Waiver;
+pub use world::{Lookup, World, WorldError};

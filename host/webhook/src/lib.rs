@@ -1,1 +1,17 @@
-//! The admission server.
+//! The admission server, for `witgate serve` and the controller alike.
+//!
+//! [`Admitter`] turns an AdmissionReview into its answer by the policies in force, and [`Server`] puts it on a port.
+//!
+//! - Nothing is allowed unchecked: until the first policies are given, the answer is 503.
+//! - A request is bounded in size and has one deadline, which ends before the API server's timeout.
+
+mod admitter;
+mod metrics;
+mod protocol;
+mod routes;
+mod server;
+
+pub use admitter::{Admitter, Observer, Stage};
+pub use protocol::{Answer, MalformedReview, request_of};
+pub use routes::{Response, Route, text};
+pub use server::Server;

@@ -66,6 +66,23 @@ pub enum Operation {
     Any,
 }
 
+impl Operation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+            Self::Any => "*",
+        }
+    }
+
+    /// Whether a list of operations takes this one. An empty list takes all.
+    pub fn is_among(self, operations: &[Self]) -> bool {
+        operations.is_empty() || operations.iter().any(|listed| [self, Self::Any].contains(listed))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Scope {
     Cluster,

@@ -1,0 +1,231 @@
+//! The warm instances of the language engines.
+//!
+//! An instance serves one owner. It loads each program when it first runs it, and is dropped after a trap, a breach,
+//! or growth past the memory mark.
+
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::{Arc, OnceLock, Weak},
+    time::{Instant, SystemTime},
+};
+
+use parking_lot::Mutex;
+use witgate_api::model::{Language, Owner};
+use witgate_limits::Limit;
+use witgate_sandbox::{Call, CallError, Diagnostic, Engine, EngineImage, EngineInstance, Program, Sandbox, Source};
+
+use crate::{
+    Failure, Inventory,
+    guest::{Checked, Guest, Token},
+    inventory::Cursor,
+};
+
+pub(crate) struct Engines {
+    sandbox: Sandbox,
+    images: &'static [EngineImage],
+    /// One for each image, loaded on first use.
+    loaded: Vec<OnceLock<Result<Engine, String>>>,
+    /// Least recently used first.
+    idle: Mutex<VecDeque<Warm>>,
+    pub(crate) inventory: Inventory,
+}
+
+struct Warm {
+    owner: Owner,
+    language: Language,
+    instance: EngineInstance,
+    /// By the address of the guest's token, which the `Weak` keeps from being reused.
+    programs: HashMap<usize, (u32, Weak<()>)>,
+    programs_after_sweep: usize,
+    /// None in the instances of programs that do not read the inventory.
+    cursor: Option<Cursor>,
+    /// Set within one session only.
+    input: Option<Arc<str>>,
+    growth: usize,
+}
+
+/// One owner's use of the engines during a turn. It keeps its instances until it ends, so they parse an input once.
+pub(crate) struct Session<'a> {
+    engines: &'a Engines,
+    owner: &'a Owner,
+    deadline: Instant,
+    held: Vec<Warm>,
+}
+
+impl Engines {
+    pub(crate) fn new(sandbox: Sandbox, images: &'static [EngineImage]) -> Self {
+        let loaded = images.iter().map(|_| OnceLock::new()).collect();
+        Self { sandbox, images, loaded, idle: Mutex::default(), inventory: Inventory::default() }
+    }
+
+    pub(crate) fn session<'a>(&'a self, owner: &'a Owner, deadline: Instant) -> Session<'a> {
+        Session { engines: self, owner, deadline, held: Vec::new() }
+    }
+
+    fn engine(&self, language: Language) -> Result<&Engine, Failure> {
+        let name = language.engine();
+        let found = self.images.iter().zip(&self.loaded).find(|(image, _)| image.name == name);
+        let (image, loaded) = found.ok_or_else(|| Failure::NotLoaded(format!("this build has no {name} engine")))?;
+        let engine = loaded.get_or_init(|| self.sandbox.engine(image).map_err(|error| error.to_string()));
+        engine.as_ref().map_err(|cause| Failure::NotLoaded(format!("the {name} engine: {cause}")))
+    }
+
+    fn take(&self, owner: &Owner, language: Language, with_inventory: bool) -> Result<Warm, Failure> {
+        let idle = {
+            let mut idle = self.idle.lock();
+            let position = idle.iter().rposition(|warm| warm.runs(language, with_inventory) && warm.owner == *owner);
+            position.and_then(|position| idle.remove(position))
+        };
+        if let Some(warm) = idle {
+            return Ok(warm);
+        }
+        let memory = if *owner == Owner::Cluster { Limit::ClusterEngineMemory } else { Limit::Memory };
+        Ok(Warm {
+            owner: owner.clone(),
+            language,
+            instance: self.engine(language)?.instantiate(memory)?,
+            programs: HashMap::new(),
+            programs_after_sweep: 0,
+            cursor: with_inventory.then(|| self.inventory.start()),
+            input: None,
+            growth: 0,
+        })
+    }
+
+    fn give_back(&self, mut warm: Warm) {
+        warm.input = None;
+        let mut idle = self.idle.lock();
+        idle.push_back(warm);
+        let mut of_tenants = (0..idle.len()).filter(|position| idle[*position].owner != Owner::Cluster);
+        let oldest = of_tenants.next().filter(|_| of_tenants.count() >= self.sandbox.limits().warm_engines);
+        let evicted = oldest.and_then(|position| idle.remove(position));
+        // Unmapping its memory need not hold up others.
+        drop(idle);
+        drop(evicted);
+    }
+}
+
+impl Session<'_> {
+    /// Has the engine compile `source`, which then stays loaded for the guest that takes `token`.
+    pub(crate) fn check(
+        &mut self,
+        language: Language,
+        source: &Source,
+        parameters: &str,
+        token: &Token,
+    ) -> Result<Result<Program, Diagnostic>, Failure> {
+        let mut call = self.upkeep_call();
+        self.with_instance(language, false, |warm| warm.load(&mut call, source, parameters, token))
+    }
+
+    /// Runs `evaluate` with the guest's program loaded and `input` set.
+    pub(crate) fn run<T>(
+        &mut self,
+        guest: &Guest,
+        checked: &Checked,
+        input: &Arc<str>,
+        call: &mut Call,
+        evaluate: impl FnOnce(&mut EngineInstance, &mut Call, u32) -> Result<T, CallError>,
+    ) -> Result<T, Failure> {
+        self.with_instance(checked.language, checked.reads_inventory, |warm| {
+            let program = match warm.programs.get(&Arc::as_ptr(&guest.token).addr()) {
+                Some((program, _)) => *program,
+                None => {
+                    let loaded = warm.load(call, &checked.source, &guest.parameters, &guest.token)?;
+                    loaded.map_err(|refusal| CallError::Failed(refusal.message))?.id
+                }
+            };
+            let before = warm.instance.memory();
+            if warm.input.as_ref().is_none_or(|set| !Arc::ptr_eq(set, input)) {
+                warm.input = None;
+                warm.instance.set_input(call, input)?;
+                warm.input = Some(input.clone());
+            }
+            let result = evaluate(&mut warm.instance, call, program);
+            warm.growth += warm.instance.memory().saturating_sub(before);
+            result
+        })
+    }
+
+    fn with_instance<T>(
+        &mut self,
+        language: Language,
+        with_inventory: bool,
+        work: impl FnOnce(&mut Warm) -> Result<T, CallError>,
+    ) -> Result<T, Failure> {
+        let position = match self.held.iter().position(|warm| warm.runs(language, with_inventory)) {
+            Some(position) => position,
+            None => {
+                let warm = self.take_current(language, with_inventory)?;
+                self.held.push(warm);
+                self.held.len() - 1
+            }
+        };
+        let result = work(&mut self.held[position]);
+        if !matches!(result, Ok(_) | Err(CallError::Failed(_))) {
+            self.held.swap_remove(position);
+        }
+        Ok(result?)
+    }
+
+    /// An instance that has seen every change of the inventory so far.
+    fn take_current(&self, language: Language, with_inventory: bool) -> Result<Warm, Failure> {
+        let Engines { inventory, sandbox, .. } = self.engines;
+        loop {
+            let mut warm = self.engines.take(self.owner, language, with_inventory)?;
+            let Some(mut cursor) = warm.cursor else { return Ok(warm) };
+            while let Some(change) = inventory.next(&mut cursor) {
+                warm.instance.update_inventory(&mut self.upkeep_call(), &change.path, change.object.as_deref())?;
+                warm.cursor = Some(cursor);
+                if Instant::now() >= self.deadline {
+                    // The next request goes on from here.
+                    self.engines.give_back(warm);
+                    return Err(sandbox.limits().breach(Limit::RequestTime).into());
+                }
+            }
+            if inventory.can_continue(cursor) {
+                return Ok(warm);
+            }
+        }
+    }
+
+    /// Not bound by the request's deadline, since a breach would cost the instance.
+    fn upkeep_call(&self) -> Call {
+        Call::new(Instant::now() + self.engines.sandbox.limits().request_time, SystemTime::UNIX_EPOCH, 0)
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        let mark = self.engines.sandbox.limits().engine_memory_mark.0;
+        self.held.drain(..).filter(|warm| warm.growth <= mark).for_each(|warm| self.engines.give_back(warm));
+    }
+}
+
+impl Warm {
+    fn runs(&self, language: Language, with_inventory: bool) -> bool {
+        self.language == language && self.cursor.is_some() == with_inventory
+    }
+
+    fn load(
+        &mut self,
+        call: &mut Call,
+        source: &Source,
+        parameters: &str,
+        token: &Token,
+    ) -> Result<Result<Program, Diagnostic>, CallError> {
+        if self.programs.len() > self.programs_after_sweep + self.programs_after_sweep / 4 {
+            for (_, (program, _)) in self.programs.extract_if(|_, (_, token)| token.strong_count() == 0) {
+                self.instance.unload(call, program)?;
+            }
+            self.programs_after_sweep = self.programs.len();
+        }
+        // An engine may build a program in the space where it keeps its input.
+        self.input = None;
+        let loaded = self.instance.load(call, source, parameters)?;
+        if let Ok(program) = &loaded {
+            self.programs.insert(Arc::as_ptr(token).addr(), (program.id, Arc::downgrade(token)));
+        }
+        Ok(loaded)
+    }
+}

@@ -1,0 +1,37 @@
+use std::sync::Arc;
+
+use witgate_limits::Limits;
+use witgate_sandbox::{EngineImage, Sandbox};
+
+use crate::{Inventory, engines::Engines, load::Shared, schedule::Scheduler};
+
+/// Loads and runs guests. Clones share their threads, warm engines and inventory.
+#[derive(Clone)]
+pub struct Evaluator(pub(crate) Arc<Parts>);
+
+pub(crate) struct Parts {
+    pub(crate) sandbox: Sandbox,
+    pub(crate) engines: Engines,
+    pub(crate) scheduler: Scheduler,
+    pub(crate) shared: Shared,
+}
+
+impl Evaluator {
+    pub fn new(sandbox: Sandbox, engines: &'static [EngineImage]) -> Self {
+        Self(Arc::new(Parts {
+            engines: Engines::new(sandbox.clone(), engines),
+            scheduler: Scheduler::new(sandbox.limits(), sandbox.thread_stack_size()),
+            shared: Shared::default(),
+            sandbox,
+        }))
+    }
+
+    pub fn limits(&self) -> &Limits {
+        self.0.sandbox.limits()
+    }
+
+    /// What the cluster's Rego policies see as `data.inventory`.
+    pub fn inventory(&self) -> &Inventory {
+        &self.0.engines.inventory
+    }
+}

@@ -1,0 +1,50 @@
+use witgate_limits::{Breach, Limit};
+use witgate_sandbox::CallError;
+
+use crate::{Lookup, WorldError};
+
+/// Why a guest gave no usable answer.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Breach(#[from] Breach),
+    #[error("crashed: {0}")]
+    Trap(String),
+    /// The guest's own error.
+    #[error("{0}")]
+    Reported(String),
+    #[error("is not loaded: {0}")]
+    NotLoaded(String),
+    #[error("unable to match constraints: {0}")]
+    Match(String),
+    #[error("made an invalid lookup: {0}")]
+    Query(String),
+    #[error("could not look up {lookup}: {cause}")]
+    Lookup { lookup: Box<Lookup>, cause: WorldError },
+    #[error("returned a patch that {0}")]
+    Patch(String),
+    #[error("could not be given a thread: {0}")]
+    Thread(String),
+}
+
+impl Failure {
+    /// Whether the same call could succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Breach(breach) => matches!(breach.limit, Limit::RequestTime | Limit::Queue),
+            Self::Lookup { cause, .. } => matches!(cause, WorldError::Unavailable(_)),
+            Self::Thread(_) => true,
+            _ => false,
+        }
+    }
+}
+
+impl From<CallError> for Failure {
+    fn from(error: CallError) -> Self {
+        match error {
+            CallError::Breach(breach) => Self::Breach(breach),
+            CallError::Trap(cause) => Self::Trap(cause),
+            CallError::Failed(message) => Self::Reported(message),
+        }
+    }
+}

@@ -1,0 +1,144 @@
+mod scopes;
+mod selector;
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
+
+use futures::{FutureExt, future::BoxFuture, future::ready};
+use kube::core::SelectorExt;
+use serde_json::Value;
+use witgate_api::model::Principal;
+
+use crate::{Lookup, World, WorldError, matching::string_map, names::group_of};
+
+type GroupKind = (String, String);
+type NamespaceAndName = (String, String);
+
+/// The world of a set of manifests. It has no RBAC, and takes one version of a kind for another.
+#[derive(Debug, Default)]
+pub struct Files {
+    objects: HashMap<GroupKind, BTreeMap<NamespaceAndName, Arc<Value>>>,
+    /// Whether each kind that a CRD among the files defines is namespaced.
+    custom_scopes: HashMap<GroupKind, bool>,
+}
+
+fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
+}
+
+impl Files {
+    /// Of two objects with one identity, the later counts. A namespaced object without a namespace is in `default`.
+    pub fn new<O: Into<Arc<Value>>>(objects: impl IntoIterator<Item = O>) -> Self {
+        let objects: Vec<Arc<Value>> = objects.into_iter().map(Into::into).collect();
+        let mut files = Self::default();
+        for crd in objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
+            let kind = (text(crd, "/spec/group").to_owned(), text(crd, "/spec/names/kind").to_owned());
+            files.custom_scopes.insert(kind, text(crd, "/spec/scope") != "Cluster");
+        }
+        for object in objects {
+            let (api_version, kind) = (text(&object, "/apiVersion"), text(&object, "/kind"));
+            let namespace = match text(&object, "/metadata/namespace") {
+                _ if !files.namespaced(api_version, kind) => "",
+                "" => "default",
+                namespace => namespace,
+            };
+            let key = (namespace.to_owned(), text(&object, "/metadata/name").to_owned());
+            let of_kind = files.objects.entry((group_of(api_version).to_owned(), kind.to_owned())).or_default();
+            of_kind.insert(key, object);
+        }
+        files
+    }
+
+    /// A kind is taken for namespaced unless Kubernetes, witgate or a CRD among the files says otherwise.
+    pub fn namespaced(&self, api_version: &str, kind: &str) -> bool {
+        let group = group_of(api_version);
+        let custom = self.custom_scopes.get(&(group.to_owned(), kind.to_owned()));
+        custom.copied().unwrap_or_else(|| !scopes::is_cluster_scoped(group, kind))
+    }
+
+    fn find(&self, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
+        let selector = selector::parse(lookup.label_selector.as_deref().unwrap_or_default())?;
+        let Some(of_kind) = self.objects.get(&(group_of(&lookup.api_version).to_owned(), lookup.kind.clone())) else {
+            return Ok(Vec::new());
+        };
+        let first = (lookup.namespace.clone().unwrap_or_default(), lookup.name.clone().unwrap_or_default());
+        let is = |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
+        Ok(of_kind
+            .range(first..)
+            .take_while(|((namespace, name), _)| is(&lookup.namespace, namespace) && is(&lookup.name, name))
+            .filter(|(_, object)| selector.matches(&string_map(&object["metadata"]["labels"])))
+            .map(|(_, object)| object.to_string())
+            .collect())
+    }
+}
+
+impl World for Files {
+    fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
+        let namespaces = self.objects.get(&(String::new(), "Namespace".to_owned()));
+        ready(Ok(namespaces.and_then(|all| all.get(&(String::new(), name.to_owned()))).cloned())).boxed()
+    }
+
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
+        ready(Ok(self.namespaced(api_version, kind))).boxed()
+    }
+
+    fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        ready(self.find(lookup)).boxed()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn names(namespace: Option<&str>, name: Option<&str>, selector: &str) -> Result<String, WorldError> {
+        let map = |namespace: &str, name: &str, labels: Value| {
+            let metadata = json!({"namespace": namespace, "name": name, "labels": labels});
+            json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+        };
+        let files = Files::new([
+            map("a", "x", json!({"tier": "web", "app.io/own": "1"})),
+            map("a", "xy", json!({"tier": "db"})),
+            map("ab", "z", Value::Null),
+            map("", "d", Value::Null),
+        ]);
+        let found = files.find(&Lookup {
+            api_version: "v1".into(),
+            kind: "ConfigMap".into(),
+            namespace: namespace.map(Into::into),
+            name: name.map(Into::into),
+            label_selector: Some(selector.into()),
+        })?;
+        let name = |json: &String| text(&serde_json::from_str(json).unwrap(), "/metadata/name").to_owned();
+        Ok(found.iter().map(name).collect::<Vec<_>>().join(" "))
+    }
+
+    #[test]
+    fn lookups_keep_to_their_namespace_and_name() {
+        assert_eq!(names(Some("a"), Some("x"), "").unwrap(), "x");
+        assert_eq!(names(Some("a"), Some("z"), "").unwrap(), "");
+        assert_eq!(names(Some("a"), None, "").unwrap(), "x xy");
+        assert_eq!(names(Some("default"), None, "").unwrap(), "d");
+        assert_eq!(names(None, None, "").unwrap(), "x xy z d");
+    }
+
+    #[test]
+    fn selectors_are_read_as_kubectl_reads_them() {
+        for (selector, expected) in [
+            ("tier=web", "x"),
+            (" tier == web , app.io/own", "x"),
+            ("tier!=web", "xy z d"),
+            ("tier in (web, db),!app.io/own", "xy"),
+            ("tier notin (db),tier", "x"),
+        ] {
+            assert_eq!(names(None, None, selector).unwrap(), expected, "{selector}");
+        }
+        for selector in ["tier in (web", "tier=a=b", "tier,", "tier is (web)"] {
+            assert!(names(None, None, selector).unwrap_err().to_string().contains("label selector"), "{selector}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+//! The cluster-scoped kinds that are known without discovery.
+
+pub(super) fn is_cluster_scoped(group: &str, kind: &str) -> bool {
+    match group {
+        "" => matches!(kind, "ComponentStatus" | "Namespace" | "Node" | "PersistentVolume"),
+        "authorization.k8s.io" => kind != "LocalSubjectAccessReview",
+        "certificates.k8s.io" => kind != "PodCertificateRequest",
+        "networking.k8s.io" => matches!(kind, "IPAddress" | "IngressClass" | "ServiceCIDR"),
+        "rbac.authorization.k8s.io" => kind.starts_with("Cluster"),
+        "resource.k8s.io" => !kind.starts_with("ResourceClaim"),
+        "storage.k8s.io" => kind != "CSIStorageCapacity",
+        "scheduling.k8s.io" => kind == "PriorityClass",
+        witgate_api::GROUP => kind.starts_with("Cluster") || kind == "PolicyWaiver",
+        "admissionregistration.k8s.io"
+        | "apiextensions.k8s.io"
+        | "apiregistration.k8s.io"
+        | "authentication.k8s.io"
+        | "flowcontrol.apiserver.k8s.io"
+        | "node.k8s.io"
+        | "constraints.gatekeeper.sh"
+        | "expansion.gatekeeper.sh"
+        | "externaldata.gatekeeper.sh"
+        | "mutations.gatekeeper.sh"
+        | "syncset.gatekeeper.sh"
+        | "templates.gatekeeper.sh"
+        | "user.openshift.io" => true,
+        _ => false,
+    }
+}

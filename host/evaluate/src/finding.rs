@@ -1,0 +1,57 @@
+use std::{borrow::Cow, sync::Arc, time::SystemTime};
+
+use witgate_api::{
+    model::{Origin, Point},
+    resources::Action,
+};
+use witgate_sandbox::{Answer, Violation};
+
+use crate::{Failure, LoadedPolicy};
+
+/// What one policy had to say about one review. A policy that allows silently leaves none.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub policy: Arc<LoadedPolicy>,
+    /// Ordered by message.
+    pub violations: Vec<Violation>,
+    pub error: Option<Failure>,
+    /// The PolicyWaiver that takes its effect away.
+    pub waiver: Option<String>,
+    pub log: String,
+    /// What it looked up.
+    pub answers: Vec<Answer>,
+    /// The request as it saw it. With `now` and `answers` this replays the call; the seed follows from the uid.
+    pub input: Arc<str>,
+    pub now: SystemTime,
+}
+
+impl Finding {
+    /// Its violations and its failure, as users read them, each with its JSON details.
+    pub fn results(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&str>)> {
+        let violations = self.violations.iter().map(|found| (found.message.as_str().into(), found.details.as_deref()));
+        let failure = self.error.iter().map(|error| match (self.policy.policy().origin, error) {
+            (_, Failure::Match(_)) | (Origin::Gatekeeper, Failure::Reported(_)) => error.to_string(),
+            (_, Failure::Reported(message)) => format!("the policy failed: {message}"),
+            _ => format!("the policy {error}"),
+        });
+        violations.chain(failure.map(|message| (message.into(), None)))
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.results().map(|(message, _)| message)
+    }
+
+    /// Whether it leads to `action`: it objects, is not waived, and its policy has that action at `point`.
+    pub fn leads_to(&self, action: Action, point: Point) -> bool {
+        self.objects() && self.waiver.is_none() && self.policy.policy().enforcement.includes(point, action)
+    }
+
+    /// Whether it holds a violation or a failure, and not just a log.
+    pub fn objects(&self) -> bool {
+        !self.violations.is_empty() || self.error.is_some()
+    }
+
+    pub(crate) fn is_worth_keeping(&self) -> bool {
+        self.objects() || !self.log.is_empty()
+    }
+}

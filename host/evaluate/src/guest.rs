@@ -1,0 +1,81 @@
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use witgate_api::model::{Language, Principal};
+use witgate_sandbox::{Component, Description, Source};
+
+/// Code with its parameters and its rights: what policies and templates have in common.
+pub(crate) struct Guest {
+    pub(crate) principal: Principal,
+    pub(crate) parameters: String,
+    pub(crate) code: Runnable,
+    pub(crate) token: Token,
+    ran_out_of_time: AtomicBool,
+}
+
+/// Names a guest inside warm engine instances, which unload its program once the token is gone.
+pub(crate) type Token = Arc<()>;
+
+pub(crate) enum Runnable {
+    Component(Arc<Component>),
+    Inline(Arc<Checked>),
+    /// With the cause.
+    Missing(String),
+}
+
+/// A source that its engine has accepted.
+pub(crate) struct Checked {
+    pub(crate) language: Language,
+    pub(crate) source: Source,
+    pub(crate) digest: String,
+    pub(crate) reads_inventory: bool,
+}
+
+impl Guest {
+    pub(crate) fn new(principal: Principal, parameters: String, code: Runnable, token: Token) -> Arc<Self> {
+        Arc::new(Self { principal, parameters, code, token, ran_out_of_time: AtomicBool::new(false) })
+    }
+
+    pub(crate) fn missing(principal: Principal, cause: String) -> Arc<Self> {
+        Self::new(principal, String::new(), Runnable::Missing(cause), Token::default())
+    }
+
+    pub(crate) fn digest(&self) -> &str {
+        match &self.code {
+            Runnable::Component(component) => component.digest(),
+            Runnable::Inline(checked) => &checked.digest,
+            Runnable::Missing(_) => "",
+        }
+    }
+
+    pub(crate) fn description(&self) -> Option<&Description> {
+        match &self.code {
+            Runnable::Component(component) => Some(component.description()),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn reads_inventory(&self) -> bool {
+        matches!(&self.code, Runnable::Inline(checked) if checked.reads_inventory)
+    }
+
+    /// Whether it has ever used up its time. It then runs last, where it cannot use up others' deadline.
+    pub(crate) fn is_slow(&self) -> bool {
+        self.ran_out_of_time.load(Ordering::Relaxed)
+    }
+
+    pub(crate) fn mark_slow(&self) {
+        self.ran_out_of_time.store(true, Ordering::Relaxed);
+    }
+}
+
+impl fmt::Debug for Guest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Guest").field("digest", &self.digest()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,220 @@
+//! From a component's bytes or a source's text to a guest that is known to load.
+
+use std::{
+    collections::HashMap,
+    fmt::Write,
+    hash::Hash,
+    sync::{Arc, Weak},
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use witgate_api::{
+    model::{Owner, Principal, Program},
+    resources::InvalidSpec,
+    schema,
+};
+use witgate_limits::Limit;
+use witgate_sandbox::{Component, File, Source, World};
+
+use crate::{
+    Evaluator, Failure,
+    guest::{Checked, Guest, Runnable, Token},
+    schedule::Work,
+};
+
+/// What a policy's or a template's `source` led to.
+#[derive(Clone)]
+pub enum Code {
+    Component(Arc<Component>),
+    Inline(Arc<Program>),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum LoadError {
+    #[error(transparent)]
+    Component(#[from] witgate_sandbox::LoadError),
+    #[error("the module is a {found}, not a {wanted}")]
+    WrongWorld { found: &'static str, wanted: &'static str },
+    /// Lines and columns count from 1, and 0 means unknown. `text` is that line of the source.
+    #[error("{}", show_source(.file, *.line, *.column, .message, .text))]
+    Source { file: String, line: u32, column: u32, message: String, text: String },
+    #[error(transparent)]
+    Spec(#[from] InvalidSpec),
+    #[error("{}", .0.iter().map(ToString::to_string).collect::<Vec<_>>().join("; "))]
+    Parameters(Vec<InvalidSpec>),
+    #[error("only a cluster policy may read data.inventory; use witgate.get or witgate.list")]
+    TenantInventory,
+    #[error(transparent)]
+    Failed(#[from] Failure),
+}
+
+impl LoadError {
+    /// Whether the same load could succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Failed(failure) => failure.is_transient(),
+            Self::Component(error) => matches!(error, witgate_sandbox::LoadError::Host(_)),
+            _ => false,
+        }
+    }
+}
+
+fn show_source(file: &str, line: u32, column: u32, message: &str, text: &str) -> String {
+    let place: String = [line, column].iter().take_while(|n| **n > 0).map(|n| format!(":{n}")).collect();
+    let mut shown = format!("{file}{place}: {message}");
+    if !text.is_empty() && column > 0 {
+        // Tabs are kept, so that the caret lines up however wide they are.
+        let indent: String = text.chars().take(column as usize - 1).map(|c| if c == '\t' { c } else { ' ' }).collect();
+        let _ = write!(shown, "\n  {text}\n  {indent}^");
+    }
+    shown
+}
+
+/// A longer line is not worth showing.
+const LONGEST_LINE: usize = 400;
+
+/// What several guests have in common, for as long as one of them lives.
+#[derive(Default)]
+pub(crate) struct Shared {
+    components: WeakMap<String, Component>,
+    sources: WeakMap<(Owner, String), Checked>,
+}
+
+struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
+
+impl<K, V> Default for WeakMap<K, V> {
+    fn default() -> Self {
+        Self(Mutex::default())
+    }
+}
+
+impl<K: Eq + Hash, V> WeakMap<K, V> {
+    fn get(&self, key: &K) -> Option<Arc<V>> {
+        self.0.lock().get(key)?.upgrade()
+    }
+
+    fn insert(&self, key: K, value: V) -> Arc<V> {
+        let (value, mut map) = (Arc::new(value), self.0.lock());
+        if map.len() == map.capacity() {
+            map.retain(|_, value| value.strong_count() > 0);
+        }
+        map.insert(key, Arc::downgrade(&value));
+        value
+    }
+}
+
+impl Evaluator {
+    /// Compiles a component in `owner`'s turn, unless one with the same bytes is in use.
+    pub async fn compile(&self, owner: &Owner, bytes: Vec<u8>) -> Result<Arc<Component>, LoadError> {
+        let parts = self.0.clone();
+        let compile = move || {
+            let digest = witgate_sandbox::digest(&bytes);
+            match parts.shared.components.get(&digest) {
+                Some(component) => Ok(component),
+                None => Ok(parts.shared.components.insert(digest, parts.sandbox.load(&bytes)?)),
+            }
+        };
+        self.0.scheduler.turn(Work::Compilation, owner).await?.run(compile).await?
+    }
+
+    /// The component with this digest, if one is in use. Knowing a digest is no right to run it: the caller checks that.
+    pub fn compiled(&self, digest: &str) -> Option<Arc<Component>> {
+        self.0.shared.components.get(&digest.to_owned())
+    }
+
+    pub(crate) async fn load_guest(
+        &self,
+        world: World,
+        principal: Principal,
+        code: Code,
+        parameters: &Value,
+    ) -> Result<Arc<Guest>, LoadError> {
+        let (owner, text, mut token) = (&principal.owner, parameters.to_string(), Token::default());
+        let code = match code {
+            Code::Component(component) => {
+                self.check_component(world, owner, &component, parameters).await?;
+                Runnable::Component(component)
+            }
+            Code::Inline(program) => Runnable::Inline(self.check_source(owner, program, &text, &mut token).await?),
+        };
+        Ok(Guest::new(principal, text, code, token))
+    }
+
+    async fn check_component(
+        &self,
+        wanted: World,
+        owner: &Owner,
+        component: &Component,
+        parameters: &Value,
+    ) -> Result<(), LoadError> {
+        let name = |world| if world == World::Policy { "policy" } else { "template" };
+        if component.world() != wanted {
+            return Err(LoadError::WrongWorld { found: name(component.world()), wanted: name(wanted) });
+        }
+        let Some(text) = component.description().parameters_schema.clone() else { return Ok(()) };
+        let parameters = parameters.clone();
+        let check = move || {
+            let not_json = |error| InvalidSpec::new("spec.source", format!("the module's schema is not JSON: {error}"));
+            let checked = schema::check(&serde_json::from_str(&text).map_err(not_json)?, &parameters);
+            checked.map_err(|faults| LoadError::Parameters(schema::below("spec.parameters", faults)))
+        };
+        self.0.scheduler.turn(Work::Background, owner).await?.run(check).await?
+    }
+
+    async fn check_source(
+        &self,
+        owner: &Owner,
+        program: Arc<Program>,
+        parameters: &str,
+        token: &mut Token,
+    ) -> Result<Arc<Checked>, LoadError> {
+        if program.files.iter().map(|file| file.text.len()).sum::<usize>() > self.limits().source_size.0 {
+            return Err(InvalidSpec::new("spec.source", self.limits().breach(Limit::SourceSize).to_string()).into());
+        }
+        let key = (owner.clone(), digest_of(&program));
+        if let Some(checked) = self.0.shared.sources.get(&key) {
+            return Ok(checked);
+        }
+        let file = |file: &witgate_api::model::SourceFile| File { name: file.name.clone(), text: file.text.clone() };
+        let source = Source { files: program.files.iter().map(file).collect(), dialect: program.dialect.clone() };
+        let (parts, parameters, first_token) = (self.0.clone(), parameters.to_owned(), token.clone());
+        let check = move || {
+            let ((owner, digest), language) = (&key, program.language);
+            let loaded =
+                parts.engines.session(owner, Instant::now()).check(language, &source, &parameters, &first_token);
+            let reads_inventory = loaded?.map_err(|diagnostic| refusal(&program, diagnostic))?.reads_inventory;
+            if reads_inventory && *owner != Owner::Cluster {
+                return Err(LoadError::TenantInventory);
+            }
+            let checked = Checked { language, source, digest: digest.clone(), reads_inventory };
+            Ok(parts.shared.sources.insert(key, checked))
+        };
+        let checked = self.0.scheduler.turn(Work::Background, owner).await?.run(check).await??;
+        if checked.reads_inventory {
+            // It will run in another instance, so the one that checked it may let it go.
+            *token = Token::default();
+        }
+        Ok(checked)
+    }
+}
+
+fn digest_of(program: &Program) -> String {
+    let files = program.files.iter().flat_map(|file| [file.name.as_str(), &file.text]);
+    let mut hasher = Sha256::new();
+    for part in [program.language.engine(), &program.dialect].into_iter().chain(files) {
+        hasher.update((part.len() as u64).to_le_bytes());
+        hasher.update(part);
+    }
+    format!("sha256:{:x}", hasher.finalize())
+}
+
+fn refusal(program: &Program, diagnostic: witgate_sandbox::Diagnostic) -> LoadError {
+    let witgate_sandbox::Diagnostic { message, file, line, column } = diagnostic;
+    let source = program.files.iter().find(|known| known.name == file);
+    let text = source.and_then(|source| source.text.lines().nth((line as usize).checked_sub(1)?));
+    let text = text.filter(|text| text.len() <= LONGEST_LINE).unwrap_or_default().to_owned();
+    LoadError::Source { file, line, column, message, text }
+}

@@ -1,0 +1,134 @@
+//! Whether a policy applies to a review. What cannot be decided is an error, never a skip.
+
+use std::collections::BTreeMap;
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Selector, SelectorExt};
+use serde_json::Value;
+use witgate_api::resources::{InvalidSpec, KindSelector, Match, Operation, Provenance, Scope};
+
+use crate::{
+    Failure, Review,
+    glob::{Glob, any_matches},
+    review::Object,
+};
+
+/// A [`Match`], checked and ready to run.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Matcher {
+    pub(crate) kinds: Vec<KindSelector>,
+    operations: Vec<Operation>,
+    scope: Option<Scope>,
+    pub(crate) namespaces: Vec<Glob>,
+    excluded_namespaces: Vec<Glob>,
+    pub(crate) labels: Option<Selector>,
+    pub(crate) namespace_labels: Option<Selector>,
+    pub(crate) name: Option<Glob>,
+    provenance: Option<Provenance>,
+}
+
+/// One of a review's objects, with the namespace that name lists and selectors test for it.
+pub(crate) struct Candidate<'a> {
+    pub(crate) object: &'a Object,
+    /// A Namespace's own name. None for other cluster-scoped objects.
+    pub(crate) namespace: Option<&'a str>,
+    /// None when the Namespace is unknown, or there is none.
+    pub(crate) namespace_labels: Option<BTreeMap<String, String>>,
+    provenance: Provenance,
+    operation: Operation,
+}
+
+/// The new object and the old. Either may match, so that removing a label escapes nothing.
+pub(crate) fn candidates(review: &Review) -> Vec<Candidate<'_>> {
+    let metadata = review.namespace_object.as_ref().map(|namespace| &namespace["metadata"]);
+    let candidates = review.objects().map(|object| {
+        let (namespace, namespace_labels) = match metadata {
+            _ if object.is_namespace() => (Some(object.name.as_str()), Some(object.labels.clone())),
+            Some(metadata) => (metadata["name"].as_str().or(Some("")), Some(string_map(&metadata["labels"]))),
+            None => (review.namespace(), None),
+        };
+        Candidate { object, namespace, namespace_labels, provenance: review.provenance, operation: review.operation() }
+    });
+    candidates.collect()
+}
+
+impl Matcher {
+    pub(crate) fn new(given: &Match) -> Result<Self, InvalidSpec> {
+        Ok(Self {
+            kinds: given.kinds.clone(),
+            operations: given.operations.clone(),
+            scope: given.scope,
+            namespaces: globs("spec.match.namespaces", &given.namespaces)?,
+            excluded_namespaces: globs("spec.match.excludedNamespaces", &given.excluded_namespaces)?,
+            labels: selector("spec.match.labelSelector", &given.label_selector)?,
+            namespace_labels: selector("spec.match.namespaceSelector", &given.namespace_selector)?,
+            name: globs("spec.match.name", given.name.as_slice())?.pop().filter(|name| name.exact() != Some("")),
+            provenance: given.source.filter(|source| *source != Provenance::All),
+        })
+    }
+
+    pub(crate) fn of_kinds(given: &Match) -> Self {
+        Self { kinds: given.kinds.clone(), operations: given.operations.clone(), ..Self::default() }
+    }
+
+    pub(crate) fn matches(&self, candidates: &[Candidate]) -> Result<bool, Failure> {
+        candidates.iter().map(|one| self.matches_one(one)).find(|result| *result != Ok(false)).unwrap_or(Ok(false))
+    }
+
+    fn matches_one(&self, candidate: &Candidate) -> Result<bool, Failure> {
+        let Candidate { object, namespace, .. } = *candidate;
+        let is_namespaced = namespace.is_some() && !object.is_namespace();
+        Ok(candidate.operation.is_among(&self.operations)
+            && (self.kinds.is_empty() || self.kinds.iter().any(|kinds| kinds.covers(&object.group, &object.kind)))
+            && self.scope != Some(if is_namespaced { Scope::Cluster } else { Scope::Namespaced })
+            && namespace.is_none_or(|name| self.namespaces.is_empty() || any_matches(&self.namespaces, name))
+            && namespace.is_none_or(|name| !any_matches(&self.excluded_namespaces, name))
+            && self.labels.as_ref().is_none_or(|selector| selector.matches(&object.labels))
+            && self.matches_namespace_labels(candidate)?
+            && self.name.as_ref().is_none_or(|n| n.matches(&object.name) || n.matches_generated(&object.generate_name))
+            && self.provenance.is_none_or(|provenance| provenance == candidate.provenance))
+    }
+
+    fn matches_namespace_labels(&self, candidate: &Candidate) -> Result<bool, Failure> {
+        let (Some(selector), Some(namespace)) = (&self.namespace_labels, candidate.namespace) else { return Ok(true) };
+        let unknown = || {
+            Failure::Match(format!(
+                "namespace selector for namespace-scoped object but missing Namespace {namespace:?}"
+            ))
+        };
+        Ok(selector.matches(candidate.namespace_labels.as_ref().ok_or_else(unknown)?))
+    }
+}
+
+/// A `*` in the middle would silently match nothing.
+pub(crate) fn globs(field: &str, patterns: &[String]) -> Result<Vec<Glob>, InvalidSpec> {
+    match patterns.iter().find(|pattern| pattern.trim_matches('*').contains('*')) {
+        Some(pattern) => Err(InvalidSpec::new(field, format!("{pattern:?} may have * only at its start or end"))),
+        None => Ok(Glob::list(patterns)),
+    }
+}
+
+pub(crate) fn selector(field: &str, given: &Option<LabelSelector>) -> Result<Option<Selector>, InvalidSpec> {
+    let Some(given) = given else { return Ok(None) };
+    for (index, expression) in given.match_expressions.iter().flatten().enumerate() {
+        let has_values = expression.values.as_ref().is_some_and(|values| !values.is_empty());
+        let problem = match (expression.operator.as_str(), has_values) {
+            ("In" | "NotIn", true) | ("Exists" | "DoesNotExist", false) => continue,
+            (operator @ ("In" | "NotIn"), false) => format!("{operator} needs values"),
+            (operator @ ("Exists" | "DoesNotExist"), true) => format!("{operator} takes no values"),
+            (operator, _) => format!("the operator {operator:?} is not In, NotIn, Exists or DoesNotExist"),
+        };
+        return Err(InvalidSpec::new(format!("{field}.matchExpressions[{index}]"), problem));
+    }
+    Selector::try_from(given.clone()).map(Some).map_err(|error| InvalidSpec::new(field, error.to_string()))
+}
+
+/// Labels or annotations. Only a file can hold a value that is not a string, and there it stands for its text.
+pub(crate) fn string_map(map: &Value) -> BTreeMap<String, String> {
+    let text = |value: &Value| match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    };
+    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
+}

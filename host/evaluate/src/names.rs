@@ -1,0 +1,54 @@
+//! The names that a guest may hand to the host. None of them can change the shape of a URL path.
+
+fn is_made_of(text: &str, longest: usize, others: &[u8]) -> bool {
+    text.len() <= longest
+        && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && text.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || others.contains(&byte))
+}
+
+pub(crate) fn is_namespace(name: &str) -> bool {
+    is_made_of(name, 63, b"-")
+}
+
+pub(crate) fn is_api_version(text: &str) -> bool {
+    match text.split_once('/') {
+        Some((group, version)) => is_made_of(group, 253, b"-.") && is_made_of(version, 63, b"-"),
+        None => is_made_of(text, 63, b"-"),
+    }
+}
+
+pub(crate) fn is_kind(kind: &str) -> bool {
+    is_made_of(&kind.to_ascii_lowercase(), 63, b"-")
+}
+
+/// Looser than a DNS name, since RBAC objects and users have names such as `system:auth@example`.
+pub(crate) fn is_object_name(name: &str) -> bool {
+    let is_safe = |c: char| !c.is_control() && !c.is_whitespace() && !matches!(c, '/' | '\\' | '%' | '?' | '#');
+    !matches!(name, "" | "." | "..") && name.len() <= 253 && name.chars().all(is_safe)
+}
+
+pub(crate) fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// Quotes a guest's text for a message, cut to a length that people read.
+pub(crate) fn quoted(text: &str) -> String {
+    format!("{:?}", &text[..text.floor_char_boundary(300)])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_cannot_reach_another_path() {
+        for name in ["", ".", "..", "a/b", "../secrets", "%2e%2e", "a?watch=1", "a#b", "a\nb", "a b", "a\\b"] {
+            assert!(!is_object_name(name) && !is_namespace(name) && !is_kind(name), "{name:?}");
+        }
+        for api_version in ["", "/", "apps/", "../v1", "apps/v1/x", "v1?x", "apps/.."] {
+            assert!(!is_api_version(api_version), "{api_version:?}");
+        }
+        assert!(is_object_name("system:controller:a.b") && is_namespace("team-1") && is_kind("PodDisruptionBudget"));
+        assert!(is_api_version("v1") && is_api_version("networking.k8s.io/v1beta1"));
+    }
+}

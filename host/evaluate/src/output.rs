@@ -1,0 +1,112 @@
+//! The one gate that every rendered object passes, whatever language made it.
+
+use std::collections::HashSet;
+
+use serde_json::Value;
+use witgate_api::model::Template;
+use witgate_limits::{Limit, Limits};
+
+use crate::{
+    Failure, RenderError, World, WorldError,
+    names::{self, group_of, quoted},
+};
+
+struct Head {
+    api_version: String,
+    kind: String,
+    name: String,
+}
+
+/// `home` is the subject's namespace.
+pub(crate) async fn check(
+    texts: Vec<String>,
+    template: &Template,
+    home: Option<&str>,
+    world: &dyn World,
+    limits: &Limits,
+) -> Result<Vec<Value>, RenderError> {
+    if texts.len() > limits.rendered_objects {
+        return Err(Failure::from(limits.breach(Limit::RenderedObjects)).into());
+    }
+    let at = |index: usize| move |problem| RenderError::Output { position: index + 1, problem };
+    let read = texts.iter().enumerate().map(|(index, text)| read(text).map_err(at(index)));
+    let (heads, mut objects): (Vec<_>, Vec<_>) = read.collect::<Result<_, _>>()?;
+    let mut seen = HashSet::new();
+    for (index, head) in heads.iter().enumerate() {
+        let is_namespaced = match world.is_namespaced(&head.api_version, &head.kind).await {
+            Err(WorldError::MissingKind { .. }) => true,
+            known => known?,
+        } && !objects.iter().any(|other| defines_as_cluster_scoped(other, head));
+        let named = |problem| at(index)(format!("({} {}) {problem}", head.kind, head.name));
+        let namespace = place(&mut objects[index], is_namespaced, template, home).map_err(named)?;
+        if !seen.insert((group_of(&head.api_version), &head.kind, namespace, &head.name)) {
+            return Err(named("appears twice".to_owned()));
+        }
+    }
+    Ok(objects)
+}
+
+fn read(text: &str) -> Result<(Head, Value), String> {
+    let mut object: Value = serde_json::from_str(text).map_err(|error| format!("is not JSON: {error}"))?;
+    if !object.is_object() {
+        return Err("is not a map with apiVersion, kind and metadata".to_owned());
+    }
+    // A name such as 2024 is a number to YAML.
+    for pointer in ["/metadata/name", "/metadata/namespace"] {
+        if let Some(value) = object.pointer_mut(pointer).filter(|value| value.is_number() || value.is_boolean()) {
+            *value = value.to_string().into();
+        }
+    }
+    let field = |path: &str, is_valid: fn(&str) -> bool| match path.split('.').fold(&object, |value, key| &value[key]) {
+        Value::String(text) if is_valid(text) => Ok(text.clone()),
+        Value::String(text) => Err(format!("has the invalid {path} {}", quoted(text))),
+        Value::Null => Err(format!("has no {path}")),
+        _ => Err(format!("has a {path} that is not text")),
+    };
+    let head = Head {
+        api_version: field("apiVersion", names::is_api_version)?,
+        kind: field("kind", names::is_kind)?,
+        name: field("metadata.name", names::is_object_name)?,
+    };
+    if !object["metadata"]["namespace"].is_null() {
+        field("metadata.namespace", |name| name.is_empty() || names::is_namespace(name))?;
+    }
+    Ok((head, object))
+}
+
+fn defines_as_cluster_scoped(crd: &Value, head: &Head) -> bool {
+    crd["kind"] == "CustomResourceDefinition"
+        && crd["spec"]["scope"] == "Cluster"
+        && crd["spec"]["group"] == group_of(&head.api_version)
+        && crd["spec"]["names"]["kind"] == head.kind.as_str()
+}
+
+/// Settles the object's namespace, and returns it.
+fn place(
+    object: &mut Value,
+    is_namespaced: bool,
+    template: &Template,
+    home: Option<&str>,
+) -> Result<Option<String>, String> {
+    let given = object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("namespace"));
+    let given = given.as_ref().and_then(Value::as_str).filter(|name| !name.is_empty());
+    let namespace = match given.or(home) {
+        _ if !is_namespaced => None,
+        None => return Err("needs a metadata.namespace, since its subject has none".to_owned()),
+        namespace => namespace,
+    };
+    let is_tenant = template.id.namespace.is_some();
+    if (namespace.is_none() || namespace != home) && (is_tenant || !template.other_namespaces) {
+        let place = namespace.map_or("is cluster-scoped".to_owned(), |name| format!("is in namespace {name}"));
+        let rule = if is_tenant {
+            "a WasmTemplate generates objects in its own namespace only"
+        } else {
+            "objects stay in their subject's namespace unless spec.allowOtherNamespaces is set"
+        };
+        return Err(format!("{place}, but {rule}"));
+    }
+    if let Some(namespace) = namespace {
+        object["metadata"]["namespace"] = namespace.into();
+    }
+    Ok(namespace.map(str::to_owned))
+}

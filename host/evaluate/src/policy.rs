@@ -1,0 +1,73 @@
+use std::sync::Arc;
+
+use witgate_api::{
+    model::{Id, Origin, Policy},
+    resources::{KindSelector, Operation},
+};
+use witgate_sandbox::{GroupKind, World};
+
+use crate::{Code, Evaluator, LoadError, guest::Guest, matching::Matcher};
+
+/// A policy whose code and match have been checked.
+#[derive(Debug)]
+pub struct LoadedPolicy {
+    policy: Policy,
+    pub(crate) matcher: Matcher,
+    pub(crate) guest: Arc<Guest>,
+}
+
+impl Evaluator {
+    pub async fn load_policy(&self, mut policy: Policy, code: Code) -> Result<Arc<LoadedPolicy>, LoadError> {
+        if let Code::Component(component) = &code
+            && policy.matches.kinds.is_empty()
+        {
+            let selector =
+                |own: &GroupKind| KindSelector { api_groups: vec![own.group.clone()], kinds: vec![own.kind.clone()] };
+            policy.matches.kinds = component.description().kinds.iter().map(selector).collect();
+        }
+        default_operations(&mut policy);
+        let matcher = Matcher::new(&policy.matches)?;
+        let guest = self.load_guest(World::Policy, policy.principal(), code, &policy.parameters).await?;
+        Ok(Arc::new(LoadedPolicy { policy, matcher, guest }))
+    }
+}
+
+fn default_operations(policy: &mut Policy) {
+    if policy.matches.operations.is_empty() && policy.origin == Origin::Witgate {
+        policy.matches.operations = vec![Operation::Create, Operation::Update];
+    }
+}
+
+impl LoadedPolicy {
+    /// A policy whose code is not to be had. It fails, under its action, on every request that it matches.
+    ///
+    /// Where its selectors are what is broken, it keeps its kinds and operations alone.
+    pub fn broken(mut policy: Policy, cause: impl ToString) -> Arc<Self> {
+        default_operations(&mut policy);
+        let matcher = Matcher::new(&policy.matches).unwrap_or_else(|_| Matcher::of_kinds(&policy.matches));
+        let guest = Guest::missing(policy.principal(), cause.to_string());
+        Arc::new(Self { policy, matcher, guest })
+    }
+
+    /// With its kinds and operations defaulted.
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn id(&self) -> &Id {
+        &self.policy.id
+    }
+
+    /// `sha256:…` of the component or the source. Empty for a broken policy.
+    pub fn digest(&self) -> &str {
+        self.guest.digest()
+    }
+
+    pub fn mutates(&self) -> bool {
+        self.guest.description().is_some_and(|description| description.mutates)
+    }
+
+    pub fn reads_inventory(&self) -> bool {
+        self.guest.reads_inventory()
+    }
+}

@@ -1,0 +1,130 @@
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
+
+use kube::core::{Selector, SelectorExt};
+use serde_json::Value;
+use witgate_api::model::{Id, Template};
+
+use crate::{
+    Code, Evaluator, Failure, LoadError, Lookup, World, WorldError,
+    guest::Guest,
+    matching::{selector, string_map},
+    names::group_of,
+    output,
+    run::{Occasion, Outcome},
+    schedule::Work,
+};
+
+/// A template whose code and selectors have been checked.
+#[derive(Debug)]
+pub struct LoadedTemplate {
+    template: Template,
+    labels: Option<Selector>,
+    annotations: Option<Selector>,
+    guest: Arc<Guest>,
+}
+
+/// What a template made of one subject.
+#[derive(Clone, Debug)]
+pub struct Rendered {
+    /// Each has an apiVersion, a kind, a name and, if namespaced, a namespace that the template may write to. A kind
+    /// that the world does not know is taken for namespaced, so whoever applies it has to check that.
+    pub objects: Result<Vec<Value>, RenderError>,
+    /// What the result depends on, a failed one too.
+    pub queries: Vec<Lookup>,
+    pub log: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum RenderError {
+    #[error("{}{}", if matches!(.0, Failure::Reported(_)) { "" } else { "the template " }, .0)]
+    Guest(#[from] Failure),
+    /// `position` counts from 1. `problem` may quote the output.
+    #[error("rendered object {position} {problem}")]
+    Output { position: usize, problem: String },
+    #[error(transparent)]
+    World(#[from] WorldError),
+}
+
+impl RenderError {
+    /// Whether the same render could succeed later with nothing changed.
+    pub fn is_transient(&self) -> bool {
+        match self {
+            Self::Guest(failure) => failure.is_transient(),
+            Self::World(error) => matches!(error, WorldError::Unavailable(_)),
+            Self::Output { .. } => false,
+        }
+    }
+}
+
+impl Evaluator {
+    pub async fn load_template(&self, template: Template, code: Code) -> Result<Arc<LoadedTemplate>, LoadError> {
+        let labels = selector("spec.forEach.labelSelector", &template.for_each.label_selector)?;
+        let annotations = selector("spec.forEach.annotationSelector", &template.for_each.annotation_selector)?;
+        let world = witgate_sandbox::World::Template;
+        let guest = self.load_guest(world, template.principal(), code, &template.parameters).await?;
+        Ok(Arc::new(LoadedTemplate { template, labels, annotations, guest }))
+    }
+
+    /// The guest's clock stands at the subject's creation and its seed follows from the subject's name, so the same
+    /// inputs always render the same objects.
+    pub async fn render(&self, template: &LoadedTemplate, subject: &Value, world: &dyn World) -> Rendered {
+        let metadata = &subject["metadata"];
+        let created = metadata["creationTimestamp"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());
+        let home = template.id().namespace.as_deref().or_else(|| home_of(subject));
+        let mut seed = DefaultHasher::new();
+        (home, metadata["name"].as_str()).hash(&mut seed);
+        let occasion = Occasion {
+            work: Work::Background,
+            deadline: Instant::now() + self.limits().request_time,
+            now: created.map_or(SystemTime::UNIX_EPOCH, SystemTime::from),
+            seed: seed.finish(),
+            home,
+            world,
+        };
+        let outcome = self.run(vec![(template.guest.clone(), subject.to_string().into())], &occasion).await.pop();
+        let Outcome { result, log, ledger } = outcome.expect("one outcome for each call");
+        let objects = match result {
+            Ok(texts) => output::check(texts, &template.template, home, world, self.limits()).await,
+            Err(failure) => Err(failure.into()),
+        };
+        Rendered { objects, queries: ledger.lookups, log }
+    }
+}
+
+impl LoadedTemplate {
+    pub fn template(&self) -> &Template {
+        &self.template
+    }
+
+    pub fn id(&self) -> &Id {
+        &self.template.id
+    }
+
+    /// `sha256:…` of the component or the source.
+    pub fn digest(&self) -> &str {
+        self.guest.digest()
+    }
+
+    /// Whether `subject` is of the template's kind, in its reach, and chosen by its selectors.
+    pub fn selects(&self, subject: &Value) -> bool {
+        let for_each = &self.template.for_each;
+        let chooses = |selector: &Option<Selector>, field| {
+            selector.as_ref().is_none_or(|selector| selector.matches(&string_map(&subject["metadata"][field])))
+        };
+        subject["kind"] == for_each.kind()
+            && subject["apiVersion"].as_str().map(group_of) == Some(group_of(for_each.api_version()))
+            && self.id().namespace.as_deref().is_none_or(|own| home_of(subject) == Some(own))
+            && chooses(&self.labels, "labels")
+            && chooses(&self.annotations, "annotations")
+    }
+}
+
+/// The namespace that a subject is, or is in.
+fn home_of(subject: &Value) -> Option<&str> {
+    let is_namespace = subject["kind"] == "Namespace" && subject["apiVersion"] == "v1";
+    subject["metadata"][if is_namespace { "name" } else { "namespace" }].as_str().filter(|name| !name.is_empty())
+}

@@ -1,0 +1,233 @@
+mod object;
+mod request;
+
+use std::{
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
+
+pub(crate) use object::Object;
+use request::{Envelope, Kind, Request};
+use serde_json::Value;
+use witgate_api::{
+    model::{Origin, Point},
+    resources::{Operation, Provenance},
+};
+
+/// One thing to judge: an admission request, or an object on its own.
+///
+/// The objects stay as the JSON text that came in. The host reads only what matching needs.
+#[derive(Clone, Debug)]
+pub struct Review {
+    envelope: Arc<Envelope>,
+    /// None for an object on its own.
+    operation: Option<Operation>,
+    pub(crate) object: Option<Arc<Object>>,
+    pub(crate) old_object: Option<Arc<Object>>,
+    pub(crate) namespace_object: Option<Arc<Value>>,
+    pub(crate) provenance: Provenance,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum InvalidReview {
+    #[error("{part}: {cause}")]
+    Json { part: &'static str, cause: serde_json::Error },
+    #[error("{0} must be an object")]
+    NotAnObject(&'static str),
+    #[error("a DELETE request needs oldObject")]
+    NoOldObject,
+    #[error("the request has neither object nor oldObject")]
+    NoObject,
+}
+
+impl Review {
+    /// From the JSON of an AdmissionRequest.
+    pub fn from_request(json: &str) -> Result<Self, InvalidReview> {
+        let Request { mut envelope, operation, object, old_object } = Request::parse(json)?;
+        let old_object = old_object.map(|raw| Object::parse("oldObject", raw.get(), &envelope.kind)).transpose()?;
+        let object = match operation {
+            Some(Operation::Delete) => Some(old_object.clone().ok_or(InvalidReview::NoOldObject)?),
+            _ => object.map(|raw| Object::parse("object", raw.get(), &envelope.kind)).transpose()?,
+        };
+        if object.is_none() && old_object.is_none() {
+            return Err(InvalidReview::NoObject);
+        }
+        // The API server puts a Namespace's own name here.
+        if envelope.kind.group.is_empty() && envelope.kind.kind == "Namespace" {
+            envelope.namespace.clear();
+        }
+        let provenance = Provenance::Original;
+        Ok(Self { envelope: Arc::new(envelope), operation, object, old_object, namespace_object: None, provenance })
+    }
+
+    /// From an object outside any request, as in a file or an audit.
+    pub fn from_object(object: &Value) -> Result<Self, InvalidReview> {
+        let object = Object::parse("object", &object.to_string(), &Kind::default())?;
+        let envelope = Envelope {
+            kind: Kind { group: object.group.clone(), version: object.version.clone(), kind: object.kind.clone() },
+            name: object.name.clone(),
+            namespace: object.namespace.clone(),
+            ..Envelope::default()
+        };
+        Ok(Self {
+            envelope: Arc::new(envelope),
+            operation: None,
+            object: Some(object),
+            old_object: None,
+            namespace_object: None,
+            provenance: Provenance::Original,
+        })
+    }
+
+    /// Adds the Namespace that the object is in. Without it, a `namespaceSelector` is an error.
+    #[must_use]
+    pub fn with_namespace(self, namespace_object: Option<Arc<Value>>) -> Self {
+        Self { namespace_object, ..self }
+    }
+
+    /// Says whether the object was submitted or expanded from another.
+    #[must_use]
+    pub fn with_provenance(self, provenance: Provenance) -> Self {
+        Self { provenance, ..self }
+    }
+
+    /// The same request for a changed object.
+    pub fn with_object(&self, object: &Value) -> Result<Self, InvalidReview> {
+        let object = Object::parse("object", &object.to_string(), &self.envelope.kind)?;
+        Ok(Self { object: Some(object), ..self.clone() })
+    }
+
+    pub fn uid(&self) -> &str {
+        &self.envelope.uid
+    }
+
+    /// An object on its own counts as its CREATE.
+    pub fn operation(&self) -> Operation {
+        self.operation.unwrap_or(Operation::Create)
+    }
+
+    /// Whether this is an admission request, and not an object on its own.
+    pub fn is_request(&self) -> bool {
+        self.operation.is_some()
+    }
+
+    pub fn group(&self) -> &str {
+        self.objects().next().map_or("", |object| &object.group)
+    }
+
+    pub fn kind(&self) -> &str {
+        self.objects().next().map_or("", |object| &object.kind)
+    }
+
+    /// Empty for the resource itself.
+    pub fn subresource(&self) -> &str {
+        &self.envelope.sub_resource
+    }
+
+    /// The object's name, or its `generateName` while it has none.
+    pub fn name(&self) -> &str {
+        let own = self.objects().flat_map(|object| [&object.name, &object.generate_name]);
+        [&self.envelope.name].into_iter().chain(own).find(|name| !name.is_empty()).map_or("", |name| name)
+    }
+
+    /// None for a cluster-scoped object, Namespaces included.
+    pub fn namespace(&self) -> Option<&str> {
+        let own = self.objects().filter(|object| !object.is_namespace()).map(|object| &object.namespace);
+        [&self.envelope.namespace].into_iter().chain(own).map(String::as_str).find(|name| !name.is_empty())
+    }
+
+    pub fn namespace_object(&self) -> Option<&Arc<Value>> {
+        self.namespace_object.as_ref()
+    }
+
+    pub fn user(&self) -> &str {
+        &self.envelope.user_info.username
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.envelope.dry_run == Some(true)
+    }
+
+    pub fn object_json(&self) -> Option<&str> {
+        self.object.as_ref().map(|object| object.json.as_str())
+    }
+
+    /// The JSON that a policy of this origin is given. [`Review::from_request`] reads it back.
+    pub fn input(&self, origin: Origin, point: Point) -> String {
+        let as_gatekeeper = origin == Origin::Gatekeeper;
+        let operation = if as_gatekeeper { self.operation } else { Some(self.operation()) };
+        let namespace = self.namespace_object.as_deref().filter(|_| !(as_gatekeeper && point == Point::Test));
+        let old_object = self.old_object.as_ref().map(|object| object.json.as_str());
+        self.envelope.write(operation, self.object_json(), old_object, namespace)
+    }
+
+    /// The new object, then the old.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = &Object> {
+        self.object.iter().chain(&self.old_object).map(Arc::as_ref)
+    }
+
+    /// Seeds a guest's randomness, so that a replay draws the same numbers.
+    pub(crate) fn seed(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.uid().hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn pod() -> Value {
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "namespace": "a"}})
+    }
+
+    fn input(review: &Review, origin: Origin) -> Value {
+        serde_json::from_str(&review.input(origin, Point::Test)).unwrap()
+    }
+
+    #[test]
+    fn a_bare_object_has_gatekeepers_empty_fields() {
+        let namespace = json!({"metadata": {"name": "a"}});
+        let review = Review::from_object(&pod()).unwrap().with_namespace(Some(Arc::new(namespace.clone())));
+        let mut expected = json!({
+            "uid": "", "kind": {"group": "", "version": "v1", "kind": "Pod"},
+            "resource": {"group": "", "version": "", "resource": ""}, "name": "web", "namespace": "a",
+            "operation": "", "userInfo": {}, "object": pod(), "oldObject": null, "options": null,
+            "namespaceObject": null,
+        });
+        assert_eq!(input(&review, Origin::Gatekeeper), expected);
+        (expected["operation"], expected["namespaceObject"]) = (json!("CREATE"), namespace);
+        assert_eq!(input(&review, Origin::Witgate), expected);
+    }
+
+    #[test]
+    fn a_delete_shows_the_old_object_twice() {
+        let request = json!({"operation": "DELETE", "oldObject": pod(), "object": null, "dryRun": false});
+        let input = input(&Review::from_request(&request.to_string()).unwrap(), Origin::Gatekeeper);
+        assert_eq!((&input["object"], &input["oldObject"], &input["dryRun"]), (&pod(), &pod(), &json!(false)));
+    }
+
+    #[test]
+    fn a_namespace_is_not_in_itself() {
+        let object = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "a"}});
+        let kind = json!({"group": "", "version": "v1", "kind": "Namespace"});
+        let request = json!({"operation": "CREATE", "kind": kind, "namespace": "a", "object": object});
+        let review = Review::from_request(&request.to_string()).unwrap();
+        assert_eq!(review.namespace(), None);
+        assert_eq!(input(&review, Origin::Gatekeeper).get("namespace"), None);
+    }
+
+    #[test]
+    fn malformed_requests_name_the_part() {
+        let error = |request: Value| Review::from_request(&request.to_string()).unwrap_err().to_string();
+        assert_eq!(error(json!({"operation": "DELETE", "object": pod()})), "a DELETE request needs oldObject");
+        assert_eq!(error(json!({"operation": "CREATE"})), "the request has neither object nor oldObject");
+        assert_eq!(error(json!({"operation": "CREATE", "object": []})), "object must be an object");
+        assert_eq!(error(json!([])), "request must be an object");
+        assert!(error(json!({"operation": "MAKE", "object": pod()})).starts_with("request: unknown variant `MAKE`"));
+        assert!(error(json!({"operation": "CREATE", "object": {"kind": 1}})).starts_with("object: invalid type"));
+    }
+}

@@ -1,0 +1,192 @@
+//! Runs one owner's guests to their answers: a turn on a thread, then their lookups, and again until none asks.
+
+use std::{
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
+
+use futures::future::join_all;
+use witgate_limits::Limit;
+use witgate_sandbox::{Answer, Call, CallError, Component, EngineInstance, Query, RenderStep, ReviewStep, Verdict};
+
+use crate::{
+    Evaluator, Failure, World,
+    engines::Session,
+    evaluator::Parts,
+    guest::{Guest, Runnable},
+    lookups::{Ledger, Reader},
+    schedule::Work,
+};
+
+/// What the guests of one world answer with.
+pub(crate) trait Output: Sized + Send + 'static {
+    fn of_component(component: &Component, call: &mut Call, arguments: [&str; 2], answers: &[Answer]) -> Step<Self>;
+    fn of_engine(instance: &mut EngineInstance, call: &mut Call, program: u32, answers: &[Answer]) -> Step<Self>;
+}
+
+type Step<T> = Result<State<T>, CallError>;
+
+pub(crate) enum State<T> {
+    Runnable,
+    Needs(Vec<Query>),
+    Done(Result<T, Failure>),
+}
+
+impl Output for Verdict {
+    fn of_component(
+        component: &Component,
+        call: &mut Call,
+        [input, parameters]: [&str; 2],
+        answers: &[Answer],
+    ) -> Step<Self> {
+        component.review(call, input, parameters, answers).map(State::from)
+    }
+
+    fn of_engine(instance: &mut EngineInstance, call: &mut Call, program: u32, answers: &[Answer]) -> Step<Self> {
+        instance.review(call, program, answers).map(State::from)
+    }
+}
+
+impl Output for Vec<String> {
+    fn of_component(
+        component: &Component,
+        call: &mut Call,
+        [input, parameters]: [&str; 2],
+        answers: &[Answer],
+    ) -> Step<Self> {
+        component.render(call, input, parameters, answers).map(State::from)
+    }
+
+    fn of_engine(instance: &mut EngineInstance, call: &mut Call, program: u32, answers: &[Answer]) -> Step<Self> {
+        instance.render(call, program, answers).map(State::from)
+    }
+}
+
+impl From<ReviewStep> for State<Verdict> {
+    fn from(step: ReviewStep) -> Self {
+        match step {
+            ReviewStep::Done(verdict) => Self::Done(Ok(verdict)),
+            ReviewStep::Needs(queries) => Self::Needs(queries),
+        }
+    }
+}
+
+impl From<RenderStep> for State<Vec<String>> {
+    fn from(step: RenderStep) -> Self {
+        match step {
+            RenderStep::Done(objects) => Self::Done(Ok(objects)),
+            RenderStep::Needs(queries) => Self::Needs(queries),
+        }
+    }
+}
+
+/// What the guests of one run share.
+pub(crate) struct Occasion<'a> {
+    pub(crate) work: Work,
+    pub(crate) deadline: Instant,
+    pub(crate) now: SystemTime,
+    pub(crate) seed: u64,
+    /// The namespace of the request or the subject.
+    pub(crate) home: Option<&'a str>,
+    pub(crate) world: &'a dyn World,
+}
+
+pub(crate) struct Outcome<T> {
+    pub(crate) result: Result<T, Failure>,
+    pub(crate) log: String,
+    pub(crate) ledger: Ledger,
+}
+
+struct Job<T> {
+    guest: Arc<Guest>,
+    input: Arc<str>,
+    call: Call,
+    ledger: Ledger,
+    state: State<T>,
+}
+
+impl Evaluator {
+    /// One outcome for each guest with its input, in order. The guests have one owner.
+    pub(crate) async fn run<T: Output>(
+        &self,
+        calls: Vec<(Arc<Guest>, Arc<str>)>,
+        occasion: &Occasion<'_>,
+    ) -> Vec<Outcome<T>> {
+        let Some(owner) = calls.first().map(|(guest, _)| guest.principal.owner.clone()) else { return Vec::new() };
+        let (count, deadline) = (calls.len(), occasion.deadline);
+        let job = |(guest, input)| {
+            let call = Call::new(deadline, occasion.now, occasion.seed);
+            Job { guest, input, call, ledger: Ledger::default(), state: State::Runnable }
+        };
+        let mut jobs: Vec<Job<T>> = calls.into_iter().map(job).collect();
+        while jobs.iter().any(|job| matches!(job.state, State::Runnable)) {
+            let turn = match self.0.scheduler.turn_before(deadline, occasion.work, &owner).await {
+                Ok(turn) => turn,
+                Err(failure) => return jobs.into_iter().map(|job| job.finish(|| failure.clone())).collect(),
+            };
+            let parts = self.0.clone();
+            jobs = match turn.run(move || step_all(&parts, jobs, deadline)).await {
+                Ok(jobs) => jobs,
+                Err(failure) => return (0..count).map(|_| Outcome::failed(failure.clone())).collect(),
+            };
+            let asking = jobs.iter_mut().filter(|job| matches!(job.state, State::Needs(_)));
+            join_all(asking.map(|job| self.fetch(job, occasion)).collect::<Vec<_>>()).await;
+        }
+        jobs.into_iter().map(|job| job.finish(|| self.limits().breach(Limit::RequestTime).into())).collect()
+    }
+
+    async fn fetch<T>(&self, job: &mut Job<T>, occasion: &Occasion<'_>) {
+        let State::Needs(queries) = std::mem::replace(&mut job.state, State::Runnable) else { return };
+        let reader = Reader { guest: &job.guest, home: occasion.home, world: occasion.world, limits: self.limits() };
+        // Lookups leave some of the time to the guests that have theirs and wait for the next turn.
+        let start = Instant::now();
+        let deadline = start + occasion.deadline.saturating_duration_since(start).mul_f32(0.9);
+        let fetched = tokio::time::timeout_at(deadline.into(), reader.answer(queries, &mut job.ledger)).await;
+        if let Err(failure) = fetched.unwrap_or_else(|_| Err(self.limits().breach(Limit::RequestTime).into())) {
+            job.state = State::Done(Err(failure));
+        }
+    }
+}
+
+fn step_all<T: Output>(parts: &Parts, mut jobs: Vec<Job<T>>, deadline: Instant) -> Vec<Job<T>> {
+    let Some(first) = jobs.first().map(|job| job.guest.clone()) else { return jobs };
+    let mut session = parts.engines.session(&first.principal.owner, deadline);
+    let mut runnable: Vec<_> = jobs.iter_mut().filter(|job| matches!(job.state, State::Runnable)).collect();
+    runnable.sort_by_cached_key(|job| (job.guest.is_slow(), Arc::as_ptr(&job.input).addr()));
+    for job in runnable {
+        let is_late = Instant::now() >= deadline;
+        let late = || Err(parts.sandbox.limits().breach(Limit::RequestTime).into());
+        job.state =
+            if is_late { late() } else { job.step(&mut session) }.unwrap_or_else(|failure| State::Done(Err(failure)));
+        if matches!(&job.state, State::Done(Err(Failure::Breach(breach))) if breach.limit == Limit::CallTime) {
+            job.guest.mark_slow();
+        }
+    }
+    jobs
+}
+
+impl<T: Output> Job<T> {
+    fn step(&mut self, session: &mut Session) -> Result<State<T>, Failure> {
+        let Self { guest, input, call, ledger: Ledger { answers, .. }, .. } = self;
+        match &guest.code {
+            Runnable::Component(component) => {
+                Ok(T::of_component(component, call, [input, &guest.parameters], answers)?)
+            }
+            Runnable::Inline(checked) => {
+                session.run(guest, checked, input, call, |instance, call, id| T::of_engine(instance, call, id, answers))
+            }
+            Runnable::Missing(cause) => Err(Failure::NotLoaded(cause.clone())),
+        }
+    }
+
+    fn finish(self, unfinished: impl FnOnce() -> Failure) -> Outcome<T> {
+        let result = if let State::Done(result) = self.state { result } else { Err(unfinished()) };
+        Outcome { result, log: self.call.log().to_owned(), ledger: self.ledger }
+    }
+}
+
+impl<T> Outcome<T> {
+    pub(crate) fn failed(failure: Failure) -> Self {
+        Self { result: Err(failure), log: String::new(), ledger: Ledger::default() }
+    }
+}

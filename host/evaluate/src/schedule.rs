@@ -1,0 +1,159 @@
+//! Fair turns on the threads that run guests.
+//!
+//! Each owner has a few turns of its own and a bounded queue for them, so its backlog is its own. Running calls are
+//! threads, which the kernel shares out: a tenant whose calls all spin holds at most half of the cores.
+
+use std::{
+    collections::HashMap,
+    num::NonZero,
+    sync::{Arc, OnceLock, Weak},
+    time::Instant,
+};
+
+use parking_lot::Mutex;
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::{OwnedSemaphorePermit, Semaphore},
+};
+use witgate_api::model::Owner;
+use witgate_limits::{Limit, Limits};
+
+use crate::Failure;
+
+/// Each has its own turns, so that none delays another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Work {
+    Admission,
+    /// Loading sources, rendering and audit.
+    Background,
+    Compilation,
+}
+
+const CLUSTER_QUEUE_FACTOR: usize = 16;
+
+pub(crate) struct Scheduler {
+    limits: Limits,
+    cores: usize,
+    stack_size: usize,
+    /// Only its pool of blocking threads is used.
+    threads: OnceLock<Result<Runtime, String>>,
+    queues: Mutex<HashMap<(Work, Owner), Weak<Semaphore>>>,
+    /// By [`Work`], the turns that all tenants share. They are given in order, and each tenant waits for few.
+    all_tenants: [Arc<Semaphore>; 3],
+}
+
+/// The right to run one piece of work.
+pub(crate) struct Turn<'a> {
+    scheduler: &'a Scheduler,
+    permits: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
+}
+
+impl Scheduler {
+    pub(crate) fn new(limits: &Limits, stack_size: usize) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        Self {
+            limits: limits.clone(),
+            cores,
+            stack_size,
+            threads: OnceLock::new(),
+            queues: Mutex::default(),
+            all_tenants: [32, 8, cores.clamp(2, 4)].map(|turns| Arc::new(Semaphore::new(turns))),
+        }
+    }
+
+    fn width(&self, work: Work, owner: &Owner) -> usize {
+        match (work, owner) {
+            (Work::Admission | Work::Background, Owner::Cluster) => self.cores.clamp(2, 16),
+            (Work::Admission, Owner::Tenant(_)) => (self.cores / 2).clamp(1, 4),
+            _ => 1,
+        }
+    }
+
+    /// An owner's queue lives only while someone is in it.
+    fn join_queue(&self, work: Work, owner: &Owner) -> Result<Arc<Semaphore>, Failure> {
+        let (mut queues, width) = (self.queues.lock(), self.width(work, owner));
+        let key = (work, owner.clone());
+        if let Some(queue) = queues.get(&key).and_then(Weak::upgrade) {
+            let length = self.limits.queue * if *owner == Owner::Cluster { CLUSTER_QUEUE_FACTOR } else { 1 };
+            let is_full = work == Work::Admission && Arc::strong_count(&queue) > width + length;
+            return if is_full { Err(self.limits.breach(Limit::Queue).into()) } else { Ok(queue) };
+        }
+        if queues.len() == queues.capacity() {
+            queues.retain(|_, queue| queue.strong_count() > 0);
+        }
+        let queue = Arc::new(Semaphore::new(width));
+        queues.insert(key, Arc::downgrade(&queue));
+        Ok(queue)
+    }
+
+    pub(crate) async fn turn(&self, work: Work, owner: &Owner) -> Result<Turn<'_>, Failure> {
+        let closed = |error: tokio::sync::AcquireError| Failure::Thread(error.to_string());
+        let own = self.join_queue(work, owner)?.acquire_owned().await.map_err(closed)?;
+        let shared = match owner {
+            Owner::Cluster => None,
+            Owner::Tenant(_) => Some(self.all_tenants[work as usize].clone().acquire_owned().await.map_err(closed)?),
+        };
+        Ok(Turn { scheduler: self, permits: (own, shared) })
+    }
+
+    pub(crate) async fn turn_before(&self, deadline: Instant, work: Work, owner: &Owner) -> Result<Turn<'_>, Failure> {
+        let turn = tokio::time::timeout_at(deadline.into(), self.turn(work, owner)).await;
+        turn.unwrap_or_else(|_| Err(self.limits.breach(Limit::RequestTime).into()))
+    }
+
+    fn threads(&self) -> Result<&Runtime, Failure> {
+        let start = || Builder::new_current_thread().thread_name("guest").thread_stack_size(self.stack_size).build();
+        let threads = self.threads.get_or_init(|| start().map_err(|error| error.to_string()));
+        threads.as_ref().map_err(|cause| Failure::Thread(cause.clone()))
+    }
+}
+
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        // Dropping a runtime would block, which async callers may not.
+        if let Some(Ok(threads)) = self.threads.take() {
+            threads.shutdown_background();
+        }
+    }
+}
+
+impl Turn<'_> {
+    /// The turn lasts until `work` returns, even if the caller has stopped waiting.
+    pub(crate) async fn run<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
+        let permits = self.permits;
+        let task = self.scheduler.threads()?.spawn_blocking(move || {
+            let _permits = permits;
+            work()
+        });
+        task.await.map_err(|error| Failure::Thread(error.to_string()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::{FutureExt, poll};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_full_queue_refuses_its_own_tenant_alone() {
+        let scheduler = Scheduler::new(&Limits { queue: 2, ..Limits::default() }, 1 << 20);
+        let (noisy, quiet) = (Owner::Tenant("noisy".into()), Owner::Tenant("quiet".into()));
+        let mut running = Vec::new();
+        for _ in 0..scheduler.width(Work::Admission, &noisy) {
+            running.push(scheduler.turn(Work::Admission, &noisy).await.unwrap());
+        }
+        let mut waiting = [(); 2].map(|()| scheduler.turn(Work::Admission, &noisy).boxed());
+        for waiter in &mut waiting {
+            assert!(poll!(waiter).is_pending());
+        }
+        let refusal = scheduler.turn(Work::Admission, &noisy).await.err().unwrap();
+        assert_eq!(refusal.to_string(), "exceeded the queue limit of 2");
+        for (work, owner) in [(Work::Admission, &quiet), (Work::Admission, &Owner::Cluster), (Work::Background, &noisy)]
+        {
+            assert_eq!(scheduler.turn(work, owner).await.unwrap().run(|| 7).await, Ok(7));
+        }
+        running.pop();
+        assert!(poll!(&mut waiting[0]).is_ready());
+    }
+}

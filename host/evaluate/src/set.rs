@@ -1,0 +1,190 @@
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
+
+use witgate_api::{
+    model::{Id, Point},
+    resources::{Action, KindSelector, Operation},
+};
+use witgate_limits::Limits;
+
+use crate::{Failure, LoadedPolicy, Review, TenantRules, Waiver, index::Index, matching::candidates};
+
+/// The policies behind one webhook entry. They share an owner class and what happens when witgate is down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Lane {
+    pub tenant: bool,
+    /// Holds the policies that deny. The other lanes hold those that warn or only record.
+    pub fail_closed: bool,
+}
+
+impl Lane {
+    /// Tenants come first, so that the cluster's mutators have the last word.
+    pub const ALL: [Self; 4] = [
+        Self { tenant: true, fail_closed: true },
+        Self { tenant: true, fail_closed: false },
+        Self { tenant: false, fail_closed: true },
+        Self { tenant: false, fail_closed: false },
+    ];
+
+    /// What follows `/validate/` or `/mutate/`.
+    pub fn path(self) -> &'static str {
+        match (self.tenant, self.fail_closed) {
+            (true, true) => "tenant-deny",
+            (true, false) => "tenant-warn",
+            (false, true) => "cluster-deny",
+            (false, false) => "cluster-warn",
+        }
+    }
+}
+
+/// The circumstances of one evaluation.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    pub point: Point,
+    /// None takes all policies.
+    pub lane: Option<Lane>,
+    pub deadline: Instant,
+    /// What guests read as the time, and what waivers expire by.
+    pub now: SystemTime,
+}
+
+impl Pass {
+    /// All policies, starting now.
+    pub fn new(point: Point, limits: &Limits) -> Self {
+        Self { point, lane: None, deadline: Instant::now() + limits.request_time, now: SystemTime::now() }
+    }
+}
+
+/// The requests that one policy needs to see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interest {
+    /// Never empty. For a tenant, already narrowed to the allow list.
+    pub kinds: Vec<KindSelector>,
+    /// Never empty, and without `*`.
+    pub operations: Vec<Operation>,
+    /// The tenant's namespace.
+    pub namespace: Option<String>,
+}
+
+/// The policies and waivers in force at one moment.
+#[derive(Debug, Default)]
+pub struct PolicySet {
+    cluster: Group,
+    tenants: HashMap<String, Group>,
+    waivers: HashMap<Id, Vec<Waiver>>,
+    rules: Arc<TenantRules>,
+}
+
+/// One owner's policies, ordered by identity.
+#[derive(Debug, Default)]
+struct Group {
+    policies: Vec<Arc<LoadedPolicy>>,
+    index: Index,
+}
+
+/// A policy that applies, or that cannot tell whether it does.
+pub(crate) struct Matched<'a> {
+    pub(crate) policy: &'a Arc<LoadedPolicy>,
+    pub(crate) undecided: Option<Failure>,
+}
+
+impl PolicySet {
+    pub fn new(
+        policies: impl IntoIterator<Item = Arc<LoadedPolicy>>,
+        waivers: Vec<Waiver>,
+        rules: Arc<TenantRules>,
+    ) -> Self {
+        let mut policies: Vec<_> = policies.into_iter().collect();
+        policies.sort_by(|a, b| a.id().cmp(b.id()));
+        let mut set = Self { rules, ..Self::default() };
+        for policy in policies {
+            let group = match &policy.id().namespace {
+                Some(namespace) => set.tenants.entry(namespace.clone()).or_default(),
+                None => &mut set.cluster,
+            };
+            group.index.insert(group.policies.len(), &policy.matcher);
+            group.policies.push(policy);
+        }
+        for waiver in &waivers {
+            for id in &waiver.policies {
+                set.waivers.entry(id.clone()).or_default().push(waiver.clone());
+            }
+        }
+        set
+    }
+
+    pub fn policies(&self) -> impl Iterator<Item = &Arc<LoadedPolicy>> {
+        self.tenants.values().chain([&self.cluster]).flat_map(|group| &group.policies)
+    }
+
+    /// What the validating or the mutating webhook entry of `lane` has to be sent, in a stable order.
+    pub fn interests(&self, lane: Lane, mutating: bool) -> Vec<Interest> {
+        let is_in_lane = |policy: &&Arc<LoadedPolicy>| policy.lane(Point::Admission) == Some(lane);
+        let mut policies: Vec<_> = self.policies().filter(is_in_lane).filter(|p| !mutating || p.mutates()).collect();
+        policies.sort_by_key(|policy| policy.id());
+        policies.into_iter().filter_map(|policy| self.interest(policy, mutating)).collect()
+    }
+
+    fn interest(&self, loaded: &LoadedPolicy, mutating: bool) -> Option<Interest> {
+        let policy = loaded.policy();
+        let kinds = match &policy.matches.kinds {
+            wanted if policy.id.namespace.is_some() => self.rules.narrow(wanted),
+            wanted if wanted.is_empty() => vec![KindSelector::default()],
+            wanted => wanted.clone(),
+        };
+        let mut operations = vec![Operation::Create, Operation::Update];
+        if !mutating {
+            operations.extend([Operation::Delete, Operation::Connect]);
+        }
+        operations.retain(|one| one.is_among(&policy.matches.operations) && one.is_among(&policy.admission_operations));
+        let namespace = policy.id.namespace.clone();
+        (!kinds.is_empty() && !operations.is_empty()).then_some(Interest { kinds, operations, namespace })
+    }
+
+    /// The cluster's policies that apply to `review`.
+    pub(crate) fn of_cluster(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
+        if pass.lane.is_some_and(|lane| lane.tenant) { Vec::new() } else { self.cluster.matching(review, pass) }
+    }
+
+    /// The policies of the review's own namespace that apply to it.
+    pub(crate) fn of_tenant(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
+        match review.namespace().and_then(|namespace| self.tenants.get(namespace)) {
+            Some(group) if self.rules.admit(review) => group.matching(review, pass),
+            _ => Vec::new(),
+        }
+    }
+
+    /// The name of a waiver that exempts `review` from `policy`.
+    pub(crate) fn waiver(&self, policy: &LoadedPolicy, review: &Review, pass: &Pass) -> Option<String> {
+        let waivers = self.waivers.get(policy.id())?;
+        waivers.iter().find(|waiver| waiver.covers(review, pass.now)).map(|waiver| waiver.name.clone())
+    }
+}
+
+impl Group {
+    fn matching(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
+        let candidates = candidates(review);
+        let is_asked = |policy: &&Arc<LoadedPolicy>| {
+            policy.lane(pass.point).is_some_and(|lane| pass.lane.is_none_or(|asked| asked == lane))
+                && (pass.point != Point::Admission
+                    || review.operation().is_among(&policy.policy().admission_operations))
+        };
+        let asked = self.index.find(&candidates).into_iter().map(|position| &self.policies[position]).filter(is_asked);
+        let matched = asked.filter_map(|policy| match policy.matcher.matches(&candidates) {
+            Ok(false) => None,
+            result => Some(Matched { policy, undecided: result.err() }),
+        });
+        matched.collect()
+    }
+}
+
+impl LoadedPolicy {
+    /// None where the policy has no action.
+    pub fn lane(&self, point: Point) -> Option<Lane> {
+        let strictest = self.policy().enforcement.actions(point).next()?;
+        Some(Lane { tenant: self.id().namespace.is_some(), fail_closed: strictest == Action::Deny })
+    }
+}

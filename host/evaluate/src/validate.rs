@@ -1,0 +1,109 @@
+use std::sync::Arc;
+
+use witgate_api::{
+    model::{Origin, Point},
+    resources::Action,
+};
+use witgate_sandbox::Verdict;
+
+use crate::{
+    Evaluator, Finding, Pass, PolicySet, Review, World,
+    run::{Occasion, Outcome},
+    schedule::Work,
+    set::Matched,
+};
+
+/// What all policies had to say about one review.
+#[derive(Clone, Debug, Default)]
+pub struct Judgement {
+    /// The cluster's first, each owner's ordered by policy.
+    pub findings: Vec<Finding>,
+}
+
+impl Judgement {
+    pub fn is_denied(&self, point: Point) -> bool {
+        self.findings.iter().any(|finding| finding.leads_to(Action::Deny, point))
+    }
+}
+
+/// One review on its way through the policies.
+#[derive(Clone, Copy)]
+pub(crate) struct Hearing<'a> {
+    pub(crate) set: &'a PolicySet,
+    pub(crate) review: &'a Review,
+    pub(crate) pass: &'a Pass,
+    pub(crate) world: &'a dyn World,
+}
+
+impl Evaluator {
+    /// Judges `review` by every policy that matches it. Mutating policies are asked too, and their patches ignored.
+    pub async fn validate(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Judgement {
+        let hearing = Hearing { set, review, pass: &pass, world };
+        let of_cluster = self.hear(hearing, set.of_cluster(review, &pass));
+        let of_tenant = self.hear(hearing, set.of_tenant(review, &pass));
+        let (of_cluster, of_tenant) = futures::join!(of_cluster, of_tenant);
+        let findings = of_cluster.into_iter().chain(of_tenant).map(|(finding, _)| finding);
+        Judgement { findings: findings.filter(Finding::is_worth_keeping).collect() }
+    }
+
+    /// The finding and the patch of each of one owner's policies.
+    pub(crate) async fn hear(&self, hearing: Hearing<'_>, matched: Vec<Matched<'_>>) -> Vec<(Finding, Option<String>)> {
+        let Hearing { set, review, pass, world } = hearing;
+        let mut inputs = Inputs { review, point: pass.point, known: Vec::new() };
+        let decided = matched.iter().filter(|one| one.undecided.is_none());
+        let calls = decided.map(|one| (one.policy.guest.clone(), inputs.get(one.policy.policy().origin))).collect();
+        let occasion = Occasion {
+            work: work_at(pass.point),
+            deadline: pass.deadline,
+            now: pass.now,
+            seed: review.seed(),
+            home: review.namespace(),
+            world,
+        };
+        let mut outcomes = self.run::<Verdict>(calls, &occasion).await.into_iter();
+        let heard = matched.into_iter().filter_map(|Matched { policy, undecided }| {
+            let Outcome { result, log, ledger } = undecided.map(Outcome::failed).or_else(|| outcomes.next())?;
+            let (mut violations, patch, error) = match result {
+                Ok(Verdict { violations, patch }) => (violations, patch, None),
+                Err(failure) => (Vec::new(), None, Some(failure)),
+            };
+            violations.sort_by(|a, b| a.message.cmp(&b.message));
+            let finding = Finding {
+                policy: policy.clone(),
+                violations,
+                error,
+                waiver: set.waiver(policy, review, pass),
+                log,
+                answers: ledger.answers,
+                input: inputs.get(policy.policy().origin),
+                now: pass.now,
+            };
+            Some((finding, patch))
+        });
+        heard.collect()
+    }
+}
+
+pub(crate) fn work_at(point: Point) -> Work {
+    if point == Point::Admission { Work::Admission } else { Work::Background }
+}
+
+/// A review's JSON, written once. Origins share it where they see the same, so that an engine parses it once too.
+struct Inputs<'a> {
+    review: &'a Review,
+    point: Point,
+    known: Vec<(Origin, Arc<str>)>,
+}
+
+impl Inputs<'_> {
+    fn get(&mut self, origin: Origin) -> Arc<str> {
+        if let Some((_, input)) = self.known.iter().find(|(known, _)| *known == origin) {
+            return input.clone();
+        }
+        let text = self.review.input(origin, self.point);
+        let same = self.known.iter().find(|(_, input)| **input == *text);
+        let input = same.map_or_else(|| text.into(), |(_, input)| input.clone());
+        self.known.push((origin, input.clone()));
+        input
+    }
+}

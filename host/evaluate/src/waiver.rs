@@ -1,0 +1,65 @@
+use std::time::SystemTime;
+
+use kube::ResourceExt;
+use witgate_api::{
+    model::Id,
+    resources::{InvalidSpec, PolicyRef, PolicyWaiver, WorkloadRef},
+};
+
+use crate::{
+    Review,
+    glob::{Glob, any_matches},
+    matching::globs,
+};
+
+/// A [`PolicyWaiver`], checked and ready to match.
+#[derive(Clone, Debug)]
+pub struct Waiver {
+    pub(crate) name: String,
+    pub(crate) policies: Vec<Id>,
+    expires: SystemTime,
+    namespaces: Vec<Glob>,
+    users: Vec<Glob>,
+    workloads: Vec<WorkloadRef>,
+}
+
+impl Waiver {
+    pub fn new(waiver: &PolicyWaiver) -> Result<Self, InvalidSpec> {
+        let spec = &waiver.spec;
+        if spec.namespaces.is_empty() && spec.users.is_empty() && spec.workloads.is_empty() {
+            return Err(InvalidSpec::new("spec", "set at least one of namespaces, workloads and users"));
+        }
+        let id = |PolicyRef { kind, namespace, name }: &PolicyRef| {
+            let usual = if namespace.is_some() { "WasmPolicy" } else { "ClusterWasmPolicy" };
+            Id { kind: kind.as_deref().unwrap_or(usual).to_owned(), namespace: namespace.clone(), name: name.clone() }
+        };
+        Ok(Self {
+            name: waiver.name_any(),
+            policies: spec.policies.iter().map(id).collect(),
+            expires: spec.expires.0.into(),
+            namespaces: globs("spec.namespaces", &spec.namespaces)?,
+            users: globs("spec.users", &spec.users)?,
+            workloads: spec.workloads.clone(),
+        })
+    }
+
+    pub fn expires(&self) -> SystemTime {
+        self.expires
+    }
+
+    pub(crate) fn covers(&self, review: &Review, now: SystemTime) -> bool {
+        let namespace = review.namespace().unwrap_or_default();
+        let is_workload = |workload: &WorkloadRef| {
+            let name = Glob::new(&workload.name);
+            // `generateName` counts only while there is no name, or any object could claim it.
+            let is_unnamed = review.objects().all(|object| object.name.is_empty() && !object.generate_name.is_empty());
+            workload.kind.as_ref().is_none_or(|kind| kind == review.kind())
+                && Glob::new(&workload.namespace).matches(namespace)
+                && if is_unnamed { name.matches_generated(review.name()) } else { name.matches(review.name()) }
+        };
+        now < self.expires
+            && (self.namespaces.is_empty() || !namespace.is_empty() && any_matches(&self.namespaces, namespace))
+            && (self.users.is_empty() || any_matches(&self.users, review.user()))
+            && (self.workloads.is_empty() || self.workloads.iter().any(is_workload))
+    }
+}

@@ -1,0 +1,109 @@
+use std::{sync::Arc, time::Instant};
+
+use futures::future::BoxFuture;
+use http::StatusCode;
+use tokio::sync::watch;
+use witgate_api::model::Point;
+use witgate_evaluate::{Evaluator, Finding, Lane, Pass, PolicySet, Review, World, WorldError};
+use witgate_limits::{Limit, Limits};
+
+use crate::{Answer, metrics::Metrics};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Stage {
+    Mutate,
+    Validate,
+}
+
+/// Follows the requests that an [`Admitter`] answers.
+pub trait Observer: Send + Sync {
+    /// Something to wait for before the policies are chosen, such as a namespace's still loading.
+    fn before<'a>(&'a self, _lane: Option<Lane>, _namespace: Option<&'a str>) -> Option<BoxFuture<'a, ()>> {
+        None
+    }
+
+    /// Called on the request's path when there are findings, so it must not wait.
+    fn after(&self, stage: Stage, review: &Review, findings: &[Finding]);
+}
+
+/// Answers admission requests by the policies in force. Clones share those.
+#[derive(Clone)]
+pub struct Admitter {
+    evaluator: Evaluator,
+    world: Arc<dyn World>,
+    observer: Option<Arc<dyn Observer>>,
+    set: watch::Sender<Option<Arc<PolicySet>>>,
+    pub(crate) metrics: Arc<Metrics>,
+}
+
+impl Admitter {
+    pub fn new(evaluator: Evaluator, world: Arc<dyn World>, observer: Option<Arc<dyn Observer>>) -> Self {
+        Self { evaluator, world, observer, set: watch::Sender::new(None), metrics: Arc::default() }
+    }
+
+    /// Puts `set` in force. Requests under way finish with the one before.
+    pub fn replace(&self, set: Arc<PolicySet>) {
+        self.metrics.keep_only(&set);
+        self.set.send_replace(Some(set));
+    }
+
+    /// The set in force, which is None until the first [`replace`](Self::replace).
+    pub fn subscribe(&self) -> watch::Receiver<Option<Arc<PolicySet>>> {
+        self.set.subscribe()
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        self.evaluator.limits()
+    }
+
+    pub(crate) fn is_loaded(&self) -> bool {
+        self.set.borrow().is_some()
+    }
+
+    /// An error is for the API server to settle by the entry's failure policy.
+    pub(crate) async fn admit(
+        &self,
+        stage: Stage,
+        lane: Option<Lane>,
+        review: Review,
+        deadline: Instant,
+    ) -> Result<Answer, String> {
+        if let Some(wait) = self.observer.as_ref().and_then(|observer| observer.before(lane, review.namespace())) {
+            // Policies that are still missing by then fail under their own action.
+            let _ = tokio::time::timeout_at(deadline.into(), wait).await;
+        }
+        let set = self.set.borrow().clone().ok_or("the policies are not loaded yet")?;
+        let review = match self.with_namespace(review.clone(), deadline).await {
+            Ok(review) => review,
+            Err(cause) if lane.is_some_and(|lane| !lane.fail_closed) => return Err(cause.to_string()),
+            Err(cause) => {
+                let message = format!("witgate could not read the Namespace: {cause}");
+                return Ok(Answer::deny(review.uid(), StatusCode::INTERNAL_SERVER_ERROR, message));
+            }
+        };
+        let pass = Pass { lane, deadline, ..Pass::new(Point::Admission, self.limits()) };
+        let (findings, patch) = match stage {
+            Stage::Validate => (self.evaluator.validate(&set, &review, pass, &*self.world).await.findings, None),
+            Stage::Mutate => {
+                let mutation = self.evaluator.mutate(&set, &review, pass, &*self.world).await;
+                (mutation.findings, Some(mutation.patch).filter(|patch| !patch.is_empty()))
+            }
+        };
+        self.metrics.count_findings(&findings);
+        if let Some(observer) = self.observer.as_ref().filter(|_| !findings.is_empty()) {
+            observer.after(stage, &review, &findings);
+        }
+        let answer = Answer::of_findings(review.uid(), &findings);
+        Ok(match patch {
+            Some(patch) => answer.with_patch(patch.to_string().as_bytes()),
+            None => answer,
+        })
+    }
+
+    async fn with_namespace(&self, review: Review, deadline: Instant) -> Result<Review, WorldError> {
+        let Some(name) = review.namespace() else { return Ok(review) };
+        let late = |_| WorldError::Unavailable(self.limits().breach(Limit::RequestTime).to_string());
+        let namespace = tokio::time::timeout_at(deadline.into(), self.world.namespace(name)).await.map_err(late)??;
+        Ok(review.with_namespace(namespace))
+    }
+}

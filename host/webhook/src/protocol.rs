@@ -1,0 +1,149 @@
+//! AdmissionReviews in and out.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use witgate_api::{model::Point, resources::Action};
+use witgate_evaluate::{Finding, InvalidReview};
+
+use crate::routes::{Response, respond};
+
+const V1: &str = "admission.k8s.io/v1";
+const V1BETA1: &str = "admission.k8s.io/v1beta1";
+
+/// The API server refuses a larger answer outright, which under `warn` would lose it and under `deny` hide the cause.
+const LONGEST_TEXT: usize = 1 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum MalformedReview {
+    #[error("the body is not an AdmissionReview: {0}")]
+    Json(#[from] serde_json::Error),
+    #[error("the AdmissionReview has no request")]
+    NoRequest,
+    #[error("the AdmissionReview is malformed: {0}")]
+    Request(#[from] InvalidReview),
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Incoming<'a> {
+    api_version: Option<String>,
+    #[serde(borrow)]
+    request: Option<&'a RawValue>,
+}
+
+/// The JSON of an AdmissionReview's request, and the apiVersion to answer in.
+pub fn request_of(body: &[u8]) -> Result<(&str, &'static str), MalformedReview> {
+    let Incoming { api_version, request } = serde_json::from_slice(body)?;
+    let version = if api_version.as_deref() == Some(V1BETA1) { V1BETA1 } else { V1 };
+    Ok((request.ok_or(MalformedReview::NoRequest)?.get(), version))
+}
+
+/// An AdmissionResponse.
+#[derive(Debug, Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Answer {
+    uid: String,
+    allowed: bool,
+    status: Status,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Status {
+    code: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<&'static str>,
+    #[serde(skip_serializing_if = "String::is_empty")]
+    message: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Outgoing<'a> {
+    api_version: &'a str,
+    kind: &'a str,
+    response: &'a Answer,
+}
+
+impl Answer {
+    pub fn allow(uid: &str) -> Self {
+        Self {
+            uid: uid.to_owned(),
+            allowed: true,
+            status: Status { code: 200, ..Status::default() },
+            ..Self::default()
+        }
+    }
+
+    pub fn deny(uid: &str, code: StatusCode, message: String) -> Self {
+        let reason = (code == StatusCode::FORBIDDEN).then_some("Forbidden");
+        Self { uid: uid.to_owned(), status: Status { code: code.as_u16(), reason, message }, ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn with_warnings(mut self, warnings: Vec<String>) -> Self {
+        if self.allowed && !warnings.is_empty() {
+            self.status.code = 299;
+        }
+        Self { warnings, ..self }
+    }
+
+    /// Adds a JSON Patch, unless the request is denied.
+    #[must_use]
+    pub fn with_patch(self, patch: &[u8]) -> Self {
+        if !self.allowed {
+            return self;
+        }
+        Self { patch: Some(BASE64_STANDARD.encode(patch)), patch_type: Some("JSONPatch"), ..self }
+    }
+
+    pub(crate) fn of_findings(uid: &str, findings: &[Finding]) -> Self {
+        let denials = lines(findings, Action::Deny);
+        let answer = if denials.is_empty() {
+            Self::allow(uid)
+        } else {
+            Self::deny(uid, StatusCode::FORBIDDEN, denials.join("\n"))
+        };
+        // A warning travels in an HTTP header, and the API server drops one that holds a control character.
+        let one_line = |line: String| line.replace(char::is_control, " ");
+        answer.with_warnings(lines(findings, Action::Warn).into_iter().map(one_line).collect())
+    }
+
+    pub(crate) fn outcome(&self) -> &'static str {
+        match self.status.code {
+            _ if self.allowed => "allow",
+            403 => "deny",
+            _ => "error",
+        }
+    }
+
+    pub fn into_response(self, api_version: &str) -> Response {
+        let review = Outgoing { api_version, kind: "AdmissionReview", response: &self };
+        respond(StatusCode::OK, "application/json", serde_json::to_vec(&review).expect("strings and numbers serialise"))
+    }
+}
+
+/// `[policy] message` for all that leads to `action`, ordered by message.
+fn lines(findings: &[Finding], action: Action) -> Vec<String> {
+    let relevant = findings.iter().filter(|finding| finding.leads_to(action, Point::Admission));
+    let mut all: Vec<_> = relevant.flat_map(|one| one.messages().map(|text| (text, &one.policy.id().name))).collect();
+    all.sort_unstable();
+    let (mut lines, mut room) = (Vec::new(), LONGEST_TEXT);
+    for (message, name) in &all {
+        if room == 0 {
+            lines.push(format!("and {} more", all.len() - lines.len()));
+            break;
+        }
+        let line = format!("[{name}] {}", &message[..message.floor_char_boundary(room)]);
+        room = room.saturating_sub(line.len() + 1);
+        lines.push(line);
+    }
+    lines
+}

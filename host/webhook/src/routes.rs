@@ -1,0 +1,150 @@
+//! From a request's path to what answers it.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{HeaderValue, Method, Request, StatusCode, Uri, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::{Body, Incoming};
+use prometheus_client::registry::Registry;
+use witgate_evaluate::{Lane, Review};
+use witgate_limits::Limit;
+
+use crate::{Admitter, MalformedReview, Stage, request_of};
+
+pub type Response = http::Response<Full<Bytes>>;
+
+/// Answers POST requests on one more path.
+pub trait Route: Send + Sync {
+    fn path(&self) -> &'static str;
+
+    /// The body has been read within the request-size limit. The caller gives up soon after `deadline`.
+    fn handle(&self, request: Request<Bytes>, deadline: Instant) -> BoxFuture<'_, Response>;
+}
+
+pub(crate) struct Routes {
+    pub(crate) admitter: Admitter,
+    pub(crate) extra: Vec<Arc<dyn Route>>,
+    pub(crate) readiness: Box<dyn Fn() -> Result<(), String> + Send + Sync>,
+    pub(crate) registry: Registry,
+}
+
+enum Target<'a> {
+    Admission(Stage, Option<Lane>),
+    Extra(&'a dyn Route),
+}
+
+pub(crate) fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// A response of one line of text.
+pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
+    respond(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}
+
+impl Routes {
+    pub(crate) async fn handle(&self, request: Request<Incoming>) -> Response {
+        let start = Instant::now();
+        let target = match request.uri().path() {
+            "/healthz" => return text(StatusCode::OK, "ok"),
+            "/readyz" => return self.readiness(),
+            "/metrics" => return self.metrics(),
+            path => self.target(path),
+        };
+        let Some(target) = target else {
+            return text(StatusCode::NOT_FOUND, "the paths are /validate, /mutate, /readyz, /healthz and /metrics");
+        };
+        if request.method() != Method::POST {
+            return text(StatusCode::METHOD_NOT_ALLOWED, "POST an AdmissionReview as JSON");
+        }
+        let deadline = start + time_allowed(request.uri(), self.admitter.limits().request_time);
+        let (head, body) = request.into_parts();
+        let body = match self.read(body, deadline).await {
+            Ok(body) => body,
+            Err((status, cause)) => return text(status, format_args!("the request {cause}")),
+        };
+        match target {
+            Target::Extra(route) => route.handle(Request::from_parts(head, body), deadline).await,
+            Target::Admission(stage, lane) => {
+                let (outcome, response) = self.admit(stage, lane, &body, deadline).await;
+                self.admitter.metrics.count_request(stage, outcome, start.elapsed());
+                response
+            }
+        }
+    }
+
+    fn target(&self, path: &str) -> Option<Target<'_>> {
+        let (stage, rest) = match (path.strip_prefix("/validate"), path.strip_prefix("/mutate")) {
+            (Some(rest), _) => (Stage::Validate, rest),
+            (_, Some(rest)) => (Stage::Mutate, rest),
+            _ => return self.extra.iter().find(|route| route.path() == path).map(|route| Target::Extra(&**route)),
+        };
+        let lane = Lane::ALL.into_iter().find(|lane| rest.strip_prefix('/') == Some(lane.path()));
+        (rest.is_empty() || lane.is_some()).then_some(Target::Admission(stage, lane))
+    }
+
+    async fn read(&self, body: Incoming, deadline: Instant) -> Result<Bytes, (StatusCode, String)> {
+        let limits = self.admitter.limits();
+        let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, limits.breach(Limit::RequestSize).to_string());
+        if body.size_hint().lower() > limits.request_size.0 as u64 {
+            return Err(too_large());
+        }
+        match tokio::time::timeout_at(deadline.into(), Limited::new(body, limits.request_size.0).collect()).await {
+            Ok(Ok(body)) => Ok(body.to_bytes()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+            Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, format!("could not be read: {error}"))),
+            Err(_) => Err((StatusCode::REQUEST_TIMEOUT, limits.breach(Limit::RequestTime).to_string())),
+        }
+    }
+
+    async fn admit(
+        &self,
+        stage: Stage,
+        lane: Option<Lane>,
+        body: &[u8],
+        deadline: Instant,
+    ) -> (&'static str, Response) {
+        let parsed = request_of(body).and_then(|(json, version)| Ok((Review::from_request(json)?, version)));
+        let (review, version) = match parsed {
+            Ok(parsed) => parsed,
+            Err::<_, MalformedReview>(error) => return ("error", text(StatusCode::BAD_REQUEST, error)),
+        };
+        match self.admitter.admit(stage, lane, review, deadline).await {
+            Ok(answer) => (answer.outcome(), answer.into_response(version)),
+            Err(cause) => ("error", text(StatusCode::SERVICE_UNAVAILABLE, cause)),
+        }
+    }
+
+    fn readiness(&self) -> Response {
+        match (self.readiness)() {
+            Err(waiting) => text(StatusCode::SERVICE_UNAVAILABLE, waiting),
+            Ok(()) if !self.admitter.is_loaded() => text(StatusCode::SERVICE_UNAVAILABLE, "waiting for the policies"),
+            Ok(()) => text(StatusCode::OK, "ok"),
+        }
+    }
+
+    fn metrics(&self) -> Response {
+        let mut body = String::new();
+        match prometheus_client::encoding::text::encode(&mut body, &self.registry) {
+            Ok(()) => respond(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", body),
+            Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error),
+        }
+    }
+}
+
+/// The API server sends its timeout rounded up to a second. Answering before it ends lets the user see which policy
+/// was slow.
+fn time_allowed(uri: &Uri, request_time: Duration) -> Duration {
+    let mut query = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let seconds =
+        query.find(|(key, _)| key == "timeout").and_then(|(_, value)| value.strip_suffix('s')?.parse::<u32>().ok());
+    seconds.map_or(request_time, |seconds| request_time.min(Duration::from_secs(seconds.into()) * 4 / 5))
+}

@@ -1,0 +1,114 @@
+use std::{convert::Infallible, sync::Arc, time::Duration};
+
+use hyper::service::service_fn;
+use hyper_util::{
+    rt::{TokioExecutor, TokioIo, TokioTimer},
+    server::{
+        conn::auto,
+        graceful::{GracefulShutdown, Watcher},
+    },
+};
+use prometheus_client::registry::Registry;
+use rustls::{ServerConfig, server::ResolvesServerCert};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::{TcpListener, TcpStream},
+};
+use tokio_rustls::TlsAcceptor;
+
+use crate::{Admitter, Route, routes::Routes};
+
+const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// Longer than the 90 s after which Go's clients close an idle connection, so that they never race us to it.
+const IDLE_TIME: Duration = Duration::from_secs(120);
+/// After a failure to accept, such as running out of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+/// Serves `/validate` and `/mutate`, each also by lane, and `/readyz`, `/healthz` and `/metrics`.
+pub struct Server {
+    routes: Routes,
+    tls: Option<TlsAcceptor>,
+}
+
+impl Server {
+    /// A server of plain HTTP.
+    pub fn new(admitter: Admitter) -> Self {
+        let mut registry = Registry::default();
+        admitter.metrics.register(&mut registry);
+        Self { routes: Routes { admitter, extra: Vec::new(), readiness: Box::new(|| Ok(())), registry }, tls: None }
+    }
+
+    /// Speaks TLS instead. `certificates` is asked at each handshake, so they may change.
+    #[must_use]
+    pub fn with_tls(self, certificates: Arc<dyn ResolvesServerCert>) -> Self {
+        let mut config = ServerConfig::builder().with_no_client_auth().with_cert_resolver(certificates);
+        // Over HTTP/2 the API server would send everything down one connection, and so to one replica.
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
+        Self { tls: Some(Arc::new(config).into()), ..self }
+    }
+
+    #[must_use]
+    pub fn with_routes(mut self, routes: impl IntoIterator<Item = Arc<dyn Route>>) -> Self {
+        self.routes.extra.extend(routes);
+        self
+    }
+
+    /// Adds a condition to `/readyz`. Its error says what it waits for.
+    #[must_use]
+    pub fn with_readiness(mut self, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) -> Self {
+        self.routes.readiness = Box::new(check);
+        self
+    }
+
+    /// What `/metrics` shows.
+    pub fn registry(&mut self) -> &mut Registry {
+        &mut self.routes.registry
+    }
+
+    /// Serves until `shutdown` completes, then finishes the requests under way.
+    pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
+        let (routes, connections) = (Arc::new(self.routes), GracefulShutdown::new());
+        let accept = async {
+            loop {
+                match listener.accept().await {
+                    Ok((stream, _)) => {
+                        tokio::spawn(connect(stream, self.tls.clone(), routes.clone(), connections.watcher()));
+                    }
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection");
+                        tokio::time::sleep(ACCEPT_PAUSE).await;
+                    }
+                }
+            }
+        };
+        tokio::select! {
+            _ = accept => {}
+            () = shutdown => {}
+        }
+        drop(listener);
+        if tokio::time::timeout(routes.admitter.limits().request_time, connections.shutdown()).await.is_err() {
+            tracing::warn!("stopped with connections still open");
+        }
+    }
+}
+
+async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Arc<Routes>, watcher: Watcher) {
+    let _ = stream.set_nodelay(true);
+    let Some(tls) = tls else { return converse(stream, routes, watcher).await };
+    match tokio::time::timeout(HANDSHAKE_TIME, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
+        Ok(stream) => converse(stream, routes, watcher).await,
+        Err(error) => tracing::debug!(%error, "TLS handshake failed"),
+    }
+}
+
+async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Arc<Routes>, watcher: Watcher) {
+    let service = service_fn(move |request| {
+        let routes = routes.clone();
+        async move { Ok::<_, Infallible>(routes.handle(request).await) }
+    });
+    let mut builder = auto::Builder::new(TokioExecutor::new()).http1_only();
+    builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
+    if let Err(error) = watcher.watch(builder.serve_connection(TokioIo::new(stream), service)).await {
+        tracing::debug!(%error, "connection ended");
+    }
+}
