@@ -29,5 +29,5 @@ pub use mutator::Mutator;
 pub use pod::Container;
 pub use process::Usage;
 pub use replica::Replica;
-pub use user::{Refusal, User, documents};
+pub use user::{Refusal, User, documents, items, text};
 pub use wait::{PATIENCE, Progress, wait, wait_up_to};

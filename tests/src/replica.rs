@@ -7,6 +7,9 @@ use std::{
     sync::Arc,
 };
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::request::Builder;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use kube::{Client, Config, api::PostParams, client::Body};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -122,17 +125,26 @@ impl Replica {
 
     /// Asks it directly, and like a kubelet's probe without checking its certificate.
     pub async fn get(&self, path: &str) -> Result<String, Refusal> {
-        self.send(http::Request::get(path), Vec::new()).await
+        self.send(http::Request::get(path), Vec::new(), None).await
     }
 
     pub async fn post(&self, path: &str, json: impl Into<Vec<u8>>) -> Result<String, Refusal> {
-        self.send(http::Request::post(path).header("content-type", "application/json"), json.into()).await
+        self.send(http::Request::post(path).header("content-type", "application/json"), json.into(), None).await
     }
 
-    async fn send(&self, request: http::request::Builder, body: Vec<u8>) -> Result<String, Refusal> {
-        let url = format!("https://{}", self.address).parse().expect("a valid address");
-        let mut config = Config::new(url);
-        (config.accept_invalid_certs, config.root_cert, config.default_retry) = (true, Some(Vec::new()), false);
+    /// Connects afresh and checks its certificate as the API server would for a webhook entry.
+    pub async fn is_trusted_by(&self, entry: &Value) -> Result<(), Refusal> {
+        let pem = BASE64_STANDARD.decode(text(entry, "/clientConfig/caBundle")).expect("base64");
+        let roots = CertificateDer::pem_slice_iter(&pem).map(|der| der.expect("PEM").to_vec()).collect();
+        self.send(http::Request::get("/healthz"), Vec::new(), Some(roots)).await.map(drop)
+    }
+
+    async fn send(&self, request: Builder, body: Vec<u8>, roots: Option<Vec<Vec<u8>>>) -> Result<String, Refusal> {
+        let mut config = Config::new(format!("https://{}", self.address).parse().expect("a valid address"));
+        config.accept_invalid_certs = roots.is_none();
+        config.root_cert = Some(roots.unwrap_or_default());
+        config.tls_server_name = Some(format!("witgate.{NAMESPACE}.svc"));
+        config.default_retry = false;
         let response = Client::try_from(config)?.send(request.body(Body::from(body)).expect("a valid path")).await?;
         let status = response.status();
         let message = String::from_utf8_lossy(&response.into_body().collect_bytes().await?).into_owned();

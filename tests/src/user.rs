@@ -215,11 +215,12 @@ impl User {
     }
 }
 
-pub(crate) fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
+/// The string at a JSON pointer, which must be there.
+pub fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
     object.pointer(pointer).and_then(Value::as_str).unwrap_or_else(|| panic!("no text at {pointer} in {object}"))
 }
 
 /// The items of a list that may be absent.
-pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }

@@ -26,3 +26,16 @@ spec:
         name: cpu
         target: {type: AverageValue, averageValue: {{ .Values.autoscaling.targetCPU | quote }}}
 {{- end }}
+{{- if hasPrefix "system-" .Values.priorityClassName }}
+---
+# Some clusters admit Pods of a system priority class only where a quota covers them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  {{- include "witgate.metadata" (list . "witgate") | nindent 2 }}
+spec:
+  hard: {pods: "100"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [{{ .Values.priorityClassName | quote }}]}
+{{- end }}

@@ -1,0 +1,16 @@
+# A patch for the ConfigMap argocd-cm. Wildcards work only under this key.
+data:
+  resource.customizations: |
+    witgate.dev/*:
+      health.lua: |
+        if not (obj.kind:match("Policy$") or obj.kind:match("Template$") or obj.kind:match("Module$")) then
+          return { status = "Healthy" }
+        end
+        for _, condition in ipairs(obj.status and obj.status.conditions or {}) do
+          if condition.type == "Ready" and condition.observedGeneration == obj.metadata.generation then
+            local waiting = { Paused = "Suspended", Progressing = "Progressing" }
+            local status = condition.status == "True" and "Healthy" or waiting[condition.reason] or "Degraded"
+            return { status = status, message = condition.message }
+          end
+        end
+        return { status = "Progressing", message = "witgate has not seen this generation yet" }
