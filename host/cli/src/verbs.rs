@@ -5,6 +5,9 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
     // Authoring.
+    /// The child process in which witgate compiles an untrusted component.
+    #[command(hide = true)]
+    CompileComponent,
 
     // Evaluating files.
 
@@ -19,6 +22,7 @@ impl Verb {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             // Authoring.
+            Self::CompileComponent => Ok(witgate_sandbox::compile_child()),
 
             // Evaluating files.
 
