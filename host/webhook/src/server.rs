@@ -40,6 +40,7 @@ impl Server {
 
     /// Speaks TLS instead. `certificates` is asked at each handshake, so they may change.
     #[must_use]
+    #[expect(deprecated, reason = "this takes ring, which kube's client uses too; aws-lc would be a second library")]
     pub fn with_tls(self, certificates: Arc<dyn ResolvesServerCert>) -> Self {
         let mut config = ServerConfig::builder().with_no_client_auth().with_cert_resolver(certificates);
         // Over HTTP/2 the API server would send everything down one connection, and so to one replica.
