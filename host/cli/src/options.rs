@@ -1,1 +1,72 @@
 //! Flags that several verbs share.
+
+use std::{io::IsTerminal, path::PathBuf};
+
+use anyhow::Context;
+use etcetera::BaseStrategy;
+use tracing_subscriber::EnvFilter;
+use witgate_evaluate::Evaluator;
+use witgate_limits::{Limits, Setting};
+use witgate_sandbox::{Config, Sandbox};
+
+/// How guests are run.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Sandbox")]
+pub(crate) struct SandboxOptions {
+    /// Sets a limit, such as call-time=2s or memory=256Mi; may be repeated
+    #[arg(long = "limit", value_name = "NAME=VALUE")]
+    limits: Vec<Setting>,
+    /// Where compiled modules are kept [default: witgate/compiled in the user's cache directory]
+    #[arg(long, value_name = "DIR", env = "WITGATE_CACHE_DIR")]
+    cache_dir: Option<PathBuf>,
+}
+
+impl SandboxOptions {
+    pub(crate) fn limits(&self) -> anyhow::Result<Limits> {
+        Ok(Limits::with(&self.limits)?)
+    }
+
+    pub(crate) fn sandbox(&self) -> anyhow::Result<Sandbox> {
+        let users_cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("witgate/compiled"));
+        let program = std::env::current_exe().context("cannot find the witgate executable")?;
+        Ok(Sandbox::new(Config {
+            limits: self.limits()?,
+            cache_dir: self.cache_dir.clone().or_else(users_cache),
+            compiler: vec![program.into(), "compile-component".into()],
+        })?)
+    }
+
+    pub(crate) fn evaluator(&self) -> anyhow::Result<Evaluator> {
+        Ok(Evaluator::new(self.sandbox()?, witgate_embedded::ENGINES))
+    }
+}
+
+/// How a server logs, always to standard error.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Logging")]
+pub(crate) struct LogOptions {
+    /// A level (error, warn, info, debug), or a filter such as info,witgate_reconcile=debug
+    #[arg(long, value_name = "FILTER", env = "WITGATE_LOG", default_value = "info")]
+    log_level: String,
+    /// The form of each line
+    #[arg(long, value_enum, default_value = "text")]
+    log_format: LogFormat,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+impl LogOptions {
+    pub(crate) fn start(&self) -> anyhow::Result<()> {
+        let filter = EnvFilter::try_new(&self.log_level).context("--log-level")?;
+        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+        match self.log_format {
+            LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
+            LogFormat::Json => logger.json().flatten_event(true).init(),
+        }
+        Ok(())
+    }
+}
