@@ -12,10 +12,10 @@ metadata:
 webhooks:
   {{- /* Mutating entries run in order: the cluster's come last, so that they see what tenants made of an object. */}}
   {{- range $owner := list "tenant" "cluster" }}
-  {{- range $failing := list "closed" "open" }}
-  - name: {{ $owner }}-{{ $failing }}.{{ $verb }}.witgate.dev
-    {{- include "witgate.webhook" (list $ (printf "/%s/%s-%s" $verb $owner $failing)) | nindent 4 }}
-    failurePolicy: {{ eq $failing "closed" | ternary $.Values.webhook.failurePolicy "Ignore" }}
+  {{- range $action := list "deny" "warn" }}
+  - name: {{ $owner }}-{{ $action }}.{{ $verb }}.witgate.dev
+    {{- include "witgate.webhook" (list $ (printf "/%s/%s-%s" $verb $owner $action)) | nindent 4 }}
+    failurePolicy: {{ eq $action "deny" | ternary $.Values.webhook.failurePolicy "Ignore" }}
     {{- if eq $verb "mutate" }}
     reinvocationPolicy: {{ eq $owner "cluster" | ternary "IfNeeded" "Never" }}
     {{- end }}
@@ -25,6 +25,13 @@ webhooks:
         - key: kubernetes.io/metadata.name
           operator: NotIn
           values: {{ include "witgate.exemptNamespaces" $ }}
+    {{- else }}
+    # The controller skips these too. Here they also hold while no replica answers.
+    matchConditions:
+      - name: never-block-deletion
+        expression: >-
+          (oldObject == null || !has(oldObject.metadata.deletionTimestamp))
+          && request.userInfo.username != 'system:serviceaccount:kube-system:namespace-controller'
     {{- end }}
   {{- end }}
   {{- end }}
