@@ -1,0 +1,173 @@
+//! One lookup's requests. Objects stay JSON text, so reading one costs no more memory than its size.
+
+use std::collections::BTreeMap;
+
+use http::{Request, StatusCode};
+use http_body_util::{BodyExt, LengthLimitError, Limited};
+use kube::{
+    Client, Resource as _,
+    api::{DynamicObject, ListMeta},
+    client::Body,
+    core::Status,
+};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::Deserialize;
+use serde_json::value::{RawValue, to_raw_value};
+use witgate_cluster::Resource;
+use witgate_evaluate::{Lookup, WorldError};
+use witgate_limits::{Limit, Limits};
+
+use crate::unavailable;
+
+const PAGE: &str = "500";
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+    #[serde(default)]
+    metadata: ListMeta,
+}
+
+pub(crate) async fn objects(
+    client: &Client,
+    resource: &Resource,
+    lookup: &Lookup,
+    limits: &Limits,
+) -> Result<Vec<String>, WorldError> {
+    let namespace = lookup.namespace.as_deref().filter(|_| resource.namespaced).map(segment).transpose()?;
+    let collection = DynamicObject::url_path(&resource.api, namespace.as_deref());
+    let mut reader = Reader { client, lookup, limits, room: limits.lookup_size.0 };
+    if let Some(name) = &lookup.name {
+        let Some(body) = reader.get(format!("{collection}/{}", segment(name)?)).await? else { return Ok(Vec::new()) };
+        return Ok(vec![serde_json::from_slice(&body).and_then(|raw| tidy(raw, lookup)).map_err(garbled)?]);
+    }
+    let (mut objects, mut position) = (Vec::new(), String::new());
+    loop {
+        let selector = lookup.label_selector.as_deref().unwrap_or_default();
+        let pairs = [("limit", PAGE), ("labelSelector", selector), ("continue", &position)];
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        let body = reader.get(format!("{collection}?{query}")).await?.unwrap_or_default();
+        let page: Page = serde_json::from_slice(&body).map_err(garbled)?;
+        for item in page.items.unwrap_or_default() {
+            objects.push(tidy(item, lookup).map_err(garbled)?);
+        }
+        position = page.metadata.continue_.unwrap_or_default();
+        if position.is_empty() {
+            return Ok(objects);
+        }
+    }
+}
+
+fn segment(name: &str) -> Result<String, WorldError> {
+    if matches!(name, "" | "." | "..") || name.contains(['/', '%']) {
+        return Err(WorldError::Refused(format!("{name:?} cannot be a name")));
+    }
+    Ok(utf8_percent_encode(name, SEGMENT).to_string())
+}
+
+struct Reader<'a> {
+    client: &'a Client,
+    lookup: &'a Lookup,
+    limits: &'a Limits,
+    room: usize,
+}
+
+impl Reader<'_> {
+    /// `None` only if the named object does not exist.
+    async fn get(&mut self, path: String) -> Result<Option<Vec<u8>>, WorldError> {
+        let request = Request::get(path).body(Body::empty()).map_err(|error| WorldError::Refused(error.to_string()))?;
+        let (head, body) = self.client.send(request).await.map_err(unavailable)?.into_parts();
+        let body: Vec<u8> = match Limited::new(body, self.room).collect().await {
+            Ok(body) => body.to_bytes().into(),
+            Err(error) if error.is::<LengthLimitError>() => {
+                let breach = self.limits.breach(Limit::LookupSize);
+                return Err(WorldError::Refused(format!("the answer {breach}; ask by name or with a label selector")));
+            }
+            Err(error) => return Err(WorldError::Unavailable(format!("the answer broke off: {error}"))),
+        };
+        self.room -= body.len();
+        if head.status.is_success() { Ok(Some(body)) } else { absence(head.status, &body, self.lookup).map(|()| None) }
+    }
+}
+
+/// Succeeds only if the answer says that the named object does not exist.
+fn absence(code: StatusCode, body: &[u8], lookup: &Lookup) -> Result<(), WorldError> {
+    let status = serde_json::from_slice::<Status>(body).unwrap_or_else(|_| Status::failure(&code.to_string(), ""));
+    let is_about_object = status.details.as_ref().is_some_and(|details| lookup.name.as_ref() == Some(&details.name));
+    match code {
+        StatusCode::NOT_FOUND if is_about_object => Ok(()),
+        StatusCode::NOT_FOUND => {
+            Err(WorldError::MissingKind { api_version: lookup.api_version.clone(), kind: lookup.kind.clone() })
+        }
+        StatusCode::FORBIDDEN => {
+            Err(WorldError::Refused(format!("{}; bind a role that allows it to that account", status.message)))
+        }
+        StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED | StatusCode::UNPROCESSABLE_ENTITY => {
+            Err(WorldError::Refused(status.message))
+        }
+        _ => Err(WorldError::Unavailable(status.message)),
+    }
+}
+
+/// An object as a file would hold it: with its kind, which a list's items lack, and without `managedFields`.
+fn tidy(object: &RawValue, lookup: &Lookup) -> serde_json::Result<String> {
+    type Fields<'a> = BTreeMap<String, &'a RawValue>;
+    let mut fields: Fields = serde_json::from_str(object.get())?;
+    let mut metadata: Fields = serde_json::from_str(fields.get("metadata").map_or("{}", |raw| raw.get()))?;
+    metadata.remove("managedFields");
+    let own = [
+        ("apiVersion", to_raw_value(&lookup.api_version)?),
+        ("kind", to_raw_value(&lookup.kind)?),
+        ("metadata", to_raw_value(&metadata)?),
+    ];
+    fields.extend(own.iter().map(|(name, value)| ((*name).to_owned(), &**value)));
+    serde_json::to_string(&fields)
+}
+
+/// The parser's own message could quote the object.
+fn garbled(_: serde_json::Error) -> WorldError {
+    WorldError::Unavailable("the API server's answer is not the JSON of a Kubernetes object".to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn lookup(name: Option<&str>) -> Lookup {
+        let (api_version, kind) = ("v1".to_owned(), "ConfigMap".to_owned());
+        Lookup { api_version, kind, namespace: None, name: name.map(str::to_owned), label_selector: None }
+    }
+
+    #[test]
+    fn only_a_missing_object_reads_as_not_found() {
+        let (named, about) = (lookup(Some("a")), br#"{"message":"why","details":{"name":"a"}}"#);
+        assert_eq!(absence(StatusCode::NOT_FOUND, about, &named), Ok(()));
+        for (body, lookup) in
+            [(&b"404 page not found"[..], &named), (br#"{"details":{}}"#, &named), (about, &lookup(None))]
+        {
+            assert!(matches!(absence(StatusCode::NOT_FOUND, body, lookup), Err(WorldError::MissingKind { .. })));
+        }
+        assert!(matches!(absence(StatusCode::FORBIDDEN, about, &named), Err(WorldError::Refused(_))));
+        for code in [301, 401, 410, 429, 500, 503, 504] {
+            let answer = absence(StatusCode::from_u16(code).unwrap(), about, &named);
+            assert_eq!(answer, Err(WorldError::Unavailable("why".to_owned())));
+        }
+    }
+
+    #[test]
+    fn a_name_stays_one_segment() {
+        assert_eq!(segment("system:a.b-c?x#y é").unwrap(), "system%3Aa.b-c%3Fx%23y%20%C3%A9");
+        for name in ["", ".", "..", "a/b", "%2e"] {
+            assert!(segment(name).is_err(), "{name}");
+        }
+    }
+
+    #[test]
+    fn a_listed_object_gets_its_kind_and_loses_its_managed_fields() {
+        let item = serde_json::from_str(r#"{"metadata":{"name":"a","managedFields":[{}]},"data":{"n":1.50}}"#).unwrap();
+        let expected = r#"{"apiVersion":"v1","data":{"n":1.50},"kind":"ConfigMap","metadata":{"name":"a"}}"#;
+        assert_eq!(tidy(item, &lookup(None)).unwrap(), expected);
+    }
+}

@@ -1,0 +1,169 @@
+//! The cluster as guests see it.
+//!
+//! - Every lookup is a request made as the guest's ServiceAccount, so the API server authorises it. No answer is cached.
+//! - That account must exist. The API server would let a deleted one keep its bindings.
+//! - Only the API server's word that an object does not exist reads as not found. Anything else is an error.
+//! - A response is read only up to the `lookup-size` limit, and each owner has few requests under way.
+
+mod fetch;
+mod mirror;
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Weak},
+};
+
+use futures::{FutureExt, future::BoxFuture};
+use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
+use kube::{Api, Client, api::PartialObjectMeta};
+use mirror::Mirror;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use witgate_api::model::{Owner, Principal};
+use witgate_cluster::{Cluster, DiscoveryError, Key, Resource, explain, names};
+use witgate_evaluate::{Lookup, World, WorldError};
+use witgate_limits::{Limit, Limits};
+
+/// The ServiceAccount of cluster policies and templates that name none.
+pub const WRITER: &str = "witgate-writer";
+
+const TENANT_REQUESTS: usize = 8;
+const CLUSTER_REQUESTS: usize = 64;
+
+/// Clones share their caches.
+#[derive(Clone)]
+pub struct ClusterWorld(Arc<Shared>);
+
+struct Shared {
+    cluster: Cluster,
+    own_namespace: String,
+    limits: Limits,
+    namespaces: Mirror<Arc<Value>>,
+    accounts: Mirror<()>,
+    turns: Mutex<HashMap<Owner, Weak<Semaphore>>>,
+}
+
+impl ClusterWorld {
+    /// `namespace` is witgate's own, which holds the cluster's ServiceAccounts.
+    pub fn new(cluster: Cluster, namespace: impl Into<String>, limits: Limits) -> Self {
+        let (namespaces, accounts, turns) = (Mirror::default(), Mirror::default(), Mutex::default());
+        Self(Arc::new(Shared { cluster, own_namespace: namespace.into(), limits, namespaces, accounts, turns }))
+    }
+
+    /// Watches Namespaces and the names of ServiceAccounts for ever. Without it, each use of one costs a request.
+    pub async fn run(self) {
+        let Shared { cluster, namespaces, accounts, .. } = &*self.0;
+        tokio::join!(
+            namespaces.follow(cluster.client(), as_value),
+            accounts.follow(cluster.client(), drop::<PartialObjectMeta<ServiceAccount>>),
+        );
+    }
+
+    /// The namespace and name of the ServiceAccount that `principal` acts as.
+    pub fn account_of<'a>(&'a self, principal: &'a Principal) -> Result<(&'a str, &'a str), WorldError> {
+        let (namespace, name) = match (&principal.owner, principal.service_account.as_deref()) {
+            (Owner::Cluster, name) => (&self.0.own_namespace, name.unwrap_or(WRITER)),
+            (Owner::Tenant(namespace), Some(name)) => (namespace, name),
+            (Owner::Tenant(_), None) => {
+                return Err(WorldError::Refused(
+                    "it has no rights, since it sets no spec.serviceAccountName".to_owned(),
+                ));
+            }
+        };
+        if !names::is_label(namespace) || !names::is_subdomain(name) {
+            return Err(WorldError::Refused(format!("{name:?} in {namespace:?} cannot name a ServiceAccount")));
+        }
+        Ok((namespace, name))
+    }
+
+    /// A client with `principal`'s rights alone, if its ServiceAccount exists.
+    pub async fn client_for(&self, principal: &Principal) -> Result<Client, WorldError> {
+        let (namespace, name) = self.account_of(principal)?;
+        let key = Key { namespace: Some(namespace.to_owned()), name: name.to_owned() };
+        if self.0.accounts.get(&key).is_none() {
+            let accounts = Api::<ServiceAccount>::namespaced(self.0.cluster.client(), namespace);
+            if accounts.get_metadata_opt(name).await.map_err(unavailable)?.is_none() {
+                return Err(WorldError::Refused(format!(
+                    "the ServiceAccount {namespace}/{name} does not exist; create it, or change spec.serviceAccountName"
+                )));
+            }
+        }
+        Ok(self.0.cluster.as_service_account(namespace, name))
+    }
+
+    async fn resolve(&self, api_version: &str, kind: &str) -> Result<Resource, WorldError> {
+        self.0.cluster.resolve(api_version, kind).await.map_err(|error| match error {
+            DiscoveryError::MissingKind { api_version, kind } => WorldError::MissingKind { api_version, kind },
+            DiscoveryError::Unavailable { .. } => WorldError::Unavailable(error.to_string()),
+        })
+    }
+
+    async fn read(&self, principal: &Principal, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
+        let turns = self.turns(&principal.owner);
+        let _turn = turns.acquire().await;
+        let client = self.client_for(principal).await?;
+        let resource = self.resolve(&lookup.api_version, &lookup.kind).await?;
+        if let Owner::Tenant(own) = &principal.owner
+            && resource.namespaced
+            && lookup.namespace.as_ref() != Some(own)
+        {
+            return Err(WorldError::Refused(format!("it may read only its own namespace {own}")));
+        }
+        let found = fetch::objects(&client, &resource, lookup, &self.0.limits).await;
+        if let Err(WorldError::MissingKind { api_version, .. }) = &found {
+            self.0.cluster.forget(api_version);
+        }
+        found
+    }
+
+    fn turns(&self, owner: &Owner) -> Arc<Semaphore> {
+        let mut all = self.0.turns.lock();
+        all.get(owner).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let turns =
+                Arc::new(Semaphore::new(if *owner == Owner::Cluster { CLUSTER_REQUESTS } else { TENANT_REQUESTS }));
+            all.retain(|_, turns| turns.strong_count() > 0);
+            all.insert(owner.clone(), Arc::downgrade(&turns));
+            turns
+        })
+    }
+}
+
+impl World for ClusterWorld {
+    fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
+        Box::pin(async move {
+            let known = self.0.namespaces.get(&Key { namespace: None, name: name.to_owned() });
+            if known.is_some() || !names::is_label(name) {
+                return Ok(known);
+            }
+            // The watch may not have shown a new one yet.
+            let found = Api::all(self.0.cluster.client()).get_opt(name).await.map_err(unavailable)?;
+            Ok(found.map(as_value))
+        })
+    }
+
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
+        self.resolve(api_version, kind).map(|resource| Ok(resource?.namespaced)).boxed()
+    }
+
+    fn lookup<'a>(
+        &'a self,
+        as_whom: &'a Principal,
+        lookup: &'a Lookup,
+    ) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        let limits = &self.0.limits;
+        let late = |_| Err(WorldError::Unavailable(limits.breach(Limit::RequestTime).to_string()));
+        tokio::time::timeout(limits.request_time, self.read(as_whom, lookup))
+            .map(move |read| read.unwrap_or_else(late))
+            .boxed()
+    }
+}
+
+fn as_value(mut namespace: Namespace) -> Arc<Value> {
+    namespace.metadata.managed_fields = None;
+    Arc::new(json!(namespace))
+}
+
+fn unavailable(error: kube::Error) -> WorldError {
+    WorldError::Unavailable(explain(&error))
+}
