@@ -1,1 +1,27 @@
-//! A module's bytes: files and uploaded chunks.
+//! Stores, watches and loads uploaded modules.
+//!
+//! [`push`] writes a component as chunks. [`Modules`] follows every module in the cluster and turns a policy's or
+//! template's source into code that the evaluator can run.
+//!
+//! - Bytes are used only after each chunk and the whole have matched their digests, and decompression stops at the
+//!   stated size, which is within the `module-size` limit.
+//! - An owner gets a component only from its own chunks. Knowing another's digest is worth nothing.
+//! - An owner loads one module at a time, so a slow one delays nobody else.
+//! - A chunk is deleted only when no module, and no revision in force, has needed it for a while.
+
+mod catalog;
+mod collect;
+mod error;
+mod format;
+mod loader;
+mod push;
+mod status;
+mod store;
+mod watch;
+
+pub use catalog::ModuleKey;
+pub use error::ModuleError;
+pub use format::{Package, chunk_name, chunk_size};
+pub use push::{PushError, Pushed, push};
+pub use store::{Consumer, Store};
+pub use watch::{Modules, Options};

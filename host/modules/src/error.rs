@@ -1,0 +1,41 @@
+use witgate_limits::Breach;
+
+/// Why a source gives no code. Each message ends with the fix, where the owner has one.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ModuleError {
+    #[error("there is no {kind} {name:?}; upload it with `witgate push`")]
+    NotFound { kind: &'static str, name: String },
+    #[error("{kind} {name:?} has no revision {digest:?}; push that build again, or pin one in its spec.revisions")]
+    NoRevision { kind: &'static str, name: String, digest: String },
+    #[error("spec.source.file works only offline; upload the file with `witgate push` and set spec.source.module")]
+    File,
+    #[error("the module's chunk {0} is missing; push the module again")]
+    MissingChunk(String),
+    #[error("the module is damaged: {0}; push it again")]
+    Damaged(String),
+    #[error("the module {0}")]
+    TooLarge(Breach),
+    /// The bytes are intact, but the sandbox refuses them.
+    #[error("the module cannot be loaded: {0}")]
+    Refused(String),
+    #[error("the module cannot be loaded just now: {0}")]
+    Unavailable(String),
+}
+
+impl ModuleError {
+    /// The reason of a `Ready` condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NotFound { .. } | Self::NoRevision { .. } => "ModuleNotFound",
+            Self::File => "InvalidSpec",
+            Self::MissingChunk(_) => "ModuleIncomplete",
+            Self::Damaged(_) | Self::TooLarge(_) | Self::Refused(_) => "InvalidModule",
+            Self::Unavailable(_) => "Unavailable",
+        }
+    }
+
+    /// Whether trying again may help although the module has not changed.
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
+    }
+}

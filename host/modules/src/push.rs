@@ -1,0 +1,137 @@
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::{ByteString, jiff::Timestamp};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
+use serde_json::json;
+use witgate_api::resources::{ChunkSpec, ModuleRevision, ModuleSpec};
+use witgate_cluster::{explain, names};
+
+use crate::{
+    Package, Store, format,
+    store::{Chunk, Module, PARALLEL},
+};
+
+const EARLIER_REVISIONS: usize = 4;
+/// Earlier revisions must not crowd out the next one under the `namespace-storage` limit.
+const EARLIER_BYTES: usize = 8 << 20;
+const ATTEMPTS: usize = 5;
+const FIELD_MANAGER: &str = "witgate-push";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Pushed {
+    /// Whether the module had another current revision before, or did not exist.
+    pub changed: bool,
+    pub generation: i64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum PushError {
+    #[error("{0:?} cannot name a module; use lower-case letters, digits, `-` and `.`")]
+    Name(String),
+    #[error("the cluster does not know witgate's kinds; install the witgate chart")]
+    NotInstalled,
+    #[error("{}", explain(.0))]
+    Refused(kube::Error),
+}
+
+impl From<kube::Error> for PushError {
+    fn from(error: kube::Error) -> Self {
+        match &error {
+            // A missing object or namespace is named in the details.
+            kube::Error::Api(status)
+                if status.code == 404 && status.details.as_ref().is_none_or(|of| of.name.is_empty()) =>
+            {
+                Self::NotInstalled
+            }
+            _ => Self::Refused(error),
+        }
+    }
+}
+
+/// Makes a package the current revision of the module `name`. The module is written last, so a push that fails changes
+/// nothing that is in force. `progress` is told the bytes of each chunk that is in place.
+pub async fn push(store: &Store, name: &str, package: &Package, progress: impl Fn(usize)) -> Result<Pushed, PushError> {
+    if !names::is_subdomain(name) {
+        return Err(PushError::Name(name.to_owned()));
+    }
+    // Whoever may not change the module learns so before uploading anything.
+    write_module(store, name, package.revision(), true).await?;
+    let chunks: BTreeMap<_, _> = package.chunks().collect();
+    let uploads =
+        stream::iter(chunks).map(async |(name, data)| upload(store, name, data).await.map(|()| progress(data.len())));
+    uploads.buffer_unordered(PARALLEL).try_collect::<()>().await?;
+    Ok(write_module(store, name, package.revision(), false).await?)
+}
+
+async fn upload(store: &Store, name: &str, data: &[u8]) -> kube::Result<()> {
+    let (chunks, resource) = store.chunks();
+    // Touching a chunk that is there already keeps the collector from deleting it before the module is written.
+    let touch = json!({"metadata": {"annotations": {"witgate.dev/pushed": Timestamp::now()}}});
+    let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
+    match chunks.patch(name, &params, &Patch::Merge(touch)).await {
+        Ok(stored) if stored.spec.data.0 == data => return Ok(()),
+        Ok(_) => drop(chunks.delete(name, &DeleteParams::default()).await?),
+        Err(kube::Error::Api(status)) if status.is_not_found() => {}
+        Err(error) => return Err(error),
+    }
+    let chunk = Chunk::new(name, &resource, ChunkSpec { data: ByteString(data.to_vec()) });
+    match chunks.create(&post(false), &chunk).await {
+        Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(()),
+        other => other.map(drop),
+    }
+}
+
+async fn write_module(store: &Store, name: &str, revision: &ModuleRevision, dry_run: bool) -> kube::Result<Pushed> {
+    let (modules, resource) = store.modules();
+    let pushed =
+        |changed, module: Module| Pushed { changed, generation: module.metadata.generation.unwrap_or_default() };
+    let mut attempts = 1;
+    loop {
+        let written = match modules.get_opt(name).await? {
+            Some(module) if module.spec.revisions.first() == Some(revision) => return Ok(pushed(false, module)),
+            Some(mut module) => {
+                module.spec.revisions = revisions(revision, module.spec.revisions);
+                modules.replace(name, &post(dry_run), &module).await
+            }
+            None => {
+                let module = Module::new(name, &resource, ModuleSpec { revisions: vec![revision.clone()] });
+                modules.create(&post(dry_run), &module).await
+            }
+        };
+        match written {
+            Err(kube::Error::Api(status)) if status.code == 409 && attempts < ATTEMPTS => attempts += 1,
+            other => return other.map(|module| pushed(true, module)),
+        }
+    }
+}
+
+fn post(dry_run: bool) -> PostParams {
+    PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) }
+}
+
+fn revisions(current: &ModuleRevision, earlier: Vec<ModuleRevision>) -> Vec<ModuleRevision> {
+    let mut bytes = 0;
+    let others = earlier.into_iter().filter(|revision| revision.digest != current.digest);
+    let kept = others.take(EARLIER_REVISIONS).take_while(|revision| {
+        bytes += format::stored_size(revision);
+        bytes <= EARLIER_BYTES
+    });
+    [current.clone()].into_iter().chain(kept).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_few_earlier_revisions_are_kept_and_none_twice() {
+        let revision = |build: u8| Package::new(&[build]).unwrap().revision().clone();
+        let history = |builds: &[u8]| builds.iter().copied().map(revision).collect::<Vec<_>>();
+        assert_eq!(revisions(&revision(6), history(&[5, 4, 3, 2, 1])), history(&[6, 5, 4, 3, 2]));
+        assert_eq!(revisions(&revision(1), history(&[2, 1])), history(&[1, 2]));
+
+        let large = ModuleRevision { chunks: vec!["sha256-0-9000000".to_owned()], ..revision(1) };
+        assert_eq!(revisions(&revision(3), vec![revision(2), large]), history(&[3, 2]));
+    }
+}

@@ -1,0 +1,207 @@
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Debug,
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{
+    Stream, StreamExt,
+    stream::{self, BoxStream},
+};
+use kube::{
+    Client, Resource,
+    api::{ObjectMeta, PartialObjectMeta},
+    runtime::watcher::Config,
+};
+use parking_lot::{Mutex, MutexGuard};
+use serde::de::DeserializeOwned;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio_util::task::AbortOnDropHandle;
+use witgate_api::{
+    model::{Owner, Source},
+    resources::{ClusterWasmModule, ClusterWasmModuleChunk, ModuleRevision, WasmModule, WasmModuleChunk},
+};
+use witgate_cluster::{Change, Cluster, Key};
+use witgate_evaluate::{Code, Evaluator};
+use witgate_sandbox::Component;
+
+use crate::{ModuleError, ModuleKey, Store, catalog::Catalog, collect, loader::Loader, status, store::Module};
+
+const WATCHES: usize = 4;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// How long a chunk must have gone unused before it is deleted. An upload has this long to write its module.
+    pub chunk_grace: Duration,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { chunk_grace: Duration::from_secs(300) }
+    }
+}
+
+/// Every module in the cluster. Clones share one watch and one set of loaded components.
+#[derive(Clone)]
+pub struct Modules(Arc<Shared>);
+
+struct Shared {
+    cluster: Cluster,
+    loader: Loader,
+    catalog: Mutex<Catalog>,
+    synced: watch::Sender<bool>,
+    subscribers: Mutex<Vec<mpsc::UnboundedSender<ModuleKey>>>,
+}
+
+/// An object as it is now, or its absence.
+enum Seen {
+    Module(Option<Box<Module>>),
+    Chunk(Option<Box<ObjectMeta>>),
+}
+
+impl Modules {
+    /// It knows no module until [`Self::run`] runs.
+    pub fn new(cluster: Cluster, evaluator: Evaluator) -> Self {
+        Self(Arc::new(Shared {
+            loader: Loader::new(cluster.client(), evaluator),
+            cluster,
+            catalog: Mutex::default(),
+            synced: watch::Sender::new(false),
+            subscribers: Mutex::default(),
+        }))
+    }
+
+    /// Follows the cluster for ever. While `leader`, it also writes the modules' status and collects unused chunks.
+    pub async fn run(self, options: Options, leader: watch::Receiver<bool>) {
+        tokio::join!(
+            self.follow(leader.clone()),
+            collect::run(&self, options.chunk_grace, leader),
+            self.0.loader.sweep()
+        );
+    }
+
+    /// Waits until every module that existed at the start is known.
+    pub async fn synced(&self) {
+        // The sender lives as long as `self`.
+        let _ = self.0.synced.subscribe().wait_for(|synced| *synced).await;
+    }
+
+    /// Names each module whose revisions change, or whose chunks come or go, after [`Self::synced`].
+    pub fn subscribe(&self) -> mpsc::UnboundedReceiver<ModuleKey> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.0.subscribers.lock().push(sender);
+        receiver
+    }
+
+    /// The revision that `source.module` names now.
+    pub fn revision(&self, owner: &Owner, reference: &str) -> Result<ModuleRevision, ModuleError> {
+        self.catalog().revision(owner, reference)
+    }
+
+    /// A revision's component, whether or not a module still lists it.
+    pub async fn load(&self, owner: &Owner, revision: &ModuleRevision) -> Result<Arc<Component>, ModuleError> {
+        let complete = self.catalog().is_complete(owner, revision);
+        self.0.loader.load(owner, revision, complete).await
+    }
+
+    /// The code that a source names now and, for a module, its revision.
+    pub async fn code(&self, owner: &Owner, source: &Source) -> Result<(Code, Option<ModuleRevision>), ModuleError> {
+        match source {
+            Source::Inline(program) => Ok((Code::Inline(program.clone()), None)),
+            Source::File(_) => Err(ModuleError::File),
+            Source::Module(reference) => {
+                self.synced().await;
+                let revision = self.revision(owner, reference)?;
+                Ok((Code::Component(self.load(owner, &revision).await?), Some(revision)))
+            }
+        }
+    }
+
+    async fn follow(&self, leader: watch::Receiver<bool>) {
+        let mut changes = pin!(self.changes());
+        let mut unsynced: HashSet<usize> = (0..WATCHES).collect();
+        let mut reporters: HashMap<ModuleKey, (Arc<Notify>, AbortOnDropHandle<()>)> = HashMap::new();
+        while let Some((index, change)) = changes.next().await {
+            let Some((key, seen)) = change else {
+                unsynced.remove(&index);
+                self.0.synced.send_replace(unsynced.is_empty());
+                continue;
+            };
+            let (touched, changed) = match seen {
+                Seen::Module(module) => {
+                    let changed = self.catalog().set_module(&key, module.map(|module| *module));
+                    (vec![key], changed)
+                }
+                Seen::Chunk(metadata) => {
+                    let mut catalog = self.catalog();
+                    let changed = catalog.set_chunk(&key.owner, &key.name, metadata.map(|metadata| *metadata));
+                    let matters = changed && unsynced.is_empty();
+                    (if matters { catalog.modules_with_chunk(&key.owner, &key.name) } else { Vec::new() }, changed)
+                }
+            };
+            for key in touched {
+                if changed && unsynced.is_empty() {
+                    self.0.subscribers.lock().retain(|subscriber| subscriber.send(key.clone()).is_ok());
+                }
+                if self.catalog().module(&key).is_none() {
+                    reporters.remove(&key);
+                    continue;
+                }
+                let (wake, _) = reporters.entry(key).or_insert_with_key(|key| {
+                    let wake = Arc::new(Notify::new());
+                    let report = status::report(self.clone(), key.clone(), wake.clone(), leader.clone());
+                    (wake, AbortOnDropHandle::new(tokio::spawn(report)))
+                });
+                wake.notify_one();
+            }
+        }
+    }
+
+    /// What the four watches see, each with its index. `None` says that one has caught up.
+    fn changes(&self) -> impl Stream<Item = (usize, Option<(ModuleKey, Seen)>)> + use<> {
+        let module = |metadata, spec, status| Box::new(Module { types: None, metadata, spec, status });
+        let watches: [_; WATCHES] = [
+            self.watch(Seen::Module, move |own: WasmModule| module(own.metadata, own.spec, own.status)),
+            self.watch(Seen::Module, move |own: ClusterWasmModule| module(own.metadata, own.spec.0, own.status)),
+            self.watch(Seen::Chunk, |own: PartialObjectMeta<WasmModuleChunk>| Box::new(own.metadata)),
+            self.watch(Seen::Chunk, |own: PartialObjectMeta<ClusterWasmModuleChunk>| Box::new(own.metadata)),
+        ];
+        stream::select_all(watches.into_iter().enumerate().map(|(index, watch)| watch.map(move |seen| (index, seen))))
+    }
+
+    fn watch<K, T: 'static>(
+        &self,
+        seen: fn(Option<T>) -> Seen,
+        convert: impl Fn(K) -> T + Send + 'static,
+    ) -> BoxStream<'static, Option<(ModuleKey, Seen)>>
+    where
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+    {
+        // A chunk's metadata may hold a copy of it, from `kubectl apply`.
+        let changes = witgate_cluster::watch::<K>(self.client(), Config::default().page_size(100));
+        let translate = move |change| match change {
+            Change::<K>::Put(object) => Some((Key::of(object.meta()).into(), seen(Some(convert(object))))),
+            Change::Unreadable { metadata, cause } => {
+                tracing::warn!(kind = %K::kind(&()), key = ?Key::of(&metadata), cause, "cannot read an object");
+                Some((Key::of(&metadata).into(), seen(None)))
+            }
+            Change::Delete(key) => Some((key.into(), seen(None))),
+            Change::Synced => None,
+        };
+        changes.map(translate).boxed()
+    }
+
+    pub(crate) fn catalog(&self) -> MutexGuard<'_, Catalog> {
+        self.0.catalog.lock()
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        self.0.cluster.client()
+    }
+
+    pub(crate) fn store(&self, owner: &Owner) -> Store {
+        Store::new(self.client(), owner.clone())
+    }
+}
