@@ -3,6 +3,7 @@
 mod field_path;
 mod identity;
 mod policy;
+mod rule;
 mod source;
 mod template;
 mod upkeep;
@@ -10,6 +11,7 @@ mod upkeep;
 pub use field_path::{FieldPath, InvalidPath, Segment};
 pub use identity::{Id, Owner, Principal};
 pub use policy::{Enforcement, Origin, Point, Policy};
+pub use rule::{Change, Child, Edit, Expansion, ImageParts, ObjectType, Rule, Step};
 pub use source::{Language, Program, Source, SourceFile};
 pub use template::Template;
 pub use upkeep::{FieldRule, PROTECTED_KINDS, Treatment, Upkeep};

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use witgate_api::{
     model::{Enforcement, Id, Origin, Point, Policy, Source},
-    resources::{Action, InvalidSpec},
+    resources::{Action, InvalidSpec, Match},
     schema::{check, conform_resource, suggest},
 };
 
@@ -56,14 +56,25 @@ impl ConstraintTemplate {
         let spec = &constraint["spec"];
         Ok(Policy {
             id: Id { kind: self.kind.clone(), namespace: None, name },
-            origin: Origin::Gatekeeper,
-            source: Source::Inline(self.program.clone()),
             parameters: if spec["parameters"].is_null() { json!({}) } else { spec["parameters"].clone() },
             matches: matching::read(spec["match"].clone())?,
-            admission_operations: self.operations.clone(),
             enforcement: enforcement(spec)?,
-            service_account: None,
+            ..self.unbound()
         })
+    }
+
+    /// The template's code as a policy that is enforced nowhere. Loading it shows whether the code compiles.
+    pub fn unbound(&self) -> Policy {
+        Policy {
+            id: Id { kind: "ConstraintTemplate".to_owned(), namespace: None, name: self.name.clone() },
+            origin: Origin::Gatekeeper,
+            source: Source::Inline(self.program.clone()),
+            parameters: json!({}),
+            matches: Match::default(),
+            admission_operations: self.operations.clone(),
+            enforcement: Enforcement::Scoped(Vec::new()),
+            service_account: None,
+        }
     }
 }
 

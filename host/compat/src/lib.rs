@@ -5,17 +5,38 @@
 
 mod constraint;
 mod crd;
+mod location;
 mod matching;
+mod mutator;
 mod parameters;
+mod rule;
 mod template;
 
 pub use constraint::{InvalidConstraint, point_name};
+pub use mutator::mutator;
+pub use rule::expansion;
 use serde_json::Value;
-pub use template::ConstraintTemplate;
+pub use template::{ConstraintTemplate, Engines};
 use witgate_api::resources::InvalidSpec;
 
 pub const TEMPLATES_GROUP: &str = "templates.gatekeeper.sh";
 pub const CONSTRAINTS_GROUP: &str = "constraints.gatekeeper.sh";
+pub const MUTATIONS_GROUP: &str = "mutations.gatekeeper.sh";
+pub const EXPANSION_GROUP: &str = "expansion.gatekeeper.sh";
+/// Every API group of Gatekeeper's, whether or not it is read here.
+pub const GROUPS: [&str; 11] = [
+    TEMPLATES_GROUP,
+    CONSTRAINTS_GROUP,
+    MUTATIONS_GROUP,
+    EXPANSION_GROUP,
+    "config.gatekeeper.sh",
+    "connection.gatekeeper.sh",
+    "externaldata.gatekeeper.sh",
+    "gvkmanifest.gatekeeper.sh",
+    "status.gatekeeper.sh",
+    "syncset.gatekeeper.sh",
+    "test.gatekeeper.sh",
+];
 /// The one target that a ConstraintTemplate may have.
 pub const TARGET: &str = "admission.k8s.gatekeeper.sh";
 

@@ -1,11 +1,16 @@
 //! `spec.match`, which Constraints and mutators share.
 
+use std::sync::LazyLock;
+
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     JSON, JSONSchemaProps, JSONSchemaPropsOrBool,
 };
 use serde::Deserialize;
-use serde_json::Value;
-use witgate_api::resources::Match;
+use serde_json::{Value, json};
+use witgate_api::{
+    resources::Match,
+    schema::{below, conform},
+};
 
 use crate::{
     Faults,
@@ -36,6 +41,14 @@ pub(crate) fn schema() -> JSONSchemaProps {
         ("name", glob()),
         ("source", JSONSchemaProps { enum_: Some(sources.into()), ..string() }),
     ])
+}
+
+/// As [`read`], for a `spec.match` that has not been checked against the schema.
+pub(crate) fn check_and_read(given: Option<Value>) -> Result<Match, Faults> {
+    static SCHEMA: LazyLock<Value> = LazyLock::new(|| json!(schema()));
+    let Some(mut given) = given else { return Ok(Match::default()) };
+    conform(&SCHEMA, &mut given).map_err(|faults| below("spec.match", faults))?;
+    read(given)
 }
 
 pub(crate) fn read(mut given: Value) -> Result<Match, Faults> {

@@ -14,6 +14,21 @@ use witgate_api::{
 
 use crate::{Faults, TARGET, TEMPLATES_GROUP, crd, is_dns_label, parameters, refuse};
 
+/// How a template's engines are chosen and run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Engines {
+    /// Whether CEL is run. It then wins over Rego.
+    pub cel: bool,
+    /// Whether an error in CEL allows, where the template has no `failurePolicy`.
+    pub ignore_cel_errors: bool,
+}
+
+impl Default for Engines {
+    fn default() -> Self {
+        Self { cel: true, ignore_cel_errors: false }
+    }
+}
+
 /// A kind of Constraint: its code, and the schema of its parameters.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConstraintTemplate {
@@ -101,7 +116,7 @@ struct RegoSource {
 
 impl ConstraintTemplate {
     /// Reads a template. Its code is not compiled here.
-    pub fn read(object: &Value) -> Result<Self, Faults> {
+    pub fn read(object: &Value, _engines: Engines) -> Result<Self, Faults> {
         let version = crate::version(object, TEMPLATES_GROUP, &["v1", "v1beta1", "v1alpha1"])?;
         let Spec { crd: Crd { spec: CrdSpec { names, validation } }, targets } =
             decode_resource::<Resource>(object.clone())?.spec;

@@ -19,12 +19,16 @@ fn template_object(version: &str, validation: Value, mut target: Value) -> Value
     })
 }
 
+fn read(object: &Value) -> Result<ConstraintTemplate, Faults> {
+    ConstraintTemplate::read(object, Engines::default())
+}
+
 fn template(version: &str, validation: Value) -> Result<ConstraintTemplate, Faults> {
-    ConstraintTemplate::read(&template_object(version, validation, json!({"rego": "package a"})))
+    read(&template_object(version, validation, json!({"rego": "package a"})))
 }
 
 fn with_target(target: Value) -> Result<ConstraintTemplate, Faults> {
-    ConstraintTemplate::read(&template_object("v1", Value::Null, target))
+    read(&template_object("v1", Value::Null, target))
 }
 
 fn bind(template: &ConstraintTemplate, spec: Value) -> Result<Policy, InvalidConstraint> {
@@ -62,7 +66,7 @@ fn a_faulty_template_is_refused_at_its_field() {
     for (pointer, value, reason) in cases {
         let mut object = sound.clone();
         *object.pointer_mut(pointer).unwrap() = value;
-        assert_refused(ConstraintTemplate::read(&object), reason);
+        assert_refused(read(&object), reason);
     }
     assert_refused(with_target(json!({"rego": "a", "lib": []})), "did you mean \"libs\"");
     assert_refused(with_target(json!({"rego": "a", "operations": ["*", "CREATE"]})), "cannot be combined");

@@ -23,6 +23,9 @@ pub enum Failure {
     Lookup { lookup: Box<Lookup>, cause: WorldError },
     #[error("returned a patch that {0}")]
     Patch(String),
+    /// Of a declarative mutator or an expansion.
+    #[error("{0}")]
+    Rule(String),
     #[error("could not be given a thread: {0}")]
     Thread(String),
 }

@@ -1,12 +1,12 @@
 use std::{borrow::Cow, sync::Arc, time::SystemTime};
 
 use witgate_api::{
-    model::{Origin, Point},
+    model::{Enforcement, Expansion, Origin, Point, Rule},
     resources::Action,
 };
 use witgate_sandbox::{Answer, Violation};
 
-use crate::{Failure, LoadedPolicy};
+use crate::{Failure, LoadedPolicy, validate::Hearing};
 
 /// What one policy had to say about one review. A policy that allows silently leaves none.
 #[derive(Clone, Debug)]
@@ -23,9 +23,36 @@ pub struct Finding {
     /// The request as it saw it. With `now` and `answers` this replays the call; the seed follows from the uid.
     pub input: Arc<str>,
     pub now: SystemTime,
+    /// The expansion that made the object, where it is not the review's own.
+    pub implied_by: Option<Arc<LoadedPolicy>>,
 }
 
 impl Finding {
+    pub(crate) fn of_failure(policy: &Arc<LoadedPolicy>, failure: Failure, hearing: Hearing<'_>) -> Self {
+        let Hearing { set, review, pass, .. } = hearing;
+        Self {
+            policy: policy.clone(),
+            violations: Vec::new(),
+            error: Some(failure),
+            waiver: set.waiver(policy, review, pass),
+            log: String::new(),
+            answers: Vec::new(),
+            input: review.input(policy.policy().origin, pass.point).into(),
+            now: pass.now,
+            implied_by: None,
+        }
+    }
+
+    /// Its policy's, unless the expansion that implied it has an action of its own.
+    pub fn enforcement(&self) -> Cow<'_, Enforcement> {
+        match self.implied_by.as_ref().and_then(|expansion| expansion.policy().rule()) {
+            Some(Rule::Expansion(Expansion { action: Some(action), .. })) => {
+                Cow::Owned(Enforcement::Everywhere(*action))
+            }
+            _ => Cow::Borrowed(&self.policy.policy().enforcement),
+        }
+    }
+
     /// Its violations and its failure, as users read them, each with its JSON details.
     pub fn results(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&str>)> {
         let violations = self.violations.iter().map(|found| (found.message.as_str().into(), found.details.as_deref()));
@@ -34,16 +61,21 @@ impl Finding {
             (_, Failure::Reported(message)) => format!("the policy failed: {message}"),
             _ => format!("the policy {error}"),
         });
-        violations.chain(failure.map(|message| (message.into(), None)))
+        violations.chain(failure.map(|message| (message.into(), None))).map(|(message, details)| {
+            match &self.implied_by {
+                Some(expansion) => (format!("[Implied by {}] {message}", expansion.id().name).into(), details),
+                None => (message, details),
+            }
+        })
     }
 
     pub fn messages(&self) -> impl Iterator<Item = Cow<'_, str>> {
         self.results().map(|(message, _)| message)
     }
 
-    /// Whether it leads to `action`: it objects, is not waived, and its policy has that action at `point`.
+    /// Whether it leads to `action`: it objects, is not waived, and it has that action at `point`.
     pub fn leads_to(&self, action: Action, point: Point) -> bool {
-        self.objects() && self.waiver.is_none() && self.policy.policy().enforcement.includes(point, action)
+        self.objects() && self.waiver.is_none() && self.enforcement().includes(point, action)
     }
 
     /// Whether it holds a violation or a failure, and not just a log.

@@ -30,6 +30,8 @@ use crate::{
 pub enum Code {
     Component(Arc<Component>),
     Inline(Arc<Program>),
+    /// For a policy that is a rule.
+    None,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -138,6 +140,7 @@ impl Evaluator {
                 self.check_component(world, owner, &component, parameters).await?;
                 Runnable::Component(component)
             }
+            Code::None => Runnable::Missing("it has no code".to_owned()),
             Code::Inline(program) => Runnable::Inline(self.check_source(owner, program, &text, &mut token).await?),
         };
         Ok(Guest::new(principal, text, code, token))

@@ -7,7 +7,7 @@ use witgate_api::resources::{Action, Operation};
 use crate::{
     Evaluator, Failure, Finding, LoadedPolicy, Pass, PolicySet, Review, World,
     matching::candidates,
-    patch,
+    patch, rules,
     set::Matched,
     validate::{Hearing, work_at},
 };
@@ -31,7 +31,8 @@ struct Draft {
 }
 
 impl Evaluator {
-    /// Runs each mutating policy that matches once: the tenant's by name, then the cluster's by name.
+    /// Runs each mutating guest that matches once: the tenant's by name, then the cluster's by name. The declarative
+    /// mutators come last, by kind and name, and repeat until they change nothing.
     pub async fn mutate(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Mutation {
         let is_mutable = matches!(review.operation(), Operation::Create | Operation::Update);
         let Some(original) = review.object_json().filter(|_| is_mutable) else { return Mutation::default() };
@@ -49,6 +50,10 @@ impl Evaluator {
                 last = Some(next.policy.clone());
                 self.mutate_once(hearing, next, &mut draft).await;
             }
+        }
+        match rules::settle(Hearing { review: &draft.review, ..hearing }, self.limits()) {
+            Ok(settled) => draft.object = settled.or(draft.object),
+            Err(finding) => draft.findings.push(*finding),
         }
         let Draft { object, findings, .. } = draft;
         let before = object.as_ref().and_then(|_| serde_json::from_str::<Value>(original).ok());
@@ -104,8 +109,9 @@ impl Evaluator {
 /// not take the object out of any that the original matches.
 fn refuse_dodge(Hearing { set, review, pass, .. }: Hearing<'_>, patched: &Review) -> Result<(), Failure> {
     let candidates = candidates(patched);
-    let before = set.of_cluster(review, &Pass { lane: None, ..*pass });
-    match before.iter().find(|one| one.policy.matcher.matches(&candidates) == Ok(false)) {
+    let pass = Pass { lane: None, ..*pass };
+    let mut before = set.of_cluster(review, &pass).into_iter().chain(set.edits(review, &pass));
+    match before.find(|one| one.policy.matcher.matches(&candidates) == Ok(false)) {
         Some(dodged) => {
             Err(Failure::Patch(format!("would take the object out of the match of {}", dodged.policy.id())))
         }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use witgate_api::{
-    model::{Id, Origin, Policy},
+    model::{Id, Origin, Policy, Rule},
     resources::{KindSelector, Operation},
 };
 use witgate_sandbox::{GroupKind, World};
@@ -64,7 +64,8 @@ impl LoadedPolicy {
     }
 
     pub fn mutates(&self) -> bool {
-        self.guest.description().is_some_and(|description| description.mutates)
+        matches!(self.policy.rule(), Some(Rule::Edit(_)))
+            || self.guest.description().is_some_and(|description| description.mutates)
     }
 
     pub fn reads_inventory(&self) -> bool {

@@ -10,7 +10,7 @@ pub(crate) use object::Object;
 use request::{Envelope, Kind, Request};
 use serde_json::Value;
 use witgate_api::{
-    model::{Origin, Point},
+    model::{ObjectType, Origin, Point},
     resources::{Operation, Provenance},
 };
 
@@ -26,6 +26,8 @@ pub struct Review {
     pub(crate) old_object: Option<Arc<Object>>,
     pub(crate) namespace_object: Option<Arc<Value>>,
     pub(crate) provenance: Provenance,
+    /// The submitted review that this one was expanded from.
+    root: Option<Arc<Review>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -57,7 +59,15 @@ impl Review {
             envelope.namespace.clear();
         }
         let provenance = Provenance::Original;
-        Ok(Self { envelope: Arc::new(envelope), operation, object, old_object, namespace_object: None, provenance })
+        Ok(Self {
+            envelope: Arc::new(envelope),
+            operation,
+            object,
+            old_object,
+            namespace_object: None,
+            provenance,
+            root: None,
+        })
     }
 
     /// From an object outside any request, as in a file or an audit.
@@ -76,6 +86,7 @@ impl Review {
             old_object: None,
             namespace_object: None,
             provenance: Provenance::Original,
+            root: None,
         })
     }
 
@@ -95,6 +106,41 @@ impl Review {
     pub fn with_object(&self, object: &Value) -> Result<Self, InvalidReview> {
         let object = Object::parse("object", &object.to_string(), &self.envelope.kind)?;
         Ok(Self { object: Some(object), ..self.clone() })
+    }
+
+    /// For an object that was expanded from this review's. It has no user and no old object.
+    pub(crate) fn generated(&self, object: &Value) -> Result<Self, InvalidReview> {
+        Ok(Self {
+            namespace_object: self.namespace_object.clone(),
+            provenance: Provenance::Generated,
+            root: Some(Arc::new(self.root().clone())),
+            ..Self::from_object(object)?
+        })
+    }
+
+    pub(crate) fn with_operation_of(self, other: &Self) -> Self {
+        let old_object = self.object.clone().filter(|_| other.operation == Some(Operation::Delete));
+        Self { operation: other.operation, old_object, ..self }
+    }
+
+    pub(crate) fn without_old_object(&self) -> Self {
+        Self { old_object: None, ..self.clone() }
+    }
+
+    /// The review that was submitted: this one, unless it is generated.
+    pub(crate) fn root(&self) -> &Self {
+        self.root.as_deref().unwrap_or(self)
+    }
+
+    pub(crate) fn is_of(&self, wanted: &ObjectType) -> bool {
+        let is_wanted =
+            |own: &Object| own.kind == wanted.kind && own.version == wanted.version && own.group == wanted.group;
+        self.objects().next().is_some_and(is_wanted)
+    }
+
+    pub(crate) fn object_value(&self) -> Result<Value, InvalidReview> {
+        serde_json::from_str(self.object_json().ok_or(InvalidReview::NoObject)?)
+            .map_err(|cause| InvalidReview::Json { part: "object", cause })
     }
 
     pub fn uid(&self) -> &str {
@@ -130,8 +176,13 @@ impl Review {
         [&self.envelope.name].into_iter().chain(own).find(|name| !name.is_empty()).map_or("", |name| name)
     }
 
-    /// None for a cluster-scoped object, Namespaces included.
+    /// None for a cluster-scoped object, Namespaces included. An object in a file may name none, and is then in the
+    /// Namespace that it was given.
     pub fn namespace(&self) -> Option<&str> {
+        self.stated_namespace().or_else(|| self.namespace_object.as_ref()?["metadata"]["name"].as_str())
+    }
+
+    pub(crate) fn stated_namespace(&self) -> Option<&str> {
         let own = self.objects().filter(|object| !object.is_namespace()).map(|object| &object.namespace);
         [&self.envelope.namespace].into_iter().chain(own).map(String::as_str).find(|name| !name.is_empty())
     }
@@ -158,7 +209,10 @@ impl Review {
         let operation = if as_gatekeeper { self.operation } else { Some(self.operation()) };
         let namespace = self.namespace_object.as_deref().filter(|_| !(as_gatekeeper && point == Point::Test));
         let old_object = self.old_object.as_ref().map(|object| object.json.as_str());
-        self.envelope.write(operation, self.object_json(), old_object, namespace)
+        let placed = self.namespace().filter(|_| !as_gatekeeper && self.envelope.namespace.is_empty());
+        let placed =
+            placed.map(|namespace| Envelope { namespace: namespace.to_owned(), ..Envelope::clone(&self.envelope) });
+        placed.as_ref().unwrap_or(&self.envelope).write(operation, self.object_json(), old_object, namespace)
     }
 
     /// The new object, then the old.

@@ -1,16 +1,16 @@
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{Instant, SystemTime},
 };
 
 use witgate_api::{
-    model::{Id, Point},
+    model::{Expansion, Id, Point, Rule},
     resources::{Action, KindSelector, Operation},
 };
 use witgate_limits::Limits;
 
-use crate::{Failure, LoadedPolicy, Review, TenantRules, Waiver, index::Index, matching::candidates};
+use crate::{Failure, LoadedPolicy, Review, TenantRules, Waiver, index::Index, matching::candidates, rules::conflicts};
 
 /// The policies behind one webhook entry. They share an owner class and what happens when witgate is down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -73,6 +73,10 @@ pub struct Interest {
 #[derive(Debug, Default)]
 pub struct PolicySet {
     cluster: Group,
+    edits: Group,
+    expansions: Group,
+    /// Rules that are not in force, with the cause.
+    conflicts: BTreeMap<Id, String>,
     tenants: HashMap<String, Group>,
     waivers: HashMap<Id, Vec<Waiver>>,
     rules: Arc<TenantRules>,
@@ -99,11 +103,15 @@ impl PolicySet {
     ) -> Self {
         let mut policies: Vec<_> = policies.into_iter().collect();
         policies.sort_by(|a, b| a.id().cmp(b.id()));
-        let mut set = Self { rules, ..Self::default() };
+        let conflicts = conflicts::find(policies.iter().map(|policy| policy.policy()));
+        policies.retain(|policy| !conflicts.contains_key(policy.id()));
+        let mut set = Self { rules, conflicts, ..Self::default() };
         for policy in policies {
-            let group = match &policy.id().namespace {
-                Some(namespace) => set.tenants.entry(namespace.clone()).or_default(),
-                None => &mut set.cluster,
+            let group = match (&policy.id().namespace, policy.policy().rule()) {
+                (Some(namespace), _) => set.tenants.entry(namespace.clone()).or_default(),
+                (None, None) => &mut set.cluster,
+                (None, Some(Rule::Edit(_))) => &mut set.edits,
+                (None, Some(Rule::Expansion(_))) => &mut set.expansions,
             };
             group.index.insert(group.policies.len(), &policy.matcher);
             group.policies.push(policy);
@@ -117,15 +125,46 @@ impl PolicySet {
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<LoadedPolicy>> {
-        self.tenants.values().chain([&self.cluster]).flat_map(|group| &group.policies)
+        self.tenants.values().chain([&self.cluster, &self.edits, &self.expansions]).flat_map(|group| &group.policies)
+    }
+
+    /// The mutators and expansions that were left out because they contradict others, each with the cause.
+    pub fn conflicts(&self) -> &BTreeMap<Id, String> {
+        &self.conflicts
     }
 
     /// What the validating or the mutating webhook entry of `lane` has to be sent, in a stable order.
     pub fn interests(&self, lane: Lane, mutating: bool) -> Vec<Interest> {
         let is_in_lane = |policy: &&Arc<LoadedPolicy>| policy.lane(Point::Admission) == Some(lane);
-        let mut policies: Vec<_> = self.policies().filter(is_in_lane).filter(|p| !mutating || p.mutates()).collect();
+        let is_asked =
+            |policy: &&Arc<LoadedPolicy>| if mutating { policy.mutates() } else { policy.policy().rule().is_none() };
+        let mut policies: Vec<_> = self.policies().filter(is_in_lane).filter(is_asked).collect();
         policies.sort_by_key(|policy| policy.id());
-        policies.into_iter().filter_map(|policy| self.interest(policy, mutating)).collect()
+        let mut interests: Vec<_> = policies.into_iter().filter_map(|policy| self.interest(policy, mutating)).collect();
+        if !mutating {
+            interests.extend(self.interests_in_parents(&interests));
+        }
+        interests
+    }
+
+    /// Whoever judges Pods must also see the workloads that are expanded into Pods.
+    fn interests_in_parents(&self, direct: &[Interest]) -> Vec<Interest> {
+        let expansions = self.expansions.policies.iter().filter_map(|loaded| match loaded.policy().rule()? {
+            Rule::Expansion(expansion) => Some((expansion, &loaded.policy().matches.kinds)),
+            Rule::Edit(_) => None,
+        });
+        let all: Vec<&Expansion> = expansions.clone().map(|(expansion, _)| expansion).collect();
+        let mut implied = Vec::new();
+        for (expansion, parents) in expansions {
+            let children = conflicts::descendants(&expansion.child, all.iter().copied());
+            let covers = |kinds: &KindSelector| children.iter().any(|child| kinds.covers(&child.group, &child.kind));
+            for interest in direct.iter().filter(|interest| interest.kinds.iter().any(covers)) {
+                let kinds = if interest.namespace.is_some() { self.rules.narrow(parents) } else { parents.clone() };
+                implied.extend((!kinds.is_empty()).then(|| Interest { kinds, ..interest.clone() }));
+            }
+        }
+        implied.dedup();
+        implied
     }
 
     fn interest(&self, loaded: &LoadedPolicy, mutating: bool) -> Option<Interest> {
@@ -149,10 +188,28 @@ impl PolicySet {
         if pass.lane.is_some_and(|lane| lane.tenant) { Vec::new() } else { self.cluster.matching(review, pass) }
     }
 
+    /// The declarative mutators that match `review`. They never touch what configures them.
+    pub(crate) fn edits(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
+        let is_configuration = || review.group() == witgate_api::GROUP || review.group().ends_with(".gatekeeper.sh");
+        if self.edit_count() == 0 || is_configuration() { Vec::new() } else { self.edits.matching(review, pass) }
+    }
+
+    pub(crate) fn edit_count(&self) -> usize {
+        self.edits.policies.len()
+    }
+
+    pub(crate) fn expansions(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
+        self.expansions.matching(review, pass)
+    }
+
+    pub(crate) fn has_expansions(&self) -> bool {
+        !self.expansions.policies.is_empty()
+    }
+
     /// The policies of the review's own namespace that apply to it.
     pub(crate) fn of_tenant(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
         match review.namespace().and_then(|namespace| self.tenants.get(namespace)) {
-            Some(group) if self.rules.admit(review) => group.matching(review, pass),
+            Some(group) if self.rules.admit(review) && self.rules.admit(review.root()) => group.matching(review, pass),
             _ => Vec::new(),
         }
     }
@@ -160,7 +217,8 @@ impl PolicySet {
     /// The name of a waiver that exempts `review` from `policy`.
     pub(crate) fn waiver(&self, policy: &LoadedPolicy, review: &Review, pass: &Pass) -> Option<String> {
         let waivers = self.waivers.get(policy.id())?;
-        waivers.iter().find(|waiver| waiver.covers(review, pass.now)).map(|waiver| waiver.name.clone())
+        let covers = |waiver: &&Waiver| waiver.covers(review, pass.now) || waiver.covers(review.root(), pass.now);
+        waivers.iter().find(covers).map(|waiver| waiver.name.clone())
     }
 }
 

@@ -7,7 +7,7 @@ use witgate_api::{
 use witgate_sandbox::Verdict;
 
 use crate::{
-    Evaluator, Finding, Pass, PolicySet, Review, World,
+    Evaluator, Expanded, Finding, Generated, Pass, PolicySet, Review, World,
     run::{Occasion, Outcome},
     schedule::Work,
     set::Matched,
@@ -16,7 +16,7 @@ use crate::{
 /// What all policies had to say about one review.
 #[derive(Clone, Debug, Default)]
 pub struct Judgement {
-    /// The cluster's first, each owner's ordered by policy.
+    /// The cluster's first, each owner's ordered by policy. Then those that expansions imply.
     pub findings: Vec<Finding>,
 }
 
@@ -36,14 +36,35 @@ pub(crate) struct Hearing<'a> {
 }
 
 impl Evaluator {
-    /// Judges `review` by every policy that matches it. Mutating policies are asked too, and their patches ignored.
+    /// Judges `review`, and what it expands into, by every policy that matches. Mutating guests are asked too, and their
+    /// patches ignored.
     pub async fn validate(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Judgement {
         let hearing = Hearing { set, review, pass: &pass, world };
-        let of_cluster = self.hear(hearing, set.of_cluster(review, &pass));
-        let of_tenant = self.hear(hearing, set.of_tenant(review, &pass));
-        let (of_cluster, of_tenant) = futures::join!(of_cluster, of_tenant);
+        let mut findings = self.findings(hearing).await;
+        if set.has_expansions() {
+            // Boxed, since most requests never come here and its state is large.
+            findings.extend(Box::pin(self.implied_findings(hearing)).await);
+        }
+        Judgement { findings }
+    }
+
+    async fn findings(&self, hearing: Hearing<'_>) -> Vec<Finding> {
+        let of_cluster = self.hear(hearing, hearing.set.of_cluster(hearing.review, hearing.pass));
+        let (of_cluster, of_tenant) =
+            futures::join!(of_cluster, self.hear(hearing, hearing.set.of_tenant(hearing.review, hearing.pass)));
         let findings = of_cluster.into_iter().chain(of_tenant).map(|(finding, _)| finding);
-        Judgement { findings: findings.filter(Finding::is_worth_keeping).collect() }
+        findings.filter(Finding::is_worth_keeping).collect()
+    }
+
+    async fn implied_findings(&self, hearing: Hearing<'_>) -> Vec<Finding> {
+        let Hearing { set, review: parent, pass, world } = hearing;
+        let Expanded { children, mut findings } = self.expand(set, parent, *pass, world).await;
+        for Generated { review, expansion, .. } in &children {
+            let implied = self.findings(Hearing { review, ..hearing }).await;
+            findings
+                .extend(implied.into_iter().map(|finding| Finding { implied_by: Some(expansion.clone()), ..finding }));
+        }
+        findings
     }
 
     /// The finding and the patch of each of one owner's policies.
@@ -77,6 +98,7 @@ impl Evaluator {
                 answers: ledger.answers,
                 input: inputs.get(policy.policy().origin),
                 now: pass.now,
+                implied_by: None,
             };
             Some((finding, patch))
         });

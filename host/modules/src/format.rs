@@ -62,7 +62,7 @@ fn digest(component: &[u8]) -> String {
 }
 
 /// The component's size, once it is known that fetching and unpacking the revision stay within the limit.
-pub(crate) fn checked_size(revision: &ModuleRevision, limits: &Limits) -> Result<usize, ModuleError> {
+pub fn checked_size(revision: &ModuleRevision, limits: &Limits) -> Result<usize, ModuleError> {
     let size = usize::try_from(revision.size).ok().filter(|size| *size <= limits.module_size.0);
     let size = size.ok_or_else(|| ModuleError::TooLarge(limits.breach(Limit::ModuleSize)))?;
     if stored_size(revision) > zstd::zstd_safe::compress_bound(size) {
@@ -72,7 +72,7 @@ pub(crate) fn checked_size(revision: &ModuleRevision, limits: &Limits) -> Result
 }
 
 /// The component from its joined chunks.
-pub(crate) fn unpack(revision: &ModuleRevision, compressed: &[u8], limits: &Limits) -> Result<Vec<u8>, ModuleError> {
+pub fn unpack(revision: &ModuleRevision, compressed: &[u8], limits: &Limits) -> Result<Vec<u8>, ModuleError> {
     let size = checked_size(revision, limits)?;
     let unpacked = match revision.compression {
         // In one step into a buffer of fixed size, so that the data chooses neither a window nor a length.

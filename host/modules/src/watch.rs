@@ -110,6 +110,7 @@ impl Modules {
     pub async fn code(&self, owner: &Owner, source: &Source) -> Result<(Code, Option<ModuleRevision>), ModuleError> {
         match source {
             Source::Inline(program) => Ok((Code::Inline(program.clone()), None)),
+            Source::Rule(_) => Ok((Code::None, None)),
             Source::File(_) => Err(ModuleError::File),
             Source::Module(reference) => {
                 self.synced().await;

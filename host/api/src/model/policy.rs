@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Id, Principal, Source};
+use super::{Id, Principal, Rule, Source};
 use crate::resources::{Action, Match, Operation};
 
 /// A guest bound to parameters and to the requests that it judges.
@@ -21,6 +21,13 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn rule(&self) -> Option<&Rule> {
+        match &self.source {
+            Source::Rule(rule) => Some(rule),
+            _ => None,
+        }
+    }
+
     pub fn principal(&self) -> Principal {
         Principal { owner: self.id.owner(), service_account: self.service_account.clone() }
     }

@@ -2,6 +2,8 @@ use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
+use super::Rule;
+
 /// Where a guest's code is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -11,6 +13,8 @@ pub enum Source {
     /// A component beside the manifest. It exists only offline.
     File(PathBuf),
     Inline(Arc<Program>),
+    /// No code at all.
+    Rule(Arc<Rule>),
 }
 
 /// Text for one of the engines. The host never parses it.

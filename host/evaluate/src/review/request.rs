@@ -17,7 +17,7 @@ pub(super) struct Request<'a> {
 }
 
 /// The fields that evaluation never changes.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Envelope {
     #[serde(deserialize_with = "nullable")]
@@ -45,7 +45,7 @@ pub(super) struct Envelope {
     pub(super) options: Option<Box<RawValue>>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Kind {
     pub(super) group: String,
@@ -53,7 +53,7 @@ pub(super) struct Kind {
     pub(super) kind: String,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Resource {
     group: String,
@@ -61,7 +61,7 @@ pub(super) struct Resource {
     resource: String,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct UserInfo {
     #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]

@@ -1,0 +1,12 @@
+//! Policies that are data and not code: declarative mutators, and expansions of workloads.
+
+pub(crate) mod conflicts;
+mod edit;
+mod expand;
+mod settle;
+
+pub use expand::{Expanded, Generated};
+pub(crate) use settle::settle;
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,99 @@
+//! Makes the objects that a workload would create, so that policies can judge them ahead of time.
+
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+use witgate_api::model::{Expansion, Rule};
+use witgate_limits::Limit;
+
+use crate::{Evaluator, Failure, Finding, LoadedPolicy, Pass, PolicySet, Review, World, validate::Hearing};
+
+/// What a review was expanded into.
+#[derive(Debug, Default)]
+pub struct Expanded {
+    /// Its children, then theirs.
+    pub children: Vec<Generated>,
+    /// The failures of expansions, and of mutators on the children.
+    pub findings: Vec<Finding>,
+}
+
+#[derive(Debug)]
+pub struct Generated {
+    /// As the mutators leave it.
+    pub object: Value,
+    pub(crate) review: Review,
+    pub(crate) expansion: Arc<LoadedPolicy>,
+}
+
+impl Evaluator {
+    /// Children are expanded and mutated by the policies of all lanes. Failures are those of the lane of `pass`.
+    pub async fn expand(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Expanded {
+        let (mut expanded, mut next, mut parent) = (Expanded::default(), 0, Some(review.clone()));
+        let all_lanes = Pass { lane: None, ..pass };
+        while let Some(review) = parent {
+            let hearing = Hearing { set, review: &review, pass: &all_lanes, world };
+            for policy in set.expansions(&review, &all_lanes).into_iter().map(|matched| matched.policy) {
+                let Some(Rule::Expansion(expansion)) = policy.policy().rule() else { continue };
+                if expansion.parents.iter().any(|parent| review.is_of(parent))
+                    && let Err(failure) = self.generate(hearing, policy, expansion, &mut expanded).await
+                {
+                    expanded.findings.push(Finding::of_failure(policy, failure, hearing));
+                }
+            }
+            parent = expanded.children.get(next).map(|child| child.review.clone());
+            next += 1;
+        }
+        expanded.findings.retain(|finding| pass.lane.is_none() || finding.policy.lane(pass.point) == pass.lane);
+        expanded
+    }
+
+    async fn generate(
+        &self,
+        Hearing { set, review: parent, pass, world }: Hearing<'_>,
+        policy: &Arc<LoadedPolicy>,
+        expansion: &Expansion,
+        expanded: &mut Expanded,
+    ) -> Result<(), Failure> {
+        if expanded.children.len() >= self.limits().rendered_objects {
+            return Err(self.limits().breach(Limit::RenderedObjects).into());
+        }
+        let invalid = |error| Failure::Rule(format!("makes no valid object: {error}"));
+        let object = child_of(parent, parent.object_value().map_err(invalid)?, expansion)?;
+        // Whatever happens to the workload, its children are created.
+        let created = parent.generated(&object).map_err(invalid)?;
+        let mutation = self.mutate(set, &created, *pass, world).await;
+        let failures = mutation.findings.into_iter().filter(Finding::objects);
+        expanded.findings.extend(failures.map(|finding| Finding { implied_by: Some(policy.clone()), ..finding }));
+        let review = match &mutation.object {
+            Some(mutated) => created.with_object(mutated).map_err(invalid)?,
+            None => created,
+        };
+        let (object, review) = (mutation.object.unwrap_or(object), review.with_operation_of(parent));
+        expanded.children.push(Generated { object, review, expansion: policy.clone() });
+        Ok(())
+    }
+}
+
+fn child_of(review: &Review, mut parent: Value, expansion: &Expansion) -> Result<Value, Failure> {
+    let name = parent["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+    let owner = json!({"apiVersion": parent["apiVersion"], "kind": parent["kind"], "name": name, "uid": ""});
+    let source = expansion.source.iter().try_fold(&mut parent, |value, field| value.get_mut(field)).map(Value::take);
+    let is_object = |child: &Value| child.is_object() && (child["metadata"].is_object() || child["metadata"].is_null());
+    let missing = || Failure::Rule(format!("finds no object to expand at {}", expansion.source.join(".")));
+    let mut child = source.filter(is_object).ok_or_else(missing)?;
+    child["apiVersion"] = expansion.child.api_version().into();
+    child["kind"] = expansion.child.kind.as_str().into();
+    let metadata = &mut child["metadata"];
+    metadata["name"] = format!("{name}-{}", expansion.child.kind).to_lowercase().into();
+    match review.stated_namespace() {
+        Some(namespace) => metadata["namespace"] = namespace.into(),
+        None => drop(metadata.as_object_mut().and_then(|fields| fields.remove("namespace"))),
+    }
+    let mut owners = metadata["ownerReferences"].as_array().cloned().unwrap_or_default();
+    let is_parent = |known: &Value| ["apiVersion", "kind", "name"].iter().all(|field| known[field] == owner[field]);
+    if !name.is_empty() && !owners.iter().any(is_parent) {
+        owners.push(owner);
+        metadata["ownerReferences"] = owners.into();
+    }
+    Ok(child)
+}

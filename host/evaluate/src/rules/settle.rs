@@ -1,0 +1,71 @@
+//! Applies the declarative mutators again and again, until they leave the object as it is.
+
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+use serde_json::Value;
+use witgate_api::model::{Edit, Rule};
+use witgate_limits::{Limit, Limits};
+
+use super::edit;
+use crate::{Failure, Finding, LoadedPolicy, Review, set::Matched, validate::Hearing};
+
+type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);
+
+/// The object as the mutators leave it, or None where none changes it. A failure undoes them all.
+pub(crate) fn settle(hearing: Hearing<'_>, limits: &Limits) -> Result<Option<Value>, Box<Finding>> {
+    passes(hearing, limits).map_err(|(policy, failure)| Finding::of_failure(policy, failure, hearing).into())
+}
+
+fn passes<'a>(hearing: Hearing<'a>, limits: &Limits) -> Result<Option<Value>, Failed<'a>> {
+    let mut review = hearing.review.without_old_object();
+    let due = due(hearing, &review);
+    let Some(mut last) = due.front().map(|(matched, _)| matched.policy) else { return Ok(None) };
+    let original = review.object_value().map_err(|error| (last, Failure::Rule(format!("cannot read it: {error}"))))?;
+    let mut object = original.clone();
+    for _ in 0..=hearing.set.edit_count() {
+        let before = object.clone();
+        last = pass(hearing, &mut review, &mut object)?.unwrap_or(last);
+        if object == before {
+            return Ok((object != original).then_some(object));
+        }
+        if Instant::now() >= hearing.pass.deadline {
+            return Err((last, limits.breach(Limit::RequestTime).into()));
+        }
+    }
+    Err((last, Failure::Rule("is not converging: it and other mutators keep changing the object".to_owned())))
+}
+
+/// Applies each mutator that matches when its turn comes, and returns the last.
+fn pass<'a>(
+    hearing: Hearing<'a>,
+    review: &mut Review,
+    object: &mut Value,
+) -> Result<Option<&'a Arc<LoadedPolicy>>, Failed<'a>> {
+    let (mut queue, mut last) = (due(hearing, review), None);
+    while let Some((Matched { policy, undecided }, edit)) = queue.pop_front() {
+        undecided.map_or(Ok(()), |failure| Err((policy, failure)))?;
+        let labels = object["metadata"]["labels"].clone();
+        edit::apply(edit, object, review.namespace()).map_err(|failure| (policy, failure))?;
+        last = Some(policy);
+        // Of all that a match reads, a mutator can change only the labels.
+        if object["metadata"]["labels"] != labels {
+            let invalid = |error| (policy, Failure::Rule(format!("leaves no valid object: {error}")));
+            *review = review.with_object(object).map_err(invalid)?;
+            queue = due(hearing, review);
+            queue.retain(|(later, _)| later.policy.id() > policy.id());
+        }
+    }
+    Ok(last)
+}
+
+/// The mutators that apply to `review`, in order.
+fn due<'a>(Hearing { set, pass, .. }: Hearing<'a>, review: &Review) -> VecDeque<(Matched<'a>, &'a Edit)> {
+    let applies = |matched: Matched<'a>| {
+        let Some(Rule::Edit(edit)) = matched.policy.policy().rule() else { return None };
+        let is_target = edit.targets.as_ref().is_none_or(|targets| {
+            targets.iter().any(|(target, operation)| *operation == review.operation() && review.is_of(target))
+        });
+        (is_target && set.waiver(matched.policy, review, pass).is_none()).then_some((matched, edit))
+    };
+    set.edits(review, pass).into_iter().filter_map(applies).collect()
+}
