@@ -1,5 +1,10 @@
 //! The list of verbs.
 
+mod expand;
+mod render;
+mod test;
+mod verify;
+
 use std::process::ExitCode;
 
 #[derive(clap::Subcommand)]
@@ -10,7 +15,14 @@ pub(crate) enum Verb {
     CompileComponent,
 
     // Evaluating files.
-
+    /// Judges the objects in files by the policies in them
+    Test(test::Args),
+    /// Runs suites of test cases for policies and templates
+    Verify(verify::Args),
+    /// Prints the objects that templates generate for the subjects in files
+    Render(render::Args),
+    /// Prints the objects that ExpansionTemplates make of the workloads in files
+    Expand(expand::Args),
     // Serving.
 
     // Working with a cluster's policies.
@@ -25,7 +37,10 @@ impl Verb {
             Self::CompileComponent => Ok(witgate_sandbox::compile_child()),
 
             // Evaluating files.
-
+            Self::Test(args) => block_on(test::run(args)),
+            Self::Verify(args) => block_on(verify::run(args)),
+            Self::Render(args) => block_on(render::run(args)),
+            Self::Expand(args) => block_on(expand::run(args)),
             // Serving.
 
             // Working with a cluster's policies.

@@ -1,0 +1,141 @@
+//! Files in place of a cluster: what `test`, `verify`, `render`, `expand`, `serve` and `diff -f` evaluate.
+
+mod code;
+mod declared;
+mod flags;
+mod judge;
+mod subjects;
+
+use std::{
+    collections::HashMap,
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use anyhow::ensure;
+use code::Loader;
+pub(crate) use declared::BreaksSchema;
+use declared::Declared;
+pub(crate) use flags::{EngineFlags, Format};
+use futures::{StreamExt, TryStreamExt, stream};
+pub(crate) use judge::{Judged, Scene, describe};
+use serde::Serialize;
+use serde_json::ser::PrettyFormatter;
+use witgate_api::model::Id;
+use witgate_compat::Engines;
+use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet, TenantRules};
+use witgate_limits::Limits;
+use witgate_manifest::{Error, Manifest, Manifests};
+
+/// A set of files, with their policies and templates loaded.
+pub(crate) struct Offline {
+    pub(crate) policies: Arc<PolicySet>,
+    pub(crate) templates: Vec<Arc<LoadedTemplate>>,
+    /// Everything in the files, the policies and templates included.
+    pub(crate) objects: Vec<Manifest>,
+    pub(crate) world: Arc<Files>,
+    /// Where each policy and template was written.
+    pub(crate) manifests: HashMap<Id, Manifest>,
+}
+
+/// Reads `paths` and piped input. Unless `namespace` is `default`, it is written into the namespaced objects that name
+/// none, as `kubectl --namespace` would.
+pub(crate) fn read_into(namespace: &str, mut paths: Vec<PathBuf>, limits: &Limits) -> anyhow::Result<Manifests> {
+    paths.extend((!io::stdin().is_terminal()).then(|| witgate_manifest::STDIN.into()));
+    let mut files = witgate_manifest::read(&paths, limits)?;
+    ensure!(!files.objects.is_empty(), "found no objects; name files with -f, or pipe them in");
+    if namespace != "default" {
+        let definitions = files.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition");
+        let scopes = Files::new(definitions.map(|definition| definition.value.clone()));
+        for object in files.objects.iter_mut().filter(|object| object.namespace().is_none()) {
+            if scopes.namespaced(object.api_version(), object.kind()) && !judge::is_request(object) {
+                Arc::make_mut(&mut object.value)["metadata"]["namespace"] = namespace.into();
+            }
+        }
+    }
+    Ok(files)
+}
+
+impl Offline {
+    /// Loads all that `files` declare, and makes their objects the evaluator's inventory.
+    pub(crate) async fn load(evaluator: &Evaluator, files: Manifests, engines: Engines) -> anyhow::Result<Self> {
+        let offline = Self::load_without_inventory(evaluator, files, engines).await?;
+        if offline.reads_inventory() {
+            offline.objects.iter().for_each(|object| evaluator.inventory().put(&object.value));
+        }
+        Ok(offline)
+    }
+
+    /// Warnings go to standard error.
+    pub(crate) async fn load_without_inventory(
+        evaluator: &Evaluator,
+        files: Manifests,
+        engines: Engines,
+    ) -> anyhow::Result<Self> {
+        files.warnings.iter().for_each(warn);
+        let declared = Declared::sort(&files.objects, engines)?;
+        declared.warnings.iter().for_each(warn);
+        let loader = Loader::new(evaluator, &files);
+        let policies = declared.policies.iter().map(|one| loader.policy(one)).collect::<Vec<_>>();
+        let policies: Vec<_> = stream::iter(policies).buffered(width()).try_collect().await?;
+        let templates = declared.templates.iter().map(|one| loader.template(one)).collect::<Vec<_>>();
+        let templates = stream::iter(templates).buffered(width()).try_collect().await?;
+        for (template, manifest) in declared.constraint_templates.values() {
+            loader.check_constraint_template(template, manifest).await?;
+        }
+
+        let of_policies = declared.policies.iter().map(|one| (one.model.id.clone(), one.manifest.clone()));
+        let of_templates = declared.templates.iter().map(|one| (one.model.id.clone(), one.manifest.clone()));
+        let manifests: HashMap<_, _> = of_policies.chain(of_templates).collect();
+        let policies = PolicySet::new(policies, declared.waivers, Arc::new(TenantRules::default()));
+        if !policies.conflicts().is_empty() {
+            let locate =
+                |(id, cause): (&Id, _)| manifests[id].site.error("spec", format!("{id} is in conflict: {cause}"));
+            return Err(policies.conflicts().iter().map(locate).collect::<Error>().into());
+        }
+        let world = Arc::new(Files::new(files.objects.iter().map(|object| object.value.clone())));
+        Ok(Self { policies: Arc::new(policies), templates, objects: files.objects, world, manifests })
+    }
+
+    /// `home` is the namespace of the objects that name none.
+    pub(crate) fn scene(&self, evaluator: &Evaluator, home: &str) -> Scene {
+        let (policies, world) = (self.policies.clone(), self.world.clone());
+        Scene { evaluator: evaluator.clone(), policies, world, home: Some(home.into()) }
+    }
+
+    pub(crate) fn reads_inventory(&self) -> bool {
+        self.policies.policies().any(|policy| policy.reads_inventory())
+    }
+}
+
+pub(crate) fn warn(warning: &Error) {
+    eprintln!("warning: {}", warning.brief());
+}
+
+/// How many jobs it takes to keep every core busy, with none waiting long.
+fn width() -> usize {
+    2 * std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+/// Runs `jobs` on all cores, and gives their results in order.
+pub(crate) async fn in_parallel<T: Send + 'static>(
+    jobs: impl IntoIterator<Item = impl Future<Output = T> + Send + 'static>,
+) -> anyhow::Result<Vec<T>> {
+    Ok(stream::iter(jobs).map(tokio::spawn).buffered(width()).try_collect().await?)
+}
+
+/// Indented as gator indents it.
+pub(crate) fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, PrettyFormatter::with_indent(b"    ")))?;
+    writeln!(out)
+}
+
+/// Writes to standard output. A reader that leaves early, such as `head`, is no failure.
+pub(crate) fn print(write: impl FnOnce(&mut io::BufWriter<io::StdoutLock>) -> io::Result<()>) -> io::Result<()> {
+    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    write(&mut out).and_then(|()| out.flush()).or_else(|error| match error.kind() {
+        io::ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
+    })
+}

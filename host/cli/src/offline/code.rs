@@ -1,0 +1,148 @@
+//! Finds each policy's and template's code among the files, loads it, and places its faults in the user's YAML.
+
+use std::{collections::HashMap, path::Path, sync::Arc};
+
+use serde_json::Value;
+use tokio::sync::Mutex;
+use witgate_api::{
+    GROUP,
+    model::{Id, Policy, Source, Template},
+    resources::{ChunkSpec, ModuleReference, ModuleSpec},
+    schema::{below, decode},
+};
+use witgate_compat::ConstraintTemplate;
+use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy, LoadedTemplate};
+use witgate_manifest::{Error, Manifest, Manifests};
+use witgate_sandbox::Component;
+
+use super::declared::Declaration;
+
+const FILE: &str = "spec.source.file";
+const MODULE: &str = "spec.source.module";
+
+pub(super) struct Loader<'a> {
+    evaluator: &'a Evaluator,
+    files: &'a Manifests,
+    /// By digest. The lock is held while one compiles, so that policies that share it do not each compile it.
+    components: Mutex<HashMap<String, Arc<Component>>>,
+}
+
+impl<'a> Loader<'a> {
+    pub(super) fn new(evaluator: &'a Evaluator, files: &'a Manifests) -> Self {
+        Self { evaluator, files, components: Mutex::default() }
+    }
+
+    pub(super) async fn policy(&self, declared: &Declaration<'_, Policy>) -> Result<Arc<LoadedPolicy>, Error> {
+        let Declaration { model, manifest, code } = declared;
+        let found = self.code(&model.id, &model.source, manifest).await?;
+        self.evaluator.load_policy(model.clone(), found).await.map_err(|error| locate(error, manifest, code))
+    }
+
+    pub(super) async fn template(&self, declared: &Declaration<'_, Template>) -> Result<Arc<LoadedTemplate>, Error> {
+        let Declaration { model, manifest, code } = declared;
+        let found = self.code(&model.id, &model.source, manifest).await?;
+
+        self.evaluator.load_template(model.clone(), found).await.map_err(|error| locate(error, manifest, code))
+    }
+
+    /// Its code must compile even where no Constraint uses it.
+    pub(super) async fn check_constraint_template(
+        &self,
+        template: &ConstraintTemplate,
+        at: &Manifest,
+    ) -> Result<(), Error> {
+        let checked = self.evaluator.load_policy(template.unbound(), Code::Inline(template.program.clone())).await;
+        checked.map(drop).map_err(|error| locate(error, at, at))
+    }
+
+    async fn code(&self, id: &Id, source: &Source, manifest: &Manifest) -> Result<Code, Error> {
+        let (field, bytes) = match source {
+            Source::Rule(_) => return Ok(Code::None),
+            Source::Inline(program) => return Ok(Code::Inline(program.clone())),
+            Source::File(path) => (FILE, manifest.site.open_component(FILE, path, self.evaluator.limits())?),
+            Source::Module(reference) => (MODULE, self.module(id, ModuleReference::parse(reference), manifest)?),
+        };
+        let digest = witgate_sandbox::digest(&bytes);
+        let mut components = self.components.lock().await;
+        if !components.contains_key(&digest) {
+            let compiled = self.evaluator.compile(&id.owner(), bytes).await;
+            components.insert(digest.clone(), compiled.map_err(|error| manifest.site.error(field, error))?);
+        }
+        Ok(Code::Component(components[&digest].clone()))
+    }
+
+    /// A module of the same owner among the manifests, or else `NAME.wasm`, which is what `witgate push` would store.
+    fn module(&self, id: &Id, reference: ModuleReference, user: &Manifest) -> Result<Vec<u8>, Error> {
+        let bytes = match self.owned(id, "WasmModule", reference.name) {
+            Some(module) => self.unpack(id, module, reference.digest)?,
+            None => self.module_file(reference.name, user)?,
+        };
+        match reference.digest.map(|wanted| (wanted, witgate_sandbox::digest(&bytes))) {
+            Some((wanted, found)) if wanted != found => {
+                Err(user.site.error(MODULE, format!("the module {} among the files is {found}", reference.name)))
+            }
+            _ => Ok(bytes),
+        }
+    }
+
+    fn module_file(&self, name: &str, user: &Manifest) -> Result<Vec<u8>, Error> {
+        let limits = self.evaluator.limits();
+        let is_named = |path: &Path| path.file_stem().is_some_and(|stem| stem == name);
+        let named: Vec<_> = self.files.components.iter().filter(|found| is_named(&found.path)).collect();
+        let file = format!("{name}.wasm");
+        let is_beside = user.site.file().path().with_file_name(&file).exists();
+        let problem = match named.as_slice() {
+            [only] => return only.read_component(limits),
+            _ if is_beside => return user.site.open_component(MODULE, Path::new(&file), limits),
+            [] => format!("the module {name} is not among the files; put {file} beside this file, or name it with -f"),
+            [one, other, ..] => format!("both {} and {} could be the module", one.path.display(), other.path.display()),
+        };
+        Err(user.site.error(MODULE, problem))
+    }
+
+    fn unpack(&self, id: &Id, module: &Manifest, digest: Option<&str>) -> Result<Vec<u8>, Error> {
+        let spec: ModuleSpec = spec_of(module)?;
+        let wanted = spec.revisions.iter().find(|revision| Some(revision.digest.as_str()) == digest);
+        let refuse = |cause: String| module.site.error("spec.revisions", cause);
+        let revision = wanted.or(spec.revisions.first()).ok_or_else(|| refuse("it has no revision".to_owned()))?;
+        let limits = self.evaluator.limits();
+        witgate_modules::checked_size(revision, limits).map_err(|error| refuse(error.to_string()))?;
+        let mut joined = Vec::new();
+        for name in &revision.chunks {
+            let chunk = self.owned(id, "WasmModuleChunk", name);
+            let chunk = chunk.ok_or_else(|| refuse(format!("its chunk {name} is not among the files")))?;
+            let data = spec_of::<ChunkSpec>(chunk)?.data.0;
+            if witgate_modules::chunk_name(&data) != *name {
+                return Err(chunk.site.error("spec.data", "these are not the bytes that the chunk's name stands for"));
+            }
+            joined.extend(data);
+        }
+        witgate_modules::unpack(revision, &joined, limits).map_err(|error| refuse(error.to_string()))
+    }
+
+    /// An object of `kind` in the namespace of `owner`, or of that kind's `Cluster…` twin.
+    fn owned(&self, owner: &Id, kind: &str, name: &str) -> Option<&'a Manifest> {
+        let is_owned = |object: &Manifest| match &owner.namespace {
+            Some(namespace) => object.kind() == kind && object.namespace().unwrap_or("default") == namespace,
+            None => object.kind().strip_prefix("Cluster") == Some(kind),
+        };
+        self.files.objects.iter().rfind(|object| object.name() == name && object.group() == GROUP && is_owned(object))
+    }
+}
+
+fn spec_of<T: schemars::JsonSchema + serde::de::DeserializeOwned + 'static>(object: &Manifest) -> Result<T, Error> {
+    decode(Value::clone(&object.value["spec"])).map_err(|faults| object.site.invalid(below("spec", faults)))
+}
+
+/// `code` holds the source, and `manifest` the rest. They differ for a Constraint.
+fn locate(error: LoadError, manifest: &Manifest, code: &Manifest) -> Error {
+    match error {
+        LoadError::Source { file, line, column, message, .. } => {
+            code.site.error_in_text(&file, (line as usize, column as usize), message)
+        }
+        LoadError::Spec(fault) if fault.field == "spec.source" => code.site.invalid([fault]),
+        LoadError::Spec(fault) => manifest.site.invalid([fault]),
+        LoadError::Parameters(faults) => manifest.site.invalid(faults),
+        other => code.site.error("spec.source", other),
+    }
+}

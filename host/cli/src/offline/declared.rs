@@ -1,0 +1,142 @@
+//! Sorts manifests into policies, templates and waivers, in the model's terms. No code is loaded here.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use serde_json::Value;
+use witgate_api::{
+    GROUP,
+    model::{Policy, Template},
+    resources::{ClusterWasmPolicy, ClusterWasmTemplate, InvalidSpec, PolicyWaiver, WasmPolicy, WasmTemplate, crds},
+    schema::{decode_resource, suggest},
+};
+use witgate_compat::{self as compat, ConstraintTemplate, Engines};
+use witgate_evaluate::Waiver;
+use witgate_manifest::{Error, Manifest};
+
+/// A model, the manifest that it came from, and the one that holds its code.
+pub(super) struct Declaration<'a, T> {
+    pub(super) model: T,
+    pub(super) manifest: &'a Manifest,
+    pub(super) code: &'a Manifest,
+}
+
+#[derive(Default)]
+pub(super) struct Declared<'a> {
+    pub(super) policies: Vec<Declaration<'a, Policy>>,
+    pub(super) templates: Vec<Declaration<'a, Template>>,
+    pub(super) waivers: Vec<Waiver>,
+    /// By the kind of their Constraints.
+    pub(super) constraint_templates: BTreeMap<String, (ConstraintTemplate, &'a Manifest)>,
+    pub(super) warnings: Vec<Error>,
+}
+
+/// A Constraint whose values its template's schema does not allow.
+#[derive(Debug, thiserror::Error)]
+#[error(transparent)]
+pub(crate) struct BreaksSchema(pub(super) Error);
+
+impl<'a> Declared<'a> {
+    pub(super) fn sort(manifests: &'a [Manifest], engines: Engines) -> anyhow::Result<Self> {
+        let mut declared = Self::default();
+        let current = declared.latest(manifests);
+        for manifest in current.iter().filter(|manifest| manifest.group() == compat::TEMPLATES_GROUP) {
+            let template = ConstraintTemplate::read(&manifest.value, engines);
+            let template = template.map_err(|faults| manifest.site.invalid(faults))?;
+            declared.constraint_templates.insert(template.kind.clone(), (template, manifest));
+        }
+        for manifest in current {
+            match manifest.group() {
+                compat::CONSTRAINTS_GROUP => declared.add_constraint(manifest)?,
+                _ => declared.add(manifest).map_err(|faults| manifest.site.invalid(faults))?,
+            }
+        }
+        Ok(declared)
+    }
+
+    /// Of two definitions of one thing the later counts, as it would in `kubectl apply`.
+    fn latest(&mut self, manifests: &'a [Manifest]) -> Vec<&'a Manifest> {
+        let mut seen: HashMap<_, &Manifest> = HashMap::new();
+        let mut replaced = HashSet::new();
+        for manifest in manifests.iter().filter(|manifest| manifest.is_configuration() && manifest.kind() != "Suite") {
+            let identity = (manifest.group(), manifest.kind(), manifest.namespace(), manifest.name());
+            let Some(earlier) = seen.insert(identity, manifest) else { continue };
+            replaced.insert(std::ptr::from_ref(earlier));
+            if earlier.value != manifest.value {
+                let cause = format!("this replaces the {} of the same name at {}", earlier.kind(), earlier.site);
+                self.warnings.push(manifest.site.error("metadata.name", cause));
+            }
+        }
+        manifests.iter().filter(|manifest| !replaced.contains(&std::ptr::from_ref(*manifest))).collect()
+    }
+
+    fn add_constraint(&mut self, manifest: &'a Manifest) -> anyhow::Result<()> {
+        let Some((template, code)) = self.constraint_templates.get(manifest.kind()) else {
+            let hint = suggest(manifest.kind(), self.constraint_templates.keys().map(String::as_str));
+            let cause = format!("no ConstraintTemplate among the files defines {}{hint}", manifest.kind());
+            return Err(manifest.site.error("kind", cause).into());
+        };
+        let model = template.policy(&manifest.value).map_err(|invalid| {
+            let error = manifest.site.invalid(invalid.faults);
+            if invalid.breaks_schema { anyhow::Error::new(BreaksSchema(error)) } else { error.into() }
+        })?;
+        self.policies.push(Declaration { model, manifest, code });
+        Ok(())
+    }
+
+    fn add(&mut self, manifest: &'a Manifest) -> Result<(), Vec<InvalidSpec>> {
+        let value = || Value::clone(&manifest.value);
+        let one = |fault| vec![fault];
+        self.check_type(manifest).map_err(one)?;
+        let mut policy = |model| self.policies.push(Declaration { model, manifest, code: manifest });
+        let mut template = |model| self.templates.push(Declaration { model, manifest, code: manifest });
+        match (manifest.group(), manifest.kind()) {
+            (compat::MUTATIONS_GROUP, _) => policy(compat::mutator(&manifest.value)?),
+            (compat::EXPANSION_GROUP, _) => policy(compat::expansion(&manifest.value)?),
+            (GROUP, "WasmPolicy") => policy(decode_resource::<WasmPolicy>(value())?.to_model().map_err(one)?),
+            (GROUP, "ClusterWasmPolicy") => {
+                policy(decode_resource::<ClusterWasmPolicy>(value())?.to_model().map_err(one)?);
+            }
+            (GROUP, "WasmTemplate") => template(decode_resource::<WasmTemplate>(value())?.to_model().map_err(one)?),
+            (GROUP, "ClusterWasmTemplate") => {
+                template(decode_resource::<ClusterWasmTemplate>(value())?.to_model().map_err(one)?);
+            }
+            (GROUP, "PolicyWaiver") => {
+                self.waivers.push(Waiver::new(&decode_resource::<PolicyWaiver>(value())?).map_err(one)?);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// A policy with a misspelt kind or group would otherwise pass for an object, and judge nothing.
+    fn check_type(&self, manifest: &Manifest) -> Result<(), InvalidSpec> {
+        let (group, kind) = (manifest.group(), manifest.kind());
+        let own_version = format!("{GROUP}/v1alpha1");
+        let expected = match kind {
+            _ if group == GROUP || RUNNABLE.contains(&kind) => &own_version,
+            "ConstraintTemplate" if group != compat::TEMPLATES_GROUP => &format!("{}/v1", compat::TEMPLATES_GROUP),
+            _ if manifest.value["spec"].get("match").is_some() && self.constraint_templates.contains_key(kind) => {
+                &format!("{}/v1beta1", compat::CONSTRAINTS_GROUP)
+            }
+            _ if manifest.is_configuration() && !compat::GROUPS.contains(&group) => {
+                return Err(InvalidSpec::new("apiVersion", format!("unknown group{}", suggest(group, compat::GROUPS))));
+            }
+            _ => return Ok(()),
+        };
+        if manifest.api_version() != expected {
+            return Err(InvalidSpec::new("apiVersion", format!("expected {expected} for {kind}")));
+        }
+        if RUNNABLE.contains(&kind) {
+            let unnamed = manifest.name().is_empty();
+            return if unnamed { Err(InvalidSpec::new("metadata.name", "is required")) } else { Ok(()) };
+        }
+        static KINDS: std::sync::LazyLock<Vec<String>> =
+            std::sync::LazyLock::new(|| crds().into_iter().map(|crd| crd.spec.names.kind).collect());
+        if KINDS.iter().any(|known| known == kind) {
+            return Ok(());
+        }
+        Err(InvalidSpec::new("kind", format!("unknown kind{}", suggest(kind, KINDS.iter().map(String::as_str)))))
+    }
+}
+
+const RUNNABLE: [&str; 5] = ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver"];

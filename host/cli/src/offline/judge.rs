@@ -1,0 +1,152 @@
+//! Takes an object from a file the way that an API server would: mutation first, then validation.
+
+use std::{fmt::Write, sync::Arc};
+
+use serde_json::{Value, json};
+use witgate_api::{model::Point, resources::InvalidSpec, schema::suggest};
+use witgate_evaluate::{Evaluator, Files, Finding, Mutation, Pass, PolicySet, Review, World};
+use witgate_manifest::{Error, Manifest};
+
+const REVIEW_FIELDS: &str = "apiVersion kind metadata request response";
+const REQUEST_FIELDS: &str = "uid kind resource subResource requestKind requestResource requestSubResource name \
+    namespace operation userInfo object oldObject dryRun options";
+
+/// Policies, and the surroundings in which they judge.
+#[derive(Clone)]
+pub(crate) struct Scene {
+    pub(crate) evaluator: Evaluator,
+    pub(crate) policies: Arc<PolicySet>,
+    pub(crate) world: Arc<Files>,
+    /// The namespace of the objects that name none. It is assumed to exist.
+    pub(crate) home: Option<Arc<str>>,
+}
+
+pub(crate) struct Judged {
+    /// As it was written. Of an AdmissionReview, the object in it.
+    pub(crate) object: Arc<Value>,
+    pub(crate) mutation: Mutation,
+    /// Those of validation, and the mutators' failures.
+    pub(crate) findings: Vec<Finding>,
+}
+
+impl Scene {
+    pub(crate) async fn judge(&self, manifest: &Manifest) -> Result<Judged, Error> {
+        let (review, mut mutation) = self.mutate(manifest).await?;
+        let mut findings = self.evaluator.validate(&self.policies, &review, self.pass(), &*self.world).await.findings;
+        // A mutating guest is asked in both phases, and may fail in both.
+        let is_new = |early: &Finding| {
+            let repeats = |late: &Finding| late.policy.id() == early.policy.id() && late.error == early.error;
+            early.error.is_some() && !findings.iter().any(repeats)
+        };
+        let failures: Vec<_> = mutation.findings.drain(..).filter(is_new).collect();
+        findings.extend(failures);
+        let object = match &manifest.value["request"] {
+            request if is_request(manifest) => {
+                Arc::new(request[if request["object"].is_null() { "oldObject" } else { "object" }].clone())
+            }
+            _ => manifest.value.clone(),
+        };
+        Ok(Judged { object, mutation, findings })
+    }
+
+    /// The review of `manifest` as the mutators leave it.
+    pub(crate) async fn mutate(&self, manifest: &Manifest) -> Result<(Review, Mutation), Error> {
+        let review = self.review(manifest).await?;
+        let mutation = self.evaluator.mutate(&self.policies, &review, self.pass(), &*self.world).await;
+        let mutated = mutation.object.as_ref().map(|object| review.with_object(object)).transpose();
+        Ok((mutated.map_err(|error| manifest.site.error("", error))?.unwrap_or(review), mutation))
+    }
+
+    pub(crate) fn pass(&self) -> Pass {
+        Pass::new(Point::Test, self.evaluator.limits())
+    }
+
+    async fn review(&self, manifest: &Manifest) -> Result<Review, Error> {
+        let Manifest { value, site } = manifest;
+        let (review, is_namespaced) = if is_request(manifest) {
+            check_fields(value, "", REVIEW_FIELDS).map_err(|fault| site.invalid([fault]))?;
+            check_fields(&value["request"], "request.", REQUEST_FIELDS).map_err(|fault| site.invalid([fault]))?;
+            let review = Review::from_request(&value["request"].to_string());
+            let review = review.map_err(|error| site.error("request", error))?;
+            let is_namespaced = self.world.namespaced(&format!("{}/v1", review.group()), review.kind());
+            (review, is_namespaced)
+        } else {
+            let review = Review::from_object(value).map_err(|error| site.error("", error))?;
+            (review, self.world.namespaced(manifest.api_version(), manifest.kind()))
+        };
+        let Some(name) = review.namespace().or(self.home.as_deref().filter(|_| is_namespaced)) else {
+            return Ok(review);
+        };
+        let namespace = self.namespace(name).await;
+        Ok(review.with_namespace(namespace))
+    }
+
+    async fn namespace(&self, name: &str) -> Option<Arc<Value>> {
+        let Some(written) = self.world.namespace(name).await.ok().flatten() else {
+            return (self.home.as_deref() == Some(name)).then(|| Arc::new(bare_namespace(name)));
+        };
+        let mut namespace = Arc::unwrap_or_clone(written);
+        label_namespace(&mut namespace);
+        Some(Arc::new(namespace))
+    }
+}
+
+impl Judged {
+    /// The patch, and what each policy that spoke was given, looked up and printed.
+    pub(crate) fn trace(&self) -> String {
+        let mut trace = String::new();
+        if self.mutation.object.is_some() {
+            let _ = writeln!(trace, "patch: {}", self.mutation.patch);
+        }
+        for finding in &self.findings {
+            let _ = writeln!(trace, "{}\n  input: {}", finding.policy.id(), finding.input);
+            let _ = writeln!(trace, "  parameters: {}", finding.policy.policy().parameters);
+            for answer in &finding.answers {
+                let _ = writeln!(trace, "  looked up {}: {} found", json!(answer.query), answer.objects.len());
+            }
+            finding.log.lines().for_each(|line| drop(writeln!(trace, "  printed: {line}")));
+            finding.messages().for_each(|message| drop(writeln!(trace, "  said: {message}")));
+        }
+        trace
+    }
+}
+
+pub(super) fn bare_namespace(name: &str) -> Value {
+    let mut namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
+    label_namespace(&mut namespace);
+    namespace
+}
+
+/// Adds the label that the API server gives every Namespace.
+pub(super) fn label_namespace(namespace: &mut Value) {
+    let name = namespace["metadata"]["name"].clone();
+    let labels = &mut namespace["metadata"]["labels"];
+    if labels.is_object() || labels.is_null() {
+        labels["kubernetes.io/metadata.name"] = name;
+    }
+}
+
+/// As `v1/Pod team-a/web`.
+pub(crate) fn describe(object: &Value) -> String {
+    let text = |value: &Value| value.as_str().unwrap_or_default().replace(char::is_control, " ");
+    let namespace = text(&object["metadata"]["namespace"]);
+    let slash = if namespace.is_empty() { "" } else { "/" };
+    let (api_version, kind, name) = (&object["apiVersion"], &object["kind"], &object["metadata"]["name"]);
+    format!("{}/{} {namespace}{slash}{}", text(api_version), text(kind), text(name))
+}
+
+pub(super) fn is_request(manifest: &Manifest) -> bool {
+    manifest.kind() == "AdmissionReview" && manifest.group() == "admission.k8s.io"
+}
+
+/// The webhook passes over fields that it does not know. In a file they are slips.
+fn check_fields(value: &Value, prefix: &str, known: &str) -> Result<(), InvalidSpec> {
+    let mut fields = value.as_object().into_iter().flat_map(|fields| fields.keys());
+    match fields.find(|field| !known.split(' ').any(|own| own == *field)) {
+        Some(field) => Err(InvalidSpec::new(
+            format!("{prefix}{field}"),
+            format!("unknown field{}", suggest(field, known.split(' '))),
+        )),
+        None => Ok(()),
+    }
+}

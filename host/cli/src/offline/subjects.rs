@@ -1,0 +1,62 @@
+//! What templates render for, and where their failures are.
+
+use std::{collections::HashSet, sync::Arc};
+
+use serde_json::Value;
+use witgate_evaluate::{Failure, LoadedTemplate, RenderError};
+use witgate_manifest::{Error, Manifest};
+
+use super::{
+    Offline, Scene, describe,
+    judge::{bare_namespace, label_namespace},
+};
+
+impl Scene {
+    /// `objects` as a cluster would hold them: each once, in its namespace, and with the Namespaces that tenants'
+    /// templates are in.
+    pub(crate) fn subjects(&self, objects: &[Manifest], templates: &[Arc<LoadedTemplate>]) -> Vec<Arc<Value>> {
+        let kinds: HashSet<_> = templates.iter().map(|template| template.template().for_each.kind()).collect();
+        let own_namespaces = templates.iter().filter_map(|template| template.id().namespace.as_ref());
+        let assumed = own_namespaces.map(|name| bare_namespace(name));
+        let written =
+            objects.iter().filter(|object| kinds.contains(object.kind())).map(|object| self.as_stored(object));
+        let mut subjects: Vec<Value> = assumed.chain(written).collect();
+        let mut seen = HashSet::new();
+        subjects.reverse();
+        subjects.retain(|subject| seen.insert(describe(subject)));
+        subjects.into_iter().rev().map(Arc::new).collect()
+    }
+
+    pub(crate) fn as_stored(&self, object: &Manifest) -> Value {
+        let mut value = Value::clone(&object.value);
+        if object.namespace().is_none() && self.world.namespaced(object.api_version(), object.kind()) {
+            value["metadata"]["namespace"] = self.home.as_deref().unwrap_or("default").into();
+        }
+        if object.kind() == "Namespace" {
+            label_namespace(&mut value);
+        }
+        value
+    }
+}
+
+impl Offline {
+    /// At the line of the source, where the engine names one.
+    pub(crate) fn locate_failure(&self, template: &LoadedTemplate, subject: &Value, error: &RenderError) -> Error {
+        let site = &self.manifests[template.id()].site;
+        let cause = |message: &dyn std::fmt::Display| format!("rendering for {}: {message}", describe(subject));
+        match error {
+            RenderError::Guest(Failure::Reported(message)) if let Some((field, at, rest)) = split_place(message) => {
+                site.error_in_text(field, at, cause(&rest))
+            }
+            other => site.error("spec.source", cause(other)),
+        }
+    }
+}
+
+/// Splits `spec.source.jinja:3:7: cause`, in which the column is optional.
+fn split_place(message: &str) -> Option<(&str, (usize, usize), &str)> {
+    let (place, cause) = message.split_once(": ").filter(|(place, _)| place.starts_with("spec."))?;
+    let mut parts = place.split(':');
+    let (field, line) = (parts.next()?, parts.next()?.parse().ok()?);
+    Some((field, (line, parts.next().map_or(Some(0), |column| column.parse().ok())?), cause))
+}

@@ -1,0 +1,80 @@
+//! `witgate render`: prints the objects that the templates in files generate for the subjects in them.
+
+use std::{collections::HashMap, io::Write, path::PathBuf, process::ExitCode};
+
+use anyhow::ensure;
+use serde_json::Value;
+use witgate_compat::Engines;
+
+use crate::{
+    offline::{self, Format, Offline, describe},
+    options::SandboxOptions,
+};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A file or directory of templates, subjects and objects to look up. Repeat it for more. Piped input is read too
+    #[arg(short, long = "filename", value_name = "PATH")]
+    filenames: Vec<PathBuf>,
+    /// YAML documents, or one JSON array
+    #[arg(short, long, ignore_case = true, default_value = "yaml")]
+    output: Format,
+    /// The namespace of the objects that name none
+    #[arg(short, long, default_value = "default")]
+    namespace: String,
+    /// Show on standard error what the templates print
+    #[arg(short, long)]
+    verbose: bool,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let evaluator = args.sandbox.evaluator()?;
+    let files = offline::read_into(&args.namespace, args.filenames, evaluator.limits())?;
+    let offline = Offline::load(&evaluator, files, Engines::default()).await?;
+    ensure!(!offline.templates.is_empty(), "found no template; give -f a WasmTemplate or a ClusterWasmTemplate");
+
+    let scene = offline.scene(&evaluator, &args.namespace);
+    let subjects = scene.subjects(&offline.objects, &offline.templates);
+    let mut jobs = Vec::new();
+    for template in &offline.templates {
+        let before = jobs.len();
+        jobs.extend(subjects.iter().filter(|subject| template.selects(subject)).map(|subject| (template, subject)));
+        if jobs.len() == before {
+            let cause = format!("{} selects no {} among the files", template.id(), template.template().for_each.kind());
+            offline::warn(&offline.manifests[template.id()].site.error("spec.forEach", cause));
+        }
+    }
+    let renders = jobs.iter().map(|(template, subject)| {
+        let (scene, template, subject) = (scene.clone(), (*template).clone(), (*subject).clone());
+        async move { scene.evaluator.render(&template, &subject, &*scene.world).await }
+    });
+    let renders = offline::in_parallel(renders).await?;
+
+    let (mut objects, mut failures, mut authors) = (Vec::<Value>::new(), Vec::new(), HashMap::new());
+    for ((template, subject), rendered) in jobs.into_iter().zip(renders) {
+        let author = format!("{} for {}", template.id(), describe(subject));
+        rendered.log.lines().filter(|_| args.verbose).for_each(|line| eprintln!("{author} printed: {line}"));
+        match rendered.objects {
+            Ok(generated) => {
+                for object in generated {
+                    if let Some(first) = authors.insert(describe(&object), author.clone()) {
+                        eprintln!("warning: both {first} and {author} generate {}", describe(&object));
+                    }
+                    objects.push(object);
+                }
+            }
+            Err(error) => failures.push(offline.locate_failure(template, subject, &error)),
+        }
+    }
+    // Partial output, piped into a pruning apply, would delete the rest.
+    if !failures.is_empty() {
+        return Err(failures.into_iter().collect::<witgate_manifest::Error>().into());
+    }
+    offline::print(|out| match args.output {
+        Format::Json => offline::write_json(out, &objects),
+        Format::Yaml => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
