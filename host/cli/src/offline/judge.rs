@@ -1,6 +1,6 @@
 //! Takes an object from a file the way that an API server would: mutation first, then validation.
 
-use std::{fmt::Write, sync::Arc};
+use std::sync::Arc;
 
 use serde_json::{Value, json};
 use witgate_api::{model::Point, resources::InvalidSpec, schema::suggest};
@@ -94,20 +94,18 @@ impl Scene {
 impl Judged {
     /// The patch, and what each policy that spoke was given, looked up and printed.
     pub(crate) fn trace(&self) -> String {
-        let mut trace = String::new();
-        if self.mutation.object.is_some() {
-            let _ = writeln!(trace, "patch: {}", self.mutation.patch);
-        }
+        let mut lines =
+            Vec::from_iter(self.mutation.object.as_ref().map(|_| format!("patch: {}", self.mutation.patch)));
         for finding in &self.findings {
-            let _ = writeln!(trace, "{}\n  input: {}", finding.policy.id(), finding.input);
-            let _ = writeln!(trace, "  parameters: {}", finding.policy.policy().parameters);
-            for answer in &finding.answers {
-                let _ = writeln!(trace, "  looked up {}: {} found", json!(answer.query), answer.objects.len());
-            }
-            finding.log.lines().for_each(|line| drop(writeln!(trace, "  printed: {line}")));
-            finding.messages().for_each(|message| drop(writeln!(trace, "  said: {message}")));
+            lines.push(finding.policy.id().to_string());
+            lines.push(format!("  input: {}", finding.input));
+            lines.push(format!("  parameters: {}", finding.policy.policy().parameters));
+            let answers = finding.answers.iter();
+            lines.extend(answers.map(|one| format!("  looked up {}: {} found", json!(one.query), one.objects.len())));
+            lines.extend(finding.log.lines().map(|line| format!("  printed: {line}")));
+            lines.extend(finding.messages().map(|message| format!("  said: {message}")));
         }
-        trace
+        lines.join("\n")
     }
 }
 
