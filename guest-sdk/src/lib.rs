@@ -1,1 +1,62 @@
 //! Write witgate policies and templates in Rust.
+//!
+//! A guest is one function, named in [`policy!`] or [`template!`]:
+//!
+//! ```
+//! use witgate_sdk::prelude::*;
+//!
+//! #[derive(Deserialize, JsonSchema)]
+//! struct Parameters {
+//!     prefix: String,
+//! }
+//!
+//! policy!(review, About::new("Images come from our registry").workloads());
+//!
+//! fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
+//!     let foreign = request.containers()?.into_iter().filter(|it| !it.image.starts_with(&parameters.prefix));
+//!     Ok(foreign.map(|it| format!("{} is not from {}", it.image, parameters.prefix)).collect())
+//! }
+//! # fn main() {}
+//! ```
+//!
+//! It runs on a fresh instance each time, and again from the start after each round of [`Cluster`] lookups, so it
+//! keeps no state. [`testing`] runs it natively in the same way.
+
+mod about;
+#[cfg(any(target_arch = "wasm32", test))]
+mod arena;
+mod cluster;
+#[doc(hidden)]
+pub mod export;
+mod json;
+#[doc(hidden)]
+pub mod log;
+mod pod;
+mod request;
+mod selector;
+mod subject;
+pub mod testing;
+mod verdict;
+
+pub use about::{About, NoParameters};
+pub use cluster::{Cluster, Lookup};
+pub use json::Metadata;
+pub use pod::{Container, PodSpec};
+pub use request::{Operation, Request, User};
+pub use subject::Subject;
+pub use verdict::{Verdict, Violation};
+
+/// Any error, or a message: `Err("why".into())`. A failure never counts as an allow, and never removes an object.
+pub type Error = Box<dyn std::error::Error>;
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// All that most guests need. To derive its traits, a project also depends on `serde` and `schemars`.
+pub mod prelude {
+    pub use schemars::JsonSchema;
+    pub use serde::{Deserialize, Serialize};
+    pub use serde_json::{Value, json};
+
+    pub use crate::{
+        About, Lookup, NoParameters, Operation, Request, Result, Subject, Verdict, Violation, log, policy, template,
+    };
+}

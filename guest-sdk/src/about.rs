@@ -1,0 +1,67 @@
+//! What a guest says about itself.
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde::Deserialize;
+
+use crate::export::types::{Description, GroupKind};
+
+const WORKLOADS: [(&str, &str); 8] = [
+    ("", "Pod"),
+    ("", "ReplicationController"),
+    ("apps", "DaemonSet"),
+    ("apps", "Deployment"),
+    ("apps", "ReplicaSet"),
+    ("apps", "StatefulSet"),
+    ("batch", "CronJob"),
+    ("batch", "Job"),
+];
+
+/// The parameters of a guest that takes none.
+#[derive(Clone, Copy, Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NoParameters {}
+
+/// A guest's description. The schema of its parameters is added from their type.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct About(Description);
+
+impl About {
+    /// `summary` is one line for people.
+    pub fn new(summary: impl Into<String>) -> Self {
+        let summary = summary.into();
+        Self(Description { summary, kinds: Vec::new(), parameters_schema: None, mutates: false, reads: Vec::new() })
+    }
+
+    /// Adds a kind that it judges or renders for, unless its resource says otherwise. The core group is `""`.
+    pub fn kind(mut self, group: &str, kind: &str) -> Self {
+        self.0.kinds.push(GroupKind { group: group.into(), kind: kind.into() });
+        self
+    }
+
+    /// Adds Pods and every built-in kind that makes them.
+    pub fn workloads(self) -> Self {
+        WORKLOADS.iter().fold(self, |about, (group, kind)| about.kind(group, kind))
+    }
+
+    /// Adds a kind that it may look up. `*` stands for any group or kind.
+    pub fn reads(mut self, group: &str, kind: &str) -> Self {
+        self.0.reads.push(GroupKind { group: group.into(), kind: kind.into() });
+        self
+    }
+
+    /// Lets a policy return a patch.
+    pub fn mutates(mut self) -> Self {
+        self.0.mutates = true;
+        self
+    }
+
+    pub(crate) fn with_parameters<P: JsonSchema>(self) -> Description {
+        let settings = SchemaSettings::draft07().with(|settings| {
+            settings.inline_subschemas = true;
+            settings.meta_schema = None;
+        });
+        let schema = settings.into_generator().into_root_schema_for::<P>();
+        Description { parameters_schema: Some(schema.as_value().to_string()), ..self.0 }
+    }
+}

@@ -1,0 +1,108 @@
+//! The SDK as a guest's author uses it.
+
+use witgate_sdk::{export::policy_world::Guest, prelude::*, testing::Case};
+
+#[derive(Deserialize, JsonSchema)]
+struct Parameters {
+    /// The most containers.
+    most: usize,
+}
+
+policy!(count, About::new("Few containers").workloads().reads("", "ConfigMap"));
+
+fn count(request: &Request, parameters: Parameters) -> Result<Verdict> {
+    Ok(request.containers()?.into_iter().skip(parameters.most).map(|container| container.name).collect())
+}
+
+fn config_map(namespace: &str, name: &str, next: &str) -> Value {
+    let metadata = json!({"namespace": namespace, "name": name, "labels": {"next": next}});
+    json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
+}
+
+#[test]
+fn the_description_holds_the_schema_of_the_parameters() {
+    let description = WitgateGuest::describe();
+    let schema: Value = serde_json::from_str(&description.parameters_schema.unwrap()).unwrap();
+    assert_eq!(schema["required"], json!(["most"]));
+    assert_eq!(schema["properties"]["most"]["description"], "The most containers.");
+    assert!(description.kinds.iter().any(|kind| kind.group == "batch" && kind.kind == "CronJob"));
+    assert_eq!((description.reads.len(), description.mutates), (1, false));
+}
+
+#[test]
+fn bad_parameters_are_an_error_that_names_the_field() {
+    let error = Case::new(json!({})).review(count).unwrap_err().to_string();
+    assert!(error.starts_with("cannot read the parameters: missing field `most`"), "{error}");
+}
+
+#[test]
+fn containers_of_every_sort_are_found_in_every_workload() {
+    let spec = json!({"containers": [{"name": "a"}], "initContainers": [{"name": "b"}], "ephemeralContainers": [{"name": "c"}]});
+    let names = |object| Case::new(object).parameters(json!({"most": 0})).review(count).unwrap().messages;
+    for object in [
+        json!({"kind": "Pod", "spec": spec}),
+        json!({"kind": "PodTemplate", "template": {"spec": spec}}),
+        json!({"kind": "Deployment", "spec": {"template": {"spec": spec}}}),
+        json!({"kind": "Rollout", "spec": {"template": {"spec": spec}}}),
+        json!({"kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": {"spec": spec}}}}}),
+    ] {
+        assert_eq!(names(object), ["a", "b", "c"]);
+    }
+    for object in [
+        json!({"kind": "Service", "spec": {"ports": []}}),
+        json!({"kind": "Pod", "spec": {"containers": null}}),
+        json!({"kind": "Mailer", "spec": {"template": "Dear reader"}}),
+        json!({"kind": "ConfigMap"}),
+    ] {
+        assert!(names(object).is_empty());
+    }
+}
+
+#[test]
+fn the_request_shows_who_did_what() {
+    let show = |request: &Request, _: NoParameters| {
+        let old: Option<Value> = request.old_object()?;
+        let target = [request.group(), request.kind(), request.namespace(), request.name()].join("/");
+        let (operation, user) = (request.operation(), request.user()?.username);
+        Ok(Verdict::deny(format!("{user} {operation:?} {target} {}", json!(old))))
+    };
+    let object = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "namespace": "a"}});
+    let case = Case::new(object).updating(json!({"old": 1})).field("userInfo", json!({"username": "ci"}));
+    assert_eq!(case.review(show).unwrap().messages, [r#"ci Update apps/Deployment/a/web {"old":1}"#]);
+}
+
+#[test]
+fn an_edit_becomes_a_patch_of_just_that_change() {
+    let edit = |request: &Request, _: NoParameters| request.edit(|object| object["labels"]["a/b~c"] = json!("x"));
+    let request = json!({"object": {"labels": {}, "big": 18446744073709551615_u64}}).to_string();
+    let step = witgate_sdk::export::review(edit, &request, "null", Vec::new()).unwrap();
+    let witgate_sdk::export::types::ReviewStep::Done(verdict) = step else { panic!("{step:?}") };
+    assert_eq!(verdict.patch.unwrap(), r#"[{"op":"add","path":"/labels/a~1b~0c","value":"x"}]"#);
+}
+
+#[test]
+fn one_lookup_can_depend_on_another() {
+    let follow = |subject: &Subject, _: NoParameters| {
+        let (mut name, mut found) = (subject.name().to_owned(), Vec::new());
+        while let Some(object) = subject.cluster().get::<Value>(("v1", "ConfigMap"), &name)? {
+            name = object["metadata"]["labels"]["next"].as_str().unwrap_or_default().to_owned();
+            found.push(json!(name));
+        }
+        Ok(found)
+    };
+    let case = Case::new(config_map("a", "first", ""))
+        .existing(config_map("a", "first", "second"))
+        .existing(config_map("a", "second", "third"))
+        .existing(config_map("elsewhere", "third", "fourth"));
+    assert_eq!(case.render(follow).unwrap(), ["second", "third"]);
+}
+
+#[test]
+fn swallowing_a_pending_lookup_cannot_turn_into_an_allow() {
+    let careless = |request: &Request, _: NoParameters| {
+        let lookup = Lookup::new("v1", "ConfigMap").selector("next=x");
+        Ok(request.cluster().list::<Value>(lookup).unwrap_or_default().iter().map(|_| "found").collect())
+    };
+    let case = Case::new(json!({})).existing(config_map("a", "one", "x")).existing(config_map("a", "two", "y"));
+    assert_eq!(case.review(careless).unwrap().messages, ["found"]);
+}

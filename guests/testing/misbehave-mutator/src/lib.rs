@@ -1,0 +1,3 @@
+//! As `misbehave`, but declared to mutate.
+
+witgate_sdk::policy!(mischief::review, mischief::about().mutates());
