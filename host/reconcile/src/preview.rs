@@ -38,6 +38,19 @@ pub struct Preview {
     pub why: Option<String>,
 }
 
+impl Preview {
+    pub fn plain(verb: Verb, why: String) -> Self {
+        Self { verb, changes: Vec::new(), why: Some(why) }
+    }
+}
+
+impl From<Problem> for Preview {
+    fn from(problem: Problem) -> Self {
+        let grant = problem.grant.map(|grant| format!("; it needs {grant}")).unwrap_or_default();
+        Self::plain(Verb::Blocked, problem.message + &grant)
+    }
+}
+
 pub struct Previewer {
     cluster: Cluster,
     schemas: Schemas,
@@ -73,8 +86,7 @@ impl Previewer {
 }
 
 fn blocked(problem: Problem, changes: Vec<FieldChange>) -> Preview {
-    let grant = problem.grant.map(|grant| format!("; it needs {grant}")).unwrap_or_default();
-    Preview { verb: Verb::Blocked, changes, why: Some(problem.message + &grant) }
+    Preview { changes, ..problem.into() }
 }
 
 async fn dry_run(write: &Write<'_>, record: Option<&Record>) -> Option<Preview> {

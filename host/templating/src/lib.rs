@@ -1,1 +1,56 @@
 //! Keeps what a cluster's templates generate in place.
+//!
+//! [`run`] watches the templates and gives each a worker. A worker follows its subjects, renders each through the
+//! evaluator, hands the objects to the reconciler, and reports in the template's status. [`Differ`] says what that
+//! would change.
+//!
+//! - Subjects, lookups and generated objects are watched, read and written as the template's ServiceAccount. Only a
+//!   cluster template's Namespaces come from the controller's own watch.
+//! - A failed render, a failed watch or a broken update deletes nothing.
+//! - Workers share no queue, so one tenant's load does not hold up another's.
+//! - After a render has read a Secret, no text of the guest's or the API server's reaches a status or an Event.
+
+mod context;
+mod definition;
+mod diff;
+mod dispatch;
+mod feeds;
+mod mailbox;
+mod render;
+mod report;
+mod retire;
+mod revision;
+mod unit;
+mod worker;
+
+pub use diff::{Differ, Difference};
+use tokio::sync::watch;
+use witgate_cluster::{Cluster, Events};
+use witgate_evaluate::Evaluator;
+use witgate_lookups::ClusterWorld;
+use witgate_modules::Modules;
+
+/// What the controller shares with the rest of the process. The caller runs `world` and `modules`.
+#[derive(Clone)]
+pub struct Setup {
+    pub cluster: Cluster,
+    pub evaluator: Evaluator,
+    pub world: ClusterWorld,
+    pub modules: Modules,
+    pub events: Events,
+    /// witgate's own, where the inventories are.
+    pub namespace: String,
+    /// Whether this replica holds the lease.
+    pub leader: watch::Receiver<bool>,
+}
+
+/// Works whenever this replica holds the lease, starting afresh each time. It ends when the lease's sender does.
+pub async fn run(setup: Setup) {
+    let mut leader = setup.leader.clone();
+    while leader.wait_for(|leads| *leads).await.is_ok() {
+        tokio::select! {
+            () = dispatch::lead(setup.clone()) => {}
+            _ = leader.wait_for(|leads| !leads) => {}
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Watches the templates, and keeps a worker running for each one and for each inventory.
+
+use std::{collections::HashMap, fmt::Debug, sync::Arc};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use kube::{Resource, runtime::watcher::Config};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
+use tokio::{sync::watch, task::JoinSet};
+use witgate_api::{
+    model::{Id, Source},
+    resources::{ClusterWasmTemplate, WasmTemplate},
+};
+use witgate_cluster::Change;
+use witgate_modules::ModuleKey;
+use witgate_reconcile::{Holder, Inventory, Reconciler, retry_delay};
+
+use crate::{
+    Setup,
+    context::Context,
+    definition::{Definition, id_of, owner_of},
+    mailbox::{Mailbox, Why},
+    worker::{Slot, work},
+};
+
+type Mailboxes = Arc<Mutex<HashMap<String, Arc<Mailbox>>>>;
+
+enum News {
+    Put(Box<Definition>),
+    Delete(Id),
+    /// Every template of this kind has been reported.
+    Synced(String),
+}
+
+struct Entry {
+    slot: watch::Sender<Slot>,
+    mailbox: Arc<Mailbox>,
+    inventory: Arc<Inventory>,
+}
+
+struct Dispatcher {
+    context: Arc<Context>,
+    mailboxes: Mailboxes,
+    entries: HashMap<Id, Entry>,
+    /// Inventories whose template has not been seen yet.
+    unclaimed: HashMap<Id, Inventory>,
+    workers: JoinSet<Id>,
+}
+
+/// Runs for ever. Dropping it stops every worker and watch.
+pub(crate) async fn lead(setup: Setup) {
+    let mailboxes = Mailboxes::default();
+    let (reconciler, inventories) = start(&setup, &mailboxes).await;
+    let mut modules = setup.modules.subscribe();
+    let mut news = stream::select(follow::<WasmTemplate>(&setup), follow::<ClusterWasmTemplate>(&setup));
+    let mut dispatcher = Dispatcher {
+        context: Arc::new(Context::new(setup, reconciler)),
+        mailboxes,
+        entries: HashMap::new(),
+        unclaimed: inventories.into_iter().filter_map(|own| Some((id_of(own.owner())?, own))).collect(),
+        workers: JoinSet::new(),
+    };
+    loop {
+        tokio::select! {
+            Some(news) = news.next() => dispatcher.take(news),
+            Some(module) = modules.recv() => dispatcher.reload_users_of(&module),
+            Some(ended) = dispatcher.workers.join_next() => match ended {
+                Ok(id) => dispatcher.ended(id),
+                Err(error) => tracing::error!(%error, "a template's worker failed"),
+            },
+        }
+    }
+}
+
+async fn start(setup: &Setup, mailboxes: &Mailboxes) -> (Reconciler, Vec<Inventory>) {
+    let mut failures = 0;
+    loop {
+        let mailboxes = mailboxes.clone();
+        let wake = move |holder: &Holder| {
+            let mailbox = mailboxes.lock().get(&*holder.owner).cloned();
+            mailbox.into_iter().for_each(|mailbox| mailbox.wake(holder.subject.clone(), Why::default()));
+        };
+        let is_confined = |owner: &str| id_of(owner).is_some_and(|id| id.namespace.is_some());
+        match Reconciler::start(setup.cluster.clone(), &setup.namespace, is_confined, wake).await {
+            Ok(started) => return started,
+            Err(problem) => {
+                tracing::warn!(%problem, "templates cannot be served yet");
+                tokio::time::sleep(retry_delay(witgate_reconcile::Reason::Unavailable, failures)).await;
+                failures = failures.saturating_add(1);
+            }
+        }
+    }
+}
+
+fn follow<K>(setup: &Setup) -> BoxStream<'static, News>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + 'static,
+{
+    let kind = || K::kind(&()).into_owned();
+    let news = move |change| match change {
+        Change::<K>::Put(template) => News::Put(Box::new(Definition::new(&template))),
+        Change::Unreadable { metadata, cause } => News::Put(Box::new(Definition::unreadable::<K>(*metadata, cause))),
+        Change::Delete(key) => News::Delete(Id { kind: kind(), namespace: key.namespace, name: key.name }),
+        Change::Synced => News::Synced(kind()),
+    };
+    witgate_cluster::watch::<K>(setup.cluster.client(), Config::default().page_size(100)).map(news).boxed()
+}
+
+impl Dispatcher {
+    fn take(&mut self, news: News) {
+        match news {
+            News::Put(definition) => {
+                let id = definition.id.clone();
+                let slot = Slot::Present(definition.into());
+                match self.entries.get(&id) {
+                    Some(entry) => entry.slot.send_modify(|current| current.advance(slot)),
+                    None => self.add(id, slot),
+                }
+            }
+            News::Delete(id) => self.entries.get(&id).into_iter().for_each(|entry| entry.slot.send_modify(Slot::delete)),
+            News::Synced(kind) => {
+                let abandoned: Vec<_> = self.unclaimed.keys().filter(|id| id.kind == kind).cloned().collect();
+                abandoned.into_iter().for_each(|id| self.add(id, Slot::Deleted(None)));
+            }
+        }
+    }
+
+    fn add(&mut self, id: Id, slot: Slot) {
+        let owner = owner_of(&id);
+        let inventory = self.unclaimed.remove(&id).unwrap_or_else(|| self.context.reconciler.new_inventory(&owner));
+        let entry = Entry { slot: watch::Sender::new(slot), mailbox: Arc::default(), inventory: Arc::new(inventory) };
+        self.mailboxes.lock().insert(owner, entry.mailbox.clone());
+        self.spawn(id, entry);
+    }
+
+    fn spawn(&mut self, id: Id, entry: Entry) {
+        let (mailbox, inventory) = (entry.mailbox.clone(), entry.inventory.clone());
+        self.workers.spawn(work(self.context.clone(), id.clone(), entry.slot.subscribe(), mailbox, inventory));
+        self.entries.insert(id, entry);
+    }
+
+    /// The template may have been created again just as its worker ended.
+    fn ended(&mut self, id: Id) {
+        match self.entries.remove(&id).filter(|entry| entry.slot.borrow().present().is_some()) {
+            Some(entry) => self.spawn(id, entry),
+            None => drop(self.mailboxes.lock().remove(&owner_of(&id))),
+        }
+    }
+
+    fn reload_users_of(&self, module: &ModuleKey) {
+        for (id, entry) in &self.entries {
+            let slot = entry.slot.borrow();
+            let named = slot.present().and_then(|definition| definition.spec().ok()?["source"]["module"].as_str());
+            if named.is_some_and(|named| module.serves(&id.owner(), &Source::Module(named.to_owned()))) {
+                entry.mailbox.reload();
+            }
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! Watches of what templates read, shared among all who read the same objects under the same identity.
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use kube::Client;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use witgate_reconcile::{Notice, ObjectKey, Target, Watch, Watches};
+
+/// A namespace and a name. Either one left out stands for any.
+type Scope = (Option<String>, Option<String>);
+/// Gets the object that changed, or `None` when any may have.
+type Listener = Arc<dyn Fn(Option<&ObjectKey>) + Send + Sync>;
+type Listeners = Mutex<HashMap<Scope, HashMap<u64, Listener>>>;
+
+pub(crate) struct Feed {
+    /// Each object as JSON, or with a watch of metadata alone just its version.
+    pub(crate) watch: Watch<Arc<str>>,
+    listeners: Arc<Listeners>,
+    next: AtomicU64,
+}
+
+/// Keeps its feed running, and its listener informed, until it is dropped.
+pub(crate) struct Subscription {
+    pub(crate) feed: Arc<Feed>,
+    scope: Scope,
+    number: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Feeds(Watches<Feed>);
+
+impl Feeds {
+    pub(crate) fn open(&self, identity: &str, client: &Client, target: Target) -> Arc<Feed> {
+        self.0.share(identity, target, |target| {
+            let (listeners, kept) = (Arc::<Listeners>::default(), target.clone());
+            let informed = listeners.clone();
+            let notify = move |notice: Notice<_>| inform(&informed, notice);
+            let watch = Watch::spawn(client.clone(), target, move |json| keep(&kept, json), notify);
+            Feed { watch, listeners, next: AtomicU64::default() }
+        })
+    }
+}
+
+fn keep(target: &Target, json: &str) -> Arc<str> {
+    match json.parse::<Value>() {
+        Ok(object) if target.metadata_only => object["metadata"]["resourceVersion"].to_string().into(),
+        Ok(object) if object.is_object() => as_subject(object, &target.resource).to_string().into(),
+        _ => "".into(),
+    }
+}
+
+/// An object as a template sees it, whether it came from a list, a watch or a read.
+pub(crate) fn as_subject(mut object: Value, resource: &kube::api::ApiResource) -> Value {
+    if let Some(fields) = object.as_object_mut() {
+        fields.insert("apiVersion".to_owned(), json!(resource.api_version));
+        fields.insert("kind".to_owned(), json!(resource.kind));
+        fields.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+    }
+    object
+}
+
+fn inform(listeners: &Listeners, notice: Notice<Arc<str>>) {
+    let all = listeners.lock();
+    let (key, groups): (_, Vec<_>) = match notice {
+        Notice::State => (None, all.values().collect()),
+        Notice::Object(key, _) => {
+            let (namespace, name) = (key.namespace.clone(), Some(key.name.clone()));
+            let scopes = [(None, None), (None, name.clone()), (namespace.clone(), None), (namespace, name)];
+            let distinct = if key.namespace.is_some() { &scopes[..] } else { &scopes[..2] };
+            (Some(key), distinct.iter().filter_map(|scope| all.get(scope)).collect())
+        }
+    };
+    let concerned: Vec<_> = groups.into_iter().flat_map(HashMap::values).cloned().collect();
+    drop(all);
+    concerned.iter().for_each(|listener| listener(key));
+}
+
+impl Feed {
+    pub(crate) fn subscribe(
+        self: Arc<Self>,
+        namespace: Option<&str>,
+        name: Option<&str>,
+        listener: impl Fn(Option<&ObjectKey>) + Send + Sync + 'static,
+    ) -> Subscription {
+        let scope = (namespace.map(str::to_owned), name.map(str::to_owned));
+        let number = self.next.fetch_add(1, Ordering::Relaxed);
+        self.listeners.lock().entry(scope.clone()).or_default().insert(number, Arc::new(listener));
+        Subscription { feed: self, scope, number }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut listeners = self.feed.listeners.lock();
+        let group = listeners.get_mut(&self.scope);
+        let listener = group.map(|group| (group.remove(&self.number), group.is_empty()));
+        if let Some((_, true)) = listener {
+            listeners.remove(&self.scope);
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! One render: follows what it looks up, and keeps what it read from Secrets out of messages.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use futures::future::BoxFuture;
+use parking_lot::Mutex;
+use serde_json::Value;
+use witgate_api::model::{Principal, Upkeep};
+use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, World, WorldError};
+use witgate_reconcile::{Desired, Digester, Grant, ObjectKey, Problem, Reason, Target, prepare};
+
+use crate::{
+    context::Context,
+    feeds::Subscription,
+    mailbox::{Mailbox, Subject, Why},
+};
+
+const WITHHELD: &str = "the details are withheld, since the render read a Secret; `witgate render` shows them on files";
+
+/// Renders one subject and prepares the objects. The flag of a failure says that time alone may cure it.
+pub(crate) async fn render(
+    evaluator: &Evaluator,
+    world: &dyn World,
+    template: &LoadedTemplate,
+    subject: &Value,
+    upkeep: &Upkeep,
+    digester: &Digester,
+) -> Result<Vec<Desired>, (Problem, bool)> {
+    let world = Discreet { world, read_secret: AtomicBool::new(ObjectKey::of(subject).is("", "Secret")) };
+    let objects = evaluator.render(template, subject, &world).await.objects;
+    let read_secret = world.read_secret.into_inner();
+    let objects = objects.map_err(|error| explain(&error, read_secret))?;
+    prepare(objects, upkeep, digester, read_secret).map_err(|problem| match read_secret {
+        true => (Problem::new(Reason::RenderFailed, format!("the output is malformed; {WITHHELD}")), false),
+        false => (Problem { reason: Reason::RenderFailed, ..problem }, false),
+    })
+}
+
+fn explain(error: &RenderError, read_secret: bool) -> (Problem, bool) {
+    let from_world = match error {
+        RenderError::World(cause) | RenderError::Guest(Failure::Lookup { cause, .. }) => Some(cause),
+        _ => None,
+    };
+    let reason = match from_world {
+        _ if error.is_transient() => Reason::Unavailable,
+        Some(WorldError::MissingKind { .. }) => Reason::MissingKind,
+        Some(WorldError::Refused(cause)) if cause.contains("forbidden") => Reason::Forbidden,
+        _ => Reason::RenderFailed,
+    };
+    let message = match error {
+        RenderError::Guest(Failure::Breach(_)) => error.to_string(),
+        _ if !read_secret => error.to_string(),
+        RenderError::Guest(Failure::Lookup { .. }) => format!("a lookup failed; {WITHHELD}"),
+        RenderError::Output { position, .. } => format!("rendered object {position} is refused; {WITHHELD}"),
+        _ => format!("the template failed; {WITHHELD}"),
+    };
+    let may_pass = from_world.is_some() || error.is_transient();
+    (Problem::new(reason, message), may_pass)
+}
+
+/// Notes whether a Secret was read.
+struct Discreet<'a> {
+    world: &'a dyn World,
+    read_secret: AtomicBool,
+}
+
+type Answer<'a, T> = BoxFuture<'a, Result<T, WorldError>>;
+
+impl World for Discreet<'_> {
+    fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
+        self.world.namespace(name)
+    }
+
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
+        self.world.is_namespaced(api_version, kind)
+    }
+
+    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
+        Box::pin(async move {
+            let found = self.world.lookup(as_whom, lookup).await?;
+            self.read_secret.fetch_or(lookup.kind == "Secret" && !found.is_empty(), Ordering::Relaxed);
+            Ok(found)
+        })
+    }
+}
+
+/// The cluster, where each lookup is watched before it is read, so that no change can fall between the two.
+pub(crate) struct Following<'a> {
+    context: &'a Arc<Context>,
+    mailbox: &'a Arc<Mailbox>,
+    subject: &'a Subject,
+    followed: Mutex<Followed>,
+}
+
+#[derive(Default)]
+pub(crate) struct Followed {
+    pub(crate) subscriptions: Vec<Subscription>,
+    /// Why changes to some lookups cannot be seen.
+    pub(crate) problems: Vec<Problem>,
+}
+
+impl<'a> Following<'a> {
+    pub(crate) fn new(context: &'a Arc<Context>, mailbox: &'a Arc<Mailbox>, subject: &'a Subject) -> Self {
+        Self { context, mailbox, subject, followed: Mutex::default() }
+    }
+
+    pub(crate) fn finish(self) -> Followed {
+        self.followed.into_inner()
+    }
+
+    /// Where the account or the kind is missing, the lookup itself fails and says so.
+    async fn follow(&self, as_whom: &Principal, lookup: &Lookup) -> Option<()> {
+        let writer = self.context.writer(as_whom).await.ok()?;
+        let resource = self.context.setup.cluster.resolve(&lookup.api_version, &lookup.kind).await.ok()?;
+        let target = |namespace, name| Target { name, metadata_only: true, ..Target::new(&resource.api, namespace) };
+        // One watch of the kind serves every subject. An account with narrower rights gets a narrower watch.
+        let wide = target(writer.namespace.as_deref(), None);
+        let mut targets = vec![wide, target(lookup.namespace.as_deref(), None)];
+        targets.push(target(lookup.namespace.as_deref(), lookup.name.clone()));
+        targets.dedup();
+        let mut refusal = None;
+        for target in targets {
+            let feed = self.context.feeds.open(&writer.identity, &writer.client, target);
+            refusal = feed.watch.synced().await.err();
+            if refusal.is_none() {
+                let (context, mailbox, subject) = (self.context.clone(), self.mailbox.clone(), self.subject.clone());
+                let subscription = feed.subscribe(lookup.namespace.as_deref(), lookup.name.as_deref(), move |changed| {
+                    let depth = changed.map_or(0, |key| context.depth_after(key));
+                    mailbox.wake(subject.clone(), Why { render: true, depth });
+                });
+                self.followed.lock().subscriptions.push(subscription);
+            }
+            if refusal.as_ref().is_none_or(|problem| problem.reason != Reason::Forbidden) {
+                break;
+            }
+        }
+        // The API server's words would name the object, and that name may have come from a Secret.
+        let reason = refusal?.reason;
+        let message = format!("cannot watch the {} that it looks up, so they are polled", resource.api.plural);
+        let grant = (reason == Reason::Forbidden).then(|| Grant::new(&resource.api, Grant::READ));
+        self.followed.lock().problems.push(Problem { reason, message, grant });
+        Some(())
+    }
+}
+
+impl World for Following<'_> {
+    fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
+        self.context.setup.world.namespace(name)
+    }
+
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
+        self.context.setup.world.is_namespaced(api_version, kind)
+    }
+
+    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
+        Box::pin(async move {
+            self.follow(as_whom, lookup).await;
+            self.context.setup.world.lookup(as_whom, lookup).await
+        })
+    }
+}

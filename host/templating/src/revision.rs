@@ -1,0 +1,223 @@
+//! Puts a revision of a template in force, and remembers the last good ones across restarts.
+
+use std::sync::Arc;
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::api::ApiResource;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use witgate_api::{
+    model::{Id, Template},
+    resources::{ActiveTemplate, ModuleRevision},
+};
+use witgate_evaluate::{Code, LoadError, LoadedTemplate};
+use witgate_modules::ModuleError;
+use witgate_reconcile::{Brake, Endpoint, Inventory, ObjectKey, Problem, Reason, Target, Writer};
+
+use crate::{
+    Setup,
+    context::Context,
+    definition::{Definition, resource_of, to_model},
+    feeds::Subscription,
+    mailbox::{Mailbox, Why},
+};
+
+/// Renders at once for one template. A tenant's templates together stay within the evaluator's queue.
+const CLUSTER_RENDERS: usize = 8;
+const TENANT_RENDERS: usize = 2;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Revision {
+    pub(crate) generation: i64,
+    pub(crate) spec: Value,
+    /// Pinned, so that a module which the template no longer names cannot be swapped under an old revision.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) module: Option<ModuleRevision>,
+}
+
+/// What is stored with a template's inventory, where tenants cannot write.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Head {
+    pub(crate) uid: String,
+    /// Of the CRD. A template that vanished along with it was not deleted on purpose.
+    pub(crate) definition_uid: String,
+    /// Whether the objects stay when the template is deleted.
+    pub(crate) outlive: bool,
+    /// The last revision that loaded.
+    pub(crate) latest: Option<Revision>,
+    /// Until `latest` has rendered for every subject, the last revision that did.
+    pub(crate) fallback: Option<Revision>,
+    /// Whether `latest` has rendered for every subject.
+    pub(crate) proven: bool,
+    /// Whether some objects have moved on from `fallback`.
+    pub(crate) mixed: bool,
+    pub(crate) brake: Brake,
+}
+
+impl Head {
+    pub(crate) fn of(inventory: &Inventory) -> Self {
+        serde_json::from_str(&inventory.head()).unwrap_or_default()
+    }
+
+    pub(crate) async fn store(&self, inventory: &Inventory) -> Result<(), Problem> {
+        inventory.store_head(serde_json::to_string(self).unwrap_or_default()).await
+    }
+
+    /// Another template of the same name inherits the objects, but none of the old one's code.
+    pub(crate) async fn belong_to(&mut self, definition: &Definition, setup: &Setup) -> Result<(), Problem> {
+        if self.uid != definition.uid() {
+            let definition_uid = live_definition_uid(setup, &definition.id).await?.unwrap_or_default();
+            *self = Self { uid: definition.uid().to_owned(), definition_uid, ..Self::default() };
+        }
+        self.outlive = definition.outlived_by_objects();
+        Ok(())
+    }
+
+    pub(crate) fn promote(&mut self, revision: &Revision) {
+        if self.latest.as_ref() != Some(revision) {
+            let replaced = self.latest.replace(revision.clone());
+            if std::mem::take(&mut self.proven) {
+                (self.fallback, self.mixed) = (replaced, false);
+            }
+            self.brake.release();
+        }
+    }
+}
+
+/// The UID of the CRD of a template's kind, unless that is gone or being deleted.
+pub(crate) async fn live_definition_uid(setup: &Setup, id: &Id) -> Result<Option<String>, Problem> {
+    let (kind, definitions) = (resource_of(id), ApiResource::erase::<CustomResourceDefinition>(&()));
+    let endpoint = Endpoint::new(setup.cluster.client(), &definitions, None, &format!("{}.{}", kind.plural, kind.group));
+    let crd = endpoint.get().await.map_err(|error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)))?;
+    let lasting = crd.filter(|crd| crd["metadata"]["deletionTimestamp"].is_null());
+    Ok(lasting.and_then(|crd| crd["metadata"]["uid"].as_str().map(str::to_owned)))
+}
+
+pub(crate) struct Loaded {
+    pub(crate) revision: Revision,
+    pub(crate) template: Arc<LoadedTemplate>,
+}
+
+impl Loaded {
+    pub(crate) fn status(&self) -> ActiveTemplate {
+        let Revision { generation, module, .. } = &self.revision;
+        ActiveTemplate { digest: self.template.digest().to_owned(), generation: *generation, module: module.clone() }
+    }
+}
+
+pub(crate) async fn load_current(setup: &Setup, definition: &Definition) -> Result<Loaded, Problem> {
+    let spec = definition.spec()?;
+    let model = to_model(&definition.id, spec)?;
+    let (code, module) = setup.modules.code(&definition.id.owner(), &model.source).await.map_err(module_problem)?;
+    let template = setup.evaluator.load_template(model, code).await.map_err(load_problem)?;
+    Ok(Loaded { revision: Revision { generation: definition.generation(), spec: spec.clone(), module }, template })
+}
+
+pub(crate) async fn load_stored(setup: &Setup, id: &Id, revision: &Revision) -> Result<Loaded, Problem> {
+    let model = to_model(id, &revision.spec)?;
+    let code = match &revision.module {
+        Some(module) => setup.modules.load(&id.owner(), module).await.map(Code::Component),
+        None => setup.modules.code(&id.owner(), &model.source).await.map(|(code, _)| code),
+    };
+    let template = setup.evaluator.load_template(model, code.map_err(module_problem)?).await.map_err(load_problem)?;
+    Ok(Loaded { revision: revision.clone(), template })
+}
+
+pub(crate) fn module_problem(error: ModuleError) -> Problem {
+    Problem::new(if error.is_transient() { Reason::Unavailable } else { Reason::LoadFailed }, error.to_string())
+}
+
+pub(crate) fn load_problem(error: LoadError) -> Problem {
+    let reason = match &error {
+        _ if error.is_transient() => Reason::Unavailable,
+        LoadError::Spec(_) | LoadError::Parameters(_) => Reason::InvalidSpec,
+        _ => Reason::LoadFailed,
+    };
+    Problem::new(reason, error.to_string())
+}
+
+/// Where a template's subjects are.
+pub(crate) struct SubjectKind {
+    pub(crate) resource: ApiResource,
+    /// For a tenant, the namespace that its subjects are in.
+    pub(crate) namespace: Option<String>,
+    /// For a tenant whose one subject is its own Namespace, the name of that.
+    pub(crate) own_namespace: Option<String>,
+}
+
+impl SubjectKind {
+    pub(crate) async fn of(cluster: &witgate_cluster::Cluster, template: &Template) -> Result<Self, Problem> {
+        let found = cluster.resolve(template.for_each.api_version(), template.for_each.kind()).await;
+        let found = found.map_err(|error| Problem::from(error).about("spec.forEach"))?;
+        let mut kind = Self { resource: found.api, namespace: None, own_namespace: None };
+        match &template.id.namespace {
+            None => {}
+            Some(home) if found.namespaced => kind.namespace = Some(home.clone()),
+            Some(home) if kind.is_namespace() => kind.own_namespace = Some(home.clone()),
+            Some(_) => {
+                let message = "spec.forEach: a WasmTemplate renders for its own Namespace, or for a kind of object in it";
+                return Err(Problem::new(Reason::InvalidSpec, message));
+            }
+        }
+        Ok(kind)
+    }
+
+    pub(crate) fn is_namespace(&self) -> bool {
+        self.resource.group.is_empty() && self.resource.kind == "Namespace"
+    }
+
+    pub(crate) fn includes(&self, key: &ObjectKey) -> bool {
+        key.is(&self.resource.group, &self.resource.kind) && self.own_namespace.as_ref().is_none_or(|own| *own == key.name)
+    }
+}
+
+/// A revision in force, with all that its subjects' passes share.
+pub(crate) struct Active {
+    pub(crate) loaded: Loaded,
+    pub(crate) kind: SubjectKind,
+    /// No Role lets a tenant watch its own Namespace. For that subject this is only the signal to read it again.
+    pub(crate) subjects: Subscription,
+    pub(crate) writer: Writer,
+    pub(crate) renders: Semaphore,
+}
+
+impl Active {
+    /// Succeeds once the subjects have been listed.
+    pub(crate) async fn start(context: &Arc<Context>, mailbox: &Arc<Mailbox>, loaded: Loaded) -> Result<Self, Problem> {
+        let (cluster, template) = (&context.setup.cluster, loaded.template.template());
+        let writer = context.writer(&template.principal()).await?;
+        let kind = SubjectKind::of(cluster, template).await?;
+        let target = Target::new(&kind.resource, kind.namespace.as_deref());
+        let feed = match kind.is_namespace() {
+            true => context.feeds.open("", &cluster.client(), target),
+            false => context.feeds.open(&writer.identity, &writer.client, target),
+        };
+        if let Err(problem) = feed.watch.synced().await {
+            if problem.reason == Reason::MissingKind {
+                cluster.forget(&kind.resource.api_version);
+            }
+            return Err(problem.about("spec.forEach"));
+        }
+        let (context, mailbox) = (context.clone(), mailbox.clone());
+        let subjects = feed.subscribe(None, kind.own_namespace.as_deref(), move |changed| match changed {
+            Some(key) => mailbox.wake(Arc::new(key.clone()), Why { render: false, depth: context.depth_after(key) }),
+            None => mailbox.reload(),
+        });
+        let renders = Semaphore::new(if writer.namespace.is_some() { TENANT_RENDERS } else { CLUSTER_RENDERS });
+        Ok(Self { loaded, kind, subjects, writer, renders })
+    }
+
+    pub(crate) fn template(&self) -> &Template {
+        self.loaded.template.template()
+    }
+
+    /// Every object that may be a subject.
+    pub(crate) fn candidates(&self) -> Vec<ObjectKey> {
+        match &self.kind.own_namespace {
+            Some(own) => vec![ObjectKey::new(&self.kind.resource, None, own)],
+            None => self.subjects.feed.watch.keys(),
+        }
+    }
+}

@@ -1,0 +1,233 @@
+//! One template's loop: loads its revisions, runs its subjects' passes, brakes pruning, and reports.
+
+mod board;
+mod loading;
+mod reporting;
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{
+    sync::watch,
+    task::JoinSet,
+    time::{Instant, sleep, sleep_until},
+};
+use witgate_api::model::Id;
+use witgate_cluster::Severity;
+use witgate_reconcile::{Holder, Inventory, Problem, retry_delay};
+
+use crate::{
+    context::Context,
+    definition::Definition,
+    mailbox::{Mailbox, Subject},
+    report,
+    retire::retire,
+    revision::{Active, Head, Loaded},
+    unit::{Fallback, Finished, Job, Unit},
+    worker::{board::Board, reporting::Reporting},
+};
+
+/// Passes under way at once. They start in waves of half that, so that new subjects share inventory writes.
+const CLUSTER_PASSES: usize = 128;
+const TENANT_PASSES: usize = 16;
+/// How often the ServiceAccount is looked for in a cache, which costs no request.
+const ACCOUNT_CHECK: Duration = Duration::from_secs(5);
+const SLOWEST_RETIREMENT: Duration = Duration::from_secs(300);
+
+/// What the dispatcher knows of a template.
+#[derive(Clone)]
+pub(crate) enum Slot {
+    Present(Arc<Definition>),
+    /// With its last state, if that was seen.
+    Deleted(Option<Arc<Definition>>),
+}
+
+impl Slot {
+    pub(crate) fn present(&self) -> Option<&Arc<Definition>> {
+        match self {
+            Self::Present(definition) => Some(definition),
+            Self::Deleted(_) => None,
+        }
+    }
+
+    /// The status of a template that cannot be read is unknown, so its own status write must not count as news.
+    pub(crate) fn advance(&mut self, next: Self) {
+        let echo = |(old, new): (&Arc<Definition>, &Arc<Definition>)| !new.is_readable() && !new.differs_from(old);
+        if !self.present().zip(next.present()).is_some_and(echo) {
+            *self = next;
+        }
+    }
+
+    /// The garbage collector removes the `orphan` finalizer in the write that ends the object, so no event hides it.
+    pub(crate) fn delete(&mut self) {
+        *self = Self::Deleted(self.present().cloned());
+    }
+}
+
+/// Ends once the template is deleted and cleaned up after.
+pub(crate) async fn work(
+    context: Arc<Context>,
+    id: Id,
+    mut slot: watch::Receiver<Slot>,
+    mailbox: Arc<Mailbox>,
+    inventory: Arc<Inventory>,
+) -> Id {
+    let mut failures = 0;
+    loop {
+        let current = slot.borrow_and_update().clone();
+        let last = match current {
+            Slot::Present(definition) => {
+                Worker::new(context.clone(), definition, mailbox.clone(), inventory.clone()).run(&mut slot).await;
+                failures = 0;
+                continue;
+            }
+            Slot::Deleted(last) => last,
+        };
+        let delay = tokio::select! {
+            Ok(()) = slot.changed() => continue,
+            retired = retire(&context, &inventory, &id, last.as_deref()) => {
+                let Err(problem) = retired else { return id };
+                tracing::warn!(template = %id, %problem, "cannot clean up after a deleted template");
+                let note = format!("the deleted template's objects stay for now: {problem}");
+                let events = &context.setup.events;
+                last.iter().for_each(|last| report::record(events, last, Severity::Warning, problem.reason.name(), note.clone()));
+                let delay = retry_delay(problem.reason, failures);
+                failures = failures.saturating_add(1);
+                delay.max(Duration::from_secs(failures.into())).min(SLOWEST_RETIREMENT)
+            }
+        };
+        tokio::select! {
+            Ok(()) = slot.changed() => {}
+            () = sleep(delay) => {}
+        }
+    }
+}
+
+struct Worker {
+    context: Arc<Context>,
+    mailbox: Arc<Mailbox>,
+    inventory: Arc<Inventory>,
+    definition: Arc<Definition>,
+    owner: Arc<str>,
+    head: Head,
+    active: Option<Arc<Active>>,
+    fallback: Option<Loaded>,
+    /// Why the current spec is not the one in force.
+    setback: Option<Problem>,
+    reload_at: Option<Instant>,
+    failed_loads: u32,
+    board: Board,
+    running: JoinSet<(Subject, Unit, Finished)>,
+    reporting: Reporting,
+}
+
+impl Worker {
+    fn new(context: Arc<Context>, definition: Arc<Definition>, mailbox: Arc<Mailbox>, inventory: Arc<Inventory>) -> Self {
+        Self {
+            owner: inventory.owner().into(),
+            head: Head::of(&inventory),
+            context,
+            mailbox,
+            inventory,
+            definition,
+            active: None,
+            fallback: None,
+            setback: None,
+            reload_at: Some(Instant::now()),
+            failed_loads: 0,
+            board: Board::default(),
+            running: JoinSet::new(),
+            reporting: Reporting::default(),
+        }
+    }
+
+    /// Ends when the template is deleted.
+    async fn run(mut self, slot: &mut watch::Receiver<Slot>) {
+        let mut account_check = Instant::now() + ACCOUNT_CHECK;
+        loop {
+            let Some(definition) = slot.borrow_and_update().present().cloned() else { break };
+            let mail = self.mailbox.take();
+            if mail.reload || definition.differs_from(&self.definition) {
+                self.reload_at = Some(Instant::now());
+            }
+            self.reporting.is_stale |= !Arc::ptr_eq(&definition, &self.definition);
+            self.definition = definition;
+            mail.subjects.into_iter().for_each(|(subject, why)| self.board.wake(subject, why, true));
+            self.board.wake_due(Instant::now());
+            if self.reload_at.is_some_and(|due| due <= Instant::now()) {
+                self.drain().await;
+                self.reload().await;
+                // The template may have changed meanwhile, and nothing may be written by an outdated one.
+                continue;
+            }
+            self.brake();
+            self.start_passes();
+            self.report().await;
+            let due = [self.reload_at, self.board.next_due(), self.reporting.due].into_iter().flatten();
+            tokio::select! {
+                Ok(()) = slot.changed() => {}
+                () = self.mailbox.arrival() => {}
+                Some(Ok(done)) = self.running.join_next() => self.finish(done),
+                () = sleep_until(due.fold(account_check, Instant::min)) => {}
+            }
+            while let Some(Ok(done)) = self.running.try_join_next() {
+                self.finish(done);
+            }
+            if account_check <= Instant::now() {
+                account_check = Instant::now() + ACCOUNT_CHECK;
+                self.check_account().await;
+            }
+        }
+        self.drain().await;
+        self.context.status.forget(self.definition.uid());
+    }
+
+    /// A pass that is cut short could leave a write unrecorded.
+    async fn drain(&mut self) {
+        while let Some(done) = self.running.join_next().await {
+            done.into_iter().for_each(|done| self.finish(done));
+        }
+    }
+
+    fn working(&self) -> Option<&Arc<Active>> {
+        self.active.as_ref().filter(|_| !self.definition.is_paused())
+    }
+
+    fn is_idle(&self) -> bool {
+        self.running.is_empty() && (self.board.is_drained() || self.working().is_none())
+    }
+
+    fn start_passes(&mut self) {
+        let Some(active) = self.working().cloned() else { return };
+        let most = if self.definition.id.namespace.is_some() { TENANT_PASSES } else { CLUSTER_PASSES };
+        if self.running.len() > most / 2 {
+            return;
+        }
+        while self.running.len() < most
+            && let Some((subject, why, mut unit)) = self.board.next()
+        {
+            let fallback = |loaded: &Loaded| Fallback { template: loaded.template.clone(), mixed: self.head.mixed };
+            let job = Job {
+                context: self.context.clone(),
+                mailbox: self.mailbox.clone(),
+                inventory: self.inventory.clone(),
+                active: active.clone(),
+                fallback: self.fallback.as_ref().map(fallback),
+                holder: Holder { owner: self.owner.clone(), subject: subject.clone() },
+                why,
+            };
+            self.running.spawn(async move {
+                let finished = unit.pass(&job).await;
+                (subject, unit, finished)
+            });
+        }
+    }
+
+    fn finish(&mut self, (subject, unit, finished): (Subject, Unit, Finished)) {
+        for key in &finished.protected {
+            let note = format!("{key} is no longer generated, and stays because spec.allowDeletionOf lacks its kind");
+            report::record(&self.context.setup.events, &self.definition, Severity::Normal, "Kept", note);
+        }
+        self.reporting.is_stale = true;
+        self.board.finish(subject, unit, finished);
+    }
+}

@@ -1,0 +1,144 @@
+//! Which subjects wait for a pass, and how the last pass of each went. No step takes longer with more subjects.
+
+use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+
+use tokio::time::Instant;
+use witgate_reconcile::{Problem, Reason};
+
+use crate::{
+    mailbox::{Subject, Why},
+    unit::{Finished, Standing, Unit},
+};
+
+#[derive(Default)]
+struct Row {
+    /// Absent during a pass.
+    unit: Option<Unit>,
+    standing: Standing,
+    due: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Board {
+    rows: HashMap<Subject, Row>,
+    woken: HashMap<Subject, Why>,
+    /// The woken subjects that are not in a pass.
+    queue: VecDeque<Subject>,
+    timers: BTreeSet<(Instant, Subject)>,
+    /// Those that have not had a pass since the last sweep began.
+    unswept: HashSet<Subject>,
+    problems: HashMap<Subject, Vec<Problem>>,
+    /// Deletions that wait for the brake.
+    pub(super) waiting: HashMap<Subject, usize>,
+    /// Subjects whose deletions are allowed, and that have not had their pass yet.
+    allowed: HashSet<Subject>,
+    pub(super) selected: usize,
+    pub(super) failed: usize,
+    /// Subjects that could not be read.
+    pub(super) unknown: HashSet<Subject>,
+}
+
+impl Board {
+    /// Events are `urgent`, so that a repair does not wait for a sweep.
+    pub(super) fn wake(&mut self, subject: Subject, why: Why, urgent: bool) {
+        if let Some(earlier) = self.woken.get_mut(&subject) {
+            return earlier.merge(why);
+        }
+        self.woken.insert(subject.clone(), why);
+        match self.rows.get(&subject) {
+            Some(Row { unit: None, .. }) => {}
+            _ if urgent => self.queue.push_front(subject),
+            _ => self.queue.push_back(subject),
+        }
+    }
+
+    pub(super) fn wake_due(&mut self, now: Instant) {
+        while self.next_due().is_some_and(|due| due <= now)
+            && let Some((_, subject)) = self.timers.pop_first()
+        {
+            self.wake(subject, Why::default(), false);
+        }
+    }
+
+    pub(super) fn next_due(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    /// Gives a pass to `subjects` and to all that are known. With `anew`, each renders again.
+    pub(super) fn sweep(&mut self, subjects: impl Iterator<Item = Subject>, anew: bool) {
+        if anew {
+            self.rows.values_mut().filter_map(|row| row.unit.as_mut()).for_each(Unit::invalidate);
+            self.waiting.clear();
+        }
+        let all: BTreeSet<_> = subjects.chain(self.rows.keys().cloned()).collect();
+        for subject in all {
+            self.unswept.insert(subject.clone());
+            self.wake(subject, Why::default(), false);
+        }
+    }
+
+    pub(super) fn is_swept(&self) -> bool {
+        self.unswept.is_empty()
+    }
+
+    pub(super) fn is_pruning(&self) -> bool {
+        !self.allowed.is_empty()
+    }
+
+    pub(super) fn is_drained(&self) -> bool {
+        self.queue.is_empty()
+    }
+
+    pub(super) fn next(&mut self) -> Option<(Subject, Why, Unit)> {
+        let subject = self.queue.pop_front()?;
+        let why = self.woken.remove(&subject).unwrap_or_default();
+        let unit = self.rows.entry(subject.clone()).or_default().unit.take().unwrap_or_default();
+        Some((subject, why, unit))
+    }
+
+    pub(super) fn finish(&mut self, subject: Subject, unit: Unit, finished: Finished) {
+        let Finished { outcome, standing, waiting, .. } = finished;
+        let before = self.rows.remove(&subject).unwrap_or_default();
+        let count = |total: usize, counts: fn(Standing) -> bool| {
+            total + usize::from(counts(standing)) - usize::from(counts(before.standing))
+        };
+        self.selected = count(self.selected, Standing::is_selected);
+        self.failed = count(self.failed, |standing| standing == Standing::Failed);
+        before.due.into_iter().for_each(|due| _ = self.timers.remove(&(due, subject.clone())));
+        self.timers.extend(outcome.again.map(|due| (due, subject.clone())));
+        self.unswept.remove(&subject);
+        self.allowed.remove(&subject);
+        self.unknown.remove(&subject);
+        self.unknown.extend((standing == Standing::Unknown).then(|| subject.clone()));
+        self.waiting.remove(&subject);
+        self.waiting.extend((waiting > 0).then(|| (subject.clone(), waiting)));
+        let is_over = matches!(standing, Standing::Gone | Standing::Unselected);
+        if !is_over || waiting > 0 || !outcome.problems.is_empty() {
+            self.rows.insert(subject.clone(), Row { unit: Some(unit), standing, due: outcome.again });
+        }
+        self.problems.remove(&subject);
+        self.problems.extend((!outcome.problems.is_empty()).then(|| (subject.clone(), outcome.problems)));
+        if self.woken.contains_key(&subject) {
+            self.queue.push_back(subject);
+        }
+    }
+
+    /// Lets the waiting deletions go ahead. A subject that is in a pass will ask again.
+    pub(super) fn allow_deletions(&mut self) {
+        for (subject, count) in std::mem::take(&mut self.waiting) {
+            if let Some(unit) = self.rows.get_mut(&subject).and_then(|row| row.unit.as_mut()) {
+                unit.allowance = count;
+                self.allowed.insert(subject.clone());
+                self.wake(subject, Why::default(), false);
+            }
+        }
+    }
+
+    pub(super) fn problems(&self) -> impl Iterator<Item = &Problem> {
+        self.problems.values().flatten()
+    }
+
+    pub(super) fn has(&self, reason: Reason) -> bool {
+        self.problems().any(|problem| problem.reason == reason)
+    }
+}

@@ -1,0 +1,168 @@
+//! The brake, and the stores and status writes that follow passes.
+
+use std::time::Duration;
+
+use serde_json::json;
+use tokio::time::Instant;
+use witgate_api::resources::ACKNOWLEDGE_PRUNE;
+use witgate_reconcile::{Digester, Pending, Problem, Reason, retry_delay};
+
+use super::Worker;
+use crate::{
+    definition::resource_of,
+    report::{Report, announce},
+};
+
+/// How long a busy worker gathers before it stores, reports or asks the brake. An idle one does so at once.
+const GATHER: Duration = Duration::from_secs(3);
+/// The least time between two status writes.
+const BREATHER: Duration = Duration::from_millis(250);
+/// How long a failure that should pass stays out of the status.
+const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(10);
+
+#[derive(Default)]
+pub(super) struct Reporting {
+    /// Whether anything has happened since the last report.
+    pub(super) is_stale: bool,
+    pub(super) due: Option<Instant>,
+    stale_since: Option<Instant>,
+    not_before: Option<Instant>,
+    unavailable_since: Option<Instant>,
+    waiting_since: Option<Instant>,
+    held: Option<Problem>,
+    failures: u32,
+}
+
+impl Worker {
+    /// Judges all waiting deletions together, once every subject has had its say.
+    pub(super) fn brake(&mut self) {
+        let Some(limit) = self.working().map(|active| active.template().upkeep.prune_limit) else { return };
+        if !self.board.is_swept() {
+            return;
+        }
+        if self.board.waiting.is_empty() {
+            self.reporting.waiting_since = None;
+            if self.is_idle() && self.board.unknown.is_empty() {
+                self.head.brake.release();
+                self.reporting.is_stale |= self.reporting.held.take().is_some();
+            }
+            return;
+        }
+        let since = *self.reporting.waiting_since.get_or_insert_with(Instant::now);
+        // A revision that renders for nobody is no ground for believing its selectors either.
+        let is_broken = !self.head.proven && self.board.failed > 0 && self.board.failed == self.board.selected;
+        if is_broken || !(self.is_idle() || since.elapsed() > GATHER) {
+            return;
+        }
+        self.reporting.waiting_since = None;
+        let (objects, subjects) = (self.board.waiting.values().sum(), self.board.waiting.len());
+        let pending = Pending { objects, subjects, listed: self.inventory.objects() };
+        let digest = Digester::default().digest(json!([self.head.uid, self.head.brake.round()])).to_string();
+        let token = format!("prune-{}", &digest[..8]);
+        let held = if self.head.brake.allows(pending, limit, self.definition.acknowledges(&token), Instant::now()) {
+            self.board.allow_deletions();
+            None
+        } else {
+            let id = &self.definition.id;
+            let namespace = id.namespace.as_ref().map(|own| format!(" -n {own}")).unwrap_or_default();
+            let message = format!(
+                "{objects} objects would be deleted, which `witgate diff` lists; undo the change, or go ahead with: \
+                 kubectl annotate --overwrite {} {}{namespace} {ACKNOWLEDGE_PRUNE}={token}",
+                id.kind.to_lowercase(),
+                id.name,
+            );
+            Some(Problem::new(Reason::PruneHeld, message))
+        };
+        self.reporting.is_stale |= self.reporting.held != held;
+        self.reporting.held = held;
+    }
+
+    pub(super) async fn report(&mut self) {
+        let (now, is_idle) = (Instant::now(), self.is_idle());
+        if !self.reporting.is_stale {
+            return;
+        }
+        let gathered = *self.reporting.stale_since.get_or_insert(now) + if is_idle { Duration::ZERO } else { GATHER };
+        let due = self.reporting.not_before.map_or(gathered, |earliest| earliest.max(gathered));
+        self.reporting.due = Some(due);
+        if now < due {
+            return;
+        }
+        let unstored = self.store().await.err();
+        let mut again = unstored.is_some();
+        if let Err(error) = self.write_status(unstored.as_ref(), &mut again).await {
+            tracing::warn!(template = %self.definition.id, cause = witgate_cluster::explain(&error), "cannot write a status");
+            again = true;
+        }
+        let reporting = &mut self.reporting;
+        let retry = again.then(|| Instant::now() + retry_delay(Reason::Unavailable, reporting.failures));
+        reporting.failures = if again { reporting.failures.saturating_add(1) } else { 0 };
+        (reporting.is_stale, reporting.stale_since, reporting.due) = (again, None, retry);
+        reporting.not_before = reporting.not_before.max(retry);
+    }
+
+    async fn store(&mut self) -> Result<(), Problem> {
+        self.inventory.flush().await?;
+        if self.working().is_none() {
+            return Ok(());
+        }
+        let board = &self.board;
+        if !self.head.proven && board.is_swept() && board.unknown.is_empty() {
+            self.head.proven = board.failed == 0;
+            self.head.mixed |= board.failed < board.selected;
+            if self.head.proven {
+                (self.head.fallback, self.fallback) = (None, None);
+            }
+        }
+        self.head.store(&self.inventory).await
+    }
+
+    async fn write_status(&mut self, unstored: Option<&Problem>, again: &mut bool) -> kube::Result<()> {
+        let own = self.setback.iter().chain(&self.reporting.held).chain(unstored);
+        let is_unavailable = own.clone().any(|problem| problem.reason == Reason::Unavailable) || self.board.has(Reason::Unavailable);
+        let since = self.reporting.unavailable_since.or(Some(Instant::now())).filter(|_| is_unavailable);
+        self.reporting.unavailable_since = since;
+        if since.is_some_and(|since| since.elapsed() < BENEFIT_OF_DOUBT) {
+            *again = true;
+            return Ok(());
+        }
+        let undecided = !self.board.waiting.is_empty() && self.reporting.held.is_none() && self.board.failed == 0;
+        let in_progress = self.working().is_some() && (!self.board.is_swept() || undecided || self.board.is_pruning());
+        let stored = self.definition.status();
+        // After a restart, the stored status is right until the sweep shows otherwise.
+        if in_progress && stored["conditions"][0]["observedGeneration"] == self.definition.generation() {
+            return Ok(());
+        }
+        let problems: Vec<_> = own.chain(self.board.problems().filter(|_| !in_progress)).collect();
+        let renders_for_nobody = self.board.failed > 0 && !self.head.mixed;
+        let in_force = self.fallback.as_ref().filter(|_| renders_for_nobody).or(self.active.as_ref().map(|own| &own.loaded));
+        let account = self.account();
+        let report = Report {
+            problems: problems.clone(),
+            active: in_force.map(|loaded| loaded.status()),
+            account: account.as_deref(),
+            subjects: self.board.selected,
+            objects: self.inventory.objects(),
+            in_progress,
+        };
+        let mut status = report.status(&self.definition);
+        if self.active.is_none() && self.head.latest.is_some() {
+            // The revision is not running just now, but its module's chunks must be kept.
+            status.active = serde_json::from_value(stored["active"].clone()).unwrap_or_default();
+            status.subjects = serde_json::from_value(stored["subjects"].clone()).unwrap_or_default();
+        }
+        let (definition, context) = (&self.definition, &self.context);
+        if context.status.write_dynamic(&resource_of(&definition.id), &definition.object, &status).await? {
+            announce(&context.setup.events, definition, problems);
+            self.reporting.not_before = Some(Instant::now() + BREATHER);
+        }
+        Ok(())
+    }
+
+    /// The ServiceAccount of the current spec, as `namespace/name`.
+    fn account(&self) -> Option<String> {
+        let template = crate::definition::to_model(&self.definition.id, self.definition.spec().ok()?).ok()?;
+        let (namespace, name) = self.context.setup.world.account(&template.principal()).ok()?;
+        Some(format!("{namespace}/{name}"))
+    }
+}
