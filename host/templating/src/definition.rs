@@ -105,7 +105,9 @@ pub(crate) fn owner_of(id: &Id) -> String {
 pub(crate) fn id_of(owner: &str) -> Option<Id> {
     let id = match owner.split('/').collect::<Vec<_>>()[..] {
         [kind, name] => Id { kind: kind.to_owned(), namespace: None, name: name.to_owned() },
-        [kind, namespace, name] => Id { kind: kind.to_owned(), namespace: Some(namespace.to_owned()), name: name.to_owned() },
+        [kind, namespace, name] => {
+            Id { kind: kind.to_owned(), namespace: Some(namespace.to_owned()), name: name.to_owned() }
+        }
         _ => return None,
     };
     (resource_of(&id).kind == id.kind).then_some(id)

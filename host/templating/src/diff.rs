@@ -63,7 +63,9 @@ impl Differ {
         let (template, owner) = (loaded.template(), owner_of(loaded.id()));
         let (client, mut subjects) = match self.subjects(template).await {
             Ok(found) => found,
-            Err(problem) => return vec![Difference { template: owner, subject: None, object: None, preview: problem.into() }],
+            Err(problem) => {
+                return vec![Difference { template: owner, subject: None, object: None, preview: problem.into() }];
+            }
         };
         let inventory = self.inventories.iter().flatten().find(|inventory| inventory.owner() == owner);
         for subject in inventory.into_iter().flat_map(Inventory::subjects) {
@@ -73,7 +75,8 @@ impl Differ {
         let one = |(key, subject): (ObjectKey, Value)| async move {
             let records = inventory.map(|inventory| inventory.records(&key)).unwrap_or_default();
             let found = self.diff_subject(loaded, client, owner, &subject, &records).await;
-            let difference = |(object, preview)| Difference { template: owner.clone(), subject: Some(key.clone()), object, preview };
+            let difference =
+                |(object, preview)| Difference { template: owner.clone(), subject: Some(key.clone()), object, preview };
             found.into_iter().map(difference).collect::<Vec<_>>()
         };
         stream::iter(subjects).map(one).buffered(AT_ONCE).concat().await
@@ -87,7 +90,12 @@ impl Differ {
         let kind = SubjectKind::of(&self.cluster, template).await?;
         let failed = |error| Problem::of_request(&error, Grant::new(&kind.resource, Grant::READ)).about("spec.forEach");
         let found: Vec<Value> = match &kind.own_namespace {
-            Some(own) => Endpoint::new(client.clone(), &kind.resource, None, own).get().await.map_err(failed)?.into_iter().collect(),
+            Some(own) => Endpoint::new(client.clone(), &kind.resource, None, own)
+                .get()
+                .await
+                .map_err(failed)?
+                .into_iter()
+                .collect(),
             None => {
                 let reader = if kind.is_namespace() { self.cluster.client() } else { client.clone() };
                 let resource = witgate_cluster::Resource { api: kind.resource.clone(), namespaced: true };
@@ -113,7 +121,8 @@ impl Differ {
             return Vec::new();
         }
         let key = ObjectKey::of(subject);
-        let is_own_output = self.owners.get(&key).is_some_and(|own| own == owner) && records.iter().all(|own| own.key != key);
+        let is_own_output =
+            self.owners.get(&key).is_some_and(|own| own == owner) && records.iter().all(|own| own.key != key);
         let desired = match loaded.selects(subject) && !is_own_output {
             true => render(&self.evaluator, &self.world, loaded, subject, upkeep, &Digester::default()).await,
             false => Ok(Vec::new()),
@@ -140,7 +149,9 @@ impl Differ {
             let preview = match fate {
                 Fate::Delete => Preview::plain(Verb::Delete, cause.to_owned()),
                 Fate::Orphan => Preview::plain(Verb::Release, format!("{cause}, and spec.deletionPolicy is Orphan")),
-                Fate::Protect => Preview::plain(Verb::Release, format!("{cause}, and spec.allowDeletionOf lacks its kind")),
+                Fate::Protect => {
+                    Preview::plain(Verb::Release, format!("{cause}, and spec.allowDeletionOf lacks its kind"))
+                }
             };
             found.push((Some(record.key.clone()), preview));
         }

@@ -120,7 +120,9 @@ impl Dispatcher {
                     None => self.add(id, slot),
                 }
             }
-            News::Delete(id) => self.entries.get(&id).into_iter().for_each(|entry| entry.slot.send_modify(Slot::delete)),
+            News::Delete(id) => {
+                self.entries.get(&id).into_iter().for_each(|entry| entry.slot.send_modify(Slot::delete))
+            }
             News::Synced(kind) => {
                 let abandoned: Vec<_> = self.unclaimed.keys().filter(|id| id.kind == kind).cloned().collect();
                 abandoned.into_iter().for_each(|id| self.add(id, Slot::Deleted(None)));

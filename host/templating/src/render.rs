@@ -127,10 +127,11 @@ impl<'a> Following<'a> {
             refusal = feed.watch.synced().await.err();
             if refusal.is_none() {
                 let (context, mailbox, subject) = (self.context.clone(), self.mailbox.clone(), self.subject.clone());
-                let subscription = feed.subscribe(lookup.namespace.as_deref(), lookup.name.as_deref(), move |changed| {
-                    let depth = changed.map_or(0, |key| context.depth_after(key));
-                    mailbox.wake(subject.clone(), Why { render: true, depth });
-                });
+                let subscription =
+                    feed.subscribe(lookup.namespace.as_deref(), lookup.name.as_deref(), move |changed| {
+                        let depth = changed.map_or(0, |key| context.depth_after(key));
+                        mailbox.wake(subject.clone(), Why { render: true, depth });
+                    });
                 self.followed.lock().subscriptions.push(subscription);
             }
             if refusal.as_ref().is_none_or(|problem| problem.reason != Reason::Forbidden) {

@@ -29,7 +29,9 @@ impl Report<'_> {
     pub(crate) fn status(mut self, definition: &Definition) -> TemplateStatus {
         self.problems.sort();
         let (reason, message) = match self.problems.first() {
-            _ if definition.is_paused() => ("Paused", format!("the annotation {} is set", witgate_api::resources::PAUSED)),
+            _ if definition.is_paused() => {
+                ("Paused", format!("the annotation {} is set", witgate_api::resources::PAUSED))
+            }
             Some(first) => (first.reason.name(), self.summary(first, definition)),
             None if self.in_progress => ("Progressing", "the objects are being written".to_owned()),
             None => ("InPlace", "every generated object is in place".to_owned()),

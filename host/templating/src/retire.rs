@@ -72,8 +72,14 @@ async fn template_to_prune_by(
     Ok(Some(template))
 }
 
-async fn delete(context: &Context, inventory: &Inventory, template: &Template, holders: Vec<Holder>) -> Result<(), Problem> {
-    let (reconciler, writer, upkeep) = (&context.reconciler, &context.writer(&template.principal()).await?, &template.upkeep);
+async fn delete(
+    context: &Context,
+    inventory: &Inventory,
+    template: &Template,
+    holders: Vec<Holder>,
+) -> Result<(), Problem> {
+    let (reconciler, writer, upkeep) =
+        (&context.reconciler, &context.writer(&template.principal()).await?, &template.upkeep);
     let one = |holder: Holder| async move {
         context.set_depth(&holder, 0);
         prune(Pass { reconciler, inventory, holder: &holder, writer, upkeep }, &[]).await.problems.into_iter().next()

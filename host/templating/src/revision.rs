@@ -89,8 +89,10 @@ impl Head {
 /// The UID of the CRD of a template's kind, unless that is gone or being deleted.
 pub(crate) async fn live_definition_uid(setup: &Setup, id: &Id) -> Result<Option<String>, Problem> {
     let (kind, definitions) = (resource_of(id), ApiResource::erase::<CustomResourceDefinition>(&()));
-    let endpoint = Endpoint::new(setup.cluster.client(), &definitions, None, &format!("{}.{}", kind.plural, kind.group));
-    let crd = endpoint.get().await.map_err(|error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)))?;
+    let endpoint =
+        Endpoint::new(setup.cluster.client(), &definitions, None, &format!("{}.{}", kind.plural, kind.group));
+    let crd =
+        endpoint.get().await.map_err(|error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)))?;
     let lasting = crd.filter(|crd| crd["metadata"]["deletionTimestamp"].is_null());
     Ok(lasting.and_then(|crd| crd["metadata"]["uid"].as_str().map(str::to_owned)))
 }
@@ -157,7 +159,8 @@ impl SubjectKind {
             Some(home) if found.namespaced => kind.namespace = Some(home.clone()),
             Some(home) if kind.is_namespace() => kind.own_namespace = Some(home.clone()),
             Some(_) => {
-                let message = "spec.forEach: a WasmTemplate renders for its own Namespace, or for a kind of object in it";
+                let message =
+                    "spec.forEach: a WasmTemplate renders for its own Namespace, or for a kind of object in it";
                 return Err(Problem::new(Reason::InvalidSpec, message));
             }
         }
@@ -169,7 +172,8 @@ impl SubjectKind {
     }
 
     pub(crate) fn includes(&self, key: &ObjectKey) -> bool {
-        key.is(&self.resource.group, &self.resource.kind) && self.own_namespace.as_ref().is_none_or(|own| *own == key.name)
+        key.is(&self.resource.group, &self.resource.kind)
+            && self.own_namespace.as_ref().is_none_or(|own| *own == key.name)
     }
 }
 

@@ -180,7 +180,8 @@ impl Unit {
     async fn render(&mut self, job: &Job, pass: Pass<'_>, subject: &Value, retry: &mut Option<Reason>) -> Standing {
         let Job { context, active, holder, .. } = job;
         if context.descends_from_itself(holder) {
-            let message = "the template generated this subject, and does not render for its own output; narrow spec.forEach";
+            let message =
+                "the template generated this subject, and does not render for its own output; narrow spec.forEach";
             self.problems.push(Problem::new(Reason::Feedback, message));
             return Standing::Unselected;
         }
@@ -197,7 +198,8 @@ impl Unit {
                     && let Ok(mut desired) = render(evaluator, &world, template, subject, pass.upkeep, digester).await
                 {
                     let records = job.inventory.records(&holder.subject);
-                    let current = |own: &Desired| records.iter().any(|record| record.key == own.key && record.has_applied(own));
+                    let current =
+                        |own: &Desired| records.iter().any(|record| record.key == own.key && record.has_applied(own));
                     desired.retain(|own| !mixed || records.is_empty() || current(own));
                     self.accept(job, pass, desired);
                 }

@@ -113,6 +113,8 @@ struct Worker {
     fallback: Option<Loaded>,
     /// Why the current spec is not the one in force.
     setback: Option<Problem>,
+    /// Whether the ServiceAccount of the revision in force is gone.
+    lacks_account: bool,
     reload_at: Option<Instant>,
     failed_loads: u32,
     board: Board,
@@ -121,7 +123,12 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(context: Arc<Context>, definition: Arc<Definition>, mailbox: Arc<Mailbox>, inventory: Arc<Inventory>) -> Self {
+    fn new(
+        context: Arc<Context>,
+        definition: Arc<Definition>,
+        mailbox: Arc<Mailbox>,
+        inventory: Arc<Inventory>,
+    ) -> Self {
         Self {
             owner: inventory.owner().into(),
             head: Head::of(&inventory),
@@ -132,6 +139,7 @@ impl Worker {
             active: None,
             fallback: None,
             setback: None,
+            lacks_account: false,
             reload_at: Some(Instant::now()),
             failed_loads: 0,
             board: Board::default(),
@@ -189,7 +197,7 @@ impl Worker {
     }
 
     fn working(&self) -> Option<&Arc<Active>> {
-        self.active.as_ref().filter(|_| !self.definition.is_paused())
+        self.active.as_ref().filter(|_| !self.definition.is_paused() && !self.lacks_account)
     }
 
     fn is_idle(&self) -> bool {

@@ -11,13 +11,14 @@ use crate::revision::{Active, Loaded, load_current, load_stored};
 impl Worker {
     /// Puts the current spec in force, or else the last one that loaded. No pass is under way.
     pub(super) async fn reload(&mut self) {
-        self.reporting.is_stale = true;
+        (self.reporting.is_stale, self.lacks_account) = (true, false);
         self.setback = self.take_current().await.err();
         // A change to the spec or the module is seen at once, and nothing else cures these.
         let is_lasting = |problem: &Problem| matches!(problem.reason, Reason::InvalidSpec | Reason::LoadFailed);
         let mut retry = self.setback.as_ref().filter(|problem| !is_lasting(problem)).map(|problem| problem.reason);
         if self.setback.is_some() && !self.definition.is_paused() {
             let problem = self.take_stored().await.err();
+            self.lacks_account = problem.as_ref().is_some_and(|own| own.reason == Reason::MissingServiceAccount);
             retry = retry.or(problem.filter(|problem| !is_lasting(problem)).map(|problem| problem.reason));
         }
         self.reload_at = retry.map(|reason| Instant::now() + retry_delay(reason, self.failed_loads));

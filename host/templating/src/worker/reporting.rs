@@ -119,7 +119,8 @@ impl Worker {
 
     async fn write_status(&mut self, unstored: Option<&Problem>, again: &mut bool) -> kube::Result<()> {
         let own = self.setback.iter().chain(&self.reporting.held).chain(unstored);
-        let is_unavailable = own.clone().any(|problem| problem.reason == Reason::Unavailable) || self.board.has(Reason::Unavailable);
+        let is_unavailable =
+            own.clone().any(|problem| problem.reason == Reason::Unavailable) || self.board.has(Reason::Unavailable);
         let since = self.reporting.unavailable_since.or(Some(Instant::now())).filter(|_| is_unavailable);
         self.reporting.unavailable_since = since;
         if since.is_some_and(|since| since.elapsed() < BENEFIT_OF_DOUBT) {
@@ -135,7 +136,8 @@ impl Worker {
         }
         let problems: Vec<_> = own.chain(self.board.problems().filter(|_| !in_progress)).collect();
         let renders_for_nobody = self.board.failed > 0 && !self.head.mixed;
-        let in_force = self.fallback.as_ref().filter(|_| renders_for_nobody).or(self.active.as_ref().map(|own| &own.loaded));
+        let in_force =
+            self.fallback.as_ref().filter(|_| renders_for_nobody).or(self.active.as_ref().map(|own| &own.loaded));
         let account = self.account();
         let report = Report {
             problems: problems.clone(),
@@ -162,7 +164,8 @@ impl Worker {
     /// The ServiceAccount of the current spec, as `namespace/name`.
     fn account(&self) -> Option<String> {
         let template = crate::definition::to_model(&self.definition.id, self.definition.spec().ok()?).ok()?;
-        let (namespace, name) = self.context.setup.world.account(&template.principal()).ok()?;
+        let principal = template.principal();
+        let (namespace, name) = self.context.setup.world.account_of(&principal).ok()?;
         Some(format!("{namespace}/{name}"))
     }
 }
