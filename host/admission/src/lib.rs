@@ -1,1 +1,128 @@
 //! Keeps a cluster's policies in force.
+//!
+//! [`Admission`] follows policies and waivers and hands each new set of them to the webhook. It also guards witgate's
+//! own kinds when they are written, and keeps the record that `witgate decisions` reads.
+//!
+//! - A policy that should be in force and is not fails under its action. It never passes as an allow.
+//! - A broken update leaves the last good revision in force. The status holds that revision, so it outlives a restart.
+//! - `Ready` is written only once the API server's webhook rules cover the policy.
+//! - Each policy loads on its own, so no tenant waits for another.
+//! - What a tenant can read holds no Secret data and nothing from another namespace.
+
+pub mod decisions;
+mod guard;
+mod observer;
+mod policies;
+mod reporter;
+mod review;
+mod routes;
+mod waivers;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+pub use decisions::Peers;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+use witgate_api::model::{Id, Owner};
+use witgate_cluster::{Cluster, Events};
+use witgate_evaluate::{Evaluator, PolicySet, TenantRules};
+use witgate_lookups::ClusterWorld;
+use witgate_modules::Modules;
+use witgate_webhook::{Admitter, Observer, Route};
+
+/// What the controller shares with admission.
+pub struct Setup {
+    pub cluster: Cluster,
+    pub evaluator: Evaluator,
+    pub world: ClusterWorld,
+    pub modules: Modules,
+    pub events: Events,
+    /// witgate's own.
+    pub namespace: String,
+    /// This replica's name.
+    pub instance: String,
+    pub tenant_rules: Arc<TenantRules>,
+    /// The namespaces that the webhook rules leave out.
+    pub exempt_namespaces: Vec<String>,
+    pub leader: watch::Receiver<bool>,
+    pub coverage: watch::Receiver<Coverage>,
+    pub peers: Peers,
+}
+
+/// Which policies the API server sends requests for.
+#[derive(Clone, Default)]
+pub enum Coverage {
+    /// Not known yet. Status is left as it is.
+    #[default]
+    Pending,
+    /// The webhook rules for this set are in place.
+    Covers(Arc<PolicySet>),
+    /// None, for this reason and with this fix.
+    Off(String),
+}
+
+/// How far this replica has come. It only moves forward. The text says what it waits for.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// The policies are not known, so the webhook must not answer and no rules may be derived.
+    Starting(String),
+    /// Every policy is in the set, though some only fail in their own name until they have loaded.
+    Serving(String),
+    /// The cluster's policies have loaded, and so have the tenants', but for any that are slow.
+    Ready,
+}
+
+/// Clones share everything.
+#[derive(Clone)]
+pub struct Admission(Arc<Shared>);
+
+struct Shared {
+    setup: Setup,
+    progress: watch::Sender<Progress>,
+    /// The owners whose requests should wait for a load.
+    behind: watch::Sender<HashSet<Owner>>,
+    published: RwLock<HashMap<Id, Arc<observer::Published>>>,
+    census: guard::Census,
+    record: Mutex<decisions::Record>,
+}
+
+impl Admission {
+    pub fn new(setup: Setup) -> Self {
+        Self(Arc::new(Shared {
+            setup,
+            progress: watch::Sender::new(Progress::Starting("the list of policies".to_owned())),
+            behind: watch::Sender::default(),
+            published: RwLock::default(),
+            census: guard::Census::default(),
+            record: Mutex::default(),
+        }))
+    }
+
+    pub fn progress(&self) -> watch::Receiver<Progress> {
+        self.0.progress.subscribe()
+    }
+
+    /// For the [`Admitter`].
+    pub fn observer(&self) -> Arc<dyn Observer> {
+        self.0.clone()
+    }
+
+    /// For the [`Server`](witgate_webhook::Server).
+    pub fn routes(&self) -> Vec<Arc<dyn Route>> {
+        routes::all(&self.0)
+    }
+
+    /// Tells the other replicas that this one is ending. Call it once [`Self::run`] has been dropped.
+    pub async fn withdraw(&self) {
+        decisions::withdraw(&self.0.setup).await;
+    }
+
+    /// Runs for ever. The [`Modules`] must be running too.
+    pub async fn run(self, admitter: Admitter) {
+        let Shared { setup, census, .. } = &*self.0;
+        tokio::join!(policies::run(&self.0, admitter), census.run(setup.cluster.client()), decisions::announce(setup));
+    }
+}

@@ -14,6 +14,7 @@ pub struct LoadedPolicy {
     policy: Policy,
     pub(crate) matcher: Matcher,
     pub(crate) guest: Arc<Guest>,
+    mutates: bool,
 }
 
 impl Evaluator {
@@ -28,7 +29,8 @@ impl Evaluator {
         default_operations(&mut policy);
         let matcher = Matcher::new(&policy.matches)?;
         let guest = self.load_guest(World::Policy, policy.principal(), code, &policy.parameters).await?;
-        Ok(Arc::new(LoadedPolicy { policy, matcher, guest }))
+        let mutates = guest.description().is_some_and(|description| description.mutates);
+        Ok(Arc::new(LoadedPolicy { policy, matcher, guest, mutates }))
     }
 }
 
@@ -42,11 +44,11 @@ impl LoadedPolicy {
     /// A policy whose code is not to be had. It fails, under its action, on every request that it matches.
     ///
     /// Where its selectors are what is broken, it keeps its kinds and operations alone.
-    pub fn broken(mut policy: Policy, cause: impl ToString) -> Arc<Self> {
+    pub fn broken(mut policy: Policy, mutates: bool, cause: impl ToString) -> Arc<Self> {
         default_operations(&mut policy);
         let matcher = Matcher::new(&policy.matches).unwrap_or_else(|_| Matcher::of_kinds(&policy.matches));
         let guest = Guest::missing(policy.principal(), cause.to_string());
-        Arc::new(Self { policy, matcher, guest })
+        Arc::new(Self { policy, matcher, guest, mutates })
     }
 
     /// With its kinds and operations defaulted.
@@ -64,8 +66,7 @@ impl LoadedPolicy {
     }
 
     pub fn mutates(&self) -> bool {
-        matches!(self.policy.rule(), Some(Rule::Edit(_)))
-            || self.guest.description().is_some_and(|description| description.mutates)
+        self.mutates || matches!(self.policy.rule(), Some(Rule::Edit(_)))
     }
 
     pub fn reads_inventory(&self) -> bool {

@@ -43,6 +43,10 @@ impl Waiver {
         })
     }
 
+    pub fn policies(&self) -> &[Id] {
+        &self.policies
+    }
+
     pub fn expires(&self) -> SystemTime {
         self.expires
     }

@@ -22,6 +22,6 @@ mod watch;
 pub use catalog::ModuleKey;
 pub use error::ModuleError;
 pub use format::{Package, checked_size, chunk_name, chunk_size, unpack};
-pub use push::{PushError, Pushed, push};
+pub use push::{PushError, Pushed, push, verdict};
 pub use store::{Consumer, Store};
 pub use watch::{Modules, Options};

@@ -1,7 +1,7 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::{ByteString, jiff::Timestamp};
+use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::json;
 use witgate_api::resources::{ChunkSpec, ModuleRevision, ModuleSpec};
@@ -15,6 +15,7 @@ use crate::{
 const EARLIER_REVISIONS: usize = 4;
 /// Earlier revisions must not crowd out the next one under the `namespace-storage` limit.
 const EARLIER_BYTES: usize = 8 << 20;
+const POLL: Duration = Duration::from_millis(100);
 const ATTEMPTS: usize = 5;
 const FIELD_MANAGER: &str = "witgate-push";
 
@@ -62,6 +63,21 @@ pub async fn push(store: &Store, name: &str, package: &Package, progress: impl F
         stream::iter(chunks).map(async |(name, data)| upload(store, name, data).await.map(|()| progress(data.len())));
     uploads.buffer_unordered(PARALLEL).try_collect::<()>().await?;
     Ok(write_module(store, name, package.revision(), false).await?)
+}
+
+/// Waits for the controller's word on a module at the generation that was pushed, or a later one.
+pub async fn verdict(store: &Store, name: &str, pushed: Pushed) -> Result<Condition, PushError> {
+    let modules = store.modules().0;
+    loop {
+        let conditions = modules.get(name).await?.status.unwrap_or_default().conditions;
+        let is_current = |own: &Condition| own.type_ == "Ready" && own.observed_generation >= Some(pushed.generation);
+        // These two may be about the time before the chunks were in place.
+        let is_final = |own: &Condition| !matches!(own.reason.as_str(), "ModuleIncomplete" | "Unavailable");
+        if let Some(condition) = conditions.into_iter().find(|own| is_current(own) && is_final(own)) {
+            return Ok(condition);
+        }
+        tokio::time::sleep(POLL).await;
+    }
 }
 
 async fn upload(store: &Store, name: &str, data: &[u8]) -> kube::Result<()> {

@@ -130,8 +130,10 @@ pub struct ActivePolicy {
 pub struct PolicyFailure {
     /// When it failed. A failure that repeats is not written again.
     pub time: Time,
-    /// The revision that failed.
+    /// The digest of the revision that failed.
     pub digest: String,
+    /// The policy's generation at that revision.
+    pub generation: i64,
     /// The cause. `witgate decisions` lists the requests.
     pub message: String,
 }

@@ -1,0 +1,178 @@
+//! What policies recently decided, for their owners to read and replay.
+//!
+//! A decision is cut down to what its readers may see before it is kept, so no later step can leak the rest.
+
+mod peers;
+mod query;
+mod record;
+mod replay;
+
+use jiff::Timestamp;
+pub use peers::Peers;
+pub(crate) use peers::{PATH as REPLICA_PATH, announce, withdraw};
+pub use query::{Answer, AskError, ask};
+pub(crate) use query::{Question, answer_alone, answer_for_all};
+pub(crate) use record::Record;
+pub(crate) use replay::Recipe;
+pub use replay::{Replay, ReplayError};
+use serde::{Deserialize, Serialize};
+use witgate_api::{
+    model::{Id, Point},
+    resources::{Action, Operation},
+};
+use witgate_evaluate::{Failure, Finding, Review};
+
+const MESSAGES: usize = 20;
+const MESSAGE_BYTES: usize = 1 << 10;
+const LOG_BYTES: usize = 8 << 10;
+const NAME_BYTES: usize = 320;
+
+/// What one policy made of one request.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Decision {
+    pub id: String,
+    pub time: Timestamp,
+    pub replica: String,
+    pub outcome: Outcome,
+    pub policy: Id,
+    pub digest: String,
+    pub operation: Operation,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: String,
+    pub user: String,
+    pub messages: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<String>,
+    /// The end of what the guest logged.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub log: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub waiver: Option<String>,
+    /// Why the guest's own words are left out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<String>,
+    pub replayable: bool,
+    /// Given only for a decision that is asked for by its id.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub replay: Option<Replay>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Denied,
+    Warned,
+    DryRun,
+    Waived,
+    /// The policy only logged.
+    Allowed,
+}
+
+/// Who will read a decision.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Audience {
+    /// Whoever administers the policy, and so may act as its ServiceAccount.
+    Owner,
+    /// Whoever may read the policy's Events or status.
+    Reader,
+    /// The tenant whose request a cluster policy judged.
+    Bystander,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Denied => "denied",
+            Self::Warned => "warned",
+            Self::DryRun => "dryrun",
+            Self::Waived => "waived",
+            Self::Allowed => "allowed",
+        }
+    }
+
+    fn of(finding: &Finding) -> Self {
+        match finding.enforcement().actions(Point::Admission).next() {
+            _ if !finding.objects() => Self::Allowed,
+            _ if finding.waiver.is_some() => Self::Waived,
+            Some(Action::Deny) => Self::Denied,
+            Some(Action::Warn) => Self::Warned,
+            Some(Action::Dryrun) | None => Self::DryRun,
+        }
+    }
+}
+
+impl Decision {
+    pub(crate) fn new(replica: &str, review: &Review, finding: &Finding, audience: Audience) -> Self {
+        let withheld = if involves_secret(review, finding) {
+            Some("the policy was shown a Secret")
+        } else if audience != Audience::Owner && (!finding.answers.is_empty() || finding.policy.reads_inventory()) {
+            Some("the policy read other objects")
+        } else {
+            None
+        };
+        let mut said = finding.messages();
+        let messages = said.by_ref().take(finding.violations.len()).take(MESSAGES).filter(|_| withheld.is_none());
+        let messages = messages.map(|message| cut(&message, MESSAGE_BYTES)).collect();
+        let failure = finding.error.as_ref().zip(said.last()).map(|(failure, message)| match failure {
+            // These hold none of the guest's words, nor anything about a cluster policy's lookups or source.
+            Failure::Breach(_) | Failure::Thread(_) => cut(&message, MESSAGE_BYTES),
+            _ if withheld.is_none() && audience != Audience::Bystander => cut(&message, MESSAGE_BYTES),
+            _ => "the policy failed".to_owned(),
+        });
+        let log = if withheld.is_none() && audience == Audience::Owner { finding.log.as_str() } else { "" };
+        Self {
+            id: format!("{:012x}", rand::random::<u64>() >> 16),
+            time: Timestamp::try_from(finding.now).unwrap_or_default(),
+            replica: replica.to_owned(),
+            outcome: Outcome::of(finding),
+            policy: finding.policy.id().clone(),
+            digest: finding.policy.digest().to_owned(),
+            operation: review.operation(),
+            kind: cut(review.kind(), NAME_BYTES),
+            namespace: review.namespace().map(|namespace| cut(namespace, NAME_BYTES)),
+            name: cut(review.name(), NAME_BYTES),
+            user: cut(review.user(), NAME_BYTES),
+            messages,
+            failure,
+            log: log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES))..].to_owned(),
+            waiver: finding.waiver.clone(),
+            withheld: withheld.map(str::to_owned),
+            replayable: false,
+            replay: None,
+        }
+    }
+
+    pub(crate) fn with_replay(self, replay: Option<Replay>) -> Self {
+        Self { replayable: replay.is_some(), replay, ..self }
+    }
+
+    /// Such as `CREATE Pod team-a/web`.
+    pub fn request(&self) -> String {
+        let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
+        format!("{} {} {namespace}{}", format!("{:?}", self.operation).to_uppercase(), self.kind, self.name)
+    }
+
+    /// All that there is to say of it, but for the log.
+    pub fn lines(&self) -> impl Iterator<Item = String> {
+        let withheld = self.withheld.iter().map(|why| format!("(messages are left out, since {why})"));
+        let waiver = self.waiver.iter().map(|waiver| format!("(waived by {waiver})"));
+        self.messages.iter().chain(&self.failure).cloned().chain(withheld).chain(waiver)
+    }
+
+    /// About how many bytes it takes.
+    fn weight(&self) -> usize {
+        let texts =
+            self.messages.iter().chain(&self.failure).chain([&self.log, &self.name, &self.user, &self.policy.name]);
+        size_of::<Self>() + texts.map(String::len).sum::<usize>() + self.replay.as_ref().map_or(0, Replay::weight)
+    }
+}
+
+fn involves_secret(review: &Review, finding: &Finding) -> bool {
+    review.kind() == "Secret" || finding.answers.iter().any(|answer| answer.query.kind == "Secret")
+}
+
+fn cut(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
+}

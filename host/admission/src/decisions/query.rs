@@ -1,0 +1,146 @@
+//! Both ends of a question about decisions.
+//!
+//! The client creates a DecisionQuery named after the hash of a secret, which the API server allows or not. It then
+//! shows the secret in a dry-run update, to which the webhook adds the answer. Someone who calls the webhook directly
+//! knows no secret of any query in another's namespace, and the answer is never stored.
+
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use sha2::{Digest, Sha256};
+use witgate_api::resources::{DecisionQuery, DecisionQuerySpec};
+use witgate_cluster::{explain, names};
+use witgate_limits::Limit;
+
+use super::{Decision, peers};
+use crate::{Shared, review::Refusal};
+
+/// A query that its client failed to delete is good for this long.
+const VALID_FOR: SignedDuration = SignedDuration::from_mins(5);
+/// The answer, escaped once more, must fit in an object.
+const ANSWER_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Question {
+    pub(crate) namespace: String,
+    pub(crate) secret: String,
+    pub(crate) id: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// Oldest first.
+    pub decisions: Vec<Decision>,
+    /// The replicas whose decisions are missing.
+    pub unreachable: Vec<String>,
+    /// The controller's limits, as `--limit` takes them.
+    pub limits: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AskError {
+    #[error("{0:?} cannot name a namespace")]
+    Namespace(String),
+    #[error("{}", explain(.0))]
+    Refused(kube::Error),
+    #[error("no witgate replica answered; check that the controller is running")]
+    Unanswered,
+    #[error("the controller's answer is not understood; use the same version of witgate")]
+    Garbled(#[from] serde_json::Error),
+}
+
+/// A namespace's recent decisions, or with `id` that one alone with what replays it.
+pub async fn ask(client: Client, namespace: &str, id: Option<&str>) -> Result<Answer, AskError> {
+    if !names::is_label(namespace) {
+        return Err(AskError::Namespace(namespace.to_owned()));
+    }
+    let secret = hex::encode(rand::random::<[u8; 32]>());
+    let (queries, name) = (Api::<DecisionQuery>::namespaced(client, namespace), query_name(&secret));
+    let query = DecisionQuery::new(&name, DecisionQuerySpec::default());
+    queries.create(&PostParams::default(), &query).await.map_err(AskError::Refused)?;
+    let question = Patch::Merge(json!({"spec": {"secret": secret, "id": id}}));
+    let answered = queries.patch(&name, &PatchParams::default().dry_run(), &question).await;
+    // The controller deletes one that stays behind.
+    let _ = queries.delete(&name, &DeleteParams::default()).await;
+    Ok(serde_json::from_str(&answered.map_err(AskError::Refused)?.spec.answer.ok_or(AskError::Unanswered)?)?)
+}
+
+fn query_name(secret: &str) -> String {
+    hex::encode(Sha256::digest(secret))
+}
+
+/// What every replica has recorded.
+pub(crate) async fn answer_for_all(shared: &Shared, question: &Question) -> Result<Answer, Refusal> {
+    let setup = &shared.setup;
+    let mut answer = answer_alone(shared, question).await?;
+    let others = peers::others(setup).await;
+    let others =
+        others.map_err(|error| Refusal::unavailable(format!("cannot find the other replicas: {}", explain(&error))))?;
+    let asked = join_all(others.iter().map(|peer| peer.ask(&setup.peers, question)));
+    let (answers, _) = tokio::join!(asked, delete_expired(shared, &question.namespace));
+    for (peer, theirs) in others.into_iter().zip(answers) {
+        match theirs {
+            Ok(theirs) => answer.decisions.extend(theirs.decisions),
+            Err(error) => {
+                tracing::warn!(replica = peer.name, error, "cannot ask a replica for its decisions");
+                answer.unreachable.push(peer.name);
+            }
+        }
+    }
+    answer.decisions.sort_by(|one, other| (other.time, &other.id).cmp(&(one.time, &one.id)));
+    answer.decisions.dedup_by(|one, other| one.id == other.id);
+    let mut bytes = 0;
+    answer.decisions.retain(|decision| {
+        bytes += decision.weight();
+        bytes <= ANSWER_BYTES
+    });
+    answer.decisions.reverse();
+    Ok(answer)
+}
+
+/// What this replica has recorded.
+pub(crate) async fn answer_alone(shared: &Shared, question: &Question) -> Result<Answer, Refusal> {
+    let Question { namespace, secret, id } = question;
+    let unproven =
+        || Refusal::forbidden("no recent DecisionQuery in this namespace is named after this secret".to_owned());
+    if !names::is_label(namespace) {
+        return Err(unproven());
+    }
+    let query = queries(shared, namespace).get_metadata_opt(&query_name(secret)).await;
+    let query = query.map_err(|error| Refusal::unavailable(format!("cannot read the query: {}", explain(&error))))?;
+    query.filter(is_recent).ok_or_else(unproven)?;
+
+    let recorded: Vec<_> = shared.record.lock().of(namespace).cloned().collect();
+    let decisions = match id {
+        Some(id) => {
+            recorded.iter().filter(|decision| decision.id == *id).map(|decision| Decision::clone(decision)).collect()
+        }
+        None => recorded.iter().map(|decision| Decision { replay: None, ..Decision::clone(decision) }).collect(),
+    };
+    let limits = shared.setup.evaluator.limits();
+    let limits = Limit::ALL.iter().map(|limit| format!("{limit}={}", limits.show(*limit))).collect();
+    Ok(Answer { decisions, unreachable: Vec::new(), limits })
+}
+
+async fn delete_expired(shared: &Shared, namespace: &str) -> kube::Result<()> {
+    let queries = queries(shared, namespace);
+    for query in
+        queries.list_metadata(&ListParams::default().limit(10)).await?.iter().filter(|query| !is_recent(*query))
+    {
+        queries.delete(&query.name_any(), &DeleteParams::default()).await?;
+    }
+    Ok(())
+}
+
+fn queries(shared: &Shared, namespace: &str) -> Api<DecisionQuery> {
+    Api::namespaced(shared.setup.cluster.client(), namespace)
+}
+
+fn is_recent(query: &impl ResourceExt) -> bool {
+    query.creation_timestamp().is_some_and(|created| Timestamp::now().duration_since(created.0) < VALID_FOR)
+}

@@ -1,0 +1,174 @@
+//! Runs a recorded decision again, with no cluster.
+
+use std::{sync::Arc, time::SystemTime};
+
+use futures::{FutureExt, future::BoxFuture};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use witgate_api::{
+    model::{Point, Policy, Principal},
+    resources::{KindSelector, ModuleRevision},
+};
+use witgate_evaluate::{
+    Code, Evaluator, Failure, Finding, InvalidReview, LoadError, Lookup, Pass, PolicySet, Review, TenantRules, World,
+    WorldError,
+};
+use witgate_sandbox::{Answer, Query};
+use witgate_webhook::Stage;
+
+use super::{Audience, Decision, involves_secret, record::RING_BYTES};
+
+/// How to load a policy again. Its decisions share one.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Recipe {
+    policy: Arc<Policy>,
+    module: Option<Arc<ModuleRevision>>,
+    #[serde(skip)]
+    bytes: usize,
+}
+
+impl Recipe {
+    pub(crate) fn new(policy: Policy, module: Option<ModuleRevision>) -> Self {
+        Self {
+            bytes: json!([policy, module]).to_string().len(),
+            policy: Arc::new(policy),
+            module: module.map(Arc::new),
+        }
+    }
+}
+
+/// All that a guest saw.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Replay {
+    recipe: Recipe,
+    mutating: bool,
+    request: Arc<str>,
+    now: SystemTime,
+    answers: Vec<Answer>,
+    /// Why the lookup that has no answer failed.
+    failed_lookup: Option<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReplayError {
+    #[error(transparent)]
+    Load(#[from] LoadError),
+    #[error("the recorded request is malformed: {0}")]
+    Request(#[from] InvalidReview),
+}
+
+impl Replay {
+    /// None for what must not or cannot be kept.
+    pub(crate) fn new(recipe: &Recipe, stage: Stage, review: &Review, finding: &Finding) -> Option<Self> {
+        let fits = weight(recipe, &finding.input, &finding.answers) <= RING_BYTES / 2;
+        (fits && !involves_secret(review, finding) && !finding.policy.reads_inventory()).then(|| Self {
+            recipe: recipe.clone(),
+            mutating: stage == Stage::Mutate,
+            request: finding.input.clone(),
+            now: finding.now,
+            answers: finding.answers.clone(),
+            failed_lookup: match &finding.error {
+                Some(Failure::Lookup { cause, .. }) => Some(cause.to_string()),
+                _ => None,
+            },
+        })
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        weight(&self.recipe, &self.request, &self.answers)
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.recipe.policy
+    }
+
+    /// The revision that ran, unless the source is inline.
+    pub fn module(&self) -> Option<&ModuleRevision> {
+        self.recipe.module.as_deref()
+    }
+
+    /// What `code` makes of the same request, lookups, clock and randomness. None is a silent allow.
+    pub async fn run(&self, evaluator: &Evaluator, code: Code) -> Result<Option<Decision>, ReplayError> {
+        let policy = evaluator.load_policy(self.policy().clone(), code).await?;
+        let namespace =
+            serde_json::from_str::<Value>(&self.request).ok().map(|mut request| request["namespaceObject"].take());
+        let review =
+            Review::from_request(&self.request)?.with_namespace(namespace.filter(Value::is_object).map(Arc::new));
+        // That the policy ran shows that the cluster's rules let it.
+        let rules = TenantRules { kinds: vec![KindSelector::default()], exempt_users: Vec::new() };
+        let set = PolicySet::new([policy], Vec::new(), Arc::new(rules));
+        let pass = Pass { now: self.now, ..Pass::new(Point::Admission, evaluator.limits()) };
+        let world = Recorded { replay: self, home: review.namespace() };
+        let findings = if self.mutating {
+            evaluator.mutate(&set, &review, pass, &world).await.findings
+        } else {
+            evaluator.validate(&set, &review, pass, &world).await.findings
+        };
+        Ok(findings.first().map(|finding| Decision::new("", &review, finding, Audience::Owner)))
+    }
+}
+
+fn weight(recipe: &Recipe, request: &str, answers: &[Answer]) -> usize {
+    let answer = |Answer { query, objects }: &Answer| {
+        let texts = objects.iter().chain(&query.name).chain(&query.label_selector);
+        size_of::<Answer>() + texts.map(String::len).sum::<usize>()
+    };
+    recipe.bytes + request.len() + answers.iter().map(answer).sum::<usize>()
+}
+
+/// A world of nothing but the recorded answers.
+struct Recorded<'a> {
+    replay: &'a Replay,
+    home: Option<&'a str>,
+}
+
+impl Recorded<'_> {
+    fn answers_about(&self, api_version: &str, kind: &str) -> impl Iterator<Item = &Answer> {
+        self.replay
+            .answers
+            .iter()
+            .filter(move |answer| answer.query.api_version == api_version && answer.query.kind == kind)
+    }
+
+    /// Whether `query` stands for the namespace that `lookup` was settled on.
+    fn agrees(&self, query: &Query, lookup: &Lookup) -> bool {
+        let given = query.namespace.as_deref().filter(|namespace| !namespace.is_empty());
+        let stays_home = query.name.is_some() || self.replay.policy().id.namespace.is_some();
+        let is_cluster_scoped = lookup.namespace.is_none() && !self.namespaced(&lookup.api_version, &lookup.kind);
+        is_cluster_scoped || given.or(self.home.filter(|_| stays_home)) == lookup.namespace.as_deref()
+    }
+
+    /// A kind's scope matters only where the record shows it.
+    fn namespaced(&self, api_version: &str, kind: &str) -> bool {
+        let lacks_namespace = |object: &String| {
+            serde_json::from_str(object).is_ok_and(|object: Value| object["metadata"]["namespace"].is_null())
+        };
+        !self.answers_about(api_version, kind).any(|Answer { query, objects }| {
+            objects.first().is_some_and(lacks_namespace)
+                || (query.name.is_some() && query.namespace.is_none() && self.home.is_none())
+        })
+    }
+}
+
+impl World for Recorded<'_> {
+    fn namespace<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
+        futures::future::ok(None).boxed()
+    }
+
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
+        futures::future::ok(self.namespaced(api_version, kind)).boxed()
+    }
+
+    fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        let is_same = |query: &Query| {
+            query.name == lookup.name && query.label_selector == lookup.label_selector && self.agrees(query, lookup)
+        };
+        let found = self.answers_about(&lookup.api_version, &lookup.kind).find(|answer| is_same(&answer.query));
+        let cause = self.replay.failed_lookup.as_deref().unwrap_or("the recorded decision made no such lookup");
+        futures::future::ready(
+            found.map(|answer| answer.objects.clone()).ok_or_else(|| WorldError::Refused(cause.to_owned())),
+        )
+        .boxed()
+    }
+}

@@ -1,0 +1,218 @@
+//! Judges writes to witgate's own kinds, before they are stored.
+//!
+//! It refuses what could never run, what would lend a ServiceAccount's rights to someone who lacks them, and what takes
+//! a namespace past its limits. It is never asked about a deletion.
+
+mod census;
+mod rights;
+
+use std::time::Duration;
+
+pub(crate) use census::Census;
+use census::Counted;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use witgate_api::{
+    model::{Id, Owner, Point, Policy, Principal, Source, Template},
+    resources::{Action, ChunkSpec, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec},
+};
+use witgate_cluster::explain;
+use witgate_evaluate::{Code, LoadError, Waiver};
+use witgate_limits::Limit;
+use witgate_modules::{ModuleError, Store};
+
+use crate::{
+    Shared,
+    policies::status::shortfall,
+    review::{Refusal, Request},
+};
+
+/// How long a write waits for its module to compile, to check the spec against it. The status reports on the rest.
+const MODULE_PATIENCE: Duration = Duration::from_secs(2);
+/// A module that was written just before may not have reached this replica.
+const WATCH_LAG: Duration = Duration::from_millis(250);
+
+/// The warnings for a write that may go ahead.
+pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<String>, Refusal> {
+    let (object, old) = (request.object()?, request.old_object()?);
+    if old.as_ref().is_some_and(|old| old["spec"] == object["spec"]) {
+        return Ok(Vec::new());
+    }
+    let kind = request.kind.kind.as_str();
+    // The kind decides whose it is, whatever the request says.
+    let namespace = (kind.starts_with("Wasm")).then(|| request.namespace.clone().unwrap_or_default());
+    let id = Id {
+        kind: kind.to_owned(),
+        namespace,
+        name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
+    };
+    let mut guard = Guard { shared, request, id, object, old, warnings: Vec::new() };
+    let counted = match kind.strip_prefix("Cluster").unwrap_or(kind) {
+        "WasmPolicy" => guard.policy().await.map(|()| Some(Counted::Policies)),
+        "WasmTemplate" => guard.template().await.map(|()| Some(Counted::Templates)),
+        "WasmModule" => guard.module().await.map(|()| Some(Counted::Modules)),
+        "WasmModuleChunk" => guard.chunk().map(|()| Some(Counted::Chunks)),
+        "PolicyWaiver" => guard.waiver().map(|()| None),
+        _ => Err(Refusal::invalid(format!("{kind} is not one of witgate's kinds"))),
+    };
+    if let Some(counted) = counted? {
+        guard.count(counted).await?;
+    }
+    Ok(guard.warnings)
+}
+
+struct Guard<'a> {
+    shared: &'a Shared,
+    request: &'a Request,
+    id: Id,
+    object: Value,
+    old: Option<Value>,
+    warnings: Vec<String>,
+}
+
+impl Guard<'_> {
+    async fn policy(&mut self) -> Result<(), Refusal> {
+        let mut policy: Policy = self.spec::<PolicySpec>()?.to_model(self.id.clone())?;
+        self.check_parameters(&policy.parameters)?;
+        self.check_account(policy.principal()).await?;
+        match self.code(&policy.source).await? {
+            Ok(code) => policy = self.shared.setup.evaluator.load_policy(policy, code).await?.policy().clone(),
+            Err(cause) if self.would_refuse_everything(&policy) && !cause.is_transient() => {
+                let danger =
+                    "without its module or spec.match.kinds, this policy would refuse every kind in the cluster";
+                return Err(Refusal::invalid(format!("spec.source.module: {cause} ({danger})")));
+            }
+            Err(cause) => self.warn_of(&cause),
+        }
+        self.warnings.extend(shortfall(&policy, &self.shared.setup).map(|shortfall| shortfall.message));
+        Ok(())
+    }
+
+    fn would_refuse_everything(&self, policy: &Policy) -> bool {
+        let has_last_good = self.old.as_ref().is_some_and(|old| old["status"]["active"].is_object());
+        let denies = policy.enforcement.includes(Point::Admission, Action::Deny);
+        self.id.owner() == Owner::Cluster && denies && policy.matches.kinds.is_empty() && !has_last_good
+    }
+
+    async fn template(&mut self) -> Result<(), Refusal> {
+        let template: Template = self.spec::<TemplateSpec>()?.to_model(self.id.clone())?;
+        self.check_parameters(&template.parameters)?;
+        self.check_account(template.principal()).await?;
+        match self.code(&template.source).await? {
+            Ok(code) => drop(self.shared.setup.evaluator.load_template(template, code).await?),
+            Err(cause) => self.warn_of(&cause),
+        }
+        Ok(())
+    }
+
+    /// Whoever supplies a module's code acts as every account that runs it, also if the module comes second.
+    async fn module(&self) -> Result<(), Refusal> {
+        let setup = &self.shared.setup;
+        let limits = setup.evaluator.limits();
+        let size = self.object["spec"]["revisions"][0]["size"].as_u64().unwrap_or_default();
+        if usize::try_from(size).is_ok_and(|size| size > limits.module_size.0) {
+            return Err(Refusal::invalid(ModuleError::TooLarge(limits.breach(Limit::ModuleSize)).to_string()));
+        }
+        let consumers = Store::new(setup.cluster.client(), self.id.owner()).consumers().await;
+        let consumers =
+            consumers.map_err(|error| Refusal::unavailable(format!("cannot tell who uses it: {}", explain(&error))))?;
+        // A pinned revision cannot be replaced by other code.
+        let follows =
+            |text: &str| ModuleReference::parse(text) == ModuleReference { name: &self.id.name, digest: None };
+        let users = consumers.into_iter().filter(|consumer| consumer.module.as_deref().is_some_and(follows));
+        rights::check(setup, &self.request.user_info, users.map(|user| (user.id, user.service_account)).collect()).await
+    }
+
+    fn chunk(&self) -> Result<(), Refusal> {
+        let name = witgate_modules::chunk_name(&self.spec::<ChunkSpec>()?.data.0);
+        if name != self.id.name {
+            return Err(
+                InvalidSpec::new("metadata.name", format!("a chunk with this data must be named {name}")).into()
+            );
+        }
+        Ok(())
+    }
+
+    fn waiver(&mut self) -> Result<(), Refusal> {
+        let waiver = PolicyWaiver::new(&self.id.name, self.spec()?);
+        Waiver::new(&waiver)?;
+        if waiver.spec.expires.0 <= jiff::Timestamp::now() {
+            self.warnings.push("spec.expires is in the past, so the waiver has no effect".to_owned());
+        }
+        Ok(())
+    }
+
+    async fn count(&self, kind: Counted) -> Result<(), Refusal> {
+        let Some(namespace) = self.id.namespace.as_deref().filter(|_| self.old.is_none()) else { return Ok(()) };
+        let Shared { census, setup, .. } = self.shared;
+        census.synced(kind).await;
+        let fix = match kind {
+            Counted::Chunks => "delete modules that are not needed; their chunks go a few minutes later",
+            _ => "delete one that is not needed",
+        };
+        let reserved = census.reserve(kind, namespace, &self.id.name, self.request.dry_run, setup.evaluator.limits());
+        reserved.map_err(|breach| {
+            Refusal::forbidden(format!("with this {}, the namespace {namespace} {breach}; {fix}", self.id.kind))
+        })
+    }
+
+    fn spec<T: DeserializeOwned>(&self) -> Result<T, InvalidSpec> {
+        T::deserialize(&self.object["spec"]).map_err(|error| InvalidSpec::new("spec", error.to_string()))
+    }
+
+    /// The status holds a second copy of the spec, and both must fit in one object.
+    fn check_parameters(&self, parameters: &Value) -> Result<(), InvalidSpec> {
+        let limits = self.shared.setup.evaluator.limits();
+        if parameters.to_string().len() > limits.source_size.0 {
+            return Err(InvalidSpec::new("spec.parameters", limits.breach(Limit::SourceSize).to_string()));
+        }
+        Ok(())
+    }
+
+    /// The account that is given up counts too, since the change decides what becomes of that account's objects.
+    async fn check_account(&mut self, principal: Principal) -> Result<(), Refusal> {
+        let setup = &self.shared.setup;
+        let before = self.old.as_ref().map(|old| old["spec"]["serviceAccountName"].as_str().map(str::to_owned));
+        let accounts = [principal.service_account.clone()].into_iter().chain(before);
+        rights::check(setup, &self.request.user_info, accounts.map(|account| (self.id.clone(), account)).collect())
+            .await?;
+        if principal.service_account.is_some() {
+            self.warnings.extend(setup.world.client_for(&principal).await.err().map(|error| error.to_string()));
+        }
+        Ok(())
+    }
+
+    /// A module may come later than what uses it, so the inner error is no reason to refuse.
+    async fn code(&self, source: &Source) -> Result<Result<Code, ModuleError>, Refusal> {
+        let (modules, owner) = (&self.shared.setup.modules, self.id.owner());
+        let load = async {
+            if matches!(source, Source::Module(reference) if modules.revision(&owner, reference).is_err()) {
+                tokio::time::sleep(WATCH_LAG).await;
+            }
+            modules.code(&owner, source).await
+        };
+        match tokio::time::timeout(MODULE_PATIENCE, load).await {
+            Ok(Err(error @ ModuleError::File)) => Err(Refusal::invalid(error.to_string())),
+            Ok(loaded) => Ok(loaded.map(|(code, _)| code)),
+            Err(_) => Ok(Err(ModuleError::Unavailable("it is still being compiled".to_owned()))),
+        }
+    }
+
+    fn warn_of(&mut self, cause: &ModuleError) {
+        if !cause.is_transient() {
+            self.warnings.push(format!("spec.source.module: {cause}"));
+        }
+    }
+}
+
+impl From<InvalidSpec> for Refusal {
+    fn from(invalid: InvalidSpec) -> Self {
+        Self::invalid(invalid.to_string())
+    }
+}
+
+impl From<LoadError> for Refusal {
+    fn from(error: LoadError) -> Self {
+        if error.is_transient() { Self::unavailable(error.to_string()) } else { Self::invalid(error.to_string()) }
+    }
+}

@@ -1,0 +1,165 @@
+//! Holds requests for policies that are about to load, and tells owners what their policies did.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::future::BoxFuture;
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
+use kube::{
+    Api, Resource,
+    api::{Patch, PatchParams},
+};
+use parking_lot::Mutex;
+use serde_json::json;
+use witgate_api::{
+    model::{Id, Owner},
+    resources::{ClusterWasmPolicy, PolicyFailure, PolicyStatus, WasmPolicy},
+};
+use witgate_cluster::{Event, Severity, explain};
+use witgate_evaluate::{Finding, Lane, Review};
+use witgate_webhook::{Observer, Stage};
+
+use crate::{
+    Shared,
+    decisions::{Audience, Decision, Outcome, Recipe, Replay},
+    policies::{Revision, Stored},
+};
+
+/// A policy's failures reach its status at most this often from one replica.
+const FAILURE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What the request path knows of a policy in the current set.
+pub(crate) struct Published {
+    reference: ObjectReference,
+    /// None for one that is not loaded, whose status says why already.
+    revision: Option<(Arc<Revision>, Recipe)>,
+    failure: Mutex<Reported>,
+}
+
+#[derive(Default)]
+struct Reported {
+    stored: Option<PolicyFailure>,
+    last_write: Option<Instant>,
+}
+
+impl Published {
+    pub(crate) fn new(id: &Id, stored: &Stored, revision: Option<Arc<Revision>>) -> Self {
+        let reference = ObjectReference {
+            api_version: Some(WasmPolicy::api_version(&()).into_owned()),
+            kind: Some(id.kind.clone()),
+            namespace: id.namespace.clone(),
+            name: Some(id.name.clone()),
+            uid: stored.metadata.uid.clone(),
+            ..ObjectReference::default()
+        };
+        let with_recipe = |revision: Arc<Revision>| {
+            let recipe = Recipe::new(revision.loaded.policy().clone(), revision.target.module.clone());
+            (revision, recipe)
+        };
+        let failure = Mutex::new(Reported { stored: stored.status.last_failure.clone(), last_write: None });
+        Self { reference, revision: revision.map(with_recipe), failure }
+    }
+
+    pub(crate) fn describes(&self, stored: &Stored, revision: Option<&Arc<Revision>>) -> bool {
+        self.reference.uid == stored.metadata.uid
+            && self.revision.as_ref().map(|(own, _)| Arc::as_ptr(own)) == revision.map(Arc::as_ptr)
+    }
+
+    pub(crate) fn see(&self, status: &PolicyStatus) {
+        self.failure.lock().stored.clone_from(&status.last_failure);
+    }
+
+    fn is_news(&self, failure: &PolicyFailure) -> bool {
+        let mut reported = self.failure.lock();
+        let is_same =
+            |stored: &PolicyFailure| PolicyFailure { time: failure.time.clone(), ..stored.clone() } == *failure;
+        let is_news = !reported.stored.as_ref().is_some_and(is_same)
+            && reported.last_write.is_none_or(|written| written.elapsed() >= FAILURE_INTERVAL);
+        if is_news {
+            reported.last_write = Some(Instant::now());
+        }
+        is_news
+    }
+}
+
+impl Observer for Shared {
+    fn before<'a>(&'a self, lane: Option<Lane>, namespace: Option<&'a str>) -> Option<BoxFuture<'a, ()>> {
+        if self.behind.borrow().is_empty() {
+            return None;
+        }
+        let cluster = lane.is_none_or(|lane| !lane.tenant).then_some(Owner::Cluster);
+        let tenant =
+            namespace.filter(|_| lane.is_none_or(|lane| lane.tenant)).map(|name| Owner::Tenant(name.to_owned()));
+        // The policies that have loaded need the other half.
+        let patience = self.setup.evaluator.limits().request_time / 2;
+        Some(Box::pin(async move {
+            let mut behind = self.behind.subscribe();
+            let caught_up =
+                behind.wait_for(|behind| !cluster.iter().chain(&tenant).any(|owner| behind.contains(owner)));
+            drop(tokio::time::timeout(patience, caught_up).await);
+        }))
+    }
+
+    fn after(&self, stage: Stage, review: &Review, findings: &[Finding]) {
+        for finding in findings {
+            let id = finding.policy.id();
+            let published = self.published.read().get(id).cloned();
+            let revision = published.as_ref().and_then(|published| published.revision.as_ref());
+            let revision = revision.filter(|(revision, _)| Arc::ptr_eq(&revision.loaded, &finding.policy));
+            let view = |audience| Decision::new(&self.setup.instance, review, finding, audience);
+
+            let replay = revision.and_then(|(_, recipe)| Replay::new(recipe, stage, review, finding));
+            let home = id.namespace.as_deref().unwrap_or(&self.setup.namespace);
+            let own = view(Audience::Owner).with_replay(replay);
+            let outcome = own.outcome;
+            self.record.lock().add(home, own);
+
+            let was_shown = matches!(outcome, Outcome::Denied | Outcome::Warned);
+            if let Some(namespace) = review.namespace().filter(|namespace| was_shown && *namespace != home) {
+                let bystanders = view(Audience::Bystander);
+                self.record.lock().add(namespace, bystanders);
+            }
+            if let Some(published) = published.as_ref().filter(|_| finding.objects() && !review.is_dry_run()) {
+                self.announce(published, revision.map(|(revision, _)| &**revision), &view(Audience::Reader));
+            }
+        }
+    }
+}
+
+impl Shared {
+    fn announce(&self, published: &Published, revision: Option<&Revision>, decision: &Decision) {
+        let (severity, reason) = match decision.outcome {
+            Outcome::Waived | Outcome::Allowed => (Severity::Normal, "Waived"),
+            _ if decision.failure.is_some() => (Severity::Warning, "Failed"),
+            Outcome::Denied => (Severity::Warning, "Denied"),
+            Outcome::Warned => (Severity::Warning, "Warned"),
+            Outcome::DryRun => (Severity::Normal, "WouldDeny"),
+        };
+        let note = format!("{}: {}", decision.request(), decision.lines().collect::<Vec<_>>().join("; "));
+        self.setup.events.record(Event { regarding: published.reference.clone(), severity, reason, note });
+
+        let (Some(message), Some(revision)) = (decision.failure.clone(), revision) else { return };
+        let (digest, generation) = (decision.digest.clone(), revision.target.generation);
+        let failure = PolicyFailure { time: Time(decision.time), digest, generation, message };
+        if published.is_news(&failure) {
+            tokio::spawn(write_failure(self.setup.cluster.client(), published.reference.clone(), failure));
+        }
+    }
+}
+
+/// Only the replica that saw a failure knows of it, so this one field is not left to the lease holder.
+async fn write_failure(client: kube::Client, policy: ObjectReference, failure: PolicyFailure) {
+    let patch = Patch::Merge(json!({"metadata": {"uid": policy.uid}, "status": {"lastFailure": failure}}));
+    let (name, params) = (policy.name.unwrap_or_default(), PatchParams::default());
+    let written = match &policy.namespace {
+        Some(namespace) => {
+            Api::<WasmPolicy>::namespaced(client, namespace).patch_status(&name, &params, &patch).await.map(drop)
+        }
+        None => Api::<ClusterWasmPolicy>::all(client).patch_status(&name, &params, &patch).await.map(drop),
+    };
+    if let Err(error) = written {
+        tracing::debug!(policy.namespace, name, cause = explain(&error), "cannot note a failure in a policy's status");
+    }
+}

@@ -1,0 +1,328 @@
+//! The one loop that owns every policy's state. It never waits for a load or a write.
+
+mod revision;
+mod slot;
+pub(crate) mod status;
+
+use std::{
+    collections::{HashMap, HashSet},
+    pin::pin,
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::{Stream, StreamExt, stream};
+use kube::{Client, Resource, api::ApiResource, runtime::watcher::Config};
+pub(crate) use revision::{Problem, Revision, Target};
+use slot::Slot;
+pub(crate) use slot::Stored;
+use tokio::{
+    task::{AbortHandle, JoinError, JoinSet},
+    time::{Instant, sleep, sleep_until},
+};
+use witgate_api::{
+    model::{Id, Owner},
+    resources::{ClusterWasmPolicy, PolicyStatus, PolicyWaiver, WasmPolicy},
+};
+use witgate_cluster::{Change, Key, watch};
+use witgate_evaluate::PolicySet;
+use witgate_modules::ModuleKey;
+use witgate_webhook::Admitter;
+
+use crate::{
+    Progress, Shared,
+    observer::Published,
+    reporter::{Reporter, Reporters},
+    waivers::Waivers,
+};
+
+/// Changes within this time make one new set, since building it takes time in proportion to all policies.
+const BATCH: Duration = Duration::from_millis(20);
+const RETRY: Duration = Duration::from_secs(2);
+/// Readiness waits for tenants only while another of them finishes this often.
+const STALL: Duration = Duration::from_secs(1);
+/// The clock may be set while waiting for a waiver's end.
+const LONGEST_SLEEP: Duration = Duration::from_secs(600);
+
+enum Seen {
+    Policy(ApiResource, Change<Stored>),
+    Waiver(Change<PolicyWaiver>),
+}
+
+struct Entry {
+    slot: Slot,
+    job: Option<(Target, AbortHandle)>,
+    reporter: Reporter,
+}
+
+struct Policies<'a> {
+    shared: &'a Arc<Shared>,
+    admitter: Admitter,
+    reporters: Reporters,
+    entries: HashMap<Id, Entry>,
+    waivers: Waivers,
+    /// The kinds whose first list is not complete.
+    unsynced: HashSet<String>,
+    jobs: JoinSet<Result<Revision, Problem>>,
+    job_owners: HashMap<tokio::task::Id, Id>,
+    /// The policies to look at again, and those whose status is still to be reported.
+    touched: HashSet<Id>,
+    unreported: HashSet<Id>,
+    set_changed: bool,
+    /// How many tenants were still loading, and since when.
+    starting_tenants: (usize, Instant),
+}
+
+pub(crate) async fn run(shared: &Arc<Shared>, admitter: Admitter) {
+    let setup = &shared.setup;
+    let (mut leader, mut coverage) = (setup.leader.clone(), setup.coverage.clone());
+    let mut modules = setup.modules.subscribe();
+    setup.modules.synced().await;
+    let mut changes = pin!(changes(&setup.cluster.client()));
+    let mut policies = Policies::new(shared, admitter);
+    let (mut settle_at, mut retry_at) = (None, None);
+    loop {
+        let alarm = policies.alarm();
+        tokio::select! {
+            Some(seen) = changes.next() => policies.see(seen),
+            Some(module) = modules.recv() => policies.module_changed(&module),
+            Some(finished) = policies.jobs.join_next_with_id() => {
+                if policies.finish(finished) {
+                    retry_at.get_or_insert(Instant::now() + RETRY);
+                }
+            }
+            Ok(()) = leader.changed() => policies.touch_all(),
+            Ok(()) = coverage.changed() => policies.unreported.extend(policies.entries.keys().cloned()),
+            () = sleep(alarm) => {}
+            Some(()) = at(retry_at) => {
+                retry_at = None;
+                policies.retry();
+            }
+            Some(()) = at(settle_at) => {
+                settle_at = None;
+                policies.settle();
+                continue;
+            }
+        }
+        settle_at.get_or_insert(Instant::now() + BATCH);
+    }
+}
+
+fn at(time: Option<Instant>) -> impl Future<Output = Option<()>> {
+    futures::future::OptionFuture::from(time.map(sleep_until))
+}
+
+fn changes(client: &Client) -> impl Stream<Item = Seen> + use<> {
+    fn seen<K: Resource<DynamicType = ()>>(change: Change<K>, stored: impl FnOnce(K) -> Stored) -> Seen {
+        Seen::Policy(ApiResource::erase::<K>(&()), change.map(stored))
+    }
+    let stored =
+        |metadata, spec, status: Option<_>| Stored { metadata, spec: Ok(spec), status: status.unwrap_or_default() };
+    let tenants = watch::<WasmPolicy>(client.clone(), Config::default().page_size(100));
+    let cluster = watch::<ClusterWasmPolicy>(client.clone(), Config::default().page_size(100));
+    stream::select_all([
+        tenants.map(move |change| seen(change, |own| stored(own.metadata, own.spec, own.status))).boxed(),
+        cluster.map(move |change| seen(change, |own| stored(own.metadata, own.spec.0, own.status))).boxed(),
+        watch(client.clone(), Config::default()).map(Seen::Waiver).boxed(),
+    ])
+}
+
+impl<'a> Policies<'a> {
+    fn new(shared: &'a Arc<Shared>, admitter: Admitter) -> Self {
+        let kinds = [WasmPolicy::kind(&()), ClusterWasmPolicy::kind(&()), PolicyWaiver::kind(&())];
+        Self {
+            shared,
+            admitter,
+            reporters: Reporters::new(shared.setup.cluster.client(), shared.setup.leader.clone()),
+            entries: HashMap::new(),
+            waivers: Waivers::default(),
+            unsynced: kinds.map(String::from).into(),
+            jobs: JoinSet::new(),
+            job_owners: HashMap::new(),
+            touched: HashSet::new(),
+            unreported: HashSet::new(),
+            set_changed: true,
+            starting_tenants: (usize::MAX, Instant::now()),
+        }
+    }
+
+    fn see(&mut self, seen: Seen) {
+        let id = |resource: &ApiResource, Key { namespace, name }| Id { kind: resource.kind.clone(), namespace, name };
+        match seen {
+            Seen::Waiver(Change::Synced) => drop(self.unsynced.remove(&*PolicyWaiver::kind(&()))),
+            Seen::Waiver(change) => {
+                self.waivers.apply(change, &self.reporters);
+                self.set_changed = true;
+            }
+            Seen::Policy(resource, Change::Synced) => drop(self.unsynced.remove(&resource.kind)),
+            Seen::Policy(resource, Change::Delete(key)) => self.remove(&id(&resource, key)),
+            Seen::Policy(resource, Change::Put(stored)) => {
+                self.put(id(&resource, Key::of(&stored.metadata)), resource, stored)
+            }
+            Seen::Policy(resource, Change::Unreadable { metadata, cause }) => {
+                let id = id(&resource, Key::of(&metadata));
+                let status =
+                    self.entries.get(&id).map_or_else(PolicyStatus::default, |entry| entry.slot.stored.status.clone());
+                self.put(id, resource, Stored { metadata: *metadata, spec: Err(cause), status });
+            }
+        }
+    }
+
+    fn put(&mut self, id: Id, resource: ApiResource, stored: Stored) {
+        let modules = &self.shared.setup.modules;
+        self.shared.published.read().get(&id).inspect(|published| published.see(&stored.status));
+        match self.entries.get_mut(&id).filter(|entry| entry.slot.stored.metadata.uid == stored.metadata.uid) {
+            Some(entry) => entry.slot.update(&id, stored, modules),
+            None => {
+                self.remove(&id);
+                let slot = Slot::new(&id, stored, modules, self.unsynced.contains(&id.kind));
+                self.entries.insert(id.clone(), Entry { slot, job: None, reporter: self.reporters.spawn(resource) });
+            }
+        }
+        self.touched.insert(id);
+    }
+
+    fn remove(&mut self, id: &Id) {
+        if let Some(entry) = self.entries.remove(id) {
+            entry.job.inspect(|(_, job)| job.abort());
+            self.set_changed = true;
+        }
+    }
+
+    fn module_changed(&mut self, module: &ModuleKey) {
+        for (id, entry) in self.entries.iter_mut().filter(|(id, entry)| entry.slot.uses(id, module)) {
+            entry.slot.module_changed(id, &self.shared.setup.modules);
+            self.touched.insert(id.clone());
+        }
+    }
+
+    /// Says whether the load should be tried again.
+    fn finish(&mut self, finished: Result<(tokio::task::Id, Result<Revision, Problem>), JoinError>) -> bool {
+        let crashed = |error: JoinError| {
+            (error.id(), Err(Problem { reason: "LoadFailed", message: error.to_string(), transient: true }))
+        };
+        let (task, outcome) = finished.unwrap_or_else(crashed);
+        let Some(id) = self.job_owners.remove(&task) else { return false };
+        let Some(entry) = self.entries.get_mut(&id) else { return false };
+        let Some((target, _)) = entry.job.take_if(|(_, job)| job.id() == task) else { return false };
+        let transient = outcome.as_ref().is_err_and(|problem| problem.transient);
+        match &outcome {
+            Ok(revision) => tracing::info!(policy = %id, digest = revision.loaded.digest(), "loaded a policy"),
+            Err(problem) => {
+                tracing::warn!(policy = %id, reason = problem.reason, "cannot load a policy; its status says why")
+            }
+        }
+        self.set_changed |= outcome.is_ok();
+        entry.slot.finish(target, outcome);
+        self.touched.insert(id);
+        transient
+    }
+
+    fn retry(&mut self) {
+        for (id, entry) in &mut self.entries {
+            if entry.slot.forget_transient_failures() {
+                self.touched.insert(id.clone());
+            }
+        }
+    }
+
+    fn touch_all(&mut self) {
+        self.touched.extend(self.entries.keys().cloned());
+    }
+
+    /// How long nothing needs to be looked at.
+    fn alarm(&self) -> Duration {
+        let stall = matches!(*self.shared.progress.borrow(), Progress::Serving(_)).then_some(STALL / 4);
+        stall.into_iter().chain(self.waivers.next_expiry()).fold(LONGEST_SLEEP, Duration::min)
+    }
+
+    fn settle(&mut self) {
+        let leader = *self.shared.setup.leader.borrow();
+        for id in std::mem::take(&mut self.touched) {
+            self.advance(&id, leader);
+            self.unreported.insert(id);
+        }
+        if !self.unsynced.is_empty() {
+            return;
+        }
+        if std::mem::take(&mut self.set_changed) {
+            self.publish();
+        }
+        // After the set, so that a request that has waited finds what it waited for.
+        let behind =
+            self.entries.iter().filter(|(_, entry)| entry.slot.is_behind(leader)).map(|(id, _)| id.owner()).collect();
+        self.shared.behind.send_if_modified(|old| std::mem::replace(old, behind) != *old);
+        self.update_progress(leader);
+        if leader {
+            self.report();
+        }
+    }
+
+    /// Starts the load that a policy needs, in place of any other.
+    fn advance(&mut self, id: &Id, leader: bool) {
+        let Some(entry) = self.entries.get_mut(id) else { return };
+        self.set_changed |= entry.slot.refresh_stand_in(id, leader);
+        let next = entry.slot.next(leader);
+        if next == entry.job.as_ref().map(|(target, _)| target) {
+            return;
+        }
+        entry.job.take().inspect(|(_, job)| job.abort());
+        if let Some(target) = next {
+            let (shared, own_id, own_target) = (self.shared.clone(), id.clone(), target.clone());
+            let job = self
+                .jobs
+                .spawn(async move { own_target.load(own_id, &shared.setup.evaluator, &shared.setup.modules).await });
+            self.job_owners.insert(job.id(), id.clone());
+            entry.job = Some((target.clone(), job));
+        }
+    }
+
+    fn publish(&self) {
+        let mut published = self.shared.published.write();
+        let mut before = std::mem::take(&mut *published);
+        for (id, Entry { slot, .. }) in &self.entries {
+            let same = before.remove(id).filter(|old| old.describes(&slot.stored, slot.in_force.as_ref()));
+            published.insert(
+                id.clone(),
+                same.unwrap_or_else(|| Arc::new(Published::new(id, &slot.stored, slot.in_force.clone()))),
+            );
+        }
+        drop(published);
+        let policies = self.entries.values().filter_map(|entry| entry.slot.serving().cloned());
+        self.admitter.replace(Arc::new(PolicySet::new(
+            policies,
+            self.waivers.valid(),
+            self.shared.setup.tenant_rules.clone(),
+        )));
+    }
+
+    fn update_progress(&mut self, leader: bool) {
+        if *self.shared.progress.borrow() == Progress::Ready {
+            return;
+        }
+        let starting = self.entries.iter().filter(|(_, entry)| entry.slot.is_starting(leader)).map(|(id, _)| id);
+        let (cluster, tenants): (Vec<_>, Vec<_>) = starting.partition(|id| id.owner() == Owner::Cluster);
+        let tenants = tenants.iter().map(|id| &id.namespace).collect::<HashSet<_>>().len();
+        if tenants < self.starting_tenants.0 {
+            self.starting_tenants = (tenants, Instant::now());
+        }
+        self.shared.progress.send_replace(match cluster.iter().min() {
+            Some(id) => Progress::Serving(format!("{id} to load")),
+            None if tenants > 0 && self.starting_tenants.1.elapsed() < STALL => {
+                Progress::Serving(format!("the policies of {tenants} namespaces to load"))
+            }
+            None => Progress::Ready,
+        });
+    }
+
+    fn report(&mut self) {
+        let judge = status::Judge::new(&self.shared.setup);
+        for id in std::mem::take(&mut self.unreported) {
+            let Some(Entry { slot, reporter, .. }) = self.entries.get(&id) else { continue };
+            if let Some(status) = judge.status(slot) {
+                reporter.report(&slot.stored.metadata, &slot.stored.status, &status);
+            }
+        }
+        self.waivers.report(|id| self.entries.contains_key(id));
+    }
+}

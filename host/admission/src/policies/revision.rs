@@ -1,0 +1,92 @@
+//! One revision of a policy, from its description to its loaded form.
+
+use std::sync::Arc;
+
+use witgate_api::{
+    model::{Id, Source},
+    resources::{ActivePolicy, InvalidSpec, ModuleRevision, PolicySpec},
+};
+use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy};
+use witgate_modules::{ModuleError, Modules};
+
+use super::slot::Stored;
+
+/// All that decides what a policy does.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Target {
+    pub(crate) generation: i64,
+    pub(crate) spec: PolicySpec,
+    pub(crate) module: Option<ModuleRevision>,
+}
+
+/// A target that has loaded.
+pub(crate) struct Revision {
+    pub(crate) target: Target,
+    pub(crate) loaded: Arc<LoadedPolicy>,
+}
+
+/// Why a target does not load.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Problem {
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+    pub(crate) transient: bool,
+}
+
+impl Target {
+    pub(super) fn wanted(id: &Id, stored: &Stored, modules: &Modules) -> Result<Self, Problem> {
+        let spec = stored.spec.clone().map_err(|cause| InvalidSpec::new("spec", cause))?;
+        let module = match spec.to_model(id.clone())?.source {
+            Source::Module(reference) => Some(modules.revision(&id.owner(), &reference)?),
+            Source::File(_) | Source::Inline(_) | Source::Rule(_) => None,
+        };
+        Ok(Self { generation: stored.metadata.generation.unwrap_or_default(), spec, module })
+    }
+
+    pub(super) fn of(active: &ActivePolicy) -> Option<Self> {
+        let spec = serde_json::from_str(&active.spec).ok()?;
+        Some(Self { generation: active.generation, spec, module: active.module.clone() })
+    }
+
+    pub(super) async fn load(self, id: Id, evaluator: &Evaluator, modules: &Modules) -> Result<Revision, Problem> {
+        let owner = id.owner();
+        let policy = self.spec.to_model(id)?;
+        let code = match &self.module {
+            Some(revision) => Code::Component(modules.load(&owner, revision).await?),
+            None => modules.code(&owner, &policy.source).await?.0,
+        };
+        Ok(Revision { loaded: evaluator.load_policy(policy, code).await?, target: self })
+    }
+}
+
+impl Revision {
+    pub(super) fn active(&self) -> serde_json::Result<ActivePolicy> {
+        Ok(ActivePolicy {
+            digest: self.loaded.digest().to_owned(),
+            generation: self.target.generation,
+            spec: serde_json::to_string(&self.target.spec)?,
+            module: self.target.module.clone(),
+            kinds: self.loaded.policy().matches.kinds.clone(),
+            mutates: self.loaded.mutates(),
+        })
+    }
+}
+
+impl From<InvalidSpec> for Problem {
+    fn from(invalid: InvalidSpec) -> Self {
+        Self { reason: "InvalidSpec", message: invalid.to_string(), transient: false }
+    }
+}
+
+impl From<ModuleError> for Problem {
+    fn from(error: ModuleError) -> Self {
+        Self { reason: error.reason(), message: error.to_string(), transient: error.is_transient() }
+    }
+}
+
+impl From<LoadError> for Problem {
+    fn from(error: LoadError) -> Self {
+        let transient = error.is_transient();
+        Self { reason: if transient { "Unavailable" } else { "LoadFailed" }, message: error.to_string(), transient }
+    }
+}
