@@ -10,7 +10,7 @@ use witgate_limits::{Limits, Setting};
 use witgate_sandbox::{Config, Sandbox};
 
 /// How guests are run.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Sandbox")]
 pub(crate) struct SandboxOptions {
     /// Sets a limit, such as call-time=2s or memory=256Mi; may be repeated
@@ -22,6 +22,11 @@ pub(crate) struct SandboxOptions {
 }
 
 impl SandboxOptions {
+    /// Puts other values in place of the built-in defaults. `--limit` still wins.
+    pub(crate) fn with_defaults(self, defaults: impl IntoIterator<Item = Setting>) -> Self {
+        Self { limits: defaults.into_iter().chain(self.limits).collect(), ..self }
+    }
+
     pub(crate) fn limits(&self) -> anyhow::Result<Limits> {
         Ok(Limits::with(&self.limits)?)
     }

@@ -1,7 +1,10 @@
 //! The list of verbs.
 
+mod decisions;
 mod expand;
+mod push;
 mod render;
+mod replay;
 mod test;
 mod verify;
 
@@ -26,7 +29,15 @@ pub(crate) enum Verb {
     // Serving.
 
     // Working with a cluster's policies.
-
+    /// Stores a component in the cluster, as a module for policies and templates
+    Push(push::Args),
+    /// Lists a namespace's recent denials, warnings and guest log lines, from all replicas
+    Decisions(decisions::Args),
+    /// Runs a recorded decision again on this machine
+    ///
+    /// The guest gets the same request, lookups, clock and randomness, under the controller's limits. Exits with 0 if
+    /// the verdict is the recorded one, and with 1 if it differs.
+    Replay(replay::Args),
     // Working with a cluster's templates.
 }
 
@@ -44,7 +55,9 @@ impl Verb {
             // Serving.
 
             // Working with a cluster's policies.
-
+            Self::Push(args) => block_on(push::run(args)),
+            Self::Decisions(args) => block_on(decisions::run(args)),
+            Self::Replay(args) => block_on(replay::run(args)),
             // Working with a cluster's templates.
         }
     }

@@ -1,0 +1,100 @@
+//! `witgate replay`: runs a recorded decision again on this machine.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{Context, bail};
+use serde_json::json;
+use witgate_admission::decisions::{Decision, Outcome, Replay};
+use witgate_api::model::Source;
+use witgate_cluster::Cluster;
+use witgate_evaluate::{Code, Evaluator};
+use witgate_modules::Store;
+
+use super::{
+    decisions::{Format, Origin, printable, write_details},
+    push::read_component,
+};
+use crate::options::SandboxOptions;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate replay 3f9c2a7d41e0 -n team-a
+  witgate replay 3f9c2a7d41e0 -n team-a --module fixed.wasm")]
+pub(crate) struct Args {
+    /// A decision's id, from `witgate decisions`
+    id: String,
+    /// Runs this component in place of the code that made the decision
+    #[arg(long, value_name = "FILE")]
+    module: Option<PathBuf>,
+    /// `json` also gives the request and the lookups
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    origin: Origin,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let cluster = args.origin.connect().await?;
+    let answer = args.origin.ask(&cluster, Some(&args.id)).await?;
+    let Some(recorded) = answer.decisions.first() else {
+        bail!("there is no decision {:?}; `witgate decisions` lists those that are still kept", args.id);
+    };
+    let replay = recorded.replay.as_ref().with_context(|| why_not_replayable(recorded))?;
+    // A limit that this version does not know cannot matter to it.
+    let limits = answer.limits.iter().filter_map(|setting| setting.parse().ok());
+    let evaluator = args.sandbox.clone().with_defaults(limits).evaluator()?;
+    let code = code(&args, &cluster, &evaluator, replay).await?;
+    let replayed = replay.run(&evaluator, code).await?;
+
+    let is_same = verdict(replayed.as_ref()) == verdict(Some(recorded));
+    let mut out = io::stdout().lock();
+    if args.output == Format::Json {
+        writeln!(out, "{:#}", json!({"same": is_same, "recorded": recorded, "replayed": replayed}))?;
+    } else {
+        writeln!(out, "{} on {}", recorded.policy, printable(&recorded.request()))?;
+        for (when, decision) in [("recorded", Some(recorded)), ("replayed", replayed.as_ref())] {
+            writeln!(out, "{when}: {}", decision.map_or(Outcome::Allowed, |decision| decision.outcome).name())?;
+            decision.iter().try_for_each(|decision| write_details(&mut out, decision))?;
+        }
+        writeln!(out, "{}", if is_same { "The verdict is the same." } else { "The verdict differs." })?;
+    }
+    Ok(ExitCode::from(u8::from(!is_same)))
+}
+
+async fn code(args: &Args, cluster: &Cluster, evaluator: &Evaluator, replay: &Replay) -> anyhow::Result<Code> {
+    let owner = replay.policy().id.owner();
+    let bytes = match (&args.module, replay.module(), &replay.policy().source) {
+        (Some(path), ..) => read_component(path, evaluator.limits())?,
+        (None, Some(revision), _) => {
+            let fetched = Store::new(cluster.client(), owner.clone()).fetch(revision, evaluator.limits()).await;
+            fetched.with_context(|| format!("cannot fetch {}; pass that build with --module", revision.digest))?
+        }
+        (None, None, Source::Inline(program)) => return Ok(Code::Inline(program.clone())),
+        (None, None, _) => bail!("the record does not hold the policy's code; pass it with --module"),
+    };
+    Ok(Code::Component(evaluator.compile(&owner, bytes).await?))
+}
+
+/// What the guest said, whatever a waiver made of it.
+fn verdict(decision: Option<&Decision>) -> (&[String], Option<&str>) {
+    decision.map_or((&[], None), |decision| (&decision.messages, decision.failure.as_deref()))
+}
+
+fn why_not_replayable(decision: &Decision) -> String {
+    let why = match &decision.withheld {
+        Some(why) => why,
+        None if decision.digest.is_empty() => "the policy was not loaded",
+        None if decision.policy.namespace.is_none() => {
+            "a cluster policy's input is kept only in witgate's namespace, and not if it is large or uses data.inventory"
+        }
+        None => "its input was too large to keep",
+    };
+    format!("the decision {} cannot be replayed: {why}", decision.id)
+}
