@@ -9,9 +9,9 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::request::Builder;
-use rustls::pki_types::{CertificateDer, pem::PemObject};
 use kube::{Client, Config, api::PostParams, client::Body};
 use parking_lot::Mutex;
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 
 use crate::{

@@ -1,5 +1,6 @@
 //! The list of verbs.
 
+mod controller;
 mod decisions;
 mod expand;
 mod push;
@@ -27,6 +28,8 @@ pub(crate) enum Verb {
     /// Prints the objects that ExpansionTemplates make of the workloads in files
     Expand(expand::Args),
     // Serving.
+    /// Runs witgate in a cluster, as the chart's Deployment does
+    Controller(controller::Args),
 
     // Working with a cluster's policies.
     /// Stores a component in the cluster, as a module for policies and templates
@@ -53,6 +56,7 @@ impl Verb {
             Self::Render(args) => block_on(render::run(args)),
             Self::Expand(args) => block_on(expand::run(args)),
             // Serving.
+            Self::Controller(args) => block_on(controller::run(args)),
 
             // Working with a cluster's policies.
             Self::Push(args) => block_on(push::run(args)),

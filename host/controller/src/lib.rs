@@ -1,1 +1,46 @@
-//! Runs witgate in a cluster.
+//! Runs witgate in a cluster: [`run`] wires admission, templating and the webhook server together, and adds what they
+//! need of a Deployment, namely a certificate, a lease, webhook rules, readiness and a graceful end.
+//!
+//! - Every replica serves, and only the lease holder writes.
+//! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.
+//! - A restart leaves the rules alone until the policies are known, so nothing slips through meanwhile.
+//! - At rest it makes no request but watches and lease renewals.
+//! - The parts talk through `watch` channels. If one of them ends, so does the process.
+
+mod catalog;
+mod coverage;
+mod identity;
+mod lease;
+mod metrics;
+mod options;
+mod rules;
+mod secret;
+mod stored;
+mod trust;
+mod webhooks;
+mod wiring;
+
+use std::{io, net::SocketAddr};
+
+pub use options::Options;
+use tokio::sync::watch;
+pub use wiring::run;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot listen on {0}")]
+    Listen(SocketAddr, #[source] io::Error),
+    #[error("cannot make a certificate for {server_name}: {cause}")]
+    Certificate { server_name: String, cause: String },
+    #[error("the task for {0} stopped")]
+    Stopped(&'static str),
+}
+
+/// Wakes the receivers only if `value` is new, and says whether it was.
+fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
+    sender.send_if_modified(|current| {
+        let differs = *current != value;
+        *current = value;
+        differs
+    })
+}

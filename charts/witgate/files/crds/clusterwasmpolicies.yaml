@@ -377,8 +377,12 @@ spec:
                 nullable: true
                 properties:
                   digest:
-                    description: The revision that failed.
+                    description: The digest of the revision that failed.
                     type: string
+                  generation:
+                    description: The policy's generation at that revision.
+                    format: int64
+                    type: integer
                   message:
                     description: The cause. `witgate decisions` lists the requests.
                     type: string
@@ -388,6 +392,7 @@ spec:
                     type: string
                 required:
                 - digest
+                - generation
                 - message
                 - time
                 type: object

@@ -1,0 +1,34 @@
+//! `witgate controller`
+
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+use witgate_cluster::{Cluster, ConnectOptions};
+
+use crate::options::{LogOptions, SandboxOptions};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    controller: witgate_controller::Options,
+    #[command(flatten)]
+    connect: ConnectOptions,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+    #[command(flatten)]
+    log: LogOptions,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    args.log.start()?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    let cluster = Cluster::connect(&args.connect).await?;
+    witgate_controller::run(args.controller, cluster, args.sandbox.evaluator()?, shutdown).await?;
+    Ok(ExitCode::SUCCESS)
+}

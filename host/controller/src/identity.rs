@@ -1,0 +1,194 @@
+//! A serving certificate with its key and the authorities that vouch for it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use k8s_openapi::ByteString;
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair,
+    KeyUsagePurpose,
+};
+use rustls::{
+    RootCertStore,
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+    crypto::CryptoProvider,
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    sign::CertifiedKey,
+};
+
+/// The data of a Secret of type `kubernetes.io/tls`, as cert-manager writes it too.
+pub(crate) type SecretData = BTreeMap<String, ByteString>;
+
+const CHAIN: &str = "tls.crt";
+const KEY: &str = "tls.key";
+const AUTHORITIES: &str = "ca.crt";
+
+/// How far another machine's clock may lag.
+const SKEW: Duration = Duration::from_secs(3600);
+
+#[derive(Debug, thiserror::Error)]
+#[error("{field} {problem}")]
+pub(crate) struct Unusable {
+    field: &'static str,
+    problem: String,
+}
+
+#[derive(Debug)]
+pub(crate) struct Identity {
+    pub(crate) key: Arc<CertifiedKey>,
+    pub(crate) authorities: Authorities,
+    pub(crate) validity: Validity,
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.key.cert == other.key.cert && self.authorities == other.authorities
+    }
+}
+
+impl Identity {
+    /// Accepts only what a client that trusts the Secret's authorities would accept at `now`.
+    pub(crate) fn read(data: &SecretData, server_name: &str, now: SystemTime) -> Result<Self, Unusable> {
+        fn unusable<E: ToString>(field: &'static str, what: &'static str) -> impl Fn(E) -> Unusable {
+            move |cause| Unusable { field, problem: format!("{what}: {}", cause.to_string()) }
+        }
+        let field =
+            |field| data.get(field).map(|bytes| &bytes.0).ok_or(Unusable { field, problem: "is missing".into() });
+
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(field(CHAIN)?).collect();
+        let chain = chain.map_err(unusable(CHAIN, "is not PEM"))?;
+        let validity = chain.first().and_then(|leaf| Validity::of(leaf));
+        let validity = validity.ok_or(Unusable { field: CHAIN, problem: "holds no certificate".into() })?;
+        let key = PrivateKeyDer::from_pem_slice(field(KEY)?).map_err(unusable(KEY, "is not PEM"))?;
+
+        let authorities = Authorities::parse(field(AUTHORITIES)?);
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(authorities.0.iter().map(|der| CertificateDer::from_slice(der)));
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
+        let verifier = verifier.map_err(unusable(AUTHORITIES, "holds no certificate"))?;
+        let name = ServerName::try_from(server_name).map_err(unusable(CHAIN, "cannot name the Service"))?;
+        let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap_or_default());
+        let verified = verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], now);
+        verified.map_err(unusable(CHAIN, "would be refused"))?;
+
+        let key = CertifiedKey::from_der(chain, key, &provider()).map_err(unusable(KEY, "does not fit tls.crt"))?;
+        Ok(Self { key: key.into(), authorities, validity })
+    }
+}
+
+/// A certificate from a new authority, whose key is forgotten so that it can vouch for nothing else.
+pub(crate) fn issue(server_name: &str, now: SystemTime, lifetime: Duration) -> Result<SecretData, rcgen::Error> {
+    let params = |name: &str, alternatives: &[String]| {
+        let mut params = CertificateParams::new(alternatives)?;
+        params.distinguished_name.push(DnType::CommonName, name);
+        (params.not_before, params.not_after) = ((now - SKEW.min(lifetime / 10)).into(), (now + lifetime).into());
+        Ok::<_, rcgen::Error>(params)
+    };
+    let mut authority = params("witgate authority", &[])?;
+    authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+
+    let (mut server, key) = (params("witgate", &[server_name.to_owned()])?, KeyPair::generate()?);
+    server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    server.use_authority_key_identifier_extension = true;
+    let certificate = server.signed_by(&key, &authority)?;
+    let fields = [(CHAIN, certificate.pem()), (KEY, key.serialize_pem()), (AUTHORITIES, authority.pem())];
+    Ok(fields.into_iter().map(|(field, pem)| (field.to_owned(), ByteString(pem.into_bytes()))).collect())
+}
+
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is the provider that kube uses")]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Validity {
+    start: SystemTime,
+    pub(crate) end: SystemTime,
+}
+
+impl Validity {
+    fn of(der: &[u8]) -> Option<Self> {
+        let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
+        let validity = certificate.validity();
+        Some(Self { start: validity.not_before.to_datetime().into(), end: validity.not_after.to_datetime().into() })
+    }
+
+    /// When a third of it is left.
+    pub(crate) fn renewal(&self) -> SystemTime {
+        self.end - self.end.duration_since(self.start).unwrap_or_default() / 3
+    }
+}
+
+/// A set of certificates to trust. Equal sets give equal text, so writing one twice changes nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Authorities(BTreeSet<Vec<u8>>);
+
+impl Authorities {
+    /// Leaves out whatever is not a certificate.
+    pub(crate) fn parse(pem: &[u8]) -> Self {
+        let certificates = CertificateDer::pem_slice_iter(pem).flatten().filter(|der| Validity::of(der).is_some());
+        Self(certificates.map(|der| der.to_vec()).collect())
+    }
+
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        self.0.is_superset(&other.0)
+    }
+
+    pub(crate) fn add_unexpired(&mut self, other: &Self, now: SystemTime) {
+        let unexpired = |der: &&Vec<u8>| Validity::of(der).is_some_and(|validity| validity.end > now);
+        self.0.extend(other.0.iter().filter(unexpired).cloned());
+    }
+
+    pub(crate) fn pem(&self) -> String {
+        pem::encode_many(&self.0.iter().map(|der| pem::Pem::new("CERTIFICATE", der.clone())).collect::<Vec<_>>())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NAME: &str = "witgate.witgate-system.svc";
+    const DAY: Duration = Duration::from_secs(24 * 3600);
+
+    #[test]
+    fn a_certificate_is_renewed_well_before_it_ends() {
+        let now = SystemTime::now();
+        let validity = Identity::read(&issue(NAME, now, 90 * DAY).unwrap(), NAME, now).unwrap().validity;
+        assert!((now + 59 * DAY..now + 61 * DAY).contains(&validity.renewal()));
+    }
+
+    #[test]
+    fn a_secret_that_clients_would_refuse_is_unusable_and_says_why() {
+        let now = SystemTime::now();
+        let (good, other) = (issue(NAME, now, DAY).unwrap(), issue(NAME, now, DAY).unwrap());
+        let problem = |data: &SecretData, name, now| Identity::read(data, name, now).unwrap_err().to_string();
+        assert!(problem(&good, "other.svc", now).contains("not valid for name"));
+        assert!(problem(&good, NAME, now + 2 * DAY).contains("expired"));
+        for field in [CHAIN, KEY, AUTHORITIES] {
+            let mut data = good.clone();
+            data.insert(field.to_owned(), other[field].clone());
+            assert!(problem(&data, NAME, now).contains("tls.crt"), "another's {field}");
+            data.insert(field.to_owned(), ByteString(b"rubbish".to_vec()));
+            assert!(problem(&data, NAME, now).starts_with(field));
+            data.remove(field);
+            assert_eq!(problem(&data, NAME, now), format!("{field} is missing"));
+        }
+    }
+
+    #[test]
+    fn a_bundle_reads_back_and_takes_in_no_expired_authority() {
+        let now = SystemTime::now();
+        let authority = |issued| Authorities::parse(&issue(NAME, issued, DAY).unwrap()[AUTHORITIES].0);
+        let (mut bundle, recent, expired) = (authority(now), authority(now - DAY / 2), authority(now - 2 * DAY));
+        bundle.add_unexpired(&recent, now);
+        bundle.add_unexpired(&expired, now);
+        assert!(bundle.includes(&recent) && !bundle.includes(&expired));
+        assert_eq!(Authorities::parse(bundle.pem().as_bytes()), bundle);
+    }
+}

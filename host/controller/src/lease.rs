@@ -1,0 +1,123 @@
+//! Which replica writes.
+//!
+//! The holder steps down before anyone else may take over, also when it cannot reach the API server. Each replica
+//! times the lease on its own clock, and every change carries a resource version.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::coordination::v1::Lease,
+    apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
+    jiff::Timestamp,
+};
+use kube::{Api, Client, api::PostParams};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until, timeout},
+};
+use witgate_cluster::explain;
+
+const NAME: &str = "witgate";
+/// Others take over once the lease has not changed for this long.
+const DURATION: Duration = Duration::from_secs(15);
+/// The holder steps down once it has not renewed for this long.
+const TENURE: Duration = Duration::from_secs(10);
+const PERIOD: Duration = Duration::from_secs(2);
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub(crate) struct Candidate {
+    api: Api<Lease>,
+    identity: String,
+    /// The lease's resource version, and when it was first seen.
+    seen: Option<(Option<String>, Instant)>,
+}
+
+impl Candidate {
+    pub(crate) fn new(client: Client, namespace: &str, identity: String) -> Self {
+        Self { api: Api::namespaced(client, namespace), identity, seen: None }
+    }
+
+    /// Takes the lease whenever it is free and keeps it, for ever.
+    pub(crate) async fn campaign(&mut self, leading: &watch::Sender<bool>) {
+        let (renewed, renewals) = watch::channel(None);
+        let claim = async {
+            let mut failing = false;
+            loop {
+                let start = Instant::now();
+                let outcome = timeout(PATIENCE, self.claim()).await.map_err(|_| "no answer in time".to_owned());
+                let outcome = outcome.and_then(|outcome| outcome.map_err(|error| explain(&error)));
+                match &outcome {
+                    Ok(held) => drop(renewed.send_replace(held.then_some(start))),
+                    Err(cause) if !failing => tracing::warn!(cause, "cannot read or renew the lease"),
+                    Err(_) => {}
+                }
+                failing = outcome.is_err();
+                sleep(PERIOD).await;
+            }
+        };
+        tokio::join!(claim, lead_while_renewed(renewals, leading));
+    }
+
+    /// Lets another replica take over at once. Call it only when this one has stopped writing.
+    pub(crate) async fn resign(&self) {
+        let release = async {
+            let mut lease = self.api.get(NAME).await?;
+            if let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
+            {
+                spec.holder_identity = None;
+                self.api.replace(NAME, &PostParams::default(), &lease).await?;
+            }
+            Ok::<_, kube::Error>(())
+        };
+        if !matches!(timeout(PATIENCE, release).await, Ok(Ok(()))) {
+            tracing::warn!("cannot release the lease; another replica takes over when it expires");
+        }
+    }
+
+    /// Whether this replica holds the lease after one attempt to take or renew it.
+    async fn claim(&mut self) -> kube::Result<bool> {
+        let stored = self.api.get_opt(NAME).await?;
+        let exists = stored.is_some();
+        let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
+        let mut lease = stored.unwrap_or(Lease { metadata, spec: None });
+        let unchanged_for = self.unchanged_for(&lease);
+        let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
+        match spec.holder_identity.as_deref() {
+            Some(holder) if holder == self.identity => {}
+            Some(holder) if !holder.is_empty() && unchanged_for < DURATION => return Ok(false),
+            _ => {
+                spec.holder_identity = Some(self.identity.clone());
+                spec.acquire_time.clone_from(&now);
+                spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            }
+        }
+        (spec.renew_time, spec.lease_duration_seconds) = (now, DURATION.as_secs().try_into().ok());
+        let params = PostParams::default();
+        let written =
+            if exists { self.api.replace(NAME, &params, &lease).await } else { self.api.create(&params, &lease).await };
+        match written {
+            Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
+            written => written.map(|_| true),
+        }
+    }
+
+    fn unchanged_for(&mut self, lease: &Lease) -> Duration {
+        let version = &lease.metadata.resource_version;
+        self.seen.take_if(|(seen, _)| seen != version);
+        self.seen.get_or_insert_with(|| (version.clone(), Instant::now())).1.elapsed()
+    }
+}
+
+async fn lead_while_renewed(mut renewals: watch::Receiver<Option<Instant>>, leading: &watch::Sender<bool>) {
+    loop {
+        let until = renewals.borrow_and_update().map(|renewed| renewed + TENURE).filter(|end| *end > Instant::now());
+        if crate::publish(leading, until.is_some()) {
+            tracing::info!("{} the lease", if until.is_some() { "took" } else { "lost" });
+        }
+        tokio::select! {
+            Ok(()) = renewals.changed() => {}
+            () = sleep_until(until.unwrap_or_else(Instant::now)), if until.is_some() => {}
+            else => return,
+        }
+    }
+}

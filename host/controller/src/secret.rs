@@ -1,0 +1,110 @@
+//! The Secret through which the replicas share one certificate.
+
+use std::{
+    pin::pin,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Secret;
+use kube::{
+    Api, Client,
+    api::{ObjectMeta, PostParams},
+    runtime::{WatchStreamExt, watcher},
+};
+use tokio::{sync::watch, time::sleep};
+use witgate_cluster::explain;
+
+use crate::{
+    identity::{self, Identity},
+    publish,
+};
+
+const NAME: &str = "witgate-tls";
+const RETRY: Duration = Duration::from_secs(2);
+/// Timers stand still while a machine sleeps, so the calendar is consulted at least this often.
+const RECHECK: Duration = Duration::from_secs(600);
+
+/// The Secret's certificate, or why there is none.
+pub(crate) type Issued = Result<Arc<Identity>, String>;
+
+pub(crate) struct SharedSecret {
+    api: Api<Secret>,
+    server_name: String,
+    /// `None` if someone else issues the certificates.
+    lifetime: Option<Duration>,
+}
+
+impl SharedSecret {
+    pub(crate) fn new(client: Client, namespace: &str, server_name: String, lifetime: Option<Duration>) -> Self {
+        Self { api: Api::namespaced(client, namespace), server_name, lifetime }
+    }
+
+    pub(crate) fn unread() -> Issued {
+        Err(format!("the Secret {NAME} has not been read yet"))
+    }
+
+    /// Follows the Secret for ever. The lease holder replaces a certificate that is missing, unusable or old.
+    pub(crate) async fn run(self, issued: watch::Sender<Issued>, mut leading: watch::Receiver<bool>) {
+        let config = watcher::Config::default().fields(&format!("metadata.name={NAME}"));
+        let mut events = pin!(watcher(self.api.clone(), config).default_backoff());
+        let (mut secret, mut listed, mut pause) = (None, false, RECHECK);
+        loop {
+            tokio::select! {
+                Some(event) = events.next() => match event {
+                    Ok(watcher::Event::Init) => (secret, listed) = (None, false),
+                    Ok(watcher::Event::InitDone) => listed = true,
+                    Ok(watcher::Event::Apply(new) | watcher::Event::InitApply(new)) => secret = Some(new),
+                    Ok(watcher::Event::Delete(_)) => secret = None,
+                    Err(error) => tracing::warn!(%error, "the watch of the Secret {NAME} failed, and will be retried"),
+                },
+                Ok(()) = leading.changed() => {}
+                () = sleep(pause) => {}
+            }
+            if !listed {
+                continue;
+            }
+            let now = SystemTime::now();
+            let mut current = self.read(secret.as_ref(), now);
+            let left = current.as_ref().ok().and_then(|identity| identity.validity.renewal().duration_since(now).ok());
+            pause = left.map_or(RETRY, |left| left.min(RECHECK));
+            if let Some(lifetime) = self.lifetime.filter(|_| left.is_none() && *leading.borrow()) {
+                let cause = current.as_ref().map_or_else(String::clone, |_| "it is due for renewal".to_owned());
+                match self.replace(secret.clone(), lifetime).await {
+                    Ok(new) => {
+                        tracing::info!(cause, "issued a certificate");
+                        current = self.read(Some(secret.insert(new)), SystemTime::now());
+                    }
+                    Err(error) => {
+                        tracing::warn!(error, "cannot store a certificate in the Secret {NAME}");
+                        current = current.map_err(|cause| format!("{cause}, and cannot be written: {error}"));
+                    }
+                }
+            }
+            publish(&issued, current);
+        }
+    }
+
+    fn read(&self, secret: Option<&Secret>, now: SystemTime) -> Issued {
+        let secret = secret.ok_or_else(|| format!("the Secret {NAME} does not exist"))?;
+        let identity = Identity::read(secret.data.as_ref().unwrap_or(&Default::default()), &self.server_name, now);
+        identity.map(Arc::new).map_err(|problem| format!("in the Secret {NAME}, {problem}"))
+    }
+
+    /// Fails if the Secret is no longer `old`, so that two writers cannot both succeed.
+    async fn replace(&self, old: Option<Secret>, lifetime: Duration) -> Result<Secret, String> {
+        let data =
+            identity::issue(&self.server_name, SystemTime::now(), lifetime).map_err(|error| error.to_string())?;
+        let (data, params) = (Some(data), PostParams { field_manager: Some("witgate".to_owned()), dry_run: false });
+        let written = match old {
+            Some(old) => self.api.replace(NAME, &params, &Secret { data, ..old }).await,
+            None => {
+                let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
+                let type_ = Some("kubernetes.io/tls".to_owned());
+                self.api.create(&params, &Secret { metadata, type_, data, ..Secret::default() }).await
+            }
+        };
+        written.map_err(|error| explain(&error))
+    }
+}

@@ -1,0 +1,95 @@
+//! The chart's webhook configurations, as the API server has them.
+
+use std::{collections::BTreeMap, fmt::Debug, pin::pin, time::Duration};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::{Stream, StreamExt, stream};
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
+use kube::{Client, Resource, ResourceExt, api::ApiResource, runtime::watcher};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use witgate_cluster::Change;
+
+use crate::{identity::Authorities, publish};
+
+/// How long an API server may take to act on a change that a watch has shown.
+pub(crate) const PROPAGATION: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Configuration {
+    pub(crate) mutating: bool,
+    pub(crate) name: &'static str,
+}
+
+impl Configuration {
+    /// The first two enforce policies, and are what the emergency command deletes.
+    pub(crate) const ALL: [Self; 4] = [
+        Self { mutating: false, name: "witgate" },
+        Self { mutating: true, name: "witgate" },
+        Self { mutating: false, name: "witgate-guard" },
+        Self { mutating: true, name: "witgate-decisions" },
+    ];
+
+    pub(crate) fn enforces(self) -> bool {
+        self.name == "witgate"
+    }
+
+    pub(crate) fn resource(self) -> ApiResource {
+        if self.mutating {
+            ApiResource::erase::<MutatingWebhookConfiguration>(&())
+        } else {
+            ApiResource::erase::<ValidatingWebhookConfiguration>(&())
+        }
+    }
+}
+
+/// Those that exist.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Stored(BTreeMap<Configuration, Value>);
+
+impl Stored {
+    pub(crate) fn get(&self, configuration: Configuration) -> Option<&Value> {
+        self.0.get(&configuration)
+    }
+
+    /// What each entry trusts.
+    pub(crate) fn bundles(&self) -> impl Iterator<Item = Authorities> {
+        self.0.values().flat_map(entries).map(|entry| {
+            let bundle = entry["clientConfig"]["caBundle"].as_str().unwrap_or_default();
+            Authorities::parse(&BASE64_STANDARD.decode(bundle).unwrap_or_default())
+        })
+    }
+}
+
+pub(crate) fn entries(configuration: &Value) -> impl Iterator<Item = &Value> {
+    configuration["webhooks"].as_array().into_iter().flatten()
+}
+
+/// Keeps `stored` current for ever, from `None` until both kinds are listed.
+pub(crate) async fn follow(client: Client, stored: watch::Sender<Option<Stored>>) {
+    let validating = changes::<ValidatingWebhookConfiguration>(client.clone()).map(|change| (false, change));
+    let mutating = changes::<MutatingWebhookConfiguration>(client).map(|change| (true, change));
+    let mut changes = pin!(stream::select(validating, mutating));
+    let (mut current, mut listed) = (Stored::default(), [false; 2]);
+    while let Some((mutating, change)) = changes.next().await {
+        let ours = |name: &str| Configuration::ALL.into_iter().find(|own| own.mutating == mutating && own.name == name);
+        match change {
+            Change::Put((name, object)) => current.0.extend(ours(&name).map(|own| (own, object))),
+            Change::Delete(key) => current.0.retain(|own, _| Some(*own) != ours(&key.name)),
+            Change::Unreadable { metadata, cause } => tracing::warn!(metadata.name, cause, "cannot read a webhook"),
+            Change::Synced => listed[usize::from(mutating)] = true,
+        }
+        if listed == [true; 2] {
+            publish(&stored, Some(current.clone()));
+        }
+    }
+}
+
+fn changes<K>(client: Client) -> impl Stream<Item = Change<(String, Value)>>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + 'static,
+{
+    let changes = witgate_cluster::watch::<K>(client, watcher::Config::default());
+    changes.map(|change| change.map(|object| (object.name_any(), json!(object))))
+}

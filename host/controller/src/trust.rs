@@ -1,0 +1,102 @@
+//! Changing certificates without failing a request.
+//!
+//! A new authority first joins the old ones in every webhook entry. Only then does a replica serve the new certificate,
+//! and only well after that are the old authorities dropped. The order holds however the Secret came to change.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use arc_swap::ArcSwap;
+use rustls::{
+    server::{ClientHello, ResolvesServerCert},
+    sign::CertifiedKey,
+};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
+
+use crate::{identity::Identity, publish, secret::Issued, stored::Stored};
+
+/// How long the API servers get to learn of a new authority, while the old certificate still works.
+const HANDOVER: Duration = Duration::from_secs(2);
+/// How long the replicas get to take up a new certificate.
+const OVERLAP: Duration = Duration::from_secs(600);
+
+/// The certificate that new connections get.
+#[derive(Debug)]
+pub(crate) struct Serving(ArcSwap<CertifiedKey>);
+
+impl Serving {
+    /// Nobody trusts `interim`, but it lets probes ask what the replica waits for.
+    pub(crate) fn new(interim: &Identity) -> Self {
+        Self(ArcSwap::new(interim.key.clone()))
+    }
+}
+
+impl ResolvesServerCert for Serving {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.load_full())
+    }
+}
+
+pub(crate) struct Trust {
+    pub(crate) issued: watch::Receiver<Issued>,
+    pub(crate) stored: watch::Receiver<Option<Stored>>,
+    pub(crate) serving: Arc<Serving>,
+    /// What the webhook entries should trust, as PEM. Empty until that is known.
+    pub(crate) bundle: watch::Sender<String>,
+    /// What keeps the replica from serving a trusted certificate. Once it has, it stays `None`.
+    pub(crate) waiting: watch::Sender<Option<String>>,
+}
+
+impl Trust {
+    pub(crate) async fn run(mut self) {
+        let (mut newest, mut trusted_since) = (None::<Arc<Identity>>, None);
+        loop {
+            let (issued, now) = (self.issued.borrow_and_update().clone(), Instant::now());
+            if let Some(identity) = issued.as_ref().ok().filter(|identity| newest.as_ref() != Some(identity)) {
+                (newest, trusted_since) = (Some(identity.clone()), None);
+            }
+            let stored = self.stored.borrow_and_update().clone();
+            let obstacle = match (&newest, stored) {
+                (Some(newest), Some(stored)) => self.advance(newest, &stored, &mut trusted_since),
+                (None, _) => issued.err().map(|cause| format!("a certificate: {cause}")),
+                (_, None) => Some("the list of webhook configurations".to_owned()),
+            };
+            if self.waiting.borrow().is_some() {
+                publish(&self.waiting, obstacle);
+            }
+
+            let next =
+                trusted_since.and_then(|since| [since + HANDOVER, since + OVERLAP].into_iter().find(|at| *at > now));
+            tokio::select! {
+                Ok(()) = self.issued.changed() => {}
+                Ok(()) = self.stored.changed() => {}
+                () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
+                else => return,
+            }
+        }
+    }
+
+    /// Says what stands in the way of serving `newest`.
+    fn advance(&self, newest: &Identity, stored: &Stored, trusted_since: &mut Option<Instant>) -> Option<String> {
+        let trusted = stored.bundles().all(|bundle| bundle.includes(&newest.authorities));
+        *trusted_since = trusted.then(|| trusted_since.unwrap_or_else(Instant::now));
+        let trusted_for = trusted_since.map(|since| since.elapsed());
+
+        let mut bundle = newest.authorities.clone();
+        if trusted_for.is_none_or(|time| time < OVERLAP) {
+            stored.bundles().for_each(|old| bundle.add_unexpired(&old, SystemTime::now()));
+        }
+        publish(&self.bundle, bundle.pem());
+
+        let has_none = self.waiting.borrow().is_some();
+        if has_none || trusted_for.is_some_and(|time| time >= HANDOVER) {
+            self.serving.0.store(newest.key.clone());
+        }
+        (!trusted).then(|| "the lease holder to put the certificate's authority into the webhook configurations".into())
+    }
+}

@@ -1,0 +1,101 @@
+//! Fills in what the chart leaves out of its webhook configurations: whom they trust, and what they send.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use kube::Client;
+use serde_json::{Value, json};
+use tokio::sync::watch;
+use witgate_reconcile::{Keeper, Kept, KeptState, Problem};
+
+use crate::{
+    publish,
+    rules::Reach,
+    stored::{Configuration, Stored, entries},
+};
+
+/// Each enforcing entry's reach, by the path that the entry calls.
+pub(crate) type Reaches = BTreeMap<String, Reach>;
+
+#[derive(Clone, Default, PartialEq)]
+struct Wanted {
+    /// PEM. Empty until it is known.
+    bundle: String,
+    /// `None` until the policies are known. Writing sooner would empty the rules at each restart.
+    reaches: Option<Arc<Reaches>>,
+}
+
+pub(crate) struct Webhooks {
+    wanted: watch::Sender<Option<Wanted>>,
+    keepers: Vec<(Configuration, Keeper)>,
+}
+
+impl Webhooks {
+    pub(crate) fn new(client: &Client) -> Self {
+        let (wanted, input) = watch::channel(None::<Wanted>);
+        let keep = |configuration: Configuration| {
+            let name = configuration.name.to_owned();
+            let kept = Kept { resource: configuration.resource(), namespace: None, name, create: false };
+            let fields = move |wanted: &Option<Wanted>, live: Option<&Value>| wanted.as_ref()?.of(configuration, live?);
+            (configuration, Keeper::spawn(client.clone(), kept, input.clone(), fields))
+        };
+        Self { keepers: Configuration::ALL.map(keep).into(), wanted }
+    }
+
+    /// Writes while this replica holds the lease.
+    pub(crate) async fn run(
+        self: Arc<Self>,
+        mut leading: watch::Receiver<bool>,
+        mut bundle: watch::Receiver<String>,
+        mut reaches: watch::Receiver<Option<Arc<Reaches>>>,
+    ) {
+        loop {
+            let wanted = Wanted { bundle: bundle.borrow().clone(), reaches: reaches.borrow().clone() };
+            publish(&self.wanted, Some(wanted).filter(|wanted| *leading.borrow() && !wanted.bundle.is_empty()));
+            tokio::select! {
+                Ok(()) = leading.changed() => {}
+                Ok(()) = bundle.changed() => {}
+                Ok(()) = reaches.changed() => {}
+                else => return,
+            }
+        }
+    }
+
+    /// Why the rules cannot be written, if they cannot.
+    pub(crate) fn problem(&self) -> Option<Problem> {
+        self.keepers.iter().filter(|(configuration, _)| configuration.enforces()).find_map(|(_, keeper)| {
+            let KeptState::Failed(problem) = keeper.state().borrow().clone() else { return None };
+            Some(problem)
+        })
+    }
+}
+
+impl Wanted {
+    /// The entries are the chart's: this adds to those that exist, and makes none.
+    fn of(&self, configuration: Configuration, live: &Value) -> Option<Value> {
+        let reaches = if configuration.enforces() { Some(self.reaches.as_ref()?) } else { None };
+        let bundle = BASE64_STANDARD.encode(&self.bundle);
+        let share = |entry: &Value| {
+            let mut share = json!({"name": entry["name"], "clientConfig": {"caBundle": bundle}});
+            if let Some(reach) = reaches.and_then(|reaches| reaches.get(path(entry))) {
+                reach.write_into(&mut share);
+            }
+            share
+        };
+        Some(json!({"webhooks": entries(live).map(share).collect::<Value>()}))
+    }
+}
+
+/// Whether the API server has `reaches`, or `None` if enforcement is switched off.
+pub(crate) fn are_stored(reaches: &Reaches, stored: &Stored) -> Option<bool> {
+    let enforcing = Configuration::ALL.into_iter().filter(|configuration| configuration.enforces());
+    let live: Vec<_> = enforcing.map(|configuration| stored.get(configuration)).collect::<Option<_>>()?;
+    let live: BTreeMap<_, _> = live.into_iter().flat_map(entries).map(|entry| (path(entry), entry)).collect();
+    let wanted: Vec<_> =
+        reaches.iter().map(|(path, reach)| Some((reach, live.get(&**path)?))).collect::<Option<_>>()?;
+    Some(wanted.iter().all(|(reach, entry)| reach.is_in(entry)))
+}
+
+fn path(entry: &Value) -> &str {
+    entry["clientConfig"]["service"]["path"].as_str().unwrap_or_default()
+}

@@ -1,0 +1,226 @@
+//! Starts the parts, connects them, and stops them in order.
+
+use std::{
+    collections::HashMap,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use tokio::{
+    net::TcpListener,
+    sync::watch,
+    task::{self, JoinSet},
+    time::sleep,
+};
+use tokio_util::sync::CancellationToken;
+use witgate_admission::{Admission, Coverage, Peers, Progress};
+use witgate_cluster::{Cluster, Events};
+use witgate_evaluate::Evaluator;
+use witgate_lookups::ClusterWorld;
+use witgate_modules::Modules;
+use witgate_webhook::{Admitter, Server};
+
+use crate::{
+    Error, Options, catalog,
+    coverage::Follower,
+    identity::{self, Identity},
+    lease::Candidate,
+    metrics::Gauges,
+    secret::{Issued, SharedSecret},
+    stored::{self, Stored},
+    trust::{Serving, Trust},
+    webhooks::Webhooks,
+};
+
+/// How long the writers get to notice that this replica no longer leads, before another may.
+const STAND_DOWN: Duration = Duration::from_millis(250);
+
+/// Runs one replica until `shutdown` completes and the requests under way are answered.
+pub async fn run(
+    options: Options,
+    cluster: Cluster,
+    evaluator: Evaluator,
+    shutdown: impl Future<Output = ()>,
+) -> Result<(), Error> {
+    let address = SocketAddr::new(options.address, options.port);
+    let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
+    tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "starting");
+
+    let (leading, stopping) = (watch::Sender::new(false), CancellationToken::new());
+    let mut candidate = Candidate::new(cluster.client(), &options.namespace, options.pod_name.clone());
+    let mut replica = Replica { options, cluster, leader: leading.subscribe(), tasks: Tasks::default() };
+    let tls = replica.start_certificates()?;
+    let coverage = watch::Sender::new(Coverage::Pending);
+    let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
+    let (admission, admitter) = replica.start_work(evaluator, coverage.subscribe(), peers);
+    replica.start_rules(&admitter, &tls, coverage);
+
+    let gauges =
+        Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored, sets: admitter.subscribe() };
+    let readiness = Readiness { certificate: tls.waiting, progress: admission.progress(), stopping: stopping.clone() };
+    let mut server = Server::new(admitter).with_tls(tls.serving).with_routes(admission.routes());
+    server.registry().register_collector(Box::new(gauges));
+    let server = server.with_readiness(move || readiness.check());
+
+    let lead = async {
+        tokio::select! {
+            () = candidate.campaign(&leading) => {}
+            () = shutdown => {}
+        }
+        tracing::info!("shutting down");
+        stopping.cancel();
+        leading.send_replace(false);
+        sleep(STAND_DOWN).await;
+        candidate.resign().await;
+    };
+    let serve = server.serve(listener, async {
+        stopping.cancelled().await;
+        sleep(replica.options.shutdown_delay).await;
+    });
+    tokio::select! {
+        ((), ()) = async { tokio::join!(lead, serve) } => {}
+        name = replica.tasks.first_to_end() => return Err(Error::Stopped(name)),
+    }
+    replica.tasks.running.shutdown().await;
+    admission.withdraw().await;
+    Ok(())
+}
+
+struct Replica {
+    options: Options,
+    cluster: Cluster,
+    leader: watch::Receiver<bool>,
+    tasks: Tasks,
+}
+
+/// What the tasks that look after the certificate give to the rest.
+struct Tls {
+    serving: Arc<Serving>,
+    issued: watch::Receiver<Issued>,
+    stored: watch::Receiver<Option<Stored>>,
+    bundle: watch::Receiver<String>,
+    waiting: watch::Receiver<Option<String>>,
+}
+
+impl Replica {
+    fn start_certificates(&mut self) -> Result<Tls, Error> {
+        let Self { options, cluster, leader, tasks } = self;
+        let (server_name, lifetime, now) = (options.server_name(), options.certificate_lifetime, SystemTime::now());
+        let failed = |cause| Error::Certificate { server_name: server_name.clone(), cause };
+        let interim = identity::issue(&server_name, now, lifetime).map_err(|error| failed(error.to_string()))?;
+        let interim = Identity::read(&interim, &server_name, now).map_err(|error| failed(error.to_string()))?;
+
+        let lifetime = (!options.external_certificate).then_some(lifetime);
+        let secret = SharedSecret::new(cluster.client(), &options.namespace, server_name, lifetime);
+        let (sender, issued) = watch::channel(SharedSecret::unread());
+        tasks.spawn("the certificate's Secret", secret.run(sender, leader.clone()));
+        let (sender, stored) = watch::channel(None);
+        tasks.spawn("the webhook configurations", stored::follow(cluster.client(), sender));
+
+        let trust = Trust {
+            issued: issued.clone(),
+            stored: stored.clone(),
+            serving: Arc::new(Serving::new(&interim)),
+            bundle: watch::Sender::default(),
+            waiting: watch::Sender::new(Some("a certificate".to_owned())),
+        };
+        let (serving, bundle, waiting) = (trust.serving.clone(), trust.bundle.subscribe(), trust.waiting.subscribe());
+        tasks.spawn("certificate changes", trust.run());
+        Ok(Tls { serving, issued, stored, bundle, waiting })
+    }
+
+    fn start_work(
+        &mut self,
+        evaluator: Evaluator,
+        coverage: watch::Receiver<Coverage>,
+        peers: Peers,
+    ) -> (Admission, Admitter) {
+        let Self { options, cluster, leader, tasks } = self;
+        let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
+        let modules = Modules::new(cluster.clone(), evaluator.clone());
+        let events = Events::new(cluster.client(), options.pod_name.clone());
+        let admission = Admission::new(witgate_admission::Setup {
+            cluster: cluster.clone(),
+            evaluator: evaluator.clone(),
+            world: world.clone(),
+            modules: modules.clone(),
+            events: events.clone(),
+            namespace: options.namespace.clone(),
+            instance: options.pod_name.clone(),
+            tenant_rules: Arc::new(options.tenant_rules()),
+            exempt_namespaces: options.exempt_namespaces(),
+            leader: leader.clone(),
+            coverage,
+            peers,
+        });
+        let admitter = Admitter::new(evaluator.clone(), Arc::new(world.clone()), Some(admission.observer()));
+        let module_options = witgate_modules::Options { chunk_grace: options.chunk_grace };
+        tasks.spawn("lookups", world.clone().run());
+        tasks.spawn("modules", modules.clone().run(module_options, leader.clone()));
+        tasks.spawn("policies", admission.clone().run(admitter.clone()));
+
+        let (cluster, namespace, leader) = (cluster.clone(), options.namespace.clone(), leader.clone());
+        let templating = witgate_templating::Setup { cluster, evaluator, world, modules, events, namespace, leader };
+        tasks.spawn("templates", witgate_templating::run(templating));
+        (admission, admitter)
+    }
+
+    fn start_rules(&mut self, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {
+        let Self { options, cluster, leader, tasks } = self;
+        let (sender, catalog) = watch::channel(None);
+        tasks.spawn("discovery", catalog::follow(cluster.client(), sender));
+        let (webhooks, (reaches, wanted)) = (Arc::new(Webhooks::new(&cluster.client())), watch::channel(None));
+        tasks.spawn("writing the webhook rules", webhooks.clone().run(leader.clone(), tls.bundle.clone(), wanted));
+        let follower = Follower {
+            sets: admitter.subscribe(),
+            catalog,
+            stored: tls.stored.clone(),
+            leading: leader.clone(),
+            exempt_namespaces: options.exempt_namespaces(),
+            webhooks,
+            reaches,
+            coverage,
+        };
+        tasks.spawn("deriving the webhook rules", follower.run());
+    }
+}
+
+struct Readiness {
+    certificate: watch::Receiver<Option<String>>,
+    progress: watch::Receiver<Progress>,
+    stopping: CancellationToken,
+}
+
+impl Readiness {
+    /// Once ready, only a shutdown changes that: an API server that is away would take out every replica at once.
+    fn check(&self) -> Result<(), String> {
+        if self.stopping.is_cancelled() {
+            return Err("shutting down".to_owned());
+        }
+        let mut awaited = Vec::from_iter(self.certificate.borrow().clone());
+        if let Progress::Starting(what) | Progress::Serving(what) = &*self.progress.borrow() {
+            awaited.push(what.clone());
+        }
+        if awaited.is_empty() { Ok(()) } else { Err(format!("waiting for {}", awaited.join("; and for "))) }
+    }
+}
+
+/// Tasks that should run for as long as the process does.
+#[derive(Default)]
+struct Tasks {
+    running: JoinSet<()>,
+    names: HashMap<task::Id, &'static str>,
+}
+
+impl Tasks {
+    fn spawn(&mut self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
+        self.names.insert(self.running.spawn(task).id(), name);
+    }
+
+    async fn first_to_end(&mut self) -> &'static str {
+        let ended = self.running.join_next_with_id().await;
+        let id = ended.map(|ended| ended.map_or_else(|failure| failure.id(), |(id, ())| id));
+        id.and_then(|id| self.names.get(&id).copied()).unwrap_or("everything")
+    }
+}

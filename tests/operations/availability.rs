@@ -1,0 +1,201 @@
+//! Replicas, certificates and the API server come and go while requests keep arriving.
+
+use std::{cell::Cell, collections::BTreeSet, time::Duration};
+
+use serde_json::{Value, json};
+use witgate_tests::{NAMESPACE, Refusal, Setup, TestCluster, text, wait};
+
+use crate::support::*;
+
+const MOST_ROUNDS: usize = 10_000;
+
+/// Runs `disruption` while good and bad objects are submitted. No bad one may get in. Gives the requests that failed.
+async fn under_load(cluster: &TestCluster, disruption: impl Future<Output = ()>) -> Vec<Refusal> {
+    let (done, mut failures) = (Cell::new(false), Vec::new());
+    let load = async {
+        for _ in 0..MOST_ROUNDS {
+            let last = done.get();
+            let (good, bad) = tokio::join!(submit(cluster.admin(), "good"), submit(cluster.admin(), "bad"));
+            let refusal = bad.expect_err("a bad object was admitted");
+            failures.extend(good.err().into_iter().chain(Some(refusal).filter(|own| !own.message.contains(DENIAL))));
+            if last {
+                return;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        panic!("the disruption outlasted the load");
+    };
+    tokio::join!(load, async {
+        disruption.await;
+        done.set(true);
+    });
+    failures
+}
+
+async fn two_replicas(values: Value) -> TestCluster {
+    let cluster = TestCluster::start(Setup::new().replicas(2).values(values)).await;
+    guard_config_maps(&cluster).await;
+    // Ready speaks for the lease holder. The other replica follows by its own watch.
+    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+        "uid": "1", "operation": "CREATE", "name": "tried", "namespace": "default", "userInfo": {},
+        "kind": {"group": "", "version": "v1", "kind": "ConfigMap"},
+        "resource": {"group": "", "version": "v1", "resource": "configmaps"},
+        "object": object("v1", "ConfigMap", "bad"),
+    }});
+    for replica in cluster.replicas() {
+        let verdict = async || replica.post("/validate/cluster-deny", review.to_string()).await.unwrap();
+        wait("a replica to have the policy", async || verdict().await.contains(DENIAL)).await;
+    }
+    cluster
+}
+
+#[tokio::test]
+async fn a_rolling_restart_fails_no_request_and_a_killed_leader_is_succeeded() {
+    let cluster = two_replicas(json!({"shutdownDelaySeconds": 3})).await;
+    let quota = generate_quota(&cluster).await;
+
+    let audit = cluster.audit().settled(Duration::from_secs(1)).await;
+    let failures = under_load(&cluster, async {
+        for replica in cluster.replicas() {
+            assert!(replica.stop().await.success());
+            assert!(lease_holder(&cluster).await.is_none_or(|holder| holder.name() != replica.name()));
+            replica.spawn().await;
+            cluster.serving().await;
+        }
+    });
+    assert_eq!(failures.await, []);
+    assert_eq!(audit.writes(), [], "a restart changes nothing");
+
+    let leader = wait("a lease holder", async || lease_holder(&cluster).await).await;
+    under_load(&cluster, async {
+        leader.kill();
+        assert_repaired(&cluster, &quota).await;
+    })
+    .await;
+    assert_ne!(lease_holder(&cluster).await.unwrap().name(), leader.name());
+    assert_enforced(cluster.admin()).await;
+}
+
+/// The Secret's certificate, once it is there.
+async fn certificate(cluster: &TestCluster) -> Option<String> {
+    let secret = cluster.admin().within(NAMESPACE).get("v1", "Secret", "witgate-tls").await?;
+    Some(text(&secret, "/data/tls.crt").to_owned())
+}
+
+/// The API server keeps its connections open, so only new ones show whether a certificate is trusted.
+async fn assert_trusted(cluster: &TestCluster) {
+    for replica in cluster.replicas() {
+        replica.is_trusted_by(&entry(cluster, "cluster-deny").await).await.unwrap();
+    }
+}
+
+#[tokio::test]
+async fn certificates_rotate_before_they_expire_and_fail_no_request() {
+    let cluster = two_replicas(json!({"certificates": {"lifetime": "30s"}})).await;
+    let mut seen = BTreeSet::new();
+    // By the third, the first has expired.
+    let rotations = wait("two rotations", async || {
+        assert_trusted(&cluster).await;
+        seen.extend(certificate(&cluster).await);
+        seen.len() == 3
+    });
+    assert_eq!(under_load(&cluster, rotations).await, []);
+}
+
+#[tokio::test]
+async fn a_deleted_or_spoilt_secret_and_a_wiped_authority_repair_themselves() {
+    let cluster = two_replicas(json!({})).await;
+    let admin = cluster.admin().within(NAMESPACE);
+    let replaced = async |old: Value| {
+        wait("every replica to serve a new certificate", async || {
+            assert_trusted(&cluster).await;
+            let secret = admin.refresh(&old).await.filter(|new| new["data"]["ca.crt"] != old["data"]["ca.crt"])?;
+            let new_only = json!({"clientConfig": {"caBundle": secret["data"]["ca.crt"]}});
+            for replica in cluster.replicas() {
+                replica.is_trusted_by(&new_only).await.ok()?;
+            }
+            Some(())
+        })
+        .await;
+    };
+    let failures = under_load(&cluster, async {
+        let old = admin.get("v1", "Secret", "witgate-tls").await.unwrap();
+        admin.delete("v1", "Secret", "witgate-tls").await.unwrap();
+        replaced(old).await;
+        let rubbish = json!({"data": {"tls.key": "cnViYmlzaA=="}});
+        replaced(admin.patch("v1", "Secret", "witgate-tls", rubbish).await.unwrap()).await;
+    });
+    assert_eq!(failures.await, []);
+
+    let wipe = json!([{"op": "remove", "path": "/webhooks/2/clientConfig/caBundle"}]).to_string();
+    admin.kubectl(["patch", VALIDATING, "witgate", "--type=json", "-p", &wipe]).await.success();
+    wait("the authority", async || entry(&cluster, "cluster-deny").await["clientConfig"]["caBundle"].is_string()).await;
+    assert_trusted(&cluster).await;
+}
+
+#[tokio::test]
+async fn with_every_replica_down_the_cluster_works_and_one_command_switches_enforcement_off_for_good() {
+    let cluster = two_replicas(json!({})).await;
+    let (admin, tenant) = (cluster.admin(), cluster.tenant("down").await);
+    let mut held = policy("WasmPolicy", "held", "", &["ConfigMap"]);
+    held["metadata"]["finalizers"] = json!(["example.com/hold"]);
+    let held = cluster.ready(&tenant.apply(held).await.unwrap()).await;
+    cluster.replicas().for_each(|replica| replica.kill());
+
+    assert!(submit(admin, "good").await.unwrap_err().message.contains("failed calling webhook"));
+    for namespace in ["kube-system", "kube-node-lease", NAMESPACE] {
+        submit(&admin.within(namespace), "bad").await.unwrap();
+    }
+    admin.create(object("coordination.k8s.io/v1", "Lease", "bad")).await.unwrap();
+    admin.create(object("v1", "Secret", "bad")).await.unwrap();
+    tenant.delete("witgate.dev/v1alpha1", "WasmPolicy", "held").await.unwrap();
+    let patch = async |patch| tenant.patch("witgate.dev/v1alpha1", "WasmPolicy", "held", patch).await;
+    let unguarded = patch(json!({"spec": {"serviceAccountName": "other"}})).await.unwrap_err();
+    assert!(unguarded.message.contains("guard.witgate.dev"), "{unguarded}");
+    patch(json!({"metadata": {"finalizers": null}})).await.unwrap();
+    assert_eq!(admin.refresh(&held).await, None);
+
+    admin.kubectl(["delete", "validatingwebhookconfiguration,mutatingwebhookconfiguration", "witgate"]).await.success();
+    wait("enforcement to be off", async || submit(admin, "bad").await).await;
+
+    for replica in cluster.replicas() {
+        replica.start().await;
+    }
+    let policy = admin.get("witgate.dev/v1alpha1", "ClusterWasmPolicy", "config-maps").await.unwrap();
+    cluster.not_ready(&policy, "helm upgrade").await;
+    submit(admin, "bad").await.unwrap();
+    assert_eq!(admin.get(WEBHOOKS, MUTATING, "witgate").await, None);
+
+    cluster.upgrade(json!({})).await.success();
+    cluster.ready(&policy).await;
+    assert_enforced(admin).await;
+}
+
+#[tokio::test]
+async fn readiness_says_what_it_waits_for_and_watches_outlive_the_api_server() {
+    let cluster = TestCluster::start(Setup::new().stopped()).await;
+    let (admin, controller) = (cluster.admin().within(NAMESPACE), cluster.controller());
+    let mut frozen = object("v1", "Secret", "frozen");
+    (frozen["metadata"]["name"], frozen["immutable"]) = (json!("witgate-tls"), json!(true));
+    admin.create(frozen).await.unwrap();
+    controller.spawn().await;
+    wait("readiness to name the Secret and the cause", async || match controller.get("/readyz").await {
+        Err(Refusal { code: 503, message }) if message.contains("witgate-tls") && message.contains("immutable") => {
+            Ok(())
+        }
+        other => Err(other),
+    })
+    .await;
+    controller.get("/healthz").await.unwrap();
+    admin.delete("v1", "Secret", "witgate-tls").await.unwrap();
+    cluster.serving().await;
+
+    let quota = generate_quota(&cluster).await;
+    cluster.kill_api_server();
+    wait("the holder to step down", async || controller.log().contains("lost the lease")).await;
+    controller.get("/readyz").await.unwrap();
+    cluster.start_api_server().await;
+    guard_config_maps(&cluster).await;
+    assert_enforced(cluster.admin()).await;
+    assert_repaired(&cluster, &quota).await;
+}

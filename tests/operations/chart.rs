@@ -1,0 +1,119 @@
+//! What the chart renders, and the rights that it grants.
+
+use serde_json::{Value, json};
+use tokio::process::Command;
+use witgate_limits::{Limit, Limits};
+use witgate_tests::{CONTROLLER_USER, Container, NAMESPACE, Output, TestCluster, documents, repository, run};
+
+async fn render(values: Value) -> Output {
+    let mut helm = Command::new("helm");
+    helm.args(["template", "witgate", "charts/witgate", "--namespace", NAMESPACE]).current_dir(repository());
+    for (key, value) in values.as_object().unwrap() {
+        helm.arg(format!("--set-json={key}={value}"));
+    }
+    run(&mut helm).await
+}
+
+fn of_kind<'a>(objects: &'a [Value], kind: &str) -> &'a Value {
+    objects.iter().find(|object| object["kind"] == kind).unwrap_or_else(|| panic!("no {kind}"))
+}
+
+#[tokio::test]
+async fn every_limit_is_a_value_and_reaches_the_controller_whole() {
+    let defaults = Limits::default();
+    let mut limits: Value = Limit::ALL.iter().map(|limit| (limit.name(), defaults.show(*limit))).collect();
+    // Helm prints a large number with an exponent unless told otherwise.
+    limits["output"] = json!(4 << 20);
+    // If this fails for a new limit, add its name to values.schema.json.
+    let objects = documents(&render(json!({"limits": limits})).await.success());
+    let container = Container::of(of_kind(&objects, "Deployment"), "pod", [127, 0, 0, 1].into());
+    let settings = container.arguments.iter().filter_map(|argument| argument.strip_prefix("--limit="));
+    let settings: Vec<_> = settings.map(|setting| setting.parse().unwrap()).collect();
+    assert_eq!((settings.len(), Limits::with(&settings).unwrap()), (Limit::ALL.len(), defaults));
+}
+
+#[tokio::test]
+async fn a_mistaken_value_is_refused_by_name() {
+    for (values, named) in [
+        (json!({"replicaCount": 3}), "replicaCount"),
+        (json!({"limits.ram": "1Gi"}), "ram"),
+        (json!({"limits.memory": "1GB"}), "memory"),
+        (json!({"webhook.failurePolicy": "Open"}), "failurePolicy"),
+        (json!({"tenants.kinds": ["apps/Deployment"]}), "kinds"),
+        (json!({"networkPolicy.enabled": true}), "networkPolicy.from"),
+    ] {
+        let error = render(values).await.failure();
+        assert!(error.contains(named), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn with_every_option_on_the_objects_are_valid_and_the_pod_is_restricted() {
+    let values = json!({
+        "autoscaling.enabled": true,
+        "networkPolicy": {"enabled": true, "from": [{"ipBlock": {"cidr": "127.0.0.0/8"}}]},
+        "certificates.certManager.enabled": true,
+        "monitoring": {"labels": {"release": "prometheus"}, "serviceMonitor": true, "alerts": true, "dashboard": true},
+        "image": {"digest": format!("sha256:{}", "0".repeat(64)), "pullSecrets": [{"name": "registry"}]},
+        "writer.extraRules": [{"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["get"]}],
+        "podLabels": {"answer": "no"},
+        "env": {"NOTE": "a: b # c"},
+    });
+    let objects = documents(&render(values).await.success());
+    let cluster = TestCluster::shared().await;
+    let others = ["Issuer", "Certificate", "ServiceMonitor", "PrometheusRule"];
+    for kind in others.into_iter().chain(["HorizontalPodAutoscaler", "NetworkPolicy", "PodDisruptionBudget"]) {
+        assert_eq!(of_kind(&objects, kind)["metadata"]["namespace"], NAMESPACE);
+    }
+    for object in objects.iter().filter(|object| others.iter().all(|kind| object["kind"] != *kind)) {
+        cluster.admin().dry_run().apply(object).await.unwrap_or_else(|error| panic!("{}: {error}", object["kind"]));
+    }
+
+    let namespace = cluster.namespace("restricted").await;
+    let enforce = json!({"metadata": {"labels": {"pod-security.kubernetes.io/enforce": "restricted"}}});
+    cluster.admin().patch("v1", "Namespace", &namespace, enforce).await.unwrap();
+    let mut spec = of_kind(&objects, "Deployment")["spec"]["template"]["spec"].clone();
+    spec["serviceAccountName"] = json!("default");
+    let pod = |spec: &Value| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "witgate"}, "spec": spec});
+    let admin = cluster.admin().within(&namespace).dry_run();
+    let lax = pod(&json!({"containers": [{"name": "lax", "image": "lax"}]}));
+    witgate_tests::wait("the standard to be enforced", async || admin.create(&lax).await.is_err()).await;
+    admin.create(pod(&spec)).await.unwrap();
+}
+
+#[tokio::test]
+async fn nobody_has_more_rights_than_their_job_needs() {
+    let cluster = TestCluster::shared().await;
+    let tenant = cluster.tenant("rights").await;
+    let writer = "system:serviceaccount:witgate-system:witgate-writer";
+    for (user, request, allowed) in [
+        (tenant.name(), "create witgate.dev wasmpolicies", true),
+        (tenant.name(), "create witgate.dev wasmmodulechunks", true),
+        (tenant.name(), "patch witgate.dev wasmpolicies/status", false),
+        (tenant.name(), "create witgate.dev clusterwasmpolicies", false),
+        (tenant.name(), "create witgate.dev policywaivers", false),
+        (tenant.name(), "patch witgate.dev objectinventories", false),
+        (CONTROLLER_USER, "patch witgate.dev wasmpolicies/status", true),
+        (CONTROLLER_USER, "get  secrets", false),
+        (CONTROLLER_USER, "create  configmaps", false),
+        (CONTROLLER_USER, "impersonate  users", false),
+        (CONTROLLER_USER, "create admissionregistration.k8s.io validatingwebhookconfigurations", false),
+        (writer, "create  resourcequotas", true),
+        (writer, "create  pods", false),
+        (writer, "create rbac.authorization.k8s.io clusterrolebindings", false),
+    ] {
+        let [verb, group, resource] = request.split(' ').collect::<Vec<_>>().try_into().unwrap();
+        let (resource, subresource) = resource.split_once('/').unwrap_or((resource, ""));
+        let attributes = json!({
+            "verb": verb, "group": group, "resource": resource, "subresource": subresource,
+            "namespace": tenant.namespace(),
+        });
+        let review = json!({
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SubjectAccessReview",
+            "metadata": {},
+            "spec": {"user": user, "resourceAttributes": attributes},
+        });
+        assert_eq!(cluster.admin().create(review).await.unwrap()["status"]["allowed"], allowed, "{user}: {request}");
+    }
+}

@@ -1,0 +1,8 @@
+//! Installing and operating witgate: the chart, the image, the webhook configurations, and replicas that come and go.
+
+mod availability;
+mod chart;
+mod image;
+mod lifecycle;
+mod rules;
+mod support;

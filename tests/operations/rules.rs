@@ -1,0 +1,94 @@
+//! The webhook rules follow the loaded policies.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use witgate_tests::{Setup, TestCluster, items, wait};
+
+use crate::support::*;
+
+fn resources(entry: &Value) -> Vec<&str> {
+    items(&entry["rules"]).flat_map(|rule| items(&rule["resources"])).filter_map(Value::as_str).collect()
+}
+
+#[tokio::test]
+async fn rules_follow_the_policies_lane_by_lane_and_cost_nothing_at_rest() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    let (admin, tenant) = (cluster.admin(), cluster.tenant("rules").await);
+    for lane in ["cluster-deny", "cluster-warn", "tenant-deny", "tenant-warn"] {
+        assert_eq!(entry(&cluster, lane).await["rules"], Value::Null, "{lane}");
+    }
+
+    guard_config_maps(&cluster).await;
+    assert_enforced(&tenant).await;
+    let mut warning = policy("WasmPolicy", "pods", "", &["Pod"]);
+    warning["spec"]["action"] = json!("warn");
+    cluster.ready(&tenant.apply(warning).await.unwrap()).await;
+
+    let (closed, open) = (entry(&cluster, "cluster-deny").await, entry(&cluster, "tenant-warn").await);
+    assert_eq!((resources(&closed), &closed["failurePolicy"]), (vec!["configmaps"], &json!("Fail")));
+    assert_eq!(resources(&open), ["pods", "pods/ephemeralcontainers", "pods/resize"]);
+    assert_eq!(open["failurePolicy"], "Ignore");
+    assert_eq!(open["namespaceSelector"]["matchExpressions"][0]["values"], json!([tenant.namespace()]));
+    assert_eq!(entry(&cluster, "tenant-deny").await["rules"], Value::Null);
+    let mutating = admin.get(WEBHOOKS, MUTATING, "witgate").await.unwrap();
+    assert!(items(&mutating["webhooks"]).all(|entry| entry["rules"].is_null()), "no policy mutates");
+
+    let audit = cluster.audit().settled(Duration::from_secs(2)).await;
+    cluster.controller().restart().await;
+    assert_enforced(&tenant).await;
+    audit.settled(Duration::from_secs(3)).await;
+    assert_eq!(audit.writes(), []);
+
+    let wipe = json!([{"op": "remove", "path": "/webhooks/2/rules"}]).to_string();
+    admin.kubectl(["patch", VALIDATING, "witgate", "--type=json", "-p", &wipe]).await.success();
+    wait("the rules to return", async || entry(&cluster, "cluster-deny").await == closed).await;
+
+    tenant.delete("witgate.dev/v1alpha1", "WasmPolicy", "pods").await.unwrap();
+    wait("the rules to go", async || entry(&cluster, "tenant-warn").await["rules"].is_null()).await;
+}
+
+#[tokio::test]
+async fn a_kind_that_is_installed_after_its_policy_is_covered() {
+    let cluster = TestCluster::shared().await;
+    let admin = cluster.admin();
+    admin.apply(policy("ClusterWasmPolicy", "mice", "example.com", &["Mouse"])).await.unwrap();
+    let crd = "
+        apiVersion: apiextensions.k8s.io/v1
+        kind: CustomResourceDefinition
+        metadata: {name: mice.example.com}
+        spec:
+          group: example.com
+          names: {kind: Mouse, plural: mice}
+          scope: Namespaced
+          versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]";
+    admin.apply(crd).await.unwrap();
+    wait("a denial", async || match admin.dry_run().create(object("example.com/v1", "Mouse", "bad")).await {
+        Err(refusal) if refusal.message.contains(DENIAL) => Ok(()),
+        other => Err(other),
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_wildcard_spares_what_a_cluster_needs_to_recover_unless_a_policy_names_it() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    let admin = cluster.admin().dry_run();
+    cluster.ready(&cluster.admin().apply(policy("ClusterWasmPolicy", "all", "*", &["*"])).await.unwrap()).await;
+    assert_enforced(&admin).await;
+    let sent = entry(&cluster, "cluster-deny").await;
+    assert!(["*", "pods/ephemeralcontainers", "deployments/scale"].iter().all(|own| resources(&sent).contains(own)));
+
+    // With no replica, whatever is sent to the webhook fails.
+    cluster.controller().kill();
+    assert!(admin.create(object("v1", "Secret", "good")).await.unwrap_err().message.contains("cluster-deny"));
+    admin.create(object("v1", "Node", "bad")).await.unwrap();
+    admin.create(object("coordination.k8s.io/v1", "Lease", "bad")).await.unwrap();
+    admin.kubectl(["auth", "can-i", "get", "pods"]).await.success();
+    admin.kubectl(["auth", "whoami"]).await.success();
+    cluster.controller().start().await;
+
+    cluster.ready(&cluster.admin().apply(policy("ClusterWasmPolicy", "nodes", "", &["Node"])).await.unwrap()).await;
+    assert!(admin.create(object("v1", "Node", "bad")).await.unwrap_err().message.contains(DENIAL));
+    admin.create(object("coordination.k8s.io/v1", "Lease", "bad")).await.unwrap();
+}

@@ -1,0 +1,77 @@
+//! The one policy and the one template that these tests need.
+
+use serde_json::{Value, json};
+use witgate_tests::{NAMESPACE, Refusal, Replica, TestCluster, User, items, wait};
+
+pub(crate) const WEBHOOKS: &str = "admissionregistration.k8s.io/v1";
+pub(crate) const VALIDATING: &str = "ValidatingWebhookConfiguration";
+pub(crate) const MUTATING: &str = "MutatingWebhookConfiguration";
+pub(crate) const DENIAL: &str = "is labelled bad";
+
+const REGO: &str = r#"package bad
+violation contains {"msg": "it is labelled bad"} if input.review.object.metadata.labels.bad
+"#;
+
+/// Refuses objects that are labelled `bad`. `kind` is the policy's own.
+pub(crate) fn policy(kind: &str, name: &str, group: &str, kinds: &[&str]) -> Value {
+    json!({
+        "apiVersion": "witgate.dev/v1alpha1",
+        "kind": kind,
+        "metadata": {"name": name},
+        "spec": {"source": {"rego": REGO}, "match": {"kinds": [{"apiGroups": [group], "kinds": kinds}]}},
+    })
+}
+
+/// Puts a cluster policy on ConfigMaps in force, and gives it.
+pub(crate) async fn guard_config_maps(cluster: &TestCluster) -> Value {
+    let policy = policy("ClusterWasmPolicy", "config-maps", "", &["ConfigMap"]);
+    cluster.ready(&cluster.admin().apply(policy).await.unwrap()).await
+}
+
+/// Has a cluster template keep a ResourceQuota in the namespace `default`, and gives that quota.
+pub(crate) async fn generate_quota(cluster: &TestCluster) -> Value {
+    let template = json!({
+        "apiVersion": "witgate.dev/v1alpha1",
+        "kind": "ClusterWasmTemplate",
+        "metadata": {"name": "quota"},
+        "spec": {
+            "forEach": {"labelSelector": {"matchLabels": {"kubernetes.io/metadata.name": "default"}}},
+            "source": {"jinja": "{apiVersion: v1, kind: ResourceQuota, metadata: {name: kept}, spec: {hard: {pods: 9}}}"},
+        },
+    });
+    cluster.ready(&cluster.admin().apply(template).await.unwrap()).await;
+    cluster.admin().get("v1", "ResourceQuota", "kept").await.unwrap()
+}
+
+pub(crate) fn object(api_version: &str, kind: &str, label: &str) -> Value {
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "tried", "labels": {label: "yes"}}})
+}
+
+/// Submits a ConfigMap with a label, without storing it.
+pub(crate) async fn submit(user: &User, label: &str) -> Result<Value, Refusal> {
+    user.dry_run().create(object("v1", "ConfigMap", label)).await
+}
+
+pub(crate) async fn assert_enforced(user: &User) {
+    submit(user, "good").await.unwrap();
+    let refusal = submit(user, "bad").await.unwrap_err();
+    assert!(refusal.message.contains(DENIAL), "{refusal}");
+}
+
+/// The validating entry of a lane such as `cluster-deny`.
+pub(crate) async fn entry(cluster: &TestCluster, lane: &str) -> Value {
+    let configuration = cluster.admin().get(WEBHOOKS, VALIDATING, "witgate").await.unwrap();
+    let name = format!("{lane}.validate.witgate.dev");
+    items(&configuration["webhooks"]).find(|entry| entry["name"] == name).unwrap().clone()
+}
+
+pub(crate) async fn lease_holder(cluster: &TestCluster) -> Option<&Replica> {
+    let lease = cluster.admin().within(NAMESPACE).get("coordination.k8s.io/v1", "Lease", "witgate").await?;
+    cluster.replicas().find(|replica| lease["spec"]["holderIdentity"] == replica.name())
+}
+
+/// Shows that some replica is writing.
+pub(crate) async fn assert_repaired(cluster: &TestCluster, quota: &Value) {
+    cluster.admin().delete("v1", "ResourceQuota", "kept").await.unwrap();
+    wait("the quota to return", async || cluster.admin().refresh(quota).await).await;
+}
