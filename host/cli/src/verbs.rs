@@ -2,6 +2,7 @@
 
 mod controller;
 mod decisions;
+mod diff;
 mod expand;
 mod push;
 mod render;
@@ -42,6 +43,8 @@ pub(crate) enum Verb {
     /// the verdict is the recorded one, and with 1 if it differs.
     Replay(replay::Args),
     // Working with a cluster's templates.
+    /// Shows what templates would create, change or delete in the cluster, and why
+    Diff(diff::Args),
 }
 
 impl Verb {
@@ -63,6 +66,7 @@ impl Verb {
             Self::Decisions(args) => block_on(decisions::run(args)),
             Self::Replay(args) => block_on(replay::run(args)),
             // Working with a cluster's templates.
+            Self::Diff(args) => block_on(diff::run(args)),
         }
     }
 }

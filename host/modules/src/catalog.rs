@@ -48,23 +48,27 @@ pub(crate) struct ChunkRecord {
     pub(crate) wanted: Instant,
 }
 
+/// The revision that `reference` names, given the module of that name if there is one.
+pub(crate) fn revision_of(module: Option<&Module>, owner: &Owner, reference: &str) -> Result<ModuleRevision, ModuleError> {
+    let ModuleReference { name, digest } = ModuleReference::parse(reference);
+    let kind = if *owner == Owner::Cluster { "ClusterWasmModule" } else { "WasmModule" };
+    let module = module.ok_or_else(|| ModuleError::NotFound { kind, name: name.to_owned() })?;
+    let wanted = module.spec.revisions.iter().find(|revision| digest.is_none_or(|digest| revision.digest == digest));
+    wanted.cloned().ok_or_else(|| ModuleError::NoRevision {
+        kind,
+        name: name.to_owned(),
+        digest: digest.unwrap_or_default().to_owned(),
+    })
+}
+
 impl Catalog {
     pub(crate) fn module(&self, key: &ModuleKey) -> Option<&Module> {
         self.owners.get(&key.owner)?.modules.get(&key.name)
     }
 
     pub(crate) fn revision(&self, owner: &Owner, reference: &str) -> Result<ModuleRevision, ModuleError> {
-        let ModuleReference { name, digest } = ModuleReference::parse(reference);
-        let kind = if *owner == Owner::Cluster { "ClusterWasmModule" } else { "WasmModule" };
-        let module = self.owners.get(owner).and_then(|holdings| holdings.modules.get(name));
-        let module = module.ok_or_else(|| ModuleError::NotFound { kind, name: name.to_owned() })?;
-        let wanted =
-            module.spec.revisions.iter().find(|revision| digest.is_none_or(|digest| revision.digest == digest));
-        wanted.cloned().ok_or_else(|| ModuleError::NoRevision {
-            kind,
-            name: name.to_owned(),
-            digest: digest.unwrap_or_default().to_owned(),
-        })
+        let name = ModuleReference::parse(reference).name;
+        revision_of(self.owners.get(owner).and_then(|holdings| holdings.modules.get(name)), owner, reference)
     }
 
     pub(crate) fn is_complete(&self, owner: &Owner, revision: &ModuleRevision) -> bool {

@@ -1,20 +1,21 @@
 //! What the controller would do for a template, worked out with the caller's own credentials and no write.
 
-use std::collections::HashMap;
+use std::{collections::{BTreeMap, HashMap}, sync::Arc};
 
 use futures::{StreamExt, stream};
-use kube::api::ListParams;
+use kube::{Api, api::ListParams};
 use serde::Serialize;
 use serde_json::{Value, json};
-use witgate_api::model::Template;
+use witgate_api::{model::{Id, Source, Template}, resources::{ClusterWasmTemplate, WasmTemplate}};
+use witgate_modules::{ModuleError, Store};
 use witgate_cluster::Cluster;
-use witgate_evaluate::{Evaluator, LoadedTemplate};
+use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{
     Desired, Digester, Endpoint, Fate, Grant, Inventory, ObjectKey, Preview, Previewer, Problem, Record, Verb, obsolete,
 };
 
-use crate::{context::account, definition::owner_of, feeds::as_subject, render::render, revision::SubjectKind};
+use crate::{context::account, definition::{Definition, owner_of, to_model}, feeds::as_subject, render::render, revision::{SubjectKind, load_problem, module_problem}};
 
 const AT_ONCE: usize = 16;
 
@@ -30,6 +31,12 @@ pub struct Difference {
     pub object: Option<ObjectKey>,
     #[serde(flatten)]
     pub preview: Preview,
+}
+
+impl Difference {
+    fn blocked(id: &Id, problem: Problem) -> Vec<Self> {
+        vec![Self { template: owner_of(id), subject: None, object: None, preview: problem.into() }]
+    }
 }
 
 pub struct Differ {
@@ -59,13 +66,59 @@ impl Differ {
         self.inventories.as_ref().err()
     }
 
+    /// Compares the stored templates of one namespace, or else of the cluster and all namespaces. With `names`, only
+    /// those. Gives their number too.
+    pub async fn diff_stored(&self, namespace: Option<&str>, names: &[String]) -> kube::Result<(usize, Vec<Difference>)> {
+        let (client, all) = (self.cluster.client(), ListParams::default());
+        let mut stored = Vec::new();
+        let tenants: Api<WasmTemplate> = match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => {
+                stored.extend(Api::<ClusterWasmTemplate>::all(client.clone()).list(&all).await?.iter().map(Definition::new));
+                Api::all(client)
+            }
+        };
+        stored.extend(tenants.list(&all).await?.iter().map(Definition::new));
+        stored.retain(|definition| names.is_empty() || names.contains(&definition.id.name));
+        let mut found = Vec::new();
+        for definition in &stored {
+            found.extend(match definition.spec().and_then(|spec| to_model(&definition.id, spec)) {
+                Ok(template) => self.diff_unloaded(template).await,
+                Err(problem) => Difference::blocked(&definition.id, problem),
+            });
+        }
+        Ok((stored.len(), found))
+    }
+
+    /// As [`Self::diff`], with the module that the template names taken from the cluster.
+    pub async fn diff_unloaded(&self, template: Template) -> Vec<Difference> {
+        let id = template.id.clone();
+        match self.load(template).await {
+            Ok(loaded) => self.diff(&loaded).await,
+            Err(problem) => Difference::blocked(&id, problem),
+        }
+    }
+
+    async fn load(&self, template: Template) -> Result<Arc<LoadedTemplate>, Problem> {
+        let owner = template.id.owner();
+        let code = match &template.source {
+            Source::Inline(program) => Code::Inline(program.clone()),
+            Source::Module(reference) => {
+                let store = Store::new(self.cluster.client(), owner.clone());
+                let revision = store.revision(reference).await.map_err(module_problem)?;
+                let bytes = store.fetch(&revision, self.evaluator.limits()).await.map_err(module_problem)?;
+                Code::Component(self.evaluator.compile(&owner, bytes).await.map_err(load_problem)?)
+            }
+            _ => return Err(module_problem(ModuleError::File)),
+        };
+        self.evaluator.load_template(template, code).await.map_err(load_problem)
+    }
+
     pub async fn diff(&self, loaded: &LoadedTemplate) -> Vec<Difference> {
         let (template, owner) = (loaded.template(), owner_of(loaded.id()));
         let (client, mut subjects) = match self.subjects(template).await {
             Ok(found) => found,
-            Err(problem) => {
-                return vec![Difference { template: owner, subject: None, object: None, preview: problem.into() }];
-            }
+            Err(problem) => return Difference::blocked(loaded.id(), problem),
         };
         let inventory = self.inventories.iter().flatten().find(|inventory| inventory.owner() == owner);
         for subject in inventory.into_iter().flat_map(Inventory::subjects) {
@@ -85,7 +138,7 @@ impl Differ {
     async fn subjects(
         &self,
         template: &Template,
-    ) -> Result<(kube::Client, std::collections::BTreeMap<ObjectKey, Value>), Problem> {
+    ) -> Result<(kube::Client, BTreeMap<ObjectKey, Value>), Problem> {
         let (_, client) = account(&self.world, &template.principal()).await?;
         let kind = SubjectKind::of(&self.cluster, template).await?;
         let failed = |error| Problem::of_request(&error, Grant::new(&kind.resource, Grant::READ)).about("spec.forEach");

@@ -1,0 +1,142 @@
+//! `witgate diff`: shows what templates would create, change or delete in the cluster, and why.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::{anyhow, ensure};
+use serde_json::Value;
+use witgate_api::{
+    model::Template,
+    resources::{ClusterWasmTemplate, WasmTemplate},
+    schema::decode_resource,
+};
+use witgate_cluster::{Cluster, ConnectOptions, explain};
+use witgate_compat::Engines;
+use witgate_evaluate::Evaluator;
+use witgate_lookups::ClusterWorld;
+use witgate_manifest::Manifest;
+use witgate_reconcile::{FieldChange, Verb};
+use witgate_templating::{Differ, Difference};
+
+use crate::{
+    offline::{self, Format, Offline},
+    options::SandboxOptions,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  witgate diff                    # every template that you can list
+  witgate diff -f quota.yaml      # what applying this file would do")]
+pub(crate) struct Args {
+    /// Only the stored templates with these names
+    #[arg(conflicts_with = "filenames")]
+    names: Vec<String>,
+    /// A file or directory of templates to compare in place of the stored ones, or - for standard input
+    #[arg(short, long = "filename", value_name = "PATH")]
+    filenames: Vec<PathBuf>,
+    /// Only this namespace's WasmTemplates; with -f, the namespace of those that name none
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// One list of differences, in place of text
+    #[arg(short, long, ignore_case = true)]
+    output: Option<Format>,
+    /// Exit with 1 if anything differs
+    #[arg(long)]
+    exit_code: bool,
+    /// Where witgate is installed
+    #[arg(long, value_name = "NAME", default_value = "witgate-system")]
+    witgate_namespace: String,
+    #[command(flatten)]
+    connect: ConnectOptions,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (evaluator, cluster) = (args.sandbox.evaluator()?, Cluster::connect(&args.connect).await?);
+    let home = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
+    let world = ClusterWorld::new(cluster.clone(), &args.witgate_namespace, evaluator.limits().clone());
+    let differ = Differ::new(cluster.clone(), evaluator.clone(), world, &args.witgate_namespace).await;
+    let differences = if args.filenames.is_empty() {
+        of_stored(&differ, &args, home).await?
+    } else {
+        of_files(&differ, &evaluator, &args.filenames, home).await?
+    };
+    if let Some(problem) = differ.blind_spot() {
+        eprintln!("warning: deletions are not shown: {problem}");
+    }
+    offline::print(|out| match args.output {
+        Some(Format::Json) => offline::write_json(out, &differences),
+        Some(Format::Yaml) => out.write_all(witgate_manifest::to_yaml(&serde_json::json!(differences)).as_bytes()),
+        None if differences.is_empty() => writeln!(out, "Nothing would change."),
+        None => differences.iter().try_for_each(|difference| show(out, difference)),
+    })?;
+    Ok(ExitCode::from(u8::from(args.exit_code && !differences.is_empty())))
+}
+
+async fn of_stored(differ: &Differ, args: &Args, home: &str) -> anyhow::Result<Vec<Difference>> {
+    let found = match differ.diff_stored(args.namespace.as_deref(), &args.names).await {
+        // A tenant sees its own namespace.
+        Err(kube::Error::Api(status)) if status.is_forbidden() => differ.diff_stored(Some(home), &args.names).await,
+        found => found,
+    };
+    let (templates, differences) = found.map_err(|error| anyhow!("cannot list the templates: {}", explain(&error)))?;
+    ensure!(templates > 0 || args.names.is_empty(), "there is no template named {}", args.names.join(" or "));
+    Ok(differences)
+}
+
+async fn of_files(differ: &Differ, evaluator: &Evaluator, paths: &[PathBuf], home: &str) -> anyhow::Result<Vec<Difference>> {
+    let mut files = witgate_manifest::read(paths, evaluator.limits())?;
+    files.objects.retain(|object| object.group() == witgate_api::GROUP && object.kind().ends_with("WasmTemplate"));
+    ensure!(!files.objects.is_empty(), "found no template; give -f a WasmTemplate or a ClusterWasmTemplate");
+    for object in files.objects.iter_mut().filter(|own| own.kind() == "WasmTemplate" && own.namespace().is_none()) {
+        std::sync::Arc::make_mut(&mut object.value)["metadata"]["namespace"] = home.into();
+    }
+    // Once applied, these would run the cluster's modules, and not files beside them.
+    let of_modules: Vec<_> = files.objects.extract_if(.., |own| own.value["spec"]["source"]["module"].is_string()).collect();
+    let of_modules: Vec<_> = of_modules.iter().map(model).collect::<Result<_, _>>()?;
+    let mut differences = Vec::new();
+    for loaded in Offline::load_without_inventory(evaluator, files, Engines::default()).await?.templates {
+        differences.extend(differ.diff(&loaded).await);
+    }
+    for template in of_modules {
+        differences.extend(differ.diff_unloaded(template).await);
+    }
+    Ok(differences)
+}
+
+fn model(manifest: &Manifest) -> Result<Template, witgate_manifest::Error> {
+    let value = Value::clone(&manifest.value);
+    let model = match manifest.kind() {
+        "WasmTemplate" => decode_resource::<WasmTemplate>(value).map(|own| own.to_model()),
+        _ => decode_resource::<ClusterWasmTemplate>(value).map(|own| own.to_model()),
+    };
+    model.and_then(|model| model.map_err(|fault| vec![fault])).map_err(|faults| manifest.site.invalid(faults))
+}
+
+fn show(out: &mut impl Write, difference: &Difference) -> io::Result<()> {
+    let Difference { template, subject, object, preview } = difference;
+    let verb = match preview.verb {
+        Verb::Create => "+ create",
+        Verb::Update => "~ update",
+        Verb::Adopt => "~ adopt",
+        Verb::Recreate => "~ recreate",
+        Verb::Delete => "- delete",
+        Verb::Release => "= release",
+        Verb::Blocked => "! blocked",
+    };
+    let object = object.as_ref().map(|object| format!(" {object}")).unwrap_or_default();
+    let subject = subject.as_ref().map(|subject| format!(" for {subject}")).unwrap_or_default();
+    writeln!(out, "{verb}{object} ({template}{subject})")?;
+    preview.why.iter().try_for_each(|why| writeln!(out, "    {why}"))?;
+    for FieldChange { path, live, wanted, manager } in &preview.changes {
+        let value = |value: &Option<Value>| value.as_ref().map_or("(absent)".to_owned(), Value::to_string);
+        let from = if preview.verb == Verb::Create { String::new() } else { format!("{} -> ", value(live)) };
+        let author = manager.as_ref().map(|manager| format!("  (written by {manager:?})")).unwrap_or_default();
+        writeln!(out, "    {path}: {from}{}{author}", value(wanted))?;
+    }
+    Ok(())
+}

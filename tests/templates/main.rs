@@ -1,0 +1,11 @@
+//! Templates and the reconciler, on a real API server with the real controller.
+
+mod cases;
+mod crashes;
+mod ownership;
+mod pruning;
+mod reports;
+mod revisions;
+mod site;
+mod tenants;
+mod upkeep;

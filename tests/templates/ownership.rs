@@ -1,0 +1,99 @@
+//! Whose object it is: adoption, competing templates, and templates that feed on themselves.
+
+use serde_json::json;
+
+use crate::site::*;
+
+#[tokio::test]
+async fn an_existing_object_is_left_alone_until_adoption_is_on_and_then_loses_dropped_fields() {
+    let site = Site::new("adopt").await;
+    let forged = json!({
+        "labels": {"witgate.dev/managed": "true"},
+        "annotations": {"witgate.dev/generated-by": format!("ClusterWasmTemplate/{}", site.name)},
+    });
+    site.admin.as_manager("manager").create(config_map("old", "{a: '1', b: '2', theirs: '3'}")).await.unwrap();
+    site.admin.create(config_map("forged", "a: '0'")).await.unwrap();
+    let before = [
+        site.config_map("old").await.unwrap(),
+        site.admin.patch("v1", "ConfigMap", "forged", json!({"metadata": forged})).await.unwrap(),
+    ];
+    let both = config_map("old", "{a: '1', b: '2'}") + &config_map("forged", "a: '1'");
+    let template = site.apply(&both, json!({})).await;
+    assert_says(text(&site.cluster.not_ready(&template, "AlreadyExists").await["message"]), &["spec.adopt", "2 problems"]);
+
+    site.in_place("", json!({})).await;
+    for object in &before {
+        assert_eq!(site.admin.refresh(object).await.as_ref(), Some(object), "neither changed nor pruned");
+    }
+
+    site.in_place(&both, json!({"adopt": true})).await;
+    site.in_place(&config_map("old", "a: '1'"), json!({"adopt": true})).await;
+    let adopted = site.config_map("old").await.unwrap();
+    assert_eq!((uid(&adopted), &adopted["data"]), (uid(&before[0]), &json!({"a": "1", "theirs": "3"})));
+}
+
+#[tokio::test]
+async fn replacing_an_object_or_stripping_its_label_does_not_free_it() {
+    let site = Site::new("replace").await;
+    site.in_place(&config_map("kept", "a: ours"), json!({})).await;
+    let kept = ("v1", "ConfigMap", "kept");
+    site.annotate("witgate.dev/paused", json!("true")).await;
+    site.cluster.not_ready(&site.manifest(&site.name, "", json!({})), "Paused").await;
+    site.admin.delete("v1", "ConfigMap", "kept").await.unwrap();
+    let theirs = site.admin.create(config_map("kept", "a: theirs")).await.unwrap();
+    site.annotate("witgate.dev/paused", json!(null)).await;
+    until_field(&site.admin, kept, "/data/a", json!("ours")).await;
+
+    site.admin.patch("v1", "ConfigMap", "kept", json!({"metadata": {"labels": null}, "data": {"a": "x"}})).await.unwrap();
+    assert_eq!(uid(&until_field(&site.admin, kept, "/data/a", json!("ours")).await), uid(&theirs));
+}
+
+#[tokio::test]
+async fn two_templates_that_claim_one_object_are_reported_and_the_second_follows_the_first() {
+    let site = Site::new("claim").await;
+    let first = site.in_place(&config_map("wanted", "by: first"), json!({})).await;
+    let second = site.manifest(&format!("{}-second", site.name), &config_map("wanted", "by: second"), json!({"adopt": true}));
+    site.admin.apply(&second).await.unwrap();
+    let condition = site.cluster.not_ready(&second, "Claimed").await;
+    assert_says(text(&condition["message"]), &[&format!("ClusterWasmTemplate/{} already generates it", site.name)]);
+    site.assert_at_rest().await;
+    site.cluster.ready(&first).await;
+
+    site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
+    site.cluster.ready(&second).await;
+    assert_eq!(site.config_map("wanted").await.unwrap()["data"]["by"], "second");
+}
+
+#[tokio::test]
+async fn a_template_does_not_render_for_its_own_output() {
+    let site = Site::new("copies").await;
+    let (selector, jinja) = (json!({"matchLabels": {"copy": site.name}}), "
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ subject.metadata.name }}-copy
+  labels: {{ subject.metadata.labels }}
+");
+    site.admin.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "seed", "labels": {"copy": site.name}}})).await.unwrap();
+    let template = site.apply(jinja, json!({"forEach": {"kind": "ConfigMap", "labelSelector": selector}})).await;
+    assert_says(text(&site.cluster.not_ready(&template, "Feedback").await["message"]), &["seed-copy", "spec.forEach"]);
+    site.assert_at_rest().await;
+    assert!(site.config_map("seed-copy").await.is_some() && site.config_map("seed-copy-copy").await.is_none());
+}
+
+#[tokio::test]
+async fn output_that_changes_with_each_look_at_itself_is_stopped_and_output_that_settles_is_not() {
+    let site = Site::new("counter").await;
+    let jinja = |next: &str| {
+        let own = r#"{% set own = lookup("v1", "ConfigMap", name="counter") %}{% set n = own.data.n | int if own else 0 %}"#;
+        format!("{own}\n{}", config_map("counter", &format!("n: {{{{ {next} }}}}")))
+    };
+    site.apply(&jinja("[n + 1, 3] | min"), json!({})).await;
+    until_field(&site.admin, ("v1", "ConfigMap", "counter"), "/data/n", json!("3")).await;
+    site.cluster.ready(&site.manifest(&site.name, "", json!({}))).await;
+
+    let template = site.apply(&jinja("n + 1"), json!({})).await;
+    site.cluster.not_ready(&template, "Feedback").await;
+    site.assert_at_rest().await;
+    assert!(text(&site.config_map("counter").await.unwrap()["data"]["n"]).parse::<u32>().unwrap() <= 12);
+}

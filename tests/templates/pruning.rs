@@ -1,0 +1,124 @@
+//! What is deleted, and all that keeps a deletion from happening by accident.
+
+use serde_json::json;
+use witgate_tests::wait;
+
+use crate::site::*;
+
+const CLAIM: &str = "---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: data}
+spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
+";
+
+#[tokio::test]
+async fn objects_go_when_they_are_dropped_their_subject_is_deselected_or_their_template_is_deleted() {
+    let site = Site::new("prune").await;
+    let more = json!({"forEach": {"labelSelector": {"matchLabels": {"site": site.name}}}});
+    let label = async |value| site.admin.patch("v1", "Namespace", &site.name, json!({"metadata": {"labels": {"site": value}}})).await.unwrap();
+    let (kept, dropped) = (config_map("kept", "a: b"), config_map("dropped", "a: b"));
+    label(json!(site.name)).await;
+    let template = site.in_place(&(kept.clone() + &dropped), more.clone()).await;
+    assert_eq!((&template["status"]["subjects"], &template["status"]["objects"]), (&json!(1), &json!(2)));
+    site.in_place(&kept, more).await;
+    assert!(site.config_map("dropped").await.is_none());
+
+    let kept = ("v1", "ConfigMap", "kept");
+    label(json!(null)).await;
+    until_gone(&site.admin, kept).await;
+    label(json!(site.name)).await;
+    until_field(&site.admin, kept, "/data/a", json!("b")).await;
+    site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
+    until_gone(&site.admin, kept).await;
+    until_inventory_is_gone(&site).await;
+}
+
+async fn until_inventory_is_gone(site: &Site) {
+    let (system, owner) = (site.admin.within(witgate_tests::NAMESPACE), format!("{CLUSTER_TEMPLATE}/{}", site.name));
+    let is_gone = async || system.list(WITGATE, "ObjectInventory").await.iter().all(|page| page["spec"]["owner"] != *owner);
+    wait("the inventory to go", is_gone).await;
+}
+
+#[tokio::test]
+async fn orphaned_objects_stay_and_return_to_a_template_of_the_same_name() {
+    let site = Site::new("orphan").await;
+    let orphan = json!({"deletionPolicy": "Orphan"});
+    site.in_place(&(config_map("one", "a: b") + &config_map("two", "a: b")), orphan.clone()).await;
+    site.in_place(&config_map("one", "a: b"), orphan).await;
+    site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
+    until_inventory_is_gone(&site).await;
+    let one = site.config_map("one").await.unwrap();
+
+    site.in_place(&config_map("one", "a: c"), json!({})).await;
+    site.admin.kubectl(["delete", "clusterwasmtemplate", &site.name, "--cascade=orphan"]).await.success();
+    until_inventory_is_gone(&site).await;
+    let again = site.config_map("one").await.unwrap();
+    assert_eq!((uid(&again), &again["data"]["a"]), (uid(&one), &json!("c")));
+    assert!(site.config_map("two").await.is_some());
+}
+
+#[tokio::test]
+async fn a_claim_is_deleted_only_with_an_opt_in() {
+    let site = Site::new("protected").await;
+    let account = json!({"serviceAccountName": site.powerful_account().await});
+    site.in_place(CLAIM, account.clone()).await;
+    site.in_place("", account.clone()).await;
+    assert_says(&site.event("Kept").await, &["PersistentVolumeClaim", "spec.allowDeletionOf"]);
+    assert!(site.admin.get("v1", "PersistentVolumeClaim", "data").await.unwrap()["metadata"]["deletionTimestamp"].is_null());
+
+    site.in_place(CLAIM, account.clone()).await;
+    site.in_place("", merged(account, json!({"allowDeletionOf": ["PersistentVolumeClaim"]}))).await;
+    until_gone(&site.admin, ("v1", "PersistentVolumeClaim", "data")).await;
+}
+
+#[tokio::test]
+async fn an_object_stays_until_what_replaces_it_is_in_place_and_someone_elses_is_never_deleted() {
+    let site = Site::new("rename").await;
+    site.in_place(&config_map("old", "a: b"), json!({})).await;
+    let template = site.apply(&config_map("new", "'not a key': b"), json!({})).await;
+    assert_says(text(&site.cluster.not_ready(&template, "Invalid").await["message"]), &["not a key", "correct the template"]);
+    site.assert_at_rest().await;
+
+    site.admin.delete("v1", "ConfigMap", "old").await.expect("it is still there");
+    let theirs = site.admin.create(config_map("old", "a: theirs")).await.unwrap();
+    site.in_place(&config_map("new", "a: b"), json!({})).await;
+    assert_eq!(site.config_map("old").await, Some(theirs));
+}
+
+#[tokio::test]
+async fn a_mass_prune_waits_for_an_acknowledgement_across_a_restart_and_each_needs_its_own() {
+    let site = Site::alone("mass").await;
+    let jinja = format!("{{% for n in range(4) %}}\n{}{{% endfor %}}", config_map("mass-{{ n }}", "a: b"));
+    let selecting = |value: &str| json!({"forEach": {"labelSelector": {"matchLabels": {"tier": value}}}});
+    for number in 0..3 {
+        let metadata = json!({"name": format!("gold-{number}"), "labels": {"tier": "gold"}});
+        site.admin.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await.unwrap();
+    }
+    let count = async || site.admin.kubectl(["get", "configmaps", "-A", "-l", "witgate.dev/managed", "-o", "name"]).await.success().lines().count();
+    for round in 0..2 {
+        site.in_place(&jinja, selecting("gold")).await;
+        let template = site.apply(&jinja, selecting("glod")).await;
+        let condition = site.cluster.not_ready(&template, "PruneHeld").await;
+        if round == 0 {
+            assert_eq!(site.restart().await.writes(), []);
+        }
+        assert_eq!(count().await, 12);
+        let (cause, command) = text(&condition["message"]).split_once("kubectl ").unwrap();
+        assert_says(cause, &["12 objects"]);
+        site.admin.kubectl(command.split(' ')).await.success();
+        site.cluster.ready(&template).await;
+        assert_eq!(count().await, 0);
+    }
+}
+
+#[tokio::test]
+async fn removing_the_crd_of_templates_or_uninstalling_deletes_nothing() {
+    let site = Site::alone("uninstall").await;
+    site.in_place(&config_map("kept", "a: b"), json!({})).await;
+    let kept = site.config_map("kept").await;
+    site.admin.kubectl(["delete", "crd", "clusterwasmtemplates.witgate.dev"]).await.success();
+    until_inventory_is_gone(&site).await;
+    site.cluster.helm(&["uninstall", "witgate"]).await.success();
+    assert_eq!(site.config_map("kept").await, kept);
+}

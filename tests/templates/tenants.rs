@@ -1,0 +1,186 @@
+//! What a namespace's admin can do unaided, and what it cannot.
+
+use serde_json::{Value, json};
+use witgate_tests::{NAMESPACE, TestCluster, User, wait};
+
+use crate::site::*;
+
+const BUDGET: &str = "
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata:
+  name: {{ subject.metadata.name }}
+spec:
+  maxUnavailable: 1
+  selector: {{ subject.spec.selector }}
+";
+
+async fn with_account(cluster: &TestCluster, prefix: &str) -> User {
+    let tenant = cluster.tenant(prefix).await;
+    tenant.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "robot"}})).await.unwrap();
+    tenant
+}
+
+async fn with_editor(cluster: &TestCluster, prefix: &str) -> User {
+    let tenant = with_account(cluster, prefix).await;
+    tenant.create(binding("RoleBinding", "robot", ("ClusterRole", "edit"), (tenant.namespace(), "robot"))).await.unwrap();
+    tenant
+}
+
+async fn grant(tenant: &User, name: &str, rules: Value) {
+    tenant.apply(json!({"apiVersion": RBAC, "kind": "Role", "metadata": {"name": name}, "rules": rules})).await.unwrap();
+    tenant.apply(binding("RoleBinding", name, ("Role", name), (tenant.namespace(), "robot"))).await.unwrap();
+}
+
+async fn apply(tenant: &User, name: &str, jinja: &str, more: Value) -> Value {
+    let spec = merged(json!({"serviceAccountName": "robot", "source": {"jinja": jinja}}), more);
+    tenant.apply(json!({"apiVersion": WITGATE, "kind": "WasmTemplate", "metadata": {"name": name}, "spec": spec})).await.unwrap()
+}
+
+#[tokio::test]
+async fn an_admin_gives_each_deployment_a_disruption_budget_with_the_roles_that_the_status_names() {
+    let cluster = TestCluster::shared().await;
+    let (tenant, neighbour) = (with_account(&cluster, "budgets").await, cluster.tenant("neighbour").await);
+    for user in [&tenant, &neighbour] {
+        user.create(deployment("web", 2, "web:1")).await.unwrap();
+    }
+    let audit = cluster.audit();
+    let template = apply(&tenant, "budgets", BUDGET, json!({"forEach": {"apiVersion": "apps/v1", "kind": "Deployment"}})).await;
+    for resource in ["deployments", "poddisruptionbudgets"] {
+        grant(&tenant, resource, rules_in(&cluster.not_ready(&template, &format!("resources: [{resource}]")).await)).await;
+    }
+    cluster.ready(&template).await;
+    let budget = |name| ("policy/v1", "PodDisruptionBudget", name);
+    tenant.create(deployment("api", 2, "api:1")).await.unwrap();
+    until_field(&tenant, budget("api"), "/spec/selector/matchLabels/app", json!("api")).await;
+    assert_eq!(tenant.witgate(["diff"]).await.success(), "Nothing would change.\n");
+    tenant.delete("apps/v1", "Deployment", "web").await.unwrap();
+    until_gone(&tenant, budget("web")).await;
+    assert_eq!(neighbour.list("policy/v1", "PodDisruptionBudget").await, [] as [Value; 0]);
+
+    let robot = Some(format!("system:serviceaccount:{}:robot", tenant.namespace()));
+    let mut entries = audit.entries();
+    entries.retain(|entry| entry.namespace == tenant.namespace() && ["deployments", "poddisruptionbudgets"].contains(&&*entry.resource));
+    assert!(entries.iter().any(|entry| entry.verb == "watch") && entries.iter().all(|entry| entry.impersonated == robot), "{entries:#?}");
+
+    cluster.admin().delete("v1", "Namespace", tenant.namespace()).await.unwrap();
+    until_gone(cluster.admin(), ("v1", "Namespace", tenant.namespace())).await;
+    let (system, home) = (cluster.admin().within(NAMESPACE), format!("/{}/", tenant.namespace()));
+    let is_forgotten = async || system.list(WITGATE, "ObjectInventory").await.iter().all(|page| !text(&page["spec"]["owner"]).contains(&home));
+    wait("the inventory to go", is_forgotten).await;
+}
+
+#[tokio::test]
+async fn a_tenant_gains_nothing_from_what_the_cluster_already_watches_and_stays_in_its_namespace() {
+    let site = Site::new("caches").await;
+    let secrets = json!({"forEach": {"kind": "Secret", "labelSelector": {"matchLabels": {"site": site.name}}}});
+    site.in_place("", secrets).await;
+    let tenant = with_account(&site.cluster, "curious").await;
+    tenant.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"a": "b"}})).await.unwrap();
+    grant(&tenant, "maps", json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "create", "patch"]}])).await;
+
+    let copy = config_map("copy", "a: {{ subject | to_json }}");
+    let of_secrets = apply(&tenant, "secrets", &copy, json!({"forEach": {"kind": "Secret"}})).await;
+    site.cluster.not_ready(&of_secrets, "resources: [secrets]").await;
+    let of_namespace = apply(&tenant, "namespace", &copy, json!({})).await;
+    grant(&tenant, "namespace", rules_in(&site.cluster.not_ready(&of_namespace, "resources: [namespaces]").await)).await;
+    let looks_up = format!(r#"{{% set s = lookup("v1", "Secret", name="s") %}}{}"#, config_map("copy", "a: {{ s is none }}"));
+    site.cluster.not_ready(&apply(&tenant, "namespace", &looks_up, json!({})).await, "resources: [secrets]").await;
+    let elsewhere = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy", "namespace": site.name}});
+    site.cluster.not_ready(&apply(&tenant, "namespace", &elsewhere.to_string(), json!({})).await, "own namespace only").await;
+    site.cluster.not_ready(&apply(&tenant, "nodes", "", json!({"forEach": {"kind": "Node"}})).await, "its own Namespace").await;
+
+    assert!(site.config_map("copy").await.is_none());
+    let copied = tenant.get("v1", "ConfigMap", "copy").await.map(|copy| copy["data"].to_string()).unwrap_or_default();
+    assert!(!copied.contains("Secret") && !copied.contains("true"), "{copied}");
+    let forged = json!({"apiVersion": WITGATE, "kind": "ObjectInventory", "metadata": {"name": "x"}, "spec": {"owner": "x", "page": 1, "records": ""}});
+    assert_eq!(tenant.within(NAMESPACE).create(forged).await.unwrap_err().code, 403);
+}
+
+#[tokio::test]
+async fn a_template_renders_again_when_a_lookup_changes_and_stops_with_its_account() {
+    let cluster = TestCluster::shared().await;
+    let tenant = with_editor(&cluster, "lookups").await;
+    let lookup = r#"{% set settings = lookup("v1", "ConfigMap", name="settings") %}"#;
+    let jinja = lookup.to_owned() + &config_map("out", "size: {{ settings.data.size if settings else 'none' }}");
+    let (template, out) = (apply(&tenant, "sized", &jinja, json!({})).await, ("v1", "ConfigMap", "out"));
+    until_field(&tenant, out, "/data/size", json!("none")).await;
+    for size in ["small", "large"] {
+        tenant.apply(config_map("settings", &format!("size: {size}"))).await.unwrap();
+        until_field(&tenant, out, "/data/size", json!(size)).await;
+    }
+
+    tenant.delete("v1", "ServiceAccount", "robot").await.unwrap();
+    cluster.not_ready(&template, "MissingServiceAccount").await;
+    tenant.delete("v1", "ConfigMap", "settings").await.unwrap();
+    tokio::time::sleep(SEVERAL_SECONDS).await;
+    assert_eq!(tenant.get(out.0, out.1, out.2).await.unwrap()["data"]["size"], "large");
+    tenant.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "robot"}})).await.unwrap();
+    until_field(&tenant, out, "/data/size", json!("none")).await;
+    cluster.ready(&template).await;
+}
+
+#[tokio::test]
+async fn a_tenants_claim_yields_to_the_clusters() {
+    let cluster = TestCluster::shared().await;
+    let tenant = with_editor(&cluster, "squatter").await;
+    let quota = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: limits}, spec: {hard: {pods: 3}}}";
+    let squatter = apply(&tenant, "squat", &quota.replace('3', "1000"), json!({})).await;
+    cluster.not_ready(&squatter, "Forbidden").await;
+
+    let site = Site { admin: cluster.admin().within(tenant.namespace()), name: tenant.namespace().to_owned(), cluster };
+    site.in_place(quota, json!({})).await;
+    site.cluster.not_ready(&squatter, "Claimed").await;
+    tenant.delete(WITGATE, "WasmTemplate", "squat").await.unwrap();
+    until_field(&tenant, ("v1", "ResourceQuota", "limits"), "/spec/hard/pods", json!("3")).await;
+}
+
+#[tokio::test]
+async fn no_secret_value_reaches_a_status_an_event_the_log_the_inventory_or_a_diff() {
+    let cluster = TestCluster::shared().await;
+    let tenant = with_editor(&cluster, "secrets").await;
+    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source"}, "stringData": {"a": "hunter2 !"}});
+    let encoded = text(&tenant.create(secret).await.unwrap()["data"]["a"]).to_owned();
+    let read = r#"{% set value = lookup("v1", "Secret", name="source").data.a | b64decode %}"#;
+    let uses = [
+        ("copy", "{apiVersion: v1, kind: Secret, metadata: {name: copy}, stringData: {a: '{{ value }}'}}", ""),
+        ("plain", "{apiVersion: v1, kind: ConfigMap, metadata: {name: plain}, data: {a: '{{ value }}'}}", ""),
+        ("failed", "{{ fail(value | upper) }}", "RenderFailed"),
+        ("named", "{apiVersion: v1, kind: '{{ value }}', metadata: {name: x}}", "RenderFailed"),
+        ("label", "{apiVersion: v1, kind: ConfigMap, metadata: {name: label, labels: {a: '{{ value }}'}}}", "metadata.labels"),
+    ];
+    for (name, jinja, cause) in uses {
+        let template = apply(&tenant, name, &format!("{read}\n{jinja}"), json!({})).await;
+        let _ = if cause.is_empty() { cluster.ready(&template).await } else { cluster.not_ready(&template, cause).await };
+    }
+    tenant.kubectl(["annotate", "wasmtemplates", "copy", "plain", "witgate.dev/paused=true"]).await.success();
+    for (kind, name) in [("Secret", "copy"), ("ConfigMap", "plain")] {
+        cluster.not_ready(&tenant.get(WITGATE, "WasmTemplate", name).await.unwrap(), "Paused").await;
+        tenant.patch("v1", kind, name, json!({"data": {"a": "ZWRpdGVk"}})).await.unwrap();
+    }
+    let diff = tenant.witgate(["diff"]).await.success();
+    assert_eq!(diff.matches(r#"data.a: "(hidden)" -> "(hidden)""#).count(), 2, "{diff}");
+
+    let events = wait("Events", async || Some(tenant.list("v1", "Event").await).filter(|events| events.len() >= 3)).await;
+    let inventories = cluster.admin().within(NAMESPACE).list(WITGATE, "ObjectInventory").await;
+    let shown = json!([tenant.list(WITGATE, "WasmTemplate").await, events, inventories, diff, cluster.controller().log()]);
+    let shown = shown.to_string().to_lowercase();
+    assert!(!shown.contains("hunter2") && !shown.contains(&encoded.to_lowercase()), "{shown}");
+}
+
+#[tokio::test]
+async fn a_tenant_whose_renders_never_end_does_not_hold_up_another() {
+    let cluster = TestCluster::shared().await;
+    let (busy, quiet) = (with_editor(&cluster, "busy").await, with_editor(&cluster, "quiet").await);
+    for number in 0..100 {
+        busy.create(config_map(&format!("subject-{number}"), "a: b")).await.unwrap();
+    }
+    let spin = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}";
+    let spinning = apply(&busy, "spin", spin, json!({"forEach": {"kind": "ConfigMap"}})).await;
+    cluster.not_ready(&spinning, "Progressing").await;
+
+    cluster.ready(&apply(&quiet, "quick", &config_map("out", "a: b"), json!({})).await).await;
+    let status = busy.refresh(&spinning).await.unwrap()["status"].clone();
+    assert_eq!(status["conditions"][0]["reason"], "Progressing", "the other tenant's work is still under way");
+    busy.delete(WITGATE, "WasmTemplate", "spin").await.unwrap();
+}
