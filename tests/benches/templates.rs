@@ -52,7 +52,8 @@ async fn create_namespaces(admin: &User, group: &str, count: usize) -> anyhow::R
     };
     apply_all(admin, (0..count).map(object)).await?;
     let last = admin.within(&namespace(group, count - 1));
-    wait_up_to(Duration::from_secs(900), "ServiceAccounts", async || last.get("v1", "ServiceAccount", "default").await).await;
+    wait_up_to(Duration::from_secs(900), "ServiceAccounts", async || last.get("v1", "ServiceAccount", "default").await)
+        .await;
     Ok(())
 }
 
@@ -79,7 +80,8 @@ async fn repair_time(cluster: &TestCluster, group: &str, count: usize) -> anyhow
         let mut events = pin!(maps.watch(&WatchParams::default().fields("metadata.name=starter"), &before).await?);
         let start = Instant::now();
         admin.patch("v1", "ConfigMap", "starter", json!({"data": {"home": "edited"}})).await?;
-        while !matches!(events.try_next().await?, Some(WatchEvent::Modified(map)) if map.data["data"]["home"] == *home) {
+        while !matches!(events.try_next().await?, Some(WatchEvent::Modified(map)) if map.data["data"]["home"] == *home)
+        {
             anyhow::ensure!(start.elapsed() < Duration::from_secs(60), "{home} was not repaired");
         }
         times.push(start.elapsed());
@@ -107,10 +109,13 @@ async fn main() -> anyhow::Result<()> {
     // Half of the bare loop runs before the controller and half after, so that a change in the machine's load evens out.
     create_namespaces(admin, "bare", count).await?;
     create_namespaces(admin, "many", count).await?;
-    let Value::Array(plain) = documents(&OBJECTS.replace("NAME", "starter")).remove(0) else { anyhow::bail!("no list") };
+    let Value::Array(plain) = documents(&OBJECTS.replace("NAME", "starter")).remove(0) else {
+        anyhow::bail!("no list")
+    };
     let bare_half = async |numbers: std::ops::Range<usize>| {
         let start = Instant::now();
-        apply_all(admin, numbers.flat_map(|n| plain.iter().map(move |own| (namespace("bare", n), own.clone())))).await?;
+        apply_all(admin, numbers.flat_map(|n| plain.iter().map(move |own| (namespace("bare", n), own.clone()))))
+            .await?;
         anyhow::Ok(start.elapsed())
     };
     let first_half = bare_half(0..count / 2).await?;
@@ -127,8 +132,15 @@ async fn main() -> anyhow::Result<()> {
 
     let (bare, peak) = (first_half + second_half, cluster.controller().usage().peak_memory >> 20);
     let (rate, share) = (|time: Duration| objects as f64 / time.as_secs_f64(), bare.div_duration_f64(controlled));
-    println!("bare loop, {CONNECTIONS} connections: {:.0} objects/s ({first_half:.1?} + {second_half:.1?})", rate(bare));
-    println!("controller: {:.0} objects/s, {:.0}% of that; {requests} requests, {cpu:.1?} of CPU", rate(controlled), 100.0 * share);
+    println!(
+        "bare loop, {CONNECTIONS} connections: {:.0} objects/s ({first_half:.1?} + {second_half:.1?})",
+        rate(bare)
+    );
+    println!(
+        "controller: {:.0} objects/s, {:.0}% of that; {requests} requests, {cpu:.1?} of CPU",
+        rate(controlled),
+        100.0 * share
+    );
     println!("peak memory: {peak} MiB");
     println!("median repair: {repair_among_few:.1?} among {few} namespaces, {repair_among_many:.1?} among {count}");
     println!("one more namespace: {} requests", audit.requests().len());

@@ -39,14 +39,17 @@ async fn crashes_during_creation_change_and_pruning_lose_no_object_and_leave_no_
     let mut random = StdRng::seed_from_u64(SEED);
     let names = |round: usize| ["lasting".to_owned(), format!("a{round}"), format!("b{round}")];
     site.cluster.ready(&desire(&site, &names(0), 0).await).await;
-    let lasting: BTreeMap<_, _> = generated(&site).await.into_iter().filter(|(place, _)| place.ends_with("lasting")).collect();
+    let lasting: BTreeMap<_, _> =
+        generated(&site).await.into_iter().filter(|(place, _)| place.ends_with("lasting")).collect();
 
     // Each round creates, changes and prunes. The next comes before it has finished, so what was half made must go.
     for round in 1..=8 {
         let audit = site.cluster.audit();
         desire(&site, &names(round), round).await;
         let (verb, moment) = (if round % 2 == 0 { "delete" } else { "patch" }, random.random_range(1..NAMESPACES));
-        let has_come = async || audit.writes().iter().filter(|write| write.resource == "configmaps" && write.verb == verb).count() >= moment;
+        let has_come = async || {
+            audit.writes().iter().filter(|write| write.resource == "configmaps" && write.verb == verb).count() >= moment
+        };
         wait("the moment to crash", has_come).await;
         tokio::time::sleep(Duration::from_millis(random.random_range(0..30))).await;
         if round == 5 {
@@ -58,7 +61,8 @@ async fn crashes_during_creation_change_and_pruning_lose_no_object_and_leave_no_
     site.cluster.ready(&desire(&site, &names(9), 9).await).await;
 
     let found = generated(&site).await;
-    let mut expected: Vec<_> = (0..NAMESPACES).flat_map(|number| names(9).map(|name| format!("crashed-{number}/{name}"))).collect();
+    let mut expected: Vec<_> =
+        (0..NAMESPACES).flat_map(|number| names(9).map(|name| format!("crashed-{number}/{name}"))).collect();
     expected.sort();
     assert_eq!(found.keys().cloned().collect::<Vec<_>>(), expected);
     assert!(found.values().all(|(_, round)| round == "9"));

@@ -19,7 +19,10 @@ async fn an_existing_object_is_left_alone_until_adoption_is_on_and_then_loses_dr
     ];
     let both = config_map("old", "{a: '1', b: '2'}") + &config_map("forged", "a: '1'");
     let template = site.apply(&both, json!({})).await;
-    assert_says(text(&site.cluster.not_ready(&template, "AlreadyExists").await["message"]), &["spec.adopt", "2 problems"]);
+    assert_says(
+        text(&site.cluster.not_ready(&template, "AlreadyExists").await["message"]),
+        &["spec.adopt", "2 problems"],
+    );
 
     site.in_place("", json!({})).await;
     for object in &before {
@@ -44,7 +47,10 @@ async fn replacing_an_object_or_stripping_its_label_does_not_free_it() {
     site.annotate("witgate.dev/paused", json!(null)).await;
     until_field(&site.admin, kept, "/data/a", json!("ours")).await;
 
-    site.admin.patch("v1", "ConfigMap", "kept", json!({"metadata": {"labels": null}, "data": {"a": "x"}})).await.unwrap();
+    site.admin
+        .patch("v1", "ConfigMap", "kept", json!({"metadata": {"labels": null}, "data": {"a": "x"}}))
+        .await
+        .unwrap();
     assert_eq!(uid(&until_field(&site.admin, kept, "/data/a", json!("ours")).await), uid(&theirs));
 }
 
@@ -52,7 +58,8 @@ async fn replacing_an_object_or_stripping_its_label_does_not_free_it() {
 async fn two_templates_that_claim_one_object_are_reported_and_the_second_follows_the_first() {
     let site = Site::new("claim").await;
     let first = site.in_place(&config_map("wanted", "by: first"), json!({})).await;
-    let second = site.manifest(&format!("{}-second", site.name), &config_map("wanted", "by: second"), json!({"adopt": true}));
+    let second =
+        site.manifest(&format!("{}-second", site.name), &config_map("wanted", "by: second"), json!({"adopt": true}));
     site.admin.apply(&second).await.unwrap();
     let condition = site.cluster.not_ready(&second, "Claimed").await;
     assert_says(text(&condition["message"]), &[&format!("ClusterWasmTemplate/{} already generates it", site.name)]);
@@ -67,13 +74,16 @@ async fn two_templates_that_claim_one_object_are_reported_and_the_second_follows
 #[tokio::test]
 async fn a_template_does_not_render_for_its_own_output() {
     let site = Site::new("copies").await;
-    let (selector, jinja) = (json!({"matchLabels": {"copy": site.name}}), "
+    let (selector, jinja) = (
+        json!({"matchLabels": {"copy": site.name}}),
+        "
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: {{ subject.metadata.name }}-copy
   labels: {{ subject.metadata.labels }}
-");
+",
+    );
     site.admin.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "seed", "labels": {"copy": site.name}}})).await.unwrap();
     let template = site.apply(jinja, json!({"forEach": {"kind": "ConfigMap", "labelSelector": selector}})).await;
     assert_says(text(&site.cluster.not_ready(&template, "Feedback").await["message"]), &["seed-copy", "spec.forEach"]);
@@ -85,7 +95,8 @@ metadata:
 async fn output_that_changes_with_each_look_at_itself_is_stopped_and_output_that_settles_is_not() {
     let site = Site::new("counter").await;
     let jinja = |next: &str| {
-        let own = r#"{% set own = lookup("v1", "ConfigMap", name="counter") %}{% set n = own.data.n | int if own else 0 %}"#;
+        let own =
+            r#"{% set own = lookup("v1", "ConfigMap", name="counter") %}{% set n = own.data.n | int if own else 0 %}"#;
         format!("{own}\n{}", config_map("counter", &format!("n: {{{{ {next} }}}}")))
     };
     site.apply(&jinja("[n + 1, 3] | min"), json!({})).await;

@@ -16,7 +16,9 @@ spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}
 async fn objects_go_when_they_are_dropped_their_subject_is_deselected_or_their_template_is_deleted() {
     let site = Site::new("prune").await;
     let more = json!({"forEach": {"labelSelector": {"matchLabels": {"site": site.name}}}});
-    let label = async |value| site.admin.patch("v1", "Namespace", &site.name, json!({"metadata": {"labels": {"site": value}}})).await.unwrap();
+    let label = async |value| {
+        site.admin.patch("v1", "Namespace", &site.name, json!({"metadata": {"labels": {"site": value}}})).await.unwrap()
+    };
     let (kept, dropped) = (config_map("kept", "a: b"), config_map("dropped", "a: b"));
     label(json!(site.name)).await;
     let template = site.in_place(&(kept.clone() + &dropped), more.clone()).await;
@@ -36,7 +38,8 @@ async fn objects_go_when_they_are_dropped_their_subject_is_deselected_or_their_t
 
 async fn until_inventory_is_gone(site: &Site) {
     let (system, owner) = (site.admin.within(witgate_tests::NAMESPACE), format!("{CLUSTER_TEMPLATE}/{}", site.name));
-    let is_gone = async || system.list(WITGATE, "ObjectInventory").await.iter().all(|page| page["spec"]["owner"] != *owner);
+    let is_gone =
+        async || system.list(WITGATE, "ObjectInventory").await.iter().all(|page| page["spec"]["owner"] != *owner);
     wait("the inventory to go", is_gone).await;
 }
 
@@ -65,7 +68,9 @@ async fn a_claim_is_deleted_only_with_an_opt_in() {
     site.in_place(CLAIM, account.clone()).await;
     site.in_place("", account.clone()).await;
     assert_says(&site.event("Kept").await, &["PersistentVolumeClaim", "spec.allowDeletionOf"]);
-    assert!(site.admin.get("v1", "PersistentVolumeClaim", "data").await.unwrap()["metadata"]["deletionTimestamp"].is_null());
+    assert!(
+        site.admin.get("v1", "PersistentVolumeClaim", "data").await.unwrap()["metadata"]["deletionTimestamp"].is_null()
+    );
 
     site.in_place(CLAIM, account.clone()).await;
     site.in_place("", merged(account, json!({"allowDeletionOf": ["PersistentVolumeClaim"]}))).await;
@@ -77,7 +82,10 @@ async fn an_object_stays_until_what_replaces_it_is_in_place_and_someone_elses_is
     let site = Site::new("rename").await;
     site.in_place(&config_map("old", "a: b"), json!({})).await;
     let template = site.apply(&config_map("new", "'not a key': b"), json!({})).await;
-    assert_says(text(&site.cluster.not_ready(&template, "Invalid").await["message"]), &["not a key", "correct the template"]);
+    assert_says(
+        text(&site.cluster.not_ready(&template, "Invalid").await["message"]),
+        &["not a key", "correct the template"],
+    );
     site.assert_at_rest().await;
 
     site.admin.delete("v1", "ConfigMap", "old").await.expect("it is still there");
@@ -95,7 +103,14 @@ async fn a_mass_prune_waits_for_an_acknowledgement_across_a_restart_and_each_nee
         let metadata = json!({"name": format!("gold-{number}"), "labels": {"tier": "gold"}});
         site.admin.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await.unwrap();
     }
-    let count = async || site.admin.kubectl(["get", "configmaps", "-A", "-l", "witgate.dev/managed", "-o", "name"]).await.success().lines().count();
+    let count = async || {
+        site.admin
+            .kubectl(["get", "configmaps", "-A", "-l", "witgate.dev/managed", "-o", "name"])
+            .await
+            .success()
+            .lines()
+            .count()
+    };
     for round in 0..2 {
         site.in_place(&jinja, selecting("gold")).await;
         let template = site.apply(&jinja, selecting("glod")).await;

@@ -67,9 +67,13 @@ async fn a_missing_kind_a_missing_right_and_a_refusal_are_explained_and_work_res
 
     let condition = site.cluster.not_ready(&template, "Forbidden").await;
     assert_says(text(&condition["message"]), &["ServiceAccount witgate-system/witgate-writer", "ClusterRole"]);
-    let role = json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules_in(&condition)});
+    let role =
+        json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": name}, "rules": rules_in(&condition)});
     site.admin.apply(role).await.unwrap();
-    site.admin.apply(binding("ClusterRoleBinding", name, ("ClusterRole", name), (NAMESPACE, "witgate-writer"))).await.unwrap();
+    site.admin
+        .apply(binding("ClusterRoleBinding", name, ("ClusterRole", name), (NAMESPACE, "witgate-writer")))
+        .await
+        .unwrap();
 
     assert_says(text(&site.cluster.not_ready(&template, "Refused").await["message"]), &["quota: full"]);
     site.admin.delete("v1", "ResourceQuota", "full").await.unwrap();

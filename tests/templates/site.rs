@@ -53,8 +53,14 @@ impl Site {
     /// The name of a new ServiceAccount for cluster templates, which may do anything.
     pub(crate) async fn powerful_account(&self) -> &str {
         let (name, admin) = (&self.name, self.cluster.admin().within(NAMESPACE));
-        admin.apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}})).await.expect("an account");
-        admin.apply(binding("ClusterRoleBinding", name, ("ClusterRole", "cluster-admin"), (NAMESPACE, name))).await.expect("a binding");
+        admin
+            .apply(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": name}}))
+            .await
+            .expect("an account");
+        admin
+            .apply(binding("ClusterRoleBinding", name, ("ClusterRole", "cluster-admin"), (NAMESPACE, name)))
+            .await
+            .expect("a binding");
         name
     }
 
@@ -70,7 +76,9 @@ impl Site {
     /// The requests since `audit` for this site's objects, template and inventory.
     pub(crate) fn requests(&self, audit: &Audit) -> Vec<AuditEntry> {
         let inventory = format!("-{}-", self.name);
-        let concerns = |entry: &AuditEntry| [&entry.namespace, &entry.name].contains(&&self.name) || entry.name.contains(&inventory);
+        let concerns = |entry: &AuditEntry| {
+            [&entry.namespace, &entry.name].contains(&&self.name) || entry.name.contains(&inventory)
+        };
         audit.requests().into_iter().filter(concerns).collect()
     }
 

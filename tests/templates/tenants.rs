@@ -23,18 +23,27 @@ async fn with_account(cluster: &TestCluster, prefix: &str) -> User {
 
 async fn with_editor(cluster: &TestCluster, prefix: &str) -> User {
     let tenant = with_account(cluster, prefix).await;
-    tenant.create(binding("RoleBinding", "robot", ("ClusterRole", "edit"), (tenant.namespace(), "robot"))).await.unwrap();
+    tenant
+        .create(binding("RoleBinding", "robot", ("ClusterRole", "edit"), (tenant.namespace(), "robot")))
+        .await
+        .unwrap();
     tenant
 }
 
 async fn grant(tenant: &User, name: &str, rules: Value) {
-    tenant.apply(json!({"apiVersion": RBAC, "kind": "Role", "metadata": {"name": name}, "rules": rules})).await.unwrap();
+    tenant
+        .apply(json!({"apiVersion": RBAC, "kind": "Role", "metadata": {"name": name}, "rules": rules}))
+        .await
+        .unwrap();
     tenant.apply(binding("RoleBinding", name, ("Role", name), (tenant.namespace(), "robot"))).await.unwrap();
 }
 
 async fn apply(tenant: &User, name: &str, jinja: &str, more: Value) -> Value {
     let spec = merged(json!({"serviceAccountName": "robot", "source": {"jinja": jinja}}), more);
-    tenant.apply(json!({"apiVersion": WITGATE, "kind": "WasmTemplate", "metadata": {"name": name}, "spec": spec})).await.unwrap()
+    tenant
+        .apply(json!({"apiVersion": WITGATE, "kind": "WasmTemplate", "metadata": {"name": name}, "spec": spec}))
+        .await
+        .unwrap()
 }
 
 #[tokio::test]
@@ -45,9 +54,11 @@ async fn an_admin_gives_each_deployment_a_disruption_budget_with_the_roles_that_
         user.create(deployment("web", 2, "web:1")).await.unwrap();
     }
     let audit = cluster.audit();
-    let template = apply(&tenant, "budgets", BUDGET, json!({"forEach": {"apiVersion": "apps/v1", "kind": "Deployment"}})).await;
+    let template =
+        apply(&tenant, "budgets", BUDGET, json!({"forEach": {"apiVersion": "apps/v1", "kind": "Deployment"}})).await;
     for resource in ["deployments", "poddisruptionbudgets"] {
-        grant(&tenant, resource, rules_in(&cluster.not_ready(&template, &format!("resources: [{resource}]")).await)).await;
+        grant(&tenant, resource, rules_in(&cluster.not_ready(&template, &format!("resources: [{resource}]")).await))
+            .await;
     }
     cluster.ready(&template).await;
     let budget = |name| ("policy/v1", "PodDisruptionBudget", name);
@@ -60,13 +71,20 @@ async fn an_admin_gives_each_deployment_a_disruption_budget_with_the_roles_that_
 
     let robot = Some(format!("system:serviceaccount:{}:robot", tenant.namespace()));
     let mut entries = audit.entries();
-    entries.retain(|entry| entry.namespace == tenant.namespace() && ["deployments", "poddisruptionbudgets"].contains(&&*entry.resource));
-    assert!(entries.iter().any(|entry| entry.verb == "watch") && entries.iter().all(|entry| entry.impersonated == robot), "{entries:#?}");
+    entries.retain(|entry| {
+        entry.namespace == tenant.namespace() && ["deployments", "poddisruptionbudgets"].contains(&&*entry.resource)
+    });
+    assert!(
+        entries.iter().any(|entry| entry.verb == "watch") && entries.iter().all(|entry| entry.impersonated == robot),
+        "{entries:#?}"
+    );
 
     cluster.admin().delete("v1", "Namespace", tenant.namespace()).await.unwrap();
     until_gone(cluster.admin(), ("v1", "Namespace", tenant.namespace())).await;
     let (system, home) = (cluster.admin().within(NAMESPACE), format!("/{}/", tenant.namespace()));
-    let is_forgotten = async || system.list(WITGATE, "ObjectInventory").await.iter().all(|page| !text(&page["spec"]["owner"]).contains(&home));
+    let is_forgotten = async || {
+        system.list(WITGATE, "ObjectInventory").await.iter().all(|page| !text(&page["spec"]["owner"]).contains(&home))
+    };
     wait("the inventory to go", is_forgotten).await;
 }
 
@@ -76,19 +94,34 @@ async fn a_tenant_gains_nothing_from_what_the_cluster_already_watches_and_stays_
     let secrets = json!({"forEach": {"kind": "Secret", "labelSelector": {"matchLabels": {"site": site.name}}}});
     site.in_place("", secrets).await;
     let tenant = with_account(&site.cluster, "curious").await;
-    tenant.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"a": "b"}})).await.unwrap();
-    grant(&tenant, "maps", json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "create", "patch"]}])).await;
+    tenant
+        .create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": {"a": "b"}}))
+        .await
+        .unwrap();
+    grant(
+        &tenant,
+        "maps",
+        json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch", "create", "patch"]}]),
+    )
+    .await;
 
     let copy = config_map("copy", "a: {{ subject | to_json }}");
     let of_secrets = apply(&tenant, "secrets", &copy, json!({"forEach": {"kind": "Secret"}})).await;
     site.cluster.not_ready(&of_secrets, "resources: [secrets]").await;
     let of_namespace = apply(&tenant, "namespace", &copy, json!({})).await;
-    grant(&tenant, "namespace", rules_in(&site.cluster.not_ready(&of_namespace, "resources: [namespaces]").await)).await;
-    let looks_up = format!(r#"{{% set s = lookup("v1", "Secret", name="s") %}}{}"#, config_map("copy", "a: {{ s is none }}"));
+    grant(&tenant, "namespace", rules_in(&site.cluster.not_ready(&of_namespace, "resources: [namespaces]").await))
+        .await;
+    let looks_up =
+        format!(r#"{{% set s = lookup("v1", "Secret", name="s") %}}{}"#, config_map("copy", "a: {{ s is none }}"));
     site.cluster.not_ready(&apply(&tenant, "namespace", &looks_up, json!({})).await, "resources: [secrets]").await;
-    let elsewhere = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy", "namespace": site.name}});
-    site.cluster.not_ready(&apply(&tenant, "namespace", &elsewhere.to_string(), json!({})).await, "own namespace only").await;
-    site.cluster.not_ready(&apply(&tenant, "nodes", "", json!({"forEach": {"kind": "Node"}})).await, "its own Namespace").await;
+    let elsewhere =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "copy", "namespace": site.name}});
+    site.cluster
+        .not_ready(&apply(&tenant, "namespace", &elsewhere.to_string(), json!({})).await, "own namespace only")
+        .await;
+    site.cluster
+        .not_ready(&apply(&tenant, "nodes", "", json!({"forEach": {"kind": "Node"}})).await, "its own Namespace")
+        .await;
 
     assert!(site.config_map("copy").await.is_none());
     let copied = tenant.get("v1", "ConfigMap", "copy").await.map(|copy| copy["data"].to_string()).unwrap_or_default();
@@ -139,7 +172,8 @@ async fn a_tenants_claim_yields_to_the_clusters() {
 async fn no_secret_value_reaches_a_status_an_event_the_log_the_inventory_or_a_diff() {
     let cluster = TestCluster::shared().await;
     let tenant = with_editor(&cluster, "secrets").await;
-    let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source"}, "stringData": {"a": "hunter2 !"}});
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source"}, "stringData": {"a": "hunter2 !"}});
     let encoded = text(&tenant.create(secret).await.unwrap()["data"]["a"]).to_owned();
     let read = r#"{% set value = lookup("v1", "Secret", name="source").data.a | b64decode %}"#;
     let uses = [
@@ -147,11 +181,16 @@ async fn no_secret_value_reaches_a_status_an_event_the_log_the_inventory_or_a_di
         ("plain", "{apiVersion: v1, kind: ConfigMap, metadata: {name: plain}, data: {a: '{{ value }}'}}", ""),
         ("failed", "{{ fail(value | upper) }}", "RenderFailed"),
         ("named", "{apiVersion: v1, kind: '{{ value }}', metadata: {name: x}}", "RenderFailed"),
-        ("label", "{apiVersion: v1, kind: ConfigMap, metadata: {name: label, labels: {a: '{{ value }}'}}}", "metadata.labels"),
+        (
+            "label",
+            "{apiVersion: v1, kind: ConfigMap, metadata: {name: label, labels: {a: '{{ value }}'}}}",
+            "metadata.labels",
+        ),
     ];
     for (name, jinja, cause) in uses {
         let template = apply(&tenant, name, &format!("{read}\n{jinja}"), json!({})).await;
-        let _ = if cause.is_empty() { cluster.ready(&template).await } else { cluster.not_ready(&template, cause).await };
+        let _ =
+            if cause.is_empty() { cluster.ready(&template).await } else { cluster.not_ready(&template, cause).await };
     }
     tenant.kubectl(["annotate", "wasmtemplates", "copy", "plain", "witgate.dev/paused=true"]).await.success();
     for (kind, name) in [("Secret", "copy"), ("ConfigMap", "plain")] {
@@ -161,9 +200,11 @@ async fn no_secret_value_reaches_a_status_an_event_the_log_the_inventory_or_a_di
     let diff = tenant.witgate(["diff"]).await.success();
     assert_eq!(diff.matches(r#"data.a: "(hidden)" -> "(hidden)""#).count(), 2, "{diff}");
 
-    let events = wait("Events", async || Some(tenant.list("v1", "Event").await).filter(|events| events.len() >= 3)).await;
+    let events =
+        wait("Events", async || Some(tenant.list("v1", "Event").await).filter(|events| events.len() >= 3)).await;
     let inventories = cluster.admin().within(NAMESPACE).list(WITGATE, "ObjectInventory").await;
-    let shown = json!([tenant.list(WITGATE, "WasmTemplate").await, events, inventories, diff, cluster.controller().log()]);
+    let shown =
+        json!([tenant.list(WITGATE, "WasmTemplate").await, events, inventories, diff, cluster.controller().log()]);
     let shown = shown.to_string().to_lowercase();
     assert!(!shown.contains("hunter2") && !shown.contains(&encoded.to_lowercase()), "{shown}");
 }

@@ -60,7 +60,9 @@ async fn set_once_and_ignored_fields_keep_their_live_values_through_repairs_and_
         deployment.to_string()
     };
     let live = async |history: u32| {
-        let spec = &until_field(&site.admin, ("apps/v1", "Deployment", "web"), "/spec/revisionHistoryLimit", json!(history)).await["spec"];
+        let spec =
+            &until_field(&site.admin, ("apps/v1", "Deployment", "web"), "/spec/revisionHistoryLimit", json!(history))
+                .await["spec"];
         json!([spec["replicas"], spec["template"]["spec"]["containers"][0]["image"], spec["paused"]])
     };
     site.in_place(&jinja(2, "web:1", 1), more.clone()).await;
@@ -93,7 +95,10 @@ async fn an_immutable_field_needs_an_opt_in_and_an_invalid_edit_never_costs_the_
     let original = live().await;
 
     let template = site.apply(&jinja("edit", "ServiceAccount"), json!({})).await;
-    assert_says(text(&site.cluster.not_ready(&template, "Immutable").await["message"]), &["roleRef in spec.recreateFor"]);
+    assert_says(
+        text(&site.cluster.not_ready(&template, "Immutable").await["message"]),
+        &["roleRef in spec.recreateFor"],
+    );
     let opt_in = json!({"recreateFor": [{"path": "roleRef"}, {"path": "subjects"}]});
     site.cluster.not_ready(&site.apply(&jinja("edit", "Nonsense"), opt_in.clone()).await, "Nonsense").await;
     assert_eq!(live().await, original);
@@ -121,7 +126,12 @@ async fn a_subjects_values_stay_text_and_annotations_select() {
     let site = Site::new("text").await;
     let jinja = config_map("text", "bare: {{ value }}\n  quoted: \"{{ value }}\"\n  part: <{{ value }}>");
     let selectors = json!({"annotationSelector": {"matchLabels": {"site": site.name}}});
-    let template = site.in_place(&format!("{{% set value = subject.metadata.annotations.value %}}\n{jinja}"), json!({"forEach": selectors})).await;
+    let template = site
+        .in_place(
+            &format!("{{% set value = subject.metadata.annotations.value %}}\n{jinja}"),
+            json!({"forEach": selectors}),
+        )
+        .await;
     assert_eq!(template["status"]["subjects"], 0);
     for value in ["007", "no", "a: b", "it's \"so\"", "x\n---\nkind: Secret\n", "{{ 1 }} \u{85}\u{2028}\u{7f}😀"] {
         let annotations = json!({"metadata": {"annotations": {"site": site.name, "value": value}}});
@@ -135,7 +145,9 @@ async fn a_subjects_values_stay_text_and_annotations_select() {
 async fn a_name_stays_a_name_in_a_request() {
     let site = Site::new("names").await;
     let role = json!({"apiVersion": RBAC, "kind": "Role", "metadata": {"name": "a b?dryRun=All#c"}});
-    let names = async || site.admin.list(RBAC, "Role").await.iter().map(|role| role["metadata"]["name"].clone()).collect::<Vec<_>>();
+    let names = async || {
+        site.admin.list(RBAC, "Role").await.iter().map(|role| role["metadata"]["name"].clone()).collect::<Vec<_>>()
+    };
     site.in_place(&role.to_string(), json!({})).await;
     assert_eq!(names().await, ["a b?dryRun=All#c"]);
     site.in_place("", json!({})).await;

@@ -49,7 +49,11 @@ pub(crate) struct ChunkRecord {
 }
 
 /// The revision that `reference` names, given the module of that name if there is one.
-pub(crate) fn revision_of(module: Option<&Module>, owner: &Owner, reference: &str) -> Result<ModuleRevision, ModuleError> {
+pub(crate) fn revision_of(
+    module: Option<&Module>,
+    owner: &Owner,
+    reference: &str,
+) -> Result<ModuleRevision, ModuleError> {
     let ModuleReference { name, digest } = ModuleReference::parse(reference);
     let kind = if *owner == Owner::Cluster { "ClusterWasmModule" } else { "WasmModule" };
     let module = module.ok_or_else(|| ModuleError::NotFound { kind, name: name.to_owned() })?;

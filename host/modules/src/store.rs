@@ -53,7 +53,8 @@ impl Store {
     /// The revision that `source.module` names, read from the API server.
     pub async fn revision(&self, reference: &str) -> Result<ModuleRevision, ModuleError> {
         let name = witgate_api::resources::ModuleReference::parse(reference).name;
-        let found = if witgate_cluster::names::is_subdomain(name) { self.modules().0.get_opt(name).await } else { Ok(None) };
+        let found =
+            if witgate_cluster::names::is_subdomain(name) { self.modules().0.get_opt(name).await } else { Ok(None) };
         let module = found.map_err(|error| ModuleError::Unavailable(explain(&error)))?;
         crate::catalog::revision_of(module.as_ref(), &self.owner, reference)
     }

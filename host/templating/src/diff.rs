@@ -1,21 +1,33 @@
 //! What the controller would do for a template, worked out with the caller's own credentials and no write.
 
-use std::{collections::{BTreeMap, HashMap}, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use futures::{StreamExt, stream};
 use kube::{Api, api::ListParams};
 use serde::Serialize;
 use serde_json::{Value, json};
-use witgate_api::{model::{Id, Source, Template}, resources::{ClusterWasmTemplate, WasmTemplate}};
-use witgate_modules::{ModuleError, Store};
+use witgate_api::{
+    model::{Id, Source, Template},
+    resources::{ClusterWasmTemplate, WasmTemplate},
+};
 use witgate_cluster::Cluster;
 use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
+use witgate_modules::{ModuleError, Store};
 use witgate_reconcile::{
     Desired, Digester, Endpoint, Fate, Grant, Inventory, ObjectKey, Preview, Previewer, Problem, Record, Verb, obsolete,
 };
 
-use crate::{context::account, definition::{Definition, owner_of, to_model}, feeds::as_subject, render::render, revision::{SubjectKind, load_problem, module_problem}};
+use crate::{
+    context::account,
+    definition::{Definition, owner_of, to_model},
+    feeds::as_subject,
+    render::render,
+    revision::{SubjectKind, load_problem, module_problem},
+};
 
 const AT_ONCE: usize = 16;
 
@@ -68,13 +80,19 @@ impl Differ {
 
     /// Compares the stored templates of one namespace, or else of the cluster and all namespaces. With `names`, only
     /// those. Gives their number too.
-    pub async fn diff_stored(&self, namespace: Option<&str>, names: &[String]) -> kube::Result<(usize, Vec<Difference>)> {
+    pub async fn diff_stored(
+        &self,
+        namespace: Option<&str>,
+        names: &[String],
+    ) -> kube::Result<(usize, Vec<Difference>)> {
         let (client, all) = (self.cluster.client(), ListParams::default());
         let mut stored = Vec::new();
         let tenants: Api<WasmTemplate> = match namespace {
             Some(namespace) => Api::namespaced(client, namespace),
             None => {
-                stored.extend(Api::<ClusterWasmTemplate>::all(client.clone()).list(&all).await?.iter().map(Definition::new));
+                stored.extend(
+                    Api::<ClusterWasmTemplate>::all(client.clone()).list(&all).await?.iter().map(Definition::new),
+                );
                 Api::all(client)
             }
         };
@@ -135,10 +153,7 @@ impl Differ {
         stream::iter(subjects).map(one).buffered(AT_ONCE).concat().await
     }
 
-    async fn subjects(
-        &self,
-        template: &Template,
-    ) -> Result<(kube::Client, BTreeMap<ObjectKey, Value>), Problem> {
+    async fn subjects(&self, template: &Template) -> Result<(kube::Client, BTreeMap<ObjectKey, Value>), Problem> {
         let (_, client) = account(&self.world, &template.principal()).await?;
         let kind = SubjectKind::of(&self.cluster, template).await?;
         let failed = |error| Problem::of_request(&error, Grant::new(&kind.resource, Grant::READ)).about("spec.forEach");

@@ -88,7 +88,12 @@ async fn of_stored(differ: &Differ, args: &Args, home: &str) -> anyhow::Result<V
     Ok(differences)
 }
 
-async fn of_files(differ: &Differ, evaluator: &Evaluator, paths: &[PathBuf], home: &str) -> anyhow::Result<Vec<Difference>> {
+async fn of_files(
+    differ: &Differ,
+    evaluator: &Evaluator,
+    paths: &[PathBuf],
+    home: &str,
+) -> anyhow::Result<Vec<Difference>> {
     let mut files = witgate_manifest::read(paths, evaluator.limits())?;
     files.objects.retain(|object| object.group() == witgate_api::GROUP && object.kind().ends_with("WasmTemplate"));
     ensure!(!files.objects.is_empty(), "found no template; give -f a WasmTemplate or a ClusterWasmTemplate");
@@ -96,7 +101,8 @@ async fn of_files(differ: &Differ, evaluator: &Evaluator, paths: &[PathBuf], hom
         std::sync::Arc::make_mut(&mut object.value)["metadata"]["namespace"] = home.into();
     }
     // Once applied, these would run the cluster's modules, and not files beside them.
-    let of_modules: Vec<_> = files.objects.extract_if(.., |own| own.value["spec"]["source"]["module"].is_string()).collect();
+    let of_modules: Vec<_> =
+        files.objects.extract_if(.., |own| own.value["spec"]["source"]["module"].is_string()).collect();
     let of_modules: Vec<_> = of_modules.iter().map(model).collect::<Result<_, _>>()?;
     let mut differences = Vec::new();
     for loaded in Offline::load_without_inventory(evaluator, files, Engines::default()).await?.templates {
