@@ -63,7 +63,7 @@ async fn renew(setup: &Setup) -> kube::Result<()> {
     let lease = json!({
         "apiVersion": "coordination.k8s.io/v1",
         "kind": "Lease",
-        "metadata": {"labels": {LABEL: "true"}, "annotations": {ADDRESS: setup.peers.address}},
+        "metadata": {"name": lease_name(setup), "labels": {LABEL: "true"}, "annotations": {ADDRESS: setup.peers.address}},
         "spec": {
             "holderIdentity": setup.instance,
             "leaseDurationSeconds": LIFETIME.as_secs(),
