@@ -4,6 +4,7 @@
 //! ends with a checksum of its name and contents, which a torn, renamed or foreign file fails.
 
 use std::{
+    fs::File,
     io::{self, Read, Write},
     path::Path,
     time::SystemTime,
@@ -39,18 +40,19 @@ impl Cache {
         Ok(Self { dir, capacity })
     }
 
-    pub(crate) fn get(&self, key: &str) -> Option<Vec<u8>> {
+    /// The checked file, which starts with the code. Files are only ever replaced, so it will not change.
+    pub(crate) fn get(&self, key: &str) -> Option<File> {
         let size = self.dir.metadata(key).ok().filter(|found| found.is_file() && found.len() <= self.capacity)?.len();
-        let mut file = self.dir.open(key).ok()?.into_std();
-        let mut code = vec![0; usize::try_from(size).ok()?.checked_sub(CHECKSUM_SIZE)?];
-        let mut recorded = [0; CHECKSUM_SIZE];
-        file.read_exact(&mut code).and_then(|()| file.read_exact(&mut recorded)).ok()?;
-        if recorded != checksum(key, &code) {
+        let file = self.dir.open(key).ok()?.into_std();
+        let (mut checksum, mut recorded) = (checksum_for(key), [0; CHECKSUM_SIZE]);
+        io::copy(&mut (&file).take(size.checked_sub(CHECKSUM_SIZE as u64)?), &mut checksum).ok()?;
+        (&file).read_exact(&mut recorded).ok()?;
+        if recorded != *checksum.finalize() {
             return None;
         }
         // This only orders eviction, and a read-only cache is still of use.
         file.set_modified(SystemTime::now()).ok();
-        Some(code)
+        Some(file)
     }
 
     pub(crate) fn put(&self, key: &str, code: &[u8]) -> io::Result<()> {
@@ -59,7 +61,7 @@ impl Cache {
         let partial = format!("{key}.{:016x}", rand::random::<u64>());
         let written = self.dir.create(&partial).and_then(|mut file| {
             file.write_all(code)?;
-            file.write_all(&checksum(key, code))?;
+            file.write_all(&checksum_for(key).chain_update(code).finalize())?;
             self.dir.rename(&partial, &self.dir, key)
         });
         if written.is_err() {
@@ -88,8 +90,8 @@ impl Cache {
     }
 }
 
-fn checksum(key: &str, code: &[u8]) -> [u8; CHECKSUM_SIZE] {
-    Sha256::new().chain_update(key).chain_update([0]).chain_update(code).finalize().into()
+fn checksum_for(key: &str) -> Sha256 {
+    Sha256::new().chain_update(key).chain_update([0])
 }
 
 #[cfg(test)]
@@ -103,15 +105,16 @@ mod tests {
         let home = tempfile::tempdir().unwrap();
         let cache = Cache::open(home.path(), 1000).unwrap();
         cache.put("a", b"machine code").unwrap();
-        assert_eq!(cache.get("a").unwrap(), b"machine code");
+        assert!(cache.get("a").is_some());
 
         let whole = cache.dir.read("a").unwrap();
+        assert!(whole.starts_with(b"machine code"));
         cache.dir.write("b", &whole).unwrap();
-        assert_eq!(cache.get("b"), None);
+        assert!(cache.get("b").is_none());
         let changed = [b"M", &whole[1..]].concat();
         for damaged in [&whole[..whole.len() - 1], &changed, b"", &[7; 100]] {
             cache.dir.write("a", damaged).unwrap();
-            assert_eq!(cache.get("a"), None);
+            assert!(cache.get("a").is_none());
         }
     }
 
@@ -123,7 +126,7 @@ mod tests {
         let (inside, outside) = (home.path().join("compiled/a"), home.path().join("a"));
         fs::rename(&inside, &outside).unwrap();
         std::os::unix::fs::symlink(&outside, &inside).unwrap();
-        assert_eq!(cache.get("a"), None);
+        assert!(cache.get("a").is_none());
     }
 
     #[test]

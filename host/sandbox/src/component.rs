@@ -114,7 +114,7 @@ impl Component {
         &self.description
     }
 
-    /// The memory that its compiled code takes, in bytes.
+    /// The size of its compiled code in bytes, which is the most memory that the code can take.
     pub fn code_size(&self) -> usize {
         let image = self.code.linked.component().image_range();
         image.end.addr() - image.start.addr()
@@ -229,4 +229,57 @@ impl Code {
 
 fn wrong_type(export: &str, error: &wasmtime::Error) -> LoadError {
     LoadError::WrongWorld(excerpt(&format!("`{export}` has the wrong type: {}", error.root_cause())))
+}
+
+#[cfg(test)]
+mod tests {
+    use witgate_limits::Limits;
+
+    use super::*;
+    use crate::{Config, codegen::Layout, runtime::POOL_SLOTS};
+
+    fn misbehave(layout: Layout) -> Component {
+        let shared = witgate_test_guests::config(Limits::default());
+        let config = Config { limits: shared.limits, cache_dir: shared.cache_dir, compiler: shared.compiler };
+        let mut runtime = Runtime::new(config).unwrap();
+        runtime.layout = layout;
+        Component::load(&Arc::new(runtime), &witgate_test_guests::bytes("misbehave")).unwrap()
+    }
+
+    fn review(component: &Component, parameters: &str) -> Result<ReviewStep, CallError> {
+        component.review(&mut Call::unhurried(), "{}", parameters, &[])
+    }
+
+    #[test]
+    fn a_call_succeeds_when_every_slot_of_the_pool_is_taken() {
+        let component = misbehave(Layout::Roomy);
+        let Code { runtime, linked, overflow } = &component.code;
+        let occupy = |_| {
+            let mut store = LimitedStore::new(runtime, linked.engine(), Limit::Memory);
+            store.enter(&mut Call::unhurried(), |store| linked.instantiate(store)).unwrap();
+            store
+        };
+        let _occupants: Vec<_> = (0..POOL_SLOTS).map(occupy).collect();
+        assert!(overflow.get().is_none());
+        review(&component, "{}").unwrap();
+        assert!(overflow.get().is_some());
+    }
+
+    #[test]
+    fn a_slot_gives_a_hogs_memory_back() {
+        let component = misbehave(Layout::Roomy);
+        review(&component, r#"{"mode": "grow", "amount": 16}"#).unwrap();
+        let pool = component.code.linked.engine().pooling_allocator_metrics().unwrap();
+        assert_eq!(pool.memories(), 0);
+        assert!((1..1 << 20).contains(&pool.unused_memory_bytes_resident()));
+    }
+
+    #[test]
+    fn guests_run_under_the_same_limits_when_addresses_are_short() {
+        let component = misbehave(Layout::Compact);
+        assert!(component.code.linked.engine().pooling_allocator_metrics().is_none());
+        review(&component, r#"{"mode": "grow", "amount": 20}"#).unwrap();
+        let breach = Limits::default().breach(Limit::Memory);
+        assert_eq!(review(&component, r#"{"mode": "grow"}"#), Err(breach.into()));
+    }
 }

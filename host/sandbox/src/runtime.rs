@@ -1,11 +1,15 @@
 //! What all guests of a sandbox share: wasmtime's engines, the ticker and the cache.
 
 use std::{
+    collections::BTreeSet,
     ffi::OsString,
+    fs::File,
     hash::{DefaultHasher, Hash, Hasher},
+    io::{self, Read, Seek},
+    os::fd::AsRawFd,
     path::PathBuf,
     ptr::NonNull,
-    sync::{Arc, OnceLock},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use rustix::{
@@ -24,7 +28,7 @@ use crate::{
 };
 
 /// Calls that the pool serves at once. Any more are served on demand.
-const POOL_SLOTS: u32 = 128;
+pub(crate) const POOL_SLOTS: u32 = 128;
 const TABLES_PER_SLOT: u32 = 4;
 
 /// How an instance gets its memory. The same compiled code suits all three.
@@ -114,18 +118,18 @@ impl Runtime {
         digest: &str,
         compile: impl FnOnce() -> Result<Vec<u8>, LoadError>,
     ) -> Result<Compiled, LoadError> {
-        let Some(cache) = self.cache() else { return compile().map(Compiled) };
+        let Some(cache) = self.cache() else { return compile().map(Compiled::InMemory) };
         let mut settings = DefaultHasher::new();
         self.engine(Allocator::OnDemand)?.precompile_compatibility_hash().hash(&mut settings);
         let key = format!("{}-{:016x}", digest.replace(':', "-"), settings.finish());
-        if let Some(code) = cache.get(&key) {
-            return Ok(Compiled(code));
+        if let Some(file) = cache.get(&key) {
+            return Ok(Compiled::Cached(file));
         }
         let code = compile()?;
         if let Err(error) = cache.put(&key, &code) {
             tracing::warn!(%error, "cannot write to the cache of compiled code");
         }
-        Ok(Compiled(code))
+        Ok(cache.get(&key).map_or(Compiled::InMemory(code), Compiled::Cached))
     }
 
     fn cache(&self) -> Option<&Cache> {
@@ -139,15 +143,28 @@ impl Runtime {
 
     #[expect(unsafe_code, reason = "loading machine code")]
     pub(crate) fn load(&self, allocator: Allocator, code: &Compiled) -> Result<Component, LoadError> {
-        // SAFETY: a `Compiled` holds wasmtime's own output, unchanged.
-        unsafe { Component::deserialize(self.engine(allocator)?, &code.0) }.map_err(LoadError::host)
+        let engine = self.engine(allocator)?;
+        // SAFETY: a `Compiled` holds wasmtime's own output, and nothing writes to a file of the cache.
+        let copy = |code: &[u8]| unsafe { Component::deserialize(engine, code) };
+        let map = |file: &File| unsafe { Component::deserialize_file(engine, format!("/dev/fd/{}", file.as_raw_fd())) };
+        let loaded = match code {
+            Compiled::InMemory(code) => copy(code),
+            // Mapping fails where the file system is mounted `noexec`.
+            Compiled::Cached(file) => map(file).or_else(|_| copy(&read_whole(file)?)),
+        };
+        loaded.map_err(LoadError::host)
     }
 
     /// Loads the output of [`precompile_engine`](crate::precompile_engine). Code that starts on a page is not copied,
     /// so only the pages that run are ever read from the executable.
     #[expect(unsafe_code, reason = "loading machine code")]
     pub(crate) fn load_embedded(&self, code: &'static [u8]) -> Result<Component, LoadError> {
-        let in_place = cfg!(target_os = "linux") && code.as_ptr().addr().is_multiple_of(rustix::param::page_size());
+        // Wasmtime knows code by its address, so each image can be loaded in place only once in a process.
+        static CLAIMED: Mutex<BTreeSet<usize>> = Mutex::new(BTreeSet::new());
+        let address = code.as_ptr().addr();
+        let in_place = cfg!(target_os = "linux")
+            && address.is_multiple_of(rustix::param::page_size())
+            && CLAIMED.lock().is_ok_and(|mut claimed| claimed.insert(address));
         // SAFETY: the build embedded wasmtime's own output, which is immutable and lives for ever.
         let loaded = unsafe {
             if in_place {
@@ -161,15 +178,26 @@ impl Runtime {
 }
 
 /// Machine code that wasmtime produced.
-pub(crate) struct Compiled(Vec<u8>);
+pub(crate) enum Compiled {
+    InMemory(Vec<u8>),
+    /// Mapped, so that only the pages that run take memory, and the kernel can take those back.
+    Cached(File),
+}
 
 impl Compiled {
     pub(crate) fn of(component: &Component) -> Result<Self, LoadError> {
-        component.serialize().map(Self).map_err(LoadError::host)
+        component.serialize().map(Self::InMemory).map_err(LoadError::host)
     }
 }
 
-/// Each loaded component holds a file descriptor for its initial memory, and the usual soft limit is 1,024.
+fn read_whole(mut file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    file.rewind()?;
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// Each loaded component holds a file descriptor for its code or initial memory, and the usual soft limit is 1,024.
 fn allow_many_files() {
     let maximum = getrlimit(Resource::Nofile).maximum;
     if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum }) {
@@ -191,7 +219,7 @@ impl CustomCodeMemory for EmbeddedCode {
         Ok(unsafe { mprotect(start.cast_mut().cast(), len, MprotectFlags::READ | MprotectFlags::EXEC) }?)
     }
 
-    /// Another sandbox may be running the same pages.
+    /// The pages stay as they are, like the rest of the executable.
     fn unpublish_executable(&self, _start: *const u8, _len: usize) -> wasmtime::Result<()> {
         Ok(())
     }

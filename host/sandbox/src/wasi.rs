@@ -226,7 +226,12 @@ impl Import<'_, '_> {
 
     /// Wasmtime checks the value against the type that the guest declared, when it is returned.
     fn constant(self, value: Val) -> Defined {
-        Some(self.0.func_new(self.1, move |_, _, _, results| {
+        Some(self.0.func_new(self.1, move |mut store, _, arguments, results| {
+            for argument in arguments {
+                if let Val::Resource(borrowed) = argument {
+                    borrowed.resource_drop(&mut store)?;
+                }
+            }
             results.fill(value.clone());
             Ok(())
         }))

@@ -28,7 +28,7 @@ fn main() -> Result<ExitCode> {
 
 /// Each package is built by itself, so that it gets only the features that it asks for.
 fn build(dir: &Path, out: &Path, triple: &str) -> Result<()> {
-    let component = build_component(dir, &[])?;
+    let component = build_component(dir)?;
     let name = dir.file_name().context("a guest's directory needs a name")?;
     if !dir.parent().is_some_and(|parent| parent.ends_with("engines")) {
         return replace(&out.join(name).with_added_extension("wasm"), &component);

@@ -11,7 +11,7 @@ use wit_component::ComponentEncoder;
 use crate::{Error, WASM_TARGET, output, require_wasm_target, tool};
 
 /// Builds the package in `dir` with its `guest` profile, which is `release` unless the project says more.
-pub fn build_component(dir: &Path, cargo_arguments: &[&str]) -> Result<Vec<u8>, Error> {
+pub fn build_component(dir: &Path) -> Result<Vec<u8>, Error> {
     let manifest = dir.join("Cargo.toml");
     let absolute = manifest.canonicalize().map_err(Error::file(&manifest))?;
     require_wasm_target(dir)?;
@@ -19,8 +19,7 @@ pub fn build_component(dir: &Path, cargo_arguments: &[&str]) -> Result<Vec<u8>, 
     cargo
         .current_dir(dir)
         .args(["build", "--lib", "--target", WASM_TARGET, "--message-format=json-render-diagnostics"])
-        .args(["--profile=guest", "--config=profile.guest.inherits='release'"])
-        .args(cargo_arguments);
+        .args(["--profile=guest", "--config=profile.guest.inherits='release'"]);
     let messages = output(&mut cargo)?.ok_or_else(|| Error::Build(dir.to_owned()))?;
     let module = messages.lines().find_map(|line| wasm_of(&absolute, line)).ok_or(Error::NoLibrary(manifest))?;
     let module = fs::read(&module).map_err(Error::file(&module))?;

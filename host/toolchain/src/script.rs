@@ -97,22 +97,23 @@ fn build(parents: &[&str]) -> Result<Built, Error> {
 
     let mut cargo = tool("cargo");
     cargo.current_dir(root).args(["build", "--profile=tool", "--package=witgate-toolchain", "--features=components"]);
-    nested(&mut cargo, &built)?.ok_or_else(|| Error::Build(built.tool.clone()))?;
+    output(nested(&mut cargo, &built.target_dir))?.ok_or_else(|| Error::Build(built.tool.clone()))?;
     let mut builder = Command::new(&built.tool);
     builder.arg("build").arg(&built.dir).arg(&triple).args(&packages);
-    let warnings = nested(&mut builder, &built)?.ok_or_else(|| Error::Build(parents.join(" or ").into()))?;
+    let warnings =
+        output(nested(&mut builder, &built.target_dir))?.ok_or_else(|| Error::Build(parents.join(" or ").into()))?;
     print!("{warnings}");
     Ok(built)
 }
 
-fn nested(command: &mut Command, built: &Built) -> Result<Option<String>, Error> {
+/// Sets up a command that runs cargo from within another cargo, which holds the lock on its own directories.
+pub fn nested<'a>(command: &'a mut Command, target_dir: &Path) -> &'a mut Command {
     for (name, _) in env::vars_os() {
         if OUTER_SETTINGS.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             command.env_remove(name);
         }
     }
-    // The outer cargo holds the lock on its own directories.
-    output(command.env("CARGO_TARGET_DIR", &built.target_dir).env("CARGO_BUILD_BUILD_DIR", &built.target_dir))
+    command.env("CARGO_TARGET_DIR", target_dir).env("CARGO_BUILD_BUILD_DIR", target_dir)
 }
 
 /// Cargo does not tell a build script, but `OUT_DIR` lies below `TARGET-DIR/[TRIPLE/]PROFILE/build`.
