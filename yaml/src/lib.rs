@@ -14,7 +14,7 @@ mod yaml;
 use builder::Builder;
 pub use document::Document;
 pub use error::{Cause, Error};
-pub use scalar::resolve_plain;
+pub use scalar::{go_float, resolve_plain};
 use serde_json::Value;
 pub use write::to_string;
 

@@ -1,5 +1,7 @@
 //! What a scalar's text means to kubectl.
 
+use std::fmt::{Display, LowerExp};
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Number, Value};
 
@@ -78,15 +80,23 @@ pub fn resolve_plain(text: &str) -> Result<Value, Cause> {
 /// The value of a bare key, where a float is spelt as Go prints a 32-bit one.
 pub(crate) fn resolve_key(text: &str) -> Result<Value, Cause> {
     let Plain::Float(value) = classify(text) else { return resolve_plain(text) };
-    let value = value as f32;
+    Ok(match &*go_float(value as f32) {
+        "NaN" => ".nan",
+        "+Inf" => ".inf",
+        "-Inf" => "-.inf",
+        finite => finite,
+    }
+    .into())
+}
+
+/// A float as Go prints it by default, such as `1.5` or `1e+06`.
+pub fn go_float(value: impl Display + LowerExp) -> String {
     let scientific = format!("{value:e}");
-    let parts = scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?)));
-    Ok(Value::String(match parts {
+    match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
         Some((_, -4..6)) => value.to_string(),
         Some((digits, power)) => format!("{digits}e{power:+03}"),
-        None if value.is_nan() => ".nan".to_owned(),
-        None => scientific.replace("inf", ".inf"),
-    }))
+        None => format!("{value:+}").replace("inf", "Inf"),
+    }
 }
 
 pub(crate) fn resolve_tagged(text: &str, tag: &str) -> Result<Value, Cause> {

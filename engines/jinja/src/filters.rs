@@ -1,13 +1,15 @@
 //! The filters that authors know from Helm and Ansible.
 
+use std::rc::Rc;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use minijinja::{
     Environment, Error, State, Value, context,
     value::{Kwargs, Rest, ValueKind, ValueOrKwargs},
 };
-use regex_lite::{Captures, Regex};
 use serde_json::Value as Json;
 use sha2::{Digest, Sha256};
+use witgate_engine_kit::regex::{self, Captures, Regex};
 
 use crate::{
     capture,
@@ -32,7 +34,7 @@ pub(crate) fn register(environment: &mut Environment<'_>) {
         "regex_replace" => regex_replace,
         "regex_search" => regex_search,
         "regex_findall" => regex_findall,
-        "regex_escape" => regex_lite::escape,
+        "regex_escape" => regex::escape,
         "combine" => combine,
         "dict2items" => dict2items,
         "items2dict" => items2dict,
@@ -105,8 +107,8 @@ fn sha256(value: &Value) -> Result<String, Error> {
     Ok(format!("{:x}", Sha256::digest(to_text(value)?)))
 }
 
-fn regex(pattern: &str) -> Result<Regex, Error> {
-    Regex::new(pattern).map_err(|error| invalid(format!("invalid regular expression: {error}")))
+fn regex(pattern: &str) -> Result<Rc<Regex>, Error> {
+    regex::compile(pattern).map_err(invalid)
 }
 
 /// As in Python, the replacement names groups as `\1` or `\g<name>`.

@@ -1,9 +1,10 @@
-//! What the language engines share: the `engine` world, the table of programs, lookups and the reading of output.
+//! What the language engines share: the `engine` world, the table of programs, lookups, output and regular expressions.
 //!
 //! An engine implements [`Language`] and calls [`export_engine!`]. Its native tests drive an [`Engine`].
 
 mod lookups;
 mod output;
+pub mod regex;
 
 use std::collections::BTreeMap;
 
@@ -13,6 +14,7 @@ pub use bindings::witgate::{
 };
 pub use lookups::Lookups;
 pub use output::objects;
+pub use witgate_yaml::go_float;
 
 #[doc(hidden)]
 pub mod bindings {

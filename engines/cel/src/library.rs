@@ -1,0 +1,184 @@
+//! Kubernetes's functions: the `cel` crate's extensions, and those that Kubernetes adds.
+
+/// Declares overloads from closures. The first argument of a `method` is its receiver.
+macro_rules! overloads {
+    ($environment:ident; $($style:ident $name:expr => |$($argument:ident: $type:ty),*| $body:expr;)*) => {$({
+        let function: cel::common::functions::Function = |_arguments| {
+            let mut _rest = _arguments.iter();
+            $(let $argument = _rest.next().and_then(|value| value.downcast_ref::<$type>())
+                .ok_or(cel::ExecutionError::MissingArgumentOrTarget)?;)*
+            $crate::library::finish($name, || $crate::library::Output::into_value($body))
+        };
+        let types = vec![$(<$type as cel::common::value::Val>::cel_type().to_owned()),*];
+        $crate::library::$style($environment, $name, types, function)?;
+    })*};
+}
+
+/// Makes a type that is `Clone`, `Debug` and `PartialEq` an opaque CEL value.
+macro_rules! opaque {
+    ($type:ty, $name:literal) => {
+        const _: () = {
+            use cel::common::{
+                types::{Kind, Type},
+                value::{StaticVal, Val},
+            };
+
+            static TYPE: Type = Type::simple_type(Kind::Opaque, $name);
+
+            impl StaticVal for $type {}
+
+            impl Val for $type {
+                fn get_type(&self) -> &Type {
+                    &TYPE
+                }
+
+                fn cel_type() -> &'static Type {
+                    &TYPE
+                }
+
+                fn equals(&self, other: &dyn Val) -> bool {
+                    other.downcast_ref::<Self>() == Some(self)
+                }
+
+                fn clone_as_boxed<'v>(&self) -> Box<dyn Val + 'v> {
+                    Box::new(self.clone())
+                }
+
+                fn as_any(&self) -> Option<&dyn std::any::Any> {
+                    Some(self)
+                }
+            }
+
+            impl<'v> $crate::library::Output<'v> for $type {
+                fn into_value(self) -> $crate::library::Outcome<'v> {
+                    Ok(Box::new(self))
+                }
+            }
+        };
+    };
+}
+
+/// Declares the three comparisons of an opaque type that is `Ord`.
+macro_rules! comparisons {
+    ($environment:ident, $type:ty) => {
+        overloads! { $environment;
+            method "isLessThan" => |left: $type, right: $type| left < right;
+            method "isGreaterThan" => |left: $type, right: $type| left > right;
+            method "compareTo" => |left: $type, right: $type| left.cmp(right) as i64;
+        }
+    };
+}
+
+pub(crate) mod adapters;
+mod format;
+mod lists;
+mod named_formats;
+mod quantity;
+mod regex;
+mod semver;
+mod url;
+
+use cel::{
+    DeclarationError, Env, ExecutionError,
+    common::{
+        functions::Function,
+        types::{CelBool, CelDouble, CelInt, CelOptional, CelString, Type},
+        value::{CowVal, Val},
+    },
+    extensions,
+};
+
+use crate::{evaluate::describe, value};
+
+/// Stands in for the crate's `format`, which is a later version than Kubernetes's.
+pub(crate) const FORMAT: &str = "@format";
+
+type Declared = Result<(), DeclarationError>;
+
+pub(crate) fn environment() -> Result<Env, DeclarationError> {
+    let mut environment = Env::stdlib();
+    let libraries: [fn(&mut Env) -> Declared; 13] = [
+        extensions::strings,
+        extensions::lists,
+        extensions::sets,
+        extensions::network,
+        extensions::two_var_comprehensions,
+        adapters::declare,
+        format::declare,
+        lists::declare,
+        named_formats::declare,
+        quantity::declare,
+        regex::declare,
+        semver::declare,
+        url::declare,
+    ];
+    libraries.into_iter().try_for_each(|declare| declare(&mut environment))?;
+    Ok(environment)
+}
+
+/// Refuses a call that its string literals alone make fail, as Kubernetes does. The receiver comes first.
+pub(crate) fn check_literals(environment: &Env, name: &str, literals: &[Option<String>]) -> Result<(), String> {
+    match (name, literals) {
+        ("matches" | "find" | "findAll", [_, Some(pattern), ..]) => {
+            witgate_engine_kit::regex::compile(pattern).map(drop)
+        }
+        ("format", [Some(template), ..]) => format::check(template),
+        ("duration" | "timestamp", [Some(text)]) => {
+            let arguments = vec![CowVal::owned(CelString::from(&**text))];
+            let outcome = environment.find_overload(name, &arguments).map(|convert| convert(arguments).map(drop));
+            outcome.unwrap_or(Ok(())).map_err(|error| format!("invalid {name}: {}", describe(&error)))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn function(environment: &mut Env, name: &str, types: Vec<Type>, function: Function) -> Declared {
+    environment.add_overload(name, &overload_id(name, &types), types, function)
+}
+
+fn method(environment: &mut Env, name: &str, mut types: Vec<Type>, function: Function) -> Declared {
+    let (id, receiver) = (format!(".{}", overload_id(name, &types)), types.remove(0));
+    environment.add_member_overload(name, &id, receiver, types, function)
+}
+
+fn overload_id(name: &str, types: &[Type]) -> String {
+    format!("{name}({})", types.iter().map(Type::name).collect::<Vec<_>>().join(","))
+}
+
+type Outcome<'v> = Result<Box<dyn Val + 'v>, String>;
+
+/// Runs an overload's body, which may use `?` on text.
+fn finish<'b, 'v>(name: &str, body: impl FnOnce() -> Outcome<'v>) -> Result<CowVal<'b, 'v>, ExecutionError> {
+    body().map(CowVal::Owned).map_err(|cause| ExecutionError::function_error(name, cause))
+}
+
+/// What an overload's body may give.
+trait Output<'v> {
+    fn into_value(self) -> Outcome<'v>;
+}
+
+macro_rules! outputs {
+    ($($type:ty => $convert:expr,)*) => {$(
+        impl<'v> Output<'v> for $type {
+            fn into_value(self) -> Outcome<'v> {
+                Ok($convert(self))
+            }
+        }
+    )*};
+}
+
+outputs! {
+    bool => |value| Box::new(CelBool::from(value)),
+    i64 => |value| Box::new(CelInt::from(value)),
+    f64 => |value| Box::new(CelDouble::from(value)),
+    &str => value::string,
+    String => value::string,
+    Vec<String> => |items: Self| value::list(items.into_iter().map(value::string)),
+    Box<dyn Val + 'v> => |value| value,
+}
+
+impl<'v, T: Output<'v>> Output<'v> for Option<T> {
+    fn into_value(self) -> Outcome<'v> {
+        Ok(Box::new(CelOptional::from(self.map(T::into_value).transpose()?)))
+    }
+}

@@ -1,0 +1,149 @@
+//! `format.dns1123Label().validate(name)` and the like. The messages are the API server's.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use cel::{
+    Env,
+    common::{types::CelString, value::CowVal},
+};
+use chrono::{DateTime, NaiveDate};
+
+use super::{Declared, regex::matches_whole, url::is_url};
+
+type Check = fn(&str) -> Vec<String>;
+
+const FORMATS: [(&str, Check); 13] = [
+    ("dns1123Label", dns1123_label),
+    ("dns1123Subdomain", |text| SUBDOMAIN.check(text)),
+    ("dns1035Label", |text| DNS1035_LABEL.check(text)),
+    ("qualifiedName", qualified_name),
+    ("dns1123LabelPrefix", |text| dns1123_label(&completed(text))),
+    ("dns1123SubdomainPrefix", |text| SUBDOMAIN.check(&completed(text))),
+    ("dns1035LabelPrefix", |text| DNS1035_LABEL.check(&completed(text))),
+    ("labelValue", |text| LABEL_VALUE.check(text)),
+    ("uri", |text| unless(is_url(text), "invalid URI for request")),
+    ("uuid", |text| unless(matches_whole(UUID, text), "does not match the UUID format")),
+    ("byte", |text| unless(!text.is_empty() && STANDARD.decode(text).is_ok(), "invalid base64")),
+    ("date", |text| {
+        unless(matches_whole(r"\d{4}-\d\d-\d\d", text) && text.parse::<NaiveDate>().is_ok(), "invalid date")
+    }),
+    ("datetime", |text| unless(!text.contains(' ') && DateTime::parse_from_rfc3339(text).is_ok(), "invalid datetime")),
+];
+
+const UUID: &str = "(?i)[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f]{4}-?[0-9a-f]{4}-?[0-9a-f]{12}";
+
+/// An index into [`FORMATS`].
+#[derive(Clone, Debug, PartialEq)]
+struct Format(usize);
+
+opaque!(Format, "kubernetes.NamedFormat");
+
+pub(super) fn declare(environment: &mut Env) -> Declared {
+    for (number, (name, _)) in FORMATS.iter().enumerate() {
+        let name = format!("format.{name}");
+        environment.add_overload_with(&name, &name, Vec::new(), move |_| Ok(CowVal::owned(Format(number))))?;
+    }
+    overloads! { environment;
+        function "format.named" => |name: CelString| FORMATS.iter().position(|(known, _)| *known == name.inner()).map(Format);
+        method "validate" => |format: Format, text: CelString| Some(FORMATS[format.0].1(text)).filter(|faults| !faults.is_empty());
+    }
+    Ok(())
+}
+
+struct Rule {
+    longest: usize,
+    pattern: &'static str,
+    explanation: &'static str,
+    examples: &'static [&'static str],
+}
+
+const LABEL: Rule = Rule {
+    longest: 63,
+    pattern: "[a-z0-9]([-a-z0-9]*[a-z0-9])?",
+    explanation: "a lowercase RFC 1123 label must consist of lower case alphanumeric characters or '-', and must start \
+        and end with an alphanumeric character",
+    examples: &["my-name", "123-abc"],
+};
+
+const SUBDOMAIN: Rule = Rule {
+    longest: 253,
+    pattern: r"[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*",
+    explanation: "a lowercase RFC 1123 subdomain must consist of lower case alphanumeric characters, '-' or '.', and \
+        must start and end with an alphanumeric character",
+    examples: &["example.com"],
+};
+
+const DNS1035_LABEL: Rule = Rule {
+    longest: 63,
+    pattern: "[a-z]([-a-z0-9]*[a-z0-9])?",
+    explanation: "a DNS-1035 label must consist of lower case alphanumeric characters or '-', start with an alphabetic \
+        character, and end with an alphanumeric character",
+    examples: &["my-name", "abc-123"],
+};
+
+const NAME_PART: Rule = Rule {
+    longest: 63,
+    pattern: "([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9]",
+    explanation: "must consist of alphanumeric characters, '-', '_' or '.', and must start and end with an \
+        alphanumeric character",
+    examples: &["MyName", "my.name", "123-abc"],
+};
+
+const LABEL_VALUE: Rule = Rule {
+    longest: 63,
+    pattern: "(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])?",
+    explanation: "a valid label must be an empty string or consist of alphanumeric characters, '-', '_' or '.', and \
+        must start and end with an alphanumeric character",
+    examples: &["MyValue", "my_value", "12345"],
+};
+
+impl Rule {
+    fn check(&self, text: &str) -> Vec<String> {
+        let mut faults =
+            unless(text.len() <= self.longest, &format!("must be no more than {} characters", self.longest));
+        faults.extend(unless(matches_whole(self.pattern, text), &self.mismatch()));
+        faults
+    }
+
+    fn mismatch(&self) -> String {
+        let examples = self.examples.iter().map(|example| format!("'{example}', ")).collect::<Vec<_>>().join(" or ");
+        format!("{} (e.g. {examples}regex used for validation is '{}')", self.explanation, self.pattern)
+    }
+}
+
+fn unless(is_valid: bool, fault: &str) -> Vec<String> {
+    Vec::from_iter((!is_valid).then(|| fault.to_owned()))
+}
+
+/// A prefix may end in a dash. The API server checks it with its last two characters replaced by a letter.
+fn completed(prefix: &str) -> String {
+    let mut rest = prefix.chars();
+    if rest.next_back() == Some('-') && rest.next_back().is_some() {
+        format!("{}a", rest.as_str())
+    } else {
+        prefix.to_owned()
+    }
+}
+
+fn dns1123_label(text: &str) -> Vec<String> {
+    let mut faults = LABEL.check(text);
+    if let Some(mismatch) = faults.last_mut().filter(|_| text.contains('.') && matches_whole(SUBDOMAIN.pattern, text)) {
+        "must not contain dots".clone_into(mismatch);
+    }
+    faults
+}
+
+fn qualified_name(text: &str) -> Vec<String> {
+    let part = |which: &str, rule: &Rule, text: &str| {
+        let mut faults = unless(!text.is_empty(), "must be non-empty");
+        faults.extend(if text.is_empty() && which == "prefix" { Vec::new() } else { rule.check(text) });
+        faults.iter().map(|fault| format!("{which} part {fault}")).collect::<Vec<_>>()
+    };
+    match text.split('/').collect::<Vec<_>>()[..] {
+        [name] => part("name", &NAME_PART, name),
+        [prefix, name] => [part("prefix", &SUBDOMAIN, prefix), part("name", &NAME_PART, name)].concat(),
+        _ => {
+            let with_prefix = "with an optional DNS subdomain prefix and '/' (e.g. 'example.com/MyName')";
+            vec![format!("a qualified name {} {with_prefix}", NAME_PART.mismatch())]
+        }
+    }
+}

@@ -1,0 +1,35 @@
+//! `matches`, `find` and `findAll`.
+
+use cel::{
+    Env,
+    common::types::{CelInt, CelString},
+};
+use witgate_engine_kit::regex::compile;
+
+use super::Declared;
+
+pub(super) fn declare(environment: &mut Env) -> Declared {
+    overloads! { environment;
+        function "matches" => |text: CelString, pattern: CelString| compile(pattern)?.is_match(text);
+        method "matches" => |text: CelString, pattern: CelString| compile(pattern)?.is_match(text);
+        method "find" => |text: CelString, pattern: CelString| compile(pattern)?.find(text).map_or("", |found| found.as_str());
+        method "findAll" => |text: CelString, pattern: CelString| find_all(text, pattern, -1)?;
+        method "findAll" => |text: CelString, pattern: CelString, most: CelInt| find_all(text, pattern, *most.inner())?;
+    }
+    Ok(())
+}
+
+/// For the library's own patterns, which are valid.
+pub(super) fn matches_whole(pattern: &str, text: &str) -> bool {
+    compile(&format!("^(?:{pattern})$")).is_ok_and(|regex| regex.is_match(text))
+}
+
+/// A negative `most` means all.
+fn find_all(text: &str, pattern: &str, most: i64) -> Result<Vec<String>, String> {
+    let regex = compile(pattern)?;
+    Ok(regex
+        .find_iter(text)
+        .take(most.try_into().unwrap_or(usize::MAX))
+        .map(|found| found.as_str().to_owned())
+        .collect())
+}

@@ -1,0 +1,135 @@
+//! A policy's source, checked and compiled.
+
+use std::collections::BTreeMap;
+
+use cel::Env;
+use serde::Deserialize;
+use witgate_engine_kit::{Diagnostic, Source};
+
+use crate::{
+    compile::{Expression, compile},
+    value::{self, Json, Value},
+};
+
+/// The variables that every policy starts with, in the order of their numbers.
+pub(crate) const GIVEN_VARIABLES: [&str; 2] = ["params", "anyObject"];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    validations: Option<Vec<ValidationSpec>>,
+    variables: Option<Vec<Named>>,
+    match_conditions: Option<Vec<Named>>,
+    failure_policy: Option<FailurePolicy>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ValidationSpec {
+    expression: String,
+    message: Option<String>,
+    message_expression: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    #[serde(default)]
+    name: String,
+    expression: String,
+}
+
+#[derive(Deserialize, PartialEq)]
+enum FailurePolicy {
+    Fail,
+    Ignore,
+}
+
+pub struct Policy {
+    pub(crate) params: Value,
+    /// `variables.params`.
+    pub(crate) parameters: Value,
+    /// The author's own, which follow [`GIVEN_VARIABLES`].
+    pub(crate) variables: Vec<(String, Expression)>,
+    pub(crate) conditions: Vec<Expression>,
+    pub(crate) validations: Vec<Validation>,
+    pub(crate) ignores_errors: bool,
+}
+
+pub(crate) struct Validation {
+    pub(crate) expression: Expression,
+    pub(crate) message_expression: Option<Expression>,
+    /// For when the message expression is absent or gives nothing usable.
+    pub(crate) message: String,
+}
+
+impl Policy {
+    pub(crate) fn load(environment: &Env, source: Source, parameters: &str) -> Result<Self, Diagnostic> {
+        let is_gatekeeper = match &*source.dialect {
+            "gatekeeper" => true,
+            "" => false,
+            other => return Err(Diagnostic::new("", format!("there is no dialect {other:?} of CEL"))),
+        };
+        let file = source.into_only_file()?;
+        let spec: Spec = serde_json::from_str(&file.text).map_err(|error| Diagnostic::new(&file.name, error))?;
+        let Json(params) = serde_json::from_str(parameters).map_err(|error| Diagnostic::new("parameters", error))?;
+        let parameters = match is_gatekeeper {
+            true => {
+                value::field(&*params, "spec").and_then(|spec| Some(value::field(&*spec, "parameters")?.into_owned()))
+            }
+            false => Some(params.clone()),
+        };
+
+        let mut numbers: BTreeMap<String, usize> = GIVEN_VARIABLES.into_iter().map(String::from).zip(0..).collect();
+        let mut variables = Vec::new();
+        for (at, Named { name, expression }) in spec.variables.into_iter().flatten().enumerate() {
+            let compiled = compile(environment, &numbers, &format!("variables[{at}].expression"), expression)?;
+            check_name(&name, &numbers).map_err(|cause| Diagnostic::new(&format!("variables[{at}].name"), cause))?;
+            numbers.insert(name.clone(), numbers.len());
+            variables.push((name, compiled));
+        }
+
+        let compile = |field: String, text| compile(environment, &numbers, &field, text);
+        let conditions = spec.match_conditions.into_iter().flatten().enumerate();
+        let conditions =
+            conditions.map(|(at, named)| compile(format!("matchConditions[{at}].expression"), named.expression));
+        let validations = spec.validations.into_iter().flatten().enumerate().map(|(at, spec)| {
+            let written = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+            let message =
+                written(spec.message).unwrap_or_else(|| format!("failed expression: {}", spec.expression.trim()));
+            let message_field = format!("validations[{at}].messageExpression");
+            Ok(Validation {
+                expression: compile(format!("validations[{at}].expression"), spec.expression)?,
+                message_expression: written(spec.message_expression)
+                    .map(|text| compile(message_field, text))
+                    .transpose()?,
+                message: message.trim().to_owned(),
+            })
+        });
+        let policy = Self {
+            params,
+            parameters: parameters.unwrap_or_else(value::null),
+            variables,
+            conditions: conditions.collect::<Result<_, _>>()?,
+            validations: validations.collect::<Result<_, Diagnostic>>()?,
+            ignores_errors: spec.failure_policy == Some(FailurePolicy::Ignore),
+        };
+        if policy.validations.is_empty() && !is_gatekeeper {
+            return Err(Diagnostic::new("validations", "a policy needs at least one validation"));
+        }
+        Ok(policy)
+    }
+}
+
+fn check_name(name: &str, earlier: &BTreeMap<String, usize>) -> Result<(), String> {
+    let is_identifier =
+        name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    if GIVEN_VARIABLES.contains(&name) || name.starts_with("gatekeeper_internal_") {
+        Err(format!("the name {name:?} is reserved"))
+    } else if earlier.contains_key(name) {
+        Err(format!("an earlier variable is named {name:?} too"))
+    } else if is_identifier {
+        Ok(())
+    } else {
+        Err(format!("{name:?} is not an identifier"))
+    }
+}

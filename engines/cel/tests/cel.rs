@@ -1,0 +1,201 @@
+//! Policies judged through the engine's own interface.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+use serde_json::{Value, json};
+use witgate_cel::Cel;
+use witgate_engine_kit::{Diagnostic, Engine, File, Source};
+
+fn judge(dialect: &str, spec: &Value, parameters: &Value, request: &Value) -> Result<Vec<String>, Diagnostic> {
+    let mut engine = Engine::<Cel>::default();
+    let source = Source { files: vec![File { name: "cel".into(), text: spec.to_string() }], dialect: dialect.into() };
+    let id = engine.load(source, &parameters.to_string())?;
+    engine.set_input(&request.to_string()).unwrap();
+    Ok(engine.review(id).unwrap().violations.into_iter().map(|violation| violation.message).collect())
+}
+
+fn creation() -> Value {
+    json!({
+        "operation": "CREATE", "kind": {"kind": "ConfigMap"}, "namespace": "default", "subResource": "", "dryRun": true,
+        "object": include_str!("object.json").parse::<Value>().unwrap(), "oldObject": null,
+        "namespaceObject": {"metadata": {"name": "default"}},
+    })
+}
+
+fn messages(spec: Value) -> Vec<String> {
+    judge("", &spec, &Value::Null, &creation()).unwrap()
+}
+
+#[test]
+fn expressions_have_the_outcomes_that_kubernetes_gives_them() {
+    let variables: Value = include_str!("variables.json").parse().unwrap();
+    let lines = include_str!("expressions.txt").lines().filter(|line| !line.starts_with('#'));
+    let wrong = lines.filter_map(|line| line.split_once(' ')).filter_map(|(expected, expression)| {
+        let spec = json!({"variables": variables, "validations": [{"expression": expression, "message": "false"}]});
+        let judged = judge("", &spec, &Value::Null, &creation());
+        let outcome = match judged.as_deref() {
+            Ok([]) => "true",
+            Ok([message]) if message == "false" => "false",
+            Ok(_) => "error",
+            Err(_) => "refused",
+        };
+        (outcome != expected).then(|| format!("{expected} {expression}\n  gave {judged:?}\n"))
+    });
+    let wrong: String = wrong.collect();
+    assert!(wrong.is_empty(), "{wrong}");
+}
+
+/// An API server takes these in new expressions only from 1.35 on, so they are not in the table.
+#[test]
+fn the_list_extension_is_there() {
+    let expressions = [
+        "['bb', 'a', 'ccc'].sortBy(s, -size(s)) == ['ccc', 'bb', 'a']",
+        "[3, 1, 3].distinct() == [3, 1]",
+        "[3, 1].sort() == [1, 3]",
+        "[[1], [2]].flatten() == [1, 2]",
+        "[1, 2, 3].slice(1, 2) == [2]",
+        "lists.range(3) == [0, 1, 2]",
+        "object.metadata.finalizers.reverse() == ['x.io/b', 'x.io/a']",
+    ];
+    let validations = expressions.map(|expression| json!({"expression": expression}));
+    assert_eq!(messages(json!({"validations": validations})), [""; 0]);
+}
+
+#[test]
+fn each_failed_validation_gives_its_best_usable_message() {
+    let failing = |message: &str, expression: &str| json!({"expression": " false\n", "message": message, "messageExpression": expression});
+    let validations = json!([
+        failing("plain", "' keys: ' + object.data.map(k, k).join() + {'z': 1, 'y': 2, 'x': 3}.map(k, k).join()"),
+        failing(" plain ", "object.nope"),
+        failing("plain", r"'a\nb'"),
+        failing("plain", "lists.range(5121).map(i, 'a').join()"),
+        failing("", "' '"),
+        {"expression": "true"},
+    ]);
+    assert_eq!(
+        messages(json!({"validations": validations})),
+        ["keys: abxyz", "plain", "plain", "plain", "failed expression: false"]
+    );
+}
+
+#[test]
+fn an_error_is_a_violation_unless_the_policy_ignores_errors() {
+    let validations = json!([{"expression": "variables.v"}, {"expression": "object.data.a"}, {"expression": "object.data.a - 1 > 0"}, {"expression": "false"}]);
+    let mut spec = json!({"variables": [{"name": "v", "expression": "object.nope"}], "validations": validations});
+    let expected = [
+        "expression 'variables.v' resulted in error: composited variable \"v\" fails to evaluate: no such key: nope",
+        "expression 'object.data.a' resulted in error: the result is a string, not a bool",
+        "expression 'object.data.a - 1 > 0' resulted in error: no such overload",
+        "failed expression: false",
+    ];
+    assert_eq!(messages(spec.clone()), expected);
+    spec["failurePolicy"] = json!("Ignore");
+    assert_eq!(messages(spec), expected[3..]);
+}
+
+#[test]
+fn a_false_match_condition_outweighs_a_failing_one() {
+    let with = |conditions: [&str; 2], policy: &str| {
+        let conditions = conditions.map(|expression| json!({"name": "c", "expression": expression}));
+        messages(
+            json!({"matchConditions": conditions, "failurePolicy": policy, "validations": [{"expression": "false"}]}),
+        )
+    };
+    assert_eq!(with(["true", "true"], "Fail"), ["failed expression: false"]);
+    assert_eq!(
+        with(["object.nope", "true"], "Fail"),
+        ["expression 'object.nope' resulted in error: no such key: nope"]
+    );
+    assert!(with(["object.nope", "false"], "Fail").is_empty());
+    assert!(with(["object.nope", "true"], "Ignore").is_empty());
+}
+
+#[test]
+fn parameters_and_deletions_look_as_each_dialect_expects() {
+    let deletion = json!({"operation": "DELETE", "object": {"a": 1}, "oldObject": {"a": 1}});
+    let constraint = json!({"kind": "K", "spec": {"parameters": {"n": 1}}});
+    for (dialect, parameters, expression) in [
+        ("", json!({"n": 1}), "params.n == 1 && variables.params == params"),
+        (
+            "",
+            Value::Null,
+            "object == null && oldObject.a == 1 && variables.anyObject == oldObject && namespaceObject == null",
+        ),
+        ("gatekeeper", constraint, "params.kind == 'K' && variables.params.n == 1"),
+        ("gatekeeper", json!({"kind": "K"}), "variables.params == null"),
+    ] {
+        let spec = json!({"validations": [{"expression": expression}]});
+        assert_eq!(judge(dialect, &spec, &parameters, &deletion).unwrap(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_refusal_names_the_expression_and_the_place_in_it() {
+    let validation = |expression: &str| json!({"validations": [{"expression": "true"}, {"expression": expression}]});
+    let variable = |name: &str, expression: &str| json!({"variables": [{"name": name, "expression": expression}]});
+    for (spec, expected) in [
+        (validation("true &&\n  objet.a"), "validations[1].expression:2:3: undeclared reference to 'objet'"),
+        (validation("true &&\n )"), "validations[1].expression:2:2: "),
+        (
+            validation("authorizer.path('/').check('get').allowed()"),
+            "validations[1].expression:1:1: authorizer is not supported",
+        ),
+        (validation(r"'é'.matches('\\pL')"), "validations[1].expression:1:5: invalid regular expression"),
+        (validation(&format!("1{}", " + 1".repeat(300))), "the limit of 250 levels"),
+        (validation(&"(".repeat(10_000)), "limit"),
+        (
+            json!({"validations": [{"expression": "true", "messageExpression": "x"}]}),
+            "validations[0].messageExpression:1:1",
+        ),
+        (json!({"matchConditions": [{"name": "a", "expression": "x"}]}), "matchConditions[0].expression:1:1"),
+        (variable("a", "variables.a"), "variables[0].expression:1:1: no variable named a is defined above"),
+        (variable("anyObject", "1"), "variables[0].name:0:0: the name \"anyObject\" is reserved"),
+        (json!({"failurePolicy": "Open"}), "unknown variant `Open`"),
+        (json!({}), "at least one validation"),
+    ] {
+        let Diagnostic { file, line, column, message } = judge("", &spec, &Value::Null, &creation()).unwrap_err();
+        let refusal = format!("{file}:{line}:{column}: {message}");
+        assert!(refusal.contains(expected), "{refusal}");
+    }
+}
+
+mod cases {
+    use std::{fs, path::PathBuf};
+
+    use super::*;
+
+    #[test]
+    #[ignore = "needs WITGATE_CASES"]
+    fn the_library_gives_gatekeepers_messages() {
+        let cases = PathBuf::from(std::env::var_os("WITGATE_CASES").expect("WITGATE_CASES is set"));
+        let expected = fs::read_to_string(cases.join("library-messages.jsonl")).unwrap();
+        let expected: Vec<Value> = expected.lines().map(|line| line.parse().unwrap()).collect();
+        let mut count = 0;
+        for (at, line) in expected.iter().enumerate().filter(|(_, line)| line["cel"].is_array()) {
+            let folder = cases.join("gatekeeper-library").join(line["suite"].as_str().unwrap());
+            let read = |name: &Value| {
+                let text = fs::read_to_string(folder.join(name.as_str().unwrap())).unwrap();
+                let options = witgate_yaml::Options { last_key_wins: true, ..Default::default() };
+                witgate_yaml::parse_with(&text, options).unwrap().remove(0).value
+            };
+            // Names repeat, so a case is found by its position in the suite.
+            let position = expected[..at].iter().filter(|earlier| earlier["suite"] == line["suite"]).count();
+            let suite = read(&json!("suite.yaml"));
+            let tests = suite["tests"].as_array().unwrap().iter();
+            let mut all = tests.flat_map(|test| test["cases"].as_array().unwrap().iter().map(move |case| (test, case)));
+            let (test, case) = all.nth(position).unwrap();
+            assert_eq!(case["name"], line["case"]);
+
+            let template = read(&test["template"]);
+            let mut code = template["spec"]["targets"][0]["code"].as_array().unwrap().iter();
+            let spec = &code.find(|code| code["engine"] == "K8sNativeValidation").unwrap()["source"];
+            let object = read(&case["object"]);
+            let request =
+                if object["kind"] == "AdmissionReview" { object["request"].clone() } else { json!({"object": object}) };
+            let mut messages = judge("gatekeeper", spec, &read(&test["constraint"]), &request).unwrap();
+            messages.sort();
+            assert_eq!(json!(messages), line["cel"], "{line}");
+            count += 1;
+        }
+        assert!(count > 50, "only {count} cases have CEL");
+    }
+}
