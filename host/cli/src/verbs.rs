@@ -7,6 +7,7 @@ mod expand;
 mod push;
 mod render;
 mod replay;
+mod serve;
 mod test;
 mod verify;
 
@@ -32,6 +33,7 @@ pub(crate) enum Verb {
     /// Runs witgate in a cluster, as the chart's Deployment does
     Controller(controller::Args),
 
+    Serve(serve::Args),
     // Working with a cluster's policies.
     /// Stores a component in the cluster, as a module for policies and templates
     Push(push::Args),
@@ -61,6 +63,7 @@ impl Verb {
             // Serving.
             Self::Controller(args) => block_on(controller::run(args)),
 
+            Self::Serve(args) => block_on(serve::run(args)),
             // Working with a cluster's policies.
             Self::Push(args) => block_on(push::run(args)),
             Self::Decisions(args) => block_on(decisions::run(args)),
