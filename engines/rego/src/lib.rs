@@ -1,1 +1,27 @@
-//! The Rego engine.
+//! The Rego engine: answers as OPA does, under Gatekeeper's convention, from inside Wasm.
+//!
+//! A source passes through four stages. `syntax` reads it with regorus's parser. `compile` resolves names, orders
+//! bodies and refuses what OPA would. `plan` folds in one set of parameters and emits instructions, and `machine` runs
+//! them on a request that is parsed once for all policies.
+//!
+//! Invariants:
+//! - Only `syntax` and `compile` refuse a source, and nothing unsupported gets past them.
+//! - An error or an unanswered lookup never reads as undefined, so it never becomes an allow.
+//! - Whatever an evaluation allocates is freed when it ends; `value` says who may point at what.
+
+mod builtins;
+mod compile;
+mod engine;
+mod error;
+#[cfg(target_arch = "wasm32")]
+mod guest;
+mod inventory;
+mod machine;
+mod plan;
+mod syntax;
+mod value;
+
+pub use builtins::lookups::Query;
+pub use compile::Dialect;
+pub use engine::{Answer, Engine, Error, Loaded, Moment, Step, Violation, evaluate};
+pub use error::{Diagnostic, File};

@@ -1,0 +1,190 @@
+//! The builtin functions.
+//!
+//! As in OPA without strict errors, a builtin given an argument that it cannot use is undefined. Those that regorus
+//! has, and that neither differ from OPA's nor are hot, are regorus's: see [`borrowed`].
+
+mod borrowed;
+mod collections;
+mod format;
+mod glob;
+pub(crate) mod lookups;
+mod numbers;
+pub(crate) mod objects;
+mod patterns;
+mod strings;
+mod syntax;
+mod system;
+
+use crate::{
+    error::Place,
+    value::{Heap, Value},
+};
+
+pub(crate) const MAX_ARITY: usize = 4;
+
+/// Arguments past the builtin's arity are null.
+pub(crate) type Arguments = [Value; MAX_ARITY];
+pub(crate) type Run = fn(&mut Context, &Arguments) -> Option<Value>;
+
+pub(crate) struct Builtin {
+    pub(crate) name: &'static str,
+    pub(crate) arity: usize,
+    pub(crate) nature: Nature,
+    pub(crate) run: Run,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Nature {
+    Pure,
+    /// Pure, but its result can dwarf its arguments, so it runs only when reached.
+    Expansive,
+    Impure,
+}
+
+const fn pure(name: &'static str, arity: usize, run: Run) -> Builtin {
+    Builtin { name, arity, nature: Nature::Pure, run }
+}
+
+const fn expansive(name: &'static str, arity: usize, run: Run) -> Builtin {
+    Builtin { name, arity, nature: Nature::Expansive, run }
+}
+
+const fn impure(name: &'static str, arity: usize, run: Run) -> Builtin {
+    Builtin { name, arity, nature: Nature::Impure, run }
+}
+
+impl PartialEq for Builtin {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name
+    }
+}
+
+impl Builtin {
+    pub(crate) fn is_replaceable(&self) -> bool {
+        !self.name.starts_with("internal.") && !matches!(self.name, "walk" | "eq")
+    }
+}
+
+pub(crate) fn all() -> impl Iterator<Item = &'static Builtin> {
+    [
+        collections::BUILTINS,
+        strings::BUILTINS,
+        numbers::BUILTINS,
+        objects::BUILTINS,
+        patterns::BUILTINS,
+        system::BUILTINS,
+        lookups::BUILTINS,
+        borrowed::BUILTINS,
+    ]
+    .into_iter()
+    .flatten()
+}
+
+pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
+    all().find(|builtin| builtin.name == name)
+}
+
+/// Whether OPA or Gatekeeper has a builtin of this name that this engine does not.
+pub(crate) fn is_unsupported(name: &str) -> bool {
+    const FAMILIES: [&str; 8] =
+        ["crypto.x509.", "graphql.", "http.send", "io.jwt.", "opa.runtime", "providers.aws.", "rego.", "uri."];
+    const NAMES: [&str; 7] = [
+        "crypto.parse_private_keys",
+        "external_data",
+        "json.match_schema",
+        "json.verify_schema",
+        "net.lookup_ip_addr",
+        "regex.globs_match",
+        "strings.render_template",
+    ];
+    (FAMILIES.iter().any(|family| name.starts_with(family)) || NAMES.contains(&name)) && find(name).is_none()
+}
+
+/// Whether only Rego v0 has this builtin.
+pub(crate) fn is_deprecated(name: &str) -> bool {
+    matches!(name, "all" | "any" | "net.cidr_overlap" | "re_match" | "set_diff") || name.starts_with("cast_")
+}
+
+/// Errors and unanswered lookups of the evaluation at hand.
+#[derive(Default)]
+pub(crate) struct Faults {
+    /// Rises each time that one is met.
+    pub(crate) count: u32,
+    pub(crate) first_error: Option<(Option<Place>, String)>,
+}
+
+/// What builtins may use.
+#[derive(Default)]
+pub(crate) struct Context {
+    pub(crate) heap: Heap,
+    pub(crate) faults: Faults,
+    pub(crate) lookups: lookups::Lookups,
+    pub(crate) log: String,
+    /// Nanoseconds since the Unix epoch.
+    pub(crate) now: i64,
+    pub(crate) seed: u64,
+    regexes: patterns::Cache,
+    /// Room to assemble a string or a collection in.
+    text: String,
+    items: Vec<Value>,
+}
+
+/// The most that `Context::text` and `Context::items` keep between evaluations.
+const KEPT_CAPACITY: usize = 4096;
+
+impl Context {
+    /// Ends the life of the evaluation's values.
+    pub(crate) fn reset(&mut self) {
+        self.heap.reset();
+        self.faults = Faults::default();
+        self.lookups = lookups::Lookups::default();
+        self.text.clear();
+        self.text.shrink_to(KEPT_CAPACITY);
+        self.items.clear();
+        self.items.shrink_to(KEPT_CAPACITY);
+    }
+
+    /// Makes the whole evaluation fail.
+    #[cold]
+    pub(crate) fn fail(&mut self, place: Option<Place>, message: impl Into<String>) -> Option<Value> {
+        self.faults.count += 1;
+        self.faults.first_error.get_or_insert_with(|| (place, message.into()));
+        None
+    }
+
+    fn string(&mut self, text: impl AsRef<str>) -> Option<Value> {
+        Some(self.heap.string(text.as_ref()))
+    }
+
+    /// The string that `write` assembles.
+    #[inline(always)]
+    fn written(&mut self, write: impl FnOnce(&mut String) -> Option<()>) -> Option<Value> {
+        self.text.clear();
+        write(&mut self.text)?;
+        Some(self.heap.string(&self.text))
+    }
+
+    /// The collection that `finish` makes of these items.
+    #[inline(always)]
+    fn gathered(
+        &mut self,
+        items: impl IntoIterator<Item = Value>,
+        finish: impl FnOnce(&mut Heap, &mut [Value]) -> Value,
+    ) -> Option<Value> {
+        self.items.clear();
+        self.items.extend(items);
+        Some(finish(&mut self.heap, &mut self.items))
+    }
+
+    fn array(&mut self, items: impl IntoIterator<Item = Value>) -> Option<Value> {
+        self.gathered(items, |heap, items| heap.array(items))
+    }
+
+    fn set(&mut self, items: impl IntoIterator<Item = Value>) -> Option<Value> {
+        self.gathered(items, Heap::set)
+    }
+}
+
+fn truth(holds: bool) -> Option<Value> {
+    Some(holds.into())
+}

@@ -1,0 +1,122 @@
+//! Arithmetic, rounding, ranges and bits.
+
+use num_bigint::{BigInt, Sign};
+
+use super::{Arguments, Builtin, Context, collections, expansive, pure};
+use crate::value::{
+    Value, View,
+    number::{self, Float, written_integer},
+};
+
+pub(super) const BUILTINS: &[Builtin] = &[
+    pure("plus", 2, |cx, &[a, b, ..]| arithmetic(cx, a, b, i64::checked_add, |a, b| Some(a.add(b)))),
+    pure("minus", 2, |cx, &[a, b, ..]| match a.as_set() {
+        Some(_) => collections::select(cx, a, b, false),
+        None => arithmetic(cx, a, b, i64::checked_sub, |a, b| Some(a.add(b.negated()))),
+    }),
+    pure("mul", 2, |cx, &[a, b, ..]| arithmetic(cx, a, b, i64::checked_mul, |a, b| Some(a.multiply(b)))),
+    pure("div", 2, |cx, &[a, b, ..]| {
+        arithmetic(cx, a, b, |a, b| (a.checked_rem(b)? == 0).then(|| a / b), Float::divide)
+    }),
+    pure("rem", 2, |cx, &[a, b, ..]| match (a.as_small(), b.as_small()) {
+        (Some(a), Some(b)) => Value::small(a.checked_rem(b)?),
+        _ => big(cx, whole(a)? % whole(b).filter(|b| b.sign() != Sign::NoSign)?),
+    }),
+    pure("sum", 1, |cx, &[items, ..]| fold(cx, items, 0, i64::checked_add, Float::add)),
+    pure("product", 1, |cx, &[items, ..]| fold(cx, items, 1, i64::checked_mul, Float::multiply)),
+    pure("abs", 1, |cx, &[a, ..]| {
+        let float = Float::of(a)?;
+        if float.is_negative() { float.negated() } else { float }.into_value(&mut cx.heap)
+    }),
+    pure("floor", 1, |cx, &[a, ..]| round(cx, a, |float| Some(float.truncated() - u8::from(float.is_negative())))),
+    pure("ceil", 1, |cx, &[a, ..]| round(cx, a, |float| Some(float.truncated() + u8::from(!float.is_negative())))),
+    pure("round", 1, |cx, &[a, ..]| {
+        let half = cx.heap.number(if a < Value::index(0) { "-0.5" } else { "0.5" });
+        round(cx, a, |float| Some(float.add(Float::of(half)?).truncated()))
+    }),
+    pure("to_number", 1, to_number),
+    pure("format_int", 2, |cx, &[a, radix, ..]| {
+        let radix = radix.as_small().filter(|radix| matches!(radix, 2 | 8 | 10 | 16))?;
+        cx.string(Float::of(a)?.truncated().to_str_radix(radix as u32))
+    }),
+    expansive("numbers.range", 2, |cx, &[from, to, ..]| range(cx, from, to, Value::index(1))),
+    expansive("numbers.range_step", 3, |cx, &[from, to, step, ..]| range(cx, from, to, step)),
+    pure("bits.and", 2, |cx, &[a, b, ..]| big(cx, whole(a)? & whole(b)?)),
+    pure("bits.or", 2, |cx, &[a, b, ..]| big(cx, whole(a)? | whole(b)?)),
+    pure("bits.xor", 2, |cx, &[a, b, ..]| big(cx, whole(a)? ^ whole(b)?)),
+    pure("bits.negate", 1, |cx, &[a, ..]| big(cx, !whole(a)?)),
+    expansive("bits.lsh", 2, |cx, &[a, b, ..]| big(cx, whole(a)? << u32::try_from(whole(b)?).ok()?)),
+    pure("bits.rsh", 2, |cx, &[a, b, ..]| big(cx, whole(a)? >> u32::try_from(whole(b)?).ok()?)),
+];
+
+#[inline(always)]
+fn arithmetic(
+    cx: &mut Context,
+    a: Value,
+    b: Value,
+    exact: impl Fn(i64, i64) -> Option<i64>,
+    rounded: fn(Float, Float) -> Option<Float>,
+) -> Option<Value> {
+    match a.as_small().zip(b.as_small()).and_then(|(a, b)| exact(a, b)) {
+        Some(result) => Some(cx.heap.integer(result)),
+        None => rounded(Float::of(a)?, Float::of(b)?)?.into_value(&mut cx.heap),
+    }
+}
+
+fn fold(
+    cx: &mut Context,
+    items: Value,
+    unit: i64,
+    exact: fn(i64, i64) -> Option<i64>,
+    rounded: fn(Float, Float) -> Float,
+) -> Option<Value> {
+    let items = items.as_items()?;
+    if let Some(total) = items.iter().try_fold(unit, |total, item| exact(total, item.as_small()?)) {
+        return Some(cx.heap.integer(total));
+    }
+    let unit = Float::of(Value::small(unit)?)?;
+    items.iter().try_fold(unit, |total, &item| Some(rounded(total, Float::of(item)?)))?.into_value(&mut cx.heap)
+}
+
+/// The number, if it is whole, however it is written.
+fn whole(value: Value) -> Option<BigInt> {
+    Float::of(value).filter(Float::is_integer).map(|float| float.truncated())
+}
+
+fn big(cx: &mut Context, integer: BigInt) -> Option<Value> {
+    Some(cx.heap.number(&integer.to_string()))
+}
+
+/// `to_whole` sees only numbers that have a fraction.
+fn round(cx: &mut Context, value: Value, to_whole: impl Fn(Float) -> Option<BigInt>) -> Option<Value> {
+    if value.as_small().is_some() {
+        return Some(value);
+    }
+    let float = Float::of(value)?;
+    if float.is_integer() { float.into_value(&mut cx.heap) } else { big(cx, to_whole(float)?) }
+}
+
+fn to_number(cx: &mut Context, &[value, ..]: &Arguments) -> Option<Value> {
+    match value.view() {
+        View::Null => Some(Value::index(0)),
+        View::Bool(truth) => Some(Value::index(truth.into())),
+        View::String(text) => match text.parse().ok().and_then(Value::small) {
+            Some(integer) => Some(integer),
+            None => text.parse::<f64>().ok().filter(|float| float.is_finite()).map(|_| cx.heap.number(text)),
+        },
+        _ => value.is_number().then_some(value),
+    }
+}
+
+fn range(cx: &mut Context, from: Value, to: Value, step: Value) -> Option<Value> {
+    if let (Some(from), Some(to), Some(step @ 1..)) = (from.as_small(), to.as_small(), step.as_small()) {
+        let step = if to < from { -step } else { step };
+        return cx.array((0..=(to - from) / step).filter_map(|index| Value::small(from + index * step)));
+    }
+    let exact = |value| written_integer(value).or_else(|| number::text(value).and_then(|_| whole(value)));
+    let (from, to, step) = (exact(from)?, exact(to)?, exact(step).filter(|step| step.sign() == Sign::Plus)?);
+    let step = if to < from { -step } else { step };
+    let last = u64::try_from((to - &from) / &step).unwrap_or(u64::MAX);
+    let items = (0..=last).map(|index| big(cx, &from + &step * index)).collect::<Option<Vec<_>>>()?;
+    cx.array(items)
+}

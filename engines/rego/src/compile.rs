@@ -1,0 +1,236 @@
+//! Checks a source and turns it into the IR. Everything that refuses a source happens here, without its parameters.
+
+mod convention;
+pub(crate) mod ir;
+mod lower;
+mod safety;
+mod scope;
+mod terms;
+pub(crate) mod tree;
+
+use std::collections::BTreeMap;
+
+use convention::Convention;
+pub use convention::Dialect;
+use ir::{Branch, Callee, NodeId, Root, Rule, Statement, Term, Test};
+use lower::{Globals, Lowering};
+use regorus::unstable::Expr;
+use terms::{Step, constant_path};
+use tree::{Kind, Node, Tree};
+
+use crate::{
+    error::{File, Place, Refusal},
+    syntax::{self, Module, Version},
+    value::{Heap, Value},
+};
+
+/// What a source may do, wherever in it.
+#[derive(Default)]
+pub(crate) struct Traits {
+    pub(crate) reads_inventory: bool,
+    pub(crate) uses_with: bool,
+    /// The functions that some `with` replaces.
+    pub(crate) replaced: Vec<Callee>,
+}
+
+pub(crate) struct Compiled {
+    pub(crate) tree: Tree,
+    /// The nodes to plan, each after those that it uses. The last one is the result.
+    pub(crate) schedule: Vec<NodeId>,
+    pub(crate) traits: Traits,
+    /// Holds the constants.
+    _heap: Heap,
+}
+
+/// Compiles a policy. Its result is the entry module's `violation`.
+pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refusal> {
+    let mut heap = Heap::default();
+    let modules =
+        files.iter().zip(0..).map(|(file, index)| dialect.parse(&file.text, index)).collect::<Result<Vec<_>, _>>()?;
+    let mut packages = packages_of(&modules, &mut heap)?;
+    let Some(entry) = modules.first() else { return Place::default().refuse("there is no Rego module") };
+    let convention = if dialect == Dialect::Inline {
+        Convention::Inline(packages[0].clone())
+    } else {
+        packages[0] = vec![heap.string("template")];
+        Convention::Gatekeeper
+    };
+    for (module, package) in modules.iter().zip(&packages).skip(1) {
+        convention.check_library(package, module.map.place(module.package.span()))?;
+    }
+    if !entry.rules.iter().any(|rule| first_name(rule) == "violation") {
+        return entry
+            .map
+            .place(entry.package.span())
+            .refuse("missing required rule: the policy must define `violation`");
+    }
+    let result = [&packages[0][..], &[heap.string("violation")]].concat();
+    link(&modules, &packages, &convention, &result, heap)
+}
+
+/// Compiles plain Rego. Its result is the document at `path` below `data`.
+pub(crate) fn document(files: &[File], dialect: Dialect, path: &[&str]) -> Result<Compiled, Refusal> {
+    let mut heap = Heap::default();
+    let modules =
+        files.iter().zip(0..).map(|(file, index)| dialect.parse(&file.text, index)).collect::<Result<Vec<_>, _>>()?;
+    let result: Vec<_> = path.iter().map(|key| heap.string(key)).collect();
+    link(&modules, &packages_of(&modules, &mut heap)?, &Convention::None, &result, heap)
+}
+
+fn packages_of(modules: &[Module], heap: &mut Heap) -> Result<Vec<Vec<Value>>, Refusal> {
+    modules.iter().map(|module| string_path(module, &module.package, heap)).collect()
+}
+
+fn string_path(module: &Module, expr: &Expr, heap: &mut Heap) -> Result<Vec<Value>, Refusal> {
+    match constant_path(expr, heap) {
+        Some(path) if path.iter().all(|key| key.as_str().is_some()) => Ok(path),
+        _ => module.map.place(expr.span()).refuse("expecting a path such as `a.b`"),
+    }
+}
+
+fn first_name(rule: &syntax::Rule) -> &str {
+    syntax::name(terms::steps(&rule.name).0.span())
+}
+
+fn link(
+    modules: &[Module],
+    packages: &[Vec<Value>],
+    convention: &Convention,
+    result: &[Value],
+    mut heap: Heap,
+) -> Result<Compiled, Refusal> {
+    let (mut tree, mut traits) = (Tree::new(), Traits::default());
+    let [data, input] = ["data", "input"].map(|name| heap.string(name));
+    let mut exports: BTreeMap<&[Value], Globals> = BTreeMap::new();
+    let mut declared = Vec::new();
+    for (module, package) in modules.iter().zip(packages) {
+        tree.declare(package, Kind::Package, module.map.place(module.package.span()))?;
+        let names = exports.entry(package).or_default();
+        for rule in &module.rules {
+            declared.push(declare(&mut tree, module, package, rule, &mut heap)?);
+            let name = first_name(rule);
+            names.entry(name.to_owned()).or_insert_with(|| [&[data], &package[..], &[heap.string(name)]].concat());
+        }
+    }
+
+    let mut declared = declared.into_iter();
+    for (module, package) in modules.iter().zip(packages) {
+        let mut globals = Globals::from([("data".into(), vec![data]), ("input".into(), vec![input])]);
+        globals.extend(exports[&package[..]].clone());
+        import(module, convention, &mut globals, &mut heap)?;
+        for (rule, (id, keys)) in module.rules.iter().zip(&mut declared) {
+            let mut lowering = Lowering {
+                module,
+                globals: &globals,
+                tree: &tree,
+                convention,
+                heap: &mut heap,
+                traits: &mut traits,
+                uses: Vec::new(),
+                scopes: Default::default(),
+                out: Vec::new(),
+                with: Vec::new(),
+            };
+            let branches = rule.branches.iter().map(|branch| lowering.branch(rule, &keys, branch));
+            let (branches, uses) = (branches.collect::<Result<Vec<_>, _>>()?, lowering.uses);
+            define(&mut tree.nodes[id], rule, branches, uses)?;
+        }
+    }
+
+    let entry = entry_node(&tree, result)?;
+    tree.nodes.push(entry);
+    let schedule = tree.schedule(tree.nodes.len() - 1)?;
+    Ok(Compiled { tree, schedule, traits, _heap: heap })
+}
+
+/// Adds a rule's node. Returns it with the keys of the rule's name that are left to compute.
+fn declare<'a>(
+    tree: &mut Tree,
+    module: &Module,
+    package: &[Value],
+    rule: &'a syntax::Rule,
+    heap: &mut Heap,
+) -> Result<(NodeId, Vec<Step<'a>>), Refusal> {
+    let (name, place) = (first_name(rule), module.map.place(rule.name.span()));
+    if module.version == Version::V1 && matches!(name, "input" | "data") {
+        return place.refuse(format!("rules must not shadow {name}"));
+    }
+    let mut steps = terms::steps(&rule.name).1;
+    let mut path = [package, &[heap.string(name)]].concat();
+    path.extend(steps.iter().map_while(|step| step.constant(heap)));
+    let keys = steps.split_off(path.len() - package.len() - 1);
+    if !keys.is_empty() && (rule.default || rule.branches.len() > 1 || !rule.parameters.is_empty()) {
+        return place.refuse("a rule with a variable in its name cannot have parameters, a default or `else`");
+    }
+    let kind = match rule.parameters.len() {
+        0 if !keys.is_empty() => Kind::Partial,
+        0 if rule.contains => Kind::Set,
+        0 => Kind::Complete,
+        arity => Kind::Function(arity),
+    };
+    Ok((tree.declare(&path, kind, place)?, keys))
+}
+
+fn define(node: &mut Node, rule: &syntax::Rule, mut branches: Vec<Branch>, uses: Vec<NodeId>) -> Result<(), Refusal> {
+    node.uses.extend(uses);
+    if !rule.default {
+        node.rules.push(Rule { branches, contains: rule.contains });
+    } else if let Some(branch) = branches.pop() {
+        let mut is_constant = true;
+        branch.body.iter().for_each(|statement| {
+            is_constant &= matches!(statement.test, Test::Unify(_));
+            statement.walk(&mut |term| is_constant &= !matches!(term, Term::Ref(..)));
+        });
+        if !is_constant {
+            return branch.place.refuse("a default value cannot hold a reference or a call");
+        }
+        if node.default.is_some() {
+            return branch.place.refuse(format!("multiple default rules {} found", node.name()));
+        }
+        node.default = Some(branch);
+    }
+    Ok(())
+}
+
+fn import(module: &Module, convention: &Convention, globals: &mut Globals, heap: &mut Heap) -> Result<(), Refusal> {
+    let mut seen = Vec::new();
+    for import in &module.imports {
+        let (path, place) = (string_path(module, &import.path, heap)?, module.map.place(import.path.span()));
+        convention.check_import(&path, place)?;
+        let names: Vec<_> = path.iter().filter_map(|key| key.as_str()).collect();
+        match names[..] {
+            ["rego", "v1"] | ["future", "keywords"] | ["future", "keywords", "contains" | "every" | "if" | "in"] => {}
+            ["future", "keywords", word] => {
+                return place.refuse(format!("the future keyword `{word}` is not supported"));
+            }
+            ["data" | "input", ..] => {
+                let name = import.alias.as_deref().unwrap_or(names[names.len() - 1]);
+                if module.version == Version::V1 && seen.contains(&name) {
+                    return place.refuse(format!("import must not shadow the earlier import of {name}"));
+                }
+                seen.push(name);
+                globals.insert(name.to_owned(), path);
+            }
+            _ => return place.refuse("an import must be `rego.v1`, or start with data, input or future.keywords"),
+        }
+    }
+    Ok(())
+}
+
+/// A rule outside the tree, whose value is the document at `path`.
+fn entry_node(tree: &Tree, path: &[Value]) -> Result<Node, Refusal> {
+    let (root, keys) = tree.resolve(path.iter().map(|&key| Term::Const(key)).collect());
+    let mut node = Node::new(Vec::new(), Kind::Complete, Place::default());
+    if let Root::Node(id) = root {
+        let target = &tree.nodes[id];
+        if let Kind::Function(_) = target.kind {
+            return target.place.refuse(format!("{} must be a rule, not a function", target.name()));
+        }
+        node.uses.push(id);
+    }
+    let (place, test) = (node.place, Test::Unify([Term::Var(0), Term::Ref(root, keys)]));
+    let body = vec![Statement { test, negated: false, with: Vec::new(), place }];
+    let branch = Branch { variables: 1, parameters: Vec::new(), body, head: vec![Term::Var(0)], place };
+    node.rules.push(Rule { branches: vec![branch], contains: false });
+    Ok(node)
+}

@@ -1,0 +1,120 @@
+//! What a name means at each point of one rule.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use regorus::unstable::{AssignOp, Expr, Literal, LiteralStmt};
+
+use super::ir::Var;
+use crate::{
+    error::{Place, Refusal},
+    syntax::name,
+};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Origin {
+    Argument,
+    Assigned,
+    Declared,
+}
+
+#[derive(Default)]
+struct Scope {
+    declared: BTreeMap<String, (Var, Origin)>,
+    /// Names that the body declares at any point. They hide rules and imports throughout.
+    hiding: BTreeSet<String>,
+    mentioned: BTreeSet<String>,
+    /// Declared with `some`, and not used since.
+    unused: BTreeSet<Var>,
+}
+
+#[derive(Default)]
+pub(super) struct Scopes {
+    open: Vec<Scope>,
+    /// Variables that nothing declares. Each belongs to the outermost body that mentions it.
+    implicit: BTreeMap<String, Var>,
+    pub(super) names: Vec<(String, Place)>,
+}
+
+impl Scopes {
+    pub(super) fn fresh(&mut self, name: &str, place: Place) -> Var {
+        self.names.push((name.to_owned(), place));
+        self.names.len() - 1
+    }
+
+    pub(super) fn enter(&mut self, body: &[LiteralStmt]) {
+        let mut hiding = BTreeSet::new();
+        for statement in body {
+            match &statement.literal {
+                Literal::SomeVars { vars, .. } => hiding.extend(vars.iter().map(|var| name(var).to_owned())),
+                Literal::SomeIn { key, value, .. } => {
+                    key.iter().chain([value]).for_each(|p| pattern_names(p, &mut hiding))
+                }
+                Literal::Expr { expr, .. } => {
+                    if let Expr::AssignExpr { op: AssignOp::ColEq, lhs, .. } = &**expr {
+                        pattern_names(lhs, &mut hiding);
+                    }
+                }
+                Literal::NotExpr { .. } | Literal::Every { .. } => {}
+            }
+        }
+        self.open.push(Scope { hiding, ..Scope::default() });
+    }
+
+    pub(super) fn leave(&mut self) -> Result<(), Refusal> {
+        match self.open.pop().and_then(|scope| scope.unused.first().copied()) {
+            Some(var) => self.names[var].1.refuse(format!("declared var {} unused", self.names[var].0)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn is_local(&self, name: &str) -> bool {
+        self.open.iter().any(|scope| scope.hiding.contains(name) || scope.declared.contains_key(name))
+    }
+
+    pub(super) fn declare(&mut self, name: &str, origin: Origin, place: Place) -> Result<Var, Refusal> {
+        let var = self.fresh(name, place);
+        let Some(scope) = self.open.last_mut().filter(|_| name != "_") else { return Ok(var) };
+        match scope.declared.get(name) {
+            Some(&(same, Origin::Argument)) if origin == Origin::Argument => return Ok(same),
+            Some((_, Origin::Argument)) => return place.refuse(format!("arg {name} redeclared")),
+            Some((_, Origin::Assigned)) => return place.refuse(format!("var {name} assigned above")),
+            Some((_, Origin::Declared)) => return place.refuse(format!("var {name} declared above")),
+            None if scope.mentioned.contains(name) => return place.refuse(format!("var {name} referenced above")),
+            None => {}
+        }
+        scope.declared.insert(name.to_owned(), (var, origin));
+        if origin == Origin::Declared {
+            scope.unused.insert(var);
+        }
+        Ok(var)
+    }
+
+    pub(super) fn variable(&mut self, name: &str, place: Place) -> Var {
+        if name == "_" {
+            return self.fresh(name, place);
+        }
+        for scope in self.open.iter_mut().rev() {
+            if let Some(&(var, _)) = scope.declared.get(name) {
+                scope.unused.remove(&var);
+                return var;
+            }
+        }
+        if let Some(scope) = self.open.last_mut() {
+            scope.mentioned.insert(name.to_owned());
+        }
+        self.implicit.get(name).copied().unwrap_or_else(|| {
+            let var = self.fresh(name, place);
+            self.implicit.insert(name.to_owned(), var);
+            var
+        })
+    }
+}
+
+fn pattern_names(pattern: &Expr, names: &mut BTreeSet<String>) {
+    match pattern {
+        Expr::Var { span, .. } => _ = names.insert(name(span).to_owned()),
+        Expr::Array { items, .. } => items.iter().for_each(|item| pattern_names(item, names)),
+        Expr::Object { fields, .. } => fields.iter().for_each(|(_, _, value)| pattern_names(value, names)),
+        _ => {}
+    }
+}

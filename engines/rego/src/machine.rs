@@ -1,0 +1,358 @@
+//! Runs a plan.
+//!
+//! An error or an unanswered lookup does not unwind. It counts as a fault and fails like an undefined value, so other
+//! solutions go on and ask for their own lookups. Whatever would turn that failure into a result (`not`, `every`, a
+//! collection, `else`, a default) sees the count rise and fails too, so nothing is ever computed from partial data.
+
+mod documents;
+mod with;
+
+use std::mem;
+
+use crate::{
+    builtins::{Context, MAX_ARITY},
+    compile::ir::Collection,
+    error::Place,
+    plan::{
+        Plan, State,
+        op::{Op, REVIEW, Register, Routine},
+    },
+    value::{Heap, Value},
+};
+use with::World;
+
+const CALL_MEMO_SLOTS: usize = 256;
+const MEMOISED_ARGUMENTS: usize = 4;
+
+/// The outcome of a rule or a call.
+#[derive(Clone, Copy)]
+struct Outcome {
+    value: Option<Value>,
+    faulted: bool,
+}
+
+/// A call is recognised by the identity of its arguments, which holds since nothing is freed during an evaluation.
+#[derive(Clone, Copy)]
+struct MemoisedCall {
+    stamp: u64,
+    node: u32,
+    arguments: [u64; MEMOISED_ARGUMENTS],
+    outcome: Outcome,
+}
+
+/// Working space that outlives an evaluation, so that the next one need not allocate.
+pub(crate) struct Workspace {
+    /// The items of the collections being gathered.
+    pub(crate) stack: Vec<Value>,
+    calls: Box<[MemoisedCall; CALL_MEMO_SLOTS]>,
+    /// Each rule's outcome, with the stamp of the world that it holds in.
+    nodes: Vec<(u64, Outcome)>,
+    /// The latest stamp given to a world.
+    stamp: u64,
+}
+
+impl Default for Workspace {
+    fn default() -> Self {
+        let call =
+            MemoisedCall { stamp: 0, node: 0, arguments: [0; _], outcome: Outcome { value: None, faulted: false } };
+        Self { stack: Vec::new(), calls: Box::new([call; _]), nodes: Vec::new(), stamp: 0 }
+    }
+}
+
+/// The documents that an evaluation starts from.
+pub(crate) struct Documents {
+    pub(crate) input: Option<Value>,
+    pub(crate) review: Value,
+    pub(crate) data: Value,
+}
+
+pub(crate) fn evaluate(
+    plan: &mut Plan,
+    documents: Documents,
+    context: &mut Context,
+    space: &mut Workspace,
+) -> Option<Value> {
+    plan.state.registers[REVIEW as usize] = documents.review;
+    if space.nodes.len() < plan.routines.len() {
+        space.nodes.resize(plan.routines.len(), (0, Outcome { value: None, faulted: false }));
+    }
+    space.stamp += 1;
+    let world = World::new(space.stamp, documents.input, documents.data);
+    let mut machine = Machine {
+        registers: plan.state.registers.as_mut_ptr(),
+        routines: &plan.routines,
+        state: &mut plan.state,
+        context,
+        space,
+        world,
+        outer_worlds: Vec::new(),
+        returned: Returned::default(),
+    };
+    machine.node(plan.entry)
+}
+
+/// What the rules of the complete rule or function at hand have given so far.
+#[derive(Clone, Copy, Default)]
+struct Returned {
+    value: Option<Value>,
+    by_this_branch: bool,
+    is_function: bool,
+}
+
+struct Machine<'a> {
+    /// `state.registers`, which is neither moved nor resized during an evaluation.
+    registers: *mut Value,
+    routines: &'a [Routine],
+    state: &'a mut State,
+    context: &'a mut Context,
+    space: &'a mut Workspace,
+    world: World,
+    outer_worlds: Vec<World>,
+    returned: Returned,
+}
+
+/// A literal collection. An object's keys and values alternate.
+pub(crate) fn build(heap: &mut Heap, collection: Collection, parts: &mut [Value]) -> Value {
+    match collection {
+        Collection::Array => heap.array(parts),
+        Collection::Set => heap.set(parts),
+        Collection::Object => heap.object(parts.as_chunks_mut().0),
+    }
+}
+
+impl Machine<'_> {
+    #[inline(always)]
+    fn read(&self, register: Register) -> Value {
+        debug_assert!((register as usize) < self.state.registers.len());
+        // SAFETY: a plan names only registers that it has.
+        unsafe { self.registers.add(register as usize).read() }
+    }
+
+    #[inline(always)]
+    fn write(&mut self, register: Register, value: Value) {
+        debug_assert!((register as usize) < self.state.registers.len());
+        // SAFETY: a plan names only registers that it has.
+        unsafe { self.registers.add(register as usize).write(value) }
+    }
+
+    #[inline(always)]
+    fn faults(&self) -> u32 {
+        self.context.faults.count
+    }
+
+    /// Tries the block's solutions until one ends the search, and says whether one did.
+    fn run(&mut self, block: &[Op]) -> bool {
+        let mut ops = block.iter();
+        while let Some(op) = ops.next() {
+            let (to, result) = match *op {
+                Op::Get { to, from, key } => (to, self.read(from).get(self.read(key))),
+                Op::Builtin { to, run, ref arguments } => {
+                    let mut values = [Value::NULL; MAX_ARITY];
+                    values.iter_mut().zip(arguments).for_each(|(value, &argument)| *value = self.read(argument));
+                    (to, run(self.context, &values))
+                }
+                Op::Call { to, node, ref arguments } => (to, self.call(node, arguments)),
+                Op::Node { to, node } => (to, self.node(node)),
+                Op::Input { to } => (to, self.world.input),
+                Op::Data { to } => (to, Some(self.world.data)),
+                Op::Build { to, collection, ref parts } => (to, Some(self.build(collection, parts))),
+                Op::Collect { to, collection, ref body, place } => (to, self.collect(collection, [body], place)),
+                Op::Once { to, slot, ref body } => {
+                    (to, self.state.once[slot as usize].unwrap_or_else(|| self.first_time(to, slot, body)))
+                }
+                Op::Replaceable { to, callee, ref arguments } => (to, self.replaceable_call(callee, arguments)),
+
+                Op::Truthy(register) if self.read(register).is_false() => return false,
+                Op::Equal(a, b) if self.read(a) != self.read(b) => return false,
+                Op::Unequal(a, b) if self.read(a) == self.read(b) => return false,
+                Op::Shape { from, collection, length } if !has_shape(self.read(from), collection, length) => {
+                    return false;
+                }
+                Op::Every { from, key, value, ref body } if !self.every(from, key, value, body) => return false,
+                Op::Truthy(_) | Op::Equal(..) | Op::Unequal(..) | Op::Shape { .. } | Op::Every { .. } => continue,
+                Op::Not(ref body) => {
+                    let faults = self.faults();
+                    if self.run(body) || self.faults() != faults {
+                        return false;
+                    }
+                    continue;
+                }
+
+                Op::Each { from, key, value } => {
+                    return self.read(from).any_entry(|found_key, found| {
+                        self.write(key, found_key);
+                        self.write(value, found);
+                        self.run(ops.as_slice())
+                    });
+                }
+                Op::EnterWith { outer, ref modifiers } => return self.enter_with(outer, modifiers, ops.as_slice()),
+                Op::LeaveWith { outer } => return self.leave_with(outer, ops.as_slice()),
+                Op::Yield(ref parts) => {
+                    self.push(parts);
+                    return false;
+                }
+                Op::Return { value, last, place } => return self.give(self.read(value), place) || last,
+                Op::Found => return true,
+            };
+            let Some(result) = result else { return false };
+            self.write(to, result);
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn push(&mut self, registers: &[Register]) {
+        for &register in registers {
+            let value = self.read(register);
+            self.space.stack.push(value);
+        }
+    }
+
+    #[inline(never)]
+    fn build(&mut self, collection: Collection, parts: &[Register]) -> Value {
+        let base = self.space.stack.len();
+        self.push(parts);
+        let value = build(&mut self.context.heap, collection, &mut self.space.stack[base..]);
+        self.space.stack.truncate(base);
+        value
+    }
+
+    /// Runs each block to its end, and hands what they yielded to `finish`.
+    #[inline(always)]
+    fn gather<'b>(
+        &mut self,
+        blocks: impl IntoIterator<Item = &'b Box<[Op]>>,
+        finish: impl FnOnce(&mut Context, &mut [Value]) -> Option<Value>,
+    ) -> Option<Value> {
+        let (base, faults) = (self.space.stack.len(), self.faults());
+        for block in blocks {
+            self.run(block);
+        }
+        let value = if self.faults() == faults { finish(self.context, &mut self.space.stack[base..]) } else { None };
+        self.space.stack.truncate(base);
+        value
+    }
+
+    #[inline(never)]
+    fn collect<'b>(
+        &mut self,
+        collection: Collection,
+        blocks: impl IntoIterator<Item = &'b Box<[Op]>>,
+        place: Place,
+    ) -> Option<Value> {
+        self.gather(blocks, |context, parts| match collection {
+            Collection::Object => {
+                context.heap.unambiguous_object(parts.as_chunks_mut().0).or_else(|| key_conflict(context, place))
+            }
+            _ => Some(build(&mut context.heap, collection, parts)),
+        })
+    }
+
+    #[inline(never)]
+    fn every(&mut self, from: Register, key: Register, value: Register, body: &[Op]) -> bool {
+        let (domain, faults) = (self.read(from), self.faults());
+        let refuted = domain.any_entry(|found_key, found| {
+            self.write(key, found_key);
+            self.write(value, found);
+            let before = self.faults();
+            !self.run(body) && self.faults() == before
+        });
+        domain.is_collection() && !refuted && self.faults() == faults
+    }
+
+    #[cold]
+    fn first_time(&mut self, to: Register, slot: u32, body: &[Op]) -> Option<Value> {
+        let faults = self.faults();
+        let value = self.run(body).then(|| self.read(to));
+        if self.faults() != faults {
+            return None;
+        }
+        let kept = value.map(|value| self.state.heap.adopt(value));
+        self.state.once[slot as usize] = Some(kept);
+        kept
+    }
+
+    /// Records a solution's value, and says whether it conflicts with an earlier one.
+    #[inline(always)]
+    fn give(&mut self, value: Value, place: Place) -> bool {
+        self.returned.by_this_branch = true;
+        let conflicts = *self.returned.value.get_or_insert(value) != value;
+        if conflicts {
+            let message = if self.returned.is_function {
+                "eval_conflict_error: functions must not produce multiple outputs for same inputs"
+            } else {
+                "eval_conflict_error: complete rules must not produce multiple outputs"
+            };
+            self.context.fail(Some(place), message);
+        }
+        conflicts
+    }
+
+    /// The value of a complete rule, or of a function whose parameters are set.
+    #[inline(always)]
+    fn single(&mut self, routine: &Routine) -> Option<Value> {
+        let fresh = Returned { is_function: !routine.parameters.is_empty(), ..Returned::default() };
+        let (outer, faults) = (mem::replace(&mut self.returned, fresh), self.faults());
+        'rules: for branches in &routine.rules {
+            for branch in branches {
+                self.returned.by_this_branch = false;
+                if self.run(branch) {
+                    break 'rules;
+                }
+                if self.returned.by_this_branch || self.faults() != faults {
+                    break;
+                }
+            }
+        }
+        if let (None, Some(default)) = (self.returned.value, &routine.default) {
+            self.run(default);
+        }
+        mem::replace(&mut self.returned, outer).value.filter(|_| self.faults() == faults)
+    }
+
+    #[inline(always)]
+    fn recall(&mut self, outcome: Outcome) -> Option<Value> {
+        self.context.faults.count += u32::from(outcome.faulted);
+        outcome.value
+    }
+
+    #[inline(never)]
+    fn call(&mut self, node: u32, arguments: &[Register]) -> Option<Value> {
+        let routine = &self.routines[node as usize];
+        let (mut identity, mut hash) = ([0; MEMOISED_ARGUMENTS], u64::from(node));
+        for (index, (&parameter, &argument)) in routine.parameters.iter().zip(arguments).enumerate() {
+            let value = self.read(argument);
+            self.write(parameter, value);
+            identity[index % MEMOISED_ARGUMENTS] = value.bits();
+            hash = hash.rotate_left(17) ^ value.bits();
+        }
+        let slot = (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize % CALL_MEMO_SLOTS;
+        let known = &self.space.calls[slot];
+        if known.stamp == self.world.stamp
+            && known.node == node
+            && known.arguments.iter().zip(&identity).all(|(a, b)| a == b)
+        {
+            return self.recall(known.outcome);
+        }
+        let faults = self.faults();
+        let value = self.single(routine);
+        if arguments.len() <= MEMOISED_ARGUMENTS {
+            let outcome = Outcome { value, faulted: self.faults() != faults };
+            self.space.calls[slot] = MemoisedCall { stamp: self.world.stamp, node, arguments: identity, outcome };
+        }
+        value
+    }
+}
+
+fn has_shape(value: Value, collection: Collection, length: u32) -> bool {
+    let found = if collection == Collection::Array {
+        value.as_array().map(<[_]>::len)
+    } else {
+        value.as_object().map(<[_]>::len)
+    };
+    found == Some(length as usize)
+}
+
+fn key_conflict(context: &mut Context, place: Place) -> Option<Value> {
+    context.fail(Some(place), "eval_conflict_error: object keys must be unique")
+}

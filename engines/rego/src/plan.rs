@@ -1,0 +1,248 @@
+//! Turns the IR and one set of parameters into instructions.
+//!
+//! Planning cannot fail. It folds what is constant, and drops what can never succeed unless running it could be
+//! noticed through an error, a lookup or the log.
+
+pub(crate) mod op;
+mod statements;
+mod terms;
+
+use std::mem;
+
+use op::{Block, Form, Op, REVIEW, Register, Routine};
+
+use crate::{
+    builtins::Context,
+    compile::{
+        Compiled,
+        ir::{Branch, NodeId, Term},
+        tree::{Kind, Node},
+    },
+    value::{Heap, Value},
+};
+
+pub(crate) struct Plan {
+    pub(crate) routines: Vec<Routine>,
+    pub(crate) entry: u32,
+    pub(crate) state: State,
+}
+
+/// What running a plan changes.
+#[derive(Default)]
+pub(crate) struct State {
+    /// Constants are filled in. The others are written before they are read.
+    pub(crate) registers: Vec<Value>,
+    /// The outcome of each [`Op::Once`] that has run.
+    pub(crate) once: Vec<Option<Option<Value>>>,
+    /// Holds those outcomes and the folded constants.
+    pub(crate) heap: Heap,
+}
+
+/// What is known of a node once it is planned.
+#[derive(Clone, Copy, Default)]
+struct Facts {
+    /// Its value does not depend on its arguments and is known: perhaps to be undefined.
+    value: Option<Option<Value>>,
+    effects: Effects,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Effects {
+    /// Depends on the request, the inventory, the cluster or the moment.
+    varies: bool,
+    /// May raise an error, look something up or print.
+    noticeable: bool,
+}
+
+impl Effects {
+    const VARIES: Self = Self { varies: true, noticeable: false };
+    const NOTICEABLE: Self = Self { varies: false, noticeable: true };
+
+    fn add(&mut self, other: Self) {
+        self.varies |= other.varies;
+        self.noticeable |= other.noticeable;
+    }
+}
+
+/// The block under construction.
+#[derive(Default)]
+struct Draft {
+    ops: Vec<Op>,
+    effects: Effects,
+    /// Lookups already made: the register that holds `from[key]`.
+    gotten: Vec<([Register; 2], Register)>,
+}
+
+/// Planning stops at an instruction that always fails.
+type Planned<T> = Option<T>;
+
+struct Planner<'a> {
+    compiled: &'a Compiled,
+    /// `input.parameters`, if `input` is always a review and these parameters.
+    parameters: Option<Value>,
+    /// Its heap takes the folded constants.
+    context: &'a mut Context,
+    state: State,
+    is_constant: Vec<bool>,
+    strings: std::collections::BTreeMap<Value, Register>,
+    facts: Vec<Facts>,
+    /// The register of each bound variable of the branch at hand.
+    bindings: Vec<Option<Register>>,
+    /// The lowest register that a variable or earlier lookup has been read from, constants aside.
+    lowest_read: Register,
+    draft: Draft,
+}
+
+pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut Context) -> Plan {
+    let scratch = mem::take(&mut context.heap);
+    let nodes = &compiled.tree.nodes;
+    let mut planner = Planner {
+        compiled,
+        parameters: parameters.filter(|_| !compiled.traits.uses_with),
+        context,
+        state: State { registers: vec![Value::NULL; REVIEW as usize + 1], ..State::default() },
+        is_constant: vec![false; REVIEW as usize + 1],
+        strings: Default::default(),
+        facts: vec![Facts::default(); nodes.len()],
+        bindings: Vec::new(),
+        lowest_read: Register::MAX,
+        draft: Draft::default(),
+    };
+    let mut routines: Vec<_> = nodes.iter().map(|_| Routine::default()).collect();
+    for &id in &compiled.schedule {
+        routines[id] = planner.routine(id, &nodes[id]);
+    }
+    let mut state = planner.state;
+    state.heap = mem::replace(&mut context.heap, scratch);
+    state.registers.shrink_to_fit();
+    Plan { routines, entry: nodes.len() as u32 - 1, state }
+}
+
+impl Planner<'_> {
+    fn register(&mut self) -> Register {
+        self.state.registers.push(Value::NULL);
+        self.is_constant.push(false);
+        self.state.registers.len() as Register - 1
+    }
+
+    fn constant(&mut self, value: Value) -> Register {
+        if let Some(&register) = value.as_str().and_then(|_| self.strings.get(&value)) {
+            return register;
+        }
+        let register = self.register();
+        self.state.registers[register as usize] = value;
+        self.is_constant[register as usize] = true;
+        if value.as_str().is_some() {
+            self.strings.insert(value, register);
+        }
+        register
+    }
+
+    fn known(&self, register: Register) -> Option<Value> {
+        self.is_constant[register as usize].then(|| self.state.registers[register as usize])
+    }
+
+    fn all_known(&self, registers: &[Register]) -> Option<Vec<Value>> {
+        registers.iter().map(|&register| self.known(register)).collect()
+    }
+
+    /// Emits an instruction that writes a new register.
+    fn compute(&mut self, op: impl FnOnce(Register) -> Op) -> Register {
+        let to = self.register();
+        self.draft.ops.push(op(to));
+        to
+    }
+
+    /// Plans a block whose bindings end with it. It is empty if it neither yields anything nor can be noticed.
+    fn block(&mut self, plan: impl FnOnce(&mut Self) -> Planned<Op>) -> (Block, Effects) {
+        let inner = Draft { gotten: self.draft.gotten.clone(), ..Draft::default() };
+        let (outer, bindings) = (mem::replace(&mut self.draft, inner), self.bindings.clone());
+        let last = plan(self);
+        let Draft { mut ops, effects, .. } = mem::replace(&mut self.draft, outer);
+        self.bindings = bindings;
+        if last.is_none() && !effects.noticeable {
+            return Default::default();
+        }
+        ops.extend(last);
+        self.draft.effects.add(effects);
+        (ops.into(), effects)
+    }
+
+    fn routine(&mut self, id: NodeId, node: &Node) -> Routine {
+        let nodes = &self.compiled.tree.nodes;
+        let documents = node.children.iter().filter(|&(_, &child)| !matches!(nodes[child].kind, Kind::Function(_)));
+        let children: Vec<_> = documents.map(|(&key, &child)| (key, child as u32)).collect();
+        let branches = || node.rules.iter().flat_map(|rule| &rule.branches);
+        let is_flat = node.rules.iter().all(|rule| !rule.contains) && branches().all(|branch| branch.head.len() == 2);
+        let form = match node.kind {
+            Kind::Complete | Kind::Function(_) => Form::Single,
+            Kind::Set => Form::Set,
+            Kind::Partial if is_flat && children.is_empty() => Form::Object,
+            Kind::Partial => Form::Nested,
+            Kind::Package => Form::Package,
+        };
+        let arity = if let Kind::Function(arity) = node.kind { arity } else { 0 };
+        let parameters: Box<[_]> = (0..arity).map(|_| self.register()).collect();
+        let literal = |branch: &Branch| if let [Term::Const(value)] = branch.head[..] { Some(value) } else { None };
+        let first = branches().next().and_then(literal);
+        let is_unanimous = first.is_some() && branches().all(|branch| literal(branch) == first);
+
+        self.draft = Draft::default();
+        let mut rules: Vec<Vec<Block>> = Vec::new();
+        for rule in &node.rules {
+            let blocks =
+                rule.branches.iter().map(|branch| self.branch(branch, &parameters, form, rule.contains, is_unanimous));
+            rules.push(blocks.filter(|block| !block.is_empty()).collect());
+        }
+        rules.retain(|blocks| !blocks.is_empty());
+        let default = node.default.as_ref().map(|branch| self.branch(branch, &parameters, form, false, true));
+        let routine =
+            Routine { form, parameters, rules, default, children, path: node.path.clone(), place: node.place };
+        self.facts[id] = self.facts_of(&routine, is_unanimous);
+        routine
+    }
+
+    fn branch(&mut self, branch: &Branch, parameters: &[Register], form: Form, contains: bool, last: bool) -> Block {
+        self.bindings = vec![None; branch.variables];
+        for (&var, &register) in branch.parameters.iter().zip(parameters) {
+            self.bindings[var] = Some(register);
+        }
+        let plan = |this: &mut Self| {
+            this.body(&branch.body)?;
+            let (value, keys) = branch.head.split_last()?;
+            Some(match form {
+                Form::Single => Op::Return { value: this.value(value)?, last, place: branch.place },
+                Form::Nested => Op::Yield(this.values(&[
+                    Term::Array(keys.to_vec()),
+                    value.clone(),
+                    Term::Const(contains.into()),
+                ])?),
+                _ => Op::Yield(this.values(&branch.head)?),
+            })
+        };
+        self.block(plan).0
+    }
+
+    fn facts_of(&mut self, routine: &Routine, is_unanimous: bool) -> Facts {
+        let mut effects = self.draft.effects;
+        if self.compiled.traits.uses_with || routine.form == Form::Package || routine.form == Form::Nested {
+            return Facts { value: None, effects: Effects { varies: true, noticeable: true } };
+        }
+        let loops = |block: &Block| block.iter().any(|op| matches!(op, Op::Each { .. }));
+        let may_conflict = match routine.form {
+            Form::Single => !is_unanimous && (routine.rules.len() > 1 || routine.rules.iter().flatten().any(loops)),
+            form => form == Form::Object,
+        };
+        effects.noticeable |= may_conflict;
+        let returned =
+            |block: &Block| if let [Op::Return { value, .. }] = block[..] { self.known(value) } else { None };
+        let value = match (routine.form, &routine.rules[..], &routine.default) {
+            (Form::Single, [], None) => Some(None),
+            (Form::Single, [], Some(default)) => returned(default).map(Some),
+            (Form::Single, [first, rest @ ..], _) if rest.is_empty() || is_unanimous => returned(&first[0]).map(Some),
+            (Form::Set, [], _) => Some(Some(self.context.heap.sorted_set(&[]))),
+            _ => None,
+        };
+        Facts { value, effects }
+    }
+}
