@@ -103,7 +103,8 @@ fn collect(mut value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<
         return Err(site.error("", "expected a Kubernetes object, with an apiVersion and a kind"));
     }
     let kind = required(&value, "kind", &site)?;
-    let is_list = kind == "List" || kind.ends_with("List") && value["items"].is_array();
+    let typed = !kind.eq_ignore_ascii_case("List");
+    let is_list = !typed || kind.ends_with("List") && value["items"].is_array();
     if !is_list {
         required(&value, "apiVersion", &site)?;
         check_identity(&value["metadata"], &site)?;
@@ -112,7 +113,7 @@ fn collect(mut value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<
     }
     // The items of a typed list, such as a PodList, leave their type out.
     let implied = [("kind", Value::from(kind.strip_suffix("List"))), ("apiVersion", value["apiVersion"].clone())];
-    let typed = kind != "List";
+
     let mut items = match value.get_mut("items").map(Value::take) {
         Some(Value::Array(items)) => items,
         Some(Value::Null) => Vec::new(),
@@ -128,7 +129,13 @@ fn collect(mut value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<
 
 fn required<'a>(object: &'a Value, field: &str, site: &Site) -> Result<&'a str, Error> {
     let missing = || site.error(field, format_args!("{field}: every Kubernetes object needs one, as a string"));
-    object[field].as_str().filter(|text| !text.is_empty()).ok_or_else(missing)
+    let text = object[field].as_str().filter(|text| !text.is_empty()).ok_or_else(missing)?;
+    // No cluster would take it, and no policy would match it.
+    let punctuation = if field == "kind" { "-" } else { "-./" };
+    match text.chars().find(|character| !character.is_ascii_alphanumeric() && !punctuation.contains(*character)) {
+        Some(stray) => Err(site.error(field, format_args!("{field}: {text:?} may not hold {stray:?}"))),
+        None => Ok(text),
+    }
 }
 
 fn check_identity(metadata: &Value, site: &Site) -> Result<(), Error> {

@@ -142,6 +142,7 @@ fn what_is_not_an_object_is_refused_with_its_place() {
         (format!("{pod}---\nhello"), "4:1: expected a Kubernetes object"),
         (format!("{pod}---\nreplicas: 1"), "4:1: kind: every"),
         ("kind: Pod".to_owned(), "1:1: apiVersion: every"),
+        ("kind: Pod.".to_owned(), "1:1: kind: \"Pod.\" may not hold '.'"),
         ("kind: List\nitem: []".to_owned(), "1:1: items: expected a list"),
         (format!("{pod}metadata: {{namespace: 1}}"), "3:12: metadata.namespace: expected a string"),
         (format!("{pod}spec: a: b"), "in.yaml:3:"),

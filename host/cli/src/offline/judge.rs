@@ -103,7 +103,7 @@ impl Judged {
             let answers = finding.answers.iter();
             lines.extend(answers.map(|one| format!("  looked up {}: {} found", json!(one.query), one.objects.len())));
             lines.extend(finding.log.lines().map(|line| format!("  printed: {line}")));
-            lines.extend(finding.messages().map(|message| format!("  said: {message}")));
+            lines.extend(finding.messages().map(|message| format!("  said: {}", json!(message))));
         }
         lines.join("\n")
     }

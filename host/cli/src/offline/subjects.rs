@@ -3,6 +3,7 @@
 use std::{collections::HashSet, sync::Arc};
 
 use serde_json::Value;
+use witgate_api::model::Source;
 use witgate_evaluate::{Failure, LoadedTemplate, RenderError};
 use witgate_manifest::{Error, Manifest};
 
@@ -44,19 +45,21 @@ impl Offline {
     pub(crate) fn locate_failure(&self, template: &LoadedTemplate, subject: &Value, error: &RenderError) -> Error {
         let site = &self.manifests[template.id()].site;
         let cause = |message: &dyn std::fmt::Display| format!("rendering for {}: {message}", describe(subject));
-        match error {
-            RenderError::Guest(Failure::Reported(message)) if let Some((field, at, rest)) = split_place(message) => {
-                site.error_in_text(field, at, cause(&rest))
+        let in_source = match (&template.template().source, error) {
+            (Source::Inline(program), RenderError::Guest(Failure::Reported(message))) => {
+                program.files.first().zip(split_line(message))
             }
-            other => site.error("spec.source", cause(other)),
+            _ => None,
+        };
+        match in_source {
+            Some((file, (line, rest))) => site.error_in_text(&file.name, (line, 0), cause(&rest)),
+            None => site.error("spec.source", cause(error)),
         }
     }
 }
 
-/// Splits `spec.source.jinja:3:7: cause`, in which the column is optional.
-fn split_place(message: &str) -> Option<(&str, (usize, usize), &str)> {
-    let (place, cause) = message.split_once(": ").filter(|(place, _)| place.starts_with("spec."))?;
-    let mut parts = place.split(':');
-    let (field, line) = (parts.next()?, parts.next()?.parse().ok()?);
-    Some((field, (line, parts.next().map_or(Some(0), |column| column.parse().ok())?), cause))
+/// Splits an engine's `line 3: cause`.
+fn split_line(message: &str) -> Option<(usize, &str)> {
+    let (line, cause) = message.strip_prefix("line ")?.split_once(": ")?;
+    Some((line.parse().ok()?, cause))
 }

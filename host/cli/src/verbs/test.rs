@@ -1,9 +1,9 @@
 //! `witgate test`: judges the objects in files by the policies in them.
 
+mod near_misses;
 mod output;
 
 use std::{
-    collections::HashSet,
     path::PathBuf,
     process::ExitCode,
     sync::Arc,
@@ -70,7 +70,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         offline.policies.policies().next().is_some(),
         "found no policy; give -f a WasmPolicy, a ClusterWasmPolicy, or a ConstraintTemplate with its Constraint"
     );
-    warn_of_idle_tenants(&offline, &args.namespace);
+    near_misses::warn_of_idle_tenants(&offline, &args.namespace);
+    near_misses::warn_of_misspelt_kinds(&offline);
 
     let (scene, args) = (offline.scene(&evaluator, &args.namespace), Arc::new(args));
     let jobs = subjects(&offline).map(|object| report(scene.clone(), offline.clone(), object.clone(), args.clone()));
@@ -89,24 +90,6 @@ fn subjects(offline: &Offline) -> impl Iterator<Item = &Manifest> {
     let mut selectors = offline.policies.policies().flat_map(|policy| &policy.policy().matches.kinds);
     let own_too = selectors.any(|selector| selector.api_groups.iter().any(|group| group == GROUP));
     offline.objects.iter().filter(move |object| own_too || object.group() != GROUP)
-}
-
-/// Otherwise a Pod that lacks its namespace would pass for allowed.
-fn warn_of_idle_tenants(offline: &Offline, home: &str) {
-    let objects = offline.objects.iter().filter(|object| !object.is_configuration());
-    let namespaces = objects.map(|object| object.namespace().or(object.value["request"]["namespace"].as_str()));
-    let namespaces: HashSet<_> = namespaces.collect();
-    if !namespaces.contains(&None) {
-        return;
-    }
-    let mut tenants: Vec<_> = offline.policies.policies().map(|policy| policy.id()).collect();
-    tenants.retain(|id| id.namespace.as_deref().is_some_and(|own| own != home && !namespaces.contains(&Some(own))));
-    tenants.sort();
-    for id in tenants {
-        let cause =
-            format!("{id} judges nothing: no object is in its namespace; --namespace places those that name none");
-        offline::warn(&offline.manifests[id].site.error("metadata.namespace", cause));
-    }
 }
 
 async fn report(scene: Scene, offline: Arc<Offline>, manifest: Manifest, args: Arc<Args>) -> Result<Report, Error> {

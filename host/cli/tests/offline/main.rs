@@ -1,0 +1,11 @@
+//! The verbs over files, through the real binary.
+
+#![allow(clippy::unwrap_used, reason = "a test that cannot set itself up fails")]
+
+mod cases;
+mod expand;
+mod input;
+mod project;
+mod render;
+mod test;
+mod verify;

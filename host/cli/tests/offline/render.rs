@@ -1,0 +1,55 @@
+use serde_json::json;
+
+use crate::project::{Project, TEMPLATE, constraint, namespace, own};
+
+fn jinja(kind: &str, metadata: &str, spec: &str, data: &str) -> String {
+    let source = ["apiVersion: v1", "kind: ConfigMap", "metadata: {name: made}", "data:", &format!("  value: {data}")];
+    own(kind, metadata, &format!("{spec}  source:\n    jinja: |\n      {}", source.join("\n      ")))
+}
+
+#[test]
+fn a_cluster_template_renders_for_the_subjects_that_it_selects() {
+    let selector = "  forEach: {labelSelector: {matchLabels: {tenant: 'true'}}}\n";
+    let template = jinja("ClusterWasmTemplate", "name: t", selector, "{{ subject.metadata.labels.answer }}");
+    let tenant = |name, answer| namespace(&format!("name: {name}, labels: {{tenant: 'true', answer: '{answer}'}}"));
+    let project = Project::of(&[&template, &tenant("a", "no"), &namespace("name: b"), &tenant("c", "010")]);
+    let made = |namespace, value| json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "made", "namespace": namespace}, "data": {"value": value}});
+    assert_eq!(project.run("render -f . -o json").exits(0).json(), json!([made("a", "no"), made("c", "010")]));
+    project.run("render -f .").exits(0).prints("value: \"no\"\n").prints("\n---\n").prints("value: \"010\"\n");
+
+    let idle = Project::of(&[&template]).run("render -f . -o json").exits(0);
+    assert_eq!(idle.warns("ClusterWasmTemplate t selects no Namespace").out, "[]\n");
+}
+
+#[test]
+fn a_tenants_template_needs_no_namespace_object_and_looks_up_the_files() {
+    let template =
+        jinja("WasmTemplate", "name: t, namespace: a", "", "{{ lookup('v1', 'ConfigMap', name='base').data.tier }}");
+    let base = |namespace| {
+        format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: base, namespace: {namespace}}}, data: {{tier: of-{namespace}}}}}\n"
+        )
+    };
+    let objects =
+        Project::of(&[&template, &base("a"), &base("b"), &namespace("name: b")]).run("render -f . -o json").json();
+    assert_eq!((&objects[0]["data"]["value"], &objects[1]), (&json!("of-a"), &json!(null)));
+}
+
+#[test]
+fn one_failed_render_prints_no_object_and_names_its_line() {
+    let template = jinja("ClusterWasmTemplate", "name: t", "", "{{ subject.metadata.labels.team }}");
+    let project = Project::of(&[&template, &namespace("name: a, labels: {team: x}"), &namespace("name: b")]);
+    project.run("render -f all.yaml").refuses("all.yaml:11:7: rendering for v1/Namespace b: ");
+    Project::of(&[&template.replace(" }}", " }")]).run("render -f all.yaml").refuses("error: all.yaml:11:");
+}
+
+#[test]
+fn a_components_output_can_be_piped_into_test() {
+    let template = own("ClusterWasmTemplate", "name: t", "  source: {module: namespace-starter}");
+    let project = Project::of(&[&template, &namespace("name: a")]).guest("namespace-starter");
+    let policy = Project::of(&[TEMPLATE, &constraint("c", "", "").replace("Pod", "ResourceQuota")]);
+    for format in ["yaml", "json"] {
+        let rendered = project.run(&format!("render -f . -o {format}")).exits(0).out;
+        policy.pipe(&rendered, "test -f .").exits(1).prints("v1/ResourceQuota a/starter: ");
+    }
+}
