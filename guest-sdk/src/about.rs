@@ -57,7 +57,7 @@ impl About {
     }
 
     pub(crate) fn with_parameters<P: JsonSchema>(self) -> Description {
-        let settings = SchemaSettings::draft07().with(|settings| {
+        let settings = SchemaSettings::draft2020_12().with(|settings| {
             settings.inline_subschemas = true;
             settings.meta_schema = None;
         });

@@ -5,7 +5,7 @@
 
 mod probe;
 
-use std::hint::black_box;
+use std::{hint::black_box, mem::MaybeUninit};
 
 use wasip2::{cli::stderr::get_stderr, clocks::monotonic_clock};
 use witgate_sdk::{Cluster, prelude::*};
@@ -162,7 +162,7 @@ fn recurse(depth: usize) -> usize {
 
 #[inline(never)]
 fn recurse_wide(depth: usize) {
-    let mut frame = [0_u8; 4096];
+    let mut frame = MaybeUninit::<[u8; 4096]>::uninit();
     black_box(&mut frame);
     if depth > 0 {
         recurse_wide(depth - 1);

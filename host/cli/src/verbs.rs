@@ -1,9 +1,11 @@
 //! The list of verbs.
 
+mod build;
 mod controller;
 mod decisions;
 mod diff;
 mod expand;
+mod new;
 mod push;
 mod render;
 mod replay;
@@ -16,6 +18,10 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
     // Authoring.
+    /// Starts a Rust project for a policy or a template
+    New(new::Args),
+    /// Compiles a Rust project to a component
+    Build(build::Args),
     /// The child process in which witgate compiles an untrusted component.
     #[command(hide = true)]
     CompileComponent,
@@ -53,6 +59,8 @@ impl Verb {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
             // Authoring.
+            Self::New(args) => new::run(args),
+            Self::Build(args) => build::run(args),
             Self::CompileComponent => Ok(witgate_sandbox::compile_child()),
 
             // Evaluating files.
