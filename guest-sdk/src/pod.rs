@@ -1,11 +1,11 @@
 //! The Pod spec inside any workload.
 
-use serde::Deserialize;
-use serde_json::{Value, value::RawValue};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
 
 use crate::{
     Result,
-    json::{nullable, parse},
+    json::{nullable, parse_at},
 };
 
 /// The parts of a Pod spec that policies use most. For the rest, give [`pod_spec`](crate::Request::pod_spec) another type.
@@ -53,40 +53,12 @@ pub struct Container {
     pub security_context: Value,
 }
 
-/// One level of an object on the way to its Pod spec.
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Level<'a> {
-    #[serde(borrow)]
-    kind: Option<&'a RawValue>,
-    #[serde(borrow)]
-    spec: Option<&'a RawValue>,
-    #[serde(borrow)]
-    template: Option<&'a RawValue>,
-    #[serde(borrow)]
-    job_template: Option<&'a RawValue>,
-}
+/// Where workloads keep their Pod spec, the most common first.
+const TEMPLATES: &[&[&str]] =
+    &[&["spec", "template", "spec"], &["spec", "jobTemplate", "spec", "template", "spec"], &["template", "spec"]];
 
-impl<'a> Level<'a> {
-    /// Other kinds use the same field names for things that are no objects.
-    fn of(value: Option<&'a RawValue>) -> Result<Option<Self>> {
-        value.map(RawValue::get).filter(|text| text.starts_with('{')).map(|text| parse("the object", text)).transpose()
-    }
-}
-
-/// A Pod's own spec, or the spec of the first Pod template found by following `spec`, `jobTemplate` and `template`.
-pub(crate) fn find_spec(object: &str) -> Result<Option<&str>> {
-    let mut level: Level = parse("the object", object)?;
-    if level.kind.is_some_and(|kind| kind.get() == r#""Pod""#) {
-        return Ok(level.spec.map(RawValue::get));
-    }
-    // A CronJob's is the deepest: spec, jobTemplate, spec, template.
-    for _ in 0..4 {
-        if let Some(template) = Level::of(level.template)? {
-            return Ok(template.spec.map(RawValue::get));
-        }
-        let Some(next) = Level::of(level.job_template.or(level.spec))? else { break };
-        level = next;
-    }
-    Ok(None)
+/// A Pod's own spec, or that of another kind's Pod template.
+pub(crate) fn spec_of<T: DeserializeOwned>(kind: &str, object: &str) -> Result<Option<T>> {
+    let paths = if kind == "Pod" { &[&["spec"][..]] } else { TEMPLATES };
+    paths.iter().find_map(|path| parse_at("the Pod spec", object, path).transpose()).transpose()
 }

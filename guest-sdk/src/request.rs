@@ -5,7 +5,7 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     Cluster, Container, Metadata, PodSpec, Result, Verdict,
-    json::{nullable, parse},
+    json::{kind_of, nullable, parse},
     pod,
 };
 
@@ -132,7 +132,11 @@ impl<'a> Request<'a> {
 
     /// The spec of a Pod, or of the Pod template in any workload, custom ones included. [`PodSpec`] is a light `T`.
     pub fn pod_spec<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        pod::find_spec(self.object_text()?)?.map(|spec| parse("the Pod spec", spec)).transpose()
+        let object = self.object_text()?;
+        match self.kind() {
+            "" => pod::spec_of(&kind_of(object)?, object),
+            kind => pod::spec_of(kind, object),
+        }
     }
 
     /// Every regular, init and ephemeral container of [`Self::pod_spec`].

@@ -2,7 +2,11 @@
 
 use serde::de::DeserializeOwned;
 
-use crate::{Cluster, Metadata, Result, json::parse, pod};
+use crate::{
+    Cluster, Metadata, Result,
+    json::{kind_of, parse},
+    pod,
+};
 
 /// The object that a template renders for, such as a Namespace.
 pub struct Subject<'a> {
@@ -31,7 +35,7 @@ impl<'a> Subject<'a> {
 
     /// As [`Request::pod_spec`](crate::Request::pod_spec).
     pub fn pod_spec<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        pod::find_spec(self.text)?.map(|spec| parse("the Pod spec", spec)).transpose()
+        pod::spec_of(&kind_of(self.text)?, self.text)
     }
 
     pub fn cluster(&self) -> &Cluster {

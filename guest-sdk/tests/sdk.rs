@@ -52,10 +52,24 @@ fn containers_of_every_sort_are_found_in_every_workload() {
         json!({"kind": "Service", "spec": {"ports": []}}),
         json!({"kind": "Pod", "spec": {"containers": null}}),
         json!({"kind": "Mailer", "spec": {"template": "Dear reader"}}),
+        json!({"kind": "List", "spec": [{"template": 1}], "template": null}),
         json!({"kind": "ConfigMap"}),
     ] {
         assert!(names(object).is_empty());
     }
+}
+
+#[test]
+fn a_request_without_a_kind_takes_the_objects() {
+    let pod = Case::new(json!({"kind": "Pod", "spec": {"containers": [{"name": "a"}]}})).field("kind", Value::Null);
+    assert_eq!(pod.parameters(json!({"most": 0})).review(count).unwrap().messages, ["a"]);
+}
+
+#[test]
+fn a_malformed_pod_spec_is_an_error_and_not_an_allow() {
+    let pod = Case::new(json!({"kind": "Pod", "spec": {"containers": {"name": "a"}}}));
+    let error = pod.parameters(json!({"most": 0})).review(count).unwrap_err().to_string();
+    assert!(error.starts_with("cannot read the Pod spec: invalid type: map"), "{error}");
 }
 
 #[test]
