@@ -7,7 +7,7 @@ use witgate_api::{
 use witgate_sandbox::Verdict;
 
 use crate::{
-    Evaluator, Expanded, Finding, Generated, Pass, PolicySet, Review, World,
+    Evaluator, Expanded, Failure, Finding, Generated, Pass, PolicySet, Review, World,
     run::{Occasion, Outcome},
     schedule::Work,
     set::Matched,
@@ -85,6 +85,10 @@ impl Evaluator {
         let heard = matched.into_iter().filter_map(|Matched { policy, undecided }| {
             let Outcome { result, log, ledger } = undecided.map(Outcome::failed).or_else(|| outcomes.next())?;
             let (mut violations, patch, error) = match result {
+                Ok(Verdict { violations, patch: Some(_) }) if !policy.mutates() => {
+                    let problem = "is not applied, since the module does not describe itself as mutating";
+                    (violations, None, Some(Failure::Patch(problem.to_owned())))
+                }
                 Ok(Verdict { violations, patch }) => (violations, patch, None),
                 Err(failure) => (Vec::new(), None, Some(failure)),
             };

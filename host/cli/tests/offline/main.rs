@@ -7,5 +7,6 @@ mod expand;
 mod input;
 mod project;
 mod render;
+mod serve;
 mod test;
 mod verify;

@@ -1,0 +1,110 @@
+use std::process::Stdio;
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use http::{Request, StatusCode};
+use kube::{Client, Config, client::Body};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, BufReader},
+    process::{Child, Command},
+};
+
+use crate::project::{Project, TEMPLATE, constraint, own};
+
+struct Served {
+    client: Client,
+    _process: Child,
+}
+
+/// The lines up to and with the first that holds `mark`.
+async fn read_until(output: impl AsyncRead + Unpin, mark: &str) -> String {
+    let (mut output, mut text) = (BufReader::new(output), String::new());
+    while !text.contains(mark) {
+        assert_ne!(output.read_line(&mut text).await.unwrap(), 0, "witgate serve ended with: {text}");
+    }
+    text
+}
+
+impl Served {
+    async fn start(project: &Project, flags: &[&str]) -> Self {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_witgate"));
+        command.args(["serve", "-f", "all.yaml", "--listen=127.0.0.1:0"]).args(flags).current_dir(project.path(""));
+        command.env("WITGATE_CACHE_DIR", project.path("cache"));
+        let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
+        let log = read_until(process.stderr.as_mut().unwrap(), "address=").await;
+        let address = log.rsplit_once("address=").unwrap().1.trim();
+        let is_plain = flags.contains(&"--plain-http");
+        let mut config =
+            Config::new(format!("{}://{address}", if is_plain { "http" } else { "https" }).parse().unwrap());
+        if !is_plain {
+            let pem = read_until(process.stdout.as_mut().unwrap(), "END CERTIFICATE").await;
+            config.root_cert = Some(vec![CertificateDer::from_pem_slice(pem.as_bytes()).unwrap().to_vec()]);
+        }
+        Self { client: config.try_into().unwrap(), _process: process }
+    }
+
+    async fn send(&self, method: &str, path: &str, body: &str) -> (StatusCode, String) {
+        let request = Request::builder().method(method).uri(path).body(Body::from(body.as_bytes().to_vec())).unwrap();
+        let (head, body) = self.client.send(request).await.unwrap().into_parts();
+        (head.status, String::from_utf8(body.collect_bytes().await.unwrap().to_vec()).unwrap())
+    }
+
+    async fn review(&self, path: &str, labels: Value) -> Value {
+        let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "labels": labels}});
+        let request = json!({"uid": "7", "operation": "CREATE", "name": "web", "namespace": "a", "object": pod});
+        let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request});
+        let (status, body) = self.send("POST", path, &review.to_string()).await;
+        assert_eq!(status, StatusCode::OK, "{body}");
+        serde_json::from_str::<Value>(&body).unwrap()["response"].take()
+    }
+}
+
+#[tokio::test]
+async fn denials_and_warnings_have_gatekeepers_text_and_codes() {
+    let warning = own(
+        "ClusterWasmPolicy",
+        "name: chatty",
+        r#"  action: warn
+  source: {rego: 'package p violation[{"msg": "two\nlines"}] { true }'}"#,
+    );
+    let project = Project::of(&[TEMPLATE, &constraint("owned", "", ""), &warning]);
+    let served = Served::start(&project, &[]).await;
+    let denial = json!({
+        "uid": "7", "allowed": false, "warnings": ["[chatty] two lines"],
+        "status": {"code": 403, "reason": "Forbidden", "message": "[owned] web needs the label \"owner\""},
+    });
+    assert_eq!(served.review("/validate", json!({})).await, denial);
+    let warned = served.review("/validate", json!({"owner": "me"})).await;
+    assert_eq!((&warned["allowed"], &warned["status"]["code"]), (&json!(true), &json!(299)));
+    assert_eq!(served.send("GET", "/readyz", "").await.0, StatusCode::OK);
+    let metrics = served.send("GET", "/metrics", "").await.1;
+    assert!(metrics.contains(r#"policy="owned",action="deny",result="violation"} 1"#), "{metrics}");
+}
+
+#[tokio::test]
+async fn a_mutators_patch_is_in_the_answer() {
+    let spec = "  source: {file: default-labels.wasm}\n  parameters: {labels: {team: a}}";
+    let project = Project::of(&[&own("WasmPolicy", "name: labels, namespace: a", spec)]).guest("default-labels");
+    let answer = Served::start(&project, &["--plain-http"]).await.review("/mutate", json!({})).await;
+    let patch: Value =
+        serde_json::from_slice(&BASE64_STANDARD.decode(answer["patch"].as_str().unwrap()).unwrap()).unwrap();
+    assert_eq!(patch, json!([{"op": "add", "path": "/metadata/labels/team", "value": "a"}]));
+    assert_eq!(answer["patchType"], "JSONPatch");
+}
+
+#[tokio::test]
+async fn a_malformed_review_is_refused_with_its_cause_and_the_server_goes_on() {
+    let project = Project::of(&[TEMPLATE, &constraint("owned", "", "")]);
+    let served = Served::start(&project, &["--plain-http", "--limit=request-size=1Ki"]).await;
+    for (body, status, cause) in [
+        ("{\n\"request\": ]", StatusCode::BAD_REQUEST, "at line 2"),
+        ("{}", StatusCode::BAD_REQUEST, "has no request"),
+        (r#"{"request": {"operation": "DELETE"}}"#, StatusCode::BAD_REQUEST, "needs oldObject"),
+        (&" ".repeat(1025), StatusCode::PAYLOAD_TOO_LARGE, "exceeded the request-size limit of 1Ki"),
+    ] {
+        let (actual, text) = served.send("POST", "/validate", body).await;
+        assert!(actual == status && text.contains(cause), "{actual} {text}");
+    }
+    assert_eq!(served.review("/validate", json!({})).await["allowed"], false);
+}

@@ -1,0 +1,67 @@
+use serde_json::json;
+
+use crate::court::*;
+
+const ENDLESS: &str = r#"r := numbers.range(1, 2000); r[a] + r[b] + r[c] + r[d] < 0; msg := "never""#;
+
+#[tokio::test]
+async fn a_failing_policy_leaves_the_verdicts_of_its_neighbours() {
+    let mut court = Court::new(&["call-time=100ms"]);
+    court.add("a-before", denying(json!({}))).await;
+    court.add("b-endless", rego(ENDLESS)).await;
+    court.add("c-after", denying(json!({}))).await;
+    court.add("d-spins", guest("misbehave", json!({"mode": "spin"}))).await;
+    court.add("e-fails", guest("misbehave", json!({"mode": "fail", "message": "oh"}))).await;
+    court.add("f-allows", guest("misbehave", json!({}))).await;
+    for _ in 0..2 {
+        let expected = [
+            "a-before: no",
+            "b-endless: the policy exceeded the call-time limit of 100ms",
+            "c-after: no",
+            "d-spins: the policy exceeded the call-time limit of 100ms",
+            "e-fails: the policy failed: oh",
+        ];
+        assert_eq!(court.judge(&create(&pod("a"))).await, expected);
+    }
+}
+
+#[tokio::test]
+async fn a_source_that_does_not_compile_is_refused_with_a_caret() {
+    let refusal = Court::new(&[]).try_add("p", rego("msg := nonesuch(1)")).await.unwrap_err();
+    assert!(refusal.starts_with("spec.source.rego:3:8: "), "{refusal}");
+    assert!(refusal.ends_with("\n  msg := nonesuch(1)\n         ^"), "{refusal}");
+}
+
+#[tokio::test]
+async fn what_cannot_run_is_refused_at_load() {
+    let mut court = Court::new(&["source-size=1Ki"]);
+    for (spec, cause) in [
+        (rego(&format!("msg := \"{}\"", "x".repeat(1024))), "spec.source: exceeded the source-size limit of 1Ki"),
+        (guest("misbehave-template", json!({})), "the module is a template, not a policy"),
+        (guest("misbehave", json!({"amount": "many"})), "spec.parameters.amount: "),
+        (denying(json!({"namespaces": ["a*b"]})), r#"spec.match.namespaces: "a*b" may have * only"#),
+        (json!({"source": {}}), "spec.source: set exactly one of"),
+    ] {
+        let refusal = court.try_add("p", spec).await.unwrap_err();
+        assert!(refusal.starts_with(cause), "{refusal}");
+    }
+}
+
+#[tokio::test]
+async fn evicted_and_replaced_programs_keep_their_own_parameters() {
+    let mut court = Court::new(&["warm-engines=2"]);
+    for round in 0..3 {
+        court.policies.clear();
+        for tenant in ["a", "b", "c", "d"] {
+            for name in ["x", "y"] {
+                let parameters = json!({"text": format!("{tenant}{name}{round}")});
+                let spec = with(rego("msg := input.parameters.text"), "parameters", parameters);
+                court.add(&format!("{tenant}/{name}"), spec).await;
+            }
+        }
+        for tenant in ["d", "a", "b", "c", "d"] {
+            let expected = [format!("x: {tenant}x{round}"), format!("y: {tenant}y{round}")];
+            assert_eq!(court.judge(&create(&pod(tenant))).await, expected);
+        }
+    }
+}

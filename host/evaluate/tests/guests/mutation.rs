@@ -1,0 +1,43 @@
+use serde_json::{Value, json};
+
+use crate::court::*;
+
+fn labelling(key: &str, value: &str) -> Value {
+    let patch = json!([{"op": "add", "path": format!("/metadata/labels/{key}"), "value": value}]);
+    guest("misbehave-mutator", json!({"patch": patch}))
+}
+
+#[tokio::test]
+async fn the_clusters_mutators_have_the_last_word_and_see_what_came_before() {
+    let mut court = Court::new(&[]);
+    court.add("a/z", labelling("owner", "tenant")).await;
+    let if_tenants = json!({"labelSelector": {"matchLabels": {"owner": "tenant"}}});
+    court.add("b", with(labelling("owner", "cluster"), "match", if_tenants)).await;
+    court.add("c", with(labelling("tried", "yes"), "action", json!("dryrun"))).await;
+    let mutation = court.mutate(&create(&pod("a"))).await;
+    assert_eq!(mutation.object.unwrap()["metadata"]["labels"], json!({"tier": "web", "owner": "cluster"}));
+    assert_eq!(json!(mutation.patch), json!([{"op": "add", "path": "/metadata/labels/owner", "value": "cluster"}]));
+    assert!(court.mutate(&create(&pod("b"))).await.object.is_none());
+}
+
+#[tokio::test]
+async fn a_tenant_cannot_patch_its_way_out_of_a_cluster_policy() {
+    let mut court = Court::new(&[]);
+    court.add("web", denying(json!({"labelSelector": {"matchLabels": {"tier": "web"}}}))).await;
+    court.add("a/dodge", labelling("tier", "other")).await;
+    court.add("a/harmless", labelling("team", "a")).await;
+    let mutation = court.mutate(&create(&pod("a"))).await;
+    let refusal =
+        "dodge: the policy returned a patch that would take the object out of the match of ClusterWasmPolicy web";
+    assert_eq!(lines(&mutation.findings), [refusal]);
+    assert_eq!(mutation.object.unwrap()["metadata"]["labels"], json!({"tier": "web", "team": "a"}));
+}
+
+#[tokio::test]
+async fn a_patch_from_a_module_that_declares_none_is_its_error() {
+    let mut court = Court::new(&[]);
+    court.add("p", with(labelling("k", "v"), "source", json!({"file": "misbehave"}))).await;
+    let expected =
+        "p: the policy returned a patch that is not applied, since the module does not describe itself as mutating";
+    assert_eq!(court.judge(&create(&pod("a"))).await, [expected]);
+}
