@@ -1,5 +1,6 @@
 //! The kinds of `witgate.dev/v1alpha1`. Doc comments here become the CRDs' field descriptions.
 
+mod cel;
 mod common;
 mod decision;
 mod inventory;
@@ -9,6 +10,7 @@ mod policy;
 mod template;
 mod waiver;
 
+pub use cel::*;
 pub use common::InvalidSpec;
 pub use decision::*;
 pub use inventory::*;

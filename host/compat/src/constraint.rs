@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use witgate_api::{
-    model::{Enforcement, Id, Origin, Point, Policy, Source},
+    model::{Enforcement, Id, Language, Origin, Point, Policy, Source},
     resources::{Action, InvalidSpec, Match},
     schema::{check, conform_resource, suggest},
 };
@@ -11,7 +11,7 @@ use crate::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, crd, matching, refuse
 
 const POINTS: [Point; 3] = [Point::Admission, Point::Audit, Point::Test];
 const ACTIONS: [Action; 3] = [Action::Deny, Action::Warn, Action::Dryrun];
-/// Gatekeeper leaves this point to a ValidatingAdmissionPolicy that it generates.
+/// Gatekeeper leaves this point to a ValidatingAdmissionPolicy that it generates from CEL. Here the webhook does that work.
 const GENERATED_POLICY_POINT: &str = "vap.k8s.io";
 
 /// Why a Constraint was refused.
@@ -53,12 +53,17 @@ impl ConstraintTemplate {
         if let Err(faults) = conform_resource(&self.schema, &mut constraint) {
             return Err(InvalidConstraint { faults, breaks_schema: check(&self.schema, &constraint).is_err() });
         }
-        let spec = &constraint["spec"];
+        let (spec, is_cel) = (&constraint["spec"], self.program.language == Language::Cel);
         Ok(Policy {
             id: Id { kind: self.kind.clone(), namespace: None, name },
-            parameters: if spec["parameters"].is_null() { json!({}) } else { spec["parameters"].clone() },
+            parameters: match &spec["parameters"] {
+                // CEL's `params` is the whole Constraint.
+                _ if is_cel => without_bookkeeping(constraint.clone()),
+                Value::Null => json!({}),
+                given => given.clone(),
+            },
             matches: matching::read(spec["match"].clone())?,
-            enforcement: enforcement(spec)?,
+            enforcement: enforcement(spec, is_cel)?,
             ..self.unbound()
         })
     }
@@ -78,9 +83,15 @@ impl ConstraintTemplate {
     }
 }
 
-fn enforcement(spec: &Value) -> Result<Enforcement, Faults> {
+/// So that a write of status alone does not make it another policy.
+fn without_bookkeeping(mut constraint: Value) -> Value {
+    constraint["metadata"].as_object_mut().and_then(|metadata| metadata.remove("resourceVersion"));
+    constraint
+}
+
+fn enforcement(spec: &Value, is_cel: bool) -> Result<Enforcement, Faults> {
     match spec["enforcementAction"].as_str().unwrap_or("deny") {
-        "scoped" => scoped(&spec["scopedEnforcementActions"]),
+        "scoped" => scoped(&spec["scopedEnforcementActions"], is_cel),
         name => action("spec.enforcementAction", name).map(Enforcement::Everywhere),
     }
 }
@@ -90,12 +101,15 @@ pub(crate) fn action(field: &str, name: &str) -> Result<Action, Faults> {
     ACTIONS.into_iter().find(|action| action.name() == name).map_or_else(unknown, Ok)
 }
 
-fn scoped(entries: &Value) -> Result<Enforcement, Faults> {
+fn scoped(entries: &Value, is_cel: bool) -> Result<Enforcement, Faults> {
     let mut scoped = Vec::new();
     for (field, entry) in items("spec.scopedEnforcementActions", entries)? {
         let action = action(&format!("{field}.action"), entry["action"].as_str().unwrap_or_default())?;
         for (field, point) in items(&format!("{field}.enforcementPoints"), &entry["enforcementPoints"])? {
-            let name = point["name"].as_str().unwrap_or_default();
+            let name = match point["name"].as_str().unwrap_or_default() {
+                GENERATED_POLICY_POINT if is_cel => point_name(Point::Admission),
+                name => name,
+            };
             let named: Vec<Point> =
                 POINTS.into_iter().filter(|point| name == "*" || name == point_name(*point)).collect();
             if named.is_empty() && name != GENERATED_POLICY_POINT {

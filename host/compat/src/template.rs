@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use witgate_api::{
     model::{Language, Program, SourceFile},
-    resources::Operation,
+    resources::{CelFailurePolicy, CelSource, CelValidation, NamedExpression, Operation},
     schema::{below, decode, decode_resource},
 };
 
@@ -114,9 +114,24 @@ struct RegoSource {
     version: Option<String>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct NativeSource {
+    #[serde(default)]
+    validations: Vec<CelValidation>,
+    #[serde(default)]
+    variables: Vec<NamedExpression>,
+    #[serde(default)]
+    match_condition: Vec<NamedExpression>,
+    failure_policy: Option<CelFailurePolicy>,
+    #[serde(rename = "generateVAP")]
+    #[expect(dead_code, reason = "witgate runs the expressions itself, and generates no ValidatingAdmissionPolicy")]
+    generate_vap: Option<bool>,
+}
+
 impl ConstraintTemplate {
     /// Reads a template. Its code is not compiled here.
-    pub fn read(object: &Value, _engines: Engines) -> Result<Self, Faults> {
+    pub fn read(object: &Value, engines: Engines) -> Result<Self, Faults> {
         let version = crate::version(object, TEMPLATES_GROUP, &["v1", "v1beta1", "v1alpha1"])?;
         let Spec { crd: Crd { spec: CrdSpec { names, validation } }, targets } =
             decode_resource::<Resource>(object.clone())?.spec;
@@ -142,7 +157,7 @@ impl ConstraintTemplate {
         Ok(Self {
             name,
             kind: names.kind,
-            program: Arc::new(target.program()?),
+            program: Arc::new(target.program(engines)?),
             operations: target.operations.into_iter().filter(|operation| *operation != Operation::Any).collect(),
             short_names: names.short_names,
             labels: BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default(),
@@ -158,17 +173,39 @@ impl ConstraintTemplate {
 }
 
 impl Target {
-    fn program(&self) -> Result<Program, Faults> {
+    /// One engine runs, whatever the order of the list.
+    fn program(&self, engines: Engines) -> Result<Program, Faults> {
+        if engines.cel
+            && let Some((field, source)) = self.source::<NativeSource>("K8sNativeValidation")?
+        {
+            return Ok(source.program(&field, engines));
+        }
         if !self.rego.is_empty() {
             let source = RegoSource { rego: self.rego.clone(), libs: self.libs.clone(), version: None };
             return Ok(source.program("spec.targets[0]"));
         }
-        let Some(index) = self.code.iter().position(|code| code.engine == "Rego") else {
-            return refuse("spec.targets[0]", "expected rego, or code for the engine Rego");
-        };
+        let cel = if engines.cel { " or K8sNativeValidation" } else { ", since K8sNativeValidation is switched off" };
+        match self.source::<RegoSource>("Rego")? {
+            Some((field, source)) => Ok(source.program(&field)),
+            None => refuse("spec.targets[0]", format!("expected rego, or code for the engine Rego{cel}")),
+        }
+    }
+
+    /// The source for an engine, with its field.
+    fn source<T: JsonSchema + DeserializeOwned + 'static>(&self, engine: &str) -> Result<Option<(String, T)>, Faults> {
+        let Some(index) = self.code.iter().position(|code| code.engine == engine) else { return Ok(None) };
         let field = format!("spec.targets[0].code[{index}].source");
-        let source: RegoSource = decode(self.code[index].source.clone()).map_err(|faults| below(&field, faults))?;
-        Ok(source.program(&field))
+        let source = decode(self.code[index].source.clone()).map_err(|faults| below(&field, faults))?;
+        Ok(Some((field, source)))
+    }
+}
+
+impl NativeSource {
+    fn program(self, field: &str, engines: Engines) -> Program {
+        let Self { validations, variables, match_condition: match_conditions, failure_policy, .. } = self;
+        let failure_policy = failure_policy.or(engines.ignore_cel_errors.then_some(CelFailurePolicy::Ignore));
+        let source = CelSource { validations, variables, match_conditions, failure_policy };
+        Program { dialect: "gatekeeper".to_owned(), ..source.program(field) }
     }
 }
 

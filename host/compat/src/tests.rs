@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 use witgate_api::{
-    model::{Enforcement, Point, Policy},
+    model::{Enforcement, Language, Point, Policy},
     resources::{Action, Operation},
 };
 
@@ -50,6 +50,25 @@ fn the_rego_field_replaces_the_code_entry_and_is_always_v0() {
     assert_eq!(program.files[1].name, "spec.targets[0].code[1].source.libs[0]");
     let program = with_target(json!({"code": code, "rego": "a"})).unwrap().program;
     assert_eq!((program.dialect.as_str(), program.files.len(), program.files[0].text.as_str()), ("v0", 1, "a"));
+}
+
+#[test]
+fn cel_wins_over_rego_and_takes_the_generated_policys_point() {
+    let target = |source: Value| json!({"rego": "a", "code": [{"engine": "K8sNativeValidation", "source": source}]});
+    let object =
+        template_object("v1", Value::Null, target(json!({"matchCondition": [{"name": "a", "expression": "b"}]})));
+    let language =
+        |cel| ConstraintTemplate::read(&object, Engines { cel, ..Engines::default() }).unwrap().program.language;
+    assert_eq!([language(true), language(false)], [Language::Cel, Language::Rego]);
+
+    let template = read(&object).unwrap();
+    let field = "spec.targets[0].code[0].source.matchCondition[0].expression";
+    assert_eq!(template.program.part("matchConditions[0].expression"), (field.to_owned(), Some("b".to_owned())));
+    let scoped = json!([{"action": "deny", "enforcementPoints": [{"name": "vap.k8s.io"}]}]);
+    let policy = bind(&template, json!({"enforcementAction": "scoped", "scopedEnforcementActions": scoped})).unwrap();
+    assert_eq!(policy.enforcement, Enforcement::Scoped(vec![(Point::Admission, Action::Deny)]));
+    assert_eq!(policy.parameters["metadata"]["name"], "all");
+    assert_refused(with_target(target(json!({"matchConditions": []}))), "did you mean \"matchCondition\"");
 }
 
 #[test]

@@ -216,8 +216,8 @@ fn digest_of(program: &Program) -> String {
 
 fn refusal(program: &Program, diagnostic: witgate_sandbox::Diagnostic) -> LoadError {
     let witgate_sandbox::Diagnostic { message, file, line, column } = diagnostic;
-    let source = program.files.iter().find(|known| known.name == file);
-    let text = source.and_then(|source| source.text.lines().nth((line as usize).checked_sub(1)?));
+    let (file, source) = program.part(&file);
+    let text = source.as_ref().and_then(|source| source.lines().nth((line as usize).checked_sub(1)?));
     let text = text.filter(|text| text.len() <= LONGEST_LINE).unwrap_or_default().to_owned();
     LoadError::Source { file, line, column, message, text }
 }

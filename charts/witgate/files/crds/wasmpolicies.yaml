@@ -221,6 +221,81 @@ spec:
               source:
                 description: The policy's code. Set exactly one field.
                 properties:
+                  cel:
+                    description: |-
+                      CEL, as in a ValidatingAdmissionPolicy. Expressions read `object`, `oldObject`, `request`, `namespaceObject`, `params`
+                      and `variables`.
+                    nullable: true
+                    properties:
+                      failurePolicy:
+                        description: >-
+                          Whether an expression that cannot be evaluated is a violation (Fail, the
+                          default) or is passed over (Ignore).
+                        enum:
+                        - Fail
+                        - Ignore
+                        - null
+                        nullable: true
+                        type: string
+                      matchConditions:
+                        description: If any is false, the policy is skipped.
+                        items:
+                          properties:
+                            expression:
+                              description: In CEL.
+                              type: string
+                            name:
+                              description: Unique in its list.
+                              type: string
+                          required:
+                          - expression
+                          - name
+                          type: object
+                        type: array
+                      validations:
+                        description: Each that is false is one violation.
+                        items:
+                          properties:
+                            expression:
+                              description: True for an object that is allowed.
+                              type: string
+                            message:
+                              description: The violation's text.
+                              nullable: true
+                              type: string
+                            messageExpression:
+                              description: Computes the violation's text, and takes the place of message.
+                              nullable: true
+                              type: string
+                            reason:
+                              description: >-
+                                Accepted so that a ValidatingAdmissionPolicy's validations can be pasted. A
+                                denial is always Forbidden.
+                              nullable: true
+                              type: string
+                          required:
+                          - expression
+                          type: object
+                        minItems: 1
+                        type: array
+                      variables:
+                        description: Read as `variables.NAME`. Each may read the earlier ones.
+                        items:
+                          properties:
+                            expression:
+                              description: In CEL.
+                              type: string
+                            name:
+                              description: Unique in its list.
+                              type: string
+                          required:
+                          - expression
+                          - name
+                          type: object
+                        type: array
+                    required:
+                    - validations
+                    type: object
                   file:
                     description: >-
                       The path of a component, relative to the manifest. It works only offline, as in

@@ -33,6 +33,22 @@ impl Program {
         let files = vec![SourceFile { name: field.to_owned(), text: text.to_owned() }];
         Self { language, dialect: String::new(), files }
     }
+
+    /// The field and the text of what an engine's diagnostic names: a file, or in CEL one expression.
+    pub fn part(&self, name: &str) -> (String, Option<String>) {
+        let named = self.files.iter().find(|file| file.name == name);
+        match self.files.first() {
+            Some(file) if named.is_none() && self.language == Language::Cel && !name.is_empty() => {
+                let pointer = format!("/{}", name.replace(['[', '.'], "/").replace(']', ""));
+                let source = serde_json::from_str::<serde_json::Value>(&file.text).unwrap_or_default();
+                let text = source.pointer(&pointer).and_then(|text| text.as_str()).map(str::to_owned);
+                // Gatekeeper's key is singular.
+                let conditions = if self.dialect.is_empty() { "matchConditions" } else { "matchCondition" };
+                (format!("{}.{}", file.name, name.replace("matchConditions", conditions)), text)
+            }
+            _ => (name.to_owned(), named.map(|file| file.text.clone())),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -45,6 +61,7 @@ pub struct SourceFile {
 #[serde(rename_all = "lowercase")]
 pub enum Language {
     Rego,
+    Cel,
     Jinja,
 }
 
@@ -53,6 +70,7 @@ impl Language {
     pub fn engine(self) -> &'static str {
         match self {
             Self::Rego => "rego",
+            Self::Cel => "cel",
             Self::Jinja => "jinja",
         }
     }

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{InvalidSpec, KindSelector, Match, ModuleRevision, common};
+use super::{CelSource, InvalidSpec, KindSelector, Match, ModuleRevision, common};
 use crate::model::{Enforcement, Id, Language, Origin, Policy, Program, Source};
 
 /// A policy for the objects of its own namespace.
@@ -65,6 +65,8 @@ pub struct PolicySource {
     /// Rego in v0 or v1 syntax that defines `violation`, from `input.review` and `input.parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rego: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cel: Option<CelSource>,
     /// The path of a component, relative to the manifest. It works only offline, as in `witgate test`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
@@ -140,11 +142,12 @@ pub struct PolicyFailure {
 
 impl PolicySpec {
     pub fn to_model(&self, id: Id) -> Result<Policy, InvalidSpec> {
-        let PolicySource { module, rego, file } = &self.source;
+        let PolicySource { module, rego, cel, file } = &self.source;
         let inline = |text| Source::Inline(Arc::new(Program::single(Language::Rego, "spec.source.rego", text)));
         let source = common::one_source([
             ("module", module.clone().map(Source::Module)),
             ("rego", rego.as_deref().map(inline)),
+            ("cel", cel.as_ref().map(|cel| Source::Inline(Arc::new(cel.program("spec.source.cel"))))),
             ("file", file.as_ref().map(|path| Source::File(path.into()))),
         ])?;
         Ok(Policy {

@@ -71,6 +71,12 @@ fn gatekeeper_library_passes_with_the_messages_of_opa() {
 
 #[test]
 #[ignore = "needs WITGATE_CASES"]
+fn gatekeeper_library_passes_with_the_messages_of_gators_cel() {
+    check_library(true);
+}
+
+#[test]
+#[ignore = "needs WITGATE_CASES"]
 fn rego_idioms_give_the_messages_of_gator() {
     let mut files = entries(&cases().join("rego-idioms"));
     files.retain(|path| path.extension().is_some_and(|extension| extension == "yaml"));

@@ -167,6 +167,33 @@ fn a_policy_that_never_ends_fails_alone_under_its_action() {
 }
 
 #[test]
+fn a_templates_cel_runs_unless_it_is_switched_off() {
+    let cel = |expression: &str| {
+        let validation = format!(
+            "{{expression: '{expression}', messageExpression: 'params.metadata.name + variables.params.label'}}"
+        );
+        let code = format!("    code: [{{engine: K8sNativeValidation, source: {{validations: [{validation}]}}}}]\n");
+        Project::of(&[&(TEMPLATE.to_owned() + &code), &constraint("c", "", ""), &pod("name: web")])
+    };
+    assert_eq!(cel("false").run("test -f . -o json").messages(), ["cowner"]);
+    cel("true").run("test -f . --enable-k8s-native-validation=false").exits(1).prints("needs the label");
+    cel("object.absent").run("test -f .").exits(1).prints("no such key");
+    cel("object.absent").run("test -f . --default-k8s-native-validation-failure-policy=Ignore").exits(0);
+}
+
+#[test]
+fn inline_cel_judges_and_its_faults_are_placed() {
+    let policy = |expression: &str| {
+        let validation =
+            format!("- message: too many\n        expression: |\n          true &&\n          {expression}");
+        let spec = format!("  parameters: {{most: 0}}\n  source:\n    cel:\n      validations:\n      {validation}");
+        Project::of(&[&own("WasmPolicy", "name: p", &spec), &pod("name: web")]).run("test -f all.yaml")
+    };
+    policy("size(object.spec.containers) <= params.most").exits(1).prints("Message: \"too many\"");
+    policy("size(objet) == 0").refuses("all.yaml:12:16: ");
+}
+
+#[test]
 fn many_objects_keep_their_order() {
     let policy = rego("ClusterWasmPolicy", "name: p", r#"msg := "no""#);
     let pods: Vec<_> = (0..400).map(|index| pod(&format!("name: p{index}"))).collect();

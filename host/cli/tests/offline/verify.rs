@@ -54,7 +54,7 @@ fn a_case_that_checks_nothing_or_cannot_run_fails() {
         ("object: bad.yaml, assertions: [{violations: maybe}]", "must be yes, no or a count"),
         ("object: bad.yaml, assertions: [{message: '('}]", "not a regular expression"),
         ("object: bad.yaml", "a case needs an object, and assertions"),
-        ("object: absent.yaml, assertions: [{}]", "suite.yaml:4:96: cannot read \"absent.yaml\""),
+        ("object: absent.yaml, assertions: [{}]", "suite.yaml:4:95: cannot read \"absent.yaml\""),
         ("object: ../outside.yaml, assertions: [{}]", "it leads outside"),
         ("object: two.yaml, assertions: [{}]", "holds 2 objects"),
     ];
