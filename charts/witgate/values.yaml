@@ -113,3 +113,7 @@ monitoring:
   # Labels by which your Prometheus selects ServiceMonitors and rules.
   labels: {}
   serviceMonitor: false
+  # A PrometheusRule, with the alerts that docs/operations.md explains.
+  alerts: false
+  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  dashboard: false

@@ -118,6 +118,7 @@ async fn a_deleted_or_spoilt_secret_and_a_wiped_authority_repair_themselves() {
         })
         .await;
     };
+    let first_password = cluster.controller().secret().await;
     let failures = under_load(&cluster, async {
         let old = admin.get("v1", "Secret", "witgate-tls").await.unwrap();
         admin.delete("v1", "Secret", "witgate-tls").await.unwrap();
@@ -126,6 +127,12 @@ async fn a_deleted_or_spoilt_secret_and_a_wiped_authority_repair_themselves() {
         replaced(admin.patch("v1", "Secret", "witgate-tls", rubbish).await.unwrap()).await;
     });
     assert_eq!(failures.await, []);
+
+    let is_turned_away = async |path: &str| cluster.controller().post_to(path, "{}").await.unwrap_err().code == 403;
+    for path in ["/validate", "/mutate/tenant-deny", "/guard", "/decisions"] {
+        assert!(is_turned_away(path).await, "{path}");
+    }
+    wait("the first password to lapse", async || is_turned_away(&format!("/{first_password}/validate")).await).await;
 
     let wipe = json!([{"op": "remove", "path": "/webhooks/2/clientConfig/caBundle"}]).to_string();
     admin.kubectl(["patch", VALIDATING, "witgate", "--type=json", "-p", &wipe]).await.success();

@@ -49,7 +49,9 @@ async fn a_mistaken_value_is_refused_by_name() {
 
 #[tokio::test]
 async fn with_every_option_on_the_objects_are_valid_and_the_pod_is_restricted() {
+    let cluster = TestCluster::shared().await;
     let values = json!({
+        "service.port": cluster.controller().address().port(),
         "autoscaling.enabled": true,
         "networkPolicy": {"enabled": true, "from": [{"ipBlock": {"cidr": "127.0.0.0/8"}}]},
         "certificates.certManager.enabled": true,
@@ -60,7 +62,6 @@ async fn with_every_option_on_the_objects_are_valid_and_the_pod_is_restricted() 
         "env": {"NOTE": "a: b # c"},
     });
     let objects = documents(&render(values).await.success());
-    let cluster = TestCluster::shared().await;
     let others = ["Issuer", "Certificate", "ServiceMonitor", "PrometheusRule"];
     for kind in others.into_iter().chain(["HorizontalPodAutoscaler", "NetworkPolicy", "PodDisruptionBudget"]) {
         assert_eq!(of_kind(&objects, kind)["metadata"]["namespace"], NAMESPACE);

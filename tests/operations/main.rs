@@ -5,4 +5,5 @@ mod chart;
 mod image;
 mod lifecycle;
 mod rules;
+mod seeing;
 mod support;

@@ -128,8 +128,23 @@ impl Replica {
         self.send(http::Request::get(path), Vec::new(), None).await
     }
 
-    pub async fn post(&self, path: &str, json: impl Into<Vec<u8>>) -> Result<String, Refusal> {
+    /// Calls a route such as `/validate` as the API server would.
+    pub async fn post(&self, route: &str, json: impl Into<Vec<u8>>) -> Result<String, Refusal> {
+        self.post_to(&format!("/{}{route}", self.secret().await), json).await
+    }
+
+    /// Posts to exactly this path.
+    pub async fn post_to(&self, path: &str, json: impl Into<Vec<u8>>) -> Result<String, Refusal> {
         self.send(http::Request::post(path).header("content-type", "application/json"), json.into(), None).await
+    }
+
+    /// The password that the webhook entries' paths start with.
+    pub async fn secret(&self) -> String {
+        let admin = self.plane.admin().await;
+        let guard =
+            admin.get("admissionregistration.k8s.io/v1", "ValidatingWebhookConfiguration", "witgate-guard").await;
+        let guard = guard.expect("the chart is installed");
+        text(&guard, "/webhooks/0/clientConfig/service/path").split('/').nth(1).expect("an absolute path").to_owned()
     }
 
     /// Connects afresh and checks its certificate as the API server would for a webhook entry.

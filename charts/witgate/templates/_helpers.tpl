@@ -29,16 +29,11 @@ namespace: {{ (index . 0).Release.Namespace | quote }}
 {{ append .Values.webhook.exemptNamespaces .Release.Namespace | uniq | toJson }}
 {{- end }}
 
-{{/* What all webhook entries share. Takes (list $ path). The controller adds caBundle. */}}
+{{/* What all webhook entries share. The controller adds caBundle, and a path that follows from the entry's name. */}}
 {{- define "witgate.webhook" -}}
-{{- $root := index . 0 -}}
 admissionReviewVersions: [v1]
 sideEffects: None
-timeoutSeconds: {{ $root.Values.webhook.timeoutSeconds }}
+timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
 clientConfig:
-  service:
-    namespace: {{ $root.Release.Namespace | quote }}
-    name: witgate
-    port: {{ $root.Values.service.port }}
-    path: {{ index . 1 }}
+  service: {namespace: {{ .Release.Namespace | quote }}, name: witgate, port: {{ .Values.service.port }}}
 {{- end }}

@@ -5,7 +5,7 @@ metadata:
   {{- include "witgate.clusterMetadata" (list . "witgate-guard") | nindent 2 }}
 webhooks:
   - name: guard.witgate.dev
-    {{- include "witgate.webhook" (list . "/guard") | nindent 4 }}
+    {{- include "witgate.webhook" . | nindent 4 }}
     failurePolicy: Fail
     rules:
       - apiGroups: [witgate.dev]
@@ -35,7 +35,7 @@ metadata:
   {{- include "witgate.clusterMetadata" (list . "witgate-decisions") | nindent 2 }}
 webhooks:
   - name: decisions.witgate.dev
-    {{- include "witgate.webhook" (list . "/decisions") | nindent 4 }}
+    {{- include "witgate.webhook" . | nindent 4 }}
     failurePolicy: Ignore
     rules:
       - apiGroups: [witgate.dev]

@@ -18,3 +18,25 @@ spec:
         ca:
           secret: {name: witgate-tls, key: ca.crt}
 {{- end }}
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "witgate.metadata" (list . "witgate") | nindent 2 }}
+    {{- with .Values.monitoring.labels }}
+    {{- toYaml . | nindent 4 }}
+    {{- end }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "witgate.metadata" (list . "witgate-dashboard") | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  witgate.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

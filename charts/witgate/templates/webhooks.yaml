@@ -1,6 +1,6 @@
 {{- /*
-The entries that enforce policies. The controller fills in caBundle, rules, the match condition for wildcards and the
-tenants' namespaceSelector. Leaving those out here is what keeps Helm and GitOps tools from fighting over them.
+The entries that enforce policies. The controller fills in caBundle, path, rules, the match condition for wildcards and
+the tenants' namespaceSelector. Leaving those out here is what keeps Helm and GitOps tools from fighting over them.
 */}}
 {{- if .Values.webhook.enabled }}
 {{- range $verb, $kind := dict "validate" "ValidatingWebhookConfiguration" "mutate" "MutatingWebhookConfiguration" }}
@@ -14,7 +14,7 @@ webhooks:
   {{- range $owner := list "tenant" "cluster" }}
   {{- range $action := list "deny" "warn" }}
   - name: {{ $owner }}-{{ $action }}.{{ $verb }}.witgate.dev
-    {{- include "witgate.webhook" (list $ (printf "/%s/%s-%s" $verb $owner $action)) | nindent 4 }}
+    {{- include "witgate.webhook" $ | nindent 4 }}
     failurePolicy: {{ eq $action "deny" | ternary $.Values.webhook.failurePolicy "Ignore" }}
     {{- if eq $verb "mutate" }}
     reinvocationPolicy: {{ eq $owner "cluster" | ternary "IfNeeded" "Never" }}

@@ -10,6 +10,7 @@ mod push;
 mod render;
 mod replay;
 mod serve;
+mod status;
 mod test;
 mod verify;
 
@@ -41,6 +42,8 @@ pub(crate) enum Verb {
 
     Serve(serve::Args),
     // Working with a cluster's policies.
+    /// Lists the policies and templates that are failing, fought over, paused, slow or denying
+    Status(status::Args),
     /// Stores a component in the cluster, as a module for policies and templates
     Push(push::Args),
     /// Lists a namespace's recent denials, warnings and guest log lines, from all replicas
@@ -73,6 +76,7 @@ impl Verb {
 
             Self::Serve(args) => block_on(serve::run(args)),
             // Working with a cluster's policies.
+            Self::Status(args) => block_on(status::run(args)),
             Self::Push(args) => block_on(push::run(args)),
             Self::Decisions(args) => block_on(decisions::run(args)),
             Self::Replay(args) => block_on(replay::run(args)),

@@ -41,6 +41,7 @@ pub(crate) struct Identity {
     pub(crate) key: Arc<CertifiedKey>,
     pub(crate) authorities: Authorities,
     pub(crate) validity: Validity,
+    pub(crate) password: String,
 }
 
 impl PartialEq for Identity {
@@ -74,8 +75,9 @@ impl Identity {
         let verified = verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], now);
         verified.map_err(unusable(CHAIN, "would be refused"))?;
 
+        let password = crate::gate::password_of(key.secret_der());
         let key = CertifiedKey::from_der(chain, key, &provider()).map_err(unusable(KEY, "does not fit tls.crt"))?;
-        Ok(Self { key: key.into(), authorities, validity })
+        Ok(Self { key: key.into(), authorities, validity, password })
     }
 }
 
@@ -108,7 +110,7 @@ fn provider() -> Arc<CryptoProvider> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Validity {
     start: SystemTime,
-    pub(crate) end: SystemTime,
+    end: SystemTime,
 }
 
 impl Validity {
@@ -116,6 +118,12 @@ impl Validity {
         let (_, certificate) = x509_parser::parse_x509_certificate(der).ok()?;
         let validity = certificate.validity();
         Some(Self { start: validity.not_before.to_datetime().into(), end: validity.not_after.to_datetime().into() })
+    }
+
+    /// From 1 at its start to 0 at its end.
+    pub(crate) fn part_left(&self, now: SystemTime) -> f64 {
+        let until_end = |time| self.end.duration_since(time).unwrap_or_default();
+        until_end(now).div_duration_f64(until_end(self.start))
     }
 
     /// When a third of it is left.

@@ -9,6 +9,8 @@
 
 mod catalog;
 mod coverage;
+mod gate;
+mod health;
 mod identity;
 mod lease;
 mod metrics;

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_cluster::Change;
 
-use crate::{identity::Authorities, publish};
+use crate::{gate, identity::Authorities, publish};
 
 /// How long an API server may take to act on a change that a watch has shown.
 pub(crate) const PROPAGATION: Duration = Duration::from_millis(200);
@@ -51,6 +51,12 @@ pub(crate) struct Stored(BTreeMap<Configuration, Value>);
 impl Stored {
     pub(crate) fn get(&self, configuration: Configuration) -> Option<&Value> {
         self.0.get(&configuration)
+    }
+
+    pub(crate) fn passwords(&self) -> impl Iterator<Item = &str> {
+        let paths =
+            self.0.values().flat_map(entries).filter_map(|entry| entry["clientConfig"]["service"]["path"].as_str());
+        paths.filter_map(|path| Some(gate::split(path)?.0))
     }
 
     /// What each entry trusts.

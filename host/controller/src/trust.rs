@@ -2,6 +2,7 @@
 //!
 //! A new authority first joins the old ones in every webhook entry. Only then does a replica serve the new certificate,
 //! and only well after that are the old authorities dropped. The order holds however the Secret came to change.
+//! The password in the entries' paths changes along with the certificate.
 
 use std::{
     sync::Arc,
@@ -18,7 +19,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{identity::Identity, publish, secret::Issued, stored::Stored};
+use crate::{gate::Gate, identity::Identity, publish, secret::Issued, stored::Stored};
 
 /// How long the API servers get to learn of a new authority, while the old certificate still works.
 const HANDOVER: Duration = Duration::from_secs(2);
@@ -48,6 +49,9 @@ pub(crate) struct Trust {
     pub(crate) serving: Arc<Serving>,
     /// What the webhook entries should trust, as PEM. Empty until that is known.
     pub(crate) bundle: watch::Sender<String>,
+    pub(crate) gate: Arc<Gate>,
+    /// What the entries' paths should start with. It is set before the bundle.
+    pub(crate) password: watch::Sender<String>,
     /// What keeps the replica from serving a trusted certificate. Once it has, it stays `None`.
     pub(crate) waiting: watch::Sender<Option<String>>,
 }
@@ -86,6 +90,11 @@ impl Trust {
         let trusted = stored.bundles().all(|bundle| bundle.includes(&newest.authorities));
         *trusted_since = trusted.then(|| trusted_since.unwrap_or_else(Instant::now));
         let trusted_for = trusted_since.map(|since| since.elapsed());
+        let handed_over = trusted_for.is_some_and(|time| time >= HANDOVER);
+
+        self.gate.accept(stored.passwords().chain([newest.password.as_str()]), Instant::now().into());
+        let kept = stored.passwords().next().filter(|_| !handed_over);
+        publish(&self.password, kept.unwrap_or(&newest.password).to_owned());
 
         let mut bundle = newest.authorities.clone();
         if trusted_for.is_none_or(|time| time < OVERLAP) {
@@ -94,7 +103,7 @@ impl Trust {
         publish(&self.bundle, bundle.pem());
 
         let has_none = self.waiting.borrow().is_some();
-        if has_none || trusted_for.is_some_and(|time| time >= HANDOVER) {
+        if has_none || handed_over {
             self.serving.0.store(newest.key.clone());
         }
         (!trusted).then(|| "the lease holder to put the certificate's authority into the webhook configurations".into())

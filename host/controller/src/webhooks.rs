@@ -1,4 +1,4 @@
-//! Fills in what the chart leaves out of its webhook configurations: whom they trust, and what they send.
+//! Fills in what the chart leaves out of its webhook configurations: whom they trust, the paths that they call, and what they send.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -14,13 +14,14 @@ use crate::{
     stored::{Configuration, Stored, entries},
 };
 
-/// Each enforcing entry's reach, by the path that the entry calls.
+/// Each enforcing entry's reach, by the entry's route.
 pub(crate) type Reaches = BTreeMap<String, Reach>;
 
 #[derive(Clone, Default, PartialEq)]
 struct Wanted {
     /// PEM. Empty until it is known.
     bundle: String,
+    password: String,
     /// `None` until the policies are known. Writing sooner would empty the rules at each restart.
     reaches: Option<Arc<Reaches>>,
 }
@@ -47,14 +48,20 @@ impl Webhooks {
         self: Arc<Self>,
         mut leading: watch::Receiver<bool>,
         mut bundle: watch::Receiver<String>,
+        mut password: watch::Receiver<String>,
         mut reaches: watch::Receiver<Option<Arc<Reaches>>>,
     ) {
         loop {
-            let wanted = Wanted { bundle: bundle.borrow().clone(), reaches: reaches.borrow().clone() };
+            let wanted = Wanted {
+                bundle: bundle.borrow().clone(),
+                password: password.borrow().clone(),
+                reaches: reaches.borrow().clone(),
+            };
             publish(&self.wanted, Some(wanted).filter(|wanted| *leading.borrow() && !wanted.bundle.is_empty()));
             tokio::select! {
                 Ok(()) = leading.changed() => {}
                 Ok(()) = bundle.changed() => {}
+                Ok(()) = password.changed() => {}
                 Ok(()) = reaches.changed() => {}
                 else => return,
             }
@@ -76,8 +83,10 @@ impl Wanted {
         let reaches = if configuration.enforces() { Some(self.reaches.as_ref()?) } else { None };
         let bundle = BASE64_STANDARD.encode(&self.bundle);
         let share = |entry: &Value| {
-            let mut share = json!({"name": entry["name"], "clientConfig": {"caBundle": bundle}});
-            if let Some(reach) = reaches.and_then(|reaches| reaches.get(path(entry))) {
+            let route = route(entry);
+            let client_config = json!({"caBundle": bundle, "service": {"path": format!("/{}{route}", self.password)}});
+            let mut share = json!({"name": entry["name"], "clientConfig": client_config});
+            if let Some(reach) = reaches.and_then(|reaches| reaches.get(&route)) {
                 reach.write_into(&mut share);
             }
             share
@@ -90,12 +99,13 @@ impl Wanted {
 pub(crate) fn are_stored(reaches: &Reaches, stored: &Stored) -> Option<bool> {
     let enforcing = Configuration::ALL.into_iter().filter(|configuration| configuration.enforces());
     let live: Vec<_> = enforcing.map(|configuration| stored.get(configuration)).collect::<Option<_>>()?;
-    let live: BTreeMap<_, _> = live.into_iter().flat_map(entries).map(|entry| (path(entry), entry)).collect();
-    let wanted: Vec<_> =
-        reaches.iter().map(|(path, reach)| Some((reach, live.get(&**path)?))).collect::<Option<_>>()?;
+    let live: BTreeMap<_, _> = live.into_iter().flat_map(entries).map(|entry| (route(entry), entry)).collect();
+    let wanted: Vec<_> = reaches.iter().map(|(route, reach)| Some((reach, live.get(route)?))).collect::<Option<_>>()?;
     Some(wanted.iter().all(|(reach, entry)| reach.is_in(entry)))
 }
 
-fn path(entry: &Value) -> &str {
-    entry["clientConfig"]["service"]["path"].as_str().unwrap_or_default()
+/// An entry's name says what it calls: `tenant-deny.validate.witgate.dev` calls `/validate/tenant-deny`.
+fn route(entry: &Value) -> String {
+    let name = entry["name"].as_str().unwrap_or_default();
+    name.trim_end_matches(".witgate.dev").rsplit('.').flat_map(|segment| ["/", segment]).collect()
 }

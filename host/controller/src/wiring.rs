@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     net::SocketAddr,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use tokio::{
@@ -24,6 +24,8 @@ use witgate_webhook::{Admitter, Server};
 use crate::{
     Error, Options, catalog,
     coverage::Follower,
+    gate::Gate,
+    health::Health,
     identity::{self, Identity},
     lease::Candidate,
     metrics::Gauges,
@@ -53,15 +55,16 @@ pub async fn run(
     let tls = replica.start_certificates()?;
     let coverage = watch::Sender::new(Coverage::Pending);
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
-    let (admission, admitter) = replica.start_work(evaluator, coverage.subscribe(), peers);
+    let (admission, admitter, health) = replica.start_work(evaluator, coverage.subscribe(), peers);
     replica.start_rules(&admitter, &tls, coverage);
 
-    let gauges =
-        Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored, sets: admitter.subscribe() };
+    let gauges = Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored };
     let readiness = Readiness { certificate: tls.waiting, progress: admission.progress(), stopping: stopping.clone() };
     let mut server = Server::new(admitter).with_tls(tls.serving).with_routes(admission.routes());
     server.registry().register_collector(Box::new(gauges));
+    server.registry().register_collector(Box::new(health));
     let server = server.with_readiness(move || readiness.check());
+    let server = server.with_gate(move |path| tls.gate.route(path, Instant::now()));
 
     let lead = async {
         tokio::select! {
@@ -100,6 +103,8 @@ struct Tls {
     issued: watch::Receiver<Issued>,
     stored: watch::Receiver<Option<Stored>>,
     bundle: watch::Receiver<String>,
+    gate: Arc<Gate>,
+    password: watch::Receiver<String>,
     waiting: watch::Receiver<Option<String>>,
 }
 
@@ -123,11 +128,21 @@ impl Replica {
             stored: stored.clone(),
             serving: Arc::new(Serving::new(&interim)),
             bundle: watch::Sender::default(),
+            gate: Arc::default(),
+            password: watch::Sender::default(),
             waiting: watch::Sender::new(Some("a certificate".to_owned())),
         };
-        let (serving, bundle, waiting) = (trust.serving.clone(), trust.bundle.subscribe(), trust.waiting.subscribe());
+        let tls = Tls {
+            serving: trust.serving.clone(),
+            issued,
+            stored,
+            bundle: trust.bundle.subscribe(),
+            gate: trust.gate.clone(),
+            password: trust.password.subscribe(),
+            waiting: trust.waiting.subscribe(),
+        };
         tasks.spawn("certificate changes", trust.run());
-        Ok(Tls { serving, issued, stored, bundle, waiting })
+        Ok(tls)
     }
 
     fn start_work(
@@ -135,7 +150,7 @@ impl Replica {
         evaluator: Evaluator,
         coverage: watch::Receiver<Coverage>,
         peers: Peers,
-    ) -> (Admission, Admitter) {
+    ) -> (Admission, Admitter, Health) {
         let Self { options, cluster, leader, tasks } = self;
         let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
         let modules = Modules::new(cluster.clone(), evaluator.clone());
@@ -159,11 +174,13 @@ impl Replica {
         tasks.spawn("lookups", world.clone().run());
         tasks.spawn("modules", modules.clone().run(module_options, leader.clone()));
         tasks.spawn("policies", admission.clone().run(admitter.clone()));
+        let health = Health::default();
+        tasks.spawn("metrics", health.clone().run(cluster.client(), evaluator.clone(), events.clone()));
 
         let (cluster, namespace, leader) = (cluster.clone(), options.namespace.clone(), leader.clone());
         let templating = witgate_templating::Setup { cluster, evaluator, world, modules, events, namespace, leader };
         tasks.spawn("templates", witgate_templating::run(templating));
-        (admission, admitter)
+        (admission, admitter, health)
     }
 
     fn start_rules(&mut self, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {
@@ -171,7 +188,8 @@ impl Replica {
         let (sender, catalog) = watch::channel(None);
         tasks.spawn("discovery", catalog::follow(cluster.client(), sender));
         let (webhooks, (reaches, wanted)) = (Arc::new(Webhooks::new(&cluster.client())), watch::channel(None));
-        tasks.spawn("writing the webhook rules", webhooks.clone().run(leader.clone(), tls.bundle.clone(), wanted));
+        let write = webhooks.clone().run(leader.clone(), tls.bundle.clone(), tls.password.clone(), wanted);
+        tasks.spawn("writing the webhook rules", write);
         let follower = Follower {
             sets: admitter.subscribe(),
             catalog,

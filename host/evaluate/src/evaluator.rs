@@ -3,7 +3,7 @@ use std::sync::Arc;
 use witgate_limits::Limits;
 use witgate_sandbox::{EngineImage, Sandbox};
 
-use crate::{Inventory, engines::Engines, load::Shared, schedule::Scheduler};
+use crate::{Inventory, engines::Engines, load::Shared, schedule::Scheduler, usage::Meters};
 
 /// Loads and runs guests. Clones share their threads, warm engines and inventory.
 #[derive(Clone)]
@@ -14,6 +14,7 @@ pub(crate) struct Parts {
     pub(crate) engines: Engines,
     pub(crate) scheduler: Scheduler,
     pub(crate) shared: Shared,
+    pub(crate) meters: Meters,
 }
 
 impl Evaluator {
@@ -22,6 +23,7 @@ impl Evaluator {
             engines: Engines::new(sandbox.clone(), engines),
             scheduler: Scheduler::new(sandbox.limits(), sandbox.thread_stack_size()),
             shared: Shared::default(),
+            meters: Meters::default(),
             sandbox,
         }))
     }

@@ -9,12 +9,16 @@ use std::{
 use witgate_api::model::{Language, Principal};
 use witgate_sandbox::{Component, Description, Source};
 
+use crate::usage::Meter;
+
 /// Code with its parameters and its rights: what policies and templates have in common.
 pub(crate) struct Guest {
     pub(crate) principal: Principal,
     pub(crate) parameters: String,
     pub(crate) code: Runnable,
     pub(crate) token: Token,
+    /// None for one that never runs.
+    pub(crate) meter: Option<Arc<Meter>>,
     ran_out_of_time: AtomicBool,
 }
 
@@ -37,12 +41,18 @@ pub(crate) struct Checked {
 }
 
 impl Guest {
-    pub(crate) fn new(principal: Principal, parameters: String, code: Runnable, token: Token) -> Arc<Self> {
-        Arc::new(Self { principal, parameters, code, token, ran_out_of_time: AtomicBool::new(false) })
+    pub(crate) fn new(
+        principal: Principal,
+        parameters: String,
+        code: Runnable,
+        token: Token,
+        meter: Option<Arc<Meter>>,
+    ) -> Arc<Self> {
+        Arc::new(Self { principal, parameters, code, token, meter, ran_out_of_time: AtomicBool::new(false) })
     }
 
     pub(crate) fn missing(principal: Principal, cause: String) -> Arc<Self> {
-        Self::new(principal, String::new(), Runnable::Missing(cause), Token::default())
+        Self::new(principal, String::new(), Runnable::Missing(cause), Token::default(), None)
     }
 
     pub(crate) fn digest(&self) -> &str {

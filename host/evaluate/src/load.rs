@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use witgate_api::{
-    model::{Owner, Principal, Program},
+    model::{Id, Owner, Principal, Program},
     resources::InvalidSpec,
     schema,
 };
@@ -130,6 +130,7 @@ impl Evaluator {
     pub(crate) async fn load_guest(
         &self,
         world: World,
+        id: &Id,
         principal: Principal,
         code: Code,
         parameters: &Value,
@@ -143,7 +144,7 @@ impl Evaluator {
             Code::None => Runnable::Missing("it has no code".to_owned()),
             Code::Inline(program) => Runnable::Inline(self.check_source(owner, program, &text, &mut token).await?),
         };
-        Ok(Guest::new(principal, text, code, token))
+        Ok(Guest::new(principal, text, code, token, Some(self.meter(id))))
     }
 
     async fn check_component(

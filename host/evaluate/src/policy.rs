@@ -28,7 +28,7 @@ impl Evaluator {
         }
         default_operations(&mut policy);
         let matcher = Matcher::new(&policy.matches)?;
-        let guest = self.load_guest(World::Policy, policy.principal(), code, &policy.parameters).await?;
+        let guest = self.load_guest(World::Policy, &policy.id, policy.principal(), code, &policy.parameters).await?;
         let mutates = guest.description().is_some_and(|description| description.mutates);
         Ok(Arc::new(LoadedPolicy { policy, matcher, guest, mutates }))
     }

@@ -65,7 +65,7 @@ impl Evaluator {
         let labels = selector("spec.forEach.labelSelector", &template.for_each.label_selector)?;
         let annotations = selector("spec.forEach.annotationSelector", &template.for_each.annotation_selector)?;
         let world = witgate_sandbox::World::Template;
-        let guest = self.load_guest(world, template.principal(), code, &template.parameters).await?;
+        let guest = self.load_guest(world, &template.id, template.principal(), code, &template.parameters).await?;
         Ok(Arc::new(LoadedTemplate { template, labels, annotations, guest }))
     }
 

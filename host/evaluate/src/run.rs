@@ -181,6 +181,9 @@ impl<T: Output> Job<T> {
 
     fn finish(self, unfinished: impl FnOnce() -> Failure) -> Outcome<T> {
         let result = if let State::Done(result) = self.state { result } else { Err(unfinished()) };
+        if let Some(meter) = &self.guest.meter {
+            meter.count(self.call.cpu_time(), result.is_err());
+        }
         Outcome { result, log: self.call.log().to_owned(), ledger: self.ledger }
     }
 }

@@ -29,7 +29,7 @@ pub trait Observer: Send + Sync {
 /// Answers admission requests by the policies in force. Clones share those.
 #[derive(Clone)]
 pub struct Admitter {
-    evaluator: Evaluator,
+    pub(crate) evaluator: Evaluator,
     world: Arc<dyn World>,
     observer: Option<Arc<dyn Observer>>,
     set: watch::Sender<Option<Arc<PolicySet>>>,

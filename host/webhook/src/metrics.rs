@@ -1,14 +1,18 @@
 //! The webhook's Prometheus metrics. A policy's series go when it does.
 
 use std::{
+    cmp::Reverse,
     collections::{HashMap, HashSet},
+    fmt,
     time::Duration,
 };
 
 use parking_lot::Mutex;
 use prometheus_client::{
-    encoding::EncodeLabelSet,
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeLabelSet, NoLabelSet},
     metrics::{
+        MetricType,
         counter::Counter,
         family::Family,
         histogram::{Histogram, exponential_buckets},
@@ -16,12 +20,12 @@ use prometheus_client::{
     registry::Registry,
 };
 use witgate_api::model::{Id, Point};
-use witgate_evaluate::{Finding, PolicySet};
+use witgate_evaluate::{Evaluator, Finding, PolicySet, Usage};
 
 use crate::Stage;
 
-/// Policies beyond this many share the series of an empty name.
-const MOST_POLICIES: usize = 2000;
+/// How many policies and templates one metric names. Further policies' findings share the series of an empty name.
+pub const MOST_NAMED: usize = 2000;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct RequestLabels {
@@ -32,8 +36,8 @@ struct RequestLabels {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
 struct FindingLabels {
     kind: String,
-    policy_namespace: String,
-    policy: String,
+    owner: String,
+    name: String,
     action: &'static str,
     result: &'static str,
 }
@@ -80,11 +84,8 @@ impl Metrics {
                 ..FindingLabels::default()
             };
             let mut series = self.series.lock();
-            if series.len() < MOST_POLICIES || series.contains_key(&policy.id) {
-                let Id { kind, namespace, name } = &policy.id;
-                labels.kind = escaped(kind);
-                labels.policy_namespace = escaped(namespace.as_deref().unwrap_or_default());
-                labels.policy = escaped(name);
+            if series.len() < MOST_NAMED || series.contains_key(&policy.id) {
+                [labels.kind, labels.owner, labels.name] = labels_of(&policy.id).map(|(_, value)| value);
                 series.entry(policy.id.clone()).or_default().insert(labels.clone());
             }
             self.findings.get_or_create(&labels).inc();
@@ -99,6 +100,36 @@ impl Metrics {
             }
         }
     }
+}
+
+/// What each policy and template has cost, the costliest first.
+pub(crate) struct Costs(pub(crate) Evaluator);
+
+impl fmt::Debug for Costs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Costs")
+    }
+}
+
+impl Collector for Costs {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let mut usage = self.0.usage();
+        usage.sort_by_key(|(_, usage)| Reverse(usage.cpu));
+        let mut counter = |name, help, value: fn(&Usage) -> f64| {
+            let mut family = encoder.encode_descriptor(name, help, None, MetricType::Counter)?;
+            usage.iter().take(MOST_NAMED).try_for_each(|(id, usage)| {
+                family.encode_family(&labels_of(id))?.encode_counter::<NoLabelSet, _, f64>(&value(usage), None)
+            })
+        };
+        counter("witgate_guest_calls", "Calls of a policy or template.", |usage| usage.calls as f64)?;
+        counter("witgate_guest_failures", "Calls that ended in a breach or an error.", |usage| usage.failures as f64)?;
+        counter("witgate_guest_cpu_seconds", "CPU time of those calls.", |usage| usage.cpu.as_secs_f64())
+    }
+}
+
+/// The labels that name a policy or template. Its namespace is `owner`, because scrapers set `namespace` themselves.
+pub fn labels_of(Id { kind, namespace, name }: &Id) -> [(&'static str, String); 3] {
+    [("kind", escaped(kind)), ("owner", escaped(namespace.as_deref().unwrap_or_default())), ("name", escaped(name))]
 }
 
 /// Names from files have passed no API server's checks.

@@ -30,8 +30,11 @@ pub(crate) struct Routes {
     pub(crate) admitter: Admitter,
     pub(crate) extra: Vec<Arc<dyn Route>>,
     pub(crate) readiness: Box<dyn Fn() -> Result<(), String> + Send + Sync>,
+    pub(crate) gate: Gate,
     pub(crate) registry: Registry,
 }
+
+type Gate = Box<dyn Fn(&str) -> Option<&str> + Send + Sync>;
 
 enum Target<'a> {
     Admission(Stage, Option<Lane>),
@@ -57,7 +60,10 @@ impl Routes {
             "/healthz" => return text(StatusCode::OK, "ok"),
             "/readyz" => return self.readiness(),
             "/metrics" => return self.metrics(),
-            path => self.target(path),
+            path => match (self.gate)(path) {
+                Some(route) => self.target(route),
+                None => return text(StatusCode::FORBIDDEN, "only the API server may ask for a verdict"),
+            },
         };
         let Some(target) = target else {
             return text(StatusCode::NOT_FOUND, "the paths are /validate, /mutate, /readyz, /healthz and /metrics");

@@ -1,5 +1,6 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use http::{HeaderValue, header::CONNECTION};
 use hyper::service::service_fn;
 use hyper_util::{
     rt::{TokioExecutor, TokioIo, TokioTimer},
@@ -16,7 +17,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Admitter, Route, routes::Routes};
+use crate::{Admitter, Route, metrics::Costs, routes::Routes};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Longer than the 90 s after which Go's clients close an idle connection, so that they never race us to it.
@@ -35,7 +36,15 @@ impl Server {
     pub fn new(admitter: Admitter) -> Self {
         let mut registry = Registry::default();
         admitter.metrics.register(&mut registry);
-        Self { routes: Routes { admitter, extra: Vec::new(), readiness: Box::new(|| Ok(())), registry }, tls: None }
+        registry.register_collector(Box::new(Costs(admitter.evaluator.clone())));
+        let routes = Routes {
+            admitter,
+            extra: Vec::new(),
+            readiness: Box::new(|| Ok(())),
+            gate: Box::new(|path| Some(path)),
+            registry,
+        };
+        Self { routes, tls: None }
     }
 
     /// Speaks TLS instead. `certificates` is asked at each handshake, so they may change.
@@ -54,10 +63,17 @@ impl Server {
         self
     }
 
-    /// Adds a condition to `/readyz`. Its error says what it waits for.
+    /// Adds a condition to `/readyz`. Its error says what it waits for, and ends each connection after its answer.
     #[must_use]
     pub fn with_readiness(mut self, check: impl Fn() -> Result<(), String> + Send + Sync + 'static) -> Self {
         self.routes.readiness = Box::new(check);
+        self
+    }
+
+    /// Turns the path of every request but probes and scrapes into its route, or refuses it before its body is read.
+    #[must_use]
+    pub fn with_gate(mut self, gate: impl Fn(&str) -> Option<&str> + Send + Sync + 'static) -> Self {
+        self.routes.gate = Box::new(gate);
         self
     }
 
@@ -105,7 +121,15 @@ async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Arc<Routes
 async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Arc<Routes>, watcher: Watcher) {
     let service = service_fn(move |request| {
         let routes = routes.clone();
-        async move { Ok::<_, Infallible>(routes.handle(request).await) }
+        async move {
+            let mut response = routes.handle(request).await;
+            // A client that is told to reconnect finds a ready replica. One whose idle connection is closed under it
+            // may lose a request.
+            if (routes.readiness)().is_err() {
+                response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+            }
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut builder = auto::Builder::new(TokioExecutor::new()).http1_only();
     builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);

@@ -1,0 +1,240 @@
+//! `witgate status`: what is failing, fought over, paused, slow or denying.
+//!
+//! It reads only statuses and Events, with the caller's own rights, so it also works while every replica is down.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    io::Write,
+    process::ExitCode,
+};
+
+use anyhow::{Context, anyhow};
+use k8s_openapi::{
+    api::{coordination::v1::Lease, core::v1::Event},
+    apimachinery::pkg::apis::meta::v1::Condition,
+    jiff::{SignedDuration, Timestamp},
+};
+use kube::{
+    Api, Client, Resource,
+    api::{ApiResource, DynamicObject, ListParams, ObjectList, ObjectMeta},
+    core::Request,
+};
+use serde::{Deserialize, Serialize};
+use witgate_api::{
+    model::Id,
+    resources::{
+        ClusterWasmModule, ClusterWasmPolicy, ClusterWasmTemplate, PolicyWaiver, TemplateProblem, WasmModule,
+        WasmPolicy, WasmTemplate,
+    },
+};
+use witgate_cluster::{Cluster, ConnectOptions, explain};
+
+use super::decisions::{Format, printable};
+use crate::offline::{print, write_json};
+
+/// As long as an API server keeps Events by default.
+const RECENT: SignedDuration = SignedDuration::from_hours(1);
+/// Several times the lease's duration, which leaves room for clocks that differ.
+const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(60);
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Exits with 1 if something is failing or fought over.
+
+Examples:
+  witgate status -n team-a
+  witgate status -A -o json")]
+pub(crate) struct Args {
+    /// The namespace [default: the context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Every namespace, the cluster's own policies and templates, and the controller
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    connect: ConnectOptions,
+}
+
+/// The worst comes first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "camelCase")]
+enum Trouble {
+    Failing,
+    FoughtOver,
+    Paused,
+    Pending,
+    Slow,
+    Denying,
+    Warning,
+}
+
+impl Trouble {
+    fn of(reason: &str) -> Self {
+        match reason {
+            "Contested" | "Claimed" | "Feedback" => Self::FoughtOver,
+            "Paused" => Self::Paused,
+            "Progressing" => Self::Pending,
+            _ => Self::Failing,
+        }
+    }
+
+    fn heading(self) -> &'static str {
+        match self {
+            Self::Failing => "Failing",
+            Self::FoughtOver => "Fought over",
+            Self::Paused => "Paused",
+            Self::Pending => "Not in force yet",
+            Self::Slow => "Slow in the last hour",
+            Self::Denying => "Denying in the last hour",
+            Self::Warning => "Warning in the last hour",
+        }
+    }
+}
+
+#[derive(Serialize)]
+struct Item {
+    trouble: Trouble,
+    #[serde(flatten)]
+    id: Id,
+    reason: String,
+    message: String,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    resources: usize,
+    ready: usize,
+    items: Vec<Item>,
+}
+
+/// Any of witgate's kinds, without its spec.
+#[derive(Clone, Deserialize)]
+struct Brief {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    status: Status,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    conditions: Vec<Condition>,
+    problems: Vec<TemplateProblem>,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let cluster = Cluster::connect(&args.connect).await?;
+    let (client, chosen) = (cluster.client(), args.namespace.as_deref().unwrap_or(cluster.default_namespace()));
+    let namespace = (!args.all_namespaces).then_some(chosen);
+    let mut kinds = vec![erase::<WasmPolicy>(), erase::<WasmTemplate>(), erase::<WasmModule>()];
+    if args.all_namespaces {
+        kinds.extend([erase::<ClusterWasmPolicy>(), erase::<ClusterWasmTemplate>(), erase::<ClusterWasmModule>()]);
+        kinds.push(erase::<PolicyWaiver>());
+    }
+
+    let (mut report, mut by_uid) = (Report::default(), HashMap::new());
+    for kind in kinds {
+        for Brief { metadata, status } in list(&client, &kind, namespace).await? {
+            let name = metadata.name.unwrap_or_default();
+            let id = Id { kind: kind.kind.clone(), namespace: metadata.namespace, name };
+            report.add_status(&id, metadata.generation, status);
+            by_uid.insert(metadata.uid, id);
+        }
+    }
+    let events: Api<Event> =
+        namespace.map_or_else(|| Api::all(client.clone()), |own| Api::namespaced(client.clone(), own));
+    let ours = ListParams::default().fields("reportingComponent=witgate.dev/controller");
+    report.add_events(events.list(&ours).await.map_err(failed).context("cannot list Events")?.items, &by_uid);
+    if args.all_namespaces {
+        report.items.extend(check_controller(client).await?);
+    }
+    report.items.sort_by(|a, b| (a.trouble, &a.id).cmp(&(b.trouble, &b.id)));
+
+    print(|out| if args.output == Format::Json { write_json(out, &report) } else { report.write(out) })?;
+    Ok(ExitCode::from(u8::from(report.items.iter().any(|item| item.trouble <= Trouble::FoughtOver))))
+}
+
+fn erase<K: Resource<DynamicType = ()>>() -> ApiResource {
+    ApiResource::erase::<K>(&())
+}
+
+fn failed(error: kube::Error) -> anyhow::Error {
+    anyhow!(explain(&error))
+}
+
+async fn list(client: &Client, kind: &ApiResource, namespace: Option<&str>) -> anyhow::Result<Vec<Brief>> {
+    let request = Request::new(DynamicObject::url_path(kind, namespace)).list(&ListParams::default())?;
+    let list = client.request::<ObjectList<Brief>>(request).await.map_err(failed);
+    Ok(list.with_context(|| format!("cannot list {}.{}", kind.plural, kind.group))?.items)
+}
+
+/// Statuses go stale without a controller, so its absence is the first thing to know.
+async fn check_controller(client: Client) -> anyhow::Result<Option<Item>> {
+    let named = ListParams::default().fields("metadata.name=witgate");
+    let leases = Api::<Lease>::all(client).list(&named).await.map_err(failed).context("cannot list Leases")?;
+    let is_held = leases.iter().filter_map(|lease| lease.spec.as_ref()).any(|spec| {
+        let since = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0));
+        spec.holder_identity.is_some() && since.is_some_and(|since| since < LEASE_ABANDONED)
+    });
+    let namespace = leases.into_iter().find_map(|lease| lease.metadata.namespace);
+    Ok((!is_held).then(|| Item {
+        trouble: Trouble::Failing,
+        id: Id { kind: "Deployment".to_owned(), namespace, name: "witgate".to_owned() },
+        reason: "NoLeader".to_owned(),
+        message: "no replica holds the lease, so nothing is repaired and every status may be stale".to_owned(),
+    }))
+}
+
+impl Report {
+    fn add_status(&mut self, id: &Id, generation: Option<i64>, Status { conditions, problems }: Status) {
+        self.resources += 1;
+        let mut add = |trouble, reason, message| self.items.push(Item { trouble, id: id.clone(), reason, message });
+        match conditions.into_iter().find(|own| own.type_ == "Ready" && own.observed_generation == generation) {
+            None => add(Trouble::Pending, "Pending".to_owned(), "the controller has not reported on it".to_owned()),
+            Some(ready) if ready.status == "True" => self.ready += 1,
+            Some(Condition { reason, message, .. }) => {
+                let others = problems.into_iter().filter(|problem| problem.reason != reason).collect::<Vec<_>>();
+                add(Trouble::of(&reason), reason, message);
+                others.into_iter().for_each(|own| add(Trouble::of(&own.reason), own.reason, own.message));
+            }
+        }
+    }
+
+    /// The latest of each reason for each resource that still exists.
+    fn add_events(&mut self, mut events: Vec<Event>, by_uid: &HashMap<Option<String>, Id>) {
+        let time = |event: &Event| event.event_time.as_ref().map(|time| time.0).unwrap_or_default();
+        events.retain(|event| Timestamp::now().duration_since(time(event)) < RECENT);
+        events.sort_by_key(time);
+        let mut latest = BTreeMap::new();
+        for event in events {
+            let when = time(&event);
+            let about = event.involved_object;
+            // A tenant can write Events, but only about its own namespace.
+            let id = by_uid.get(&about.uid).filter(|id| id.namespace == about.namespace);
+            let (Some(id), Some(reason)) = (id, event.reason) else { continue };
+            let trouble = match reason.as_str() {
+                "Failed" => Trouble::Failing,
+                "Slow" => Trouble::Slow,
+                "Denied" => Trouble::Denying,
+                "Warned" | "WouldDeny" => Trouble::Warning,
+                _ => continue,
+            };
+            let message = format!("last at {when:.0}: {}", event.message.unwrap_or_default());
+            latest.insert((id, trouble), Item { trouble, id: id.clone(), reason, message });
+        }
+        self.items.extend(latest.into_values());
+    }
+
+    fn write(&self, out: &mut impl Write) -> std::io::Result<()> {
+        for group in self.items.chunk_by(|a, b| a.trouble == b.trouble) {
+            writeln!(out, "{}", group[0].trouble.heading())?;
+            for Item { id, reason, message, .. } in group {
+                writeln!(out, "  {id}  {}\n    {}", printable(reason), printable(message))?;
+            }
+            writeln!(out)?;
+        }
+        writeln!(out, "{} of {} ready.", self.ready, self.resources)
+    }
+}

@@ -1,0 +1,6 @@
+apiVersion: witgate.dev/v1alpha1
+kind: WasmPolicy
+metadata: {name: default-labels}
+spec:
+  source: {module: default-labels}
+  parameters: {labels: {team: a}}

@@ -1,0 +1,6 @@
+apiVersion: witgate.dev/v1alpha1
+kind: WasmPolicy
+metadata: {name: pinned-images}
+spec:
+  source: {module: pinned-images}
+  parameters: {registries: [registry.example.com]}
