@@ -51,6 +51,7 @@ async fn a_mistaken_value_is_refused_by_name() {
 async fn with_every_option_on_the_objects_are_valid_and_the_pod_is_restricted() {
     let cluster = TestCluster::shared().await;
     let values = json!({
+        "port": cluster.controller().address().port(),
         "service.port": cluster.controller().address().port(),
         "autoscaling.enabled": true,
         "networkPolicy": {"enabled": true, "from": [{"ipBlock": {"cidr": "127.0.0.0/8"}}]},
