@@ -95,16 +95,15 @@ metadata:
 async fn output_that_changes_with_each_look_at_itself_is_stopped_and_output_that_settles_is_not() {
     let site = Site::new("counter").await;
     let jinja = |next: &str| {
-        let own =
-            r#"{% set own = lookup("v1", "ConfigMap", name="counter") %}{% set n = own.data.n | int if own else 0 %}"#;
-        format!("{own}\n{}", config_map("counter", &format!("n: {{{{ {next} }}}}")))
+        let own = r#"{% set own = lookup("v1", "ConfigMap", name="counter") %}{% set n = own.data.count | int if own else 0 %}"#;
+        format!("{own}\n{}", config_map("counter", &format!("count: {{{{ {next} }}}}")))
     };
     site.apply(&jinja("[n + 1, 3] | min"), json!({})).await;
-    until_field(&site.admin, ("v1", "ConfigMap", "counter"), "/data/n", json!("3")).await;
+    until_field(&site.admin, ("v1", "ConfigMap", "counter"), "/data/count", json!("3")).await;
     site.cluster.ready(&site.manifest(&site.name, "", json!({}))).await;
 
     let template = site.apply(&jinja("n + 1"), json!({})).await;
     site.cluster.not_ready(&template, "Feedback").await;
     site.assert_at_rest().await;
-    assert!(text(&site.config_map("counter").await.unwrap()["data"]["n"]).parse::<u32>().unwrap() <= 12);
+    assert!(text(&site.config_map("counter").await.unwrap()["data"]["count"]).parse::<u32>().unwrap() <= 12);
 }

@@ -29,6 +29,12 @@ async fn the_last_good_revision_stays_in_force_after_a_broken_update_and_a_resta
         assert_still_repairs(&site, kept, "/data/a", json!("good")).await;
         assert_eq!(site.admin.refresh(&template).await.unwrap()["status"]["active"], good["status"]["active"]);
     }
+    let refused = site.apply(&config_map("kept", "'not a key': b"), json!({})).await;
+    site.cluster.not_ready(&refused, "Invalid").await;
+    assert_still_repairs(&site, kept, "/data/a", json!("good")).await;
+    site.restart().await;
+    assert_still_repairs(&site, kept, "/data/a", json!("good")).await;
+
     let mended = site.in_place(&config_map("kept", "a: better"), json!({})).await;
     assert_ne!(mended["status"]["active"]["digest"], good["status"]["active"]["digest"]);
 
@@ -44,7 +50,7 @@ async fn a_template_from_a_module_follows_its_pushes_and_outlasts_the_modules_de
     let template = site.apply("", json!({"source": {"module": site.name}, "parameters": {"quota": {"pods": 3}}})).await;
     site.cluster.not_ready(&template, "witgate push").await;
     let file = site.cluster.file(&format!("{}.wasm", site.name), witgate_test_guests::bytes("namespace-starter"));
-    site.admin.witgate(["push", file.to_str().unwrap(), "--cluster"]).await.success();
+    site.admin.witgate(["push", file.to_str().unwrap(), "--cluster", "--name", &site.name]).await.success();
     let active = site.cluster.ready(&template).await["status"]["active"].clone();
     assert_eq!(active["digest"], active["module"]["digest"]);
     assert_eq!(site.admin.witgate(["diff", &site.name]).await.success(), "Nothing would change.\n");

@@ -104,7 +104,7 @@ impl Site {
         self.cluster.controller().kill();
         let audit = self.cluster.audit();
         self.cluster.controller().start().await;
-        let is_working = |entry: &AuditEntry| entry.verb == "watch" && entry.uri.contains("managed");
+        let is_working = |entry: &AuditEntry| entry.verb == "list" && entry.resource == "objectinventories";
         wait("the controller to take up its templates", async || audit.entries().iter().any(is_working)).await;
         audit.settled(SEVERAL_SECONDS).await;
         audit

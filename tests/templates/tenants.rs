@@ -1,7 +1,7 @@
 //! What a namespace's admin can do unaided, and what it cannot.
 
 use serde_json::{Value, json};
-use witgate_tests::{NAMESPACE, TestCluster, User, wait};
+use witgate_tests::{NAMESPACE, Setup, TestCluster, User, wait};
 
 use crate::site::*;
 
@@ -224,4 +224,23 @@ async fn a_tenant_whose_renders_never_end_does_not_hold_up_another() {
     let status = busy.refresh(&spinning).await.unwrap()["status"].clone();
     assert_eq!(status["conditions"][0]["reason"], "Progressing", "the other tenant's work is still under way");
     busy.delete(WITGATE, "WasmTemplate", "spin").await.unwrap();
+}
+
+#[tokio::test]
+async fn a_namespaces_templates_share_a_limit_on_their_output_and_a_large_subject_is_read_whole() {
+    let cluster = TestCluster::start(Setup::new().values(json!({"limits": {"namespace-objects": "2"}}))).await;
+    let tenant = with_editor(&cluster, "budget").await;
+    let data = json!({"big": "x".repeat(100_000)});
+    tenant
+        .create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": data}))
+        .await
+        .unwrap();
+    let two = config_map("one", "size: {{ subject.data.big | b64decode | length }}") + &config_map("two", "a: b");
+    cluster.ready(&apply(&tenant, "first", &two, json!({"forEach": {"kind": "Secret"}})).await).await;
+    assert_eq!(tenant.get("v1", "ConfigMap", "one").await.unwrap()["data"]["size"], "100000");
+
+    let second = apply(&tenant, "second", &config_map("three", "a: b"), json!({})).await;
+    cluster.not_ready(&second, "exceeded the namespace-objects limit of 2").await;
+    tenant.delete(WITGATE, "WasmTemplate", "first").await.unwrap();
+    cluster.ready(&second).await;
 }

@@ -144,12 +144,12 @@ async fn a_subjects_values_stay_text_and_annotations_select() {
 #[tokio::test]
 async fn a_name_stays_a_name_in_a_request() {
     let site = Site::new("names").await;
-    let role = json!({"apiVersion": RBAC, "kind": "Role", "metadata": {"name": "a b?dryRun=All#c"}});
+    let role = json!({"apiVersion": RBAC, "kind": "Role", "metadata": {"name": "system:a&b=c;é+"}});
     let names = async || {
         site.admin.list(RBAC, "Role").await.iter().map(|role| role["metadata"]["name"].clone()).collect::<Vec<_>>()
     };
     site.in_place(&role.to_string(), json!({})).await;
-    assert_eq!(names().await, ["a b?dryRun=All#c"]);
+    assert_eq!(names().await, ["system:a&b=c;é+"]);
     site.in_place("", json!({})).await;
     assert!(names().await.is_empty());
 }

@@ -112,6 +112,10 @@ limits! {
     NamespaceStorage "namespace-storage" namespace_storage: Bytes = mib(64);
     /// Policies in one namespace, and likewise its templates and its modules.
     NamespacePolicies "namespace-policies" namespace_policies: usize = 100;
+    /// Objects that the templates of one namespace generate, all together.
+    NamespaceObjects "namespace-objects" namespace_objects: usize = 10_000;
+    /// The size of those objects, as JSON.
+    NamespaceOutput "namespace-output" namespace_output: Bytes = mib(32);
     /// Tenants' engine instances kept warm. The least recently used goes first.
     WarmEngines "warm-engines" warm_engines: usize = 128;
     /// Requests of one tenant that wait for their turn. The cluster's own queue is 16 times as long.

@@ -85,6 +85,11 @@ impl Desired {
         Ok(desired)
     }
 
+    /// In bytes, as JSON.
+    pub fn size(&self) -> usize {
+        self.json.len()
+    }
+
     pub(crate) fn paths(&self, treatment: Treatment) -> impl Iterator<Item = &FieldPath> {
         self.rules.iter().filter(move |(_, own)| *own == treatment).map(|(path, _)| path)
     }

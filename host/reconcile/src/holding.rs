@@ -88,6 +88,12 @@ impl Holding {
         }
     }
 
+    /// Ends the wait after each failure, for when the rules or the writer have changed.
+    pub fn retry_now(&mut self) {
+        let failures = self.memories.values_mut().filter_map(|memory| memory.failed.as_mut());
+        failures.for_each(|failed| failed.due = Instant::now());
+    }
+
     /// Creates, updates and repairs. It makes no request for an object that is in place.
     pub async fn settle(&mut self, pass: Pass<'_>) -> Outcome {
         let mut outcome = Outcome::default();

@@ -27,6 +27,8 @@ use crate::{Grant, ObjectKey, Problem, Reason, pace::retry_delay, requests::code
 /// Refusals after which the wait between attempts stops growing, at 8 s.
 const MOST_DOUBLINGS: u32 = 3;
 const PAGE: u32 = 250;
+/// A tenant decides how large the objects of its namespace are.
+const NAMESPACE_PAGE: u32 = 40;
 /// How long a user waits for the first list before it reports that it has not come.
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -175,7 +177,7 @@ impl<T: Clone + PartialEq, P: Fn(&str) -> T, N: Fn(Notice<T>)> Feed<T, P, N> {
         let config = watcher::Config {
             field_selector: name.as_ref().map(|name| format!("metadata.name={}", escape(name))),
             label_selector: labels.map(str::to_owned),
-            ..watcher::Config::default().page_size(PAGE)
+            ..watcher::Config::default().page_size(if namespace.is_some() && !METADATA { NAMESPACE_PAGE } else { PAGE })
         };
         let probe = WatchParams { field_selector: config.field_selector.clone(), ..WatchParams::default().timeout(1) };
         let mut failures = 0;

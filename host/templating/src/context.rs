@@ -7,17 +7,14 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use tokio::{sync::Semaphore, time::Instant};
+use tokio::time::Instant;
 use witgate_api::model::{Owner, Principal};
 use witgate_evaluate::{World, WorldError};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{Holder, ObjectKey, Problem, Reason, Reconciler, StatusWriter, Writer};
 
-use crate::{Setup, feeds::Feeds};
+use crate::{Setup, budget::Budget, feeds::Feeds};
 
-/// Objects being written at once, for all of an owner's templates together.
-const CLUSTER_WRITES: usize = 24;
-const TENANT_WRITES: usize = 4;
 /// How long a write counts as the cause of the renders that follow it.
 const CAUSE_FOR: Duration = Duration::from_secs(30);
 const LONGEST_ANCESTRY: usize = 64;
@@ -27,7 +24,7 @@ pub(crate) struct Context {
     pub(crate) reconciler: Reconciler,
     pub(crate) feeds: Feeds,
     pub(crate) status: StatusWriter,
-    permits: Mutex<HashMap<Owner, Weak<Semaphore>>>,
+    budgets: Mutex<HashMap<Owner, Weak<Budget>>>,
     /// For each holder whose output changed because of another write, the length of that chain.
     depths: Mutex<HashMap<Holder, (u8, Instant)>>,
 }
@@ -35,23 +32,26 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(setup: Setup, reconciler: Reconciler) -> Self {
         let status = StatusWriter::new(setup.cluster.client());
-        Self { setup, reconciler, feeds: Feeds::default(), status, permits: Mutex::default(), depths: Mutex::default() }
+        Self { setup, reconciler, feeds: Feeds::default(), status, budgets: Mutex::default(), depths: Mutex::default() }
     }
 
     pub(crate) async fn writer(&self, principal: &Principal) -> Result<Writer, Problem> {
         let (identity, client) = account(&self.setup.world, principal).await?;
-        let (namespace, count) = match &principal.owner {
-            Owner::Cluster => (None, CLUSTER_WRITES),
-            Owner::Tenant(namespace) => (Some(namespace.clone()), TENANT_WRITES),
+        let namespace = match &principal.owner {
+            Owner::Cluster => None,
+            Owner::Tenant(namespace) => Some(namespace.clone()),
         };
-        let mut all = self.permits.lock();
-        let permits = all.get(&principal.owner).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let permits = Arc::new(Semaphore::new(count));
-            all.retain(|_, permits| permits.strong_count() > 0);
-            all.insert(principal.owner.clone(), Arc::downgrade(&permits));
-            permits
-        });
-        Ok(Writer { identity, client, namespace, permits })
+        Ok(Writer { identity, client, namespace, permits: self.budget(&principal.owner).writes.clone() })
+    }
+
+    pub(crate) fn budget(&self, owner: &Owner) -> Arc<Budget> {
+        let mut all = self.budgets.lock();
+        all.get(owner).and_then(Weak::upgrade).unwrap_or_else(|| {
+            let budget = Arc::new(Budget::new(owner));
+            all.retain(|_, budget| budget.strong_count() > 0);
+            all.insert(owner.clone(), Arc::downgrade(&budget));
+            budget
+        })
     }
 
     /// Whether a namespace is gone or being deleted, so that nothing can or need be done in it.

@@ -13,6 +13,9 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use witgate_reconcile::{Notice, ObjectKey, Target, Watch, Watches};
 
+/// In bytes. A larger subject is read when it is needed, so that its size costs no lasting memory.
+const LARGEST_KEPT: usize = 16 << 10;
+
 /// A namespace and a name. Either one left out stands for any.
 type Scope = (Option<String>, Option<String>);
 /// Gets the object that changed, or `None` when any may have.
@@ -20,7 +23,7 @@ type Listener = Arc<dyn Fn(Option<&ObjectKey>) + Send + Sync>;
 type Listeners = Mutex<HashMap<Scope, HashMap<u64, Listener>>>;
 
 pub(crate) struct Feed {
-    /// Each object as JSON, or with a watch of metadata alone just its version.
+    /// Each object as JSON. A large one, and any in a watch of metadata alone, is just its version.
     pub(crate) watch: Watch<Arc<str>>,
     listeners: Arc<Listeners>,
     next: AtomicU64,
@@ -49,11 +52,10 @@ impl Feeds {
 }
 
 fn keep(target: &Target, json: &str) -> Arc<str> {
-    match json.parse::<Value>() {
-        Ok(object) if target.metadata_only => object["metadata"]["resourceVersion"].to_string().into(),
-        Ok(object) if object.is_object() => as_subject(object, &target.resource).to_string().into(),
-        _ => "".into(),
-    }
+    let Ok(object) = json.parse::<Value>() else { return "".into() };
+    let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default().into();
+    let whole = (!target.metadata_only).then(|| as_subject(object, &target.resource).to_string());
+    whole.filter(|whole| whole.len() <= LARGEST_KEPT).map_or(version, Into::into)
 }
 
 /// An object as a template sees it, whether it came from a list, a watch or a read.

@@ -10,12 +10,14 @@
 //! - Workers share no queue, so one tenant's load does not hold up another's.
 //! - After a render has read a Secret, no text of the guest's or the API server's reaches a status or an Event.
 
+mod budget;
 mod context;
 mod definition;
 mod diff;
 mod dispatch;
 mod feeds;
 mod mailbox;
+mod output;
 mod render;
 mod report;
 mod retire;

@@ -17,6 +17,7 @@ use witgate_reconcile::{Brake, Endpoint, Inventory, ObjectKey, Problem, Reason, 
 
 use crate::{
     Setup,
+    budget::Budget,
     context::Context,
     definition::{Definition, resource_of, to_model},
     feeds::Subscription,
@@ -47,10 +48,12 @@ pub(crate) struct Head {
     pub(crate) outlive: bool,
     /// The last revision that loaded.
     pub(crate) latest: Option<Revision>,
-    /// Until `latest` has rendered for every subject, the last revision that did.
+    /// Until `latest` is proven, the last revision before it that was sound.
     pub(crate) fallback: Option<Revision>,
-    /// Whether `latest` has rendered for every subject.
+    /// Whether `latest` has worked for every subject.
     pub(crate) proven: bool,
+    /// Whether `latest` has worked well enough to be the next fallback.
+    pub(crate) sound: bool,
     /// Whether some objects have moved on from `fallback`.
     pub(crate) mixed: bool,
     pub(crate) brake: Brake,
@@ -78,7 +81,8 @@ impl Head {
     pub(crate) fn promote(&mut self, revision: &Revision) {
         if self.latest.as_ref() != Some(revision) {
             let replaced = self.latest.replace(revision.clone());
-            if std::mem::take(&mut self.proven) {
+            self.proven = false;
+            if std::mem::take(&mut self.sound) {
                 (self.fallback, self.mixed) = (replaced, false);
             }
             self.brake.release();
@@ -184,6 +188,7 @@ pub(crate) struct Active {
     /// No Role lets a tenant watch its own Namespace. For that subject this is only the signal to read it again.
     pub(crate) subjects: Subscription,
     pub(crate) writer: Writer,
+    pub(crate) budget: Arc<Budget>,
     pub(crate) renders: Semaphore,
 }
 
@@ -191,6 +196,7 @@ impl Active {
     /// Succeeds once the subjects have been listed.
     pub(crate) async fn start(context: &Arc<Context>, mailbox: &Arc<Mailbox>, loaded: Loaded) -> Result<Self, Problem> {
         let (cluster, template) = (&context.setup.cluster, loaded.template.template());
+        let budget = context.budget(&template.id.owner());
         let writer = context.writer(&template.principal()).await?;
         let kind = SubjectKind::of(cluster, template).await?;
         let target = Target::new(&kind.resource, kind.namespace.as_deref());
@@ -210,7 +216,7 @@ impl Active {
             None => mailbox.reload(),
         });
         let renders = Semaphore::new(if writer.namespace.is_some() { TENANT_RENDERS } else { CLUSTER_RENDERS });
-        Ok(Self { loaded, kind, subjects, writer, renders })
+        Ok(Self { loaded, kind, subjects, writer, budget, renders })
     }
 
     pub(crate) fn template(&self) -> &Template {

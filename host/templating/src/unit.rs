@@ -6,14 +6,16 @@ use serde_json::Value;
 use tokio::time::Instant;
 use witgate_evaluate::LoadedTemplate;
 use witgate_reconcile::{
-    Desired, Endpoint, Fate, Grant, Holder, Holding, Inventory, ObjectKey, Outcome, Pass, Problem, Reason, obsolete,
+    Desired, Endpoint, Fate, Grant, Holder, Inventory, ObjectKey, Outcome, Pass, Problem, Reason, Record, obsolete,
     prune, retry_delay,
 };
 
 use crate::{
+    budget::Portion,
     context::Context,
     feeds::{Subscription, as_subject},
     mailbox::{Mailbox, Why},
+    output::{Output, amount, is_refusal, was_written},
     render::{Following, render},
     revision::Active,
 };
@@ -24,7 +26,8 @@ const DEEPEST: u8 = 6;
 /// What is remembered about a subject between passes.
 #[derive(Default)]
 pub(crate) struct Unit {
-    holding: Holding,
+    output: Output,
+    portion: Portion,
     standing: Standing,
     /// The subject as it was last rendered. Without it, the next pass renders.
     rendered: Option<Arc<str>>,
@@ -45,6 +48,8 @@ pub(crate) enum Standing {
     #[default]
     Unknown,
     Rendered,
+    /// It rendered, but the API server will not take all of the output.
+    Refused,
     Failed,
     /// It or its namespace is being deleted, so nothing is done until it is gone.
     Ending,
@@ -54,7 +59,7 @@ pub(crate) enum Standing {
 
 impl Standing {
     pub(crate) fn is_selected(self) -> bool {
-        matches!(self, Self::Rendered | Self::Failed)
+        matches!(self, Self::Rendered | Self::Refused | Self::Failed)
     }
 }
 
@@ -68,7 +73,7 @@ pub(crate) struct Finished {
     pub(crate) protected: Vec<ObjectKey>,
 }
 
-/// The last revision that rendered for every subject.
+/// The last revision that worked.
 #[derive(Clone)]
 pub(crate) struct Fallback {
     pub(crate) template: Arc<LoadedTemplate>,
@@ -90,6 +95,7 @@ impl Unit {
     /// Forgets the last render, for a new revision. Its output is kept in place until another succeeds.
     pub(crate) fn invalidate(&mut self) {
         (self.rendered, self.allowance, self.retries) = (None, 0, 0);
+        self.output.forget_failures();
     }
 
     pub(crate) async fn pass(&mut self, job: &Job) -> Finished {
@@ -120,7 +126,10 @@ impl Unit {
         if self.standing == Standing::Ending {
             return finished;
         }
-        finished.outcome = self.holding.settle(pass).await;
+        finished.outcome = self.output.settle(pass).await;
+        if self.standing == Standing::Rendered && finished.outcome.problems.iter().any(is_refusal) {
+            finished.standing = Standing::Refused;
+        }
         // The scope of a kind that is missing was a guess, which the next render may have to correct.
         if finished.outcome.problems.iter().any(|problem| problem.reason == Reason::MissingKind) {
             self.retry = self.retry.into_iter().chain(finished.outcome.again).min();
@@ -129,7 +138,7 @@ impl Unit {
         let harmless = |problem: &Problem| matches!(problem.reason, Reason::Claimed | Reason::Contested);
         let knows_output = matches!(self.standing, Standing::Rendered | Standing::Unselected | Standing::Gone);
         if knows_output && finished.outcome.problems.iter().all(harmless) {
-            self.prune(pass, &mut finished).await;
+            self.prune(job, pass, &mut finished).await;
         }
         finished.outcome.problems.extend(self.problems.iter().map(|problem| problem.clone().about(&holder.subject)));
         self.retry.into_iter().for_each(|due| finished.outcome.retry_at(due));
@@ -169,7 +178,7 @@ impl Unit {
         };
         if matches!(self.standing, Standing::Gone | Standing::Unselected) {
             self.lookups.clear();
-            self.holding.desire(pass, Vec::new());
+            self.output.desire(pass, Vec::new());
             job.context.set_depth(&job.holder, 0);
         }
         self.rendered = cached;
@@ -188,25 +197,34 @@ impl Unit {
         let _permit = active.renders.acquire().await;
         let world = Following::new(context, &job.mailbox, &holder.subject);
         let (evaluator, digester) = (&context.setup.evaluator, context.reconciler.digester());
-        let standing = match render(evaluator, &world, &active.loaded.template, subject, pass.upkeep, digester).await {
-            Ok(desired) => self.accept(job, pass, desired),
-            Err((problem, may_pass)) => {
-                *retry = may_pass.then_some(problem.reason);
-                let usable = |own: &&Fallback| own.template.selects(subject) && problem.reason != Reason::Unavailable;
-                if let Some(Fallback { template, mixed }) = job.fallback.as_ref().filter(usable)
-                    && (!mixed || self.holding.desired().is_empty())
-                    && let Ok(mut desired) = render(evaluator, &world, template, subject, pass.upkeep, digester).await
-                {
-                    let records = job.inventory.records(&holder.subject);
-                    let current =
-                        |own: &Desired| records.iter().any(|record| record.key == own.key && record.has_applied(own));
-                    desired.retain(|own| !mixed || records.is_empty() || current(own));
-                    self.accept(job, pass, desired);
-                }
-                self.problems.insert(0, problem);
-                Standing::Failed
-            }
+        let rendered = render(evaluator, &world, &active.loaded.template, subject, pass.upkeep, digester).await;
+        let (records, is_first) = (job.inventory.records(&holder.subject), self.output.desired().is_empty());
+        let needs_fallback = |fallback: &&Fallback| match &rendered {
+            // After a restart, only the fallback knows the objects that an update has not replaced yet.
+            Ok(desired) => is_first && !records.is_empty() && !desired.iter().all(|own| was_written(own, &records)),
+            Err((problem, _)) => problem.reason != Reason::Unavailable && (is_first || !fallback.mixed),
         };
+        let earlier = match job.fallback.as_ref().filter(needs_fallback).filter(|own| own.template.selects(subject)) {
+            Some(fallback) => render(evaluator, &world, &fallback.template, subject, pass.upkeep, digester).await.ok(),
+            None => None,
+        };
+        let accepted = match (rendered, earlier) {
+            (Ok(desired), earlier) => {
+                self.output.remember(earlier.unwrap_or_default());
+                self.accept(job, pass, desired, &records)
+            }
+            (Err(failure), Some(mut earlier)) => {
+                let is_mixed = job.fallback.as_ref().is_some_and(|fallback| fallback.mixed);
+                earlier.retain(|own| !is_mixed || records.is_empty() || was_written(own, &records));
+                self.accept(job, pass, earlier, &records).and(Err(failure))
+            }
+            (Err(failure), None) => Err(failure),
+        };
+        let standing = if accepted.is_ok() { Standing::Rendered } else { Standing::Failed };
+        if let Err((problem, may_pass)) = accepted {
+            *retry = may_pass.then_some(problem.reason);
+            self.problems.push(problem);
+        }
         let followed = world.finish();
         self.lookups = followed.subscriptions;
         *retry = retry.or(followed.problems.first().map(|problem| problem.reason));
@@ -215,35 +233,51 @@ impl Unit {
         standing
     }
 
-    fn accept(&mut self, job: &Job, pass: Pass<'_>, desired: Vec<Desired>) -> Standing {
-        if desired != self.holding.desired() {
-            if job.why.depth > DEEPEST {
-                let message = "each write of its output changes its input, so the last output stays; make the \
-                               template give the same objects for what it has written";
-                self.problems.push(Problem::new(Reason::Feedback, message));
-                return Standing::Failed;
-            }
-            job.context.set_depth(&job.holder, job.why.depth);
-            self.holding.desire(pass, desired);
+    /// Fails as a render does.
+    fn accept(
+        &mut self,
+        job: &Job,
+        pass: Pass,
+        desired: Vec<Desired>,
+        records: &[Record],
+    ) -> Result<(), (Problem, bool)> {
+        if desired == self.output.desired() {
+            return Ok(());
         }
-        Standing::Rendered
+        if job.why.depth > DEEPEST {
+            let message = "each write of its output changes its input, so the last output stays; make the template \
+                           give the same objects for what it has written";
+            return Err((Problem::new(Reason::Feedback, message), false));
+        }
+        let too_much =
+            |breach| (Problem::new(Reason::RenderFailed, format!("the namespace's templates {breach}")), true);
+        let limits = job.context.setup.evaluator.limits();
+        self.portion.resize(&job.active.budget, amount(&desired, records), limits).map_err(too_much)?;
+        job.context.set_depth(&job.holder, job.why.depth);
+        self.output.desire(pass, desired);
+        Ok(())
     }
 
-    async fn prune(&mut self, pass: Pass<'_>, finished: &mut Finished) {
+    async fn prune(&mut self, job: &Job, pass: Pass<'_>, finished: &mut Finished) {
         let records = pass.inventory.records(&pass.holder.subject);
-        let planned = obsolete(&records, self.holding.desired(), pass.upkeep);
+        let planned = obsolete(&records, self.output.desired(), pass.upkeep);
         let deletions = planned.iter().filter(|(_, fate)| *fate == Fate::Delete).count();
         // The deletion of a subject is someone's deliberate act, and was confirmed by a read.
         if deletions > self.allowance && self.standing != Standing::Gone {
             finished.waiting = deletions;
             return;
         }
-        let pruned = prune(pass, self.holding.desired()).await;
+        let pruned = prune(pass, self.output.desired()).await;
         if let Some(problem) = pruned.problems.first() {
             finished.outcome.retry_at(Instant::now() + retry_delay(problem.reason, self.failed_prunes));
             self.failed_prunes = self.failed_prunes.saturating_add(1);
         } else {
             (self.allowance, self.failed_prunes) = (0, 0);
+        }
+        if !planned.is_empty() {
+            let left = amount(self.output.desired(), &pass.inventory.records(&pass.holder.subject));
+            // Less than before always fits.
+            let _ = self.portion.resize(&job.active.budget, left, job.context.setup.evaluator.limits());
         }
         finished.outcome.problems.extend(pruned.problems);
         finished.protected = pruned.protected;
@@ -256,9 +290,10 @@ async fn read(job: &Job, cached: Option<&str>) -> Result<Option<Value>, Problem>
     if !kind.includes(key) || (cached.is_none() && job.inventory.records(key).is_empty()) {
         return Ok(None);
     }
-    if let Some(json) = cached.filter(|_| kind.own_namespace.is_none()) {
-        let unreadable = |_| Problem::new(Reason::Invalid, "it is nested too deeply to be read");
-        return json.parse().map(Some).map_err(unreadable);
+    if let Some(whole) =
+        cached.filter(|_| kind.own_namespace.is_none()).and_then(|json| json.parse().ok()).filter(Value::is_object)
+    {
+        return Ok(Some(whole));
     }
     let is_controllers = kind.is_namespace() && kind.own_namespace.is_none();
     let client = if is_controllers { job.context.setup.cluster.client() } else { job.active.writer.client.clone() };

@@ -34,6 +34,7 @@ pub(super) struct Board {
     allowed: HashSet<Subject>,
     pub(super) selected: usize,
     pub(super) failed: usize,
+    pub(super) refused: usize,
     /// Subjects that could not be read.
     pub(super) unknown: HashSet<Subject>,
 }
@@ -104,6 +105,7 @@ impl Board {
         };
         self.selected = count(self.selected, Standing::is_selected);
         self.failed = count(self.failed, |standing| standing == Standing::Failed);
+        self.refused = count(self.refused, |standing| standing == Standing::Refused);
         before.due.into_iter().for_each(|due| _ = self.timers.remove(&(due, subject.clone())));
         self.timers.extend(outcome.again.map(|due| (due, subject.clone())));
         self.unswept.remove(&subject);

@@ -108,8 +108,10 @@ impl Worker {
         }
         let board = &self.board;
         if !self.head.proven && board.is_swept() && board.unknown.is_empty() {
-            self.head.proven = board.failed == 0;
-            self.head.mixed |= board.failed < board.selected;
+            let (troubled, has_rendered) = (board.failed + board.refused, board.failed < board.selected);
+            self.head.proven = troubled == 0;
+            self.head.sound = 2 * troubled < board.selected.max(1) || (has_rendered && self.head.fallback.is_none());
+            self.head.mixed |= has_rendered;
             if self.head.proven {
                 (self.head.fallback, self.fallback) = (None, None);
             }
