@@ -63,6 +63,7 @@ pub enum Language {
     Rego,
     Cel,
     Jinja,
+    GoTemplate,
 }
 
 impl Language {
@@ -72,6 +73,7 @@ impl Language {
             Self::Rego => "rego",
             Self::Cel => "cel",
             Self::Jinja => "jinja",
+            Self::GoTemplate => "gotemplate",
         }
     }
 }

@@ -30,7 +30,7 @@ pub const ACKNOWLEDGE_PRUNE: &str = "witgate.dev/acknowledge-prune";
 #[serde(rename_all = "camelCase")]
 pub struct TemplateSpec {
     pub source: TemplateSource,
-    /// Given to the guest with every subject. Jinja reads them as `parameters`.
+    /// Given to the guest with every subject. Jinja reads them as `parameters`, and a Go template as `.Parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "common::free_form")]
     pub parameters: Option<Map<String, Value>>,
@@ -108,6 +108,7 @@ pub struct ClusterTemplateSpec(pub TemplateSpec);
 
 /// The template's code. Set exactly one field.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct TemplateSource {
     /// The name of a WasmModule in the same namespace, or for a cluster template of a ClusterWasmModule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -115,6 +116,9 @@ pub struct TemplateSource {
     /// Jinja that prints YAML documents, from `subject` and `parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jinja: Option<String>,
+    /// A Go template that prints YAML documents. Dot is the subject, as in `.Name` and `.Labels`, plus `.Parameters`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub go_template: Option<String>,
     /// The path of a component, relative to the manifest. It works only offline, as in `witgate render`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
@@ -220,11 +224,15 @@ impl TemplateSpec {
     }
 
     pub fn to_model(&self, id: Id) -> Result<Template, InvalidSpec> {
-        let TemplateSource { module, jinja, file } = &self.source;
-        let inline = |text| Source::Inline(Arc::new(Program::single(Language::Jinja, "spec.source.jinja", text)));
+        let TemplateSource { module, jinja, go_template, file } = &self.source;
+        let inline = |language, field, text| Source::Inline(Arc::new(Program::single(language, field, text)));
         let source = common::one_source([
             ("module", module.clone().map(Source::Module)),
-            ("jinja", jinja.as_deref().map(inline)),
+            ("jinja", jinja.as_deref().map(|text| inline(Language::Jinja, "spec.source.jinja", text))),
+            (
+                "goTemplate",
+                go_template.as_deref().map(|text| inline(Language::GoTemplate, "spec.source.goTemplate", text)),
+            ),
             ("file", file.as_ref().map(|path| Source::File(path.into()))),
         ])?;
         if self.allow_other_namespaces && id.namespace.is_some() {

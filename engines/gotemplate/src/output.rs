@@ -1,0 +1,125 @@
+//! What a template prints, and its reading as objects.
+
+use serde_json::Value as Json;
+use witgate_yaml::{Cause, Error, Options, Style};
+
+use crate::{
+    Failure,
+    text::{self, Text},
+    value::Value,
+};
+
+const CHANGES_STRUCTURE: &str = "a printed value would change the structure of the YAML; print it with quote or toJson";
+
+#[derive(Default)]
+pub(crate) struct Output {
+    text: Lines,
+    /// The same with tokens for data.
+    outline: Lines,
+    needs_check: bool,
+}
+
+#[derive(Default)]
+struct Lines {
+    text: String,
+    /// The template's line at each line break, and at the end.
+    sources: Vec<usize>,
+    last_source: usize,
+}
+
+impl Lines {
+    /// `step` is 1 for the template's own text, whose lines are the template's.
+    fn push(&mut self, text: &str, line: usize, step: usize) {
+        self.text.push_str(text);
+        self.last_source = line;
+        for _ in text.matches('\n') {
+            self.sources.push(self.last_source);
+            self.last_source += step;
+        }
+    }
+
+    fn source(&self, line: usize) -> usize {
+        self.sources.get(line.saturating_sub(1)).copied().unwrap_or(self.last_source)
+    }
+
+    fn failure(&self, error: &Error) -> Failure {
+        let preamble =
+            if matches!(error.cause, Cause::Syntax(_)) { "the output is not valid YAML" } else { "in the output" };
+        (self.source(error.line), format!("{preamble}: {}", error.cause))
+    }
+
+    /// The documents with each scalar replaced by its number, once `visit` has accepted it.
+    fn shape(&self, mut visit: impl FnMut(usize, &str) -> bool) -> Result<Vec<Json>, Error> {
+        let mut count = 0;
+        let mut number = |scalar: &str, style| {
+            count += 1;
+            let is_merge = scalar == "<<" && style == Style::Plain;
+            visit(count - 1, scalar).then(|| (!is_merge).then(|| count.into())).ok_or_else(String::new)
+        };
+        let documents =
+            witgate_yaml::parse_with(&self.text, Options { substitute: Some(&mut number), last_key_wins: true })?;
+        Ok(documents.into_iter().map(|document| document.value).collect())
+    }
+}
+
+impl Output {
+    pub(crate) fn write_source(&mut self, text: &str, line: usize) {
+        self.text.push(text, line, 1);
+        self.outline.push(text, line, 1);
+    }
+
+    pub(crate) fn print(&mut self, value: &Value, line: usize) {
+        let text = match value {
+            Value::String(text) => text.clone(),
+            Value::Nil => Text::literal("<no value>"),
+            Value::Bool(_) | Value::Int(_) | Value::Float(_) => Text::literal(&value.to_string()),
+            _ => Text::data(&value.to_string()).with_outline(&value.outline().to_string()),
+        };
+        self.needs_check |= !text.is_harmless();
+        self.text.push(&text, line, 0);
+        self.outline.push(text.outline(), line, 0);
+    }
+
+    pub(crate) fn into_text(self) -> Text {
+        Text::data(&self.text.text).with_outline(&self.outline.text)
+    }
+
+    /// The objects as JSON.
+    pub(crate) fn objects(&self, last_key_wins: bool) -> Result<Vec<String>, Failure> {
+        if self.needs_check {
+            self.check_structure()?;
+        }
+        let documents = witgate_yaml::parse_with(&self.text.text, Options { last_key_wins, ..Options::default() });
+        let documents = documents.map_err(|error| self.text.failure(&error))?;
+        witgate_engine_kit::objects(&documents).map_err(|(line, cause)| (self.text.source(line), cause))
+    }
+
+    /// The text must have the outline's maps and lists, and in its scalars all that the template wrote there.
+    fn check_structure(&self) -> Result<(), Failure> {
+        let mut outlined = Vec::new();
+        let expected = self.outline.shape(|_, scalar| {
+            outlined.push(scalar.to_owned());
+            true
+        });
+        let mut fitting = 0;
+        let found = self.text.shape(|number, scalar| {
+            fitting = number;
+            expected.is_err() || outlined.get(number).is_some_and(|outline| text::fits(scalar, outline))
+        });
+        match (expected, found) {
+            (Ok(expected), Ok(found)) if expected == found => Ok(()),
+            (Err(error), Err(_)) => Err(self.outline.failure(&error)),
+            (Err(error), Ok(_)) => Err((self.outline.source(error.line), CHANGES_STRUCTURE.to_owned())),
+            (Ok(_), _) => Err((self.line_of_data(&outlined, fitting), CHANGES_STRUCTURE.to_owned())),
+        }
+    }
+
+    /// The line of the last scalar with data up to the one numbered `near`, or else of the first after it.
+    fn line_of_data(&self, outlined: &[String], near: usize) -> usize {
+        let has_data = |scalar: &String| scalar.contains(text::is_token);
+        let culprit = outlined.iter().take(near + 1).rposition(has_data).or_else(|| outlined.iter().position(has_data));
+        let stopped = self.outline.shape(|number, _| Some(number) != culprit).err();
+        let in_comment = || self.outline.text.lines().position(|line| line.contains(text::is_token)).map(|at| at + 1);
+        self.outline.source(stopped.map(|error| error.line).or_else(in_comment).unwrap_or(1))
+    }
+}
