@@ -6,9 +6,15 @@ use gotmpl::{
     TemplateError,
     parse::{Expr, ListNode, Node, Parser, PipeNode, Pos, TextNode},
 };
-use witgate_engine_kit::{Diagnostic, File};
+use witgate_engine_kit::{
+    Diagnostic, File,
+    regex::{self, Captures},
+};
 
 use crate::functions::Functions;
+
+/// The parser bounds all other nesting, but recurses once for each link of such a chain.
+const MAX_ELSE_IFS: usize = 500;
 
 pub(crate) struct Template {
     pub(crate) name: String,
@@ -19,7 +25,13 @@ pub(crate) struct Template {
 }
 
 impl Template {
-    pub(crate) fn parse(file: File, functions: &Functions) -> Result<Self, Diagnostic> {
+    pub(crate) fn parse(mut file: File, functions: &Functions) -> Result<Self, Diagnostic> {
+        let continues_chain = |after: &&str| ["if", "with"].iter().any(|word| after.trim_start().starts_with(word));
+        if file.text.split("else").skip(1).filter(continues_chain).count() > MAX_ELSE_IFS {
+            let cause = format!("template nesting depth exceeded: the limit is {MAX_ELSE_IFS} uses of `else if`");
+            return Err(Diagnostic::new(&file.name, cause));
+        }
+        file.text = end_trimming_at_comments(file.text).map_err(|cause| Diagnostic::new(&file.name, cause))?;
         let (body, definitions) =
             Parser::new(&file.text, "{{", "}}").and_then(Parser::parse).map_err(|error| match error {
                 TemplateError::Parse { line, col, message, .. } | TemplateError::Lex { line, col, message, .. } => {
@@ -51,6 +63,20 @@ impl Template {
         let rest = if node.text.starts_with(char::is_whitespace) { rest } else { rest.trim_start() };
         self.line_breaks.partition_point(|line_break| *line_break < self.source.len() - rest.len()) + 1
     }
+}
+
+/// The parser takes `{{- /* … */}}` to trim the text after it too. An empty comment behind it keeps that text whole.
+fn end_trimming_at_comments(text: String) -> Result<String, String> {
+    const COMMENT_OR_ACTION: &str =
+        r#"(?s)\{\{(?:(-\s)?\s*/\*.*?\*/\s*(-)?|(?:"(?:[^"\\]|\\.)*"|`[^`]*`|'(?:[^'\\]|\\.)*'|.)*?)\}\}"#;
+    if !text.contains("*/}}") {
+        return Ok(text);
+    }
+    let guard = |action: &Captures| {
+        let trims_only_before = action.get(1).is_some() && action.get(2).is_none();
+        format!("{}{}", &action[0], if trims_only_before { "{{/**/}}" } else { "" })
+    };
+    Ok(regex::compile(COMMENT_OR_ACTION)?.replace_all(&text, guard).into_owned())
 }
 
 type Refusal = (Pos, String);

@@ -193,7 +193,9 @@ spec:
                   type: object
                 type: array
               parameters:
-                description: Given to the guest with every subject. Jinja reads them as `parameters`.
+                description: >-
+                  Given to the guest with every subject. Jinja reads them as `parameters`, and a
+                  Go template as `.Parameters`.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               pruneLimit:
@@ -262,6 +264,12 @@ spec:
                     description: >-
                       The path of a component, relative to the manifest. It works only offline, as in
                       `witgate render`.
+                    nullable: true
+                    type: string
+                  goTemplate:
+                    description: >-
+                      A Go template that prints YAML documents. Dot is the subject, as in `.Name` and
+                      `.Labels`, plus `.Parameters`.
                     nullable: true
                     type: string
                   jinja:

@@ -53,3 +53,30 @@ fn a_components_output_can_be_piped_into_test() {
         policy.pipe(&rendered, "test -f .").exits(1).prints("v1/ResourceQuota a/starter: ");
     }
 }
+
+fn inline(language: &str, text: &str) -> Project {
+    let spec =
+        format!("  parameters: {{size: 1}}\n  source:\n    {language}: |\n      {}", text.replace('\n', "\n      "));
+    Project::of(&[&own("ClusterWasmTemplate", "name: t", &spec), &namespace("name: a, annotations: {v: \"x\\nk: v\"}")])
+}
+
+#[test]
+fn a_go_template_renders_unless_data_would_add_a_key() {
+    let text = "apiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {{ .Name }}{{ .Parameters.size }}\ndata: {}\nv: {{ .Annotations.v | quote }}";
+    let objects = inline("goTemplate", text).run("render -f . -o json").exits(0).json();
+    assert_eq!((&objects[0]["metadata"]["name"], &objects[0]["v"]), (&json!("a1"), &json!("x\nk: v")));
+    inline("goTemplate", &text.replace(" | quote", "")).run("render -f .").refuses("would change the structure");
+}
+
+#[test]
+fn the_deepest_templates_meet_a_stated_limit_before_the_stack_ends() {
+    let go_chain = format!("{{{{ if 0 }}}}{}{{{{ end }}}}", "{{ else if 0 }}".repeat(500));
+    for (language, text, cause) in [
+        ("jinja", "{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", "recursion limit exceeded"),
+        ("jinja", &format!("{{{{ {} }}}}", "(".repeat(1000)), "recursion"),
+        ("goTemplate", r#"{{ define "r" }}{{ include "r" . }}{{ end }}{{ template "r" }}"#, "limit of 200 levels"),
+        ("goTemplate", &go_chain, "limit of 200 levels"),
+    ] {
+        inline(language, text).run("render -f .").refuses(cause);
+    }
+}
