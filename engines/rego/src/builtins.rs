@@ -5,15 +5,22 @@
 
 mod borrowed;
 mod collections;
+mod encoding;
 mod format;
 mod glob;
+mod layout;
 pub(crate) mod lookups;
+mod net;
 mod numbers;
 pub(crate) mod objects;
+mod paths;
 mod patterns;
+mod semver;
 mod strings;
 mod syntax;
 mod system;
+mod time;
+mod units;
 
 use crate::{
     error::Place,
@@ -72,6 +79,12 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Builtin> {
         numbers::BUILTINS,
         objects::BUILTINS,
         patterns::BUILTINS,
+        encoding::BUILTINS,
+        net::BUILTINS,
+        paths::BUILTINS,
+        semver::BUILTINS,
+        time::BUILTINS,
+        units::BUILTINS,
         system::BUILTINS,
         lookups::BUILTINS,
         borrowed::BUILTINS,

@@ -50,6 +50,9 @@ pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refus
     let mut packages = packages_of(&modules, &mut heap)?;
     let Some(entry) = modules.first() else { return Place::default().refuse("there is no Rego module") };
     let convention = if dialect == Dialect::Inline {
+        if packages[0][0].as_str() == Some("inventory") {
+            return entry.map.place(entry.package.span()).refuse("this package would hide data.inventory");
+        }
         Convention::Inline(packages[0].clone())
     } else {
         packages[0] = vec![heap.string("template")];
@@ -122,7 +125,7 @@ fn link(
             let mut lowering = Lowering {
                 module,
                 globals: &globals,
-                tree: &tree,
+                tree: &mut tree,
                 convention,
                 heap: &mut heap,
                 traits: &mut traits,
@@ -137,7 +140,7 @@ fn link(
         }
     }
 
-    let entry = entry_node(&tree, result)?;
+    let entry = entry_node(&mut tree, result)?;
     tree.nodes.push(entry);
     let schedule = tree.schedule(tree.nodes.len() - 1)?;
     Ok(Compiled { tree, schedule, traits, _heap: heap })
@@ -218,7 +221,7 @@ fn import(module: &Module, convention: &Convention, globals: &mut Globals, heap:
 }
 
 /// A rule outside the tree, whose value is the document at `path`.
-fn entry_node(tree: &Tree, path: &[Value]) -> Result<Node, Refusal> {
+fn entry_node(tree: &mut Tree, path: &[Value]) -> Result<Node, Refusal> {
     let (root, keys) = tree.resolve(path.iter().map(|&key| Term::Const(key)).collect());
     let mut node = Node::new(Vec::new(), Kind::Complete, Place::default());
     if let Root::Node(id) = root {

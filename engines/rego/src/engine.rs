@@ -270,6 +270,9 @@ pub fn evaluate(
     let mut plan = plan::plan(&compiled, None, &mut context);
     let input = input.map(|input| parse("input", input, Numbers::AsWritten, &mut heap, &mut space)).transpose()?;
     let data = parse("data", data, Numbers::AsWritten, &mut heap, &mut space)?;
+    if let Some(node) = compiled.tree.rule_within(data) {
+        return Err(Error::Evaluation(format!("conflicting rule for data path {} found", node.name())));
+    }
     let result = machine::evaluate(&mut plan, Documents { input, review: Value::NULL, data }, &mut context, &mut space);
     check_faults(&mut context, files)?;
     Ok(result.map(to_json))

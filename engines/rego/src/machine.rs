@@ -151,6 +151,7 @@ impl Machine<'_> {
                     values.iter_mut().zip(arguments).for_each(|(value, &argument)| *value = self.read(argument));
                     (to, run(self.context, &values))
                 }
+                Op::GetStored { to, from, key } => (to, documents::get_stored(self.read(from), self.read(key))),
                 Op::Call { to, node, ref arguments } => (to, self.call(node, arguments)),
                 Op::Node { to, node } => (to, self.node(node)),
                 Op::Input { to } => (to, self.world.input),

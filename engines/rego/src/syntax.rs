@@ -106,6 +106,7 @@ fn refusal(report: &str, source: &Source, map: &SourceMap) -> Refusal {
     let cause = report.rsplit_once("error: ").map_or(report, |(_, cause)| cause);
     let message = match cause.lines().next().unwrap_or(cause) {
         cause if cause.contains("too deep") || cause.contains("depth") => too_deep(),
+        cause if cause.contains("out of range") => "a number literal beyond 1.8e308 is not supported".to_owned(),
         cause => format!("syntax error: {}", cause.replace(ESCAPE, "")),
     };
     Refusal { place: map.place_of((before + column.saturating_sub(1)) as u32), message }
@@ -204,13 +205,20 @@ impl Reader<'_> {
         {
             return self.fail("this keyword needs Rego v1, or `import future.keywords`");
         }
+        // regorus does not see that `p[x]` is a set rule when the next rule starts with a keyword.
+        contains |= self.version != Version::V1
+            && value.is_none()
+            && parameters.is_empty()
+            && (self.at("default") || self.at("import"));
         // In v0, `p.key { … }` means `p["key"] { … }`.
         if contains && value.is_none() {
-            if let Expr::RefDot { refr, field: (span, key), .. } = &*name.clone() {
-                value = Some(Ref::new(Expr::String { span: span.clone(), value: key.clone(), eidx: 0 }));
-                name = refr.clone();
-            } else {
-                contains = false;
+            match &*name.clone() {
+                Expr::RefDot { refr, field: (span, key), .. } => {
+                    let member = Expr::String { span: span.clone(), value: key.clone(), eidx: 0 };
+                    (name, value) = (refr.clone(), Some(Ref::new(member)));
+                }
+                Expr::RefBrack { refr, index, .. } => (name, value) = (refr.clone(), Some(index.clone())),
+                _ => contains = false,
             }
         }
         let body = self.body()?;

@@ -7,34 +7,23 @@ use crate::value::{Heap, Value, View, number};
 
 macro_rules! borrowed {
     ($($name:literal / $arity:literal),* $(,)?) => {
-        &[$(pure($name, $arity, |cx, arguments| call(cx, $name, &arguments[..$arity]))),*]
+        &[
+            $(pure($name, $arity, |cx, arguments| call(cx, $name, &arguments[..$arity])),)*
+        ]
     };
 }
 
 pub(super) const BUILTINS: &[Builtin] = borrowed![
-    "base64.decode" / 1,
     "base64.encode" / 1,
-    "base64.is_valid" / 1,
-    "base64url.decode" / 1,
     "base64url.encode" / 1,
     "base64url.encode_no_pad" / 1,
     "graph.reachable" / 2,
-    "graph.reachable_paths" / 2,
     "hex.decode" / 1,
     "hex.encode" / 1,
-    "json.filter" / 2,
     "json.patch" / 2,
-    "json.remove" / 2,
-    "semver.compare" / 2,
-    "semver.is_valid" / 1,
-    "units.parse" / 1,
-    "units.parse_bytes" / 1,
-    "yaml.is_valid" / 1,
-    "yaml.marshal" / 1,
-    "yaml.unmarshal" / 1,
 ];
 
-pub(super) fn call(cx: &mut Context, name: &str, arguments: &[Value]) -> Option<Value> {
+fn call(cx: &mut Context, name: &str, arguments: &[Value]) -> Option<Value> {
     // regorus wants each argument's syntax too, though only for error messages, which go unread.
     let span =
         Span { source: Source::from_contents(String::new(), String::new()).ok()?, line: 1, col: 1, start: 0, end: 0 };

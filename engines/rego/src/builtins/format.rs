@@ -299,6 +299,11 @@ fn format_float(float: f64, verb: char, spec: Spec) -> Option<String> {
             let (mantissa, exponent) = text.split_once('e')?;
             format!("{mantissa}e{:+03}", exponent.parse::<i32>().ok()?)
         }
+        ('b', _) if verb == 'b' => {
+            let (mantissa, exponent) = binary_parts(float);
+            format!("{mantissa}p{exponent:+}")
+        }
+        ('x', _) => hexadecimal(float, precision),
         _ if verb == 'V' => return None,
         ('v' | 'g', None) => number::format_shortest(float, 6),
         ('v' | 'g', Some(precision)) => {
@@ -307,4 +312,26 @@ fn format_float(float: f64, verb: char, spec: Spec) -> Option<String> {
         _ => return None,
     };
     Some(cased(text, verb))
+}
+
+/// The whole mantissa and the power of two that it is multiplied by.
+fn binary_parts(float: f64) -> (u64, i64) {
+    let (exponent, fraction) = (float.to_bits() >> 52, float.to_bits() & ((1 << 52) - 1));
+    (fraction | exponent.min(1) << 52, exponent.max(1) as i64 - 1075)
+}
+
+fn hexadecimal(float: f64, precision: Option<usize>) -> String {
+    let (mantissa, exponent) = binary_parts(float);
+    let shift = if mantissa == 0 { 0 } else { mantissa.leading_zeros() - 11 };
+    let (mut mantissa, mut exponent) =
+        (mantissa << shift, if mantissa == 0 { 0 } else { exponent + 52 - i64::from(shift) });
+    if let Some(dropped) = precision.filter(|&precision| precision < 13).map(|precision| 52 - 4 * precision) {
+        mantissa = (mantissa + (1 << (dropped - 1)) - 1 + (mantissa >> dropped & 1)) >> dropped << dropped;
+        exponent += (mantissa >> 53) as i64;
+        mantissa >>= mantissa >> 53;
+    }
+    let digits = format!("{mantissa:014x}");
+    let (first, rest) = (&digits[..1], digits[1..].trim_end_matches('0'));
+    let rest = format!("{rest:0<width$}", width = precision.unwrap_or(0));
+    format!("0x{first}{}{rest}p{exponent:+03}", if rest.is_empty() { "" } else { "." })
 }

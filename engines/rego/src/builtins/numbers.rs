@@ -16,20 +16,28 @@ pub(super) const BUILTINS: &[Builtin] = &[
     }),
     pure("mul", 2, |cx, &[a, b, ..]| arithmetic(cx, a, b, i64::checked_mul, |a, b| Some(a.multiply(b)))),
     pure("div", 2, |cx, &[a, b, ..]| {
-        arithmetic(cx, a, b, |a, b| (a.checked_rem(b)? == 0).then(|| a / b), Float::divide)
+        arithmetic(cx, a, b, |a, b| (a != 0 && a.checked_rem(b)? == 0).then(|| a / b), Float::divide)
     }),
     pure("rem", 2, |cx, &[a, b, ..]| match (a.as_small(), b.as_small()) {
         (Some(a), Some(b)) => Value::small(a.checked_rem(b)?),
         _ => big(cx, whole(a)? % whole(b).filter(|b| b.sign() != Sign::NoSign)?),
     }),
-    pure("sum", 1, |cx, &[items, ..]| fold(cx, items, 0, i64::checked_add, Float::add)),
-    pure("product", 1, |cx, &[items, ..]| fold(cx, items, 1, i64::checked_mul, Float::multiply)),
+    pure("sum", 1, sum),
+    pure("product", 1, |cx, &[items, ..]| fold(cx, items, 1, Float::multiply)),
     pure("abs", 1, |cx, &[a, ..]| {
+        if let Some(integer) = a.as_small() {
+            return Some(cx.heap.integer(integer.abs()));
+        }
         let float = Float::of(a)?;
         if float.is_negative() { float.negated() } else { float }.into_value(&mut cx.heap)
     }),
-    pure("floor", 1, |cx, &[a, ..]| round(cx, a, |float| Some(float.truncated() - u8::from(float.is_negative())))),
-    pure("ceil", 1, |cx, &[a, ..]| round(cx, a, |float| Some(float.truncated() + u8::from(!float.is_negative())))),
+    // OPA takes the sign after truncating, so its floor of -0.5 is 0, and its ceiling 1.
+    pure("floor", 1, |cx, &[a, ..]| {
+        round(cx, a, |float| Some(float.truncated() - u8::from(float.truncated() < BigInt::ZERO)))
+    }),
+    pure("ceil", 1, |cx, &[a, ..]| {
+        round(cx, a, |float| Some(float.truncated() + u8::from(float.truncated() >= BigInt::ZERO)))
+    }),
     pure("round", 1, |cx, &[a, ..]| {
         let half = cx.heap.number(if a < Value::index(0) { "-0.5" } else { "0.5" });
         round(cx, a, |float| Some(float.add(Float::of(half)?).truncated()))
@@ -63,19 +71,17 @@ fn arithmetic(
     }
 }
 
-fn fold(
-    cx: &mut Context,
-    items: Value,
-    unit: i64,
-    exact: fn(i64, i64) -> Option<i64>,
-    rounded: fn(Float, Float) -> Float,
-) -> Option<Value> {
-    let items = items.as_items()?;
-    if let Some(total) = items.iter().try_fold(unit, |total, item| exact(total, item.as_small()?)) {
-        return Some(cx.heap.integer(total));
+/// OPA adds integers that fit 64 bits in 64 bits, overflow and all.
+fn sum(cx: &mut Context, &[items, ..]: &Arguments) -> Option<Value> {
+    match items.as_items()?.iter().try_fold(0i64, |total, item| Some(total.wrapping_add(item.as_i64()?))) {
+        Some(total) => Some(cx.heap.integer(total)),
+        None => fold(cx, items, 0, Float::add),
     }
-    let unit = Float::of(Value::small(unit)?)?;
-    items.iter().try_fold(unit, |total, &item| Some(rounded(total, Float::of(item)?)))?.into_value(&mut cx.heap)
+}
+
+fn fold(cx: &mut Context, items: Value, unit: usize, combine: fn(Float, Float) -> Float) -> Option<Value> {
+    let (mut items, unit) = (items.as_items()?.iter(), Float::of(Value::index(unit))?);
+    items.try_fold(unit, |total, &item| Some(combine(total, Float::of(item)?)))?.into_value(&mut cx.heap)
 }
 
 /// The number, if it is whole, however it is written.
@@ -93,17 +99,19 @@ fn round(cx: &mut Context, value: Value, to_whole: impl Fn(Float) -> Option<BigI
         return Some(value);
     }
     let float = Float::of(value)?;
-    if float.is_integer() { float.into_value(&mut cx.heap) } else { big(cx, to_whole(float)?) }
+    big(cx, if float.is_integer() { float.truncated() } else { to_whole(float)? })
 }
 
 fn to_number(cx: &mut Context, &[value, ..]: &Arguments) -> Option<Value> {
     match value.view() {
         View::Null => Some(Value::index(0)),
         View::Bool(truth) => Some(Value::index(truth.into())),
-        View::String(text) => match text.parse().ok().and_then(Value::small) {
-            Some(integer) => Some(integer),
-            None => text.parse::<f64>().ok().filter(|float| float.is_finite()).map(|_| cx.heap.number(text)),
-        },
+        View::String(text) => {
+            match text.parse().ok().filter(|_| !text.starts_with(['0', '+', '-'])).and_then(Value::small) {
+                Some(integer) => Some(integer),
+                None => text.parse::<f64>().ok().filter(|float| float.is_finite()).map(|_| cx.heap.number(text)),
+            }
+        }
         _ => value.is_number().then_some(value),
     }
 }

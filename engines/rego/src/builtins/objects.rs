@@ -23,7 +23,14 @@ pub(super) const BUILTINS: &[Builtin] = &[
         Some(union_all(&mut cx.heap, &objects))
     }),
     pure("object.subset", 2, |_, &[whole, part, ..]| match (whole.view(), part.view()) {
-        (View::Array(items), View::Set(members)) => truth(members.iter().all(|member| items.contains(member))),
+        // OPA counts the items that are members, repeats included, until the count is the set's size.
+        (View::Array(items), View::Set(members)) => {
+            let mut count = 0;
+            truth(items.iter().any(|&item| {
+                count += usize::from(part.get(item).is_some());
+                count == members.len()
+            }))
+        }
         _ => is_subset(whole, part).map(Value::from),
     }),
 ];
@@ -63,9 +70,7 @@ fn is_subset(whole: Value, part: Value) -> Option<bool> {
             whole.get(key).is_some_and(|found| found == value || is_subset(found, value) == Some(true))
         }),
         (View::Set(_), View::Set(members)) => members.iter().all(|&member| whole.get(member).is_some()),
-        (View::Array(items), View::Array(run)) => {
-            run.is_empty() || items.windows(run.len()).any(|window| window == run)
-        }
+        (View::Array(items), View::Array(run)) => (0..=items.len()).any(|start| items[start..].starts_with(run)),
         _ => return None,
     })
 }

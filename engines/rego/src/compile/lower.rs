@@ -24,7 +24,7 @@ pub(super) type Globals = BTreeMap<String, Vec<Value>>;
 pub(super) struct Lowering<'a> {
     pub(super) module: &'a Module,
     pub(super) globals: &'a Globals,
-    pub(super) tree: &'a Tree,
+    pub(super) tree: &'a mut Tree,
     pub(super) convention: &'a Convention,
     pub(super) heap: &'a mut Heap,
     pub(super) traits: &'a mut Traits,
@@ -121,12 +121,13 @@ impl Lowering<'_> {
                 vars.iter().try_for_each(|var| self.declare(var, Origin::Declared).map(drop))?
             }
             Literal::SomeIn { key, value, collection, .. } => {
+                self.scopes.recent.clear();
                 let collection = self.term(collection)?;
                 let key = match key {
-                    Some(key) => self.pattern(key, Origin::Assigned)?,
+                    Some(key) => self.pattern(key, Origin::Member)?,
                     None => Term::Var(self.scopes.fresh("", place)),
                 };
-                let value = self.pattern(value, Origin::Assigned)?;
+                let value = self.pattern(value, Origin::Member)?;
                 let element = match collection {
                     Term::Ref(root, keys) => Term::Ref(root, keys.into_iter().chain([key]).collect()),
                     other => Term::Ref(self.root_for(other, place), vec![key]),
@@ -137,10 +138,10 @@ impl Lowering<'_> {
                 let domain = self.simple_term(domain)?;
                 let ((key, value), body) = self.closure(&query.stmts, |this| {
                     let key = match key {
-                        Some(key) => this.declare(key, Origin::Assigned)?,
+                        Some(key) => this.declare(key, Origin::Declared)?,
                         None => this.scopes.fresh("", place),
                     };
-                    let value = this.declare(value, Origin::Assigned)?;
+                    let value = this.declare(value, Origin::Declared)?;
                     this.body_and_head(&query.stmts, []).map(|_| (key, value))
                 })?;
                 self.emit(Test::Every { key, value, domain, body }, false, place);

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, mem};
 
-use super::ir::{Branch, Root, Statement, Term, Test, Var, With};
+use super::ir::{Branch, Collection, Statement, Term, Test, Var, With};
 use crate::error::{Place, Refusal};
 
 /// Each variable's name, empty if the compiler made it up, and where it first appears.
@@ -108,12 +108,15 @@ impl Safety<'_> {
         if !statement.with.iter().filter_map(With::value).all(|value| self.is_ground(value)) {
             return false;
         }
-        let mut ready = true;
+        let (mut ready, start) = (true, self.trail.len());
         if !statement.negated {
             statement.walk(&mut |term| {
-                if let Term::Ref(root, keys) = term {
-                    ready &= !matches!(root, Root::Var(var) if !self.bound[*var]);
-                    ready = ready && keys.iter().all(|key| self.bind_pattern(key));
+                if let Term::Ref(_, keys) = term {
+                    // A reference binds its keys only if an earlier statement bound its root.
+                    let is_rooted =
+                        term.variable().is_none_or(|var| self.bound[var] && !self.trail[start..].contains(&var));
+                    ready =
+                        ready && (self.is_ground(term) || is_rooted && keys.iter().all(|key| self.bind_pattern(key)));
                 }
             });
             ready = ready
@@ -133,7 +136,9 @@ impl Safety<'_> {
         let mut equations = Vec::new();
         a.equations(b, &mut equations);
         while let Some(next) = equations.iter().position(|sides| sides.iter().any(|side| self.is_ground(side))) {
-            if !equations.remove(next).iter().all(|side| self.bind_pattern(side)) {
+            let [a, b] = equations.remove(next);
+            let cannot_bind = !may_match(a, b) && !(self.is_ground(a) && self.is_ground(b));
+            if cannot_bind || !self.bind_pattern(a) || !self.bind_pattern(b) {
                 return false;
             }
         }
@@ -175,5 +180,20 @@ impl Safety<'_> {
             }
             Term::Comprehension(inner) => self.closure(&[], &inner.head, &mut inner.body),
         })
+    }
+}
+
+/// Whether the two, which are not literals of one shape, are written so that they could be equal.
+fn may_match(a: &Term, b: &Term) -> bool {
+    match (a, b) {
+        (Term::Var(_) | Term::Ref(..), _) | (_, Term::Var(_) | Term::Ref(..)) => true,
+        (Term::Object(a), Term::Object(b)) => a.len() == b.len(),
+        (Term::Comprehension(inner), other) | (other, Term::Comprehension(inner)) => {
+            matches!(
+                (inner.collection, other),
+                (Collection::Array, Term::Array(_)) | (Collection::Object, Term::Object(_))
+            )
+        }
+        _ => false,
     }
 }

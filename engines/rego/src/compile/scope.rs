@@ -15,6 +15,8 @@ pub(super) enum Origin {
     Argument,
     Assigned,
     Declared,
+    /// By `some … in`.
+    Member,
 }
 
 #[derive(Default)]
@@ -32,6 +34,8 @@ pub(super) struct Scopes {
     open: Vec<Scope>,
     /// Variables that nothing declares. Each belongs to the outermost body that mentions it.
     implicit: BTreeMap<String, Var>,
+    /// The variables mentioned since this was last cleared.
+    pub(super) recent: BTreeSet<String>,
     pub(super) names: Vec<(String, Place)>,
 }
 
@@ -72,13 +76,17 @@ impl Scopes {
     }
 
     pub(super) fn declare(&mut self, name: &str, origin: Origin, place: Place) -> Result<Var, Refusal> {
+        // `some … in` does not declare again what its collection, or its own pattern, already mentions.
+        if origin == Origin::Member && name != "_" && !self.recent.insert(name.to_owned()) {
+            return Ok(self.variable(name, place));
+        }
         let var = self.fresh(name, place);
         let Some(scope) = self.open.last_mut().filter(|_| name != "_") else { return Ok(var) };
         match scope.declared.get(name) {
             Some(&(same, Origin::Argument)) if origin == Origin::Argument => return Ok(same),
             Some((_, Origin::Argument)) => return place.refuse(format!("arg {name} redeclared")),
             Some((_, Origin::Assigned)) => return place.refuse(format!("var {name} assigned above")),
-            Some((_, Origin::Declared)) => return place.refuse(format!("var {name} declared above")),
+            Some((_, Origin::Declared | Origin::Member)) => return place.refuse(format!("var {name} declared above")),
             None if scope.mentioned.contains(name) => return place.refuse(format!("var {name} referenced above")),
             None => {}
         }
@@ -93,6 +101,7 @@ impl Scopes {
         if name == "_" {
             return self.fresh(name, place);
         }
+        self.recent.insert(name.to_owned());
         for scope in self.open.iter_mut().rev() {
             if let Some(&(var, _)) = scope.declared.get(name) {
                 scope.unused.remove(&var);

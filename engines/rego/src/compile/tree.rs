@@ -38,7 +38,7 @@ impl Node {
         Self { path, kind, children: BTreeMap::new(), rules: Vec::new(), default: None, uses: Vec::new(), place }
     }
 
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         let mut name = String::from("data");
         for &key in &self.path {
             name.push('.');
@@ -93,13 +93,33 @@ impl Tree {
     }
 
     /// Turns `data` and `keys` into the narrowest root that holds the value, and the keys that remain.
-    pub(super) fn resolve(&self, mut keys: Vec<Term>) -> (Root, Vec<Term>) {
+    pub(super) fn resolve(&mut self, mut keys: Vec<Term>) -> (Root, Vec<Term>) {
         let (mut id, mut depth) = (0, 0);
         while let (Kind::Package, Some(Term::Const(key))) = (self.nodes[id].kind, keys.get(depth)) {
             let Some(&child) = self.nodes[id].children.get(key) else { return (Root::Data, keys) };
             (id, depth) = (child, depth + 1);
         }
-        (Root::Node(id), keys.split_off(depth))
+        let rest = keys.split_off(depth);
+        (Root::Node(self.view(id, &rest)), rest)
+    }
+
+    /// A package without the children that `keys` cannot reach, which are then neither evaluated nor recursion.
+    fn view(&mut self, id: NodeId, keys: &[Term]) -> NodeId {
+        let node = &self.nodes[id];
+        if node.kind != Kind::Package || !keys.iter().any(|key| matches!(key, Term::Const(_))) {
+            return id;
+        }
+        let mut view = Node { children: node.children.clone(), ..Node::new(node.path.clone(), node.kind, node.place) };
+        view.children.retain(|name, _| !matches!(&keys[0], Term::Const(key) if key != name));
+        view.children.values_mut().for_each(|child| *child = self.view(*child, &keys[1..]));
+        self.nodes.push(view);
+        self.nodes.len() - 1
+    }
+
+    /// A rule at a path where `data` also has a value.
+    pub(crate) fn rule_within(&self, data: Value) -> Option<&Node> {
+        let mut rules = self.nodes.iter().filter(|node| node.kind != Kind::Package && !node.path.is_empty());
+        rules.find(|node| node.path.iter().try_fold(data, |value, &key| value.get(key)).is_some())
     }
 
     /// Refuses recursion anywhere. Returns the nodes that `entry` needs, each after those that it needs.

@@ -7,7 +7,7 @@ use crate::{
     builtins::objects::union,
     compile::ir::Collection,
     plan::op::{Form, Routine},
-    value::{Heap, Value},
+    value::{Heap, Value, number},
 };
 
 impl Machine<'_> {
@@ -79,6 +79,11 @@ impl Machine<'_> {
             _ => Partial::Leaf(value),
         }
     }
+}
+
+#[inline(never)]
+pub(super) fn get_stored(from: Value, key: Value) -> Option<Value> {
+    from.get(key).or_else(|| from.field(&number::text(key)?))
 }
 
 /// A document that several rules build together.

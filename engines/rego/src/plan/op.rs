@@ -34,6 +34,12 @@ pub(crate) enum Op {
         from: Register,
         key: Register,
     },
+    /// `Get` within stored data, where OPA reads a number as the key with that text.
+    GetStored {
+        to: Register,
+        from: Register,
+        key: Register,
+    },
     /// Runs the rest of the block for each entry.
     Each {
         from: Register,

@@ -96,7 +96,11 @@ impl Planner<'_> {
         for key in keys {
             from = if self.is_ground(key) {
                 let key = self.value(key)?;
-                self.get(from, key)?
+                if matches!(root, Root::Data) && self.known(key).is_none_or(Value::is_number) {
+                    self.compute(|to| Op::GetStored { to, from, key })
+                } else {
+                    self.get(from, key)?
+                }
             } else {
                 let (found, value) = self.each(from)?;
                 self.bind(key, found)?;

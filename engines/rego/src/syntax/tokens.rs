@@ -106,7 +106,8 @@ impl<'a> Scanner<'a> {
                 [b':' | b'=' | b'!' | b'<' | b'>', b'=', ..] => (Kind::Symbol, 2),
                 [byte, ..] if b"{}[]()+-*/%,;.&|:<>=".contains(byte) => (Kind::Symbol, 1),
                 _ => {
-                    return self.refuse(start, format!("unexpected character {:?}", rest.chars().next().unwrap_or(' ')));
+                    return self
+                        .refuse(start, format!("unexpected character {:?}", rest.chars().next().unwrap_or(' ')));
                 }
             };
             match &rest[..length] {

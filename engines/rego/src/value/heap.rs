@@ -165,11 +165,6 @@ impl Heap {
         self.collection(OBJECT, entries.len(), entries.as_flattened())
     }
 
-    pub(crate) fn record(&mut self, fields: &[(&str, Value)]) -> Value {
-        let mut entries: Vec<_> = fields.iter().map(|&(name, value)| [self.string(name), value]).collect();
-        self.object(&mut entries)
-    }
-
     /// A copy of `value` that depends on no other heap.
     pub(crate) fn adopt(&mut self, value: Value) -> Value {
         let (length, parts) = match value.view() {

@@ -95,6 +95,8 @@ fn power_of_ten(exponent: i64) -> BigUint {
 pub(crate) struct Float {
     mantissa: BigInt,
     exponent: i64,
+    /// Tells -0 from 0.
+    negative: bool,
 }
 
 impl Float {
@@ -105,14 +107,14 @@ impl Float {
             _ => return None,
         };
         let (numerator, denominator) = fraction(text)?;
-        Some(Self::rounded(numerator, &denominator, 0))
+        Some(Self { negative: text.starts_with('-'), ..Self::rounded(numerator, &denominator, 0) })
     }
 
     /// The nearest to `numerator` / `denominator` × 2^`exponent`, ties to even.
     fn rounded(numerator: BigInt, denominator: &BigUint, exponent: i64) -> Self {
         let (sign, numerator) = numerator.into_parts();
         if sign == Sign::NoSign {
-            return Self { mantissa: BigInt::ZERO, exponent: 0 };
+            return Self { mantissa: BigInt::ZERO, exponent: 0, negative: false };
         }
         let shift = (PRECISION + 2 + denominator.bits()).saturating_sub(numerator.bits());
         let scaled = numerator << shift;
@@ -127,31 +129,35 @@ impl Float {
             mantissa >>= 1;
             excess += 1;
         }
-        Self { mantissa: BigInt::from_biguint(sign, mantissa), exponent: exponent + excess as i64 - shift as i64 }
+        let exponent = exponent + excess as i64 - shift as i64;
+        Self { mantissa: BigInt::from_biguint(sign, mantissa), exponent, negative: sign == Sign::Minus }
     }
 
     pub(crate) fn add(self, other: Self) -> Self {
-        let exponent = self.exponent.min(other.exponent);
+        let (exponent, both_negative) = (self.exponent.min(other.exponent), self.negative && other.negative);
         let [a, b] = [self, other].map(|float| float.mantissa << (float.exponent - exponent));
-        Self::rounded(a + b, &1u8.into(), exponent)
+        let sum = Self::rounded(a + b, &1u8.into(), exponent);
+        Self { negative: sum.negative || both_negative, ..sum }
     }
 
     pub(crate) fn negated(self) -> Self {
-        Self { mantissa: -self.mantissa, ..self }
+        Self { mantissa: -self.mantissa, negative: !self.negative, ..self }
     }
 
     pub(crate) fn is_negative(&self) -> bool {
-        self.mantissa.sign() == Sign::Minus
+        self.negative
     }
 
     pub(crate) fn multiply(self, other: Self) -> Self {
-        Self::rounded(self.mantissa * other.mantissa, &1u8.into(), self.exponent + other.exponent)
+        let negative = self.negative != other.negative;
+        Self { negative, ..Self::rounded(self.mantissa * other.mantissa, &1u8.into(), self.exponent + other.exponent) }
     }
 
     pub(crate) fn divide(self, other: Self) -> Option<Self> {
         let numerator = if other.is_negative() { -self.mantissa } else { self.mantissa };
-        let divisor = other.mantissa.magnitude();
-        (divisor.bits() > 0).then(|| Self::rounded(numerator, divisor, self.exponent - other.exponent))
+        let (divisor, negative) = (other.mantissa.magnitude(), self.negative != other.negative);
+        (divisor.bits() > 0)
+            .then(|| Self { negative, ..Self::rounded(numerator, divisor, self.exponent - other.exponent) })
     }
 
     pub(crate) fn is_integer(&self) -> bool {
@@ -165,6 +171,9 @@ impl Float {
     }
 
     pub(crate) fn into_value(self, heap: &mut Heap) -> Option<Value> {
+        if self.negative && self.mantissa.bits() == 0 {
+            return Some(heap.number("-0"));
+        }
         if self.is_integer() && self.exponent <= 0 {
             return Some(heap.integer(i128::try_from(self.truncated()).ok()?));
         }
@@ -187,7 +196,7 @@ impl Float {
         let chosen = (0..=exact.ilog10()).rev().map(|power| 10u128.pow(power)).find_map(|unit| {
             let down = exact - exact % unit;
             match (inside(down), inside(down + unit)) {
-                (true, true) if exact - down <= unit / 2 => Some(down),
+                (true, true) if (2 * (exact - down), down / unit % 2) < (unit, 1) => Some(down),
                 (_, true) => Some(down + unit),
                 (fits, false) => fits.then_some(down),
             }

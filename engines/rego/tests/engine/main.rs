@@ -1,6 +1,7 @@
 //! The engine's tests, in one binary. They run natively; the host's tests run the same code inside Wasm.
 
 mod cases;
+mod differential;
 
 use witgate_rego::File;
 

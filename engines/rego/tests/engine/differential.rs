@@ -1,0 +1,145 @@
+//! Generated programs and builtin calls, run here and by the real `opa`.
+//!
+//! `WITGATE_REGO_ROUNDS` multiplies the number of cases, and `WITGATE_REGO_SEED` picks other ones.
+
+mod arguments;
+mod opa;
+mod programs;
+
+use opa::{Opa, Outcome};
+use serde_json::{Value, json};
+use witgate_rego::{Dialect, Error};
+
+use crate::files;
+
+fn setting(name: &str) -> u64 {
+    std::env::var(name).map_or(1, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
+}
+
+struct Random(fastrand::Rng);
+
+impl Random {
+    fn new(stream: u64) -> Self {
+        Self(fastrand::Rng::with_seed(setting("WITGATE_REGO_SEED") << 32 | stream))
+    }
+
+    fn below(&mut self, bound: usize) -> usize {
+        self.0.usize(..bound)
+    }
+
+    fn one_in(&mut self, count: usize) -> bool {
+        self.below(count) == 0
+    }
+
+    /// One of the choices, which spaces separate.
+    fn pick<'a>(&mut self, choices: &'a str) -> &'a str {
+        let choices: Vec<_> = choices.split(' ').collect();
+        choices[self.below(choices.len())]
+    }
+
+    fn several<T>(&mut self, most: usize, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
+        (0..self.below(most + 1)).map(|_| make(self)).collect()
+    }
+
+    /// Drawn from few keys and scalars, so that lookups and comparisons often succeed.
+    fn json(&mut self, depth: usize) -> Value {
+        match self.below(if depth == 0 { 5 } else { 11 }) {
+            0 | 1 => json!(self.below(3)),
+            2 | 3 => json!(self.pick("a b c")),
+            4 => [json!(true), json!(false), json!(null)][self.below(3)].clone(),
+            5..8 => self.several(3, |random| random.json(depth - 1)).into(),
+            _ => self.several(4, |random| (random.pick("a b c"), random.json(depth - 1))).into_iter().collect(),
+        }
+    }
+}
+
+fn ours(module: &str, dialect: Dialect, input: &str) -> Outcome {
+    match witgate_rego::evaluate(&files([module]), dialect, &["p", "out"], Some(input), "{}") {
+        Ok(value) => Outcome::Value(value.map(|text| serde_json::from_str(&text).expect("JSON"))),
+        Err(Error::Refused(why)) => Outcome::Refused(why.to_string()),
+        Err(error) => Outcome::Failed(error.to_string()),
+    }
+}
+
+fn assert_none(differences: &[String]) {
+    let mut shortest = differences.to_vec();
+    shortest.sort_by_key(String::len);
+    shortest.truncate(10);
+    assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), shortest.join("\n"));
+}
+
+fn programs_agree(dialect: Dialect) {
+    let (opa, mut random) = (Opa::start(dialect), Random::new(dialect as u64));
+    let (count, mut compared, mut differences) = (150 * setting("WITGATE_REGO_ROUNDS"), 0, Vec::new());
+    // OPA calls a variable unsafe in a few programs that do bind it. Those may load here.
+    let mut accepted = Vec::new();
+    for _ in 0..count {
+        let module = programs::module(&mut random, dialect);
+        let refusal = opa.load(&module);
+        // The engine has no type checker: where OPA finds a type error, it finds an undefined value.
+        if refusal.as_ref().is_some_and(|why| why.contains("rego_type_error")) {
+            continue;
+        }
+        compared += u64::from(refusal.is_none());
+        for _ in 0..if refusal.is_some() { 1 } else { 6 } {
+            let input = json!({"a": random.json(2), "b": random.json(2), "c": random.json(1)}).to_string();
+            let theirs = refusal.clone().map_or_else(|| opa.evaluate(&input), Outcome::Refused);
+            let ours = ours(&module, dialect, &input);
+            if !ours.agrees_with(&theirs) {
+                let is_scoping = |why: &String| why.contains("isunsafe") || why.contains("referencedabove");
+                let list = if refusal.as_ref().is_some_and(is_scoping) { &mut accepted } else { &mut differences };
+                list.push(format!("{module}input {input}\n opa  {theirs:?}\n ours {ours:?}\n"));
+                break;
+            }
+        }
+    }
+    println!("{dialect:?}: OPA ran {compared} of {count} programs, and refused {} that load here", accepted.len());
+    assert_none(&differences);
+    if accepted.len() as u64 > 2 + count / 100 {
+        assert_none(&accepted);
+    }
+    assert!(compared * 4 > count, "OPA refused too many programs to test anything");
+}
+
+#[test]
+fn generated_v0_programs_agree_with_opa() {
+    programs_agree(Dialect::V0);
+}
+
+#[test]
+fn generated_v1_programs_agree_with_opa() {
+    programs_agree(Dialect::V1);
+}
+
+#[test]
+fn generated_builtin_calls_agree_with_opa() {
+    let (opa, mut random, mut differences) = (Opa::start(Dialect::V0), Random::new(9), Vec::new());
+    for signature in arguments::SIGNATURES.split_whitespace() {
+        let (name, kinds) = signature.split_once(':').expect("a signature");
+        let operand = |(at, kind)| if kind == 'S' { format!("set_of(c[{at}])") } else { format!("c[{at}]") };
+        let call = format!("{name}({})", kinds.chars().enumerate().map(operand).collect::<Vec<_>>().join(", "));
+        let module = format!(
+            "package p\nset_of(a) = s {{ is_array(a); s := {{x | x := a[_]}} }} else = a\n\
+             out := [sprintf(\"%v\", [[x | x := {call}]]) | c := input[_]]"
+        );
+        assert_eq!(opa.load(&module), None, "{module}");
+        let mut found = Vec::new();
+        for _ in 0..setting("WITGATE_REGO_ROUNDS") {
+            let calls: Vec<_> = (0..40).map(|_| arguments::draw(&mut random, kinds)).collect();
+            let input = format!("[{}]", calls.join(","));
+            match (opa.evaluate(&input), ours(&module, Dialect::V0, &input)) {
+                (Outcome::Value(Some(theirs)), Outcome::Value(Some(ours))) => {
+                    let differing = calls.iter().enumerate().filter(|&(at, _)| theirs[at] != ours[at]);
+                    found.extend(
+                        differing.map(|(at, call)| format!("{name}{call}: opa {}, ours {}", theirs[at], ours[at])),
+                    );
+                }
+                (theirs, ours) => found.push(format!("{name}: opa {theirs:?}, ours {:.200}", format!("{ours:?}"))),
+            }
+        }
+        found.sort_by_key(String::len);
+        found.dedup();
+        differences.extend(found.into_iter().take(3));
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
