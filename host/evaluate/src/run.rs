@@ -153,12 +153,19 @@ fn step_all<T: Output>(parts: &Parts, mut jobs: Vec<Job<T>>, deadline: Instant) 
     let mut session = parts.engines.session(&first.principal.owner, deadline);
     let mut runnable: Vec<_> = jobs.iter_mut().filter(|job| matches!(job.state, State::Runnable)).collect();
     runnable.sort_by_cached_key(|job| (job.guest.is_slow(), Arc::as_ptr(&job.input).addr()));
-    for job in runnable {
-        let is_late = Instant::now() >= deadline;
-        let late = || Err(parts.sandbox.limits().breach(Limit::RequestTime).into());
-        job.state =
-            if is_late { late() } else { job.step(&mut session) }.unwrap_or_else(|failure| State::Done(Err(failure)));
-        if matches!(&job.state, State::Done(Err(Failure::Breach(breach))) if breach.limit == Limit::CallTime) {
+    let count = runnable.len();
+    for (position, job) in runnable.into_iter().enumerate() {
+        let now = Instant::now();
+        if now >= deadline {
+            job.state = State::Done(Err(parts.sandbox.limits().breach(Limit::RequestTime).into()));
+            continue;
+        }
+        // While others wait, a guest gets half of the time that is left, so none can use up theirs.
+        job.call.set_deadline(if position + 1 < count { now + (deadline - now) / 2 } else { deadline });
+        job.state = job.step(&mut session).unwrap_or_else(|failure| State::Done(Err(failure)));
+        if let State::Done(Err(Failure::Breach(breach))) = &job.state
+            && matches!(breach.limit, Limit::CallTime | Limit::RequestTime)
+        {
             job.guest.mark_slow();
         }
     }

@@ -28,6 +28,11 @@ impl Call {
         Self { deadline, now, seed, cpu_time: Duration::ZERO, log: String::new() }
     }
 
+    /// Moves the deadline for the entries into the guest that follow.
+    pub fn set_deadline(&mut self, deadline: Instant) {
+        self.deadline = deadline;
+    }
+
     /// For work that no request waits for, which only `call-time` bounds.
     pub(crate) fn unhurried() -> Self {
         const DAY: Duration = Duration::from_secs(24 * 60 * 60);

@@ -26,6 +26,15 @@ async fn a_failing_policy_leaves_the_verdicts_of_its_neighbours() {
 }
 
 #[tokio::test]
+async fn a_spinning_policy_cannot_use_up_the_time_of_those_after_it() {
+    let mut court = Court::new(&["call-time=1m", "request-time=4s"]);
+    court.add("a-spins", guest("misbehave", json!({"mode": "spin"}))).await;
+    court.add("b-after", denying(json!({}))).await;
+    let expected = ["a-spins: the policy exceeded the request-time limit of 4s", "b-after: no"];
+    assert_eq!(court.judge(&create(&pod("a"))).await, expected);
+}
+
+#[tokio::test]
 async fn a_source_that_does_not_compile_is_refused_with_a_caret() {
     let refusal = Court::new(&[]).try_add("p", rego("msg := nonesuch(1)")).await.unwrap_err();
     assert!(refusal.starts_with("spec.source.rego:3:8: "), "{refusal}");
