@@ -4,6 +4,7 @@ use std::{fs, path::Path};
 
 use tempfile::TempDir;
 use witgate_tests::{Output, User, repository, run, witgate_binary};
+use witgate_toolchain::script::nested;
 
 /// A working directory that holds the manifests, with the sources of the ready-made policies under `policies`.
 pub(crate) struct Stage(TempDir);
@@ -28,7 +29,10 @@ impl Stage {
         println!("  {}$ {line}", user.name());
         let mut words = line.split(' ');
         let program = words.next().filter(|name| *name != "witgate").map_or_else(witgate_binary, Into::into);
-        let output = run(user.command(program).args(words).current_dir(self.dir())).await;
+        let mut command = user.command(program);
+        // `witgate build` finds the SDK's dependencies compiled there, and leaves nothing among the sources.
+        nested(command.as_std_mut(), witgate_test_guests::target_dir());
+        let output = run(command.args(words).current_dir(self.dir())).await;
         // A command that succeeds may report progress at length, of which the last line is the result.
         let skipped = if output.code == Some(0) { output.stderr.lines().count().saturating_sub(1) } else { 0 };
         output.stderr.lines().skip(skipped).chain(output.stdout.lines()).for_each(|line| println!("    {line}"));

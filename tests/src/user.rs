@@ -192,11 +192,11 @@ impl User {
         run(self.command(witgate_binary()).args(arguments)).await
     }
 
-    /// A command with this user's kubeconfig, for [`run`]. Cluster tools keep their caches beside it.
+    /// A command with this user's kubeconfig, for [`run`]. kubectl, Helm and witgate keep their caches beside it.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env("KUBECONFIG", &self.kubeconfig).env_remove("HTTPS_PROXY").env_remove("https_proxy");
-        for variable in ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME"] {
+        for variable in ["KUBECACHEDIR", "HELM_CACHE_HOME", "HELM_CONFIG_HOME", "HELM_DATA_HOME", "WITGATE_CACHE_DIR"] {
             command.env(variable, self.kubeconfig.with_file_name("cache"));
         }
         command
