@@ -168,3 +168,59 @@ fn the_crd_has_gatekeepers_names_and_versions() {
     assert_eq!(spec["parameters"], json!({"x-kubernetes-preserve-unknown-fields": true}));
     assert_eq!(spec["enforcementAction"]["default"], "deny");
 }
+
+fn pointers(value: &Value, here: String) -> Vec<String> {
+    let inner: Vec<(String, &Value)> = match value {
+        Value::Object(fields) => fields.iter().map(|(name, field)| (name.clone(), field)).collect(),
+        Value::Array(items) => items.iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect(),
+        _ => Vec::new(),
+    };
+    inner
+        .into_iter()
+        .flat_map(|(step, value)| pointers(value, format!("{here}/{step}")))
+        .chain([here.clone()])
+        .collect()
+}
+
+/// Puts values of every type in every place of a sound object.
+fn assert_every_damage_is_survived(sound: &Value, read: impl Fn(&Value) -> Result<(), Faults>) {
+    assert_eq!(read(sound), Ok(()));
+    for pointer in pointers(sound, String::new()) {
+        for junk in [json!(null), json!(true), json!(-1.5), json!(""), json!("é[*"), json!([]), json!([[]]), json!({})]
+        {
+            let mut damaged = sound.clone();
+            *damaged.pointer_mut(&pointer).unwrap() = junk;
+            let explained = |faults: Faults| !faults.is_empty() && faults.iter().all(|fault| !fault.field.is_empty());
+            assert!(read(&damaged).err().is_none_or(explained), "{damaged}");
+        }
+    }
+}
+
+#[test]
+fn damage_anywhere_is_accepted_or_refused_at_a_field() {
+    let list = json!({"type": "array", "items": {"type": "string", "pattern": "a", "enum": ["a"]}, "default": ["a"]});
+    let validation = json!({"openAPIV3Schema": {"type": "object", "properties": {"list": list}}});
+    let code = json!([{"engine": "K8sNativeValidation", "source": {"validations": [{"expression": "a"}]}}]);
+    let sound = template_object("v1beta1", validation, json!({"code": code, "operations": ["CREATE"]}));
+    let matches = json!({"kinds": [{"kinds": ["Pod"]}], "labelSelector": {"matchLabels": {"a": "b"}}});
+    let scoped = json!([{"action": "deny", "enforcementPoints": [{"name": "*"}]}]);
+    let spec = json!({"match": matches, "parameters": {"list": ["a"]}, "enforcementAction": "scoped", "scopedEnforcementActions": scoped});
+    let object = |group: &str, kind: &str, spec: &Value| json!({"apiVersion": format!("{group}/v1beta1"), "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+    let (template, constraint) = (read(&sound).unwrap(), object(CONSTRAINTS_GROUP, "Owners", &spec));
+    assert_every_damage_is_survived(&sound, |damaged| {
+        read(damaged).map(|read| drop((read.crd(), read.policy(&constraint))))
+    });
+    assert_every_damage_is_survived(&constraint, |damaged| {
+        template.policy(damaged).map(drop).map_err(|error| error.faults)
+    });
+
+    let apply_to = json!([{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]);
+    let parameters =
+        json!({"assign": {"value": {"k": "v"}}, "pathTests": [{"subPath": "a", "condition": "MustExist"}]});
+    let spec = json!({"applyTo": apply_to, "match": matches, "location": "a[k: v]", "parameters": parameters});
+    assert_every_damage_is_survived(&object(MUTATIONS_GROUP, "Assign", &spec), |damaged| mutator(damaged).map(drop));
+    let spec = json!({"applyTo": apply_to, "templateSource": "a", "generatedGVK": {"version": "v1", "kind": "A"}});
+    assert_every_damage_is_survived(&object(EXPANSION_GROUP, "ExpansionTemplate", &spec), |damaged| {
+        expansion(damaged).map(drop)
+    });
+}

@@ -15,7 +15,7 @@ use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy, LoadedTemplate}
 use witgate_manifest::{Error, Manifest, Manifests};
 use witgate_sandbox::Component;
 
-use super::declared::Declaration;
+use super::declared::{BreaksSchema, Declaration};
 
 const FILE: &str = "spec.source.file";
 const MODULE: &str = "spec.source.module";
@@ -32,13 +32,13 @@ impl<'a> Loader<'a> {
         Self { evaluator, files, components: Mutex::default() }
     }
 
-    pub(super) async fn policy(&self, declared: &Declaration<'_, Policy>) -> Result<Arc<LoadedPolicy>, Error> {
+    pub(super) async fn policy(&self, declared: &Declaration<'_, Policy>) -> anyhow::Result<Arc<LoadedPolicy>> {
         let Declaration { model, manifest, code } = declared;
         let found = self.code(&model.id, &model.source, manifest).await?;
         self.evaluator.load_policy(model.clone(), found).await.map_err(|error| locate(error, manifest, code))
     }
 
-    pub(super) async fn template(&self, declared: &Declaration<'_, Template>) -> Result<Arc<LoadedTemplate>, Error> {
+    pub(super) async fn template(&self, declared: &Declaration<'_, Template>) -> anyhow::Result<Arc<LoadedTemplate>> {
         let Declaration { model, manifest, code } = declared;
         let found = self.code(&model.id, &model.source, manifest).await?;
 
@@ -50,7 +50,7 @@ impl<'a> Loader<'a> {
         &self,
         template: &ConstraintTemplate,
         at: &Manifest,
-    ) -> Result<(), Error> {
+    ) -> anyhow::Result<()> {
         let checked = self.evaluator.load_policy(template.unbound(), Code::Inline(template.program.clone())).await;
         checked.map(drop).map_err(|error| locate(error, at, at))
     }
@@ -135,14 +135,15 @@ fn spec_of<T: schemars::JsonSchema + serde::de::DeserializeOwned + 'static>(obje
 }
 
 /// `code` holds the source, and `manifest` the rest. They differ for a Constraint.
-fn locate(error: LoadError, manifest: &Manifest, code: &Manifest) -> Error {
-    match error {
+fn locate(error: LoadError, manifest: &Manifest, code: &Manifest) -> anyhow::Error {
+    let located = match error {
         LoadError::Source { file, line, column, message, .. } => {
             code.site.error_in_text(&file, (line as usize, column as usize), message)
         }
         LoadError::Spec(fault) if fault.field == "spec.source" => code.site.invalid([fault]),
         LoadError::Spec(fault) => manifest.site.invalid([fault]),
-        LoadError::Parameters(faults) => manifest.site.invalid(faults),
+        LoadError::Parameters(faults) => return BreaksSchema(manifest.site.invalid(faults)).into(),
         other => code.site.error("spec.source", other),
-    }
+    };
+    located.into()
 }

@@ -1,6 +1,9 @@
 //! Sorts manifests into policies, templates and waivers, in the model's terms. No code is loaded here.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    sync::LazyLock,
+};
 
 use serde_json::Value;
 use witgate_api::{
@@ -12,6 +15,10 @@ use witgate_api::{
 use witgate_compat::{self as compat, ConstraintTemplate, Engines};
 use witgate_evaluate::Waiver;
 use witgate_manifest::{Error, Manifest};
+
+/// Of witgate's own kinds, those that are read here.
+const RUNNABLE: [&str; 5] = ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver"];
+static KINDS: LazyLock<Vec<String>> = LazyLock::new(|| crds().into_iter().map(|crd| crd.spec.names.kind).collect());
 
 /// A model, the manifest that it came from, and the one that holds its code.
 pub(super) struct Declaration<'a, T> {
@@ -30,7 +37,7 @@ pub(super) struct Declared<'a> {
     pub(super) warnings: Vec<Error>,
 }
 
-/// A Constraint whose values its template's schema does not allow.
+/// Values that a ConstraintTemplate's or a component's schema does not allow.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub(crate) struct BreaksSchema(pub(super) Error);
@@ -58,7 +65,8 @@ impl<'a> Declared<'a> {
         let mut seen: HashMap<_, &Manifest> = HashMap::new();
         let mut replaced = HashSet::new();
         for manifest in manifests.iter().filter(|manifest| manifest.is_configuration() && manifest.kind() != "Suite") {
-            let identity = (manifest.group(), manifest.kind(), manifest.namespace(), manifest.name());
+            let identity =
+                (manifest.group(), manifest.kind(), manifest.namespace().unwrap_or("default"), manifest.name());
             let Some(earlier) = seen.insert(identity, manifest) else { continue };
             replaced.insert(std::ptr::from_ref(earlier));
             if earlier.value != manifest.value {
@@ -130,13 +138,10 @@ impl<'a> Declared<'a> {
             let unnamed = manifest.name().is_empty();
             return if unnamed { Err(InvalidSpec::new("metadata.name", "is required")) } else { Ok(()) };
         }
-        static KINDS: std::sync::LazyLock<Vec<String>> =
-            std::sync::LazyLock::new(|| crds().into_iter().map(|crd| crd.spec.names.kind).collect());
+
         if KINDS.iter().any(|known| known == kind) {
             return Ok(());
         }
         Err(InvalidSpec::new("kind", format!("unknown kind{}", suggest(kind, KINDS.iter().map(String::as_str)))))
     }
 }
-
-const RUNNABLE: [&str; 5] = ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver"];

@@ -11,6 +11,9 @@ use crate::{
     options::SandboxOptions,
 };
 
+/// Failed renders that are shown.
+const FAILURES: usize = 20;
+
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// A file or directory of templates, subjects and objects to look up. Repeat it for more. Piped input is read too
@@ -65,7 +68,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
                     objects.push(object);
                 }
             }
-            Err(error) => failures.push(offline.locate_failure(template, subject, &error)),
+            Err(error) if failures.len() < FAILURES => failures.push(offline.locate_failure(template, subject, &error)),
+            Err(_) => {}
         }
     }
     // Partial output, piped into a pruning apply, would delete the rest.

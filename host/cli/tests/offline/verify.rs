@@ -75,6 +75,8 @@ fn invalid_expects_the_schema_to_refuse_the_parameters() {
     verify("parameters: {label: 1}").exits(0);
     verify("parameters: {}").exits(1).prints("expects the schema to refuse");
     verify("parameter: {}").exits(1).prints("unknown field");
+    let bound = own("WasmPolicy", "name: p", "  source: {module: default-labels}\n  parameters: {labels: []}");
+    suite("- {policy: p.yaml, invalid: true}").guest("default-labels").file("p.yaml", bound).run("verify .").exits(0);
 }
 
 #[test]

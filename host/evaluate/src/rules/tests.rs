@@ -214,7 +214,7 @@ async fn all_parties_to_a_conflict_are_left_out() {
 #[tokio::test]
 async fn each_lane_judges_the_mutated_descendants_of_a_workload() {
     let rego = r#"package p
-        violation[{"msg": json.marshal([r.operation, r.name, r.namespace, r.userInfo, r.object.spec])}] { r := input.review }"#;
+        violation[{"msg": sprintf("%v %v/%v %v %v", [r.operation, r.namespace, r.name, r.userInfo, r.object.spec])}] { r := input.review }"#;
     let policy = json!({"action": "warn", "match": {"kinds": [{"kinds": ["Pod"]}]}, "source": {"rego": rego}});
     let rules = [expansion("CronJob", "spec.job", ["batch", "Job"]), expansion("Job", "spec.pod", ["", "Pod"])];
     let fixture = Fixture::new(&[&rules[..], &[assign("m", "spec.x", json!(1)), policy]].concat()).await;
@@ -226,7 +226,7 @@ async fn each_lane_judges_the_mutated_descendants_of_a_workload() {
 
     let mut cron = json!({"apiVersion": "batch/v1", "kind": "CronJob", "metadata": {"name": "c"}, "spec": {"job": {"spec": {"pod": {}}}}});
     let findings = fixture.validate(lane, &cron).await;
-    assert_eq!(findings[0].messages().collect::<String>(), r#"[Implied by job] ["UPDATE","c-job-pod","a",{},{"x":1}]"#);
+    assert_eq!(findings[0].messages().collect::<String>(), r#"[Implied by job] UPDATE a/c-job-pod {} {"x": 1}"#);
     assert!(findings.len() == 1 && findings[0].leads_to(Action::Warn, Point::Admission));
 
     cron["spec"]["job"] = json!({});
