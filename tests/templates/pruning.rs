@@ -97,9 +97,9 @@ async fn an_object_stays_until_what_replaces_it_is_in_place_and_someone_elses_is
 #[tokio::test]
 async fn a_mass_prune_waits_for_an_acknowledgement_across_a_restart_and_each_needs_its_own() {
     let site = Site::alone("mass").await;
-    let jinja = format!("{{% for n in range(4) %}}\n{}{{% endfor %}}", config_map("mass-{{ n }}", "a: b"));
+    let jinja = format!("{{% for n in range(3) %}}\n{}{{% endfor %}}", config_map("mass-{{ n }}", "a: b"));
     let selecting = |value: &str| json!({"forEach": {"labelSelector": {"matchLabels": {"tier": value}}}});
-    for number in 0..3 {
+    for number in 0..4 {
         let metadata = json!({"name": format!("gold-{number}"), "labels": {"tier": "gold"}});
         site.admin.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await.unwrap();
     }

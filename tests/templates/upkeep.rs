@@ -113,12 +113,15 @@ async fn an_immutable_field_needs_an_opt_in_and_an_invalid_edit_never_costs_the_
 }
 
 #[tokio::test]
-async fn a_key_dropped_from_string_data_leaves_the_secret() {
+async fn a_key_dropped_from_string_data_leaves_the_secret_and_none_is_readable_in_the_inventory() {
     let site = Site::new("string-data").await;
     let secret = |data| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s"}, "stringData": data});
     site.in_place(&secret(json!({"a": "1", "b": 2})).to_string(), json!({})).await;
     site.in_place(&secret(json!({"a": "1"})).to_string(), json!({})).await;
     assert_eq!(site.admin.get("v1", "Secret", "s").await.unwrap()["data"], json!({"a": "MQ=="}));
+    let inventories =
+        json!(site.admin.within(witgate_tests::NAMESPACE).list(WITGATE, "ObjectInventory").await).to_string();
+    assert!(inventories.contains(&site.name) && !inventories.contains("stringData"), "{inventories}");
 }
 
 #[tokio::test]
@@ -152,4 +155,17 @@ async fn a_name_stays_a_name_in_a_request() {
     assert_eq!(names().await, ["system:a&b=c;é+"]);
     site.in_place("", json!({})).await;
     assert!(names().await.is_empty());
+}
+
+#[tokio::test]
+async fn a_webhook_that_hides_an_object_from_the_watch_is_reported() {
+    let site = Site::new("unlabelled").await;
+    let strip = |_: &_| json!([{"op": "add", "path": "/metadata/labels", "value": {}}]);
+    let webhook = witgate_tests::Mutator::start(&site.cluster, &site.name, &["configmaps"], strip).await;
+    let template = site.apply(&config_map("hidden", "a: b"), json!({})).await;
+    site.cluster.not_ready(&template, "a webhook removes the label witgate.dev/managed").await;
+    webhook.remove().await;
+    site.admin.delete("v1", "ConfigMap", "hidden").await.unwrap();
+    site.cluster.ready(&template).await;
+    assert!(site.config_map("hidden").await.is_some());
 }

@@ -8,6 +8,8 @@ use tokio::time::Instant;
 const WINDOW: Duration = Duration::from_secs(60);
 const ALWAYS_MASS: usize = 100;
 const NEVER_MASS: usize = 10;
+/// Most of an owner's objects are no mass while they belong to just a few subjects.
+const FEW_SUBJECTS: usize = 3;
 
 /// The deletions that wait.
 #[derive(Clone, Copy, Debug, Default)]
@@ -47,7 +49,7 @@ impl Brake {
             Some(limit) => objects > limit as usize,
             None => {
                 let most = 2 * objects > before.0 + pending.listed;
-                objects > ALWAYS_MASS || (objects > NEVER_MASS && subjects > 1 && most)
+                objects > ALWAYS_MASS || (objects > NEVER_MASS && subjects > FEW_SUBJECTS && most)
             }
         };
         if is_mass {
@@ -58,7 +60,13 @@ impl Brake {
         true
     }
 
-    /// Nothing waits any more, or the owner has changed its mind.
+    /// The owner has changed its mind, so what came before no longer counts.
+    pub fn reset(&mut self) {
+        self.release();
+        self.recent.clear();
+    }
+
+    /// Nothing waits any more.
     pub fn release(&mut self) {
         if self.held.take().is_some() {
             self.round = self.round.wrapping_add(1);

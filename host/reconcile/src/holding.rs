@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use witgate_api::model::Upkeep;
 
 use crate::{
-    Desired, Digest, Holder, Inventory, ObjectKey, Problem, Reason, Reconciler, Record, Watch, Writer,
+    Desired, Digest, Holder, Inventory, MANAGED, ObjectKey, Problem, Reason, Reconciler, Record, Watch, Writer,
     changes::{changes, culprit},
     form::Observed,
     key::text,
@@ -110,7 +110,10 @@ impl Holding {
             }
             let mut record = listed.map_or_else(|| Record::intent(desired), |index| records[index].clone());
             let Some((step, seen)) = memory.plan(pass, desired, &record, &mut outcome).await else { continue };
-            if step == Step::Create {
+            // After an earlier attempt the object may well exist, and a read is cheaper than a refused write.
+            let may_exist = memory.failed.as_ref().is_none_or(|failed| failed.problem.reason == Reason::AlreadyExists);
+            let step = if step == Step::Create && listed.is_some() && may_exist { Step::Examine } else { step };
+            if record.applied.is_none() {
                 record.api_version.clone_from(&desired.api_version);
             }
             match listed {
@@ -239,6 +242,12 @@ impl Object<'_> {
                 let observed = Observed::of(&desired.key, &answer, reconciler.digester());
                 self.records[self.index] = Record::of_answer(desired, observed);
                 (self.memory.written, self.memory.failed) = (Some(Moment::of(&answer)), None);
+                if answer["metadata"]["labels"][MANAGED] != "true" {
+                    let message = format!("a webhook removes the label {MANAGED}, so it is polled; let the label pass");
+                    outcome.problems.push(Problem::new(Reason::Refused, message).about(&desired.key));
+                    outcome.retry_at(Instant::now() + retry_delay(Reason::Refused, u32::MAX));
+                    self.memory.written = None;
+                }
                 self.memory.report_fight(&desired.key, self.memory.repairs.contested_until(Instant::now()), outcome);
             }
             Err(failure) => {

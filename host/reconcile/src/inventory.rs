@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use witgate_api::resources::{InventorySpec, ObjectInventory};
 
-use crate::{Digester, Endpoint, Grant, ObjectKey, Problem, Reason, Record};
+use crate::{Digester, Endpoint, Grant, ObjectKey, Problem, Reason, Record, seal::Seal};
 
 const HEAD: u32 = 0;
 /// A page takes no new subject beyond this many objects.
@@ -114,6 +114,8 @@ pub struct Inventory {
     owner: String,
     client: Client,
     namespace: String,
+    /// Without one, the head can be neither read nor written.
+    seal: Option<Seal>,
     state: Mutex<State>,
     writing: tokio::sync::Mutex<()>,
 }
@@ -128,7 +130,13 @@ fn failed(error: &kube::Error) -> Problem {
 impl Inventory {
     pub(crate) fn new(client: Client, namespace: &str, owner: &str) -> Self {
         let (owner, namespace) = (owner.to_owned(), namespace.to_owned());
-        Self { owner, client, namespace, state: Mutex::default(), writing: tokio::sync::Mutex::default() }
+        Self { owner, client, namespace, seal: None, state: Mutex::default(), writing: tokio::sync::Mutex::default() }
+    }
+
+    pub(crate) fn unsealed(mut self, seal: &Seal) -> Self {
+        let head = &mut self.state.get_mut().head;
+        *head = seal.open(&self.owner, head).unwrap_or_default();
+        Self { seal: Some(seal.clone()), ..self }
     }
 
     /// Every inventory in witgate's namespace.
@@ -160,14 +168,15 @@ impl Inventory {
 
     /// What the owner keeps beside its objects, or nothing.
     pub fn head(&self) -> String {
-        self.state.lock().head.clone()
+        self.seal.as_ref().map(|_| self.state.lock().head.clone()).unwrap_or_default()
     }
 
     /// Stores the head at once. An empty one is deleted.
     pub async fn store_head(&self, head: String) -> Result<(), Problem> {
         {
             let mut state = self.state.lock();
-            if state.head != head {
+            // One that was sealed with a lost key reads as empty, and must still be deleted.
+            if state.head != head || head.is_empty() {
                 state.head = head;
                 state.pages.entry(HEAD).or_default().edits += 1;
             }
@@ -249,6 +258,12 @@ impl Inventory {
         if records.is_empty() {
             return endpoint.delete(None).await;
         }
+        let records = if page == HEAD {
+            self.seal.as_ref().and_then(|seal| seal.close(&self.owner, &records))
+        } else {
+            Some(records)
+        };
+        let records = records.ok_or_else(|| kube::Error::Service("the head cannot be encrypted".into()))?;
         let object = ObjectInventory::new(&name, InventorySpec { owner: self.owner.clone(), page, records });
         endpoint.apply(&json!(object), false).await.map(drop)
     }

@@ -33,6 +33,7 @@ mod prune;
 mod reconciler;
 mod requests;
 mod schema;
+mod seal;
 mod status;
 mod watch;
 mod write;

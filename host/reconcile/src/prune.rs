@@ -37,10 +37,13 @@ pub async fn prune(pass: Pass<'_>, desired: &[Desired]) -> Pruned {
     pruned
 }
 
-/// Forgets a subject's objects without touching them.
-pub fn abandon(reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
-    inventory.records(&holder.subject).iter().for_each(|record| reconciler.claims.release(&record.key, holder));
-    inventory.put(&holder.subject, &[]);
+/// Forgets all of an owner's objects without touching them.
+pub fn abandon(reconciler: &Reconciler, inventory: &Inventory) {
+    for subject in inventory.subjects() {
+        let holder = Holder { owner: inventory.owner().into(), subject: subject.into() };
+        inventory.records(&holder.subject).iter().for_each(|record| reconciler.claims.release(&record.key, &holder));
+        inventory.put(&holder.subject, &[]);
+    }
 }
 
 async fn delete(pass: Pass<'_>, record: &Record) -> Result<(), Problem> {

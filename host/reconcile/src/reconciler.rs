@@ -1,4 +1,4 @@
-//! What all owners share: claims, watches, schemas and the key of the digests.
+//! What all owners share: claims, watches, schemas and the secret key.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use witgate_cluster::Cluster;
 
 use crate::{
     Digester, Endpoint, Grant, Holder, Inventory, Notice, ObjectKey, Problem, Reason, Target, Watch, Watches,
-    claims::Claims, desired::MANAGED_SELECTOR, form::Observed, schema::Schemas,
+    claims::Claims, desired::MANAGED_SELECTOR, form::Observed, schema::Schemas, seal::Seal,
 };
 
 const KEY_SECRET: &str = "witgate-inventory-key";
@@ -36,6 +36,7 @@ pub struct Reconciler {
     pub(crate) schemas: Schemas,
     namespace: String,
     digester: Digester,
+    seal: Seal,
     watches: Watches<Watch<Observed>>,
 }
 
@@ -48,8 +49,10 @@ impl Reconciler {
         is_confined: impl Fn(&str) -> bool,
         wake: impl Fn(&Holder) + Send + Sync + 'static,
     ) -> Result<(Self, Vec<Inventory>), Problem> {
-        let digester = digest_key(cluster.client(), namespace).await?;
+        let key = secret_key(cluster.client(), namespace).await?;
+        let (digester, seal) = (Digester::new(&key), Seal::new(&key));
         let inventories = Inventory::load(&cluster.client(), namespace).await?;
+        let inventories: Vec<_> = inventories.into_iter().map(|inventory| inventory.unsealed(&seal)).collect();
         let claims = Arc::new(Claims::new(wake));
         // Those that have written an object come before those that only meant to.
         for applied in [true, false] {
@@ -65,12 +68,12 @@ impl Reconciler {
             }
         }
         let (namespace, schemas, watches) = (namespace.to_owned(), Schemas::default(), Watches::default());
-        Ok((Self { cluster, claims, schemas, namespace, digester, watches }, inventories))
+        Ok((Self { cluster, claims, schemas, namespace, digester, seal, watches }, inventories))
     }
 
     /// For an owner that had no inventory at the start.
     pub fn new_inventory(&self, owner: &str) -> Inventory {
-        Inventory::new(self.cluster.client(), &self.namespace, owner)
+        Inventory::new(self.cluster.client(), &self.namespace, owner).unsealed(&self.seal)
     }
 
     pub fn digester(&self) -> &Digester {
@@ -97,8 +100,8 @@ impl Reconciler {
     }
 }
 
-/// If the key is lost, every object is applied once more, and nothing else follows.
-async fn digest_key(client: Client, namespace: &str) -> Result<Digester, Problem> {
+/// If the key is lost, every object is applied once more and the heads are forgotten. Nothing is deleted.
+async fn secret_key(client: Client, namespace: &str) -> Result<[u8; 64], Problem> {
     let resource = ApiResource::erase::<Secret>(&());
     let failed = |error| Problem::without_values(&error, Grant::new(&resource, Grant::KEEP)).about(KEY_SECRET);
     let endpoint = Endpoint::new(client, &resource, Some(namespace), KEY_SECRET);
@@ -117,5 +120,5 @@ async fn digest_key(client: Client, namespace: &str) -> Result<Digester, Problem
     let key = serde_json::from_value::<ByteString>(stored["data"]["key"].clone()).ok();
     let key = key.and_then(|key| <[u8; 64]>::try_from(key.0).ok());
     let damaged = || Problem::new(Reason::Invalid, "it holds no key of 64 bytes; delete it").about(KEY_SECRET);
-    key.map(|key| Digester::new(&key)).ok_or_else(damaged)
+    key.ok_or_else(damaged)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use witgate_api::model::{FieldPath, Segment, Treatment, Upkeep};
 
 use crate::{
-    Desired, Digester, Endpoint, Grant, Problem, Reason, Record,
+    Desired, Digester, Endpoint, Grant, MANAGED, Problem, Reason, Record,
     desired::bears_mark,
     fields,
     form::{Observed, additions},
@@ -103,7 +103,9 @@ impl Write<'_> {
         let normal =
             record.applied.filter(|_| is_known && record.has_applied(self.desired)).map(|applied| applied.form);
         let answer = match normal {
-            Some(normal) if normal.own == form(live).own => live.clone(),
+            Some(normal) if normal.own == form(live).own && live["metadata"]["labels"][MANAGED] == "true" => {
+                live.clone()
+            }
             _ => self.update(text(&live["metadata"]["uid"]), Some(live)).await?,
         };
         // This comes second, since the defaults that return depend on the fields that were just restored.

@@ -30,7 +30,7 @@ pub(crate) async fn retire(
     let outcome = match template_to_prune_by(context, inventory, id, last).await? {
         Some(template) => delete(context, inventory, &template, holders).await,
         None => {
-            holders.iter().for_each(|holder| abandon(&context.reconciler, inventory, holder));
+            abandon(&context.reconciler, inventory);
             Ok(())
         }
     };

@@ -13,7 +13,7 @@ use witgate_api::{
 };
 use witgate_evaluate::{Code, LoadError, LoadedTemplate};
 use witgate_modules::ModuleError;
-use witgate_reconcile::{Brake, Endpoint, Inventory, ObjectKey, Problem, Reason, Target, Writer};
+use witgate_reconcile::{Brake, Endpoint, Inventory, ObjectKey, Problem, Reason, Target, Writer, abandon};
 
 use crate::{
     Setup,
@@ -68,10 +68,20 @@ impl Head {
         inventory.store_head(serde_json::to_string(self).unwrap_or_default()).await
     }
 
-    /// Another template of the same name inherits the objects, but none of the old one's code.
-    pub(crate) async fn belong_to(&mut self, definition: &Definition, setup: &Setup) -> Result<(), Problem> {
+    /// Another template of the same name gets none of the old one's code. It inherits the inventory, unless the old
+    /// one's objects were to stay.
+    pub(crate) async fn belong_to(
+        &mut self,
+        definition: &Definition,
+        context: &Context,
+        inventory: &Inventory,
+    ) -> Result<(), Problem> {
         if self.uid != definition.uid() {
-            let definition_uid = live_definition_uid(setup, &definition.id).await?.unwrap_or_default();
+            let definition_uid = live_definition_uid(&context.setup, &definition.id).await?.unwrap_or_default();
+            if !self.uid.is_empty() && (self.outlive || self.definition_uid != definition_uid) {
+                abandon(&context.reconciler, inventory);
+                inventory.flush().await?;
+            }
             *self = Self { uid: definition.uid().to_owned(), definition_uid, ..Self::default() };
         }
         self.outlive = definition.outlived_by_objects();
@@ -85,7 +95,7 @@ impl Head {
             if std::mem::take(&mut self.sound) {
                 (self.fallback, self.mixed) = (replaced, false);
             }
-            self.brake.release();
+            self.brake.reset();
         }
     }
 }

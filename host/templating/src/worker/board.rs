@@ -1,6 +1,9 @@
 //! Which subjects wait for a pass, and how the last pass of each went. No step takes longer with more subjects.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
+use std::{
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
+    time::Duration,
+};
 
 use tokio::time::Instant;
 use witgate_reconcile::{Problem, Reason};
@@ -9,6 +12,9 @@ use crate::{
     mailbox::{Subject, Why},
     unit::{Finished, Standing, Unit},
 };
+
+/// Spreads retries, so that the load on the API server does not grow with the number of subjects that fail.
+const BETWEEN_RETRIES: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
 struct Row {
@@ -98,7 +104,13 @@ impl Board {
     }
 
     pub(super) fn finish(&mut self, subject: Subject, unit: Unit, finished: Finished) {
-        let Finished { outcome, standing, waiting, .. } = finished;
+        let Finished { mut outcome, standing, waiting, .. } = finished;
+        let is_pressing = |problem: &Problem| matches!(problem.reason, Reason::Contested | Reason::Unavailable);
+        if !outcome.problems.is_empty() && !outcome.problems.iter().any(is_pressing) {
+            let turn =
+                Instant::now() + BETWEEN_RETRIES.saturating_mul(self.problems.len().try_into().unwrap_or(u32::MAX));
+            outcome.again = outcome.again.map(|due| due.max(turn));
+        }
         let before = self.rows.remove(&subject).unwrap_or_default();
         let count = |total: usize, counts: fn(Standing) -> bool| {
             total + usize::from(counts(standing)) - usize::from(counts(before.standing))

@@ -29,7 +29,7 @@ impl Worker {
         if self.head.uid != self.definition.uid() {
             (self.active, self.fallback) = (None, None);
         }
-        self.head.belong_to(&self.definition, &self.context.setup).await?;
+        self.head.belong_to(&self.definition, &self.context, &self.inventory).await?;
         if self.head.latest.is_some() {
             self.head.store(&self.inventory).await?;
         }
@@ -65,6 +65,9 @@ impl Worker {
             };
         }
         let is_new = self.active.as_ref().is_none_or(|earlier| earlier.loaded.revision != active.loaded.revision);
+        if is_new {
+            self.reporting.held = None;
+        }
         let subjects = active.candidates().into_iter().chain(self.inventory.subjects());
         self.board.sweep(subjects.map(Arc::new), is_new);
         self.active = Some(Arc::new(active));

@@ -29,7 +29,7 @@ pub(super) struct Reporting {
     not_before: Option<Instant>,
     unavailable_since: Option<Instant>,
     waiting_since: Option<Instant>,
-    held: Option<Problem>,
+    pub(super) held: Option<Problem>,
     failures: u32,
 }
 
