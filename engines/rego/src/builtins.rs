@@ -97,13 +97,12 @@ pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
     all().find(|builtin| builtin.name == name)
 }
 
-/// Whether OPA or Gatekeeper has a builtin of this name that this engine does not.
+/// Whether OPA has a builtin of this name that this engine does not.
 pub(crate) fn is_unsupported(name: &str) -> bool {
     const FAMILIES: [&str; 8] =
         ["crypto.x509.", "graphql.", "http.send", "io.jwt.", "opa.runtime", "providers.aws.", "rego.", "uri."];
-    const NAMES: [&str; 7] = [
+    const NAMES: [&str; 6] = [
         "crypto.parse_private_keys",
-        "external_data",
         "json.match_schema",
         "json.verify_schema",
         "net.lookup_ip_addr",

@@ -8,7 +8,7 @@ mod scope;
 mod terms;
 pub(crate) mod tree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use convention::Convention;
 pub use convention::Dialect;
@@ -27,10 +27,17 @@ use crate::{
 /// What a source may do, wherever in it.
 #[derive(Default)]
 pub(crate) struct Traits {
-    pub(crate) reads_inventory: bool,
+    /// The apiVersion and kind in each reference to the inventory, or empty where that is not constant.
+    pub(crate) inventory_kinds: BTreeSet<(String, String)>,
     pub(crate) uses_with: bool,
     /// The functions that some `with` replaces.
     pub(crate) replaced: Vec<Callee>,
+}
+
+impl Traits {
+    pub(crate) fn reads_inventory(&self) -> bool {
+        !self.inventory_kinds.is_empty()
+    }
 }
 
 pub(crate) struct Compiled {

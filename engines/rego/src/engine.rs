@@ -149,7 +149,7 @@ impl Engine {
 
         let id = self.programs.iter().position(Option::is_none).unwrap_or(self.programs.len());
         self.programs.resize_with(self.programs.len().max(id + 1), || None);
-        let reads_inventory = source.compiled.traits.reads_inventory;
+        let reads_inventory = source.compiled.traits.reads_inventory();
         self.programs[id] = Some(Program { plan: None, parameters, source });
         Ok(Loaded { id: id as u32, reads_inventory })
     }
@@ -158,6 +158,12 @@ impl Engine {
         if let Some(program) = self.programs.get_mut(id as usize) {
             *program = None;
         }
+    }
+
+    /// The apiVersion and kind of each part of the inventory that a program mentions. Either may be empty, for any.
+    pub fn inventory_kinds(&self, id: u32) -> Vec<(String, String)> {
+        let program = self.programs.get(id as usize).and_then(Option::as_ref);
+        program.iter().flat_map(|program| &program.source.compiled.traits.inventory_kinds).cloned().collect()
     }
 
     /// Sets `input.review` for the reviews that follow.
@@ -215,7 +221,7 @@ impl Engine {
         }
 
         let input = context.heap.sorted_object(&[[keys.parameters, parameters], [keys.review, review]]);
-        let inventory = if source.compiled.traits.reads_inventory { self.inventory.value() } else { Value::NULL };
+        let inventory = if source.compiled.traits.reads_inventory() { self.inventory.value() } else { Value::NULL };
         let data = context.heap.sorted_object(&[[keys.inventory, inventory]]);
         let result = machine::evaluate(plan, Documents { input: Some(input), review, data }, context, space);
         if !context.lookups.needed.is_empty() {

@@ -11,7 +11,7 @@ use crate::{Answer, Diagnostic, Dialect, Engine, File, Moment, Query, Step, Viol
 
 #[allow(unreachable_pub, reason = "generated")]
 mod bindings {
-    wit_bindgen::generate!({ world: "witgate:engine/engine", path: ["../../wit", "../../wit/engine"], generate_all });
+    wit_bindgen::generate!({ world: "witgate:engine/inventory-engine", path: ["../../wit", "../../wit/engine"], generate_all });
 }
 
 thread_local! {
@@ -58,6 +58,10 @@ impl Guest for Component {
 
     fn render(_: u32, _: Vec<guest::Answer>) -> (Result<guest::RenderStep, String>, String) {
         (Err("Rego is for policies, and cannot render a template".to_owned()), String::new())
+    }
+
+    fn inventory_kinds(program: u32) -> Vec<(String, String)> {
+        ENGINE.with_borrow(|engine| engine.inventory_kinds(program))
     }
 
     fn update_inventory(path: Vec<String>, object: Option<String>) -> Result<(), String> {

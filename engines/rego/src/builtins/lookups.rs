@@ -1,13 +1,18 @@
-//! `witgate.get` and `witgate.list`: reads of the cluster, which the host answers between rounds.
+//! `witgate.get`, `witgate.list` and `external_data`: reads that the host answers between rounds.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Builtin, Context, impure};
-use crate::value::Value;
+use crate::value::{Value, text::to_json};
 
 pub(super) const BUILTINS: &[Builtin] = &[
-    impure("witgate.get", 1, |cx, &[query, ..]| look_up(cx, "witgate.get", query, "name")?.get(Value::index(0))),
-    impure("witgate.list", 1, |cx, &[query, ..]| look_up(cx, "witgate.list", query, "labelSelector")),
+    impure("witgate.get", 1, |cx, &[query, ..]| {
+        look_up(cx, "witgate.get", read_query(query, "name"))?.get(Value::index(0))
+    }),
+    impure("witgate.list", 1, |cx, &[query, ..]| look_up(cx, "witgate.list", read_query(query, "labelSelector"))),
+    impure("external_data", 1, |cx, &[request, ..]| {
+        look_up(cx, "external_data", provider_query(request))?.get(Value::index(0))
+    }),
 ];
 
 /// A read of the cluster: one object with `name`, otherwise a list.
@@ -27,8 +32,8 @@ pub(crate) struct Lookups {
     pub(crate) needed: BTreeSet<Query>,
 }
 
-fn look_up(cx: &mut Context, function: &str, argument: Value, own_key: &str) -> Option<Value> {
-    let query = match read_query(argument, own_key) {
+fn look_up(cx: &mut Context, function: &str, query: Result<Query, String>) -> Option<Value> {
+    let query = match query {
         Ok(query) => query,
         Err(cause) => return cx.fail(None, format!("{function}: {cause}")),
     };
@@ -60,5 +65,19 @@ fn read_query(argument: Value, own_key: &str) -> Result<Query, String> {
         namespace: optional("namespace"),
         name: (own_key == "name").then(|| required("name")).transpose()?,
         label_selector: optional("labelSelector"),
+    })
+}
+
+/// The host knows a query of this kind as a call to a provider, with the keys in place of a selector.
+fn provider_query(request: Value) -> Result<Query, String> {
+    let provider = request.field("provider").and_then(Value::as_str).ok_or("\"provider\" must be a string")?;
+    let are_strings = |keys: &Value| keys.as_items().is_some_and(|keys| keys.iter().all(|key| key.as_str().is_some()));
+    let keys = request.field("keys").filter(are_strings).ok_or("\"keys\" must be an array of strings")?;
+    Ok(Query {
+        api_version: "externaldata.gatekeeper.sh/v1beta1".to_owned(),
+        kind: "ProviderRequest".to_owned(),
+        namespace: None,
+        name: Some(provider.to_owned()),
+        label_selector: Some(to_json(keys)),
     })
 }

@@ -47,14 +47,12 @@ impl Safety<'_> {
             let (before, mut still) = (waiting.len(), Vec::new());
             for mut statement in waiting {
                 let start = self.trail.len();
-                let ready = self.closures_are_ready(&statement, &own) && self.run(&statement);
-                let outputs = self.trail[start..].to_vec();
-                self.undo(start);
+                let ready = self.run(&statement, &own);
                 if ready {
                     self.order_closures(&mut statement)?;
-                    outputs.into_iter().for_each(|var| self.bind(var));
                     body.push(statement);
                 } else {
+                    self.undo(start);
                     still.push(statement);
                 }
             }
@@ -97,14 +95,8 @@ impl Safety<'_> {
         }
     }
 
-    fn closures_are_ready(&self, statement: &Statement, own: &BTreeSet<Var>) -> bool {
-        let mut ready = true;
-        statement.walk_closed_over(&mut |var| ready &= self.bound[var] || !own.contains(&var));
-        ready
-    }
-
     /// Binds what the statement would, and says whether it can run now.
-    fn run(&mut self, statement: &Statement) -> bool {
+    fn run(&mut self, statement: &Statement, own: &BTreeSet<Var>) -> bool {
         if !statement.with.iter().filter_map(With::value).all(|value| self.is_ground(value)) {
             return false;
         }
@@ -119,6 +111,10 @@ impl Safety<'_> {
                         ready && (self.is_ground(term) || is_rooted && keys.iter().all(|key| self.bind_pattern(key)));
                 }
             });
+        }
+        // A closure may read what the statement's references bind, but not what the statement itself assigns.
+        statement.walk_closed_over(&mut |var| ready &= self.bound[var] || !own.contains(&var));
+        if !statement.negated {
             ready = ready
                 && match &statement.test {
                     Test::Unify([a, b]) => self.unify(a, b),

@@ -143,10 +143,12 @@ impl Lowering<'_> {
     }
 
     fn document(&mut self, keys: Vec<Term>, place: Place) -> Result<Term, Refusal> {
-        self.traits.reads_inventory |= match keys.first() {
-            Some(Term::Const(key)) => key.as_str() == Some("inventory"),
-            _ => true,
-        };
+        let key = |at: usize| if let Some(Term::Const(key)) = keys.get(at) { key.as_str() } else { None };
+        if key(0).is_none_or(|name| name == "inventory") {
+            let start = [("cluster", 2), ("namespace", 3)].into_iter().find(|(scope, _)| key(1) == Some(scope));
+            let part = |offset: usize| start.and_then(|(_, start)| key(start + offset)).unwrap_or_default().to_owned();
+            self.traits.inventory_kinds.insert((part(0), part(1)));
+        }
         let (root, keys) = self.tree.resolve(keys);
         if let Root::Node(id) = root {
             let node = &self.tree.nodes[id];

@@ -42,6 +42,8 @@ impl Planner<'_> {
             }
             Test::Unify([a, b]) | Test::Equal([a, b]) => {
                 let (a, b) = (self.lift(a, true)?, self.lift(b, true)?);
+                // A comprehension may read what the other side binds.
+                let (a, b) = if matches!((&a, &b), (Term::Comprehension(_), Term::Ref(..))) { (b, a) } else { (a, b) };
                 self.require(negated, |this| {
                     let (a, b) = (this.lift(&a, false)?, this.lift(&b, false)?);
                     this.unify(&a, &b)

@@ -33,6 +33,7 @@ impl Planner<'_> {
             |parts: &[Term]| parts.iter().map(|part| self.lift(part, false)).collect::<Planned<Vec<_>>>();
         let register = match term {
             Term::Const(_) | Term::Var(_) => return Some(term.clone()),
+            Term::Comprehension(_) if keep => return Some(term.clone()),
             Term::Array(items) => return lift_all(items).map(Term::Array),
             Term::Set(items) => return lift_all(items).map(Term::Set),
             Term::Object(parts) => return lift_all(parts).map(Term::Object),

@@ -157,7 +157,7 @@ impl Writer<'_> {
                     format!("every {names} in {domain} {{ count([{names}]) > 0; {} }}", this.body(inner))
                 })
             }
-            7..10 => self.enclosed(|this| format!("not {}", this.condition(inner))),
+            7..10 => self.enclosed(|this| this.negation(inner)),
             10 => format!("{}, {})", self.call(inner).strip_suffix(')').unwrap_or_default(), self.pattern(0)),
             _ => self.condition(inner),
         };
@@ -165,6 +165,18 @@ impl Writer<'_> {
             0 => format!("{text} with input.{} as {}", self.random.pick("a b a.b"), self.scalar()),
             1 => format!("{text} with input as input.{}", self.random.pick("a b")),
             _ => text,
+        }
+    }
+
+    fn negation(&mut self, depth: usize) -> String {
+        loop {
+            let before = self.bound.len();
+            let condition = self.condition(depth);
+            let is_unsafe = self.bound.split_off(before).len() + condition.matches('_').count() > 0;
+            // OPA overlooks an unsafe variable that stands next to a comprehension.
+            if !(is_unsafe && condition.contains(" | ")) {
+                return format!("not {condition}");
+            }
         }
     }
 
