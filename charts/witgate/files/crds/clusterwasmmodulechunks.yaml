@@ -26,7 +26,6 @@ spec:
             properties:
               data:
                 description: In base64. It cannot be changed.
-                format: byte
                 maxLength: 1048576
                 type: string
                 x-kubernetes-validations:

@@ -98,10 +98,10 @@ pub struct ChunkSpec {
 #[serde(transparent)]
 pub struct ClusterChunkSpec(pub ChunkSpec);
 
+/// Not `format: byte`, which the API server's CEL decodes with another base64 alphabet than its schema check does.
 fn immutable_bytes(_: &mut SchemaGenerator) -> Schema {
     json_schema!({
         "type": "string",
-        "format": "byte",
         "maxLength": 1 << 20,
         "x-kubernetes-validations": [{"rule": "self == oldSelf", "message": "a chunk cannot be changed"}],
     })
