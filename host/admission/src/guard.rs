@@ -9,7 +9,7 @@ mod rights;
 use std::time::Duration;
 
 pub(crate) use census::Census;
-use census::Counted;
+use census::{Claim, Counted};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use witgate_api::{
@@ -143,15 +143,17 @@ impl Guard<'_> {
     }
 
     async fn count(&self, kind: Counted) -> Result<(), Refusal> {
-        let Some(namespace) = self.id.namespace.as_deref().filter(|_| self.old.is_none()) else { return Ok(()) };
+        let Some(namespace) = self.id.namespace.as_deref() else { return Ok(()) };
         let Shared { census, setup, .. } = self.shared;
         census.synced(kind).await;
-        let fix = match kind {
-            Counted::Chunks => "delete modules that are not needed; their chunks go a few minutes later",
-            _ => "delete one that is not needed",
-        };
-        let reserved = census.reserve(kind, namespace, &self.id.name, self.request.dry_run, setup.evaluator.limits());
-        reserved.map_err(|breach| {
+        let (spec, old_spec) = (&self.object["spec"], self.old.as_ref().map(|old| &old["spec"]));
+        let claim = Claim { kind, namespace, name: &self.id.name, spec, old_spec, dry_run: self.request.dry_run };
+        census.reserve(&claim, setup.evaluator.limits()).map_err(|breach| {
+            let fix = match breach.limit {
+                Limit::NamespaceStorage => "delete modules that are not needed; their chunks go a few minutes later",
+                Limit::NamespaceSpecs => "make it smaller, or delete another",
+                _ => "delete one that is not needed",
+            };
             Refusal::forbidden(format!("with this {}, the namespace {namespace} {breach}; {fix}", self.id.kind))
         })
     }

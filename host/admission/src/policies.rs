@@ -24,7 +24,7 @@ use witgate_api::{
     model::{Id, Owner},
     resources::{ClusterWasmPolicy, PolicyStatus, PolicyWaiver, WasmPolicy},
 };
-use witgate_cluster::{Change, Key, watch};
+use witgate_cluster::{Change, Key, identity, watch};
 use witgate_evaluate::PolicySet;
 use witgate_modules::ModuleKey;
 use witgate_webhook::Admitter;
@@ -53,6 +53,9 @@ struct Entry {
     slot: Slot,
     job: Option<(Target, AbortHandle)>,
     reporter: Reporter,
+    /// As the slot said when it last changed.
+    is_behind: bool,
+    is_starting: bool,
 }
 
 struct Policies<'a> {
@@ -69,6 +72,8 @@ struct Policies<'a> {
     touched: HashSet<Id>,
     unreported: HashSet<Id>,
     set_changed: bool,
+    /// Why enforcement was off at the last report.
+    off: Option<String>,
     /// How many tenants were still loading, and since when.
     starting_tenants: (usize, Instant),
 }
@@ -92,7 +97,7 @@ pub(crate) async fn run(shared: &Arc<Shared>, admitter: Admitter) {
                 }
             }
             Ok(()) = leader.changed() => policies.touch_all(),
-            Ok(()) = coverage.changed() => policies.unreported.extend(policies.entries.keys().cloned()),
+            Ok(()) = coverage.changed() => {}
             () = sleep(alarm) => {}
             Some(()) = at(retry_at) => {
                 retry_at = None;
@@ -116,8 +121,11 @@ fn changes(client: &Client) -> impl Stream<Item = Seen> + use<> {
     fn seen<K: Resource<DynamicType = ()>>(change: Change<K>, stored: impl FnOnce(K) -> Stored) -> Seen {
         Seen::Policy(ApiResource::erase::<K>(&()), change.map(stored))
     }
-    let stored =
-        |metadata, spec, status: Option<_>| Stored { metadata, spec: Ok(spec), status: status.unwrap_or_default() };
+    let stored = |metadata, spec, status: Option<_>| Stored {
+        metadata: identity(metadata),
+        spec: Ok(spec),
+        status: status.unwrap_or_default(),
+    };
     let tenants = watch::<WasmPolicy>(client.clone(), Config::default().page_size(100));
     let cluster = watch::<ClusterWasmPolicy>(client.clone(), Config::default().page_size(100));
     stream::select_all([
@@ -142,6 +150,7 @@ impl<'a> Policies<'a> {
             touched: HashSet::new(),
             unreported: HashSet::new(),
             set_changed: true,
+            off: None,
             starting_tenants: (usize::MAX, Instant::now()),
         }
     }
@@ -176,7 +185,9 @@ impl<'a> Policies<'a> {
             None => {
                 self.remove(&id);
                 let slot = Slot::new(&id, stored, modules, self.unsynced.contains(&id.kind));
-                self.entries.insert(id.clone(), Entry { slot, job: None, reporter: self.reporters.spawn(resource) });
+                let reporter = self.reporters.spawn(resource);
+                self.entries
+                    .insert(id.clone(), Entry { slot, job: None, reporter, is_behind: false, is_starting: false });
             }
         }
         self.touched.insert(id);
@@ -240,7 +251,7 @@ impl<'a> Policies<'a> {
         let leader = *self.shared.setup.leader.borrow();
         for id in std::mem::take(&mut self.touched) {
             self.advance(&id, leader);
-            self.unreported.insert(id);
+            self.unreported.extend(leader.then_some(id));
         }
         if !self.unsynced.is_empty() {
             return;
@@ -249,10 +260,9 @@ impl<'a> Policies<'a> {
             self.publish();
         }
         // After the set, so that a request that has waited finds what it waited for.
-        let behind =
-            self.entries.iter().filter(|(_, entry)| entry.slot.is_behind(leader)).map(|(id, _)| id.owner()).collect();
+        let behind = self.entries.iter().filter(|(_, entry)| entry.is_behind).map(|(id, _)| id.owner()).collect();
         self.shared.behind.send_if_modified(|old| std::mem::replace(old, behind) != *old);
-        self.update_progress(leader);
+        self.update_progress();
         if leader {
             self.report();
         }
@@ -262,6 +272,7 @@ impl<'a> Policies<'a> {
     fn advance(&mut self, id: &Id, leader: bool) {
         let Some(entry) = self.entries.get_mut(id) else { return };
         self.set_changed |= entry.slot.refresh_stand_in(id, leader);
+        (entry.is_behind, entry.is_starting) = (entry.slot.is_behind(leader), entry.slot.is_starting(leader));
         let next = entry.slot.next(leader);
         if next == entry.job.as_ref().map(|(target, _)| target) {
             return;
@@ -296,11 +307,11 @@ impl<'a> Policies<'a> {
         )));
     }
 
-    fn update_progress(&mut self, leader: bool) {
+    fn update_progress(&mut self) {
         if *self.shared.progress.borrow() == Progress::Ready {
             return;
         }
-        let starting = self.entries.iter().filter(|(_, entry)| entry.slot.is_starting(leader)).map(|(id, _)| id);
+        let starting = self.entries.iter().filter(|(_, entry)| entry.is_starting).map(|(id, _)| id);
         let (cluster, tenants): (Vec<_>, Vec<_>) = starting.partition(|id| id.owner() == Owner::Cluster);
         let tenants = tenants.iter().map(|id| &id.namespace).collect::<HashSet<_>>().len();
         if tenants < self.starting_tenants.0 {
@@ -317,12 +328,14 @@ impl<'a> Policies<'a> {
 
     fn report(&mut self) {
         let judge = status::Judge::new(&self.shared.setup);
-        for id in std::mem::take(&mut self.unreported) {
-            let Some(Entry { slot, reporter, .. }) = self.entries.get(&id) else { continue };
-            if let Some(status) = judge.status(slot) {
-                reporter.report(&slot.stored.metadata, &slot.stored.status, &status);
-            }
+        if std::mem::replace(&mut self.off, judge.off()) != self.off {
+            self.unreported.extend(self.entries.keys().cloned());
         }
+        self.unreported.retain(|id| {
+            let Some(Entry { slot, reporter, .. }) = self.entries.get(id) else { return false };
+            let report = |status| reporter.report(&slot.stored.metadata, &slot.stored.status, &status);
+            judge.status(slot).map(report).is_none()
+        });
         self.waivers.report(|id| self.entries.contains_key(id));
     }
 }

@@ -62,6 +62,12 @@ where
     })
 }
 
+/// What is worth keeping of an object's metadata. A tenant may fill the rest with a megabyte.
+pub fn identity(metadata: ObjectMeta) -> ObjectMeta {
+    let ObjectMeta { name, namespace, uid, generation, resource_version, .. } = metadata;
+    ObjectMeta { name, namespace, uid, generation, resource_version, ..ObjectMeta::default() }
+}
+
 /// The resource version of each object that has been reported.
 #[derive(Default)]
 struct Known {

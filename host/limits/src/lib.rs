@@ -116,6 +116,10 @@ limits! {
     NamespaceObjects "namespace-objects" namespace_objects: usize = 10_000;
     /// The size of those objects, as JSON.
     NamespaceOutput "namespace-output" namespace_output: Bytes = mib(32);
+    /// The specs of one namespace's policies as they are held in memory, and likewise its templates and its modules.
+    NamespaceSpecs "namespace-specs" namespace_specs: Bytes = mib(4);
+    /// The machine code and data of one namespace's loaded modules.
+    NamespaceCode "namespace-code" namespace_code: Bytes = mib(256);
     /// Tenants' engine instances kept warm. The least recently used goes first.
     WarmEngines "warm-engines" warm_engines: usize = 128;
     /// Requests of one tenant that wait for their turn. The cluster's own queue is 16 times as long.

@@ -15,6 +15,8 @@ pub enum ModuleError {
     Damaged(String),
     #[error("the module {0}")]
     TooLarge(Breach),
+    #[error("with this module, the namespace {0}; delete policies or templates that use others, then change this one")]
+    NoRoom(Breach),
     /// The bytes are intact, but the sandbox refuses them.
     #[error("the module cannot be loaded: {0}")]
     Refused(String),
@@ -30,6 +32,7 @@ impl ModuleError {
             Self::File => "InvalidSpec",
             Self::MissingChunk(_) => "ModuleIncomplete",
             Self::Damaged(_) | Self::TooLarge(_) | Self::Refused(_) => "InvalidModule",
+            Self::NoRoom(_) => "NamespaceFull",
             Self::Unavailable(_) => "Unavailable",
         }
     }

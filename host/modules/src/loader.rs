@@ -8,6 +8,7 @@ use kube::Client;
 use parking_lot::Mutex;
 use witgate_api::{model::Owner, resources::ModuleRevision};
 use witgate_evaluate::Evaluator;
+use witgate_limits::{Breach, Limit, Limits};
 use witgate_sandbox::Component;
 
 use crate::{ModuleError, Store};
@@ -28,6 +29,20 @@ struct Loads {
     turn: Arc<tokio::sync::Mutex<()>>,
     recent: HashMap<ModuleRevision, (Instant, Result<Arc<Component>, ModuleError>)>,
     in_use: HashMap<ModuleRevision, Weak<Component>>,
+}
+
+impl Loads {
+    /// A module that compresses well may be a thousand times its stored size once it is loaded.
+    fn make_room(&mut self, new: &Component, limits: &Limits) -> Result<(), Breach> {
+        let fits = |loads: &Self| {
+            let loaded = loads.in_use.values().filter_map(Weak::upgrade).map(|component| component.code_size());
+            loaded.sum::<usize>() + new.code_size() <= limits.namespace_code.0
+        };
+        if !fits(self) {
+            self.recent.retain(|_, (_, outcome)| outcome.is_err());
+        }
+        if fits(self) { Ok(()) } else { Err(limits.breach(Limit::NamespaceCode)) }
+    }
 }
 
 impl Loader {
@@ -61,6 +76,9 @@ impl Loader {
         };
         let mut owners = self.owners.lock();
         let loads = owners.entry(owner.clone()).or_default();
+        if let (Owner::Tenant(_), Ok(component)) = (owner, &outcome) {
+            loads.make_room(component, self.evaluator.limits()).map_err(ModuleError::NoRoom)?;
+        }
         loads.in_use.extend(outcome.iter().map(|component| (revision.clone(), Arc::downgrade(component))));
         loads.recent.insert(revision.clone(), (Instant::now(), outcome.clone()));
         outcome

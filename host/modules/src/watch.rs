@@ -23,7 +23,7 @@ use witgate_api::{
     model::{Owner, Source},
     resources::{ClusterWasmModule, ClusterWasmModuleChunk, ModuleRevision, WasmModule, WasmModuleChunk},
 };
-use witgate_cluster::{Change, Cluster, Key};
+use witgate_cluster::{Change, Cluster, Key, identity};
 use witgate_evaluate::{Code, Evaluator};
 use witgate_sandbox::Component;
 
@@ -162,7 +162,8 @@ impl Modules {
 
     /// What the four watches see, each with its index. `None` says that one has caught up.
     fn changes(&self) -> impl Stream<Item = (usize, Option<(ModuleKey, Seen)>)> + use<> {
-        let module = |metadata, spec, status| Box::new(Module { types: None, metadata, spec, status });
+        let module =
+            |metadata, spec, status| Box::new(Module { types: None, metadata: identity(metadata), spec, status });
         let watches: [_; WATCHES] = [
             self.watch(Seen::Module, move |own: WasmModule| module(own.metadata, own.spec, own.status)),
             self.watch(Seen::Module, move |own: ClusterWasmModule| module(own.metadata, own.spec.0, own.status)),

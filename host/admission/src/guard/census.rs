@@ -8,14 +8,16 @@ use std::{
 };
 
 use futures::StreamExt;
-use kube::{Client, Resource, api::PartialObjectMeta, runtime::watcher::Config};
+use kube::{Client, Resource, ResourceExt, api::PartialObjectMeta, runtime::watcher::Config};
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_api::resources::{WasmModule, WasmModuleChunk, WasmPolicy, WasmTemplate};
 use witgate_cluster::{Change, Key};
 use witgate_limits::{Breach, Limit, Limits};
 
-/// How long an admitted object counts before the watch shows it. Something later in admission may have refused it.
+/// How long an admitted write counts before the watch shows it. Something later in admission may have refused it.
 const RESERVED_FOR: Duration = Duration::from_secs(10);
 /// What any chunk counts as at least, so that their number is bounded too.
 const SMALLEST_CHUNK: usize = 16 << 10;
@@ -29,67 +31,67 @@ pub(super) enum Counted {
     Chunks,
 }
 
-impl Counted {
-    fn weight(self, name: &str) -> usize {
-        if self == Self::Chunks { witgate_modules::chunk_size(name).max(SMALLEST_CHUNK) } else { 1 }
-    }
+/// A write that asks for room.
+pub(super) struct Claim<'a> {
+    pub(super) kind: Counted,
+    pub(super) namespace: &'a str,
+    pub(super) name: &'a str,
+    pub(super) spec: &'a Value,
+    /// None for a new object.
+    pub(super) old_spec: Option<&'a Value>,
+    pub(super) dry_run: bool,
+}
 
-    fn limit(self, limits: &Limits) -> (Limit, usize) {
-        match self {
-            Self::Chunks => (Limit::NamespaceStorage, limits.namespace_storage.0),
-            _ => (Limit::NamespacePolicies, limits.namespace_policies),
-        }
+/// The bytes of one object, as the watch has shown it and as last admitted.
+#[derive(Default)]
+struct Usage {
+    seen: Option<usize>,
+    reserved: Option<(usize, Instant)>,
+}
+
+impl Usage {
+    fn bytes(&self) -> Option<usize> {
+        let reserved = self.reserved.filter(|(_, admitted)| admitted.elapsed() < RESERVED_FOR);
+        self.seen.max(reserved.map(|(bytes, _)| bytes))
     }
 }
 
-/// Each object's name and, until the watch shows it, when it was admitted.
-type Names = HashMap<String, Option<Instant>>;
-
 #[derive(Default)]
 pub(crate) struct Census {
-    namespaces: Mutex<HashMap<(Counted, String), Names>>,
+    namespaces: Mutex<HashMap<(Counted, String), HashMap<String, Usage>>>,
     synced: watch::Sender<Vec<Counted>>,
 }
 
 impl Census {
     pub(crate) async fn run(&self, client: Client) {
         tokio::join!(
-            self.follow::<WasmPolicy>(&client, Counted::Policies),
-            self.follow::<WasmTemplate>(&client, Counted::Templates),
-            self.follow::<WasmModule>(&client, Counted::Modules),
-            self.follow::<WasmModuleChunk>(&client, Counted::Chunks),
+            self.follow(&client, Counted::Policies, |own: &WasmPolicy| footprint(&json!(own.spec))),
+            self.follow(&client, Counted::Templates, |own: &WasmTemplate| footprint(&json!(own.spec))),
+            self.follow(&client, Counted::Modules, |own: &WasmModule| footprint(&json!(own.spec))),
+            self.follow(&client, Counted::Chunks, |own: &PartialObjectMeta<WasmModuleChunk>| chunk_bytes(
+                &own.name_any()
+            )),
         );
     }
 
-    async fn follow<K>(&self, client: &Client, kind: Counted)
+    async fn follow<K>(&self, client: &Client, kind: Counted, bytes: fn(&K) -> usize)
     where
-        K: Resource<DynamicType = ()> + Clone + Debug + Send + 'static,
+        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
     {
-        let mut changes =
-            pin!(witgate_cluster::watch::<PartialObjectMeta<K>>(client.clone(), Config::default().page_size(100)));
+        let mut changes = pin!(witgate_cluster::watch::<K>(client.clone(), Config::default().page_size(100)));
         while let Some(change) = changes.next().await {
             match change {
-                Change::Put(object) => self.see(kind, Key::of(&object.metadata), true),
-                Change::Unreadable { metadata, .. } => self.see(kind, Key::of(&metadata), true),
-                Change::Delete(key) => self.see(kind, key, false),
+                Change::Put(object) => self.see(kind, Key::of(object.meta()), Some(bytes(&object))),
+                Change::Unreadable { metadata, .. } => self.see(kind, Key::of(&metadata), Some(0)),
+                Change::Delete(key) => self.see(kind, key, None),
                 Change::Synced if self.synced.borrow().contains(&kind) => {}
                 Change::Synced => self.synced.send_modify(|synced| synced.push(kind)),
             }
         }
     }
 
-    fn see(&self, kind: Counted, Key { namespace, name }: Key, exists: bool) {
-        let key = (kind, namespace.unwrap_or_default());
-        let mut namespaces = self.namespaces.lock();
-        let names = namespaces.entry(key.clone()).or_default();
-        if exists {
-            names.insert(name, None);
-        } else {
-            names.remove(&name);
-        }
-        if names.is_empty() {
-            namespaces.remove(&key);
-        }
+    fn see(&self, kind: Counted, Key { namespace, name }: Key, seen: Option<usize>) {
+        self.edit(kind, namespace.unwrap_or_default(), |objects| objects.insert(name, Usage { seen, reserved: None }));
     }
 
     pub(super) async fn synced(&self, kind: Counted) {
@@ -97,56 +99,102 @@ impl Census {
         let _ = self.synced.subscribe().wait_for(|synced| synced.contains(&kind)).await;
     }
 
-    /// Makes room for a new object at once, so that many that are created together cannot all take the last place.
-    pub(super) fn reserve(
-        &self,
-        kind: Counted,
-        namespace: &str,
-        name: &str,
-        dry_run: bool,
-        limits: &Limits,
-    ) -> Result<(), Breach> {
-        let mut namespaces = self.namespaces.lock();
-        let key = (kind, namespace.to_owned());
-        let mut names = namespaces.remove(&key).unwrap_or_default();
-        names.retain(|_, admitted| admitted.is_none_or(|admitted| admitted.elapsed() < RESERVED_FOR));
-        let others: usize = names.keys().filter(|other| *other != name).map(|other| kind.weight(other)).sum();
-        let (limit, most) = kind.limit(limits);
-        let fits = others + kind.weight(name) <= most;
-        if fits && !dry_run {
-            names.entry(name.to_owned()).or_insert_with(|| Some(Instant::now()));
+    /// Takes the room at once, so that many writes together cannot all have the last of it. A change that takes no more
+    /// than before is always allowed, so a namespace can get back under a limit that was lowered.
+    pub(super) fn reserve(&self, claim: &Claim, limits: &Limits) -> Result<(), Breach> {
+        let Claim { kind, namespace, name, spec, old_spec, dry_run } = *claim;
+        let (bytes, limit, room) = match kind {
+            Counted::Chunks => (chunk_bytes(name), Limit::NamespaceStorage, limits.namespace_storage.0),
+            _ => (footprint(spec), Limit::NamespaceSpecs, limits.namespace_specs.0),
+        };
+        if old_spec.is_some_and(|old| bytes <= footprint(old)) {
+            return Ok(());
         }
-        if !names.is_empty() {
-            namespaces.insert(key, names);
-        }
-        if fits { Ok(()) } else { Err(limits.breach(limit)) }
+        self.edit(kind, namespace.to_owned(), |objects| {
+            let others = || objects.iter().filter(|(other, _)| *other != name).filter_map(|(_, usage)| usage.bytes());
+            if kind != Counted::Chunks && old_spec.is_none() && others().count() >= limits.namespace_policies {
+                return Err(limits.breach(Limit::NamespacePolicies));
+            }
+            if others().sum::<usize>() + bytes > room {
+                return Err(limits.breach(limit));
+            }
+            if !dry_run {
+                objects.entry(name.to_owned()).or_default().reserved = Some((bytes, Instant::now()));
+            }
+            Ok(())
+        })
     }
+
+    fn edit<T>(&self, kind: Counted, namespace: String, edit: impl FnOnce(&mut HashMap<String, Usage>) -> T) -> T {
+        let (mut namespaces, key) = (self.namespaces.lock(), (kind, namespace));
+        let mut objects = namespaces.remove(&key).unwrap_or_default();
+        let result = edit(&mut objects);
+        objects.retain(|_, usage| usage.bytes().is_some());
+        if !objects.is_empty() {
+            namespaces.insert(key, objects);
+        }
+        result
+    }
+}
+
+fn chunk_bytes(name: &str) -> usize {
+    witgate_modules::chunk_size(name).max(SMALLEST_CHUNK)
+}
+
+/// About what a value takes in memory, which for many small objects is a hundred times its text.
+fn footprint(value: &Value) -> usize {
+    const VALUE: usize = 32;
+    const OBJECT: usize = 512;
+    VALUE
+        + match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) => items.iter().map(footprint).sum(),
+            Value::Object(fields) => {
+                OBJECT + fields.iter().map(|(key, item)| key.len() + footprint(item)).sum::<usize>()
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => 0,
+        }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn claim<'a>(kind: Counted, namespace: &'a str, name: &'a str) -> Claim<'a> {
+        Claim { kind, namespace, name, spec: &Value::Null, old_spec: None, dry_run: false }
+    }
+
     #[test]
     fn an_admitted_object_counts_before_the_watch_shows_it() {
         let (census, limits) = (Census::default(), Limits { namespace_policies: 1, ..Limits::default() });
-        let reserve = |kind, namespace, name, dry_run| census.reserve(kind, namespace, name, dry_run, &limits);
-        reserve(Counted::Policies, "a", "rehearsed", true).unwrap();
-        reserve(Counted::Policies, "a", "first", false).unwrap();
-        reserve(Counted::Policies, "a", "first", false).unwrap();
-        assert_eq!(reserve(Counted::Policies, "a", "second", false).unwrap_err().limit, Limit::NamespacePolicies);
-        reserve(Counted::Templates, "a", "second", false).unwrap();
-        reserve(Counted::Policies, "b", "second", false).unwrap();
+        let reserve = |kind, namespace, name| census.reserve(&claim(kind, namespace, name), &limits);
+        census.reserve(&Claim { dry_run: true, ..claim(Counted::Policies, "a", "rehearsed") }, &limits).unwrap();
+        reserve(Counted::Policies, "a", "first").unwrap();
+        reserve(Counted::Policies, "a", "first").unwrap();
+        assert_eq!(reserve(Counted::Policies, "a", "second").unwrap_err().limit, Limit::NamespacePolicies);
+        reserve(Counted::Templates, "a", "second").unwrap();
+        reserve(Counted::Policies, "b", "second").unwrap();
 
-        census.see(Counted::Policies, Key { namespace: Some("a".into()), name: "first".into() }, false);
-        reserve(Counted::Policies, "a", "second", false).unwrap();
+        census.see(Counted::Policies, Key { namespace: Some("a".into()), name: "first".into() }, None);
+        reserve(Counted::Policies, "a", "second").unwrap();
     }
 
     #[test]
     fn tiny_chunks_use_up_the_storage_too() {
         let (census, limits) = (Census::default(), Limits::with(&["namespace-storage=1Mi".parse().unwrap()]).unwrap());
         let fits =
-            |index: &usize| census.reserve(Counted::Chunks, "a", &format!("sha256-{index}-1"), false, &limits).is_ok();
+            |index: &usize| census.reserve(&claim(Counted::Chunks, "a", &format!("sha256-{index}-1")), &limits).is_ok();
         assert_eq!((0..100).filter(fits).count(), 64);
+    }
+
+    #[test]
+    fn a_spec_may_shrink_but_not_grow_past_the_limit() {
+        let (large, larger) = (json!(vec![json!({"a": 1}); 8000]), json!(vec![json!({"a": 1}); 9000]));
+        let change = |old, spec| {
+            let claim = Claim { spec, old_spec: Some(old), ..claim(Counted::Policies, "a", "one") };
+            Census::default().reserve(&claim, &Limits::default())
+        };
+        assert_eq!(change(&large, &larger).unwrap_err().limit, Limit::NamespaceSpecs);
+        change(&larger, &large).unwrap();
     }
 }

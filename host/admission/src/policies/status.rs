@@ -35,6 +35,10 @@ impl<'a> Judge<'a> {
         Self { setup, coverage, covered }
     }
 
+    pub(super) fn off(&self) -> Option<String> {
+        if let Coverage::Off(why) = &self.coverage { Some(why.clone()) } else { None }
+    }
+
     /// `None` while a load or the webhook rules are still to come.
     pub(super) fn status(&self, slot: &Slot) -> Option<PolicyStatus> {
         let is_covered = slot.serving().is_none_or(|policy| self.covered.contains(&Arc::as_ptr(policy)));
