@@ -1,0 +1,11 @@
+//! Policies in a real cluster, as their owners and their neighbours meet them.
+
+mod confinement;
+mod decisions;
+mod guard;
+mod lifecycle;
+mod limits;
+mod lookups;
+mod modules;
+mod support;
+mod waivers;
