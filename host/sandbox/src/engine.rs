@@ -71,7 +71,6 @@ type Evaluate<'a, Step> = TypedFunc<(u32, &'a [Answer]), ((Result<Step, String>,
 type Outcome = (Result<(), String>,);
 
 /// The `engine` world. Generated bindings would take JSON as `&String`, which costs a copy of every request.
-#[expect(clippy::type_complexity, reason = "each type spells out a WIT signature")]
 struct Exports {
     load: TypedFunc<(&'static Source, &'static str), (Result<Program, Diagnostic>,)>,
     unload: TypedFunc<(u32,), ()>,
