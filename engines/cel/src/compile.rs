@@ -1,23 +1,21 @@
-//! Parses an expression, resolves its names, and puts it in the form that the interpreter runs fastest.
+//! Parses an expression and resolves its names.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{cmp::Ordering, collections::BTreeMap};
 
 use cel::{
-    Env, IdedExpr,
-    common::ast::{
-        CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue,
-        operators::{INDEX, OPT_INDEX, OPT_SELECT},
+    IdedExpr,
+    common::{
+        ast::{CallExpr, EntryExpr, Expr, LiteralValue, SelectExpr, operators},
+        types::{CelMapKey, CelType},
     },
     parser::PrattParser,
 };
 use witgate_engine_kit::Diagnostic;
 
 use crate::{
-    library::{
-        self, FORMAT,
-        adapters::{IN_UTC, PRESENT, PRINTABLE, SHARE, WITH_FIELDS},
-    },
-    macros::{self, call, literal},
+    library, macros,
+    tree::{Arithmetic, Key, Macro, Node, Root},
+    value,
 };
 
 /// Levels of one expression's tree, which is also the limit of Kubernetes's parser.
@@ -25,38 +23,15 @@ const MAX_DEPTH: u16 = 250;
 /// Bounds the depth of a chain of operators before the tree is walked.
 const MAX_NODES: usize = 20_000;
 
-/// A name that every expression may use.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Root {
-    Object,
-    OldObject,
-    NamespaceObject,
-    Request,
-    Params,
-    Variables,
-}
-
-const ROOTS: [(&str, Root); 5] = [
-    ("object", Root::Object),
-    ("oldObject", Root::OldObject),
-    ("namespaceObject", Root::NamespaceObject),
-    ("request", Root::Request),
-    ("params", Root::Params),
-];
-/// `variables.x` becomes an index by number into this.
-const VARIABLES: (&str, Root) = ("@variables", Root::Variables);
-
 pub(crate) struct Expression {
     pub(crate) text: String,
-    pub(crate) tree: IdedExpr,
-    pub(crate) roots: BTreeSet<(&'static str, Root)>,
+    pub(crate) tree: Node,
 }
 
 /// A cause, and the text at which to point.
 type Refusal = (String, String);
 
 pub(crate) fn compile(
-    environment: &Env,
     variables: &BTreeMap<String, usize>,
     field: &str,
     text: String,
@@ -65,16 +40,16 @@ pub(crate) fn compile(
         .enable_optional_syntax(true)
         .max_recursion_depth(MAX_DEPTH)
         .max_expression_node_count(MAX_NODES);
-    let mut tree = parser.parse(&text).map_err(|errors| match errors.errors.first() {
+    let parsed = parser.parse(&text).map_err(|errors| match errors.errors.first() {
         Some(first) => Diagnostic::new(field, &first.msg).at(first.pos.0.max(0) as usize, first.pos.1.max(0) as usize),
         None => Diagnostic::new(field, errors),
     })?;
-    let mut resolver = Resolver { environment, variables, locals: Vec::new(), roots: BTreeSet::new(), depth: 0 };
-    resolver.resolve(&mut tree).map_err(|(cause, near)| match find_word(&text, &near) {
+    let tree = Resolver { variables, locals: Vec::new(), depth: 0 }.resolve(&parsed);
+    let tree = tree.map_err(|(cause, near)| match find_word(&text, &near) {
         Some(offset) => Diagnostic::new(field, cause).at_offset(&text, offset),
         None => Diagnostic::new(field, cause),
     })?;
-    Ok(Expression { text, tree, roots: resolver.roots })
+    Ok(Expression { text, tree })
 }
 
 /// The parser keeps no positions, so a name's first use stands for the one at fault.
@@ -86,69 +61,66 @@ fn find_word(text: &str, word: &str) -> Option<usize> {
 }
 
 struct Resolver<'a> {
-    environment: &'a Env,
     variables: &'a BTreeMap<String, usize>,
+    /// The innermost is last.
     locals: Vec<String>,
-    roots: BTreeSet<(&'static str, Root)>,
     depth: u16,
 }
 
 impl Resolver<'_> {
-    fn resolve(&mut self, tree: &mut IdedExpr) -> Result<(), Refusal> {
-        self.depth += 1;
-        if self.depth > MAX_DEPTH {
+    fn resolve(&mut self, tree: &IdedExpr) -> Result<Node, Refusal> {
+        if self.depth == MAX_DEPTH {
             return Err((
                 format!("the expression is nested deeper than the limit of {MAX_DEPTH} levels"),
                 String::new(),
             ));
         }
-        macros::expand(tree)
-            .map_err(|name| (format!("the variables of {name}() must be distinct simple names"), name))?;
-        let is_type = self.free_name(tree).is_some_and(|name| self.environment.types().find_type(&name).is_some());
-        match &mut tree.expr {
-            _ if is_type => {}
-            Expr::Literal(_) => {}
-            Expr::Ident(name) => self.identifier(name)?,
-            Expr::Select(select) if self.free_name(&select.operand).as_deref() == Some("variables") => {
-                let variable = self.variable(&select.field)?;
-                *tree = if select.test { call(PRESENT, [variable]) } else { variable };
-            }
-            Expr::Select(select) => {
-                self.resolve(&mut select.operand)?;
-                // The interpreter would first try each prefix of `a.b.c` as one name.
-                if select.test {
-                    wrap(&mut select.operand, WITH_FIELDS);
-                } else {
-                    let field = literal(LiteralValue::String(std::mem::take(&mut select.field).into()));
-                    *tree = call(INDEX, [std::mem::take(&mut select.operand), field]);
-                    adapt(tree);
-                }
-            }
-            Expr::Call(call) => {
-                self.call(call)?;
-                adapt(tree);
-            }
-            Expr::List(list) => list.elements.iter_mut().try_for_each(|item| self.resolve(item))?,
-            Expr::Map(map) => {
-                for entry in &mut map.entries {
-                    if let EntryExpr::MapEntry(entry) = &mut entry.expr {
-                        self.resolve(&mut entry.key)?;
-                        self.resolve(&mut entry.value)?;
-                    }
-                }
-                if !map.entries.is_empty() {
-                    wrap(tree, SHARE);
-                }
-            }
-            Expr::Comprehension(comprehension) => self.comprehension(comprehension)?,
-            Expr::Struct(literal) => return Err(undeclared(&literal.type_name)),
-            Expr::Unspecified => return Err(("the expression is incomplete".to_owned(), String::new())),
+        if let Some(found) = self.free_name(tree).and_then(|name| library::environment().types().find_type(&name)) {
+            return Ok(Node::Constant(Box::new(CelType::from(found))));
         }
+        let malformed = || ("the expression is malformed".to_owned(), String::new());
+        self.depth += 1;
+        let node = match &tree.expr {
+            Expr::Literal(literal) => Node::Constant(literal.to_val().into_owned()),
+            Expr::Ident(name) => self.identifier(name)?,
+            Expr::Select(select) => self.select(select)?,
+            Expr::Call(call) => match macros::called(call) {
+                Some(parsed) => self.expand(parsed.map_err(|cause| (cause, call.func_name.clone()))?)?,
+                None => self.operator(call)?,
+            },
+            Expr::Comprehension(parts) => self.expand(macros::expanded(parts).ok_or_else(malformed)?)?,
+            Expr::List(list) if list.elements.is_empty() => Node::Constant(value::list([])),
+            Expr::List(list) => {
+                let item = |(at, item)| self.resolve(item).map(|item| (item, list.optional_indices.contains(&at)));
+                Node::List(list.elements.iter().enumerate().map(item).collect::<Result<_, _>>()?)
+            }
+            Expr::Map(map) => {
+                let entries = map.entries.iter().map(|entry| match &entry.expr {
+                    EntryExpr::MapEntry(entry) => Ok((*self.all([&entry.key, &entry.value])?, entry.optional)),
+                    EntryExpr::StructField(_) => Err(malformed()),
+                });
+                Node::Map(entries.collect::<Result<_, _>>()?)
+            }
+            Expr::Struct(literal) => return Err(undeclared(&literal.type_name)),
+            Expr::Unspecified => return Err(malformed()),
+        };
         self.depth -= 1;
-        Ok(())
+        Ok(node)
     }
 
-    /// The dotted name that a tree spells, unless it starts with a variable.
+    fn boxed(&mut self, tree: &IdedExpr) -> Result<Box<Node>, Refusal> {
+        self.resolve(tree).map(Box::new)
+    }
+
+    fn all<const N: usize>(&mut self, trees: [&IdedExpr; N]) -> Result<Box<[Node; N]>, Refusal> {
+        let mut nodes = Box::new([const { Node::Local(0) }; N]);
+        for (node, tree) in nodes.iter_mut().zip(trees) {
+            *node = self.resolve(tree)?;
+        }
+        Ok(nodes)
+    }
+
+    /// The dotted name that a tree spells, unless it starts with a macro's variable.
     fn free_name(&self, tree: &IdedExpr) -> Option<String> {
         const LONGEST: usize = "google.protobuf.Timestamp".len();
         let (mut tree, mut tail) = (tree, String::new());
@@ -163,90 +135,111 @@ impl Resolver<'_> {
         }
     }
 
-    fn identifier(&mut self, name: &str) -> Result<(), Refusal> {
-        match ROOTS.iter().find(|(root, _)| *root == name) {
-            _ if self.locals.iter().any(|local| local == name) => {}
-            Some(root) => _ = self.roots.insert(*root),
-            None if name == "authorizer" => return Err(("authorizer is not supported".to_owned(), name.to_owned())),
-            None if name == "variables" => {
-                return Err(("variables are read as variables.NAME".to_owned(), name.to_owned()));
-            }
-            None => return Err(undeclared(name)),
+    fn identifier(&self, name: &str) -> Result<Node, Refusal> {
+        if let Some(distance) = self.locals.iter().rev().position(|local| local == name) {
+            return Ok(Node::Local(distance));
         }
-        Ok(())
+        Ok(Node::Root(match name {
+            "object" => Root::Object,
+            "oldObject" => Root::OldObject,
+            "namespaceObject" => Root::NamespaceObject,
+            "request" => Root::Request,
+            "params" => Root::Params,
+            "authorizer" => return Err(("authorizer is not supported".to_owned(), name.to_owned())),
+            "variables" => return Err(("variables are read as variables.NAME".to_owned(), name.to_owned())),
+            _ => return Err(undeclared(name)),
+        }))
     }
 
-    fn variable(&mut self, name: &str) -> Result<IdedExpr, Refusal> {
-        let missing = || (format!("no variable named {name} is defined above"), format!("variables.{name}"));
-        let number = *self.variables.get(name).ok_or_else(missing)? as i64;
-        self.roots.insert(VARIABLES);
-        Ok(call(INDEX, [macros::name(VARIABLES.0), literal(LiteralValue::Int(number.into()))]))
+    fn select(&mut self, SelectExpr { operand, field, test }: &SelectExpr) -> Result<Node, Refusal> {
+        if self.free_name(operand).as_deref() != Some("variables") {
+            let (operand, key) = (self.boxed(operand)?, Key::Field(CelMapKey::String(field.clone().into())));
+            return Ok(if *test { Node::Has(operand, key) } else { Node::Select { operand, key, is_optional: false } });
+        }
+        let variable = match (&**field, self.variables.get(field)) {
+            ("params", _) => Node::Root(Root::Parameters),
+            ("anyObject", _) => Node::Root(Root::AnyObject),
+            (_, Some(number)) => Node::Variable(*number),
+            _ => return Err((format!("no variable named {field} is defined above"), format!("variables.{field}"))),
+        };
+        Ok(if *test { Node::Evaluates(Box::new(variable)) } else { variable })
     }
 
-    fn call(&mut self, call: &mut CallExpr) -> Result<(), Refusal> {
+    fn expand(&mut self, Macro { kind, target, variables, filter, body }: macros::Parsed<'_>) -> Result<Node, Refusal> {
+        let (target, outer) = (self.resolve(target)?, self.locals.len());
+        self.locals.extend_from_slice(&variables);
+        let (filter, body) = (filter.map(|filter| self.resolve(filter)).transpose()?, self.resolve(body)?);
+        self.locals.truncate(outer);
+        Ok(Node::Macro(Box::new(Macro { kind, target, variables, filter, body })))
+    }
+
+    fn operator(&mut self, call: &CallExpr) -> Result<Node, Refusal> {
+        let name = &*call.func_name;
+        Ok(match (name, &call.target, &call.args[..]) {
+            ("dyn", None, [operand]) => self.resolve(operand)?,
+            (operators::LOGICAL_NOT, _, [operand]) => Node::Not(self.boxed(operand)?),
+            (operators::NEGATE, _, [operand]) => Node::Negate(self.boxed(operand)?),
+            (operators::CONDITIONAL, _, [condition, yes, no]) => Node::Conditional(self.all([condition, yes, no])?),
+            (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, _, [operand, key]) => Node::Select {
+                operand: self.boxed(operand)?,
+                key: Key::Computed(self.boxed(key)?),
+                is_optional: name != operators::INDEX,
+            },
+            (_, None, [left, right]) if let Some(build) = binary(name) => build(self.all([left, right])?),
+            _ => self.call(call)?,
+        })
+    }
+
+    fn call(&mut self, call: &CallExpr) -> Result<Node, Refusal> {
+        let environment = library::environment();
         let namespace = call.target.as_ref().and_then(|target| self.free_name(target));
         let qualified = namespace.map(|namespace| format!("{namespace}.{}", call.func_name));
-        if let Some(qualified) = qualified.filter(|name| self.environment.function(name).is_some()) {
-            (call.func_name, call.target) = (qualified, None);
-        }
-        call.target.as_deref_mut().into_iter().chain(&mut call.args).try_for_each(|operand| self.resolve(operand))?;
-
-        let name = &call.func_name;
-        let is_operator = !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_' || c == '.');
-        if is_operator {
-            return Ok(());
-        }
-        let function = self.environment.function(name).ok_or_else(|| undeclared(name))?;
-        let shape = (call.target.is_some(), call.args.len() + usize::from(call.target.is_some()));
-        if !function.overloads().any(|overload| (overload.is_member_function(), overload.arg_types().len()) == shape) {
-            let kind = if call.target.is_some() { "method" } else { "function" };
-            return Err((format!("there is no {kind} {name} of {} arguments", call.args.len()), name.clone()));
-        }
-        let text = |operand: &IdedExpr| match &operand.expr {
-            Expr::Literal(LiteralValue::String(text)) => Some(text.to_string()),
-            _ => None,
+        let (name, target) = match qualified.filter(|name| environment.function(name).is_some()) {
+            Some(qualified) => (qualified, None),
+            None => (call.func_name.clone(), call.target.as_deref()),
         };
-        let literals: Vec<_> = call.target.as_deref().into_iter().chain(&call.args).map(text).collect();
-        library::check_literals(self.environment, name, &literals).map_err(|cause| (cause, name.clone()))?;
-        Ok(())
-    }
+        let operands: Vec<_> = target.into_iter().chain(&call.args).collect();
+        let arguments = operands.iter().map(|operand| self.resolve(operand)).collect::<Result<Vec<_>, _>>()?;
 
-    fn comprehension(&mut self, parts: &mut ComprehensionExpr) -> Result<(), Refusal> {
-        self.resolve(&mut parts.iter_range)?;
-        self.resolve(&mut parts.accu_init)?;
-        let outer = self.locals.len();
-        self.locals.push(parts.accu_var.clone());
-        self.resolve(&mut parts.result)?;
-        self.locals.extend([Some(parts.iter_var.clone()), parts.iter_var2.clone()].into_iter().flatten());
-        self.resolve(&mut parts.loop_cond)?;
-        self.resolve(&mut parts.loop_step)?;
-        self.locals.truncate(outer);
-        Ok(())
-    }
-}
-
-/// Makes a call behave as it does in Kubernetes.
-fn adapt(tree: &mut IdedExpr) {
-    let Expr::Call(CallExpr { func_name, target, args }) = &mut tree.expr else { return };
-    match (&**func_name, target, &mut args[..]) {
-        ("format", ..) => *func_name = FORMAT.to_owned(),
-        ("string", None, [value]) => wrap(value, PRINTABLE),
-        (OPT_SELECT | OPT_INDEX, None, [operand, _]) => wrap(operand, WITH_FIELDS),
-        (INDEX, None, [operand, _]) if is_optional_path(operand) => wrap(operand, WITH_FIELDS),
-        (getter, Some(target), []) if getter.starts_with("get") => wrap(target, IN_UTC),
-        _ => {}
+        let (function, is_method) =
+            (library::function_named(&name).ok_or_else(|| undeclared(&name))?, target.is_some());
+        if !function
+            .overloads()
+            .any(|one| one.is_member_function() == is_method && one.arg_types().len() == arguments.len())
+        {
+            let kind = if is_method { "method" } else { "function" };
+            return Err((format!("there is no {kind} {name} of {} arguments", call.args.len()), name));
+        }
+        let literals: Vec<_> = operands.into_iter().map(string_literal).collect();
+        library::check_literals(&name, &literals).map_err(|cause| (cause, name.clone()))?;
+        Ok(Node::Call { function, is_method, shortcut: library::shortcut(&name), arguments })
     }
 }
 
-/// After a `.?`, every further step of a path is optional.
-fn is_optional_path(tree: &IdedExpr) -> bool {
-    let Expr::Call(step) = &tree.expr else { return false };
-    let is_adapted = |operand: &IdedExpr| matches!(&operand.expr, Expr::Call(call) if call.func_name == WITH_FIELDS);
-    matches!(&*step.func_name, INDEX | OPT_INDEX | OPT_SELECT) && step.args.first().is_some_and(is_adapted)
+type Binary = fn(Box<[Node; 2]>) -> Node;
+
+fn binary(operator: &str) -> Option<Binary> {
+    Some(match operator {
+        operators::LOGICAL_AND => |operands| Node::Logical { decisive: false, operands },
+        operators::LOGICAL_OR => |operands| Node::Logical { decisive: true, operands },
+        operators::EQUALS => Node::Equals,
+        operators::NOT_EQUALS => |operands| Node::Not(Box::new(Node::Equals(operands))),
+        operators::LESS => |operands| Node::Compare(Ordering::is_lt, operands),
+        operators::LESS_EQUALS => |operands| Node::Compare(Ordering::is_le, operands),
+        operators::GREATER => |operands| Node::Compare(Ordering::is_gt, operands),
+        operators::GREATER_EQUALS => |operands| Node::Compare(Ordering::is_ge, operands),
+        operators::IN => Node::In,
+        operators::ADD => |operands| Node::Arithmetic(Arithmetic::Add, operands),
+        operators::SUBSTRACT => |operands| Node::Arithmetic(Arithmetic::Subtract, operands),
+        operators::MULTIPLY => |operands| Node::Arithmetic(Arithmetic::Multiply, operands),
+        operators::DIVIDE => |operands| Node::Arithmetic(Arithmetic::Divide, operands),
+        operators::MODULO => |operands| Node::Arithmetic(Arithmetic::Remainder, operands),
+        _ => return None,
+    })
 }
 
-fn wrap(tree: &mut IdedExpr, adapter: &str) {
-    *tree = call(adapter, [std::mem::take(tree)]);
+fn string_literal(tree: &IdedExpr) -> Option<&str> {
+    if let Expr::Literal(LiteralValue::String(text)) = &tree.expr { Some(text) } else { None }
 }
 
 fn undeclared(name: &str) -> Refusal {

@@ -2,49 +2,45 @@
 //!
 //! The request is parsed once for all policies and never copied. Every name in an expression is resolved at load, so an
 //! unknown function or variable refuses the source. Types are checked only when an expression is evaluated.
+//!
+//! The parser, the values and the standard functions are the `cel` crate's. Its interpreter looks names up and copies
+//! values as it goes, so that part is here.
 
 mod compile;
-mod evaluate;
+mod fault;
+mod interpret;
 mod library;
 mod macros;
 mod policy;
 mod request;
+mod tree;
 mod value;
+mod verdict;
 
-use std::sync::Arc;
-
-use cel::Env;
 use policy::Policy;
 use request::Request;
 use witgate_engine_kit::{Diagnostic, Language, Source, Verdict, Violation};
 
 witgate_engine_kit::export_engine!(Cel);
 
-pub struct Cel {
-    environment: Arc<Env>,
-}
-
-impl Default for Cel {
-    fn default() -> Self {
-        Self { environment: Arc::new(library::environment().expect("no two of the library's overloads overlap")) }
-    }
-}
+#[derive(Default)]
+pub struct Cel;
 
 impl Language for Cel {
-    type Program = Arc<Policy>;
-    type Input = Arc<Request>;
+    type Program = Policy;
+    type Input = Request;
 
-    fn load(&self, source: Source, parameters: &str) -> Result<Arc<Policy>, Diagnostic> {
-        Policy::load(&self.environment, source, parameters).map(Arc::new)
+    fn load(&self, source: Source, parameters: &str) -> Result<Policy, Diagnostic> {
+        Policy::load(source, parameters)
     }
 
-    fn input(&self, json: &str) -> Result<Arc<Request>, String> {
-        Request::parse(json).map(Arc::new).map_err(|error| error.to_string())
+    fn input(&self, json: &str) -> Result<Request, String> {
+        Request::parse(json).map_err(|error| error.to_string())
     }
 
-    fn review(&self, policy: &Arc<Policy>, request: &Arc<Request>) -> Result<Verdict, String> {
-        let messages = evaluate::violations(&self.environment, policy, request);
-        let violations = messages.into_iter().map(|message| Violation { message, details: None }).collect();
-        Ok(Verdict { violations, patch: None })
+    fn review(&self, policy: &Policy, request: &Request) -> Result<Verdict, String> {
+        let violations =
+            verdict::violations(policy, request).into_iter().map(|message| Violation { message, details: None });
+        Ok(Verdict { violations: violations.collect(), patch: None })
     }
 }

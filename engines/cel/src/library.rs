@@ -69,18 +69,21 @@ macro_rules! comparisons {
     };
 }
 
-pub(crate) mod adapters;
 mod format;
 mod lists;
 mod named_formats;
 mod quantity;
 mod regex;
 mod semver;
+mod shortcuts;
 mod url;
+
+use std::sync::LazyLock;
 
 use cel::{
     DeclarationError, Env, ExecutionError,
     common::{
+        decls::FunctionDecl,
         functions::Function,
         types::{CelBool, CelDouble, CelInt, CelOptional, CelString, Type},
         value::{CowVal, Val},
@@ -88,22 +91,31 @@ use cel::{
     extensions,
 };
 
-use crate::{evaluate::describe, value};
+pub(crate) use shortcuts::{Shortcut, shortcut};
 
-/// Stands in for the crate's `format`, which is a later version than Kubernetes's.
-pub(crate) const FORMAT: &str = "@format";
+use crate::{fault::describe, value};
+
+/// Functions of the `cel` crate that give way to one declared here, under a name that no expression can spell.
+const REPLACED: [&str; 2] = ["format", "lists.range"];
 
 type Declared = Result<(), DeclarationError>;
 
-pub(crate) fn environment() -> Result<Env, DeclarationError> {
+pub(crate) fn environment() -> &'static Env {
+    static ENVIRONMENT: LazyLock<Env> = LazyLock::new(|| declare_all().expect("no two overloads overlap"));
+    &ENVIRONMENT
+}
+
+pub(crate) fn function_named(name: &str) -> Option<&'static FunctionDecl> {
+    environment().function(&if REPLACED.contains(&name) { format!("@{name}") } else { name.to_owned() })
+}
+
+fn declare_all() -> Result<Env, DeclarationError> {
     let mut environment = Env::stdlib();
-    let libraries: [fn(&mut Env) -> Declared; 13] = [
+    let libraries: [fn(&mut Env) -> Declared; 11] = [
         extensions::strings,
         extensions::lists,
         extensions::sets,
         extensions::network,
-        extensions::two_var_comprehensions,
-        adapters::declare,
         format::declare,
         lists::declare,
         named_formats::declare,
@@ -117,15 +129,15 @@ pub(crate) fn environment() -> Result<Env, DeclarationError> {
 }
 
 /// Refuses a call that its string literals alone make fail, as Kubernetes does. The receiver comes first.
-pub(crate) fn check_literals(environment: &Env, name: &str, literals: &[Option<String>]) -> Result<(), String> {
+pub(crate) fn check_literals(name: &str, literals: &[Option<&str>]) -> Result<(), String> {
     match (name, literals) {
         ("matches" | "find" | "findAll", [_, Some(pattern), ..]) => {
             witgate_engine_kit::regex::compile(pattern).map(drop)
         }
         ("format", [Some(template), ..]) => format::check(template),
         ("duration" | "timestamp", [Some(text)]) => {
-            let arguments = vec![CowVal::owned(CelString::from(&**text))];
-            let outcome = environment.find_overload(name, &arguments).map(|convert| convert(arguments).map(drop));
+            let arguments = vec![CowVal::owned(CelString::from(*text))];
+            let outcome = environment().find_overload(name, &arguments).map(|convert| convert(arguments).map(drop));
             outcome.unwrap_or(Ok(())).map_err(|error| format!("invalid {name}: {}", describe(&error)))
         }
         _ => Ok(()),

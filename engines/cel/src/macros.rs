@@ -1,146 +1,60 @@
-//! The macros of Kubernetes's CEL that the parser leaves as calls.
+//! Recognises macros, of which the parser expands the standard ones and leaves Kubernetes's others as calls.
 
 use cel::{
     IdedExpr,
     common::ast::{
-        CallExpr, ComprehensionExpr, Expr, ListExpr, LiteralValue, MapExpr,
-        operators::{ADD, CONDITIONAL, EQUALS, LOGICAL_AND, LOGICAL_NOT, LOGICAL_OR, NOT_STRICTLY_FALSE},
+        CallExpr, ComprehensionExpr, Expr,
+        operators::{ADD, CONDITIONAL, LOGICAL_AND, LOGICAL_OR},
     },
 };
 
-use crate::library::adapters::SHARE;
+use crate::tree::{Macro, MacroKind};
 
-/// Declared by the crate's extension for comprehensions with two variables.
-const MAP_INSERT: &str = "cel.@mapInsert";
-/// No expression can spell these names.
-const RESULT: &str = "@result";
-const TARGET: &str = "@target";
+pub(crate) type Parsed<'a> = Macro<&'a IdedExpr>;
 
-/// Replaces a call of a macro by its expansion. The error is the name of a macro whose variables are not names.
-pub(crate) fn expand(tree: &mut IdedExpr) -> Result<(), String> {
-    let Expr::Call(CallExpr { func_name, target: Some(target), args }) = &mut tree.expr else { return Ok(()) };
-    let variable_count = match (&**func_name, args.len()) {
-        ("or" | "orValue", 1) => 0,
-        ("optMap" | "optFlatMap" | "sortBy", 2) => 1,
-        ("all" | "exists" | "existsOne" | "exists_one", 3) => 2,
-        ("transformList" | "transformMap" | "transformMapEntry", 3 | 4) => 2,
-        _ => return Ok(()),
+/// Takes an expansion apart again.
+pub(crate) fn expanded(parts: &ComprehensionExpr) -> Option<Parsed<'_>> {
+    let (filter, step) = match operator(&parts.loop_step)? {
+        (CONDITIONAL, [filter, step, _]) => (Some(filter), step),
+        _ => (None, &parts.loop_step),
     };
-    let variables = args.drain(..variable_count).map(|argument| match argument.expr {
-        Expr::Ident(name) => Ok(name),
-        _ => Err(func_name.clone()),
-    });
-    let variables = variables.collect::<Result<Vec<_>, _>>()?;
-    let (target, body, filter) = (std::mem::take(&mut **target), args.pop().unwrap_or_default(), args.pop());
-    *tree = match &variables[..] {
-        [] => bind(TARGET, target, alternative(func_name, body)),
-        [variable] => bind(TARGET, target, with_one_variable(func_name, variable, body)),
-        [first, second] if first != second => with_two_variables(func_name, target, [first, second], filter, body),
-        _ => return Err(func_name.clone()),
+    let (kind, filter, body) = match operator(step)? {
+        (LOGICAL_AND, [_, body]) => (MacroKind::All, None, body),
+        (LOGICAL_OR, [_, body]) => (MacroKind::Exists, None, body),
+        (ADD, [_, IdedExpr { expr: Expr::List(added), .. }]) => (MacroKind::ToList, filter, added.elements.first()?),
+        (ADD, _) => (MacroKind::ExistsOne, None, filter?),
+        _ => return None,
     };
-    Ok(())
+    Some(Macro { kind, target: &parts.iter_range, variables: vec![parts.iter_var.clone()], filter, body })
 }
 
-/// As functions, `or` and `orValue` would evaluate an alternative that is not needed.
-fn alternative(function: &str, otherwise: IdedExpr) -> IdedExpr {
-    let present = if function == "or" { name(TARGET) } else { of_target("value", []) };
-    call(CONDITIONAL, [of_target("hasValue", []), present, otherwise])
+fn operator(tree: &IdedExpr) -> Option<(&str, &[IdedExpr])> {
+    let Expr::Call(call) = &tree.expr else { return None };
+    Some((&call.func_name, &call.args))
 }
 
-fn with_one_variable(function: &str, variable: &str, body: IdedExpr) -> IdedExpr {
-    if function == "sortBy" {
-        let keys = fold(name(TARGET), (variable, None), [list([]), boolean(true), append(body), name(RESULT)]);
-        return of_target("@sortByAssociatedKeys", [keys]);
-    }
-    let mapped = bind(variable, of_target("value", []), body);
-    let mapped = if function == "optMap" { call("optional.of", [mapped]) } else { mapped };
-    call(CONDITIONAL, [of_target("hasValue", []), mapped, call("optional.none", [])])
-}
-
-fn with_two_variables(
-    function: &str,
-    range: IdedExpr,
-    [first, second]: [&String; 2],
-    filter: Option<IdedExpr>,
-    body: IdedExpr,
-) -> IdedExpr {
-    let result = || name(RESULT);
-    let when = |condition: Option<IdedExpr>, step| match condition {
-        Some(condition) => call(CONDITIONAL, [condition, step, result()]),
-        None => step,
+/// The macro that a call stands for, if any, or why it is malformed.
+pub(crate) fn called(call: &CallExpr) -> Option<Result<Parsed<'_>, String>> {
+    let (kind, variable_count) = match (&*call.func_name, call.args.len()) {
+        ("or", 1) => (MacroKind::Or, 0),
+        ("orValue", 1) => (MacroKind::OrValue, 0),
+        ("optMap", 2) => (MacroKind::OptMap, 1),
+        ("optFlatMap", 2) => (MacroKind::OptFlatMap, 1),
+        ("sortBy", 2) => (MacroKind::SortBy, 1),
+        ("all", 3) => (MacroKind::All, 2),
+        ("exists", 3) => (MacroKind::Exists, 2),
+        ("existsOne" | "exists_one", 3) => (MacroKind::ExistsOne, 2),
+        ("transformList", 3 | 4) => (MacroKind::ToList, 2),
+        ("transformMap", 3 | 4) => (MacroKind::TransformMap, 2),
+        ("transformMapEntry", 3 | 4) => (MacroKind::TransformMapEntry, 2),
+        _ => return None,
     };
-    let into_map = |step| [node(Expr::Map(MapExpr::default())), boolean(true), step, result()];
-    let parts = match function {
-        "all" => [boolean(true), call(NOT_STRICTLY_FALSE, [result()]), call(LOGICAL_AND, [result(), body]), result()],
-        "exists" => {
-            let undecided = call(NOT_STRICTLY_FALSE, [call(LOGICAL_NOT, [result()])]);
-            [boolean(false), undecided, call(LOGICAL_OR, [result(), body]), result()]
-        }
-        "transformList" => [list([]), boolean(true), when(filter, append(body)), result()],
-        "transformMap" => into_map(when(filter, call(MAP_INSERT, [result(), name(first), body]))),
-        "transformMapEntry" => into_map(when(filter, call(MAP_INSERT, [result(), body]))),
-        _ => {
-            let integer = |value: i64| literal(LiteralValue::Int(value.into()));
-            let count = when(Some(body), call(ADD, [result(), integer(1)]));
-            [integer(0), boolean(true), count, call(EQUALS, [result(), integer(1)])]
-        }
-    };
-    let folded = fold(range, (first, Some(second)), parts);
-    if function.starts_with("transformMap") { call(SHARE, [folded]) } else { folded }
-}
-
-fn fold(range: IdedExpr, variables: (&str, Option<&str>), parts: [IdedExpr; 4]) -> IdedExpr {
-    node(Expr::Comprehension(comprehension(range, variables, RESULT, parts)))
-}
-
-/// `body` with `variable` set to `value`: a fold over nothing.
-fn bind(variable: &str, value: IdedExpr, body: IdedExpr) -> IdedExpr {
-    node(Expr::Comprehension(comprehension(
-        list([]),
-        ("@unused", None),
-        variable,
-        [value, boolean(false), name(variable), body],
-    )))
-}
-
-fn comprehension(
-    iter_range: IdedExpr,
-    (first, second): (&str, Option<&str>),
-    accumulator: &str,
-    [accu_init, loop_cond, loop_step, result]: [IdedExpr; 4],
-) -> Box<ComprehensionExpr> {
-    let (iter_var, iter_var2, accu_var) = (first.to_owned(), second.map(str::to_owned), accumulator.to_owned());
-    Box::new(ComprehensionExpr { iter_range, iter_var, iter_var2, accu_var, accu_init, loop_cond, loop_step, result })
-}
-
-fn append(item: IdedExpr) -> IdedExpr {
-    call(ADD, [name(RESULT), list([item])])
-}
-
-fn node(expr: Expr) -> IdedExpr {
-    IdedExpr { id: 0, expr }
-}
-
-pub(crate) fn name(name: &str) -> IdedExpr {
-    node(Expr::Ident(name.to_owned()))
-}
-
-pub(crate) fn literal(value: LiteralValue) -> IdedExpr {
-    node(Expr::Literal(value))
-}
-
-fn boolean(value: bool) -> IdedExpr {
-    literal(LiteralValue::Boolean(value.into()))
-}
-
-fn list<const N: usize>(items: [IdedExpr; N]) -> IdedExpr {
-    node(Expr::List(ListExpr::new(items.into())))
-}
-
-pub(crate) fn call<const N: usize>(function: &str, args: [IdedExpr; N]) -> IdedExpr {
-    node(Expr::Call(CallExpr { func_name: function.to_owned(), target: None, args: args.into() }))
-}
-
-fn of_target<const N: usize>(method: &str, args: [IdedExpr; N]) -> IdedExpr {
-    node(Expr::Call(CallExpr { func_name: method.to_owned(), target: Some(Box::new(name(TARGET))), args: args.into() }))
+    let (target, (body, rest)) = (call.target.as_deref()?, call.args.split_last()?);
+    let name = |argument: &IdedExpr| if let Expr::Ident(name) = &argument.expr { Some(name.clone()) } else { None };
+    let mut variables: Vec<_> = rest[..variable_count].iter().filter_map(name).collect();
+    variables.dedup();
+    Some(match variables.len() == variable_count {
+        true => Ok(Macro { kind, target, variables, filter: rest.get(variable_count), body }),
+        false => Err(format!("the variables of {}() must be distinct simple names", call.func_name)),
+    })
 }

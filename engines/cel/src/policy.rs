@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use cel::Env;
 use serde::Deserialize;
 use witgate_engine_kit::{Diagnostic, Source};
 
@@ -11,8 +10,8 @@ use crate::{
     value::{self, Json, Value},
 };
 
-/// The variables that every policy starts with, in the order of their numbers.
-pub(crate) const GIVEN_VARIABLES: [&str; 2] = ["params", "anyObject"];
+/// The variables that every policy has.
+const GIVEN_VARIABLES: [&str; 2] = ["params", "anyObject"];
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,7 +47,6 @@ pub struct Policy {
     pub(crate) params: Value,
     /// `variables.params`.
     pub(crate) parameters: Value,
-    /// The author's own, which follow [`GIVEN_VARIABLES`].
     pub(crate) variables: Vec<(String, Expression)>,
     pub(crate) conditions: Vec<Expression>,
     pub(crate) validations: Vec<Validation>,
@@ -63,7 +61,7 @@ pub(crate) struct Validation {
 }
 
 impl Policy {
-    pub(crate) fn load(environment: &Env, source: Source, parameters: &str) -> Result<Self, Diagnostic> {
+    pub(crate) fn load(source: Source, parameters: &str) -> Result<Self, Diagnostic> {
         let is_gatekeeper = match &*source.dialect {
             "gatekeeper" => true,
             "" => false,
@@ -79,16 +77,16 @@ impl Policy {
             false => Some(params.clone()),
         };
 
-        let mut numbers: BTreeMap<String, usize> = GIVEN_VARIABLES.into_iter().map(String::from).zip(0..).collect();
+        let mut numbers: BTreeMap<String, usize> = BTreeMap::new();
         let mut variables = Vec::new();
         for (at, Named { name, expression }) in spec.variables.into_iter().flatten().enumerate() {
-            let compiled = compile(environment, &numbers, &format!("variables[{at}].expression"), expression)?;
+            let compiled = compile(&numbers, &format!("variables[{at}].expression"), expression)?;
             check_name(&name, &numbers).map_err(|cause| Diagnostic::new(&format!("variables[{at}].name"), cause))?;
             numbers.insert(name.clone(), numbers.len());
             variables.push((name, compiled));
         }
 
-        let compile = |field: String, text| compile(environment, &numbers, &field, text);
+        let compile = |field: String, text| compile(&numbers, &field, text);
         let conditions = spec.match_conditions.into_iter().flatten().enumerate();
         let conditions =
             conditions.map(|(at, named)| compile(format!("matchConditions[{at}].expression"), named.expression));

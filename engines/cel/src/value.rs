@@ -2,25 +2,22 @@
 
 use std::{collections::HashMap, fmt, sync::Arc};
 
-use cel::{
-    ExecutionError,
-    common::{
-        traits::{self, Adder, Container, Indexer, Iterable, Sizer, Zeroer},
-        types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, DYN_TYPE, Type},
-        value::{BuiltinRef, CowVal, Val},
-    },
+use cel::common::{
+    traits::{Adder, Container, Indexer, Iterable, Sizer, Zeroer},
+    types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, DYN_TYPE, Type},
+    value::{Builtin, BuiltinRef, CowVal, Val},
 };
 use serde::{Deserialize, Deserializer, de};
 
 pub(crate) type Value = Box<dyn Val>;
 
-/// A map or list behind a reference count, since the interpreter copies every value that it binds or collects.
-///
-/// A map's keys come in order, so that a message that lists them is the same each time.
-#[derive(Clone, Debug)]
-pub(crate) struct Shared<'v>(pub(crate) Arc<dyn Val + 'v>);
+pub(crate) type Operand<'a> = CowVal<'a, 'static>;
 
-impl<'v> Val for Shared<'v> {
+/// A map or list behind a reference count, so that collecting it into another copies nothing.
+#[derive(Clone, Debug)]
+struct Shared(Arc<dyn Val>);
+
+impl Val for Shared {
     fn get_type(&self) -> &Type {
         self.0.get_type()
     }
@@ -29,10 +26,7 @@ impl<'v> Val for Shared<'v> {
         &DYN_TYPE
     }
 
-    fn as_adder<'b, 'w>(&'b self) -> Option<&'b (dyn Adder + 'w)>
-    where
-        Self: 'w,
-    {
+    fn as_adder<'b, 'w>(&'b self) -> Option<&'b (dyn Adder + 'w)> {
         self.0.as_adder()
     }
 
@@ -40,25 +34,12 @@ impl<'v> Val for Shared<'v> {
         self.0.as_container()
     }
 
-    fn as_indexer<'b, 'w>(&'b self) -> Option<&'b (dyn Indexer + 'w)>
-    where
-        Self: 'w,
-    {
+    fn as_indexer<'b, 'w>(&'b self) -> Option<&'b (dyn Indexer + 'w)> {
         self.0.as_indexer()
     }
 
-    fn into_indexer<'w>(self: Box<Self>) -> Option<Box<dyn Indexer + 'w>>
-    where
-        Self: 'w,
-    {
-        Some(self)
-    }
-
-    fn as_iterable<'b, 'w>(&'b self) -> Option<&'b (dyn Iterable + 'w)>
-    where
-        Self: 'w,
-    {
-        if self.0.downcast_ref::<CelMap>().is_some() { Some(self) } else { self.0.as_iterable() }
+    fn as_iterable<'b, 'w>(&'b self) -> Option<&'b (dyn Iterable + 'w)> {
+        self.0.as_iterable()
     }
 
     fn as_sizer(&self) -> Option<&dyn Sizer> {
@@ -73,54 +54,25 @@ impl<'v> Val for Shared<'v> {
         self.0.equals(other)
     }
 
-    fn clone_as_boxed<'w>(&self) -> Box<dyn Val + 'w>
-    where
-        Self: 'w,
-    {
+    fn clone_as_boxed<'w>(&self) -> Box<dyn Val + 'w> {
         Box::new(self.clone())
     }
 
-    fn as_builtin<'b, 'w>(&'b self) -> BuiltinRef<'b, 'w>
-    where
-        Self: 'w,
-    {
+    fn as_builtin<'b, 'w>(&'b self) -> BuiltinRef<'b, 'w> {
         self.0.as_builtin()
     }
-}
 
-impl Indexer for Shared<'_> {
-    fn get<'b, 'w>(&'b self, index: &dyn Val) -> Result<CowVal<'b, 'w>, ExecutionError>
-    where
-        Self: 'w,
-    {
-        self.0.as_indexer().ok_or(ExecutionError::MissingArgumentOrTarget)?.get(index)
-    }
-
-    fn steal<'w>(self: Box<Self>, index: &dyn Val) -> Result<Box<dyn Val + 'w>, ExecutionError>
-    where
-        Self: 'w,
-    {
-        self.get(index).map(CowVal::into_owned)
+    fn into_builtin<'w>(self: Box<Self>) -> Option<Builtin<'w>> {
+        self.0.clone_as_boxed().into_builtin()
     }
 }
 
-impl Iterable for Shared<'_> {
-    fn iter<'b, 'w>(&'b self) -> Box<dyn traits::Iterator<'b, 'w> + 'b>
-    where
-        Self: 'w,
-    {
-        let mut keys: Vec<_> = self.0.downcast_ref::<CelMap>().into_iter().flat_map(|map| map.keys()).collect();
-        keys.sort_unstable();
-        Box::new(Keys(keys.into_iter()))
-    }
+pub(crate) fn share(collection: impl Val + 'static) -> Value {
+    Box::new(Shared(Arc::new(collection)))
 }
 
-struct Keys<'b, 'v>(std::vec::IntoIter<&'b CelMapKey<'v>>);
-
-impl<'b, 'v: 'w, 'w> traits::Iterator<'b, 'w> for Keys<'b, 'v> {
-    fn next(&mut self) -> Option<&'b (dyn Val + 'w)> {
-        Some(self.0.next()?.inner())
-    }
+pub(crate) fn boolean(value: bool) -> Operand<'static> {
+    CowVal::Borrowed(if value { &CelBool::TRUE } else { &CelBool::FALSE })
 }
 
 pub(crate) fn null() -> Value {
@@ -132,13 +84,13 @@ pub(crate) fn string(text: impl Into<String>) -> Value {
 }
 
 pub(crate) fn list(items: impl IntoIterator<Item = Value>) -> Value {
-    Box::new(Shared(Arc::new(CelList::from(Vec::from_iter(items)))))
+    share(CelList::from(Vec::from_iter(items)))
 }
 
 pub(crate) fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {
     let entries: HashMap<_, _> =
         entries.into_iter().map(|(key, value)| (CelMapKey::String(key.into()), value)).collect();
-    Box::new(Shared(Arc::new(CelMap::from(entries))))
+    share(CelMap::from(entries))
 }
 
 pub(crate) fn field<'b>(map: &'b (dyn Val + 'static), name: &str) -> Option<CowVal<'b, 'static>> {

@@ -112,8 +112,8 @@ impl Diagnostic {
 
     /// Places it at a byte offset of `text`.
     pub fn at_offset(self, text: &str, offset: usize) -> Self {
-        let lines = text.get(..offset).unwrap_or(text).split('\n');
-        self.at(lines.clone().count(), lines.last().map_or(0, |line| line.chars().count()) + 1)
+        let mut lines = text.get(..offset).unwrap_or(text).split('\n');
+        self.at(lines.clone().count(), lines.next_back().map_or(0, |line| line.chars().count()) + 1)
     }
 }
 

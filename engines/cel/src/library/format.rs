@@ -1,24 +1,20 @@
 //! `string.format` in the version that Kubernetes has, which quotes strings inside lists and groups digits.
 
-use std::sync::OnceLock;
-
 use cel::{
     Env,
     common::{
-        functions::Function,
         types::{CelDouble, CelList, CelMap, CelString, Kind},
         value::{CowVal, Val},
     },
-    extensions,
 };
 use witgate_engine_kit::go_float;
 
-use super::{Declared, FORMAT};
-use crate::evaluate::describe;
+use super::Declared;
+use crate::fault::describe;
 
 pub(super) fn declare(environment: &mut Env) -> Declared {
     overloads! { environment;
-        method FORMAT => |template: CelString, arguments: CelList| format(template, arguments)?;
+        method "@format" => |template: CelString, arguments: CelList| format(template, arguments)?;
     }
     Ok(())
 }
@@ -71,12 +67,7 @@ fn format(template: &str, arguments: &CelList<'_>) -> Result<String, String> {
 fn standard(clause: &str, value: &dyn Val) -> Result<String, String> {
     let arguments =
         vec![CowVal::owned(CelString::from(clause)), CowVal::owned(CelList::from(vec![value.clone_as_boxed()]))];
-    static STANDARD: OnceLock<Option<Function>> = OnceLock::new();
-    let function = STANDARD.get_or_init(|| {
-        let mut environment = Env::default();
-        extensions::strings(&mut environment).ok()?;
-        environment.function("format")?.find_overload(true, &arguments)
-    });
+    let function = super::environment().function("format").and_then(|format| format.find_overload(true, &arguments));
     let text = function.ok_or("no such overload")?(arguments).map_err(|error| describe(&error))?;
     Ok(text.downcast_ref::<CelString>().map(|text| text.to_string()).unwrap_or_default())
 }

@@ -11,7 +11,7 @@ use cel::{
 };
 
 use super::{Declared, Outcome, method};
-use crate::evaluate::describe;
+use crate::{fault::describe, value};
 
 const NO_OVERLOAD: &str = "no such overload";
 
@@ -24,10 +24,20 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
         method "first" => |list: CelList| list.first().cloned();
         method "last" => |list: CelList| list.last().cloned();
         method "unwrapOpt" => |list: CelList| unwrap(list)?;
+        function "@lists.range" => |length: CelInt| range(*length.inner())?;
         function "optional.unwrap" => |list: CelList| unwrap(list)?;
     }
     method(environment, "indexOf", vec![LIST_TYPE, DYN_TYPE], |arguments| index(&arguments, false))?;
     method(environment, "lastIndexOf", vec![LIST_TYPE, DYN_TYPE], |arguments| index(&arguments, true))
+}
+
+/// The crate's own is a closure, which only its interpreter can call.
+fn range(length: i64) -> Outcome<'static> {
+    const LONGEST: i64 = 1_000_000;
+    if length > LONGEST {
+        return Err(format!("a range has at most {LONGEST} items"));
+    }
+    Ok(value::list((0..length).map(|at| Box::new(CelInt::from(at)) as value::Value)))
 }
 
 fn compare(left: &dyn Val, right: &dyn Val) -> Result<Ordering, String> {
@@ -65,7 +75,7 @@ fn unwrap<'v>(list: &CelList<'v>) -> Outcome<'v> {
 fn index<'b, 'v>(arguments: &[CowVal<'b, 'v>], from_end: bool) -> Result<CowVal<'b, 'v>, ExecutionError> {
     let [list, wanted] = arguments else { return Err(ExecutionError::MissingArgumentOrTarget) };
     let items = list.downcast_ref::<CelList>().ok_or(ExecutionError::MissingArgumentOrTarget)?.inner();
-    let mut equal = items.iter().zip(0..items.len()).filter(|(item, _)| item.equals(&**wanted));
+    let mut equal = items.iter().enumerate().filter(|(_, item)| item.equals(&**wanted));
     let found = if from_end { equal.next_back() } else { equal.next() };
-    Ok(CowVal::owned(CelInt::from(found.map_or(-1, |(_, at)| at as i64))))
+    Ok(CowVal::owned(CelInt::from(found.map_or(-1, |(at, _)| at as i64))))
 }

@@ -1,10 +1,7 @@
 //! `format.dns1123Label().validate(name)` and the like. The messages are the API server's.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
-use cel::{
-    Env,
-    common::{types::CelString, value::CowVal},
-};
+use cel::{Env, common::types::CelString};
 use chrono::{DateTime, NaiveDate};
 
 use super::{Declared, regex::matches_whole, url::is_url};
@@ -38,15 +35,24 @@ struct Format(usize);
 opaque!(Format, "kubernetes.NamedFormat");
 
 pub(super) fn declare(environment: &mut Env) -> Declared {
-    for (number, (name, _)) in FORMATS.iter().enumerate() {
-        let name = format!("format.{name}");
-        environment.add_overload_with(&name, &name, Vec::new(), move |_| Ok(CowVal::owned(Format(number))))?;
+    macro_rules! constructors {
+        ($($name:literal)*) => {
+            overloads! { environment; $(function concat!("format.", $name) => | | named($name).ok_or("no such format")?;)* }
+        };
     }
+    constructors!(
+        "dns1123Label" "dns1123Subdomain" "dns1035Label" "qualifiedName" "dns1123LabelPrefix" "dns1123SubdomainPrefix"
+        "dns1035LabelPrefix" "labelValue" "uri" "uuid" "byte" "date" "datetime"
+    );
     overloads! { environment;
-        function "format.named" => |name: CelString| FORMATS.iter().position(|(known, _)| *known == name.inner()).map(Format);
+        function "format.named" => |name: CelString| named(name);
         method "validate" => |format: Format, text: CelString| Some(FORMATS[format.0].1(text)).filter(|faults| !faults.is_empty());
     }
     Ok(())
+}
+
+fn named(name: &str) -> Option<Format> {
+    FORMATS.iter().position(|(known, _)| *known == name).map(Format)
 }
 
 struct Rule {
