@@ -10,6 +10,7 @@ mod error;
 mod file;
 mod find;
 mod objects;
+mod pieces;
 mod site;
 
 use std::path::{Path, PathBuf};

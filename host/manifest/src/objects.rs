@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde_json::Value;
 use witgate_yaml::Document;
 
-use crate::{Error, File, Found, Site};
+use crate::{Error, File, Found, Site, pieces};
 
 /// Warnings are placed by a scan of the text, so their number is bounded.
 const WARNINGS_PER_FILE: usize = 10;
@@ -79,8 +79,11 @@ impl File {
     /// As [`Self::manifests`], passing over the documents that are not `wanted`.
     pub fn manifests_where(self: &Arc<Self>, wanted: impl Fn(&Value) -> bool) -> Result<Manifests, Error> {
         let mut found = Manifests::default();
-        for (index, document) in self.parse()?.into_iter().enumerate().filter(|(_, document)| wanted(&document.value)) {
-            let Document { value, duplicates, .. } = document;
+        let documents: Vec<_> = match pieces::parse(self.text()) {
+            Some(values) => values.into_iter().map(|value| (value, Vec::new())).collect(),
+            None => self.parse()?.into_iter().map(|Document { value, duplicates, .. }| (value, duplicates)).collect(),
+        };
+        for (index, (value, duplicates)) in documents.into_iter().enumerate().filter(|(_, (value, _))| wanted(value)) {
             let first = found.objects.len();
             collect(value, Site { file: self.clone(), document: index, steps: Vec::new() }, &mut found.objects)?;
             let mut duplicates =

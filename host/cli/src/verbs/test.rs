@@ -82,6 +82,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     violations.retain(|violation| !args.deny_only || violation.denies());
     violations.sort_by(|a, b| (a.enforcement_action, &a.msg).cmp(&(b.enforcement_action, &b.msg)));
     offline::print(|out| output::write(out, args.output, &violations, stats))?;
+    // Freeing every object one by one takes time, and the process is about to end.
+    std::mem::forget(offline);
     Ok(ExitCode::from(u8::from(violations.iter().any(Violation::denies))))
 }
 
