@@ -16,7 +16,7 @@ pub(crate) struct SandboxOptions {
     /// Sets a limit, such as call-time=2s or memory=256Mi; may be repeated
     #[arg(long = "limit", value_name = "NAME=VALUE")]
     limits: Vec<Setting>,
-    /// Where compiled modules are kept [default: witgate/compiled in the user's cache directory]
+    /// Where compiled modules are kept [default: witgate in the user's cache directory]
     #[arg(long, value_name = "DIR", env = "WITGATE_CACHE_DIR")]
     cache_dir: Option<PathBuf>,
 }
@@ -32,7 +32,7 @@ impl SandboxOptions {
     }
 
     pub(crate) fn sandbox(&self) -> anyhow::Result<Sandbox> {
-        let users_cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("witgate/compiled"));
+        let users_cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("witgate"));
         let program = std::env::current_exe().context("cannot find the witgate executable")?;
         Ok(Sandbox::new(Config {
             limits: self.limits()?,

@@ -75,7 +75,7 @@ impl Metrics {
         for finding in findings.iter().filter(|finding| finding.objects()) {
             let policy = finding.policy.policy();
             let mut labels = FindingLabels {
-                action: policy.enforcement.actions(Point::Admission).next().map_or("", |action| action.name()),
+                action: finding.enforcement().actions(Point::Admission).next().map_or("", |action| action.name()),
                 result: match (&finding.waiver, &finding.error) {
                     (Some(_), _) => "waived",
                     (_, Some(_)) => "error",

@@ -79,7 +79,7 @@ async fn denials_and_warnings_have_gatekeepers_text_and_codes() {
     assert_eq!((&warned["allowed"], &warned["status"]["code"]), (&json!(true), &json!(299)));
     assert_eq!(served.send("GET", "/readyz", "").await.0, StatusCode::OK);
     let metrics = served.send("GET", "/metrics", "").await.1;
-    assert!(metrics.contains(r#"policy="owned",action="deny",result="violation"} 1"#), "{metrics}");
+    assert!(metrics.contains(r#"name="owned",action="deny",result="violation"} 1"#), "{metrics}");
 }
 
 #[tokio::test]
