@@ -66,6 +66,8 @@ log:
   format: text
   # A level, or a tracing filter such as info,witgate_reconcile=debug.
   level: info
+  # An OpenTelemetry collector's OTLP/HTTP address for spans, such as http://collector.monitoring:4318.
+  otlpEndpoint: ""
 
 # How long a replica that was told to stop keeps answering, while the Service stops sending to it.
 shutdownDelaySeconds: 5

@@ -141,6 +141,43 @@ async fn a_deleted_or_spoilt_secret_and_a_wiped_authority_repair_themselves() {
 }
 
 #[tokio::test]
+async fn a_certificate_from_another_issuer_is_taken_up_and_never_written() {
+    let cluster = TestCluster::start(Setup::new().stopped()).await;
+    let (admin, controller) = (cluster.admin().within(NAMESPACE), cluster.controller());
+    // The chart needs cert-manager's kinds. This test does its work, as its self-signed issuer would.
+    for (kind, plural) in [("Issuer", "issuers"), ("Certificate", "certificates")] {
+        admin.apply(definition("cert-manager.io", kind, plural)).await.unwrap();
+        wait("the kind", async || admin.api("cert-manager.io/v1", kind).await).await;
+    }
+    cluster.upgrade(json!({"certificates": {"certManager": {"enabled": true}}})).await.success();
+    let wanted = admin.get("cert-manager.io/v1", "Certificate", "witgate").await.unwrap()["spec"].take();
+    let issue = async || {
+        let issued = rcgen::generate_simple_self_signed([text(&wanted, "/dnsNames/0").to_owned()]).unwrap();
+        let (certificate, key) = (issued.cert.pem(), issued.signing_key.serialize_pem());
+        let data = json!({"tls.crt": certificate, "ca.crt": certificate, "tls.key": key});
+        let metadata = json!({"name": wanted["secretName"]});
+        admin
+            .apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": data}))
+            .await
+            .unwrap()
+    };
+
+    let audit = cluster.audit();
+    controller.spawn().await;
+    wait("the lease", async || lease_holder(&cluster).await).await;
+    issue().await;
+    cluster.serving().await;
+    guard_config_maps(&cluster).await;
+    let renewal = async {
+        let new_only = json!({"clientConfig": {"caBundle": issue().await["data"]["ca.crt"]}});
+        wait("the new certificate to be served", async || controller.is_trusted_by(&new_only).await).await;
+        assert_trusted(&cluster).await;
+    };
+    assert_eq!(under_load(&cluster, renewal).await, []);
+    assert!(audit.writes().iter().all(|write| write.name != "witgate-tls"));
+}
+
+#[tokio::test]
 async fn with_every_replica_down_the_cluster_works_and_one_command_switches_enforcement_off_for_good() {
     let cluster = two_replicas(json!({})).await;
     let (admin, tenant) = (cluster.admin(), cluster.tenant("down").await);

@@ -53,16 +53,7 @@ async fn a_kind_that_is_installed_after_its_policy_is_covered() {
     let cluster = TestCluster::shared().await;
     let admin = cluster.admin();
     admin.apply(policy("ClusterWasmPolicy", "mice", "example.com", &["Mouse"])).await.unwrap();
-    let crd = "
-        apiVersion: apiextensions.k8s.io/v1
-        kind: CustomResourceDefinition
-        metadata: {name: mice.example.com}
-        spec:
-          group: example.com
-          names: {kind: Mouse, plural: mice}
-          scope: Namespaced
-          versions: [{name: v1, served: true, storage: true, schema: {openAPIV3Schema: {type: object}}}]";
-    admin.apply(crd).await.unwrap();
+    admin.apply(definition("example.com", "Mouse", "mice")).await.unwrap();
     wait("a denial", async || match admin.dry_run().create(object("example.com/v1", "Mouse", "bad")).await {
         Err(refusal) if refusal.message.contains(DENIAL) => Ok(()),
         other => Err(other),

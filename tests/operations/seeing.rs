@@ -3,7 +3,7 @@
 use std::{fs, time::Duration};
 
 use serde_json::{Value, json};
-use witgate_tests::{Setup, TestCluster, User, items, repository, text, wait};
+use witgate_tests::{Collector, Setup, TestCluster, User, items, repository, text, wait};
 
 use crate::support::*;
 
@@ -101,6 +101,30 @@ async fn a_policy_that_nears_its_time_limit_is_reported_as_slow() {
         }
     }
     panic!("the policy never became slow");
+}
+
+#[tokio::test]
+async fn admissions_and_renders_reach_a_collector_as_spans_and_its_absence_fails_nothing() {
+    let collector = Collector::start().await;
+    let cluster = TestCluster::start(Setup::new().values(json!({"log": {"otlpEndpoint": collector.url()}}))).await;
+    guard_config_maps(&cluster).await;
+    assert_enforced(cluster.admin()).await;
+    generate_quota(&cluster).await;
+
+    for (name, key, value) in [("admission", "outcome", "deny"), ("render", "template", "ClusterWasmTemplate quota")] {
+        let attribute = json!({"key": key, "value": {"stringValue": value}});
+        let is_wanted = |span: &Value| span["name"] == name && items(&span["attributes"]).any(|own| *own == attribute);
+        let span = wait(name, async || collector.spans().into_iter().find(is_wanted)).await;
+        let child = collector.spans().into_iter().find(|child| child["parentSpanId"] == span["spanId"]).unwrap();
+        assert_eq!((text(&child, "/name"), &child["traceId"]), ("guests", &span["traceId"]));
+    }
+
+    drop(collector);
+    wait("the log to tell of it", async || {
+        assert_enforced(cluster.admin()).await;
+        cluster.controller().log().contains("cannot export spans")
+    })
+    .await;
 }
 
 #[test]

@@ -47,6 +47,22 @@ pub(crate) fn object(api_version: &str, kind: &str, label: &str) -> Value {
     json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": "tried", "labels": {label: "yes"}}})
 }
 
+/// The CRD of a namespaced kind that takes any fields.
+pub(crate) fn definition(group: &str, kind: &str, plural: &str) -> Value {
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    json!({
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": format!("{plural}.{group}")},
+        "spec": {
+            "group": group,
+            "names": {"kind": kind, "plural": plural},
+            "scope": "Namespaced",
+            "versions": [{"name": "v1", "served": true, "storage": true, "schema": schema}],
+        },
+    })
+}
+
 /// Submits a ConfigMap with a label, without storing it.
 pub(crate) async fn submit(user: &User, label: &str) -> Result<Value, Refusal> {
     user.dry_run().create(object("v1", "ConfigMap", label)).await

@@ -12,6 +12,7 @@
 mod audit;
 mod authority;
 mod cluster;
+mod collector;
 mod command;
 mod control_plane;
 mod mutator;
@@ -24,6 +25,7 @@ mod wait;
 
 pub use audit::{Audit, AuditEntry};
 pub use cluster::{CONTROLLER_USER, NAMESPACE, Setup, TestCluster};
+pub use collector::Collector;
 pub use command::{Output, repository, run, witgate_binary};
 pub use mutator::Mutator;
 pub use pod::Container;

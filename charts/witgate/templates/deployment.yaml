@@ -63,6 +63,9 @@ spec:
             - --port={{ .Values.port }}
             - --cache-dir=/var/cache/witgate
             - --log-format={{ .Values.log.format }}
+            {{- with .Values.log.otlpEndpoint }}
+            - {{ print "--otlp-endpoint=" . | quote }}
+            {{- end }}
             - --shutdown-delay={{ .Values.shutdownDelaySeconds }}s
             {{- if .Values.certificates.certManager.enabled }}
             - --external-certificate

@@ -4,6 +4,7 @@
 
 mod offline;
 mod options;
+mod spans;
 mod verbs;
 
 use std::process::ExitCode;

@@ -4,7 +4,7 @@ use std::{io::IsTerminal, path::PathBuf};
 
 use anyhow::Context;
 use etcetera::BaseStrategy;
-use tracing_subscriber::EnvFilter;
+use tracing_subscriber::{EnvFilter, prelude::*};
 use witgate_evaluate::Evaluator;
 use witgate_limits::{Limits, Setting};
 use witgate_sandbox::{Config, Sandbox};
@@ -56,6 +56,9 @@ pub(crate) struct LogOptions {
     /// The form of each line
     #[arg(long, value_enum, default_value = "text")]
     log_format: LogFormat,
+    /// Sends spans to this OpenTelemetry collector, by OTLP over HTTP
+    #[arg(long, value_name = "URL", env = "OTEL_EXPORTER_OTLP_ENDPOINT", value_parser = http_url)]
+    otlp_endpoint: Option<http::Uri>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -67,11 +70,18 @@ enum LogFormat {
 impl LogOptions {
     pub(crate) fn start(&self) -> anyhow::Result<()> {
         let filter = EnvFilter::try_new(&self.log_level).context("--log-level")?;
-        let logger = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-        match self.log_format {
-            LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).init(),
-            LogFormat::Json => logger.json().flatten_event(true).init(),
-        }
+        let logger = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
+        let logger = match self.log_format {
+            LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).boxed(),
+            LogFormat::Json => logger.json().flatten_event(true).boxed(),
+        };
+        let spans = self.otlp_endpoint.clone().map(crate::spans::exporter).transpose().context("--otlp-endpoint")?;
+        tracing_subscriber::registry().with(logger.with_filter(filter)).with(spans).init();
         Ok(())
     }
+}
+
+fn http_url(text: &str) -> Result<http::Uri, &'static str> {
+    let url = text.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+    url.ok_or("write a URL such as http://collector.monitoring:4318")
 }

@@ -71,6 +71,7 @@ impl Evaluator {
 
     /// The guest's clock stands at the subject's creation and its seed follows from the subject's name, so the same
     /// inputs always render the same objects.
+    #[tracing::instrument(level = "debug", skip_all, fields(template = %template.template.id))]
     pub async fn render(&self, template: &LoadedTemplate, subject: &Value, world: &dyn World) -> Rendered {
         let metadata = &subject["metadata"];
         let created = metadata["creationTimestamp"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());

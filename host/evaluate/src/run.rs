@@ -114,6 +114,8 @@ impl Evaluator {
     ) -> Vec<Outcome<T>> {
         let Some(owner) = calls.first().map(|(guest, _)| guest.principal.owner.clone()) else { return Vec::new() };
         let (count, deadline) = (calls.len(), occasion.deadline);
+        // It is never entered, and only times the run.
+        let _span = tracing::debug_span!("guests", ?owner, count);
         let job = |(guest, input)| {
             let call = Call::new(deadline, occasion.now, occasion.seed);
             Job { guest, input, call, ledger: Ledger::default(), state: State::Runnable }

@@ -11,6 +11,7 @@ use http::{HeaderValue, Method, Request, StatusCode, Uri, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use prometheus_client::registry::Registry;
+use tracing::{Instrument, debug_span, field::Empty};
 use witgate_evaluate::{Lane, Review};
 use witgate_limits::Limit;
 
@@ -80,7 +81,10 @@ impl Routes {
         match target {
             Target::Extra(route) => route.handle(Request::from_parts(head, body), deadline).await,
             Target::Admission(stage, lane) => {
-                let (outcome, response) = self.admit(stage, lane, &body, deadline).await;
+                let traceparent = head.headers.get("traceparent").and_then(|header| header.to_str().ok());
+                let span = debug_span!("admission", ?stage, lane = lane.map(Lane::path), outcome = Empty, traceparent);
+                let (outcome, response) = self.admit(stage, lane, &body, deadline).instrument(span.clone()).await;
+                span.record("outcome", outcome);
                 self.admitter.metrics.count_request(stage, outcome, start.elapsed());
                 response
             }
