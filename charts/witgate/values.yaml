@@ -41,7 +41,7 @@ tenants:
     - ConfigMap
     - PersistentVolumeClaim
 
-# Overrides of the limits that `witgate controller --help` lists, such as {call-time: 2s, memory: 256Mi}.
+# Overrides of the limits that docs/limits.md lists, such as {call-time: 2s, memory: 256Mi}.
 limits: {}
 
 # Cluster templates read and write as the ServiceAccount witgate-writer.

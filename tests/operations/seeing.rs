@@ -80,6 +80,10 @@ async fn status_and_metrics_tell_what_is_failing_fought_over_paused_or_denying()
     tenant.kubectl(["delete", "wasmpolicies", "--all"]).await.success();
     wait("their series to go", async || !controller.get("/metrics").await.unwrap().contains(tenant.namespace())).await;
     controller.stop().await;
+    let spec = json!({"holderIdentity": "nobody", "renewTime": "2999-01-01T00:00:00.000000Z"});
+    let decoy =
+        json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "witgate"}, "spec": spec});
+    tenant.create(decoy).await.unwrap();
     await_status(admin, "-A", "failing witgate").await;
 }
 

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use k8s_openapi::{
-    api::{coordination::v1::Lease, core::v1::Event},
+    api::{admissionregistration::v1::ValidatingWebhookConfiguration, coordination::v1::Lease, core::v1::Event},
     apimachinery::pkg::apis::meta::v1::Condition,
     jiff::{SignedDuration, Timestamp},
 };
@@ -74,7 +74,7 @@ impl Trouble {
     fn of(reason: &str) -> Self {
         match reason {
             "Contested" | "Claimed" | "Feedback" => Self::FoughtOver,
-            "Paused" => Self::Paused,
+            "Paused" | "Expired" => Self::Paused,
             "Progressing" => Self::Pending,
             _ => Self::Failing,
         }
@@ -84,7 +84,7 @@ impl Trouble {
         match self {
             Self::Failing => "Failing",
             Self::FoughtOver => "Fought over",
-            Self::Paused => "Paused",
+            Self::Paused => "Paused or expired",
             Self::Pending => "Not in force yet",
             Self::Slow => "Slow in the last hour",
             Self::Denying => "Denying in the last hour",
@@ -172,13 +172,19 @@ async fn list(client: &Client, kind: &ApiResource, namespace: Option<&str>) -> a
 
 /// Statuses go stale without a controller, so its absence is the first thing to know.
 async fn check_controller(client: Client) -> anyhow::Result<Option<Item>> {
-    let named = ListParams::default().fields("metadata.name=witgate");
-    let leases = Api::<Lease>::all(client).list(&named).await.map_err(failed).context("cannot list Leases")?;
-    let is_held = leases.iter().filter_map(|lease| lease.spec.as_ref()).any(|spec| {
-        let since = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0));
-        spec.holder_identity.is_some() && since.is_some_and(|since| since < LEASE_ABANDONED)
-    });
-    let namespace = leases.into_iter().find_map(|lease| lease.metadata.namespace);
+    // Anyone can have a Lease of this name, so the chart's webhook says which namespace counts.
+    let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await;
+    let guard = guard.map_err(failed).context("cannot find witgate's namespace")?;
+    let namespace = guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace));
+    let lease = match &namespace {
+        Some(namespace) => Api::<Lease>::namespaced(client, namespace).get_opt("witgate").await,
+        None => Ok(None),
+    };
+    let is_held =
+        lease.map_err(failed).context("cannot read the lease")?.and_then(|lease| lease.spec).is_some_and(|spec| {
+            let since = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0));
+            spec.holder_identity.is_some() && since.is_some_and(|since| since < LEASE_ABANDONED)
+        });
     Ok((!is_held).then(|| Item {
         trouble: Trouble::Failing,
         id: Id { kind: "Deployment".to_owned(), namespace, name: "witgate".to_owned() },
