@@ -29,7 +29,7 @@ use crate::{
 
 pub(crate) const MAX_ARITY: usize = 4;
 
-/// Arguments past the builtin's arity are null.
+/// Those past the builtin's arity mean nothing.
 pub(crate) type Arguments = [Value; MAX_ARITY];
 pub(crate) type Run = fn(&mut Context, &Arguments) -> Option<Value>;
 

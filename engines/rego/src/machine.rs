@@ -10,12 +10,12 @@ mod with;
 use std::mem;
 
 use crate::{
-    builtins::{Context, MAX_ARITY},
+    builtins::Context,
     compile::ir::Collection,
     error::Place,
     plan::{
         Plan, State,
-        op::{Op, REVIEW, Register, Routine},
+        op::{FAILS, HOLDS, Op, REVIEW, Register, Routine},
     },
     value::{Heap, Value},
 };
@@ -95,7 +95,7 @@ pub(crate) fn evaluate(
 #[derive(Clone, Copy, Default)]
 struct Returned {
     value: Option<Value>,
-    by_this_branch: bool,
+    by_this_rule: bool,
     is_function: bool,
 }
 
@@ -142,13 +142,22 @@ impl Machine<'_> {
 
     /// Tries the block's solutions until one ends the search, and says whether one did.
     fn run(&mut self, block: &[Op]) -> bool {
-        let mut ops = block.iter();
+        let (mut ops, faults) = (block.iter(), self.faults());
         while let Some(op) = ops.next() {
             let (to, result) = match *op {
                 Op::Get { to, from, key } => (to, self.read(from).get(self.read(key))),
-                Op::Builtin { to, run, ref arguments } => {
-                    let mut values = [Value::NULL; MAX_ARITY];
-                    values.iter_mut().zip(arguments).for_each(|(value, &argument)| *value = self.read(argument));
+                Op::GetTwice { to, from, keys, via } => {
+                    let middle = self.read(from).get(self.read(keys[0]));
+                    (
+                        to,
+                        middle.and_then(|middle| {
+                            self.write(via, middle);
+                            middle.get(self.read(keys[1]))
+                        }),
+                    )
+                }
+                Op::Builtin { to, run, arguments: [a, b, c, d] } => {
+                    let values = [self.read(a), self.read(b), self.read(c), self.read(d)];
                     (to, run(self.context, &values))
                 }
                 Op::GetStored { to, from, key } => (to, documents::get_stored(self.read(from), self.read(key))),
@@ -157,7 +166,7 @@ impl Machine<'_> {
                 Op::Input { to } => (to, self.world.input),
                 Op::Data { to } => (to, Some(self.world.data)),
                 Op::Build { to, collection, ref parts } => (to, Some(self.build(collection, parts))),
-                Op::Collect { to, collection, ref body, place } => (to, self.collect(collection, [body], place)),
+                Op::Collect { to, collection, ref body, place } => (to, self.collect(collection, [&**body], place)),
                 Op::Once { to, slot, ref body } => {
                     (to, self.state.once[slot as usize].unwrap_or_else(|| self.first_time(to, slot, body)))
                 }
@@ -172,7 +181,6 @@ impl Machine<'_> {
                 Op::Every { from, key, value, ref body } if !self.every(from, key, value, body) => return false,
                 Op::Truthy(_) | Op::Equal(..) | Op::Unequal(..) | Op::Shape { .. } | Op::Every { .. } => continue,
                 Op::Not(ref body) => {
-                    let faults = self.faults();
                     if self.run(body) || self.faults() != faults {
                         return false;
                     }
@@ -195,8 +203,16 @@ impl Machine<'_> {
                 Op::Return { value, last, place } => return self.give(self.read(value), place) || last,
                 Op::Found => return true,
             };
-            let Some(result) = result else { return false };
-            self.write(to, result);
+            match result {
+                Some(value) if to > FAILS => self.write(to, value),
+                Some(value) if !value.is_false() => {
+                    if to != HOLDS {
+                        return false;
+                    }
+                }
+                _ if to == FAILS && self.faults() == faults => {}
+                _ => return false,
+            }
         }
         false
     }
@@ -222,7 +238,7 @@ impl Machine<'_> {
     #[inline(always)]
     fn gather<'b>(
         &mut self,
-        blocks: impl IntoIterator<Item = &'b Box<[Op]>>,
+        blocks: impl IntoIterator<Item = &'b [Op]>,
         finish: impl FnOnce(&mut Context, &mut [Value]) -> Option<Value>,
     ) -> Option<Value> {
         let (base, faults) = (self.space.stack.len(), self.faults());
@@ -238,7 +254,7 @@ impl Machine<'_> {
     fn collect<'b>(
         &mut self,
         collection: Collection,
-        blocks: impl IntoIterator<Item = &'b Box<[Op]>>,
+        blocks: impl IntoIterator<Item = &'b [Op]>,
         place: Place,
     ) -> Option<Value> {
         self.gather(blocks, |context, parts| match collection {
@@ -276,7 +292,7 @@ impl Machine<'_> {
     /// Records a solution's value, and says whether it conflicts with an earlier one.
     #[inline(always)]
     fn give(&mut self, value: Value, place: Place) -> bool {
-        self.returned.by_this_branch = true;
+        self.returned.by_this_rule = true;
         let conflicts = *self.returned.value.get_or_insert(value) != value;
         if conflicts {
             let message = if self.returned.is_function {
@@ -294,15 +310,13 @@ impl Machine<'_> {
     fn single(&mut self, routine: &Routine) -> Option<Value> {
         let fresh = Returned { is_function: !routine.parameters.is_empty(), ..Returned::default() };
         let (outer, faults) = (mem::replace(&mut self.returned, fresh), self.faults());
-        'rules: for branches in &routine.rules {
-            for branch in branches {
-                self.returned.by_this_branch = false;
-                if self.run(branch) {
-                    break 'rules;
-                }
-                if self.returned.by_this_branch || self.faults() != faults {
-                    break;
-                }
+        for clause in &routine.clauses {
+            if clause.is_else && (self.returned.by_this_rule || self.faults() != faults) {
+                continue;
+            }
+            self.returned.by_this_rule = false;
+            if self.read(clause.guard[0]) == self.read(clause.guard[1]) && self.run(&clause.block) {
+                break;
             }
         }
         if let (None, Some(default)) = (self.returned.value, &routine.default) {
@@ -329,7 +343,8 @@ impl Machine<'_> {
         }
         let slot = (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize % CALL_MEMO_SLOTS;
         let known = &self.space.calls[slot];
-        if known.stamp == self.world.stamp
+        if routine.is_memoised
+            && known.stamp == self.world.stamp
             && known.node == node
             && known.arguments.iter().zip(&identity).all(|(a, b)| a == b)
         {
@@ -337,7 +352,7 @@ impl Machine<'_> {
         }
         let faults = self.faults();
         let value = self.single(routine);
-        if arguments.len() <= MEMOISED_ARGUMENTS {
+        if routine.is_memoised && arguments.len() <= MEMOISED_ARGUMENTS {
             let outcome = Outcome { value, faulted: self.faults() != faults };
             self.space.calls[slot] = MemoisedCall { stamp: self.world.stamp, node, arguments: identity, outcome };
         }

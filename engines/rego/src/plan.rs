@@ -9,7 +9,7 @@ mod terms;
 
 use std::mem;
 
-use op::{Block, Form, Op, REVIEW, Register, Routine};
+use op::{Block, Clause, Form, Op, RESERVED_REGISTERS, REVIEW, Register, Routine};
 
 use crate::{
     builtins::Context,
@@ -100,8 +100,8 @@ pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut
         compiled,
         parameters: parameters.filter(|_| !compiled.traits.uses_with),
         context,
-        state: State { registers: vec![Value::NULL; REVIEW as usize + 1], ..State::default() },
-        is_constant: vec![false; REVIEW as usize + 1],
+        state: State { registers: vec![Value::NULL; RESERVED_REGISTERS], ..State::default() },
+        is_constant: vec![false; RESERVED_REGISTERS],
         strings: Default::default(),
         facts: vec![Facts::default(); nodes.len()],
         bindings: Vec::new(),
@@ -116,6 +116,17 @@ pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut
     state.heap = mem::replace(&mut context.heap, scratch);
     state.registers.shrink_to_fit();
     Plan { routines, entry: nodes.len() as u32 - 1, state }
+}
+
+const UNGUARDED: [Register; 2] = [REVIEW; 2];
+
+fn clause(block: Block, is_else: bool, form: Form) -> Clause {
+    match block[..] {
+        [Op::Equal(a, b), ..] if form == Form::Single => {
+            Clause { block: block.into_iter().skip(1).collect(), is_else, guard: [a, b] }
+        }
+        _ => Clause { block, is_else, guard: UNGUARDED },
+    }
 }
 
 impl Planner<'_> {
@@ -188,16 +199,20 @@ impl Planner<'_> {
         let is_unanimous = first.is_some() && branches().all(|branch| literal(branch) == first);
 
         self.draft = Draft::default();
-        let mut rules: Vec<Vec<Block>> = Vec::new();
+        let mut clauses = Vec::new();
         for rule in &node.rules {
             let blocks =
                 rule.branches.iter().map(|branch| self.branch(branch, &parameters, form, rule.contains, is_unanimous));
-            rules.push(blocks.filter(|block| !block.is_empty()).collect());
+            let live = blocks.filter(|block| !block.is_empty());
+            clauses.extend(live.enumerate().map(|(index, block)| clause(block, index > 0, form)));
         }
-        rules.retain(|blocks| !blocks.is_empty());
+        let is_cheap = |op: &Op| {
+            matches!(op, Op::Get { .. } | Op::GetTwice { .. } | Op::Equal(..) | Op::Unequal(..) | Op::Return { .. })
+        };
+        let is_memoised = !clauses.iter().flat_map(|clause| &clause.block).all(is_cheap);
         let default = node.default.as_ref().map(|branch| self.branch(branch, &parameters, form, false, true));
-        let routine =
-            Routine { form, parameters, rules, default, children, path: node.path.clone(), place: node.place };
+        let (clauses, path) = (clauses.into(), node.path.clone());
+        let routine = Routine { form, parameters, clauses, is_memoised, default, children, path, place: node.place };
         self.facts[id] = self.facts_of(&routine, is_unanimous);
         routine
     }
@@ -228,18 +243,21 @@ impl Planner<'_> {
         if self.compiled.traits.uses_with || routine.form == Form::Package || routine.form == Form::Nested {
             return Facts { value: None, effects: Effects { varies: true, noticeable: true } };
         }
-        let loops = |block: &Block| block.iter().any(|op| matches!(op, Op::Each { .. }));
+        let rules = routine.clauses.iter().filter(|clause| !clause.is_else).count();
+        let loops = |block: &[Op]| block.iter().any(|op| matches!(op, Op::Each { .. }));
         let may_conflict = match routine.form {
-            Form::Single => !is_unanimous && (routine.rules.len() > 1 || routine.rules.iter().flatten().any(loops)),
+            Form::Single => !is_unanimous && (rules > 1 || routine.blocks().any(loops)),
             form => form == Form::Object,
         };
         effects.noticeable |= may_conflict;
         let returned =
             |block: &Block| if let [Op::Return { value, .. }] = block[..] { self.known(value) } else { None };
-        let value = match (routine.form, &routine.rules[..], &routine.default) {
+        let value = match (routine.form, &routine.clauses[..], &routine.default) {
             (Form::Single, [], None) => Some(None),
             (Form::Single, [], Some(default)) => returned(default).map(Some),
-            (Form::Single, [first, rest @ ..], _) if rest.is_empty() || is_unanimous => returned(&first[0]).map(Some),
+            (Form::Single, [first, ..], _) if (rules == 1 || is_unanimous) && first.guard == UNGUARDED => {
+                returned(&first.block).map(Some)
+            }
             (Form::Set, [], _) => Some(Some(self.context.heap.sorted_set(&[]))),
             _ => None,
         };

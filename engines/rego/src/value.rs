@@ -196,6 +196,7 @@ impl Value {
         }
     }
 
+    #[inline(never)]
     fn search(self, key: Value) -> Option<Value> {
         match self.view() {
             View::Array(items) => items.get(usize::try_from(key.as_small()?).ok()?).copied(),

@@ -113,6 +113,11 @@ fn replace_n(cx: &mut Context, [patterns, text, ..]: &Arguments) -> Option<Value
 }
 
 fn split_after(text: &str, characters: u64) -> (&str, &str) {
+    if let Some(head) =
+        usize::try_from(characters).ok().and_then(|count| text.get(..count)).filter(|head| head.is_ascii())
+    {
+        return text.split_at(head.len());
+    }
     let at = usize::try_from(characters).ok().and_then(|count| text.char_indices().nth(count));
     text.split_at(at.map_or(text.len(), |(at, _)| at))
 }

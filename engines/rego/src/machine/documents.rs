@@ -21,8 +21,8 @@ impl Machine<'_> {
         let value = match routine.form {
             _ if self.world.replaces(&routine.path) => self.stored(&routine.path),
             Form::Single => self.single(routine),
-            Form::Set => self.collect(Collection::Set, routine.rules.iter().flatten(), routine.place),
-            Form::Object => self.collect(Collection::Object, routine.rules.iter().flatten(), routine.place),
+            Form::Set => self.collect(Collection::Set, routine.blocks(), routine.place),
+            Form::Object => self.collect(Collection::Object, routine.blocks(), routine.place),
             Form::Nested => self.nested(routine),
             Form::Package => self.package(routine),
         };
@@ -54,7 +54,7 @@ impl Machine<'_> {
                 agreed &= document.insert(&[key], self.reopen(child, value));
             }
         }
-        self.gather(routine.rules.iter().flatten(), |context, parts| {
+        self.gather(routine.blocks(), |context, parts| {
             for &[keys, value, contains] in parts.as_chunks().0 {
                 let leaf = if contains.is_false() { Partial::Leaf(value) } else { Partial::Members(vec![value]) };
                 agreed &= document.insert(keys.as_array()?, leaf);

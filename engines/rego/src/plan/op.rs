@@ -4,7 +4,7 @@
 //! A block runs until an instruction fails; it then resumes in the innermost loop before that instruction.
 
 use crate::{
-    builtins::Run,
+    builtins::{MAX_ARITY, Run},
     compile::ir::{Callee, Collection, With},
     error::Place,
     value::Value,
@@ -16,6 +16,12 @@ pub(crate) type Block = Box<[Op]>;
 
 /// Holds `input.review` throughout.
 pub(crate) const REVIEW: Register = 0;
+
+/// As an instruction's target: its result must be defined and not false.
+pub(crate) const HOLDS: Register = 1;
+/// As an instruction's target: its result must be undefined or false.
+pub(crate) const FAILS: Register = 2;
+pub(crate) const RESERVED_REGISTERS: usize = 3;
 
 pub(crate) enum Op {
     Input {
@@ -40,6 +46,13 @@ pub(crate) enum Op {
         from: Register,
         key: Register,
     },
+    /// Two `Get`s in a row.
+    GetTwice {
+        to: Register,
+        from: Register,
+        keys: [Register; 2],
+        via: Register,
+    },
     /// Runs the rest of the block for each entry.
     Each {
         from: Register,
@@ -63,7 +76,7 @@ pub(crate) enum Op {
     Builtin {
         to: Register,
         run: Run,
-        arguments: Registers,
+        arguments: [Register; MAX_ARITY],
     },
     Call {
         to: Register,
@@ -116,17 +129,47 @@ pub(crate) enum Op {
     Found,
 }
 
+impl Op {
+    /// Where the result goes, for the instructions whose result may be tested in place.
+    pub(super) fn target(&mut self) -> Option<&mut Register> {
+        match self {
+            Self::Get { to, .. }
+            | Self::GetTwice { to, .. }
+            | Self::Builtin { to, .. }
+            | Self::Call { to, .. }
+            | Self::Node { to, .. } => Some(to),
+            _ => None,
+        }
+    }
+}
+
+/// One body of a rule.
+pub(crate) struct Clause {
+    pub(crate) block: Block,
+    /// Runs only if no earlier body of its rule had a solution.
+    pub(crate) is_else: bool,
+    /// Registers that must be equal. Checking them first skips most definitions of a function that is a table.
+    pub(crate) guard: [Register; 2],
+}
+
 /// How to compute a node of the rule tree.
 #[derive(Default)]
 pub(crate) struct Routine {
     pub(crate) form: Form,
     pub(crate) parameters: Registers,
-    /// Each rule's branches. A rule ends with its first branch that has a solution.
-    pub(crate) rules: Vec<Vec<Block>>,
+    pub(crate) clauses: Box<[Clause]>,
+    /// Whether running it costs more than remembering its results.
+    pub(crate) is_memoised: bool,
     pub(crate) default: Option<Block>,
     pub(crate) children: Vec<(Value, u32)>,
     pub(crate) path: Vec<Value>,
     pub(crate) place: Place,
+}
+
+impl Routine {
+    pub(crate) fn blocks(&self) -> impl Iterator<Item = &[Op]> {
+        self.clauses.iter().map(|clause| &*clause.block)
+    }
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

@@ -4,7 +4,7 @@ use std::mem;
 
 use super::{
     Effects, Planned, Planner,
-    op::{Op, Register, Registers},
+    op::{FAILS, HOLDS, Op, REVIEW, Register, Registers},
 };
 use crate::{
     builtins::{MAX_ARITY, Nature},
@@ -38,7 +38,7 @@ impl Planner<'_> {
         match test {
             Test::Term(term) => {
                 let term = self.lift(term, true)?;
-                self.require(negated, |this| this.value(&term).and_then(|value| this.truthy(value)))
+                self.require(negated, |this| this.truthy(|this| this.value(&term)))
             }
             Test::Unify([a, b]) | Test::Equal([a, b]) => {
                 let (a, b) = (self.lift(a, true)?, self.lift(b, true)?);
@@ -64,7 +64,14 @@ impl Planner<'_> {
         if !negated {
             return plan(self);
         }
-        let (block, _) = self.block(|this| plan(this).map(|()| Op::Found));
+        let (mut block, _) = self.block(|this| plan(this).map(|()| Op::Found));
+        if let [only, Op::Found] = &mut block[..]
+            && let Some(target @ &mut HOLDS) = only.target()
+        {
+            *target = FAILS;
+            self.draft.ops.extend(block.into_iter().next());
+            return Some(());
+        }
         match block[..] {
             [] => {}
             [Op::Found] => return None,
@@ -74,11 +81,19 @@ impl Planner<'_> {
         Some(())
     }
 
-    fn truthy(&mut self, register: Register) -> Planned<()> {
-        match self.known(register) {
-            Some(value) if value.is_false() => return None,
-            Some(_) => {}
-            None => self.draft.ops.push(Op::Truthy(register)),
+    /// Requires the value that `plan` computes to be defined and not false.
+    fn truthy(&mut self, plan: impl FnOnce(&mut Self) -> Planned<Register>) -> Planned<()> {
+        let first_new = self.state.registers.len() as Register;
+        let register = plan(self)?;
+        if let Some(value) = self.known(register) {
+            return (!value.is_false()).then_some(());
+        }
+        match self.draft.ops.last_mut().and_then(Op::target) {
+            Some(target) if *target == register && register >= first_new => {
+                *target = HOLDS;
+                self.draft.gotten.retain(|&(_, holder)| holder != register);
+            }
+            _ => self.draft.ops.push(Op::Truthy(register)),
         }
         Some(())
     }
@@ -101,18 +116,18 @@ impl Planner<'_> {
         if name == "neq" && output.is_none() && !is_replaced {
             return self.compare(arguments[0], arguments[1], false);
         }
-        let mut result = if is_replaced {
-            self.draft.effects.add(Effects { varies: true, noticeable: true });
-            self.compute(|to| Op::Replaceable { to, callee, arguments })
-        } else {
-            self.call(callee, arguments)?
+        let result = |this: &mut Self| {
+            let result = if is_replaced {
+                this.draft.effects.add(Effects { varies: true, noticeable: true });
+                this.compute(|to| Op::Replaceable { to, callee, arguments })
+            } else {
+                this.call(callee, arguments)?
+            };
+            // `walk` is a relation: the builtin gives all of its results as an array.
+            if name == "walk" { this.each(result).map(|(_, value)| value) } else { Some(result) }
         };
-        // `walk` is a relation: the builtin gives all of its results as an array.
-        if name == "walk" {
-            result = self.each(result)?.1;
-        }
         match output {
-            Some(output) => self.bind(output, result),
+            Some(output) => result(self).and_then(|result| self.bind(output, result)),
             None => self.truthy(result),
         }
     }
@@ -138,6 +153,7 @@ impl Planner<'_> {
             (Nature::Pure | Nature::Expansive, _) => {}
             (Nature::Impure, _) => self.draft.effects.add(Effects { varies: true, noticeable: true }),
         }
+        let arguments = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(REVIEW));
         Some(self.compute(|to| Op::Builtin { to, run: builtin.run, arguments }))
     }
 }

@@ -139,7 +139,12 @@ impl Planner<'_> {
         if let Some(&(_, register)) = self.draft.gotten.iter().find(|(operands, _)| *operands == [from, key]) {
             return Some(self.read(register));
         }
-        let register = self.compute(|to| Op::Get { to, from, key });
+        let register = match self.draft.ops.pop_if(|last| matches!(last, Op::Get { to, .. } if *to == from)) {
+            Some(Op::Get { to: via, from, key: first }) => {
+                self.compute(|to| Op::GetTwice { to, from, keys: [first, key], via })
+            }
+            _ => self.compute(|to| Op::Get { to, from, key }),
+        };
         if self.draft.gotten.len() < REMEMBERED_LOOKUPS {
             self.draft.gotten.push(([from, key], register));
         }

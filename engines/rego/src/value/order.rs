@@ -38,6 +38,7 @@ impl Value {
         }
     }
 
+    #[inline(never)]
     fn eq_deeply(self, other: Self) -> bool {
         match (self.view(), other.view()) {
             (View::Array(a), View::Array(b)) | (View::Set(a), View::Set(b)) => a == b,

@@ -101,7 +101,9 @@ impl Writer<'_> {
     /// Whatever `write` binds ends with it.
     fn enclosed(&mut self, write: impl FnOnce(&mut Self) -> String) -> String {
         let (before, settled) = (self.bound.clone(), self.settled);
-        self.bound.truncate(settled);
+        if !self.random.one_in(4) {
+            self.bound.truncate(settled);
+        }
         let text = write(self);
         (self.bound, self.settled) = (before, settled);
         text
