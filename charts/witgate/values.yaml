@@ -41,6 +41,24 @@ tenants:
     - ConfigMap
     - PersistentVolumeClaim
 
+gatekeeper:
+  # What to do with Gatekeeper's kinds: off, observe, enforce or own. auto is own, or observe where Gatekeeper is installed.
+  mode: auto
+  # Where Gatekeeper is or was installed, and so where its Config is.
+  namespace: gatekeeper-system
+  # More namespaces that may be labelled admission.gatekeeper.sh/ignore. A name may start or end with *.
+  ignorableNamespaces: []
+  # Constraints judge CREATE and UPDATE, and with these DELETE and CONNECT too.
+  enableDeleteOperations: false
+  enableConnectOperations: false
+  # With false, a ConstraintTemplate's Rego runs even where it also has CEL.
+  cel: true
+
+# What audit and data.inventory may read, as the ServiceAccount witgate-reader. No tenant's policy reads with these rights.
+readRules:
+  - apiGroups: ["*"]
+    resources: ["*"]
+
 # Overrides of the limits that docs/limits.md lists, such as {call-time: 2s, memory: 256Mi}.
 limits: {}
 

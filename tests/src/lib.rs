@@ -20,6 +20,7 @@ mod pod;
 mod process;
 mod proxy;
 mod replica;
+mod server;
 mod user;
 mod wait;
 
@@ -31,5 +32,6 @@ pub use mutator::Mutator;
 pub use pod::Container;
 pub use process::Usage;
 pub use replica::Replica;
+pub use server::JsonServer;
 pub use user::{Refusal, User, documents, items, text};
 pub use wait::{PATIENCE, Progress, wait, wait_up_to};

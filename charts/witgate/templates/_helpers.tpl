@@ -24,9 +24,32 @@ namespace: {{ (index . 0).Release.Namespace | quote }}
 {{ include "witgate.clusterMetadata" . }}
 {{- end }}
 
+{{/* Gives a ServiceAccount a ClusterRole. Takes (list $ role account). */}}
+{{- define "witgate.binding" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  {{- include "witgate.clusterMetadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ index . 1 }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ index . 2 }}, namespace: {{ (index . 0).Release.Namespace | quote }}}
+{{- end }}
+
 {{/* witgate's own namespace is always exempt, or a policy could stop the Pods that would evaluate it. */}}
 {{- define "witgate.exemptNamespaces" -}}
 {{ append .Values.webhook.exemptNamespaces .Release.Namespace | uniq | toJson }}
+{{- end }}
+
+{{/* YAML reads an unquoted off as false. */}}
+{{- define "witgate.gatekeeperMode" -}}
+{{ .Values.gatekeeper.mode | default "off" }}
+{{- end }}
+
+{{/* The API groups of Gatekeeper's that witgate serves. */}}
+{{- define "witgate.gatekeeperGroups" -}}
+{{- range list "templates" "constraints" "mutations" "expansion" "config" "syncset" "externaldata" }}
+- {{ . }}.gatekeeper.sh
+{{- end }}
 {{- end }}
 
 {{/* What all webhook entries share. The controller adds caBundle, and a path that follows from the entry's name. */}}

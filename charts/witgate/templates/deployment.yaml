@@ -78,6 +78,20 @@ spec:
             {{- range .Values.tenants.kinds }}
             - {{ print "--tenant-kind=" . | quote }}
             {{- end }}
+            {{- with .Values.gatekeeper }}
+            {{- if ne (include "witgate.gatekeeperMode" $) "auto" }}
+            - --gatekeeper-mode={{ include "witgate.gatekeeperMode" $ }}
+            {{- end }}
+            - --gatekeeper-namespace={{ .namespace }}
+            {{- range .ignorableNamespaces }}
+            - {{ print "--gatekeeper-ignorable-namespace=" . | quote }}
+            {{- end }}
+            {{- range $flag, $on := dict "delete" .enableDeleteOperations "connect" .enableConnectOperations "no-cel" (not .cel) }}
+            {{- if $on }}
+            - --gatekeeper-{{ $flag }}
+            {{- end }}
+            {{- end }}
+            {{- end }}
             {{- range $name, $value := .Values.limits }}
             - {{ print "--limit=" $name "=" (kindIs "string" $value | ternary $value (int64 $value)) | quote }}
             {{- end }}

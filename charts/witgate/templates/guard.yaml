@@ -28,6 +28,36 @@ webhooks:
         expression: >-
           request.operation == 'CREATE' || !has(oldObject.metadata.deletionTimestamp)
           || object.metadata.generation != oldObject.metadata.generation
+  {{- if ne (include "witgate.gatekeeperMode" .) "off" }}
+  # Fails open, as Gatekeeper's does: what is broken says so in its status, and its last good revision stays in force.
+  - name: gatekeeper.guard.witgate.dev
+    {{- include "witgate.webhook" . | nindent 4 }}
+    failurePolicy: Ignore
+    rules:
+      - apiGroups: {{- include "witgate.gatekeeperGroups" . | trim | nindent 10 }}
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        scope: "*"
+        resources: ["*"]
+  - name: ignore-label.guard.witgate.dev
+    {{- include "witgate.webhook" . | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [CREATE, UPDATE]
+        scope: "*"
+        # Each of these can change labels.
+        resources: [namespaces, namespaces/status, namespaces/finalize]
+    objectSelector:
+      matchExpressions: [{key: admission.gatekeeper.sh/ignore, operator: Exists}]
+    matchConditions:
+      # With every replica down, only adding the label is refused.
+      - name: adds-the-label
+        expression: >-
+          oldObject == null || !has(oldObject.metadata.labels)
+          || !('admission.gatekeeper.sh/ignore' in oldObject.metadata.labels)
+  {{- end }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration

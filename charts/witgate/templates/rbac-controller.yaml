@@ -50,13 +50,7 @@ rules:
     resourceNames: [witgate, witgate-guard, witgate-decisions]
     verbs: [patch]
 ---
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  {{- include "witgate.clusterMetadata" (list . "witgate") | nindent 2 }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: witgate}
-subjects:
-  - {kind: ServiceAccount, name: witgate, namespace: {{ .Release.Namespace | quote }}}
+{{ include "witgate.binding" (list . "witgate" "witgate") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

@@ -9,6 +9,7 @@
 //! - Each policy loads on its own, so no tenant waits for another.
 //! - What a tenant can read holds no Secret data and nothing from another namespace.
 
+mod contribution;
 pub mod decisions;
 mod guard;
 mod observer;
@@ -23,8 +24,10 @@ use std::{
     sync::Arc,
 };
 
+pub use contribution::{Contributed, Contribution};
 pub use decisions::Peers;
 use parking_lot::{Mutex, RwLock};
+pub use reporter::{Reporter, Reporters};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner};
 use witgate_cluster::{Cluster, Events};
@@ -50,6 +53,7 @@ pub struct Setup {
     pub leader: watch::Receiver<bool>,
     pub coverage: watch::Receiver<Coverage>,
     pub peers: Peers,
+    pub contribution: watch::Receiver<Contribution>,
 }
 
 /// Which policies the API server sends requests for.

@@ -15,14 +15,14 @@ use parking_lot::Mutex;
 use serde_json::json;
 use witgate_api::{
     model::{Id, Owner},
-    resources::{ClusterWasmPolicy, PolicyFailure, PolicyStatus, WasmPolicy},
+    resources::{ClusterWasmPolicy, ModuleRevision, PolicyFailure, PolicyStatus, WasmPolicy},
 };
 use witgate_cluster::{Event, Severity, explain};
-use witgate_evaluate::{Finding, Lane, Review};
+use witgate_evaluate::{Finding, Lane, LoadedPolicy, Review};
 use witgate_webhook::{Observer, Stage};
 
 use crate::{
-    Shared,
+    Contributed, Shared,
     decisions::{Audience, Decision, Outcome, Recipe, Replay},
     policies::{Revision, Stored},
 };
@@ -34,7 +34,8 @@ const FAILURE_INTERVAL: Duration = Duration::from_secs(30);
 pub(crate) struct Published {
     reference: ObjectReference,
     /// None for one that is not loaded, whose status says why already.
-    revision: Option<(Arc<Revision>, Recipe)>,
+    revision: Option<Arc<Revision>>,
+    recipe: Option<(Arc<LoadedPolicy>, Recipe)>,
     failure: Mutex<Reported>,
 }
 
@@ -46,25 +47,31 @@ struct Reported {
 
 impl Published {
     pub(crate) fn new(id: &Id, stored: &Stored, revision: Option<Arc<Revision>>) -> Self {
-        let reference = ObjectReference {
-            api_version: Some(WasmPolicy::api_version(&()).into_owned()),
-            kind: Some(id.kind.clone()),
-            namespace: id.namespace.clone(),
-            name: Some(id.name.clone()),
-            uid: stored.metadata.uid.clone(),
-            ..ObjectReference::default()
-        };
-        let with_recipe = |revision: Arc<Revision>| {
-            let recipe = Recipe::new(revision.loaded.policy().clone(), revision.target.module.clone());
-            (revision, recipe)
-        };
+        let reference = reference(&WasmPolicy::api_version(&()), id, &stored.metadata.uid);
+        let recipe = revision.as_ref().map(|revision| recipe(&revision.loaded, revision.target.module.clone()));
         let failure = Mutex::new(Reported { stored: stored.status.last_failure.clone(), last_write: None });
-        Self { reference, revision: revision.map(with_recipe), failure }
+        Self { reference, revision, recipe, failure }
+    }
+
+    /// `old` is kept if it is of the same policy.
+    pub(crate) fn of_contributed(
+        Contributed { policy, api_version, uid }: &Contributed,
+        old: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        old.filter(|old| old.recipe_of(policy).is_some()).unwrap_or_else(|| {
+            let recipe = (!policy.digest().is_empty()).then(|| recipe(policy, None));
+            let reference = reference(api_version, policy.id(), uid);
+            Arc::new(Self { reference, revision: None, recipe, failure: Mutex::default() })
+        })
+    }
+
+    fn recipe_of(&self, policy: &Arc<LoadedPolicy>) -> Option<&Recipe> {
+        self.recipe.as_ref().filter(|(own, _)| Arc::ptr_eq(own, policy)).map(|(_, recipe)| recipe)
     }
 
     pub(crate) fn describes(&self, stored: &Stored, revision: Option<&Arc<Revision>>) -> bool {
         self.reference.uid == stored.metadata.uid
-            && self.revision.as_ref().map(|(own, _)| Arc::as_ptr(own)) == revision.map(Arc::as_ptr)
+            && self.revision.as_ref().map(Arc::as_ptr) == revision.map(Arc::as_ptr)
     }
 
     pub(crate) fn see(&self, status: &PolicyStatus) {
@@ -82,6 +89,21 @@ impl Published {
         }
         is_news
     }
+}
+
+fn reference(api_version: &str, id: &Id, uid: &Option<String>) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(api_version.to_owned()),
+        kind: Some(id.kind.clone()),
+        namespace: id.namespace.clone(),
+        name: Some(id.name.clone()),
+        uid: uid.clone(),
+        ..ObjectReference::default()
+    }
+}
+
+fn recipe(loaded: &Arc<LoadedPolicy>, module: Option<ModuleRevision>) -> (Arc<LoadedPolicy>, Recipe) {
+    (loaded.clone(), Recipe::new(loaded.policy().clone(), module))
 }
 
 impl Observer for Shared {
@@ -107,10 +129,11 @@ impl Observer for Shared {
             let id = finding.policy.id();
             let published = self.published.read().get(id).cloned();
             let revision = published.as_ref().and_then(|published| published.revision.as_ref());
-            let revision = revision.filter(|(revision, _)| Arc::ptr_eq(&revision.loaded, &finding.policy));
+            let revision = revision.filter(|revision| Arc::ptr_eq(&revision.loaded, &finding.policy));
             let view = |audience| Decision::new(&self.setup.instance, review, finding, audience);
 
-            let replay = revision.and_then(|(_, recipe)| Replay::new(recipe, stage, review, finding));
+            let recipe = published.as_ref().and_then(|published| published.recipe_of(&finding.policy));
+            let replay = recipe.and_then(|recipe| Replay::new(recipe, stage, review, finding));
             let home = id.namespace.as_deref().unwrap_or(&self.setup.namespace);
             let own = view(Audience::Owner).with_replay(replay);
             let outcome = own.outcome;
@@ -122,7 +145,7 @@ impl Observer for Shared {
                 self.record.lock().add(namespace, bystanders);
             }
             if let Some(published) = published.as_ref().filter(|_| finding.objects() && !review.is_dry_run()) {
-                self.announce(published, revision.map(|(revision, _)| &**revision), &view(Audience::Reader));
+                self.announce(published, revision.map(|revision| &**revision), &view(Audience::Reader));
             }
         }
     }

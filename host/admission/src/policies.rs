@@ -30,7 +30,7 @@ use witgate_modules::ModuleKey;
 use witgate_webhook::Admitter;
 
 use crate::{
-    Progress, Shared,
+    Contribution, Progress, Shared,
     observer::Published,
     reporter::{Reporter, Reporters},
     waivers::Waivers,
@@ -81,6 +81,7 @@ struct Policies<'a> {
 pub(crate) async fn run(shared: &Arc<Shared>, admitter: Admitter) {
     let setup = &shared.setup;
     let (mut leader, mut coverage) = (setup.leader.clone(), setup.coverage.clone());
+    let mut contribution = setup.contribution.clone();
     let mut modules = setup.modules.subscribe();
     setup.modules.synced().await;
     let mut changes = pin!(changes(&setup.cluster.client()));
@@ -98,6 +99,10 @@ pub(crate) async fn run(shared: &Arc<Shared>, admitter: Admitter) {
             }
             Ok(()) = leader.changed() => policies.touch_all(),
             Ok(()) = coverage.changed() => {}
+            Ok(()) = contribution.changed() => {
+                policies.set_changed = true;
+                policies.unreported.extend(policies.entries.keys().filter(|id| id.namespace.is_none()).cloned());
+            }
             () = sleep(alarm) => {}
             Some(()) = at(retry_at) => {
                 retry_at = None;
@@ -256,8 +261,13 @@ impl<'a> Policies<'a> {
         if !self.unsynced.is_empty() {
             return;
         }
+        let contribution = self.shared.setup.contribution.borrow().clone();
+        if let Some(awaited) = contribution.awaited {
+            self.shared.progress.send_replace(Progress::Starting(awaited));
+            return;
+        }
         if std::mem::take(&mut self.set_changed) {
-            self.publish();
+            self.publish(contribution);
         }
         // After the set, so that a request that has waited finds what it waited for.
         let behind = self.entries.iter().filter(|(_, entry)| entry.is_behind).map(|(id, _)| id.owner()).collect();
@@ -288,7 +298,7 @@ impl<'a> Policies<'a> {
         }
     }
 
-    fn publish(&self) {
+    fn publish(&self, contribution: Contribution) {
         let mut published = self.shared.published.write();
         let mut before = std::mem::take(&mut *published);
         for (id, Entry { slot, .. }) in &self.entries {
@@ -298,13 +308,15 @@ impl<'a> Policies<'a> {
                 same.unwrap_or_else(|| Arc::new(Published::new(id, &slot.stored, slot.in_force.clone()))),
             );
         }
+        for contributed in &contribution.policies {
+            let id = contributed.policy.id();
+            published.entry(id.clone()).or_insert_with(|| Published::of_contributed(contributed, before.remove(id)));
+        }
         drop(published);
         let policies = self.entries.values().filter_map(|entry| entry.slot.serving().cloned());
-        self.admitter.replace(Arc::new(PolicySet::new(
-            policies,
-            self.waivers.valid(),
-            self.shared.setup.tenant_rules.clone(),
-        )));
+        let policies = policies.chain(contribution.policies.into_iter().map(|contributed| contributed.policy));
+        let set = PolicySet::new(policies, self.waivers.valid(), self.shared.setup.tenant_rules.clone());
+        self.admitter.replace(Arc::new(set.with_exclusions(contribution.exclusions)));
     }
 
     fn update_progress(&mut self) {
@@ -336,6 +348,6 @@ impl<'a> Policies<'a> {
             let report = |status| reporter.report(&slot.stored.metadata, &slot.stored.status, &status);
             judge.status(slot).map(report).is_none()
         });
-        self.waivers.report(|id| self.entries.contains_key(id));
+        self.waivers.report(|id| self.shared.published.read().contains_key(id));
     }
 }

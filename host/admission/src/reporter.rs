@@ -18,14 +18,14 @@ const RETRY: Duration = Duration::from_secs(2);
 
 /// What the reporters of all objects share.
 #[derive(Clone)]
-pub(crate) struct Reporters {
+pub struct Reporters {
     client: Client,
     leader: watch::Receiver<bool>,
     turns: Arc<Semaphore>,
 }
 
 /// Writes one object's status, one request at a time and always the latest.
-pub(crate) struct Reporter {
+pub struct Reporter {
     latest: watch::Sender<Option<Arc<Report>>>,
     _task: AbortOnDropHandle<()>,
 }
@@ -36,11 +36,11 @@ struct Report {
 }
 
 impl Reporters {
-    pub(crate) fn new(client: Client, leader: watch::Receiver<bool>) -> Self {
+    pub fn new(client: Client, leader: watch::Receiver<bool>) -> Self {
         Self { client, leader, turns: Arc::new(Semaphore::new(WRITES_AT_ONCE)) }
     }
 
-    pub(crate) fn spawn(&self, resource: ApiResource) -> Reporter {
+    pub fn spawn(&self, resource: ApiResource) -> Reporter {
         let latest = watch::Sender::new(None);
         let task = tokio::spawn(self.clone().write_all(resource, latest.clone()));
         Reporter { latest, _task: AbortOnDropHandle::new(task) }
@@ -66,7 +66,7 @@ impl Reporters {
 
 impl Reporter {
     /// Nothing is written if `status` is what is `stored`.
-    pub(crate) fn report<S: Serialize>(&self, metadata: &ObjectMeta, stored: &S, status: &S) {
+    pub fn report<S: Serialize>(&self, metadata: &ObjectMeta, stored: &S, status: &S) {
         let stored = DynamicObject { types: None, metadata: metadata.clone(), data: json!({"status": stored}) };
         self.latest.send_replace(Some(Arc::new(Report { stored, status: json!(status) })));
     }

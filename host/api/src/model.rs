@@ -1,5 +1,6 @@
 //! Who owns a policy or template, what it applies to, and which guest it runs.
 
+mod exclusions;
 mod field_path;
 mod identity;
 mod policy;
@@ -8,10 +9,11 @@ mod source;
 mod template;
 mod upkeep;
 
+pub use exclusions::Exclusions;
 pub use field_path::{FieldPath, InvalidPath, Segment};
 pub use identity::{Id, Owner, Principal};
 pub use policy::{Enforcement, Origin, Point, Policy};
-pub use rule::{Change, Child, Edit, Expansion, ImageParts, ObjectType, Rule, Step};
+pub use rule::{Change, Child, Edit, Expansion, External, ImageParts, ObjectType, OnFailure, Rule, Step};
 pub use source::{Language, Program, Source, SourceFile};
 pub use template::Template;
 pub use upkeep::{FieldRule, PROTECTED_KINDS, Treatment, Upkeep};

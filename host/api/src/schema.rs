@@ -11,7 +11,7 @@ use std::fmt;
 
 pub use check::check;
 use serde_json::Value;
-pub use structural::{conform, conform_resource, decode, decode_resource, schema_of};
+pub use structural::{conform, conform_resource, decode, decode_resource, prune, schema_of};
 
 use crate::resources::InvalidSpec;
 

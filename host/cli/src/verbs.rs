@@ -5,6 +5,7 @@ mod controller;
 mod decisions;
 mod diff;
 mod expand;
+mod migrate;
 mod new;
 mod push;
 mod render;
@@ -56,6 +57,10 @@ pub(crate) enum Verb {
     // Working with a cluster's templates.
     /// Shows what templates would create, change or delete in the cluster, and why
     Diff(diff::Args),
+    // Moving over.
+    /// Checks for leaving Gatekeeper
+    #[command(subcommand)]
+    Migrate(migrate::Verb),
 }
 
 impl Verb {
@@ -82,6 +87,8 @@ impl Verb {
             Self::Replay(args) => block_on(replay::run(args)),
             // Working with a cluster's templates.
             Self::Diff(args) => block_on(diff::run(args)),
+            // Moving over.
+            Self::Migrate(verb) => block_on(migrate::run(verb)),
         }
     }
 }

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use witgate_api::{
     model::{Enforcement, Id, Language, Origin, Point, Policy, Source},
     resources::{Action, InvalidSpec, Match},
-    schema::{check, conform_resource, suggest},
+    schema::{check, conform_resource, prune, suggest},
 };
 
 use crate::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, crd, matching, refuse};
@@ -68,6 +68,13 @@ impl ConstraintTemplate {
         })
     }
 
+    /// Drops what this revision's schema lacks from a stored Constraint, as the API server does at its next read.
+    pub fn prune(&self, constraint: &mut Value) {
+        if let Some(spec) = constraint.get_mut("spec") {
+            prune(&self.schema["properties"]["spec"], spec);
+        }
+    }
+
     /// The template's code as a policy that is enforced nowhere. Loading it shows whether the code compiles.
     pub fn unbound(&self) -> Policy {
         Policy {
@@ -87,6 +94,21 @@ impl ConstraintTemplate {
 fn without_bookkeeping(mut constraint: Value) -> Value {
     constraint["metadata"].as_object_mut().and_then(|metadata| metadata.remove("resourceVersion"));
     constraint
+}
+
+/// What a Constraint matches and leads to, without its code. None where even that cannot be read.
+pub fn outline(constraint: &Value) -> Option<Policy> {
+    let spec = Some(&constraint["spec"]).filter(|spec| spec.is_object() || spec.is_null())?;
+    Some(Policy {
+        id: Id { kind: constraint["kind"].as_str()?.to_owned(), namespace: None, name: crate::name(constraint).ok()? },
+        origin: Origin::Gatekeeper,
+        source: Source::Module(String::new()),
+        parameters: json!({}),
+        matches: matching::read(spec["match"].clone()).ok()?,
+        admission_operations: Vec::new(),
+        enforcement: enforcement(spec, false).ok()?,
+        service_account: None,
+    })
 }
 
 fn enforcement(spec: &Value, is_cel: bool) -> Result<Enforcement, Faults> {

@@ -7,15 +7,18 @@ mod constraint;
 mod crd;
 mod location;
 mod matching;
+pub mod migration;
 mod mutator;
 mod parameters;
 mod rule;
+mod settings;
 mod template;
 
-pub use constraint::{InvalidConstraint, point_name};
+pub use constraint::{InvalidConstraint, outline, point_name};
 pub use mutator::mutator;
 pub use rule::expansion;
 use serde_json::Value;
+pub use settings::{Provider, Settings, config, provider, required_sync, sync_set};
 pub use template::{ConstraintTemplate, Engines};
 use witgate_api::resources::InvalidSpec;
 
@@ -23,18 +26,22 @@ pub const TEMPLATES_GROUP: &str = "templates.gatekeeper.sh";
 pub const CONSTRAINTS_GROUP: &str = "constraints.gatekeeper.sh";
 pub const MUTATIONS_GROUP: &str = "mutations.gatekeeper.sh";
 pub const EXPANSION_GROUP: &str = "expansion.gatekeeper.sh";
+pub const CONFIG_GROUP: &str = "config.gatekeeper.sh";
+pub const SYNC_SET_GROUP: &str = "syncset.gatekeeper.sh";
+pub const EXTERNAL_DATA_GROUP: &str = "externaldata.gatekeeper.sh";
+pub const STATUS_GROUP: &str = "status.gatekeeper.sh";
 /// Every API group of Gatekeeper's, whether or not it is read here.
 pub const GROUPS: [&str; 11] = [
     TEMPLATES_GROUP,
     CONSTRAINTS_GROUP,
     MUTATIONS_GROUP,
     EXPANSION_GROUP,
-    "config.gatekeeper.sh",
+    CONFIG_GROUP,
     "connection.gatekeeper.sh",
-    "externaldata.gatekeeper.sh",
+    EXTERNAL_DATA_GROUP,
     "gvkmanifest.gatekeeper.sh",
-    "status.gatekeeper.sh",
-    "syncset.gatekeeper.sh",
+    STATUS_GROUP,
+    SYNC_SET_GROUP,
     "test.gatekeeper.sh",
 ];
 /// The one target that a ConstraintTemplate may have.

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use witgate_api::{
-    model::{Change, Child, Edit, ImageParts, Policy, Rule, Step},
+    model::{Change, Child, Edit, External, ImageParts, OnFailure, Policy, Rule, Step},
     resources::{Match, Operation},
     schema::{below, decode, decode_resource, suggest},
 };
@@ -61,7 +61,31 @@ struct AssignParameters {
 struct Assignment {
     value: Option<Value>,
     from_metadata: Option<FromMetadata>,
-    external_data: Option<Value>,
+    external_data: Option<ExternalData>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct ExternalData {
+    #[schemars(length(min = 1))]
+    provider: String,
+    data_source: Option<DataSource>,
+    failure_policy: Option<FailurePolicy>,
+    #[serde(default)]
+    default: String,
+}
+
+#[derive(Deserialize, JsonSchema, PartialEq)]
+enum DataSource {
+    ValueAtLocation,
+    Username,
+}
+
+#[derive(Deserialize, JsonSchema)]
+enum FailurePolicy {
+    Fail,
+    Ignore,
+    UseDefault,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -161,12 +185,24 @@ fn parameters<T: JsonSchema + DeserializeOwned + 'static>(given: Value) -> Resul
 
 fn assignment(assign: Assignment) -> Result<Change, Faults> {
     match (assign.value, assign.from_metadata.map(|from| from.field), assign.external_data) {
-        (_, _, Some(_)) => refuse("spec.parameters.assign.externalData", "witgate does not support it"),
-        (Some(value), None, _) => Ok(Change::Set(value)),
-        (None, Some(MetadataField::Name), _) => Ok(Change::SetToName),
-        (None, Some(MetadataField::Namespace), _) => Ok(Change::SetToNamespace),
-        _ => refuse("spec.parameters.assign", "set exactly one of value and fromMetadata"),
+        (None, None, Some(data)) => external(data).map(Change::External),
+        (Some(value), None, None) => Ok(Change::Set(value)),
+        (None, Some(MetadataField::Name), None) => Ok(Change::SetToName),
+        (None, Some(MetadataField::Namespace), None) => Ok(Change::SetToNamespace),
+        _ => refuse("spec.parameters.assign", "set exactly one of value, fromMetadata and externalData"),
     }
+}
+
+fn external(ExternalData { provider, data_source, failure_policy, default }: ExternalData) -> Result<External, Faults> {
+    let on_failure = match failure_policy {
+        None | Some(FailurePolicy::Fail) => OnFailure::Fail,
+        Some(FailurePolicy::Ignore) => OnFailure::Ignore,
+        Some(FailurePolicy::UseDefault) if default.is_empty() => {
+            return refuse("spec.parameters.assign.externalData.default", "is required with UseDefault");
+        }
+        Some(FailurePolicy::UseDefault) => OnFailure::Use(default),
+    };
+    Ok(External { provider, of_user: data_source == Some(DataSource::Username), on_failure })
 }
 
 /// Each part must be read back as that part, or the mutator would change its own result for ever.
@@ -234,6 +270,9 @@ fn restrict_to_new_metadata(location: &mut [Step], change: &Change, is_plain: bo
     if matches!(change, Change::Set(value) if !value.is_string()) {
         return refuse("spec.parameters.assign.value", "expected a string; quote it");
     }
+    if matches!(change, Change::External(External { of_user: false, .. })) {
+        return refuse("spec.parameters.assign.externalData.dataSource", "AssignMetadata takes only Username");
+    }
     let is = |step: &Step, name: &str| matches!(&step.to, Child::Field(own) if own == name);
     match location {
         [root, map, Step { to: Child::Field(_), only_if_exists }]
@@ -270,6 +309,7 @@ mod tests {
             let tests: Vec<_> = tests.iter().map(|(path, must)| json!({"subPath": path, "condition": must})).collect();
             json!({"assign": {"value": 1}, "pathTests": tests})
         };
+        let external = |policy| json!({"assign": {"externalData": {"provider": "p", "failurePolicy": policy}}});
         let cases = [
             ("Asign", "a", set(json!(1)), "did you mean \"Assign\""),
             ("Assign", "a.", set(json!(1)), "spec.location: expected a name"),
@@ -278,7 +318,9 @@ mod tests {
             ("Assign", "a[name: *]", set(json!({})), "cannot end in *"),
             ("Assign", "a[name: x]", set(json!({"name": "y"})), "has the same key"),
             ("Assign", "a", json!({"assign": {}}), "exactly one of"),
-            ("Assign", "a", json!({"assign": {"externalData": {}}}), "does not support"),
+            ("Assign", "a", json!({"assign": {"externalData": {}}}), "externalData.provider"),
+            ("Assign", "a", external("UseDefault"), "is required with UseDefault"),
+            ("AssignMetadata", "metadata.labels.a", external("Fail"), "takes only Username"),
             ("Assign", "a", json!({"assign": {"value": 1}, "pathTest": []}), "did you mean \"pathTests\""),
             ("Assign", "a.b", tested(&[("b", "MustExist")]), "pathTests[0].subPath: must be the start"),
             ("Assign", "a.b", tested(&[("a.b", "MustExist"), ("a", "MustNotExist")]), "cannot hold"),

@@ -11,7 +11,7 @@ use witgate_api::{
     schema::decode_resource,
 };
 
-use crate::{EXPANSION_GROUP, Faults, constraint, refuse};
+use crate::{EXPANSION_GROUP, Faults, constraint, refuse, settings::Gvk};
 
 /// Types of objects that one `applyTo` may stand for.
 const MAX_TYPES: usize = 10_000;
@@ -40,19 +40,9 @@ struct Spec {
     #[schemars(length(min = 1))]
     template_source: String,
     #[serde(rename = "generatedGVK")]
-    generated: Generated,
+    generated: Gvk,
     #[serde(default)]
     enforcement_action: String,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Generated {
-    #[serde(default)]
-    group: String,
-    #[schemars(length(min = 1))]
-    version: String,
-    #[schemars(length(min = 1))]
-    kind: String,
 }
 
 /// The policy that an ExpansionTemplate stands for.
@@ -65,8 +55,7 @@ pub fn expansion(object: &Value) -> Result<Policy, Faults> {
     let mut matches = Match::default();
     let mut parents: Vec<_> = targets(&spec.apply_to, &mut matches)?.into_iter().map(|(parent, _)| parent).collect();
     parents.dedup();
-    let Generated { group, version, kind } = spec.generated;
-    let child = ObjectType { group, version, kind };
+    let child = ObjectType::from(spec.generated);
     if parents.contains(&child) {
         return refuse("spec.generatedGVK", "a template cannot apply to what it generates");
     }

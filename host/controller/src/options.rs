@@ -42,6 +42,8 @@ pub struct Options {
     /// How long a module's chunk must have gone unused before it is deleted. An upload must finish within it
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub chunk_grace: Duration,
+    #[command(flatten)]
+    pub gatekeeper: witgate_gatekeeper::Options,
 }
 
 impl Options {

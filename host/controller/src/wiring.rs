@@ -17,6 +17,7 @@ use tokio_util::sync::CancellationToken;
 use witgate_admission::{Admission, Coverage, Peers, Progress};
 use witgate_cluster::{Cluster, Events};
 use witgate_evaluate::Evaluator;
+use witgate_gatekeeper::Gatekeeper;
 use witgate_lookups::ClusterWorld;
 use witgate_modules::Modules;
 use witgate_webhook::{Admitter, Server};
@@ -55,7 +56,7 @@ pub async fn run(
     let tls = replica.start_certificates()?;
     let coverage = watch::Sender::new(Coverage::Pending);
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
-    let (admission, admitter, health) = replica.start_work(evaluator, coverage.subscribe(), peers);
+    let (admission, admitter, health, gatekeeper) = replica.start_work(evaluator, coverage.subscribe(), peers);
     replica.start_rules(&admitter, &tls, coverage);
 
     let gauges = Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored };
@@ -63,6 +64,8 @@ pub async fn run(
     let mut server = Server::new(admitter).with_tls(tls.serving).with_routes(admission.routes());
     server.registry().register_collector(Box::new(gauges));
     server.registry().register_collector(Box::new(health));
+    gatekeeper.register_metrics(server.registry());
+    let server = server.with_routes(gatekeeper.routes()).with_tally(move |answered| gatekeeper.tally(answered));
     let server = server.with_readiness(move || readiness.check());
     let server = server.with_gate(move |path| tls.gate.route(path, Instant::now()));
 
@@ -150,11 +153,22 @@ impl Replica {
         evaluator: Evaluator,
         coverage: watch::Receiver<Coverage>,
         peers: Peers,
-    ) -> (Admission, Admitter, Health) {
+    ) -> (Admission, Admitter, Health, Gatekeeper) {
         let Self { options, cluster, leader, tasks } = self;
         let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
         let modules = Modules::new(cluster.clone(), evaluator.clone());
         let events = Events::new(cluster.client(), options.pod_name.clone());
+        let gatekeeper = Gatekeeper::new(witgate_gatekeeper::Setup {
+            options: options.gatekeeper.clone(),
+            cluster: cluster.clone(),
+            evaluator: evaluator.clone(),
+            world: Arc::new(world.clone()),
+            events: events.clone(),
+            namespace: options.namespace.clone(),
+            exempt_namespaces: options.exempt_namespaces(),
+            leader: leader.clone(),
+            coverage: coverage.clone(),
+        });
         let admission = Admission::new(witgate_admission::Setup {
             cluster: cluster.clone(),
             evaluator: evaluator.clone(),
@@ -168,19 +182,21 @@ impl Replica {
             leader: leader.clone(),
             coverage,
             peers,
+            contribution: gatekeeper.contribution(),
         });
-        let admitter = Admitter::new(evaluator.clone(), Arc::new(world.clone()), Some(admission.observer()));
+        let admitter = Admitter::new(evaluator.clone(), gatekeeper.world(), Some(admission.observer()));
         let module_options = witgate_modules::Options { chunk_grace: options.chunk_grace };
         tasks.spawn("lookups", world.clone().run());
         tasks.spawn("modules", modules.clone().run(module_options, leader.clone()));
         tasks.spawn("policies", admission.clone().run(admitter.clone()));
+        tasks.spawn("Gatekeeper's kinds", gatekeeper.clone().run());
         let health = Health::default();
         tasks.spawn("metrics", health.clone().run(cluster.client(), evaluator.clone(), events.clone()));
 
         let (cluster, namespace, leader) = (cluster.clone(), options.namespace.clone(), leader.clone());
         let templating = witgate_templating::Setup { cluster, evaluator, world, modules, events, namespace, leader };
         tasks.spawn("templates", witgate_templating::run(templating));
-        (admission, admitter, health)
+        (admission, admitter, health, gatekeeper)
     }
 
     fn start_rules(&mut self, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {

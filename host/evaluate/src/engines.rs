@@ -15,7 +15,7 @@ use witgate_limits::Limit;
 use witgate_sandbox::{Call, CallError, Diagnostic, Engine, EngineImage, EngineInstance, Program, Sandbox, Source};
 
 use crate::{
-    Failure, Inventory,
+    Failure, Gap, Inventory,
     guest::{Checked, Guest, Token},
     inventory::Cursor,
 };
@@ -106,16 +106,20 @@ impl Engines {
 }
 
 impl Session<'_> {
-    /// Has the engine compile `source`, which then stays loaded for the guest that takes `token`.
+    /// Has the engine compile `source`, which then stays loaded for the guest that takes `token`. Gives the kinds
+    /// that it reads in the inventory.
     pub(crate) fn check(
         &mut self,
         language: Language,
         source: &Source,
         parameters: &str,
         token: &Token,
-    ) -> Result<Result<Program, Diagnostic>, Failure> {
+    ) -> Result<Result<Vec<(String, String)>, Diagnostic>, Failure> {
         let mut call = self.upkeep_call();
-        self.with_instance(language, false, |warm| warm.load(&mut call, source, parameters, token))
+        self.with_instance(language, false, |warm| match warm.load(&mut call, source, parameters, token)? {
+            Ok(Program { id, reads_inventory: true }) => warm.instance.inventory_kinds(&mut call, id).map(Ok),
+            other => Ok(other.map(|_| Vec::new())),
+        })
     }
 
     /// Runs `evaluate` with the guest's program loaded and `input` set.
@@ -127,7 +131,10 @@ impl Session<'_> {
         call: &mut Call,
         evaluate: impl FnOnce(&mut EngineInstance, &mut Call, u32) -> Result<T, CallError>,
     ) -> Result<T, Failure> {
-        self.with_instance(checked.language, checked.reads_inventory, |warm| {
+        if let Some(gap @ Gap::Unreadable(_)) = self.engines.inventory.gap_of(checked) {
+            return Err(Failure::NotLoaded(gap.to_string()));
+        }
+        self.with_instance(checked.language, checked.reads_inventory(), |warm| {
             let program = match warm.programs.get(&Arc::as_ptr(&guest.token).addr()) {
                 Some((program, _)) => *program,
                 None => {

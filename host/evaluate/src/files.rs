@@ -85,7 +85,8 @@ impl World for Files {
     }
 
     fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
-        ready(self.find(lookup)).boxed()
+        let external = || WorldError::Refused("external data needs a cluster with its Provider".to_owned());
+        ready(if lookup.external().is_some() { Err(external()) } else { self.find(lookup) }).boxed()
     }
 }
 

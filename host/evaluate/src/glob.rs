@@ -1,6 +1,6 @@
 /// A name that may start or end with `*`. Matching takes linear time.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Glob {
+pub enum Glob {
     Exact(String),
     Prefix(String),
     Suffix(String),
@@ -17,11 +17,11 @@ impl Glob {
         }
     }
 
-    pub(crate) fn list(patterns: &[String]) -> Vec<Self> {
+    pub fn list(patterns: &[String]) -> Vec<Self> {
         patterns.iter().map(|pattern| Self::new(pattern)).collect()
     }
 
-    pub(crate) fn matches(&self, name: &str) -> bool {
+    pub fn matches(&self, name: &str) -> bool {
         match self {
             Self::Exact(exact) => name == exact,
             Self::Prefix(prefix) => name.starts_with(prefix),

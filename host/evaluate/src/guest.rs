@@ -37,7 +37,14 @@ pub(crate) struct Checked {
     pub(crate) language: Language,
     pub(crate) source: Source,
     pub(crate) digest: String,
-    pub(crate) reads_inventory: bool,
+    /// The apiVersions and kinds that it reads in `data.inventory`. A part that is computed is empty.
+    pub(crate) inventory_kinds: Vec<(String, String)>,
+}
+
+impl Checked {
+    pub(crate) fn reads_inventory(&self) -> bool {
+        !self.inventory_kinds.is_empty()
+    }
 }
 
 impl Guest {
@@ -70,8 +77,12 @@ impl Guest {
         }
     }
 
+    pub(crate) fn checked(&self) -> Option<&Checked> {
+        if let Runnable::Inline(checked) = &self.code { Some(checked) } else { None }
+    }
+
     pub(crate) fn reads_inventory(&self) -> bool {
-        matches!(&self.code, Runnable::Inline(checked) if checked.reads_inventory)
+        self.checked().is_some_and(Checked::reads_inventory)
     }
 
     /// Whether it has ever used up its time. It then runs last, where it cannot use up others' deadline.

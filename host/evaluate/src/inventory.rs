@@ -1,15 +1,21 @@
+mod kinds;
+
 use std::{
     collections::{BTreeMap, HashMap},
     ops::Bound,
     sync::Arc,
 };
 
+pub use kinds::{Gap, SyncedKind};
 use parking_lot::RwLock;
 use serde_json::Value;
 
 /// The objects below `data.inventory`, kept as a log so that each engine instance takes only what it has not seen.
 #[derive(Default)]
-pub struct Inventory(RwLock<Log>);
+pub struct Inventory {
+    log: RwLock<Log>,
+    kinds: RwLock<Option<Vec<SyncedKind>>>,
+}
 
 #[derive(Default)]
 struct Log {
@@ -44,32 +50,44 @@ impl Inventory {
     /// Adds or replaces an object.
     pub fn put(&self, object: &Value) {
         let change = Change { path: path_of(object), object: Some(object.to_string().into()) };
-        self.0.write().record(change);
+        self.log.write().record(change);
     }
 
     /// Removes the object with this one's apiVersion, kind, namespace and name.
     pub fn delete(&self, object: &Value) {
-        self.0.write().record(Change { path: path_of(object), object: None });
+        self.log.write().record(Change { path: path_of(object), object: None });
+    }
+
+    /// As [`Self::put`], or with None as [`Self::delete`], for JSON that the caller keeps too.
+    pub fn set(&self, api_version: &str, kind: &str, namespace: Option<&str>, name: &str, object: Option<Arc<str>>) {
+        self.log
+            .write()
+            .record(Change { path: path(namespace.unwrap_or_default(), [api_version, kind, name]), object });
+    }
+
+    /// Rises with each change.
+    pub fn version(&self) -> u64 {
+        self.log.read().latest
     }
 
     pub fn clear(&self) {
-        let mut log = self.0.write();
+        let mut log = self.log.write();
         let paths: Vec<_> = log.versions.keys().cloned().collect();
         paths.into_iter().for_each(|path| log.record(Change { path, object: None }));
     }
 
     /// For an instance that holds nothing yet.
     pub(crate) fn start(&self) -> Cursor {
-        Cursor { seen: 0, began: self.0.read().latest }
+        Cursor { seen: 0, began: self.log.read().latest }
     }
 
     /// False once a deletion that the reader needs has been forgotten.
     pub(crate) fn can_continue(&self, cursor: Cursor) -> bool {
-        cursor.seen.max(cursor.began) >= self.0.read().horizon
+        cursor.seen.max(cursor.began) >= self.log.read().horizon
     }
 
     pub(crate) fn next(&self, cursor: &mut Cursor) -> Option<Change> {
-        let log = self.0.read();
+        let log = self.log.read();
         let (version, change) = log.changes.range((Bound::Excluded(cursor.seen), Bound::Unbounded)).next()?;
         // A reader that has lost a deletion keeps its place, so that `can_continue` still says so.
         (cursor.seen.max(cursor.began) >= log.horizon).then(|| {
@@ -109,11 +127,15 @@ impl Log {
 
 fn path_of(object: &Value) -> Arc<[String]> {
     let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    let scope = match text("/metadata/namespace") {
+    path(text("/metadata/namespace"), ["/apiVersion", "/kind", "/metadata/name"].map(text))
+}
+
+fn path(namespace: &str, rest: [&str; 3]) -> Arc<[String]> {
+    let scope = match namespace {
         "" => vec!["cluster"],
         namespace => vec!["namespace", namespace],
     };
-    scope.into_iter().chain(["/apiVersion", "/kind", "/metadata/name"].map(text)).map(str::to_owned).collect()
+    scope.into_iter().chain(rest).map(str::to_owned).collect()
 }
 
 #[cfg(test)]
@@ -156,7 +178,7 @@ mod tests {
             inventory.delete(&object(name, 1));
             unread(&inventory, &mut busy);
         }
-        assert!(inventory.0.read().versions.len() <= DELETIONS_KEPT + 1);
+        assert!(inventory.log.read().versions.len() <= DELETIONS_KEPT + 1);
         assert!(inventory.can_continue(busy) && !inventory.can_continue(idle));
         let all = unread(&inventory, &mut inventory.start());
         assert_eq!(all.iter().filter(|(_, exists)| *exists).count(), 1);

@@ -9,6 +9,8 @@
 
 mod engines;
 mod evaluator;
+mod exclusions;
+mod external;
 mod failure;
 mod files;
 mod finding;
@@ -37,10 +39,12 @@ mod waiver;
 mod world;
 
 pub use evaluator::Evaluator;
+pub use external::ProviderAnswer;
 pub use failure::Failure;
 pub use files::Files;
 pub use finding::Finding;
-pub use inventory::Inventory;
+pub use glob::Glob;
+pub use inventory::{Gap, Inventory, SyncedKind};
 pub use load::{Code, LoadError};
 pub use mutate::Mutation;
 pub use policy::LoadedPolicy;

@@ -189,15 +189,15 @@ impl Evaluator {
             let ((owner, digest), language) = (&key, program.language);
             let loaded =
                 parts.engines.session(owner, Instant::now()).check(language, &source, &parameters, &first_token);
-            let reads_inventory = loaded?.map_err(|diagnostic| refusal(&program, diagnostic))?.reads_inventory;
-            if reads_inventory && *owner != Owner::Cluster {
+            let inventory_kinds = loaded?.map_err(|diagnostic| refusal(&program, diagnostic))?;
+            if !inventory_kinds.is_empty() && *owner != Owner::Cluster {
                 return Err(LoadError::TenantInventory);
             }
-            let checked = Checked { language, source, digest: digest.clone(), reads_inventory };
+            let checked = Checked { language, source, digest: digest.clone(), inventory_kinds };
             Ok(parts.shared.sources.insert(key, checked))
         };
         let checked = self.0.scheduler.turn(Work::Background, owner).await?.run(check).await??;
-        if checked.reads_inventory {
+        if checked.reads_inventory() {
             // It will run in another instance, so the one that checked it may let it go.
             *token = Token::default();
         }

@@ -6,7 +6,7 @@ use witgate_limits::{Limit, Limits};
 use witgate_sandbox::{Answer, GroupKind, Query};
 
 use crate::{
-    Failure, Lookup, World,
+    Failure, Lookup, World, external,
     guest::Guest,
     names::{self, quoted},
 };
@@ -71,6 +71,9 @@ impl Reader<'_> {
     }
 
     async fn settle(&self, query: &Query) -> Result<Lookup, Failure> {
+        if let Some(lookup) = external::settle(query, &self.guest.principal.owner) {
+            return self.check_declared(query).and(lookup).map_err(Failure::Query);
+        }
         self.check(query).map_err(Failure::Query)?;
         let Query { api_version, kind, namespace, name, label_selector } = query.clone();
         let mut lookup = Lookup { api_version, kind, namespace: None, name, label_selector };
@@ -96,6 +99,10 @@ impl Reader<'_> {
         if name.is_some() && label_selector.is_some() {
             return Err("a name and a label selector do not go together".to_owned());
         }
+        self.check_declared(query)
+    }
+
+    fn check_declared(&self, Query { api_version, kind, .. }: &Query) -> Result<(), String> {
         let is_declared = |read: &GroupKind| {
             [names::group_of(api_version), "*"].contains(&read.group.as_str()) && [kind, "*"].contains(&&*read.kind)
         };

@@ -51,7 +51,7 @@ impl Evaluator {
                 self.mutate_once(hearing, next, &mut draft).await;
             }
         }
-        match rules::settle(Hearing { review: &draft.review, ..hearing }, self.limits()) {
+        match rules::settle(Hearing { review: &draft.review, ..hearing }, self.limits()).await {
             Ok(settled) => draft.object = settled.or(draft.object),
             Err(finding) => draft.findings.push(*finding),
         }

@@ -3,6 +3,7 @@
 pub(crate) mod conflicts;
 mod edit;
 mod expand;
+mod external;
 mod settle;
 
 pub use expand::{Expanded, Generated};

@@ -5,12 +5,15 @@ use std::{
 };
 
 use witgate_api::{
-    model::{Expansion, Id, Point, Rule},
+    model::{Exclusions, Expansion, Id, Origin, Point, Rule},
     resources::{Action, KindSelector, Operation},
 };
 use witgate_limits::Limits;
 
-use crate::{Failure, LoadedPolicy, Review, TenantRules, Waiver, index::Index, matching::candidates, rules::conflicts};
+use crate::{
+    Failure, LoadedPolicy, Review, TenantRules, Waiver, exclusions::Excluder, index::Index, matching::candidates,
+    rules::conflicts,
+};
 
 /// The policies behind one webhook entry. They share an owner class and what happens when witgate is down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -80,6 +83,7 @@ pub struct PolicySet {
     tenants: HashMap<String, Group>,
     waivers: HashMap<Id, Vec<Waiver>>,
     rules: Arc<TenantRules>,
+    excluder: Excluder,
 }
 
 /// One owner's policies, ordered by identity.
@@ -122,6 +126,16 @@ impl PolicySet {
             }
         }
         set
+    }
+
+    /// Has the policies of Gatekeeper's kinds leave some things alone.
+    #[must_use]
+    pub fn with_exclusions(self, exclusions: Exclusions) -> Self {
+        Self { excluder: Excluder::new(exclusions), ..self }
+    }
+
+    pub fn exclusions(&self) -> &Exclusions {
+        &self.excluder.given
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<LoadedPolicy>> {
@@ -185,13 +199,13 @@ impl PolicySet {
 
     /// The cluster's policies that apply to `review`.
     pub(crate) fn of_cluster(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        if pass.lane.is_some_and(|lane| lane.tenant) { Vec::new() } else { self.cluster.matching(review, pass) }
+        if pass.lane.is_some_and(|lane| lane.tenant) { Vec::new() } else { self.matching(&self.cluster, review, pass) }
     }
 
     /// The declarative mutators that match `review`. They never touch what configures them.
     pub(crate) fn edits(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
         let is_configuration = || review.group() == witgate_api::GROUP || review.group().ends_with(".gatekeeper.sh");
-        if self.edit_count() == 0 || is_configuration() { Vec::new() } else { self.edits.matching(review, pass) }
+        if self.edit_count() == 0 || is_configuration() { Vec::new() } else { self.matching(&self.edits, review, pass) }
     }
 
     pub(crate) fn edit_count(&self) -> usize {
@@ -199,7 +213,7 @@ impl PolicySet {
     }
 
     pub(crate) fn expansions(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        self.expansions.matching(review, pass)
+        self.matching(&self.expansions, review, pass)
     }
 
     pub(crate) fn has_expansions(&self) -> bool {
@@ -209,7 +223,9 @@ impl PolicySet {
     /// The policies of the review's own namespace that apply to it.
     pub(crate) fn of_tenant(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
         match review.namespace().and_then(|namespace| self.tenants.get(namespace)) {
-            Some(group) if self.rules.admit(review) && self.rules.admit(review.root()) => group.matching(review, pass),
+            Some(group) if self.rules.admit(review) && self.rules.admit(review.root()) => {
+                self.matching(group, review, pass)
+            }
             _ => Vec::new(),
         }
     }
@@ -220,17 +236,19 @@ impl PolicySet {
         let covers = |waiver: &&Waiver| waiver.covers(review, pass.now) || waiver.covers(review.root(), pass.now);
         waivers.iter().find(covers).map(|waiver| waiver.name.clone())
     }
-}
 
-impl Group {
-    fn matching(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        let candidates = candidates(review);
+    fn matching<'a>(&self, group: &'a Group, review: &Review, pass: &Pass) -> Vec<Matched<'a>> {
+        let (candidates, mutating) = (candidates(review), std::ptr::eq(group, &self.edits));
+        let is_excluded =
+            candidates.first().is_some_and(|own| self.excluder.excludes(review, own, pass.point, mutating));
         let is_asked = |policy: &&Arc<LoadedPolicy>| {
             policy.lane(pass.point).is_some_and(|lane| pass.lane.is_none_or(|asked| asked == lane))
+                && !(is_excluded && policy.policy().origin == Origin::Gatekeeper)
                 && (pass.point != Point::Admission
                     || review.operation().is_among(&policy.policy().admission_operations))
         };
-        let asked = self.index.find(&candidates).into_iter().map(|position| &self.policies[position]).filter(is_asked);
+        let asked =
+            group.index.find(&candidates).into_iter().map(|position| &group.policies[position]).filter(is_asked);
         let matched = asked.filter_map(|policy| match policy.matcher.matches(&candidates) {
             Ok(false) => None,
             result => Some(Matched { policy, undecided: result.err() }),

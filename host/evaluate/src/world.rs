@@ -34,6 +34,9 @@ pub struct Lookup {
 
 impl fmt::Display for Lookup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some((provider, _)) = self.external() {
+            return write!(f, "keys at the provider {provider}");
+        }
         write!(f, "{} {}", self.kind, self.name.as_deref().unwrap_or("objects"))?;
         self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace}"))
     }

@@ -191,6 +191,7 @@ fn includes(live: &Value, wanted: &Value) -> bool {
             let named = |wanted: &Value| wanted.get("name").is_some() && live.iter().any(|own| includes(own, wanted));
             in_order || (!wanted.is_empty() && wanted.iter().all(named))
         }
-        _ => live == wanted,
+        Value::Number(wanted) => live.as_f64() == wanted.as_f64(),
+        _ => live == wanted || (live.is_null() && (*wanted == false || *wanted == "")),
     }
 }

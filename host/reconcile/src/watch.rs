@@ -118,6 +118,15 @@ impl<T: Clone + PartialEq + Send + 'static> Watch<T> {
         })
     }
 
+    /// What [`Self::synced`] would say, or None while it would wait.
+    pub fn state(&self) -> Option<Result<(), Problem>> {
+        self.state.borrow().clone()
+    }
+
+    pub fn values(&self) -> Vec<T> {
+        self.cache.lock().objects.values().cloned().collect()
+    }
+
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<T> {
         self.cache.lock().objects.get(&Key { namespace: namespace.map(str::to_owned), name: name.to_owned() }).cloned()
     }

@@ -78,6 +78,8 @@ struct Exports {
     review: Evaluate<'static, ReviewStep>,
     render: Evaluate<'static, RenderStep>,
     update_inventory: TypedFunc<(&'static [String], Option<&'static str>), Outcome>,
+    /// Only in the `inventory-engine` world.
+    inventory_kinds: Option<TypedFunc<(u32,), (Vec<(String, String)>,)>>,
 }
 
 impl Exports {
@@ -90,6 +92,10 @@ impl Exports {
             review: instance.get_typed_func(&mut *store, "review")?,
             render: instance.get_typed_func(&mut *store, "render")?,
             update_inventory: instance.get_typed_func(&mut *store, "update-inventory")?,
+            inventory_kinds: instance
+                .get_func(&mut *store, "inventory-kinds")
+                .map(|own| own.typed(&*store))
+                .transpose()?,
         })
     }
 }
@@ -143,6 +149,14 @@ impl EngineInstance {
     ) -> Result<(), CallError> {
         let (updated,) = self.store.enter(call, |store| self.exports.update_inventory.call(store, (path, object)))?;
         updated.map_err(CallError::Failed)
+    }
+
+    /// The apiVersions and kinds below `data.inventory` that a program which reads it refers to. An empty part stands
+    /// for any, and the list is never empty.
+    pub fn inventory_kinds(&mut self, call: &mut Call, program: u32) -> Result<Vec<(String, String)>, CallError> {
+        let ask = |export: TypedFunc<_, _>| self.store.enter(call, |store| export.call(store, (program,)));
+        let (kinds,): (Vec<_>,) = self.exports.inventory_kinds.map(ask).transpose()?.unwrap_or_default();
+        Ok(if kinds.is_empty() { vec![Default::default()] } else { kinds })
     }
 
     /// The size of its memories and tables in bytes, which never shrinks.

@@ -14,5 +14,5 @@ mod server;
 pub use admitter::{Admitter, Observer, Stage};
 pub use metrics::{MOST_NAMED, labels_of};
 pub use protocol::{Answer, MalformedReview, request_of};
-pub use routes::{Response, Route, text};
+pub use routes::{Answered, Response, Route, text};
 pub use server::Server;

@@ -109,11 +109,19 @@ impl Answer {
         let answer = if denials.is_empty() {
             Self::allow(uid)
         } else {
-            Self::deny(uid, StatusCode::FORBIDDEN, denials.join("\n"))
+            // As in Gatekeeper, a mutator or an expansion that fails is an error of the server's, and no verdict.
+            let mut denying = findings.iter().filter(|finding| finding.leads_to(Action::Deny, Point::Admission));
+            let is_verdict = denying.any(|finding| finding.policy.policy().rule().is_none());
+            let code = if is_verdict { StatusCode::FORBIDDEN } else { StatusCode::INTERNAL_SERVER_ERROR };
+            Self::deny(uid, code, denials.join("\n"))
         };
         // A warning travels in an HTTP header, and the API server drops one that holds a control character.
         let one_line = |line: String| line.replace(char::is_control, " ");
         answer.with_warnings(lines(findings, Action::Warn).into_iter().map(one_line).collect())
+    }
+
+    pub(crate) fn is_patched(&self) -> bool {
+        self.patch.is_some()
     }
 
     pub(crate) fn outcome(&self) -> &'static str {

@@ -32,7 +32,20 @@ pub(crate) struct Routes {
     pub(crate) extra: Vec<Arc<dyn Route>>,
     pub(crate) readiness: Box<dyn Fn() -> Result<(), String> + Send + Sync>,
     pub(crate) gate: Gate,
+    pub(crate) tally: Box<dyn Fn(&Answered) + Send + Sync>,
     pub(crate) registry: Registry,
+}
+
+/// How an admission request ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Answered {
+    pub stage: Stage,
+    pub lane: Option<Lane>,
+    /// `allow`, `deny` or `error`.
+    pub outcome: &'static str,
+    pub is_dry_run: bool,
+    pub is_patched: bool,
+    pub took: Duration,
 }
 
 type Gate = Box<dyn Fn(&str) -> Option<&str> + Send + Sync>;
@@ -83,9 +96,19 @@ impl Routes {
             Target::Admission(stage, lane) => {
                 let traceparent = head.headers.get("traceparent").and_then(|header| header.to_str().ok());
                 let span = debug_span!("admission", ?stage, lane = lane.map(Lane::path), outcome = Empty, traceparent);
-                let (outcome, response) = self.admit(stage, lane, &body, deadline).instrument(span.clone()).await;
-                span.record("outcome", outcome);
-                self.admitter.metrics.count_request(stage, outcome, start.elapsed());
+                let mut answered = Answered {
+                    stage,
+                    lane,
+                    outcome: "error",
+                    is_dry_run: false,
+                    is_patched: false,
+                    took: Duration::ZERO,
+                };
+                let response = self.admit(&mut answered, &body, deadline).instrument(span.clone()).await;
+                span.record("outcome", answered.outcome);
+                answered.took = start.elapsed();
+                self.admitter.metrics.count_request(stage, answered.outcome, answered.took);
+                (self.tally)(&answered);
                 response
             }
         }
@@ -115,21 +138,19 @@ impl Routes {
         }
     }
 
-    async fn admit(
-        &self,
-        stage: Stage,
-        lane: Option<Lane>,
-        body: &[u8],
-        deadline: Instant,
-    ) -> (&'static str, Response) {
+    async fn admit(&self, answered: &mut Answered, body: &[u8], deadline: Instant) -> Response {
         let parsed = request_of(body).and_then(|(json, version)| Ok((Review::from_request(json)?, version)));
         let (review, version) = match parsed {
             Ok(parsed) => parsed,
-            Err::<_, MalformedReview>(error) => return ("error", text(StatusCode::BAD_REQUEST, error)),
+            Err::<_, MalformedReview>(error) => return text(StatusCode::BAD_REQUEST, error),
         };
-        match self.admitter.admit(stage, lane, review, deadline).await {
-            Ok(answer) => (answer.outcome(), answer.into_response(version)),
-            Err(cause) => ("error", text(StatusCode::SERVICE_UNAVAILABLE, cause)),
+        answered.is_dry_run = review.is_dry_run();
+        match self.admitter.admit(answered.stage, answered.lane, review, deadline).await {
+            Ok(answer) => {
+                (answered.outcome, answered.is_patched) = (answer.outcome(), answer.is_patched());
+                answer.into_response(version)
+            }
+            Err(cause) => text(StatusCode::SERVICE_UNAVAILABLE, cause),
         }
     }
 

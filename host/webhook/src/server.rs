@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Admitter, Route, metrics::Costs, routes::Routes};
+use crate::{Admitter, Answered, Route, metrics::Costs, routes::Routes};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Longer than the 90 s after which Go's clients close an idle connection, so that they never race us to it.
@@ -42,6 +42,7 @@ impl Server {
             extra: Vec::new(),
             readiness: Box::new(|| Ok(())),
             gate: Box::new(|path| Some(path)),
+            tally: Box::new(|_| {}),
             registry,
         };
         Self { routes, tls: None }
@@ -74,6 +75,13 @@ impl Server {
     #[must_use]
     pub fn with_gate(mut self, gate: impl Fn(&str) -> Option<&str> + Send + Sync + 'static) -> Self {
         self.routes.gate = Box::new(gate);
+        self
+    }
+
+    /// Tells `tally` of every admission request, on that request's path.
+    #[must_use]
+    pub fn with_tally(mut self, tally: impl Fn(&Answered) + Send + Sync + 'static) -> Self {
+        self.routes.tally = Box::new(tally);
         self
     }
 

@@ -6,7 +6,7 @@ use witgate_api::{
     model::Policy,
     resources::{KindSelector, PolicyFailure, PolicyStatus},
 };
-use witgate_evaluate::LoadedPolicy;
+use witgate_evaluate::{Gap, LoadedPolicy};
 use witgate_reconcile::ready;
 
 use super::slot::Slot;
@@ -18,7 +18,7 @@ pub(super) struct Judge<'a> {
     covered: HashSet<*const LoadedPolicy>,
 }
 
-/// Why a tenant's policy sees less than it asks for.
+/// Why a policy sees less than it asks for.
 pub(crate) struct Shortfall {
     reason: &'static str,
     pub(crate) message: String,
@@ -72,7 +72,12 @@ impl<'a> Judge<'a> {
             return Some((false, problem.reason, format!("{}. {meanwhile}", problem.message.trim_end_matches('.'))));
         }
         let loaded = &slot.in_force.as_ref()?.loaded;
-        Some(match (&self.coverage, shortfall(loaded.policy(), self.setup)) {
+        let gap = self.setup.evaluator.inventory().gap(loaded).map(|gap| Shortfall {
+            reason: "NotSynced",
+            message: gap.to_string(),
+            sees_nothing: !matches!(gap, Gap::Unsynced(_)),
+        });
+        Some(match (&self.coverage, shortfall(loaded.policy(), self.setup).or(gap)) {
             (Coverage::Off(why), _) => (false, "EnforcementOff", why.clone()),
             (_, Some(Shortfall { reason, message, sees_nothing: true })) => (false, reason, message),
             (_, Some(Shortfall { message, .. })) => {

@@ -16,7 +16,7 @@ pub enum Rule {
 }
 
 /// One version of a kind.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectType {
     pub group: String,
     pub version: String,
@@ -79,6 +79,26 @@ pub enum Change {
     /// Removes every copy of the values from a list.
     Prune(Vec<Value>),
     Image(ImageParts),
+    /// Sets what a provider says, once all other changes have settled.
+    External(External),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct External {
+    pub provider: String,
+    /// Asks about the requester's name, and not about the value at the location.
+    pub of_user: bool,
+    pub on_failure: OnFailure,
+}
+
+/// What happens where a provider gives no value.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OnFailure {
+    Fail,
+    Ignore,
+    Use(String),
 }
 
 /// An image reference. In a [`Change`], an empty part is left as it is.

@@ -41,6 +41,11 @@ pub fn conform_resource(schema: &Value, value: &mut Value) -> Result<(), Vec<Inv
     verdict(faults)
 }
 
+/// Treats `value` as the API server treats what it has stored: a field that the schema does not name is dropped.
+pub fn prune(schema: &Value, value: &mut Value) {
+    settle(schema, value, &Place::Root, &mut Vec::new());
+}
+
 fn settle(schema: &Value, value: &mut Value, place: &Place, faults: &mut Vec<InvalidSpec>) {
     if !schema.is_object() {
         return;
@@ -62,17 +67,20 @@ fn settle(schema: &Value, value: &mut Value, place: &Place, faults: &mut Vec<Inv
     }
     let is_map = schema["type"] == "object" || schema["type"][0] == "object";
     let closed = is_map && schema["x-kubernetes-preserve-unknown-fields"] != true;
-    let embedded =
-        |name| schema["x-kubernetes-embedded-resource"] == true && ["apiVersion", "kind", "metadata"].contains(&name);
-    for (name, field) in fields {
+    let embedded = |name: &str| {
+        schema["x-kubernetes-embedded-resource"] == true && ["apiVersion", "kind", "metadata"].contains(&name)
+    };
+    fields.retain(|name, field| {
         match schema_for(name) {
             Some(own) => settle(own, field, &Place::Field(place, name), faults),
-            None if closed && !embedded(name) && faults.len() < UNKNOWN_FIELDS => {
-                faults.push(unknown_field(place, name, schema));
+            None if closed && !embedded(name) => {
+                faults.extend((faults.len() < UNKNOWN_FIELDS).then(|| unknown_field(place, name, schema)));
+                return false;
             }
             None => {}
         }
-    }
+        true
+    });
 }
 
 /// The schema of a type that is not recursive, with no references.

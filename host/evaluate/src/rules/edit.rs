@@ -10,8 +10,24 @@ pub(crate) fn apply(edit: &Edit, object: &mut Value, namespace: Option<&str>) ->
     let change = match &edit.change {
         Change::SetToName => &Change::Set(object["metadata"]["name"].as_str().unwrap_or_default().into()),
         Change::SetToNamespace => &Change::Set(namespace.unwrap_or_default().into()),
+        Change::External(_) => return Ok(()),
         other => other,
     };
+    walk(edit, change, object, &mut |_| Ok(None))
+}
+
+/// Shows each value at the location of a [`Change::External`] to `replace`, and writes what that returns.
+pub(super) fn exchange(
+    edit: &Edit,
+    object: &mut Value,
+    mut replace: impl FnMut(&Value) -> Result<Option<Value>, Failure>,
+) -> Result<(), Failure> {
+    walk(edit, &edit.change, object, &mut replace)
+}
+
+type Replace<'a> = &'a mut dyn FnMut(&Value) -> Result<Option<Value>, Failure>;
+
+fn walk(edit: &Edit, change: &Change, object: &mut Value, replace: Replace<'_>) -> Result<(), Failure> {
     // Charts often leave `annotations:` empty, which the API server would have dropped.
     if let [Step { to: Child::Field(root), .. }, Step { to: Child::Field(map), .. }, _] = edit.location.as_slice()
         && let Some(Value::Object(metadata)) = object.get_mut(root).filter(|_| root == "metadata")
@@ -19,19 +35,20 @@ pub(crate) fn apply(edit: &Edit, object: &mut Value, namespace: Option<&str>) ->
     {
         metadata.remove(map);
     }
-    Walk { location: &edit.location, change }.visit(object, 0).map(drop)
+    Walk { location: &edit.location, change, replace }.visit(object, 0).map(drop)
 }
 
 struct Walk<'a> {
     location: &'a [Step],
     change: &'a Change,
+    replace: Replace<'a>,
 }
 
 /// Whether anything was written. What had to be created on the way is kept only then.
 type Written = Result<bool, Failure>;
 
 impl Walk<'_> {
-    fn visit(&self, value: &mut Value, depth: usize) -> Written {
+    fn visit(&mut self, value: &mut Value, depth: usize) -> Written {
         match (self.location.get(depth).map(|step| &step.to), value) {
             (None, value) => self.write(value),
             (Some(Child::Field(name)), Value::Object(fields)) => self.visit_field(fields, name, depth),
@@ -41,7 +58,7 @@ impl Walk<'_> {
         }
     }
 
-    fn visit_field(&self, fields: &mut Map<String, Value>, name: &str, depth: usize) -> Written {
+    fn visit_field(&mut self, fields: &mut Map<String, Value>, name: &str, depth: usize) -> Written {
         if let Some(child) = fields.get_mut(name) {
             return Ok(self.allows(depth, true) && self.visit(child, depth + 1)?);
         }
@@ -53,7 +70,7 @@ impl Walk<'_> {
         Ok(self.create(empty, depth)?.map(|child| fields.insert(name.to_owned(), child)).is_some())
     }
 
-    fn visit_items(&self, items: &mut Vec<Value>, key: &str, wanted: &Option<Value>, depth: usize) -> Written {
+    fn visit_items(&mut self, items: &mut Vec<Value>, key: &str, wanted: &Option<Value>, depth: usize) -> Written {
         let (mut found, mut written) = (false, false);
         for item in items.iter_mut().filter(|item| wanted.is_none() || item.get(key) == wanted.as_ref()) {
             found = true;
@@ -67,7 +84,7 @@ impl Walk<'_> {
         }
     }
 
-    fn create(&self, mut child: Value, depth: usize) -> Result<Option<Value>, Failure> {
+    fn create(&mut self, mut child: Value, depth: usize) -> Result<Option<Value>, Failure> {
         Ok((self.allows(depth, false) && self.visit(&mut child, depth + 1)?).then_some(child))
     }
 
@@ -75,9 +92,10 @@ impl Walk<'_> {
         self.location[depth].only_if_exists.is_none_or(|wanted| wanted == exists)
     }
 
-    fn write(&self, value: &mut Value) -> Written {
+    fn write(&mut self, value: &mut Value) -> Written {
         match (self.change, value) {
             (Change::Set(new), value) => value.clone_from(new),
+            (Change::External(_), value) => return Ok((self.replace)(value)?.map(|new| *value = new).is_some()),
             (Change::Merge(wanted), Value::Array(items)) => {
                 for one in wanted {
                     if !items.contains(one) {

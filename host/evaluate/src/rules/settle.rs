@@ -3,29 +3,34 @@
 use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use serde_json::Value;
-use witgate_api::model::{Edit, Rule};
+use witgate_api::model::{Change, Edit, Rule};
 use witgate_limits::{Limit, Limits};
 
-use super::edit;
+use super::{edit, external};
 use crate::{Failure, Finding, LoadedPolicy, Review, set::Matched, validate::Hearing};
 
 type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);
 
 /// The object as the mutators leave it, or None where none changes it. A failure undoes them all.
-pub(crate) fn settle(hearing: Hearing<'_>, limits: &Limits) -> Result<Option<Value>, Box<Finding>> {
-    passes(hearing, limits).map_err(|(policy, failure)| Finding::of_failure(policy, failure, hearing).into())
+pub(crate) async fn settle(hearing: Hearing<'_>, limits: &Limits) -> Result<Option<Value>, Box<Finding>> {
+    passes(hearing, limits).await.map_err(|(policy, failure)| Finding::of_failure(policy, failure, hearing).into())
 }
 
-fn passes<'a>(hearing: Hearing<'a>, limits: &Limits) -> Result<Option<Value>, Failed<'a>> {
+async fn passes<'a>(hearing: Hearing<'a>, limits: &Limits) -> Result<Option<Value>, Failed<'a>> {
     let mut review = hearing.review.without_old_object();
-    let due = due(hearing, &review);
-    let Some(mut last) = due.front().map(|(matched, _)| matched.policy) else { return Ok(None) };
+    let Some(mut last) = due(hearing, &review).front().map(|(matched, _)| matched.policy) else { return Ok(None) };
     let original = review.object_value().map_err(|error| (last, Failure::Rule(format!("cannot read it: {error}"))))?;
     let mut object = original.clone();
     for _ in 0..=hearing.set.edit_count() {
         let before = object.clone();
         last = pass(hearing, &mut review, &mut object)?.unwrap_or(last);
         if object == before {
+            for (Matched { policy, .. }, edit) in due(hearing, &review) {
+                if let Change::External(external) = &edit.change {
+                    let asked = Box::pin(external::apply(hearing, (policy, edit, external), &mut object, limits));
+                    asked.await.map_err(|failure| (policy, failure))?;
+                }
+            }
             return Ok((object != original).then_some(object));
         }
         if Instant::now() >= hearing.pass.deadline {

@@ -1,0 +1,138 @@
+//! Reads and keeps the CRDs of Gatekeeper's kinds.
+
+use std::{collections::HashMap, sync::Arc};
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::{Client, api::ApiResource, core::GroupVersionKind};
+use serde_json::{Value, json};
+use tokio::sync::{Notify, watch};
+use witgate_compat::{CONSTRAINTS_GROUP, ConstraintTemplate};
+use witgate_reconcile::{Keeper, Kept, KeptState, MANAGER, Problem};
+
+use crate::{
+    items,
+    kinds::{KINDS, TEMPLATE},
+    text,
+};
+
+/// Names the revision of a template that a CRD was made from.
+const REVISION: &str = "witgate.dev/template-revision";
+
+/// A kind of Gatekeeper's that the API server serves.
+#[derive(Debug, PartialEq)]
+pub(crate) struct Served {
+    /// In its stored version.
+    pub(crate) resource: ApiResource,
+    pub(crate) generation: Option<i64>,
+    pub(crate) template_revision: Option<String>,
+    /// None where status cannot be written.
+    pub(crate) status_schema: Option<Value>,
+}
+
+pub(crate) fn resource() -> ApiResource {
+    ApiResource::erase::<CustomResourceDefinition>(&())
+}
+
+pub(crate) fn is_established(crd: &Value) -> bool {
+    items(&crd["status"]["conditions"]).any(|own| own["type"] == "Established" && own["status"] == "True")
+}
+
+impl Served {
+    pub(crate) fn of(crd: &Value) -> Option<Self> {
+        let group =
+            Some(text(crd, "/spec/group")).filter(|own| own.ends_with(".gatekeeper.sh") && is_established(crd))?;
+        let versions = items(&crd["spec"]["versions"]).filter(|version| version["served"] == true);
+        let version = versions.max_by_key(|version| version["storage"] == true)?;
+        let kind = GroupVersionKind::gvk(group, text(version, "/name"), text(crd, "/spec/names/kind"));
+        let revision = crd["metadata"]["annotations"][REVISION].as_str().map(str::to_owned);
+        let status = version.pointer("/schema/openAPIV3Schema/properties/status");
+        Some(Self {
+            resource: ApiResource::from_gvk_with_plural(&kind, text(crd, "/spec/names/plural")),
+            generation: crd["metadata"]["generation"].as_i64(),
+            template_revision: revision.filter(|_| crd["metadata"]["deletionTimestamp"].is_null()),
+            status_schema: status.filter(|_| version["subresources"]["status"].is_object()).cloned(),
+        })
+    }
+
+    pub(crate) fn name(&self) -> String {
+        format!("{}.{}", self.resource.plural, self.resource.group)
+    }
+}
+
+pub(crate) fn name_for(template: &str) -> String {
+    format!("{template}.{CONSTRAINTS_GROUP}")
+}
+
+pub(crate) fn revision_of(stored_template: &Value, generation: i64) -> String {
+    format!("{}/{generation}", text(stored_template, "/metadata/uid"))
+}
+
+/// The template owns its CRD, so deleting it takes its Constraints along, as under Gatekeeper.
+pub(crate) fn of_template(template: &ConstraintTemplate, stored: &Value, generation: i64) -> Value {
+    let CustomResourceDefinition { metadata, spec, .. } = template.crd();
+    let mut crd = json!({"metadata": metadata, "spec": spec});
+    let ApiResource { api_version, kind, .. } = TEMPLATE.resource();
+    let uid = &stored["metadata"]["uid"];
+    crd["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": api_version, "kind": kind, "name": template.name, "uid": uid, "controller": true}]);
+    crd["metadata"]["annotations"] = json!({REVISION: revision_of(stored, generation)});
+    crd
+}
+
+/// Exists only while this replica may write. Dropping it leaves every CRD as it is.
+pub(crate) struct Keepers {
+    client: Client,
+    wake: Arc<Notify>,
+    _fixed: Vec<Keeper>,
+    generated: HashMap<String, (watch::Sender<Arc<Value>>, Keeper)>,
+}
+
+impl Keepers {
+    pub(crate) fn new(client: Client, wake: Arc<Notify>) -> Self {
+        let fixed = KINDS.iter().map(|kind| {
+            let wanted = |crd: &Value, live: Option<&Value>| live.is_none_or(is_ours_alone).then(|| crd.clone());
+            Keeper::spawn(client.clone(), kept(kind.name()), watch::channel(kind.definition()).1, wanted)
+        });
+        Self { _fixed: fixed.collect(), client, wake, generated: HashMap::new() }
+    }
+
+    /// `wanted` is by the name of the template.
+    pub(crate) fn keep(&mut self, wanted: HashMap<&str, &Arc<Value>>) {
+        self.generated.retain(|name, _| wanted.contains_key(name.as_str()));
+        for (name, crd) in wanted {
+            if let Some((input, _)) = self.generated.get(name) {
+                input.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(old, crd.clone()), crd));
+                continue;
+            }
+            let (input, output) = watch::channel(crd.clone());
+            // One that is going is made again once it has gone.
+            let wanted = |crd: &Arc<Value>, live: Option<&Value>| {
+                live.is_none_or(|live| live["metadata"]["deletionTimestamp"].is_null()).then(|| Value::clone(crd))
+            };
+            let keeper = Keeper::spawn(self.client.clone(), kept(name_for(name)), output, wanted);
+            let (mut state, wake) = (keeper.state(), self.wake.clone());
+            tokio::spawn(async move {
+                while state.changed().await.is_ok() {
+                    wake.notify_one();
+                }
+            });
+            self.generated.insert(name.to_owned(), (input, keeper));
+        }
+    }
+
+    /// Why a template's CRD is not in place, if that is known.
+    pub(crate) fn problem(&self, template: &str) -> Option<Problem> {
+        let KeptState::Failed(problem) = self.generated.get(template)?.1.state().borrow().clone() else { return None };
+        Some(problem)
+    }
+}
+
+fn kept(name: String) -> Kept {
+    Kept { resource: resource(), namespace: None, name, create: true }
+}
+
+/// Whether witgate installed it, and nobody has written to its spec since.
+fn is_ours_alone(crd: &Value) -> bool {
+    let writers = || items(&crd["metadata"]["managedFields"]).filter(|share| share["fieldsV1"].get("f:spec").is_some());
+    writers().next().is_some() && writers().all(|share| share["manager"] == MANAGER)
+}

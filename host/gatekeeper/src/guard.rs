@@ -1,0 +1,134 @@
+//! Judges writes to Gatekeeper's kinds, and to the label that exempts a Namespace from them.
+
+use std::{sync::Arc, time::Instant};
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::StatusCode;
+use serde_json::Value;
+use witgate_evaluate::{Gap, Glob};
+use witgate_reconcile::Endpoint;
+use witgate_webhook::{Answer, Response, Route, request_of};
+
+use crate::{
+    IGNORE_LABEL, Mode, Shared,
+    kinds::{Role, TEMPLATE},
+    reading::{Fault, Meaning, Reader, Template},
+    text,
+};
+
+#[derive(Clone, Copy)]
+enum Subject {
+    Kinds,
+    IgnoreLabel,
+}
+
+struct Guard {
+    shared: Arc<Shared>,
+    subject: Subject,
+}
+
+/// The warnings for a write that may go ahead, or the code and cause of its refusal.
+type Verdict = Result<Vec<String>, (StatusCode, String)>;
+
+pub(crate) fn routes(shared: &Arc<Shared>) -> Vec<Arc<dyn Route>> {
+    let route = |subject| Arc::new(Guard { shared: shared.clone(), subject }) as Arc<dyn Route>;
+    [Subject::Kinds, Subject::IgnoreLabel].map(route).into()
+}
+
+impl Route for Guard {
+    fn path(&self) -> &'static str {
+        match self.subject {
+            Subject::Kinds => "/guard/gatekeeper",
+            Subject::IgnoreLabel => "/guard/ignore-label",
+        }
+    }
+
+    fn handle(&self, request: http::Request<Bytes>, _: Instant) -> BoxFuture<'_, Response> {
+        Box::pin(async move {
+            let parsed =
+                request_of(request.body()).and_then(|(json, version)| Ok((serde_json::from_str(json)?, version)));
+            match parsed {
+                Ok((request, version)) => match self.answer(&request).await {
+                    Some(answer) => answer.into_response(version),
+                    None => witgate_webhook::text(StatusCode::SERVICE_UNAVAILABLE, "the policies are not loaded yet"),
+                },
+                Err(error) => witgate_webhook::text(StatusCode::BAD_REQUEST, error),
+            }
+        })
+    }
+}
+
+impl Guard {
+    /// None while the mode is not known.
+    async fn answer(&self, request: &Value) -> Option<Answer> {
+        let (uid, object, old) = (text(request, "/uid"), &request["object"], &request["oldObject"]);
+        let mode = Some(self.shared.view.borrow().mode).filter(|mode| *mode != Mode::Off)?;
+        let verdict = match self.subject {
+            Subject::IgnoreLabel => self.label(object, old),
+            // What is stored can still be relabelled, and lose its finalizers.
+            Subject::Kinds if old.is_object() && old["spec"] == object["spec"] => return Some(Answer::allow(uid)),
+            Subject::Kinds => self.kind(text(request, "/kind/group"), object).await,
+        };
+        let observing = "witgate only observes Gatekeeper's kinds";
+        let warnings = match (verdict, mode) {
+            (Err((_, cause)), Mode::Observe) => vec![format!("{observing}, and would refuse this: {cause}")],
+            (Err((code, cause)), _) => return Some(Answer::deny(uid, code, cause)),
+            (Ok(_), Mode::Observe) if self.shared.setup.options.mode.is_none() => {
+                vec![format!("{observing}, since Gatekeeper is installed; see `witgate migrate check`")]
+            }
+            (Ok(warnings), _) => warnings,
+        };
+        // The API server drops a warning that holds a control character.
+        let first_line = |warning: String| warning.split(char::is_control).next().unwrap_or_default().to_owned();
+        Some(Answer::allow(uid).with_warnings(warnings.into_iter().map(first_line).collect()))
+    }
+
+    fn label(&self, namespace: &Value, old: &Value) -> Verdict {
+        let (setup, name) = (&self.shared.setup, text(namespace, "/metadata/name"));
+        let has_label = |namespace: &Value| namespace["metadata"]["labels"].get(IGNORE_LABEL).is_some();
+        let lists = [&setup.options.ignorable_namespaces, &setup.exempt_namespaces];
+        let is_listed = lists.into_iter().flat_map(|list| Glob::list(list)).any(|glob| glob.matches(name));
+        if !has_label(namespace) || has_label(old) || is_listed || name == setup.options.namespace {
+            return Ok(Vec::new());
+        }
+        let fix = "the cluster's administrator lists them in the chart's gatekeeper.ignorableNamespaces";
+        Err((StatusCode::FORBIDDEN, format!("Only exempt namespace can have the {IGNORE_LABEL} label; {fix}")))
+    }
+
+    async fn kind(&self, group: &str, object: &Value) -> Verdict {
+        let setup = &self.shared.setup;
+        let Some(role) = Role::of(group) else { return Ok(Vec::new()) };
+        let reader = Reader { evaluator: &setup.evaluator, options: &setup.options, enforcing: true };
+        let template = match role {
+            Role::Constraint => match self.template_of(object, reader).await {
+                Ok(template) => Some(template),
+                Err(cause) => return Ok(vec![format!("witgate could not check this Constraint: {cause}")]),
+            },
+            _ => None,
+        };
+        let refusal = |Fault { message, transient, .. }| match transient {
+            true => (StatusCode::INTERNAL_SERVER_ERROR, format!("{message}; try again")),
+            false => (StatusCode::UNPROCESSABLE_ENTITY, message),
+        };
+        let warning = match reader.read(role, object, template.as_ref()).await.map_err(refusal)? {
+            Meaning::Settings(_) if role == Role::Config => {
+                setup.options.misplaced_config(text(object, "/metadata/namespace"), &setup.namespace)
+            }
+            _ => {
+                let gap = template.and_then(|template| template.gap(setup.evaluator.inventory()));
+                gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
+            }
+        };
+        Ok(Vec::from_iter(warning))
+    }
+
+    /// From the API server, since a template and its Constraints are often applied together.
+    async fn template_of(&self, constraint: &Value, reader: Reader<'_>) -> Result<Template, String> {
+        let name = text(constraint, "/kind").to_lowercase();
+        let stored = Endpoint::new(self.shared.setup.cluster.client(), &TEMPLATE.resource(), None, &name).get().await;
+        let stored = stored.map_err(|error| witgate_cluster::explain(&error))?;
+        let stored = stored.ok_or_else(|| format!("there is no ConstraintTemplate {name}"))?;
+        reader.template(&stored).await.map_err(|fault| format!("its template does not load: {}", fault.message))
+    }
+}

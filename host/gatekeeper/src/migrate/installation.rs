@@ -1,0 +1,187 @@
+//! Compares how Gatekeeper is set up with how witgate is.
+
+use clap::Parser;
+use k8s_openapi::api::{
+    admissionregistration::v1::ValidatingAdmissionPolicy, apps::v1::Deployment, core::v1::Namespace,
+};
+use kube::api::{ApiResource, ListParams};
+use serde_json::Value;
+use witgate_compat::migration::Level::{AtRisk, Unsupported};
+use witgate_evaluate::Glob;
+
+use super::{Check, CheckError};
+use crate::{
+    IGNORE_LABEL, Options, id_of, items,
+    kinds::TEMPLATE,
+    presence::{self, VALIDATION_WEBHOOK},
+    text,
+};
+
+/// The chart's, for a cluster that does not have it yet.
+const DEFAULT_EXEMPT: [&str; 2] = ["kube-system", "kube-node-lease"];
+
+/// Flags of Gatekeeper's that have no equivalent, each with what happens instead.
+const LOST_FLAGS: [(&str, &str); 5] = [
+    ("mutation-annotations", "witgate does not annotate what it mutates"),
+    ("enable-violation-export", "witgate exports no violations; audit writes reports instead"),
+    ("disable-enforcementaction-validation", "witgate refuses a Constraint with an action of another name"),
+    ("audit-from-cache", "witgate audits every kind that a policy matches, synced or not"),
+    ("log-denies", "denials are in Events and in `witgate decisions`, and not in the log"),
+];
+
+/// witgate's installation, or the chart's defaults.
+pub(super) struct Witgate {
+    pub(super) is_installed: bool,
+    pub(super) namespace: String,
+    pub(super) options: Options,
+    exempt: Vec<String>,
+}
+
+impl Check {
+    pub(super) async fn witgate(&self, namespace: &str) -> Result<Witgate, CheckError> {
+        let own = ListParams::default().labels("app.kubernetes.io/name=witgate");
+        let deployments = self.list(&ApiResource::erase::<Deployment>(&()), own).await?;
+        let deployment = deployments.iter().find(|own| own["metadata"]["namespace"] == namespace);
+        let given = deployment.into_iter().flat_map(arguments).filter(|own| own.starts_with("--gatekeeper-"));
+        let unreadable =
+            |error: clap::Error| CheckError { plural: "witgate's flags".to_owned(), cause: error.kind().to_string() };
+        let options = Options::try_parse_from(["witgate"].into_iter().chain(given)).map_err(unreadable)?;
+        let exempt = deployment.map_or(DEFAULT_EXEMPT.into(), |own| flag(own, "exempt-namespace"));
+        let exempt = exempt.into_iter().map(str::to_owned).collect();
+        Ok(Witgate { is_installed: deployment.is_some(), namespace: namespace.to_owned(), options, exempt })
+    }
+
+    pub(super) async fn installation(&mut self, webhooks: &[Value], witgate: &Witgate) -> Result<(), CheckError> {
+        let own = ListParams::default().labels("gatekeeper.sh/system=yes");
+        for deployment in self.list(&ApiResource::erase::<Deployment>(&()), own).await? {
+            self.flags(&deployment, witgate);
+        }
+        let labelled =
+            self.list(&ApiResource::erase::<Namespace>(&()), ListParams::default().labels(IGNORE_LABEL)).await?;
+        let labelled: Vec<_> = labelled.iter().map(|namespace| text(namespace, "/metadata/name")).collect();
+        let mut all_entries = webhooks.iter().flat_map(|own| items(&own["webhooks"]));
+        let ours = all_entries.find(|entry| entry["name"] == "cluster-deny.validate.witgate.dev");
+        let fails_closed = ours.is_none_or(|entry| entry["failurePolicy"] != "Ignore");
+        for entry in webhooks.iter().flat_map(presence::entries) {
+            self.webhook(entry, witgate, fails_closed, &labelled);
+        }
+        for name in labelled.iter().filter(|name| fails_closed && !witgate.exempt.iter().any(|own| own == *name)) {
+            let risk = "its ignore label holds only while witgate answers; add it to webhook.exemptNamespaces";
+            self.note(AtRisk, format!("Namespace {name}"), format!("{risk} if it must work while witgate is down"));
+        }
+        for policy in self.list(&ApiResource::erase::<ValidatingAdmissionPolicy>(&()), ListParams::default()).await? {
+            if items(&policy["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == TEMPLATE.kind) {
+                let risk = "Gatekeeper generated it, and witgate will not update it";
+                self.note(
+                    AtRisk,
+                    id_of(&policy),
+                    format!("{risk}; delete it and its bindings once Gatekeeper is gone"),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn flags(&mut self, deployment: &Value, Witgate { options, exempt, .. }: &Witgate) {
+        let namespace = text(deployment, "/metadata/namespace");
+        if namespace != options.namespace {
+            self.note(
+                Unsupported,
+                id_of(deployment),
+                format!("set gatekeeper.namespace={namespace} in witgate's chart"),
+            );
+        }
+        for (name, instead) in LOST_FLAGS.into_iter().filter(|(name, _)| flag(deployment, name).contains(&"true")) {
+            self.note(AtRisk, format!("--{name}"), instead);
+        }
+        if flag(deployment, "enable-k8s-native-validation").contains(&"false") && !options.no_cel {
+            self.note(AtRisk, "--enable-k8s-native-validation", "CEL would win over Rego; set gatekeeper.cel=false");
+        }
+        let allowed =
+            Glob::list(&[&options.ignorable_namespaces[..], exempt, std::slice::from_ref(&options.namespace)].concat());
+        for (name, before, after) in [("", "", ""), ("-prefix", "", "*"), ("-suffix", "*", "")] {
+            for value in flag(deployment, &format!("exempt-namespace{name}")) {
+                let pattern = format!("{before}{value}{after}");
+                if !allowed.iter().any(|glob| glob.matches(&pattern)) {
+                    let fix = format!("add {pattern:?} to gatekeeper.ignorableNamespaces");
+                    self.note(
+                        AtRisk,
+                        format!("--exempt-namespace{name}={value}"),
+                        format!("the ignore label would be refused there; {fix}"),
+                    );
+                }
+            }
+        }
+    }
+
+    fn webhook(&mut self, entry: &Value, witgate: &Witgate, fails_closed: bool, labelled: &[&str]) {
+        let about = format!("webhook {}", text(entry, "/name"));
+        if fails_closed && entry["failurePolicy"] == "Ignore" {
+            let fix = "set webhook.failurePolicy=Ignore to keep that";
+            self.note(AtRisk, &about, format!("it lets requests in while it is down, and witgate refuses them; {fix}"));
+        }
+        let selector = &entry["namespaceSelector"];
+        let is_by_name = |own: &&Value| own["key"] == "kubernetes.io/metadata.name" && own["operator"] == "NotIn";
+        let (by_name, others): (Vec<_>, Vec<_>) = items(&selector["matchExpressions"]).partition(is_by_name);
+        let left_out: Vec<_> = by_name.iter().flat_map(|own| items(&own["values"])).filter_map(Value::as_str).collect();
+        for name in
+            left_out.iter().filter(|name| !labelled.contains(name) && !witgate.exempt.iter().any(|own| own == *name))
+        {
+            self.note(
+                AtRisk,
+                format!("Namespace {name}"),
+                "Gatekeeper leaves it out; add it to webhook.exemptNamespaces",
+            );
+        }
+        let is_judged = |name: &&String| {
+            **name != witgate.namespace && !left_out.contains(&name.as_str()) && !labelled.contains(&name.as_str())
+        };
+        for name in witgate.exempt.iter().filter(is_judged) {
+            let risk = "Gatekeeper judges requests there, and witgate would not";
+            self.note(
+                AtRisk,
+                format!("Namespace {name}"),
+                format!("{risk}; take it out of webhook.exemptNamespaces to keep that"),
+            );
+        }
+        let is_set = |field: &Value| field.as_object().is_some_and(|fields| !fields.is_empty());
+        if others.iter().any(|own| own["key"] != IGNORE_LABEL)
+            || is_set(&selector["matchLabels"])
+            || is_set(&entry["objectSelector"])
+            || items(&entry["matchConditions"]).next().is_some()
+        {
+            let fix = "say the same in the Constraints' match, the Config or a PolicyWaiver";
+            self.note(
+                AtRisk,
+                &about,
+                format!("it has selectors or conditions of its own, which witgate's lack; {fix}"),
+            );
+        }
+        let operations: Vec<_> = items(&entry["rules"]).flat_map(|rule| items(&rule["operations"])).collect();
+        for (operation, is_on, value) in
+            [("DELETE", witgate.options.delete, "Delete"), ("CONNECT", witgate.options.connect, "Connect")]
+        {
+            if entry["name"] == VALIDATION_WEBHOOK
+                && !is_on
+                && operations.iter().any(|own| **own == operation || **own == "*")
+            {
+                self.note(
+                    Unsupported,
+                    &about,
+                    format!("it judges {operation} requests; set gatekeeper.enable{value}Operations=true"),
+                );
+            }
+        }
+    }
+}
+
+fn arguments(deployment: &Value) -> impl Iterator<Item = &str> {
+    let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
+    containers.flat_map(|container| items(&container["args"])).filter_map(Value::as_str)
+}
+
+/// The values of a flag. Without one it is `true`.
+fn flag<'a>(deployment: &'a Value, name: &str) -> Vec<&'a str> {
+    let pairs = arguments(deployment).map(|own| own.split_once('=').unwrap_or((own, "true")));
+    pairs.filter(|(own, _)| own.trim_start_matches('-') == name).map(|(_, value)| value).collect()
+}

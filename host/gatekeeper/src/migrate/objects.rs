@@ -1,0 +1,90 @@
+//! Loads each of Gatekeeper's objects as the controller would.
+
+use std::{collections::HashMap, sync::Arc};
+
+use kube::api::ApiResource;
+use serde_json::Value;
+use witgate_api::model::ObjectType;
+use witgate_compat::{
+    STATUS_GROUP,
+    migration::Level::{AtRisk, Unsupported},
+};
+use witgate_evaluate::{Evaluator, PolicySet, SyncedKind};
+
+use super::{Check, Witgate};
+use crate::{
+    id_of, items,
+    kinds::Role,
+    reading::{Meaning, Reader},
+    text,
+};
+
+impl Check {
+    /// Gives a sentence on how many there are.
+    pub(super) async fn objects(
+        &mut self,
+        kinds: &[(Vec<Value>, ApiResource)],
+        evaluator: &Evaluator,
+        witgate: &Witgate,
+    ) -> String {
+        let reader = Reader { evaluator, options: &witgate.options, enforcing: true };
+        let kinds = kinds.iter().filter(|(_, resource)| resource.group != STATUS_GROUP);
+        let mut all: Vec<_> =
+            kinds.flat_map(|(all, own)| all.iter().map(|object| (Role::of(&own.group), object))).collect();
+        all.sort_by_key(|(role, _)| *role);
+        let (mut templates, mut policies, mut synced) = (HashMap::new(), Vec::new(), Vec::new());
+        for (role, object) in all.iter().copied() {
+            let id = id_of(object);
+            let Some(role) = role else {
+                self.note(Unsupported, id, "witgate does not serve this kind; audit writes reports instead of exports");
+                continue;
+            };
+            let template = templates.get(&id.kind.to_lowercase()).map(Arc::as_ref);
+            match reader.read(role, object, template).await {
+                Err(fault) => self.note(Unsupported, id, fault.message),
+                Ok(Meaning::Template(template)) => drop(templates.insert(id.name, template)),
+                Ok(Meaning::Policy(loaded)) => policies.push(loaded),
+                Ok(Meaning::Settings(settings)) => {
+                    if role == Role::Config {
+                        self.config(object, witgate);
+                    }
+                    synced.extend(settings.synced);
+                }
+                Ok(Meaning::Provider(_)) => {
+                    self.note(AtRisk, id, "witgate shows it no client certificate, so it must not require one");
+                }
+            }
+        }
+        let declare =
+            |own: &ObjectType| SyncedKind { api_version: own.api_version(), kind: own.kind.clone(), gap: None };
+        evaluator.inventory().declare(synced.iter().map(declare).collect());
+        for template in
+            templates.values().filter(|own| policies.iter().any(|policy| policy.id().kind == own.model.kind))
+        {
+            template.gap(evaluator.inventory()).into_iter().for_each(|gap| self.note(AtRisk, template.code.id(), gap));
+        }
+        for (id, cause) in PolicySet::new(policies, Vec::new(), Arc::default()).conflicts() {
+            self.note(AtRisk, id, format!("it is not in force: {cause}"));
+        }
+        let count = |wanted| all.iter().filter(|(role, _)| *role == Some(wanted)).count();
+        let [templates, constraints, mutators] = [Role::Template, Role::Constraint, Role::Mutator].map(count);
+        let others = all.len() - templates - constraints - mutators;
+        format!(
+            "Checked: templates {templates}, Constraints {constraints}, mutators {mutators}, other objects {others}."
+        )
+    }
+
+    fn config(&mut self, config: &Value, witgate: &Witgate) {
+        let id = id_of(config);
+        if let Some(cause) = witgate.options.misplaced_config(text(config, "/metadata/namespace"), &witgate.namespace) {
+            self.note(Unsupported, &id, cause);
+        }
+        if items(&config["spec"]["validation"]["traces"]).next().is_some() {
+            self.note(
+                AtRisk,
+                &id,
+                "spec.validation.traces has no effect; use `witgate decisions` and `witgate replay`",
+            );
+        }
+    }
+}

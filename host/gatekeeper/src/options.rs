@@ -1,0 +1,75 @@
+//! The flags of `witgate controller` that concern Gatekeeper's kinds.
+
+use witgate_api::resources::Operation;
+use witgate_compat::Engines;
+
+/// How far witgate has taken over.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+pub enum Mode {
+    /// Does not read Gatekeeper's kinds
+    #[default]
+    Off,
+    /// Audits by them, but enforces and writes none
+    Observe,
+    /// Enforces them too, and leaves their CRDs and status to Gatekeeper
+    Enforce,
+    /// Writes their CRDs and status too
+    Own,
+}
+
+impl Mode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Off => "off",
+            Self::Observe => "observe",
+            Self::Enforce => "enforce",
+            Self::Own => "own",
+        }
+    }
+}
+
+#[derive(Clone, Debug, clap::Parser)]
+#[command(about = None, long_about = None)]
+#[group(id = "gatekeeper")]
+pub struct Options {
+    /// What to do with Gatekeeper's kinds [default: own, or observe where Gatekeeper is installed]
+    #[arg(id = "gatekeeper-mode", long, value_name = "MODE")]
+    pub mode: Option<Mode>,
+    /// Where Gatekeeper is or was installed, and so where its Config is
+    #[arg(id = "gatekeeper-namespace", long, value_name = "NAME", default_value = "gatekeeper-system")]
+    pub namespace: String,
+    /// A namespace that may be labelled admission.gatekeeper.sh/ignore; may start or end with *, and be repeated
+    #[arg(id = "gatekeeper-ignorable-namespace", long, value_name = "NAME")]
+    pub ignorable_namespaces: Vec<String>,
+    /// Has Constraints judge DELETE requests too
+    #[arg(id = "gatekeeper-delete", long)]
+    pub delete: bool,
+    /// Has Constraints judge CONNECT requests too
+    #[arg(id = "gatekeeper-connect", long)]
+    pub connect: bool,
+    /// Runs a ConstraintTemplate's Rego, and never its CEL
+    #[arg(id = "gatekeeper-no-cel", long)]
+    pub no_cel: bool,
+}
+
+impl Options {
+    /// What a Constraint judges unless its template says otherwise.
+    pub(crate) fn operations(&self) -> Vec<Operation> {
+        let optional = [self.delete.then_some(Operation::Delete), self.connect.then_some(Operation::Connect)];
+        [Operation::Create, Operation::Update].into_iter().chain(optional.into_iter().flatten()).collect()
+    }
+
+    pub(crate) fn engines(&self) -> Engines {
+        Engines { cel: !self.no_cel, ..Engines::default() }
+    }
+
+    /// Why a Config in `namespace` has no effect, if it has none. `own` is witgate's namespace.
+    pub(crate) fn misplaced_config(&self, namespace: &str, own: &str) -> Option<String> {
+        (namespace != self.namespace && namespace != own).then(|| {
+            format!(
+                "a Config counts only in {} or {own}; move it, or set the chart's gatekeeper.namespace",
+                self.namespace
+            )
+        })
+    }
+}

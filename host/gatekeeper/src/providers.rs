@@ -1,0 +1,205 @@
+//! Asks providers of external data. A provider that fails is an answer, which the policy or mutator then judges.
+
+use std::{
+    collections::{HashMap, HashSet},
+    error::Error,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use http::{Request, Uri, header::CONTENT_TYPE};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use parking_lot::Mutex;
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use witgate_api::{model::Principal, resources::InvalidSpec};
+use witgate_evaluate::{Lookup, ProviderAnswer, World, WorldError};
+use witgate_limits::{Limit, Limits};
+
+use crate::Shared;
+
+/// How long a value is used again. Errors never are.
+const FRESH_FOR: Duration = Duration::from_secs(180);
+/// Of one provider's keys and values.
+const CACHE_BYTES: usize = 8 << 20;
+
+type Failed = Box<dyn Error + Send + Sync>;
+
+pub(crate) struct Provider {
+    url: Uri,
+    timeout: Duration,
+    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    cache: Mutex<Cache>,
+}
+
+#[derive(Default)]
+struct Cache {
+    values: HashMap<String, Cached>,
+    bytes: usize,
+}
+
+struct Cached {
+    value: Value,
+    idempotent: bool,
+    received: Instant,
+}
+
+#[derive(Deserialize)]
+struct Envelope {
+    response: Response,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Response {
+    idempotent: bool,
+    items: Option<Vec<Item>>,
+    system_error: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Item {
+    key: String,
+    value: Value,
+    error: Option<String>,
+}
+
+impl Provider {
+    pub(crate) fn new(spec: witgate_compat::Provider) -> Result<Self, Vec<InvalidSpec>> {
+        let invalid = |field, cause: Failed| vec![InvalidSpec::new(field, cause.to_string())];
+        let url = spec.url.parse::<Uri>().map_err(|error| invalid("spec.url", error.into()))?;
+        let tls = tls(&spec.ca_bundle).map_err(|cause| invalid("spec.caBundle", cause))?;
+        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().build();
+        let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
+        Ok(Self { url, timeout: spec.timeout, client, cache: Mutex::default() })
+    }
+
+    async fn ask(&self, keys: Vec<String>, limits: &Limits) -> Result<ProviderAnswer, Failed> {
+        let mut answer = ProviderAnswer { status_code: 200, idempotent: true, ..ProviderAnswer::default() };
+        let unknown = self.cache.lock().answer(keys, &mut answer);
+        if unknown.is_empty() {
+            return Ok(answer);
+        }
+        let late = |_| format!("no answer within {:?}", self.timeout);
+        let (code, response) =
+            tokio::time::timeout(self.timeout, self.post(&unknown, limits)).await.map_err(late)??;
+        (answer.status_code, answer.system_error) = (code, response.system_error.unwrap_or_default());
+        answer.idempotent &= response.idempotent;
+        let is_sound = code == 200 && answer.system_error.is_empty();
+        for Item { key, value, error } in response.items.unwrap_or_default() {
+            if let Some(error) = error.filter(|error| !error.is_empty()) {
+                answer.errors.push((key, error));
+                continue;
+            }
+            if is_sound {
+                self.cache.lock().remember(&key, &value, response.idempotent);
+            }
+            answer.responses.push((key, value));
+        }
+        Ok(answer)
+    }
+
+    async fn post(&self, keys: &[String], limits: &Limits) -> Result<(u16, Response), Failed> {
+        let api_version = format!("{}/v1beta1", witgate_compat::EXTERNAL_DATA_GROUP);
+        let body = json!({"apiVersion": api_version, "kind": "ProviderRequest", "request": {"keys": keys}});
+        let request =
+            Request::post(&self.url).header(CONTENT_TYPE, "application/json").body(body.to_string().into())?;
+        let (head, body) = self.client.request(request).await?.into_parts();
+        let body = Limited::new(body, limits.lookup_size.0).collect().await.map_err(|error| {
+            if error.is::<LengthLimitError>() { limits.breach(Limit::LookupSize).to_string().into() } else { error }
+        })?;
+        let malformed = |error| format!("it answered {} with no ProviderResponse: {error}", head.status);
+        let Envelope { response } = serde_json::from_slice(&body.to_bytes()).map_err(malformed)?;
+        Ok((head.status.as_u16(), response))
+    }
+}
+
+/// Trusts the bundle alone.
+fn tls(ca_bundle: &str) -> Result<ClientConfig, Failed> {
+    let mut roots = RootCertStore::empty();
+    for certificate in CertificateDer::pem_slice_iter(&BASE64_STANDARD.decode(ca_bundle.replace(['\r', '\n'], ""))?) {
+        roots.add(certificate?)?;
+    }
+    if roots.is_empty() {
+        return Err("holds no certificate; expected PEM in base64".into());
+    }
+    #[expect(deprecated, reason = "this takes ring, which kube's client uses too; aws-lc would be a second library")]
+    let builder = ClientConfig::builder_with_protocol_versions(&[&rustls::version::TLS13]);
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+}
+
+impl Cache {
+    /// Adds what is known to `answer`, and returns the other keys, each once.
+    fn answer(&self, keys: Vec<String>, answer: &mut ProviderAnswer) -> Vec<String> {
+        let (mut seen, mut unknown) = (HashSet::new(), Vec::new());
+        for key in keys.into_iter().filter(|key| seen.insert(key.clone())) {
+            match self.values.get(&key).filter(|cached| cached.received.elapsed() < FRESH_FOR) {
+                Some(cached) => {
+                    answer.idempotent &= cached.idempotent;
+                    answer.responses.push((key, cached.value.clone()));
+                }
+                None => unknown.push(key),
+            }
+        }
+        unknown
+    }
+
+    fn remember(&mut self, key: &str, value: &Value, idempotent: bool) {
+        let bytes = size_of::<(String, Cached)>() + key.len() + value.to_string().len();
+        if self.bytes + bytes > CACHE_BYTES {
+            *self = Self::default();
+        }
+        self.bytes += bytes;
+        self.values.insert(key.to_owned(), Cached { value: value.clone(), idempotent, received: Instant::now() });
+    }
+}
+
+impl Shared {
+    async fn external_data(&self, name: &str, keys: Vec<String>) -> ProviderAnswer {
+        let failed =
+            |status_code, system_error| ProviderAnswer { status_code, system_error, ..ProviderAnswer::default() };
+        let Some(provider) = self.providers.read().get(name).cloned() else {
+            return failed(400, format!("there is no Provider {name}"));
+        };
+        provider.ask(keys, self.setup.evaluator.limits()).await.unwrap_or_else(|error| {
+            self.metrics.count_provider_error();
+            let causes = std::iter::successors(Some(&*error as &dyn Error), |cause| (*cause).source());
+            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+            failed(500, format!("the request to the Provider {name} failed: {cause}"))
+        })
+    }
+}
+
+impl World for Shared {
+    fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
+        self.setup.world.namespace(name)
+    }
+
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
+        self.setup.world.is_namespaced(api_version, kind)
+    }
+
+    fn lookup<'a>(
+        &'a self,
+        as_whom: &'a Principal,
+        lookup: &'a Lookup,
+    ) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        match lookup.external() {
+            Some((name, keys)) => Box::pin(async move { Ok(self.external_data(name, keys).await.into_objects()) }),
+            None => self.setup.world.lookup(as_whom, lookup),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! From one object to what it means, with its code loaded. The follower, the guard and `migrate check` all ask here.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use witgate_api::{
+    model::{Enforcement, ObjectType, Point, Policy, Source},
+    resources::InvalidSpec,
+};
+use witgate_compat::{self as compat, ConstraintTemplate, Settings};
+use witgate_evaluate::{Code, Evaluator, Gap, Inventory, LoadError, LoadedPolicy};
+
+use crate::{Options, kinds::Role, providers::Provider};
+
+pub(crate) enum Meaning {
+    Template(Arc<Template>),
+    Policy(Arc<LoadedPolicy>),
+    Settings(Settings),
+    Provider(Arc<Provider>),
+}
+
+pub(crate) struct Template {
+    pub(crate) model: ConstraintTemplate,
+    /// Keeps the compiled code for its Constraints.
+    pub(crate) code: Arc<LoadedPolicy>,
+    /// One type of each list should be synced.
+    needs: Vec<Vec<ObjectType>>,
+}
+
+/// Why an object means nothing.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Fault {
+    pub(crate) reason: &'static str,
+    pub(crate) message: String,
+    pub(crate) transient: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    pub(crate) evaluator: &'a Evaluator,
+    pub(crate) options: &'a Options,
+    /// Without it, policies act in audit alone.
+    pub(crate) enforcing: bool,
+}
+
+impl Reader<'_> {
+    /// Only a Constraint needs `template`.
+    pub(crate) async fn read(&self, role: Role, object: &Value, template: Option<&Template>) -> Result<Meaning, Fault> {
+        let policy = match role {
+            Role::Template => return Ok(Meaning::Template(Arc::new(self.template(object).await?))),
+            Role::Config => return Ok(Meaning::Settings(compat::config(object)?)),
+            Role::SyncSet => return Ok(Meaning::Settings(compat::sync_set(object)?)),
+            Role::Provider => return Ok(Meaning::Provider(Arc::new(Provider::new(compat::provider(object)?)?))),
+            Role::Mutator => compat::mutator(object)?,
+            Role::Expansion => compat::expansion(object)?,
+            Role::Constraint => {
+                let template = template.ok_or_else(|| Fault::of_template(object))?;
+                template.model.policy(object).map_err(|invalid| invalid.faults)?
+            }
+        };
+        Ok(Meaning::Policy(self.load(self.placed(policy)).await?))
+    }
+
+    pub(crate) async fn template(&self, object: &Value) -> Result<Template, Fault> {
+        let model = ConstraintTemplate::read(object, self.options.engines())?;
+        Ok(Template { code: self.load(model.unbound()).await?, model, needs: compat::required_sync(object) })
+    }
+
+    /// What fails in the name of a Constraint that has never loaded.
+    pub(crate) fn stand_in(&self, constraint: &Value, fault: &Fault) -> Option<Arc<LoadedPolicy>> {
+        Some(LoadedPolicy::broken(self.placed(compat::outline(constraint)?), false, &fault.message))
+    }
+
+    async fn load(&self, policy: Policy) -> Result<Arc<LoadedPolicy>, LoadError> {
+        let code =
+            if let Source::Inline(program) = &policy.source { Code::Inline(program.clone()) } else { Code::None };
+        self.evaluator.load_policy(policy, code).await
+    }
+
+    fn placed(&self, mut policy: Policy) -> Policy {
+        if policy.admission_operations.is_empty() && policy.rule().is_none() {
+            policy.admission_operations = self.options.operations();
+        }
+        if !self.enforcing {
+            let in_audit = policy.enforcement.actions(Point::Audit).map(|action| (Point::Audit, action)).collect();
+            policy.enforcement = Enforcement::Scoped(in_audit);
+        }
+        policy
+    }
+}
+
+impl Template {
+    /// By what its code refers to, and by what it says that it needs.
+    pub(crate) fn gap(&self, inventory: &Inventory) -> Option<Gap> {
+        let declared = self.needs.iter().filter(|_| self.code.reads_inventory()).filter_map(|choices| {
+            let gaps = choices.iter().map(|own| inventory.gap_in(&own.api_version(), &own.kind));
+            gaps.map(|gap| gap.filter(|gap| matches!(gap, Gap::Unsynced(_)))).collect::<Option<Vec<_>>>()?.pop()
+        });
+        inventory.gap(&self.code).or(declared.max())
+    }
+}
+
+impl Fault {
+    fn of_template(constraint: &Value) -> Self {
+        let name = crate::text(constraint, "/kind").to_lowercase();
+        let message = format!("the ConstraintTemplate {name} does not load; its status says why");
+        Self { reason: "TemplateNotLoaded", message, transient: false }
+    }
+}
+
+impl From<Vec<InvalidSpec>> for Fault {
+    fn from(faults: Vec<InvalidSpec>) -> Self {
+        let message = faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+        Self { reason: "InvalidSpec", message, transient: false }
+    }
+}
+
+impl From<LoadError> for Fault {
+    fn from(error: LoadError) -> Self {
+        let transient = error.is_transient();
+        Self { reason: if transient { "Unavailable" } else { "LoadFailed" }, message: error.to_string(), transient }
+    }
+}

@@ -1,0 +1,190 @@
+//! Fills `data.inventory`: a watch for each kind, and one change in the inventory for each event.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use tokio::{
+    sync::{mpsc, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::task::AbortOnDropHandle;
+use witgate_api::model::ObjectType;
+use witgate_cluster::{Key, Resource};
+use witgate_evaluate::{Gap, Glob, SyncedKind};
+use witgate_reconcile::{Notice, Problem, Reason, Target, Watch};
+
+use crate::{
+    READER, Shared,
+    mirror::{parse, with_fix},
+};
+
+/// Discovery lags a little behind a new CRD, and what it has missed is believed for a moment.
+const DISCOVERY_LAG: Duration = Duration::from_secs(1);
+/// No CRD announces the kinds of an extension server.
+const MISSING_RETRY: Duration = Duration::from_secs(300);
+const RETRY: Duration = Duration::from_secs(5);
+
+/// None until the first list has come or failed.
+pub(crate) type State = Option<Result<(), Problem>>;
+
+pub(crate) struct Syncer {
+    shared: Arc<Shared>,
+    kinds_changed: watch::Receiver<()>,
+    excluded: watch::Sender<Vec<Glob>>,
+    feeds: BTreeMap<ObjectType, (watch::Receiver<State>, AbortOnDropHandle<()>)>,
+}
+
+impl Syncer {
+    pub(crate) fn new(shared: Arc<Shared>, kinds_changed: watch::Receiver<()>) -> Self {
+        Self { shared, kinds_changed, excluded: watch::Sender::default(), feeds: BTreeMap::new() }
+    }
+
+    /// Syncs these kinds from now on, outside the `excluded` namespaces.
+    pub(crate) fn configure(&mut self, kinds: BTreeSet<&ObjectType>, excluded: &[String]) {
+        self.excluded.send_if_modified(|old| std::mem::replace(old, Glob::list(excluded)) != *old);
+        self.feeds.retain(|kind, _| kinds.contains(kind));
+        for kind in kinds {
+            self.feeds.entry(kind.clone()).or_insert_with(|| {
+                let (state, seen) = watch::channel(None);
+                let feed = Feed {
+                    shared: self.shared.clone(),
+                    api_version: kind.api_version(),
+                    kind: kind.kind.clone(),
+                    excluded: self.excluded.subscribe(),
+                    state,
+                    fed: HashSet::new(),
+                };
+                (seen, AbortOnDropHandle::new(tokio::spawn(feed.run(self.kinds_changed.clone()))))
+            });
+        }
+    }
+
+    pub(crate) fn states(&self) -> BTreeMap<ObjectType, State> {
+        self.feeds.iter().map(|(kind, (state, _))| (kind.clone(), state.borrow().clone())).collect()
+    }
+}
+
+/// A kind that the cluster does not serve has no objects, and counts as not synced.
+pub(crate) fn declaration(states: &BTreeMap<ObjectType, State>) -> Vec<SyncedKind> {
+    let declared = states.iter().filter_map(|(kind, state)| {
+        let gap = match state {
+            None => Some(Gap::Listing),
+            Some(Ok(())) => None,
+            Some(Err(problem)) if problem.reason == Reason::MissingKind => return None,
+            Some(Err(problem)) => Some(Gap::Unreadable(explain(problem))),
+        };
+        Some(SyncedKind { api_version: kind.api_version(), kind: kind.kind.clone(), gap })
+    });
+    declared.collect()
+}
+
+pub(crate) fn explain(problem: &Problem) -> String {
+    with_fix(problem, "the chart's readRules")
+}
+
+/// Takes its objects out of the inventory when it is dropped.
+struct Feed {
+    shared: Arc<Shared>,
+    api_version: String,
+    kind: String,
+    excluded: watch::Receiver<Vec<Glob>>,
+    state: watch::Sender<State>,
+    fed: HashSet<Key>,
+}
+
+impl Feed {
+    async fn run(mut self, mut kinds_changed: watch::Receiver<()>) {
+        loop {
+            kinds_changed.mark_unchanged();
+            let problem = match self.shared.setup.cluster.resolve(&self.api_version, &self.kind).await {
+                Ok(resource) => self.follow(resource).await,
+                Err(error) => Problem::from(error),
+            };
+            let patience = if problem.reason == Reason::MissingKind { MISSING_RETRY } else { RETRY };
+            self.announce(Err(problem));
+            drop(timeout(patience, kinds_changed.changed()).await);
+            sleep(DISCOVERY_LAG).await;
+        }
+    }
+
+    /// Ends when the kind is no longer served.
+    async fn follow(&mut self, Resource { api, .. }: Resource) -> Problem {
+        let ((sender, mut notices), target) = (mpsc::unbounded_channel(), Target::new(&api, None));
+        let project = move |json: &str| Arc::<str>::from(parse(json, &api).to_string());
+        let client = self.shared.setup.cluster.as_service_account(&self.shared.setup.namespace, READER);
+        let watch = Watch::spawn(client, target, project, move |notice| {
+            let Notice::Object(key, _) = notice else { return drop(sender.send(None)) };
+            drop(sender.send(Some(Key { namespace: key.namespace.clone(), name: key.name.clone() })));
+        });
+        loop {
+            let changed = tokio::select! {
+                Some(changed) = notices.recv() => changed,
+                Ok(()) = self.excluded.changed() => None,
+                else => std::future::pending().await,
+            };
+            let began = Instant::now();
+            match (changed, watch.state()) {
+                (Some(key), _) => self.copy(&watch, key),
+                (None, Some(Ok(()))) => {
+                    let listed = watch.keys().into_iter().map(|key| Key { namespace: key.namespace, name: key.name });
+                    for key in listed.chain(self.fed.clone()).collect::<HashSet<_>>() {
+                        self.copy(&watch, key);
+                        tokio::task::coop::consume_budget().await;
+                    }
+                    self.announce(Ok(()));
+                }
+                (None, Some(Err(problem))) if problem.reason == Reason::MissingKind => {
+                    self.shared.setup.cluster.forget(&self.api_version);
+                    self.clear();
+                    return problem;
+                }
+                // While the API server is away, what was listed is the best that there is.
+                (None, Some(Err(problem))) if problem.reason == Reason::Unavailable && self.is_listed() => {}
+                (None, Some(Err(problem))) => self.announce(Err(problem)),
+                (None, None) => {}
+            }
+            self.shared.metrics.count_sync(&self.api_version, &self.kind, self.fed.len(), Some(began.elapsed()));
+        }
+    }
+
+    fn copy(&mut self, watch: &Watch<Arc<str>>, key: Key) {
+        let is_namespace = self.api_version == "v1" && self.kind == "Namespace";
+        let namespace = if is_namespace { &key.name } else { key.namespace.as_deref().unwrap_or_default() };
+        let is_excluded = self.excluded.borrow().iter().any(|glob| glob.matches(namespace));
+        let object = watch.get(key.namespace.as_deref(), &key.name).filter(|_| !is_excluded);
+        self.set(&key, object.clone());
+        if object.is_some() {
+            self.fed.insert(key)
+        } else {
+            self.fed.remove(&key)
+        };
+    }
+
+    fn set(&self, Key { namespace, name }: &Key, object: Option<Arc<str>>) {
+        self.shared.setup.evaluator.inventory().set(&self.api_version, &self.kind, namespace.as_deref(), name, object);
+    }
+
+    fn clear(&mut self) {
+        std::mem::take(&mut self.fed).iter().for_each(|key| self.set(key, None));
+        self.shared.metrics.count_sync(&self.api_version, &self.kind, 0, None);
+    }
+
+    fn is_listed(&self) -> bool {
+        *self.state.borrow() == Some(Ok(()))
+    }
+
+    fn announce(&self, state: Result<(), Problem>) {
+        if self.state.send_replace(Some(state.clone())) != Some(state) {
+            self.shared.wake.notify_one();
+        }
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}

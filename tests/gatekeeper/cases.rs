@@ -1,0 +1,173 @@
+//! gatekeeper-library, from the directory that `WITGATE_CASES` names, in a cluster.
+
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+use witgate_tests::{Setup, TestCluster, User, documents, items, text, wait};
+
+use crate::{restarts::writes_but_audits, support::*};
+
+/// Samples that the API server changes before any webhook sees them, so that their verdict turns.
+const DEFAULTED: &[&str] = &[];
+
+struct Test {
+    name: String,
+    directory: PathBuf,
+    /// Renamed, since the suites share names.
+    constraint: Value,
+    cases: Vec<Value>,
+}
+
+fn read(directory: &Path, file: &Value) -> Vec<Value> {
+    documents(&fs::read_to_string(directory.join(file.as_str().unwrap())).unwrap())
+}
+
+fn library() -> (Vec<PathBuf>, Vec<Test>) {
+    let root = PathBuf::from(std::env::var_os("WITGATE_CASES").expect("WITGATE_CASES names the directory of cases"));
+    let entries = |directory: PathBuf| fs::read_dir(directory).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let mut directories: Vec<_> = entries(root.join("gatekeeper-library")).flat_map(entries).collect();
+    directories.sort();
+    let mut tests = Vec::new();
+    for directory in &directories {
+        for test in items(&read(directory, &json!("suite.yaml"))[0]["tests"]) {
+            let constraint = with(
+                read(directory, &test["constraint"]).remove(0),
+                "metadata.name",
+                json!(format!("c{}", tests.len())),
+            );
+            let name = format!("{}/{}", directory.file_name().unwrap().display(), text(test, "/name"));
+            tests.push(Test {
+                name,
+                directory: directory.clone(),
+                constraint,
+                cases: items(&test["cases"]).cloned().collect(),
+            });
+        }
+    }
+    (directories.iter().map(|directory| directory.join("template.yaml")).collect(), tests)
+}
+
+/// Someone whom a waiver exempts from every Constraint.
+async fn exempt_user(cluster: &TestCluster, tests: &[Test]) -> User {
+    cluster
+        .admin()
+        .kubectl(["create", "clusterrolebinding", "exempt", "--clusterrole=cluster-admin", "--user=exempt"])
+        .await
+        .success();
+    let policies: Value = tests
+        .iter()
+        .map(|own| json!({"kind": own.constraint["kind"], "name": own.constraint["metadata"]["name"]}))
+        .collect();
+    let spec = json!({"policies": policies, "users": ["exempt"], "reason": "tests", "expires": "2100-01-01T00:00:00Z"});
+    cluster.admin().apply(object("witgate.dev/v1alpha1", "PolicyWaiver", "exempt", spec)).await.unwrap();
+    cluster.user("exempt", "default").await
+}
+
+async fn apply_library(cluster: &TestCluster, templates: &[PathBuf], tests: &[Test]) {
+    let admin = cluster.admin();
+    let kinds = [
+        ("", "Service"),
+        ("apps", "Deployment"),
+        ("autoscaling", "HorizontalPodAutoscaler"),
+        ("policy", "PodDisruptionBudget"),
+        ("storage.k8s.io", "StorageClass"),
+        ("networking.k8s.io", "Ingress"),
+    ];
+    enforce(cluster, &sync_set("library", &kinds)).await;
+    let files = templates.iter().flat_map(|file| ["-f", file.to_str().unwrap()]);
+    admin.kubectl(["apply"].into_iter().chain(files)).await.success();
+    let until_ready = async |kind, count| {
+        wait(kind, async || {
+            let all = admin.kubectl(["get", kind, "-o", "json"]).await.json();
+            let is_ready = |own: &&Value| {
+                condition(own, "Ready")["status"] == "True" && condition(own, "Synced")["status"] != "False"
+            };
+            let unready: Vec<_> = items(&all["items"])
+                .filter(|own| !is_ready(own))
+                .map(|own| own["status"]["conditions"].clone())
+                .collect();
+            if unready.is_empty() && items(&all["items"]).count() == count { Ok(()) } else { Err(unready) }
+        })
+        .await;
+    };
+    until_ready("constrainttemplates", 49).await;
+    for test in tests {
+        wait("the kind", async || admin.api(CONSTRAINTS, text(&test.constraint, "/kind")).await).await;
+    }
+    let all: Vec<_> = tests.iter().map(|test| &test.constraint).collect();
+    let file = cluster.file("constraints.json", json!({"apiVersion": "v1", "kind": "List", "items": all}).to_string());
+    admin.kubectl(["apply", "-f", file.to_str().unwrap()]).await.success();
+    until_ready("constraints", 75).await;
+}
+
+/// Whether the sample gets its suite's verdict. None if it, or an object of its inventory, is not valid.
+async fn judge(admin: &User, exempt: &User, test: &Test, case: &Value) -> Option<bool> {
+    let sample = read(&test.directory, &case["object"]).remove(0);
+    exempt.dry_run().create(&sample).await.ok()?;
+    let mut stocked = Vec::new();
+    for object in items(&case["inventory"]).flat_map(|file| read(&test.directory, file)) {
+        stocked.push(exempt.create(object).await.ok());
+    }
+    let expected =
+        items(&case["assertions"]).any(|own| ![json!("no"), json!(false), json!(0)].contains(&own["violations"]));
+    let (mark, began) = (format!("[{}] ", text(&test.constraint, "/metadata/name")), Instant::now());
+    let agrees = async || {
+        admin.dry_run().create(&sample).await.is_err_and(|refusal| refusal.message.contains(&mark)) == expected
+    };
+    // The inventory follows a moment later, that of the case before too.
+    let outcome =
+        wait("the verdict", async || Some(agrees().await).filter(|agrees| *agrees || began.elapsed().as_secs() >= 3))
+            .await;
+    for object in stocked.iter().flatten() {
+        let owner = exempt.within(object["metadata"]["namespace"].as_str().unwrap_or_default());
+        owner.delete(text(object, "/apiVersion"), text(object, "/kind"), text(object, "/metadata/name")).await.unwrap();
+    }
+    stocked.iter().all(Option::is_some).then_some(outcome)
+}
+
+async fn generations(admin: &User) -> String {
+    let columns = "-o=custom-columns=NAME:.metadata.name,GENERATION:.metadata.generation";
+    admin
+        .kubectl(["get", "crds,constrainttemplates,constraints,validatingwebhookconfigurations", columns])
+        .await
+        .success()
+}
+
+#[tokio::test]
+#[ignore = "needs WITGATE_CASES"]
+async fn gatekeeper_library_gives_its_verdicts_in_a_cluster_and_comes_to_rest() {
+    let (templates, tests) = library();
+    let cluster = TestCluster::start(Setup::new().values(json!({"webhook": {"exemptNamespaces": []}}))).await;
+    let (admin, exempt) = (cluster.admin(), exempt_user(&cluster, &tests).await);
+    cluster.tenant_named("gatekeeper-system").await;
+    // Or every Pod would be given a volume that its sample lacks.
+    admin.patch("v1", "ServiceAccount", "default", json!({"automountServiceAccountToken": false})).await.unwrap();
+    apply_library(&cluster, &templates, &tests).await;
+
+    let (mut judged, mut wrong) = (0, Vec::new());
+    for (test, case) in tests.iter().flat_map(|test| test.cases.iter().map(move |case| (test, case))) {
+        let name = format!("{}/{}", test.name, text(case, "/name"));
+        let Some(agrees) = judge(admin, &exempt, test, case).await else {
+            println!("not valid: {name}");
+            continue;
+        };
+        judged += 1;
+        wrong.extend((!agrees).then_some(name));
+    }
+    println!("judged {judged} samples");
+    assert_eq!(wrong, DEFAULTED);
+    assert!(judged >= 200, "only {judged} samples are valid");
+
+    let (audit, before) = (cluster.audit(), generations(admin).await);
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    cluster.controller().stop().await;
+    cluster.controller().start().await;
+    await_metric(&cluster, "witgate_leader 1").await;
+    audit.settled(Duration::from_secs(3)).await;
+    assert_eq!(writes_but_audits(&audit, |uri| uri.contains("/constraints.gatekeeper.sh/")), []);
+    assert_eq!(generations(admin).await, before);
+}

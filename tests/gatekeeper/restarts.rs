@@ -1,0 +1,86 @@
+//! What holds across restarts, outages and missing rights.
+
+use std::time::Duration;
+
+use serde_json::json;
+use witgate_tests::{Audit, AuditEntry, Setup, TestCluster, wait};
+
+use crate::{settings::lister, support::*};
+
+/// Audit stamps each Constraint's status, and writes reports.
+pub(crate) fn writes_but_audits(audit: &Audit, constraint_kinds: impl Fn(&str) -> bool) -> Vec<AuditEntry> {
+    let is_audits = |own: &AuditEntry| {
+        own.uri.contains("openreports.io") || (own.subresource == "status" && constraint_kinds(&own.uri))
+    };
+    audit.writes().into_iter().filter(|own| !is_audits(own)).collect()
+}
+
+#[tokio::test]
+async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
+    let values = json!({"readRules": [{"apiGroups": [""], "resources": ["serviceaccounts", "configmaps"]}]});
+    let cluster = TestCluster::start(Setup::new().values(values)).await;
+    let (admin, tenant, blind) = (cluster.admin(), cluster.tenant("kept").await, cluster.tenant("blind").await);
+    let sound = enforce(&cluster, &template("Kept", &lister("v1", "ServiceAccount"))).await;
+    enforce(&cluster, &sync_set("accounts", &[("", "ServiceAccount")])).await;
+    let kept = enforce(&cluster, &constraint("Kept", "kept", &[tenant.namespace()])).await;
+    const DENIAL: &str = r#"[kept] sees ["default"]"#;
+
+    let audit = cluster.audit().settled(Duration::from_secs(1)).await;
+    cluster.controller().stop().await;
+    cluster.controller().spawn().await;
+    let first = wait("an answer", async || {
+        submit(&tenant, bad()).await.err().filter(|own| !own.message.contains("failed calling"))
+    })
+    .await;
+    assert_says(&first.message, &[DENIAL]);
+    await_metric(&cluster, "witgate_leader 1").await;
+    audit.settled(Duration::from_secs(2)).await;
+    assert_eq!(writes_but_audits(&audit, |uri| uri.contains("/constraints.gatekeeper.sh/")), []);
+
+    // The guard fails open, so broken updates can be stored while no replica answers.
+    cluster.controller().stop().await;
+    apply(&cluster, &template("Kept", "violation[")).await.unwrap();
+    apply(&cluster, &with(constraint("Kept", "kept", &[tenant.namespace()]), "spec.enforcementAction", json!("dney")))
+        .await
+        .unwrap();
+    let selector = json!({"matchExpressions": [{"key": "a", "operator": "Is"}]});
+    let never = with(constraint("Kept", "never", &[blind.namespace()]), "spec.match.labelSelector", selector);
+    let never = with(never, "spec.match.kinds", json!([{"apiGroups": [""], "kinds": ["LimitRange"]}]));
+    let never = apply(&cluster, &never).await.unwrap();
+    let namespace =
+        |name, labels| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}});
+    admin.create(namespace("plain", json!({}))).await.unwrap();
+    assert_says(
+        &admin.create(namespace("labelled", json!({IGNORE: ""}))).await.unwrap_err().message,
+        &["failed calling webhook"],
+    );
+    cluster.controller().start().await;
+    assert_eq!(denial(&tenant, bad()).await, DENIAL);
+    cluster.not_ready(&sound, "generation 1, stays in force").await;
+    cluster.not_ready(&kept, "did you mean \"deny\"").await;
+    assert_eq!(admin.refresh(&sound).await.unwrap()["status"]["byPod"][0]["errors"][0]["code"], "ingest_error");
+    cluster.not_ready(&never, "fails on every request").await;
+    let range = object("v1", "LimitRange", "any", json!({"limits": []}));
+    assert_says(
+        &admin.within(blind.namespace()).create(range).await.unwrap_err().message,
+        &["[never] the policy is not loaded"],
+    );
+
+    let secrets = apply(&cluster, &sync_set("secrets", &[("", "Secret")])).await.unwrap();
+    cluster.not_ready(&secrets, "resources: [secrets], verbs: [get, list, watch]} to the chart's readRules").await;
+    apply(&cluster, &template("Secrets", &lister("v1", "Secret"))).await.unwrap();
+    cluster
+        .not_ready(
+            &apply(&cluster, &constraint("Secrets", "secrets", &[blind.namespace()])).await.unwrap(),
+            "readRules",
+        )
+        .await;
+    assert_says(&denial(&blind, json!({})).await, &["[secrets]", "data.inventory is incomplete"]);
+    assert_eq!(denial(&tenant, bad()).await, DENIAL);
+
+    let without_crds = r#"[{"op": "remove", "path": "/rules/2"}]"#;
+    admin.kubectl(["patch", "clusterrole", "witgate-gatekeeper", "--type=json", "-p", without_crds]).await.success();
+    let unborn = apply(&cluster, &template("Unborn", NO_BAD)).await.unwrap();
+    cluster.not_ready(&unborn, "resources: [customresourcedefinitions]").await;
+    assert_eq!(admin.refresh(&unborn).await.unwrap()["status"]["created"], false);
+}

@@ -1,0 +1,71 @@
+//! Somebody else's HTTPS server.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
+use serde_json::Value;
+use tokio::{net::TcpListener, task::JoinSet};
+use tokio_rustls::TlsAcceptor;
+
+use crate::authority::Authority;
+
+type Handler = Arc<dyn Fn(&str, &Value) -> Value + Send + Sync>;
+
+/// Answers JSON with JSON on loopback, under an authority of its own, until it is dropped.
+pub struct JsonServer {
+    address: SocketAddr,
+    authority: Authority,
+    _server: JoinSet<()>,
+}
+
+impl JsonServer {
+    /// `answer` gets each request's path and body.
+    pub async fn start(answer: impl Fn(&str, &Value) -> Value + Send + Sync + 'static) -> Self {
+        let authority = Authority::new();
+        let identity = authority.server();
+        let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is the provider that kube uses")]
+        let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let tls = tls.with_safe_default_protocol_versions().expect("ring supports them");
+        let tls = tls.with_no_client_auth().with_single_cert(vec![identity.cert.into()], key);
+        let acceptor = TlsAcceptor::from(Arc::new(tls.expect("a matching key")));
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
+        let address = listener.local_addr().expect("a bound socket");
+        let mut server = JoinSet::new();
+        server.spawn(serve(listener, acceptor, Arc::new(answer)));
+        Self { address, authority, _server: server }
+    }
+
+    pub fn url(&self, path: &str) -> String {
+        format!("https://{}/{path}", self.address)
+    }
+
+    /// PEM, in base64.
+    pub fn ca_bundle(&self) -> String {
+        BASE64_STANDARD.encode(self.authority.pem())
+    }
+}
+
+async fn serve(listener: TcpListener, acceptor: TlsAcceptor, handler: Handler) {
+    let mut connections = JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        let (acceptor, handler) = (acceptor.clone(), handler.clone());
+        connections.spawn(async move {
+            stream.set_nodelay(true).ok()?;
+            let stream = TokioIo::new(acceptor.accept(stream).await.ok()?);
+            http1::Builder::new().serve_connection(stream, service_fn(|request| answer(&handler, request))).await.ok()
+        });
+    }
+}
+
+async fn answer(handler: &Handler, request: Request<Incoming>) -> hyper::Result<Response<Full<Bytes>>> {
+    let (head, body) = request.into_parts();
+    let body = serde_json::from_slice(&body.collect().await?.to_bytes()).expect("the client sends JSON");
+    let response = Response::builder().header("content-type", "application/json");
+    Ok(response.body(handler(head.uri.path(), &body).to_string().into()).expect("a valid response"))
+}
