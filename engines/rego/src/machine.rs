@@ -360,13 +360,13 @@ impl Machine<'_> {
     }
 }
 
-fn has_shape(value: Value, collection: Collection, length: u32) -> bool {
-    let found = if collection == Collection::Array {
-        value.as_array().map(<[_]>::len)
-    } else {
-        value.as_object().map(<[_]>::len)
+fn has_shape(value: Value, collection: Collection, length: Option<u32>) -> bool {
+    let found = match collection {
+        Collection::Array => value.as_array().map(<[_]>::len),
+        Collection::Set => value.as_set().map(<[_]>::len),
+        Collection::Object => value.as_object().map(<[_]>::len),
     };
-    found == Some(length as usize)
+    found.is_some_and(|found| length.is_none_or(|length| found == length as usize))
 }
 
 fn key_conflict(context: &mut Context, place: Place) -> Option<Value> {

@@ -4,6 +4,7 @@
 //! noticed through an error, a lookup or the log.
 
 pub(crate) mod op;
+mod screen;
 mod statements;
 mod terms;
 
@@ -223,6 +224,7 @@ impl Planner<'_> {
             self.bindings[var] = Some(register);
         }
         let plan = |this: &mut Self| {
+            this.screen(branch)?;
             this.body(&branch.body)?;
             let (value, keys) = branch.head.split_last()?;
             Some(match form {

@@ -194,17 +194,21 @@ fn write_operand(out: &mut String, operand: &Operand, verb: char, spec: Spec) {
 }
 
 fn write_verb(out: &mut String, operand: &Operand, verb: char, spec: Spec) {
-    let written = match operand {
-        Operand::Text(text) => format_text(text, verb, spec).map(|body| pad(out, "", &body, spec)),
-        Operand::Integer(integer, "*big.Int") if verb == 's' => write_integer(out, integer, 'd', spec),
-        Operand::Integer(integer, _) => write_integer(out, integer, verb, spec),
-        Operand::Float(float) => format_float(float.abs(), verb, spec)
-            .map(|body| pad(out, sign(float.is_sign_negative(), spec), &body, spec)),
+    let text = match operand {
+        Operand::Text(text) => format_text(text, verb, spec).map(|body| padded("", &body, spec)),
+        Operand::Integer(integer, "*big.Int") if verb == 's' => format_integer(integer, 'd', spec),
+        Operand::Integer(integer, _) => format_integer(integer, verb, spec),
+        Operand::Float(float) => {
+            format_float(float.abs(), verb, spec).map(|body| padded(sign(float.is_sign_negative(), spec), &body, spec))
+        }
     };
-    if written.is_none() {
-        _ = write!(out, "%!{verb}(");
-        write_typed(out, operand, spec);
-        out.push(')');
+    match text {
+        Some(text) => out.push_str(&text),
+        None => {
+            _ = write!(out, "%!{verb}(");
+            write_typed(out, operand, spec);
+            out.push(')');
+        }
     }
 }
 
@@ -212,12 +216,12 @@ fn sign(negative: bool, spec: Spec) -> &'static str {
     [(negative, "-"), (spec.plus, "+"), (spec.space, " ")].iter().find(|(on, _)| *on).map_or("", |(_, sign)| sign)
 }
 
-fn pad(out: &mut String, sign: &str, body: &str, spec: Spec) {
+fn padded(sign: &str, body: &str, spec: Spec) -> String {
     let missing = spec.width.saturating_sub(sign.len() + body.chars().count());
     match (spec.minus, spec.zero) {
-        (true, _) => out.extend([sign, body, &" ".repeat(missing)]),
-        (_, true) => out.extend([sign, &"0".repeat(missing), body]),
-        _ => out.extend([&" ".repeat(missing), sign, body]),
+        (true, _) => [sign, body, &" ".repeat(missing)].concat(),
+        (_, true) => [sign, &"0".repeat(missing), body].concat(),
+        _ => [&" ".repeat(missing), sign, body].concat(),
     }
 }
 
@@ -253,39 +257,36 @@ fn cased(text: String, verb: char) -> String {
     if verb.is_ascii_uppercase() { text.to_ascii_uppercase() } else { text }
 }
 
-fn write_integer(out: &mut String, integer: &BigInt, verb: char, spec: Spec) -> Option<()> {
+/// The padded text.
+fn format_integer(integer: &BigInt, verb: char, spec: Spec) -> Option<String> {
     let character = || u32::try_from(integer).ok().and_then(char::from_u32).unwrap_or(char::REPLACEMENT_CHARACTER);
+    let (sign, spaced) = (sign(integer.sign() == Sign::Minus, spec), Spec { zero: false, ..spec });
     let (radix, prefix) = match verb {
         'v' | 'd' => (10, ""),
         'b' => (2, "0b"),
         'o' => (8, "0"),
         'O' => (8, ""),
         'x' | 'X' => (16, "0x"),
-        'c' => return Some(pad(out, "", &character().to_string(), spec)),
-        'U' => {
-            let body = format!("U+{:04X}", i64::try_from(integer).ok()?);
-            return Some(pad(out, "", &body, Spec { zero: false, ..spec }));
-        }
+        'c' => return Some(padded("", &character().to_string(), spec)),
+        'U' => return Some(padded("", &format!("U+{:04X}", i64::try_from(integer).ok()?), spaced)),
         'q' => {
             let mut quoted = String::new();
             write_quoted(&mut quoted, &character().to_string(), spec.plus);
             let inner = quoted[1..quoted.len() - 1].replace("\\\"", "\"").replace('\'', "\\'");
-            return Some(pad(out, "", &format!("'{inner}'"), spec));
+            return Some(padded("", &format!("'{inner}'"), spec));
         }
         _ => return None,
     };
-    let (sign, spaced) = (sign(integer.sign() == Sign::Minus, spec), Spec { zero: false, ..spec });
+    if spec.precision == Some(0) && integer.sign() == Sign::NoSign {
+        return Some(padded("", "", spaced));
+    }
     let length =
         spec.precision.unwrap_or(if spec.zero && !spec.minus { spec.width.saturating_sub(sign.len()) } else { 0 });
-    if spec.precision == Some(0) && integer.sign() == Sign::NoSign {
-        return Some(pad(out, "", "", spaced));
-    }
     let digits = integer.magnitude().to_str_radix(radix);
     let digits = "0".repeat(length.saturating_sub(digits.len())) + &digits;
     let prefix = if spec.sharp && !(verb == 'o' && digits.starts_with('0')) { prefix } else { "" };
     let body = if verb == 'O' { format!("0o{digits}") } else { cased(format!("{prefix}{digits}"), verb) };
-    pad(out, sign, &body, spaced);
-    Some(())
+    Some(padded(sign, &body, spaced))
 }
 
 fn format_float(float: f64, verb: char, spec: Spec) -> Option<String> {
@@ -311,7 +312,16 @@ fn format_float(float: f64, verb: char, spec: Spec) -> Option<String> {
         }
         _ => return None,
     };
-    Some(cased(text, verb))
+    if !spec.sharp || verb == 'b' {
+        return Some(cased(text, verb));
+    }
+    // `#` keeps the point, and with some verbs trailing zeros.
+    let (digits, exponent) =
+        text.split_at(text.rfind(if text.starts_with("0x") { 'p' } else { 'e' }).unwrap_or(text.len()));
+    let wanted = if matches!(verb, 'v' | 'g' | 'G' | 'x') { places } else { 0 };
+    let shown = digits.trim_start_matches(['0', '.']).replace('.', "").len().max(usize::from(digits == "0"));
+    let point = if digits.contains('.') { "" } else { "." };
+    Some(cased([digits, point, &"0".repeat(wanted.saturating_sub(shown)), exponent].concat(), verb))
 }
 
 /// The whole mantissa and the power of two that it is multiplied by.
@@ -327,8 +337,8 @@ fn hexadecimal(float: f64, precision: Option<usize>) -> String {
         (mantissa << shift, if mantissa == 0 { 0 } else { exponent + 52 - i64::from(shift) });
     if let Some(dropped) = precision.filter(|&precision| precision < 13).map(|precision| 52 - 4 * precision) {
         mantissa = (mantissa + (1 << (dropped - 1)) - 1 + (mantissa >> dropped & 1)) >> dropped << dropped;
-        exponent += (mantissa >> 53) as i64;
-        mantissa >>= mantissa >> 53;
+        let carry = mantissa >> 53;
+        (mantissa, exponent) = (mantissa >> carry, exponent + carry as i64);
     }
     let digits = format!("{mantissa:014x}");
     let (first, rest) = (&digits[..1], digits[1..].trim_end_matches('0'));

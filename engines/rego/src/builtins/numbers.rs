@@ -14,7 +14,11 @@ pub(super) const BUILTINS: &[Builtin] = &[
         Some(_) => collections::select(cx, a, b, false),
         None => arithmetic(cx, a, b, i64::checked_sub, |a, b| Some(a.add(b.negated()))),
     }),
-    pure("mul", 2, |cx, &[a, b, ..]| arithmetic(cx, a, b, i64::checked_mul, |a, b| Some(a.multiply(b)))),
+    pure("mul", 2, |cx, &[a, b, ..]| {
+        // Beyond three digits OPA multiplies floats, which can give -0.
+        let exact = |a: i64, b: i64| a.checked_mul(b).filter(|&product| product != 0 || a.min(b) > -1000);
+        arithmetic(cx, a, b, exact, |a, b| Some(a.multiply(b)))
+    }),
     pure("div", 2, |cx, &[a, b, ..]| {
         arithmetic(cx, a, b, |a, b| (a != 0 && a.checked_rem(b)? == 0).then(|| a / b), Float::divide)
     }),

@@ -133,8 +133,8 @@ impl Safety<'_> {
         a.equations(b, &mut equations);
         while let Some(next) = equations.iter().position(|sides| sides.iter().any(|side| self.is_ground(side))) {
             let [a, b] = equations.remove(next);
-            let cannot_bind = !may_match(a, b) && !(self.is_ground(a) && self.is_ground(b));
-            if cannot_bind || !self.bind_pattern(a) || !self.bind_pattern(b) {
+            let may_bind = may_match(a, b) || (self.is_ground(a) && self.is_ground(b));
+            if !(may_bind && self.bind_pattern(a) && self.bind_pattern(b)) {
                 return false;
             }
         }

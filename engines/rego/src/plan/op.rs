@@ -64,11 +64,11 @@ pub(crate) enum Op {
         collection: Collection,
         parts: Registers,
     },
-    /// Requires an array or an object of this length.
+    /// Requires a collection of this type, and perhaps of this length.
     Shape {
         from: Register,
         collection: Collection,
-        length: u32,
+        length: Option<u32>,
     },
     Truthy(Register),
     Equal(Register, Register),

@@ -43,9 +43,15 @@ impl Planner<'_> {
             Test::Unify([a, b]) | Test::Equal([a, b]) => {
                 let (a, b) = (self.lift(a, true)?, self.lift(b, true)?);
                 // A comprehension may read what the other side binds.
-                let (a, b) = if matches!((&a, &b), (Term::Comprehension(_), Term::Ref(..))) { (b, a) } else { (a, b) };
+                let (a, b) = if let Term::Comprehension(_) = a { (b, a) } else { (a, b) };
                 self.require(negated, |this| {
-                    let (a, b) = (this.lift(&a, false)?, this.lift(&b, false)?);
+                    let a = this.lift(&a, false)?;
+                    // OPA does not evaluate a comprehension to compare it with another type of value.
+                    if let (Term::Comprehension(comprehension), true) = (&b, this.is_ground(&a)) {
+                        let from = this.value(&a)?;
+                        this.shape(from, comprehension.collection, None);
+                    }
+                    let b = this.lift(&b, false)?;
                     this.unify(&a, &b)
                 })
             }

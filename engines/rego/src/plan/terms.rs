@@ -14,7 +14,7 @@ use crate::{
 const REMEMBERED_LOOKUPS: usize = 64;
 
 impl Planner<'_> {
-    fn is_ground(&self, term: &Term) -> bool {
+    pub(super) fn is_ground(&self, term: &Term) -> bool {
         term.is_ground(|var| self.bindings[var].is_some())
     }
 
@@ -218,22 +218,22 @@ impl Planner<'_> {
                 Some(())
             }
             Term::Array(items) => {
-                self.shape(from, Collection::Array, items.len());
+                self.shape(from, Collection::Array, Some(items.len()));
                 items
                     .iter()
                     .enumerate()
                     .try_for_each(|(at, item)| self.bind_part(item, from, &Term::Const(Value::index(at))))
             }
             Term::Object(parts) => {
-                self.shape(from, Collection::Object, parts.len() / 2);
+                self.shape(from, Collection::Object, Some(parts.len() / 2));
                 parts.as_chunks().0.iter().try_for_each(|[key, value]| self.bind_part(value, from, key))
             }
             _ => None,
         }
     }
 
-    fn shape(&mut self, from: Register, collection: Collection, length: usize) {
-        self.draft.ops.push(Op::Shape { from, collection, length: length as u32 });
+    pub(super) fn shape(&mut self, from: Register, collection: Collection, length: Option<usize>) {
+        self.draft.ops.push(Op::Shape { from, collection, length: length.map(|length| length as u32) });
     }
 
     fn bind_part(&mut self, pattern: &Term, from: Register, key: &Term) -> Planned<()> {
@@ -247,7 +247,10 @@ impl Planner<'_> {
         if let (Some(a), Some(b)) = (self.known(a), self.known(b)) {
             return ((a == b) == equal).then_some(());
         }
-        self.draft.ops.push(if equal { Op::Equal(a, b) } else { Op::Unequal(a, b) });
+        let is_repeat = |op: &Op| matches!(*op, Op::Equal(c, d) if equal && ([a, b] == [c, d] || [a, b] == [d, c]));
+        if !self.draft.ops.iter().take(REMEMBERED_LOOKUPS).any(is_repeat) {
+            self.draft.ops.push(if equal { Op::Equal(a, b) } else { Op::Unequal(a, b) });
+        }
         Some(())
     }
 }

@@ -199,7 +199,7 @@ fn sort_unique<T: Copy>(items: &mut [T], key: impl Fn(&T) -> Value, mut repeat: 
     if items.len() < 2 {
         return items.len();
     }
-    items.sort_by(|a, b| key(a).cmp(&key(b)));
+    items.sort_by_key(&key);
     let mut last = 0;
     for index in 1..items.len() {
         let item = items[index];

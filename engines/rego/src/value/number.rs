@@ -183,25 +183,36 @@ impl Float {
 
     /// The fewest digits that lie within half a unit of the last place.
     fn shortest(&self) -> Option<Digits> {
-        // Scales to about 30 digits, which fit a `u128` and tell any two mantissas apart.
+        // Scales to about 30 digits, which tell any two mantissas apart.
         let scale = 30 - (self.exponent + PRECISION as i64) * 30_103 / 100_000;
         (scale.abs() <= MAX_MAGNITUDE).then_some(())?;
         let numerator = power_of_ten(scale) << (self.exponent - 1).max(0);
         let denominator = power_of_ten(-scale) << (1 - self.exponent).max(0);
         let doubled = self.mantissa.magnitude() << 1u8;
-        let scaled = |halves: BigUint| u128::try_from(halves * &numerator / &denominator).ok();
-        let (lower, upper) = (scaled(&doubled - 1u8)?, scaled(&doubled + 1u8)?);
-        let (exact, inclusive) = (scaled(doubled)?, !self.mantissa.magnitude().bit(0));
-        let inside = |candidate: u128| (lower < candidate && candidate < upper) || (inclusive && candidate == upper);
-        let chosen = (0..=exact.ilog10()).rev().map(|power| 10u128.pow(power)).find_map(|unit| {
-            let down = exact - exact % unit;
-            match (inside(down), inside(down + unit)) {
-                (true, true) if (2 * (exact - down), down / unit % 2) < (unit, 1) => Some(down),
-                (_, true) => Some(down + unit),
-                (fits, false) => fits.then_some(down),
-            }
-        })?;
-        Some(Digits { negative: self.is_negative(), ..Digits::parse(&format!("{chosen}e{}", -scale)) })
+        // Each ends at its last digit that is not 0, and a final 1 stands for whatever was cut off.
+        let [lower, exact, upper] = [&doubled - 1u8, doubled.clone(), &doubled + 1u8].map(|halves| {
+            let product = halves * &numerator;
+            let cut = u8::from((&product % &denominator).bits() > 0);
+            Digits::parse(&format!("{}{cut}e{}", product / &denominator, -scale - 1))
+        });
+        let inclusive = !self.mantissa.magnitude().bit(0);
+        let digit = |number: &Digits, at: usize| number.digits.as_bytes().get(at).copied().unwrap_or(b'0');
+        // Go's walk, which now and then cuts where rounding up would be nearer.
+        let (length, up) = (0..exact.digits.len())
+            .find_map(|at| {
+                let [low, own, high] = [&lower, &exact, &upper].map(|number| digit(number, at));
+                let may_cut = low != own || (inclusive && at + 1 == lower.digits.len());
+                let may_raise = own != high && (inclusive || own + 1 < high || at + 1 < upper.digits.len());
+                let rest = &exact.digits[at + 1..];
+                let is_nearer_up = rest > "5" || (rest == "5" && own % 2 == 1);
+                (may_cut || may_raise).then_some((at + 1, may_raise && !rest.is_empty() && (!may_cut || is_nearer_up)))
+            })
+            .unwrap_or((exact.digits.len(), false));
+        let chosen = exact.digits[..length].parse::<u128>().ok()? + u128::from(up);
+        Some(Digits {
+            negative: self.is_negative(),
+            ..Digits::parse(&format!("{chosen}e{}", exact.point - length as i64))
+        })
     }
 }
 

@@ -122,6 +122,13 @@ fn numbers_print_and_round_as_in_opa() {
 }
 
 #[test]
+fn a_body_that_the_index_rules_out_raises_no_error() {
+    let rules = ["input.s == \"x\"", "count(input.none)", "input.none", "x := input.none"]
+        .map(|test| format!("f(_) := input.xs[_]\nr if {{ f(1); {test} }}"));
+    check(Dialect::V1, &rules.each_ref().map(|rules| (rules.as_str(), "")));
+}
+
+#[test]
 fn calls_that_branch_at_every_level_are_memoised() {
     let levels = (1..=60).map(|n| format!("f{n}(x) := f{m}(x) + f{m}(x)\n", m = n - 1)).collect::<String>();
     check(Dialect::V1, &[(&format!("f0(x) := x\n{levels}r := f60(input.xs[0])"), "1152921504606846976")]);

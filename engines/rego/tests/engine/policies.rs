@@ -62,7 +62,7 @@ fn inline_rego_takes_either_syntax() {
 #[test]
 fn an_error_fails_the_review_even_under_negation() {
     let conflict = "f(_) = x { x := input.review.xs[_] }\n";
-    for body in ["f(1)", "not f(1)", "[1 | f(1)]", "f(1); input.parameters.absent"] {
+    for body in ["f(1)", "not f(1)", "[1 | f(1)]", "f(1); input.parameters.absent[_]"] {
         let error = failure(&format!("{conflict}violation[{{\"msg\": \"m\"}}] {{ {body} }}"));
         assert_eq!(error, "m0:2: eval_conflict_error: functions must not produce multiple outputs for same inputs");
     }

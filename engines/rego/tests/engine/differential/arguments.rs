@@ -88,7 +88,7 @@ fn one(random: &mut Random, kind: char) -> String {
         'j' => joined(random, 4, r#"[ ] { } , : ~ 1 01 1.50 -0 1e5 "a" "\u00e9\n" "\ud83d\ude00" "\ud83d" "\x" tru"#),
         'y' => sequence(random, &["a:~ -~ a:\n-~ ", "1 1.5 yes no null text '1' [1,~b] 010 0x1f [", " \n"]),
         'e' => sequence(random, &["  YWJj Pz8_ Pz8/", "  \n", " YQ== YWI= YQ YR== w6k= = ! YQ==YQ=="]),
-        'h' => joined(random, 3, "61 4A 4a c3a9 6 zz"),
+        'h' => joined(random, 3, "61 4A 4a c3a9 6z zz"),
         'u' => joined(random, 5, "a b = = & + %20 %C3%A9 %zz ;"),
         'V' => sequence(
             random,
@@ -140,7 +140,10 @@ fn one(random: &mut Random, kind: char) -> String {
         'R' => format!("{{{}:{},\"b\":{}}}", joined(random, 2, "a ."), one(random, 's'), one(random, 's')),
         'A' => list(random, 'p'),
         'C' => list(random, 'c'),
-        'J' => list(random, 'K'),
+        // OPA copies the wrong item of an array that an earlier operation has shifted.
+        'J' => {
+            format!("[{},{}]", one(random, 'K'), one(random, 'K').replace("copy", "test").replace("\"move", "\"add"))
+        }
         'N' => list(random, 'n'),
         'O' => list(random, 'o'),
         'P' => list(random, 'k'),
