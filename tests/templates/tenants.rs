@@ -17,7 +17,10 @@ spec:
 
 async fn with_account(cluster: &TestCluster, prefix: &str) -> User {
     let tenant = cluster.tenant(prefix).await;
-    tenant.create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "robot"}})).await.unwrap();
+    tenant
+        .create(json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"name": "robot"}}))
+        .await
+        .expect("an admin may");
     tenant
 }
 
@@ -26,7 +29,7 @@ async fn with_editor(cluster: &TestCluster, prefix: &str) -> User {
     tenant
         .create(binding("RoleBinding", "robot", ("ClusterRole", "edit"), (tenant.namespace(), "robot")))
         .await
-        .unwrap();
+        .expect("an admin may");
     tenant
 }
 
@@ -34,8 +37,11 @@ async fn grant(tenant: &User, name: &str, rules: Value) {
     tenant
         .apply(json!({"apiVersion": RBAC, "kind": "Role", "metadata": {"name": name}, "rules": rules}))
         .await
-        .unwrap();
-    tenant.apply(binding("RoleBinding", name, ("Role", name), (tenant.namespace(), "robot"))).await.unwrap();
+        .expect("an admin may");
+    tenant
+        .apply(binding("RoleBinding", name, ("Role", name), (tenant.namespace(), "robot")))
+        .await
+        .expect("an admin may");
 }
 
 async fn apply(tenant: &User, name: &str, jinja: &str, more: Value) -> Value {
@@ -43,7 +49,7 @@ async fn apply(tenant: &User, name: &str, jinja: &str, more: Value) -> Value {
     tenant
         .apply(json!({"apiVersion": WITGATE, "kind": "WasmTemplate", "metadata": {"name": name}, "spec": spec}))
         .await
-        .unwrap()
+        .expect("an admin may")
 }
 
 #[tokio::test]

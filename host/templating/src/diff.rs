@@ -197,7 +197,7 @@ impl Differ {
         };
         let desired: Vec<Desired> = match desired {
             Ok(desired) => desired,
-            Err((problem, _)) => return vec![(None, problem.into())],
+            Err(unrendered) => return vec![(None, Preview::from(*unrendered.problem))],
         };
         let mut found = Vec::new();
         for desired in &desired {

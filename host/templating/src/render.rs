@@ -20,7 +20,20 @@ use crate::{
 
 const WITHHELD: &str = "the details are withheld, since the render read a Secret; `witgate render` shows them on files";
 
-/// Renders one subject and prepares the objects. The flag of a failure says that time alone may cure it.
+/// Why a subject has no new output.
+pub(crate) struct Unrendered {
+    pub(crate) problem: Box<Problem>,
+    /// Whether it may pass though none of the watched inputs changes.
+    pub(crate) may_pass: bool,
+}
+
+impl Unrendered {
+    pub(crate) fn new(reason: Reason, message: impl Into<String>, may_pass: bool) -> Self {
+        Self { problem: Box::new(Problem::new(reason, message)), may_pass }
+    }
+}
+
+/// Renders one subject and prepares the objects.
 pub(crate) async fn render(
     evaluator: &Evaluator,
     world: &dyn World,
@@ -28,18 +41,18 @@ pub(crate) async fn render(
     subject: &Value,
     upkeep: &Upkeep,
     digester: &Digester,
-) -> Result<Vec<Desired>, (Problem, bool)> {
+) -> Result<Vec<Desired>, Unrendered> {
     let world = Discreet { world, read_secret: AtomicBool::new(ObjectKey::of(subject).is("", "Secret")) };
     let objects = evaluator.render(template, subject, &world).await.objects;
     let read_secret = world.read_secret.into_inner();
     let objects = objects.map_err(|error| explain(&error, read_secret))?;
-    prepare(objects, upkeep, digester, read_secret).map_err(|problem| match read_secret {
-        true => (Problem::new(Reason::RenderFailed, format!("the output is malformed; {WITHHELD}")), false),
-        false => (Problem { reason: Reason::RenderFailed, ..problem }, false),
+    prepare(objects, upkeep, digester, read_secret).map_err(|problem| {
+        let message = if read_secret { format!("the output is malformed; {WITHHELD}") } else { problem.message };
+        Unrendered::new(Reason::RenderFailed, message, false)
     })
 }
 
-fn explain(error: &RenderError, read_secret: bool) -> (Problem, bool) {
+fn explain(error: &RenderError, read_secret: bool) -> Unrendered {
     let from_world = match error {
         RenderError::World(cause) | RenderError::Guest(Failure::Lookup { cause, .. }) => Some(cause),
         _ => None,
@@ -58,7 +71,7 @@ fn explain(error: &RenderError, read_secret: bool) -> (Problem, bool) {
         _ => format!("the template failed; {WITHHELD}"),
     };
     let may_pass = from_world.is_some() || error.is_transient();
-    (Problem::new(reason, message), may_pass)
+    Unrendered::new(reason, message, may_pass)
 }
 
 /// Notes whether a Secret was read.

@@ -16,7 +16,7 @@ use crate::{
     feeds::{Subscription, as_subject},
     mailbox::{Mailbox, Why},
     output::{Output, amount, is_refusal, was_written},
-    render::{Following, render},
+    render::{Following, Unrendered, render},
     revision::Active,
 };
 
@@ -202,7 +202,7 @@ impl Unit {
         let needs_fallback = |fallback: &&Fallback| match &rendered {
             // After a restart, only the fallback knows the objects that an update has not replaced yet.
             Ok(desired) => is_first && !records.is_empty() && !desired.iter().all(|own| was_written(own, &records)),
-            Err((problem, _)) => problem.reason != Reason::Unavailable && (is_first || !fallback.mixed),
+            Err(Unrendered { problem, .. }) => problem.reason != Reason::Unavailable && (is_first || !fallback.mixed),
         };
         let earlier = match job.fallback.as_ref().filter(needs_fallback).filter(|own| own.template.selects(subject)) {
             Some(fallback) => render(evaluator, &world, &fallback.template, subject, pass.upkeep, digester).await.ok(),
@@ -221,9 +221,9 @@ impl Unit {
             (Err(failure), None) => Err(failure),
         };
         let standing = if accepted.is_ok() { Standing::Rendered } else { Standing::Failed };
-        if let Err((problem, may_pass)) = accepted {
+        if let Err(Unrendered { problem, may_pass }) = accepted {
             *retry = may_pass.then_some(problem.reason);
-            self.problems.push(problem);
+            self.problems.push(*problem);
         }
         let followed = world.finish();
         self.lookups = followed.subscriptions;
@@ -234,23 +234,17 @@ impl Unit {
     }
 
     /// Fails as a render does.
-    fn accept(
-        &mut self,
-        job: &Job,
-        pass: Pass,
-        desired: Vec<Desired>,
-        records: &[Record],
-    ) -> Result<(), (Problem, bool)> {
+    fn accept(&mut self, job: &Job, pass: Pass, desired: Vec<Desired>, records: &[Record]) -> Result<(), Unrendered> {
         if desired == self.output.desired() {
             return Ok(());
         }
         if job.why.depth > DEEPEST {
             let message = "each write of its output changes its input, so the last output stays; make the template \
                            give the same objects for what it has written";
-            return Err((Problem::new(Reason::Feedback, message), false));
+            return Err(Unrendered::new(Reason::Feedback, message, false));
         }
         let too_much =
-            |breach| (Problem::new(Reason::RenderFailed, format!("the namespace's templates {breach}")), true);
+            |breach| Unrendered::new(Reason::RenderFailed, format!("the namespace's templates {breach}"), true);
         let limits = job.context.setup.evaluator.limits();
         self.portion.resize(&job.active.budget, amount(&desired, records), limits).map_err(too_much)?;
         job.context.set_depth(&job.holder, job.why.depth);
