@@ -12,4 +12,4 @@ mod watch;
 pub use connect::{Cluster, ConnectError, ConnectOptions, explain, service_account_user};
 pub use discovery::{DiscoveryError, Resource};
 pub use events::{Event, Events, Severity};
-pub use watch::{Change, Key, identity, watch};
+pub use watch::{Change, Key, identity, read_identity, watch};

@@ -68,6 +68,26 @@ pub fn identity(metadata: ObjectMeta) -> ObjectMeta {
     ObjectMeta { name, namespace, uid, generation, resource_version, ..ObjectMeta::default() }
 }
 
+/// The [`identity`] of an object's JSON, however deep the rest of it is nested.
+pub fn read_identity(json: &str) -> serde_json::Result<ObjectMeta> {
+    #[derive(Deserialize)]
+    struct Head {
+        metadata: Identity,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Identity {
+        name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        generation: Option<i64>,
+        resource_version: Option<String>,
+    }
+
+    let Identity { name, namespace, uid, generation, resource_version } = serde_json::from_str::<Head>(json)?.metadata;
+    Ok(ObjectMeta { name, namespace, uid, generation, resource_version, ..ObjectMeta::default() })
+}
+
 /// The resource version of each object that has been reported.
 #[derive(Default)]
 struct Known {
@@ -115,28 +135,12 @@ struct Tolerant<K> {
 
 impl<'de, K: Resource + DeserializeOwned> Deserialize<'de> for Tolerant<K> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: Identity,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity {
-            name: Option<String>,
-            namespace: Option<String>,
-            uid: Option<String>,
-            generation: Option<i64>,
-            resource_version: Option<String>,
-        }
-
         let raw = Box::<RawValue>::deserialize(deserializer)?;
-        let head: Head = serde_json::from_str(raw.get()).map_err(serde::de::Error::custom)?;
-        let Identity { name, namespace, uid, generation, resource_version } = head.metadata;
+        let metadata = read_identity(raw.get()).map_err(serde::de::Error::custom)?;
         let mut object = serde_json::from_str::<K>(raw.get()).map_err(|error| error.to_string());
         if let Ok(object) = &mut object {
             object.meta_mut().managed_fields = None;
         }
-        let metadata = ObjectMeta { name, namespace, uid, generation, resource_version, ..ObjectMeta::default() };
         Ok(Self { metadata, object })
     }
 }

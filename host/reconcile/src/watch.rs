@@ -20,7 +20,7 @@ use serde::{Deserialize, Deserializer, de::Error};
 use serde_json::value::RawValue;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
-use witgate_cluster::Key;
+use witgate_cluster::{Key, read_identity};
 
 use crate::{Grant, ObjectKey, Problem, Reason, pace::retry_delay, requests::code};
 
@@ -273,7 +273,7 @@ fn is_refusal(error: &kube::Error) -> bool {
 /// An object as text, so that one which cannot be parsed does not hide the others.
 #[derive(Clone, Debug)]
 struct Raw<const METADATA: bool> {
-    /// Only the name, namespace and version.
+    /// Only its identity and versions.
     metadata: ObjectMeta,
     json: Box<RawValue>,
 }
@@ -286,21 +286,8 @@ impl<const METADATA: bool> Raw<METADATA> {
 
 impl<'de, const METADATA: bool> Deserialize<'de> for Raw<METADATA> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Deserialize)]
-        struct Head {
-            metadata: Identity,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity {
-            name: Option<String>,
-            namespace: Option<String>,
-            resource_version: Option<String>,
-        }
         let json = Box::<RawValue>::deserialize(deserializer)?;
-        let head: Head = serde_json::from_str(json.get()).map_err(D::Error::custom)?;
-        let Identity { name, namespace, resource_version } = head.metadata;
-        Ok(Self { metadata: ObjectMeta { name, namespace, resource_version, ..ObjectMeta::default() }, json })
+        Ok(Self { metadata: read_identity(json.get()).map_err(D::Error::custom)?, json })
     }
 }
 
