@@ -11,9 +11,6 @@ use witgate_tests::{Setup, TestCluster, User, documents, items, text, wait};
 
 use crate::{restarts::writes_but_audits, support::*};
 
-/// Samples that the API server changes before any webhook sees them, so that their verdict turns.
-const DEFAULTED: &[&str] = &[];
-
 struct Test {
     name: String,
     directory: PathBuf,
@@ -107,7 +104,10 @@ async fn apply_library(cluster: &TestCluster, templates: &[PathBuf], tests: &[Te
 /// Whether the sample gets its suite's verdict. None if it, or an object of its inventory, is not valid.
 async fn judge(admin: &User, exempt: &User, test: &Test, case: &Value) -> Option<bool> {
     let sample = read(&test.directory, &case["object"]).remove(0);
-    exempt.dry_run().create(&sample).await.ok()?;
+    // That the name is taken shows only after admission.
+    if exempt.dry_run().create(&sample).await.is_err_and(|refusal| refusal.code != 409) {
+        return None;
+    }
     let mut stocked = Vec::new();
     for object in items(&case["inventory"]).flat_map(|file| read(&test.directory, file)) {
         stocked.push(exempt.create(object).await.ok());
@@ -159,7 +159,7 @@ async fn gatekeeper_library_gives_its_verdicts_in_a_cluster_and_comes_to_rest() 
         wrong.extend((!agrees).then_some(name));
     }
     println!("judged {judged} samples");
-    assert_eq!(wrong, DEFAULTED);
+    assert!(wrong.is_empty(), "other verdicts than their suites': {wrong:?}");
     assert!(judged >= 200, "only {judged} samples are valid");
 
     let (audit, before) = (cluster.audit(), generations(admin).await);

@@ -27,7 +27,10 @@ async fn a_constraint_denies_in_gatekeepers_words_and_follows_its_template() {
     assert_eq!(submit(&tenant, bad()).await.unwrap_err().code, 403);
     assert_eq!(denial(&tenant, bad()).await, "[second] says a\n[first] says b");
     assert_eq!((denial(&tenant, json!({})).await, denial(&neighbour, bad()).await), Default::default());
-    assert_says(&cluster.admin().kubectl(["get", "constraints"]).await.success(), &["second", "ENFORCEMENT-ACTION"]);
+    // kubectl looks for a category in its cache alone, which another test may have filled.
+    let cache = format!("--cache-dir={}", cluster.file("kubectl", "").with_extension("cache").display());
+    let listed = cluster.admin().kubectl(["get", "constraints", &cache]).await.success();
+    assert_says(&listed, &["second", "ENFORCEMENT-ACTION"]);
     await_metric(&cluster, r#"gatekeeper_validation_request_count{admission_status="deny",admission_dryrun="true"} "#)
         .await;
     await_metric(&cluster, r#"gatekeeper_constraints{enforcement_action="unrecognized",status="error"} 0"#).await;
@@ -90,11 +93,7 @@ async fn older_versions_keep_their_lax_schemas_and_cel_wins_over_rego() {
         .await;
         enforce(&cluster, &unlisted(kind, version)).await;
     }
-    let mut both = template("Both", NO_BAD);
-    let validations = json!([{"expression": "!has(object.metadata.labels.bad)", "message": "w from CEL"}]);
-    both["spec"]["targets"][0]["code"] =
-        json!([{"engine": "K8sNativeValidation", "source": {"validations": validations}}]);
-    enforce(&cluster, &both).await;
+    enforce(&cluster, &with_cel(template("Both", NO_BAD), "!has(object.metadata.labels.bad)")).await;
     assert_says(&apply(&cluster, &unlisted("Both", "strict")).await.unwrap_err().message, &["unlisted"]);
     enforce(&cluster, &constraint("Both", "both", &[tenant.namespace()])).await;
     assert_eq!(denial(&tenant, bad()).await, "[v1alpha1] v1alpha1\n[v1beta1] v1beta1\n[both] w from CEL");
@@ -104,16 +103,13 @@ async fn older_versions_keep_their_lax_schemas_and_cel_wins_over_rego() {
 async fn what_could_never_run_is_refused_with_its_place() {
     let cluster = TestCluster::shared().await;
     enforce(&cluster, &template("Guarded", NO_BAD)).await;
-    let mut cel = template("Broken", NO_BAD);
-    cel["spec"]["targets"][0]["code"] =
-        json!([{"engine": "K8sNativeValidation", "source": {"validations": [{"expression": "1 +"}]}}]);
     let guarded = |path, value: Value| with(constraint("Guarded", "broken", &["nowhere"]), path, value);
     let selector = json!({"matchExpressions": [{"key": "a", "operator": "In"}]});
     let assign = json!({"location": "spec.a.", "parameters": {"assign": {"value": 1}}});
     let provider = json!({"url": "https://127.0.0.1", "caBundle": "bm9uZQ=="});
     for (broken, cause) in [
         (template("Broken", "violation[{\"msg\": missing(1)}] { true }"), "spec.targets[0].rego:2:"),
-        (cel, "validations[0].expression"),
+        (with_cel(template("Broken", NO_BAD), "1 +"), "validations[0].expression"),
         (with(template("Broken", NO_BAD), "metadata.name", json!("other")), "the kind in lower case"),
         (with(template("Broken", NO_BAD), "spec.crd.spec.validaton", json!({})), "did you mean \"validation\""),
         (guarded("spec.enforcementAction", json!("warning")), "spec.enforcementAction: unknown action"),

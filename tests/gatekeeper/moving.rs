@@ -48,7 +48,12 @@ async fn install_gatekeeper(cluster: &TestCluster, server: &JsonServer) -> [Valu
     );
     let webhook =
         json!({"apiVersion": WEBHOOKS, "kind": VALIDATING, "metadata": {"name": "gatekeeper"}, "webhooks": [entry]});
-    for object in [&webhook, &pod] {
+    let labels = json!({"gatekeeper.sh/system": "yes"});
+    let args = ["--exempt-namespace=gatekeeper-system", "--exempt-namespace-prefix=infra-", "--mutation-annotations"];
+    let containers = json!([{"name": "manager", "image": "gatekeeper", "args": args}]);
+    let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": containers}}});
+    let metadata = json!({"name": "manager", "namespace": "gatekeeper-system", "labels": labels});
+    for object in [&webhook, &pod, &with(object("apps/v1", "Deployment", "", spec), "metadata", metadata)] {
         apply(cluster, object).await.unwrap();
     }
     [webhook, pod]
@@ -101,7 +106,13 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     admin.delete(TEMPLATES, "ConstraintTemplate", "online").await.unwrap();
     assert_says(
         &check(&cluster).await,
-        &["At risk: Namespace kube-system", "webhook.failurePolicy=Ignore", "gatekeeper.mode=enforce"],
+        &[
+            "At risk: Namespace kube-system",
+            "webhook.failurePolicy=Ignore",
+            "gatekeeper.mode=enforce",
+            r#"add "infra-*" to gatekeeper.ignorableNamespaces"#,
+            "At risk: --mutation-annotations",
+        ],
     );
 
     switch(&cluster, "enforce").await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use witgate_tests::{Audit, AuditEntry, Setup, TestCluster, wait};
+use witgate_tests::{Audit, AuditEntry, Setup, TestCluster, text, wait};
 
 use crate::{settings::lister, support::*};
 
@@ -17,13 +17,18 @@ pub(crate) fn writes_but_audits(audit: &Audit, constraint_kinds: impl Fn(&str) -
 
 #[tokio::test]
 async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
-    let values = json!({"readRules": [{"apiGroups": [""], "resources": ["serviceaccounts", "configmaps"]}]});
+    let values = json!({"readRules": [{"apiGroups": [""], "resources": ["serviceaccounts", "configmaps"]}],
+        "gatekeeper": {"enableDeleteOperations": true, "ignorableNamespaces": ["infra-*"], "cel": false}});
     let cluster = TestCluster::start(Setup::new().values(values)).await;
     let (admin, tenant, blind) = (cluster.admin(), cluster.tenant("kept").await, cluster.tenant("blind").await);
-    let sound = enforce(&cluster, &template("Kept", &lister("v1", "ServiceAccount"))).await;
+    let earlier = tenant.create(with(config_map(bad()), "metadata.name", json!("earlier"))).await.unwrap();
+    let sound = enforce(&cluster, &with_cel(template("Kept", &lister("v1", "ServiceAccount")), "true")).await;
     enforce(&cluster, &sync_set("accounts", &[("", "ServiceAccount")])).await;
     let kept = enforce(&cluster, &constraint("Kept", "kept", &[tenant.namespace()])).await;
     const DENIAL: &str = r#"[kept] sees ["default"]"#;
+
+    let undeletable = tenant.delete("v1", "ConfigMap", text(&earlier, "/metadata/name")).await.unwrap_err();
+    assert_says(&undeletable.message, &[DENIAL]);
 
     let audit = cluster.audit().settled(Duration::from_secs(1)).await;
     cluster.controller().stop().await;
@@ -56,10 +61,12 @@ async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
     );
     cluster.controller().start().await;
     assert_eq!(denial(&tenant, bad()).await, DENIAL);
+    admin.create(namespace("infra-a", json!({IGNORE: ""}))).await.unwrap();
     cluster.not_ready(&sound, "generation 1, stays in force").await;
     cluster.not_ready(&kept, "did you mean \"deny\"").await;
     assert_eq!(admin.refresh(&sound).await.unwrap()["status"]["byPod"][0]["errors"][0]["code"], "ingest_error");
     cluster.not_ready(&never, "fails on every request").await;
+    assert_says(&admin.witgate(["status", "-A"]).await.stdout, &["Kept never  LoadFailed", "Kept kept  Denied"]);
     let range = object("v1", "LimitRange", "any", json!({"limits": []}));
     assert_says(
         &admin.within(blind.namespace()).create(range).await.unwrap_err().message,

@@ -26,6 +26,13 @@ pub(crate) fn template(kind: &str, rules: &str) -> Value {
     object(TEMPLATES, "ConstraintTemplate", &kind.to_lowercase(), spec)
 }
 
+/// Adds CEL that says `w from CEL` unless the expression holds.
+pub(crate) fn with_cel(mut template: Value, expression: &str) -> Value {
+    let source = json!({"validations": [{"expression": expression, "message": "w from CEL"}]});
+    template["spec"]["targets"][0]["code"] = json!([{"engine": "K8sNativeValidation", "source": source}]);
+    template
+}
+
 /// On the ConfigMaps of these namespaces.
 pub(crate) fn constraint(kind: &str, name: &str, namespaces: &[&str]) -> Value {
     let matches = json!({"kinds": [{"apiGroups": [""], "kinds": ["ConfigMap"]}], "namespaces": namespaces});

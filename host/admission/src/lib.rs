@@ -31,7 +31,7 @@ pub use reporter::{Reporter, Reporters};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner};
 use witgate_cluster::{Cluster, Events};
-use witgate_evaluate::{Evaluator, PolicySet, TenantRules};
+use witgate_evaluate::{Evaluator, LoadedPolicy, PolicySet, TenantRules};
 use witgate_lookups::ClusterWorld;
 use witgate_modules::Modules;
 use witgate_webhook::{Admitter, Observer, Route};
@@ -66,6 +66,16 @@ pub enum Coverage {
     Covers(Arc<PolicySet>),
     /// None, for this reason and with this fix.
     Off(String),
+}
+
+impl Coverage {
+    /// The addresses of the covered policies, which hold for as long as this lives.
+    pub fn covered(&self) -> HashSet<*const LoadedPolicy> {
+        match self {
+            Self::Covers(set) => set.policies().map(Arc::as_ptr).collect(),
+            Self::Pending | Self::Off(_) => HashSet::new(),
+        }
+    }
 }
 
 /// How far this replica has come. It only moves forward. The text says what it waits for.

@@ -3,7 +3,11 @@
 use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Client, api::ApiResource, core::GroupVersionKind};
+use kube::{
+    Api, Client,
+    api::{ApiResource, ListParams},
+    core::GroupVersionKind,
+};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use witgate_compat::{CONSTRAINTS_GROUP, ConstraintTemplate};
@@ -11,7 +15,7 @@ use witgate_reconcile::{Keeper, Kept, KeptState, MANAGER, Problem};
 
 use crate::{
     items,
-    kinds::{KINDS, TEMPLATE},
+    kinds::{KINDS, Role, TEMPLATE},
     text,
 };
 
@@ -57,6 +61,13 @@ impl Served {
     pub(crate) fn name(&self) -> String {
         format!("{}.{}", self.resource.plural, self.resource.group)
     }
+}
+
+/// Those of Gatekeeper's kinds that a cluster has and witgate reads.
+pub async fn served_kinds(client: Client) -> kube::Result<Vec<ApiResource>> {
+    let all = Api::<CustomResourceDefinition>::all(client).list(&ListParams::default()).await?;
+    let served = all.iter().filter_map(|crd| Served::of(&json!(crd))).map(|served| served.resource);
+    Ok(served.filter(|resource| Role::of(&resource.group).is_some()).collect())
 }
 
 pub(crate) fn name_for(template: &str) -> String {

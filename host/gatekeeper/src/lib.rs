@@ -7,7 +7,7 @@
 //! - Nothing of Gatekeeper's is written but by the lease holder in [`Mode::Own`], and no CRD is ever deleted.
 //! - Nothing is contributed before all objects are listed and loaded, and `data.inventory` is filled.
 //! - A broken update leaves the last good revision in force. A Constraint that has none fails under its action.
-//! - At rest it makes no request but watches.
+//! - At rest it makes no request but watches, and a rare search for a synced kind that the cluster lacks.
 
 mod definitions;
 mod follower;
@@ -27,6 +27,7 @@ use std::{
     sync::Arc,
 };
 
+pub use definitions::served_kinds;
 pub use migrate::{CheckError, check};
 pub use options::{Mode, Options};
 use parking_lot::{Mutex, RwLock};

@@ -28,11 +28,7 @@ pub(crate) struct Shortfall {
 impl<'a> Judge<'a> {
     pub(super) fn new(setup: &'a Setup) -> Self {
         let coverage = setup.coverage.borrow().clone();
-        let covered = match &coverage {
-            Coverage::Covers(set) => set.policies().map(Arc::as_ptr).collect(),
-            Coverage::Pending | Coverage::Off(_) => HashSet::new(),
-        };
-        Self { setup, coverage, covered }
+        Self { setup, covered: coverage.covered(), coverage }
     }
 
     pub(super) fn off(&self) -> Option<String> {

@@ -48,7 +48,7 @@ pub(crate) struct Args {
     /// The namespace [default: the context's]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Every namespace, the cluster's own policies and templates, and the controller
+    /// Every namespace, the cluster's own policies and templates, Gatekeeper's kinds, and the controller
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     #[arg(short, long, value_enum, default_value = "text")]
@@ -132,6 +132,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if args.all_namespaces {
         kinds.extend([erase::<ClusterWasmPolicy>(), erase::<ClusterWasmTemplate>(), erase::<ClusterWasmModule>()]);
         kinds.push(erase::<PolicyWaiver>());
+        kinds.extend(
+            witgate_gatekeeper::served_kinds(client.clone()).await.map_err(failed).context("cannot list CRDs")?,
+        );
     }
 
     let (mut report, mut by_uid) = (Report::default(), HashMap::new());
@@ -139,7 +142,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         for Brief { metadata, status } in list(&client, &kind, namespace).await? {
             let name = metadata.name.unwrap_or_default();
             let id = Id { kind: kind.kind.clone(), namespace: metadata.namespace, name };
-            report.add_status(&id, metadata.generation, status);
+            // Gatekeeper's kinds have conditions only where witgate writes their status and their CRD keeps them.
+            if kind.group == witgate_api::GROUP || !status.conditions.is_empty() {
+                report.add_status(&id, metadata.generation, status);
+            }
             by_uid.insert(metadata.uid, id);
         }
     }

@@ -17,6 +17,11 @@ use crate::{AuditStatus, definitions, kinds::Role, mirror::with_fix, reading::Me
 pub(super) const POD_ID: &str = "witgate";
 const AUDIT_FIELDS: [&str; 3] = ["auditTimestamp", "totalViolations", "violations"];
 
+/// A reason and a message.
+type Trouble = (&'static str, String);
+/// Whether something is in place. None while that is still to be seen.
+type Outcome = Option<Result<(), Trouble>>;
+
 /// An object's writer, and all that its last report followed from.
 pub(super) struct Reported {
     reporter: Reporter,
@@ -27,8 +32,8 @@ pub(super) struct Reported {
 
 #[derive(PartialEq)]
 struct Standing {
-    /// The reason and the message, where it is not in force as stored.
-    problem: Option<(&'static str, String)>,
+    /// Why it is not in force as stored.
+    problem: Option<Trouble>,
     /// What to add where it is.
     remark: Option<String>,
     /// Whether some revision is in force.
@@ -46,11 +51,7 @@ struct Judge<'a> {
 impl Follower<'_> {
     pub(super) fn report(&mut self) {
         let coverage = self.shared.setup.coverage.borrow().clone();
-        let covered = match &coverage {
-            Coverage::Covers(set) => set.policies().map(Arc::as_ptr).collect(),
-            Coverage::Pending | Coverage::Off(_) => HashSet::new(),
-        };
-        let judge = Judge { follower: self, coverage, covered };
+        let judge = Judge { follower: self, covered: coverage.covered(), coverage };
         let standings: Vec<_> = self.entries.values().map(|entry| judge.standing(entry)).collect();
         let audits = self.shared.audited.lock();
         for (((role, id), entry), standing) in self.entries.iter_mut().zip(standings) {
@@ -81,16 +82,17 @@ impl Judge<'_> {
         let reader = entry.template().or(entry.basis.as_ref()).filter(|template| template.code.reads_inventory());
         let inventory = reader.map(|template| template.gap(setup.evaluator.inventory()));
         let mut remark = None;
-        let mut problem = match (entry.meaning(), entry.candidate()) {
+        let outcome = match (entry.meaning(), entry.candidate()) {
             _ if inventory == Some(Some(Gap::Listing)) => return None,
             (_, Some(policy)) => self.coverage_of(policy)?,
             (Some(Meaning::Template(_)), _) => self.kind_of(entry)?,
             (Some(Meaning::Settings(settings)), _) => match entry.misplacement(setup) {
-                Some(message) => Some(("Misplaced", message)),
+                Some(message) => Err(("Misplaced", message)),
                 None => self.sync_of(settings, &mut remark)?,
             },
-            _ => None,
+            _ => Ok(()),
         };
+        let mut problem = outcome.err();
         let enforced = entry.in_force.is_some() && problem.is_none();
         match &inventory {
             Some(Some(gap @ Gap::Unreadable(_))) => problem = problem.or(Some(("NotSynced", gap.to_string()))),
@@ -110,25 +112,23 @@ impl Judge<'_> {
         Some(Standing { problem, remark, enforced, inventory })
     }
 
-    fn coverage_of(&self, policy: &Arc<LoadedPolicy>) -> Option<Option<(&'static str, String)>> {
+    fn coverage_of(&self, policy: &Arc<LoadedPolicy>) -> Outcome {
         match &self.coverage {
             Coverage::Pending => None,
-            Coverage::Off(why) => Some(Some(("EnforcementOff", why.clone()))),
-            Coverage::Covers(_) if self.covered.contains(&Arc::as_ptr(policy)) => Some(None),
-            Coverage::Covers(set) => set.conflicts().get(policy.id()).map(|cause| Some(("Conflict", cause.clone()))),
+            Coverage::Off(why) => Some(Err(("EnforcementOff", why.clone()))),
+            Coverage::Covers(_) if self.covered.contains(&Arc::as_ptr(policy)) => Some(Ok(())),
+            Coverage::Covers(set) => set.conflicts().get(policy.id()).map(|cause| Err(("Conflict", cause.clone()))),
         }
     }
 
     /// A template is in force once its kind is served, and the Constraints of that kind have its code.
-    fn kind_of(&self, template: &Entry) -> Option<Option<(&'static str, String)>> {
+    fn kind_of(&self, template: &Entry) -> Outcome {
         let Follower { mirror, keepers, entries, .. } = self.follower;
         let name = text(&template.object, "/metadata/name");
         let kind = mirror.kinds.get(&definitions::name_for(name));
         let failed = |problem: Problem, what| {
-            Some((
-                problem.reason.name(),
-                format!("{what}: {}", with_fix(&problem, "the ClusterRole witgate-gatekeeper")),
-            ))
+            let cause = with_fix(&problem, "the ClusterRole witgate-gatekeeper");
+            Err((problem.reason.name(), format!("{what}: {cause}")))
         };
         if let Some(problem) = keepers.as_ref()?.problem(name).filter(|problem| problem.reason != Reason::Unavailable) {
             return Some(failed(problem, "cannot write the CRD of its Constraints"));
@@ -143,23 +143,23 @@ impl Judge<'_> {
             entries.range(&first..).take_while(|((role, id), _)| *role == first.0 && id.kind == first.1.kind);
         let mut policies = constraints.filter_map(|(_, entry)| entry.candidate());
         let is_in_place = kind.served.template_revision == Some(revision) && kind.objects.is_some();
-        (is_in_place && policies.all(|policy| self.coverage_of(policy).is_some())).then_some(None)
+        (is_in_place && policies.all(|policy| self.coverage_of(policy).is_some())).then_some(Ok(()))
     }
 
     /// A kind that the cluster lacks is only remarked on, since one list often names the versions of several releases.
-    fn sync_of(&self, settings: &Settings, remark: &mut Option<String>) -> Option<Option<(&'static str, String)>> {
+    fn sync_of(&self, settings: &Settings, remark: &mut Option<String>) -> Outcome {
         let states = settings.synced.iter().map(|kind| self.follower.synced.get(kind)?.as_ref());
         let problems = states.collect::<Option<Vec<_>>>()?.into_iter().filter_map(|state| state.as_ref().err());
         let (missing, others): (Vec<_>, Vec<_>) = problems.partition(|problem| problem.reason == Reason::MissingKind);
         let explain = |all: &[&Problem]| all.iter().map(|own| sync::explain(own)).collect::<Vec<_>>().join("; ");
         if let Some(problem) = others.first().or(missing.first().filter(|_| missing.len() == settings.synced.len())) {
-            return Some(Some((problem.reason.name(), explain(&[others.as_slice(), &missing].concat()))));
+            return Some(Err((problem.reason.name(), explain(&[others.as_slice(), &missing].concat()))));
         }
         *remark = (!missing.is_empty()).then(|| explain(&missing));
         let exclusions = self.follower.shared.contribution.borrow().exclusions.clone();
         match &self.coverage {
-            Coverage::Covers(set) if *set.exclusions() == exclusions => Some(None),
-            Coverage::Off(_) => Some(None),
+            Coverage::Covers(set) if *set.exclusions() == exclusions => Some(Ok(())),
+            Coverage::Off(_) => Some(Ok(())),
             _ => None,
         }
     }
