@@ -101,7 +101,9 @@ pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
 pub(crate) fn is_unsupported(name: &str) -> bool {
     const FAMILIES: [&str; 8] =
         ["crypto.x509.", "graphql.", "http.send", "io.jwt.", "opa.runtime", "providers.aws.", "rego.", "uri."];
-    const NAMES: [&str; 6] = [
+    const NAMES: [&str; 8] = [
+        "assign",
+        "eq",
         "crypto.parse_private_keys",
         "json.match_schema",
         "json.verify_schema",

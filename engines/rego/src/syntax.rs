@@ -18,6 +18,8 @@ const MAX_NESTING: usize = 32;
 const ESCAPE: &str = "__witgate_name_";
 /// The function that a template string calls.
 pub(crate) const TEMPLATE: &str = "__witgate_template";
+/// The function that stands for parentheses at the start of a reference.
+pub(crate) const GROUP: &str = "__witgate_group";
 const PART: &str = "__witgate_part";
 
 fn too_deep() -> String {

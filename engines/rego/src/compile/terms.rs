@@ -28,6 +28,10 @@ pub(super) fn steps(mut expr: &Expr) -> (&Expr, Vec<Step<'_>>) {
         let (inner, step) = match expr {
             Expr::RefDot { refr, field, .. } => (refr, Step::Field(name(&field.0))),
             Expr::RefBrack { refr, index, .. } => (refr, Step::Index(index)),
+            Expr::Call { fcn, params, .. } if fcn.span().text() == syntax::GROUP && params.len() == 1 => {
+                expr = &params[0];
+                continue;
+            }
             _ => break,
         };
         expr = inner;
@@ -80,7 +84,6 @@ impl Lowering<'_> {
             Expr::ObjectCompr { key, value, query, .. } => {
                 self.comprehension(Collection::Object, &[key, value], &query.stmts, place)
             }
-            Expr::UnaryExpr { .. } => place.refuse("`-` can only start a number; write `0 - x`"),
             _ => match self.call(expr, false)? {
                 Some(Test::Call { callee, arguments, .. }) => {
                     let result = Term::Var(self.scopes.fresh("", place));

@@ -116,7 +116,13 @@ impl<'a> Scanner<'a> {
                 _ => {}
             }
             self.at += length;
-            self.push(kind, &rest[..length], gap, start);
+            // The lexer proper holds numbers and strings to JSON's grammar, which is stricter than Rego's.
+            let text = match &rest[..length] {
+                text if kind == Kind::Scalar && text.starts_with('.') => format!("0{text}").into(),
+                text if text.contains('\t') => text.replace('\t', "\\t").into(),
+                text => Cow::from(text),
+            };
+            self.push(kind, text, gap, start);
         }
     }
 

@@ -68,6 +68,12 @@ fn v0_syntax_that_regorus_lacks_is_read_as_opa_reads_it() {
             ("r = x { x := set()\nx == set() }", "[]"),
             ("r = 1 { false } else { true }", "true"),
             ("r = .5 + 1", "1.5"),
+            ("r = [-input.xs[0] + 3, 6 / -count(input.xs) * 2, - 1]", "[2,-4,-1]"),
+            ("xs = input.xs\no = input.o\nr = [(xs)[0], (o).a, ({1} | {2})[2]]", "[1,1,2]"),
+            ("r { input.s != 1\n{1: x | x := 2} = {1: 2} }", "true"),
+            ("s = {1}\nr = [[7 | s | s], [0, s | s | s], {0: 7 | s | s}]", r#"[[7],[0,[1]],{"0":7}]"#),
+            ("r { {1} | {2} = {1, 2} }", "true"),
+            ("r = \"a\tb\"", r#""a\tb""#),
         ],
     );
 }

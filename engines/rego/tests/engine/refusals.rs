@@ -101,7 +101,7 @@ fn every_builtin_of_opa_loads_with_its_arity_or_is_refused_and_listed_in_the_man
     let manual = include_str!("../../../../docs/rego.md");
     for builtin in capabilities["builtins"].as_array().unwrap() {
         let name = builtin["name"].as_str().unwrap();
-        if name.starts_with("internal.") || matches!(name, "assign" | "eq") {
+        if name.starts_with("internal.") {
             continue;
         }
         let arguments = vec!["input.a"; builtin["decl"]["args"].as_array().map_or(0, Vec::len)].join(", ");

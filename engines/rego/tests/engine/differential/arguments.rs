@@ -82,7 +82,9 @@ fn one(random: &mut Random, kind: char) -> String {
             r"a a b . * + ? *? | ( ) (a) (?:b|) (?i)a (?s). (?P<n>.) ^ $ \d \w \W \s \b \pL \p{Lu} \. \/ \- \z \Qa.\E \x41 \101 \e {2} {1,} {,2} { } [ ] [a-c] [^a] [\w-] [[:alpha:]] [a&&b] []] - é",
         ),
         't' => joined(random, 3, "x $1 ${1} $0 $n ${n} $$ $ $9 ${"),
-        'g' => joined(random, 4, "a a b . / * * ** ? [ab] [!a] [a-c] {a,b} {ab,c} \\*"),
+        // OPA's matcher errs on some patterns that mix `*` with `?` or a class.
+        'g' if random.one_in(2) => joined(random, 4, "a a b . / ? [ab] [!a] [a-c] \\*"),
+        'g' => joined(random, 4, "a a b . / * * ** {a,b} {ab,c} \\*"),
         'd' => random.pick(r#"[] ["."] ["/"] [".","/"] null ["ab"]"#).to_owned(),
         'j' if random.one_in(2) => json!(one(random, 'v')).to_string(),
         'j' => joined(random, 4, r#"[ ] { } , : ~ 1 01 1.50 -0 1e5 "a" "\u00e9\n" "\ud83d\ude00" "\ud83d" "\x" tru"#),
@@ -140,10 +142,8 @@ fn one(random: &mut Random, kind: char) -> String {
         'R' => format!("{{{}:{},\"b\":{}}}", joined(random, 2, "a ."), one(random, 's'), one(random, 's')),
         'A' => list(random, 'p'),
         'C' => list(random, 'c'),
-        // OPA copies the wrong item of an array that an earlier operation has shifted.
-        'J' => {
-            format!("[{},{}]", one(random, 'K'), one(random, 'K').replace("copy", "test").replace("\"move", "\"add"))
-        }
+        // OPA reads the wrong item of an array that an earlier operation has shifted.
+        'J' => format!(r#"[{{"op":"add","path":"/b","value":{}}},{}]"#, random.json(1), one(random, 'K')),
         'N' => list(random, 'n'),
         'O' => list(random, 'o'),
         'P' => list(random, 'k'),
