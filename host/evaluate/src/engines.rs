@@ -20,6 +20,9 @@ use crate::{
     inventory::Cursor,
 };
 
+/// What tenants' idle instances may have grown by between them, as a multiple of the `memory` limit.
+const IDLE_MEMORY: usize = 2;
+
 pub(crate) struct Engines {
     sandbox: Sandbox,
     images: &'static [EngineImage],
@@ -42,6 +45,8 @@ struct Warm {
     /// Set within one session only.
     input: Option<Arc<str>>,
     growth: usize,
+    /// Its memory before it was given anything.
+    at_birth: usize,
 }
 
 /// One owner's use of the engines during a turn. It keeps its instances until it ends, so they parse an input once.
@@ -80,10 +85,12 @@ impl Engines {
             return Ok(warm);
         }
         let memory = if *owner == Owner::Cluster { Limit::ClusterEngineMemory } else { Limit::Memory };
+        let instance = self.engine(language)?.instantiate(memory)?;
         Ok(Warm {
             owner: owner.clone(),
             language,
-            instance: self.engine(language)?.instantiate(memory)?,
+            at_birth: instance.memory(),
+            instance,
             programs: HashMap::new(),
             programs_after_sweep: 0,
             cursor: with_inventory.then(|| self.inventory.start()),
@@ -98,11 +105,21 @@ impl Engines {
         idle.push_back(warm);
         let mut of_tenants = (0..idle.len()).filter(|position| idle[*position].owner != Owner::Cluster);
         let oldest = of_tenants.next().filter(|_| of_tenants.count() >= self.sandbox.limits().warm_engines);
-        let evicted = oldest.and_then(|position| idle.remove(position));
+        let mut evicted = Vec::from_iter(oldest.and_then(|position| idle.remove(position)));
+        let room = IDLE_MEMORY * self.sandbox.limits().memory.0;
+        while let Some(position) = largest_beyond(room, idle.iter().map(Warm::taken_by_tenant)) {
+            evicted.extend(idle.remove(position));
+        }
         // Unmapping its memory need not hold up others.
         drop(idle);
         drop(evicted);
     }
+}
+
+/// The position of the largest size, if all add up to more than `room`. So whoever holds the most pays.
+fn largest_beyond(room: usize, sizes: impl Iterator<Item = usize> + Clone) -> Option<usize> {
+    let is_beyond = sizes.clone().sum::<usize>() > room;
+    is_beyond.then(|| sizes.enumerate().max_by_key(|(_, size)| *size).map(|(position, _)| position)).flatten()
 }
 
 impl Session<'_> {
@@ -210,6 +227,10 @@ impl Drop for Session<'_> {
 }
 
 impl Warm {
+    fn taken_by_tenant(&self) -> usize {
+        if self.owner == Owner::Cluster { 0 } else { self.instance.memory().saturating_sub(self.at_birth) }
+    }
+
     fn runs(&self, language: Language, with_inventory: bool) -> bool {
         self.language == language && self.cursor.is_some() == with_inventory
     }
@@ -234,5 +255,38 @@ impl Warm {
             self.programs.insert(Arc::as_ptr(token).addr(), (program.id, Arc::downgrade(token)));
         }
         Ok(loaded)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use witgate_limits::{Bytes, Limits};
+
+    use super::*;
+
+    #[test]
+    fn tenants_idle_instances_are_bounded_in_memory_and_the_largest_go() {
+        let limits = Limits { memory: Bytes(32 << 20), ..Limits::default() };
+        let engines = Engines::new(witgate_test_guests::sandbox(limits), witgate_embedded::ENGINES);
+        let use_once = |tenant: &str, bytes: usize| {
+            let mut warm = engines.take(&Owner::Tenant(tenant.to_owned()), Language::Rego, false).unwrap();
+            warm.instance.set_input(&mut Call::new(far(), SystemTime::UNIX_EPOCH, 0), &text(bytes)).unwrap();
+            let taken = warm.taken_by_tenant();
+            engines.give_back(warm);
+            taken
+        };
+        use_once("modest", 10);
+        let taken: usize = (0..20).map(|number| use_once(&format!("hog-{number}"), 6 << 20)).sum();
+        let idle = engines.idle.lock();
+        assert!(taken > 64 << 20 && idle.iter().map(Warm::taken_by_tenant).sum::<usize>() <= 64 << 20);
+        assert_eq!(idle[0].owner, Owner::Tenant("modest".to_owned()));
+    }
+
+    fn far() -> Instant {
+        Instant::now() + std::time::Duration::from_secs(600)
+    }
+
+    fn text(bytes: usize) -> String {
+        format!(r#"{{"object": "{}"}}"#, "x".repeat(bytes))
     }
 }

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use witgate_limits::Limits;
 use witgate_sandbox::{EngineImage, Sandbox};
 
-use crate::{Inventory, engines::Engines, load::Shared, schedule::Scheduler, usage::Meters};
+use crate::{Inventory, engines::Engines, holdings::Holdings, load::Shared, schedule::Scheduler, usage::Meters};
 
 /// Loads and runs guests. Clones share their threads, warm engines and inventory.
 #[derive(Clone)]
@@ -13,6 +13,7 @@ pub(crate) struct Parts {
     pub(crate) sandbox: Sandbox,
     pub(crate) engines: Engines,
     pub(crate) scheduler: Scheduler,
+    pub(crate) holdings: Holdings,
     pub(crate) shared: Shared,
     pub(crate) meters: Meters,
 }
@@ -22,6 +23,7 @@ impl Evaluator {
         Self(Arc::new(Parts {
             engines: Engines::new(sandbox.clone(), engines),
             scheduler: Scheduler::new(sandbox.limits(), sandbox.thread_stack_size()),
+            holdings: Holdings::new(sandbox.limits()),
             shared: Shared::default(),
             meters: Meters::default(),
             sandbox,

@@ -26,6 +26,8 @@ pub enum Failure {
     /// Of a declarative mutator or an expansion.
     #[error("{0}")]
     Rule(String),
+    #[error("was stopped, since its namespace's requests hold {0} times the lookup-size or output limit between them")]
+    Crowded(usize),
     #[error("could not be given a thread: {0}")]
     Thread(String),
 }
@@ -36,7 +38,7 @@ impl Failure {
         match self {
             Self::Breach(breach) => matches!(breach.limit, Limit::RequestTime | Limit::Queue),
             Self::Lookup { cause, .. } => matches!(cause, WorldError::Unavailable(_)),
-            Self::Thread(_) => true,
+            Self::Crowded(_) | Self::Thread(_) => true,
             _ => false,
         }
     }

@@ -6,7 +6,7 @@ use witgate_api::{
 };
 use witgate_sandbox::{Answer, Violation};
 
-use crate::{Failure, LoadedPolicy, validate::Hearing};
+use crate::{Failure, LoadedPolicy, holdings::Hold, validate::Hearing};
 
 /// What one policy had to say about one review. A policy that allows silently leaves none.
 #[derive(Clone, Debug)]
@@ -25,6 +25,8 @@ pub struct Finding {
     pub now: SystemTime,
     /// The expansion that made the object, where it is not the review's own.
     pub implied_by: Option<Arc<LoadedPolicy>>,
+    /// Counts a large finding against its tenant for as long as it lives.
+    pub(crate) _hold: Option<Arc<Hold>>,
 }
 
 impl Finding {
@@ -40,6 +42,7 @@ impl Finding {
             input: review.input(policy.policy().origin, pass.point).into(),
             now: pass.now,
             implied_by: None,
+            _hold: None,
         }
     }
 

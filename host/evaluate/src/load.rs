@@ -159,6 +159,10 @@ impl Evaluator {
             return Err(LoadError::WrongWorld { found: name(component.world()), wanted: name(wanted) });
         }
         let Some(text) = component.description().parameters_schema.clone() else { return Ok(()) };
+        if crate::weight_of(&text) > self.limits().memory.0 {
+            let breach = self.limits().breach(Limit::Memory);
+            return Err(InvalidSpec::new("spec.source", format!("the module's schema {breach}")).into());
+        }
         let parameters = parameters.clone();
         let check = move || {
             let not_json = |error| InvalidSpec::new("spec.source", format!("the module's schema is not JSON: {error}"));

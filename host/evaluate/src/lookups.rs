@@ -8,6 +8,7 @@ use witgate_sandbox::{Answer, GroupKind, Query};
 use crate::{
     Failure, Lookup, World, external,
     guest::Guest,
+    holdings::{Hold, Holdings},
     names::{self, quoted},
 };
 
@@ -21,6 +22,7 @@ pub(crate) struct Ledger {
     pub(crate) answers: Vec<Answer>,
     /// Those that failed too, since their outcome may change.
     pub(crate) lookups: Vec<Lookup>,
+    pub(crate) hold: Hold,
     rounds: usize,
     bytes: usize,
 }
@@ -31,6 +33,7 @@ pub(crate) struct Reader<'a> {
     pub(crate) home: Option<&'a str>,
     pub(crate) world: &'a dyn World,
     pub(crate) limits: &'a Limits,
+    pub(crate) holdings: Option<&'a Holdings>,
 }
 
 impl Reader<'_> {
@@ -61,9 +64,13 @@ impl Reader<'_> {
         let mut answers = stream::iter(fresh).map(fetch).buffered(CONCURRENCY);
         while let Some(answer) = answers.next().await {
             let answer = answer?;
-            ledger.bytes += answer.objects.iter().map(String::len).sum::<usize>();
+            let bytes = answer.objects.iter().map(String::len).sum::<usize>();
+            ledger.bytes += bytes;
             if ledger.bytes > self.limits.lookup_size.0 {
                 return Err(self.limits.breach(Limit::LookupSize).into());
+            }
+            if let Some(holdings) = self.holdings {
+                holdings.add(&self.guest.principal.owner, &mut ledger.hold, bytes)?;
             }
             ledger.answers.push(answer);
         }

@@ -25,8 +25,9 @@ pub struct Mutation {
 
 /// The review as the mutators so far have left it.
 struct Draft {
+    /// Holds the object as text, since a draft may wait for many turns.
     review: Review,
-    object: Option<Value>,
+    is_changed: bool,
     findings: Vec<Finding>,
 }
 
@@ -37,12 +38,12 @@ impl Evaluator {
         let is_mutable = matches!(review.operation(), Operation::Create | Operation::Update);
         let Some(original) = review.object_json().filter(|_| is_mutable) else { return Mutation::default() };
         let hearing = Hearing { set, review, pass: &pass, world };
-        let mut draft = Draft { review: review.clone(), object: None, findings: Vec::new() };
+        let mut draft = Draft { review: review.clone(), is_changed: false, findings: Vec::new() };
         for owners in [PolicySet::of_tenant, PolicySet::of_cluster] {
             let mut last: Option<Arc<LoadedPolicy>> = None;
             loop {
                 // A policy runs if it matches the object as it came in, or as it is by now.
-                let changed = draft.object.as_ref().map(|_| owners(set, &draft.review, &pass));
+                let changed = draft.is_changed.then(|| owners(set, &draft.review, &pass));
                 let matched = owners(set, review, &pass).into_iter().chain(changed.into_iter().flatten());
                 let is_due =
                     |one: &Matched| one.policy.mutates() && last.as_ref().is_none_or(|l| l.id() < one.policy.id());
@@ -51,11 +52,14 @@ impl Evaluator {
                 self.mutate_once(hearing, next, &mut draft).await;
             }
         }
-        match rules::settle(Hearing { review: &draft.review, ..hearing }, self.limits()).await {
-            Ok(settled) => draft.object = settled.or(draft.object),
-            Err(finding) => draft.findings.push(*finding),
-        }
-        let Draft { object, findings, .. } = draft;
+        let Draft { review: patched, is_changed, mut findings } = draft;
+        let settled = rules::settle(Hearing { review: &patched, ..hearing }, self.limits()).await;
+        let settled = settled.unwrap_or_else(|finding| {
+            findings.push(*finding);
+            None
+        });
+        // A patch leaves nothing that is too deep to be read.
+        let object = settled.or_else(|| is_changed.then(|| patched.object_value().ok()).flatten());
         let before = object.as_ref().and_then(|_| serde_json::from_str::<Value>(original).ok());
         let patch = before.zip(object.as_ref()).map(|(before, after)| json_patch::diff(&before, after));
         Mutation { object, patch: patch.unwrap_or_default(), findings }
@@ -73,7 +77,7 @@ impl Evaluator {
         drop(actions);
         if let Some(patch) = patch {
             match self.patched(hearing, &finding.policy, &draft.review, patch).await {
-                Ok(Some((review, object))) if is_in_effect => (draft.review, draft.object) = (review, Some(object)),
+                Ok(Some(review)) if is_in_effect => (draft.review, draft.is_changed) = (review, true),
                 Ok(_) => {}
                 Err(failure) => finding.error = Some(failure),
             }
@@ -87,31 +91,46 @@ impl Evaluator {
         policy: &LoadedPolicy,
         current: &Review,
         patch: String,
-    ) -> Result<Option<(Review, Value)>, Failure> {
-        let (owner, pass) = (policy.id().owner(), hearing.pass);
-        let turn = self.0.scheduler.turn_before(pass.deadline, work_at(pass.point), &owner).await?;
-        let (evaluator, current) = (self.clone(), current.clone());
+    ) -> Result<Option<Review>, Failure> {
+        let (owner, Pass { deadline, point, .. }) = (policy.id().owner(), *hearing.pass);
+        let turn = self.0.scheduler.turn_before(deadline, work_at(point), &owner, hearing.review.namespace()).await?;
+        let (evaluator, current, original) = (self.clone(), current.clone(), hearing.review.clone());
         let apply = move || {
-            let object = patch::apply(current.object_json().unwrap_or("null"), &patch, &owner, evaluator.limits())?;
+            let limits = evaluator.limits();
+            let Some(object) = patch::apply(json_of(&current), &patch, &owner, limits, deadline)? else {
+                return Ok(None);
+            };
             let invalid = |error| Failure::Patch(format!("leaves no valid object: {error}"));
-            object.map(|object| Ok((current.with_object(&object).map_err(invalid)?, object))).transpose()
+            let patched = current.with_object(&object).map_err(invalid)?;
+            patch::check_growth(json_of(&original), json_of(&patched), limits)?;
+            Ok(Some(patched))
         };
         let patched: Result<_, Failure> = turn.run(apply).await?;
-        let Some((review, object)) = patched? else { return Ok(None) };
+        let Some(review) = patched? else { return Ok(None) };
         if policy.id().namespace.is_some() {
             refuse_dodge(hearing, &review)?;
         }
-        Ok(Some((review, object)))
+        Ok(Some(review))
     }
+}
+
+fn json_of(review: &Review) -> &str {
+    review.object_json().unwrap_or("null")
 }
 
 /// The API server calls the cluster's policies later and shows them only the patched object. So a tenant's patch may
 /// not take the object out of any that the original matches.
 fn refuse_dodge(Hearing { set, review, pass, .. }: Hearing<'_>, patched: &Review) -> Result<(), Failure> {
-    let candidates = candidates(patched);
     let pass = Pass { lane: None, ..*pass };
-    let mut before = set.of_cluster(review, &pass).into_iter().chain(set.edits(review, &pass));
-    match before.find(|one| one.policy.matcher.matches(&candidates) == Ok(false)) {
+    // Declarative mutators match on the new object alone.
+    let edits = set.edits(&review.without_old_object(), &pass);
+    let dodged = [(set.of_cluster(review, &pass), patched), (edits, &patched.without_old_object())]
+        .into_iter()
+        .find_map(|(before, patched)| {
+            let candidates = candidates(patched);
+            before.into_iter().find(|one| one.policy.matcher.matches(&candidates) == Ok(false))
+        });
+    match dodged {
         Some(dodged) => {
             Err(Failure::Patch(format!("would take the object out of the match of {}", dodged.policy.id())))
         }

@@ -9,7 +9,11 @@ use witgate_limits::{Limit, Limits};
 use crate::{
     Failure, RenderError, World, WorldError,
     names::{self, group_of, quoted},
+    weight_of,
 };
+
+/// In the host's memory, the objects may take this many times the `output` limit.
+const PARSED: usize = 16;
 
 struct Head {
     api_version: String,
@@ -27,6 +31,9 @@ pub(crate) async fn check(
 ) -> Result<Vec<Value>, RenderError> {
     if texts.len() > limits.rendered_objects {
         return Err(Failure::from(limits.breach(Limit::RenderedObjects)).into());
+    }
+    if texts.iter().map(|text| weight_of(text)).sum::<usize>() > PARSED * limits.output.0 {
+        return Err(Failure::from(limits.breach(Limit::Output)).into());
     }
     let at = |index: usize| move |problem| RenderError::Output { position: index + 1, problem };
     let read = texts.iter().enumerate().map(|(index, text)| read(text).map_err(at(index)));

@@ -1,14 +1,22 @@
 //! Applies a guest's JSON Patch, which is input like any other: a few `copy` operations could fill the host's memory.
 
+use std::time::Instant;
+
 use json_patch::{CopyOperation, MoveOperation, PatchOperation};
 use serde_json::Value;
 use witgate_api::model::Owner;
 use witgate_limits::{Limit, Limits};
 
-use crate::Failure;
+use crate::{
+    Failure,
+    weight::{MAP, VALUE, weight_of},
+};
 
 /// As deep as the JSON reader goes.
 const DEEPEST: usize = 127;
+
+/// In the host's memory, a patch and what it adds may take this many times the `output` limit.
+const PARSED: usize = 4;
 
 const IDENTITY: &[&str] = &["/apiVersion", "/kind", "/metadata/namespace", "/metadata/uid"];
 
@@ -23,7 +31,14 @@ const CLOSED_TO_TENANTS: &[&str] = &[
 ];
 
 /// The patched object, or None if the patch changes nothing.
-pub(crate) fn apply(object: &str, patch: &str, owner: &Owner, limits: &Limits) -> Result<Option<Value>, Failure> {
+pub(crate) fn apply(
+    object: &str,
+    patch: &str,
+    owner: &Owner,
+    limits: &Limits,
+    deadline: Instant,
+) -> Result<Option<Value>, Failure> {
+    check_weight(weight_of(patch), limits)?;
     let refused = |problem: &str, cause: &dyn std::fmt::Display| Failure::Patch(format!("{problem}: {cause}"));
     let operations: Vec<PatchOperation> =
         serde_json::from_str(patch).map_err(|error| refused("is not a JSON Patch", &error))?;
@@ -33,6 +48,10 @@ pub(crate) fn apply(object: &str, patch: &str, owner: &Owner, limits: &Limits) -
     let before: Value = serde_json::from_str(object).map_err(|error| refused("cannot be applied", &error))?;
     let (mut after, mut moved) = (before.clone(), 0);
     for operation in &operations {
+        // One operation at the head of a long list moves all of it.
+        if Instant::now() >= deadline {
+            return Err(limits.breach(Limit::RequestTime).into());
+        }
         let placed = match operation {
             PatchOperation::Add(add) => Some(&add.value),
             PatchOperation::Replace(replace) => Some(&replace.value),
@@ -43,9 +62,7 @@ pub(crate) fn apply(object: &str, patch: &str, owner: &Owner, limits: &Limits) -
         };
         let (size, depth) = placed.map_or((0, 0), measure);
         moved += size;
-        if moved > limits.output.0 {
-            return Err(limits.breach(Limit::Output).into());
-        }
+        check_weight(moved, limits)?;
         if operation.path().count() + depth > DEEPEST {
             return Err(Failure::Patch(format!("nests deeper than {DEEPEST} levels")));
         }
@@ -60,19 +77,31 @@ pub(crate) fn apply(object: &str, patch: &str, owner: &Owner, limits: &Limits) -
     }
 }
 
-/// About its size as JSON, and its depth.
+/// Bounds what all the patches of one request add up to.
+pub(crate) fn check_growth(original: &str, patched: &str, limits: &Limits) -> Result<(), Failure> {
+    if patched.len() > original.len() + limits.output.0 {
+        return Err(limits.breach(Limit::Output).into());
+    }
+    check_weight(weight_of(patched).saturating_sub(weight_of(original)), limits)
+}
+
+fn check_weight(weight: usize, limits: &Limits) -> Result<(), Failure> {
+    if weight > PARSED * limits.output.0 { Err(limits.breach(Limit::Output).into()) } else { Ok(()) }
+}
+
+/// About its size in memory, and its depth.
 fn measure(value: &Value) -> (usize, usize) {
     let add = |(size, depth): (usize, usize), (own_size, own_depth): (usize, usize)| {
         (size + own_size, depth.max(own_depth + 1))
     };
     match value {
-        Value::String(text) => (text.len() + 3, 0),
-        Value::Array(items) => items.iter().map(measure).fold((3, 1), add),
+        Value::String(text) => (VALUE + text.len(), 0),
+        Value::Array(items) => items.iter().map(measure).fold((VALUE, 1), add),
         Value::Object(fields) => {
-            let keys: usize = fields.keys().map(|key| key.len() + 3).sum();
-            fields.values().map(measure).fold((keys + 3, 1), add)
+            let keys: usize = fields.keys().map(|key| key.len()).sum();
+            fields.values().map(measure).fold((keys + if fields.is_empty() { VALUE } else { MAP }, 1), add)
         }
-        _ => (2, 0),
+        _ => (VALUE, 0),
     }
 }
 
@@ -84,7 +113,22 @@ mod tests {
 
     fn patched(owner: Owner, patch: Value) -> Result<Option<Value>, String> {
         let object = json!({"kind": "Pod", "metadata": {"name": "web"}, "spec": {"a": {}}});
-        apply(&object.to_string(), &patch.to_string(), &owner, &Limits::default()).map_err(|error| error.to_string())
+        let (limits, deadline) = (Limits::default(), Instant::now() + std::time::Duration::from_secs(600));
+        apply(&object.to_string(), &patch.to_string(), &owner, &limits, deadline).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn a_short_patch_that_would_fill_the_hosts_memory_is_refused() {
+        let adding = |count| json!([{"op": "add", "path": "/spec/a", "value": vec![json!({"a": 0}); count]}]);
+        assert!(patched(Owner::Cluster, adding(10_000)).unwrap().is_some());
+        assert_eq!(patched(Owner::Cluster, adding(40_000)).unwrap_err(), "exceeded the output limit of 4Mi");
+    }
+
+    #[test]
+    fn a_patch_stops_at_the_requests_deadline() {
+        let patch = r#"[{"op": "remove", "path": "/0"}]"#;
+        let late = apply("[1]", patch, &Owner::Cluster, &Limits::default(), Instant::now()).unwrap_err();
+        assert_eq!(late.to_string(), "exceeded the request-time limit of 8s");
     }
 
     #[test]

@@ -14,6 +14,7 @@ use crate::{
     engines::Session,
     evaluator::Parts,
     guest::{Guest, Runnable},
+    holdings::Holdings,
     lookups::{Ledger, Reader},
     schedule::Work,
 };
@@ -22,6 +23,7 @@ use crate::{
 pub(crate) trait Output: Sized + Send + 'static {
     fn of_component(component: &Component, call: &mut Call, arguments: [&str; 2], answers: &[Answer]) -> Step<Self>;
     fn of_engine(instance: &mut EngineInstance, call: &mut Call, program: u32, answers: &[Answer]) -> Step<Self>;
+    fn size(&self) -> usize;
 }
 
 type Step<T> = Result<State<T>, CallError>;
@@ -45,6 +47,11 @@ impl Output for Verdict {
     fn of_engine(instance: &mut EngineInstance, call: &mut Call, program: u32, answers: &[Answer]) -> Step<Self> {
         instance.review(call, program, answers).map(State::from)
     }
+
+    fn size(&self) -> usize {
+        let texts = self.violations.iter().flat_map(|one| [Some(&one.message), one.details.as_ref()]).flatten();
+        size_of_val(self.violations.as_slice()) + texts.chain(&self.patch).map(String::len).sum::<usize>()
+    }
 }
 
 impl Output for Vec<String> {
@@ -59,6 +66,33 @@ impl Output for Vec<String> {
 
     fn of_engine(instance: &mut EngineInstance, call: &mut Call, program: u32, answers: &[Answer]) -> Step<Self> {
         instance.render(call, program, answers).map(State::from)
+    }
+
+    fn size(&self) -> usize {
+        self.iter().map(String::len).sum()
+    }
+}
+
+impl<T: Output> State<T> {
+    /// Of what the guest returned.
+    fn size(&self) -> usize {
+        let of_query = |Query { api_version, kind, namespace, name, label_selector }: &Query| {
+            let texts = [api_version, kind].into_iter().chain(namespace).chain(name).chain(label_selector);
+            size_of::<Query>() + texts.map(String::len).sum::<usize>()
+        };
+        match self {
+            Self::Needs(queries) => queries.iter().map(of_query).sum(),
+            Self::Done(Ok(output)) => output.size(),
+            Self::Done(Err(Failure::Reported(message))) => message.len(),
+            Self::Runnable | Self::Done(Err(_)) => 0,
+        }
+    }
+}
+
+impl Parts {
+    /// Other work comes a few calls at a time, and its results may be kept for long.
+    fn holdings_for(&self, work: Work) -> Option<&Holdings> {
+        (work == Work::Admission).then_some(&self.holdings)
     }
 }
 
@@ -122,12 +156,12 @@ impl Evaluator {
         };
         let mut jobs: Vec<Job<T>> = calls.into_iter().map(job).collect();
         while jobs.iter().any(|job| matches!(job.state, State::Runnable)) {
-            let turn = match self.0.scheduler.turn_before(deadline, occasion.work, &owner).await {
+            let turn = match self.0.scheduler.turn_before(deadline, occasion.work, &owner, occasion.home).await {
                 Ok(turn) => turn,
                 Err(failure) => return jobs.into_iter().map(|job| job.finish(|| failure.clone())).collect(),
             };
-            let parts = self.0.clone();
-            jobs = match turn.run(move || step_all(&parts, jobs, deadline)).await {
+            let (parts, work) = (self.0.clone(), occasion.work);
+            jobs = match turn.run(move || step_all(&parts, work, jobs, deadline)).await {
                 Ok(jobs) => jobs,
                 Err(failure) => return (0..count).map(|_| Outcome::failed(failure.clone())).collect(),
             };
@@ -139,7 +173,8 @@ impl Evaluator {
 
     async fn fetch<T>(&self, job: &mut Job<T>, occasion: &Occasion<'_>) {
         let State::Needs(queries) = std::mem::replace(&mut job.state, State::Runnable) else { return };
-        let reader = Reader { guest: &job.guest, home: occasion.home, world: occasion.world, limits: self.limits() };
+        let (limits, holdings) = (self.limits(), self.0.holdings_for(occasion.work));
+        let reader = Reader { guest: &job.guest, home: occasion.home, world: occasion.world, limits, holdings };
         // Lookups leave some of the time to the guests that have theirs and wait for the next turn.
         let start = Instant::now();
         let deadline = start + occasion.deadline.saturating_duration_since(start).mul_f32(0.9);
@@ -150,7 +185,7 @@ impl Evaluator {
     }
 }
 
-fn step_all<T: Output>(parts: &Parts, mut jobs: Vec<Job<T>>, deadline: Instant) -> Vec<Job<T>> {
+fn step_all<T: Output>(parts: &Parts, work: Work, mut jobs: Vec<Job<T>>, deadline: Instant) -> Vec<Job<T>> {
     let Some(first) = jobs.first().map(|job| job.guest.clone()) else { return jobs };
     let mut session = parts.engines.session(&first.principal.owner, deadline);
     let mut runnable: Vec<_> = jobs.iter_mut().filter(|job| matches!(job.state, State::Runnable)).collect();
@@ -165,6 +200,11 @@ fn step_all<T: Output>(parts: &Parts, mut jobs: Vec<Job<T>>, deadline: Instant) 
         // While others wait, a guest gets half of the time that is left, so none can use up theirs.
         job.call.set_deadline(if position + 1 < count { now + (deadline - now) / 2 } else { deadline });
         job.state = job.step(&mut session).unwrap_or_else(|failure| State::Done(Err(failure)));
+        if let Some(holdings) = parts.holdings_for(work)
+            && let Err(failure) = holdings.add(&first.principal.owner, &mut job.ledger.hold, job.state.size())
+        {
+            job.state = State::Done(Err(failure));
+        }
         if let State::Done(Err(Failure::Breach(breach))) = &job.state
             && matches!(breach.limit, Limit::CallTime | Limit::RequestTime)
         {

@@ -2,6 +2,7 @@
 //!
 //! Each owner has a few turns of its own and a bounded queue for them, so its backlog is its own. Running calls are
 //! threads, which the kernel shares out: a tenant whose calls all spin holds at most half of the cores.
+//! The cluster's policies judge every namespace, so there each namespace first waits in a queue of its own.
 
 use std::{
     collections::HashMap,
@@ -31,13 +32,16 @@ pub(crate) enum Work {
 
 const CLUSTER_QUEUE_FACTOR: usize = 16;
 
+/// With a namespace, the queue in which its requests wait to join the owner's.
+type QueueKey = (Work, Owner, Option<String>);
+
 pub(crate) struct Scheduler {
     limits: Limits,
     cores: usize,
     stack_size: usize,
     /// Only its pool of blocking threads is used.
     threads: OnceLock<Result<Runtime, String>>,
-    queues: Mutex<HashMap<(Work, Owner), Weak<Semaphore>>>,
+    queues: Mutex<HashMap<QueueKey, Weak<Semaphore>>>,
     /// By [`Work`], the turns that all tenants share. They are given in order, and each tenant waits for few.
     all_tenants: [Arc<Semaphore>; 3],
 }
@@ -70,9 +74,9 @@ impl Scheduler {
     }
 
     /// An owner's queue lives only while someone is in it.
-    fn join_queue(&self, work: Work, owner: &Owner) -> Result<Arc<Semaphore>, Failure> {
+    fn join_queue(&self, work: Work, owner: &Owner, home: Option<&str>) -> Result<Arc<Semaphore>, Failure> {
         let (mut queues, width) = (self.queues.lock(), self.width(work, owner));
-        let key = (work, owner.clone());
+        let key = (work, owner.clone(), home.map(str::to_owned));
         if let Some(queue) = queues.get(&key).and_then(Weak::upgrade) {
             let length = self.limits.queue * if *owner == Owner::Cluster { CLUSTER_QUEUE_FACTOR } else { 1 };
             let is_full = work == Work::Admission && Arc::strong_count(&queue) > width + length;
@@ -87,17 +91,34 @@ impl Scheduler {
     }
 
     pub(crate) async fn turn(&self, work: Work, owner: &Owner) -> Result<Turn<'_>, Failure> {
+        self.turn_for(work, owner, None).await
+    }
+
+    async fn turn_for(&self, work: Work, owner: &Owner, home: Option<&str>) -> Result<Turn<'_>, Failure> {
         let closed = |error: tokio::sync::AcquireError| Failure::Thread(error.to_string());
-        let own = self.join_queue(work, owner)?.acquire_owned().await.map_err(closed)?;
+        let of_home = match (work, owner, home) {
+            (Work::Admission, Owner::Cluster, Some(_)) => {
+                Some(self.join_queue(work, owner, home)?.acquire_owned().await.map_err(closed)?)
+            }
+            _ => None,
+        };
+        let own = self.join_queue(work, owner, None)?.acquire_owned().await.map_err(closed)?;
         let shared = match owner {
-            Owner::Cluster => None,
+            Owner::Cluster => of_home,
             Owner::Tenant(_) => Some(self.all_tenants[work as usize].clone().acquire_owned().await.map_err(closed)?),
         };
         Ok(Turn { scheduler: self, permits: (own, shared) })
     }
 
-    pub(crate) async fn turn_before(&self, deadline: Instant, work: Work, owner: &Owner) -> Result<Turn<'_>, Failure> {
-        let turn = tokio::time::timeout_at(deadline.into(), self.turn(work, owner)).await;
+    /// `home` is the namespace of the request.
+    pub(crate) async fn turn_before(
+        &self,
+        deadline: Instant,
+        work: Work,
+        owner: &Owner,
+        home: Option<&str>,
+    ) -> Result<Turn<'_>, Failure> {
+        let turn = tokio::time::timeout_at(deadline.into(), self.turn_for(work, owner, home)).await;
         turn.unwrap_or_else(|_| Err(self.limits.breach(Limit::RequestTime).into()))
     }
 
@@ -155,5 +176,26 @@ mod tests {
         }
         running.pop();
         assert!(poll!(&mut waiting[0]).is_ready());
+    }
+
+    #[tokio::test]
+    async fn a_namespace_that_floods_the_clusters_policies_waits_behind_itself_alone() {
+        let scheduler = Scheduler::new(&Limits { queue: 2, ..Limits::default() }, 1 << 20);
+        let cluster = Owner::Cluster;
+        let turn = |home| scheduler.turn_for(Work::Admission, &cluster, Some(home)).boxed();
+        let mut running = Vec::new();
+        for _ in 0..scheduler.width(Work::Admission, &cluster) {
+            running.push(turn("noisy").await.unwrap());
+        }
+        let mut waiting: Vec<_> = (0..2 * CLUSTER_QUEUE_FACTOR).map(|_| turn("noisy")).collect();
+        for waiter in &mut waiting {
+            assert!(poll!(waiter).is_pending());
+        }
+        assert_eq!(turn("noisy").await.err().unwrap().to_string(), "exceeded the queue limit of 2");
+        let mut quiet = turn("quiet");
+        assert!(poll!(&mut quiet).is_pending());
+        running.pop();
+        assert!(poll!(&mut waiting[0]).is_pending());
+        assert!(matches!(poll!(&mut quiet), std::task::Poll::Ready(Ok(_))));
     }
 }

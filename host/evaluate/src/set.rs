@@ -12,7 +12,7 @@ use witgate_limits::Limits;
 
 use crate::{
     Failure, LoadedPolicy, Review, TenantRules, Waiver, exclusions::Excluder, index::Index, matching::candidates,
-    rules::conflicts,
+    rules::conflicts, spared,
 };
 
 /// The policies behind one webhook entry. They share an owner class and what happens when witgate is down.
@@ -241,8 +241,11 @@ impl PolicySet {
         let (candidates, mutating) = (candidates(review), std::ptr::eq(group, &self.edits));
         let is_excluded =
             candidates.first().is_some_and(|own| self.excluder.excludes(review, own, pass.point, mutating));
+        // A request without a lane came by webhook rules that are not witgate's.
+        let is_spared = pass.lane.is_some() && spared::is_spared(review);
         let is_asked = |policy: &&Arc<LoadedPolicy>| {
             policy.lane(pass.point).is_some_and(|lane| pass.lane.is_none_or(|asked| asked == lane))
+                && (!is_spared || spared::is_named(review, &policy.matcher.kinds))
                 && !(is_excluded && policy.policy().origin == Origin::Gatekeeper)
                 && (pass.point != Point::Admission
                     || review.operation().is_among(&policy.policy().admission_operations))

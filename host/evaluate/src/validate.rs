@@ -103,6 +103,7 @@ impl Evaluator {
                 input: inputs.get(policy.policy().origin),
                 now: pass.now,
                 implied_by: None,
+                _hold: ledger.hold.is_counted().then(|| Arc::new(ledger.hold)),
             };
             Some((finding, patch))
         });

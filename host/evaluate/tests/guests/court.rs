@@ -62,7 +62,7 @@ impl Court {
         PolicySet::new(self.policies.clone(), self.waivers.clone(), Arc::default())
     }
 
-    fn pass(&self) -> Pass {
+    pub(crate) fn pass(&self) -> Pass {
         Pass::new(Point::Admission, self.evaluator.limits())
     }
 

@@ -1,4 +1,5 @@
 use serde_json::{Value, json};
+use witgate_evaluate::Code;
 
 use crate::court::*;
 
@@ -40,4 +41,34 @@ async fn a_patch_from_a_module_that_declares_none_is_its_error() {
     let expected =
         "p: the policy returned a patch that is not applied, since the module does not describe itself as mutating";
     assert_eq!(court.judge(&create(&pod("a"))).await, [expected]);
+}
+
+#[tokio::test]
+async fn a_tenant_cannot_patch_an_update_out_of_a_declarative_mutator() {
+    let mut court = Court::new(&[]);
+    let spec = json!({
+        "applyTo": [{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}],
+        "match": {"labelSelector": {"matchLabels": {"tier": "web"}}},
+        "location": "spec.hostNetwork",
+        "parameters": {"assign": {"value": false}},
+    });
+    let assign = json!({"apiVersion": "mutations.gatekeeper.sh/v1", "kind": "Assign", "metadata": {"name": "web"}, "spec": spec});
+    let assign = court.evaluator.load_policy(witgate_compat::mutator(&assign).unwrap(), Code::None).await.unwrap();
+    court.policies.push(assign);
+    court.add("a/dodge", labelling("tier", "other")).await;
+    let mutation =
+        court.mutate(&request(json!({"operation": "UPDATE", "object": pod("a"), "oldObject": pod("a")}))).await;
+    assert!(lines(&mutation.findings)[0].ends_with("out of the match of Assign web"));
+    assert_eq!(mutation.object.unwrap()["spec"]["hostNetwork"], false);
+}
+
+#[tokio::test]
+async fn many_patches_cannot_grow_an_object_past_the_output_limit() {
+    let mut court = Court::new(&["output=16Ki"]);
+    for name in ["x", "y"] {
+        court.add(&format!("a/{name}"), labelling(name, &"v".repeat(10_000))).await;
+    }
+    let mutation = court.mutate(&create(&pod("a"))).await;
+    assert_eq!(lines(&mutation.findings), ["y: the policy exceeded the output limit of 16Ki"]);
+    assert_eq!(mutation.patch.len(), 1);
 }

@@ -57,3 +57,11 @@ async fn the_clock_and_randomness_cannot_make_a_render_differ() {
     assert_eq!(first.len(), 1);
     assert_eq!(court.render("t", spec, &subject()).await.unwrap(), first);
 }
+
+#[tokio::test]
+async fn short_output_that_would_fill_the_hosts_memory_is_refused() {
+    let (court, maps) = (Court::new(&["output=16Ki"]), |count| json!(vec![json!({"a": 0}); count]));
+    let render = async |count| court.render("t", returning(&[&with(pod("a"), "spec", maps(count))]), &subject()).await;
+    assert_eq!(render(100).await.unwrap().len(), 1);
+    assert_eq!(render(1000).await.unwrap_err(), "the template exceeded the output limit of 16Ki");
+}

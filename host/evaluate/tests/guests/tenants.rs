@@ -1,7 +1,7 @@
 use std::sync::Arc;
 
 use serde_json::json;
-use witgate_evaluate::Lane;
+use witgate_evaluate::{Files, Lane, Pass};
 
 use crate::court::*;
 
@@ -43,4 +43,39 @@ async fn a_tenant_draws_no_request_for_a_kind_off_the_allow_list() {
     let interests = court.set().interests(Lane { tenant: true, fail_closed: true }, false);
     let kinds: Vec<_> = interests.iter().map(|interest| &interest.kinds).collect();
     assert_eq!(json!(kinds), json!([[{"apiGroups": [""], "kinds": ["Pod"]}]]));
+}
+
+#[tokio::test]
+async fn a_tenants_calls_hold_a_bounded_sum_and_small_verdicts_stand() {
+    let large = with(object("ConfigMap", "a", "large", json!({})), "data", json!({"text": "x".repeat(60_000)}));
+    let looking = rego(r#"msg := witgate.get({"apiVersion": "v1", "kind": "ConfigMap", "name": "large"}).kind"#);
+    for hog in [guest("misbehave", json!({"mode": "flood-output", "amount": 60_000})), looking] {
+        let mut court =
+            Court { world: Files::new([large.clone()]), ..Court::new(&["output=64Ki", "lookup-size=64Ki"]) };
+        for number in 0..12 {
+            court.add(&format!("a/hog-{number}"), hog.clone()).await;
+        }
+        court.add("a/small", denying(json!({}))).await;
+        for _ in 0..2 {
+            let lines = court.judge(&create(&pod("a"))).await;
+            let stopped = lines.iter().filter(|line| line.contains("hold 8 times the lookup-size or output limit"));
+            assert_eq!((stopped.count(), lines.len(), lines[12].as_str()), (4, 13, "small: no"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_wildcard_spares_a_node_that_is_sent_for_another_policy() {
+    let mut court = Court::new(&[]);
+    court.add("any", denying(json!({}))).await;
+    court.add("core", denying(json!({"kinds": [{"apiGroups": [""], "kinds": ["*"]}]}))).await;
+    court.add("nodes", denying(json!({"kinds": [{"apiGroups": [""], "kinds": ["Node"]}]}))).await;
+    for (kind, expected) in [("Node", &["nodes: no"][..]), ("PersistentVolume", &["any: no", "core: no"])] {
+        let pass = Pass { lane: Some(Lane { tenant: false, fail_closed: true }), ..court.pass() };
+        let review = create(&object(kind, "", "one", json!({})));
+        assert_eq!(
+            lines(&court.evaluator.validate(&court.set(), &review, pass, &court.world).await.findings),
+            expected
+        );
+    }
 }
