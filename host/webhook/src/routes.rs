@@ -124,15 +124,20 @@ impl Routes {
         (rest.is_empty() || lane.is_some()).then_some(Target::Admission(stage, lane))
     }
 
-    async fn read(&self, body: Incoming, deadline: Instant) -> Result<Bytes, (StatusCode, String)> {
+    async fn read(&self, mut body: Incoming, deadline: Instant) -> Result<Bytes, (StatusCode, String)> {
         let limits = self.admitter.limits();
-        let too_large = || (StatusCode::PAYLOAD_TOO_LARGE, limits.breach(Limit::RequestSize).to_string());
+        let too_large = |body| {
+            tokio::spawn(tokio::time::timeout_at(deadline.into(), discard(body)));
+            (StatusCode::PAYLOAD_TOO_LARGE, limits.breach(Limit::RequestSize).to_string())
+        };
         if body.size_hint().lower() > limits.request_size.0 as u64 {
-            return Err(too_large());
+            return Err(too_large(body));
         }
-        match tokio::time::timeout_at(deadline.into(), Limited::new(body, limits.request_size.0).collect()).await {
+        let read =
+            tokio::time::timeout_at(deadline.into(), Limited::new(&mut body, limits.request_size.0).collect()).await;
+        match read {
             Ok(Ok(body)) => Ok(body.to_bytes()),
-            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large()),
+            Ok(Err(error)) if error.is::<LengthLimitError>() => Err(too_large(body)),
             Ok(Err(error)) => Err((StatusCode::BAD_REQUEST, format!("could not be read: {error}"))),
             Err(_) => Err((StatusCode::REQUEST_TIMEOUT, limits.breach(Limit::RequestTime).to_string())),
         }
@@ -169,6 +174,11 @@ impl Routes {
             Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error),
         }
     }
+}
+
+/// A client that is cut off while it writes never reads why. The API server would then show the user the whole URL.
+async fn discard(mut body: Incoming) {
+    while let Some(Ok(_)) = body.frame().await {}
 }
 
 /// The API server sends its timeout rounded up to a second. Answering before it ends lets the user see which policy

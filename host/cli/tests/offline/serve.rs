@@ -6,7 +6,7 @@ use kube::{Client, Config, client::Body};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncBufReadExt, AsyncRead, BufReader},
+    io::{AsyncBufReadExt, AsyncRead, AsyncWriteExt, BufReader},
     process::{Child, Command},
 };
 
@@ -14,6 +14,7 @@ use crate::project::{Project, TEMPLATE, constraint, own};
 
 struct Served {
     client: Client,
+    address: String,
     _process: Child,
 }
 
@@ -41,7 +42,7 @@ impl Served {
             let pem = read_until(process.stdout.as_mut().unwrap(), "END CERTIFICATE").await;
             config.root_cert = Some(vec![CertificateDer::from_pem_slice(pem.as_bytes()).unwrap().to_vec()]);
         }
-        Self { client: config.try_into().unwrap(), _process: process }
+        Self { client: config.try_into().unwrap(), address: address.to_owned(), _process: process }
     }
 
     async fn send(&self, method: &str, path: &str, body: &str) -> (StatusCode, String) {
@@ -107,4 +108,15 @@ async fn a_malformed_review_is_refused_with_its_cause_and_the_server_goes_on() {
         assert!(actual == status && text.contains(cause), "{actual} {text}");
     }
     assert_eq!(served.review("/validate", json!({})).await["allowed"], false);
+}
+
+#[tokio::test]
+async fn a_client_that_sends_too_much_before_it_reads_still_learns_why() {
+    const SIZE: usize = 32 << 20;
+    let project = Project::of(&[TEMPLATE, &constraint("owned", "", "")]);
+    let served = Served::start(&project, &["--plain-http", "--limit=request-time=1m"]).await;
+    let mut stream = tokio::net::TcpStream::connect(&served.address).await.unwrap();
+    let request = format!("POST /validate HTTP/1.1\r\nhost: a\r\ncontent-length: {SIZE}\r\n\r\n{}", " ".repeat(SIZE));
+    stream.write_all(request.as_bytes()).await.unwrap();
+    assert!(read_until(stream, "exceeded the request-size limit").await.starts_with("HTTP/1.1 413"));
 }
