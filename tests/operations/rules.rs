@@ -80,6 +80,26 @@ async fn a_wildcard_spares_what_a_cluster_needs_to_recover_unless_a_policy_names
     cluster.controller().start().await;
 
     cluster.ready(&cluster.admin().apply(policy("ClusterWasmPolicy", "nodes", "", &["Node"])).await.unwrap()).await;
-    assert!(admin.create(object("v1", "Node", "bad")).await.unwrap_err().message.contains(DENIAL));
+    let refusal = admin.create(object("v1", "Node", "bad")).await.unwrap_err().message;
+    assert!(refusal.contains("[nodes]") && !refusal.contains("[all]"), "{refusal}");
     admin.create(object("coordination.k8s.io/v1", "Lease", "bad")).await.unwrap();
+}
+
+#[tokio::test]
+async fn with_no_replica_a_tenant_is_refused_only_what_its_own_policies_match() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    let (maps, claims) = (cluster.tenant("maps").await, cluster.tenant("claims").await);
+    maps.create(object("v1", "ConfigMap", "good")).await.unwrap();
+    cluster.ready(&maps.apply(policy("WasmPolicy", "own", "", &["ConfigMap"])).await.unwrap()).await;
+    let mut deletions = policy("WasmPolicy", "deletions", "", &["ConfigMap", "PersistentVolumeClaim"]);
+    deletions["spec"]["match"]["operations"] = json!(["DELETE"]);
+    cluster.ready(&claims.apply(deletions).await.unwrap()).await;
+    let refusal = maps.patch("v1", "ConfigMap", "tried", json!({"metadata": {"labels": {"bad": "yes"}}})).await;
+    assert!(refusal.unwrap_err().message.contains(DENIAL));
+
+    cluster.controller().kill();
+    claims.create(object("v1", "ConfigMap", "bad")).await.unwrap();
+    assert!(claims.delete("v1", "ConfigMap", "tried").await.unwrap_err().message.contains("tenant-deny"));
+    maps.delete("v1", "ConfigMap", "tried").await.unwrap();
+    assert!(submit(&maps, "good").await.unwrap_err().message.contains("tenant-deny"));
 }

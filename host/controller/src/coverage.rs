@@ -1,6 +1,6 @@
 //! Derives the webhook rules from the policies in force, and says when the API server has them.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
@@ -104,12 +104,7 @@ impl Follower {
         for (verb, lane) in ["validate", "mutate"].into_iter().flat_map(|verb| Lane::ALL.map(|lane| (verb, lane))) {
             let mut interests = set.interests(lane, verb == "mutate");
             interests.retain(|own| own.namespace.as_ref().is_none_or(|name| !self.exempt_namespaces.contains(name)));
-            let namespaces = lane.tenant.then(|| interests.iter().filter_map(|own| own.namespace.as_deref()).collect());
-            // Most policies match the same few kinds, and each distinct match costs a pass over the catalog.
-            let mut seen = BTreeSet::new();
-            let matches = interests.iter().flat_map(|own| own.kinds.iter().map(|kinds| (kinds, &own.operations[..])));
-            let distinct = matches.filter(|&(own, operations)| seen.insert((&own.api_groups, &own.kinds, operations)));
-            reaches.insert(format!("/{verb}/{}", lane.path()), Reach::new(distinct, namespaces, catalog));
+            reaches.insert(format!("/{verb}/{}", lane.path()), Reach::new(&interests, lane.tenant, catalog));
         }
         reaches
     }

@@ -19,6 +19,8 @@ use rustls::{
     sign::CertifiedKey,
 };
 
+use crate::gate::Passwords;
+
 /// The data of a Secret of type `kubernetes.io/tls`, as cert-manager writes it too.
 pub(crate) type SecretData = BTreeMap<String, ByteString>;
 
@@ -41,7 +43,7 @@ pub(crate) struct Identity {
     pub(crate) key: Arc<CertifiedKey>,
     pub(crate) authorities: Authorities,
     pub(crate) validity: Validity,
-    pub(crate) password: String,
+    pub(crate) passwords: Passwords,
 }
 
 impl PartialEq for Identity {
@@ -75,9 +77,9 @@ impl Identity {
         let verified = verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], now);
         verified.map_err(unusable(CHAIN, "would be refused"))?;
 
-        let password = crate::gate::password_of(key.secret_der());
+        let passwords = Passwords::new(key.secret_der(), validity.start);
         let key = CertifiedKey::from_der(chain, key, &provider()).map_err(unusable(KEY, "does not fit tls.crt"))?;
-        Ok(Self { key: key.into(), authorities, validity, password })
+        Ok(Self { key: key.into(), authorities, validity, passwords })
     }
 }
 

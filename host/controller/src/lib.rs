@@ -4,7 +4,7 @@
 //! - Every replica serves, and only the lease holder writes.
 //! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.
 //! - A restart leaves the rules alone until the policies are known, so nothing slips through meanwhile.
-//! - At rest it makes no request but watches and lease renewals.
+//! - At rest it makes no request but watches, lease renewals and the hourly change of the webhooks' password.
 //! - The parts talk through `watch` channels. If one of them ends, so does the process.
 
 mod catalog;
@@ -18,6 +18,7 @@ mod options;
 mod rules;
 mod secret;
 mod stored;
+mod tenants;
 mod trust;
 mod webhooks;
 mod wiring;

@@ -2,7 +2,7 @@
 //!
 //! A new authority first joins the old ones in every webhook entry. Only then does a replica serve the new certificate,
 //! and only well after that are the old authorities dropped. The order holds however the Secret came to change.
-//! The password in the entries' paths changes along with the certificate.
+//! The password in the entries' paths changes along with the certificate, and with the hour.
 
 use std::{
     sync::Arc,
@@ -25,6 +25,9 @@ use crate::{gate::Gate, identity::Identity, publish, secret::Issued, stored::Sto
 const HANDOVER: Duration = Duration::from_secs(2);
 /// How long the replicas get to take up a new certificate.
 const OVERLAP: Duration = Duration::from_secs(600);
+
+/// How often to see whether the password is due.
+const RECHECK: Duration = Duration::from_secs(60);
 
 /// The certificate that new connections get.
 #[derive(Debug)]
@@ -79,8 +82,7 @@ impl Trust {
             tokio::select! {
                 Ok(()) = self.issued.changed() => {}
                 Ok(()) = self.stored.changed() => {}
-                () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
-                else => return,
+                () = sleep_until(next.map_or(now + RECHECK, |next| next.min(now + RECHECK))) => {}
             }
         }
     }
@@ -92,13 +94,15 @@ impl Trust {
         let trusted_for = trusted_since.map(|since| since.elapsed());
         let handed_over = trusted_for.is_some_and(|time| time >= HANDOVER);
 
-        self.gate.accept(stored.passwords().chain([newest.password.as_str()]), Instant::now().into());
+        let now = SystemTime::now();
+        let (current, around) = (newest.passwords.at(now), newest.passwords.around(now));
+        self.gate.accept(stored.passwords().chain(around.iter().map(String::as_str)), Instant::now().into());
         let kept = stored.passwords().next().filter(|_| !handed_over);
-        publish(&self.password, kept.unwrap_or(&newest.password).to_owned());
+        publish(&self.password, kept.map_or(current, str::to_owned));
 
         let mut bundle = newest.authorities.clone();
         if trusted_for.is_none_or(|time| time < OVERLAP) {
-            stored.bundles().for_each(|old| bundle.add_unexpired(&old, SystemTime::now()));
+            stored.bundles().for_each(|old| bundle.add_unexpired(&old, now));
         }
         publish(&self.bundle, bundle.pem());
 
