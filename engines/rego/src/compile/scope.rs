@@ -108,7 +108,8 @@ impl Scopes {
                 return var;
             }
         }
-        if let Some(scope) = self.open.last_mut() {
+        let is_known = self.open.iter().any(|scope| scope.mentioned.contains(name));
+        if let Some(scope) = self.open.last_mut().filter(|_| !is_known) {
             scope.mentioned.insert(name.to_owned());
         }
         self.implicit.get(name).copied().unwrap_or_else(|| {

@@ -68,6 +68,7 @@ fn v0_syntax_that_regorus_lacks_is_read_as_opa_reads_it() {
             ("r = x { x := set()\nx == set() }", "[]"),
             ("r = 1 { false } else { true }", "true"),
             ("r = .5 + 1", "1.5"),
+            ("r = y { x = input.o; y := [x | x := x.a] }", "[1]"),
             ("r = [-input.xs[0] + 3, 6 / -count(input.xs) * 2, - 1]", "[2,-4,-1]"),
             ("xs = input.xs\no = input.o\nr = [(xs)[0], (o).a, ({1} | {2})[2]]", "[1,1,2]"),
             ("r { input.s != 1\n{1: x | x := 2} = {1: 2} }", "true"),

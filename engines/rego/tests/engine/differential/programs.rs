@@ -13,6 +13,7 @@ pub(super) fn module(random: &mut Random, dialect: Dialect) -> String {
         functions: Vec::new(),
         bound: Vec::new(),
         settled: 0,
+        open_everys: 0,
         names: 0,
     };
     let mut text = String::from(if writer.v1 { "package p\n" } else { "package p\nimport future.keywords.every\n" });
@@ -34,6 +35,7 @@ struct Writer<'a> {
     bound: Vec<String>,
     /// How many of those were bound before the statement at hand. Only they can start a reference.
     settled: usize,
+    open_everys: usize,
     names: usize,
 }
 
@@ -91,8 +93,8 @@ impl Writer<'_> {
     fn body(&mut self, depth: usize) -> String {
         let mut statements: Vec<_> = (0..=self.random.below(depth + 1)).map(|_| self.statement(depth)).collect();
         self.settled = self.bound.len();
-        // OPA refuses some orders of a body with `every` that it could run.
-        if self.random.one_in(5) && !statements.concat().contains("every") {
+        // OPA's safety check errs both ways around `every`, and inside it.
+        if self.random.one_in(5) && self.open_everys == 0 && !statements.concat().contains("every") {
             self.random.0.shuffle(&mut statements);
         }
         statements.join(if self.random.one_in(2) { "; " } else { "\n  " })
@@ -156,7 +158,10 @@ impl Writer<'_> {
                 let domain = self.term(0);
                 self.enclosed(|this| {
                     let names = if this.random.one_in(2) { this.fresh() } else { this.fresh() + ", " + &this.fresh() };
-                    format!("every {names} in {domain} {{ count([{names}]) > 0; {} }}", this.body(inner))
+                    this.open_everys += 1;
+                    let body = this.body(inner);
+                    this.open_everys -= 1;
+                    format!("every {names} in {domain} {{ count([{names}]) > 0; {body} }}")
                 })
             }
             7..10 => self.enclosed(|this| this.negation(inner)),
