@@ -16,7 +16,9 @@ fn patching(patch: Value) -> Value {
 }
 
 async fn remove_finalizers(user: &User, name: &str) {
-    user.patch("v1", "ConfigMap", name, json!({"metadata": {"finalizers": null}})).await.unwrap();
+    user.patch("v1", "ConfigMap", name, json!({"metadata": {"finalizers": null}}))
+        .await
+        .expect("the finalizer may be removed");
 }
 
 #[tokio::test]

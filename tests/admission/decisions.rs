@@ -11,7 +11,7 @@ use crate::support::*;
 
 async fn decisions(user: &User) -> Vec<Value> {
     let listed = user.witgate(["decisions", "-n", user.namespace(), "-o=json"]).await.json();
-    listed.as_array().unwrap().clone()
+    listed.as_array().expect("an array").clone()
 }
 
 async fn decision_of(user: &User, policy: &str) -> Value {
@@ -23,7 +23,7 @@ async fn decision_of(user: &User, policy: &str) -> Value {
 }
 
 fn id(decision: &Value) -> &str {
-    decision["id"].as_str().unwrap()
+    decision["id"].as_str().expect("an id")
 }
 
 async fn notes(user: &User) -> Vec<String> {

@@ -26,7 +26,7 @@ async fn developer(cluster: &TestCluster, tenant: &User) -> User {
 
 async fn replace_module(user: &User, name: &str) -> Result<(), String> {
     let store = Store::new(user.client(), Owner::Tenant(user.namespace().to_owned()));
-    let package = Package::new(&with_note(&bytes("misbehave"), user.name().as_bytes())).unwrap();
+    let package = Package::new(&with_note(&bytes("misbehave"), user.name().as_bytes())).expect("bytes compress");
     witgate_modules::push(&store, name, &package, drop).await.map(drop).map_err(|error| error.to_string())
 }
 

@@ -39,7 +39,7 @@ fn case(name: &str, parameters: Value) -> Value {
 
 async fn message_of(tenant: &User, case: &str) -> Value {
     let message = refused(probe(tenant, json!({"case": case})).await, &["denied the request"]);
-    serde_json::from_str(message.split_once(&format!("[{case}] ")).unwrap().1).unwrap()
+    serde_json::from_str(message.split_once(&format!("[{case}] ")).expect("its message").1).expect("JSON")
 }
 
 #[tokio::test]

@@ -14,7 +14,7 @@ fn looking(account: Option<&str>, query: Value) -> Value {
 
 /// What the policy says: what it found, as JSON, or why it failed.
 async fn said(user: &User) -> String {
-    refused(probe(user, json!({})).await, &["looking] "]).split_once("looking] ").unwrap().1.to_owned()
+    refused(probe(user, json!({})).await, &["looking] "]).split_once("looking] ").expect("its message").1.to_owned()
 }
 
 async fn look(cluster: &TestCluster, tenant: &User, account: Option<&str>, query: Value) -> String {

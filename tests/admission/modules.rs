@@ -17,7 +17,7 @@ fn pinned_images(module: &str) -> Value {
 }
 
 fn digest(component: &[u8]) -> String {
-    Package::new(component).unwrap().revision().digest.clone()
+    Package::new(component).expect("bytes compress").revision().digest.clone()
 }
 
 #[tokio::test]

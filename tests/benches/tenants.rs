@@ -59,7 +59,7 @@ impl Webhook {
 /// A request of 5 KB.
 fn pod_review(namespace: &str, image: &str, labels: Value) -> String {
     let variables: Vec<_> =
-        (0..31).map(|n| json!({"name": format!("SETTING_{n}"), "value": format!("value-of-setting-{n:08}")})).collect();
+        (0..26).map(|n| json!({"name": format!("SETTING_{n}"), "value": format!("value-of-setting-{n:08}")})).collect();
     let container = |name| json!({"name": name, "image": image, "env": variables, "resources": {"limits": {"cpu": "1", "memory": "1Gi"}}});
     let fields = json!({"metadata": {"namespace": namespace, "labels": labels}, "spec": {"containers": [container("app"), container("helper"), container("proxy")]}});
     admission_review(&with(pod("web", image), fields), namespace).to_string()

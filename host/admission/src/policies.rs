@@ -44,6 +44,7 @@ const STALL: Duration = Duration::from_secs(1);
 /// The clock may be set while waiting for a waiver's end.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 
+#[expect(clippy::large_enum_variant, reason = "only one exists at a time")]
 enum Seen {
     Policy(ApiResource, Change<Stored>),
     Waiver(Change<PolicyWaiver>),

@@ -59,3 +59,32 @@ impl Record {
         rings.into_iter().flatten().flat_map(|ring| &ring.entries).map(|(decision, _)| decision)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn decision(outcome: &str, bytes: usize) -> Decision {
+        let fields = json!({
+            "id": "1", "time": "2030-01-01T00:00:00Z", "replica": "", "outcome": outcome, "digest": "",
+            "policy": {"kind": "WasmPolicy", "name": "a"}, "operation": "CREATE", "kind": "Pod", "name": "", "user": "",
+            "messages": [], "replayable": false,
+        });
+        Decision { log: "x".repeat(bytes), ..serde_json::from_value(fields).unwrap() }
+    }
+
+    #[test]
+    fn neither_log_lines_nor_busy_neighbours_erase_a_denial() {
+        let mut record = Record::default();
+        record.add("quiet", decision("denied", 0));
+        (0..500).for_each(|_| record.add("quiet", decision("allowed", 0)));
+        (0..500).for_each(|index| record.add(&format!("busy-{}", index % 100), decision("denied", 300_000)));
+
+        assert_eq!(record.of("quiet").filter(|decision| decision.outcome == Outcome::Denied).count(), 1);
+        assert_eq!(record.of("quiet").count(), 1 + RING_ENTRIES);
+        let held: usize = record.rings.values().flat_map(|ring| &ring.entries).map(|(own, _)| own.weight()).sum();
+        assert!(held == record.bytes && held <= ALL_BYTES, "{held}");
+    }
+}
