@@ -131,8 +131,8 @@ impl Writer<'_> {
 
     /// Mostly one that OPA's type checker lets pass.
     fn pattern_for(&mut self, value: &str) -> String {
-        let depth =
-            usize::from(value.starts_with(['i', 'r', 'v', '[']) && (value.starts_with('i') || self.random.one_in(4)));
+        let may_fit = value.starts_with(['r', 'v']) || (value.starts_with('[') && self.open_everys == 0);
+        let depth = usize::from(value.starts_with('i') || (may_fit && self.random.one_in(4)));
         self.pattern(depth)
     }
 
