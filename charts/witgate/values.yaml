@@ -54,6 +54,18 @@ gatekeeper:
   # With false, a ConstraintTemplate's Rego runs even where it also has CEL.
   cel: true
 
+# namespace-configuration-operator's NamespaceConfig, GroupConfig and UserConfig.
+nco:
+  # off, observe or own. auto is own, or observe where the operator is or was installed.
+  mode: auto
+  # Lets a NamespaceConfig select default, kube-* and openshift-*.
+  allowSystemNamespaces: false
+  # Which of Namespace, PersistentVolume, PersistentVolumeClaim and CustomResourceDefinition may be deleted.
+  allowDeletionOf: []
+  # The rights of the ServiceAccount witgate-nco, which whoever may write a config can use. As the operator's, by default.
+  rules:
+    - {apiGroups: ["*"], resources: ["*"], verbs: ["*"]}
+
 # What audit and data.inventory may read, as the ServiceAccount witgate-reader. No tenant's policy reads with these rights.
 readRules:
   - apiGroups: ["*"]

@@ -1,6 +1,6 @@
 //! Five objects in each of many namespaces, against a bare apply loop on the same API server.
 //!
-//! `NAMESPACES` sets their number, which is 2,000 by default.
+//! `NAMESPACES` sets their number, which is 2,000 by default. With `KIND=NamespaceConfig`, that is the template's kind.
 
 use std::{
     env,
@@ -11,7 +11,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::{WatchEvent, WatchParams};
 use serde_json::{Value, json};
-use witgate_tests::{Setup, TestCluster, User, documents, wait_up_to};
+use witgate_tests::{Setup, TestCluster, User, documents, wait, wait_up_to};
 
 const CONNECTIONS: usize = 16;
 const REPAIRS: usize = 41;
@@ -57,15 +57,34 @@ async fn create_namespaces(admin: &User, group: &str, count: usize) -> anyhow::R
     Ok(())
 }
 
+fn template(group: &str) -> anyhow::Result<Value> {
+    let (selector, objects) = (json!({"matchLabels": {"group": group}}), OBJECTS.replace("NAME", "starter"));
+    let kind = env::var("KIND").unwrap_or_else(|_| "ClusterWasmTemplate".to_owned());
+    let (api_version, spec) = match kind.as_str() {
+        "ClusterWasmTemplate" => {
+            ("witgate.dev/v1alpha1", json!({"forEach": {"labelSelector": selector}, "source": {"jinja": objects}}))
+        }
+        "NamespaceConfig" => {
+            let templates = json!([{"objectTemplate": objects.replace("subject.metadata.name", ".Name")}]);
+            ("redhatcop.redhat.io/v1alpha1", json!({"labelSelector": selector, "templates": templates}))
+        }
+        _ => anyhow::bail!("KIND must be ClusterWasmTemplate or NamespaceConfig"),
+    };
+    Ok(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": group}, "spec": spec}))
+}
+
 async fn converge(cluster: &TestCluster, group: &str, count: usize) -> anyhow::Result<Duration> {
-    let spec = json!({"forEach": {"labelSelector": {"matchLabels": {"group": group}}}, "source": {"jinja": OBJECTS.replace("NAME", "starter")}});
-    let template = json!({"apiVersion": "witgate.dev/v1alpha1", "kind": "ClusterWasmTemplate", "metadata": {"name": group}, "spec": spec});
-    let start = Instant::now();
-    cluster.admin().apply(&template).await?;
-    let is_ready = |status: &Value| status["conditions"][0]["status"] == "True" && status["objects"] == 5 * count;
-    let ready = async || cluster.admin().refresh(&template).await.is_some_and(|own| is_ready(&own["status"]));
+    let (template, admin) = (template(group)?, cluster.admin());
+    wait("the kind", async || admin.api(text(&template["apiVersion"]), text(&template["kind"])).await).await;
+    let (audit, start) = (cluster.audit(), Instant::now());
+    admin.apply(&template).await?;
+    let ready =
+        async || admin.refresh(&template).await.is_some_and(|own| own["status"]["conditions"][0]["status"] == "True");
     wait_up_to(Duration::from_secs(900), "the template", ready).await;
-    Ok(start.elapsed())
+    let elapsed = start.elapsed();
+    let created = audit.writes().iter().filter(|write| write.name == "starter" && write.code == 201).count();
+    anyhow::ensure!(created == 5 * count, "the template was ready with {created} objects");
+    Ok(elapsed)
 }
 
 /// The median time from an edit to its repair. Each repair may touch only its own namespace.

@@ -1,6 +1,7 @@
 //! Templates and the reconciler, on a real API server with the real controller.
 
 mod cases;
+mod configs;
 mod crashes;
 mod ownership;
 mod pruning;

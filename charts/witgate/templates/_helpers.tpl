@@ -45,6 +45,10 @@ subjects:
 {{ .Values.gatekeeper.mode | default "off" }}
 {{- end }}
 
+{{- define "witgate.ncoMode" -}}
+{{ .Values.nco.mode | default "off" }}
+{{- end }}
+
 {{/* The API groups of Gatekeeper's that witgate serves. */}}
 {{- define "witgate.gatekeeperGroups" -}}
 {{- range list "templates" "constraints" "mutations" "expansion" "config" "syncset" "externaldata" }}

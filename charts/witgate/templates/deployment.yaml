@@ -92,6 +92,15 @@ spec:
             {{- end }}
             {{- end }}
             {{- end }}
+            {{- if ne (include "witgate.ncoMode" .) "auto" }}
+            - --nco-mode={{ include "witgate.ncoMode" . }}
+            {{- end }}
+            {{- if .Values.nco.allowSystemNamespaces }}
+            - --nco-allow-system-namespaces
+            {{- end }}
+            {{- range .Values.nco.allowDeletionOf }}
+            - --nco-allow-deletion-of={{ . }}
+            {{- end }}
             {{- range $name, $value := .Values.limits }}
             - {{ print "--limit=" $name "=" (kindIs "string" $value | ternary $value (int64 $value)) | quote }}
             {{- end }}

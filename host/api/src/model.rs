@@ -15,5 +15,5 @@ pub use identity::{Id, Owner, Principal};
 pub use policy::{Enforcement, Origin, Point, Policy};
 pub use rule::{Change, Child, Edit, Expansion, External, ImageParts, ObjectType, OnFailure, Rule, Step};
 pub use source::{Language, Program, Source, SourceFile};
-pub use template::Template;
+pub use template::{Companion, Template};
 pub use upkeep::{FieldRule, PROTECTED_KINDS, Treatment, Upkeep};

@@ -15,15 +15,15 @@ use std::{
 
 use anyhow::ensure;
 use code::Loader;
-pub(crate) use declared::BreaksSchema;
 use declared::Declared;
+pub(crate) use declared::{BreaksSchema, config_kind};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
 pub(crate) use judge::{Judged, Scene, describe};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 use witgate_api::model::Id;
-use witgate_compat::Engines;
+use witgate_compat::{Engines, nco::Settings};
 use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet, TenantRules};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
@@ -67,14 +67,32 @@ impl Offline {
         Ok(offline)
     }
 
-    /// Warnings go to standard error.
     pub(crate) async fn load_without_inventory(
         evaluator: &Evaluator,
         files: Manifests,
         engines: Engines,
     ) -> anyhow::Result<Self> {
+        Self::load_with(evaluator, files, engines, None).await
+    }
+
+    /// For rendering. Only here are namespace-configuration-operator's kinds templates, and not objects to judge.
+    pub(crate) async fn load_templates(
+        evaluator: &Evaluator,
+        files: Manifests,
+        configs: &Settings,
+    ) -> anyhow::Result<Self> {
+        Self::load_with(evaluator, files, Engines::default(), Some(configs)).await
+    }
+
+    /// Warnings go to standard error.
+    async fn load_with(
+        evaluator: &Evaluator,
+        files: Manifests,
+        engines: Engines,
+        configs: Option<&Settings>,
+    ) -> anyhow::Result<Self> {
         files.warnings.iter().for_each(warn);
-        let declared = Declared::sort(&files.objects, engines)?;
+        let declared = Declared::sort(&files.objects, engines, configs)?;
         declared.warnings.iter().for_each(warn);
         let loader = Loader::new(evaluator, &files);
         let policies = declared.policies.iter().map(|one| loader.policy(one)).collect::<Vec<_>>();
@@ -108,6 +126,9 @@ impl Offline {
         self.policies.policies().any(|policy| policy.reads_inventory())
     }
 }
+
+pub(crate) const NO_TEMPLATE: &str =
+    "found no template; give -f a WasmTemplate, ClusterWasmTemplate, NamespaceConfig, GroupConfig or UserConfig";
 
 pub(crate) fn warn(warning: &Error) {
     eprintln!("warning: {}", warning.brief());

@@ -66,6 +66,19 @@ impl Events {
         Self { throttle: Arc::default(), queue }
     }
 
+    /// Logs `note`, and records it on witgate's own Deployment in `namespace`.
+    pub fn warn_of_installation(&self, namespace: &str, reason: &'static str, note: String) {
+        tracing::warn!("{note}");
+        let regarding = ObjectReference {
+            api_version: Some("apps/v1".to_owned()),
+            kind: Some("Deployment".to_owned()),
+            namespace: Some(namespace.to_owned()),
+            name: Some("witgate".to_owned()),
+            ..ObjectReference::default()
+        };
+        self.record(Event { regarding, severity: Severity::Warning, reason, note });
+    }
+
     /// Never waits.
     pub fn record(&self, event: Event) {
         if self.throttle.lock().admits(&event, Instant::now()) && self.queue.try_send(event).is_err() {

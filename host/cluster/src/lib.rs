@@ -6,10 +6,13 @@
 mod connect;
 mod discovery;
 mod events;
+mod mode;
 pub mod names;
+pub mod survey;
 mod watch;
 
 pub use connect::{Cluster, ConnectError, ConnectOptions, explain, service_account_user};
 pub use discovery::{DiscoveryError, Resource};
 pub use events::{Event, Events, Severity};
+pub use mode::Mode;
 pub use watch::{Change, Key, identity, read_identity, watch};

@@ -1,4 +1,4 @@
-//! Gatekeeper's formats, translated into the model.
+//! Gatekeeper's and namespace-configuration-operator's formats, translated into the model.
 //!
 //! Everything here is a pure function of JSON objects, so files and a cluster get the same answers. Reading is as
 //! strict as the API server under `kubectl apply`, and every fault names its field.
@@ -9,6 +9,7 @@ mod location;
 mod matching;
 pub mod migration;
 mod mutator;
+pub mod nco;
 mod parameters;
 mod rule;
 mod settings;

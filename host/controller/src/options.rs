@@ -44,6 +44,8 @@ pub struct Options {
     pub chunk_grace: Duration,
     #[command(flatten)]
     pub gatekeeper: witgate_gatekeeper::Options,
+    #[command(flatten)]
+    pub nco: witgate_nco::Options,
 }
 
 impl Options {

@@ -194,7 +194,28 @@ impl Replica {
         tasks.spawn("metrics", health.clone().run(cluster.client(), evaluator.clone(), events.clone()));
 
         let (cluster, namespace, leader) = (cluster.clone(), options.namespace.clone(), leader.clone());
-        let templating = witgate_templating::Setup { cluster, evaluator, world, modules, events, namespace, leader };
+        let (owned, owns_configs) = watch::channel(false);
+        let nco = witgate_nco::Setup {
+            options: options.nco.clone(),
+            cluster: cluster.clone(),
+            events: events.clone(),
+            namespace: namespace.clone(),
+            leader: leader.clone(),
+            owned,
+        };
+        tasks.spawn("namespace-configuration-operator's kinds", witgate_nco::run(nco));
+        let configs = options.nco.settings();
+        let templating = witgate_templating::Setup {
+            cluster,
+            evaluator,
+            world,
+            modules,
+            events,
+            namespace,
+            leader,
+            configs,
+            owns_configs,
+        };
         tasks.spawn("templates", witgate_templating::run(templating));
         (admission, admitter, health, gatekeeper)
     }

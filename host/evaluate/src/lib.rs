@@ -7,6 +7,7 @@
 //! - Whatever goes wrong in a policy is a [`Failure`] of that policy alone, and never an allow.
 //! - A tenant's guest is confined here: what it judges, patches, looks up and generates.
 
+mod companion;
 mod engines;
 mod evaluator;
 mod exclusions;

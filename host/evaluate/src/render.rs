@@ -6,10 +6,11 @@ use std::{
 
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
-use witgate_api::model::{Id, Template};
+use witgate_api::model::{Id, Program, Template};
 
 use crate::{
-    Code, Evaluator, Failure, LoadError, Lookup, World, WorldError,
+    Code, Evaluator, Failure, LoadError, Lookup, World, WorldError, companion,
+    glob::{Glob, any_matches},
     guest::Guest,
     matching::{selector, string_map},
     names::group_of,
@@ -24,7 +25,11 @@ pub struct LoadedTemplate {
     template: Template,
     labels: Option<Selector>,
     annotations: Option<Selector>,
+    skipped: Vec<Glob>,
+    of_companion: Option<Selector>,
     guest: Arc<Guest>,
+    /// A guest for each file of the source, where it matters which one an object came from.
+    by_file: Vec<Arc<Guest>>,
 }
 
 /// What a template made of one subject.
@@ -33,6 +38,8 @@ pub struct Rendered {
     /// Each has an apiVersion, a kind, a name and, if namespaced, a namespace that the template may write to. A kind
     /// that the world does not know is taken for namespaced, so whoever applies it has to check that.
     pub objects: Result<Vec<Value>, RenderError>,
+    /// For each object, the position of the source's file that made it. It is 0 unless a field rule names a file.
+    pub files: Vec<usize>,
     /// What the result depends on, a failed one too.
     pub queries: Vec<Lookup>,
     pub log: String,
@@ -64,9 +71,23 @@ impl Evaluator {
     pub async fn load_template(&self, template: Template, code: Code) -> Result<Arc<LoadedTemplate>, LoadError> {
         let labels = selector("spec.forEach.labelSelector", &template.for_each.label_selector)?;
         let annotations = selector("spec.forEach.annotationSelector", &template.for_each.annotation_selector)?;
+        let of_companion = template.companion.as_ref().map(|own| selector(own.selector_origin, &own.selector));
+        let of_companion = of_companion.transpose()?.flatten();
         let world = witgate_sandbox::World::Template;
-        let guest = self.load_guest(world, &template.id, template.principal(), code, &template.parameters).await?;
-        Ok(Arc::new(LoadedTemplate { template, labels, annotations, guest }))
+        let load = |code| self.load_guest(world, &template.id, template.principal(), code, &template.parameters);
+        let (guest, mut by_file) = (load(code.clone()).await?, Vec::new());
+        if let Code::Inline(whole) = code
+            && template.upkeep.fields.iter().any(|rule| rule.file.is_some())
+        {
+            for file in &whole.files {
+                let (language, dialect) = (whole.language, whole.dialect.clone());
+                by_file.push(
+                    load(Code::Inline(Arc::new(Program { language, dialect, files: vec![file.clone()] }))).await?,
+                );
+            }
+        }
+        let skipped = Glob::list(&template.skipped);
+        Ok(Arc::new(LoadedTemplate { template, labels, annotations, skipped, of_companion, guest, by_file }))
     }
 
     /// The guest's clock stands at the subject's creation and its seed follows from the subject's name, so the same
@@ -86,13 +107,42 @@ impl Evaluator {
             home,
             world,
         };
-        let outcome = self.run(vec![(template.guest.clone(), subject.to_string().into())], &occasion).await.pop();
-        let Outcome { result, log, ledger } = outcome.expect("one outcome for each call");
-        let objects = match result {
+        let mut rendered =
+            Rendered { objects: Ok(Vec::new()), files: Vec::new(), queries: Vec::new(), log: String::new() };
+        rendered.objects = match self.print(template, subject, &occasion, &mut rendered).await {
             Ok(texts) => output::check(texts, &template.template, home, world, self.limits()).await,
             Err(failure) => Err(failure.into()),
         };
-        Rendered { objects, queries: ledger.lookups, log }
+        rendered
+    }
+
+    /// Gives the objects as the guests printed them, and fills in the rest of `rendered`.
+    async fn print(
+        &self,
+        template: &LoadedTemplate,
+        subject: &Value,
+        occasion: &Occasion<'_>,
+        rendered: &mut Rendered,
+    ) -> Result<Vec<String>, Failure> {
+        if let Some(wanted) = &template.template.companion {
+            let (wanted, reader) =
+                ((wanted, template.of_companion.as_ref()), (occasion.world, &template.guest.principal));
+            if !companion::exists(wanted, subject, reader, &mut rendered.queries).await? {
+                return Ok(Vec::new());
+            }
+        }
+        let guests =
+            if template.by_file.is_empty() { std::slice::from_ref(&template.guest) } else { &template.by_file[..] };
+        let input: Arc<str> = subject.to_string().into();
+        let jobs = guests.iter().map(|guest| (guest.clone(), input.clone())).collect();
+        let mut printed: Vec<Result<Vec<String>, Failure>> = Vec::new();
+        for (file, Outcome { result, log, ledger }) in self.run(jobs, occasion).await.into_iter().enumerate() {
+            rendered.files.extend(std::iter::repeat_n(file, result.as_ref().map_or(0, Vec::<String>::len)));
+            rendered.queries.extend(ledger.lookups);
+            rendered.log.push_str(&log);
+            printed.push(result);
+        }
+        Ok(printed.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
     }
 }
 
@@ -119,6 +169,7 @@ impl LoadedTemplate {
         subject["kind"] == for_each.kind()
             && subject["apiVersion"].as_str().map(group_of) == Some(group_of(for_each.api_version()))
             && self.id().namespace.as_deref().is_none_or(|own| home_of(subject) == Some(own))
+            && !any_matches(&self.skipped, subject["metadata"]["name"].as_str().unwrap_or_default())
             && chooses(&self.labels, "labels")
             && chooses(&self.annotations, "annotations")
     }

@@ -11,7 +11,11 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use witgate_compat::{CONSTRAINTS_GROUP, ConstraintTemplate};
-use witgate_reconcile::{Keeper, Kept, KeptState, MANAGER, Problem};
+pub(crate) use witgate_reconcile::definitions::{is_established, resource};
+use witgate_reconcile::{
+    Keeper, KeptState, Problem,
+    definitions::{kept, offer},
+};
 
 use crate::{
     items,
@@ -31,14 +35,6 @@ pub(crate) struct Served {
     pub(crate) template_revision: Option<String>,
     /// None where status cannot be written.
     pub(crate) status_schema: Option<Value>,
-}
-
-pub(crate) fn resource() -> ApiResource {
-    ApiResource::erase::<CustomResourceDefinition>(&())
-}
-
-pub(crate) fn is_established(crd: &Value) -> bool {
-    items(&crd["status"]["conditions"]).any(|own| own["type"] == "Established" && own["status"] == "True")
 }
 
 impl Served {
@@ -100,10 +96,7 @@ pub(crate) struct Keepers {
 
 impl Keepers {
     pub(crate) fn new(client: Client, wake: Arc<Notify>) -> Self {
-        let fixed = KINDS.iter().map(|kind| {
-            let wanted = |crd: &Value, live: Option<&Value>| live.is_none_or(is_ours_alone).then(|| crd.clone());
-            Keeper::spawn(client.clone(), kept(kind.name()), watch::channel(kind.definition()).1, wanted)
-        });
+        let fixed = KINDS.iter().map(|kind| offer(client.clone(), kind.name(), kind.definition()));
         Self { _fixed: fixed.collect(), client, wake, generated: HashMap::new() }
     }
 
@@ -136,14 +129,4 @@ impl Keepers {
         let KeptState::Failed(problem) = self.generated.get(template)?.1.state().borrow().clone() else { return None };
         Some(problem)
     }
-}
-
-fn kept(name: String) -> Kept {
-    Kept { resource: resource(), namespace: None, name, create: true }
-}
-
-/// Whether witgate installed it, and nobody has written to its spec since.
-fn is_ours_alone(crd: &Value) -> bool {
-    let writers = || items(&crd["metadata"]["managedFields"]).filter(|share| share["fieldsV1"].get("f:spec").is_some());
-    writers().next().is_some() && writers().all(|share| share["manager"] == MANAGER)
 }

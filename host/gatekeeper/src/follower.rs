@@ -7,11 +7,10 @@ mod status;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use entry::Entry;
-use k8s_openapi::api::core::v1::ObjectReference;
 use tokio::time::sleep;
 use witgate_admission::{Contributed, Contribution, Reporters};
 use witgate_api::model::{Exclusions, Id, ObjectType};
-use witgate_cluster::{Event, Severity, service_account_user};
+use witgate_cluster::service_account_user;
 use witgate_compat::Settings;
 use witgate_evaluate::{Gap, SyncedKind};
 
@@ -108,15 +107,7 @@ impl Follower<'_> {
         }
         self.mode = mode;
         let Some(note) = restraint else { return tracing::info!(mode = mode.name(), "serving Gatekeeper's kinds") };
-        tracing::warn!(mode = mode.name(), "{note}");
-        let regarding = ObjectReference {
-            api_version: Some("apps/v1".to_owned()),
-            kind: Some("Deployment".to_owned()),
-            namespace: Some(setup.namespace.clone()),
-            name: Some("witgate".to_owned()),
-            ..ObjectReference::default()
-        };
-        setup.events.record(Event { regarding, severity: Severity::Warning, reason: "GatekeeperFound", note });
+        setup.events.warn_of_installation(&setup.namespace, "GatekeeperFound", note);
     }
 
     async fn load(&mut self) {

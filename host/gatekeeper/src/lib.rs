@@ -28,14 +28,15 @@ use std::{
 };
 
 pub use definitions::served_kinds;
-pub use migrate::{CheckError, check};
-pub use options::{Mode, Options};
+pub use migrate::check;
+pub use options::Options;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use witgate_admission::{Contribution, Coverage};
 use witgate_api::model::Id;
+pub use witgate_cluster::Mode;
 use witgate_cluster::{Cluster, Events};
 use witgate_evaluate::{Evaluator, World};
 use witgate_webhook::{Answered, Route};

@@ -4,11 +4,14 @@ mod installation;
 mod objects;
 
 use kube::{
-    Api, Client,
-    api::{ApiResource, DynamicObject, ListParams},
+    Client,
+    api::{ApiResource, ListParams},
 };
-use serde_json::{Value, json};
-use witgate_cluster::{Cluster, explain};
+use serde_json::Value;
+use witgate_cluster::{
+    Cluster,
+    survey::{self, SurveyError},
+};
 use witgate_compat::migration::{Concern, Level, Report};
 use witgate_evaluate::Evaluator;
 
@@ -20,20 +23,13 @@ use crate::{
     presence::{self, Presence},
 };
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot list {plural}: {cause}")]
-pub struct CheckError {
-    plural: String,
-    cause: String,
-}
-
 struct Check {
     client: Client,
     concerns: Vec<Concern>,
 }
 
 /// `namespace` is witgate's own, whether or not it is installed yet.
-pub async fn check(cluster: &Cluster, evaluator: &Evaluator, namespace: &str) -> Result<Report, CheckError> {
+pub async fn check(cluster: &Cluster, evaluator: &Evaluator, namespace: &str) -> Result<Report, SurveyError> {
     let mut check = Check { client: cluster.client(), concerns: Vec::new() };
     let witgate = check.witgate(namespace).await?;
     let mut kinds = Vec::new();
@@ -92,12 +88,11 @@ impl Check {
         self.concerns.push(Concern { level, about: about.to_string(), message: message.to_string() });
     }
 
-    /// A kind that is not served has no objects.
-    async fn list(&self, resource: &ApiResource, params: ListParams) -> Result<Vec<Value>, CheckError> {
-        match Api::<DynamicObject>::all_with(self.client.clone(), resource).list(&params).await {
-            Ok(list) => Ok(list.iter().map(|object| parse(&json!(object).to_string(), resource)).collect()),
-            Err(kube::Error::Api(status)) if status.code == 404 => Ok(Vec::new()),
-            Err(error) => Err(CheckError { plural: resource.plural.clone(), cause: explain(&error) }),
-        }
+    async fn list(&self, resource: &ApiResource, params: ListParams) -> Result<Vec<Value>, SurveyError> {
+        Ok(survey::list(&self.client, resource, &params)
+            .await?
+            .iter()
+            .map(|object| parse(&object.to_string(), resource))
+            .collect())
     }
 }

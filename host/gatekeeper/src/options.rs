@@ -1,32 +1,8 @@
 //! The flags of `witgate controller` that concern Gatekeeper's kinds.
 
 use witgate_api::resources::Operation;
+use witgate_cluster::Mode;
 use witgate_compat::Engines;
-
-/// How far witgate has taken over.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
-pub enum Mode {
-    /// Does not read Gatekeeper's kinds
-    #[default]
-    Off,
-    /// Audits by them, but enforces and writes none
-    Observe,
-    /// Enforces them too, and leaves their CRDs and status to Gatekeeper
-    Enforce,
-    /// Writes their CRDs and status too
-    Own,
-}
-
-impl Mode {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Off => "off",
-            Self::Observe => "observe",
-            Self::Enforce => "enforce",
-            Self::Own => "own",
-        }
-    }
-}
 
 #[derive(Clone, Debug, clap::Parser)]
 #[command(about = None, long_about = None)]

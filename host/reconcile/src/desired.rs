@@ -37,17 +37,17 @@ pub struct Desired {
     rules: Vec<(FieldPath, Treatment)>,
 }
 
-/// Cleans the objects and puts them in the order in which they are applied. `from_secrets` says that any of their
-/// values may come from a Secret.
+/// Cleans the objects and puts them in the order in which they are applied. Each comes with the position of the
+/// source's file that made it. `from_secrets` says that any of their values may come from a Secret.
 pub fn prepare(
-    objects: Vec<Value>,
+    objects: impl IntoIterator<Item = (Value, usize)>,
     upkeep: &Upkeep,
     digester: &Digester,
     from_secrets: bool,
 ) -> Result<Vec<Desired>, Problem> {
     let mut all: Vec<_> = objects
         .into_iter()
-        .map(|object| Desired::new(object, upkeep, digester, from_secrets))
+        .map(|(object, file)| Desired::new(object, file, upkeep, digester, from_secrets))
         .collect::<Result<_, _>>()?;
     all.sort_by(|a, b| (rank(&a.key), &a.key).cmp(&(rank(&b.key), &b.key)));
     match all.windows(2).find(|pair| pair[0].key == pair[1].key) {
@@ -70,13 +70,20 @@ pub(crate) fn rank(key: &ObjectKey) -> u8 {
 }
 
 impl Desired {
-    fn new(mut object: Value, upkeep: &Upkeep, digester: &Digester, from_secrets: bool) -> Result<Self, Problem> {
+    fn new(
+        mut object: Value,
+        file: usize,
+        upkeep: &Upkeep,
+        digester: &Digester,
+        from_secrets: bool,
+    ) -> Result<Self, Problem> {
         let (key, api_version) = (ObjectKey::of(&object), text(&object["apiVersion"]).to_owned());
         if key.kind.is_empty() || api_version.is_empty() || ["", ".", ".."].contains(&key.name.as_str()) {
             return Err(Problem::new(Reason::Invalid, "every object needs apiVersion, kind and metadata.name"));
         }
         clean(&mut object, &key).map_err(|problem| Problem::new(Reason::Invalid, problem).about(&key))?;
-        let rules = upkeep.rules_for(&key.kind, &key.name).map(|rule| (rule.path.clone(), rule.treatment)).collect();
+        let rules =
+            upkeep.rules_for(&key.kind, &key.name, file).map(|rule| (rule.path.clone(), rule.treatment)).collect();
         let (json, confidential) = (object.to_string().into(), from_secrets || key.is("", "Secret"));
         let mut desired = Self { key, api_version, digest: digester.digest(Value::Null), confidential, json, rules };
         let left: Vec<_> = desired.left_alone().map(ToString::to_string).collect();
@@ -182,7 +189,7 @@ mod tests {
     }
 
     fn prepared(objects: Vec<Value>) -> Result<Vec<Desired>, Problem> {
-        prepare(objects, &Upkeep::default(), &Digester::default(), false)
+        prepare(objects.into_iter().map(|object| (object, 0)), &Upkeep::default(), &Digester::default(), false)
     }
 
     #[test]
@@ -224,11 +231,11 @@ mod tests {
     #[test]
     fn a_new_value_for_a_set_once_field_is_no_change() {
         let path = FieldPath::keys(&["spec", "replicas"]);
-        let fields = vec![FieldRule { kind: None, name: None, path, treatment: Treatment::SetOnce }];
+        let fields = vec![FieldRule { kind: None, name: None, file: None, path, treatment: Treatment::SetOnce }];
         let digest = |spec| {
             let deployment = object("apps/v1", "Deployment", json!({"spec": spec}));
             let upkeep = Upkeep { fields: fields.clone(), ..Upkeep::default() };
-            prepare(vec![deployment], &upkeep, &Digester::default(), false).unwrap()[0].digest
+            prepare([(deployment, 0)], &upkeep, &Digester::default(), false).unwrap()[0].digest
         };
         assert_eq!(digest(json!({"replicas": 1})), digest(json!({"replicas": 2})));
         assert_ne!(digest(json!({"replicas": 1})), digest(json!({"paused": true})));

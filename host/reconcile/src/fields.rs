@@ -27,6 +27,10 @@ impl<'a> Share<'a> {
         text(&self.0["subresource"]).is_empty()
     }
 
+    fn is_left_by(self, predecessor: Option<&str>) -> bool {
+        predecessor == Some(self.manager()) && self.0["operation"] == "Update" && self.is_main()
+    }
+
     fn set(self) -> &'a Value {
         &self.0["fieldsV1"]
     }
@@ -67,16 +71,55 @@ pub(crate) fn overlap(one: &FieldPath, other: &FieldPath) -> bool {
 }
 
 /// The object's `managedFields` with our fields taken out of everyone else's share, if that changes anything. A field
-/// that another manager holds too would stay when we stop applying it.
-pub(crate) fn sole_ownership(object: &Value) -> Option<Value> {
+/// that another manager holds too would stay when we stop applying it. The `predecessor` loses the defaults around
+/// them too, or it would keep the shell of a list's item alive.
+pub(crate) fn sole_ownership(object: &Value, predecessor: Option<&str>) -> Option<Value> {
     let own = ours(object)?.set();
     let reduce = |share: Share| {
         let mut entry = share.0.clone();
-        let emptied = !share.is_ours() && share.is_main() && subtract(&mut entry["fieldsV1"], own);
+        if let Some(set) = entry["fieldsV1"].as_object_mut().filter(|_| share.is_left_by(predecessor)) {
+            set.retain(|member, _| !is_inherited(member, own));
+        }
+        let emptied = !share.is_ours()
+            && share.is_main()
+            && (is_leaf(&entry["fieldsV1"]) || subtract(&mut entry["fieldsV1"], own));
         (!emptied).then_some(entry)
     };
     let reduced: Value = shares(object).filter_map(reduce).collect();
     (reduced != object["metadata"]["managedFields"]).then_some(reduced)
+}
+
+/// Several programs may share the predecessor's name. So only the top-level fields that we apply pass to us, and never
+/// `metadata`.
+fn is_inherited(member: &str, own: &Value) -> bool {
+    member != "f:metadata" && own.get(member).is_some()
+}
+
+/// The outermost fields that the `predecessor` wrote and that we do not apply, apart from those in `spared` and those
+/// that anyone else holds. Defaults are among them, and come back by themselves.
+pub(crate) fn leftovers(object: &Value, predecessor: Option<&str>, mut spared: Vec<FieldPath>) -> Vec<FieldPath> {
+    let (left, kept): (Vec<_>, Vec<_>) = shares(object).partition(|share| share.is_left_by(predecessor));
+    let (Some(own), false) = (ours(object), left.is_empty()) else { return Vec::new() };
+    spared.extend(kept.iter().flat_map(|share| share.paths(object)));
+    let mut found = Vec::new();
+    for (member, set) in left.iter().flat_map(|share| members(share.set())) {
+        if let Some((step, value)) = child(object, member).filter(|_| is_inherited(member, own.set())) {
+            collect_unshared(set, value, FieldPath(vec![step]), &spared, &mut found);
+        }
+    }
+    found
+}
+
+fn collect_unshared(set: &Value, value: &Value, at: FieldPath, spared: &[FieldPath], found: &mut Vec<FieldPath>) {
+    let is_whole = is_leaf(set) || set.get(".").is_some();
+    if is_whole && !spared.iter().any(|spared| overlap(spared, &at)) {
+        return found.push(at);
+    }
+    for (member, inner) in members(set) {
+        if let Some((step, value)) = child(value, member) {
+            collect_unshared(inner, value, at.join(step), spared, found);
+        }
+    }
 }
 
 /// Says whether nothing is left.
@@ -159,10 +202,23 @@ mod tests {
     #[test]
     fn sole_ownership_leaves_others_only_what_we_do_not_apply() {
         let ports = json!({".": {}, r#"k:{"port":443}"#: {".": {}, "f:name": {}}});
-        let reduced = sole_ownership(&service(json!({"f:spec": {"f:type": {}, "f:ports": ports}}))).unwrap();
+        let reduced = sole_ownership(&service(json!({"f:spec": {"f:type": {}, "f:ports": ports}})), None).unwrap();
         assert_eq!(reduced[1]["fieldsV1"], json!({"f:spec": {"f:type": {}}}));
-        let reduced = sole_ownership(&service(json!({"f:spec": {"f:ports": ports}}))).unwrap();
+        let reduced = sole_ownership(&service(json!({"f:spec": {"f:ports": ports}})), None).unwrap();
         assert_eq!(reduced.as_array().unwrap().len(), 1);
-        assert_eq!(sole_ownership(&service(json!({"f:spec": {"f:type": {}}}))), None);
+        assert_eq!(sole_ownership(&service(json!({"f:spec": {"f:type": {}}})), None), None);
+    }
+
+    #[test]
+    fn a_predecessors_leftovers_are_whole_items_and_fields_that_nobody_else_wants() {
+        let item = json!({".": {}, "f:port": {}});
+        let ports =
+            json!({".": {}, r#"k:{"port":80}"#: item, r#"k:{"port":443}"#: {".": {}, "f:name": {}, "f:nodePort": {}}});
+        let object = service(json!({"f:spec": {"f:type": {}, "f:ports": ports}}));
+        let mut left = leftovers(&object, Some("other"), vec![FieldPath::keys(&["spec", "type"])]);
+        left.sort();
+        assert_eq!(left, ["spec.ports[0]", "spec.ports[1].nodePort"].map(|path| path.parse().unwrap()));
+        assert_eq!(leftovers(&object, None, Vec::new()), []);
+        assert_eq!(sole_ownership(&object, Some("other")).unwrap().as_array().unwrap().len(), 1);
     }
 }

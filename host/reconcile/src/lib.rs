@@ -16,6 +16,7 @@
 mod brake;
 mod changes;
 mod claims;
+pub mod definitions;
 mod desired;
 mod digest;
 mod fields;

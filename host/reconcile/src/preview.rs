@@ -1,9 +1,11 @@
 //! What settling would do, found by reads and dry runs alone.
 
+use std::collections::BTreeSet;
+
 use kube::Client;
 use serde::Serialize;
 use serde_json::{Value, json};
-use witgate_api::model::Upkeep;
+use witgate_api::model::{FieldPath, Upkeep};
 use witgate_cluster::Cluster;
 
 use crate::{
@@ -125,8 +127,10 @@ async fn dry_run(write: &Write<'_>, record: Option<&Record>) -> Option<Preview> 
             return Some(blocked(write.explain(failure), changes));
         }
     };
-    let removed = foreign_additions(write, &answer);
-    removed.iter().for_each(|path| left_alone::remove(&mut answer, path));
+    let removed = foreign_additions(write, &answer, record.is_none_or(|own| own.uid.is_none()));
+    if let Err(error) = remove(write, &mut answer, &removed).await {
+        return Some(blocked(write.explain(error.into()), Vec::new()));
+    }
     let changes = changes(&live, &answer, &removed);
     let is_ours =
         live["metadata"]["annotations"][GENERATED_BY] == write.owner || record.is_some_and(|own| own.applied.is_some());
@@ -137,11 +141,29 @@ async fn dry_run(write: &Write<'_>, record: Option<&Record>) -> Option<Preview> 
     })
 }
 
+/// Takes `paths` out of `answer`, and lets the API server put back those that are defaults.
+async fn remove(write: &Write<'_>, answer: &mut Value, paths: &[FieldPath]) -> kube::Result<()> {
+    paths.iter().for_each(|path| left_alone::remove(answer, path));
+    let outer: BTreeSet<_> =
+        paths.iter().filter_map(|path| path.0.first().cloned()).map(|first| FieldPath(vec![first]).pointer()).collect();
+    let replace = |pointer: &String| json!({"op": "add", "path": pointer, "value": answer.pointer(pointer)});
+    if !outer.is_empty() {
+        let operations = outer.iter().map(replace).collect();
+        let mut defaulted = write.endpoint().patch("", operations, true).await?;
+        for pointer in &outer {
+            if let (Some(own), Some(theirs)) = (answer.pointer_mut(pointer), defaulted.pointer_mut(pointer)) {
+                *own = theirs.take();
+            }
+        }
+    }
+    Ok(())
+}
+
 /// An addition that nobody owns is a default, which would come back.
-fn foreign_additions(write: &Write, answer: &Value) -> Vec<witgate_api::model::FieldPath> {
+fn foreign_additions(write: &Write, answer: &Value, is_adopted: bool) -> Vec<FieldPath> {
     let others = crate::fields::shares(answer).filter(|share| share.manager() != crate::MANAGER);
     let theirs: Vec<_> = others.flat_map(|share| share.paths(answer)).collect();
-    let mut additions = write.additions(answer);
+    let mut additions = write.additions(answer, is_adopted);
     additions.retain(|path| theirs.iter().any(|own| crate::fields::overlap(own, path)));
     additions
 }

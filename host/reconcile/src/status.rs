@@ -81,7 +81,7 @@ impl StatusWriter {
         let endpoint = Endpoint::new(self.client.clone(), resource, metadata.namespace.as_deref(), name);
         let same_object = json!({"op": "test", "path": "/metadata/uid", "value": uid});
         match endpoint
-            .patch("/status", vec![same_object, json!({"op": "add", "path": "/status", "value": status})])
+            .patch("/status", vec![same_object, json!({"op": "add", "path": "/status", "value": status})], false)
             .await
         {
             Ok(answer) => {

@@ -87,8 +87,16 @@ impl Write<'_> {
         Err(Problem::new(Reason::AlreadyExists, message))
     }
 
-    pub(crate) fn additions(&self, live: &Value) -> Vec<FieldPath> {
-        additions(&self.desired.key, live, &self.desired.body(self.owner, Some(live)), self.desired.left_alone())
+    /// The fields to remove from an object that we have applied, in an order that keeps their indices true.
+    pub(crate) fn additions(&self, live: &Value, is_adopted: bool) -> Vec<FieldPath> {
+        let body = self.desired.body(self.owner, Some(live));
+        let mut found = additions(&self.desired.key, live, &body, self.desired.left_alone());
+        let spared = self.desired.left_alone().flat_map(|path| path.find(live)).map(|(path, _)| path).collect();
+        found.extend(fields::leftovers(live, self.upkeep.predecessor.as_deref().filter(|_| is_adopted), spared));
+        found.sort();
+        found.dedup_by(|inner, outer| outer.contains(inner));
+        found.reverse();
+        found
     }
 
     /// Makes only the writes that `live` needs. Gives the object afterwards, and the additions that were removed.
@@ -110,17 +118,18 @@ impl Write<'_> {
         };
         // This comes second, since the defaults that return depend on the fields that were just restored.
         let is_whole = normal.is_some_and(|normal| normal.whole == form(&answer).whole);
-        let removed = if is_whole { Vec::new() } else { self.additions(&answer) };
+        let removed = if is_whole { Vec::new() } else { self.additions(&answer, !is_known) };
         let mut operations: Vec<_> =
             removed.iter().map(|path| json!({"op": "remove", "path": path.pointer()})).collect();
-        if let Some(shares) = fields::sole_ownership(&answer).filter(|_| !is_known) {
+        if let Some(shares) = fields::sole_ownership(&answer, self.upkeep.predecessor.as_deref()).filter(|_| !is_known)
+        {
             operations.push(json!({"op": "replace", "path": "/metadata/managedFields", "value": shares}));
         }
         if operations.is_empty() {
             return Ok((answer, removed));
         }
         operations.push(unchanged_since(&answer));
-        Ok((self.endpoint().patch("", operations).await?, removed))
+        Ok((self.endpoint().patch("", operations, false).await?, removed))
     }
 
     /// Whether the object is to be deleted for `failure`: every field at fault is named for it, and the new object

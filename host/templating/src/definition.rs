@@ -10,7 +10,10 @@ use witgate_api::{
     model::{Id, Template},
     resources::{ACKNOWLEDGE_PRUNE, ClusterWasmTemplate, PAUSED, TemplateSpec, WasmTemplate},
 };
+use witgate_compat::nco::{Kind, Settings};
 use witgate_reconcile::{Problem, Reason};
+
+use crate::config_resource;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Definition {
@@ -19,6 +22,8 @@ pub(crate) struct Definition {
     pub(crate) object: DynamicObject,
     /// Why the spec is not known.
     unreadable: Option<String>,
+    /// Whether it was deleted with `--cascade=orphan`. Another finalizer may outlast the one that says so.
+    pub(crate) is_orphaning: bool,
 }
 
 impl Definition {
@@ -35,7 +40,13 @@ impl Definition {
     fn with<K: Resource<DynamicType = ()>>(metadata: ObjectMeta, data: Value, unreadable: Option<String>) -> Self {
         let object = DynamicObject { types: None, metadata, data };
         let id = Id { kind: K::kind(&()).into_owned(), namespace: object.namespace(), name: object.name_any() };
-        Self { id, object, unreadable }
+        let is_orphaning = object.finalizers().iter().any(|finalizer| finalizer == "orphan");
+        Self { id, object, unreadable, is_orphaning }
+    }
+
+    /// Whether it is of one of namespace-configuration-operator's kinds.
+    pub(crate) fn is_config(&self) -> bool {
+        Kind::named(&self.id.kind).is_some()
     }
 
     pub(crate) fn is_readable(&self) -> bool {
@@ -72,9 +83,7 @@ impl Definition {
     /// Whether its objects stay if it is deleted now. This holds even if the rest of the spec is broken.
     pub(crate) fn outlived_by_objects(&self) -> bool {
         let orphans = self.object.data["spec"]["deletionPolicy"] == "Orphan";
-        // As `kubectl delete --cascade=orphan` asks.
-        let cascade_orphans = self.object.finalizers().iter().any(|finalizer| finalizer == "orphan");
-        orphans || cascade_orphans || self.is_paused() || !self.is_readable()
+        orphans || self.is_orphaning || self.is_paused() || !self.is_readable()
     }
 
     /// Whether going from `earlier` to this asks for more than a new status.
@@ -84,15 +93,21 @@ impl Definition {
     }
 }
 
-pub(crate) fn to_model(id: &Id, spec: &Value) -> Result<Template, Problem> {
-    let spec = TemplateSpec::deserialize(spec).map_err(|error| Problem::new(Reason::InvalidSpec, error.to_string()))?;
-    spec.to_model(id.clone()).map_err(|invalid| Problem::new(Reason::InvalidSpec, invalid.to_string()))
+pub(crate) fn to_model(id: &Id, spec: &Value, configs: &Settings) -> Result<Template, Problem> {
+    let model = match Kind::named(&id.kind) {
+        Some(kind) => kind.template(&id.name, spec, configs),
+        None => TemplateSpec::deserialize(spec)
+            .map_err(|error| Problem::new(Reason::InvalidSpec, error.to_string()))?
+            .to_model(id.clone()),
+    };
+    model.map_err(|invalid| Problem::new(Reason::InvalidSpec, invalid.to_string()))
 }
 
 pub(crate) fn resource_of(id: &Id) -> ApiResource {
-    match id.namespace {
-        Some(_) => ApiResource::erase::<WasmTemplate>(&()),
-        None => ApiResource::erase::<ClusterWasmTemplate>(&()),
+    match (&id.namespace, Kind::named(&id.kind)) {
+        (Some(_), _) => ApiResource::erase::<WasmTemplate>(&()),
+        (None, Some(kind)) => config_resource(kind),
+        (None, None) => ApiResource::erase::<ClusterWasmTemplate>(&()),
     }
 }
 

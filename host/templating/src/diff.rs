@@ -14,6 +14,7 @@ use witgate_api::{
     resources::{ClusterWasmTemplate, WasmTemplate},
 };
 use witgate_cluster::Cluster;
+use witgate_compat::nco::{Settings, reword};
 use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
 use witgate_modules::{ModuleError, Store};
@@ -22,6 +23,7 @@ use witgate_reconcile::{
 };
 
 use crate::{
+    config::{Config, is_held},
     context::account,
     definition::{Definition, owner_of, to_model},
     feeds::as_subject,
@@ -46,8 +48,13 @@ pub struct Difference {
 }
 
 impl Difference {
-    fn blocked(id: &Id, problem: Problem) -> Vec<Self> {
-        vec![Self { template: owner_of(id), subject: None, object: None, preview: problem.into() }]
+    pub fn blocked(id: &Id, problem: Problem) -> Vec<Self> {
+        vec![Self::new(id, None, None, problem.into())]
+    }
+
+    fn new(id: &Id, subject: Option<ObjectKey>, object: Option<ObjectKey>, preview: Preview) -> Self {
+        let why = preview.why.as_deref().map(|why| reword(&id.kind, why));
+        Self { template: owner_of(id), subject, object, preview: Preview { why, ..preview } }
     }
 }
 
@@ -56,6 +63,8 @@ pub struct Differ {
     evaluator: Evaluator,
     world: ClusterWorld,
     previewer: Previewer,
+    /// Without them, stored configs are passed over.
+    configs: Option<Settings>,
     inventories: Result<Vec<Inventory>, Problem>,
     /// The owner of each listed object.
     owners: HashMap<ObjectKey, String>,
@@ -70,7 +79,20 @@ impl Differ {
             let records = inventory.subjects().into_iter().flat_map(|subject| inventory.records(&subject));
             owners.extend(records.map(|record| (record.key, inventory.owner().to_owned())));
         }
-        Self { previewer: Previewer::new(cluster.clone()), cluster, evaluator, world, inventories, owners }
+        Self {
+            previewer: Previewer::new(cluster.clone()),
+            configs: None,
+            cluster,
+            evaluator,
+            world,
+            inventories,
+            owners,
+        }
+    }
+
+    /// Counts namespace-configuration-operator's kinds among the stored templates.
+    pub fn with_configs(self, configs: Option<Settings>) -> Self {
+        Self { configs, ..self }
     }
 
     /// Why deletions cannot be shown, as for a tenant, who may not read inventories.
@@ -93,19 +115,32 @@ impl Differ {
                 stored.extend(
                     Api::<ClusterWasmTemplate>::all(client.clone()).list(&all).await?.iter().map(Definition::new),
                 );
+                if self.configs.is_some() {
+                    stored.extend(
+                        [self.stored::<0>().await?, self.stored::<1>().await?, self.stored::<2>().await?].concat(),
+                    );
+                }
                 Api::all(client)
             }
         };
         stored.extend(tenants.list(&all).await?.iter().map(Definition::new));
         stored.retain(|definition| names.is_empty() || names.contains(&definition.id.name));
-        let mut found = Vec::new();
+        let (mut found, configs) = (Vec::new(), self.configs.clone().unwrap_or_default());
         for definition in &stored {
-            found.extend(match definition.spec().and_then(|spec| to_model(&definition.id, spec)) {
+            found.extend(match definition.spec().and_then(|spec| to_model(&definition.id, spec, &configs)) {
                 Ok(template) => self.diff_unloaded(template).await,
                 Err(problem) => Difference::blocked(&definition.id, problem),
             });
         }
         Ok((stored.len(), found))
+    }
+
+    /// The CRD may be absent, and someone who may list witgate's templates need not be allowed to list these.
+    async fn stored<const KIND: usize>(&self) -> kube::Result<Vec<Definition>> {
+        match Api::<Config<KIND>>::all(self.cluster.client()).list(&ListParams::default()).await {
+            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(Vec::new()),
+            listed => Ok(listed?.iter().map(Definition::new).filter(|own| !is_held(own)).collect()),
+        }
     }
 
     /// As [`Self::diff`], with the module that the template names taken from the cluster.
@@ -117,7 +152,7 @@ impl Differ {
         }
     }
 
-    async fn load(&self, template: Template) -> Result<Arc<LoadedTemplate>, Problem> {
+    pub async fn load(&self, template: Template) -> Result<Arc<LoadedTemplate>, Problem> {
         let owner = template.id.owner();
         let code = match &template.source {
             Source::Inline(program) => Code::Inline(program.clone()),
@@ -146,8 +181,7 @@ impl Differ {
         let one = |(key, subject): (ObjectKey, Value)| async move {
             let records = inventory.map(|inventory| inventory.records(&key)).unwrap_or_default();
             let found = self.diff_subject(loaded, client, owner, &subject, &records).await;
-            let difference =
-                |(object, preview)| Difference { template: owner.clone(), subject: Some(key.clone()), object, preview };
+            let difference = |(object, preview)| Difference::new(loaded.id(), Some(key.clone()), object, preview);
             found.into_iter().map(difference).collect::<Vec<_>>()
         };
         stream::iter(subjects).map(one).buffered(AT_ONCE).concat().await

@@ -6,7 +6,7 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use kube::{Resource, runtime::watcher::Config};
+use kube::{Resource, runtime::watcher};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{sync::watch, task::JoinSet};
@@ -20,6 +20,7 @@ use witgate_reconcile::{Holder, Inventory, Reconciler, retry_delay};
 
 use crate::{
     Setup,
+    config::Config,
     context::Context,
     definition::{Definition, id_of, owner_of},
     mailbox::{Mailbox, Why},
@@ -50,12 +51,13 @@ struct Dispatcher {
     workers: JoinSet<Id>,
 }
 
-/// Runs for ever. Dropping it stops every worker and watch.
+/// Dropping it stops every worker and watch. It ends when the configs that it has served are no longer witgate's.
 pub(crate) async fn lead(setup: Setup) {
     let mailboxes = Mailboxes::default();
     let (reconciler, inventories) = start(&setup, &mailboxes).await;
     let mut modules = setup.modules.subscribe();
-    let mut news = stream::select(follow::<WasmTemplate>(&setup), follow::<ClusterWasmTemplate>(&setup));
+    let mut news = stream::select_all([follow::<WasmTemplate>(&setup), follow::<ClusterWasmTemplate>(&setup)]);
+    let (mut owns_configs, mut serves_configs) = (setup.owns_configs.clone(), false);
     let mut dispatcher = Dispatcher {
         context: Arc::new(Context::new(setup, reconciler)),
         mailboxes,
@@ -64,7 +66,17 @@ pub(crate) async fn lead(setup: Setup) {
         workers: JoinSet::new(),
     };
     loop {
+        match (*owns_configs.borrow_and_update(), serves_configs) {
+            (true, false) => {
+                let setup = &dispatcher.context.setup;
+                news.extend([follow::<Config<0>>(setup), follow::<Config<1>>(setup), follow::<Config<2>>(setup)]);
+                serves_configs = true;
+            }
+            (false, true) => return,
+            _ => {}
+        }
         tokio::select! {
+            Ok(()) = owns_configs.changed() => {}
             Some(news) = news.next() => dispatcher.take(news),
             Some(module) = modules.recv() => dispatcher.reload_users_of(&module),
             Some(ended) = dispatcher.workers.join_next() => match ended {
@@ -106,7 +118,7 @@ where
         Change::Delete(key) => News::Delete(Id { kind: kind(), namespace: key.namespace, name: key.name }),
         Change::Synced => News::Synced(kind()),
     };
-    witgate_cluster::watch::<K>(setup.cluster.client(), Config::default().page_size(100)).map(news).boxed()
+    witgate_cluster::watch::<K>(setup.cluster.client(), watcher::Config::default().page_size(100)).map(news).boxed()
 }
 
 impl Dispatcher {

@@ -11,6 +11,7 @@
 //! - After a render has read a Secret, no text of the guest's or the API server's reaches a status or an Event.
 
 mod budget;
+mod config;
 mod context;
 mod definition;
 mod diff;
@@ -25,9 +26,11 @@ mod revision;
 mod unit;
 mod worker;
 
+pub use config::config_resource;
 pub use diff::{Differ, Difference};
 use tokio::sync::watch;
 use witgate_cluster::{Cluster, Events};
+use witgate_compat::nco::Settings;
 use witgate_evaluate::Evaluator;
 use witgate_lookups::ClusterWorld;
 use witgate_modules::Modules;
@@ -44,6 +47,10 @@ pub struct Setup {
     pub namespace: String,
     /// Whether this replica holds the lease.
     pub leader: watch::Receiver<bool>,
+    /// For namespace-configuration-operator's kinds.
+    pub configs: Settings,
+    /// Whether those kinds exist and are witgate's to serve.
+    pub owns_configs: watch::Receiver<bool>,
 }
 
 /// Works whenever this replica holds the lease, starting afresh each time. It ends when the lease's sender does.

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
 use witgate_api::model::{Principal, Upkeep};
-use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, World, WorldError};
+use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, Rendered, World, WorldError};
 use witgate_reconcile::{Desired, Digester, Grant, ObjectKey, Problem, Reason, Target, prepare};
 
 use crate::{
@@ -43,10 +43,10 @@ pub(crate) async fn render(
     digester: &Digester,
 ) -> Result<Vec<Desired>, Unrendered> {
     let world = Discreet { world, read_secret: AtomicBool::new(ObjectKey::of(subject).is("", "Secret")) };
-    let objects = evaluator.render(template, subject, &world).await.objects;
+    let Rendered { objects, files, .. } = evaluator.render(template, subject, &world).await;
     let read_secret = world.read_secret.into_inner();
     let objects = objects.map_err(|error| explain(&error, read_secret))?;
-    prepare(objects, upkeep, digester, read_secret).map_err(|problem| {
+    prepare(objects.into_iter().zip(files), upkeep, digester, read_secret).map_err(|problem| {
         let message = if read_secret { format!("the output is malformed; {WITHHELD}") } else { problem.message };
         Unrendered::new(Reason::RenderFailed, message, false)
     })

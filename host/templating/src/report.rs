@@ -5,9 +5,13 @@ use std::collections::BTreeSet;
 use kube::Resource;
 use witgate_api::resources::{ActiveTemplate, TemplateProblem, TemplateStatus};
 use witgate_cluster::{Event, Events, Severity};
+use witgate_compat::nco::reword;
 use witgate_reconcile::{Problem, Reason, ready};
 
-use crate::definition::{Definition, resource_of};
+use crate::{
+    config,
+    definition::{Definition, resource_of},
+};
 
 const LISTED: usize = 10;
 const MESSAGE_BYTES: usize = 1500;
@@ -28,6 +32,7 @@ impl Report<'_> {
     /// The same facts always give the same status, so that nothing is written at rest or after a restart.
     pub(crate) fn status(mut self, definition: &Definition) -> TemplateStatus {
         self.problems.sort();
+        let reworded = |message: &str| reword(&definition.id.kind, message);
         let (reason, message) = match self.problems.first() {
             _ if definition.is_paused() => {
                 ("Paused", format!("the annotation {} is set", witgate_api::resources::PAUSED))
@@ -39,9 +44,12 @@ impl Report<'_> {
         // One of each reason comes first, so that a thousand of one kind do not hide another.
         let mut reasons = BTreeSet::new();
         let (firsts, rest): (Vec<&Problem>, Vec<_>) = self.problems.iter().partition(|own| reasons.insert(own.reason));
-        let listed = |own: &Problem| TemplateProblem { reason: own.reason.name().to_owned(), message: shortened(own) };
+        let listed = |own: &Problem| TemplateProblem {
+            reason: own.reason.name().to_owned(),
+            message: reworded(&shortened(own)),
+        };
         TemplateStatus {
-            conditions: vec![ready(Some(definition.generation()), reason == "InPlace", reason, &message)],
+            conditions: vec![ready(Some(definition.generation()), reason == "InPlace", reason, &reworded(&message))],
             active: self.active,
             subjects: self.subjects.try_into().unwrap_or(u32::MAX),
             objects: self.objects.try_into().unwrap_or(u32::MAX),
@@ -72,7 +80,8 @@ fn shortened(problem: &Problem) -> String {
 
 pub(crate) fn record(events: &Events, definition: &Definition, severity: Severity, reason: &'static str, note: String) {
     let regarding = definition.object.object_ref(&resource_of(&definition.id));
-    events.record(Event { regarding, severity, reason, note });
+    let reason = if definition.is_config() && severity == Severity::Warning { config::EVENT_REASON } else { reason };
+    events.record(Event { regarding, severity, reason, note: reword(&definition.id.kind, &note) });
 }
 
 /// An Event for the first problem of each reason, unless the stored status already tells of it.

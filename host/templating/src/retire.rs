@@ -64,9 +64,9 @@ async fn template_to_prune_by(
     if live_definition_uid(&context.setup, id).await? != Some(head.definition_uid) {
         return Ok(None);
     }
-    let Ok(mut template) = to_model(id, &latest.spec) else { return Ok(None) };
+    let Ok(mut template) = to_model(id, &latest.spec, &context.setup.configs) else { return Ok(None) };
     // An opt-in that was withdrawn at the last moment counts as withdrawn.
-    if let Some(newer) = last.and_then(|last| to_model(id, last.spec().ok()?).ok()) {
+    if let Some(newer) = last.and_then(|last| to_model(id, last.spec().ok()?, &context.setup.configs).ok()) {
         template.upkeep = newer.upkeep;
     }
     Ok(Some(template))

@@ -125,14 +125,14 @@ impl Loaded {
 
 pub(crate) async fn load_current(setup: &Setup, definition: &Definition) -> Result<Loaded, Problem> {
     let spec = definition.spec()?;
-    let model = to_model(&definition.id, spec)?;
+    let model = to_model(&definition.id, spec, &setup.configs)?;
     let (code, module) = setup.modules.code(&definition.id.owner(), &model.source).await.map_err(module_problem)?;
     let template = setup.evaluator.load_template(model, code).await.map_err(load_problem)?;
     Ok(Loaded { revision: Revision { generation: definition.generation(), spec: spec.clone(), module }, template })
 }
 
 pub(crate) async fn load_stored(setup: &Setup, id: &Id, revision: &Revision) -> Result<Loaded, Problem> {
-    let model = to_model(id, &revision.spec)?;
+    let model = to_model(id, &revision.spec, &setup.configs)?;
     let code = match &revision.module {
         Some(module) => setup.modules.load(&id.owner(), module).await.map(Code::Component),
         None => setup.modules.code(&id.owner(), &model.source).await.map(|(code, _)| code),

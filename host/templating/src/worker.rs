@@ -16,6 +16,7 @@ use witgate_cluster::Severity;
 use witgate_reconcile::{Holder, Inventory, Problem, retry_delay};
 
 use crate::{
+    config,
     context::Context,
     definition::Definition,
     mailbox::{Mailbox, Subject},
@@ -31,6 +32,7 @@ const CLUSTER_PASSES: usize = 128;
 const TENANT_PASSES: usize = 16;
 /// How often the ServiceAccount is looked for in a cache, which costs no request.
 const ACCOUNT_CHECK: Duration = Duration::from_secs(5);
+const RELEASE_RETRY: Duration = Duration::from_secs(10);
 const SLOWEST_RETIREMENT: Duration = Duration::from_secs(300);
 
 /// What the dispatcher knows of a template.
@@ -50,14 +52,19 @@ impl Slot {
     }
 
     /// The status of a template that cannot be read is unknown, so its own status write must not count as news.
-    pub(crate) fn advance(&mut self, next: Self) {
+    pub(crate) fn advance(&mut self, mut next: Self) {
+        if let (Some(old), Self::Present(new)) = (self.present(), &mut next)
+            && old.is_orphaning
+            && old.uid() == new.uid()
+        {
+            Arc::make_mut(new).is_orphaning = true;
+        }
         let echo = |(old, new): (&Arc<Definition>, &Arc<Definition>)| !new.is_readable() && !new.differs_from(old);
         if !self.present().zip(next.present()).is_some_and(echo) {
             *self = next;
         }
     }
 
-    /// The garbage collector removes the `orphan` finalizer in the write that ends the object, so no event hides it.
     pub(crate) fn delete(&mut self) {
         *self = Self::Deleted(self.present().cloned());
     }
@@ -75,6 +82,17 @@ pub(crate) async fn work(
     loop {
         let current = slot.borrow_and_update().clone();
         let last = match current {
+            Slot::Present(definition) if config::is_held(&definition) => {
+                let released = config::release(context.setup.cluster.client(), &definition).await;
+                if let Err(error) = &released {
+                    tracing::warn!(template = %id, cause = witgate_cluster::explain(error), "cannot remove a finalizer");
+                }
+                tokio::select! {
+                    Ok(()) = slot.changed() => {}
+                    () = sleep(RELEASE_RETRY) => {}
+                }
+                continue;
+            }
             Slot::Present(definition) => {
                 Worker::new(context.clone(), definition, mailbox.clone(), inventory.clone()).run(&mut slot).await;
                 failures = 0;
@@ -152,7 +170,10 @@ impl Worker {
     async fn run(mut self, slot: &mut watch::Receiver<Slot>) {
         let mut account_check = Instant::now() + ACCOUNT_CHECK;
         loop {
-            let Some(definition) = slot.borrow_and_update().present().cloned() else { break };
+            let Some(definition) = slot.borrow_and_update().present().cloned().filter(|own| !config::is_held(own))
+            else {
+                break;
+            };
             let mail = self.mailbox.take();
             if mail.reload || definition.differs_from(&self.definition) {
                 self.reload_at = Some(Instant::now());

@@ -77,7 +77,7 @@ impl Segment {
     }
 
     /// What follows a `[`: the segment, and the text after its `]`.
-    fn bracketed(text: &str) -> Option<(Self, &str)> {
+    pub fn bracketed(text: &str) -> Option<(Self, &str)> {
         if text.starts_with('"') {
             let mut quoted = serde_json::Deserializer::from_str(text).into_iter::<String>();
             let key = quoted.next()?.ok()?;

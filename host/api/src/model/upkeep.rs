@@ -14,6 +14,9 @@ pub const PROTECTED_KINDS: [(&str, &str); 4] = [
 pub struct Upkeep {
     /// Whether an object that already exists may be taken over.
     pub adopt: bool,
+    /// The field manager of whatever wrote the objects before. What it left in an adopted object, and the template
+    /// does not set, is removed.
+    pub predecessor: Option<String>,
     pub deletion: DeletionPolicy,
     /// Those of [`PROTECTED_KINDS`] that may be deleted.
     pub deletable: Vec<String>,
@@ -29,6 +32,8 @@ pub struct FieldRule {
     pub kind: Option<String>,
     /// Without one, it holds for every name.
     pub name: Option<String>,
+    /// The position of the source's file whose objects it holds for. Without one, it holds for all.
+    pub file: Option<usize>,
     pub path: FieldPath,
     pub treatment: Treatment,
 }
@@ -49,8 +54,10 @@ impl Upkeep {
     }
 
     /// The rules that hold for one object.
-    pub fn rules_for<'a>(&'a self, kind: &'a str, name: &'a str) -> impl Iterator<Item = &'a FieldRule> {
+    pub fn rules_for<'a>(&'a self, kind: &'a str, name: &'a str, file: usize) -> impl Iterator<Item = &'a FieldRule> {
         let allows = |own: &Option<String>, given| own.as_deref().is_none_or(|own| own == given);
-        self.fields.iter().filter(move |rule| allows(&rule.kind, kind) && allows(&rule.name, name))
+        self.fields.iter().filter(move |rule| {
+            allows(&rule.kind, kind) && allows(&rule.name, name) && rule.file.is_none_or(|own| own == file)
+        })
     }
 }

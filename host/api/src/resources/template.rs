@@ -211,11 +211,12 @@ impl TemplateSpec {
             for (index, FieldSelector { path, kind, name }) in selectors.iter().enumerate() {
                 let invalid = |error| InvalidSpec::new(format!("spec.{list}[{index}].path"), format!("{error}"));
                 let path = path.parse().map_err(invalid)?;
-                fields.push(FieldRule { kind: kind.clone(), name: name.clone(), path, treatment });
+                fields.push(FieldRule { kind: kind.clone(), name: name.clone(), file: None, path, treatment });
             }
         }
         Ok(Upkeep {
             adopt: self.adopt,
+            predecessor: None,
             deletion: self.deletion_policy.unwrap_or_default(),
             deletable: self.allow_deletion_of.clone(),
             prune_limit: self.prune_limit,
@@ -244,6 +245,8 @@ impl TemplateSpec {
             source,
             parameters: common::parameters(&self.parameters),
             for_each: self.for_each.clone().unwrap_or_default(),
+            skipped: Vec::new(),
+            companion: None,
             service_account: self.service_account_name.clone(),
             other_namespaces: self.allow_other_namespaces,
             upkeep: self.upkeep()?,

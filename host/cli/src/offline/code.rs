@@ -7,10 +7,10 @@ use tokio::sync::Mutex;
 use witgate_api::{
     GROUP,
     model::{Id, Policy, Source, Template},
-    resources::{ChunkSpec, ModuleReference, ModuleSpec},
+    resources::{ChunkSpec, InvalidSpec, ModuleReference, ModuleSpec},
     schema::{below, decode},
 };
-use witgate_compat::ConstraintTemplate;
+use witgate_compat::{ConstraintTemplate, nco::reword};
 use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy, LoadedTemplate};
 use witgate_manifest::{Error, Manifest, Manifests};
 use witgate_sandbox::Component;
@@ -141,7 +141,9 @@ fn locate(error: LoadError, manifest: &Manifest, code: &Manifest) -> anyhow::Err
             code.site.error_in_text(&file, (line as usize, column as usize), message)
         }
         LoadError::Spec(fault) if fault.field == "spec.source" => code.site.invalid([fault]),
-        LoadError::Spec(fault) => manifest.site.invalid([fault]),
+        LoadError::Spec(fault) => {
+            manifest.site.invalid([InvalidSpec::new(reword(manifest.kind(), &fault.field), fault.problem)])
+        }
         LoadError::Parameters(faults) => return BreaksSchema(manifest.site.invalid(faults)).into(),
         other => code.site.error("spec.source", other),
     };

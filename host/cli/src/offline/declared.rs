@@ -12,7 +12,7 @@ use witgate_api::{
     resources::{ClusterWasmPolicy, ClusterWasmTemplate, InvalidSpec, PolicyWaiver, WasmPolicy, WasmTemplate, crds},
     schema::{decode_resource, suggest},
 };
-use witgate_compat::{self as compat, ConstraintTemplate, Engines};
+use witgate_compat::{self as compat, ConstraintTemplate, Engines, nco};
 use witgate_evaluate::Waiver;
 use witgate_manifest::{Error, Manifest};
 
@@ -42,18 +42,27 @@ pub(super) struct Declared<'a> {
 #[error(transparent)]
 pub(crate) struct BreaksSchema(pub(super) Error);
 
+pub(crate) fn config_kind(manifest: &Manifest) -> Option<&'static nco::Kind> {
+    nco::Kind::of(manifest.group(), manifest.kind())
+}
+
 impl<'a> Declared<'a> {
-    pub(super) fn sort(manifests: &'a [Manifest], engines: Engines) -> anyhow::Result<Self> {
+    pub(super) fn sort(
+        manifests: &'a [Manifest],
+        engines: Engines,
+        configs: Option<&nco::Settings>,
+    ) -> anyhow::Result<Self> {
         let mut declared = Self::default();
-        let current = declared.latest(manifests);
+        let current = declared.latest(manifests, configs.is_some());
         for manifest in current.iter().filter(|manifest| manifest.group() == compat::TEMPLATES_GROUP) {
             let template = ConstraintTemplate::read(&manifest.value, engines);
             let template = template.map_err(|faults| manifest.site.invalid(faults))?;
             declared.constraint_templates.insert(template.kind.clone(), (template, manifest));
         }
         for manifest in current {
-            match manifest.group() {
-                compat::CONSTRAINTS_GROUP => declared.add_constraint(manifest)?,
+            match (manifest.group(), configs.zip(config_kind(manifest))) {
+                (_, Some((settings, kind))) => declared.add_config(manifest, kind, settings)?,
+                (compat::CONSTRAINTS_GROUP, _) => declared.add_constraint(manifest)?,
                 _ => declared.add(manifest).map_err(|faults| manifest.site.invalid(faults))?,
             }
         }
@@ -61,10 +70,14 @@ impl<'a> Declared<'a> {
     }
 
     /// Of two definitions of one thing the later counts, as it would in `kubectl apply`.
-    fn latest(&mut self, manifests: &'a [Manifest]) -> Vec<&'a Manifest> {
+    fn latest(&mut self, manifests: &'a [Manifest], with_configs: bool) -> Vec<&'a Manifest> {
+        let declares = |manifest: &&Manifest| {
+            (manifest.is_configuration() && manifest.kind() != "Suite")
+                || (with_configs && config_kind(manifest).is_some())
+        };
         let mut seen: HashMap<_, &Manifest> = HashMap::new();
         let mut replaced = HashSet::new();
-        for manifest in manifests.iter().filter(|manifest| manifest.is_configuration() && manifest.kind() != "Suite") {
+        for manifest in manifests.iter().filter(declares) {
             let identity =
                 (manifest.group(), manifest.kind(), manifest.namespace().unwrap_or("default"), manifest.name());
             let Some(earlier) = seen.insert(identity, manifest) else { continue };
@@ -75,6 +88,14 @@ impl<'a> Declared<'a> {
             }
         }
         manifests.iter().filter(|manifest| !replaced.contains(&std::ptr::from_ref(*manifest))).collect()
+    }
+
+    fn add_config(&mut self, manifest: &'a Manifest, kind: &nco::Kind, settings: &nco::Settings) -> Result<(), Error> {
+        let model = kind.read(&manifest.value, settings).map_err(|faults| manifest.site.invalid(faults))?;
+        self.templates.push(Declaration { model, manifest, code: manifest });
+        self.warnings
+            .extend(kind.warnings(&manifest.value["spec"]).into_iter().map(|own| manifest.site.invalid([own])));
+        Ok(())
     }
 
     fn add_constraint(&mut self, manifest: &'a Manifest) -> anyhow::Result<()> {

@@ -47,7 +47,14 @@ impl Offline {
         let cause = |message: &dyn std::fmt::Display| format!("rendering for {}: {message}", describe(subject));
         let in_source = match (&template.template().source, error) {
             (Source::Inline(program), RenderError::Guest(Failure::Reported(message))) => {
-                program.files.first().zip(split_line(message))
+                // Where each file is a template of its own, the message starts with its name.
+                let named = program
+                    .files
+                    .iter()
+                    .find_map(|file| Some((file, message.strip_prefix(&*file.name)?.strip_prefix(": ")?)));
+                let (file, message) =
+                    named.map_or((program.files.first(), &**message), |(file, rest)| (Some(file), rest));
+                file.zip(split_line(message))
             }
             _ => None,
         };

@@ -13,8 +13,8 @@ use witgate_api::{
     resources::{ClusterWasmTemplate, WasmTemplate},
     schema::decode_resource,
 };
-use witgate_cluster::{Cluster, ConnectOptions, explain};
-use witgate_compat::Engines;
+use witgate_cluster::{Cluster, ConnectOptions, Mode, explain};
+use witgate_compat::nco::Settings;
 use witgate_evaluate::Evaluator;
 use witgate_lookups::ClusterWorld;
 use witgate_manifest::Manifest;
@@ -60,10 +60,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let home = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
     let world = ClusterWorld::new(cluster.clone(), &args.witgate_namespace, evaluator.limits().clone());
     let differ = Differ::new(cluster.clone(), evaluator.clone(), world, &args.witgate_namespace).await;
+    // A tenant may not read witgate's Deployment, and has no configs either.
+    let (_, nco) = witgate_nco::Options::installed(&cluster, &args.witgate_namespace).await.unwrap_or_default();
+    let differ = differ.with_configs((nco.mode != Some(Mode::Off)).then(|| nco.settings()));
     let differences = if args.filenames.is_empty() {
         of_stored(&differ, &args, home).await?
     } else {
-        of_files(&differ, &evaluator, &args.filenames, home).await?
+        of_files(&differ, &evaluator, &args.filenames, home, &nco.settings()).await?
     };
     if let Some(problem) = differ.blind_spot() {
         eprintln!("warning: deletions are not shown: {problem}");
@@ -93,10 +96,12 @@ async fn of_files(
     evaluator: &Evaluator,
     paths: &[PathBuf],
     home: &str,
+    configs: &Settings,
 ) -> anyhow::Result<Vec<Difference>> {
     let mut files = witgate_manifest::read(paths, evaluator.limits())?;
-    files.objects.retain(|object| object.group() == witgate_api::GROUP && object.kind().ends_with("WasmTemplate"));
-    ensure!(!files.objects.is_empty(), "found no template; give -f a WasmTemplate or a ClusterWasmTemplate");
+    let is_own = |object: &Manifest| object.group() == witgate_api::GROUP && object.kind().ends_with("WasmTemplate");
+    files.objects.retain(|object| is_own(object) || offline::config_kind(object).is_some());
+    ensure!(!files.objects.is_empty(), offline::NO_TEMPLATE);
     for object in files.objects.iter_mut().filter(|own| own.kind() == "WasmTemplate" && own.namespace().is_none()) {
         std::sync::Arc::make_mut(&mut object.value)["metadata"]["namespace"] = home.into();
     }
@@ -105,7 +110,7 @@ async fn of_files(
         files.objects.extract_if(.., |own| own.value["spec"]["source"]["module"].is_string()).collect();
     let of_modules: Vec<_> = of_modules.iter().map(model).collect::<Result<_, _>>()?;
     let mut differences = Vec::new();
-    for loaded in Offline::load_without_inventory(evaluator, files, Engines::default()).await?.templates {
+    for loaded in Offline::load_templates(evaluator, files, configs).await?.templates {
         differences.extend(differ.diff(&loaded).await);
     }
     for template in of_modules {

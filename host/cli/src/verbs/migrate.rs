@@ -35,11 +35,19 @@ pub(crate) struct Args {
 pub(crate) async fn run(Verb::Check(args): Verb) -> anyhow::Result<ExitCode> {
     let (cluster, evaluator) = (Cluster::connect(&args.connect).await?, args.sandbox.evaluator()?);
     // One for each product.
-    let reports = [witgate_gatekeeper::check(&cluster, &evaluator, &args.namespace).await?];
+    let reports = [
+        witgate_gatekeeper::check(&cluster, &evaluator, &args.namespace).await?,
+        witgate_nco::check(&cluster, &evaluator, &args.namespace).await?,
+    ];
     let mut out = io::stdout().lock();
     match args.output {
         Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&reports)?)?,
-        Format::Text => reports.iter().try_for_each(|report| write(&mut out, report))?,
+        Format::Text => {
+            for (position, report) in reports.iter().enumerate() {
+                write!(out, "{}", if position > 0 { "\n" } else { "" })?;
+                write(&mut out, report)?;
+            }
+        }
     }
     Ok(if reports.iter().any(Report::is_blocked) { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }

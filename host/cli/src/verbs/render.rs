@@ -4,7 +4,7 @@ use std::{collections::HashMap, io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
 use serde_json::Value;
-use witgate_compat::Engines;
+use witgate_compat::nco::Settings;
 
 use crate::{
     offline::{self, Format, Offline, describe},
@@ -25,6 +25,9 @@ pub(crate) struct Args {
     /// The namespace of the objects that name none
     #[arg(short, long, default_value = "default")]
     namespace: String,
+    /// Lets a NamespaceConfig select default, kube-* and openshift-*
+    #[arg(long)]
+    allow_system_namespaces: bool,
     /// Show on standard error what the templates print
     #[arg(short, long)]
     verbose: bool,
@@ -35,8 +38,9 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let evaluator = args.sandbox.evaluator()?;
     let files = offline::read_into(&args.namespace, args.filenames, evaluator.limits())?;
-    let offline = Offline::load(&evaluator, files, Engines::default()).await?;
-    ensure!(!offline.templates.is_empty(), "found no template; give -f a WasmTemplate or a ClusterWasmTemplate");
+    let configs = Settings { system_namespaces: args.allow_system_namespaces, ..Settings::default() };
+    let offline = Offline::load_templates(&evaluator, files, &configs).await?;
+    ensure!(!offline.templates.is_empty(), offline::NO_TEMPLATE);
 
     let scene = offline.scene(&evaluator, &args.namespace);
     let subjects = scene.subjects(&offline.objects, &offline.templates);

@@ -48,7 +48,7 @@ pub(crate) struct Args {
     /// The namespace [default: the context's]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Every namespace, the cluster's own policies and templates, Gatekeeper's kinds, and the controller
+    /// Every namespace, the cluster's own policies and templates, other products' kinds, and the controller
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     #[arg(short, long, value_enum, default_value = "text")]
@@ -135,6 +135,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         kinds.extend(
             witgate_gatekeeper::served_kinds(client.clone()).await.map_err(failed).context("cannot list CRDs")?,
         );
+        for config in witgate_compat::nco::KINDS.iter().map(witgate_templating::config_resource) {
+            kinds.extend(cluster.resolve(&config.api_version, &config.kind).await.is_ok().then_some(config));
+        }
     }
 
     let (mut report, mut by_uid) = (Report::default(), HashMap::new());
@@ -142,8 +145,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         for Brief { metadata, status } in list(&client, &kind, namespace).await? {
             let name = metadata.name.unwrap_or_default();
             let id = Id { kind: kind.kind.clone(), namespace: metadata.namespace, name };
-            // Gatekeeper's kinds have conditions only where witgate writes their status and their CRD keeps them.
-            if kind.group == witgate_api::GROUP || !status.conditions.is_empty() {
+            // Other products' kinds have that condition only where witgate writes their status and their CRD keeps them.
+            if kind.group == witgate_api::GROUP || status.conditions.iter().any(|own| own.type_ == "Ready") {
                 report.add_status(&id, metadata.generation, status);
             }
             by_uid.insert(metadata.uid, id);

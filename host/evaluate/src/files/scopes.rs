@@ -6,9 +6,12 @@ pub(super) fn is_cluster_scoped(group: &str, kind: &str) -> bool {
         "authorization.k8s.io" => kind != "LocalSubjectAccessReview",
         "certificates.k8s.io" => kind != "PodCertificateRequest",
         "networking.k8s.io" => matches!(kind, "IPAddress" | "IngressClass" | "ServiceCIDR"),
+        "quota.openshift.io" => kind == "ClusterResourceQuota",
         "rbac.authorization.k8s.io" => kind.starts_with("Cluster"),
+        "redhatcop.redhat.io" => matches!(kind, "GroupConfig" | "NamespaceConfig" | "UserConfig"),
         "resource.k8s.io" => !kind.starts_with("ResourceClaim"),
         "storage.k8s.io" => kind != "CSIStorageCapacity",
+        "security.openshift.io" => kind == "SecurityContextConstraints",
         "scheduling.k8s.io" => kind == "PriorityClass",
         witgate_api::GROUP => kind.starts_with("Cluster") || kind == "PolicyWaiver",
         "admissionregistration.k8s.io"
@@ -23,6 +26,7 @@ pub(super) fn is_cluster_scoped(group: &str, kind: &str) -> bool {
         | "mutations.gatekeeper.sh"
         | "syncset.gatekeeper.sh"
         | "templates.gatekeeper.sh"
+        | "project.openshift.io"
         | "user.openshift.io" => true,
         _ => false,
     }

@@ -1,15 +1,15 @@
 //! Compares how Gatekeeper is set up with how witgate is.
 
-use clap::Parser;
 use k8s_openapi::api::{
     admissionregistration::v1::ValidatingAdmissionPolicy, apps::v1::Deployment, core::v1::Namespace,
 };
 use kube::api::{ApiResource, ListParams};
 use serde_json::Value;
+use witgate_cluster::survey::{self, SurveyError, arguments};
 use witgate_compat::migration::Level::{AtRisk, Unsupported};
 use witgate_evaluate::Glob;
 
-use super::{Check, CheckError};
+use super::Check;
 use crate::{
     IGNORE_LABEL, Options, id_of, items,
     kinds::TEMPLATE,
@@ -38,20 +38,14 @@ pub(super) struct Witgate {
 }
 
 impl Check {
-    pub(super) async fn witgate(&self, namespace: &str) -> Result<Witgate, CheckError> {
-        let own = ListParams::default().labels("app.kubernetes.io/name=witgate");
-        let deployments = self.list(&ApiResource::erase::<Deployment>(&()), own).await?;
-        let deployment = deployments.iter().find(|own| own["metadata"]["namespace"] == namespace);
-        let given = deployment.into_iter().flat_map(arguments).filter(|own| own.starts_with("--gatekeeper-"));
-        let unreadable =
-            |error: clap::Error| CheckError { plural: "witgate's flags".to_owned(), cause: error.kind().to_string() };
-        let options = Options::try_parse_from(["witgate"].into_iter().chain(given)).map_err(unreadable)?;
-        let exempt = deployment.map_or(DEFAULT_EXEMPT.into(), |own| flag(own, "exempt-namespace"));
+    pub(super) async fn witgate(&self, namespace: &str) -> Result<Witgate, SurveyError> {
+        let (deployment, options) = survey::witgate(&self.client, namespace, "--gatekeeper-").await?;
+        let exempt = deployment.as_ref().map_or(DEFAULT_EXEMPT.into(), |own| flag(own, "exempt-namespace"));
         let exempt = exempt.into_iter().map(str::to_owned).collect();
         Ok(Witgate { is_installed: deployment.is_some(), namespace: namespace.to_owned(), options, exempt })
     }
 
-    pub(super) async fn installation(&mut self, webhooks: &[Value], witgate: &Witgate) -> Result<(), CheckError> {
+    pub(super) async fn installation(&mut self, webhooks: &[Value], witgate: &Witgate) -> Result<(), SurveyError> {
         let own = ListParams::default().labels("gatekeeper.sh/system=yes");
         for deployment in self.list(&ApiResource::erase::<Deployment>(&()), own).await? {
             self.flags(&deployment, witgate);
@@ -173,11 +167,6 @@ impl Check {
             }
         }
     }
-}
-
-fn arguments(deployment: &Value) -> impl Iterator<Item = &str> {
-    let containers = items(&deployment["spec"]["template"]["spec"]["containers"]);
-    containers.flat_map(|container| items(&container["args"])).filter_map(Value::as_str)
 }
 
 /// The values of a flag. Without one it is `true`.

@@ -9,6 +9,7 @@ use witgate_reconcile::{Digester, Pending, Problem, Reason, retry_delay};
 
 use super::Worker;
 use crate::{
+    config,
     definition::resource_of,
     report::{Report, announce},
 };
@@ -156,6 +157,7 @@ impl Worker {
             status.subjects = serde_json::from_value(stored["subjects"].clone()).unwrap_or_default();
         }
         let (definition, context) = (&self.definition, &self.context);
+        let status = if definition.is_config() { config::status(status) } else { json!(status) };
         if context.status.write_dynamic(&resource_of(&definition.id), &definition.object, &status).await? {
             announce(&context.setup.events, definition, problems);
             self.reporting.not_before = Some(Instant::now() + BREATHER);
@@ -165,7 +167,9 @@ impl Worker {
 
     /// The ServiceAccount of the current spec, as `namespace/name`.
     fn account(&self) -> Option<String> {
-        let template = crate::definition::to_model(&self.definition.id, self.definition.spec().ok()?).ok()?;
+        let template =
+            crate::definition::to_model(&self.definition.id, self.definition.spec().ok()?, &self.context.setup.configs)
+                .ok()?;
         let principal = template.principal();
         let (namespace, name) = self.context.setup.world.account_of(&principal).ok()?;
         Some(format!("{namespace}/{name}"))

@@ -1,0 +1,71 @@
+//! Takes over from namespace-configuration-operator.
+//!
+//! Its kinds are templates like any other: `witgate_compat` translates them, and `witgate_templating` serves them. This
+//! crate only decides whether it may. [`run`] looks for the operator's installation and installs the CRDs, and
+//! [`check`] says what taking over would change.
+//!
+//! - Where the operator is found, nothing of its kinds is written until the mode is [`Mode::Own`].
+//! - The signs of it are cluster-scoped, so no tenant can forge them to stop the repairs.
+//! - No CRD is ever deleted, and someone else's is never changed.
+
+mod migrate;
+mod options;
+mod presence;
+
+use std::sync::Arc;
+
+pub use migrate::check;
+pub use options::Options;
+use presence::Signs;
+use tokio::sync::{Notify, watch};
+use witgate_cluster::{Cluster, Events, Mode};
+use witgate_compat::nco::{KINDS, Kind};
+use witgate_reconcile::{Keeper, definitions};
+
+const OPERATOR: &str = "namespace-configuration-operator";
+
+pub struct Setup {
+    pub options: Options,
+    pub cluster: Cluster,
+    pub events: Events,
+    /// witgate's own.
+    pub namespace: String,
+    pub leader: watch::Receiver<bool>,
+    /// Tells `witgate_templating` whether the kinds exist and are witgate's to serve.
+    pub owned: watch::Sender<bool>,
+}
+
+/// Works whenever this replica holds the lease. It ends when the lease's sender does.
+pub async fn run(setup: Setup) {
+    let mut leader = setup.leader.clone();
+    while leader.wait_for(|leads| *leads).await.is_ok() {
+        tokio::select! {
+            () = lead(&setup), if setup.options.mode != Some(Mode::Off) => {}
+            _ = leader.wait_for(|leads| !leads) => {}
+        }
+        setup.owned.send_replace(false);
+    }
+}
+
+async fn lead(setup: &Setup) {
+    let (client, wake) = (setup.cluster.client(), Arc::new(Notify::new()));
+    let signs = Signs::watch(&client, &wake);
+    let (mut current, mut keepers) = (None, Vec::<Keeper>::new());
+    loop {
+        wake.notified().await;
+        // While a watch fails, the last decision stands.
+        let Some(presence) = signs.read() else { continue };
+        let (mode, restraint) = presence.mode(setup.options.mode);
+        if current.replace(mode) != Some(mode) {
+            keepers.clear();
+            let offer = |kind: &Kind| definitions::offer(client.clone(), kind.definition_name(), kind.definition());
+            keepers.extend(KINDS.iter().filter(|_| mode == Mode::Own).map(offer));
+            match restraint {
+                Some(note) => setup.events.warn_of_installation(&setup.namespace, "NcoFound", note),
+                None => tracing::info!(mode = mode.name(), "serving {OPERATOR}'s kinds"),
+            }
+        }
+        let owned = mode == Mode::Own && presence.is_served;
+        setup.owned.send_if_modified(|known| std::mem::replace(known, owned) != owned);
+    }
+}

@@ -1,0 +1,43 @@
+//! The flags of `witgate controller` that concern the operator's kinds.
+
+use clap::{
+    ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use serde_json::Value;
+use witgate_api::model::PROTECTED_KINDS;
+use witgate_cluster::{
+    Cluster, Mode,
+    survey::{self, SurveyError},
+};
+use witgate_compat::nco::Settings;
+
+/// Two controllers that both delete are not harmless, so there is no step between observing and owning.
+const MODES: [Mode; 3] = [Mode::Off, Mode::Observe, Mode::Own];
+
+#[derive(Clone, Debug, Default, clap::Parser)]
+#[command(about = None, long_about = None)]
+#[group(id = "nco")]
+pub struct Options {
+    /// What to do with namespace-configuration-operator's kinds [default: own, or observe where it is installed]
+    #[arg(id = "nco-mode", long, value_name = "MODE")]
+    #[arg(value_parser = PossibleValuesParser::new(MODES.map(Mode::name)).try_map(|name| Mode::from_str(&name, false)))]
+    pub mode: Option<Mode>,
+    /// Lets a NamespaceConfig select default, kube-* and openshift-*
+    #[arg(id = "nco-allow-system-namespaces", long)]
+    pub system_namespaces: bool,
+    /// A kind that otherwise stays when a config no longer generates it; may be repeated
+    #[arg(id = "nco-allow-deletion-of", long, value_name = "KIND", value_parser = PROTECTED_KINDS.map(|(_, kind)| kind))]
+    pub deletable: Vec<String>,
+}
+
+impl Options {
+    /// The Deployment of the witgate in `namespace`, and its options. Without one, they are the defaults.
+    pub async fn installed(cluster: &Cluster, namespace: &str) -> Result<(Option<Value>, Self), SurveyError> {
+        survey::witgate(&cluster.client(), namespace, "--nco-").await
+    }
+
+    pub fn settings(&self) -> Settings {
+        Settings { system_namespaces: self.system_namespaces, deletable: self.deletable.clone() }
+    }
+}

@@ -1,0 +1,102 @@
+//! What namespace-configuration-operator's kinds need beside their translation: types, conditions and finalizers.
+
+use std::borrow::Cow;
+
+use k8s_openapi::ClusterResourceScope;
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ApiResource, DynamicObject, ObjectMeta, Patch, PatchParams},
+    core::GroupVersionKind,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use witgate_api::resources::TemplateStatus;
+use witgate_compat::nco::{FINALIZERS, GROUP, KINDS, Kind, VERSION};
+use witgate_reconcile::{MANAGER, condition};
+
+use crate::definition::{Definition, resource_of};
+
+/// The reason of the operator's Warning Events.
+pub(crate) const EVENT_REASON: &str = "ProcessingError";
+
+/// An object of `KINDS[KIND]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Config<const KIND: usize> {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl<const KIND: usize> Resource for Config<KIND> {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        KINDS[KIND].name.into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        GROUP.into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        VERSION.into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        KINDS[KIND].plural.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+pub fn config_resource(kind: &Kind) -> ApiResource {
+    ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind.name), kind.plural)
+}
+
+/// Conditions alone, since the operator's CRD would prune anything else, and the status would then never settle.
+///
+/// Its users look for a condition that is true, or for the later of the two, so only the one that holds is there.
+pub(crate) fn status(TemplateStatus { mut conditions, problems, .. }: TemplateStatus) -> Value {
+    let verdict = conditions.first().and_then(|ready| {
+        let holding = |name, reason, message: &str| condition(name, ready.observed_generation, true, reason, message);
+        let others = problems.iter().map(|problem| problem.message.as_str()).filter(|own| !ready.message.contains(own));
+        let all = [ready.message.as_str()].into_iter().chain(others).collect::<Vec<_>>().join("\n");
+        match problems.is_empty() {
+            // The operator's own spelling.
+            true => (ready.status == "True").then(|| holding("ReconcileSuccess", "LastReconcileCycleSucceded", "")),
+            false => Some(holding("ReconcileError", "LastReconcileCycleFailed", &all)),
+        }
+    });
+    conditions.extend(verdict);
+    json!({"conditions": conditions})
+}
+
+/// Whether it was deleted, and waits for the operator to let it go.
+pub(crate) fn is_held(definition: &Definition) -> bool {
+    definition.is_config()
+        && definition.object.metadata.deletion_timestamp.is_some()
+        && definition.object.finalizers().iter().any(|own| FINALIZERS.contains(&own.as_str()))
+}
+
+/// Removes the operator's finalizers. The inventory outlives the config, so its objects are deleted afterwards.
+pub(crate) async fn release(client: Client, definition: &Definition) -> kube::Result<()> {
+    let object = &definition.object;
+    let others: Vec<_> = object.finalizers().iter().filter(|own| !FINALIZERS.contains(&own.as_str())).collect();
+    let patch = Patch::Merge(json!({"metadata": {"resourceVersion": object.resource_version(), "finalizers": others}}));
+    let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
+    let configs = Api::<DynamicObject>::all_with(client, &resource_of(&definition.id));
+    match configs.patch(&definition.id.name, &params, &patch).await {
+        // The watch is about to tell of that.
+        Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
+        answer => answer.map(drop),
+    }
+}

@@ -1,0 +1,114 @@
+//! From the operator to witgate and back. The operator is played by what its installation and its writes leave.
+
+use witgate_tests::{NAMESPACE, Setup};
+
+use super::*;
+
+const OPERATOR: &str = "namespace-configuration-operator";
+
+/// Its status keeps conditions and nothing of witgate's.
+fn operators_definition() -> Value {
+    let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let status = json!({"type": "object", "properties": {"conditions": {"type": "array", "items": open}}});
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": open, "status": status}}});
+    let mut crd = definition("redhatcop.redhat.io", "Cluster");
+    crd["metadata"]["name"] = json!("namespaceconfigs.redhatcop.redhat.io");
+    crd["spec"]["names"] = json!({"kind": CONFIG, "plural": "namespaceconfigs"});
+    crd["spec"]["versions"] = json!([{"name": "v1alpha1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}}]);
+    crd
+}
+
+fn quota(hard: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "limits"}, "spec": {"hard": hard}})
+}
+
+fn workload(with_sidecar: bool) -> Value {
+    let mut object = deployment("web", 1, "web:1");
+    let containers = object["spec"]["template"]["spec"]["containers"].as_array_mut().expect("a list");
+    containers.extend(with_sidecar.then(|| json!({"name": "sidecar", "image": "sidecar:1"})));
+    object
+}
+
+async fn check(site: &Site) -> Value {
+    site.admin.witgate(["migrate", "check", "-o", "json"]).await.json()[1].take()
+}
+
+async fn switch(cluster: &TestCluster, mode: &str) {
+    cluster.upgrade(json!({"nco": {"mode": mode}})).await.success();
+    cluster.controller().stop().await;
+    cluster.controller().start().await;
+}
+
+#[tokio::test]
+async fn a_live_installation_is_observed_previewed_and_then_adopted_in_place() {
+    let cluster = TestCluster::start(Setup::new().stopped()).await;
+    let name = cluster.namespace("moving").await;
+    let site = Site { admin: cluster.admin().within(&name), cluster, name };
+    let (cluster, admin, operator) = (&site.cluster, &site.admin, site.admin.as_manager("manager"));
+    admin.create(operators_definition()).await.unwrap();
+    admin.create(deployment("operator", 1, &format!("registry.example.com/{OPERATOR}:1"))).await.unwrap();
+    let made = [
+        operator.create(quota(json!({"pods": "5", "services": "2", "secrets": "1"}))).await.unwrap(),
+        operator.create(workload(true)).await.unwrap(),
+    ];
+    let tighter = json!({"spec": {"hard": {"configmaps": "9"}}});
+    admin.patch("v1", "ResourceQuota", "limits", tighter).await.unwrap();
+    let with = |hard: Value, with_sidecar: bool| {
+        let parts = [part(quota(hard)), part(workload(with_sidecar)), part(config_map("suppressed", "a: b")), part("")];
+        let mut config = for_site(&site, json!(parts));
+        config["metadata"]["finalizers"] = json!(["namespaceconfig-controller"]);
+        config
+    };
+    let stored = apply(cluster, &with(json!({"pods": 5, "services": 2}), true)).await;
+
+    let audit = cluster.audit();
+    cluster.controller().start().await;
+    cluster.serving().await;
+    wait("witgate to say that it observes", async || {
+        admin.within(NAMESPACE).list("events.k8s.io/v1", "Event").await.iter().any(|own| own["reason"] == "NcoFound")
+    })
+    .await;
+    let report = check(&site).await;
+    assert_says(&report["state"].to_string(), &["is running", "is observe", "adopted unchanged: 1"]);
+    assert_says(text(&report["nextStep"]), &["Stop the operator"]);
+    let concerns: Vec<_> = items(&report["concerns"]).map(Value::to_string).collect();
+    assert_eq!(concerns.len(), 2, "{concerns:#?}");
+    assert_says(&concerns[0], &["ConfigMap", "suppressed", "would create"]);
+    assert_says(&concerns[1], &["ResourceQuota", "would change spec.hard.secrets;"]);
+    let file = cluster.file("config.yaml", stored.to_string());
+    for arguments in [&["diff"][..], &["diff", "-f", file.to_str().unwrap()]] {
+        let shown = admin.witgate(arguments).await.success();
+        assert_says(&shown, &["+ create ConfigMap", "~ adopt Deployment", r#"spec.hard.secrets: "1" -> (absent)"#]);
+    }
+    assert_eq!(site.requests(&audit), []);
+    assert!(audit.writes().iter().all(|write| !write.name.contains("redhatcop")));
+
+    admin.delete("apps/v1", "Deployment", "operator").await.unwrap();
+    assert_says(text(&check(&site).await["nextStep"]), &["nco.mode=own"]);
+    switch(cluster, "own").await;
+    assert_eq!(holding(&cluster.ready(&stored).await), SUCCESS);
+    let adopted = admin.refresh(&made[0]).await.unwrap();
+    assert_eq!(adopted["spec"]["hard"], json!({"pods": "5", "services": "2", "configmaps": "9"}));
+    assert_eq!(admin.refresh(&made[1]).await.unwrap()["spec"], made[1]["spec"]);
+    site.assert_at_rest().await;
+    let report = check(&site).await;
+    assert_eq!((&report["concerns"], text(&report["nextStep"])), (&json!([]), "None: witgate has taken over."));
+
+    in_place(cluster, &with(json!({"pods": 5}), false)).await;
+    let (limits, web) = (admin.refresh(&made[0]).await.unwrap(), admin.refresh(&made[1]).await.unwrap());
+    assert_eq!([uid(&limits), uid(&web)], [uid(&made[0]), uid(&made[1])]);
+    assert_eq!(limits["spec"]["hard"], json!({"pods": "5", "configmaps": "9"}));
+    assert_eq!(items(&web["spec"]["template"]["spec"]["containers"]).count(), 1);
+
+    let audit = cluster.audit().settled(SEVERAL_SECONDS).await;
+    switch(cluster, "observe").await;
+    admin.delete(NCO, CONFIG, &site.name).await.unwrap();
+    let has_inventories = |entry: &witgate_tests::AuditEntry| entry.resource == "objectinventories";
+    wait("the controller to take up its templates", async || audit.entries().iter().any(has_inventories)).await;
+    audit.settled(SEVERAL_SECONDS).await;
+    assert_eq!(site.requests(&audit), []);
+
+    switch(cluster, "own").await;
+    until_gone(admin, (NCO, CONFIG, &site.name)).await;
+    until_gone(admin, ("v1", "ResourceQuota", "limits")).await;
+}
