@@ -6,6 +6,7 @@ use std::{
 
 use kube::Client;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use witgate_api::{model::Owner, resources::ModuleRevision};
 use witgate_evaluate::Evaluator;
 use witgate_limits::{Breach, Limit, Limits};
@@ -16,12 +17,16 @@ use crate::{ModuleError, Store};
 /// How long a component that nothing uses, or a refusal, is kept. A policy usually follows its module at once, and
 /// many may name the same broken one.
 const KEEP: Duration = Duration::from_secs(30);
+/// After a restart, all tenants would otherwise hold their bytes while they wait to compile. It is more than compile
+/// at once, so it adds no wait.
+const TENANTS_AT_ONCE: usize = 8;
 
 /// Fetches and compiles each revision once for its owner.
 pub(crate) struct Loader {
     client: Client,
     evaluator: Evaluator,
     owners: Mutex<HashMap<Owner, Loads>>,
+    tenants_turns: Semaphore,
 }
 
 #[derive(Default)]
@@ -47,7 +52,7 @@ impl Loads {
 
 impl Loader {
     pub(crate) fn new(client: Client, evaluator: Evaluator) -> Self {
-        Self { client, evaluator, owners: Mutex::default() }
+        Self { client, evaluator, owners: Mutex::default(), tenants_turns: Semaphore::new(TENANTS_AT_ONCE) }
     }
 
     /// Unless the chunks are known to be `complete`, they are fetched even if the component is at hand. A revision that
@@ -66,6 +71,7 @@ impl Loader {
         if complete && let Some(known) = self.known(owner, revision) {
             return known;
         }
+        let _shared_turn = if *owner == Owner::Cluster { None } else { self.tenants_turns.acquire().await.ok() };
         let bytes = Store::new(self.client.clone(), owner.clone()).fetch(revision, self.evaluator.limits()).await?;
         if let Some(known) = self.known(owner, revision) {
             return known;
