@@ -117,7 +117,7 @@ impl Decision {
         let messages = messages.map(|message| cut(&message, MESSAGE_BYTES)).collect();
         let failure = finding.error.as_ref().zip(said.last()).map(|(failure, message)| match failure {
             // These hold none of the guest's words, nor anything about a cluster policy's lookups or source.
-            Failure::Breach(_) | Failure::Thread(_) => cut(&message, MESSAGE_BYTES),
+            Failure::Breach(_) | Failure::Crowded(_) | Failure::Thread(_) => cut(&message, MESSAGE_BYTES),
             _ if withheld.is_none() && audience != Audience::Bystander => cut(&message, MESSAGE_BYTES),
             _ => "the policy failed".to_owned(),
         });
