@@ -67,6 +67,7 @@ impl Engine {
     }
 }
 
+type ListKinds = TypedFunc<(u32,), (Vec<(String, String)>,)>;
 type Evaluate<'a, Step> = TypedFunc<(u32, &'a [Answer]), ((Result<Step, String>, String),)>;
 type Outcome = (Result<(), String>,);
 
@@ -79,7 +80,7 @@ struct Exports {
     render: Evaluate<'static, RenderStep>,
     update_inventory: TypedFunc<(&'static [String], Option<&'static str>), Outcome>,
     /// Only in the `inventory-engine` world.
-    inventory_kinds: Option<TypedFunc<(u32,), (Vec<(String, String)>,)>>,
+    inventory_kinds: Option<ListKinds>,
 }
 
 impl Exports {
