@@ -69,13 +69,19 @@ fn assert_none(differences: &[String]) {
 }
 
 fn programs_agree(dialect: Dialect) {
-    let (opa, mut random) = (Opa::start(dialect), Random::new(dialect as u64));
+    let (mut opa, mut random) = (Opa::start(dialect), Random::new(dialect as u64));
     let (count, mut compared, mut differences) = (150 * setting("WITGATE_REGO_ROUNDS"), 0, Vec::new());
     // OPA calls a variable unsafe in a few programs that do bind it. Those may load here.
     let mut accepted = Vec::new();
     for _ in 0..count {
         let module = programs::module(&mut random, dialect);
         let refusal = opa.load(&module);
+        // A panic in OPA's compiler leaves its store locked.
+        if refusal.as_deref() == Some("") {
+            println!("OPA gave no answer for:\n{module}");
+            opa = Opa::start(dialect);
+            continue;
+        }
         // The engine has no type checker: where OPA finds a type error, it finds an undefined value.
         if refusal.as_ref().is_some_and(|why| why.contains("rego_type_error")) {
             continue;

@@ -57,13 +57,14 @@ impl Opa {
     fn request(&self, line: &str, body: &str) -> Result<String, String> {
         let (mut stream, mut answer) = (TcpStream::connect(self.address).expect("opa listens"), String::new());
         let request = format!("{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
+        stream.set_read_timeout(Some(Duration::from_secs(120))).expect("a timeout");
         stream.write_all(request.as_bytes()).expect("opa reads");
         stream.read_to_string(&mut answer).expect("opa answers");
         let body = answer.split_once("\r\n\r\n").map_or("", |(_, body)| body);
         if answer.starts_with("HTTP/1.0 200") { Ok(body.to_owned()) } else { Err(body.replace(['"', ' ', '\n'], "")) }
     }
 
-    /// Replaces the one module. Returns why it was refused.
+    /// Replaces the one module. Returns why it was refused, which is empty if OPA dropped the connection.
     pub(super) fn load(&self, module: &str) -> Option<String> {
         self.request("PUT /v1/policies/p", module).err()
     }
