@@ -1,5 +1,7 @@
 //! Says what would be created or changed if witgate took over, and what to do next. It only reads, and makes dry runs.
 
+use std::collections::HashMap;
+
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{ApiResource, ListParams};
 use serde_json::Value;
@@ -31,6 +33,8 @@ struct Check {
     concerns: Vec<Concern>,
     /// The objects that would be adopted as they are.
     unchanged: usize,
+    /// The first config and subject that generate each object.
+    sources: HashMap<ObjectKey, String>,
 }
 
 /// `namespace` is witgate's own, whether or not it is installed yet.
@@ -38,7 +42,7 @@ pub async fn check(cluster: &Cluster, evaluator: &Evaluator, namespace: &str) ->
     let (client, all) = (cluster.client(), ListParams::default());
     let (witgate, options) = Options::installed(cluster, namespace).await?;
     let mode = witgate.is_some().then_some(Presence::read(&client).await?.mode(options.mode).0);
-    let mut check = Check { options, concerns: Vec::new(), unchanged: 0 };
+    let mut check = Check { options, concerns: Vec::new(), unchanged: 0, sources: HashMap::new() };
 
     let mut running = survey::list(&client, &ApiResource::erase::<Deployment>(&()), &all).await?;
     running.retain(is_operator);
@@ -140,7 +144,12 @@ impl Check {
 
     fn difference(&mut self, Difference { template, subject, object, preview }: Difference) {
         let source = subject.map_or(template.clone(), |subject| format!("{template} for {subject}"));
-        let about = object.map_or(source.clone(), |object| format!("{object} ({source})"));
+        let about = object.as_ref().map_or(source.clone(), |object| format!("{object} ({source})"));
+        let first = object.map(|object| self.sources.entry(object).or_insert_with(|| source.clone()).clone());
+        if let Some(first) = first.filter(|first| *first != source) {
+            let risk = "witgate lets one of them keep it, and reports an error for the other; generate it once";
+            return self.note(AtRisk, about, format!("{first} generates it too. {risk}"));
+        }
         let why = preview.why.unwrap_or_default();
         let (level, message) = match preview.verb {
             Verb::Adopt if preview.changes.is_empty() => {

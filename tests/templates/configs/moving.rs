@@ -33,6 +33,14 @@ async fn check(site: &Site) -> Value {
     site.admin.witgate(["migrate", "check", "-o", "json"]).await.json()[1].take()
 }
 
+/// Waits for witgate to say that it only observes, and gives its words.
+async fn observation(site: &Site) -> String {
+    let events = site.admin.within(NAMESPACE);
+    let said =
+        async || events.list("events.k8s.io/v1", "Event").await.into_iter().find(|own| own["reason"] == "NcoFound");
+    text(&wait("an Event", said).await["note"]).to_owned()
+}
+
 async fn switch(cluster: &TestCluster, mode: &str) {
     cluster.upgrade(json!({"nco": {"mode": mode}})).await.success();
     cluster.controller().stop().await;
@@ -64,10 +72,7 @@ async fn a_live_installation_is_observed_previewed_and_then_adopted_in_place() {
     let audit = cluster.audit();
     cluster.controller().start().await;
     cluster.serving().await;
-    wait("witgate to say that it observes", async || {
-        admin.within(NAMESPACE).list("events.k8s.io/v1", "Event").await.iter().any(|own| own["reason"] == "NcoFound")
-    })
-    .await;
+    assert_says(&observation(&site).await, &["the CRD namespaceconfigs"]);
     let report = check(&site).await;
     assert_says(&report["state"].to_string(), &["is running", "is observe", "adopted unchanged: 1"]);
     assert_says(text(&report["nextStep"]), &["Stop the operator"]);
@@ -111,4 +116,49 @@ async fn a_live_installation_is_observed_previewed_and_then_adopted_in_place() {
     switch(cluster, "own").await;
     until_gone(admin, (NCO, CONFIG, &site.name)).await;
     until_gone(admin, ("v1", "ResourceQuota", "limits")).await;
+}
+
+#[tokio::test]
+async fn witgate_lets_go_when_the_operator_appears_and_keeps_the_objects_when_the_crd_is_deleted() {
+    let site = Site::alone("back").await;
+    let (cluster, admin) = (&site.cluster, &site.admin);
+    let mut first = for_site(&site, json!([part(config_map("kept", "a: b"))]));
+    first["metadata"]["finalizers"] = json!(["namespaceconfig-controller"]);
+    in_place(cluster, &first).await;
+
+    let name = format!("{OPERATOR}-manager-rolebinding");
+    let audit = cluster.audit();
+    admin
+        .create(binding("ClusterRoleBinding", &name, ("ClusterRole", "view"), (&site.name, "operator")))
+        .await
+        .unwrap();
+    assert_says(&observation(&site).await, &[&name, "nco.mode"]);
+    audit.settled(SEVERAL_SECONDS).await;
+    admin.patch("v1", "ConfigMap", "kept", json!({"data": {"a": "edited"}})).await.unwrap();
+    site.assert_at_rest().await;
+
+    let mut operator = deployment("operator", 1, OPERATOR);
+    operator["spec"]["template"]["spec"]["containers"][0]["env"] =
+        json!([{"name": "ALLOW_SYSTEM_NAMESPACES", "value": "True"}]);
+    admin.create(operator).await.unwrap();
+    for (name, template) in
+        [("one", config_map("twice", "a: b")), ("two", config_map("twice", "a: b")), ("dated", "{{ now }}".into())]
+    {
+        apply(cluster, &config(CONFIG, name, for_site(&site, json!([part(template)]))["spec"].take())).await;
+    }
+    let blocked = admin.witgate(["migrate", "check"]).await;
+    assert_eq!(blocked.code, Some(1));
+    assert_says(
+        &blocked.stdout,
+        &["nco.allowSystemNamespaces=true", "generates it too", "Unsupported: NamespaceConfig/dated"],
+    );
+
+    admin.delete(RBAC, "ClusterRoleBinding", &name).await.unwrap();
+    let repaired = until_field(admin, ("v1", "ConfigMap", "kept"), "/data/a", json!("b")).await;
+    let crd = admin.refresh(&operators_definition()).await.unwrap();
+    admin.delete(text(&crd["apiVersion"]), text(&crd["kind"]), text(&crd["metadata"]["name"])).await.unwrap();
+    wait("a new CRD", async || admin.refresh(&crd).await.is_some_and(|new| uid(&new) != uid(&crd))).await;
+    let inventories = admin.within(NAMESPACE);
+    wait("the inventories to go", async || inventories.list(WITGATE, "ObjectInventory").await.is_empty()).await;
+    assert_eq!(site.config_map("kept").await, Some(repaired));
 }
