@@ -53,7 +53,7 @@ cluster: ## Run a local cluster with witgate until interrupted, and write a kube
 	WITGATE_BIN="$(RELEASE)" exec $(RUN) "$(TARGET)/release/examples/cluster" "$$DIR"
 
 bench: ## Run the benchmarks, or only BENCH=name
-	$(RUN) cargo bench $(HOST) --bench '$(or $(BENCH),*)'
+	scripts/with-tools rust $(CONTROL_PLANE) opa -- cargo bench $(HOST) --no-fail-fast --bench '$(or $(BENCH),*)'
 
 lint: ## Check formatting, and lint with warnings denied
 	$(LINT) cargo fmt --all --check

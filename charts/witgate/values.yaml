@@ -20,7 +20,7 @@ webhook:
   # What happens to a request that a `deny` policy matches while no replica answers. `warn` and `dryrun` always let it in.
   failurePolicy: Fail
   timeoutSeconds: 10
-  # No policy sees these namespaces, nor witgate's own.
+  # No policy is enforced in these namespaces, nor in witgate's own. The cluster's policies still audit them.
   exemptNamespaces: [kube-system, kube-node-lease]
 
 tenants:
@@ -65,6 +65,16 @@ nco:
   # The rights of the ServiceAccount witgate-nco, which whoever may write a config can use. As the operator's, by default.
   rules:
     - {apiGroups: ["*"], resources: ["*"], verbs: ["*"]}
+
+audit:
+  # How often audit checks what it cannot watch, and stamps Constraints. Changed objects do not wait for it. 0s is off.
+  interval: 60s
+  # The most violations that a Constraint's status lists. Reports hold all.
+  constraintViolationsLimit: 20
+  # Writes openreports.io Reports, and installs their CRDs where they are absent.
+  reports: true
+  # The built-in roles whose holders may read their namespace's Reports: admin, edit or view. Each includes those before it.
+  reportReaders: [admin, edit]
 
 # What audit and data.inventory may read, as the ServiceAccount witgate-reader. No tenant's policy reads with these rights.
 readRules:

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use witgate_tests::{Audit, JsonServer, Setup, TestCluster, text, wait};
+use witgate_tests::{Audit, JsonServer, Setup, TestCluster, User, text, wait};
 
 use crate::support::*;
 
@@ -76,6 +76,23 @@ async fn assert_hands_off(audit: &Audit) {
     assert_eq!(audit.writes().into_iter().filter(|write| touches(&write.uri)).collect::<Vec<_>>(), []);
 }
 
+/// Gatekeeper's audit first misses a violation, and then finds it.
+async fn compare_audits(cluster: &TestCluster, tenant: &User) {
+    tenant.create(with(config_map(bad()), "metadata.name", json!("stored"))).await.unwrap();
+    let found = json!({"kind": "ConfigMap", "namespace": tenant.namespace(), "name": "stored", "message": "it is bad"});
+    for (violations, disagreements) in [(Vec::new(), 1), (vec![found], 0)] {
+        let status = json!({"auditTimestamp": "2030-01-01T00:00:00Z", "totalViolations": violations.len(), "violations": violations});
+        let patch = json!({"status": status}).to_string();
+        cluster
+            .admin()
+            .kubectl(["patch", "moved", "moved", "--subresource=status", "--type=merge", "-p", &patch])
+            .await
+            .success();
+        await_metric(cluster, &format!(r#"witgate_audit_disagreements{{kind="Moved",name="moved"}} {disagreements}"#))
+            .await;
+    }
+}
+
 async fn check(cluster: &TestCluster) -> String {
     cluster.admin().witgate(["migrate", "check"]).await.success()
 }
@@ -95,6 +112,7 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     await_mode(&cluster, "observe").await;
     assert_says(&cluster.controller().log(), &["Gatekeeper is installed", "only observes"]);
     assert_eq!(denial(&tenant, bad()).await, "");
+    compare_audits(&cluster, &tenant).await;
     let online = template("Online", r#"violation[{"msg": "down"}] { http.send({}) }"#);
     let file = cluster.file("online.json", online.to_string());
     let applied = admin.kubectl(["apply", "-f", file.to_str().unwrap()]).await;

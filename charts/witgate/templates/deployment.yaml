@@ -78,6 +78,11 @@ spec:
             {{- range .Values.tenants.kinds }}
             - {{ print "--tenant-kind=" . | quote }}
             {{- end }}
+            - --audit-interval={{ .Values.audit.interval }}
+            - --constraint-violations-limit={{ .Values.audit.constraintViolationsLimit }}
+            {{- if not .Values.audit.reports }}
+            - --no-reports
+            {{- end }}
             {{- with .Values.gatekeeper }}
             {{- if ne (include "witgate.gatekeeperMode" $) "auto" }}
             - --gatekeeper-mode={{ include "witgate.gatekeeperMode" $ }}

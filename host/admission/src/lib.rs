@@ -115,6 +115,11 @@ impl Admission {
         }))
     }
 
+    /// The owners of whose policies some are still loading after a restart.
+    pub fn loading(&self) -> watch::Receiver<HashSet<Owner>> {
+        self.0.behind.subscribe()
+    }
+
     pub fn progress(&self) -> watch::Receiver<Progress> {
         self.0.progress.subscribe()
     }

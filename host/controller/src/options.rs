@@ -42,6 +42,15 @@ pub struct Options {
     /// How long a module's chunk must have gone unused before it is deleted. An upload must finish within it
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = duration)]
     pub chunk_grace: Duration,
+    /// How often audit checks lookups, data.inventory and waivers' dates, and stamps Constraints; 0s switches it off
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = interval)]
+    pub audit_interval: Duration,
+    /// The most violations that a Constraint's status lists
+    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u16).range(..=500))]
+    pub constraint_violations_limit: u16,
+    /// Neither write Reports nor install their CRDs
+    #[arg(long)]
+    pub no_reports: bool,
     #[command(flatten)]
     pub gatekeeper: witgate_gatekeeper::Options,
     #[command(flatten)]
@@ -56,6 +65,11 @@ impl Options {
 
     pub(crate) fn tenant_rules(&self) -> TenantRules {
         TenantRules { kinds: self.tenant_kinds.clone(), ..TenantRules::installed_in(&self.namespace) }
+    }
+
+    pub(crate) fn audit(&self) -> witgate_audit::Options {
+        let violations_limit = self.constraint_violations_limit.into();
+        witgate_audit::Options { interval: self.audit_interval, violations_limit, reports: !self.no_reports }
     }
 
     pub(crate) fn exempt_namespaces(&self) -> Vec<String> {
@@ -73,6 +87,10 @@ fn kind(text: &str) -> Result<KindSelector, &'static str> {
 fn duration(text: &str) -> Result<Duration, &'static str> {
     let parsed = text.parse::<SignedDuration>().ok().and_then(|time| Duration::try_from(time).ok());
     parsed.filter(|time| *time <= LONGEST).ok_or("write a time such as 30s, 5m or 24h, of at most 100 years")
+}
+
+fn interval(text: &str) -> Result<Duration, &'static str> {
+    Some(duration(text)?).filter(|time| time.is_zero() || time.as_secs() > 0).ok_or("the shortest interval is 1s")
 }
 
 fn lifetime(text: &str) -> Result<Duration, &'static str> {

@@ -148,7 +148,8 @@ fn is_judged(endpoint: &Endpoint) -> bool {
     }
 }
 
-/// What only a policy that names the kind gets to see, as groups and resources. A cluster needs them to recover.
+/// What only a policy that names the kind gets to see, as groups and resources. A cluster needs them to recover,
+/// or witgate to report.
 fn spared() -> impl Iterator<Item = (&'static str, &'static str)> {
     [("", "nodes")].into_iter().chain(SPARED_GROUPS.map(|group| (group, "*")))
 }

@@ -15,6 +15,7 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use witgate_admission::{Admission, Coverage, Peers, Progress};
+use witgate_audit::Audit;
 use witgate_cluster::{Cluster, Events};
 use witgate_evaluate::Evaluator;
 use witgate_gatekeeper::Gatekeeper;
@@ -56,7 +57,8 @@ pub async fn run(
     let tls = replica.start_certificates()?;
     let coverage = watch::Sender::new(Coverage::Pending);
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
-    let (admission, admitter, health, gatekeeper) = replica.start_work(evaluator, coverage.subscribe(), peers);
+    let (admission, admitter, health, gatekeeper) = replica.start_work(evaluator.clone(), coverage.subscribe(), peers);
+    let audit = replica.audit(evaluator, &admission, &admitter, &gatekeeper);
     replica.start_rules(&admitter, &tls, coverage);
 
     let gauges = Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored };
@@ -64,6 +66,8 @@ pub async fn run(
     let mut server = Server::new(admitter).with_tls(tls.serving).with_routes(admission.routes());
     server.registry().register_collector(Box::new(gauges));
     server.registry().register_collector(Box::new(health));
+    audit.register_metrics(server.registry());
+    replica.tasks.spawn("audit", audit.run());
     gatekeeper.register_metrics(server.registry());
     let server = server.with_routes(gatekeeper.routes()).with_tally(move |answered| gatekeeper.tally(answered));
     let server = server.with_readiness(move || readiness.check());
@@ -218,6 +222,27 @@ impl Replica {
         };
         tasks.spawn("templates", witgate_templating::run(templating));
         (admission, admitter, health, gatekeeper)
+    }
+
+    fn audit(
+        &self,
+        evaluator: Evaluator,
+        admission: &Admission,
+        admitter: &Admitter,
+        gatekeeper: &Gatekeeper,
+    ) -> Audit {
+        Audit::new(witgate_audit::Setup {
+            options: self.options.audit(),
+            cluster: self.cluster.clone(),
+            evaluator,
+            gatekeeper: gatekeeper.clone(),
+            namespace: self.options.namespace.clone(),
+            exempt_namespaces: self.options.exempt_namespaces(),
+            leader: self.leader.clone(),
+            sets: admitter.subscribe(),
+            progress: admission.progress(),
+            loading: admission.loading(),
+        })
     }
 
     fn start_rules(&mut self, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {

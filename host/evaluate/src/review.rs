@@ -72,7 +72,12 @@ impl Review {
 
     /// From an object outside any request, as in a file or an audit.
     pub fn from_object(object: &Value) -> Result<Self, InvalidReview> {
-        let object = Object::parse("object", &object.to_string(), &Kind::default())?;
+        Self::from_json(&object.to_string())
+    }
+
+    /// As [`Self::from_object`], from its text.
+    pub fn from_json(object: &str) -> Result<Self, InvalidReview> {
+        let object = Object::parse("object", object, &Kind::default())?;
         let envelope = Envelope {
             kind: Kind { group: object.group.clone(), version: object.version.clone(), kind: object.kind.clone() },
             name: object.name.clone(),

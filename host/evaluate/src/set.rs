@@ -5,7 +5,7 @@ use std::{
 };
 
 use witgate_api::{
-    model::{Exclusions, Expansion, Id, Origin, Point, Rule},
+    model::{Exclusions, Expansion, Id, Origin, Point, Policy, Rule},
     resources::{Action, KindSelector, Operation},
 };
 use witgate_limits::Limits;
@@ -134,6 +134,20 @@ impl PolicySet {
         Self { excluder: Excluder::new(exclusions), ..self }
     }
 
+    /// Some of its policies, under the same waivers, rules and exclusions.
+    #[must_use]
+    pub fn with_only(&self, policies: impl IntoIterator<Item = Arc<LoadedPolicy>>) -> Self {
+        let mut set = Self::new(policies, Vec::new(), self.rules.clone()).with_exclusions(self.exclusions().clone());
+        let waivers = set.policies().filter_map(|policy| self.waivers.get_key_value(policy.id()));
+        set.waivers = waivers.map(|(id, waivers)| (id.clone(), waivers.clone())).collect();
+        set
+    }
+
+    /// Those that have expired too.
+    pub fn waivers_of(&self, policy: &Id) -> &[Waiver] {
+        self.waivers.get(policy).map_or(&[], Vec::as_slice)
+    }
+
     pub fn exclusions(&self) -> &Exclusions {
         &self.excluder.given
     }
@@ -161,6 +175,26 @@ impl PolicySet {
         interests
     }
 
+    /// The kinds of stored object that one of its policies has to be shown. None if it does not audit.
+    pub fn audited_kinds(&self, loaded: &LoadedPolicy) -> Vec<KindSelector> {
+        let policy = loaded.policy();
+        let judges_creation = policy.rule().is_none() && Operation::Create.is_among(&policy.matches.operations);
+        if !judges_creation || loaded.lane(Point::Audit).is_none() {
+            return Vec::new();
+        }
+        let (kinds, namespace) = (self.kinds_of(policy), policy.id.namespace.clone());
+        let direct = [Interest { kinds, operations: vec![Operation::Create], namespace }];
+        self.interests_in_parents(&direct).into_iter().chain(direct).flat_map(|interest| interest.kinds).collect()
+    }
+
+    fn kinds_of(&self, policy: &Policy) -> Vec<KindSelector> {
+        match &policy.matches.kinds {
+            wanted if policy.id.namespace.is_some() => self.rules.narrow(wanted),
+            wanted if wanted.is_empty() => vec![KindSelector::default()],
+            wanted => wanted.clone(),
+        }
+    }
+
     /// Whoever judges Pods must also see the workloads that are expanded into Pods.
     fn interests_in_parents(&self, direct: &[Interest]) -> Vec<Interest> {
         let expansions = self.expansions.policies.iter().filter_map(|loaded| match loaded.policy().rule()? {
@@ -183,11 +217,7 @@ impl PolicySet {
 
     fn interest(&self, loaded: &LoadedPolicy, mutating: bool) -> Option<Interest> {
         let policy = loaded.policy();
-        let kinds = match &policy.matches.kinds {
-            wanted if policy.id.namespace.is_some() => self.rules.narrow(wanted),
-            wanted if wanted.is_empty() => vec![KindSelector::default()],
-            wanted => wanted.clone(),
-        };
+        let kinds = self.kinds_of(policy);
         let mut operations = vec![Operation::Create, Operation::Update];
         if !mutating {
             operations.extend([Operation::Delete, Operation::Connect]);

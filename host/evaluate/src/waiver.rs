@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// A [`PolicyWaiver`], checked and ready to match.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Waiver {
     pub(crate) name: String,
     pub(crate) policies: Vec<Id>,

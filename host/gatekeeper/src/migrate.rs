@@ -71,7 +71,7 @@ fn next_step(witgate: &Witgate, mode: Mode, gatekeeper_is_there: bool, is_blocke
         _ if !witgate.is_installed => "Install witgate's chart. Beside Gatekeeper, it only observes.",
         (Mode::Off, true) => "Upgrade witgate's chart with gatekeeper.mode=observe.",
         (Mode::Observe, true) => {
-            "Once witgate's audit agrees with Gatekeeper's, upgrade witgate's chart with gatekeeper.mode=enforce."
+            "Once the metric witgate_audit_disagreements stays at 0, upgrade witgate's chart with gatekeeper.mode=enforce."
         }
         (_, true) => {
             "Delete Gatekeeper's webhook configurations and Deployments. Keep its CRDs, which hold the policies, and \

@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Holds a digest of what was last applied, so that a restart needs no write.
-const APPLIED: &str = "witgate.dev/applied";
+pub(crate) const APPLIED: &str = "witgate.dev/applied";
 
 /// The object to keep. Needs `list`, `watch` and `patch` on it, which `resourceNames` can confine.
 #[derive(Clone, Debug)]

@@ -1,8 +1,8 @@
 //! The normalising reconciler: a pure plan, then its execution on `kube`. It knows no policies, templates or Wasm.
 //!
 //! An owner [`prepare`]s the objects that a subject should have and gives them to a [`Holding`], which settles them.
-//! What drops out is [`prune`]d, behind a [`Brake`]. A [`Keeper`] keeps one fixed object in place, a [`StatusWriter`]
-//! writes a status, and a [`Previewer`] says what settling would do.
+//! What drops out is [`prune`]d, behind a [`Brake`]. A [`Keeper`] keeps one fixed object in place and a [`Shelf`]
+//! many that nobody else writes. A [`StatusWriter`] writes a status, and a [`Previewer`] says what settling would do.
 //!
 //! Invariants:
 //!
@@ -35,6 +35,7 @@ mod reconciler;
 mod requests;
 mod schema;
 mod seal;
+mod shelf;
 mod status;
 mod watch;
 mod write;
@@ -55,6 +56,7 @@ pub use problem::{Grant, Problem, Reason};
 pub use prune::{Pruned, abandon, prune};
 pub use reconciler::{Reconciler, Writer};
 pub use requests::Endpoint;
+pub use shelf::Shelf;
 pub use status::{StatusWriter, condition, ready};
 pub use watch::{Notice, Target, Watch, Watches};
 

@@ -33,6 +33,10 @@ impl Endpoint {
         Self { client, path: format!("{collection}/{}", escape(name)), collection }
     }
 
+    pub fn path(&self) -> &str {
+        &self.path
+    }
+
     async fn send(&self, method: Method, uri: String, content_type: &str, body: Vec<u8>) -> kube::Result<Value> {
         let request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type).body(body);
         // `Client::request` would log an answer that it cannot parse, and that may be a Secret.

@@ -35,6 +35,13 @@ impl Inventory {
         self.gap_of(policy.guest.checked()?)
     }
 
+    /// Whether `policy` may find objects of this kind here.
+    pub fn shows(&self, policy: &LoadedPolicy, api_version: &str, kind: &str) -> bool {
+        let mut reads = policy.guest.checked().into_iter().flat_map(|checked| &checked.inventory_kinds);
+        reads.any(|read| covers(&read.0, api_version) && covers(&read.1, kind))
+            && !matches!(self.gap_in(api_version, kind), Some(Gap::Unsynced(_)))
+    }
+
     pub(crate) fn gap_of(&self, Checked { inventory_kinds, .. }: &Checked) -> Option<Gap> {
         inventory_kinds.iter().filter_map(|(api_version, kind)| self.gap_in(api_version, kind)).max()
     }
@@ -42,7 +49,6 @@ impl Inventory {
     /// An empty part stands for any.
     pub fn gap_in(&self, api_version: &str, kind: &str) -> Option<Gap> {
         let declared = self.kinds.read();
-        let covers = |read: &str, own: &str| read.is_empty() || read == own;
         let is_read = |own: &&SyncedKind| covers(api_version, &own.api_version) && covers(kind, &own.kind);
         let worst = declared.as_ref()?.iter().filter(is_read).map(|own| &own.gap).max();
         worst.cloned().unwrap_or_else(|| {
@@ -50,4 +56,8 @@ impl Inventory {
             Some(Gap::Unsynced(parts.join(" ")))
         })
     }
+}
+
+fn covers(read: &str, own: &str) -> bool {
+    read.is_empty() || read == own
 }

@@ -1,0 +1,148 @@
+//! Keeps the Reports equal to the board.
+
+mod definitions;
+mod shards;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use kube::Client;
+use tokio::time::{Instant, sleep_until};
+use witgate_reconcile::{ObjectKey, Problem, Shelf, retry_delay};
+
+use self::definitions::ReportKind;
+use crate::{
+    board::{Board, Topic},
+    case::Sheet,
+};
+
+pub(crate) const GROUP: &str = "openreports.io";
+/// Sheets that are written at a time.
+const WRITERS: usize = 4;
+
+struct Shelves {
+    namespaced: Shelf,
+    cluster: Shelf,
+}
+
+/// What is known of one sheet's Reports.
+#[derive(Default)]
+struct Written {
+    /// Each that may exist, with the fingerprint of what was last put into it.
+    reports: HashMap<ObjectKey, Option<u64>>,
+    failures: u32,
+}
+
+pub(crate) async fn run(client: Client, board: Arc<Board>) {
+    let _keepers = definitions::install(&client).await;
+    let shelf = |kind: ReportKind| {
+        let board = board.clone();
+        Shelf::spawn(client.clone(), &kind.resource(), move |key| match key {
+            Some(key) => shards::topic_of(key).into_iter().for_each(|topic| board.doubt(topic, Some(key.clone()))),
+            None => board.wake.notify_one(),
+        })
+    };
+    let shelves = Shelves { namespaced: shelf(ReportKind::Namespaced), cluster: shelf(ReportKind::Cluster) };
+    let mut written: HashMap<Topic, Written> = HashMap::new();
+    let mut retries: HashMap<Topic, Instant> = HashMap::new();
+    let (mut busy, mut jobs) = (HashSet::new(), FuturesUnordered::new());
+    loop {
+        let is_usable = shelves.is_usable(&board, written.keys());
+        while is_usable
+            && jobs.len() < WRITERS
+            && let Some((topic, sheet, seen)) = board.take(|topic| !busy.contains(topic))
+        {
+            let mut known = written.remove(&topic).unwrap_or_default();
+            for key in seen {
+                known.reports.entry(key).or_default();
+            }
+            retries.remove(&topic);
+            busy.insert(topic.clone());
+            jobs.push(shelves.write(topic, sheet, known));
+        }
+        let retry = retries.values().min().copied();
+        tokio::select! {
+            () = board.wake.notified() => {}
+            Some((topic, mut known, outcome)) = jobs.next() => {
+                busy.remove(&topic);
+                retries.extend(known.note(&topic, outcome).map(|at| (topic.clone(), at)));
+                if !known.reports.is_empty() {
+                    written.insert(topic, known);
+                }
+            }
+            () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {
+                retries.extract_if(|_, at| *at <= Instant::now()).for_each(|(topic, _)| board.doubt(topic, None));
+            }
+        }
+    }
+}
+
+impl Written {
+    /// Gives when to try again.
+    fn note(&mut self, topic: &Topic, outcome: Result<(), Problem>) -> Option<Instant> {
+        let earlier = std::mem::take(&mut self.failures);
+        let problem = outcome.err()?;
+        if earlier == 0 {
+            tracing::warn!(namespace = topic.namespace, %problem, "cannot write a Report");
+        }
+        self.failures = earlier.saturating_add(1);
+        Some(Instant::now() + retry_delay(problem.reason, earlier))
+    }
+}
+
+impl Shelves {
+    /// Whether both have been listed. After each new list, every Report is in doubt.
+    fn is_usable<'a>(&self, board: &Board, topics: impl Iterator<Item = &'a Topic>) -> bool {
+        let both = [&self.namespaced, &self.cluster];
+        if !both.iter().all(|shelf| shelf.is_synced()) {
+            return false;
+        }
+        let listed: Vec<_> = both.iter().filter_map(|shelf| shelf.newly_listed()).collect();
+        if !listed.is_empty() {
+            topics.for_each(|topic| board.doubt(topic.clone(), None));
+        }
+        for key in listed.into_iter().flatten() {
+            if let Some(topic) = shards::topic_of(&key) {
+                board.doubt(topic, Some(key));
+            }
+        }
+        true
+    }
+
+    fn of(&self, key: &ObjectKey) -> &Shelf {
+        if key.namespace.is_some() { &self.namespaced } else { &self.cluster }
+    }
+
+    async fn write(&self, topic: Topic, sheet: Sheet, mut known: Written) -> (Topic, Written, Result<(), Problem>) {
+        let outcome = self.replace(&topic, &sheet, &mut known.reports).await;
+        (topic, known, outcome)
+    }
+
+    /// A result that moves to another Report is for a moment in both, and never in neither.
+    async fn replace(
+        &self,
+        topic: &Topic,
+        sheet: &Sheet,
+        known: &mut HashMap<ObjectKey, Option<u64>>,
+    ) -> Result<(), Problem> {
+        let mut obsolete: HashSet<_> = known.keys().cloned().collect();
+        for shard in shards::of(topic, sheet) {
+            let (shelf, content) = (self.of(&shard.key), Some(shard.fingerprint()));
+            obsolete.remove(&shard.key);
+            let written = known.entry(shard.key.clone()).or_default();
+            if *written != content || !shelf.holds(&shard.key) {
+                *written = None;
+                shelf.put(shard.report(&topic.namespace)).await?;
+                *written = content;
+            }
+        }
+        for key in obsolete {
+            self.of(&key).remove(&key).await?;
+            known.remove(&key);
+        }
+        Ok(())
+    }
+}
