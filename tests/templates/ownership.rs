@@ -72,6 +72,46 @@ async fn two_templates_that_claim_one_object_are_reported_and_the_second_follows
 }
 
 #[tokio::test]
+async fn a_deleted_template_that_could_never_write_an_object_does_not_keep_it_from_another() {
+    let site = Site::new("vacate").await;
+    let jinja = deployment("web", 1, "web:1").to_string();
+    site.cluster.not_ready(&site.apply(&jinja, json!({})).await, "Forbidden").await;
+    let account = json!({"serviceAccountName": site.powerful_account().await});
+    let second = site.admin.apply(site.manifest(&format!("{}-second", site.name), &jinja, account)).await.unwrap();
+    site.cluster.not_ready(&second, "Claimed").await;
+
+    site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
+    site.cluster.ready(&second).await;
+    assert!(site.admin.get("apps/v1", "Deployment", "web").await.is_some());
+}
+
+#[tokio::test]
+async fn an_object_passes_in_place_to_another_subject_that_generates_it_and_goes_with_the_last() {
+    let site = Site::new("heir").await;
+    let add = async |name: &str| {
+        let metadata = json!({"name": name, "labels": {"heir": site.name}});
+        site.admin.create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})).await.unwrap()
+    };
+    let for_each = json!({"kind": "ConfigMap", "labelSelector": {"matchLabels": {"heir": site.name}}});
+    add("first").await;
+    let template =
+        site.in_place(&config_map("shared", "by: {{ subject.metadata.name }}"), json!({"forEach": for_each})).await;
+    let (shared, original) = (("v1", "ConfigMap", "shared"), site.config_map("shared").await.unwrap());
+    add("second").await;
+    site.cluster.not_ready(&template, "Claimed").await;
+
+    site.admin.delete("v1", "ConfigMap", "first").await.unwrap();
+    assert_eq!(uid(&until_field(&site.admin, shared, "/data/by", json!("second")).await), uid(&original));
+    site.cluster.ready(&template).await;
+
+    add("third").await;
+    site.cluster.not_ready(&template, "Claimed").await;
+    site.admin.kubectl(["delete", "configmaps", "second", "third", "-n", &site.name]).await.success();
+    until_gone(&site.admin, shared).await;
+    site.cluster.ready(&template).await;
+}
+
+#[tokio::test]
 async fn a_template_does_not_render_for_its_own_output() {
     let site = Site::new("copies").await;
     let (selector, jinja) = (

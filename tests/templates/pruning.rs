@@ -88,10 +88,47 @@ async fn an_object_stays_until_what_replaces_it_is_in_place_and_someone_elses_is
     );
     site.assert_at_rest().await;
 
+    // Without the pause, the replacement would be repaired like an edit.
+    site.annotate("witgate.dev/paused", json!("true")).await;
+    site.cluster.not_ready(&template, "Paused").await;
     site.admin.delete("v1", "ConfigMap", "old").await.expect("it is still there");
     let theirs = site.admin.create(config_map("old", "a: theirs")).await.unwrap();
-    site.in_place(&config_map("new", "a: b"), json!({})).await;
+    let mended = site.apply(&config_map("new", "a: b"), json!({})).await;
+    site.annotate("witgate.dev/paused", json!(null)).await;
+    site.cluster.ready(&mended).await;
     assert_eq!(site.config_map("old").await, Some(theirs));
+}
+
+#[tokio::test]
+async fn an_object_is_repaired_while_its_replacement_is_blocked_or_its_prune_is_held() {
+    let site = Site::new("held").await;
+    let assert_repairs = async || {
+        let old = ("v1", "ConfigMap", "old");
+        site.admin.patch(old.0, old.1, old.2, json!({"data": {"a": "edited"}})).await.unwrap();
+        until_field(&site.admin, old, "/data/a", json!("b")).await;
+    };
+    let (old, cautious) = (config_map("old", "a: b"), json!({"pruneLimit": 0}));
+    site.in_place(&old, cautious.clone()).await;
+    site.admin.create(config_map("taken", "a: theirs")).await.unwrap();
+    site.cluster.not_ready(&site.apply(&config_map("taken", "a: b"), cautious.clone()).await, "AlreadyExists").await;
+    assert_repairs().await;
+
+    site.in_place(&old, json!({})).await;
+    site.cluster.not_ready(&site.apply("", cautious.clone()).await, "PruneHeld").await;
+    assert_repairs().await;
+
+    site.in_place(&old, cautious.clone()).await;
+    let nobody = json!({"forEach": {"labelSelector": {"matchLabels": {"nobody": site.name}}}});
+    let template = site.apply(&old, merged(cautious, nobody)).await;
+    let condition = site.cluster.not_ready(&template, "PruneHeld").await;
+    assert_repairs().await;
+    site.assert_at_rest().await;
+
+    let (_, command) = text(&condition["message"]).split_once("kubectl ").unwrap();
+    site.admin.kubectl(command.split(' ')).await.success();
+    site.cluster.ready(&template).await;
+    site.assert_at_rest().await;
+    assert!(site.config_map("old").await.is_none());
 }
 
 #[tokio::test]

@@ -66,6 +66,21 @@ impl Claims {
         }
     }
 
+    /// Passes the claim to another subject of the same owner, if one waits for it. Gives its holder afterwards.
+    pub(crate) fn bequeath(&self, key: &ObjectKey, holder: &Holder) -> Option<Holder> {
+        let mut claims = self.claims.lock();
+        let claim = claims.get_mut(key)?;
+        let heir = claim.waiting.iter().find(|waiter| claim.holder == *holder && waiter.owner == holder.owner);
+        let Some(heir) = heir.cloned() else { return Some(claim.holder.clone()) };
+        claim.waiting.remove(&heir);
+        claim.holder = heir.clone();
+        // The others' reports name the holder.
+        let woken: Vec<_> = claim.waiting.iter().chain([&heir]).cloned().collect();
+        drop(claims);
+        woken.iter().for_each(&self.wake);
+        Some(heir)
+    }
+
     pub(crate) fn holder(&self, key: &ObjectKey) -> Option<Holder> {
         self.claims.lock().get(key).map(|claim| claim.holder.clone())
     }

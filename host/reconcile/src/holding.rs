@@ -82,10 +82,12 @@ impl Holding {
         let memory = |own: &Desired| (own.key.clone(), earlier.remove(&own.key).unwrap_or_default());
         self.memories = desired.iter().map(memory).collect();
         self.desired = desired;
-        let records = pass.inventory.records(&pass.holder.subject);
-        for key in earlier.keys().filter(|key| records.iter().all(|record| record.key != **key)) {
-            pass.reconciler.claims.release(key, pass.holder);
-        }
+        release_unlisted(pass.reconciler, pass.inventory, pass.holder, earlier.keys());
+    }
+
+    /// Gives up its claims on objects that it never came to list, which no prune would find.
+    pub fn vacate(self, reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
+        release_unlisted(reconciler, inventory, holder, self.memories.keys());
     }
 
     /// Ends the wait after each failure, for when the rules or the writer have changed.
@@ -138,6 +140,18 @@ impl Holding {
         }
         pass.inventory.put(subject, &records);
         outcome
+    }
+}
+
+fn release_unlisted<'a>(
+    reconciler: &Reconciler,
+    inventory: &Inventory,
+    holder: &Holder,
+    keys: impl Iterator<Item = &'a ObjectKey>,
+) {
+    let records = inventory.records(&holder.subject);
+    for key in keys.filter(|key| records.iter().all(|record| record.key != **key)) {
+        reconciler.claims.release(key, holder);
     }
 }
 

@@ -4,7 +4,7 @@ use kube::api::ApiResource;
 use witgate_cluster::{Cluster, DiscoveryError};
 
 use crate::{
-    Desired, Endpoint, Fate, Grant, Holder, Inventory, ObjectKey, Pass, Problem, Reconciler, Record,
+    Desired, Endpoint, Fate, Grant, Holder, Inventory, ObjectKey, Pass, Problem, Reason, Reconciler, Record,
     desired::bears_mark, key::text, obsolete, requests::code,
 };
 
@@ -21,15 +21,24 @@ pub async fn prune(pass: Pass<'_>, desired: &[Desired]) -> Pruned {
     let (listed, mut pruned) = (inventory.records(&holder.subject), Pruned::default());
     let mut remaining = listed.clone();
     for (record, fate) in obsolete(&listed, desired, upkeep) {
-        let is_ours = reconciler.claims.holder(&record.key).is_none_or(|own| own == *holder);
+        let other = reconciler.claims.bequeath(&record.key, holder).filter(|own| own != holder);
+        // It stays listed here until its heir lists it, so it is no orphan if the heir goes too.
+        if let Some(heir) = other.as_ref().filter(|other| other.owner == holder.owner)
+            && inventory.records(&heir.subject).iter().all(|own| own.key != record.key)
+        {
+            let message = format!("it is passing to {}", heir.subject);
+            pruned.problems.push(Problem::new(Reason::Unavailable, message).about(&record.key));
+            continue;
+        }
         if fate == Fate::Delete
-            && is_ours
+            && other.is_none()
             && let Err(problem) = delete(pass, record).await
         {
             pruned.problems.push(problem.about(format_args!("cannot delete {}", record.key)));
             continue;
         }
-        pruned.protected.extend((fate == Fate::Protect && record.applied.is_some()).then(|| record.key.clone()));
+        let is_kept = fate == Fate::Protect && record.applied.is_some() && other.is_none();
+        pruned.protected.extend(is_kept.then(|| record.key.clone()));
         remaining.retain(|own| own.key != record.key);
         reconciler.claims.release(&record.key, holder);
     }
@@ -74,7 +83,7 @@ async fn served(cluster: &Cluster, record: &Record) -> Result<Option<ApiResource
                     .map(|(own, _)| own)
                     .find(|own| own.kind == record.key.kind)),
                 Err(error) if matches!(error, kube::Error::Discovery(_)) || code(&error) == 404 => Ok(None),
-                Err(error) => Err(Problem::new(crate::Reason::Unavailable, witgate_cluster::explain(&error))),
+                Err(error) => Err(Problem::new(Reason::Unavailable, witgate_cluster::explain(&error))),
             }
         }
         Err(error) => Err(error.into()),

@@ -1,6 +1,8 @@
-//! A subject's objects: those of its last render, and earlier ones that stand in for any that are refused.
+//! A subject's objects: those of its last render, and earlier ones that are neither replaced nor pruned yet.
 
-use witgate_reconcile::{Desired, Holding, Outcome, Pass, Problem, Reason, Record};
+use witgate_reconcile::{
+    Desired, Holder, Holding, Inventory, ObjectKey, Outcome, Pass, Problem, Reason, Reconciler, Record,
+};
 
 use crate::budget::Amount;
 
@@ -20,12 +22,6 @@ pub(crate) fn is_refusal(problem: &Problem) -> bool {
 
 pub(crate) fn was_written(desired: &Desired, records: &[Record]) -> bool {
     records.iter().any(|record| record.key == desired.key && record.has_applied(desired))
-}
-
-/// What it takes to hold `desired`, beside the `records` that have not been pruned yet.
-pub(crate) fn amount(desired: &[Desired], records: &[Record]) -> Amount {
-    let unpruned = records.iter().filter(|record| desired.iter().all(|own| own.key != record.key)).count();
-    Amount { objects: desired.len() + unpruned, bytes: desired.iter().map(Desired::size).sum() }
 }
 
 impl Output {
@@ -48,19 +44,46 @@ impl Output {
         self.current.retry_now();
     }
 
+    /// What it takes to hold `desired`, beside the `records` that have not been pruned yet.
+    pub(crate) fn amount(&self, desired: &[Desired], records: &[Record]) -> Amount {
+        let is_dropped = |key: &ObjectKey| desired.iter().all(|own| own.key != *key);
+        let unpruned = records.iter().filter(|record| is_dropped(&record.key)).count();
+        let known = self.earlier.iter().chain(self.desired());
+        let kept = known.filter(|own| is_dropped(&own.key) && was_written(own, records));
+        Amount { objects: desired.len() + unpruned, bytes: desired.iter().chain(kept).map(Desired::size).sum() }
+    }
+
     /// A refused update must not switch off the repair of what it was to replace.
     pub(crate) async fn settle(&mut self, pass: Pass<'_>) -> Outcome {
         let mut outcome = self.current.settle(pass).await;
-        if outcome.problems.is_empty() {
-            (self.earlier, self.standby) = Default::default();
-            return outcome;
+        self.forget_past(pass);
+        if outcome.problems.iter().any(|problem| is_refusal(problem) || problem.reason == Reason::AlreadyExists) {
+            self.repair_earlier(pass, &mut outcome).await;
         }
-        let records = pass.inventory.records(&pass.holder.subject);
-        self.earlier.retain(|own| was_written(own, &records) && !self.current.desired().contains(own));
-        if !self.earlier.is_empty() && outcome.problems.iter().any(is_refusal) {
+        outcome
+    }
+
+    /// Drops the earlier objects that have been replaced or pruned.
+    pub(crate) fn forget_past(&mut self, pass: Pass) {
+        if self.earlier.is_empty() {
+            return;
+        }
+        let (records, current) = (pass.inventory.records(&pass.holder.subject), self.current.desired());
+        let is_replaced = |own: &Desired| current.iter().any(|new| new.key == own.key && was_written(new, &records));
+        self.earlier.retain(|own| was_written(own, &records) && !is_replaced(own));
+        if self.earlier.is_empty() {
+            (self.earlier, self.standby) = Default::default();
+        }
+    }
+
+    pub(crate) async fn repair_earlier(&mut self, pass: Pass<'_>, outcome: &mut Outcome) {
+        if !self.earlier.is_empty() {
             self.standby.desire(pass, self.earlier.clone());
             self.standby.settle(pass).await.again.into_iter().for_each(|due| outcome.retry_at(due));
         }
-        outcome
+    }
+
+    pub(crate) fn vacate(self, reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
+        [self.current, self.standby].into_iter().for_each(|holding| holding.vacate(reconciler, inventory, holder));
     }
 }

@@ -15,7 +15,7 @@ use crate::{
     context::Context,
     feeds::{Subscription, as_subject},
     mailbox::{Mailbox, Why},
-    output::{Output, amount, is_refusal, was_written},
+    output::{Output, is_refusal, was_written},
     render::{Following, Unrendered, render},
     revision::Active,
 };
@@ -26,7 +26,7 @@ const DEEPEST: u8 = 6;
 /// What is remembered about a subject between passes.
 #[derive(Default)]
 pub(crate) struct Unit {
-    output: Output,
+    pub(crate) output: Output,
     portion: Portion,
     standing: Standing,
     /// The subject as it was last rendered. Without it, the next pass renders.
@@ -39,6 +39,8 @@ pub(crate) struct Unit {
     retries: u32,
     /// How many deletions the brake has allowed.
     pub(crate) allowance: usize,
+    /// Whether the brake has stopped its deletions, so that those objects are repaired meanwhile.
+    pub(crate) is_held: bool,
     failed_prunes: u32,
 }
 
@@ -246,7 +248,7 @@ impl Unit {
         let too_much =
             |breach| Unrendered::new(Reason::RenderFailed, format!("the namespace's templates {breach}"), true);
         let limits = job.context.setup.evaluator.limits();
-        self.portion.resize(&job.active.budget, amount(&desired, records), limits).map_err(too_much)?;
+        self.portion.resize(&job.active.budget, self.output.amount(&desired, records), limits).map_err(too_much)?;
         job.context.set_depth(&job.holder, job.why.depth);
         self.output.desire(pass, desired);
         Ok(())
@@ -259,8 +261,12 @@ impl Unit {
         // The deletion of a subject is someone's deliberate act, and was confirmed by a read.
         if deletions > self.allowance && self.standing != Standing::Gone {
             finished.waiting = deletions;
+            if self.is_held {
+                self.output.repair_earlier(pass, &mut finished.outcome).await;
+            }
             return;
         }
+        self.is_held = false;
         let pruned = prune(pass, self.output.desired()).await;
         if let Some(problem) = pruned.problems.first() {
             finished.outcome.retry_at(Instant::now() + retry_delay(problem.reason, self.failed_prunes));
@@ -269,7 +275,8 @@ impl Unit {
             (self.allowance, self.failed_prunes) = (0, 0);
         }
         if !planned.is_empty() {
-            let left = amount(self.output.desired(), &pass.inventory.records(&pass.holder.subject));
+            self.output.forget_past(pass);
+            let left = self.output.amount(self.output.desired(), &pass.inventory.records(&pass.holder.subject));
             // Less than before always fits.
             let _ = self.portion.resize(&job.active.budget, left, job.context.setup.evaluator.limits());
         }

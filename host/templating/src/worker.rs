@@ -208,6 +208,10 @@ impl Worker {
         }
         self.drain().await;
         self.context.status.forget(self.definition.uid());
+        for (subject, unit) in self.board.into_units() {
+            let holder = Holder { owner: self.owner.clone(), subject };
+            unit.output.vacate(&self.context.reconciler, &self.inventory, &holder);
+        }
     }
 
     /// A pass that is cut short could leave a write unrecorded.

@@ -148,6 +148,23 @@ impl Board {
         }
     }
 
+    /// Has the objects whose deletion waits repaired until it goes ahead.
+    pub(super) fn hold_deletions(&mut self) {
+        let mut newly_held = Vec::new();
+        for subject in self.waiting.keys() {
+            if let Some(unit) = self.rows.get_mut(subject).and_then(|row| row.unit.as_mut())
+                && !std::mem::replace(&mut unit.is_held, true)
+            {
+                newly_held.push(subject.clone());
+            }
+        }
+        newly_held.into_iter().for_each(|subject| self.wake(subject, Why::default(), false));
+    }
+
+    pub(super) fn into_units(self) -> impl Iterator<Item = (Subject, Unit)> {
+        self.rows.into_iter().filter_map(|(subject, row)| Some((subject, row.unit?)))
+    }
+
     pub(super) fn problems(&self) -> impl Iterator<Item = &Problem> {
         self.problems.values().flatten()
     }

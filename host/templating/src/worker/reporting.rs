@@ -50,12 +50,14 @@ impl Worker {
             return;
         }
         let since = *self.reporting.waiting_since.get_or_insert_with(Instant::now);
-        // A revision that renders for nobody is no ground for believing its selectors either.
-        let is_broken = !self.head.proven && self.board.failed > 0 && self.board.failed == self.board.selected;
-        if is_broken || !(self.is_idle() || since.elapsed() > GATHER) {
+        if !(self.is_idle() || since.elapsed() > GATHER) {
             return;
         }
         self.reporting.waiting_since = None;
+        // A revision that renders for nobody is no ground for believing its selectors either.
+        if !self.head.proven && self.board.failed > 0 && self.board.failed == self.board.selected {
+            return self.board.hold_deletions();
+        }
         let (objects, subjects) = (self.board.waiting.values().sum(), self.board.waiting.len());
         let pending = Pending { objects, subjects, listed: self.inventory.objects() };
         let digest = Digester::default().digest(json!([self.head.uid, self.head.brake.round()])).to_string();
@@ -64,6 +66,7 @@ impl Worker {
             self.board.allow_deletions();
             None
         } else {
+            self.board.hold_deletions();
             let id = &self.definition.id;
             let namespace = id.namespace.as_ref().map(|own| format!(" -n {own}")).unwrap_or_default();
             let message = format!(
