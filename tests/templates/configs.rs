@@ -137,6 +137,17 @@ async fn deleting_a_config_clears_the_operators_finalizers_and_deletes_its_objec
 }
 
 #[tokio::test]
+async fn a_binding_may_be_named_after_a_group_with_a_space() {
+    let site = Site::new("spaced").await;
+    let named = binding("RoleBinding", "Domain Admins", ("ClusterRole", "view"), (&site.name, "default"));
+    let bindings = async || site.admin.list(RBAC, "RoleBinding").await;
+    in_place(&site.cluster, &for_site(&site, json!([part(named)]))).await;
+    assert_eq!(bindings().await[0]["metadata"]["name"], "Domain Admins");
+    in_place(&site.cluster, &for_site(&site, json!([]))).await;
+    wait("the binding to go", async || bindings().await.is_empty()).await;
+}
+
+#[tokio::test]
 async fn render_skips_system_namespaces_and_places_a_fault_in_its_template() {
     let cluster = TestCluster::shared().await;
     let render = async |last: &str, flags: &[&str]| {

@@ -27,6 +27,11 @@ pub(crate) fn is_object_name(name: &str) -> bool {
     !matches!(name, "" | "." | "..") && name.len() <= 253 && name.chars().all(is_safe)
 }
 
+/// Roles and bindings are often named after a directory's groups, such as `Domain Admins`.
+pub(crate) fn is_rbac_name(name: &str) -> bool {
+    name.trim() == name && is_object_name(&name.replace(' ', "_"))
+}
+
 pub(crate) fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
@@ -48,6 +53,7 @@ mod tests {
         for api_version in ["", "/", "apps/", "../v1", "apps/v1/x", "v1?x", "apps/.."] {
             assert!(!is_api_version(api_version), "{api_version:?}");
         }
+        assert!(is_rbac_name("Domain Admins") && !["a /b", "a\nb", " a", ".."].into_iter().any(is_rbac_name));
         assert!(is_object_name("system:controller:a.b") && is_namespace("team-1") && is_kind("PodDisruptionBudget"));
         assert!(is_api_version("v1") && is_api_version("networking.k8s.io/v1beta1"));
     }

@@ -70,10 +70,11 @@ fn read(text: &str) -> Result<(Head, Value), String> {
         Value::Null => Err(format!("has no {path}")),
         _ => Err(format!("has a {path} that is not text")),
     };
+    let is_rbac = object["apiVersion"].as_str().map(group_of) == Some("rbac.authorization.k8s.io");
     let head = Head {
         api_version: field("apiVersion", names::is_api_version)?,
         kind: field("kind", names::is_kind)?,
-        name: field("metadata.name", names::is_object_name)?,
+        name: field("metadata.name", if is_rbac { names::is_rbac_name } else { names::is_object_name })?,
     };
     if !object["metadata"]["namespace"].is_null() {
         field("metadata.namespace", |name| name.is_empty() || names::is_namespace(name))?;
