@@ -134,10 +134,10 @@ async fn audit(cluster: &TestCluster, namespaces: &[String], pods: usize) -> Res
         let reports = cluster.admin().within(namespace).list("openreports.io/v1alpha1", "Report").await;
         reported += reports.iter().flat_map(|report| items(&report["results"])).count();
     }
-    let found = metric(cluster, r#"witgate_audit_results{result="fail"}"#).await;
-    ensure!(found == Some(reported) && (reported > 0) == (pods > 0), "{found:?} violations, but {reported} results");
     let (cpu, peak) = (usage.cpu, usage.peak_memory >> 20);
     println!("{pods} Pods: {reported} violations, {took:.1?} from the start, {cpu:.2?} of CPU, peak {peak} MiB");
+    let found = metric(cluster, r#"witgate_audit_results{result="fail"}"#).await;
+    ensure!(found == Some(reported) && (reported > 0) == (pods > 0), "{found:?} violations, but {reported} results");
     cluster.controller().stop().await;
     Ok(usage)
 }

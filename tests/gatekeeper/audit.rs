@@ -275,7 +275,18 @@ async fn a_slow_tenant_holds_up_nobody(cluster: &TestCluster) {
     await_results(&quick, "own", &["warn app: yes"]).await;
     await_rounds(cluster).await;
     assert!(metric(cluster, &failures).await < Some(200.0));
+
+    // Nor can it fill the controller or etcd with results.
+    let loud = policy("spinning", "ConfigMap", r#"violation[{"msg": input.parameters.word}] { true }"#);
+    slow.apply(with(loud, "spec.parameters.word", json!("x".repeat(9000)))).await.unwrap();
+    let lines =
+        wait("its results", async || Some(results(&slow, "Report", "spinning").await).filter(|all| all.len() == 200))
+            .await;
+    let (kept, cut): (Vec<_>, Vec<_>) = lines.iter().partition(|line| line.starts_with("warn"));
+    assert!((100..117).contains(&kept.len()), "{} results were kept", kept.len());
+    cut.iter().for_each(|line| assert_says(line, &["error map-", "exceeded the namespace-output limit of 1Mi"]));
     remove(cluster, &spinning).await;
+    await_no_report(&slow).await;
 }
 
 async fn a_restart_writes_only_what_changed_meanwhile(cluster: &TestCluster) {
@@ -307,8 +318,8 @@ async fn a_restart_writes_only_what_changed_meanwhile(cluster: &TestCluster) {
 #[tokio::test]
 async fn audit_reports_what_exists_and_does_only_the_work_that_changes_call_for() {
     let readable = json!({"apiGroups": ["", "apps"], "resources": ["configmaps", "deployments", "pods", "secrets", "serviceaccounts"]});
-    let cluster =
-        TestCluster::start(Setup::new().values(json!({"audit": {"interval": "1s"}, "readRules": [readable]}))).await;
+    let values = json!({"audit": {"interval": "1s"}, "readRules": [readable], "limits": {"namespace-output": "1Mi"}});
+    let cluster = TestCluster::start(Setup::new().values(values)).await;
     wait("the Report CRDs", async || cluster.admin().api(REPORTS, "ClusterReport").await).await;
     cluster.audit().settled(Duration::from_secs(1)).await;
     status_is_capped_and_reports_are_complete(&cluster).await;
