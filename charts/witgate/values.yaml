@@ -73,7 +73,7 @@ audit:
   constraintViolationsLimit: 20
   # Writes openreports.io Reports, and installs their CRDs where they are absent.
   reports: true
-  # The built-in roles whose holders may read their namespace's Reports: admin, edit or view. Each includes those before it.
+  # The built-in roles whose holders may read their namespace's Reports: admin, edit or view.
   reportReaders: [admin, edit]
 
 # What audit and data.inventory may read, as the ServiceAccount witgate-reader. No tenant's policy reads with these rights.
