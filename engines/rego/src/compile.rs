@@ -5,8 +5,10 @@ pub(crate) mod ir;
 mod lower;
 mod safety;
 mod scope;
+mod signatures;
 mod terms;
 pub(crate) mod tree;
+mod types;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -140,6 +142,7 @@ fn link(
                 scopes: Default::default(),
                 out: Vec::new(),
                 with: Vec::new(),
+                has_template: false,
             };
             let branches = rule.branches.iter().map(|branch| lowering.branch(rule, &keys, branch));
             let (branches, uses) = (branches.collect::<Result<Vec<_>, _>>()?, lowering.uses);
@@ -149,7 +152,9 @@ fn link(
 
     let entry = entry_node(&mut tree, result)?;
     tree.nodes.push(entry);
-    let schedule = tree.schedule(tree.nodes.len() - 1)?;
+    let (mut schedule, needed) = tree.schedule(tree.nodes.len() - 1)?;
+    types::check(&tree, &schedule)?;
+    schedule.truncate(needed);
     Ok(Compiled { tree, schedule, traits, _heap: heap })
 }
 
@@ -240,7 +245,8 @@ fn entry_node(tree: &mut Tree, path: &[Value]) -> Result<Node, Refusal> {
     }
     let (place, test) = (node.place, Test::Unify([Term::Var(0), Term::Ref(root, keys)]));
     let body = vec![Statement { test, negated: false, with: Vec::new(), place }];
-    let branch = Branch { variables: 1, parameters: Vec::new(), body, head: vec![Term::Var(0)], place };
+    let branch =
+        Branch { variables: 1, parameters: Vec::new(), body, head: vec![Term::Var(0)], is_in_order: true, place };
     node.rules.push(Rule { branches: vec![branch], contains: false });
     Ok(node)
 }

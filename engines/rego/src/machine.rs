@@ -5,6 +5,7 @@
 //! collection, `else`, a default) sees the count rise and fails too, so nothing is ever computed from partial data.
 
 mod documents;
+mod index;
 mod with;
 
 use std::mem;
@@ -19,6 +20,7 @@ use crate::{
     },
     value::{Heap, Value},
 };
+use index::Index;
 use with::World;
 
 const CALL_MEMO_SLOTS: usize = 256;
@@ -86,6 +88,7 @@ pub(crate) fn evaluate(
         space,
         world,
         outer_worlds: Vec::new(),
+        indexes: Vec::new(),
         returned: Returned::default(),
     };
     machine.node(plan.entry)
@@ -108,6 +111,7 @@ struct Machine<'a> {
     space: &'a mut Workspace,
     world: World,
     outer_worlds: Vec<World>,
+    indexes: Vec<Index>,
     returned: Returned,
 }
 
@@ -193,6 +197,23 @@ impl Machine<'_> {
                         self.write(value, found);
                         self.run(ops.as_slice())
                     });
+                }
+                Op::Index { slot, probe, ref kept, length } => {
+                    let (search, rest) = ops.as_slice().split_at(length as usize);
+                    match self.index(slot, search, kept.len() + 1) {
+                        Some(table) => return self.run_matches(&table, probe, kept, rest),
+                        None => continue,
+                    }
+                }
+                Op::Match { slot, probe, ref row } => {
+                    if let Index::Building { limit } = self.indexes[slot as usize] {
+                        self.push(row);
+                        return self.space.stack.len() > limit;
+                    }
+                    if self.read(row[0]) != self.read(probe) {
+                        return false;
+                    }
+                    continue;
                 }
                 Op::EnterWith { outer, ref modifiers } => return self.enter_with(outer, modifiers, ops.as_slice()),
                 Op::LeaveWith { outer } => return self.leave_with(outer, ops.as_slice()),

@@ -3,6 +3,7 @@
 //! Planning cannot fail. It folds what is constant, and drops what can never succeed unless running it could be
 //! noticed through an error, a lookup or the log.
 
+mod grouping;
 pub(crate) mod op;
 mod screen;
 mod statements;
@@ -91,6 +92,8 @@ struct Planner<'a> {
     bindings: Vec<Option<Register>>,
     /// The lowest register that a variable or earlier lookup has been read from, constants aside.
     lowest_read: Register,
+    /// How many comprehensions have an index.
+    indexes: u32,
     draft: Draft,
 }
 
@@ -107,6 +110,7 @@ pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut
         facts: vec![Facts::default(); nodes.len()],
         bindings: Vec::new(),
         lowest_read: Register::MAX,
+        indexes: 0,
         draft: Draft::default(),
     };
     let mut routines: Vec<_> = nodes.iter().map(|_| Routine::default()).collect();

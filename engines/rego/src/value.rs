@@ -199,7 +199,7 @@ impl Value {
     #[inline(never)]
     fn search(self, key: Value) -> Option<Value> {
         match self.view() {
-            View::Array(items) => items.get(usize::try_from(key.as_small()?).ok()?).copied(),
+            View::Array(items) => items.get(usize::try_from(key.as_i64()?).ok()?).copied(),
             View::Object(entries) => {
                 entries.binary_search_by(|[known, _]| known.cmp(&key)).ok().map(|at| entries[at][1])
             }

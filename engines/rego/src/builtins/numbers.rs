@@ -110,6 +110,14 @@ fn to_number(cx: &mut Context, &[value, ..]: &Arguments) -> Option<Value> {
     match value.view() {
         View::Null => Some(Value::index(0)),
         View::Bool(truth) => Some(Value::index(truth.into())),
+        // Go lets an underscore stand between two digits.
+        View::String(text) if text.contains('_') => {
+            let is_digit = |c: char| c.is_ascii_digit();
+            let mut gaps = text.match_indices('_');
+            gaps.all(|(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit)).then_some(())?;
+            let plain = cx.heap.string(&text.replace('_', ""));
+            to_number(cx, &[plain; _])
+        }
         View::String(text) => {
             match text.parse().ok().filter(|_| !text.starts_with(['0', '+', '-'])).and_then(Value::small) {
                 Some(integer) => Some(integer),

@@ -112,6 +112,8 @@ pub(crate) struct Branch {
     pub(crate) body: Vec<Statement>,
     /// The keys of the rule's name from the first that is not constant, then its value.
     pub(crate) head: Vec<Term>,
+    /// Whether OPA takes its statements in the order written. If not, it may lose track of the variables' types.
+    pub(crate) is_in_order: bool,
     pub(crate) place: Place,
 }
 

@@ -34,6 +34,8 @@ pub(super) struct Lowering<'a> {
     pub(super) out: Vec<Statement>,
     /// The modifiers of the statement at hand, which the calls lifted out of it inherit.
     pub(super) with: Vec<With>,
+    /// Whether the rule has a template string so far, around which OPA moves statements.
+    pub(super) has_template: bool,
 }
 
 impl Lowering<'_> {
@@ -61,7 +63,14 @@ impl Lowering<'_> {
             self.body_and_head(&parsed.body, keys.iter().copied().chain(parsed.value.as_deref().map(Step::Index)))?;
         let head = head.into_iter().chain(parsed.value.is_none().then_some(Term::Const(Value::TRUE))).collect();
         let body = mem::take(&mut self.out);
-        let mut branch = Branch { variables: self.scopes.names.len(), parameters, body, head, place };
+        let mut branch = Branch {
+            variables: self.scopes.names.len(),
+            parameters,
+            body,
+            head,
+            is_in_order: !self.has_template,
+            place,
+        };
         safety::order(&mut branch, &self.scopes.names)?;
         Ok(branch)
     }
@@ -157,6 +166,12 @@ impl Lowering<'_> {
     }
 
     fn test(&mut self, expr: &Expr, negated: bool) -> Result<Test, Refusal> {
+        if let Expr::AssignExpr { op, lhs, rhs, .. } = expr {
+            let name = if matches!(op, AssignOp::Eq) { "eq" } else { "assign" };
+            if let Some(callee) = self.redefined(name, self.place(expr.span()))? {
+                return Ok(Test::Call { callee, arguments: vec![self.term(lhs)?, self.term(rhs)?], output: None });
+            }
+        }
         match expr {
             Expr::AssignExpr { op: AssignOp::Eq, lhs, rhs, .. } => Ok(Test::Unify([self.term(lhs)?, self.term(rhs)?])),
             Expr::AssignExpr { lhs, rhs, .. } => {
@@ -180,7 +195,7 @@ impl Lowering<'_> {
 
     fn declare(&mut self, span: &Span, origin: Origin) -> Result<Var, Refusal> {
         let (name, place) = (name(span), self.place(span));
-        if self.module.version == Version::V1 && matches!(name, "input" | "data") {
+        if (self.module.version == Version::V1 || origin == Origin::Argument) && matches!(name, "input" | "data") {
             return place.refuse(format!("variables must not shadow {name}"));
         }
         self.scopes.declare(name, origin, place)

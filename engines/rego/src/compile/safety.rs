@@ -9,8 +9,10 @@ use crate::error::{Place, Refusal};
 pub(super) type Names = [(String, Place)];
 
 pub(super) fn order(branch: &mut Branch, names: &Names) -> Result<(), Refusal> {
-    let mut safety = Safety { bound: vec![false; names.len()], trail: Vec::new(), names };
-    safety.closure(&branch.parameters, &branch.head, &mut branch.body)
+    let mut safety = Safety { bound: vec![false; names.len()], trail: Vec::new(), names, has_moved: false };
+    safety.closure(&branch.parameters, &branch.head, &mut branch.body)?;
+    branch.is_in_order &= !safety.has_moved;
+    Ok(())
 }
 
 struct Safety<'a> {
@@ -18,6 +20,7 @@ struct Safety<'a> {
     /// The bound variables, in the order of their binding.
     trail: Vec<Var>,
     names: &'a Names,
+    has_moved: bool,
 }
 
 impl Safety<'_> {
@@ -53,6 +56,7 @@ impl Safety<'_> {
                     body.push(statement);
                 } else {
                     self.undo(start);
+                    self.has_moved = true;
                     still.push(statement);
                 }
             }

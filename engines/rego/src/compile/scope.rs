@@ -97,6 +97,24 @@ impl Scopes {
         Ok(var)
     }
 
+    fn mention(&mut self, name: &str) {
+        let is_known = self.open.iter().any(|scope| scope.mentioned.contains(name));
+        if let Some(scope) = self.open.last_mut().filter(|_| !is_known) {
+            scope.mentioned.insert(name.to_owned());
+        }
+    }
+
+    /// Notes a call of a builtin. To OPA the first word of its name is a variable like any other.
+    pub(super) fn call(&mut self, builtin: &str, place: Place) -> Result<(), Refusal> {
+        let word = builtin.split('.').next().unwrap_or_default();
+        if self.open.iter().any(|scope| scope.declared.contains_key(word)) {
+            return place.refuse(format!("called function {builtin} shadowed by the variable {word}"));
+        }
+        self.recent.insert(word.to_owned());
+        self.mention(word);
+        Ok(())
+    }
+
     pub(super) fn variable(&mut self, name: &str, place: Place) -> Var {
         if name == "_" {
             return self.fresh(name, place);
@@ -108,10 +126,7 @@ impl Scopes {
                 return var;
             }
         }
-        let is_known = self.open.iter().any(|scope| scope.mentioned.contains(name));
-        if let Some(scope) = self.open.last_mut().filter(|_| !is_known) {
-            scope.mentioned.insert(name.to_owned());
-        }
+        self.mention(name);
         self.implicit.get(name).copied().unwrap_or_else(|| {
             let var = self.fresh(name, place);
             self.implicit.insert(name.to_owned(), var);

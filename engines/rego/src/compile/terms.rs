@@ -217,11 +217,8 @@ impl Lowering<'_> {
     /// The test that a call or an operator makes. As a whole statement, a call may take its result as one more argument.
     pub(super) fn call(&mut self, expr: &Expr, is_statement: bool) -> Result<Option<Test>, Refusal> {
         let place = self.place(expr.span());
-        let (callee, operands) = match expr {
+        let (name, operands) = match expr {
             Expr::Call { fcn, params, .. } => return self.named_call(fcn, params, is_statement).map(Some),
-            Expr::BoolExpr { op: BoolOp::Eq, lhs, rhs, .. } if is_statement => {
-                return Ok(Some(Test::Equal([self.term(lhs)?, self.term(rhs)?])));
-            }
             Expr::Membership { key: Some(key), value, collection, .. } => {
                 ("internal.member_3", vec![key, value, collection])
             }
@@ -231,14 +228,35 @@ impl Lowering<'_> {
             }
             _ => return Ok(None),
         };
-        let arguments = self.terms(operands)?;
-        builtin_call(callee, arguments, place).map(Some)
+        let mut arguments = self.terms(operands)?;
+        if let Some(callee) = self.redefined(name, place)? {
+            return Ok(Some(Test::Call { callee, arguments, output: None }));
+        }
+        self.scopes.call(name, place)?;
+        if is_statement && name == "equal" {
+            return Ok(Some(Test::Equal([arguments.remove(0), arguments.remove(0)])));
+        }
+        builtin_call(name, arguments, place).map(Some)
+    }
+
+    /// An operator is a call by name, such as `plus` for `+`, so a function or an import of that name takes its place.
+    pub(super) fn redefined(&mut self, operator: &str, place: Place) -> Result<Option<Callee>, Refusal> {
+        let word = operator.split('.').next().unwrap_or_default();
+        let Some(path) = self.globals.get(word).filter(|_| !self.scopes.is_local(word)) else { return Ok(None) };
+        match self.node_at(path).filter(|&id| word == operator && self.tree.nodes[id].kind == Kind::Function(2)) {
+            Some(id) => {
+                self.uses.push(id);
+                Ok(Some(Callee::Function(id)))
+            }
+            None => place.refuse(format!("this operator calls {operator}, which the rule or import {word} hides")),
+        }
     }
 
     fn named_call(&mut self, function: &Expr, operands: &[ExprRef], is_statement: bool) -> Result<Test, Refusal> {
         let (name, place) = (self.dotted(function), self.place(function.span()));
         let global = self.global_path(function)?;
         if name == syntax::TEMPLATE {
+            self.has_template = true;
             let parts = Term::Array(self.terms(operands)?);
             return builtin_call("internal.template_string", vec![parts], place);
         }
@@ -251,6 +269,9 @@ impl Lowering<'_> {
             return builtin_call("internal.print", vec![Term::Array(parts.collect::<Result<_, _>>()?)], place);
         }
         let callee = self.callee(function)?;
+        if let Some(Callee::Builtin(builtin)) = callee {
+            self.scopes.call(builtin.name, place)?;
+        }
         let is_rule =
             global.and_then(|path| self.node_at(&path)).is_some_and(|id| self.tree.nodes[id].kind == Kind::Complete);
         if callee.is_none() && !is_rule {

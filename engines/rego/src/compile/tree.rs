@@ -122,14 +122,14 @@ impl Tree {
         rules.find(|node| node.path.iter().try_fold(data, |value, &key| value.get(key)).is_some())
     }
 
-    /// Refuses recursion anywhere. Returns the nodes that `entry` needs, each after those that it needs.
-    pub(super) fn schedule(&self, entry: NodeId) -> Result<Vec<NodeId>, Refusal> {
+    /// Refuses recursion anywhere. Returns all nodes, each after those that it needs, and how many lead up to `entry`.
+    pub(super) fn schedule(&self, entry: NodeId) -> Result<(Vec<NodeId>, usize), Refusal> {
         let mut search =
             Search { tree: self, heights: vec![None; self.nodes.len()], path: Vec::new(), order: Vec::new() };
         search.visit(entry)?;
-        let needed = search.order.clone();
+        let needed = search.order.len();
         (0..self.nodes.len()).try_for_each(|id| search.visit(id).map(drop))?;
-        Ok(needed)
+        Ok((search.order, needed))
     }
 }
 

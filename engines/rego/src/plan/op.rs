@@ -103,6 +103,22 @@ pub(crate) enum Op {
         body: Block,
         place: Place,
     },
+    /// Starts a comprehension whose next `length` instructions, up to its `Match`, have the same solutions each time.
+    /// Once it has run often, it looks up those that match `probe` instead of searching for them.
+    Index {
+        slot: u32,
+        probe: Register,
+        /// What the instructions after the `Match` may read of a solution.
+        kept: Registers,
+        length: u32,
+    },
+    /// Like `Equal`. While its index is being built, records the solution instead.
+    Match {
+        slot: u32,
+        probe: Register,
+        /// The key, then the registers to keep.
+        row: Registers,
+    },
     /// Like `body`, which sets `to` from constants alone, but runs it only once in the program's life.
     Once {
         to: Register,

@@ -20,7 +20,7 @@ impl Planner<'_> {
         body.iter().try_for_each(|statement| self.statement(statement))
     }
 
-    fn statement(&mut self, statement: &Statement) -> Planned<()> {
+    pub(super) fn statement(&mut self, statement: &Statement) -> Planned<()> {
         if statement.with.is_empty() {
             return self.test(&statement.test, statement.negated);
         }

@@ -174,7 +174,7 @@ impl Planner<'_> {
         let first_own = self.state.registers.len() as Register;
         let read_before = std::mem::replace(&mut self.lowest_read, Register::MAX);
         let (body, effects) = self.block(|this| {
-            this.body(&comprehension.body)?;
+            this.grouping_body(&comprehension.body, first_own)?;
             this.values(&comprehension.head).map(Op::Yield)
         });
         let is_fixed = !effects.varies && self.lowest_read >= first_own;

@@ -82,7 +82,7 @@ fn programs_agree(dialect: Dialect) {
             opa = Opa::start(dialect);
             continue;
         }
-        // The engine has no type checker: where OPA finds a type error, it finds an undefined value.
+        // The engine finds only some of OPA's type errors. For the others it finds an undefined value.
         if refusal.as_ref().is_some_and(|why| why.contains("rego_type_error")) {
             continue;
         }

@@ -93,6 +93,10 @@ fn v1_syntax_is_read_as_opa_reads_it() {
             ("r[x].y contains 1 if some x in [\"a\"]", r#"{"a":{"y":[1]}}"#),
             ("r := [x | some x, x in [0, 5, 2]]", "[0,2]"),
             ("r if every x in input.s { x }", ""),
+            ("r if every x in [] { count(1) == x }", "true"),
+            ("r := count(v) if { v := 1; 1 < [v] }", ""),
+            ("r := count(v) if { v = count(w.b); input.xs = [w] }", ""),
+            ("r := [object | some object in object.get(input, \"xs\", [])]", "[1,2,3]"),
         ],
     );
 }
@@ -139,4 +143,48 @@ fn a_body_that_the_index_rules_out_raises_no_error() {
 fn calls_that_branch_at_every_level_are_memoised() {
     let levels = (1..=60).map(|n| format!("f{n}(x) := f{m}(x) + f{m}(x)\n", m = n - 1)).collect::<String>();
     check(Dialect::V1, &[(&format!("f0(x) := x\n{levels}r := f60(input.xs[0])"), "1152921504606846976")]);
+}
+
+#[test]
+fn a_function_named_like_an_operator_takes_its_place() {
+    check(
+        Dialect::V0,
+        &[
+            ("plus(a, b) = 5\nr = 1 + 1", "5"),
+            ("and(a, b) = 5\nr = {1} & {1}", "5"),
+            ("neq(a, b) = false\nr { 1 != 2 }", ""),
+            ("equal(a, b) = false\nr { 1 == 1 }", ""),
+            ("eq(a, b) = true\nr { 1 = 2 }", "true"),
+            ("r = x { x := [y | y := count(input.xs)]; count := 1 }", "[3]"),
+        ],
+    );
+}
+
+#[test]
+fn a_number_read_from_text_counts_and_indexes_as_in_opa() {
+    check(
+        Dialect::V1,
+        &[
+            (r#"r := [n | some s in ["1_000", "1_0.5", "1__0", "_1", "1_"]; n := to_number(s) + 1]"#, "[1001,11.5]"),
+            (r#"r := [input.xs[to_number(s)] | some s in ["01", "+2", "-0", "1.0"]]"#, "[2,3,1]"),
+        ],
+    );
+}
+
+#[test]
+fn a_grouping_comprehension_gives_the_same_groups_once_it_is_indexed() {
+    let items = r#"items := [{"k": n % 3, "n": n, "l": [n, 9]} | some n in numbers.range(0, 5)]"#;
+    let groups = [
+        ("[o.n | some o in items; o.k == k]", "[[0,3],[1,4],[2,5],[]]"),
+        ("[[i, items[i].n] | k = items[i].k; i != k]", "[[[3,3]],[[4,4]],[[5,5]],[]]"),
+        ("[o.l[0] | some o in items; o.l[_] == k]", "[[0],[1],[2],[3]]"),
+        ("[n | some o in items; n := o.n; n - 1 == k]", "[[1],[2],[3],[4]]"),
+        ("[o.n | some o in items; o.n > k; o.k == k]", "[[3],[4],[5],[]]"),
+        ("[o.n | some o in items; o.k == k; o.n == k]", "[[0],[1],[2],[]]"),
+        ("[o.n | some o in items; not o.k == k; o.n < 2]", "[[1],[0],[0,1],[0,1]]"),
+    ];
+    let rules = groups.map(|(group, _)| {
+        format!("{items}\nr := array.slice([g | some m in numbers.range(0, 19); k := m % 4; g := {group}], 16, 20)")
+    });
+    check(Dialect::V1, &rules.iter().zip(groups).map(|(rules, (_, want))| (rules.as_str(), want)).collect::<Vec<_>>());
 }

@@ -154,3 +154,16 @@ fn a_request_that_cannot_be_read_is_refused_and_the_last_one_is_not_judged_in_it
         assert_eq!(engine.review(id, Vec::new()).0.unwrap_err().to_string(), "no request is set");
     }
 }
+
+#[test]
+fn a_grouping_comprehension_searches_only_a_few_times() {
+    let rules = r#"violation[{"msg": "twice"}] {
+        host := input.review[_]
+        count([i | other := input.review[i]; print("."); other == host]) == 2
+    }"#;
+    let hosts: Vec<_> = (0..200).map(|n| n % 199).collect();
+    let (mut engine, id) = engine_with(rules, "{}", &format!("{hosts:?}"));
+    let (step, log) = engine.review(id, Vec::new());
+    assert!(log.lines().count() <= 10 * hosts.len(), "{} steps", log.lines().count());
+    assert_eq!(messages((step, log)), ["twice"]);
+}
