@@ -1,5 +1,7 @@
 //! Installing and operating witgate: the chart, the image, the webhook configurations, and replicas that come and go.
 
+#![allow(clippy::unwrap_used, reason = "a test that cannot set itself up fails")]
+
 mod availability;
 mod chart;
 mod image;
