@@ -203,7 +203,9 @@ async fn decisions_come_from_every_replica() {
         probe(&tenant, json!({"bad": "label"})).await.is_err_and(|refusal| refusal.message.contains("[labels] label"))
     };
     wait("a denial by the first", denied).await;
-    mentions(&tenant.witgate(["decisions"]).await.stderr, &[replicas[1].name(), "did not answer"]);
+    // The Service may still send the query to the replica that is down.
+    let answered = async || Some(tenant.witgate(["decisions"]).await).filter(|output| output.code == Some(0));
+    mentions(&wait("an answer by the first", answered).await.stderr, &[replicas[1].name(), "did not answer"]);
 
     replicas[1].start().await;
     let object =

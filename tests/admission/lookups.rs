@@ -44,6 +44,9 @@ async fn a_policy_reads_its_namespace_as_its_service_account() {
 
     let mut reads = audit.entries();
     reads.retain(|entry| entry.resource == "configmaps" && entry.namespace == tenant.namespace());
+    // Audit reads what the policy matches, which is no lookup.
+    let auditor = "system:serviceaccount:witgate-system:witgate-reader";
+    reads.retain(|entry| entry.impersonated.as_deref() != Some(auditor));
     let account = format!("system:serviceaccount:{}:reader", tenant.namespace());
     assert!(reads.len() >= 3 && reads.iter().all(|read| read.impersonated.as_ref() == Some(&account)), "{reads:?}");
 }

@@ -59,7 +59,8 @@ async fn a_cluster_module_larger_than_any_object_is_stored_in_chunks() {
 async fn push_checks_the_file_before_it_stores_anything() {
     let cluster = TestCluster::shared().await;
     let tenant = cluster.tenant("unfit").await;
-    let truncated = &bytes("misbehave")[..5000];
+    let whole = bytes("misbehave");
+    let truncated = &whole[..whole.len() / 2];
     for (contents, cause) in [
         (&b"kind: Pod"[..], "not WebAssembly"),
         (b"", "not WebAssembly"),
