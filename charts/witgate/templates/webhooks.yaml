@@ -9,6 +9,9 @@ apiVersion: admissionregistration.k8s.io/v1
 kind: {{ $kind }}
 metadata:
   {{- include "witgate.clusterMetadata" (list $ "witgate") | nindent 2 }}
+  annotations:
+    # AKS would otherwise rewrite each namespaceSelector, and fight Helm and the controller over them.
+    admissions.enforcer/disabled: "true"
 webhooks:
   {{- /* Mutating entries run in order: the cluster's come last, so that they see what tenants made of an object. */}}
   {{- range $owner := list "tenant" "cluster" }}
