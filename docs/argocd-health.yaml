@@ -3,7 +3,12 @@ data:
   resource.customizations: |
     witgate.dev/*:
       health.lua: |
-        if not (obj.kind:match("Policy$") or obj.kind:match("Template$") or obj.kind:match("Module$")) then
+        -- Argo CD runs this without Lua's string library.
+        local judged = {
+          WasmPolicy = true, WasmTemplate = true, WasmModule = true,
+          ClusterWasmPolicy = true, ClusterWasmTemplate = true, ClusterWasmModule = true,
+        }
+        if not judged[obj.kind] then
           return { status = "Healthy" }
         end
         for _, condition in ipairs(obj.status and obj.status.conditions or {}) do
