@@ -1,5 +1,7 @@
 //! What should exist, cleaned once and never touched by a server's answer.
 
+use std::collections::BTreeSet;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Map, Value, json};
 use witgate_api::model::{FieldPath, Treatment, Upkeep};
@@ -87,7 +89,9 @@ impl Desired {
         let (json, confidential) = (object.to_string().into(), from_secrets || key.is("", "Secret"));
         let mut desired = Self { key, api_version, digest: digester.digest(Value::Null), confidential, json, rules };
         let left: Vec<_> = desired.left_alone().map(ToString::to_string).collect();
-        desired.left_alone().for_each(|path| left_alone::remove(&mut object, path));
+        // All are found first and removed backwards, since taking an item out of a list moves the later ones.
+        let found: BTreeSet<_> = desired.left_alone().flat_map(|path| path.find(&object)).map(|(at, _)| at).collect();
+        found.iter().rev().for_each(|path| left_alone::remove(&mut object, path));
         desired.digest = digester.digest(json!([object, left]));
         Ok(desired)
     }
@@ -239,5 +243,19 @@ mod tests {
         };
         assert_eq!(digest(json!({"replicas": 1})), digest(json!({"replicas": 2})));
         assert_ne!(digest(json!({"replicas": 1})), digest(json!({"paused": true})));
+    }
+
+    #[test]
+    fn two_set_once_items_of_a_list_do_not_hide_a_change_to_a_third() {
+        let treatment = Treatment::SetOnce;
+        let rule =
+            |path: &str| FieldRule { kind: None, name: None, file: None, path: path.parse().unwrap(), treatment };
+        let upkeep = Upkeep { fields: ["steps[0]", "steps[1]"].map(rule).into(), ..Upkeep::default() };
+        let digest = |steps: [u8; 3]| {
+            let thing = object("example.com/v1", "Thing", json!({"steps": steps}));
+            prepare([(thing, 0)], &upkeep, &Digester::default(), false).unwrap()[0].digest
+        };
+        assert_ne!(digest([1, 2, 3]), digest([1, 2, 9]));
+        assert_eq!(digest([1, 2, 3]), digest([8, 9, 3]));
     }
 }
