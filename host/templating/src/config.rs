@@ -65,14 +65,22 @@ pub fn config_resource(kind: &Kind) -> ApiResource {
 /// Conditions alone, since the operator's CRD would prune anything else, and the status would then never settle.
 ///
 /// Its users look for a condition that is true, or for the later of the two, so only the one that holds is there.
-pub(crate) fn status(TemplateStatus { mut conditions, problems, .. }: TemplateStatus) -> Value {
+/// A success carries the spec's warnings: a misspelt selector is pruned, and nothing else would show that.
+pub(crate) fn status(
+    definition: &Definition,
+    TemplateStatus { mut conditions, problems, .. }: TemplateStatus,
+) -> Value {
+    let warnings = Kind::named(&definition.id.kind).zip(definition.spec().ok()).map(|(kind, spec)| kind.warnings(spec));
+    let warnings = warnings.iter().flatten().map(ToString::to_string).collect::<Vec<_>>().join("\n");
     let verdict = conditions.first().and_then(|ready| {
         let holding = |name, reason, message: &str| condition(name, ready.observed_generation, true, reason, message);
         let others = problems.iter().map(|problem| problem.message.as_str()).filter(|own| !ready.message.contains(own));
         let all = [ready.message.as_str()].into_iter().chain(others).collect::<Vec<_>>().join("\n");
         match problems.is_empty() {
             // The operator's own spelling.
-            true => (ready.status == "True").then(|| holding("ReconcileSuccess", "LastReconcileCycleSucceded", "")),
+            true => {
+                (ready.status == "True").then(|| holding("ReconcileSuccess", "LastReconcileCycleSucceded", &warnings))
+            }
             false => Some(holding("ReconcileError", "LastReconcileCycleFailed", &all)),
         }
     });
@@ -98,5 +106,26 @@ pub(crate) async fn release(client: Client, definition: &Definition) -> kube::Re
         // The watch is about to tell of that.
         Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
         answer => answer.map(drop),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use witgate_reconcile::ready;
+
+    use super::*;
+
+    #[test]
+    fn a_success_warns_of_an_empty_selector_and_of_a_path_that_excludes_nothing() {
+        let success = |spec| {
+            let config = Config::<0> { metadata: ObjectMeta::default(), spec, status: Value::Null };
+            let conditions = vec![ready(Some(1), true, "InPlace", "")];
+            let mut status = status(&Definition::new(&config), TemplateStatus { conditions, ..Default::default() });
+            assert_eq!(status["conditions"][1]["type"], "ReconcileSuccess");
+            status["conditions"][1]["message"].take()
+        };
+        let warned = success(json!({"templates": [{"objectTemplate": "", "excludedPaths": ["data"]}]})).to_string();
+        assert!(warned.contains("selects every Namespace") && warned.contains("excludes nothing"), "{warned}");
+        assert_eq!(success(json!({"labelSelector": {"matchLabels": {"team": "a"}}})), "");
     }
 }

@@ -160,7 +160,7 @@ impl Worker {
             status.subjects = serde_json::from_value(stored["subjects"].clone()).unwrap_or_default();
         }
         let (definition, context) = (&self.definition, &self.context);
-        let status = if definition.is_config() { config::status(status) } else { json!(status) };
+        let status = if definition.is_config() { config::status(definition, status) } else { json!(status) };
         if context.status.write_dynamic(&resource_of(&definition.id), &definition.object, &status).await? {
             announce(&context.setup.events, definition, problems);
             self.reporting.not_before = Some(Instant::now() + BREATHER);
