@@ -2,12 +2,15 @@
 
 use super::Kind;
 
+/// Messages name a field as `spec.size`, which excludes nothing as it stands.
+const EXCLUDED_PATHS: &str = "excludedPaths, with a leading dot";
+
 const COUNTERPARTS: [(&str, &str); 7] = [
     ("spec.forEach.", "spec."),
     ("narrow spec.forEach", "narrow its selectors"),
     ("spec.forEach:", "its subjects:"),
-    ("spec.ignore", "excludedPaths"),
-    ("spec.recreateFor", "excludedPaths"),
+    ("spec.ignore", EXCLUDED_PATHS),
+    ("spec.recreateFor", EXCLUDED_PATHS),
     ("spec.allowDeletionOf", "the chart's nco.allowDeletionOf"),
     ("create it, or change spec.serviceAccountName", "install witgate's chart with an nco.mode other than off"),
 ];
@@ -16,4 +19,18 @@ const COUNTERPARTS: [(&str, &str); 7] = [
 pub fn reword(kind: &str, message: &str) -> String {
     let counterparts = COUNTERPARTS.iter().filter(|_| Kind::named(kind).is_some());
     counterparts.fold(message.to_owned(), |message, (ours, theirs)| message.replace(ours, theirs))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn advice_to_exclude_a_field_tells_of_the_dot_that_it_needs() {
+        for field in ["spec.ignore", "spec.recreateFor"] {
+            let advice = format!("list roleRef in {field}");
+            assert_eq!(reword("GroupConfig", &advice), "list roleRef in excludedPaths, with a leading dot");
+            assert_eq!(reword("WasmTemplate", &advice), advice);
+        }
+    }
 }
