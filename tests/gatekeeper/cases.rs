@@ -3,13 +3,14 @@
 use std::{
     fs,
     path::{Path, PathBuf},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
+use futures::future::join_all;
 use serde_json::{Value, json};
-use witgate_tests::{Setup, TestCluster, User, documents, items, text, wait};
+use witgate_tests::{AuditEntry, Setup, TestCluster, User, documents, items, text, wait};
 
-use crate::{restarts::writes_but_audits, support::*};
+use crate::support::*;
 
 struct Test {
     name: String,
@@ -137,11 +138,54 @@ async fn generations(admin: &User) -> String {
         .success()
 }
 
+fn stamp(constraint: &Value) -> Option<&str> {
+    constraint["status"]["auditTimestamp"].as_str()
+}
+
+/// All Constraints, once audit has stamped each of them `rounds` more times.
+async fn after_rounds(admin: &User, rounds: usize) -> Vec<Value> {
+    let read = async || -> Vec<Value> {
+        items(&admin.kubectl(["get", "constraints", "-o", "json"]).await.json()["items"]).cloned().collect()
+    };
+    let mut last = read().await;
+    for _ in 0..rounds {
+        let is_later = |new: &Vec<Value>| new.iter().zip(&last).all(|(new, old)| stamp(new) > stamp(old));
+        last = wait("a round of audit", async || Some(read().await).filter(is_later)).await;
+    }
+    last
+}
+
+/// Each of the `writes` to this Constraint made a revision, and each revision since has moved the time alone.
+async fn assert_only_stamped(admin: &User, constraint: &Value, writes: &[AuditEntry]) {
+    let [kind, name, version] =
+        ["/kind", "/metadata/name", "/metadata/resourceVersion"].map(|path| text(constraint, path));
+    let count = writes.iter().filter(|own| own.name == name && own.code == 200).count();
+    assert!(count > 0, "{name} was never stamped");
+    let query = format!("watch=1&timeoutSeconds=2&fieldSelector=metadata.name%3D{name}&resourceVersion={version}");
+    let path = format!("/apis/{CONSTRAINTS}/{}?{query}", kind.to_lowercase());
+    let revisions = wait(&format!("{count} revisions of {name}"), async || {
+        let events = admin.get_text(&path).await.unwrap();
+        let revision = |line| serde_json::from_str::<Value>(line).unwrap()["object"].take();
+        let revisions: Vec<_> = events.lines().map(revision).collect();
+        if revisions.len() >= count { Ok(revisions) } else { Err(revisions) }
+    })
+    .await;
+    let timeless = |revision: &Value| {
+        let moving = ["status.auditTimestamp", "metadata.resourceVersion", "metadata.managedFields"];
+        moving.into_iter().fold(revision.clone(), |own, path| with(own, path, Value::Null))
+    };
+    for (old, new) in [constraint].into_iter().chain(&revisions).zip(&revisions) {
+        assert_eq!(timeless(new), timeless(old));
+        assert!(stamp(new) > stamp(old), "{name} was written without a later time");
+    }
+}
+
 #[tokio::test]
 #[ignore = "needs WITGATE_CASES"]
 async fn gatekeeper_library_gives_its_verdicts_in_a_cluster_and_comes_to_rest() {
     let (templates, tests) = library();
-    let cluster = TestCluster::start(Setup::new().values(json!({"webhook": {"exemptNamespaces": []}}))).await;
+    let values = json!({"webhook": {"exemptNamespaces": []}, "audit": {"interval": "6s"}});
+    let cluster = TestCluster::start(Setup::new().values(values)).await;
     let (admin, exempt) = (cluster.admin(), exempt_user(&cluster, &tests).await);
     cluster.tenant_named("gatekeeper-system").await;
     // Or every Pod would be given a volume that its sample lacks.
@@ -162,12 +206,18 @@ async fn gatekeeper_library_gives_its_verdicts_in_a_cluster_and_comes_to_rest() 
     assert!(wrong.is_empty(), "other verdicts than their suites': {wrong:?}");
     assert!(judged >= 200, "only {judged} samples are valid");
 
+    // What the last samples did to the inventory shows only after a whole round.
+    let constraints = after_rounds(admin, 2).await;
     let (audit, before) = (cluster.audit(), generations(admin).await);
-    tokio::time::sleep(Duration::from_secs(10)).await;
+    assert!(constraints.iter().any(|own| own["status"]["totalViolations"].as_u64() > Some(0)), "audit found nothing");
+    after_rounds(admin, 1).await;
     cluster.controller().stop().await;
     cluster.controller().start().await;
-    await_metric(&cluster, "witgate_leader 1").await;
-    audit.settled(Duration::from_secs(3)).await;
-    assert_eq!(writes_but_audits(&audit, |uri| uri.contains("/constraints.gatekeeper.sh/")), []);
+    after_rounds(admin, 2).await;
+
+    let is_status = |own: &AuditEntry| own.subresource == "status" && own.uri.contains(CONSTRAINTS);
+    let (stamps, others): (Vec<_>, Vec<_>) = audit.writes().into_iter().partition(is_status);
+    assert_eq!(others, []);
+    join_all(constraints.iter().map(|own| assert_only_stamped(admin, own, &stamps))).await;
     assert_eq!(generations(admin).await, before);
 }

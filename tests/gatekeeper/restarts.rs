@@ -8,9 +8,9 @@ use witgate_tests::{Audit, AuditEntry, Setup, TestCluster, text, wait};
 use crate::{settings::lister, support::*};
 
 /// Audit stamps each Constraint's status, and writes reports.
-pub(crate) fn writes_but_audits(audit: &Audit, constraint_kinds: impl Fn(&str) -> bool) -> Vec<AuditEntry> {
+fn writes_but_audits(audit: &Audit) -> Vec<AuditEntry> {
     let is_audits = |own: &AuditEntry| {
-        own.uri.contains("openreports.io") || (own.subresource == "status" && constraint_kinds(&own.uri))
+        own.uri.contains("openreports.io") || (own.subresource == "status" && own.uri.contains(CONSTRAINTS))
     };
     audit.writes().into_iter().filter(|own| !is_audits(own)).collect()
 }
@@ -40,7 +40,7 @@ async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
     assert_says(&first.message, &[DENIAL]);
     await_metric(&cluster, "witgate_leader 1").await;
     audit.settled(Duration::from_secs(2)).await;
-    assert_eq!(writes_but_audits(&audit, |uri| uri.contains("/constraints.gatekeeper.sh/")), []);
+    assert_eq!(writes_but_audits(&audit), []);
 
     // The guard fails open, so broken updates can be stored while no replica answers.
     cluster.controller().stop().await;
