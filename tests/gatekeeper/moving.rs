@@ -8,6 +8,7 @@ use witgate_tests::{Audit, JsonServer, Setup, TestCluster, User, text, wait};
 use crate::support::*;
 
 const WEBHOOKS: &str = "admissionregistration.k8s.io/v1";
+const MUTATIONS: &str = "mutations.gatekeeper.sh/v1";
 const VALIDATING: &str = "ValidatingWebhookConfiguration";
 
 fn definition(api_version: &str, kind: &str, plural: &str, scope: &str, status: Value) -> Value {
@@ -29,6 +30,7 @@ async fn install_gatekeeper(cluster: &TestCluster, server: &JsonServer) -> [Valu
     for crd in [
         definition(TEMPLATES, "ConstraintTemplate", "constrainttemplates", "Cluster", strict),
         definition(CONSTRAINTS, "Moved", "moved", "Cluster", open.clone()),
+        definition(MUTATIONS, "ModifySet", "modifyset", "Cluster", open.clone()),
         definition(statuses, "ConstraintTemplatePodStatus", "constrainttemplatepodstatuses", "Namespaced", open),
     ] {
         cluster.admin().as_manager("gatekeeper").create(crd).await.unwrap();
@@ -49,7 +51,12 @@ async fn install_gatekeeper(cluster: &TestCluster, server: &JsonServer) -> [Valu
     let webhook =
         json!({"apiVersion": WEBHOOKS, "kind": VALIDATING, "metadata": {"name": "gatekeeper"}, "webhooks": [entry]});
     let labels = json!({"gatekeeper.sh/system": "yes"});
-    let args = ["--exempt-namespace=gatekeeper-system", "--exempt-namespace-prefix=infra-", "--mutation-annotations"];
+    let args = [
+        "--exempt-namespace=gatekeeper-system",
+        "--exempt-namespace-prefix=infra-",
+        "--mutation-annotations",
+        "--enable-generator-resource-expansion=false",
+    ];
     let containers = json!([{"name": "manager", "image": "gatekeeper", "args": args}]);
     let spec = json!({"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": {"containers": containers}}});
     let metadata = json!({"name": "manager", "namespace": "gatekeeper-system", "labels": labels});
@@ -103,7 +110,12 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     let (admin, tenant) = (cluster.admin(), cluster.tenant("moving").await);
     let server = JsonServer::start(|_, _| Value::Null).await;
     let [webhook, pod] = install_gatekeeper(&cluster, &server).await;
-    let moved = apply(&cluster, &template("Moved", NO_BAD)).await.unwrap();
+    let mut moved = template("Moved", NO_BAD);
+    moved["spec"]["targets"][0]["operations"] = json!(["CREATE", "DELETE"]);
+    let moved = apply(&cluster, &moved).await.unwrap();
+    let pods = json!([{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]);
+    let spec = json!({"applyTo": pods, "location": "spec.words", "parameters": {"values": {"fromList": ["a"]}}});
+    apply(&cluster, &object(MUTATIONS, "ModifySet", "dormant", spec)).await.unwrap();
     let stored = apply(&cluster, &constraint("Moved", "moved", &[tenant.namespace()])).await.unwrap();
 
     let audit = cluster.audit();
@@ -130,6 +142,9 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
             "gatekeeper.mode=enforce",
             r#"add "infra-*" to gatekeeper.ignorableNamespaces"#,
             "At risk: --mutation-annotations",
+            "At risk: --enable-generator-resource-expansion=false",
+            "At risk: ModifySet dormant\n    Gatekeeper has no webhook mutation.gatekeeper.sh",
+            "At risk: Moved moved\n    Gatekeeper is sent no DELETE requests",
         ],
     );
 

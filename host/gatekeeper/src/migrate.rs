@@ -46,7 +46,7 @@ pub async fn check(cluster: &Cluster, evaluator: &Evaluator, namespace: &str) ->
     let pods = statuses.into_iter().any(|status| status["metadata"]["namespace"] == *witgate.options.namespace);
     let presence = Presence { webhook: webhooks.iter().filter_map(presence::sign).max(), pods };
 
-    let counted = check.objects(&kinds, evaluator, &witgate).await;
+    let counted = check.objects(&kinds, &webhooks, evaluator, &witgate).await;
     check.installation(&webhooks, &witgate).await?;
     check.concerns.sort();
     check.concerns.dedup();

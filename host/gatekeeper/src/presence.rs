@@ -51,6 +51,10 @@ pub(crate) fn entries(configuration: &Value) -> impl Iterator<Item = &Value> {
     items(&configuration["webhooks"]).filter(|own| [VALIDATION_WEBHOOK, MUTATION_WEBHOOK].contains(&text(own, "/name")))
 }
 
+pub(crate) fn is_sent(entry: &Value, operation: &str) -> bool {
+    items(&entry["rules"]).flat_map(|rule| items(&rule["operations"])).any(|own| own == operation || own == "*")
+}
+
 /// A webhook configuration's name, if it is Gatekeeper's.
 pub(crate) fn sign(configuration: &Value) -> Option<String> {
     entries(configuration).next().map(|_| text(configuration, "/metadata/name").to_owned())

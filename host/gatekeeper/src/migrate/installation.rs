@@ -29,6 +29,12 @@ const LOST_FLAGS: [(&str, &str); 5] = [
     ("log-denies", "denials are in Events and in `witgate decisions`, and not in the log"),
 ];
 
+/// Flags that switch off what is always on in witgate.
+const LOST_SWITCHES: [(&str, &str); 2] = [
+    ("enable-generator-resource-expansion", "witgate applies every ExpansionTemplate"),
+    ("enable-external-data", "witgate calls every Provider that a policy asks"),
+];
+
 /// witgate's installation, or the chart's defaults.
 pub(super) struct Witgate {
     pub(super) is_installed: bool,
@@ -87,6 +93,9 @@ impl Check {
         }
         for (name, instead) in LOST_FLAGS.into_iter().filter(|(name, _)| flag(deployment, name).contains(&"true")) {
             self.note(AtRisk, format!("--{name}"), instead);
+        }
+        for (name, instead) in LOST_SWITCHES.into_iter().filter(|(name, _)| flag(deployment, name).contains(&"false")) {
+            self.note(AtRisk, format!("--{name}=false"), instead);
         }
         if flag(deployment, "enable-k8s-native-validation").contains(&"false") && !options.no_cel {
             self.note(AtRisk, "--enable-k8s-native-validation", "CEL would win over Rego; set gatekeeper.cel=false");
@@ -151,14 +160,10 @@ impl Check {
                 format!("it has selectors or conditions of its own, which witgate's lack; {fix}"),
             );
         }
-        let operations: Vec<_> = items(&entry["rules"]).flat_map(|rule| items(&rule["operations"])).collect();
         for (operation, is_on, value) in
             [("DELETE", witgate.options.delete, "Delete"), ("CONNECT", witgate.options.connect, "Connect")]
         {
-            if entry["name"] == VALIDATION_WEBHOOK
-                && !is_on
-                && operations.iter().any(|own| **own == operation || **own == "*")
-            {
+            if entry["name"] == VALIDATION_WEBHOOK && !is_on && presence::is_sent(entry, operation) {
                 self.note(
                     Unsupported,
                     &about,

@@ -4,7 +4,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use kube::api::ApiResource;
 use serde_json::Value;
-use witgate_api::model::ObjectType;
+use witgate_api::{
+    model::{ObjectType, Point, Policy, Rule},
+    resources::Operation,
+};
 use witgate_compat::{
     STATUS_GROUP,
     migration::Level::{AtRisk, Unsupported},
@@ -15,6 +18,7 @@ use super::{Check, Witgate};
 use crate::{
     id_of, items,
     kinds::Role,
+    presence::{self, MUTATION_WEBHOOK, VALIDATION_WEBHOOK},
     reading::{Meaning, Reader},
     text,
 };
@@ -24,6 +28,7 @@ impl Check {
     pub(super) async fn objects(
         &mut self,
         kinds: &[(Vec<Value>, ApiResource)],
+        webhooks: &[Value],
         evaluator: &Evaluator,
         witgate: &Witgate,
     ) -> String {
@@ -55,6 +60,10 @@ impl Check {
                 }
             }
         }
+        let entries: Vec<_> = webhooks.iter().flat_map(presence::entries).collect();
+        if !entries.is_empty() {
+            policies.iter().for_each(|loaded| self.dormancy(loaded.policy(), &entries));
+        }
         let declare =
             |own: &ObjectType| SyncedKind { api_version: own.api_version(), kind: own.kind.clone(), gap: None };
         evaluator.inventory().declare(synced.iter().map(declare).collect());
@@ -72,6 +81,25 @@ impl Check {
         format!(
             "Checked: templates {templates}, Constraints {constraints}, mutators {mutators}, other objects {others}."
         )
+    }
+
+    /// Notes a policy that would begin to act on requests that Gatekeeper's webhook `entries` are not sent.
+    fn dormancy(&mut self, policy: &Policy, entries: &[&Value]) {
+        let webhook = match policy.rule() {
+            Some(Rule::Edit(_)) => MUTATION_WEBHOOK,
+            None if policy.enforcement.actions(Point::Admission).next().is_some() => VALIDATION_WEBHOOK,
+            _ => return,
+        };
+        let Some(entry) = entries.iter().find(|entry| entry["name"] == webhook) else {
+            let risk = format!("Gatekeeper has no webhook {webhook}, so it acts on no request now");
+            return self.note(AtRisk, &policy.id, format!("{risk}; under witgate it would"));
+        };
+        for operation in [Operation::Delete, Operation::Connect] {
+            if policy.admission_operations.contains(&operation) && !presence::is_sent(entry, operation.name()) {
+                let risk = format!("Gatekeeper is sent no {} requests", operation.name());
+                self.note(AtRisk, &policy.id, format!("{risk}; under witgate it would judge them"));
+            }
+        }
     }
 
     fn config(&mut self, config: &Value, witgate: &Witgate) {
