@@ -39,7 +39,10 @@ async fn unpack(dir: &Path) -> Value {
 async fn the_image_does_the_main_job_unprivileged_on_a_read_only_root() {
     let dir = tempfile::tempdir().unwrap();
     let (image, root) = (unpack(dir.path()).await, dir.path().join("root"));
-    let cluster = TestCluster::start(Setup::new().stopped()).await;
+    // The exporter of spans must start without the system's certificate authorities.
+    let collector = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let values = serde_json::json!({"log": {"otlpEndpoint": format!("http://{}", collector.local_addr().unwrap())}});
+    let cluster = TestCluster::start(Setup::new().values(values).stopped()).await;
     let deployment = cluster.admin().within(NAMESPACE).get("apps/v1", "Deployment", "witgate").await.unwrap();
     let security = &deployment["spec"]["template"]["spec"]["securityContext"];
     let (user, group) = (security["runAsUser"].to_string(), security["runAsGroup"].to_string());

@@ -27,7 +27,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 /// Takes witgate's own spans, whatever the log level. Call it within a runtime.
 pub(crate) fn exporter<S: Subscriber + for<'a> LookupSpan<'a>>(collector: Uri) -> kube::Result<impl Layer<S>> {
     let (finished, queue) = mpsc::channel(QUEUE);
-    tokio::spawn(send(Client::try_from(Config::new(collector))?, queue));
+    // Without a list of authorities the client insists on the system's, which the image lacks.
+    let root_cert = (collector.scheme_str() != Some("https")).then(Vec::new);
+    let mut config = Config::new(collector);
+    config.root_cert = root_cert;
+    tokio::spawn(send(Client::try_from(config)?, queue));
     let is_ours = |metadata: &Metadata| metadata.is_span() && metadata.target().starts_with("witgate");
     Ok(Exporter(finished).with_filter(filter_fn(is_ours)))
 }

@@ -62,7 +62,12 @@ pub async fn run(
     replica.start_rules(&admitter, &tls, coverage);
 
     let gauges = Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored };
-    let readiness = Readiness { certificate: tls.waiting, progress: admission.progress(), stopping: stopping.clone() };
+    let readiness = Readiness {
+        certificate: tls.waiting,
+        progress: admission.progress(),
+        stopping: stopping.clone(),
+        logged: Default::default(),
+    };
     let mut server = Server::new(admitter).with_tls(tls.serving).with_routes(admission.routes());
     server.registry().register_collector(Box::new(gauges));
     server.registry().register_collector(Box::new(health));
@@ -270,11 +275,23 @@ struct Readiness {
     certificate: watch::Receiver<Option<String>>,
     progress: watch::Receiver<Progress>,
     stopping: CancellationToken,
+    logged: parking_lot::Mutex<Option<String>>,
 }
 
 impl Readiness {
-    /// Once ready, only a shutdown changes that: an API server that is away would take out every replica at once.
+    /// Logs each new reason, since the kubelet shows nobody a failed probe's body.
     fn check(&self) -> Result<(), String> {
+        let state = self.state();
+        if let Err(reason) = &state
+            && self.logged.lock().replace(reason.clone()).as_ref() != Some(reason)
+        {
+            tracing::info!(reason, "not ready");
+        }
+        state
+    }
+
+    /// Once ready, only a shutdown changes that: an API server that is away would take out every replica at once.
+    fn state(&self) -> Result<(), String> {
         if self.stopping.is_cancelled() {
             return Err("shutting down".to_owned());
         }
