@@ -39,9 +39,9 @@ pub(crate) enum Verb {
     Expand(expand::Args),
     // Serving.
     /// Runs witgate in a cluster, as the chart's Deployment does
-    Controller(controller::Args),
-
+    Controller(Box<controller::Args>),
     Serve(serve::Args),
+
     // Working with a cluster's policies.
     /// Lists the policies and templates that are failing, fought over, paused, slow or denying
     Status(status::Args),
@@ -77,7 +77,7 @@ impl Verb {
             Self::Render(args) => block_on(render::run(args)),
             Self::Expand(args) => block_on(expand::run(args)),
             // Serving.
-            Self::Controller(args) => block_on(controller::run(args)),
+            Self::Controller(args) => block_on(controller::run(*args)),
 
             Self::Serve(args) => block_on(serve::run(args)),
             // Working with a cluster's policies.

@@ -78,11 +78,12 @@ fn contains(outer: &str, inner: &str) -> Option<bool> {
     Some(Network::parse(outer)?.contains(Network::host(inner).or_else(|| Network::parse(inner))?))
 }
 
-/// Each range in an operand, with what names it in the result. A range may lead a tuple.
-fn named_ranges(operand: Value) -> Vec<(Value, Option<&'static str>)> {
-    let mut ranges = Vec::from_iter(operand.as_str().map(|text| (operand, Some(text))));
+/// Each range in an operand, with what names it in the result. A range may lead a tuple, where its type
+/// counts only once it is compared.
+fn named_ranges(operand: Value) -> Vec<(Value, Option<Value>)> {
+    let mut ranges = Vec::from_iter(operand.as_str().map(|_| (operand, Some(operand))));
     operand.any_entry(|name, item| {
-        ranges.push((name, item.as_str().or_else(|| item.as_array()?.first()?.as_str())));
+        ranges.push((name, item.as_str().map(|_| item).or_else(|| item.as_array()?.first().copied())));
         false
     });
     ranges
@@ -93,7 +94,7 @@ fn contains_matches(cx: &mut Context, &[outers, inners, ..]: &Arguments) -> Opti
     for (outer_name, outer) in named_ranges(outers) {
         let outer = outer?;
         for &(inner_name, inner) in &inners {
-            if contains(outer, inner?)? {
+            if contains(outer.as_str()?, inner?.as_str()?)? {
                 matches.push(cx.heap.array(&[outer_name, inner_name]));
             }
         }

@@ -172,6 +172,18 @@ fn a_number_read_from_text_counts_and_indexes_as_in_opa() {
 }
 
 #[test]
+fn a_tuple_that_holds_no_range_fails_only_when_it_is_compared() {
+    check(
+        Dialect::V1,
+        &[
+            ("r := count(net.cidr_contains_matches([input.xs], []))", "0"),
+            (r#"r := count(net.cidr_contains_matches([input.xs], ["10.0.0.1"]))"#, ""),
+            ("r := count(net.cidr_contains_matches(input.xs, []))", ""),
+        ],
+    );
+}
+
+#[test]
 fn a_grouping_comprehension_gives_the_same_groups_once_it_is_indexed() {
     let items = r#"items := [{"k": n % 3, "n": n, "l": [n, 9]} | some n in numbers.range(0, 5)]"#;
     let groups = [
