@@ -4,6 +4,7 @@
 macro_rules! functions {
     ($($($name:literal)+ => |$($parameter:ident: $type:ty),*| $body:expr;)*) => {
         pub(super) const FUNCTIONS: super::Table = &[$((&[$($name),+], |values| {
+            #[allow(unused_mut, reason = "a function may have no parameters")]
             let mut arguments = super::Arguments(values);
             $(let $parameter: $type = arguments.next()?;)*
             arguments.end()?;
@@ -17,6 +18,10 @@ mod collections;
 mod encodings;
 mod numbers;
 mod strings;
+mod toml;
+mod urls;
+mod versions;
+mod words;
 
 use std::collections::BTreeMap;
 
@@ -54,8 +59,17 @@ pub fn names() -> Vec<&'static str> {
 
 impl Default for Functions {
     fn default() -> Self {
-        let tables =
-            [builtins::FUNCTIONS, collections::FUNCTIONS, encodings::FUNCTIONS, numbers::FUNCTIONS, strings::FUNCTIONS];
+        let tables = [
+            builtins::FUNCTIONS,
+            collections::FUNCTIONS,
+            encodings::FUNCTIONS,
+            numbers::FUNCTIONS,
+            strings::FUNCTIONS,
+            toml::FUNCTIONS,
+            urls::FUNCTIONS,
+            versions::FUNCTIONS,
+            words::FUNCTIONS,
+        ];
         let named =
             tables.into_iter().flatten().flat_map(|(names, function)| names.iter().map(|name| (*name, *function)));
         Self(named.map(|(name, function)| (name, (function, is_listed(KEEP_OUTLINE, name)))).collect())

@@ -151,6 +151,7 @@ fn a_source_that_cannot_work_is_refused_at_its_line() {
         ("{{ if false }}{{ (now).x }}{{ end }}", "function \"now\" is not available: its result would differ"),
         ("{{ define \"a\" }}{{ randInt 1 2 }}{{ end }}", "function \"randInt\" is not available"),
         ("{{ 1 | nope }}", "function \"nope\" is not defined"),
+        ("{{ typeOf 1 }}", "function \"typeOf\" is not defined"),
         ("{{ tpl .Name . }}", "data is never rendered"),
         ("{{ if 1 }}{{ $x := 1 }}{{ end }}{{ $x }}", "undefined variable $x"),
         ("{{ define \"a\" }}1{{ end }}{{ define \"a\" }}2{{ end }}", "defined twice"),
@@ -211,6 +212,12 @@ fn a_value_that_would_change_the_structure_is_refused() {
         ("k: {{ printf \"%s-x\" .Annotations.v | trim }}", "x\nadded: y"),
         ("k: {{ .Annotations.v | b64dec }}", "eAphZGRlZDogMQ=="),
         ("k: {{ .Annotations.v | nindent 2 }}", "added: 1"),
+        ("k: {{ wrap 1 .Annotations.v }}", "x added:\t1"),
+        ("k: {{ wrapWith 8 .Annotations.v \"xxxxxxxx 1\" }}", "\nadded: "),
+        ("k: {{ swapcase .Annotations.v }}", "x\nadded: 1"),
+        ("k: {{ toToml (dict \"a\" .Annotations.v) }}", "added: 1"),
+        ("k: {{ (urlParse .Annotations.v).path }}", "/x%0Aadded:%201"),
+        ("k: {{ urlJoin (dict \"query\" .Annotations.v) }}", "x\nadded: 1"),
         ("k: {{ list .Annotations.v }}", "a, b"),
         ("{{ .Annotations.v }}: {added: 1}", "<<"),
         ("{{ .Annotations.v }}", "added: 1"),
@@ -253,6 +260,12 @@ proptest! {
     #[test]
     fn indented_lines_fill_a_block_scalar(v in "([a-z#:'-][a-z#: ]{0,4}\n){1,4}") {
         prop_assert_eq!(render("a: |\n{{ .Annotations.v | indent 2 }}\nb: 1", &v), Ok(json!([{"a": v, "b": 1}])));
+    }
+
+    #[test]
+    fn toml_fills_a_block_scalar(v in "[a-z#:' \n-]{0,8}") {
+        let text = "a: | {{- dict \"t\" .Annotations | toToml | nindent 2 }}\nb: 1";
+        prop_assert_eq!(render(text, &v), Ok(json!([{"a": format!("[t]\n  v = {}\n", json!(v)), "b": 1}])));
     }
 
     #[test]

@@ -8,12 +8,6 @@ use crate::value::{MapKind, Value};
 functions! {
     "toString" => |value: &Value| value.to_string();
     "toStrings" => |list: &Value| Value::from_iter(to_strings(list));
-    "upper" => |text: &str| recase(text, |c| c.to_uppercase());
-    "lower" => |text: &str| recase(text, |c| c.to_lowercase());
-    "title" => |text: &str| at_word_starts(text, is_separator, |c| c.to_uppercase());
-    "untitle" => |text: &str| at_word_starts(text, char::is_whitespace, |c| c.to_lowercase());
-    "snakecase" => |text: &str| join_words(text, '_');
-    "kebabcase" => |text: &str| join_words(text, '-');
     "initials" => |text: &str| String::from_iter(text.split_whitespace().filter_map(|word| word.chars().next()));
     "nospace" => |text: &str| text.replace(char::is_whitespace, "");
     "trim" => |text: &str| text.trim();
@@ -27,7 +21,7 @@ functions! {
     "repeat" => |times: i64, text: &str| count(times.saturating_mul(text.len() as i64)).and(count(times)).map(|times| text.repeat(times))?;
     "substr" => |start: i64, end: i64, text: &str| bytes(text, start.max(0), if end < 0 { i64::MAX } else { end })?;
     "trunc" => |length: i64, text: &str| if length < 0 { bytes(text, (text.len() as i64 + length).max(0), i64::MAX)? } else { bytes(text, 0, length)? };
-    "abbrev" => |width: i64, text: &str| if width < 4 || text.len() as i64 <= width { text.to_owned() } else { bytes(text, 0, width - 3)? + "..." };
+    "hello" => | | "Hello!";
     "plural" => |one: &str, many: &str, number: i64| if number == 1 { one } else { many };
     "cat" => |values: Vec<&Value>| present(values).collect::<Vec<_>>().join(" ");
     "quote" => |values: Vec<&Value>| present(values).map(|text| quote(&text)).collect::<Vec<_>>().join(" ");
@@ -39,11 +33,11 @@ functions! {
     "split" => |separator: &str, text: &str| numbered(split(separator, -1, text));
     "splitn" => |separator: &str, most: i64, text: &str| numbered(split(separator, most, text));
 
-    "base" => |path: &str| base(path);
-    "dir" => |path: &str| clean(&path[..path.rfind('/').map_or(0, |at| at + 1)]);
-    "clean" => |path: &str| clean(path);
-    "ext" => |path: &str| path.rfind(['.', '/']).map(|at| &path[at..]).filter(|rest| rest.starts_with('.')).unwrap_or("");
-    "isAbs" => |path: &str| path.starts_with('/');
+    "base" "osBase" => |path: &str| base(path);
+    "dir" "osDir" => |path: &str| clean(&path[..path.rfind('/').map_or(0, |at| at + 1)]);
+    "clean" "osClean" => |path: &str| clean(path);
+    "ext" "osExt" => |path: &str| path.rfind(['.', '/']).map(|at| &path[at..]).filter(|rest| rest.starts_with('.')).unwrap_or("");
+    "isAbs" "osIsAbs" => |path: &str| path.starts_with('/');
 
     "regexMatch" "mustRegexMatch" => |pattern: &str, text: &str| compile(pattern)?.is_match(text);
     "regexFind" "mustRegexFind" => |pattern: &str, text: &str| compile(pattern)?.find(text).map_or("", |found| found.as_str());
@@ -87,53 +81,16 @@ fn quote(text: &str) -> String {
     out + "\""
 }
 
-/// Go maps one letter to one letter, so `ß` stays.
-fn change_case<Letters: ExactSizeIterator<Item = char>>(c: char, case: fn(char) -> Letters) -> char {
-    Some(case(c)).filter(|letters| letters.len() == 1).and_then(|mut letters| letters.next()).unwrap_or(c)
+/// Each byte of a broken character becomes the replacement character, as it would in Go's JSON.
+pub(super) fn from_bytes(bytes: &[u8]) -> String {
+    let chunks = bytes.utf8_chunks();
+    chunks.flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().map(|_| '\u{fffd}'))).collect()
 }
 
-fn recase<Letters: ExactSizeIterator<Item = char>>(text: &str, case: fn(char) -> Letters) -> String {
-    text.chars().map(|c| change_case(c, case)).collect()
-}
-
-fn at_word_starts<Letters: ExactSizeIterator<Item = char>>(
-    text: &str,
-    separates: fn(char) -> bool,
-    case: fn(char) -> Letters,
-) -> String {
-    let previous = std::iter::once(' ').chain(text.chars());
-    text.chars().zip(previous).map(|(c, previous)| if separates(previous) { change_case(c, case) } else { c }).collect()
-}
-
-fn is_separator(c: char) -> bool {
-    if c.is_ascii() { !c.is_ascii_alphanumeric() && c != '_' } else { c.is_whitespace() }
-}
-
-/// A word starts at a capital, and at digits that lead into small letters, as in `http_2xx`.
-fn join_words(text: &str, connector: char) -> String {
-    let letters: Vec<char> = text.chars().collect();
-    let (mut out, mut word_has_digits) = (String::new(), false);
-    for (at, c) in letters.iter().enumerate() {
-        let previous = at.checked_sub(1).map_or(' ', |before| letters[before]);
-        let small_follows = |skipped: fn(&&char) -> bool| {
-            letters[at + 1..].iter().find(|c| !skipped(c)).is_some_and(|c| c.is_lowercase())
-        };
-        let starts_word = previous.is_alphanumeric()
-            && match c {
-                _ if c.is_uppercase() => !previous.is_uppercase() || small_follows(|_| false),
-                _ => c.is_numeric() && !word_has_digits && small_follows(|c| c.is_numeric()),
-            };
-        word_has_digits = c.is_numeric() || (word_has_digits && c.is_lowercase());
-        out.extend(starts_word.then_some(connector));
-        out.push(if c.is_whitespace() || "-_".contains(*c) { connector } else { change_case(*c, char::to_lowercase) });
-    }
-    out
-}
-
-/// Go counts bytes. Half a character becomes the replacement character, as it would in JSON.
-fn bytes(text: &str, start: i64, end: i64) -> Result<String, &'static str> {
+/// Go counts bytes.
+pub(super) fn bytes(text: &str, start: i64, end: i64) -> Result<String, &'static str> {
     let [start, end] = [start, end.min(text.len() as i64)].map(|at| usize::try_from(at).unwrap_or(usize::MAX));
-    Ok(String::from_utf8_lossy(text.as_bytes().get(start..end).ok_or("index out of range")?).into_owned())
+    Ok(from_bytes(text.as_bytes().get(start..end).ok_or("index out of range")?))
 }
 
 fn indent(width: i64, text: &str) -> Result<String, String> {
