@@ -112,6 +112,64 @@ async fn an_object_passes_in_place_to_another_subject_that_generates_it_and_goes
 }
 
 #[tokio::test]
+async fn subjects_share_an_object_for_as_long_as_they_want_it_identical() {
+    let site = Site::alone("share").await;
+    let (cluster, admin, shared) = (&site.cluster, &site.admin, ("v1", "ConfigMap", "shared"));
+    let want = async |name: &str, team: &str| {
+        let metadata = json!({"name": name, "labels": {"team": team}});
+        admin.apply(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})).await.unwrap();
+    };
+    let for_each =
+        json!({"kind": "ConfigMap", "labelSelector": {"matchExpressions": [{"key": "team", "operator": "Exists"}]}});
+    let (jinja, spec) =
+        (config_map("shared", "team: {{ subject.metadata.labels.team }}"), json!({"forEach": for_each}));
+    want("a", "red").await;
+    let template = site.in_place(&jinja, spec.clone()).await;
+    let original = site.config_map("shared").await.unwrap();
+    let ready_with = async |subjects: u32| {
+        until_field(admin, (WITGATE, CLUSTER_TEMPLATE, &site.name), "/status/subjects", json!(subjects)).await;
+        cluster.ready(&template).await;
+    };
+    for name in ["b", "c", "d"] {
+        want(name, "red").await;
+    }
+    ready_with(4).await;
+    site.assert_at_rest().await;
+    assert_eq!(site.restart().await.writes(), []);
+
+    let changed = cluster
+        .file("changed.yaml", site.manifest(&site.name, &jinja.replace("team:", "crew:"), spec.clone()).to_string());
+    let shown = admin.witgate(["diff", "-f", changed.to_str().unwrap()]).await.success();
+    assert_eq!(shown.matches("~ update").count(), 1, "{shown}");
+
+    // First a subject that only shares it departs from the others, and then its holder.
+    for name in ["b", "a"] {
+        want(name, "blue").await;
+        assert_says(text(&cluster.not_ready(&template, "Claimed").await["message"]), &["already generates it"]);
+        want(name, "red").await;
+        ready_with(4).await;
+    }
+
+    let rival = admin.apply(site.manifest("rival", &config_map("shared", "team: red"), json!({}))).await.unwrap();
+    cluster.not_ready(&rival, "Claimed").await;
+    admin.delete(WITGATE, CLUSTER_TEMPLATE, "rival").await.unwrap();
+
+    cluster.controller().stop().await;
+    admin.delete("v1", "ConfigMap", "a").await.unwrap();
+    assert_says(&admin.witgate(["diff"]).await.success(), &["Nothing would change"]);
+    cluster.controller().start().await;
+    ready_with(3).await;
+    for (name, left) in [("b", 2), ("c", 1)] {
+        admin.delete("v1", "ConfigMap", name).await.unwrap();
+        ready_with(left).await;
+    }
+    admin.patch("v1", "ConfigMap", "shared", json!({"data": {"team": "edited"}})).await.unwrap();
+    assert_eq!(uid(&until_field(admin, shared, "/data/team", json!("red")).await), uid(&original));
+    admin.delete("v1", "ConfigMap", "d").await.unwrap();
+    until_gone(admin, shared).await;
+}
+
+#[tokio::test]
 async fn a_template_does_not_render_for_its_own_output() {
     let site = Site::new("copies").await;
     let (selector, jinja) = (

@@ -1,13 +1,14 @@
 //! Who generates each object, so that two who want the same one are reported instead of fighting.
+//! Subjects of one owner that want it in the same form share it: one holds it, and the others need nothing.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
 use parking_lot::Mutex;
 
-use crate::{ObjectKey, Target};
+use crate::{Digest, ObjectKey, Target};
 
 /// One owner's work for one subject.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -19,7 +20,35 @@ pub struct Holder {
 struct Claim {
     holder: Holder,
     privileged: bool,
-    waiting: HashSet<Holder>,
+    /// The form that the holder wants, once that is known.
+    wish: Option<Digest>,
+    waiting: HashMap<Holder, Option<Digest>>,
+}
+
+impl Claim {
+    fn satisfies(&self, waiter: &Holder, wish: Option<Digest>) -> bool {
+        waiter.owner == self.holder.owner && wish.is_some() && wish == self.wish
+    }
+
+    /// Gives the waiters whose reports this changes. That of an unsatisfied one names the holder.
+    fn assign(&mut self, holder: &Holder, wish: Option<Digest>) -> Vec<Holder> {
+        if self.holder == *holder && self.wish == wish {
+            return Vec::new();
+        }
+        self.waiting.remove(holder);
+        let stays_content = self.holder.owner == holder.owner && self.wish == wish;
+        (self.holder, self.wish) = (holder.clone(), wish);
+        let affected = self.waiting.iter().filter(|(waiter, own)| !(stays_content && self.satisfies(waiter, **own)));
+        affected.map(|(waiter, _)| waiter.clone()).collect()
+    }
+}
+
+/// What comes of asking for an object.
+pub(crate) enum Tenure {
+    Held,
+    /// Another subject of the same owner keeps it in the form that was asked for.
+    Shared,
+    Lost(Holder),
 }
 
 pub(crate) struct Claims {
@@ -32,26 +61,27 @@ impl Claims {
         Self { claims: Mutex::default(), wake: Box::new(wake) }
     }
 
-    /// The first to ask holds the object, except that a `privileged` holder displaces one that is not. The error names
-    /// the holder, and the asker is woken when that lets go.
-    pub(crate) fn take(&self, key: &ObjectKey, holder: &Holder, privileged: bool) -> Result<(), Holder> {
+    /// The first to ask holds the object, except that a `privileged` holder displaces one that is not. Any other asker
+    /// is woken when its answer changes. Without a `wish`, the asker's last one stands.
+    pub(crate) fn take(&self, key: &ObjectKey, holder: &Holder, privileged: bool, wish: Option<Digest>) -> Tenure {
         let mut claims = self.claims.lock();
         let Some(claim) = claims.get_mut(key) else {
-            claims.insert(key.clone(), Claim { holder: holder.clone(), privileged, waiting: HashSet::new() });
-            return Ok(());
+            claims.insert(key.clone(), Claim { holder: holder.clone(), privileged, wish, waiting: HashMap::new() });
+            return Tenure::Held;
         };
-        if claim.holder == *holder {
-            return Ok(());
-        }
-        if claim.privileged || !privileged {
-            claim.waiting.insert(holder.clone());
-            return Err(claim.holder.clone());
-        }
-        let displaced = std::mem::replace(&mut claim.holder, holder.clone());
-        claim.privileged = true;
+        let woken = if claim.holder == *holder {
+            claim.assign(holder, wish.or(claim.wish))
+        } else if claim.privileged || !privileged {
+            let wish = wish.or(claim.waiting.get(holder).copied().flatten());
+            claim.waiting.insert(holder.clone(), wish);
+            return if claim.satisfies(holder, wish) { Tenure::Shared } else { Tenure::Lost(claim.holder.clone()) };
+        } else {
+            claim.privileged = true;
+            [vec![claim.holder.clone()], claim.assign(holder, wish)].concat()
+        };
         drop(claims);
-        (self.wake)(&displaced);
-        Ok(())
+        woken.iter().for_each(&self.wake);
+        Tenure::Held
     }
 
     pub(crate) fn release(&self, key: &ObjectKey, holder: &Holder) {
@@ -62,22 +92,23 @@ impl Claims {
             let waiting = std::mem::take(&mut claim.waiting);
             claims.remove(key);
             drop(claims);
-            waiting.iter().for_each(&self.wake);
+            waiting.keys().for_each(&self.wake);
         }
     }
 
-    /// Passes the claim to another subject of the same owner, if one waits for it. Gives its holder afterwards.
+    /// Passes the claim to another subject of the same owner, if one waits for it, and to one that would not change the
+    /// object if possible. Gives its holder afterwards.
     pub(crate) fn bequeath(&self, key: &ObjectKey, holder: &Holder) -> Option<Holder> {
         let mut claims = self.claims.lock();
         let claim = claims.get_mut(key)?;
-        let heir = claim.waiting.iter().find(|waiter| claim.holder == *holder && waiter.owner == holder.owner);
-        let Some(heir) = heir.cloned() else { return Some(claim.holder.clone()) };
-        claim.waiting.remove(&heir);
-        claim.holder = heir.clone();
-        // The others' reports name the holder.
-        let woken: Vec<_> = claim.waiting.iter().chain([&heir]).cloned().collect();
+        let heirs = claim.waiting.iter().filter(|(waiter, _)| claim.holder == *holder && waiter.owner == holder.owner);
+        let heir = heirs.max_by_key(|(waiter, wish)| claim.satisfies(waiter, **wish));
+        let Some((heir, wish)) = heir.map(|(heir, wish)| (heir.clone(), *wish)) else {
+            return Some(claim.holder.clone());
+        };
+        let woken = claim.assign(&heir, wish);
         drop(claims);
-        woken.iter().for_each(&self.wake);
+        woken.iter().chain([&heir]).for_each(&self.wake);
         Some(heir)
     }
 

@@ -96,6 +96,11 @@ impl Desired {
         Ok(desired)
     }
 
+    /// Equal for two forms of an object that are kept in place alike.
+    pub fn digest(&self) -> Digest {
+        self.digest
+    }
+
     /// In bytes, as JSON.
     pub fn size(&self) -> usize {
         self.json.len()

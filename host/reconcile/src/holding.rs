@@ -9,6 +9,7 @@ use witgate_api::model::Upkeep;
 use crate::{
     Desired, Digest, Holder, Inventory, MANAGED, ObjectKey, Problem, Reason, Reconciler, Record, Watch, Writer,
     changes::{changes, culprit},
+    claims::Tenure,
     form::Observed,
     key::text,
     pace::{Repairs, retry_delay},
@@ -98,15 +99,27 @@ impl Holding {
 
     /// Creates, updates and repairs. It makes no request for an object that is in place.
     pub async fn settle(&mut self, pass: Pass<'_>) -> Outcome {
+        self.keep(pass, true).await
+    }
+
+    /// As [`Self::settle`], for forms that the subject no longer wants, and that others are not compared with.
+    pub async fn settle_outdated(&mut self, pass: Pass<'_>) -> Outcome {
+        self.keep(pass, false).await
+    }
+
+    async fn keep(&mut self, pass: Pass<'_>, is_wanted: bool) -> Outcome {
         let mut outcome = Outcome::default();
         let mut records = pass.inventory.records(&pass.holder.subject);
         let mut work = Vec::new();
         for desired in &self.desired {
             let memory = self.memories.entry(desired.key.clone()).or_default();
             let listed = records.iter().position(|record| record.key == desired.key);
-            if let Err(other) = pass.reconciler.claims.take(&desired.key, pass.holder, pass.writer.namespace.is_none())
-            {
-                outcome.problems.push(claimed(&other).about(&desired.key));
+            let (privileged, wish) = (pass.writer.namespace.is_none(), is_wanted.then_some(desired.digest));
+            let tenure = pass.reconciler.claims.take(&desired.key, pass.holder, privileged, wish);
+            if let Tenure::Lost(other) = &tenure {
+                outcome.problems.push(claimed(other).about(&desired.key));
+            }
+            if !matches!(tenure, Tenure::Held) {
                 records.retain(|record| record.key != desired.key);
                 continue;
             }

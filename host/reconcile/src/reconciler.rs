@@ -63,7 +63,8 @@ impl Reconciler {
                 let holder = Holder { owner: inventory.owner().into(), subject: Arc::new(subject) };
                 for record in records.iter().filter(|record| record.applied.is_some() == applied) {
                     // A loser finds out when it settles.
-                    let _ = claims.take(&record.key, &holder, !is_confined(&holder.owner));
+                    let wish = record.applied.map(|applied| applied.desired);
+                    claims.take(&record.key, &holder, !is_confined(&holder.owner), wish);
                 }
             }
         }

@@ -1,7 +1,7 @@
 //! What the controller would do for a template, worked out with the caller's own credentials and no write.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -19,7 +19,8 @@ use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
 use witgate_modules::{ModuleError, Store};
 use witgate_reconcile::{
-    Desired, Digester, Endpoint, Fate, Grant, Inventory, ObjectKey, Preview, Previewer, Problem, Record, Verb, obsolete,
+    Desired, Digest, Digester, Endpoint, Fate, Grant, Inventory, ObjectKey, Preview, Previewer, Problem, Record, Verb,
+    obsolete,
 };
 
 use crate::{
@@ -56,6 +57,38 @@ impl Difference {
         let why = preview.why.as_deref().map(|why| reword(&id.kind, why));
         Self { template: owner_of(id), subject, object, preview: Preview { why, ..preview } }
     }
+}
+
+/// What would happen for one subject, if it were the only one.
+#[derive(Default)]
+struct Findings {
+    previews: Vec<(Option<ObjectKey>, Preview)>,
+    /// The form in which it wants each object, and whether it holds that object.
+    wishes: HashMap<ObjectKey, (Digest, bool)>,
+}
+
+/// Shows an object that subjects share once, for its holder if it has one, and no removal of one that passes on.
+fn merge(id: &Id, all: &[(ObjectKey, Findings)]) -> Vec<Difference> {
+    let mut speakers = HashMap::new();
+    for (subject, findings) in all {
+        for (object, (digest, is_held)) in &findings.wishes {
+            if *is_held || !speakers.contains_key(&(object, digest)) {
+                speakers.insert((object, digest), subject);
+            }
+        }
+    }
+    let wanted: HashSet<_> = speakers.keys().map(|(object, _)| *object).collect();
+    let mut differences = Vec::new();
+    for (subject, Findings { previews, wishes }) in all {
+        let is_shown = |object: &ObjectKey| match wishes.get(object) {
+            Some((digest, _)) => speakers.get(&(object, digest)) == Some(&subject),
+            None => !wanted.contains(object),
+        };
+        for (object, preview) in previews.iter().filter(|(object, _)| object.as_ref().is_none_or(is_shown)) {
+            differences.push(Difference::new(id, Some(subject.clone()), object.clone(), preview.clone()));
+        }
+    }
+    differences
 }
 
 pub struct Differ {
@@ -180,11 +213,10 @@ impl Differ {
         let (client, owner) = (&client, &owner);
         let one = |(key, subject): (ObjectKey, Value)| async move {
             let records = inventory.map(|inventory| inventory.records(&key)).unwrap_or_default();
-            let found = self.diff_subject(loaded, client, owner, &subject, &records).await;
-            let difference = |(object, preview)| Difference::new(loaded.id(), Some(key.clone()), object, preview);
-            found.into_iter().map(difference).collect::<Vec<_>>()
+            (key, self.diff_subject(loaded, client, owner, &subject, &records).await)
         };
-        stream::iter(subjects).map(one).buffered(AT_ONCE).concat().await
+        let all: Vec<_> = stream::iter(subjects).map(one).buffered(AT_ONCE).collect().await;
+        merge(loaded.id(), &all)
     }
 
     async fn subjects(&self, template: &Template) -> Result<(kube::Client, BTreeMap<ObjectKey, Value>), Problem> {
@@ -217,10 +249,10 @@ impl Differ {
         owner: &str,
         subject: &Value,
         records: &[Record],
-    ) -> Vec<(Option<ObjectKey>, Preview)> {
+    ) -> Findings {
         let upkeep = &loaded.template().upkeep;
         if !subject["metadata"]["deletionTimestamp"].is_null() {
-            return Vec::new();
+            return Findings::default();
         }
         let key = ObjectKey::of(subject);
         let is_own_output =
@@ -231,11 +263,14 @@ impl Differ {
         };
         let desired: Vec<Desired> = match desired {
             Ok(desired) => desired,
-            Err(unrendered) => return vec![(None, Preview::from(*unrendered.problem))],
+            Err(unrendered) => {
+                return Findings { previews: vec![(None, Preview::from(*unrendered.problem))], ..Findings::default() };
+            }
         };
-        let mut found = Vec::new();
+        let (mut found, mut wishes) = (Vec::new(), HashMap::new());
         for desired in &desired {
             let record = records.iter().find(|record| record.key == desired.key);
+            wishes.insert(desired.key.clone(), (desired.digest(), record.is_some()));
             let preview = match self.owners.get(&desired.key).filter(|other| *other != owner && record.is_none()) {
                 Some(other) => Some(Preview::plain(Verb::Blocked, format!("{other} already generates it"))),
                 None => self.previewer.preview(client, owner, upkeep, desired, record).await,
@@ -257,6 +292,6 @@ impl Differ {
             };
             found.push((Some(record.key.clone()), preview));
         }
-        found
+        Findings { previews: found, wishes }
     }
 }

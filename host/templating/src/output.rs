@@ -79,7 +79,7 @@ impl Output {
     pub(crate) async fn repair_earlier(&mut self, pass: Pass<'_>, outcome: &mut Outcome) {
         if !self.earlier.is_empty() {
             self.standby.desire(pass, self.earlier.clone());
-            self.standby.settle(pass).await.again.into_iter().for_each(|due| outcome.retry_at(due));
+            self.standby.settle_outdated(pass).await.again.into_iter().for_each(|due| outcome.retry_at(due));
         }
     }
 

@@ -72,6 +72,8 @@ pub(crate) struct Finished {
     pub(crate) standing: Standing,
     /// Deletions that wait for the brake.
     pub(crate) waiting: usize,
+    /// Whether it has deletions that wait only for the end of the sweep.
+    pub(crate) is_deferred: bool,
     pub(crate) protected: Vec<ObjectKey>,
 }
 
@@ -91,6 +93,8 @@ pub(crate) struct Job {
     pub(crate) fallback: Option<Fallback>,
     pub(crate) holder: Holder,
     pub(crate) why: Why,
+    /// Whether every subject has had a pass, and so has asked for the objects that it wants.
+    pub(crate) is_swept: bool,
 }
 
 impl Unit {
@@ -264,6 +268,11 @@ impl Unit {
             if self.is_held {
                 self.output.repair_earlier(pass, &mut finished.outcome).await;
             }
+            return;
+        }
+        // After a restart, a subject that shares one of these objects may not have asked for it yet.
+        if deletions > 0 && self.standing == Standing::Gone && !job.is_swept {
+            finished.is_deferred = true;
             return;
         }
         self.is_held = false;

@@ -247,6 +247,7 @@ impl Worker {
                 fallback: self.fallback.as_ref().map(fallback),
                 holder: Holder { owner: self.owner.clone(), subject: subject.clone() },
                 why,
+                is_swept: self.board.is_swept(),
             };
             self.running.spawn(async move {
                 let finished = unit.pass(&job).await;

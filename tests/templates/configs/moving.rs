@@ -146,12 +146,18 @@ async fn witgate_lets_go_when_the_operator_appears_and_keeps_the_objects_when_th
     {
         apply(cluster, &config(CONFIG, name, for_site(&site, json!([part(template)]))["spec"].take())).await;
     }
+    let names = [site.name.clone(), cluster.namespace("other").await];
+    let both = json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": names}]});
+    let role = json!({"apiVersion": RBAC, "kind": "ClusterRole", "metadata": {"name": "alike"}}).to_string();
+    apply(cluster, &config(CONFIG, "team", json!({"labelSelector": both, "templates": [part(role)]}))).await;
     let blocked = admin.witgate(["migrate", "check"]).await;
     assert_eq!(blocked.code, Some(1));
     assert_says(
         &blocked.stdout,
         &["nco.allowSystemNamespaces=true", "generates it too", "Unsupported: NamespaceConfig/dated"],
     );
+    let mentions = ["ClusterRole alike", "generates it too"].map(|words| blocked.stdout.matches(words).count());
+    assert_eq!(mentions, [1, 1], "subjects may share an identical object: {}", blocked.stdout);
 
     admin.delete(RBAC, "ClusterRoleBinding", &name).await.unwrap();
     let repaired = until_field(admin, ("v1", "ConfigMap", "kept"), "/data/a", json!("b")).await;

@@ -38,6 +38,8 @@ pub(super) struct Board {
     pub(super) waiting: HashMap<Subject, usize>,
     /// Subjects whose deletions are allowed, and that have not had their pass yet.
     allowed: HashSet<Subject>,
+    /// Subjects that get another pass when the sweep ends.
+    deferred: HashSet<Subject>,
     pub(super) selected: usize,
     pub(super) failed: usize,
     pub(super) refused: usize,
@@ -92,6 +94,14 @@ impl Board {
         !self.allowed.is_empty()
     }
 
+    /// Whether all that lost a claim are about to ask again, as when a shared object's holder has followed their change.
+    pub(super) fn is_reclaiming(&self) -> bool {
+        let has_lost = |problems: &[Problem]| problems.iter().any(|problem| problem.reason == Reason::Claimed);
+        let mut losers = self.problems.iter().filter(|(_, problems)| has_lost(problems)).peekable();
+        let is_in_pass = |subject: &Subject| self.rows.get(subject).is_some_and(|row| row.unit.is_none());
+        losers.peek().is_some() && losers.all(|(subject, _)| self.woken.contains_key(subject) || is_in_pass(subject))
+    }
+
     pub(super) fn is_drained(&self) -> bool {
         self.queue.is_empty()
     }
@@ -104,7 +114,7 @@ impl Board {
     }
 
     pub(super) fn finish(&mut self, subject: Subject, unit: Unit, finished: Finished) {
-        let Finished { mut outcome, standing, waiting, .. } = finished;
+        let Finished { mut outcome, standing, waiting, is_deferred, .. } = finished;
         let is_pressing = |problem: &Problem| matches!(problem.reason, Reason::Contested | Reason::Unavailable);
         if !outcome.problems.is_empty() && !outcome.problems.iter().any(is_pressing) {
             let turn =
@@ -127,13 +137,20 @@ impl Board {
         self.waiting.remove(&subject);
         self.waiting.extend((waiting > 0).then(|| (subject.clone(), waiting)));
         let is_over = matches!(standing, Standing::Gone | Standing::Unselected);
-        if !is_over || waiting > 0 || !outcome.problems.is_empty() {
+        if !is_over || is_deferred || waiting > 0 || !outcome.problems.is_empty() {
             self.rows.insert(subject.clone(), Row { unit: Some(unit), standing, due: outcome.again });
         }
         self.problems.remove(&subject);
         self.problems.extend((!outcome.problems.is_empty()).then(|| (subject.clone(), outcome.problems)));
+        self.deferred.extend(is_deferred.then(|| subject.clone()));
         if self.woken.contains_key(&subject) {
             self.queue.push_back(subject);
+        }
+        if self.is_swept() {
+            for subject in std::mem::take(&mut self.deferred) {
+                self.allowed.insert(subject.clone());
+                self.wake(subject, Why::default(), false);
+            }
         }
     }
 

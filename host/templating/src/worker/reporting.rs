@@ -134,7 +134,8 @@ impl Worker {
             return Ok(());
         }
         let undecided = !self.board.waiting.is_empty() && self.reporting.held.is_none() && self.board.failed == 0;
-        let in_progress = self.working().is_some() && (!self.board.is_swept() || undecided || self.board.is_pruning());
+        let is_unfinished = !self.board.is_swept() || self.board.is_pruning() || self.board.is_reclaiming();
+        let in_progress = self.working().is_some() && (is_unfinished || undecided);
         let stored = self.definition.status();
         // After a restart, the stored status is right until the sweep shows otherwise.
         if in_progress && stored["conditions"][0]["observedGeneration"] == self.definition.generation() {
