@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::wait;
@@ -16,6 +17,8 @@ use crate::wait;
 pub struct Audit {
     path: PathBuf,
     offset: u64,
+    /// A request is logged after its effect can be seen, so the offset alone would let in earlier ones.
+    since: Timestamp,
 }
 
 /// One request by the controller, as itself or as someone that it impersonated.
@@ -45,13 +48,14 @@ impl AuditEntry {
         self.verb == "watch" || self.resource == "leases"
     }
 
-    fn parse(line: &[u8]) -> Option<Self> {
+    fn parse(line: &[u8], since: Timestamp) -> Option<Self> {
         // The first and the last line may be partial.
         let event: Value = serde_json::from_slice(line).ok()?;
         let optional = |pointer| event.pointer(pointer).and_then(Value::as_str).map(str::to_owned);
         let text = |pointer| optional(pointer).unwrap_or_default();
         let end_of_watch = event["verb"] == "watch" && event["stage"] == "ResponseComplete";
-        (!end_of_watch).then(|| Self {
+        let received: Timestamp = text("/requestReceivedTimestamp").parse().ok()?;
+        (!end_of_watch && received >= since).then(|| Self {
             verb: text("/verb"),
             uri: text("/requestURI"),
             resource: text("/objectRef/resource"),
@@ -66,14 +70,17 @@ impl AuditEntry {
 
 impl Audit {
     pub(crate) fn from_now(path: PathBuf) -> Self {
-        Self { offset: fs::metadata(&path).map_or(0, |file| file.len()), path }
+        Self { offset: fs::metadata(&path).map_or(0, |file| file.len()), path, since: Timestamp::now() }
     }
 
     /// Everything since this place.
     pub fn entries(&self) -> Vec<AuditEntry> {
         let mut file = File::open(&self.path).expect("the API server writes an audit log");
         file.seek(SeekFrom::Start(self.offset)).expect("a regular file");
-        BufReader::new(file).split(b'\n').filter_map(|line| AuditEntry::parse(&line.expect("a readable log"))).collect()
+        BufReader::new(file)
+            .split(b'\n')
+            .filter_map(|line| AuditEntry::parse(&line.expect("a readable log"), self.since))
+            .collect()
     }
 
     /// All but watches and the lease.
