@@ -7,14 +7,14 @@ DIST := $(TARGET)/dist
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl helm
 BUILD := scripts/with-tools rust --
 RUN := scripts/with-tools rust $(CONTROL_PLANE) --
-TEST := scripts/with-tools rust $(CONTROL_PLANE) opa helm3 helm4 bwrap --
-LINT := scripts/with-tools rust fmt clippy shellcheck helm --
+TEST := scripts/with-tools rust $(CONTROL_PLANE) opa helm3 helm4 bwrap wasmtime componentize-py docker-registry cosign oras --
+LINT := scripts/with-tools rust fmt clippy shellcheck helm ruff mypy componentize-py --
 
 # Selecting the same packages everywhere selects the same features, so that nothing is built twice.
 HOST := --locked --workspace
 GUESTS := --locked --workspace --manifest-path guests/Cargo.toml --target-dir "$(TARGET)/guests"
 
-.PHONY: help demo test test-cases build static dist image cluster bench lint format
+.PHONY: help demo test test-cases build static dist image cluster bench lint format generate
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -59,6 +59,7 @@ lint: ## Check formatting, and lint with warnings denied
 	$(LINT) cargo fmt --all --check
 	$(LINT) cargo fmt --all --check --manifest-path guests/Cargo.toml
 	$(LINT) shellcheck .ci/run scripts/*
+	$(LINT) scripts/lint-python
 	$(LINT) helm lint --strict --quiet charts/witgate
 	$(LINT) cargo clippy $(GUESTS) --all-targets -- -D warnings
 	$(LINT) cargo clippy $(GUESTS) --target wasm32-unknown-unknown -- -D warnings
@@ -67,3 +68,6 @@ lint: ## Check formatting, and lint with warnings denied
 format: ## Format both workspaces
 	$(LINT) cargo fmt --all
 	$(LINT) cargo fmt --all --manifest-path guests/Cargo.toml
+
+generate: ## Rewrite the chart's CRDs and the manual's references from the sources
+	BLESS=1 $(BUILD) cargo test $(HOST) --bins --test crds generated

@@ -2,6 +2,8 @@
 //!
 //! Results go to standard output and everything else to standard error. A failure exits with 1.
 
+#[cfg(test)]
+mod manual;
 mod offline;
 mod options;
 mod spans;
@@ -14,6 +16,11 @@ use clap::Parser;
 /// Admission policies and object templates for Kubernetes, run as sandboxed WebAssembly.
 #[derive(Parser)]
 #[command(name = "witgate", version, max_term_width = 120)]
+#[command(after_help = "\
+Examples:
+  witgate new no-latest && cd no-latest && witgate build     # write a policy
+  witgate test -f policy.yaml -f example.yaml                # try it on files
+  witgate push no-latest.wasm -n team-a                      # ship it")]
 struct Cli {
     #[command(subcommand)]
     verb: verbs::Verb,

@@ -1,6 +1,7 @@
 //! The list of verbs.
 
 mod build;
+mod completions;
 mod controller;
 mod decisions;
 mod diff;
@@ -20,7 +21,7 @@ use std::process::ExitCode;
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
     // Authoring.
-    /// Starts a Rust project for a policy or a template
+    /// Starts a project for a policy or a template, with a passing suite
     New(new::Args),
     /// Compiles a Rust project to a component
     Build(build::Args),
@@ -58,9 +59,11 @@ pub(crate) enum Verb {
     /// Shows what templates would create, change or delete in the cluster, and why
     Diff(diff::Args),
     // Moving over.
-    /// Checks for leaving Gatekeeper
+    /// Checks for leaving Gatekeeper or namespace-configuration-operator
     #[command(subcommand)]
     Migrate(migrate::Verb),
+    /// Prints a script that makes a shell complete witgate's verbs and flags
+    Completions(completions::Args),
 }
 
 impl Verb {
@@ -89,6 +92,7 @@ impl Verb {
             Self::Diff(args) => block_on(diff::run(args)),
             // Moving over.
             Self::Migrate(verb) => block_on(migrate::run(verb)),
+            Self::Completions(args) => completions::run(&args),
         }
     }
 }

@@ -1,4 +1,4 @@
-# Generated from host/api by: BLESS=1 cargo test -p witgate-tests --test crds
+# Generated from host/api by: make generate
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
 metadata:

@@ -8,6 +8,9 @@ use witgate_cluster::{Cluster, ConnectOptions};
 use crate::options::{LogOptions, SandboxOptions};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate controller --namespace witgate-system --pod-name witgate-0 --address 127.0.0.1")]
 pub(crate) struct Args {
     #[command(flatten)]
     controller: witgate_controller::Options,

@@ -15,6 +15,10 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate expand -n deployment.yaml -n expansion.yaml
+  witgate expand -n manifests/ -f json -o pods.json")]
 pub(crate) struct Args {
     /// A file or directory of ExpansionTemplates, mutators and objects. Repeat it for more. Piped input is read too
     #[arg(short = 'n', long = "filename", value_name = "PATH")]

@@ -20,6 +20,10 @@ pub(crate) enum Verb {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate migrate check
+  witgate migrate check --context production -o json")]
 pub(crate) struct Args {
     /// Where witgate is or will be installed
     #[arg(short, long, value_name = "NAME", default_value = "witgate-system")]

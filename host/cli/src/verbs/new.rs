@@ -1,4 +1,6 @@
-//! `witgate new`: starts a Rust project that carries the SDK and the WIT, so that it builds anywhere.
+//! `witgate new`: starts a project that carries all that it needs, so that it builds anywhere.
+
+mod scaffold;
 
 use std::{
     fs, io,
@@ -7,6 +9,7 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use scaffold::Language;
 use witgate_sandbox::World;
 
 /// Pairs each path below the repository's root with its text.
@@ -39,20 +42,37 @@ const CARRIED: &[(&str, &str)] = carried![
 /// What ties the SDK's manifest to this repository.
 const WORKSPACE_LINES: &[&str] = &["# `witgate new`", "lints.workspace =", "workspace ="];
 
-/// Stands for the project's name in the files under `scaffold/`.
-const PLACEHOLDER: &str = "PROJECT";
-
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate new no-latest                  # a policy in Rust
+  witgate new no-latest --rego
+  witgate new budgets --template         # a template in Rust
+  witgate new budgets --jinja")]
 pub(crate) struct Args {
     /// The directory to create. Its name is the name of the project and of its module
     dir: PathBuf,
     /// Start a template instead of a policy
-    #[arg(long)]
+    #[arg(long, conflicts_with_all = ["rego", "cel"])]
     template: bool,
+    /// Write the policy in Rego
+    #[arg(long, group = "language")]
+    rego: bool,
+    /// Write the policy in CEL
+    #[arg(long, group = "language")]
+    cel: bool,
+    /// Write a template in Jinja
+    #[arg(long, group = "language")]
+    jinja: bool,
+    /// Write the policy or template in Python
+    #[arg(long, group = "language")]
+    python: bool,
 }
 
-pub(crate) fn run(Args { dir, template }: Args) -> anyhow::Result<ExitCode> {
-    let world = if template { World::Template } else { World::Policy };
+pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> anyhow::Result<ExitCode> {
+    let world = if template || jinja { World::Template } else { World::Policy };
+    let flags = [(rego, Language::Rego), (cel, Language::Cel), (jinja, Language::Jinja), (python, Language::Python)];
+    let language = flags.into_iter().find_map(|(given, language)| given.then_some(language)).unwrap_or(Language::Rust);
     let name = project_name(&dir)?;
     let is_empty = match fs::read_dir(&dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => true,
@@ -63,7 +83,8 @@ pub(crate) fn run(Args { dir, template }: Args) -> anyhow::Result<ExitCode> {
     };
     ensure!(is_empty, "{} is not empty; nothing was written", dir.display());
 
-    for (path, text) in files(&name, world) {
+    let sdk = (language == Language::Rust).then(sdk).into_iter().flatten();
+    for (path, text) in scaffold::files(&name, world, language).into_iter().chain(sdk) {
         let path = dir.join(path);
         (path.parent().map_or(Ok(()), fs::create_dir_all))
             .and_then(|()| fs::write(&path, text))
@@ -87,31 +108,10 @@ fn project_name(dir: &Path) -> anyhow::Result<String> {
     Ok(name)
 }
 
-fn files(name: &str, world: World) -> Vec<(String, String)> {
-    macro_rules! scaffold {
-        ($world:literal) => {
-            [
-                ("src/lib.rs", include_str!(concat!("../../scaffold/", $world, "/lib.rs"))),
-                ("README.md", include_str!(concat!("../../scaffold/", $world, "/README.md"))),
-                ("example.yaml", include_str!(concat!("../../scaffold/", $world, "/example.yaml"))),
-                (concat!($world, ".yaml"), include_str!(concat!("../../scaffold/", $world, "/resource.yaml"))),
-                ("Cargo.toml", include_str!("../../scaffold/manifest.toml")),
-                (".gitignore", "/target\n*.wasm\n"),
-            ]
-        };
-    }
-    let own = match world {
-        World::Policy => scaffold!("policy"),
-        World::Template => scaffold!("template"),
-    };
-    let mut files: Vec<_> =
-        own.iter().map(|(path, text)| (path.to_string(), text.replace(PLACEHOLDER, name))).collect();
-    // The versions that the SDK is tested with. Cargo drops the packages that the project does not use.
-    files.push(("Cargo.lock".into(), include_str!("../../../../guests/Cargo.lock").into()));
-    for (path, text) in CARRIED {
+fn sdk() -> impl Iterator<Item = (String, String)> {
+    CARRIED.iter().map(|(path, text)| {
         let ties = |line: &str| path.ends_with("Cargo.toml") && WORKSPACE_LINES.iter().any(|tie| line.starts_with(tie));
         let text: String = text.split_inclusive('\n').filter(|line| !ties(line)).collect();
-        files.push((format!("witgate/{path}"), text.trim_start_matches('\n').to_owned()));
-    }
-    files
+        (format!("witgate/{path}"), text.trim_start_matches('\n').to_owned())
+    })
 }

@@ -15,6 +15,10 @@ use crate::{
 const FAILURES: usize = 20;
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate render -f template.yaml -f namespace.yaml
+  witgate render -f templates/ -f subjects/ -o json")]
 pub(crate) struct Args {
     /// A file or directory of templates, subjects and objects to look up. Repeat it for more. Piped input is read too
     #[arg(short, long = "filename", value_name = "PATH")]

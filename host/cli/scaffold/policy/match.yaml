@@ -1,0 +1,2 @@
+  match:
+    kinds: [{apiGroups: [""], kinds: [Pod]}]

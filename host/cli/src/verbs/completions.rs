@@ -1,0 +1,31 @@
+//! `witgate completions`: a shell's script for completing the command line.
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  source <(witgate completions bash)
+  witgate completions zsh > ~/.zfunc/_witgate
+  witgate completions fish > ~/.config/fish/completions/witgate.fish")]
+pub(crate) struct Args {
+    /// The shell to write for
+    shell: Shell,
+}
+
+pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+    // The generator would offer hidden verbs too, and panics if it cannot write.
+    let whole = crate::Cli::command();
+    let verbs = whole.get_subcommands().filter(|verb| !verb.is_hide_set());
+    let mut offered = Command::new("witgate").version(env!("CARGO_PKG_VERSION")).subcommands(verbs);
+    let mut script = Vec::new();
+    clap_complete::generate(args.shell, &mut offered, "witgate", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,40 @@
+//! What `witgate new` and `witgate build` say when they cannot do their job.
+
+use std::fs;
+
+use crate::shell::{bash, console};
+
+#[tokio::test]
+async fn new_overwrites_nothing_and_needs_a_usable_name() {
+    let home = tempfile::TempDir::with_prefix("project").unwrap();
+    fs::write(home.path().join("notes"), "mine").unwrap();
+    let commands = "$ witgate new . # exits with 1
+        …is not empty…
+        $ witgate new notes # exits with 1
+        …cannot use notes…
+        $ witgate new 2fast # exits with 1
+        …start with a letter…
+        $ witgate new both --rego --python # exits with 1
+        …cannot be used with…
+        $ witgate new both --rego --template # exits with 1
+        …cannot be used with…";
+    console(bash(home.path(), None), commands).await;
+    assert_eq!(fs::read_dir(home.path()).unwrap().count(), 1);
+    console(bash(home.path(), None), "$ witgate new 'No_Latest tag'\nStarted the policy no-latest-tag …").await;
+}
+
+#[tokio::test]
+async fn build_says_what_a_project_lacks() {
+    let home = tempfile::tempdir().unwrap();
+    // `echo` names no directory of libraries, as a Rust without the target would not.
+    let commands = r#"$ witgate build nowhere # exits with 1
+        …cannot read nowhere…
+        $ witgate build # exits with 1
+        …Cargo.toml…
+        $ touch lib.rs && printf 'package = { name = "plain", edition = "2024" }\nlib.path = "lib.rs"\n[workspace]' > Cargo.toml
+        $ witgate build # exits with 1
+        …set `crate-type = ["cdylib"]`…
+        $ RUSTC=echo witgate build # exits with 1
+        error: this Rust lacks the Wasm target; run `rustup target add wasm32-unknown-unknown`"#;
+    console(bash(home.path(), None), commands).await;
+}
