@@ -38,7 +38,7 @@ fn the_generated_reference_matches_the_rust_types() {
     for crd in &crds {
         let (kind, about) = (text(crd, "/spec/names/kind"), cell(text(&schema(crd), "/description")));
         let scope = if crd["spec"]["scope"] == "Cluster" { "Cluster-scoped" } else { "Namespaced" };
-        write!(page, "\n## {kind}\n\n{scope}. {about}\n\n").unwrap();
+        write!(page, "\n## {kind}\n\n{scope}. {about}").unwrap();
 
         let mut rows = rows("", &schema(crd));
         let twin = crds.iter().find(|it| kind.strip_prefix("Cluster") == it["spec"]["names"]["kind"].as_str());
@@ -48,10 +48,11 @@ fn the_generated_reference_matches_the_rust_types() {
             if shared.iter().all(|row| rows.iter().any(|own| field(own) == field(row))) {
                 rows.retain(|row| !shared.contains(row));
                 let twin = text(twin, "/spec/names/kind");
-                write!(page, "It has the fields of [{twin}](#{}), except as listed.\n\n", twin.to_lowercase()).unwrap();
+                write!(page, " Fields that are not listed are as in [{twin}](#{}).", twin.to_lowercase()).unwrap();
             }
         }
-        write!(page, "| Field | Type | Meaning |\n|---|---|---|\n{}", rows.concat()).unwrap();
+        page += if rows.is_empty() { "\n" } else { "\n\n| Field | Type | Meaning |\n|---|---|---|\n" };
+        page.extend(rows);
     }
     check_generated("docs/resources.md", &page);
 }
