@@ -6,7 +6,9 @@
 mod manual;
 mod offline;
 mod options;
+mod reports;
 mod spans;
+mod terminal;
 mod verbs;
 
 use std::process::ExitCode;
@@ -36,7 +38,7 @@ fn main() -> ExitCode {
         }
     };
     cli.verb.run().unwrap_or_else(|error| {
-        eprintln!("error: {error:#}");
+        terminal::error(format_args!("{error:#}"));
         ExitCode::FAILURE
     })
 }

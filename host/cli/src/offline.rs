@@ -28,6 +28,8 @@ use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet, TenantRules}
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
 
+use crate::terminal;
+
 /// A set of files, with their policies and templates loaded.
 pub(crate) struct Offline {
     pub(crate) policies: Arc<PolicySet>,
@@ -131,7 +133,7 @@ pub(crate) const NO_TEMPLATE: &str =
     "found no template; give -f a WasmTemplate, ClusterWasmTemplate, NamespaceConfig, GroupConfig or UserConfig";
 
 pub(crate) fn warn(warning: &Error) {
-    eprintln!("warning: {}", warning.brief());
+    terminal::warn(warning.brief());
 }
 
 /// How many jobs it takes to keep every core busy, with none waiting long.
@@ -153,8 +155,8 @@ pub(crate) fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Re
 }
 
 /// Writes to standard output. A reader that leaves early, such as `head`, is no failure.
-pub(crate) fn print(write: impl FnOnce(&mut io::BufWriter<io::StdoutLock>) -> io::Result<()>) -> io::Result<()> {
-    let mut out = io::BufWriter::with_capacity(64 << 10, io::stdout().lock());
+pub(crate) fn print(write: impl FnOnce(&mut io::BufWriter<terminal::Stdout>) -> io::Result<()>) -> io::Result<()> {
+    let mut out = io::BufWriter::with_capacity(64 << 10, terminal::Stdout::lock());
     write(&mut out).and_then(|()| out.flush()).or_else(|error| match error.kind() {
         io::ErrorKind::BrokenPipe => Ok(()),
         _ => Err(error),

@@ -43,6 +43,11 @@ impl Error {
         Self(vec![Fault { file: file.to_owned(), cause: cause.to_string(), excerpt }])
     }
 
+    /// Each fault's file, line and cause. That of a whole file is on its first line.
+    pub fn places(&self) -> impl Iterator<Item = (&str, usize, &str)> {
+        self.0.iter().map(|fault| (&*fault.file, fault.excerpt.as_ref().map_or(1, |own| own.position.0), &*fault.cause))
+    }
+
     /// Without the lines of the file.
     pub fn brief(&self) -> String {
         self.0.iter().map(Fault::heading).collect::<Vec<_>>().join("\n")

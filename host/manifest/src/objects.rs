@@ -97,6 +97,14 @@ impl File {
     }
 }
 
+impl Site {
+    /// The objects in a `value` that is written here, inside another object.
+    pub fn manifests(self, value: Value) -> Result<Vec<Manifest>, Error> {
+        let mut objects = Vec::new();
+        collect(value, self, &mut objects).map(|()| objects)
+    }
+}
+
 fn collect(mut value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), Error> {
     if let Value::Array(items) = value {
         let mut items = items.into_iter().enumerate();

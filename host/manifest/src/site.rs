@@ -27,6 +27,16 @@ impl Site {
         &self.file
     }
 
+    /// The line of `field`, or of the nearest part of it that exists.
+    pub fn line(&self, field: &str) -> usize {
+        self.position(field, |document, steps| document.locate(steps)).0
+    }
+
+    /// The site of what is written at `field`, whose keys must hold no dots.
+    pub fn at(&self, field: &str) -> Self {
+        self.inner(field.split(['.', '[', ']']).filter(|step| !step.is_empty()).map(str::to_owned))
+    }
+
     /// A fault at `field`, or at the nearest part of it that exists.
     pub fn error(&self, field: &str, cause: impl Display) -> Error {
         self.file.error(self.position(field, |document, steps| document.locate(steps)), cause)
@@ -83,7 +93,7 @@ impl Site {
 /// `file:line`.
 impl Display for Site {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.position("", |document, steps| document.locate(steps)).0)
+        write!(f, "{}:{}", self.file, self.line(""))
     }
 }
 

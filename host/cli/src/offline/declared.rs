@@ -40,7 +40,7 @@ pub(super) struct Declared<'a> {
 /// Values that a ConstraintTemplate's or a component's schema does not allow.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub(crate) struct BreaksSchema(pub(super) Error);
+pub(crate) struct BreaksSchema(pub(crate) Error);
 
 pub(crate) fn config_kind(manifest: &Manifest) -> Option<&'static nco::Kind> {
     nco::Kind::of(manifest.group(), manifest.kind())

@@ -9,6 +9,8 @@ use anyhow::Context;
 use witgate_admission::decisions::{self, Answer, Decision};
 use witgate_cluster::{Cluster, ConnectOptions};
 
+use crate::terminal::{self, printable};
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -51,7 +53,7 @@ impl Origin {
         let answer = decisions::ask(cluster.client(), namespace, id).await;
         let answer = answer.with_context(|| format!("cannot read the decisions of the namespace {namespace}"))?;
         for replica in &answer.unreachable {
-            eprintln!("warning: the replica {replica} did not answer, so its decisions are missing");
+            terminal::warn(format_args!("the replica {replica} did not answer, so its decisions are missing"));
         }
         Ok(answer)
     }
@@ -60,7 +62,7 @@ impl Origin {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut decisions = args.origin.ask(&args.origin.connect().await?, None).await?.decisions;
     decisions.retain(|decision| args.policy.as_ref().is_none_or(|name| decision.policy.name == *name));
-    let mut out = io::stdout().lock();
+    let mut out = terminal::Stdout::lock();
     match args.output {
         Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&decisions)?)?,
         Format::Text if decisions.is_empty() => eprintln!("No recent denials, warnings or log lines."),
@@ -79,10 +81,4 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 pub(super) fn write_details(out: &mut impl Write, decision: &Decision) -> io::Result<()> {
     let log = decision.log.lines().map(|line| format!("log: {line}"));
     decision.lines().chain(log).try_for_each(|line| writeln!(out, "    {}", printable(&line)))
-}
-
-/// A guest's text, or a requester's, must not steer the terminal or pose as another line.
-pub(super) fn printable(text: &str) -> String {
-    let shown = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.to_string() };
-    text.chars().map(shown).collect()
 }

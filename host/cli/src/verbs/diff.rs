@@ -24,6 +24,7 @@ use witgate_templating::{Differ, Difference};
 use crate::{
     offline::{self, Format, Offline},
     options::SandboxOptions,
+    terminal::{self, Progress, Tone, paint, plain, printable},
 };
 
 #[derive(clap::Args)]
@@ -63,13 +64,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     // A tenant may not read witgate's Deployment, and has no configs either.
     let (_, nco) = witgate_nco::Options::installed(&cluster, &args.witgate_namespace).await.unwrap_or_default();
     let differ = differ.with_configs((nco.mode != Some(Mode::Off)).then(|| nco.settings()));
+    let progress = Progress::new("Comparing with the cluster", None);
     let differences = if args.filenames.is_empty() {
         of_stored(&differ, &args, home).await?
     } else {
         of_files(&differ, &evaluator, &args.filenames, home, &nco.settings()).await?
     };
+    drop(progress);
     if let Some(problem) = differ.blind_spot() {
-        eprintln!("warning: deletions are not shown: {problem}");
+        terminal::warn(format_args!("deletions are not shown: {problem}"));
     }
     offline::print(|out| match args.output {
         Some(Format::Json) => offline::write_json(out, &differences),
@@ -139,15 +142,20 @@ fn show(out: &mut impl Write, difference: &Difference) -> io::Result<()> {
         Verb::Release => "= release",
         Verb::Blocked => "! blocked",
     };
+    let tone = match preview.verb {
+        Verb::Create => Tone::Good,
+        Verb::Delete | Verb::Blocked => Tone::Bad,
+        Verb::Update | Verb::Adopt | Verb::Recreate | Verb::Release => Tone::Doubtful,
+    };
     let object = object.as_ref().map(|object| format!(" {object}")).unwrap_or_default();
     let subject = subject.as_ref().map(|subject| format!(" for {subject}")).unwrap_or_default();
-    writeln!(out, "{verb}{object} ({template}{subject})")?;
-    preview.why.iter().try_for_each(|why| writeln!(out, "    {why}"))?;
+    writeln!(out, "{}{}", paint(tone, verb), printable(&format!("{object} ({template}{subject})")))?;
+    preview.why.iter().try_for_each(|why| writeln!(out, "    {}", plain(why)))?;
     for FieldChange { path, live, wanted, manager } in &preview.changes {
         let value = |value: &Option<Value>| value.as_ref().map_or("(absent)".to_owned(), Value::to_string);
         let from = if preview.verb == Verb::Create { String::new() } else { format!("{} -> ", value(live)) };
         let author = manager.as_ref().map(|manager| format!("  (written by {manager:?})")).unwrap_or_default();
-        writeln!(out, "    {path}: {from}{}{author}", value(wanted))?;
+        writeln!(out, "    {}", printable(&format!("{path}: {from}{}{author}", value(wanted))))?;
     }
     Ok(())
 }

@@ -8,8 +8,9 @@ use std::{
 use witgate_cluster::{Cluster, ConnectOptions};
 use witgate_compat::migration::{Concern, Level, Report};
 
-use super::decisions::{Format, printable};
+use super::decisions::Format;
 use crate::options::SandboxOptions;
+use crate::terminal::{self, printable};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -43,7 +44,7 @@ pub(crate) async fn run(Verb::Check(args): Verb) -> anyhow::Result<ExitCode> {
         witgate_gatekeeper::check(&cluster, &evaluator, &args.namespace).await?,
         witgate_nco::check(&cluster, &evaluator, &args.namespace).await?,
     ];
-    let mut out = io::stdout().lock();
+    let mut out = terminal::Stdout::lock();
     match args.output {
         Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&reports)?)?,
         Format::Text => {

@@ -9,6 +9,7 @@ use witgate_compat::nco::Settings;
 use crate::{
     offline::{self, Format, Offline, describe},
     options::SandboxOptions,
+    terminal::{self, Progress},
 };
 
 /// Failed renders that are shown.
@@ -57,21 +58,27 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             offline::warn(&offline.manifests[template.id()].site.error("spec.forEach", cause));
         }
     }
+    let progress = Progress::new("Rendering", Some(jobs.len()));
     let renders = jobs.iter().map(|(template, subject)| {
         let (scene, template, subject) = (scene.clone(), (*template).clone(), (*subject).clone());
-        async move { scene.evaluator.render(&template, &subject, &*scene.world).await }
+        progress.clone().step(async move { scene.evaluator.render(&template, &subject, &*scene.world).await })
     });
     let renders = offline::in_parallel(renders).await?;
+    drop(progress);
 
     let (mut objects, mut failures, mut authors) = (Vec::<Value>::new(), Vec::new(), HashMap::new());
     for ((template, subject), rendered) in jobs.into_iter().zip(renders) {
         let author = format!("{} for {}", template.id(), describe(subject));
-        rendered.log.lines().filter(|_| args.verbose).for_each(|line| eprintln!("{author} printed: {line}"));
+        rendered
+            .log
+            .lines()
+            .filter(|_| args.verbose)
+            .for_each(|line| terminal::note(format_args!("{author} printed: {line}")));
         match rendered.objects {
             Ok(generated) => {
                 for object in generated {
                     if let Some(first) = authors.insert(describe(&object), author.clone()) {
-                        eprintln!("warning: both {first} and {author} generate {}", describe(&object));
+                        terminal::warn(format_args!("both {first} and {author} generate {}", describe(&object)));
                     }
                     objects.push(object);
                 }

@@ -1,10 +1,6 @@
 //! `witgate replay`: runs a recorded decision again on this machine.
 
-use std::{
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, bail};
 use serde_json::json;
@@ -15,10 +11,13 @@ use witgate_evaluate::{Code, Evaluator};
 use witgate_modules::Store;
 
 use super::{
-    decisions::{Format, Origin, printable, write_details},
+    decisions::{Format, Origin, write_details},
     push::read_component,
 };
-use crate::options::SandboxOptions;
+use crate::{
+    options::SandboxOptions,
+    terminal::{self, printable},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -54,7 +53,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let replayed = replay.run(&evaluator, code).await?;
 
     let is_same = verdict(replayed.as_ref()) == verdict(Some(recorded));
-    let mut out = io::stdout().lock();
+    let mut out = terminal::Stdout::lock();
     if args.output == Format::Json {
         writeln!(out, "{:#}", json!({"same": is_same, "recorded": recorded, "replayed": replayed}))?;
     } else {

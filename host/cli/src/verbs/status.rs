@@ -29,8 +29,9 @@ use witgate_api::{
 };
 use witgate_cluster::{Cluster, ConnectOptions, explain};
 
-use super::decisions::{Format, printable};
+use super::decisions::Format;
 use crate::offline::{print, write_json};
+use crate::terminal::printable;
 
 /// As long as an API server keeps Events by default.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);

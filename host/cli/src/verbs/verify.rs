@@ -1,5 +1,8 @@
 //! `witgate verify`: runs suites of test cases.
 
+mod assertion;
+mod compare;
+mod module;
 mod report;
 mod runner;
 mod suite;
@@ -14,9 +17,16 @@ use runner::Runner;
 use crate::{
     offline::{self, EngineFlags},
     options::SandboxOptions,
+    reports::{self, Form},
+    terminal::Progress,
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate verify suite.yaml
+  witgate verify policies/... --run 'images//latest' -v
+  witgate verify ./... -o junit > report.xml")]
 pub(crate) struct Args {
     /// A suite, a directory of suites, or DIRECTORY/... for all below it
     #[arg(required = true, value_name = "PATH")]
@@ -24,6 +34,9 @@ pub(crate) struct Args {
     /// Run only the tests or cases whose names match. TEST//CASE must match both
     #[arg(short, long, value_name = "REGEX", default_value = "", hide_default_value = true, value_parser = Filter::parse)]
     run: Filter,
+    /// Print the results for a CI system
+    #[arg(short, long, ignore_case = true)]
+    output: Option<Form>,
     /// List every case, with what the policies print
     #[arg(short, long)]
     verbose: bool,
@@ -68,6 +81,11 @@ impl Filter {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let form = args.output;
+    reports::annotating(form, verify(args).await)
+}
+
+async fn verify(args: Args) -> anyhow::Result<ExitCode> {
     let evaluator = args.sandbox.evaluator()?;
     let mut suites = Vec::new();
     for path in args.paths {
@@ -83,13 +101,18 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     ensure!(suites.iter().flat_map(|(suite, _)| &suite.tests).any(is_taken), "found no test to run in the suites");
 
-    let runner = Arc::new(Runner::new(evaluator, args.engines.into(), args.run, args.trace));
-    let outcomes =
-        offline::in_parallel(suites.into_iter().map(|(suite, site)| runner.clone().suite(suite, site))).await?;
+    let tests = suites.iter().filter(|(suite, _)| !suite.skip).flat_map(|(suite, _)| &suite.tests);
+    let progress = Progress::new("Verifying", Some(tests.map(|test| test.cases.len()).sum()));
+    let runner = Arc::new(Runner::new(evaluator, args.engines.into(), args.run, args.trace, progress));
+    let jobs = suites.into_iter().map(move |(suite, site)| runner.clone().suite(suite, site));
+    let outcomes = offline::in_parallel(jobs).await?;
     let failed = outcomes.iter().any(Outcome::failed);
-    offline::print(|out| {
-        outcomes.iter().try_for_each(|suite| suite.write_suite(out, args.verbose))?;
-        writeln!(out, "{}", if failed { "FAIL" } else { "PASS" })
+    offline::print(|out| match args.output {
+        Some(form) => form.write(out, &outcomes.iter().flat_map(Outcome::checks).collect::<Vec<_>>()),
+        None => {
+            outcomes.iter().try_for_each(|suite| suite.write_suite(out, args.verbose))?;
+            writeln!(out, "{}", report::verdict(failed, "PASS"))
+        }
     })?;
     Ok(ExitCode::from(u8::from(failed)))
 }

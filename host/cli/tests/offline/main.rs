@@ -8,5 +8,6 @@ mod input;
 mod project;
 mod render;
 mod serve;
+mod suites;
 mod test;
 mod verify;

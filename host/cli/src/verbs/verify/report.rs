@@ -5,10 +5,17 @@ use std::{
     time::Duration,
 };
 
+use witgate_manifest::Site;
+
+use crate::{
+    reports::{Check, Level, Place, Remark},
+    terminal::{self, Tone, paint, plain, printable},
+};
+
 /// Of a suite, a test or a case.
-#[derive(Default)]
 pub(super) struct Outcome {
     pub(super) name: String,
+    pub(super) site: Site,
     pub(super) skipped: bool,
     pub(super) took: Duration,
     pub(super) error: Option<anyhow::Error>,
@@ -19,17 +26,35 @@ pub(super) struct Outcome {
 }
 
 impl Outcome {
-    pub(super) fn skipped(name: &str) -> Self {
-        Self { name: name.to_owned(), skipped: true, ..Self::default() }
+    pub(super) fn new(name: &str, site: Site) -> Self {
+        let (name, log, parts) = (printable(name), String::new(), Vec::new());
+        Self { name, site, skipped: false, took: Duration::ZERO, error: None, log, trace: None, parts }
     }
 
     pub(super) fn failed(&self) -> bool {
         self.error.is_some() || self.parts.iter().any(Self::failed)
     }
 
+    /// A suite's cases. A suite or a test that ran none stands for itself.
+    pub(super) fn checks(&self) -> Vec<Check> {
+        let of_test = |test: &Self| match test.parts.as_slice() {
+            [] => vec![test.check(&test.name, test.name.clone())],
+            cases => cases.iter().map(|case| case.check(&test.name, format!("{}/{}", test.name, case.name))).collect(),
+        };
+        if self.skipped { of_test(self) } else { self.parts.iter().flat_map(of_test).collect() }
+    }
+
+    fn check(&self, test: &str, name: String) -> Check {
+        let rule = if test.is_empty() { "Suite".to_owned() } else { format!("Suite/{test}") };
+        let remark =
+            self.error.as_ref().map(|error| Remark { rule, level: Level::Error, message: format!("{error:#}") });
+        let Self { took, skipped, .. } = *self;
+        Check { name, place: Place::of(&self.site, ""), took, skipped, remarks: Vec::from_iter(remark) }
+    }
+
     pub(super) fn write_suite(&self, out: &mut impl Write, verbose: bool) -> io::Result<()> {
         self.parts.iter().try_for_each(|test| test.write(out, "", verbose))?;
-        writeln!(out, "{}\t{}\t{:.3}s", if self.failed() { "FAIL" } else { "ok" }, self.name, self.took.as_secs_f64())
+        writeln!(out, "{}\t{}\t{:.3}s", verdict(self.failed(), "ok"), self.name, self.took.as_secs_f64())
     }
 
     fn write(&self, out: &mut impl Write, indent: &str, verbose: bool) -> io::Result<()> {
@@ -43,11 +68,13 @@ impl Outcome {
         }
         self.parts.iter().try_for_each(|case| case.write(out, "    ", verbose))?;
         if self.failed() || verbose && !self.skipped {
-            let verdict = if self.failed() { "FAIL" } else { "PASS" };
-            writeln!(out, "{indent}--- {verdict}: {name}\t({:.3}s)", took.as_secs_f64())?;
+            writeln!(out, "{indent}--- {}: {name}\t({:.3}s)", verdict(self.failed(), "PASS"), took.as_secs_f64())?;
         }
         if let Some(error) = &self.error {
             write_indented(out, details, &format!("{error:#}"))?;
+            if terminal::has_colour() && !error.is::<witgate_manifest::Error>() {
+                writeln!(out, "{}", terminal::point_at(Tone::Bad, &self.site.error("", "")))?;
+            }
         }
         match &self.trace {
             Some(trace) => {
@@ -58,6 +85,10 @@ impl Outcome {
     }
 }
 
+pub(super) fn verdict(failed: bool, otherwise: &str) -> String {
+    if failed { paint(Tone::Bad, "FAIL") } else { paint(Tone::Good, otherwise) }
+}
+
 fn write_indented(out: &mut impl Write, indent: &str, text: &str) -> io::Result<()> {
-    text.lines().try_for_each(|line| writeln!(out, "{indent}{line}"))
+    plain(text).lines().try_for_each(|line| writeln!(out, "{indent}{line}"))
 }

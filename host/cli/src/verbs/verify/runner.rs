@@ -9,55 +9,75 @@ use witgate_api::model::Origin;
 use witgate_compat::Engines;
 use witgate_evaluate::{Evaluator, Failure, Files, Finding};
 use witgate_manifest::{Manifest, Manifests, Site};
+use witgate_sandbox::Component;
 
 use super::{
     Filter,
+    assertion::{Assertion, Observed},
+    compare::compare,
     report::Outcome,
     suite::{Case, Suite, Test},
 };
-use crate::offline::{self, BreaksSchema, Offline, Scene, describe};
-
-/// Differences from an expected result that are listed.
-const DIFFERENCES: usize = 10;
+use crate::{
+    offline::{self, BreaksSchema, Offline, Scene},
+    terminal::Progress,
+};
 
 pub(super) struct Runner {
-    evaluator: Evaluator,
+    pub(super) evaluator: Evaluator,
     engines: Engines,
     filter: Filter,
     trace: bool,
+    progress: Progress,
     /// The evaluator has one inventory, so the cases that read it take turns.
     inventory: Mutex<()>,
+    /// Keeps a module compiled from one test to the next.
+    pub(super) components: Mutex<Vec<Arc<Component>>>,
 }
 
 /// A test or a case within its suite's file.
-struct Place<'a> {
-    site: &'a Site,
-    field: String,
+pub(super) struct Entry<'a> {
+    pub(super) site: &'a Site,
+    pub(super) field: String,
+}
+
+impl Entry<'_> {
+    pub(super) fn below(&self, field: &str) -> String {
+        format!("{}.{field}", self.field)
+    }
+
+    fn outcome(&self, name: &str, skipped: bool) -> Outcome {
+        Outcome { skipped, ..Outcome::new(name, self.site.at(&self.field)) }
+    }
 }
 
 impl Runner {
-    pub(super) fn new(evaluator: Evaluator, engines: Engines, filter: Filter, trace: bool) -> Self {
-        Self { evaluator, engines, filter, trace, inventory: Mutex::default() }
+    pub(super) fn new(evaluator: Evaluator, engines: Engines, filter: Filter, trace: bool, progress: Progress) -> Self {
+        Self { evaluator, engines, filter, trace, progress, inventory: Mutex::default(), components: Mutex::default() }
     }
 
     pub(super) async fn suite(self: Arc<Self>, suite: Suite, site: Site) -> Outcome {
-        let (start, mut outcome) = (Instant::now(), Outcome { name: site.file().to_string(), ..Outcome::default() });
+        let (start, mut outcome) = (Instant::now(), Outcome::new(&site.file().to_string(), site.clone()));
         for (index, test) in suite.tests.iter().enumerate().filter(|_| !suite.skip) {
-            outcome.parts.push(self.test(test, Place { site: &site, field: format!("tests[{index}]") }).await);
+            let ran = self.test(test, Entry { site: &site, field: format!("tests[{index}]") }).await;
+            self.progress.advance(test.cases.len() - ran.parts.len());
+            outcome.parts.push(ran);
         }
-        Outcome { took: start.elapsed(), ..outcome }
+        Outcome { took: start.elapsed(), skipped: suite.skip, ..outcome }
     }
 
-    async fn test(&self, test: &Test, place: Place<'_>) -> Outcome {
-        if test.skip || !self.filter.takes_test(test) {
-            return Outcome::skipped(&test.name);
+    async fn test(&self, test: &Test, entry: Entry<'_>) -> Outcome {
+        let (start, mut outcome) =
+            (Instant::now(), entry.outcome(&test.name, test.skip || !self.filter.takes_test(test)));
+        if outcome.skipped {
+            return outcome;
         }
-        let (start, mut outcome) = (Instant::now(), Outcome { name: test.name.clone(), ..Outcome::default() });
-        match (self.load(test, &place).await, test.invalid) {
+        match (self.load(test, &entry).await, test.invalid) {
             (Ok(loaded), false) => {
                 for (index, case) in test.cases.iter().enumerate() {
-                    let place = Place { site: place.site, field: format!("{}.cases[{index}]", place.field) };
-                    outcome.parts.push(self.case(&loaded, test, case, place).await);
+                    let entry = Entry { site: entry.site, field: entry.below(&format!("cases[{index}]")) };
+                    outcome.parts.push(self.case(&loaded, test, case, entry).await);
+                    self.progress.advance(1);
                 }
             }
             (Ok(_), true) => outcome.error = Some(anyhow!("the test expects the schema to refuse its parameters")),
@@ -67,49 +87,66 @@ impl Runner {
         Outcome { took: start.elapsed(), ..outcome }
     }
 
-    async fn load(&self, test: &Test, place: &Place<'_>) -> anyhow::Result<Offline> {
-        let files = test.files().map(|(field, path)| self.read(place, field, path)).collect::<anyhow::Result<_>>()?;
+    async fn load(&self, test: &Test, entry: &Entry<'_>) -> anyhow::Result<Offline> {
+        let mut files: Manifests =
+            test.files().map(|(field, path)| self.read(entry, field, path)).collect::<anyhow::Result<_>>()?;
+        match (&test.module, &test.parameters) {
+            (Some(path), _) => files.objects.push(self.bind(path, test, entry).await?),
+            (None, Some(_)) => bail!(entry.site.error(&entry.below("parameters"), "parameters go with a module")),
+            (None, None) => {}
+        }
         let loaded = Offline::load_without_inventory(&self.evaluator, files, self.engines).await?;
         if loaded.manifests.is_empty() {
-            bail!(
-                place.site.error(&place.field, "found nothing to test; name a template and a constraint, or a policy")
-            );
+            let advice = "name a module, a policy, or a template and a constraint";
+            bail!(entry.site.error(&entry.field, format!("found nothing to test; {advice}")));
         }
         Ok(loaded)
     }
 
-    fn read(&self, place: &Place, field: &str, path: &Path) -> anyhow::Result<Manifests> {
-        let file = place.site.open(&format!("{}.{field}", place.field), path, self.evaluator.limits())?;
+    fn read(&self, entry: &Entry, field: &str, path: &Path) -> anyhow::Result<Manifests> {
+        let file = entry.site.open(&entry.below(field), path, self.evaluator.limits())?;
         let mut manifests = file.manifests()?;
         ensure!(field == "result" || !manifests.objects.is_empty(), "{file} holds no object");
         manifests.warnings.drain(..).for_each(|warning| offline::warn(&warning));
         Ok(manifests)
     }
 
-    async fn case(&self, loaded: &Offline, test: &Test, case: &Case, place: Place<'_>) -> Outcome {
-        if case.skip || !self.filter.takes_case(&test.name, &case.name) {
-            return Outcome::skipped(&case.name);
+    /// `given` is a path, or the objects themselves.
+    fn objects(&self, entry: &Entry, field: &str, given: &Value) -> anyhow::Result<Vec<Manifest>> {
+        match given {
+            Value::String(path) => Ok(self.read(entry, field, Path::new(path))?.objects),
+            inline => Ok(entry.site.at(&entry.below(field)).manifests(inline.clone())?),
         }
-        let (start, mut outcome) = (Instant::now(), Outcome { name: case.name.clone(), ..Outcome::default() });
-        let error = self.check(loaded, case, &place, &mut outcome).await.err();
+    }
+
+    async fn case(&self, loaded: &Offline, test: &Test, case: &Case, entry: Entry<'_>) -> Outcome {
+        let mut outcome = entry.outcome(&case.name, case.skip || !self.filter.takes_case(&test.name, &case.name));
+        if outcome.skipped {
+            return outcome;
+        }
+        let start = Instant::now();
+        let error = self.check(loaded, test, case, &entry, &mut outcome).await.err();
         Outcome { error, took: start.elapsed(), ..outcome }
     }
 
     async fn check(
         &self,
         loaded: &Offline,
+        test: &Test,
         case: &Case,
-        place: &Place<'_>,
+        entry: &Entry<'_>,
         outcome: &mut Outcome,
     ) -> anyhow::Result<()> {
-        if case.object.as_os_str().is_empty() || case.assertions.is_empty() && case.result.is_none() {
-            bail!(place.site.error(&place.field, "a case needs an object, and assertions or a result"));
-        }
-        let [object] = <[Manifest; 1]>::try_from(self.read(place, "object", &case.object)?.objects)
-            .map_err(|all| anyhow!("{} holds {} objects, and a case takes one", case.object.display(), all.len()))?;
+        let given = case.object.as_ref().filter(|object| *object != "");
+        let Some(given) = given.filter(|_| !case.assertions.is_empty() || case.result.is_some()) else {
+            bail!(entry.site.error(&entry.field, "a case needs an object, and assertions or a result"));
+        };
+        let [object] = <[Manifest; 1]>::try_from(self.objects(entry, "object", given)?).map_err(|all| {
+            anyhow!("{} holds {} objects, and a case takes one", given.as_str().unwrap_or("object"), all.len())
+        })?;
         let mut inventory = Vec::new();
-        for (index, path) in case.inventory.iter().enumerate() {
-            let objects = self.read(place, &format!("inventory[{index}]"), path)?.objects;
+        for (index, given) in case.inventory.iter().enumerate() {
+            let objects = self.objects(entry, &format!("inventory[{index}]"), given)?;
             inventory.extend(objects.into_iter().map(|object| object.value));
         }
         let _turn = if loaded.reads_inventory() { Some(self.hold_inventory(&inventory).await) } else { None };
@@ -122,16 +159,32 @@ impl Runner {
         let judged = scene.judge(&object).await?;
         outcome.log = judged.findings.iter().map(|finding| finding.log.as_str()).collect();
         outcome.trace = self.trace.then(|| judged.trace());
-        check_findings(case, &judged.findings)?;
+        let mut messages = messages(case, &judged.findings)?;
+
+        let asks_for_objects = case.assertions.iter().any(Assertion::is_about_rendering);
+        ensure!(!asks_for_objects || !loaded.templates.is_empty(), "the test has no template to render");
+        let mut rendered = Vec::new();
+        if asks_for_objects || case.result.is_some() || loaded.policies.policies().next().is_none() {
+            let subject = scene.as_stored(&object);
+            // A bare module has no `forEach`.
+            for template in loaded.templates.iter().filter(|own| test.module.is_some() || own.selects(&subject)) {
+                let made = scene.evaluator.render(template, &subject, &*scene.world).await;
+                outcome.log.push_str(&made.log);
+                match made.objects {
+                    Ok(objects) => rendered.extend(objects),
+                    Err(error) if case.expects(&error.to_string()) => messages.push(error.to_string()),
+                    Err(error) => bail!(loaded.locate_failure(template, &subject, &error)),
+                }
+            }
+        }
+        let mutated = judged.mutation.object.as_ref().unwrap_or(&judged.object);
+        let observed = Observed { messages: &messages, original: &judged.object, mutated, rendered: &rendered };
+        case.assertions.iter().try_for_each(|assertion| assertion.check(&observed))?;
 
         let Some(path) = &case.result else { return Ok(()) };
-        let actual = if loaded.templates.is_empty() {
-            vec![judged.mutation.object.unwrap_or_else(|| Value::clone(&judged.object))]
-        } else {
-            render(loaded, &scene, object, &mut outcome.log).await?
-        };
-        let expected = self.read(place, "result", path)?.objects;
-        compare(&expected, &actual).with_context(|| format!("the result is not that of {}", path.display()))
+        let actual = if loaded.templates.is_empty() { std::slice::from_ref(mutated) } else { &rendered };
+        let expected = self.read(entry, "result", path)?.objects;
+        compare(&expected, actual).with_context(|| format!("the result is not that of {}", path.display()))
     }
 
     async fn hold_inventory(&self, objects: &[Arc<Value>]) -> MutexGuard<'_, ()> {
@@ -150,7 +203,7 @@ fn home(loaded: &Offline) -> Option<&str> {
     tenant.or((!has_constraint).then_some("default"))
 }
 
-fn check_findings(case: &Case, findings: &[Finding]) -> anyhow::Result<()> {
+fn messages(case: &Case, findings: &[Finding]) -> anyhow::Result<Vec<String>> {
     let mut messages = Vec::new();
     for finding in findings.iter().filter(|finding| finding.waiver.is_none()) {
         messages.extend(finding.messages().map(String::from));
@@ -158,43 +211,9 @@ fn check_findings(case: &Case, findings: &[Finding]) -> anyhow::Result<()> {
         let is_usual = finding.policy.policy().origin == Origin::Gatekeeper
             && matches!(finding.error, Some(Failure::Reported(_) | Failure::Match(_)));
         if let Some(failure) = messages.last().filter(|_| finding.error.is_some() && !is_usual) {
-            let is_expected = case.assertions.iter().any(|assertion| assertion.names(failure));
-            ensure!(is_expected, "{}: {failure}", finding.policy.id());
+            ensure!(case.expects(failure), "{}: {failure}", finding.policy.id());
         }
     }
     messages.sort();
-    case.assertions.iter().try_for_each(|assertion| assertion.check(&messages))
-}
-
-async fn render(loaded: &Offline, scene: &Scene, subject: Manifest, log: &mut String) -> anyhow::Result<Vec<Value>> {
-    let mut objects = Vec::new();
-    let subject = scene.as_stored(&subject);
-    for template in loaded.templates.iter().filter(|template| template.selects(&subject)) {
-        let rendered = scene.evaluator.render(template, &subject, &*scene.world).await;
-        log.push_str(&rendered.log);
-        objects.extend(rendered.objects.map_err(|error| loaded.locate_failure(template, &subject, &error))?);
-    }
-    Ok(objects)
-}
-
-/// Objects are paired by identity, so their order does not matter.
-fn compare(expected: &[Manifest], actual: &[Value]) -> anyhow::Result<()> {
-    let mut differences = Vec::new();
-    for wanted in expected.iter().map(|manifest| &*manifest.value) {
-        let name = describe(wanted);
-        match actual.iter().find(|object| describe(object) == name) {
-            Some(object) => differences.extend(json_patch::diff(wanted, object).iter().map(|change| {
-                let at =
-                    |object: &Value| object.pointer(change.path().as_str()).map_or("nothing".into(), Value::to_string);
-                format!("{name}: {} is {}, and should be {}", change.path(), at(object), at(wanted))
-            })),
-            None => differences.push(format!("{name} is missing")),
-        }
-    }
-    let unexpected =
-        actual.iter().map(describe).filter(|name| !expected.iter().any(|one| describe(&one.value) == *name));
-    differences.extend(unexpected.map(|name| format!("{name} is not expected")));
-    differences.truncate(DIFFERENCES);
-    ensure!(differences.is_empty(), "\n{}", differences.join("\n"));
-    Ok(())
+    Ok(messages)
 }

@@ -1,15 +1,17 @@
-//! The `Suite` kind: gator's, with `policy` and `result` added for witgate's own kinds.
+//! The `Suite` kind: gator's, with more fields for witgate's own kinds.
 
 use std::path::PathBuf;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use witgate_api::schema::decode_resource;
 use witgate_limits::Limits;
 use witgate_manifest::{Depth, Site};
+
+use super::assertion::Assertion;
 
 const GROUP: &str = "test.gatekeeper.sh/";
 
@@ -29,6 +31,9 @@ pub(super) struct Test {
     constraint: Option<PathBuf>,
     expansion: Option<PathBuf>,
     policy: Option<PathBuf>,
+    /// A component: a policy or a template.
+    pub(super) module: Option<PathBuf>,
+    pub(super) parameters: Option<Map<String, Value>>,
     #[serde(default)]
     pub(super) invalid: bool,
     #[serde(default)]
@@ -41,22 +46,16 @@ pub(super) struct Test {
 pub(super) struct Case {
     #[serde(default)]
     pub(super) name: String,
+    /// A path, or the object itself. So is each item of the inventory.
+    pub(super) object: Option<Value>,
     #[serde(default)]
-    pub(super) object: PathBuf,
-    #[serde(default)]
-    pub(super) inventory: Vec<PathBuf>,
+    pub(super) inventory: Vec<Value>,
     #[serde(default)]
     pub(super) skip: bool,
     #[serde(default)]
     pub(super) assertions: Vec<Assertion>,
     /// The object once it is mutated, or the objects that templates render for it.
     pub(super) result: Option<PathBuf>,
-}
-
-#[derive(Deserialize, JsonSchema)]
-pub(super) struct Assertion {
-    violations: Option<Value>,
-    message: Option<String>,
 }
 
 /// The suites at `path`: a file, a directory, or `directory/...` for all below it.
@@ -98,39 +97,10 @@ impl Test {
     }
 }
 
-impl Assertion {
-    /// Whether it asks for this very message.
-    pub(super) fn names(&self, message: &str) -> bool {
-        self.pattern().is_ok_and(|pattern| pattern.is_some_and(|pattern| pattern.is_match(message)))
-    }
-
-    pub(super) fn check(&self, messages: &[String]) -> anyhow::Result<()> {
-        let pattern = self.pattern()?;
-        let counted = messages.iter().filter(|message| pattern.as_ref().is_none_or(|own| own.is_match(message)));
-        let count = counted.count() as u64;
-        // Unquoted, yes and no have become booleans.
-        let (holds, wanted) = match self.violations.as_ref().unwrap_or(&Value::Bool(true)) {
-            some if some == true || some == "yes" => (count > 0, "at least 1".to_owned()),
-            none if none == false || none == "no" => (count == 0, "none".to_owned()),
-            other => {
-                let exact =
-                    other.as_u64().with_context(|| format!("violations must be yes, no or a count, not {other}"))?;
-                (count == exact, format!("exactly {exact}"))
-            }
-        };
-        if !holds {
-            let containing =
-                self.message.as_ref().map(|message| format!(" containing {message:?}")).unwrap_or_default();
-            bail!(
-                "unexpected number of violations: got {count} violations{containing} but want {wanted}: got messages [{}]",
-                messages.join(" ")
-            );
-        }
-        Ok(())
-    }
-
-    fn pattern(&self) -> anyhow::Result<Option<Regex>> {
-        self.message.as_deref().map(regex).transpose()
+impl Case {
+    /// Whether an assertion asks for this failure by its message.
+    pub(super) fn expects(&self, failure: &str) -> bool {
+        self.assertions.iter().any(|assertion| assertion.names(failure))
     }
 }
 

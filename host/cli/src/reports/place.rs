@@ -1,0 +1,112 @@
+//! The file and line of an object, as a CI system wants them: from the root of the repository.
+
+use std::{
+    collections::HashMap,
+    env,
+    path::{self, Component, Path, PathBuf},
+};
+
+use witgate_limits::Limits;
+use witgate_manifest::{Depth, Manifest, Site};
+
+/// How the reader names standard input.
+const PIPED: &str = "<stdin>";
+/// What `helm template` puts below each `---`.
+const SOURCE: &str = "# Source: ";
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Place {
+    pub(crate) file: String,
+    /// Counts from 1.
+    pub(crate) line: usize,
+}
+
+impl Place {
+    pub(super) fn new(path: &Path, line: usize) -> Self {
+        let absolute = path::absolute(path).unwrap_or_else(|_| path.to_owned());
+        let roots = [env::var_os("GITHUB_WORKSPACE").map(PathBuf::from), env::current_dir().ok()];
+        let relative = roots.iter().flatten().find_map(|root| absolute.strip_prefix(root).ok());
+        let file = if path == PIPED { Path::new("stdin") } else { relative.unwrap_or(path) };
+        Self { file: file.to_string_lossy().into_owned(), line }
+    }
+
+    pub(crate) fn of(site: &Site, field: &str) -> Self {
+        Self::new(site.file().path(), site.line(field))
+    }
+}
+
+/// Places objects, and those that Helm has piped in in their charts' templates.
+pub(crate) struct Places<'a> {
+    chart: Option<&'a Path>,
+    limits: &'a Limits,
+    /// Each document of standard input: the line before its content, and its template.
+    documents: Option<Vec<(usize, Option<String>)>>,
+    templates: HashMap<String, Template>,
+}
+
+struct Template {
+    path: PathBuf,
+    /// The lines that state each kind, last first.
+    kinds: HashMap<String, Vec<usize>>,
+}
+
+impl<'a> Places<'a> {
+    pub(crate) fn new(chart: Option<&'a Path>, limits: &'a Limits) -> Self {
+        Self { chart, limits, documents: None, templates: HashMap::new() }
+    }
+
+    /// Objects must be asked for in their order.
+    pub(crate) fn of(&mut self, object: &Manifest) -> Place {
+        let (file, line) = (object.site.file(), object.site.line(""));
+        if file.path() != PIPED {
+            return Place::new(file.path(), line);
+        }
+        let documents = self.documents.get_or_insert_with(|| documents(file.text()));
+        let Some((start, Some(source))) = documents[..documents.partition_point(|(start, _)| *start < line)].last()
+        else {
+            return Place::new(file.path(), line);
+        };
+        let read = || Template::read(source, self.chart, self.limits);
+        let template = self.templates.entry(source.clone()).or_insert_with(read);
+        // Rendering moves lines. A loop makes several objects of one `kind:`, so the last one stays.
+        let stated = template.kinds.get_mut(object.kind());
+        let stated = stated.and_then(|lines| if lines.len() > 1 { lines.pop() } else { lines.first().copied() });
+        Place::new(&template.path, stated.unwrap_or(if template.kinds.is_empty() { line - start } else { 1 }))
+    }
+}
+
+fn documents(text: &str) -> Vec<(usize, Option<String>)> {
+    let (mut documents, mut is_start) = (Vec::new(), true);
+    for (line, number) in text.lines().zip(1..) {
+        let source = line.strip_prefix(SOURCE).filter(|_| is_start);
+        is_start = line.split_whitespace().next() == Some("---") && line.starts_with('-');
+        if is_start || source.is_some() {
+            documents.push((number, source.map(|source| source.trim().to_owned())));
+        }
+    }
+    documents
+}
+
+impl Template {
+    /// `source` starts with the chart's name, which says little about its directory.
+    fn read(source: &str, chart: Option<&Path>, limits: &Limits) -> Self {
+        let source = Path::new(source);
+        let within: PathBuf = source.components().skip(1).collect();
+        let candidates = match chart {
+            _ if !source.components().all(|part| matches!(part, Component::Normal(_))) => Vec::new(),
+            Some(chart) => vec![chart.join(&within)],
+            None => vec![source.to_owned(), within, Path::new("charts").join(source)],
+        };
+        let found = candidates.iter().find(|path| path.is_file());
+        let files = witgate_manifest::find(&Vec::from_iter(found.cloned()), Depth::Top).unwrap_or_default();
+        let mut kinds = HashMap::<_, Vec<_>>::new();
+        for file in files.iter().filter_map(|file| file.read(limits).ok()) {
+            for (line, number) in file.text().lines().zip(1..) {
+                let kind = line.strip_prefix("kind:").map(|kind| kind.trim().trim_matches(['"', '\'']));
+                kind.into_iter().for_each(|kind| kinds.entry(kind.to_owned()).or_default().push(number));
+            }
+        }
+        kinds.values_mut().for_each(|lines| lines.reverse());
+        Self { path: found.or(candidates.first()).map_or(source, PathBuf::as_path).to_owned(), kinds }
+    }
+}
