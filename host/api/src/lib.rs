@@ -9,5 +9,4 @@ pub mod model;
 pub mod resources;
 pub mod schema;
 
-/// The API group of witgate's own kinds.
-pub const GROUP: &str = "witgate.dev";
+pub use witgate_semantics::GROUP;

@@ -11,7 +11,6 @@ mod template;
 mod waiver;
 
 pub use cel::*;
-pub use common::InvalidSpec;
 pub use decision::*;
 pub use inventory::*;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
@@ -21,6 +20,7 @@ pub use module::*;
 pub use policy::*;
 pub use template::*;
 pub use waiver::*;
+pub use witgate_semantics::InvalidSpec;
 
 /// The definitions that the chart installs.
 pub fn crds() -> Vec<CustomResourceDefinition> {

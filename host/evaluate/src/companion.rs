@@ -3,8 +3,9 @@
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 use witgate_api::model::{Companion, Principal};
+use witgate_semantics::string_map;
 
-use crate::{Failure, Lookup, World, matching::string_map};
+use crate::{Failure, Lookup, World};
 
 /// Goes by lookups, so a controller renders again when a companion changes. They are added to `asked`.
 pub(crate) async fn exists(

@@ -3,12 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::model::Owner;
-use witgate_sandbox::Query;
-
-use crate::{Lookup, names};
-
-const API_VERSION: &str = "externaldata.gatekeeper.sh/v1beta1";
-const KIND: &str = "ProviderRequest";
+use witgate_semantics::{Lookup, names};
 
 /// What a provider said, in the shape that Rego's `external_data` returns.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -35,29 +30,11 @@ impl ProviderAnswer {
     }
 }
 
-impl Lookup {
-    pub(crate) fn of_provider(provider: &str, keys: &[String]) -> Self {
-        let (name, label_selector) = (Some(provider.to_owned()), Some(json!(keys).to_string()));
-        Self { api_version: API_VERSION.to_owned(), kind: KIND.to_owned(), namespace: None, name, label_selector }
-    }
-
-    /// The provider and the keys, if this asks for external data.
-    pub fn external(&self) -> Option<(&str, Vec<String>)> {
-        let keys = self.label_selector.as_deref().filter(|_| self.api_version == API_VERSION && self.kind == KIND)?;
-        Some((self.name.as_deref()?, serde_json::from_str(keys).ok()?))
-    }
-}
-
-/// None for a query about anything else.
-pub(crate) fn settle(query: &Query, owner: &Owner) -> Option<Result<Lookup, String>> {
-    if query.api_version != API_VERSION || query.kind != KIND {
-        return None;
-    }
-    let Query { api_version, kind, name, label_selector, .. } = query.clone();
-    let lookup = Lookup { api_version, kind, namespace: None, name, label_selector };
-    Some(match lookup.external() {
+/// Checks a lookup of the external kind.
+pub(crate) fn check(lookup: &Lookup, owner: &Owner) -> Result<(), String> {
+    match lookup.external() {
         _ if *owner != Owner::Cluster => Err("only a cluster policy may ask for external data".to_owned()),
-        Some((provider, _)) if names::is_object_name(provider) => Ok(lookup),
+        Some((provider, _)) if names::is_object_name(provider) => Ok(()),
         _ => Err("external data takes the name of a Provider, and a list of strings as keys".to_owned()),
-    })
+    }
 }

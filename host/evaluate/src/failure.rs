@@ -1,5 +1,6 @@
 use witgate_limits::{Breach, Limit};
 use witgate_sandbox::CallError;
+use witgate_semantics::patch;
 
 use crate::{Lookup, WorldError};
 
@@ -40,6 +41,15 @@ impl Failure {
             Self::Lookup { cause, .. } => matches!(cause, WorldError::Unavailable(_)),
             Self::Crowded(_) | Self::Thread(_) => true,
             _ => false,
+        }
+    }
+}
+
+impl From<patch::Error> for Failure {
+    fn from(error: patch::Error) -> Self {
+        match error {
+            patch::Error::Breach(breach) => Self::Breach(breach),
+            patch::Error::Refused(problem) => Self::Patch(problem),
         }
     }
 }

@@ -9,6 +9,7 @@ use std::{
 pub use kinds::{Gap, SyncedKind};
 use parking_lot::RwLock;
 use serde_json::Value;
+use witgate_semantics::{inventory_path, inventory_path_of};
 
 /// The objects below `data.inventory`, kept as a log so that each engine instance takes only what it has not seen.
 #[derive(Default)]
@@ -49,20 +50,21 @@ const DELETIONS_KEPT: usize = 4096;
 impl Inventory {
     /// Adds or replaces an object.
     pub fn put(&self, object: &Value) {
-        let change = Change { path: path_of(object), object: Some(object.to_string().into()) };
+        let change = Change { path: inventory_path_of(object).into(), object: Some(object.to_string().into()) };
         self.log.write().record(change);
     }
 
     /// Removes the object with this one's apiVersion, kind, namespace and name.
     pub fn delete(&self, object: &Value) {
-        self.log.write().record(Change { path: path_of(object), object: None });
+        self.log.write().record(Change { path: inventory_path_of(object).into(), object: None });
     }
 
     /// As [`Self::put`], or with None as [`Self::delete`], for JSON that the caller keeps too.
     pub fn set(&self, api_version: &str, kind: &str, namespace: Option<&str>, name: &str, object: Option<Arc<str>>) {
-        self.log
-            .write()
-            .record(Change { path: path(namespace.unwrap_or_default(), [api_version, kind, name]), object });
+        self.log.write().record(Change {
+            path: inventory_path(namespace.unwrap_or_default(), [api_version, kind, name]).into(),
+            object,
+        });
     }
 
     /// Rises with each change.
@@ -123,19 +125,6 @@ impl Log {
             self.horizon = version;
         }
     }
-}
-
-fn path_of(object: &Value) -> Arc<[String]> {
-    let text = |pointer| object.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
-    path(text("/metadata/namespace"), ["/apiVersion", "/kind", "/metadata/name"].map(text))
-}
-
-fn path(namespace: &str, rest: [&str; 3]) -> Arc<[String]> {
-    let scope = match namespace {
-        "" => vec!["cluster"],
-        namespace => vec!["namespace", namespace],
-    };
-    scope.into_iter().chain(rest).map(str::to_owned).collect()
 }
 
 #[cfg(test)]

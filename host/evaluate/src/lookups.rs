@@ -3,18 +3,16 @@
 use futures::{StreamExt, stream};
 use witgate_api::model::Owner;
 use witgate_limits::{Limit, Limits};
-use witgate_sandbox::{Answer, GroupKind, Query};
+use witgate_sandbox::{Answer, Query};
 
 use crate::{
     Failure, Lookup, World, external,
     guest::Guest,
     holdings::{Hold, Holdings},
-    names::{self, quoted},
 };
 
 /// Of one guest's queries, this many are fetched at a time.
 const CONCURRENCY: usize = 8;
-const LONGEST_SELECTOR: usize = 4096;
 
 /// All that one guest has asked on one input.
 #[derive(Default)]
@@ -78,59 +76,27 @@ impl Reader<'_> {
     }
 
     async fn settle(&self, query: &Query) -> Result<Lookup, Failure> {
-        if let Some(lookup) = external::settle(query, &self.guest.principal.owner) {
-            return self.check_declared(query).and(lookup).map_err(Failure::Query);
-        }
-        self.check(query).map_err(Failure::Query)?;
         let Query { api_version, kind, namespace, name, label_selector } = query.clone();
-        let mut lookup = Lookup { api_version, kind, namespace: None, name, label_selector };
+        let mut lookup = Lookup { api_version, kind, namespace, name, label_selector };
+        let owner = &self.guest.principal.owner;
+        if lookup.is_external() {
+            self.check_declared(&lookup).and(external::check(&lookup, owner)).map_err(Failure::Query)?;
+            return Ok(Lookup { namespace: None, ..lookup });
+        }
+        lookup.check_names().and(self.check_declared(&lookup)).map_err(Failure::Query)?;
+        let tenant = if let Owner::Tenant(own) = owner { Some(own.as_str()) } else { None };
         match self.world.is_namespaced(&lookup.api_version, &lookup.kind).await {
-            Ok(true) => lookup.namespace = self.namespace(namespace, &lookup).map_err(Failure::Query)?,
-            Ok(false) => {}
-            Err(cause) => return Err(Failure::Lookup { lookup: Box::new(lookup), cause }),
+            Ok(true) => lookup.place(tenant, self.home).map_err(Failure::Query)?,
+            Ok(false) => lookup.namespace = None,
+            Err(cause) => {
+                return Err(Failure::Lookup { lookup: Box::new(Lookup { namespace: None, ..lookup }), cause });
+            }
         }
         Ok(lookup)
     }
 
-    fn check(&self, query: &Query) -> Result<(), String> {
-        let Query { api_version, kind, namespace, name, label_selector } = query;
-        let valid = |text: Option<&String>, is_valid: fn(&str) -> bool, what| match text {
-            Some(text) if !is_valid(text) => Err(format!("{} is not {what}", quoted(text))),
-            _ => Ok(()),
-        };
-        valid(Some(api_version), names::is_api_version, "an apiVersion")?;
-        valid(Some(kind), names::is_kind, "a kind")?;
-        valid(namespace.as_ref(), |name| name.is_empty() || names::is_namespace(name), "a namespace")?;
-        valid(name.as_ref(), names::is_object_name, "an object's name")?;
-        valid(label_selector.as_ref(), |text| text.len() <= LONGEST_SELECTOR, "a label selector")?;
-        if name.is_some() && label_selector.is_some() {
-            return Err("a name and a label selector do not go together".to_owned());
-        }
-        self.check_declared(query)
-    }
-
-    fn check_declared(&self, Query { api_version, kind, .. }: &Query) -> Result<(), String> {
-        let is_declared = |read: &GroupKind| {
-            [names::group_of(api_version), "*"].contains(&read.group.as_str()) && [kind, "*"].contains(&&*read.kind)
-        };
-        match self.guest.description() {
-            Some(description) if !description.reads.iter().any(is_declared) => {
-                Err(format!("{kind} of {api_version} is not among the `reads` that the module describes"))
-            }
-            _ => Ok(()),
-        }
-    }
-
-    fn namespace(&self, given: Option<String>, lookup: &Lookup) -> Result<Option<String>, String> {
-        match (&self.guest.principal.owner, given.filter(|name| !name.is_empty())) {
-            (Owner::Tenant(own), Some(other)) if other != *own => {
-                Err(format!("it may read only its own namespace {own}, not {other}"))
-            }
-            (Owner::Tenant(own), _) => Ok(Some(own.clone())),
-            (Owner::Cluster, None) if lookup.name.is_some() => {
-                self.home.map(|home| Some(home.to_owned())).ok_or_else(|| format!("{lookup} needs a namespace"))
-            }
-            (Owner::Cluster, given) => Ok(given),
-        }
+    fn check_declared(&self, lookup: &Lookup) -> Result<(), String> {
+        let Some(description) = self.guest.description() else { return Ok(()) };
+        lookup.check_declared(description.reads.iter().map(|read| (read.group.as_str(), read.kind.as_str())))
     }
 }

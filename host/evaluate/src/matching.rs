@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
-use serde_json::Value;
 use witgate_api::resources::{InvalidSpec, KindSelector, Match, Operation, Provenance, Scope};
+use witgate_semantics::string_map;
 
 use crate::{
     Failure, Review,
@@ -121,14 +121,4 @@ pub(crate) fn selector(field: &str, given: &Option<LabelSelector>) -> Result<Opt
         return Err(InvalidSpec::new(format!("{field}.matchExpressions[{index}]"), problem));
     }
     Selector::try_from(given.clone()).map(Some).map_err(|error| InvalidSpec::new(field, error.to_string()))
-}
-
-/// Labels or annotations. Only a file can hold a value that is not a string, and there it stands for its text.
-pub(crate) fn string_map(map: &Value) -> BTreeMap<String, String> {
-    let text = |value: &Value| match value {
-        Value::String(text) => text.clone(),
-        Value::Null => String::new(),
-        other => other.to_string(),
-    };
-    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
 }

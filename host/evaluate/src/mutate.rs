@@ -1,13 +1,17 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use json_patch::Patch;
 use serde_json::Value;
-use witgate_api::resources::{Action, Operation};
+use witgate_api::{
+    model::Owner,
+    resources::{Action, Operation},
+};
+use witgate_semantics::patch;
 
 use crate::{
     Evaluator, Failure, Finding, LoadedPolicy, Pass, PolicySet, Review, World,
     matching::candidates,
-    patch, rules,
+    rules,
     set::Matched,
     validate::{Hearing, work_at},
 };
@@ -96,8 +100,10 @@ impl Evaluator {
         let turn = self.0.scheduler.turn_before(deadline, work_at(point), &owner, hearing.review.namespace()).await?;
         let (evaluator, current, original) = (self.clone(), current.clone(), hearing.review.clone());
         let apply = move || {
-            let limits = evaluator.limits();
-            let Some(object) = patch::apply(json_of(&current), &patch, &owner, limits, deadline)? else {
+            let (limits, is_tenants) = (evaluator.limits(), owner != Owner::Cluster);
+            let Some(object) =
+                patch::apply(json_of(&current), &patch, is_tenants, limits, || Instant::now() >= deadline)?
+            else {
                 return Ok(None);
             };
             let invalid = |error| Failure::Patch(format!("leaves no valid object: {error}"));

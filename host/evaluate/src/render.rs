@@ -7,14 +7,17 @@ use std::{
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 use witgate_api::model::{Id, Program, Template};
+use witgate_semantics::{
+    names::group_of,
+    output::{self, Printed, Reach, home_of},
+    string_map,
+};
 
 use crate::{
     Code, Evaluator, Failure, LoadError, Lookup, World, WorldError, companion,
     glob::{Glob, any_matches},
     guest::Guest,
-    matching::{selector, string_map},
-    names::group_of,
-    output,
+    matching::selector,
     run::{Occasion, Outcome},
     schedule::Work,
 };
@@ -67,6 +70,15 @@ impl RenderError {
     }
 }
 
+impl From<output::Error> for RenderError {
+    fn from(error: output::Error) -> Self {
+        match error {
+            output::Error::Breach(breach) => Self::Guest(breach.into()),
+            output::Error::Object { position, problem } => Self::Output { position, problem },
+        }
+    }
+}
+
 impl Evaluator {
     pub async fn load_template(&self, template: Template, code: Code) -> Result<Arc<LoadedTemplate>, LoadError> {
         let labels = selector("spec.forEach.labelSelector", &template.for_each.label_selector)?;
@@ -110,10 +122,32 @@ impl Evaluator {
         let mut rendered =
             Rendered { objects: Ok(Vec::new()), files: Vec::new(), queries: Vec::new(), log: String::new() };
         rendered.objects = match self.print(template, subject, &occasion, &mut rendered).await {
-            Ok(texts) => output::check(texts, &template.template, home, world, self.limits()).await,
+            Ok(texts) => self.check_output(&texts, &template.template, home, world).await,
             Err(failure) => Err(failure.into()),
         };
         rendered
+    }
+
+    async fn check_output(
+        &self,
+        texts: &[String],
+        template: &Template,
+        home: Option<&str>,
+        world: &dyn World,
+    ) -> Result<Vec<Value>, RenderError> {
+        let (printed, mut namespaced) = (Printed::read(texts, self.limits())?, Vec::new());
+        for (api_version, kind) in printed.types() {
+            namespaced.push(match world.is_namespaced(api_version, kind).await {
+                Err(WorldError::MissingKind { .. }) => true,
+                known => known?,
+            });
+        }
+        let reach = match (&template.id.namespace, template.other_namespaces) {
+            (Some(_), _) => Reach::Tenant,
+            (None, false) => Reach::Subject,
+            (None, true) => Reach::Anywhere,
+        };
+        Ok(printed.settle(&namespaced, reach, home)?)
     }
 
     /// Gives the objects as the guests printed them, and fills in the rest of `rendered`.
@@ -173,10 +207,4 @@ impl LoadedTemplate {
             && chooses(&self.labels, "labels")
             && chooses(&self.annotations, "annotations")
     }
-}
-
-/// The namespace that a subject is, or is in.
-fn home_of(subject: &Value) -> Option<&str> {
-    let is_namespace = subject["kind"] == "Namespace" && subject["apiVersion"] == "v1";
-    subject["metadata"][if is_namespace { "name" } else { "namespace" }].as_str().filter(|name| !name.is_empty())
 }

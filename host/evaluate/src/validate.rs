@@ -5,6 +5,7 @@ use witgate_api::{
     resources::Action,
 };
 use witgate_sandbox::Verdict;
+use witgate_semantics::patch::NOT_A_MUTATOR;
 
 use crate::{
     Evaluator, Expanded, Failure, Finding, Generated, Pass, PolicySet, Review, World,
@@ -86,8 +87,7 @@ impl Evaluator {
             let Outcome { result, log, ledger } = undecided.map(Outcome::failed).or_else(|| outcomes.next())?;
             let (mut violations, patch, error) = match result {
                 Ok(Verdict { violations, patch: Some(_) }) if !policy.mutates() => {
-                    let problem = "is not applied, since the module does not describe itself as mutating";
-                    (violations, None, Some(Failure::Patch(problem.to_owned())))
+                    (violations, None, Some(Failure::Patch(NOT_A_MUTATOR.to_owned())))
                 }
                 Ok(Verdict { violations, patch }) => (violations, patch, None),
                 Err(failure) => (Vec::new(), None, Some(failure)),

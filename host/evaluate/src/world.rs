@@ -1,8 +1,12 @@
-use std::{fmt, sync::Arc};
+use std::sync::Arc;
 
-use futures::future::BoxFuture;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, ready},
+};
 use serde_json::Value;
 use witgate_api::model::Principal;
+use witgate_semantics::{Files, Lookup};
 
 /// Everything outside the request that evaluation can see.
 pub trait World: Send + Sync {
@@ -19,26 +23,17 @@ pub trait World: Send + Sync {
     ) -> BoxFuture<'a, Result<Vec<String>, WorldError>>;
 }
 
-/// A guest's query, with its names checked and its namespace settled.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Lookup {
-    pub api_version: String,
-    pub kind: String,
-    /// None for a cluster-scoped kind, or for a list across all namespaces.
-    pub namespace: Option<String>,
-    /// None for a list.
-    pub name: Option<String>,
-    /// Unchecked text in `kubectl --selector` syntax.
-    pub label_selector: Option<String>,
-}
+impl World for Files {
+    fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
+        ready(Ok(self.written_namespace(name).cloned())).boxed()
+    }
 
-impl fmt::Display for Lookup {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((provider, _)) = self.external() {
-            return write!(f, "keys at the provider {provider}");
-        }
-        write!(f, "{} {}", self.kind, self.name.as_deref().unwrap_or("objects"))?;
-        self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace}"))
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
+        ready(Ok(self.namespaced(api_version, kind))).boxed()
+    }
+
+    fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        ready(self.find(lookup).map_err(WorldError::Refused)).boxed()
     }
 }
 

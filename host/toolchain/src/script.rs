@@ -15,8 +15,17 @@ use crate::{Error, output, require_wasm_target, tool};
 const READY_BUILT: &str = "WITGATE_GUESTS_DIR";
 
 /// What guests are made from, besides their own directories and the contents of `guests/`.
-const COMMON_SOURCES: &[&str] =
-    &["Cargo.lock", "Cargo.toml", "guest-sdk", "host/sandbox/src", "host/toolchain", "wit", "yaml"];
+const COMMON_SOURCES: &[&str] = &[
+    "Cargo.lock",
+    "Cargo.toml",
+    "guest-sdk",
+    "host/limits",
+    "host/sandbox/src",
+    "host/toolchain",
+    "semantics",
+    "wit",
+    "yaml",
+];
 
 /// Settings meant for the outer build, which would rebuild the guests for each profile or break them.
 const OUTER_SETTINGS: &[&str] = &[

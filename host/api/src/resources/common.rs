@@ -4,22 +4,8 @@ use kube::{Resource, ResourceExt};
 use schemars::{Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value};
 
+use super::InvalidSpec;
 use crate::model::{Id, Source};
-
-/// A spec that fits the schema but cannot be run.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{field}: {problem}")]
-pub struct InvalidSpec {
-    /// A dotted path from the root of the object.
-    pub field: String,
-    pub problem: String,
-}
-
-impl InvalidSpec {
-    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
-    }
-}
 
 pub(super) fn free_form(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})

@@ -10,8 +10,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use witgate_semantics::schema::{Place, below, check, unknown_field, verdict};
 
-use super::{Place, below, check, unknown_field, verdict};
 use crate::resources::InvalidSpec;
 
 const UNKNOWN_FIELDS: usize = 20;

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde_json::{Value, json};
 
 use super::*;
-use crate::resources::{Action, PolicyWaiver, WasmPolicy};
+use crate::resources::{Action, InvalidSpec, PolicyWaiver, WasmPolicy};
 
 fn lines<T>(result: Result<T, Vec<InvalidSpec>>) -> Vec<String> {
     let faults = result.err().unwrap_or_default();

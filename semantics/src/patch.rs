@@ -1,16 +1,10 @@
 //! Applies a guest's JSON Patch, which is input like any other: a few `copy` operations could fill the host's memory.
 
-use std::time::Instant;
-
 use json_patch::{CopyOperation, MoveOperation, PatchOperation};
 use serde_json::Value;
-use witgate_api::model::Owner;
-use witgate_limits::{Limit, Limits};
+use witgate_limits::{Breach, Limit, Limits};
 
-use crate::{
-    Failure,
-    weight::{MAP, VALUE, weight_of},
-};
+use crate::weight::{MAP, VALUE, weight_of};
 
 /// As deep as the JSON reader goes.
 const DEEPEST: usize = 127;
@@ -30,16 +24,27 @@ const CLOSED_TO_TENANTS: &[&str] = &[
     "/metadata/managedFields",
 ];
 
-/// The patched object, or None if the patch changes nothing.
-pub(crate) fn apply(
+/// Why the patch of a guest that does not declare `mutates` is refused.
+pub const NOT_A_MUTATOR: &str = "is not applied, since the module does not describe itself as mutating";
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Breach(#[from] Breach),
+    #[error("returned a patch that {0}")]
+    Refused(String),
+}
+
+/// The patched object, or None if the patch changes nothing. `is_late` tells whether the request's time is up.
+pub fn apply(
     object: &str,
     patch: &str,
-    owner: &Owner,
+    is_tenants: bool,
     limits: &Limits,
-    deadline: Instant,
-) -> Result<Option<Value>, Failure> {
+    is_late: impl Fn() -> bool,
+) -> Result<Option<Value>, Error> {
     check_weight(weight_of(patch), limits)?;
-    let refused = |problem: &str, cause: &dyn std::fmt::Display| Failure::Patch(format!("{problem}: {cause}"));
+    let refused = |problem: &str, cause: &dyn std::fmt::Display| Error::Refused(format!("{problem}: {cause}"));
     let operations: Vec<PatchOperation> =
         serde_json::from_str(patch).map_err(|error| refused("is not a JSON Patch", &error))?;
     if operations.len() > limits.patch_operations {
@@ -49,7 +54,7 @@ pub(crate) fn apply(
     let (mut after, mut moved) = (before.clone(), 0);
     for operation in &operations {
         // One operation at the head of a long list moves all of it.
-        if Instant::now() >= deadline {
+        if is_late() {
             return Err(limits.breach(Limit::RequestTime).into());
         }
         let placed = match operation {
@@ -64,28 +69,28 @@ pub(crate) fn apply(
         moved += size;
         check_weight(moved, limits)?;
         if operation.path().count() + depth > DEEPEST {
-            return Err(Failure::Patch(format!("nests deeper than {DEEPEST} levels")));
+            return Err(Error::Refused(format!("nests deeper than {DEEPEST} levels")));
         }
         let unfit =
             |error: json_patch::PatchError| refused("does not fit", &format!("{} at {}", error.kind, error.path));
         json_patch::patch_unsafe(&mut after, std::slice::from_ref(operation)).map_err(unfit)?;
     }
-    let closed = if *owner == Owner::Cluster { &[] } else { CLOSED_TO_TENANTS };
+    let closed = if is_tenants { CLOSED_TO_TENANTS } else { &[] };
     match IDENTITY.iter().chain(closed).find(|field| before.pointer(field) != after.pointer(field)) {
-        Some(field) => Err(Failure::Patch(format!("changes {}, which it may not", field[1..].replace('/', ".")))),
+        Some(field) => Err(Error::Refused(format!("changes {}, which it may not", field[1..].replace('/', ".")))),
         None => Ok((after != before).then_some(after)),
     }
 }
 
 /// Bounds what all the patches of one request add up to.
-pub(crate) fn check_growth(original: &str, patched: &str, limits: &Limits) -> Result<(), Failure> {
+pub fn check_growth(original: &str, patched: &str, limits: &Limits) -> Result<(), Error> {
     if patched.len() > original.len() + limits.output.0 {
         return Err(limits.breach(Limit::Output).into());
     }
     check_weight(weight_of(patched).saturating_sub(weight_of(original)), limits)
 }
 
-fn check_weight(weight: usize, limits: &Limits) -> Result<(), Failure> {
+fn check_weight(weight: usize, limits: &Limits) -> Result<(), Error> {
     if weight > PARSED * limits.output.0 { Err(limits.breach(Limit::Output).into()) } else { Ok(()) }
 }
 
@@ -111,23 +116,26 @@ mod tests {
 
     use super::*;
 
-    fn patched(owner: Owner, patch: Value) -> Result<Option<Value>, String> {
+    const TENANT: bool = true;
+    const CLUSTER: bool = false;
+
+    fn patched(owner: bool, patch: Value) -> Result<Option<Value>, String> {
         let object = json!({"kind": "Pod", "metadata": {"name": "web"}, "spec": {"a": {}}});
-        let (limits, deadline) = (Limits::default(), Instant::now() + std::time::Duration::from_secs(600));
-        apply(&object.to_string(), &patch.to_string(), &owner, &limits, deadline).map_err(|error| error.to_string())
+        apply(&object.to_string(), &patch.to_string(), owner, &Limits::default(), || false)
+            .map_err(|error| error.to_string())
     }
 
     #[test]
     fn a_short_patch_that_would_fill_the_hosts_memory_is_refused() {
         let adding = |count| json!([{"op": "add", "path": "/spec/a", "value": vec![json!({"a": 0}); count]}]);
-        assert!(patched(Owner::Cluster, adding(10_000)).unwrap().is_some());
-        assert_eq!(patched(Owner::Cluster, adding(40_000)).unwrap_err(), "exceeded the output limit of 4Mi");
+        assert!(patched(CLUSTER, adding(10_000)).unwrap().is_some());
+        assert_eq!(patched(CLUSTER, adding(40_000)).unwrap_err(), "exceeded the output limit of 4Mi");
     }
 
     #[test]
     fn a_patch_stops_at_the_requests_deadline() {
         let patch = r#"[{"op": "remove", "path": "/0"}]"#;
-        let late = apply("[1]", patch, &Owner::Cluster, &Limits::default(), Instant::now()).unwrap_err();
+        let late = apply("[1]", patch, CLUSTER, &Limits::default(), || true).unwrap_err();
         assert_eq!(late.to_string(), "exceeded the request-time limit of 8s");
     }
 
@@ -138,27 +146,27 @@ mod tests {
             json!([{"op": "replace", "path": "/metadata", "value": {"name": "web", "finalizers": ["x/y"]}}]),
             json!([{"op": "copy", "from": "/spec/a", "path": "/metadata/finalizers"}]),
         ] {
-            let refusal = patched(Owner::Tenant("a".into()), patch.clone()).unwrap_err();
+            let refusal = patched(TENANT, patch.clone()).unwrap_err();
             assert_eq!(refusal, "returned a patch that changes metadata.finalizers, which it may not");
-            assert!(patched(Owner::Cluster, patch).unwrap().is_some());
+            assert!(patched(CLUSTER, patch).unwrap().is_some());
         }
     }
 
     #[test]
     fn copies_cannot_multiply_the_object() {
         let doubling = (0..64).map(|n| json!({"op": "copy", "from": "/spec", "path": format!("/spec/{n}")}));
-        assert_eq!(patched(Owner::Cluster, doubling.collect()).unwrap_err(), "exceeded the output limit of 4Mi");
+        assert_eq!(patched(CLUSTER, doubling.collect()).unwrap_err(), "exceeded the output limit of 4Mi");
         let deepening = (0..200).map(|_| json!({"op": "copy", "from": "/spec", "path": "/spec/a"}));
-        assert!(patched(Owner::Cluster, deepening.collect()).unwrap_err().contains("nests deeper"));
+        assert!(patched(CLUSTER, deepening.collect()).unwrap_err().contains("nests deeper"));
         let many = (0..10_001).map(|_| json!({"op": "test", "path": "/kind", "value": "Pod"}));
-        assert!(patched(Owner::Cluster, many.collect()).unwrap_err().contains("patch-operations"));
+        assert!(patched(CLUSTER, many.collect()).unwrap_err().contains("patch-operations"));
     }
 
     #[test]
     fn a_patch_that_does_not_fit_says_where() {
-        let refusal = patched(Owner::Cluster, json!([{"op": "remove", "path": "/spec/b"}])).unwrap_err();
+        let refusal = patched(CLUSTER, json!([{"op": "remove", "path": "/spec/b"}])).unwrap_err();
         assert!(refusal.contains("does not fit") && refusal.contains("/spec/b"), "{refusal}");
-        assert!(patched(Owner::Cluster, json!({})).unwrap_err().contains("is not a JSON Patch"));
-        assert_eq!(patched(Owner::Cluster, json!([])), Ok(None));
+        assert!(patched(CLUSTER, json!({})).unwrap_err().contains("is not a JSON Patch"));
+        assert_eq!(patched(CLUSTER, json!([])), Ok(None));
     }
 }

@@ -2,11 +2,14 @@
 
 use std::collections::{HashMap, HashSet};
 
-use regex::{Regex, RegexBuilder};
 use serde_json::{Map, Value};
 
-use super::{Place, scalar, unknown_field, verdict};
-use crate::resources::InvalidSpec;
+use super::{
+    Place,
+    pattern::{self, Regex},
+    scalar, unknown_field, verdict,
+};
+use crate::InvalidSpec;
 
 /// One step is about as much work as visiting a value.
 const STEPS: usize = 1_000_000;
@@ -165,10 +168,9 @@ impl<'s> Checker<'s> {
         for size in PATTERN_SIZES {
             // Each class such as `\pL` is expanded before the size limit applies.
             self.spend(size / 32 + pattern.len() * 64)?;
-            match RegexBuilder::new(pattern).size_limit(size).build() {
-                Ok(regex) => return Ok((regex, size)),
-                Err(regex::Error::CompiledTooBig(_)) => {}
-                Err(error) => return Err(Unusable(format!("its schema has an invalid pattern: {error}"))),
+            let invalid = |error| Unusable(format!("its schema has an invalid pattern: {error}"));
+            if let Some(regex) = pattern::build(pattern, size).map_err(invalid)? {
+                return Ok((regex, size));
             }
         }
         Err(Unusable(format!("its schema's pattern {pattern} is too large")))

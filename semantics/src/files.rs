@@ -1,17 +1,18 @@
+//! A set of manifests in place of a cluster.
+
 mod scopes;
 mod selector;
+mod stored;
 
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
-use futures::{FutureExt, future::BoxFuture, future::ready};
-use kube::core::SelectorExt;
 use serde_json::Value;
-use witgate_api::model::Principal;
+pub use stored::bare_namespace;
 
-use crate::{Lookup, World, WorldError, matching::string_map, names::group_of};
+use crate::{Lookup, names::group_of, objects::text};
 
 type GroupKind = (String, String);
 type NamespaceAndName = (String, String);
@@ -22,10 +23,6 @@ pub struct Files {
     objects: HashMap<GroupKind, BTreeMap<NamespaceAndName, Arc<Value>>>,
     /// Whether each kind that a CRD among the files defines is namespaced.
     custom_scopes: HashMap<GroupKind, bool>,
-}
-
-fn text<'a>(object: &'a Value, pointer: &str) -> &'a str {
-    object.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 impl Files {
@@ -58,7 +55,16 @@ impl Files {
         custom.copied().unwrap_or_else(|| !scopes::is_cluster_scoped(group, kind))
     }
 
-    fn find(&self, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
+    /// A Namespace, as it was written.
+    pub fn written_namespace(&self, name: &str) -> Option<&Arc<Value>> {
+        self.objects.get(&(String::new(), "Namespace".to_owned()))?.get(&(String::new(), name.to_owned()))
+    }
+
+    /// The objects found, each as JSON.
+    pub fn find(&self, lookup: &Lookup) -> Result<Vec<String>, String> {
+        if lookup.is_external() {
+            return Err("external data needs a cluster with its Provider".to_owned());
+        }
         let selector = selector::parse(lookup.label_selector.as_deref().unwrap_or_default())?;
         let Some(of_kind) = self.objects.get(&(group_of(&lookup.api_version).to_owned(), lookup.kind.clone())) else {
             return Ok(Vec::new());
@@ -74,20 +80,14 @@ impl Files {
     }
 }
 
-impl World for Files {
-    fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
-        let namespaces = self.objects.get(&(String::new(), "Namespace".to_owned()));
-        ready(Ok(namespaces.and_then(|all| all.get(&(String::new(), name.to_owned()))).cloned())).boxed()
-    }
-
-    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
-        ready(Ok(self.namespaced(api_version, kind))).boxed()
-    }
-
-    fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
-        let external = || WorldError::Refused("external data needs a cluster with its Provider".to_owned());
-        ready(if lookup.external().is_some() { Err(external()) } else { self.find(lookup) }).boxed()
-    }
+/// Labels or annotations. Only a file can hold a value that is not a string, and there it stands for its text.
+pub fn string_map(map: &Value) -> BTreeMap<String, String> {
+    let text = |value: &Value| match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    };
+    map.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), text(value))).collect()
 }
 
 #[cfg(test)]
@@ -96,7 +96,7 @@ mod tests {
 
     use super::*;
 
-    fn names(namespace: Option<&str>, name: Option<&str>, selector: &str) -> Result<String, WorldError> {
+    fn names(namespace: Option<&str>, name: Option<&str>, selector: &str) -> Result<String, String> {
         let map = |namespace: &str, name: &str, labels: Value| {
             let metadata = json!({"namespace": namespace, "name": name, "labels": labels});
             json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata})
@@ -139,7 +139,7 @@ mod tests {
             assert_eq!(names(None, None, selector).unwrap(), expected, "{selector}");
         }
         for selector in ["tier in (web", "tier=a=b", "tier,", "tier is (web)"] {
-            assert!(names(None, None, selector).unwrap_err().to_string().contains("label selector"), "{selector}");
+            assert!(names(None, None, selector).unwrap_err().contains("label selector"), "{selector}");
         }
     }
 }

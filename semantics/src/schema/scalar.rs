@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use k8s_openapi::jiff::{Timestamp, civil::Date};
+use jiff::{Timestamp, civil::Date};
 use serde_json::Value;
 
 const SHOWN_CHARACTERS: usize = 60;

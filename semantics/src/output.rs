@@ -3,11 +3,9 @@
 use std::collections::HashSet;
 
 use serde_json::Value;
-use witgate_api::model::Template;
-use witgate_limits::{Limit, Limits};
+use witgate_limits::{Breach, Limit, Limits};
 
 use crate::{
-    Failure, RenderError, World, WorldError,
     names::{self, group_of, quoted},
     weight_of,
 };
@@ -15,42 +13,81 @@ use crate::{
 /// In the host's memory, the objects may take this many times the `output` limit.
 const PARSED: usize = 16;
 
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("the template {0}")]
+    Breach(#[from] Breach),
+    /// `position` counts from 1. `problem` may quote the output.
+    #[error("rendered object {position} {problem}")]
+    Object { position: usize, problem: String },
+}
+
+/// Where a template may put objects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// A tenant's, in its own namespace.
+    Tenant,
+    /// In its subject's namespace.
+    Subject,
+    Anywhere,
+}
+
+/// What a template printed, with its names checked and its namespaces yet to be settled.
+pub struct Printed {
+    heads: Vec<Head>,
+    objects: Vec<Value>,
+}
+
 struct Head {
     api_version: String,
     kind: String,
     name: String,
 }
 
-/// `home` is the subject's namespace.
-pub(crate) async fn check(
-    texts: Vec<String>,
-    template: &Template,
-    home: Option<&str>,
-    world: &dyn World,
-    limits: &Limits,
-) -> Result<Vec<Value>, RenderError> {
-    if texts.len() > limits.rendered_objects {
-        return Err(Failure::from(limits.breach(Limit::RenderedObjects)).into());
-    }
-    if texts.iter().map(|text| weight_of(text)).sum::<usize>() > PARSED * limits.output.0 {
-        return Err(Failure::from(limits.breach(Limit::Output)).into());
-    }
-    let at = |index: usize| move |problem| RenderError::Output { position: index + 1, problem };
-    let read = texts.iter().enumerate().map(|(index, text)| read(text).map_err(at(index)));
-    let (heads, mut objects): (Vec<_>, Vec<_>) = read.collect::<Result<_, _>>()?;
-    let mut seen = HashSet::new();
-    for (index, head) in heads.iter().enumerate() {
-        let is_namespaced = match world.is_namespaced(&head.api_version, &head.kind).await {
-            Err(WorldError::MissingKind { .. }) => true,
-            known => known?,
-        } && !objects.iter().any(|other| defines_as_cluster_scoped(other, head));
-        let named = |problem| at(index)(format!("({} {}) {problem}", head.kind, head.name));
-        let namespace = place(&mut objects[index], is_namespaced, template, home).map_err(named)?;
-        if !seen.insert((group_of(&head.api_version), &head.kind, namespace, &head.name)) {
-            return Err(named("appears twice".to_owned()));
+impl Printed {
+    pub fn read(texts: &[String], limits: &Limits) -> Result<Self, Error> {
+        if texts.len() > limits.rendered_objects {
+            return Err(limits.breach(Limit::RenderedObjects).into());
         }
+        if texts.iter().map(|text| weight_of(text)).sum::<usize>() > PARSED * limits.output.0 {
+            return Err(limits.breach(Limit::Output).into());
+        }
+        let read = texts.iter().enumerate().map(|(index, text)| read(text).map_err(|problem| at(index, problem)));
+        let (heads, objects) = read.collect::<Result<_, _>>()?;
+        Ok(Self { heads, objects })
     }
-    Ok(objects)
+
+    /// The apiVersion and kind of each object.
+    pub fn types(&self) -> Vec<(&str, &str)> {
+        self.heads.iter().map(|head| (head.api_version.as_str(), head.kind.as_str())).collect()
+    }
+
+    /// `namespaced` says of each of [`Self::types`] whether it is. `home` is the subject's namespace.
+    pub fn settle(self, namespaced: &[bool], reach: Reach, home: Option<&str>) -> Result<Vec<Value>, Error> {
+        let Self { heads, mut objects } = self;
+        assert_eq!(heads.len(), namespaced.len(), "each object needs its scope");
+        let mut seen = HashSet::new();
+        for (index, head) in heads.iter().enumerate() {
+            let is_namespaced =
+                namespaced[index] && !objects.iter().any(|other| defines_as_cluster_scoped(other, head));
+            let named = |problem| at(index, format!("({} {}) {problem}", head.kind, head.name));
+            let namespace = place(&mut objects[index], is_namespaced, reach, home).map_err(named)?;
+            if !seen.insert((group_of(&head.api_version), &head.kind, namespace, &head.name)) {
+                return Err(named("appears twice".to_owned()));
+            }
+        }
+        Ok(objects)
+    }
+}
+
+/// The namespace that a subject is, or is in.
+pub fn home_of(subject: &Value) -> Option<&str> {
+    let is_namespace = subject["kind"] == "Namespace" && subject["apiVersion"] == "v1";
+    subject["metadata"][if is_namespace { "name" } else { "namespace" }].as_str().filter(|name| !name.is_empty())
+}
+
+fn at(index: usize, problem: String) -> Error {
+    Error::Object { position: index + 1, problem }
 }
 
 fn read(text: &str) -> Result<(Head, Value), String> {
@@ -90,12 +127,7 @@ fn defines_as_cluster_scoped(crd: &Value, head: &Head) -> bool {
 }
 
 /// Settles the object's namespace, and returns it.
-fn place(
-    object: &mut Value,
-    is_namespaced: bool,
-    template: &Template,
-    home: Option<&str>,
-) -> Result<Option<String>, String> {
+fn place(object: &mut Value, is_namespaced: bool, reach: Reach, home: Option<&str>) -> Result<Option<String>, String> {
     let given = object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("namespace"));
     let given = given.as_ref().and_then(Value::as_str).filter(|name| !name.is_empty());
     let namespace = match given.or(home) {
@@ -103,10 +135,9 @@ fn place(
         None => return Err("needs a metadata.namespace, since its subject has none".to_owned()),
         namespace => namespace,
     };
-    let is_tenant = template.id.namespace.is_some();
-    if (namespace.is_none() || namespace != home) && (is_tenant || !template.other_namespaces) {
+    if (namespace.is_none() || namespace != home) && reach != Reach::Anywhere {
         let place = namespace.map_or("is cluster-scoped".to_owned(), |name| format!("is in namespace {name}"));
-        let rule = if is_tenant {
+        let rule = if reach == Reach::Tenant {
             "a WasmTemplate generates objects in its own namespace only"
         } else {
             "objects stay in their subject's namespace unless spec.allowOtherNamespaces is set"

@@ -1,0 +1,37 @@
+//! The rules around a guest's call: what its parameters must fit, what it may look up, and what becomes of its patch
+//! or its objects.
+//!
+//! The host applies them, and so does the runner that `witgate build` puts into a component, which is why both give
+//! one verdict. Everything here is a pure function that builds for Wasm: no clock, thread, file or Kubernetes client.
+
+mod files;
+mod lookup;
+pub mod names;
+pub mod objects;
+pub mod output;
+pub mod patch;
+pub mod request;
+pub mod schema;
+mod weight;
+
+pub use files::{Files, bare_namespace, string_map};
+pub use lookup::{Lookup, inventory_path, inventory_path_of};
+pub use weight::weight_of;
+
+/// The API group of witgate's own kinds.
+pub const GROUP: &str = "witgate.dev";
+
+/// A spec that fits the schema but cannot be run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct InvalidSpec {
+    /// A dotted path from the root of the object.
+    pub field: String,
+    pub problem: String,
+}
+
+impl InvalidSpec {
+    pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self { field: field.into(), problem: problem.into() }
+    }
+}

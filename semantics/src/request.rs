@@ -1,0 +1,124 @@
+//! An AdmissionRequest to and from JSON. Policies can tell an empty field from an absent one, so the fields that are
+//! left out when empty are the ones that Kubernetes' Go types leave out.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Value, value::RawValue};
+
+use crate::{InvalidSpec, names::group_of, objects::text, schema::suggest};
+
+const REVIEW_FIELDS: &str = "apiVersion kind metadata request response";
+const REQUEST_FIELDS: &str = "uid kind resource subResource requestKind requestResource requestSubResource name \
+    namespace operation userInfo object oldObject dryRun options";
+
+/// The fields that evaluation never changes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Envelope {
+    #[serde(deserialize_with = "nullable")]
+    pub uid: String,
+    #[serde(deserialize_with = "nullable")]
+    pub kind: Kind,
+    #[serde(deserialize_with = "nullable")]
+    pub resource: Resource,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]
+    pub sub_resource: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_kind: Option<Kind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_resource: Option<Resource>,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]
+    pub request_sub_resource: String,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]
+    pub namespace: String,
+    #[serde(deserialize_with = "nullable")]
+    pub user_info: UserInfo,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dry_run: Option<bool>,
+    pub options: Option<Box<RawValue>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Kind {
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resource {
+    group: String,
+    version: String,
+    resource: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct UserInfo {
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]
+    pub username: String,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]
+    uid: String,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "Vec::is_empty")]
+    groups: Vec<String>,
+    #[serde(deserialize_with = "nullable", skip_serializing_if = "BTreeMap::is_empty")]
+    extra: BTreeMap<String, Option<Vec<String>>>,
+}
+
+/// Reads null as the default.
+pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+    Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+impl Envelope {
+    /// The API server puts a Namespace's own name there.
+    pub fn settle_namespace(&mut self) {
+        if self.kind.group.is_empty() && self.kind.kind == "Namespace" {
+            self.namespace.clear();
+        }
+    }
+
+    /// The request as a guest is given it. The objects are JSON.
+    pub fn write(
+        &self,
+        operation: &str,
+        object: Option<&str>,
+        old_object: Option<&str>,
+        namespace: Option<&Value>,
+    ) -> String {
+        let own = serde_json::to_string(self).expect("strings and maps with string keys serialise");
+        [
+            r#"{"operation":""#,
+            operation,
+            r#"","object":"#,
+            object.unwrap_or("null"),
+            r#","oldObject":"#,
+            old_object.unwrap_or("null"),
+            r#","namespaceObject":"#,
+            &namespace.unwrap_or(&Value::Null).to_string(),
+            ",",
+            &own[1..],
+        ]
+        .concat()
+    }
+}
+
+pub fn is_review(object: &Value) -> bool {
+    object["kind"] == "AdmissionReview" && group_of(text(object, "/apiVersion")) == "admission.k8s.io"
+}
+
+/// The webhook passes over fields that it does not know. In a file they are slips.
+pub fn check_review(review: &Value) -> Result<(), InvalidSpec> {
+    check_fields(review, "", REVIEW_FIELDS).and_then(|()| check_fields(&review["request"], "request.", REQUEST_FIELDS))
+}
+
+fn check_fields(value: &Value, prefix: &str, known: &str) -> Result<(), InvalidSpec> {
+    let mut fields = value.as_object().into_iter().flat_map(|fields| fields.keys());
+    let Some(field) = fields.find(|field| !known.split(' ').any(|own| own == *field)) else { return Ok(()) };
+    Err(InvalidSpec::new(format!("{prefix}{field}"), format!("unknown field{}", suggest(field, known.split(' ')))))
+}
