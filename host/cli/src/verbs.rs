@@ -6,6 +6,7 @@ mod controller;
 mod decisions;
 mod diff;
 mod expand;
+mod inspect;
 mod migrate;
 mod new;
 mod push;
@@ -23,8 +24,10 @@ pub(crate) enum Verb {
     // Authoring.
     /// Starts a project for a policy or a template, with a passing suite
     New(new::Args),
-    /// Compiles a Rust project to a component
+    /// Makes a component of a project or a source, for the cluster and for `wasmtime run`
     Build(build::Args),
+    /// Shows what a component does
+    Inspect(inspect::Args),
     /// The child process in which witgate compiles an untrusted component.
     #[command(hide = true)]
     CompileComponent,
@@ -71,7 +74,8 @@ impl Verb {
         match self {
             // Authoring.
             Self::New(args) => new::run(args),
-            Self::Build(args) => build::run(args),
+            Self::Build(args) => block_on(build::run(args)),
+            Self::Inspect(args) => block_on(inspect::run(args)),
             Self::CompileComponent => Ok(witgate_sandbox::compile_child()),
 
             // Evaluating files.

@@ -16,6 +16,8 @@ pub(crate) struct Guest {
     pub(crate) principal: Principal,
     pub(crate) parameters: String,
     pub(crate) code: Runnable,
+    /// The file that its code came from. None for inline source.
+    pub(crate) module: Option<Arc<Component>>,
     pub(crate) token: Token,
     /// None for one that never runs.
     pub(crate) meter: Option<Arc<Meter>>,
@@ -51,30 +53,24 @@ impl Guest {
     pub(crate) fn new(
         principal: Principal,
         parameters: String,
-        code: Runnable,
+        (code, module): (Runnable, Option<Arc<Component>>),
         token: Token,
         meter: Option<Arc<Meter>>,
     ) -> Arc<Self> {
-        Arc::new(Self { principal, parameters, code, token, meter, ran_out_of_time: AtomicBool::new(false) })
+        Arc::new(Self { principal, parameters, code, module, token, meter, ran_out_of_time: AtomicBool::new(false) })
     }
 
     pub(crate) fn missing(principal: Principal, cause: String) -> Arc<Self> {
-        Self::new(principal, String::new(), Runnable::Missing(cause), Token::default(), None)
+        Self::new(principal, String::new(), (Runnable::Missing(cause), None), Token::default(), None)
     }
 
     pub(crate) fn digest(&self) -> &str {
-        match &self.code {
-            Runnable::Component(component) => component.digest(),
-            Runnable::Inline(checked) => &checked.digest,
-            Runnable::Missing(_) => "",
-        }
+        let of_source = || self.checked().map(|checked| checked.digest.as_str());
+        self.module.as_deref().map(Component::digest).or_else(of_source).unwrap_or_default()
     }
 
     pub(crate) fn description(&self) -> Option<&Description> {
-        match &self.code {
-            Runnable::Component(component) => Some(component.description()),
-            _ => None,
-        }
+        self.module.as_deref().map(Component::description)
     }
 
     pub(crate) fn checked(&self) -> Option<&Checked> {

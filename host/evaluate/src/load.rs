@@ -12,12 +12,13 @@ use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use witgate_api::{
-    model::{Id, Owner, Principal, Program},
+    model::{Id, Owner, Principal, Program, SourceFile},
     resources::InvalidSpec,
     schema,
 };
 use witgate_limits::Limit;
 use witgate_sandbox::{Component, File, Source, World};
+use witgate_semantics::names::quoted;
 
 use crate::{
     Evaluator, Failure,
@@ -40,6 +41,8 @@ pub enum LoadError {
     Component(#[from] witgate_sandbox::LoadError),
     #[error("the module is a {found}, not a {wanted}")]
     WrongWorld { found: &'static str, wanted: &'static str },
+    #[error("the module is written in {0}, for which this version of witgate has no engine")]
+    Language(String),
     /// Lines and columns count from 1, and 0 means unknown. `text` is that line of the source.
     #[error("{}", show_source(.file, *.line, *.column, .message, .text))]
     Source { file: String, line: u32, column: u32, message: String, text: String },
@@ -109,17 +112,24 @@ impl<K: Eq + Hash, V> WeakMap<K, V> {
 }
 
 impl Evaluator {
-    /// Compiles a component in `owner`'s turn, unless one with the same bytes is in use.
+    /// Compiles a component in `owner`'s turn, unless one with the same bytes is in use. A source in it is
+    /// checked by its engine.
     pub async fn compile(&self, owner: &Owner, bytes: Vec<u8>) -> Result<Arc<Component>, LoadError> {
         let parts = self.0.clone();
         let compile = move || {
             let digest = witgate_sandbox::digest(&bytes);
             match parts.shared.components.get(&digest) {
                 Some(component) => Ok(component),
-                None => Ok(parts.shared.components.insert(digest, parts.sandbox.load(&bytes)?)),
+                None => Ok(parts.shared.components.insert(digest.clone(), parts.sandbox.load_hashed(&bytes, digest)?)),
             }
         };
-        self.0.scheduler.turn(Work::Compilation, owner).await?.run(compile).await?
+        let compiled: Result<_, LoadError> =
+            self.0.scheduler.turn(Work::Compilation, owner).await?.run(compile).await?;
+        let component = compiled?;
+        if let Some(program) = program_of(&component)? {
+            self.check_source(owner, program, "{}", &mut Token::default()).await?;
+        }
+        Ok(component)
     }
 
     /// The component with this digest, if one is in use. Knowing a digest is no right to run it: the caller checks that.
@@ -139,10 +149,16 @@ impl Evaluator {
         let code = match code {
             Code::Component(component) => {
                 self.check_component(world, owner, &component, parameters).await?;
-                Runnable::Component(component)
+                let code = match program_of(&component)? {
+                    Some(program) => Runnable::Inline(self.check_source(owner, program, &text, &mut token).await?),
+                    None => Runnable::Component(component.clone()),
+                };
+                (code, Some(component))
             }
-            Code::None => Runnable::Missing("it has no code".to_owned()),
-            Code::Inline(program) => Runnable::Inline(self.check_source(owner, program, &text, &mut token).await?),
+            Code::None => (Runnable::Missing("it has no code".to_owned()), None),
+            Code::Inline(program) => {
+                (Runnable::Inline(self.check_source(owner, program, &text, &mut token).await?), None)
+            }
         };
         Ok(Guest::new(principal, text, code, token, Some(self.meter(id))))
     }
@@ -186,7 +202,7 @@ impl Evaluator {
         if let Some(checked) = self.0.shared.sources.get(&key) {
             return Ok(checked);
         }
-        let file = |file: &witgate_api::model::SourceFile| File { name: file.name.clone(), text: file.text.clone() };
+        let file = |file: &SourceFile| File { name: file.name.clone(), text: file.text.clone() };
         let source = Source { files: program.files.iter().map(file).collect(), dialect: program.dialect.clone() };
         let (parts, parameters, first_token) = (self.0.clone(), parameters.to_owned(), token.clone());
         let check = move || {
@@ -207,6 +223,15 @@ impl Evaluator {
         }
         Ok(checked)
     }
+}
+
+/// The source in a package. It runs as inline source does, and the package's own engine never does.
+fn program_of(component: &Component) -> Result<Option<Arc<Program>>, LoadError> {
+    let Some(source) = component.source() else { return Ok(None) };
+    let language = serde_json::from_value(source.language.as_str().into());
+    let language = language.map_err(|_| LoadError::Language(quoted(&source.language)))?;
+    let files = source.files.iter().map(|file| SourceFile { name: file.name.clone(), text: file.text.clone() });
+    Ok(Some(Arc::new(Program { language, dialect: String::new(), files: files.collect() })))
 }
 
 fn digest_of(program: &Program) -> String {

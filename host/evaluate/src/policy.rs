@@ -69,6 +69,11 @@ impl LoadedPolicy {
         self.mutates || matches!(self.policy.rule(), Some(Rule::Edit(_)))
     }
 
+    /// Whether its source, inline or in a module, holds this text.
+    pub fn source_mentions(&self, text: &str) -> bool {
+        self.guest.checked().is_some_and(|checked| checked.source.files.iter().any(|file| file.text.contains(text)))
+    }
+
     pub fn reads_inventory(&self) -> bool {
         self.guest.reads_inventory()
     }

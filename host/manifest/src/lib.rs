@@ -11,6 +11,7 @@ mod file;
 mod find;
 mod objects;
 mod pieces;
+mod single;
 mod site;
 
 use std::path::{Path, PathBuf};

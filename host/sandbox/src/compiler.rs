@@ -26,6 +26,9 @@ const JOB_VARIABLE: &str = "WITGATE_COMPILE_JOB";
 const EXIT_INVALID: u8 = 65;
 const EXIT_OUT_OF_TIME: u8 = 66;
 const EXIT_OUT_OF_MEMORY: u8 = 67;
+const EXIT_PANIC: u8 = 101;
+/// What a process brings on itself. Any other signal came from outside, as when the node is short of memory.
+const CRASHES: [Signal; 5] = [Signal::ABORT, Signal::FPE, Signal::ILL, Signal::SEGV, Signal::TRAP];
 
 struct Job {
     cpu_time: Duration,
@@ -105,6 +108,8 @@ fn diagnose(status: ExitStatus, reason: &str, limits: &Limits) -> LoadError {
         limits.breach(Limit::CompileTime).into()
     } else if code == Some(EXIT_OUT_OF_MEMORY) || reason.contains("memory allocation of") {
         limits.breach(Limit::CompileMemory).into()
+    } else if code == Some(EXIT_PANIC) || CRASHES.iter().any(|crash| status.signal() == Some(crash.as_raw())) {
+        LoadError::Crash(excerpt(&format!("{status} {reason}")))
     } else {
         LoadError::host(format_args!("the compiler ended with {status}: {}", excerpt(reason)))
     }

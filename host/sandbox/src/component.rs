@@ -1,26 +1,20 @@
-//! An uploaded policy or template: untrusted, and instantiated afresh for every call.
+//! An uploaded policy or template, which is untrusted.
 
-use std::{
-    fmt,
-    sync::{Arc, OnceLock},
-    thread,
-};
+use std::{fmt, sync::Arc};
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use wasmparser::Parser;
-use wasmtime::{
-    PoolConcurrencyLimitError, Store,
-    component::{ComponentType, Instance, InstancePre, Lift, TypedFunc},
-};
-use witgate_limits::Limit;
+use wasmtime::component::{ComponentType, Lift};
 
 use crate::{
-    Answer, Call, CallError, Description, LoadError, RenderStep, ReviewStep, compiler,
-    error::excerpt,
-    runtime::{Allocator, Compiled, Runtime},
-    store::{LimitedStore, State},
-    wasi,
+    Answer, Call, CallError, Description, LoadError, RenderStep, ReviewStep,
+    code::Code,
+    package::{self, PackagedSource, Unpacked},
+    runtime::Runtime,
 };
+
+/// In memory, a package's section may take this many times its text: an empty file or kind is mostly its lengths.
+const PARSED: usize = 3;
 
 /// The name of a component's bytes: `sha256:` and 64 hexadecimal digits.
 pub fn digest(bytes: &[u8]) -> String {
@@ -28,21 +22,22 @@ pub fn digest(bytes: &[u8]) -> String {
 }
 
 /// Which of the public worlds a component implements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum World {
     Policy,
     Template,
 }
 
 impl World {
-    fn export(self) -> &'static str {
+    pub(crate) fn export(self) -> &'static str {
         match self {
             Self::Policy => "review",
             Self::Template => "render",
         }
     }
 
-    fn of(component: &wasmtime::component::Component) -> Result<Self, LoadError> {
+    pub(crate) fn of(component: &wasmtime::component::Component) -> Result<Self, LoadError> {
         let exports = |name| component.get_export_index(None, name).is_some();
         let wrong = |reason: &str| Err(LoadError::WrongWorld(reason.to_owned()));
         match (exports(Self::Policy.export()), exports(Self::Template.export())) {
@@ -64,60 +59,77 @@ impl fmt::Display for World {
     }
 }
 
-/// The shape that `review` and `render` share.
-type Entry<'a, Step> = TypedFunc<(&'a str, &'a str, &'a [Answer]), (Result<Step, String>,)>;
-
-/// A compiled and linked policy or template.
+/// A policy or template, loaded from a file.
 pub struct Component {
-    code: Code,
+    body: Body,
     digest: String,
-    world: World,
-    description: Description,
+    is_package: bool,
+}
+
+enum Body {
+    Compiled {
+        code: Code,
+        world: World,
+        description: Description,
+        guest_size: usize,
+    },
+    /// The caller runs it on an engine.
+    Source(PackagedSource),
 }
 
 impl Component {
-    pub(crate) fn load(runtime: &Arc<Runtime>, bytes: &[u8]) -> Result<Self, LoadError> {
-        if bytes.len() > runtime.limits.module_size.0 {
-            return Err(runtime.limits.breach(Limit::ModuleSize).into());
-        }
-        if !Parser::is_component(bytes) {
-            return Err(if Parser::is_core_wasm(bytes) { LoadError::CoreModule } else { LoadError::NotWasm });
-        }
-        let digest = digest(bytes);
-        let compiled = runtime.compiled(&digest, || compiler::compile(runtime, bytes))?;
-        // The pool refuses a component that does not fit one slot, such as one with two memories.
-        let component =
-            runtime.load(Allocator::Pooled, &compiled).or_else(|_| runtime.load(Allocator::OnDemand, &compiled))?;
-        drop(compiled);
-
-        let world = World::of(&component)?;
-        let code = Code { runtime: runtime.clone(), linked: wasi::link(&component)?, overflow: OnceLock::new() };
-        // On a thread of its own, so that loading asks nothing of the caller's stack.
-        let description = thread::scope(|scope| {
-            let thread = thread::Builder::new().stack_size(runtime.thread_stack_size());
-            let describing = thread.spawn_scoped(scope, || code.describe(world)).map_err(LoadError::host)?;
-            describing.join().map_err(|_| LoadError::host("the thread that ran `describe` panicked"))?
-        })?;
-        Ok(Self { code, digest, world, description })
+    /// `digest` is that of `file`.
+    pub(crate) fn load(runtime: &Arc<Runtime>, file: &[u8], digest: String) -> Result<Self, LoadError> {
+        let guest = match package::unpack(file, &runtime.limits)? {
+            Unpacked::Source(source) => return Ok(Self { body: Body::Source(source), digest, is_package: true }),
+            Unpacked::Guest(guest) => guest,
+        };
+        // Code is cached as the guest's, so packaging a guest does not compile it again.
+        let is_package = guest.len() < file.len();
+        let of_guest = if is_package { self::digest(guest) } else { digest.clone() };
+        let (code, world, description) = Code::load(runtime, guest, &of_guest)?;
+        Ok(Self { body: Body::Compiled { code, world, description, guest_size: guest.len() }, digest, is_package })
     }
 
-    /// As [`digest`] gives it.
+    /// Of the whole file, as [`digest`] gives it.
     pub fn digest(&self) -> &str {
         &self.digest
     }
 
     pub fn world(&self) -> World {
-        self.world
+        let (Body::Compiled { world, .. } | Body::Source(PackagedSource { world, .. })) = self.body;
+        world
     }
 
     pub fn description(&self) -> &Description {
-        &self.description
+        let (Body::Compiled { description, .. } | Body::Source(PackagedSource { description, .. })) = &self.body;
+        description
     }
 
-    /// The size of its compiled code in bytes, which is the most memory that the code can take.
+    /// The source, if the file is a package of one. It then runs on an engine, and not through this.
+    pub fn source(&self) -> Option<&PackagedSource> {
+        if let Body::Source(source) = &self.body { Some(source) } else { None }
+    }
+
+    /// Whether the file has a command for `wasmtime run`.
+    pub fn is_command(&self) -> bool {
+        self.is_package || matches!(&self.body, Body::Compiled { code, .. } if code.is_command())
+    }
+
+    /// The bytes of the file that witgate runs: the guest, or the source.
+    pub fn guest_size(&self) -> usize {
+        match &self.body {
+            Body::Compiled { guest_size, .. } => *guest_size,
+            Body::Source(source) => source.size(),
+        }
+    }
+
+    /// The most memory that its compiled code, or its source, can take, in bytes.
     pub fn code_size(&self) -> usize {
-        let image = self.code.linked.component().image_range();
-        image.end.addr() - image.start.addr()
+        match &self.body {
+            Body::Compiled { code, .. } => code.size(),
+            Body::Source(source) => PARSED * serde_json::to_vec(source).map_or(0, |json| json.len()),
+        }
     }
 
     /// One round of a policy, on a fresh instance.
@@ -148,138 +160,20 @@ impl Component {
         call: &mut Call,
         arguments: (&str, &str, &[Answer]),
     ) -> Result<Step, CallError> {
-        if world != self.world {
-            return Err(CallError::Failed(format!("the component is a {}, not a {world}", self.world)));
+        match &self.body {
+            Body::Compiled { code, world: own, .. } if *own == world => code.step(world, call, arguments),
+            Body::Compiled { world: own, .. } => {
+                Err(CallError::Failed(format!("the component is a {own}, not a {world}")))
+            }
+            Body::Source(_) => {
+                Err(CallError::Failed("the component holds a source, which needs its engine".to_owned()))
+            }
         }
-        let (step,) = self.code.with_instance(call, |store, instance| {
-            let entry: Entry<Step> = instance.get_typed_func(&mut *store, world.export())?;
-            entry.call(store, arguments)
-        })?;
-        step.map_err(CallError::Failed)
     }
 }
 
 impl fmt::Debug for Component {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.world, self.digest)
-    }
-}
-
-struct Code {
-    runtime: Arc<Runtime>,
-    linked: InstancePre<State>,
-    /// The same code outside the pool, made when the pool is first found full.
-    overflow: OnceLock<InstancePre<State>>,
-}
-
-impl Code {
-    fn with_instance<T>(
-        &self,
-        call: &mut Call,
-        work: impl Fn(&mut Store<State>, Instance) -> wasmtime::Result<T>,
-    ) -> Result<T, CallError> {
-        let mut attempt = |linked: &InstancePre<State>| {
-            LimitedStore::new(&self.runtime, linked.engine(), Limit::Memory).enter(call, |store| {
-                match linked.instantiate(&mut *store) {
-                    Err(error) if error.is::<PoolConcurrencyLimitError>() => Ok(None),
-                    instance => work(store, instance?).map(Some),
-                }
-            })
-        };
-        if let Some(value) = attempt(&self.linked)? {
-            return Ok(value);
-        }
-        let overflow = self.overflow().map_err(|error| CallError::Trap(error.to_string()))?;
-        attempt(overflow)?.ok_or_else(|| CallError::Trap("the host has no room for an instance".into()))
-    }
-
-    fn overflow(&self) -> Result<&InstancePre<State>, LoadError> {
-        if let Some(linked) = self.overflow.get() {
-            return Ok(linked);
-        }
-        let linked = wasi::link(&self.runtime.load(Allocator::OnDemand, &Compiled::of(self.linked.component())?)?)?;
-        Ok(self.overflow.get_or_init(|| linked))
-    }
-
-    /// Checks the types of the exports, and calls `describe`.
-    fn describe(&self, world: World) -> Result<Description, LoadError> {
-        let mut call = Call::unhurried();
-        let described = self.with_instance(&mut call, |store, instance| {
-            let name = world.export();
-            let entry = match world {
-                World::Policy => instance.get_typed_func(&mut *store, name).map(|_: Entry<ReviewStep>| ()),
-                World::Template => instance.get_typed_func(&mut *store, name).map(|_: Entry<RenderStep>| ()),
-            };
-            match (entry, instance.get_typed_func::<(), (Description,)>(&mut *store, "describe")) {
-                (Err(error), _) => Ok(Err(wrong_type(name, &error))),
-                (_, Err(error)) => Ok(Err(wrong_type("describe", &error))),
-                (Ok(()), Ok(describe)) => Ok(Ok(describe.call(store, ())?.0)),
-            }
-        });
-        described.map_err(|error| match error {
-            CallError::Breach(breach) => LoadError::Breach(breach),
-            // The log has a panic's message, and `describe` is given nothing secret.
-            CallError::Trap(trap) if !call.log().is_empty() => {
-                LoadError::Describe(CallError::Trap(format!("{trap}, after logging: {}", excerpt(call.log()))))
-            }
-            error => LoadError::Describe(error),
-        })?
-    }
-}
-
-fn wrong_type(export: &str, error: &wasmtime::Error) -> LoadError {
-    LoadError::WrongWorld(excerpt(&format!("`{export}` has the wrong type: {}", error.root_cause())))
-}
-
-#[cfg(test)]
-mod tests {
-    use witgate_limits::Limits;
-
-    use super::*;
-    use crate::{Config, codegen::Layout, runtime::POOL_SLOTS};
-
-    fn misbehave(layout: Layout) -> Component {
-        let shared = witgate_test_guests::config(Limits::default());
-        let config = Config { limits: shared.limits, cache_dir: shared.cache_dir, compiler: shared.compiler };
-        let mut runtime = Runtime::new(config).unwrap();
-        runtime.layout = layout;
-        Component::load(&Arc::new(runtime), &witgate_test_guests::bytes("misbehave")).unwrap()
-    }
-
-    fn review(component: &Component, parameters: &str) -> Result<ReviewStep, CallError> {
-        component.review(&mut Call::unhurried(), "{}", parameters, &[])
-    }
-
-    #[test]
-    fn a_call_succeeds_when_every_slot_of_the_pool_is_taken() {
-        let component = misbehave(Layout::Roomy);
-        let Code { runtime, linked, overflow } = &component.code;
-        let occupy = |_| {
-            let mut store = LimitedStore::new(runtime, linked.engine(), Limit::Memory);
-            store.enter(&mut Call::unhurried(), |store| linked.instantiate(store)).unwrap();
-            store
-        };
-        let _occupants: Vec<_> = (0..POOL_SLOTS).map(occupy).collect();
-        assert!(overflow.get().is_none());
-        review(&component, "{}").unwrap();
-        assert!(overflow.get().is_some());
-    }
-
-    #[test]
-    fn a_slot_gives_a_hogs_memory_back() {
-        let component = misbehave(Layout::Roomy);
-        review(&component, r#"{"mode": "grow", "amount": 16}"#).unwrap();
-        let pool = component.code.linked.engine().pooling_allocator_metrics().unwrap();
-        assert_eq!(pool.memories(), 0);
-        assert!((1..1 << 20).contains(&pool.unused_memory_bytes_resident()));
-    }
-
-    #[test]
-    fn guests_run_under_the_same_limits_when_addresses_are_short() {
-        let component = misbehave(Layout::Compact);
-        assert!(component.code.linked.engine().pooling_allocator_metrics().is_none());
-        review(&component, r#"{"mode": "grow", "amount": 20}"#).unwrap();
-        let breach = Limits::default().breach(Limit::Memory);
-        assert_eq!(review(&component, r#"{"mode": "grow"}"#), Err(breach.into()));
+        write!(f, "{} {}", self.world(), self.digest)
     }
 }

@@ -34,6 +34,9 @@ pub enum LoadError {
     Breach(#[from] Breach),
     #[error("`describe` failed: {0}")]
     Describe(CallError),
+    /// It would again, so it is the component's error, whoever has the bug.
+    #[error("the compiler crashed on it, with {0}; build it with another toolchain or other settings")]
+    Crash(String),
     /// The fault is the host's, so the same component may load later.
     #[error("the host could not prepare it: {0}")]
     Host(String),

@@ -11,11 +11,13 @@
 mod bindings;
 mod cache;
 mod call;
+mod code;
 mod codegen;
 mod compiler;
 mod component;
 mod engine;
 mod error;
+pub mod package;
 mod runtime;
 mod store;
 mod ticker;
@@ -69,8 +71,14 @@ impl Sandbox {
     }
 
     /// Checks an untrusted component, compiles it or finds it in the cache, links it, and asks it to describe itself.
+    /// Of a [`package`], it takes only the guest or the source.
     pub fn load(&self, bytes: &[u8]) -> Result<Component, LoadError> {
-        Component::load(&self.0, bytes)
+        self.load_hashed(bytes, digest(bytes))
+    }
+
+    /// As [`Self::load`], for a caller that has the bytes' [`digest`] already.
+    pub fn load_hashed(&self, bytes: &[u8], digest: String) -> Result<Component, LoadError> {
+        Component::load(&self.0, bytes, digest)
     }
 
     /// Loads one of witgate's own engines.

@@ -1,10 +1,11 @@
-//! Builds guests from Rust sources, for `witgate build` and for witgate's own build.
+//! Builds guests from Rust or Python sources, for `witgate build` and for witgate's own build.
 //!
-//! A guest is compiled for [`WASM_TARGET`] and wrapped as a component. witgate's build scripts call [`script`], which
+//! A Rust guest is compiled for [`WASM_TARGET`] and wrapped as a component. witgate's build scripts call [`script`], which
 //! leaves that work to this package's `witgate-guests` program.
 
 #[cfg(feature = "components")]
 mod project;
+mod python;
 pub mod script;
 
 use std::{
@@ -17,6 +18,7 @@ use std::{
 
 #[cfg(feature = "components")]
 pub use project::build_component;
+pub use python::build_python;
 
 /// The one Wasm target that every distribution of Rust offers.
 pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
@@ -27,6 +29,8 @@ pub enum Error {
     MissingTarget,
     #[error("cannot run {}: {cause}; building a guest needs Rust", .program.display())]
     Spawn { program: OsString, cause: io::Error },
+    #[error("building a Python guest needs componentize-py; run `pip install componentize-py`")]
+    MissingPython,
     /// The compiler has already said why, on standard error.
     #[error("{} did not build", .0.display())]
     Build(PathBuf),

@@ -52,7 +52,7 @@ pub struct Built {
     pub tool: PathBuf,
     /// The target directory of the second cargo.
     pub target_dir: PathBuf,
-    /// The guests that were asked for, in order.
+    /// The guests that were asked for, in order. Of ready-built ones, the engines.
     pub names: Vec<String>,
 }
 
@@ -80,7 +80,7 @@ fn build(parents: &[&str]) -> Result<Built, Error> {
     let target_dir = outer_target_dir(&triple).join("guests");
     println!("cargo::rerun-if-env-changed={READY_BUILT}");
     if let Some(dir) = env::var_os(READY_BUILT).map(PathBuf::from) {
-        let listed = if parents == ["engines"] { dir.join("engines") } else { dir.clone() };
+        let listed = dir.join("engines");
         let is_component = |path: &Path| path.extension().is_some_and(|extension| extension == "wasm");
         let names = names(&children(&listed, is_component)?, Path::file_stem);
         println!("cargo::rerun-if-changed={}", listed.display());

@@ -13,7 +13,7 @@ use std::{
 use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::sync::watch;
-use witgate_api::model::{Id, Owner, Point, Source};
+use witgate_api::model::{Id, Owner, Point};
 use witgate_evaluate::{Failure, Finding, Gap, LoadedPolicy, Pass, PolicySet, Review, World};
 
 use super::records::Epoch;
@@ -227,6 +227,5 @@ fn inventory_of(term: &Term, loaded: &LoadedPolicy) -> Option<(u64, Option<Gap>)
 
 /// Rego has one way to learn the time, and CEL none. A mention in a comment only costs work.
 fn reads_the_clock(loaded: &LoadedPolicy) -> bool {
-    let Source::Inline(program) = &loaded.policy().source else { return false };
-    program.files.iter().any(|file| file.text.contains("now_ns"))
+    loaded.source_mentions("now_ns")
 }

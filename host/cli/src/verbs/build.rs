@@ -1,48 +1,122 @@
-//! `witgate build`: compiles a Rust project to a component, and checks that witgate can run it.
+//! `witgate build`: makes one component of a project or a source, and checks that witgate can run it.
+
+mod input;
+mod source;
 
 use std::{
     fs,
+    io::Write,
     path::{Path, PathBuf},
     process::ExitCode,
+    sync::Arc,
 };
 
 use anyhow::{Context, ensure};
+use input::Input;
+use source::{SourceFlags, Written};
+use witgate_api::model::Owner;
+use witgate_evaluate::{Evaluator, LoadError};
+use witgate_sandbox::{
+    Component,
+    package::{self, PackagedSource, Unpacked},
+};
 
-use crate::options::SandboxOptions;
+use super::push::read_component;
+use crate::{options::SandboxOptions, terminal::Progress};
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate build
+  witgate build policies/pinned-images -o pinned-images.wasm
+  witgate build policy.rego --lib lib --kind Pod --schema parameters.yaml
+  witgate build quota.jinja --kind Namespace
+  wasmtime run policy.wasm < pod.yaml")]
 pub(crate) struct Args {
-    /// The project's directory, or its Cargo.toml
+    /// A project's directory, a source (.rego, .cel, .yaml of CEL, .jinja, .gotmpl), or a component
     #[arg(default_value = ".")]
     path: PathBuf,
-    /// Where to write the component [default: in the project's directory, and named after it]
+    /// Where to write the component [default: in the project or beside the file, and named after it]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    #[command(flatten)]
+    source: SourceFlags,
     #[command(flatten)]
     sandbox: SandboxOptions,
 }
 
-pub(crate) fn run(Args { path, output, sandbox }: Args) -> anyhow::Result<ExitCode> {
-    let sandbox = sandbox.sandbox()?;
-    let dir = project_dir(&path)?;
-    let bytes = witgate_toolchain::build_component(&dir)?;
-    let component = sandbox.load(&bytes).with_context(|| format!("{} built, but is refused", path.display()))?;
+pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow::Result<ExitCode> {
+    let evaluator = sandbox.evaluator()?;
+    let (input, default_output) = Input::at(&path)?;
+    let output = output.unwrap_or(default_output);
+    let is_source = matches!(input, Input::Source(..));
+    ensure!(is_source || source.is_empty(), "--lib, --kind, --schema and --summary are only for a source language");
+    refuse_to_overwrite_text(&output)?;
 
-    let output = output.unwrap_or_else(|| dir.join(dir.file_name().unwrap_or_default()).with_added_extension("wasm"));
-    (output.parent().map_or(Ok(()), fs::create_dir_all))
-        .and_then(|()| fs::write(&output, &bytes))
-        .with_context(|| format!("cannot write {}", output.display()))?;
+    let made = match input {
+        Input::Source(language, file) => {
+            let written = Written::read(language, &file, source, evaluator.limits())?;
+            let bytes = package_source(written.packaged.clone())?;
+            let loaded = compile(&evaluator, bytes.clone()).await;
+            return finish(&output, &bytes, &*loaded.map_err(|error| written.locate(error))?);
+        }
+        Input::Rust(dir) => witgate_toolchain::build_component(&dir)?,
+        Input::Python(dir) => witgate_toolchain::build_python(&dir, &tempfile::tempdir()?.path().join("app.wasm"))?,
+        Input::Component(file) => read_component(&file, evaluator.limits())?,
+    };
+    let packaged = package_component(&evaluator, &made).await;
+    let (bytes, component) = packaged.with_context(|| format!("{} is refused", path.display()))?;
+    finish(&output, &bytes, &component)
+}
+
+/// Loads a file as the controller would.
+pub(super) async fn compile(evaluator: &Evaluator, bytes: Vec<u8>) -> Result<Arc<Component>, LoadError> {
+    let _progress = Progress::new("Compiling", None);
+    evaluator.compile(&Owner::Cluster, bytes).await
+}
+
+/// A package is taken apart first, so that building one again changes nothing.
+async fn package_component(evaluator: &Evaluator, made: &[u8]) -> anyhow::Result<(Vec<u8>, Arc<Component>)> {
+    let bare = compile(evaluator, made.to_vec()).await?;
+    if let Some(schema) = &bare.description().parameters_schema {
+        serde_json::from_str::<serde::de::IgnoredAny>(schema).context("the schema that it describes is not JSON")?;
+    }
+    let bytes = match package::unpack(made, evaluator.limits())? {
+        Unpacked::Guest(guest) => witgate_package::of_guest(guest, bare.world())?,
+        Unpacked::Source(source) => package_source(source)?,
+    };
+    let component = compile(evaluator, bytes.clone()).await?;
+    Ok((bytes, component))
+}
+
+fn package_source(source: PackagedSource) -> anyhow::Result<Vec<u8>> {
+    let engine = witgate_embedded::ENGINES.iter().find(|engine| engine.name == source.language);
+    let engine = engine.with_context(|| format!("this build has no {} engine", source.language))?;
+    Ok(witgate_package::of_source(source, engine.component)?)
+}
+
+/// `-o policy.rego` is an easy slip.
+fn refuse_to_overwrite_text(output: &Path) -> anyhow::Result<()> {
+    let is_precious = output.is_file() && Input::is_source_or_project_file(output);
+    ensure!(!is_precious, "{} is a source, and would be overwritten; name a .wasm file", output.display());
+    Ok(())
+}
+
+fn finish(output: &Path, bytes: &[u8], component: &Component) -> anyhow::Result<ExitCode> {
+    write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?;
     let (world, kibibytes) = (component.world(), bytes.len().div_ceil(1024));
     eprintln!("Built the {world} {} ({kibibytes} KiB, {})", output.display(), component.digest());
     Ok(ExitCode::SUCCESS)
 }
 
-fn project_dir(path: &Path) -> anyhow::Result<PathBuf> {
-    let mut dir = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
-    if dir.ends_with("Cargo.toml") {
-        dir.pop();
-    }
-    let is_project = dir.join("Cargo.toml").is_file();
-    ensure!(is_project, "{} is not a Rust project: it has no Cargo.toml; `witgate new` starts one", path.display());
-    Ok(dir)
+/// A file is replaced whole or not at all, since it may be the only copy of the guest.
+fn write(output: &Path, bytes: &[u8]) -> std::io::Result<()> {
+    let Some(present) = fs::metadata(output).ok().filter(fs::Metadata::is_file) else {
+        return output.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(output, bytes));
+    };
+    let target = output.canonicalize()?;
+    let mut partial = tempfile::NamedTempFile::new_in(target.parent().unwrap_or(&target))?;
+    partial.write_all(bytes)?;
+    partial.as_file().set_permissions(present.permissions())?;
+    Ok(partial.persist(target).map(drop)?)
 }

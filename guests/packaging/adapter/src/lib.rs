@@ -1,0 +1,90 @@
+//! Makes a policy or a template of an engine and a source, for any runtime but witgate, which has engines of its own.
+
+#![cfg(target_arch = "wasm32")]
+
+use std::{cell::RefCell, collections::BTreeMap};
+
+use bindings::{
+    Answer, Description, Diagnostic, Guest, Moment, Program, RenderStep, ReviewStep, Source,
+    wasi::{cli::stderr::get_stderr, clocks::wall_clock},
+};
+use serde::Deserialize;
+
+#[allow(unreachable_pub, reason = "generated")]
+mod bindings {
+    wit_bindgen::generate!({
+        path: ["../../../wit", "../../../wit/engine", "../wit"],
+        world: "witgate:packaging/adapter",
+        generate_all,
+        additional_derives: [serde::Deserialize],
+        additional_derives_ignore: ["stream-error"],
+    });
+}
+
+/// The most that WASI takes in one blocking write.
+const CHUNK: usize = 4096;
+
+#[derive(Deserialize)]
+struct Packaged {
+    files: Vec<bindings::witgate::engine::types::File>,
+    description: Description,
+}
+
+thread_local! {
+    /// By their parameters.
+    static PROGRAMS: RefCell<BTreeMap<String, Program>> = RefCell::default();
+}
+
+struct Adapter;
+
+bindings::export!(Adapter with_types_in bindings);
+
+impl Guest for Adapter {
+    fn describe() -> Description {
+        packaged().description
+    }
+
+    fn review(request: String, parameters: String, answers: Vec<Answer>) -> Result<ReviewStep, String> {
+        step(&request, &parameters, |program| bindings::engine_review(program, &answers))
+    }
+
+    fn render(subject: String, parameters: String, answers: Vec<Answer>) -> Result<RenderStep, String> {
+        step(&subject, &parameters, |program| bindings::engine_render(program, &answers))
+    }
+
+    fn reads_inventory() -> bool {
+        program("{}").is_ok_and(|program| program.reads_inventory)
+    }
+}
+
+fn packaged() -> Packaged {
+    serde_json::from_str(&bindings::packaged_source()).expect("`witgate build` wrote it")
+}
+
+fn program(parameters: &str) -> Result<Program, String> {
+    if let Some(loaded) = PROGRAMS.with_borrow(|programs| programs.get(parameters).copied()) {
+        return Ok(loaded);
+    }
+    let source = Source { files: packaged().files, dialect: String::new() };
+    let refused = |Diagnostic { file, message, .. }| format!("{file}: {message}");
+    let loaded = bindings::load(&source, parameters).map_err(refused)?;
+    PROGRAMS.with_borrow_mut(|programs| programs.insert(parameters.to_owned(), loaded));
+    Ok(loaded)
+}
+
+fn step<Step>(
+    input: &str,
+    parameters: &str,
+    evaluate: impl FnOnce(u32) -> (Result<Step, String>, String),
+) -> Result<Step, String> {
+    let program = program(parameters)?;
+    let time = wall_clock::now();
+    let now = time.seconds.saturating_mul(1_000_000_000).saturating_add(time.nanoseconds.into());
+    bindings::set_input(input, Moment { now: now.try_into().unwrap_or(i64::MAX), seed: 0 })?;
+    let (step, printed) = evaluate(program.id);
+    for chunk in printed.as_bytes().chunks(CHUNK) {
+        // There is nowhere else to report to.
+        get_stderr().blocking_write_and_flush(chunk).ok();
+    }
+    step
+}

@@ -1,0 +1,71 @@
+//! From standard input and arguments to values.
+
+use serde_json::{Value, json};
+use witgate_limits::Limits;
+use witgate_semantics::{objects, request};
+use witgate_yaml::{Document, Options};
+
+use crate::{Result, stdio};
+
+pub(crate) fn stdin(limits: &Limits) -> Result<Vec<Value>> {
+    let bytes = stdio::read(limits)?;
+    // A byte-order mark selects UTF-16.
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if malformed {
+        let line = text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default().matches('\n').count() + 1;
+        return Err(format!("<stdin>:{line}: this is not valid {}; save the file as UTF-8", encoding.name()));
+    }
+    let objects = objects_in("<stdin>", parse("<stdin>", &text, true)?)?;
+    if objects.is_empty() { Err("found no objects on standard input; see --help".to_owned()) } else { Ok(objects) }
+}
+
+/// The objects in a flag's value.
+pub(crate) fn argument(flag: &str, text: &str) -> Result<Vec<Value>> {
+    let documents = parse(flag, text, true)?;
+    refuse_path(flag, &documents)?;
+    objects_in(flag, documents)
+}
+
+/// The map in a flag's value.
+pub(crate) fn map(flag: &str, text: &str) -> Result<Value> {
+    let mut documents = parse(flag, text, false)?;
+    refuse_path(flag, &documents)?;
+    let only = documents.pop().map_or_else(|| json!({}), |document| document.value);
+    if only.is_object() && documents.is_empty() { Ok(only) } else { Err(format!("{flag}: expected one map")) }
+}
+
+fn refuse_path(flag: &str, documents: &[Document]) -> Result<()> {
+    match documents {
+        [only] if only.value.is_string() => {
+            Err(format!("{flag} takes YAML or JSON, and not a path: write {flag} \"$(cat FILE)\""))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn parse(origin: &str, text: &str, last_key_wins: bool) -> Result<Vec<Document>> {
+    let documents = witgate_yaml::parse_with(text, Options { last_key_wins, ..Options::default() });
+    documents.map_err(|error| format!("{origin}:{}:{}: {}", error.line, error.column, error.cause))
+}
+
+fn objects_in(origin: &str, documents: Vec<Document>) -> Result<Vec<Value>> {
+    let mut all = Vec::new();
+    for mut document in documents {
+        let value = document.value.take();
+        let at = |steps: &[String], field: &str, cause: &str| {
+            let (line, column) = document.locate(steps.iter().map(String::as_str).chain(field.split('.')));
+            format!("{origin}:{line}:{column}: {cause}")
+        };
+        let found = objects::collect(value).map_err(|stray| at(&stray.steps, &stray.field, &stray.cause))?;
+        for (steps, object) in found {
+            if request::is_review(&object) {
+                request::check_review(&object).map_err(|fault| at(&steps, &fault.field, &fault.to_string()))?;
+            }
+            all.push(object);
+        }
+        if let Some(error) = document.duplicates.first() {
+            stdio::report("warning", &format!("{origin}:{}:{}: {}", error.line, error.column, error.cause));
+        }
+    }
+    Ok(all)
+}

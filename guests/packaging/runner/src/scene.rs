@@ -1,0 +1,130 @@
+//! The guest with its parameters, and the objects that stand for a cluster.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use witgate_limits::{Limit, Limits};
+use witgate_semantics::{Files, Lookup, inventory_path_of, names, request, schema};
+
+use crate::{
+    Result,
+    bindings::{
+        self, Answer, Description,
+        witgate::guest::types::{GroupKind, Query},
+    },
+    input,
+    options::Options,
+    stdio,
+};
+
+pub(crate) struct Scene {
+    pub(crate) description: Description,
+    pub(crate) options: Options,
+    pub(crate) limits: Limits,
+    /// As JSON.
+    pub(crate) parameters: String,
+    /// Those on standard input.
+    pub(crate) objects: Vec<Arc<Value>>,
+    /// Those and the fixtures.
+    pub(crate) files: Files,
+}
+
+/// What one call of the guest gives.
+pub(crate) enum Step<T> {
+    Done(T),
+    Needs(Vec<Query>),
+}
+
+impl Scene {
+    pub(crate) fn new(description: Description, mut options: Options) -> Result<Self> {
+        check_parameters(&description, &options.parameters)?;
+        let limits = Limits::default();
+        let fixtures = std::mem::take(&mut options.fixtures);
+        let first_object = fixtures.len();
+        let mut all: Vec<_> = fixtures.into_iter().chain(input::stdin(&limits)?).map(Arc::new).collect();
+        if options.namespace != "default" {
+            let scopes = Files::new(all.iter().filter(|object| object["kind"] == "CustomResourceDefinition").cloned());
+            for object in all.iter_mut().filter(|object| !request::is_review(object)) {
+                scopes.place(Arc::make_mut(object), &options.namespace);
+            }
+            options.old_object.iter_mut().for_each(|object| scopes.place(object, &options.namespace));
+        }
+        if bindings::reads_inventory() {
+            for object in &all {
+                bindings::update_inventory(&inventory_path_of(object), Some(&object.to_string()))?;
+            }
+        }
+        let (files, parameters) = (Files::new(all.iter().cloned()), options.parameters.to_string());
+        Ok(Self { description, options, limits, parameters, objects: all.split_off(first_object), files })
+    }
+
+    /// Whether the guest describes itself as being for this kind.
+    pub(crate) fn is_for(&self, group: &str, kind: &str) -> bool {
+        self.description.kinds.is_empty() || names::is_among(group, kind, pairs(&self.description.kinds))
+    }
+
+    /// Otherwise an object of the wrong kind would pass for one that is allowed.
+    pub(crate) fn warn_of_no_match(&self) {
+        let kinds: Vec<_> =
+            pairs(&self.description.kinds).map(|(group, kind)| names::group_kind(group, kind)).collect();
+        let kinds = if kinds.is_empty() { String::new() } else { format!(": {}", kinds.join(", ")) };
+        stdio::report("warning", &format!("no object is of a kind that the component is for{kinds}"));
+    }
+
+    /// Calls the guest until it needs no more lookups. `home` is the namespace of the request or the subject. An error
+    /// ends a sentence that begins with the guest.
+    pub(crate) fn converse<T>(&self, home: Option<&str>, call: impl Fn(&[Answer]) -> Result<Step<T>>) -> Result<T> {
+        let (mut answers, mut bytes) = (Vec::<Answer>::new(), 0);
+        let breach = |limit| self.limits.breach(limit).to_string();
+        for _ in 0..=self.limits.lookup_rounds {
+            let queries = match call(&answers).map_err(|message| format!("failed: {message}"))? {
+                Step::Done(result) => return Ok(result),
+                Step::Needs(queries) => queries,
+            };
+            for query in queries {
+                if answers.iter().any(|answer| answer.query == query) {
+                    continue;
+                }
+                if answers.len() >= self.limits.lookups {
+                    return Err(breach(Limit::Lookups));
+                }
+                let lookup = self.settle(&query, home).map_err(|cause| format!("made an invalid lookup: {cause}"))?;
+                let objects =
+                    self.files.find(&lookup).map_err(|cause| format!("could not look up {lookup}: {cause}"))?;
+                bytes += objects.iter().map(String::len).sum::<usize>();
+                if bytes > self.limits.lookup_size.0 {
+                    return Err(breach(Limit::LookupSize));
+                }
+                answers.push(Answer { query, objects });
+            }
+        }
+        Err(breach(Limit::LookupRounds))
+    }
+
+    fn settle(&self, query: &Query, home: Option<&str>) -> Result<Lookup> {
+        let Query { api_version, kind, namespace, name, label_selector } = query.clone();
+        let mut lookup = Lookup { api_version, kind, namespace, name, label_selector };
+        if lookup.is_external() {
+            return lookup.check_declared(pairs(&self.description.reads)).map(|()| lookup);
+        }
+        lookup.check_names().and(lookup.check_declared(pairs(&self.description.reads)))?;
+        match self.files.namespaced(&lookup.api_version, &lookup.kind) {
+            true => lookup.place(None, home)?,
+            false => lookup.namespace = None,
+        }
+        Ok(lookup)
+    }
+}
+
+fn pairs(kinds: &[GroupKind]) -> impl Iterator<Item = (&str, &str)> {
+    kinds.iter().map(|own| (own.group.as_str(), own.kind.as_str()))
+}
+
+fn check_parameters(description: &Description, parameters: &Value) -> Result<()> {
+    let Some(text) = &description.parameters_schema else { return Ok(()) };
+    let own = serde_json::from_str(text).map_err(|error| format!("the component's schema is not JSON: {error}"))?;
+    schema::check(&own, parameters).map_err(|faults| {
+        let faults: Vec<_> = schema::below("parameters", faults).iter().map(ToString::to_string).collect();
+        format!("{}; set them with --parameters, whose schema --help shows", faults.join("; "))
+    })
+}

@@ -1,0 +1,105 @@
+//! `witgate inspect`: shows what a component does.
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use anyhow::Context;
+use serde_json::{Value, json};
+use witgate_sandbox::{Component, GroupKind, World};
+use witgate_semantics::names::group_kind;
+
+use super::{build::compile, decisions::Format, push::read_component};
+use crate::{offline, options::SandboxOptions, terminal::printable};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate inspect pinned-images.wasm
+  witgate inspect pinned-images.wasm -o json")]
+pub(crate) struct Args {
+    /// A component, as from `witgate build`
+    file: PathBuf,
+    /// Lines for people, or one JSON object
+    #[arg(short, long, value_enum, default_value = "text")]
+    output: Format,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let evaluator = args.sandbox.evaluator()?;
+    let bytes = read_component(&args.file, evaluator.limits())?;
+    let (size, name) = (bytes.len(), || args.file.display().to_string());
+    let component = compile(&evaluator, bytes).await.with_context(name)?;
+    let schema = component.description().parameters_schema.as_deref().map(serde_json::from_str).transpose();
+    let schema = schema.context("the schema that it describes is not JSON").with_context(name)?;
+    offline::print(|out| match args.output {
+        Format::Json => writeln!(out, "{:#}", to_json(&component, size, schema)),
+        Format::Text => write_text(out, &component, size, schema),
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn to_json(component: &Component, size: usize, schema: Option<Value>) -> Value {
+    let (description, source) = (component.description(), component.source());
+    json!({
+        "world": component.world(),
+        "summary": description.summary,
+        "kinds": description.kinds,
+        "parametersSchema": schema,
+        "mutates": description.mutates,
+        "reads": description.reads,
+        "source": source.map(|source| json!({"language": source.language, "files": source.files})),
+        "digest": component.digest(),
+        "size": size,
+        "guestSize": component.guest_size(),
+        "codeSize": source.is_none().then(|| component.code_size()),
+        "runsUnderWasmtime": component.is_command(),
+    })
+}
+
+fn write_text(out: &mut impl Write, component: &Component, size: usize, schema: Option<Value>) -> io::Result<()> {
+    let (description, source) = (component.description(), component.source());
+    let kib = |bytes: usize| format!("{} KiB", bytes.div_ceil(1024));
+    let (guest, code) = (kib(component.guest_size()), kib(component.code_size()));
+    let sizes = match source {
+        Some(_) => format!("{}; witgate loads {guest} of source", kib(size)),
+        None => format!("{}; witgate compiles {guest} to {code} of machine code", kib(size)),
+    };
+    let is_policy = component.world() == World::Policy;
+    let command = if component.is_command() { "yes" } else { "only with --invoke; `witgate build` adds the command" };
+    let rows = [
+        ("World", Some(component.world().to_string())),
+        ("Summary", Some(description.summary.clone())),
+        ("Kinds", Some(list(&description.kinds, "any"))),
+        ("Mutates", is_policy.then(|| if description.mutates { "yes" } else { "no" }.to_owned())),
+        ("Reads", Some(list(&description.reads, "nothing"))),
+        ("Language", source.map(|source| source.language.clone())),
+        ("Digest", Some(component.digest().to_owned())),
+        ("Size", Some(sizes)),
+        ("wasmtime", Some(command.to_owned())),
+        ("Parameters", schema.is_none().then(|| "no schema".to_owned())),
+    ];
+    for (label, value) in rows {
+        value.iter().try_for_each(|value| writeln!(out, "{:<12}{}", format!("{label}:"), printable(value)))?;
+    }
+    schema.iter().try_for_each(|schema| write_block(out, "Parameters", &witgate_manifest::to_yaml(schema)))?;
+    let mut files = source.into_iter().flat_map(|source| &source.files);
+    files.try_for_each(|file| write_block(out, &format!("Source {}", file.name), &file.text))
+}
+
+fn write_block(out: &mut impl Write, heading: &str, text: &str) -> io::Result<()> {
+    writeln!(out, "{}:", printable(heading))?;
+    text.lines().try_for_each(|line| writeln!(out, "  {}", printable(&line.replace('\t', "    "))))
+}
+
+fn list(kinds: &[GroupKind], none: &str) -> String {
+    let show = |own: &GroupKind| match (own.group.as_str(), own.kind.as_str()) {
+        ("*", "*") => "any".to_owned(),
+        (group, kind) => group_kind(group, kind),
+    };
+    if kinds.is_empty() { none.to_owned() } else { kinds.iter().map(show).collect::<Vec<_>>().join(", ") }
+}

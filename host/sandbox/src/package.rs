@@ -1,0 +1,101 @@
+//! Finds what witgate needs in a file that `witgate build` made.
+//!
+//! Such a package is a composition that any runtime can run whole. Its custom section [`SECTION`] names the nested
+//! component that is the guest, or holds the source. witgate takes only that, and runs nothing else of the file. The
+//! section's writer is not trusted: what it names is checked and limited like any other guest or source.
+//!
+//! Users store packages, so this format never changes. Another would get another section, and an older witgate would
+//! then run the whole file.
+
+use serde::{Deserialize, Serialize};
+use wasmparser::{BinaryReader, Parser};
+use witgate_limits::{Limit, Limits};
+
+use crate::{Description, File, LoadError, World, error::excerpt};
+
+/// The name of the custom section, which holds [`Contents`] as JSON.
+pub const SECTION: &str = "witgate-package-v1";
+
+const HEADER_SIZE: usize = 8;
+const CUSTOM_SECTION: u8 = 0;
+const COMPONENT_SECTION: u8 = 4;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Contents {
+    /// The position of the guest among the [`nested_components`].
+    Guest(usize),
+    Source(PackagedSource),
+}
+
+/// Text for one of the engines, with what a compiled guest would say about itself.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PackagedSource {
+    pub world: World,
+    /// The engine's name.
+    pub language: String,
+    /// The entry file, then its libraries.
+    pub files: Vec<File>,
+    pub description: Description,
+}
+
+impl PackagedSource {
+    /// Of its files' text, in bytes.
+    pub fn size(&self) -> usize {
+        self.files.iter().map(|file| file.text.len()).sum()
+    }
+}
+
+/// What there is to run in a file.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Unpacked<'a> {
+    /// A component: the one in a package, or else the whole file.
+    Guest(&'a [u8]),
+    Source(PackagedSource),
+}
+
+/// Takes time in proportion to the file's number of sections, and opens no package within a package.
+pub fn unpack<'a>(file: &'a [u8], limits: &Limits) -> Result<Unpacked<'a>, LoadError> {
+    if file.len() > limits.module_size.0 {
+        return Err(limits.breach(Limit::ModuleSize).into());
+    }
+    if !Parser::is_component(file) {
+        return Err(if Parser::is_core_wasm(file) { LoadError::CoreModule } else { LoadError::NotWasm });
+    }
+    let Some(json) = sections(file, CUSTOM_SECTION).find_map(own_section) else { return Ok(Unpacked::Guest(file)) };
+    // A description is bounded as `describe`'s result is, and JSON's escapes lengthen a source.
+    if json.len() > limits.output.0.saturating_add(limits.source_size.0.saturating_mul(2)) {
+        return Err(limits.breach(Limit::Output).into());
+    }
+    let damaged = |cause: &str| LoadError::Invalid(format!("its section {SECTION} {}", excerpt(cause)));
+    match serde_json::from_slice(json).map_err(|error| damaged(&format!("is damaged: {error}")))? {
+        Contents::Source(source) if source.size() > limits.source_size.0 => {
+            Err(limits.breach(Limit::SourceSize).into())
+        }
+        Contents::Source(source) => Ok(Unpacked::Source(source)),
+        Contents::Guest(position) => {
+            let guest = nested_components(file).nth(position).filter(|guest| Parser::is_component(guest));
+            guest.map(Unpacked::Guest).ok_or_else(|| damaged("names a component that the file does not hold"))
+        }
+    }
+}
+
+/// The components that a component defines at its top level.
+pub fn nested_components(file: &[u8]) -> impl Iterator<Item = &[u8]> {
+    sections(file, COMPONENT_SECTION)
+}
+
+/// The contents of the top-level sections of one kind, up to the first that is cut short.
+fn sections(file: &[u8], wanted: u8) -> impl Iterator<Item = &[u8]> {
+    let mut reader = BinaryReader::new(file.get(HEADER_SIZE..).unwrap_or_default(), HEADER_SIZE);
+    let all = std::iter::from_fn(move || {
+        let (id, size) = (reader.read_u8().ok()?, reader.read_var_u32().ok()?);
+        Some((id, reader.read_bytes(size as usize).ok()?))
+    });
+    all.filter(move |(id, _)| *id == wanted).map(|(_, contents)| contents)
+}
+
+/// A custom section starts with the length of its name.
+fn own_section(custom: &[u8]) -> Option<&[u8]> {
+    custom.strip_prefix(&[SECTION.len() as u8])?.strip_prefix(SECTION.as_bytes())
+}
