@@ -41,6 +41,15 @@ tenants:
     - ConfigMap
     - PersistentVolumeClaim
 
+# Where source.oci may pull from, for tenants and the cluster alike. By default nowhere. See docs/distribution.md.
+registries: []
+# - prefix: registry.example.com/policies   # a host, or a path in one
+#   authHosts: [auth.example.com]           # its token service, if that is elsewhere
+#   storageHosts: ["*.cdn.example.com"]     # where it may redirect to
+#   plainHTTP: false
+#   ca: PEM of a private authority
+#   publicKey: PEM of cosign keys, one of which must have signed whatever is pulled
+
 gatekeeper:
   # What to do with Gatekeeper's kinds: off, observe, enforce or own. auto is own, or observe where Gatekeeper is installed.
   mode: auto

@@ -78,6 +78,9 @@ spec:
             {{- range .Values.tenants.kinds }}
             - {{ print "--tenant-kind=" . | quote }}
             {{- end }}
+            {{- range .Values.registries }}
+            - {{ print "--registry=" (toJson .) | quote }}
+            {{- end }}
             - --audit-interval={{ .Values.audit.interval }}
             - --constraint-violations-limit={{ .Values.audit.constraintViolationsLimit }}
             {{- if not .Values.audit.reports }}

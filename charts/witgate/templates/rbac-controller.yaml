@@ -17,6 +17,12 @@ rules:
   - apiGroups: [witgate.dev]
     resources: [wasmmodulechunks, clusterwasmmodulechunks, decisionqueries]
     verbs: [delete]
+  {{- if .Values.registries }}
+  # To store what it pulls.
+  - apiGroups: [witgate.dev]
+    resources: [wasmmodulechunks, clusterwasmmodulechunks]
+    verbs: [create, patch]
+  {{- end }}
   - apiGroups: [""]
     resources: [namespaces, serviceaccounts]
     verbs: [get, list, watch]

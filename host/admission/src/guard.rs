@@ -19,7 +19,7 @@ use witgate_api::{
 use witgate_cluster::explain;
 use witgate_evaluate::{Code, LoadError, Waiver};
 use witgate_limits::Limit;
-use witgate_modules::{ModuleError, Store};
+use witgate_modules::{ModuleError, Store, oci::OciError};
 
 use crate::{
     Shared,
@@ -29,6 +29,8 @@ use crate::{
 
 /// How long a write waits for its module to compile, to check the spec against it. The status reports on the rest.
 const MODULE_PATIENCE: Duration = Duration::from_secs(2);
+/// For a policy that would be refused without its module, which has to come from a registry.
+const PULL_PATIENCE: Duration = Duration::from_secs(6);
 /// A module that was written just before may not have reached this replica.
 const WATCH_LAG: Duration = Duration::from_millis(250);
 
@@ -75,12 +77,15 @@ impl Guard<'_> {
         let mut policy: Policy = self.spec::<PolicySpec>()?.to_model(self.id.clone())?;
         self.check_parameters(&policy.parameters)?;
         self.check_account(policy.principal()).await?;
-        match self.code(&policy.source).await? {
+        let (is_dangerous, is_pulled) =
+            (self.would_refuse_everything(&policy), matches!(policy.source, Source::Oci(_)));
+        let patience = if is_dangerous && is_pulled { PULL_PATIENCE } else { MODULE_PATIENCE };
+        match self.code(&policy.source, &policy.principal(), patience).await? {
             Ok(code) => policy = self.shared.setup.evaluator.load_policy(policy, code).await?.policy().clone(),
-            Err(cause) if self.would_refuse_everything(&policy) && !cause.is_transient() => {
+            Err(cause) if is_dangerous && !cause.is_transient() => {
                 let danger =
                     "without its module or spec.match.kinds, this policy would refuse every kind in the cluster";
-                return Err(Refusal::invalid(format!("spec.source.module: {cause} ({danger})")));
+                return Err(Refusal::invalid(format!("{}: {cause} ({danger})", self.source_field())));
             }
             Err(cause) => self.warn_of(&cause),
         }
@@ -98,7 +103,7 @@ impl Guard<'_> {
         let template: Template = self.spec::<TemplateSpec>()?.to_model(self.id.clone())?;
         self.check_parameters(&template.parameters)?;
         self.check_account(template.principal()).await?;
-        match self.code(&template.source).await? {
+        match self.code(&template.source, &template.principal(), MODULE_PATIENCE).await? {
             Ok(code) => drop(self.shared.setup.evaluator.load_template(template, code).await?),
             Err(cause) => self.warn_of(&cause),
         }
@@ -185,15 +190,30 @@ impl Guard<'_> {
     }
 
     /// A module may come later than what uses it, so the inner error is no reason to refuse.
-    async fn code(&self, source: &Source) -> Result<Result<Code, ModuleError>, Refusal> {
+    async fn code(
+        &self,
+        source: &Source,
+        principal: &Principal,
+        patience: Duration,
+    ) -> Result<Result<Code, ModuleError>, Refusal> {
         let (modules, owner) = (&self.shared.setup.modules, self.id.owner());
+        if let Source::Oci(artifact) = source {
+            // A policy from a registry that is no longer allowed can still be set to `warn`.
+            let is_new = self.old.as_ref().is_none_or(|old| old["spec"]["source"] != self.object["spec"]["source"]);
+            return match modules.preview(principal, artifact, patience).await {
+                Err(error @ ModuleError::Pull { cause: OciError::NotAllowed | OciError::Key { .. }, .. }) if is_new => {
+                    Err(Refusal::invalid(format!("spec.source.oci: {error}")))
+                }
+                previewed => Ok(previewed),
+            };
+        }
         let load = async {
             if matches!(source, Source::Module(reference) if modules.revision(&owner, reference).is_err()) {
                 tokio::time::sleep(WATCH_LAG).await;
             }
             modules.code(&owner, source).await
         };
-        match tokio::time::timeout(MODULE_PATIENCE, load).await {
+        match tokio::time::timeout(patience, load).await {
             Ok(Err(error @ ModuleError::File)) => Err(Refusal::invalid(error.to_string())),
             Ok(loaded) => Ok(loaded.map(|(code, _)| code)),
             Err(_) => Ok(Err(ModuleError::Unavailable("it is still being compiled".to_owned()))),
@@ -202,8 +222,12 @@ impl Guard<'_> {
 
     fn warn_of(&mut self, cause: &ModuleError) {
         if !cause.is_transient() {
-            self.warnings.push(format!("spec.source.module: {cause}"));
+            self.warnings.push(format!("{}: {cause}", self.source_field()));
         }
+    }
+
+    fn source_field(&self) -> &'static str {
+        if self.object["spec"]["source"]["oci"].is_string() { "spec.source.oci" } else { "spec.source.module" }
     }
 }
 

@@ -1,5 +1,6 @@
 //! Who owns a policy or template, what it applies to, and which guest it runs.
 
+mod artifact;
 mod exclusions;
 mod field_path;
 mod identity;
@@ -9,6 +10,7 @@ mod source;
 mod template;
 mod upkeep;
 
+pub use artifact::{Artifact, InvalidReference, Reference, Repository, is_digest};
 pub use exclusions::Exclusions;
 pub use field_path::{FieldPath, InvalidPath, Segment};
 pub use identity::{Id, Owner, Principal};

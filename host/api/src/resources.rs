@@ -6,6 +6,7 @@ mod decision;
 mod inventory;
 mod matching;
 mod module;
+mod oci;
 mod policy;
 mod template;
 mod waiver;
@@ -17,6 +18,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 use kube::CustomResourceExt;
 pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
 pub use module::*;
+pub use oci::OciSource;
 pub use policy::*;
 pub use template::*;
 pub use waiver::*;

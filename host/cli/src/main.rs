@@ -6,6 +6,7 @@
 mod manual;
 mod offline;
 mod options;
+mod registry;
 mod reports;
 mod spans;
 mod terminal;

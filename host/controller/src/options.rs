@@ -30,6 +30,10 @@ pub struct Options {
     /// A kind that tenants' policies may see, as Kind or Kind.group; may be repeated
     #[arg(long = "tenant-kind", value_name = "KIND", value_parser = kind)]
     pub tenant_kinds: Vec<KindSelector>,
+    /// A registry that source.oci may name, as HOST[/PATH] or as an item of the chart's `registries` in JSON; may be
+    /// repeated
+    #[arg(long = "registry", value_name = "PREFIX")]
+    pub registries: Vec<witgate_modules::oci::Registry>,
     /// How long a certificate is valid. It is replaced after two thirds of that
     #[arg(long, value_name = "TIME", default_value = "2160h", value_parser = lifetime)]
     pub certificate_lifetime: Duration,

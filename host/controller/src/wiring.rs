@@ -20,7 +20,7 @@ use witgate_cluster::{Cluster, Events};
 use witgate_evaluate::Evaluator;
 use witgate_gatekeeper::Gatekeeper;
 use witgate_lookups::ClusterWorld;
-use witgate_modules::Modules;
+use witgate_modules::{Modules, Puller};
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
@@ -165,7 +165,8 @@ impl Replica {
     ) -> (Admission, Admitter, Health, Gatekeeper) {
         let Self { options, cluster, leader, tasks } = self;
         let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
-        let modules = Modules::new(cluster.clone(), evaluator.clone());
+        let puller = Puller::new(options.registries.clone(), world.clone(), evaluator.limits().clone(), leader.clone());
+        let modules = Modules::new(cluster.clone(), evaluator.clone(), puller);
         let events = Events::new(cluster.client(), options.pod_name.clone());
         let gatekeeper = Gatekeeper::new(witgate_gatekeeper::Setup {
             options: options.gatekeeper.clone(),

@@ -102,6 +102,8 @@ limits! {
     FileSize "file-size" file_size: Bytes = mib(128);
     /// A component, uncompressed.
     ModuleSize "module-size" module_size: Bytes = mib(64);
+    /// Wall-clock time to pull a component from a registry, its signatures included.
+    PullTime "pull-time" pull_time: Duration = Duration::from_secs(120);
     /// The source text of a policy or template, libraries included.
     SourceSize "source-size" source_size: Bytes = kib(256);
     /// CPU time to compile a component.

@@ -4,14 +4,14 @@ use std::{collections::HashMap, time::Instant};
 
 use kube::api::ObjectMeta;
 use witgate_api::{
-    model::{Owner, Source},
+    model::Owner,
     resources::{ModuleReference, ModuleRevision},
 };
 use witgate_cluster::Key;
 
 use crate::{ModuleError, store::Module};
 
-/// Names a module.
+/// Names a module, or by its digest an artifact that is pulled.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct ModuleKey {
     pub owner: Owner,
@@ -19,9 +19,11 @@ pub struct ModuleKey {
 }
 
 impl ModuleKey {
-    /// Whether an owner's source names this module.
-    pub fn serves(&self, owner: &Owner, source: &Source) -> bool {
-        *owner == self.owner && matches!(source, Source::Module(text) if ModuleReference::parse(text).name == self.name)
+    /// Whether an owner's `source.module` or `source.oci` names it.
+    pub fn serves(&self, owner: &Owner, module: Option<&str>, oci: Option<&str>) -> bool {
+        let name = module.map(|text| ModuleReference::parse(text).name);
+        let digest = oci.and_then(|text| ModuleReference::parse(text).digest);
+        *owner == self.owner && name.or(digest) == Some(&self.name)
     }
 }
 

@@ -23,8 +23,12 @@ pub(crate) async fn run(modules: &Modules, grace: Duration, leader: watch::Recei
     loop {
         tokio::time::sleep(grace / 4).await;
         let unused = unused(&mut modules.catalog(), grace);
-        for (owner, candidates) in unused {
+        for (owner, mut candidates) in unused {
+            let pulled: HashSet<_> =
+                modules.puller().revisions(&owner).into_iter().flat_map(|own| own.chunks).collect();
+            candidates.retain(|(name, _)| !pulled.contains(name));
             if *leader.borrow()
+                && !candidates.is_empty()
                 && let Err(error) = delete(&modules.store(&owner), candidates).await
             {
                 tracing::warn!(?owner, cause = explain(&error), "cannot collect unused chunks");

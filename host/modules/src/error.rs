@@ -1,5 +1,7 @@
 use witgate_limits::Breach;
 
+use crate::oci::OciError;
+
 /// Why a source gives no code. Each message ends with the fix, where the owner has one.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ModuleError {
@@ -22,6 +24,12 @@ pub enum ModuleError {
     Refused(String),
     #[error("the module cannot be loaded just now: {0}")]
     Unavailable(String),
+    #[error("the module is still being pulled")]
+    Pulling,
+    #[error("cannot pull {repository}: {}", cause.in_cluster())]
+    Pull { repository: String, cause: OciError },
+    #[error("the module was pulled, but cannot be stored: {cause}")]
+    NotStored { is_full: bool, cause: String },
 }
 
 impl ModuleError {
@@ -32,13 +40,15 @@ impl ModuleError {
             Self::File => "InvalidSpec",
             Self::MissingChunk(_) => "ModuleIncomplete",
             Self::Damaged(_) | Self::TooLarge(_) | Self::Refused(_) => "InvalidModule",
-            Self::NoRoom(_) => "NamespaceFull",
-            Self::Unavailable(_) => "Unavailable",
+            Self::NoRoom(_) | Self::NotStored { is_full: true, .. } => "NamespaceFull",
+            Self::Unavailable(_) | Self::NotStored { .. } => "Unavailable",
+            Self::Pulling => "Pulling",
+            Self::Pull { cause, .. } => cause.reason(),
         }
     }
 
-    /// Whether trying again may help although the module has not changed.
+    /// Whether trying again may help although the module has not changed. A pull does its own retries.
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unavailable(_))
+        matches!(self, Self::Unavailable(_) | Self::Pulling)
     }
 }

@@ -5,6 +5,7 @@ use std::io;
 use sha2::{Digest, Sha256};
 use witgate_api::resources::{Compression, ModuleRevision};
 use witgate_limits::{Limit, Limits};
+use witgate_sandbox::digest;
 
 use crate::ModuleError;
 
@@ -36,6 +37,10 @@ impl Package {
         &self.revision
     }
 
+    pub(crate) fn component(&self, limits: &Limits) -> Result<Vec<u8>, ModuleError> {
+        unpack(&self.revision, &self.compressed, limits)
+    }
+
     /// Each chunk's name and bytes.
     pub fn chunks(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.revision.chunks.iter().map(String::as_str).zip(self.compressed.chunks(CHUNK_BYTES))
@@ -55,10 +60,6 @@ pub fn chunk_size(name: &str) -> usize {
 
 pub(crate) fn stored_size(revision: &ModuleRevision) -> usize {
     revision.chunks.iter().map(|name| chunk_size(name)).sum()
-}
-
-fn digest(component: &[u8]) -> String {
-    format!("sha256:{}", hex::encode(Sha256::digest(component)))
 }
 
 /// The component's size, once it is known that fetching and unpacking the revision stay within the limit.

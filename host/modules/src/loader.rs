@@ -12,7 +12,7 @@ use witgate_evaluate::Evaluator;
 use witgate_limits::{Breach, Limit, Limits};
 use witgate_sandbox::Component;
 
-use crate::{ModuleError, Store};
+use crate::{ModuleError, Package, Store};
 
 /// How long a component that nothing uses, or a refusal, is kept. A policy usually follows its module at once, and
 /// many may name the same broken one.
@@ -63,6 +63,31 @@ impl Loader {
         revision: &ModuleRevision,
         complete: bool,
     ) -> Result<Arc<Component>, ModuleError> {
+        let store = Store::new(self.client.clone(), owner.clone());
+        self.load_from(owner, revision, complete, store.fetch(revision, self.evaluator.limits())).await
+    }
+
+    /// For what the owner has just pulled.
+    pub(crate) async fn load_unstored(
+        &self,
+        owner: &Owner,
+        package: Arc<Package>,
+    ) -> Result<Arc<Component>, ModuleError> {
+        let (revision, limits) = (package.revision().clone(), self.evaluator.limits().clone());
+        let bytes = async {
+            let unpacked = tokio::task::spawn_blocking(move || package.component(&limits)).await;
+            unpacked.map_err(|error| ModuleError::Unavailable(error.to_string()))?
+        };
+        self.load_from(owner, &revision, true, bytes).await
+    }
+
+    async fn load_from(
+        &self,
+        owner: &Owner,
+        revision: &ModuleRevision,
+        complete: bool,
+        bytes: impl Future<Output = Result<Vec<u8>, ModuleError>>,
+    ) -> Result<Arc<Component>, ModuleError> {
         if complete && let Some(known) = self.known(owner, revision) {
             return known;
         }
@@ -72,7 +97,7 @@ impl Loader {
             return known;
         }
         let _shared_turn = if *owner == Owner::Cluster { None } else { self.tenants_turns.acquire().await.ok() };
-        let bytes = Store::new(self.client.clone(), owner.clone()).fetch(revision, self.evaluator.limits()).await?;
+        let bytes = bytes.await?;
         if let Some(known) = self.known(owner, revision) {
             return known;
         }

@@ -4,26 +4,30 @@ use futures::{StreamExt, TryStreamExt, stream};
 use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::json;
-use witgate_api::resources::{ChunkSpec, ModuleRevision, ModuleSpec};
+use witgate_api::resources::{ChunkSpec, ModuleReference, ModuleRevision, ModuleSpec};
 use witgate_cluster::{explain, names};
 
 use crate::{
     Package, Store, format,
-    store::{Chunk, Module, PARALLEL},
+    store::{Chunk, Module, PARALLEL, is_final},
 };
 
 const EARLIER_REVISIONS: usize = 4;
-/// Earlier revisions must not crowd out the next one under the `namespace-storage` limit.
+/// Earlier revisions must not crowd out the next one under the `namespace-storage` limit. The first always stays.
 const EARLIER_BYTES: usize = 8 << 20;
-const POLL: Duration = Duration::from_millis(100);
+/// As the CRD has it.
+const MOST_REVISIONS: usize = 32;
+pub(crate) const POLL: Duration = Duration::from_millis(100);
 const ATTEMPTS: usize = 5;
 const FIELD_MANAGER: &str = "witgate-push";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pushed {
     /// Whether the module had another current revision before, or did not exist.
     pub changed: bool,
     pub generation: i64,
+    /// The digest of the revision before this one.
+    pub earlier: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -56,23 +60,31 @@ pub async fn push(store: &Store, name: &str, package: &Package, progress: impl F
     if !names::is_subdomain(name) {
         return Err(PushError::Name(name.to_owned()));
     }
+    // Someone who may not list them may still push.
+    let consumers = store.consumers().await.unwrap_or_default();
+    let references = consumers.iter().filter_map(|consumer| consumer.module.as_deref()).map(ModuleReference::parse);
+    let pinned: Vec<_> = references.filter(|own| own.name == name).filter_map(|own| own.digest).collect();
     // Whoever may not change the module learns so before uploading anything.
-    write_module(store, name, package.revision(), true).await?;
+    write_module(store, name, package.revision(), &pinned, true).await?;
+    upload_chunks(store, package, &progress).await?;
+    Ok(write_module(store, name, package.revision(), &pinned, false).await?)
+}
+
+pub(crate) async fn upload_chunks(store: &Store, package: &Package, progress: &impl Fn(usize)) -> kube::Result<()> {
     let chunks: BTreeMap<_, _> = package.chunks().collect();
-    let uploads =
-        stream::iter(chunks).map(async |(name, data)| upload(store, name, data).await.map(|()| progress(data.len())));
-    uploads.buffer_unordered(PARALLEL).try_collect::<()>().await?;
-    Ok(write_module(store, name, package.revision(), false).await?)
+    let mut uploads = Vec::new();
+    for (name, data) in chunks {
+        uploads.push(async move { upload(store, name, data).await.map(|()| progress(data.len())) });
+    }
+    stream::iter(uploads).buffer_unordered(PARALLEL).try_collect().await
 }
 
 /// Waits for the controller's word on a module at the generation that was pushed, or a later one.
-pub async fn verdict(store: &Store, name: &str, pushed: Pushed) -> Result<Condition, PushError> {
+pub async fn verdict(store: &Store, name: &str, pushed: &Pushed) -> Result<Condition, PushError> {
     let modules = store.modules().0;
     loop {
         let conditions = modules.get(name).await?.status.unwrap_or_default().conditions;
         let is_current = |own: &Condition| own.type_ == "Ready" && own.observed_generation >= Some(pushed.generation);
-        // These two may be about the time before the chunks were in place.
-        let is_final = |own: &Condition| !matches!(own.reason.as_str(), "ModuleIncomplete" | "Unavailable");
         if let Some(condition) = conditions.into_iter().find(|own| is_current(own) && is_final(own)) {
             return Ok(condition);
         }
@@ -98,16 +110,25 @@ async fn upload(store: &Store, name: &str, data: &[u8]) -> kube::Result<()> {
     }
 }
 
-async fn write_module(store: &Store, name: &str, revision: &ModuleRevision, dry_run: bool) -> kube::Result<Pushed> {
+async fn write_module(
+    store: &Store,
+    name: &str,
+    revision: &ModuleRevision,
+    pinned: &[&str],
+    dry_run: bool,
+) -> kube::Result<Pushed> {
     let (modules, resource) = store.modules();
-    let pushed =
-        |changed, module: Module| Pushed { changed, generation: module.metadata.generation.unwrap_or_default() };
+    let pushed = |changed, module: Module| Pushed {
+        changed,
+        generation: module.metadata.generation.unwrap_or_default(),
+        earlier: module.spec.revisions.get(1).map(|own| own.digest.clone()),
+    };
     let mut attempts = 1;
     loop {
         let written = match modules.get_opt(name).await? {
             Some(module) if module.spec.revisions.first() == Some(revision) => return Ok(pushed(false, module)),
             Some(mut module) => {
-                module.spec.revisions = revisions(revision, module.spec.revisions);
+                module.spec.revisions = revisions(revision, module.spec.revisions, pinned);
                 modules.replace(name, &post(dry_run), &module).await
             }
             None => {
@@ -126,14 +147,16 @@ fn post(dry_run: bool) -> PostParams {
     PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) }
 }
 
-fn revisions(current: &ModuleRevision, earlier: Vec<ModuleRevision>) -> Vec<ModuleRevision> {
+/// The current one, the latest few, and those that are `pinned`.
+fn revisions(current: &ModuleRevision, earlier: Vec<ModuleRevision>, pinned: &[&str]) -> Vec<ModuleRevision> {
     let mut bytes = 0;
     let others = earlier.into_iter().filter(|revision| revision.digest != current.digest);
-    let kept = others.take(EARLIER_REVISIONS).take_while(|revision| {
-        bytes += format::stored_size(revision);
-        bytes <= EARLIER_BYTES
+    let kept = others.enumerate().filter_map(|(age, revision)| {
+        bytes += format::stored_size(&revision);
+        let is_recent = age == 0 || (age < EARLIER_REVISIONS && bytes <= EARLIER_BYTES);
+        (is_recent || pinned.contains(&revision.digest.as_str())).then_some(revision)
     });
-    [current.clone()].into_iter().chain(kept).collect()
+    [current.clone()].into_iter().chain(kept).take(MOST_REVISIONS).collect()
 }
 
 #[cfg(test)]
@@ -144,10 +167,13 @@ mod tests {
     fn a_few_earlier_revisions_are_kept_and_none_twice() {
         let revision = |build: u8| Package::new(&[build]).unwrap().revision().clone();
         let history = |builds: &[u8]| builds.iter().copied().map(revision).collect::<Vec<_>>();
-        assert_eq!(revisions(&revision(6), history(&[5, 4, 3, 2, 1])), history(&[6, 5, 4, 3, 2]));
-        assert_eq!(revisions(&revision(1), history(&[2, 1])), history(&[1, 2]));
+        assert_eq!(revisions(&revision(6), history(&[5, 4, 3, 2, 1]), &[]), history(&[6, 5, 4, 3, 2]));
+        assert_eq!(revisions(&revision(1), history(&[2, 1]), &[]), history(&[1, 2]));
+        let pinned = revisions(&revision(7), history(&[6, 5, 4, 3, 2, 1]), &[&revision(1).digest]);
+        assert_eq!(pinned, history(&[7, 6, 5, 4, 3, 1]));
 
         let large = ModuleRevision { chunks: vec!["sha256-0-9000000".to_owned()], ..revision(1) };
-        assert_eq!(revisions(&revision(3), vec![revision(2), large]), history(&[3, 2]));
+        assert_eq!(revisions(&revision(3), vec![revision(2), large.clone()], &[]), history(&[3, 2]));
+        assert_eq!(revisions(&revision(3), vec![large.clone(), revision(2)], &[]), [revision(3), large]);
     }
 }

@@ -3,6 +3,7 @@
 use std::{fmt::Debug, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use kube::{
     Api, Client, Resource,
     api::{ApiResource, ListParams, NotUsed, Object},
@@ -43,6 +44,8 @@ pub struct Consumer {
     pub service_account: Option<String>,
     /// The revision that it has in force.
     pub active: Option<ModuleRevision>,
+    /// Why it is not ready, unless that should pass.
+    pub complaint: Option<String>,
 }
 
 impl Store {
@@ -104,6 +107,7 @@ impl Store {
             },
             module: spec.source.module,
             service_account: spec.service_account_name,
+            complaint: status.as_ref().and_then(ConsumerStatus::complaint),
             active: status.and_then(|status| status.active?.module),
         };
         Ok(api.list(&ListParams::default()).await?.into_iter().map(consumer).collect())
@@ -147,6 +151,20 @@ struct ConsumerSpec {
 #[derive(Clone, Debug, Default, Deserialize)]
 struct ConsumerStatus {
     active: Option<Uses<ModuleRevision>>,
+    #[serde(default)]
+    conditions: Vec<Condition>,
+}
+
+impl ConsumerStatus {
+    fn complaint(&self) -> Option<String> {
+        let is_complaint = |own: &&Condition| own.type_ == "Ready" && own.status == "False" && is_final(own);
+        Some(self.conditions.iter().find(is_complaint)?.message.clone())
+    }
+}
+
+/// The others may be about the time before a module's chunks were in place.
+pub(crate) fn is_final(ready: &Condition) -> bool {
+    !matches!(ready.reason.as_str(), "ModuleIncomplete" | "Unavailable")
 }
 
 #[derive(Clone, Debug, Deserialize)]

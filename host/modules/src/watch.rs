@@ -27,7 +27,7 @@ use witgate_cluster::{Change, Cluster, Key, identity};
 use witgate_evaluate::{Code, Evaluator};
 use witgate_sandbox::Component;
 
-use crate::{ModuleError, ModuleKey, Store, catalog::Catalog, collect, loader::Loader, status, store::Module};
+use crate::{ModuleError, ModuleKey, Puller, Store, catalog::Catalog, collect, loader::Loader, status, store::Module};
 
 const WATCHES: usize = 4;
 
@@ -50,6 +50,7 @@ pub struct Modules(Arc<Shared>);
 struct Shared {
     cluster: Cluster,
     loader: Loader,
+    puller: Puller,
     catalog: Mutex<Catalog>,
     synced: watch::Sender<bool>,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<ModuleKey>>>,
@@ -63,10 +64,11 @@ enum Seen {
 
 impl Modules {
     /// It knows no module until [`Self::run`] runs.
-    pub fn new(cluster: Cluster, evaluator: Evaluator) -> Self {
+    pub fn new(cluster: Cluster, evaluator: Evaluator, puller: Puller) -> Self {
         Self(Arc::new(Shared {
             loader: Loader::new(cluster.client(), evaluator),
             cluster,
+            puller,
             catalog: Mutex::default(),
             synced: watch::Sender::new(false),
             subscribers: Mutex::default(),
@@ -78,7 +80,8 @@ impl Modules {
         tokio::join!(
             self.follow(leader.clone()),
             collect::run(&self, options.chunk_grace, leader),
-            self.0.loader.sweep()
+            self.0.loader.sweep(),
+            self.0.puller.sweep()
         );
     }
 
@@ -88,7 +91,8 @@ impl Modules {
         let _ = self.0.synced.subscribe().wait_for(|synced| *synced).await;
     }
 
-    /// Names each module whose revisions change, or whose chunks come or go, after [`Self::synced`].
+    /// Names each module whose revisions change, or whose chunks come or go, after [`Self::synced`], and each pull that
+    /// has news.
     pub fn subscribe(&self) -> mpsc::UnboundedReceiver<ModuleKey> {
         let (sender, receiver) = mpsc::unbounded_channel();
         self.0.subscribers.lock().push(sender);
@@ -106,12 +110,13 @@ impl Modules {
         self.0.loader.load(owner, revision, complete).await
     }
 
-    /// The code that a source names now and, for a module, its revision.
+    /// The code that a source names now and, for a module, its revision. One in a registry needs [`Self::pull`].
     pub async fn code(&self, owner: &Owner, source: &Source) -> Result<(Code, Option<ModuleRevision>), ModuleError> {
         match source {
             Source::Inline(program) => Ok((Code::Inline(program.clone()), None)),
             Source::Rule(_) => Ok((Code::None, None)),
             Source::File(_) => Err(ModuleError::File),
+            Source::Oci(_) => Err(ModuleError::Pulling),
             Source::Module(reference) => {
                 self.synced().await;
                 let revision = self.revision(owner, reference)?;
@@ -136,15 +141,18 @@ impl Modules {
                     (vec![key], changed)
                 }
                 Seen::Chunk(metadata) => {
-                    let mut catalog = self.catalog();
+                    let (mut catalog, is_lost) = (self.catalog(), metadata.is_none());
                     let changed = catalog.set_chunk(&key.owner, &key.name, metadata.map(|metadata| *metadata));
+                    if is_lost {
+                        self.0.puller.chunk_lost();
+                    }
                     let matters = changed && unsynced.is_empty();
                     (if matters { catalog.modules_with_chunk(&key.owner, &key.name) } else { Vec::new() }, changed)
                 }
             };
             for key in touched {
                 if changed && unsynced.is_empty() {
-                    self.0.subscribers.lock().retain(|subscriber| subscriber.send(key.clone()).is_ok());
+                    self.announce(&key);
                 }
                 if self.catalog().module(&key).is_none() {
                     reporters.remove(&key);
@@ -193,6 +201,18 @@ impl Modules {
             Change::Synced => None,
         };
         changes.map(translate).boxed()
+    }
+
+    pub(crate) fn announce(&self, key: &ModuleKey) {
+        self.0.subscribers.lock().retain(|subscriber| subscriber.send(key.clone()).is_ok());
+    }
+
+    pub(crate) fn puller(&self) -> &Puller {
+        &self.0.puller
+    }
+
+    pub(crate) fn loader(&self) -> &Loader {
+        &self.0.loader
     }
 
     pub(crate) fn catalog(&self) -> MutexGuard<'_, Catalog> {

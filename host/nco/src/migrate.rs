@@ -126,7 +126,7 @@ impl Check {
             Ok(template) => template,
             Err(fault) => return self.note(Unsupported, id, fault),
         };
-        let differences = match differ.load(template).await {
+        let differences = match differ.load(template, None).await {
             Ok(loaded) if can_compare => differ.diff(&loaded).await,
             Ok(_) => Vec::new(),
             Err(problem) => Difference::blocked(&id, problem),

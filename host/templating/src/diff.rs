@@ -11,16 +11,16 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use witgate_api::{
     model::{Id, Source, Template},
-    resources::{ClusterWasmTemplate, WasmTemplate},
+    resources::{ActiveTemplate, ClusterWasmTemplate, ModuleRevision, WasmTemplate},
 };
 use witgate_cluster::Cluster;
 use witgate_compat::nco::{Settings, reword};
 use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{ModuleError, Store};
+use witgate_modules::{ModuleError, Store, oci::pull_as_user};
 use witgate_reconcile::{
-    Desired, Digest, Digester, Endpoint, Fate, Grant, Inventory, ObjectKey, Preview, Previewer, Problem, Record, Verb,
-    obsolete,
+    Desired, Digest, Digester, Endpoint, Fate, Grant, Inventory, ObjectKey, Preview, Previewer, Problem, Reason,
+    Record, Verb, obsolete,
 };
 
 use crate::{
@@ -89,6 +89,12 @@ fn merge(id: &Id, all: &[(ObjectKey, Findings)]) -> Vec<Difference> {
         }
     }
     differences
+}
+
+/// The component that the current spec runs, if that spec is in force.
+fn module_in_force(definition: &Definition) -> Option<ModuleRevision> {
+    let active: ActiveTemplate = serde_json::from_value(definition.status()["active"].clone()).ok()?;
+    active.module.filter(|_| active.generation == definition.generation())
 }
 
 pub struct Differ {
@@ -161,7 +167,7 @@ impl Differ {
         let (mut found, configs) = (Vec::new(), self.configs.clone().unwrap_or_default());
         for definition in &stored {
             found.extend(match definition.spec().and_then(|spec| to_model(&definition.id, spec, &configs)) {
-                Ok(template) => self.diff_unloaded(template).await,
+                Ok(template) => self.diff_unloaded(template, module_in_force(definition)).await,
                 Err(problem) => Difference::blocked(&definition.id, problem),
             });
         }
@@ -176,28 +182,42 @@ impl Differ {
         }
     }
 
-    /// As [`Self::diff`], with the module that the template names taken from the cluster.
-    pub async fn diff_unloaded(&self, template: Template) -> Vec<Difference> {
+    /// As [`Self::diff`], with the module that the template names taken from the cluster. One in a registry is pulled,
+    /// unless `pulled` says where the controller has stored it.
+    pub async fn diff_unloaded(&self, template: Template, pulled: Option<ModuleRevision>) -> Vec<Difference> {
         let id = template.id.clone();
-        match self.load(template).await {
+        match self.load(template, pulled).await {
             Ok(loaded) => self.diff(&loaded).await,
             Err(problem) => Difference::blocked(&id, problem),
         }
     }
 
-    pub async fn load(&self, template: Template) -> Result<Arc<LoadedTemplate>, Problem> {
-        let owner = template.id.owner();
+    pub async fn load(
+        &self,
+        template: Template,
+        pulled: Option<ModuleRevision>,
+    ) -> Result<Arc<LoadedTemplate>, Problem> {
         let code = match &template.source {
             Source::Inline(program) => Code::Inline(program.clone()),
-            Source::Module(reference) => {
-                let store = Store::new(self.cluster.client(), owner.clone());
-                let revision = store.revision(reference).await.map_err(module_problem)?;
-                let bytes = store.fetch(&revision, self.evaluator.limits()).await.map_err(module_problem)?;
-                Code::Component(self.evaluator.compile(&owner, bytes).await.map_err(load_problem)?)
+            _ => {
+                let bytes = self.component(&template, pulled).await?;
+                Code::Component(self.evaluator.compile(&template.id.owner(), bytes).await.map_err(load_problem)?)
+            }
+        };
+        self.evaluator.load_template(template, code).await.map_err(load_problem)
+    }
+
+    async fn component(&self, template: &Template, pulled: Option<ModuleRevision>) -> Result<Vec<u8>, Problem> {
+        let (store, limits) = (Store::new(self.cluster.client(), template.id.owner()), self.evaluator.limits());
+        let revision = match (&template.source, pulled) {
+            (Source::Module(reference), _) => store.revision(reference).await.map_err(module_problem)?,
+            (Source::Oci(_), Some(revision)) => revision,
+            (Source::Oci(artifact), None) => {
+                return pull_as_user(artifact, limits).await.map_err(|cause| Problem::new(Reason::LoadFailed, cause));
             }
             _ => return Err(module_problem(ModuleError::File)),
         };
-        self.evaluator.load_template(template, code).await.map_err(load_problem)
+        store.fetch(&revision, limits).await.map_err(module_problem)
     }
 
     pub async fn diff(&self, loaded: &LoadedTemplate) -> Vec<Difference> {

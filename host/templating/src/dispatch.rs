@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{sync::watch, task::JoinSet};
 use witgate_api::{
-    model::{Id, Source},
+    model::Id,
     resources::{ClusterWasmTemplate, WasmTemplate},
 };
 use witgate_cluster::Change;
@@ -167,8 +167,8 @@ impl Dispatcher {
     fn reload_users_of(&self, module: &ModuleKey) {
         for (id, entry) in &self.entries {
             let slot = entry.slot.borrow();
-            let named = slot.present().and_then(|definition| definition.spec().ok()?["source"]["module"].as_str());
-            if named.is_some_and(|named| module.serves(&id.owner(), &Source::Module(named.to_owned()))) {
+            let named = |field| slot.present().and_then(|definition| definition.spec().ok()?["source"][field].as_str());
+            if module.serves(&id.owner(), named("module"), named("oci")) {
                 entry.mailbox.reload();
             }
         }

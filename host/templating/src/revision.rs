@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::sync::Semaphore;
 use witgate_api::{
-    model::{Id, Template},
+    model::{Id, Source, Template},
     resources::{ActiveTemplate, ModuleRevision},
 };
 use witgate_evaluate::{Code, LoadError, LoadedTemplate};
-use witgate_modules::ModuleError;
+use witgate_modules::{ModuleError, Pull};
 use witgate_reconcile::{Brake, Endpoint, Inventory, ObjectKey, Problem, Reason, Target, Writer, abandon};
 
 use crate::{
@@ -35,6 +35,9 @@ pub(crate) struct Revision {
     /// Pinned, so that a module which the template no longer names cannot be swapped under an old revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) module: Option<ModuleRevision>,
+    /// If the module was pulled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) receipt: Option<String>,
 }
 
 /// What is stored with a template's inventory, where tenants cannot write.
@@ -123,12 +126,33 @@ impl Loaded {
     }
 }
 
-pub(crate) async fn load_current(setup: &Setup, definition: &Definition) -> Result<Loaded, Problem> {
+/// `pull` is left holding the pull that the spec needs, if any.
+pub(crate) async fn load_current(
+    setup: &Setup,
+    definition: &Definition,
+    latest: Option<&Revision>,
+    pull: &mut Option<Arc<Pull>>,
+) -> Result<Loaded, Problem> {
+    // Held to the end, so that a pull that is still wanted goes on.
+    let _earlier = pull.take();
     let spec = definition.spec()?;
     let model = to_model(&definition.id, spec, &setup.configs)?;
-    let (code, module) = setup.modules.code(&definition.id.owner(), &model.source).await.map_err(module_problem)?;
+    let owner = definition.id.owner();
+    let (code, module) = match &model.source {
+        Source::Oci(artifact) => {
+            let earlier = latest.and_then(|latest| latest.receipt.as_deref().zip(latest.module.as_ref()));
+            let started = setup.modules.pull(&model.principal(), artifact, earlier).map_err(module_problem)?;
+            let module = pull.insert(started).revision().map_err(module_problem)?;
+            (Code::Component(setup.modules.load(&owner, &module).await.map_err(module_problem)?), Some(module))
+        }
+        source => setup.modules.code(&owner, source).await.map_err(module_problem)?,
+    };
+    let receipt = pull.as_ref().map(|pull| pull.receipt().to_owned());
     let template = setup.evaluator.load_template(model, code).await.map_err(load_problem)?;
-    Ok(Loaded { revision: Revision { generation: definition.generation(), spec: spec.clone(), module }, template })
+    Ok(Loaded {
+        revision: Revision { generation: definition.generation(), spec: spec.clone(), module, receipt },
+        template,
+    })
 }
 
 pub(crate) async fn load_stored(setup: &Setup, id: &Id, revision: &Revision) -> Result<Loaded, Problem> {

@@ -129,6 +129,7 @@ struct Worker {
     head: Head,
     active: Option<Arc<Active>>,
     fallback: Option<Loaded>,
+    pull: Option<Arc<witgate_modules::Pull>>,
     /// Why the current spec is not the one in force.
     setback: Option<Problem>,
     /// Whether the ServiceAccount of the revision in force is gone.
@@ -156,6 +157,7 @@ impl Worker {
             definition,
             active: None,
             fallback: None,
+            pull: None,
             setback: None,
             lacks_account: false,
             reload_at: Some(Instant::now()),

@@ -7,7 +7,7 @@ use witgate_api::{
     resources::{ActivePolicy, InvalidSpec, ModuleRevision, PolicySpec},
 };
 use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy};
-use witgate_modules::{ModuleError, Modules};
+use witgate_modules::{ModuleError, Modules, Pull};
 
 use super::slot::Stored;
 
@@ -17,6 +17,8 @@ pub(crate) struct Target {
     pub(crate) generation: i64,
     pub(crate) spec: PolicySpec,
     pub(crate) module: Option<ModuleRevision>,
+    /// If the module was pulled.
+    pub(crate) receipt: Option<String>,
 }
 
 /// A target that has loaded.
@@ -34,18 +36,38 @@ pub(crate) struct Problem {
 }
 
 impl Target {
-    pub(super) fn wanted(id: &Id, stored: &Stored, modules: &Modules) -> Result<Self, Problem> {
+    /// `pull` is left holding the pull that the spec needs, if any.
+    pub(super) fn wanted(
+        id: &Id,
+        stored: &Stored,
+        modules: &Modules,
+        pull: &mut Option<Arc<Pull>>,
+    ) -> Result<Self, Problem> {
+        // Held to the end, so that a pull that is still wanted goes on.
+        let _earlier = pull.take();
         let spec = stored.spec.clone().map_err(|cause| InvalidSpec::new("spec", cause))?;
-        let module = match spec.to_model(id.clone())?.source {
-            Source::Module(reference) => Some(modules.revision(&id.owner(), &reference)?),
+        let policy = spec.to_model(id.clone())?;
+        let module = match &policy.source {
+            Source::Module(reference) => Some(modules.revision(&id.owner(), reference)?),
+            Source::Oci(artifact) => {
+                let active = stored.status.active.as_ref();
+                let earlier = active.and_then(|active| active.receipt.as_deref().zip(active.module.as_ref()));
+                Some(pull.insert(modules.pull(&policy.principal(), artifact, earlier)?).revision()?)
+            }
             Source::File(_) | Source::Inline(_) | Source::Rule(_) => None,
         };
-        Ok(Self { generation: stored.metadata.generation.unwrap_or_default(), spec, module })
+        let receipt = pull.as_ref().map(|pull| pull.receipt().to_owned());
+        Ok(Self { generation: stored.metadata.generation.unwrap_or_default(), spec, module, receipt })
     }
 
     pub(super) fn of(active: &ActivePolicy) -> Option<Self> {
         let spec = serde_json::from_str(&active.spec).ok()?;
-        Some(Self { generation: active.generation, spec, module: active.module.clone() })
+        Some(Self {
+            generation: active.generation,
+            spec,
+            module: active.module.clone(),
+            receipt: active.receipt.clone(),
+        })
     }
 
     pub(super) async fn load(self, id: Id, evaluator: &Evaluator, modules: &Modules) -> Result<Revision, Problem> {
@@ -66,6 +88,7 @@ impl Revision {
             generation: self.target.generation,
             spec: serde_json::to_string(&self.target.spec)?,
             module: self.target.module.clone(),
+            receipt: self.target.receipt.clone(),
             kinds: self.loaded.policy().matches.kinds.clone(),
             mutates: self.loaded.mutates(),
         })

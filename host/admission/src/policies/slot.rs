@@ -5,10 +5,10 @@ use std::sync::Arc;
 use kube::api::ObjectMeta;
 use witgate_api::{
     model::Id,
-    resources::{ActivePolicy, ModuleReference, PolicySource, PolicySpec, PolicyStatus},
+    resources::{ActivePolicy, PolicySource, PolicySpec, PolicyStatus},
 };
 use witgate_evaluate::LoadedPolicy;
-use witgate_modules::{ModuleKey, Modules};
+use witgate_modules::{ModuleError, ModuleKey, Modules, Pull};
 
 use super::revision::{Problem, Revision, Target};
 
@@ -25,6 +25,7 @@ pub(super) struct Slot {
     pub(super) stored: Stored,
     /// What the spec and its module name now.
     wanted: Result<Target, Problem>,
+    pull: Option<Arc<Pull>>,
     /// What the status says is in force.
     last_good: Option<Target>,
     pub(super) in_force: Option<Arc<Revision>>,
@@ -44,13 +45,14 @@ struct StandIn {
 
 impl Slot {
     pub(super) fn new(id: &Id, stored: Stored, modules: &Modules, inherited: bool) -> Self {
+        let mut pull = None;
         let (wanted, last_good) =
-            (Target::wanted(id, &stored, modules), stored.status.active.as_ref().and_then(Target::of));
-        Self { stored, wanted, last_good, in_force: None, failures: Vec::new(), inherited, stand_in: None }
+            (Target::wanted(id, &stored, modules, &mut pull), stored.status.active.as_ref().and_then(Target::of));
+        Self { stored, wanted, pull, last_good, in_force: None, failures: Vec::new(), inherited, stand_in: None }
     }
 
     pub(super) fn update(&mut self, id: &Id, stored: Stored, modules: &Modules) {
-        self.wanted = Target::wanted(id, &stored, modules);
+        self.wanted = Target::wanted(id, &stored, modules, &mut self.pull);
         self.last_good = stored.status.active.as_ref().and_then(Target::of);
         self.stored = stored;
         self.failures
@@ -59,12 +61,12 @@ impl Slot {
 
     pub(super) fn uses(&self, id: &Id, module: &ModuleKey) -> bool {
         let specs = self.stored.spec.iter().chain(self.last_good.iter().map(|target| &target.spec));
-        let mut names = specs.filter_map(|spec| spec.source.module.as_deref());
-        names.any(|text| ModuleReference::parse(text).name == module.name) && id.owner() == module.owner
+        let (owner, mut sources) = (id.owner(), specs.map(|spec| &spec.source));
+        sources.any(|source| module.serves(&owner, source.module.as_deref(), source.registry.oci.as_deref()))
     }
 
     pub(super) fn module_changed(&mut self, id: &Id, modules: &Modules) {
-        self.wanted = Target::wanted(id, &self.stored, modules);
+        self.wanted = Target::wanted(id, &self.stored, modules, &mut self.pull);
         self.failures.clear();
     }
 
@@ -108,6 +110,18 @@ impl Slot {
         self.wanted.as_ref().map_or_else(Some, |wanted| self.failure(wanted))
     }
 
+    /// Whether nothing is known yet of the wanted revision in a registry. Only the lease holder asks there.
+    pub(super) fn is_pulling(&self) -> bool {
+        self.wanted.as_ref().is_err_and(|problem| problem.reason == ModuleError::Pulling.reason())
+    }
+
+    /// What a lease holder has said is wrong with the current spec.
+    fn reported_problem(&self) -> Option<&str> {
+        let Stored { metadata, status, .. } = &self.stored;
+        let ready = status.conditions.iter().find(|own| own.type_ == "Ready")?;
+        (ready.status == "False" && ready.observed_generation == metadata.generation).then_some(&ready.message)
+    }
+
     /// What judges requests in the policy's name.
     pub(super) fn serving(&self) -> Option<&Arc<LoadedPolicy>> {
         let stand_in = self.stand_in.as_ref().map(|(_, policy)| policy);
@@ -133,11 +147,16 @@ impl Slot {
             return None;
         }
         let (current, last_good) = (self.stored.spec.as_ref().ok(), self.last_good.as_ref().map(|target| &target.spec));
-        let (spec, cause) = match self.problem() {
+        let problem =
+            if self.is_pulling() { self.reported_problem() } else { self.problem().map(|own| own.message.as_str()) };
+        let (spec, cause) = match problem {
             _ if self.is_behind(leader) => (last_good.or(current)?, "it is still being loaded; try again shortly"),
-            Some(problem) => (current.or(last_good)?, problem.message.as_str()),
+            Some(problem) => (current.or(last_good)?, problem),
             // One that failed goes on failing until its repair has loaded.
-            None => (current.filter(|_| self.stand_in.is_some())?, "it is still being loaded; try again shortly"),
+            None => (
+                current.filter(|_| self.stand_in.is_some() || last_good.is_some())?,
+                "it is still being loaded; try again shortly",
+            ),
         };
         // The source plays no part, and may be what is wrong.
         let source = PolicySource { module: Some(String::new()), ..PolicySource::default() };

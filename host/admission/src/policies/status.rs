@@ -35,10 +35,11 @@ impl<'a> Judge<'a> {
         if let Coverage::Off(why) = &self.coverage { Some(why.clone()) } else { None }
     }
 
-    /// `None` while a load or the webhook rules are still to come.
+    /// `None` while a pull, a load or the webhook rules are still to come.
     pub(super) fn status(&self, slot: &Slot) -> Option<PolicyStatus> {
         let is_covered = slot.serving().is_none_or(|policy| self.covered.contains(&Arc::as_ptr(policy)));
-        if slot.next(true).is_some() || !(is_covered || matches!(self.coverage, Coverage::Off(_))) {
+        if slot.is_pulling() || slot.next(true).is_some() || !(is_covered || matches!(self.coverage, Coverage::Off(_)))
+        {
             return None;
         }
         let stored = &slot.stored.status;

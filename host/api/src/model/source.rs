@@ -2,7 +2,7 @@ use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::Rule;
+use super::{Artifact, Rule};
 
 /// Where a guest's code is.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -10,6 +10,7 @@ use super::Rule;
 pub enum Source {
     /// An uploaded module of the same owner.
     Module(String),
+    Oci(Arc<Artifact>),
     /// A component beside the manifest. It exists only offline.
     File(PathBuf),
     Inline(Arc<Program>),

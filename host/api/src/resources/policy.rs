@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{CelSource, InvalidSpec, KindSelector, Match, ModuleRevision, common};
+use super::{CelSource, InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, common};
 use crate::model::{Enforcement, Id, Language, Origin, Policy, Program, Source};
 
 /// A policy for the objects of its own namespace.
@@ -55,13 +55,15 @@ pub struct PolicySpec {
 #[serde(transparent)]
 pub struct ClusterPolicySpec(pub PolicySpec);
 
-/// The policy's code. Set exactly one field.
+/// The policy's code. Set exactly one field, apart from those that go with `oci`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicySource {
     /// The name of a WasmModule in the same namespace, or for a cluster policy of a ClusterWasmModule. Append
     /// `@sha256:…` to pin one of its revisions.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
+    #[serde(flatten)]
+    pub registry: OciSource,
     /// Rego in v0 or v1 syntax that defines `violation`, from `input.review` and `input.parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rego: Option<String>,
@@ -117,9 +119,13 @@ pub struct ActivePolicy {
     pub generation: i64,
     /// The policy's spec at that revision, as JSON.
     pub spec: String,
-    /// The component, if the source is a module. Its chunks are kept for as long as it is named here.
+    /// The component, if the source is a module or in a registry. Its chunks are kept for as long as it is named here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<ModuleRevision>,
+    /// For a component from a registry, a hash of the reference, pull secret and keys under which it was pulled. While
+    /// those stay the same, the registry is not asked again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub receipt: Option<String>,
     /// The kinds that it judges.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kinds: Vec<KindSelector>,
@@ -142,10 +148,11 @@ pub struct PolicyFailure {
 
 impl PolicySpec {
     pub fn to_model(&self, id: Id) -> Result<Policy, InvalidSpec> {
-        let PolicySource { module, rego, cel, file } = &self.source;
+        let PolicySource { module, registry, rego, cel, file } = &self.source;
         let inline = |text| Source::Inline(Arc::new(Program::single(Language::Rego, "spec.source.rego", text)));
         let source = common::one_source([
             ("module", module.clone().map(Source::Module)),
+            ("oci", registry.to_model()?),
             ("rego", rego.as_deref().map(inline)),
             ("cel", cel.as_ref().map(|cel| Source::Inline(Arc::new(cel.program("spec.source.cel"))))),
             ("file", file.as_ref().map(|path| Source::File(path.into()))),

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{InvalidSpec, ModuleRevision, common};
+use super::{InvalidSpec, ModuleRevision, OciSource, common};
 use crate::model::{FieldRule, Id, Language, PROTECTED_KINDS, Program, Source, Template, Treatment, Upkeep};
 
 /// While a template has this annotation set to `true`, none of its objects is written or deleted.
@@ -106,13 +106,15 @@ pub struct FieldSelector {
 #[serde(transparent)]
 pub struct ClusterTemplateSpec(pub TemplateSpec);
 
-/// The template's code. Set exactly one field.
+/// The template's code. Set exactly one field, apart from those that go with `oci`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateSource {
     /// The name of a WasmModule in the same namespace, or for a cluster template of a ClusterWasmModule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
+    #[serde(flatten)]
+    pub registry: OciSource,
     /// Jinja that prints YAML documents, from `subject` and `parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jinja: Option<String>,
@@ -181,7 +183,7 @@ pub struct ActiveTemplate {
     pub digest: String,
     /// The template's generation at that revision.
     pub generation: i64,
-    /// The component, if the source is a module. Its chunks are kept for as long as it is named here.
+    /// The component, if the source is a module or in a registry. Its chunks are kept for as long as it is named here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<ModuleRevision>,
 }
@@ -225,10 +227,11 @@ impl TemplateSpec {
     }
 
     pub fn to_model(&self, id: Id) -> Result<Template, InvalidSpec> {
-        let TemplateSource { module, jinja, go_template, file } = &self.source;
+        let TemplateSource { module, registry, jinja, go_template, file } = &self.source;
         let inline = |language, field, text| Source::Inline(Arc::new(Program::single(language, field, text)));
         let source = common::one_source([
             ("module", module.clone().map(Source::Module)),
+            ("oci", registry.to_model()?),
             ("jinja", jinja.as_deref().map(|text| inline(Language::Jinja, "spec.source.jinja", text))),
             (
                 "goTemplate",

@@ -19,6 +19,7 @@ use super::declared::{BreaksSchema, Declaration};
 
 const FILE: &str = "spec.source.file";
 const MODULE: &str = "spec.source.module";
+const OCI: &str = "spec.source.oci";
 
 pub(super) struct Loader<'a> {
     evaluator: &'a Evaluator,
@@ -61,6 +62,10 @@ impl<'a> Loader<'a> {
             Source::Inline(program) => return Ok(Code::Inline(program.clone())),
             Source::File(path) => (FILE, manifest.site.open_component(FILE, path, self.evaluator.limits())?),
             Source::Module(reference) => (MODULE, self.module(id, ModuleReference::parse(reference), manifest)?),
+            Source::Oci(artifact) => {
+                let pulled = crate::registry::component(artifact, self.evaluator.limits()).await;
+                (OCI, pulled.map_err(|cause| manifest.site.error(OCI, cause))?)
+            }
         };
         let digest = witgate_sandbox::digest(&bytes);
         let mut components = self.components.lock().await;

@@ -117,7 +117,7 @@ async fn of_files(
         differences.extend(differ.diff(&loaded).await);
     }
     for template in of_modules {
-        differences.extend(differ.diff_unloaded(template).await);
+        differences.extend(differ.diff_unloaded(template, None).await);
     }
     Ok(differences)
 }

@@ -1,88 +1,122 @@
-//! `witgate push`: stores a component in the cluster.
+//! `witgate push`: stores a component in the cluster or in a registry, or prints it as objects.
+
+mod cluster;
 
 use std::{
-    cell::Cell,
     fs::File,
-    io::{IsTerminal, Read},
+    io::{Read, Write},
     path::{Path, PathBuf},
     process::ExitCode,
-    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
-use witgate_api::model::Owner;
-use witgate_cluster::{Cluster, ConnectOptions, names};
+use serde_json::json;
+use witgate_api::model::{Owner, Reference, Repository};
+use witgate_cluster::{ConnectOptions, names};
 use witgate_limits::{Limit, Limits};
-use witgate_modules::{Package, Store};
+use witgate_modules::{Home, Package, PushError, oci::UserOptions};
 
-use crate::options::SandboxOptions;
-
-/// Beyond the compile-time limit, for fetching and for waiting in line.
-const PATIENCE: Duration = Duration::from_secs(60);
+use crate::{
+    offline::{self, Format},
+    options::SandboxOptions,
+    registry,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   witgate push pinned-images.wasm -n team-a
-  witgate push target/policy.wasm --name pinned-images --cluster")]
+  witgate push target/policy.wasm --name pinned-images --cluster
+  witgate push pinned-images.wasm -n team-a -o yaml > module.yaml
+  witgate push pinned-images.wasm oci://registry.example.com/team-a/pinned-images:1.0")]
 pub(crate) struct Args {
     /// A component, as from `witgate build`
     file: PathBuf,
+    /// A registry in place of the cluster, as oci://HOST/PATH[:TAG]. Prints the reference for spec.source.oci
+    #[arg(conflicts_with_all = ["name", "namespace", "cluster", "output"])]
+    reference: Option<PathBuf>,
     /// The module's name [default: the file's, without its extension]
     #[arg(long)]
     name: Option<String>,
-    /// The namespace of the WasmModule [default: the context's]
+    /// The namespace of the WasmModule [default: the context's, and with -o none]
     #[arg(short, long)]
     namespace: Option<String>,
     /// Stores a ClusterWasmModule instead
     #[arg(long, conflicts_with = "namespace")]
     cluster: bool,
-    /// Returns without waiting for the controller to compile it
+    /// Prints the module and its chunks for `kubectl apply` or GitOps, and needs no cluster
+    #[arg(short, long, ignore_case = true)]
+    output: Option<Format>,
+    /// Returns without waiting until the module is compiled and in force
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
     connect: ConnectOptions,
     #[command(flatten)]
+    registry: UserOptions,
+    #[command(flatten)]
     sandbox: SandboxOptions,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (file, reference) = file_and_reference(&args)?;
     let evaluator = args.sandbox.evaluator()?;
-    let component = read_component(&args.file, evaluator.limits())?;
-    let package = Package::new(&component)?;
-    evaluator.compile(&Owner::Cluster, component).await.with_context(|| args.file.display().to_string())?;
-
-    let cluster = Cluster::connect(&args.connect).await?;
-    let name = name(&args);
-    let (owner, module) = if args.cluster {
-        (Owner::Cluster, format!("ClusterWasmModule {name}"))
-    } else {
-        let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
-        ensure!(names::is_label(namespace), "{namespace:?} cannot name a namespace");
-        (Owner::Tenant(namespace.to_owned()), format!("WasmModule {namespace}/{name}"))
-    };
-    let store = Store::new(cluster.client(), owner);
-    let progress = Progress::new(&package);
-    let pushed = witgate_modules::push(&store, &name, &package, |bytes| progress.add(bytes)).await;
-    drop(progress);
-    let pushed = pushed.with_context(|| format!("cannot push {module}"))?;
-
-    if !args.no_wait {
-        let verdict = witgate_modules::verdict(&store, &name, pushed);
-        let verdict = tokio::time::timeout(evaluator.limits().compile_time + PATIENCE, verdict).await;
-        let verdict = verdict.with_context(|| format!("{module} is stored, but not ready; see its status"))??;
-        if verdict.status != "True" {
-            bail!("{module} is stored, but the controller refuses it: {}", verdict.message);
-        }
+    let component = read_component(file, evaluator.limits())?;
+    evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
+    if let Some(reference) = reference {
+        println!("{}", registry::push(reference, &args.registry, component).await?);
+        return Ok(ExitCode::SUCCESS);
     }
-    println!("{module} {}: {}", if pushed.changed { "pushed" } else { "unchanged" }, package.revision().digest);
+    let (name, package) = (args.name.clone().unwrap_or_else(|| name_of(file)), Package::new(&component)?);
+    match args.output {
+        Some(format) => print(&args, format, &name, &package)?,
+        None => cluster::push(&args, &name, &package, evaluator.limits()).await?,
+    }
     Ok(ExitCode::SUCCESS)
 }
 
+/// In either order, since `oras` takes the reference first.
+fn file_and_reference(args: &Args) -> anyhow::Result<(&Path, Option<Reference>)> {
+    let (file, target) = match (args.file.as_path(), args.reference.as_deref()) {
+        (first, None) if registry::reference_in(first).is_some() => {
+            bail!("name the component too: witgate push FILE {}", first.display())
+        }
+        (file, None) => return Ok((file, None)),
+        (first, Some(second)) if registry::reference_in(first).is_some() => (second, first),
+        (first, Some(second)) if !first.exists() && second.is_file() => (second, first),
+        (file, Some(target)) => (file, target),
+    };
+    let typed = target.to_string_lossy();
+    // As for `helm push`, a registry alone, or a path that ends in a slash, takes the name from the file.
+    let place = typed.strip_prefix("oci://").map(|rest| rest.trim_end_matches('/').parse::<Repository>());
+    let text = match place {
+        Some(Ok(place)) if place.path().is_empty() || typed.ends_with('/') => format!("{place}/{}", name_of(file)),
+        _ => typed.to_string(),
+    };
+    let mut reference: Reference = text.parse().with_context(|| format!("{typed:?} is not a reference"))?;
+    ensure!(reference.digest.is_none(), "the digest follows from the file; write {}:TAG", reference.repository);
+    reference.tag.get_or_insert_with(|| "latest".to_owned());
+    Ok((file, Some(reference)))
+}
+
+fn print(args: &Args, format: Format, name: &str, package: &Package) -> anyhow::Result<()> {
+    ensure!(names::is_subdomain(name), PushError::Name(name.to_owned()));
+    let namespace = args.namespace.as_deref().map(checked_namespace).transpose()?;
+    let objects = package.manifests(name, if args.cluster { Home::Cluster } else { Home::Namespace(namespace) });
+    Ok(offline::print(|out| match format {
+        Format::Yaml => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
+        Format::Json => offline::write_json(out, &json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+    })?)
+}
+
+fn checked_namespace(namespace: &str) -> anyhow::Result<&str> {
+    ensure!(names::is_label(namespace), "{namespace:?} cannot name a namespace");
+    Ok(namespace)
+}
+
 /// Cargo writes `_` for `-`, which no object's name may hold.
-fn name(args: &Args) -> String {
-    let stem = || args.file.file_stem().unwrap_or_default().to_string_lossy().replace('_', "-");
-    args.name.clone().unwrap_or_else(stem)
+fn name_of(file: &Path) -> String {
+    file.file_stem().unwrap_or_default().to_string_lossy().replace('_', "-")
 }
 
 /// Reads no more than the limit allows, whatever the file is.
@@ -92,32 +126,4 @@ pub(super) fn read_component(path: &Path, limits: &Limits) -> anyhow::Result<Vec
     read.with_context(|| format!("cannot read {}", path.display()))?;
     ensure!(bytes.len() <= limits.module_size.0, "{}: {}", path.display(), limits.breach(Limit::ModuleSize));
     Ok(bytes)
-}
-
-/// A line on a terminal, for uploads of more than one chunk.
-struct Progress {
-    done: Cell<usize>,
-    total: Option<usize>,
-}
-
-impl Progress {
-    fn new(package: &Package) -> Self {
-        let is_shown = std::io::stderr().is_terminal() && package.chunks().count() > 1;
-        Self { done: Cell::new(0), total: is_shown.then(|| package.chunks().map(|(_, data)| data.len()).sum()) }
-    }
-
-    fn add(&self, bytes: usize) {
-        self.done.set(self.done.get() + bytes);
-        if let Some(total) = self.total {
-            eprint!("\ruploaded {} of {} KiB", self.done.get() >> 10, total >> 10);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.total.is_some() && self.done.get() > 0 {
-            eprintln!();
-        }
-    }
 }

@@ -36,7 +36,8 @@ impl Worker {
         if self.definition.is_paused() {
             return Ok(());
         }
-        let loaded = load_current(&self.context.setup, &self.definition).await?;
+        let loaded =
+            load_current(&self.context.setup, &self.definition, self.head.latest.as_ref(), &mut self.pull).await?;
         self.activate(loaded).await
     }
 

@@ -1,0 +1,89 @@
+//! Components in OCI registries, in the CNCF's Wasm artifact layout. Nothing here knows of a cluster.
+//!
+//! The `oci-client` crate follows any redirect and token realm, and reads answers of any size. So the few requests that
+//! are needed are made here.
+//!
+//! - Only the registry's own address is dialled, and those that its [`Registry`] lists. A layer's `urls` never are.
+//! - Credentials go to the registry and to its token service, and never along a redirect to another address.
+//! - Every answer has a size limit, and content is used only after it has matched its digest.
+//! - Signatures are checked before the component is downloaded.
+
+mod credentials;
+mod error;
+mod key;
+mod layout;
+mod registry;
+mod session;
+mod signature;
+mod tls;
+
+use std::time::Duration;
+
+pub use credentials::Credentials;
+pub use error::OciError;
+pub use key::Keys;
+pub use registry::{Registry, UserOptions};
+use session::{Purpose, Session};
+pub use tls::tls;
+use witgate_api::model::{Artifact, Reference};
+use witgate_limits::{Limit, Limits};
+
+const PUSH_TIME: Duration = Duration::from_secs(600);
+
+/// A registry, and as whom it is asked.
+pub struct Client {
+    pub registry: Registry,
+    pub credentials: Credentials,
+}
+
+#[derive(Debug)]
+pub struct Pulled {
+    /// Of the manifest, as `source.oci` pins it.
+    pub digest: String,
+    pub component: Vec<u8>,
+}
+
+impl Client {
+    /// Someone from each of `signers` must have signed the manifest. A digest wins over a tag.
+    pub async fn pull(&self, reference: &Reference, signers: &[Keys], limits: &Limits) -> Result<Pulled, OciError> {
+        let pull = async {
+            let mut session = Session::new(self, &reference.repository, Purpose::Pull)?;
+            let (digest, manifest) = layout::manifest(&mut session, version(reference)).await?;
+            let layer = manifest.component(limits)?;
+            signature::verify(&mut session, &digest, signers).await?;
+            Ok(Pulled { component: layout::blob(&mut session, layer).await?, digest })
+        };
+        let late = |_| OciError::Unavailable(format!("the download {}", limits.breach(Limit::PullTime)));
+        tokio::time::timeout(limits.pull_time, pull).await.map_err(late)?
+    }
+
+    /// Gives the manifest's digest, which is the same whenever one component goes to one repository.
+    pub async fn push(&self, reference: &Reference, component: Vec<u8>) -> Result<String, OciError> {
+        let mut session = Session::new(self, &reference.repository, Purpose::Push)?;
+        let push = layout::push(&mut session, &reference.repository, version(reference), component);
+        let late = |_| OciError::Unavailable(format!("the upload did not end within {PUSH_TIME:?}"));
+        tokio::time::timeout(PUSH_TIME, push).await.map_err(late)?
+    }
+}
+
+fn version(reference: &Reference) -> &str {
+    reference.digest.as_deref().or(reference.tag.as_deref()).unwrap_or("latest")
+}
+
+/// What to pull for a spec, and the keys that it asks for.
+pub(crate) fn wanted_by(artifact: &Artifact) -> Result<(Reference, Vec<Keys>), OciError> {
+    let keys = artifact.public_key.iter().map(|pem| Keys::parse("spec.source.publicKey", pem));
+    let (repository, digest) = (artifact.repository.clone(), Some(artifact.digest.clone()));
+    Ok((Reference { repository, tag: None, digest }, keys.collect::<Result<_, _>>()?))
+}
+
+/// A spec's component, with the user's credentials in place of its pull secret. The error ends with the fix.
+pub async fn pull_as_user(artifact: &Artifact, limits: &Limits) -> Result<Vec<u8>, String> {
+    let (repository, options) = (&artifact.repository, UserOptions::default());
+    let pull = async {
+        let (reference, signers) = wanted_by(artifact)?;
+        options.client(repository).await?.pull(&reference, &signers, limits).await
+    };
+    let explain = |error: OciError| format!("cannot pull {repository}: {}", error.in_terminal(repository.host()));
+    pull.await.map(|pulled| pulled.component).map_err(explain)
+}

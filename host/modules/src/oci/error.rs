@@ -1,0 +1,111 @@
+use std::error::Error;
+
+use witgate_limits::Breach;
+
+/// Why a registry gave or took no component. No message holds a credential.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum OciError {
+    #[error("it is not among the registries that witgate may pull from")]
+    NotAllowed,
+    /// `list` is the field of a registry's entry that would allow it.
+    #[error("the registry leads on to {origin}, which is not allowed")]
+    Detour { origin: String, list: &'static str },
+    #[error("{0}")]
+    PullSecret(String),
+    #[error("{0}")]
+    Denied(String),
+    #[error("the registry does not have it ({0})")]
+    NotFound(String),
+    #[error("no TLS connection could be made: {0}")]
+    Tls(String),
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the component {0}")]
+    TooLarge(Breach),
+    #[error("{field}: {problem}")]
+    Key { field: String, problem: &'static str },
+    #[error("no key of {field} has signed {digest} (signatures found: {found})")]
+    Unsigned { field: String, digest: String, found: usize },
+}
+
+impl OciError {
+    /// The reason of a `Ready` condition.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::NotAllowed | Self::Detour { .. } => "RegistryNotAllowed",
+            Self::PullSecret(_) | Self::Denied(_) => "PullDenied",
+            Self::NotFound(_) => "ModuleNotFound",
+            Self::Tls(_) | Self::Unavailable(_) => "RegistryUnavailable",
+            Self::Invalid(_) | Self::TooLarge(_) => "InvalidModule",
+            Self::Key { .. } => "InvalidSpec",
+            Self::Unsigned { .. } => "NotSigned",
+        }
+    }
+
+    /// With the fix, for the owner of a policy or template in a cluster.
+    pub fn in_cluster(&self) -> String {
+        let entry = "the registry's entry in the chart's `registries`";
+        match self {
+            Self::NotAllowed => format!(
+                "{self}; have the cluster's administrator add it to the chart's `registries`, or upload the file with \
+                 `witgate push` and set spec.source.module"
+            ),
+            Self::Detour { list, .. } => format!("{self}; the cluster's administrator can add it to {list} of {entry}"),
+            Self::Denied(_) => format!("{self}; name a Secret that may pull it in spec.source.pullSecret"),
+            Self::Tls(_) => format!("{self}; the cluster's administrator can set ca or plainHTTP in {entry}"),
+            Self::Unavailable(_) => format!("{self}; it is tried again until the registry answers"),
+            _ => self.anywhere(),
+        }
+    }
+
+    /// With the fix, for whoever runs the command.
+    pub fn in_terminal(&self, host: &str) -> String {
+        match self {
+            Self::Denied(_) => format!("{self}; log in with `docker login {host}` or `oras login {host}`"),
+            Self::Tls(_) => format!(
+                "{self}; for a private authority set SSL_CERT_FILE, and for a registry without TLS \
+                 WITGATE_PLAIN_HTTP={host}"
+            ),
+            _ => self.anywhere(),
+        }
+    }
+
+    fn anywhere(&self) -> String {
+        match self {
+            Self::NotFound(_) => format!("{self}; use the reference that `witgate push FILE oci://…` prints"),
+            Self::Unsigned { .. } => format!("{self}; sign it with `cosign sign --key`"),
+            Self::TooLarge(_) => format!("{self}; make it smaller, or have the limit raised"),
+            _ => self.to_string(),
+        }
+    }
+}
+
+/// Without the URL, which may hold a signed query.
+impl From<reqwest::Error> for OciError {
+    fn from(error: reqwest::Error) -> Self {
+        let error = error.without_url();
+        let outermost: &(dyn Error + 'static) = &error;
+        let innermost = std::iter::successors(Some(outermost), |cause| cause_of(*cause)).last().unwrap_or(outermost);
+        match quoted(&innermost.to_string()) {
+            cause if innermost.is::<rustls::Error>() => Self::Tls(cause),
+            _ if error.is_timeout() => Self::Unavailable("the registry does not answer".to_owned()),
+            cause => Self::Unavailable(format!("the registry cannot be reached: {cause}")),
+        }
+    }
+}
+
+/// An `io::Error` passes over the error that it wraps.
+fn cause_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
+    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
+        Some(wrapped) => Some(wrapped),
+        None => error.source(),
+    }
+}
+
+/// A registry's words, fit for a status or a terminal.
+pub(super) fn quoted(text: &str) -> String {
+    const CHARACTERS: usize = 200;
+    text.chars().take(CHARACTERS).map(|character| if character.is_control() { ' ' } else { character }).collect()
+}

@@ -1,0 +1,72 @@
+//! Public keys, as `cosign generate-key-pair` and `cosign import-key-pair` write them.
+
+use ring::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
+use rustls::pki_types::{SubjectPublicKeyInfoDer, pem::PemObject};
+use x509_parser::{oid_registry, prelude::FromDer, x509::SubjectPublicKeyInfo};
+
+use super::OciError;
+
+/// Each is tried on each signature.
+const MOST_KEYS: usize = 16;
+
+/// Keys of which any one will do.
+#[derive(Clone, Debug)]
+pub struct Keys {
+    /// Where they were given, for messages.
+    pub(super) field: String,
+    keys: Vec<Key>,
+}
+
+#[derive(Clone, Debug)]
+struct Key {
+    algorithms: &'static [&'static dyn VerificationAlgorithm],
+    bits: Vec<u8>,
+}
+
+impl Keys {
+    pub fn parse(field: &str, pem: &str) -> Result<Self, OciError> {
+        let refuse = |problem| OciError::Key { field: field.to_owned(), problem };
+        let pem = pem.trim_start_matches('\u{feff}');
+        let found: Vec<_> =
+            SubjectPublicKeyInfoDer::pem_slice_iter(pem.as_bytes()).collect::<Result<_, _>>().unwrap_or_default();
+        if !(1..=MOST_KEYS).contains(&found.len()) || pem.contains("PRIVATE KEY") {
+            return Err(refuse("expected the text of cosign.pub, from -----BEGIN PUBLIC KEY-----, for up to 16 keys"));
+        }
+        let keys: Option<Vec<_>> = found.iter().map(|der| Key::parse(der)).collect();
+        let keys = keys.ok_or_else(|| refuse("a key must be ECDSA on P-256 or P-384, RSA or Ed25519"))?;
+        Ok(Self { field: field.to_owned(), keys })
+    }
+
+    pub(crate) fn bits(&self) -> Vec<&[u8]> {
+        self.keys.iter().map(|key| key.bits.as_slice()).collect()
+    }
+
+    pub(super) fn have_signed(&self, message: &[u8], signature: &[u8]) -> bool {
+        self.keys.iter().any(|Key { algorithms, bits }| {
+            algorithms
+                .iter()
+                .any(|algorithm| UnparsedPublicKey::new(*algorithm, bits).verify(message, signature).is_ok())
+        })
+    }
+}
+
+static P256: [&dyn VerificationAlgorithm; 1] = [&signature::ECDSA_P256_SHA256_ASN1];
+/// Older versions of cosign hash with SHA-256 for every curve.
+static P384: [&dyn VerificationAlgorithm; 2] = [&signature::ECDSA_P384_SHA384_ASN1, &signature::ECDSA_P384_SHA256_ASN1];
+static RSA: [&dyn VerificationAlgorithm; 1] = [&signature::RSA_PKCS1_2048_8192_SHA256];
+static ED25519: [&dyn VerificationAlgorithm; 1] = [&signature::ED25519];
+
+impl Key {
+    fn parse(der: &[u8]) -> Option<Self> {
+        let (_, info) = SubjectPublicKeyInfo::from_der(der).ok()?;
+        let curve = info.algorithm.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
+        let algorithms: &[_] = match curve.as_ref().unwrap_or(&info.algorithm.algorithm) {
+            kind if *kind == oid_registry::OID_EC_P256 => &P256,
+            kind if *kind == oid_registry::OID_NIST_EC_P384 => &P384,
+            kind if *kind == oid_registry::OID_PKCS1_RSAENCRYPTION => &RSA,
+            kind if *kind == oid_registry::OID_SIG_ED25519 => &ED25519,
+            _ => return None,
+        };
+        Some(Self { algorithms, bits: info.subject_public_key.data.to_vec() })
+    }
+}

@@ -1,0 +1,163 @@
+//! Manifests and blobs, and the Wasm artifact that is made of them.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use wasmparser::{Parser, Payload};
+use witgate_api::model::{Repository, is_digest};
+use witgate_limits::{Limit, Limits};
+use witgate_sandbox::digest;
+
+use super::{
+    OciError,
+    error::quoted,
+    session::{Session, read},
+};
+
+const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+/// Some registries hide what is not accepted, which would read as a wrong digest.
+const ANY_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
+const CONFIG: &str = "application/vnd.wasm.config.v0+json";
+const LAYER: &str = "application/wasm";
+/// What tools wrote before the layout was agreed.
+const OLDER_LAYERS: [&str; 2] =
+    ["application/vnd.wasm.content.layer.v1+wasm", "application/vnd.module.wasm.content.layer.v1+wasm"];
+const BYTES: &str = "application/octet-stream";
+/// Of a manifest, an index or a signature.
+pub(super) const DOCUMENT_SIZE: usize = 1 << 20;
+
+/// A manifest or an index. The config only describes the component, so it is never downloaded.
+#[derive(Deserialize)]
+pub(super) struct Manifest {
+    #[serde(default)]
+    pub(super) layers: Vec<Descriptor>,
+    pub(super) manifests: Option<Vec<Descriptor>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Descriptor {
+    pub(super) media_type: String,
+    pub(super) digest: String,
+    pub(super) size: usize,
+    pub(super) annotations: Option<BTreeMap<String, String>>,
+}
+
+impl Manifest {
+    pub(super) fn component(&self, limits: &Limits) -> Result<&Descriptor, OciError> {
+        let found = match self.layers.as_slice() {
+            [only] if only.media_type == LAYER || OLDER_LAYERS.contains(&only.media_type.as_str()) => {
+                let fits = only.size <= limits.module_size.0;
+                return if fits { Ok(only) } else { Err(OciError::TooLarge(limits.breach(Limit::ModuleSize))) };
+            }
+            [only] => format!("its layer is {}", quoted(&only.media_type)),
+            [] if self.manifests.is_some() => "it is an index of manifests".to_owned(),
+            layers => format!("it has {} layers", layers.len()),
+        };
+        Err(OciError::Invalid(format!(
+            "it is not a Wasm artifact with one layer of {LAYER}: {found}; push it with `witgate push FILE oci://…`"
+        )))
+    }
+}
+
+/// The manifest with this tag or digest, and its digest.
+pub(super) async fn manifest(session: &mut Session<'_>, version: &str) -> Result<(String, Manifest), OciError> {
+    let (found, manifest) = document(session, &format!("manifests/{version}")).await?;
+    if is_digest(version) && found != version {
+        return Err(not_its_digest(version));
+    }
+    Ok((found, manifest))
+}
+
+pub(super) async fn document(session: &mut Session<'_>, path: &str) -> Result<(String, Manifest), OciError> {
+    let response = session.ask(Method::GET, path, ANY_MANIFEST, Bytes::new()).await?;
+    let text = read(session.accepted(response).await?, DOCUMENT_SIZE, "the manifest").await?;
+    let malformed = |error: serde_json::Error| {
+        OciError::Invalid(format!("the manifest is malformed: {}", quoted(&error.to_string())))
+    };
+    Ok((digest(&text), serde_json::from_slice(&text).map_err(malformed)?))
+}
+
+/// The caller has checked its size.
+pub(super) async fn blob(session: &mut Session<'_>, wanted: &Descriptor) -> Result<Vec<u8>, OciError> {
+    if !is_digest(&wanted.digest) {
+        return Err(OciError::Invalid("a layer's digest is not a SHA-256".to_owned()));
+    }
+    let response = session.ask(Method::GET, &format!("blobs/{}", wanted.digest), "*/*", Bytes::new()).await?;
+    let bytes = read(session.accepted(response).await?, wanted.size, "the layer").await?;
+    let hashed = tokio::task::spawn_blocking(move || (digest(&bytes), bytes)).await;
+    let (found, bytes) = hashed.map_err(|error| OciError::Unavailable(error.to_string()))?;
+    if found == wanted.digest { Ok(bytes) } else { Err(not_its_digest(&wanted.digest)) }
+}
+
+fn not_its_digest(wanted: &str) -> OciError {
+    OciError::Invalid(format!("the registry sent other bytes than those of {wanted}; push it again"))
+}
+
+/// The manifest goes last, so a push that fails moves no tag.
+pub(super) async fn push(
+    session: &mut Session<'_>,
+    repository: &Repository,
+    tag: &str,
+    component: Vec<u8>,
+) -> Result<String, OciError> {
+    let unfit = |error| OciError::Invalid(format!("it is not a valid component: {error}"));
+    let config = config(&component).map_err(unfit)?.to_string();
+    let config = upload(session, CONFIG, config.into()).await?;
+    let mut layer = upload(session, LAYER, component.into()).await?;
+    // The name under which `oras pull` saves it.
+    let name = repository.path().rsplit('/').next().unwrap_or_default();
+    layer["annotations"] = json!({"org.opencontainers.image.title": format!("{name}.wasm")});
+    let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]}).to_string();
+    let pushed = digest(manifest.as_bytes());
+    let response = session.ask(Method::PUT, &format!("manifests/{tag}"), MANIFEST, manifest.into()).await?;
+    session.accepted(response).await.map(|_| pushed)
+}
+
+/// Gives the blob's descriptor.
+async fn upload(session: &mut Session<'_>, media_type: &str, bytes: Bytes) -> Result<Value, OciError> {
+    let (name, size) = (digest(&bytes), bytes.len());
+    if !session.ask(Method::HEAD, &format!("blobs/{name}"), "*/*", Bytes::new()).await?.status().is_success() {
+        let started = session.ask(Method::POST, "blobs/uploads/", BYTES, Bytes::new()).await?;
+        let mut place = session.location(&session.accepted(started).await?)?;
+        place.query_pairs_mut().append_pair("digest", &name);
+        let ended = session.send(Method::PUT, place, BYTES, bytes).await?;
+        session.accepted(ended).await?;
+    }
+    Ok(json!({"mediaType": media_type, "digest": name, "size": size}))
+}
+
+/// Its date is fixed, so that pushing a file again keeps its digest and its signatures.
+fn config(component: &[u8]) -> wasmparser::Result<Value> {
+    let (mut imports, mut exports, mut depth) = (Vec::new(), Vec::new(), 0);
+    for payload in Parser::new(0).parse_all(component) {
+        match payload? {
+            Payload::Version { .. } => depth += 1,
+            Payload::End(_) => depth -= 1,
+            Payload::ComponentImportSection(section) if depth == 1 => {
+                for import in section {
+                    let import = import?;
+                    let is_type = matches!(import.ty, wasmparser::ComponentTypeRef::Type(_));
+                    imports.extend((!is_type).then_some(import.name.name));
+                }
+            }
+            Payload::ComponentExportSection(section) if depth == 1 => {
+                for export in section {
+                    exports.push(export?.name.name);
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(json!({
+        "created": "1970-01-01T00:00:00Z",
+        "architecture": "wasm",
+        "os": "wasip2",
+        "layerDigests": [digest(component)],
+        "component": {"exports": exports, "imports": imports},
+    }))
+}
