@@ -2,6 +2,7 @@
 
 mod confinement;
 mod decisions;
+mod distribution;
 mod guard;
 mod lifecycle;
 mod limits;

@@ -100,6 +100,11 @@ impl Replica {
         status
     }
 
+    /// Empties its volumes, as for a new Pod.
+    pub fn wipe_volumes(&self) {
+        std::fs::remove_dir_all(self.plane.group.path(&self.name)).expect("it has run before");
+    }
+
     /// Kills it and starts it again.
     pub async fn restart(&self) {
         self.kill();

@@ -1,0 +1,96 @@
+//! What the real cosign signs.
+
+use std::fs;
+
+use witgate_test_guests::bytes;
+use witgate_tests::{Access, Setup, TestCluster};
+
+use super::*;
+
+/// cosign's default, a bundle that refers to the manifest, and its older form under a tag.
+const FORMS: [(&str, &str); 2] = [("sign", ""), ("sign --new-bundle-format=false", ".sig")];
+
+#[tokio::test]
+async fn a_signature_counts_only_for_its_own_key_and_its_own_digest() {
+    let registry = Registry::start(Access::Password).await;
+    let (key, other_key) = (registry.key_pair("own").await, registry.key_pair("other").await);
+    let test =
+        async |reference: &str, key: &str| test_with(&registry, json!({"oci": reference, "publicKey": key}), "").await;
+    for (index, (sign, suffix)) in FORMS.into_iter().enumerate() {
+        let name = format!("form-{index}");
+        let signed = registry.push(&name, &bytes("misbehave")).await;
+        mentions(&test(&signed, &key).await.failure(), &["no key of spec.source.publicKey", "found: 0", "cosign sign"]);
+        registry.cosign(sign, "own", &signed).await;
+        was_judged(test(&signed, &key).await);
+        was_judged(test(&signed, &format!("{other_key}{key}").replace('\n', "\r\n")).await);
+        mentions(&test(&signed, &other_key).await.failure(), &["no key of", "found: 1"]);
+
+        let unsigned = registry.push(&name, &with_note(&bytes("misbehave"), b"unsigned")).await;
+        let tag = |reference: &str| format!("{}{suffix}", reference.split_once('@').unwrap().1.replace(':', "-"));
+        registry
+            .tool("oras", &format!("tag {}/{name}:{} {}", registry.host(), tag(&signed), tag(&unsigned)))
+            .await
+            .success();
+        mentions(&test(&unsigned, &key).await.failure(), &["no key of", "found: 1"]);
+
+        registry.cosign(sign, "other", &signed).await;
+        was_judged(test(&signed, &key).await);
+    }
+
+    let attested = registry.push("attested", &bytes("misbehave")).await;
+    registry.write("finding.json", "{}");
+    registry.cosign("attest --predicate finding.json --type https://example.com/unfit", "own", &attested).await;
+    mentions(&test(&attested, &key).await.failure(), &["no key of", "found: 1"]);
+    let private = fs::read_to_string(registry.path("own.key")).unwrap();
+    mentions(&test(&attested, &private).await.failure(), &["spec.source.publicKey: expected the text of cosign.pub"]);
+}
+
+#[tokio::test]
+async fn imported_keys_verify_too() {
+    let registry = Registry::start(Access::Open).await;
+    for (name, kind) in [("p384", &rcgen::PKCS_ECDSA_P384_SHA384), ("ed25519", &rcgen::PKCS_ED25519)] {
+        registry.write("private.pem", rcgen::KeyPair::generate_for(kind).unwrap().serialize_pem());
+        registry
+            .tool("cosign", &format!("import-key-pair --key private.pem --output-key-prefix {name}"))
+            .await
+            .success();
+        let key = fs::read_to_string(registry.path(&format!("{name}.pub"))).unwrap();
+        for (index, (sign, _)) in FORMS.into_iter().enumerate() {
+            let signed = registry.push(&format!("{name}-{index}"), &bytes("misbehave")).await;
+            registry.cosign(sign, name, &signed).await;
+            was_judged(test_with(&registry, json!({"oci": signed, "publicKey": key}), "").await);
+        }
+    }
+}
+
+#[tokio::test]
+async fn the_administrators_key_is_needed_beside_the_policys_also_for_what_was_pulled_before() {
+    let registry = Registry::start(Access::Open).await;
+    let (platform, team) = (registry.key_pair("platform").await, registry.key_pair("team").await);
+    let narrower = json!({"prefix": format!("{}/team", registry.host()), "plainHTTP": true});
+    let cluster = TestCluster::start(Setup::new().values(json!({"registries": [narrower]}))).await;
+    let (tenant, reference) = (cluster.tenant("signed").await, registry.push("team/judge", &bytes("misbehave")).await);
+    let policy = tenant.apply(denying("signed", json!({"oci": reference, "publicKey": team}))).await.unwrap();
+    mentions(&cluster.not_ready(&policy, "NotSigned").await.to_string(), &["spec.source.publicKey", "cosign sign"]);
+    refused(probe(&tenant, json!({})).await, &["[signed] the policy is not loaded"]);
+    registry.cosign("sign", "team", &reference).await;
+    cluster.ready(&policy).await;
+    refused(
+        tenant.apply(denying("unfit", json!({"oci": reference, "publicKey": "cosign.pub"}))).await,
+        &["BEGIN PUBLIC KEY"],
+    );
+
+    let required = json!({"prefix": registry.host(), "publicKey": platform});
+    cluster.upgrade(json!({"registries": [required, narrower]})).await.success();
+    cluster.controller().restart().await;
+    cluster.serving().await;
+    mentions(
+        &cluster.not_ready(&policy, "NotSigned").await.to_string(),
+        &["the administrator's publicKey", "stays in force"],
+    );
+    let keyless = tenant.apply(denying("without-key", json!({"oci": reference}))).await.unwrap();
+    cluster.not_ready(&keyless, "NotSigned").await;
+    registry.cosign(FORMS[1].0, "platform", &reference).await;
+    cluster.ready(&policy).await;
+    cluster.ready(&keyless).await;
+}

@@ -1,0 +1,84 @@
+//! A plain HTTP server that says what a test tells it to.
+
+use std::{net::SocketAddr, sync::Arc};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::{net::TcpListener, task::JoinSet};
+
+/// A request that a [`Stub`] has had.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Heard {
+    /// With its query.
+    pub path: String,
+    pub authorization: Option<String>,
+    pub body: String,
+}
+
+pub enum Reply {
+    Body(Vec<u8>),
+    /// A status, with one header.
+    Status(u16, &'static str, String),
+    NotFound,
+    Never,
+}
+
+/// Listens on loopback until it is dropped.
+pub struct Stub {
+    address: SocketAddr,
+    heard: Arc<Mutex<Vec<Heard>>>,
+    _server: JoinSet<()>,
+}
+
+impl Stub {
+    pub async fn start(reply: impl Fn(&Heard) -> Reply + Send + Sync + 'static) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
+        let (address, heard) = (listener.local_addr().expect("a bound socket"), Arc::<Mutex<Vec<_>>>::default());
+        let log = heard.clone();
+        let reply = Arc::new(move |request: Heard| {
+            log.lock().push(request.clone());
+            reply(&request)
+        });
+        let mut server = JoinSet::new();
+        server.spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                let reply = reply.clone();
+                let service = service_fn(move |request| answer(reply.clone(), request));
+                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+        });
+        Self { address, heard, _server: server }
+    }
+
+    /// With its port.
+    pub fn host(&self) -> String {
+        self.address.to_string()
+    }
+
+    pub fn heard(&self) -> Vec<Heard> {
+        self.heard.lock().clone()
+    }
+}
+
+async fn answer(
+    reply: Arc<impl Fn(Heard) -> Reply>,
+    request: Request<Incoming>,
+) -> hyper::Result<Response<Full<Bytes>>> {
+    let (head, body) = request.into_parts();
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let body = text(&body.collect().await?.to_bytes());
+    let authorization = head.headers.get("authorization").map(|value| text(value.as_bytes()));
+    let response = match reply(Heard { path: head.uri.to_string(), authorization, body }) {
+        Reply::Body(bytes) => Response::builder().body(bytes.into()),
+        Reply::Status(status, name, value) => {
+            Response::builder().status(status).header(name, value).body(Full::default())
+        }
+        Reply::NotFound => Response::builder().status(404).body(Full::default()),
+        Reply::Never => std::future::pending().await,
+    };
+    Ok(response.expect("a valid response"))
+}
