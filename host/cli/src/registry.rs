@@ -11,6 +11,8 @@ use witgate_api::model::{Artifact, Reference};
 use witgate_limits::Limits;
 use witgate_modules::oci::{Pulled, UserOptions};
 
+use crate::terminal::Progress;
+
 /// The reference in an argument that starts with `oci://`.
 pub(crate) fn reference_in(argument: &std::path::Path) -> Option<anyhow::Result<Reference>> {
     let text = argument.to_str().filter(|text| text.starts_with("oci://"))?;
@@ -27,12 +29,14 @@ pub(crate) async fn component(artifact: &Artifact, limits: &Limits) -> Result<Ve
 
 #[expect(dead_code, reason = "for inspect")]
 pub(crate) async fn pull(reference: &Reference, options: &UserOptions, limits: &Limits) -> anyhow::Result<Pulled> {
+    let _progress = Progress::new("Pulling", None);
     let pull = async { options.client(&reference.repository).await?.pull(reference, &[], limits).await };
     pull.await.map_err(|error| anyhow!("cannot pull {reference}: {}", error.in_terminal(reference.repository.host())))
 }
 
 /// Gives the reference with its digest.
 pub(crate) async fn push(reference: Reference, options: &UserOptions, component: Vec<u8>) -> anyhow::Result<Reference> {
+    let _progress = Progress::new("Pushing", None);
     let push = async { options.client(&reference.repository).await?.push(&reference, component).await };
     match push.await {
         Ok(digest) => Ok(Reference { digest: Some(digest), ..reference }),

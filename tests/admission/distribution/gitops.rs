@@ -37,7 +37,7 @@ async fn a_printed_module_applies_in_any_order_and_again_without_change() {
         }
         let (file, mode) =
             (cluster.file("module.yaml", format!("---\n{}", texts.join("---\n"))), format!("--server-side={mode}"));
-        let kubectl = async |verb| tenant.kubectl([verb, &mode, "-f", file.to_str().unwrap()]).await.success();
+        let kubectl = async |verb| tenant.kubectl([verb, mode.as_str(), "-f", file.to_str().unwrap()]).await.success();
         kubectl("apply").await;
         cluster.ready(&tenant.get(API, "WasmModule", "large").await.unwrap()).await;
         let applied = cluster.ready(&tenant.get(API, "WasmPolicy", "pulled").await.unwrap()).await;

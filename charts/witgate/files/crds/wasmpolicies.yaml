@@ -219,7 +219,7 @@ spec:
                 nullable: true
                 type: string
               source:
-                description: The policy's code. Set exactly one field.
+                description: The policy's code. Set exactly one field, apart from those that go with `oci`.
                 properties:
                   cel:
                     description: |-
@@ -308,6 +308,22 @@ spec:
                       `@sha256:…` to pin one of its revisions.
                     nullable: true
                     type: string
+                  oci:
+                    description: |-
+                      A component in a registry that the cluster's administrator allows, as `HOST/PATH@sha256:…`. A tag before the
+                      digest is ignored, and a tag alone is refused.
+                    nullable: true
+                    type: string
+                  publicKey:
+                    description: "With `oci`: a cosign public key in PEM, or several. One of them must have signed the digest."
+                    nullable: true
+                    type: string
+                  pullSecret:
+                    description: |-
+                      With `oci`: a Secret of type kubernetes.io/dockerconfigjson, in the same namespace or for a cluster kind in
+                      witgate's. It is read as `spec.serviceAccountName`, which must be allowed to get it.
+                    nullable: true
+                    type: string
                   rego:
                     description: >-
                       Rego in v0 or v1 syntax that defines `violation`, from `input.review` and
@@ -352,8 +368,8 @@ spec:
                     type: array
                   module:
                     description: >-
-                      The component, if the source is a module. Its chunks are kept for as long as it
-                      is named here.
+                      The component, if the source is a module or in a registry. Its chunks are kept
+                      for as long as it is named here.
                     nullable: true
                     properties:
                       chunks:
@@ -389,6 +405,12 @@ spec:
                   mutates:
                     description: Whether it may patch objects.
                     type: boolean
+                  receipt:
+                    description: |-
+                      For a component from a registry, a hash of the reference, pull secret and keys under which it was pulled. While
+                      those stay the same, the registry is not asked again.
+                    nullable: true
+                    type: string
                   spec:
                     description: The policy's spec at that revision, as JSON.
                     type: string

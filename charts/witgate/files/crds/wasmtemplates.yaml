@@ -258,7 +258,7 @@ spec:
                   type: object
                 type: array
               source:
-                description: The template's code. Set exactly one field.
+                description: The template's code. Set exactly one field, apart from those that go with `oci`.
                 properties:
                   file:
                     description: >-
@@ -282,6 +282,22 @@ spec:
                       ClusterWasmModule.
                     nullable: true
                     type: string
+                  oci:
+                    description: |-
+                      A component in a registry that the cluster's administrator allows, as `HOST/PATH@sha256:…`. A tag before the
+                      digest is ignored, and a tag alone is refused.
+                    nullable: true
+                    type: string
+                  publicKey:
+                    description: "With `oci`: a cosign public key in PEM, or several. One of them must have signed the digest."
+                    nullable: true
+                    type: string
+                  pullSecret:
+                    description: |-
+                      With `oci`: a Secret of type kubernetes.io/dockerconfigjson, in the same namespace or for a cluster kind in
+                      witgate's. It is read as `spec.serviceAccountName`, which must be allowed to get it.
+                    nullable: true
+                    type: string
                 type: object
             required:
             - source
@@ -303,8 +319,8 @@ spec:
                     type: integer
                   module:
                     description: >-
-                      The component, if the source is a module. Its chunks are kept for as long as it
-                      is named here.
+                      The component, if the source is a module or in a registry. Its chunks are kept
+                      for as long as it is named here.
                     nullable: true
                     properties:
                       chunks:

@@ -1,6 +1,6 @@
 //! Pushing to the cluster, and waiting until the module is in force.
 
-use std::{cell::Cell, io::IsTerminal, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use witgate_api::model::Owner;
@@ -9,6 +9,7 @@ use witgate_limits::Limits;
 use witgate_modules::{Followers, Package, Store};
 
 use super::{Args, checked_namespace};
+use crate::terminal::{self, Progress};
 
 /// Beyond the compile-time limit, for fetching and for waiting in line.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -23,51 +24,24 @@ pub(super) async fn push(args: &Args, name: &str, package: &Package, limits: &Li
     };
     let (store, digest) = (Store::new(cluster.client(), owner), &package.revision().digest);
     let followers = if args.no_wait { None } else { Some(Followers::of(&store, name).await) };
-    let progress = Progress::new(package);
-    let pushed = witgate_modules::push(&store, name, package, |bytes| progress.add(bytes)).await;
+    let progress = Progress::of_bytes("Uploading", package.chunks().map(|(_, data)| data.len()).sum());
+    let pushed = witgate_modules::push(&store, name, package, |bytes| progress.advance(bytes)).await;
     drop(progress);
     let pushed = pushed.with_context(|| format!("cannot push {module}"))?;
 
     if let Some(followers) = followers {
+        let _progress = Progress::new("Waiting for the controller", None);
         let verdict = witgate_modules::verdict(&store, name, &pushed);
         let verdict = tokio::time::timeout(limits.compile_time + PATIENCE, verdict).await;
         let verdict = verdict.with_context(|| format!("{module} is stored, but not ready; see its status"))??;
         ensure!(verdict.status == "True", "{module} is stored, but the controller refuses it: {}", verdict.message);
         for (id, cause) in followers.left_behind(digest, pushed.changed).await {
-            eprintln!("warning: {id} does not run this revision: {}", cause.replace(char::is_control, " "));
+            terminal::warn(format_args!("{id} does not run this revision: {cause}"));
         }
     }
     println!("{module} {}: {digest}", if pushed.changed { "pushed" } else { "unchanged" });
     if let Some(earlier) = pushed.earlier.filter(|_| pushed.changed) {
-        eprintln!("To roll back, set spec.source.module to {name}@{earlier}");
+        terminal::note(format_args!("To roll back, set spec.source.module to {name}@{earlier}"));
     }
     Ok(())
-}
-
-/// A line on a terminal, for uploads of more than one chunk.
-struct Progress {
-    done: Cell<usize>,
-    total: Option<usize>,
-}
-
-impl Progress {
-    fn new(package: &Package) -> Self {
-        let is_shown = std::io::stderr().is_terminal() && package.chunks().count() > 1;
-        Self { done: Cell::new(0), total: is_shown.then(|| package.chunks().map(|(_, data)| data.len()).sum()) }
-    }
-
-    fn add(&self, bytes: usize) {
-        self.done.set(self.done.get() + bytes);
-        if let Some(total) = self.total {
-            eprint!("\ruploaded {} of {} KiB", self.done.get() >> 10, total >> 10);
-        }
-    }
-}
-
-impl Drop for Progress {
-    fn drop(&mut self) {
-        if self.total.is_some() && self.done.get() > 0 {
-            eprintln!();
-        }
-    }
 }
