@@ -3,7 +3,10 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 
-use crate::export::types::{Description, GroupKind};
+use crate::{
+    export::types::{Description, GroupKind},
+    json::print,
+};
 
 const WORKLOADS: [(&str, &str); 8] = [
     ("", "Pod"),
@@ -62,6 +65,6 @@ impl About {
             settings.meta_schema = None;
         });
         let schema = settings.into_generator().into_root_schema_for::<P>();
-        Description { parameters_schema: Some(schema.as_value().to_string()), ..self.0 }
+        Description { parameters_schema: Some(print(schema.as_value())), ..self.0 }
     }
 }

@@ -48,8 +48,10 @@ impl Arena {
     }
 }
 
+// Inlined at each of their many uses, these would be a large part of a guest.
 // SAFETY: blocks below `used` never overlap, and only the last is ever given back or resized.
 unsafe impl GlobalAlloc for Arena {
+    #[inline(never)]
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         let start = self.start().addr();
         let offset = (start + self.used.load(Relaxed)).next_multiple_of(layout.align()) - start;
@@ -60,6 +62,7 @@ unsafe impl GlobalAlloc for Arena {
         }
     }
 
+    #[inline(never)]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         match self.offset_of(block) {
             Some(offset) if self.is_last(offset, layout) => self.used.store(offset, Relaxed),
@@ -68,6 +71,7 @@ unsafe impl GlobalAlloc for Arena {
         }
     }
 
+    #[inline(never)]
     unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
         match self.offset_of(block) {
             Some(offset) if self.is_last(offset, layout) && self.claim(offset, size) => block,

@@ -1,9 +1,6 @@
 //! Reading the cluster.
 
-use std::{
-    cell::RefCell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::cell::RefCell;
 
 use serde::de::DeserializeOwned;
 
@@ -47,13 +44,14 @@ impl From<(&str, &str)> for Lookup {
 /// A lookup that has not been fetched yet returns an error: pass it on with `?`. witgate then fetches it and runs the
 /// guest again. To fetch several in one round, make them all before the first `?`.
 pub struct Cluster {
-    answers: BTreeMap<Query, Vec<String>>,
-    unanswered: RefCell<BTreeSet<Query>>,
+    // Both are short. A tree's code would be in every guest, even one that looks nothing up.
+    answers: Vec<Answer>,
+    /// Sorted, with no repeats.
+    unanswered: RefCell<Vec<Query>>,
 }
 
 impl Cluster {
     pub(crate) fn new(answers: Vec<Answer>) -> Self {
-        let answers = answers.into_iter().map(|answer| (answer.query, answer.objects)).collect();
         Self { answers, unanswered: RefCell::default() }
     }
 
@@ -67,8 +65,11 @@ impl Cluster {
     }
 
     fn read<T: DeserializeOwned>(&self, query: Query) -> Result<Vec<T>> {
-        let Some(objects) = self.answers.get(&query) else {
-            self.unanswered.borrow_mut().insert(query);
+        let Some(Answer { objects, .. }) = self.answers.iter().find(|answer| answer.query == query) else {
+            let mut unanswered = self.unanswered.borrow_mut();
+            if let Err(place) = unanswered.binary_search(&query) {
+                unanswered.insert(place, query);
+            }
             return Err("the lookup has not been fetched yet".into());
         };
         let what = format!("a looked-up {}", query.kind);
@@ -76,6 +77,6 @@ impl Cluster {
     }
 
     pub(crate) fn into_unanswered(self) -> Vec<Query> {
-        self.unanswered.into_inner().into_iter().collect()
+        self.unanswered.into_inner()
     }
 }

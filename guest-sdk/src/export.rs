@@ -6,7 +6,11 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use types::{Answer, Description, Query, RenderStep, ReviewStep};
 
-use crate::{About, Cluster, Request, Result, Subject, Verdict, json::parse, log::report_panics};
+use crate::{
+    About, Cluster, Request, Result, Subject, Verdict,
+    json::{parse, print},
+    log::report_panics,
+};
 
 pub mod policy_world {
     wit_bindgen::generate!({
@@ -100,7 +104,7 @@ pub fn render<P: DeserializeOwned>(
 ) -> Result<RenderStep, String> {
     round(parameters, answers, RenderStep::Needs, |cluster, parameters| {
         let objects = template(&Subject::new(subject, cluster)?, parameters)?;
-        Ok(RenderStep::Done(objects.iter().map(Value::to_string).collect()))
+        Ok(RenderStep::Done(objects.iter().map(print).collect()))
     })
 }
 

@@ -6,6 +6,7 @@ use serde::{
     Deserialize, Deserializer,
     de::{DeserializeSeed, IgnoredAny, MapAccess, SeqAccess, Visitor},
 };
+use serde_json::{Value, value::RawValue};
 
 use crate::{Error, Result};
 
@@ -18,6 +19,16 @@ pub(crate) fn parse<'a, T: Deserialize<'a>>(what: &str, text: &'a str) -> Result
 pub(crate) fn parse_at<'a, T: Deserialize<'a>>(what: &str, text: &'a str, path: &[&str]) -> Result<Option<T>> {
     let found = At(path, PhantomData).deserialize(&mut serde_json::Deserializer::from_str(text));
     found.map_err(|error| unreadable(what, &error))
+}
+
+/// The text of the value at a path of keys.
+pub(crate) fn text_at<'a>(object: &'a str, path: &[&str]) -> Result<Option<&'a str>> {
+    Ok(parse_at("the object", object, path)?.map(RawValue::get))
+}
+
+/// `Value::to_string` would bring the code for indented output into every guest.
+pub(crate) fn print(value: &Value) -> String {
+    serde_json::to_string(value).unwrap_or_default()
 }
 
 fn unreadable(what: &str, error: &serde_json::Error) -> Error {
@@ -97,5 +108,5 @@ impl Metadata {
 }
 
 pub(crate) fn kind_of(object: &str) -> Result<String> {
-    Ok(parse_at("the object's kind", object, &["kind"])?.unwrap_or_default())
+    text_at(object, &["kind"])?.map_or(Ok(String::new()), |kind| parse("the object's kind", kind))
 }

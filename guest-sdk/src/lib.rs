@@ -6,6 +6,7 @@
 //! use witgate_sdk::prelude::*;
 //!
 //! #[derive(Deserialize, JsonSchema)]
+//! #[serde(deny_unknown_fields)]
 //! struct Parameters {
 //!     prefix: String,
 //! }
@@ -26,12 +27,14 @@ mod about;
 #[cfg(any(target_arch = "wasm32", test))]
 mod arena;
 mod cluster;
+mod edit;
 #[doc(hidden)]
 pub mod export;
 mod json;
 #[doc(hidden)]
 pub mod log;
 mod pod;
+mod quantity;
 mod request;
 mod selector;
 mod subject;
@@ -42,6 +45,7 @@ pub use about::{About, NoParameters};
 pub use cluster::{Cluster, Lookup};
 pub use json::Metadata;
 pub use pod::{Container, PodSpec};
+pub use quantity::Quantity;
 pub use request::{Operation, Request, User};
 pub use subject::Subject;
 pub use verdict::{Verdict, Violation};

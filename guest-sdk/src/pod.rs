@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use crate::{
     Result,
-    json::{nullable, parse_at},
+    json::{nullable, parse, parse_at, text_at},
 };
 
 /// The parts of a Pod spec that policies use most. For the rest, give [`pod_spec`](crate::Request::pod_spec) another type.
@@ -57,8 +57,31 @@ pub struct Container {
 const TEMPLATES: &[&[&str]] =
     &[&["spec", "template", "spec"], &["spec", "jobTemplate", "spec", "template", "spec"], &["template", "spec"]];
 
+fn places(kind: &str) -> &'static [&'static [&'static str]] {
+    if kind == "Pod" { &[&["spec"]] } else { TEMPLATES }
+}
+
 /// A Pod's own spec, or that of another kind's Pod template.
 pub(crate) fn spec_of<T: DeserializeOwned>(kind: &str, object: &str) -> Result<Option<T>> {
-    let paths = if kind == "Pod" { &[&["spec"][..]] } else { TEMPLATES };
-    paths.iter().find_map(|path| parse_at("the Pod spec", object, path).transpose()).transpose()
+    places(kind).iter().find_map(|path| parse_at("the Pod spec", object, path).transpose()).transpose()
+}
+
+/// The keys that lead to [`spec_of`].
+pub(crate) fn path_of(kind: &str, object: &str) -> Result<Option<&'static [&'static str]>> {
+    places(kind)
+        .iter()
+        .find_map(|path| text_at(object, path).map(|found| found.and(Some(*path))).transpose())
+        .transpose()
+}
+
+/// What holds [`spec_of`] and its `metadata`: a Pod itself, or another kind's Pod template.
+pub(crate) fn template_text<'a>(kind: &str, object: &'a str) -> Result<Option<&'a str>> {
+    if kind == "Pod" {
+        return Ok(Some(object));
+    }
+    path_of(kind, object)?.map_or(Ok(None), |path| text_at(object, &path[..path.len() - 1]))
+}
+
+pub(crate) fn template_of<T: DeserializeOwned>(kind: &str, object: &str) -> Result<Option<T>> {
+    template_text(kind, object)?.map(|text| parse("the Pod template", text)).transpose()
 }

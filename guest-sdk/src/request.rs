@@ -1,11 +1,13 @@
 //! A policy's input.
 
-use serde::{Deserialize, de::DeserializeOwned};
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    Cluster, Container, Metadata, PodSpec, Result, Verdict,
-    json::{kind_of, nullable, parse},
+    Cluster, Container, Metadata, PodSpec, Result, Verdict, edit,
+    json::{kind_of, nullable, parse, text_at},
     pod,
 };
 
@@ -132,11 +134,29 @@ impl<'a> Request<'a> {
 
     /// The spec of a Pod, or of the Pod template in any workload, custom ones included. [`PodSpec`] is a light `T`.
     pub fn pod_spec<T: DeserializeOwned>(&self) -> Result<Option<T>> {
-        let object = self.object_text()?;
-        match self.kind() {
-            "" => pod::spec_of(&kind_of(object)?, object),
-            kind => pod::spec_of(kind, object),
-        }
+        pod::spec_of(&self.object_kind()?, self.object_text()?)
+    }
+
+    /// What holds [`Self::pod_spec`] as `spec`, beside the Pods' `metadata`: a Pod itself, or a workload's template.
+    pub fn pod_template<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        pod::template_of(&self.object_kind()?, self.object_text()?)
+    }
+
+    /// False for a deletion, and for an update that keeps the object's labels and its Pod spec or Pod template.
+    ///
+    /// Allow those, so that a workload that is older than the policy can still be scaled down, replaced and finalised.
+    /// Labels count because they can bring an object into the policy's match.
+    pub fn changes_pods(&self) -> Result<bool> {
+        let (Operation::Update, Some(old)) = (self.operation(), self.fields.old_object) else {
+            return Ok(self.operation() != Operation::Delete);
+        };
+        let kind = self.object_kind()?;
+        // The API server writes equal values as equal text.
+        let parts = |object| -> Result<_> {
+            let pods = if kind == "Pod" { text_at(object, &["spec"]) } else { pod::template_text(&kind, object) };
+            Ok((pods?, text_at(object, &["metadata", "labels"])?))
+        };
+        Ok(parts(old.get())? != parts(self.object_text()?)?)
     }
 
     /// Every regular, init and ephemeral container of [`Self::pod_spec`].
@@ -149,17 +169,44 @@ impl<'a> Request<'a> {
         let before: Value = self.object()?;
         let mut after = before.clone();
         edit(&mut after);
-        let patch = json_patch::diff(&before, &after);
-        Ok(if patch.is_empty() { Verdict::allow() } else { Verdict::allow().with_patch(serde_json::to_value(patch)?) })
+        patching(&before, &after)
+    }
+
+    /// As [`Self::edit`], through a type. Fields that the type lacks, fills in or spells differently stay as they are.
+    ///
+    /// The items of a list are recognised by their content, their `name` or their place. An edit that leaves that in
+    /// doubt is an error if the items have fields that the type lacks.
+    pub fn edit_as<T: Serialize + DeserializeOwned>(&self, edit: impl FnOnce(&mut T)) -> Result<Verdict> {
+        let before: Value = self.object()?;
+        patching(&before, &edit::through("the object", &before, edit)?)
+    }
+
+    /// As [`Self::edit_as`], on [`Self::pod_spec`]. An object without one is allowed unchanged.
+    pub fn edit_pod_spec<T: Serialize + DeserializeOwned>(&self, edit: impl FnOnce(&mut T)) -> Result<Verdict> {
+        let Some(path) = pod::path_of(&self.object_kind()?, self.object_text()?)? else { return Ok(Verdict::allow()) };
+        let before: Value = self.object()?;
+        let mut after = before.clone();
+        let spec = path.iter().fold(&mut after, |value, key| &mut value[key]);
+        *spec = edit::through("the Pod spec", spec, edit)?;
+        patching(&before, &after)
     }
 
     pub fn cluster(&self) -> &Cluster {
         self.cluster
     }
 
+    fn object_kind(&self) -> Result<Cow<'_, str>> {
+        Ok(if self.kind().is_empty() { kind_of(self.object_text()?)?.into() } else { self.kind().into() })
+    }
+
     fn object_text(&self) -> Result<&'a str> {
         Ok(self.fields.object.ok_or("the request has no object")?.get())
     }
+}
+
+fn patching(before: &Value, after: &Value) -> Result<Verdict> {
+    let patch = json_patch::diff(before, after);
+    Ok(if patch.is_empty() { Verdict::allow() } else { Verdict::allow().with_patch(serde_json::to_value(patch)?) })
 }
 
 fn optional<T: DeserializeOwned>(what: &str, value: Option<&RawValue>) -> Result<Option<T>> {

@@ -38,6 +38,11 @@ impl<'a> Subject<'a> {
         pod::spec_of(&kind_of(self.text)?, self.text)
     }
 
+    /// As [`Request::pod_template`](crate::Request::pod_template).
+    pub fn pod_template<T: DeserializeOwned>(&self) -> Result<Option<T>> {
+        pod::template_of(&kind_of(self.text)?, self.text)
+    }
+
     pub fn cluster(&self) -> &Cluster {
         self.cluster
     }

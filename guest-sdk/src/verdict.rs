@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::export::types;
+use crate::{export::types, json::print};
 
 /// One reason to refuse a request. Any string converts to one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -58,13 +58,12 @@ impl Verdict {
     }
 
     pub(crate) fn lower(self) -> types::Verdict {
-        let lower = |Violation { message, details }| types::Violation { message, details: details.map(text) };
-        types::Verdict { violations: self.violations.into_iter().map(lower).collect(), patch: self.patch.map(text) }
+        let lower = |Violation { message, details }| types::Violation { message, details: details.as_ref().map(print) };
+        types::Verdict {
+            violations: self.violations.into_iter().map(lower).collect(),
+            patch: self.patch.as_ref().map(print),
+        }
     }
-}
-
-fn text(value: Value) -> String {
-    value.to_string()
 }
 
 impl<V: Into<Violation>> Extend<V> for Verdict {

@@ -1,5 +1,8 @@
 //! The SDK as a guest's author uses it.
 
+mod edits;
+mod quantities;
+
 use witgate_sdk::{export::policy_world::Guest, prelude::*, testing::Case};
 
 #[derive(Deserialize, JsonSchema)]
@@ -119,4 +122,44 @@ fn swallowing_a_pending_lookup_cannot_turn_into_an_allow() {
     };
     let case = Case::new(json!({})).existing(config_map("a", "one", "x")).existing(config_map("a", "two", "y"));
     assert_eq!(case.review(careless).unwrap().messages, ["found"]);
+}
+
+#[test]
+fn the_pod_template_comes_with_its_metadata() {
+    let show = |request: &Request, _: NoParameters| {
+        Ok(request.pod_template::<Value>()?.map(|it| it["metadata"]["labels"].to_string()).into_iter().collect())
+    };
+    let template = json!({"kind": "Pod", "metadata": {"labels": {"a": "b"}}, "spec": {}});
+    for object in [
+        json!({"kind": "Job", "metadata": {"labels": {"c": "d"}}, "spec": {"template": template}}),
+        json!({"kind": "CronJob", "spec": {"jobTemplate": {"spec": {"template": template}}}}),
+        template,
+    ] {
+        assert_eq!(Case::new(object).review(show).unwrap().messages, [r#"{"a":"b"}"#]);
+    }
+    assert!(Case::new(json!({"kind": "Mailer", "spec": {"template": {}}})).review(show).unwrap().is_allowed());
+}
+
+#[test]
+fn only_an_update_of_the_pods_or_the_labels_changes_pods() {
+    let changes = |case: Case| {
+        let ask = |request: &Request, _: NoParameters| Ok(Verdict::deny(request.changes_pods()?.to_string()));
+        case.review(ask).unwrap().messages == ["true"]
+    };
+    let pod = json!({"kind": "Pod", "metadata": {}, "spec": {"containers": []}});
+    let set = json!({"kind": "ReplicaSet", "spec": {"replicas": 1, "template": pod}});
+    for (old, edit, expected) in [
+        (&pod, json!({"metadata": {"finalizers": ["a/b"]}, "status": {"phase": "Failed"}}), false),
+        (&pod, json!({"metadata": {"labels": {"a": "b"}}}), true),
+        (&pod, json!({"spec": {"ephemeralContainers": [{}]}}), true),
+        (&set, json!({"spec": {"replicas": 0}}), false),
+        (&set, json!({"spec": {"template": {"metadata": {"annotations": {"a": "b"}}}}}), true),
+        (&set, json!({"spec": {"template": {"spec": {"hostPID": true}}}}), true),
+    ] {
+        let mut new = old.clone();
+        json_patch::merge(&mut new, &edit);
+        assert_eq!(changes(Case::new(new).updating(old.clone())), expected, "{edit}");
+    }
+    assert!(changes(Case::new(pod.clone())));
+    assert!(!changes(Case::new(pod).field("operation", json!("DELETE"))));
 }
