@@ -8,6 +8,10 @@ use witgate_sdk::prelude::*;
 #[serde(deny_unknown_fields)]
 struct Parameters {
     /// The labels to add, with their values.
+    #[schemars(extend(
+        "propertyNames" = {"pattern": "^([a-z0-9.-]+/)?[A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?$"},
+        "additionalProperties" = {"type": "string", "maxLength": 63, "pattern": "^([A-Za-z0-9]([A-Za-z0-9._-]*[A-Za-z0-9])?)?$"},
+    ))]
     labels: BTreeMap<String, String>,
 }
 

@@ -2,16 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use witgate_sdk::prelude::*;
-
-/// Such as `500m`, `1Gi` or `0.5`.
-#[derive(Deserialize, Serialize, JsonSchema)]
-#[serde(untagged)]
-enum Quantity {
-    Text(String),
-    Whole(u64),
-    Fraction(f64),
-}
+use witgate_sdk::{Quantity, prelude::*};
 
 type Resources = BTreeMap<String, Quantity>;
 
@@ -30,11 +21,14 @@ struct Parameters {
 
 impl Default for Parameters {
     fn default() -> Self {
-        let resources =
-            |pairs: [(&str, &str); 2]| pairs.map(|(name, amount)| (name.into(), Quantity::Text(amount.into())));
+        let resources = |pairs: [(&str, &str); 2]| {
+            let mut resources = Resources::new();
+            resources.extend(pairs.map(|(name, amount)| (name.into(), amount.parse().expect("a quantity"))));
+            resources
+        };
         Self {
-            quota: resources([("requests.cpu", "4"), ("requests.memory", "8Gi")]).into(),
-            default_requests: resources([("cpu", "100m"), ("memory", "128Mi")]).into(),
+            quota: resources([("requests.cpu", "4"), ("requests.memory", "8Gi")]),
+            default_requests: resources([("cpu", "100m"), ("memory", "128Mi")]),
             isolate: true,
             admins: Vec::new(),
         }
@@ -93,7 +87,7 @@ mod tests {
         let quota = json!({"cpu": 0.5, "pods": 10, "memory": "1Gi"});
         let objects = rendered(json!({"quota": quota, "defaultRequests": {}, "isolate": false, "admins": ["team-a"]}));
         assert_eq!(objects.len(), 2);
-        assert_eq!(objects[0]["spec"]["hard"], quota);
+        assert_eq!(objects[0]["spec"]["hard"], json!({"cpu": "500m", "pods": "10", "memory": "1Gi"}));
         assert_eq!(objects[1]["subjects"], json!([{"kind": "Group", "name": "team-a"}]));
     }
 }

@@ -1,0 +1,7 @@
+apiVersion: witgate.dev/v1alpha1
+kind: WasmPolicy
+metadata: {name: default-labels}
+spec:
+  source: {module: default-labels}
+  parameters:
+    labels: {environment: development}

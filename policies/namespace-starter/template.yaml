@@ -1,0 +1,9 @@
+apiVersion: witgate.dev/v1alpha1
+kind: ClusterWasmTemplate
+metadata: {name: namespace-starter}
+spec:
+  source: {module: namespace-starter}
+  forEach:
+    labelSelector: {matchLabels: {tenant: "true"}}
+  parameters:
+    quota: {requests.cpu: 8, requests.memory: 16Gi, pods: 100}

@@ -1,0 +1,5 @@
+apiVersion: witgate.dev/v1alpha1
+kind: WasmPolicy
+metadata: {name: pinned-images}
+spec:
+  source: {module: pinned-images}

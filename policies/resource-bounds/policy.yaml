@@ -1,0 +1,13 @@
+apiVersion: witgate.dev/v1alpha1
+kind: WasmPolicy
+metadata: {name: resource-bounds}
+spec:
+  source: {module: resource-bounds}
+  parameters:
+    requests:
+      cpu: {min: 10m, max: 2}
+      memory: {min: 16Mi}
+    limits:
+      memory: {max: 4Gi}
+    maxLimitRatio: {memory: 4}
+    maxPodRequests: {cpu: 4}
