@@ -63,8 +63,7 @@ impl Endpoint {
         deadline: Instant,
         judge: impl AsyncFn(&Self, &Request) -> Result<Answer, Refusal>,
     ) -> Result<Response, Refusal> {
-        let (json, version) = request_of(body).map_err(malformed)?;
-        let request: Request = serde_json::from_str(json).map_err(malformed)?;
+        let (request, version) = request_of::<Request>(body).map_err(malformed)?;
         let answer = self.before(deadline, judge(self, &request)).await;
         Ok(answer
             .unwrap_or_else(|refusal| Answer::deny(&request.uid, refusal.code, refusal.message))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::core::{Selector, SelectorExt};
+use kube::core::{Expression, Selector, SelectorExt};
 use witgate_api::resources::{InvalidSpec, KindSelector, Match, Operation, Provenance, Scope};
 use witgate_semantics::string_map;
 
@@ -69,6 +69,19 @@ impl Matcher {
 
     pub(crate) fn of_kinds(given: &Match) -> Self {
         Self { kinds: given.kinds.clone(), operations: given.operations.clone(), ..Self::default() }
+    }
+
+    /// The keys of the labels that its selectors read.
+    pub(crate) fn label_keys(&self) -> impl Iterator<Item = String> {
+        let selectors = self.labels.iter().chain(&self.namespace_labels).cloned();
+        selectors.flatten().map(|expression| match expression {
+            Expression::In(key, _)
+            | Expression::NotIn(key, _)
+            | Expression::Equal(key, _)
+            | Expression::NotEqual(key, _)
+            | Expression::Exists(key)
+            | Expression::DoesNotExist(key) => key,
+        })
     }
 
     pub(crate) fn matches(&self, candidates: &[Candidate]) -> Result<bool, Failure> {

@@ -1,9 +1,9 @@
-use std::{sync::Arc, time::Instant};
+use std::{collections::BTreeMap, time::Instant};
 
 use json_patch::Patch;
 use serde_json::Value;
 use witgate_api::{
-    model::Owner,
+    model::{Id, Owner},
     resources::{Action, Operation},
 };
 use witgate_semantics::patch;
@@ -44,16 +44,14 @@ impl Evaluator {
         let hearing = Hearing { set, review, pass: &pass, world };
         let mut draft = Draft { review: review.clone(), is_changed: false, findings: Vec::new() };
         for owners in [PolicySet::of_tenant, PolicySet::of_cluster] {
-            let mut last: Option<Arc<LoadedPolicy>> = None;
-            loop {
-                // A policy runs if it matches the object as it came in, or as it is by now.
-                let changed = draft.is_changed.then(|| owners(set, &draft.review, &pass));
-                let matched = owners(set, review, &pass).into_iter().chain(changed.into_iter().flatten());
-                let is_due =
-                    |one: &Matched| one.policy.mutates() && last.as_ref().is_none_or(|l| l.id() < one.policy.id());
-                let Some(next) = matched.filter(is_due).min_by_key(|one| one.policy.id()) else { break };
-                last = Some(next.policy.clone());
+            let mut queue = mutators(hearing, owners, &draft);
+            while let Some((id, next)) = queue.pop_first() {
+                let before = draft.review.clone();
                 self.mutate_once(hearing, next, &mut draft).await;
+                if !set.matches_alike(&before, &draft.review) {
+                    queue = mutators(hearing, owners, &draft);
+                    queue.retain(|later, _| *later > id);
+                }
             }
         }
         let Draft { review: patched, is_changed, mut findings } = draft;
@@ -76,9 +74,8 @@ impl Evaluator {
             return;
         };
         finding.violations.clear();
-        let mut actions = finding.policy.policy().enforcement.actions(hearing.pass.point);
-        let is_in_effect = finding.waiver.is_none() && actions.any(|action| action != Action::Dryrun);
-        drop(actions);
+        let is_in_effect = finding.waiver.is_none()
+            && finding.enforcement().actions(hearing.pass.point).any(|action| action != Action::Dryrun);
         if let Some(patch) = patch {
             match self.patched(hearing, &finding.policy, &draft.review, patch).await {
                 Ok(Some(review)) if is_in_effect => (draft.review, draft.is_changed) = (review, true),
@@ -118,6 +115,20 @@ impl Evaluator {
         }
         Ok(Some(review))
     }
+}
+
+/// Finds the policies of one owner that match a review.
+type Owners = for<'a> fn(&'a PolicySet, &Review, &Pass) -> Vec<Matched<'a>>;
+
+/// Those that match the object as it came in, or as it is by now.
+fn mutators<'a>(
+    Hearing { set, review, pass, .. }: Hearing<'a>,
+    owners: Owners,
+    draft: &Draft,
+) -> BTreeMap<&'a Id, Matched<'a>> {
+    let reviews = draft.is_changed.then_some(&draft.review).into_iter().chain([review]);
+    let matched = reviews.flat_map(|review| owners(set, review, pass));
+    matched.filter(|one| one.policy.mutates()).map(|one| (one.policy.id(), one)).collect()
 }
 
 fn json_of(review: &Review) -> &str {

@@ -7,7 +7,7 @@ use std::{
 };
 
 pub(crate) use object::Object;
-use request::{Envelope, Kind, Request};
+use request::{Envelope, Kind, parse_object};
 use serde_json::Value;
 use witgate_api::{
     model::{ObjectType, Origin, Point},
@@ -45,11 +45,16 @@ pub enum InvalidReview {
 impl Review {
     /// From the JSON of an AdmissionRequest.
     pub fn from_request(json: &str) -> Result<Self, InvalidReview> {
-        let Request { mut envelope, operation, object, old_object } = Request::parse(json)?;
-        let old_object = old_object.map(|raw| Object::parse("oldObject", raw.get(), &envelope.kind)).transpose()?;
+        Self::of_request(parse_object("request", json)?)
+    }
+
+    fn of_request(mut envelope: Envelope) -> Result<Self, InvalidReview> {
+        let (operation, object, old_object) =
+            (envelope.operation.take(), envelope.object.take(), envelope.old_object.take());
+        let old_object = old_object.map(|raw| Object::parse("oldObject", raw.into(), &envelope.kind)).transpose()?;
         let object = match operation {
             Some(Operation::Delete) => Some(old_object.clone().ok_or(InvalidReview::NoOldObject)?),
-            _ => object.map(|raw| Object::parse("object", raw.get(), &envelope.kind)).transpose()?,
+            _ => object.map(|raw| Object::parse("object", raw.into(), &envelope.kind)).transpose()?,
         };
         if object.is_none() && old_object.is_none() {
             return Err(InvalidReview::NoObject);
@@ -72,12 +77,12 @@ impl Review {
 
     /// From an object outside any request, as in a file or an audit.
     pub fn from_object(object: &Value) -> Result<Self, InvalidReview> {
-        Self::from_json(&object.to_string())
+        Self::from_json(&json_of(object))
     }
 
     /// As [`Self::from_object`], from its text.
     pub fn from_json(object: &str) -> Result<Self, InvalidReview> {
-        let object = Object::parse("object", object, &Kind::default())?;
+        let object = Object::parse("object", object.into(), &Kind::default())?;
         let envelope = Envelope {
             kind: Kind { group: object.group.clone(), version: object.version.clone(), kind: object.kind.clone() },
             name: object.name.clone(),
@@ -109,7 +114,7 @@ impl Review {
 
     /// The same request for a changed object.
     pub fn with_object(&self, object: &Value) -> Result<Self, InvalidReview> {
-        let object = Object::parse("object", &object.to_string(), &self.envelope.kind)?;
+        let object = Object::parse("object", json_of(object).into(), &self.envelope.kind)?;
         Ok(Self { object: Some(object), ..self.clone() })
     }
 
@@ -205,7 +210,7 @@ impl Review {
     }
 
     pub fn object_json(&self) -> Option<&str> {
-        self.object.as_ref().map(|object| object.json.as_str())
+        self.object.as_ref().map(|object| &*object.json)
     }
 
     /// The JSON that a policy of this origin is given. [`Review::from_request`] reads it back.
@@ -213,7 +218,7 @@ impl Review {
         let as_gatekeeper = origin == Origin::Gatekeeper;
         let operation = if as_gatekeeper { self.operation } else { Some(self.operation()) };
         let namespace = self.namespace_object.as_deref().filter(|_| !(as_gatekeeper && point == Point::Test));
-        let old_object = self.old_object.as_ref().map(|object| object.json.as_str());
+        let old_object = self.old_object.as_ref().map(|object| &*object.json);
         let placed = self.namespace().filter(|_| !as_gatekeeper && self.envelope.namespace.is_empty());
         let placed =
             placed.map(|namespace| Envelope { namespace: namespace.to_owned(), ..Envelope::clone(&self.envelope) });
@@ -231,6 +236,11 @@ impl Review {
         self.uid().hash(&mut hasher);
         hasher.finish()
     }
+}
+
+/// Quicker than `to_string`, which passes each token through a formatter.
+pub(crate) fn json_of(value: &Value) -> String {
+    serde_json::to_string(value).expect("a value has only strings for keys")
 }
 
 #[cfg(test)]
@@ -277,6 +287,15 @@ mod tests {
         let review = Review::from_request(&request.to_string()).unwrap();
         assert_eq!(review.namespace(), None);
         assert_eq!(input(&review, Origin::Gatekeeper).get("namespace"), None);
+    }
+
+    #[test]
+    fn a_request_within_a_document_is_read_as_one_on_its_own() {
+        let within = |request: &Value| serde_json::from_str::<[Review; 1]>(&format!("[{request}]")).map(|[one]| one);
+        let request = json!({"uid": "7", "operation": "UPDATE", "object": pod(), "oldObject": pod(), "options": {}});
+        let alone = Review::from_request(&request.to_string()).unwrap();
+        assert_eq!(input(&within(&request).unwrap(), Origin::Witgate), input(&alone, Origin::Witgate));
+        assert!(within(&json!(["CREATE", pod()])).unwrap_err().to_string().contains("expected an AdmissionRequest"));
     }
 
     #[test]

@@ -1,5 +1,5 @@
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Instant, SystemTime},
 };
@@ -84,6 +84,8 @@ pub struct PolicySet {
     waivers: HashMap<Id, Vec<Waiver>>,
     rules: Arc<TenantRules>,
     excluder: Excluder,
+    /// The keys of the labels that any policy's match reads.
+    selected_labels: HashSet<String>,
 }
 
 /// One owner's policies, ordered by identity.
@@ -118,6 +120,7 @@ impl PolicySet {
                 (None, Some(Rule::Expansion(_))) => &mut set.expansions,
             };
             group.index.insert(group.policies.len(), &policy.matcher);
+            set.selected_labels.extend(policy.matcher.label_keys());
             group.policies.push(policy);
         }
         for waiver in &waivers {
@@ -258,6 +261,20 @@ impl PolicySet {
             }
             _ => Vec::new(),
         }
+    }
+
+    /// Whether a label can decide which policies apply.
+    pub(crate) fn selects_by(&self, label: &str) -> bool {
+        self.selected_labels.contains(label) || self.exclusions().label == Some(label)
+    }
+
+    /// Whether the same policies are sure to apply to two drafts of one review, which spares matching them anew.
+    pub(crate) fn matches_alike(&self, before: &Review, after: &Review) -> bool {
+        let Some((before, after)) = before.object.as_ref().zip(after.object.as_ref()) else { return false };
+        let [old, new] = [before, after].map(|object| object.labels.iter().filter(|(key, _)| self.selects_by(key)));
+        (&before.name, &before.generate_name, before.is_terminating)
+            == (&after.name, &after.generate_name, after.is_terminating)
+            && old.eq(new)
     }
 
     /// The name of a waiver that exempts `review` from `policy`.

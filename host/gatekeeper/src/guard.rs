@@ -46,9 +46,7 @@ impl Route for Guard {
 
     fn handle(&self, request: http::Request<Bytes>, _: Instant) -> BoxFuture<'_, Response> {
         Box::pin(async move {
-            let parsed =
-                request_of(request.body()).and_then(|(json, version)| Ok((serde_json::from_str(json)?, version)));
-            match parsed {
+            match request_of(request.body()) {
                 Ok((request, version)) => match self.answer(&request).await {
                     Some(answer) => answer.into_response(version),
                     None => witgate_webhook::text(StatusCode::SERVICE_UNAVAILABLE, "the policies are not loaded yet"),

@@ -2,6 +2,7 @@ use std::{sync::Arc, time::Instant};
 
 use futures::future::BoxFuture;
 use http::StatusCode;
+use serde_json::Value;
 use tokio::sync::watch;
 use witgate_api::model::Point;
 use witgate_evaluate::{Evaluator, Finding, Lane, Pass, PolicySet, Review, World, WorldError};
@@ -73,8 +74,8 @@ impl Admitter {
             let _ = tokio::time::timeout_at(deadline.into(), wait).await;
         }
         let set = self.set.borrow().clone().ok_or("the policies are not loaded yet")?;
-        let review = match self.with_namespace(review.clone(), deadline).await {
-            Ok(review) => review,
+        let review = match self.namespace_of(&review, deadline).await {
+            Ok(namespace) => review.with_namespace(namespace),
             Err(cause) if lane.is_some_and(|lane| !lane.fail_closed) => return Err(cause.to_string()),
             Err(cause) => {
                 let message = format!("witgate could not read the Namespace: {cause}");
@@ -100,10 +101,9 @@ impl Admitter {
         })
     }
 
-    async fn with_namespace(&self, review: Review, deadline: Instant) -> Result<Review, WorldError> {
-        let Some(name) = review.namespace() else { return Ok(review) };
+    async fn namespace_of(&self, review: &Review, deadline: Instant) -> Result<Option<Arc<Value>>, WorldError> {
+        let Some(name) = review.namespace() else { return Ok(None) };
         let late = |_| WorldError::Unavailable(self.limits().breach(Limit::RequestTime).to_string());
-        let namespace = tokio::time::timeout_at(deadline.into(), self.world.namespace(name)).await.map_err(late)??;
-        Ok(review.with_namespace(namespace))
+        tokio::time::timeout_at(deadline.into(), self.world.namespace(name)).await.map_err(late)?
     }
 }

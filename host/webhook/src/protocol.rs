@@ -2,10 +2,9 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::StatusCode;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use witgate_api::{model::Point, resources::Action};
-use witgate_evaluate::{Finding, InvalidReview};
+use witgate_evaluate::Finding;
 
 use crate::routes::{Response, respond};
 
@@ -21,23 +20,20 @@ pub enum MalformedReview {
     Json(#[from] serde_json::Error),
     #[error("the AdmissionReview has no request")]
     NoRequest,
-    #[error("the AdmissionReview is malformed: {0}")]
-    Request(#[from] InvalidReview),
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Incoming<'a> {
+struct Incoming<T> {
     api_version: Option<String>,
-    #[serde(borrow)]
-    request: Option<&'a RawValue>,
+    request: Option<T>,
 }
 
-/// The JSON of an AdmissionReview's request, and the apiVersion to answer in.
-pub fn request_of(body: &[u8]) -> Result<(&str, &'static str), MalformedReview> {
+/// An AdmissionReview's request, and the apiVersion to answer in.
+pub fn request_of<T: DeserializeOwned>(body: &[u8]) -> Result<(T, &'static str), MalformedReview> {
     let Incoming { api_version, request } = serde_json::from_slice(body)?;
     let version = if api_version.as_deref() == Some(V1BETA1) { V1BETA1 } else { V1 };
-    Ok((request.ok_or(MalformedReview::NoRequest)?.get(), version))
+    Ok((request.ok_or(MalformedReview::NoRequest)?, version))
 }
 
 /// An AdmissionResponse.

@@ -15,7 +15,7 @@ use tracing::{Instrument, debug_span, field::Empty};
 use witgate_evaluate::{Lane, Review};
 use witgate_limits::Limit;
 
-use crate::{Admitter, MalformedReview, Stage, request_of};
+use crate::{Admitter, Stage, request_of};
 
 pub type Response = http::Response<Full<Bytes>>;
 
@@ -144,10 +144,9 @@ impl Routes {
     }
 
     async fn admit(&self, answered: &mut Answered, body: &[u8], deadline: Instant) -> Response {
-        let parsed = request_of(body).and_then(|(json, version)| Ok((Review::from_request(json)?, version)));
-        let (review, version) = match parsed {
+        let (review, version) = match request_of::<Review>(body) {
             Ok(parsed) => parsed,
-            Err::<_, MalformedReview>(error) => return text(StatusCode::BAD_REQUEST, error),
+            Err(error) => return text(StatusCode::BAD_REQUEST, error),
         };
         answered.is_dry_run = review.is_dry_run();
         match self.admitter.admit(answered.stage, answered.lane, review, deadline).await {

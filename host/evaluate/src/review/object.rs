@@ -9,7 +9,7 @@ use super::{InvalidReview, request::Kind, request::parse_object};
 /// An object's JSON, with the few fields that matching reads.
 #[derive(Debug)]
 pub(crate) struct Object {
-    pub(crate) json: String,
+    pub(crate) json: Box<str>,
     pub(crate) group: String,
     pub(crate) version: String,
     pub(crate) kind: String,
@@ -41,15 +41,15 @@ struct Metadata {
 
 impl Object {
     /// `of_request` stands in where the object does not state its own kind.
-    pub(super) fn parse(part: &'static str, json: &str, of_request: &Kind) -> Result<Arc<Self>, InvalidReview> {
-        let Head { api_version, kind, metadata } = parse_object(part, json)?;
+    pub(super) fn parse(part: &'static str, json: Box<str>, of_request: &Kind) -> Result<Arc<Self>, InvalidReview> {
+        let Head { api_version, kind, metadata } = parse_object(part, &json)?;
         let (group, version) = match &api_version {
             Some(api_version) => api_version.split_once('/').unwrap_or(("", api_version)),
             None => (of_request.group.as_str(), of_request.version.as_str()),
         };
         let metadata = metadata.unwrap_or_default();
         Ok(Arc::new(Self {
-            json: json.to_owned(),
+            json,
             group: group.to_owned(),
             version: version.to_owned(),
             kind: kind.unwrap_or_else(|| of_request.kind.clone()),

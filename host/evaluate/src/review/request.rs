@@ -1,25 +1,27 @@
 //! An AdmissionRequest to and from JSON. Policies can tell an empty field from an absent one, so the fields that are
 //! left out when empty are the ones that Kubernetes' Go types leave out.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
-use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, IntoDeserializer, value::MapAccessDeserializer},
+};
 use serde_json::{Value, value::RawValue};
 use witgate_api::resources::Operation;
 
-use super::InvalidReview;
+use super::{InvalidReview, Review};
 
-pub(super) struct Request<'a> {
-    pub(super) envelope: Envelope,
-    pub(super) operation: Option<Operation>,
-    pub(super) object: Option<&'a RawValue>,
-    pub(super) old_object: Option<&'a RawValue>,
-}
-
-/// The fields that evaluation never changes.
+/// A request's fields. A [`Review`] takes the first three out, and evaluation never changes the rest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub(super) struct Envelope {
+    #[serde(deserialize_with = "operation", skip_serializing)]
+    pub(super) operation: Option<Operation>,
+    #[serde(skip_serializing)]
+    pub(super) object: Option<Box<RawValue>>,
+    #[serde(skip_serializing)]
+    pub(super) old_object: Option<Box<RawValue>>,
     #[serde(deserialize_with = "nullable")]
     pub(super) uid: String,
     #[serde(deserialize_with = "nullable")]
@@ -74,17 +76,6 @@ pub(super) struct UserInfo {
     extra: BTreeMap<String, Option<Vec<String>>>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Contents<'a> {
-    #[serde(default, deserialize_with = "operation")]
-    operation: Option<Operation>,
-    #[serde(borrow)]
-    object: Option<&'a RawValue>,
-    #[serde(borrow)]
-    old_object: Option<&'a RawValue>,
-}
-
 fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
 }
@@ -102,11 +93,24 @@ pub(super) fn parse_object<'a, T: Deserialize<'a>>(part: &'static str, json: &'a
     serde_json::from_str(json).map_err(|cause| InvalidReview::Json { part, cause })
 }
 
-impl<'a> Request<'a> {
-    pub(super) fn parse(json: &'a str) -> Result<Self, InvalidReview> {
-        // Two passes, since `serde(flatten)` cannot keep raw values.
-        let Contents { operation, object, old_object } = parse_object("request", json)?;
-        Ok(Self { envelope: parse_object("request", json)?, operation, object, old_object })
+/// Reads an AdmissionRequest where it stands in a larger document, so that its text is not scanned a second time.
+impl<'de> Deserialize<'de> for Review {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(RequestVisitor)
+    }
+}
+
+struct RequestVisitor;
+
+impl<'de> de::Visitor<'de> for RequestVisitor {
+    type Value = Review;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an AdmissionRequest")
+    }
+
+    fn visit_map<A: de::MapAccess<'de>>(self, fields: A) -> Result<Review, A::Error> {
+        Review::of_request(Envelope::deserialize(MapAccessDeserializer::new(fields))?).map_err(de::Error::custom)
     }
 }
 

@@ -3,11 +3,11 @@
 use std::{collections::VecDeque, sync::Arc, time::Instant};
 
 use serde_json::Value;
-use witgate_api::model::{Change, Edit, Rule};
+use witgate_api::model::{Change, Child, Edit, Rule};
 use witgate_limits::{Limit, Limits};
 
 use super::{edit, external};
-use crate::{Failure, Finding, LoadedPolicy, Review, set::Matched, validate::Hearing};
+use crate::{Failure, Finding, LoadedPolicy, PolicySet, Review, set::Matched, validate::Hearing};
 
 type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);
 
@@ -49,11 +49,11 @@ fn pass<'a>(
     let (mut queue, mut last) = (due(hearing, review), None);
     while let Some((Matched { policy, undecided }, edit)) = queue.pop_front() {
         undecided.map_or(Ok(()), |failure| Err((policy, failure)))?;
-        let labels = object["metadata"]["labels"].clone();
+        // Of all that a match reads, a mutator can change only the labels.
+        let labels = may_change_selected_label(hearing.set, edit).then(|| object["metadata"]["labels"].clone());
         edit::apply(edit, object, review.namespace()).map_err(|failure| (policy, failure))?;
         last = Some(policy);
-        // Of all that a match reads, a mutator can change only the labels.
-        if object["metadata"]["labels"] != labels {
+        if labels.is_some_and(|labels| object["metadata"]["labels"] != labels) {
             let invalid = |error| (policy, Failure::Rule(format!("leaves no valid object: {error}")));
             *review = review.with_object(object).map_err(invalid)?;
             queue = due(hearing, review);
@@ -61,6 +61,15 @@ fn pass<'a>(
         }
     }
     Ok(last)
+}
+
+fn may_change_selected_label(set: &PolicySet, edit: &Edit) -> bool {
+    edit.location.iter().enumerate().all(|(depth, step)| match (depth, &step.to) {
+        (0, Child::Field(name)) => name == "metadata",
+        (1, Child::Field(name)) => name == "labels",
+        (2, Child::Field(key)) => set.selects_by(key),
+        _ => true,
+    })
 }
 
 /// The mutators that apply to `review`, in order.

@@ -22,6 +22,21 @@ async fn the_clusters_mutators_have_the_last_word_and_see_what_came_before() {
 }
 
 #[tokio::test]
+async fn a_mutator_sees_the_labels_of_those_before_it_and_runs_once() {
+    let mut court = Court::new(&[]);
+    let expression =
+        |key, operator| json!({"labelSelector": {"matchExpressions": [{"key": key, "operator": operator}]}});
+    court.add("a-early", with(labelling("early", "1"), "match", expression("first", "Exists"))).await;
+    court.add("b-first", labelling("first", "1")).await;
+    court.add("c-unread", labelling("unread", "1")).await;
+    court.add("d-second", with(labelling("second", "1"), "match", expression("first", "Exists"))).await;
+    court.add("e-original", with(labelling("original", "1"), "match", expression("second", "DoesNotExist"))).await;
+    court.add("f-third", with(labelling("third", "1"), "match", expression("second", "Exists"))).await;
+    let expected = json!({"tier": "web", "first": "1", "unread": "1", "second": "1", "original": "1", "third": "1"});
+    assert_eq!(court.mutate(&create(&pod("a"))).await.object.unwrap()["metadata"]["labels"], expected);
+}
+
+#[tokio::test]
 async fn a_tenant_cannot_patch_its_way_out_of_a_cluster_policy() {
     let mut court = Court::new(&[]);
     court.add("web", denying(json!({"labelSelector": {"matchLabels": {"tier": "web"}}}))).await;
