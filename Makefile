@@ -52,8 +52,8 @@ cluster: ## Run a local cluster with witgate until interrupted, and write a kube
 	$(RUN) cargo build --locked --release -p witgate -p witgate-tests --bin witgate --example cluster
 	WITGATE_BIN="$(RELEASE)" exec $(RUN) "$(TARGET)/release/examples/cluster" "$$DIR"
 
-bench: ## Run the benchmarks, or only BENCH=name
-	scripts/with-tools rust $(CONTROL_PLANE) opa -- cargo bench $(HOST) --no-fail-fast --bench '$(or $(BENCH),*)'
+bench: ## Run the benchmarks, or only the sections in BENCH='name ...'
+	scripts/with-tools rust $(CONTROL_PLANE) opa -- cargo bench $(HOST) --bench speed -- $(BENCH)
 
 lint: ## Check formatting, and lint with warnings denied
 	$(LINT) cargo fmt --all --check

@@ -5,12 +5,13 @@
 
 use std::{
     collections::VecDeque,
-    env,
     time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
 use witgate_tests::{Setup, TestCluster, User, wait};
+
+use crate::kit::{Report, setting};
 
 const LIVE_NAMESPACES: usize = 20;
 const ROUND: Duration = Duration::from_secs(1);
@@ -54,9 +55,8 @@ async fn submit_good_and_bad(user: &User) {
     assert!(refusal.message.contains("bad in round"), "{refusal}");
 }
 
-#[tokio::main(flavor = "current_thread")]
-async fn main() {
-    let seconds = env::var("SOAK_SECONDS").map_or(600, |text| text.parse().expect("SOAK_SECONDS is a number"));
+pub(crate) async fn run(report: &mut Report) -> anyhow::Result<()> {
+    let seconds = setting("SOAK_SECONDS", 600);
     let cluster = TestCluster::start(Setup::new().replicas(2)).await;
     let admin = cluster.admin();
     cluster.ready(&admin.apply(policy("ClusterWasmPolicy", 0)).await.expect("a valid policy")).await;
@@ -90,14 +90,24 @@ async fn main() {
             wait("a generated object", async || user.get("v1", kind, "kept").await).await;
         }
     }
-    println!("{round} namespaces, {} policy changes, {} admissions", 2 * round, 2 * round * PAIRS_PER_ROUND);
+    report.note(format_args!(
+        "{round} namespaces, {} policy changes, {} admissions.",
+        2 * round,
+        2 * round * PAIRS_PER_ROUND
+    ));
     for (replica, samples) in cluster.replicas().zip(memory) {
         let quarters = [0, 1, 2, 3].map(|quarter| median(&samples[quarter * round / 4..(quarter + 1) * round / 4]));
         let usage = replica.usage();
-        println!("{}: MiB by quarter {:?}, CPU {:.1?}", replica.name(), quarters.map(|bytes| bytes >> 20), usage.cpu);
+        report.note(format_args!(
+            "{}: MiB by quarter {:?}, CPU {:.1?}.",
+            replica.name(),
+            quarters.map(|bytes| bytes >> 20),
+            usage.cpu
+        ));
         let [_, second, _, last] = quarters;
-        assert!(last <= second + TOLERATED_GROWTH.max(second / 10), "memory keeps growing");
+        report.require(last <= second + TOLERATED_GROWTH.max(second / 10), "memory keeps growing");
     }
+    Ok(())
 }
 
 fn median(samples: &[u64]) -> u64 {

@@ -1,9 +1,6 @@
 //! Five objects in each of many namespaces, against a bare apply loop on the same API server.
-//!
-//! `NAMESPACES` sets their number, which is 2,000 by default. With `KIND=NamespaceConfig`, that is the template's kind.
 
 use std::{
-    env,
     pin::pin,
     time::{Duration, Instant},
 };
@@ -13,8 +10,10 @@ use kube::api::{WatchEvent, WatchParams};
 use serde_json::{Value, json};
 use witgate_tests::{Setup, TestCluster, User, documents, wait, wait_up_to};
 
+use crate::kit::{Cost, Report, setting};
+
 const CONNECTIONS: usize = 16;
-const REPAIRS: usize = 41;
+const REPAIRS: usize = 21;
 const OBJECTS: &str = "
 - {apiVersion: v1, kind: ResourceQuota, metadata: {name: NAME}, spec: {hard: {requests.cpu: 0.5, pods: 10}}}
 - {apiVersion: v1, kind: LimitRange, metadata: {name: NAME}, spec: {limits: [{type: Container, max: {cpu: 2}}]}}
@@ -57,38 +56,35 @@ async fn create_namespaces(admin: &User, group: &str, count: usize) -> anyhow::R
     Ok(())
 }
 
-fn template(group: &str) -> anyhow::Result<Value> {
+/// Jinja in a ClusterWasmTemplate, or Go's templates in a NamespaceConfig.
+fn template(kind: &str, group: &str) -> Value {
     let (selector, objects) = (json!({"matchLabels": {"group": group}}), OBJECTS.replace("NAME", "starter"));
-    let kind = env::var("KIND").unwrap_or_else(|_| "ClusterWasmTemplate".to_owned());
-    let (api_version, spec) = match kind.as_str() {
-        "ClusterWasmTemplate" => {
-            ("witgate.dev/v1alpha1", json!({"forEach": {"labelSelector": selector}, "source": {"jinja": objects}}))
-        }
-        "NamespaceConfig" => {
-            let templates = json!([{"objectTemplate": objects.replace("subject.metadata.name", ".Name")}]);
-            ("redhatcop.redhat.io/v1alpha1", json!({"labelSelector": selector, "templates": templates}))
-        }
-        _ => anyhow::bail!("KIND must be ClusterWasmTemplate or NamespaceConfig"),
+    let (api_version, spec) = if kind == "NamespaceConfig" {
+        let templates = json!([{"objectTemplate": objects.replace("subject.metadata.name", ".Name")}]);
+        ("redhatcop.redhat.io/v1alpha1", json!({"labelSelector": selector, "templates": templates}))
+    } else {
+        ("witgate.dev/v1alpha1", json!({"forEach": {"labelSelector": selector}, "source": {"jinja": objects}}))
     };
-    Ok(json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": group}, "spec": spec}))
+    json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": group}, "spec": spec})
 }
 
-async fn converge(cluster: &TestCluster, group: &str, count: usize) -> anyhow::Result<Duration> {
-    let (template, admin) = (template(group)?, cluster.admin());
-    wait("the kind", async || admin.api(text(&template["apiVersion"]), text(&template["kind"])).await).await;
-    let (audit, start) = (cluster.audit(), Instant::now());
+/// The cost of filling the group's namespaces, and the number of requests.
+async fn converge(cluster: &TestCluster, kind: &str, group: &str, count: usize) -> anyhow::Result<(Cost, usize)> {
+    let (template, admin) = (template(kind, group), cluster.admin());
+    wait("the kind", async || admin.api(text(&template["apiVersion"]), kind).await).await;
+    let (audit, before, start) = (cluster.audit(), cluster.controller().usage().cpu, Instant::now());
     admin.apply(&template).await?;
     let ready =
         async || admin.refresh(&template).await.is_some_and(|own| own["status"]["conditions"][0]["status"] == "True");
     wait_up_to(Duration::from_secs(900), "the template", ready).await;
-    let elapsed = start.elapsed();
+    let (time, after) = (start.elapsed(), cluster.controller().usage());
     let created = audit.writes().iter().filter(|write| write.name == "starter" && write.code == 201).count();
     anyhow::ensure!(created == 5 * count, "the template was ready with {created} objects");
-    Ok(elapsed)
+    Ok((Cost { cpu: after.cpu - before, time, peak: after.peak_memory, ..Cost::default() }, audit.requests().len()))
 }
 
 /// The median time from an edit to its repair. Each repair may touch only its own namespace.
-async fn repair_time(cluster: &TestCluster, group: &str, count: usize) -> anyhow::Result<Duration> {
+async fn repair_time(cluster: &TestCluster, group: &str, count: usize) -> anyhow::Result<Cost> {
     let mut times = Vec::new();
     let audit = cluster.audit().settled(Duration::from_secs(2)).await;
     for round in 0..REPAIRS {
@@ -109,20 +105,22 @@ async fn repair_time(cluster: &TestCluster, group: &str, count: usize) -> anyhow
     let requests = audit.requests();
     let is_own = requests.iter().all(|request| request.resource == "configmaps");
     anyhow::ensure!(is_own && requests.len() == 2 * REPAIRS, "a repair takes one read and one write: {requests:#?}");
-    times.sort();
-    Ok(times[REPAIRS / 2])
+    Ok(Cost::of_samples(times, Duration::ZERO, 0))
 }
 
-#[tokio::main]
-async fn main() -> anyhow::Result<()> {
-    let count: usize = env::var("NAMESPACES").map_or(Ok(2000), |text| text.parse())?;
-    let (few, objects) = (count / 10, 5 * count);
-    anyhow::ensure!(few >= REPAIRS, "NAMESPACES must be at least {}", 10 * REPAIRS);
-    let cluster = TestCluster::start(Setup::new()).await;
-    let admin = cluster.admin();
+pub(crate) async fn run(report: &mut Report) -> anyhow::Result<()> {
+    let count = setting("NAMESPACES", 2000);
+    anyhow::ensure!(count >= 40 * REPAIRS, "NAMESPACES must be at least {}", 40 * REPAIRS);
+    race(report, "ClusterWasmTemplate", count).await?;
+    // It differs only in its engine, so a smaller cluster will do.
+    race(report, "NamespaceConfig", count / 4).await
+}
 
+async fn race(report: &mut Report, kind: &str, count: usize) -> anyhow::Result<()> {
+    let (cluster, few) = (TestCluster::start(Setup::new()).await, count / 10);
+    let admin = cluster.admin();
     create_namespaces(admin, "few", few).await?;
-    converge(&cluster, "few", few).await?;
+    let (tenth, _) = converge(&cluster, kind, "few", few).await?;
     let repair_among_few = repair_time(&cluster, "few", few).await?;
 
     // Half of the bare loop runs before the controller and half after, so that a change in the machine's load evens out.
@@ -138,31 +136,22 @@ async fn main() -> anyhow::Result<()> {
         anyhow::Ok(start.elapsed())
     };
     let first_half = bare_half(0..count / 2).await?;
-    let (audit, cpu) = (cluster.audit(), cluster.controller().usage().cpu);
-    let controlled = converge(&cluster, "many", count).await?;
-    let (requests, cpu) = (audit.requests().len(), cluster.controller().usage().cpu - cpu);
-    let second_half = bare_half(count / 2..count).await?;
-    let repair_among_many = repair_time(&cluster, "many", count).await?;
+    let (cost, requests) = converge(&cluster, kind, "many", count).await?;
+    let bare = Cost::of_time(first_half + bare_half(count / 2..count).await?);
+    let job = format!("{kind}, {count} namespaces");
+    let share = report.row(&job, cost, "a bare apply loop", bare);
+    report.require(share >= 0.7, format_args!("{job}: the target is 70% of the bare rate"));
+    report.tenfold(&job, tenth, cost);
+
+    let repair = repair_time(&cluster, "many", count).await?;
+    report.row("Repair of an edit among those", repair, format_args!("{few} namespaces"), repair_among_few);
+    report.flat(format_args!("{job}: a repair"), repair_among_few, repair);
 
     let audit = cluster.audit();
     let metadata = json!({"name": "one-more", "labels": {"group": "many"}});
     admin.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await?;
     audit.settled(Duration::from_secs(3)).await;
-
-    let (bare, peak) = (first_half + second_half, cluster.controller().usage().peak_memory >> 20);
-    let (rate, share) = (|time: Duration| objects as f64 / time.as_secs_f64(), bare.div_duration_f64(controlled));
-    println!(
-        "bare loop, {CONNECTIONS} connections: {:.0} objects/s ({first_half:.1?} + {second_half:.1?})",
-        rate(bare)
-    );
-    println!(
-        "controller: {:.0} objects/s, {:.0}% of that; {requests} requests, {cpu:.1?} of CPU",
-        rate(controlled),
-        100.0 * share
-    );
-    println!("peak memory: {peak} MiB");
-    println!("median repair: {repair_among_few:.1?} among {few} namespaces, {repair_among_many:.1?} among {count}");
-    println!("one more namespace: {} requests", audit.requests().len());
-    anyhow::ensure!(share >= 0.7 && peak < 150, "the targets are 70% of the bare rate, and under 150 MiB");
+    report.note(format_args!("{job}: {requests} requests, and {} for one more namespace.", audit.requests().len()));
+    report.require(cluster.controller().usage().peak_memory < 150 << 20, format_args!("{job}: the target is 150 MiB"));
     Ok(())
 }

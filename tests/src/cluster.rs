@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use crate::{
-    Audit, Output, Replica, User,
+    Audit, Output, Replica, Usage, User,
     control_plane::ControlPlane,
     process::{free_port, tail},
     proxy::Proxy,
@@ -245,6 +245,10 @@ impl TestCluster {
     /// The controller's requests from now on.
     pub fn audit(&self) -> Audit {
         Audit::from_now(self.plane().group.path("audit.log"))
+    }
+
+    pub fn api_server_usage(&self) -> Usage {
+        self.plane().api_server_usage()
     }
 
     pub fn kill_api_server(&self) {

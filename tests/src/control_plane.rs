@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{
     CONTROLLER_USER, User,
     authority::{Authority, new_key},
-    process::{Group, Process, free_port},
+    process::{Group, Process, Usage, free_port},
     wait,
 };
 
@@ -61,6 +61,10 @@ impl ControlPlane {
         let plane = Self { api_server, others, group, authority, etcd_url, port: free_port(), serial };
         plane.start_api_server().await;
         plane
+    }
+
+    pub(crate) fn api_server_usage(&self) -> Usage {
+        Usage::of(self.api_server.lock().as_ref().expect("the API server is running").id())
     }
 
     pub(crate) fn kill_api_server(&self) {

@@ -108,11 +108,13 @@ pub(crate) fn free_port() -> u16 {
     candidates.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
 }
 
-/// What a process has used, not counting its children.
+/// What a process has used.
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     /// User and system time since it started.
     pub cpu: Duration,
+    /// The same of the children that it has waited for.
+    pub cpu_of_children: Duration,
     /// Resident bytes now.
     pub memory: u64,
     /// The most resident bytes so far.
@@ -126,17 +128,16 @@ impl Usage {
 
         let stat = read("stat");
         let (_, after_name) = stat.rsplit_once(')').expect("a name in parentheses");
-        let ticks: u64 = after_name.split_whitespace().skip(11).take(2).map(number).sum();
+        let cpu = |field: usize| {
+            let ticks: u64 = after_name.split_whitespace().skip(field).take(2).map(number).sum();
+            Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second())
+        };
 
         let status = read("status");
         let bytes = |field: &str| {
             let line = status.lines().find_map(|line| line.strip_prefix(field)).expect("a memory field");
             number(line.trim_end_matches("kB").trim()) << 10
         };
-        Self {
-            cpu: Duration::from_millis(ticks * 1000 / rustix::param::clock_ticks_per_second()),
-            memory: bytes("VmRSS:"),
-            peak_memory: bytes("VmHWM:"),
-        }
+        Self { cpu: cpu(11), cpu_of_children: cpu(13), memory: bytes("VmRSS:"), peak_memory: bytes("VmHWM:") }
     }
 }
