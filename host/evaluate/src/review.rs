@@ -106,12 +106,6 @@ impl Review {
         Self { namespace_object, ..self }
     }
 
-    /// Says whether the object was submitted or expanded from another.
-    #[must_use]
-    pub fn with_provenance(self, provenance: Provenance) -> Self {
-        Self { provenance, ..self }
-    }
-
     /// The same request for a changed object.
     pub fn with_object(&self, object: &Value) -> Result<Self, InvalidReview> {
         let object = Object::parse("object", json_of(object).into(), &self.envelope.kind)?;

@@ -1,9 +1,6 @@
 use std::sync::Arc;
 
-use witgate_api::{
-    model::{Origin, Point},
-    resources::Action,
-};
+use witgate_api::model::{Origin, Point};
 use witgate_sandbox::Verdict;
 use witgate_semantics::patch::NOT_A_MUTATOR;
 
@@ -19,12 +16,6 @@ use crate::{
 pub struct Judgement {
     /// The cluster's first, each owner's ordered by policy. Then those that expansions imply.
     pub findings: Vec<Finding>,
-}
-
-impl Judgement {
-    pub fn is_denied(&self, point: Point) -> bool {
-        self.findings.iter().any(|finding| finding.leads_to(Action::Deny, point))
-    }
 }
 
 /// One review on its way through the policies.
