@@ -1,6 +1,10 @@
 //! `witgate serve` and `opa run --server` on loopback, and a client for them and for the controller.
 
-use std::{net::TcpListener, process::Stdio};
+use std::{
+    fs::{self, File},
+    net::TcpListener,
+    process::Stdio,
+};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
@@ -67,6 +71,7 @@ pub(crate) struct Server {
     endpoint: Endpoint,
     clients: usize,
     is_opa: bool,
+    _files: Folder,
 }
 
 impl Server {
@@ -76,7 +81,7 @@ impl Server {
         folder.write_yaml("policies.yaml", documents)?;
         let tls = if link.tls { "--tls-cert=tls.crt --tls-key=tls.key" } else { "--plain-http" };
         let command = folder.witgate(&format!("serve -f policies.yaml --log-level=warn --listen={address} {tls}"));
-        Self::start(command.into(), &address, [route, "/readyz"], link).await
+        Self::start(command.into(), folder, &address, [route, "/readyz"], link).await
     }
 
     /// Answers with `data.bench.answer` of these Rego modules.
@@ -88,12 +93,20 @@ impl Server {
         let tls = if link.tls { "--tls-cert-file=tls.crt --tls-private-key-file=tls.key" } else { "" };
         let flags = "--server --v0-compatible --skip-version-check --log-level=error";
         let command = folder.command("opa", &format!("run {flags} --addr={address} {tls} rego"));
-        let server = Self::start(command.into(), &address, ["/v1/data/bench/answer", "/health"], link).await?;
+        let server = Self::start(command.into(), folder, &address, ["/v1/data/bench/answer", "/health"], link).await?;
         Ok(Self { is_opa: true, ..server })
     }
 
-    async fn start(mut command: Command, address: &str, [path, probe]: [&str; 2], link: Link) -> Result<Self> {
-        let spawned = command.stdin(Stdio::null()).stdout(Stdio::null()).kill_on_drop(true).spawn();
+    async fn start(
+        mut command: Command,
+        folder: Folder,
+        address: &str,
+        [path, probe]: [&str; 2],
+        link: Link,
+    ) -> Result<Self> {
+        let log = folder.path().join("log");
+        let spawned =
+            command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(File::create(&log)?).kill_on_drop(true).spawn();
         let mut process = spawned.with_context(|| format!("cannot run {command:?}"))?;
         let endpoint = Endpoint::new(&format!("http{}://{address}", if link.tls { "s" } else { "" }), path)?;
         let is_settled = async || {
@@ -101,8 +114,8 @@ impl Server {
             endpoint.client.request_text(probe).await.is_ok() || !matches!(process.try_wait(), Ok(None))
         };
         wait("the server", is_settled).await;
-        ensure!(process.try_wait()?.is_none(), "{command:?} ended");
-        Ok(Self { process, endpoint, clients: link.clients, is_opa: false })
+        ensure!(process.try_wait()?.is_none(), "{command:?} ended: {}", fs::read_to_string(log)?);
+        Ok(Self { process, endpoint, clients: link.clients, is_opa: false, _files: folder })
     }
 
     /// The cost of being asked to admit one of `objects`, and the answer for each.
