@@ -7,6 +7,7 @@ use base64::{
     prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD},
 };
 use parking_lot::Mutex;
+use rcgen::{CertificateParams, KeyPair, PKCS_ECDSA_P256_SHA256};
 use ring::{
     rand::SystemRandom,
     signature::{ECDSA_P256_SHA256_FIXED_SIGNING, EcdsaKeyPair},
@@ -50,17 +51,17 @@ impl Registry {
 
     pub async fn start(access: Access) -> Self {
         let (group, authority, host) = (Group::new(), Authority::new(), format!("127.0.0.1:{}", free_port()));
-        let ca = group.write("ca.pem", authority.pem());
+        group.write("ca.pem", authority.pem());
         let mut config = json!({
             "version": "0.1",
             "storage": {"filesystem": {"rootdirectory": group.path("storage")}},
             "http": {"addr": host},
         });
-        let tokens = if access == Access::Token { Some(token_service(&authority).await) } else { None };
+        let tokens = if access == Access::Token { Some(token_service(&group).await) } else { None };
         if let Some(tokens) = &tokens {
             let realm = format!("http://{}/token", tokens.host());
             config["auth"] =
-                json!({"token": {"realm": realm, "service": "test", "issuer": "test", "rootcertbundle": ca}});
+                json!({"token": {"realm": realm, "service": "test", "issuer": "test", "rootcertbundle": "issuer.pem"}});
         } else if access == Access::Password {
             let identity = authority.server();
             let key = group.write("tls.key", identity.signing_key.serialize_pem());
@@ -152,11 +153,13 @@ impl Registry {
 }
 
 /// Grants the scope that is asked for to whoever has the password or the refresh token, and nothing to others.
-async fn token_service(authority: &Authority) -> Stub {
-    let (identity, random) = (authority.server(), SystemRandom::new());
-    let key =
-        EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &identity.signing_key.serialize_der(), &random);
-    let (key, chain) = (key.expect("a key on P-256"), [BASE64_STANDARD.encode(identity.cert.der())]);
+async fn token_service(group: &Group) -> Stub {
+    let (pair, random) =
+        (KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).expect("a source of randomness"), SystemRandom::new());
+    let certificate = CertificateParams::default().self_signed(&pair).expect("a valid certificate");
+    group.write("issuer.pem", certificate.pem());
+    let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &pair.serialize_der(), &random);
+    let (key, chain) = (key.expect("a key on P-256"), [BASE64_STANDARD.encode(certificate.der())]);
     let password = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", Registry::USER, Registry::PASSWORD)));
     Stub::start(move |Heard { path, authorization, body }| {
         let fields = path.split_once('?').map_or(body.as_str(), |(_, query)| query);

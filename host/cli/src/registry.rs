@@ -27,11 +27,18 @@ pub(crate) async fn component(artifact: &Artifact, limits: &Limits) -> Result<Ve
     pull.get_or_init(|| witgate_modules::oci::pull_as_user(artifact, limits)).await.clone()
 }
 
-#[expect(dead_code, reason = "for inspect")]
-pub(crate) async fn pull(reference: &Reference, options: &UserOptions, limits: &Limits) -> anyhow::Result<Pulled> {
+/// Gives the reference with its digest, and the component.
+pub(crate) async fn pull(
+    reference: Reference,
+    options: &UserOptions,
+    limits: &Limits,
+) -> anyhow::Result<(Reference, Vec<u8>)> {
     let _progress = Progress::new("Pulling", None);
-    let pull = async { options.client(&reference.repository).await?.pull(reference, &[], limits).await };
-    pull.await.map_err(|error| anyhow!("cannot pull {reference}: {}", error.in_terminal(reference.repository.host())))
+    let pull = async { options.client(&reference.repository).await?.pull(&reference, &[], limits).await };
+    match pull.await {
+        Ok(Pulled { digest, component }) => Ok((Reference { digest: Some(digest), ..reference }, component)),
+        Err(error) => Err(anyhow!("cannot pull {reference}: {}", error.in_terminal(reference.repository.host()))),
+    }
 }
 
 /// Gives the reference with its digest.

@@ -31,6 +31,10 @@ async fn oras_finds_the_standard_layout_and_the_same_file() {
     registry.tool("oras", &format!("pull {tagged}")).await.success();
     assert!(fs::read(registry.path("judge.wasm")).unwrap() == component);
 
+    let inspected = registry.witgate(&format!("inspect oci://{tagged} -o json")).await.json();
+    assert_eq!([&inspected["reference"], &inspected["digest"]], [&reference, &digest(&component)]);
+    mentions(&registry.witgate(&format!("inspect oci://{tagged}")).await.success(), &[&reference]);
+
     let (host, pin) = (registry.host(), resolved.trim());
     for (typed, printed) in [
         (format!("judge.wasm {host}/team/judge:2"), "team/judge:2"),
@@ -60,7 +64,7 @@ async fn what_oras_pushes_runs_if_its_layer_is_wasm() {
     was_judged(test_with(&registry, pushed("judge.wasm:application/wasm").await, "").await);
     for (files, cause) in [("judge.wasm", "layer.v1.tar"), ("judge.wasm:application/wasm ca.pem", "it has 2 layers")] {
         let refusal = test_with(&registry, pushed(files).await, "").await.failure();
-        mentions(&refusal, &["all.yaml:1:", "spec.source.oci", cause, "witgate push"]);
+        mentions(&refusal, &["all.yaml:1:", cause, "witgate push"]);
     }
     let tag_alone = test_with(&registry, json!({"oci": format!("{}/judge:1", registry.host())}), "").await.failure();
     mentions(&tag_alone, &["a tag can be moved", "/judge:1@sha256:"]);
@@ -109,7 +113,7 @@ async fn credentials_come_from_dockers_config_and_its_helpers() {
     mentions(&push(json!({"credsStore": "absent"})).await.failure(), &["credential helper", "docker login"]);
     mentions(&push(json!({})).await.failure(), &["has no credentials", &format!("docker login {host}")]);
     mentions(&push(registry.docker_config("wrong")).await.failure(), &["refuses access with these credentials"]);
-    mentions(&test_with(&registry, source, "").await.failure(), &["spec.source.oci", "refuses access"]);
+    mentions(&test_with(&registry, source, "").await.failure(), &["cannot pull", "refuses access"]);
 
     registry.write("config.json", registry.docker_config(Registry::PASSWORD).to_string());
     fs::rename(registry.path("ca.pem"), registry.path("private.pem")).unwrap();

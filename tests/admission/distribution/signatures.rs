@@ -46,20 +46,24 @@ async fn a_signature_counts_only_for_its_own_key_and_its_own_digest() {
 }
 
 #[tokio::test]
-async fn imported_keys_verify_too() {
+async fn an_imported_key_verifies_or_is_refused_by_its_kind() {
     let registry = Registry::start(Access::Open).await;
-    for (name, kind) in [("p384", &rcgen::PKCS_ECDSA_P384_SHA384), ("ed25519", &rcgen::PKCS_ED25519)] {
+    let import = async |name: &str, kind| {
         registry.write("private.pem", rcgen::KeyPair::generate_for(kind).unwrap().serialize_pem());
         registry
             .tool("cosign", &format!("import-key-pair --key private.pem --output-key-prefix {name}"))
             .await
             .success();
-        let key = fs::read_to_string(registry.path(&format!("{name}.pub"))).unwrap();
-        for (index, (sign, _)) in FORMS.into_iter().enumerate() {
-            let signed = registry.push(&format!("{name}-{index}"), &bytes("misbehave")).await;
-            registry.cosign(sign, name, &signed).await;
-            was_judged(test_with(&registry, json!({"oci": signed, "publicKey": key}), "").await);
-        }
+        fs::read_to_string(registry.path(&format!("{name}.pub"))).unwrap()
+    };
+    let (p384, ed25519) =
+        (import("p384", &rcgen::PKCS_ECDSA_P384_SHA384).await, import("ed25519", &rcgen::PKCS_ED25519).await);
+    for (index, (sign, _)) in FORMS.into_iter().enumerate() {
+        let signed = registry.push(&format!("form-{index}"), &bytes("misbehave")).await;
+        registry.cosign(sign, "p384", &signed).await;
+        let test = async |key| test_with(&registry, json!({"oci": signed, "publicKey": key}), "").await;
+        was_judged(test(&p384).await);
+        mentions(&test(&ed25519).await.failure(), &["a key must be RSA, or ECDSA"]);
     }
 }
 

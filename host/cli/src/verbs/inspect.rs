@@ -8,42 +8,52 @@ use std::{
 
 use anyhow::Context;
 use serde_json::{Value, json};
+use witgate_modules::oci::UserOptions;
 use witgate_sandbox::{Component, GroupKind, World};
 use witgate_semantics::names::group_kind;
 
 use super::{build::compile, decisions::Format, push::read_component};
-use crate::{offline, options::SandboxOptions, terminal::printable};
+use crate::{offline, options::SandboxOptions, registry, terminal::printable};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   witgate inspect pinned-images.wasm
-  witgate inspect pinned-images.wasm -o json")]
+  witgate inspect pinned-images.wasm -o json
+  witgate inspect oci://registry.example.com/team-a/pinned-images:1.0")]
 pub(crate) struct Args {
-    /// A component, as from `witgate build`
+    /// A component, as from `witgate build`, or one in a registry as oci://HOST/PATH[:TAG][@DIGEST]
     file: PathBuf,
     /// Lines for people, or one JSON object
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
+    #[command(flatten)]
+    registry: UserOptions,
     #[command(flatten)]
     sandbox: SandboxOptions,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let evaluator = args.sandbox.evaluator()?;
-    let bytes = read_component(&args.file, evaluator.limits())?;
+    let (reference, bytes) = match registry::reference_in(&args.file).transpose()? {
+        Some(reference) => {
+            let (pinned, bytes) = registry::pull(reference, &args.registry, evaluator.limits()).await?;
+            (Some(pinned.to_string()), bytes)
+        }
+        None => (None, read_component(&args.file, evaluator.limits())?),
+    };
     let (size, name) = (bytes.len(), || args.file.display().to_string());
     let component = compile(&evaluator, bytes).await.with_context(name)?;
     let schema = component.description().parameters_schema.as_deref().map(serde_json::from_str).transpose();
     let schema = schema.context("the schema that it describes is not JSON").with_context(name)?;
     offline::print(|out| match args.output {
-        Format::Json => writeln!(out, "{:#}", to_json(&component, size, schema)),
-        Format::Text => write_text(out, &component, size, schema),
+        Format::Json => writeln!(out, "{:#}", to_json(&component, reference, size, schema)),
+        Format::Text => write_text(out, &component, reference, size, schema),
     })?;
     Ok(ExitCode::SUCCESS)
 }
 
-fn to_json(component: &Component, size: usize, schema: Option<Value>) -> Value {
+fn to_json(component: &Component, reference: Option<String>, size: usize, schema: Option<Value>) -> Value {
     let (description, source) = (component.description(), component.source());
     json!({
         "world": component.world(),
@@ -53,6 +63,7 @@ fn to_json(component: &Component, size: usize, schema: Option<Value>) -> Value {
         "mutates": description.mutates,
         "reads": description.reads,
         "source": source.map(|source| json!({"language": source.language, "files": source.files})),
+        "reference": reference,
         "digest": component.digest(),
         "size": size,
         "guestSize": component.guest_size(),
@@ -61,7 +72,13 @@ fn to_json(component: &Component, size: usize, schema: Option<Value>) -> Value {
     })
 }
 
-fn write_text(out: &mut impl Write, component: &Component, size: usize, schema: Option<Value>) -> io::Result<()> {
+fn write_text(
+    out: &mut impl Write,
+    component: &Component,
+    reference: Option<String>,
+    size: usize,
+    schema: Option<Value>,
+) -> io::Result<()> {
     let (description, source) = (component.description(), component.source());
     let kib = |bytes: usize| format!("{} KiB", bytes.div_ceil(1024));
     let (guest, code) = (kib(component.guest_size()), kib(component.code_size()));
@@ -78,6 +95,7 @@ fn write_text(out: &mut impl Write, component: &Component, size: usize, schema: 
         ("Mutates", is_policy.then(|| if description.mutates { "yes" } else { "no" }.to_owned())),
         ("Reads", Some(list(&description.reads, "nothing"))),
         ("Language", source.map(|source| source.language.clone())),
+        ("Reference", reference),
         ("Digest", Some(component.digest().to_owned())),
         ("Size", Some(sizes)),
         ("wasmtime", Some(command.to_owned())),

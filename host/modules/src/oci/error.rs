@@ -18,6 +18,8 @@ pub enum OciError {
     NotFound(String),
     #[error("no TLS connection could be made: {0}")]
     Tls(String),
+    #[error("the registry does not speak TLS")]
+    NoTls,
     #[error("{0}")]
     Unavailable(String),
     #[error("{0}")]
@@ -37,7 +39,7 @@ impl OciError {
             Self::NotAllowed | Self::Detour { .. } => "RegistryNotAllowed",
             Self::PullSecret(_) | Self::Denied(_) => "PullDenied",
             Self::NotFound(_) => "ModuleNotFound",
-            Self::Tls(_) | Self::Unavailable(_) => "RegistryUnavailable",
+            Self::Tls(_) | Self::NoTls | Self::Unavailable(_) => "RegistryUnavailable",
             Self::Invalid(_) | Self::TooLarge(_) => "InvalidModule",
             Self::Key { .. } => "InvalidSpec",
             Self::Unsigned { .. } => "NotSigned",
@@ -54,7 +56,10 @@ impl OciError {
             ),
             Self::Detour { list, .. } => format!("{self}; the cluster's administrator can add it to {list} of {entry}"),
             Self::Denied(_) => format!("{self}; name a Secret that may pull it in spec.source.pullSecret"),
-            Self::Tls(_) => format!("{self}; the cluster's administrator can set ca or plainHTTP in {entry}"),
+            Self::Tls(_) => {
+                format!("{self}; the cluster's administrator can give a private authority as ca in {entry}")
+            }
+            Self::NoTls => format!("{self}; the cluster's administrator can set plainHTTP in {entry}"),
             Self::Unavailable(_) => format!("{self}; it is tried again until the registry answers"),
             _ => self.anywhere(),
         }
@@ -64,10 +69,8 @@ impl OciError {
     pub fn in_terminal(&self, host: &str) -> String {
         match self {
             Self::Denied(_) => format!("{self}; log in with `docker login {host}` or `oras login {host}`"),
-            Self::Tls(_) => format!(
-                "{self}; for a private authority set SSL_CERT_FILE, and for a registry without TLS \
-                 WITGATE_PLAIN_HTTP={host}"
-            ),
+            Self::Tls(_) => format!("{self}; name a private authority's certificate in SSL_CERT_FILE"),
+            Self::NoTls => format!("{self}; to do without, set WITGATE_PLAIN_HTTP={host}"),
             _ => self.anywhere(),
         }
     }
@@ -89,6 +92,7 @@ impl From<reqwest::Error> for OciError {
         let outermost: &(dyn Error + 'static) = &error;
         let innermost = std::iter::successors(Some(outermost), |cause| cause_of(*cause)).last().unwrap_or(outermost);
         match quoted(&innermost.to_string()) {
+            _ if matches!(innermost.downcast_ref(), Some(rustls::Error::InvalidMessage(_))) => Self::NoTls,
             cause if innermost.is::<rustls::Error>() => Self::Tls(cause),
             _ if error.is_timeout() => Self::Unavailable("the registry does not answer".to_owned()),
             cause => Self::Unavailable(format!("the registry cannot be reached: {cause}")),

@@ -33,7 +33,7 @@ impl Keys {
             return Err(refuse("expected the text of cosign.pub, from -----BEGIN PUBLIC KEY-----, for up to 16 keys"));
         }
         let keys: Option<Vec<_>> = found.iter().map(|der| Key::parse(der)).collect();
-        let keys = keys.ok_or_else(|| refuse("a key must be ECDSA on P-256 or P-384, RSA or Ed25519"))?;
+        let keys = keys.ok_or_else(|| refuse("a key must be RSA, or ECDSA on P-256 or P-384"))?;
         Ok(Self { field: field.to_owned(), keys })
     }
 
@@ -54,7 +54,6 @@ static P256: [&dyn VerificationAlgorithm; 1] = [&signature::ECDSA_P256_SHA256_AS
 /// Older versions of cosign hash with SHA-256 for every curve.
 static P384: [&dyn VerificationAlgorithm; 2] = [&signature::ECDSA_P384_SHA384_ASN1, &signature::ECDSA_P384_SHA256_ASN1];
 static RSA: [&dyn VerificationAlgorithm; 1] = [&signature::RSA_PKCS1_2048_8192_SHA256];
-static ED25519: [&dyn VerificationAlgorithm; 1] = [&signature::ED25519];
 
 impl Key {
     fn parse(der: &[u8]) -> Option<Self> {
@@ -64,7 +63,7 @@ impl Key {
             kind if *kind == oid_registry::OID_EC_P256 => &P256,
             kind if *kind == oid_registry::OID_NIST_EC_P384 => &P384,
             kind if *kind == oid_registry::OID_PKCS1_RSAENCRYPTION => &RSA,
-            kind if *kind == oid_registry::OID_SIG_ED25519 => &ED25519,
+            // cosign uses Ed25519 in its pre-hashed form, which ring lacks.
             _ => return None,
         };
         Some(Self { algorithms, bits: info.subject_public_key.data.to_vec() })

@@ -77,17 +77,11 @@ impl<'a> Session<'a> {
     ) -> Result<Response, OciError> {
         let url = self.base.join(path).map_err(bad_address)?;
         match self.send(method.clone(), url, media_type, body.clone()).await {
-            Err(OciError::Tls(cause))
+            Err(OciError::NoTls)
                 if self.client.registry.transport == Transport::TlsIfSpoken && self.base.scheme() == "https" =>
             {
                 self.base = Url::parse(&self.base.as_str().replacen("https", "http", 1)).map_err(bad_address)?;
-                let plain = self.send(method, self.base.join(path).map_err(bad_address)?, media_type, body).await;
-                match plain {
-                    // As a server that does speak TLS answers.
-                    Ok(response) if response.status() == StatusCode::BAD_REQUEST => Err(OciError::Tls(cause)),
-                    Err(OciError::Unavailable(_)) => Err(OciError::Tls(cause)),
-                    answered => answered,
-                }
+                self.send(method, self.base.join(path).map_err(bad_address)?, media_type, body).await
             }
             answered => answered,
         }
