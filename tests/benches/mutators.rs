@@ -10,11 +10,14 @@ use crate::{
     support::{kinds, object},
 };
 
-/// Each mutator adds one label, unless the Pod has it.
+/// Each mutator sets one thing.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Mutator {
+    /// A label.
     AssignMetadata,
-    /// The component `default-labels`.
+    /// A resource request of every container.
+    Assign,
+    /// A label, by the component `default-labels`.
     Rust,
 }
 
@@ -33,6 +36,16 @@ impl Mutator {
                         "parameters": {"assign": {"value": "set"}},
                     },
                 }),
+                Self::Assign => json!({
+                    "apiVersion": "mutations.gatekeeper.sh/v1",
+                    "kind": "Assign",
+                    "metadata": {"name": name},
+                    "spec": {
+                        "applyTo": [{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}],
+                        "location": format!("spec.containers[name: *].resources.requests.{name}"),
+                        "parameters": {"assign": {"value": "1"}},
+                    },
+                }),
                 Self::Rust => {
                     let (source, parameters) =
                         (json!({"file": "default-labels.wasm"}), json!({"labels": {&name: "set"}}));
@@ -43,6 +56,22 @@ impl Mutator {
         };
         (0..count).map(document).collect()
     }
+
+    fn rego(self, key: &str) -> String {
+        let (path, value, condition) = match self {
+            Self::AssignMetadata | Self::Rust => {
+                (format!(r#""/metadata/labels/{key}""#), "set", format!(r#"not pod.metadata.labels["{key}"]"#))
+            }
+            Self::Assign => (
+                format!(r#"sprintf("/spec/containers/%d/resources/requests/{key}", [at])"#),
+                "1",
+                "pod.spec.containers[at]".to_owned(),
+            ),
+        };
+        format!(
+            r#"answer[{{"op": "add", "path": {path}, "value": "{value}"}}] {{ pod := input.request.object; {condition} }}"#
+        )
+    }
 }
 
 pub(crate) fn label(number: usize) -> String {
@@ -50,7 +79,7 @@ pub(crate) fn label(number: usize) -> String {
 }
 
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
-    for (mutator, most) in [(Mutator::AssignMetadata, 1000), (Mutator::Rust, 100)] {
+    for (mutator, most) in [(Mutator::AssignMetadata, 1000), (Mutator::Assign, 100), (Mutator::Rust, 100)] {
         let usual = |count| (count, "usual Pod", Shape::Usual);
         let mut tenth = race(report, mutator, usual(most / 100)).await?;
         for count in [most / 10, most] {
@@ -66,11 +95,8 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
 
 async fn race(report: &mut Report, mutator: Mutator, (count, size, shape): (usize, &str, Shape)) -> Result<Cost> {
     let pods = Policies::own().pods(shape).first(if matches!(shape, Shape::Usual) { 30 } else { 3 });
-    let rule = |key| {
-        let operation = json!({"op": "add", "path": format!("/metadata/labels/{key}"), "value": "set"});
-        format!("answer[{operation}] {{ not input.request.object.metadata.labels[\"{key}\"] }}\n")
-    };
-    let rules = format!("package bench\n{}", (0..count).map(label).map(rule).collect::<String>());
+    let rules =
+        (0..count).fold("package bench".to_owned(), |rules, number| rules + "\n" + &mutator.rego(&label(number)));
     let (theirs, expected) = Server::opa(&[rules], Link::PLAIN).await?.answers(&pods).await?;
     let (cost, answers) =
         Server::witgate(&mutator.documents(count), "/mutate", Link::PLAIN).await?.answers(&pods).await?;

@@ -36,11 +36,25 @@ struct Draft {
 }
 
 impl Evaluator {
+    /// As [`Self::patch`], with the object that the patch leads to.
+    pub async fn mutate(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Mutation {
+        let (patch, findings) = self.patch(set, review, pass, world).await;
+        let object = (!patch.is_empty()).then(|| with_patch(review, &patch)).flatten();
+        Mutation { object, patch, findings }
+    }
+
     /// Runs each mutating guest that matches once: the tenant's by name, then the cluster's by name. The declarative
     /// mutators come last, by kind and name, and repeat until they change nothing.
-    pub async fn mutate(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Mutation {
-        let is_mutable = matches!(review.operation(), Operation::Create | Operation::Update);
-        let Some(original) = review.object_json().filter(|_| is_mutable) else { return Mutation::default() };
+    pub async fn patch(
+        &self,
+        set: &PolicySet,
+        review: &Review,
+        pass: Pass,
+        world: &dyn World,
+    ) -> (Patch, Vec<Finding>) {
+        if !matches!(review.operation(), Operation::Create | Operation::Update) || review.object.is_none() {
+            return Default::default();
+        }
         let hearing = Hearing { set, review, pass: &pass, world };
         let mut draft = Draft { review: review.clone(), is_changed: false, findings: Vec::new() };
         for owners in [PolicySet::of_tenant, PolicySet::of_cluster] {
@@ -58,13 +72,14 @@ impl Evaluator {
         let settled = rules::settle(Hearing { review: &patched, ..hearing }, self.limits()).await;
         let settled = settled.unwrap_or_else(|finding| {
             findings.push(*finding);
-            None
+            Patch::default()
         });
-        // A patch leaves nothing that is too deep to be read.
-        let object = settled.or_else(|| is_changed.then(|| patched.object_value().ok()).flatten());
-        let before = object.as_ref().and_then(|_| serde_json::from_str::<Value>(original).ok());
-        let patch = before.zip(object.as_ref()).map(|(before, after)| json_patch::diff(&before, after));
-        Mutation { object, patch: patch.unwrap_or_default(), findings }
+        if !is_changed {
+            return (settled, findings);
+        }
+        // Guests' own operations never reach the API server, which might take them otherwise.
+        let objects = review.object_value().ok().zip(with_patch(&patched, &settled));
+        (objects.map(|(before, after)| json_patch::diff(&before, &after)).unwrap_or_default(), findings)
     }
 
     async fn mutate_once(&self, hearing: Hearing<'_>, matched: Matched<'_>, draft: &mut Draft) {
@@ -129,6 +144,13 @@ fn mutators<'a>(
     let reviews = draft.is_changed.then_some(&draft.review).into_iter().chain([review]);
     let matched = reviews.flat_map(|review| owners(set, review, pass));
     matched.filter(|one| one.policy.mutates()).map(|one| (one.policy.id(), one)).collect()
+}
+
+/// None only for an object that is too deep to be read, which no guest's patch takes or leaves.
+fn with_patch(review: &Review, patch: &Patch) -> Option<Value> {
+    let mut object = review.object_value().ok()?;
+    json_patch::patch_unsafe(&mut object, patch).ok()?;
+    Some(object)
 }
 
 fn json_of(review: &Review) -> &str {

@@ -4,9 +4,11 @@ pub(crate) mod conflicts;
 mod edit;
 mod expand;
 mod external;
+mod footprint;
 mod settle;
 
 pub use expand::{Expanded, Generated};
+pub(crate) use footprint::Footprint;
 pub(crate) use settle::settle;
 
 #[cfg(test)]

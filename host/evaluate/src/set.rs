@@ -11,8 +11,12 @@ use witgate_api::{
 use witgate_limits::Limits;
 
 use crate::{
-    Failure, LoadedPolicy, Review, TenantRules, Waiver, exclusions::Excluder, index::Index, matching::candidates,
-    rules::conflicts, spared,
+    Failure, LoadedPolicy, Review, TenantRules, Waiver,
+    exclusions::Excluder,
+    index::Index,
+    matching::candidates,
+    rules::{Footprint, conflicts},
+    spared,
 };
 
 /// The policies behind one webhook entry. They share an owner class and what happens when witgate is down.
@@ -86,6 +90,8 @@ pub struct PolicySet {
     excluder: Excluder,
     /// The keys of the labels that any policy's match reads.
     selected_labels: HashSet<String>,
+    /// That of `edits`.
+    pub(crate) footprint: Footprint,
 }
 
 /// One owner's policies, ordered by identity.
@@ -123,6 +129,10 @@ impl PolicySet {
             set.selected_labels.extend(policy.matcher.label_keys());
             group.policies.push(policy);
         }
+        set.footprint = Footprint::of(set.edits.policies.iter().filter_map(|loaded| match loaded.policy().rule()? {
+            Rule::Edit(edit) => Some(edit),
+            Rule::Expansion(_) => None,
+        }));
         for waiver in &waivers {
             for id in &waiver.policies {
                 set.waivers.entry(id.clone()).or_default().push(waiver.clone());

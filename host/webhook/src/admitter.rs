@@ -86,8 +86,8 @@ impl Admitter {
         let (findings, patch) = match stage {
             Stage::Validate => (self.evaluator.validate(&set, &review, pass, &*self.world).await.findings, None),
             Stage::Mutate => {
-                let mutation = self.evaluator.mutate(&set, &review, pass, &*self.world).await;
-                (mutation.findings, Some(mutation.patch).filter(|patch| !patch.is_empty()))
+                let (patch, findings) = self.evaluator.patch(&set, &review, pass, &*self.world).await;
+                (findings, Some(patch).filter(|patch| !patch.is_empty()))
             }
         };
         self.metrics.count_findings(&findings);

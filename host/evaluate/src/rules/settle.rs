@@ -2,6 +2,7 @@
 
 use std::{collections::VecDeque, sync::Arc, time::Instant};
 
+use json_patch::Patch;
 use serde_json::Value;
 use witgate_api::model::{Change, Child, Edit, Rule};
 use witgate_limits::{Limit, Limits};
@@ -11,27 +12,30 @@ use crate::{Failure, Finding, LoadedPolicy, PolicySet, Review, set::Matched, val
 
 type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);
 
-/// The object as the mutators leave it, or None where none changes it. A failure undoes them all.
-pub(crate) async fn settle(hearing: Hearing<'_>, limits: &Limits) -> Result<Option<Value>, Box<Finding>> {
+/// What the mutators change in the review's object. A failure undoes them all.
+pub(crate) async fn settle(hearing: Hearing<'_>, limits: &Limits) -> Result<Patch, Box<Finding>> {
     passes(hearing, limits).await.map_err(|(policy, failure)| Finding::of_failure(policy, failure, hearing).into())
 }
 
-async fn passes<'a>(hearing: Hearing<'a>, limits: &Limits) -> Result<Option<Value>, Failed<'a>> {
+async fn passes<'a>(hearing: Hearing<'a>, limits: &Limits) -> Result<Patch, Failed<'a>> {
     let mut review = hearing.review.without_old_object();
-    let Some(mut last) = due(hearing, &review).front().map(|(matched, _)| matched.policy) else { return Ok(None) };
-    let original = review.object_value().map_err(|error| (last, Failure::Rule(format!("cannot read it: {error}"))))?;
+    let Some(mut last) = due(hearing, &review).front().map(|(matched, _)| matched.policy) else {
+        return Ok(Patch::default());
+    };
+    let original = hearing.set.footprint.excerpt(review.object_json().unwrap_or_default().trim_start());
+    let original = original.map_err(|error| (last, Failure::Rule(format!("cannot read it: {error}"))))?;
     let mut object = original.clone();
-    for _ in 0..=hearing.set.edit_count() {
-        let before = object.clone();
+    for number in 0..=hearing.set.edit_count() {
+        let before = (number > 0).then(|| object.clone());
         last = pass(hearing, &mut review, &mut object)?.unwrap_or(last);
-        if object == before {
+        if object == *before.as_ref().unwrap_or(&original) {
             for (Matched { policy, .. }, edit) in due(hearing, &review) {
                 if let Change::External(external) = &edit.change {
                     let asked = Box::pin(external::apply(hearing, (policy, edit, external), &mut object, limits));
                     asked.await.map_err(|failure| (policy, failure))?;
                 }
             }
-            return Ok((object != original).then_some(object));
+            return Ok(json_patch::diff(&original, &object));
         }
         if Instant::now() >= hearing.pass.deadline {
             return Err((last, limits.breach(Limit::RequestTime).into()));
