@@ -4,6 +4,7 @@ mod confinement;
 mod decisions;
 mod distribution;
 mod guard;
+mod library;
 mod lifecycle;
 mod limits;
 mod lookups;

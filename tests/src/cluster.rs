@@ -38,12 +38,13 @@ pub struct Setup {
     values: Value,
     replicas: u8,
     running: bool,
+    feature_gates: String,
 }
 
 impl Default for Setup {
     fn default() -> Self {
         let chart = Some(repository().join("charts/witgate"));
-        Self { chart, helm: "helm".into(), values: json!({}), replicas: 1, running: true }
+        Self { chart, helm: "helm".into(), values: json!({}), replicas: 1, running: true, feature_gates: String::new() }
     }
 }
 
@@ -70,6 +71,11 @@ impl Setup {
     /// Installs the chart, and leaves starting the controller to the test.
     pub fn stopped(self) -> Self {
         Self { running: false, ..self }
+    }
+
+    /// For the API server, such as `ImageVolume=true`, with commas between them.
+    pub fn feature_gates(self, gates: &str) -> Self {
+        Self { feature_gates: gates.to_owned(), ..self }
     }
 
     /// Another Helm than the one on PATH.
@@ -113,7 +119,7 @@ impl TestCluster {
     }
 
     async fn launch(setup: Setup, slot: Option<SemaphorePermit<'static>>) -> Self {
-        let plane = Arc::new(ControlPlane::start().await);
+        let plane = Arc::new(ControlPlane::start(setup.feature_gates.clone()).await);
         let mut installation =
             Installation { proxy: None, replicas: Vec::new(), plane, setup, port: free_port(), _slot: slot };
         if installation.setup.chart.is_some() {

@@ -29,11 +29,12 @@ pub(crate) struct ControlPlane {
     pub(crate) authority: Authority,
     etcd_url: String,
     port: u16,
+    feature_gates: String,
     serial: AtomicUsize,
 }
 
 impl ControlPlane {
-    pub(crate) async fn start() -> Self {
+    pub(crate) async fn start(feature_gates: String) -> Self {
         let (group, authority) = (Group::new(), Authority::new());
         let (server, token_key) = (authority.server(), new_key());
         group.write("ca.crt", authority.pem());
@@ -58,7 +59,7 @@ impl ControlPlane {
         let others = Mutex::new(vec![group.spawn("etcd", &mut etcd)]);
 
         let (api_server, serial) = Default::default();
-        let plane = Self { api_server, others, group, authority, etcd_url, port: free_port(), serial };
+        let plane = Self { api_server, others, group, authority, etcd_url, port: free_port(), feature_gates, serial };
         plane.start_api_server().await;
         plane
     }
@@ -74,6 +75,7 @@ impl ControlPlane {
     pub(crate) async fn start_api_server(&self) {
         let mut command = go_server("kube-apiserver");
         command.args([format!("--etcd-servers={}", self.etcd_url), format!("--secure-port={}", self.port)]);
+        command.arg(format!("--feature-gates={}", self.feature_gates));
         command.args([
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",

@@ -5,6 +5,7 @@
 mod cases;
 mod expand;
 mod input;
+mod library;
 mod project;
 mod render;
 mod serve;

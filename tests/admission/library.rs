@@ -1,0 +1,111 @@
+//! The ready-made policies and templates in a cluster.
+
+mod generated;
+mod pod_security;
+
+use std::fs;
+
+use serde_json::{Value, json};
+use witgate_tests::{Setup, TestCluster, User, repository, run, steps, wait};
+
+use crate::support::*;
+
+/// Runs the manual's commands as written, in a copy of `policies/` whose components are built already.
+async fn install(cluster: &TestCluster) {
+    let root = tempfile::tempdir().expect("a directory");
+    let mut copy = cluster.admin().command("cp");
+    run(copy.arg("-r").arg(repository().join("policies")).arg(root.path())).await.success();
+    let manual = fs::read_to_string(repository().join("docs/library.md")).expect("the manual");
+    for step in steps(&manual) {
+        let words: Vec<&str> = step.command.split_whitespace().collect();
+        let program = match words[..] {
+            ["witgate", "build", directory] => {
+                let name = directory.strip_prefix("policies/").expect("a ready-made guest");
+                let built = root.path().join(format!("{directory}/{name}.wasm"));
+                fs::copy(witgate_test_guests::path(name), built).expect("the component is copied");
+                continue;
+            }
+            ["witgate", ..] => witgate_tests::witgate_binary(),
+            _ => words[0].into(),
+        };
+        run(cluster.admin().command(program).args(&words[1..]).current_dir(root.path())).await.success();
+    }
+}
+
+fn ingress(name: &str, host: &str) -> Value {
+    let spec = json!({"rules": [{"host": host}]});
+    json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name}, "spec": spec})
+}
+
+fn deployment(name: &str, spec: Value) -> Value {
+    let labels = json!({"app": name, "owner": "shop", "environment": "production"});
+    let template = json!({"metadata": {"labels": labels}, "spec": spec});
+    let spec = json!({"replicas": 3, "selector": {"matchLabels": {"app": name}}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "labels": labels}, "spec": spec})
+}
+
+async fn workloads_are_judged(tenant: &User) {
+    let faults = [
+        "[pinned-images] container app: image other.test/app is not pinned",
+        "[allowed-registries] container app: image other.test/app is not from",
+        "[pod-security-restricted] runAsNonRoot: ",
+        "[required-labels] the label owner is missing",
+        "[resource-bounds] container app: the cpu request is not set",
+    ];
+    let message = refused(tenant.create(pod("bad", "other.test/app")).await, &faults);
+    assert!(!message.contains("environment"), "default-labels supplies it: {message}");
+
+    let spec = json!({
+        "securityContext": {"runAsNonRoot": true, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [{
+            "name": "app",
+            "image": "registry.example.com/app:1",
+            "resources": {"limits": {"cpu": 0.5, "memory": "1Gi"}},
+            "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
+        }],
+    });
+    tenant.create(deployment("good", spec)).await.expect("it breaks no policy");
+
+    let change = async |patch| tenant.patch("apps/v1", "Deployment", "older", patch).await;
+    change(json!({"spec": {"replicas": 2}})).await.expect("an older workload can be scaled");
+    refused(change(json!({"spec": {"template": {"spec": {"hostPID": true}}}})).await, &["hostNamespaces: "]);
+}
+
+async fn hosts_are_unique(tenant: &User, neighbour: &User) {
+    tenant.create(ingress("web", "web.example.com")).await.expect("the host is free");
+    tenant
+        .apply(with(ingress("web", "web.example.com"), json!({"metadata": {"labels": {"a": "b"}}})))
+        .await
+        .expect("its own");
+    refused(tenant.create(ingress("twin", "web.example.com")).await, &["of the Ingress web"]);
+    let message = refused(neighbour.create(ingress("web", "*.example.com")).await, &["in another namespace"]);
+    assert!(!message.contains(tenant.namespace()), "{message}");
+    neighbour.create(ingress("web", "blog.example.com")).await.expect("another host is free");
+}
+
+async fn a_budget_yields_to_the_owners_own(tenant: &User) {
+    let generated = async || tenant.get("policy/v1", "PodDisruptionBudget", "good-deployment").await;
+    let budget = wait("a budget", generated).await;
+    assert_eq!(budget["spec"]["maxUnavailable"], "25%");
+    let spec = json!({"minAvailable": 1, "selector": budget["spec"]["selector"]});
+    let own =
+        json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "own"}, "spec": spec});
+    tenant.create(own).await.expect("a budget is admitted");
+    wait("the generated budget to go", async || generated().await.is_none()).await;
+}
+
+#[tokio::test]
+async fn the_manual_installs_the_whole_library() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    let (tenant, neighbour) = (cluster.tenant_named("team-a").await, cluster.tenant("neighbour").await);
+    tenant.create(deployment("older", pod("", "app")["spec"].take())).await.unwrap();
+    install(&cluster).await;
+
+    workloads_are_judged(&tenant).await;
+    hosts_are_unique(&tenant, &neighbour).await;
+    a_budget_yields_to_the_owners_own(&tenant).await;
+    let label = json!({"metadata": {"labels": {"tenant": "true"}}});
+    cluster.admin().patch("v1", "Namespace", neighbour.namespace(), label).await.unwrap();
+    let quota = wait("a quota", async || neighbour.get("v1", "ResourceQuota", "starter").await).await;
+    assert_eq!(quota["spec"]["hard"]["requests.memory"], "16Gi");
+}
