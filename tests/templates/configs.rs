@@ -77,6 +77,21 @@ async fn a_false_guard_skips_one_template_and_a_failed_render_deletes_nothing() 
 }
 
 #[tokio::test]
+async fn each_failing_object_is_listed_as_the_operator_lists_it_until_it_is_in_place() {
+    let site = Site::new("locked").await;
+    let with = |data| for_site(&site, json!([part(config_map("sound", "a: b")), part(config_map("flawed", data))]));
+    let config = apply(&site.cluster, &with("'not a key': b")).await;
+    site.cluster.not_ready(&config, "Invalid").await;
+    site.assert_at_rest().await;
+    let failing = site.admin.refresh(&config).await.unwrap()["status"]["lockedResourceStatuses"].take();
+    let key = format!("v1/ConfigMap/{}/flawed", site.name);
+    assert_eq!(failing.as_object().unwrap().keys().collect::<Vec<_>>(), [&key]);
+    assert_eq!(failing[&key][0]["type"], "ReconcileError");
+    assert_says(text(&failing[&key][0]["message"]), &["not a key"]);
+    assert_eq!(in_place(&site.cluster, &with("a: b")).await["status"].get("lockedResourceStatuses"), None);
+}
+
+#[tokio::test]
 async fn an_annotation_with_a_line_break_adds_neither_a_key_nor_an_object() {
     let site = Site::new("notes").await;
     edit_namespace(&site, json!({"annotations": {"note": "plain"}})).await;

@@ -3,6 +3,7 @@
 mod cases;
 mod configs;
 mod crashes;
+mod moving;
 mod ownership;
 mod pruning;
 mod reports;

@@ -132,6 +132,35 @@ async fn an_object_is_repaired_while_its_replacement_is_blocked_or_its_prune_is_
 }
 
 #[tokio::test]
+async fn held_objects_are_repaired_after_a_restart_though_nothing_could_render_them_again() {
+    let site = Site::alone("outdated").await;
+    let source =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source"}, "stringData": {"a": "hunter2"}});
+    site.admin.create(source).await.unwrap();
+    let copy = config_map("copy", "a: {{ found.data.a | b64decode }}");
+    let jinja =
+        format!("{{% set found = lookup('v1', 'Secret', name='source') %}}{{% if found %}}\n{copy}{{% endif %}}");
+    let template = site.in_place(&jinja, json!({"pruneLimit": 0})).await;
+    site.admin.delete("v1", "Secret", "source").await.unwrap();
+    let condition = site.cluster.not_ready(&template, "PruneHeld").await;
+    let inventories = site.admin.within(witgate_tests::NAMESPACE).list(WITGATE, "ObjectInventory").await;
+    assert!(!json!(inventories).to_string().contains("hunter2"));
+
+    let copy = ("v1", "ConfigMap", "copy");
+    for _ in 0..2 {
+        site.cluster.controller().stop().await;
+        site.admin.delete(copy.0, copy.1, copy.2).await.unwrap();
+        site.cluster.controller().start().await;
+        until_field(&site.admin, copy, "/data/a", json!("hunter2")).await;
+        site.admin.patch(copy.0, copy.1, copy.2, json!({"data": {"a": "edited"}})).await.unwrap();
+        until_field(&site.admin, copy, "/data/a", json!("hunter2")).await;
+    }
+    let (_, command) = text(&condition["message"]).split_once("kubectl ").unwrap();
+    site.admin.kubectl(command.split(' ')).await.success();
+    until_gone(&site.admin, copy).await;
+}
+
+#[tokio::test]
 async fn a_mass_prune_waits_for_an_acknowledgement_across_a_restart_and_each_needs_its_own() {
     let site = Site::alone("mass").await;
     let jinja = format!("{{% for n in range(3) %}}\n{}{{% endfor %}}", config_map("mass-{{ n }}", "a: b"));

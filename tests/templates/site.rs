@@ -82,14 +82,7 @@ impl Site {
         audit.requests().into_iter().filter(concerns).collect()
     }
 
-    /// A status may still follow the state that the caller waited for, so the watch starts a moment later.
     pub(crate) async fn assert_at_rest(&self) {
-        wait("the last status write", async || {
-            let audit = self.cluster.audit();
-            tokio::time::sleep(SEVERAL_SECONDS / 3).await;
-            self.requests(&audit).is_empty()
-        })
-        .await;
         let audit = self.cluster.audit();
         tokio::time::sleep(SEVERAL_SECONDS).await;
         assert_eq!(self.requests(&audit), []);

@@ -216,6 +216,59 @@ async fn no_secret_value_reaches_a_status_an_event_the_log_the_inventory_or_a_di
 }
 
 #[tokio::test]
+async fn a_name_or_key_that_is_made_of_a_secret_is_hidden_and_any_other_is_shown() {
+    let cluster = TestCluster::shared().await;
+    let tenant = with_editor(&cluster, "names").await;
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "source"}, "stringData": {"a": "SWORDFISH"}});
+    tenant.create(secret).await.unwrap();
+    tenant.create(config_map("taken-swordfish", "a: b")).await.unwrap();
+    let read = r#"{% set value = lookup("v1", "Secret", name="source").data.a | b64decode | lower %}"#;
+    let using = async |name, jinja: &str| apply(&tenant, name, &format!("{read}\n{jinja}"), json!({})).await;
+    let claim = "{apiVersion: v1, kind: PersistentVolumeClaim, metadata: {name: '{{ value }}'}, \
+                 spec: {accessModes: [ReadWriteOnce], resources: {requests: {storage: 1Gi}}}}";
+    let grant = "{apiVersion: v1, kind: ResourceQuota, metadata: {name: '{{ value }}'}}";
+    let hidden = |kind| format!("{kind} {}/(hidden)", tenant.namespace());
+    for (name, jinja, cause) in [
+        ("taken", config_map("taken-{{ value }}", "a: b"), hidden("ConfigMap")),
+        ("invalid", config_map("'{{ value }}_'", "a: b"), hidden("ConfigMap")),
+        (
+            "key",
+            config_map("plain", "'{{ value }}!': b"),
+            "/plain: the API server answered 422; data.(hidden)".to_owned(),
+        ),
+        ("forbidden", grant.to_owned(), hidden("ResourceQuota")),
+        (
+            "kind",
+            "{apiVersion: '{{ value }}.example.com/v1', kind: X, metadata: {name: x}}".to_owned(),
+            "withheld".to_owned(),
+        ),
+    ] {
+        cluster.not_ready(&using(name, &jinja).await, &cause).await;
+    }
+    for jinja in [claim, ""] {
+        cluster.ready(&using("kept", jinja).await).await;
+    }
+    cluster.ready(&using("fine", &config_map("{{ value }}", "'{{ value }}': b")).await).await;
+    tenant.kubectl(["annotate", "wasmtemplates", "fine", "witgate.dev/paused=true"]).await.success();
+    cluster.not_ready(&tenant.get(WITGATE, "WasmTemplate", "fine").await.unwrap(), "Paused").await;
+    tenant.patch("v1", "ConfigMap", "swordfish", json!({"data": {"swordfish": "edited"}})).await.unwrap();
+    let updates = tenant.witgate(["diff"]).await.stdout;
+    assert_says(&updates, &[&format!("~ update {}", hidden("ConfigMap")), "data.(hidden): "]);
+    tenant.patch(WITGATE, "WasmTemplate", "fine", json!({"spec": {"source": {"jinja": ""}}})).await.unwrap();
+    let deletions = cluster.admin().witgate(["diff", "-n", tenant.namespace(), "fine"]).await.success();
+    assert_says(&deletions, &[&format!("- delete {}", hidden("ConfigMap"))]);
+
+    let is_kept = |event: &Value| event["reason"] == "Kept";
+    let events =
+        async || Some(tenant.list("v1", "Event").await).filter(|all| all.len() >= 6 && all.iter().any(is_kept));
+    let (events, json) = (wait("Events", events).await, tenant.witgate(["diff", "-o=json"]).await.stdout);
+    let templates = tenant.list(WITGATE, "WasmTemplate").await;
+    let shown = json!([templates, events, updates, deletions, json, cluster.controller().log()]).to_string();
+    assert!(!shown.to_lowercase().contains("swordfish"), "{shown}");
+}
+
+#[tokio::test]
 async fn a_tenant_whose_renders_never_end_does_not_hold_up_another() {
     let cluster = TestCluster::shared().await;
     let (busy, quiet) = (with_editor(&cluster, "busy").await, with_editor(&cluster, "quiet").await);

@@ -1,12 +1,20 @@
 //! What should exist, cleaned once and never touched by a server's answer.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use witgate_api::model::{FieldPath, Treatment, Upkeep};
 
-use crate::{Digest, Digester, ObjectKey, Problem, Reason, fields, key::text, left_alone, schema::stringify};
+use crate::{
+    Digest, Digester, ObjectKey, Problem, Reason,
+    discretion::{Discretion, HIDDEN, words},
+    fields,
+    key::text,
+    left_alone,
+    schema::stringify,
+};
 
 /// Selects generated objects for watches. It proves nothing, since anyone can set it.
 pub const MANAGED: &str = "witgate.dev/managed";
@@ -26,30 +34,31 @@ const SET_BY_SERVER: [&str; 8] = [
 ];
 
 /// One object that should exist.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Desired {
     pub key: ObjectKey,
     pub(crate) api_version: String,
     /// Of the fields that are kept in place, and the rules for the others.
     pub(crate) digest: Digest,
-    /// Whether its values must stay out of messages.
-    pub(crate) confidential: bool,
+    /// Present if any of it may come from a Secret.
+    pub(crate) discretion: Option<Discretion>,
     /// As text, which takes a tenth of the memory.
     json: Box<str>,
     rules: Vec<(FieldPath, Treatment)>,
 }
 
 /// Cleans the objects and puts them in the order in which they are applied. Each comes with the position of the
-/// source's file that made it. `from_secrets` says that any of their values may come from a Secret.
+/// source's file that made it. If any of them may come from a Secret, `public` has the text that is known not to.
 pub fn prepare(
     objects: impl IntoIterator<Item = (Value, usize)>,
     upkeep: &Upkeep,
     digester: &Digester,
-    from_secrets: bool,
+    public: Option<&str>,
 ) -> Result<Vec<Desired>, Problem> {
+    let public: Option<HashSet<_>> = public.map(|text| words(text).collect());
     let mut all: Vec<_> = objects
         .into_iter()
-        .map(|(object, file)| Desired::new(object, file, upkeep, digester, from_secrets))
+        .map(|(object, file)| Desired::new(object, file, upkeep, digester, public.as_ref()))
         .collect::<Result<_, _>>()?;
     all.sort_by(|a, b| (rank(&a.key), &a.key).cmp(&(rank(&b.key), &b.key)));
     match all.windows(2).find(|pair| pair[0].key == pair[1].key) {
@@ -77,7 +86,7 @@ impl Desired {
         file: usize,
         upkeep: &Upkeep,
         digester: &Digester,
-        from_secrets: bool,
+        public: Option<&HashSet<&str>>,
     ) -> Result<Self, Problem> {
         let (key, api_version) = (ObjectKey::of(&object), text(&object["apiVersion"]).to_owned());
         if key.kind.is_empty() || api_version.is_empty() || ["", ".", ".."].contains(&key.name.as_str()) {
@@ -86,8 +95,9 @@ impl Desired {
         clean(&mut object, &key).map_err(|problem| Problem::new(Reason::Invalid, problem).about(&key))?;
         let rules =
             upkeep.rules_for(&key.kind, &key.name, file).map(|rule| (rule.path.clone(), rule.treatment)).collect();
-        let (json, confidential) = (object.to_string().into(), from_secrets || key.is("", "Secret"));
-        let mut desired = Self { key, api_version, digest: digester.digest(Value::Null), confidential, json, rules };
+        let json: Box<str> = object.to_string().into();
+        let discretion = public.map(|public| Discretion::new(&json, public));
+        let mut desired = Self { key, api_version, digest: digester.digest(Value::Null), discretion, json, rules };
         let left: Vec<_> = desired.left_alone().map(ToString::to_string).collect();
         // All are found first and removed backwards, since taking an item out of a list moves the later ones.
         let found: BTreeSet<_> = desired.left_alone().flat_map(|path| path.find(&object)).map(|(at, _)| at).collect();
@@ -104,6 +114,41 @@ impl Desired {
     /// In bytes, as JSON.
     pub fn size(&self) -> usize {
         self.json.len()
+    }
+
+    /// Whether its values must stay out of messages.
+    pub(crate) fn is_confidential(&self) -> bool {
+        self.discretion.is_some() || self.key.is("", "Secret")
+    }
+
+    /// Its key as it may be shown. Until its kind is known to be served, that may be a secret too.
+    pub fn shown(&self, is_served: bool) -> ObjectKey {
+        let Some(discretion) = &self.discretion else { return self.key.clone() };
+        let key = discretion.key(&self.key);
+        if is_served {
+            key
+        } else {
+            ObjectKey { group: discretion.name(&key.group), kind: discretion.name(&key.kind), ..key }
+        }
+    }
+
+    pub(crate) fn shown_path(&self, path: &str) -> String {
+        self.discretion.as_ref().map_or_else(|| path.to_owned(), |discretion| discretion.path(path))
+    }
+
+    /// Says that the problem is with this object.
+    pub(crate) fn blame(&self, problem: Problem) -> Problem {
+        problem.of_object(&self.api_version, &self.shown(true))
+    }
+
+    /// As [`Self::blame`], for a failure to find its kind.
+    pub(crate) fn blame_kind(&self, problem: Problem) -> Problem {
+        let is_public = |own: &Discretion| own.allows(&self.api_version) && own.allows(&self.key.kind);
+        if self.discretion.as_ref().is_none_or(is_public) {
+            return self.blame(problem);
+        }
+        let message = "its kind cannot be found; the details are withheld, since they may quote a Secret";
+        Problem::new(problem.reason, message).of_object(HIDDEN, &self.shown(false))
     }
 
     pub(crate) fn paths(&self, treatment: Treatment) -> impl Iterator<Item = &FieldPath> {
@@ -198,7 +243,7 @@ mod tests {
     }
 
     fn prepared(objects: Vec<Value>) -> Result<Vec<Desired>, Problem> {
-        prepare(objects.into_iter().map(|object| (object, 0)), &Upkeep::default(), &Digester::default(), false)
+        prepare(objects.into_iter().map(|object| (object, 0)), &Upkeep::default(), &Digester::default(), None)
     }
 
     #[test]
@@ -244,7 +289,7 @@ mod tests {
         let digest = |spec| {
             let deployment = object("apps/v1", "Deployment", json!({"spec": spec}));
             let upkeep = Upkeep { fields: fields.clone(), ..Upkeep::default() };
-            prepare([(deployment, 0)], &upkeep, &Digester::default(), false).unwrap()[0].digest
+            prepare([(deployment, 0)], &upkeep, &Digester::default(), None).unwrap()[0].digest
         };
         assert_eq!(digest(json!({"replicas": 1})), digest(json!({"replicas": 2})));
         assert_ne!(digest(json!({"replicas": 1})), digest(json!({"paused": true})));
@@ -258,7 +303,7 @@ mod tests {
         let upkeep = Upkeep { fields: ["steps[0]", "steps[1]"].map(rule).into(), ..Upkeep::default() };
         let digest = |steps: [u8; 3]| {
             let thing = object("example.com/v1", "Thing", json!({"steps": steps}));
-            prepare([(thing, 0)], &upkeep, &Digester::default(), false).unwrap()[0].digest
+            prepare([(thing, 0)], &upkeep, &Digester::default(), None).unwrap()[0].digest
         };
         assert_ne!(digest([1, 2, 3]), digest([1, 2, 9]));
         assert_eq!(digest([1, 2, 3]), digest([8, 9, 3]));

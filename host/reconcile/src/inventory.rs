@@ -1,113 +1,22 @@
 //! The stored list of what one owner has generated.
-//!
-//! It is cut into pages of bounded size, so that one subject's change costs the same in a cluster of any size, while
-//! subjects that arrive together share a write.
 
-use std::collections::{BTreeMap, HashMap};
+mod pages;
+
+use std::collections::BTreeMap;
 
 use kube::{
     Api, Client,
     api::{ApiResource, ListParams},
 };
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use witgate_api::resources::{InventorySpec, ObjectInventory};
 
-use crate::{Digester, Endpoint, Grant, ObjectKey, Problem, Reason, Record, seal::Seal};
+use self::pages::{HEAD, State};
+use crate::{Desired, Digester, Endpoint, Grant, ObjectKey, Problem, Reason, Record, seal::Seal};
 
-const HEAD: u32 = 0;
-/// A page takes no new subject beyond this many objects.
-const FULL: usize = 250;
-/// A subject that would grow a page beyond this many bytes moves to a page of its own.
-const OVERFULL: usize = 256 << 10;
-
-#[derive(Serialize, Deserialize)]
-struct Line<S, R> {
-    subject: S,
-    objects: R,
-}
-
-#[derive(Default)]
-struct Page {
-    /// For each subject, how many objects it has, and its line.
-    lines: BTreeMap<ObjectKey, (usize, String)>,
-    /// Subjects that moved here. Their old lines go only once this page is stored.
-    moved: Vec<(u32, ObjectKey)>,
-    edits: u64,
-    stored: u64,
-}
-
-#[derive(Default)]
-struct State {
-    head: String,
-    subjects: HashMap<ObjectKey, (u32, Vec<Record>)>,
-    pages: BTreeMap<u32, Page>,
-    objects: usize,
-}
-
-impl State {
-    fn put(&mut self, subject: &ObjectKey, records: Vec<Record>) {
-        let (old_page, old) = self.subjects.remove(subject).map_or((None, Vec::new()), |(page, old)| (Some(page), old));
-        let line = serde_json::to_string(&Line { subject, objects: &records }).unwrap_or_default();
-        let (last, open) = self.pages.last_key_value().map_or((HEAD, false), |(number, page)| {
-            (*number, *number != HEAD && page.lines.values().map(|(count, _)| count).sum::<usize>() < FULL)
-        });
-        let others =
-            |number| self.pages.get(&number).into_iter().flat_map(|page| &page.lines).filter(|own| own.0 != subject);
-        let bytes = |number| others(number).map(|(_, (_, line))| line.len()).sum::<usize>();
-        let fits = |number: &u32| records.is_empty() || bytes(*number) == 0 || bytes(*number) + line.len() <= OVERFULL;
-        let number = old_page.or(open.then_some(last)).filter(fits).unwrap_or(last + 1);
-        self.objects = self.objects + records.len() - old.len();
-        let page = self.pages.entry(number).or_default();
-        page.edits += 1;
-        page.moved.extend(old_page.filter(|old| *old != number).map(|old| (old, subject.clone())));
-        if records.is_empty() {
-            page.lines.remove(subject);
-        } else {
-            page.lines.insert(subject.clone(), (records.len(), line));
-            self.subjects.insert(subject.clone(), (number, records));
-        }
-    }
-
-    /// Pages come in ascending order, and a subject only ever moves to a later one.
-    fn read(&mut self, number: u32, text: String) -> serde_json::Result<()> {
-        self.pages.entry(number).or_default();
-        if number == HEAD {
-            self.head = text;
-            return Ok(());
-        }
-        for line in text.lines() {
-            let Line::<ObjectKey, Vec<Record>> { subject, objects } = serde_json::from_str(line)?;
-            self.objects += objects.len();
-            self.pages.entry(number).or_default().lines.insert(subject.clone(), (objects.len(), line.to_owned()));
-            if let Some((earlier, stale)) = self.subjects.insert(subject.clone(), (number, objects)) {
-                self.objects -= stale.len();
-                self.drop_stale_line(earlier, &subject);
-            }
-        }
-        Ok(())
-    }
-
-    fn drop_stale_line(&mut self, number: u32, subject: &ObjectKey) {
-        let stale = self.subjects.get(subject).is_none_or(|(current, _)| *current != number);
-        if let Some(page) = self.pages.get_mut(&number).filter(|_| stale) {
-            page.lines.remove(subject);
-            page.edits += 1;
-        }
-    }
-
-    fn text(&self, number: u32, page: &Page) -> String {
-        if number == HEAD {
-            return self.head.clone();
-        }
-        page.lines.values().flat_map(|(_, line)| [line, "\n"]).collect()
-    }
-
-    fn first_unstored(&self, from: u32) -> Option<u32> {
-        self.pages.range(from..).find(|(_, page)| page.stored < page.edits).map(|(number, _)| *number)
-    }
-}
+/// Of one subject's outdated forms, which must fit in a page.
+const OUTDATED_BYTES: usize = 768 << 10;
 
 /// Changes are made in memory, and stored by [`Self::flush`] or when an object is about to be created.
 pub struct Inventory {
@@ -197,6 +106,28 @@ impl Inventory {
         self.state.lock().subjects.get(subject).map(|(_, records)| records.clone()).unwrap_or_default()
     }
 
+    /// Keeps the applied ones among `forms` with their records, since after a restart no render would give them.
+    pub fn keep_outdated(&self, subject: &ObjectKey, forms: &[Desired]) {
+        let (Some(seal), mut records) = (&self.seal, self.records(subject)) else { return };
+        let kept: usize = records.iter().filter_map(|record| record.outdated.as_deref()).map(str::len).sum();
+        let mut room = OUTDATED_BYTES.saturating_sub(kept);
+        for record in records.iter_mut().filter(|record| record.outdated.is_none()) {
+            let form =
+                forms.iter().find(|form| form.key == record.key && record.has_applied(form) && form.size() < room);
+            let sealed = form.and_then(|form| seal.close(&self.owner, &serde_json::to_string(form).ok()?));
+            if let Some(sealed) = sealed.filter(|sealed| sealed.len() <= room) {
+                room -= sealed.len();
+                record.outdated = Some(sealed.into());
+            }
+        }
+        self.put(subject, &records);
+    }
+
+    pub fn outdated(&self, subject: &ObjectKey) -> Vec<Desired> {
+        let open = |record: Record| self.seal.as_ref()?.open(&self.owner, &record.outdated?);
+        self.records(subject).into_iter().filter_map(|record| serde_json::from_str(&open(record)?).ok()).collect()
+    }
+
     pub(crate) fn put(&self, subject: &ObjectKey, records: &[Record]) {
         let mut state = self.state.lock();
         if state.subjects.get(subject).map_or(&[][..], |(_, own)| own) != records {
@@ -266,41 +197,5 @@ impl Inventory {
         let records = records.ok_or_else(|| kube::Error::Service("the head cannot be encrypted".into()))?;
         let object = ObjectInventory::new(&name, InventorySpec { owner: self.owner.clone(), page, records });
         endpoint.apply(&json!(object), false).await.map(drop)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn key(name: impl ToString) -> ObjectKey {
-        ObjectKey { group: String::new(), kind: "ConfigMap".to_owned(), namespace: None, name: name.to_string() }
-    }
-
-    fn records(count: usize) -> Vec<Record> {
-        let record = |n| Record {
-            key: key(format!("{n:0200}")),
-            api_version: "v1".to_owned(),
-            uid: None,
-            applied: None,
-            invalid: None,
-        };
-        (0..count).map(record).collect()
-    }
-
-    #[test]
-    fn pages_stay_small_as_subjects_come_and_grow_and_a_restart_finds_each_subject_once() {
-        let mut state = State::default();
-        (0..120).for_each(|subject| state.put(&key(subject), records(5)));
-        assert_eq!(state.pages.len(), 3);
-        (0..10).for_each(|subject| state.put(&key(subject), records(500)));
-        let mut restarted = State::default();
-        for (number, page) in &state.pages {
-            assert!(state.text(*number, page).len() <= OVERFULL);
-            restarted.read(*number, state.text(*number, page)).unwrap();
-        }
-        assert_eq!(restarted.objects, 110 * 5 + 10 * 500);
-        assert_eq!(restarted.subjects, state.subjects);
-        assert_eq!(restarted.pages.values().map(|page| page.lines.len()).sum::<usize>(), 120);
     }
 }

@@ -11,7 +11,7 @@
 //! - An object is listed in a stored [`Inventory`] before it is created, and only what is listed is deleted, with a
 //!   UID precondition.
 //! - Objects are watched, read and written as their [`Writer`]. Caches are never shared between identities.
-//! - No message quotes a value that may come from a Secret.
+//! - No message quotes a value that may come from a Secret, not even as a name.
 
 mod brake;
 mod changes;
@@ -19,6 +19,7 @@ mod claims;
 pub mod definitions;
 mod desired;
 mod digest;
+mod discretion;
 mod fields;
 mod form;
 mod holding;

@@ -1,6 +1,6 @@
 //! The decisions, as pure functions of what is desired, what is recorded and what is seen.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::{cmp::Reverse, collections::HashSet, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use witgate_api::{model::Upkeep, resources::DeletionPolicy};
@@ -27,6 +27,12 @@ pub struct Record {
     /// A desired form that can never be stored, so that a restart does not try it again at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) invalid: Option<(Digest, String)>,
+    /// Its key as it may be shown, if the object was rendered from a Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) discreet: Option<Box<ObjectKey>>,
+    /// The applied form, encrypted, while it is still repaired though no render gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) outdated: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,7 +44,23 @@ pub(crate) struct Applied {
 impl Record {
     pub(crate) fn intent(desired: &Desired) -> Self {
         let (key, api_version) = (desired.key.clone(), desired.api_version.clone());
-        Self { key, api_version, uid: None, applied: None, invalid: None }
+        let discreet = desired.discretion.as_ref().map(|_| desired.shown(true).into());
+        Self { key, api_version, uid: None, applied: None, invalid: None, discreet, outdated: None }
+    }
+
+    /// Notes that a render gives `desired`, which may need no write.
+    pub(crate) fn confirm(&mut self, desired: &Desired) {
+        if self.has_applied(desired) {
+            self.outdated = None;
+        }
+        if desired.discretion.is_some() {
+            self.discreet = Some(desired.shown(true).into());
+        }
+    }
+
+    /// Its key as it may be shown.
+    pub fn shown(&self) -> &ObjectKey {
+        self.discreet.as_deref().unwrap_or(&self.key)
     }
 
     pub(crate) fn of_answer(desired: &Desired, answer: Observed) -> Self {

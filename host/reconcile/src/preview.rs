@@ -12,6 +12,7 @@ use crate::{
     Desired, FieldChange, Problem, Record,
     changes::changes,
     desired::{GENERATED_BY, MANAGED},
+    discretion::{Discretion, HIDDEN},
     left_alone,
     schema::Schemas,
     write::{Failure, Write},
@@ -74,14 +75,21 @@ impl Previewer {
     ) -> Option<Preview> {
         let mut preview = match self.cluster.resolve(&desired.api_version, &desired.key.kind).await {
             Ok(resource) => {
-                let write = Write { desired, owner, upkeep, resource: &resource.api, client, schemas: &self.schemas };
+                let (resource, schemas) = (&resource.api, &self.schemas);
+                let write = Write { desired, owner, upkeep, resource, client, schemas, inherited: None };
                 dry_run(&write, record).await?
             }
-            Err(error) => blocked(error.into(), Vec::new()),
+            Err(error) => desired.blame_kind(error.into()).into(),
         };
         preview.changes.retain(|change| ![MANAGED, GENERATED_BY].iter().any(|mark| change.path.contains(mark)));
-        for change in preview.changes.iter_mut().filter(|_| desired.confidential) {
-            change.live.iter_mut().chain(&mut change.wanted).for_each(|value| *value = json!("(hidden)"));
+        // What an earlier render took from a Secret is still in the live object.
+        let was_discreet = record.is_some_and(|record| record.discreet.is_some());
+        for change in preview.changes.iter_mut().filter(|_| desired.is_confidential() || was_discreet) {
+            change.live.iter_mut().chain(&mut change.wanted).for_each(|value| *value = json!(HIDDEN));
+            change.path = match was_discreet && desired.discretion.is_none() && change.wanted.is_none() {
+                true => Discretion::default().path(&change.path),
+                false => desired.shown_path(&change.path),
+            };
         }
         Some(preview)
     }

@@ -5,6 +5,8 @@ use std::fmt;
 use kube::{api::ApiResource, core::Status};
 use witgate_cluster::{DiscoveryError, explain};
 
+use crate::{ObjectKey, discretion::Discretion};
+
 /// The kinds of problem, the most fundamental first. The names are the reasons of conditions and Events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Reason {
@@ -87,17 +89,30 @@ impl fmt::Display for Grant {
 pub struct Problem {
     pub reason: Reason,
     pub message: String,
-    pub grant: Option<Grant>,
+    pub grant: Option<Box<Grant>>,
+    /// The generated object that it is with, as `apiVersion/Kind/namespace/name`.
+    pub object: Option<Box<str>>,
 }
 
 impl Problem {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
-        Self { reason, message: message.into(), grant: None }
+        Self { reason, message: message.into(), grant: None, object: None }
     }
 
     /// Names what the problem is with.
     pub fn about(self, what: impl fmt::Display) -> Self {
         Self { message: format!("{what}: {}", self.message), ..self }
+    }
+
+    pub(crate) fn of_object(self, api_version: &str, shown: &ObjectKey) -> Self {
+        let ObjectKey { kind, namespace, name, .. } = shown;
+        let object = format!("{api_version}/{kind}/{}/{name}", namespace.as_deref().unwrap_or_default());
+        Self { object: Some(object.into()), ..self.about(shown) }
+    }
+
+    /// Names the rule that would remove it, if it is for want of a right.
+    pub fn needing(self, grant: Grant) -> Self {
+        Self { grant: (self.reason == Reason::Forbidden).then(|| grant.into()), ..self }
     }
 
     /// A failed request that needed `grant`.
@@ -107,18 +122,22 @@ impl Problem {
             kube::Error::HttpError(_) | kube::Error::BuildRequest(_) => Reason::Invalid,
             _ => Reason::Unavailable,
         };
-        Self { reason, message: explain(error), grant: (reason == Reason::Forbidden).then_some(grant) }
+        Self::new(reason, explain(error)).needing(grant)
     }
 
-    /// As [`Self::of_request`], without the parts of the API server's message that may quote a value.
-    pub(crate) fn without_values(error: &kube::Error, grant: Grant) -> Self {
+    /// As [`Self::of_request`], without the parts of the API server's message that may quote a value. With
+    /// `discretion`, names may be such values too.
+    pub(crate) fn without_values(error: &kube::Error, grant: Grant, discretion: Option<&Discretion>) -> Self {
         let problem = Self::of_request(error, grant);
         let kube::Error::Api(status) = error else { return problem };
-        if matches!(problem.reason, Reason::Forbidden | Reason::MissingKind) {
-            return problem;
+        match (problem.reason, discretion) {
+            (Reason::Forbidden, Some(_)) => return Self { message: "its writer lacks a right".to_owned(), ..problem },
+            (Reason::Forbidden | Reason::MissingKind, _) => return problem,
+            _ => {}
         }
+        let shown = |field: &str| discretion.map_or_else(|| field.to_owned(), |own| own.path(field));
         let causes = status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty());
-        let mut parts: Vec<_> = causes.map(|cause| format!("{}: {}", cause.field, cause.reason)).collect();
+        let mut parts: Vec<_> = causes.map(|cause| format!("{}: {}", shown(&cause.field), cause.reason)).collect();
         let webhook = status.message.split_once(" denied the request").filter(|_| is_from_admission(status));
         parts.extend(webhook.map(|(webhook, _)| format!("denied by {webhook}")));
         parts.push("the details are withheld, since they may quote a Secret".to_owned());
@@ -180,7 +199,7 @@ mod tests {
     #[test]
     fn a_denial_of_a_secret_names_the_webhook_but_not_what_it_quoted() {
         let (error, grant) = failure(400, r#"admission webhook "w" denied the request: hunter2 is too short"#);
-        let Problem { reason, message, .. } = Problem::without_values(&error, grant);
+        let Problem { reason, message, .. } = Problem::without_values(&error, grant, None);
         assert_eq!(reason, Reason::Refused);
         assert!(message.contains(r#"admission webhook "w""#) && !message.contains("hunter2"), "{message}");
     }

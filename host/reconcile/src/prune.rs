@@ -1,16 +1,18 @@
 //! Deletes what the inventory lists and nothing desires.
 
+use std::fmt::Display;
+
 use kube::api::ApiResource;
 use witgate_cluster::{Cluster, DiscoveryError};
 
 use crate::{
     Desired, Endpoint, Fate, Grant, Holder, Inventory, ObjectKey, Pass, Problem, Reason, Reconciler, Record,
-    desired::bears_mark, key::text, obsolete, requests::code,
+    claims::Heir, desired::bears_mark, discretion::Discretion, key::text, obsolete, requests::code,
 };
 
 #[derive(Debug, Default)]
 pub struct Pruned {
-    /// Objects that stay because their kind is protected, and that are no longer listed.
+    /// Objects that stay because their kind is protected, and that are no longer listed, as they may be shown.
     pub protected: Vec<ObjectKey>,
     pub problems: Vec<Problem>,
 }
@@ -21,24 +23,29 @@ pub async fn prune(pass: Pass<'_>, desired: &[Desired]) -> Pruned {
     let (listed, mut pruned) = (inventory.records(&holder.subject), Pruned::default());
     let mut remaining = listed.clone();
     for (record, fate) in obsolete(&listed, desired, upkeep) {
-        let other = reconciler.claims.bequeath(&record.key, holder).filter(|own| own != holder);
-        // It stays listed here until its heir lists it, so it is no orphan if the heir goes too.
-        if let Some(heir) = other.as_ref().filter(|other| other.owner == holder.owner)
-            && inventory.records(&heir.subject).iter().all(|own| own.key != record.key)
-        {
-            let message = format!("it is passing to {}", heir.subject);
-            pruned.problems.push(Problem::new(Reason::Unavailable, message).about(&record.key));
+        let is_listed_by = |heir: &Holder| inventory.records(&heir.subject).iter().any(|own| own.key == record.key);
+        // It stays listed here until its heir has it, so it is no orphan if the heir goes too.
+        let passing = |heir: &dyn Display| {
+            Problem::new(Reason::Unavailable, format!("it is passing to {heir}")).about(record.shown())
+        };
+        let done = match reconciler.claims.bequeath(&record.key, holder, record.uid.as_deref()) {
+            Heir::Offered(heir) => Err(passing(&heir.owner)),
+            Heir::Holding(heir) if heir.owner == holder.owner && !is_listed_by(&heir) => Err(passing(&heir.subject)),
+            Heir::Holding(_) => Ok(()),
+            Heir::Nobody if fate == Fate::Delete => {
+                delete(pass, record).await.map_err(|problem| problem.about(format!("cannot delete {}", record.shown())))
+            }
+            Heir::Nobody => {
+                pruned
+                    .protected
+                    .extend((fate == Fate::Protect && record.applied.is_some()).then(|| record.shown().clone()));
+                Ok(())
+            }
+        };
+        if let Err(problem) = done {
+            pruned.problems.push(problem);
             continue;
         }
-        if fate == Fate::Delete
-            && other.is_none()
-            && let Err(problem) = delete(pass, record).await
-        {
-            pruned.problems.push(problem.about(format_args!("cannot delete {}", record.key)));
-            continue;
-        }
-        let is_kept = fate == Fate::Protect && record.applied.is_some() && other.is_none();
-        pruned.protected.extend(is_kept.then(|| record.key.clone()));
         remaining.retain(|own| own.key != record.key);
         reconciler.claims.release(&record.key, holder);
     }
@@ -57,7 +64,10 @@ pub fn abandon(reconciler: &Reconciler, inventory: &Inventory) {
 
 async fn delete(pass: Pass<'_>, record: &Record) -> Result<(), Problem> {
     let Some(resource) = served(&pass.reconciler.cluster, record).await? else { return Ok(()) };
-    let failed = |error| Problem::of_request(&error, Grant::new(&resource, Grant::KEEP));
+    let failed = |error| match (Grant::new(&resource, Grant::KEEP), &record.discreet) {
+        (grant, Some(_)) => Problem::without_values(&error, grant, Some(&Discretion::default())),
+        (grant, None) => Problem::of_request(&error, grant),
+    };
     let endpoint =
         Endpoint::new(pass.writer.client.clone(), &resource, record.key.namespace.as_deref(), &record.key.name);
     let _permit = pass.writer.permits.acquire().await;

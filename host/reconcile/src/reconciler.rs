@@ -104,7 +104,7 @@ impl Reconciler {
 /// If the key is lost, every object is applied once more and the heads are forgotten. Nothing is deleted.
 async fn secret_key(client: Client, namespace: &str) -> Result<[u8; 64], Problem> {
     let resource = ApiResource::erase::<Secret>(&());
-    let failed = |error| Problem::without_values(&error, Grant::new(&resource, Grant::KEEP)).about(KEY_SECRET);
+    let failed = |error| Problem::without_values(&error, Grant::new(&resource, Grant::KEEP), None).about(KEY_SECRET);
     let endpoint = Endpoint::new(client, &resource, Some(namespace), KEY_SECRET);
     let stored = match endpoint.get().await.map_err(failed)? {
         Some(stored) => stored,

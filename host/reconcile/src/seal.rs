@@ -1,4 +1,4 @@
-//! Encrypts an inventory's head. It holds templates' specs, and those may spell out a Secret's values.
+//! Encrypts the parts of an inventory that may spell out a Secret's values: templates' specs, and outdated objects.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};

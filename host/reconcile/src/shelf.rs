@@ -157,6 +157,6 @@ impl Shelf {
     }
 
     fn problem(&self, key: &ObjectKey, error: &kube::Error) -> Problem {
-        Problem::without_values(error, Grant::new(&self.watch.target().resource, Grant::KEEP)).about(key)
+        Problem::without_values(error, Grant::new(&self.watch.target().resource, Grant::KEEP), None).about(key)
     }
 }

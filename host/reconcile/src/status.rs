@@ -110,10 +110,14 @@ impl StatusWriter {
     }
 }
 
+/// In every list of conditions, however deep.
 fn keep_transition_times(status: &mut Value, current: &Value) {
-    for new in status.get_mut("conditions").and_then(Value::as_array_mut).into_iter().flatten() {
+    for (field, inner) in status.as_object_mut().into_iter().flatten() {
+        keep_transition_times(inner, &current[field]);
+    }
+    for new in status.as_array_mut().into_iter().flatten() {
         let same = |old: &&Value| old["type"] == new["type"] && old["status"] == new["status"];
-        let since = current["conditions"].as_array().into_iter().flatten().find(same);
+        let since = current.as_array().into_iter().flatten().find(same);
         let since = since.and_then(|old| old.get("lastTransitionTime"));
         if let (Some(since), Some(time)) = (since, new.get_mut("lastTransitionTime")) {
             time.clone_from(since);

@@ -27,6 +27,8 @@ pub(crate) struct Write<'a> {
     pub(crate) resource: &'a ApiResource,
     pub(crate) client: &'a kube::Client,
     pub(crate) schemas: &'a Schemas,
+    /// The UID of the object, while another owner is passing it on.
+    pub(crate) inherited: Option<&'a str>,
 }
 
 /// Why a write did not happen.
@@ -80,7 +82,8 @@ impl Write<'_> {
 
     /// Refuses an object that someone else made, unless adoption is on.
     pub(crate) fn may_take(&self, record: Option<&Record>, live: &Value) -> Result<(), Problem> {
-        if self.upkeep.adopt || record.is_some_and(|record| record.applied.is_some()) || bears_mark(live, self.owner) {
+        let is_ours = record.is_some_and(|record| record.applied.is_some()) || bears_mark(live, self.owner);
+        if is_ours || self.upkeep.adopt || self.inherited == Some(text(&live["metadata"]["uid"])) {
             return Ok(());
         }
         let message = "it already exists, and is left alone; delete it, or set spec.adopt to take it over";
@@ -148,13 +151,17 @@ impl Write<'_> {
     }
 
     pub(crate) fn explain(&self, failure: Failure) -> Problem {
-        let fields = refused_fields(&failure).join(", ");
+        let fields: Vec<_> = refused_fields(&failure).into_iter().map(|field| self.desired.shown_path(field)).collect();
+        let fields = fields.join(", ");
         let error = match failure {
             Failure::Request(error) => error,
-            Failure::Other(problem) => return problem.about(&self.desired.key),
+            Failure::Other(problem) => return self.desired.blame(problem),
         };
-        let describe = if self.desired.confidential { Problem::without_values } else { Problem::of_request };
-        let mut problem = describe(&error, Grant::new(self.resource, Grant::KEEP));
+        let grant = Grant::new(self.resource, Grant::KEEP);
+        let mut problem = match self.desired.is_confidential() {
+            true => Problem::without_values(&error, grant, self.desired.discretion.as_ref()),
+            false => Problem::of_request(&error, grant),
+        };
         let said = witgate_cluster::explain(&error);
         if problem.reason == Reason::Invalid && IMMUTABLE.iter().any(|words| said.contains(words)) && !fields.is_empty()
         {
@@ -163,24 +170,24 @@ impl Write<'_> {
         } else if problem.reason == Reason::Invalid {
             problem.message += "; correct the template";
         } else if said.contains("attempting to grant RBAC permissions not currently held") {
-            let (message, grant) = self.escalation();
-            problem = Problem { reason: Reason::Forbidden, message, grant: Some(grant) };
+            problem = self.escalation();
         }
-        problem.about(&self.desired.key)
+        self.desired.blame(problem)
     }
 
     /// The API server's own message lists every permission that is lacking, which can run to pages.
-    fn escalation(&self) -> (String, Grant) {
+    fn escalation(&self) -> Problem {
         let body = self.desired.body(self.owner, None);
         let grant = match (text(&body["roleRef"]["kind"]), text(&body["roleRef"]["name"])) {
             ("", _) => Grant::new(self.resource, &["escalate"]),
             (kind, name) => Grant {
                 resource: format!("{}s", kind.to_lowercase()),
-                name: Some(name.to_owned()).filter(|_| !self.desired.confidential),
+                name: Some(name.to_owned())
+                    .filter(|_| self.desired.discretion.as_ref().is_none_or(|own| own.allows(name))),
                 ..Grant::new(self.resource, &["bind"])
             },
         };
-        ("it would grant permissions that its writer does not hold".to_owned(), grant)
+        Problem::new(Reason::Forbidden, "it would grant permissions that its writer does not hold").needing(grant)
     }
 }
 

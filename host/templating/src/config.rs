@@ -1,6 +1,6 @@
 //! What namespace-configuration-operator's kinds need beside their translation: types, conditions and finalizers.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 use k8s_openapi::ClusterResourceScope;
 use kube::{
@@ -11,13 +11,18 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::resources::TemplateStatus;
-use witgate_compat::nco::{FINALIZERS, GROUP, KINDS, Kind, VERSION};
-use witgate_reconcile::{MANAGER, condition};
+use witgate_compat::nco::{FINALIZERS, GROUP, KINDS, Kind, VERSION, reword};
+use witgate_reconcile::{MANAGER, Problem, condition};
 
-use crate::definition::{Definition, resource_of};
+use crate::{
+    definition::{Definition, resource_of},
+    report::shortened,
+};
 
 /// The reason of the operator's Warning Events.
 pub(crate) const EVENT_REASON: &str = "ProcessingError";
+
+const MOST_LOCKED_RESOURCES: usize = 100;
 
 /// An object of `KINDS[KIND]`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -62,13 +67,14 @@ pub fn config_resource(kind: &Kind) -> ApiResource {
     ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(GROUP, VERSION, kind.name), kind.plural)
 }
 
-/// Conditions alone, since the operator's CRD would prune anything else, and the status would then never settle.
+/// Only the operator's own fields, since its CRD would prune anything else, and the status would then never settle.
 ///
 /// Its users look for a condition that is true, or for the later of the two, so only the one that holds is there.
 /// A success carries the spec's warnings: a misspelt selector is pruned, and nothing else would show that.
 pub(crate) fn status(
     definition: &Definition,
     TemplateStatus { mut conditions, problems, .. }: TemplateStatus,
+    all_problems: &[&Problem],
 ) -> Value {
     let warnings = Kind::named(&definition.id.kind).zip(definition.spec().ok()).map(|(kind, spec)| kind.warnings(spec));
     let warnings = warnings.iter().flatten().map(ToString::to_string).collect::<Vec<_>>().join("\n");
@@ -85,7 +91,27 @@ pub(crate) fn status(
         }
     });
     conditions.extend(verdict);
-    json!({"conditions": conditions})
+    let mut status = json!({"conditions": conditions});
+    if let Some(failing) = failing_objects(definition, all_problems) {
+        status["lockedResourceStatuses"] = failing;
+    }
+    status
+}
+
+/// Each with its most fundamental problem.
+fn failing_objects(definition: &Definition, problems: &[&Problem]) -> Option<Value> {
+    let mut worst = BTreeMap::new();
+    for (object, problem) in problems.iter().filter_map(|problem| Some((problem.object.as_deref()?, *problem))) {
+        worst.entry(object).and_modify(|own: &mut &Problem| *own = problem.min(*own)).or_insert(problem);
+    }
+    let entry = |(object, problem): (&str, &Problem)| {
+        let (generation, message) = (Some(definition.generation()), reword(&definition.id.kind, &shortened(problem)));
+        (
+            object.to_owned(),
+            json!([condition("ReconcileError", generation, true, "LastReconcileCycleFailed", &message)]),
+        )
+    };
+    (!worst.is_empty()).then(|| Value::Object(worst.into_iter().take(MOST_LOCKED_RESOURCES).map(entry).collect()))
 }
 
 /// Whether it was deleted, and waits for the operator to let it go.
@@ -120,7 +146,8 @@ mod tests {
         let success = |spec| {
             let config = Config::<0> { metadata: ObjectMeta::default(), spec, status: Value::Null };
             let conditions = vec![ready(Some(1), true, "InPlace", "")];
-            let mut status = status(&Definition::new(&config), TemplateStatus { conditions, ..Default::default() });
+            let mut status =
+                status(&Definition::new(&config), TemplateStatus { conditions, ..Default::default() }, &[]);
             assert_eq!(status["conditions"][1]["type"], "ReconcileSuccess");
             status["conditions"][1]["message"].take()
         };

@@ -13,7 +13,7 @@ use witgate_evaluate::{World, WorldError};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{Holder, ObjectKey, Problem, Reason, Reconciler, StatusWriter, Writer};
 
-use crate::{Setup, budget::Budget, feeds::Feeds};
+use crate::{Setup, activity::Activity, budget::Budget, feeds::Feeds};
 
 /// How long a write counts as the cause of the renders that follow it.
 const CAUSE_FOR: Duration = Duration::from_secs(30);
@@ -24,6 +24,7 @@ pub(crate) struct Context {
     pub(crate) reconciler: Reconciler,
     pub(crate) feeds: Feeds,
     pub(crate) status: StatusWriter,
+    pub(crate) activity: Activity,
     budgets: Mutex<HashMap<Owner, Weak<Budget>>>,
     /// For each holder whose output changed because of another write, the length of that chain.
     depths: Mutex<HashMap<Holder, (u8, Instant)>>,
@@ -32,7 +33,8 @@ pub(crate) struct Context {
 impl Context {
     pub(crate) fn new(setup: Setup, reconciler: Reconciler) -> Self {
         let status = StatusWriter::new(setup.cluster.client());
-        Self { setup, reconciler, feeds: Feeds::default(), status, budgets: Mutex::default(), depths: Mutex::default() }
+        let (feeds, activity, budgets, depths) = Default::default();
+        Self { setup, reconciler, feeds, status, activity, budgets, depths }
     }
 
     pub(crate) async fn writer(&self, principal: &Principal) -> Result<Writer, Problem> {

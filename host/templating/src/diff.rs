@@ -62,7 +62,8 @@ impl Difference {
 /// What would happen for one subject, if it were the only one.
 #[derive(Default)]
 struct Findings {
-    previews: Vec<(Option<ObjectKey>, Preview)>,
+    /// Each with its object, and that as it may be shown.
+    previews: Vec<(Option<(ObjectKey, ObjectKey)>, Preview)>,
     /// The form in which it wants each object, and whether it holds that object.
     wishes: HashMap<ObjectKey, (Digest, bool)>,
 }
@@ -84,8 +85,11 @@ fn merge(id: &Id, all: &[(ObjectKey, Findings)]) -> Vec<Difference> {
             Some((digest, _)) => speakers.get(&(object, digest)) == Some(&subject),
             None => !wanted.contains(object),
         };
-        for (object, preview) in previews.iter().filter(|(object, _)| object.as_ref().is_none_or(is_shown)) {
-            differences.push(Difference::new(id, Some(subject.clone()), object.clone(), preview.clone()));
+        for (object, preview) in
+            previews.iter().filter(|(object, _)| object.as_ref().is_none_or(|(key, _)| is_shown(key)))
+        {
+            let shown = object.as_ref().map(|(_, shown)| shown.clone());
+            differences.push(Difference::new(id, Some(subject.clone()), shown, preview.clone()));
         }
     }
     differences
@@ -284,7 +288,7 @@ impl Differ {
         let desired: Vec<Desired> = match desired {
             Ok(desired) => desired,
             Err(unrendered) => {
-                return Findings { previews: vec![(None, Preview::from(*unrendered.problem))], ..Findings::default() };
+                return Findings { previews: vec![(None, Preview::from(unrendered.problem))], ..Findings::default() };
             }
         };
         let (mut found, mut wishes) = (Vec::new(), HashMap::new());
@@ -295,7 +299,10 @@ impl Differ {
                 Some(other) => Some(Preview::plain(Verb::Blocked, format!("{other} already generates it"))),
                 None => self.previewer.preview(client, owner, upkeep, desired, record).await,
             };
-            found.extend(preview.map(|preview| (Some(desired.key.clone()), preview)));
+            if let Some(preview) = preview {
+                let is_served = record.is_some() || preview.verb != Verb::Blocked;
+                found.push((Some((desired.key.clone(), desired.shown(is_served))), preview));
+            }
         }
         let cause = match subject {
             Value::Null => "its subject is gone",
@@ -310,7 +317,7 @@ impl Differ {
                     Preview::plain(Verb::Release, format!("{cause}, and spec.allowDeletionOf lacks its kind"))
                 }
             };
-            found.push((Some(record.key.clone()), preview));
+            found.push((Some((record.key.clone(), record.shown().clone())), preview));
         }
         Findings { previews: found, wishes }
     }

@@ -8,13 +8,16 @@
 //!   cluster template's Namespaces come from the controller's own watch.
 //! - A failed render, a failed watch or a broken update deletes nothing.
 //! - Workers share no queue, so one tenant's load does not hold up another's.
-//! - After a render has read a Secret, no text of the guest's or the API server's reaches a status or an Event.
+//! - After a render has read a Secret, no text of the guest's or the API server's reaches a status or an Event, nor
+//!   does a name that may be made of its values.
 
+mod activity;
 mod budget;
 mod config;
 mod context;
 mod definition;
 mod diff;
+mod discreet;
 mod dispatch;
 mod feeds;
 mod mailbox;

@@ -12,6 +12,8 @@ pub(crate) struct Output {
     /// Objects as they were last written, where the current render differs or lacks them.
     earlier: Vec<Desired>,
     standby: Holding,
+    /// Whether `earlier` has been given what the inventory kept across a restart.
+    has_recalled: bool,
 }
 
 /// Whether the API server will not take an object as it is rendered now.
@@ -36,7 +38,7 @@ impl Output {
 
     /// Offers objects of an earlier render. Only those that are live in that form are used.
     pub(crate) fn remember(&mut self, mut earlier: Vec<Desired>) {
-        earlier.retain(|own| !self.earlier.contains(own));
+        earlier.retain(|new| self.earlier.iter().all(|own| own.key != new.key || own.digest() != new.digest()));
         self.earlier.append(&mut earlier);
     }
 
@@ -55,6 +57,9 @@ impl Output {
 
     /// A refused update must not switch off the repair of what it was to replace.
     pub(crate) async fn settle(&mut self, pass: Pass<'_>) -> Outcome {
+        if !std::mem::replace(&mut self.has_recalled, true) {
+            self.remember(pass.inventory.outdated(&pass.holder.subject));
+        }
         let mut outcome = self.current.settle(pass).await;
         self.forget_past(pass);
         if outcome.problems.iter().any(|problem| is_refusal(problem) || problem.reason == Reason::AlreadyExists) {
@@ -80,6 +85,7 @@ impl Output {
         if !self.earlier.is_empty() {
             self.standby.desire(pass, self.earlier.clone());
             self.standby.settle_outdated(pass).await.again.into_iter().for_each(|due| outcome.retry_at(due));
+            pass.inventory.keep_outdated(&pass.holder.subject, &self.earlier);
         }
     }
 

@@ -1,19 +1,16 @@
 //! One render: follows what it looks up, and keeps what it read from Secrets out of messages.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::Arc;
 
-use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use serde_json::Value;
 use witgate_api::model::{Principal, Upkeep};
 use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, Rendered, World, WorldError};
-use witgate_reconcile::{Desired, Digester, Grant, ObjectKey, Problem, Reason, Target, prepare};
+use witgate_reconcile::{Desired, Digester, Grant, Problem, Reason, Target, prepare};
 
 use crate::{
     context::Context,
+    discreet::{Answer, Discreet},
     feeds::Subscription,
     mailbox::{Mailbox, Subject, Why},
 };
@@ -22,14 +19,14 @@ const WITHHELD: &str = "the details are withheld, since the render read a Secret
 
 /// Why a subject has no new output.
 pub(crate) struct Unrendered {
-    pub(crate) problem: Box<Problem>,
+    pub(crate) problem: Problem,
     /// Whether it may pass though none of the watched inputs changes.
     pub(crate) may_pass: bool,
 }
 
 impl Unrendered {
     pub(crate) fn new(reason: Reason, message: impl Into<String>, may_pass: bool) -> Self {
-        Self { problem: Box::new(Problem::new(reason, message)), may_pass }
+        Self { problem: Problem::new(reason, message), may_pass }
     }
 }
 
@@ -42,11 +39,12 @@ pub(crate) async fn render(
     upkeep: &Upkeep,
     digester: &Digester,
 ) -> Result<Vec<Desired>, Unrendered> {
-    let world = Discreet { world, read_secret: AtomicBool::new(ObjectKey::of(subject).is("", "Secret")) };
+    let world = Discreet::new(world, subject);
     let Rendered { objects, files, .. } = evaluator.render(template, subject, &world).await;
-    let read_secret = world.read_secret.into_inner();
+    let public = world.public_text(template.template(), subject);
+    let read_secret = public.is_some();
     let objects = objects.map_err(|error| explain(&error, read_secret))?;
-    prepare(objects.into_iter().zip(files), upkeep, digester, read_secret).map_err(|problem| {
+    prepare(objects.into_iter().zip(files), upkeep, digester, public.as_deref()).map_err(|problem| {
         let message = if read_secret { format!("the output is malformed; {WITHHELD}") } else { problem.message };
         Unrendered::new(Reason::RenderFailed, message, false)
     })
@@ -72,32 +70,6 @@ fn explain(error: &RenderError, read_secret: bool) -> Unrendered {
     };
     let may_pass = from_world.is_some() || error.is_transient();
     Unrendered::new(reason, message, may_pass)
-}
-
-/// Notes whether a Secret was read.
-struct Discreet<'a> {
-    world: &'a dyn World,
-    read_secret: AtomicBool,
-}
-
-type Answer<'a, T> = BoxFuture<'a, Result<T, WorldError>>;
-
-impl World for Discreet<'_> {
-    fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
-        self.world.namespace(name)
-    }
-
-    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
-        self.world.is_namespaced(api_version, kind)
-    }
-
-    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
-        Box::pin(async move {
-            let found = self.world.lookup(as_whom, lookup).await?;
-            self.read_secret.fetch_or(lookup.kind == "Secret" && !found.is_empty(), Ordering::Relaxed);
-            Ok(found)
-        })
-    }
 }
 
 /// The cluster, where each lookup is watched before it is read, so that no change can fall between the two.
@@ -154,8 +126,10 @@ impl<'a> Following<'a> {
         // The API server's words would name the object, and that name may have come from a Secret.
         let reason = refusal?.reason;
         let message = format!("cannot watch the {} that it looks up, so they are polled", resource.api.plural);
-        let grant = (reason == Reason::Forbidden).then(|| Grant::new(&resource.api, Grant::READ));
-        self.followed.lock().problems.push(Problem { reason, message, grant });
+        self.followed
+            .lock()
+            .problems
+            .push(Problem::new(reason, message).needing(Grant::new(&resource.api, Grant::READ)));
         Some(())
     }
 }

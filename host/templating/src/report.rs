@@ -73,7 +73,7 @@ impl Report<'_> {
     }
 }
 
-fn shortened(problem: &Problem) -> String {
+pub(crate) fn shortened(problem: &Problem) -> String {
     let end = problem.message.floor_char_boundary(MESSAGE_BYTES);
     format!("{}{}", &problem.message[..end], if end < problem.message.len() { "…" } else { "" })
 }

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
+use tokio::time::{Instant, sleep_until};
 use witgate_api::model::{Id, Template};
 use witgate_reconcile::{Endpoint, Holder, Inventory, Pass, Problem, Reason, abandon, prune};
 
@@ -17,17 +18,27 @@ use crate::{
 
 const AT_ONCE: usize = 32;
 
-/// `last` is the template as it was last seen, unless it vanished while no controller ran.
+/// `last` is the template as it was last seen, unless it vanished while no controller ran. Its absence was first
+/// seen at `since`.
 pub(crate) async fn retire(
     context: &Context,
     inventory: &Inventory,
     id: &Id,
     last: Option<&Definition>,
+    since: Instant,
 ) -> Result<(), Problem> {
+    let mut template = template_to_prune_by(context, inventory, id, last).await?;
+    // A renamed template is a new one that wants the same objects.
+    if template.is_some() && context.activity.delay(id, since, since).is_some() {
+        while let Some(due) = context.activity.delay(id, since, since) {
+            sleep_until(due).await;
+        }
+        template = template_to_prune_by(context, inventory, id, last).await?;
+    }
     let owner: Arc<str> = inventory.owner().into();
     let holder = |subject| Holder { owner: owner.clone(), subject: Arc::new(subject) };
     let holders: Vec<_> = inventory.subjects().into_iter().map(holder).collect();
-    let outcome = match template_to_prune_by(context, inventory, id, last).await? {
+    let outcome = match template {
         Some(template) => delete(context, inventory, &template, holders).await,
         None => {
             abandon(&context.reconciler, inventory);

@@ -229,7 +229,7 @@ impl Unit {
         let standing = if accepted.is_ok() { Standing::Rendered } else { Standing::Failed };
         if let Err(Unrendered { problem, may_pass }) = accepted {
             *retry = may_pass.then_some(problem.reason);
-            self.problems.push(*problem);
+            self.problems.push(problem);
         }
         let followed = world.finish();
         self.lookups = followed.subscriptions;

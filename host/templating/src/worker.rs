@@ -1,6 +1,7 @@
 //! One template's loop: loads its revisions, runs its subjects' passes, brakes pruning, and reports.
 
 mod board;
+mod braking;
 mod loading;
 mod reporting;
 
@@ -13,7 +14,7 @@ use tokio::{
 };
 use witgate_api::model::Id;
 use witgate_cluster::Severity;
-use witgate_reconcile::{Holder, Inventory, Problem, retry_delay};
+use witgate_reconcile::{Holder, Inventory, Problem, Reason, retry_delay};
 
 use crate::{
     config,
@@ -33,6 +34,8 @@ const TENANT_PASSES: usize = 16;
 /// How often the ServiceAccount is looked for in a cache, which costs no request.
 const ACCOUNT_CHECK: Duration = Duration::from_secs(5);
 const RELEASE_RETRY: Duration = Duration::from_secs(10);
+/// Attempts at a retirement that may fail unremarked, as they do while its objects pass to another template.
+const QUIET_FAILURES: u32 = 4;
 const SLOWEST_RETIREMENT: Duration = Duration::from_secs(300);
 
 /// What the dispatcher knows of a template.
@@ -78,7 +81,7 @@ pub(crate) async fn work(
     mailbox: Arc<Mailbox>,
     inventory: Arc<Inventory>,
 ) -> Id {
-    let mut failures = 0;
+    let (mut failures, mut deleted_at) = (0, None);
     loop {
         let current = slot.borrow_and_update().clone();
         let last = match current {
@@ -95,19 +98,22 @@ pub(crate) async fn work(
             }
             Slot::Present(definition) => {
                 Worker::new(context.clone(), definition, mailbox.clone(), inventory.clone()).run(&mut slot).await;
-                failures = 0;
+                (failures, deleted_at) = (0, None);
                 continue;
             }
             Slot::Deleted(last) => last,
         };
+        let since = *deleted_at.get_or_insert_with(Instant::now);
         let delay = tokio::select! {
             Ok(()) = slot.changed() => continue,
-            retired = retire(&context, &inventory, &id, last.as_deref()) => {
+            retired = retire(&context, &inventory, &id, last.as_deref(), since) => {
                 let Err(problem) = retired else { return id };
-                tracing::warn!(template = %id, %problem, "cannot clean up after a deleted template");
-                let note = format!("the deleted template's objects stay for now: {problem}");
-                let events = &context.setup.events;
-                last.iter().for_each(|last| report::record(events, last, Severity::Warning, problem.reason.name(), note.clone()));
+                if problem.reason != Reason::Unavailable || failures >= QUIET_FAILURES {
+                    tracing::warn!(template = %id, %problem, "cannot clean up after a deleted template");
+                    let note = format!("the deleted template's objects stay for now: {problem}");
+                    let events = &context.setup.events;
+                    last.iter().for_each(|last| report::record(events, last, Severity::Warning, problem.reason.name(), note.clone()));
+                }
                 let delay = retry_delay(problem.reason, failures);
                 failures = failures.saturating_add(1);
                 delay.max(Duration::from_secs(failures.into())).min(SLOWEST_RETIREMENT)
@@ -137,6 +143,8 @@ struct Worker {
     reload_at: Option<Instant>,
     failed_loads: u32,
     board: Board,
+    /// Since when deletions have waited for the brake.
+    waiting_since: Option<Instant>,
     running: JoinSet<(Subject, Unit, Finished)>,
     reporting: Reporting,
 }
@@ -163,6 +171,7 @@ impl Worker {
             reload_at: Some(Instant::now()),
             failed_loads: 0,
             board: Board::default(),
+            waiting_since: None,
             running: JoinSet::new(),
             reporting: Reporting::default(),
         }
@@ -185,15 +194,17 @@ impl Worker {
             mail.subjects.into_iter().for_each(|(subject, why)| self.board.wake(subject, why, true));
             self.board.wake_due(Instant::now());
             if self.reload_at.is_some_and(|due| due <= Instant::now()) {
+                self.context.activity.set(&self.definition.id, true);
                 self.drain().await;
                 self.reload().await;
                 // The template may have changed meanwhile, and nothing may be written by an outdated one.
                 continue;
             }
-            self.brake();
+            let braking = self.brake();
             self.start_passes();
+            self.context.activity.set(&self.definition.id, !self.is_idle());
             self.report().await;
-            let due = [self.reload_at, self.board.next_due(), self.reporting.due].into_iter().flatten();
+            let due = [self.reload_at, braking, self.board.next_due(), self.reporting.due].into_iter().flatten();
             tokio::select! {
                 Ok(()) = slot.changed() => {}
                 () = self.mailbox.arrival() => {}
@@ -209,6 +220,7 @@ impl Worker {
             }
         }
         self.drain().await;
+        self.context.activity.set(&self.definition.id, false);
         self.context.status.forget(self.definition.uid());
         for (subject, unit) in self.board.into_units() {
             let holder = Holder { owner: self.owner.clone(), subject };

@@ -1,3 +1,5 @@
+use serde::{Deserialize, Serialize};
+
 use super::FieldPath;
 use crate::resources::DeletionPolicy;
 
@@ -38,7 +40,7 @@ pub struct FieldRule {
     pub treatment: Treatment,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Treatment {
     /// Written when the object is created, and then left to others.
     SetOnce,

@@ -27,7 +27,7 @@ fn object((kind, name, value): (usize, u8, u8)) -> Value {
 fn outputs() -> impl Strategy<Value = Vec<Desired>> {
     prop::collection::btree_map((0..KINDS.len(), 0..3u8), 0..3u8, 0..8).prop_map(|objects| {
         let objects: Vec<_> = objects.into_iter().map(|((kind, name), value)| object((kind, name, value))).collect();
-        prepare(objects.into_iter().map(|object| (object, 0)), &Upkeep::default(), &Digester::default(), false).unwrap()
+        prepare(objects.into_iter().map(|object| (object, 0)), &Upkeep::default(), &Digester::default(), None).unwrap()
     })
 }
 

@@ -36,7 +36,9 @@ pub(super) struct Board {
     problems: HashMap<Subject, Vec<Problem>>,
     /// Deletions that wait for the brake.
     pub(super) waiting: HashMap<Subject, usize>,
-    /// Subjects whose deletions are allowed, and that have not had their pass yet.
+    /// When the latest of those came up.
+    pub(super) last_dropped: Option<Instant>,
+    /// Subjects whose deletions are allowed or newly held, and that have not had their pass yet.
     allowed: HashSet<Subject>,
     /// Subjects that get another pass when the sweep ends.
     deferred: HashSet<Subject>,
@@ -134,7 +136,9 @@ impl Board {
         self.allowed.remove(&subject);
         self.unknown.remove(&subject);
         self.unknown.extend((standing == Standing::Unknown).then(|| subject.clone()));
-        self.waiting.remove(&subject);
+        if waiting > self.waiting.remove(&subject).unwrap_or_default() {
+            self.last_dropped = Some(Instant::now());
+        }
         self.waiting.extend((waiting > 0).then(|| (subject.clone(), waiting)));
         let is_over = matches!(standing, Standing::Gone | Standing::Unselected);
         if !is_over || is_deferred || waiting > 0 || !outcome.problems.is_empty() {
@@ -175,6 +179,7 @@ impl Board {
                 newly_held.push(subject.clone());
             }
         }
+        self.allowed.extend(newly_held.iter().cloned());
         newly_held.into_iter().for_each(|subject| self.wake(subject, Why::default(), false));
     }
 

@@ -1,11 +1,10 @@
-//! The brake, and the stores and status writes that follow passes.
+//! The stores and status writes that follow passes.
 
 use std::time::Duration;
 
 use serde_json::json;
 use tokio::time::Instant;
-use witgate_api::resources::ACKNOWLEDGE_PRUNE;
-use witgate_reconcile::{Digester, Pending, Problem, Reason, retry_delay};
+use witgate_reconcile::{Problem, Reason, retry_delay};
 
 use super::Worker;
 use crate::{
@@ -15,7 +14,7 @@ use crate::{
 };
 
 /// How long a busy worker gathers before it stores, reports or asks the brake. An idle one does so at once.
-const GATHER: Duration = Duration::from_secs(3);
+pub(super) const GATHER: Duration = Duration::from_secs(3);
 /// The least time between two status writes.
 const BREATHER: Duration = Duration::from_millis(250);
 /// How long a failure that should pass stays out of the status.
@@ -29,58 +28,11 @@ pub(super) struct Reporting {
     stale_since: Option<Instant>,
     not_before: Option<Instant>,
     unavailable_since: Option<Instant>,
-    waiting_since: Option<Instant>,
     pub(super) held: Option<Problem>,
     failures: u32,
 }
 
 impl Worker {
-    /// Judges all waiting deletions together, once every subject has had its say.
-    pub(super) fn brake(&mut self) {
-        let Some(limit) = self.working().map(|active| active.template().upkeep.prune_limit) else { return };
-        if !self.board.is_swept() {
-            return;
-        }
-        if self.board.waiting.is_empty() {
-            self.reporting.waiting_since = None;
-            if self.is_idle() && self.board.unknown.is_empty() {
-                self.head.brake.release();
-                self.reporting.is_stale |= self.reporting.held.take().is_some();
-            }
-            return;
-        }
-        let since = *self.reporting.waiting_since.get_or_insert_with(Instant::now);
-        if !(self.is_idle() || since.elapsed() > GATHER) {
-            return;
-        }
-        self.reporting.waiting_since = None;
-        // A revision that renders for nobody is no ground for believing its selectors either.
-        if !self.head.proven && self.board.failed > 0 && self.board.failed == self.board.selected {
-            return self.board.hold_deletions();
-        }
-        let (objects, subjects) = (self.board.waiting.values().sum(), self.board.waiting.len());
-        let pending = Pending { objects, subjects, listed: self.inventory.objects() };
-        let digest = Digester::default().digest(json!([self.head.uid, self.head.brake.round()])).to_string();
-        let token = format!("prune-{}", &digest[..8]);
-        let held = if self.head.brake.allows(pending, limit, self.definition.acknowledges(&token), Instant::now()) {
-            self.board.allow_deletions();
-            None
-        } else {
-            self.board.hold_deletions();
-            let id = &self.definition.id;
-            let namespace = id.namespace.as_ref().map(|own| format!(" -n {own}")).unwrap_or_default();
-            let message = format!(
-                "{objects} objects would be deleted, which `witgate diff` lists; undo the change, or go ahead with: \
-                 kubectl annotate --overwrite {} {}{namespace} {ACKNOWLEDGE_PRUNE}={token}",
-                id.kind.to_lowercase(),
-                id.name,
-            );
-            Some(Problem::new(Reason::PruneHeld, message))
-        };
-        self.reporting.is_stale |= self.reporting.held != held;
-        self.reporting.held = held;
-    }
-
     pub(super) async fn report(&mut self) {
         let (now, is_idle) = (Instant::now(), self.is_idle());
         if !self.reporting.is_stale {
@@ -161,7 +113,7 @@ impl Worker {
             status.subjects = serde_json::from_value(stored["subjects"].clone()).unwrap_or_default();
         }
         let (definition, context) = (&self.definition, &self.context);
-        let status = if definition.is_config() { config::status(definition, status) } else { json!(status) };
+        let status = if definition.is_config() { config::status(definition, status, &problems) } else { json!(status) };
         if context.status.write_dynamic(&resource_of(&definition.id), &definition.object, &status).await? {
             announce(&context.setup.events, definition, problems);
             self.reporting.not_before = Some(Instant::now() + BREATHER);
