@@ -91,3 +91,43 @@ async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
     cluster.not_ready(&unborn, "resources: [customresourcedefinitions]").await;
     assert_eq!(admin.refresh(&unborn).await.unwrap()["status"]["created"], false);
 }
+
+#[tokio::test]
+async fn a_constraint_that_has_never_loaded_fails_whatever_part_of_it_is_unreadable() {
+    let cluster = TestCluster::start(Setup::new().stopped()).await;
+    // A CRD that checks nothing, as an earlier installation may have left it.
+    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let version =
+        json!({"name": "v1beta1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
+    let names = json!({"kind": "Lax", "plural": "lax"});
+    let spec = json!({"group": "constraints.gatekeeper.sh", "scope": "Cluster", "names": names, "versions": [version]});
+    apply(&cluster, &object(CRDS, CRD, "lax.constraints.gatekeeper.sh", spec)).await.unwrap();
+    let scoped = |action, point| json!([{"action": action, "enforcementPoints": [{"name": point}]}]);
+    let faults = [
+        ("selector", "spec.match.labelSelector", json!("tier=web"), true),
+        ("action", "spec.enforcementAction", json!("Deny"), true),
+        ("generated", "spec.scopedEnforcementActions", scoped("deny", "vap.k8s.io"), true),
+        ("point", "spec.scopedEnforcementActions", scoped("deny", "validation.gatekeeper"), true),
+        ("gentle", "spec.scopedEnforcementActions", scoped("warn", "validation.gatekeeper"), false),
+    ];
+    let mut stored = Vec::new();
+    for (name, field, value, denies) in faults {
+        let namespace = cluster.namespace(name).await;
+        let action = if value.is_array() { "scoped" } else { "deny" };
+        let sound = with(constraint("Lax", name, &[&namespace]), "spec.enforcementAction", json!(action));
+        stored.push((apply(&cluster, &with(sound, field, value)).await.unwrap(), namespace, denies));
+    }
+    cluster.controller().start().await;
+    wait("the template's kind", async || cluster.admin().api(TEMPLATES, "ConstraintTemplate").await).await;
+    cluster.controller().stop().await;
+    apply(&cluster, &with_cel(template("Lax", NO_BAD), "1 +")).await.unwrap();
+    cluster.controller().start().await;
+
+    for (constraint, namespace, denies) in stored {
+        cluster.not_ready(&constraint, "fails on every request").await;
+        let said = denial(&cluster.admin().within(&namespace), json!({})).await;
+        let failure = format!("[{}] the policy is not loaded", text(&constraint, "/metadata/name"));
+        assert!(if denies { said.starts_with(&failure) && !said.contains("\n[") } else { said.is_empty() }, "{said}");
+    }
+    assert_eq!(denial(cluster.admin(), json!({})).await, "");
+}

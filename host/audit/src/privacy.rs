@@ -6,8 +6,6 @@ use witgate_evaluate::{Finding, Inventory, Review};
 
 use crate::fetch::Head;
 
-const LAST_APPLIED: &str = "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration";
-
 /// Whether the policy has read a Secret besides the object that it judged.
 pub(crate) fn has_read_secrets(finding: &Finding, inventory: &Inventory) -> bool {
     let mut found = finding.answers.iter().filter(|answer| !answer.objects.is_empty());
@@ -33,14 +31,14 @@ pub(crate) fn is_secret(review: &Review) -> bool {
     review.group().is_empty() && review.kind() == "Secret"
 }
 
-/// The same Secret with empty values. What a policy says of that too owes nothing to the real ones.
+/// The same Secret with empty values and annotations. What a policy says of that too owes nothing to the real ones.
 pub(crate) fn emptied(secret: &Review) -> Option<Review> {
     let mut object: Value = serde_json::from_str(secret.object_json()?).ok()?;
-    for value in object.get_mut("data").and_then(Value::as_object_mut).into_iter().flat_map(|data| data.values_mut()) {
-        *value = json!("");
-    }
-    if let Some(copy) = object.pointer_mut(LAST_APPLIED) {
-        *copy = json!("");
+    // kubectl and other tools keep a copy of the values in an annotation, each under a key and in a form of its own.
+    for map in ["/data", "/metadata/annotations"] {
+        let values =
+            object.pointer_mut(map).and_then(Value::as_object_mut).into_iter().flat_map(|map| map.values_mut());
+        values.for_each(|value| *value = json!(""));
     }
     secret.with_object(&object).ok()
 }

@@ -96,19 +96,28 @@ fn without_bookkeeping(mut constraint: Value) -> Value {
     constraint
 }
 
-/// What a Constraint matches and leads to, without its code. None where even that cannot be read.
-pub fn outline(constraint: &Value) -> Option<Policy> {
-    let spec = Some(&constraint["spec"]).filter(|spec| spec.is_object() || spec.is_null())?;
-    Some(Policy {
-        id: Id { kind: constraint["kind"].as_str()?.to_owned(), namespace: None, name: crate::name(constraint).ok()? },
+/// What a Constraint matches and leads to, without its code. Whatever cannot be read is taken at its widest and
+/// strictest, so that no fault turns it into an allow.
+pub fn outline(constraint: &Value, template: Option<&ConstraintTemplate>) -> Policy {
+    let (spec, text) = (&constraint["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    let may_be_cel = template.is_none_or(|template| template.program.language == Language::Cel);
+    Policy {
+        id: Id { kind: text(&constraint["kind"]), namespace: None, name: text(&constraint["metadata"]["name"]) },
         origin: Origin::Gatekeeper,
         source: Source::Module(String::new()),
         parameters: json!({}),
-        matches: matching::read(spec["match"].clone()).ok()?,
-        admission_operations: Vec::new(),
-        enforcement: enforcement(spec, false).ok()?,
+        matches: matching::readable_part(&spec["match"]),
+        admission_operations: template.map(|template| template.operations.clone()).unwrap_or_default(),
+        enforcement: enforcement(spec, may_be_cel).unwrap_or_else(|_| Enforcement::Everywhere(strictest(spec))),
         service_account: None,
-    })
+    }
+}
+
+/// Of the scoped actions, where an unknown one counts as `deny`.
+fn strictest(spec: &Value) -> Action {
+    let entries = spec["scopedEnforcementActions"].as_array().filter(|_| spec["enforcementAction"] == "scoped");
+    let position = |entry: &Value| ACTIONS.iter().position(|action| entry["action"] == action.name()).unwrap_or(0);
+    ACTIONS[entries.into_iter().flatten().map(position).min().unwrap_or(0)]
 }
 
 fn enforcement(spec: &Value, is_cel: bool) -> Result<Enforcement, Faults> {

@@ -51,6 +51,13 @@ pub(crate) fn check_and_read(given: Option<Value>) -> Result<Match, Faults> {
     read(given)
 }
 
+/// Without the fields that cannot be read, and so matching more.
+pub(crate) fn readable_part(given: &Value) -> Match {
+    let mut fields = given.as_object().cloned().unwrap_or_default();
+    fields.retain(|name, value| read(json!({name: value})).is_ok());
+    read(fields.into()).unwrap_or_default()
+}
+
 pub(crate) fn read(mut given: Value) -> Result<Match, Faults> {
     let Some(fields) = given.as_object_mut() else { return Ok(Match::default()) };
     // To Gatekeeper, an empty name and any other scope match everything.

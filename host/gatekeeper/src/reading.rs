@@ -67,8 +67,9 @@ impl Reader<'_> {
     }
 
     /// What fails in the name of a Constraint that has never loaded.
-    pub(crate) fn stand_in(&self, constraint: &Value, fault: &Fault) -> Option<Arc<LoadedPolicy>> {
-        Some(LoadedPolicy::broken(self.placed(compat::outline(constraint)?), false, &fault.message))
+    pub(crate) fn stand_in(&self, constraint: &Value, template: Option<&Template>, fault: &Fault) -> Arc<LoadedPolicy> {
+        let outline = compat::outline(constraint, template.map(|template| &template.model));
+        LoadedPolicy::broken(self.placed(outline), false, &fault.message)
     }
 
     async fn load(&self, policy: Policy) -> Result<Arc<LoadedPolicy>, LoadError> {

@@ -94,7 +94,7 @@ impl Entry {
             self.in_force = Some(revision);
         }
         let needs_stand_in = self.role == Role::Constraint && self.in_force.is_none();
-        self.stand_in = needs_stand_in.then(|| reader.stand_in(&self.object, &fault)).flatten();
+        self.stand_in = needs_stand_in.then(|| reader.stand_in(&self.object, self.basis.as_deref(), &fault));
         self.fault = Some(fault);
     }
 
