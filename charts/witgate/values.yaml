@@ -21,6 +21,7 @@ webhook:
   failurePolicy: Fail
   timeoutSeconds: 10
   # No policy is enforced in these namespaces, nor in witgate's own. The cluster's policies still audit them.
+  # Only their Pods may call the webhooks, as the agent of a control plane's tunnel does.
   exemptNamespaces: [kube-system, kube-node-lease]
 
 tenants:
@@ -117,14 +118,16 @@ log:
   level: info
   # An OpenTelemetry collector's OTLP/HTTP address for spans, such as http://collector.monitoring:4318.
   otlpEndpoint: ""
+  # For an https address, the PEM of a private authority. The public ones are always trusted.
+  otlpCA: ""
 
 # How long a replica that was told to stop keeps answering, while the Service stops sending to it.
 shutdownDelaySeconds: 5
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  # Room for one compilation at the default compile-memory limit. A CPU limit would only add latency to admissions.
-  limits: {memory: 2Gi}
+  # Room for all tenants at the default limits at once; see docs/operations.md. A CPU limit would only add latency.
+  limits: {memory: 4Gi}
 # Compiled modules, kept across a container's restarts.
 cacheSize: 2Gi
 

@@ -101,6 +101,21 @@ async fn a_replay_comes_to_the_same_verdict_after_the_cluster_has_changed() {
 }
 
 #[tokio::test]
+async fn a_replay_refuses_a_patch_that_dodged_a_cluster_policy() {
+    let cluster = TestCluster::shared().await;
+    let tenant = tenant_with(&cluster, "dodged", "misbehave-mutator").await;
+    let selected = json!({"spec": {"match": {"labelSelector": {"matchLabels": {"tier": "public"}}}}});
+    enforce(&cluster, cluster.admin(), for_cluster(with(rego("labels", NO_BAD_LABEL), selected), tenant.namespace()))
+        .await;
+    let patch = json!([{"op": "remove", "path": "/metadata/labels/tier"}]);
+    enforce(&cluster, &tenant, misbehaving("dodger", json!({"patch": patch}))).await;
+    refused(probe(&tenant, json!({"tier": "public"})).await, &["out of the match"]);
+
+    let replayed = tenant.witgate(["replay", id(&decision_of(&tenant, "dodger").await)]).await.success();
+    mentions(&replayed, &["replayed: denied", "out of the match of ClusterWasmPolicy", "The verdict is the same."]);
+}
+
+#[tokio::test]
 async fn nobody_reads_a_namespaces_decisions_without_the_right() {
     let cluster = TestCluster::shared().await;
     let (tenant, neighbour) = (cluster.tenant("watched").await, cluster.tenant("curious").await);

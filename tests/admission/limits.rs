@@ -77,6 +77,37 @@ async fn each_excess_fails_alone_with_its_limit_named_and_leaves_no_memory_behin
 }
 
 #[tokio::test]
+async fn tenants_at_their_limits_together_stay_within_a_bound_and_slow_modules_hold_up_no_quick_one() {
+    const TENANTS: u64 = 16;
+    const MEMORY: u64 = 64 << 20;
+    let limits = json!({"memory": MEMORY, "call-time": "10s", "request-time": "1m"});
+    let cluster =
+        TestCluster::start(Setup::new().values(json!({"limits": limits, "webhook": {"timeoutSeconds": 30}}))).await;
+    let hog = async |_| {
+        let tenant = tenant_with(&cluster, "hog", "misbehave").await;
+        enforce(&cluster, &tenant, case("grow", json!({"mode": "grow"}))).await;
+        tenant
+    };
+    let hogs = futures::future::join_all((0..TENANTS).map(hog)).await;
+    let level = cluster.controller().usage().peak_memory;
+    for answer in futures::future::join_all(hogs.iter().map(|hog| probe(hog, json!({"case": "grow"})))).await {
+        refused(answer, &["memory limit of 64Mi"]);
+    }
+    // Four are large at once, and the others have an eighth.
+    let (grown, bound) = (cluster.controller().usage().peak_memory - level, 4 * MEMORY + TENANTS * MEMORY / 8);
+    assert!(grown < bound, "{grown} bytes");
+
+    let mut slow = Vec::new();
+    for (hog, functions) in hogs.iter().zip(76..80) {
+        slow.push(upload(hog, "slow", &slow_to_compile(&bytes("misbehave"), functions)).await);
+    }
+    cluster.ready(&upload(&hogs[4], "quick", &with_note(&bytes("misbehave"), b"quick")).await).await;
+    for module in &slow {
+        assert_eq!(cluster.admin().refresh(module).await.unwrap()["status"]["conditions"], Value::Null);
+    }
+}
+
+#[tokio::test]
 async fn a_failure_follows_the_policys_action_and_reaches_its_status() {
     let cluster = TestCluster::shared().await;
     let tenant = tenant_with(&cluster, "action", "misbehave").await;

@@ -225,8 +225,11 @@ async fn no_result_quotes_a_secret(cluster: &TestCluster) {
     let tenant = cluster.tenant("secretive").await;
     let secret =
         json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"word": "hunter2"}});
-    tenant.create(secret).await.unwrap();
+    tenant.create(with(secret, "metadata.annotations.original", json!("word: hunter2"))).await.unwrap();
     store(&tenant, "app", json!({})).await;
+    let rules = r#"violation[{"msg": input.review.object.metadata.annotations.original}] { true }"#;
+    enforce(cluster, &cluster_policy("copied", "Secret", tenant.namespace(), rules)).await;
+    await_results(&tenant, "copied", &[format!("warn key: {SECRET_WITHHELD}")]).await;
     let rules = r#"violation[{"msg": "it has no owner"}] { not input.review.object.metadata.labels.owner }
 violation[{"msg": upper(base64.decode(input.review.object.data.word))}] { true }"#;
     enforce(cluster, &cluster_policy("judging", "Secret", tenant.namespace(), rules)).await;
@@ -332,4 +335,29 @@ async fn audit_reports_what_exists_and_does_only_the_work_that_changes_call_for(
     );
     a_slow_tenant_holds_up_nobody(&cluster).await;
     a_restart_writes_only_what_changed_meanwhile(&cluster).await;
+}
+
+#[tokio::test]
+async fn what_a_constraint_quotes_of_synced_secrets_is_kept_nowhere() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    let (admin, tenant) = (cluster.admin(), cluster.tenant("synced").await);
+    let secret =
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "key"}, "stringData": {"word": "hunter2"}});
+    tenant.create(secret).await.unwrap();
+    store(&tenant, "app", json!({})).await;
+    enforce(&cluster, &sync_set("secrets", &[("", "Secret")])).await;
+    let rules = r#"violation[{"msg": base64.decode(data.inventory.namespace[_].v1.Secret.key.data.word)}] { true }"#;
+    enforce(&cluster, &template("Quoting", rules)).await;
+    let quoting = enforce(&cluster, &constraint("Quoting", "quoting", &[tenant.namespace()])).await;
+    assert_says(&tenant.create(config_map(json!({}))).await.unwrap_err().message, &["hunter2"]);
+
+    await_results(&tenant, "quoting", &[format!("fail app: {SECRET_WITHHELD}")]).await;
+    let (status, system) = (await_total(&cluster, &quoting, 1).await, admin.within("kube-system"));
+    let is_denial = |event: &Value| event["reason"] == "Denied";
+    let event = wait("the Event", async || system.list("v1", "Event").await.into_iter().find(is_denial)).await;
+    let decisions = admin.witgate(["decisions", "-n", witgate_tests::NAMESPACE]).await.success();
+    assert_says(&decisions, &["quoting", "the policy was shown a Secret"]);
+    let (own, reports) = (tenant.witgate(["decisions"]).await.success(), admin.list(REPORTS, "ClusterReport").await);
+    let kept = json!([status, event, decisions, own, reports, cluster.controller().log()]).to_string();
+    assert!(!kept.contains("hunter2"), "{kept}");
 }

@@ -36,12 +36,7 @@ async fn two_replicas(values: Value) -> TestCluster {
     let cluster = TestCluster::start(Setup::new().replicas(2).values(values)).await;
     guard_config_maps(&cluster).await;
     // Ready speaks for the lease holder. The other replica follows by its own watch.
-    let review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
-        "uid": "1", "operation": "CREATE", "name": "tried", "namespace": "default", "userInfo": {},
-        "kind": {"group": "", "version": "v1", "kind": "ConfigMap"},
-        "resource": {"group": "", "version": "v1", "resource": "configmaps"},
-        "object": object("v1", "ConfigMap", "bad"),
-    }});
+    let review = review_of_bad_config_map("default");
     for replica in cluster.replicas() {
         let verdict = async || replica.post("/validate/cluster-deny", review.to_string()).await.unwrap();
         wait("a replica to have the policy", async || verdict().await.contains(DENIAL)).await;

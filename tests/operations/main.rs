@@ -4,6 +4,7 @@
 
 mod availability;
 mod chart;
+mod gate;
 mod image;
 mod lifecycle;
 mod rules;

@@ -75,6 +75,10 @@ async fn a_wildcard_spares_what_a_cluster_needs_to_recover_unless_a_policy_names
     assert!(admin.create(object("v1", "Secret", "good")).await.unwrap_err().message.contains("cluster-deny"));
     admin.create(object("v1", "Node", "bad")).await.unwrap();
     admin.create(object("coordination.k8s.io/v1", "Lease", "bad")).await.unwrap();
+    let mut drivers = object("storage.k8s.io/v1", "CSINode", "bad");
+    drivers["spec"] = json!({"drivers": []});
+    admin.create(drivers).await.unwrap();
+    admin.create(signing_request()).await.unwrap();
     admin.kubectl(["auth", "can-i", "get", "pods"]).await.success();
     admin.kubectl(["auth", "whoami"]).await.success();
     cluster.controller().start().await;
@@ -83,6 +87,20 @@ async fn a_wildcard_spares_what_a_cluster_needs_to_recover_unless_a_policy_names
     let refusal = admin.create(object("v1", "Node", "bad")).await.unwrap_err().message;
     assert!(refusal.contains("[nodes]") && !refusal.contains("[all]"), "{refusal}");
     admin.create(object("coordination.k8s.io/v1", "Lease", "bad")).await.unwrap();
+
+    let requests = policy("ClusterWasmPolicy", "requests", "certificates.k8s.io", &["CertificateSigningRequest"]);
+    cluster.ready(&cluster.admin().apply(requests).await.unwrap()).await;
+    let refusal = admin.create(signing_request()).await.unwrap_err().message;
+    assert!(refusal.contains("[requests]") && !refusal.contains("[all]"), "{refusal}");
+}
+
+fn signing_request() -> Value {
+    let pem =
+        rcgen::CertificateParams::default().serialize_request(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();
+    let pem = k8s_openapi::ByteString(pem.unwrap().into_bytes());
+    let mut request = object("certificates.k8s.io/v1", "CertificateSigningRequest", "bad");
+    request["spec"] = json!({"request": pem, "signerName": "example.com/nodes", "usages": ["client auth"]});
+    request
 }
 
 #[tokio::test]

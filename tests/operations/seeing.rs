@@ -2,8 +2,9 @@
 
 use std::{fs, time::Duration};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use witgate_tests::{Collector, Setup, TestCluster, User, items, repository, text, wait};
+use witgate_tests::{Collector, JsonServer, Setup, TestCluster, User, items, repository, text, wait};
 
 use crate::support::*;
 
@@ -55,7 +56,8 @@ async fn status_and_metrics_tell_what_is_failing_fought_over_paused_or_denying()
     assert_eq!(found, ["failing orphan", "foughtOver rival", "paused quota", "denying strict"]);
     assert_eq!(code, Some(1));
 
-    let metrics = controller.get("/metrics").await.unwrap();
+    let token = scraper_token(&cluster).await;
+    let metrics = controller.scrape(&token).await.unwrap();
     let owned = |name: &str| format!(r#"{{kind="WasmPolicy",owner="{}",name="{name}""#, tenant.namespace());
     for series in [
         format!(r#"witgate_policy_findings_total{},action="deny",result="violation"}} 1"#, owned("strict")),
@@ -78,7 +80,7 @@ async fn status_and_metrics_tell_what_is_failing_fought_over_paused_or_denying()
     }
 
     tenant.kubectl(["delete", "wasmpolicies", "--all"]).await.success();
-    wait("their series to go", async || !controller.get("/metrics").await.unwrap().contains(tenant.namespace())).await;
+    wait("their series to go", async || !controller.scrape(&token).await.unwrap().contains(tenant.namespace())).await;
     controller.stop().await;
     let spec = json!({"holderIdentity": "nobody", "renewTime": "2999-01-01T00:00:00.000000Z"});
     let decoy =
@@ -129,6 +131,20 @@ async fn admissions_and_renders_reach_a_collector_as_spans_and_its_absence_fails
         cluster.controller().log().contains("cannot export spans")
     })
     .await;
+}
+
+#[tokio::test]
+async fn spans_reach_a_collector_over_https() {
+    let (sender, posted) = std::sync::mpsc::channel();
+    let collector =
+        JsonServer::start(move |path, body| json!(sender.send((path.to_owned(), body.clone())).is_ok())).await;
+    let authority = String::from_utf8(BASE64_STANDARD.decode(collector.ca_bundle()).unwrap()).unwrap();
+    let values = json!({"log": {"otlpEndpoint": collector.url("otlp"), "otlpCA": authority}});
+    let cluster = TestCluster::start(Setup::new().values(values)).await;
+    generate_quota(&cluster).await;
+    let (path, body) = wait("spans", async || posted.try_recv()).await;
+    assert_eq!(path, "/otlp/v1/traces");
+    assert!(body["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["name"].is_string(), "{body}");
 }
 
 #[test]

@@ -91,3 +91,23 @@ pub(crate) async fn assert_repaired(cluster: &TestCluster, quota: &Value) {
     cluster.admin().delete("v1", "ResourceQuota", "kept").await.unwrap();
     wait("the quota to return", async || cluster.admin().refresh(quota).await).await;
 }
+
+pub(crate) fn review_of_bad_config_map(namespace: &str) -> Value {
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": {
+        "uid": "1", "operation": "CREATE", "name": "tried", "namespace": namespace, "userInfo": {},
+        "kind": {"group": "", "version": "v1", "kind": "ConfigMap"},
+        "resource": {"group": "", "version": "v1", "resource": "configmaps"},
+        "object": object("v1", "ConfigMap", "bad"),
+    }})
+}
+
+/// Of a new ServiceAccount that may read metrics.
+pub(crate) async fn scraper_token(cluster: &TestCluster) -> String {
+    let (admin, name) = (cluster.admin(), cluster.namespace("monitoring").await);
+    admin.kubectl(["create", "clusterrole", &name, "--verb=get", "--non-resource-url=/metrics"]).await.success();
+    let (role, account) = (format!("--clusterrole={name}"), format!("--serviceaccount={name}:default"));
+    admin.kubectl(["create", "clusterrolebinding", &name, &role, &account]).await.success();
+    let token = admin.kubectl(["create", "token", "default", "-n", &name]).await.success().trim().to_owned();
+    wait("the right to scrape", async || cluster.controller().scrape(&token).await).await;
+    token
+}

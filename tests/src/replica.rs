@@ -1,7 +1,7 @@
 //! One Pod of the controller's Deployment, as a local process.
 
 use std::{
-    net::SocketAddr,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     process::{Command, ExitStatus},
     sync::Arc,
@@ -13,6 +13,7 @@ use kube::{Client, Config, api::PostParams, client::Body};
 use parking_lot::Mutex;
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::{Value, json};
+use tokio::net::{TcpListener, TcpSocket};
 
 use crate::{
     Container, NAMESPACE, Refusal, Usage,
@@ -133,6 +134,23 @@ impl Replica {
         self.send(http::Request::get(path), Vec::new(), None).await
     }
 
+    /// Reads its metrics with a bearer token.
+    pub async fn scrape(&self, token: &str) -> Result<String, Refusal> {
+        self.send(http::Request::get("/metrics").header("authorization", format!("Bearer {token}")), Vec::new(), None)
+            .await
+    }
+
+    /// As [`Self::post`], from another loopback address.
+    pub async fn post_from(&self, source: IpAddr, route: &str, json: impl Into<Vec<u8>>) -> Result<String, Refusal> {
+        let relay = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free port");
+        let (address, socket) = (relay.local_addr().expect("an address"), TcpSocket::new_v4().expect("a socket"));
+        socket.bind((source, 0).into()).expect("a loopback address");
+        let mut onward = socket.connect(self.address).await.expect("the replica listens");
+        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut relay.accept().await?.0, &mut onward).await });
+        let request = http::Request::post(format!("/{}{route}", self.secret().await));
+        send(address, request, json.into(), None).await
+    }
+
     /// Calls a route such as `/validate` as the API server would.
     pub async fn post(&self, route: &str, json: impl Into<Vec<u8>>) -> Result<String, Refusal> {
         self.post_to(&format!("/{}{route}", self.secret().await), json).await
@@ -160,18 +178,27 @@ impl Replica {
     }
 
     async fn send(&self, request: Builder, body: Vec<u8>, roots: Option<Vec<Vec<u8>>>) -> Result<String, Refusal> {
-        let mut config = Config::new(format!("https://{}", self.address).parse().expect("a valid address"));
-        config.accept_invalid_certs = roots.is_none();
-        config.root_cert = Some(roots.unwrap_or_default());
-        config.tls_server_name = Some(format!("witgate.{NAMESPACE}.svc"));
-        config.default_retry = false;
-        let response = Client::try_from(config)?.send(request.body(Body::from(body)).expect("a valid path")).await?;
-        let status = response.status();
-        let message = String::from_utf8_lossy(&response.into_body().collect_bytes().await?).into_owned();
-        if status.is_success() { Ok(message) } else { Err(Refusal { code: status.as_u16(), message }) }
+        send(self.address, request, body, roots).await
     }
 
     fn with_process<T>(&self, action: impl FnOnce(&mut Process) -> T) -> T {
         action(self.process.lock().as_mut().unwrap_or_else(|| panic!("{} is not running", self.name)))
     }
+}
+
+async fn send(
+    address: SocketAddr,
+    request: Builder,
+    body: Vec<u8>,
+    roots: Option<Vec<Vec<u8>>>,
+) -> Result<String, Refusal> {
+    let mut config = Config::new(format!("https://{address}").parse().expect("a valid address"));
+    config.accept_invalid_certs = roots.is_none();
+    config.root_cert = Some(roots.unwrap_or_default());
+    config.tls_server_name = Some(format!("witgate.{NAMESPACE}.svc"));
+    config.default_retry = false;
+    let response = Client::try_from(config)?.send(request.body(Body::from(body)).expect("a valid path")).await?;
+    let status = response.status();
+    let message = String::from_utf8_lossy(&response.into_body().collect_bytes().await?).into_owned();
+    if status.is_success() { Ok(message) } else { Err(Refusal { code: status.as_u16(), message }) }
 }

@@ -65,6 +65,9 @@ spec:
             - --log-format={{ .Values.log.format }}
             {{- with .Values.log.otlpEndpoint }}
             - {{ print "--otlp-endpoint=" . | quote }}
+            {{- with $.Values.log.otlpCA }}
+            - {{ print "--otlp-ca=" . | quote }}
+            {{- end }}
             {{- end }}
             - --shutdown-delay={{ .Values.shutdownDelaySeconds }}s
             {{- if .Values.certificates.certManager.enabled }}

@@ -13,6 +13,8 @@ spec:
   endpoints:
     - port: https
       scheme: https
+      # Without a token, the series that name tenants are left out.
+      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
       tlsConfig:
         serverName: {{ printf "witgate.%s.svc" .Release.Namespace | quote }}
         ca:

@@ -8,8 +8,8 @@ mod record;
 mod replay;
 
 use jiff::Timestamp;
-pub use peers::Peers;
-pub(crate) use peers::{PATH as REPLICA_PATH, announce, withdraw};
+pub use peers::{PATH as REPLICA_PATH, Peers};
+pub(crate) use peers::{announce, withdraw};
 pub use query::{Answer, AskError, ask};
 pub(crate) use query::{Question, answer_alone, answer_for_all};
 pub(crate) use record::Record;
@@ -20,7 +20,7 @@ use witgate_api::{
     model::{Id, Point},
     resources::{Action, Operation},
 };
-use witgate_evaluate::{Failure, Finding, Review};
+use witgate_evaluate::{Failure, Finding, Inventory, Review};
 
 const MESSAGES: usize = 20;
 const MESSAGE_BYTES: usize = 1 << 10;
@@ -104,8 +104,14 @@ impl Outcome {
 }
 
 impl Decision {
-    pub(crate) fn new(replica: &str, review: &Review, finding: &Finding, audience: Audience) -> Self {
-        let withheld = if involves_secret(review, finding) {
+    pub(crate) fn new(
+        replica: &str,
+        review: &Review,
+        finding: &Finding,
+        inventory: &Inventory,
+        audience: Audience,
+    ) -> Self {
+        let withheld = if involves_secret(review, finding) || inventory.shows(&finding.policy, "v1", "Secret") {
             Some("the policy was shown a Secret")
         } else if audience != Audience::Owner && (!finding.answers.is_empty() || finding.policy.reads_inventory()) {
             Some("the policy read other objects")

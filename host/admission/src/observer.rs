@@ -130,7 +130,8 @@ impl Observer for Shared {
             let published = self.published.read().get(id).cloned();
             let revision = published.as_ref().and_then(|published| published.revision.as_ref());
             let revision = revision.filter(|revision| Arc::ptr_eq(&revision.loaded, &finding.policy));
-            let view = |audience| Decision::new(&self.setup.instance, review, finding, audience);
+            let inventory = self.setup.evaluator.inventory();
+            let view = |audience| Decision::new(&self.setup.instance, review, finding, inventory, audience);
 
             let recipe = published.as_ref().and_then(|published| published.recipe_of(&finding.policy));
             let replay = recipe.and_then(|recipe| Replay::new(recipe, stage, review, finding));

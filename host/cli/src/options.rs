@@ -59,6 +59,9 @@ pub(crate) struct LogOptions {
     /// Sends spans to this OpenTelemetry collector, by OTLP over HTTP
     #[arg(long, value_name = "URL", env = "OTEL_EXPORTER_OTLP_ENDPOINT", value_parser = http_url)]
     otlp_endpoint: Option<http::Uri>,
+    /// The certificates of a private authority that vouches for that collector
+    #[arg(long, value_name = "PEM", requires = "otlp_endpoint")]
+    otlp_ca: Option<String>,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -75,7 +78,8 @@ impl LogOptions {
             LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).boxed(),
             LogFormat::Json => logger.json().flatten_event(true).boxed(),
         };
-        let spans = self.otlp_endpoint.clone().map(crate::spans::exporter).transpose().context("--otlp-endpoint")?;
+        let exporter = |collector| crate::spans::exporter(collector, self.otlp_ca.as_deref());
+        let spans = self.otlp_endpoint.clone().map(exporter).transpose().context("--otlp-endpoint")?;
         tracing_subscriber::registry().with(logger.with_filter(filter)).with(spans).init();
         Ok(())
     }

@@ -7,8 +7,9 @@ use std::{
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
 
-use http::{Request, Uri, header::CONTENT_TYPE};
-use kube::{Client, Config};
+use anyhow::anyhow;
+use http::Uri;
+use reqwest::{Client, Response};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tracing::{
@@ -17,7 +18,7 @@ use tracing::{
     span::{Attributes, Id, Record},
 };
 use tracing_subscriber::{Layer, filter::filter_fn, layer::Context, registry::LookupSpan};
-use witgate_cluster::explain;
+use witgate_modules::oci::{authorities, tls};
 
 const QUEUE: usize = 4096;
 const BATCH: usize = 512;
@@ -25,32 +26,29 @@ const PERIOD: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(10);
 
 /// Takes witgate's own spans, whatever the log level. Call it within a runtime.
-pub(crate) fn exporter<S: Subscriber + for<'a> LookupSpan<'a>>(collector: Uri) -> kube::Result<impl Layer<S>> {
+pub(crate) fn exporter<S: Subscriber + for<'a> LookupSpan<'a>>(
+    collector: Uri,
+    ca: Option<&str>,
+) -> anyhow::Result<impl Layer<S>> {
     let (finished, queue) = mpsc::channel(QUEUE);
-    // Without a list of authorities the client insists on the system's, which the image lacks.
-    let root_cert = (collector.scheme_str() != Some("https")).then(Vec::new);
-    let mut config = Config::new(collector);
-    config.root_cert = root_cert;
-    tokio::spawn(send(Client::try_from(config)?, queue));
+    let private =
+        ca.map(|pem| authorities(pem.as_bytes())).transpose().map_err(|cause| anyhow!("--otlp-ca: {cause}"))?;
+    let client = Client::builder().tls_backend_preconfigured(tls(&private.unwrap_or_default())?).timeout(PATIENCE);
+    let url = format!("{}/v1/traces", collector.to_string().trim_end_matches('/'));
+    tokio::spawn(send(client.no_proxy().build()?, url, queue));
     let is_ours = |metadata: &Metadata| metadata.is_span() && metadata.target().starts_with("witgate");
     Ok(Exporter(finished).with_filter(filter_fn(is_ours)))
 }
 
-async fn send(collector: Client, mut queue: mpsc::Receiver<Value>) {
+async fn send(client: Client, url: String, mut queue: mpsc::Receiver<Value>) {
     let (mut spans, mut failing) = (Vec::new(), false);
     while queue.recv_many(&mut spans, BATCH).await > 0 {
         let is_backlog = spans.len() == BATCH;
         let service = [attribute("service.name", "witgate"), attribute("service.version", env!("CARGO_PKG_VERSION"))];
         let scope = json!({"spans": std::mem::take(&mut spans)});
         let body = json!({"resourceSpans": [{"resource": {"attributes": service}, "scopeSpans": [scope]}]});
-        let post = async {
-            let request = Request::post("/v1/traces").header(CONTENT_TYPE, "application/json");
-            collector.request_text(request.body(body.to_string().into()).map_err(kube::Error::HttpError)?).await
-        };
-        let cause = match tokio::time::timeout(PATIENCE, post).await {
-            Ok(sent) => sent.err().map(|error| explain(&error).replace("API server", "collector")),
-            Err(late) => Some(late.to_string()),
-        };
+        let sent = client.post(&url).json(&body).send().await.and_then(Response::error_for_status);
+        let cause = sent.err().map(|error| format!("{:#}", anyhow::Error::from(error.without_url())));
         if let Some(cause) = cause.as_ref().filter(|_| !failing) {
             tracing::warn!(cause, "cannot export spans");
         }

@@ -4,7 +4,7 @@
 //! - Every replica serves, and only the lease holder writes.
 //! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.
 //! - A restart leaves the rules alone until the policies are known, so nothing slips through meanwhile.
-//! - At rest it makes no request but watches, lease renewals and the hourly change of the webhooks' password.
+//! - At rest it makes no request but watches and lease renewals.
 //! - The parts talk through `watch` channels. If one of them ends, so does the process.
 
 mod catalog;

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use witgate_api::resources::Operation;
-use witgate_evaluate::{Interest, SPARED_GROUPS};
+use witgate_evaluate::{Interest, SPARED};
 
 use crate::{
     catalog::{Catalog, Endpoint},
@@ -151,7 +151,7 @@ fn is_judged(endpoint: &Endpoint) -> bool {
 /// What only a policy that names the kind gets to see, as groups and resources. A cluster needs them to recover,
 /// or witgate to report.
 fn spared() -> impl Iterator<Item = (&'static str, &'static str)> {
-    [("", "nodes")].into_iter().chain(SPARED_GROUPS.map(|group| (group, "*")))
+    SPARED.into_iter().map(|(group, resource, _)| (group, resource))
 }
 
 fn is_spared(endpoint: &Endpoint) -> bool {

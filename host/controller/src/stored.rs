@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_cluster::Change;
 
-use crate::{gate, identity::Authorities, publish};
+use crate::{gate::passwords, identity::Authorities, publish};
 
 /// How long an API server may take to act on a change that a watch has shown.
 pub(crate) const PROPAGATION: Duration = Duration::from_millis(200);
@@ -56,7 +56,7 @@ impl Stored {
     pub(crate) fn passwords(&self) -> impl Iterator<Item = &str> {
         let paths =
             self.0.values().flat_map(entries).filter_map(|entry| entry["clientConfig"]["service"]["path"].as_str());
-        paths.filter_map(|path| Some(gate::split(path)?.0))
+        paths.filter_map(|path| Some(passwords::split(path)?.0))
     }
 
     /// What each entry trusts.

@@ -2,7 +2,7 @@
 //!
 //! A new authority first joins the old ones in every webhook entry. Only then does a replica serve the new certificate,
 //! and only well after that are the old authorities dropped. The order holds however the Secret came to change.
-//! The password in the entries' paths changes along with the certificate, and with the hour.
+//! The password in the entries' paths changes along with the certificate.
 
 use std::{
     sync::Arc,
@@ -19,15 +19,12 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{gate::Gate, identity::Identity, publish, secret::Issued, stored::Stored};
+use crate::{gate::passwords::Passwords, identity::Identity, publish, secret::Issued, stored::Stored};
 
 /// How long the API servers get to learn of a new authority, while the old certificate still works.
 const HANDOVER: Duration = Duration::from_secs(2);
 /// How long the replicas get to take up a new certificate.
 const OVERLAP: Duration = Duration::from_secs(600);
-
-/// How often to see whether the password is due.
-const RECHECK: Duration = Duration::from_secs(60);
 
 /// The certificate that new connections get.
 #[derive(Debug)]
@@ -52,7 +49,7 @@ pub(crate) struct Trust {
     pub(crate) serving: Arc<Serving>,
     /// What the webhook entries should trust, as PEM. Empty until that is known.
     pub(crate) bundle: watch::Sender<String>,
-    pub(crate) gate: Arc<Gate>,
+    pub(crate) passwords: Arc<Passwords>,
     /// What the entries' paths should start with. It is set before the bundle.
     pub(crate) password: watch::Sender<String>,
     /// What keeps the replica from serving a trusted certificate. Once it has, it stays `None`.
@@ -82,7 +79,8 @@ impl Trust {
             tokio::select! {
                 Ok(()) = self.issued.changed() => {}
                 Ok(()) = self.stored.changed() => {}
-                () = sleep_until(next.map_or(now + RECHECK, |next| next.min(now + RECHECK))) => {}
+                () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
+                else => return,
             }
         }
     }
@@ -94,11 +92,10 @@ impl Trust {
         let trusted_for = trusted_since.map(|since| since.elapsed());
         let handed_over = trusted_for.is_some_and(|time| time >= HANDOVER);
 
-        let now = SystemTime::now();
-        let (current, around) = (newest.passwords.at(now), newest.passwords.around(now));
-        self.gate.accept(stored.passwords().chain(around.iter().map(String::as_str)), Instant::now().into());
+        let (now, current) = (SystemTime::now(), newest.password.0.as_str());
+        self.passwords.accept(stored.passwords().chain([current]), Instant::now().into());
         let kept = stored.passwords().next().filter(|_| !handed_over);
-        publish(&self.password, kept.map_or(current, str::to_owned));
+        publish(&self.password, kept.unwrap_or(current).to_owned());
 
         let mut bundle = newest.authorities.clone();
         if trusted_for.is_none_or(|time| time < OVERLAP) {

@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     net::SocketAddr,
     sync::Arc,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use tokio::{
@@ -26,7 +26,7 @@ use witgate_webhook::{Admitter, Server};
 use crate::{
     Error, Options, catalog,
     coverage::Follower,
-    gate::Gate,
+    gate::{Gate, passwords::Passwords},
     health::Health,
     identity::{self, Identity},
     lease::Candidate,
@@ -76,7 +76,8 @@ pub async fn run(
     gatekeeper.register_metrics(server.registry());
     let server = server.with_routes(gatekeeper.routes()).with_tally(move |answered| gatekeeper.tally(answered));
     let server = server.with_readiness(move || readiness.check());
-    let server = server.with_gate(move |path| tls.gate.route(path, Instant::now()));
+    let server =
+        server.with_gate(Gate::new(tls.passwords, replica.cluster.client(), replica.options.exempt_namespaces()));
 
     let lead = async {
         tokio::select! {
@@ -115,7 +116,7 @@ struct Tls {
     issued: watch::Receiver<Issued>,
     stored: watch::Receiver<Option<Stored>>,
     bundle: watch::Receiver<String>,
-    gate: Arc<Gate>,
+    passwords: Arc<Passwords>,
     password: watch::Receiver<String>,
     waiting: watch::Receiver<Option<String>>,
 }
@@ -140,7 +141,7 @@ impl Replica {
             stored: stored.clone(),
             serving: Arc::new(Serving::new(&interim)),
             bundle: watch::Sender::default(),
-            gate: Arc::default(),
+            passwords: Arc::default(),
             password: watch::Sender::default(),
             waiting: watch::Sender::new(Some("a certificate".to_owned())),
         };
@@ -149,7 +150,7 @@ impl Replica {
             issued,
             stored,
             bundle: trust.bundle.subscribe(),
-            gate: trust.gate.clone(),
+            passwords: trust.passwords.clone(),
             password: trust.password.subscribe(),
             waiting: trust.waiting.subscribe(),
         };

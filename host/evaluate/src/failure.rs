@@ -1,3 +1,6 @@
+use kube::core::Selector;
+use serde::{Deserialize, Serialize};
+use witgate_api::model::Id;
 use witgate_limits::{Breach, Limit};
 use witgate_sandbox::CallError;
 use witgate_semantics::patch;
@@ -24,13 +27,22 @@ pub enum Failure {
     Lookup { lookup: Box<Lookup>, cause: WorldError },
     #[error("returned a patch that {0}")]
     Patch(String),
+    #[error("returned a patch that would take the object out of the match of {}", .0.policy)]
+    Dodge(Box<Dodged>),
     /// Of a declarative mutator or an expansion.
     #[error("{0}")]
     Rule(String),
-    #[error("was stopped, since its namespace's requests hold {0} times the lookup-size or output limit between them")]
+    #[error("was stopped, since its namespace's requests hold more than their {0} MiB in lookups and results")]
     Crowded(usize),
     #[error("could not be given a thread: {0}")]
     Thread(String),
+}
+
+/// A cluster policy that a tenant's patch would escape. Labels are all of a match that a patch can change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Dodged {
+    pub(crate) policy: Id,
+    pub(crate) labels: Selector,
 }
 
 impl Failure {

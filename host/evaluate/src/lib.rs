@@ -39,7 +39,7 @@ mod world;
 
 pub use evaluator::Evaluator;
 pub use external::ProviderAnswer;
-pub use failure::Failure;
+pub use failure::{Dodged, Failure};
 pub use finding::Finding;
 pub use glob::Glob;
 pub use inventory::{Gap, Inventory, SyncedKind};
@@ -50,7 +50,7 @@ pub use render::{LoadedTemplate, RenderError, Rendered};
 pub use review::{InvalidReview, Review};
 pub use rules::{Expanded, Generated};
 pub use set::{Interest, Lane, Pass, PolicySet};
-pub use spared::SPARED_GROUPS;
+pub use spared::SPARED;
 pub use tenant::TenantRules;
 pub use usage::Usage;
 pub use validate::Judgement;

@@ -17,7 +17,7 @@ use witgate_api::{
     schema,
 };
 use witgate_limits::Limit;
-use witgate_sandbox::{Component, File, Source, World};
+use witgate_sandbox::{Component, Effort, File, Source, World};
 use witgate_semantics::names::quoted;
 
 use crate::{
@@ -115,21 +115,38 @@ impl Evaluator {
     /// Compiles a component in `owner`'s turn, unless one with the same bytes is in use. A source in it is
     /// checked by its engine.
     pub async fn compile(&self, owner: &Owner, bytes: Vec<u8>) -> Result<Arc<Component>, LoadError> {
-        let parts = self.0.clone();
-        let compile = move || {
-            let digest = witgate_sandbox::digest(&bytes);
-            match parts.shared.components.get(&digest) {
-                Some(component) => Ok(component),
-                None => Ok(parts.shared.components.insert(digest.clone(), parts.sandbox.load_hashed(&bytes, digest)?)),
+        let (bytes, effort) = (Arc::new(bytes), if *owner == Owner::Cluster { Effort::Full } else { Effort::Brief });
+        let component = match self.compile_with(effort, owner, bytes.clone()).await {
+            // What takes long starts again in a line of its own, where it holds up no tenant's ordinary module.
+            Err(LoadError::Component(witgate_sandbox::LoadError::Breach(breach)))
+                if effort == Effort::Brief && matches!(breach.limit, Limit::CompileTime | Limit::CompileMemory) =>
+            {
+                self.compile_with(Effort::Full, owner, bytes).await?
             }
+            done => done?,
         };
-        let compiled: Result<_, LoadError> =
-            self.0.scheduler.turn(Work::Compilation, owner).await?.run(compile).await?;
-        let component = compiled?;
         if let Some(program) = program_of(&component)? {
             self.check_source(owner, program, "{}", &mut Token::default()).await?;
         }
         Ok(component)
+    }
+
+    async fn compile_with(
+        &self,
+        effort: Effort,
+        owner: &Owner,
+        bytes: Arc<Vec<u8>>,
+    ) -> Result<Arc<Component>, LoadError> {
+        let parts = self.0.clone();
+        let compile = move || {
+            let (digest, components) = (witgate_sandbox::digest(&bytes), &parts.shared.components);
+            match components.get(&digest) {
+                Some(component) => Ok(component),
+                None => Ok(components.insert(digest.clone(), parts.sandbox.load_hashed(&bytes, digest, effort)?)),
+            }
+        };
+        let work = if effort == Effort::Brief { Work::BriefCompilation } else { Work::Compilation };
+        self.0.scheduler.turn(work, owner).await?.run(compile).await?
     }
 
     /// The component with this digest, if one is in use. Knowing a digest is no right to run it: the caller checks that.

@@ -1,6 +1,7 @@
 use std::{collections::BTreeMap, time::Instant};
 
 use json_patch::Patch;
+use kube::core::SelectorExt;
 use serde_json::Value;
 use witgate_api::{
     model::{Id, Owner},
@@ -9,7 +10,7 @@ use witgate_api::{
 use witgate_semantics::patch;
 
 use crate::{
-    Evaluator, Failure, Finding, LoadedPolicy, Pass, PolicySet, Review, World,
+    Dodged, Evaluator, Failure, Finding, LoadedPolicy, Pass, PolicySet, Review, World,
     matching::candidates,
     rules,
     set::Matched,
@@ -159,7 +160,7 @@ fn json_of(review: &Review) -> &str {
 
 /// The API server calls the cluster's policies later and shows them only the patched object. So a tenant's patch may
 /// not take the object out of any that the original matches.
-fn refuse_dodge(Hearing { set, review, pass, .. }: Hearing<'_>, patched: &Review) -> Result<(), Failure> {
+fn refuse_dodge(Hearing { set, review, pass, world }: Hearing<'_>, patched: &Review) -> Result<(), Failure> {
     let pass = Pass { lane: None, ..*pass };
     // Declarative mutators match on the new object alone.
     let edits = set.edits(&review.without_old_object(), &pass);
@@ -169,10 +170,13 @@ fn refuse_dodge(Hearing { set, review, pass, .. }: Hearing<'_>, patched: &Review
             let candidates = candidates(patched);
             before.into_iter().find(|one| one.policy.matcher.matches(&candidates) == Ok(false))
         });
-    match dodged {
-        Some(dodged) => {
-            Err(Failure::Patch(format!("would take the object out of the match of {}", dodged.policy.id())))
-        }
-        None => Ok(()),
-    }
+    let dodged = dodged.map(|Matched { policy, .. }| Dodged {
+        policy: policy.id().clone(),
+        labels: policy.matcher.labels.clone().unwrap_or_default(),
+    });
+    let escapes =
+        |recorded: &&Dodged| patched.objects().next().is_some_and(|new| !recorded.labels.matches(&new.labels));
+    dodged
+        .or_else(|| world.dodged().filter(escapes).cloned())
+        .map_or(Ok(()), |dodged| Err(Failure::Dodge(dodged.into())))
 }

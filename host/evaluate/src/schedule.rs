@@ -4,6 +4,8 @@
 //! threads, which the kernel shares out: a tenant whose calls all spin holds at most half of the cores.
 //! The cluster's policies judge every namespace, so there each namespace first waits in a queue of its own.
 
+mod rooms;
+
 use std::{
     collections::HashMap,
     num::NonZero,
@@ -19,6 +21,7 @@ use tokio::{
 use witgate_api::model::Owner;
 use witgate_limits::{Limit, Limits};
 
+use self::rooms::Rooms;
 use crate::Failure;
 
 /// Each has its own turns, so that none delays another.
@@ -27,6 +30,8 @@ pub(crate) enum Work {
     Admission,
     /// Loading sources, rendering and audit.
     Background,
+    /// With little time and memory, so that the turn soon passes on.
+    BriefCompilation,
     Compilation,
 }
 
@@ -43,12 +48,14 @@ pub(crate) struct Scheduler {
     threads: OnceLock<Result<Runtime, String>>,
     queues: Mutex<HashMap<QueueKey, Weak<Semaphore>>>,
     /// By [`Work`], the turns that all tenants share. They are given in order, and each tenant waits for few.
-    all_tenants: [Arc<Semaphore>; 3],
+    all_tenants: [Arc<Semaphore>; 4],
+    rooms: Arc<Rooms>,
 }
 
 /// The right to run one piece of work.
 pub(crate) struct Turn<'a> {
     scheduler: &'a Scheduler,
+    owner: Owner,
     permits: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
 }
 
@@ -61,7 +68,8 @@ impl Scheduler {
             stack_size,
             threads: OnceLock::new(),
             queues: Mutex::default(),
-            all_tenants: [32, 8, cores.clamp(2, 4)].map(|turns| Arc::new(Semaphore::new(turns))),
+            all_tenants: [32, 8, 2, 1].map(|turns| Arc::new(Semaphore::new(turns))),
+            rooms: Arc::default(),
         }
     }
 
@@ -107,7 +115,7 @@ impl Scheduler {
             Owner::Cluster => of_home,
             Owner::Tenant(_) => Some(self.all_tenants[work as usize].clone().acquire_owned().await.map_err(closed)?),
         };
-        Ok(Turn { scheduler: self, permits: (own, shared) })
+        Ok(Turn { scheduler: self, owner: owner.clone(), permits: (own, shared) })
     }
 
     /// `home` is the namespace of the request.
@@ -141,10 +149,19 @@ impl Drop for Scheduler {
 impl Turn<'_> {
     /// The turn lasts until `work` returns, even if the caller has stopped waiting.
     pub(crate) async fn run<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
-        let permits = self.permits;
-        let task = self.scheduler.threads()?.spawn_blocking(move || {
+        let Self { scheduler, owner, permits } = self;
+        let rooms = scheduler.rooms.clone();
+        let task = scheduler.threads()?.spawn_blocking(move || {
             let _permits = permits;
-            work()
+            if owner == Owner::Cluster {
+                return work();
+            }
+            let mut room = None;
+            let may_be_large = move |deadline| {
+                room = room.take().or_else(|| rooms.enter(&owner, deadline));
+                room.is_some()
+            };
+            witgate_sandbox::rationed(may_be_large, work)
         });
         task.await.map_err(|error| Failure::Thread(error.to_string()))
     }

@@ -6,13 +6,22 @@ use witgate_api::resources::KindSelector;
 
 use crate::Review;
 
-/// API groups, of which every kind is spared. So are Nodes.
-pub const SPARED_GROUPS: [&str; 5] =
-    ["authentication.k8s.io", "authorization.k8s.io", "coordination.k8s.io", "openreports.io", witgate_api::GROUP];
+/// Groups, resources and the kinds that their requests carry. With `*`, the whole group is spared.
+pub const SPARED: [(&str, &str, &[&str]); 8] = [
+    ("", "nodes", &["Node", "NodeProxyOptions"]),
+    // Without these two, a new node never turns ready.
+    ("certificates.k8s.io", "certificatesigningrequests", &["CertificateSigningRequest"]),
+    ("storage.k8s.io", "csinodes", &["CSINode"]),
+    ("authentication.k8s.io", "*", &[]),
+    ("authorization.k8s.io", "*", &[]),
+    ("coordination.k8s.io", "*", &[]),
+    ("openreports.io", "*", &[]),
+    (witgate_api::GROUP, "*", &[]),
+];
 
 pub(crate) fn is_spared(review: &Review) -> bool {
-    SPARED_GROUPS.contains(&review.group())
-        || review.group().is_empty() && matches!(review.kind(), "Node" | "NodeProxyOptions")
+    let mut of_group = SPARED.iter().filter(|(group, ..)| *group == review.group());
+    of_group.any(|(_, resource, kinds)| *resource == "*" || kinds.contains(&review.kind()))
 }
 
 pub(crate) fn is_named(review: &Review, selectors: &[KindSelector]) -> bool {

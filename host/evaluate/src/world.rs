@@ -10,6 +10,11 @@ use witgate_semantics::{Files, Lookup};
 
 /// Everything outside the request that evaluation can see.
 pub trait World: Send + Sync {
+    /// For a replay, which lacks the cluster's policies: the one that refused the recorded patch.
+    fn dodged(&self) -> Option<&crate::Dodged> {
+        None
+    }
+
     /// A Namespace object. Callers give it to [`Review::with_namespace`](crate::Review::with_namespace).
     fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>>;
 

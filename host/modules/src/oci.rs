@@ -24,7 +24,7 @@ pub use error::OciError;
 pub use key::Keys;
 pub use registry::{Registry, UserOptions};
 use session::{Purpose, Session};
-pub use tls::tls;
+pub use tls::{authorities, tls};
 use witgate_api::model::{Artifact, Reference};
 use witgate_limits::{Limit, Limits};
 

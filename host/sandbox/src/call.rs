@@ -13,7 +13,7 @@ use crate::ticker::TICK;
 /// One guest on one input. Its CPU and log budgets span all its lookup rounds.
 #[derive(Debug)]
 pub struct Call {
-    deadline: Instant,
+    pub(crate) deadline: Instant,
     /// Since the Unix epoch.
     pub(crate) now: Duration,
     pub(crate) seed: u64,

@@ -12,7 +12,7 @@ use wasmtime::{
 use witgate_limits::Limit;
 
 use crate::{
-    Answer, Call, CallError, Description, LoadError, RenderStep, ReviewStep, World, compiler,
+    Answer, Call, CallError, Description, Effort, LoadError, RenderStep, ReviewStep, World, compiler,
     error::excerpt,
     runtime::{Allocator, Compiled, Runtime},
     store::{LimitedStore, State},
@@ -35,8 +35,9 @@ impl Code {
         runtime: &Arc<Runtime>,
         guest: &[u8],
         digest: &str,
+        effort: Effort,
     ) -> Result<(Self, World, Description), LoadError> {
-        let compiled = runtime.compiled(digest, || compiler::compile(runtime, guest))?;
+        let compiled = runtime.compiled(digest, || compiler::compile(runtime, effort, guest))?;
         // The pool refuses a component that does not fit one slot, such as one with two memories.
         let component =
             runtime.load(Allocator::Pooled, &compiled).or_else(|_| runtime.load(Allocator::OnDemand, &compiled))?;
@@ -147,7 +148,7 @@ mod tests {
         let mut runtime = Runtime::new(config).unwrap();
         runtime.layout = layout;
         let guest = witgate_test_guests::bytes("misbehave");
-        Code::load(&Arc::new(runtime), &guest, &crate::digest(&guest)).unwrap().0
+        Code::load(&Arc::new(runtime), &guest, &crate::digest(&guest), Effort::Full).unwrap().0
     }
 
     fn review(component: &Code, parameters: &str) -> Result<ReviewStep, CallError> {

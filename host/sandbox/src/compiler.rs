@@ -30,6 +30,17 @@ const EXIT_PANIC: u8 = 101;
 /// What a process brings on itself. Any other signal came from outside, as when the node is short of memory.
 const CRASHES: [Signal; 5] = [Signal::ABORT, Signal::FPE, Signal::ILL, Signal::SEGV, Signal::TRAP];
 
+/// No larger component compiles with [`Effort::Brief`].
+const BRIEF_BYTES: usize = 4 << 20;
+
+/// How much a compilation may take before it breaches `compile-time` or `compile-memory`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effort {
+    /// A 24th of the time and a quarter of the memory, which is ample for a policy in Rust.
+    Brief,
+    Full,
+}
+
 struct Job {
     cpu_time: Duration,
     memory: u64,
@@ -49,9 +60,14 @@ impl Job {
     }
 }
 
-pub(crate) fn compile(runtime: &Runtime, component: &[u8]) -> Result<Vec<u8>, LoadError> {
+pub(crate) fn compile(runtime: &Runtime, effort: Effort, component: &[u8]) -> Result<Vec<u8>, LoadError> {
     let limits = &runtime.limits;
-    let job = Job { cpu_time: limits.compile_time, memory: limits.compile_memory.0 as u64, layout: runtime.layout };
+    let (cpu_time, memory) = match effort {
+        Effort::Brief if component.len() > BRIEF_BYTES => return Err(limits.breach(Limit::CompileTime).into()),
+        Effort::Brief => (limits.compile_time / 24, limits.compile_memory.0 / 4),
+        Effort::Full => (limits.compile_time, limits.compile_memory.0),
+    };
+    let job = Job { cpu_time, memory: memory as u64, layout: runtime.layout };
     let (program, arguments) = runtime.compiler.split_first().ok_or_else(|| LoadError::host("no compiler is set"))?;
     let failed = |error| LoadError::host(format_args!("cannot run the compiler {}: {error}", program.display()));
     let mut child = Command::new(program)
@@ -65,7 +81,7 @@ pub(crate) fn compile(runtime: &Runtime, component: &[u8]) -> Result<Vec<u8>, Lo
         .map_err(failed)?;
 
     // The child counts its own CPU time. This catches one that hangs, and leaves room for a busy machine.
-    let patience = 5 * limits.compile_time + Duration::from_secs(5);
+    let patience = 5 * cpu_time + Duration::from_secs(5);
     let output = converse(&mut child, component, patience);
     let status = child.wait().map_err(failed)?;
     match output.map_err(failed)? {

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use wasmtime::component::{ComponentType, Lift};
 
 use crate::{
-    Answer, Call, CallError, Description, LoadError, RenderStep, ReviewStep,
+    Answer, Call, CallError, Description, Effort, LoadError, RenderStep, ReviewStep,
     code::Code,
     package::{self, PackagedSource, Unpacked},
     runtime::Runtime,
@@ -79,7 +79,7 @@ enum Body {
 
 impl Component {
     /// `digest` is that of `file`.
-    pub(crate) fn load(runtime: &Arc<Runtime>, file: &[u8], digest: String) -> Result<Self, LoadError> {
+    pub(crate) fn load(runtime: &Arc<Runtime>, file: &[u8], digest: String, effort: Effort) -> Result<Self, LoadError> {
         let guest = match package::unpack(file, &runtime.limits)? {
             Unpacked::Source(source) => return Ok(Self { body: Body::Source(source), digest, is_package: true }),
             Unpacked::Guest(guest) => guest,
@@ -87,7 +87,7 @@ impl Component {
         // Code is cached as the guest's, so packaging a guest does not compile it again.
         let is_package = guest.len() < file.len();
         let of_guest = if is_package { self::digest(guest) } else { digest.clone() };
-        let (code, world, description) = Code::load(runtime, guest, &of_guest)?;
+        let (code, world, description) = Code::load(runtime, guest, &of_guest, effort)?;
         Ok(Self { body: Body::Compiled { code, world, description, guest_size: guest.len() }, digest, is_package })
     }
 

@@ -18,6 +18,7 @@ mod component;
 mod engine;
 mod error;
 pub mod package;
+mod ration;
 mod runtime;
 mod store;
 mod ticker;
@@ -35,10 +36,11 @@ pub use crate::{
     },
     call::Call,
     codegen::precompile_engine,
-    compiler::compile_child,
+    compiler::{Effort, compile_child},
     component::{Component, World, digest},
     engine::{Engine, EngineImage, EngineInstance},
     error::{CallError, LoadError, SetupError},
+    ration::rationed,
 };
 
 /// How to set up a [`Sandbox`].
@@ -73,12 +75,12 @@ impl Sandbox {
     /// Checks an untrusted component, compiles it or finds it in the cache, links it, and asks it to describe itself.
     /// Of a [`package`], it takes only the guest or the source.
     pub fn load(&self, bytes: &[u8]) -> Result<Component, LoadError> {
-        self.load_hashed(bytes, digest(bytes))
+        self.load_hashed(bytes, digest(bytes), Effort::Full)
     }
 
-    /// As [`Self::load`], for a caller that has the bytes' [`digest`] already.
-    pub fn load_hashed(&self, bytes: &[u8], digest: String) -> Result<Component, LoadError> {
-        Component::load(&self.0, bytes, digest)
+    /// As [`Self::load`], for a caller that has the bytes' [`digest`] already, and may want it to give up early.
+    pub fn load_hashed(&self, bytes: &[u8], digest: String, effort: Effort) -> Result<Component, LoadError> {
+        Component::load(&self.0, bytes, digest, effort)
     }
 
     /// Loads one of witgate's own engines.

@@ -1,11 +1,11 @@
 //! The home of one instance, where every limit on a call is applied.
 
-use std::{mem, sync::Arc};
+use std::{mem, sync::Arc, time::Instant};
 
 use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 use witgate_limits::{Limit, Limits};
 
-use crate::{Call, CallError, call::Meter, error::excerpt, runtime::Runtime, wasi::Wasi};
+use crate::{Call, CallError, call::Meter, error::excerpt, ration, runtime::Runtime, wasi::Wasi};
 
 /// Core instances in one component, and likewise its memories and its tables. Python's has about twenty.
 pub(crate) const MAX_INSTANCES: u32 = 128;
@@ -33,10 +33,8 @@ impl LimitedStore {
     /// `memory` is [`Limit::ClusterEngineMemory`] or [`Limit::Memory`].
     pub(crate) fn new(runtime: &Arc<Runtime>, engine: &wasmtime::Engine, memory: Limit) -> Self {
         let limits = &runtime.limits;
-        let memory = match memory {
-            Limit::ClusterEngineMemory => MemoryBudget { limit: memory, size: limits.cluster_engine_memory.0, used: 0 },
-            _ => MemoryBudget { limit: Limit::Memory, size: limits.memory.0, used: 0 },
-        };
+        let size = if memory == Limit::ClusterEngineMemory { limits.cluster_engine_memory } else { limits.memory };
+        let memory = MemoryBudget { limit: memory, size: size.0, used: 0, deadline: None };
         let mut store = Store::new(engine, State { wasi: Wasi::default(), memory, meter: None });
         store.limiter(|state| &mut state.memory);
         // Wasmtime counts each string and list against this before it copies it.
@@ -68,6 +66,9 @@ impl LimitedStore {
         let meter = call.start_meter(limits);
         meter.admit().map_err(|limit| limits.breach(limit))?;
         let state = self.store.data_mut();
+        state.memory.deadline = Some(call.deadline);
+        // A warm instance may be large already.
+        state.memory.await_room(state.memory.used).map_err(|Exceeded(limit)| limits.breach(limit))?;
         state.meter = Some(meter);
         state.wasi = Wasi::new(call, limits);
 
@@ -118,9 +119,16 @@ struct MemoryBudget {
     limit: Limit,
     size: usize,
     used: usize,
+    /// Of the call under way.
+    deadline: Option<Instant>,
 }
 
 impl MemoryBudget {
+    fn await_room(&self, total: usize) -> Result<(), Exceeded> {
+        let has_room = total <= self.size / ration::SMALL_PART || self.deadline.is_none_or(ration::may_be_large);
+        has_room.then_some(()).ok_or(Exceeded(Limit::RequestTime))
+    }
+
     /// Going past the budget stops the guest: were it only told "no", it would fail without naming the limit.
     fn grow(&mut self, current: usize, desired: usize, maximum: Option<usize>, unit: usize) -> wasmtime::Result<bool> {
         let total = desired.saturating_sub(current).saturating_mul(unit).saturating_add(self.used);
@@ -129,6 +137,7 @@ impl MemoryBudget {
         }
         let allowed = maximum.is_none_or(|maximum| desired <= maximum);
         if allowed {
+            self.await_room(total)?;
             self.used = total;
         }
         Ok(allowed)

@@ -132,6 +132,11 @@ pub fn labels_of(Id { kind, namespace, name }: &Id) -> [(&'static str, String); 
     [("kind", escaped(kind)), ("owner", escaped(namespace.as_deref().unwrap_or_default())), ("name", escaped(name))]
 }
 
+/// Whether a line of the exposition has a tenant as its `owner`. No label's value holds a quote.
+pub(crate) fn names_tenant(line: &str) -> bool {
+    line.split_once(r#",owner=""#).is_some_and(|(_, value)| !value.starts_with('"'))
+}
+
 /// Names from files have passed no API server's checks.
 fn escaped(name: &str) -> String {
     name.replace(|c: char| c == '"' || c == '\\' || c.is_control(), "_")

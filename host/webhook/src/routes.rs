@@ -1,13 +1,17 @@
 //! From a request's path to what answers it.
 
 use std::{
+    net::IpAddr,
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::{HeaderValue, Method, Request, StatusCode, Uri, header::CONTENT_TYPE};
+use http::{
+    HeaderMap, HeaderValue, Method, Request, StatusCode, Uri,
+    header::{AUTHORIZATION, CONTENT_TYPE},
+};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::body::{Body, Incoming};
 use prometheus_client::registry::Registry;
@@ -15,7 +19,7 @@ use tracing::{Instrument, debug_span, field::Empty};
 use witgate_evaluate::{Lane, Review};
 use witgate_limits::Limit;
 
-use crate::{Admitter, Stage, request_of};
+use crate::{Admitter, Gate, Stage, metrics::names_tenant, request_of};
 
 pub type Response = http::Response<Full<Bytes>>;
 
@@ -31,7 +35,7 @@ pub(crate) struct Routes {
     pub(crate) admitter: Admitter,
     pub(crate) extra: Vec<Arc<dyn Route>>,
     pub(crate) readiness: Box<dyn Fn() -> Result<(), String> + Send + Sync>,
-    pub(crate) gate: Gate,
+    pub(crate) gate: Option<Box<dyn Gate>>,
     pub(crate) tally: Box<dyn Fn(&Answered) + Send + Sync>,
     pub(crate) registry: Registry,
 }
@@ -47,8 +51,6 @@ pub struct Answered {
     pub is_patched: bool,
     pub took: Duration,
 }
-
-type Gate = Box<dyn Fn(&str) -> Option<&str> + Send + Sync>;
 
 enum Target<'a> {
     Admission(Stage, Option<Lane>),
@@ -68,15 +70,18 @@ pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
 }
 
 impl Routes {
-    pub(crate) async fn handle(&self, request: Request<Incoming>) -> Response {
+    pub(crate) async fn handle(&self, caller: IpAddr, request: Request<Incoming>) -> Response {
         let start = Instant::now();
         let target = match request.uri().path() {
             "/healthz" => return text(StatusCode::OK, "ok"),
             "/readyz" => return self.readiness(),
-            "/metrics" => return self.metrics(),
-            path => match (self.gate)(path) {
-                Some(route) => self.target(route),
-                None => return text(StatusCode::FORBIDDEN, "only the API server may ask for a verdict"),
+            "/metrics" => return self.metrics(request.headers()).await,
+            path => match &self.gate {
+                None => self.target(path),
+                Some(gate) => match gate.route(caller, path).await {
+                    Ok(route) => self.target(route),
+                    Err(refusal) => return *refusal,
+                },
             },
         };
         let Some(target) = target else {
@@ -166,12 +171,21 @@ impl Routes {
         }
     }
 
-    fn metrics(&self) -> Response {
-        let mut body = String::new();
-        match prometheus_client::encoding::text::encode(&mut body, &self.registry) {
-            Ok(()) => respond(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", body),
-            Err(error) => text(StatusCode::INTERNAL_SERVER_ERROR, error),
+    async fn metrics(&self, headers: &HeaderMap) -> Response {
+        let token = headers.get(AUTHORIZATION).and_then(|header| header.to_str().ok()?.strip_prefix("Bearer "));
+        if let Some((gate, token)) = self.gate.as_ref().zip(token)
+            && let Err(refusal) = gate.admit_scraper(token).await
+        {
+            return *refusal;
         }
+        let mut body = String::new();
+        if let Err(error) = prometheus_client::encoding::text::encode(&mut body, &self.registry) {
+            return text(StatusCode::INTERNAL_SERVER_ERROR, error);
+        }
+        if self.gate.is_some() && token.is_none() {
+            body = body.split_inclusive('\n').filter(|line| !names_tenant(line)).collect();
+        }
+        respond(StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8", body)
     }
 }
 

@@ -1,4 +1,4 @@
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
 
 use http::{HeaderValue, header::CONNECTION};
 use hyper::service::service_fn;
@@ -17,7 +17,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Admitter, Answered, Route, metrics::Costs, routes::Routes};
+use crate::{Admitter, Answered, Gate, Route, metrics::Costs, routes::Routes};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Longer than the 90 s after which Go's clients close an idle connection, so that they never race us to it.
@@ -41,7 +41,7 @@ impl Server {
             admitter,
             extra: Vec::new(),
             readiness: Box::new(|| Ok(())),
-            gate: Box::new(|path| Some(path)),
+            gate: None,
             tally: Box::new(|_| {}),
             registry,
         };
@@ -71,10 +71,9 @@ impl Server {
         self
     }
 
-    /// Turns the path of every request but probes and scrapes into its route, or refuses it before its body is read.
     #[must_use]
-    pub fn with_gate(mut self, gate: impl Fn(&str) -> Option<&str> + Send + Sync + 'static) -> Self {
-        self.routes.gate = Box::new(gate);
+    pub fn with_gate(mut self, gate: impl Gate + 'static) -> Self {
+        self.routes.gate = Some(Box::new(gate));
         self
     }
 
@@ -96,8 +95,9 @@ impl Server {
         let accept = async {
             loop {
                 match listener.accept().await {
-                    Ok((stream, _)) => {
-                        tokio::spawn(connect(stream, self.tls.clone(), routes.clone(), connections.watcher()));
+                    Ok((stream, caller)) => {
+                        let caller = caller.ip().to_canonical();
+                        tokio::spawn(connect(stream, caller, self.tls.clone(), routes.clone(), connections.watcher()));
                     }
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
@@ -117,20 +117,25 @@ impl Server {
     }
 }
 
-async fn connect(stream: TcpStream, tls: Option<TlsAcceptor>, routes: Arc<Routes>, watcher: Watcher) {
+async fn connect(stream: TcpStream, caller: IpAddr, tls: Option<TlsAcceptor>, routes: Arc<Routes>, watcher: Watcher) {
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return converse(stream, routes, watcher).await };
+    let Some(tls) = tls else { return converse(stream, caller, routes, watcher).await };
     match tokio::time::timeout(HANDSHAKE_TIME, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
-        Ok(stream) => converse(stream, routes, watcher).await,
+        Ok(stream) => converse(stream, caller, routes, watcher).await,
         Err(error) => tracing::debug!(%error, "TLS handshake failed"),
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, routes: Arc<Routes>, watcher: Watcher) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    caller: IpAddr,
+    routes: Arc<Routes>,
+    watcher: Watcher,
+) {
     let service = service_fn(move |request| {
         let routes = routes.clone();
         async move {
-            let mut response = routes.handle(request).await;
+            let mut response = routes.handle(caller, request).await;
             // A client that is told to reconnect finds a ready replica. One whose idle connection is closed under it
             // may lose a request.
             if (routes.readiness)().is_err() {

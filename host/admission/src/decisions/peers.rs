@@ -16,7 +16,8 @@ use witgate_cluster::explain;
 use super::{Answer, Question};
 use crate::Setup;
 
-pub(crate) const PATH: &str = "/decisions/replica";
+/// Where replicas ask each other.
+pub const PATH: &str = "/decisions/replica";
 const LABEL: &str = "witgate.dev/replica";
 const ADDRESS: &str = "witgate.dev/address";
 const RENEW: Duration = Duration::from_secs(60);

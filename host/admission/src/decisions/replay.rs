@@ -10,8 +10,8 @@ use witgate_api::{
     resources::{KindSelector, ModuleRevision},
 };
 use witgate_evaluate::{
-    Code, Evaluator, Failure, Finding, InvalidReview, LoadError, Lookup, Pass, PolicySet, Review, TenantRules, World,
-    WorldError,
+    Code, Dodged, Evaluator, Failure, Finding, InvalidReview, LoadError, Lookup, Pass, PolicySet, Review, TenantRules,
+    World, WorldError,
 };
 use witgate_sandbox::{Answer, Query};
 use witgate_webhook::Stage;
@@ -48,6 +48,9 @@ pub struct Replay {
     answers: Vec<Answer>,
     /// Why the lookup that has no answer failed.
     failed_lookup: Option<String>,
+    /// The cluster policy that its patch was refused for.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    dodged: Option<Box<Dodged>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +73,10 @@ impl Replay {
             answers: finding.answers.clone(),
             failed_lookup: match &finding.error {
                 Some(Failure::Lookup { cause, .. }) => Some(cause.to_string()),
+                _ => None,
+            },
+            dodged: match &finding.error {
+                Some(Failure::Dodge(dodged)) => Some(dodged.clone()),
                 _ => None,
             },
         })
@@ -105,7 +112,7 @@ impl Replay {
         } else {
             evaluator.validate(&set, &review, pass, &world).await.findings
         };
-        Ok(findings.first().map(|finding| Decision::new("", &review, finding, Audience::Owner)))
+        Ok(findings.first().map(|finding| Decision::new("", &review, finding, evaluator.inventory(), Audience::Owner)))
     }
 }
 
@@ -152,6 +159,10 @@ impl Recorded<'_> {
 }
 
 impl World for Recorded<'_> {
+    fn dodged(&self) -> Option<&Dodged> {
+        self.replay.dodged.as_deref()
+    }
+
     fn namespace<'a>(&'a self, _: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
         futures::future::ok(None).boxed()
     }

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::{
     authentication::v1::UserInfo,
-    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec},
 };
-use kube::{Api, Resource, api::PostParams};
+use kube::Resource;
 use witgate_api::{
     model::Id,
     resources::{ClusterWasmTemplate, InvalidSpec},
@@ -43,7 +43,6 @@ pub(super) async fn check(setup: &Setup, user: &UserInfo, runners: Vec<(Id, Opti
 }
 
 async fn may_impersonate(setup: &Setup, user: &UserInfo, namespace: &str, name: &str) -> kube::Result<bool> {
-    let UserInfo { extra, groups, uid, username } = user.clone();
     let attributes = ResourceAttributes {
         verb: Some("impersonate".to_owned()),
         resource: Some("serviceaccounts".to_owned()),
@@ -51,15 +50,6 @@ async fn may_impersonate(setup: &Setup, user: &UserInfo, namespace: &str, name: 
         name: Some(name.to_owned()),
         ..ResourceAttributes::default()
     };
-    let spec = SubjectAccessReviewSpec {
-        extra,
-        groups,
-        uid,
-        user: username,
-        resource_attributes: Some(attributes),
-        non_resource_attributes: None,
-    };
-    let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-    let answer = Api::all(setup.cluster.client()).create(&PostParams::default(), &review).await?;
-    Ok(answer.status.is_some_and(|status| status.allowed))
+    let asked = SubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+    witgate_cluster::is_allowed(setup.cluster.client(), user, asked).await
 }

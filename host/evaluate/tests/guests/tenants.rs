@@ -58,7 +58,7 @@ async fn a_tenants_calls_hold_a_bounded_sum_and_small_verdicts_stand() {
         court.add("a/small", denying(json!({}))).await;
         for _ in 0..2 {
             let lines = court.judge(&create(&pod("a"))).await;
-            let stopped = lines.iter().filter(|line| line.contains("hold 8 times the lookup-size or output limit"));
+            let stopped = lines.iter().filter(|line| line.contains("MiB in lookups and results"));
             assert_eq!((stopped.count(), lines.len(), lines[12].as_str()), (4, 13, "small: no"));
         }
     }

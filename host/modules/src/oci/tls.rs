@@ -19,7 +19,8 @@ pub fn tls(others: &[CertificateDer<'static>]) -> Result<ClientConfig, rustls::E
     Ok(builder.with_safe_default_protocol_versions()?.with_root_certificates(roots).with_no_client_auth())
 }
 
-pub(super) fn authorities(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
+/// One or more certificates in PEM.
+pub fn authorities(pem: &[u8]) -> Result<Vec<CertificateDer<'static>>, &'static str> {
     use rustls::pki_types::pem::PemObject;
     let found: Vec<_> = CertificateDer::pem_slice_iter(pem).collect::<Result<_, _>>().unwrap_or_default();
     let (_, unfit) = RootCertStore::empty().add_parsable_certificates(found.iter().cloned());

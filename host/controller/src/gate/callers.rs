@@ -1,0 +1,87 @@
+//! Whether an address is a workload's.
+//!
+//! The API server's own addresses cannot be listed: its calls may come from a node, a tunnel's end, or an agent in
+//! `kube-system`. But they never come from an ordinary Pod, and Pods' addresses can be looked up.
+
+use std::{
+    collections::HashMap,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use k8s_openapi::api::core::v1::Pod;
+use kube::{Api, Client, api::ListParams};
+use parking_lot::Mutex;
+use witgate_cluster::explain;
+
+const PATIENCE: Duration = Duration::from_secs(2);
+/// A new Pod's address is published a moment after it works, so a new caller is looked up again soon.
+const SOONEST: Duration = Duration::from_millis(250);
+const LATEST: Duration = Duration::from_secs(60);
+
+pub(super) struct Callers {
+    pods: Api<Pod>,
+    exempt_namespaces: Vec<String>,
+    /// Only those that knew the password. Requests from one address share a lookup.
+    known: Mutex<HashMap<IpAddr, Arc<tokio::sync::Mutex<Caller>>>>,
+}
+
+struct Caller {
+    first_seen: Instant,
+    good_until: Instant,
+    workload_namespace: Option<String>,
+}
+
+impl Callers {
+    pub(super) fn new(client: Client, exempt_namespaces: Vec<String>) -> Self {
+        Self { pods: Api::all(client), exempt_namespaces, known: Mutex::default() }
+    }
+
+    /// The namespace of the Pod that has `address`, unless that is exempt. While the API server cannot be asked, the
+    /// last answer stands, since refusing its calls would stop the cluster.
+    pub(super) async fn workload_namespace(&self, address: IpAddr) -> Option<String> {
+        // That is a process in this replica's own Pod.
+        if address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST {
+            return None;
+        }
+        let caller = self.entry(address);
+        let mut caller = caller.lock().await;
+        if caller.good_until <= Instant::now() {
+            match self.look_up(address).await {
+                Ok(Some(namespace)) if caller.workload_namespace.is_none() => {
+                    tracing::warn!(%address, namespace, "refused a Pod that knows the webhooks' password");
+                    caller.workload_namespace = Some(namespace);
+                }
+                Ok(found) => caller.workload_namespace = found,
+                Err(cause) => tracing::warn!(%address, cause, "cannot tell whether a caller is a Pod"),
+            }
+            // A workload's address may pass to the API server's agent at any time.
+            let age = if caller.workload_namespace.is_some() { Duration::ZERO } else { caller.first_seen.elapsed() };
+            caller.good_until = Instant::now() + age.clamp(SOONEST, LATEST);
+        }
+        caller.workload_namespace.clone()
+    }
+
+    fn entry(&self, address: IpAddr) -> Arc<tokio::sync::Mutex<Caller>> {
+        let mut known = self.known.lock();
+        if let Some(caller) = known.get(&address) {
+            return caller.clone();
+        }
+        let now = Instant::now();
+        known.retain(|_, caller| !caller.try_lock().is_ok_and(|caller| caller.good_until + LATEST < now));
+        let caller = Caller { first_seen: now, good_until: now, workload_namespace: None };
+        known.entry(address).or_insert(Arc::new(caller.into())).clone()
+    }
+
+    async fn look_up(&self, address: IpAddr) -> Result<Option<String>, String> {
+        // A Pod that has ended still shows the address that it had.
+        let fields =
+            format!("status.podIP={address},spec.hostNetwork=false,status.phase!=Succeeded,status.phase!=Failed");
+        let from_cache = ListParams::default().fields(&fields).match_any();
+        let listed = tokio::time::timeout(PATIENCE, self.pods.list_metadata(&from_cache)).await;
+        let pods = listed.map_err(|late| late.to_string())?.map_err(|error| explain(&error))?;
+        let mut namespaces: Vec<_> = pods.into_iter().filter_map(|pod| pod.metadata.namespace).collect();
+        Ok(if namespaces.iter().any(|own| self.exempt_namespaces.contains(own)) { None } else { namespaces.pop() })
+    }
+}
