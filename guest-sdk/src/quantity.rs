@@ -71,7 +71,7 @@ fn scaled(digits: &[u8], power_of_ten: i64, power_of_two: u32) -> i128 {
         let product = (digit << power_of_two) + carry;
         carry = product / 10;
         if place < 0 {
-            has_remainder |= product % 10 > 0;
+            has_remainder |= !product.is_multiple_of(10);
         } else {
             let worth = 10_i128.saturating_pow(place.min(64) as u32);
             total = total.saturating_add(worth.saturating_mul((product % 10).into()));

@@ -15,6 +15,22 @@ tests:
   - name: a label that is set keeps its value
     object: {apiVersion: v1, kind: Pod, metadata: {name: web, labels: {environment: production}}}
     assertions: [{patch: no}]
+  - name: an update that removes the label gets it back
+    object:
+      apiVersion: admission.k8s.io/v1
+      kind: AdmissionReview
+      request: &update
+        operation: UPDATE
+        kind: {group: apps, version: v1, kind: ReplicaSet}
+        object: &set {apiVersion: apps/v1, kind: ReplicaSet, metadata: {name: web}, spec: {replicas: 0}}
+        oldObject: {<<: *set, metadata: {name: web, labels: {environment: production}}}
+    assertions: [{mutated: {metadata: {labels: {environment: development}}}}]
+  - name: an older workload is scaled without a new label
+    object:
+      apiVersion: admission.k8s.io/v1
+      kind: AdmissionReview
+      request: {<<: *update, oldObject: {<<: *set, spec: {replicas: 3}}}
+    assertions: [{patch: no}]
 - name: a value that no label may have
   module: default-labels.wasm
   parameters: {labels: {owner: two words}}

@@ -98,8 +98,12 @@ async fn a_budget_yields_to_the_owners_own(tenant: &User) {
 async fn the_manual_installs_the_whole_library() {
     let cluster = TestCluster::start(Setup::new()).await;
     let (tenant, neighbour) = (cluster.tenant_named("team-a").await, cluster.tenant("neighbour").await);
-    tenant.create(deployment("older", pod("", "app")["spec"].take())).await.unwrap();
+    let older = deployment("older", pod("", "app")["spec"].take());
+    tenant.create(with(older, json!({"metadata": {"labels": null}}))).await.unwrap();
     install(&cluster).await;
+
+    let spec = json!({"source": {"module": "resource-bounds"}, "parameters": {"limits": {"memory": {"max": "4GB"}}}});
+    refused(tenant.apply(object("WasmPolicy", "malformed", spec)).await, &["parameters.limits.memory.max", "4GB"]);
 
     workloads_are_judged(&tenant).await;
     hosts_are_unique(&tenant, &neighbour).await;

@@ -20,7 +20,8 @@ policy!(review, About::new("Adds labels that an object lacks").workloads().mutat
 fn review(request: &Request, Parameters { mut labels }: Parameters) -> Result<Verdict> {
     let present = request.metadata()?.labels;
     labels.retain(|key, _| !present.contains_key(key));
-    if labels.is_empty() || request.operation() == Operation::Delete {
+    // A label added to a mere change of scale would have other policies judge an older workload afresh.
+    if labels.is_empty() || !request.changes_pods()? {
         return Ok(Verdict::allow());
     }
     request.edit(|object| {

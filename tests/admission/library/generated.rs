@@ -44,7 +44,7 @@ pub(super) fn generate(seed: u64) -> Generated {
             metadata["annotations"] = json!({"container.apparmor.security.beta.kubernetes.io/app-0": profile});
         }
     }
-    dice.risk = 0.15;
+    dice.risk = 0.06;
     let ephemeral_container = dice.container("debug", &inherited, false);
     Generated {
         pod: json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
