@@ -1,10 +1,14 @@
 //! Files in place of a cluster: what `test`, `verify`, `render`, `expand`, `serve` and `diff -f` evaluate.
 
+mod admit;
 mod code;
 mod declared;
+mod export;
 mod flags;
+mod installed;
 mod judge;
 mod subjects;
+mod view;
 
 use std::{
     collections::HashMap,
@@ -13,18 +17,21 @@ use std::{
     sync::Arc,
 };
 
+pub(crate) use admit::{ApiServer, Implied};
 use anyhow::ensure;
 use code::Loader;
 use declared::Declared;
 pub(crate) use declared::{BreaksSchema, config_kind};
+pub(crate) use export::{Export, Held, Index, Installation, module_directory};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
+pub(crate) use installed::Installed;
 pub(crate) use judge::{Judged, Scene, describe};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 use witgate_api::model::Id;
 use witgate_compat::{Engines, nco::Settings};
-use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet, TenantRules};
+use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
 
@@ -41,22 +48,32 @@ pub(crate) struct Offline {
     pub(crate) manifests: HashMap<Id, Manifest>,
 }
 
-/// Reads `paths` and piped input. Unless `namespace` is `default`, it is written into the namespaced objects that name
-/// none, as `kubectl --namespace` would.
-pub(crate) fn read_into(namespace: &str, mut paths: Vec<PathBuf>, limits: &Limits) -> anyhow::Result<Manifests> {
+/// Reads `paths` and piped input.
+pub(crate) fn read(mut paths: Vec<PathBuf>, limits: &Limits) -> anyhow::Result<Manifests> {
     paths.extend((!io::stdin().is_terminal()).then(|| witgate_manifest::STDIN.into()));
-    let mut files = witgate_manifest::read(&paths, limits)?;
+    let files = witgate_manifest::read(&paths, limits)?;
     ensure!(!files.objects.is_empty(), "found no objects; name files with -f, or pipe them in");
+    Ok(files)
+}
+
+/// As [`read`], and unless `namespace` is `default`, then [`place`].
+pub(crate) fn read_into(namespace: &str, paths: Vec<PathBuf>, limits: &Limits) -> anyhow::Result<Manifests> {
+    let mut files = read(paths, limits)?;
     if namespace != "default" {
-        let definitions = files.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition");
-        let scopes = Files::new(definitions.map(|definition| definition.value.clone()));
-        for object in files.objects.iter_mut().filter(|object| object.namespace().is_none()) {
-            if scopes.namespaced(object.api_version(), object.kind()) && !judge::is_request(object) {
-                Arc::make_mut(&mut object.value)["metadata"]["namespace"] = namespace.into();
-            }
-        }
+        place(&mut files, namespace);
     }
     Ok(files)
+}
+
+/// Writes `namespace` into the namespaced objects that name none, as `kubectl --namespace` would.
+pub(crate) fn place(files: &mut Manifests, namespace: &str) {
+    let definitions = files.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition");
+    let scopes = Files::new(definitions.map(|definition| definition.value.clone()));
+    for object in files.objects.iter_mut().filter(|object| object.namespace().is_none()) {
+        if scopes.namespaced(object.api_version(), object.kind()) && !judge::is_request(object) {
+            Arc::make_mut(&mut object.value)["metadata"]["namespace"] = namespace.into();
+        }
+    }
 }
 
 impl Offline {
@@ -69,12 +86,27 @@ impl Offline {
         Ok(offline)
     }
 
+    /// As [`Self::load`], narrowed as a cluster narrows it.
+    pub(crate) async fn load_installed(
+        evaluator: &Evaluator,
+        files: Manifests,
+        engines: Engines,
+        installed: &Installed,
+    ) -> anyhow::Result<Self> {
+        let offline = Self::load_with(evaluator, files, installed.engines(engines), None, Some(installed)).await?;
+        if offline.reads_inventory() {
+            let existing = installed.export.as_ref().map_or(offline.objects.len(), |export| export.size);
+            installed.fill(evaluator.inventory(), &offline.objects[..existing]);
+        }
+        Ok(offline)
+    }
+
     pub(crate) async fn load_without_inventory(
         evaluator: &Evaluator,
         files: Manifests,
         engines: Engines,
     ) -> anyhow::Result<Self> {
-        Self::load_with(evaluator, files, engines, None).await
+        Self::load_with(evaluator, files, engines, None, None).await
     }
 
     /// For rendering. Only here are namespace-configuration-operator's kinds templates, and not objects to judge.
@@ -83,7 +115,7 @@ impl Offline {
         files: Manifests,
         configs: &Settings,
     ) -> anyhow::Result<Self> {
-        Self::load_with(evaluator, files, Engines::default(), Some(configs)).await
+        Self::load_with(evaluator, files, Engines::default(), Some(configs), None).await
     }
 
     /// Warnings go to standard error.
@@ -92,10 +124,14 @@ impl Offline {
         files: Manifests,
         engines: Engines,
         configs: Option<&Settings>,
+        installed: Option<&Installed>,
     ) -> anyhow::Result<Self> {
         files.warnings.iter().for_each(warn);
-        let declared = Declared::sort(&files.objects, engines, configs)?;
+        let mut declared = Declared::sort(&files.objects, engines, configs)?;
         declared.warnings.iter().for_each(warn);
+        if let Some(installed) = installed {
+            declared.policies.iter_mut().for_each(|one| installed.narrow(&mut one.model));
+        }
         let loader = Loader::new(evaluator, &files);
         let policies = declared.policies.iter().map(|one| loader.policy(one)).collect::<Vec<_>>();
         let policies: Vec<_> = stream::iter(policies).buffered(width()).try_collect().await?;
@@ -108,8 +144,13 @@ impl Offline {
         let of_policies = declared.policies.iter().map(|one| (one.model.id.clone(), one.manifest.clone()));
         let of_templates = declared.templates.iter().map(|one| (one.model.id.clone(), one.manifest.clone()));
         let manifests: HashMap<_, _> = of_policies.chain(of_templates).collect();
-        let policies = PolicySet::new(policies, declared.waivers, Arc::new(TenantRules::default()));
-        if !policies.conflicts().is_empty() {
+        let rules = Arc::new(installed.map(Installed::tenant_rules).unwrap_or_default());
+        let exclusions = installed.map(|own| own.settings.exclusions.clone()).unwrap_or_default();
+        let policies = PolicySet::new(policies, declared.waivers, rules).with_exclusions(exclusions);
+        // A cluster goes on without the rules that are in conflict there.
+        let exported = &files.objects[..installed.map_or(0, Installed::exported)];
+        let is_exported = |id| exported.iter().any(|own| Arc::ptr_eq(&own.value, &manifests[id].value));
+        if !policies.conflicts().keys().all(is_exported) {
             let locate =
                 |(id, cause): (&Id, _)| manifests[id].site.error("spec", format!("{id} is in conflict: {cause}"));
             return Err(policies.conflicts().iter().map(locate).collect::<Error>().into());

@@ -6,6 +6,7 @@ mod controller;
 mod decisions;
 mod diff;
 mod expand;
+mod export;
 mod inspect;
 mod migrate;
 mod new;
@@ -58,6 +59,8 @@ pub(crate) enum Verb {
     /// The guest gets the same request, lookups, clock and randomness, under the controller's limits. Exits with 0 if
     /// the verdict is the recorded one, and with 1 if it differs.
     Replay(replay::Args),
+    /// Writes a cluster's policies, modules and the data that they read as files, for `test`
+    Export(export::Args),
     // Working with a cluster's templates.
     /// Shows what templates would create, change or delete in the cluster, and why
     Diff(diff::Args),
@@ -92,6 +95,7 @@ impl Verb {
             Self::Push(args) => block_on(push::run(args)),
             Self::Decisions(args) => block_on(decisions::run(args)),
             Self::Replay(args) => block_on(replay::run(args)),
+            Self::Export(args) => block_on(export::run(args)),
             // Working with a cluster's templates.
             Self::Diff(args) => block_on(diff::run(args)),
             // Moving over.

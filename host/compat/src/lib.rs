@@ -45,6 +45,8 @@ pub const GROUPS: [&str; 11] = [
     SYNC_SET_GROUP,
     "test.gatekeeper.sh",
 ];
+/// A Namespace with this label is left alone by Gatekeeper's kinds at the webhooks.
+pub const IGNORE_LABEL: &str = "admission.gatekeeper.sh/ignore";
 /// The one target that a ConstraintTemplate may have.
 pub const TARGET: &str = "admission.k8s.gatekeeper.sh";
 

@@ -26,6 +26,17 @@ pub struct Settings {
     pub exclusions: Exclusions,
 }
 
+impl Settings {
+    /// Adds what another Config or SyncSet asks for.
+    pub fn add(&mut self, other: &Self) {
+        self.synced.extend_from_slice(&other.synced);
+        self.unsynced_namespaces.extend_from_slice(&other.unsynced_namespaces);
+        self.exclusions.validation.extend_from_slice(&other.exclusions.validation);
+        self.exclusions.mutation.extend_from_slice(&other.exclusions.mutation);
+        self.exclusions.audit.extend_from_slice(&other.exclusions.audit);
+    }
+}
+
 /// A server of external data.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provider {

@@ -145,11 +145,7 @@ impl Follower<'_> {
         let mut all = Settings::default();
         for entry in self.entries.values().filter(|entry| entry.misplacement(setup).is_none()) {
             let Some(Meaning::Settings(own)) = entry.meaning() else { continue };
-            all.synced.extend_from_slice(&own.synced);
-            all.unsynced_namespaces.extend_from_slice(&own.unsynced_namespaces);
-            all.exclusions.validation.extend_from_slice(&own.exclusions.validation);
-            all.exclusions.mutation.extend_from_slice(&own.exclusions.mutation);
-            all.exclusions.audit.extend_from_slice(&own.exclusions.audit);
+            all.add(own);
         }
         // Neither controller may be kept from writing the CRDs that the Constraints need.
         let gatekeeper =

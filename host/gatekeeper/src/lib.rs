@@ -38,13 +38,12 @@ use witgate_admission::{Contribution, Coverage};
 use witgate_api::model::Id;
 pub use witgate_cluster::Mode;
 use witgate_cluster::{Cluster, Events};
+use witgate_compat::IGNORE_LABEL;
 use witgate_evaluate::{Evaluator, World};
 use witgate_webhook::{Answered, Route};
 
 /// The ServiceAccount in witgate's namespace that reads what is synced or audited.
 pub const READER: &str = "witgate-reader";
-/// A Namespace with this label is left alone by Gatekeeper's kinds at the webhooks.
-const IGNORE_LABEL: &str = "admission.gatekeeper.sh/ignore";
 
 /// What the controller shares with this crate.
 pub struct Setup {

@@ -30,17 +30,17 @@ pub struct Options {
 
 impl Options {
     /// What a Constraint judges unless its template says otherwise.
-    pub(crate) fn operations(&self) -> Vec<Operation> {
+    pub fn operations(&self) -> Vec<Operation> {
         let optional = [self.delete.then_some(Operation::Delete), self.connect.then_some(Operation::Connect)];
         [Operation::Create, Operation::Update].into_iter().chain(optional.into_iter().flatten()).collect()
     }
 
-    pub(crate) fn engines(&self) -> Engines {
+    pub fn engines(&self) -> Engines {
         Engines { cel: !self.no_cel, ..Engines::default() }
     }
 
     /// Why a Config in `namespace` has no effect, if it has none. `own` is witgate's namespace.
-    pub(crate) fn misplaced_config(&self, namespace: &str, own: &str) -> Option<String> {
+    pub fn misplaced_config(&self, namespace: &str, own: &str) -> Option<String> {
         (namespace != self.namespace && namespace != own).then(|| {
             format!(
                 "a Config counts only in {} or {own}; move it, or set the chart's gatekeeper.namespace",

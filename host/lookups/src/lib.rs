@@ -25,6 +25,8 @@ use witgate_cluster::{Cluster, DiscoveryError, Key, Resource, explain, names};
 use witgate_evaluate::{Lookup, World, WorldError};
 use witgate_limits::{Limit, Limits};
 
+/// Why a tenant's lookup is refused without being made.
+pub const NO_ACCOUNT: &str = "it has no rights, since it sets no spec.serviceAccountName";
 /// The ServiceAccount of cluster policies and templates that name none.
 pub const WRITER: &str = "witgate-writer";
 
@@ -65,11 +67,7 @@ impl ClusterWorld {
         let (namespace, name) = match (&principal.owner, principal.service_account.as_deref()) {
             (Owner::Cluster, name) => (&self.0.own_namespace, name.unwrap_or(WRITER)),
             (Owner::Tenant(namespace), Some(name)) => (namespace, name),
-            (Owner::Tenant(_), None) => {
-                return Err(WorldError::Refused(
-                    "it has no rights, since it sets no spec.serviceAccountName".to_owned(),
-                ));
-            }
+            (Owner::Tenant(_), None) => return Err(WorldError::Refused(NO_ACCOUNT.to_owned())),
         };
         if !names::is_label(namespace) || !names::is_subdomain(name) {
             return Err(WorldError::Refused(format!("{name:?} in {namespace:?} cannot name a ServiceAccount")));

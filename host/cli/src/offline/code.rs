@@ -1,6 +1,10 @@
 //! Finds each policy's and template's code among the files, loads it, and places its faults in the user's YAML.
 
-use std::{collections::HashMap, path::Path, sync::Arc};
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -12,10 +16,14 @@ use witgate_api::{
 };
 use witgate_compat::{ConstraintTemplate, nco::reword};
 use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy, LoadedTemplate};
-use witgate_manifest::{Error, Manifest, Manifests};
+use witgate_manifest::{Error, Found, Manifest, Manifests};
 use witgate_sandbox::Component;
 
-use super::declared::{BreaksSchema, Declaration};
+use super::{
+    declared::{BreaksSchema, Declaration},
+    module_directory,
+};
+use crate::terminal::Progress;
 
 const FILE: &str = "spec.source.file";
 const MODULE: &str = "spec.source.module";
@@ -70,6 +78,7 @@ impl<'a> Loader<'a> {
         let digest = witgate_sandbox::digest(&bytes);
         let mut components = self.components.lock().await;
         if !components.contains_key(&digest) {
+            let _progress = Progress::new(&format!("Compiling the module of {id}"), None);
             let compiled = self.evaluator.compile(&id.owner(), bytes).await;
             components.insert(digest.clone(), compiled.map_err(|error| manifest.site.error(field, error))?);
         }
@@ -80,7 +89,7 @@ impl<'a> Loader<'a> {
     fn module(&self, id: &Id, reference: ModuleReference, user: &Manifest) -> Result<Vec<u8>, Error> {
         let bytes = match self.owned(id, "WasmModule", reference.name) {
             Some(module) => self.unpack(id, module, reference.digest)?,
-            None => self.module_file(reference.name, user)?,
+            None => self.module_file(id, reference.name, user)?,
         };
         match reference.digest.map(|wanted| (wanted, witgate_sandbox::digest(&bytes))) {
             Some((wanted, found)) if wanted != found => {
@@ -90,10 +99,16 @@ impl<'a> Loader<'a> {
         }
     }
 
-    fn module_file(&self, name: &str, user: &Manifest) -> Result<Vec<u8>, Error> {
+    fn module_file(&self, id: &Id, name: &str, user: &Manifest) -> Result<Vec<u8>, Error> {
         let limits = self.evaluator.limits();
         let is_named = |path: &Path| path.file_stem().is_some_and(|stem| stem == name);
-        let named: Vec<_> = self.files.components.iter().filter(|found| is_named(&found.path)).collect();
+        let mut named: Vec<_> = self.files.components.iter().filter(|found| is_named(&found.path)).collect();
+        // In an export, several owners may have a module of one name.
+        let directory: PathBuf = module_directory(&id.owner()).into_iter().collect();
+        let is_owned = |found: &&Found| found.path.parent().is_some_and(|parent| parent.ends_with(&directory));
+        if named.iter().any(is_owned) {
+            named.retain(is_owned);
+        }
         let file = format!("{name}.wasm");
         let is_beside = user.site.file().path().with_file_name(&file).exists();
         let problem = match named.as_slice() {

@@ -32,21 +32,9 @@ pub(crate) struct Judged {
 impl Scene {
     pub(crate) async fn judge(&self, manifest: &Manifest) -> Result<Judged, Error> {
         let (review, mut mutation) = self.mutate(manifest).await?;
-        let mut findings = self.evaluator.validate(&self.policies, &review, self.pass(), &*self.world).await.findings;
-        // A mutating guest is asked in both phases, and may fail in both.
-        let is_new = |early: &Finding| {
-            let repeats = |late: &Finding| late.policy.id() == early.policy.id() && late.error == early.error;
-            early.error.is_some() && !findings.iter().any(repeats)
-        };
-        let failures: Vec<_> = mutation.findings.drain(..).filter(is_new).collect();
-        findings.extend(failures);
-        let object = match &manifest.value["request"] {
-            request if is_request(manifest) => {
-                Arc::new(request[if request["object"].is_null() { "oldObject" } else { "object" }].clone())
-            }
-            _ => manifest.value.clone(),
-        };
-        Ok(Judged { object, mutation, findings })
+        let findings = self.evaluator.validate(&self.policies, &review, self.pass(), &*self.world).await.findings;
+        let findings = with_failures(findings, std::mem::take(&mut mutation.findings));
+        Ok(Judged { object: object_of(manifest), mutation, findings })
     }
 
     /// The review of `manifest` as the mutators leave it.
@@ -61,7 +49,7 @@ impl Scene {
         Pass::new(Point::Test, self.evaluator.limits())
     }
 
-    async fn review(&self, manifest: &Manifest) -> Result<Review, Error> {
+    pub(super) async fn review(&self, manifest: &Manifest) -> Result<Review, Error> {
         let Manifest { value, site } = manifest;
         let (review, is_namespaced) = if is_request(manifest) {
             check_fields(value, "", REVIEW_FIELDS).map_err(|fault| site.invalid([fault]))?;
@@ -106,6 +94,26 @@ impl Judged {
             lines.extend(finding.messages().map(|message| format!("  said: {}", json!(message))));
         }
         lines.join("\n")
+    }
+}
+
+/// Adds the failures among the findings of mutation. A mutating guest is asked in both phases, and may fail in both.
+pub(super) fn with_failures(mut findings: Vec<Finding>, mut of_mutation: Vec<Finding>) -> Vec<Finding> {
+    of_mutation.retain(|early| {
+        let repeats = |late: &Finding| late.policy.id() == early.policy.id() && late.error == early.error;
+        early.error.is_some() && !findings.iter().any(repeats)
+    });
+    findings.extend(of_mutation);
+    findings
+}
+
+/// Of an AdmissionReview, the object in it.
+pub(super) fn object_of(manifest: &Manifest) -> Arc<Value> {
+    match &manifest.value["request"] {
+        request if is_request(manifest) => {
+            Arc::new(request[if request["object"].is_null() { "oldObject" } else { "object" }].clone())
+        }
+        _ => manifest.value.clone(),
     }
 }
 

@@ -20,7 +20,7 @@ use tokio::{
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
-    offline::{EngineFlags, Offline},
+    offline::{EngineFlags, Export, Installed, Offline},
     options::{LogOptions, SandboxOptions},
 };
 
@@ -58,9 +58,12 @@ type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.log.start()?;
-    let evaluator = args.sandbox.evaluator()?;
-    let files = witgate_manifest::read(&args.paths, evaluator.limits())?;
-    let Offline { policies, world, .. } = Offline::load(&evaluator, files, args.engines.into()).await?;
+    let mut files = witgate_manifest::read(&args.paths, &args.sandbox.limits()?)?;
+    let export = Export::take(&mut files)?;
+    let evaluator = args.sandbox.with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
+    let installed = Installed::new(&files.objects, export)?;
+    let Offline { policies, world, .. } =
+        Offline::load_installed(&evaluator, files, args.engines.into(), &installed).await?;
     let count = policies.policies().count();
     ensure!(count > 0, "found no policy in the files, so every request would be allowed");
     let admitter = Admitter::new(evaluator, world, None);

@@ -2,47 +2,61 @@
 
 mod near_misses;
 mod output;
+mod trial;
 
-use std::{
-    path::PathBuf,
-    process::ExitCode,
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
-use output::Violation;
-use serde_json::{Value, json};
-use witgate_api::{
-    GROUP,
-    model::{Enforcement, Point},
-};
-use witgate_evaluate::Finding;
-use witgate_manifest::{Error, Manifest};
+use output::{Output, Violation};
+use trial::{Report, Trial};
+use witgate_api::GROUP;
+use witgate_manifest::{Manifest, Manifests};
 
 use crate::{
-    offline::{self, EngineFlags, Format, Judged, Offline, Scene, describe},
+    offline::{self, EngineFlags, Export, Installed, Offline},
     options::SandboxOptions,
+    reports,
+    terminal::{self, Progress},
 };
 
 #[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate test -f policies/ -f pod.yaml
+  helm template web charts/web -n team-a | witgate test -f exported/ -n team-a
+  witgate test -f exported/ -f manifests/ -o sarif > witgate.sarif")]
 pub(crate) struct Args {
     /// A file or directory of policies and objects. Repeat it for more. Piped input is read too
     #[arg(short, long = "filename", value_name = "PATH")]
     filenames: Vec<PathBuf>,
     /// Print the results as data, and not as a line each
     #[arg(short, long, ignore_case = true)]
-    output: Option<Format>,
-    /// The namespace of the objects that name none
-    #[arg(short, long, default_value = "default")]
-    namespace: String,
+    output: Option<Output>,
+    /// The namespace of the objects that name none [default: that of an export of one namespace, or default]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Judge each object as a cluster would on its creation. An export among the files implies this
+    #[arg(long)]
+    as_cluster: bool,
+    /// Who creates the objects; implies --as-cluster [default: witgate:test]
+    #[arg(long = "as", value_name = "USER")]
+    user: Option<String>,
+    /// A group of that user; implies --as-cluster. Repeat it for more
+    #[arg(long = "as-group", value_name = "GROUP")]
+    groups: Vec<String>,
+    /// Do not judge the Pods and other objects that workloads lead to, but for those of ExpansionTemplates
+    #[arg(long)]
+    no_expand: bool,
+    /// The directory of the chart that Helm has piped in, for the paths in results
+    #[arg(long, value_name = "DIR")]
+    chart: Option<PathBuf>,
     /// Leave out the results that only warn or record
     #[arg(long)]
     deny_only: bool,
     /// Add to each result what the policies were given, looked up and printed
     #[arg(short, long)]
     trace: bool,
-    /// With --output, add how long each object took
+    /// With JSON or YAML, add how long each object took
     #[arg(long)]
     stats: bool,
     /// Show on standard error what the policies print and patch
@@ -54,89 +68,88 @@ pub(crate) struct Args {
     sandbox: SandboxOptions,
 }
 
-/// What is kept of judging one object.
-struct Report {
-    violations: Vec<Violation>,
-    notes: String,
-    object: Arc<Value>,
-    took: Duration,
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let form = args.output.and_then(Output::form);
+    reports::annotating(form, test(args).await)
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let evaluator = args.sandbox.evaluator()?;
-    let files = offline::read_into(&args.namespace, args.filenames.clone(), evaluator.limits())?;
-    let offline = Arc::new(Offline::load(&evaluator, files, args.engines.into()).await?);
+async fn test(args: Args) -> anyhow::Result<ExitCode> {
+    let limits = args.sandbox.limits()?;
+    let trial = Arc::new(prepare(offline::read(args.filenames.clone(), &limits)?, args).await?);
+    let reports = judge(&trial).await?;
+    reports.iter().flat_map(|report| &report.notes).for_each(terminal::note);
+    offline::print(|out| output::write(out, &trial.args, &reports, &limits))?;
+    let denies = reports.iter().flat_map(|report| &report.violations).any(Violation::denies);
+    // Freeing every object one by one takes time, and the process is about to end.
+    std::mem::forget((trial, reports));
+    Ok(ExitCode::from(u8::from(denies)))
+}
+
+async fn prepare(mut files: Manifests, args: Args) -> anyhow::Result<Trial> {
+    let mut export = Export::take(&mut files)?;
+    let home = args.namespace.as_deref().or(export.as_ref().and_then(Export::home)).unwrap_or("default").to_owned();
+    let as_cluster = args.as_cluster || export.is_some() || args.user.is_some() || !args.groups.is_empty();
+    if as_cluster || home != "default" {
+        offline::place(&mut files, &home);
+    }
+    let idle = export.as_mut().map_or(0, |export| focus(export, &mut files));
+    let evaluator = args.sandbox.clone().with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
+    let installed = as_cluster.then(|| Installed::new(&files.objects, export)).transpose()?;
+    let offline = match &installed {
+        Some(installed) => Offline::load_installed(&evaluator, files, args.engines.into(), installed).await?,
+        None => Offline::load(&evaluator, files, args.engines.into()).await?,
+    };
     ensure!(
-        offline.policies.policies().next().is_some(),
+        idle > 0 || offline.policies.policies().next().is_some(),
         "found no policy; give -f a WasmPolicy, a ClusterWasmPolicy, or a ConstraintTemplate with its Constraint"
     );
-    near_misses::warn_of_idle_tenants(&offline, &args.namespace);
+    near_misses::warn_of_idle_tenants(&offline, &home);
     near_misses::warn_of_misspelt_kinds(&offline);
+    let scene = offline.scene(&evaluator, &home);
+    Ok(Trial::new(args, offline, installed, scene))
+}
 
-    let (scene, args) = (offline.scene(&evaluator, &args.namespace), Arc::new(args));
-    let jobs = subjects(&offline).map(|object| report(scene.clone(), offline.clone(), object.clone(), args.clone()));
-    let reports = offline::in_parallel(jobs).await?.into_iter().collect::<Result<Vec<_>, _>>()?;
-    reports.iter().for_each(|report| eprint!("{}", report.notes));
-    let stats = args.stats.then(|| reports.iter().map(|one| output::stats_entry(&one.object, one.took)).collect());
-    let mut violations: Vec<_> = reports.into_iter().flat_map(|report| report.violations).collect();
-    violations.retain(|violation| !args.deny_only || violation.denies());
-    violations.sort_by(|a, b| (a.enforcement_action, &a.msg).cmp(&(b.enforcement_action, &b.msg)));
-    offline::print(|out| output::write(out, args.output, &violations, stats))?;
-    // Freeing every object one by one takes time, and the process is about to end.
-    std::mem::forget(offline);
-    Ok(ExitCode::from(u8::from(violations.iter().any(Violation::denies))))
+/// Narrows an export to the namespaces of the other objects, and says what it lacks. Gives how many policies went.
+fn focus(export: &mut Export, files: &mut Manifests) -> usize {
+    let judged = &files.objects[export.size..];
+    if judged.is_empty() {
+        terminal::warn("found nothing to judge beside the export; name files with -f, or pipe them in");
+    }
+    let namespace = |object: &Manifest| {
+        let request = &object.value["request"];
+        let stated = object.namespace().or(request["namespace"].as_str());
+        stated.or(request["object"]["metadata"]["namespace"].as_str()).map(str::to_owned)
+    };
+    let namespaces: BTreeSet<_> = judged.iter().filter_map(namespace).collect();
+    let index = &export.index;
+    let is_known = |own: &String| index.namespaces.contains(own) || index.installation.exempt_namespaces.contains(own);
+    for unknown in namespaces.iter().filter(|own| !index.namespaces.is_empty() && !is_known(own)) {
+        let held = index.namespaces.join(", ");
+        terminal::warn(format_args!("an object is in {unknown}, but the export holds the policies of {held} alone"));
+    }
+    export.narrow(files, &namespaces)
+}
+
+/// The reports, in the order of the objects.
+async fn judge(trial: &Arc<Trial>) -> anyhow::Result<Vec<Report>> {
+    let subjects = subjects(trial);
+    let progress = Progress::new("Judging", Some(subjects.len()));
+    let job = |object: &Manifest| progress.clone().step(trial.clone().report(object.clone()));
+    if trial.offline.reads_inventory() && subjects.iter().any(|object| trial.joins_inventory(object)) {
+        // Each object sees those that were installed before it.
+        let mut reports = Vec::new();
+        for object in subjects {
+            reports.push(job(object).await?);
+        }
+        return Ok(reports);
+    }
+    Ok(offline::in_parallel(subjects.into_iter().map(job)).await?.into_iter().collect::<Result<_, _>>()?)
 }
 
 /// As in a cluster, witgate's own kinds are judged only where a policy names their group.
-fn subjects(offline: &Offline) -> impl Iterator<Item = &Manifest> {
+fn subjects(Trial { offline, installed, .. }: &Trial) -> Vec<&Manifest> {
     let mut selectors = offline.policies.policies().flat_map(|policy| &policy.policy().matches.kinds);
     let own_too = selectors.any(|selector| selector.api_groups.iter().any(|group| group == GROUP));
-    offline.objects.iter().filter(move |object| own_too || object.group() != GROUP)
-}
-
-async fn report(scene: Scene, offline: Arc<Offline>, manifest: Manifest, args: Arc<Args>) -> Result<Report, Error> {
-    let start = Instant::now();
-    let judged = scene.judge(&manifest).await?;
-    let took = start.elapsed();
-    let trace = args.trace.then(|| judged.trace());
-    let in_effect = judged.findings.iter().filter(|finding| finding.waiver.is_none());
-    let violations = in_effect.flat_map(|finding| violations(finding, &judged, &offline, &trace)).collect();
-    Ok(Report { violations, notes: notes(&judged, args.verbose), object: judged.object, took })
-}
-
-fn violations(finding: &Finding, judged: &Judged, offline: &Offline, trace: &Option<String>) -> Vec<Violation> {
-    let (enforcement_action, scoped_actions) = match &*finding.enforcement() {
-        Enforcement::Everywhere(action) => (action.name(), Vec::new()),
-        scoped => ("scoped", scoped.actions(Point::Test).collect()),
-    };
-    let violation = |(index, (message, details)): (usize, (_, Option<&str>))| {
-        let details = details.and_then(|details| serde_json::from_str(details).ok()).unwrap_or_else(|| json!({}));
-        Violation {
-            target: witgate_compat::TARGET,
-            msg: String::from(message),
-            metadata: (index < finding.violations.len()).then(|| json!({"details": details})),
-            constraint: offline.manifests[finding.policy.id()].value.clone(),
-            enforcement_action,
-            scoped_actions: scoped_actions.clone(),
-            violating_object: judged.object.clone(),
-            trace: trace.clone(),
-        }
-    };
-    finding.results().enumerate().map(violation).collect()
-}
-
-/// Lines for standard error.
-fn notes(judged: &Judged, verbose: bool) -> String {
-    let mut notes = Vec::new();
-    if verbose && judged.mutation.object.is_some() {
-        notes.push(format!("patched: {}", judged.mutation.patch));
-    }
-    for finding in &judged.findings {
-        let id = finding.policy.id();
-        notes.extend(finding.log.lines().filter(|_| verbose).map(|line| format!("{id} printed: {line}")));
-        if let Some(waiver) = finding.waiver.as_ref().filter(|_| finding.objects()) {
-            notes.push(format!("{id} objects, and is waived by {waiver}"));
-        }
-    }
-    notes.iter().map(|note| format!("{}: {note}\n", describe(&judged.object))).collect()
+    let given = &offline.objects[installed.as_ref().map_or(0, Installed::exported)..];
+    given.iter().filter(|object| own_too || object.group() != GROUP).collect()
 }

@@ -1,4 +1,4 @@
-//! The results of `witgate test`, in the three forms that `gator test` prints.
+//! The results of `witgate test`, in the three forms that `gator test` prints and in those for CI systems.
 
 use std::{
     fmt::Write as _,
@@ -11,8 +11,37 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use witgate_api::resources::Action;
 use witgate_compat::TARGET;
+use witgate_limits::Limits;
 
-use crate::offline::{Format, describe, write_json};
+use super::{Args, trial::Report};
+use crate::{
+    offline::{describe, write_json},
+    reports::{Check, Form, Level, Places, Remark},
+    terminal::{self, Tone, paint, plain},
+};
+
+/// On a terminal, this many results get the line of their object.
+const EXCERPTS: usize = 50;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum Output {
+    Json,
+    Yaml,
+    Github,
+    Sarif,
+    Junit,
+}
+
+impl Output {
+    pub(super) fn form(self) -> Option<Form> {
+        match self {
+            Self::Json | Self::Yaml => None,
+            Self::Github => Some(Form::Github),
+            Self::Sarif => Some(Form::Sarif),
+            Self::Junit => Some(Form::Junit),
+        }
+    }
+}
 
 /// One message of one policy about one object.
 #[derive(Serialize)]
@@ -33,12 +62,33 @@ pub(super) struct Violation {
 
 impl Violation {
     pub(super) fn denies(&self) -> bool {
-        self.enforcement_action == Action::Deny.name() || self.scoped_actions.contains(&Action::Deny)
+        self.level() == Level::Error
+    }
+
+    fn level(&self) -> Level {
+        let has = |action: Action| self.enforcement_action == action.name() || self.scoped_actions.contains(&action);
+        match (has(Action::Deny), has(Action::Warn)) {
+            (true, _) => Level::Error,
+            (_, true) => Level::Warning,
+            _ => Level::Note,
+        }
+    }
+
+    fn tone(&self) -> Tone {
+        if self.denies() { Tone::Bad } else { Tone::Doubtful }
+    }
+
+    fn remark(&self) -> Remark {
+        let metadata = &self.constraint["metadata"];
+        let parts = [&self.constraint["kind"], &metadata["namespace"], &metadata["name"]];
+        let rule = parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join("/");
+        Remark { rule, level: self.level(), message: self.msg.clone() }
     }
 
     fn line(&self) -> String {
         let policy = self.constraint["metadata"]["name"].as_str().unwrap_or_default();
-        format!("{}: [{}] Message: {}", describe(&self.violating_object), quote(policy), quote(&self.msg))
+        let object = paint(self.tone(), plain(&describe(&self.violating_object)));
+        format!("{object}: [{}] Message: {}", quote(policy), quote(&self.msg))
     }
 
     /// gator's YAML has other names and nesting than its JSON.
@@ -56,36 +106,49 @@ impl Violation {
 }
 
 /// How long one object took, for `--stats`.
-pub(super) fn stats_entry(object: &Value, took: Duration) -> Value {
+fn stats_entry(object: &Value, took: Duration) -> Value {
     let source = json!({"type": "engine", "value": "witgate"});
     let stats = [json!({"name": "runTimeNS", "value": u64::try_from(took.as_nanos()).ok(), "source": source})];
     json!({"scope": "object", "statsFor": describe(object), "stats": stats})
 }
 
-pub(super) fn write(
-    out: &mut impl Write,
-    format: Option<Format>,
-    violations: &[Violation],
-    stats: Option<Vec<Value>>,
-) -> io::Result<()> {
+pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limits: &Limits) -> io::Result<()> {
     #[derive(Serialize)]
     struct WithStats<'a> {
-        results: Option<&'a [Violation]>,
+        results: Option<&'a [&'a Violation]>,
         stats: Vec<Value>,
     }
+    let mut places = Places::new(args.chart.as_deref(), limits);
+    if let Some(form) = args.output.and_then(Output::form) {
+        let check = |Report { manifest, violations, object, took, .. }: &Report| {
+            let remarks = violations.iter().map(Violation::remark).collect();
+            Check { name: describe(object), place: places.of(manifest), took: *took, skipped: false, remarks }
+        };
+        return form.write(out, &reports.iter().map(check).collect::<Vec<_>>());
+    }
+    let mut found: Vec<_> =
+        reports.iter().flat_map(|report| report.violations.iter().map(move |own| (own, report))).collect();
+    found.sort_by_key(|(violation, _)| (violation.enforcement_action, &violation.msg));
+    let violations: Vec<_> = found.iter().map(|(violation, _)| *violation).collect();
     // gator prints null where there are none.
-    let results = Some(violations).filter(|violations| !violations.is_empty());
-    match (format, stats) {
-        (Some(Format::Json), None) => write_json(out, &results),
-        (Some(Format::Json), Some(stats)) => write_json(out, &WithStats { results, stats }),
-        (Some(Format::Yaml), stats) => {
-            let results: Value = violations.iter().map(Violation::for_yaml).collect();
+    let results = Some(&violations[..]).filter(|violations| !violations.is_empty());
+    let stats = args.stats.then(|| reports.iter().map(|one| stats_entry(&one.object, one.took)).collect::<Vec<_>>());
+    match (args.output, stats) {
+        (Some(Output::Json), None) => write_json(out, &results),
+        (Some(Output::Json), Some(stats)) => write_json(out, &WithStats { results, stats }),
+        (Some(_), stats) => {
+            let results: Value = violations.iter().map(|violation| violation.for_yaml()).collect();
             let all = if stats.is_some() { json!({"results": results, "stats": stats}) } else { results };
             out.write_all(witgate_manifest::to_yaml(&all).as_bytes())
         }
-        (None, _) => violations.iter().try_for_each(|violation| {
+        (None, _) => found.iter().enumerate().try_for_each(|(index, (violation, report))| {
             writeln!(out, "{}", violation.line())?;
-            violation.trace.iter().try_for_each(|trace| writeln!(out, "Trace: {trace}"))
+            let is_last_of_object = found.get(index + 1).is_none_or(|(_, next)| !std::ptr::eq(*next, *report));
+            if terminal::has_colour() && is_last_of_object && index < EXCERPTS {
+                let excerpt = report.manifest.site.error("metadata.name", "");
+                writeln!(out, "{}", terminal::point_at(violation.tone(), &excerpt))?;
+            }
+            violation.trace.iter().try_for_each(|trace| writeln!(out, "Trace: {}", plain(trace)))
         }),
     }
 }

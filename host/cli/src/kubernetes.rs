@@ -1,0 +1,64 @@
+//! What Kubernetes itself makes of an object before a webhook sees it, as of 1.34 with its default feature gates.
+//!
+//! All of it is a pure function of JSON. A value of the wrong type is left as it is, for the policies to object to.
+
+mod defaults;
+mod plugins;
+mod quantity;
+mod typed;
+mod workloads;
+
+pub(crate) use defaults::fill_defaults;
+pub(crate) use plugins::{PLUGIN_KINDS, Plugins};
+use serde_json::{Value, json};
+pub(crate) use workloads::{Child, children};
+
+/// An object's API group and kind.
+pub(crate) fn type_of(object: &Value) -> (&str, &str) {
+    (text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group), text(&object["kind"]))
+}
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Visits what exists at a dotted path, in which `*` stands for each item of a list and `a|b` for both fields.
+fn each(value: &mut Value, path: &str, visit: &mut dyn FnMut(&mut Value)) {
+    match path.split_once('.').unwrap_or((path, "")) {
+        ("", _) => visit(value),
+        ("*", rest) => value.as_array_mut().into_iter().flatten().for_each(|item| each(item, rest, visit)),
+        (fields, rest) => {
+            for field in fields.split('|') {
+                value.get_mut(field).into_iter().for_each(|inner| each(inner, rest, visit));
+            }
+        }
+    }
+}
+
+/// Sets a field that is absent, and the maps that lead to it. Gives the field, unless something else is in the way.
+fn fill<'a>(object: &'a mut Value, path: &str, default: Value) -> Option<&'a mut Value> {
+    let fields = object.as_object_mut().filter(|fields| !default.is_null() || fields.contains_key(path))?;
+    match path.split_once('.') {
+        Some((field, rest)) => fill(fields.entry(field).or_insert_with(|| json!({})), rest, default),
+        None => Some(fields.entry(path).or_insert(default)),
+    }
+}
+
+/// Adds to the map at `path` the entries of `more` that it lacks.
+fn fill_entries(object: &mut Value, path: &str, more: &Value) {
+    for (key, value) in more.as_object().into_iter().flatten() {
+        if let Some(Value::Object(map)) = fill(object, path, json!({})) {
+            map.entry(key).or_insert_with(|| value.clone());
+        }
+    }
+}
+
+fn push(object: &mut Value, path: &str, item: Value) {
+    if let Some(Value::Array(list)) = fill(object, path, json!([])) {
+        list.push(item);
+    }
+}

@@ -1,0 +1,79 @@
+//! What narrows policies in a cluster, beside their own match: Gatekeeper's Config, and an export's settings.
+
+use witgate_api::model::{Origin, Policy};
+use witgate_compat::{self as compat, Engines, Settings};
+use witgate_evaluate::{Gap, Glob, Inventory, SyncedKind, TenantRules};
+use witgate_manifest::{Error, Manifest};
+
+use super::Export;
+
+pub(crate) struct Installed {
+    pub(crate) export: Option<Export>,
+    pub(super) settings: Settings,
+    unsynced: Vec<Glob>,
+}
+
+impl Installed {
+    pub(crate) fn new(objects: &[Manifest], export: Option<Export>) -> Result<Self, Error> {
+        let (mut settings, mut seen) = (Settings::default(), std::collections::HashSet::new());
+        // Of two with one name, the later counts.
+        for object in objects.iter().rev() {
+            let read = match (object.group(), object.kind()) {
+                (compat::CONFIG_GROUP, "Config") => compat::config,
+                (compat::SYNC_SET_GROUP, "SyncSet") => compat::sync_set,
+                _ => continue,
+            };
+            if seen.insert((object.kind(), object.namespace(), object.name())) {
+                settings.add(&read(&object.value).map_err(|faults| object.site.invalid(faults))?);
+            }
+        }
+        settings.exclusions.label = Some(compat::IGNORE_LABEL);
+        Ok(Self { export, unsynced: Glob::list(&settings.unsynced_namespaces), settings })
+    }
+
+    /// How many of the objects are the export's.
+    pub(crate) fn exported(&self) -> usize {
+        self.export.as_ref().map_or(0, |export| export.size)
+    }
+
+    pub(super) fn engines(&self, given: Engines) -> Engines {
+        Engines { cel: given.cel && self.export.iter().all(|own| own.index.installation.gatekeeper_cel), ..given }
+    }
+
+    pub(super) fn tenant_rules(&self) -> TenantRules {
+        let Some(installation) = self.export.as_ref().map(|export| &export.index.installation) else {
+            return TenantRules::default();
+        };
+        TenantRules { kinds: installation.tenant_kinds.clone(), ..TenantRules::installed_in(&installation.namespace) }
+    }
+
+    /// Keeps from `policy` the requests that the API server does not send.
+    pub(super) fn narrow(&self, policy: &mut Policy) {
+        let Some(installation) = self.export.as_ref().map(|export| &export.index.installation) else { return };
+        policy.matches.excluded_namespaces.extend_from_slice(&installation.exempt_namespaces);
+        if policy.origin == Origin::Gatekeeper && policy.rule().is_none() && policy.admission_operations.is_empty() {
+            policy.admission_operations.clone_from(&installation.constraint_operations);
+        }
+    }
+
+    /// Whether `data.inventory` holds `object`. Without an export, the files are taken for what is synced.
+    pub(crate) fn syncs(&self, object: &Manifest) -> bool {
+        let is_namespace = object.api_version() == "v1" && object.kind() == "Namespace";
+        let namespace = if is_namespace { object.name() } else { object.namespace().unwrap_or_default() };
+        let mut synced = self.settings.synced.iter();
+        (self.export.is_none()
+            || synced.any(|own| own.kind == object.kind() && own.api_version() == object.api_version()))
+            && !self.unsynced.iter().any(|glob| glob.matches(namespace))
+    }
+
+    pub(crate) fn fill(&self, inventory: &Inventory, objects: &[Manifest]) {
+        objects.iter().filter(|object| self.syncs(object)).for_each(|object| inventory.put(&object.value));
+        let Some(Export { index, .. }) = &self.export else { return };
+        let declared = self.settings.synced.iter().map(|own| {
+            let lacking = || Gap::Unreadable(format!("the export does not hold every {}", own.kind));
+            let gap = (!index.holds(&own.group, &own.kind, None)).then(lacking);
+            SyncedKind { api_version: own.api_version(), kind: own.kind.clone(), gap }
+        });
+        inventory.declare(declared.collect());
+    }
+}

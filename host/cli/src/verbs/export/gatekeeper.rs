@@ -1,0 +1,116 @@
+//! Gatekeeper's kinds, each as the revision in force.
+
+use std::collections::HashMap;
+
+use serde_json::Value;
+use witgate_api::resources::InvalidSpec;
+use witgate_cluster::{DiscoveryError, Mode};
+use witgate_compat::{self as compat, ConstraintTemplate};
+use witgate_gatekeeper::Options;
+
+use super::{Exporter, reader::as_written};
+use crate::{
+    kubernetes::{items, text, type_of},
+    offline::{Held, describe},
+    terminal::{self, Progress},
+};
+
+/// Templates come before their Constraints.
+const GROUPS: [&str; 7] = [
+    compat::TEMPLATES_GROUP,
+    compat::CONSTRAINTS_GROUP,
+    compat::MUTATIONS_GROUP,
+    compat::EXPANSION_GROUP,
+    compat::CONFIG_GROUP,
+    compat::SYNC_SET_GROUP,
+    compat::EXTERNAL_DATA_GROUP,
+];
+
+impl Exporter {
+    pub(super) async fn gatekeepers_kinds(&mut self, options: &Options) -> anyhow::Result<()> {
+        let of_group = |group: &'static str| self.reader.kinds.iter().filter(move |own| own.api.group == group);
+        let kinds: Vec<_> = GROUPS.into_iter().flat_map(of_group).cloned().collect();
+        let (progress, before) = (Progress::new("Exporting Gatekeeper's kinds", Some(kinds.len())), self.policies);
+        let (mut templates, mut forbidden) = (HashMap::new(), Vec::new());
+        for resource in &kinds {
+            let found = self.reader.list(resource, None).await?;
+            forbidden.extend(found.is_none().then(|| resource.api.plural.clone()));
+            for stored in found.iter().flatten().filter(|own| own["metadata"]["deletionTimestamp"].is_null()) {
+                match self.take(stored, options, &mut templates) {
+                    Ok(object) => object.iter().try_for_each(|object| self.write_policy(object))?,
+                    Err(cause) => self.index.left_out.push(format!("{}: {cause}", describe(stored))),
+                }
+            }
+            progress.advance(1);
+        }
+        if !forbidden.is_empty() && forbidden.len() == kinds.len() {
+            forbidden = vec!["all of Gatekeeper's kinds".to_owned()];
+        }
+        self.forbidden.extend(forbidden);
+        if options.mode == Some(Mode::Off) && self.policies > before {
+            terminal::warn("witgate does not enforce Gatekeeper's kinds here; they are exported as Gatekeeper would");
+        }
+        for own in std::mem::take(&mut self.needs.settings.synced) {
+            match self.reader.cluster.resolve(&own.api_version(), &own.kind).await {
+                Ok(resource) => self.needs.add(resource, None),
+                // There are none to miss.
+                Err(DiscoveryError::MissingKind { .. }) if self.reader.kind(&own.group, &own.kind).is_some() => {}
+                Err(DiscoveryError::MissingKind { .. }) => {
+                    self.index.data.push(Held { group: own.group, kind: own.kind, namespaces: Vec::new() });
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// The object to write, none if it has no effect, or why it cannot be run from a file.
+    fn take(
+        &mut self,
+        stored: &Value,
+        options: &Options,
+        templates: &mut HashMap<String, ConstraintTemplate>,
+    ) -> Result<Option<Value>, String> {
+        let own = items(&stored["status"]["byPod"]).find(|pod| pod["id"] == "witgate").unwrap_or(&Value::Null);
+        let last_good = serde_json::from_str(text(&own["lastGood"]["spec"])).ok();
+        let mut object = as_written(stored, last_good.clone().unwrap_or_else(|| stored["spec"].clone()));
+        let explain = |faults: Vec<InvalidSpec>| faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
+        match type_of(stored) {
+            (compat::TEMPLATES_GROUP, _) => {
+                let mut errors = items(&stored["status"]["byPod"]).flat_map(|pod| items(&pod["errors"]));
+                if let Some(error) =
+                    errors.find(|error| error["code"] == "ingest_error").filter(|_| last_good.is_none())
+                {
+                    return Err(format!("it does not load: {}", text(&error["message"])));
+                }
+                let template = ConstraintTemplate::read(&object, options.engines()).map_err(explain)?;
+                template.program.files.iter().for_each(|file| self.needs.add_lookups(&self.reader, &file.text, None));
+                templates.insert(template.kind.clone(), template);
+            }
+            (compat::CONSTRAINTS_GROUP, kind) => {
+                let template = templates.get(kind).ok_or("its template is left out")?;
+                template.prune(&mut object);
+                let fails = |invalid: compat::InvalidConstraint| {
+                    format!("it fails on all that it matches, since {}", explain(invalid.faults))
+                };
+                template.policy(&object).map_err(fails)?;
+                self.policies += 1;
+            }
+            (compat::MUTATIONS_GROUP, _) => {
+                compat::mutator(&object).map_err(explain)?;
+                self.policies += 1;
+            }
+            (compat::EXPANSION_GROUP, _) => drop(compat::expansion(&object).map_err(explain)?),
+            (compat::CONFIG_GROUP, _) => {
+                let namespace = text(&stored["metadata"]["namespace"]);
+                if options.misplaced_config(namespace, &self.index.installation.namespace).is_some() {
+                    return Ok(None);
+                }
+                self.needs.settings.add(&compat::config(&object).map_err(explain)?);
+            }
+            (compat::SYNC_SET_GROUP, _) => self.needs.settings.add(&compat::sync_set(&object).map_err(explain)?),
+            _ => return Err("external data needs the cluster, so from files a policy that asks for it fails".into()),
+        }
+        Ok(Some(object))
+    }
+}
