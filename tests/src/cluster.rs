@@ -257,6 +257,17 @@ impl TestCluster {
         self.plane().api_server_usage()
     }
 
+    /// Has Kubernetes create the Pods of workloads, with one Node for those of DaemonSets. They still never run.
+    pub async fn start_workload_controllers(&self) {
+        let controllers = ["deployment", "replicaset", "statefulset", "daemonset", "job"];
+        self.plane()
+            .start_controllers("workloads", &controllers.map(|own| format!("{own}-controller")).join(","))
+            .await;
+        let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}});
+        self.admin.create(node).await.expect("the Node is admitted");
+        self.admin.patch("v1", "Node", "node", json!({"spec": {"taints": null}})).await.expect("its taint can go");
+    }
+
     pub fn kill_api_server(&self) {
         self.plane().kill_api_server();
     }

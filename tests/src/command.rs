@@ -54,10 +54,14 @@ impl Output {
 }
 
 pub async fn run(command: &mut Command) -> Output {
+    run_with(command, Stdio::null()).await
+}
+
+pub async fn run_with(command: &mut Command, input: Stdio) -> Output {
     let program = command.as_std().get_program().display().to_string();
     let arguments: Vec<_> = command.as_std().get_args().map(|argument| argument.to_string_lossy()).collect();
     let line = format!("`{program} {}`", arguments.join(" "));
-    let output = command.stdin(Stdio::null()).kill_on_drop(true).output().await;
+    let output = command.stdin(input).kill_on_drop(true).output().await;
     let output = output.unwrap_or_else(|error| missing(&program, &error));
     Output {
         command: line,

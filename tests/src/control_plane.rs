@@ -107,10 +107,7 @@ impl ControlPlane {
     /// Call this after installing CRDs, because the garbage collector is slow to learn new kinds.
     pub(crate) async fn start_controller_manager(&self) {
         let admin = self.admin().await;
-        let mut command = go_server("kube-controller-manager");
-        command.arg("--kubeconfig").arg(admin.kubeconfig()).arg(format!("--controllers={CONTROLLERS}"));
-        command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
-        self.others.lock().push(self.group.spawn("kube-controller-manager", &mut command));
+        self.start_controllers("kube-controller-manager", CONTROLLERS).await;
         wait("the role admin to be aggregated", async || {
             self.assert_running();
             let role = admin.get("rbac.authorization.k8s.io/v1", "ClusterRole", "admin").await?;
@@ -119,6 +116,13 @@ impl ControlPlane {
             (rules.contains("\"secrets\"") && rules.contains("\"namespaces\"")).then_some(())
         })
         .await;
+    }
+
+    pub(crate) async fn start_controllers(&self, name: &'static str, controllers: &str) {
+        let mut command = go_server("kube-controller-manager");
+        command.arg("--kubeconfig").arg(self.admin().await.kubeconfig()).arg(format!("--controllers={controllers}"));
+        command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
+        self.others.lock().push(self.group.spawn(name, &mut command));
     }
 
     fn assert_running(&self) {

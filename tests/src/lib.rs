@@ -31,7 +31,7 @@ mod wait;
 pub use audit::{Audit, AuditEntry};
 pub use cluster::{CONTROLLER_USER, NAMESPACE, Setup, TestCluster};
 pub use collector::Collector;
-pub use command::{Output, repository, run, witgate_binary};
+pub use command::{Output, repository, run, run_with, witgate_binary};
 pub use generated::{GENERATE, check_generated};
 pub use manual::{Step, pages, steps};
 pub use mutator::Mutator;

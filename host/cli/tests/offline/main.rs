@@ -2,13 +2,16 @@
 
 #![allow(clippy::unwrap_used, reason = "a test that cannot set itself up fails")]
 
+mod as_cluster;
 mod cases;
 mod expand;
 mod input;
 mod library;
 mod project;
 mod render;
+mod reports;
 mod serve;
 mod suites;
+mod terminal;
 mod test;
 mod verify;

@@ -10,7 +10,10 @@ use tokio::{
     process::{Child, Command},
 };
 
-use crate::project::{Project, TEMPLATE, constraint, own};
+use crate::{
+    as_cluster::CONFIG,
+    project::{Project, TEMPLATE, constraint, namespace, own},
+};
 
 struct Served {
     client: Client,
@@ -119,4 +122,14 @@ async fn a_client_that_sends_too_much_before_it_reads_still_learns_why() {
     let request = format!("POST /validate HTTP/1.1\r\nhost: a\r\ncontent-length: {SIZE}\r\n\r\n{}", " ".repeat(SIZE));
     stream.write_all(request.as_bytes()).await.unwrap();
     assert!(read_until(stream, "exceeded the request-size limit").await.starts_with("HTTP/1.1 413"));
+}
+
+#[tokio::test]
+async fn constraints_leave_alone_what_the_config_excludes_or_a_label_exempts() {
+    let ignored = namespace("name: a, labels: {admission.gatekeeper.sh/ignore: x}");
+    for (setting, allowed) in [(CONFIG, true), (&CONFIG.replace("[webhook]", "[audit]"), false), (&ignored, true)] {
+        let project = Project::of(&[TEMPLATE, &constraint("owned", "", ""), setting]);
+        let answer = Served::start(&project, &["--plain-http"]).await.review("/validate", json!({})).await;
+        assert_eq!(answer["allowed"], allowed, "{setting}");
+    }
 }

@@ -1,0 +1,4 @@
+{{- define "web.container" -}}
+name: app
+image: {{ .Values.image }}
+{{- end }}
