@@ -208,7 +208,7 @@ impl<'a> Policies<'a> {
 
     fn module_changed(&mut self, module: &ModuleKey) {
         for (id, entry) in self.entries.iter_mut().filter(|(id, entry)| entry.slot.uses(id, module)) {
-            entry.slot.module_changed(id, &self.shared.setup.modules);
+            entry.slot.module_changed(id, &self.shared.setup.modules, entry.job.is_some());
             self.touched.insert(id.clone());
         }
     }

@@ -153,6 +153,15 @@ impl Modules {
         };
         let mut delay = FIRST_RETRY;
         self.synced().await;
+        // Another replica would otherwise only begin to compile when the spec is said to be in force.
+        let is_new = *outcome.lock() == Err(ModuleError::Pulling);
+        if is_new
+            && !*leader.borrow()
+            && let Ok(package) = Box::pin(self.puller().fetcher.fetch(&order)).await
+        {
+            // The lease holder reports what is wrong with it.
+            let _ = Box::pin(self.loader().load_unstored(&order.principal.owner, package)).await;
+        }
         while leader.wait_for(|leader| *leader).await.is_ok() {
             lost_chunk.mark_unchanged();
             if !is_kept() {

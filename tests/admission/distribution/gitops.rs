@@ -75,6 +75,8 @@ async fn push_waits_for_its_policies_and_says_how_to_roll_back() {
     let advice = push(build(2)).await;
     assert_eq!(in_force(&following).await, digest(&build(2)));
 
+    let listed = tenant.kubectl(["get", "wasmmodule", "judge", "-o", "jsonpath={.spec.revisions[*].digest}"]).await;
+    assert_eq!(listed.success(), format!("{} {}", digest(&build(2)), digest(&build(1))));
     let source = json!({"module": advice.split_whitespace().last().unwrap()});
     let rolled_back = enforce(&cluster, &tenant, denying("rolled-back", source)).await;
     for number in 3..7 {
@@ -85,4 +87,27 @@ async fn push_waits_for_its_policies_and_says_how_to_roll_back() {
 
     mentions(&push(bytes("misbehave-template")).await, &["following does not run this revision", "not a policy"]);
     assert_eq!(in_force(&following).await, digest(&build(7)));
+}
+
+#[tokio::test]
+async fn diff_takes_a_module_from_among_the_files() {
+    let cluster = TestCluster::shared().await;
+    let (tenant, file) = (cluster.tenant("diff").await, witgate_test_guests::path("misbehave-template"));
+    reader(&tenant, "maker", &["namespaces"]).await;
+    let rules = json!([{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "create", "patch"]}]);
+    grant(
+        &tenant,
+        "writes",
+        json!({"kind": "ServiceAccount", "name": "maker", "namespace": tenant.namespace()}),
+        rules,
+    )
+    .await;
+    let module = tenant.witgate(["push", file.to_str().unwrap(), "--name=maker", "-o=yaml"]).await.success();
+    let template =
+        with(generating("made", json!({"module": "maker"}), "new"), json!({"spec": {"serviceAccountName": "maker"}}));
+    let diff = async |text: String| {
+        tenant.witgate(["diff", "-f", cluster.file("all.yaml", text).to_str().unwrap()]).await.success()
+    };
+    mentions(&diff(template.to_string()).await, &["there is no WasmModule"]);
+    mentions(&diff(format!("{module}---\n{template}\n")).await, &["+ create", "made"]);
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use witgate_test_guests::bytes;
-use witgate_tests::{Access, NAMESPACE, Setup, TestCluster, User, items, text, wait};
+use witgate_tests::{Access, NAMESPACE, Setup, TestCluster, User, items, run, text, wait, witgate_binary};
 
 use super::*;
 
@@ -15,7 +15,7 @@ fn secret(config: &Value) -> Value {
 /// The Secret `registry`, and the ServiceAccount `puller` that may read it.
 pub(super) async fn give_secret(tenant: &User, config: &Value) {
     tenant.apply(secret(config)).await.unwrap();
-    reader(tenant, "puller", &["secrets"]).await;
+    reader(tenant, "puller", &["secrets", "namespaces"]).await;
 }
 
 fn as_account(manifest: Value, account: &str) -> Value {
@@ -35,7 +35,20 @@ async fn a_private_artifact_reaches_only_those_whose_account_may_read_the_secret
     let reference = registry.push("judge:1", &bytes("misbehave")).await;
     let source = json!({"oci": reference, "pullSecret": "registry"});
     let private = as_account(denying("private", source.clone()), "puller");
-    give_secret(&owner, &registry.docker_config(Registry::PASSWORD)).await;
+    let login = format!(
+        "--docker-server={} --docker-username={} --docker-password={}",
+        registry.host(),
+        Registry::USER,
+        Registry::PASSWORD
+    );
+    for made in [
+        &format!("secret docker-registry registry {login}"),
+        "serviceaccount puller",
+        "role puller --verb=get --resource=secrets --resource-name=registry",
+        &format!("rolebinding puller --role=puller --serviceaccount={}:puller", owner.namespace()),
+    ] {
+        owner.kubectl(["create"].into_iter().chain(made.split(' '))).await.success();
+    }
     let audit = cluster.audit();
     let policy = enforce(&cluster, &owner, private.clone()).await;
     assert_eq!(policy["status"]["active"]["digest"], digest(&bytes("misbehave")));
@@ -113,15 +126,17 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     let of_cluster = with(denying("platform", first.clone()), json!({"spec": {"match": {"name": "probe"}}}));
     enforce(&cluster, cluster.admin(), for_cluster(of_cluster, ruled.namespace())).await;
     assert_eq!(ruled.get("v1", "ConfigMap", "made").await.unwrap()["data"]["text"], "for all");
-    let all_enforce = async || {
+    let all_say = async |user: &User, words: &str| {
+        let review = admission_review(&config_map("probe", json!({})), user.namespace()).to_string();
         for replica in cluster.replicas() {
-            for (user, words) in [(&tenant, "own is in force"), (&ruled, "platform is in force")] {
-                let review = admission_review(&config_map("probe", json!({})), user.namespace()).to_string();
-                let denies =
-                    async || replica.post("/validate", review.clone()).await.is_ok_and(|answer| answer.contains(words));
-                wait(words, denies).await;
-            }
+            let denies =
+                async || replica.post("/validate", review.clone()).await.is_ok_and(|answer| answer.contains(words));
+            wait(words, denies).await;
         }
+    };
+    let all_enforce = async || {
+        all_say(&tenant, "own is in force").await;
+        all_say(&ruled, "platform is in force").await;
     };
     let restart = async || {
         for replica in cluster.replicas() {
@@ -151,8 +166,12 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
         &["cannot be reached", "stays in force"],
     );
     cluster.not_ready(&updated_template, "cannot be reached").await;
+    let newcomer = cluster.tenant("newcomer").await;
+    newcomer.apply(denying("new", json!({"oci": first["oci"]}))).await.unwrap();
+    all_say(&newcomer, "cannot be reached").await;
     restart().await;
     all_enforce().await;
+    all_say(&newcomer, "cannot be reached").await;
     assert_eq!(tenant.refresh(&own).await.unwrap()["status"]["active"], own["status"]["active"]);
     tenant.delete("v1", "ConfigMap", "made").await.unwrap();
     assert_eq!(
@@ -161,6 +180,10 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     );
 
     registry.resume().await;
+    registry.write("next.yaml", template(&next_maker, "from a file").to_string());
+    let mut diff = registry.command(witgate_binary());
+    let diff = run(diff.args(["diff", "-f", "next.yaml"]).env("KUBECONFIG", tenant.kubeconfig())).await;
+    mentions(&diff.success(), &["~ update", "from a file"]);
     let active = cluster.ready(&updated).await["status"]["active"].take();
     assert_ne!(active["digest"], own["status"]["active"]["digest"]);
     cluster.ready(&updated_template).await;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use witgate_test_guests::bytes;
-use witgate_tests::{Access, Setup, TestCluster};
+use witgate_tests::{Access, Setup, Stub, TestCluster, text};
 
 use super::*;
 
@@ -43,6 +43,31 @@ async fn a_signature_counts_only_for_its_own_key_and_its_own_digest() {
     mentions(&test(&attested, &key).await.failure(), &["no key of", "found: 1"]);
     let private = fs::read_to_string(registry.path("own.key")).unwrap();
     mentions(&test(&attested, &private).await.failure(), &["spec.source.publicKey: expected the text of cosign.pub"]);
+}
+
+/// `docker-registry` lacks that API, so a stub offers the same bytes through it.
+#[tokio::test]
+async fn a_signature_is_found_through_the_referrers_api() {
+    let registry = Registry::start(Access::Open).await;
+    let (key, signed) = (registry.key_pair("own").await, registry.push("judge", &bytes("misbehave")).await);
+    registry.cosign("sign", "own", &signed).await;
+    let pin = signed.split_once('@').unwrap().1.to_owned();
+    let fallback =
+        format!("manifest fetch --plain-http --descriptor {}/judge:{}", registry.host(), pin.replace(':', "-"));
+    let index = text(&registry.tool("oras", &fallback).await.json(), "/digest").to_owned();
+    let (blobs, referrers) =
+        (registry.path("storage/docker/registry/v2/blobs/sha256"), format!("/v2/judge/referrers/{pin}"));
+    let stub = Stub::start(move |request| {
+        let wanted = if request.path == referrers { &index } else { &request.path };
+        let stored = wanted
+            .split_once("sha256:")
+            .and_then(|(_, hex)| fs::read(blobs.join(&hex[..2]).join(hex).join("data")).ok());
+        stored.map_or(Reply::NotFound, Reply::Body)
+    })
+    .await;
+    was_judged(
+        test_with(&registry, json!({"oci": format!("{}/judge@{pin}", stub.host()), "publicKey": key}), "").await,
+    );
 }
 
 #[tokio::test]

@@ -30,6 +30,8 @@ pub(super) struct Slot {
     last_good: Option<Target>,
     pub(super) in_force: Option<Arc<Revision>>,
     failures: Vec<(Target, Problem)>,
+    /// Whether the module has changed since the load under way began, so that its failure would say nothing.
+    is_load_outdated: bool,
     /// Whether the policy may have been in force before this process knew of it.
     inherited: bool,
     /// What fails in the policy's place while nothing is loaded.
@@ -48,7 +50,17 @@ impl Slot {
         let mut pull = None;
         let (wanted, last_good) =
             (Target::wanted(id, &stored, modules, &mut pull), stored.status.active.as_ref().and_then(Target::of));
-        Self { stored, wanted, pull, last_good, in_force: None, failures: Vec::new(), inherited, stand_in: None }
+        Self {
+            stored,
+            wanted,
+            pull,
+            last_good,
+            in_force: None,
+            failures: Vec::new(),
+            is_load_outdated: false,
+            inherited,
+            stand_in: None,
+        }
     }
 
     pub(super) fn update(&mut self, id: &Id, stored: Stored, modules: &Modules) {
@@ -65,9 +77,10 @@ impl Slot {
         sources.any(|source| module.serves(&owner, source.module.as_deref(), source.registry.oci.as_deref()))
     }
 
-    pub(super) fn module_changed(&mut self, id: &Id, modules: &Modules) {
+    pub(super) fn module_changed(&mut self, id: &Id, modules: &Modules, is_loading: bool) {
         self.wanted = Target::wanted(id, &self.stored, modules, &mut self.pull);
         self.failures.clear();
+        self.is_load_outdated = is_loading;
     }
 
     pub(super) fn forget_transient_failures(&mut self) -> bool {
@@ -75,8 +88,10 @@ impl Slot {
     }
 
     pub(super) fn finish(&mut self, target: Target, outcome: Result<Revision, Problem>) {
+        let is_outdated = std::mem::take(&mut self.is_load_outdated);
         match outcome {
             Ok(revision) => self.in_force = Some(Arc::new(revision)),
+            Err(_) if is_outdated => {}
             Err(problem) => self.failures.push((target, problem)),
         }
     }
@@ -110,7 +125,7 @@ impl Slot {
         self.wanted.as_ref().map_or_else(Some, |wanted| self.failure(wanted))
     }
 
-    /// Whether nothing is known yet of the wanted revision in a registry. Only the lease holder asks there.
+    /// Whether nothing is known yet of the wanted revision in a registry. The others learn it from the lease holder.
     pub(super) fn is_pulling(&self) -> bool {
         self.wanted.as_ref().is_err_and(|problem| problem.reason == ModuleError::Pulling.reason())
     }

@@ -1,6 +1,7 @@
 //! `witgate diff`: shows what templates would create, change or delete in the cluster, and why.
 
 use std::{
+    collections::HashSet,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
@@ -10,7 +11,7 @@ use anyhow::{anyhow, ensure};
 use serde_json::Value;
 use witgate_api::{
     model::Template,
-    resources::{ClusterWasmTemplate, WasmTemplate},
+    resources::{ClusterWasmTemplate, ModuleReference, WasmTemplate},
     schema::decode_resource,
 };
 use witgate_cluster::{Cluster, ConnectOptions, Mode, explain};
@@ -103,14 +104,24 @@ async fn of_files(
 ) -> anyhow::Result<Vec<Difference>> {
     let mut files = witgate_manifest::read(paths, evaluator.limits())?;
     let is_own = |object: &Manifest| object.group() == witgate_api::GROUP && object.kind().ends_with("WasmTemplate");
-    files.objects.retain(|object| is_own(object) || offline::config_kind(object).is_some());
-    ensure!(!files.objects.is_empty(), offline::NO_TEMPLATE);
-    for object in files.objects.iter_mut().filter(|own| own.kind() == "WasmTemplate" && own.namespace().is_none()) {
+    let is_template = |object: &Manifest| is_own(object) || offline::config_kind(object).is_some();
+    let is_module = |object: &Manifest| object.group() == witgate_api::GROUP && object.kind().contains("WasmModule");
+    files.objects.retain(|object| is_template(object) || is_module(object));
+    ensure!(files.objects.iter().any(is_template), offline::NO_TEMPLATE);
+    for object in files.objects.iter_mut().filter(|own| own.kind().starts_with("Wasm") && own.namespace().is_none()) {
         std::sync::Arc::make_mut(&mut object.value)["metadata"]["namespace"] = home.into();
     }
-    // Once applied, these would run the cluster's modules, and not files beside them.
-    let of_modules: Vec<_> =
-        files.objects.extract_if(.., |own| own.value["spec"]["source"]["module"].is_string()).collect();
+    // Once applied, a template runs the module that is applied with it or else the cluster's, and no file beside it.
+    let place = |own: &Manifest, name: &str| {
+        (own.namespace().filter(|_| own.kind().starts_with("Wasm")).map(str::to_owned), name.to_owned())
+    };
+    let modules = files.objects.iter().filter(|own| own.kind().ends_with("WasmModule"));
+    let given: HashSet<_> = modules.map(|own| place(own, own.name())).collect();
+    let runs_stored = |own: &mut Manifest| {
+        let named = own.value["spec"]["source"]["module"].as_str();
+        named.is_some_and(|text| !given.contains(&place(own, ModuleReference::parse(text).name)))
+    };
+    let of_modules: Vec<_> = files.objects.extract_if(.., runs_stored).collect();
     let of_modules: Vec<_> = of_modules.iter().map(model).collect::<Result<_, _>>()?;
     let mut differences = Vec::new();
     for loaded in Offline::load_templates(evaluator, files, configs).await?.templates {

@@ -133,3 +133,14 @@ async fn constraints_leave_alone_what_the_config_excludes_or_a_label_exempts() {
         assert_eq!(answer["allowed"], allowed, "{setting}");
     }
 }
+
+#[tokio::test]
+async fn a_policy_from_a_registry_is_served_after_the_registry_has_gone() {
+    let registry = witgate_tests::Registry::start(witgate_tests::Access::Open).await;
+    let reference = registry.push("judge", &witgate_test_guests::bytes("misbehave")).await;
+    let spec = format!("  source: {{oci: {reference:?}}}\n  parameters: {{mode: deny, message: pulled}}");
+    let project = Project::of(&[&own("ClusterWasmPolicy", "name: judge", &spec)]);
+    let served = Served::start(&project, &["--plain-http"]).await;
+    registry.stop();
+    assert_eq!(served.review("/validate", json!({})).await["status"]["message"], "[judge] pulled");
+}
