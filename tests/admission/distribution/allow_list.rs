@@ -94,7 +94,7 @@ async fn a_silent_registry_delays_no_neighbour_and_not_readiness() {
     let stub =
         Stub::start(move |request| if request.path.contains("silent") { Reply::Never } else { own.reply(request) })
             .await;
-    let values = json!({"registries": [{"prefix": stub.host(), "plainHTTP": true}]});
+    let values = json!({"registries": [{"prefix": stub.host(), "plainHTTP": true}], "shutdownDelaySeconds": 0});
     let cluster = TestCluster::start(Setup::new().values(values.clone())).await;
     let source = |name: &str| json!({"oci": served.at(&format!("{}/{name}", stub.host()))});
     // More of them than tenants may load at once.
@@ -108,12 +108,12 @@ async fn a_silent_registry_delays_no_neighbour_and_not_readiness() {
     refused(cluster.admin().apply(everything).await, &["spec.source.oci", "would refuse every kind"]);
     let of_cluster = cluster.admin().apply(of_cluster).await.unwrap();
 
+    let neighbour = cluster.tenant("quick").await;
     let before = stub.heard().len();
     cluster.controller().stop().await;
     cluster.controller().start().await;
     cluster.serving().await;
     wait("all to wait for the registry", async || stub.heard().len() >= before + 10).await;
-    let neighbour = cluster.tenant("quick").await;
     enforce(&cluster, &neighbour, denying("quick", source("quick"))).await;
     refused(probe(&neighbour, json!({})).await, &["quick is in force"]);
     let answered = stub.heard().iter().filter(|request| request.path.contains("quick")).count();

@@ -23,7 +23,7 @@ fn as_account(manifest: Value, account: &str) -> Value {
 }
 
 fn allowing(registry: &Registry) -> Value {
-    json!({"registries": [{"prefix": registry.host(), "ca": registry.ca()}]})
+    json!({"registries": [{"prefix": registry.host(), "ca": registry.ca()}], "shutdownDelaySeconds": 0})
 }
 
 #[tokio::test]
@@ -155,7 +155,9 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     restart().await;
     all_enforce().await;
     audit.settled(Duration::from_secs(3)).await;
-    assert_eq!(audit.writes(), [], "a restart needs no registry, and changes no status");
+    // The Events are for the denials above.
+    let writes: Vec<_> = audit.writes().into_iter().filter(|write| write.resource != "events").collect();
+    assert_eq!(writes, [], "a restart needs no registry, and changes no status");
     enforce(&cluster, &tenant, template(&maker, "second")).await;
     mentions(&tenant.witgate(["diff"]).await.success(), &["Nothing would change"]);
 
