@@ -98,7 +98,7 @@ async fn tenants_at_their_limits_together_stay_within_a_bound_and_slow_modules_h
     assert!(grown < bound, "{grown} bytes");
 
     let mut slow = Vec::new();
-    for (hog, functions) in hogs.iter().zip(76..80) {
+    for (hog, functions) in hogs.iter().zip(300..304) {
         slow.push(upload(hog, "slow", &slow_to_compile(&bytes("misbehave"), functions)).await);
     }
     cluster.ready(&upload(&hogs[4], "quick", &with_note(&bytes("misbehave"), b"quick")).await).await;
