@@ -57,6 +57,38 @@ async fn a_tenant_reads_its_denials_warnings_and_log_lines() {
 }
 
 #[tokio::test]
+async fn a_module_built_from_source_is_enforced_and_replayed_under_the_files_digest() {
+    let (cluster, dir) = (TestCluster::shared().await, tempfile::tempdir().unwrap());
+    let tenant = cluster.tenant("built").await;
+    let build_and_push = async |name: &str, rego: &str| {
+        let source = dir.path().join(name).with_extension("rego");
+        std::fs::write(&source, rego).unwrap();
+        tenant
+            .witgate(["build", source.to_str().unwrap(), "--kind=ConfigMap", "--summary=No bad label"])
+            .await
+            .success();
+        let file = source.with_extension("wasm");
+        (tenant.witgate(["push", file.to_str().unwrap()]).await, witgate_sandbox::digest(&std::fs::read(file).unwrap()))
+    };
+    let (pushed, digest) = build_and_push("labels", NO_BAD_LABEL).await;
+    mentions(&pushed.success(), &[&digest]);
+    assert_eq!(tenant.get(API, "WasmModule", "labels").await.unwrap()["status"]["summary"], "No bad label");
+    let policy =
+        enforce(&cluster, &tenant, object("WasmPolicy", "labels", json!({"source": {"module": "labels"}}))).await;
+    assert_eq!(policy["status"]["active"]["digest"], digest);
+    assert_eq!(policy["status"]["active"]["kinds"][0]["kinds"], json!(["ConfigMap"]));
+
+    tenant.create(config_map("good", json!({}))).await.unwrap();
+    refused(tenant.create(config_map("web", json!({"bad": "label"}))).await, &["[labels] label"]);
+    let decision = decision_of(&tenant, "labels").await;
+    mentions(&tenant.witgate(["replay", id(&decision)]).await.success(), &["replayed: denied", "is the same"]);
+
+    let (nosy, _) =
+        build_and_push("nosy", "package p\nviolation contains {\"msg\": \"x\"} if data.inventory.cluster").await;
+    mentions(&nosy.failure(), &["only a cluster policy may read data.inventory"]);
+}
+
+#[tokio::test]
 async fn a_replay_comes_to_the_same_verdict_after_the_cluster_has_changed() {
     let cluster = TestCluster::shared().await;
     let tenant = tenant_with(&cluster, "replays", "misbehave").await;

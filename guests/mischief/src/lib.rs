@@ -25,6 +25,8 @@ enum Mode {
     /// Panics with `message`.
     Panic,
     Exit,
+    /// Writes `message` to standard output.
+    Print,
     /// Loops `amount` times.
     Spin,
     /// Polls until the clock has moved by an hour.
@@ -118,6 +120,7 @@ fn act(parameters: &Parameters, cluster: &Cluster, input: impl Fn() -> Result<Va
         Mode::Trap => std::process::abort(),
         Mode::Panic => panic!("{message}"),
         Mode::Exit => wasip2::cli::exit::exit(Ok(())),
+        Mode::Print => wasip2::cli::stdout::get_stdout().blocking_write_and_flush(message.as_bytes())?,
         Mode::Spin => times().for_each(|count| _ = black_box(count)),
         Mode::Sleep => {
             let until = monotonic_clock::now() + HOUR;

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a test that cannot set itself up fails")]
 
 mod as_cluster;
+mod build;
 mod cases;
 mod expand;
 mod input;
@@ -15,3 +16,4 @@ mod suites;
 mod terminal;
 mod test;
 mod verify;
+mod wasmtime;

@@ -119,10 +119,22 @@ fn a_compiler_that_hangs_is_killed() {
 }
 
 #[test]
-fn a_compiler_that_is_missing_or_crashes_is_the_hosts_fault() {
-    for (compiler, reason) in [("/no/such/compiler", "cannot run the compiler"), ("false", "the compiler ended with")] {
-        let error = compiling(&[], None, &[compiler]).load(&wat_policy("", "")).unwrap_err();
+fn a_compiler_that_is_missing_or_is_stopped_from_outside_is_the_hosts_fault() {
+    for (compiler, reason) in [
+        (&["/no/such/compiler"][..], "cannot run the compiler"),
+        (&["false"], "the compiler ended with"),
+        (&["sh", "-c", "kill -KILL $$"], "the compiler ended with"),
+    ] {
+        let error = compiling(&[], None, compiler).load(&wat_policy("", "")).unwrap_err();
         assert!(matches!(&error, LoadError::Host(cause) if cause.starts_with(reason)), "{error}");
+    }
+}
+
+#[test]
+fn a_compiler_that_crashes_is_the_components_error() {
+    for script in ["ulimit -c 0; kill -SEGV $$", "ulimit -c 0; kill -ABRT $$", "echo panicked >&2; exit 101"] {
+        let error = compiling(&[], None, &["sh", "-c", script]).load(&wat_policy("", "")).unwrap_err();
+        assert!(matches!(&error, LoadError::Crash(_)), "{error}");
     }
 }
 

@@ -5,6 +5,7 @@
 mod engines;
 mod limits;
 mod loading;
+mod packages;
 mod wasi;
 
 use std::{
