@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, de::IntoDeserializer};
 use serde_json::{Value, value::RawValue};
 
 use crate::{InvalidSpec, names::group_of, objects::text, schema::suggest};
@@ -12,10 +12,45 @@ const REVIEW_FIELDS: &str = "apiVersion kind metadata request response";
 const REQUEST_FIELDS: &str = "uid kind resource subResource requestKind requestResource requestSubResource name \
     namespace operation userInfo object oldObject dryRun options";
 
-/// The fields that evaluation never changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Operation {
+    Create,
+    Update,
+    Delete,
+    Connect,
+    #[serde(rename = "*")]
+    Any,
+}
+
+impl Operation {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Create => "CREATE",
+            Self::Update => "UPDATE",
+            Self::Delete => "DELETE",
+            Self::Connect => "CONNECT",
+            Self::Any => "*",
+        }
+    }
+
+    /// Whether a list of operations takes this one. An empty list takes all.
+    pub fn is_among(self, operations: &[Self]) -> bool {
+        operations.is_empty() || operations.iter().any(|listed| [self, Self::Any].contains(listed))
+    }
+}
+
+/// A request's fields. Its reader takes the first three out, and evaluation never changes the rest.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct Envelope {
+    #[serde(deserialize_with = "operation", skip_serializing)]
+    pub operation: Option<Operation>,
+    #[serde(skip_serializing)]
+    pub object: Option<Box<RawValue>>,
+    #[serde(skip_serializing)]
+    pub old_object: Option<Box<RawValue>>,
     #[serde(deserialize_with = "nullable")]
     pub uid: String,
     #[serde(deserialize_with = "nullable")]
@@ -70,9 +105,13 @@ pub struct UserInfo {
     extra: BTreeMap<String, Option<Vec<String>>>,
 }
 
-/// Reads null as the default.
-pub fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
+fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {
     Ok(Option::deserialize(from)?.unwrap_or_default())
+}
+
+fn operation<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Operation>, D::Error> {
+    let name: String = nullable(from)?;
+    (!name.is_empty()).then(|| Operation::deserialize(name.into_deserializer())).transpose()
 }
 
 impl Envelope {
@@ -86,7 +125,7 @@ impl Envelope {
     /// The request as a guest is given it. The objects are JSON.
     pub fn write(
         &self,
-        operation: &str,
+        operation: Option<Operation>,
         object: Option<&str>,
         old_object: Option<&str>,
         namespace: Option<&Value>,
@@ -94,7 +133,7 @@ impl Envelope {
         let own = serde_json::to_string(self).expect("strings and maps with string keys serialise");
         [
             r#"{"operation":""#,
-            operation,
+            operation.map_or("", Operation::name),
             r#"","object":"#,
             object.unwrap_or("null"),
             r#","oldObject":"#,

@@ -7,12 +7,13 @@ use std::{
 };
 
 pub(crate) use object::Object;
-use request::{Envelope, Kind, parse_object};
+use request::parse_object;
 use serde_json::Value;
 use witgate_api::{
     model::{ObjectType, Origin, Point},
     resources::{Operation, Provenance},
 };
+use witgate_semantics::request::{Envelope, Kind};
 
 /// One thing to judge: an admission request, or an object on its own.
 ///
@@ -59,10 +60,7 @@ impl Review {
         if object.is_none() && old_object.is_none() {
             return Err(InvalidReview::NoObject);
         }
-        // The API server puts a Namespace's own name here.
-        if envelope.kind.group.is_empty() && envelope.kind.kind == "Namespace" {
-            envelope.namespace.clear();
-        }
+        envelope.settle_namespace();
         let provenance = Provenance::Original;
         Ok(Self {
             envelope: Arc::new(envelope),

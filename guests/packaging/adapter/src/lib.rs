@@ -2,7 +2,10 @@
 
 #![cfg(target_arch = "wasm32")]
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+};
 
 use bindings::{
     Answer, Description, Diagnostic, Guest, Moment, Program, RenderStep, ReviewStep, Source,
@@ -33,6 +36,8 @@ struct Packaged {
 thread_local! {
     /// By their parameters.
     static PROGRAMS: RefCell<BTreeMap<String, Program>> = RefCell::default();
+    /// Only the runner asks whether the program reads `data.inventory`, and only it fills that in.
+    static HAS_INVENTORY: Cell<bool> = const { Cell::new(false) };
 }
 
 struct Adapter;
@@ -53,6 +58,7 @@ impl Guest for Adapter {
     }
 
     fn reads_inventory() -> bool {
+        HAS_INVENTORY.set(true);
         program("{}").is_ok_and(|program| program.reads_inventory)
     }
 }
@@ -78,6 +84,9 @@ fn step<Step>(
     evaluate: impl FnOnce(u32) -> (Result<Step, String>, String),
 ) -> Result<Step, String> {
     let program = program(parameters)?;
+    if program.reads_inventory && !HAS_INVENTORY.get() {
+        return Err("it reads data.inventory, which a direct call of its exports does not have".to_owned());
+    }
     let time = wall_clock::now();
     let now = time.seconds.saturating_mul(1_000_000_000).saturating_add(time.nanoseconds.into());
     bindings::set_input(input, Moment { now: now.try_into().unwrap_or(i64::MAX), seed: 0 })?;

@@ -2,16 +2,21 @@
 
 use lexopt::{Arg, Parser, ValueExt};
 use serde_json::{Value, json};
-use witgate_semantics::names::{is_namespace, quoted};
+use witgate_semantics::{
+    names::{is_namespace, quoted},
+    request::Operation,
+};
 
-use crate::{Result, bindings::Description, input, request::OPERATIONS, stdio::plain};
+use crate::{Result, bindings::Description, input, stdio::plain};
+
+const OPERATIONS: [Operation; 4] = [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect];
 
 pub(crate) struct Options {
     /// A map.
     pub(crate) parameters: Value,
     pub(crate) fixtures: Vec<Value>,
     pub(crate) namespace: String,
-    pub(crate) operation: Option<String>,
+    pub(crate) operation: Option<Operation>,
     pub(crate) old_object: Option<Value>,
     pub(crate) other_namespaces: bool,
     pub(crate) as_json: bool,
@@ -43,10 +48,11 @@ impl Options {
                 Arg::Short('n') | Arg::Long("namespace") => options.namespace = value(&mut parser)?,
                 Arg::Short('o') | Arg::Long("output") => {
                     let formats = [if is_policy { "text" } else { "yaml" }, "json"];
-                    options.as_json = one_of("--output", &value(&mut parser)?, &formats)? == "json";
+                    options.as_json = one_of("--output", &value(&mut parser)?, &formats)? == 1;
                 }
                 Arg::Long("operation") if is_policy => {
-                    options.operation = Some(one_of("--operation", &value(&mut parser)?, &OPERATIONS)?);
+                    let position = one_of("--operation", &value(&mut parser)?, &OPERATIONS.map(Operation::name))?;
+                    options.operation = Some(OPERATIONS[position]);
                 }
                 Arg::Long("old-object") if is_policy => {
                     let objects = <[Value; 1]>::try_from(input::argument("--old-object", &value(&mut parser)?)?);
@@ -68,7 +74,7 @@ impl Options {
         if !is_namespace(&self.namespace) {
             return Err(format!("--namespace: {} cannot name a namespace", quoted(&self.namespace)));
         }
-        if self.old_object.is_some() && self.operation.get_or_insert_with(|| "UPDATE".to_owned()) != "UPDATE" {
+        if self.old_object.is_some() && *self.operation.get_or_insert(Operation::Update) != Operation::Update {
             return Err("--old-object goes only with --operation UPDATE".to_owned());
         }
         if self.parameters.is_null() {
@@ -78,10 +84,11 @@ impl Options {
     }
 }
 
-fn one_of(flag: &str, given: &str, choices: &[&str]) -> Result<String> {
-    let chosen = choices.iter().find(|choice| choice.eq_ignore_ascii_case(given));
+/// The position of the choice.
+fn one_of(flag: &str, given: &str, choices: &[&str]) -> Result<usize> {
+    let chosen = choices.iter().position(|choice| choice.eq_ignore_ascii_case(given));
     let refusal = || format!("{flag}: expected one of {}, found {}", choices.join(", "), quoted(given));
-    chosen.map(|choice| (*choice).to_owned()).ok_or_else(refusal)
+    chosen.ok_or_else(refusal)
 }
 
 const POLICY: &str = "\

@@ -1,7 +1,7 @@
 //! Takes each object the way that an API server would: mutation first, then validation.
 
 use serde_json::{Value, json};
-use witgate_semantics::{GROUP, objects::describe, patch};
+use witgate_semantics::{GROUP, objects::describe, patch, request::Operation};
 
 use crate::{
     Result,
@@ -83,7 +83,8 @@ impl Judged<'_> {
         if !scene.description.mutates {
             return Err(patch::Error::Refused(patch::NOT_A_MUTATOR.to_owned()).to_string());
         }
-        let Some(original) = original.filter(|_| matches!(request.operation, "CREATE" | "UPDATE")) else {
+        let Some(original) = original.filter(|_| matches!(request.operation, Operation::Create | Operation::Update))
+        else {
             return Ok(());
         };
         let applied = patch::apply(&original, &patch, false, &scene.limits, || false);

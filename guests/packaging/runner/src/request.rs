@@ -4,18 +4,15 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use witgate_semantics::{
-    names::quoted,
     objects::text,
-    request::{self, Envelope, Kind},
+    request::{self, Envelope, Kind, Operation},
 };
 
 use crate::{Result, scene::Scene};
 
-pub(crate) const OPERATIONS: [&str; 4] = ["CREATE", "UPDATE", "DELETE", "CONNECT"];
-
 pub(crate) struct Request<'a> {
     envelope: Envelope,
-    pub(crate) operation: &'a str,
+    pub(crate) operation: Operation,
     /// For a DELETE, the old object too.
     pub(crate) object: Option<&'a Value>,
     old_object: Option<&'a Value>,
@@ -48,14 +45,7 @@ impl<'a> Request<'a> {
         let mut envelope: Envelope =
             serde_json::from_str(&request.to_string()).map_err(|error| format!("request: {error}"))?;
         envelope.settle_namespace();
-        let operation = match &request["operation"] {
-            Value::String(name) if OPERATIONS.contains(&name.as_str()) => name,
-            none if none.is_null() || none == "" => "CREATE",
-            other => {
-                let found = other.as_str().map_or_else(|| other.to_string(), quoted);
-                return Err(format!("request.operation: expected one of {}, found {found}", OPERATIONS.join(", ")));
-            }
-        };
+        let operation = envelope.operation.unwrap_or(Operation::Create);
         let part = |name| match &request[name] {
             Value::Null => Ok(None),
             object @ Value::Object(_) => Ok(Some(object)),
@@ -63,7 +53,7 @@ impl<'a> Request<'a> {
         };
         let old_object = part("oldObject")?;
         let object = match operation {
-            "DELETE" => Some(old_object.ok_or("a DELETE request needs oldObject")?),
+            Operation::Delete => Some(old_object.ok_or("a DELETE request needs oldObject")?),
             _ => part("object")?,
         };
         object.or(old_object).ok_or("the request has neither object nor oldObject")?;
@@ -71,8 +61,8 @@ impl<'a> Request<'a> {
     }
 
     fn of_object(object: &'a Value, scene: &'a Scene) -> Self {
-        let operation = scene.options.operation.as_deref().unwrap_or("CREATE");
-        let has_old = matches!(operation, "UPDATE" | "DELETE");
+        let operation = scene.options.operation.unwrap_or(Operation::Create);
+        let has_old = matches!(operation, Operation::Update | Operation::Delete);
         let old_object = has_old.then(|| scene.options.old_object.as_ref().unwrap_or(object));
         let envelope = Envelope::default();
         let mut own = Self { envelope, operation, object: Some(object), old_object, namespace_object: None };
@@ -109,6 +99,6 @@ impl<'a> Request<'a> {
     /// With `object`, which is JSON, as its object.
     pub(crate) fn to_json(&self, object: Option<&str>) -> String {
         let old_object = self.old_object.map(Value::to_string);
-        self.envelope.write(self.operation, object, old_object.as_deref(), self.namespace_object.as_deref())
+        self.envelope.write(Some(self.operation), object, old_object.as_deref(), self.namespace_object.as_deref())
     }
 }

@@ -1,6 +1,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+pub use witgate_semantics::request::Operation;
 
 /// The requests that a policy judges. Every field must match, and one left out matches all. It is enough for the new
 /// or the old object to match. Names may start or end with `*`.
@@ -52,34 +53,6 @@ impl KindSelector {
     pub fn covers(&self, group: &str, kind: &str) -> bool {
         let listed = |names: &[String], name| names.is_empty() || names.iter().any(|own| own == name || own == "*");
         listed(&self.api_groups, group) && listed(&self.kinds, kind)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "UPPERCASE")]
-pub enum Operation {
-    Create,
-    Update,
-    Delete,
-    Connect,
-    #[serde(rename = "*")]
-    Any,
-}
-
-impl Operation {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Create => "CREATE",
-            Self::Update => "UPDATE",
-            Self::Delete => "DELETE",
-            Self::Connect => "CONNECT",
-            Self::Any => "*",
-        }
-    }
-
-    /// Whether a list of operations takes this one. An empty list takes all.
-    pub fn is_among(self, operations: &[Self]) -> bool {
-        operations.is_empty() || operations.iter().any(|listed| [self, Self::Any].contains(listed))
     }
 }
 

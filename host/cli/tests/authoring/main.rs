@@ -3,6 +3,7 @@
 #![expect(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod completions;
+mod components;
 mod projects;
 mod refusals;
 mod shell;

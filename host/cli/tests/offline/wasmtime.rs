@@ -56,8 +56,9 @@ fn built(guest: &str) -> Project {
 
 fn wasmtime(project: &Project, input: impl AsRef<[u8]>, arguments: &[&str]) -> Ran {
     std::fs::write(project.path("stdin"), input).unwrap();
-    let mut bash = Command::new("bash");
-    run_in(&project.path(""), bash.args(["-c", r#"wasmtime run built.wasm "$@" < stdin"#, "bash"]).args(arguments), "")
+    // Compiling is nearly all of a run's time. The test of docs/components.md gives wasmtime no flag.
+    let script = r#"wasmtime run -O opt-level=0,regalloc-algorithm=single-pass built.wasm "$@" < stdin"#;
+    run_in(&project.path(""), Command::new("bash").args(["-c", script, "bash"]).args(arguments), "")
 }
 
 /// Judges `input` both ways, requires one verdict, and gives its messages.

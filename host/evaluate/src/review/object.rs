@@ -2,9 +2,9 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
-use witgate_semantics::string_map;
+use witgate_semantics::{request::Kind, string_map};
 
-use super::{InvalidReview, request::Kind, request::parse_object};
+use super::{InvalidReview, request::parse_object};
 
 /// An object's JSON, with the few fields that matching reads.
 #[derive(Debug)]
