@@ -13,6 +13,7 @@ mod request;
 mod scene;
 mod stdio;
 mod template;
+mod workloads;
 
 use options::Options;
 use scene::Scene;

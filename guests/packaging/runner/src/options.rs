@@ -18,6 +18,7 @@ pub(crate) struct Options {
     pub(crate) namespace: String,
     pub(crate) operation: Option<Operation>,
     pub(crate) old_object: Option<Value>,
+    pub(crate) expands: bool,
     pub(crate) other_namespaces: bool,
     pub(crate) as_json: bool,
 }
@@ -31,6 +32,7 @@ impl Options {
             namespace: "default".to_owned(),
             operation: None,
             old_object: None,
+            expands: true,
             other_namespaces: false,
             as_json: false,
         };
@@ -58,6 +60,7 @@ impl Options {
                     let objects = <[Value; 1]>::try_from(input::argument("--old-object", &value(&mut parser)?)?);
                     options.old_object = Some(objects.map(|[only]| only).map_err(|_| "--old-object takes one object")?);
                 }
+                Arg::Long("no-expand") if is_policy => options.expands = false,
                 Arg::Long("allow-other-namespaces") if !is_policy => options.other_namespaces = true,
                 Arg::Value(stray) => {
                     return Err(format!(
@@ -99,6 +102,7 @@ const TEMPLATE: &str = "Prints the objects that it generates for the subjects on
 
 const POLICY_OPTIONS: &str = "      --operation NAME          CREATE (the default), UPDATE, DELETE or CONNECT
       --old-object TEXT         The object before an UPDATE [default: the object itself]
+      --no-expand               Does not judge the Pods and other objects that workloads lead to
   -o, --output FORMAT           text (the default) or json";
 
 const TEMPLATE_OPTIONS: &str = "      --allow-other-namespaces  Lets objects be outside their subject's namespace

@@ -1,7 +1,9 @@
 //! Takes each object the way that an API server would: mutation first, then validation.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
-use witgate_semantics::{GROUP, objects::describe, patch, request::Operation};
+use witgate_semantics::{GROUP, kubernetes::Plugins, objects::describe, patch, request::is_review};
 
 use crate::{
     Result,
@@ -12,25 +14,32 @@ use crate::{
     request::Request,
     scene::{Scene, Step},
     stdio::{self, plain},
+    workloads,
 };
 
 /// What the policy made of one object.
-struct Judged<'a> {
-    object: &'a Value,
-    /// Whether the policy is for its kind.
-    matched: bool,
-    patched: Option<Value>,
-    violations: Vec<Violation>,
-    failure: Option<String>,
+pub(crate) struct Judged<'a> {
+    pub(crate) object: &'a Value,
+    /// Whether the policy is for its kind, or for one that it leads to.
+    pub(crate) matched: bool,
+    pub(crate) patched: Option<Value>,
+    pub(crate) violations: Vec<Violation>,
+    pub(crate) failure: Option<String>,
 }
 
 /// Prints the results, and says whether all objects are allowed.
 pub(crate) fn judge_all(scene: &Scene) -> Result<bool> {
-    let judge = |object| {
-        let request = Request::new(object, scene).map_err(|cause| format!("{}: {cause}", describe(object).trim()))?;
-        Ok(judge(scene, &request))
-    };
-    let all: Vec<Judged> = scene.objects.iter().map(|object| judge(object)).collect::<Result<_>>()?;
+    let plugins = Plugins::new(scene.fixtures.iter().chain(&scene.objects).map(Arc::as_ref), &scene.options.namespace);
+    let mut all = Vec::new();
+    for object in &scene.objects {
+        let named = |cause| format!("{}: {cause}", describe(object).trim());
+        let request = Request::new(object, scene).map_err(named)?;
+        let mut judged = Judged::new(scene, &request, |_| {});
+        if scene.options.expands && request.writes() && !is_review(object) {
+            workloads::judge_implied(scene, &plugins, &mut judged).map_err(named)?;
+        }
+        all.push(judged);
+    }
     if !all.iter().any(|one| one.matched) {
         scene.warn_of_no_match();
     }
@@ -46,21 +55,6 @@ pub(crate) fn judge_all(scene: &Scene) -> Result<bool> {
     stdio::print(&output).map(|()| is_allowed)
 }
 
-fn judge<'a>(scene: &Scene, request: &Request<'a>) -> Judged<'a> {
-    let matches = |object| {
-        let own = request.kind_of(object);
-        // As in a cluster, witgate's own kinds are judged only by a policy that names their group.
-        let is_named = || scene.description.kinds.iter().any(|kind| kind.group == GROUP);
-        scene.is_for(&own.group, &own.kind) && (own.group != GROUP || is_named())
-    };
-    let (object, matched) = (request.subject(), request.objects().any(matches));
-    let mut judged = Judged { object, matched, patched: None, violations: Vec::new(), failure: None };
-    if matched {
-        judged.failure = judged.hear(scene, request).err().map(|failure| format!("the policy {failure}"));
-    }
-    judged
-}
-
 fn review(scene: &Scene, request: &Request, object: Option<&str>) -> Result<Verdict> {
     let input = request.to_json(object);
     let mut verdict = scene.converse(request.namespace(), |answers| {
@@ -73,9 +67,25 @@ fn review(scene: &Scene, request: &Request, object: Option<&str>) -> Result<Verd
     Ok(verdict)
 }
 
-impl Judged<'_> {
+impl<'a> Judged<'a> {
+    /// `store` is what the API server does to an object after a patch.
+    pub(crate) fn new(scene: &Scene, request: &Request<'a>, store: impl Fn(&mut Value)) -> Self {
+        let matches = |object| {
+            let own = request.kind_of(object);
+            // As in a cluster, witgate's own kinds are judged only by a policy that names their group.
+            let is_named = || scene.description.kinds.iter().any(|kind| kind.group == GROUP);
+            scene.is_for(&own.group, &own.kind) && (own.group != GROUP || is_named())
+        };
+        let (object, matched) = (request.subject(), request.objects().any(matches));
+        let mut judged = Self { object, matched, patched: None, violations: Vec::new(), failure: None };
+        if matched {
+            judged.failure = judged.hear(scene, request, store).err().map(|failure| format!("the policy {failure}"));
+        }
+        judged
+    }
+
     /// An error ends a sentence that begins with the policy.
-    fn hear(&mut self, scene: &Scene, request: &Request) -> Result<()> {
+    fn hear(&mut self, scene: &Scene, request: &Request, store: impl Fn(&mut Value)) -> Result<()> {
         let original = request.object.map(Value::to_string);
         let Verdict { violations, patch } = review(scene, request, original.as_deref())?;
         self.violations = violations;
@@ -83,12 +93,13 @@ impl Judged<'_> {
         if !scene.description.mutates {
             return Err(patch::Error::Refused(patch::NOT_A_MUTATOR.to_owned()).to_string());
         }
-        let Some(original) = original.filter(|_| matches!(request.operation, Operation::Create | Operation::Update))
+        let Some(original) = original.filter(|_| request.writes())
         else {
             return Ok(());
         };
         let applied = patch::apply(&original, &patch, false, &scene.limits, || false);
-        let Some(patched) = applied.map_err(|error| error.to_string())? else { return Ok(()) };
+        let Some(mut patched) = applied.map_err(|error| error.to_string())? else { return Ok(()) };
+        store(&mut patched);
         let text = patched.to_string();
         patch::check_growth(&original, &text, &scene.limits).map_err(|error| error.to_string())?;
         // Only what it says of the final object counts.
@@ -97,7 +108,7 @@ impl Judged<'_> {
         Ok(())
     }
 
-    fn is_allowed(&self) -> bool {
+    pub(crate) fn is_allowed(&self) -> bool {
         self.violations.is_empty() && self.failure.is_none()
     }
 

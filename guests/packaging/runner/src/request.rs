@@ -12,7 +12,7 @@ use crate::{Result, scene::Scene};
 
 pub(crate) struct Request<'a> {
     envelope: Envelope,
-    pub(crate) operation: Operation,
+    operation: Operation,
     /// For a DELETE, the old object too.
     pub(crate) object: Option<&'a Value>,
     old_object: Option<&'a Value>,
@@ -21,21 +21,30 @@ pub(crate) struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub(crate) fn new(written: &'a Value, scene: &'a Scene) -> Result<Self> {
-        let mut own = match (request::is_review(written), &scene.options.operation) {
+        let own = match (request::is_review(written), &scene.options.operation) {
             (true, None) => Self::of_review(&written["request"])?,
             (true, Some(_)) => return Err("it states its own operation; leave out --operation and --old-object".into()),
             (false, _) => Self::of_object(written, scene),
         };
-        let (Kind { group, kind, .. }, home) = (own.kind_of(own.subject()), scene.options.namespace.as_str());
-        let in_objects = own.objects().filter(|_| !(group.is_empty() && kind == "Namespace"));
-        let stated = [own.envelope.namespace.as_str()].into_iter();
+        Ok(own.with_namespace(scene))
+    }
+
+    /// From the AdmissionReview of a controller, which no option changes.
+    pub(crate) fn of_implied(review: &'a Value, scene: &Scene) -> Result<Self> {
+        Ok(Self::of_review(&review["request"])?.with_namespace(scene))
+    }
+
+    fn with_namespace(mut self, scene: &Scene) -> Self {
+        let (Kind { group, kind, .. }, home) = (self.kind_of(self.subject()), scene.options.namespace.as_str());
+        let in_objects = self.objects().filter(|_| !(group.is_empty() && kind == "Namespace"));
+        let stated = [self.envelope.namespace.as_str()].into_iter();
         let stated = stated.chain(in_objects.map(|it| text(it, "/metadata/namespace"))).find(|name| !name.is_empty());
         let assumed = scene.files.namespaced(&format!("{group}/v1"), &kind).then_some(home);
         if let Some(name) = stated.or(assumed).map(str::to_owned) {
-            own.namespace_object = scene.files.stored_namespace(&name, Some(home));
-            own.envelope.namespace = name;
+            self.namespace_object = scene.files.stored_namespace(&name, Some(home));
+            self.envelope.namespace = name;
         }
-        Ok(own)
+        self
     }
 
     fn of_review(request: &'a Value) -> Result<Self> {
@@ -70,6 +79,11 @@ impl<'a> Request<'a> {
         own.envelope.name = text(object, "/metadata/name").to_owned();
         own.envelope.namespace = text(object, "/metadata/namespace").to_owned();
         own
+    }
+
+    /// Whether it leaves an object to be stored.
+    pub(crate) fn writes(&self) -> bool {
+        matches!(self.operation, Operation::Create | Operation::Update)
     }
 
     /// The new object, then the old.

@@ -25,7 +25,8 @@ pub(crate) struct Scene {
     pub(crate) parameters: String,
     /// Those on standard input.
     pub(crate) objects: Vec<Arc<Value>>,
-    /// Those and the fixtures.
+    pub(crate) fixtures: Vec<Arc<Value>>,
+    /// All of both.
     pub(crate) files: Files,
 }
 
@@ -55,7 +56,8 @@ impl Scene {
             }
         }
         let (files, parameters) = (Files::new(all.iter().cloned()), options.parameters.to_string());
-        Ok(Self { description, options, limits, parameters, objects: all.split_off(first_object), files })
+        let objects = all.split_off(first_object);
+        Ok(Self { description, options, limits, parameters, objects, fixtures: all, files })
     }
 
     /// Whether the guest describes itself as being for this kind.

@@ -1,0 +1,36 @@
+//! Judges what Kubernetes' controllers would make of a workload, as `witgate test` does.
+
+use std::collections::VecDeque;
+
+use serde_json::Value;
+use witgate_semantics::kubernetes::{self, Plugins, text};
+
+use crate::{Result, policy::Judged, request::Request, scene::Scene};
+
+/// Adds to `workload` what the policy says of the first implied object that it objects to. It would say the same of
+/// the others.
+pub(crate) fn judge_implied(scene: &Scene, plugins: &Plugins, workload: &mut Judged) -> Result<()> {
+    let mut waiting = VecDeque::from(kubernetes::children(workload.patched.as_ref().unwrap_or(workload.object)));
+    while let Some(child) = waiting.pop_front().filter(|_| workload.is_allowed()) {
+        let (user, mut object) = (child.creator(), child.object);
+        let namespace = Some(text(&object["metadata"]["namespace"])).filter(|own| !own.is_empty());
+        object["metadata"]["namespace"] = namespace.unwrap_or(&scene.options.namespace).into();
+        let store = |object: &mut Value| {
+            kubernetes::fill_defaults(object);
+            plugins.admit(object);
+        };
+        store(&mut object);
+        // True of each kind that a controller makes.
+        let plural = format!("{}s", text(&object["kind"]).to_ascii_lowercase());
+        let review = kubernetes::creation(&object, &plural, &user);
+        let implied = Judged::new(scene, &Request::of_implied(&review, scene)?, store);
+
+        let mark = |message: &str| format!("[Implied {}] {message}", text(&object["kind"]));
+        workload.matched |= implied.matched;
+        workload.failure = implied.failure.as_deref().map(mark);
+        workload.violations = implied.violations;
+        workload.violations.iter_mut().for_each(|violation| violation.message = mark(&violation.message));
+        waiting.extend(kubernetes::children(implied.patched.as_ref().unwrap_or(&object)));
+    }
+    Ok(())
+}
