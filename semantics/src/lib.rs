@@ -1,10 +1,11 @@
 //! The rules around a guest's call: what its parameters must fit, what it may look up, and what becomes of its patch
-//! or its objects.
+//! or its objects. [`kubernetes`] adds what a cluster would do to the objects in files.
 //!
 //! The host applies them, and so does the runner that `witgate build` puts into a component, which is why both give
 //! one verdict. Everything here is a pure function that builds for Wasm: no clock, thread, file or Kubernetes client.
 
 mod files;
+pub mod kubernetes;
 mod lookup;
 pub mod names;
 pub mod objects;

@@ -2,7 +2,6 @@
 //!
 //! Results go to standard output and everything else to standard error. A failure exits with 1.
 
-mod kubernetes;
 #[cfg(test)]
 mod manual;
 mod offline;

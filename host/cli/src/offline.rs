@@ -26,7 +26,7 @@ pub(crate) use export::{Export, Held, Index, Installation, module_directory};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
 pub(crate) use installed::Installed;
-pub(crate) use judge::{Judged, Scene, describe};
+pub(crate) use judge::{Judged, Scene};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 use witgate_api::model::Id;
@@ -34,6 +34,7 @@ use witgate_compat::{Engines, nco::Settings};
 use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
+pub(crate) use witgate_semantics::objects::describe;
 
 use crate::terminal;
 
@@ -69,10 +70,8 @@ pub(crate) fn read_into(namespace: &str, paths: Vec<PathBuf>, limits: &Limits) -
 pub(crate) fn place(files: &mut Manifests, namespace: &str) {
     let definitions = files.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition");
     let scopes = Files::new(definitions.map(|definition| definition.value.clone()));
-    for object in files.objects.iter_mut().filter(|object| object.namespace().is_none()) {
-        if scopes.namespaced(object.api_version(), object.kind()) && !judge::is_request(object) {
-            Arc::make_mut(&mut object.value)["metadata"]["namespace"] = namespace.into();
-        }
+    for object in files.objects.iter_mut().filter(|object| object.namespace().is_none() && !judge::is_request(object)) {
+        scopes.place(Arc::make_mut(&mut object.value), namespace);
     }
 }
 

@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use witgate_api::model::Point;
 use witgate_evaluate::{Finding, Lane, Mutation, Pass, Review};
 use witgate_manifest::{Error, Manifest, Site};
+use witgate_semantics::kubernetes::{self, Plugins, text, type_of};
 
 use super::{
     Index, Judged, Scene,
     judge::{is_request, object_of, with_failures},
     view::View,
 };
-use crate::kubernetes::{self, Child, Plugins, text, type_of};
 
 pub(crate) struct ApiServer {
     scene: Scene,
@@ -40,7 +40,8 @@ impl ApiServer {
                 .filter(|lane| policies().any(|own| own.lane(Point::Admission) == Some(*lane)))
                 .collect()
         };
-        let plugins = Plugins::new(objects, scene.home.as_deref().unwrap_or_default());
+        let plugins =
+            Plugins::new(objects.iter().map(|object| &*object.value), scene.home.as_deref().unwrap_or_default());
         Self { validating: lanes(false), mutating: lanes(true), plugins, export, scene }
     }
 
@@ -49,7 +50,7 @@ impl ApiServer {
         if !is_request(manifest) {
             return self.create(manifest.value.clone(), user, &manifest.site).await;
         }
-        let (review, object) = (self.scene.review(manifest).await?, object_of(manifest));
+        let (review, object) = (self.scene.review(manifest)?, object_of(manifest));
         let (mutation, findings) = self.admit(review, &object, false, &manifest.site).await?;
         Ok((Judged { object: object.clone(), mutation, findings }, object))
     }
@@ -57,11 +58,9 @@ impl ApiServer {
     /// What the controllers make of a stored workload, and of those objects in turn.
     pub(crate) async fn implied(&self, workload: &Value, site: &Site) -> Result<Vec<Implied>, Error> {
         let (mut implied, mut waiting) = (Vec::new(), VecDeque::from(kubernetes::children(workload)));
-        while let Some(Child { object, creator }) = waiting.pop_front() {
-            let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"];
-            let user =
-                json!({"username": witgate_cluster::service_account_user("kube-system", creator), "groups": groups});
-            let (Judged { findings, .. }, stored) = self.create(Arc::new(object), &user, site).await?;
+        while let Some(child) = waiting.pop_front() {
+            let user = child.creator();
+            let (Judged { findings, .. }, stored) = self.create(Arc::new(child.object), &user, site).await?;
             implied.push(Implied { kind: text(&stored["kind"]).to_owned(), findings });
             waiting.extend(kubernetes::children(&stored));
         }
@@ -76,8 +75,10 @@ impl ApiServer {
         object["metadata"]["namespace"] = json!(stated.or(self.scene.home.as_deref()).filter(|_| is_namespaced));
         kubernetes::fill_defaults(&mut object);
         self.plugins.admit(&mut object);
-        let request = Manifest { value: Arc::new(creation(&object, user)), site: site.clone() };
-        let (mutation, findings) = self.admit(self.scene.review(&request).await?, &object, true, site).await?;
+        let (group, kind) = type_of(&object);
+        let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind)).plural;
+        let request = Manifest { value: Arc::new(kubernetes::creation(&object, &plural, user)), site: site.clone() };
+        let (mutation, findings) = self.admit(self.scene.review(&request)?, &object, true, site).await?;
         let stored = Arc::new(mutation.object.clone().unwrap_or(object));
         Ok((Judged { object: written, mutation, findings }, stored))
     }
@@ -120,19 +121,4 @@ impl ApiServer {
         let patch = patched.as_ref().map(|object| json_patch::diff(submitted, object)).unwrap_or_default();
         Ok((Mutation { object: patched, patch, findings: Vec::new() }, with_failures(findings, early)))
     }
-}
-
-/// The AdmissionReview for creating `object`.
-fn creation(object: &Value, user: &Value) -> Value {
-    let ((group, kind), metadata) = (type_of(object), &object["metadata"]);
-    let version = text(&object["apiVersion"]).rsplit('/').next().unwrap_or_default();
-    let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, kind)).plural;
-    let kind = json!({"group": group, "version": version, "kind": kind});
-    let resource = json!({"group": group, "version": version, "resource": plural});
-    let request = json!({
-        "operation": "CREATE", "kind": kind, "requestKind": kind, "resource": resource, "requestResource": resource,
-        "name": metadata["name"], "namespace": metadata["namespace"], "userInfo": user, "object": object,
-        "dryRun": false, "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
-    });
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
 }

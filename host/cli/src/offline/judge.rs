@@ -3,13 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use witgate_api::{model::Point, resources::InvalidSpec, schema::suggest};
-use witgate_evaluate::{Evaluator, Files, Finding, Mutation, Pass, PolicySet, Review, World};
+use witgate_api::model::Point;
+use witgate_evaluate::{Evaluator, Files, Finding, Mutation, Pass, PolicySet, Review};
 use witgate_manifest::{Error, Manifest};
-
-const REVIEW_FIELDS: &str = "apiVersion kind metadata request response";
-const REQUEST_FIELDS: &str = "uid kind resource subResource requestKind requestResource requestSubResource name \
-    namespace operation userInfo object oldObject dryRun options";
+use witgate_semantics::request;
 
 /// Policies, and the surroundings in which they judge.
 #[derive(Clone)]
@@ -39,7 +36,7 @@ impl Scene {
 
     /// The review of `manifest` as the mutators leave it.
     pub(crate) async fn mutate(&self, manifest: &Manifest) -> Result<(Review, Mutation), Error> {
-        let review = self.review(manifest).await?;
+        let review = self.review(manifest)?;
         let mutation = self.evaluator.mutate(&self.policies, &review, self.pass(), &*self.world).await;
         let mutated = mutation.object.as_ref().map(|object| review.with_object(object)).transpose();
         Ok((mutated.map_err(|error| manifest.site.error("", error))?.unwrap_or(review), mutation))
@@ -49,11 +46,10 @@ impl Scene {
         Pass::new(Point::Test, self.evaluator.limits())
     }
 
-    pub(super) async fn review(&self, manifest: &Manifest) -> Result<Review, Error> {
+    pub(super) fn review(&self, manifest: &Manifest) -> Result<Review, Error> {
         let Manifest { value, site } = manifest;
         let (review, is_namespaced) = if is_request(manifest) {
-            check_fields(value, "", REVIEW_FIELDS).map_err(|fault| site.invalid([fault]))?;
-            check_fields(&value["request"], "request.", REQUEST_FIELDS).map_err(|fault| site.invalid([fault]))?;
+            request::check_review(value).map_err(|fault| site.invalid([fault]))?;
             let review = Review::from_request(&value["request"].to_string());
             let review = review.map_err(|error| site.error("request", error))?;
             let is_namespaced = self.world.namespaced(&format!("{}/v1", review.group()), review.kind());
@@ -65,17 +61,8 @@ impl Scene {
         let Some(name) = review.namespace().or(self.home.as_deref().filter(|_| is_namespaced)) else {
             return Ok(review);
         };
-        let namespace = self.namespace(name).await;
+        let namespace = self.world.stored_namespace(name, self.home.as_deref());
         Ok(review.with_namespace(namespace))
-    }
-
-    async fn namespace(&self, name: &str) -> Option<Arc<Value>> {
-        let Some(written) = self.world.namespace(name).await.ok().flatten() else {
-            return (self.home.as_deref() == Some(name)).then(|| Arc::new(bare_namespace(name)));
-        };
-        let mut namespace = Arc::unwrap_or_clone(written);
-        label_namespace(&mut namespace);
-        Some(Arc::new(namespace))
     }
 }
 
@@ -117,42 +104,6 @@ pub(super) fn object_of(manifest: &Manifest) -> Arc<Value> {
     }
 }
 
-pub(super) fn bare_namespace(name: &str) -> Value {
-    let mut namespace = json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}});
-    label_namespace(&mut namespace);
-    namespace
-}
-
-/// Adds the label that the API server gives every Namespace.
-pub(super) fn label_namespace(namespace: &mut Value) {
-    let name = namespace["metadata"]["name"].clone();
-    let labels = &mut namespace["metadata"]["labels"];
-    if labels.is_object() || labels.is_null() {
-        labels["kubernetes.io/metadata.name"] = name;
-    }
-}
-
-/// As `v1/Pod team-a/web`.
-pub(crate) fn describe(object: &Value) -> String {
-    let text = |value: &Value| value.as_str().unwrap_or_default().replace(char::is_control, " ");
-    let namespace = text(&object["metadata"]["namespace"]);
-    let slash = if namespace.is_empty() { "" } else { "/" };
-    let (api_version, kind, name) = (&object["apiVersion"], &object["kind"], &object["metadata"]["name"]);
-    format!("{}/{} {namespace}{slash}{}", text(api_version), text(kind), text(name))
-}
-
 pub(super) fn is_request(manifest: &Manifest) -> bool {
-    manifest.kind() == "AdmissionReview" && manifest.group() == "admission.k8s.io"
-}
-
-/// The webhook passes over fields that it does not know. In a file they are slips.
-fn check_fields(value: &Value, prefix: &str, known: &str) -> Result<(), InvalidSpec> {
-    let mut fields = value.as_object().into_iter().flat_map(|fields| fields.keys());
-    match fields.find(|field| !known.split(' ').any(|own| own == *field)) {
-        Some(field) => Err(InvalidSpec::new(
-            format!("{prefix}{field}"),
-            format!("unknown field{}", suggest(field, known.split(' '))),
-        )),
-        None => Ok(()),
-    }
+    request::is_review(&manifest.value)
 }

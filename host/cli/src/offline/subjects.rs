@@ -6,11 +6,9 @@ use serde_json::Value;
 use witgate_api::model::Source;
 use witgate_evaluate::{Failure, LoadedTemplate, RenderError};
 use witgate_manifest::{Error, Manifest};
+use witgate_semantics::bare_namespace;
 
-use super::{
-    Offline, Scene, describe,
-    judge::{bare_namespace, label_namespace},
-};
+use super::{Offline, Scene, describe};
 
 impl Scene {
     /// `objects` as a cluster would hold them: each once, in its namespace, and with the Namespaces that tenants'
@@ -29,14 +27,7 @@ impl Scene {
     }
 
     pub(crate) fn as_stored(&self, object: &Manifest) -> Value {
-        let mut value = Value::clone(&object.value);
-        if object.namespace().is_none() && self.world.namespaced(object.api_version(), object.kind()) {
-            value["metadata"]["namespace"] = self.home.as_deref().unwrap_or("default").into();
-        }
-        if object.kind() == "Namespace" {
-            label_namespace(&mut value);
-        }
-        value
+        self.world.as_stored(&object.value, self.home.as_deref().unwrap_or("default"))
     }
 }
 

@@ -6,9 +6,9 @@ use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use witgate_api::model::{Owner, Principal};
 use witgate_evaluate::{Files, Lookup, World, WorldError};
+use witgate_semantics::kubernetes::{text, type_of};
 
 use super::Index;
-use crate::kubernetes::{text, type_of};
 
 pub(super) struct View<'a> {
     pub(super) files: &'a Files,

@@ -104,7 +104,8 @@ fn a_policy_is_given_the_request_that_witgate_gives() {
 
 #[test]
 fn a_policy_for_pods_judges_the_pods_that_workloads_lead_to() {
-    let project = Project::new().file("echo.rego", "package p\nviolation contains {\"msg\": json.marshal(input.review)}");
+    let project =
+        Project::new().file("echo.rego", "package p\nviolation contains {\"msg\": json.marshal(input.review)}");
     project.run("build echo.rego --kind Pod -o built.wasm").exits(0);
     let template = json!({"template": {"spec": {"containers": [{"name": "app", "image": "nginx"}]}}});
     let limits = json!({"limits": [{"type": "Container", "default": {"cpu": "7"}}]});
@@ -113,10 +114,15 @@ fn a_policy_for_pods_judges_the_pods_that_workloads_lead_to() {
         ("batch/v1", "CronJob", json!({"jobTemplate": {"spec": template}})),
         ("v1", "LimitRange", limits),
     ];
-    let input = input.map(|(version, kind, spec)| json!({"apiVersion": version, "kind": kind, "metadata": {"name": "a"}, "spec": spec}));
+    let input = input.map(
+        |(version, kind, spec)| json!({"apiVersion": version, "kind": kind, "metadata": {"name": "a"}, "spec": spec}),
+    );
     let input = json!(input).to_string();
     let messages = agreed(&project, &input, json!({}), "team-a");
-    assert!(messages.len() == 2 && messages.iter().all(|own| own.starts_with("[Implied Pod] ") && own.contains(r#""cpu":"7""#)));
+    assert!(
+        messages.len() == 2
+            && messages.iter().all(|own| own.starts_with("[Implied Pod] ") && own.contains(r#""cpu":"7""#))
+    );
     wasmtime(&project, &input, &["--no-expand"]).exits(0).warns("no object is of a kind");
 }
 

@@ -10,17 +10,14 @@ use serde_json::{Value, json};
 use witgate_cluster::Resource;
 use witgate_compat::Settings;
 use witgate_evaluate::Files;
+use witgate_semantics::kubernetes::{PLUGIN_KINDS, text, type_of};
 
 use super::{
     Exporter,
     directory::Directory,
     reader::{Found, Reader},
 };
-use crate::{
-    kubernetes::{PLUGIN_KINDS, text, type_of},
-    offline::Held,
-    terminal::Progress,
-};
+use crate::{offline::Held, terminal::Progress};
 
 #[derive(Default)]
 pub(super) struct Needs {

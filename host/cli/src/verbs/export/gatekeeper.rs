@@ -7,10 +7,10 @@ use witgate_api::resources::InvalidSpec;
 use witgate_cluster::{DiscoveryError, Mode};
 use witgate_compat::{self as compat, ConstraintTemplate};
 use witgate_gatekeeper::Options;
+use witgate_semantics::kubernetes::{items, text, type_of};
 
 use super::{Exporter, reader::as_written};
 use crate::{
-    kubernetes::{items, text, type_of},
     offline::{Held, describe},
     terminal::{self, Progress},
 };

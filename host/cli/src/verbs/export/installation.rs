@@ -6,9 +6,10 @@ use serde_json::Value;
 use witgate_api::resources::KindSelector;
 use witgate_cluster::survey;
 use witgate_gatekeeper::Options;
+use witgate_semantics::kubernetes::text;
 
 use super::{Exporter, reader::Found};
-use crate::{kubernetes::text, offline::Installation};
+use crate::offline::Installation;
 
 /// What stands for the settings where they cannot be read.
 pub(super) const UNREAD: &str = "witgate's settings (the chart's defaults are assumed)";

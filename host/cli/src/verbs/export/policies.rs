@@ -12,10 +12,10 @@ use witgate_api::{
 };
 use witgate_modules::{ModuleError, Store};
 use witgate_sandbox::GroupKind;
+use witgate_semantics::kubernetes::{text, type_of};
 
 use super::{Exporter, installation::UNREAD, reader::as_written};
 use crate::{
-    kubernetes::{text, type_of},
     offline::{describe, module_directory},
     terminal::{self, Progress},
 };

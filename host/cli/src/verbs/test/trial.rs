@@ -9,10 +9,10 @@ use serde_json::{Value, json};
 use witgate_api::model::{Enforcement, Origin, Point, Rule};
 use witgate_evaluate::{Finding, LoadedPolicy};
 use witgate_manifest::{Error, Manifest};
+use witgate_semantics::kubernetes::type_of;
 
 use super::{Args, output::Violation};
 use crate::{
-    kubernetes::type_of,
     offline::{ApiServer, Implied, Installed, Judged, Offline, Scene, describe},
     terminal::printable,
 };

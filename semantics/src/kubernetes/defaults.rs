@@ -10,7 +10,7 @@ pub(super) const CONTAINERS: &str = "initContainers|containers.*";
 pub(super) const FILE_MODE: u32 = 420;
 
 /// Of any other kind, only the metadata is touched.
-pub(crate) fn fill_defaults(object: &mut Value) {
+pub fn fill_defaults(object: &mut Value) {
     let of_kind: fn(&mut Value) = match type_of(object) {
         ("", "Pod") => pod,
         ("", "ReplicationController") => replication_controller,

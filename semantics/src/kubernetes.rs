@@ -8,22 +8,36 @@ mod quantity;
 mod typed;
 mod workloads;
 
-pub(crate) use defaults::fill_defaults;
-pub(crate) use plugins::{PLUGIN_KINDS, Plugins};
+pub use defaults::fill_defaults;
+pub use plugins::{PLUGIN_KINDS, Plugins};
 use serde_json::{Value, json};
-pub(crate) use workloads::{Child, children};
+pub use workloads::{Child, children};
 
 /// An object's API group and kind.
-pub(crate) fn type_of(object: &Value) -> (&str, &str) {
+pub fn type_of(object: &Value) -> (&str, &str) {
     (text(&object["apiVersion"]).split_once('/').map_or("", |(group, _)| group), text(&object["kind"]))
 }
 
-pub(crate) fn text(value: &Value) -> &str {
+pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-pub(crate) fn items(list: &Value) -> impl Iterator<Item = &Value> {
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
+}
+
+/// The AdmissionReview for creating `object`, whose resource is `plural`.
+pub fn creation(object: &Value, plural: &str, user: &Value) -> Value {
+    let ((group, kind), metadata) = (type_of(object), &object["metadata"]);
+    let version = text(&object["apiVersion"]).rsplit('/').next().unwrap_or_default();
+    let kind = json!({"group": group, "version": version, "kind": kind});
+    let resource = json!({"group": group, "version": version, "resource": plural});
+    let request = json!({
+        "operation": "CREATE", "kind": kind, "requestKind": kind, "resource": resource, "requestResource": resource,
+        "name": metadata["name"], "namespace": metadata["namespace"], "userInfo": user, "object": object,
+        "dryRun": false, "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
+    });
+    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
 }
 
 /// Visits what exists at a dotted path, in which `*` stands for each item of a list and `a|b` for both fields.

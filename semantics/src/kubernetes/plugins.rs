@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
-use witgate_manifest::Manifest;
 
 use super::{
     defaults::{CONTAINERS, FILE_MODE},
@@ -11,7 +10,7 @@ use super::{
 };
 
 /// The groups and kinds that they read.
-pub(crate) const PLUGIN_KINDS: [(&str, &str); 5] = [
+pub const PLUGIN_KINDS: [(&str, &str); 5] = [
     ("", "LimitRange"),
     ("", "ServiceAccount"),
     ("scheduling.k8s.io", "PriorityClass"),
@@ -22,23 +21,25 @@ const TOKEN_VOLUME: &str = "kube-api-access-xxxxx";
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// The objects of [`PLUGIN_KINDS`], by kind and namespace and then by name.
-pub(crate) struct Plugins(BTreeMap<(String, String), BTreeMap<String, Value>>);
+pub struct Plugins(BTreeMap<(String, String), BTreeMap<String, Value>>);
 
 impl Plugins {
     /// `home` is the namespace of the objects that name none.
-    pub(crate) fn new(objects: &[Manifest], home: &str) -> Self {
+    pub fn new<'a>(objects: impl IntoIterator<Item = &'a Value>, home: &str) -> Self {
         let mut known = BTreeMap::<_, BTreeMap<_, _>>::new();
-        for object in objects.iter().filter(|object| PLUGIN_KINDS.contains(&(object.group(), object.kind()))) {
-            let namespace = if object.kind().ends_with("Class") { "" } else { object.namespace().unwrap_or(home) };
-            let mut value = Value::clone(&object.value);
+        for object in objects.into_iter().filter(|object| PLUGIN_KINDS.contains(&type_of(object))) {
+            let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
+            let stated = Some(text(&metadata["namespace"])).filter(|own| !own.is_empty());
+            let namespace = if kind.ends_with("Class") { "" } else { stated.unwrap_or(home) };
+            let mut value = object.clone();
             fill_defaults(&mut value);
-            known.entry((object.kind().into(), namespace.into())).or_default().insert(object.name().into(), value);
+            known.entry((kind.into(), namespace.into())).or_default().insert(text(&metadata["name"]).into(), value);
         }
         Self(known)
     }
 
     /// A second call changes only what was added since the first.
-    pub(crate) fn admit(&self, object: &mut Value) {
+    pub fn admit(&self, object: &mut Value) {
         let namespace = text(&object["metadata"]["namespace"]).to_owned();
         match type_of(object) {
             ("", "Pod") => each(object, "spec", &mut |spec| {

@@ -7,14 +7,22 @@ use super::{each, fill, fill_entries, items, push, text, type_of};
 const HASH: &str = "xxxxxxxxxx";
 const UID: &str = "00000000-0000-0000-0000-000000000000";
 
-pub(crate) struct Child {
-    pub(crate) object: Value,
+pub struct Child {
+    pub object: Value,
     /// The ServiceAccount in `kube-system` that creates it.
-    pub(crate) creator: &'static str,
+    creator: &'static str,
+}
+
+impl Child {
+    /// The `userInfo` of its request.
+    pub fn creator(&self) -> Value {
+        let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"];
+        json!({"username": format!("system:serviceaccount:kube-system:{}", self.creator), "groups": groups})
+    }
 }
 
 /// One of each kind, however many replicas are asked for, since scaling is not judged.
-pub(crate) fn children(parent: &Value) -> Vec<Child> {
+pub fn children(parent: &Value) -> Vec<Child> {
     let (name, spec) = (name_of(parent), &parent["spec"]);
     let pod = |labels| made(parent, ["v1", "Pod", &format!("{name}-xxxxx")], &spec["template"], labels);
     let (creator, objects) = match type_of(parent) {
