@@ -38,8 +38,10 @@ fn gather(mut value: Value, steps: &mut Vec<String>, found: &mut Vec<(Vec<String
     }
     let kind = required(&value, "kind")?;
     let typed = !kind.eq_ignore_ascii_case("List");
-    let is_list = !typed || kind.ends_with("List") && value["items"].is_array();
-    if !is_list {
+    // kubectl applies the items of any object that has some, whatever its kind.
+    let holds_objects =
+        |items: &Vec<Value>| kind.ends_with("List") || items.iter().any(|item| item["kind"].is_string());
+    if typed && !value["items"].as_array().is_some_and(holds_objects) {
         required(&value, "apiVersion")?;
         check_identity(&value["metadata"])?;
         found.push((steps.clone(), value));

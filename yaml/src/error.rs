@@ -44,6 +44,17 @@ impl Cause {
 }
 
 impl Error {
+    /// Among a document's [duplicates](crate::Document::duplicates), where two Kubernetes objects have run together, so
+    /// that the first is lost.
+    pub fn second_object(duplicates: &[Self]) -> Option<Self> {
+        let first =
+            |name: &str| duplicates.iter().find(|own| matches!(&own.cause, Cause::DuplicateKey(key) if key == name));
+        let (kind, metadata) = (first("kind")?, first("metadata")?);
+        let start = first("apiVersion").filter(|own| own.column == kind.column && own.line < kind.line).unwrap_or(kind);
+        let cause = Cause::Syntax(format!("{}: a second object starts here; put `---` between the two", start.cause));
+        (kind.column == metadata.column).then(|| cause.at((start.line, start.column)))
+    }
+
     /// Of two readings that both failed, the one that got further is what the author meant.
     pub(crate) fn or_further(self, other: Self) -> Self {
         let further = (other.line, other.column) > (self.line, self.column);

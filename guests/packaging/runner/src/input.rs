@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use witgate_limits::Limits;
 use witgate_semantics::{objects, request};
-use witgate_yaml::{Document, Options};
+use witgate_yaml::{Document, Error, Options};
 
 use crate::{Result, stdio};
 
@@ -45,12 +45,19 @@ fn refuse_path(flag: &str, documents: &[Document]) -> Result<()> {
 
 fn parse(origin: &str, text: &str, last_key_wins: bool) -> Result<Vec<Document>> {
     let documents = witgate_yaml::parse_with(text, Options { last_key_wins, ..Options::default() });
-    documents.map_err(|error| format!("{origin}:{}:{}: {}", error.line, error.column, error.cause))
+    documents.map_err(|error| located(origin, &error))
+}
+
+fn located(origin: &str, Error { line, column, cause }: &Error) -> String {
+    format!("{origin}:{line}:{column}: {cause}")
 }
 
 fn objects_in(origin: &str, documents: Vec<Document>) -> Result<Vec<Value>> {
     let mut all = Vec::new();
     for mut document in documents {
+        if let Some(second) = Error::second_object(&document.duplicates) {
+            return Err(located(origin, &second));
+        }
         let value = document.value.take();
         let at = |steps: &[String], field: &str, cause: &str| {
             let (line, column) = document.locate(steps.iter().map(String::as_str).chain(field.split('.')));
@@ -64,7 +71,7 @@ fn objects_in(origin: &str, documents: Vec<Document>) -> Result<Vec<Value>> {
             all.push(object);
         }
         if let Some(error) = document.duplicates.first() {
-            stdio::report("warning", &format!("{origin}:{}:{}: {}", error.line, error.column, error.cause));
+            stdio::report("warning", &located(origin, error));
         }
     }
     Ok(all)

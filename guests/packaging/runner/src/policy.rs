@@ -93,8 +93,7 @@ impl<'a> Judged<'a> {
         if !scene.description.mutates {
             return Err(patch::Error::Refused(patch::NOT_A_MUTATOR.to_owned()).to_string());
         }
-        let Some(original) = original.filter(|_| request.writes())
-        else {
+        let Some(original) = original.filter(|_| request.writes()) else {
             return Ok(());
         };
         let applied = patch::apply(&original, &patch, false, &scene.limits, || false);
