@@ -34,8 +34,9 @@ type Refusal = (String, String);
 pub(crate) fn compile(
     variables: &BTreeMap<String, usize>,
     field: &str,
-    text: String,
+    mut text: String,
 ) -> Result<Expression, Diagnostic> {
+    witgate_engine_kit::tidy(&mut text);
     let parser = PrattParser::new()
         .enable_optional_syntax(true)
         .max_recursion_depth(MAX_DEPTH)

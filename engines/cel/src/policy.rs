@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Deserialize;
-use witgate_engine_kit::{Diagnostic, Source};
+use witgate_engine_kit::{Diagnostic, Source, tidy};
 
 use crate::{
     compile::{Expression, compile},
@@ -90,7 +90,8 @@ impl Policy {
         let conditions = spec.match_conditions.into_iter().flatten().enumerate();
         let conditions =
             conditions.map(|(at, named)| compile(format!("matchConditions[{at}].expression"), named.expression));
-        let validations = spec.validations.into_iter().flatten().enumerate().map(|(at, spec)| {
+        let validations = spec.validations.into_iter().flatten().enumerate().map(|(at, mut spec)| {
+            spec.message.iter_mut().chain([&mut spec.expression]).for_each(tidy);
             let written = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
             let message =
                 written(spec.message).unwrap_or_else(|| format!("failed expression: {}", spec.expression.trim()));

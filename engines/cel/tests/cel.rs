@@ -199,3 +199,42 @@ mod cases {
         assert!(count > 50, "only {count} cases have CEL");
     }
 }
+
+#[test]
+fn a_source_saved_on_windows_gives_the_same_verdict() {
+    let spec = |text: &str| json!({"validations": [{"expression": text}, {"expression": "false", "messageExpression": text.replace("== ''", "")}]});
+    let clean = "// note\nstring(size('''a\nb''')) == ''";
+    assert_eq!(messages(spec(&format!("\u{feff}{}", clean.replace('\n', "\r\n")))), messages(spec(clean)));
+    assert_eq!(messages(spec(clean))[1], "3");
+}
+
+mod fuzz {
+    use super::*;
+
+    const PIECES: &str = r#"( ) [ ] { } . , : ? .? [? ! - + * / % == < && || ·in· ' " ''' r' b' \ \u \x 0 1u -1 1.5 1e308 9223372036854775807 -9223372036854775808 null true '' 'é' [] {} x object variables. has( dyn( int( string( .all(x, .map(x, .size() .substring( .format([ %s %.3f %e Ki m h ·"#;
+
+    #[test]
+    fn an_expression_is_judged_or_refused() {
+        let variables: Value = include_str!("variables.json").parse().unwrap();
+        let lines = include_str!("expressions.txt").lines().filter(|line| !line.starts_with('#'));
+        // The sandbox alone bounds how long a list it is asked to make.
+        let samples: Vec<_> = lines
+            .filter_map(|line| Some(line.split_once(' ')?.1))
+            .filter(|text| !text.contains("lists.range"))
+            .collect();
+        witgate_fuzz::run(
+            "CEL",
+            2_000,
+            |random| random.edited(&samples, PIECES),
+            |text: &String| {
+                let spec = json!({"variables": variables, "validations": [{"expression": text}]});
+                let judged = judge("", &spec, &Value::Null, &creation());
+                assert!(
+                    judged.as_ref().is_ok_and(|messages| messages.len() <= 1)
+                        || judged.as_ref().is_err_and(|why| !why.message.is_empty())
+                );
+                judged.is_ok()
+            },
+        );
+    }
+}

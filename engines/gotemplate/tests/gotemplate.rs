@@ -281,3 +281,42 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_source_saved_on_windows_gives_the_same_objects() {
+    let clean = "{{- $text := `a\nb` }}\nsum: {{ b64enc $text }}\nblock: |\n  {{- $text | nindent 2 }}\n";
+    let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    assert_eq!(render(&saved, ""), Ok(json!([{"sum": "YQpi", "block": "a\nb\n"}])));
+}
+
+mod fuzz {
+    use super::*;
+
+    const PIECES: &str = r#"{{ }} {{- -}} /* */ ( ) | . $ $x := = , " ` ' \ · ·0· ·-1· ·7· ·1.5· ·nil· ·""· ·"é日"· ·(list)· ·(dict)· ·.Labels· ·.Annotations.v· {{end}} {{else}} {{break}} if· range· with· %v %5.2f %[2]d %* |toYaml |quote |nindent·2 :· -·"#;
+
+    #[test]
+    fn a_template_gives_objects_or_a_cause() {
+        // The sandbox alone bounds how much these are asked to make.
+        let is_bounded = |text: &&str| !["repeat", "until", "seq"].iter().any(|name| text.contains(name));
+        let printed = |snippet: &str| format!("out: |\n  {}\n", snippet.trim_start_matches('!'));
+        let mut samples: Vec<_> = snippets().filter(is_bounded).map(printed).collect();
+        samples.extend(vec![ENCODED.to_owned(); 10]);
+        witgate_fuzz::run(
+            "Go templates",
+            2_000,
+            |random| random.edited(&samples, PIECES),
+            |text: &String| {
+                // Or how often nested loops run.
+                if text.matches("range").count() > 4 {
+                    return false;
+                }
+                let rendered = render(text, "a: é\n- b");
+                match &rendered {
+                    Ok(objects) => assert!(objects.as_array().unwrap().iter().all(Value::is_object)),
+                    Err(cause) => assert!(!cause.is_empty()),
+                }
+                rendered.is_ok()
+            },
+        );
+    }
+}

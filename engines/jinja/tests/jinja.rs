@@ -266,3 +266,50 @@ proptest! {
         prop_assert_eq!(&render("a:\n  b: |\n    {{ parameters.v | indent(4) }}\n", json!({"v": v}))[0]["a"]["b"], &v);
     }
 }
+
+#[test]
+fn a_source_saved_on_windows_gives_the_same_objects() {
+    let clean = "{% set text %}a\nb{% endset %}\nsum: {{ text | b64encode }}\nblock: |\n  {{ text | indent(2) }}\n";
+    let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
+    assert_eq!(render(&saved, Value::Null), json!([{"sum": "YQpi", "block": "a\nb\n"}]));
+}
+
+mod fuzz {
+    use super::*;
+
+    const SAMPLES: [&str; 4] = [
+        EVERY_PLACE,
+        "{% for k, v in parameters.m.items() %}\n---\nname: {{ k | upper }}-{{ loop.index }}\ndata:\n  {{ v | to_yaml | indent(2) }}\n{% endfor %}",
+        "a: &a\n  - {{ parameters.l | to_yaml }}\nb: |\n  {{ parameters.m | to_yaml | indent(2) }} x\nc: *a\n<<: {d: !!str {{ parameters.v }}}\n",
+        "{% macro m(x) %}{{ caller() }}{{ x | tojson }}{% endmacro %}k: {% call m(parameters.l) %}{{ parameters.v | regex_replace('(a)', '\\\\1') | trim }}{% endcall %}\n{% if parameters.v is string %}j: {{ parameters.m | combine({'z': 1}) }}{% endif %}",
+    ];
+    const PIECES: &str = "{{ }} {% %} {%- -%} {# #} {{·parameters.v·}} {{·parameters.m·}} {{·parameters.l|to_yaml·}} |indent |indent(3,true) |to_yaml |tojson |quote |trim |list |string |b64encode |first [1:] ~ ( ) [ ] ' \" :· -· · ·· \n \n·· --- | > & * ! # \u{fdd0}0\u{fdd1} {%·endif·%} {%·break·%} {%·set·b·%} {%·endset·%} {%·filter·indent·%} {%·endfilter·%} é";
+
+    #[test]
+    fn a_template_gives_objects_or_names_a_line() {
+        let parameters = json!({"v": "a: é\n- b", "l": [1, {"k": "x\ny"}], "m": {"p": {"q": [true]}, "r": {}}});
+        witgate_fuzz::run(
+            "Jinja",
+            1_500,
+            |random| random.edited(&SAMPLES, PIECES),
+            |text: &String| {
+                // Each filter that escapes may double the text, and the sandbox alone bounds that.
+                if text.lines().any(|line| line.matches('|').count() > 12) || load(text, &parameters).is_err() {
+                    return false;
+                }
+                match render_with(text, &parameters, |_| Vec::new()) {
+                    Ok((objects, _)) => {
+                        assert!(objects.as_array().unwrap().iter().all(Value::is_object));
+                        let leaks = objects.to_string().contains('\u{fdd0}') && !text.contains('\u{fdd0}');
+                        assert!(!leaks, "a token is left in {objects}");
+                        true
+                    }
+                    Err(cause) => {
+                        assert!(cause.starts_with("line "), "{cause}");
+                        false
+                    }
+                }
+            },
+        );
+    }
+}

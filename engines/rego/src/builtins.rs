@@ -17,7 +17,6 @@ mod paths;
 mod patterns;
 mod semver;
 mod strings;
-mod syntax;
 mod system;
 mod time;
 mod units;

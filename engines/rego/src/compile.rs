@@ -21,7 +21,8 @@ use terms::{Step, constant_path};
 use tree::{Kind, Node, Tree};
 
 use crate::{
-    error::{File, Place, Refusal},
+    File,
+    error::{Place, Refusal},
     syntax::{self, Module, Version},
     value::{Heap, Value},
 };

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Diagnostic, Dialect, File, Query,
+    Answer, Diagnostic, Dialect, File, Query,
     builtins::Context,
     compile::{self, Compiled},
     inventory::Inventory,
@@ -38,13 +38,6 @@ pub struct Loaded {
     pub reads_inventory: bool,
 }
 
-#[derive(Clone, Debug)]
-pub struct Answer {
-    pub query: Query,
-    /// As JSON.
-    pub objects: Vec<String>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Violation {
     pub message: String,
@@ -74,7 +67,7 @@ pub enum Error {
     Evaluation(String),
     #[error("a violation's msg must be a string, got {0}")]
     Message(&'static str),
-    #[error(transparent)]
+    #[error("{}:{}:{}: {}", .0.file, .0.line, .0.column, .0.message)]
     Refused(#[from] Diagnostic),
 }
 
@@ -124,7 +117,8 @@ fn parse(
 
 impl Engine {
     /// Compiles a policy: its entry module, then its libraries.
-    pub fn load(&mut self, files: Vec<File>, dialect: Dialect, parameters: &str) -> Result<Loaded, Diagnostic> {
+    pub fn load(&mut self, mut files: Vec<File>, dialect: Dialect, parameters: &str) -> Result<Loaded, Diagnostic> {
+        files.iter_mut().for_each(|file| witgate_engine_kit::tidy(&mut file.text));
         self.sources.retain(|source| source.strong_count() > 0);
         let known = self
             .sources
@@ -145,7 +139,7 @@ impl Engine {
             let given = parse("parameters", parameters, Numbers::AsWritten, &mut this.context.heap, &mut this.space)?;
             Ok(Heap::holding(if given == Value::NULL { this.context.heap.sorted_object(&[]) } else { given }))
         });
-        let parameters = parameters.map_err(|error: Error| Diagnostic::unplaced(error.to_string()))?;
+        let parameters = parameters.map_err(|error: Error| Diagnostic::new("", error))?;
 
         let id = self.programs.iter().position(Option::is_none).unwrap_or(self.programs.len());
         self.programs.resize_with(self.programs.len().max(id + 1), || None);

@@ -2,17 +2,12 @@
 
 use std::cell::RefCell;
 
-use bindings::{
-    Guest,
-    witgate::{engine::types as engine, guest::types as guest},
+use witgate_engine_kit::{
+    self as kit, Answer, Diagnostic, RenderStep, ReviewStep, Source, Verdict,
+    bindings::{self, Guest, Program},
 };
 
-use crate::{Answer, Diagnostic, Dialect, Engine, File, Moment, Query, Step, Violation};
-
-#[allow(unreachable_pub, reason = "generated")]
-mod bindings {
-    wit_bindgen::generate!({ world: "witgate:engine/inventory-engine", path: ["../../wit", "../../wit/engine"], generate_all });
-}
+use crate::{Dialect, Engine, Moment, Step, Violation};
 
 thread_local! {
     static ENGINE: RefCell<Engine> = RefCell::default();
@@ -23,40 +18,33 @@ struct Component;
 bindings::export!(Component with_types_in bindings);
 
 impl Guest for Component {
-    fn load(source: engine::Source, parameters: String) -> Result<engine::Program, engine::Diagnostic> {
+    fn load(source: Source, parameters: String) -> Result<Program, Diagnostic> {
         let dialect = match source.dialect.as_str() {
-            "v0" => Ok(Dialect::V0),
-            "v1" => Ok(Dialect::V1),
-            "" => Ok(Dialect::Inline),
-            other => Err(Diagnostic::unplaced(format!("unknown Rego version {other:?}; use v0 or v1"))),
+            "v0" => Dialect::V0,
+            "v1" => Dialect::V1,
+            "" => Dialect::Inline,
+            other => return Err(Diagnostic::new("", format!("unknown Rego version {other:?}; use v0 or v1"))),
         };
-        let files = source.files.into_iter().map(|engine::File { name, text }| File { name, text }).collect();
-        dialect
-            .and_then(|dialect| ENGINE.with_borrow_mut(|engine| engine.load(files, dialect, &parameters)))
-            .map(|loaded| engine::Program { id: loaded.id, reads_inventory: loaded.reads_inventory })
-            .map_err(|Diagnostic { message, file, line, column }| engine::Diagnostic { message, file, line, column })
+        let loaded = ENGINE.with_borrow_mut(|engine| engine.load(source.files, dialect, &parameters))?;
+        Ok(Program { id: loaded.id, reads_inventory: loaded.reads_inventory })
     }
 
     fn unload(program: u32) {
         ENGINE.with_borrow_mut(|engine| engine.unload(program));
     }
 
-    fn set_input(input: String, engine::Moment { now, seed }: engine::Moment) -> Result<(), String> {
+    fn set_input(input: String, bindings::Moment { now, seed }: bindings::Moment) -> Result<(), String> {
         ENGINE
             .with_borrow_mut(|engine| engine.set_input(&input, Moment { now, seed }))
             .map_err(|error| error.to_string())
     }
 
-    fn review(program: u32, answers: Vec<guest::Answer>) -> (Result<guest::ReviewStep, String>, String) {
-        let answers = answers.into_iter().map(|guest::Answer { query, objects }| {
-            let guest::Query { api_version, kind, namespace, name, label_selector } = query;
-            Answer { query: Query { api_version, kind, namespace, name, label_selector }, objects }
-        });
-        let (step, log) = ENGINE.with_borrow_mut(|engine| engine.review(program, answers.collect()));
+    fn review(program: u32, answers: Vec<Answer>) -> (Result<ReviewStep, String>, String) {
+        let (step, log) = ENGINE.with_borrow_mut(|engine| engine.review(program, answers));
         (step.map(review_step).map_err(|error| error.to_string()), log)
     }
 
-    fn render(_: u32, _: Vec<guest::Answer>) -> (Result<guest::RenderStep, String>, String) {
+    fn render(_: u32, _: Vec<Answer>) -> (Result<RenderStep, String>, String) {
         (Err("Rego is for policies, and cannot render a template".to_owned()), String::new())
     }
 
@@ -71,24 +59,12 @@ impl Guest for Component {
     }
 }
 
-fn review_step(step: Step) -> guest::ReviewStep {
+fn review_step(step: Step) -> ReviewStep {
+    let violation = |Violation { message, details }| kit::Violation { message, details: Some(details) };
     match step {
         Step::Done(found) => {
-            let violation = |Violation { message, details }| guest::Violation { message, details: Some(details) };
-            guest::ReviewStep::Done(guest::Verdict {
-                violations: found.into_iter().map(violation).collect(),
-                patch: None,
-            })
+            ReviewStep::Done(Verdict { violations: found.into_iter().map(violation).collect(), patch: None })
         }
-        Step::Needs(queries) => {
-            let query = |Query { api_version, kind, namespace, name, label_selector }| guest::Query {
-                api_version,
-                kind,
-                namespace,
-                name,
-                label_selector,
-            };
-            guest::ReviewStep::Needs(queries.into_iter().map(query).collect())
-        }
+        Step::Needs(queries) => ReviewStep::Needs(queries),
     }
 }

@@ -21,7 +21,6 @@ mod plan;
 mod syntax;
 mod value;
 
-pub use builtins::lookups::Query;
 pub use compile::Dialect;
-pub use engine::{Answer, Engine, Error, Loaded, Moment, Step, Violation, evaluate};
-pub use error::{Diagnostic, File};
+pub use engine::{Engine, Error, Loaded, Moment, Step, Violation, evaluate};
+pub use witgate_engine_kit::{Answer, Diagnostic, File, Query};

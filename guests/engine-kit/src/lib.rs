@@ -1,6 +1,7 @@
 //! What the language engines share: the `engine` world, the table of programs, lookups, output and regular expressions.
 //!
-//! An engine implements [`Language`] and calls [`export_engine!`]. Its native tests drive an [`Engine`].
+//! An engine implements [`Language`] and calls [`export_engine!`]. Its native tests drive an [`Engine`]. The Rego
+//! engine, which has an inventory and a clock, implements the world's [`bindings`] itself.
 
 mod lookups;
 mod output;
@@ -16,7 +17,6 @@ pub use lookups::Lookups;
 pub use output::objects;
 pub use witgate_yaml::go_float;
 
-#[doc(hidden)]
 pub mod bindings {
     wit_bindgen::generate!({
         path: ["../../wit", "../../wit/engine"],
@@ -62,7 +62,8 @@ impl<L: Language> Default for Engine<L> {
 }
 
 impl<L: Language> Engine<L> {
-    pub fn load(&mut self, source: Source, parameters: &str) -> Result<u32, Diagnostic> {
+    pub fn load(&mut self, mut source: Source, parameters: &str) -> Result<u32, Diagnostic> {
+        source.files.iter_mut().for_each(|file| tidy(&mut file.text));
         let program = self.language.load(source, parameters)?;
         self.last_id += 1;
         self.programs.insert(self.last_id, program);
@@ -97,6 +98,11 @@ impl<L: Language> Engine<L> {
         let program = self.programs.get(&id).ok_or_else(|| format!("program {id} is not loaded"))?;
         Ok((program, self.input.as_ref().ok_or("no input is set")?))
     }
+}
+
+/// Drops the byte-order mark and the carriage returns with which an editor may have saved a source.
+pub fn tidy(text: &mut String) {
+    *text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
 }
 
 impl Diagnostic {
@@ -160,6 +166,10 @@ macro_rules! export_engine {
 
                 fn render(program: u32, answers: Vec<Answer>) -> (Result<RenderStep, String>, String) {
                     (ENGINE.with_borrow(|engine| engine.render(program, answers)), String::new())
+                }
+
+                fn inventory_kinds(_: u32) -> Vec<(String, String)> {
+                    Vec::new()
                 }
 
                 fn update_inventory(_: Vec<String>, _: Option<String>) -> Result<(), String> {

@@ -18,6 +18,7 @@ const READY_BUILT: &str = "WITGATE_GUESTS_DIR";
 const COMMON_SOURCES: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
+    "go-regex",
     "guest-sdk",
     "host/limits",
     "host/sandbox/src",

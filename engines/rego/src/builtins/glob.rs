@@ -2,7 +2,7 @@
 
 use std::str::Chars;
 
-use super::syntax::write_literal;
+use witgate_go_regex::write_literal;
 
 /// `None` if the pattern is malformed.
 pub(super) fn translate(pattern: &str, delimiters: &str) -> Option<String> {

@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Builtin, Context, impure};
-use crate::value::{Value, text::to_json};
+use crate::{
+    Query,
+    value::{Value, text::to_json},
+};
 
 pub(super) const BUILTINS: &[Builtin] = &[
     impure("witgate.get", 1, |cx, &[query, ..]| {
@@ -14,16 +17,6 @@ pub(super) const BUILTINS: &[Builtin] = &[
         look_up(cx, "external_data", provider_query(request))?.get(Value::index(0))
     }),
 ];
-
-/// A read of the cluster: one object with `name`, otherwise a list.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Query {
-    pub api_version: String,
-    pub kind: String,
-    pub namespace: Option<String>,
-    pub name: Option<String>,
-    pub label_selector: Option<String>,
-}
 
 #[derive(Default)]
 pub(crate) struct Lookups {

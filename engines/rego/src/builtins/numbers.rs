@@ -110,6 +110,9 @@ fn to_number(cx: &mut Context, &[value, ..]: &Arguments) -> Option<Value> {
     match value.view() {
         View::Null => Some(Value::index(0)),
         View::Bool(truth) => Some(Value::index(truth.into())),
+        View::String(text) if text.contains(['x', 'X']) => {
+            Some(cx.heap.number(&number::format_shortest(number::hexadecimal(text)?, 21)))
+        }
         // Go lets an underscore stand between two digits.
         View::String(text) if text.contains('_') => {
             let is_digit = |c: char| c.is_ascii_digit();

@@ -3,8 +3,9 @@
 use std::{collections::HashMap, rc::Rc};
 
 use regex::{Captures, Regex, RegexBuilder};
+use witgate_go_regex::{group_name, translate, write_literal};
 
-use super::{Arguments, Builtin, Context, glob, pure, syntax, truth};
+use super::{Arguments, Builtin, Context, glob, pure, truth};
 use crate::value::Value;
 
 const CACHED_PATTERNS: usize = 512;
@@ -77,7 +78,7 @@ fn compiled(
 
 fn regex(cx: &mut Context, pattern: Value) -> Option<Rc<Regex>> {
     let pattern = pattern.as_str()?;
-    compiled(cx, false, pattern, || syntax::translate(pattern))
+    compiled(cx, false, pattern, || translate(pattern).ok())
 }
 
 fn is_match(cx: &mut Context, &[pattern, text, ..]: &Arguments) -> Option<Value> {
@@ -117,7 +118,7 @@ fn expand(mut template: &str, found: &Captures) -> String {
         match if after.starts_with('{') { rest.strip_prefix('}') } else { Some(rest) }.filter(|_| !name.is_empty()) {
             Some(rest) => {
                 let index = name.parse().ok().filter(|_| name == "0" || !name.starts_with('0'));
-                let group = index.map_or_else(|| found.name(&syntax::group_name(name)), |index| found.get(index));
+                let group = index.map_or_else(|| found.name(&group_name(name)), |index| found.get(index));
                 out.extend(group.map(|group| group.as_str()));
                 template = rest;
             }
@@ -138,7 +139,7 @@ fn template_match(cx: &mut Context, &[template, text, open, close]: &Arguments) 
         let before = depth;
         depth = if c == open { depth + 1 } else { depth.checked_sub(u32::from(c == close))? };
         match (before, depth) {
-            (0, 0) => syntax::write_literal(&mut pattern, c),
+            (0, 0) => write_literal(&mut pattern, c),
             (0, _) => pattern.push('('),
             (_, 0) => pattern.push(')'),
             _ => pattern.push(c),

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Write};
 
-use super::{Value, View};
+use super::{Value, View, number::Digits};
 
 /// Rego's notation, as `sprintf("%v")` shows a collection.
 impl fmt::Display for Value {
@@ -93,6 +93,7 @@ pub(crate) fn write_json(out: &mut String, value: Value, indent: Option<(&str, &
     };
     let length = match value.view() {
         View::String(text) => return write_json_string(out, text),
+        View::Decimal(text) if !is_json_number(text) => return out.push_str(&Digits::parse(text).general(21)),
         View::Array(items) | View::Set(items) => {
             write_list(out, ['[', ']'], ",", items, |out, &item| {
                 new_line(out, inner);
@@ -116,6 +117,13 @@ pub(crate) fn write_json(out: &mut String, value: Value, indent: Option<(&str, &
         new_line(out, indent);
         out.extend(close);
     }
+}
+
+/// `to_number` keeps a spelling such as `007`, `+1` or `.5`, as in OPA.
+fn is_json_number(text: &str) -> bool {
+    let mantissa = text.strip_prefix('-').unwrap_or(text).split(['e', 'E']).next().unwrap_or(text);
+    let whole = mantissa.split('.').next().unwrap_or(mantissa);
+    (whole == "0" || whole.starts_with(|first| matches!(first, '1'..='9'))) && !mantissa.ends_with('.')
 }
 
 /// An object's entries under their JSON names, in order.

@@ -2,12 +2,13 @@
 //!
 //! `WITGATE_REGO_ROUNDS` multiplies the number of cases, and `WITGATE_REGO_SEED` picks other ones.
 
-mod arguments;
+pub(crate) mod arguments;
 mod opa;
-mod programs;
+pub(crate) mod programs;
 
 use opa::{Opa, Outcome};
-use serde_json::{Value, json};
+use serde_json::json;
+use witgate_fuzz::Random;
 use witgate_rego::{Dialect, Error};
 
 use crate::files;
@@ -16,41 +17,8 @@ fn setting(name: &str) -> u64 {
     std::env::var(name).map_or(1, |text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
 
-struct Random(fastrand::Rng);
-
-impl Random {
-    fn new(stream: u64) -> Self {
-        Self(fastrand::Rng::with_seed(setting("WITGATE_REGO_SEED") << 32 | stream))
-    }
-
-    fn below(&mut self, bound: usize) -> usize {
-        self.0.usize(..bound)
-    }
-
-    fn one_in(&mut self, count: usize) -> bool {
-        self.below(count) == 0
-    }
-
-    /// One of the choices, which spaces separate.
-    fn pick<'a>(&mut self, choices: &'a str) -> &'a str {
-        let choices: Vec<_> = choices.split(' ').collect();
-        choices[self.below(choices.len())]
-    }
-
-    fn several<T>(&mut self, most: usize, mut make: impl FnMut(&mut Self) -> T) -> Vec<T> {
-        (0..self.below(most + 1)).map(|_| make(self)).collect()
-    }
-
-    /// Drawn from few keys and scalars, so that lookups and comparisons often succeed.
-    fn json(&mut self, depth: usize) -> Value {
-        match self.below(if depth == 0 { 5 } else { 11 }) {
-            0 | 1 => json!(self.below(3)),
-            2 | 3 => json!(self.pick("a b c")),
-            4 => [json!(true), json!(false), json!(null)][self.below(3)].clone(),
-            5..8 => self.several(3, |random| random.json(depth - 1)).into(),
-            _ => self.several(4, |random| (random.pick("a b c"), random.json(depth - 1))).into_iter().collect(),
-        }
-    }
+fn random(stream: u64) -> Random {
+    Random::new(setting("WITGATE_REGO_SEED") << 32 | stream)
 }
 
 fn ours(module: &str, dialect: Dialect, input: &str) -> Outcome {
@@ -69,7 +37,7 @@ fn assert_none(differences: &[String]) {
 }
 
 fn programs_agree(dialect: Dialect) {
-    let (mut opa, mut random) = (Opa::start(dialect), Random::new(dialect as u64));
+    let (mut opa, mut random) = (Opa::start(dialect), random(dialect as u64));
     let (count, mut compared, mut differences) = (150 * setting("WITGATE_REGO_ROUNDS"), 0, Vec::new());
     // OPA calls a variable unsafe in a few programs that do bind it. Those may load here.
     let mut accepted = Vec::new();
@@ -119,7 +87,7 @@ fn generated_v1_programs_agree_with_opa() {
 
 #[test]
 fn generated_builtin_calls_agree_with_opa() {
-    let (opa, mut random, mut differences) = (Opa::start(Dialect::V0), Random::new(9), Vec::new());
+    let (opa, mut random, mut differences) = (Opa::start(Dialect::V0), random(9), Vec::new());
     for signature in arguments::SIGNATURES.split_whitespace() {
         let (name, kinds) = signature.split_once(':').expect("a signature");
         let operand = |(at, kind)| if kind == 'S' { format!("set_of(c[{at}])") } else { format!("c[{at}]") };
@@ -148,4 +116,15 @@ fn generated_builtin_calls_agree_with_opa() {
         differences.extend(found.into_iter().take(3));
     }
     assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+/// OPA cannot print these numbers, only compute with them.
+#[test]
+fn hexadecimal_floats_are_the_numbers_that_opa_takes_them_for() {
+    let (opa, module) = (Opa::start(Dialect::V0), "package p\nout := [[t, to_number(t) * 1] | t := input[_]]");
+    assert_eq!(opa.load(module), None);
+    let texts = "0x1p4 0X1.8P-1 -0x_1_0p+2 +0x.8p0 0xAp0 0x10 0xp1 0x1p 0x1p9999 0x1_p1 0x+1p1 x 0x1.2.3p0";
+    let input = json!(texts.split(' ').collect::<Vec<_>>()).to_string();
+    let (ours, theirs) = (ours(module, Dialect::V0, &input), opa.evaluate(&input));
+    assert!(ours.agrees_with(&theirs) && format!("{ours:?}").contains("0.75"), "{ours:?}\n{theirs:?}");
 }

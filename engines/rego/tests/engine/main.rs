@@ -2,6 +2,7 @@
 
 mod cases;
 mod differential;
+mod fuzz;
 mod language;
 mod lookups;
 mod memory;

@@ -167,3 +167,11 @@ fn a_grouping_comprehension_searches_only_a_few_times() {
     assert!(log.lines().count() <= 10 * hosts.len(), "{} steps", log.lines().count());
     assert_eq!(messages((step, log)), ["twice"]);
 }
+
+#[test]
+fn a_number_of_any_spelling_is_json_in_the_details() {
+    let rule = r#"violation[{"msg": "a", "details": [to_number(t) | t := input.parameters[_]]}] { true }"#;
+    let (mut engine, id) = engine_with(rule, r#"["007", "+1", "-.5", "2.", "1.50"]"#, "{}");
+    let expected = Violation { message: "a".into(), details: "[7,1,-0.5,2,1.50]".into() };
+    assert_eq!(engine.review(id, Vec::new()).0.unwrap(), Step::Done(vec![expected]));
+}

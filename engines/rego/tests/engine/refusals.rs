@@ -83,7 +83,8 @@ fn a_template_may_import_and_read_only_what_gatekeeper_allows() {
     let entry = "package p\nimport data.lib.a\nviolation[1] { a.f(data.inventory) }";
     load(Dialect::V0, &[entry, "package lib.a\nf(x) { x }"]).unwrap();
     let error = load(Dialect::V0, &[entry, "\npackage a\nf(x) { x }"]).unwrap_err();
-    assert!(error.to_string().starts_with("m1:2:9: a library's package must be below `lib`"), "{error}");
+    assert_eq!((&*error.file, error.line, error.column), ("m1", 2, 9));
+    assert!(error.message.starts_with("a library's package must be below `lib`"), "{error}");
     assert!(load(Dialect::V0, &["package p\ndeny[1]"]).unwrap_err().message.contains("must define `violation`"));
 }
 

@@ -3,7 +3,7 @@
 use lexopt::{Arg, Parser, ValueExt};
 use serde_json::{Value, json};
 use witgate_semantics::{
-    names::{is_namespace, quoted},
+    names::{is_label, quoted},
     request::Operation,
 };
 
@@ -74,7 +74,7 @@ impl Options {
     }
 
     fn settle(mut self) -> Result<Self> {
-        if !is_namespace(&self.namespace) {
+        if !is_label(&self.namespace) {
             return Err(format!("--namespace: {} cannot name a namespace", quoted(&self.namespace)));
         }
         if self.old_object.is_some() && *self.operation.get_or_insert(Operation::Update) != Operation::Update {

@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Random;
 
 /// Each builtin with a letter for each argument. [`one`] says what the letters mean.
-pub(super) const SIGNATURES: &str = "
+pub(crate) const SIGNATURES: &str = "
     plus:nn minus:nn minus:SS mul:nn div:nn rem:nn lt:nn equal:nn gte:vv abs:n round:n ceil:n floor:n sum:N product:N max:a
     min:a sort:a to_number:q format_int:nb numbers.range:ii numbers.range_step:iii bits.and:nn bits.or:nn bits.xor:nn
     bits.negate:n bits.lsh:ni bits.rsh:ni count:s count:v all:a any:a type_name:v cast_array:S cast_set:a cast_string:v
@@ -26,7 +26,7 @@ pub(super) const SIGNATURES: &str = "
     time.add_date:ziii";
 
 /// A JSON array of arguments. Now and then one is of any type.
-pub(super) fn draw(random: &mut Random, kinds: &str) -> String {
+pub(crate) fn draw(random: &mut Random, kinds: &str) -> String {
     let arguments: Vec<_> =
         kinds.chars().map(|kind| if random.one_in(30) { one(random, 'v') } else { one(random, kind) }).collect();
     format!("[{}]", arguments.join(","))
@@ -82,9 +82,12 @@ fn one(random: &mut Random, kind: char) -> String {
             r"a a b . * + ? *? | ( ) (a) (?:b|) (?i)a (?s). (?P<n>.) ^ $ \d \w \W \s \b \pL \p{Lu} \. \/ \- \z \Qa.\E \x41 \101 \e {2} {1,} {,2} { } [ ] [a-c] [^a] [\w-] [[:alpha:]] [a&&b] []] - é",
         ),
         't' => joined(random, 3, "x $1 ${1} $0 $n ${n} $$ $ $9 ${"),
-        // OPA's matcher errs on some patterns that mix `*` with `?` or a class.
+        // OPA's matcher errs on some patterns that mix `*` with `?` or a class, or that have three in a row.
         'g' if random.one_in(2) => joined(random, 4, "a a b . / ? [ab] [!a] [a-c] \\*"),
-        'g' => joined(random, 4, "a a b . / * * ** {a,b} {ab,c} \\*"),
+        'g' => match joined(random, 4, "a a b . / * * ** {a,b} {ab,c} \\*") {
+            pattern if pattern.contains("***") => one(random, 'g'),
+            pattern => pattern,
+        },
         'd' => random.pick(r#"[] ["."] ["/"] [".","/"] null ["ab"]"#).to_owned(),
         'j' if random.one_in(2) => json!(one(random, 'v')).to_string(),
         'j' => joined(random, 4, r#"[ ] { } , : ~ 1 01 1.50 -0 1e5 "a" "\u00e9\n" "\ud83d\ude00" "\ud83d" "\x" tru"#),

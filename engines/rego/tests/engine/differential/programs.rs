@@ -5,7 +5,7 @@ use witgate_rego::Dialect;
 use super::Random;
 
 /// Its rule `out` shows the values of the others, in Rego's notation so that sets differ from arrays.
-pub(super) fn module(random: &mut Random, dialect: Dialect) -> String {
+pub(crate) fn module(random: &mut Random, dialect: Dialect) -> String {
     let mut writer = Writer {
         random,
         v1: dialect == Dialect::V1,

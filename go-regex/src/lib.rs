@@ -1,14 +1,32 @@
-//! Go's regular expression syntax (RE2), rewritten for the `regex` crate.
+//! Go's regular expression syntax (RE2), rewritten for the crates `regex` and `regex-lite`.
 //!
-//! The two look alike but differ in what `\d`, `\w`, `\s` and `\b` match, in what is literal, and in what is an error.
+//! They look alike, but differ in what `\d`, `\w`, `\s` and `\b` match, in what is literal, and in what is an error.
+//! The time taken is linear in the pattern.
 
-use std::fmt::Write;
+use std::{collections::BTreeSet, fmt::Write};
 
 const MAX_REPEAT: u32 = 1000;
+const POSIX_CLASSES: &str = "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit";
 
-/// `None` if Go would refuse the pattern. Some that it would refuse are left for the `regex` crate to refuse.
-pub(super) fn translate(pattern: &str) -> Option<String> {
-    let mut translator = Translator { rest: pattern, out: String::new() };
+/// Why Go would refuse a pattern. It does not quote the pattern, which may come from a Secret.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("a repetition has nothing to repeat")]
+    Operand,
+    #[error("a repetition's counts must be in order, and at most {MAX_REPEAT}")]
+    Count,
+    #[error("a group starts with a name or flags that Go's syntax does not have")]
+    Group,
+    #[error("an escape sequence is unknown or incomplete")]
+    Escape,
+    #[error("a character class is not closed, or holds an invalid range or name")]
+    Class,
+}
+
+/// Some patterns that Go would refuse, such as those with unbalanced parentheses, are left for the crate to refuse.
+pub fn translate(pattern: &str) -> Result<String, Error> {
+    let after_last_name = pattern.rfind(":]").map_or(usize::MAX, |at| pattern.len() - at);
+    let mut translator = Translator { rest: pattern, out: String::new(), names: BTreeSet::new(), after_last_name };
     // Whether there is something to repeat, and whether that is itself a repetition.
     let (mut operand, mut repeated) = (false, false);
     while let Some(c) = translator.next() {
@@ -18,25 +36,30 @@ pub(super) fn translate(pattern: &str) -> Option<String> {
             _ => None,
         };
         if let Some(repetition) = repetition {
-            (operand && !repeated).then_some(())?;
+            (operand && !repeated).then_some(()).ok_or(Error::Operand)?;
             let lazy = if translator.eat("?") { "?" } else { "" };
             translator.out.extend([&repetition, lazy]);
             repeated = true;
             continue;
         }
-        (operand, repeated) = (!matches!(c, '(' | '|'), false);
+        let written = translator.out.len();
         match c {
-            '(' => translator.group()?,
-            '[' => translator.class()?,
-            '\\' => translator.escape()?,
+            '(' => translator.group().ok_or(Error::Group)?,
+            '[' => translator.class().ok_or(Error::Class)?,
+            '\\' => translator.escape().ok_or(Error::Escape)?,
             ')' | '|' | '.' | '^' | '$' => translator.out.push(c),
             _ => write_literal(&mut translator.out, c),
         }
+        // `\Q\E` and `(?)` stand for nothing.
+        if translator.out.len() > written {
+            (operand, repeated) = (!matches!(c, '(' | '|'), false);
+        }
     }
-    Some(translator.out)
+    Ok(translator.out)
 }
 
-pub(super) fn write_literal(out: &mut String, c: char) {
+/// Writes what matches `c` alone, in a class or outside one, in Go's syntax and the crates' alike.
+pub fn write_literal(out: &mut String, c: char) {
     if c.is_ascii_alphanumeric() {
         out.push(c);
     } else {
@@ -44,9 +67,17 @@ pub(super) fn write_literal(out: &mut String, c: char) {
     }
 }
 
+/// What a group that the pattern calls `name` is called in the translation. Only Go lets a name start with a digit.
+pub fn group_name(name: &str) -> String {
+    [if name.starts_with(|first: char| first.is_ascii_digit()) { "_." } else { "" }, name].concat()
+}
+
 struct Translator<'a> {
     rest: &'a str,
     out: String,
+    names: BTreeSet<&'a str>,
+    /// Bytes from the last `:]` to the end of the pattern.
+    after_last_name: usize,
 }
 
 impl<'a> Translator<'a> {
@@ -68,7 +99,7 @@ impl<'a> Translator<'a> {
     }
 
     /// After `{`: a counted repetition, or nothing if the brace is literal.
-    fn counts(&mut self) -> Option<Option<String>> {
+    fn counts(&mut self) -> Result<Option<String>, Error> {
         let length = self.rest.bytes().take_while(|byte| matches!(byte, b'0'..=b'9' | b',')).count();
         let (inside, rest) = self.rest.split_at(length);
         let is_count = |text: &str| !text.is_empty() && !text.contains(',') && (text == "0" || !text.starts_with('0'));
@@ -77,20 +108,22 @@ impl<'a> Translator<'a> {
             (least, least)
         });
         if !rest.starts_with('}') || !is_count(least) || !is_count(most) {
-            return Some(None);
+            return Ok(None);
         }
         self.rest = &rest[1..];
-        let (least, most) = (least.parse::<u32>().ok()?, most.parse().ok()?);
-        (least <= most && most <= MAX_REPEAT).then(|| Some(format!("{{{inside}}}")))
+        let [least, most] = [least, most].map(|count| count.parse().unwrap_or(u32::MAX));
+        (least <= most && most <= MAX_REPEAT).then(|| Some(format!("{{{inside}}}"))).ok_or(Error::Count)
     }
 
     fn group(&mut self) -> Option<()> {
         if self.eat("?P<") || self.eat("?<") {
             let name = self.until(">")?;
             (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')).then_some(())?;
-            // Go allows names that the crate does not: those that start with a digit, and repeats.
-            let opening = format!("(?P<{}>", group_name(name));
-            self.out.push_str(if self.out.contains(&opening) { "(" } else { &opening });
+            self.out.push('(');
+            // Only Go lets a name repeat.
+            if self.names.insert(name) {
+                self.out.extend(["?P<", &group_name(name), ">"]);
+            }
         } else if self.eat("?") {
             let length = self.rest.find([':', ')'])?;
             let (flags, rest) = self.rest.split_at(length + 1);
@@ -113,41 +146,47 @@ impl<'a> Translator<'a> {
         if self.eat("Q") {
             let quoted = self.until("\\E").unwrap_or_else(|| std::mem::take(&mut self.rest));
             quoted.chars().for_each(|c| write_literal(&mut self.out, c));
-        } else if !self.named_class()? {
+        } else if let Some(members) = self.named_class()? {
+            self.out.extend(["[", &members, "]"]);
+        } else {
             let c = self.escaped_character()?;
             write_literal(&mut self.out, c);
         }
         Some(())
     }
 
-    /// After a backslash: writes a class such as `\d` or `\p{Greek}`, and says whether there was one.
-    fn named_class(&mut self) -> Option<bool> {
+    /// After a backslash: the members of a class such as `\d` or `\p{Greek}`, if there is one. They hold no class in
+    /// brackets, which `regex-lite` cannot nest.
+    fn named_class(&mut self) -> Option<Option<String>> {
         let letter = self.rest.chars().next()?;
         if !"dswpDSWP".contains(letter) {
-            return Some(false);
+            return Some(None);
         }
         self.next();
-        let mut negated = letter.is_ascii_uppercase();
-        let members = match letter.to_ascii_lowercase() {
-            'd' => "0-9".to_owned(),
+        Some(Some(match letter {
+            'd' => "[:digit:]".to_owned(),
+            'D' => "[:^digit:]".to_owned(),
+            'w' => "[:word:]".to_owned(),
+            'W' => "[:^word:]".to_owned(),
             's' => r"\t\n\f\r\x20".to_owned(),
-            'w' => "0-9A-Za-z_".to_owned(),
+            'S' => r"[:^space:]\v".to_owned(),
             _ => {
                 let name = if self.eat("{") { self.until("}")?.to_owned() } else { self.next()?.to_string() };
-                negated ^= name.starts_with('^');
-                format!("\\p{{{}}}", name.strip_prefix('^').unwrap_or(&name))
+                let letter = if (letter == 'P') != name.starts_with('^') { 'P' } else { 'p' };
+                format!("\\{letter}{{{}}}", name.strip_prefix('^').unwrap_or(&name))
             }
-        };
-        self.out.extend([if negated { "[^" } else { "[" }, &members, "]"]);
-        Some(true)
+        }))
     }
 
     fn escaped_character(&mut self) -> Option<char> {
+        let number = |digits: &str, radix| {
+            char::from_u32(u32::from_str_radix(digits, radix).ok().filter(|_| !digits.starts_with('+'))?)
+        };
         let octal = self.rest.bytes().take(3).take_while(|byte| matches!(byte, b'0'..=b'7')).count();
         let (digits, radix) = if octal > 1 || self.rest.starts_with('0') {
             (self.rest.split_at(octal).0, 8)
         } else if self.eat("x{") {
-            return char::from_u32(u32::from_str_radix(self.until("}")?, 16).ok()?);
+            return number(self.until("}")?, 16);
         } else if self.eat("x") {
             (self.rest.get(..2)?, 16)
         } else {
@@ -157,7 +196,7 @@ impl<'a> Translator<'a> {
             };
         };
         self.rest = &self.rest[digits.len()..];
-        char::from_u32(u32::from_str_radix(digits, radix).ok()?)
+        number(digits, radix)
     }
 
     fn class(&mut self) -> Option<()> {
@@ -165,14 +204,17 @@ impl<'a> Translator<'a> {
         self.out.push_str(opening);
         let mut first = true;
         while std::mem::take(&mut first) || !self.eat("]") {
-            if self.rest.starts_with("[:") && self.rest[2..].contains(":]") {
-                let name = &self.until(":]")?[2..];
-                regex_knows(name.trim_start_matches('^')).then_some(())?;
-                _ = write!(self.out, "[:{name}:]");
+            if self.rest.len().saturating_sub(2) >= self.after_last_name && self.eat("[:") {
+                let name = self.until(":]")?;
+                POSIX_CLASSES.split(' ').find(|known| *known == name.strip_prefix('^').unwrap_or(name))?;
+                self.out.extend(["[:", name, ":]"]);
                 continue;
             }
             let before = self.rest;
-            if self.eat("\\") && self.named_class()? {
+            if self.eat("\\")
+                && let Some(members) = self.named_class()?
+            {
+                self.out.push_str(&members);
                 continue;
             }
             self.rest = before;
@@ -191,15 +233,4 @@ impl<'a> Translator<'a> {
     fn class_member(&mut self) -> Option<char> {
         if self.eat("\\") { self.escaped_character() } else { self.next() }
     }
-}
-
-/// What a group that the pattern calls `name` is called in the translation.
-pub(super) fn group_name(name: &str) -> String {
-    format!("_{name}")
-}
-
-fn regex_knows(class: &str) -> bool {
-    "alnum alpha ascii blank cntrl digit graph lower print punct space upper word xdigit"
-        .split(' ')
-        .any(|name| name == class)
 }
