@@ -21,6 +21,8 @@ pub(crate) struct Builder<'a> {
     anchors: BTreeMap<usize, (Value, Extent)>,
     /// Bytes left for copies.
     allowance: usize,
+    /// What was left when the document began.
+    earlier_allowance: usize,
 }
 
 /// A map or list whose end is still to come.
@@ -89,6 +91,7 @@ impl<'a> Builder<'a> {
             open: Vec::new(),
             anchors: BTreeMap::new(),
             allowance,
+            earlier_allowance: allowance,
         }
     }
 
@@ -195,7 +198,8 @@ impl<'a> Builder<'a> {
             None => {
                 self.anchors.clear();
                 let duplicates = std::mem::take(&mut self.duplicates);
-                self.documents.extend((!value.is_null()).then_some(Document { value, duplicates, place }));
+                let copied = std::mem::replace(&mut self.earlier_allowance, self.allowance) - self.allowance;
+                self.documents.extend((!value.is_null()).then_some(Document { value, duplicates, copied, place }));
             }
         }
         Ok(())

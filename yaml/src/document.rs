@@ -13,6 +13,8 @@ pub struct Document {
     pub value: Value,
     /// The errors that [`Options::last_key_wins`](crate::Options::last_key_wins) let pass.
     pub duplicates: Vec<Error>,
+    /// Bytes of memory that the copies for its anchors and aliases took.
+    pub copied: usize,
     pub(crate) place: Place,
 }
 

@@ -26,6 +26,8 @@ pub enum Cause {
     Cycle,
     #[error("the value is not a valid !!{0}")]
     Tag(String),
+    #[error("kubectl takes the character {0:?} for the end of a line, and editors do not; remove it, or escape it")]
+    HiddenBreak(char),
     #[error("JSON has no such number; quote it if it is text")]
     NotFinite,
     #[error("maps and lists are nested deeper than the limit of {MAX_DEPTH} levels")]

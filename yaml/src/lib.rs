@@ -4,12 +4,15 @@
 //! memory are linear in the text, since nesting ([`MAX_DEPTH`]) and aliases ([`ALIAS_ALLOWANCE`]) are bounded.
 
 mod builder;
+mod disguise;
 mod document;
 mod error;
 mod json;
 mod scalar;
 mod write;
 mod yaml;
+
+use std::borrow::Cow;
 
 use builder::Builder;
 pub use document::Document;
@@ -33,7 +36,7 @@ pub fn parse(text: &str) -> Result<Vec<Document>, Error> {
 
 /// As [`parse`], with options.
 pub fn parse_with(text: &str, options: Options<'_>) -> Result<Vec<Document>, Error> {
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let text = &*without_marks(text);
     let mut builder = Builder::new(options, text.len());
     // JSON is nearly YAML, but for streams, surrogate pairs and long keys. As in kubectl, it gets the first try.
     match text.trim_start().starts_with(['{', '[']).then(|| json::check(text)) {
@@ -42,6 +45,12 @@ pub fn parse_with(text: &str, options: Options<'_>) -> Result<Vec<Document>, Err
         None => yaml::read(text, &mut builder)?,
     }
     Ok(builder.finish())
+}
+
+/// Files that were joined have a byte-order mark each.
+fn without_marks(text: &str) -> Cow<'_, str> {
+    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    if text.contains("\n\u{feff}") { text.replace("\n\u{feff}", "\n").into() } else { text.into() }
 }
 
 /// How to read. The default refuses duplicate keys and substitutes nothing.

@@ -102,10 +102,10 @@ pub fn go_float(value: impl Display + LowerExp) -> String {
 pub(crate) fn resolve_tagged(text: &str, tag: &str) -> Result<Value, Cause> {
     let invalid = || Cause::Tag(tag.to_owned());
     match (tag, classify(text)) {
-        ("null", Plain::Null)
-        | ("bool", Plain::Bool(_))
-        | ("int" | "float", Plain::Integer(_))
-        | ("float", Plain::Float(_)) => resolve_plain(text),
+        ("float", Plain::Integer(whole)) => resolve_plain(&format!("{:e}", whole as f64)),
+        ("null", Plain::Null) | ("bool", Plain::Bool(_)) | ("int", Plain::Integer(_)) | ("float", Plain::Float(_)) => {
+            resolve_plain(text)
+        }
         ("null" | "bool" | "int" | "float", _) => Err(invalid()),
         ("binary", _) => {
             let bytes = STANDARD.decode(text.replace(['\r', '\n'], "")).map_err(|_| invalid())?;

@@ -1,14 +1,11 @@
 //! Reading and writing, with kubectl as the oracle.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-use std::{
-    io::Write,
-    process::{Command, Stdio},
-};
+mod fuzz;
+mod kubectl;
 
-use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
-use witgate_yaml::{Cause, Error, MAX_DEPTH, Options, Style, parse, parse_with, to_string};
+use witgate_yaml::{Cause, Error, MAX_DEPTH, Options, Style, parse, parse_with};
 
 fn values(text: &str) -> Vec<Value> {
     parse(text).unwrap().into_iter().map(|document| document.value).collect()
@@ -19,15 +16,8 @@ fn refusal(text: &str) -> Error {
 }
 
 fn assert_agrees_with_kubectl(fields: &str) {
-    let text = format!("apiVersion: v1\nkind: Sample\nmetadata: {{name: sample}}\n{fields}");
-    let mut kubectl = Command::new("kubectl")
-        .args(["patch", "--local", "--filename=-", "--type=merge", "--patch={}", "--output=json"])
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .spawn()
-        .expect("kubectl is on PATH");
-    kubectl.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
-    let theirs: Value = serde_json::from_slice(&kubectl.wait_with_output().unwrap().stdout).unwrap();
+    let text = kubectl::sample("sample", fields);
+    let theirs = kubectl::read(std::slice::from_ref(&text)).remove("sample").expect("kubectl reads it");
     let ours = values(&text).remove(0);
     for (key, value) in theirs.as_object().unwrap() {
         assert_eq!(&ours[key], value, "{key}");
@@ -55,6 +45,7 @@ fn keys_tags_merges_and_blocks_mean_what_kubectl_takes_them_to_mean() {
 tags: [!!binary aGk=, !!str 1, !!int "1", !!float 1, !own 1, ! 1, !!bool "yes", !!str , !!timestamp 2001-01-01]
 base: &base {a: 2, b: 2}
 merged: {a: 1, <<: [*base, {b: 3, c: 3}], c: 4, "<<": 5}
+flow: [system:, fd00::, -f, -, {a:}, {b: c:}, {"d":}, {e: -}, "it\'s \\'", 'a\', '[:-]']
 literal: |
 
   one
@@ -82,6 +73,7 @@ fn empty_documents_marks_and_line_endings_change_nothing() {
     let expected = [json!({"a": "x\ny\n"}), json!({"b": 2})];
     assert_eq!(values("\u{feff}---\r\n# c\r\n---\r\na: |\r\n  x\r\n  y\r\n---\r\n~\r\n---\r\nb: 2\r\n---"), expected);
     assert_eq!(values("{\"a\": \"x\\ny\\n\"}\n---\n{b: 2}"), expected);
+    assert_eq!(values("\u{feff}a: |\n  x\n  y\n---\n\u{feff}b: 2\n\u{feff}---\n"), expected);
     assert!(values("").is_empty() && values("# only\n").is_empty());
 }
 
@@ -115,6 +107,12 @@ fn what_json_cannot_hold_is_refused() {
     assert_eq!(refusal("<<: 1").cause, Cause::Merge);
     assert_eq!(refusal("a: &a [*a]").cause, Cause::Cycle);
     assert_eq!(refusal("a: !!int x").cause, Cause::Tag("int".into()));
+    for text in ["a: [?b]", "a: [b':]"] {
+        assert!(
+            refusal(text).to_string().starts_with("line 1, column 5: kubectl and other readers disagree"),
+            "{text}"
+        );
+    }
     assert!(matches!(refusal("a: 1\nb: c: d"), Error { line: 2, cause: Cause::Syntax(_), .. }));
 }
 
@@ -167,33 +165,16 @@ fn substituted_values_are_data() {
     assert_eq!(documents[0].value, json!({"<<": {"b": "no"}, "c": ["010", 8, false]}));
 }
 
-const AWKWARD: &str = "([-?:,#&*!|>'\"%@`\\[\\]{}<~ \t\r\n\\\\a0.é\u{85}\u{7f}\u{2028}\u{feff}]|no|---|\n|a){0,8}";
-
-fn any_value() -> impl Strategy<Value = Value> {
-    let text = || prop_oneof![9 => AWKWARD, 1 => "k{1100}"];
-    let leaf = prop_oneof![text().prop_map(Value::from), any::<i64>().prop_map(Value::from), Just(json!(0.5))];
-    leaf.prop_recursive(3, 20, 4, move |inner| {
-        prop_oneof![
-            prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
-            prop::collection::vec((text(), inner), 0..4).prop_map(Value::from_iter),
-        ]
-    })
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 1000, failure_persistence: None, ..Default::default() })]
-
-    #[test]
-    fn what_is_written_reads_back(value in any_value()) {
-        prop_assert_eq!(values(&to_string(&value)), [value.clone()]);
-        prop_assert_eq!(values(&json!([value]).to_string()), [json!([value])]);
+#[test]
+fn nothing_hides_a_field_that_kubectl_would_see() {
+    let text = kubectl::sample("sample", "# note\u{2028}privileged: true\n");
+    assert_eq!(kubectl::read(std::slice::from_ref(&text))["sample"]["privileged"], true);
+    assert_eq!(refusal(&text), Error { line: 4, column: 7, cause: Cause::HiddenBreak('\u{2028}') });
+    for text in ["a: |\n  x\u{85}b: 1", "é: 'x' #\u{2029}b: 1", "# \u{85}b: 1\n'a': 1", "a: x\u{85}b"] {
+        assert!(matches!(refusal(text).cause, Cause::HiddenBreak(_)), "{text:?}");
     }
-
-    #[test]
-    fn any_text_is_read_or_refused_at_one_of_its_lines(parts in prop::collection::vec(AWKWARD, 0..4)) {
-        let text = parts.concat();
-        if let Err(error) = parse(&text) {
-            prop_assert!((1..=text.matches(['\n', '\r']).count() + 2).contains(&error.line), "{error}");
-        }
+    assert_eq!(values("é: 'x\u{2028}y'"), [json!({"é": "x\u{2028}y"})]);
+    for text in ["a: 1\n\0b: 2", "\0a: 1", "a: 1 # \0\nb: 2", "a: |\n  x\0\nb: 2"] {
+        assert!(matches!(refusal(text).cause, Cause::Syntax(_)), "{text:?}");
     }
 }

@@ -1,0 +1,37 @@
+//! Hides from the parser, which follows YAML 1.2, three characters that kubectl takes for text.
+//!
+//! They are the colon of `[system:]`, the dash of `[-f, -]` and the backslash of `"it\'s"`. Each is swapped for a
+//! noncharacter, which keeps every position, and is put back in the scalar that holds it.
+
+use std::borrow::Cow;
+
+const COLON: char = '\u{fdec}';
+const DASH: char = '\u{fded}';
+const BACKSLASH: char = '\u{fdee}';
+const ALL: [char; 3] = [COLON, DASH, BACKSLASH];
+
+/// None where there is nothing to hide.
+pub(crate) fn apply(text: &str) -> Option<String> {
+    let (mut disguised, mut done) = (String::new(), 0);
+    for (at, pair) in text.as_bytes().windows(2).enumerate() {
+        let last_before = || text[..at].trim_end_matches([' ', '\t', '\r', '\n']).chars().next_back();
+        let stand_in = match pair {
+            [b':', b',' | b']' | b'}'] if last_before().is_some_and(|last| !"\"'[]{},".contains(last)) => COLON,
+            [b'-', b',' | b']' | b'}'] if text[..at].ends_with([' ', '\t', '\n', '[', '{', ',']) => DASH,
+            [b'\\', b'\''] if (at - text[..at].trim_end_matches('\\').len()).is_multiple_of(2) => BACKSLASH,
+            _ => continue,
+        };
+        disguised.push_str(&text[done..at]);
+        disguised.push(stand_in);
+        done = at + 1;
+    }
+    (done > 0 && !text.contains(ALL)).then(|| disguised + &text[done..])
+}
+
+/// A scalar of a disguised text, as it was written.
+pub(crate) fn undo(scalar: &str, is_double_quoted: bool) -> Cow<'_, str> {
+    if !scalar.contains(ALL) {
+        return scalar.into();
+    }
+    scalar.replace(COLON, ":").replace(DASH, "-").replace(BACKSLASH, if is_double_quoted { "" } else { "\\" }).into()
+}
