@@ -5,6 +5,8 @@
 //! one verdict. Everything here is a pure function that builds for Wasm: no clock, thread, file or Kubernetes client.
 
 mod files;
+#[cfg(test)]
+mod fuzz;
 pub mod kubernetes;
 mod lookup;
 pub mod names;
@@ -34,5 +36,10 @@ pub struct InvalidSpec {
 impl InvalidSpec {
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
         Self { field: field.into(), problem: problem.into() }
+    }
+
+    /// Whether the fault is a field that its schema does not name.
+    pub fn is_unknown_field(&self) -> bool {
+        self.problem.starts_with("unknown field")
     }
 }

@@ -53,7 +53,7 @@ impl Lookup {
         };
         valid(Some(api_version), names::is_api_version, "an apiVersion")?;
         valid(Some(kind), names::is_kind, "a kind")?;
-        valid(namespace.as_ref(), |name| name.is_empty() || names::is_namespace(name), "a namespace")?;
+        valid(namespace.as_ref(), |name| name.is_empty() || names::is_label(name), "a namespace")?;
         valid(name.as_ref(), names::is_object_name, "an object's name")?;
         valid(label_selector.as_ref(), |text| text.len() <= LONGEST_SELECTOR, "a label selector")?;
         if name.is_some() && label_selector.is_some() {

@@ -114,7 +114,7 @@ fn read(text: &str) -> Result<(Head, Value), String> {
         name: field("metadata.name", if is_rbac { names::is_rbac_name } else { names::is_object_name })?,
     };
     if !object["metadata"]["namespace"].is_null() {
-        field("metadata.namespace", |name| name.is_empty() || names::is_namespace(name))?;
+        field("metadata.namespace", |name| name.is_empty() || names::is_label(name))?;
     }
     Ok((head, object))
 }

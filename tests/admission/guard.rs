@@ -147,3 +147,27 @@ async fn a_tenant_cannot_write_a_status_or_a_cluster_kind() {
     mentions(&tenant.kubectl(forge).await.failure(), &["forbidden"]);
     refused(tenant.create(for_cluster(rego("wide", NO_BAD_LABEL), "default")).await, &["forbidden"]);
 }
+
+#[tokio::test]
+async fn a_misspelt_field_is_refused_to_a_client_that_does_not_ask_for_strictness() {
+    let cluster = TestCluster::shared().await;
+    let tenant = cluster.tenant("lax").await;
+    let sound = rego("labels", NO_BAD_LABEL);
+    let slip = |patch| with(sound.clone(), patch);
+    let narrowed = json!({"labelSelector": {"matchLabel": {"a": "b"}}});
+    let for_each = json!({"source": {"jinja": ""}, "serviceAccountName": "default", "foreach": {}});
+    for (slip, cause) in [
+        (
+            slip(json!({"spec": {"match": narrowed}})),
+            "spec.match.labelSelector.matchLabel: unknown field; did you mean",
+        ),
+        (slip(json!({"spec": {"match": {"kinds": [{"kind": "Pod"}]}}})), "spec.match.kinds[0].kind: unknown field"),
+        (slip(json!({"match": {"name": "a"}})), "match: unknown field"),
+        (slip(json!({"spec": {"match": null, "parameters": {"match": {"name": "a"}}}})), "indented too far"),
+        (template("each", for_each), "did you mean \"forEach\""),
+    ] {
+        refused(tenant.create(slip).await, &[cause]);
+    }
+    enforce(&cluster, &tenant, sound).await;
+    refused(tenant.patch(API, "WasmPolicy", "labels", json!({"action": "warn"})).await, &["action: unknown field"]);
+}

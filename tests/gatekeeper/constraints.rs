@@ -128,3 +128,20 @@ async fn what_could_never_run_is_refused_with_its_place() {
         assert_says(&cluster.admin().kubectl(["apply", "-f", file.to_str().unwrap()]).await.failure(), &[cause]);
     }
 }
+
+#[tokio::test]
+async fn a_slip_that_would_widen_a_match_is_refused_without_strict_validation() {
+    let cluster = TestCluster::shared().await;
+    enforce(&cluster, &template("Lax", NO_BAD)).await;
+    let sound = constraint("Lax", "lax", &["nowhere"]);
+    let apply_laxly = async |object: &Value| {
+        let file = cluster.file("lax.json", object.to_string());
+        cluster.admin().kubectl(["apply", "--validate=false", "-f", file.to_str().unwrap()]).await
+    };
+    let misspelt = with(sound.clone(), "spec.match.excludedNamespace", json!(["a"]));
+    assert_says(&apply_laxly(&misspelt).await.failure(), &["did you mean \"excludedNamespaces\""]);
+    apply_laxly(&sound).await.success();
+    assert_says(&apply_laxly(&misspelt).await.failure(), &["did you mean \"excludedNamespaces\""]);
+    let scoped = with(sound, "spec.match.scope", json!("namespaced"));
+    assert_says(&apply(&cluster, &scoped).await.unwrap_err().message, &["did you mean \"Namespaced\""]);
+}

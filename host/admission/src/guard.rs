@@ -14,7 +14,9 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use witgate_api::{
     model::{Id, Owner, Point, Policy, Principal, Source, Template},
-    resources::{Action, ChunkSpec, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec},
+    resources::{
+        Action, ChunkSpec, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields,
+    },
 };
 use witgate_cluster::explain;
 use witgate_evaluate::{Code, LoadError, Waiver};
@@ -37,9 +39,11 @@ const WATCH_LAG: Duration = Duration::from_millis(250);
 /// The warnings for a write that may go ahead.
 pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<String>, Refusal> {
     let (object, old) = (request.object()?, request.old_object()?);
+    refuse_any(unknown_fields(&object))?;
     if old.as_ref().is_some_and(|old| old["spec"] == object["spec"]) {
         return Ok(Vec::new());
     }
+    refuse_any(witgate_compat::slips(&object))?;
     let kind = request.kind.kind.as_str();
     // The kind decides whose it is, whatever the request says.
     let namespace = (kind.starts_with("Wasm")).then(|| request.namespace.clone().unwrap_or_default());
@@ -61,6 +65,11 @@ pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<Stri
         guard.count(counted).await?;
     }
     Ok(guard.warnings)
+}
+
+fn refuse_any(faults: Vec<InvalidSpec>) -> Result<(), Refusal> {
+    let causes: Vec<_> = faults.iter().map(ToString::to_string).collect();
+    if causes.is_empty() { Ok(()) } else { Err(Refusal::invalid(causes.join("; "))) }
 }
 
 struct Guard<'a> {

@@ -8,7 +8,6 @@ mod connect;
 mod discovery;
 mod events;
 mod mode;
-pub mod names;
 pub mod survey;
 mod watch;
 
@@ -18,3 +17,4 @@ pub use discovery::{DiscoveryError, Resource};
 pub use events::{Event, Events, Severity};
 pub use mode::Mode;
 pub use watch::{Change, Key, identity, read_identity, watch};
+pub use witgate_semantics::names;

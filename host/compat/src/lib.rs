@@ -5,6 +5,7 @@
 
 mod constraint;
 mod crd;
+mod kinds;
 mod location;
 mod matching;
 pub mod migration;
@@ -13,15 +14,19 @@ pub mod nco;
 mod parameters;
 mod rule;
 mod settings;
+mod slips;
 mod template;
 
 pub use constraint::{InvalidConstraint, outline, point_name};
+pub use kinds::check_type;
 pub use mutator::mutator;
 pub use rule::expansion;
 use serde_json::Value;
 pub use settings::{Provider, Settings, config, provider, required_sync, sync_set};
+pub use slips::slips;
 pub use template::{ConstraintTemplate, Engines};
 use witgate_api::resources::InvalidSpec;
+use witgate_semantics::names::is_subdomain;
 
 pub const TEMPLATES_GROUP: &str = "templates.gatekeeper.sh";
 pub const CONSTRAINTS_GROUP: &str = "constraints.gatekeeper.sh";
@@ -31,20 +36,6 @@ pub const CONFIG_GROUP: &str = "config.gatekeeper.sh";
 pub const SYNC_SET_GROUP: &str = "syncset.gatekeeper.sh";
 pub const EXTERNAL_DATA_GROUP: &str = "externaldata.gatekeeper.sh";
 pub const STATUS_GROUP: &str = "status.gatekeeper.sh";
-/// Every API group of Gatekeeper's, whether or not it is read here.
-pub const GROUPS: [&str; 11] = [
-    TEMPLATES_GROUP,
-    CONSTRAINTS_GROUP,
-    MUTATIONS_GROUP,
-    EXPANSION_GROUP,
-    CONFIG_GROUP,
-    "connection.gatekeeper.sh",
-    EXTERNAL_DATA_GROUP,
-    "gvkmanifest.gatekeeper.sh",
-    STATUS_GROUP,
-    SYNC_SET_GROUP,
-    "test.gatekeeper.sh",
-];
 /// A Namespace with this label is left alone by Gatekeeper's kinds at the webhooks.
 pub const IGNORE_LABEL: &str = "admission.gatekeeper.sh/ignore";
 /// The one target that a ConstraintTemplate may have.
@@ -67,17 +58,14 @@ fn version<'a>(object: &'a Value, group: &str, versions: &[&str]) -> Result<&'a 
 /// Gatekeeper puts names into labels, which bounds their length.
 fn name(object: &Value) -> Result<String, Faults> {
     let name = object["metadata"]["name"].as_str().unwrap_or_default();
-    if name.len() > 63 || !name.split('.').all(is_dns_label) {
+    if name.len() > 63 || !is_subdomain(name) {
         let rule = "up to 63 lower-case letters, digits, dots and dashes, with a letter or digit at each end";
         return refuse("metadata.name", format!("expected {rule}, found {name:?}"));
     }
     Ok(name.to_owned())
 }
 
-fn is_dns_label(text: &str) -> bool {
-    let allowed = |character: char| matches!(character, 'a'..='z' | '0'..='9' | '-');
-    !text.is_empty() && text.chars().all(allowed) && !text.starts_with('-') && !text.ends_with('-')
-}
-
+#[cfg(test)]
+mod fuzz;
 #[cfg(test)]
 mod tests;

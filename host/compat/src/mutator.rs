@@ -17,7 +17,7 @@ use crate::{
     rule::{self, ApplyTo},
 };
 
-const KINDS: [&str; 4] = ["Assign", "AssignImage", "AssignMetadata", "ModifySet"];
+pub(crate) const KINDS: [&str; 4] = ["Assign", "AssignImage", "AssignMetadata", "ModifySet"];
 
 #[derive(Deserialize, JsonSchema)]
 struct Resource {

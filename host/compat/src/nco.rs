@@ -4,7 +4,7 @@ mod crd;
 mod paths;
 mod wording;
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde::Deserialize;
@@ -176,11 +176,12 @@ impl Spec {
 
     /// A path that every template excludes needs no rule for each, so most configs render in one call.
     fn set_once(&self) -> Vec<FieldRule> {
-        let is_shared = |path: &&String| self.templates.iter().all(|part| part.excluded_paths.contains(path));
+        let sets: Vec<HashSet<_>> = self.templates.iter().map(|part| part.excluded_paths.iter().collect()).collect();
+        let shared = sets.into_iter().reduce(|shared, own| &shared & &own).unwrap_or_default();
         let mut excluded: Vec<_> = ALWAYS_EXCLUDED.into_iter().map(|path| (None, path)).collect();
         for (index, part) in self.templates.iter().enumerate() {
             let own = part.excluded_paths.iter().filter(|path| !ALWAYS_EXCLUDED.contains(&path.as_str()));
-            excluded.extend(own.map(|path| ((!is_shared(&path)).then_some(index), path.as_str())));
+            excluded.extend(own.map(|path| ((!shared.contains(path)).then_some(index), path.as_str())));
         }
         // The order in a set means nothing, and must not make the objects look changed.
         excluded.sort_by_key(|(file, path)| (*path, *file));

@@ -11,8 +11,13 @@ use witgate_api::{
     resources::{CelFailurePolicy, CelSource, CelValidation, NamedExpression, Operation},
     schema::{below, decode, decode_resource},
 };
+use witgate_semantics::names::is_label;
 
-use crate::{Faults, TARGET, TEMPLATES_GROUP, crd, is_dns_label, parameters, refuse};
+use crate::{Faults, TARGET, TEMPLATES_GROUP, crd, parameters, refuse};
+
+const REGO: &str = "Rego";
+const CEL: &str = "K8sNativeValidation";
+pub(crate) const ENGINES: [&str; 2] = [REGO, CEL];
 
 /// How a template's engines are chosen and run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -136,7 +141,7 @@ impl ConstraintTemplate {
         let Spec { crd: Crd { spec: CrdSpec { names, validation } }, targets } =
             decode_resource::<Resource>(object.clone())?.spec;
         let name = names.kind.to_ascii_lowercase();
-        if name.len() > 59 || !is_dns_label(&name) || !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
+        if name.len() > 59 || !is_label(&name) || !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
             return refuse("spec.crd.spec.names.kind", "expected up to 59 letters and digits, starting with a letter");
         }
         if object["metadata"]["name"] != name {
@@ -176,7 +181,7 @@ impl Target {
     /// One engine runs, whatever the order of the list.
     fn program(&self, engines: Engines) -> Result<Program, Faults> {
         if engines.cel
-            && let Some((field, source)) = self.source::<NativeSource>("K8sNativeValidation")?
+            && let Some((field, source)) = self.source::<NativeSource>(CEL)?
         {
             return Ok(source.program(&field, engines));
         }
@@ -185,7 +190,7 @@ impl Target {
             return Ok(source.program("spec.targets[0]"));
         }
         let cel = if engines.cel { " or K8sNativeValidation" } else { ", since K8sNativeValidation is switched off" };
-        match self.source::<RegoSource>("Rego")? {
+        match self.source::<RegoSource>(REGO)? {
             Some((field, source)) => Ok(source.program(&field)),
             None => refuse("spec.targets[0]", format!("expected rego, or code for the engine Rego{cel}")),
         }

@@ -14,6 +14,8 @@ mod exclusions;
 mod external;
 mod failure;
 mod finding;
+#[cfg(test)]
+mod fuzz;
 mod glob;
 mod guest;
 mod holdings;

@@ -1,7 +1,7 @@
 //! Policies that are data and not code: declarative mutators, and expansions of workloads.
 
 pub(crate) mod conflicts;
-mod edit;
+pub(crate) mod edit;
 mod expand;
 mod external;
 mod footprint;

@@ -6,6 +6,8 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::StatusCode;
 use serde_json::Value;
+use witgate_api::resources::InvalidSpec;
+use witgate_compat::CONSTRAINTS_GROUP;
 use witgate_evaluate::{Gap, Glob};
 use witgate_reconcile::Endpoint;
 use witgate_webhook::{Answer, Response, Route, request_of};
@@ -57,16 +59,30 @@ impl Route for Guard {
     }
 }
 
+/// A Constraint as its author wrote it, where a client-side apply has changed its spec. The API server has dropped any
+/// misspelt field from the object itself, unless the client asked for strict validation.
+fn applied(request: &Value) -> Option<Value> {
+    const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+    // Other clients, such as one that restores a backup, pass on a stale annotation.
+    const APPLIERS: [&str; 2] = ["kubectl-client-side-apply", "argocd-controller"];
+    let read = |part: &str| request[part]["metadata"]["annotations"][LAST_APPLIED].as_str()?.parse::<Value>().ok();
+    let is_applied = APPLIERS.contains(&text(request, "/options/fieldManager"));
+    let applied = read("object").filter(|_| is_applied && text(request, "/kind/group") == CONSTRAINTS_GROUP)?;
+    read("oldObject").is_none_or(|earlier| earlier["spec"] != applied["spec"]).then_some(applied)
+}
+
 impl Guard {
     /// None while the mode is not known.
     async fn answer(&self, request: &Value) -> Option<Answer> {
         let (uid, object, old) = (text(request, "/uid"), &request["object"], &request["oldObject"]);
         let mode = Some(self.shared.view.borrow().mode).filter(|mode| *mode != Mode::Off)?;
+        let applied = applied(request);
+        let is_same = old.is_object() && old["spec"] == object["spec"] && applied.is_none();
         let verdict = match self.subject {
             Subject::IgnoreLabel => self.label(object, old),
             // What is stored can still be relabelled, and lose its finalizers.
-            Subject::Kinds if old.is_object() && old["spec"] == object["spec"] => return Some(Answer::allow(uid)),
-            Subject::Kinds => self.kind(text(request, "/kind/group"), object).await,
+            Subject::Kinds if is_same => return Some(Answer::allow(uid)),
+            Subject::Kinds => self.kind(text(request, "/kind/group"), object, applied.as_ref()).await,
         };
         let observing = "witgate only observes Gatekeeper's kinds";
         let warnings = match (verdict, mode) {
@@ -94,7 +110,7 @@ impl Guard {
         Err((StatusCode::FORBIDDEN, format!("Only exempt namespace can have the {IGNORE_LABEL} label; {fix}")))
     }
 
-    async fn kind(&self, group: &str, object: &Value) -> Verdict {
+    async fn kind(&self, group: &str, object: &Value, applied: Option<&Value>) -> Verdict {
         let setup = &self.shared.setup;
         let Some(role) = Role::of(group) else { return Ok(Vec::new()) };
         let reader = Reader { evaluator: &setup.evaluator, options: &setup.options, enforcing: true };
@@ -109,6 +125,14 @@ impl Guard {
             true => (StatusCode::INTERNAL_SERVER_ERROR, format!("{message}; try again")),
             false => (StatusCode::UNPROCESSABLE_ENTITY, message),
         };
+        let mut slips = witgate_compat::slips(object);
+        if let Some((template, applied)) = template.as_ref().zip(applied) {
+            let faults = template.model.policy(applied).err().into_iter().flat_map(|invalid| invalid.faults);
+            slips.extend(faults.filter(InvalidSpec::is_unknown_field));
+        }
+        if !slips.is_empty() {
+            return Err(refusal(slips.into()));
+        }
         let warning = match reader.read(role, object, template.as_ref()).await.map_err(refusal)? {
             Meaning::Settings(_) if role == Role::Config => {
                 setup.options.misplaced_config(text(object, "/metadata/namespace"), &setup.namespace)

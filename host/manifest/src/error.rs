@@ -33,8 +33,7 @@ impl Error {
         Self(vec![Fault { file: file.to_string(), cause: cause.to_string(), excerpt: None }])
     }
 
-    pub(crate) fn at(file: &str, text: &str, position: Position, cause: impl Display) -> Self {
-        let line = text.lines().nth(position.0.saturating_sub(1)).unwrap_or_default();
+    pub(crate) fn at(file: &str, line: &str, position: Position, cause: impl Display) -> Self {
         let before = position.1.saturating_sub(1);
         let skipped = before.saturating_sub(CONTEXT);
         let text: String = line.chars().skip(skipped).take(2 * CONTEXT).collect();

@@ -4,16 +4,19 @@ use std::{
     fmt::{self, Display},
     io::{self, Read},
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
 };
 
 use cap_std::{ambient_authority, fs::Dir};
 use witgate_limits::{Bytes, Limit, Limits};
-use witgate_yaml::{Document, Options, Position};
+use witgate_yaml::{ALIAS_FACTOR, Document, Options, Position};
 
-use crate::Error;
+use crate::{Error, Found};
 
-/// A YAML or JSON file that has been read.
+/// A text file that has been read.
 pub struct File {
     path: PathBuf,
     /// The directory that the user named on the way to this file.
@@ -21,12 +24,25 @@ pub struct File {
     text: String,
     /// Parsed again for the first fault, so that sound files do not pay to keep positions.
     located: OnceLock<Vec<Document>>,
+    line_starts: OnceLock<Vec<usize>>,
+    /// Bytes of memory that its aliases took.
+    copied: AtomicUsize,
 }
 
 impl File {
     /// Text that came from elsewhere. `name` stands for its path.
     pub fn from_text(name: &str, text: impl Into<String>) -> Arc<Self> {
-        Arc::new(Self { path: name.into(), named: PathBuf::new(), text: text.into(), located: OnceLock::new() })
+        Arc::new(Self::new(name.into(), PathBuf::new(), text.into()))
+    }
+
+    /// Reads any text file, such as a policy's source. Its text has no byte-order mark, and its lines end in `\n`.
+    pub fn open(path: &Path, limits: &Limits) -> Result<Arc<Self>, Error> {
+        Found::named(path).read(limits)
+    }
+
+    fn new(path: PathBuf, named: PathBuf, text: String) -> Self {
+        let (located, line_starts, copied) = Default::default();
+        Self { path, named, text, located, line_starts, copied }
     }
 
     pub(crate) fn read(
@@ -40,7 +56,7 @@ impl File {
             .map_err(|error| Error::in_file(path.display(), error))?;
         // A byte-order mark selects UTF-16.
         let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
-        let file = Self { path, named, text: text.into_owned(), located: OnceLock::new() };
+        let file = Self::new(path, named, if text.contains('\r') { text.replace("\r\n", "\n") } else { text.into() });
         if malformed {
             let before = file.text.split(char::REPLACEMENT_CHARACTER).next().unwrap_or_default();
             let column = before.chars().rev().take_while(|character| *character != '\n').count() + 1;
@@ -59,8 +75,15 @@ impl File {
     }
 
     pub(crate) fn parse(&self) -> Result<Vec<Document>, Error> {
-        witgate_yaml::parse_with(&self.text, Options { last_key_wins: true, ..Options::default() })
-            .map_err(|error| self.error((error.line, error.column), error.cause))
+        let documents = witgate_yaml::parse_with(&self.text, Options { last_key_wins: true, ..Options::default() })
+            .map_err(|error| self.error((error.line, error.column), error.cause))?;
+        self.copied.store(documents.iter().map(|document| document.copied).sum(), Ordering::Relaxed);
+        Ok(documents)
+    }
+
+    /// Bytes that its aliases took beyond what its size earns it.
+    pub(crate) fn excess(&self) -> usize {
+        self.copied.load(Ordering::Relaxed).saturating_sub(self.text.len().saturating_mul(ALIAS_FACTOR))
     }
 
     pub(crate) fn document(&self, index: usize) -> Option<&Document> {
@@ -68,7 +91,10 @@ impl File {
     }
 
     pub(crate) fn error(&self, position: Position, cause: impl Display) -> Error {
-        Error::at(&self.to_string(), &self.text, position, cause)
+        let find = || [0].into_iter().chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let start = self.line_starts.get_or_init(find).get(position.0.saturating_sub(1));
+        let line = start.and_then(|start| self.text[*start..].lines().next());
+        Error::at(&self.to_string(), line.unwrap_or_default(), position, cause)
     }
 
     /// Reads the YAML or JSON file at a path that this one names.

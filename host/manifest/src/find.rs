@@ -28,6 +28,10 @@ pub struct Found {
 }
 
 impl Found {
+    pub(crate) fn named(path: &Path) -> Self {
+        Self { path: path.to_owned(), named: path.parent().unwrap_or(path).to_owned() }
+    }
+
     /// Whether it is a `.wasm` file, and not YAML or JSON.
     pub fn is_component(&self) -> bool {
         has_extension(&self.path, &["wasm"])
@@ -54,7 +58,7 @@ pub fn find(paths: &[PathBuf], depth: Depth) -> Result<Vec<Found>, Error> {
     let mut found = Vec::new();
     for path in paths {
         if path == Path::new(STDIN) || !path.is_dir() {
-            found.push(Found { path: path.clone(), named: path.parent().unwrap_or(path).to_owned() });
+            found.push(Found::named(path));
             continue;
         }
         let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();

@@ -14,7 +14,10 @@ mod pieces;
 mod single;
 mod site;
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::atomic::{AtomicUsize, Ordering},
+};
 
 pub use error::Error;
 pub use file::File;
@@ -29,14 +32,38 @@ pub use witgate_yaml::to_string as to_yaml;
 /// The path that stands for standard input.
 pub const STDIN: &str = "-";
 
+/// Bytes of memory that the aliases of all files together may take, beyond what each file's size earns it.
+const ALIAS_ALLOWANCE: usize = 4 * witgate_yaml::ALIAS_ALLOWANCE;
+
 /// The objects in the given files and below the given directories, in order.
 pub fn read(paths: &[impl AsRef<Path>], limits: &Limits) -> Result<Manifests, Error> {
     let paths: Vec<PathBuf> = paths.iter().map(|path| path.as_ref().to_owned()).collect();
-    let read = |found: &Found| found.read(limits)?.manifests();
+    let excess = AtomicUsize::new(0);
+    let spend = |found: &Found, bytes| match excess.fetch_add(bytes, Ordering::Relaxed) + bytes {
+        0..=ALIAS_ALLOWANCE => Ok(()),
+        _ => {
+            let cause =
+                format!("aliases expand past the limit of {} MiB for all files together", ALIAS_ALLOWANCE >> 20);
+            Err(Error::in_file(found.path.display(), cause))
+        }
+    };
+    let read = |found: &Found| {
+        let file = spend(found, 0).and_then(|()| found.read(limits))?;
+        let manifests = file.manifests()?;
+        spend(found, file.excess()).map(|()| manifests)
+    };
     let (components, texts): (Vec<_>, Vec<_>) = find(&paths, Depth::All)?.into_iter().partition(Found::is_component);
     let files: Vec<_> = match texts.as_slice() {
         [only] => vec![read(only)],
-        several => several.par_iter().map(read).collect(),
+        several => {
+            // Only the first fault is reported, so the files after one need not be read.
+            let first_fault = AtomicUsize::new(usize::MAX);
+            let until_fault = |(index, found)| {
+                let note = |_: &Error| _ = first_fault.fetch_min(index, Ordering::Relaxed);
+                (index < first_fault.load(Ordering::Relaxed)).then(|| read(found).inspect_err(note))
+            };
+            several.par_iter().enumerate().filter_map(until_fault).collect()
+        }
     };
     Ok(Manifests { components, ..files.into_iter().collect::<Result<_, _>>()? })
 }
@@ -46,5 +73,7 @@ pub fn to_yaml_stream<'a>(values: impl IntoIterator<Item = &'a Value>) -> String
     values.into_iter().map(to_yaml).collect::<Vec<_>>().join("---\n")
 }
 
+#[cfg(test)]
+mod fuzz;
 #[cfg(test)]
 mod tests;

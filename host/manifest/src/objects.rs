@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use witgate_yaml::Document;
+use witgate_compat::nco;
+use witgate_yaml::{Cause, Document};
 
 use crate::{Error, File, Found, Site, pieces};
 
@@ -70,8 +71,8 @@ impl Manifest {
 impl File {
     /// Every document as an object, with lists replaced by their items.
     ///
-    /// A duplicate key is an error in witgate's configuration. Elsewhere it is a warning, and the last value counts, as
-    /// in `kubectl`: charts often repeat a label.
+    /// A duplicate key is an error in a policy or template of any product. Elsewhere it is a warning, and the last value
+    /// counts, as in `kubectl`: charts often repeat a label.
     pub fn manifests(self: &Arc<Self>) -> Result<Manifests, Error> {
         self.manifests_where(|_| true)
     }
@@ -84,11 +85,16 @@ impl File {
             None => self.parse()?.into_iter().map(|Document { value, duplicates, .. }| (value, duplicates)).collect(),
         };
         for (index, (value, duplicates)) in documents.into_iter().enumerate().filter(|(_, (value, _))| wanted(value)) {
+            if let Some(second) = second_object(&duplicates) {
+                let cause = format!("{}: a second object starts here; put `---` between the two", second.cause);
+                return Err(self.error((second.line, second.column), cause));
+            }
             let first = found.objects.len();
             collect(value, Site { file: self.clone(), document: index, steps: Vec::new() }, &mut found.objects)?;
             let mut duplicates =
                 duplicates.into_iter().map(|error| self.error((error.line, error.column), error.cause));
-            if found.objects[first..].iter().any(Manifest::is_configuration) {
+            let is_strict = |own: &Manifest| own.is_configuration() || nco::Kind::of(own.group(), own.kind()).is_some();
+            if found.objects[first..].iter().any(is_strict) {
                 duplicates.next().map_or(Ok(()), Err)?;
             }
             found.warnings.extend(duplicates.take(WARNINGS_PER_FILE - found.warnings.len()));
@@ -105,6 +111,15 @@ impl Site {
     }
 }
 
+/// Where two objects have run together, so that the first is lost.
+fn second_object(duplicates: &[witgate_yaml::Error]) -> Option<&witgate_yaml::Error> {
+    let first =
+        |name: &str| duplicates.iter().find(|own| matches!(&own.cause, Cause::DuplicateKey(key) if key == name));
+    let (kind, metadata) = (first("kind")?, first("metadata")?);
+    let start = first("apiVersion").filter(|own| own.column == kind.column && own.line < kind.line).unwrap_or(kind);
+    (kind.column == metadata.column).then_some(start)
+}
+
 fn collect(mut value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), Error> {
     if let Value::Array(items) = value {
         let mut items = items.into_iter().enumerate();
@@ -115,10 +130,17 @@ fn collect(mut value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<
     }
     let kind = required(&value, "kind", &site)?;
     let typed = !kind.eq_ignore_ascii_case("List");
-    let is_list = !typed || kind.ends_with("List") && value["items"].is_array();
-    if !is_list {
-        required(&value, "apiVersion", &site)?;
+    // kubectl applies the items of any object that has some, whatever its kind.
+    let holds_objects =
+        |items: &Vec<Value>| kind.ends_with("List") || items.iter().any(|item| item["kind"].is_string());
+    if typed && !value["items"].as_array().is_some_and(holds_objects) {
+        let api_version = required(&value, "apiVersion", &site)?;
         check_identity(&value["metadata"], &site)?;
+        witgate_compat::check_type(api_version, kind).map_err(|fault| site.invalid([fault]))?;
+        let slips = witgate_compat::slips(&value);
+        if !slips.is_empty() {
+            return Err(site.invalid(slips));
+        }
         objects.push(Manifest { value: Arc::new(value), site });
         return Ok(());
     }

@@ -53,6 +53,8 @@ fn every_ordinary_form_gives_the_clean_files_objects() {
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
         format!("# title\n---\n---\n# nothing\n--- # first\n{CLEAN}...\n---\n").into_bytes(),
         merged.into(),
+        CLEAN.replace("---\n", "---\n\u{feff}").into_bytes(),
+        json!({"apiVersion": "v1", "kind": "Bundle", "items": clean}).to_string().into_bytes(),
         json!({"apiVersion": "v1", "kind": "List", "items": clean}).to_string().into_bytes(),
         json!({"apiVersion": "v1", "kind": "ConfigMapList", "items": untyped}).to_string().into_bytes(),
         json!(clean).to_string().into_bytes(),
@@ -126,11 +128,13 @@ fn a_key_with_dots_is_found() {
 
 #[test]
 fn a_duplicate_key_is_an_error_in_a_policy_and_a_warning_elsewhere() {
-    let text = |group: &str| format!("apiVersion: {group}/v1\nkind: A\nspec:\n  a: 1\n  a: 2\n");
-    for group in ["witgate.dev", "constraints.gatekeeper.sh"] {
-        assert_eq!(parse(&text(group)).unwrap_err().brief(), "in.yaml:5:3: duplicate key \"a\"");
+    let text = |group: &str, kind: &str| format!("apiVersion: {group}/v1alpha1\nkind: {kind}\nspec:\n  a: 1\n  a: 2\n");
+    let strict =
+        [("witgate.dev", "WasmPolicy"), ("constraints.gatekeeper.sh", "A"), ("redhatcop.redhat.io", "UserConfig")];
+    for (group, kind) in strict {
+        assert_eq!(parse(&text(group, kind)).unwrap_err().brief(), "in.yaml:5:3: duplicate key \"a\"");
     }
-    let found = parse(&text("apps")).unwrap();
+    let found = parse(&text("apps", "A")).unwrap();
     assert_eq!(found.objects[0].value["spec"]["a"], 2);
     assert_eq!(found.warnings[0].brief(), "in.yaml:5:3: duplicate key \"a\"");
 }
@@ -145,6 +149,7 @@ fn what_is_not_an_object_is_refused_with_its_place() {
         ("kind: Pod.".to_owned(), "1:1: kind: \"Pod.\" may not hold '.'"),
         ("kind: List\nitem: []".to_owned(), "1:1: items: expected a list"),
         (format!("{pod}metadata: {{namespace: 1}}"), "3:12: metadata.namespace: expected a string"),
+        (format!("{pod}metadata: {{}}\n").repeat(2), "4:1: duplicate key \"apiVersion\": a second object starts here"),
         (format!("{pod}spec: a: b"), "in.yaml:3:"),
         (format!("{pod}spec: {}", "[".repeat(100_000)), "nested deeper"),
     ];
@@ -186,4 +191,11 @@ fn a_path_inside_a_file_stays_within_the_project() {
     fs::create_dir(project.join(".git")).unwrap();
     assert_eq!(open(&alone, Path::new("../b.yml")), Ok(()));
     assert!(open(&alone, Path::new("absent.yaml")).unwrap_err().contains(":10:1: cannot read \"absent.yaml\""));
+}
+
+#[test]
+fn a_source_file_has_the_same_text_however_it_was_saved() {
+    let saved: Vec<u8> = "\u{feff}a\r\né\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let folder = folder(&[("a.rego", &saved)]);
+    assert_eq!(File::open(&folder.path().join("a.rego"), &Limits::default()).unwrap().text(), "a\né\n");
 }

@@ -59,7 +59,7 @@ impl<'a> Share<'a> {
 }
 
 pub(crate) fn shares(object: &Value) -> impl Iterator<Item = Share<'_>> {
-    object["metadata"]["managedFields"].as_array().into_iter().flatten().map(Share)
+    object["metadata"]["managedFields"].as_array().into_iter().flatten().filter(|entry| entry.is_object()).map(Share)
 }
 
 pub(crate) fn ours(object: &Value) -> Option<Share<'_>> {

@@ -22,6 +22,8 @@ mod digest;
 mod discretion;
 mod fields;
 mod form;
+#[cfg(test)]
+mod fuzz;
 mod holding;
 mod inventory;
 mod keeper;

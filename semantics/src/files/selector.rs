@@ -62,3 +62,27 @@ fn word(text: &str) -> Option<String> {
 fn key(text: &str) -> Option<String> {
     word(text).filter(|key| !key.is_empty())
 }
+
+#[cfg(test)]
+mod fuzz {
+    use super::*;
+
+    #[test]
+    fn two_selectors_with_a_comma_between_them_select_what_both_do() {
+        let samples = ["a=b", "a in (b, c),!d", "x.io/e != f , a", "a notin (b),a==c"];
+        let labelled =
+            |pairs: &[(&str, &str)]| pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
+        let objects: [BTreeMap<_, _>; 3] = [labelled(&[]), labelled(&[("a", "b")]), labelled(&[("a", "c"), ("d", "")])];
+        let generate = |random: &mut witgate_fuzz::Random| random.edited(&samples, "a b , ( ) = ! · ·in· notin é");
+        witgate_fuzz::run("label selectors", 3_000, generate, |text: &String| {
+            let Some(selector) = parse(text).ok().filter(|_| !text.trim().is_empty()) else { return false };
+            let (other, both) = (parse(samples[1]).unwrap(), parse(&format!("{text},{}", samples[1])).unwrap());
+            assert!(
+                objects
+                    .iter()
+                    .all(|labels| both.matches(labels) == (selector.matches(labels) && other.matches(labels)))
+            );
+            true
+        });
+    }
+}

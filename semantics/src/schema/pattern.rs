@@ -11,7 +11,13 @@ mod exact {
 
     /// None if it compiles to more than `size`.
     pub(crate) fn build(pattern: &str, size: usize) -> Result<Option<Regex>, String> {
-        match regex::RegexBuilder::new(pattern).size_limit(size).build() {
+        let build = |pattern: &str| regex::RegexBuilder::new(pattern).size_limit(size).build();
+        // The API server reads a CRD's patterns as Go does, which takes more for literal text.
+        let as_go = |error| match (&error, witgate_go_regex::translate(pattern)) {
+            (regex::Error::Syntax(_), Ok(translated)) => build(&translated),
+            _ => Err(error),
+        };
+        match build(pattern).or_else(as_go) {
             Ok(regex) => Ok(Some(regex)),
             Err(regex::Error::CompiledTooBig(_)) => Ok(None),
             Err(error) => Err(error.to_string()),

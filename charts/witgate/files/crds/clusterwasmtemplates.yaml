@@ -106,6 +106,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -117,6 +118,7 @@ spec:
                           requirements are ANDed.
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   apiVersion:
                     description: By default, v1.
                     nullable: true
@@ -158,6 +160,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -169,7 +172,9 @@ spec:
                           requirements are ANDed.
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               ignore:
                 description: Fields that are never written or repaired.
                 items:
@@ -191,6 +196,7 @@ spec:
                   required:
                   - path
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               parameters:
                 description: >-
@@ -227,6 +233,7 @@ spec:
                   required:
                   - path
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               serviceAccountName:
                 description: |-
@@ -256,6 +263,7 @@ spec:
                   required:
                   - path
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
               source:
                 description: The template's code. Set exactly one field, apart from those that go with `oci`.
@@ -299,9 +307,11 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - source
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             description: What the controller has made of the template.
             nullable: true
@@ -438,6 +448,7 @@ spec:
         - spec
         title: ClusterWasmTemplate
         type: object
+        x-kubernetes-preserve-unknown-fields: true
     served: true
     storage: true
     subresources:

@@ -66,6 +66,7 @@ spec:
                   required:
                   - name
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 minItems: 1
                 type: array
               reason:
@@ -97,11 +98,13 @@ spec:
                   - name
                   - namespace
                   type: object
+                  x-kubernetes-preserve-unknown-fields: true
                 type: array
             required:
             - expires
             - policies
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             description: What the controller has made of the waiver.
             nullable: true
@@ -159,6 +162,7 @@ spec:
         - spec
         title: PolicyWaiver
         type: object
+        x-kubernetes-preserve-unknown-fields: true
     served: true
     storage: true
     subresources:

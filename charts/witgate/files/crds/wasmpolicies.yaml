@@ -78,6 +78,7 @@ spec:
                             type: string
                           type: array
                       type: object
+                      x-kubernetes-preserve-unknown-fields: true
                     type: array
                   labelSelector:
                     description: Selects by the object's labels.
@@ -112,6 +113,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -123,6 +125,7 @@ spec:
                           requirements are ANDed.
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   name:
                     description: The object's name or generateName.
                     nullable: true
@@ -160,6 +163,7 @@ spec:
                           - key
                           - operator
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                       matchLabels:
                         additionalProperties:
@@ -171,6 +175,7 @@ spec:
                           requirements are ANDed.
                         type: object
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   namespaces:
                     description: >-
                       Objects in any of these namespaces, those Namespaces themselves, and other
@@ -208,6 +213,7 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
               parameters:
                 description: Given to the guest with every request. Rego reads them as `input.parameters`.
                 type: object
@@ -251,6 +257,7 @@ spec:
                           - expression
                           - name
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                       validations:
                         description: Each that is false is one violation.
@@ -276,6 +283,7 @@ spec:
                           required:
                           - expression
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         minItems: 1
                         type: array
                       variables:
@@ -292,10 +300,12 @@ spec:
                           - expression
                           - name
                           type: object
+                          x-kubernetes-preserve-unknown-fields: true
                         type: array
                     required:
                     - validations
                     type: object
+                    x-kubernetes-preserve-unknown-fields: true
                   file:
                     description: >-
                       The path of a component, relative to the manifest. It works only offline, as in
@@ -331,9 +341,11 @@ spec:
                     nullable: true
                     type: string
                 type: object
+                x-kubernetes-preserve-unknown-fields: true
             required:
             - source
             type: object
+            x-kubernetes-preserve-unknown-fields: true
           status:
             description: What the controller has made of the policy.
             nullable: true
@@ -498,6 +510,7 @@ spec:
         - spec
         title: WasmPolicy
         type: object
+        x-kubernetes-preserve-unknown-fields: true
     served: true
     storage: true
     subresources:

@@ -134,3 +134,9 @@ fn every_misspelt_field_of_a_resource_is_reported() {
     let waiver = json!({"spec": {"policies": [{"name": "a"}], "expires": "tomorrow"}});
     assert!(lines(decode_resource::<PolicyWaiver>(waiver))[0].starts_with("spec.expires: expected a time"));
 }
+
+#[test]
+fn a_pattern_that_only_go_can_read_is_read_as_the_api_server_reads_it() {
+    let schema = json!({"pattern": r"^{[\w-.]+}$"});
+    assert_eq!(["{a-b.c}", "a"].map(|text| check(&schema, &json!(text)).is_ok()), [true, false]);
+}

@@ -1,15 +1,12 @@
 //! Sorts manifests into policies, templates and waivers, in the model's terms. No code is loaded here.
 
-use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    sync::LazyLock,
-};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use serde_json::Value;
 use witgate_api::{
     GROUP,
     model::{Policy, Template},
-    resources::{ClusterWasmPolicy, ClusterWasmTemplate, InvalidSpec, PolicyWaiver, WasmPolicy, WasmTemplate, crds},
+    resources::{ClusterWasmPolicy, ClusterWasmTemplate, InvalidSpec, PolicyWaiver, WasmPolicy, WasmTemplate},
     schema::{decode_resource, suggest},
 };
 use witgate_compat::{self as compat, ConstraintTemplate, Engines, nco};
@@ -18,7 +15,6 @@ use witgate_manifest::{Error, Manifest};
 
 /// Of witgate's own kinds, those that are read here.
 const RUNNABLE: [&str; 5] = ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver"];
-static KINDS: LazyLock<Vec<String>> = LazyLock::new(|| crds().into_iter().map(|crd| crd.spec.names.kind).collect());
 
 /// A model, the manifest that it came from, and the one that holds its code.
 pub(super) struct Declaration<'a, T> {
@@ -115,7 +111,7 @@ impl<'a> Declared<'a> {
     fn add(&mut self, manifest: &'a Manifest) -> Result<(), Vec<InvalidSpec>> {
         let value = || Value::clone(&manifest.value);
         let one = |fault| vec![fault];
-        self.check_type(manifest).map_err(one)?;
+        self.check_identity(manifest).map_err(one)?;
         let mut policy = |model| self.policies.push(Declaration { model, manifest, code: manifest });
         let mut template = |model| self.templates.push(Declaration { model, manifest, code: manifest });
         match (manifest.group(), manifest.kind()) {
@@ -137,32 +133,18 @@ impl<'a> Declared<'a> {
         Ok(())
     }
 
-    /// A policy with a misspelt kind or group would otherwise pass for an object, and judge nothing.
-    fn check_type(&self, manifest: &Manifest) -> Result<(), InvalidSpec> {
-        let (group, kind) = (manifest.group(), manifest.kind());
-        let own_version = format!("{GROUP}/v1alpha1");
-        let expected = match kind {
-            _ if group == GROUP || RUNNABLE.contains(&kind) => &own_version,
-            "ConstraintTemplate" if group != compat::TEMPLATES_GROUP => &format!("{}/v1", compat::TEMPLATES_GROUP),
-            _ if manifest.value["spec"].get("match").is_some() && self.constraint_templates.contains_key(kind) => {
-                &format!("{}/v1beta1", compat::CONSTRAINTS_GROUP)
-            }
-            _ if manifest.is_configuration() && !compat::GROUPS.contains(&group) => {
-                return Err(InvalidSpec::new("apiVersion", format!("unknown group{}", suggest(group, compat::GROUPS))));
-            }
-            _ => return Ok(()),
-        };
-        if manifest.api_version() != expected {
-            return Err(InvalidSpec::new("apiVersion", format!("expected {expected} for {kind}")));
+    /// What the reader cannot tell: it knows no kinds of Constraints, and takes objects without names.
+    fn check_identity(&self, manifest: &Manifest) -> Result<(), InvalidSpec> {
+        let (kind, spec) = (manifest.kind(), &manifest.value["spec"]);
+        let looks_like_one = ["match", "parameters", "enforcementAction"].iter().any(|field| spec.get(field).is_some())
+            || ["gatekeeper", "constraint"].iter().any(|word| manifest.api_version().contains(word));
+        if looks_like_one && self.constraint_templates.contains_key(kind) {
+            let expected = compat::CONSTRAINTS_GROUP;
+            return Err(InvalidSpec::new("apiVersion", format!("expected {expected}/v1beta1 for {kind}")));
         }
-        if RUNNABLE.contains(&kind) {
-            let unnamed = manifest.name().is_empty();
-            return if unnamed { Err(InvalidSpec::new("metadata.name", "is required")) } else { Ok(()) };
+        if RUNNABLE.contains(&kind) && manifest.name().is_empty() {
+            return Err(InvalidSpec::new("metadata.name", "is required"));
         }
-
-        if KINDS.iter().any(|known| known == kind) {
-            return Ok(());
-        }
-        Err(InvalidSpec::new("kind", format!("unknown kind{}", suggest(kind, KINDS.iter().map(String::as_str)))))
+        Ok(())
     }
 }

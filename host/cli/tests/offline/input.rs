@@ -2,18 +2,7 @@
 
 use std::process::Command;
 
-use crate::project::{Project, TEMPLATE, constraint, own, pod, run_in};
-
-#[test]
-fn files_saved_on_windows_give_the_same_result() {
-    let text = [TEMPLATE, &constraint("c", "", ""), &pod("name: web")].join("---\n");
-    let clean = Project::of(&[&text]).run("test -f . -o json").exits(1).prints("needs the label").out;
-    let utf16: Vec<u8> =
-        format!("\u{feff}{}", text.replace('\n', "\r\n")).encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(Project::new().file("My Policies/ALL.YML", utf16).run("test -f . -o json").out, clean);
-    assert_eq!(Project::new().pipe(&text, "test -o json").out, clean);
-    assert_eq!(Project::new().pipe(&text, "test -f - -o JSON").out, clean);
-}
+use crate::project::{Project, Ran, TEMPLATE, constraint, own, pod, run_in};
 
 #[test]
 fn finding_nothing_to_do_is_an_error() {
@@ -71,6 +60,21 @@ fn a_slip_in_a_policy_is_refused_with_its_place() {
         (policy("  source: {file: ../elsewhere.wasm}"), "5:12: cannot read \"../elsewhere.wasm\": it leads outside"),
         (policy("  source: {module: m}").replace("Policy", "Polcy"), "did you mean \"ClusterWasmPolicy\"?"),
         (policy("  source: {module: m}").replace(".dev", ".io"), "1:1: apiVersion: expected witgate.dev/v1alpha1"),
+        (constraint("c", "", "scope: namespaced"), "4:57: spec.match.scope: \"namespaced\" is not known; did you mean"),
+        (constraint("c", "", "labelSelector: {matchLabels: {app: }}"), "matchLabels.app: has no value"),
+        (sound.replace("constraints.gatekeeper.sh", "example.com"), "expected constraints.gatekeeper.sh/v1beta1"),
+        (sound.clone() + &pod("name: web"), "5:1: duplicate key \"apiVersion\": a second object starts here"),
+        (
+            policy("  source: {module: m}\n  parameters:\n    a: 1\n    match: {name: a}"),
+            "8:5: spec.parameters.match: ",
+        ),
+        (policy("  source: {module: m}\nmatch: {name: a}"), "6:1: match: unknown field"),
+        (
+            policy("  source: {module: m}\n  Match: {name: a}"),
+            "6:3: spec.Match: unknown field; did you mean \"match\"?",
+        ),
+        (TEMPLATE.replace("properties", "propertes"), "11:11: spec.crd.spec.validation.openAPIV3Schema.propertes: "),
+        (own("NamespaceConfg", "name: a", "").replace("witgate.dev", "redhatcop.redhat.io"), "2:1: kind: unknown kind"),
         ("kind: [".to_owned(), "1:"),
     ];
     for (text, reason) in cases {
@@ -79,24 +83,62 @@ fn a_slip_in_a_policy_is_refused_with_its_place() {
     }
 }
 
+/// Reads `path` with 20 s of CPU time and 512 MiB of memory.
+fn read_capped(project: &Project, path: &str) -> Ran {
+    let mut capped = Command::new("sh");
+    capped.args(["-c", r#"ulimit -t 20 && ulimit -d 524288 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_witgate")]);
+    capped.args(["render", "-f", path]).env("TOKIO_WORKER_THREADS", "2").env("RAYON_NUM_THREADS", "2");
+    run_in(&project.path("."), &mut capped, "")
+}
+
 #[test]
 fn input_past_a_limit_is_refused_under_a_cap_on_time_and_memory() {
-    let levels = (1..40).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
-    let project = Project::new()
-        .file("aliases.yaml", levels.fold("a0: &a0 text\n".to_owned(), |text, level| text + &level))
+    let aliases = |levels| {
+        let levels = (1..levels).map(|level| format!("a{level}: &a{level} [*a{0}, *a{0}, *a{0}]\n", level - 1));
+        levels.fold(pod("name: a") + "a0: &a0 text\n", |text, level| text + &level)
+    };
+    let project =
+        (0..500).fold(Project::new(), |project, index| project.file(&format!("many/{index}.yaml"), aliases(11)));
+    let project = project
+        .file("aliases.yaml", aliases(40))
         .file("nested.yaml", "- ".repeat(1 << 20))
         .file("nested.json", "{\"a\":".repeat(1 << 20));
     std::fs::File::create(project.path("huge.yaml")).unwrap().set_len(8 << 30).unwrap();
     let cases = [
         ("aliases.yaml", "aliases expand past the limit"),
+        ("many", "aliases expand past the limit of 128 MiB for all files together"),
         ("nested.yaml", "nested deeper than the limit"),
         ("nested.json", "nested deeper than the limit"),
         ("huge.yaml", "exceeded the file-size limit of 128Mi"),
+        ("/dev/zero", "exceeded the file-size limit of 128Mi"),
     ];
-    for (file, reason) in cases {
-        let mut capped = Command::new("sh");
-        capped.args(["-c", r#"ulimit -t 20 && ulimit -d 524288 && exec "$@""#, "sh", env!("CARGO_BIN_EXE_witgate")]);
-        run_in(&project.path("."), capped.args(["test", "-f", file]).env("TOKIO_WORKER_THREADS", "2"), "")
-            .refuses(reason);
+    for (path, reason) in cases {
+        read_capped(&project, path).refuses(reason);
+    }
+}
+
+/// Each is so long that work which grows with the square of its length would pass the cap.
+#[test]
+fn long_input_of_any_shape_is_read_under_the_same_cap() {
+    let many = |part: fn(usize) -> String| (0..100_000).map(part).collect::<String>();
+    let fields = [
+        many(|n| format!("k{n}: 1\n")),
+        many(|_| "k: 1\n".into()),
+        many(|n| format!("k{n}: &a{n} 1\nl{n}: *a{n}\n")),
+        many(|n| format!("<<: {{k{n}: 1}}\n")),
+        format!("k: [{}]", many(|_| "é:, -, \"\\'\u{2028}\", ".into())),
+        format!("k: |\n{}", many(|_| "  text\n\n".into())),
+        many(|_| "# note\n---\n".into()),
+    ];
+    let waiver = |n| {
+        own(
+            "PolicyWaiver",
+            "name: w",
+            &format!("  {{policies: [{{name: p}}], users: [u{n}], expires: '2099-01-01T00:00:00Z'}}\n---"),
+        )
+    };
+    let texts = fields.map(|fields| pod("name: a") + &fields).into_iter().chain([(0..10_000).map(waiver).collect()]);
+    for text in texts {
+        read_capped(&Project::new().file("long.yaml", text), "long.yaml").refuses("found no template");
     }
 }

@@ -6,6 +6,7 @@ mod as_cluster;
 mod build;
 mod cases;
 mod expand;
+mod forms;
 mod input;
 mod library;
 mod project;

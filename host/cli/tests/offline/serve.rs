@@ -144,3 +144,12 @@ async fn a_policy_from_a_registry_is_served_after_the_registry_has_gone() {
     registry.stop();
     assert_eq!(served.review("/validate", json!({})).await["status"]["message"], "[judge] pulled");
 }
+
+#[tokio::test]
+async fn policies_are_served_from_every_form_of_a_file() {
+    for (form, bytes) in crate::forms::forms(&[TEMPLATE, &constraint("owned", "", "")].join("---\n")) {
+        let served = Served::start(&Project::new().file("all.yaml", bytes), &["--plain-http"]).await;
+        let answer = served.review("/validate", json!({})).await;
+        assert_eq!(answer["status"]["message"], "[owned] web needs the label \"owner\"", "{form}");
+    }
+}

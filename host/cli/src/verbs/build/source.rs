@@ -66,7 +66,7 @@ pub(super) struct Written {
 impl Written {
     pub(super) fn read(notation: Notation, entry: &Entry, flags: SourceFlags, limits: &Limits) -> anyhow::Result<Self> {
         ensure!(notation == Notation::Rego || flags.libraries.is_empty(), "--lib is only for Rego");
-        let (main, name) = (open(&entry.path, limits)?, name_below(&entry.path, &entry.path));
+        let (main, name) = (File::open(&entry.path, limits)?, name_below(&entry.path, &entry.path));
         let (language, world, text, site) = match notation {
             Notation::Rego => (Language::Rego, World::Policy, main.text().to_owned(), None),
             Notation::Jinja => (Language::Jinja, World::Template, main.text().to_owned(), None),
@@ -111,7 +111,7 @@ impl Written {
             if found.file_type().is_dir() || !is_wanted || self.files.iter().any(is_known) {
                 continue;
             }
-            let (file, mut name) = (open(path, limits)?, name_below(root, path));
+            let (file, mut name) = (File::open(path, limits)?, name_below(root, path));
             if self.packaged.files.iter().any(|other| other.name == name) {
                 name = format!("{}/{name}", self.files.len());
             }
@@ -141,12 +141,8 @@ fn name_below(root: &Path, path: &Path) -> String {
     below.unwrap_or(path).to_string_lossy().into_owned()
 }
 
-fn open(path: &Path, limits: &Limits) -> Result<Arc<File>, witgate_manifest::Error> {
-    witgate_manifest::find(&[path.to_owned()], witgate_manifest::Depth::Top)?[0].read(limits)
-}
-
 fn read_schema(path: &Path, limits: &Limits) -> anyhow::Result<String> {
-    let (value, site) = open(path, limits)?.only_document()?;
+    let (value, site) = File::open(path, limits)?.only_document()?;
     let is_schema =
         ["type", "properties", "$ref", "allOf", "anyOf", "oneOf"].iter().any(|key| value.get(key).is_some());
     ensure!(is_schema, site.error("", "expected a JSON Schema, such as `type: object` with its `properties`"));

@@ -65,10 +65,6 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
         Some(parent) => (parent.to_owned(), Depth::All),
         None => (path, Depth::Top),
     };
-    let is_suite = |document: &Value| {
-        let in_group = document["apiVersion"].as_str().is_some_and(|version| version.starts_with(GROUP));
-        in_group || document["kind"] == "Suite" && document.get("tests").is_some()
-    };
     let mut suites = Vec::new();
     for found in witgate_manifest::find(&[path], depth)?.iter().filter(|found| !found.is_component()) {
         let file = found.read(limits)?;
@@ -76,7 +72,7 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
         if !file.text().contains("Suite") && !file.text().contains(GROUP) {
             continue;
         }
-        for manifest in file.manifests_where(is_suite)?.objects {
+        for manifest in file.manifests_where(holds_suite)?.objects.into_iter().filter(|own| holds_suite(&own.value)) {
             if !manifest.api_version().starts_with(GROUP) || manifest.kind() != "Suite" {
                 return Err(manifest.site.error("apiVersion", format!("expected a Suite of {GROUP}v1alpha1")).into());
             }
@@ -86,6 +82,15 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
         }
     }
     Ok(suites)
+}
+
+/// Whether it is meant as a suite, or is a list with one.
+fn holds_suite(document: &Value) -> bool {
+    match document.as_array().or(document["items"].as_array()) {
+        Some(items) => items.iter().any(holds_suite),
+        None if document["apiVersion"].as_str().is_some_and(|version| version.starts_with(GROUP)) => true,
+        None => document["kind"] == "Suite" && document.get("tests").is_some(),
+    }
 }
 
 impl Test {
@@ -104,40 +109,10 @@ impl Case {
     }
 }
 
-/// As in Go, a brace that is not part of a repetition stands for itself. Messages are full of them.
+/// In Go's syntax, as gator reads it.
 pub(super) fn regex(pattern: &str) -> anyhow::Result<Regex> {
-    let is_count = |inside: &str| {
-        let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
-        inside
-            .split_once(',')
-            .map_or(is_number(inside), |(least, most)| is_number(least) && (most.is_empty() || is_number(most)))
-    };
-    let (mut translated, mut rest) = (String::new(), pattern);
-    while let Some(first) = rest.chars().next() {
-        let taken = match (first, rest[first.len_utf8()..].chars().next()) {
-            ('\\', Some('Q')) => {
-                let (literal, after) = rest[2..].split_once(r"\E").unwrap_or((&rest[2..], ""));
-                translated.push_str(&regex::escape(literal));
-                rest = after;
-                continue;
-            }
-            // Not word boundaries, as they would be here.
-            ('\\', Some('<' | '>')) => {
-                rest = &rest[1..];
-                1
-            }
-            ('\\', Some('p' | 'P' | 'x')) if rest[2..].starts_with('{') => rest.find('}').map_or(2, |end| end + 1),
-            ('\\', Some(escaped)) => 1 + escaped.len_utf8(),
-            ('{', _) if !rest[1..].split_once('}').is_some_and(|(inside, _)| is_count(inside)) => {
-                translated.push('\\');
-                1
-            }
-            _ => first.len_utf8(),
-        };
-        translated.push_str(&rest[..taken]);
-        rest = &rest[taken..];
-    }
-    Regex::new(&translated).with_context(|| format!("{pattern:?} is not a regular expression"))
+    let compile = || anyhow::Ok(Regex::new(&witgate_go_regex::translate(pattern)?)?);
+    compile().with_context(|| format!("{pattern:?} is not a regular expression"))
 }
 
 #[cfg(test)]

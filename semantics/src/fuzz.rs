@@ -1,0 +1,67 @@
+//! Damaged schemas and patches.
+
+use serde_json::{Value, json};
+use witgate_fuzz::run;
+use witgate_limits::Limits;
+
+use crate::{patch, schema::check};
+
+#[test]
+fn a_value_fits_a_schema_or_its_negation_and_never_both() {
+    let words = "type items prefixItems properties patternProperties additionalProperties propertyNames required enum const \
+        pattern format minimum multipleOf minLength uniqueItems contains allOf anyOf oneOf not if then else $ref nullable \
+        #/$defs/a # string integer array object date-time cidr int32 a ^ ( { \\pL {999} [";
+    let text = json!({"type": "string", "pattern": "^a+$", "maxLength": 3, "format": "ipv4"});
+    let list = json!({"type": "array", "items": {"oneOf": [{"multipleOf": 0.5}, text]}, "uniqueItems": true});
+    let tree = json!({"anyOf": [{"type": "null"}, {"additionalProperties": {"$ref": "#/$defs/a"}}]});
+    let samples = [
+        json!({"$defs": {"a": {"properties": {"a": list}, "required": ["a"]}}, "value": {"a": [1, 2.5, -3]}}),
+        json!({"$defs": {"a": tree}, "value": {"a": {"b": null}}}),
+        json!({"$defs": {"a": {"if": {"const": 1}, "else": {"contains": {"enum": ["a", 1]}}}}, "value": ["a"]}),
+    ];
+    run(
+        "schemas",
+        2_000,
+        |random| random.damaged(&samples, words),
+        |case: &Value| {
+            let [fits, fits_negation] = ["allOf", "not"].map(|keyword| {
+                let own = json!({"$ref": "#/$defs/a"});
+                let schema =
+                    json!({"$defs": case["$defs"], keyword: if keyword == "not" { own } else { json!([own]) }});
+                check(&schema, &case["value"])
+            });
+            let is_unusable = |faults: &Vec<crate::InvalidSpec>| faults[0].problem.contains("its schema");
+            let is_decided = ![&fits, &fits_negation].iter().any(|result| result.as_ref().is_err_and(is_unusable));
+            // A schema that refers to the root sees the negation too.
+            assert!(fits.is_ok() != fits_negation.is_ok() || !is_decided || case.to_string().contains("\"#\""));
+            fits.is_ok()
+        },
+    );
+}
+
+#[test]
+fn a_tenants_patch_is_refused_or_leaves_what_is_closed_to_it() {
+    let metadata = json!({"name": "a", "namespace": "b", "finalizers": ["c"], "labels": {"a/b": "c"}});
+    let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"a": [1, {"b": 2}]}});
+    let samples = [
+        json!([{"op": "add", "path": "/spec/a/-", "value": {}}, {"op": "remove", "path": "/metadata/labels/a~1b"}]),
+        json!([{"op": "copy", "from": "/metadata", "path": "/spec/b"}, {"op": "move", "from": "/spec/b", "path": "/metadata"}]),
+        json!([{"op": "test", "path": "/kind", "value": "Pod"}, {"op": "replace", "path": "/spec/a/0", "value": 3}]),
+    ];
+    let words =
+        "/ /metadata /finalizers /name /spec /a /0 /- /01 /18446744073709551616 ~ ~0 ~2 add remove move copy from é";
+    run(
+        "patches",
+        3_000,
+        |random| random.damaged(&samples, words),
+        |patch: &Value| {
+            let patched = patch::apply(&object.to_string(), &patch.to_string(), true, &Limits::default(), || false);
+            let Ok(Some(patched)) = patched else { return false };
+            for closed in ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/finalizers"] {
+                assert_eq!(patched.pointer(closed), object.pointer(closed));
+            }
+            assert_eq!(patched.to_string().parse::<Value>().unwrap(), patched);
+            true
+        },
+    );
+}
