@@ -68,7 +68,10 @@ async fn await_total(cluster: &TestCluster, constraint: &Value, total: usize) ->
 }
 
 async fn metric(cluster: &TestCluster, name: &str) -> Option<f64> {
-    let all = cluster.controller().get("/metrics").await.unwrap();
+    value_in(&cluster.controller().get("/metrics").await.unwrap(), name)
+}
+
+fn value_in(all: &str, name: &str) -> Option<f64> {
     all.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
@@ -271,13 +274,15 @@ async fn a_slow_tenant_holds_up_nobody(cluster: &TestCluster) {
     let spinning = cluster.ready(&slow.apply(policy("spinning", "ConfigMap", rules)).await.unwrap()).await;
     let failures =
         format!(r#"witgate_guest_failures_total{{kind="WasmPolicy",owner="{}",name="spinning"}}"#, slow.namespace());
-    wait("its audit to be under way", async || metric(cluster, &failures).await > Some(0.0)).await;
+    let token = cluster.scraper_token().await;
+    let failed = async || value_in(&cluster.controller().scrape(&token).await.unwrap(), &failures);
+    wait("its audit to be under way", async || failed().await > Some(0.0)).await;
 
     store(&quick, "app", bad()).await;
     cluster.ready(&quick.apply(policy("own", "ConfigMap", QUOTE)).await.unwrap()).await;
     await_results(&quick, "own", &["warn app: yes"]).await;
     await_rounds(cluster).await;
-    assert!(metric(cluster, &failures).await < Some(200.0));
+    assert!(failed().await.unwrap() < 200.0);
 
     // Nor can it fill the controller or etcd with results.
     let loud = policy("spinning", "ConfigMap", r#"violation[{"msg": input.parameters.word}] { true }"#);

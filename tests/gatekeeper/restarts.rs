@@ -96,7 +96,8 @@ async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
 async fn a_constraint_that_has_never_loaded_fails_whatever_part_of_it_is_unreadable() {
     let cluster = TestCluster::start(Setup::new().stopped()).await;
     // A CRD that checks nothing, as an earlier installation may have left it.
-    let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
+    let anything = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
+    let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": anything, "status": anything}}});
     let version =
         json!({"name": "v1beta1", "served": true, "storage": true, "schema": schema, "subresources": {"status": {}}});
     let names = json!({"kind": "Lax", "plural": "lax"});

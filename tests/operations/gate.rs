@@ -55,7 +55,7 @@ async fn metrics_name_tenants_only_to_a_token_that_may_read_them() {
     cluster.ready(&tenant.apply(policy("WasmPolicy", "own", "", &["ConfigMap"])).await.unwrap()).await;
     assert_enforced(&tenant).await;
 
-    let all = controller.scrape(&scraper_token(&cluster).await).await.unwrap();
+    let all = controller.scrape(&cluster.scraper_token().await).await.unwrap();
     assert!(all.contains(&format!(r#"owner="{}",name="own""#, tenant.namespace())), "{all}");
     let open = controller.get("/metrics").await.unwrap();
     assert!(open.contains("\nwitgate_leader 1") && open.ends_with("# EOF\n"), "{open}");

@@ -56,7 +56,7 @@ async fn status_and_metrics_tell_what_is_failing_fought_over_paused_or_denying()
     assert_eq!(found, ["failing orphan", "foughtOver rival", "paused quota", "denying strict"]);
     assert_eq!(code, Some(1));
 
-    let token = scraper_token(&cluster).await;
+    let token = cluster.scraper_token().await;
     let metrics = controller.scrape(&token).await.unwrap();
     let owned = |name: &str| format!(r#"{{kind="WasmPolicy",owner="{}",name="{name}""#, tenant.namespace());
     for series in [

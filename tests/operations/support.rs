@@ -100,14 +100,3 @@ pub(crate) fn review_of_bad_config_map(namespace: &str) -> Value {
         "object": object("v1", "ConfigMap", "bad"),
     }})
 }
-
-/// Of a new ServiceAccount that may read metrics.
-pub(crate) async fn scraper_token(cluster: &TestCluster) -> String {
-    let (admin, name) = (cluster.admin(), cluster.namespace("monitoring").await);
-    admin.kubectl(["create", "clusterrole", &name, "--verb=get", "--non-resource-url=/metrics"]).await.success();
-    let (role, account) = (format!("--clusterrole={name}"), format!("--serviceaccount={name}:default"));
-    admin.kubectl(["create", "clusterrolebinding", &name, &role, &account]).await.success();
-    let token = admin.kubectl(["create", "token", "default", "-n", &name]).await.success().trim().to_owned();
-    wait("the right to scrape", async || cluster.controller().scrape(&token).await).await;
-    token
-}

@@ -248,6 +248,18 @@ impl TestCluster {
         self.installation.replicas.iter().map(Arc::as_ref)
     }
 
+    /// The token of a new ServiceAccount that may read all metrics.
+    pub async fn scraper_token(&self) -> String {
+        let (admin, name) = (&self.admin, self.unique("scraper"));
+        let (role, account) = (format!("--clusterrole={name}"), format!("--serviceaccount=default:{name}"));
+        admin.kubectl(["create", "serviceaccount", &name]).await.success();
+        admin.kubectl(["create", "clusterrole", &name, "--verb=get", "--non-resource-url=/metrics"]).await.success();
+        admin.kubectl(["create", "clusterrolebinding", &name, &role, &account]).await.success();
+        let token = admin.kubectl(["create", "token", &name]).await.success().trim().to_owned();
+        wait("the right to scrape", async || self.controller().scrape(&token).await).await;
+        token
+    }
+
     /// The controller's requests from now on.
     pub fn audit(&self) -> Audit {
         Audit::from_now(self.plane().group.path("audit.log"))

@@ -90,7 +90,7 @@ impl Guard<'_> {
             (self.would_refuse_everything(&policy), matches!(policy.source, Source::Oci(_)));
         let patience = if is_dangerous && is_pulled { PULL_PATIENCE } else { MODULE_PATIENCE };
         match self.code(&policy.source, &policy.principal(), patience).await? {
-            Ok(code) => policy = self.shared.setup.evaluator.load_policy(policy, code).await?.policy().clone(),
+            Ok(code) => policy = self.shared.setup.services.evaluator.load_policy(policy, code).await?.policy().clone(),
             Err(cause) if is_dangerous && !cause.is_transient() => {
                 let danger =
                     "without its module or spec.match.kinds, this policy would refuse every kind in the cluster";
@@ -113,7 +113,7 @@ impl Guard<'_> {
         self.check_parameters(&template.parameters)?;
         self.check_account(template.principal()).await?;
         match self.code(&template.source, &template.principal(), MODULE_PATIENCE).await? {
-            Ok(code) => drop(self.shared.setup.evaluator.load_template(template, code).await?),
+            Ok(code) => drop(self.shared.setup.services.evaluator.load_template(template, code).await?),
             Err(cause) => self.warn_of(&cause),
         }
         Ok(())
@@ -122,12 +122,12 @@ impl Guard<'_> {
     /// Whoever supplies a module's code acts as every account that runs it, also if the module comes second.
     async fn module(&self) -> Result<(), Refusal> {
         let setup = &self.shared.setup;
-        let limits = setup.evaluator.limits();
+        let limits = setup.services.evaluator.limits();
         let size = self.object["spec"]["revisions"][0]["size"].as_u64().unwrap_or_default();
         if usize::try_from(size).is_ok_and(|size| size > limits.module_size.0) {
             return Err(Refusal::invalid(ModuleError::TooLarge(limits.breach(Limit::ModuleSize)).to_string()));
         }
-        let consumers = Store::new(setup.cluster.client(), self.id.owner()).consumers().await;
+        let consumers = Store::new(setup.services.cluster.client(), self.id.owner()).consumers().await;
         let consumers =
             consumers.map_err(|error| Refusal::unavailable(format!("cannot tell who uses it: {}", explain(&error))))?;
         // A pinned revision cannot be replaced by other code.
@@ -162,7 +162,7 @@ impl Guard<'_> {
         census.synced(kind).await;
         let (spec, old_spec) = (&self.object["spec"], self.old.as_ref().map(|old| &old["spec"]));
         let claim = Claim { kind, namespace, name: &self.id.name, spec, old_spec, dry_run: self.request.dry_run };
-        census.reserve(&claim, setup.evaluator.limits()).map_err(|breach| {
+        census.reserve(&claim, setup.services.evaluator.limits()).map_err(|breach| {
             let fix = match breach.limit {
                 Limit::NamespaceStorage => "delete modules that are not needed; their chunks go a few minutes later",
                 Limit::NamespaceSpecs => "make it smaller, or delete another",
@@ -178,7 +178,7 @@ impl Guard<'_> {
 
     /// The status holds a second copy of the spec, and both must fit in one object.
     fn check_parameters(&self, parameters: &Value) -> Result<(), InvalidSpec> {
-        let limits = self.shared.setup.evaluator.limits();
+        let limits = self.shared.setup.services.evaluator.limits();
         if parameters.to_string().len() > limits.source_size.0 {
             return Err(InvalidSpec::new("spec.parameters", limits.breach(Limit::SourceSize).to_string()));
         }
@@ -193,7 +193,8 @@ impl Guard<'_> {
         rights::check(setup, &self.request.user_info, accounts.map(|account| (self.id.clone(), account)).collect())
             .await?;
         if principal.service_account.is_some() {
-            self.warnings.extend(setup.world.client_for(&principal).await.err().map(|error| error.to_string()));
+            self.warnings
+                .extend(setup.services.world.client_for(&principal).await.err().map(|error| error.to_string()));
         }
         Ok(())
     }
@@ -205,7 +206,7 @@ impl Guard<'_> {
         principal: &Principal,
         patience: Duration,
     ) -> Result<Result<Code, ModuleError>, Refusal> {
-        let (modules, owner) = (&self.shared.setup.modules, self.id.owner());
+        let (modules, owner) = (&self.shared.setup.services.modules, self.id.owner());
         if let Source::Oci(artifact) = source {
             // A policy from a registry that is no longer allowed can still be set to `warn`.
             let is_new = self.old.as_ref().is_none_or(|old| old["spec"]["source"] != self.object["spec"]["source"]);

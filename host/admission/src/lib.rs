@@ -30,27 +30,16 @@ use parking_lot::{Mutex, RwLock};
 pub use reporter::{Reporter, Reporters};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner};
-use witgate_cluster::{Cluster, Events};
-use witgate_evaluate::{Evaluator, LoadedPolicy, PolicySet, TenantRules};
-use witgate_lookups::ClusterWorld;
-use witgate_modules::Modules;
+use witgate_evaluate::{LoadedPolicy, PolicySet, TenantRules};
+use witgate_services::Services;
 use witgate_webhook::{Admitter, Observer, Route};
 
 /// What the controller shares with admission.
 pub struct Setup {
-    pub cluster: Cluster,
-    pub evaluator: Evaluator,
-    pub world: ClusterWorld,
-    pub modules: Modules,
-    pub events: Events,
-    /// witgate's own.
-    pub namespace: String,
+    pub services: Services,
     /// This replica's name.
     pub instance: String,
     pub tenant_rules: Arc<TenantRules>,
-    /// The namespaces that the webhook rules leave out.
-    pub exempt_namespaces: Vec<String>,
-    pub leader: watch::Receiver<bool>,
     pub coverage: watch::Receiver<Coverage>,
     pub peers: Peers,
     pub contribution: watch::Receiver<Contribution>,
@@ -139,9 +128,13 @@ impl Admission {
         decisions::withdraw(&self.0.setup).await;
     }
 
-    /// Runs for ever. The [`Modules`] must be running too.
+    /// Runs for ever.
     pub async fn run(self, admitter: Admitter) {
         let Shared { setup, census, .. } = &*self.0;
-        tokio::join!(policies::run(&self.0, admitter), census.run(setup.cluster.client()), decisions::announce(setup));
+        tokio::join!(
+            policies::run(&self.0, admitter),
+            census.run(setup.services.cluster.client()),
+            decisions::announce(setup)
+        );
     }
 }

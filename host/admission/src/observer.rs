@@ -115,7 +115,7 @@ impl Observer for Shared {
         let tenant =
             namespace.filter(|_| lane.is_none_or(|lane| lane.tenant)).map(|name| Owner::Tenant(name.to_owned()));
         // The policies that have loaded need the other half.
-        let patience = self.setup.evaluator.limits().request_time / 2;
+        let patience = self.setup.services.evaluator.limits().request_time / 2;
         Some(Box::pin(async move {
             let mut behind = self.behind.subscribe();
             let caught_up =
@@ -130,12 +130,12 @@ impl Observer for Shared {
             let published = self.published.read().get(id).cloned();
             let revision = published.as_ref().and_then(|published| published.revision.as_ref());
             let revision = revision.filter(|revision| Arc::ptr_eq(&revision.loaded, &finding.policy));
-            let inventory = self.setup.evaluator.inventory();
+            let inventory = self.setup.services.evaluator.inventory();
             let view = |audience| Decision::new(&self.setup.instance, review, finding, inventory, audience);
 
             let recipe = published.as_ref().and_then(|published| published.recipe_of(&finding.policy));
             let replay = recipe.and_then(|recipe| Replay::new(recipe, stage, review, finding));
-            let home = id.namespace.as_deref().unwrap_or(&self.setup.namespace);
+            let home = id.namespace.as_deref().unwrap_or(&self.setup.services.namespace);
             let own = view(Audience::Owner).with_replay(replay);
             let outcome = own.outcome;
             self.record.lock().add(home, own);
@@ -162,13 +162,13 @@ impl Shared {
             Outcome::DryRun => (Severity::Normal, "WouldDeny"),
         };
         let note = format!("{}: {}", decision.request(), decision.lines().collect::<Vec<_>>().join("; "));
-        self.setup.events.record(Event { regarding: published.reference.clone(), severity, reason, note });
+        self.setup.services.events.record(Event { regarding: published.reference.clone(), severity, reason, note });
 
         let (Some(message), Some(revision)) = (decision.failure.clone(), revision) else { return };
         let (digest, generation) = (decision.digest.clone(), revision.target.generation);
         let failure = PolicyFailure { time: Time(decision.time), digest, generation, message };
         if published.is_news(&failure) {
-            tokio::spawn(write_failure(self.setup.cluster.client(), published.reference.clone(), failure));
+            tokio::spawn(write_failure(self.setup.services.cluster.client(), published.reference.clone(), failure));
         }
     }
 }

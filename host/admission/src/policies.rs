@@ -81,11 +81,11 @@ struct Policies<'a> {
 
 pub(crate) async fn run(shared: &Arc<Shared>, admitter: Admitter) {
     let setup = &shared.setup;
-    let (mut leader, mut coverage) = (setup.leader.clone(), setup.coverage.clone());
+    let (mut leader, mut coverage) = (setup.services.leader.clone(), setup.coverage.clone());
     let mut contribution = setup.contribution.clone();
-    let mut modules = setup.modules.subscribe();
-    setup.modules.synced().await;
-    let mut changes = pin!(changes(&setup.cluster.client()));
+    let mut modules = setup.services.modules.subscribe();
+    setup.services.modules.synced().await;
+    let mut changes = pin!(changes(&setup.services.cluster.client()));
     let mut policies = Policies::new(shared, admitter);
     let (mut settle_at, mut retry_at) = (None, None);
     loop {
@@ -147,7 +147,7 @@ impl<'a> Policies<'a> {
         Self {
             shared,
             admitter,
-            reporters: Reporters::new(shared.setup.cluster.client(), shared.setup.leader.clone()),
+            reporters: Reporters::new(shared.setup.services.cluster.client(), shared.setup.services.leader.clone()),
             entries: HashMap::new(),
             waivers: Waivers::default(),
             unsynced: kinds.map(String::from).into(),
@@ -184,7 +184,7 @@ impl<'a> Policies<'a> {
     }
 
     fn put(&mut self, id: Id, resource: ApiResource, stored: Stored) {
-        let modules = &self.shared.setup.modules;
+        let modules = &self.shared.setup.services.modules;
         self.shared.published.read().get(&id).inspect(|published| published.see(&stored.status));
         match self.entries.get_mut(&id).filter(|entry| entry.slot.stored.metadata.uid == stored.metadata.uid) {
             Some(entry) => entry.slot.update(&id, stored, modules),
@@ -208,7 +208,7 @@ impl<'a> Policies<'a> {
 
     fn module_changed(&mut self, module: &ModuleKey) {
         for (id, entry) in self.entries.iter_mut().filter(|(id, entry)| entry.slot.uses(id, module)) {
-            entry.slot.module_changed(id, &self.shared.setup.modules, entry.job.is_some());
+            entry.slot.module_changed(id, &self.shared.setup.services.modules, entry.job.is_some());
             self.touched.insert(id.clone());
         }
     }
@@ -254,7 +254,7 @@ impl<'a> Policies<'a> {
     }
 
     fn settle(&mut self) {
-        let leader = *self.shared.setup.leader.borrow();
+        let leader = *self.shared.setup.services.leader.borrow();
         for id in std::mem::take(&mut self.touched) {
             self.advance(&id, leader);
             self.unreported.extend(leader.then_some(id));
@@ -291,9 +291,9 @@ impl<'a> Policies<'a> {
         entry.job.take().inspect(|(_, job)| job.abort());
         if let Some(target) = next {
             let (shared, own_id, own_target) = (self.shared.clone(), id.clone(), target.clone());
-            let job = self
-                .jobs
-                .spawn(async move { own_target.load(own_id, &shared.setup.evaluator, &shared.setup.modules).await });
+            let job = self.jobs.spawn(async move {
+                own_target.load(own_id, &shared.setup.services.evaluator, &shared.setup.services.modules).await
+            });
             self.job_owners.insert(job.id(), id.clone());
             entry.job = Some((target.clone(), job));
         }

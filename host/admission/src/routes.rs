@@ -92,7 +92,7 @@ impl Endpoint {
     }
 
     async fn before<T>(&self, deadline: Instant, work: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
-        let breach = self.shared.setup.evaluator.limits().breach(Limit::RequestTime);
+        let breach = self.shared.setup.services.evaluator.limits().breach(Limit::RequestTime);
         let late = |_| Refusal::unavailable(format!("checking it {breach}"));
         tokio::time::timeout_at(deadline.into(), work).await.map_err(late)?
     }

@@ -82,12 +82,14 @@ impl Director {
         let setup = self.term.setup.clone();
         let loading = setup.loading.borrow().clone();
         let mut plans = draft(set, SystemTime::now());
-        plans.retain(|owner, _| !matches!(owner, Owner::Tenant(name) if setup.exempt_namespaces.contains(name)));
+        plans.retain(
+            |owner, _| !matches!(owner, Owner::Tenant(name) if setup.services.exempt_namespaces.contains(name)),
+        );
         if plans.values().all(Plan::is_idle) {
             (self.surroundings, self.must_discover) = (None, true);
         } else if self.must_discover {
             self.surroundings.get_or_insert_with(|| Surroundings::new(&self.term, &self.redefined));
-            let served = discover(&setup.cluster.client()).await?;
+            let served = discover(&setup.services.cluster.client()).await?;
             if *self.served != *served {
                 self.served = served.into();
             }

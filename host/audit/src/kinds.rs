@@ -84,7 +84,7 @@ fn watch_versions(client: Client, target: Target, notify: impl Fn(Notice<u64>) +
 impl Surroundings {
     /// `redefined` is told when the cluster's kinds may have changed.
     pub(crate) fn new(term: &Term, redefined: &Arc<Notify>) -> Self {
-        let (client, post) = (term.setup.cluster.client(), term.post.clone());
+        let (client, post) = (term.setup.services.cluster.client(), term.post.clone());
         let kinds = [ApiResource::erase::<CustomResourceDefinition>(&()), ApiResource::erase::<APIService>(&())];
         let definitions = kinds.map(|kind| {
             let redefined = redefined.clone();

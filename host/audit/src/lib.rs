@@ -39,9 +39,9 @@ use tokio::sync::{Semaphore, watch};
 use tokio_util::task::AbortOnDropHandle;
 use witgate_admission::Progress;
 use witgate_api::model::Owner;
-use witgate_cluster::Cluster;
-use witgate_evaluate::{Evaluator, PolicySet};
+use witgate_evaluate::PolicySet;
 use witgate_gatekeeper::{Gatekeeper, READER};
+use witgate_services::Services;
 
 use crate::{board::Board, mail::Post, metrics::Metrics};
 
@@ -71,15 +71,9 @@ impl Options {
 
 /// What the controller shares with this crate.
 pub struct Setup {
+    pub services: Services,
     pub options: Options,
-    pub cluster: Cluster,
-    pub evaluator: Evaluator,
     pub gatekeeper: Gatekeeper,
-    /// witgate's own.
-    pub namespace: String,
-    /// Where tenants' policies have no effect.
-    pub exempt_namespaces: Vec<String>,
-    pub leader: watch::Receiver<bool>,
     pub sets: watch::Receiver<Option<Arc<PolicySet>>>,
     pub progress: watch::Receiver<Progress>,
     /// The owners whose policies in the set only stand in for those that are loading.
@@ -114,7 +108,7 @@ impl Audit {
 
     /// Runs for ever.
     pub async fn run(self) {
-        let mut leader = self.setup.leader.clone();
+        let mut leader = self.setup.services.leader.clone();
         while !self.setup.options.interval.is_zero() && leader.wait_for(|leads| *leads).await.is_ok() {
             tokio::select! {
                 () = self.lead() => return,
@@ -131,7 +125,7 @@ impl Audit {
         let term = Arc::new(Term {
             setup: self.setup.clone(),
             metrics: self.metrics.clone(),
-            reader: self.setup.cluster.as_service_account(&self.setup.namespace, READER),
+            reader: self.setup.services.cluster.as_service_account(&self.setup.services.namespace, READER),
             post: Arc::default(),
             board: Arc::default(),
             quick_turns: Semaphore::new(TENANT_TURNS),
@@ -139,7 +133,7 @@ impl Audit {
         });
         let mut parts = vec![tokio::spawn(director::run(term.clone())), tokio::spawn(constraints::run(term.clone()))];
         if self.setup.options.reports {
-            parts.push(tokio::spawn(reports::run(self.setup.cluster.client(), term.board.clone())));
+            parts.push(tokio::spawn(reports::run(self.setup.services.cluster.client(), term.board.clone())));
         }
         futures::future::select_all(parts.into_iter().map(AbortOnDropHandle::new)).await.0.unwrap_or_default();
     }

@@ -15,6 +15,7 @@ use witgate_api::{
 use witgate_cluster::{Change, Event, Events, Severity};
 use witgate_evaluate::Evaluator;
 use witgate_limits::Limit;
+use witgate_services::Services;
 use witgate_webhook::{MOST_NAMED, labels_of};
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -62,8 +63,8 @@ macro_rules! states {
 pub(crate) struct Health(Arc<Mutex<BTreeMap<Id, State>>>);
 
 impl Health {
-    pub(crate) async fn run(self, client: Client, evaluator: Evaluator, events: Events) {
-        tokio::join!(self.follow(client), self.report_slow_calls(&evaluator, &events));
+    pub(crate) async fn run(self, Services { cluster, evaluator, events, .. }: Services) {
+        tokio::join!(self.follow(cluster.client()), self.report_slow_calls(&evaluator, &events));
     }
 
     async fn follow(&self, client: Client) {

@@ -1,26 +1,21 @@
 //! Starts the parts, connects them, and stops them in order.
 
 use std::{
-    collections::HashMap,
     net::SocketAddr,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use tokio::{
-    net::TcpListener,
-    sync::watch,
-    task::{self, JoinSet},
-    time::sleep,
-};
+use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
-use witgate_admission::{Admission, Coverage, Peers, Progress};
+use witgate_admission::{Admission, Coverage, Peers};
 use witgate_audit::Audit;
 use witgate_cluster::{Cluster, Events};
 use witgate_evaluate::Evaluator;
 use witgate_gatekeeper::Gatekeeper;
 use witgate_lookups::ClusterWorld;
 use witgate_modules::{Modules, Puller};
+use witgate_services::Services;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
@@ -31,8 +26,10 @@ use crate::{
     identity::{self, Identity},
     lease::Candidate,
     metrics::Gauges,
+    readiness::Readiness,
     secret::{Issued, SharedSecret},
     stored::{self, Stored},
+    tasks::Tasks,
     trust::{Serving, Trust},
     webhooks::Webhooks,
 };
@@ -57,8 +54,18 @@ pub async fn run(
     let tls = replica.start_certificates()?;
     let coverage = watch::Sender::new(Coverage::Pending);
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
-    let (admission, admitter, health, gatekeeper) = replica.start_work(evaluator.clone(), coverage.subscribe(), peers);
-    let audit = replica.audit(evaluator, &admission, &admitter, &gatekeeper);
+    let (services, health) = (replica.start_services(evaluator), Health::default());
+    let (admission, admitter, gatekeeper) = replica.start_policies(&services, coverage.subscribe(), peers);
+    replica.start_templates(&services);
+    replica.tasks.spawn("metrics", health.clone().run(services.clone()));
+    let audit = Audit::new(witgate_audit::Setup {
+        services,
+        options: replica.options.audit(),
+        gatekeeper: gatekeeper.clone(),
+        sets: admitter.subscribe(),
+        progress: admission.progress(),
+        loading: admission.loading(),
+    });
     replica.start_rules(&admitter, &tls, coverage);
 
     let gauges = Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored };
@@ -158,98 +165,59 @@ impl Replica {
         Ok(tls)
     }
 
-    fn start_work(
-        &mut self,
-        evaluator: Evaluator,
-        coverage: watch::Receiver<Coverage>,
-        peers: Peers,
-    ) -> (Admission, Admitter, Health, Gatekeeper) {
+    fn start_services(&mut self, evaluator: Evaluator) -> Services {
         let Self { options, cluster, leader, tasks } = self;
         let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
         let puller = Puller::new(options.registries.clone(), world.clone(), evaluator.limits().clone(), leader.clone());
         let modules = Modules::new(cluster.clone(), evaluator.clone(), puller);
-        let events = Events::new(cluster.client(), options.pod_name.clone());
-        let gatekeeper = Gatekeeper::new(witgate_gatekeeper::Setup {
-            options: options.gatekeeper.clone(),
+        let module_options = witgate_modules::Options { chunk_grace: options.chunk_grace };
+        tasks.spawn("lookups", world.clone().run());
+        tasks.spawn("modules", modules.clone().run(module_options, leader.clone()));
+        Services {
             cluster: cluster.clone(),
-            evaluator: evaluator.clone(),
-            world: Arc::new(world.clone()),
-            events: events.clone(),
+            evaluator,
+            world,
+            modules,
+            events: Events::new(cluster.client(), options.pod_name.clone()),
             namespace: options.namespace.clone(),
             exempt_namespaces: options.exempt_namespaces(),
             leader: leader.clone(),
+        }
+    }
+
+    fn start_policies(
+        &mut self,
+        services: &Services,
+        coverage: watch::Receiver<Coverage>,
+        peers: Peers,
+    ) -> (Admission, Admitter, Gatekeeper) {
+        let Self { options, tasks, .. } = self;
+        let gatekeeper = Gatekeeper::new(witgate_gatekeeper::Setup {
+            services: services.clone(),
+            options: options.gatekeeper.clone(),
             coverage: coverage.clone(),
         });
         let admission = Admission::new(witgate_admission::Setup {
-            cluster: cluster.clone(),
-            evaluator: evaluator.clone(),
-            world: world.clone(),
-            modules: modules.clone(),
-            events: events.clone(),
-            namespace: options.namespace.clone(),
+            services: services.clone(),
             instance: options.pod_name.clone(),
             tenant_rules: Arc::new(options.tenant_rules()),
-            exempt_namespaces: options.exempt_namespaces(),
-            leader: leader.clone(),
             coverage,
             peers,
             contribution: gatekeeper.contribution(),
         });
-        let admitter = Admitter::new(evaluator.clone(), gatekeeper.world(), Some(admission.observer()));
-        let module_options = witgate_modules::Options { chunk_grace: options.chunk_grace };
-        tasks.spawn("lookups", world.clone().run());
-        tasks.spawn("modules", modules.clone().run(module_options, leader.clone()));
+        let admitter = Admitter::new(services.evaluator.clone(), gatekeeper.world(), Some(admission.observer()));
         tasks.spawn("policies", admission.clone().run(admitter.clone()));
         tasks.spawn("Gatekeeper's kinds", gatekeeper.clone().run());
-        let health = Health::default();
-        tasks.spawn("metrics", health.clone().run(cluster.client(), evaluator.clone(), events.clone()));
-
-        let (cluster, namespace, leader) = (cluster.clone(), options.namespace.clone(), leader.clone());
-        let (owned, owns_configs) = watch::channel(false);
-        let nco = witgate_nco::Setup {
-            options: options.nco.clone(),
-            cluster: cluster.clone(),
-            events: events.clone(),
-            namespace: namespace.clone(),
-            leader: leader.clone(),
-            owned,
-        };
-        tasks.spawn("namespace-configuration-operator's kinds", witgate_nco::run(nco));
-        let configs = options.nco.settings();
-        let templating = witgate_templating::Setup {
-            cluster,
-            evaluator,
-            world,
-            modules,
-            events,
-            namespace,
-            leader,
-            configs,
-            owns_configs,
-        };
-        tasks.spawn("templates", witgate_templating::run(templating));
-        (admission, admitter, health, gatekeeper)
+        (admission, admitter, gatekeeper)
     }
 
-    fn audit(
-        &self,
-        evaluator: Evaluator,
-        admission: &Admission,
-        admitter: &Admitter,
-        gatekeeper: &Gatekeeper,
-    ) -> Audit {
-        Audit::new(witgate_audit::Setup {
-            options: self.options.audit(),
-            cluster: self.cluster.clone(),
-            evaluator,
-            gatekeeper: gatekeeper.clone(),
-            namespace: self.options.namespace.clone(),
-            exempt_namespaces: self.options.exempt_namespaces(),
-            leader: self.leader.clone(),
-            sets: admitter.subscribe(),
-            progress: admission.progress(),
-            loading: admission.loading(),
-        })
+    fn start_templates(&mut self, services: &Services) {
+        let (options, (owned, owns_configs)) = (&self.options.nco, watch::channel(false));
+        let nco = witgate_nco::Setup { services: services.clone(), options: options.clone(), owned };
+        let templating =
+            witgate_templating::Setup { services: services.clone(), configs: options.settings(), owns_configs };
+        self.tasks.spawn("namespace-configuration-operator's kinds", witgate_nco::run(nco));
+        self.tasks.spawn("templates", witgate_templating::run(templating));
     }
 
     fn start_rules(&mut self, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {
@@ -270,56 +238,5 @@ impl Replica {
             coverage,
         };
         tasks.spawn("deriving the webhook rules", follower.run());
-    }
-}
-
-struct Readiness {
-    certificate: watch::Receiver<Option<String>>,
-    progress: watch::Receiver<Progress>,
-    stopping: CancellationToken,
-    logged: parking_lot::Mutex<Option<String>>,
-}
-
-impl Readiness {
-    /// Logs each new reason, since the kubelet shows nobody a failed probe's body.
-    fn check(&self) -> Result<(), String> {
-        let state = self.state();
-        if let Err(reason) = &state
-            && self.logged.lock().replace(reason.clone()).as_ref() != Some(reason)
-        {
-            tracing::info!(reason, "not ready");
-        }
-        state
-    }
-
-    /// Once ready, only a shutdown changes that: an API server that is away would take out every replica at once.
-    fn state(&self) -> Result<(), String> {
-        if self.stopping.is_cancelled() {
-            return Err("shutting down".to_owned());
-        }
-        let mut awaited = Vec::from_iter(self.certificate.borrow().clone());
-        if let Progress::Starting(what) | Progress::Serving(what) = &*self.progress.borrow() {
-            awaited.push(what.clone());
-        }
-        if awaited.is_empty() { Ok(()) } else { Err(format!("waiting for {}", awaited.join("; and for "))) }
-    }
-}
-
-/// Tasks that should run for as long as the process does.
-#[derive(Default)]
-struct Tasks {
-    running: JoinSet<()>,
-    names: HashMap<task::Id, &'static str>,
-}
-
-impl Tasks {
-    fn spawn(&mut self, name: &'static str, task: impl Future<Output = ()> + Send + 'static) {
-        self.names.insert(self.running.spawn(task).id(), name);
-    }
-
-    async fn first_to_end(&mut self) -> &'static str {
-        let ended = self.running.join_next_with_id().await;
-        let id = ended.map(|ended| ended.map_or_else(|failure| failure.id(), |(id, ())| id));
-        id.and_then(|id| self.names.get(&id).copied()).unwrap_or("everything")
     }
 }

@@ -47,8 +47,8 @@ struct Follower<'a> {
 }
 
 pub(crate) async fn run(shared: &Arc<Shared>) {
-    let (setup, client) = (&shared.setup, shared.setup.cluster.client());
-    let (mut leader, mut coverage) = (setup.leader.clone(), setup.coverage.clone());
+    let (setup, client) = (&shared.setup, shared.setup.services.cluster.client());
+    let (mut leader, mut coverage) = (setup.services.leader.clone(), setup.coverage.clone());
     let mirror = Mirror::new(client.clone(), setup.options.namespace.clone(), shared.wake.clone());
     let mut follower = Follower {
         shared,
@@ -107,13 +107,16 @@ impl Follower<'_> {
         }
         self.mode = mode;
         let Some(note) = restraint else { return tracing::info!(mode = mode.name(), "serving Gatekeeper's kinds") };
-        setup.events.warn_of_installation(&setup.namespace, "GatekeeperFound", note);
+        setup.services.events.warn_of_installation(&setup.services.namespace, "GatekeeperFound", note);
     }
 
     async fn load(&mut self) {
         let setup = &self.shared.setup;
-        let reader =
-            Reader { evaluator: &setup.evaluator, options: &setup.options, enforcing: self.mode >= Mode::Enforce };
+        let reader = Reader {
+            evaluator: &setup.services.evaluator,
+            options: &setup.options,
+            enforcing: self.mode >= Mode::Enforce,
+        };
         let mut stored = Vec::new();
         for kind in self.mirror.kinds.values() {
             let objects = kind.objects.iter().flatten().filter(|own| own["metadata"]["deletionTimestamp"].is_null());
@@ -151,7 +154,7 @@ impl Follower<'_> {
         let gatekeeper =
             (self.mode != Mode::Own).then(|| service_account_user(&setup.options.namespace, "gatekeeper-admin"));
         all.exclusions.users =
-            gatekeeper.into_iter().chain([service_account_user(&setup.namespace, "witgate")]).collect();
+            gatekeeper.into_iter().chain([service_account_user(&setup.services.namespace, "witgate")]).collect();
         all.exclusions.label = Some(IGNORE_LABEL);
         all
     }
@@ -160,7 +163,7 @@ impl Follower<'_> {
         self.syncer.configure(settings.synced.iter().collect(), &settings.unsynced_namespaces);
         self.synced = self.syncer.states();
         let declared = sync::declaration(&self.synced);
-        self.shared.setup.evaluator.inventory().declare(declared.clone());
+        self.shared.setup.services.evaluator.inventory().declare(declared.clone());
         declared
     }
 
@@ -176,7 +179,10 @@ impl Follower<'_> {
         for entry in self.entries.values_mut() {
             // A policy that is new, or newly reads a kind, waits for that kind's objects.
             let candidate = entry.candidate().cloned();
-            if candidate.as_ref().is_none_or(|policy| setup.evaluator.inventory().gap(policy) != Some(Gap::Listing)) {
+            if candidate
+                .as_ref()
+                .is_none_or(|policy| setup.services.evaluator.inventory().gap(policy) != Some(Gap::Listing))
+            {
                 entry.serving = candidate;
             }
             policies.extend(entry.serving.clone().map(|policy| Contributed {
@@ -203,11 +209,11 @@ impl Follower<'_> {
     }
 
     fn write(&mut self) {
-        if self.mode != Mode::Own || !*self.shared.setup.leader.borrow() {
+        if self.mode != Mode::Own || !*self.shared.setup.services.leader.borrow() {
             self.keepers = None;
             return self.entries.values_mut().for_each(|entry| entry.reported = None);
         }
-        let start = || Keepers::new(self.shared.setup.cluster.client(), self.shared.wake.clone());
+        let start = || Keepers::new(self.shared.setup.services.cluster.client(), self.shared.wake.clone());
         let wanted = self
             .entries
             .iter()

@@ -101,7 +101,7 @@ impl Guard {
     fn label(&self, namespace: &Value, old: &Value) -> Verdict {
         let (setup, name) = (&self.shared.setup, text(namespace, "/metadata/name"));
         let has_label = |namespace: &Value| namespace["metadata"]["labels"].get(IGNORE_LABEL).is_some();
-        let lists = [&setup.options.ignorable_namespaces, &setup.exempt_namespaces];
+        let lists = [&setup.options.ignorable_namespaces, &setup.services.exempt_namespaces];
         let is_listed = lists.into_iter().flat_map(|list| Glob::list(list)).any(|glob| glob.matches(name));
         if !has_label(namespace) || has_label(old) || is_listed || name == setup.options.namespace {
             return Ok(Vec::new());
@@ -113,7 +113,7 @@ impl Guard {
     async fn kind(&self, group: &str, object: &Value, applied: Option<&Value>) -> Verdict {
         let setup = &self.shared.setup;
         let Some(role) = Role::of(group) else { return Ok(Vec::new()) };
-        let reader = Reader { evaluator: &setup.evaluator, options: &setup.options, enforcing: true };
+        let reader = Reader { evaluator: &setup.services.evaluator, options: &setup.options, enforcing: true };
         let template = match role {
             Role::Constraint => match self.template_of(object, reader).await {
                 Ok(template) => Some(template),
@@ -135,10 +135,10 @@ impl Guard {
         }
         let warning = match reader.read(role, object, template.as_ref()).await.map_err(refusal)? {
             Meaning::Settings(_) if role == Role::Config => {
-                setup.options.misplaced_config(text(object, "/metadata/namespace"), &setup.namespace)
+                setup.options.misplaced_config(text(object, "/metadata/namespace"), &setup.services.namespace)
             }
             _ => {
-                let gap = template.and_then(|template| template.gap(setup.evaluator.inventory()));
+                let gap = template.and_then(|template| template.gap(setup.services.evaluator.inventory()));
                 gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
             }
         };
@@ -148,7 +148,8 @@ impl Guard {
     /// From the API server, since a template and its Constraints are often applied together.
     async fn template_of(&self, constraint: &Value, reader: Reader<'_>) -> Result<Template, String> {
         let name = text(constraint, "/kind").to_lowercase();
-        let stored = Endpoint::new(self.shared.setup.cluster.client(), &TEMPLATE.resource(), None, &name).get().await;
+        let stored =
+            Endpoint::new(self.shared.setup.services.cluster.client(), &TEMPLATE.resource(), None, &name).get().await;
         let stored = stored.map_err(|error| witgate_cluster::explain(&error))?;
         let stored = stored.ok_or_else(|| format!("there is no ConstraintTemplate {name}"))?;
         reader.template(&stored).await.map_err(|fault| format!("its template does not load: {}", fault.message))

@@ -37,9 +37,9 @@ use tokio::sync::{Notify, watch};
 use witgate_admission::{Contribution, Coverage};
 use witgate_api::model::Id;
 pub use witgate_cluster::Mode;
-use witgate_cluster::{Cluster, Events};
 use witgate_compat::IGNORE_LABEL;
-use witgate_evaluate::{Evaluator, World};
+use witgate_evaluate::World;
+use witgate_services::Services;
 use witgate_webhook::{Answered, Route};
 
 /// The ServiceAccount in witgate's namespace that reads what is synced or audited.
@@ -47,17 +47,8 @@ pub const READER: &str = "witgate-reader";
 
 /// What the controller shares with this crate.
 pub struct Setup {
+    pub services: Services,
     pub options: Options,
-    pub cluster: Cluster,
-    pub evaluator: Evaluator,
-    /// Answers every lookup but those of external data.
-    pub world: Arc<dyn World>,
-    pub events: Events,
-    /// witgate's own.
-    pub namespace: String,
-    /// The namespaces that the webhook rules leave out.
-    pub exempt_namespaces: Vec<String>,
-    pub leader: watch::Receiver<bool>,
     pub coverage: watch::Receiver<Coverage>,
 }
 
@@ -97,7 +88,7 @@ struct Shared {
 impl Gatekeeper {
     pub fn new(setup: Setup) -> Self {
         let awaited = (setup.options.mode != Some(Mode::Off)).then(|| "the list of Gatekeeper's kinds".to_owned());
-        setup.evaluator.inventory().declare(Vec::new());
+        setup.services.evaluator.inventory().declare(Vec::new());
         Self(Arc::new(Shared {
             setup,
             wake: Arc::default(),

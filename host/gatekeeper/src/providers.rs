@@ -174,7 +174,7 @@ impl Shared {
         let Some(provider) = self.providers.read().get(name).cloned() else {
             return failed(400, format!("there is no Provider {name}"));
         };
-        provider.ask(keys, self.setup.evaluator.limits()).await.unwrap_or_else(|error| {
+        provider.ask(keys, self.setup.services.evaluator.limits()).await.unwrap_or_else(|error| {
             self.metrics.count_provider_error();
             let causes = std::iter::successors(Some(&*error as &dyn Error), |cause| (*cause).source());
             let cause = causes.last().map(ToString::to_string).unwrap_or_default();
@@ -185,11 +185,11 @@ impl Shared {
 
 impl World for Shared {
     fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
-        self.setup.world.namespace(name)
+        self.setup.services.world.namespace(name)
     }
 
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
-        self.setup.world.is_namespaced(api_version, kind)
+        self.setup.services.world.is_namespaced(api_version, kind)
     }
 
     fn lookup<'a>(
@@ -199,7 +199,7 @@ impl World for Shared {
     ) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
         match lookup.external() {
             Some((name, keys)) => Box::pin(async move { Ok(self.external_data(name, keys).await.into_objects()) }),
-            None => self.setup.world.lookup(as_whom, lookup),
+            None => self.setup.services.world.lookup(as_whom, lookup),
         }
     }
 }

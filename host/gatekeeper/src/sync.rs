@@ -99,7 +99,7 @@ impl Feed {
     async fn run(mut self, mut kinds_changed: watch::Receiver<()>) {
         loop {
             kinds_changed.mark_unchanged();
-            let problem = match self.shared.setup.cluster.resolve(&self.api_version, &self.kind).await {
+            let problem = match self.shared.setup.services.cluster.resolve(&self.api_version, &self.kind).await {
                 Ok(resource) => self.follow(resource).await,
                 Err(error) => Problem::from(error),
             };
@@ -114,7 +114,8 @@ impl Feed {
     async fn follow(&mut self, Resource { api, .. }: Resource) -> Problem {
         let ((sender, mut notices), target) = (mpsc::unbounded_channel(), Target::new(&api, None));
         let project = move |json: &str| Arc::<str>::from(parse(json, &api).to_string());
-        let client = self.shared.setup.cluster.as_service_account(&self.shared.setup.namespace, READER);
+        let client =
+            self.shared.setup.services.cluster.as_service_account(&self.shared.setup.services.namespace, READER);
         let watch = Watch::spawn(client, target, project, move |notice| {
             let Notice::Object(key, _) = notice else { return drop(sender.send(None)) };
             drop(sender.send(Some(Key { namespace: key.namespace.clone(), name: key.name.clone() })));
@@ -137,7 +138,7 @@ impl Feed {
                     self.announce(Ok(()));
                 }
                 (None, Some(Err(problem))) if problem.reason == Reason::MissingKind => {
-                    self.shared.setup.cluster.forget(&self.api_version);
+                    self.shared.setup.services.cluster.forget(&self.api_version);
                     self.clear();
                     return problem;
                 }
@@ -164,7 +165,13 @@ impl Feed {
     }
 
     fn set(&self, Key { namespace, name }: &Key, object: Option<Arc<str>>) {
-        self.shared.setup.evaluator.inventory().set(&self.api_version, &self.kind, namespace.as_deref(), name, object);
+        self.shared.setup.services.evaluator.inventory().set(
+            &self.api_version,
+            &self.kind,
+            namespace.as_deref(),
+            name,
+            object,
+        );
     }
 
     fn clear(&mut self) {

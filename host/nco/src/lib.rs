@@ -18,26 +18,23 @@ pub use migrate::check;
 pub use options::Options;
 use presence::Signs;
 use tokio::sync::{Notify, watch};
-use witgate_cluster::{Cluster, Events, Mode};
+use witgate_cluster::Mode;
 use witgate_compat::nco::{KINDS, Kind};
 use witgate_reconcile::{Keeper, definitions};
+use witgate_services::Services;
 
 const OPERATOR: &str = "namespace-configuration-operator";
 
 pub struct Setup {
+    pub services: Services,
     pub options: Options,
-    pub cluster: Cluster,
-    pub events: Events,
-    /// witgate's own.
-    pub namespace: String,
-    pub leader: watch::Receiver<bool>,
     /// Tells `witgate_templating` whether the kinds exist and are witgate's to serve.
     pub owned: watch::Sender<bool>,
 }
 
 /// Works whenever this replica holds the lease. It ends when the lease's sender does.
 pub async fn run(setup: Setup) {
-    let mut leader = setup.leader.clone();
+    let mut leader = setup.services.leader.clone();
     while leader.wait_for(|leads| *leads).await.is_ok() {
         tokio::select! {
             () = lead(&setup), if setup.options.mode != Some(Mode::Off) => {}
@@ -48,7 +45,7 @@ pub async fn run(setup: Setup) {
 }
 
 async fn lead(setup: &Setup) {
-    let (client, wake) = (setup.cluster.client(), Arc::new(Notify::new()));
+    let (client, wake) = (setup.services.cluster.client(), Arc::new(Notify::new()));
     let signs = Signs::watch(&client, &wake);
     let (mut current, mut keepers) = (None, Vec::<Keeper>::new());
     loop {
@@ -61,7 +58,7 @@ async fn lead(setup: &Setup) {
             let offer = |kind: &Kind| definitions::offer(client.clone(), kind.definition_name(), kind.definition());
             keepers.extend(KINDS.iter().filter(|_| mode == Mode::Own).map(offer));
             match restraint {
-                Some(note) => setup.events.warn_of_installation(&setup.namespace, "NcoFound", note),
+                Some(note) => setup.services.events.warn_of_installation(&setup.services.namespace, "NcoFound", note),
                 None => tracing::info!(mode = mode.name(), "serving {OPERATOR}'s kinds"),
             }
         }

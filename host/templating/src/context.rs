@@ -32,13 +32,13 @@ pub(crate) struct Context {
 
 impl Context {
     pub(crate) fn new(setup: Setup, reconciler: Reconciler) -> Self {
-        let status = StatusWriter::new(setup.cluster.client());
+        let status = StatusWriter::new(setup.services.cluster.client());
         let (feeds, activity, budgets, depths) = Default::default();
         Self { setup, reconciler, feeds, status, activity, budgets, depths }
     }
 
     pub(crate) async fn writer(&self, principal: &Principal) -> Result<Writer, Problem> {
-        let (identity, client) = account(&self.setup.world, principal).await?;
+        let (identity, client) = account(&self.setup.services.world, principal).await?;
         let namespace = match &principal.owner {
             Owner::Cluster => None,
             Owner::Tenant(namespace) => Some(namespace.clone()),
@@ -58,7 +58,7 @@ impl Context {
 
     /// Whether a namespace is gone or being deleted, so that nothing can or need be done in it.
     pub(crate) async fn is_ending(&self, namespace: &str) -> bool {
-        let found = self.setup.world.namespace(namespace).await;
+        let found = self.setup.services.world.namespace(namespace).await;
         found.is_ok_and(|found| found.is_none_or(|found| !found["metadata"]["deletionTimestamp"].is_null()))
     }
 

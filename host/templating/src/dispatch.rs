@@ -55,7 +55,7 @@ struct Dispatcher {
 pub(crate) async fn lead(setup: Setup) {
     let mailboxes = Mailboxes::default();
     let (reconciler, inventories) = start(&setup, &mailboxes).await;
-    let mut modules = setup.modules.subscribe();
+    let mut modules = setup.services.modules.subscribe();
     let mut news = stream::select_all([follow::<WasmTemplate>(&setup), follow::<ClusterWasmTemplate>(&setup)]);
     let (mut owns_configs, mut serves_configs) = (setup.owns_configs.clone(), false);
     let mut dispatcher = Dispatcher {
@@ -96,7 +96,7 @@ async fn start(setup: &Setup, mailboxes: &Mailboxes) -> (Reconciler, Vec<Invento
             mailbox.into_iter().for_each(|mailbox| mailbox.wake(holder.subject.clone(), Why::default()));
         };
         let is_confined = |owner: &str| id_of(owner).is_some_and(|id| id.namespace.is_some());
-        match Reconciler::start(setup.cluster.clone(), &setup.namespace, is_confined, wake).await {
+        match Reconciler::start(setup.services.cluster.clone(), &setup.services.namespace, is_confined, wake).await {
             Ok(started) => return started,
             Err(problem) => {
                 tracing::warn!(%problem, "templates cannot be served yet");
@@ -118,7 +118,9 @@ where
         Change::Delete(key) => News::Delete(Id { kind: kind(), namespace: key.namespace, name: key.name }),
         Change::Synced => News::Synced(kind()),
     };
-    witgate_cluster::watch::<K>(setup.cluster.client(), watcher::Config::default().page_size(100)).map(news).boxed()
+    witgate_cluster::watch::<K>(setup.services.cluster.client(), watcher::Config::default().page_size(100))
+        .map(news)
+        .boxed()
 }
 
 impl Dispatcher {

@@ -32,24 +32,12 @@ mod worker;
 pub use config::config_resource;
 pub use diff::{Differ, Difference};
 use tokio::sync::watch;
-use witgate_cluster::{Cluster, Events};
 use witgate_compat::nco::Settings;
-use witgate_evaluate::Evaluator;
-use witgate_lookups::ClusterWorld;
-use witgate_modules::Modules;
+use witgate_services::Services;
 
-/// What the controller shares with the rest of the process. The caller runs `world` and `modules`.
 #[derive(Clone)]
 pub struct Setup {
-    pub cluster: Cluster,
-    pub evaluator: Evaluator,
-    pub world: ClusterWorld,
-    pub modules: Modules,
-    pub events: Events,
-    /// witgate's own, where the inventories are.
-    pub namespace: String,
-    /// Whether this replica holds the lease.
-    pub leader: watch::Receiver<bool>,
+    pub services: Services,
     /// For namespace-configuration-operator's kinds.
     pub configs: Settings,
     /// Whether those kinds exist and are witgate's to serve.
@@ -58,7 +46,7 @@ pub struct Setup {
 
 /// Works whenever this replica holds the lease, starting afresh each time. It ends when the lease's sender does.
 pub async fn run(setup: Setup) {
-    let mut leader = setup.leader.clone();
+    let mut leader = setup.services.leader.clone();
     while leader.wait_for(|leads| *leads).await.is_ok() {
         tokio::select! {
             () = dispatch::lead(setup.clone()) => {}

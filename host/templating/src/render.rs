@@ -99,7 +99,7 @@ impl<'a> Following<'a> {
     /// Where the account or the kind is missing, the lookup itself fails and says so.
     async fn follow(&self, as_whom: &Principal, lookup: &Lookup) -> Option<()> {
         let writer = self.context.writer(as_whom).await.ok()?;
-        let resource = self.context.setup.cluster.resolve(&lookup.api_version, &lookup.kind).await.ok()?;
+        let resource = self.context.setup.services.cluster.resolve(&lookup.api_version, &lookup.kind).await.ok()?;
         let target = |namespace, name| Target { name, metadata_only: true, ..Target::new(&resource.api, namespace) };
         // One watch of the kind serves every subject. An account with narrower rights gets a narrower watch.
         let wide = target(writer.namespace.as_deref(), None);
@@ -136,17 +136,17 @@ impl<'a> Following<'a> {
 
 impl World for Following<'_> {
     fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
-        self.context.setup.world.namespace(name)
+        self.context.setup.services.world.namespace(name)
     }
 
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
-        self.context.setup.world.is_namespaced(api_version, kind)
+        self.context.setup.services.world.is_namespaced(api_version, kind)
     }
 
     fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
         Box::pin(async move {
             self.follow(as_whom, lookup).await;
-            self.context.setup.world.lookup(as_whom, lookup).await
+            self.context.setup.services.world.lookup(as_whom, lookup).await
         })
     }
 }

@@ -65,7 +65,8 @@ async fn template_to_prune_by(
     {
         return Ok(None);
     }
-    let endpoint = Endpoint::new(context.setup.cluster.client(), &resource_of(id), id.namespace.as_deref(), &id.name);
+    let endpoint =
+        Endpoint::new(context.setup.services.cluster.client(), &resource_of(id), id.namespace.as_deref(), &id.name);
     match endpoint.get().await {
         Ok(None) => {}
         Ok(Some(_)) => return Err(Problem::new(Reason::Unavailable, "the template exists again")),

@@ -107,7 +107,7 @@ impl Head {
 pub(crate) async fn live_definition_uid(setup: &Setup, id: &Id) -> Result<Option<String>, Problem> {
     let (kind, definitions) = (resource_of(id), ApiResource::erase::<CustomResourceDefinition>(&()));
     let endpoint =
-        Endpoint::new(setup.cluster.client(), &definitions, None, &format!("{}.{}", kind.plural, kind.group));
+        Endpoint::new(setup.services.cluster.client(), &definitions, None, &format!("{}.{}", kind.plural, kind.group));
     let crd =
         endpoint.get().await.map_err(|error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)))?;
     let lasting = crd.filter(|crd| crd["metadata"]["deletionTimestamp"].is_null());
@@ -141,14 +141,14 @@ pub(crate) async fn load_current(
     let (code, module) = match &model.source {
         Source::Oci(artifact) => {
             let earlier = latest.and_then(|latest| latest.receipt.as_deref().zip(latest.module.as_ref()));
-            let started = setup.modules.pull(&model.principal(), artifact, earlier).map_err(module_problem)?;
+            let started = setup.services.modules.pull(&model.principal(), artifact, earlier).map_err(module_problem)?;
             let module = pull.insert(started).revision().map_err(module_problem)?;
-            (Code::Component(setup.modules.load(&owner, &module).await.map_err(module_problem)?), Some(module))
+            (Code::Component(setup.services.modules.load(&owner, &module).await.map_err(module_problem)?), Some(module))
         }
-        source => setup.modules.code(&owner, source).await.map_err(module_problem)?,
+        source => setup.services.modules.code(&owner, source).await.map_err(module_problem)?,
     };
     let receipt = pull.as_ref().map(|pull| pull.receipt().to_owned());
-    let template = setup.evaluator.load_template(model, code).await.map_err(load_problem)?;
+    let template = setup.services.evaluator.load_template(model, code).await.map_err(load_problem)?;
     Ok(Loaded {
         revision: Revision { generation: definition.generation(), spec: spec.clone(), module, receipt },
         template,
@@ -158,10 +158,11 @@ pub(crate) async fn load_current(
 pub(crate) async fn load_stored(setup: &Setup, id: &Id, revision: &Revision) -> Result<Loaded, Problem> {
     let model = to_model(id, &revision.spec, &setup.configs)?;
     let code = match &revision.module {
-        Some(module) => setup.modules.load(&id.owner(), module).await.map(Code::Component),
-        None => setup.modules.code(&id.owner(), &model.source).await.map(|(code, _)| code),
+        Some(module) => setup.services.modules.load(&id.owner(), module).await.map(Code::Component),
+        None => setup.services.modules.code(&id.owner(), &model.source).await.map(|(code, _)| code),
     };
-    let template = setup.evaluator.load_template(model, code.map_err(module_problem)?).await.map_err(load_problem)?;
+    let template =
+        setup.services.evaluator.load_template(model, code.map_err(module_problem)?).await.map_err(load_problem)?;
     Ok(Loaded { revision: revision.clone(), template })
 }
 
@@ -229,7 +230,7 @@ pub(crate) struct Active {
 impl Active {
     /// Succeeds once the subjects have been listed.
     pub(crate) async fn start(context: &Arc<Context>, mailbox: &Arc<Mailbox>, loaded: Loaded) -> Result<Self, Problem> {
-        let (cluster, template) = (&context.setup.cluster, loaded.template.template());
+        let (cluster, template) = (&context.setup.services.cluster, loaded.template.template());
         let budget = context.budget(&template.id.owner());
         let writer = context.writer(&template.principal()).await?;
         let kind = SubjectKind::of(cluster, template).await?;

@@ -202,7 +202,7 @@ impl Unit {
         }
         let _permit = active.renders.acquire().await;
         let world = Following::new(context, &job.mailbox, &holder.subject);
-        let (evaluator, digester) = (&context.setup.evaluator, context.reconciler.digester());
+        let (evaluator, digester) = (&context.setup.services.evaluator, context.reconciler.digester());
         let rendered = render(evaluator, &world, &active.loaded.template, subject, pass.upkeep, digester).await;
         let (records, is_first) = (job.inventory.records(&holder.subject), self.output.desired().is_empty());
         let needs_fallback = |fallback: &&Fallback| match &rendered {
@@ -251,7 +251,7 @@ impl Unit {
         }
         let too_much =
             |breach| Unrendered::new(Reason::RenderFailed, format!("the namespace's templates {breach}"), true);
-        let limits = job.context.setup.evaluator.limits();
+        let limits = job.context.setup.services.evaluator.limits();
         self.portion.resize(&job.active.budget, self.output.amount(&desired, records), limits).map_err(too_much)?;
         job.context.set_depth(&job.holder, job.why.depth);
         self.output.desire(pass, desired);
@@ -287,7 +287,7 @@ impl Unit {
             self.output.forget_past(pass);
             let left = self.output.amount(self.output.desired(), &pass.inventory.records(&pass.holder.subject));
             // Less than before always fits.
-            let _ = self.portion.resize(&job.active.budget, left, job.context.setup.evaluator.limits());
+            let _ = self.portion.resize(&job.active.budget, left, job.context.setup.services.evaluator.limits());
         }
         finished.outcome.problems.extend(pruned.problems);
         finished.protected = pruned.protected;
@@ -306,7 +306,8 @@ async fn read(job: &Job, cached: Option<&str>) -> Result<Option<Value>, Problem>
         return Ok(Some(whole));
     }
     let is_controllers = kind.is_namespace() && kind.own_namespace.is_none();
-    let client = if is_controllers { job.context.setup.cluster.client() } else { job.active.writer.client.clone() };
+    let client =
+        if is_controllers { job.context.setup.services.cluster.client() } else { job.active.writer.client.clone() };
     match Endpoint::new(client, &kind.resource, key.namespace.as_deref(), &key.name).get().await {
         Ok(Some(_)) if cached.is_none() => Err(Problem::new(Reason::Unavailable, "its watch is catching up")),
         Ok(found) => Ok(found.map(|found| as_subject(found, &kind.resource))),

@@ -86,7 +86,7 @@ pub(crate) async fn work(
         let current = slot.borrow_and_update().clone();
         let last = match current {
             Slot::Present(definition) if config::is_held(&definition) => {
-                let released = config::release(context.setup.cluster.client(), &definition).await;
+                let released = config::release(context.setup.services.cluster.client(), &definition).await;
                 if let Err(error) = &released {
                     tracing::warn!(template = %id, cause = witgate_cluster::explain(error), "cannot remove a finalizer");
                 }
@@ -111,7 +111,7 @@ pub(crate) async fn work(
                 if problem.reason != Reason::Unavailable || failures >= QUIET_FAILURES {
                     tracing::warn!(template = %id, %problem, "cannot clean up after a deleted template");
                     let note = format!("the deleted template's objects stay for now: {problem}");
-                    let events = &context.setup.events;
+                    let events = &context.setup.services.events;
                     last.iter().for_each(|last| report::record(events, last, Severity::Warning, problem.reason.name(), note.clone()));
                 }
                 let delay = retry_delay(problem.reason, failures);
@@ -273,7 +273,7 @@ impl Worker {
     fn finish(&mut self, (subject, unit, finished): (Subject, Unit, Finished)) {
         for key in &finished.protected {
             let note = format!("{key} is no longer generated, and stays because spec.allowDeletionOf lacks its kind");
-            report::record(&self.context.setup.events, &self.definition, Severity::Normal, "Kept", note);
+            report::record(&self.context.setup.services.events, &self.definition, Severity::Normal, "Kept", note);
         }
         self.reporting.is_stale = true;
         self.board.finish(subject, unit, finished);

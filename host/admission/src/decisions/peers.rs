@@ -42,7 +42,7 @@ pub(super) struct Peer {
 }
 
 fn leases(setup: &Setup) -> Api<Lease> {
-    Api::namespaced(setup.cluster.client(), &setup.namespace)
+    Api::namespaced(setup.services.cluster.client(), &setup.services.namespace)
 }
 
 fn lease_name(setup: &Setup) -> String {
@@ -72,7 +72,7 @@ async fn renew(setup: &Setup) -> kube::Result<()> {
         },
     });
     leases(setup).patch(&lease_name(setup), &PatchParams::apply("witgate").force(), &Patch::Apply(lease)).await?;
-    if *setup.leader.borrow() {
+    if *setup.services.leader.borrow() {
         for lease in announced(setup).await?.iter().filter(|lease| !is_current(lease)) {
             leases(setup).delete(&lease.name_any(), &DeleteParams::default()).await?;
         }

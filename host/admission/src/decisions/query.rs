@@ -122,7 +122,7 @@ pub(crate) async fn answer_alone(shared: &Shared, question: &Question) -> Result
         }
         None => recorded.iter().map(|decision| Decision { replay: None, ..Decision::clone(decision) }).collect(),
     };
-    let limits = shared.setup.evaluator.limits();
+    let limits = shared.setup.services.evaluator.limits();
     let limits = Limit::ALL.iter().map(|limit| format!("{limit}={}", limits.show(*limit))).collect();
     Ok(Answer { decisions, unreachable: Vec::new(), limits })
 }
@@ -138,7 +138,7 @@ async fn delete_expired(shared: &Shared, namespace: &str) -> kube::Result<()> {
 }
 
 fn queries(shared: &Shared, namespace: &str) -> Api<DecisionQuery> {
-    Api::namespaced(shared.setup.cluster.client(), namespace)
+    Api::namespaced(shared.setup.services.cluster.client(), namespace)
 }
 
 fn is_recent(query: &impl ResourceExt) -> bool {

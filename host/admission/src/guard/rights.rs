@@ -29,7 +29,7 @@ pub(super) async fn check(setup: &Setup, user: &UserInfo, runners: Vec<(Id, Opti
                 InvalidSpec::new("spec.serviceAccountName", format!("{name:?} cannot name a ServiceAccount")).into()
             );
         }
-        let namespace = id.namespace.as_deref().unwrap_or(&setup.namespace);
+        let namespace = id.namespace.as_deref().unwrap_or(&setup.services.namespace);
         let allowed = may_impersonate(setup, user, namespace, &name).await;
         if !allowed.map_err(|error| Refusal::unavailable(format!("cannot check your rights: {}", explain(&error))))? {
             return Err(Refusal::forbidden(format!(
@@ -51,5 +51,5 @@ async fn may_impersonate(setup: &Setup, user: &UserInfo, namespace: &str, name: 
         ..ResourceAttributes::default()
     };
     let asked = SubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
-    witgate_cluster::is_allowed(setup.cluster.client(), user, asked).await
+    witgate_cluster::is_allowed(setup.services.cluster.client(), user, asked).await
 }

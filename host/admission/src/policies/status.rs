@@ -69,7 +69,7 @@ impl<'a> Judge<'a> {
             return Some((false, problem.reason, format!("{}. {meanwhile}", problem.message.trim_end_matches('.'))));
         }
         let loaded = &slot.in_force.as_ref()?.loaded;
-        let gap = self.setup.evaluator.inventory().gap(loaded).map(|gap| Shortfall {
+        let gap = self.setup.services.evaluator.inventory().gap(loaded).map(|gap| Shortfall {
             reason: "NotSynced",
             message: gap.to_string(),
             sees_nothing: !matches!(gap, Gap::Unsynced(_)),
@@ -87,7 +87,7 @@ impl<'a> Judge<'a> {
 
 pub(crate) fn shortfall(policy: &Policy, setup: &Setup) -> Option<Shortfall> {
     let namespace = policy.id.namespace.as_ref()?;
-    if setup.exempt_namespaces.contains(namespace) {
+    if setup.services.exempt_namespaces.contains(namespace) {
         let message =
             format!("the namespace {namespace} is exempt from all policies; the chart's values say which are");
         return Some(Shortfall { reason: "NamespaceExempt", message, sees_nothing: true });

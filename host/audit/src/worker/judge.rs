@@ -187,14 +187,14 @@ impl Judge {
     }
 
     async fn findings(&self, panel: &Panel, review: &Review, world: &dyn World) -> Vec<Finding> {
-        let evaluator = &self.term.setup.evaluator;
+        let evaluator = &self.term.setup.services.evaluator;
         evaluator.validate(&panel.set, review, Pass::new(Point::Audit, evaluator.limits()), world).await.findings
     }
 
     fn outcomes(&self, panel: &Panel, finding: &Finding, object: &Object) -> Vec<Outcome> {
         let Some(id) = panel.ids.get(finding.policy.id()) else { return Vec::new() };
         let action = finding.enforcement().actions(Point::Audit).next();
-        let is_secret = privacy::has_read_secrets(finding, self.term.setup.evaluator.inventory());
+        let is_secret = privacy::has_read_secrets(finding, self.term.setup.services.evaluator.inventory());
         let is_foreign = !is_secret && privacy::has_read_beyond(finding, &object.namespace);
         let outcomes = finding.messages().enumerate().map(|(position, message)| {
             let plain = Outcome::new(id, action, &message);
@@ -221,7 +221,7 @@ impl Judge {
 }
 
 fn inventory_of(term: &Term, loaded: &LoadedPolicy) -> Option<(u64, Option<Gap>)> {
-    let inventory = term.setup.evaluator.inventory();
+    let inventory = term.setup.services.evaluator.inventory();
     loaded.reads_inventory().then(|| (inventory.version(), inventory.gap(loaded)))
 }
 

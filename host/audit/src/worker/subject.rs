@@ -119,7 +119,7 @@ impl Subject {
     pub(super) async fn catch_up(&mut self, judge: &mut Judge, elsewhere: usize) -> bool {
         let (home, room) = match &judge.owner {
             Owner::Cluster => (String::new(), usize::MAX),
-            Owner::Tenant(name) => (name.clone(), judge.term.setup.evaluator.limits().namespace_output.0),
+            Owner::Tenant(name) => (name.clone(), judge.term.setup.services.evaluator.limits().namespace_output.0),
         };
         let since = judge.since(&self.feed.served.api);
         let mut sitting = Sitting { judge, since, room: room.saturating_sub(elsewhere) };
@@ -266,7 +266,7 @@ impl Subject {
         }
         let mut case = Case::new(&self.feed.served.api, name, uid, outcomes);
         if let Some(heavy) = case.take_if(|case| others + case.weight() > sitting.room) {
-            let breach = sitting.judge.term.setup.evaluator.limits().breach(Limit::NamespaceOutput);
+            let breach = sitting.judge.term.setup.services.evaluator.limits().breach(Limit::NamespaceOutput);
             let message = Some(format!("the results of this namespace's policies {breach}").into());
             let first = heavy.outcomes.first().cloned();
             let error = first.map(|first| Outcome { message, is_error: true, waiver: None, ..first });

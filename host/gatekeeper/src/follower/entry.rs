@@ -136,6 +136,6 @@ impl Entry {
     /// Why a Config has no effect where it is.
     pub(super) fn misplacement(&self, setup: &Setup) -> Option<String> {
         let namespace = (self.role == Role::Config).then(|| text(&self.object, "/metadata/namespace"))?;
-        setup.options.misplaced_config(namespace, &setup.namespace)
+        setup.options.misplaced_config(namespace, &setup.services.namespace)
     }
 }

@@ -80,7 +80,7 @@ impl Judge<'_> {
     fn standing(&self, entry: &Entry) -> Option<Standing> {
         let setup = &self.follower.shared.setup;
         let reader = entry.template().or(entry.basis.as_ref()).filter(|template| template.code.reads_inventory());
-        let inventory = reader.map(|template| template.gap(setup.evaluator.inventory()));
+        let inventory = reader.map(|template| template.gap(setup.services.evaluator.inventory()));
         let mut remark = None;
         let outcome = match (entry.meaning(), entry.candidate()) {
             _ if inventory == Some(Some(Gap::Listing)) => return None,

@@ -115,7 +115,7 @@ impl Worker {
         let (definition, context) = (&self.definition, &self.context);
         let status = if definition.is_config() { config::status(definition, status, &problems) } else { json!(status) };
         if context.status.write_dynamic(&resource_of(&definition.id), &definition.object, &status).await? {
-            announce(&context.setup.events, definition, problems);
+            announce(&context.setup.services.events, definition, problems);
             self.reporting.not_before = Some(Instant::now() + BREATHER);
         }
         Ok(())
@@ -127,7 +127,7 @@ impl Worker {
             crate::definition::to_model(&self.definition.id, self.definition.spec().ok()?, &self.context.setup.configs)
                 .ok()?;
         let principal = template.principal();
-        let (namespace, name) = self.context.setup.world.account_of(&principal).ok()?;
+        let (namespace, name) = self.context.setup.services.world.account_of(&principal).ok()?;
         Some(format!("{namespace}/{name}"))
     }
 }

@@ -1,0 +1,23 @@
+//! What the controllers of one replica share. It stands below them all, so that none depends on another for it.
+
+use tokio::sync::watch;
+use witgate_cluster::{Cluster, Events};
+use witgate_evaluate::Evaluator;
+use witgate_lookups::ClusterWorld;
+use witgate_modules::Modules;
+
+/// Clones share everything. Whoever makes it runs `world` and `modules`.
+#[derive(Clone)]
+pub struct Services {
+    pub cluster: Cluster,
+    pub evaluator: Evaluator,
+    pub world: ClusterWorld,
+    pub modules: Modules,
+    pub events: Events,
+    /// witgate's own.
+    pub namespace: String,
+    /// The namespaces that the webhook rules leave out.
+    pub exempt_namespaces: Vec<String>,
+    /// Whether this replica holds the lease.
+    pub leader: watch::Receiver<bool>,
+}
