@@ -9,7 +9,7 @@ use anyhow::{Context, anyhow};
 use tokio::sync::{Mutex, OnceCell};
 use witgate_api::model::{Artifact, Reference};
 use witgate_limits::Limits;
-use witgate_modules::oci::{Pulled, UserOptions};
+use witgate_modules::oci::UserOptions;
 
 use crate::terminal::Progress;
 
@@ -34,9 +34,11 @@ pub(crate) async fn pull(
     limits: &Limits,
 ) -> anyhow::Result<(Reference, Vec<u8>)> {
     let _progress = Progress::new("Pulling", None);
-    let pull = async { options.client(&reference.repository).await?.pull(&reference, &[], limits).await };
+    let mut component = Vec::new();
+    let pull =
+        async { options.client(&reference.repository).await?.pull(&reference, &[], limits, &mut component).await };
     match pull.await {
-        Ok(Pulled { digest, component }) => Ok((Reference { digest: Some(digest), ..reference }, component)),
+        Ok(digest) => Ok((Reference { digest: Some(digest), ..reference }, component)),
         Err(error) => Err(anyhow!("cannot pull {reference}: {}", error.in_terminal(reference.repository.host()))),
     }
 }

@@ -23,7 +23,8 @@ pub struct Package {
 
 impl Package {
     pub fn new(component: &[u8]) -> io::Result<Self> {
-        let compressed = zstd::bulk::compress(component, LEVEL)?;
+        let mut compressed = zstd::bulk::compress(component, LEVEL)?;
+        compressed.shrink_to_fit();
         let revision = ModuleRevision {
             digest: digest(component),
             size: i64::try_from(component.len()).map_err(io::Error::other)?,

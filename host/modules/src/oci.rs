@@ -17,7 +17,7 @@ mod session;
 mod signature;
 mod tls;
 
-use std::time::Duration;
+use std::{io::Write, time::Duration};
 
 pub use credentials::Credentials;
 pub use error::OciError;
@@ -36,22 +36,23 @@ pub struct Client {
     pub credentials: Credentials,
 }
 
-#[derive(Debug)]
-pub struct Pulled {
-    /// Of the manifest, as `source.oci` pins it.
-    pub digest: String,
-    pub component: Vec<u8>,
-}
-
 impl Client {
+    /// Writes the component `to`, and gives its manifest's digest.
+    ///
     /// Someone from each of `signers` must have signed the manifest. A digest wins over a tag.
-    pub async fn pull(&self, reference: &Reference, signers: &[Keys], limits: &Limits) -> Result<Pulled, OciError> {
+    pub async fn pull(
+        &self,
+        reference: &Reference,
+        signers: &[Keys],
+        limits: &Limits,
+        to: &mut impl Write,
+    ) -> Result<String, OciError> {
         let pull = async {
             let mut session = Session::new(self, &reference.repository, Purpose::Pull)?;
             let (digest, manifest) = layout::manifest(&mut session, version(reference)).await?;
             let layer = manifest.component(limits)?;
             signature::verify(&mut session, &digest, signers).await?;
-            Ok(Pulled { component: layout::blob(&mut session, layer).await?, digest })
+            layout::blob(&mut session, layer, to).await.map(|()| digest)
         };
         let late = |_| OciError::Unavailable(format!("the download {}", limits.breach(Limit::PullTime)));
         tokio::time::timeout(limits.pull_time, pull).await.map_err(late)?
@@ -82,8 +83,9 @@ pub async fn pull_as_user(artifact: &Artifact, limits: &Limits) -> Result<Vec<u8
     let (repository, options) = (&artifact.repository, UserOptions::default());
     let pull = async {
         let (reference, signers) = wanted_by(artifact)?;
-        options.client(repository).await?.pull(&reference, &signers, limits).await
+        let mut component = Vec::new();
+        options.client(repository).await?.pull(&reference, &signers, limits, &mut component).await.map(|_| component)
     };
     let explain = |error: OciError| format!("cannot pull {repository}: {}", error.in_terminal(repository.host()));
-    pull.await.map(|pulled| pulled.component).map_err(explain)
+    pull.await.map_err(explain)
 }

@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-use fetch::{Fetcher, Order};
+use fetch::{Fetched, Fetcher, Order};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -138,7 +138,8 @@ impl Modules {
             None => {
                 let fetched = tokio::time::timeout_at(deadline, puller.fetcher.fetch_detached(Arc::new(order))).await;
                 let late = |_| Err(OciError::Unavailable(format!("the download takes more than {patience:?}")));
-                let package = fetched.unwrap_or_else(late).map_err(|error| failed(artifact, error))?;
+                let package = fetched.unwrap_or_else(late).map_err(|error| failed(artifact, error))?.if_small();
+                let package = package.ok_or(ModuleError::Pulling)?;
                 tokio::time::timeout_at(deadline, self.loader().load_unstored(owner, package)).await
             }
         };
@@ -157,7 +158,7 @@ impl Modules {
         let is_new = *outcome.lock() == Err(ModuleError::Pulling);
         if is_new
             && !*leader.borrow()
-            && let Ok(package) = Box::pin(self.puller().fetcher.fetch(&order)).await
+            && let Ok(Some(package)) = Box::pin(self.puller().fetcher.fetch(&order)).await.map(Fetched::if_small)
         {
             // The lease holder reports what is wrong with it.
             let _ = Box::pin(self.loader().load_unstored(&order.principal.owner, package)).await;
@@ -190,13 +191,13 @@ impl Modules {
     }
 
     async fn fetch_and_store(&self, order: &Order) -> Outcome {
-        let package = self.puller().fetcher.fetch(order).await.map_err(|error| failed(&order.artifact, error))?;
+        let fetched = self.puller().fetcher.fetch(order).await.map_err(|error| failed(&order.artifact, error))?;
         // The guard counts these towards the namespace's storage, as it does an upload.
-        upload_chunks(&self.store(&order.principal.owner), &package, &|_| {}).await.map_err(|error| {
+        upload_chunks(&self.store(&order.principal.owner), &fetched.package, &|_| {}).await.map_err(|error| {
             let is_full = matches!(&error, kube::Error::Api(status) if status.message.contains("namespace-storage"));
             ModuleError::NotStored { is_full, cause: explain(&error) }
         })?;
-        Ok(package.revision().clone())
+        Ok(fetched.package.revision().clone())
     }
 }
 

@@ -93,6 +93,19 @@ async fn a_private_artifact_reaches_only_those_whose_account_may_read_the_secret
 }
 
 #[tokio::test]
+async fn large_components_pass_through_disk_and_take_turns() {
+    let registry = Registry::start(Access::Open).await;
+    let values = json!({"registries": [{"prefix": registry.host(), "plainHTTP": true}]});
+    let cluster = TestCluster::start(Setup::new().values(values)).await;
+    let component = with_note(&bytes("misbehave"), &noise(8 << 20, 1));
+    let source = json!({"oci": registry.push("large", &component).await});
+    let pull = async |_| enforce(&cluster, &cluster.tenant("large").await, denying("large", source.clone())).await;
+    for policy in futures::future::join_all((0..3).map(pull)).await {
+        assert_eq!(policy["status"]["active"]["digest"], digest(&component));
+    }
+}
+
+#[tokio::test]
 async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     let registry = Registry::start(Access::Password).await;
     let cluster = TestCluster::start(Setup::new().values(allowing(&registry)).replicas(2)).await;

@@ -1,6 +1,6 @@
 //! Manifests and blobs, and the Wasm artifact that is made of them.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, io::Write};
 
 use bytes::Bytes;
 use reqwest::Method;
@@ -14,7 +14,7 @@ use witgate_sandbox::digest;
 use super::{
     OciError,
     error::quoted,
-    session::{Session, read},
+    session::{Session, copy, read},
 };
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
@@ -82,16 +82,14 @@ pub(super) async fn document(session: &mut Session<'_>, path: &str) -> Result<(S
     Ok((digest(&text), serde_json::from_slice(&text).map_err(malformed)?))
 }
 
-/// The caller has checked its size.
-pub(super) async fn blob(session: &mut Session<'_>, wanted: &Descriptor) -> Result<Vec<u8>, OciError> {
+/// The caller has checked its size. After an error, `to` may hold anything.
+pub(super) async fn blob(session: &mut Session<'_>, wanted: &Descriptor, to: &mut impl Write) -> Result<(), OciError> {
     if !is_digest(&wanted.digest) {
         return Err(OciError::Invalid("a layer's digest is not a SHA-256".to_owned()));
     }
     let response = session.ask(Method::GET, &format!("blobs/{}", wanted.digest), "*/*", Bytes::new()).await?;
-    let bytes = read(session.accepted(response).await?, wanted.size, "the layer").await?;
-    let hashed = tokio::task::spawn_blocking(move || (digest(&bytes), bytes)).await;
-    let (found, bytes) = hashed.map_err(|error| OciError::Unavailable(error.to_string()))?;
-    if found == wanted.digest { Ok(bytes) } else { Err(not_its_digest(&wanted.digest)) }
+    let found = copy(session.accepted(response).await?, wanted.size, "the layer", to).await?;
+    if found == wanted.digest { Ok(()) } else { Err(not_its_digest(&wanted.digest)) }
 }
 
 fn not_its_digest(wanted: &str) -> OciError {

@@ -1,6 +1,6 @@
 //! Requests about one repository: authentication, redirects and size limits.
 
-use std::time::Duration;
+use std::{io::Write, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
@@ -10,6 +10,7 @@ use reqwest::{
     header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, WWW_AUTHENTICATE},
 };
 use serde_json::Value;
+use sha2::{Digest, Sha256};
 use witgate_api::model::Repository;
 
 use super::{
@@ -237,15 +238,26 @@ impl<'a> Session<'a> {
 }
 
 /// The body, unless it has more than `most` bytes.
-pub(super) async fn read(mut response: Response, most: usize, what: &str) -> Result<Vec<u8>, OciError> {
+pub(super) async fn read(response: Response, most: usize, what: &str) -> Result<Vec<u8>, OciError> {
     let mut body = Vec::new();
+    copy(response, most, what, &mut body).await.map(|_| body)
+}
+
+/// As [`read`], and gives the body's digest.
+pub(super) async fn copy(
+    mut response: Response,
+    most: usize,
+    what: &str,
+    to: &mut impl Write,
+) -> Result<String, OciError> {
+    let (mut room, mut hash) = (most, Sha256::new());
     while let Some(piece) = response.chunk().await? {
-        if piece.len() > most - body.len() {
-            return Err(OciError::Invalid(format!("{what} is larger than {most} bytes")));
-        }
-        body.extend_from_slice(&piece);
+        let too_large = || OciError::Invalid(format!("{what} is larger than {most} bytes"));
+        room = room.checked_sub(piece.len()).ok_or_else(too_large)?;
+        hash.update(&piece);
+        to.write_all(&piece).map_err(|error| OciError::Unavailable(format!("{what} cannot be saved: {error}")))?;
     }
-    Ok(body)
+    Ok(format!("sha256:{}", hex::encode(hash.finalize())))
 }
 
 fn bad_address(error: impl std::fmt::Display) -> OciError {

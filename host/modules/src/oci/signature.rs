@@ -74,7 +74,8 @@ impl Search<'_> {
                 continue;
             }
             self.found += 1;
-            let Some(bytes) = readable(layout::blob(session, layer).await)? else { continue };
+            let mut bytes = Vec::new();
+            let Some(()) = readable(layout::blob(session, layer, &mut bytes).await)? else { continue };
             let signed = match layer.media_type.as_str() {
                 SIMPLE_SIGNING => simple(layer, bytes, self.digest),
                 _ => bundled(&bytes, self.digest),

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    io::{Read, Seek},
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -10,7 +11,7 @@ use k8s_openapi::api::core::v1::Secret;
 use kube::Api;
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::sync::OwnedMutexGuard;
+use tokio::sync::{OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use witgate_api::model::{Artifact, Owner, Principal, Reference};
 use witgate_cluster::{explain, names};
 use witgate_limits::Limits;
@@ -18,11 +19,17 @@ use witgate_lookups::ClusterWorld;
 
 use crate::{
     Package,
+    format::stored_size,
     oci::{self, Client, Credentials, Keys, OciError, Registry},
 };
 
 /// How long a download is kept. The guard's is usually followed by the lease holder's at once.
 const KEEP: Duration = Duration::from_secs(20);
+/// More of a download than this waits on disk, so a slow one holds little memory.
+const IN_MEMORY: usize = 1 << 20;
+/// A tenant's component that is larger needs one of a few rooms, and takes it only once its download has ended.
+const SMALL: usize = 8 << 20;
+const ROOMS: usize = 2;
 const SECRET_PATIENCE: Duration = Duration::from_secs(30);
 const DOCKER_CONFIG: &str = ".dockerconfigjson";
 
@@ -32,6 +39,19 @@ pub(super) struct Fetcher {
     limits: Limits,
     /// An owner has one download under way from each registry, and shares its turns with nobody.
     turns: Mutex<HashMap<(Owner, String), Arc<tokio::sync::Mutex<Option<Latest>>>>>,
+    rooms: Arc<Semaphore>,
+}
+
+pub(super) struct Fetched {
+    pub(super) package: Arc<Package>,
+    room: Option<OwnedSemaphorePermit>,
+}
+
+impl Fetched {
+    /// For a use that may take long, for which no room is held.
+    pub(super) fn if_small(self) -> Option<Arc<Package>> {
+        self.room.is_none().then_some(self.package)
+    }
 }
 
 /// A pull that the allow list admits.
@@ -53,7 +73,7 @@ struct Latest {
 
 impl Fetcher {
     pub(super) fn new(registries: Vec<Registry>, world: ClusterWorld, limits: Limits) -> Self {
-        Self { registries, world, limits, turns: Mutex::default() }
+        Self { registries, world, limits, turns: Mutex::default(), rooms: Arc::new(Semaphore::new(ROOMS)) }
     }
 
     /// The longest prefix says how to connect. Every prefix that applies may ask for a signature.
@@ -68,12 +88,12 @@ impl Fetcher {
         Ok(Order { principal: principal.clone(), artifact: artifact.clone(), receipt, reference, registry, signers })
     }
 
-    pub(super) async fn fetch(&self, order: &Order) -> Result<Arc<Package>, OciError> {
+    pub(super) async fn fetch(&self, order: &Order) -> Result<Fetched, OciError> {
         self.download(order, self.turn(order).await).await
     }
 
     /// Once it has its turn, it goes on even if the caller gives up.
-    pub(super) async fn fetch_detached(self: &Arc<Self>, order: Arc<Order>) -> Result<Arc<Package>, OciError> {
+    pub(super) async fn fetch_detached(self: &Arc<Self>, order: Arc<Order>) -> Result<Fetched, OciError> {
         let (fetcher, turn) = (self.clone(), self.turn(&order).await);
         tokio::spawn(async move { fetcher.download(&order, turn).await }).await.map_err(unavailable)?
     }
@@ -84,22 +104,30 @@ impl Fetcher {
         turn.lock_owned().await
     }
 
-    async fn download(
-        &self,
-        order: &Order,
-        mut latest: OwnedMutexGuard<Option<Latest>>,
-    ) -> Result<Arc<Package>, OciError> {
+    async fn download(&self, order: &Order, mut latest: OwnedMutexGuard<Option<Latest>>) -> Result<Fetched, OciError> {
         let client = Client { registry: order.registry.clone(), credentials: self.credentials(order).await? };
         latest.take_if(|own| own.receipt != order.receipt || own.credentials != client.credentials);
         if let Some(latest) = &*latest {
-            return Ok(latest.package.clone());
+            return Ok(Fetched { package: latest.package.clone(), room: None });
         }
-        let pulled = client.pull(&order.reference, &order.signers, &self.limits).await?;
-        let package = tokio::task::spawn_blocking(move || Package::new(&pulled.component)).await;
-        let package = Arc::new(package.map_err(unavailable)?.map_err(unavailable)?);
-        let (receipt, credentials) = (order.receipt.clone(), client.credentials);
-        *latest = Some(Latest { receipt, credentials, package: package.clone(), time: Instant::now() });
-        Ok(package)
+        let mut spool = tempfile::spooled_tempfile(IN_MEMORY);
+        client.pull(&order.reference, &order.signers, &self.limits, &mut spool).await?;
+        let needs_room =
+            order.principal.owner != Owner::Cluster && spool.stream_position().map_err(unavailable)? > SMALL as u64;
+        let room = if needs_room { self.rooms.clone().acquire_owned().await.ok() } else { None };
+        let pack = move || {
+            let mut component = Vec::new();
+            spool.rewind()?;
+            spool.read_to_end(&mut component)?;
+            let package = Arc::new(Package::new(&component)?);
+            std::io::Result::Ok(Fetched { room: room.filter(|_| stored_size(package.revision()) > SMALL), package })
+        };
+        let fetched = tokio::task::spawn_blocking(pack).await.map_err(unavailable)?.map_err(unavailable)?;
+        if fetched.room.is_none() {
+            let (receipt, credentials) = (order.receipt.clone(), client.credentials);
+            *latest = Some(Latest { receipt, credentials, package: fetched.package.clone(), time: Instant::now() });
+        }
+        Ok(fetched)
     }
 
     /// The controller may read no tenant's Secret. The API server decides whether the spec's ServiceAccount may.
