@@ -73,6 +73,17 @@ async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
         &["[never] the policy is not loaded"],
     );
 
+    // An export has the same revisions in force, and the same failure.
+    let exported = tempfile::tempdir().unwrap();
+    let objects = format!("{}\n{}", config_map(bad()), object("v1", "LimitRange", "any", json!({})));
+    let judged = cluster.file("judged.json", objects);
+    let [exported, judged] = [exported.path(), &judged].map(|path| path.to_str().unwrap());
+    admin.witgate(["export", exported]).await.success();
+    let offline = admin.witgate(["test", "-f", exported, "-f", judged, "-n", tenant.namespace()]).await;
+    let expected =
+        [r#"["kept"] Message: "sees [\"default\"]""#, r#"["never.kept"] Message: "the policy does not load"#];
+    assert_says(&(offline.stdout + &offline.stderr), &expected);
+
     let secrets = apply(&cluster, &sync_set("secrets", &[("", "Secret")])).await.unwrap();
     cluster.not_ready(&secrets, "resources: [secrets], verbs: [get, list, watch]} to the chart's readRules").await;
     apply(&cluster, &template("Secrets", &lister("v1", "Secret"))).await.unwrap();

@@ -8,8 +8,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::{Value, json};
 use witgate_tests::{Output, TestCluster, User, documents, repository, run, text, wait, witgate_binary};
+
+/// How many objects an export lists at a time.
+const PAGE: usize = 500;
 
 fn fixture(name: &str) -> PathBuf {
     repository().join("tests/operations/pipelines").join(name)
@@ -87,6 +91,20 @@ async fn a_second_export_drops_what_is_gone_and_keeps_what_is_not_its_own() {
     export(&tenant, &exported, &[]).await;
     assert_eq!(messages().await, ["no"]);
     assert!(mine.exists() && !contents(&exported).contains("unloaded"));
+
+    let secret =
+        |index| tenant.create(json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": format!("s{index}")}}));
+    stream::iter(0..=PAGE).map(secret).buffer_unordered(16).try_collect::<Vec<_>>().await.unwrap();
+    export(&tenant, &exported, &["--include", "secrets"]).await;
+    assert_eq!(contents(&exported.join("data")).matches("kind: Secret").count(), PAGE + 1);
+
+    let rego =
+        r#"package p violation[{"msg": "no"}] { witgate.list({"apiVersion": "v1", "kind": "PersistentVolume"}) }"#;
+    let mut prying = policy("prying", json!({"rego": rego}));
+    prying["spec"]["serviceAccountName"] = "default".into();
+    cluster.ready(&tenant.apply(prying).await.unwrap()).await;
+    let said = export(cluster.admin(), &exported, &["-n", tenant.namespace()]).await;
+    assert!(said.contains("left out: persistentvolumes, which only a tenant's policy looks up"), "{said}");
 
     let (before, stranger) = (contents(&exported), cluster.user("stranger", tenant.namespace()).await);
     let refusal = run(stranger.command(witgate_binary()).arg("export").arg(&exported)).await.failure();

@@ -29,6 +29,7 @@ pub(crate) use installed::Installed;
 pub(crate) use judge::{Judged, Scene};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
+pub(crate) use view::View;
 use witgate_api::model::Id;
 use witgate_compat::{Engines, nco::Settings};
 use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet};

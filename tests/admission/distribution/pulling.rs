@@ -58,6 +58,13 @@ async fn a_private_artifact_reaches_only_those_whose_account_may_read_the_secret
     let account = format!("system:serviceaccount:{}:puller", owner.namespace());
     assert!(!reads.is_empty() && reads.iter().all(|read| read.impersonated.as_ref() == Some(&account)), "{reads:?}");
 
+    // An export holds the component itself, and so needs neither the registry nor its password.
+    let (exported, judged) =
+        (tempfile::tempdir().unwrap(), cluster.file("map.json", config_map("a", json!({})).to_string()));
+    let [exported, judged] = [exported.path(), &judged].map(|path| path.to_str().unwrap());
+    owner.witgate(["export", exported]).await.success();
+    assert!(owner.witgate(["test", "-f", exported, "-f", judged]).await.stdout.contains("private is in force"));
+
     let denied = async |user: &User, manifest: Value, cause: &str| {
         let condition = cluster.not_ready(&user.apply(manifest).await.unwrap(), cause).await;
         assert_eq!(condition["reason"], "PullDenied");

@@ -19,7 +19,7 @@ use super::{
 pub(crate) struct ApiServer {
     scene: Scene,
     plugins: Plugins,
-    export: Option<Index>,
+    export: Option<Arc<Index>>,
     /// The lanes that hold a policy, and those of them that hold a mutator.
     validating: Vec<Lane>,
     mutating: Vec<Lane>,
@@ -32,7 +32,7 @@ pub(crate) struct Implied {
 }
 
 impl ApiServer {
-    pub(crate) fn new(scene: Scene, objects: &[Manifest], export: Option<Index>) -> Self {
+    pub(crate) fn new(scene: Scene, objects: &[Manifest], export: Option<Arc<Index>>) -> Self {
         let lanes = |mutating: bool| {
             let policies = || scene.policies.policies().filter(move |policy| !mutating || policy.mutates());
             Lane::ALL
@@ -91,7 +91,7 @@ impl ApiServer {
         site: &Site,
     ) -> Result<(Mutation, Vec<Finding>), Error> {
         let Scene { evaluator, policies, world, .. } = &self.scene;
-        let world = View { files: world, export: self.export.as_ref(), created: is_new.then_some(submitted) };
+        let world = View { files: world.clone(), export: self.export.clone(), created: is_new.then_some(submitted) };
         let pass = |lane| Pass { lane: Some(lane), ..Pass::new(Point::Admission, evaluator.limits()) };
         let (mut patched, mut early, mut unseen) = (None, Vec::new(), self.mutating.clone());
         // If anything changed after one of the cluster's entries was called, that entry is called once more.

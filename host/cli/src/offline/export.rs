@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeSet, HashSet},
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use schemars::JsonSchema;
@@ -23,7 +24,7 @@ use crate::terminal;
 const API_VERSION: &str = "export.witgate.dev/v1alpha1";
 const KIND: &str = "ClusterExport";
 
-#[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct Index {
     /// False while the files are being replaced.
@@ -62,7 +63,7 @@ pub(crate) struct Held {
 
 /// An export among the files.
 pub(crate) struct Export {
-    pub(crate) index: Index,
+    pub(crate) index: Arc<Index>,
     /// How many of the objects are its own. They come first, so that any other of the same name replaces them.
     pub(crate) size: usize,
 }
@@ -133,7 +134,7 @@ impl Export {
         let own: Vec<_> = files.objects.extract_if(.., is_listed).collect();
         let size = own.len();
         files.objects.splice(..0, own);
-        Ok(Some(Self { index, size }))
+        Ok(Some(Self { index: Arc::new(index), size }))
     }
 
     /// The controller's. One that this version does not know cannot matter to it.

@@ -1,4 +1,4 @@
-//! The files as a cluster shows them while it admits one of their objects.
+//! The files as a cluster shows them while it admits an object.
 
 use std::sync::Arc;
 
@@ -10,11 +10,11 @@ use witgate_semantics::kubernetes::{text, type_of};
 
 use super::Index;
 
-pub(super) struct View<'a> {
-    pub(super) files: &'a Files,
-    pub(super) export: Option<&'a Index>,
+pub(crate) struct View<'a> {
+    pub(crate) files: Arc<Files>,
+    pub(crate) export: Option<Arc<Index>>,
     /// It does not exist yet.
-    pub(super) created: Option<&'a Value>,
+    pub(crate) created: Option<&'a Value>,
 }
 
 impl View<'_> {
@@ -26,7 +26,7 @@ impl View<'_> {
             let is_same = |other: Value| ["name", "namespace"].iter().all(|part| other["metadata"][part] == own[part]);
             found.retain(|json| !(json.contains(text(&own["name"])) && serde_json::from_str(json).is_ok_and(is_same)));
         }
-        let Some(export) = self.export else { return Ok(found) };
+        let Some(export) = &self.export else { return Ok(found) };
         if as_whom.owner != Owner::Cluster && as_whom.service_account.is_none() {
             return Err(WorldError::Refused(witgate_lookups::NO_ACCOUNT.to_owned()));
         }

@@ -6,6 +6,7 @@ mod gatekeeper;
 mod installation;
 mod policies;
 mod reader;
+mod unloaded;
 
 use std::{path::PathBuf, process::ExitCode};
 

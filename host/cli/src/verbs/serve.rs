@@ -20,7 +20,7 @@ use tokio::{
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
-    offline::{EngineFlags, Export, Installed, Offline},
+    offline::{EngineFlags, Export, Installed, Offline, View},
     options::{LogOptions, SandboxOptions},
 };
 
@@ -66,7 +66,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Offline::load_installed(&evaluator, files, args.engines.into(), &installed).await?;
     let count = policies.policies().count();
     ensure!(count > 0, "found no policy in the files, so every request would be allowed");
-    let admitter = Admitter::new(evaluator, world, None);
+    let world = View { files: world, export: installed.export.map(|export| export.index), created: None };
+    let admitter = Admitter::new(evaluator, Arc::new(world), None);
     admitter.replace(policies);
 
     let server = match args.tls_cert.zip(args.tls_key) {

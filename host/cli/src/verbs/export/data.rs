@@ -17,12 +17,17 @@ use super::{
     directory::Directory,
     reader::{Found, Reader},
 };
-use crate::{offline::Held, terminal::Progress};
+use crate::{
+    offline::Held,
+    terminal::{self, Progress},
+};
 
 #[derive(Default)]
 pub(super) struct Needs {
     /// By API version and kind. Among the namespaces, none stands for all.
     kinds: BTreeMap<(String, String), (Resource, BTreeSet<Option<String>>)>,
+    /// Cluster-scoped kinds that a tenant's policy asks for, which is no reason to read them with the caller's rights.
+    withheld: Vec<Resource>,
     /// Those of all Configs and SyncSets.
     pub(super) settings: Settings,
 }
@@ -32,6 +37,15 @@ impl Needs {
         let namespace = namespace.filter(|_| resource.namespaced || is_namespace(&resource)).map(str::to_owned);
         let key = (resource.api.api_version.clone(), resource.api.kind.clone());
         self.kinds.entry(key).or_insert_with(|| (resource, BTreeSet::new())).1.insert(namespace);
+    }
+
+    /// For a lookup by a policy of the tenant `home`, or without one of the cluster.
+    pub(super) fn add_lookup(&mut self, resource: Resource, home: Option<&str>) {
+        if home.is_none() || resource.namespaced || is_namespace(&resource) {
+            self.add(resource, home);
+        } else if !self.withheld.contains(&resource) {
+            self.withheld.push(resource);
+        }
     }
 
     /// Rego does not declare what it looks up, but nearly always spells it out.
@@ -45,7 +59,7 @@ impl Needs {
         let groups = fields.iter().filter(|[field, _]| *field == "apiVersion");
         let groups: BTreeSet<_> = groups.map(|[_, own]| own.split_once('/').map_or("", |(group, _)| group)).collect();
         let is_named = |own: &&Resource| groups.contains(&*own.api.group) && fields.contains(&["kind", &own.api.kind]);
-        reader.kinds.iter().filter(is_named).for_each(|resource| self.add(resource.clone(), namespace));
+        reader.kinds.iter().filter(is_named).for_each(|resource| self.add_lookup(resource.clone(), namespace));
     }
 }
 
@@ -87,6 +101,11 @@ impl Exporter {
             }
             progress.advance(1);
         }
+        for Resource { api, .. } in &self.needs.withheld {
+            let gap =
+                format!("{}, which only a tenant's policy looks up; --include {} adds them", api.plural, api.kind);
+            self.index.left_out.extend((!self.index.holds(&api.group, &api.kind, None)).then_some(gap));
+        }
         Ok(())
     }
 
@@ -106,7 +125,10 @@ impl Exporter {
         };
         match self.reader.get(resource, None, name).await? {
             Found::Object(object) => write(vec![object]).map(|()| true),
-            Found::Absent => Ok(true),
+            Found::Absent => {
+                terminal::warn(format_args!("the cluster has no namespace {name}"));
+                Ok(true)
+            }
             Found::Forbidden => Ok(false),
         }
     }

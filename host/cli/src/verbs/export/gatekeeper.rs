@@ -2,10 +2,15 @@
 
 use std::collections::HashMap;
 
-use serde_json::Value;
-use witgate_api::resources::InvalidSpec;
+use serde_json::{Value, json};
+use witgate_api::{
+    GROUP,
+    model::{Point, Policy},
+    resources::InvalidSpec,
+};
 use witgate_cluster::{DiscoveryError, Mode};
 use witgate_compat::{self as compat, ConstraintTemplate};
+use witgate_evaluate::Code;
 use witgate_gatekeeper::Options;
 use witgate_semantics::kubernetes::{items, text, type_of};
 
@@ -36,7 +41,7 @@ impl Exporter {
             let found = self.reader.list(resource, None).await?;
             forbidden.extend(found.is_none().then(|| resource.api.plural.clone()));
             for stored in found.iter().flatten().filter(|own| own["metadata"]["deletionTimestamp"].is_null()) {
-                match self.take(stored, options, &mut templates) {
+                match self.take(stored, options, &mut templates).await {
                     Ok(object) => object.iter().try_for_each(|object| self.write_policy(object))?,
                     Err(cause) => self.index.left_out.push(format!("{}: {cause}", describe(stored))),
                 }
@@ -65,7 +70,7 @@ impl Exporter {
     }
 
     /// The object to write, none if it has no effect, or why it cannot be run from a file.
-    fn take(
+    async fn take(
         &mut self,
         stored: &Value,
         options: &Options,
@@ -73,34 +78,38 @@ impl Exporter {
     ) -> Result<Option<Value>, String> {
         let own = items(&stored["status"]["byPod"]).find(|pod| pod["id"] == "witgate").unwrap_or(&Value::Null);
         let last_good = serde_json::from_str(text(&own["lastGood"]["spec"])).ok();
-        let mut object = as_written(stored, last_good.clone().unwrap_or_else(|| stored["spec"].clone()));
+        let mut object = as_written(stored, last_good.unwrap_or_else(|| stored["spec"].clone()));
         let explain = |faults: Vec<InvalidSpec>| faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
         match type_of(stored) {
             (compat::TEMPLATES_GROUP, _) => {
-                let mut errors = items(&stored["status"]["byPod"]).flat_map(|pod| items(&pod["errors"]));
-                if let Some(error) =
-                    errors.find(|error| error["code"] == "ingest_error").filter(|_| last_good.is_none())
-                {
-                    return Err(format!("it does not load: {}", text(&error["message"])));
-                }
                 let template = ConstraintTemplate::read(&object, options.engines()).map_err(explain)?;
+                self.check(template.unbound(), Code::Inline(template.program.clone())).await?;
                 template.program.files.iter().for_each(|file| self.needs.add_lookups(&self.reader, &file.text, None));
                 templates.insert(template.kind.clone(), template);
             }
             (compat::CONSTRAINTS_GROUP, kind) => {
-                let template = templates.get(kind).ok_or("its template is left out")?;
-                template.prune(&mut object);
-                let fails = |invalid: compat::InvalidConstraint| {
-                    format!("it fails on all that it matches, since {}", explain(invalid.faults))
+                let template = templates.get(kind);
+                template.iter().for_each(|template| template.prune(&mut object));
+                let read = template.map(|own| own.policy(&object).map_err(|invalid| explain(invalid.faults)));
+                let loaded = match read.unwrap_or_else(|| Err("its template is left out".to_owned())) {
+                    Ok(policy) => self.check(policy, Code::None).await,
+                    Err(cause) => Err(cause),
                 };
-                template.policy(&object).map_err(fails)?;
+                match loaded {
+                    Ok(()) => {}
+                    // Gatekeeper itself passes over such a Constraint.
+                    Err(cause) if own.is_null() => return Err(cause),
+                    Err(cause) => object = self.stand_in(stored, template, &cause).await.ok_or(cause)?,
+                }
                 self.policies += 1;
             }
             (compat::MUTATIONS_GROUP, _) => {
-                compat::mutator(&object).map_err(explain)?;
+                self.check(compat::mutator(&object).map_err(explain)?, Code::None).await?;
                 self.policies += 1;
             }
-            (compat::EXPANSION_GROUP, _) => drop(compat::expansion(&object).map_err(explain)?),
+            (compat::EXPANSION_GROUP, _) => {
+                self.check(compat::expansion(&object).map_err(explain)?, Code::None).await?
+            }
             (compat::CONFIG_GROUP, _) => {
                 let namespace = text(&stored["metadata"]["namespace"]);
                 if options.misplaced_config(namespace, &self.index.installation.namespace).is_some() {
@@ -112,5 +121,17 @@ impl Exporter {
             _ => return Err("external data needs the cluster, so from files a policy that asks for it fails".into()),
         }
         Ok(Some(object))
+    }
+
+    /// A policy that fails where a Constraint that has never loaded does. None if that does not act at admission.
+    async fn stand_in(&self, stored: &Value, template: Option<&ConstraintTemplate>, cause: &str) -> Option<Value> {
+        let Policy { id, matches, enforcement, .. } = compat::outline(stored, template);
+        let action = enforcement.actions(Point::Admission).next()?;
+        Some(json!({
+            "apiVersion": format!("{GROUP}/v1alpha1"),
+            "kind": "ClusterWasmPolicy",
+            "metadata": {"name": format!("{}.{}", id.name, id.kind.to_lowercase())},
+            "spec": self.failing(stored, matches, action, cause).await,
+        }))
     }
 }

@@ -127,11 +127,13 @@ impl Exporter {
             (None, Some(trouble)) => Err(trouble.message.clone()),
             (None, None) => self.source(stored, &spec, None, modules).await?,
         };
-        spec["source"] = source.unwrap_or_else(|cause| {
-            let message = terminal::printable(&format!("the policy does not load in the cluster: {cause}"));
-            terminal::warn(format_args!("{} is exported to fail on all that it matches: {cause}", describe(stored)));
-            json!({"cel": {"validations": [{"expression": "false", "message": message}]}})
-        });
+        match source {
+            Ok(source) => spec["source"] = source,
+            Err(cause) => {
+                let (matches, action) = (Option::deserialize(&spec["match"])?, Option::deserialize(&spec["action"])?);
+                spec = self.failing(stored, matches.unwrap_or_default(), action.unwrap_or_default(), &cause).await;
+            }
+        }
         self.policies += 1;
         self.write_policy(&as_written(stored, spec))
     }
@@ -173,7 +175,7 @@ impl Exporter {
         kinds
             .into_iter()
             .filter_map(|(group, kind)| self.reader.kind(group, kind))
-            .for_each(|own| self.needs.add(own, home));
+            .for_each(|own| self.needs.add_lookup(own, home));
         Ok(Ok(json!({"file": format!("{}{path}", "../".repeat(if home.is_some() { 3 } else { 2 }))})))
     }
 
