@@ -14,7 +14,7 @@ LINT := scripts/with-tools rust fmt clippy shellcheck helm ruff mypy componentiz
 HOST := --locked --workspace
 GUESTS := --locked --workspace --manifest-path guests/Cargo.toml --target-dir "$(TARGET)/guests"
 
-.PHONY: help demo test test-cases build static dist image cluster bench lint format generate
+.PHONY: help demo test test-cases build static dist image cluster bench fuzz lint format generate
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -54,6 +54,11 @@ cluster: ## Run a local cluster with witgate until interrupted, and write a kube
 
 bench: ## Run the benchmarks, or only the sections in BENCH='name ...'
 	scripts/with-tools rust $(CONTROL_PLANE) opa -- cargo bench $(HOST) --bench speed -- $(BENCH)
+
+fuzz: export WITGATE_FUZZ_SECONDS := $(or $(FUZZ_SECONDS),20)
+fuzz: ## Run each fuzz target for FUZZ_SECONDS=20
+	$(TEST) cargo test $(GUESTS) --no-fail-fast --tests -- fuzz::
+	$(TEST) cargo test $(HOST) --no-fail-fast --tests -- fuzz::
 
 lint: ## Check formatting, and lint with warnings denied
 	$(LINT) cargo fmt --all --check
