@@ -1,5 +1,7 @@
 //! What a template prints, and its reading as objects.
 
+use std::{cell::RefCell, rc::Rc};
+
 use serde_json::Value as Json;
 use witgate_yaml::{Cause, Error, Options, Style};
 
@@ -10,6 +12,9 @@ use crate::{
 };
 
 const CHANGES_STRUCTURE: &str = "a printed value would change the structure of the YAML; print it with quote or toJson";
+
+/// A longer outline is not kept from one render to the next.
+const LONGEST_KEPT: usize = 64 << 10;
 
 #[derive(Default)]
 pub(crate) struct Output {
@@ -25,6 +30,31 @@ struct Lines {
     /// The template's line at each line break, and at the end.
     sources: Vec<usize>,
     last_source: usize,
+}
+
+/// An outline, read as YAML.
+struct Plan {
+    outline: String,
+    scalars: Vec<String>,
+    shape: Result<Vec<Json>, Error>,
+}
+
+impl Plan {
+    /// A template's subjects mostly have one outline, so the last plan is kept.
+    fn of(outline: &Lines) -> Rc<Self> {
+        thread_local!(static LAST: RefCell<Option<Rc<Plan>>> = RefCell::default());
+        if let Some(last) = LAST.with_borrow(Clone::clone).filter(|last| last.outline == outline.text) {
+            return last;
+        }
+        let mut scalars = Vec::new();
+        let shape = outline.shape(|_, scalar| {
+            scalars.push(scalar.to_owned());
+            true
+        });
+        let plan = Rc::new(Self { outline: outline.text.clone(), scalars, shape });
+        LAST.set((plan.outline.len() <= LONGEST_KEPT).then(|| plan.clone()));
+        plan
+    }
 }
 
 impl Lines {
@@ -96,21 +126,17 @@ impl Output {
 
     /// The text must have the outline's maps and lists, and in its scalars all that the template wrote there.
     fn check_structure(&self) -> Result<(), Failure> {
-        let mut outlined = Vec::new();
-        let expected = self.outline.shape(|_, scalar| {
-            outlined.push(scalar.to_owned());
-            true
-        });
+        let Plan { scalars: outlined, shape: expected, .. } = &*Plan::of(&self.outline);
         let mut fitting = 0;
         let found = self.text.shape(|number, scalar| {
             fitting = number;
             expected.is_err() || outlined.get(number).is_some_and(|outline| text::fits(scalar, outline))
         });
         match (expected, found) {
-            (Ok(expected), Ok(found)) if expected == found => Ok(()),
-            (Err(error), Err(_)) => Err(self.outline.failure(&error)),
+            (Ok(expected), Ok(found)) if *expected == found => Ok(()),
+            (Err(error), Err(_)) => Err(self.outline.failure(error)),
             (Err(error), Ok(_)) => Err((self.outline.source(error.line), CHANGES_STRUCTURE.to_owned())),
-            (Ok(_), _) => Err((self.line_of_data(&outlined, fitting), CHANGES_STRUCTURE.to_owned())),
+            (Ok(_), _) => Err((self.line_of_data(outlined, fitting), CHANGES_STRUCTURE.to_owned())),
         }
     }
 

@@ -74,6 +74,9 @@ pub(crate) fn is_token(c: char) -> bool {
 
 /// Whether `text` is `outline` with something in place of each token. White space is left out, since YAML folds it.
 pub(crate) fn fits(text: &str, outline: &str) -> bool {
+    if text == outline || outline == TOKEN {
+        return true;
+    }
     let [text, outline] = [text, outline].map(|text| text.replace(char::is_whitespace, ""));
     let mut parts = outline.split(is_token);
     let (first, Some(last)) = (parts.next().unwrap_or(""), parts.next_back()) else { return text == outline };

@@ -17,8 +17,25 @@ use crate::{capture, cause, text::Piece};
 /// Tells the interpreter not to cache the filter of an instruction.
 const UNCACHED: u8 = !0;
 
+self_cell::self_cell!(
+    /// A template's file, and the instructions that borrow from it.
+    pub(crate) struct Compiled {
+        owner: File,
+        #[covariant]
+        dependent: Instructions,
+    }
+);
+
+pub(crate) fn load(environment: &Environment<'_>, file: File) -> Result<Compiled, Diagnostic> {
+    Compiled::try_new(file, |file| {
+        let mut instructions = checked(environment, file)?;
+        instrument(&mut instructions, &file.text);
+        Ok(instructions)
+    })
+}
+
 /// Refuses what would fail in any render that reaches it.
-pub(crate) fn check(environment: &Environment<'_>, file: &File) -> Result<(), Diagnostic> {
+fn checked<'a>(environment: &Environment<'_>, file: &'a File) -> Result<Instructions<'a>, Diagnostic> {
     let instructions = compile(file).map_err(|error| {
         let refusal = Diagnostic::new(&file.name, cause(&error));
         match error.range() {
@@ -49,17 +66,16 @@ pub(crate) fn check(environment: &Environment<'_>, file: &File) -> Result<(), Di
             None => refusal.at(instructions.get_line(at).unwrap_or(0), 0),
         });
     }
-    Ok(())
+    Ok(instructions)
 }
 
-pub(crate) fn run(environment: &Environment<'_>, file: &File, variables: Value) -> Result<Vec<Piece>, Error> {
-    let mut instructions = compile(file)?;
-    instrument(&mut instructions, &file.text);
+pub(crate) fn run(environment: &Environment<'_>, template: &Compiled, variables: Value) -> Result<Vec<Piece>, Error> {
+    let instructions = template.borrow_dependent();
     let (mut printed, blocks) = (String::new(), BTreeMap::new());
     let mut output = machinery::make_string_output(&mut printed);
     // Any mode but `None` makes the interpreter mark captured output as safe, which is how `capture` knows it.
     let mode = AutoEscape::Custom("pieces".into());
-    let (_, mut state) = machinery::eval(environment, &instructions, variables, &blocks, &mut output, mode)?;
+    let (_, mut state) = machinery::eval(environment, instructions, variables, &blocks, &mut output, mode)?;
     drop(output);
     capture::decode(&mut state, &printed)
 }

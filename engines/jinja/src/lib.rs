@@ -12,7 +12,7 @@ mod output;
 mod text;
 
 use minijinja::{Environment, Error, UndefinedBehavior, Value, context};
-use witgate_engine_kit::{Diagnostic, File, Language, Lookups, Source};
+use witgate_engine_kit::{Diagnostic, Language, Lookups, Source};
 
 witgate_engine_kit::export_engine!(Jinja);
 
@@ -24,7 +24,7 @@ pub struct Jinja {
 }
 
 pub struct Template {
-    file: File,
+    compiled: compile::Compiled,
     parameters: Value,
 }
 
@@ -47,14 +47,13 @@ impl Language for Jinja {
     type Input = Value;
 
     fn load(&self, source: Source, parameters: &str) -> Result<Template, Diagnostic> {
-        let file = source.into_only_file()?;
-        compile::check(&self.environment, &file)?;
+        let compiled = compile::load(&self.environment, source.into_only_file()?)?;
         let parameters = match serde_json::from_str(parameters) {
             Ok(serde_json::Value::Null) => context! {},
             Ok(parameters) => data::from_json(&parameters),
             Err(error) => return Err(Diagnostic::new("parameters", error)),
         };
-        Ok(Template { file, parameters })
+        Ok(Template { compiled, parameters })
     }
 
     fn input(&self, json: &str) -> Result<Value, String> {
@@ -67,7 +66,7 @@ impl Language for Jinja {
             parameters => template.parameters.clone(),
             lookup => lookup::function(lookups.clone()),
         };
-        let pieces = compile::run(&self.environment, &template.file, variables);
+        let pieces = compile::run(&self.environment, &template.compiled, variables);
         let objects = pieces.map_err(|error| (error.line().unwrap_or(1), cause(&error))).and_then(output::objects);
         objects.map_err(|(line, cause)| format!("line {line}: {cause}"))
     }

@@ -3,6 +3,8 @@
 //! An engine implements [`Language`] and calls [`export_engine!`]. Its native tests drive an [`Engine`]. The Rego
 //! engine, which has an inventory and a clock, implements the world's [`bindings`] itself.
 
+#[cfg(any(target_arch = "wasm32", test))]
+mod allocator;
 mod lookups;
 mod output;
 pub mod regex;

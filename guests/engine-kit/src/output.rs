@@ -22,7 +22,7 @@ fn gather(value: &Value, objects: &mut Vec<String>) -> Result<(), String> {
             return gather(list.get("items").ok_or("the output has a List without items")?, objects);
         }
         Value::Object(_) => {
-            objects.push(value.to_string());
+            objects.push(serde_json::to_string(value).map_err(|error| error.to_string())?);
             return Ok(());
         }
         Value::String(_) => "a string",

@@ -1,0 +1,108 @@
+//! An allocator for engines, which make and drop thousands of small values in each call.
+//!
+//! A freed small block waits in a list for its size, which is several times quicker than merging and splitting it. What
+//! waits is bounded, so that memory freed in one size can serve another.
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+    ptr,
+};
+
+/// Sizes are rounded up to this, which is also the alignment of small blocks.
+const STEP: usize = 8;
+const LARGEST: usize = 512;
+const MOST_WAITING: usize = 1 << 20;
+
+#[cfg(target_arch = "wasm32")]
+#[global_allocator]
+static ALLOCATOR: Recycler = Recycler::new();
+
+struct Recycler {
+    /// By size in steps. A waiting block starts with the address of the next.
+    lists: [Cell<*mut u8>; LARGEST / STEP + 1],
+    waiting: Cell<usize>,
+}
+
+// SAFETY: a component has one thread.
+unsafe impl Sync for Recycler {}
+
+impl Recycler {
+    const fn new() -> Self {
+        Self { lists: [const { Cell::new(ptr::null_mut()) }; _], waiting: Cell::new(0) }
+    }
+}
+
+/// What the system is asked for in place of `layout`, if that is small.
+fn small(layout: Layout) -> Option<Layout> {
+    let is_small = layout.size() <= LARGEST && layout.align() <= STEP;
+    is_small.then(|| Layout::from_size_align(layout.size().next_multiple_of(STEP), STEP).ok()).flatten()
+}
+
+// SAFETY: a small block always comes from the system with the layout of its list, and goes back with it. It holds at
+// least one aligned address, since no layout here has the size 0. It is in a list only between `dealloc` and `alloc`.
+unsafe impl GlobalAlloc for Recycler {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        let Some(small) = small(layout) else { return unsafe { System.alloc(layout) } };
+        let list = &self.lists[small.size() / STEP];
+        let block = list.get();
+        if block.is_null() {
+            return unsafe { System.alloc(small) };
+        }
+        list.set(unsafe { block.cast::<*mut u8>().read() });
+        self.waiting.set(self.waiting.get() - small.size());
+        block
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        match small(layout) {
+            Some(small) if self.waiting.get() < MOST_WAITING => {
+                unsafe { block.cast::<*mut u8>().write(self.lists[small.size() / STEP].replace(block)) };
+                self.waiting.set(self.waiting.get() + small.size());
+            }
+            small => unsafe { System.dealloc(block, small.unwrap_or(layout)) },
+        }
+    }
+
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        let wanted = unsafe { Layout::from_size_align_unchecked(size, layout.align()) };
+        match (small(layout), small(wanted)) {
+            (None, None) => unsafe { System.realloc(block, layout, size) },
+            (old, new) if old == new => block,
+            _ => unsafe {
+                let moved = self.alloc(wanted);
+                if !moved.is_null() {
+                    moved.copy_from_nonoverlapping(block, size.min(layout.size()));
+                    self.dealloc(block, layout);
+                }
+                moved
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_keep_their_contents_and_what_waits_is_bounded() {
+        let recycler = Recycler::new();
+        let layout = |seed: usize| Layout::from_size_align(1 + seed * 37 % 700, 1 << (seed % 6)).unwrap();
+        for round in 0..3 {
+            // SAFETY: each block is used within its layout, and freed once.
+            let blocks = (0..20_000).map(|number| unsafe {
+                let (old, size) = (layout(number), layout(number + round).size());
+                let block = recycler.alloc(old);
+                block.write_bytes(number as u8, old.size());
+                (recycler.realloc(block, old, size), old, size, number as u8)
+            });
+            for (block, old, size, mark) in Vec::from_iter(blocks) {
+                let kept = unsafe { std::slice::from_raw_parts(block, size.min(old.size())) };
+                assert!(kept.iter().all(|byte| *byte == mark) && block.addr().is_multiple_of(old.align()));
+                unsafe { recycler.dealloc(block, Layout::from_size_align(size, old.align()).unwrap()) };
+            }
+            assert!((MOST_WAITING..MOST_WAITING + LARGEST).contains(&recycler.waiting.get()));
+        }
+    }
+}
