@@ -58,7 +58,9 @@ static RSA: [&dyn VerificationAlgorithm; 1] = [&signature::RSA_PKCS1_2048_8192_S
 impl Key {
     fn parse(der: &[u8]) -> Option<Self> {
         let (_, info) = SubjectPublicKeyInfo::from_der(der).ok()?;
-        let curve = info.algorithm.parameters.as_ref().and_then(|parameters| parameters.as_oid().ok());
+        let is_on_curve = info.algorithm.algorithm == oid_registry::OID_KEY_TYPE_EC_PUBLIC_KEY;
+        let curve =
+            info.algorithm.parameters.as_ref().filter(|_| is_on_curve).and_then(|parameters| parameters.as_oid().ok());
         let algorithms: &[_] = match curve.as_ref().unwrap_or(&info.algorithm.algorithm) {
             kind if *kind == oid_registry::OID_EC_P256 => &P256,
             kind if *kind == oid_registry::OID_NIST_EC_P384 => &P384,
@@ -67,5 +69,36 @@ impl Key {
             _ => return None,
         };
         Some(Self { algorithms, bits: info.subject_public_key.data.to_vec() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use base64::{Engine, prelude::BASE64_STANDARD};
+
+    use super::*;
+
+    /// Neither cosign nor ring makes RSA keys. This is from `openssl genrsa`.
+    const KEY: &str = "\
+-----BEGIN PUBLIC KEY-----
+MIIBIjANBgkqhkiG9w0BAQEFAAOCAQ8AMIIBCgKCAQEAuJb6BHt54lmU8kjpBI5q
+t2Idbgx5+RapCOrgyswlj/QvtFqWDqNgtzy6FKqVeN2tPRS2QTLdeEUkRellPzDC
+YiSLKabjfzC/OmjEzDGijm0cFij0TgIz2JtEkIntzmbzI5P/0i+50LswL2l9EGxg
+on9eNwm0uedKtPeqViDzvgdf/pVwLwFkIKq24owHcezrBdLQqY6mrAyGP/1P/d41
+N0ES3YbuhywvA5PQi0vaV57d2b8Lc29JwFquQmAgigHB0+FBkjaRcMKRKqjroStL
+tYABRUEJjx6i3Ym4E/Q7agBTqcqZGm6UnFUwdDf+b61UvlDeIxNKVkoQHZXQO+HU
+wwIDAQAB
+-----END PUBLIC KEY-----
+";
+
+    #[test]
+    fn an_rsa_key_verifies_only_what_it_signed() {
+        let signature = "KZXYVU6iATfWC5K9wi2uAV5UDvOn8p80sgS08JJldNB4uWuYY1mYneCRe4N+SFA/MyGDr38NjMwzjkbNd1ttXYRNYhkCjFUD4OuF\
+            GfipsKtiTABndReHDg8MdlpsaexGelfP89u6c/lKNUfLk3Xwd3rgiwpj6ppAa5CwGG3q4CIROs+e0qFBgP3Wvx3OJwfKgcTyZHwq\
+            pMUcGXMfkGHfYngEKZjzHnt1oJuPPapbX+HxeWYpOG0kFAHrYsKqKiF7nXIvl3RWR8qkVNjD3QX1LwMQ/vdHWsyF7YCxDEL8YDkZ\
+            /Ftvmag8DLXp9X5q+n2HXjq/sGGlle1lhRWJgrfxIA==";
+        let (keys, signature) = (Keys::parse("key", KEY).unwrap(), BASE64_STANDARD.decode(signature).unwrap());
+        assert!(keys.have_signed(b"message", &signature));
+        assert!(!keys.have_signed(b"another", &signature));
     }
 }

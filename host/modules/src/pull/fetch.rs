@@ -33,12 +33,14 @@ const ROOMS: usize = 2;
 const SECRET_PATIENCE: Duration = Duration::from_secs(30);
 const DOCKER_CONFIG: &str = ".dockerconfigjson";
 
+type Turn = Arc<tokio::sync::Mutex<Option<Latest>>>;
+
 pub(super) struct Fetcher {
     registries: Vec<Registry>,
     world: ClusterWorld,
     limits: Limits,
     /// An owner has one download under way from each registry, and shares its turns with nobody.
-    turns: Mutex<HashMap<(Owner, String), Arc<tokio::sync::Mutex<Option<Latest>>>>>,
+    turns: Mutex<HashMap<(Owner, String), Turn>>,
     rooms: Arc<Semaphore>,
 }
 
