@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use witgate_compat::nco;
-use witgate_yaml::{Cause, Document};
+use witgate_yaml::Document;
 
 use crate::{Error, File, Found, Site, pieces};
 
@@ -85,9 +85,8 @@ impl File {
             None => self.parse()?.into_iter().map(|Document { value, duplicates, .. }| (value, duplicates)).collect(),
         };
         for (index, (value, duplicates)) in documents.into_iter().enumerate().filter(|(_, (value, _))| wanted(value)) {
-            if let Some(second) = second_object(&duplicates) {
-                let cause = format!("{}: a second object starts here; put `---` between the two", second.cause);
-                return Err(self.error((second.line, second.column), cause));
+            if let Some(second) = witgate_yaml::Error::second_object(&duplicates) {
+                return Err(self.error((second.line, second.column), second.cause));
             }
             let first = found.objects.len();
             collect(value, Site { file: self.clone(), document: index, steps: Vec::new() }, &mut found.objects)?;
@@ -111,72 +110,17 @@ impl Site {
     }
 }
 
-/// Where two objects have run together, so that the first is lost.
-fn second_object(duplicates: &[witgate_yaml::Error]) -> Option<&witgate_yaml::Error> {
-    let first =
-        |name: &str| duplicates.iter().find(|own| matches!(&own.cause, Cause::DuplicateKey(key) if key == name));
-    let (kind, metadata) = (first("kind")?, first("metadata")?);
-    let start = first("apiVersion").filter(|own| own.column == kind.column && own.line < kind.line).unwrap_or(kind);
-    (kind.column == metadata.column).then_some(start)
-}
-
-fn collect(mut value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), Error> {
-    if let Value::Array(items) = value {
-        let mut items = items.into_iter().enumerate();
-        return items.try_for_each(|(index, item)| collect(item, site.inner([index.to_string()]), objects));
-    }
-    if !value.is_object() {
-        return Err(site.error("", "expected a Kubernetes object, with an apiVersion and a kind"));
-    }
-    let kind = required(&value, "kind", &site)?;
-    let typed = !kind.eq_ignore_ascii_case("List");
-    // kubectl applies the items of any object that has some, whatever its kind.
-    let holds_objects =
-        |items: &Vec<Value>| kind.ends_with("List") || items.iter().any(|item| item["kind"].is_string());
-    if typed && !value["items"].as_array().is_some_and(holds_objects) {
-        let api_version = required(&value, "apiVersion", &site)?;
-        check_identity(&value["metadata"], &site)?;
-        witgate_compat::check_type(api_version, kind).map_err(|fault| site.invalid([fault]))?;
-        let slips = witgate_compat::slips(&value);
+fn collect(value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), Error> {
+    let found = witgate_semantics::objects::collect(value);
+    for (steps, value) in found.map_err(|stray| site.inner(stray.steps).error(&stray.field, stray.cause))? {
+        let object = Manifest { value: Arc::new(value), site: site.inner(steps) };
+        witgate_compat::check_type(object.api_version(), object.kind())
+            .map_err(|fault| object.site.invalid([fault]))?;
+        let slips = witgate_compat::slips(&object.value);
         if !slips.is_empty() {
-            return Err(site.invalid(slips));
+            return Err(object.site.invalid(slips));
         }
-        objects.push(Manifest { value: Arc::new(value), site });
-        return Ok(());
+        objects.push(object);
     }
-    // The items of a typed list, such as a PodList, leave their type out.
-    let implied = [("kind", Value::from(kind.strip_suffix("List"))), ("apiVersion", value["apiVersion"].clone())];
-
-    let mut items = match value.get_mut("items").map(Value::take) {
-        Some(Value::Array(items)) => items,
-        Some(Value::Null) => Vec::new(),
-        _ => return Err(site.error("items", "items: expected a list of objects")),
-    };
-    for fields in items.iter_mut().filter(|_| typed).filter_map(Value::as_object_mut) {
-        for (name, implied) in &implied {
-            fields.entry(*name).or_insert_with(|| implied.clone());
-        }
-    }
-    collect(Value::Array(items), site.inner(["items".to_owned()]), objects)
-}
-
-fn required<'a>(object: &'a Value, field: &str, site: &Site) -> Result<&'a str, Error> {
-    let missing = || site.error(field, format_args!("{field}: every Kubernetes object needs one, as a string"));
-    let text = object[field].as_str().filter(|text| !text.is_empty()).ok_or_else(missing)?;
-    // No cluster would take it, and no policy would match it.
-    let punctuation = if field == "kind" { "-" } else { "-./" };
-    match text.chars().find(|character| !character.is_ascii_alphanumeric() && !punctuation.contains(*character)) {
-        Some(stray) => Err(site.error(field, format_args!("{field}: {text:?} may not hold {stray:?}"))),
-        None => Ok(text),
-    }
-}
-
-fn check_identity(metadata: &Value, site: &Site) -> Result<(), Error> {
-    let is_not_text = |field: &&str| !metadata[field].is_string() && !metadata[field].is_null();
-    let (field, wanted) = match ["name", "generateName", "namespace"].into_iter().find(is_not_text) {
-        Some(field) => (format!("metadata.{field}"), "a string; quote it"),
-        None if metadata.is_object() || metadata.is_null() => return Ok(()),
-        None => ("metadata".to_owned(), "a map"),
-    };
-    Err(site.error(&field, format_args!("{field}: expected {wanted}")))
+    Ok(())
 }

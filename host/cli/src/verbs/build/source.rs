@@ -20,7 +20,7 @@ use super::input::{Entry, Notation, has_extension};
 #[derive(clap::Args)]
 #[command(next_help_heading = "Source languages")]
 pub(super) struct SourceFlags {
-    /// A Rego library, or a directory of them. Repeat it for more [default: a project's lib directory]
+    /// A Rego library, or a directory of them. Repeat it for more. A project's lib directory is always read
     #[arg(long = "lib", value_name = "PATH")]
     libraries: Vec<PathBuf>,
     /// A kind that it is for, as Pod or apps/Deployment. Repeat it for more [default: any]
