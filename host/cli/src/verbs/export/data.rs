@@ -22,10 +22,13 @@ use crate::{
     terminal::{self, Progress},
 };
 
+/// Among them, none stands for all.
+type Namespaces = BTreeSet<Option<String>>;
+
 #[derive(Default)]
 pub(super) struct Needs {
-    /// By API version and kind. Among the namespaces, none stands for all.
-    kinds: BTreeMap<(String, String), (Resource, BTreeSet<Option<String>>)>,
+    /// By API version and kind.
+    kinds: BTreeMap<(String, String), (Resource, Namespaces)>,
     /// Cluster-scoped kinds that a tenant's policy asks for, which is no reason to read them with the caller's rights.
     withheld: Vec<Resource>,
     /// Those of all Configs and SyncSets.
