@@ -15,7 +15,7 @@ pub(crate) fn read(text: &str, builder: &mut Builder<'_>) -> Result<(), Error> {
     let (text, mut flow_depth) = (disguised.as_deref().unwrap_or(text), 0usize);
     let mut hidden = hidden_breaks(text).peekable();
     for event in Parser::new_from_str_with_options(text, options) {
-        let (event, span) = event.map_err(|error| refusal(&error))?;
+        let (event, span) = event.map_err(|error| refusal(&error, text))?;
         let mut start = position(&span.start);
         // Between quotes, one changes no structure.
         let is_quoted = matches!(event, Event::Scalar(_, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted, ..));
@@ -88,10 +88,17 @@ fn position(marker: &Marker) -> Position {
     (marker.line(), marker.col() + 1)
 }
 
-fn refusal(error: &ScanError) -> Error {
+fn refusal(error: &ScanError, text: &str) -> Error {
+    // Text copied from a web page has these, and the parser may stumble only on the next line.
+    let near = text.lines().skip(error.marker().line().saturating_sub(2)).take(2);
+    let hint = if near.collect::<String>().contains('\u{a0}') {
+        "; a no-break space (U+00A0) near here is no space to YAML"
+    } else {
+        ""
+    };
     let cause = match error.kind() {
         ErrorKind::RecursionLimitExceeded => Cause::TooDeep,
-        _ => Cause::Syntax(error.info()),
+        _ => Cause::Syntax(error.info() + hint),
     };
     cause.at(position(error.marker()))
 }

@@ -8,6 +8,7 @@ use witgate_api::{
     resources::{ForEach, InvalidSpec, Match},
     schema::{conform, schema_of},
 };
+use witgate_semantics::names::{is_kind, is_subdomain, quoted};
 
 use crate::{
     CONFIG_GROUP, CONSTRAINTS_GROUP, EXTERNAL_DATA_GROUP, Faults, MUTATIONS_GROUP, SYNC_SET_GROUP, TEMPLATES_GROUP,
@@ -60,6 +61,7 @@ fn misspelt(field: &str, value: &Value, known: &[&str]) -> Option<InvalidSpec> {
 /// Looks at the field of `spec` that selects objects, and that selects all when it is missing.
 fn selection(spec: &Value, name: &str, schema: &Value, found: &mut Faults) {
     if !spec[name].is_null() {
+        found.extend(impossible_kinds(&spec[name]["kinds"]).take(1));
         return empty_labels(&format!("spec.{name}"), &spec[name], found);
     }
     let fits = |value: &&Value| {
@@ -75,6 +77,19 @@ fn selection(spec: &Value, name: &str, schema: &Value, found: &mut Faults) {
         let inner = map.as_object().into_iter().flatten().filter(|(_, inner)| inner.is_object());
         maps.extend(inner.map(|(key, inner)| (format!("{field:.200}.{key}"), inner)));
     }
+}
+
+/// Names such as `apps/v1` for a group or `Pod, Job` for a kind, which no object has.
+fn impossible_kinds(selectors: &Value) -> impl Iterator<Item = InvalidSpec> {
+    let check = |(index, selector): (usize, &Value), list: &str, is_valid: fn(&str) -> bool, example: &str| {
+        let mut names = selector[list].as_array()?.iter().filter_map(Value::as_str);
+        let name = names.find(|name| !["", "*"].contains(name) && !is_valid(name))?;
+        let problem = format!("{} matches no object; write one name to an item, such as {example}", quoted(name));
+        Some(InvalidSpec::new(format!("spec.match.kinds[{index}].{list}"), problem))
+    };
+    selectors.as_array().into_iter().flatten().enumerate().filter_map(move |own| {
+        check(own, "apiGroups", is_subdomain, "apps").or_else(|| check(own, "kinds", is_kind, "Deployment"))
+    })
 }
 
 /// A label without a value would be dropped from its selector.
@@ -134,6 +149,10 @@ mod tests {
             ["namespaced", "Namespace", "Cluster", "*"].map(scoped),
             ["spec.match.scope", "spec.match.scope", "", ""]
         );
+        let of_kinds =
+            |kinds| found(GROUP, "WasmPolicy", json!({"match": {"kinds": [{"apiGroups": ["", "*"]}, kinds]}}));
+        assert_eq!(of_kinds(json!({"apiGroups": ["apps/v1"]})), "spec.match.kinds[1].apiGroups");
+        assert_eq!(of_kinds(json!({"kinds": ["Job", "Pod "]})), "spec.match.kinds[1].kinds");
         let selector = json!({"labelSelector": {"matchLabels": {"a": null}}});
         assert_eq!(found(nco::GROUP, "UserConfig", selector), "spec.labelSelector.matchLabels.a");
         let schema = json!({"minItems": 1, "properties": {"types": {"items": {"requird": ["a"]}}}});

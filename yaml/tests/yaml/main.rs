@@ -113,6 +113,7 @@ fn what_json_cannot_hold_is_refused() {
             "{text}"
         );
     }
+    assert!(refusal("a:\u{a0}1\nb: 2").to_string().contains("no-break space"));
     assert!(matches!(refusal("a: 1\nb: c: d"), Error { line: 2, cause: Cause::Syntax(_), .. }));
 }
 

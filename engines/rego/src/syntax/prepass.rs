@@ -10,6 +10,10 @@ pub(super) const FUTURE_KEYWORDS: [&str; 4] = ["contains", "every", "if", "in"];
 const KEYWORDS: [&str; 11] =
     ["as", "default", "else", "false", "import", "not", "null", "package", "some", "true", "with"];
 
+/// A line is broken past this many bytes. regorus copies it for each reading that it tries and drops, and panics when
+/// that happens past column 65,535.
+const LONG_LINE: usize = 1_000;
+
 pub(super) struct Rewritten {
     pub(super) text: String,
     /// Where each token starts in `text`, and in the original.
@@ -194,12 +198,17 @@ fn keywords_of(tokens: &[Token], mut version: Version) -> (Version, Vec<&'static
 
 fn join(tokens: &[Token], end: u32, version: Version) -> Rewritten {
     let (mut text, mut offsets) = (String::new(), Vec::with_capacity(tokens.len() + 1));
+    let (mut line_start, mut last) = (0, "");
     for token in tokens {
-        text.extend(match token.gap {
-            Gap::None => None,
-            Gap::Space => Some(' '),
-            Gap::Line => Some('\n'),
-        });
+        let may_break =
+            matches!(last, "," | ";" | "{" | "[" | "(") || matches!(&*token.text, "," | ":" | "}" | "]" | ")");
+        if token.gap == Gap::Line || may_break && text.len() - line_start > LONG_LINE {
+            text.push('\n');
+            line_start = text.len();
+        } else if token.gap == Gap::Space {
+            text.push(' ');
+        }
+        last = &token.text;
         offsets.push((text.len() as u32, token.offset));
         text.push_str(&token.text);
     }

@@ -33,8 +33,7 @@ pub(super) struct Token<'a> {
 }
 
 pub(super) fn split(text: &str, file: u32) -> Result<Vec<Token<'_>>, Refusal> {
-    let start = text.len() - text.trim_start_matches('\u{feff}').len();
-    let mut scanner = Scanner { text, at: start, file, tokens: Vec::new() };
+    let mut scanner = Scanner { text, at: 0, file, tokens: Vec::new() };
     scanner.code(0)?;
     Ok(scanner.tokens)
 }
