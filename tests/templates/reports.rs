@@ -126,7 +126,9 @@ async fn defaults_numbers_and_webhooks_settle_at_once_and_diff_says_what_differs
     assert_eq!(site.admin.witgate(["diff", &site.name, "--exit-code"]).await.code, Some(1));
 
     let unapplied = [&QUOTA.replace("0.5", "9"), BINDING, DENY_ALL].join("---") + &config_map("new", "a: 1");
-    let file = site.cluster.file(&site.name, site.manifest(&site.name, &unapplied, json!({})).to_string());
+    // As PowerShell would save it.
+    let saved = format!("\u{feff}{:#}", site.manifest(&site.name, &unapplied, json!({}))).replace('\n', "\r\n");
+    let file = site.cluster.file(&site.name, saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     let listed = site.admin.witgate(["diff", "-o", "json", "-f", file.to_str().unwrap()]).await.json();
     let summary = |one: &Value| format!("{} {}", text(&one["verb"]), text(&one["object"]["name"]));
     let listed: Vec<_> = listed.as_array().unwrap().iter().map(summary).collect();

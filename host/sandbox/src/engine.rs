@@ -79,7 +79,7 @@ struct Exports {
     review: Evaluate<'static, ReviewStep>,
     render: Evaluate<'static, RenderStep>,
     update_inventory: TypedFunc<(&'static [String], Option<&'static str>), Outcome>,
-    /// Only in the `inventory-engine` world.
+    /// An engine with no inventory may leave it out.
     inventory_kinds: Option<ListKinds>,
 }
 
