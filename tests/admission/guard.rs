@@ -170,4 +170,6 @@ async fn a_misspelt_field_is_refused_to_a_client_that_does_not_ask_for_strictnes
     }
     enforce(&cluster, &tenant, sound).await;
     refused(tenant.patch(API, "WasmPolicy", "labels", json!({"action": "warn"})).await, &["action: unknown field"]);
+    // Keeping unknown fields must not hide the known ones.
+    mentions(&tenant.kubectl(["explain", "wasmpolicy.spec.match"]).await.success(), &["excludedNamespaces"]);
 }

@@ -56,7 +56,12 @@ fn a_resource_is_translated_or_refused_with_a_cause() {
     let template = ConstraintTemplate::read(&sound[0], Engines::default()).unwrap();
     let translate = |object: &Value| {
         let text = |field: &str| object[field].as_str().unwrap_or_default();
-        drop((check_type(text("apiVersion"), text("kind")), slips(object), outline(object), required_sync(object)));
+        drop((
+            check_type(text("apiVersion"), text("kind")),
+            slips(object),
+            outline(object, Some(&template)),
+            required_sync(object),
+        ));
         let results = [
             ConstraintTemplate::read(object, Engines::default()).map(|own| drop((own.crd(), own.policy(&sound[1])))),
             template.policy(object).map(drop).map_err(|invalid| invalid.faults),
