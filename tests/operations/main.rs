@@ -7,6 +7,7 @@ mod chart;
 mod gate;
 mod image;
 mod lifecycle;
+mod manual;
 mod pipelines;
 mod rules;
 mod seeing;

@@ -122,6 +122,19 @@ mod tests {
     }
 
     #[test]
+    fn a_line_of_the_first_version_is_read_and_would_be_written_the_same() {
+        let line = concat!(
+            r#"{"subject":{"kind":"Namespace","name":"a"},"objects":[{"kind":"ConfigMap","namespace":"a","name":"b","#,
+            r#""apiVersion":"v1","uid":"1","applied":{"desired":"0123456789abcdef01234567","#,
+            r#""form":{"own":"76543210fedcba9876543210"}}}]}"#,
+        );
+        let mut state = State::default();
+        state.read(1, line.to_owned()).unwrap();
+        let (subject, (_, objects)) = state.subjects.iter().next().unwrap();
+        assert_eq!(serde_json::to_string(&Line { subject, objects }).unwrap(), line);
+    }
+
+    #[test]
     fn pages_stay_small_as_subjects_come_and_grow_and_a_restart_finds_each_subject_once() {
         let mut state = State::default();
         (0..120).for_each(|subject| state.put(&key(subject), records(5)));
