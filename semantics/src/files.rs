@@ -12,7 +12,7 @@ use std::{
 use serde_json::Value;
 pub use stored::bare_namespace;
 
-use crate::{Lookup, names::group_of, objects::text};
+use crate::{Lookup, Packed, names::group_of, objects::text};
 
 type GroupKind = (String, String);
 type NamespaceAndName = (String, String);
@@ -20,28 +20,35 @@ type NamespaceAndName = (String, String);
 /// The world of a set of manifests. It has no RBAC, and takes one version of a kind for another.
 #[derive(Debug, Default)]
 pub struct Files {
-    objects: HashMap<GroupKind, BTreeMap<NamespaceAndName, Arc<Value>>>,
+    objects: HashMap<GroupKind, BTreeMap<NamespaceAndName, Packed>>,
+    /// As trees, since every request in one reads it.
+    namespaces: HashMap<String, Arc<Value>>,
     /// Whether each kind that a CRD among the files defines is namespaced.
     custom_scopes: HashMap<GroupKind, bool>,
 }
 
 impl Files {
     /// Of two objects with one identity, the later counts. A namespaced object without a namespace is in `default`.
-    pub fn new<O: Into<Arc<Value>>>(objects: impl IntoIterator<Item = O>) -> Self {
-        let objects: Vec<Arc<Value>> = objects.into_iter().map(Into::into).collect();
+    pub fn new<O: Into<Packed>>(objects: impl IntoIterator<Item = O>) -> Self {
+        let objects: Vec<Packed> = objects.into_iter().map(Into::into).collect();
         let mut files = Self::default();
-        for crd in objects.iter().filter(|object| object["kind"] == "CustomResourceDefinition") {
+        for crd in objects.iter().filter(|object| object.head()["kind"] == "CustomResourceDefinition") {
+            let crd = &*crd.unpacked();
             let kind = (text(crd, "/spec/group").to_owned(), text(crd, "/spec/names/kind").to_owned());
             files.custom_scopes.insert(kind, text(crd, "/spec/scope") != "Cluster");
         }
         for object in objects {
-            let (api_version, kind) = (text(&object, "/apiVersion"), text(&object, "/kind"));
-            let namespace = match text(&object, "/metadata/namespace") {
+            let head = object.head();
+            let (api_version, kind) = (text(head, "/apiVersion"), text(head, "/kind"));
+            let namespace = match text(head, "/metadata/namespace") {
                 _ if !files.namespaced(api_version, kind) => "",
                 "" => "default",
                 namespace => namespace,
             };
-            let key = (namespace.to_owned(), text(&object, "/metadata/name").to_owned());
+            let key = (namespace.to_owned(), text(head, "/metadata/name").to_owned());
+            if (group_of(api_version), kind) == ("", "Namespace") {
+                files.namespaces.insert(key.1.clone(), Arc::new(object.unpacked().into_owned()));
+            }
             let of_kind = files.objects.entry((group_of(api_version).to_owned(), kind.to_owned())).or_default();
             of_kind.insert(key, object);
         }
@@ -57,7 +64,7 @@ impl Files {
 
     /// A Namespace, as it was written.
     pub fn written_namespace(&self, name: &str) -> Option<&Arc<Value>> {
-        self.objects.get(&(String::new(), "Namespace".to_owned()))?.get(&(String::new(), name.to_owned()))
+        self.namespaces.get(name)
     }
 
     /// The objects found, each as JSON.
@@ -74,8 +81,8 @@ impl Files {
         Ok(of_kind
             .range(first..)
             .take_while(|((namespace, name), _)| is(&lookup.namespace, namespace) && is(&lookup.name, name))
-            .filter(|(_, object)| selector.matches(&string_map(&object["metadata"]["labels"])))
-            .map(|(_, object)| object.to_string())
+            .filter(|(_, object)| selector.matches(&string_map(&object.head()["metadata"]["labels"])))
+            .map(|(_, object)| object.json().to_owned())
             .collect())
     }
 }

@@ -12,6 +12,7 @@ mod lookup;
 pub mod names;
 pub mod objects;
 pub mod output;
+mod packed;
 pub mod patch;
 pub mod request;
 pub mod schema;
@@ -19,6 +20,7 @@ mod weight;
 
 pub use files::{Files, bare_namespace, string_map};
 pub use lookup::{Lookup, inventory_path, inventory_path_of};
+pub use packed::Packed;
 pub use weight::weight_of;
 
 /// The API group of witgate's own kinds.

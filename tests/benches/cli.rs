@@ -17,6 +17,8 @@ use crate::{
 const GATOR: f64 = 2.3;
 /// What `gator test` was measured to take for one small file.
 const GATOR_SMALL_FILE: Duration = Duration::from_millis(42);
+/// Room for its YAML and its JSON, and not for a tree.
+const MEMORY_OF_A_POD: u64 = 32 << 10;
 const OPA_EVAL: &str = "eval --v0-compatible --format=raw --data=rego --input=input.yaml data.bench.answer";
 
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
@@ -112,6 +114,11 @@ async fn many_pods(report: &mut Report, policies: &Policies, count: usize) -> Re
             compare(engine, &verdicts, &expected)?;
             report.row(job(all.len()) + form, large, format_args!("{count} Pods"), cost);
             report.tenfold(job(all.len()) + form, cost, large);
+            let for_each = large.peak.saturating_sub(cost.peak) / (all.len() - count) as u64;
+            report.require(
+                for_each < MEMORY_OF_A_POD,
+                format_args!("{}: a Pod takes {for_each} bytes", job(all.len()) + form),
+            );
         }
     }
     Ok(())

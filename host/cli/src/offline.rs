@@ -26,7 +26,7 @@ pub(crate) use export::{Export, Held, Index, Installation, module_directory};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
 pub(crate) use installed::Installed;
-pub(crate) use judge::{Judged, Scene};
+pub(crate) use judge::{Judged, Scene, namespace_of};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 pub(crate) use view::View;
@@ -72,7 +72,7 @@ pub(crate) fn place(files: &mut Manifests, namespace: &str) {
     let definitions = files.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition");
     let scopes = Files::new(definitions.map(|definition| definition.value.clone()));
     for object in files.objects.iter_mut().filter(|object| object.namespace().is_none() && !judge::is_request(object)) {
-        scopes.place(Arc::make_mut(&mut object.value), namespace);
+        object.value.edit(|object| scopes.place(object, namespace));
     }
 }
 
@@ -81,7 +81,7 @@ impl Offline {
     pub(crate) async fn load(evaluator: &Evaluator, files: Manifests, engines: Engines) -> anyhow::Result<Self> {
         let offline = Self::load_without_inventory(evaluator, files, engines).await?;
         if offline.reads_inventory() {
-            offline.objects.iter().for_each(|object| evaluator.inventory().put(&object.value));
+            offline.objects.iter().for_each(|object| evaluator.inventory().put(&object.value.unpacked()));
         }
         Ok(offline)
     }
@@ -149,7 +149,7 @@ impl Offline {
         let policies = PolicySet::new(policies, declared.waivers, rules).with_exclusions(exclusions);
         // A cluster goes on without the rules that are in conflict there.
         let exported = &files.objects[..installed.map_or(0, Installed::exported)];
-        let is_exported = |id| exported.iter().any(|own| Arc::ptr_eq(&own.value, &manifests[id].value));
+        let is_exported = |id| exported.iter().any(|own| std::ptr::eq(own.value.head(), manifests[id].value.head()));
         if !policies.conflicts().keys().all(is_exported) {
             let locate =
                 |(id, cause): (&Id, _)| manifests[id].site.error("spec", format!("{id} is in conflict: {cause}"));

@@ -55,7 +55,6 @@ pub use set::{Interest, Lane, Pass, PolicySet};
 pub use spared::SPARED;
 pub use tenant::TenantRules;
 pub use usage::Usage;
-pub use validate::Judgement;
 pub use waiver::Waiver;
 pub use witgate_semantics::{Files, Lookup, weight_of};
 pub use world::{World, WorldError};

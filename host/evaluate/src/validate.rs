@@ -11,13 +11,6 @@ use crate::{
     set::Matched,
 };
 
-/// What all policies had to say about one review.
-#[derive(Clone, Debug, Default)]
-pub struct Judgement {
-    /// The cluster's first, each owner's ordered by policy. Then those that expansions imply.
-    pub findings: Vec<Finding>,
-}
-
 /// One review on its way through the policies.
 #[derive(Clone, Copy)]
 pub(crate) struct Hearing<'a> {
@@ -29,15 +22,15 @@ pub(crate) struct Hearing<'a> {
 
 impl Evaluator {
     /// Judges `review`, and what it expands into, by every policy that matches. Mutating guests are asked too, and their
-    /// patches ignored.
-    pub async fn validate(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Judgement {
+    /// patches ignored. The cluster's findings come first, each owner's ordered by policy, and then those of expansions.
+    pub async fn validate(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Vec<Finding> {
         let hearing = Hearing { set, review, pass: &pass, world };
         let mut findings = self.findings(hearing).await;
         if set.has_expansions() {
             // Boxed, since most requests never come here and its state is large.
             findings.extend(Box::pin(self.implied_findings(hearing)).await);
         }
-        Judgement { findings }
+        findings
     }
 
     async fn findings(&self, hearing: Hearing<'_>) -> Vec<Finding> {

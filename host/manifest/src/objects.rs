@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use witgate_compat::nco;
+use witgate_semantics::Packed;
 use witgate_yaml::Document;
 
 use crate::{Error, File, Found, Site, pieces};
@@ -14,7 +15,7 @@ const WARNINGS_PER_FILE: usize = 10;
 /// An object with an `apiVersion` and a `kind`.
 #[derive(Clone, Debug)]
 pub struct Manifest {
-    pub value: Arc<Value>,
+    pub value: Packed,
     pub site: Site,
 }
 
@@ -41,7 +42,7 @@ impl FromIterator<Self> for Manifests {
 
 impl Manifest {
     pub fn api_version(&self) -> &str {
-        self.value["apiVersion"].as_str().unwrap_or_default()
+        self.value.head()["apiVersion"].as_str().unwrap_or_default()
     }
 
     /// Empty for the core group.
@@ -50,16 +51,16 @@ impl Manifest {
     }
 
     pub fn kind(&self) -> &str {
-        self.value["kind"].as_str().unwrap_or_default()
+        self.value.head()["kind"].as_str().unwrap_or_default()
     }
 
     /// Empty where there is none.
     pub fn name(&self) -> &str {
-        self.value["metadata"]["name"].as_str().unwrap_or_default()
+        self.value.head()["metadata"]["name"].as_str().unwrap_or_default()
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        self.value["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+        self.value.head()["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
     }
 
     /// Whether it configures witgate, as opposed to being something that witgate judges.
@@ -78,13 +79,12 @@ impl File {
     }
 
     /// As [`Self::manifests`], passing over the documents that are not `wanted`.
-    pub fn manifests_where(self: &Arc<Self>, wanted: impl Fn(&Value) -> bool) -> Result<Manifests, Error> {
-        let mut found = Manifests::default();
-        let documents: Vec<_> = match pieces::parse(self.text()) {
-            Some(values) => values.into_iter().map(|value| (value, Vec::new())).collect(),
-            None => self.parse()?.into_iter().map(|Document { value, duplicates, .. }| (value, duplicates)).collect(),
-        };
-        for (index, (value, duplicates)) in documents.into_iter().enumerate().filter(|(_, (value, _))| wanted(value)) {
+    pub fn manifests_where(self: &Arc<Self>, wanted: impl Fn(&Value) -> bool + Sync) -> Result<Manifests, Error> {
+        if let Some(objects) = pieces::read(self, &wanted) {
+            return Ok(Manifests { objects, ..Manifests::default() });
+        }
+        let (mut found, documents) = (Manifests::default(), self.parse()?.into_iter().enumerate());
+        for (index, Document { value, duplicates, .. }) in documents.filter(|(_, document)| wanted(&document.value)) {
             if let Some(second) = witgate_yaml::Error::second_object(&duplicates) {
                 return Err(self.error((second.line, second.column), second.cause));
             }
@@ -113,10 +113,10 @@ impl Site {
 fn collect(value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), Error> {
     let found = witgate_semantics::objects::collect(value);
     for (steps, value) in found.map_err(|stray| site.inner(stray.steps).error(&stray.field, stray.cause))? {
-        let object = Manifest { value: Arc::new(value), site: site.inner(steps) };
+        let object = Manifest { value: Packed::from(&value), site: site.inner(steps) };
         witgate_compat::check_type(object.api_version(), object.kind())
             .map_err(|fault| object.site.invalid([fault]))?;
-        let slips = witgate_compat::slips(&object.value);
+        let slips = witgate_compat::slips(&value);
         if !slips.is_empty() {
             return Err(object.site.invalid(slips));
         }

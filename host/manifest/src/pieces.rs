@@ -1,28 +1,61 @@
-//! Parses a long stream of YAML documents in pieces, on all cores, keeping positions for one piece at a time.
+//! Reads a long stream of YAML documents, or a long `kind: List`, in pieces on all cores. Only one piece at a time is
+//! held as a tree with positions.
 
-use std::collections::HashSet;
+use std::{collections::HashSet, sync::Arc};
 
 use rayon::prelude::*;
 use serde_json::Value;
 
-const PIECE_BYTES: usize = 64 << 10;
+use crate::{File, Manifest, Site};
 
-/// The documents of `text`. None where it has to be read as a whole: it is short, it may use aliases, whose limit is
-/// for a whole file, or it has a fault to be placed.
-pub(crate) fn parse(text: &str) -> Option<Vec<Value>> {
-    let pieces = split(text);
-    if pieces.len() < 2 || !names_after('&', text).is_disjoint(&names_after('*', text)) {
+const PIECE_BYTES: usize = 64 << 10;
+const ITEMS: &str = "\nitems:\n";
+
+/// The objects of the documents that are `wanted`. None where the file has to be read as a whole: it is short, it may
+/// use aliases, whose limit is for a whole file, or it has a fault to be placed.
+pub(crate) fn read(file: &Arc<File>, wanted: &(impl Fn(&Value) -> bool + Sync)) -> Option<Vec<Manifest>> {
+    let text = file.text();
+    if text.len() < PIECE_BYTES || !names_after('&', text).is_disjoint(&names_after('*', text)) {
         return None;
     }
-    let values = |piece| Some(witgate_yaml::parse(piece).ok()?.into_iter().map(|document| document.value).collect());
-    let pieces: Vec<Vec<Value>> = pieces.into_par_iter().map(values).collect::<Option<_>>()?;
-    Some(pieces.into_iter().flatten().collect())
+    let start = Site { file: file.clone(), document: 0, steps: Vec::new() };
+    if let Some((_, items)) = bare_list(text).filter(|(list, _)| wanted(list)) {
+        let of_piece = |piece: &str| {
+            // YAML has more line breaks than `\n`, after which a piece could hold another key.
+            let mut part = only_document(&[ITEMS, piece].concat())
+                .filter(|part| part.as_object().is_some_and(|own| own.len() == 1))?;
+            let Value::Array(items) = part["items"].take() else { return None };
+            items.into_iter().map(|item| start.clone().manifests(item).ok()).collect()
+        };
+        let place = |site: &mut Site, index: usize| drop(site.steps.splice(..0, ["items".into(), index.to_string()]));
+        return in_parallel(split(items, "\n-"), of_piece, place);
+    }
+    let of_document = |value| if wanted(&value) { start.clone().manifests(value).ok() } else { Some(Vec::new()) };
+    let of_piece =
+        |piece: &str| witgate_yaml::parse(piece).ok()?.into_iter().map(|own| of_document(own.value)).collect();
+    in_parallel(split(text, "\n---"), of_piece, |site, index| site.document = index)
 }
 
-/// A line that starts with `---` ends a document wherever it stands.
-fn split(text: &str) -> Vec<&str> {
+/// `read` gives the objects of each document or item in a piece, and `place` learns that one's index in the file.
+fn in_parallel(
+    pieces: Vec<&str>,
+    read: impl Fn(&str) -> Option<Vec<Vec<Manifest>>> + Send + Sync,
+    place: impl Fn(&mut Site, usize),
+) -> Option<Vec<Manifest>> {
+    let pieces: Vec<_> = Some(pieces).filter(|all| all.len() > 1)?.into_par_iter().map(read).collect::<Option<_>>()?;
+    let mut all = Vec::new();
+    for (index, mut objects) in pieces.into_iter().flatten().enumerate() {
+        objects.iter_mut().for_each(|object| place(&mut object.site, index));
+        all.append(&mut objects);
+    }
+    Some(all)
+}
+
+/// A line that starts with `---` ends a document wherever it stands. One that starts with `-` ends an item, unless it is
+/// inside quotes or brackets, and then the piece before it does not parse.
+fn split<'a>(text: &'a str, marker: &str) -> Vec<&'a str> {
     let (mut pieces, mut start) = (Vec::new(), 0);
-    for (before, marker) in text.match_indices("\n---") {
+    for (before, _) in text.match_indices(marker) {
         if before >= start + PIECE_BYTES && text[before + marker.len()..].starts_with([' ', '\r', '\n']) {
             pieces.push(&text[start..=before]);
             start = before + 1;
@@ -30,6 +63,24 @@ fn split(text: &str) -> Vec<&str> {
     }
     pieces.push(&text[start..]);
     pieces
+}
+
+/// Of one `kind: List` in the layout of `kubectl get -o yaml`: the List without its items, and their text.
+fn bare_list(text: &str) -> Option<(Value, &str)> {
+    let (before, rest) = text.split_at(text.find(ITEMS)? + ITEMS.len());
+    let is_of_item = |line: &&str| line.starts_with([' ', '\n', '#']) || line.starts_with("- ");
+    let (items, after) = rest.split_at(rest.split_inclusive('\n').take_while(is_of_item).map(str::len).sum());
+    if !items.starts_with("- ") || before.len() + after.len() > PIECE_BYTES {
+        return None;
+    }
+    // Text that only looks like the key, inside quotes, leaves the start unfinished.
+    only_document(before)?.get("items")?;
+    let list = only_document(&[before, "- item\n", after].concat())?;
+    (list["kind"] == "List" && list["items"] == serde_json::json!(["item"])).then_some((list, items))
+}
+
+fn only_document(text: &str) -> Option<Value> {
+    <[_; 1]>::try_from(witgate_yaml::parse(text).ok()?).ok().map(|[document]| document.value)
 }
 
 /// The start of whatever could be an anchor's or an alias's name.
@@ -47,22 +98,48 @@ mod tests {
     use super::*;
 
     fn stream(last: &str) -> String {
-        let document = |index| format!("--- # {index}\nindex: {index}\nrun: |\n  ls * 2>&1\n  ---\n---x: 1\n");
-        (0..4_000).map(document).collect::<String>() + last
+        let document =
+            |index| format!("--- # {index}\napiVersion: v1\nkind: A{index}\nrun: |\n  ls * 2>&1\n  ---\n---x: 1\n");
+        (0..2_000).map(document).collect::<String>() + last
+    }
+
+    fn list(last: &str) -> String {
+        let item = |index| format!("- apiVersion: v1\n  kind: A{index}\n# note\n  run: |+\n    - ls * 2>&1\n\n");
+        format!("apiVersion: v1{ITEMS}{}{last}kind: List\n", (0..2_000).map(item).collect::<String>())
+    }
+
+    fn in_pieces(text: &str) -> Option<Vec<Manifest>> {
+        read(&File::from_text("long.yaml", text), &|_| true)
     }
 
     #[test]
-    fn pieces_give_the_documents_of_the_whole() {
-        let text = stream("---\n---\nlast: true");
-        let whole: Vec<_> = witgate_yaml::parse(&text).unwrap().into_iter().map(|document| document.value).collect();
-        assert!(split(&text).len() > 2);
-        assert_eq!(parse(&text), Some(whole));
+    fn pieces_give_the_objects_and_the_places_of_the_whole() {
+        let inner = "{kind: List, items: [{apiVersion: v1, kind: Last}]}";
+        for text in [stream(&format!("---\n---\n{inner}")), list(&format!("- {inner}\n"))] {
+            let documents = witgate_yaml::parse(&text).unwrap().into_iter();
+            let whole = documents.flat_map(|own| witgate_semantics::objects::collect(own.value).unwrap());
+            let objects = in_pieces(&text).unwrap();
+            assert!(
+                objects.len() == 2_001
+                    && whole.map(|(_, value)| value).eq(objects.iter().map(|own| Value::clone(&own.value)))
+            );
+            let lines: Vec<_> = text.lines().collect();
+            for object in objects {
+                assert!(lines[object.site.line("kind") - 1].contains(&format!("kind: {}", object.kind())));
+            }
+        }
     }
 
     #[test]
     fn aliases_and_faults_are_left_to_the_whole() {
-        for last in ["a: &long-anchor-name 1\nb: *long-anchor-name", "a: &é 1\nb: [*é]", "index: again", "a: ["] {
-            assert_eq!(parse(&stream(last)), None, "{last}");
+        for last in
+            ["a: &long-anchor-name 1\nb: *long-anchor-name", "a: &é 1\nb: [*é]", "kind: Again", "a: [", "---\na: 1"]
+        {
+            assert!(in_pieces(&stream(last)).is_none(), "{last}");
         }
+        for last in ["- 1\n", "items: []\n", "-\n  kind: Unseen\n", "---\n", "- a: 'b\n", "  kind: Again\n"] {
+            assert!(in_pieces(&list(last)).is_none(), "{last}");
+        }
+        assert!(in_pieces(&list("").replace("kind: List", "kind: PodList")).is_none());
     }
 }

@@ -84,7 +84,7 @@ impl Admitter {
         };
         let pass = Pass { lane, deadline, ..Pass::new(Point::Admission, self.limits()) };
         let (findings, patch) = match stage {
-            Stage::Validate => (self.evaluator.validate(&set, &review, pass, &*self.world).await.findings, None),
+            Stage::Validate => (self.evaluator.validate(&set, &review, pass, &*self.world).await, None),
             Stage::Mutate => {
                 let (patch, findings) = self.evaluator.patch(&set, &review, pass, &*self.world).await;
                 (findings, Some(patch).filter(|patch| !patch.is_empty()))

@@ -44,7 +44,7 @@ impl Scene {
         let first_object = fixtures.len();
         let mut all: Vec<_> = fixtures.into_iter().chain(input::stdin(&limits)?).map(Arc::new).collect();
         if options.namespace != "default" {
-            let scopes = Files::new(all.iter().filter(|object| object["kind"] == "CustomResourceDefinition").cloned());
+            let scopes = Files::new(all.iter().filter(|object| object["kind"] == "CustomResourceDefinition").map(Arc::as_ref));
             for object in all.iter_mut().filter(|object| !request::is_review(object)) {
                 scopes.place(Arc::make_mut(object), &options.namespace);
             }
@@ -55,7 +55,7 @@ impl Scene {
                 bindings::update_inventory(&inventory_path_of(object), Some(&object.to_string()))?;
             }
         }
-        let (files, parameters) = (Files::new(all.iter().cloned()), options.parameters.to_string());
+        let (files, parameters) = (Files::new(all.iter().map(Arc::as_ref)), options.parameters.to_string());
         let objects = all.split_off(first_object);
         Ok(Self { description, options, limits, parameters, objects, fixtures: all, files })
     }

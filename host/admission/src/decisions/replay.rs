@@ -110,7 +110,7 @@ impl Replay {
         let findings = if self.mutating {
             evaluator.mutate(&set, &review, pass, &world).await.findings
         } else {
-            evaluator.validate(&set, &review, pass, &world).await.findings
+            evaluator.validate(&set, &review, pass, &world).await
         };
         Ok(findings.first().map(|finding| Decision::new("", &review, finding, evaluator.inventory(), Audience::Owner)))
     }

@@ -188,7 +188,7 @@ impl Judge {
 
     async fn findings(&self, panel: &Panel, review: &Review, world: &dyn World) -> Vec<Finding> {
         let evaluator = &self.term.setup.services.evaluator;
-        evaluator.validate(&panel.set, review, Pass::new(Point::Audit, evaluator.limits()), world).await.findings
+        evaluator.validate(&panel.set, review, Pass::new(Point::Audit, evaluator.limits()), world).await
     }
 
     fn outcomes(&self, panel: &Panel, finding: &Finding, object: &Object) -> Vec<Outcome> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use witgate_api::model::Point;
 use witgate_evaluate::{Finding, Lane, Mutation, Pass, Review};
 use witgate_manifest::{Error, Manifest, Site};
-use witgate_semantics::kubernetes::{self, Plugins, text, type_of};
+use witgate_semantics::kubernetes::{self, PLUGIN_KINDS, Plugins, text, type_of};
 
 use super::{
     Index, Judged, Scene,
@@ -40,19 +40,23 @@ impl ApiServer {
                 .filter(|lane| policies().any(|own| own.lane(Point::Admission) == Some(*lane)))
                 .collect()
         };
-        let plugins =
-            Plugins::new(objects.iter().map(|object| &*object.value), scene.home.as_deref().unwrap_or_default());
+        let read = objects.iter().filter(|object| PLUGIN_KINDS.contains(&(object.group(), object.kind())));
+        let plugins = Plugins::new(read.map(|object| &*object.value), scene.home.as_deref().unwrap_or_default());
         Self { validating: lanes(false), mutating: lanes(true), plugins, export, scene }
     }
 
     /// Creates an object as `user`, or sends an AdmissionReview as it is. Also gives the object that would be stored.
-    pub(crate) async fn submit(&self, manifest: &Manifest, user: &Value) -> Result<(Judged, Arc<Value>), Error> {
-        if !is_request(manifest) {
-            return self.create(manifest.value.clone(), user, &manifest.site).await;
-        }
-        let (review, object) = (self.scene.review(manifest)?, object_of(manifest));
-        let (mutation, findings) = self.admit(review, &object, false, &manifest.site).await?;
-        Ok((Judged { object: object.clone(), mutation, findings }, object))
+    pub(crate) async fn submit(&self, manifest: &Manifest, user: &Value) -> Result<(Judged, Value), Error> {
+        let object = object_of(manifest);
+        let written = object.unpacked().into_owned();
+        let (mutation, findings, stored) = if is_request(manifest) {
+            let (mutation, findings) =
+                self.admit(self.scene.review(manifest)?, &written, false, &manifest.site).await?;
+            (mutation, findings, written)
+        } else {
+            self.create(written, user, &manifest.site).await?
+        };
+        Ok((Judged { object, mutation, findings }, stored))
     }
 
     /// What the controllers make of a stored workload, and of those objects in turn.
@@ -60,15 +64,20 @@ impl ApiServer {
         let (mut implied, mut waiting) = (Vec::new(), VecDeque::from(kubernetes::children(workload)));
         while let Some(child) = waiting.pop_front() {
             let user = child.creator();
-            let (Judged { findings, .. }, stored) = self.create(Arc::new(child.object), &user, site).await?;
+            let (_, findings, stored) = self.create(child.object, &user, site).await?;
             implied.push(Implied { kind: text(&stored["kind"]).to_owned(), findings });
             waiting.extend(kubernetes::children(&stored));
         }
         Ok(implied)
     }
 
-    async fn create(&self, written: Arc<Value>, user: &Value, site: &Site) -> Result<(Judged, Arc<Value>), Error> {
-        let mut object = Value::clone(&written);
+    /// Also gives the object that would be stored.
+    async fn create(
+        &self,
+        mut object: Value,
+        user: &Value,
+        site: &Site,
+    ) -> Result<(Mutation, Vec<Finding>, Value), Error> {
         let is_namespaced = self.scene.world.namespaced(text(&object["apiVersion"]), text(&object["kind"]));
         let stated = Some(text(&object["metadata"]["namespace"])).filter(|own| !own.is_empty());
         // A null is dropped with the defaults, as a cluster-scoped object's namespace is by the API server.
@@ -77,10 +86,10 @@ impl ApiServer {
         self.plugins.admit(&mut object);
         let (group, kind) = type_of(&object);
         let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind)).plural;
-        let request = Manifest { value: Arc::new(kubernetes::creation(&object, &plural, user)), site: site.clone() };
-        let (mutation, findings) = self.admit(self.scene.review(&request)?, &object, true, site).await?;
-        let stored = Arc::new(mutation.object.clone().unwrap_or(object));
-        Ok((Judged { object: written, mutation, findings }, stored))
+        let review = self.scene.request(&kubernetes::creation(&object, &plural, user), site)?;
+        let (mutation, findings) = self.admit(review, &object, true, site).await?;
+        let stored = mutation.object.clone().unwrap_or(object);
+        Ok((mutation, findings, stored))
     }
 
     async fn admit(
@@ -116,7 +125,7 @@ impl ApiServer {
         }
         let mut findings = Vec::new();
         for lane in &self.validating {
-            findings.extend(evaluator.validate(policies, &review, pass(*lane), &world).await.findings);
+            findings.extend(evaluator.validate(policies, &review, pass(*lane), &world).await);
         }
         let patch = patched.as_ref().map(|object| json_patch::diff(submitted, object)).unwrap_or_default();
         Ok((Mutation { object: patched, patch, findings: Vec::new() }, with_failures(findings, early)))

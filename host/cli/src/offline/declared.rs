@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use serde_json::Value;
 use witgate_api::{
     GROUP,
     model::{Policy, Template},
@@ -51,7 +50,7 @@ impl<'a> Declared<'a> {
         let mut declared = Self::default();
         let current = declared.latest(manifests, configs.is_some());
         for manifest in current.iter().filter(|manifest| manifest.group() == compat::TEMPLATES_GROUP) {
-            let template = ConstraintTemplate::read(&manifest.value, engines);
+            let template = ConstraintTemplate::read(&manifest.value.unpacked(), engines);
             let template = template.map_err(|faults| manifest.site.invalid(faults))?;
             declared.constraint_templates.insert(template.kind.clone(), (template, manifest));
         }
@@ -87,7 +86,7 @@ impl<'a> Declared<'a> {
     }
 
     fn add_config(&mut self, manifest: &'a Manifest, kind: &nco::Kind, settings: &nco::Settings) -> Result<(), Error> {
-        let model = kind.read(&manifest.value, settings).map_err(|faults| manifest.site.invalid(faults))?;
+        let model = kind.read(&manifest.value.unpacked(), settings).map_err(|faults| manifest.site.invalid(faults))?;
         self.templates.push(Declaration { model, manifest, code: manifest });
         self.warnings
             .extend(kind.warnings(&manifest.value["spec"]).into_iter().map(|own| manifest.site.invalid([own])));
@@ -100,7 +99,7 @@ impl<'a> Declared<'a> {
             let cause = format!("no ConstraintTemplate among the files defines {}{hint}", manifest.kind());
             return Err(manifest.site.error("kind", cause).into());
         };
-        let model = template.policy(&manifest.value).map_err(|invalid| {
+        let model = template.policy(&manifest.value.unpacked()).map_err(|invalid| {
             let error = manifest.site.invalid(invalid.faults);
             if invalid.breaks_schema { anyhow::Error::new(BreaksSchema(error)) } else { error.into() }
         })?;
@@ -109,13 +108,13 @@ impl<'a> Declared<'a> {
     }
 
     fn add(&mut self, manifest: &'a Manifest) -> Result<(), Vec<InvalidSpec>> {
-        let value = || Value::clone(&manifest.value);
+        let value = || manifest.value.unpacked().into_owned();
         let one = |fault| vec![fault];
         self.check_identity(manifest).map_err(one)?;
         let mut policy = |model| self.policies.push(Declaration { model, manifest, code: manifest });
         let mut template = |model| self.templates.push(Declaration { model, manifest, code: manifest });
         match (manifest.group(), manifest.kind()) {
-            (compat::MUTATIONS_GROUP, _) => policy(compat::mutator(&manifest.value)?),
+            (compat::MUTATIONS_GROUP, _) => policy(compat::mutator(&manifest.value.unpacked())?),
             (compat::EXPANSION_GROUP, _) => policy(compat::expansion(&manifest.value)?),
             (GROUP, "WasmPolicy") => policy(decode_resource::<WasmPolicy>(value())?.to_model().map_err(one)?),
             (GROUP, "ClusterWasmPolicy") => {
@@ -135,10 +134,12 @@ impl<'a> Declared<'a> {
 
     /// What the reader cannot tell: it knows no kinds of Constraints, and takes objects without names.
     fn check_identity(&self, manifest: &Manifest) -> Result<(), InvalidSpec> {
-        let (kind, spec) = (manifest.kind(), &manifest.value["spec"]);
-        let looks_like_one = ["match", "parameters", "enforcementAction"].iter().any(|field| spec.get(field).is_some())
-            || ["gatekeeper", "constraint"].iter().any(|word| manifest.api_version().contains(word));
-        if looks_like_one && self.constraint_templates.contains_key(kind) {
+        let kind = manifest.kind();
+        let looks_like_one = || {
+            ["match", "parameters", "enforcementAction"].iter().any(|field| manifest.value["spec"].get(field).is_some())
+                || ["gatekeeper", "constraint"].iter().any(|word| manifest.api_version().contains(word))
+        };
+        if self.constraint_templates.contains_key(kind) && looks_like_one() {
             let expected = compat::CONSTRAINTS_GROUP;
             return Err(InvalidSpec::new("apiVersion", format!("expected {expected}/v1beta1 for {kind}")));
         }

@@ -67,7 +67,7 @@ impl Installed {
     }
 
     pub(crate) fn fill(&self, inventory: &Inventory, objects: &[Manifest]) {
-        objects.iter().filter(|object| self.syncs(object)).for_each(|object| inventory.put(&object.value));
+        objects.iter().filter(|object| self.syncs(object)).for_each(|object| inventory.put(&object.value.unpacked()));
         let Some(Export { index, .. }) = &self.export else { return };
         let declared = self.settings.synced.iter().map(|own| {
             let lacking = || Gap::Unreadable(format!("the export does not hold every {}", own.kind));

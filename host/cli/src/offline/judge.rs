@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 use witgate_api::model::Point;
 use witgate_evaluate::{Evaluator, Files, Finding, Mutation, Pass, PolicySet, Review};
-use witgate_manifest::{Error, Manifest};
-use witgate_semantics::request;
+use witgate_manifest::{Error, Manifest, Site};
+use witgate_semantics::{Packed, request};
 
 /// Policies, and the surroundings in which they judge.
 #[derive(Clone)]
@@ -20,7 +20,7 @@ pub(crate) struct Scene {
 
 pub(crate) struct Judged {
     /// As it was written. Of an AdmissionReview, the object in it.
-    pub(crate) object: Arc<Value>,
+    pub(crate) object: Packed,
     pub(crate) mutation: Mutation,
     /// Those of validation, and the mutators' failures.
     pub(crate) findings: Vec<Finding>,
@@ -29,7 +29,7 @@ pub(crate) struct Judged {
 impl Scene {
     pub(crate) async fn judge(&self, manifest: &Manifest) -> Result<Judged, Error> {
         let (review, mut mutation) = self.mutate(manifest).await?;
-        let findings = self.evaluator.validate(&self.policies, &review, self.pass(), &*self.world).await.findings;
+        let findings = self.evaluator.validate(&self.policies, &review, self.pass(), &*self.world).await;
         let findings = with_failures(findings, std::mem::take(&mut mutation.findings));
         Ok(Judged { object: object_of(manifest), mutation, findings })
     }
@@ -48,21 +48,27 @@ impl Scene {
 
     pub(super) fn review(&self, manifest: &Manifest) -> Result<Review, Error> {
         let Manifest { value, site } = manifest;
-        let (review, is_namespaced) = if is_request(manifest) {
-            request::check_review(value).map_err(|fault| site.invalid([fault]))?;
-            let review = Review::from_request(&value["request"].to_string());
-            let review = review.map_err(|error| site.error("request", error))?;
-            let is_namespaced = self.world.namespaced(&format!("{}/v1", review.group()), review.kind());
-            (review, is_namespaced)
-        } else {
-            let review = Review::from_object(value).map_err(|error| site.error("", error))?;
-            (review, self.world.namespaced(manifest.api_version(), manifest.kind()))
-        };
+        if is_request(manifest) {
+            return self.request(&value.unpacked(), site);
+        }
+        Ok(self.at_home(Review::from_json(value.json()).map_err(|error| site.error("", error))?))
+    }
+
+    /// From an AdmissionReview.
+    pub(super) fn request(&self, value: &Value, site: &Site) -> Result<Review, Error> {
+        request::check_review(value).map_err(|fault| site.invalid([fault]))?;
+        let review = Review::from_request(&value["request"].to_string());
+        Ok(self.at_home(review.map_err(|error| site.error("request", error))?))
+    }
+
+    /// With the Namespace that it is in.
+    fn at_home(&self, review: Review) -> Review {
+        let is_namespaced = self.world.namespaced(&format!("{}/v1", review.group()), review.kind());
         let Some(name) = review.namespace().or(self.home.as_deref().filter(|_| is_namespaced)) else {
-            return Ok(review);
+            return review;
         };
         let namespace = self.world.stored_namespace(name, self.home.as_deref());
-        Ok(review.with_namespace(namespace))
+        review.with_namespace(namespace)
     }
 }
 
@@ -95,15 +101,23 @@ pub(super) fn with_failures(mut findings: Vec<Finding>, mut of_mutation: Vec<Fin
 }
 
 /// Of an AdmissionReview, the object in it.
-pub(super) fn object_of(manifest: &Manifest) -> Arc<Value> {
-    match &manifest.value["request"] {
-        request if is_request(manifest) => {
-            Arc::new(request[if request["object"].is_null() { "oldObject" } else { "object" }].clone())
-        }
-        _ => manifest.value.clone(),
+pub(super) fn object_of(manifest: &Manifest) -> Packed {
+    if !is_request(manifest) {
+        return manifest.value.clone();
     }
+    let request = &manifest.value.unpacked()["request"];
+    (&request[if request["object"].is_null() { "oldObject" } else { "object" }]).into()
+}
+
+/// The namespace that an object states, or that of the request in an AdmissionReview.
+pub(crate) fn namespace_of(manifest: &Manifest) -> Option<String> {
+    let of_request = || {
+        let request = &manifest.value.unpacked()["request"];
+        request["namespace"].as_str().or(request["object"]["metadata"]["namespace"].as_str()).map(str::to_owned)
+    };
+    manifest.namespace().map(str::to_owned).or_else(|| is_request(manifest).then(of_request)?)
 }
 
 pub(super) fn is_request(manifest: &Manifest) -> bool {
-    request::is_review(&manifest.value)
+    request::is_review(manifest.value.head())
 }

@@ -27,7 +27,7 @@ impl Scene {
     }
 
     pub(crate) fn as_stored(&self, object: &Manifest) -> Value {
-        self.world.as_stored(&object.value, self.home.as_deref().unwrap_or("default"))
+        self.world.as_stored(&object.value.unpacked(), self.home.as_deref().unwrap_or("default"))
     }
 }
 

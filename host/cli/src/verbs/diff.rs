@@ -109,7 +109,7 @@ async fn of_files(
     files.objects.retain(|object| is_template(object) || is_module(object));
     ensure!(files.objects.iter().any(is_template), offline::NO_TEMPLATE);
     for object in files.objects.iter_mut().filter(|own| own.kind().starts_with("Wasm") && own.namespace().is_none()) {
-        std::sync::Arc::make_mut(&mut object.value)["metadata"]["namespace"] = home.into();
+        object.value.edit(|object| object["metadata"]["namespace"] = home.into());
     }
     // Once applied, a template runs the module that is applied with it or else the cluster's, and no file beside it.
     let place = |own: &Manifest, name: &str| {

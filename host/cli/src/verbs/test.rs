@@ -115,12 +115,7 @@ fn focus(export: &mut Export, files: &mut Manifests) -> usize {
     if judged.is_empty() {
         terminal::warn("found nothing to judge beside the export; name files with -f, or pipe them in");
     }
-    let namespace = |object: &Manifest| {
-        let request = &object.value["request"];
-        let stated = object.namespace().or(request["namespace"].as_str());
-        stated.or(request["object"]["metadata"]["namespace"].as_str()).map(str::to_owned)
-    };
-    let namespaces: BTreeSet<_> = judged.iter().filter_map(namespace).collect();
+    let namespaces: BTreeSet<_> = judged.iter().filter_map(offline::namespace_of).collect();
     let index = &export.index;
     let is_known = |own: &String| index.namespaces.contains(own) || index.installation.exempt_namespaces.contains(own);
     for unknown in namespaces.iter().filter(|own| !index.namespaces.is_empty() && !is_known(own)) {

@@ -79,10 +79,7 @@ impl Fixture {
     }
 
     async fn validate(&self, lane: Lane, object: &Value) -> Vec<Finding> {
-        self.evaluator
-            .validate(&self.set, &request("UPDATE", object), self.pass(Some(lane)), &Files::default())
-            .await
-            .findings
+        self.evaluator.validate(&self.set, &request("UPDATE", object), self.pass(Some(lane)), &Files::default()).await
     }
 }
 

@@ -67,7 +67,7 @@ impl Court {
     }
 
     pub(crate) async fn findings(&self, review: &Review) -> Vec<Finding> {
-        self.evaluator.validate(&self.set(), review, self.pass(), &self.world).await.findings
+        self.evaluator.validate(&self.set(), review, self.pass(), &self.world).await
     }
 
     /// `policy: message` for all that is not waived.

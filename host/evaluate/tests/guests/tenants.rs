@@ -73,9 +73,6 @@ async fn a_wildcard_spares_a_node_that_is_sent_for_another_policy() {
     for (kind, expected) in [("Node", &["nodes: no"][..]), ("PersistentVolume", &["any: no", "core: no"])] {
         let pass = Pass { lane: Some(Lane { tenant: false, fail_closed: true }), ..court.pass() };
         let review = create(&object(kind, "", "one", json!({})));
-        assert_eq!(
-            lines(&court.evaluator.validate(&court.set(), &review, pass, &court.world).await.findings),
-            expected
-        );
+        assert_eq!(lines(&court.evaluator.validate(&court.set(), &review, pass, &court.world).await), expected);
     }
 }

@@ -7,13 +7,12 @@ use crate::offline::{self, Offline};
 /// A tenant's policy, and objects that lack its namespace.
 pub(super) fn warn_of_idle_tenants(offline: &Offline, home: &str) {
     let objects = offline.objects.iter().filter(|object| !object.is_configuration());
-    let namespaces = objects.map(|object| object.namespace().or(object.value["request"]["namespace"].as_str()));
-    let namespaces: HashSet<_> = namespaces.collect();
+    let namespaces: HashSet<_> = objects.map(offline::namespace_of).collect();
     if !namespaces.contains(&None) {
         return;
     }
     let mut tenants: Vec<_> = offline.policies.policies().map(|policy| policy.id()).collect();
-    tenants.retain(|id| id.namespace.as_deref().is_some_and(|own| own != home && !namespaces.contains(&Some(own))));
+    tenants.retain(|id| id.namespace.as_deref().is_some_and(|own| own != home) && !namespaces.contains(&id.namespace));
     tenants.sort();
     for id in tenants {
         let cause =

@@ -3,7 +3,6 @@
 use std::{
     fmt::Write as _,
     io::{self, Write},
-    sync::Arc,
     time::Duration,
 };
 
@@ -12,6 +11,7 @@ use serde_json::{Value, json};
 use witgate_api::resources::Action;
 use witgate_compat::TARGET;
 use witgate_limits::Limits;
+use witgate_semantics::Packed;
 
 use super::{Args, trial::Report};
 use crate::{
@@ -52,11 +52,11 @@ pub(super) struct Violation {
     /// None for a policy's failure.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) metadata: Option<Value>,
-    pub(super) constraint: Arc<Value>,
+    pub(super) constraint: Packed,
     pub(super) enforcement_action: &'static str,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) scoped_actions: Vec<Action>,
-    pub(super) violating_object: Arc<Value>,
+    pub(super) violating_object: Packed,
     pub(super) trace: Option<String>,
 }
 
@@ -87,7 +87,7 @@ impl Violation {
 
     fn line(&self) -> String {
         let policy = self.constraint["metadata"]["name"].as_str().unwrap_or_default();
-        let object = paint(self.tone(), plain(&describe(&self.violating_object)));
+        let object = paint(self.tone(), plain(&describe(self.violating_object.head())));
         format!("{object}: [{}] Message: {}", quote(policy), quote(&self.msg))
     }
 
@@ -122,7 +122,7 @@ pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limit
     if let Some(form) = args.output.and_then(Output::form) {
         let check = |Report { manifest, violations, object, took, .. }: &Report| {
             let remarks = violations.iter().map(Violation::remark).collect();
-            Check { name: describe(object), place: places.of(manifest), took: *took, skipped: false, remarks }
+            Check { name: describe(object.head()), place: places.of(manifest), took: *took, skipped: false, remarks }
         };
         return form.write(out, &reports.iter().map(check).collect::<Vec<_>>());
     }
@@ -132,7 +132,8 @@ pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limit
     let violations: Vec<_> = found.iter().map(|(violation, _)| *violation).collect();
     // gator prints null where there are none.
     let results = Some(&violations[..]).filter(|violations| !violations.is_empty());
-    let stats = args.stats.then(|| reports.iter().map(|one| stats_entry(&one.object, one.took)).collect::<Vec<_>>());
+    let stats =
+        args.stats.then(|| reports.iter().map(|one| stats_entry(one.object.head(), one.took)).collect::<Vec<_>>());
     match (args.output, stats) {
         (Some(Output::Json), None) => write_json(out, &results),
         (Some(Output::Json), Some(stats)) => write_json(out, &WithStats { results, stats }),

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use witgate_api::model::{Enforcement, Origin, Point, Rule};
 use witgate_evaluate::{Finding, LoadedPolicy};
 use witgate_manifest::{Error, Manifest};
-use witgate_semantics::kubernetes::type_of;
+use witgate_semantics::{Packed, kubernetes::type_of};
 
 use super::{Args, output::Violation};
 use crate::{
@@ -32,7 +32,7 @@ pub(super) struct Report {
     pub(super) manifest: Manifest,
     pub(super) violations: Vec<Violation>,
     pub(super) notes: Vec<String>,
-    pub(super) object: Arc<Value>,
+    pub(super) object: Packed,
     pub(super) took: Duration,
 }
 
@@ -69,9 +69,11 @@ impl Trial {
             }
             (server, _) => {
                 let judged = self.scene.judge(&manifest).await?;
-                let workload = judged.mutation.object.as_ref().unwrap_or(&manifest.value);
-                let implied = match server.as_ref().filter(|_| is_plain(&manifest) && !self.is_expanded(workload)) {
-                    Some(server) => server.implied(workload, &manifest.site).await?,
+                let implied = match server.as_ref().filter(|_| self.is_left_to_controllers(manifest.value.head())) {
+                    Some(server) => {
+                        let written = manifest.value.unpacked();
+                        server.implied(judged.mutation.object.as_ref().unwrap_or(&written), &manifest.site).await?
+                    }
                     None => Vec::new(),
                 };
                 (judged, implied, Point::Test)
@@ -105,17 +107,17 @@ impl Trial {
 
     async fn as_cluster(&self, server: &ApiServer, manifest: &Manifest) -> Result<(Judged, Vec<Implied>), Error> {
         let inventory = self.joins_inventory(manifest).then(|| self.scene.evaluator.inventory());
-        inventory.iter().for_each(|inventory| inventory.delete(&manifest.value));
+        inventory.iter().for_each(|inventory| inventory.delete(manifest.value.head()));
         let (judged, stored) = server.submit(manifest, &self.user).await?;
         inventory.iter().for_each(|inventory| inventory.put(&stored));
         let expands = is_plain(manifest) && !self.args.no_expand;
         Ok((judged, if expands { server.implied(&stored, &manifest.site).await? } else { Vec::new() }))
     }
 
-    /// Whether an ExpansionTemplate says what becomes of this kind.
-    fn is_expanded(&self, workload: &Value) -> bool {
+    /// Whether its kind is a workload's, and no ExpansionTemplate says what becomes of it.
+    fn is_left_to_controllers(&self, workload: &Value) -> bool {
         matches!(type_of(workload), ("apps" | "batch", _) | ("", "ReplicationController"))
-            && self.scene.policies.policies().any(|policy| match policy.policy().rule() {
+            && !self.scene.policies.policies().any(|policy| match policy.policy().rule() {
                 Some(Rule::Expansion(own)) => {
                     own.parents.iter().any(|own| (&*own.group, &*own.kind) == type_of(workload))
                 }
@@ -175,5 +177,5 @@ fn notes<'a>(judged: &Judged, findings: impl Iterator<Item = &'a Finding>, verbo
             notes.push(printable(&format!("{id} objects, and is waived by {waiver}")));
         }
     }
-    notes.iter().map(|note| format!("{}: {note}", describe(&judged.object))).collect()
+    notes.iter().map(|note| format!("{}: {note}", describe(judged.object.head()))).collect()
 }

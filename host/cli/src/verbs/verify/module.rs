@@ -1,6 +1,6 @@
 //! A test's `module`, as the policy or template that would run it.
 
-use std::{path::Path, sync::Arc};
+use std::path::Path;
 
 use serde_json::json;
 use witgate_api::{GROUP, model::Owner};
@@ -26,6 +26,6 @@ impl Runner {
             "metadata": {"name": path.file_stem().unwrap_or_default().to_string_lossy()},
             "spec": {"source": {"file": path}, "parameters": test.parameters},
         });
-        Ok(Manifest { value: Arc::new(resource), site: entry.site.at(&entry.field) })
+        Ok(Manifest { value: resource.into(), site: entry.site.at(&entry.field) })
     }
 }

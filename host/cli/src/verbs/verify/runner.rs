@@ -187,7 +187,7 @@ impl Runner {
         compare(&expected, actual).with_context(|| format!("the result is not that of {}", path.display()))
     }
 
-    async fn hold_inventory(&self, objects: &[Arc<Value>]) -> MutexGuard<'_, ()> {
+    async fn hold_inventory(&self, objects: &[witgate_semantics::Packed]) -> MutexGuard<'_, ()> {
         let turn = self.inventory.lock().await;
         self.evaluator.inventory().clear();
         objects.iter().for_each(|object| self.evaluator.inventory().put(object));

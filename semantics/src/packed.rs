@@ -1,0 +1,109 @@
+//! An object that is kept as JSON text, which takes a twentieth of the memory of its tree.
+
+use std::{
+    borrow::Cow,
+    ops::Deref,
+    sync::{Arc, OnceLock},
+};
+
+use serde::{Serialize, Serializer};
+use serde_json::{Map, Value};
+
+/// It derefs to the whole object, and keeps that tree from then on. So code that visits every object of a large input
+/// takes [`head`](Self::head), [`json`](Self::json) or [`unpacked`](Self::unpacked). Clones share everything.
+#[derive(Clone, Debug)]
+pub struct Packed(Arc<Parts>);
+
+#[derive(Debug)]
+struct Parts {
+    head: Value,
+    json: Box<str>,
+    tree: OnceLock<Value>,
+}
+
+impl Packed {
+    /// The object's `apiVersion` and `kind`, and its name, namespace and labels in `metadata`.
+    pub fn head(&self) -> &Value {
+        &self.0.head
+    }
+
+    pub fn json(&self) -> &str {
+        &self.0.json
+    }
+
+    /// The whole object, without keeping it.
+    pub fn unpacked(&self) -> Cow<'_, Value> {
+        self.0.tree.get().map_or_else(|| Cow::Owned(self.parse()), Cow::Borrowed)
+    }
+
+    /// Clones keep the object as it was.
+    pub fn edit(&mut self, edit: impl FnOnce(&mut Value)) {
+        let mut object = self.unpacked().into_owned();
+        edit(&mut object);
+        *self = object.into();
+    }
+
+    fn parse(&self) -> Value {
+        serde_json::from_str(self.json())
+            .expect("objects come from the YAML reader, which takes less depth than JSON's")
+    }
+}
+
+impl From<&Value> for Packed {
+    fn from(object: &Value) -> Self {
+        let only = |of: &Value, names: &[&str]| -> Map<_, _> {
+            names.iter().filter_map(|name| Some(((*name).to_owned(), of.get(name)?.clone()))).collect()
+        };
+        let mut head = only(object, &["apiVersion", "kind"]);
+        head.insert("metadata".to_owned(), only(&object["metadata"], &["name", "namespace", "labels"]).into());
+        let json = serde_json::to_string(object).expect("a value has only strings for keys").into();
+        Self(Arc::new(Parts { head: head.into(), json, tree: OnceLock::new() }))
+    }
+}
+
+impl From<Value> for Packed {
+    fn from(object: Value) -> Self {
+        Self::from(&object)
+    }
+}
+
+impl Deref for Packed {
+    type Target = Value;
+
+    fn deref(&self) -> &Value {
+        self.0.tree.get_or_init(|| self.parse())
+    }
+}
+
+impl PartialEq for Packed {
+    fn eq(&self, other: &Self) -> bool {
+        self.json() == other.json()
+    }
+}
+
+impl Serialize for Packed {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.unpacked().serialize(to)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_object_comes_back_whole_and_is_kept_only_once_it_is_borrowed() {
+        let metadata = json!({"name": "a", "labels": {"b": "\u{0}\"é"}});
+        let head = json!({"apiVersion": "v1", "kind": "Odd", "metadata": metadata});
+        let mut object = head.clone();
+        object["spec"] = json!([1.0, 0.1, 1e300, u64::MAX, i64::MIN, null, {}]);
+        object["metadata"]["uid"] = json!("1");
+        let packed = Packed::from(&object);
+        assert_eq!((packed.head(), &*packed.unpacked(), &json!(packed)), (&head, &object, &object));
+        assert!(packed.0.tree.get().is_none());
+        assert_eq!(packed["spec"], object["spec"]);
+        assert!(matches!(packed.clone().unpacked(), Cow::Borrowed(_)));
+    }
+}
