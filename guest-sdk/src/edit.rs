@@ -100,6 +100,9 @@ fn origins(before: &[Value], after: &[Value]) -> Result<Origins, Origins> {
     pairs.pair_by(|item| Some(print(item)));
     let is_named = before.iter().all(|item| name(item).is_some());
     if is_named {
+        if pairs.has_uneven_namesakes() {
+            return Err(pairs.origins);
+        }
         pairs.pair_by(|item| name(item).map(String::from));
         pairs.pair_in_place(is_renamed);
     } else if is_same_length && pairs.origins.iter().enumerate().all(|(at, origin)| origin.is_none_or(|it| it == at)) {
@@ -121,6 +124,19 @@ struct Pairs<'a> {
 }
 
 impl Pairs<'_> {
+    /// Items may share a name, as the mounts of one volume do. If one of them comes or goes while another is edited,
+    /// their order does not tell which.
+    fn has_uneven_namesakes(&self) -> bool {
+        let mut counts: BTreeMap<Option<&str>, (usize, usize)> = BTreeMap::new();
+        for (item, _) in self.before.iter().zip(&self.is_taken).filter(|(_, is_taken)| !**is_taken) {
+            counts.entry(name(item)).or_default().0 += 1;
+        }
+        for (item, _) in self.after.iter().zip(&self.origins).filter(|(_, origin)| origin.is_none()) {
+            counts.entry(name(item)).or_default().1 += 1;
+        }
+        counts.values().any(|&(old, new)| old > 0 && new > 0 && old != new)
+    }
+
     fn pair_in_place(&mut self, fits: fn(&Value, &Value) -> bool) {
         for (at, (old, new)) in self.before.iter().zip(self.after).enumerate() {
             if self.origins[at].is_none() && !self.is_taken[at] && fits(old, new) {

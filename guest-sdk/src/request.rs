@@ -142,7 +142,7 @@ impl<'a> Request<'a> {
         pod::template_of(&self.object_kind()?, self.object_text()?)
     }
 
-    /// False for a deletion, and for an update that keeps the object's labels and its Pod spec or Pod template.
+    /// False for a deletion, and for an update that keeps the object's labels and its Pod spec or templates.
     ///
     /// Allow those, so that a workload that is older than the policy can still be scaled down, replaced and finalised.
     /// Labels count because they can bring an object into the policy's match.
@@ -154,7 +154,8 @@ impl<'a> Request<'a> {
         // The API server writes equal values as equal text.
         let parts = |object| -> Result<_> {
             let pods = if kind == "Pod" { text_at(object, &["spec"]) } else { pod::template_text(&kind, object) };
-            Ok((pods?, text_at(object, &["metadata", "labels"])?))
+            let of_jobs = if kind == "CronJob" { text_at(object, &["spec", "jobTemplate", "metadata"])? } else { None };
+            Ok((pods?, of_jobs, text_at(object, &["metadata", "labels"])?))
         };
         Ok(parts(old.get())? != parts(self.object_text()?)?)
     }

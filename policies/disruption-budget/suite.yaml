@@ -11,15 +11,26 @@ tests:
       metadata: {name: web, namespace: a}
       spec: &spec
         replicas: 2
-        selector: &selector {matchLabels: {app: web}, matchExpressions: [{key: tier, operator: Exists}]}
-        template: {metadata: {labels: {app: web, tier: front}}}
+        selector: {matchLabels: {app: web}, matchExpressions: [&tier {key: tier, operator: Exists}]}
+        template: {metadata: {labels: {app: web, tier: front, track: canary}}}
     assertions:
     - rendered: 1
     - containing: &own
         apiVersion: policy/v1
         kind: PodDisruptionBudget
-        metadata: {name: web-deployment, namespace: a, labels: {app.kubernetes.io/managed-by: witgate-disruption-budget}}
-        spec: {maxUnavailable: 25%, selector: *selector, unhealthyPodEvictionPolicy: AlwaysAllow}
+        metadata: &generated
+          name: web-deployment
+          namespace: a
+          labels: {app.kubernetes.io/managed-by: witgate-disruption-budget, disruption-budget.witgate.dev/covers: web}
+        spec:
+          maxUnavailable: 25%
+          unhealthyPodEvictionPolicy: AlwaysAllow
+          selector:
+            matchLabels: {app: web}
+            matchExpressions:
+            - *tier
+            - {key: batch.kubernetes.io/job-name, operator: DoesNotExist}
+            - {key: pod-template-generation, operator: DoesNotExist}
   - name: a StatefulSet of the same name
     object: {<<: *web, kind: StatefulSet}
     assertions: [{rendered: 1}, {containing: {metadata: {name: web-statefulset}, spec: {maxUnavailable: 1}}}]
@@ -47,6 +58,29 @@ tests:
   - name: a budget for the whole namespace
     object: *web
     inventory: [{<<: *own, metadata: {name: all, namespace: a}, spec: {selector: {}}}]
+    assertions: [{rendered: no}]
+  - name: a budget that someone wrote for some of the Pods that the selector covers
+    object: *web
+    inventory: [{<<: *own, metadata: {name: part, namespace: a}, spec: {selector: {matchLabels: {app: web, tier: back}}}}]
+    assertions: [{rendered: no}]
+  - name: a canary is left to the broader budget of its main workload
+    object:
+      <<: *web
+      metadata: {name: canary, namespace: a}
+      spec: {<<: *spec, selector: {matchLabels: {app: web, tier: front, track: canary}}}
+    inventory: [*own]
+    assertions: [{rendered: no}]
+  - name: of two workloads with one selector, the later by name gives way
+    object: {<<: *web, kind: StatefulSet}
+    inventory: [*own]
+    assertions: [{rendered: no}]
+  - name: and the earlier does not
+    object: *web
+    inventory: [{<<: *own, metadata: {<<: *generated, name: web-statefulset}}]
+    assertions: [{rendered: 1}]
+  - name: files that name no namespace
+    object: {<<: *web, metadata: {name: web}}
+    inventory: [{<<: *own, metadata: {name: mine}}]
     assertions: [{rendered: no}]
 - name: a budget that would stop every drain
   module: disruption-budget.wasm

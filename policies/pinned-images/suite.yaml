@@ -48,6 +48,27 @@ tests:
         oldObject: *pod
         object: *loose
     assertions: [{violations: 4}]
+  - name: debugging an older Pod is judged on the debugger's image
+    object:
+      apiVersion: admission.k8s.io/v1
+      kind: AdmissionReview
+      request: &debug
+        operation: UPDATE
+        subResource: ephemeralcontainers
+        kind: {group: "", version: v1, kind: Pod}
+        oldObject: {<<: *pod, spec: {<<: *spec, ephemeralContainers: []}}
+        object: *loose
+    assertions: [{violations: 1}, {message: '^container debug: '}]
+  - name: an older Pod can be resized
+    object:
+      apiVersion: admission.k8s.io/v1
+      kind: AdmissionReview
+      request:
+        <<: *debug
+        subResource: resize
+        oldObject: {<<: *pod, spec: {containers: [{name: app, image: app}]}}
+        object: {<<: *pod, spec: {containers: [{name: app, image: app, resources: {limits: {cpu: 1}}}]}}
+    assertions: [{violations: no}]
 - name: allowed-registries
   policy: allowed-registries.yaml
   cases:

@@ -24,15 +24,36 @@ tests:
     object: &deployment {apiVersion: apps/v1, kind: Deployment, metadata: *labelled, spec: {template: {spec: *spec}}}
     assertions: [{violations: 2}, {violations: 2, message: in the Pod template is missing}]
   - name: a CronJob whose Jobs would be refused
-    object:
+    object: &cron
       apiVersion: batch/v1
       kind: CronJob
       metadata: *labelled
       spec:
         jobTemplate:
           metadata: {labels: {owner: shop}}
-          spec: {template: {metadata: *labelled, spec: *spec}}
+          spec: &of_jobs {template: {metadata: *labelled, spec: *spec}}
     assertions: [{violations: 1}, {message: environment in the Job template is missing}]
+  - name: an update takes a label from a CronJob's Jobs
+    object:
+      apiVersion: admission.k8s.io/v1
+      kind: AdmissionReview
+      request:
+        operation: UPDATE
+        kind: {group: batch, version: v1, kind: CronJob}
+        oldObject: {<<: *cron, spec: {jobTemplate: {metadata: *labelled, spec: *of_jobs}}}
+        object: *cron
+    assertions: [{violations: 1}]
+  - name: a Job without labels is given its Pods'
+    object: &job {apiVersion: batch/v1, kind: Job, metadata: {name: web}, spec: {template: {metadata: *labelled, spec: *spec}}}
+    assertions: [{violations: no}]
+  - name: a Job with other labels is not
+    object: {<<: *job, metadata: {name: web, labels: {owner: shop}}}
+    assertions: [{violations: 1}, {message: '^the label environment is missing'}]
+  - name: a Pod that a workload makes
+    object: &made
+      <<: *pod
+      metadata: {name: web, ownerReferences: [&owner {apiVersion: apps/v1, kind: ReplicaSet, name: web, controller: true}]}
+    assertions: [{violations: 2}]
   - name: a label is removed
     object:
       apiVersion: admission.k8s.io/v1
@@ -45,6 +66,16 @@ tests:
       kind: AdmissionReview
       request: {<<: *update, oldObject: {<<: *pod, metadata: {name: web, finalizers: [example.com/keep]}}}
     assertions: [{violations: no}]
+  - name: an older Pod is debugged
+    object:
+      apiVersion: admission.k8s.io/v1
+      kind: AdmissionReview
+      request:
+        <<: *update
+        subResource: ephemeralcontainers
+        oldObject: *bare
+        object: {<<: *bare, spec: {<<: *spec, ephemeralContainers: [{name: debug, image: "debug:1"}]}}
+    assertions: [{violations: no}]
 - name: without templates
   module: required-labels.wasm
   parameters: {labels: [{key: owner}], ignoreTemplates: true}
@@ -52,6 +83,12 @@ tests:
   - name: only the workload's own labels count
     object: *deployment
     assertions: [{violations: no}]
+  - name: so the Pods that it makes are admitted
+    object: *made
+    assertions: [{violations: no}]
+  - name: but not those of a kind that is not judged
+    object: {<<: *pod, metadata: {name: web, ownerReferences: [{<<: *owner, apiVersion: example.com/v1, kind: Database}]}}
+    assertions: [{violations: 1}]
 - name: no labels
   module: required-labels.wasm
   parameters: {labels: []}

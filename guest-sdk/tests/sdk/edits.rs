@@ -104,6 +104,26 @@ fn an_edit_that_could_give_unknown_fields_to_the_wrong_item_is_an_error() {
 }
 
 #[test]
+fn items_that_share_a_name_never_swap_their_unknown_fields() -> Result<()> {
+    let mount = |image: &str, path: &str| json!({"name": "data", "image": image, "subPath": path});
+    let edited = |edit: fn(&mut Vec<Named>)| {
+        let case = Case::new(json!({"containers": [mount("x", "public"), mount("y", "private")]}));
+        let outcome = case
+            .review(|request, _: NoParameters| request.edit_as(|spec: &mut Spec<Named>| edit(&mut spec.containers)));
+        outcome.map(|mut outcome| outcome.object["containers"].take())
+    };
+    let both = edited(|items| items.iter_mut().for_each(|item| item.image.push('2')))?;
+    assert_eq!(both, json!([mount("x2", "public"), mount("y2", "private")]));
+    assert_eq!(edited(|items| drop(items.remove(0)))?, json!([mount("y", "private")]));
+    let dropped_and_edited = edited(|items| {
+        items.remove(0);
+        items[0].image.push('2');
+    });
+    assert!(dropped_and_edited.unwrap_err().to_string().contains("unclear which item is which"));
+    Ok(())
+}
+
+#[test]
 fn a_type_that_loses_nothing_may_do_anything() -> Result<()> {
     let [_, b, c] = stored();
     let replaced = edited(|spec: &mut Value| spec["containers"][0] = json!({"name": "s"}))?;

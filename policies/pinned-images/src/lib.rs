@@ -56,8 +56,14 @@ policy!(review, About::new("Images are pinned and come from listed registries").
 
 fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
     let mut verdict = Verdict::allow();
-    let spec: Option<Spec> = if request.changes_pods()? { request.pod_spec()? } else { None };
-    let Some(Spec { containers, init_containers, ephemeral_containers, volumes }) = spec else { return Ok(verdict) };
+    // A resize changes no image.
+    let is_judged = request.changes_pods()? && request.subresource() != "resize";
+    let Some(mut spec): Option<Spec> = (if is_judged { request.pod_spec()? } else { None }) else { return Ok(verdict) };
+    // Debugging can only add ephemeral containers, so an older Pod's own images do not stand in its way.
+    if request.subresource() == "ephemeralcontainers" {
+        spec = Spec { containers: None, init_containers: None, volumes: None, ..spec };
+    }
+    let Spec { containers, init_containers, ephemeral_containers, volumes } = spec;
     let registries: Vec<_> = parameters.registries.iter().map(|registry| Repository::prefix(registry)).collect();
     let mut judge = |user: &str, name: Option<String>, reference: Option<String>| {
         let (name, reference) = (name.unwrap_or_default(), reference.unwrap_or_default());

@@ -8,7 +8,7 @@ struct Parameters {
     /// The labels that must be set.
     #[schemars(length(min = 1))]
     labels: Vec<Label>,
-    /// Judge only a workload's own labels, and not those that its templates give to Pods and Jobs.
+    /// Judge only a workload's own labels, and neither its templates nor the ReplicaSets, Jobs and Pods made of them.
     #[serde(default)]
     ignore_templates: bool,
 }
@@ -30,36 +30,53 @@ struct Object {
 }
 
 #[derive(Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Metadata {
     labels: Value,
+    owner_references: Value,
 }
 
-impl Object {
-    fn into_labels(self) -> Value {
-        self.metadata.unwrap_or_default().labels
+impl Metadata {
+    fn is_made_by_workload(&self) -> bool {
+        self.owner_references.as_array().into_iter().flatten().any(|owner| {
+            let is_workload = matches!(owner["apiVersion"].as_str(), Some("apps/v1" | "batch/v1"));
+            owner["controller"] == true && (is_workload || owner["kind"] == "ReplicationController")
+        })
     }
 }
 
 policy!(review, About::new("Objects carry the listed labels").workloads());
 
 fn review(request: &Request, Parameters { labels, ignore_templates }: Parameters) -> Result<Verdict> {
-    if !request.changes_pods()? {
+    // No label can be set through a subresource, so a refusal would only keep an older Pod from being debugged.
+    if !request.changes_pods()? || !request.subresource().is_empty() {
         return Ok(Verdict::allow());
     }
-    let mut places = vec![("", request.object::<Object>()?.into_labels())];
-    if !ignore_templates && request.kind() != "Pod" {
-        places.extend(request.pod_template::<Object>()?.map(|pods| (" in the Pod template", pods.into_labels())));
+    let (kind, own) = (request.kind(), request.object::<Object>()?.metadata.unwrap_or_default());
+    if ignore_templates && matches!(kind, "Pod" | "ReplicaSet" | "Job") && own.is_made_by_workload() {
+        return Ok(Verdict::allow());
     }
-    if !ignore_templates && request.kind() == "CronJob" {
+    let template = if kind == "Pod" { None } else { request.pod_template::<Object>()? };
+    let of_pods = template.map(|pods| pods.metadata.unwrap_or_default().labels);
+    // These are given their Pods' labels if they have none at all, though not yet in a file or a CronJob.
+    let inherits = matches!(kind, "Job" | "ReplicationController") && is_empty(&own.labels);
+    let mut places = match of_pods {
+        Some(of_pods) if inherits => vec![("", of_pods)],
+        Some(of_pods) if !ignore_templates => vec![("", own.labels), (" in the Pod template", of_pods)],
+        _ => vec![("", own.labels)],
+    };
+    if !ignore_templates && kind == "CronJob" {
         let of_jobs = request.object::<Value>()?["spec"]["jobTemplate"]["metadata"]["labels"].clone();
-        // A Job with no labels at all is given its Pods'.
-        if of_jobs.as_object().is_some_and(|labels| !labels.is_empty()) {
+        if !is_empty(&of_jobs) {
             places.push((" in the Job template", of_jobs));
         }
     }
     let faults = places.iter().flat_map(|(place, set)| labels.iter().filter_map(move |label| label.fault(place, set)));
     Ok(faults.collect())
+}
+
+fn is_empty(labels: &Value) -> bool {
+    labels.as_object().is_none_or(|labels| labels.is_empty())
 }
 
 impl Label {
