@@ -17,6 +17,10 @@ tests:
     - {<<: *web, metadata: {name: shop, namespace: a}, spec: {rules: [{host: shop.example.com}, {}]}}
     - {<<: *web, metadata: {name: web, namespace: b}, spec: {rules: [{host: blog.example.com}, {host: "*.apps.example.com"}]}}
     assertions: [{violations: no}]
+  - name: one that names no namespace does not clash with itself
+    object: &unplaced {<<: *web, metadata: {name: web}}
+    inventory: [*unplaced]
+    assertions: [{violations: no}]
   - name: a host of the same namespace, in another case
     object: &twin {<<: *web, spec: {rules: [{host: Shop.Example.com.}]}}
     inventory: *others

@@ -82,9 +82,21 @@ impl Files {
             .range(first..)
             .take_while(|((namespace, name), _)| is(&lookup.namespace, namespace) && is(&lookup.name, name))
             .filter(|(_, object)| selector.matches(&string_map(&object.head()["metadata"]["labels"])))
-            .map(|(_, object)| object.json().to_owned())
+            .map(|((namespace, _), object)| as_found(object, namespace))
             .collect())
     }
+}
+
+/// As in a cluster, it names its namespace, or a guest could not tell its own object from a namesake elsewhere.
+fn as_found(object: &Packed, namespace: &str) -> String {
+    if namespace.is_empty() || object.head()["metadata"]["namespace"] == namespace {
+        return object.json().to_owned();
+    }
+    let mut placed = object.unpacked().into_owned();
+    if let Some(metadata) = placed.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.insert("namespace".to_owned(), namespace.into());
+    }
+    placed.to_string()
 }
 
 /// Labels or annotations. Only a file can hold a value that is not a string, and there it stands for its text.
