@@ -44,6 +44,10 @@ fn deployment(name: &str, spec: Value) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name, "labels": labels}, "spec": spec})
 }
 
+async fn canarys_budget(tenant: &User) -> Option<Value> {
+    tenant.get("policy/v1", "PodDisruptionBudget", "canary-deployment").await
+}
+
 async fn workloads_are_judged(tenant: &User) {
     let faults = [
         "[pinned-images] container app: image other.test/app is not pinned",
@@ -64,6 +68,11 @@ async fn workloads_are_judged(tenant: &User) {
             "securityContext": {"allowPrivilegeEscalation": false, "capabilities": {"drop": ["ALL"]}},
         }],
     });
+    let track = json!({"track": "canary"});
+    let narrower = json!({"selector": {"matchLabels": track}, "template": {"metadata": {"labels": track}}});
+    let canary = with(deployment("good", spec.clone()), json!({"metadata": {"name": "canary"}, "spec": narrower}));
+    tenant.create(canary).await.expect("it breaks no policy");
+    wait("the canary's budget", async || canarys_budget(tenant).await).await;
     tenant.create(deployment("good", spec)).await.expect("it breaks no policy");
 
     let change = async |patch| tenant.patch("apps/v1", "Deployment", "older", patch).await;
@@ -83,10 +92,11 @@ async fn hosts_are_unique(tenant: &User, neighbour: &User) {
     neighbour.create(ingress("web", "blog.example.com")).await.expect("another host is free");
 }
 
-async fn a_budget_yields_to_the_owners_own(tenant: &User) {
+async fn a_budget_yields_to_another(tenant: &User) {
     let generated = async || tenant.get("policy/v1", "PodDisruptionBudget", "good-deployment").await;
     let budget = wait("a budget", generated).await;
     assert_eq!(budget["spec"]["maxUnavailable"], "25%");
+    wait("the canary's budget to give way", async || canarys_budget(tenant).await.is_none()).await;
     let spec = json!({"minAvailable": 1, "selector": budget["spec"]["selector"]});
     let own =
         json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "own"}, "spec": spec});
@@ -107,7 +117,7 @@ async fn the_manual_installs_the_whole_library() {
 
     workloads_are_judged(&tenant).await;
     hosts_are_unique(&tenant, &neighbour).await;
-    a_budget_yields_to_the_owners_own(&tenant).await;
+    a_budget_yields_to_another(&tenant).await;
     let label = json!({"metadata": {"labels": {"tenant": "true"}}});
     cluster.admin().patch("v1", "Namespace", neighbour.namespace(), label).await.unwrap();
     let quota = wait("a quota", async || neighbour.get("v1", "ResourceQuota", "starter").await).await;

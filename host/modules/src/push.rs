@@ -60,8 +60,11 @@ pub async fn push(store: &Store, name: &str, package: &Package, progress: impl F
     if !names::is_subdomain(name) {
         return Err(PushError::Name(name.to_owned()));
     }
-    // Someone who may not list them may still push.
-    let consumers = store.consumers().await.unwrap_or_default();
+    let consumers = match store.consumers().await {
+        // Someone who may not list them may still push. Any other failure would cost the pinned revisions.
+        Err(kube::Error::Api(status)) if status.is_forbidden() => Vec::new(),
+        listed => listed?,
+    };
     let references = consumers.iter().filter_map(|consumer| consumer.module.as_deref()).map(ModuleReference::parse);
     let pinned: Vec<_> = references.filter(|own| own.name == name).filter_map(|own| own.digest).collect();
     // Whoever may not change the module learns so before uploading anything.

@@ -47,6 +47,7 @@ async fn oras_finds_the_standard_layout_and_the_same_file() {
         (format!("oci://{tagged}"), "name the component too"),
         (format!("judge.wasm oci://{reference}"), "the digest follows from the file"),
         (format!("judge.wasm https://{tagged}"), "with no https://"),
+        ("judge.wasm pushed.wasm".to_owned(), "one component at a time"),
         (format!("config.json oci://{tagged}"), "not WebAssembly"),
     ] {
         mentions(&registry.witgate(&format!("push {typed}")).await.failure(), &[cause]);

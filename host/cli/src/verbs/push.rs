@@ -83,6 +83,10 @@ fn file_and_reference(args: &Args) -> anyhow::Result<(&Path, Option<Reference>)>
         }
         (file, None) => return Ok((file, None)),
         (first, Some(second)) if registry::reference_in(first).is_some() => (second, first),
+        // A path such as `out.d/b.wasm` would pass for a reference, and send the file to the host `out.d`.
+        (first, Some(second)) if first.is_file() && second.is_file() => {
+            bail!("{} is a file too; push one component at a time, and write a registry as oci://…", second.display())
+        }
         (first, Some(second)) if !first.exists() && second.is_file() => (second, first),
         (file, Some(target)) => (file, target),
     };
