@@ -3,7 +3,7 @@
 use std::fs;
 
 use witgate_test_guests::bytes;
-use witgate_tests::{TestCluster, documents, run, witgate_binary};
+use witgate_tests::{Stub, TestCluster, documents, run, witgate_binary};
 
 use super::*;
 
@@ -110,4 +110,23 @@ async fn diff_takes_a_module_from_among_the_files() {
     };
     mentions(&diff(template.to_string()).await, &["there is no WasmModule"]);
     mentions(&diff(format!("{module}---\n{template}\n")).await, &["+ create", "made"]);
+}
+
+#[tokio::test]
+async fn a_push_that_cannot_learn_the_pins_stops_unless_it_may_not_know_them() {
+    let machine = tempfile::tempdir().unwrap();
+    fs::write(machine.path().join("judge.wasm"), bytes("misbehave")).unwrap();
+    for (status, goes_on) in [(500, false), (403, true)] {
+        let server = Stub::start(move |_| Reply::Status(status, "content-type", "text/plain".to_owned())).await;
+        let config = json!({
+            "current-context": "stub",
+            "contexts": [{"name": "stub", "context": {"cluster": "stub"}}],
+            "clusters": [{"name": "stub", "cluster": {"server": format!("http://{}", server.host())}}],
+        });
+        fs::write(machine.path().join("kubeconfig"), config.to_string()).unwrap();
+        let mut push = tokio::process::Command::new(witgate_binary());
+        push.args(["push", "judge.wasm", "--kubeconfig=kubeconfig", "--cache-dir=cache"]).current_dir(machine.path());
+        mentions(&run(&mut push).await.failure(), &["cannot push WasmModule default/judge"]);
+        assert_eq!(server.heard().iter().any(|request| request.path.contains("wasmmodules")), goes_on, "{status}");
+    }
 }
