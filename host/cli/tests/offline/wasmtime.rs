@@ -146,10 +146,8 @@ fn lookups_find_and_fail_as_in_witgate() {
     let fixture = "{apiVersion: v1, kind: ConfigMap, metadata: {name: settings}}";
     let parameters = json!({"mode": "lookup", "queries": [queries[0]]}).to_string();
     let ran = wasmtime(&project, pod("name: a"), &["--fixture", fixture, "--parameters", &parameters]).exits(1);
-    assert_eq!(
-        ran.out,
-        format!("v1/Pod a: [{}]\n", r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"settings"}}"#)
-    );
+    let placed = r#"{"apiVersion":"v1","kind":"ConfigMap","metadata":{"name":"settings","namespace":"default"}}"#;
+    assert_eq!(ran.out, format!("v1/Pod a: [{placed}]\n"));
 }
 
 #[test]
