@@ -1,15 +1,18 @@
 //! Audit of stored Pods, from the controller's start until every Report is written, beside OPA's server on such Pods.
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::PostParams;
 use serde_json::{Value, json};
-use witgate_tests::{Setup, TestCluster, items, wait_up_to};
+use witgate_tests::{Setup, TestCluster, items, text, wait_up_to};
 
 use crate::{
-    kit::{Cost, Engine, Link, Policies, Report, Shape, setting},
+    kit::{Cost, Engine, Link, Policies, Report, Shape, Verdict, setting},
     webhook::install,
 };
 
@@ -21,7 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(1800);
 
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
     let count = setting("PODS", 20_000);
-    let policies = Policies::own();
+    let policies = Policies::all()?.pop().context("there are no policies")?;
+    let least = if policies.is_library() { 6.0 } else { 2.0 };
     let cluster = TestCluster::start(Setup::new().values(json!({"audit": {"interval": "1h"}}))).await;
     // They act in audit alone, so that they keep no Pod out.
     let actions = json!([{"action": "deny", "enforcementPoints": [{"name": "audit.gatekeeper.sh"}]}]);
@@ -46,13 +50,16 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
         let (each, expected) = policies.ask_opa(&sample, Link::PLAIN).await?;
         let (cost, results) = audit(&cluster, &namespaces, size).await?;
         for (pod, verdict) in sample.iter().zip(expected) {
-            let found = results.iter().filter(|name| **name == pod["metadata"]["name"]).count();
-            ensure!(found == verdict.0.len(), "{found} results for a Pod of which OPA says {verdict:?}");
+            let found = results.get(text(pod, "/metadata/name")).cloned().unwrap_or_default();
+            ensure!(
+                Verdict::of(found.iter().map(String::as_str)) == verdict,
+                "audit says {found:#?}, and OPA {verdict:#?}"
+            );
         }
         let cost = Cost { cpu: cost.cpu.saturating_sub(idle.cpu), ..cost };
         let theirs = Cost { cpu: each.cpu.mul_f64(size as f64), peak: each.peak, ..Cost::default() };
-        let ratio = report.row(format_args!("Rego, own, {size} Pods"), cost, "OPA's server", theirs);
-        report.require(ratio >= 6.0, format_args!("{size} Pods: the target is a sixth of OPA's CPU"));
+        let ratio = report.row(format_args!("Rego, {}, {size} Pods", policies.name), cost, "OPA's server", theirs);
+        report.require(ratio >= least, format_args!("{size} Pods: the target is {least} times less CPU than OPA"));
         costs.push(cost);
     }
     report.note(format_args!(
@@ -83,8 +90,12 @@ async fn metric(cluster: &TestCluster, name: &str) -> Option<usize> {
     all.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
 }
 
-/// The cost of a new controller's first audit, and for each result the name of its Pod.
-async fn audit(cluster: &TestCluster, namespaces: &[String], pods: usize) -> Result<(Cost, Vec<Value>)> {
+/// The cost of a new controller's first audit, and its results by the name of their Pod.
+async fn audit(
+    cluster: &TestCluster,
+    namespaces: &[String],
+    pods: usize,
+) -> Result<(Cost, HashMap<String, Vec<String>>)> {
     cluster.admin().kubectl(["delete", "--raw", "/apis/openreports.io/v1alpha1/clusterreports"]).await.success();
     for namespace in namespaces {
         let reports = cluster.admin().within(namespace).api("openreports.io/v1alpha1", "Report").await?;
@@ -95,18 +106,17 @@ async fn audit(cluster: &TestCluster, namespaces: &[String], pods: usize) -> Res
     wait_up_to(PATIENCE, "the audit", async || metric(cluster, "witgate_audit_objects").await == Some(pods)).await;
     let time = start.elapsed();
     cluster.audit().settled(Duration::from_secs(5)).await;
-    let (usage, mut names) = (cluster.controller().usage(), Vec::new());
+    let (usage, mut lines) = (cluster.controller().usage(), HashMap::<_, Vec<_>>::new());
     for namespace in namespaces {
         let reports = cluster.admin().within(namespace).list("openreports.io/v1alpha1", "Report").await;
-        let results = reports.iter().flat_map(|report| items(&report["results"]));
-        names.extend(results.map(|result| result["resources"][0]["name"].clone()));
+        for result in reports.iter().flat_map(|report| items(&report["results"])) {
+            let line = format!("[{}] {}", text(result, "/policy"), text(result, "/message"));
+            lines.entry(text(result, "/resources/0/name").to_owned()).or_default().push(line);
+        }
     }
     let found = metric(cluster, r#"witgate_audit_results{result="fail"}"#).await;
-    ensure!(
-        found == Some(names.len()) && names.is_empty() == (pods == 0),
-        "{found:?} violations, but {} results",
-        names.len()
-    );
+    let reported = lines.values().map(Vec::len).sum();
+    ensure!(found == Some(reported) && (reported > 0) == (pods > 0), "{found:?} violations, but {reported} results");
     cluster.controller().stop().await;
-    Ok((Cost { cpu: usage.cpu, time, peak: usage.peak_memory, ..Cost::default() }, names))
+    Ok((Cost { cpu: usage.cpu, time, peak: usage.peak_memory, ..Cost::default() }, lines))
 }

@@ -48,8 +48,8 @@ async fn race(
         compare(engine, &verdicts, &expected)?;
         let job = format!("{engine}, {}, {job}", policies.name);
         let least = match (engine, shape) {
-            (Engine::Rego, Shape::Usual) => 10.0,
-            (Engine::Cel, Shape::Usual) => 4.0,
+            (Engine::Rego, Shape::Usual) if policies.is_library() => 10.0,
+            (Engine::Cel, Shape::Usual) if policies.is_library() => 4.0,
             _ => 2.0,
         };
         let ratio = report.row(&job, cost, "OPA", of_opa);

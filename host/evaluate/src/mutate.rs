@@ -1,7 +1,10 @@
-use std::{collections::BTreeMap, time::Instant};
+mod roots;
+
+use std::{collections::BTreeMap, fmt::Display, time::Instant};
 
 use json_patch::Patch;
 use kube::core::SelectorExt;
+use roots::Roots;
 use serde_json::Value;
 use witgate_api::{
     model::{Id, Owner},
@@ -79,8 +82,9 @@ impl Evaluator {
             return (settled, findings);
         }
         // Guests' own operations never reach the API server, which might take them otherwise.
-        let objects = review.object_value().ok().zip(with_patch(&patched, &settled));
-        (objects.map(|(before, after)| json_patch::diff(&before, &after)).unwrap_or_default(), findings)
+        let diff = || Roots::of(json_of(review))?.diff(Roots::of(json_of(&patched))?, settled);
+        // What differs has been read before, so this does not fail.
+        (diff().unwrap_or_default(), findings)
     }
 
     async fn mutate_once(&self, hearing: Hearing<'_>, matched: Matched<'_>, draft: &mut Draft) {
@@ -114,13 +118,14 @@ impl Evaluator {
         let (evaluator, current, original) = (self.clone(), current.clone(), hearing.review.clone());
         let apply = move || {
             let (limits, is_tenants) = (evaluator.limits(), owner != Owner::Cluster);
-            let Some(object) =
-                patch::apply(json_of(&current), &patch, is_tenants, limits, || Instant::now() >= deadline)?
-            else {
+            let invalid = |error: &dyn Display| Failure::Patch(format!("leaves no valid object: {error}"));
+            let mut rest = Roots::of(json_of(&current)).map_err(|error| invalid(&error))?;
+            let part = rest.take_for(&patch).map_err(|error| invalid(&error))?;
+            let Some(part) = patch::apply(&part, &patch, is_tenants, limits, || Instant::now() >= deadline)? else {
                 return Ok(None);
             };
-            let invalid = |error| Failure::Patch(format!("leaves no valid object: {error}"));
-            let patched = current.with_object(&object).map_err(invalid)?;
+            let object = rest.join(&part).map_err(|error| invalid(&error))?;
+            let patched = current.with_json(object).map_err(|error| invalid(&error))?;
             patch::check_growth(json_of(&original), json_of(&patched), limits)?;
             Ok(Some(patched))
         };
@@ -147,7 +152,7 @@ fn mutators<'a>(
     matched.filter(|one| one.policy.mutates()).map(|one| (one.policy.id(), one)).collect()
 }
 
-/// None only for an object that is too deep to be read, which no guest's patch takes or leaves.
+/// None only for an object that is too deep to be read, which no file holds.
 fn with_patch(review: &Review, patch: &Patch) -> Option<Value> {
     let mut object = review.object_value().ok()?;
     json_patch::patch_unsafe(&mut object, patch).ok()?;

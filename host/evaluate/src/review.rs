@@ -106,7 +106,11 @@ impl Review {
 
     /// The same request for a changed object.
     pub fn with_object(&self, object: &Value) -> Result<Self, InvalidReview> {
-        let object = Object::parse("object", json_of(object).into(), &self.envelope.kind)?;
+        self.with_json(json_of(object))
+    }
+
+    pub(crate) fn with_json(&self, object: String) -> Result<Self, InvalidReview> {
+        let object = Object::parse("object", object.into(), &self.envelope.kind)?;
         Ok(Self { object: Some(object), ..self.clone() })
     }
 
@@ -231,7 +235,7 @@ impl Review {
 }
 
 /// Quicker than `to_string`, which passes each token through a formatter.
-pub(crate) fn json_of(value: &Value) -> String {
+fn json_of(value: &Value) -> String {
     serde_json::to_string(value).expect("a value has only strings for keys")
 }
 

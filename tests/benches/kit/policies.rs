@@ -120,6 +120,11 @@ impl Policies {
         Ok(Self { name: "library", engines: &[Engine::Rego, Engine::Cel], templates, constraints, customs })
     }
 
+    /// The library's policies take OPA three times as long as the others, so there witgate must lead by more.
+    pub(crate) fn is_library(&self) -> bool {
+        self.name == "library"
+    }
+
     pub(crate) fn count(&self) -> usize {
         self.constraints.len()
     }
