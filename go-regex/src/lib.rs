@@ -25,8 +25,18 @@ pub enum Error {
 
 /// Some patterns that Go would refuse, such as those with unbalanced parentheses, are left for the crate to refuse.
 pub fn translate(pattern: &str) -> Result<String, Error> {
+    rewrite(pattern, false)
+}
+
+/// As [`translate`], and also takes what Python and the crates add, such as `\u00e9`, `(?x)` and counts past Go's limit.
+/// `\s` takes in the vertical tab, as it does there.
+pub fn translate_leniently(pattern: &str) -> Result<String, Error> {
+    rewrite(pattern, true)
+}
+
+fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
     let after_last_name = pattern.rfind(":]").map_or(usize::MAX, |at| pattern.len() - at);
-    let mut translator = Translator { rest: pattern, out: String::new(), names: BTreeSet::new(), after_last_name };
+    let mut translator = Translator { rest: pattern, after_last_name, is_lenient, ..Translator::default() };
     // Whether there is something to repeat, and whether that is itself a repetition.
     let (mut operand, mut repeated) = (false, false);
     while let Some(c) = translator.next() {
@@ -36,7 +46,7 @@ pub fn translate(pattern: &str) -> Result<String, Error> {
             _ => None,
         };
         if let Some(repetition) = repetition {
-            (operand && !repeated).then_some(()).ok_or(Error::Operand)?;
+            (is_lenient || operand && !repeated).then_some(()).ok_or(Error::Operand)?;
             let lazy = if translator.eat("?") { "?" } else { "" };
             translator.out.extend([&repetition, lazy]);
             repeated = true;
@@ -48,7 +58,7 @@ pub fn translate(pattern: &str) -> Result<String, Error> {
             '[' => translator.class().ok_or(Error::Class)?,
             '\\' => translator.escape().ok_or(Error::Escape)?,
             ')' | '|' | '.' | '^' | '$' => translator.out.push(c),
-            _ => write_literal(&mut translator.out, c),
+            _ => translator.bare(c),
         }
         // `\Q\E` and `(?)` stand for nothing.
         if translator.out.len() > written {
@@ -72,12 +82,16 @@ pub fn group_name(name: &str) -> String {
     [if name.starts_with(|first: char| first.is_ascii_digit()) { "_." } else { "" }, name].concat()
 }
 
+#[derive(Default)]
 struct Translator<'a> {
     rest: &'a str,
     out: String,
     names: BTreeSet<&'a str>,
     /// Bytes from the last `:]` to the end of the pattern.
     after_last_name: usize,
+    is_lenient: bool,
+    /// Whether the flag `x` has been seen.
+    has_layout: bool,
 }
 
 impl<'a> Translator<'a> {
@@ -98,11 +112,26 @@ impl<'a> Translator<'a> {
         Some(inside)
     }
 
+    /// Writes a character that had no backslash. The crate knows whether `(?x)` makes spaces and comments layout here.
+    fn bare(&mut self, c: char) {
+        if self.has_layout && c == '#' {
+            let (comment, rest) = self.rest.split_at(self.rest.find('\n').unwrap_or(self.rest.len()));
+            self.out.extend(["#", comment]);
+            self.rest = rest;
+        } else if self.has_layout && c.is_whitespace() {
+            self.out.push(c);
+        } else {
+            write_literal(&mut self.out, c);
+        }
+    }
+
     /// After `{`: a counted repetition, or nothing if the brace is literal.
     fn counts(&mut self) -> Result<Option<String>, Error> {
         let length = self.rest.bytes().take_while(|byte| matches!(byte, b'0'..=b'9' | b',')).count();
         let (inside, rest) = self.rest.split_at(length);
-        let is_count = |text: &str| !text.is_empty() && !text.contains(',') && (text == "0" || !text.starts_with('0'));
+        let is_count = |text: &str| {
+            !text.is_empty() && !text.contains(',') && (self.is_lenient || text == "0" || !text.starts_with('0'))
+        };
         let (least, most) = inside.split_once(',').filter(|(_, most)| !most.is_empty()).unwrap_or_else(|| {
             let least = inside.strip_suffix(',').unwrap_or(inside);
             (least, least)
@@ -112,13 +141,16 @@ impl<'a> Translator<'a> {
         }
         self.rest = &rest[1..];
         let [least, most] = [least, most].map(|count| count.parse().unwrap_or(u32::MAX));
-        (least <= most && most <= MAX_REPEAT).then(|| Some(format!("{{{inside}}}"))).ok_or(Error::Count)
+        (least <= most && (most <= MAX_REPEAT || self.is_lenient))
+            .then(|| Some(format!("{{{inside}}}")))
+            .ok_or(Error::Count)
     }
 
     fn group(&mut self) -> Option<()> {
         if self.eat("?P<") || self.eat("?<") {
             let name = self.until(">")?;
-            (!name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')).then_some(())?;
+            (!name.is_empty() && name.chars().all(|c| self.is_lenient || c.is_ascii_alphanumeric() || c == '_'))
+                .then_some(())?;
             self.out.push('(');
             // Only Go lets a name repeat.
             if self.names.insert(name) {
@@ -127,7 +159,8 @@ impl<'a> Translator<'a> {
         } else if self.eat("?") {
             let length = self.rest.find([':', ')'])?;
             let (flags, rest) = self.rest.split_at(length + 1);
-            flags[..length].chars().all(|flag| "imsU-".contains(flag)).then_some(())?;
+            flags[..length].chars().all(|flag| self.is_lenient || "imsU-".contains(flag)).then_some(())?;
+            self.has_layout |= flags.contains('x');
             self.out.extend(if flags == ")" { ["", ""] } else { ["(?", flags] });
             self.rest = rest;
         } else {
@@ -168,6 +201,8 @@ impl<'a> Translator<'a> {
             'D' => "[:^digit:]".to_owned(),
             'w' => "[:word:]".to_owned(),
             'W' => "[:^word:]".to_owned(),
+            's' if self.is_lenient => "[:space:]".to_owned(),
+            'S' if self.is_lenient => "[:^space:]".to_owned(),
             's' => r"\t\n\f\r\x20".to_owned(),
             'S' => r"[:^space:]\v".to_owned(),
             _ => {
@@ -189,6 +224,11 @@ impl<'a> Translator<'a> {
             return number(self.until("}")?, 16);
         } else if self.eat("x") {
             (self.rest.get(..2)?, 16)
+        } else if self.is_lenient && (self.eat("u{") || self.eat("U{")) {
+            return number(self.until("}")?, 16);
+        } else if self.is_lenient && self.rest.starts_with(['u', 'U']) {
+            let length = if self.next()? == 'u' { 4 } else { 8 };
+            (self.rest.get(..length)?, 16)
         } else {
             return match self.next()? {
                 c if c.is_ascii() && !c.is_ascii_alphanumeric() => Some(c),
@@ -204,9 +244,7 @@ impl<'a> Translator<'a> {
         self.out.push_str(opening);
         let mut first = true;
         while std::mem::take(&mut first) || !self.eat("]") {
-            if self.rest.len().saturating_sub(2) >= self.after_last_name && self.eat("[:") {
-                let name = self.until(":]")?;
-                POSIX_CLASSES.split(' ').find(|known| *known == name.strip_prefix('^').unwrap_or(name))?;
+            if let Some(name) = self.posix_class()? {
                 self.out.extend(["[:", name, ":]"]);
                 continue;
             }
@@ -219,7 +257,11 @@ impl<'a> Translator<'a> {
             }
             self.rest = before;
             let low = self.class_member()?;
-            write_literal(&mut self.out, low);
+            if self.has_layout && low.is_whitespace() && !before.starts_with('\\') {
+                self.out.push(low);
+            } else {
+                write_literal(&mut self.out, low);
+            }
             if !self.rest.starts_with("-]") && self.eat("-") {
                 let high = self.class_member().filter(|&high| high >= low)?;
                 self.out.push('-');
@@ -228,6 +270,20 @@ impl<'a> Translator<'a> {
         }
         self.out.push(']');
         Some(())
+    }
+
+    /// The name in `[:name:]`, if that comes next.
+    fn posix_class(&mut self) -> Option<Option<&'a str>> {
+        let Some(after) = self.rest.strip_prefix("[:") else { return Some(None) };
+        let plain = after.strip_prefix('^').unwrap_or(after);
+        match POSIX_CLASSES.split(' ').find_map(|known| plain.strip_prefix(known)?.strip_prefix(":]")) {
+            Some(rest) => {
+                self.rest = rest;
+                Some(after.get(..after.len() - rest.len() - 2))
+            }
+            // Go takes all up to any later `:]` for a name.
+            None => (self.is_lenient || after.len() < self.after_last_name).then_some(None),
+        }
     }
 
     fn class_member(&mut self) -> Option<char> {

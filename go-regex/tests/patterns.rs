@@ -1,7 +1,7 @@
 //! Translations, run by both crates. The Rego engine's tests compare them with Go itself.
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
-use witgate_go_regex::{Error, translate};
+use witgate_go_regex::{Error, translate, translate_leniently};
 
 #[test]
 fn patterns_match_what_they_match_in_go() {
@@ -40,6 +40,21 @@ fn what_go_refuses_is_refused_with_its_cause() {
     }
 }
 
+#[test]
+fn pythons_additions_are_taken_leniently() {
+    let cases = [
+        (r"^{caf\u00e9[\U0001F600]}$", "{café😀}"),
+        ("(?x) ^ a{2} \\  b  # [ what (? \\y\n c $", "aa bc"),
+        ("^(?x: a )b c#$", "ab c#"),
+        (r"(?u)^a*+b{02}c{0,2000}\s$", "abb\u{b}"),
+        ("^[[:]x:]$", ":x:]"),
+    ];
+    for (pattern, text) in cases {
+        assert!(translate(pattern).is_err(), "{pattern}");
+        assert!(regex_lite::Regex::new(&translate_leniently(pattern).unwrap()).unwrap().is_match(text), "{pattern}");
+    }
+}
+
 mod fuzz {
     use super::*;
 
@@ -49,7 +64,8 @@ mod fuzz {
     fn both_crates_find_the_same_in_a_translation() {
         let samples = [r"^(?:[a-z]+\.)*[\w-]{1,3}$", r"(?i)(?P<n>a|b)+?\s*[^\d[:punct:]]", "a", ""];
         let check = |pattern: &String| {
-            let Ok(translated) = translate(pattern) else { return false };
+            let (Ok(translated), lenient) = (translate(pattern), translate_leniently(pattern)) else { return false };
+            assert!(lenient.is_ok() || pattern.contains("{0"));
             let lite = regex_lite::RegexBuilder::new(&translated).size_limit(1 << 16).build();
             let (Ok(lite), Ok(full)) = (lite, regex::Regex::new(&translated)) else { return false };
             for text in ["", "ab.K-1", "A b\n\u{b}[:]", "aab{,2}&~#"] {

@@ -274,6 +274,15 @@ fn a_source_saved_on_windows_gives_the_same_objects() {
     assert_eq!(render(&saved, Value::Null), json!([{"sum": "YQpi", "block": "a\nb\n"}]));
 }
 
+#[test]
+fn a_pattern_may_be_written_as_in_python() {
+    let parameters = json!({"pattern": "(?x) caf (?P<last>\\u00e9)  # the [last letter"});
+    assert_eq!(
+        render(r"a: {{ 'café' | regex_replace(parameters.pattern, '\\g<last>') }}", parameters),
+        json!([{"a": "é"}])
+    );
+}
+
 mod fuzz {
     use super::*;
 

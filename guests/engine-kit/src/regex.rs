@@ -1,4 +1,4 @@
-//! Regular expressions in Go's syntax, without Unicode classes.
+//! Regular expressions in Go's syntax with some of Python's, and without Unicode classes.
 
 use std::{cell::RefCell, collections::BTreeMap, fmt::Display, rc::Rc};
 
@@ -19,7 +19,7 @@ pub fn compile(pattern: &str) -> Result<Rc<Regex>, String> {
             return Ok(regex.clone());
         }
         let invalid = |cause: &dyn Display| format!("invalid regular expression: {cause}");
-        let translated = witgate_go_regex::translate(pattern).map_err(|error| invalid(&error))?;
+        let translated = witgate_go_regex::translate_leniently(pattern).map_err(|error| invalid(&error))?;
         let regex = RegexBuilder::new(&translated).size_limit(COMPILED_SIZE).build();
         let regex = Rc::new(regex.map_err(|error| invalid(&error))?);
         if *cost > CACHED_TEXT {

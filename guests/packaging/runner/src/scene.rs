@@ -44,7 +44,8 @@ impl Scene {
         let first_object = fixtures.len();
         let mut all: Vec<_> = fixtures.into_iter().chain(input::stdin(&limits)?).map(Arc::new).collect();
         if options.namespace != "default" {
-            let scopes = Files::new(all.iter().filter(|object| object["kind"] == "CustomResourceDefinition").map(Arc::as_ref));
+            let scopes =
+                Files::new(all.iter().filter(|object| object["kind"] == "CustomResourceDefinition").map(Arc::as_ref));
             for object in all.iter_mut().filter(|object| !request::is_review(object)) {
                 scopes.place(Arc::make_mut(object), &options.namespace);
             }
