@@ -1,6 +1,7 @@
 //! `witgate export`, and `helm template | witgate test` against what the API server itself does.
 
 mod objects;
+mod progress;
 mod verdicts;
 
 use std::{
@@ -85,7 +86,7 @@ async fn a_second_export_drops_what_is_gone_and_keeps_what_is_not_its_own() {
         let results = results(&test(&tenant, &exported, "", &[]).await);
         results.iter().map(|result| text(result, "/msg").chars().take(24).collect()).collect::<Vec<String>>()
     };
-    assert_eq!(messages().await, ["no", "the policy does not load"]);
+    assert_eq!(messages().await, ["no", "the policy is not loaded"]);
 
     tenant.delete("witgate.dev/v1alpha1", "WasmPolicy", "unloaded").await.unwrap();
     export(&tenant, &exported, &[]).await;

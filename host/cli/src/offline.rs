@@ -22,7 +22,7 @@ use anyhow::ensure;
 use code::Loader;
 use declared::Declared;
 pub(crate) use declared::{BreaksSchema, config_kind};
-pub(crate) use export::{Export, Held, Index, Installation, module_directory};
+pub(crate) use export::{Export, Held, Index, Installation, UNLOADED, module_directory};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
 pub(crate) use installed::Installed;

@@ -32,6 +32,9 @@ pub use witgate_yaml::to_string as to_yaml;
 /// The path that stands for standard input.
 pub const STDIN: &str = "-";
 
+/// The annotation of an exported policy that is in force in spite of a slip, for which files would refuse it.
+pub const KEEPS_SLIPS: &str = "export.witgate.dev/keeps-slips";
+
 /// Bytes of memory that the aliases of all files together may take, beyond what each file's size earns it.
 const ALIAS_ALLOWANCE: usize = 4 * witgate_yaml::ALIAS_ALLOWANCE;
 

@@ -117,7 +117,7 @@ fn collect(value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), 
         witgate_compat::check_type(object.api_version(), object.kind())
             .map_err(|fault| object.site.invalid([fault]))?;
         let slips = witgate_compat::slips(&value);
-        if !slips.is_empty() {
+        if !slips.is_empty() && value["metadata"]["annotations"][crate::KEEPS_SLIPS].is_null() {
             return Err(object.site.invalid(slips));
         }
         objects.push(object);

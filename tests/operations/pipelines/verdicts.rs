@@ -80,7 +80,8 @@ async fn a_chart_gets_the_clusters_verdict_from_an_export() {
     assert!(said.contains("left out: the values and annotations of Secrets") && !said.contains("may not"), "{said}");
     let written = contents(&exported);
     assert!(written.contains("name: password") && !written.contains("swordfish") && !written.contains("c3dvcmRmaXNo"));
-    assert_eq!(offline(admin, &exported, "", &[]).await, BTreeSet::new(), "what is exported is not judged");
+    let idle = test(admin, &exported, "", &[]).await.failure();
+    assert!(idle.contains("error: found nothing to judge"), "{idle}");
 
     for (namespace, values, policies) in [
         ("plain", GOOD, ""),
@@ -120,12 +121,57 @@ async fn a_chart_gets_the_clusters_verdict_from_an_export() {
         .await;
     }
 
-    export(admin, &exported, &["--secret-values", "-n", "plain"]).await;
-    let secrets = exported.join("data/secret/prod.yaml");
-    assert!(fs::read_to_string(&secrets).unwrap().contains("c3dvcmRmaXNo") && !contents(&exported).contains("sealed"));
-    assert_eq!(fs::metadata(secrets).unwrap().permissions().mode() & 0o077, 0);
-
+    an_export_for_one_namespace_holds_nothing_of_others(admin, &exported).await;
     a_tenant_gets_its_own_policies_and_is_told_of_the_rest(&team, &directory.path().join("team")).await;
+    constraints_that_files_would_refuse_act_as_in_the_cluster(&cluster, &exported).await;
+}
+
+async fn an_export_for_one_namespace_holds_nothing_of_others(admin: &User, exported: &Path) {
+    let said = export(admin, exported, &["--secret-values", "-n", "plain", "--include", "pods"]).await;
+    let advice = "--everywhere Ingress.networking.k8s.io";
+    assert!(said.contains(&format!("ingresses outside plain, which the cluster's policies read; {advice}")), "{said}");
+    let data = contents(&exported.join("data"));
+    assert!(data.contains("name: plain") && !data.contains(": prod") && !data.contains("taken"), "{data}");
+    let chart = helm_template(admin, "plain", "host=taken.example.com").await;
+    let unanswered = Vec::from_iter(offline(admin, exported, &chart, &[]).await);
+    assert!(matches!(&unanswered[..], [one] if one.contains("[unique]") && one.contains(advice)), "{unanswered:?}");
+
+    export(admin, exported, &["--secret-values", "-n", "plain", "--everywhere=ingresses", "--everywhere=Secret"]).await;
+    let denials = Vec::from_iter(offline(admin, exported, &chart, &[]).await);
+    assert!(matches!(&denials[..], [one] if one.ends_with("[unique] prod has that host")), "{denials:?}");
+    let secrets = exported.join("data/secret/prod.yaml");
+    assert!(fs::read_to_string(&secrets).unwrap().contains("c3dvcmRmaXNo") && !contents(exported).contains("sealed"));
+    assert_eq!(fs::metadata(secrets).unwrap().permissions().mode() & 0o077, 0);
+}
+
+async fn constraints_that_files_would_refuse_act_as_in_the_cluster(cluster: &TestCluster, exported: &Path) {
+    let admin = cluster.admin();
+    let waiver = "{apiVersion: witgate.dev/v1alpha1, kind: PolicyWaiver, metadata: {name: broken}, spec: \
+        {policies: [{kind: Owned, name: broken}], namespaces: [plain], expires: '2999-01-01T00:00:00Z'}}";
+    let constraint = |name: &str, matches: Value| {
+        let (metadata, spec) = (json!({"name": name}), json!({"match": matches}));
+        json!({"apiVersion": "constraints.gatekeeper.sh/v1beta1", "kind": "Owned", "metadata": metadata, "spec": spec})
+    };
+    let selector = json!({"matchExpressions": [{"key": "a", "operator": "In"}]});
+    let broken = constraint("broken", json!({"kinds": [{"kinds": ["ConfigMap"]}], "labelSelector": selector}));
+    let kinds = json!([{"apiGroups": ["", "apps/v1"], "kinds": ["ConfigMap"]}]);
+    let slipped = constraint("slipped", json!({"kinds": kinds, "namespaces": ["team"]}));
+    admin.apply(waiver).await.unwrap();
+    // No guard refuses them while the controller is down.
+    cluster.controller().stop().await;
+    let (broken, slipped) = (admin.apply(broken).await.unwrap(), admin.apply(slipped).await.unwrap());
+    cluster.controller().start().await;
+    cluster.not_ready(&broken, "fails on every request").await;
+    cluster.ready(&slipped).await;
+
+    export(admin, exported, &[]).await;
+    let object = "{apiVersion: v1, kind: ConfigMap, metadata: {name: new}}";
+    for (namespace, policies) in [("prod", "broken"), ("team", "broken slipped"), ("plain", ""), ("excluded", "")] {
+        let denials = offline(admin, exported, object, &["-n", namespace]).await;
+        let names = Vec::from_iter(denials.iter().filter_map(|line| line.split(['[', ']']).nth(1)));
+        assert_eq!(names.join(" "), policies, "in {namespace}: {denials:#?}");
+        assert_same(&admin.within(namespace), object, &denials).await;
+    }
 }
 
 async fn a_tenant_gets_its_own_policies_and_is_told_of_the_rest(team: &User, exported: &Path) {
@@ -138,6 +184,6 @@ async fn a_tenant_gets_its_own_policies_and_is_told_of_the_rest(team: &User, exp
     }
     let expected = ["Pod single: [settings] there is no ConfigMap absent", "Secret web: [sealed] seal the Secret"];
     assert_eq!(Vec::from_iter(offline(team, exported, &chart, &[]).await), expected);
-    let elsewhere = test(team, exported, &chart, &["-n", "prod"]).await.stderr;
-    assert!(elsewhere.contains("an object is in prod, but the export holds the policies of team alone"), "{elsewhere}");
+    let elsewhere = test(team, exported, &chart, &["-n", "prod"]).await.failure();
+    assert!(elsewhere.contains("this is in prod, but the export holds the policies of team alone"), "{elsewhere}");
 }

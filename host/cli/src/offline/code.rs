@@ -43,6 +43,9 @@ impl<'a> Loader<'a> {
 
     pub(super) async fn policy(&self, declared: &Declaration<'_, Policy>) -> anyhow::Result<Arc<LoadedPolicy>> {
         let Declaration { model, manifest, code } = declared;
+        if let Some(cause) = super::export::unloaded(manifest) {
+            return Ok(LoadedPolicy::broken(model.clone(), false, cause));
+        }
         let found = self.code(&model.id, &model.source, manifest).await?;
         self.evaluator.load_policy(model.clone(), found).await.map_err(|error| locate(error, manifest, code))
     }

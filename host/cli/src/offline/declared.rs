@@ -94,7 +94,13 @@ impl<'a> Declared<'a> {
     }
 
     fn add_constraint(&mut self, manifest: &'a Manifest) -> anyhow::Result<()> {
-        let Some((template, code)) = self.constraint_templates.get(manifest.kind()) else {
+        let defined = self.constraint_templates.get(manifest.kind());
+        if super::export::unloaded(manifest).is_some() {
+            let model = compat::outline(&manifest.value, defined.map(|(template, _)| template));
+            self.policies.push(Declaration { model, manifest, code: manifest });
+            return Ok(());
+        }
+        let Some((template, code)) = defined else {
             let hint = suggest(manifest.kind(), self.constraint_templates.keys().map(String::as_str));
             let cause = format!("no ConstraintTemplate among the files defines {}{hint}", manifest.kind());
             return Err(manifest.site.error("kind", cause).into());

@@ -23,6 +23,8 @@ use crate::terminal;
 
 const API_VERSION: &str = "export.witgate.dev/v1alpha1";
 const KIND: &str = "ClusterExport";
+/// On a policy that has never loaded in the cluster, the annotation that says why.
+pub(crate) const UNLOADED: &str = "export.witgate.dev/unloaded";
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -92,6 +94,12 @@ impl Index {
         let mut object = json!(self);
         (object["apiVersion"], object["kind"]) = (API_VERSION.into(), KIND.into());
         object
+    }
+
+    /// The flag of `export` that adds a kind, within the chosen namespaces or `beyond` them.
+    pub(crate) fn flag_for(group: &str, kind: &str, beyond: bool) -> String {
+        let flag = if beyond { "everywhere" } else { "include" };
+        format!("--{flag} {kind}.{group}").trim_end_matches('.').to_owned()
     }
 
     /// Whether it holds all of a kind in `namespace`, or without one everywhere.
@@ -164,6 +172,11 @@ pub(crate) fn module_directory(owner: &Owner) -> Vec<&str> {
         Owner::Cluster => vec!["modules", "cluster"],
         Owner::Tenant(namespace) => vec!["modules", "namespaces", namespace],
     }
+}
+
+/// Why the cluster could not load this policy.
+pub(super) fn unloaded(policy: &Manifest) -> Option<&str> {
+    policy.value["metadata"]["annotations"][UNLOADED].as_str()
 }
 
 fn is_index(manifest: &Manifest) -> bool {

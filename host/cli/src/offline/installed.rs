@@ -5,7 +5,7 @@ use witgate_compat::{self as compat, Engines, Settings};
 use witgate_evaluate::{Gap, Glob, Inventory, SyncedKind, TenantRules};
 use witgate_manifest::{Error, Manifest};
 
-use super::Export;
+use super::{Export, Index};
 
 pub(crate) struct Installed {
     pub(crate) export: Option<Export>,
@@ -70,7 +70,9 @@ impl Installed {
         objects.iter().filter(|object| self.syncs(object)).for_each(|object| inventory.put(&object.value.unpacked()));
         let Some(Export { index, .. }) = &self.export else { return };
         let declared = self.settings.synced.iter().map(|own| {
-            let lacking = || Gap::Unreadable(format!("the export does not hold every {}", own.kind));
+            let flag = Index::flag_for(&own.group, &own.kind, !index.namespaces.is_empty());
+            let lacking =
+                || Gap::Unreadable(format!("the export does not hold every {}; export with {flag}", own.kind));
             let gap = (!index.holds(&own.group, &own.kind, None)).then(lacking);
             SyncedKind { api_version: own.api_version(), kind: own.kind.clone(), gap }
         });

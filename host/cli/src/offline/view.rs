@@ -36,9 +36,11 @@ impl View<'_> {
         if export.holds(group, &lookup.kind, namespace.as_deref()) || lookup.name.is_some() && !found.is_empty() {
             return Ok(found);
         }
-        let kind = format!("{}.{group}", lookup.kind);
-        let advice = format!("export with --include {}, as someone who may list them", kind.trim_end_matches('.'));
-        Err(WorldError::Refused(format!("the export does not hold these; {advice}")))
+        let beyond = !export.namespaces.is_empty() && !namespace.iter().any(|own| export.namespaces.contains(own));
+        let flag = Index::flag_for(group, &lookup.kind, beyond);
+        Err(WorldError::Refused(format!(
+            "the export does not hold these; export with {flag}, as someone who may list them"
+        )))
     }
 }
 

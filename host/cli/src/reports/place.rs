@@ -23,8 +23,12 @@ pub(crate) struct Place {
 
 impl Place {
     pub(super) fn new(path: &Path, line: usize) -> Self {
-        let absolute = path::absolute(path).unwrap_or_else(|_| path.to_owned());
-        let roots = [env::var_os("GITHUB_WORKSPACE").map(PathBuf::from), env::current_dir().ok()];
+        // A CI system does not find `a/../b`.
+        let climbs = path.components().any(|part| part == Component::ParentDir);
+        let absolute = if climbs { path.canonicalize() } else { path::absolute(path) };
+        let absolute = absolute.unwrap_or_else(|_| path.to_owned());
+        let workspace = env::var_os("GITHUB_WORKSPACE").map(PathBuf::from);
+        let roots = [workspace.as_ref().and_then(|root| root.canonicalize().ok()), workspace, env::current_dir().ok()];
         let relative = roots.iter().flatten().find_map(|root| absolute.strip_prefix(root).ok());
         let file = if path == PIPED { Path::new("stdin") } else { relative.unwrap_or(path) };
         Self { file: file.to_string_lossy().into_owned(), line }
@@ -76,15 +80,21 @@ impl<'a> Places<'a> {
 }
 
 fn documents(text: &str) -> Vec<(usize, Option<String>)> {
-    let (mut documents, mut is_start) = (Vec::new(), true);
+    let (mut documents, mut is_start) = (Vec::<(_, Option<String>)>::new(), true);
     for (line, number) in text.lines().zip(1..) {
         let source = line.strip_prefix(SOURCE).filter(|_| is_start);
         is_start = line.split_whitespace().next() == Some("---") && line.starts_with('-');
-        if is_start || source.is_some() {
+        // Helm copies a file of `crds/` whole, below one comment.
+        let is_copied = matches!(documents.last(), Some((_, Some(last))) if is_crd_file(last));
+        if source.is_some() || is_start && !is_copied {
             documents.push((number, source.map(|source| source.trim().to_owned())));
         }
     }
     documents
+}
+
+fn is_crd_file(source: &str) -> bool {
+    source.split('/').rfind(|part| ["crds", "templates"].contains(part)) == Some("crds")
 }
 
 impl Template {
@@ -102,7 +112,8 @@ impl Template {
         let mut kinds = HashMap::<_, Vec<_>>::new();
         for file in files.iter().filter_map(|file| file.read(limits).ok()) {
             for (line, number) in file.text().lines().zip(1..) {
-                let kind = line.strip_prefix("kind:").map(|kind| kind.trim().trim_matches(['"', '\'']));
+                let kind = line.strip_prefix("kind:").and_then(|rest| rest.split_whitespace().next());
+                let kind = kind.map(|kind| kind.trim_matches(['"', '\'']));
                 kind.into_iter().for_each(|kind| kinds.entry(kind.to_owned()).or_default().push(number));
             }
         }

@@ -105,7 +105,11 @@ fn refuse_to_overwrite_text(output: &Path) -> anyhow::Result<()> {
 fn finish(output: &Path, bytes: &[u8], component: &Component) -> anyhow::Result<ExitCode> {
     write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?;
     let (world, kibibytes) = (component.world(), bytes.len().div_ceil(1024));
-    eprintln!("Built the {world} {} ({kibibytes} KiB, {})", output.display(), component.digest());
+    crate::terminal::note(format_args!(
+        "Built the {world} {} ({kibibytes} KiB, {})",
+        output.display(),
+        component.digest()
+    ));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,9 +1,6 @@
 //! `witgate completions`: a shell's script for completing the command line.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::{io::Write, process::ExitCode};
 
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
@@ -26,6 +23,6 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut offered = Command::new("witgate").version(env!("CARGO_PKG_VERSION")).subcommands(verbs);
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut offered, "witgate", &mut script);
-    io::stdout().write_all(&script)?;
+    crate::offline::print(|out| out.write_all(&script))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -65,7 +65,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut out = terminal::Stdout::lock();
     match args.output {
         Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&decisions)?)?,
-        Format::Text if decisions.is_empty() => eprintln!("No recent denials, warnings or log lines."),
+        Format::Text if decisions.is_empty() => crate::terminal::note("No recent denials, warnings or log lines."),
         Format::Text => {
             for decision in &decisions {
                 let Decision { id, time, outcome, policy, user, .. } = decision;

@@ -33,12 +33,15 @@ pub(crate) struct Args {
     /// Where to write. An earlier export there is replaced, and every other file is kept
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// Of tenants' policies, only this namespace's; may be repeated [default: all, or failing the right the context's]
+    /// Of tenants' policies and objects, only this namespace's; may be repeated [default: all, or failing the right the context's]
     #[arg(short, long = "namespace", value_name = "NAME")]
     namespaces: Vec<String>,
     /// Also the objects of this kind, as Kind or Kind.group, for lookups that work out their kind; may be repeated
     #[arg(long, value_name = "KIND")]
     include: Vec<String>,
+    /// As --include, and in spite of -n those of every namespace, for policies that compare them; may be repeated
+    #[arg(long, value_name = "KIND")]
+    everywhere: Vec<String>,
     /// Write the values of the Secrets that policies read, which are otherwise left empty
     #[arg(long)]
     secret_values: bool,
@@ -71,7 +74,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let reader = Reader::new(cluster).await?;
     drop(connecting);
     let mut needs = Needs::default();
-    args.include.iter().try_for_each(|kind| reader.named(kind).map(|resource| needs.add(resource, None)))?;
+    for (flag, kinds, everywhere) in [("include", &args.include, false), ("everywhere", &args.everywhere, true)] {
+        for kind in kinds {
+            needs.ask(reader.named(kind).with_context(|| format!("--{flag} {kind}"))?, everywhere);
+        }
+    }
     let place = args.directory.display();
     let directory =
         Directory::open(&args.directory, evaluator.limits()).with_context(|| format!("cannot export to {place}"))?;

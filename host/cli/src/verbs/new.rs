@@ -12,6 +12,8 @@ use anyhow::{Context, ensure};
 use scaffold::Language;
 use witgate_sandbox::World;
 
+use crate::terminal;
+
 /// Pairs each path below the repository's root with its text.
 macro_rules! carried {
     ($($path:literal,)*) => {
@@ -92,7 +94,7 @@ pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> any
             .and_then(|()| fs::write(&path, text))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    eprintln!("Started the {world} {name} in {}. Its README.md has the next steps.", dir.display());
+    terminal::note(format_args!("Started the {world} {name} in {}. Its README.md has the next steps.", dir.display()));
     Ok(ExitCode::SUCCESS)
 }
 
@@ -107,6 +109,7 @@ fn project_name(dir: &Path) -> anyhow::Result<String> {
         fits,
         "{given:?} cannot name a project: start with a letter, and use at most 63 letters, digits and dashes"
     );
+    ensure!(name != "witgate-sdk", "{given:?} cannot name a project: that is the SDK's name");
     Ok(name)
 }
 

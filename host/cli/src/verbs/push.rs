@@ -64,7 +64,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let component = read_component(file, evaluator.limits())?;
     evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
     if let Some(reference) = reference {
-        println!("{}", registry::push(reference, &args.registry, component).await?);
+        let pinned = registry::push(reference, &args.registry, component).await?;
+        offline::print(|out| writeln!(out, "{pinned}"))?;
         return Ok(ExitCode::SUCCESS);
     }
     let (name, package) = (args.name.clone().unwrap_or_else(|| name_of(file)), Package::new(&component)?);

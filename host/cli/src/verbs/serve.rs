@@ -1,6 +1,7 @@
 //! `witgate serve`: the webhook from files, with no cluster.
 
 use std::{
+    io::Write,
     net::SocketAddr,
     path::{Path, PathBuf},
     process::ExitCode,
@@ -98,7 +99,7 @@ fn read_identity(chain: &Path, key: &Path) -> anyhow::Result<Identity> {
 
 fn self_signed(address: SocketAddr) -> anyhow::Result<Identity> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned(), address.ip().to_string()])?;
-    print!("{}", made.cert.pem());
+    crate::offline::print(|out| out.write_all(made.cert.pem().as_bytes()))?;
     Ok((vec![made.cert.into()], PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into())))
 }
 

@@ -1,10 +1,11 @@
 //! `witgate test`: judges the objects in files by the policies in them.
 
+mod coverage;
 mod near_misses;
 mod output;
 mod trial;
 
-use std::{collections::BTreeSet, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
 use output::{Output, Violation};
@@ -88,11 +89,12 @@ async fn test(args: Args) -> anyhow::Result<ExitCode> {
 async fn prepare(mut files: Manifests, args: Args) -> anyhow::Result<Trial> {
     let mut export = Export::take(&mut files)?;
     let home = args.namespace.as_deref().or(export.as_ref().and_then(Export::home)).unwrap_or("default").to_owned();
+    ensure!(witgate_semantics::names::is_label(&home), "{home:?} cannot name a namespace");
     let as_cluster = args.as_cluster || export.is_some() || args.user.is_some() || !args.groups.is_empty();
     if as_cluster || home != "default" {
         offline::place(&mut files, &home);
     }
-    let idle = export.as_mut().map_or(0, |export| focus(export, &mut files));
+    let idle = export.as_mut().map_or(0, |export| coverage::focus(export, &mut files));
     let evaluator = args.sandbox.clone().with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
     let installed = as_cluster.then(|| Installed::new(&files.objects, export)).transpose()?;
     let offline = match &installed {
@@ -103,26 +105,11 @@ async fn prepare(mut files: Manifests, args: Args) -> anyhow::Result<Trial> {
         idle > 0 || offline.policies.policies().next().is_some(),
         "found no policy; give -f a WasmPolicy, a ClusterWasmPolicy, or a ConstraintTemplate with its Constraint"
     );
+    coverage::check(&offline, installed.as_ref())?;
     near_misses::warn_of_idle_tenants(&offline, &home);
     near_misses::warn_of_misspelt_kinds(&offline);
     let scene = offline.scene(&evaluator, &home);
     Ok(Trial::new(args, offline, installed, scene))
-}
-
-/// Narrows an export to the namespaces of the other objects, and says what it lacks. Gives how many policies went.
-fn focus(export: &mut Export, files: &mut Manifests) -> usize {
-    let judged = &files.objects[export.size..];
-    if judged.is_empty() {
-        terminal::warn("found nothing to judge beside the export; name files with -f, or pipe them in");
-    }
-    let namespaces: BTreeSet<_> = judged.iter().filter_map(offline::namespace_of).collect();
-    let index = &export.index;
-    let is_known = |own: &String| index.namespaces.contains(own) || index.installation.exempt_namespaces.contains(own);
-    for unknown in namespaces.iter().filter(|own| !index.namespaces.is_empty() && !is_known(own)) {
-        let held = index.namespaces.join(", ");
-        terminal::warn(format_args!("an object is in {unknown}, but the export holds the policies of {held} alone"));
-    }
-    export.narrow(files, &namespaces)
 }
 
 /// The reports, in the order of the objects.

@@ -125,3 +125,33 @@ fn a_policy_beside_an_export_replaces_its_namesake_and_half_an_export_is_refused
         .run("test -f .")
         .refuses("cannot find \"gone.yaml\"");
 }
+
+#[test]
+fn a_run_that_could_not_judge_does_not_pass() {
+    let (policy, web) = (telling("Secret", "1"), pod("name: web"));
+    let exported = export(&[&policy, &pod("name: old, namespace: a")], &[]);
+    exported.pipe(&web, "test -f .").exits(0);
+    for piped in ["", "---\n# Source: web/templates/empty.yaml\n", &policy] {
+        exported.pipe(piped, "test -f .").refuses("found nothing to judge");
+    }
+    exported.pipe(&web, "test -f . --namespace=").refuses("\"\" cannot name a namespace");
+    let policies = Project::of(&[&policy]);
+    policies.run("test -f . --as-cluster").refuses("found nothing to judge");
+    policies.run("test -f .").exits(0).warns("warning: found nothing to judge");
+
+    let index = std::fs::read_to_string(exported.path("export.yaml")).unwrap();
+    let of_one = exported.file("export.yaml", index.replace("\"namespaces\":[]", "\"namespaces\":[\"a\"]"));
+    let role = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: r, namespace: b}}";
+    of_one.pipe(&format!("{web}---\n{role}"), "test -f .").exits(0);
+    of_one.pipe(&web, "test -f . -n b").refuses("this is in b, but the export holds the policies of a alone");
+}
+
+#[test]
+fn a_namespace_among_the_files_keeps_the_labels_that_it_has_in_the_cluster() {
+    let selective = constraint("c", "", "namespaceSelector: {matchLabels: {tier: prod}}");
+    let project = export(&[TEMPLATE, &selective, &namespace("name: a, labels: {tier: prod}")], &["Namespace"]);
+    for (metadata, code) in [("", 1), (", labels: {team: a}", 1), (", labels: {tier: test}", 0)] {
+        let piped = [namespace(&format!("name: a{metadata}")), pod("name: web")].join("---\n");
+        project.pipe(&piped, "test -f . -n a").exits(code);
+    }
+}

@@ -116,6 +116,19 @@ fn what_helm_pipes_in_is_placed_in_its_template() {
 }
 
 #[test]
+fn a_charts_crds_and_commented_kinds_are_placed_too() {
+    let crds = format!("---\n{}---\n{}", saying("a", "no"), saying("b", "no"));
+    let piped =
+        format!("---\n# Source: w/crds/c.yaml\n{crds}\n---\n# Source: w/templates/p.yaml\n{}", saying("c", "no"));
+    let project = Project::of(&[&parrot("deny")]).file("w/crds/c.yaml", crds);
+    let project = project.file("w/templates/p.yaml", "apiVersion: v1\nkind: Pod # the one\n");
+    let out = project.pipe(&piped, "test -f all.yaml -o github").out;
+    let places = Vec::from_iter(out.lines().map(|line| &line["::error file=".len()..line.find(",title").unwrap()]));
+    assert_eq!(places, ["w/crds/c.yaml,line=3", "w/crds/c.yaml,line=8", "w/templates/p.yaml,line=2"]);
+    project.run("test -f all.yaml -f w/templates/../crds -o github").prints("file=w/crds/c.yaml,line=2,");
+}
+
+#[test]
 fn a_failed_case_is_placed_in_its_suite() {
     let suite = "apiVersion: test.gatekeeper.sh/v1alpha1\nkind: Suite\ntests:\n- name: t\n  policy: all.yaml\n  cases:\n  \
         - {name: good, object: p.yaml, assertions: [{}]}\n  - {name: bad, object: p.yaml, assertions: [{violations: no}]}\n  \

@@ -1,6 +1,6 @@
 //! Colour, carets and progress, on a pseudo-terminal that util-linux's `script` provides.
 
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 use regex::Regex;
 
@@ -80,5 +80,20 @@ fn long_work_draws_a_bar_on_standard_error_and_erases_it() {
         assert!(after.contains(result) && !after.contains(label), "{shown:?}");
         assert!(!on_terminal(&project, &format!("{line} 2>errors")).contains(label));
         assert_eq!(std::fs::read_to_string(project.path("errors")).unwrap(), "");
+    }
+}
+
+#[test]
+fn a_reader_that_has_left_changes_no_exit_code() {
+    let project = Project::of(&[&parrot("deny"), &saying("web", "no")]);
+    for (arguments, code) in [("completions zsh", 0), ("new fresh --rego", 0), ("test -v -f all.yaml", 1)] {
+        let (_, closed) = std::io::pipe().unwrap();
+        let mut witgate = Command::new(env!("CARGO_BIN_EXE_witgate"));
+        witgate
+            .args(arguments.split(' '))
+            .current_dir(project.path(""))
+            .env("WITGATE_CACHE_DIR", project.path("cache"));
+        witgate.stdin(Stdio::null()).stdout(closed.try_clone().unwrap()).stderr(closed);
+        assert_eq!(witgate.status().unwrap().code(), Some(code), "{arguments}");
     }
 }

@@ -18,37 +18,48 @@ use super::{
     reader::{Found, Reader},
 };
 use crate::{
-    offline::Held,
+    offline::{Held, Index},
     terminal::{self, Progress},
 };
-
-/// Among them, none stands for all.
-type Namespaces = BTreeSet<Option<String>>;
 
 #[derive(Default)]
 pub(super) struct Needs {
     /// By API version and kind.
-    kinds: BTreeMap<(String, String), (Resource, Namespaces)>,
-    /// Cluster-scoped kinds that a tenant's policy asks for, which is no reason to read them with the caller's rights.
-    withheld: Vec<Resource>,
+    kinds: BTreeMap<(String, String), Need>,
     /// Those of all Configs and SyncSets.
     pub(super) settings: Settings,
 }
 
+/// Who wants the objects of one kind.
+struct Need {
+    resource: Resource,
+    /// The namespaces whose own policies read them.
+    tenants: BTreeSet<String>,
+    by_cluster: bool,
+    /// By the user, or for the API server's plugins.
+    asked: bool,
+    /// Also beyond the namespaces that the export is for.
+    everywhere: bool,
+}
+
 impl Needs {
-    pub(super) fn add(&mut self, resource: Resource, namespace: Option<&str>) {
-        let namespace = namespace.filter(|_| resource.namespaced || is_namespace(&resource)).map(str::to_owned);
+    fn of(&mut self, resource: Resource) -> &mut Need {
         let key = (resource.api.api_version.clone(), resource.api.kind.clone());
-        self.kinds.entry(key).or_insert_with(|| (resource, BTreeSet::new())).1.insert(namespace);
+        let new = Need { resource, tenants: BTreeSet::new(), by_cluster: false, asked: false, everywhere: false };
+        self.kinds.entry(key).or_insert(new)
     }
 
-    /// For a lookup by a policy of the tenant `home`, or without one of the cluster.
-    pub(super) fn add_lookup(&mut self, resource: Resource, home: Option<&str>) {
-        if home.is_none() || resource.namespaced || is_namespace(&resource) {
-            self.add(resource, home);
-        } else if !self.withheld.contains(&resource) {
-            self.withheld.push(resource);
-        }
+    pub(super) fn ask(&mut self, resource: Resource, everywhere: bool) {
+        let need = self.of(resource);
+        need.asked = true;
+        need.everywhere |= everywhere || !has_parts(&need.resource);
+    }
+
+    /// For a policy of the tenant `home`, or without one of the cluster.
+    pub(super) fn add_read(&mut self, resource: Resource, home: Option<&str>) {
+        let need = self.of(resource);
+        need.by_cluster |= home.is_none();
+        need.tenants.extend(home.map(str::to_owned));
     }
 
     /// Rego does not declare what it looks up, but nearly always spells it out.
@@ -62,53 +73,58 @@ impl Needs {
         let groups = fields.iter().filter(|[field, _]| *field == "apiVersion");
         let groups: BTreeSet<_> = groups.map(|[_, own]| own.split_once('/').map_or("", |(group, _)| group)).collect();
         let is_named = |own: &&Resource| groups.contains(&*own.api.group) && fields.contains(&["kind", &own.api.kind]);
-        reader.kinds.iter().filter(is_named).for_each(|resource| self.add_lookup(resource.clone(), namespace));
+        reader.kinds.iter().filter(is_named).for_each(|resource| self.add_read(resource.clone(), namespace));
     }
 }
 
 impl Exporter {
     pub(super) async fn data(&mut self, secret_values: bool) -> anyhow::Result<()> {
-        let chosen: Vec<_> = self.index.namespaces.iter().cloned().map(Some).collect();
         let kinds = [("", "Namespace")].into_iter().chain(PLUGIN_KINDS);
         for resource in kinds.filter_map(|(group, kind)| self.reader.kind(group, kind)) {
-            let namespaces = if chosen.is_empty() { &[None][..] } else { &chosen };
-            namespaces.iter().for_each(|namespace| self.needs.add(resource.clone(), namespace.as_deref()));
+            self.needs.ask(resource, false);
         }
         self.write_scopes()?;
         let needs = std::mem::take(&mut self.needs.kinds);
         let progress = Progress::new("Exporting data", Some(needs.len()));
-        for (resource, namespaces) in needs.into_values() {
-            let (group, kind) = (resource.api.group.clone(), resource.api.kind.clone());
-            if group == witgate_api::GROUP || group.ends_with(".gatekeeper.sh") {
-                self.index.left_out.push(format!("{} as data: in files they are policies", resource.api.plural));
-                continue;
-            }
-            if !secret_values && group.is_empty() && kind == "Secret" {
-                self.index.left_out.push("the values and annotations of Secrets, for want of --secret-values".into());
-            }
-            let (is_whole, mut held) = (namespaces.contains(&None), Vec::new());
-            if is_whole && self.copy(&resource, None, secret_values).await? {
-                self.index.data.push(Held { group, kind, namespaces: held });
-            } else {
-                let has_parts = resource.namespaced || is_namespace(&resource);
-                let fallback = chosen.iter().filter(|_| is_whole && has_parts);
-                let parts: BTreeSet<_> = namespaces.iter().chain(fallback).flatten().collect();
-                for namespace in &parts {
-                    held.extend(
-                        self.copy(&resource, Some(namespace), secret_values).await?.then(|| (*namespace).clone()),
-                    );
-                }
-                let outside = if held.is_empty() { String::new() } else { format!(" outside {}", held.join(" and ")) };
-                self.forbidden.extend((is_whole || held.len() < parts.len()).then(|| resource.api.plural + &outside));
-                self.index.data.extend((!held.is_empty()).then_some(Held { group, kind, namespaces: held }));
-            }
+        for need in needs.into_values() {
+            self.meet(need, secret_values).await?;
             progress.advance(1);
         }
-        for Resource { api, .. } in &self.needs.withheld {
-            let gap =
-                format!("{}, which only a tenant's policy looks up; --include {} adds them", api.plural, api.kind);
-            self.index.left_out.extend((!self.index.holds(&api.group, &api.kind, None)).then_some(gap));
+        Ok(())
+    }
+
+    /// An export for some namespaces is handed to their tenants, so it holds nothing of others unless that is asked for.
+    /// Nor is a tenant's lookup a reason to read a cluster-scoped kind with the caller's rights.
+    async fn meet(&mut self, need: Need, secret_values: bool) -> anyhow::Result<()> {
+        let Need { resource, tenants: mut parts, by_cluster, asked, everywhere } = need;
+        let (group, kind, plural) = (resource.api.group.clone(), resource.api.kind.clone(), &resource.api.plural);
+        if group == witgate_api::GROUP || group.ends_with(".gatekeeper.sh") {
+            self.index.left_out.push(format!("{plural} as data: in files they are policies"));
+            return Ok(());
         }
+        if !secret_values && group.is_empty() && kind == "Secret" {
+            self.index.left_out.push("the values and annotations of Secrets, for want of --secret-values".into());
+        }
+        let is_whole = everywhere || (by_cluster || asked) && self.index.namespaces.is_empty();
+        if is_whole && self.copy(&resource, None, secret_values).await? {
+            self.index.data.push(Held { group, kind, namespaces: Vec::new() });
+            return Ok(());
+        }
+        parts.extend(self.index.namespaces.iter().filter(|_| by_cluster || asked).cloned());
+        parts.retain(|_| has_parts(&resource));
+        let mut held = Vec::new();
+        for namespace in &parts {
+            held.extend(self.copy(&resource, Some(namespace), secret_values).await?.then(|| namespace.clone()));
+        }
+        let lacking = if held.is_empty() { plural.clone() } else { format!("{plural} outside {}", held.join(" and ")) };
+        if is_whole || held.len() < parts.len() {
+            self.forbidden.push(lacking);
+        } else if by_cluster || parts.is_empty() {
+            let readers = if by_cluster { "the cluster's policies read" } else { "only a tenant's policy looks up" };
+            let advice = Index::flag_for(&group, &kind, !parts.is_empty());
+            self.index.left_out.push(format!("{lacking}, which {readers}; {advice} adds them"));
+        }
+        self.index.data.extend((!held.is_empty()).then_some(Held { group, kind, namespaces: held }));
         Ok(())
     }
 
@@ -165,6 +181,11 @@ fn write_object(directory: &mut Directory, mut object: Value, secret_values: boo
     let (kind, namespace) = (format!("{kind}.{group}").to_lowercase(), text(&object["metadata"]["namespace"]));
     let path = ["data", kind.trim_end_matches('.'), namespace];
     directory.add_object(&path[..if namespace.is_empty() { 2 } else { 3 }], &object)
+}
+
+/// Whether each of its objects belongs to one namespace.
+fn has_parts(resource: &Resource) -> bool {
+    resource.namespaced || is_namespace(resource)
 }
 
 fn is_namespace(resource: &Resource) -> bool {

@@ -2,19 +2,15 @@
 
 use std::collections::HashMap;
 
-use serde_json::{Value, json};
-use witgate_api::{
-    GROUP,
-    model::{Point, Policy},
-    resources::InvalidSpec,
-};
+use serde_json::Value;
+use witgate_api::resources::InvalidSpec;
 use witgate_cluster::{DiscoveryError, Mode};
 use witgate_compat::{self as compat, ConstraintTemplate};
 use witgate_evaluate::Code;
 use witgate_gatekeeper::Options;
 use witgate_semantics::kubernetes::{items, text, type_of};
 
-use super::{Exporter, reader::as_written};
+use super::{Exporter, reader::as_written, unloaded::mark_unloaded};
 use crate::{
     offline::{Held, describe},
     terminal::{self, Progress},
@@ -42,7 +38,7 @@ impl Exporter {
             forbidden.extend(found.is_none().then(|| resource.api.plural.clone()));
             for stored in found.iter().flatten().filter(|own| own["metadata"]["deletionTimestamp"].is_null()) {
                 match self.take(stored, options, &mut templates).await {
-                    Ok(object) => object.iter().try_for_each(|object| self.write_policy(object))?,
+                    Ok(object) => object.into_iter().try_for_each(|object| self.write_policy(object))?,
                     Err(cause) => self.index.left_out.push(format!("{}: {cause}", describe(stored))),
                 }
             }
@@ -57,7 +53,7 @@ impl Exporter {
         }
         for own in std::mem::take(&mut self.needs.settings.synced) {
             match self.reader.cluster.resolve(&own.api_version(), &own.kind).await {
-                Ok(resource) => self.needs.add(resource, None),
+                Ok(resource) => self.needs.add_read(resource, None),
                 // There are none to miss.
                 Err(DiscoveryError::MissingKind { .. }) if self.reader.kind(&own.group, &own.kind).is_some() => {}
                 Err(DiscoveryError::MissingKind { .. }) => {
@@ -99,7 +95,10 @@ impl Exporter {
                     Ok(()) => {}
                     // Gatekeeper itself passes over such a Constraint.
                     Err(cause) if own.is_null() => return Err(cause),
-                    Err(cause) => object = self.stand_in(stored, template, &cause).await.ok_or(cause)?,
+                    Err(cause) => {
+                        object = as_written(stored, stored["spec"].clone());
+                        mark_unloaded(&mut object, &cause);
+                    }
                 }
                 self.policies += 1;
             }
@@ -121,17 +120,5 @@ impl Exporter {
             _ => return Err("external data needs the cluster, so from files a policy that asks for it fails".into()),
         }
         Ok(Some(object))
-    }
-
-    /// A policy that fails where a Constraint that has never loaded does. None if that does not act at admission.
-    async fn stand_in(&self, stored: &Value, template: Option<&ConstraintTemplate>, cause: &str) -> Option<Value> {
-        let Policy { id, matches, enforcement, .. } = compat::outline(stored, template);
-        let action = enforcement.actions(Point::Admission).next()?;
-        Some(json!({
-            "apiVersion": format!("{GROUP}/v1alpha1"),
-            "kind": "ClusterWasmPolicy",
-            "metadata": {"name": format!("{}.{}", id.name, id.kind.to_lowercase())},
-            "spec": self.failing(stored, matches, action, cause).await,
-        }))
     }
 }

@@ -14,7 +14,12 @@ use witgate_modules::{ModuleError, Store};
 use witgate_sandbox::GroupKind;
 use witgate_semantics::kubernetes::{text, type_of};
 
-use super::{Exporter, installation::UNREAD, reader::as_written};
+use super::{
+    Exporter,
+    installation::UNREAD,
+    reader::as_written,
+    unloaded::{keep_slips, mark_unloaded},
+};
 use crate::{
     offline::{describe, module_directory},
     terminal::{self, Progress},
@@ -50,15 +55,16 @@ impl Exporter {
             progress.advance(1);
         }
         for waiver in self.of_cluster("PolicyWaiver").await? {
-            self.write_policy(&as_written(&waiver, waiver["spec"].clone()))?;
+            self.write_policy(as_written(&waiver, waiver["spec"].clone()))?;
         }
         Ok(())
     }
 
-    pub(super) fn write_policy(&mut self, object: &Value) -> anyhow::Result<()> {
-        let (kind, name) = (type_of(object).1.to_lowercase(), text(&object["metadata"]["name"]));
+    pub(super) fn write_policy(&mut self, mut object: Value) -> anyhow::Result<()> {
+        keep_slips(&mut object);
+        let (kind, name) = (type_of(&object).1.to_lowercase(), text(&object["metadata"]["name"]));
         let path = ["policies", &kind].into_iter().chain(object["metadata"]["namespace"].as_str()).chain([name]);
-        self.directory.add_object(&Vec::from_iter(path), object)
+        self.directory.add_object(&Vec::from_iter(path), &object)
     }
 
     async fn of_cluster(&mut self, kind: &str) -> anyhow::Result<Vec<Value>> {
@@ -117,7 +123,7 @@ impl Exporter {
                 active.kinds.iter().filter(|own| !own.kinds.is_empty() && own.kinds.iter().all(|kind| kind != "*"));
             allowed.extend(named.filter(|own| !allowed.contains(own)).cloned().collect::<Vec<_>>());
         }
-        let mut spec = match &active {
+        let spec: Value = match &active {
             Some(active) => serde_json::from_str(&active.spec).context("its status.active.spec is not JSON")?,
             None => stored["spec"].clone(),
         };
@@ -127,15 +133,13 @@ impl Exporter {
             (None, Some(trouble)) => Err(trouble.message.clone()),
             (None, None) => self.source(stored, &spec, None, modules).await?,
         };
+        let mut policy = as_written(stored, spec);
         match source {
-            Ok(source) => spec["source"] = source,
-            Err(cause) => {
-                let (matches, action) = (Option::deserialize(&spec["match"])?, Option::deserialize(&spec["action"])?);
-                spec = self.failing(stored, matches.unwrap_or_default(), action.unwrap_or_default(), &cause).await;
-            }
+            Ok(source) => policy["spec"]["source"] = source,
+            Err(cause) => mark_unloaded(&mut policy, &cause),
         }
         self.policies += 1;
-        self.write_policy(&as_written(stored, spec))
+        self.write_policy(policy)
     }
 
     /// The source for the exported policy, or why the policy has no code.
@@ -175,7 +179,7 @@ impl Exporter {
         kinds
             .into_iter()
             .filter_map(|(group, kind)| self.reader.kind(group, kind))
-            .for_each(|own| self.needs.add_lookup(own, home));
+            .for_each(|own| self.needs.add_read(own, home));
         Ok(Ok(json!({"file": format!("{}{path}", "../".repeat(if home.is_some() { 3 } else { 2 }))})))
     }
 

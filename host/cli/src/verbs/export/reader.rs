@@ -51,11 +51,11 @@ impl Reader {
         let meant: Vec<_> = self.kinds.iter().filter(is_meant).collect();
         match meant.as_slice() {
             [one, other, ..] if !one.api.group.is_empty() => {
-                bail!("--include {name}: both {} and {} have this kind; add the group", one.api.group, other.api.group)
+                bail!("both {} and {} have this kind; add the group", one.api.group, other.api.group)
             }
             _ => meant.first().map(|own| Resource::clone(own)).with_context(|| {
                 let hint = suggest(kind, self.kinds.iter().map(|own| own.api.kind.as_str()));
-                format!("--include {name}: the cluster serves no such kind{hint}")
+                format!("the cluster serves no such kind{hint}")
             }),
         }
     }

@@ -1,6 +1,6 @@
 //! Pushing to the cluster, and waiting until the module is in force.
 
-use std::time::Duration;
+use std::{io::Write, time::Duration};
 
 use anyhow::{Context, ensure};
 use witgate_api::model::Owner;
@@ -39,7 +39,9 @@ pub(super) async fn push(args: &Args, name: &str, package: &Package, limits: &Li
             terminal::warn(format_args!("{id} does not run this revision: {cause}"));
         }
     }
-    println!("{module} {}: {digest}", if pushed.changed { "pushed" } else { "unchanged" });
+    crate::offline::print(|out| {
+        writeln!(out, "{module} {}: {digest}", if pushed.changed { "pushed" } else { "unchanged" })
+    })?;
     if let Some(earlier) = pushed.earlier.filter(|_| pushed.changed) {
         terminal::note(format_args!("To roll back, set spec.source.module to {name}@{earlier}"));
     }
