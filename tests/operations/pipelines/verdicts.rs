@@ -123,7 +123,6 @@ async fn a_chart_gets_the_clusters_verdict_from_an_export() {
 
     an_export_for_one_namespace_holds_nothing_of_others(admin, &exported).await;
     a_tenant_gets_its_own_policies_and_is_told_of_the_rest(&team, &directory.path().join("team")).await;
-    constraints_that_files_would_refuse_act_as_in_the_cluster(&cluster, &exported).await;
 }
 
 async fn an_export_for_one_namespace_holds_nothing_of_others(admin: &User, exported: &Path) {
@@ -144,8 +143,33 @@ async fn an_export_for_one_namespace_holds_nothing_of_others(admin: &User, expor
     assert_eq!(fs::metadata(secrets).unwrap().permissions().mode() & 0o077, 0);
 }
 
-async fn constraints_that_files_would_refuse_act_as_in_the_cluster(cluster: &TestCluster, exported: &Path) {
-    let admin = cluster.admin();
+async fn a_tenant_gets_its_own_policies_and_is_told_of_the_rest(team: &User, exported: &Path) {
+    let said = export(team, exported, &[]).await;
+    let chart = helm_template(team, "team", BAD).await;
+    for warned in [said, test(team, exported, &chart, &[]).await.stderr] {
+        let lacking =
+            ["may not read: witgate's settings", "clusterwasmpolicies", "policywaivers", "all of Gatekeeper's"];
+        assert!(lacking.iter().all(|part| warned.contains(part)), "{warned}");
+    }
+    let expected = ["Pod single: [settings] there is no ConfigMap absent", "Secret web: [sealed] seal the Secret"];
+    assert_eq!(Vec::from_iter(offline(team, exported, &chart, &[]).await), expected);
+    let elsewhere = test(team, exported, &chart, &["-n", "prod"]).await.failure();
+    assert!(elsewhere.contains("this is in prod, but the export holds the policies of team alone"), "{elsewhere}");
+}
+
+#[tokio::test]
+async fn constraints_that_files_would_refuse_act_as_in_the_cluster() {
+    let (cluster, directory) = (TestCluster::start(Setup::new()).await, tempfile::tempdir().unwrap());
+    let (admin, exported) = (cluster.admin(), directory.path());
+    for name in ["prod", "team", "plain", "excluded"] {
+        cluster.tenant_named(name).await;
+    }
+    for object in documents(&fs::read_to_string(fixture("policies.yaml")).unwrap()) {
+        if object["kind"] == "ConstraintTemplate" || object["kind"] == "Config" {
+            enforce(&cluster, &object.to_string()).await;
+        }
+    }
+    wait("the template's kind", async || admin.api("constraints.gatekeeper.sh/v1beta1", "Owned").await).await;
     let waiver = "{apiVersion: witgate.dev/v1alpha1, kind: PolicyWaiver, metadata: {name: broken}, spec: \
         {policies: [{kind: Owned, name: broken}], namespaces: [plain], expires: '2999-01-01T00:00:00Z'}}";
     let constraint = |name: &str, matches: Value| {
@@ -172,18 +196,4 @@ async fn constraints_that_files_would_refuse_act_as_in_the_cluster(cluster: &Tes
         assert_eq!(names.join(" "), policies, "in {namespace}: {denials:#?}");
         assert_same(&admin.within(namespace), object, &denials).await;
     }
-}
-
-async fn a_tenant_gets_its_own_policies_and_is_told_of_the_rest(team: &User, exported: &Path) {
-    let said = export(team, exported, &[]).await;
-    let chart = helm_template(team, "team", BAD).await;
-    for warned in [said, test(team, exported, &chart, &[]).await.stderr] {
-        let lacking =
-            ["may not read: witgate's settings", "clusterwasmpolicies", "policywaivers", "all of Gatekeeper's"];
-        assert!(lacking.iter().all(|part| warned.contains(part)), "{warned}");
-    }
-    let expected = ["Pod single: [settings] there is no ConfigMap absent", "Secret web: [sealed] seal the Secret"];
-    assert_eq!(Vec::from_iter(offline(team, exported, &chart, &[]).await), expected);
-    let elsewhere = test(team, exported, &chart, &["-n", "prod"]).await.failure();
-    assert!(elsewhere.contains("this is in prod, but the export holds the policies of team alone"), "{elsewhere}");
 }

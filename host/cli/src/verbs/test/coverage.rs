@@ -48,7 +48,7 @@ pub(super) fn check(offline: &Offline, installed: Option<&Installed>) -> anyhow:
     let Some(Export { index, .. }) = installed.and_then(|own| own.export.as_ref()) else { return Ok(()) };
     let is_held = |name: &String| {
         let mut known = index.namespaces.iter().chain(&index.installation.exempt_namespaces);
-        index.namespaces.is_empty() || known.any(|own| own == name)
+        index.namespaces.is_empty() || name.is_empty() || known.any(|own| own == name)
     };
     for object in given.iter().filter(|own| offline.world.namespaced(own.api_version(), own.kind())) {
         if let Some(name) = namespace_of(object).filter(|name| !is_held(name)) {
