@@ -102,7 +102,8 @@ async fn many_pods(report: &mut Report, policies: &Policies, count: usize) -> Re
         let (cost, verdicts) = test(policies, engine, pods, pods)?;
         compare(engine, &verdicts, &expected)?;
         report.row(job(count), cost, "OPA's server", times(each, count));
-        if engine != Engine::Rust {
+        // The factor for gator comes from the library. Where that is not at hand, Rego stands in for it.
+        if engine == Engine::Rego || policies.is_library() {
             let lead = times(each, count).cpu.mul_f64(GATOR).div_duration_f64(cost.time);
             report.note(format_args!("{}: {lead:.0} times as fast as gator is reckoned to be.", job(count)));
             report.require(lead >= 10.0, format_args!("{}: the target is 10 times as fast as gator", job(count)));
