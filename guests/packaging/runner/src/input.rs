@@ -21,25 +21,27 @@ pub(crate) fn stdin(limits: &Limits) -> Result<Vec<Value>> {
 
 /// The objects in a flag's value.
 pub(crate) fn argument(flag: &str, text: &str) -> Result<Vec<Value>> {
-    let documents = parse(flag, text, true)?;
-    refuse_path(flag, &documents)?;
-    objects_in(flag, documents)
+    objects_in(flag, parse_argument(flag, text, true)?)
 }
 
 /// The map in a flag's value.
 pub(crate) fn map(flag: &str, text: &str) -> Result<Value> {
-    let mut documents = parse(flag, text, false)?;
-    refuse_path(flag, &documents)?;
+    let mut documents = parse_argument(flag, text, false)?;
     let only = documents.pop().map_or_else(|| json!({}), |document| document.value);
     if only.is_object() && documents.is_empty() { Ok(only) } else { Err(format!("{flag}: expected one map")) }
 }
 
-fn refuse_path(flag: &str, documents: &[Document]) -> Result<()> {
-    match documents {
+fn parse_argument(flag: &str, text: &str, last_key_wins: bool) -> Result<Vec<Document>> {
+    // The shell goes on after a `cat` that fails, and a policy that lacks its data may allow anything.
+    if text.is_empty() {
+        return Err(format!("{flag} is empty, as \"$(cat FILE)\" is for a missing file; give it text or leave it out"));
+    }
+    let documents = parse(flag, text, last_key_wins)?;
+    match &documents[..] {
         [only] if only.value.is_string() => {
             Err(format!("{flag} takes YAML or JSON, and not a path: write {flag} \"$(cat FILE)\""))
         }
-        _ => Ok(()),
+        _ => Ok(documents),
     }
 }
 

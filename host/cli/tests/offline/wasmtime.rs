@@ -212,6 +212,8 @@ fn bad_input_and_arguments_are_refused_with_their_place() {
         (run_together.as_bytes(), &[], "a second object starts here"),
         (good.as_bytes(), &["-p", "registry: [a]"], "parameters.registry: unknown field; did you mean \"registries\"?"),
         (good.as_bytes(), &["--fixture", "map.yaml"], "not a path: write --fixture \"$(cat FILE)\""),
+        (good.as_bytes(), &["--fixture", ""], "--fixture is empty"),
+        (good.as_bytes(), &["-p", ""], "--parameters is empty"),
         (good.as_bytes(), &["pod.yaml"], "objects come on standard input"),
     ] {
         wasmtime(&project, input, arguments).refuses(cause);
