@@ -44,6 +44,11 @@ impl PackagedSource {
     pub fn size(&self) -> usize {
         self.files.iter().map(|file| file.text.len()).sum()
     }
+
+    /// An engine keeps the names too, so they are bounded as the text is.
+    fn size_of_names(&self) -> usize {
+        self.files.iter().map(|file| file.name.len() + 1).sum()
+    }
 }
 
 /// What there is to run in a file.
@@ -69,7 +74,7 @@ pub fn unpack<'a>(file: &'a [u8], limits: &Limits) -> Result<Unpacked<'a>, LoadE
     }
     let damaged = |cause: &str| LoadError::Invalid(format!("its section {SECTION} {}", excerpt(cause)));
     match serde_json::from_slice(json).map_err(|error| damaged(&format!("is damaged: {error}")))? {
-        Contents::Source(source) if source.size() > limits.source_size.0 => {
+        Contents::Source(source) if source.size().max(source.size_of_names()) > limits.source_size.0 => {
             Err(limits.breach(Limit::SourceSize).into())
         }
         Contents::Source(source) => Ok(Unpacked::Source(source)),

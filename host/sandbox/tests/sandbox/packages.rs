@@ -56,8 +56,13 @@ fn a_section_that_lies_or_is_too_large_is_refused() {
         let error = sandbox.load(&package(&[&guest, b"\0asm\x01\0\0\0"], contents)).unwrap_err();
         assert!(matches!(&error, LoadError::Invalid(said) if said.contains(cause)), "{contents}: {error}");
     }
-    for (part, length, limit) in [("package p", 101, Limit::SourceSize), ("p.rego", 11 << 10, Limit::Output)] {
-        let error = sandbox.load(&package(&[], &SOURCE.replace(part, &"x".repeat(length)))).unwrap_err();
+    for (part, larger, limit) in [
+        ("package p", "x".repeat(101), Limit::SourceSize),
+        ("p.rego", "x".repeat(101), Limit::SourceSize),
+        (r#"{"name""#, r#"{"name": "", "text": ""}, "#.repeat(101) + r#"{"name""#, Limit::SourceSize),
+        ("Pod", "x".repeat(11 << 10), Limit::Output),
+    ] {
+        let error = sandbox.load(&package(&[], &SOURCE.replace(part, &larger))).unwrap_err();
         assert!(matches!(&error, LoadError::Breach(breach) if breach.limit == limit), "{error}");
     }
     let twice = package(&[&package(&[&guest], r#"{"guest": 0}"#)], r#"{"guest": 0}"#);
