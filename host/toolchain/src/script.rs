@@ -1,6 +1,6 @@
-//! What the build scripts of `witgate-embedded` and `witgate-test-guests` share.
+//! What the build scripts of `witgate-embedded`, `witgate-package` and `witgate-test-guests` share.
 //!
-//! Both run a second cargo in `guests/` under the target directory. Every profile and clippy use that one directory, so
+//! Each runs a second cargo in `guests/` under the target directory. Every profile and clippy use that one directory, so
 //! the guests and the program that builds them are compiled once.
 
 use std::{
@@ -21,6 +21,7 @@ const COMMON_SOURCES: &[&str] = &[
     "go-regex",
     "guest-sdk",
     "host/limits",
+    "host/sandbox/Cargo.toml",
     "host/sandbox/src",
     "host/toolchain",
     "semantics",
