@@ -5,14 +5,14 @@ mod source;
 
 use std::{
     fs,
-    io::Write,
+    io::{Read, Write},
     path::{Path, PathBuf},
     process::ExitCode,
     sync::Arc,
 };
 
 use anyhow::{Context, ensure};
-use input::Input;
+use input::{Input, has_extension};
 use source::{SourceFlags, Written};
 use witgate_api::model::Owner;
 use witgate_evaluate::{Evaluator, LoadError};
@@ -23,6 +23,8 @@ use witgate_sandbox::{
 
 use super::push::read_component;
 use crate::{options::SandboxOptions, terminal::Progress};
+
+const WASM_MAGIC: &[u8] = b"\0asm";
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -95,10 +97,16 @@ fn package_source(source: PackagedSource) -> anyhow::Result<Vec<u8>> {
     Ok(witgate_package::of_source(source, engine.component)?)
 }
 
-/// `-o policy.rego` is an easy slip.
+/// `-o policy.rego` is an easy slip. Links are followed, as in writing.
 fn refuse_to_overwrite_text(output: &Path) -> anyhow::Result<()> {
-    let is_precious = output.is_file() && Input::is_source_or_project_file(output);
-    ensure!(!is_precious, "{} is a source, and would be overwritten; name a .wasm file", output.display());
+    let Some(target) = output.canonicalize().ok().filter(|it| it.is_file() && !has_extension(it, &["wasm"])) else {
+        return Ok(());
+    };
+    let mut start = Vec::new();
+    let read = fs::File::open(target).and_then(|file| file.take(WASM_MAGIC.len() as u64).read_to_end(&mut start));
+    read.with_context(|| format!("cannot read {}", output.display()))?;
+    let is_spare = start.is_empty() || start == WASM_MAGIC;
+    ensure!(is_spare, "{} is not a component, and would be overwritten; name a .wasm file", output.display());
     Ok(())
 }
 

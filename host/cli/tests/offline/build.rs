@@ -139,6 +139,8 @@ fn build_refuses_what_witgate_would_and_loses_nothing() {
     let project =
         Project::new().file("p.rego", REGO).file("p.cel", "true").file("notes.txt", "").guest("pinned-images");
     let project = project.file("core.wasm", b"\0asm\x01\0\0\0").file("values.yaml", "label: team");
+    let project = project.file("README.md", "Mine").file("reserved", "");
+    std::os::unix::fs::symlink("p.rego", project.path("link.wasm")).unwrap();
     for (arguments, cause) in [
         ("notes.txt", "cannot tell what notes.txt is"),
         ("core.wasm", "a core WebAssembly module"),
@@ -146,14 +148,22 @@ fn build_refuses_what_witgate_would_and_loses_nothing() {
         ("p.rego --limit module-size=1Mi", "exceeded the module-size limit"),
         ("p.rego --kind pod", "write a kind as objects do"),
         ("p.rego --kind v1/Pod", "no version"),
+        ("p.rego --kind core/Pod", "write a kind as objects do"),
+        ("p.rego --kind app/Deployment", "write a kind as objects do"),
         ("p.rego --schema values.yaml", "expected a JSON Schema"),
         ("p.rego --lib nowhere", "cannot read nowhere"),
         ("p.rego -o p.rego", "would be overwritten"),
+        ("p.rego -o README.md", "would be overwritten"),
+        ("p.rego -o link.wasm", "would be overwritten"),
         ("p.cel --lib p.rego", "--lib is only for Rego"),
         ("pinned-images.wasm --kind Pod", "only for a source language"),
     ] {
         project.run(&format!("build {arguments}")).refuses(cause);
     }
     assert!(bytes(&project, "p.rego") == REGO.as_bytes() && !project.path("p.wasm").exists());
+    // First over an empty file, as `mktemp` leaves, then over a component.
+    for source in ["p.cel", "p.rego"] {
+        project.run(&format!("build {source} -o reserved")).exits(0).warns(&digest(&bytes(&project, "reserved")));
+    }
     project.run("inspect p.rego").refuses("p.rego: not WebAssembly");
 }

@@ -76,10 +76,6 @@ impl Input {
             }
         })
     }
-
-    pub(super) fn is_source_or_project_file(path: &Path) -> bool {
-        notation_of(path).is_some() || has_extension(path, &["toml", "rs", "py"])
-    }
 }
 
 fn project_file(dir: &Path) -> anyhow::Result<&'static str> {

@@ -43,12 +43,12 @@ impl SourceFlags {
 /// A kind that nothing has would pass for one that is always allowed, so a kind on its own is in any group.
 fn group_kind(text: &str) -> Result<GroupKind, &'static str> {
     let (group, kind) = text.split_once('/').unwrap_or(("*", text));
-    let is_version = group.strip_prefix('v').is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-    let is_group = matches!(group, "" | "*") || names::is_api_version(&format!("{group}/v1"));
+    // Only Kubernetes' own groups lack a dot.
+    let is_group = matches!(group, "" | "*" | "apps" | "autoscaling" | "batch" | "extensions" | "policy")
+        || group.contains('.') && names::is_api_version(&format!("{group}/v1"));
     let is_kind = kind == "*" || names::is_kind(kind) && kind.starts_with(|c: char| c.is_ascii_uppercase());
     let own = GroupKind { group: group.to_owned(), kind: kind.to_owned() };
-    let is_valid = is_group && is_kind && (!is_version || group.contains('.'));
-    is_valid
+    (is_group && is_kind)
         .then_some(own)
         .ok_or("write a kind as objects do, with a group or none and no version: apps/Deployment, Pod")
 }
