@@ -1,5 +1,7 @@
 //! Reads `metadata.managedFields`: who owns which fields of an object.
 
+use std::collections::HashMap;
+
 use serde_json::{Map, Value};
 use witgate_api::model::{FieldPath, Segment};
 
@@ -103,7 +105,7 @@ pub(crate) fn leftovers(object: &Value, predecessor: Option<&str>, mut spared: V
     spared.extend(kept.iter().flat_map(|share| share.paths(object)));
     let mut found = Vec::new();
     for (member, set) in left.iter().flat_map(|share| members(share.set())) {
-        if let Some((step, value)) = child(object, member).filter(|_| is_inherited(member, own.set())) {
+        if let Some((step, value)) = Children::of(object).named(member).filter(|_| is_inherited(member, own.set())) {
             collect_unshared(set, value, FieldPath(vec![step]), &spared, &mut found);
         }
     }
@@ -115,8 +117,9 @@ fn collect_unshared(set: &Value, value: &Value, at: FieldPath, spared: &[FieldPa
     if is_whole && !spared.iter().any(|spared| overlap(spared, &at)) {
         return found.push(at);
     }
+    let mut children = Children::of(value);
     for (member, inner) in members(set) {
-        if let Some((step, value)) = child(value, member) {
+        if let Some((step, value)) = children.named(member) {
             collect_unshared(inner, value, at.join(step), spared, found);
         }
     }
@@ -140,24 +143,50 @@ fn is_leaf(set: &Value) -> bool {
     members(set).next().is_none()
 }
 
-/// The child that a member of a field set names: `f:` a field, `k:` an item by its keys, `v:` an item by its value.
-fn child<'a>(parent: &'a Value, member: &str) -> Option<(Segment, &'a Value)> {
-    let (kind, name) = member.split_once(':')?;
-    if kind == "f" {
-        return Some((Segment::Key(name.to_owned()), parent.get(name)?));
+/// Finds the children that the members of a field set name. A list is indexed once, however many members name its items.
+struct Children<'a> {
+    parent: &'a Value,
+    /// For each set of key names, where the first item with those values is. No names stands for the whole item.
+    indexes: HashMap<Vec<String>, HashMap<Vec<&'a Value>, usize>>,
+}
+
+impl<'a> Children<'a> {
+    fn of(parent: &'a Value) -> Self {
+        Self { parent, indexes: HashMap::new() }
     }
-    let (items, wanted) = (parent.as_array()?, name.parse::<Value>().ok()?);
-    let index = match (kind, &wanted) {
-        ("k", Value::Object(keys)) => items.iter().position(|item| keys.iter().all(|(key, own)| item[key] == *own)),
-        ("v", _) => items.iter().position(|item| *item == wanted),
-        _ => wanted.as_u64().and_then(|index| index.try_into().ok()),
-    }?;
-    Some((Segment::Index(index), items.get(index)?))
+
+    /// `f:` names a field, `k:` an item by its keys, `v:` an item by its value, and `i:` by its position.
+    fn named(&mut self, member: &str) -> Option<(Segment, &'a Value)> {
+        let (kind, name) = member.split_once(':')?;
+        if kind == "f" {
+            return Some((Segment::Key(name.to_owned()), self.parent.get(name)?));
+        }
+        let (items, wanted) = (self.parent.as_array()?, name.parse::<Value>().ok()?);
+        let index = match (kind, &wanted) {
+            ("k", Value::Object(keys)) => self.position(items, keys.keys().cloned().collect(), &wanted),
+            ("v", _) => self.position(items, Vec::new(), &wanted),
+            _ => wanted.as_u64().and_then(|index| index.try_into().ok()),
+        }?;
+        Some((Segment::Index(index), items.get(index)?))
+    }
+
+    fn position(&mut self, items: &'a [Value], names: Vec<String>, wanted: &Value) -> Option<usize> {
+        fn identity<'v>(item: &'v Value, names: &[String]) -> Vec<&'v Value> {
+            if names.is_empty() { vec![item] } else { names.iter().map(|name| &item[name]).collect() }
+        }
+        let wanted = identity(wanted, &names);
+        let index = |names: &Vec<String>| {
+            items.iter().enumerate().rev().map(|(position, item)| (identity(item, names), position)).collect()
+        };
+        let index: &HashMap<_, _> = self.indexes.entry(names).or_insert_with_key(index);
+        index.get(&wanted).copied()
+    }
 }
 
 fn collect(set: &Value, value: &Value, at: &FieldPath, paths: &mut Vec<FieldPath>) {
+    let mut children = Children::of(value);
     for (member, inner) in members(set) {
-        match child(value, member) {
+        match children.named(member) {
             Some((step, _)) if is_leaf(inner) => paths.push(at.join(step)),
             Some((step, value)) => collect(inner, value, &at.join(step), paths),
             None => {}
@@ -166,8 +195,9 @@ fn collect(set: &Value, value: &Value, at: &FieldPath, paths: &mut Vec<FieldPath
 }
 
 fn fill(set: &Value, value: Option<&Value>) -> Value {
+    let mut children = Children::of(value.unwrap_or(&Value::Null));
     let filled = members(set).map(|(member, inner)| {
-        let value = value.and_then(|value| child(value, member)).map(|(_, value)| value);
+        let value = children.named(member).map(|(_, value)| value);
         (member.clone(), if is_leaf(inner) { value.cloned().unwrap_or_default() } else { fill(inner, value) })
     });
     Value::Object(filled.collect::<Map<_, _>>())
@@ -197,6 +227,15 @@ mod tests {
         assert_eq!(share.paths(&object), ["spec.ports[1].name".parse().unwrap()]);
         let values = json!({"f:spec": {"f:ports": {r#"k:{"port":443}"#: {"f:name": "tls"}}, "f:gone": null}});
         assert_eq!(share.with_values(&object), values);
+    }
+
+    #[test]
+    fn items_are_found_by_any_keys_or_by_value_and_the_first_of_equals_counts() {
+        let list = json!([{"port": 53, "protocol": "TCP"}, {"port": 53, "protocol": "UDP"}, "a", "a"]);
+        let mut children = Children::of(&list);
+        let members = [r#"k:{"port":53,"protocol":"UDP"}"#, r#"k:{"port":53}"#, r#"v:"a""#, "i:3", r#"k:{"port":1}"#];
+        let found = members.map(|member| children.named(member).map(|(step, _)| step));
+        assert_eq!(found, [Some(1), Some(0), Some(2), Some(3), None].map(|index| index.map(Segment::Index)));
     }
 
     #[test]
