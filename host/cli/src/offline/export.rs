@@ -1,7 +1,7 @@
 //! The index that `witgate export` writes. The files that it lists stand for a cluster, and are never judged.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -130,16 +130,24 @@ impl Export {
             let missing = |error| manifest.site.error("files", format!("cannot find {file:?}: {error}; export again"));
             directory.join(file).canonicalize().map_err(missing)
         };
-        let listed: HashSet<PathBuf> = index.files.iter().map(locate).collect::<Result<_, _>>()?;
-        let mut last = (PathBuf::new(), false);
+        let listed = index.files.iter().map(|file| Ok((locate(file)?, file)));
+        let listed: HashMap<PathBuf, &String> = listed.collect::<Result<_, Error>>()?;
+        let (mut last, mut read) = ((PathBuf::new(), false), HashSet::<&String>::new());
         let is_listed = |object: &mut Manifest| {
             let path = object.site.file().path();
             if last.0 != path {
-                last = (path.to_owned(), path.canonicalize().is_ok_and(|path| listed.contains(&path)));
+                let own = path.canonicalize().ok().and_then(|path| listed.get(&path));
+                read.extend(own.copied());
+                last = (path.to_owned(), own.is_some());
             }
             last.1
         };
         let own: Vec<_> = files.objects.extract_if(.., is_listed).collect();
+        // What is missing would pass for absent from the cluster.
+        if let Some(file) = index.files.iter().find(|file| file.ends_with(".yaml") && !read.contains(file)) {
+            let cause = format!("{file:?} is empty or not among the files; give the export's whole directory");
+            return Err(manifest.site.error("files", cause));
+        }
         let size = own.len();
         files.objects.splice(..0, own);
         Ok(Some(Self { index: Arc::new(index), size }))

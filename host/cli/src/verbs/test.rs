@@ -75,6 +75,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 }
 
 async fn test(args: Args) -> anyhow::Result<ExitCode> {
+    if let Some(chart) = &args.chart {
+        ensure!(chart.is_dir(), "--chart {}: there is no such directory", chart.display());
+    }
     let limits = args.sandbox.limits()?;
     let trial = Arc::new(prepare(offline::read(args.filenames.clone(), &limits)?, args).await?);
     let reports = judge(&trial).await?;

@@ -135,6 +135,9 @@ fn a_run_that_could_not_judge_does_not_pass() {
         exported.pipe(piped, "test -f .").refuses("found nothing to judge");
     }
     exported.pipe(&web, "test -f . --namespace=").refuses("\"\" cannot name a namespace");
+    exported.pipe(&format!("{policy}---\n{web}"), "test -f export.yaml").refuses("give the export's whole directory");
+    exported.pipe(&web, "test -f . --chart absent").refuses("--chart absent: there is no such directory");
+    export(&[&policy], &["Namespace"]).pipe(&web, "test -f . -n typo").exits(0).warns("has no namespace typo");
     let policies = Project::of(&[&policy]);
     policies.run("test -f . --as-cluster").refuses("found nothing to judge");
     policies.run("test -f .").exits(0).warns("warning: found nothing to judge");

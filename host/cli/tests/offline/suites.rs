@@ -55,6 +55,7 @@ fn a_patch_is_judged_by_what_it_makes_of_the_object() {
     ] {
         run(POD, assertion).exits(1).prints(reason);
     }
+    run(POD, "patch: yes, mutated: ").refuses("suite.yaml:8:31: tests[0].cases[0].assertions[0].mutated: has no value");
     let labelled = POD.replace("name: web", "name: web, labels: {owner: b}");
     run(&labelled, "patch: no").exits(0);
     run(&labelled, "patch: yes").exits(1).prints("got no patch");

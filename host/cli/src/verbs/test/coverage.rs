@@ -48,13 +48,22 @@ pub(super) fn check(offline: &Offline, installed: Option<&Installed>) -> anyhow:
     let Some(Export { index, .. }) = installed.and_then(|own| own.export.as_ref()) else { return Ok(()) };
     let is_held = |name: &String| {
         let mut known = index.namespaces.iter().chain(&index.installation.exempt_namespaces);
-        index.namespaces.is_empty() || name.is_empty() || known.any(|own| own == name)
+        index.namespaces.is_empty() || known.any(|own| own == name)
     };
+    let mut seen = BTreeSet::new();
     for object in given.iter().filter(|own| offline.world.namespaced(own.api_version(), own.kind())) {
-        if let Some(name) = namespace_of(object).filter(|name| !is_held(name)) {
+        let Some(name) = namespace_of(object).filter(|name| !name.is_empty() && seen.insert(name.clone())) else {
+            continue;
+        };
+        if !is_held(&name) {
             let held = index.namespaces.join(", ");
             let cause = format!("this is in {name}, but the export holds the policies of {held} alone");
             return Err(object.site.error("metadata.namespace", format!("{cause}; export with -n {name} too")).into());
+        }
+        if index.holds("", "Namespace", Some(&name)) && offline.world.written_namespace(&name).is_none() {
+            terminal::warn(format_args!(
+                "the cluster has no namespace {name}, so no tenant's policy judges its objects"
+            ));
         }
     }
     Ok(())

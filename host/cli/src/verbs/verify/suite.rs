@@ -10,6 +10,7 @@ use serde_json::{Map, Value};
 use witgate_api::schema::decode_resource;
 use witgate_limits::Limits;
 use witgate_manifest::{Depth, Site};
+use witgate_semantics::kubernetes::items;
 
 use super::assertion::Assertion;
 
@@ -76,12 +77,33 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
             if !manifest.api_version().starts_with(GROUP) || manifest.kind() != "Suite" {
                 return Err(manifest.site.error("apiVersion", format!("expected a Suite of {GROUP}v1alpha1")).into());
             }
+            if let Some(field) = blank_assertion(&manifest.value) {
+                return Err(manifest
+                    .site
+                    .error(&field, format!("{field}: has no value, and so asserts nothing"))
+                    .into());
+            }
             let suite =
                 decode_resource(Value::clone(&manifest.value)).map_err(|faults| manifest.site.invalid(faults))?;
             suites.push((suite, manifest.site));
         }
     }
     Ok(suites)
+}
+
+/// Decoding takes a null for an absent field. Only `violations` and `message` may be null, as for gator.
+fn blank_assertion(suite: &Value) -> Option<String> {
+    for (test, own) in items(&suite["tests"]).enumerate() {
+        for (case, own) in items(&own["cases"]).enumerate() {
+            for (index, own) in items(&own["assertions"]).enumerate() {
+                let is_blank = |field: &&str| own.get(field).is_some_and(Value::is_null);
+                if let Some(field) = ["patch", "mutated", "rendered", "containing"].into_iter().find(is_blank) {
+                    return Some(format!("tests[{test}].cases[{case}].assertions[{index}].{field}"));
+                }
+            }
+        }
+    }
+    None
 }
 
 /// Whether it is meant as a suite, or is a list with one.
