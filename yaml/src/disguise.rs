@@ -25,7 +25,16 @@ pub(crate) fn apply(text: &str) -> Option<String> {
         disguised.push(stand_in);
         done = at + 1;
     }
-    (done > 0 && !text.contains(ALL)).then(|| disguised + &text[done..])
+    (done > 0 && !has_stand_in(text)).then(|| disguised + &text[done..])
+}
+
+/// As a character, or as an escape that would become one.
+fn has_stand_in(text: &str) -> bool {
+    let code = |escape: &str| {
+        let digits = escape.strip_prefix('u').or_else(|| escape.strip_prefix("U0000"))?.get(..4)?;
+        char::from_u32(u32::from_str_radix(digits, 16).ok()?)
+    };
+    text.contains(ALL) || text.split('\\').skip(1).filter_map(code).any(|character| ALL.contains(&character))
 }
 
 /// A scalar of a disguised text, as it was written.
@@ -34,4 +43,15 @@ pub(crate) fn undo(scalar: &str, is_double_quoted: bool) -> Cow<'_, str> {
         return scalar.into();
     }
     scalar.replace(COLON, ":").replace(DASH, "-").replace(BACKSLASH, if is_double_quoted { "" } else { "\\" }).into()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn an_escaped_stand_in_is_not_undone() {
+        for escape in [r"\ufdee", r"\U0000FDEE"] {
+            let documents = crate::parse(&format!("a: \"b{escape}\" # c:,")).unwrap();
+            assert_eq!(documents[0].value["a"], "b\u{fdee}");
+        }
+    }
 }
