@@ -9,6 +9,9 @@ use std::{
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
+/// serde_json takes a map with such a key for something else, so that it would not come back from text.
+const RESERVED_KEYS: &str = "$serde_json::private::";
+
 /// It derefs to the whole object, and keeps that tree from then on. So code that visits every object of a large input
 /// takes [`head`](Self::head), [`json`](Self::json) or [`unpacked`](Self::unpacked). Clones share everything.
 #[derive(Clone, Debug)]
@@ -56,8 +59,9 @@ impl From<&Value> for Packed {
         };
         let mut head = only(object, &["apiVersion", "kind"]);
         head.insert("metadata".to_owned(), only(&object["metadata"], &["name", "namespace", "labels"]).into());
-        let json = serde_json::to_string(object).expect("a value has only strings for keys").into();
-        Self(Arc::new(Parts { head: head.into(), json, tree: OnceLock::new() }))
+        let json = serde_json::to_string(object).expect("a value has only strings for keys");
+        let tree = if json.contains(RESERVED_KEYS) { object.clone().into() } else { OnceLock::new() };
+        Self(Arc::new(Parts { head: head.into(), json: json.into(), tree }))
     }
 }
 
@@ -105,5 +109,13 @@ mod tests {
         assert!(packed.0.tree.get().is_none());
         assert_eq!(packed["spec"], object["spec"]);
         assert!(matches!(packed.clone().unpacked(), Cow::Borrowed(_)));
+    }
+
+    #[test]
+    fn a_key_that_serde_json_reserves_stays_a_key() {
+        for text in ["{", "1"] {
+            let object = json!({"spec": {"$serde_json::private::RawValue": text}});
+            assert_eq!(*Packed::from(&object), object);
+        }
     }
 }
