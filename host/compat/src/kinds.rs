@@ -41,8 +41,8 @@ const FAMILIES: [Family; 14] = [
 ];
 
 /// Kinds that no other project has, whatever group they are given.
-const UNMISTAKABLE: [&str; 6] =
-    ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver", "ConstraintTemplate"];
+const UNMISTAKABLE: [&str; 5] =
+    ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver"];
 const PRODUCTS: [&str; 3] = ["witgate", "gatekeeper", "redhatcop"];
 
 /// Refuses a type that was meant as one of witgate's, Gatekeeper's or namespace-configuration-operator's, and is not.
@@ -106,6 +106,7 @@ mod tests {
             ("Witgate.dev/v1alpha1 WasmPolcy", "expected witgate.dev/v1alpha1"),
             ("templates.gatekeeper.sh/v1 ConstraintTemplates", "did you mean \"ConstraintTemplate\""),
             ("templates.gatekeeper.sh/v1 ExpansionTemplate", "expected expansion.gatekeeper.sh/v1beta1"),
+            ("gatekeeper.sh/v1 ConstraintTemplate", "expected templates.gatekeeper.sh/v1"),
             ("constraints.gatekeeper.io/v1beta1 Any", "expected constraints.gatekeeper.sh/v1beta1"),
             ("gatekeeper.sh/v1 Assign", "expected mutations.gatekeeper.sh/v1"),
             ("v1 AssignMetadata", "expected mutations.gatekeeper.sh/v1"),
@@ -121,6 +122,7 @@ mod tests {
     #[test]
     fn other_projects_kinds_pass() {
         let others = "v1 Pod,v1 Config,pkg.crossplane.io/v1 Provider,example.com/v1 UserConfig,\
+            kubermatic.k8c.io/v1 ConstraintTemplate,\
             redhatcop.redhat.io/v1alpha1 GroupSync,operator.gatekeeper.sh/v1alpha1 Gatekeeper,\
             constraints.gatekeeper.sh/v1beta1 Provider,mutations.gatekeeper.sh/v1beta1 Assign";
         for written in others.split(',') {

@@ -88,8 +88,18 @@ fn impossible_kinds(selectors: &Value) -> impl Iterator<Item = InvalidSpec> {
         Some(InvalidSpec::new(format!("spec.match.kinds[{index}].{list}"), problem))
     };
     selectors.as_array().into_iter().flatten().enumerate().filter_map(move |own| {
-        check(own, "apiGroups", is_subdomain, "apps").or_else(|| check(own, "kinds", is_kind, "Deployment"))
+        check(own, "apiGroups", is_subdomain, "apps")
+            .or_else(|| check(own, "kinds", is_kind, "Deployment"))
+            .or_else(|| misnamed_core(own))
     })
+}
+
+/// `v1` or `core` in place of the group of Pods, whose name is empty.
+fn misnamed_core((index, selector): (usize, &Value)) -> Option<InvalidSpec> {
+    let groups = selector["apiGroups"].as_array().filter(|all| !all.iter().any(|own| own == "" || own == "*"))?;
+    let name = groups.iter().find(|own| *own == "v1" || *own == "core")?;
+    let problem = format!("{name} matches no object; write \"\" for the core group");
+    Some(InvalidSpec::new(format!("spec.match.kinds[{index}].apiGroups"), problem))
 }
 
 /// A label without a value would be dropped from its selector.
@@ -152,6 +162,8 @@ mod tests {
         let of_kinds =
             |kinds| found(GROUP, "WasmPolicy", json!({"match": {"kinds": [{"apiGroups": ["", "*"]}, kinds]}}));
         assert_eq!(of_kinds(json!({"apiGroups": ["apps/v1"]})), "spec.match.kinds[1].apiGroups");
+        assert_eq!(of_kinds(json!({"apiGroups": ["apps", "v1"]})), "spec.match.kinds[1].apiGroups");
+        assert_eq!(of_kinds(json!({"apiGroups": ["core", ""]})), "");
         assert_eq!(of_kinds(json!({"kinds": ["Job", "Pod "]})), "spec.match.kinds[1].kinds");
         let selector = json!({"labelSelector": {"matchLabels": {"a": null}}});
         assert_eq!(found(nco::GROUP, "UserConfig", selector), "spec.labelSelector.matchLabels.a");
