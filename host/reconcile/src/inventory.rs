@@ -145,10 +145,6 @@ impl Inventory {
         }
     }
 
-    pub fn is_stored(&self) -> bool {
-        self.state.lock().first_unstored(HEAD).is_none()
-    }
-
     /// Stores each changed page once.
     pub async fn flush(&self) -> Result<(), Problem> {
         let mut from = HEAD;
