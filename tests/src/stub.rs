@@ -20,6 +20,8 @@ pub struct Heard {
 
 pub enum Reply {
     Body(Vec<u8>),
+    /// A body, and the address of the next page.
+    Page(Vec<u8>, String),
     /// A status, with one header.
     Status(u16, &'static str, String),
     NotFound,
@@ -74,6 +76,9 @@ async fn answer(
     let authorization = head.headers.get("authorization").map(|value| text(value.as_bytes()));
     let response = match reply(Heard { path: head.uri.to_string(), authorization, body }) {
         Reply::Body(bytes) => Response::builder().body(bytes.into()),
+        Reply::Page(bytes, next) => {
+            Response::builder().header("link", format!("<{next}>; rel=\"next\"")).body(bytes.into())
+        }
         Reply::Status(status, name, value) => {
             Response::builder().status(status).header(name, value).body(Full::default())
         }

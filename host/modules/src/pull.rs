@@ -181,7 +181,9 @@ impl Modules {
                 // Also after a success, in case something keeps deleting the chunks.
                 tokio::time::sleep(delay).await;
                 delay = (delay * 2).min(SLOWEST_RETRY);
-                if stored.is_err() {
+                // The digest fixes the size, and the limit changes only with a restart.
+                let is_final = matches!(stored, Ok(_) | Err(ModuleError::Pull { cause: OciError::TooLarge(_), .. }));
+                if !is_final {
                     continue;
                 }
             }

@@ -1,9 +1,12 @@
 //! `source.oci` in a cluster: rights, outages and restarts.
 
-use std::time::Duration;
+use std::{
+    sync::atomic::{AtomicBool, Ordering},
+    time::Duration,
+};
 
 use witgate_test_guests::bytes;
-use witgate_tests::{Access, NAMESPACE, Setup, TestCluster, User, items, run, text, wait, witgate_binary};
+use witgate_tests::{Access, NAMESPACE, Setup, Stub, TestCluster, User, items, run, text, wait, witgate_binary};
 
 use super::*;
 
@@ -97,6 +100,32 @@ async fn a_private_artifact_reaches_only_those_whose_account_may_read_the_secret
         &["namespace-storage", "stays in force"],
     );
     assert!(!cluster.controller().log().contains(Registry::PASSWORD));
+}
+
+#[tokio::test]
+async fn a_component_that_is_too_large_is_not_asked_for_again() {
+    static IS_UP: AtomicBool = AtomicBool::new(false);
+    let served = Served::new(Vec::new(), json!({"size": 1 << 30}));
+    let own = served.clone();
+    let stub = Stub::start(move |request| match request.path.contains("/large/") && IS_UP.load(Ordering::Relaxed) {
+        true => own.reply(request),
+        false => Reply::Status(503, "retry-after", "1".to_owned()),
+    })
+    .await;
+    let values = json!({"registries": [{"prefix": stub.host(), "plainHTTP": true}]});
+    let cluster = TestCluster::start(Setup::new().values(values)).await;
+    let tenant = cluster.tenant("hopeless").await;
+    let apply = async |name: &str| {
+        tenant.apply(denying(name, json!({"oci": served.at(&format!("{}/{name}", stub.host()))}))).await.unwrap()
+    };
+    let asked = |name: &str| stub.heard().iter().filter(|request| request.path.contains(name)).count();
+    let large = apply("large").await;
+    IS_UP.store(true, Ordering::Relaxed);
+    cluster.not_ready(&large, "module-size").await;
+    let before = asked("/large/");
+    apply("absent").await;
+    wait("another pull to be retried", async || asked("/absent/") >= 5).await;
+    assert_eq!(asked("/large/"), before);
 }
 
 #[tokio::test]

@@ -55,19 +55,37 @@ async fn a_signature_is_found_through_the_referrers_api() {
     let fallback =
         format!("manifest fetch --plain-http --descriptor {}/judge:{}", registry.host(), pin.replace(':', "-"));
     let index = text(&registry.tool("oras", &fallback).await.json(), "/digest").to_owned();
-    let (blobs, referrers) =
-        (registry.path("storage/docker/registry/v2/blobs/sha256"), format!("/v2/judge/referrers/{pin}"));
+    let blobs = registry.path("storage/docker/registry/v2/blobs/sha256");
+    let others = (0..100).map(|number| json!({"mediaType": "", "digest": format!("sha256:{number:064}"), "size": 1}));
+    let others = json!({"manifests": Vec::from_iter(others)}).to_string().into_bytes();
     let stub = Stub::start(move |request| {
-        let wanted = if request.path == referrers { &index } else { &request.path };
-        let stored = wanted
-            .split_once("sha256:")
-            .and_then(|(_, hex)| fs::read(blobs.join(&hex[..2]).join(hex).join("data")).ok());
-        stored.map_or(Reply::NotFound, Reply::Body)
+        let stored = |path: &str| {
+            let hex = path.split_once("sha256:")?.1;
+            fs::read(blobs.join(&hex[..2]).join(hex).join("data")).ok()
+        };
+        let signatures = || {
+            let mut listing: Value = serde_json::from_slice(&stored(&index).unwrap()).unwrap();
+            listing["manifests"][0]["artifactType"] = json!("application/vnd.dev.sigstore.bundle.v0.3+json");
+            listing.to_string().into_bytes()
+        };
+        let page = request.path.split_once('?').map_or("", |(_, page)| page);
+        match (request.path.split_once("/referrers/").map(|(repository, _)| repository), page) {
+            (Some("/v2/whole"), _) => Reply::Body(stored(&index).unwrap()),
+            (Some("/v2/paged"), "") => Reply::Page(others.clone(), "?second".to_owned()),
+            (Some("/v2/paged"), "second") => Reply::Page(signatures(), "?third".to_owned()),
+            (Some("/v2/paged"), _) => Reply::Body(others.clone()),
+            (Some(_), _) => Reply::Page(others.clone(), "?again".to_owned()),
+            (None, _) => stored(&request.path).map_or(Reply::NotFound, Reply::Body),
+        }
     })
     .await;
-    was_judged(
-        test_with(&registry, json!({"oci": format!("{}/judge@{pin}", stub.host()), "publicKey": key}), "").await,
-    );
+    let test = async |name: &str| {
+        test_with(&registry, json!({"oci": format!("{}/{name}@{pin}", stub.host()), "publicKey": key}), "").await
+    };
+    was_judged(test("whole").await);
+    was_judged(test("paged").await);
+    mentions(&test("endless").await.failure(), &["no key of", "found: 0"]);
+    assert_eq!(stub.heard().iter().filter(|request| request.path.starts_with("/v2/endless/referrers/")).count(), 16);
 }
 
 #[tokio::test]

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io::Write};
 
 use bytes::Bytes;
-use reqwest::Method;
+use reqwest::{Method, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wasmparser::{Parser, Payload};
@@ -29,6 +29,7 @@ const OLDER_LAYERS: [&str; 2] =
 const BYTES: &str = "application/octet-stream";
 /// Of a manifest, an index or a signature.
 pub(super) const DOCUMENT_SIZE: usize = 1 << 20;
+const MOST_PAGES: usize = 16;
 
 /// A manifest or an index. The config only describes the component, so it is never downloaded.
 #[derive(Deserialize)]
@@ -42,6 +43,7 @@ pub(super) struct Manifest {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Descriptor {
     pub(super) media_type: String,
+    pub(super) artifact_type: Option<String>,
     pub(super) digest: String,
     pub(super) size: usize,
     pub(super) annotations: Option<BTreeMap<String, String>>,
@@ -66,15 +68,31 @@ impl Manifest {
 
 /// The manifest with this tag or digest, and its digest.
 pub(super) async fn manifest(session: &mut Session<'_>, version: &str) -> Result<(String, Manifest), OciError> {
-    let (found, manifest) = document(session, &format!("manifests/{version}")).await?;
+    let response = session.ask(Method::GET, &format!("manifests/{version}"), ANY_MANIFEST, Bytes::new()).await?;
+    let (found, manifest) = document(session, response).await?;
     if is_digest(version) && found != version {
         return Err(not_its_digest(version));
     }
     Ok((found, manifest))
 }
 
-pub(super) async fn document(session: &mut Session<'_>, path: &str) -> Result<(String, Manifest), OciError> {
-    let response = session.ask(Method::GET, path, ANY_MANIFEST, Bytes::new()).await?;
+/// Adds what the referrers API lists for `digest`. After an error, `found` has the pages before it.
+pub(super) async fn referrers(
+    session: &mut Session<'_>,
+    digest: &str,
+    found: &mut Vec<Descriptor>,
+) -> Result<(), OciError> {
+    let mut response = session.ask(Method::GET, &format!("referrers/{digest}"), ANY_MANIFEST, Bytes::new()).await?;
+    for page in 1.. {
+        let next = session.next_page(&response).filter(|_| page < MOST_PAGES);
+        found.extend(document(session, response).await?.1.manifests.unwrap_or_default());
+        let Some(next) = next else { break };
+        response = session.send(Method::GET, next?, ANY_MANIFEST, Bytes::new()).await?;
+    }
+    Ok(())
+}
+
+async fn document(session: &mut Session<'_>, response: Response) -> Result<(String, Manifest), OciError> {
     let text = read(session.accepted(response).await?, DOCUMENT_SIZE, "the manifest").await?;
     let malformed = |error: serde_json::Error| {
         OciError::Invalid(format!("the manifest is malformed: {}", quoted(&error.to_string())))

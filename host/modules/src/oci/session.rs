@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http_auth::ChallengeRef;
 use reqwest::{
     Method, Response, StatusCode, Url,
-    header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LOCATION, WWW_AUTHENTICATE},
+    header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, HeaderValue, LINK, LOCATION, WWW_AUTHENTICATE},
 };
 use serde_json::Value;
 use sha2::{Digest, Sha256};
@@ -125,11 +125,18 @@ impl<'a> Session<'a> {
         let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
         let location =
             location.ok_or_else(|| OciError::Unavailable("the registry's answer lacks a Location".to_owned()))?;
-        self.allowed(
-            response.url().join(location).map_err(bad_address)?,
-            &self.client.registry.storage_hosts,
-            "storageHosts",
-        )
+        self.onward(response, location)
+    }
+
+    /// Where the list in an answer goes on, under the rules of a redirect.
+    pub(super) fn next_page(&self, response: &Response) -> Option<Result<Url, OciError>> {
+        let mut headers = response.headers().get_all(LINK).into_iter().filter_map(|value| value.to_str().ok());
+        headers.find_map(next_link).map(|link| self.onward(response, link))
+    }
+
+    fn onward(&self, response: &Response, address: &str) -> Result<Url, OciError> {
+        let url = response.url().join(address).map_err(bad_address)?;
+        self.allowed(url, &self.client.registry.storage_hosts, "storageHosts")
     }
 
     fn allowed(&self, url: Url, others: &Hosts, list: &'static str) -> Result<Url, OciError> {
@@ -258,6 +265,13 @@ pub(super) async fn copy(
         to.write_all(&piece).map_err(|error| OciError::Unavailable(format!("{what} cannot be saved: {error}")))?;
     }
     Ok(format!("sha256:{}", hex::encode(hash.finalize())))
+}
+
+/// The address in a `Link` header such as `</v2/a/referrers/…?last=b>; rel="next"`.
+fn next_link(header: &str) -> Option<&str> {
+    let is_next = |parameter: &str| parameter.replace([' ', '"'], "").eq_ignore_ascii_case("rel=next");
+    let mut links = header.split('<').filter_map(|link| link.split_once('>'));
+    links.find(|(_, parameters)| parameters.split([';', ',']).any(is_next)).map(|(address, _)| address)
 }
 
 fn bad_address(error: impl std::fmt::Display) -> OciError {

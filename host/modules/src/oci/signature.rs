@@ -24,32 +24,26 @@ const MOST_READ: usize = 64;
 /// Succeeds once a key from each of `signers` is found to have signed `digest`.
 pub(super) async fn verify(session: &mut Session<'_>, digest: &str, signers: &[Keys]) -> Result<(), OciError> {
     let mut search = Search { digest, missing: signers.iter().collect(), found: 0 };
-    let tag = digest.replace(':', "-");
-    for place in [format!("referrers/{digest}"), format!("manifests/{tag}"), format!("manifests/{tag}.sig")] {
+    let mut referrers = Vec::new();
+    let listed = layout::referrers(session, digest, &mut referrers).await;
+    // Registries that lack the referrers API refuse it in many ways. An outage shows at the next request.
+    let cut_short = listed.err().filter(|_| !referrers.is_empty());
+    search.referrers(session, referrers).await?;
+    for suffix in ["", ".sig"] {
         if search.missing.is_empty() {
             break;
         }
-        let listing = match layout::document(session, &place).await {
+        let listing = match layout::manifest(session, &(digest.replace(':', "-") + suffix)).await {
             Ok((_, listing)) => listing,
-            // Registries that lack the referrers API refuse it in many ways. An outage shows at the next request.
-            Err(_) if place.starts_with("referrers") => continue,
             Err(OciError::NotFound(_)) => continue,
             Err(error) => return Err(error),
         };
         search.layers(session, &listing).await?;
-        let referrers = listing.manifests.unwrap_or_default();
-        for referrer in referrers.iter().rev().take(MOST_READ) {
-            if search.missing.is_empty() || !is_digest(&referrer.digest) {
-                continue;
-            }
-            if let Some((_, manifest)) = readable(layout::manifest(session, &referrer.digest).await)? {
-                search.layers(session, &manifest).await?;
-            }
-        }
+        search.referrers(session, listing.manifests.unwrap_or_default()).await?;
     }
     let unsigned =
         |keys: &&Keys| OciError::Unsigned { field: keys.field.clone(), digest: digest.to_owned(), found: search.found };
-    search.missing.first().map_or(Ok(()), |keys| Err(unsigned(keys)))
+    search.missing.first().map_or(Ok(()), |keys| Err(cut_short.unwrap_or_else(|| unsigned(keys))))
 }
 
 /// One signature that is gone or damaged must not hide the others.
@@ -67,6 +61,20 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
+    /// Reads those first that say they are signatures, from the last listed. Not every registry passes that on.
+    async fn referrers(&mut self, session: &mut Session<'_>, mut referrers: Vec<Descriptor>) -> Result<(), OciError> {
+        referrers.sort_by_key(|own| own.artifact_type.as_ref().is_some_and(|name| name.starts_with(BUNDLE)));
+        for referrer in referrers.iter().rev().take(MOST_READ) {
+            if self.missing.is_empty() || !is_digest(&referrer.digest) {
+                continue;
+            }
+            if let Some((_, manifest)) = readable(layout::manifest(session, &referrer.digest).await)? {
+                self.layers(session, &manifest).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn layers(&mut self, session: &mut Session<'_>, manifest: &Manifest) -> Result<(), OciError> {
         for layer in manifest.layers.iter().rev() {
             let is_signature = layer.media_type == SIMPLE_SIGNING || layer.media_type.starts_with(BUNDLE);
