@@ -21,7 +21,7 @@ webhook:
   failurePolicy: Fail
   timeoutSeconds: 10
   # No policy is enforced in these namespaces, nor in witgate's own. The cluster's policies still audit them.
-  # Only their Pods may call the webhooks, as the agent of a control plane's tunnel does.
+  # Their Pods may call the webhooks, as the agent of a control plane's tunnel does. So may kube-system's.
   exemptNamespaces: [kube-system, kube-node-lease]
 
 tenants:

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use serde_json::json;
-use witgate_tests::{TestCluster, User, wait};
+use witgate_tests::{Setup, TestCluster, User, wait};
 
 use crate::support::*;
 
@@ -21,14 +21,25 @@ async fn run_pod(admin: &User, name: &str, address: IpAddr, phase: &str, host_ne
 
 #[tokio::test]
 async fn the_password_gets_a_workload_no_verdict_and_the_control_planes_addresses_still_do() {
-    let cluster = TestCluster::shared().await;
+    let cluster = TestCluster::start(Setup::new().values(json!({"webhook": {"exemptNamespaces": ["tunnels"]}}))).await;
     let (tenant, controller) = (cluster.tenant("callers").await, cluster.controller());
     cluster.ready(&tenant.apply(policy("WasmPolicy", "own", "", &["ConfigMap"])).await.unwrap()).await;
     let review = review_of_bad_config_map(tenant.namespace());
     let ask = async |from| controller.post_from(from, "/validate/tenant-deny", review.to_string()).await;
-    let [workload, agent, node, reused, new] = [1, 2, 3, 4, 5].map(|host| IpAddr::from([127, 98, 0, host]));
+    let [workload, agent, node, reused, new, exempt, aggregated] =
+        [1, 2, 3, 4, 5, 6, 7].map(|host| IpAddr::from([127, 98, 0, host]));
     let (home, system) = (cluster.admin().within(tenant.namespace()), cluster.admin().within("kube-system"));
     run_pod(&system, "tunnel", agent, "Running", false).await;
+    let (tunnels, extension) = (cluster.tenant_named("tunnels").await, cluster.namespace("extension").await);
+    run_pod(&cluster.admin().within(tunnels.namespace()), "tunnel", exempt, "Running", false).await;
+    let (resource, account) =
+        ("--resource=validatingwebhookconfigurations", format!("--serviceaccount={extension}:default"));
+    system.kubectl(["create", "clusterrole", "admits", "--verb=list,watch", resource]).await.success();
+    system.kubectl(["create", "clusterrolebinding", "admits", "--clusterrole=admits", &account]).await.success();
+    // A tenant can bind within its namespace, which must not count.
+    let (role, own) = ("--clusterrole=admits", format!("--serviceaccount={}:default", tenant.namespace()));
+    home.kubectl(["create", "rolebinding", "admits", "-n", tenant.namespace(), role, &own]).await.success();
+    run_pod(&cluster.admin().within(&extension), "api-server", aggregated, "Running", false).await;
     run_pod(&home, "on-the-node", node, "Running", true).await;
     run_pod(&home, "ended", reused, "Succeeded", false).await;
     run_pod(&home, "workload", workload, "Running", false).await;
@@ -37,7 +48,7 @@ async fn the_password_gets_a_workload_no_verdict_and_the_control_planes_addresse
     let cause = format!("{workload} is a Pod in the namespace {}", tenant.namespace());
     assert!(refusal.code == 403 && refusal.message.contains(&cause), "{refusal}");
     assert!(controller.log().contains("refused a Pod that knows the webhooks' password"));
-    for address in [agent, node, reused, new] {
+    for address in [agent, node, reused, new, exempt, aggregated] {
         assert!(ask(address).await.unwrap().contains(DENIAL), "{address}");
     }
 

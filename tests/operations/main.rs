@@ -12,3 +12,4 @@ mod pipelines;
 mod rules;
 mod seeing;
 mod support;
+mod upgrade;

@@ -6,7 +6,7 @@
 mod census;
 mod rights;
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 pub(crate) use census::Census;
 use census::{Claim, Counted};
@@ -39,10 +39,14 @@ const WATCH_LAG: Duration = Duration::from_millis(250);
 /// The warnings for a write that may go ahead.
 pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<String>, Refusal> {
     let (object, old) = (request.object()?, request.old_object()?);
-    refuse_any(unknown_fields(&object))?;
-    if old.as_ref().is_some_and(|old| old["spec"] == object["spec"]) {
-        return Ok(Vec::new());
+    let mut unknown = unknown_fields(&object);
+    // What is stored can still be relabelled, and lose its finalizers.
+    if let Some(old) = old.as_ref().filter(|old| old["spec"] == object["spec"]) {
+        let stored: HashSet<_> = unknown_fields(old).into_iter().map(|fault| fault.field).collect();
+        unknown.retain(|fault| !stored.contains(&fault.field));
+        return refuse_any(unknown).map(|()| Vec::new());
     }
+    refuse_any(unknown)?;
     refuse_any(witgate_compat::slips(&object))?;
     let kind = request.kind.kind.as_str();
     // The kind decides whose it is, whatever the request says.

@@ -59,14 +59,17 @@ pub(crate) struct Trust {
 impl Trust {
     pub(crate) async fn run(mut self) {
         let (mut newest, mut trusted_since) = (None::<Arc<Identity>>, None);
+        // A password that was there before this replica may be all that replicas of another version accept.
+        let mut password_stays = OVERLAP;
         loop {
             let (issued, now) = (self.issued.borrow_and_update().clone(), Instant::now());
             if let Some(identity) = issued.as_ref().ok().filter(|identity| newest.as_ref() != Some(identity)) {
+                password_stays = if newest.is_some() { HANDOVER } else { password_stays };
                 (newest, trusted_since) = (Some(identity.clone()), None);
             }
             let stored = self.stored.borrow_and_update().clone();
             let obstacle = match (&newest, stored) {
-                (Some(newest), Some(stored)) => self.advance(newest, &stored, &mut trusted_since),
+                (Some(newest), Some(stored)) => self.advance(newest, &stored, &mut trusted_since, password_stays),
                 (None, _) => issued.err().map(|cause| format!("a certificate: {cause}")),
                 (_, None) => Some("the list of webhook configurations".to_owned()),
             };
@@ -86,7 +89,13 @@ impl Trust {
     }
 
     /// Says what stands in the way of serving `newest`.
-    fn advance(&self, newest: &Identity, stored: &Stored, trusted_since: &mut Option<Instant>) -> Option<String> {
+    fn advance(
+        &self,
+        newest: &Identity,
+        stored: &Stored,
+        trusted_since: &mut Option<Instant>,
+        password_stays: Duration,
+    ) -> Option<String> {
         let trusted = stored.bundles().all(|bundle| bundle.includes(&newest.authorities));
         *trusted_since = trusted.then(|| trusted_since.unwrap_or_else(Instant::now));
         let trusted_for = trusted_since.map(|since| since.elapsed());
@@ -94,7 +103,7 @@ impl Trust {
 
         let (now, current) = (SystemTime::now(), newest.password.0.as_str());
         self.passwords.accept(stored.passwords().chain([current]), Instant::now().into());
-        let kept = stored.passwords().next().filter(|_| !handed_over);
+        let kept = stored.passwords().next().filter(|_| trusted_for.is_none_or(|time| time < password_stays));
         publish(&self.password, kept.unwrap_or(current).to_owned());
 
         let mut bundle = newest.authorities.clone();

@@ -42,4 +42,19 @@ mod tests {
         assert_eq!(seal.open("a", &sealed).as_deref(), Some("text"));
         assert_eq!((seal.open("b", &sealed), other.open("a", &sealed), seal.open("a", "")), (None, None, None));
     }
+
+    #[test]
+    fn a_head_that_the_first_version_sealed_opens() {
+        let sealed = concat!(
+            "qOT431OzqLtod4mChFoZZyTCcp8s8F7vTWTzNL0NfnBRncvjc1w3UlM6MzBgd7gDvw+7i3ocHVT8FFCfvo5+dLJMo64cq8XZKsOrPTI+",
+            "6mFD/tOjAAIDSMOo06wvWI8XlwNU0HFEoH8g5l2k+HylRyRiwqZwpSTxUsiA0EMoUUlFIYcvbpuUJb89yysvO1Pybvl7N+zWAG79bJiZ",
+            "EUadcCV/Izma3y+4/5gMmoNBJvOS4s+WDpKWZk/megFZu89rrnlxE9VuI5TBlR2bHgkoFYb6Y4afggJUfnz/OKBIqTj2ioPrUfpNQOlS",
+            "TGq9+AvxjqWNq/qgE8aLi+Zq+SA0Rf2v4OB06pA0fogbTew25/VRqgFIPbDxc0gWgdKxvtvnE5S0xkyKo6e3aMbR6TmtL2T3LAYpz2ZP",
+            "awVqNUEzXvIKYMRJpUDBrxAKwFF7mE4+dhyOP9HIzxUAcvmHsTzJ3wlY9WgDdyLJNYnxOWzsAGy/Eg10jScTD2bg7w4ARiOgGoemqTr6",
+            "/pqTs1XkM+gra6aQVqtqczc/hVaT3wBLSM2tdHbCF8BpuoQfjUrtUfuRxRDRBuNWEXAFE1j5AXiVHSfHgvFik+71ETIzUbHY53bDGa7A",
+            "KuxeuFYjmnCX+5XuV3oVSkjwxq4fbWGsv+80lg==",
+        );
+        let head = Seal::new("for-test".repeat(8).as_bytes()).open("ClusterWasmTemplate/quota", sealed).unwrap();
+        assert!(head.starts_with(r#"{"uid":"aded666b-1fb3-42e8-9630-e8b8fb1c3348","definitionUid":"#), "{head}");
+    }
 }

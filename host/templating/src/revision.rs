@@ -266,3 +266,21 @@ impl Active {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_head_of_the_first_version_is_read_and_would_be_written_the_same() {
+        let stored = concat!(
+            r#"{"uid":"aded666b-1fb3-42e8-9630-e8b8fb1c3348","definitionUid":"8ac99494-c2bb-430a-bea1-7885c99da3df""#,
+            r#","outlive":false,"latest":{"generation":1,"spec":{"forEach":{"labelSelector":{"matchLabels":{"kubern"#,
+            r#"etes.io/metadata.name":"default"}}},"parameters":{"pods":9},"source":{"jinja":"{apiVersion: v1, kind"#,
+            r#": ResourceQuota, metadata: {name: kept}, spec: {hard: {pods: {{ parameters.pods }}}}}\n"}}},"fallbac"#,
+            r#"k":null,"proven":true,"sound":true,"mixed":true,"brake":{"round":0}}"#,
+        );
+        let head: Head = serde_json::from_str(stored).unwrap();
+        assert_eq!(serde_json::to_string(&head).unwrap(), stored);
+    }
+}

@@ -1,7 +1,8 @@
 //! Whether an address is a workload's.
 //!
 //! The API server's own addresses cannot be listed: its calls may come from a node, a tunnel's end, or an agent in
-//! `kube-system`. But they never come from an ordinary Pod, and Pods' addresses can be looked up.
+//! `kube-system`, and an aggregated API server is itself a Pod. But they never come from an ordinary Pod, and Pods'
+//! addresses can be looked up.
 
 use std::{
     collections::HashMap,
@@ -10,19 +11,25 @@ use std::{
     time::{Duration, Instant},
 };
 
-use k8s_openapi::api::core::v1::Pod;
+use k8s_openapi::api::{
+    authentication::v1::UserInfo,
+    authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec},
+    core::v1::Pod,
+};
 use kube::{Api, Client, api::ListParams};
 use parking_lot::Mutex;
-use witgate_cluster::explain;
+use witgate_cluster::{explain, is_allowed, service_account_user};
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A new Pod's address is published a moment after it works, so a new caller is looked up again soon.
 const SOONEST: Duration = Duration::from_millis(250);
 const LATEST: Duration = Duration::from_secs(60);
+/// Managed clusters run their tunnel's agent here, whether or not policies are enforced in it.
+const SYSTEM: &str = "kube-system";
 
 pub(super) struct Callers {
-    pods: Api<Pod>,
-    exempt_namespaces: Vec<String>,
+    client: Client,
+    trusted_namespaces: Vec<String>,
     /// Only those that knew the password. Requests from one address share a lookup.
     known: Mutex<HashMap<IpAddr, Arc<tokio::sync::Mutex<Caller>>>>,
 }
@@ -35,10 +42,11 @@ struct Caller {
 
 impl Callers {
     pub(super) fn new(client: Client, exempt_namespaces: Vec<String>) -> Self {
-        Self { pods: Api::all(client), exempt_namespaces, known: Mutex::default() }
+        let trusted_namespaces = exempt_namespaces.into_iter().chain([SYSTEM.to_owned()]).collect();
+        Self { client, trusted_namespaces, known: Mutex::default() }
     }
 
-    /// The namespace of the Pod that has `address`, unless that is exempt. While the API server cannot be asked, the
+    /// The namespace of the workload that has `address`, if one has. While the API server cannot be asked, the
     /// last answer stands, since refusing its calls would stop the cluster.
     pub(super) async fn workload_namespace(&self, address: IpAddr) -> Option<String> {
         // That is a process in this replica's own Pod.
@@ -48,7 +56,8 @@ impl Callers {
         let caller = self.entry(address);
         let mut caller = caller.lock().await;
         if caller.good_until <= Instant::now() {
-            match self.look_up(address).await {
+            let found = tokio::time::timeout(PATIENCE, self.look_up(address)).await.map_err(|late| late.to_string());
+            match found.and_then(|found| found.map_err(|error| explain(&error))) {
                 Ok(Some(namespace)) if caller.workload_namespace.is_none() => {
                     tracing::warn!(%address, namespace, "refused a Pod that knows the webhooks' password");
                     caller.workload_namespace = Some(namespace);
@@ -74,14 +83,39 @@ impl Callers {
         known.entry(address).or_insert(Arc::new(caller.into())).clone()
     }
 
-    async fn look_up(&self, address: IpAddr) -> Result<Option<String>, String> {
+    async fn look_up(&self, address: IpAddr) -> kube::Result<Option<String>> {
         // A Pod that has ended still shows the address that it had.
         let fields =
             format!("status.podIP={address},spec.hostNetwork=false,status.phase!=Succeeded,status.phase!=Failed");
         let from_cache = ListParams::default().fields(&fields).match_any();
-        let listed = tokio::time::timeout(PATIENCE, self.pods.list_metadata(&from_cache)).await;
-        let pods = listed.map_err(|late| late.to_string())?.map_err(|error| explain(&error))?;
-        let mut namespaces: Vec<_> = pods.into_iter().filter_map(|pod| pod.metadata.namespace).collect();
-        Ok(if namespaces.iter().any(|own| self.exempt_namespaces.contains(own)) { None } else { namespaces.pop() })
+        let mut workload_namespace = None;
+        for pod in Api::<Pod>::all(self.client.clone()).list(&from_cache).await? {
+            let namespace = pod.metadata.namespace.unwrap_or_default();
+            let account = pod.spec.and_then(|spec| spec.service_account_name).unwrap_or_default();
+            if self.trusted_namespaces.contains(&namespace) || self.may_call_webhooks(&namespace, &account).await? {
+                return Ok(None);
+            }
+            workload_namespace = Some(namespace);
+        }
+        Ok(workload_namespace)
+    }
+
+    /// An aggregated API server finds the webhooks by watching their configurations, which no tenant can allow.
+    async fn may_call_webhooks(&self, namespace: &str, account: &str) -> kube::Result<bool> {
+        let neighbours = format!("system:serviceaccounts:{namespace}");
+        let groups = ["system:authenticated", "system:serviceaccounts", neighbours.as_str()];
+        let user = UserInfo {
+            username: Some(service_account_user(namespace, account)),
+            groups: Some(groups.map(str::to_owned).into()),
+            ..UserInfo::default()
+        };
+        let configurations = ResourceAttributes {
+            verb: Some("watch".to_owned()),
+            group: Some("admissionregistration.k8s.io".to_owned()),
+            resource: Some("validatingwebhookconfigurations".to_owned()),
+            ..ResourceAttributes::default()
+        };
+        let asked = SubjectAccessReviewSpec { resource_attributes: Some(configurations), ..Default::default() };
+        is_allowed(self.client.clone(), &user, asked).await
     }
 }
