@@ -1,6 +1,6 @@
 mod roots;
 
-use std::{collections::BTreeMap, fmt::Display, time::Instant};
+use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Instant};
 
 use json_patch::Patch;
 use kube::core::SelectorExt;
@@ -35,7 +35,7 @@ pub struct Mutation {
 struct Draft {
     /// Holds the object as text, since a draft may wait for many turns.
     review: Review,
-    is_changed: bool,
+    changed_by: Vec<Arc<LoadedPolicy>>,
     findings: Vec<Finding>,
 }
 
@@ -60,7 +60,7 @@ impl Evaluator {
             return Default::default();
         }
         let hearing = Hearing { set, review, pass: &pass, world };
-        let mut draft = Draft { review: review.clone(), is_changed: false, findings: Vec::new() };
+        let mut draft = Draft { review: review.clone(), changed_by: Vec::new(), findings: Vec::new() };
         for owners in [PolicySet::of_tenant, PolicySet::of_cluster] {
             let mut queue = mutators(hearing, owners, &draft);
             while let Some((id, next)) = queue.pop_first() {
@@ -72,19 +72,22 @@ impl Evaluator {
                 }
             }
         }
-        let Draft { review: patched, is_changed, mut findings } = draft;
+        let Draft { review: patched, changed_by, mut findings } = draft;
         let settled = rules::settle(Hearing { review: &patched, ..hearing }, self.limits()).await;
         let settled = settled.unwrap_or_else(|finding| {
             findings.push(*finding);
             Patch::default()
         });
-        if !is_changed {
+        if changed_by.is_empty() {
             return (settled, findings);
         }
         // Guests' own operations never reach the API server, which might take them otherwise.
         let diff = || Roots::of(json_of(review))?.diff(Roots::of(json_of(&patched))?, settled);
-        // What differs has been read before, so this does not fail.
-        (diff().unwrap_or_default(), findings)
+        let patch = diff().unwrap_or_else(|error| {
+            findings.extend(changed_by.iter().map(|policy| Finding::of_failure(policy, invalid(&error), hearing)));
+            Patch::default()
+        });
+        (patch, findings)
     }
 
     async fn mutate_once(&self, hearing: Hearing<'_>, matched: Matched<'_>, draft: &mut Draft) {
@@ -98,7 +101,10 @@ impl Evaluator {
             && finding.enforcement().actions(hearing.pass.point).any(|action| action != Action::Dryrun);
         if let Some(patch) = patch {
             match self.patched(hearing, &finding.policy, &draft.review, patch).await {
-                Ok(Some(review)) if is_in_effect => (draft.review, draft.is_changed) = (review, true),
+                Ok(Some(review)) if is_in_effect => {
+                    draft.review = review;
+                    draft.changed_by.push(finding.policy.clone());
+                }
                 Ok(_) => {}
                 Err(failure) => finding.error = Some(failure),
             }
@@ -118,7 +124,6 @@ impl Evaluator {
         let (evaluator, current, original) = (self.clone(), current.clone(), hearing.review.clone());
         let apply = move || {
             let (limits, is_tenants) = (evaluator.limits(), owner != Owner::Cluster);
-            let invalid = |error: &dyn Display| Failure::Patch(format!("leaves no valid object: {error}"));
             let mut rest = Roots::of(json_of(&current)).map_err(|error| invalid(&error))?;
             let part = rest.take_for(&patch).map_err(|error| invalid(&error))?;
             let Some(part) = patch::apply(&part, &patch, is_tenants, limits, || Instant::now() >= deadline)? else {
@@ -147,7 +152,7 @@ fn mutators<'a>(
     owners: Owners,
     draft: &Draft,
 ) -> BTreeMap<&'a Id, Matched<'a>> {
-    let reviews = draft.is_changed.then_some(&draft.review).into_iter().chain([review]);
+    let reviews = (!draft.changed_by.is_empty()).then_some(&draft.review).into_iter().chain([review]);
     let matched = reviews.flat_map(|review| owners(set, review, pass));
     matched.filter(|one| one.policy.mutates()).map(|one| (one.policy.id(), one)).collect()
 }
@@ -157,6 +162,10 @@ fn with_patch(review: &Review, patch: &Patch) -> Option<Value> {
     let mut object = review.object_value().ok()?;
     json_patch::patch_unsafe(&mut object, patch).ok()?;
     Some(object)
+}
+
+fn invalid(error: &dyn Display) -> Failure {
+    Failure::Patch(format!("leaves no valid object: {error}"))
 }
 
 fn json_of(review: &Review) -> &str {

@@ -87,3 +87,22 @@ async fn many_patches_cannot_grow_an_object_past_the_output_limit() {
     assert_eq!(lines(&mutation.findings), ["y: the policy exceeded the output limit of 16Ki"]);
     assert_eq!(mutation.patch.len(), 1);
 }
+
+#[tokio::test]
+async fn a_patch_that_leaves_an_unreadable_object_fails_and_spoils_no_other() {
+    let mut court = Court::new(&[]);
+    // serde_json reserves this key, and reads no object that starts with it.
+    let patch = json!([
+        {"op": "add", "path": "/odd", "value": {}},
+        {"op": "add", "path": "/odd/$serde_json::private::RawValue", "value": 1},
+    ]);
+    court.add("a/odd", guest("misbehave-mutator", json!({"patch": patch}))).await;
+    court.add("b", labelling("owner", "cluster")).await;
+    let mutation = court.mutate(&create(&pod("a"))).await;
+    assert_eq!(json!(mutation.patch), json!([{"op": "add", "path": "/metadata/labels/owner", "value": "cluster"}]));
+    let failures = lines(&mutation.findings);
+    assert!(
+        matches!(&failures[..], [one] if one.starts_with("odd: ") && one.contains("no valid object")),
+        "{failures:?}"
+    );
+}
