@@ -60,7 +60,7 @@ async fn with_every_option_on_the_objects_are_valid_and_the_pod_is_restricted() 
         "image": {"digest": format!("sha256:{}", "0".repeat(64)), "pullSecrets": [{"name": "registry"}]},
         "writer.extraRules": [{"apiGroups": ["policy"], "resources": ["poddisruptionbudgets"], "verbs": ["get"]}],
         "podLabels": {"answer": "no"},
-        "env": {"NOTE": "a: b # c"},
+        "env": {"NOTE": "a: b # c", "TMPDIR": "/var/cache/witgate/tmp"},
     });
     let objects = documents(&render(values).await.success());
     let others = ["Issuer", "Certificate", "ServiceMonitor", "PrometheusRule"];

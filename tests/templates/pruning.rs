@@ -203,3 +203,24 @@ async fn removing_the_crd_of_templates_or_uninstalling_deletes_nothing() {
     site.cluster.helm(&["uninstall", "witgate"]).await.success();
     assert_eq!(site.config_map("kept").await, kept);
 }
+
+#[tokio::test]
+async fn orphaning_is_refused_while_no_controller_could_see_it_and_plain_deletion_is_not() {
+    let site = Site::alone("unseen").await;
+    site.in_place(&config_map("kept", "a: b"), json!({})).await;
+    let other = site.manifest("other", &config_map("dropped", "a: b"), json!({}));
+    site.cluster.ready(&site.admin.apply(other).await.unwrap()).await;
+    let delete =
+        async |name: &str, cascade: &str| site.admin.kubectl(["delete", CLUSTER_TEMPLATE, name, cascade]).await;
+
+    site.cluster.controller().stop().await;
+    assert!(delete(&site.name, "--cascade=orphan").await.failure().contains("guard.witgate.dev"));
+    delete("other", "--cascade=background").await.success();
+
+    site.cluster.controller().start().await;
+    site.cluster.serving().await;
+    until_gone(&site.admin, ("v1", "ConfigMap", "dropped")).await;
+    delete(&site.name, "--cascade=orphan").await.success();
+    until_inventory_is_gone(&site).await;
+    assert!(site.config_map("kept").await.is_some());
+}

@@ -122,9 +122,8 @@ spec:
             - {name: POD_NAMESPACE, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.namespace}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: metadata.name}}}
             - {name: POD_IP, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}}
-            - {name: TMPDIR, value: /var/cache/witgate}
-            - {name: WITGATE_LOG, value: {{ .Values.log.level | quote }}}
-            {{- range $name, $value := .Values.env }}
+            {{- $defaults := dict "TMPDIR" "/var/cache/witgate" "WITGATE_LOG" .Values.log.level }}
+            {{- range $name, $value := merge (dict) (.Values.env | default dict) $defaults }}
             - {name: {{ quote $name }}, value: {{ quote $value }}}
             {{- end }}
           ports:

@@ -22,11 +22,22 @@ webhooks:
           - clusterwasmmodules
           - clusterwasmmodulechunks
           - policywaivers
+      - apiGroups: [witgate.dev]
+        apiVersions: ["*"]
+        operations: [DELETE]
+        scope: "*"
+        resources: [wasmtemplates, clusterwasmtemplates]
     matchConditions:
+      # `--cascade=orphan` leaves no trace, so a controller that missed it would delete the template's objects.
+      - name: only-orphaning-needs-a-witness
+        expression: >-
+          request.operation != 'DELETE'
+          || (has(request.options.propagationPolicy) && request.options.propagationPolicy == 'Orphan')
+          || (has(request.options.orphanDependents) && request.options.orphanDependents == true)
       # Removing a finalizer must work with every replica down.
       - name: never-block-deletion
         expression: >-
-          request.operation == 'CREATE' || !has(oldObject.metadata.deletionTimestamp)
+          request.operation != 'UPDATE' || !has(oldObject.metadata.deletionTimestamp)
           || object.metadata.generation != oldObject.metadata.generation
   {{- if ne (include "witgate.gatekeeperMode" .) "off" }}
   # Fails open, as Gatekeeper's does: what is broken says so in its status, and its last good revision stays in force.

@@ -38,6 +38,10 @@ const WATCH_LAG: Duration = Duration::from_millis(250);
 
 /// The warnings for a write that may go ahead.
 pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<String>, Refusal> {
+    // The chart sends a deletion only to learn that a controller is there to see it.
+    if request.operation == "DELETE" {
+        return Ok(Vec::new());
+    }
     let (object, old) = (request.object()?, request.old_object()?);
     let mut unknown = unknown_fields(&object);
     // What is stored can still be relabelled, and lose its finalizers.

@@ -13,6 +13,8 @@ const HEAVIEST: usize = 16 << 20;
 pub(crate) struct Request {
     pub(crate) uid: String,
     pub(crate) kind: Kind,
+    #[serde(default)]
+    pub(crate) operation: String,
     pub(crate) namespace: Option<String>,
     #[serde(default)]
     pub(crate) user_info: UserInfo,
