@@ -25,7 +25,6 @@ const PATIENCE: Duration = Duration::from_secs(1800);
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
     let count = setting("PODS", 20_000);
     let policies = Policies::all()?.pop().context("there are no policies")?;
-    let least = if policies.is_library() { 6.0 } else { 2.0 };
     let cluster = TestCluster::start(Setup::new().values(json!({"audit": {"interval": "1h"}}))).await;
     // They act in audit alone, so that they keep no Pod out.
     let actions = json!([{"action": "deny", "enforcementPoints": [{"name": "audit.gatekeeper.sh"}]}]);
@@ -59,7 +58,7 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
         let cost = Cost { cpu: cost.cpu.saturating_sub(idle.cpu), ..cost };
         let theirs = Cost { cpu: each.cpu.mul_f64(size as f64), peak: each.peak, ..Cost::default() };
         let ratio = report.row(format_args!("Rego, {}, {size} Pods", policies.name), cost, "OPA's server", theirs);
-        report.require(ratio >= least, format_args!("{size} Pods: the target is {least} times less CPU than OPA"));
+        report.require(ratio >= 6.0, format_args!("{size} Pods: the target is 6 times less CPU than OPA"));
         costs.push(cost);
     }
     report.note(format_args!(

@@ -49,7 +49,8 @@ async fn race(
         let job = format!("{engine}, {}, {job}", policies.name);
         let least = match (engine, shape) {
             (Engine::Rego, Shape::Usual) if policies.is_library() => 10.0,
-            (Engine::Cel, Shape::Usual) if policies.is_library() => 4.0,
+            (Engine::Rego, Shape::Usual) => 8.0,
+            (Engine::Cel, Shape::Usual) => 4.0,
             _ => 2.0,
         };
         let ratio = report.row(&job, cost, "OPA", of_opa);
