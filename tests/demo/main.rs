@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use stage::{Stage, chapter, say};
 use witgate_tests::{Setup, TestCluster, User, wait};
 
+/// Audit follows a change with a pass, and rests for five seconds between passes.
+const AUDITS_PAUSE: Duration = Duration::from_secs(7);
 const QUIET: Duration = Duration::from_secs(10);
 
 struct Demo {
@@ -125,8 +127,12 @@ impl Demo {
         wait("the binding to return", async || viewers(tenant).await).await;
         stage.run(tenant, "kubectl get rolebinding viewers").await.success();
 
+        say("Audit has meanwhile found the Pod that is older than the policy owned.");
+        let reported = async || json!(tenant.list("openreports.io/v1alpha1", "Report").await).to_string();
+        wait("audit's Report", async || reported().await.contains("the label owner is missing")).await;
+
         say("Then the controller is silent. Reading the API server's audit log for 10 seconds...");
-        let audit = cluster.audit().settled(Duration::from_secs(1)).await;
+        let audit = cluster.audit().settled(AUDITS_PAUSE).await;
         tokio::time::sleep(QUIET).await;
         let (writes, renewals) = (audit.writes(), audit.entries().iter().filter(|entry| entry.is_write()).count());
         assert_eq!(writes, []);

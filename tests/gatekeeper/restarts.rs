@@ -80,8 +80,7 @@ async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
     let [exported, judged] = [exported.path(), &judged].map(|path| path.to_str().unwrap());
     admin.witgate(["export", exported]).await.success();
     let offline = admin.witgate(["test", "-f", exported, "-f", judged, "-n", tenant.namespace()]).await;
-    let expected =
-        [r#"["kept"] Message: "sees [\"default\"]""#, r#"["never.kept"] Message: "the policy does not load"#];
+    let expected = [r#"["kept"] Message: "sees [\"default\"]""#, r#"["never"] Message: "the policy is not loaded"#];
     assert_says(&(offline.stdout + &offline.stderr), &expected);
 
     let secrets = apply(&cluster, &sync_set("secrets", &[("", "Secret")])).await.unwrap();

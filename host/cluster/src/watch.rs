@@ -57,7 +57,13 @@ where
 {
     let mut known = Known::default();
     watcher(Api::<Tolerant<K>>::all(client), config).default_backoff().flat_map(move |event| {
-        let failed = |error| tracing::warn!(kind = %K::kind(&()), %error, "the watch failed, and will be retried");
+        let failed = |error| match error {
+            // A healthy API server says this when its history has moved on, and a new list follows.
+            watcher::Error::WatchError(status) if status.code == 410 => {
+                tracing::debug!(kind = %K::kind(&()), "the watch expired");
+            }
+            error => tracing::warn!(kind = %K::kind(&()), %error, "the watch failed, and will be retried"),
+        };
         stream::iter(event.map(|event| known.changes(event)).map_err(failed).unwrap_or_default())
     })
 }
