@@ -9,6 +9,7 @@ mod installed;
 mod judge;
 mod subjects;
 mod view;
+mod warnings;
 
 use std::{
     collections::HashMap,
@@ -30,6 +31,7 @@ pub(crate) use judge::{Judged, Scene, namespace_of};
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
 pub(crate) use view::View;
+pub(crate) use warnings::warn;
 use witgate_api::model::Id;
 use witgate_compat::{Engines, nco::Settings};
 use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet};
@@ -118,7 +120,7 @@ impl Offline {
         Self::load_with(evaluator, files, Engines::default(), Some(configs), None).await
     }
 
-    /// Warnings go to standard error.
+    /// Every verb loads here, and so gives the same [`warnings`].
     async fn load_with(
         evaluator: &Evaluator,
         files: Manifests,
@@ -172,10 +174,6 @@ impl Offline {
 
 pub(crate) const NO_TEMPLATE: &str =
     "found no template; give -f a WasmTemplate, ClusterWasmTemplate, NamespaceConfig, GroupConfig or UserConfig";
-
-pub(crate) fn warn(warning: &Error) {
-    terminal::warn(warning.brief());
-}
 
 /// How many jobs it takes to keep every core busy, with none waiting long.
 fn width() -> usize {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
+use witgate_api::resources::InvalidSpec;
+
 use crate::offline::{self, Offline};
 
 /// A tenant's policy, and objects that lack its namespace.
@@ -17,7 +19,7 @@ pub(super) fn warn_of_idle_tenants(offline: &Offline, home: &str) {
     for id in tenants {
         let cause =
             format!("{id} judges nothing: no object is in its namespace; --namespace places those that name none");
-        offline::warn(&offline.manifests[id].site.error("metadata.namespace", cause));
+        offline.warn_about(id, InvalidSpec::new("metadata.namespace", cause));
     }
 }
 
@@ -33,7 +35,7 @@ pub(super) fn warn_of_misspelt_kinds(offline: &Offline) {
             if let Some(kind) = near.get(&own.to_ascii_lowercase()).filter(|kind| named().all(|own| own != **kind)) {
                 let cause =
                     format!("{} is for the kind {own}, and so passes over the {kind} among the files", policy.id());
-                offline::warn(&offline.manifests[policy.id()].site.error("spec.match.kinds", cause));
+                offline.warn_about(policy.id(), InvalidSpec::new("spec.match.kinds", cause));
             }
         }
     }
