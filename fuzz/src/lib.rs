@@ -66,6 +66,11 @@ pub fn seed() -> u64 {
     setting("WITGATE_FUZZ_SEED").unwrap_or(1)
 }
 
+/// How long the environment asks each target to go on.
+pub fn length() -> Option<Duration> {
+    setting("WITGATE_FUZZ_SECONDS").map(Duration::from_secs)
+}
+
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().unwrap_or_else(|_| panic!("{name} must be a number")))
 }
@@ -79,10 +84,10 @@ fn explore<C: Case>(
     mut generate: impl FnMut(&mut Random) -> C,
     check: impl Fn(&C) -> Result<bool, Panic>,
 ) {
-    let (length, traces) = (setting("WITGATE_FUZZ_SECONDS"), env::var_os("WITGATE_FUZZ_TRACE").is_some());
+    let (length, traces) = (length(), env::var_os("WITGATE_FUZZ_TRACE").is_some());
     let (mut random, start) = (Random::new(seed()), Instant::now());
     let (mut tried, mut accepted, mut failures) = (0, 0, BTreeMap::new());
-    while tried < cases || length.is_some_and(|seconds| start.elapsed().as_secs() < seconds) {
+    while tried < cases || length.is_some_and(|length| start.elapsed() < length) {
         let case = generate(&mut random);
         if traces {
             say(format_args!("{}", case.show()));
