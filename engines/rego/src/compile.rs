@@ -3,6 +3,7 @@
 mod convention;
 pub(crate) mod ir;
 mod lower;
+pub(crate) mod results;
 mod safety;
 mod scope;
 mod signatures;
@@ -48,8 +49,17 @@ pub(crate) struct Compiled {
     /// The nodes to plan, each after those that it uses. The last one is the result.
     pub(crate) schedule: Vec<NodeId>,
     pub(crate) traits: Traits,
+    /// What is likely a mistake, and no reason to refuse the source.
+    pub(crate) warnings: Vec<Refusal>,
     /// Holds the constants.
     _heap: Heap,
+}
+
+impl Compiled {
+    /// Whether its result depends on `witgate.get` or `witgate.list`.
+    pub(crate) fn looks_up(&self) -> bool {
+        self.schedule.iter().any(|&id| self.tree.nodes[id].looks_up)
+    }
 }
 
 /// Compiles a policy. Its result is the entry module's `violation`.
@@ -78,7 +88,14 @@ pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refus
             .refuse("missing required rule: the policy must define `violation`");
     }
     let result = [&packages[0][..], &[heap.string("violation")]].concat();
-    link(&modules, &packages, &convention, &result, heap)
+    let mut compiled = link(&modules, &packages, &convention, &result, heap)?;
+    let Compiled { tree, schedule, warnings, .. } = &mut compiled;
+    *warnings = results::check(tree, schedule, tree.descend(result).0)?;
+    if dialect == Dialect::Inline && !warnings.is_empty() {
+        return Err(warnings.remove(0));
+    }
+    warnings.extend(results::unused_rules(tree, schedule));
+    Ok(compiled)
 }
 
 /// Compiles plain Rego. Its result is the document at `path` below `data`.
@@ -144,9 +161,12 @@ fn link(
                 out: Vec::new(),
                 with: Vec::new(),
                 has_template: false,
+                looks_up: false,
             };
             let branches = rule.branches.iter().map(|branch| lowering.branch(rule, &keys, branch));
-            let (branches, uses) = (branches.collect::<Result<Vec<_>, _>>()?, lowering.uses);
+            let branches = branches.collect::<Result<Vec<_>, _>>()?;
+            let Lowering { uses, looks_up, .. } = lowering;
+            tree.nodes[id].looks_up |= looks_up;
             define(&mut tree.nodes[id], rule, branches, uses)?;
         }
     }
@@ -156,7 +176,7 @@ fn link(
     let (mut schedule, needed) = tree.schedule(tree.nodes.len() - 1)?;
     types::check(&tree, &schedule)?;
     schedule.truncate(needed);
-    Ok(Compiled { tree, schedule, traits, _heap: heap })
+    Ok(Compiled { tree, schedule, traits, warnings: Vec::new(), _heap: heap })
 }
 
 /// Adds a rule's node. Returns it with the keys of the rule's name that are left to compute.

@@ -6,9 +6,9 @@ use std::{
 };
 
 use crate::{
-    Answer, Diagnostic, Dialect, File, Query,
+    Analysis, Answer, Diagnostic, Dialect, File, Query,
     builtins::Context,
-    compile::{self, Compiled},
+    compile::{self, Compiled, results::EXPECTED},
     inventory::Inventory,
     machine::{self, Documents, Workspace},
     plan::{self, Plan},
@@ -67,6 +67,12 @@ pub enum Error {
     Evaluation(String),
     #[error("a violation's msg must be a string, got {0}")]
     Message(&'static str),
+    #[error("{EXPECTED}, but it is of type {0}")]
+    NotASet(&'static str),
+    #[error("{EXPECTED}, but it holds a value of type {0}")]
+    NotAResult(&'static str),
+    #[error("{EXPECTED}, but it holds an object without the key `msg`")]
+    NoMessage,
     #[error("{}:{}:{}: {}", .0.file, .0.line, .0.column, .0.message)]
     Refused(#[from] Diagnostic),
 }
@@ -154,10 +160,15 @@ impl Engine {
         }
     }
 
-    /// The apiVersion and kind of each part of the inventory that a program mentions. Either may be empty, for any.
-    pub fn inventory_kinds(&self, id: u32) -> Vec<(String, String)> {
-        let program = self.programs.get(id as usize).and_then(Option::as_ref);
-        program.iter().flat_map(|program| &program.source.compiled.traits.inventory_kinds).cloned().collect()
+    pub fn analyze(&self, id: u32) -> Analysis {
+        let Some(Some(program)) = self.programs.get(id as usize) else { return Analysis::default() };
+        let Source { files, compiled, .. } = &*program.source;
+        let warnings = compiled.warnings.iter().map(|warning| warning.place.diagnose(files, warning.message.clone()));
+        Analysis {
+            inventory_kinds: compiled.traits.inventory_kinds.iter().cloned().collect(),
+            looks_up: compiled.looks_up(),
+            warnings: warnings.collect(),
+        }
     }
 
     /// Sets `input.review` for the reviews that follow.
@@ -237,15 +248,26 @@ fn check_faults(context: &mut Context, files: &[File]) -> Result<(), Error> {
     }
 }
 
-/// Gatekeeper asks for `violation[result]`, so the results of an object are its keys.
+/// Gatekeeper asks for `violation[result]`, so the results of an object are its keys. It drops a result of another
+/// shape, and so admits what the policy meant to refuse. Here that is an error.
 fn violations(results: Value) -> Result<Vec<Violation>, Error> {
-    let mut found = Vec::new();
+    let says_none = results.is_false() || results == Value::NULL || results.as_array() == Some(&[]);
+    if !says_none && results.as_set().is_none() && results.as_object().is_none() {
+        return Err(Error::NotASet(results.type_name()));
+    }
+    let (mut found, mut fault) = (Vec::new(), None);
     results.any_entry(|result, holds| {
-        found.extend(
-            result.field("msg").filter(|_| !holds.is_false()).map(|message| (message, result.field("details"))),
-        );
-        false
+        match result.field("msg") {
+            _ if holds.is_false() && results.as_object().is_some() => {}
+            Some(message) => found.push((message, result.field("details"))),
+            None if result.as_object().is_some() => fault = Some(Error::NoMessage),
+            None => fault = Some(Error::NotAResult(result.type_name())),
+        }
+        fault.is_some()
     });
+    if let Some(fault) = fault {
+        return Err(fault);
+    }
     let read = |(message, details): (Value, Option<Value>)| {
         let message = message.as_str().ok_or(Error::Message(message.type_name()))?.to_owned();
         Ok(Violation { message, details: details.map_or_else(|| "{}".to_owned(), to_json) })

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use witgate_engine_kit::{
-    self as kit, Answer, Diagnostic, RenderStep, ReviewStep, Source, Verdict,
+    self as kit, Analysis, Answer, Diagnostic, RenderStep, ReviewStep, Source, Verdict,
     bindings::{self, Guest, Program},
 };
 
@@ -48,8 +48,8 @@ impl Guest for Component {
         (Err("Rego is for policies, and cannot render a template".to_owned()), String::new())
     }
 
-    fn inventory_kinds(program: u32) -> Vec<(String, String)> {
-        ENGINE.with_borrow(|engine| engine.inventory_kinds(program))
+    fn analyze(program: u32) -> Analysis {
+        ENGINE.with_borrow(|engine| engine.analyze(program))
     }
 
     fn update_inventory(path: Vec<String>, object: Option<String>) -> Result<(), String> {

@@ -12,7 +12,7 @@ pub mod regex;
 use std::collections::BTreeMap;
 
 pub use bindings::witgate::{
-    engine::types::{Diagnostic, File, Source},
+    engine::types::{Analysis, Diagnostic, File, Source},
     guest::types::{Answer, Query, RenderStep, ReviewStep, Verdict, Violation},
 };
 pub use lookups::Lookups;
@@ -36,6 +36,11 @@ pub trait Language: Default {
     type Input;
 
     fn load(&self, source: Source, parameters: &str) -> Result<Self::Program, Diagnostic>;
+
+    /// Likely mistakes in a program that loaded.
+    fn warnings(&self, _program: &Self::Program) -> Vec<Diagnostic> {
+        Vec::new()
+    }
 
     fn input(&self, json: &str) -> Result<Self::Input, String>;
 
@@ -76,6 +81,12 @@ impl<L: Language> Engine<L> {
         self.programs.remove(&id);
     }
 
+    /// A [`Language`] has no inventory, and is given no lookups when it judges a request.
+    pub fn analyze(&self, id: u32) -> Analysis {
+        let warnings = self.programs.get(&id).map(|program| self.language.warnings(program));
+        Analysis { warnings: warnings.unwrap_or_default(), ..Analysis::default() }
+    }
+
     pub fn set_input(&mut self, json: &str) -> Result<(), String> {
         // After a failure, the previous input must not be judged in this one's place.
         self.input = None;
@@ -105,6 +116,12 @@ impl<L: Language> Engine<L> {
 /// Drops the byte-order mark and the carriage returns with which an editor may have saved a source.
 pub fn tidy(text: &mut String) {
     *text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+}
+
+impl Default for Analysis {
+    fn default() -> Self {
+        Self { inventory_kinds: Vec::new(), looks_up: false, warnings: Vec::new() }
+    }
 }
 
 impl Diagnostic {
@@ -170,8 +187,8 @@ macro_rules! export_engine {
                     (ENGINE.with_borrow(|engine| engine.render(program, answers)), String::new())
                 }
 
-                fn inventory_kinds(_: u32) -> Vec<(String, String)> {
-                    Vec::new()
+                fn analyze(program: u32) -> Analysis {
+                    ENGINE.with_borrow(|engine| engine.analyze(program))
                 }
 
                 fn update_inventory(_: Vec<String>, _: Option<String>) -> Result<(), String> {

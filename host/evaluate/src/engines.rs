@@ -12,7 +12,9 @@ use std::{
 use parking_lot::Mutex;
 use witgate_api::model::{Language, Owner};
 use witgate_limits::Limit;
-use witgate_sandbox::{Call, CallError, Diagnostic, Engine, EngineImage, EngineInstance, Program, Sandbox, Source};
+use witgate_sandbox::{
+    Analysis, Call, CallError, Diagnostic, Engine, EngineImage, EngineInstance, Program, Sandbox, Source,
+};
 
 use crate::{
     Failure, Gap, Inventory,
@@ -123,19 +125,18 @@ fn largest_beyond(room: usize, sizes: impl Iterator<Item = usize> + Clone) -> Op
 }
 
 impl Session<'_> {
-    /// Has the engine compile `source`, which then stays loaded for the guest that takes `token`. Gives the kinds
-    /// that it reads in the inventory.
+    /// Has the engine compile `source`, which then stays loaded for the guest that takes `token`.
     pub(crate) fn check(
         &mut self,
         language: Language,
         source: &Source,
         parameters: &str,
         token: &Token,
-    ) -> Result<Result<Vec<(String, String)>, Diagnostic>, Failure> {
+    ) -> Result<Result<Analysis, Diagnostic>, Failure> {
         let mut call = self.upkeep_call();
         self.with_instance(language, false, |warm| match warm.load(&mut call, source, parameters, token)? {
-            Ok(Program { id, reads_inventory: true }) => warm.instance.inventory_kinds(&mut call, id).map(Ok),
-            other => Ok(other.map(|_| Vec::new())),
+            Ok(program) => warm.instance.analyze(&mut call, program.id).map(Ok),
+            Err(refusal) => Ok(Err(refusal)),
         })
     }
 

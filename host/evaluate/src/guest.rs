@@ -9,7 +9,7 @@ use std::{
 use witgate_api::model::{Language, Principal};
 use witgate_sandbox::{Component, Description, Source};
 
-use crate::usage::Meter;
+use crate::{LoadedPolicy, usage::Meter};
 
 /// Code with its parameters and its rights: what policies and templates have in common.
 pub(crate) struct Guest {
@@ -41,6 +41,8 @@ pub(crate) struct Checked {
     pub(crate) digest: String,
     /// The apiVersions and kinds that it reads in `data.inventory`. A part that is computed is empty.
     pub(crate) inventory_kinds: Vec<(String, String)>,
+    pub(crate) looks_up: bool,
+    pub(crate) warnings: Vec<String>,
 }
 
 impl Checked {
@@ -88,6 +90,21 @@ impl Guest {
 
     pub(crate) fn mark_slow(&self) {
         self.ran_out_of_time.store(true, Ordering::Relaxed);
+    }
+}
+
+impl LoadedPolicy {
+    /// Whether it may look up the cluster's objects. A compiled module says so in its description.
+    pub fn looks_up(&self) -> bool {
+        match self.guest.checked() {
+            Some(checked) => checked.looks_up,
+            None => self.guest.description().is_some_and(|description| !description.reads.is_empty()),
+        }
+    }
+
+    /// Likely mistakes in its source. Each is one line that starts with its place.
+    pub fn warnings(&self) -> &[String] {
+        self.guest.checked().map_or(&[], |checked| &checked.warnings)
     }
 }
 

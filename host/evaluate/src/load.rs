@@ -17,7 +17,7 @@ use witgate_api::{
     schema,
 };
 use witgate_limits::Limit;
-use witgate_sandbox::{Component, Effort, File, Source, World};
+use witgate_sandbox::{Analysis, Component, Diagnostic, Effort, File, Source, World};
 use witgate_semantics::names::quoted;
 
 use crate::{
@@ -80,6 +80,8 @@ fn show_source(file: &str, line: u32, column: u32, message: &str, text: &str) ->
 
 /// A longer line is not worth showing.
 const LONGEST_LINE: usize = 400;
+/// Warnings reach statuses and HTTP headers, which a source must not be able to fill.
+const MOST_WARNINGS: usize = 8;
 
 /// What several guests have in common, for as long as one of them lives.
 #[derive(Default)]
@@ -226,11 +228,13 @@ impl Evaluator {
             let ((owner, digest), language) = (&key, program.language);
             let loaded =
                 parts.engines.session(owner, Instant::now()).check(language, &source, &parameters, &first_token);
-            let inventory_kinds = loaded?.map_err(|diagnostic| refusal(&program, diagnostic))?;
+            let Analysis { inventory_kinds, looks_up, warnings } =
+                loaded?.map_err(|diagnostic| refusal(&program, diagnostic))?;
             if !inventory_kinds.is_empty() && *owner != Owner::Cluster {
                 return Err(LoadError::TenantInventory);
             }
-            let checked = Checked { language, source, digest: digest.clone(), inventory_kinds };
+            let warnings = warnings.into_iter().take(MOST_WARNINGS).map(|found| warning(&program, found)).collect();
+            let checked = Checked { language, source, digest: digest.clone(), inventory_kinds, looks_up, warnings };
             Ok(parts.shared.sources.insert(key, checked))
         };
         let checked = self.0.scheduler.turn(Work::Background, owner).await?.run(check).await??;
@@ -261,8 +265,11 @@ fn digest_of(program: &Program) -> String {
     format!("sha256:{:x}", hasher.finalize())
 }
 
-fn refusal(program: &Program, diagnostic: witgate_sandbox::Diagnostic) -> LoadError {
-    let witgate_sandbox::Diagnostic { message, file, line, column } = diagnostic;
+fn warning(program: &Program, Diagnostic { message, file, line, column }: Diagnostic) -> String {
+    show_source(&program.part(&file).0, line, column, &message[..message.floor_char_boundary(LONGEST_LINE)], "")
+}
+
+fn refusal(program: &Program, Diagnostic { message, file, line, column }: Diagnostic) -> LoadError {
     let (file, source) = program.part(&file);
     let text = source.as_ref().and_then(|source| source.lines().nth((line as usize).checked_sub(1)?));
     let text = text.filter(|text| text.len() <= LONGEST_LINE).unwrap_or_default().to_owned();

@@ -2,7 +2,7 @@
 
 pub(crate) use generated::witgate::engine::types::Moment;
 pub use generated::witgate::{
-    engine::types::{Diagnostic, File, Program, Source},
+    engine::types::{Analysis, Diagnostic, File, Program, Source},
     guest::types::{Answer, Description, GroupKind, Query, RenderStep, ReviewStep, Verdict, Violation},
 };
 

@@ -9,7 +9,7 @@ use wasmtime::{
 use witgate_limits::Limit;
 
 use crate::{
-    Answer, Call, CallError, Diagnostic, LoadError, Program, RenderStep, ReviewStep, Source,
+    Analysis, Answer, Call, CallError, Diagnostic, LoadError, Program, RenderStep, ReviewStep, Source,
     bindings::Moment,
     digest,
     runtime::{Allocator, Runtime},
@@ -67,7 +67,6 @@ impl Engine {
     }
 }
 
-type ListKinds = TypedFunc<(u32,), (Vec<(String, String)>,)>;
 type Evaluate<'a, Step> = TypedFunc<(u32, &'a [Answer]), ((Result<Step, String>, String),)>;
 type Outcome = (Result<(), String>,);
 
@@ -79,8 +78,7 @@ struct Exports {
     review: Evaluate<'static, ReviewStep>,
     render: Evaluate<'static, RenderStep>,
     update_inventory: TypedFunc<(&'static [String], Option<&'static str>), Outcome>,
-    /// An engine with no inventory may leave it out.
-    inventory_kinds: Option<ListKinds>,
+    analyze: TypedFunc<(u32,), (Analysis,)>,
 }
 
 impl Exports {
@@ -93,10 +91,7 @@ impl Exports {
             review: instance.get_typed_func(&mut *store, "review")?,
             render: instance.get_typed_func(&mut *store, "render")?,
             update_inventory: instance.get_typed_func(&mut *store, "update-inventory")?,
-            inventory_kinds: instance
-                .get_func(&mut *store, "inventory-kinds")
-                .map(|own| own.typed(&*store))
-                .transpose()?,
+            analyze: instance.get_typed_func(&mut *store, "analyze")?,
         })
     }
 }
@@ -152,12 +147,8 @@ impl EngineInstance {
         updated.map_err(CallError::Failed)
     }
 
-    /// The apiVersions and kinds below `data.inventory` that a program which reads it refers to. An empty part stands
-    /// for any, and the list is never empty.
-    pub fn inventory_kinds(&mut self, call: &mut Call, program: u32) -> Result<Vec<(String, String)>, CallError> {
-        let ask = |export: TypedFunc<_, _>| self.store.enter(call, |store| export.call(store, (program,)));
-        let (kinds,): (Vec<_>,) = self.exports.inventory_kinds.map(ask).transpose()?.unwrap_or_default();
-        Ok(if kinds.is_empty() { vec![Default::default()] } else { kinds })
+    pub fn analyze(&mut self, call: &mut Call, program: u32) -> Result<Analysis, CallError> {
+        self.store.enter(call, |store| Ok(self.exports.analyze.call(store, (program,))?.0))
     }
 
     /// The size of its memories and tables in bytes, which never shrinks.

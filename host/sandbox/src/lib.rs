@@ -31,8 +31,8 @@ use witgate_limits::Limits;
 use crate::runtime::Runtime;
 pub use crate::{
     bindings::{
-        Answer, Description, Diagnostic, File, GroupKind, Program, Query, RenderStep, ReviewStep, Source, Verdict,
-        Violation,
+        Analysis, Answer, Description, Diagnostic, File, GroupKind, Program, Query, RenderStep, ReviewStep, Source,
+        Verdict, Violation,
     },
     call::Call,
     codegen::precompile_engine,

@@ -18,6 +18,10 @@ pub(super) const BUILTINS: &[Builtin] = &[
     }),
 ];
 
+pub(crate) fn reads_cluster(builtin: &str) -> bool {
+    matches!(builtin, "witgate.get" | "witgate.list")
+}
+
 #[derive(Default)]
 pub(crate) struct Lookups {
     /// Each answer is an array.

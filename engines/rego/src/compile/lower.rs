@@ -36,6 +36,7 @@ pub(super) struct Lowering<'a> {
     pub(super) with: Vec<With>,
     /// Whether the rule has a template string so far, around which OPA moves statements.
     pub(super) has_template: bool,
+    pub(super) looks_up: bool,
 }
 
 impl Lowering<'_> {

@@ -193,6 +193,7 @@ impl Lowering<'_> {
         if self.module.version == Version::V1 && builtins::is_deprecated(&name) {
             return place.refuse(format!("the builtin {name} is deprecated, and Rego v1 does not have it"));
         }
+        self.looks_up |= builtins::lookups::reads_cluster(&name);
         Ok(builtins::find(&name).map(Callee::Builtin))
     }
 

@@ -30,12 +30,15 @@ pub(crate) struct Node {
     pub(crate) default: Option<Branch>,
     /// The nodes that its rules mention.
     pub(crate) uses: Vec<NodeId>,
+    /// Whether one of its rules calls a builtin that reads the cluster.
+    pub(crate) looks_up: bool,
     pub(crate) place: Place,
 }
 
 impl Node {
     pub(super) fn new(path: Vec<Value>, kind: Kind, place: Place) -> Self {
-        Self { path, kind, children: BTreeMap::new(), rules: Vec::new(), default: None, uses: Vec::new(), place }
+        let (children, rules, uses) = Default::default();
+        Self { path, kind, children, rules, default: None, uses, looks_up: false, place }
     }
 
     pub(crate) fn name(&self) -> String {

@@ -3,7 +3,7 @@
 //! `WITGATE_REGO_ROUNDS` multiplies the number of cases, and `WITGATE_REGO_SEED` picks other ones.
 
 pub(crate) mod arguments;
-mod opa;
+pub(crate) mod opa;
 pub(crate) mod programs;
 
 use opa::{Opa, Outcome};

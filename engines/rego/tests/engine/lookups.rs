@@ -75,7 +75,7 @@ fn a_malformed_query_is_an_error() {
         (r#"witgate.list({"name": "x"})"#, r#"witgate.list: unknown key "name"; the keys are"#),
         (r#"external_data({"provider": "p", "keys": [1]})"#, r#"external_data: "keys" must be an array of strings"#),
     ] {
-        let (mut engine, id) = engine_with(&format!("violation[1] {{ not {call} }}"), "{}", "{}");
+        let (mut engine, id) = engine_with(&format!("violation[input.review] {{ not {call} }}"), "{}", "{}");
         let error = engine.review(id, Vec::new()).0.unwrap_err().to_string();
         assert!(error.starts_with(want), "{error}");
     }

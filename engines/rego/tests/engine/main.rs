@@ -8,6 +8,7 @@ mod lookups;
 mod memory;
 mod policies;
 mod refusals;
+mod results;
 
 use witgate_rego::{Dialect, Engine, Error, File, Moment, Step};
 

@@ -38,7 +38,7 @@ fn numbers_of_the_review_pass_through_a_float_and_parameters_do_not() {
 
 #[test]
 fn results_lose_other_keys_and_then_collapse() {
-    let rules = r#"violation[v] { v := [{"msg": "b", "x": 1}, {"msg": "b", "details": {}}, {"msg": "a", "details": {2, 1}}, {"no": 1}, 7][_] }"#;
+    let rules = r#"violation[v] { v := [{"msg": "b", "x": 1}, {"msg": "b", "details": {}}, {"msg": "a", "details": {2, 1}}][_] }"#;
     let (mut engine, id) = engine_with(rules, "{}", "{}");
     let violation = |message: &str, details: &str| Violation { message: message.into(), details: details.into() };
     assert_eq!(
@@ -66,7 +66,6 @@ fn an_error_fails_the_review_even_under_negation() {
         let error = failure(&format!("{conflict}violation[{{\"msg\": \"m\"}}] {{ {body} }}"));
         assert_eq!(error, "m0:2: eval_conflict_error: functions must not produce multiple outputs for same inputs");
     }
-    assert_eq!(failure(r#"violation[{"msg": 1}]"#), "a violation's msg must be a string, got number");
     assert!(failure(&showing(r#"{1: x | x := input.review.xs[_]}"#)).ends_with("object keys must be unique"));
     assert!(failure(&showing(r#"regex.match(`\pL{900}`, "")"#)).contains("limit of 4 MiB"));
 }
@@ -113,7 +112,7 @@ fn a_program_says_which_kinds_of_the_inventory_it_mentions() {
     ] {
         let mut engine = Engine::default();
         let program = engine.load(files([format!("package p\n{}", showing(expression))]), Dialect::V0, "{}").unwrap();
-        let kinds = engine.inventory_kinds(program.id);
+        let kinds = engine.analyze(program.id).inventory_kinds;
         assert_eq!(kinds.iter().map(|(version, kind)| (&**version, &**kind)).collect::<Vec<_>>(), want);
         assert_eq!(program.reads_inventory, !want.is_empty());
     }
@@ -124,7 +123,7 @@ fn print_goes_to_a_bounded_log() {
     let (mut engine, id) =
         engine_with(r#"violation[{"msg": "m"}] { print("a", input.review[_], input.none) }"#, "{}", "[1, 2]");
     assert_eq!(engine.review(id, Vec::new()).1, "a 1 <undefined>\na 2 <undefined>\n");
-    let (mut engine, id) = engine_with("violation[1] { print(numbers.range(1, 99999)[_]) }", "{}", "{}");
+    let (mut engine, id) = engine_with("violation[input.review] { print(numbers.range(1, 99999)[_]) }", "{}", "{}");
     assert_eq!(engine.review(id, Vec::new()).1.len(), 256 << 10);
 }
 

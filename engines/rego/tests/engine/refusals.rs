@@ -12,7 +12,7 @@ fn load(dialect: Dialect, texts: &[&str]) -> Result<(), Diagnostic> {
 
 /// `§` marks where the error must point.
 fn assert_refused(dialect: Dialect, rules: &str, cause: &str) {
-    let entry = if dialect == Dialect::V1 { "violation contains 1" } else { "violation[1] { true }" };
+    let entry = if dialect == Dialect::V1 { "violation contains input.r" } else { "violation[input.r] { true }" };
     let marked = format!("package p\n{rules}\n{entry}");
     let before = marked.split('§').next().unwrap_or_default();
     let place = (before.split('\n').count(), before.rsplit('\n').next().unwrap_or_default().chars().count() + 1);
@@ -74,13 +74,13 @@ fn v1_refuses_what_only_v0_has() {
 fn a_template_may_import_and_read_only_what_gatekeeper_allows() {
     for import in ["input.review", "data.inventory", "rego.v1"] {
         assert_refused(Dialect::V1, &format!("import §{import}"), "bad import");
-        load(Dialect::Inline, &[&format!("package p\nimport {import}\nviolation contains 1")]).unwrap();
+        load(Dialect::Inline, &[&format!("package p\nimport {import}\nviolation contains input.r")]).unwrap();
     }
     for reference in ["data", "data.other", "data[_]"] {
         assert_refused(Dialect::V0, &format!("r {{ §{reference} }}"), "disallowed ref");
         assert_refused(Dialect::Inline, &format!("r {{ §{reference} }}"), "disallowed ref");
     }
-    let entry = "package p\nimport data.lib.a\nviolation[1] { a.f(data.inventory) }";
+    let entry = "package p\nimport data.lib.a\nviolation[input.r] { a.f(data.inventory) }";
     load(Dialect::V0, &[entry, "package lib.a\nf(x) { x }"]).unwrap();
     let error = load(Dialect::V0, &[entry, "\npackage a\nf(x) { x }"]).unwrap_err();
     assert_eq!((&*error.file, error.line, error.column), ("m1", 2, 9));
@@ -90,7 +90,7 @@ fn a_template_may_import_and_read_only_what_gatekeeper_allows() {
 
 #[test]
 fn nesting_and_chains_of_rules_are_limited() {
-    let policy = |value: String| load(Dialect::V0, &[&format!("package p\nviolation[1]\nr = {value}")]);
+    let policy = |value: String| load(Dialect::V0, &[&format!("package p\nviolation[input.r]\nr = {value}")]);
     policy("[".repeat(25) + &"]".repeat(25)).unwrap();
     for deep in [
         "[".repeat(100_000),
@@ -117,7 +117,7 @@ fn every_builtin_of_opa_loads_with_its_arity_or_is_refused_and_listed_in_the_man
             continue;
         }
         let arguments = vec!["input.a"; builtin["decl"]["args"].as_array().map_or(0, Vec::len)].join(", ");
-        if let Err(error) = load(Dialect::V0, &[&format!("package p\nviolation[1] {{ {name}({arguments}) }}")]) {
+        if let Err(error) = load(Dialect::V0, &[&format!("package p\nviolation[input.r] {{ {name}({arguments}) }}")]) {
             assert_eq!(error.message, format!("the builtin {name} is not supported"));
             let mut families = name.match_indices('.').map(|(at, _)| format!("`{}.*`", &name[..at]));
             assert!(manual.contains(&format!("`{name}`")) || families.any(|family| manual.contains(&family)), "{name}");

@@ -11,14 +11,14 @@ use serde_json::Value;
 use witgate_rego::Dialect;
 
 #[derive(Debug)]
-pub(super) enum Outcome {
+pub(crate) enum Outcome {
     Value(Option<Value>),
     Refused(String),
     Failed(String),
 }
 
 impl Outcome {
-    pub(super) fn agrees_with(&self, other: &Self) -> bool {
+    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Value(a), Self::Value(b)) => a == b,
             (Self::Failed(a), Self::Failed(b)) => {
@@ -30,13 +30,13 @@ impl Outcome {
     }
 }
 
-pub(super) struct Opa {
+pub(crate) struct Opa {
     process: Child,
     address: SocketAddr,
 }
 
 impl Opa {
-    pub(super) fn start(dialect: Dialect) -> Self {
+    pub(crate) fn start(dialect: Dialect) -> Self {
         let address = TcpListener::bind("127.0.0.1:0").and_then(|probe| probe.local_addr()).expect("a free port");
         let process = Command::new("opa")
             .args(["run", "--server", "--skip-version-check", "--log-level=error", &format!("--addr={address}")])
@@ -64,12 +64,16 @@ impl Opa {
         if answer.starts_with("HTTP/1.0 200") { Ok(body.to_owned()) } else { Err(body.replace(['"', ' ', '\n'], "")) }
     }
 
-    /// Replaces the one module. Returns why it was refused, which is empty if OPA dropped the connection.
-    pub(super) fn load(&self, module: &str) -> Option<String> {
-        self.request("PUT /v1/policies/p", module).err()
+    /// Replaces the module under test. Returns why it was refused, which is empty if OPA dropped the connection.
+    pub(crate) fn load(&self, module: &str) -> Option<String> {
+        self.load_as("p", module)
     }
 
-    pub(super) fn evaluate(&self, input: &str) -> Outcome {
+    pub(crate) fn load_as(&self, name: &str, module: &str) -> Option<String> {
+        self.request(&format!("PUT /v1/policies/{name}"), module).err()
+    }
+
+    pub(crate) fn evaluate(&self, input: &str) -> Outcome {
         match self.request("POST /v1/data/p/out", &format!("{{\"input\": {input}}}")) {
             Ok(body) => Outcome::Value(serde_json::from_str::<Value>(&body).expect("JSON").get("result").cloned()),
             Err(why) => Outcome::Failed(why),

@@ -1,0 +1,306 @@
+//! Finds a `violation` that cannot give `{"msg": string}`, and rules that look as if they were in force and are not.
+//!
+//! It works out what each rule and variable may hold, and assumes anything where it cannot tell. What it misses fails
+//! on the request.
+
+use std::ops::BitOr;
+
+use super::{
+    ir::{Branch, Callee, Collection, NodeId, Root, Statement, Term, Test},
+    signatures,
+    tree::{Kind, Node, Tree},
+};
+use crate::{
+    error::{Place, Refusal},
+    value::{Value, View},
+};
+
+pub(crate) const EXPECTED: &str = r#"`violation` must be a set of objects such as {"msg": "text"}"#;
+
+/// What a value may be, a bit for each possibility.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Sorts(u16);
+
+impl Sorts {
+    const NONE: Self = Self(0);
+    const NULL: Self = Self(1);
+    const BOOLEAN: Self = Self(1 << 1);
+    const NUMBER: Self = Self(1 << 2);
+    const STRING: Self = Self(1 << 3);
+    const ARRAY: Self = Self(1 << 4);
+    const SET: Self = Self(1 << 5);
+    const RESULT: Self = Self(1 << 6);
+    const WITHOUT_MSG: Self = Self(1 << 7);
+    const WITH_OTHER_MSG: Self = Self(1 << 8);
+    const OBJECT: Self = Self(0b111 << 6);
+    const ANY: Self = Self(0x1ff);
+
+    /// With the letters of [`signatures`].
+    const NAMED: [(Self, char, &str); 9] = [
+        (Self::NULL, 'z', "null"),
+        (Self::BOOLEAN, 'b', "a boolean"),
+        (Self::NUMBER, 'n', "a number"),
+        (Self::STRING, 's', "a string"),
+        (Self::ARRAY, 'a', "an array"),
+        (Self::SET, 'S', "a set"),
+        (Self::RESULT, 'o', "an object"),
+        (Self::WITHOUT_MSG, 'o', "an object without the key `msg`"),
+        (Self::WITH_OTHER_MSG, 'o', "an object whose `msg` is not a string"),
+    ];
+
+    fn lettered(letters: &str) -> Self {
+        let named = Self::NAMED.iter().filter(|(_, letter, _)| letters.contains([*letter, '*']));
+        named.fold(Self::NONE, |all, (sort, ..)| all | *sort)
+    }
+
+    fn meets(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    /// Whether there is a value, and it is none of these.
+    fn is_never(self, wanted: Self) -> bool {
+        self != Self::NONE && !self.meets(wanted)
+    }
+
+    fn name(self) -> &'static str {
+        Self::NAMED.iter().find(|(sort, ..)| self.meets(*sort)).map_or("", |(.., name)| name)
+    }
+}
+
+impl BitOr for Sorts {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// A value, and for a collection its keys and its items. A set's members are both.
+#[derive(Clone, Copy, Default)]
+struct Shape {
+    value: Sorts,
+    keys: Sorts,
+    items: Sorts,
+}
+
+impl Shape {
+    fn of(value: Sorts) -> Self {
+        let parts = if value.meets(Sorts::ARRAY | Sorts::SET | Sorts::OBJECT) { Sorts::ANY } else { Sorts::NONE };
+        Self { value, keys: parts, items: parts }
+    }
+
+    fn any() -> Self {
+        Self::of(Sorts::ANY)
+    }
+
+    fn array(items: Sorts) -> Self {
+        Self { value: Sorts::ARRAY, keys: if items == Sorts::NONE { items } else { Sorts::NUMBER }, items }
+    }
+
+    fn set(members: Sorts) -> Self {
+        Self { value: Sorts::SET, keys: members, items: members }
+    }
+
+    /// What is wrong with it as the value of `violation`, if nothing in it can be one of `tolerated`.
+    fn fault(self, tolerated: Sorts) -> Option<String> {
+        if self.value.is_never(Sorts::SET | Sorts::OBJECT) {
+            Some(format!("{EXPECTED}, but it is {}", self.value.name()))
+        } else if self.keys.is_never(tolerated) {
+            let part = if self.value.meets(Sorts::SET) { "it holds" } else { "it is an object whose key is" };
+            Some(format!("{EXPECTED}, but {part} {}", self.keys.name()))
+        } else {
+            None
+        }
+    }
+}
+
+impl BitOr for Shape {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self { value: self.value | other.value, keys: self.keys | other.keys, items: self.items | other.items }
+    }
+}
+
+/// Refuses a `violation` that OPA's type checker refuses under Gatekeeper's query: one that can only have the wrong
+/// shape. Returns the faults of single rules, which Gatekeeper loads. `order` has each node after those that it uses.
+pub(super) fn check(tree: &Tree, order: &[NodeId], violation: NodeId) -> Result<Vec<Refusal>, Refusal> {
+    let mut shapes = Shapes { nodes: vec![Shape::any(); tree.nodes.len()], variables: Vec::new() };
+    for &id in order {
+        shapes.nodes[id] = shapes.node(&tree.nodes[id]);
+    }
+    let node = &tree.nodes[violation];
+    if let Some(message) = shapes.nodes[violation].fault(Sorts::RESULT | Sorts::WITH_OTHER_MSG) {
+        return node.place.refuse(message);
+    }
+    let branches = node.rules.iter().flat_map(|rule| &rule.branches);
+    let fault = |branch: &Branch| {
+        let shape = shapes.branch(node.kind, branch);
+        // An `else` may say that there is none with `false`, `null` or an empty collection.
+        let may_say_none = shape.keys == Sorts::NONE && node.kind == Kind::Complete;
+        let message = shape.fault(Sorts::RESULT).filter(|_| !may_say_none)?;
+        Some(Refusal { place: branch.place, message })
+    };
+    Ok(branches.filter_map(fault).collect())
+}
+
+/// A warning for each rule that other tools would act on, and that `violation` does not use.
+pub(super) fn unused_rules(tree: &Tree, used: &[NodeId]) -> Vec<Refusal> {
+    let mut is_used = vec![false; tree.nodes.len()];
+    used.iter().for_each(|&id| is_used[id] = true);
+    let is_rule = |node: &Node| !matches!(node.kind, Kind::Package | Kind::Function(_));
+    let unused = tree.nodes.iter().zip(is_used).filter(|(node, is_used)| !is_used && is_rule(node));
+    let warn = |(node, _): (&Node, bool)| -> Option<(Place, String)> {
+        let name = node.path.last()?.as_str()?;
+        let advice = match name.split_once('_').map_or(name, |(first, _)| first) {
+            _ if name == "patch" => "Rego cannot change an object, so use a Gatekeeper mutator or a module",
+            _ if name == "violation" => "only the first file's `violation` is evaluated, so use this one there",
+            "deny" | "violation" | "violations" | "warn" => "only `violation` is evaluated, so add its results to that",
+            _ if name == "allow" => "only `violation` is evaluated, so test it there with `not allow`",
+            _ => return None,
+        };
+        Some((node.place, format!("the rule `{name}` has no effect: {advice}")))
+    };
+    unused.filter_map(warn).map(|(place, message)| Refusal { place, message }).collect()
+}
+
+struct Shapes {
+    /// Of each rule's value, and each function's result.
+    nodes: Vec<Shape>,
+    variables: Vec<Option<Shape>>,
+}
+
+impl Shapes {
+    fn node(&mut self, node: &Node) -> Shape {
+        let branches = node.rules.iter().flat_map(|rule| &rule.branches).chain(&node.default);
+        let of_rules = branches.fold(Shape::default(), |all, branch| all | self.branch(node.kind, branch));
+        let names = node.children.keys().fold(Sorts::NONE, |all, &name| all | constant(name).value);
+        let of_children = Shape { keys: names, ..Shape::of(Sorts::OBJECT) };
+        if node.children.is_empty() && node.kind != Kind::Package { of_rules } else { of_rules | of_children }
+    }
+
+    /// What one branch adds to the value of its rule.
+    fn branch(&mut self, kind: Kind, branch: &Branch) -> Shape {
+        self.variables = vec![None; branch.variables];
+        self.body(&branch.body);
+        let [first, last] = [branch.head.first(), branch.head.last()].map(|term| term.map(|term| self.of(term)));
+        match (kind, first, last) {
+            (Kind::Set, _, Some(member)) => Shape::set(member.value),
+            (Kind::Partial, Some(key), _) => Shape { keys: key.value, ..Shape::of(Sorts::OBJECT) },
+            (_, _, value) => value.unwrap_or_else(Shape::any),
+        }
+    }
+
+    fn body(&mut self, body: &[Statement]) {
+        // `with` may replace any rule or function.
+        for statement in body.iter().filter(|statement| !statement.negated && statement.with.is_empty()) {
+            let mut terms = Vec::new();
+            statement.walk(&mut |term| terms.push(term));
+            for term in terms {
+                if let Term::Ref(root, keys) = term
+                    && let Some(key) = keys.first()
+                {
+                    self.bind(key, Shape::of(self.of_root(*root).keys));
+                }
+            }
+            match &statement.test {
+                Test::Unify([variable @ Term::Var(_), value] | [value, variable @ Term::Var(_)]) => {
+                    let shape = self.of(value);
+                    self.bind(variable, shape);
+                }
+                Test::Call { callee: Callee::Function(id), output: Some(output), .. } => {
+                    self.bind(output, self.nodes[*id]);
+                }
+                Test::Call { callee: Callee::Builtin(builtin), output: Some(output), .. } => {
+                    let result = signatures::of(builtin.name).last().map_or(Sorts::ANY, Sorts::lettered);
+                    self.bind(output, Shape::of(result));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn bind(&mut self, term: &Term, shape: Shape) {
+        if let Term::Var(var) = term {
+            self.variables[*var].get_or_insert(shape);
+        }
+    }
+
+    fn of_root(&self, root: Root) -> Shape {
+        match root {
+            Root::Var(var) => self.variables[var].unwrap_or_else(Shape::any),
+            Root::Node(id) => self.nodes[id],
+            Root::Input | Root::Data => Shape::any(),
+        }
+    }
+
+    fn of(&mut self, term: &Term) -> Shape {
+        match term {
+            Term::Const(value) => constant(*value),
+            Term::Var(var) => self.of_root(Root::Var(*var)),
+            Term::Ref(root, keys) => match keys.len() {
+                0 => self.of_root(*root),
+                1 => Shape::of(self.of_root(*root).items),
+                _ => Shape::any(),
+            },
+            Term::Array(items) => Shape::array(self.sorts(items).into_iter().fold(Sorts::NONE, Sorts::bitor)),
+            Term::Set(members) => Shape::set(self.sorts(members).into_iter().fold(Sorts::NONE, Sorts::bitor)),
+            Term::Object(parts) => {
+                let names =
+                    parts.iter().step_by(2).map(|key| if let Term::Const(key) = key { Some(*key) } else { None });
+                object(names.zip(self.sorts(parts).as_chunks().0.iter().copied()))
+            }
+            Term::Comprehension(inner) => {
+                // What its body says of an outer variable holds only inside it.
+                let outer = self.variables.clone();
+                self.body(&inner.body);
+                let first = self.sorts(&inner.head).first().copied().unwrap_or(Sorts::ANY);
+                self.variables = outer;
+                match inner.collection {
+                    Collection::Array => Shape::array(first),
+                    Collection::Set => Shape::set(first),
+                    Collection::Object => Shape { keys: first, ..Shape::of(Sorts::OBJECT) },
+                }
+            }
+        }
+    }
+
+    fn sorts(&mut self, terms: &[Term]) -> Vec<Sorts> {
+        terms.iter().map(|term| self.of(term).value).collect()
+    }
+}
+
+fn constant(value: Value) -> Shape {
+    let all = |values: &[Value]| values.iter().fold(Sorts::NONE, |all, &value| all | constant(value).value);
+    match value.view() {
+        View::Null => Shape::of(Sorts::NULL),
+        View::Bool(_) => Shape::of(Sorts::BOOLEAN),
+        View::Integer(_) | View::Decimal(_) => Shape::of(Sorts::NUMBER),
+        View::String(_) => Shape::of(Sorts::STRING),
+        View::Array(items) => Shape::array(all(items)),
+        View::Set(members) => Shape::set(all(members)),
+        View::Object(entries) => {
+            object(entries.iter().map(|&[key, value]| (Some(key), [constant(key).value, constant(value).value])))
+        }
+    }
+}
+
+/// Each entry is its key if that is constant, and what its key and its value may be.
+fn object(entries: impl Iterator<Item = (Option<Value>, [Sorts; 2])>) -> Shape {
+    let mut shape = Shape::default();
+    for (name, [key, item]) in entries {
+        shape = shape | Shape { value: Sorts::NONE, keys: key, items: item };
+        if name.is_none_or(|name| name.as_str() == Some("msg")) {
+            shape.value =
+                shape.value | if item.is_never(Sorts::STRING) { Sorts::WITH_OTHER_MSG } else { Sorts::OBJECT };
+        }
+    }
+    match shape.value {
+        // OPA lets any key be read from an empty object.
+        Sorts::NONE if shape.keys == Sorts::NONE => {
+            Shape { value: Sorts::WITHOUT_MSG | Sorts::WITH_OTHER_MSG, ..shape }
+        }
+        Sorts::NONE => Shape { value: Sorts::WITHOUT_MSG, ..shape },
+        _ => shape,
+    }
+}
