@@ -2,12 +2,14 @@
 
 #![allow(clippy::unwrap_used, reason = "a test that cannot set itself up fails")]
 
+mod aggregated;
 mod availability;
 mod chart;
 mod gate;
 mod image;
 mod lifecycle;
 mod manual;
+mod outages;
 mod pipelines;
 mod rules;
 mod seeing;

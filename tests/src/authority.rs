@@ -1,6 +1,10 @@
 //! The certificate authority of one control plane.
 
+use std::sync::Arc;
+
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, CertifiedKey, DnType, IsCa, KeyPair};
+use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
+use tokio_rustls::TlsAcceptor;
 
 pub(crate) struct Authority(CertifiedIssuer<'static, KeyPair>);
 
@@ -18,6 +22,17 @@ impl Authority {
     /// For a server on 127.0.0.1.
     pub(crate) fn server(&self) -> CertifiedKey<KeyPair> {
         self.sign(&CertificateParams::new(["127.0.0.1".to_owned()]).expect("a valid address"))
+    }
+
+    /// Accepts connections as a server on 127.0.0.1.
+    pub(crate) fn acceptor(&self) -> TlsAcceptor {
+        let identity = self.server();
+        let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
+        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is the provider that kube uses")]
+        let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        let tls = tls.with_safe_default_protocol_versions().expect("ring supports them");
+        let tls = tls.with_no_client_auth().with_single_cert(vec![identity.cert.into()], key);
+        TlsAcceptor::from(Arc::new(tls.expect("a matching key")))
     }
 
     pub(crate) fn client(&self, user: &str, group: Option<&str>) -> CertifiedKey<KeyPair> {

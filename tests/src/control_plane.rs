@@ -28,7 +28,7 @@ pub(crate) struct ControlPlane {
     pub(crate) group: Group,
     pub(crate) authority: Authority,
     etcd_url: String,
-    port: u16,
+    pub(crate) port: u16,
     feature_gates: String,
     serial: AtomicUsize,
 }

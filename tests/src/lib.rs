@@ -9,6 +9,7 @@
 //!
 //! The binary under test is `$WITGATE_BIN`, or else the one that Cargo built for the `witgate` package's tests.
 
+mod aggregated;
 mod audit;
 mod authority;
 mod cluster;
@@ -22,12 +23,14 @@ mod pod;
 mod process;
 mod proxy;
 mod registry;
+mod relay;
 mod replica;
 mod server;
 mod stub;
 mod user;
 mod wait;
 
+pub use aggregated::{AggregatedApi, Behaviour};
 pub use audit::{Audit, AuditEntry};
 pub use cluster::{CONTROLLER_USER, NAMESPACE, Setup, TestCluster};
 pub use collector::Collector;
@@ -38,6 +41,7 @@ pub use mutator::Mutator;
 pub use pod::Container;
 pub use process::Usage;
 pub use registry::{Access, Registry};
+pub use relay::Relay;
 pub use replica::Replica;
 pub use server::JsonServer;
 pub use stub::{Heard, Reply, Stub};

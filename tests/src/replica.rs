@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::{
-    Container, NAMESPACE, Refusal, Usage,
+    Container, NAMESPACE, Refusal, Relay, Usage,
     control_plane::ControlPlane,
     process::{Process, read_log},
     user::text,
@@ -53,7 +53,19 @@ impl Replica {
 
     /// Starts it as the Deployment now says, with the token of the Deployment's ServiceAccount.
     pub async fn spawn(&self) {
+        self.spawn_for(self.plane.port).await;
+    }
+
+    /// As [`Self::spawn`], with its requests to the API server passing through `relay`.
+    pub async fn spawn_behind(&self, relay: &Relay) {
+        self.spawn_for(relay.port).await;
+    }
+
+    async fn spawn_for(&self, api_port: u16) {
         let (container, kubeconfig) = self.pod().await;
+        let direct = std::fs::read_to_string(&kubeconfig).expect("a readable kubeconfig");
+        let rerouted = direct.replace(&format!("127.0.0.1:{}", self.plane.port), &format!("127.0.0.1:{api_port}"));
+        std::fs::write(&kubeconfig, rerouted).expect("a writable kubeconfig");
         let container = container.rooted_at(&self.plane.group.path(&self.name));
         let mut command = Command::new(witgate_binary());
         command.args(container.arguments).env_clear().envs(container.environment).env("KUBECONFIG", kubeconfig);

@@ -7,7 +7,6 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::{Request, Response, body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
-use rustls::{ServerConfig, pki_types::PrivatePkcs8KeyDer};
 use serde_json::Value;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
@@ -27,13 +26,7 @@ impl JsonServer {
     /// `answer` gets each request's path and body.
     pub async fn start(answer: impl Fn(&str, &Value) -> Value + Send + Sync + 'static) -> Self {
         let authority = Authority::new();
-        let identity = authority.server();
-        let key = PrivatePkcs8KeyDer::from(identity.signing_key.serialize_der()).into();
-        #[expect(deprecated, reason = "ring lacks post-quantum key exchange, and is the provider that kube uses")]
-        let tls = ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
-        let tls = tls.with_safe_default_protocol_versions().expect("ring supports them");
-        let tls = tls.with_no_client_auth().with_single_cert(vec![identity.cert.into()], key);
-        let acceptor = TlsAcceptor::from(Arc::new(tls.expect("a matching key")));
+        let acceptor = authority.acceptor();
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let address = listener.local_addr().expect("a bound socket");
         let mut server = JoinSet::new();

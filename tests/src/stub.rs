@@ -1,4 +1,4 @@
-//! A plain HTTP server that says what a test tells it to.
+//! An HTTP server that says what a test tells it to.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -8,6 +8,7 @@ use hyper::{Request, Response, body::Incoming, server::conn::http1, service::ser
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use tokio::{net::TcpListener, task::JoinSet};
+use tokio_rustls::TlsAcceptor;
 
 /// A request that a [`Stub`] has had.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,6 +21,7 @@ pub struct Heard {
 
 pub enum Reply {
     Body(Vec<u8>),
+    Json(serde_json::Value),
     /// A body, and the address of the next page.
     Page(Vec<u8>, String),
     /// A status, with one header.
@@ -37,6 +39,13 @@ pub struct Stub {
 
 impl Stub {
     pub async fn start(reply: impl Fn(&Heard) -> Reply + Send + Sync + 'static) -> Self {
+        Self::listen(None, reply).await
+    }
+
+    pub(crate) async fn listen(
+        tls: Option<TlsAcceptor>,
+        reply: impl Fn(&Heard) -> Reply + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let (address, heard) = (listener.local_addr().expect("a bound socket"), Arc::<Mutex<Vec<_>>>::default());
         let log = heard.clone();
@@ -48,9 +57,17 @@ impl Stub {
         server.spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                let reply = reply.clone();
+                let (reply, tls) = (reply.clone(), tls.clone());
                 let service = service_fn(move |request| answer(reply.clone(), request));
-                connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+                connections.spawn(async move {
+                    let http = http1::Builder::new();
+                    match tls {
+                        Some(tls) => {
+                            http.serve_connection(TokioIo::new(tls.accept(stream).await.ok()?), service).await.ok()
+                        }
+                        None => http.serve_connection(TokioIo::new(stream), service).await.ok(),
+                    }
+                });
             }
         });
         Self { address, heard, _server: server }
@@ -59,6 +76,10 @@ impl Stub {
     /// With its port.
     pub fn host(&self) -> String {
         self.address.to_string()
+    }
+
+    pub(crate) fn port(&self) -> u16 {
+        self.address.port()
     }
 
     pub fn heard(&self) -> Vec<Heard> {
@@ -76,6 +97,9 @@ async fn answer(
     let authorization = head.headers.get("authorization").map(|value| text(value.as_bytes()));
     let response = match reply(Heard { path: head.uri.to_string(), authorization, body }) {
         Reply::Body(bytes) => Response::builder().body(bytes.into()),
+        Reply::Json(json) => {
+            Response::builder().header("content-type", "application/json").body(json.to_string().into())
+        }
         Reply::Page(bytes, next) => {
             Response::builder().header("link", format!("<{next}>; rel=\"next\"")).body(bytes.into())
         }

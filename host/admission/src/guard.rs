@@ -202,7 +202,7 @@ impl Guard<'_> {
             .await?;
         if principal.service_account.is_some() {
             self.warnings
-                .extend(setup.services.world.client_for(&principal).await.err().map(|error| error.to_string()));
+                .extend(setup.services.world.account_for(&principal).await.err().map(|error| error.to_string()));
         }
         Ok(())
     }

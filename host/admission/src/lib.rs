@@ -131,10 +131,6 @@ impl Admission {
     /// Runs for ever.
     pub async fn run(self, admitter: Admitter) {
         let Shared { setup, census, .. } = &*self.0;
-        tokio::join!(
-            policies::run(&self.0, admitter),
-            census.run(setup.services.cluster.client()),
-            decisions::announce(setup)
-        );
+        tokio::join!(policies::run(&self.0, admitter), census.run(&setup.services.cluster), decisions::announce(setup));
     }
 }

@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, stream};
-use kube::{Client, Resource, api::ApiResource, runtime::watcher::Config};
+use kube::{Resource, api::ApiResource};
 pub(crate) use revision::{Problem, Revision, Target};
 use slot::Slot;
 pub(crate) use slot::Stored;
@@ -24,7 +24,7 @@ use witgate_api::{
     model::{Id, Owner},
     resources::{ClusterWasmPolicy, PolicyStatus, PolicyWaiver, WasmPolicy},
 };
-use witgate_cluster::{Change, Key, identity, watch};
+use witgate_cluster::{Change, Cluster, Key, identity};
 use witgate_evaluate::PolicySet;
 use witgate_modules::ModuleKey;
 use witgate_webhook::Admitter;
@@ -38,7 +38,7 @@ use crate::{
 
 /// Changes within this time make one new set, since building it takes time in proportion to all policies.
 const BATCH: Duration = Duration::from_millis(20);
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_secs(1);
 /// Readiness waits for tenants only while another of them finishes this often.
 const STALL: Duration = Duration::from_secs(1);
 /// The clock may be set while waiting for a waiver's end.
@@ -85,7 +85,7 @@ pub(crate) async fn run(shared: &Arc<Shared>, admitter: Admitter) {
     let mut contribution = setup.contribution.clone();
     let mut modules = setup.services.modules.subscribe();
     setup.services.modules.synced().await;
-    let mut changes = pin!(changes(&setup.services.cluster.client()));
+    let mut changes = pin!(changes(&setup.services.cluster));
     let mut policies = Policies::new(shared, admitter);
     let (mut settle_at, mut retry_at) = (None, None);
     loop {
@@ -123,7 +123,7 @@ fn at(time: Option<Instant>) -> impl Future<Output = Option<()>> {
     futures::future::OptionFuture::from(time.map(sleep_until))
 }
 
-fn changes(client: &Client) -> impl Stream<Item = Seen> + use<> {
+fn changes(cluster: &Cluster) -> impl Stream<Item = Seen> + use<> {
     fn seen<K: Resource<DynamicType = ()>>(change: Change<K>, stored: impl FnOnce(K) -> Stored) -> Seen {
         Seen::Policy(ApiResource::erase::<K>(&()), change.map(stored))
     }
@@ -132,12 +132,11 @@ fn changes(client: &Client) -> impl Stream<Item = Seen> + use<> {
         spec: Ok(spec),
         status: status.unwrap_or_default(),
     };
-    let tenants = watch::<WasmPolicy>(client.clone(), Config::default().page_size(100));
-    let cluster = watch::<ClusterWasmPolicy>(client.clone(), Config::default().page_size(100));
+    let (tenants, clusters) = (cluster.watch::<WasmPolicy>(), cluster.watch::<ClusterWasmPolicy>());
     stream::select_all([
         tenants.map(move |change| seen(change, |own| stored(own.metadata, own.spec, own.status))).boxed(),
-        cluster.map(move |change| seen(change, |own| stored(own.metadata, own.spec.0, own.status))).boxed(),
-        watch(client.clone(), Config::default()).map(Seen::Waiver).boxed(),
+        clusters.map(move |change| seen(change, |own| stored(own.metadata, own.spec.0, own.status))).boxed(),
+        cluster.watch().map(Seen::Waiver).boxed(),
     ])
 }
 

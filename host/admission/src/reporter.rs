@@ -1,6 +1,6 @@
 //! Writes status in the background, so that a slow API server holds up no load.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use kube::{
     Client,
@@ -9,12 +9,10 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, watch};
-use tokio_util::task::AbortOnDropHandle;
-use witgate_cluster::explain;
+use witgate_cluster::{Backoff, explain, tasks};
 use witgate_reconcile::StatusWriter;
 
 const WRITES_AT_ONCE: usize = 8;
-const RETRY: Duration = Duration::from_secs(2);
 
 /// What the reporters of all objects share.
 #[derive(Clone)]
@@ -27,7 +25,7 @@ pub struct Reporters {
 /// Writes one object's status, one request at a time and always the latest.
 pub struct Reporter {
     latest: watch::Sender<Option<Arc<Report>>>,
-    _task: AbortOnDropHandle<()>,
+    _task: tasks::Task,
 }
 
 struct Report {
@@ -42,24 +40,29 @@ impl Reporters {
 
     pub fn spawn(&self, resource: ApiResource) -> Reporter {
         let latest = watch::Sender::new(None);
-        let task = tokio::spawn(self.clone().write_all(resource, latest.clone()));
-        Reporter { latest, _task: AbortOnDropHandle::new(task) }
+        let task = tasks::spawn("writing a status", self.clone().write_all(resource, latest.clone()));
+        Reporter { latest, _task: task }
     }
 
     async fn write_all(self, resource: ApiResource, latest: watch::Sender<Option<Arc<Report>>>) {
         let (writer, mut waiting) = (StatusWriter::new(self.client.clone()), latest.subscribe());
+        let mut backoff = Backoff::default();
         while waiting.wait_for(Option::is_some).await.is_ok() {
             let turn = self.turns.acquire().await;
             let Some(report) = latest.send_replace(None).filter(|_| *self.leader.borrow()) else { continue };
             // Boxed, since most of these tasks only ever wait.
             let written = Box::pin(writer.write_dynamic(&resource, &report.stored, &report.status)).await;
             drop(turn);
-            if let Err(error) = written {
+            let Err(error) = written else {
+                backoff.reset();
+                continue;
+            };
+            if !backoff.is_failing() {
                 let ObjectMeta { namespace, name, .. } = &report.stored.metadata;
                 tracing::warn!(kind = resource.kind, namespace, name, cause = explain(&error), "cannot write a status");
-                latest.send_modify(|newer| *newer = newer.take().or(Some(report)));
-                tokio::time::sleep(RETRY).await;
             }
+            latest.send_modify(|newer| *newer = newer.take().or(Some(report)));
+            tokio::time::sleep(backoff.pause()).await;
         }
     }
 }

@@ -1,84 +1,69 @@
 //! Follows the policies in force, and keeps a worker with a current plan for each of their owners.
 
-use std::{
-    collections::HashMap,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::HashMap, sync::Arc, time::SystemTime};
 
 use tokio::{
-    sync::{Notify, watch},
+    sync::watch,
     time::{Instant, sleep, sleep_until},
 };
-use tokio_util::task::AbortOnDropHandle;
 use witgate_admission::Progress;
 use witgate_api::model::Owner;
+use witgate_cluster::tasks;
 use witgate_evaluate::PolicySet;
 
 use crate::{
     Term,
-    kinds::{Served, Surroundings, discover},
+    kinds::{Served, Surroundings, auditable},
     plan::{Plan, draft},
     worker,
 };
-
-const RETRY: Duration = Duration::from_secs(2);
 
 struct Director {
     term: Arc<Term>,
     workers: HashMap<Owner, Hired>,
     surroundings: Option<Surroundings>,
-    redefined: Arc<Notify>,
     served: Arc<[Served]>,
-    must_discover: bool,
 }
 
 struct Hired {
     plan: watch::Sender<Arc<Plan>>,
     /// What its plan's feeds were chosen from.
     served: Arc<[Served]>,
-    _task: AbortOnDropHandle<()>,
+    _task: tasks::Task,
 }
 
 pub(crate) async fn run(term: Arc<Term>) {
     let setup = term.setup.clone();
     let (mut sets, mut loading, mut progress) = (setup.sets.clone(), setup.loading.clone(), setup.progress.clone());
-    if progress.wait_for(|progress| *progress == Progress::Ready).await.is_err() {
+    let mut catalog = setup.services.catalog.clone();
+    if progress.wait_for(|progress| *progress == Progress::Ready).await.is_err()
+        || catalog.wait_for(Option::is_some).await.is_err()
+    {
         return;
     }
-    let mut director = Director {
-        term,
-        workers: HashMap::new(),
-        surroundings: None,
-        redefined: Arc::default(),
-        served: Arc::default(),
-        must_discover: true,
-    };
-    // Each round notices waivers that have expired. Discovery lags behind the CRDs, so a round repeats it once.
-    let (mut round, mut was_redefined) = (Instant::now() + setup.options.interval, false);
+    let mut director = Director { term, workers: HashMap::new(), surroundings: None, served: Arc::default() };
+    // Each round notices waivers that have expired.
+    let mut round = Instant::now() + setup.options.interval;
     loop {
-        let set = sets.borrow_and_update().clone().unwrap_or_default();
-        if let Err(cause) = director.direct(&set).await {
-            tracing::warn!(cause, "audit cannot discover the cluster's kinds");
-            sleep(RETRY).await;
-            continue;
+        let served = catalog.borrow_and_update().as_deref().map(auditable).unwrap_or_default();
+        if *director.served != *served {
+            director.served = served.into();
         }
+        let set = sets.borrow_and_update().clone().unwrap_or_default();
+        director.direct(&set);
         drop(set);
         tokio::select! {
             Ok(()) = sets.changed() => {}
             Ok(()) = loading.changed() => {}
-            () = director.redefined.notified() => (director.must_discover, was_redefined) = (true, true),
-            () = sleep_until(round) => {
-                round = Instant::now() + setup.options.interval;
-                director.must_discover |= std::mem::take(&mut was_redefined);
-            }
+            Ok(()) = catalog.changed() => {}
+            () = sleep_until(round) => round = Instant::now() + setup.options.interval,
         }
         sleep(setup.options.gathering()).await;
     }
 }
 
 impl Director {
-    async fn direct(&mut self, set: &PolicySet) -> Result<(), String> {
+    fn direct(&mut self, set: &PolicySet) {
         let setup = self.term.setup.clone();
         let loading = setup.loading.borrow().clone();
         let mut plans = draft(set, SystemTime::now());
@@ -86,21 +71,15 @@ impl Director {
             |owner, _| !matches!(owner, Owner::Tenant(name) if setup.services.exempt_namespaces.contains(name)),
         );
         if plans.values().all(Plan::is_idle) {
-            (self.surroundings, self.must_discover) = (None, true);
-        } else if self.must_discover {
-            self.surroundings.get_or_insert_with(|| Surroundings::new(&self.term, &self.redefined));
-            let served = discover(&setup.services.cluster.client()).await?;
-            if *self.served != *served {
-                self.served = served.into();
-            }
-            self.must_discover = false;
+            self.surroundings = None;
+        } else {
+            self.surroundings.get_or_insert_with(|| Surroundings::new(&self.term));
         }
         self.workers.retain(|owner, _| plans.contains_key(owner));
         self.term.board.set_owners(plans.keys().cloned());
         for (owner, plan) in plans.into_iter().filter(|(owner, _)| !loading.contains(owner)) {
             self.assign(owner, plan);
         }
-        Ok(())
     }
 
     fn assign(&mut self, owner: Owner, mut plan: Plan) {
@@ -116,7 +95,10 @@ impl Director {
         }
         let Some(hired) = hired else {
             let (plan, plans) = watch::channel(Arc::new(plan));
-            let task = AbortOnDropHandle::new(tokio::spawn(worker::run(self.term.clone(), owner.clone(), plans)));
+            let (term, audited) = (self.term.clone(), owner.clone());
+            let start = move || worker::run(term.clone(), audited.clone(), plans.clone());
+            let task =
+                tasks::spawn("an owner's audit", tasks::restarting("an owner's audit", format!("{owner:?}"), start));
             self.workers.insert(owner, Hired { plan, served: self.served.clone(), _task: task });
             return;
         };

@@ -1,25 +1,16 @@
 //! The kinds that can be audited, and the watches that say when their objects change.
 
-use std::{collections::HashSet, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use k8s_openapi::{
-    api::core::v1::Namespace, apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
-    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
-};
-use kube::{
-    Client,
-    api::ApiResource,
-    core::{GroupVersionKind, discovery::v2},
-};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::ApiResource;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
 use witgate_api::resources::KindSelector;
-use witgate_cluster::{Key, explain};
-use witgate_reconcile::{Notice, Problem, Target, Watch, Watches};
+use witgate_cluster::{Catalog, Key, Notice, ServedKind, Target, Watch, Watches};
+use witgate_reconcile::Problem;
 
 use crate::{Term, fetch::Head, reports};
 
-const PATIENCE: Duration = Duration::from_secs(10);
 /// These change all the time, so only a policy that names them is shown them.
 const RESTLESS: [(&str, &str); 3] = [("", "Event"), ("events.k8s.io", "Event"), ("coordination.k8s.io", "Lease")];
 
@@ -28,6 +19,7 @@ const RESTLESS: [(&str, &str); 3] = [("", "Event"), ("events.k8s.io", "Event"), 
 pub(crate) struct Served {
     pub(crate) api: Arc<ApiResource>,
     pub(crate) namespaced: bool,
+    pub(crate) is_aggregated: bool,
 }
 
 pub(crate) fn selects(selector: &KindSelector, kind: &ApiResource) -> bool {
@@ -35,39 +27,22 @@ pub(crate) fn selects(selector: &KindSelector, kind: &ApiResource) -> bool {
     selector.covers(&kind.group, &kind.kind) && (!is_spared || selector.kinds.contains(&kind.kind))
 }
 
-pub(crate) async fn discover(client: &Client) -> Result<Vec<Served>, String> {
-    let both =
-        futures::future::try_join(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated());
-    let answer = tokio::time::timeout(PATIENCE, both).await.map_err(|late| late.to_string())?;
-    let (core, others) = answer.map_err(|error| explain(&error))?;
+pub(crate) fn auditable(catalog: &Catalog) -> Vec<Served> {
+    let is_readable = |kind: &&ServedKind| ["get", "list", "watch"].iter().all(|verb| kind.supports(verb));
+    let resources = catalog.kinds().iter().filter(is_readable).map(|kind| &kind.resource);
     // Judging the Reports would change them.
-    let groups = core.items.into_iter().chain(others.items).flat_map(served_by);
-    Ok(groups.filter(|served| served.api.group != reports::GROUP).collect())
-}
-
-/// A group's versions come in order of preference.
-fn served_by(discovery: v2::APIGroupDiscovery) -> Vec<Served> {
-    let group = discovery.metadata.and_then(|metadata| metadata.name).unwrap_or_default();
-    let (mut served, mut seen) = (Vec::new(), HashSet::new());
-    for v2::APIVersionDiscovery { version, resources, .. } in discovery.versions {
-        for resource in resources {
-            let is_readable = ["get", "list", "watch"].iter().all(|verb| resource.verbs.iter().any(|own| own == verb));
-            let kind = resource.response_kind.and_then(|own| own.kind);
-            let (Some(version), Some(kind), Some(plural)) = (&version, kind, resource.resource) else { continue };
-            if is_readable && seen.insert(kind.clone()) {
-                let api = ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&group, version, &kind), &plural);
-                served.push(Served { api: Arc::new(api), namespaced: resource.scope.as_deref() == Some("Namespaced") });
-            }
-        }
-    }
-    served
+    let served = resources.filter(|resource| resource.api.group != reports::GROUP).map(|resource| Served {
+        api: Arc::new(resource.api.clone()),
+        namespaced: resource.namespaced,
+        is_aggregated: catalog.is_aggregated(&resource.api.group),
+    });
+    served.collect()
 }
 
 /// The watches that exist while anything is audited.
 pub(crate) struct Surroundings {
     namespaces: Arc<Watch<Arc<Value>>>,
     feeds: Watches<Feed>,
-    _definitions: [Watch<u64>; 2],
 }
 
 /// Tells all workers about one kind.
@@ -77,33 +52,25 @@ pub(crate) struct Feed {
     watch: Watch<u64>,
 }
 
-fn watch_versions(client: Client, target: Target, notify: impl Fn(Notice<u64>) + Send + Sync + 'static) -> Watch<u64> {
-    Watch::spawn(client, Target { metadata_only: true, ..target }, |json| Head::of(json).version(), notify)
-}
-
 impl Surroundings {
-    /// `redefined` is told when the cluster's kinds may have changed.
-    pub(crate) fn new(term: &Term, redefined: &Arc<Notify>) -> Self {
-        let (client, post) = (term.setup.services.cluster.client(), term.post.clone());
-        let kinds = [ApiResource::erase::<CustomResourceDefinition>(&()), ApiResource::erase::<APIService>(&())];
-        let definitions = kinds.map(|kind| {
-            let redefined = redefined.clone();
-            watch_versions(client.clone(), Target::new(&kind, None), move |_| redefined.notify_one())
-        });
+    pub(crate) fn new(term: &Term) -> Self {
+        let (account, post) = (term.setup.services.cluster.account(), term.post.clone());
         let target = Target::new(&ApiResource::erase::<Namespace>(&()), None);
-        let namespaces = Watch::spawn(client, target, namespace_of, move |notice| match notice {
+        let namespaces = Watch::spawn(account, target, namespace_of, move |notice| match notice {
             Notice::Object(key, _) => post.send(Some(&key.name), |mail| {
                 mail.namespaces.insert(key.name.clone());
             }),
             Notice::State => post.send_to_all(|mail| mail.all_namespaces = true),
         });
-        Self { namespaces: Arc::new(namespaces), feeds: Watches::default(), _definitions: definitions }
+        Self { namespaces: Arc::new(namespaces), feeds: Watches::default() }
     }
 
     pub(crate) fn feed(&self, term: &Term, served: &Served) -> Arc<Feed> {
-        self.feeds.share("", Target::new(&served.api, None), |target| {
+        let target = Target { metadata_only: true, ..Target::new(&served.api, None) };
+        self.feeds.share(&term.reader, target, |target| {
             let (kind, post) = (served.api.clone(), term.post.clone());
-            let watch = watch_versions(term.reader.clone(), target, move |notice| match notice {
+            let version = |json: &str| Head::of(json).version();
+            let watch = Watch::spawn(&term.reader, target, version, move |notice| match notice {
                 Notice::Object(key, version) => post.send(key.namespace.as_deref(), |mail| {
                     let key = Key { namespace: key.namespace.clone(), name: key.name.clone() };
                     mail.objects.entry(kind.clone()).or_default().insert(key, version.copied());
@@ -120,7 +87,7 @@ impl Surroundings {
 impl Feed {
     /// Whether every change from now on will be told. None until that is known, which is told too.
     pub(crate) fn state(&self) -> Option<Result<(), Problem>> {
-        Some(self.watch.state()?.and(self.namespaces.state()?))
+        Some(self.watch.state()?.and(self.namespaces.state()?).map_err(Problem::from))
     }
 
     pub(crate) fn namespace(&self, name: &str) -> Option<Arc<Value>> {

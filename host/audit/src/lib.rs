@@ -33,12 +33,11 @@ use std::{
     time::Duration,
 };
 
-use kube::Client;
 use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, watch};
-use tokio_util::task::AbortOnDropHandle;
 use witgate_admission::Progress;
 use witgate_api::model::Owner;
+use witgate_cluster::{Account, tasks};
 use witgate_evaluate::PolicySet;
 use witgate_gatekeeper::{Gatekeeper, READER};
 use witgate_services::Services;
@@ -90,7 +89,7 @@ struct Term {
     setup: Arc<Setup>,
     metrics: Arc<Metrics>,
     /// Has the rights of `readRules`.
-    reader: Client,
+    reader: Account,
     post: Arc<Post>,
     board: Arc<Board>,
     quick_turns: Semaphore,
@@ -120,7 +119,7 @@ impl Audit {
         pending().await
     }
 
-    /// Ends only if a part does.
+    /// Runs until it is dropped.
     async fn lead(&self) {
         let term = Arc::new(Term {
             setup: self.setup.clone(),
@@ -131,11 +130,11 @@ impl Audit {
             quick_turns: Semaphore::new(TENANT_TURNS),
             slow_turns: Semaphore::new(1),
         });
-        let mut parts = vec![tokio::spawn(director::run(term.clone())), tokio::spawn(constraints::run(term.clone()))];
-        if self.setup.options.reports {
-            parts.push(tokio::spawn(reports::run(self.setup.services.cluster.client(), term.board.clone())));
-        }
-        futures::future::select_all(parts.into_iter().map(AbortOnDropHandle::new)).await.0.unwrap_or_default();
+        let _director = tasks::spawn("directing audit", director::run(term.clone()));
+        let _constraints = tasks::spawn("the audit results of Constraints", constraints::run(term.clone()));
+        let reports = || reports::run(self.setup.services.cluster.account().clone(), term.board.clone());
+        let _reports = self.setup.options.reports.then(|| tasks::spawn("audit's Reports", reports()));
+        pending().await
     }
 }
 

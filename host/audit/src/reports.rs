@@ -9,8 +9,8 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use kube::Client;
 use tokio::time::{Instant, sleep_until};
+use witgate_cluster::Account;
 use witgate_reconcile::{ObjectKey, Problem, Shelf, retry_delay};
 
 use self::definitions::ReportKind;
@@ -36,11 +36,11 @@ struct Written {
     failures: u32,
 }
 
-pub(crate) async fn run(client: Client, board: Arc<Board>) {
-    let _keepers = definitions::install(&client).await;
+pub(crate) async fn run(account: Account, board: Arc<Board>) {
+    let _keepers = definitions::install(&account).await;
     let shelf = |kind: ReportKind| {
         let board = board.clone();
-        Shelf::spawn(client.clone(), &kind.resource(), move |key| match key {
+        Shelf::spawn(&account, &kind.resource(), move |key| match key {
             Some(key) => shards::topic_of(key).into_iter().for_each(|topic| board.doubt(topic, Some(key.clone()))),
             None => board.wake.notify_one(),
         })

@@ -18,6 +18,7 @@ use tracing::{
     span::{Attributes, Id, Record},
 };
 use tracing_subscriber::{Layer, filter::filter_fn, layer::Context, registry::LookupSpan};
+use witgate_cluster::tasks;
 use witgate_modules::oci::{authorities, tls};
 
 const QUEUE: usize = 4096;
@@ -35,9 +36,9 @@ pub(crate) fn exporter<S: Subscriber + for<'a> LookupSpan<'a>>(
         ca.map(|pem| authorities(pem.as_bytes())).transpose().map_err(|cause| anyhow!("--otlp-ca: {cause}"))?;
     let client = Client::builder().tls_backend_preconfigured(tls(&private.unwrap_or_default())?).timeout(PATIENCE);
     let url = format!("{}/v1/traces", collector.to_string().trim_end_matches('/'));
-    tokio::spawn(send(client.no_proxy().build()?, url, queue));
+    let sender = tasks::spawn("exporting spans", send(client.no_proxy().build()?, url, queue));
     let is_ours = |metadata: &Metadata| metadata.is_span() && metadata.target().starts_with("witgate");
-    Ok(Exporter(finished).with_filter(filter_fn(is_ours)))
+    Ok(Exporter { finished, _sender: sender }.with_filter(filter_fn(is_ours)))
 }
 
 async fn send(client: Client, url: String, mut queue: mpsc::Receiver<Value>) {
@@ -59,7 +60,10 @@ async fn send(client: Client, url: String, mut queue: mpsc::Receiver<Value>) {
     }
 }
 
-struct Exporter(mpsc::Sender<Value>);
+struct Exporter {
+    finished: mpsc::Sender<Value>,
+    _sender: tasks::Task,
+}
 
 /// A span in OTLP's form, but for its end.
 struct Open(Value);
@@ -94,7 +98,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Exporter {
     fn on_close(&self, id: Id, context: Context<S>) {
         if let Some(Open(mut span)) = context.span(&id).and_then(|span| span.extensions_mut().remove()) {
             span["endTimeUnixNano"] = now().into();
-            let _ = self.0.try_send(span);
+            let _ = self.finished.try_send(span);
         }
     }
 }

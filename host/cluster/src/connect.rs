@@ -1,16 +1,16 @@
-use std::{error::Error, path::PathBuf, sync::Arc};
+use std::{error::Error, path::PathBuf, sync::Arc, time::Duration};
 
-use http::{HeaderName, HeaderValue, Request};
 use kube::{
     Client, Config,
-    client::Body,
     config::{InferConfigError, KubeConfigOptions, Kubeconfig, KubeconfigError},
 };
-use tower::BoxError;
 
-use crate::{DiscoveryError, Resource, discovery::Discovery};
-
-const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
+use crate::{
+    BrokenWatch, Catalog, DiscoveryError, Resource,
+    connection::Connection,
+    discovery::{self, Versions},
+    watch::Registry,
+};
 
 /// Which cluster to talk to, chosen as `kubectl` chooses.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -33,11 +33,31 @@ pub enum ConnectError {
     Client(#[from] kube::Error),
 }
 
-/// A connection to one cluster. Clones share connections and what has been discovered.
+/// A connection to one cluster. Clones share connections, watches and what has been discovered.
 #[derive(Clone)]
 pub struct Cluster {
+    account: Account,
+    versions: Arc<Versions>,
+}
+
+/// Someone's rights in a cluster: the connection's own, or a ServiceAccount's alone.
+#[derive(Clone)]
+pub struct Account {
+    /// Whom `client` impersonates. Watches are shared by this name, so only this file puts the two together.
+    user: Option<Arc<str>>,
     client: Client,
-    discovery: Arc<Discovery>,
+    pub(crate) connection: Arc<Connection>,
+    pub(crate) watches: Arc<Registry>,
+}
+
+impl Account {
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    pub(crate) fn impersonated(&self) -> Option<&Arc<str>> {
+        self.user.as_ref()
+    }
 }
 
 impl Cluster {
@@ -49,46 +69,68 @@ impl Cluster {
             (None, Some(_)) => Config::from_kubeconfig(&chosen).await?,
             (None, None) => Config::infer().await?,
         };
-        Ok(Self::new(Client::try_from(config)?))
+        let namespace = config.default_namespace.clone();
+        let connection = Arc::new(Connection::new(config)?);
+        let client = connection.client(None, &namespace);
+        Ok(Self {
+            account: Account { user: None, client, connection, watches: Arc::default() },
+            versions: Arc::default(),
+        })
     }
 
-    pub fn new(client: Client) -> Self {
-        Self { client, discovery: Arc::default() }
+    /// The connection's own rights.
+    pub fn account(&self) -> &Account {
+        &self.account
     }
 
     /// A client with the connection's own rights.
     pub fn client(&self) -> Client {
-        self.client.clone()
+        self.account.client()
     }
 
     /// The context's namespace, or the Pod's.
     pub fn default_namespace(&self) -> &str {
-        self.client.default_namespace()
+        self.account.client.default_namespace()
     }
 
-    /// A client with a ServiceAccount's rights alone, over the same connections.
+    /// A ServiceAccount's rights alone, over the same connections.
     ///
     /// The API server does not check that the account exists, and bindings to its name outlive it.
-    pub fn as_service_account(&self, namespace: &str, name: &str) -> Client {
-        let (client, user) = (self.client(), service_account_user(namespace, name));
-        let impersonate = tower::service_fn(move |mut request: Request<Body>| {
-            let (client, user) = (client.clone(), HeaderValue::from_str(&user));
-            async move {
-                request.headers_mut().insert(IMPERSONATE_USER, user?);
-                Ok::<_, BoxError>(client.send(request).await?)
-            }
-        });
-        Client::new(impersonate, namespace)
+    pub fn as_service_account(&self, namespace: &str, name: &str) -> Account {
+        let user = service_account_user(namespace, name);
+        let client = self.account.connection.client(Some(&user), namespace);
+        Account { user: Some(user.into()), client, ..self.account.clone() }
     }
 
     /// Where a kind is served. A kind that was found once costs no further request.
     pub async fn resolve(&self, api_version: &str, kind: &str) -> Result<Resource, DiscoveryError> {
-        self.discovery.resolve(&self.client, api_version, kind).await
+        self.versions.resolve(&self.account.client, api_version, kind).await
     }
 
     /// Drops what was discovered about an API version, for when a kind of it turns out to be gone.
     pub fn forget(&self, api_version: &str) {
-        self.discovery.forget(api_version);
+        self.versions.forget(api_version);
+    }
+
+    /// All kinds, as the API server lists them now. It fails only if the API server itself does.
+    pub async fn discover(&self) -> kube::Result<Catalog> {
+        Ok(Catalog::new(discovery::all_versions(&self.account.client).await?))
+    }
+
+    /// For when a request has got no answer. Waits until the API server answers on a new connection, and then gives up
+    /// the old ones, which may hang for ever. Every watch tries again at once.
+    pub async fn reconnect(&self) {
+        self.account.connection.reconnect().await;
+    }
+
+    /// How long [`Self::reconnect`] has been waiting, if it is.
+    pub fn unreachable_for(&self) -> Option<Duration> {
+        self.account.connection.unreachable_since.lock().map(|since| since.elapsed())
+    }
+
+    /// The watches, of every account, that are not following their objects just now.
+    pub fn broken_watches(&self) -> Vec<BrokenWatch> {
+        self.account.watches.broken()
     }
 }
 
@@ -100,7 +142,8 @@ pub fn service_account_user(namespace: &str, name: &str) -> String {
 /// A failed request in words for people: the API server's own message, or else the root cause.
 pub fn explain(error: &kube::Error) -> String {
     if let kube::Error::Api(status) = error {
-        return status.message.clone();
+        let is_silent = status.message.is_empty();
+        return if is_silent { format!("the API server answered {}", status.code) } else { status.message.clone() };
     }
     let causes = std::iter::successors(Some(error as &dyn Error), |cause| (*cause).source());
     format!("the request to the API server failed: {}", causes.last().unwrap_or(error))

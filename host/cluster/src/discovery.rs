@@ -1,9 +1,19 @@
+//! Which kinds a cluster serves.
+//!
+//! Any extension server can put what it likes into discovery, so no answer is parsed into kube's strict types.
+
+mod catalog;
+mod documents;
+mod follow;
+
 use std::{
     collections::HashMap,
     time::{Duration, Instant},
 };
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+pub use catalog::{Catalog, Endpoint, ServedKind, Subresource};
+pub(crate) use documents::all_versions;
+pub use follow::follow_catalog;
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject},
@@ -14,8 +24,6 @@ use crate::{explain, names};
 
 /// How long a kind is believed to be missing, so that asking for it in a loop does not load the API server.
 const MISSING_FOR: Duration = Duration::from_millis(500);
-/// An aggregated API that is down may never answer.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 /// A kind that the API server serves.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -43,23 +51,26 @@ pub enum DiscoveryError {
     Unavailable { api_version: String, cause: String },
 }
 
+/// The API versions that someone has asked about. Each is read from its own server, which a catalog may lag behind.
 #[derive(Default)]
-pub(crate) struct Discovery {
-    versions: Mutex<HashMap<String, Served>>,
+pub(crate) struct Versions(Mutex<HashMap<String, Asked>>);
+
+struct Asked {
+    kinds: Vec<Resource>,
+    at: Instant,
 }
 
-struct Served {
-    kinds: HashMap<String, Resource>,
-    asked: Instant,
-}
-
-impl Served {
+impl Asked {
     fn is_fresh(&self) -> bool {
-        self.asked.elapsed() < MISSING_FOR
+        self.at.elapsed() < MISSING_FOR
+    }
+
+    fn find(&self, kind: &str) -> Option<Resource> {
+        self.kinds.iter().find(|resource| resource.api.kind == kind).cloned()
     }
 }
 
-impl Discovery {
+impl Versions {
     pub(crate) async fn resolve(
         &self,
         client: &Client,
@@ -67,47 +78,27 @@ impl Discovery {
         kind: &str,
     ) -> Result<Resource, DiscoveryError> {
         let missing = || DiscoveryError::MissingKind { api_version: api_version.to_owned(), kind: kind.to_owned() };
-        if let Some(served) = self.versions.lock().get(api_version) {
-            match served.kinds.get(kind) {
-                Some(resource) => return Ok(resource.clone()),
-                None if served.is_fresh() => return Err(missing()),
+        if let Some(asked) = self.0.lock().get(api_version) {
+            match asked.find(kind) {
+                Some(resource) => return Ok(resource),
+                None if asked.is_fresh() => return Err(missing()),
                 None => {}
             }
         }
         let (group, version) = names::split_api_version(api_version).ok_or_else(missing)?;
-        let unavailable = |cause| DiscoveryError::Unavailable { api_version: api_version.to_owned(), cause };
-        let listed = list(client, api_version).await.map_err(unavailable)?;
-        let resource = |listed: APIResource| {
-            let (group, version, api_version) = (group.to_owned(), version.to_owned(), api_version.to_owned());
-            let api = ApiResource { group, version, api_version, kind: listed.kind.clone(), plural: listed.name };
-            (listed.kind, Resource { api, namespaced: listed.namespaced })
-        };
-        let kinds: HashMap<_, _> = listed.into_iter().filter(|own| !own.name.contains('/')).map(resource).collect();
-        let found = kinds.get(kind).cloned();
-        let mut versions = self.versions.lock();
+        let unavailable =
+            |error| DiscoveryError::Unavailable { api_version: api_version.to_owned(), cause: explain(&error) };
+        let kinds = documents::one_version(client, group, version).await.map_err(unavailable)?;
+        let asked = Asked { kinds, at: Instant::now() };
+        let found = asked.find(kind);
+        let mut versions = self.0.lock();
         // Anyone can invent API versions, so those that do not exist must not pile up.
-        versions.retain(|_, served| !served.kinds.is_empty() || served.is_fresh());
-        versions.insert(api_version.to_owned(), Served { kinds, asked: Instant::now() });
+        versions.retain(|_, asked| !asked.kinds.is_empty() || asked.is_fresh());
+        versions.insert(api_version.to_owned(), asked);
         found.ok_or_else(missing)
     }
 
     pub(crate) fn forget(&self, api_version: &str) {
-        self.versions.lock().remove(api_version);
-    }
-}
-
-async fn list(client: &Client, api_version: &str) -> Result<Vec<APIResource>, String> {
-    let request = async {
-        if api_version.contains('/') {
-            client.list_api_group_resources(api_version).await
-        } else {
-            client.list_core_api_resources(api_version).await
-        }
-    };
-    match tokio::time::timeout(PATIENCE, request).await {
-        Ok(Ok(list)) => Ok(list.resources),
-        Ok(Err(kube::Error::Api(status))) if status.code == 404 => Ok(Vec::new()),
-        Ok(Err(error)) => Err(explain(&error)),
-        Err(_) => Err(format!("no answer within {PATIENCE:?}")),
+        self.0.lock().remove(api_version);
     }
 }

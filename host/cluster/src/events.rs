@@ -17,7 +17,10 @@ use kube::{
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use crate::explain;
+use crate::{
+    explain,
+    tasks::{self, Task},
+};
 
 const REPEAT: Rate = Rate { burst: 1, every: Duration::from_secs(600) };
 const PER_OBJECT: Rate = Rate { burst: 10, every: Duration::from_secs(60) };
@@ -50,20 +53,23 @@ pub struct Event {
 pub struct Events {
     throttle: Arc<Mutex<Throttle>>,
     queue: mpsc::Sender<Event>,
+    _writer: Arc<Task>,
 }
 
 impl Events {
     /// `instance` names this replica. The writer ends with the last clone.
     pub fn new(client: Client, instance: String) -> Self {
         let (queue, mut queued) = mpsc::channel::<Event>(QUEUE);
-        tokio::spawn(async move {
+        let writer = tasks::spawn("writing Events", async move {
             while let Some(event) = queued.recv().await {
                 if let Err(error) = write(&client, &instance, event).await {
                     tracing::debug!(cause = explain(&error), "cannot record an Event");
                 }
             }
+            // The last clone is being dropped, which ends this task.
+            std::future::pending().await
         });
-        Self { throttle: Arc::default(), queue }
+        Self { throttle: Arc::default(), queue, _writer: Arc::new(writer) }
     }
 
     /// Logs `note`, and records it on witgate's own Deployment in `namespace`.

@@ -7,11 +7,11 @@ use tokio::{
     time::{sleep, timeout},
 };
 use witgate_admission::Coverage;
+use witgate_cluster::Catalog;
 use witgate_evaluate::{Lane, PolicySet};
 use witgate_reconcile::Reason;
 
 use crate::{
-    catalog::Catalog,
     publish,
     rules::Reach,
     stored::{PROPAGATION, Stored},

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fmt, pin::pin, sync::Arc};
 
 use futures::{StreamExt, stream};
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Condition};
-use kube::{Client, Resource, api::ObjectMeta, runtime::watcher};
+use kube::{Resource, api::ObjectMeta};
 use parking_lot::Mutex;
 use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
 use serde::Deserialize;
@@ -12,7 +12,7 @@ use witgate_api::{
     model::Id,
     resources::{ClusterWasmPolicy, ClusterWasmTemplate, WasmPolicy, WasmTemplate},
 };
-use witgate_cluster::{Change, Event, Events, Severity};
+use witgate_cluster::{Change, Cluster, Event, Events, Severity};
 use witgate_evaluate::Evaluator;
 use witgate_limits::Limit;
 use witgate_services::Services;
@@ -45,7 +45,7 @@ impl State {
 
 /// A stream of a kind's changes that leaves the specs unread.
 macro_rules! states {
-    ($kind:ty, $client:expr) => {{
+    ($kind:ty, $cluster:expr) => {{
         #[derive(Clone, Debug, Deserialize, Resource)]
         #[resource(inherit = $kind)]
         struct Brief {
@@ -54,7 +54,7 @@ macro_rules! states {
             status: Status,
         }
         let state = |own: Brief| State::new(own.object_ref(&()), own.metadata.generation, own.status);
-        let changes = witgate_cluster::watch::<Brief>($client.clone(), watcher::Config::default());
+        let changes = $cluster.watch::<Brief>();
         changes.map(move |change| (<$kind>::kind(&()).into_owned(), change.map(state))).boxed()
     }};
 }
@@ -64,15 +64,15 @@ pub(crate) struct Health(Arc<Mutex<BTreeMap<Id, State>>>);
 
 impl Health {
     pub(crate) async fn run(self, Services { cluster, evaluator, events, .. }: Services) {
-        tokio::join!(self.follow(cluster.client()), self.report_slow_calls(&evaluator, &events));
+        tokio::join!(self.follow(&cluster), self.report_slow_calls(&evaluator, &events));
     }
 
-    async fn follow(&self, client: Client) {
+    async fn follow(&self, cluster: &Cluster) {
         let mut changes = pin!(stream::select_all([
-            states!(WasmPolicy, client),
-            states!(ClusterWasmPolicy, client),
-            states!(WasmTemplate, client),
-            states!(ClusterWasmTemplate, client),
+            states!(WasmPolicy, cluster),
+            states!(ClusterWasmPolicy, cluster),
+            states!(WasmTemplate, cluster),
+            states!(ClusterWasmTemplate, cluster),
         ]));
         while let Some((kind, change)) = changes.next().await {
             match change {

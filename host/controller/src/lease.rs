@@ -10,12 +10,12 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
     jiff::Timestamp,
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{Api, api::PostParams};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use witgate_cluster::explain;
+use witgate_cluster::{Backoff, Cluster, explain};
 
 const NAME: &str = "witgate";
 /// Others take over once the lease has not changed for this long.
@@ -26,6 +26,7 @@ const PERIOD: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(5);
 
 pub(crate) struct Candidate {
+    cluster: Cluster,
     api: Api<Lease>,
     identity: String,
     /// The lease's resource version, and when it was first seen.
@@ -33,26 +34,36 @@ pub(crate) struct Candidate {
 }
 
 impl Candidate {
-    pub(crate) fn new(client: Client, namespace: &str, identity: String) -> Self {
-        Self { api: Api::namespaced(client, namespace), identity, seen: None }
+    pub(crate) fn new(cluster: Cluster, namespace: &str, identity: String) -> Self {
+        Self { api: Api::namespaced(cluster.client(), namespace), cluster, identity, seen: None }
     }
 
-    /// Takes the lease whenever it is free and keeps it, for ever.
+    /// Takes the lease whenever it is free and keeps it, for ever. As the only steady requests of a replica at rest,
+    /// these also find out when its connections have died without a sound.
     pub(crate) async fn campaign(&mut self, leading: &watch::Sender<bool>) {
         let (renewed, renewals) = watch::channel(None);
         let claim = async {
-            let mut failing = false;
+            let mut backoff = Backoff::default();
             loop {
                 let start = Instant::now();
-                let outcome = timeout(PATIENCE, self.claim()).await.map_err(|_| "no answer in time".to_owned());
-                let outcome = outcome.and_then(|outcome| outcome.map_err(|error| explain(&error)));
-                match &outcome {
-                    Ok(held) => drop(renewed.send_replace(held.then_some(start))),
-                    Err(cause) if !failing => tracing::warn!(cause, "cannot read or renew the lease"),
-                    Err(_) => {}
+                let outcome = timeout(PATIENCE, self.claim()).await;
+                let error = match outcome.unwrap_or_else(|_| Err(kube::Error::Service("no answer in time".into()))) {
+                    Ok(held) => {
+                        renewed.send_replace(held.then_some(start));
+                        backoff.reset();
+                        sleep(PERIOD).await;
+                        continue;
+                    }
+                    Err(error) => error,
+                };
+                if !backoff.is_failing() {
+                    tracing::warn!(cause = explain(&error), "cannot read or renew the lease");
                 }
-                failing = outcome.is_err();
-                sleep(PERIOD).await;
+                let next = Instant::now() + backoff.pause();
+                if !matches!(error, kube::Error::Api(_)) {
+                    self.cluster.reconnect().await;
+                }
+                sleep_until(next).await;
             }
         };
         tokio::join!(claim, lead_while_renewed(renewals, leading));

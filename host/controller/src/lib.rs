@@ -5,9 +5,8 @@
 //! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.
 //! - A restart leaves the rules alone until the policies are known, so nothing slips through meanwhile.
 //! - At rest it makes no request but watches and lease renewals.
-//! - The parts talk through `watch` channels. If one of them ends, so does the process.
+//! - The parts talk through `watch` channels. If any task ends or panics, so does the process.
 
-mod catalog;
 mod coverage;
 mod gate;
 mod health;
@@ -19,7 +18,6 @@ mod readiness;
 mod rules;
 mod secret;
 mod stored;
-mod tasks;
 mod tenants;
 mod trust;
 mod webhooks;

@@ -6,12 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use witgate_api::resources::Operation;
+use witgate_cluster::{Catalog, Endpoint};
 use witgate_evaluate::{Interest, SPARED};
 
-use crate::{
-    catalog::{Catalog, Endpoint},
-    tenants::{Requests, keeping_apart},
-};
+use crate::tenants::{Requests, keeping_apart};
 
 // The names of the match conditions that the controller owns.
 const SPARING: &str = "wildcards-spare-the-control-plane";

@@ -1,20 +1,20 @@
 //! The Secret through which the replicas share one certificate.
 
 use std::{
-    pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
-    Api, Client,
-    api::{ObjectMeta, PostParams},
-    runtime::{WatchStreamExt, watcher},
+    Api,
+    api::{ApiResource, ObjectMeta, PostParams},
 };
-use tokio::{sync::watch, time::sleep};
-use witgate_cluster::explain;
+use tokio::{
+    sync::{Notify, watch},
+    time::sleep,
+};
+use witgate_cluster::{Account, Target, Watch, explain};
 
 use crate::{
     identity::{self, Identity},
@@ -31,14 +31,20 @@ pub(crate) type Issued = Result<Arc<Identity>, String>;
 
 pub(crate) struct SharedSecret {
     api: Api<Secret>,
+    watch: Watch<Arc<Secret>>,
+    changed: Arc<Notify>,
     server_name: String,
     /// `None` if someone else issues the certificates.
     lifetime: Option<Duration>,
 }
 
 impl SharedSecret {
-    pub(crate) fn new(client: Client, namespace: &str, server_name: String, lifetime: Option<Duration>) -> Self {
-        Self { api: Api::namespaced(client, namespace), server_name, lifetime }
+    pub(crate) fn new(account: &Account, namespace: &str, server_name: String, lifetime: Option<Duration>) -> Self {
+        let secrets = Target::new(&ApiResource::erase::<Secret>(&()), Some(namespace));
+        let (target, changed) = (Target { name: Some(NAME.to_owned()), ..secrets }, Arc::new(Notify::new()));
+        let (read, wake) = (|json: &str| Arc::new(serde_json::from_str(json).unwrap_or_default()), changed.clone());
+        let watch = Watch::spawn(account, target, read, move |_| wake.notify_one());
+        Self { api: Api::namespaced(account.client(), namespace), watch, changed, server_name, lifetime }
     }
 
     pub(crate) fn unread() -> Issued {
@@ -47,22 +53,14 @@ impl SharedSecret {
 
     /// Follows the Secret for ever. The lease holder replaces a certificate that is missing, unusable or old.
     pub(crate) async fn run(self, issued: watch::Sender<Issued>, mut leading: watch::Receiver<bool>) {
-        let config = watcher::Config::default().fields(&format!("metadata.name={NAME}"));
-        let mut events = pin!(watcher(self.api.clone(), config).default_backoff());
-        let (mut secret, mut listed, mut pause) = (None, false, RECHECK);
+        let (mut secret, mut pause) = (None, RECHECK);
         loop {
             tokio::select! {
-                Some(event) = events.next() => match event {
-                    Ok(watcher::Event::Init) => (secret, listed) = (None, false),
-                    Ok(watcher::Event::InitDone) => listed = true,
-                    Ok(watcher::Event::Apply(new) | watcher::Event::InitApply(new)) => secret = Some(new),
-                    Ok(watcher::Event::Delete(_)) => secret = None,
-                    Err(error) => tracing::warn!(%error, "the watch of the Secret {NAME} failed, and will be retried"),
-                },
+                () = self.changed.notified() => secret = self.watch.values().pop().map(Arc::unwrap_or_clone),
                 Ok(()) = leading.changed() => {}
                 () = sleep(pause) => {}
             }
-            if !listed {
+            if self.watch.state() != Some(Ok(())) {
                 continue;
             }
             let now = SystemTime::now();

@@ -1,15 +1,15 @@
 //! The chart's webhook configurations, as the API server has them.
 
-use std::{collections::BTreeMap, fmt::Debug, pin::pin, time::Duration};
+use std::{collections::BTreeMap, pin::pin, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{Stream, StreamExt, stream};
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
-use kube::{Client, Resource, ResourceExt, api::ApiResource, runtime::watcher};
+use kube::{Resource, ResourceExt, api::ApiResource};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use witgate_cluster::Change;
+use witgate_cluster::{Change, Cluster};
 
 use crate::{gate::passwords, identity::Authorities, publish};
 
@@ -73,9 +73,9 @@ pub(crate) fn entries(configuration: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// Keeps `stored` current for ever, from `None` until both kinds are listed.
-pub(crate) async fn follow(client: Client, stored: watch::Sender<Option<Stored>>) {
-    let validating = changes::<ValidatingWebhookConfiguration>(client.clone()).map(|change| (false, change));
-    let mutating = changes::<MutatingWebhookConfiguration>(client).map(|change| (true, change));
+pub(crate) async fn follow(cluster: Cluster, stored: watch::Sender<Option<Stored>>) {
+    let validating = changes::<ValidatingWebhookConfiguration>(&cluster).map(|change| (false, change));
+    let mutating = changes::<MutatingWebhookConfiguration>(&cluster).map(|change| (true, change));
     let mut changes = pin!(stream::select(validating, mutating));
     let (mut current, mut listed) = (Stored::default(), [false; 2]);
     while let Some((mutating, change)) = changes.next().await {
@@ -92,10 +92,9 @@ pub(crate) async fn follow(client: Client, stored: watch::Sender<Option<Stored>>
     }
 }
 
-fn changes<K>(client: Client) -> impl Stream<Item = Change<(String, Value)>>
+fn changes<K>(cluster: &Cluster) -> impl Stream<Item = Change<(String, Value)>> + use<K>
 where
-    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + 'static,
+    K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + 'static,
 {
-    let changes = witgate_cluster::watch::<K>(client, watcher::Config::default());
-    changes.map(|change| change.map(|object| (object.name_any(), json!(object))))
+    cluster.watch::<K>().map(|change| change.map(|object| (object.name_any(), json!(object))))
 }

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use kube::Client;
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use witgate_cluster::Account;
 use witgate_reconcile::{Keeper, Kept, KeptState, Problem};
 
 use crate::{
@@ -32,13 +32,13 @@ pub(crate) struct Webhooks {
 }
 
 impl Webhooks {
-    pub(crate) fn new(client: &Client) -> Self {
+    pub(crate) fn new(account: &Account) -> Self {
         let (wanted, input) = watch::channel(None::<Wanted>);
         let keep = |configuration: Configuration| {
             let name = configuration.name.to_owned();
             let kept = Kept { resource: configuration.resource(), namespace: None, name, create: false };
             let fields = move |wanted: &Option<Wanted>, live: Option<&Value>| wanted.as_ref()?.of(configuration, live?);
-            (configuration, Keeper::spawn(client.clone(), kept, input.clone(), fields))
+            (configuration, Keeper::spawn(account, kept, input.clone(), fields))
         };
         Self { keepers: Configuration::ALL.map(keep).into(), wanted }
     }

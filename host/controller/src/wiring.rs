@@ -10,7 +10,10 @@ use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 use witgate_admission::{Admission, Coverage, Peers};
 use witgate_audit::Audit;
-use witgate_cluster::{Cluster, Events};
+use witgate_cluster::{
+    Cluster, Events, follow_catalog,
+    tasks::{self, Task},
+};
 use witgate_evaluate::Evaluator;
 use witgate_gatekeeper::Gatekeeper;
 use witgate_lookups::ClusterWorld;
@@ -19,7 +22,7 @@ use witgate_services::Services;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
-    Error, Options, catalog,
+    Error, Options,
     coverage::Follower,
     gate::{Gate, passwords::Passwords},
     health::Health,
@@ -29,7 +32,6 @@ use crate::{
     readiness::Readiness,
     secret::{Issued, SharedSecret},
     stored::{self, Stored},
-    tasks::Tasks,
     trust::{Serving, Trust},
     webhooks::Webhooks,
 };
@@ -49,24 +51,24 @@ pub async fn run(
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "starting");
 
     let (leading, stopping) = (watch::Sender::new(false), CancellationToken::new());
-    let mut candidate = Candidate::new(cluster.client(), &options.namespace, options.pod_name.clone());
-    let mut replica = Replica { options, cluster, leader: leading.subscribe(), tasks: Tasks::default() };
+    let mut candidate = Candidate::new(cluster.clone(), &options.namespace, options.pod_name.clone());
+    let mut replica = Replica { options, cluster, leader: leading.subscribe(), tasks: Vec::new() };
     let tls = replica.start_certificates()?;
     let coverage = watch::Sender::new(Coverage::Pending);
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
     let (services, health) = (replica.start_services(evaluator), Health::default());
     let (admission, admitter, gatekeeper) = replica.start_policies(&services, coverage.subscribe(), peers);
     replica.start_templates(&services);
-    replica.tasks.spawn("metrics", health.clone().run(services.clone()));
+    replica.tasks.push(tasks::spawn("metrics", health.clone().run(services.clone())));
     let audit = Audit::new(witgate_audit::Setup {
-        services,
+        services: services.clone(),
         options: replica.options.audit(),
         gatekeeper: gatekeeper.clone(),
         sets: admitter.subscribe(),
         progress: admission.progress(),
         loading: admission.loading(),
     });
-    replica.start_rules(&admitter, &tls, coverage);
+    replica.start_rules(&services, &admitter, &tls, coverage);
 
     let gauges = Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored };
     let readiness = Readiness {
@@ -79,7 +81,7 @@ pub async fn run(
     server.registry().register_collector(Box::new(gauges));
     server.registry().register_collector(Box::new(health));
     audit.register_metrics(server.registry());
-    replica.tasks.spawn("audit", audit.run());
+    replica.tasks.push(tasks::spawn("audit", audit.run()));
     gatekeeper.register_metrics(server.registry());
     let server = server.with_routes(gatekeeper.routes()).with_tally(move |answered| gatekeeper.tally(answered));
     let server = server.with_readiness(move || readiness.check());
@@ -103,9 +105,9 @@ pub async fn run(
     });
     tokio::select! {
         ((), ()) = async { tokio::join!(lead, serve) } => {}
-        name = replica.tasks.first_to_end() => return Err(Error::Stopped(name)),
+        name = tasks::first_to_fail() => return Err(Error::Stopped(name)),
     }
-    replica.tasks.running.shutdown().await;
+    drop(replica);
     admission.withdraw().await;
     Ok(())
 }
@@ -114,7 +116,7 @@ struct Replica {
     options: Options,
     cluster: Cluster,
     leader: watch::Receiver<bool>,
-    tasks: Tasks,
+    tasks: Vec<Task>,
 }
 
 /// What the tasks that look after the certificate give to the rest.
@@ -137,11 +139,11 @@ impl Replica {
         let interim = Identity::read(&interim, &server_name, now).map_err(|error| failed(error.to_string()))?;
 
         let lifetime = (!options.external_certificate).then_some(lifetime);
-        let secret = SharedSecret::new(cluster.client(), &options.namespace, server_name, lifetime);
+        let secret = SharedSecret::new(cluster.account(), &options.namespace, server_name, lifetime);
         let (sender, issued) = watch::channel(SharedSecret::unread());
-        tasks.spawn("the certificate's Secret", secret.run(sender, leader.clone()));
+        tasks.push(tasks::spawn("the certificate's Secret", secret.run(sender, leader.clone())));
         let (sender, stored) = watch::channel(None);
-        tasks.spawn("the webhook configurations", stored::follow(cluster.client(), sender));
+        tasks.push(tasks::spawn("the webhook configurations", stored::follow(cluster.clone(), sender)));
 
         let trust = Trust {
             issued: issued.clone(),
@@ -161,7 +163,7 @@ impl Replica {
             password: trust.password.subscribe(),
             waiting: trust.waiting.subscribe(),
         };
-        tasks.spawn("certificate changes", trust.run());
+        tasks.push(tasks::spawn("certificate changes", trust.run()));
         Ok(tls)
     }
 
@@ -171,10 +173,13 @@ impl Replica {
         let puller = Puller::new(options.registries.clone(), world.clone(), evaluator.limits().clone(), leader.clone());
         let modules = Modules::new(cluster.clone(), evaluator.clone(), puller);
         let module_options = witgate_modules::Options { chunk_grace: options.chunk_grace };
-        tasks.spawn("lookups", world.clone().run());
-        tasks.spawn("modules", modules.clone().run(module_options, leader.clone()));
+        tasks.push(tasks::spawn("lookups", world.clone().run()));
+        tasks.push(tasks::spawn("modules", modules.clone().run(module_options, leader.clone())));
+        let (sender, catalog) = watch::channel(None);
+        tasks.push(tasks::spawn("discovery", follow_catalog(cluster.clone(), sender)));
         Services {
             cluster: cluster.clone(),
+            catalog,
             evaluator,
             world,
             modules,
@@ -206,8 +211,8 @@ impl Replica {
             contribution: gatekeeper.contribution(),
         });
         let admitter = Admitter::new(services.evaluator.clone(), gatekeeper.world(), Some(admission.observer()));
-        tasks.spawn("policies", admission.clone().run(admitter.clone()));
-        tasks.spawn("Gatekeeper's kinds", gatekeeper.clone().run());
+        tasks.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
+        tasks.push(tasks::spawn("Gatekeeper's kinds", gatekeeper.clone().run()));
         (admission, admitter, gatekeeper)
     }
 
@@ -216,20 +221,18 @@ impl Replica {
         let nco = witgate_nco::Setup { services: services.clone(), options: options.clone(), owned };
         let templating =
             witgate_templating::Setup { services: services.clone(), configs: options.settings(), owns_configs };
-        self.tasks.spawn("namespace-configuration-operator's kinds", witgate_nco::run(nco));
-        self.tasks.spawn("templates", witgate_templating::run(templating));
+        self.tasks.push(tasks::spawn("namespace-configuration-operator's kinds", witgate_nco::run(nco)));
+        self.tasks.push(tasks::spawn("templates", witgate_templating::run(templating)));
     }
 
-    fn start_rules(&mut self, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {
+    fn start_rules(&mut self, services: &Services, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {
         let Self { options, cluster, leader, tasks } = self;
-        let (sender, catalog) = watch::channel(None);
-        tasks.spawn("discovery", catalog::follow(cluster.client(), sender));
-        let (webhooks, (reaches, wanted)) = (Arc::new(Webhooks::new(&cluster.client())), watch::channel(None));
+        let (webhooks, (reaches, wanted)) = (Arc::new(Webhooks::new(cluster.account())), watch::channel(None));
         let write = webhooks.clone().run(leader.clone(), tls.bundle.clone(), tls.password.clone(), wanted);
-        tasks.spawn("writing the webhook rules", write);
+        tasks.push(tasks::spawn("writing the webhook rules", write));
         let follower = Follower {
             sets: admitter.subscribe(),
-            catalog,
+            catalog: services.catalog.clone(),
             stored: tls.stored.clone(),
             leading: leader.clone(),
             exempt_namespaces: options.exempt_namespaces(),
@@ -237,6 +240,6 @@ impl Replica {
             reaches,
             coverage,
         };
-        tasks.spawn("deriving the webhook rules", follower.run());
+        tasks.push(tasks::spawn("deriving the webhook rules", follower.run()));
     }
 }

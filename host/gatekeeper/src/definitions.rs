@@ -10,6 +10,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
+use witgate_cluster::{Account, tasks};
 use witgate_compat::{CONSTRAINTS_GROUP, ConstraintTemplate};
 pub(crate) use witgate_reconcile::definitions::{is_established, resource};
 use witgate_reconcile::{
@@ -88,23 +89,23 @@ pub(crate) fn of_template(template: &ConstraintTemplate, stored: &Value, generat
 
 /// Exists only while this replica may write. Dropping it leaves every CRD as it is.
 pub(crate) struct Keepers {
-    client: Client,
+    account: Account,
     wake: Arc<Notify>,
     _fixed: Vec<Keeper>,
-    generated: HashMap<String, (watch::Sender<Arc<Value>>, Keeper)>,
+    generated: HashMap<String, (watch::Sender<Arc<Value>>, Keeper, tasks::Task)>,
 }
 
 impl Keepers {
-    pub(crate) fn new(client: Client, wake: Arc<Notify>) -> Self {
-        let fixed = KINDS.iter().map(|kind| offer(client.clone(), kind.name(), kind.definition()));
-        Self { _fixed: fixed.collect(), client, wake, generated: HashMap::new() }
+    pub(crate) fn new(account: Account, wake: Arc<Notify>) -> Self {
+        let fixed = KINDS.iter().map(|kind| offer(&account, kind.name(), kind.definition()));
+        Self { _fixed: fixed.collect(), account, wake, generated: HashMap::new() }
     }
 
     /// `wanted` is by the name of the template.
     pub(crate) fn keep(&mut self, wanted: HashMap<&str, &Arc<Value>>) {
         self.generated.retain(|name, _| wanted.contains_key(name.as_str()));
         for (name, crd) in wanted {
-            if let Some((input, _)) = self.generated.get(name) {
+            if let Some((input, ..)) = self.generated.get(name) {
                 input.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(old, crd.clone()), crd));
                 continue;
             }
@@ -113,14 +114,16 @@ impl Keepers {
             let wanted = |crd: &Arc<Value>, live: Option<&Value>| {
                 live.is_none_or(|live| live["metadata"]["deletionTimestamp"].is_null()).then(|| Value::clone(crd))
             };
-            let keeper = Keeper::spawn(self.client.clone(), kept(name_for(name)), output, wanted);
+            let keeper = Keeper::spawn(&self.account, kept(name_for(name)), output, wanted);
             let (mut state, wake) = (keeper.state(), self.wake.clone());
-            tokio::spawn(async move {
+            let waking = tasks::spawn("the CRD of a ConstraintTemplate", async move {
                 while state.changed().await.is_ok() {
                     wake.notify_one();
                 }
+                // The keeper is being dropped, and this task with it.
+                std::future::pending().await
             });
-            self.generated.insert(name.to_owned(), (input, keeper));
+            self.generated.insert(name.to_owned(), (input, keeper, waking));
         }
     }
 

@@ -47,15 +47,15 @@ struct Follower<'a> {
 }
 
 pub(crate) async fn run(shared: &Arc<Shared>) {
-    let (setup, client) = (&shared.setup, shared.setup.services.cluster.client());
+    let (setup, account) = (&shared.setup, shared.setup.services.cluster.account());
     let (mut leader, mut coverage) = (setup.services.leader.clone(), setup.coverage.clone());
-    let mirror = Mirror::new(client.clone(), setup.options.namespace.clone(), shared.wake.clone());
+    let mirror = Mirror::new(account.clone(), setup.options.namespace.clone(), shared.wake.clone());
     let mut follower = Follower {
         shared,
-        webhooks: Webhooks::new(&client, &shared.wake),
+        webhooks: Webhooks::new(account, &shared.wake),
         syncer: Syncer::new(shared.clone(), mirror.kinds_changed.clone()),
         mirror,
-        reporters: Reporters::new(client, leader.clone()),
+        reporters: Reporters::new(account.client(), leader.clone()),
         keepers: None,
         entries: Entries::new(),
         mode: Mode::Off,
@@ -213,7 +213,7 @@ impl Follower<'_> {
             self.keepers = None;
             return self.entries.values_mut().for_each(|entry| entry.reported = None);
         }
-        let start = || Keepers::new(self.shared.setup.services.cluster.client(), self.shared.wake.clone());
+        let start = || Keepers::new(self.shared.setup.services.cluster.account().clone(), self.shared.wake.clone());
         let wanted = self
             .entries
             .iter()

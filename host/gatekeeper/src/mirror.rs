@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use kube::{
-    Client,
-    api::{ApiResource, ObjectMeta},
-};
+use kube::api::{ApiResource, ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
-use witgate_reconcile::{Problem, Reason, Target, Watch};
+use witgate_cluster::{Account, Target, Watch};
+use witgate_reconcile::{Problem, Reason};
 
 use crate::{
     definitions::{self, Served},
@@ -18,7 +16,7 @@ use crate::{
 };
 
 pub(crate) struct Mirror {
-    client: Client,
+    account: Account,
     wake: Arc<Notify>,
     /// Where Gatekeeper's Pods would be.
     namespace: String,
@@ -40,18 +38,17 @@ pub(crate) struct Kind {
 }
 
 impl Mirror {
-    pub(crate) fn new(client: Client, namespace: String, wake: Arc<Notify>) -> Self {
+    pub(crate) fn new(account: Account, namespace: String, wake: Arc<Notify>) -> Self {
         let project = |json: &str| {
             let crd = serde_json::from_str(json).unwrap_or_default();
             (definitions::is_established(&crd), Served::of(&crd).map(Arc::new))
         };
         let ((changed, kinds_changed), own_wake) = (watch::channel(()), wake.clone());
-        let definitions =
-            Watch::spawn(client.clone(), Target::new(&definitions::resource(), None), project, move |_| {
-                changed.send_replace(());
-                own_wake.notify_one();
-            });
-        Self { client, wake, namespace, definitions, kinds_changed, kinds: BTreeMap::new() }
+        let definitions = Watch::spawn(&account, Target::new(&definitions::resource(), None), project, move |_| {
+            changed.send_replace(());
+            own_wake.notify_one();
+        });
+        Self { account, wake, namespace, definitions, kinds_changed, kinds: BTreeMap::new() }
     }
 
     /// Takes in what the watches have seen. An error says what is still to be listed.
@@ -89,12 +86,7 @@ impl Mirror {
             None => Target { metadata_only: true, ..Target::new(resource, Some(&self.namespace)) },
         };
         let (resource, wake) = (resource.clone(), self.wake.clone());
-        Watch::spawn(
-            self.client.clone(),
-            target,
-            move |json| Arc::new(parse(json, &resource)),
-            move |_| wake.notify_one(),
-        )
+        Watch::spawn(&self.account, target, move |json| Arc::new(parse(json, &resource)), move |_| wake.notify_one())
     }
 
     pub(crate) fn shows_gatekeepers_pods(&self) -> bool {
@@ -105,7 +97,7 @@ impl Mirror {
 impl Kind {
     /// What keeps the objects from being read, until someone does something about it.
     pub(crate) fn problem(&self) -> Option<Problem> {
-        self.watch.state()?.err().filter(|problem| problem.reason == Reason::Forbidden)
+        self.watch.state()?.err().map(Problem::from).filter(|problem| problem.reason == Reason::Forbidden)
     }
 }
 

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
-use kube::{Client, api::ApiResource};
+use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::sync::Notify;
+use witgate_cluster::{Account, Target, Watch};
 use witgate_compat::STATUS_GROUP;
-use witgate_reconcile::{Target, Watch};
 
 use crate::{Mode, items, mirror::listed, text};
 
@@ -63,10 +63,10 @@ pub(crate) fn sign(configuration: &Value) -> Option<String> {
 pub(crate) struct Webhooks([Watch<Option<String>>; 2]);
 
 impl Webhooks {
-    pub(crate) fn new(client: &Client, wake: &Arc<Notify>) -> Self {
+    pub(crate) fn new(account: &Account, wake: &Arc<Notify>) -> Self {
         Self(webhook_resources().map(|resource| {
             let (project, wake) = (|json: &str| sign(&serde_json::from_str(json).ok()?), wake.clone());
-            Watch::spawn(client.clone(), Target::new(&resource, None), project, move |_| wake.notify_one())
+            Watch::spawn(account, Target::new(&resource, None), project, move |_| wake.notify_one())
         }))
     }
 

@@ -10,11 +10,10 @@ use tokio::{
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
 use witgate_api::model::ObjectType;
-use witgate_cluster::{Key, Resource};
+use witgate_cluster::{Key, Notice, Resource, Target, Watch, tasks};
 use witgate_evaluate::{Gap, Glob, SyncedKind};
-use witgate_reconcile::{Notice, Problem, Reason, Target, Watch};
+use witgate_reconcile::{Problem, Reason};
 
 use crate::{
     READER, Shared,
@@ -25,7 +24,7 @@ use crate::{
 const DISCOVERY_LAG: Duration = Duration::from_secs(1);
 /// No CRD announces the kinds of an extension server.
 const MISSING_RETRY: Duration = Duration::from_secs(300);
-const RETRY: Duration = Duration::from_secs(5);
+const RETRY: Duration = Duration::from_secs(1);
 
 /// None until the first list has come or failed.
 pub(crate) type State = Option<Result<(), Problem>>;
@@ -34,7 +33,7 @@ pub(crate) struct Syncer {
     shared: Arc<Shared>,
     kinds_changed: watch::Receiver<()>,
     excluded: watch::Sender<Vec<Glob>>,
-    feeds: BTreeMap<ObjectType, (watch::Receiver<State>, AbortOnDropHandle<()>)>,
+    feeds: BTreeMap<ObjectType, (watch::Receiver<State>, tasks::Task)>,
 }
 
 impl Syncer {
@@ -57,7 +56,7 @@ impl Syncer {
                     state,
                     fed: HashSet::new(),
                 };
-                (seen, AbortOnDropHandle::new(tokio::spawn(feed.run(self.kinds_changed.clone()))))
+                (seen, tasks::spawn("a kind in data.inventory", feed.run(self.kinds_changed.clone())))
             });
         }
     }
@@ -114,9 +113,9 @@ impl Feed {
     async fn follow(&mut self, Resource { api, .. }: Resource) -> Problem {
         let ((sender, mut notices), target) = (mpsc::unbounded_channel(), Target::new(&api, None));
         let project = move |json: &str| Arc::<str>::from(parse(json, &api).to_string());
-        let client =
+        let account =
             self.shared.setup.services.cluster.as_service_account(&self.shared.setup.services.namespace, READER);
-        let watch = Watch::spawn(client, target, project, move |notice| {
+        let watch = Watch::spawn(&account, target, project, move |notice| {
             let Notice::Object(key, _) = notice else { return drop(sender.send(None)) };
             drop(sender.send(Some(Key { namespace: key.namespace.clone(), name: key.name.clone() })));
         });
@@ -127,7 +126,7 @@ impl Feed {
                 else => std::future::pending().await,
             };
             let began = Instant::now();
-            match (changed, watch.state()) {
+            match (changed, watch.state().map(|state| state.map_err(Problem::from))) {
                 (Some(key), _) => self.copy(&watch, key),
                 (None, Some(Ok(()))) => {
                     let listed = watch.keys().into_iter().map(|key| Key { namespace: key.namespace, name: key.name });

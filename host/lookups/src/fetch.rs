@@ -107,7 +107,8 @@ fn absence(code: StatusCode, body: &[u8], lookup: &Lookup) -> Result<(), WorldEr
         StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED | StatusCode::UNPROCESSABLE_ENTITY => {
             Err(WorldError::Refused(status.message))
         }
-        _ => Err(WorldError::Unavailable(status.message)),
+        _ if status.message == code.to_string() => Err(WorldError::Unavailable(format!("the answer is {code}"))),
+        _ => Err(WorldError::Unavailable(format!("the answer is {code}: {}", status.message))),
     }
 }
 
@@ -151,8 +152,11 @@ mod tests {
         }
         assert!(matches!(absence(StatusCode::FORBIDDEN, about, &named), Err(WorldError::Refused(_))));
         for code in [301, 401, 410, 429, 500, 503, 504] {
-            let answer = absence(StatusCode::from_u16(code).unwrap(), about, &named);
-            assert_eq!(answer, Err(WorldError::Unavailable("why".to_owned())));
+            let code = StatusCode::from_u16(code).unwrap();
+            assert_eq!(
+                absence(code, about, &named),
+                Err(WorldError::Unavailable(format!("the answer is {code}: why")))
+            );
         }
     }
 

@@ -15,13 +15,13 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
-use kube::{Api, Client, api::PartialObjectMeta};
+use kube::{Api, api::PartialObjectMeta};
 use mirror::Mirror;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use witgate_api::model::{Owner, Principal};
-use witgate_cluster::{Cluster, DiscoveryError, Key, Resource, explain, names};
+use witgate_cluster::{Account, Cluster, DiscoveryError, Key, Resource, explain, names};
 use witgate_evaluate::{Lookup, World, WorldError};
 use witgate_limits::{Limit, Limits};
 
@@ -57,8 +57,8 @@ impl ClusterWorld {
     pub async fn run(self) {
         let Shared { cluster, namespaces, accounts, .. } = &*self.0;
         tokio::join!(
-            namespaces.follow(cluster.client(), as_value),
-            accounts.follow(cluster.client(), drop::<PartialObjectMeta<ServiceAccount>>),
+            namespaces.follow(cluster, as_value),
+            accounts.follow(cluster, drop::<PartialObjectMeta<ServiceAccount>>),
         );
     }
 
@@ -75,8 +75,8 @@ impl ClusterWorld {
         Ok((namespace, name))
     }
 
-    /// A client with `principal`'s rights alone, if its ServiceAccount exists.
-    pub async fn client_for(&self, principal: &Principal) -> Result<Client, WorldError> {
+    /// `principal`'s rights alone, if its ServiceAccount exists.
+    pub async fn account_for(&self, principal: &Principal) -> Result<Account, WorldError> {
         let (namespace, name) = self.account_of(principal)?;
         let key = Key { namespace: Some(namespace.to_owned()), name: name.to_owned() };
         if self.0.accounts.get(&key).is_none() {
@@ -100,7 +100,7 @@ impl ClusterWorld {
     async fn read(&self, principal: &Principal, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
         let turns = self.turns(&principal.owner);
         let _turn = turns.acquire().await;
-        let client = self.client_for(principal).await?;
+        let client = self.account_for(principal).await?.client();
         let resource = self.resolve(&lookup.api_version, &lookup.kind).await?;
         if let Owner::Tenant(own) = &principal.owner
             && resource.namespaced

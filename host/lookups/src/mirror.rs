@@ -1,10 +1,10 @@
-use std::{collections::HashMap, fmt::Debug, pin::pin};
+use std::{collections::HashMap, pin::pin};
 
 use futures::StreamExt;
-use kube::{Client, Resource, runtime::watcher::Config};
+use kube::Resource;
 use parking_lot::RwLock;
 use serde::de::DeserializeOwned;
-use witgate_cluster::{Change, Key};
+use witgate_cluster::{Change, Cluster, Key};
 
 /// Something of each object of a kind. A miss proves nothing, so callers then ask the API server.
 pub(crate) struct Mirror<T>(RwLock<HashMap<Key, T>>);
@@ -20,11 +20,11 @@ impl<T: Clone> Mirror<T> {
         self.0.read().get(key).cloned()
     }
 
-    pub(crate) async fn follow<K>(&self, client: Client, keep: fn(K) -> T)
+    pub(crate) async fn follow<K>(&self, cluster: &Cluster, keep: fn(K) -> T)
     where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+        K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
     {
-        let mut changes = pin!(witgate_cluster::watch::<K>(client, Config::default()));
+        let mut changes = pin!(cluster.watch::<K>());
         while let Some(change) = changes.next().await {
             match change {
                 Change::Put(object) => self.0.write().insert(Key::of(object.meta()), keep(object)),

@@ -13,12 +13,11 @@ use std::{
 use fetch::{Fetched, Fetcher, Order};
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 use witgate_api::{
     model::{Artifact, Owner, Principal},
     resources::ModuleRevision,
 };
-use witgate_cluster::explain;
+use witgate_cluster::{explain, tasks};
 use witgate_evaluate::Code;
 use witgate_limits::Limits;
 use witgate_lookups::ClusterWorld;
@@ -49,7 +48,7 @@ pub struct Puller {
 pub struct Pull {
     receipt: String,
     outcome: Arc<Mutex<Outcome>>,
-    _task: AbortOnDropHandle<()>,
+    _task: tasks::Task,
 }
 
 impl Pull {
@@ -106,8 +105,8 @@ impl Modules {
         let Some(pull) = place.upgrade() else {
             let outcome = Arc::new(Mutex::new(earlier.cloned().ok_or(ModuleError::Pulling)));
             let receipt = order.receipt.clone();
-            let task = tokio::spawn(self.clone().keep(Arc::new(order), outcome.clone()));
-            let pull = Arc::new(Pull { receipt, outcome, _task: AbortOnDropHandle::new(task) });
+            let task = tasks::spawn("a pulled module", self.clone().keep(Arc::new(order), outcome.clone()));
+            let pull = Arc::new(Pull { receipt, outcome, _task: task });
             *place = Arc::downgrade(&pull);
             return Ok(pull);
         };

@@ -10,7 +10,7 @@ use witgate_sandbox::World;
 
 use crate::{ModuleKey, Modules, store::Module};
 
-const RETRY: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(2);
 const SUMMARY_CHARACTERS: usize = 200;
 
 /// Runs for as long as the module exists. `wake` says that it or one of its chunks has changed.

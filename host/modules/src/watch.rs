@@ -1,6 +1,5 @@
 use std::{
     collections::{HashMap, HashSet},
-    fmt::Debug,
     pin::pin,
     sync::Arc,
     time::Duration,
@@ -13,17 +12,15 @@ use futures::{
 use kube::{
     Client, Resource,
     api::{ObjectMeta, PartialObjectMeta},
-    runtime::watcher::Config,
 };
 use parking_lot::{Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Notify, mpsc, watch};
-use tokio_util::task::AbortOnDropHandle;
 use witgate_api::{
     model::{Owner, Source},
     resources::{ClusterWasmModule, ClusterWasmModuleChunk, ModuleRevision, WasmModule, WasmModuleChunk},
 };
-use witgate_cluster::{Change, Cluster, Key, identity};
+use witgate_cluster::{Change, Cluster, Key, identity, tasks};
 use witgate_evaluate::{Code, Evaluator};
 use witgate_sandbox::Component;
 
@@ -128,7 +125,7 @@ impl Modules {
     async fn follow(&self, leader: watch::Receiver<bool>) {
         let mut changes = pin!(self.changes());
         let mut unsynced: HashSet<usize> = (0..WATCHES).collect();
-        let mut reporters: HashMap<ModuleKey, (Arc<Notify>, AbortOnDropHandle<()>)> = HashMap::new();
+        let mut reporters: HashMap<ModuleKey, (Arc<Notify>, tasks::Task)> = HashMap::new();
         while let Some((index, change)) = changes.next().await {
             let Some((key, seen)) = change else {
                 unsynced.remove(&index);
@@ -161,7 +158,7 @@ impl Modules {
                 let (wake, _) = reporters.entry(key).or_insert_with_key(|key| {
                     let wake = Arc::new(Notify::new());
                     let report = status::report(self.clone(), key.clone(), wake.clone(), leader.clone());
-                    (wake, AbortOnDropHandle::new(tokio::spawn(report)))
+                    (wake, tasks::spawn("a module's status", report))
                 });
                 wake.notify_one();
             }
@@ -187,10 +184,9 @@ impl Modules {
         convert: impl Fn(K) -> T + Send + 'static,
     ) -> BoxStream<'static, Option<(ModuleKey, Seen)>>
     where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+        K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
     {
-        // A chunk's metadata may hold a copy of it, from `kubectl apply`.
-        let changes = witgate_cluster::watch::<K>(self.client(), Config::default().page_size(100));
+        let changes = self.0.cluster.watch::<K>();
         let translate = move |change| match change {
             Change::<K>::Put(object) => Some((Key::of(object.meta()).into(), seen(Some(convert(object))))),
             Change::Unreadable { metadata, cause } => {

@@ -45,8 +45,8 @@ pub async fn run(setup: Setup) {
 }
 
 async fn lead(setup: &Setup) {
-    let (client, wake) = (setup.services.cluster.client(), Arc::new(Notify::new()));
-    let signs = Signs::watch(&client, &wake);
+    let (account, wake) = (setup.services.cluster.account(), Arc::new(Notify::new()));
+    let signs = Signs::watch(account, &wake);
     let (mut current, mut keepers) = (None, Vec::<Keeper>::new());
     loop {
         wake.notified().await;
@@ -55,7 +55,7 @@ async fn lead(setup: &Setup) {
         let (mode, restraint) = presence.mode(setup.options.mode);
         if current.replace(mode) != Some(mode) {
             keepers.clear();
-            let offer = |kind: &Kind| definitions::offer(client.clone(), kind.definition_name(), kind.definition());
+            let offer = |kind: &Kind| definitions::offer(account, kind.definition_name(), kind.definition());
             keepers.extend(KINDS.iter().filter(|_| mode == Mode::Own).map(offer));
             match restraint {
                 Some(note) => setup.services.events.warn_of_installation(&setup.services.namespace, "NcoFound", note),

@@ -10,11 +10,11 @@ use kube::{
 use serde_json::Value;
 use tokio::sync::Notify;
 use witgate_cluster::{
-    Mode,
+    Account, Mode, Target, Watch,
     survey::{self, SurveyError},
 };
 use witgate_compat::nco::KINDS;
-use witgate_reconcile::{Target, Watch, definitions};
+use witgate_reconcile::definitions;
 
 use crate::OPERATOR;
 
@@ -80,14 +80,14 @@ pub(crate) struct Signs {
 }
 
 impl Signs {
-    pub(crate) fn watch(client: &Client, wake: &Arc<Notify>) -> Self {
+    pub(crate) fn watch(account: &Account, wake: &Arc<Notify>) -> Self {
         let definitions = KINDS.each_ref().map(|kind| {
-            let target = Target { name: Some(kind.definition_name()), ..Target::new(&definitions::resource(), None) };
+            let target = Target::new(&definitions::resource(), None);
             let (project, wake) = (|json: &str| Definition::of(&json.parse().unwrap_or_default()), wake.clone());
-            Watch::spawn(client.clone(), target, project, move |_| wake.notify_one())
+            Watch::spawn_for_one(account, target, &kind.definition_name(), project, move |_| wake.notify_one())
         });
         let (target, wake) = (Target { metadata_only: true, ..Target::new(&bindings(), None) }, wake.clone());
-        Self { definitions, bindings: Watch::spawn(client.clone(), target, |_| (), move |_| wake.notify_one()) }
+        Self { definitions, bindings: Watch::spawn(account, target, |_| (), move |_| wake.notify_one()) }
     }
 
     /// Nothing while any of it is not known.

@@ -9,8 +9,9 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use witgate_cluster::Target;
 
-use crate::{Digest, ObjectKey, Target};
+use crate::{Digest, ObjectKey};
 
 /// One owner's work for one subject.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

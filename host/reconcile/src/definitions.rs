@@ -1,9 +1,10 @@
 //! The CRDs of another product's kinds, which witgate installs where there are none.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{Client, api::ApiResource};
+use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::sync::watch;
+use witgate_cluster::Account;
 
 use crate::{Keeper, Kept, MANAGER};
 
@@ -16,9 +17,9 @@ pub fn kept(name: String) -> Kept {
 }
 
 /// Installs `crd`, and keeps it up to date for as long as it [`is_ours_alone`].
-pub fn offer(client: Client, name: String, crd: Value) -> Keeper {
+pub fn offer(account: &Account, name: String, crd: Value) -> Keeper {
     let wanted = |crd: &Value, live: Option<&Value>| live.is_none_or(is_ours_alone).then(|| crd.clone());
-    Keeper::spawn(client, kept(name), watch::channel(crd).1, wanted)
+    Keeper::spawn(account, kept(name), watch::channel(crd).1, wanted)
 }
 
 pub fn is_established(crd: &Value) -> bool {

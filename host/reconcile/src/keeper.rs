@@ -2,27 +2,26 @@
 
 use std::sync::Arc;
 
-use kube::{Client, api::ApiResource};
+use kube::api::ApiResource;
 use serde_json::{Value, json};
 use tokio::{
     sync::{Notify, watch},
     time::{Instant, sleep_until},
 };
-use tokio_util::task::AbortOnDropHandle;
+use witgate_cluster::{Account, Backoff, Moment, Target, Watch, tasks};
 
 use crate::{
-    Grant, ObjectKey, Problem, Reason, Target, Watch,
+    Grant, ObjectKey, Problem, Reason,
     digest::{Digest, Digester},
     fields,
     pace::{Repairs, retry_delay},
     requests::Endpoint,
-    watch::Moment,
 };
 
 /// Holds a digest of what was last applied, so that a restart needs no write.
 pub(crate) const APPLIED: &str = "witgate.dev/applied";
 
-/// The object to keep. Needs `list`, `watch` and `patch` on it, which `resourceNames` can confine.
+/// The object to keep. Needs `list` and `watch` on its kind, whose watch it shares, and `patch` on it.
 #[derive(Clone, Debug)]
 pub struct Kept {
     pub resource: ApiResource,
@@ -44,20 +43,23 @@ pub enum KeptState {
 /// Works in the background until it is dropped, which leaves the object as it is. Never deletes.
 pub struct Keeper {
     state: watch::Receiver<KeptState>,
-    _task: AbortOnDropHandle<()>,
+    _task: tasks::Task,
 }
 
 impl Keeper {
     /// `wanted` gets the input and the live object, and gives the fields to apply, without `apiVersion`, `kind` or the
     /// name. With `None`, nothing is written. It runs again whenever the input or the object changes.
     pub fn spawn<I: Send + Sync + 'static>(
-        client: Client,
+        account: &Account,
         kept: Kept,
         input: watch::Receiver<I>,
         wanted: impl Fn(&I, Option<&Value>) -> Option<Value> + Send + Sync + 'static,
     ) -> Self {
         let (sender, state) = watch::channel(KeptState::Idle);
-        Self { state, _task: AbortOnDropHandle::new(tokio::spawn(keep(client, kept, input, wanted, sender))) }
+        Self {
+            state,
+            _task: tasks::spawn("keeping an object in place", keep(account.clone(), kept, input, wanted, sender)),
+        }
     }
 
     pub fn state(&self) -> watch::Receiver<KeptState> {
@@ -66,18 +68,19 @@ impl Keeper {
 }
 
 async fn keep<I>(
-    client: Client,
+    account: Account,
     kept: Kept,
     mut input: watch::Receiver<I>,
     wanted: impl Fn(&I, Option<&Value>) -> Option<Value>,
     state: watch::Sender<KeptState>,
 ) {
     let changed = Arc::new(Notify::new());
-    let target = Target { name: Some(kept.name.clone()), ..Target::new(&kept.resource, kept.namespace.as_deref()) };
+    let target = Target::new(&kept.resource, kept.namespace.as_deref());
     let (parse, notify) = (|json: &str| Arc::new(json.parse::<Value>().unwrap_or_default()), changed.clone());
-    let watch = Watch::spawn(client.clone(), target, parse, move |_| notify.notify_one());
-    let endpoint = Endpoint::new(client, &kept.resource, kept.namespace.as_deref(), &kept.name);
-    let mut task = Task { kept, endpoint, applied: None, repairs: Repairs::default(), failures: 0 };
+    let watch = Watch::spawn_for_one(&account, target, &kept.name, parse, move |_| notify.notify_one());
+    let endpoint = Endpoint::new(account.client(), &kept.resource, kept.namespace.as_deref(), &kept.name).repeatable();
+    let mut task =
+        Task { kept, endpoint, applied: None, repairs: Repairs::default(), failures: 0, backoff: Backoff::default() };
     loop {
         let synced = watch.synced().await;
         let live = match &task.applied {
@@ -85,13 +88,15 @@ async fn keep<I>(
             _ => watch.get(task.kept.namespace.as_deref(), &task.kept.name),
         };
         let fields = wanted(&input.borrow_and_update(), live.as_deref());
+        // The watch logs its own failures.
+        let is_watched = synced.is_ok();
         let (now, again) = match (synced, fields) {
-            (Err(problem), _) => (KeptState::Failed(problem), None),
+            (Err(error), _) => (KeptState::Failed(error.into()), None),
             _ if live.is_none() && !task.kept.create => (KeptState::Absent, None),
             (_, None) => (KeptState::Idle, None),
             (_, Some(fields)) => task.settle(fields, live.as_deref()).await,
         };
-        if let (KeptState::Failed(problem), true) = (&now, *state.borrow() != now) {
+        if let (KeptState::Failed(problem), true) = (&now, is_watched && *state.borrow() != now) {
             tracing::warn!(object = %task.key(), %problem, "cannot keep an object in place");
         }
         state.send_if_modified(|state| std::mem::replace(state, now.clone()) != now);
@@ -109,6 +114,7 @@ struct Task {
     applied: Option<Applied>,
     repairs: Repairs,
     failures: u32,
+    backoff: Backoff,
 }
 
 struct Applied {
@@ -157,14 +163,20 @@ impl Task {
         match self.endpoint.apply(&fields, false).await {
             Ok(answer) => {
                 self.failures = 0;
+                self.backoff.reset();
                 self.applied = Some(Applied { wanted, moment: Moment::of(&answer), answer: Arc::new(answer) });
                 (KeptState::InPlace, None)
             }
             Err(error) => {
                 let problem = Problem::of_request(&error, Grant::new(&self.kept.resource, Grant::KEEP));
-                let again = Instant::now() + retry_delay(problem.reason, self.failures);
-                self.failures = self.failures.saturating_add(1);
-                (KeptState::Failed(problem), Some(again))
+                // Enforcement waits for some of these writes, so they follow closely on an API server's return.
+                let pause = if problem.reason == Reason::Unavailable {
+                    self.backoff.pause()
+                } else {
+                    self.failures = self.failures.saturating_add(1);
+                    retry_delay(problem.reason, self.failures - 1)
+                };
+                (KeptState::Failed(problem), Some(Instant::now() + pause))
             }
         }
     }

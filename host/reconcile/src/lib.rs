@@ -40,7 +40,6 @@ mod schema;
 mod seal;
 mod shelf;
 mod status;
-mod watch;
 mod write;
 
 pub use brake::{Brake, Pending};
@@ -51,7 +50,6 @@ pub use digest::{Digest, Digester};
 pub use holding::{Holding, Outcome, Pass};
 pub use inventory::Inventory;
 pub use keeper::{Keeper, Kept, KeptState};
-pub use key::ObjectKey;
 pub use pace::retry_delay;
 pub use plan::{Fate, Record, obsolete};
 pub use preview::{Preview, Previewer, Verb};
@@ -61,7 +59,7 @@ pub use reconciler::{Reconciler, Writer};
 pub use requests::Endpoint;
 pub use shelf::Shelf;
 pub use status::{StatusWriter, condition, ready};
-pub use watch::{Notice, Target, Watch, Watches};
+pub use witgate_cluster::ObjectKey;
 
 /// The field manager of everything that witgate writes.
 pub const MANAGER: &str = "witgate";

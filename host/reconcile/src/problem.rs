@@ -3,7 +3,7 @@
 use std::fmt;
 
 use kube::{api::ApiResource, core::Status};
-use witgate_cluster::{DiscoveryError, explain};
+use witgate_cluster::{DiscoveryError, WatchError, explain};
 
 use crate::{ObjectKey, discretion::Discretion};
 
@@ -149,6 +149,13 @@ impl From<DiscoveryError> for Problem {
     fn from(error: DiscoveryError) -> Self {
         let missing = matches!(error, DiscoveryError::MissingKind { .. });
         Self::new(if missing { Reason::MissingKind } else { Reason::Unavailable }, error.to_string())
+    }
+}
+
+impl From<WatchError> for Problem {
+    fn from(error: WatchError) -> Self {
+        let grant = Grant { name: error.target.name.clone(), ..Grant::new(&error.target.resource, Grant::READ) };
+        Self::new(error.refusal.as_deref().map_or(Reason::Unavailable, classify), error.to_string()).needing(grant)
     }
 }
 

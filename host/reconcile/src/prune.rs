@@ -7,7 +7,7 @@ use witgate_cluster::{Cluster, DiscoveryError};
 
 use crate::{
     Desired, Endpoint, Fate, Grant, Holder, Inventory, ObjectKey, Pass, Problem, Reason, Reconciler, Record,
-    claims::Heir, desired::bears_mark, discretion::Discretion, key::text, obsolete, requests::code,
+    claims::Heir, desired::bears_mark, discretion::Discretion, key::text, obsolete,
 };
 
 #[derive(Debug, Default)]
@@ -69,7 +69,7 @@ async fn delete(pass: Pass<'_>, record: &Record) -> Result<(), Problem> {
         (grant, None) => Problem::of_request(&error, grant),
     };
     let endpoint =
-        Endpoint::new(pass.writer.client.clone(), &resource, record.key.namespace.as_deref(), &record.key.name);
+        Endpoint::new(pass.writer.account.client(), &resource, record.key.namespace.as_deref(), &record.key.name);
     let _permit = pass.writer.permits.acquire().await;
     if let Some(uid) = &record.uid {
         return endpoint.delete(Some(uid)).await.map_err(failed);
@@ -86,14 +86,12 @@ async fn served(cluster: &Cluster, record: &Record) -> Result<Option<ApiResource
     match cluster.resolve(&record.api_version, &record.key.kind).await {
         Ok(resource) => Ok(Some(resource.api)),
         Err(DiscoveryError::MissingKind { .. }) => {
-            match kube::discovery::group(&cluster.client(), &record.key.group).await {
-                Ok(group) => Ok(group
-                    .resources_by_stability()
-                    .into_iter()
-                    .map(|(own, _)| own)
-                    .find(|own| own.kind == record.key.kind)),
-                Err(error) if matches!(error, kube::Error::Discovery(_)) || code(&error) == 404 => Ok(None),
-                Err(error) => Err(Problem::new(Reason::Unavailable, witgate_cluster::explain(&error))),
+            let unavailable = |cause| Problem::new(Reason::Unavailable, cause);
+            let catalog = cluster.discover().await.map_err(|error| unavailable(witgate_cluster::explain(&error)))?;
+            match (catalog.kind(&record.key.group, &record.key.kind), catalog.unavailable().get(&record.key.group)) {
+                (Some(served), _) => Ok(Some(served.resource.api.clone())),
+                (None, Some(cause)) => Err(unavailable(cause.clone())),
+                (None, None) => Ok(None),
             }
         }
         Err(error) => Err(error.into()),

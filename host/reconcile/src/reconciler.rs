@@ -9,11 +9,11 @@ use kube::{
 };
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
-use witgate_cluster::Cluster;
+use witgate_cluster::{Account, Cluster, Notice, Target, Watch, Watches};
 
 use crate::{
-    Digester, Endpoint, Grant, Holder, Inventory, Notice, ObjectKey, Problem, Reason, Target, Watch, Watches,
-    claims::Claims, desired::MANAGED_SELECTOR, form::Observed, schema::Schemas, seal::Seal,
+    Digester, Endpoint, Grant, Holder, Inventory, ObjectKey, Problem, Reason, claims::Claims,
+    desired::MANAGED_SELECTOR, form::Observed, schema::Schemas, seal::Seal,
 };
 
 const KEY_SECRET: &str = "witgate-inventory-key";
@@ -21,9 +21,7 @@ const KEY_SECRET: &str = "witgate-inventory-key";
 /// As whom objects are watched, read and written. The reconciler's own rights reach only its inventories.
 #[derive(Clone)]
 pub struct Writer {
-    /// Equal for writers with the same rights, which then share watches.
-    pub identity: String,
-    pub client: Client,
+    pub account: Account,
     /// The one namespace of a writer that is confined. Its claims yield to those of a writer that is not.
     pub namespace: Option<String>,
     /// Bounds the objects that are being written at once.
@@ -89,11 +87,11 @@ impl Reconciler {
     /// The one watch of all generated objects of a kind that `writer` can see.
     pub(crate) fn watch(&self, writer: &Writer, resource: &ApiResource) -> Arc<Watch<Observed>> {
         let target = Target { labels: Some(MANAGED_SELECTOR), ..Target::new(resource, writer.namespace.as_deref()) };
-        self.watches.share(&writer.identity, target, |target| {
+        self.watches.share(&writer.account, target, |target| {
             let (kind, digester) = (ObjectKey::new(resource, None, ""), self.digester.clone());
             let observe = move |json: &str| Observed::of(&kind, &json.parse::<Value>().unwrap_or_default(), &digester);
             let (claims, covered) = (self.claims.clone(), target.clone());
-            Watch::spawn(writer.client.clone(), target, observe, move |notice| match notice {
+            Watch::spawn(&writer.account, target, observe, move |notice| match notice {
                 Notice::Object(key, _) => claims.wake_holder(key),
                 Notice::State => claims.wake_all_in(&covered),
             })

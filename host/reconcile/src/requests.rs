@@ -9,6 +9,7 @@ use kube::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
+use witgate_cluster::Repeatable;
 
 use crate::MANAGER;
 
@@ -24,13 +25,19 @@ pub struct Endpoint {
     client: Client,
     collection: String,
     path: String,
+    is_repeatable: bool,
 }
 
 impl Endpoint {
     pub fn new(client: Client, resource: &ApiResource, namespace: Option<&str>, name: &str) -> Self {
         let escape = |segment| utf8_percent_encode(segment, PATH_SEGMENT).to_string();
         let collection = DynamicObject::url_path(resource, namespace.map(escape).as_deref());
-        Self { client, path: format!("{collection}/{}", escape(name)), collection }
+        Self { client, path: format!("{collection}/{}", escape(name)), collection, is_repeatable: false }
+    }
+
+    /// For a writer that will see and mend a write that lands late, and so need not wait out a connection that hangs.
+    pub(crate) fn repeatable(self) -> Self {
+        Self { is_repeatable: true, ..self }
     }
 
     pub fn path(&self) -> &str {
@@ -38,9 +45,12 @@ impl Endpoint {
     }
 
     async fn send(&self, method: Method, uri: String, content_type: &str, body: Vec<u8>) -> kube::Result<Value> {
-        let request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type).body(body);
+        let mut request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type);
+        if self.is_repeatable {
+            request = request.extension(Repeatable);
+        }
         // `Client::request` would log an answer that it cannot parse, and that may be a Secret.
-        let answer = self.client.request_text(request.map_err(kube::Error::HttpError)?);
+        let answer = self.client.request_text(request.body(body).map_err(kube::Error::HttpError)?);
         let answer =
             tokio::time::timeout(PATIENCE, answer).await.map_err(|late| kube::Error::Service(late.into()))??;
         serde_json::from_str(&answer).map_err(kube::Error::SerdeError)

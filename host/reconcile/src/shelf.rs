@@ -14,10 +14,10 @@ use kube::{Client, api::ApiResource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use witgate_cluster::{Account, Moment, Notice, Target, Watch};
 
 use crate::{
-    Digester, Endpoint, Grant, MANAGER, Notice, ObjectKey, Problem, Reason, Target, Watch, keeper::APPLIED, key::text,
-    pace::Repairs, watch::Moment,
+    Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, keeper::APPLIED, key::text, pace::Repairs,
 };
 
 const LABEL: &str = "app.kubernetes.io/managed-by";
@@ -67,32 +67,26 @@ impl Seen {
 impl Shelf {
     /// `notify` gets each object that changes, and None when the watch has listed afresh or has failed.
     pub fn spawn(
-        client: Client,
+        account: &Account,
         resource: &ApiResource,
         notify: impl Fn(Option<&ObjectKey>) + Send + Sync + 'static,
     ) -> Self {
         let target = Target { labels: Some(SELECTOR), metadata_only: true, ..Target::new(resource, None) };
         let is_newly_listed = Arc::new(AtomicBool::new(false));
         let (project, flag) = (|json: &str| Seen::of(&json.parse().unwrap_or_default()), is_newly_listed.clone());
-        let watch = Watch::spawn(client.clone(), target, project, move |notice| match notice {
+        let watch = Watch::spawn(account, target, project, move |notice| match notice {
             Notice::Object(key, _) => notify(Some(key)),
             Notice::State => {
                 flag.store(true, SeqCst);
                 notify(None);
             }
         });
-        Self { client, watch, is_newly_listed, placed: Mutex::default() }
+        Self { client: account.client(), watch, is_newly_listed, placed: Mutex::default() }
     }
 
-    /// Nothing may be put or removed until this holds. A failure of the watch is logged once.
+    /// Nothing may be put or removed until this holds.
     pub fn is_synced(&self) -> bool {
-        let state = self.watch.state();
-        if let Some(Err(problem)) = &state
-            && self.is_newly_listed.swap(false, SeqCst)
-        {
-            tracing::warn!(%problem, "cannot keep objects in place");
-        }
-        state == Some(Ok(()))
+        self.watch.state() == Some(Ok(()))
     }
 
     /// All objects, once after each list.

@@ -78,7 +78,7 @@ impl StatusWriter {
             return Ok(false);
         }
         let name = metadata.name.as_deref().unwrap_or_default();
-        let endpoint = Endpoint::new(self.client.clone(), resource, metadata.namespace.as_deref(), name);
+        let endpoint = Endpoint::new(self.client.clone(), resource, metadata.namespace.as_deref(), name).repeatable();
         let same_object = json!({"op": "test", "path": "/metadata/uid", "value": uid});
         match endpoint
             .patch("/status", vec![same_object, json!({"op": "add", "path": "/status", "value": status})], false)

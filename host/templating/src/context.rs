@@ -9,6 +9,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use witgate_api::model::{Owner, Principal};
+use witgate_cluster::Account;
 use witgate_evaluate::{World, WorldError};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{Holder, ObjectKey, Problem, Reason, Reconciler, StatusWriter, Writer};
@@ -38,12 +39,12 @@ impl Context {
     }
 
     pub(crate) async fn writer(&self, principal: &Principal) -> Result<Writer, Problem> {
-        let (identity, client) = account(&self.setup.services.world, principal).await?;
+        let account = account(&self.setup.services.world, principal).await?;
         let namespace = match &principal.owner {
             Owner::Cluster => None,
             Owner::Tenant(namespace) => Some(namespace.clone()),
         };
-        Ok(Writer { identity, client, namespace, permits: self.budget(&principal.owner).writes.clone() })
+        Ok(Writer { account, namespace, permits: self.budget(&principal.owner).writes.clone() })
     }
 
     pub(crate) fn budget(&self, owner: &Owner) -> Arc<Budget> {
@@ -86,8 +87,8 @@ impl Context {
     }
 }
 
-/// A principal's ServiceAccount as `namespace/name`, and a client with its rights.
-pub(crate) async fn account(world: &ClusterWorld, principal: &Principal) -> Result<(String, kube::Client), Problem> {
+/// The rights of a principal's ServiceAccount.
+pub(crate) async fn account(world: &ClusterWorld, principal: &Principal) -> Result<Account, Problem> {
     let refused = |error: WorldError| {
         let reason = if matches!(error, WorldError::Unavailable(_)) {
             Reason::Unavailable
@@ -96,7 +97,5 @@ pub(crate) async fn account(world: &ClusterWorld, principal: &Principal) -> Resu
         };
         Problem::new(reason, error.to_string())
     };
-    let client = world.client_for(principal).await.map_err(refused)?;
-    let (namespace, name) = world.account_of(principal).map_err(refused)?;
-    Ok((format!("{namespace}/{name}"), client))
+    world.account_for(principal).await.map_err(refused)
 }

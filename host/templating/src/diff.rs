@@ -244,7 +244,7 @@ impl Differ {
     }
 
     async fn subjects(&self, template: &Template) -> Result<(kube::Client, BTreeMap<ObjectKey, Value>), Problem> {
-        let (_, client) = account(&self.world, &template.principal()).await?;
+        let client = account(&self.world, &template.principal()).await?.client();
         let kind = SubjectKind::of(&self.cluster, template).await?;
         let failed = |error| Problem::of_request(&error, Grant::new(&kind.resource, Grant::READ)).about("spec.forEach");
         let found: Vec<Value> = match &kind.own_namespace {

@@ -1,12 +1,12 @@
 //! Watches the templates, and keeps a worker running for each one and for each inventory.
 
-use std::{collections::HashMap, fmt::Debug, sync::Arc};
+use std::{collections::HashMap, sync::Arc};
 
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use kube::{Resource, runtime::watcher};
+use kube::Resource;
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{sync::watch, task::JoinSet};
@@ -14,9 +14,9 @@ use witgate_api::{
     model::Id,
     resources::{ClusterWasmTemplate, WasmTemplate},
 };
-use witgate_cluster::Change;
+use witgate_cluster::{Backoff, Change, tasks};
 use witgate_modules::ModuleKey;
-use witgate_reconcile::{Holder, Inventory, Reconciler, retry_delay};
+use witgate_reconcile::{Holder, Inventory, Reconciler};
 
 use crate::{
     Setup,
@@ -79,16 +79,14 @@ pub(crate) async fn lead(setup: Setup) {
             Ok(()) = owns_configs.changed() => {}
             Some(news) = news.next() => dispatcher.take(news),
             Some(module) = modules.recv() => dispatcher.reload_users_of(&module),
-            Some(ended) = dispatcher.workers.join_next() => match ended {
-                Ok(id) => dispatcher.ended(id),
-                Err(error) => tracing::error!(%error, "a template's worker failed"),
-            },
+            // A worker restarts after a panic, and is cancelled only along with the dispatcher.
+            Some(Ok(id)) = dispatcher.workers.join_next() => dispatcher.ended(id),
         }
     }
 }
 
 async fn start(setup: &Setup, mailboxes: &Mailboxes) -> (Reconciler, Vec<Inventory>) {
-    let mut failures = 0;
+    let mut backoff = Backoff::default();
     loop {
         let mailboxes = mailboxes.clone();
         let wake = move |holder: &Holder| {
@@ -99,9 +97,10 @@ async fn start(setup: &Setup, mailboxes: &Mailboxes) -> (Reconciler, Vec<Invento
         match Reconciler::start(setup.services.cluster.clone(), &setup.services.namespace, is_confined, wake).await {
             Ok(started) => return started,
             Err(problem) => {
-                tracing::warn!(%problem, "templates cannot be served yet");
-                tokio::time::sleep(retry_delay(witgate_reconcile::Reason::Unavailable, failures)).await;
-                failures = failures.saturating_add(1);
+                if !backoff.is_failing() {
+                    tracing::warn!(%problem, "templates cannot be served yet");
+                }
+                tokio::time::sleep(backoff.pause()).await;
             }
         }
     }
@@ -109,7 +108,7 @@ async fn start(setup: &Setup, mailboxes: &Mailboxes) -> (Reconciler, Vec<Invento
 
 fn follow<K>(setup: &Setup) -> BoxStream<'static, News>
 where
-    K: Resource<DynamicType = ()> + Clone + Debug + Serialize + DeserializeOwned + Send + 'static,
+    K: Resource<DynamicType = ()> + Serialize + DeserializeOwned + Send + 'static,
 {
     let kind = || K::kind(&()).into_owned();
     let news = move |change| match change {
@@ -118,9 +117,7 @@ where
         Change::Delete(key) => News::Delete(Id { kind: kind(), namespace: key.namespace, name: key.name }),
         Change::Synced => News::Synced(kind()),
     };
-    witgate_cluster::watch::<K>(setup.services.cluster.client(), watcher::Config::default().page_size(100))
-        .map(news)
-        .boxed()
+    setup.services.cluster.watch::<K>().map(news).boxed()
 }
 
 impl Dispatcher {
@@ -154,7 +151,9 @@ impl Dispatcher {
 
     fn spawn(&mut self, id: Id, entry: Entry) {
         let (mailbox, inventory) = (entry.mailbox.clone(), entry.inventory.clone());
-        self.workers.spawn(work(self.context.clone(), id.clone(), entry.slot.subscribe(), mailbox, inventory));
+        let (context, template, slot) = (self.context.clone(), id.clone(), entry.slot.subscribe());
+        let start = move || work(context.clone(), template.clone(), slot.clone(), mailbox.clone(), inventory.clone());
+        self.workers.spawn(tasks::restarting("a template", id.to_string(), start));
         self.entries.insert(id, entry);
     }
 

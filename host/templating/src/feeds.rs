@@ -8,10 +8,9 @@ use std::{
     },
 };
 
-use kube::Client;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use witgate_reconcile::{Notice, ObjectKey, Target, Watch, Watches};
+use witgate_cluster::{Account, Notice, ObjectKey, Target, Watch, Watches};
 
 /// In bytes. A larger subject is read when it is needed, so that its size costs no lasting memory.
 const LARGEST_KEPT: usize = 16 << 10;
@@ -40,12 +39,12 @@ pub(crate) struct Subscription {
 pub(crate) struct Feeds(Watches<Feed>);
 
 impl Feeds {
-    pub(crate) fn open(&self, identity: &str, client: &Client, target: Target) -> Arc<Feed> {
-        self.0.share(identity, target, |target| {
+    pub(crate) fn open(&self, account: &Account, target: Target) -> Arc<Feed> {
+        self.0.share(account, target, |target| {
             let (listeners, kept) = (Arc::<Listeners>::default(), target.clone());
             let informed = listeners.clone();
             let notify = move |notice: Notice<_>| inform(&informed, notice);
-            let watch = Watch::spawn(client.clone(), target, move |json| keep(&kept, json), notify);
+            let watch = Watch::spawn(account, target, move |json| keep(&kept, json), notify);
             Feed { watch, listeners, next: AtomicU64::default() }
         })
     }

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 use witgate_api::model::{Principal, Upkeep};
+use witgate_cluster::Target;
 use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, Rendered, World, WorldError};
-use witgate_reconcile::{Desired, Digester, Grant, Problem, Reason, Target, prepare};
+use witgate_reconcile::{Desired, Digester, Grant, Problem, Reason, prepare};
 
 use crate::{
     context::Context,
@@ -108,8 +109,8 @@ impl<'a> Following<'a> {
         targets.dedup();
         let mut refusal = None;
         for target in targets {
-            let feed = self.context.feeds.open(&writer.identity, &writer.client, target);
-            refusal = feed.watch.synced().await.err();
+            let feed = self.context.feeds.open(&writer.account, target);
+            refusal = feed.watch.synced().await.err().map(Problem::from);
             if refusal.is_none() {
                 let (context, mailbox, subject) = (self.context.clone(), self.mailbox.clone(), self.subject.clone());
                 let subscription =

@@ -11,9 +11,10 @@ use witgate_api::{
     model::{Id, Source, Template},
     resources::{ActiveTemplate, ModuleRevision},
 };
+use witgate_cluster::Target;
 use witgate_evaluate::{Code, LoadError, LoadedTemplate};
 use witgate_modules::{ModuleError, Pull};
-use witgate_reconcile::{Brake, Endpoint, Inventory, ObjectKey, Problem, Reason, Target, Writer, abandon};
+use witgate_reconcile::{Brake, Endpoint, Inventory, ObjectKey, Problem, Reason, Writer, abandon};
 
 use crate::{
     Setup,
@@ -236,10 +237,10 @@ impl Active {
         let kind = SubjectKind::of(cluster, template).await?;
         let target = Target::new(&kind.resource, kind.namespace.as_deref());
         let feed = match kind.is_namespace() {
-            true => context.feeds.open("", &cluster.client(), target),
-            false => context.feeds.open(&writer.identity, &writer.client, target),
+            true => context.feeds.open(cluster.account(), target),
+            false => context.feeds.open(&writer.account, target),
         };
-        if let Err(problem) = feed.watch.synced().await {
+        if let Err(problem) = feed.watch.synced().await.map_err(Problem::from) {
             if problem.reason == Reason::MissingKind {
                 cluster.forget(&kind.resource.api_version);
             }

@@ -307,7 +307,7 @@ async fn read(job: &Job, cached: Option<&str>) -> Result<Option<Value>, Problem>
     }
     let is_controllers = kind.is_namespace() && kind.own_namespace.is_none();
     let client =
-        if is_controllers { job.context.setup.services.cluster.client() } else { job.active.writer.client.clone() };
+        if is_controllers { job.context.setup.services.cluster.client() } else { job.active.writer.account.client() };
     match Endpoint::new(client, &kind.resource, key.namespace.as_deref(), &key.name).get().await {
         Ok(Some(_)) if cached.is_none() => Err(Problem::new(Reason::Unavailable, "its watch is catching up")),
         Ok(found) => Ok(found.map(|found| as_subject(found, &kind.resource))),

@@ -9,7 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::watch,
-    task::JoinSet,
+    task::{JoinError, JoinSet},
     time::{Instant, sleep, sleep_until},
 };
 use witgate_api::model::Id;
@@ -208,10 +208,10 @@ impl Worker {
             tokio::select! {
                 Ok(()) = slot.changed() => {}
                 () = self.mailbox.arrival() => {}
-                Some(Ok(done)) = self.running.join_next() => self.finish(done),
+                Some(done) = self.running.join_next() => self.finish(done),
                 () = sleep_until(due.fold(account_check, Instant::min)) => {}
             }
-            while let Some(Ok(done)) = self.running.try_join_next() {
+            while let Some(done) = self.running.try_join_next() {
                 self.finish(done);
             }
             if account_check <= Instant::now() {
@@ -231,7 +231,7 @@ impl Worker {
     /// A pass that is cut short could leave a write unrecorded.
     async fn drain(&mut self) {
         while let Some(done) = self.running.join_next().await {
-            done.into_iter().for_each(|done| self.finish(done));
+            self.finish(done);
         }
     }
 
@@ -270,7 +270,13 @@ impl Worker {
         }
     }
 
-    fn finish(&mut self, (subject, unit, finished): (Subject, Unit, Finished)) {
+    /// A pass that panics takes its subject's state along, so the whole worker must start again.
+    fn finish(&mut self, done: Result<(Subject, Unit, Finished), JoinError>) {
+        let (subject, unit, finished) = match done.map_err(JoinError::try_into_panic) {
+            Ok(done) => done,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_cancelled)) => return,
+        };
         for key in &finished.protected {
             let note = format!("{key} is no longer generated, and stays because spec.allowDeletionOf lacks its kind");
             report::record(&self.context.setup.services.events, &self.definition, Severity::Normal, "Kept", note);

@@ -2,19 +2,18 @@
 
 use std::{
     collections::HashMap,
-    fmt::Debug,
     pin::pin,
     time::{Duration, Instant},
 };
 
 use futures::StreamExt;
-use kube::{Client, Resource, ResourceExt, api::PartialObjectMeta, runtime::watcher::Config};
+use kube::{Resource, ResourceExt, api::PartialObjectMeta};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_api::resources::{WasmModule, WasmModuleChunk, WasmPolicy, WasmTemplate};
-use witgate_cluster::{Change, Key};
+use witgate_cluster::{Change, Cluster, Key};
 use witgate_limits::{Breach, Limit, Limits};
 
 /// How long an admitted write counts before the watch shows it. Something later in admission may have refused it.
@@ -63,22 +62,22 @@ pub(crate) struct Census {
 }
 
 impl Census {
-    pub(crate) async fn run(&self, client: Client) {
+    pub(crate) async fn run(&self, cluster: &Cluster) {
         tokio::join!(
-            self.follow(&client, Counted::Policies, |own: &WasmPolicy| footprint(&json!(own.spec))),
-            self.follow(&client, Counted::Templates, |own: &WasmTemplate| footprint(&json!(own.spec))),
-            self.follow(&client, Counted::Modules, |own: &WasmModule| footprint(&json!(own.spec))),
-            self.follow(&client, Counted::Chunks, |own: &PartialObjectMeta<WasmModuleChunk>| chunk_bytes(
+            self.follow(cluster, Counted::Policies, |own: &WasmPolicy| footprint(&json!(own.spec))),
+            self.follow(cluster, Counted::Templates, |own: &WasmTemplate| footprint(&json!(own.spec))),
+            self.follow(cluster, Counted::Modules, |own: &WasmModule| footprint(&json!(own.spec))),
+            self.follow(cluster, Counted::Chunks, |own: &PartialObjectMeta<WasmModuleChunk>| chunk_bytes(
                 &own.name_any()
             )),
         );
     }
 
-    async fn follow<K>(&self, client: &Client, kind: Counted, bytes: fn(&K) -> usize)
+    async fn follow<K>(&self, cluster: &Cluster, kind: Counted, bytes: fn(&K) -> usize)
     where
-        K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned + Send + 'static,
+        K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
     {
-        let mut changes = pin!(witgate_cluster::watch::<K>(client.clone(), Config::default().page_size(100)));
+        let mut changes = pin!(cluster.watch::<K>());
         while let Some(change) = changes.next().await {
             match change {
                 Change::Put(object) => self.see(kind, Key::of(object.meta()), Some(bytes(&object))),

@@ -1,8 +1,9 @@
 //! The CRDs of `openreports.io/v1alpha1`. Other tools share them, so one that exists is left as it is.
 
-use kube::{Client, api::ApiResource, core::GroupVersionKind};
+use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::{Value, json};
 use tokio::sync::watch;
+use witgate_cluster::Account;
 use witgate_reconcile::{Keeper, definitions};
 
 use super::GROUP;
@@ -48,7 +49,7 @@ impl ReportKind {
 }
 
 /// Returns once both kinds are served. They are installed again for as long as the keepers are held.
-pub(super) async fn install(client: &Client) -> Vec<Keeper> {
+pub(super) async fn install(account: &Account) -> Vec<Keeper> {
     let mut keepers = Vec::new();
     for kind in [ReportKind::Namespaced, ReportKind::Cluster] {
         let kept = definitions::kept(format!("{}.{GROUP}", kind.resource().plural));
@@ -57,7 +58,7 @@ pub(super) async fn install(client: &Client) -> Vec<Keeper> {
             served.send_replace(live.is_some_and(definitions::is_established));
             live.is_none().then(|| kind.definition())
         };
-        keepers.push(Keeper::spawn(client.clone(), kept, watch::channel(()).1, wanted));
+        keepers.push(Keeper::spawn(account, kept, watch::channel(()).1, wanted));
         drop(is_served.wait_for(|is| *is).await);
     }
     keepers

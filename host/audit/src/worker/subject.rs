@@ -31,6 +31,8 @@ const BATCH: usize = 8;
 const LISTED_PER_REQUEST: usize = 10;
 /// How long a failure that should pass holds back the owner's results, before it becomes one of them.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// An extension server fails on its own, and must not hold back the results for all other kinds.
+const AGGREGATED_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Subject {
     feed: Arc<Feed>,
@@ -47,6 +49,7 @@ pub(super) struct Subject {
 struct Outage {
     since: Instant,
     attempts: u32,
+    is_logged: bool,
     retry_at: Instant,
 }
 
@@ -141,14 +144,15 @@ impl Subject {
         let refusal =
             problem.grant.as_ref().map(|_| format!("{READER} may not read it; add it to the chart's readRules"));
         let message = format!("cannot audit the kind {}: {}", kind.kind, refusal.as_ref().unwrap_or(&problem.message));
-        if self.outage.is_none() {
-            tracing::warn!(namespace = home, "{message}");
-        }
-        let outage = self.outage.get_or_insert(Outage { since: now, attempts: 0, retry_at: now });
+        let outage = self.outage.get_or_insert(Outage { since: now, attempts: 0, retry_at: now, is_logged: false });
         outage.retry_at = now + retry_delay(problem.reason, outage.attempts);
         outage.attempts = outage.attempts.saturating_add(1);
-        if matches!(problem.reason, Reason::Unavailable | Reason::MissingKind) && now < outage.since + PATIENCE {
+        let patience = if self.feed.served.is_aggregated { AGGREGATED_PATIENCE } else { PATIENCE };
+        if matches!(problem.reason, Reason::Unavailable | Reason::MissingKind) && now < outage.since + patience {
             return false;
+        }
+        if !std::mem::replace(&mut outage.is_logged, true) {
+            tracing::warn!(namespace = home, "{message}");
         }
         let outcomes = judge.errors(|id| judge.plan.members.get(id).is_some_and(|own| own.asks_for(kind)), &message);
         self.records.put(home, "", Some(Record { case: Case::new(kind, "", "", outcomes), ..Record::default() }));
@@ -157,7 +161,9 @@ impl Subject {
 
     /// Work stays due until it is done, so this may stop anywhere.
     async fn read_due(&mut self, sitting: &mut Sitting<'_>, home: &str) -> Result<(), Stop> {
-        self.feed.state().ok_or(Stop::Interrupted)?.map_err(Stop::Failed)?;
+        let hanging = || Err(Problem::new(Reason::Unavailable, "its server has not listed the objects yet"));
+        let state = self.feed.state().or_else(|| self.feed.served.is_aggregated.then(hanging));
+        state.ok_or(Stop::Interrupted)?.map_err(Stop::Failed)?;
         if self.swept < sitting.since {
             self.sweep(sitting, named(home)).await?;
             (self.swept, self.due_namespaces, self.due_names) = (sitting.judge.epoch, BTreeSet::new(), HashMap::new());
@@ -184,7 +190,7 @@ impl Subject {
     }
 
     async fn read_by_name(&mut self, sitting: &mut Sitting<'_>, keys: &[(String, String)]) -> Result<(), Stop> {
-        let reader = Reader { client: &sitting.judge.term.reader, kind: &self.feed.served.api };
+        let reader = Reader { client: &sitting.judge.term.reader.client(), kind: &self.feed.served.api };
         let reads: Vec<_> = keys.iter().map(|(namespace, name)| reader.get(named(namespace), name)).collect();
         let objects = try_join_all(reads).await.map_err(Stop::Failed)?;
         for ((namespace, name), _) in keys.iter().zip(&objects).filter(|(_, object)| object.is_none()) {
@@ -201,7 +207,7 @@ impl Subject {
 
     /// Each page is read while the one before it is judged.
     async fn sweep(&mut self, sitting: &mut Sitting<'_>, namespace: Option<&str>) -> Result<(), Stop> {
-        let (client, kind) = (sitting.judge.term.reader.clone(), self.feed.served.api.clone());
+        let (client, kind) = (sitting.judge.term.reader.client(), self.feed.served.api.clone());
         let reader = Reader { client: &client, kind: &kind };
         let (mut objects, mut next) = (Vec::new(), Some(Bookmark::default()));
         self.lists = self.lists.wrapping_add(1);

@@ -85,6 +85,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut index = Index { namespaces: args.namespaces, ..Index::default() };
     index.namespaces.sort();
     index.namespaces.dedup();
+    index.left_out.extend(reader.unavailable.iter().map(|(group, cause)| format!("the kinds of {group}: {cause}")));
 
     let mut exporter =
         Exporter { reader, evaluator, directory, index, needs, forbidden: Vec::new(), policies: 0, objects: 0 };

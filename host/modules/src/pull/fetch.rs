@@ -150,7 +150,8 @@ impl Fetcher {
         }
         let (namespace, account) = self.world.account_of(principal).map_err(|error| unreadable(error.to_string()))?;
         let read = async {
-            let client = self.world.client_for(principal).await.map_err(|error| unreadable(error.to_string()))?;
+            let client =
+                self.world.account_for(principal).await.map_err(|error| unreadable(error.to_string()))?.client();
             Api::<Secret>::namespaced(client, namespace).get_opt(name).await.map_err(|error| match error {
                 kube::Error::Api(status) if status.is_forbidden() => refuse(&format!(
                     "is forbidden to the ServiceAccount {namespace}/{account}; bind it to a Role that may get that Secret"

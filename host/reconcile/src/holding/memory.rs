@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use witgate_cluster::{Moment, Watch};
 
 use super::{Outcome, Pass};
 use crate::{
-    Desired, Digest, Grant, Problem, Reason, Record, Watch,
+    Desired, Digest, Grant, Problem, Reason, Record,
     form::Observed,
     pace::{Repairs, retry_delay},
     plan::{Seen, Step, step},
-    watch::Moment,
 };
 
 #[derive(Default)]
@@ -88,7 +88,7 @@ impl Memory {
             return Err(desired.blame(Problem::new(Reason::MissingKind, message)));
         }
         let watch = self.watch.insert(pass.reconciler.watch(pass.writer, &resource.api));
-        if let Err(problem) = watch.synced().await {
+        if let Err(problem) = watch.synced().await.map_err(Problem::from) {
             if problem.reason == Reason::MissingKind {
                 cluster.forget(&desired.api_version);
             }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 use tokio::time::Instant;
 use witgate_api::model::FieldPath;
+use witgate_cluster::Moment;
 
 use super::{
     Outcome, Pass,
@@ -15,7 +16,6 @@ use crate::{
     key::text,
     pace::retry_delay,
     plan::{Seen, Step},
-    watch::Moment,
     write::{Failure, Write},
 };
 
@@ -37,8 +37,15 @@ impl Object<'_> {
         let Pass { reconciler, holder, writer, upkeep, .. } = self.pass;
         let Some(watch) = self.memory.watch.clone() else { return };
         let (resource, schemas, inherited) = (&watch.target().resource, &reconciler.schemas, self.inherited);
-        let write =
-            Write { desired, owner: &holder.owner, upkeep, resource, client: &writer.client, schemas, inherited };
+        let write = Write {
+            desired,
+            owner: &holder.owner,
+            upkeep,
+            resource,
+            client: &writer.account.client(),
+            schemas,
+            inherited,
+        };
         let _permit = writer.permits.acquire().await;
         match self.carry_out(&write, step).await {
             Ok(answer) => {

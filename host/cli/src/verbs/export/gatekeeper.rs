@@ -52,6 +52,9 @@ impl Exporter {
             terminal::warn("witgate does not enforce Gatekeeper's kinds here; they are exported as Gatekeeper would");
         }
         for own in std::mem::take(&mut self.needs.settings.synced) {
+            if self.reader.unavailable.contains_key(&own.group) {
+                continue;
+            }
             match self.reader.cluster.resolve(&own.api_version(), &own.kind).await {
                 Ok(resource) => self.needs.add_read(resource, None),
                 // There are none to miss.

@@ -1,11 +1,9 @@
 //! Reads the cluster with the caller's own rights. Being forbidden is an answer; any other failure ends the export.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, anyhow, bail};
-use kube::{
-    Discovery,
-    api::{ApiResource, DynamicObject, ListParams},
-    discovery::{ApiCapabilities, Scope},
-};
+use kube::api::{DynamicObject, ListParams};
 use serde_json::{Value, json};
 use witgate_api::schema::suggest;
 use witgate_cluster::{Cluster, Resource, explain};
@@ -14,8 +12,10 @@ const PAGE: u32 = 500;
 
 pub(super) struct Reader {
     pub(super) cluster: Cluster,
-    /// Each kind that can be listed, in its most stable version.
+    /// Each kind that can be listed, in its preferred version.
     pub(super) kinds: Vec<Resource>,
+    /// The groups whose kinds are not known, each with the cause.
+    pub(super) unavailable: BTreeMap<String, String>,
 }
 
 pub(super) enum Found {
@@ -26,16 +26,12 @@ pub(super) enum Found {
 
 impl Reader {
     pub(super) async fn new(cluster: Cluster) -> anyhow::Result<Self> {
-        let discovery = Discovery::new(cluster.client()).run_aggregated().await;
-        let discovery =
-            discovery.map_err(|error| anyhow!("cannot discover the cluster's kinds: {}", explain(&error)))?;
-        let listable = |(api, able): (ApiResource, ApiCapabilities)| {
-            able.supports_operation("list").then(|| Resource { api, namespaced: able.scope == Scope::Namespaced })
-        };
-        let mut kinds: Vec<_> =
-            discovery.groups().flat_map(|own| own.resources_by_stability()).filter_map(listable).collect();
-        kinds.sort_by(|a, b| (&a.api.group, &a.api.kind).cmp(&(&b.api.group, &b.api.kind)));
-        Ok(Self { cluster, kinds })
+        let catalog = cluster.discover().await;
+        let catalog = catalog.map_err(|error| anyhow!("cannot discover the cluster's kinds: {}", explain(&error)))?;
+        let unavailable = catalog.unavailable().clone();
+        let kinds = catalog.kinds().iter().filter(|kind| kind.supports("list")).map(|kind| kind.resource.clone());
+        let kinds = kinds.filter(|resource| !unavailable.contains_key(&resource.api.group)).collect();
+        Ok(Self { cluster, kinds, unavailable })
     }
 
     pub(super) fn kind(&self, group: &str, kind: &str) -> Option<Resource> {
@@ -45,6 +41,9 @@ impl Reader {
     /// The kind that a user means by `Kind`, `Kind.group` or a plural.
     pub(super) fn named(&self, name: &str) -> anyhow::Result<Resource> {
         let (kind, group) = name.split_once('.').map_or((name, None), |(kind, group)| (kind, Some(group)));
+        if let Some(cause) = group.and_then(|group| self.unavailable.get(group)) {
+            bail!("{cause}");
+        }
         let is_meant = |Resource { api, .. }: &&Resource| {
             (api.kind.eq_ignore_ascii_case(kind) || api.plural == kind) && group.is_none_or(|group| group == api.group)
         };

@@ -1,0 +1,102 @@
+//! The connections that all requests to one API server go over.
+//!
+//! kube's own retry is off. It would try an aggregated API that is down 15 times, with pauses that grow to minutes.
+
+use std::{io, sync::Arc, time::Duration};
+
+use futures::{StreamExt, stream::FuturesUnordered};
+use http::{HeaderName, HeaderValue, Method, Request, Response, StatusCode};
+use kube::{Client, Config, client::Body};
+use parking_lot::Mutex;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+use tower::BoxError;
+
+use crate::Backoff;
+
+const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
+/// How often a request is sent again after the API server has said that it is too busy to start on it.
+const RETRIES_WHEN_BUSY: usize = 20;
+const PROBE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// As an extension of a write, says that it does no harm if it lands after it was given up. Like a read, it then
+/// fails as soon as its connection is replaced.
+#[derive(Clone, Copy)]
+pub struct Repeatable;
+
+pub(crate) struct Connection {
+    config: Config,
+    /// Its receivers learn when the connections are replaced.
+    pub(crate) pool: watch::Sender<Client>,
+    pub(crate) unreachable_since: Mutex<Option<Instant>>,
+}
+
+impl Connection {
+    pub(crate) fn new(mut config: Config) -> kube::Result<Self> {
+        config.default_retry = false;
+        let pool = watch::Sender::new(Client::try_from(config.clone())?);
+        Ok(Self { config, pool, unreachable_since: Mutex::default() })
+    }
+
+    /// A client with the rights of `user` alone, or without one with the connection's own.
+    pub(crate) fn client(self: &Arc<Self>, user: Option<&str>, namespace: &str) -> Client {
+        let (connection, user) = (self.clone(), user.map(str::to_owned));
+        let send = tower::service_fn(move |mut request: Request<Body>| {
+            let (connection, user) = (connection.clone(), user.as_deref().map(HeaderValue::from_str));
+            async move {
+                if let Some(user) = user {
+                    request.headers_mut().insert(IMPERSONATE_USER, user?);
+                }
+                connection.send(request).await
+            }
+        });
+        Client::new(send, namespace)
+    }
+
+    async fn send(&self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+        let (head, body) = request.into_parts();
+        let body = body.collect_bytes().await?;
+        let is_repeatable = head.method == Method::GET || head.extensions.get::<Repeatable>().is_some();
+        let (mut backoff, mut retries) = (Backoff::default(), 0);
+        loop {
+            let mut pool = self.pool.subscribe();
+            let client = pool.borrow_and_update().clone();
+            let response = tokio::select! {
+                response = client.send(Request::from_parts(head.clone(), body.clone().into())) => response?,
+                _ = pool.changed(), if is_repeatable => return Err(io::Error::other("the connection was lost").into()),
+            };
+            if response.status() != StatusCode::TOO_MANY_REQUESTS || retries == RETRIES_WHEN_BUSY {
+                return Ok(response);
+            }
+            retries += 1;
+            sleep(backoff.pause()).await;
+        }
+    }
+
+    pub(crate) async fn reconnect(&self) {
+        self.unreachable_since.lock().get_or_insert_with(Instant::now);
+        // A kubeconfig's files or its plugin may have stopped working, and then the old pool is all that there is.
+        let fresh = Client::try_from(self.config.clone()).unwrap_or_else(|_| self.pool.borrow().clone());
+        // The probes overlap, since one that was sent during the outage may hang beyond its end.
+        let (mut probes, mut backoff) = (FuturesUnordered::new(), Backoff::up_to(Duration::from_millis(500)));
+        let mut next_probe = Instant::now();
+        loop {
+            tokio::select! {
+                () = tokio::time::sleep_until(next_probe) => {
+                    probes.push(answers(&fresh));
+                    next_probe = Instant::now() + backoff.pause();
+                }
+                Some(has_answered) = probes.next() => if has_answered { break },
+            }
+        }
+        self.pool.send_replace(fresh.clone());
+        *self.unreachable_since.lock() = None;
+    }
+}
+
+/// Any answer will do, a refusal too.
+async fn answers(client: &Client) -> bool {
+    matches!(timeout(PROBE_PATIENCE, client.apiserver_version()).await, Ok(Ok(_) | Err(kube::Error::Api(_))))
+}

@@ -1,0 +1,122 @@
+//! All kinds of a cluster. Policies name kinds, and webhook rules name resources.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use super::Resource;
+
+/// A resource or subresource, with the kind of the objects that admission sees there.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Endpoint {
+    pub group: String,
+    pub resource: String,
+    pub subresource: Option<String>,
+    pub kind_group: String,
+    pub kind: String,
+}
+
+/// A kind in one version.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServedKind {
+    pub resource: Resource,
+    /// None while its CRD is not established, or if its server names none.
+    pub verbs: Vec<String>,
+    pub subresources: Vec<Subresource>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Subresource {
+    pub name: String,
+    pub kind_group: String,
+    pub kind: String,
+    pub verbs: Vec<String>,
+}
+
+impl ServedKind {
+    pub fn supports(&self, verb: &str) -> bool {
+        self.verbs.iter().any(|supported| supported == verb)
+    }
+}
+
+/// What is known of one version of one API group.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct GroupVersion {
+    pub(super) group: String,
+    pub(super) version: String,
+    pub(super) kinds: Vec<ServedKind>,
+    /// Subresources of resources that are not served themselves, by the name of that resource.
+    pub(super) parentless: Vec<(String, Subresource)>,
+    /// Why its server cannot say what it serves.
+    pub(super) outage: Option<String>,
+    pub(super) is_aggregated: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Catalog {
+    endpoints: BTreeSet<Endpoint>,
+    kinds: Vec<ServedKind>,
+    unavailable: BTreeMap<String, String>,
+    aggregated: BTreeSet<String>,
+}
+
+impl Catalog {
+    /// A group's versions come in order of preference.
+    pub(crate) fn new(versions: impl IntoIterator<Item = GroupVersion>) -> Self {
+        let (mut catalog, mut seen) = (Self::default(), HashSet::new());
+        let mut versions: Vec<_> = versions.into_iter().collect();
+        versions.sort_by_key(|version| version.outage.is_some());
+        for GroupVersion { group, kinds, parentless, outage, is_aggregated, .. } in versions {
+            let mut add = |resource: &str, subresource: Option<&String>, kind_group: &str, kind: &str| {
+                let (group, resource, subresource) = (group.clone(), resource.to_owned(), subresource.cloned());
+                let (kind_group, kind) = (kind_group.to_owned(), kind.to_owned());
+                catalog.endpoints.insert(Endpoint { group, resource, subresource, kind_group, kind });
+            };
+            for (resource, Subresource { name, kind_group, kind, .. }) in &parentless {
+                add(resource, Some(name), kind_group, kind);
+            }
+            for served in kinds {
+                let api = &served.resource.api;
+                add(&api.plural, None, &group, &api.kind);
+                for Subresource { name, kind_group, kind, .. } in &served.subresources {
+                    add(&api.plural, Some(name), kind_group, kind);
+                }
+                if seen.insert((group.clone(), api.kind.clone())) {
+                    catalog.kinds.push(served);
+                }
+            }
+            if is_aggregated {
+                catalog.aggregated.insert(group.clone());
+            }
+            if let Some(cause) = outage {
+                catalog.unavailable.entry(group).or_insert(cause);
+            }
+        }
+        let name = |served: &ServedKind| (served.resource.api.group.clone(), served.resource.api.kind.clone());
+        catalog.kinds.sort_by_cached_key(name);
+        catalog
+    }
+
+    /// Every resource and subresource, of any version.
+    pub fn iter(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.iter()
+    }
+
+    /// Every kind in its preferred version, in order of group and name.
+    pub fn kinds(&self) -> &[ServedKind] {
+        &self.kinds
+    }
+
+    /// None says that the kind is not served, unless its group is among the [`Self::unavailable`].
+    pub fn kind(&self, group: &str, kind: &str) -> Option<&ServedKind> {
+        self.kinds.iter().find(|served| served.resource.api.group == group && served.resource.api.kind == kind)
+    }
+
+    /// Whether an extension server serves the group. Only a catalog that is followed knows of any.
+    pub fn is_aggregated(&self, group: &str) -> bool {
+        self.aggregated.contains(group)
+    }
+
+    /// The groups whose discovery is down, each with the cause. They have the kinds that were last known, if any.
+    pub fn unavailable(&self) -> &BTreeMap<String, String> {
+        &self.unavailable
+    }
+}
