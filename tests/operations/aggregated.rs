@@ -9,7 +9,9 @@ use crate::support::*;
 async fn policies_are_enforced_audited_and_exported_beside_odd_and_dead_apis() {
     let cluster = TestCluster::start(Setup::new().stopped()).await;
     let (admin, tenant) = (cluster.admin(), cluster.tenant("aggregated").await);
-    tenant.create(object("v1", "ConfigMap", "bad")).await.unwrap();
+    let mut stored = object("v1", "ConfigMap", "bad");
+    stored["metadata"]["name"] = json!("stored");
+    tenant.create(stored).await.unwrap();
     let _apis = [
         AggregatedApi::start(&cluster, "odd.example.com", Behaviour::Odd).await,
         AggregatedApi::start(&cluster, "dead.example.com", Behaviour::Dead).await,
