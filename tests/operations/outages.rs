@@ -66,6 +66,7 @@ async fn a_replica_is_current_soon_after_a_long_outage_and_logs_each_broken_watc
     assert_recovery(&cluster, &tenants).await;
 
     let log = cluster.controller().log();
+    assert!(log.lines().count() < 150, "{log}");
     let about_waivers: Vec<_> = log.lines().filter(|line| line.contains("policywaivers")).collect();
     let [broken, mended] = about_waivers[..] else { panic!("{about_waivers:#?}") };
     assert!(broken.contains("a watch is broken") && broken.contains("Connection re"), "{broken}");

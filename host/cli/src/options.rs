@@ -72,7 +72,9 @@ enum LogFormat {
 
 impl LogOptions {
     pub(crate) fn start(&self) -> anyhow::Result<()> {
-        let filter = EnvFilter::try_new(&self.log_level).context("--log-level")?;
+        // kube logs each failed request without its cause, and whoever made the request says more.
+        let filter = EnvFilter::try_new(format!("kube_client::client::builder=off,{}", self.log_level))
+            .context("--log-level")?;
         let logger = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
         let logger = match self.log_format {
             LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).boxed(),
