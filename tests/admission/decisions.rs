@@ -9,7 +9,7 @@ use witgate_tests::{NAMESPACE, Setup, TestCluster, User, wait};
 
 use crate::support::*;
 
-async fn decisions(user: &User) -> Vec<Value> {
+pub(crate) async fn decisions(user: &User) -> Vec<Value> {
     let listed = user.witgate(["decisions", "-n", user.namespace(), "-o=json"]).await.json();
     listed.as_array().expect("an array").clone()
 }

@@ -35,7 +35,7 @@ async fn the_last_good_revision_survives_a_broken_module_and_a_restart() {
     refused(probe(&tenant, json!({})).await, &["[says] first"]);
     assert_eq!(probe(&mutated, json!({})).await.unwrap()["data"]["a"], "b");
     audit.settled(Duration::from_secs(3)).await;
-    assert_eq!(audit.writes(), [], "a restart changes neither status nor webhook rules");
+    assert_eq!(audit.writes_after_outage(), [], "a restart changes neither status nor webhook rules");
     assert_eq!(tenant.refresh(&good).await.unwrap()["status"]["active"], good["status"]["active"]);
 
     upload(&tenant, "misbehave", &with_note(&bytes("misbehave"), b"repaired")).await;

@@ -9,5 +9,6 @@ mod lifecycle;
 mod limits;
 mod lookups;
 mod modules;
+mod successors;
 mod support;
 mod waivers;

@@ -12,7 +12,7 @@ fn writes_but_audits(audit: &Audit) -> Vec<AuditEntry> {
     let is_audits = |own: &AuditEntry| {
         own.uri.contains("openreports.io") || (own.subresource == "status" && own.uri.contains(CONSTRAINTS))
     };
-    audit.writes().into_iter().filter(|own| !is_audits(own)).collect()
+    audit.writes_after_outage().into_iter().filter(|own| !is_audits(own)).collect()
 }
 
 #[tokio::test]

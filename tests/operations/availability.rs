@@ -10,7 +10,7 @@ use crate::support::*;
 const MOST_ROUNDS: usize = 10_000;
 
 /// Runs `disruption` while good and bad objects are submitted. No bad one may get in. Gives the requests that failed.
-async fn under_load(cluster: &TestCluster, disruption: impl Future<Output = ()>) -> Vec<Refusal> {
+pub(crate) async fn under_load(cluster: &TestCluster, disruption: impl Future<Output = ()>) -> Vec<Refusal> {
     let (done, mut failures) = (Cell::new(false), Vec::new());
     let load = async {
         for _ in 0..MOST_ROUNDS {
@@ -32,7 +32,7 @@ async fn under_load(cluster: &TestCluster, disruption: impl Future<Output = ()>)
     failures
 }
 
-async fn two_replicas(values: Value) -> TestCluster {
+pub(crate) async fn two_replicas(values: Value) -> TestCluster {
     let cluster = TestCluster::start(Setup::new().replicas(2).values(values)).await;
     guard_config_maps(&cluster).await;
     // Ready speaks for the lease holder. The other replica follows by its own watch.
@@ -168,7 +168,12 @@ async fn a_certificate_from_another_issuer_is_taken_up_and_never_written() {
         wait("the new certificate to be served", async || controller.is_trusted_by(&new_only).await).await;
         assert_trusted(&cluster).await;
     };
+    let first = controller.secret().await;
     assert_eq!(under_load(&cluster, renewal).await, []);
+    wait("the next password", async || controller.secret().await != first).await;
+    let before_outage = controller.secret().await;
+    controller.restart().await;
+    wait("the password to be replaced", async || controller.secret().await != before_outage).await;
     assert!(audit.writes().iter().all(|write| write.name != "witgate-tls"));
 }
 

@@ -10,6 +10,7 @@ mod image;
 mod lifecycle;
 mod manual;
 mod outages;
+mod passwords;
 mod pipelines;
 mod rules;
 mod seeing;

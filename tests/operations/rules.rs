@@ -38,11 +38,11 @@ async fn rules_follow_the_policies_lane_by_lane_and_cost_nothing_at_rest() {
     cluster.controller().restart().await;
     assert_enforced(&tenant).await;
     audit.settled(Duration::from_secs(3)).await;
-    assert_eq!(audit.writes(), []);
+    assert_eq!(audit.writes_after_outage(), []);
 
     let wipe = json!([{"op": "remove", "path": "/webhooks/2/rules"}]).to_string();
     admin.kubectl(["patch", VALIDATING, "witgate", "--type=json", "-p", &wipe]).await.success();
-    wait("the rules to return", async || entry(&cluster, "cluster-deny").await == closed).await;
+    wait("the rules to return", async || entry(&cluster, "cluster-deny").await["rules"] == closed["rules"]).await;
 
     tenant.delete("witgate.dev/v1alpha1", "WasmPolicy", "pods").await.unwrap();
     wait("the rules to go", async || entry(&cluster, "tenant-warn").await["rules"].is_null()).await;

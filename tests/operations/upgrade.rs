@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::process::Command;
-use witgate_tests::{Setup, TestCluster, documents, repository, run, text, wait};
+use witgate_tests::{NAMESPACE, Setup, TestCluster, documents, repository, run, text, wait};
 
 use crate::support::*;
 
@@ -34,10 +34,20 @@ async fn stored_policies_stay_in_force_and_can_be_relabelled_and_deleted() {
     // Between the upgrade of the CRDs and that of the replicas, nothing drops or refuses an unknown field.
     stored[1]["spec"]["note"] = json!("unknown");
     store_as_released(&cluster, &stored).await;
+    let lease = json!({
+        "apiVersion": "coordination.k8s.io/v1",
+        "kind": "Lease",
+        "metadata": {"name": "replica-released", "labels": {"witgate.dev/replica": "true"}},
+        "spec": {"holderIdentity": "released", "renewTime": "2100-01-01T00:00:00.000000Z"},
+    });
+    admin.within(NAMESPACE).create(lease).await.unwrap();
     cluster.controller().start().await;
     cluster.serving().await;
+    wait("the outage to be noticed", async || cluster.controller().log().contains("password may be known")).await;
     cluster.audit().settled(Duration::from_secs(3)).await;
     assert_eq!(cluster.controller().secret().await, PASSWORD, "replicas of the release know no other");
+    admin.within(NAMESPACE).delete("coordination.k8s.io/v1", "Lease", "replica-released").await.unwrap();
+    wait("the release's password to be replaced", async || cluster.controller().secret().await != PASSWORD).await;
 
     submit(admin, "good").await.unwrap();
     for object in &stored {

@@ -1,6 +1,7 @@
 //! The controller's requests, as the API server's audit log records them.
 
 use std::{
+    collections::HashSet,
     fs::{self, File},
     io::{BufRead, BufReader, Seek, SeekFrom},
     path::PathBuf,
@@ -91,6 +92,13 @@ impl Audit {
     /// All writes but the lease's.
     pub fn writes(&self) -> Vec<AuditEntry> {
         self.requests().into_iter().filter(AuditEntry::is_write).collect()
+    }
+
+    /// As [`Self::writes`], without the one write to each webhook configuration that replaces the password.
+    pub fn writes_after_outage(&self) -> Vec<AuditEntry> {
+        let (mut writes, mut seen) = (self.writes(), HashSet::new());
+        writes.retain(|write| !(write.resource.ends_with("webhookconfigurations") && seen.insert(write.uri.clone())));
+        writes
     }
 
     /// Waits until the controller has made no request but upkeep for `pause`, and gives the place after that.

@@ -135,7 +135,7 @@ async fn subjects_share_an_object_for_as_long_as_they_want_it_identical() {
     }
     ready_with(4).await;
     site.assert_at_rest().await;
-    assert_eq!(site.restart().await.writes(), []);
+    assert_eq!(site.restart().await.writes_after_outage(), []);
 
     let changed = cluster
         .file("changed.yaml", site.manifest(&site.name, &jinja.replace("team:", "crew:"), spec.clone()).to_string());

@@ -182,7 +182,7 @@ async fn a_mass_prune_waits_for_an_acknowledgement_across_a_restart_and_each_nee
         let template = site.apply(&jinja, selecting("glod")).await;
         let condition = site.cluster.not_ready(&template, "PruneHeld").await;
         if round == 0 {
-            assert_eq!(site.restart().await.writes(), []);
+            assert_eq!(site.restart().await.writes_after_outage(), []);
         }
         assert_eq!(count().await, 12);
         let (cause, command) = text(&condition["message"]).split_once("kubectl ").unwrap();

@@ -43,7 +43,7 @@ async fn no_generation_moves_at_rest_or_after_a_restart_and_no_spec_is_written_b
     assert_eq!(widget["spec"], json!({"code": "7", "size": 7}));
 
     site.cluster.audit().settled(SEVERAL_SECONDS).await;
-    assert_eq!(site.restart().await.writes(), []);
+    assert_eq!(site.restart().await.writes_after_outage(), []);
     let policy = site.admin.get(NETWORKING, "NetworkPolicy", "deny-all").await.unwrap();
     for object in [crd, widget, policy, template] {
         assert_eq!(site.admin.refresh(&object).await.unwrap()["metadata"]["generation"], 1, "{object}");

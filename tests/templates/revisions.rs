@@ -25,7 +25,7 @@ async fn the_last_good_revision_stays_in_force_after_a_broken_update_and_a_resta
         assert_says(text(&site.cluster.not_ready(&template, cause).await["message"]), &["Generation 1 stays in force"]);
         assert_still_repairs(&site, kept, "/data/a", json!("good")).await;
         site.cluster.audit().settled(SEVERAL_SECONDS).await;
-        assert_eq!(site.restart().await.writes(), []);
+        assert_eq!(site.restart().await.writes_after_outage(), []);
         assert_still_repairs(&site, kept, "/data/a", json!("good")).await;
         assert_eq!(site.admin.refresh(&template).await.unwrap()["status"]["active"], good["status"]["active"]);
     }

@@ -8,11 +8,10 @@ mod record;
 mod replay;
 
 use jiff::Timestamp;
-pub use peers::{PATH as REPLICA_PATH, Peers};
-pub(crate) use peers::{announce, withdraw};
+pub use peers::{PATH as REPLICA_PATH, Peers, ReplicaLeases};
 pub use query::{Answer, AskError, ask};
 pub(crate) use query::{Question, answer_alone, answer_for_all};
-pub(crate) use record::Record;
+pub(crate) use record::{Readers, Record, Recorded, TenantPolicy};
 pub(crate) use replay::Recipe;
 pub use replay::{Replay, ReplayError};
 use serde::{Deserialize, Serialize};

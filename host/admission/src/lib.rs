@@ -7,11 +7,13 @@
 //! - A broken update leaves the last good revision in force. The status holds that revision, so it outlives a restart.
 //! - `Ready` is written only once the API server's webhook rules cover the policy.
 //! - Each policy loads on its own, so no tenant waits for another.
-//! - What a tenant can read holds no Secret data and nothing from another namespace.
+//! - What a tenant can read holds no Secret data and nothing from another namespace, nor from an earlier one
+//!   of the same name.
 
 mod contribution;
 pub mod decisions;
 mod guard;
+mod namespaces;
 mod observer;
 mod policies;
 mod reporter;
@@ -123,14 +125,13 @@ impl Admission {
         routes::all(&self.0)
     }
 
-    /// Tells the other replicas that this one is ending. Call it once [`Self::run`] has been dropped.
-    pub async fn withdraw(&self) {
-        decisions::withdraw(&self.0.setup).await;
-    }
-
     /// Runs for ever.
     pub async fn run(self, admitter: Admitter) {
         let Shared { setup, census, .. } = &*self.0;
-        tokio::join!(policies::run(&self.0, admitter), census.run(&setup.services.cluster), decisions::announce(setup));
+        tokio::join!(
+            policies::run(&self.0, admitter.clone()),
+            census.run(&setup.services.cluster),
+            namespaces::forget_ended(&self.0, &admitter)
+        );
     }
 }

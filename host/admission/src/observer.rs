@@ -7,10 +7,7 @@ use std::{
 
 use futures::future::BoxFuture;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
-use kube::{
-    Api, Resource,
-    api::{Patch, PatchParams},
-};
+use kube::{Resource, api::ApiResource};
 use parking_lot::Mutex;
 use serde_json::json;
 use witgate_api::{
@@ -19,11 +16,12 @@ use witgate_api::{
 };
 use witgate_cluster::{Event, Severity, explain};
 use witgate_evaluate::{Finding, Lane, LoadedPolicy, Review};
+use witgate_reconcile::Endpoint;
 use witgate_webhook::{Observer, Stage};
 
 use crate::{
     Contributed, Shared,
-    decisions::{Audience, Decision, Outcome, Recipe, Replay},
+    decisions::{Audience, Decision, Outcome, Readers, Recipe, Recorded, Replay, TenantPolicy},
     policies::{Revision, Stored},
 };
 
@@ -33,6 +31,7 @@ const FAILURE_INTERVAL: Duration = Duration::from_secs(30);
 /// What the request path knows of a policy in the current set.
 pub(crate) struct Published {
     reference: ObjectReference,
+    of_tenant: Option<TenantPolicy>,
     /// None for one that is not loaded, whose status says why already.
     revision: Option<Arc<Revision>>,
     recipe: Option<(Arc<LoadedPolicy>, Recipe)>,
@@ -50,7 +49,10 @@ impl Published {
         let reference = reference(&WasmPolicy::api_version(&()), id, &stored.metadata.uid);
         let recipe = revision.as_ref().map(|revision| recipe(&revision.loaded, revision.target.module.clone()));
         let failure = Mutex::new(Reported { stored: stored.status.last_failure.clone(), last_write: None });
-        Self { reference, revision, recipe, failure }
+        let identity = stored.metadata.uid.clone().zip(stored.metadata.creation_timestamp.as_ref());
+        let identity = identity.filter(|_| id.namespace.is_some());
+        let of_tenant = identity.map(|(uid, created)| TenantPolicy { uid, created: created.0 });
+        Self { reference, of_tenant, revision, recipe, failure }
     }
 
     /// `old` is kept if it is of the same policy.
@@ -61,12 +63,12 @@ impl Published {
         old.filter(|old| old.recipe_of(policy).is_some()).unwrap_or_else(|| {
             let recipe = (!policy.digest().is_empty()).then(|| recipe(policy, None));
             let reference = reference(api_version, policy.id(), uid);
-            Arc::new(Self { reference, revision: None, recipe, failure: Mutex::default() })
+            Arc::new(Self { reference, of_tenant: None, revision: None, recipe, failure: Mutex::default() })
         })
     }
 
     fn recipe_of(&self, policy: &Arc<LoadedPolicy>) -> Option<&Recipe> {
-        self.recipe.as_ref().filter(|(own, _)| Arc::ptr_eq(own, policy)).map(|(_, recipe)| recipe)
+        self.recipe.as_ref().filter(|(loaded, _)| Arc::ptr_eq(loaded, policy)).map(|(_, recipe)| recipe)
     }
 
     pub(crate) fn describes(&self, stored: &Stored, revision: Option<&Arc<Revision>>) -> bool {
@@ -125,6 +127,8 @@ impl Observer for Shared {
     }
 
     fn after(&self, stage: Stage, review: &Review, findings: &[Finding]) {
+        let uid = review.namespace_object().and_then(|namespace| namespace["metadata"]["uid"].as_str());
+        let tenant = review.namespace().and_then(|name| self.readers_in(name, uid));
         for finding in findings {
             let id = finding.policy.id();
             let published = self.published.read().get(id).cloned();
@@ -135,15 +139,16 @@ impl Observer for Shared {
 
             let recipe = published.as_ref().and_then(|published| published.recipe_of(&finding.policy));
             let replay = recipe.and_then(|recipe| Replay::new(recipe, stage, review, finding));
-            let home = id.namespace.as_deref().unwrap_or(&self.setup.services.namespace);
-            let own = view(Audience::Owner).with_replay(replay);
-            let outcome = own.outcome;
-            self.record.lock().add(home, own);
-
-            let was_shown = matches!(outcome, Outcome::Denied | Outcome::Warned);
-            if let Some(namespace) = review.namespace().filter(|namespace| was_shown && *namespace != home) {
-                let bystanders = view(Audience::Bystander);
-                self.record.lock().add(namespace, bystanders);
+            let decision = view(Audience::Owner).with_replay(replay);
+            let was_shown = matches!(decision.outcome, Outcome::Denied | Outcome::Warned);
+            let owner = if id.namespace.is_some() { tenant.clone() } else { Some(Readers::Cluster) };
+            if was_shown && let Some(tenant) = tenant.clone().filter(|_| tenant != owner) {
+                let decision = view(Audience::Bystander);
+                self.record.lock().add(tenant, Recorded { decision, policy: None });
+            }
+            if let Some(owner) = owner {
+                let policy = published.as_ref().and_then(|published| published.of_tenant.clone());
+                self.record.lock().add(owner, Recorded { decision, policy });
             }
             if let Some(published) = published.as_ref().filter(|_| finding.objects() && !review.is_dry_run()) {
                 self.announce(published, revision.map(|revision| &**revision), &view(Audience::Reader));
@@ -153,6 +158,14 @@ impl Observer for Shared {
 }
 
 impl Shared {
+    /// None for a namespace whose UID is not known, since there is no telling whose it is.
+    pub(crate) fn readers_in(&self, namespace: &str, uid: Option<&str>) -> Option<Readers> {
+        if namespace == self.setup.services.namespace {
+            return Some(Readers::Cluster);
+        }
+        uid.map(|uid| Readers::Namespace(uid.to_owned()))
+    }
+
     fn announce(&self, published: &Published, revision: Option<&Revision>, decision: &Decision) {
         let (severity, reason) = match decision.outcome {
             Outcome::Waived | Outcome::Allowed => (Severity::Normal, "Waived"),
@@ -175,14 +188,18 @@ impl Shared {
 
 /// Only the replica that saw a failure knows of it, so this one field is not left to the lease holder.
 async fn write_failure(client: kube::Client, policy: ObjectReference, failure: PolicyFailure) {
-    let patch = Patch::Merge(json!({"metadata": {"uid": policy.uid}, "status": {"lastFailure": failure}}));
-    let (name, params) = (policy.name.unwrap_or_default(), PatchParams::default());
-    let written = match &policy.namespace {
-        Some(namespace) => {
-            Api::<WasmPolicy>::namespaced(client, namespace).patch_status(&name, &params, &patch).await.map(drop)
-        }
-        None => Api::<ClusterWasmPolicy>::all(client).patch_status(&name, &params, &patch).await.map(drop),
+    let resource = match policy.namespace {
+        Some(_) => ApiResource::erase::<WasmPolicy>(&()),
+        None => ApiResource::erase::<ClusterWasmPolicy>(&()),
     };
+    let name = policy.name.unwrap_or_default();
+    // A write to a status ignores `metadata`, so only a test keeps this from a later policy of the same name.
+    let operations = vec![
+        json!({"op": "test", "path": "/metadata/uid", "value": policy.uid}),
+        json!({"op": "add", "path": "/status/lastFailure", "value": failure}),
+    ];
+    let endpoint = Endpoint::new(client, &resource, policy.namespace.as_deref(), &name);
+    let written = endpoint.patch("/status", operations, false).await;
     if let Err(error) = written {
         tracing::debug!(policy.namespace, name, cause = explain(&error), "cannot note a failure in a policy's status");
     }

@@ -27,11 +27,22 @@ pub(crate) struct Topic {
 pub(crate) struct Posted {
     pub(crate) plan: Arc<Plan>,
     pub(crate) sheets: Sheets,
+    /// The UIDs that the sheets' namespaces had when their objects were judged.
+    pub(crate) namespace_uids: HashMap<String, String>,
     pub(crate) objects: usize,
     /// When the last round began, and when the work that this post ends did.
     pub(crate) round: SystemTime,
     pub(crate) started: SystemTime,
     pub(crate) took: Duration,
+}
+
+/// A sheet whose Reports may be wrong.
+pub(crate) struct Doubtful {
+    pub(crate) topic: Topic,
+    pub(crate) sheet: Sheet,
+    pub(crate) namespace_uid: Option<String>,
+    /// Those of its Reports that have been seen.
+    pub(crate) seen: HashSet<ObjectKey>,
 }
 
 #[derive(Default)]
@@ -79,12 +90,13 @@ impl Board {
     }
 
     /// A doubtful sheet whose content is known, and that the caller is free to work on.
-    pub(crate) fn take(&self, is_free: impl Fn(&Topic) -> bool) -> Option<(Topic, Sheet, HashSet<ObjectKey>)> {
+    pub(crate) fn take(&self, is_free: impl Fn(&Topic) -> bool) -> Option<Doubtful> {
         let mut state = self.state.lock();
         let mut free = state.doubtful.keys().filter(|topic| is_free(topic));
         let (topic, sheet) = free.find_map(|topic| state.sheet(topic).map(|sheet| (topic.clone(), sheet)))?;
         let seen = state.doubtful.remove(&topic)?;
-        Some((topic, sheet, seen))
+        let namespace_uid = state.namespace_uid(&topic);
+        Some(Doubtful { topic, sheet, namespace_uid, seen })
     }
 }
 
@@ -93,6 +105,10 @@ impl State {
         for namespace in namespaces {
             self.doubtful.entry(Topic { owner: owner.clone(), namespace: namespace.clone() }).or_default();
         }
+    }
+
+    fn namespace_uid(&self, topic: &Topic) -> Option<String> {
+        self.owners.as_ref()?.get(&topic.owner)?.as_ref()?.namespace_uids.get(&topic.namespace).cloned()
     }
 
     fn sheet(&self, topic: &Topic) -> Option<Sheet> {

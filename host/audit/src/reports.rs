@@ -11,11 +11,12 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep_until};
 use witgate_cluster::Account;
-use witgate_reconcile::{ObjectKey, Problem, Shelf, retry_delay};
+use witgate_evaluate::World;
+use witgate_reconcile::{ObjectKey, Problem, Reason, Shelf, retry_delay};
 
 use self::definitions::ReportKind;
 use crate::{
-    board::{Board, Topic},
+    board::{Board, Doubtful, Topic},
     case::Sheet,
 };
 
@@ -26,6 +27,7 @@ const WRITERS: usize = 4;
 struct Shelves {
     namespaced: Shelf,
     cluster: Shelf,
+    world: Arc<dyn World>,
 }
 
 /// What is known of one sheet's Reports.
@@ -36,7 +38,7 @@ struct Written {
     failures: u32,
 }
 
-pub(crate) async fn run(account: Account, board: Arc<Board>) {
+pub(crate) async fn run(account: Account, world: Arc<dyn World>, board: Arc<Board>) {
     let _keepers = definitions::install(&account).await;
     let shelf = |kind: ReportKind| {
         let board = board.clone();
@@ -45,7 +47,7 @@ pub(crate) async fn run(account: Account, board: Arc<Board>) {
             None => board.wake.notify_one(),
         })
     };
-    let shelves = Shelves { namespaced: shelf(ReportKind::Namespaced), cluster: shelf(ReportKind::Cluster) };
+    let shelves = Shelves { namespaced: shelf(ReportKind::Namespaced), cluster: shelf(ReportKind::Cluster), world };
     let mut written: HashMap<Topic, Written> = HashMap::new();
     let mut retries: HashMap<Topic, Instant> = HashMap::new();
     let (mut busy, mut jobs) = (HashSet::new(), FuturesUnordered::new());
@@ -53,7 +55,7 @@ pub(crate) async fn run(account: Account, board: Arc<Board>) {
         let is_usable = shelves.is_usable(&board, written.keys());
         while is_usable
             && jobs.len() < WRITERS
-            && let Some((topic, sheet, seen)) = board.take(|topic| !busy.contains(topic))
+            && let Some(Doubtful { topic, sheet, namespace_uid, seen }) = board.take(|topic| !busy.contains(topic))
         {
             let mut known = written.remove(&topic).unwrap_or_default();
             for key in seen {
@@ -61,7 +63,7 @@ pub(crate) async fn run(account: Account, board: Arc<Board>) {
             }
             retries.remove(&topic);
             busy.insert(topic.clone());
-            jobs.push(shelves.write(topic, sheet, known));
+            jobs.push(shelves.write(topic, sheet, namespace_uid, known));
         }
         let retry = retries.values().min().copied();
         tokio::select! {
@@ -116,9 +118,29 @@ impl Shelves {
         if key.namespace.is_some() { &self.namespaced } else { &self.cluster }
     }
 
-    async fn write(&self, topic: Topic, sheet: Sheet, mut known: Written) -> (Topic, Written, Result<(), Problem>) {
-        let outcome = self.replace(&topic, &sheet, &mut known.reports).await;
+    async fn write(
+        &self,
+        topic: Topic,
+        sheet: Sheet,
+        namespace_uid: Option<String>,
+        mut known: Written,
+    ) -> (Topic, Written, Result<(), Problem>) {
+        let outcome = match self.check_namespace(&topic.namespace, namespace_uid).await {
+            Ok(()) => self.replace(&topic, &sheet, &mut known.reports).await,
+            Err(problem) => Err(problem),
+        };
         (topic, known, outcome)
+    }
+
+    /// A worker posts only when it has caught up, so its last sheet may be about an earlier namespace of this name.
+    async fn check_namespace(&self, name: &str, judged_uid: Option<String>) -> Result<(), Problem> {
+        let Some(judged_uid) = judged_uid else { return Ok(()) };
+        let current = self.world.namespace(name).await;
+        let current = current.map_err(|error| Problem::new(Reason::Unavailable, error.to_string()))?;
+        if current.is_some_and(|namespace| namespace["metadata"]["uid"] == judged_uid) {
+            return Ok(());
+        }
+        Err(Problem::new(Reason::Unavailable, "the namespace that was audited has been deleted"))
     }
 
     /// A result that moves to another Report is for a moment in both, and never in neither.

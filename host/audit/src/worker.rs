@@ -70,7 +70,8 @@ pub(crate) async fn run(term: Arc<Term>, owner: Owner, mut plans: watch::Receive
         if is_caught_up {
             let (plan, sheets, took) = (worker.judge.plan.clone(), worker.sheets(), began.elapsed());
             let objects = worker.subjects.values().map(|subject| subject.records.count()).sum();
-            let posted = Posted { plan, sheets, objects, round, started, took };
+            let namespace_uids = sheets.keys().filter_map(|name| worker.namespace_uid(name)).collect();
+            let posted = Posted { plan, sheets, namespace_uids, objects, round, started, took };
             term.board.post(&owner, posted, &std::mem::take(&mut worker.changed));
             unposted = None;
             if is_replanned || has_mail {
@@ -160,6 +161,12 @@ impl Worker {
         }
         self.judge.memo.forget();
         is_caught_up
+    }
+
+    /// A namespace's name, and the UID that it had when its objects were judged.
+    fn namespace_uid(&self, name: &str) -> Option<(String, String)> {
+        let uid = self.judge.namespaces.get(name)?.as_ref()?["metadata"]["uid"].as_str()?;
+        Some((name.to_owned(), uid.to_owned()))
     }
 
     fn sheets(&mut self) -> Sheets {

@@ -85,6 +85,11 @@ impl Events {
         self.record(Event { regarding, severity: Severity::Warning, reason, note });
     }
 
+    /// Gives the next namespace of this name a whole allowance.
+    pub fn forget_namespace(&self, name: &str) {
+        self.throttle.lock().forget_namespace(name);
+    }
+
     /// Never waits.
     pub fn record(&self, event: Event) {
         if self.throttle.lock().admits(&event, Instant::now()) && self.queue.try_send(event).is_err() {
@@ -145,6 +150,10 @@ impl Throttle {
         true
     }
 
+    fn forget_namespace(&mut self, name: &str) {
+        self.full_at.remove(&self.hasher.hash_one(Some(name)));
+    }
+
     /// The bucket as it would be with one token less, unless it is empty.
     fn spend(&self, bucket: impl Hash, rate: &Rate, now: Instant) -> Option<(u64, Instant)> {
         let key = self.hasher.hash_one(bucket);
@@ -170,6 +179,8 @@ mod tests {
         assert_eq!((0..100).filter(|note| throttle.admits(&event("b", 0, *note), now)).count(), 10);
         assert_eq!((0..100).filter(|name| throttle.admits(&event("c", *name, 0), now)).count(), 50);
         assert!(throttle.admits(&event("d", 0, 0), now));
+        throttle.forget_namespace("c");
+        assert!(throttle.admits(&event("c", 100, 0), now));
         assert!(throttle.admits(&event("b", 0, 100), now + PER_OBJECT.every));
         assert!(throttle.admits(&event("a", 0, 0), now + REPEAT.every));
     }

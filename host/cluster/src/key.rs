@@ -64,8 +64,8 @@ impl fmt::Display for ObjectKey {
 
 /// What is worth keeping of an object's metadata. A tenant may fill the rest with a megabyte.
 pub fn identity(metadata: ObjectMeta) -> ObjectMeta {
-    let ObjectMeta { name, namespace, uid, generation, resource_version, .. } = metadata;
-    ObjectMeta { name, namespace, uid, generation, resource_version, ..ObjectMeta::default() }
+    let ObjectMeta { name, namespace, uid, generation, resource_version, creation_timestamp, .. } = metadata;
+    ObjectMeta { name, namespace, uid, generation, resource_version, creation_timestamp, ..ObjectMeta::default() }
 }
 
 /// The [`identity`] of an object's JSON, however deep the rest of it is nested.

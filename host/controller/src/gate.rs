@@ -1,11 +1,14 @@
 //! Keeps Pods from posing as the API server, and from learning of tenants' policies.
 //!
 //! An API server shows a webhook no credentials unless its administrator configures them, which managed clusters do not
-//! allow. So each entry's path starts with a password. The API server prints that path when it cannot reach a webhook,
-//! so the caller's address must not be a workload's either.
+//! allow. So each entry's path starts with a password. The API server prints that path when a call gets no answer, and
+//! nothing else that a configuration can make it send stays out of that message. So the password is replaced after
+//! whatever may have made a call fail, and the caller's address must not be a workload's either.
 
 mod callers;
+pub(crate) mod heartbeat;
 pub(crate) mod passwords;
+pub(crate) mod rotation;
 mod scrapers;
 
 use std::{net::IpAddr, sync::Arc, time::Instant};
@@ -42,10 +45,15 @@ impl witgate_webhook::Gate for Gate {
             let route =
                 self.passwords.route(path, Instant::now()).ok_or_else(|| text(StatusCode::FORBIDDEN, REFUSAL))?;
             let Some(namespace) = self.callers.workload_namespace(caller).await else { return Ok(route) };
+            self.passwords.expose_path(path, "a workload's Pod knows it");
             let fix = "if the API server's calls pass through it, add that to webhook.exemptNamespaces";
             let refusal = format!("{REFUSAL}, and {caller} is a Pod in the namespace {namespace}; {fix}");
             Err(text(StatusCode::FORBIDDEN, refusal).into())
         })
+    }
+
+    fn note_unanswered(&self, path: &str) {
+        self.passwords.expose_path(path, "a call ended before its answer");
     }
 
     fn admit_scraper<'a>(&'a self, token: &'a str) -> BoxFuture<'a, Result<(), Box<Response>>> {

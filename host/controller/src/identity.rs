@@ -19,7 +19,7 @@ use rustls::{
     sign::CertifiedKey,
 };
 
-use crate::gate::passwords::Password;
+use crate::gate::passwords::PasswordKey;
 
 /// The data of a Secret of type `kubernetes.io/tls`, as cert-manager writes it too.
 pub(crate) type SecretData = BTreeMap<String, ByteString>;
@@ -43,7 +43,7 @@ pub(crate) struct Identity {
     pub(crate) key: Arc<CertifiedKey>,
     pub(crate) authorities: Authorities,
     pub(crate) validity: Validity,
-    pub(crate) password: Password,
+    pub(crate) password_key: PasswordKey,
 }
 
 impl PartialEq for Identity {
@@ -77,9 +77,9 @@ impl Identity {
         let verified = verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], now);
         verified.map_err(unusable(CHAIN, "would be refused"))?;
 
-        let password = Password::new(key.secret_der());
+        let password_key = PasswordKey::new(key.secret_der(), &chain[0]);
         let key = CertifiedKey::from_der(chain, key, &provider()).map_err(unusable(KEY, "does not fit tls.crt"))?;
-        Ok(Self { key: key.into(), authorities, validity, password })
+        Ok(Self { key: key.into(), authorities, validity, password_key })
     }
 }
 

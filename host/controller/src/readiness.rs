@@ -24,7 +24,7 @@ impl Readiness {
     }
 
     /// Once ready, only a shutdown changes that: an API server that is away would take out every replica at once.
-    fn state(&self) -> Result<(), String> {
+    pub(crate) fn state(&self) -> Result<(), String> {
         if self.stopping.is_cancelled() {
             return Err("shutting down".to_owned());
         }

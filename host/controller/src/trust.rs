@@ -2,7 +2,7 @@
 //!
 //! A new authority first joins the old ones in every webhook entry. Only then does a replica serve the new certificate,
 //! and only well after that are the old authorities dropped. The order holds however the Secret came to change.
-//! The password in the entries' paths changes along with the certificate.
+//! The password in the entries' paths is made with the certificate's key, so it changes once every replica has that.
 
 use std::{
     sync::Arc,
@@ -19,7 +19,13 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{gate::passwords::Passwords, identity::Identity, publish, secret::Issued, stored::Stored};
+use crate::{
+    gate::{passwords::Passwords, rotation::Rotation},
+    identity::Identity,
+    publish,
+    secret::Issued,
+    stored::Stored,
+};
 
 /// How long the API servers get to learn of a new authority, while the old certificate still works.
 const HANDOVER: Duration = Duration::from_secs(2);
@@ -50,8 +56,7 @@ pub(crate) struct Trust {
     /// What the webhook entries should trust, as PEM. Empty until that is known.
     pub(crate) bundle: watch::Sender<String>,
     pub(crate) passwords: Arc<Passwords>,
-    /// What the entries' paths should start with. It is set before the bundle.
-    pub(crate) password: watch::Sender<String>,
+    pub(crate) rotation: Rotation,
     /// What keeps the replica from serving a trusted certificate. Once it has, it stays `None`.
     pub(crate) waiting: watch::Sender<Option<String>>,
 }
@@ -59,17 +64,15 @@ pub(crate) struct Trust {
 impl Trust {
     pub(crate) async fn run(mut self) {
         let (mut newest, mut trusted_since) = (None::<Arc<Identity>>, None);
-        // A password that was there before this replica may be all that replicas of another version accept.
-        let mut password_stays = OVERLAP;
+        let (mut served, mut exposed) = (None, self.passwords.exposed());
         loop {
             let (issued, now) = (self.issued.borrow_and_update().clone(), Instant::now());
             if let Some(identity) = issued.as_ref().ok().filter(|identity| newest.as_ref() != Some(identity)) {
-                password_stays = if newest.is_some() { HANDOVER } else { password_stays };
                 (newest, trusted_since) = (Some(identity.clone()), None);
             }
             let stored = self.stored.borrow_and_update().clone();
             let obstacle = match (&newest, stored) {
-                (Some(newest), Some(stored)) => self.advance(newest, &stored, &mut trusted_since, password_stays),
+                (Some(newest), Some(stored)) => self.advance(newest, &stored, &mut trusted_since, &mut served),
                 (None, _) => issued.err().map(|cause| format!("a certificate: {cause}")),
                 (_, None) => Some("the list of webhook configurations".to_owned()),
             };
@@ -77,11 +80,13 @@ impl Trust {
                 publish(&self.waiting, obstacle);
             }
 
-            let next =
-                trusted_since.and_then(|since| [since + HANDOVER, since + OVERLAP].into_iter().find(|at| *at > now));
+            let steps = trusted_since.into_iter().flat_map(|since| [since + HANDOVER, since + OVERLAP]);
+            let next = steps.chain(self.rotation.end_of_pause()).filter(|at| *at > now).min();
             tokio::select! {
                 Ok(()) = self.issued.changed() => {}
                 Ok(()) = self.stored.changed() => {}
+                Ok(()) = exposed.changed() => {}
+                Some(()) = self.rotation.changed() => {}
                 () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
                 else => return,
             }
@@ -90,31 +95,34 @@ impl Trust {
 
     /// Says what stands in the way of serving `newest`.
     fn advance(
-        &self,
-        newest: &Identity,
+        &mut self,
+        newest: &Arc<Identity>,
         stored: &Stored,
         trusted_since: &mut Option<Instant>,
-        password_stays: Duration,
+        served: &mut Option<Arc<Identity>>,
     ) -> Option<String> {
-        let trusted = stored.bundles().all(|bundle| bundle.includes(&newest.authorities));
+        let is_trusted = |identity: &Identity| stored.bundles().all(|bundle| bundle.includes(&identity.authorities));
+        let trusted = is_trusted(newest);
         *trusted_since = trusted.then(|| trusted_since.unwrap_or_else(Instant::now));
         let trusted_for = trusted_since.map(|since| since.elapsed());
         let handed_over = trusted_for.is_some_and(|time| time >= HANDOVER);
 
-        let (now, current) = (SystemTime::now(), newest.password.0.as_str());
-        self.passwords.accept(stored.passwords().chain([current]), Instant::now().into());
-        let kept = stored.passwords().next().filter(|_| trusted_for.is_none_or(|time| time < password_stays));
-        publish(&self.password, kept.unwrap_or(current).to_owned());
+        let has_none = self.waiting.borrow().is_some();
+        self.passwords.accept(&newest.password_key, stored.passwords(), Instant::now().into());
+        if !has_none && served.as_deref().is_some_and(|served| !is_trusted(served)) {
+            self.passwords.expose_current("a webhook entry did not trust the certificate");
+        }
+        self.rotation.advance(&self.passwords, &newest.password_key, handed_over, Instant::now());
 
         let mut bundle = newest.authorities.clone();
         if trusted_for.is_none_or(|time| time < OVERLAP) {
-            stored.bundles().for_each(|old| bundle.add_unexpired(&old, now));
+            stored.bundles().for_each(|old| bundle.add_unexpired(&old, SystemTime::now()));
         }
         publish(&self.bundle, bundle.pem());
 
-        let has_none = self.waiting.borrow().is_some();
         if has_none || handed_over {
             self.serving.0.store(newest.key.clone());
+            *served = Some(newest.clone());
         }
         (!trusted).then(|| "the lease holder to put the certificate's authority into the webhook configurations".into())
     }

@@ -19,7 +19,7 @@ pub(crate) type Reaches = BTreeMap<String, Reach>;
 
 #[derive(Clone, Default, PartialEq)]
 struct Wanted {
-    /// PEM. Empty until it is known.
+    /// PEM. This and the password are empty until they are known.
     bundle: String,
     password: String,
     /// `None` until the policies are known. Writing sooner would empty the rules at each restart.
@@ -57,7 +57,8 @@ impl Webhooks {
                 password: password.borrow().clone(),
                 reaches: reaches.borrow().clone(),
             };
-            publish(&self.wanted, Some(wanted).filter(|wanted| *leading.borrow() && !wanted.bundle.is_empty()));
+            let is_known = !wanted.bundle.is_empty() && !wanted.password.is_empty();
+            publish(&self.wanted, (*leading.borrow() && is_known).then_some(wanted));
             tokio::select! {
                 Ok(()) = leading.changed() => {}
                 Ok(()) = bundle.changed() => {}

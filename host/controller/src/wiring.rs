@@ -8,7 +8,7 @@ use std::{
 
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
-use witgate_admission::{Admission, Coverage, Peers};
+use witgate_admission::{Admission, Coverage, Peers, decisions::ReplicaLeases};
 use witgate_audit::Audit;
 use witgate_cluster::{
     Cluster, Events, follow_catalog,
@@ -24,7 +24,7 @@ use witgate_webhook::{Admitter, Server};
 use crate::{
     Error, Options,
     coverage::Follower,
-    gate::{Gate, passwords::Passwords},
+    gate::{Gate, heartbeat::Heartbeat, passwords::Passwords, rotation::Rotation},
     health::Health,
     identity::{self, Identity},
     lease::Candidate,
@@ -71,12 +71,15 @@ pub async fn run(
     replica.start_rules(&services, &admitter, &tls, coverage);
 
     let gauges = Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored };
-    let readiness = Readiness {
+    let readiness = Arc::new(Readiness {
         certificate: tls.waiting,
         progress: admission.progress(),
         stopping: stopping.clone(),
         logged: Default::default(),
-    };
+    });
+    let Options { namespace, pod_name, .. } = &replica.options;
+    let leases = ReplicaLeases::new(replica.cluster.client(), namespace, pod_name.clone(), address);
+    let mut heartbeat = Heartbeat::new(leases, tls.passwords.clone(), leading.subscribe(), tls.all_take_new_passwords);
     let mut server = Server::new(admitter).with_tls(tls.serving).with_routes(admission.routes());
     server.registry().register_collector(Box::new(gauges));
     server.registry().register_collector(Box::new(health));
@@ -84,7 +87,8 @@ pub async fn run(
     replica.tasks.push(tasks::spawn("audit", audit.run()));
     gatekeeper.register_metrics(server.registry());
     let server = server.with_routes(gatekeeper.routes()).with_tally(move |answered| gatekeeper.tally(answered));
-    let server = server.with_readiness(move || readiness.check());
+    let probed = readiness.clone();
+    let server = server.with_readiness(move || probed.check());
     let server =
         server.with_gate(Gate::new(tls.passwords, replica.cluster.client(), replica.options.exempt_namespaces()));
 
@@ -105,10 +109,11 @@ pub async fn run(
     });
     tokio::select! {
         ((), ()) = async { tokio::join!(lead, serve) } => {}
+        () = heartbeat.run(|| readiness.state().is_ok()) => {}
         name = tasks::first_to_fail() => return Err(Error::Stopped(name)),
     }
     drop(replica);
-    admission.withdraw().await;
+    heartbeat.withdraw().await;
     Ok(())
 }
 
@@ -127,6 +132,7 @@ struct Tls {
     bundle: watch::Receiver<String>,
     passwords: Arc<Passwords>,
     password: watch::Receiver<String>,
+    all_take_new_passwords: watch::Sender<bool>,
     waiting: watch::Receiver<Option<String>>,
 }
 
@@ -145,13 +151,14 @@ impl Replica {
         let (sender, stored) = watch::channel(None);
         tasks.push(tasks::spawn("the webhook configurations", stored::follow(cluster.clone(), sender)));
 
+        let all_take_new_passwords = watch::Sender::new(false);
         let trust = Trust {
             issued: issued.clone(),
             stored: stored.clone(),
             serving: Arc::new(Serving::new(&interim)),
             bundle: watch::Sender::default(),
             passwords: Arc::default(),
-            password: watch::Sender::default(),
+            rotation: Rotation::new(leader.clone(), all_take_new_passwords.subscribe()),
             waiting: watch::Sender::new(Some("a certificate".to_owned())),
         };
         let tls = Tls {
@@ -160,7 +167,8 @@ impl Replica {
             stored,
             bundle: trust.bundle.subscribe(),
             passwords: trust.passwords.clone(),
-            password: trust.password.subscribe(),
+            password: trust.rotation.password(),
+            all_take_new_passwords,
             waiting: trust.waiting.subscribe(),
         };
         tasks.push(tasks::spawn("certificate changes", trust.run()));

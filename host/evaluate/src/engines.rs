@@ -69,6 +69,11 @@ impl Engines {
         Session { engines: self, owner, deadline, held: Vec::new() }
     }
 
+    /// Drops `owner`'s idle instances, whose memory holds its sources and what is left of its requests.
+    pub(crate) fn forget(&self, owner: &Owner) {
+        self.idle.lock().retain(|warm| warm.owner != *owner);
+    }
+
     fn engine(&self, language: Language) -> Result<&Engine, Failure> {
         let name = language.engine();
         let found = self.images.iter().zip(&self.loaded).find(|(image, _)| image.name == name);
@@ -281,6 +286,9 @@ mod tests {
         let idle = engines.idle.lock();
         assert!(taken > 64 << 20 && idle.iter().map(Warm::taken_by_tenant).sum::<usize>() <= 64 << 20);
         assert_eq!(idle[0].owner, Owner::Tenant("modest".to_owned()));
+        drop(idle);
+        engines.forget(&Owner::Tenant("modest".to_owned()));
+        assert_ne!(engines.idle.lock()[0].owner, Owner::Tenant("modest".to_owned()));
     }
 
     fn far() -> Instant {

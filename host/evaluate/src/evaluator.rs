@@ -1,5 +1,6 @@
 use std::sync::Arc;
 
+use witgate_api::model::Owner;
 use witgate_limits::Limits;
 use witgate_sandbox::{EngineImage, Sandbox};
 
@@ -32,6 +33,13 @@ impl Evaluator {
 
     pub fn limits(&self) -> &Limits {
         self.0.sandbox.limits()
+    }
+
+    /// Drops the warm engines of a namespace that has ended, and zeroes what its policies and templates have cost.
+    pub fn forget_tenant(&self, namespace: &str) {
+        let owner = Owner::Tenant(namespace.to_owned());
+        self.0.engines.forget(&owner);
+        self.0.meters.reset(&owner);
     }
 
     /// What the cluster's Rego policies see as `data.inventory`.

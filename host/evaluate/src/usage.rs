@@ -11,7 +11,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
-use witgate_api::model::Id;
+use witgate_api::model::{Id, Owner};
 
 use crate::Evaluator;
 
@@ -61,6 +61,18 @@ pub(crate) struct Meters {
 impl Default for Meters {
     fn default() -> Self {
         Self { by_id: Mutex::default(), slow_calls: broadcast::Sender::new(64) }
+    }
+}
+
+impl Meters {
+    /// In place, since a policy of the next owner may have taken over the meter already.
+    pub(crate) fn reset(&self, owner: &Owner) {
+        let by_id = self.by_id.lock();
+        for meter in by_id.iter().filter(|(id, _)| id.owner() == *owner).filter_map(|(_, meter)| meter.upgrade()) {
+            for total in [&meter.calls, &meter.failures, &meter.nanoseconds] {
+                total.store(0, Relaxed);
+            }
+        }
     }
 }
 

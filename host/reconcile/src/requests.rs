@@ -73,7 +73,7 @@ impl Endpoint {
     }
 
     /// A JSON Patch of the object, or with `/status` as the `subresource` of its status.
-    pub(crate) async fn patch(&self, subresource: &str, operations: Vec<Value>, dry_run: bool) -> kube::Result<Value> {
+    pub async fn patch(&self, subresource: &str, operations: Vec<Value>, dry_run: bool) -> kube::Result<Value> {
         let uri = write_uri(&format!("{}{subresource}", self.path), dry_run);
         self.write(Method::PATCH, uri, "application/json-patch+json", &operations.into()).await
     }

@@ -48,6 +48,12 @@ impl Admitter {
         self.set.send_replace(Some(set));
     }
 
+    /// For a namespace that has ended, so that the next of its name inherits no count and no warm engine.
+    pub fn forget_tenant(&self, namespace: &str) {
+        self.metrics.forget(|id| id.namespace.as_deref() == Some(namespace));
+        self.evaluator.forget_tenant(namespace);
+    }
+
     /// The set in force, which is None until the first [`replace`](Self::replace).
     pub fn subscribe(&self) -> watch::Receiver<Option<Arc<PolicySet>>> {
         self.set.subscribe()

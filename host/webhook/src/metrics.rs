@@ -94,7 +94,11 @@ impl Metrics {
 
     pub(crate) fn keep_only(&self, set: &PolicySet) {
         let present: HashSet<_> = set.policies().map(|policy| policy.id()).collect();
-        for (_, gone) in self.series.lock().extract_if(|id, _| !present.contains(id)) {
+        self.forget(|id| !present.contains(id));
+    }
+
+    pub(crate) fn forget(&self, is_gone: impl Fn(&Id) -> bool) {
+        for (_, gone) in self.series.lock().extract_if(|id, _| is_gone(id)) {
             for labels in &gone {
                 self.findings.remove(labels);
             }

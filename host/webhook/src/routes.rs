@@ -19,7 +19,7 @@ use tracing::{Instrument, debug_span, field::Empty};
 use witgate_evaluate::{Lane, Review};
 use witgate_limits::Limit;
 
-use crate::{Admitter, Gate, Stage, metrics::names_tenant, request_of};
+use crate::{Admitter, Gate, Stage, gate::Unread, metrics::names_tenant, request_of};
 
 pub type Response = http::Response<Full<Bytes>>;
 
@@ -94,7 +94,13 @@ impl Routes {
         let (head, body) = request.into_parts();
         let body = match self.read(body, deadline).await {
             Ok(body) => body,
-            Err((status, cause)) => return text(status, format_args!("the request {cause}")),
+            Err((status, cause)) => {
+                let mut refusal = text(status, format_args!("the request {cause}"));
+                if status != StatusCode::PAYLOAD_TOO_LARGE {
+                    refusal.extensions_mut().insert(Unread);
+                }
+                return refusal;
+            }
         };
         match target {
             Target::Extra(route) => route.handle(Request::from_parts(head, body), deadline).await,

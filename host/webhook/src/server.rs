@@ -17,7 +17,12 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{Admitter, Answered, Gate, Route, metrics::Costs, routes::Routes};
+use crate::{
+    Admitter, Answered, Gate, Route,
+    gate::{Pending, Unread},
+    metrics::Costs,
+    routes::Routes,
+};
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 /// Longer than the 90 s after which Go's clients close an idle connection, so that they never race us to it.
@@ -132,10 +137,14 @@ async fn converse(
     routes: Arc<Routes>,
     watcher: Watcher,
 ) {
-    let service = service_fn(move |request| {
+    let service = service_fn(move |request: http::Request<_>| {
         let routes = routes.clone();
         async move {
+            let pending = Pending::new(routes.gate.as_deref(), request.uri());
             let mut response = routes.handle(caller, request).await;
+            if response.extensions().get::<Unread>().is_none() {
+                pending.answered();
+            }
             // A client that is told to reconnect finds a ready replica. One whose idle connection is closed under it
             // may lose a request.
             if (routes.readiness)().is_err() {

@@ -131,5 +131,5 @@ async fn a_silent_registry_delays_no_neighbour_and_not_readiness() {
     let audit = cluster.audit().settled(Duration::from_secs(1)).await;
     let before = stub.heard().len();
     wait("retries", async || stub.heard().len() >= before + 10).await;
-    assert_eq!(audit.writes(), [], "the same failure is not reported again");
+    assert_eq!(audit.writes_after_outage(), [], "the same failure is not reported again");
 }

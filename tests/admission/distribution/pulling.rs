@@ -205,7 +205,7 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     all_enforce().await;
     audit.settled(Duration::from_secs(3)).await;
     // The Events are for the denials above.
-    let writes: Vec<_> = audit.writes().into_iter().filter(|write| write.resource != "events").collect();
+    let writes: Vec<_> = audit.writes_after_outage().into_iter().filter(|write| write.resource != "events").collect();
     assert_eq!(writes, [], "a restart needs no registry, and changes no status");
     enforce(&cluster, &tenant, template(&maker, "second")).await;
     mentions(&tenant.witgate(["diff"]).await.success(), &["Nothing would change"]);

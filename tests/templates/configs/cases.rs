@@ -103,6 +103,6 @@ async fn every_config_gives_its_objects_on_files_and_in_a_cluster_and_then_nothi
     let audit = cluster.audit().settled(SEVERAL_SECONDS).await;
     tokio::time::sleep(Duration::from_secs(30)).await;
     assert_eq!(audit.requests(), []);
-    assert_eq!(site.restart().await.writes(), []);
+    assert_eq!(site.restart().await.writes_after_outage(), []);
     assert_eq!(admin.witgate(["diff", "-o", "json"]).await.json(), json!([]));
 }

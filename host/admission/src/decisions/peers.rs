@@ -9,9 +9,8 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams},
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::sync::watch;
-use witgate_cluster::explain;
 
 use super::{Answer, Question};
 use crate::Setup;
@@ -20,8 +19,6 @@ use crate::Setup;
 pub const PATH: &str = "/decisions/replica";
 const LABEL: &str = "witgate.dev/replica";
 const ADDRESS: &str = "witgate.dev/address";
-const RENEW: Duration = Duration::from_secs(60);
-const RETRY: Duration = Duration::from_secs(2);
 const LIFETIME: SignedDuration = SignedDuration::from_secs(150);
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -41,66 +38,65 @@ pub(super) struct Peer {
     address: SocketAddr,
 }
 
-fn leases(setup: &Setup) -> Api<Lease> {
-    Api::namespaced(setup.services.cluster.client(), &setup.services.namespace)
+/// The Leases of all replicas, as one of them sees them.
+#[derive(Clone)]
+pub struct ReplicaLeases {
+    api: Api<Lease>,
+    instance: String,
+    address: SocketAddr,
 }
 
-fn lease_name(setup: &Setup) -> String {
-    format!("replica-{}", setup.instance)
-}
-
-/// Keeps this replica's Lease for ever, and removes those of replicas that crashed.
-pub(crate) async fn announce(setup: &Setup) {
-    loop {
-        let renewed = renew(setup).await;
-        if let Err(error) = &renewed {
-            tracing::warn!(cause = explain(error), "cannot announce this replica to the others");
-        }
-        tokio::time::sleep(if renewed.is_ok() { RENEW } else { RETRY }).await;
+impl ReplicaLeases {
+    /// For the replica that is named `instance` and listens on `address`.
+    pub fn new(client: Client, namespace: &str, instance: String, address: SocketAddr) -> Self {
+        Self { api: Api::namespaced(client, namespace), instance, address }
     }
-}
 
-async fn renew(setup: &Setup) -> kube::Result<()> {
-    let lease = json!({
-        "apiVersion": "coordination.k8s.io/v1",
-        "kind": "Lease",
-        "metadata": {"name": lease_name(setup), "labels": {LABEL: "true"}, "annotations": {ADDRESS: setup.peers.address}},
-        "spec": {
-            "holderIdentity": setup.instance,
-            "leaseDurationSeconds": LIFETIME.as_secs(),
-            "renewTime": format!("{:.6}", Timestamp::now()),
-        },
-    });
-    leases(setup).patch(&lease_name(setup), &PatchParams::apply("witgate").force(), &Patch::Apply(lease)).await?;
-    if *setup.services.leader.borrow() {
-        for lease in announced(setup).await?.iter().filter(|lease| !is_current(lease)) {
-            leases(setup).delete(&lease.name_any(), &DeleteParams::default()).await?;
-        }
+    /// The name of this replica's Lease.
+    pub fn name(&self) -> String {
+        format!("replica-{}", self.instance)
     }
-    Ok(())
-}
 
-pub(crate) async fn withdraw(setup: &Setup) {
-    // One that stays behind expires.
-    let _ = tokio::time::timeout(PATIENCE, leases(setup).delete(&lease_name(setup), &DeleteParams::default())).await;
-}
+    /// Writes this replica's Lease, with these annotations beside its address.
+    pub async fn renew(&self, mut annotations: Value) -> kube::Result<()> {
+        annotations[ADDRESS] = json!(self.address);
+        let lease = json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": self.name(), "labels": {LABEL: "true"}, "annotations": annotations},
+            "spec": {
+                "holderIdentity": self.instance,
+                "leaseDurationSeconds": LIFETIME.as_secs(),
+                "renewTime": format!("{:.6}", Timestamp::now()),
+            },
+        });
+        self.api.patch(&self.name(), &PatchParams::apply("witgate").force(), &Patch::Apply(lease)).await.map(drop)
+    }
 
-async fn announced(setup: &Setup) -> kube::Result<Vec<Lease>> {
-    Ok(leases(setup).list(&ListParams::default().labels(LABEL)).await?.items)
-}
+    pub async fn list(&self) -> kube::Result<Vec<Lease>> {
+        Ok(self.api.list(&ListParams::default().labels(LABEL)).await?.items)
+    }
 
-fn is_current(lease: &Lease) -> bool {
-    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-    renewed.is_some_and(|renewed| Timestamp::now().duration_since(renewed.0) < LIFETIME)
+    pub async fn delete(&self, name: &str) -> kube::Result<()> {
+        self.api.delete(name, &DeleteParams::default()).await.map(drop)
+    }
+
+    /// Whether a Lease has not expired.
+    pub fn is_current(lease: &Lease) -> bool {
+        let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+        renewed.is_some_and(|renewed| Timestamp::now().duration_since(renewed.0) < LIFETIME)
+    }
 }
 
 pub(super) async fn others(setup: &Setup) -> kube::Result<Vec<Peer>> {
+    let Setup { services, instance, peers, .. } = setup;
+    let leases = ReplicaLeases::new(services.cluster.client(), &services.namespace, instance.clone(), peers.address);
     let peer = |lease: Lease| {
         Some(Peer { address: lease.annotations().get(ADDRESS)?.parse().ok()?, name: lease.spec?.holder_identity? })
     };
-    let peers = announced(setup).await?.into_iter().filter(is_current).filter_map(peer);
+    let announced = leases.list().await?.into_iter().filter(ReplicaLeases::is_current).filter_map(peer);
     // A replica that is gone may have left its address to this one.
-    Ok(peers.filter(|peer| peer.name != setup.instance && peer.address != setup.peers.address).collect())
+    Ok(announced.filter(|peer| peer.name != *instance && peer.address != peers.address).collect())
 }
 
 impl Peer {

@@ -4,8 +4,11 @@
 //! shows the secret in a dry-run update, to which the webhook adds the answer. Someone who calls the webhook directly
 //! knows no secret of any query in another's namespace, and the answer is never stored.
 
+use std::{collections::HashSet, sync::Arc};
+
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
@@ -13,11 +16,11 @@ use kube::{
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use witgate_api::resources::{DecisionQuery, DecisionQuerySpec};
+use witgate_api::resources::{DecisionQuery, DecisionQuerySpec, WasmPolicy};
 use witgate_cluster::{explain, names};
 use witgate_limits::Limit;
 
-use super::{Decision, peers};
+use super::{Decision, Readers, Recorded, TenantPolicy, peers};
 use crate::{Shared, review::Refusal};
 
 /// A query that its client failed to delete is good for this long.
@@ -111,20 +114,42 @@ pub(crate) async fn answer_alone(shared: &Shared, question: &Question) -> Result
     if !names::is_label(namespace) {
         return Err(unproven());
     }
+    let unreadable = |error| Refusal::unavailable(format!("cannot check the query: {}", explain(&error)));
+    // No watch will do, since it may be behind. The query is read second, which shows that it is in this very namespace.
+    let current = Api::<Namespace>::all(shared.setup.services.cluster.client()).get_opt(namespace).await;
     let query = queries(shared, namespace).get_metadata_opt(&query_name(secret)).await;
-    let query = query.map_err(|error| Refusal::unavailable(format!("cannot read the query: {}", explain(&error))))?;
-    query.filter(is_recent).ok_or_else(unproven)?;
+    query.map_err(unreadable)?.filter(is_recent).ok_or_else(unproven)?;
+    let current = current.map_err(unreadable)?.ok_or_else(unproven)?;
 
-    let recorded: Vec<_> = shared.record.lock().of(namespace).cloned().collect();
+    let recorded = recorded_for(shared, &current).await.map_err(unreadable)?;
+    let recorded = recorded.iter().map(|recorded| &recorded.decision);
     let decisions = match id {
-        Some(id) => {
-            recorded.iter().filter(|decision| decision.id == *id).map(|decision| Decision::clone(decision)).collect()
-        }
-        None => recorded.iter().map(|decision| Decision { replay: None, ..Decision::clone(decision) }).collect(),
+        Some(id) => recorded.filter(|decision| decision.id == *id).cloned().collect(),
+        None => recorded.map(|decision| Decision { replay: None, ..decision.clone() }).collect(),
     };
     let limits = shared.setup.services.evaluator.limits();
     let limits = Limit::ALL.iter().map(|limit| format!("{limit}={}", limits.show(*limit))).collect();
     Ok(Answer { decisions, unreachable: Vec::new(), limits })
+}
+
+/// A replica whose watch of policies is behind judges a new namespace by the policies of the last one of its name. So a
+/// policy that is older than the namespace counts only if it is still there.
+async fn recorded_for(shared: &Shared, namespace: &Namespace) -> kube::Result<Vec<Arc<Recorded>>> {
+    let name = namespace.name_any();
+    let readers = shared.readers_in(&name, namespace.metadata.uid.as_deref());
+    let mut recorded: Vec<_> = match &readers {
+        Some(readers) => shared.record.lock().of(readers).cloned().collect(),
+        None => Vec::new(),
+    };
+    let is_older = |policy: &TenantPolicy| namespace.creation_timestamp().is_some_and(|time| policy.created < time.0);
+    if readers != Some(Readers::Cluster) && recorded.iter().flat_map(|recorded| &recorded.policy).any(is_older) {
+        let policies = Api::<WasmPolicy>::namespaced(shared.setup.services.cluster.client(), &name);
+        let policies = policies.list_metadata(&ListParams::default()).await?;
+        let present: HashSet<_> = policies.iter().filter_map(ResourceExt::uid).collect();
+        let belongs = |policy: &TenantPolicy| !is_older(policy) || present.contains(&policy.uid);
+        recorded.retain(|recorded| recorded.policy.as_ref().is_none_or(belongs));
+    }
+    Ok(recorded)
 }
 
 async fn delete_expired(shared: &Shared, namespace: &str) -> kube::Result<()> {

@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use super::{Decision, Outcome};
 
 const RING_ENTRIES: usize = 100;
@@ -14,13 +16,35 @@ const ALL_BYTES: usize = 32 << 20;
 /// A namespace has two rings, so that a chatty policy's log lines do not push its denials out.
 #[derive(Default)]
 pub(crate) struct Record {
-    rings: HashMap<(String, bool), Ring>,
+    rings: HashMap<(Readers, bool), Ring>,
     bytes: usize,
+}
+
+/// Who may read a decision.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Readers {
+    /// Those of witgate's own namespace.
+    Cluster,
+    /// Those of the namespace with this UID. Its name may pass to another owner.
+    Namespace(String),
+}
+
+pub(crate) struct Recorded {
+    pub(crate) decision: Decision,
+    /// None for a cluster policy.
+    pub(crate) policy: Option<TenantPolicy>,
+}
+
+/// Tells a tenant's policy from one of an earlier namespace of the same name.
+#[derive(Clone)]
+pub(crate) struct TenantPolicy {
+    pub(crate) uid: String,
+    pub(crate) created: Timestamp,
 }
 
 #[derive(Default)]
 struct Ring {
-    entries: VecDeque<(Arc<Decision>, usize)>,
+    entries: VecDeque<(Arc<Recorded>, usize)>,
     bytes: usize,
 }
 
@@ -34,10 +58,10 @@ impl Ring {
 }
 
 impl Record {
-    pub(crate) fn add(&mut self, namespace: &str, decision: Decision) {
-        let bytes = decision.weight();
-        let ring = self.rings.entry((namespace.to_owned(), decision.outcome == Outcome::Allowed)).or_default();
-        ring.entries.push_back((Arc::new(decision), bytes));
+    pub(crate) fn add(&mut self, readers: Readers, recorded: Recorded) {
+        let bytes = recorded.decision.weight();
+        let ring = self.rings.entry((readers, recorded.decision.outcome == Outcome::Allowed)).or_default();
+        ring.entries.push_back((Arc::new(recorded), bytes));
         ring.bytes += bytes;
         self.bytes += bytes;
         while ring.entries.len() > RING_ENTRIES || ring.bytes > RING_BYTES {
@@ -54,9 +78,15 @@ impl Record {
         }
     }
 
-    pub(super) fn of(&self, namespace: &str) -> impl Iterator<Item = &Arc<Decision>> {
-        let rings = [false, true].map(|allowed| self.rings.get(&(namespace.to_owned(), allowed)));
-        rings.into_iter().flatten().flat_map(|ring| &ring.entries).map(|(decision, _)| decision)
+    pub(crate) fn forget(&mut self, readers: &Readers) {
+        for allowed in [false, true] {
+            self.bytes -= self.rings.remove(&(readers.clone(), allowed)).map_or(0, |ring| ring.bytes);
+        }
+    }
+
+    pub(super) fn of(&self, readers: &Readers) -> impl Iterator<Item = &Arc<Recorded>> {
+        let rings = [false, true].map(|allowed| self.rings.get(&(readers.clone(), allowed)));
+        rings.into_iter().flatten().flat_map(|ring| &ring.entries).map(|(recorded, _)| recorded)
     }
 }
 
@@ -66,25 +96,31 @@ mod tests {
 
     use super::*;
 
-    fn decision(outcome: &str, bytes: usize) -> Decision {
+    fn decision(outcome: &str, bytes: usize) -> Recorded {
         let fields = json!({
             "id": "1", "time": "2030-01-01T00:00:00Z", "replica": "", "outcome": outcome, "digest": "",
             "policy": {"kind": "WasmPolicy", "name": "a"}, "operation": "CREATE", "kind": "Pod", "name": "", "user": "",
             "messages": [], "replayable": false,
         });
-        Decision { log: "x".repeat(bytes), ..serde_json::from_value(fields).unwrap() }
+        let decision = Decision { log: "x".repeat(bytes), ..serde_json::from_value(fields).unwrap() };
+        Recorded { decision, policy: None }
     }
 
     #[test]
     fn neither_log_lines_nor_busy_neighbours_erase_a_denial() {
-        let mut record = Record::default();
-        record.add("quiet", decision("denied", 0));
-        (0..500).for_each(|_| record.add("quiet", decision("allowed", 0)));
-        (0..500).for_each(|index| record.add(&format!("busy-{}", index % 100), decision("denied", 300_000)));
+        let (mut record, quiet) = (Record::default(), Readers::Namespace("quiet".to_owned()));
+        record.add(quiet.clone(), decision("denied", 0));
+        for index in 0..500 {
+            record.add(quiet.clone(), decision("allowed", 0));
+            record.add(Readers::Namespace(format!("busy-{}", index % 100)), decision("denied", 300_000));
+        }
+        assert_eq!(record.of(&quiet).filter(|recorded| recorded.decision.outcome == Outcome::Denied).count(), 1);
+        assert_eq!(record.of(&quiet).count(), 1 + RING_ENTRIES);
 
-        assert_eq!(record.of("quiet").filter(|decision| decision.outcome == Outcome::Denied).count(), 1);
-        assert_eq!(record.of("quiet").count(), 1 + RING_ENTRIES);
-        let held: usize = record.rings.values().flat_map(|ring| &ring.entries).map(|(own, _)| own.weight()).sum();
+        record.forget(&quiet);
+        assert_eq!(record.of(&quiet).count(), 0);
+        let entries = record.rings.values().flat_map(|ring| &ring.entries);
+        let held: usize = entries.map(|(recorded, _)| recorded.decision.weight()).sum();
         assert!(held == record.bytes && held <= ALL_BYTES, "{held}");
     }
 }

@@ -1,4 +1,7 @@
 //! The password that webhook paths start with.
+//!
+//! A password is a serial number and that number's signature, made with a key that only the replicas have. So a replica
+//! knows a new password for what it is before its watch has shown it, and no password gives away another.
 
 use std::{
     collections::HashMap,
@@ -6,26 +9,50 @@ use std::{
     time::{Duration, Instant},
 };
 
+use hmac::{Hmac, Mac};
 use parking_lot::RwLock;
-use sha2::{Digest, Sha256};
+use sha2::Sha256;
+use tokio::sync::watch;
 
+use crate::publish;
+
+const SERIAL_BYTES: usize = 4;
 const BYTES: usize = 16;
 /// How long an API server may go on using a password that has been replaced.
 const GRACE: Duration = Duration::from_secs(10);
 
-/// Every replica derives the same one from the certificate, so it knows the next before the API server does.
-pub(crate) struct Password(pub(crate) String);
+/// Every replica derives the same one from the certificate and its private key.
+#[derive(Clone)]
+pub(crate) struct PasswordKey(Hmac<Sha256>);
 
-impl Password {
-    pub(crate) fn new(private_key: &[u8]) -> Self {
-        let digest = Sha256::new().chain_update("witgate webhook path").chain_update(private_key).finalize();
-        Self(hex::encode(&digest[..BYTES]))
+impl PasswordKey {
+    pub(crate) fn new(private_key: &[u8], certificate: &[u8]) -> Self {
+        let mac = Hmac::new_from_slice(private_key).expect("HMAC takes a key of any length");
+        Self(Mac::chain_update(mac, "witgate webhook path")).with(certificate)
+    }
+
+    fn with(self, data: &[u8]) -> Self {
+        Self(self.0.chain_update(data))
+    }
+
+    pub(super) fn password(&self, serial: u32) -> String {
+        let serial = serial.to_be_bytes();
+        let signature = self.clone().with(&serial).0.finalize().into_bytes();
+        hex::encode([&serial[..], &signature[..BYTES - SERIAL_BYTES]].concat())
+    }
+
+    /// None unless `password` was made with this key.
+    pub(super) fn serial_of(&self, password: &str) -> Option<u32> {
+        let bytes: [u8; BYTES] = hex::FromHex::from_hex(password).ok()?;
+        let (serial, signature) = bytes.split_first_chunk::<SERIAL_BYTES>()?;
+        self.clone().with(serial).0.verify_truncated_left(signature).ok()?;
+        Some(u32::from_be_bytes(*serial))
     }
 }
 
-impl fmt::Debug for Password {
+impl fmt::Debug for PasswordKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Password").finish_non_exhaustive()
+        f.debug_tuple("PasswordKey").finish_non_exhaustive()
     }
 }
 
@@ -35,21 +62,93 @@ pub(crate) fn split(path: &str) -> Option<(&str, &str)> {
     (password.bytes().all(|byte| byte.is_ascii_hexdigit()) && route.starts_with('/')).then_some((password, route))
 }
 
-/// Those that work, each with its end once it has been replaced.
+/// The serial number of a password, which names it and is no secret.
+fn name_of(password: &str) -> &str {
+    password.get(..2 * SERIAL_BYTES).unwrap_or_default()
+}
+
+/// Which passwords work, and whether the current one may have been printed.
 #[derive(Default)]
-pub(crate) struct Passwords(RwLock<HashMap<String, Option<Instant>>>);
+pub(crate) struct Passwords {
+    known: RwLock<Known>,
+    /// The name of the current password, if someone else may know it.
+    exposed: watch::Sender<Option<String>>,
+}
+
+#[derive(Default)]
+struct Known {
+    key: Option<PasswordKey>,
+    /// Those in the webhook configurations, and those that have just left them, each with its end.
+    stored: HashMap<String, Option<Instant>>,
+    /// The newest of those in the configurations.
+    current: Option<String>,
+    /// The highest serial number that has been stored. A higher one is yet to come.
+    highest: u32,
+    /// When the configurations were last seen without a password.
+    last_unset: Option<Instant>,
+}
 
 impl Passwords {
-    pub(crate) fn accept<'a>(&self, current: impl IntoIterator<Item = &'a str>, now: Instant) {
-        let mut passwords = self.0.write();
-        passwords.retain(|_, end| *end.get_or_insert(now + GRACE) > now);
-        passwords.extend(current.into_iter().map(|password| (password.to_owned(), None)));
+    pub(crate) fn accept<'a>(&self, key: &PasswordKey, stored: impl IntoIterator<Item = &'a str>, now: Instant) {
+        let stored: Vec<_> = stored.into_iter().collect();
+        let current = stored.iter().copied().max_by_key(|password| key.serial_of(password));
+        let mut known = self.known.write();
+        known.stored.retain(|_, end| *end.get_or_insert(now + GRACE) > now);
+        known.stored.extend(stored.iter().map(|password| ((*password).to_owned(), None)));
+        known.highest = known.highest.max(current.and_then(|password| key.serial_of(password)).unwrap_or_default());
+        (known.key, known.current) = (Some(key.clone()), current.map(str::to_owned));
+        if current.is_none() {
+            known.last_unset = Some(now);
+        }
+        self.exposed.send_if_modified(|exposed| exposed.take_if(|name| current.map(name_of) != Some(name)).is_some());
     }
 
     /// The route that `path` may take.
     pub(super) fn route<'a>(&self, path: &'a str, now: Instant) -> Option<&'a str> {
-        let (password, route) = split(path)?;
-        self.0.read().get(password)?.is_none_or(|end| now < end).then_some(route)
+        let ((password, route), known) = (split(path)?, self.known.read());
+        let works = match known.stored.get(password) {
+            Some(end) => end.is_none_or(|end| now < end),
+            None => known.key.as_ref()?.serial_of(password)? > known.highest,
+        };
+        works.then_some(route)
+    }
+
+    pub(super) fn current(&self) -> Option<String> {
+        self.known.read().current.clone()
+    }
+
+    pub(super) fn highest_serial(&self) -> u32 {
+        self.known.read().highest
+    }
+
+    /// Whether the configurations had no password less than `time` ago, as in a new installation.
+    pub(super) fn was_unset_within(&self, time: Duration) -> bool {
+        self.known.read().last_unset.is_some_and(|unset| unset.elapsed() < time)
+    }
+
+    /// Holds the name of the current password while that should be replaced.
+    pub(crate) fn exposed(&self) -> watch::Receiver<Option<String>> {
+        self.exposed.subscribe()
+    }
+
+    pub(crate) fn expose_current(&self, cause: &str) {
+        if let Some(current) = self.current() {
+            self.expose(name_of(&current), cause);
+        }
+    }
+
+    pub(super) fn expose_path(&self, path: &str, cause: &str) {
+        if let Some((password, _)) = split(path) {
+            self.expose(name_of(password), cause);
+        }
+    }
+
+    /// A password that has been replaced already is passed over, so one failure leads to one replacement.
+    pub(super) fn expose(&self, name: &str, cause: &str) {
+        let known = self.known.read();
+        if known.current.as_deref().map(name_of) == Some(name) && publish(&self.exposed, Some(name.to_owned())) {
+            tracing::info!(cause, "the webhooks' password may be known, and will be replaced");
+        }
     }
 }
 
@@ -58,17 +157,36 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_a_current_or_just_replaced_password_opens_a_route() {
+    fn only_a_current_a_coming_or_a_just_replaced_password_opens_a_route() {
         let (passwords, now) = (Passwords::default(), Instant::now());
-        let [old, new, other] = [b"old", b"new", b"odd"].map(|key| Password::new(key).0);
+        let (key, other_key) = (PasswordKey::new(b"key", b"one"), PasswordKey::new(b"key", b"two"));
+        let [older, old, new, coming] = [1, 2, 3, 9].map(|serial| key.password(serial));
         let opens = |password: &str, now| passwords.route(&format!("/{password}/guard"), now) == Some("/guard");
-        passwords.accept([old.as_str()], now);
-        passwords.accept([new.as_str()], now);
-        passwords.accept([new.as_str()], now + GRACE / 2);
-        assert!(opens(&old, now) && opens(&new, now + 9 * GRACE));
-        assert!(!opens(&old, now + GRACE) && !opens(&other, now));
+        assert!(!opens(&old, now));
+        passwords.accept(&key, [old.as_str()], now);
+        assert!(opens(&new, now) && !opens(&older, now));
+        passwords.accept(&key, [new.as_str()], now);
+        passwords.accept(&key, [new.as_str()], now + GRACE / 2);
+        assert!(opens(&old, now) && opens(&new, now + 9 * GRACE) && opens(&coming, now));
+        assert!(!opens(&old, now + GRACE) && !opens(&other_key.password(9), now));
+        assert!(!opens(&format!("{}{}", name_of(&coming), &new[2 * SERIAL_BYTES..]), now));
+
+        passwords.accept(&key, [], now + GRACE);
+        assert!(!opens(&old, now + GRACE), "wiping the paths revives no password");
         for path in ["", "/", "/guard", "/decisions", "//guard", &format!("/{new}"), &format!("/{}", "é".repeat(40))] {
             assert_eq!(passwords.route(path, now), None, "{path}");
         }
+    }
+
+    #[test]
+    fn a_failure_counts_only_against_the_current_password() {
+        let (passwords, key, now) = (Passwords::default(), PasswordKey::new(b"key", b""), Instant::now());
+        let [old, new] = [1, 2].map(|serial| key.password(serial));
+        passwords.accept(&key, [old.as_str()], now);
+        passwords.expose_path(&format!("/{old}/guard"), "");
+        assert!(passwords.exposed().borrow().is_some());
+        passwords.accept(&key, [new.as_str(), old.as_str()], now);
+        passwords.expose_path(&format!("/{old}/guard"), "");
+        assert_eq!((passwords.current(), passwords.exposed().borrow().clone()), (Some(new), None));
     }
 }
