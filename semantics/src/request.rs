@@ -87,9 +87,9 @@ pub struct Kind {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Resource {
-    group: String,
-    version: String,
-    resource: String,
+    pub group: String,
+    pub version: String,
+    pub resource: String,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -112,6 +112,12 @@ fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -
 fn operation<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Operation>, D::Error> {
     let name: String = nullable(from)?;
     (!name.is_empty()).then(|| Operation::deserialize(name.into_deserializer())).transpose()
+}
+
+impl Kind {
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+    }
 }
 
 impl Envelope {

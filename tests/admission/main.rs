@@ -9,6 +9,8 @@ mod lifecycle;
 mod limits;
 mod lookups;
 mod modules;
+mod neighbours;
+mod subresources;
 mod successors;
 mod support;
 mod waivers;

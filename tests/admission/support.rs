@@ -55,6 +55,14 @@ pub(crate) fn pod(name: &str, image: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec})
 }
 
+/// A Deployment, ReplicaSet or StatefulSet, which like its Pods has its name as the label `app`.
+pub(crate) fn workload(kind: &str, name: &str, replicas: u32) -> Value {
+    let labels = json!({"app": name});
+    let template = json!({"metadata": {"labels": labels}, "spec": pod(name, "app:1")["spec"]});
+    let spec = json!({"replicas": replicas, "selector": {"matchLabels": labels}, "template": template});
+    json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": spec})
+}
+
 /// Asks whether a ConfigMap with these labels would be admitted.
 pub(crate) async fn probe(user: &User, labels: Value) -> Result<Value, Refusal> {
     user.dry_run().create(config_map("probe", labels)).await

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use witgate_tests::{TestCluster, wait};
+use witgate_tests::{Setup, TestCluster, items, text, wait};
 
 use crate::support::*;
 
@@ -49,4 +49,80 @@ async fn a_waiver_that_can_have_no_effect_says_so() {
     refused(admin.create(waiver(&name, &absent, 600, json!({}))).await, &["set at least one of"]);
     let stored = admin.create(waiver(&name, &absent, 600, json!({"users": ["someone"]}))).await.unwrap();
     cluster.not_ready(&stored, "there is no ClusterWasmPolicy no-such-policy").await;
+}
+
+const NO_OLD_IMAGE: &str = r#"package images
+violation contains {"msg": "the image is old"} if { walk(input.review.object.spec, [_, "app:1"]) }
+violation contains {"msg": "claims are closed"} if input.review.object.kind == "PersistentVolumeClaim"
+violation contains {"msg": "it is labelled bad"} if input.review.object.metadata.labels.bad
+"#;
+
+fn owned_by(object: Value, owner: &Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let reference =
+        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+    with(object, json!({"metadata": {"ownerReferences": [reference]}}))
+}
+
+#[tokio::test]
+async fn a_waiver_covers_what_controllers_make_of_a_workload_and_a_forged_owner_gains_nothing() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    cluster.start_workload_controllers().await;
+    let (tenant, admin) = (cluster.tenant("made").await, cluster.admin());
+    let namespace = tenant.namespace();
+    let judged = json!(["Pod", "ReplicaSet", "Deployment", "StatefulSet", "Job", "PersistentVolumeClaim"]);
+    let on = |kinds| json!({"spec": {"match": {"kinds": [{"apiGroups": ["*"], "kinds": kinds}]}}});
+    let policy = for_cluster(with(rego("images", NO_OLD_IMAGE), on(judged)), namespace);
+    enforce(&cluster, admin, policy.clone()).await;
+    let named = [("Deployment", "agent"), ("StatefulSet", "my-db"), ("Job", "once")];
+    let workloads = named.map(|(kind, name)| json!({"namespace": namespace, "kind": kind, "name": name}));
+    enforce(&cluster, admin, waiver("made", &policy, 600, json!({"workloads": workloads}))).await;
+
+    let agent = tenant.create(workload("Deployment", "agent", 1)).await.unwrap();
+    let size = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claims = json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "the-data"}, "spec": size}]}});
+    tenant.create(with(workload("StatefulSet", "my-db", 1), claims)).await.unwrap();
+    let template = json!({"spec": with(pod("once", "app:1")["spec"].clone(), json!({"restartPolicy": "Never"}))});
+    let job =
+        json!({"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "once"}, "spec": {"template": template}});
+    tenant.create(job).await.unwrap();
+    let pods = wait("a Pod of each workload", async || {
+        let pods = tenant.list("v1", "Pod").await;
+        if pods.len() == named.len() { Ok(pods) } else { Err(json!(pods).to_string()) }
+    })
+    .await;
+    wait("audit to know the waiver", async || {
+        let reports = tenant.list("openreports.io/v1alpha1", "Report").await;
+        let results = reports.iter().flat_map(|report| items(&report["results"]));
+        let of_pods: Vec<_> = results.filter(|result| result["resources"][0]["kind"] == "Pod").collect();
+        let is_waived = of_pods.len() == named.len() && of_pods.iter().all(|result| result["result"] == "skip");
+        if is_waived { Ok(()) } else { Err(json!(reports).to_string()) }
+    })
+    .await;
+
+    // Others may change such a Pod, but not for the worse.
+    let label = async |labels| {
+        tenant.patch("v1", "Pod", text(&pods[0], "/metadata/name"), json!({"metadata": {"labels": labels}})).await
+    };
+    label(json!({"seen": "yes"})).await.unwrap();
+    refused(label(json!({"bad": "yes"})).await, &["it is labelled bad"]);
+
+    let made = tenant.list("apps/v1", "ReplicaSet").await.remove(0);
+    let made = with(made, json!({"apiVersion": "apps/v1", "kind": "ReplicaSet"}));
+    let generated = json!({"metadata": {"generateName": format!("{}-", text(&made, "/metadata/name"))}});
+    for forged in [owned_by(with(pod("forged", "app:1"), generated), &made), owned_by(pod("forged", "app:1"), &agent)] {
+        refused(tenant.create(forged).await, &["the image is old"]);
+    }
+    let forged = owned_by(workload("ReplicaSet", "agent-forged", 1), &agent);
+    refused(tenant.create(&forged).await, &["the image is old"]);
+
+    // Where only Pods are judged, a forged ReplicaSet is stored, and the real controller asks for its Pods.
+    enforce(&cluster, admin, with(policy, on(json!(["Pod"])))).await;
+    tenant.patch("apps/v1", "Deployment", "agent", json!({"spec": {"paused": true}})).await.unwrap();
+    let forged = tenant.create(forged).await.unwrap();
+    wait("its Pod to be refused", async || {
+        let status = tenant.refresh(&forged).await.ok_or("it is gone")?["status"].to_string();
+        if status.contains("the image is old") { Ok(()) } else { Err(status) }
+    })
+    .await;
 }

@@ -94,6 +94,51 @@ async fn a_wildcard_spares_what_a_cluster_needs_to_recover_unless_a_policy_names
     assert!(refusal.contains("[requests]") && !refusal.contains("[all]"), "{refusal}");
 }
 
+#[tokio::test]
+async fn the_control_plane_works_and_starts_under_a_policy_that_denies_every_kind() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    cluster.start_workload_controllers().await;
+    let (admin, mut all) = (cluster.admin(), policy("ClusterWasmPolicy", "all", "*", &["*"]));
+    let source = r#"package all
+violation contains {"msg": "it is not labelled good"} if not input.review.object.metadata.labels.good"#;
+    all["spec"]["source"]["rego"] = json!(source);
+    cluster.ready(&admin.apply(all).await.unwrap()).await;
+
+    admin.kubectl(["create", "service", "clusterip", "dns", "--tcp=53", "--namespace=kube-system"]).await.success();
+    admin.create(object("v1", "Namespace", "good")).await.unwrap();
+    let inside = admin.within("tried");
+    wait("the default ServiceAccount", async || inside.get("v1", "ServiceAccount", "default").await).await;
+    let mut pod = object("v1", "Pod", "good");
+    pod["spec"] = json!({"containers": [{"name": "app", "image": "app:1"}]});
+    inside.create(pod).await.unwrap();
+    let node =
+        json!({"apiVersion": "v1", "kind": "Binding", "metadata": {"name": "tried"}, "target": {"name": "node"}});
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "tried"}});
+    let pods = inside.api("v1", "Pod").await.unwrap();
+    for (subresource, body) in [("binding", node), ("eviction", eviction)] {
+        pods.create_subresource::<_, Value>(subresource, "tried", &Default::default(), &body).await.unwrap();
+    }
+    // What users write is still judged, in the kinds that the control plane writes too.
+    for (api_version, kind) in [("v1", "ServiceAccount"), ("rbac.authorization.k8s.io/v1", "ClusterRole")] {
+        let refusal = inside.create(object(api_version, kind, "other")).await.unwrap_err();
+        assert!(refusal.message.contains("it is not labelled good"), "{refusal}");
+    }
+
+    let restored = [
+        ("rbac.authorization.k8s.io/v1", "ClusterRole", "system:basic-user"),
+        ("flowcontrol.apiserver.k8s.io/v1", "FlowSchema", "global-default"),
+        ("v1", "Service", "kubernetes"),
+    ];
+    for (api_version, kind, name) in restored {
+        admin.delete(api_version, kind, name).await.unwrap();
+    }
+    cluster.controller().kill();
+    cluster.restart_api_server().await;
+    for (api_version, kind, name) in restored {
+        wait(name, async || admin.get(api_version, kind, name).await).await;
+    }
+}
+
 fn signing_request() -> Value {
     let pem =
         rcgen::CertificateParams::default().serialize_request(&rcgen::KeyPair::generate().unwrap()).unwrap().pem();

@@ -271,7 +271,7 @@ impl TestCluster {
 
     /// Has Kubernetes create the Pods of workloads, with one Node for those of DaemonSets. They still never run.
     pub async fn start_workload_controllers(&self) {
-        let controllers = ["deployment", "replicaset", "statefulset", "daemonset", "job"];
+        let controllers = ["deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob"];
         self.plane()
             .start_controllers("workloads", &controllers.map(|own| format!("{own}-controller")).join(","))
             .await;

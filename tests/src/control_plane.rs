@@ -120,7 +120,10 @@ impl ControlPlane {
 
     pub(crate) async fn start_controllers(&self, name: &'static str, controllers: &str) {
         let mut command = go_server("kube-controller-manager");
-        command.arg("--kubeconfig").arg(self.admin().await.kubeconfig()).arg(format!("--controllers={controllers}"));
+        // As in a real cluster, each controller has its own identity, which waivers and wildcards go by.
+        let user = self.user("system:kube-controller-manager", None, "default").await;
+        command.arg("--kubeconfig").arg(user.kubeconfig()).arg(format!("--controllers={controllers}"));
+        command.arg("--use-service-account-credentials");
         command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
         self.others.lock().push(self.group.spawn(name, &mut command));
     }

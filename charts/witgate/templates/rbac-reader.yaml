@@ -9,6 +9,11 @@ kind: ClusterRole
 metadata:
   {{- include "witgate.clusterMetadata" (list . "witgate-reader") | nindent 2 }}
 rules:
+  # What requests refer to: the Pod of an exec, the workload of a scale, and the owners that a waiver names.
+  - {apiGroups: [""], resources: [pods, replicationcontrollers], verbs: [get]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [get]}
+  - {apiGroups: [batch], resources: [cronjobs, jobs], verbs: [get]}
+  - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get]}
   {{- range .Values.readRules }}
   - {apiGroups: {{ toJson .apiGroups }}, resources: {{ toJson .resources }}, verbs: [get, list, watch]}
   {{- end }}

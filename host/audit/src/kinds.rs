@@ -11,9 +11,6 @@ use witgate_reconcile::Problem;
 
 use crate::{Term, fetch::Head, reports};
 
-/// These change all the time, so only a policy that names them is shown them.
-const RESTLESS: [(&str, &str); 3] = [("", "Event"), ("events.k8s.io", "Event"), ("coordination.k8s.io", "Lease")];
-
 /// A kind that can be listed and watched, in its preferred version.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Served {
@@ -23,8 +20,7 @@ pub(crate) struct Served {
 }
 
 pub(crate) fn selects(selector: &KindSelector, kind: &ApiResource) -> bool {
-    let is_spared = kind.group == witgate_api::GROUP || RESTLESS.contains(&(&kind.group, &kind.kind));
-    selector.covers(&kind.group, &kind.kind) && (!is_spared || selector.kinds.contains(&kind.kind))
+    witgate_evaluate::spared::selects(selector, &kind.group, &kind.kind)
 }
 
 pub(crate) fn auditable(catalog: &Catalog) -> Vec<Served> {

@@ -52,6 +52,9 @@ impl Follower {
                     sleep(PROPAGATION).await;
                 }
                 propagated = in_force.then_some(reaches);
+                if in_force {
+                    set.confirm_rules();
+                }
                 self.announce(if in_force { Coverage::Covers(set) } else { Coverage::Off(SWITCHED_OFF.to_owned()) });
             } else {
                 publish(&self.reaches, None);

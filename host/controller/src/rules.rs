@@ -5,14 +5,16 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
-use witgate_api::resources::Operation;
+use witgate_api::resources::{KindSelector, Operation};
 use witgate_cluster::{Catalog, Endpoint};
-use witgate_evaluate::{Interest, SPARED};
+use witgate_evaluate::{Interest, Scaling, spared};
+use witgate_semantics::kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX};
 
 use crate::tenants::{Requests, keeping_apart};
 
 // The names of the match conditions that the controller owns.
 const SPARING: &str = "wildcards-spare-the-control-plane";
+const RISES: &str = "scaling-down-is-never-sent";
 const APART: &str = "each-tenant-is-sent-its-own-kinds";
 
 /// The controller's share of one webhook entry.
@@ -30,39 +32,69 @@ type Coverage<'a> = BTreeMap<(&'a str, String), BTreeSet<Operation>>;
 #[derive(Default)]
 struct Needs<'a> {
     covered: Coverage<'a>,
-    /// The spared resources that a policy names.
-    named: BTreeSet<String>,
+    /// The kinds that a policy names, which are never spared.
+    named: BTreeSet<&'a str>,
     any_wildcard: bool,
+    /// Whether a policy is sent Scales for their own sake, or only for a rise of its workload.
+    scales: bool,
+    rises: bool,
 }
 
 impl<'a> Needs<'a> {
     fn of(interests: impl IntoIterator<Item = &'a Interest>, catalog: &'a Catalog) -> Self {
         // Most policies match the same few kinds, and each distinct match costs a pass over the catalog.
         let (mut needs, mut seen) = (Self::default(), BTreeSet::new());
-        let matches = interests.into_iter().flat_map(|own| own.kinds.iter().map(|kinds| (kinds, &own.operations)));
-        let distinct = matches.filter(|&(own, operations)| seen.insert((&own.api_groups, &own.kinds, operations)));
-        for (selector, operations) in distinct {
-            let mut cover = |group, resource| needs.covered.entry((group, resource)).or_default().extend(operations);
-            let wildcard = is_any(&selector.kinds);
-            let endpoints = catalog.iter().filter(|own| selector.covers(&own.kind_group, &own.kind) && is_judged(own));
-            for endpoint in endpoints {
-                match (wildcard, is_spared(endpoint)) {
-                    (true, spared) if spared || matches!(endpoint.subresource.as_deref(), None | Some("token")) => {
-                        continue;
-                    }
-                    (false, true) => drop(needs.named.insert(format!("{}/{}", endpoint.group, endpoint.resource))),
-                    _ => {}
-                }
-                cover(endpoint.group.as_str(), path(endpoint));
+        for interest in interests {
+            for selector in interest.kinds.iter().filter(|selector| seen.insert(identity(interest, selector))) {
+                needs.add(interest, selector, catalog);
             }
-            if wildcard && is_any(&selector.api_groups) {
-                cover("*", "*".to_owned());
-            } else if wildcard {
-                selector.api_groups.iter().for_each(|group| cover(group.as_str(), "*".to_owned()));
-            }
-            needs.any_wildcard |= wildcard;
         }
         needs
+    }
+
+    fn add(&mut self, interest: &Interest, selector: &'a KindSelector, catalog: &'a Catalog) {
+        let mut selected = BTreeSet::new();
+        for endpoint in catalog.iter().filter(|endpoint| is_judged(endpoint)) {
+            let Endpoint { group, resource, subresource, kind_group, kind, .. } = endpoint;
+            let (is_named, is_scale) = (selector.names(kind_group, kind), subresource.as_deref() == Some("scale"));
+            if !spared::selects(selector, kind_group, kind)
+                || is_scale && !is_named && interest.scaling != Scaling::AsKind
+            {
+                continue;
+            }
+            if subresource.is_none() {
+                selected.insert((group, resource));
+            }
+            if is_named {
+                self.named.insert(kind);
+            }
+            // A rule for all resources covers no subresource.
+            if !is_any(&selector.kinds) || subresource.is_some() {
+                self.cover(group, path(endpoint), &interest.operations);
+            }
+            self.scales |= is_scale;
+        }
+        if interest.scaling == Scaling::Rises {
+            let scales = catalog.iter().filter(|endpoint| endpoint.subresource.as_deref() == Some("scale"));
+            for scale in scales.filter(|scale| selected.contains(&(&scale.group, &scale.resource))) {
+                self.cover(&scale.group, path(scale), &[Operation::Update]);
+                self.rises = true;
+            }
+        }
+        if is_any(&selector.kinds) {
+            self.any_wildcard = true;
+            if is_any(&selector.api_groups) {
+                self.cover("*", "*".to_owned(), &interest.operations);
+            } else {
+                for group in &selector.api_groups {
+                    self.cover(group, "*".to_owned(), &interest.operations);
+                }
+            }
+        }
+    }
+
+    fn cover(&mut self, group: &'a str, path: String, operations: &[Operation]) {
+        self.covered.entry((group, path)).or_default().extend(operations);
     }
 
     fn requests(self) -> Requests<'a> {
@@ -75,6 +107,11 @@ impl<'a> Needs<'a> {
     }
 }
 
+/// All that decides what one selector of an interest needs.
+fn identity<'a>(interest: &'a Interest, selector: &'a KindSelector) -> impl Ord + use<'a> {
+    (&selector.api_groups, &selector.kinds, &interest.operations, interest.scaling)
+}
+
 /// Tenants by what they need.
 fn by_need<'a>(
     tenants: &BTreeMap<&'a str, Vec<&'a Interest>>,
@@ -84,7 +121,7 @@ fn by_need<'a>(
     for (namespace, interests) in tenants {
         let matches = interests
             .iter()
-            .flat_map(|own| own.kinds.iter().map(|selector| (&selector.api_groups, &selector.kinds, &own.operations)));
+            .flat_map(|&interest| interest.kinds.iter().map(move |selector| identity(interest, selector)));
         let requests = known.entry(matches.collect::<BTreeSet<_>>());
         let requests = requests.or_insert_with(|| Needs::of(interests.iter().copied(), catalog).requests());
         needs.entry(requests.clone()).or_default().push(*namespace);
@@ -99,8 +136,12 @@ impl Reach {
         for (namespace, interest) in interests.iter().filter_map(|own| Some((own.namespace.as_deref()?, own))) {
             tenants.entry(namespace).or_default().push(interest);
         }
-        let Needs { covered, named, any_wildcard } = Needs::of(interests, catalog);
-        let conditions = [any_wildcard.then(|| sparing(&named)), keeping_apart(APART, &by_need(&tenants, catalog))];
+        let Needs { covered, named, any_wildcard, scales, rises } = Needs::of(interests, catalog);
+        let conditions = [
+            any_wildcard.then(|| sparing(&named)),
+            (rises && !scales).then(only_rises),
+            keeping_apart(APART, &by_need(&tenants, catalog)),
+        ];
         // A namespace selector lets every cluster-scoped object through, so tenants' rules must leave those out.
         let scope = if of_tenants { "Namespaced" } else { "*" };
         Self {
@@ -127,7 +168,7 @@ impl Reach {
             list("matchConditions").iter().find(is_it) == self.conditions.iter().find(is_it)
         };
         list("rules") == self.rules
-            && [SPARING, APART].into_iter().all(has_condition)
+            && [SPARING, RISES, APART].into_iter().all(has_condition)
             && self.namespace_selector.as_ref().is_none_or(|selector| entry["namespaceSelector"] == *selector)
     }
 }
@@ -146,16 +187,6 @@ fn is_judged(endpoint: &Endpoint) -> bool {
     }
 }
 
-/// What only a policy that names the kind gets to see, as groups and resources. A cluster needs them to recover,
-/// or witgate to report.
-fn spared() -> impl Iterator<Item = (&'static str, &'static str)> {
-    SPARED.into_iter().map(|(group, resource, _)| (group, resource))
-}
-
-fn is_spared(endpoint: &Endpoint) -> bool {
-    spared().any(|(group, resource)| group == endpoint.group && (resource == "*" || resource == endpoint.resource))
-}
-
 fn path(Endpoint { resource, subresource, .. }: &Endpoint) -> String {
     subresource.as_ref().map_or_else(|| resource.clone(), |subresource| format!("{resource}/{subresource}"))
 }
@@ -171,14 +202,27 @@ fn rules(covered: Coverage, scope: &str) -> Vec<Value> {
 }
 
 /// A rule cannot say "all but", so a condition does. A JSON list of strings is also a CEL one.
-fn sparing(named: &BTreeSet<String>) -> Value {
-    let spared = spared().map(|(group, resource)| format!("{group}/{resource}")).collect::<Value>();
-    let own = "request.resource.group + '/' + request.resource.resource";
-    let mut expression = format!("!({own} in {spared} || request.resource.group + '/*' in {spared})");
-    if !named.is_empty() {
-        expression += &format!(" || {own} in {}", json!(named));
-    }
+fn sparing(named: &BTreeSet<&str>) -> Value {
+    let kinds: Value = spared::KINDS.iter().map(|(group, kind)| format!("{group}/{kind}")).collect();
+    let users = |controller| [CONTROLLER_MANAGER.to_owned(), format!("{CONTROLLER_PREFIX}{controller}")];
+    let writes = spared::WRITES
+        .iter()
+        .flat_map(|(group, kind, controller)| users(controller).map(|user| format!("{group}/{kind} {user}")));
+    let (kind, user) = ("request.kind.group + '/' + request.kind.kind", "request.userInfo.username");
+    let (writes, api_server) = (json!(writes.collect::<BTreeSet<_>>()), spared::API_SERVER);
+    let expression = format!(
+        "request.kind.kind in {} || !({kind} in {kinds} || request.kind.group + '/*' in {kinds} \
+         || has({user}) && ({user} == '{api_server}' || {kind} + ' ' + {user} in {writes}))",
+        json!(named)
+    );
     json!({"name": SPARING, "expression": expression})
+}
+
+/// So that scaling down also works while no replica answers. A Scale leaves out a count of zero.
+fn only_rises() -> Value {
+    let expression = "request.kind.kind != 'Scale' || request.kind.group != 'autoscaling' \
+        || has(object.spec.replicas) && (!has(oldObject.spec.replicas) || object.spec.replicas > oldObject.spec.replicas)";
+    json!({"name": RISES, "expression": expression})
 }
 
 fn selecting(namespaces: BTreeSet<&str>) -> Value {

@@ -37,6 +37,8 @@ pub(crate) struct Engines {
 
 struct Warm {
     owner: Owner,
+    /// Whether it runs the owner's slow programs, which often cost the instance.
+    is_apart: bool,
     language: Language,
     instance: EngineInstance,
     /// By the address of the guest's token, which the `Weak` keeps from being reused.
@@ -56,6 +58,7 @@ pub(crate) struct Session<'a> {
     engines: &'a Engines,
     owner: &'a Owner,
     deadline: Instant,
+    is_apart: bool,
     held: Vec<Warm>,
 }
 
@@ -66,7 +69,7 @@ impl Engines {
     }
 
     pub(crate) fn session<'a>(&'a self, owner: &'a Owner, deadline: Instant) -> Session<'a> {
-        Session { engines: self, owner, deadline, held: Vec::new() }
+        Session { engines: self, owner, deadline, is_apart: false, held: Vec::new() }
     }
 
     /// Drops `owner`'s idle instances, whose memory holds its sources and what is left of its requests.
@@ -82,10 +85,12 @@ impl Engines {
         engine.as_ref().map_err(|cause| Failure::NotLoaded(format!("the {name} engine: {cause}")))
     }
 
-    fn take(&self, owner: &Owner, language: Language, with_inventory: bool) -> Result<Warm, Failure> {
+    fn take(&self, owner: &Owner, is_apart: bool, language: Language, with_inventory: bool) -> Result<Warm, Failure> {
         let idle = {
             let mut idle = self.idle.lock();
-            let position = idle.iter().rposition(|warm| warm.runs(language, with_inventory) && warm.owner == *owner);
+            let position = idle.iter().rposition(|warm| {
+                warm.runs(language, with_inventory) && warm.is_apart == is_apart && warm.owner == *owner
+            });
             position.and_then(|position| idle.remove(position))
         };
         if let Some(warm) = idle {
@@ -95,6 +100,7 @@ impl Engines {
         let instance = self.engine(language)?.instantiate(memory)?;
         Ok(Warm {
             owner: owner.clone(),
+            is_apart,
             language,
             at_birth: instance.memory(),
             instance,
@@ -130,6 +136,11 @@ fn largest_beyond(room: usize, sizes: impl Iterator<Item = usize> + Clone) -> Op
 }
 
 impl Session<'_> {
+    /// Has it leave alone the instances that the owner's quick programs are loaded in.
+    pub(crate) fn keep_apart(&mut self) {
+        self.is_apart = true;
+    }
+
     /// Has the engine compile `source`, which then stays loaded for the guest that takes `token`.
     pub(crate) fn check(
         &mut self,
@@ -202,7 +213,7 @@ impl Session<'_> {
     fn take_current(&self, language: Language, with_inventory: bool) -> Result<Warm, Failure> {
         let Engines { inventory, sandbox, .. } = self.engines;
         loop {
-            let mut warm = self.engines.take(self.owner, language, with_inventory)?;
+            let mut warm = self.engines.take(self.owner, self.is_apart, language, with_inventory)?;
             let Some(mut cursor) = warm.cursor else { return Ok(warm) };
             while let Some(change) = inventory.next(&mut cursor) {
                 warm.instance.update_inventory(&mut self.upkeep_call(), &change.path, change.object.as_deref())?;
@@ -275,7 +286,7 @@ mod tests {
         let limits = Limits { memory: Bytes(32 << 20), ..Limits::default() };
         let engines = Engines::new(witgate_test_guests::sandbox(limits), witgate_embedded::ENGINES);
         let use_once = |tenant: &str, bytes: usize| {
-            let mut warm = engines.take(&Owner::Tenant(tenant.to_owned()), Language::Rego, false).unwrap();
+            let mut warm = engines.take(&Owner::Tenant(tenant.to_owned()), false, Language::Rego, false).unwrap();
             warm.instance.set_input(&mut Call::new(far(), SystemTime::UNIX_EPOCH, 0), &text(bytes)).unwrap();
             let taken = warm.taken_by_tenant();
             engines.give_back(warm);

@@ -15,6 +15,7 @@ pub(crate) struct Parts {
     pub(crate) engines: Engines,
     pub(crate) scheduler: Scheduler,
     pub(crate) holdings: Holdings,
+    pub(crate) advisory_holdings: Holdings,
     pub(crate) shared: Shared,
     pub(crate) meters: Meters,
 }
@@ -25,6 +26,7 @@ impl Evaluator {
             engines: Engines::new(sandbox.clone(), engines),
             scheduler: Scheduler::new(sandbox.limits(), sandbox.thread_stack_size()),
             holdings: Holdings::new(sandbox.limits()),
+            advisory_holdings: Holdings::advisory(sandbox.limits()),
             shared: Shared::default(),
             meters: Meters::default(),
             sandbox,

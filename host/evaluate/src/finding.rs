@@ -39,7 +39,7 @@ impl Finding {
             waiver: set.waiver(policy, review, pass),
             log: String::new(),
             answers: Vec::new(),
-            input: review.input(policy.policy().origin, pass.point).into(),
+            input: review.input(policy.policy().origin).into(),
             now: pass.now,
             implied_by: None,
             _hold: None,
@@ -84,6 +84,12 @@ impl Finding {
     /// Whether it holds a violation or a failure, and not just a log.
     pub fn objects(&self) -> bool {
         !self.violations.is_empty() || self.error.is_some()
+    }
+
+    /// Whether both are one policy's, on the submitted object or on what one expansion made of it.
+    pub(crate) fn is_of_same_policy(&self, other: &Self) -> bool {
+        let [expansion, others] = [self, other].map(|finding| finding.implied_by.as_deref().map(LoadedPolicy::id));
+        self.policy.id() == other.policy.id() && expansion == others
     }
 
     pub(crate) fn is_worth_keeping(&self) -> bool {

@@ -1,7 +1,7 @@
 //! Damaged admission requests, globs and mutators.
 
 use serde_json::{Value, json};
-use witgate_api::model::{Origin, Point, Rule};
+use witgate_api::model::{Origin, Rule};
 use witgate_fuzz::{Random, run};
 
 use crate::{Glob, Review, rules};
@@ -24,7 +24,7 @@ fn a_request_is_refused_or_reaches_a_guest_as_json_that_means_the_same() {
     };
     run("admission requests", 2_000, generate, |text: &String| {
         let Ok(review) = Review::from_request(text) else { return false };
-        let again = Review::from_request(&review.input(Origin::Witgate, Point::Admission)).unwrap();
+        let again = Review::from_request(&review.input(Origin::Witgate)).unwrap();
         let facts = |own: &Review| {
             json!([own.uid(), own.operation(), own.group(), own.kind(), own.name(), own.user(), own.object_json()])
         };

@@ -21,7 +21,7 @@ pub(crate) struct Guest {
     pub(crate) token: Token,
     /// None for one that never runs.
     pub(crate) meter: Option<Arc<Meter>>,
-    ran_out_of_time: AtomicBool,
+    is_slow: AtomicBool,
 }
 
 /// Names a guest inside warm engine instances, which unload its program once the token is gone.
@@ -59,7 +59,7 @@ impl Guest {
         token: Token,
         meter: Option<Arc<Meter>>,
     ) -> Arc<Self> {
-        Arc::new(Self { principal, parameters, code, module, token, meter, ran_out_of_time: AtomicBool::new(false) })
+        Arc::new(Self { principal, parameters, code, module, token, meter, is_slow: AtomicBool::new(false) })
     }
 
     pub(crate) fn missing(principal: Principal, cause: String) -> Arc<Self> {
@@ -83,13 +83,13 @@ impl Guest {
         self.checked().is_some_and(Checked::reads_inventory)
     }
 
-    /// Whether it has ever used up its time. It then runs last, where it cannot use up others' deadline.
+    /// Whether its last call took long or was stopped. It then runs where it cannot use up others' time.
     pub(crate) fn is_slow(&self) -> bool {
-        self.ran_out_of_time.load(Ordering::Relaxed)
+        self.is_slow.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn mark_slow(&self) {
-        self.ran_out_of_time.store(true, Ordering::Relaxed);
+    pub(crate) fn set_slow(&self, is_slow: bool) {
+        self.is_slow.store(is_slow, Ordering::Relaxed);
     }
 }
 

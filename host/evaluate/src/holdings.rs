@@ -13,6 +13,8 @@ use crate::Failure;
 
 /// A tenant that is alone may hold this many times the most that one call may look up or return.
 const SHARE: usize = 8;
+/// The same for its policies that cannot deny, which are counted apart.
+const ADVISORY_SHARE: usize = 2;
 /// A call that holds no more is never counted, so an ordinary verdict does not depend on its neighbours.
 const FREE: usize = 16 << 10;
 
@@ -31,7 +33,15 @@ pub(crate) struct Hold {
 
 impl Holdings {
     pub(crate) fn new(limits: &Limits) -> Self {
-        Self { share: SHARE * limits.lookup_size.0.max(limits.output.0), by_tenant: Arc::default() }
+        Self::of(SHARE, limits)
+    }
+
+    pub(crate) fn advisory(limits: &Limits) -> Self {
+        Self::of(ADVISORY_SHARE, limits)
+    }
+
+    fn of(calls: usize, limits: &Limits) -> Self {
+        Self { share: calls * limits.lookup_size.0.max(limits.output.0), by_tenant: Arc::default() }
     }
 
     pub(crate) fn add(&self, owner: &Owner, hold: &mut Hold, bytes: usize) -> Result<(), Failure> {

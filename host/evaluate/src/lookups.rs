@@ -1,6 +1,9 @@
 //! The one gate between a guest's queries and the world.
 
-use futures::{StreamExt, stream};
+use std::sync::Arc;
+
+use futures::{StreamExt, future::OptionFuture, stream};
+use tokio::sync::Semaphore;
 use witgate_api::model::Owner;
 use witgate_limits::{Limit, Limits};
 use witgate_sandbox::{Answer, Query};
@@ -32,6 +35,8 @@ pub(crate) struct Reader<'a> {
     pub(crate) world: &'a dyn World,
     pub(crate) limits: &'a Limits,
     pub(crate) holdings: Option<&'a Holdings>,
+    /// Each lookup takes one of its permits.
+    pub(crate) gate: Option<Arc<Semaphore>>,
 }
 
 impl Reader<'_> {
@@ -54,6 +59,7 @@ impl Reader<'_> {
             fresh.push((query, lookup));
         }
         let fetch = |(query, lookup): (Query, Lookup)| async move {
+            let _permit = OptionFuture::from(self.gate.as_deref().map(Semaphore::acquire)).await;
             match self.world.lookup(&self.guest.principal, &lookup).await {
                 Ok(objects) => Ok(Answer { query, objects }),
                 Err(cause) => Err(Failure::Lookup { lookup: Box::new(lookup), cause }),

@@ -74,29 +74,55 @@ impl Matcher {
     /// The keys of the labels that its selectors read.
     pub(crate) fn label_keys(&self) -> impl Iterator<Item = String> {
         let selectors = self.labels.iter().chain(&self.namespace_labels).cloned();
-        selectors.flatten().map(|expression| match expression {
-            Expression::In(key, _)
-            | Expression::NotIn(key, _)
-            | Expression::Equal(key, _)
-            | Expression::NotEqual(key, _)
-            | Expression::Exists(key)
-            | Expression::DoesNotExist(key) => key,
-        })
+        selectors.flatten().map(key_of)
+    }
+
+    /// Whether it reads a label of the Namespace that can change.
+    pub(crate) fn selects_namespaces(&self) -> bool {
+        self.namespace_labels.iter().cloned().flatten().map(key_of).any(|key| key != "kubernetes.io/metadata.name")
+    }
+
+    /// Whether `operation` is spelt out, and not just covered by `*`.
+    pub(crate) fn lists(&self, operation: Operation) -> bool {
+        self.operations.contains(&operation)
     }
 
     pub(crate) fn matches(&self, candidates: &[Candidate]) -> Result<bool, Failure> {
-        candidates.iter().map(|one| self.matches_one(one)).find(|result| *result != Ok(false)).unwrap_or(Ok(false))
+        self.matches_any(candidates.iter().filter(|candidate| self.matches_labels(&candidate.object.labels)))
     }
 
+    pub(crate) fn matches_any_labels(&self, candidates: &[Candidate]) -> Result<bool, Failure> {
+        self.matches_any(candidates.iter())
+    }
+
+    pub(crate) fn matches_labels(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.labels.as_ref().is_none_or(|selector| selector.matches(labels))
+    }
+
+    /// Only the kind and the operation, which are all that a webhook rule tests.
+    pub(crate) fn matches_kind(&self, Candidate { object, operation, .. }: &Candidate) -> bool {
+        operation.is_among(&self.operations)
+            && (self.kinds.is_empty() || self.kinds.iter().any(|kinds| kinds.covers(&object.group, &object.kind)))
+    }
+
+    pub(crate) fn matches_namespace_name(&self, candidate: &Candidate) -> bool {
+        candidate.namespace.is_none_or(|name| {
+            (self.namespaces.is_empty() || any_matches(&self.namespaces, name))
+                && !any_matches(&self.excluded_namespaces, name)
+        })
+    }
+
+    fn matches_any<'a>(&self, candidates: impl Iterator<Item = &'a Candidate<'a>>) -> Result<bool, Failure> {
+        candidates.map(|one| self.matches_one(one)).find(|result| *result != Ok(false)).unwrap_or(Ok(false))
+    }
+
+    /// All but the object's own labels.
     fn matches_one(&self, candidate: &Candidate) -> Result<bool, Failure> {
         let Candidate { object, namespace, .. } = *candidate;
         let is_namespaced = namespace.is_some() && !object.is_namespace();
-        Ok(candidate.operation.is_among(&self.operations)
-            && (self.kinds.is_empty() || self.kinds.iter().any(|kinds| kinds.covers(&object.group, &object.kind)))
+        Ok(self.matches_kind(candidate)
             && self.scope != Some(if is_namespaced { Scope::Cluster } else { Scope::Namespaced })
-            && namespace.is_none_or(|name| self.namespaces.is_empty() || any_matches(&self.namespaces, name))
-            && namespace.is_none_or(|name| !any_matches(&self.excluded_namespaces, name))
-            && self.labels.as_ref().is_none_or(|selector| selector.matches(&object.labels))
+            && self.matches_namespace_name(candidate)
             && self.matches_namespace_labels(candidate)?
             && self.name.as_ref().is_none_or(|n| n.matches(&object.name) || n.matches_generated(&object.generate_name))
             && self.provenance.is_none_or(|provenance| provenance == candidate.provenance))
@@ -110,6 +136,17 @@ impl Matcher {
             ))
         };
         Ok(selector.matches(candidate.namespace_labels.as_ref().ok_or_else(unknown)?))
+    }
+}
+
+fn key_of(expression: Expression) -> String {
+    match expression {
+        Expression::In(key, _)
+        | Expression::NotIn(key, _)
+        | Expression::Equal(key, _)
+        | Expression::NotEqual(key, _)
+        | Expression::Exists(key)
+        | Expression::DoesNotExist(key) => key,
     }
 }
 

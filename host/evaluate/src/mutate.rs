@@ -7,17 +7,18 @@ use kube::core::SelectorExt;
 use roots::Roots;
 use serde_json::Value;
 use witgate_api::{
-    model::{Id, Owner},
+    model::{Id, Owner, Point},
     resources::{Action, Operation},
 };
 use witgate_semantics::patch;
 
 use crate::{
     Dodged, Evaluator, Failure, Finding, LoadedPolicy, Pass, PolicySet, Review, World,
+    controllers::with_workloads,
     matching::candidates,
     rules,
     set::Matched,
-    validate::{Hearing, work_at},
+    validate::{Hearing, deadline_of, work_of},
 };
 
 /// What the mutating policies made of one review.
@@ -37,6 +38,12 @@ struct Draft {
     review: Review,
     changed_by: Vec<Arc<LoadedPolicy>>,
     findings: Vec<Finding>,
+}
+
+impl Draft {
+    fn of(review: &Review) -> Self {
+        Self { review: review.clone(), changed_by: Vec::new(), findings: Vec::new() }
+    }
 }
 
 impl Evaluator {
@@ -59,19 +66,15 @@ impl Evaluator {
         if !matches!(review.operation(), Operation::Create | Operation::Update) || review.object.is_none() {
             return Default::default();
         }
+        let Some(pass) = set.mutating_pass(review, pass) else { return Default::default() };
         let hearing = Hearing { set, review, pass: &pass, world };
-        let mut draft = Draft { review: review.clone(), changed_by: Vec::new(), findings: Vec::new() };
-        for owners in [PolicySet::of_tenant, PolicySet::of_cluster] {
-            let mut queue = mutators(hearing, owners, &draft);
-            while let Some((id, next)) = queue.pop_first() {
-                let before = draft.review.clone();
-                self.mutate_once(hearing, next, &mut draft).await;
-                if !set.matches_alike(&before, &draft.review) {
-                    queue = mutators(hearing, owners, &draft);
-                    queue.retain(|later, _| *later > id);
-                }
-            }
-        }
+        let with_workloads = with_workloads(hearing).await;
+        let hearing = Hearing { review: with_workloads.as_ref().unwrap_or(review), ..hearing };
+        let mut draft = Draft::of(hearing.review);
+        // Where both owners' mutators run in one pass, the tenant's must leave time to the cluster's.
+        let of_tenant = if pass.lane.is_none() { pass.share(0.4) } else { pass };
+        self.mutate_in_order(Hearing { pass: &of_tenant, ..hearing }, PolicySet::of_tenant, &mut draft).await;
+        self.mutate_in_order(hearing, PolicySet::of_cluster, &mut draft).await;
         let Draft { review: patched, changed_by, mut findings } = draft;
         let settled = rules::settle(Hearing { review: &patched, ..hearing }, self.limits()).await;
         let settled = settled.unwrap_or_else(|finding| {
@@ -90,6 +93,30 @@ impl Evaluator {
         (patch, findings)
     }
 
+    /// Runs one owner's mutating guests by name.
+    async fn mutate_in_order(&self, hearing: Hearing<'_>, owners: Owners, draft: &mut Draft) {
+        let (mut queue, mut rehearsals) = (mutators(hearing, owners, draft), Vec::new());
+        while let Some((id, next)) = queue.pop_first() {
+            let before = draft.review.clone();
+            if !has_effect(next.policy, hearing.pass.point) {
+                rehearsals.push((next, before));
+                continue;
+            }
+            let pass = time_for(next.policy, queue.len(), *hearing.pass);
+            self.mutate_once(Hearing { pass: &pass, ..hearing }, next, draft).await;
+            if !hearing.set.matches_alike(&before, &draft.review) {
+                queue = mutators(hearing, owners, draft);
+                queue.retain(|later, _| *later > id);
+            }
+        }
+        // A `dryrun` mutator is shown the object as it was at its place, but holds up nobody.
+        for (matched, review) in rehearsals {
+            let mut rehearsal = Draft::of(&review);
+            self.mutate_once(hearing, matched, &mut rehearsal).await;
+            draft.findings.extend(rehearsal.findings);
+        }
+    }
+
     async fn mutate_once(&self, hearing: Hearing<'_>, matched: Matched<'_>, draft: &mut Draft) {
         let Some((mut finding, patch)) =
             self.hear(Hearing { review: &draft.review, ..hearing }, vec![matched]).await.pop()
@@ -97,8 +124,7 @@ impl Evaluator {
             return;
         };
         finding.violations.clear();
-        let is_in_effect = finding.waiver.is_none()
-            && finding.enforcement().actions(hearing.pass.point).any(|action| action != Action::Dryrun);
+        let is_in_effect = finding.waiver.is_none() && has_effect(&finding.policy, hearing.pass.point);
         if let Some(patch) = patch {
             match self.patched(hearing, &finding.policy, &draft.review, patch).await {
                 Ok(Some(review)) if is_in_effect => {
@@ -119,8 +145,9 @@ impl Evaluator {
         current: &Review,
         patch: String,
     ) -> Result<Option<Review>, Failure> {
-        let (owner, Pass { deadline, point, .. }) = (policy.id().owner(), *hearing.pass);
-        let turn = self.0.scheduler.turn_before(deadline, work_at(point), &owner, hearing.review.namespace()).await?;
+        let (owner, deadline) = (policy.id().owner(), deadline_of(policy, hearing.pass));
+        let work = work_of(policy, hearing.pass.point).of(&policy.guest);
+        let turn = self.0.scheduler.turn_before(deadline, work, &owner, hearing.review.namespace()).await?;
         let (evaluator, current, original) = (self.clone(), current.clone(), hearing.review.clone());
         let apply = move || {
             let (limits, is_tenants) = (evaluator.limits(), owner != Owner::Cluster);
@@ -141,6 +168,21 @@ impl Evaluator {
         }
         Ok(Some(review))
     }
+}
+
+fn has_effect(policy: &LoadedPolicy, point: Point) -> bool {
+    policy.policy().enforcement.actions(point).any(|action| action != Action::Dryrun)
+}
+
+/// The pass for one mutator that `waiting` others follow. One that only warns leaves them some of its time: half, or if
+/// it has been slow, an equal share each.
+fn time_for(policy: &LoadedPolicy, waiting: usize, pass: Pass) -> Pass {
+    if waiting == 0 || !policy.is_advisory(pass.point) {
+        return pass;
+    }
+    let (started, parts) = (Instant::now(), if policy.guest.is_slow() { waiting + 1 } else { 2 });
+    let time = pass.advisory_deadline().saturating_duration_since(started).div_f32(parts as f32);
+    pass.with_advisory_time(started, time)
 }
 
 /// Finds the policies of one owner that match a review.

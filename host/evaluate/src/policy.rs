@@ -1,4 +1,7 @@
-use std::sync::Arc;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use witgate_api::{
     model::{Id, Origin, Policy, Rule},
@@ -15,6 +18,8 @@ pub struct LoadedPolicy {
     pub(crate) matcher: Matcher,
     pub(crate) guest: Arc<Guest>,
     mutates: bool,
+    reads_namespace: bool,
+    has_rules: AtomicBool,
 }
 
 impl Evaluator {
@@ -30,7 +35,7 @@ impl Evaluator {
         let matcher = Matcher::new(&policy.matches)?;
         let guest = self.load_guest(World::Policy, &policy.id, policy.principal(), code, &policy.parameters).await?;
         let mutates = guest.description().is_some_and(|description| description.mutates);
-        Ok(Arc::new(LoadedPolicy { policy, matcher, guest, mutates }))
+        Ok(LoadedPolicy::new(policy, matcher, guest, mutates))
     }
 }
 
@@ -41,6 +46,12 @@ fn default_operations(policy: &mut Policy) {
 }
 
 impl LoadedPolicy {
+    fn new(policy: Policy, matcher: Matcher, guest: Arc<Guest>, mutates: bool) -> Arc<Self> {
+        let mut loaded = Self { policy, matcher, guest, mutates, reads_namespace: false, has_rules: false.into() };
+        loaded.reads_namespace = loaded.matcher.selects_namespaces() || loaded.source_mentions("namespaceObject");
+        Arc::new(loaded)
+    }
+
     /// A policy whose code is not to be had. It fails, under its action, on every request that it matches.
     ///
     /// Where its selectors are what is broken, it keeps its kinds and operations alone.
@@ -48,7 +59,7 @@ impl LoadedPolicy {
         default_operations(&mut policy);
         let matcher = Matcher::new(&policy.matches).unwrap_or_else(|_| Matcher::of_kinds(&policy.matches));
         let guest = Guest::missing(policy.principal(), cause.to_string());
-        Arc::new(Self { policy, matcher, guest, mutates })
+        Self::new(policy, matcher, guest, mutates)
     }
 
     /// With its kinds and operations defaulted.
@@ -72,6 +83,20 @@ impl LoadedPolicy {
     /// Whether its source, inline or in a module, holds this text.
     pub fn source_mentions(&self, text: &str) -> bool {
         self.guest.checked().is_some_and(|checked| checked.source.files.iter().any(|file| file.text.contains(text)))
+    }
+
+    /// Whether its match or its source reads the request's Namespace. A compiled module does not tell.
+    pub(crate) fn reads_namespace(&self) -> bool {
+        self.reads_namespace
+    }
+
+    /// Whether the API server is known to have webhook rules for it.
+    pub(crate) fn has_rules(&self) -> bool {
+        self.has_rules.load(Relaxed)
+    }
+
+    pub(crate) fn confirm_rules(&self) {
+        self.has_rules.store(true, Relaxed);
     }
 
     pub fn reads_inventory(&self) -> bool {

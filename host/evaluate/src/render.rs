@@ -18,7 +18,7 @@ use crate::{
     glob::{Glob, any_matches},
     guest::Guest,
     matching::selector,
-    run::{Occasion, Outcome},
+    run::{Occasion, Outcome, Task},
     schedule::Work,
 };
 
@@ -112,8 +112,6 @@ impl Evaluator {
         let mut seed = DefaultHasher::new();
         (home, metadata["name"].as_str()).hash(&mut seed);
         let occasion = Occasion {
-            work: Work::Background,
-            deadline: Instant::now() + self.limits().request_time,
             now: created.map_or(SystemTime::UNIX_EPOCH, SystemTime::from),
             seed: seed.finish(),
             home,
@@ -158,6 +156,7 @@ impl Evaluator {
         occasion: &Occasion<'_>,
         rendered: &mut Rendered,
     ) -> Result<Vec<String>, Failure> {
+        let deadline = Instant::now() + self.limits().request_time;
         if let Some(wanted) = &template.template.companion {
             let (wanted, reader) =
                 ((wanted, template.of_companion.as_ref()), (occasion.world, &template.guest.principal));
@@ -168,7 +167,9 @@ impl Evaluator {
         let guests =
             if template.by_file.is_empty() { std::slice::from_ref(&template.guest) } else { &template.by_file[..] };
         let input: Arc<str> = subject.to_string().into();
-        let jobs = guests.iter().map(|guest| (guest.clone(), input.clone())).collect();
+        let task =
+            |guest: &Arc<Guest>| Task { guest: guest.clone(), input: input.clone(), work: Work::Background, deadline };
+        let jobs = guests.iter().map(task).collect();
         let mut printed: Vec<Result<Vec<String>, Failure>> = Vec::new();
         for (file, Outcome { result, log, ledger }) in self.run(jobs, occasion).await.into_iter().enumerate() {
             rendered.files.extend(std::iter::repeat_n(file, result.as_ref().map_or(0, Vec::<String>::len)));

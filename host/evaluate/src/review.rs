@@ -1,3 +1,4 @@
+mod derived;
 mod object;
 mod request;
 
@@ -10,10 +11,12 @@ pub(crate) use object::Object;
 use request::parse_object;
 use serde_json::Value;
 use witgate_api::{
-    model::{ObjectType, Origin, Point},
+    model::{ObjectType, Origin},
     resources::{Operation, Provenance},
 };
-use witgate_semantics::request::{Envelope, Kind};
+use witgate_semantics::request::{Envelope, Kind, Resource};
+
+use crate::controllers::Workloads;
 
 /// One thing to judge: an admission request, or an object on its own.
 ///
@@ -29,6 +32,8 @@ pub struct Review {
     pub(crate) provenance: Provenance,
     /// The submitted review that this one was expanded from.
     root: Option<Arc<Review>>,
+    /// Known only where a waiver may depend on them.
+    pub(crate) workloads: Option<Arc<Workloads>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -70,6 +75,7 @@ impl Review {
             namespace_object: None,
             provenance,
             root: None,
+            workloads: None,
         })
     }
 
@@ -95,6 +101,7 @@ impl Review {
             namespace_object: None,
             provenance: Provenance::Original,
             root: None,
+            workloads: None,
         })
     }
 
@@ -171,6 +178,20 @@ impl Review {
         self.objects().next().map_or("", |object| &object.kind)
     }
 
+    pub(crate) fn resource(&self) -> &Resource {
+        &self.envelope.resource
+    }
+
+    pub(crate) fn is_controlled(&self) -> bool {
+        self.objects().any(|object| object.has_owners)
+    }
+
+    /// `spec.replicas` of the old object and of the new. A Scale leaves out a count of zero.
+    pub(crate) fn replicas(&self) -> [i64; 2] {
+        let of = |object: &Object| serde_json::from_str::<Value>(&object.json).ok()?["spec"]["replicas"].as_i64();
+        [&self.old_object, &self.object].map(|object| object.as_deref().and_then(of).unwrap_or_default())
+    }
+
     /// Empty for the resource itself.
     pub fn subresource(&self) -> &str {
         &self.envelope.sub_resource
@@ -210,10 +231,10 @@ impl Review {
     }
 
     /// The JSON that a policy of this origin is given. [`Review::from_request`] reads it back.
-    pub fn input(&self, origin: Origin, point: Point) -> String {
+    pub fn input(&self, origin: Origin) -> String {
         let as_gatekeeper = origin == Origin::Gatekeeper;
         let operation = if as_gatekeeper { self.operation } else { Some(self.operation()) };
-        let namespace = self.namespace_object.as_deref().filter(|_| !(as_gatekeeper && point == Point::Test));
+        let namespace = self.namespace_object.as_deref();
         let old_object = self.old_object.as_ref().map(|object| &*object.json);
         let placed = self.namespace().filter(|_| !as_gatekeeper && self.envelope.namespace.is_empty());
         let placed =
@@ -250,7 +271,7 @@ mod tests {
     }
 
     fn input(review: &Review, origin: Origin) -> Value {
-        serde_json::from_str(&review.input(origin, Point::Test)).unwrap()
+        serde_json::from_str(&review.input(origin)).unwrap()
     }
 
     #[test]
@@ -261,10 +282,10 @@ mod tests {
             "uid": "", "kind": {"group": "", "version": "v1", "kind": "Pod"},
             "resource": {"group": "", "version": "", "resource": ""}, "name": "web", "namespace": "a",
             "operation": "", "userInfo": {}, "object": pod(), "oldObject": null, "options": null,
-            "namespaceObject": null,
+            "namespaceObject": namespace,
         });
         assert_eq!(input(&review, Origin::Gatekeeper), expected);
-        (expected["operation"], expected["namespaceObject"]) = (json!("CREATE"), namespace);
+        expected["operation"] = json!("CREATE");
         assert_eq!(input(&review, Origin::Witgate), expected);
     }
 

@@ -1,7 +1,8 @@
 //! Fair turns on the threads that run guests.
 //!
-//! Each owner has a few turns of its own and a bounded queue for them, so its backlog is its own. Running calls are
-//! threads, which the kernel shares out: a tenant whose calls all spin holds at most half of the cores.
+//! Each owner has a few turns of its own and a bounded queue for them, so its backlog is its own. Among an owner's
+//! policies, those that cannot deny and those that have been slow have turns apart, so neither delays the others.
+//! Running calls are threads, which the kernel shares out.
 //! The cluster's policies judge every namespace, so there each namespace first waits in a queue of its own.
 
 mod rooms;
@@ -22,12 +23,19 @@ use witgate_api::model::Owner;
 use witgate_limits::{Limit, Limits};
 
 use self::rooms::Rooms;
-use crate::Failure;
+use crate::{Failure, guest::Guest};
 
-/// Each has its own turns, so that none delays another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// Each has its own turns, so that none delays another. The more urgent come first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) enum Work {
+    /// Policies that can deny a request.
     Admission,
+    SlowAdmission,
+    /// Policies that only warn or record.
+    Advisory,
+    SlowAdvisory,
+    /// Their lookups, which leave half of the owner's requests to the API server to the policies that can deny.
+    AdvisoryLookup,
     /// Loading sources, rendering and audit.
     Background,
     /// With little time and memory, so that the turn soon passes on.
@@ -35,6 +43,43 @@ pub(crate) enum Work {
     Compilation,
 }
 
+impl Work {
+    /// The same work for a guest that may have been slow.
+    pub(crate) fn of(self, guest: &Guest) -> Self {
+        match self {
+            Self::Admission if guest.is_slow() => Self::SlowAdmission,
+            Self::Advisory if guest.is_slow() => Self::SlowAdvisory,
+            other => other,
+        }
+    }
+
+    pub(crate) fn is_slow(self) -> bool {
+        matches!(self, Self::SlowAdmission | Self::SlowAdvisory)
+    }
+
+    fn is_advisory(self) -> bool {
+        matches!(self, Self::Advisory | Self::SlowAdvisory)
+    }
+
+    /// Whether an admission request waits for it.
+    fn is_of_request(self) -> bool {
+        self <= Self::SlowAdvisory
+    }
+
+    /// The position, in [`ALL_TENANTS`], of the turns that all tenants share for it.
+    fn pool(self) -> usize {
+        match self {
+            Self::Admission | Self::SlowAdmission => 0,
+            Self::Advisory | Self::AdvisoryLookup => 1,
+            Self::SlowAdvisory => 2,
+            Self::Background => 3,
+            Self::BriefCompilation => 4,
+            Self::Compilation => 5,
+        }
+    }
+}
+
+const ALL_TENANTS: [usize; 6] = [32, 16, 2, 8, 2, 1];
 const CLUSTER_QUEUE_FACTOR: usize = 16;
 
 /// With a namespace, the queue in which its requests wait to join the owner's.
@@ -47,14 +92,15 @@ pub(crate) struct Scheduler {
     /// Only its pool of blocking threads is used.
     threads: OnceLock<Result<Runtime, String>>,
     queues: Mutex<HashMap<QueueKey, Weak<Semaphore>>>,
-    /// By [`Work`], the turns that all tenants share. They are given in order, and each tenant waits for few.
-    all_tenants: [Arc<Semaphore>; 4],
+    /// By [`Work::pool`], the turns that all tenants share. They are given in order, and each tenant waits for few.
+    all_tenants: [Arc<Semaphore>; ALL_TENANTS.len()],
     rooms: Arc<Rooms>,
 }
 
 /// The right to run one piece of work.
 pub(crate) struct Turn<'a> {
     scheduler: &'a Scheduler,
+    work: Work,
     owner: Owner,
     permits: (OwnedSemaphorePermit, Option<OwnedSemaphorePermit>),
 }
@@ -68,15 +114,20 @@ impl Scheduler {
             stack_size,
             threads: OnceLock::new(),
             queues: Mutex::default(),
-            all_tenants: [32, 8, 2, 1].map(|turns| Arc::new(Semaphore::new(turns))),
+            all_tenants: ALL_TENANTS.map(|turns| Arc::new(Semaphore::new(turns))),
             rooms: Arc::default(),
         }
     }
 
     fn width(&self, work: Work, owner: &Owner) -> usize {
         match (work, owner) {
-            (Work::Admission | Work::Background, Owner::Cluster) => self.cores.clamp(2, 16),
-            (Work::Admission, Owner::Tenant(_)) => (self.cores / 2).clamp(1, 4),
+            (Work::Admission | Work::SlowAdmission | Work::Advisory | Work::Background, Owner::Cluster) => {
+                self.cores.clamp(2, 16)
+            }
+            (Work::SlowAdvisory, Owner::Cluster) => (self.cores / 4).clamp(1, 4),
+            (Work::AdvisoryLookup, Owner::Cluster) => 32,
+            (Work::AdvisoryLookup, Owner::Tenant(_)) => 4,
+            (Work::Admission | Work::Advisory, Owner::Tenant(_)) => (self.cores / 2).clamp(1, 4),
             _ => 1,
         }
     }
@@ -87,7 +138,7 @@ impl Scheduler {
         let key = (work, owner.clone(), home.map(str::to_owned));
         if let Some(queue) = queues.get(&key).and_then(Weak::upgrade) {
             let length = self.limits.queue * if *owner == Owner::Cluster { CLUSTER_QUEUE_FACTOR } else { 1 };
-            let is_full = work == Work::Admission && Arc::strong_count(&queue) > width + length;
+            let is_full = work.is_of_request() && Arc::strong_count(&queue) > width + length;
             return if is_full { Err(self.limits.breach(Limit::Queue).into()) } else { Ok(queue) };
         }
         if queues.len() == queues.capacity() {
@@ -98,14 +149,19 @@ impl Scheduler {
         Ok(queue)
     }
 
+    /// What bounds the lookups of `work` that are under way, besides the world's own bound.
+    pub(crate) fn lookup_gate(&self, work: Work, owner: &Owner) -> Option<Arc<Semaphore>> {
+        work.is_advisory().then(|| self.join_queue(Work::AdvisoryLookup, owner, None).ok())?
+    }
+
     pub(crate) async fn turn(&self, work: Work, owner: &Owner) -> Result<Turn<'_>, Failure> {
         self.turn_for(work, owner, None).await
     }
 
     async fn turn_for(&self, work: Work, owner: &Owner, home: Option<&str>) -> Result<Turn<'_>, Failure> {
         let closed = |error: tokio::sync::AcquireError| Failure::Thread(error.to_string());
-        let of_home = match (work, owner, home) {
-            (Work::Admission, Owner::Cluster, Some(_)) => {
+        let of_home = match (owner, home) {
+            (Owner::Cluster, Some(_)) if work.is_of_request() => {
                 Some(self.join_queue(work, owner, home)?.acquire_owned().await.map_err(closed)?)
             }
             _ => None,
@@ -113,9 +169,9 @@ impl Scheduler {
         let own = self.join_queue(work, owner, None)?.acquire_owned().await.map_err(closed)?;
         let shared = match owner {
             Owner::Cluster => of_home,
-            Owner::Tenant(_) => Some(self.all_tenants[work as usize].clone().acquire_owned().await.map_err(closed)?),
+            Owner::Tenant(_) => Some(self.all_tenants[work.pool()].clone().acquire_owned().await.map_err(closed)?),
         };
-        Ok(Turn { scheduler: self, owner: owner.clone(), permits: (own, shared) })
+        Ok(Turn { scheduler: self, work, owner: owner.clone(), permits: (own, shared) })
     }
 
     /// `home` is the namespace of the request.
@@ -149,16 +205,16 @@ impl Drop for Scheduler {
 impl Turn<'_> {
     /// The turn lasts until `work` returns, even if the caller has stopped waiting.
     pub(crate) async fn run<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
-        let Self { scheduler, owner, permits } = self;
+        let Self { scheduler, work: kind_of_work, owner, permits } = self;
         let rooms = scheduler.rooms.clone();
         let task = scheduler.threads()?.spawn_blocking(move || {
             let _permits = permits;
             if owner == Owner::Cluster {
                 return work();
             }
-            let mut room = None;
+            let (mut room, occupant) = (None, Some(owner).filter(|_| !kind_of_work.is_advisory()));
             let may_be_large = move |deadline| {
-                room = room.take().or_else(|| rooms.enter(&owner, deadline));
+                room = room.take().or_else(|| rooms.enter(&occupant, deadline));
                 room.is_some()
             };
             witgate_sandbox::rationed(may_be_large, work)

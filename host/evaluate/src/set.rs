@@ -1,80 +1,21 @@
+mod interests;
+
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
-    time::{Instant, SystemTime},
 };
 
-use witgate_api::{
-    model::{Exclusions, Expansion, Id, Origin, Point, Policy, Rule},
-    resources::{Action, KindSelector, Operation},
-};
-use witgate_limits::Limits;
+pub use interests::{Interest, Scaling};
+use witgate_api::model::{Exclusions, Id, Origin, Point, Rule};
 
 use crate::{
-    Failure, LoadedPolicy, Review, TenantRules, Waiver,
+    Failure, Lane, LoadedPolicy, Pass, Review, TenantRules, Waiver,
     exclusions::Excluder,
     index::Index,
-    matching::candidates,
+    matching::{Candidate, candidates},
     rules::{Footprint, conflicts},
     spared,
 };
-
-/// The policies behind one webhook entry. They share an owner class and what happens when witgate is down.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Lane {
-    pub tenant: bool,
-    /// Holds the policies that deny. The other lanes hold those that warn or only record.
-    pub fail_closed: bool,
-}
-
-impl Lane {
-    /// Tenants come first, so that the cluster's mutators have the last word.
-    pub const ALL: [Self; 4] = [
-        Self { tenant: true, fail_closed: true },
-        Self { tenant: true, fail_closed: false },
-        Self { tenant: false, fail_closed: true },
-        Self { tenant: false, fail_closed: false },
-    ];
-
-    /// What follows `/validate/` or `/mutate/`.
-    pub fn path(self) -> &'static str {
-        match (self.tenant, self.fail_closed) {
-            (true, true) => "tenant-deny",
-            (true, false) => "tenant-warn",
-            (false, true) => "cluster-deny",
-            (false, false) => "cluster-warn",
-        }
-    }
-}
-
-/// The circumstances of one evaluation.
-#[derive(Clone, Copy, Debug)]
-pub struct Pass {
-    pub point: Point,
-    /// None takes all policies.
-    pub lane: Option<Lane>,
-    pub deadline: Instant,
-    /// What guests read as the time, and what waivers expire by.
-    pub now: SystemTime,
-}
-
-impl Pass {
-    /// All policies, starting now.
-    pub fn new(point: Point, limits: &Limits) -> Self {
-        Self { point, lane: None, deadline: Instant::now() + limits.request_time, now: SystemTime::now() }
-    }
-}
-
-/// The requests that one policy needs to see.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Interest {
-    /// Never empty. For a tenant, already narrowed to the allow list.
-    pub kinds: Vec<KindSelector>,
-    /// Never empty, and without `*`.
-    pub operations: Vec<Operation>,
-    /// The tenant's namespace.
-    pub namespace: Option<String>,
-}
 
 /// The policies and waivers in force at one moment.
 #[derive(Debug, Default)]
@@ -99,6 +40,10 @@ pub struct PolicySet {
 struct Group {
     policies: Vec<Arc<LoadedPolicy>>,
     index: Index,
+    /// The positions of those that mutate and deny.
+    denying_mutators: Vec<usize>,
+    /// The positions of those that depend on the request's Namespace.
+    namespace_readers: Vec<usize>,
 }
 
 /// A policy that applies, or that cannot tell whether it does.
@@ -125,7 +70,14 @@ impl PolicySet {
                 (None, Some(Rule::Edit(_))) => &mut set.edits,
                 (None, Some(Rule::Expansion(_))) => &mut set.expansions,
             };
-            group.index.insert(group.policies.len(), &policy.matcher);
+            let position = group.policies.len();
+            group.index.insert(position, &policy.matcher);
+            if policy.mutates() && !policy.is_advisory(Point::Admission) {
+                group.denying_mutators.push(position);
+            }
+            if policy.reads_namespace() {
+                group.namespace_readers.push(position);
+            }
             set.selected_labels.extend(policy.matcher.label_keys());
             group.policies.push(policy);
         }
@@ -174,70 +126,54 @@ impl PolicySet {
         &self.conflicts
     }
 
-    /// What the validating or the mutating webhook entry of `lane` has to be sent, in a stable order.
-    pub fn interests(&self, lane: Lane, mutating: bool) -> Vec<Interest> {
-        let is_in_lane = |policy: &&Arc<LoadedPolicy>| policy.lane(Point::Admission) == Some(lane);
-        let is_asked =
-            |policy: &&Arc<LoadedPolicy>| if mutating { policy.mutates() } else { policy.policy().rule().is_none() };
-        let mut policies: Vec<_> = self.policies().filter(is_in_lane).filter(is_asked).collect();
-        policies.sort_by_key(|policy| policy.id());
-        let mut interests: Vec<_> = policies.into_iter().filter_map(|policy| self.interest(policy, mutating)).collect();
-        if !mutating {
-            interests.extend(self.interests_in_parents(&interests));
-        }
-        interests
-    }
-
-    /// The kinds of stored object that one of its policies has to be shown. None if it does not audit.
-    pub fn audited_kinds(&self, loaded: &LoadedPolicy) -> Vec<KindSelector> {
-        let policy = loaded.policy();
-        let judges_creation = policy.rule().is_none() && Operation::Create.is_among(&policy.matches.operations);
-        if !judges_creation || loaded.lane(Point::Audit).is_none() {
-            return Vec::new();
-        }
-        let (kinds, namespace) = (self.kinds_of(policy), policy.id.namespace.clone());
-        let direct = [Interest { kinds, operations: vec![Operation::Create], namespace }];
-        self.interests_in_parents(&direct).into_iter().chain(direct).flat_map(|interest| interest.kinds).collect()
-    }
-
-    fn kinds_of(&self, policy: &Policy) -> Vec<KindSelector> {
-        match &policy.matches.kinds {
-            wanted if policy.id.namespace.is_some() => self.rules.narrow(wanted),
-            wanted if wanted.is_empty() => vec![KindSelector::default()],
-            wanted => wanted.clone(),
+    /// Notes that the API server has the rules for these policies, and so calls the entry of each.
+    pub fn confirm_rules(&self) {
+        for policy in self.policies() {
+            policy.confirm_rules();
         }
     }
 
-    /// Whoever judges Pods must also see the workloads that are expanded into Pods.
-    fn interests_in_parents(&self, direct: &[Interest]) -> Vec<Interest> {
-        let expansions = self.expansions.policies.iter().filter_map(|loaded| match loaded.policy().rule()? {
-            Rule::Expansion(expansion) => Some((expansion, &loaded.policy().matches.kinds)),
-            Rule::Edit(_) => None,
-        });
-        let all: Vec<&Expansion> = expansions.clone().map(|(expansion, _)| expansion).collect();
-        let mut implied = Vec::new();
-        for (expansion, parents) in expansions {
-            let children = conflicts::descendants(&expansion.child, all.iter().copied());
-            let covers = |kinds: &KindSelector| children.iter().any(|child| kinds.covers(&child.group, &child.kind));
-            for interest in direct.iter().filter(|interest| interest.kinds.iter().any(covers)) {
-                let kinds = if interest.namespace.is_some() { self.rules.narrow(parents) } else { parents.clone() };
-                implied.extend((!kinds.is_empty()).then(|| Interest { kinds, ..interest.clone() }));
-            }
-        }
-        implied.dedup();
-        implied
+    /// Whether a change of the review's Namespace may change a verdict in `lane`.
+    pub fn depends_on_namespace(&self, review: &Review, lane: Option<Lane>) -> bool {
+        let (Some(namespace), candidates) = (review.namespace_object(), candidates(review)) else { return false };
+        let may_stand_for_other_kind = review.has_parent() || self.has_expansions();
+        let may_match = |policy: &Arc<LoadedPolicy>| {
+            // An entry that mutates may run the mutators of the other action too.
+            let is_in_lane = lane.is_none() || policy.lane(Point::Admission) == lane || policy.mutates();
+            is_in_lane
+                && candidates.iter().any(|candidate| {
+                    policy.matcher.matches_namespace_name(candidate)
+                        && (may_stand_for_other_kind || policy.matcher.matches_kind(candidate))
+                })
+        };
+        let mut groups = [&self.cluster, &self.edits].into_iter().chain(self.tenant_group(review));
+        self.exclusions().label.is_some_and(|label| !namespace["metadata"]["labels"][label].is_null())
+            || groups.any(|group| group.namespace_readers.iter().any(|position| may_match(&group.policies[*position])))
     }
 
-    fn interest(&self, loaded: &LoadedPolicy, mutating: bool) -> Option<Interest> {
-        let policy = loaded.policy();
-        let kinds = self.kinds_of(policy);
-        let mut operations = vec![Operation::Create, Operation::Update];
-        if !mutating {
-            operations.extend([Operation::Delete, Operation::Connect]);
-        }
-        operations.retain(|one| one.is_among(&policy.matches.operations) && one.is_among(&policy.admission_operations));
-        let namespace = policy.id.namespace.clone();
-        (!kinds.is_empty() && !operations.is_empty()).then_some(Interest { kinds, operations, namespace })
+    /// How `pass` asks mutators, or None if another entry runs them.
+    ///
+    /// An owner's mutators have one order whatever their action, so one webhook entry has to run them all. That is the
+    /// entry that fails closed, if the API server calls it for this kind. No patch can change whether it does.
+    pub(crate) fn mutating_pass(&self, review: &Review, pass: Pass) -> Option<Pass> {
+        let Some(lane) = pass.lane else { return Some(pass) };
+        let closed = Pass { lane: Some(Lane { fail_closed: true, ..lane }), ..pass };
+        let candidates = candidates(review);
+        let is_called = |group: &Group| {
+            let is_asked = self.asking(group, review, &candidates, &closed);
+            let mut mutators = group.denying_mutators.iter().map(|position| &group.policies[*position]);
+            mutators.any(|policy| {
+                policy.has_rules()
+                    && is_asked(policy)
+                    && candidates.iter().any(|candidate| policy.matcher.matches_kind(candidate))
+            })
+        };
+        let runs_all = if lane.tenant {
+            self.tenant_group(review).is_some_and(is_called)
+        } else {
+            is_called(&self.cluster) || is_called(&self.edits)
+        };
+        (lane.fail_closed || !runs_all).then_some(Pass { any_action: runs_all, ..pass })
     }
 
     /// The cluster's policies that apply to `review`.
@@ -265,12 +201,34 @@ impl PolicySet {
 
     /// The policies of the review's own namespace that apply to it.
     pub(crate) fn of_tenant(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        match review.namespace().and_then(|namespace| self.tenants.get(namespace)) {
-            Some(group) if self.rules.admit(review) && self.rules.admit(review.root()) => {
-                self.matching(group, review, pass)
-            }
-            _ => Vec::new(),
+        self.admitted_tenant_group(review).map(|group| self.matching(group, review, pass)).unwrap_or_default()
+    }
+
+    fn tenant_group(&self, review: &Review) -> Option<&Group> {
+        self.tenants.get(review.namespace()?)
+    }
+
+    fn admitted_tenant_group(&self, review: &Review) -> Option<&Group> {
+        self.tenant_group(review).filter(|_| self.rules.admit(review) && self.rules.admit(review.root()))
+    }
+
+    /// The cluster's policies and those of the review's namespace, whatever they match.
+    pub(crate) fn policies_for(&self, review: &Review) -> impl Iterator<Item = &Arc<LoadedPolicy>> {
+        [&self.cluster].into_iter().chain(self.tenant_group(review)).flat_map(|group| &group.policies)
+    }
+
+    /// Those of witgate's own policies that apply to `review` if its labels fit. It visits all, so it is for rare requests.
+    pub(crate) fn matching_any_labels(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
+        let (candidates, mut matched) = (candidates(review), Vec::new());
+        for group in [&self.cluster].into_iter().chain(self.admitted_tenant_group(review)) {
+            let is_asked = self.asking(group, review, &candidates, pass);
+            let asked =
+                group.policies.iter().filter(|policy| policy.policy().origin == Origin::Witgate && is_asked(policy));
+            matched.extend(
+                asked.filter_map(|policy| Matched::new(policy, policy.matcher.matches_any_labels(&candidates))),
+            );
         }
+        matched
     }
 
     /// Whether a label can decide which policies apply.
@@ -294,33 +252,49 @@ impl PolicySet {
         waivers.iter().find(covers).map(|waiver| waiver.name.clone())
     }
 
+    pub(crate) fn waives_workloads_in(&self, namespace: &str) -> bool {
+        self.waivers.values().flatten().any(|waiver| waiver.names_workloads_in(namespace))
+    }
+
     fn matching<'a>(&self, group: &'a Group, review: &Review, pass: &Pass) -> Vec<Matched<'a>> {
-        let (candidates, mutating) = (candidates(review), std::ptr::eq(group, &self.edits));
-        let is_excluded =
-            candidates.first().is_some_and(|own| self.excluder.excludes(review, own, pass.point, mutating));
+        let candidates = candidates(review);
+        let is_asked = self.asking(group, review, &candidates, pass);
+        let found = group.index.find(&candidates).into_iter().map(|position| &group.policies[position]);
+        let asked = found.filter(|policy| is_asked(policy));
+        asked.filter_map(|policy| Matched::new(policy, policy.matcher.matches(&candidates))).collect()
+    }
+
+    /// Tells whether a policy of `group` may see `review`, before its own match is tried.
+    fn asking(
+        &self,
+        group: &Group,
+        review: &Review,
+        candidates: &[Candidate],
+        pass: &Pass,
+    ) -> impl Fn(&LoadedPolicy) -> bool {
+        let mutating = std::ptr::eq(group, &self.edits);
+        let is_excluded = |candidate| self.excluder.excludes(review, candidate, pass.point, mutating);
+        let skips_gatekeepers = review.stands_for_scale() || candidates.first().is_some_and(is_excluded);
+        let skips_witgates = review.is_scaling_down();
         // A request without a lane came by webhook rules that are not witgate's.
-        let is_spared = pass.lane.is_some() && spared::is_spared(review);
-        let is_asked = |policy: &&Arc<LoadedPolicy>| {
-            policy.lane(pass.point).is_some_and(|lane| pass.lane.is_none_or(|asked| asked == lane))
-                && (!is_spared || spared::is_named(review, &policy.matcher.kinds))
-                && !(is_excluded && policy.policy().origin == Origin::Gatekeeper)
+        let is_spared = pass.lane.is_some() && spared::is_request(review);
+        move |policy| {
+            let (is_skipped, must_be_named) = match policy.policy().origin {
+                Origin::Gatekeeper => (skips_gatekeepers, is_spared),
+                Origin::Witgate => (skips_witgates, is_spared || review.is_scale()),
+            };
+            let names_kind = || policy.matcher.kinds.iter().any(|kinds| kinds.names(review.group(), review.kind()));
+            pass.asks(policy)
+                && !is_skipped
+                && (!must_be_named || names_kind())
                 && (pass.point != Point::Admission
                     || review.operation().is_among(&policy.policy().admission_operations))
-        };
-        let asked =
-            group.index.find(&candidates).into_iter().map(|position| &group.policies[position]).filter(is_asked);
-        let matched = asked.filter_map(|policy| match policy.matcher.matches(&candidates) {
-            Ok(false) => None,
-            result => Some(Matched { policy, undecided: result.err() }),
-        });
-        matched.collect()
+        }
     }
 }
 
-impl LoadedPolicy {
-    /// None where the policy has no action.
-    pub fn lane(&self, point: Point) -> Option<Lane> {
-        let strictest = self.policy().enforcement.actions(point).next()?;
-        Some(Lane { tenant: self.id().namespace.is_some(), fail_closed: strictest == Action::Deny })
+impl<'a> Matched<'a> {
+    fn new(policy: &'a Arc<LoadedPolicy>, matches: Result<bool, Failure>) -> Option<Self> {
+        (matches != Ok(false)).then(|| Self { policy, undecided: matches.err() })
     }
 }

@@ -1,12 +1,14 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use witgate_api::model::{Origin, Point};
 use witgate_sandbox::Verdict;
 use witgate_semantics::patch::NOT_A_MUTATOR;
 
 use crate::{
-    Evaluator, Expanded, Failure, Finding, Generated, Pass, PolicySet, Review, World,
-    run::{Occasion, Outcome},
+    Evaluator, Expanded, Failure, Finding, Generated, LoadedPolicy, Pass, PolicySet, Review, World,
+    controllers::with_workloads,
+    existing::tolerates,
+    run::{Occasion, Outcome, Task},
     schedule::Work,
     set::Matched,
 };
@@ -25,18 +27,41 @@ impl Evaluator {
     /// patches ignored. The cluster's findings come first, each owner's ordered by policy, and then those of expansions.
     pub async fn validate(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Vec<Finding> {
         let hearing = Hearing { set, review, pass: &pass, world };
+        let with_workloads = with_workloads(hearing).await;
+        let hearing = Hearing { review: with_workloads.as_ref().unwrap_or(review), ..hearing };
+        let mut findings = self.all_findings(hearing).await;
+        // The rare steps are boxed, since their state is large.
+        if findings.iter().any(|finding| tolerates(hearing, finding)) {
+            Box::pin(self.drop_existing_violations(hearing, &mut findings)).await;
+        }
+        if review.has_parent() {
+            findings.extend(self.parent_findings(hearing).await);
+        }
+        findings
+    }
+
+    pub(crate) async fn all_findings(&self, hearing: Hearing<'_>) -> Vec<Finding> {
         let mut findings = self.findings(hearing).await;
-        if set.has_expansions() {
-            // Boxed, since most requests never come here and its state is large.
+        if hearing.set.has_expansions() {
             findings.extend(Box::pin(self.implied_findings(hearing)).await);
         }
         findings
     }
 
     async fn findings(&self, hearing: Hearing<'_>) -> Vec<Finding> {
-        let of_cluster = self.hear(hearing, hearing.set.of_cluster(hearing.review, hearing.pass));
-        let (of_cluster, of_tenant) =
-            futures::join!(of_cluster, self.hear(hearing, hearing.set.of_tenant(hearing.review, hearing.pass)));
+        let Hearing { set, review, pass, .. } = hearing;
+        let mut matched = set.of_cluster(review, pass);
+        matched.extend(set.of_tenant(review, pass));
+        if review.has_parent() {
+            matched.retain(|one| one.policy.policy().origin != Origin::Witgate);
+        }
+        self.hear_all(hearing, matched).await
+    }
+
+    /// `matched` holds the cluster's policies, then one tenant's.
+    pub(crate) async fn hear_all(&self, hearing: Hearing<'_>, mut matched: Vec<Matched<'_>>) -> Vec<Finding> {
+        let of_tenant = matched.split_off(matched.partition_point(|one| one.policy.id().namespace.is_none()));
+        let (of_cluster, of_tenant) = futures::join!(self.hear(hearing, matched), self.hear(hearing, of_tenant));
         let findings = of_cluster.into_iter().chain(of_tenant).map(|(finding, _)| finding);
         findings.filter(Finding::is_worth_keeping).collect()
     }
@@ -55,17 +80,15 @@ impl Evaluator {
     /// The finding and the patch of each of one owner's policies.
     pub(crate) async fn hear(&self, hearing: Hearing<'_>, matched: Vec<Matched<'_>>) -> Vec<(Finding, Option<String>)> {
         let Hearing { set, review, pass, world } = hearing;
-        let mut inputs = Inputs { review, point: pass.point, known: Vec::new() };
-        let decided = matched.iter().filter(|one| one.undecided.is_none());
-        let calls = decided.map(|one| (one.policy.guest.clone(), inputs.get(one.policy.policy().origin))).collect();
-        let occasion = Occasion {
-            work: work_at(pass.point),
-            deadline: pass.deadline,
-            now: pass.now,
-            seed: review.seed(),
-            home: review.namespace(),
-            world,
+        let mut inputs = Inputs { review, known: Vec::new() };
+        let task = |Matched { policy, .. }: &Matched| Task {
+            guest: policy.guest.clone(),
+            input: inputs.get(policy.policy().origin),
+            work: work_of(policy, pass.point),
+            deadline: deadline_of(policy, pass),
         };
+        let calls = matched.iter().filter(|one| one.undecided.is_none()).map(task).collect();
+        let occasion = Occasion { now: pass.now, seed: review.seed(), home: review.namespace(), world };
         let mut outcomes = self.run::<Verdict>(calls, &occasion).await.into_iter();
         let heard = matched.into_iter().filter_map(|Matched { policy, undecided }| {
             let Outcome { result, log, ledger } = undecided.map(Outcome::failed).or_else(|| outcomes.next())?;
@@ -95,14 +118,21 @@ impl Evaluator {
     }
 }
 
-pub(crate) fn work_at(point: Point) -> Work {
-    if point == Point::Admission { Work::Admission } else { Work::Background }
+pub(crate) fn work_of(policy: &LoadedPolicy, point: Point) -> Work {
+    match point {
+        Point::Admission if policy.is_advisory(point) => Work::Advisory,
+        Point::Admission => Work::Admission,
+        Point::Audit | Point::Test => Work::Background,
+    }
+}
+
+pub(crate) fn deadline_of(policy: &LoadedPolicy, pass: &Pass) -> Instant {
+    if policy.is_advisory(pass.point) { pass.advisory_deadline() } else { pass.deadline }
 }
 
 /// A review's JSON, written once. Origins share it where they see the same, so that an engine parses it once too.
 struct Inputs<'a> {
     review: &'a Review,
-    point: Point,
     known: Vec<(Origin, Arc<str>)>,
 }
 
@@ -111,7 +141,7 @@ impl Inputs<'_> {
         if let Some((_, input)) = self.known.iter().find(|(known, _)| *known == origin) {
             return input.clone();
         }
-        let text = self.review.input(origin, self.point);
+        let text = self.review.input(origin);
         let same = self.known.iter().find(|(_, input)| **input == *text);
         let input = same.map_or_else(|| text.into(), |(_, input)| input.clone());
         self.known.push((origin, input.clone()));

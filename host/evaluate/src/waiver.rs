@@ -51,16 +51,37 @@ impl Waiver {
         self.expires
     }
 
+    pub(crate) fn names_workloads_in(&self, namespace: &str) -> bool {
+        self.workloads.iter().any(|workload| Glob::new(&workload.namespace).matches(namespace))
+    }
+
     pub(crate) fn covers(&self, review: &Review, now: SystemTime) -> bool {
-        let namespace = review.namespace().unwrap_or_default();
-        let is_workload = |workload: &WorkloadRef| {
+        let is_object = |workload: &WorkloadRef| {
             let name = Glob::new(&workload.name);
             // `generateName` counts only while there is no name, or any object could claim it.
             let is_unnamed = review.objects().all(|object| object.name.is_empty() && !object.generate_name.is_empty());
-            workload.kind.as_ref().is_none_or(|kind| kind == review.kind())
-                && Glob::new(&workload.namespace).matches(namespace)
+            workload.kind.as_deref().is_none_or(|kind| kind == review.kind() || Some(kind) == review.parent_kind())
                 && if is_unnamed { name.matches_generated(review.name()) } else { name.matches(review.name()) }
         };
+        self.covers_if(review, now, is_object)
+            || review.workloads.as_ref().is_some_and(|workloads| !workloads.is_edited)
+                && self.covers_workloads_of(review, now)
+    }
+
+    /// Whether it names a workload that the review's object was made of.
+    pub(crate) fn covers_workloads_of(&self, review: &Review, now: SystemTime) -> bool {
+        let Some(workloads) = &review.workloads else { return false };
+        self.covers_if(review, now, |workload| {
+            workloads.kinds_and_names.iter().any(|(kind, name)| {
+                workload.kind.as_ref().is_none_or(|named| named == kind) && Glob::new(&workload.name).matches(name)
+            })
+        })
+    }
+
+    fn covers_if(&self, review: &Review, now: SystemTime, is_named: impl Fn(&WorkloadRef) -> bool) -> bool {
+        let namespace = review.namespace().unwrap_or_default();
+        let is_workload =
+            |workload: &WorkloadRef| Glob::new(&workload.namespace).matches(namespace) && is_named(workload);
         now < self.expires
             && (self.namespaces.is_empty() || !namespace.is_empty() && any_matches(&self.namespaces, namespace))
             && (self.users.is_empty() || any_matches(&self.users, review.user()))

@@ -18,6 +18,11 @@ pub trait World: Send + Sync {
     /// A Namespace object. Callers give it to [`Review::with_namespace`](crate::Review::with_namespace).
     fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>>;
 
+    /// Reads a Namespace from the API server, where [`Self::namespace`] answers from a watch that may be behind.
+    fn reread_namespace<'a>(&'a self, _name: &'a str) -> Option<BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>>> {
+        None
+    }
+
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>>;
 
     /// The objects found, each as JSON. Only "does not exist" may come back empty.

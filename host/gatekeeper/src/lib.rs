@@ -42,8 +42,7 @@ use witgate_evaluate::World;
 use witgate_services::Services;
 use witgate_webhook::{Answered, Route};
 
-/// The ServiceAccount in witgate's namespace that reads what is synced or audited.
-pub const READER: &str = "witgate-reader";
+pub use witgate_api::model::READER;
 
 /// What the controller shares with this crate.
 pub struct Setup {

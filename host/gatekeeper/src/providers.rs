@@ -188,6 +188,10 @@ impl World for Shared {
         self.setup.services.world.namespace(name)
     }
 
+    fn reread_namespace<'a>(&'a self, name: &'a str) -> Option<BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>>> {
+        self.setup.services.world.reread_namespace(name)
+    }
+
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
         self.setup.services.world.is_namespaced(api_version, kind)
     }

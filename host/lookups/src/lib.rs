@@ -90,6 +90,10 @@ impl ClusterWorld {
         Ok(self.0.cluster.as_service_account(namespace, name))
     }
 
+    async fn read_namespace(&self, name: &str) -> Result<Option<Arc<Value>>, WorldError> {
+        Ok(Api::all(self.0.cluster.client()).get_opt(name).await.map_err(unavailable)?.map(as_value))
+    }
+
     async fn resolve(&self, api_version: &str, kind: &str) -> Result<Resource, WorldError> {
         self.0.cluster.resolve(api_version, kind).await.map_err(|error| match error {
             DiscoveryError::MissingKind { api_version, kind } => WorldError::MissingKind { api_version, kind },
@@ -135,9 +139,12 @@ impl World for ClusterWorld {
                 return Ok(known);
             }
             // The watch may not have shown a new one yet.
-            let found = Api::all(self.0.cluster.client()).get_opt(name).await.map_err(unavailable)?;
-            Ok(found.map(as_value))
+            self.read_namespace(name).await
         })
+    }
+
+    fn reread_namespace<'a>(&'a self, name: &'a str) -> Option<BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>>> {
+        names::is_label(name).then(|| self.read_namespace(name).boxed())
     }
 
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {

@@ -1,6 +1,9 @@
-use std::{sync::Arc, time::Instant};
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, OptionFuture};
 use http::StatusCode;
 use serde_json::Value;
 use tokio::sync::watch;
@@ -9,6 +12,9 @@ use witgate_evaluate::{Evaluator, Finding, Lane, Pass, PolicySet, Review, World,
 use witgate_limits::{Limit, Limits};
 
 use crate::{Answer, metrics::Metrics};
+
+/// A busy API server may keep a read waiting behind the very requests that wait for it. The watch's Namespace then counts.
+const REREAD_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
@@ -88,6 +94,7 @@ impl Admitter {
                 return Ok(Answer::deny(review.uid(), StatusCode::INTERNAL_SERVER_ERROR, message));
             }
         };
+        let review = self.with_current_namespace(&set, review, lane).await;
         let pass = Pass { lane, deadline, ..Pass::new(Point::Admission, self.limits()) };
         let (findings, patch) = match stage {
             Stage::Validate => (self.evaluator.validate(&set, &review, pass, &*self.world).await, None),
@@ -105,6 +112,17 @@ impl Admitter {
             Some(patch) => answer.with_patch(patch.to_string().as_bytes()),
             None => answer,
         })
+    }
+
+    /// A client may have relabelled the Namespace just now, so a verdict that depends on it does not trust a watch.
+    async fn with_current_namespace(&self, set: &PolicySet, review: Review, lane: Option<Lane>) -> Review {
+        let reread = review.namespace().and_then(|name| self.world.reread_namespace(name));
+        let reread = reread.filter(|_| set.depends_on_namespace(&review, lane));
+        let current = OptionFuture::from(reread.map(|reread| tokio::time::timeout(REREAD_TIME, reread))).await;
+        match current {
+            Some(Ok(Ok(Some(namespace)))) => review.with_namespace(Some(namespace)),
+            _ => review,
+        }
     }
 
     async fn namespace_of(&self, review: &Review, deadline: Instant) -> Result<Option<Arc<Value>>, WorldError> {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{each, fill, fill_entries, items, push, text, type_of};
+use super::{CONTROLLER_PREFIX, controller_of, each, fill, fill_entries, items, push, text, type_of};
 
 const HASH: &str = "xxxxxxxxxx";
 const UID: &str = "00000000-0000-0000-0000-000000000000";
@@ -17,37 +17,38 @@ impl Child {
     /// The `userInfo` of its request.
     pub fn creator(&self) -> Value {
         let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"];
-        json!({"username": format!("system:serviceaccount:kube-system:{}", self.creator), "groups": groups})
+        json!({"username": format!("{CONTROLLER_PREFIX}{}", self.creator), "groups": groups})
     }
 }
 
-/// One of each kind, however many replicas are asked for, since scaling is not judged.
+/// One of each kind, however many replicas are asked for.
 pub fn children(parent: &Value) -> Vec<Child> {
     let (name, spec) = (name_of(parent), &parent["spec"]);
     let pod = |labels| made(parent, ["v1", "Pod", &format!("{name}-xxxxx")], &spec["template"], labels);
-    let (creator, objects) = match type_of(parent) {
-        ("apps", "Deployment") => ("deployment-controller", vec![replica_set(parent)]),
-        ("apps", "ReplicaSet") => ("replicaset-controller", vec![pod(Value::Null)]),
-        ("", "ReplicationController") => ("replication-controller", vec![pod(Value::Null)]),
-        ("apps", "StatefulSet") => ("statefulset-controller", member_of_set(parent)),
+    let objects = match type_of(parent) {
+        ("apps", "Deployment") => vec![replica_set(parent)],
+        ("apps", "ReplicaSet") | ("", "ReplicationController") => vec![pod(Value::Null)],
+        ("apps", "StatefulSet") => member_of_set(parent),
         ("apps", "DaemonSet") => {
             let labels = json!({"controller-revision-hash": HASH, "pod-template-generation": "1"});
-            ("daemon-set-controller", vec![pod(labels).map(tolerate_node_conditions)])
+            vec![pod(labels).map(tolerate_node_conditions)]
         }
         ("batch", "Job") => {
             let labels = json!({
                 "job-name": name, "batch.kubernetes.io/job-name": name,
                 "controller-uid": UID, "batch.kubernetes.io/controller-uid": UID,
             });
-            ("job-controller", vec![pod(if spec["manualSelector"] == true { Value::Null } else { labels })])
+            vec![pod(if spec["manualSelector"] == true { Value::Null } else { labels })]
         }
         ("batch", "CronJob") => {
             let identity = ["batch/v1", "Job", &format!("{name}-xxxxxxxx")];
-            ("cronjob-controller", vec![made(parent, identity, &spec["jobTemplate"], Value::Null)])
+            vec![made(parent, identity, &spec["jobTemplate"], Value::Null)]
         }
         _ => return Vec::new(),
     };
-    objects.into_iter().flatten().map(|object| Child { object, creator }).collect()
+    // Only a StatefulSet's claims are made without an owner.
+    let child = |object| Child { creator: controller_of(parent, &object).unwrap_or("statefulset-controller"), object };
+    objects.into_iter().flatten().map(child).collect()
 }
 
 fn name_of(object: &Value) -> &str {

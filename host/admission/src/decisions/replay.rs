@@ -97,7 +97,10 @@ impl Replay {
 
     /// What `code` makes of the same request, lookups, clock and randomness. None is a silent allow.
     pub async fn run(&self, evaluator: &Evaluator, code: Code) -> Result<Option<Decision>, ReplayError> {
-        let policy = evaluator.load_policy(self.policy().clone(), code).await?;
+        // It matched. For an `exec`, its selector tested a Pod that is not recorded.
+        let mut policy = self.policy().clone();
+        policy.matches.label_selector = None;
+        let policy = evaluator.load_policy(policy, code).await?;
         let namespace =
             serde_json::from_str::<Value>(&self.request).ok().map(|mut request| request["namespaceObject"].take());
         let review =

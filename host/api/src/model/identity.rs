@@ -42,3 +42,12 @@ pub struct Principal {
     /// and defaults to the writer.
     pub service_account: Option<String>,
 }
+
+/// The ServiceAccount in witgate's namespace that reads what is synced or audited, and what a request refers to.
+pub const READER: &str = "witgate-reader";
+
+impl Principal {
+    pub fn reader() -> Self {
+        Self { owner: Owner::Cluster, service_account: Some(READER.to_owned()) }
+    }
+}

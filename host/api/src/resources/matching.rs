@@ -54,6 +54,11 @@ impl KindSelector {
         let listed = |names: &[String], name| names.is_empty() || names.iter().any(|own| own == name || own == "*");
         listed(&self.api_groups, group) && listed(&self.kinds, kind)
     }
+
+    /// Whether it covers a kind by its name, and not by a wildcard.
+    pub fn names(&self, group: &str, kind: &str) -> bool {
+        self.kinds.iter().any(|listed| listed == kind) && self.covers(group, kind)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -7,7 +7,7 @@ use witgate_semantics::{request::Kind, string_map};
 use super::{InvalidReview, request::parse_object};
 
 /// An object's JSON, with the few fields that matching reads.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Object {
     pub(crate) json: Box<str>,
     pub(crate) group: String,
@@ -18,6 +18,7 @@ pub(crate) struct Object {
     pub(crate) namespace: String,
     pub(crate) labels: BTreeMap<String, String>,
     pub(crate) is_terminating: bool,
+    pub(crate) has_owners: bool,
 }
 
 #[derive(Deserialize)]
@@ -37,6 +38,7 @@ struct Metadata {
     #[serde(default)]
     labels: Value,
     deletion_timestamp: Option<IgnoredAny>,
+    owner_references: Option<IgnoredAny>,
 }
 
 impl Object {
@@ -58,6 +60,7 @@ impl Object {
             namespace: metadata.namespace.unwrap_or_default(),
             labels: string_map(&metadata.labels),
             is_terminating: metadata.deletion_timestamp.is_some(),
+            has_owners: metadata.owner_references.is_some(),
         }))
     }
 

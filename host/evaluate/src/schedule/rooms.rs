@@ -10,6 +10,9 @@ use witgate_api::model::Owner;
 
 const ROOMS: usize = 4;
 
+/// A tenant, or None for the policies of any tenant that cannot deny.
+type Occupant = Option<Owner>;
+
 #[derive(Default)]
 pub(super) struct Rooms {
     state: Mutex<State>,
@@ -18,28 +21,28 @@ pub(super) struct Rooms {
 
 #[derive(Default)]
 struct State {
-    occupants: Vec<Owner>,
-    waiting: VecDeque<(u64, Owner)>,
+    occupants: Vec<Occupant>,
+    waiting: VecDeque<(u64, Occupant)>,
     tickets: u64,
 }
 
 /// It is free again when this is dropped.
 pub(super) struct Room {
     rooms: Arc<Rooms>,
-    owner: Owner,
+    owner: Occupant,
 }
 
 impl State {
-    /// The first in line, except that the last two rooms are for tenants that have none.
+    /// The first in line, except that the last two rooms are for tenants that have none, and for work that can deny.
     fn next(&self) -> Option<u64> {
-        let most = |owner| if self.occupants.contains(owner) { ROOMS - 2 } else { ROOMS };
+        let most = |owner: &Occupant| if owner.is_none() || self.occupants.contains(owner) { ROOMS - 2 } else { ROOMS };
         self.waiting.iter().find(|(_, owner)| self.occupants.len() < most(owner)).map(|(ticket, _)| *ticket)
     }
 }
 
 impl Rooms {
     /// Blocks until there is one, or until `deadline`.
-    pub(super) fn enter(self: &Arc<Self>, owner: &Owner, deadline: Instant) -> Option<Room> {
+    pub(super) fn enter(self: &Arc<Self>, owner: &Occupant, deadline: Instant) -> Option<Room> {
         let mut state = self.state.lock();
         state.tickets += 1;
         let ticket = state.tickets;
@@ -72,7 +75,7 @@ mod tests {
     #[test]
     fn one_tenant_leaves_rooms_to_others_and_a_waiter_gets_the_next_free_one() {
         let rooms = Arc::<Rooms>::default();
-        let enter = |name: &str, wait| rooms.enter(&Owner::Tenant(name.to_owned()), Instant::now() + wait);
+        let enter = |name: &str, wait| rooms.enter(&Some(Owner::Tenant(name.to_owned())), Instant::now() + wait);
         let mut held = ["hog", "hog", "hog", "b", "c", "d"].map(|name| enter(name, Duration::ZERO));
         assert_eq!(held.each_ref().map(Option::is_some), [true, true, false, true, true, false]);
         std::thread::scope(|scope| {

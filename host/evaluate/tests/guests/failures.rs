@@ -1,4 +1,4 @@
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::court::*;
 
@@ -73,4 +73,32 @@ async fn evicted_and_replaced_programs_keep_their_own_parameters() {
             assert_eq!(court.judge(&create(&pod(tenant))).await, expected);
         }
     }
+}
+
+#[tokio::test]
+async fn a_slow_policy_that_denies_has_no_request_refused_in_anothers_name() {
+    let mut court = Court::new(&["call-time=300ms", "request-time=3s"]);
+    let slow = json!({"labelSelector": {"matchLabels": {"tier": "web"}}});
+    court.add("a/innocent", rego(r#"input.review.object.metadata.labels.bad; msg := "no""#)).await;
+    court.add("a/spins", with(guest("misbehave", json!({"mode": "spin"})), "match", slow)).await;
+    let reviews = [create(&pod("a")), create(&object("Pod", "a", "other", json!({})))];
+    let answers = futures::future::join_all(reviews.iter().cycle().take(60).map(|review| court.judge(review))).await;
+    for pair in answers.chunks(2) {
+        assert!(matches!(&pair[0][..], [one] if one.starts_with("spins: the policy exceeded")), "{pair:?}");
+        assert_eq!(pair[1], [""; 0]);
+    }
+}
+
+#[tokio::test]
+async fn a_terminating_object_is_not_let_off_a_failure_or_a_policy_that_the_update_brings_in() {
+    let mut court = Court::new(&[]);
+    court.add("always", denying(json!({}))).await;
+    court.add("fails", guest("misbehave", json!({"mode": "fail", "message": "oh"}))).await;
+    court.add("web", denying(json!({"labelSelector": {"matchLabels": {"tier": "web"}}}))).await;
+    let (mut old, mut new) = (object("Pod", "a", "web", json!({})), pod("a"));
+    new["metadata"]["deletionTimestamp"] = json!("2030-01-01T00:00:00Z");
+    let update = |old: &Value| request(json!({"operation": "UPDATE", "object": new, "oldObject": old}));
+    assert_eq!(court.judge(&update(&old)).await, ["always: no", "fails: the policy failed: oh", "web: no"]);
+    old["metadata"]["deletionTimestamp"] = new["metadata"]["deletionTimestamp"].clone();
+    assert_eq!(court.judge(&update(&old)).await, ["fails: the policy failed: oh", "web: no"]);
 }

@@ -1,0 +1,92 @@
+//! Which policies one evaluation asks, and how much time it has.
+
+use std::time::{Duration, Instant, SystemTime};
+
+use witgate_api::{model::Point, resources::Action};
+use witgate_limits::Limits;
+
+use crate::LoadedPolicy;
+
+/// The policies behind one webhook entry. They share an owner class and what happens when witgate is down.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Lane {
+    pub tenant: bool,
+    /// Holds the policies that deny. The other lanes hold those that warn or only record.
+    pub fail_closed: bool,
+}
+
+impl Lane {
+    /// Tenants come first, so that the cluster's mutators have the last word.
+    pub const ALL: [Self; 4] = [
+        Self { tenant: true, fail_closed: true },
+        Self { tenant: true, fail_closed: false },
+        Self { tenant: false, fail_closed: true },
+        Self { tenant: false, fail_closed: false },
+    ];
+
+    /// What follows `/validate/` or `/mutate/`.
+    pub fn path(self) -> &'static str {
+        match (self.tenant, self.fail_closed) {
+            (true, true) => "tenant-deny",
+            (true, false) => "tenant-warn",
+            (false, true) => "cluster-deny",
+            (false, false) => "cluster-warn",
+        }
+    }
+}
+
+/// The circumstances of one evaluation.
+#[derive(Clone, Copy, Debug)]
+pub struct Pass {
+    pub point: Point,
+    /// None takes all policies.
+    pub lane: Option<Lane>,
+    /// Whether it also takes the policies of the lane's owners that have another action.
+    pub any_action: bool,
+    pub started: Instant,
+    pub deadline: Instant,
+    /// What guests read as the time, and what waivers expire by.
+    pub now: SystemTime,
+}
+
+impl Pass {
+    /// All policies, starting now.
+    pub fn new(point: Point, limits: &Limits) -> Self {
+        let started = Instant::now();
+        let deadline = started + limits.request_time;
+        Self { point, lane: None, any_action: false, started, deadline, now: SystemTime::now() }
+    }
+
+    /// The same pass with only the first part of its time.
+    pub(crate) fn share(self, part: f32) -> Self {
+        Self { deadline: self.started + self.deadline.saturating_duration_since(self.started).mul_f32(part), ..self }
+    }
+
+    /// When the policies that cannot deny are given up, so that they never take the time of those that can.
+    pub(crate) fn advisory_deadline(self) -> Instant {
+        if self.point == Point::Audit { self.deadline } else { self.share(0.5).deadline }
+    }
+
+    /// The same pass with an [advisory deadline](Self::advisory_deadline) that is `time` after `started`.
+    pub(crate) fn with_advisory_time(self, started: Instant, time: Duration) -> Self {
+        Self { started, deadline: started + 2 * time, ..self }
+    }
+
+    pub(crate) fn asks(&self, policy: &LoadedPolicy) -> bool {
+        let is_asked = |lane: Lane, asked: Lane| lane == asked || self.any_action && lane.tenant == asked.tenant;
+        policy.lane(self.point).is_some_and(|lane| self.lane.is_none_or(|asked| is_asked(lane, asked)))
+    }
+}
+
+impl LoadedPolicy {
+    /// None where the policy has no action.
+    pub fn lane(&self, point: Point) -> Option<Lane> {
+        let strictest = self.policy().enforcement.actions(point).next()?;
+        Some(Lane { tenant: self.id().namespace.is_some(), fail_closed: strictest == Action::Deny })
+    }
+
+    /// Whether it only warns or records at `point`.
+    pub(crate) fn is_advisory(&self, point: Point) -> bool {
+        !self.policy().enforcement.includes(point, Action::Deny)
+    }
+}

@@ -1,0 +1,120 @@
+//! What the API server has to send, and what audit has to read, for the policies of a set.
+
+use std::sync::Arc;
+
+use witgate_api::{
+    model::{Expansion, Origin, Point, Policy, Rule},
+    resources::{KindSelector, Operation},
+};
+
+use crate::{Lane, LoadedPolicy, PolicySet, rules::conflicts, subresource::connections_to};
+
+/// The requests that one policy needs to see.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Interest {
+    /// Never empty. For a tenant, already narrowed to the allow list.
+    pub kinds: Vec<KindSelector>,
+    /// Never empty, and without `*`.
+    pub operations: Vec<Operation>,
+    pub scaling: Scaling,
+    /// The tenant's namespace.
+    pub namespace: Option<String>,
+}
+
+/// Which requests to `scale` a policy is sent, besides all of them if it names the kind Scale.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scaling {
+    None,
+    /// Those that raise the replicas of one of its kinds.
+    Rises,
+    /// All, if a wildcard covers the kind Scale.
+    AsKind,
+}
+
+impl PolicySet {
+    /// What the validating or the mutating webhook entry of `lane` has to be sent, in a stable order.
+    pub fn interests(&self, lane: Lane, mutating: bool) -> Vec<Interest> {
+        let is_in_lane = |policy: &&Arc<LoadedPolicy>| policy.lane(Point::Admission) == Some(lane);
+        let is_asked =
+            |policy: &&Arc<LoadedPolicy>| if mutating { policy.mutates() } else { policy.policy().rule().is_none() };
+        let mut policies: Vec<_> = self.policies().filter(is_in_lane).filter(is_asked).collect();
+        policies.sort_by_key(|policy| policy.id());
+        let mut interests: Vec<_> =
+            policies.into_iter().flat_map(|policy| self.interests_of(policy, mutating)).collect();
+        if !mutating {
+            interests.extend(self.interests_in_parents(&interests));
+        }
+        interests
+    }
+
+    /// The kinds of stored object that one of its policies has to be shown. None if it does not audit.
+    pub fn audited_kinds(&self, loaded: &LoadedPolicy) -> Vec<KindSelector> {
+        let policy = loaded.policy();
+        let judges_creation = policy.rule().is_none() && Operation::Create.is_among(&policy.matches.operations);
+        if !judges_creation || loaded.lane(Point::Audit).is_none() {
+            return Vec::new();
+        }
+        let (kinds, namespace) = (self.kinds_of(policy), policy.id.namespace.clone());
+        let direct = [Interest { kinds, operations: vec![Operation::Create], scaling: Scaling::None, namespace }];
+        self.interests_in_parents(&direct).into_iter().chain(direct).flat_map(|interest| interest.kinds).collect()
+    }
+
+    fn kinds_of(&self, policy: &Policy) -> Vec<KindSelector> {
+        match &policy.matches.kinds {
+            wanted if policy.id.namespace.is_some() => self.rules.narrow(wanted),
+            wanted if wanted.is_empty() => vec![KindSelector::default()],
+            wanted => wanted.clone(),
+        }
+    }
+
+    /// Whoever judges Pods must also see the workloads that are expanded into Pods.
+    fn interests_in_parents(&self, direct: &[Interest]) -> Vec<Interest> {
+        let expansions = self.expansions.policies.iter().filter_map(|loaded| match loaded.policy().rule()? {
+            Rule::Expansion(expansion) => Some((expansion, &loaded.policy().matches.kinds)),
+            Rule::Edit(_) => None,
+        });
+        let all: Vec<&Expansion> = expansions.clone().map(|(expansion, _)| expansion).collect();
+        let mut implied = Vec::new();
+        for (expansion, parents) in expansions {
+            let children = conflicts::descendants(&expansion.child, all.iter().copied());
+            let covers = |kinds: &KindSelector| children.iter().any(|child| kinds.covers(&child.group, &child.kind));
+            for interest in direct.iter().filter(|interest| interest.kinds.iter().any(covers)) {
+                let kinds = if interest.namespace.is_some() { self.rules.narrow(parents) } else { parents.clone() };
+                if !kinds.is_empty() {
+                    implied.push(Interest { kinds, scaling: Scaling::None, ..interest.clone() });
+                }
+            }
+        }
+        implied.dedup();
+        implied
+    }
+
+    fn interests_of(&self, loaded: &LoadedPolicy, mutating: bool) -> Vec<Interest> {
+        let policy = loaded.policy();
+        let kinds = self.kinds_of(policy);
+        let mut operations = vec![Operation::Create, Operation::Update];
+        if !mutating {
+            operations.extend([Operation::Delete, Operation::Connect]);
+        }
+        operations.retain(|one| one.is_among(&policy.matches.operations) && one.is_among(&policy.admission_operations));
+        if kinds.is_empty() || operations.is_empty() {
+            return Vec::new();
+        }
+        let (scaling, connections) = match policy.origin {
+            Origin::Gatekeeper => (Scaling::AsKind, None),
+            Origin::Witgate if mutating => (Scaling::None, None),
+            Origin::Witgate => (
+                if operations.contains(&Operation::Update) { Scaling::Rises } else { Scaling::None },
+                connections_to(&kinds).filter(|_| loaded.matcher.lists(Operation::Connect)),
+            ),
+        };
+        let direct = Interest { kinds, operations, scaling, namespace: policy.id.namespace.clone() };
+        let connecting = connections.map(|kinds| Interest {
+            kinds: vec![kinds],
+            operations: vec![Operation::Connect],
+            scaling: Scaling::None,
+            namespace: direct.namespace.clone(),
+        });
+        [direct].into_iter().chain(connecting).collect()
+    }
+}

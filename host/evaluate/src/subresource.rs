@@ -1,0 +1,203 @@
+//! Requests that act on an object without carrying it: `exec`, `scale`, `eviction` and the like.
+//!
+//! Gatekeeper's kinds match these by what they carry, as in Gatekeeper. witgate's own policies also follow them to the
+//! object, which is called the parent here.
+
+use futures::future::BoxFuture;
+use kube::{api::ApiResource, core::GroupVersionKind};
+use serde_json::{Value, json};
+use witgate_api::resources::{KindSelector, Operation};
+use witgate_semantics::{
+    kubernetes::{items, text},
+    request::{Kind, Resource},
+    string_map,
+};
+
+use crate::{Evaluator, Failure, Finding, Review, World, set::Matched, stored::Reference, validate::Hearing};
+
+/// The kinds that a CONNECT carries, each with its parent's. All are of the core group.
+pub const CONNECTIONS: [(&str, &str); 6] = [
+    ("NodeProxyOptions", "Node"),
+    ("PodAttachOptions", "Pod"),
+    ("PodExecOptions", "Pod"),
+    ("PodPortForwardOptions", "Pod"),
+    ("PodProxyOptions", "Pod"),
+    ("ServiceProxyOptions", "Service"),
+];
+
+/// The other kinds whose parent is always of one kind of the core group: group, kind, and the parent's kind.
+const ACTIONS: [(&str, &str, &str); 3] = [
+    ("", "Binding", "Pod"),
+    ("authentication.k8s.io", "TokenRequest", "ServiceAccount"),
+    ("policy", "Eviction", "Pod"),
+];
+
+/// The built-in resources that can be scaled: group, resource and kind.
+const SCALABLE: [(&str, &str, &str); 4] = [
+    ("", "replicationcontrollers", "ReplicationController"),
+    ("apps", "deployments", "Deployment"),
+    ("apps", "replicasets", "ReplicaSet"),
+    ("apps", "statefulsets", "StatefulSet"),
+];
+
+const REPLICAS: &str = ".spec.replicas";
+
+struct Parent {
+    kind: Kind,
+    /// Where a workload keeps its replicas.
+    replicas_path: String,
+}
+
+impl Review {
+    pub(crate) fn is_scale(&self) -> bool {
+        self.subresource() == "scale"
+    }
+
+    /// The kind of the core group that it acts on without carrying it.
+    pub(crate) fn parent_kind(&self) -> Option<&'static str> {
+        let mut known = CONNECTIONS.into_iter().map(|(kind, parent)| ("", kind, parent)).chain(ACTIONS);
+        known.find(|&(group, kind, _)| kind == self.kind() && group == self.group()).map(|(.., parent)| parent)
+    }
+
+    pub(crate) fn has_parent(&self) -> bool {
+        self.is_scale() || self.is_request() && self.parent_kind().is_some()
+    }
+}
+
+/// What a policy on these kinds is sent for CONNECT, besides those kinds themselves.
+pub(crate) fn connections_to(selectors: &[KindSelector]) -> Option<KindSelector> {
+    let is_selected = |parent| selectors.iter().any(|selector| crate::spared::selects(selector, "", parent));
+    let kinds: Vec<_> =
+        CONNECTIONS.into_iter().filter(|(_, parent)| is_selected(parent)).map(|(kind, _)| kind.to_owned()).collect();
+    (!kinds.is_empty()).then(|| KindSelector { api_groups: vec![String::new()], kinds })
+}
+
+impl Evaluator {
+    /// What witgate's own policies say of a review that [has a parent](Review::has_parent).
+    pub(crate) fn parent_findings<'a>(&'a self, hearing: Hearing<'a>) -> BoxFuture<'a, Vec<Finding>> {
+        // A rise leads back to `validate`, so the future needs a type that can be named.
+        Box::pin(self.follow_to_parent(hearing))
+    }
+
+    async fn follow_to_parent(&self, hearing: Hearing<'_>) -> Vec<Finding> {
+        let Hearing { set, review, pass, world } = hearing;
+        let parent = Parent::of(hearing).await;
+        let mut matched = set.matching_any_labels(&review.with_name_in_object(), pass);
+        let mut scaled = Vec::new();
+        for kind in parent.as_ref().map_or_else(|_| possible_kinds(hearing), |parent| vec![parent.kind.clone()]) {
+            let of_parent = set.matching_any_labels(&review.about(kind), pass).into_iter();
+            if review.operation() == Operation::Connect {
+                // `*` does not count: a policy written for Pods would fail on what an `exec` carries.
+                matched.extend(of_parent.filter(|one| one.policy.matcher.lists(Operation::Connect)));
+            } else if is_rise(review) {
+                scaled.extend(of_parent);
+            }
+        }
+        for list in [&mut matched, &mut scaled] {
+            list.sort_by_key(|one| (one.policy.id().namespace.is_some(), one.policy.id()));
+            list.dedup_by_key(|one| one.policy.id());
+        }
+        if scaled.is_empty() && matched.iter().all(|one| one.policy.matcher.labels.is_none()) {
+            return self.hear_all(hearing, matched).await;
+        }
+
+        let stored = match parent {
+            Ok(parent) => parent.reference(review).get(world).await.map(|stored| (parent, stored)),
+            Err(failure) => Err(failure),
+        };
+        let labels = stored.as_ref().map(|(_, stored)| string_map(&stored["metadata"]["labels"]));
+        matched.retain_mut(|one| match &labels {
+            Ok(labels) => one.policy.matcher.matches_labels(labels),
+            Err(failure) => {
+                if one.policy.matcher.labels.is_some() {
+                    one.undecided = Some((*failure).clone());
+                }
+                true
+            }
+        });
+        let mut findings = self.hear_all(hearing, matched).await;
+        if !scaled.is_empty() {
+            match stored.and_then(|(parent, stored)| parent.scaled(review, stored)) {
+                Ok(update) => findings.extend(self.validate(set, &update, *pass, world).await),
+                Err(failure) => {
+                    let fail = |one: Matched| Finding::of_failure(one.policy, failure.clone(), hearing);
+                    findings.extend(scaled.into_iter().map(fail));
+                }
+            }
+        }
+        findings
+    }
+}
+
+impl Parent {
+    async fn of(hearing: Hearing<'_>) -> Result<Self, Failure> {
+        let Resource { group, version, resource } = hearing.review.resource();
+        let parent = |group: &str, version: &str, kind: &str, path: &str| Self {
+            kind: Kind { group: group.to_owned(), version: version.to_owned(), kind: kind.to_owned() },
+            replicas_path: path.to_owned(),
+        };
+        if let Some(kind) = hearing.review.parent_kind() {
+            return Ok(parent("", "v1", kind, REPLICAS));
+        }
+        if let Some((.., kind)) = SCALABLE.into_iter().find(|known| (known.0, known.1) == (group, resource)) {
+            return Ok(parent(group, version, kind, REPLICAS));
+        }
+        if let Some(definition) = definition_of(hearing.review.resource(), hearing.world).await? {
+            let spec = &definition["spec"];
+            let served = items(&spec["versions"]).find(|served| served["name"] == **version);
+            let path = served.and_then(|served| served["subresources"]["scale"]["specReplicasPath"].as_str());
+            return Ok(parent(group, version, text(&spec["names"]["kind"]), path.unwrap_or(REPLICAS)));
+        }
+        // An aggregated API has no CRD to tell its kind.
+        let plural = |kind: &Kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind.kind)).plural;
+        let named = possible_kinds(hearing).into_iter().find(|kind| plural(kind) == *resource);
+        named.map(|kind| Self { kind, replicas_path: REPLICAS.to_owned() }).ok_or_else(|| {
+            Failure::Rule(format!("cannot tell the kind of {resource}.{group}; name that kind in spec.match.kinds"))
+        })
+    }
+
+    fn reference(&self, review: &Review) -> Reference {
+        Reference::new(&self.kind.api_version(), &self.kind.kind, review.namespace(), review.name())
+    }
+
+    /// The update of the workload that a Scale stands for.
+    fn scaled(&self, review: &Review, workload: Value) -> Result<Review, Failure> {
+        let with_replicas = |count: i64| {
+            let mut workload = workload.clone();
+            let mut fields = self.replicas_path.split('.').skip(1);
+            let replicas = fields.try_fold(&mut workload, |value, field| {
+                (value.is_object() || value.is_null()).then(|| &mut value[field])
+            });
+            *replicas.ok_or_else(|| Failure::Rule(format!("finds no replicas at {}", self.replicas_path)))? =
+                json!(count);
+            Ok::<_, Failure>(workload)
+        };
+        let [old, new] = review.replicas().map(with_replicas);
+        let update = review.about(self.kind.clone()).with_objects(&old?, &new?);
+        update.map_err(|error| Failure::Rule(format!("cannot read the workload: {error}")))
+    }
+}
+
+async fn definition_of(resource: &Resource, world: &dyn World) -> Result<Option<Value>, Failure> {
+    let name = format!("{}.{}", resource.resource, resource.group);
+    Reference::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, &name).find(world).await
+}
+
+/// The kinds that policies list in the group of the request's resource. `*` may be one of them.
+fn possible_kinds(Hearing { set, review, .. }: Hearing<'_>) -> Vec<Kind> {
+    let Resource { group, version, .. } = review.resource();
+    let selectors = set.policies_for(review).flat_map(|policy| &policy.matcher.kinds);
+    let listed = selectors.flat_map(|selector| selector.kinds.iter().filter(|kind| selector.covers(group, kind)));
+    let mut kinds: Vec<_> = listed.map(String::as_str).chain(["*"]).collect();
+    kinds.sort_unstable();
+    kinds.dedup();
+    kinds
+        .into_iter()
+        .map(|kind| Kind { group: group.clone(), version: version.clone(), kind: kind.to_owned() })
+        .collect()
+}
+
+fn is_rise(review: &Review) -> bool {
+    let [old, new] = review.replicas();
+    review.is_scale() && new > old
+}
