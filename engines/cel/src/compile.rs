@@ -13,8 +13,9 @@ use cel::{
 use witgate_engine_kit::Diagnostic;
 
 use crate::{
-    library, macros,
-    tree::{Arithmetic, Key, Macro, Node, Root},
+    library::{self, Overloads},
+    macros,
+    tree::{Arithmetic, Key, Macro, Node, Path, Root, Step},
     value,
 };
 
@@ -154,8 +155,8 @@ impl Resolver<'_> {
 
     fn select(&mut self, SelectExpr { operand, field, test }: &SelectExpr) -> Result<Node, Refusal> {
         if self.free_name(operand).as_deref() != Some("variables") {
-            let (operand, key) = (self.boxed(operand)?, Key::Field(CelMapKey::String(field.clone().into())));
-            return Ok(if *test { Node::Has(operand, key) } else { Node::Select { operand, key, is_optional: false } });
+            let path = extend(self.resolve(operand)?, field_key(field), false);
+            return Ok(if *test { Node::Has(path) } else { Node::Select(path) });
         }
         let variable = match (&**field, self.variables.get(field)) {
             ("params", _) => Node::Root(Root::Parameters),
@@ -177,37 +178,40 @@ impl Resolver<'_> {
     fn operator(&mut self, call: &CallExpr) -> Result<Node, Refusal> {
         let name = &*call.func_name;
         Ok(match (name, &call.target, &call.args[..]) {
-            ("dyn", None, [operand]) => self.resolve(operand)?,
+            ("dyn", None, [operand]) => Node::Dyn(self.boxed(operand)?),
             (operators::LOGICAL_NOT, _, [operand]) => Node::Not(self.boxed(operand)?),
             (operators::NEGATE, _, [operand]) => Node::Negate(self.boxed(operand)?),
             (operators::CONDITIONAL, _, [condition, yes, no]) => Node::Conditional(self.all([condition, yes, no])?),
-            (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, _, [operand, key]) => Node::Select {
-                operand: self.boxed(operand)?,
-                key: Key::Computed(self.boxed(key)?),
-                is_optional: name != operators::INDEX,
-            },
+            (operators::INDEX | operators::OPT_INDEX | operators::OPT_SELECT, _, [operand, key]) => {
+                let operand = self.resolve(operand)?;
+                let key = match string_literal(key) {
+                    Some(field) => field_key(field),
+                    None => Key::Computed(self.boxed(key)?),
+                };
+                Node::Select(extend(operand, key, name != operators::INDEX))
+            }
+            // Kubernetes does not evaluate the item, so it does not fail.
+            (operators::IN, _, [item, IdedExpr { expr: Expr::List(list), .. }]) if list.elements.is_empty() => {
+                self.resolve(item)?;
+                Node::Constant(value::boolean(false).into_owned())
+            }
             (_, None, [left, right]) if let Some(build) = binary(name) => build(self.all([left, right])?),
             _ => self.call(call)?,
         })
     }
 
     fn call(&mut self, call: &CallExpr) -> Result<Node, Refusal> {
-        let environment = library::environment();
         let namespace = call.target.as_ref().and_then(|target| self.free_name(target));
         let qualified = namespace.map(|namespace| format!("{namespace}.{}", call.func_name));
-        let (name, target) = match qualified.filter(|name| environment.function(name).is_some()) {
+        let (name, target) = match qualified.filter(|name| Overloads::named(name).is_some()) {
             Some(qualified) => (qualified, None),
             None => (call.func_name.clone(), call.target.as_deref()),
         };
         let operands: Vec<_> = target.into_iter().chain(&call.args).collect();
         let arguments = operands.iter().map(|operand| self.resolve(operand)).collect::<Result<Vec<_>, _>>()?;
 
-        let (function, is_method) =
-            (library::function_named(&name).ok_or_else(|| undeclared(&name))?, target.is_some());
-        if !function
-            .overloads()
-            .any(|one| one.is_member_function() == is_method && one.arg_types().len() == arguments.len())
-        {
+        let (function, is_method) = (Overloads::named(&name).ok_or_else(|| undeclared(&name))?, target.is_some());
+        if !function.takes(is_method, arguments.len()) {
             let kind = if is_method { "method" } else { "function" };
             return Err((format!("there is no {kind} {name} of {} arguments", call.args.len()), name));
         }
@@ -217,14 +221,28 @@ impl Resolver<'_> {
     }
 }
 
+fn field_key(name: &str) -> Key {
+    Key::Field(CelMapKey::String(name.to_owned().into()))
+}
+
+/// The path that goes one step further than `operand`.
+fn extend(operand: Node, key: Key, is_optional: bool) -> Box<Path> {
+    let mut path = match operand {
+        Node::Select(path) => path,
+        root => Box::new(Path { starts_at_field: matches!(root, Node::Variable(_)), root, steps: Vec::new() }),
+    };
+    path.steps.push(Step { key, is_optional });
+    path
+}
+
 type Binary = fn(Box<[Node; 2]>) -> Node;
 
 fn binary(operator: &str) -> Option<Binary> {
     Some(match operator {
         operators::LOGICAL_AND => |operands| Node::Logical { decisive: false, operands },
         operators::LOGICAL_OR => |operands| Node::Logical { decisive: true, operands },
-        operators::EQUALS => Node::Equals,
-        operators::NOT_EQUALS => |operands| Node::Not(Box::new(Node::Equals(operands))),
+        operators::EQUALS => |operands| Node::Equals { is_negated: false, operands },
+        operators::NOT_EQUALS => |operands| Node::Equals { is_negated: true, operands },
         operators::LESS => |operands| Node::Compare(Ordering::is_lt, operands),
         operators::LESS_EQUALS => |operands| Node::Compare(Ordering::is_le, operands),
         operators::GREATER => |operands| Node::Compare(Ordering::is_gt, operands),

@@ -8,6 +8,7 @@ use cel::ExecutionError;
 pub(crate) struct Fault(pub(crate) Cow<'static, str>);
 
 pub(crate) const NO_OVERLOAD: Fault = Fault(Cow::Borrowed("no such overload"));
+pub(crate) const OVERFLOW: Fault = Fault(Cow::Borrowed("integer overflow"));
 
 impl From<String> for Fault {
     fn from(cause: String) -> Self {

@@ -7,6 +7,7 @@ use std::{cell::OnceCell, collections::HashMap};
 use cel::{
     ExecutionError,
     common::{
+        traits::Indexer,
         types::{CelBool, CelMap, CelMapKey, CelOptional},
         value::{CowVal, Val},
     },
@@ -14,9 +15,10 @@ use cel::{
 
 use crate::{
     fault::{Fault, NO_OVERLOAD},
+    operators,
     policy::Policy,
     request::Request,
-    tree::{Arithmetic, Key, Node, Root},
+    tree::{Key, Node, Path, Root},
     value::{self, Operand, Value},
 };
 
@@ -51,17 +53,16 @@ impl<'p> Interpreter<'p> {
             Node::Local(distance) => CowVal::Borrowed(
                 std::iter::successors(locals, |local| local.outer).nth(*distance).ok_or(NO_OVERLOAD)?.value,
             ),
-            Node::Select { operand, key, is_optional } => match self.value(operand, locals)? {
-                CowVal::Borrowed(operand) => self.select(operand, key, *is_optional, locals)?,
-                CowVal::Owned(operand) => {
-                    CowVal::Owned(self.select(&*operand, key, *is_optional, locals)?.into_owned())
-                }
+            Node::Dyn(operand) => self.value(operand, locals)?,
+            Node::Select(path) => match self.value(&path.root, locals)? {
+                CowVal::Borrowed(root) => self.select(root, path, locals)?,
+                CowVal::Owned(root) => CowVal::Owned(self.select(&*root, path, locals)?.into_owned()),
             },
-            Node::Negate(operand) => {
-                CowVal::Owned(self.value(operand, locals)?.as_negator().ok_or(NO_OVERLOAD)?.negate()?)
-            }
+            Node::Negate(operand) => CowVal::Owned(operators::negate(&*self.value(operand, locals)?)?),
             Node::Arithmetic(operator, operands) => {
-                CowVal::Owned(self.with_both(operands, locals, |left, right| compute(*operator, left, right))?)
+                CowVal::Owned(
+                    self.with_both(operands, locals, |left, right| operators::compute(*operator, left, right))?,
+                )
             }
             Node::Conditional(parts) => {
                 self.value(&parts[if self.holds(&parts[0], locals)? { 1 } else { 2 }], locals)?
@@ -75,7 +76,7 @@ impl<'p> Interpreter<'p> {
                 }
                 match shortcut.and_then(|shortcut| shortcut(&mut values)) {
                     Some(result) => result,
-                    None => function.find_overload(*is_method, &values).ok_or(NO_OVERLOAD)?(values)?,
+                    None => function.find(*is_method, &values).ok_or(NO_OVERLOAD)?(values)?,
                 }
             }
             Node::Macro(parts) => self.run_macro(parts, locals)?,
@@ -83,7 +84,7 @@ impl<'p> Interpreter<'p> {
             | Node::Evaluates(_)
             | Node::Not(_)
             | Node::Logical { .. }
-            | Node::Equals(_)
+            | Node::Equals { .. }
             | Node::Compare(..)
             | Node::In(_) => value::boolean(self.holds(node, locals)?),
         })
@@ -91,21 +92,21 @@ impl<'p> Interpreter<'p> {
 
     fn holds(&self, node: &Node, locals: Locals<'_>) -> Result<bool, Fault> {
         match node {
-            Node::Has(operand, key) => {
-                let operand = self.value(operand, locals)?;
-                Ok(self.find(unwrapped(&*operand).0, key, true, locals)?.is_some())
-            }
+            Node::Has(path) => Ok(self.follow(&*self.value(&path.root, locals)?, path, true, locals)?.0.is_some()),
             Node::Evaluates(variable) => self.value(variable, locals).map(|_| true),
             Node::Not(operand) => Ok(!self.holds(operand, locals)?),
             Node::Logical { decisive, operands } => {
                 decide(*decisive, operands.iter().map(|one| self.holds(one, locals)))
             }
-            Node::Equals(operands) => self.with_both(operands, locals, |left, right| Ok(left.equals(right))),
+            // Values that cannot be compared are not equal.
+            Node::Equals { is_negated, operands } => self.with_both(operands, locals, |left, right| {
+                let are_equal = operators::equal(left, right);
+                if *is_negated { Ok(!are_equal.unwrap_or(false)) } else { are_equal }
+            }),
             Node::Compare(accepts, operands) => self.with_both(operands, locals, |left, right| {
                 Ok(accepts(left.as_comparer().ok_or(NO_OVERLOAD)?.compare(right)?))
             }),
-            Node::In(operands) => self
-                .with_both(operands, locals, |item, all| Ok(all.as_container().ok_or(NO_OVERLOAD)?.contains(item)?)),
+            Node::In(operands) => self.with_both(operands, locals, |item, all| operators::contains(all, item)),
             _ => self.value(node, locals)?.downcast_ref::<CelBool>().map(|holds| *holds.inner()).ok_or(NO_OVERLOAD),
         }
     }
@@ -125,7 +126,7 @@ impl<'p> Interpreter<'p> {
             Root::OldObject => &self.request.old_object,
             Root::AnyObject => &self.request.any_object,
             Root::NamespaceObject => &self.request.namespace_object,
-            Root::Request => &self.request.attributes,
+            Root::Request => self.request.attributes(self.policy.is_gatekeeper),
             Root::Params => &self.policy.params,
             Root::Parameters => &self.policy.parameters,
         }
@@ -140,43 +141,59 @@ impl<'p> Interpreter<'p> {
         value.as_deref().map_err(Clone::clone)
     }
 
-    /// After a `.?`, every further step of a path is optional.
-    fn select<'a>(
+    fn select<'a>(&self, root: &'a (dyn Val + 'static), path: &Path, locals: Locals<'_>) -> Evaluated<'a> {
+        match self.follow(root, path, false, locals)? {
+            (Some(found), false) => Ok(CowVal::Borrowed(found)),
+            (found, _) => Ok(CowVal::owned(CelOptional::from(found.map(Val::clone_as_boxed)))),
+        }
+    }
+
+    /// Where a path leads, and whether that is optional. After a `.?`, every further step is.
+    fn follow<'a>(
+        &self,
+        root: &'a (dyn Val + 'static),
+        path: &Path,
+        is_test: bool,
+        locals: Locals<'_>,
+    ) -> Result<(Option<&'a (dyn Val + 'static)>, bool), Fault> {
+        let (mut found, mut is_optional) = match root.downcast_ref::<CelOptional>() {
+            Some(optional) if !path.starts_at_field => (optional.inner(), true),
+            _ => (Some(root), false),
+        };
+        for (number, step) in (1..).zip(&path.steps) {
+            let Some(operand) = found else { break };
+            is_optional |= step.is_optional || is_test && number == path.steps.len();
+            found = self.find(operand, &step.key, is_optional, locals)?;
+        }
+        Ok((found, is_optional))
+    }
+
+    /// With `may_lack`, an absent key or index is no error. A null or a scalar lacks every key.
+    fn find<'a>(
         &self,
         operand: &'a (dyn Val + 'static),
         key: &Key,
-        is_optional: bool,
-        locals: Locals<'_>,
-    ) -> Evaluated<'a> {
-        let (operand, was_optional) = unwrapped(operand);
-        if is_optional || was_optional {
-            return Ok(CowVal::owned(CelOptional::from(
-                self.find(operand, key, true, locals)?.map(CowVal::into_owned),
-            )));
-        }
-        self.find(operand, key, false, locals)?.ok_or(NO_OVERLOAD)
-    }
-
-    /// With `may_lack`, a null or a scalar has no fields, and an absent key or index is no error.
-    fn find<'a>(
-        &self,
-        operand: Option<&'a (dyn Val + 'static)>,
-        key: &Key,
         may_lack: bool,
         locals: Locals<'_>,
-    ) -> Result<Option<Operand<'a>>, Fault> {
-        let Some(operand) = operand else { return Ok(None) };
+    ) -> Result<Option<&'a (dyn Val + 'static)>, Fault> {
         let key = match key {
             Key::Field(name) => match operand.downcast_ref::<CelMap>().map(|map| map.inner().get(name)) {
-                Some(Some(value)) => return Ok(Some(CowVal::Borrowed(&**value))),
+                Some(Some(value)) => return Ok(Some(&**value)),
                 Some(None) if may_lack => return Ok(None),
                 _ => CowVal::Borrowed(name.inner()),
             },
             Key::Computed(key) => self.value(key, locals)?,
         };
-        match operand.as_indexer().map(|operand| operand.get(&*key)).transpose() {
+        let found = match operand.as_indexer() {
+            Some(collection) => collection.get(&*key),
+            None => Err(CelMap::default().get(&*key).err().ok_or(NO_OVERLOAD)?),
+        };
+        match found {
+            Ok(CowVal::Borrowed(value)) => Ok(Some(value)),
+            // Lists and maps lend their items.
+            Ok(CowVal::Owned(_)) => Err(NO_OVERLOAD),
             Err(ExecutionError::NoSuchKey(_) | ExecutionError::IndexOutOfBounds(_)) if may_lack => Ok(None),
-            found => Ok(found?),
+            Err(error) => Err(error.into()),
         }
     }
 
@@ -218,20 +235,4 @@ fn decide(decisive: bool, outcomes: impl Iterator<Item = Result<bool, Fault>>) -
 
 fn optional<'a>(value: &'a (dyn Val + 'static)) -> Result<Option<&'a (dyn Val + 'static)>, Fault> {
     value.downcast_ref::<CelOptional>().map(CelOptional::inner).ok_or(NO_OVERLOAD)
-}
-
-/// What an optional value holds, or any other value itself, and which of the two it was.
-fn unwrapped<'a>(value: &'a (dyn Val + 'static)) -> (Option<&'a (dyn Val + 'static)>, bool) {
-    value.downcast_ref::<CelOptional>().map_or((Some(value), false), |optional| (optional.inner(), true))
-}
-
-fn compute(operator: Arithmetic, left: &(dyn Val + 'static), right: &(dyn Val + 'static)) -> Result<Value, Fault> {
-    let result = match operator {
-        Arithmetic::Add => left.as_adder().map(|left| left.add(right)),
-        Arithmetic::Subtract => left.as_subtractor().map(|left| left.sub(right)),
-        Arithmetic::Multiply => left.as_multiplier().map(|left| left.mul(right)),
-        Arithmetic::Divide => left.as_divider().map(|left| left.div(right)),
-        Arithmetic::Remainder => left.as_modder().map(|left| left.modulo(right)),
-    };
-    Ok(result.ok_or(NO_OVERLOAD)??.into_owned())
 }

@@ -4,16 +4,18 @@
 //! unknown function or variable refuses the source. Types are checked only when an expression is evaluated.
 //!
 //! The parser, the values and the standard functions are the `cel` crate's. Its interpreter looks names up and copies
-//! values as it goes, so that part is here.
+//! values as it goes, so that part is here. So are the functions that Kubernetes adds, for which there is no crate.
 
 mod compile;
 mod fault;
 mod interpret;
 mod library;
 mod macros;
+mod operators;
 mod policy;
 mod request;
 mod tree;
+mod types;
 mod value;
 mod verdict;
 
@@ -32,6 +34,10 @@ impl Language for Cel {
 
     fn load(&self, source: Source, parameters: &str) -> Result<Policy, Diagnostic> {
         Policy::load(source, parameters)
+    }
+
+    fn warnings(&self, policy: &Policy) -> Vec<Diagnostic> {
+        policy.warnings.clone()
     }
 
     fn input(&self, json: &str) -> Result<Request, String> {

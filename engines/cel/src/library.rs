@@ -72,10 +72,12 @@ macro_rules! comparisons {
 mod format;
 mod lists;
 mod named_formats;
-mod quantity;
+pub(crate) mod quantity;
 mod regex;
 mod semver;
 mod shortcuts;
+mod strings;
+pub(crate) mod time;
 mod url;
 
 use std::sync::LazyLock;
@@ -85,7 +87,7 @@ use cel::{
     common::{
         decls::FunctionDecl,
         functions::Function,
-        types::{CelBool, CelDouble, CelInt, CelOptional, CelString, Type},
+        types::{CelBool, CelDouble, CelInt, CelOptional, CelString, Kind, Type},
         value::{CowVal, Val},
     },
     extensions,
@@ -93,10 +95,10 @@ use cel::{
 
 pub(crate) use shortcuts::{Shortcut, shortcut};
 
-use crate::{fault::describe, value};
-
-/// Functions of the `cel` crate that give way to one declared here, under a name that no expression can spell.
-const REPLACED: [&str; 2] = ["format", "lists.range"];
+use crate::{
+    fault::describe,
+    value,
+};
 
 type Declared = Result<(), DeclarationError>;
 
@@ -105,13 +107,42 @@ pub(crate) fn environment() -> &'static Env {
     &ENVIRONMENT
 }
 
-pub(crate) fn function_named(name: &str) -> Option<&'static FunctionDecl> {
-    environment().function(&if REPLACED.contains(&name) { format!("@{name}") } else { name.to_owned() })
+/// A function's overloads. Those declared here as `@NAME`, which no expression can spell, go before the `cel` crate's.
+#[derive(Clone, Copy)]
+pub(crate) struct Overloads {
+    first: &'static FunctionDecl,
+    second: Option<&'static FunctionDecl>,
+}
+
+impl Overloads {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        let (replacing, plain) = (environment().function(&format!("@{name}")), environment().function(name));
+        Some(Self { first: replacing.or(plain)?, second: replacing.and(plain) })
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        self.first.name.trim_start_matches('@')
+    }
+
+    /// The form of `sum` for items of this kind, whose zero it gives for an empty list.
+    pub(crate) fn sum_of(kind: Kind) -> Option<Self> {
+        Self::named(&format!("sum of {kind:?}"))
+    }
+
+    /// `count` includes a method's receiver.
+    pub(crate) fn takes(self, is_method: bool, count: usize) -> bool {
+        let mut all = self.first.overloads().chain(self.second.into_iter().flat_map(FunctionDecl::overloads));
+        all.any(|one| one.is_member_function() == is_method && one.arg_types().len() == count)
+    }
+
+    pub(crate) fn find(self, is_method: bool, arguments: &[CowVal<'_, '_>]) -> Option<Function> {
+        self.first.find_overload(is_method, arguments).or_else(|| self.second?.find_overload(is_method, arguments))
+    }
 }
 
 fn declare_all() -> Result<Env, DeclarationError> {
     let mut environment = Env::stdlib();
-    let libraries: [fn(&mut Env) -> Declared; 11] = [
+    let libraries: [fn(&mut Env) -> Declared; 13] = [
         extensions::strings,
         extensions::lists,
         extensions::sets,
@@ -122,6 +153,8 @@ fn declare_all() -> Result<Env, DeclarationError> {
         quantity::declare,
         regex::declare,
         semver::declare,
+        strings::declare,
+        time::declare,
         url::declare,
     ];
     libraries.into_iter().try_for_each(|declare| declare(&mut environment))?;
@@ -131,13 +164,12 @@ fn declare_all() -> Result<Env, DeclarationError> {
 /// Refuses a call that its string literals alone make fail, as Kubernetes does. The receiver comes first.
 pub(crate) fn check_literals(name: &str, literals: &[Option<&str>]) -> Result<(), String> {
     match (name, literals) {
-        ("matches" | "find" | "findAll", [_, Some(pattern), ..]) => {
-            witgate_engine_kit::regex::compile(pattern).map(drop)
-        }
+        ("matches" | "find" | "findAll", [_, Some(pattern), ..]) => regex::compile(pattern).map(drop),
         ("format", [Some(template), ..]) => format::check(template),
         ("duration" | "timestamp", [Some(text)]) => {
             let arguments = vec![CowVal::owned(CelString::from(*text))];
-            let outcome = environment().find_overload(name, &arguments).map(|convert| convert(arguments).map(drop));
+            let outcome = Overloads::named(name).and_then(|overloads| overloads.find(false, &arguments));
+            let outcome = outcome.map(|convert| convert(arguments).map(drop));
             outcome.unwrap_or(Ok(())).map_err(|error| format!("invalid {name}: {}", describe(&error)))
         }
         _ => Ok(()),

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use cel::common::types::Kind;
 use serde::Deserialize;
 use witgate_engine_kit::{Diagnostic, Source, tidy};
 
 use crate::{
     compile::{Expression, compile},
+    types::{Inference, Type},
     value::{self, Json, Value},
 };
 
@@ -51,6 +53,8 @@ pub struct Policy {
     pub(crate) conditions: Vec<Expression>,
     pub(crate) validations: Vec<Validation>,
     pub(crate) ignores_errors: bool,
+    pub(crate) is_gatekeeper: bool,
+    pub(crate) warnings: Vec<Diagnostic>,
 }
 
 pub(crate) struct Validation {
@@ -77,45 +81,93 @@ impl Policy {
             false => Some(params.clone()),
         };
 
-        let mut numbers: BTreeMap<String, usize> = BTreeMap::new();
+        let mut compiler = Compiler::default();
         let mut variables = Vec::new();
         for (at, Named { name, expression }) in spec.variables.into_iter().flatten().enumerate() {
-            let compiled = compile(&numbers, &format!("variables[{at}].expression"), expression)?;
-            check_name(&name, &numbers).map_err(|cause| Diagnostic::new(&format!("variables[{at}].name"), cause))?;
-            numbers.insert(name.clone(), numbers.len());
+            let (compiled, found) = compiler.compile(&format!("variables[{at}].expression"), expression)?;
+            check_name(&name, &compiler.numbers)
+                .map_err(|cause| Diagnostic::new(&format!("variables[{at}].name"), cause))?;
+            compiler.numbers.insert(name.clone(), variables.len());
+            compiler.types.push(found);
             variables.push((name, compiled));
         }
-
-        let compile = |field: String, text| compile(&numbers, &field, text);
         let conditions = spec.match_conditions.into_iter().flatten().enumerate();
-        let conditions =
-            conditions.map(|(at, named)| compile(format!("matchConditions[{at}].expression"), named.expression));
-        let validations = spec.validations.into_iter().flatten().enumerate().map(|(at, mut spec)| {
-            spec.message.iter_mut().chain([&mut spec.expression]).for_each(tidy);
-            let written = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
-            let message =
-                written(spec.message).unwrap_or_else(|| format!("failed expression: {}", spec.expression.trim()));
-            let message_field = format!("validations[{at}].messageExpression");
-            Ok(Validation {
-                expression: compile(format!("validations[{at}].expression"), spec.expression)?,
-                message_expression: written(spec.message_expression)
-                    .map(|text| compile(message_field, text))
-                    .transpose()?,
-                message: message.trim().to_owned(),
-            })
-        });
-        let policy = Self {
+        let conditions = conditions
+            .map(|(at, named)| compiler.condition(&format!("matchConditions[{at}].expression"), named.expression))
+            .collect::<Result<_, _>>()?;
+        let validations = spec.validations.into_iter().flatten().enumerate();
+        let validations: Vec<_> =
+            validations.map(|(at, spec)| compiler.validation(at, spec)).collect::<Result<_, _>>()?;
+
+        if validations.is_empty() {
+            let cause = Diagnostic::new("validations", "a policy needs at least one validation to deny anything");
+            // Gatekeeper loads it.
+            if !is_gatekeeper {
+                return Err(cause);
+            }
+            compiler.warnings.push(cause);
+        }
+        Ok(Self {
             params,
             parameters: parameters.unwrap_or_else(value::null),
             variables,
-            conditions: conditions.collect::<Result<_, _>>()?,
-            validations: validations.collect::<Result<_, Diagnostic>>()?,
+            conditions,
+            validations,
             ignores_errors: spec.failure_policy == Some(FailurePolicy::Ignore),
-        };
-        if policy.validations.is_empty() && !is_gatekeeper {
-            return Err(Diagnostic::new("validations", "a policy needs at least one validation"));
+            is_gatekeeper,
+            warnings: compiler.warnings,
+        })
+    }
+}
+
+/// Compiles a policy's expressions in order.
+#[derive(Default)]
+struct Compiler {
+    /// Of the variables so far, by name.
+    numbers: BTreeMap<String, usize>,
+    /// Of the variables so far, by number.
+    types: Vec<Type>,
+    warnings: Vec<Diagnostic>,
+}
+
+impl Compiler {
+    fn compile(&mut self, field: &str, text: String) -> Result<(Expression, Type), Diagnostic> {
+        let (mut expression, mut inference) = (compile(&self.numbers, field, text)?, Inference::new(&self.types));
+        let found = inference.of(&mut expression.tree);
+        inference.warnings.dedup();
+        self.warnings.extend(inference.warnings.into_iter().map(|warning| Diagnostic::new(field, warning)));
+        Ok((expression, found))
+    }
+
+    fn condition(&mut self, field: &str, text: String) -> Result<Expression, Diagnostic> {
+        let (expression, found) = self.compile(field, text)?;
+        match found.other_than(Kind::Boolean) {
+            Some(other) => Err(Diagnostic::new(field, format!("must evaluate to bool but got {other}"))),
+            None => Ok(expression),
         }
-        Ok(policy)
+    }
+
+    fn message(&mut self, field: &str, text: String) -> Result<Expression, Diagnostic> {
+        let (expression, found) = self.compile(field, text)?;
+        if let Some(other) = found.other_than(Kind::String) {
+            self.warnings
+                .push(Diagnostic::new(field, format!("is never used, as it must evaluate to string but got {other}")));
+        }
+        Ok(expression)
+    }
+
+    fn validation(&mut self, at: usize, mut spec: ValidationSpec) -> Result<Validation, Diagnostic> {
+        spec.message.iter_mut().chain([&mut spec.expression]).for_each(tidy);
+        let written = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
+        let message = written(spec.message).unwrap_or_else(|| format!("failed expression: {}", spec.expression.trim()));
+        let message_field = format!("validations[{at}].messageExpression");
+        Ok(Validation {
+            expression: self.condition(&format!("validations[{at}].expression"), spec.expression)?,
+            message_expression: written(spec.message_expression)
+                .map(|text| self.message(&message_field, text))
+                .transpose()?,
+            message: message.trim().to_owned(),
+        })
     }
 }
 

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use cel::common::types::{CelBool, CelNull, CelString};
+use cel::common::{
+    types::{CelBool, CelNull, CelString},
+    value::Val,
+};
 
 use crate::value::{self, Json, Value};
 
@@ -13,7 +16,9 @@ pub struct Request {
     /// The object, or for a deletion the old one.
     pub(crate) any_object: Value,
     /// All other fields.
-    pub(crate) attributes: Value,
+    attributes: Value,
+    /// For a request about a Namespace, the same with its name as `namespace`.
+    attributes_with_name: Option<Value>,
 }
 
 impl Request {
@@ -23,8 +28,11 @@ impl Request {
             value.downcast_ref::<CelNull>().is_none()
                 && value.downcast_ref::<CelString>().is_none_or(|text| !text.is_empty())
         };
-        let mut fields: BTreeMap<_, _> =
-            fields.into_iter().map(|(name, Json(value))| (name, value)).filter(|(_, value)| is_set(value)).collect();
+        let mut fields: BTreeMap<_, _> = fields
+            .into_iter()
+            .map(|(name, Json(value))| (name, value))
+            .filter(|(name, value)| is_set(value) || name == "options")
+            .collect();
         let [object, old_object, namespace_object] =
             ["object", "oldObject", "namespaceObject"].map(|name| fields.remove(name));
         fields.remove("_unstable");
@@ -39,6 +47,32 @@ impl Request {
         let any_object = if is_deletion { old_object.clone() } else { object.clone() };
         let [object, old_object, namespace_object, any_object] =
             [object, old_object, namespace_object, any_object].map(|found| found.unwrap_or_else(value::null));
-        Ok(Self { object, old_object, namespace_object, any_object, attributes: value::map(fields) })
+        let attributes_with_name = name_of_namespace(&fields, &*any_object)
+            .map(|name| value::map(fields.clone().into_iter().chain([("namespace".to_owned(), name)])));
+        Ok(Self {
+            object,
+            old_object,
+            namespace_object,
+            any_object,
+            attributes: value::map(fields),
+            attributes_with_name,
+        })
     }
+
+    /// The API server puts a Namespace's name in `request.namespace`. Gatekeeper takes it out, and so does the host.
+    pub(crate) fn attributes(&self, as_gatekeeper: bool) -> &Value {
+        self.attributes_with_name.as_ref().filter(|_| !as_gatekeeper).unwrap_or(&self.attributes)
+    }
+}
+
+fn name_of_namespace(fields: &BTreeMap<String, Value>, object: &(dyn Val + 'static)) -> Option<Value> {
+    let is = |key: &str, text: &str| {
+        let found = fields.get("kind").and_then(|kind| value::field(&**kind, key));
+        found.map_or(text.is_empty(), |found| found.equals(&CelString::from(text)))
+    };
+    if !is("kind", "Namespace") || !is("group", "") {
+        return None;
+    }
+    let of_object = || Some(value::field(&*value::field(object, "metadata")?, "name")?.into_owned());
+    fields.get("name").cloned().or_else(of_object)
 }

@@ -2,9 +2,12 @@
 
 use std::cmp::Ordering;
 
-use cel::common::{decls::FunctionDecl, types::CelMapKey};
+use cel::common::types::CelMapKey;
 
-use crate::{library::Shortcut, value::Value};
+use crate::{
+    library::{Overloads, Shortcut},
+    value::Value,
+};
 
 pub(crate) enum Node {
     Constant(Value),
@@ -13,13 +16,11 @@ pub(crate) enum Node {
     Variable(usize),
     /// A macro's variable, counted from the innermost.
     Local(usize),
-    /// `a.b`, `a[b]`, `a.?b` or `a[?b]`.
-    Select {
-        operand: Box<Node>,
-        key: Key,
-        is_optional: bool,
-    },
-    Has(Box<Node>, Key),
+    /// Only until types are inferred.
+    Dyn(Box<Node>),
+    Select(Box<Path>),
+    /// Whether the last step leads anywhere.
+    Has(Box<Path>),
     /// `has(variables.a)`, which is true unless the variable fails.
     Evaluates(Box<Node>),
     Not(Box<Node>),
@@ -29,7 +30,11 @@ pub(crate) enum Node {
         decisive: bool,
         operands: Box<[Node; 2]>,
     },
-    Equals(Box<[Node; 2]>),
+    /// `==`, or `!=` if it is negated.
+    Equals {
+        is_negated: bool,
+        operands: Box<[Node; 2]>,
+    },
     Compare(fn(Ordering) -> bool, Box<[Node; 2]>),
     In(Box<[Node; 2]>),
     Arithmetic(Arithmetic, Box<[Node; 2]>),
@@ -38,7 +43,7 @@ pub(crate) enum Node {
     List(Vec<(Node, bool)>),
     Map(Vec<([Node; 2], bool)>),
     Call {
-        function: &'static FunctionDecl,
+        function: Overloads,
         is_method: bool,
         shortcut: Option<Shortcut>,
         arguments: Vec<Node>,
@@ -56,6 +61,19 @@ pub(crate) enum Root {
     Params,
     /// `variables.params`.
     Parameters,
+}
+
+/// Such as `a.b[c].?d`.
+pub(crate) struct Path {
+    pub(crate) root: Node,
+    /// Whether Kubernetes sees the root as a field of `variables`. It looks inside an optional value only at the start.
+    pub(crate) starts_at_field: bool,
+    pub(crate) steps: Vec<Step>,
+}
+
+pub(crate) struct Step {
+    pub(crate) key: Key,
+    pub(crate) is_optional: bool,
 }
 
 pub(crate) enum Key {

@@ -13,35 +13,51 @@ use crate::{
 /// Kubernetes drops a longer result of a message expression.
 const LONGEST_MESSAGE: usize = 5 << 10;
 
+/// Why an expression is neither true nor false.
+struct Failure {
+    message: String,
+    /// A result of another type is a mistake in the policy, which `failurePolicy` does not excuse.
+    is_ignored: bool,
+}
+
 /// The message of each validation that fails, or that cannot be evaluated unless the policy ignores errors.
 pub(crate) fn violations(policy: &Policy, request: &Request) -> Vec<String> {
     let interpreter = Interpreter::new(policy, request);
-    let mut errors = Vec::new();
+    let holds = |expression| holds(&interpreter, expression, policy.ignores_errors);
+    let mut failures = Vec::new();
     for condition in &policy.conditions {
-        match holds(&interpreter, condition) {
+        match holds(condition) {
             Ok(true) => {}
             Ok(false) => return Vec::new(),
-            Err(error) => errors.push(error),
+            Err(failure) => failures.push(failure),
         }
     }
-    let violation = |validation: &Validation| match holds(&interpreter, &validation.expression) {
+    if !failures.is_empty() {
+        let reported: Vec<_> = failures.into_iter().filter_map(Failure::reported).collect();
+        return if reported.len() > 1 { vec![format!("[{}]", reported.join(", "))] } else { reported };
+    }
+    let validations = policy.validations.iter();
+    let found = validations.filter_map(|validation| match holds(&validation.expression) {
         Ok(holds) => (!holds).then(|| message(&interpreter, validation)),
-        Err(error) => (!policy.ignores_errors).then_some(error),
-    };
-    match errors.len() {
-        0 => policy.validations.iter().filter_map(violation).collect(),
-        _ if policy.ignores_errors => Vec::new(),
-        1 => errors,
-        _ => vec![format!("[{}]", errors.join(", "))],
+        Err(failure) => failure.reported(),
+    });
+    found.collect()
+}
+
+impl Failure {
+    fn reported(self) -> Option<String> {
+        (!self.is_ignored).then_some(self.message)
     }
 }
 
-fn holds(interpreter: &Interpreter<'_>, expression: &Expression) -> Result<bool, String> {
-    let outcome = interpreter.value(&expression.tree, None).and_then(|value| {
-        let holds = value.downcast_ref::<CelBool>().map(|holds| *holds.inner());
-        holds.ok_or_else(|| format!("the result is a {}, not a bool", value.get_type().name()).into())
-    });
-    outcome.map_err(|Fault(cause)| format!("expression '{}' resulted in error: {cause}", expression.text))
+fn holds(interpreter: &Interpreter<'_>, expression: &Expression, ignores_errors: bool) -> Result<bool, Failure> {
+    let failure = |cause: &str, is_ignored| Failure {
+        message: format!("expression '{}' resulted in error: {cause}", expression.text),
+        is_ignored,
+    };
+    let value = interpreter.value(&expression.tree, None).map_err(|Fault(cause)| failure(&cause, ignores_errors))?;
+    let holds = value.downcast_ref::<CelBool>().map(|holds| *holds.inner());
+    holds.ok_or_else(|| failure(&format!("the result is a {}, not a bool", value.get_type().name()), false))
 }
 
 fn message(interpreter: &Interpreter<'_>, validation: &Validation) -> String {

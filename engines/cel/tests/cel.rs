@@ -35,6 +35,11 @@ fn expressions_have_the_outcomes_that_kubernetes_gives_them() {
         let outcome = match judged.as_deref() {
             Ok([]) => "true",
             Ok([message]) if message == "false" => "false",
+            Ok([message])
+                if expected.strip_prefix("error:").is_some_and(|cause| message.ends_with(&cause.replace('_', " "))) =>
+            {
+                expected
+            }
             Ok(_) => "error",
             Err(_) => "refused",
         };
@@ -89,7 +94,7 @@ fn an_error_is_a_violation_unless_the_policy_ignores_errors() {
     ];
     assert_eq!(messages(spec.clone()), expected);
     spec["failurePolicy"] = json!("Ignore");
-    assert_eq!(messages(spec), expected[3..]);
+    assert_eq!(messages(spec), [expected[1], expected[3]]);
 }
 
 #[test]
@@ -129,6 +134,43 @@ fn parameters_and_deletions_look_as_each_dialect_expects() {
 }
 
 #[test]
+fn only_gatekeeper_leaves_a_namespaces_name_out_of_the_request() {
+    let object = json!({"metadata": {"name": "vault"}});
+    let spec =
+        json!({"validations": [{"expression": "false", "messageExpression": "request.?namespace.orValue('none')"}]});
+    for (dialect, group, expected) in [("", "", "vault"), ("gatekeeper", "", "none"), ("", "example.com", "none")] {
+        let request = json!({"operation": "CREATE", "kind": {"group": group, "kind": "Namespace"}, "object": object});
+        assert_eq!(judge(dialect, &spec, &Value::Null, &request).unwrap(), [expected]);
+    }
+}
+
+#[test]
+fn what_loads_and_cannot_do_what_it_says_gets_a_warning() {
+    let maybe = json!([{"name": "maybe", "expression": "object.?spec"}]);
+    for (validations, expected) in [
+        (json!([]), "validations: a policy needs at least one validation"),
+        (
+            json!([{"expression": "true", "messageExpression": "size('a')"}]),
+            "validations[0].messageExpression: is never used",
+        ),
+        (
+            json!([{"expression": "quantity('2') != quantity('1').add(1)"}]),
+            "validations[0].expression: as in Kubernetes, no quantity",
+        ),
+        (json!([{"expression": "has(variables.maybe.a)"}]), "validations[0].expression: as in Kubernetes, a variable"),
+        (json!([{"expression": "has(variables.maybe.orValue({}).a) && quantity('1').add(1) == quantity('2')"}]), ""),
+    ] {
+        let (mut engine, text) =
+            (Engine::<Cel>::default(), json!({"variables": maybe, "validations": validations}).to_string());
+        let id =
+            engine.load(Source { files: vec![File { name: "cel".into(), text }], dialect: "gatekeeper".into() }, "{}");
+        let warnings = engine.analyze(id.unwrap()).warnings;
+        let found: String = warnings.iter().map(|warning| format!("{}: {}", warning.file, warning.message)).collect();
+        assert!(found.starts_with(expected) && found.is_empty() == expected.is_empty(), "{found}");
+    }
+}
+
+#[test]
 fn a_refusal_names_the_expression_and_the_place_in_it() {
     let validation = |expression: &str| json!({"validations": [{"expression": "true"}, {"expression": expression}]});
     let variable = |name: &str, expression: &str| json!({"variables": [{"name": name, "expression": expression}]});
@@ -139,7 +181,7 @@ fn a_refusal_names_the_expression_and_the_place_in_it() {
             validation("authorizer.path('/').check('get').allowed()"),
             "validations[1].expression:1:1: authorizer is not supported",
         ),
-        (validation(r"'é'.matches('\\pL')"), "validations[1].expression:1:5: invalid regular expression"),
+        (validation(r"'é'.matches('\\pX')"), "validations[1].expression:1:5: invalid regular expression"),
         (validation(&format!("1{}", " + 1".repeat(300))), "the limit of 250 levels"),
         (validation(&"(".repeat(10_000)), "limit"),
         (

@@ -1,10 +1,12 @@
-//! What the language engines share: the `engine` world, the table of programs, lookups, output and regular expressions.
+//! What the language engines share: the `engine` world, the table of programs, lookups, output, regular expressions
+//! and the formats of Go.
 //!
 //! An engine implements [`Language`] and calls [`export_engine!`]. Its native tests drive an [`Engine`]. The Rego
 //! engine, which has an inventory and a clock, implements the world's [`bindings`] itself.
 
 #[cfg(any(target_arch = "wasm32", test))]
 mod allocator;
+pub mod go;
 mod lookups;
 mod output;
 pub mod regex;

@@ -13,19 +13,24 @@ const ENTRY_COST: usize = 32;
 const COMPILED_SIZE: usize = 1 << 20;
 
 pub fn compile(pattern: &str) -> Result<Rc<Regex>, String> {
+    compile_with(pattern, |pattern| witgate_go_regex::translate_leniently(pattern).map_err(|error| error.to_string()))
+}
+
+/// For another syntax, which `translate` turns into that of `regex-lite`. An engine keeps to one, as they share a cache.
+pub fn compile_with(pattern: &str, translate: fn(&str) -> Result<String, String>) -> Result<Rc<Regex>, String> {
     thread_local!(static CACHE: RefCell<(BTreeMap<String, Rc<Regex>>, usize)> = RefCell::default());
     CACHE.with_borrow_mut(|(cache, cost)| {
         if let Some(regex) = cache.get(pattern) {
             return Ok(regex.clone());
         }
         let invalid = |cause: &dyn Display| format!("invalid regular expression: {cause}");
-        let translated = witgate_go_regex::translate_leniently(pattern).map_err(|error| invalid(&error))?;
+        let translated = translate(pattern).map_err(|error| invalid(&error))?;
         let regex = RegexBuilder::new(&translated).size_limit(COMPILED_SIZE).build();
         let regex = Rc::new(regex.map_err(|error| invalid(&error))?);
         if *cost > CACHED_TEXT {
             (*cache, *cost) = Default::default();
         }
-        *cost += pattern.len() + ENTRY_COST * if pattern.contains('{') { 8 } else { 1 };
+        *cost += pattern.len().max(translated.len() / 8) + ENTRY_COST * if pattern.contains('{') { 8 } else { 1 };
         cache.insert(pattern.to_owned(), regex.clone());
         Ok(regex)
     })

@@ -88,17 +88,19 @@ impl Interpreter<'_> {
                 })?;
                 CowVal::Owned(sorted(keyed)?)
             }
-            MacroKind::OptMap | MacroKind::OptFlatMap | MacroKind::Or | MacroKind::OrValue => {
-                match (parts.kind, optional(&*target)?) {
-                    (MacroKind::Or | MacroKind::OrValue, None) => self.value(&parts.body, locals)?,
-                    (MacroKind::OrValue, Some(value)) => CowVal::Owned(value.clone_as_boxed()),
-                    (MacroKind::Or, _) | (_, None) => CowVal::Owned(target.clone_as_boxed()),
-                    (kind, Some(value)) => {
-                        let mapped = self.value(&parts.body, Some(&Local { value, outer: locals }))?.into_owned();
-                        if kind == MacroKind::OptMap { CowVal::owned(CelOptional::of(mapped)) } else { mapped.into() }
-                    }
+            // Kubernetes lets a value that is not optional stand for itself.
+            MacroKind::Or | MacroKind::OrValue => match target.downcast_ref::<CelOptional>().map(CelOptional::inner) {
+                Some(None) => self.value(&parts.body, locals)?,
+                Some(Some(value)) if parts.kind == MacroKind::OrValue => CowVal::Owned(value.clone_as_boxed()),
+                _ => target,
+            },
+            MacroKind::OptMap | MacroKind::OptFlatMap => match optional(&*target)? {
+                None => target,
+                Some(value) => {
+                    let mapped = self.value(&parts.body, Some(&Local { value, outer: locals }))?.into_owned();
+                    if parts.kind == MacroKind::OptMap { CowVal::owned(CelOptional::of(mapped)) } else { mapped.into() }
                 }
-            }
+            },
         })
     }
 

@@ -3,14 +3,16 @@
 use cel::{
     Env,
     common::{
-        types::{CelDouble, CelList, CelMap, CelString, Kind},
-        value::{CowVal, Val},
+        types::{CelBool, CelBytes, CelDouble, CelDuration, CelInt, CelList, CelMap, CelString, CelTimestamp},
+        types::{CelType, CelUInt, Kind},
+        value::Val,
     },
 };
-use witgate_engine_kit::go_float;
+use witgate_engine_kit::{go, go_float};
 
-use super::Declared;
-use crate::fault::describe;
+use super::{Declared, time};
+
+const DEFAULT_PRECISION: usize = 6;
 
 pub(super) fn declare(environment: &mut Env) -> Declared {
     overloads! { environment;
@@ -19,21 +21,33 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
     Ok(())
 }
 
+#[derive(Clone, Copy)]
+struct Clause {
+    verb: char,
+    precision: usize,
+}
+
 /// Text to copy, and the clause that follows it.
-fn clauses(mut template: &str) -> Result<Vec<(&str, Option<&str>)>, String> {
+fn clauses(mut template: &str) -> Result<Vec<(&str, Option<Clause>)>, String> {
     let mut parts = Vec::new();
-    while let Some(start) = template.find('%') {
-        let after = &template[start + 1..];
-        let precision =
-            after.strip_prefix('.').map_or(0, |rest| 1 + rest.bytes().take_while(u8::is_ascii_digit).count());
-        let end = start + precision + 2;
-        parts.push(match after[precision..].chars().next() {
-            Some('%') if precision == 0 => (&template[..=start], None),
-            Some('s' | 'd' | 'f' | 'b' | 'x' | 'X' | 'o') => (&template[..start], Some(&template[start..end])),
-            Some(verb) => return Err(format!("the formatting clause %{verb} is not supported")),
-            None => return Err("the format ends within a clause".to_owned()),
-        });
-        template = &template[end..];
+    while let Some((text, mut rest)) = template.split_once('%') {
+        if let Some(rest) = rest.strip_prefix('%') {
+            parts.push((&template[..=text.len()], None));
+            template = rest;
+            continue;
+        }
+        let mut precision = DEFAULT_PRECISION;
+        if let Some(after) = rest.strip_prefix('.') {
+            let digits;
+            (digits, rest) = after.split_at(after.bytes().take_while(u8::is_ascii_digit).count());
+            precision = digits.parse::<u8>().map_err(|_| "a clause's precision must be from 0 to 255")?.into();
+        }
+        let verb = rest.chars().next().ok_or("the format ends within a clause")?;
+        if !"sdfebxXo".contains(verb) {
+            return Err(format!("there is no formatting clause %{verb}"));
+        }
+        parts.push((text, Some(Clause { verb, precision })));
+        template = &rest[1..];
     }
     parts.push((template, None));
     Ok(parts)
@@ -49,53 +63,112 @@ fn format(template: &str, arguments: &CelList<'_>) -> Result<String, String> {
         out.push_str(text);
         let Some(clause) = clause else { continue };
         let value = &**arguments.next().ok_or("the format has more clauses than arguments")?;
-        out.push_str(&match (clause.chars().last(), value.get_type().kind()) {
-            (Some('s'), Kind::List | Kind::Map) => member(value)?,
-            (Some('s'), Kind::Double) => {
-                value.downcast_ref::<CelDouble>().map(|value| go_float(*value.inner())).unwrap_or_default()
-            }
-            (Some('d'), Kind::Double) => return Err("decimal clause can only be used on integers".to_owned()),
-            (Some('f'), Kind::Double) => grouped(&standard(clause, value)?),
-            (Some('f'), _) => return Err("fixed-point clause can only be used on doubles".to_owned()),
-            _ => standard(clause, value)?,
-        });
+        let unfit = || format!("the clause %{} cannot format this {}", clause.verb, value.get_type().name());
+        out.push_str(&formatted(clause, value).ok_or_else(unfit)?);
     }
     Ok(out)
 }
 
-/// One clause, as the `cel` crate formats it.
-fn standard(clause: &str, value: &dyn Val) -> Result<String, String> {
-    let arguments =
-        vec![CowVal::owned(CelString::from(clause)), CowVal::owned(CelList::from(vec![value.clone_as_boxed()]))];
-    let function = super::environment().function("format").and_then(|format| format.find_overload(true, &arguments));
-    let text = function.ok_or("no such overload")?(arguments).map_err(|error| describe(&error))?;
-    Ok(text.downcast_ref::<CelString>().map(|text| text.to_string()).unwrap_or_default())
+fn formatted(Clause { verb, precision }: Clause, value: &dyn Val) -> Option<String> {
+    match (verb, value.get_type().kind()) {
+        ('s', _) => plain(value),
+        ('f' | 'e', _) => localized(double(value)?, verb, precision),
+        ('b', Kind::Boolean) => Some(u8::from(*value.downcast_ref::<CelBool>()?.inner()).to_string()),
+        ('x' | 'X', Kind::String | Kind::Bytes) => {
+            let digits: String = bytes(value)?.iter().map(|byte| format!("{byte:02x}")).collect();
+            Some(if verb == 'X' { digits.to_uppercase() } else { digits })
+        }
+        _ => {
+            let signed = value.downcast_ref::<CelInt>().map(|int| i128::from(*int.inner()));
+            let integer = signed.or_else(|| Some((*value.downcast_ref::<CelUInt>()?.inner()).into()))?;
+            let (sign, size) = (if integer < 0 { "-" } else { "" }, integer.unsigned_abs());
+            Some(match verb {
+                'b' => format!("{sign}{size:b}"),
+                'o' => format!("{sign}{size:o}"),
+                'x' => format!("{sign}{size:x}"),
+                'X' => format!("{sign}{size:X}"),
+                _ => integer.to_string(),
+            })
+        }
+    }
 }
 
-/// A list or map, or a value inside one.
-fn member(value: &dyn Val) -> Result<String, String> {
-    if let Some(list) = value.downcast_ref::<CelList>() {
-        let items = list.inner().iter().map(|item| member(&**item));
-        return Ok(format!("[{}]", items.collect::<Result<Vec<_>, _>>()?.join(", ")));
+fn bytes<'a>(value: &'a dyn Val) -> Option<&'a [u8]> {
+    let of_string = value.downcast_ref::<CelString>().map(|text| text.inner().as_bytes());
+    of_string.or_else(|| Some(value.downcast_ref::<CelBytes>()?.inner()))
+}
+
+fn double(value: &dyn Val) -> Option<f64> {
+    match value.downcast_ref::<CelString>().map(CelString::inner) {
+        Some(name @ ("NaN" | "Infinity" | "-Infinity")) => name.parse().ok(),
+        _ => Some(*value.downcast_ref::<CelDouble>()?.inner()),
     }
-    if let Some(map) = value.downcast_ref::<CelMap>() {
-        let entries = map.inner().iter().map(|(key, value)| Ok((member(key.inner())?, member(&**value)?)));
-        let mut entries = entries.collect::<Result<Vec<_>, String>>()?;
-        entries.sort();
-        return Ok(format!(
-            "{{{}}}",
-            entries.iter().map(|(key, value)| format!("{key}:{value}")).collect::<Vec<_>>().join(", ")
-        ));
-    }
-    let quoted = || standard("%s", value).map(|text| serde_json::Value::from(text).to_string());
-    Ok(match value.get_type().kind() {
-        Kind::Double => standard("%f", value)?,
-        Kind::String => quoted()?,
-        Kind::Bytes => format!("b{}", quoted()?),
-        Kind::Duration => format!("duration({})", quoted()?),
-        Kind::Timestamp => format!("timestamp({})", quoted()?),
-        _ => standard("%s", value)?,
+}
+
+/// As `%s` writes it.
+fn plain(value: &dyn Val) -> Option<String> {
+    Some(match value.get_type().kind() {
+        Kind::String | Kind::Bytes => str::from_utf8(bytes(value)?).ok()?.to_owned(),
+        Kind::Int | Kind::UInt => formatted(Clause { verb: 'd', precision: 0 }, value)?,
+        Kind::Double => go_float(double(value)?),
+        Kind::Boolean => value.downcast_ref::<CelBool>()?.inner().to_string(),
+        Kind::NullType => "null".to_owned(),
+        Kind::Duration => time::duration_text(value.downcast_ref::<CelDuration>()?),
+        Kind::Timestamp => time::timestamp_text(value.downcast_ref::<CelTimestamp>()?),
+        Kind::Type => value.downcast_ref::<CelType>()?.name().to_owned(),
+        Kind::List => {
+            let items = value.downcast_ref::<CelList>()?.inner().iter().map(|item| member(&**item));
+            format!("[{}]", items.collect::<Option<Vec<_>>>()?.join(", "))
+        }
+        _ => {
+            let entries = value.downcast_ref::<CelMap>()?.inner().iter();
+            let entries = entries.map(|(key, value)| member(key.inner()).zip(member(&**value)));
+            let mut entries = entries.collect::<Option<Vec<_>>>()?;
+            entries.sort();
+            let entries: Vec<_> = entries.iter().map(|(key, value)| format!("{key}:{value}")).collect();
+            format!("{{{}}}", entries.join(", "))
+        }
     })
+}
+
+/// A value inside a list or a map.
+fn member(value: &dyn Val) -> Option<String> {
+    let text = plain(value)?;
+    let quoted = |before: &str, after: &str| {
+        let mut out = before.to_owned();
+        go::write_quoted(&mut out, &text, false);
+        out + after
+    };
+    Some(match value.get_type().kind() {
+        Kind::Double if double(value)?.is_finite() => format!("{:.DEFAULT_PRECISION$}", double(value)?),
+        Kind::Double | Kind::String => quoted("", ""),
+        Kind::Bytes => quoted("b", ""),
+        Kind::Duration => quoted("duration(", ")"),
+        Kind::Timestamp => quoted("timestamp(", ")"),
+        _ => text,
+    })
+}
+
+/// As Go's `x/text` writes a number in English. Kubernetes hands it the precision of `%e` as a width.
+fn localized(number: f64, verb: char, precision: usize) -> Option<String> {
+    let (sign, size) = (if number < 0.0 { "-" } else { "" }, number.abs());
+    let text = if number.is_nan() {
+        "NaN".to_owned()
+    } else if number.is_infinite() {
+        format!("{sign}∞")
+    } else if verb == 'f' {
+        format!("{sign}{}", grouped(&format!("{size:.precision$}")))
+    } else {
+        let scientific = format!("{size:.DEFAULT_PRECISION$e}");
+        let (digits, power) = scientific.split_once('e')?;
+        let (minus, power) = power.strip_prefix('-').map_or(("", power), |power| ("⁻", power));
+        let raised = format!("{power:0>2}")
+            .bytes()
+            .map(|digit| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().nth((digit - b'0').into()))
+            .collect::<Option<String>>()?;
+        format!("{sign}{digits}\u{202f}×\u{202f}10{minus}{raised}")
+    };
+    Some(if verb == 'e' { format!("{text:>precision$}") } else { text })
 }
 
 /// Puts commas between the thousands.
@@ -103,7 +176,7 @@ fn grouped(number: &str) -> String {
     let (whole, fraction) = number.split_at(number.find('.').unwrap_or(number.len()));
     let mut out = String::new();
     for (at, c) in whole.char_indices() {
-        if (whole.len() - at) % 3 == 0 && out.ends_with(|c: char| c.is_ascii_digit()) {
+        if at > 0 && (whole.len() - at) % 3 == 0 {
             out.push(',');
         }
         out.push(c);

@@ -5,20 +5,28 @@ use std::cmp::Ordering;
 use cel::{
     Env, ExecutionError,
     common::{
-        types::{CelInt, CelList, CelOptional, DYN_TYPE, LIST_TYPE},
+        types::{CelDouble, CelInt, CelList, CelOptional, CelUInt, DYN_TYPE, Kind, LIST_TYPE},
         value::{CowVal, Val},
     },
 };
 
-use super::{Declared, Outcome, method};
-use crate::{fault::describe, value};
+use super::{Declared, Outcome, method, time};
+use crate::{
+    fault::Fault,
+    operators,
+    tree::Arithmetic,
+    value::{self, Value},
+};
 
 const NO_OVERLOAD: &str = "no such overload";
 
 pub(super) fn declare(environment: &mut Env) -> Declared {
     overloads! { environment;
         method "isSorted" => |list: CelList| is_sorted(list)?;
-        method "sum" => |list: CelList| sum(list)?;
+        method "sum" => |list: CelList| sum(list, None)?;
+        method "sum of UInt" => |list: CelList| sum(list, Some(Kind::UInt))?;
+        method "sum of Double" => |list: CelList| sum(list, Some(Kind::Double))?;
+        method "sum of Duration" => |list: CelList| sum(list, Some(Kind::Duration))?;
         method "min" => |list: CelList| extreme(list, "min", Ordering::Greater)?;
         method "max" => |list: CelList| extreme(list, "max", Ordering::Less)?;
         method "first" => |list: CelList| list.first().cloned();
@@ -37,31 +45,44 @@ fn range(length: i64) -> Outcome<'static> {
     if length > LONGEST {
         return Err(format!("a range has at most {LONGEST} items"));
     }
-    Ok(value::list((0..length).map(|at| Box::new(CelInt::from(at)) as value::Value)))
+    Ok(value::list((0..length).map(|at| Box::new(CelInt::from(at)) as Value)))
 }
 
-fn compare(left: &dyn Val, right: &dyn Val) -> Result<Ordering, String> {
-    left.as_comparer().and_then(|left| left.compare(right).ok()).ok_or_else(|| NO_OVERLOAD.to_owned())
+/// Kubernetes passes over two items that can each be ordered, but not against each other.
+fn compare(left: &dyn Val, right: &dyn Val) -> Result<Option<Ordering>, String> {
+    Ok(right.as_comparer().and(left.as_comparer()).ok_or(NO_OVERLOAD)?.compare(right).ok())
 }
 
 fn is_sorted(list: &CelList<'_>) -> Result<bool, String> {
-    list.windows(2).try_fold(true, |sorted, pair| Ok(sorted && compare(&*pair[0], &*pair[1])?.is_le()))
+    let Some(mut previous) = list.first() else { return Ok(true) };
+    for item in list.iter() {
+        if compare(&**previous, &**item)? == Some(Ordering::Greater) {
+            return Ok(false);
+        }
+        previous = item;
+    }
+    Ok(true)
 }
 
-fn sum<'v>(list: &CelList<'v>) -> Outcome<'v> {
-    let Some((first, rest)) = list.split_first() else { return Ok(Box::new(CelInt::from(0))) };
-    if !matches!(first.get_type().name(), "int" | "uint" | "double" | "google.protobuf.Duration") {
-        return Err(NO_OVERLOAD.to_owned());
-    }
-    rest.iter().try_fold(first.clone(), |sum, item| {
-        sum.as_adder().ok_or(NO_OVERLOAD)?.add(&**item).map(CowVal::into_owned).map_err(|error| describe(&error))
-    })
+/// `kind` is that of the items, where it is known before evaluation. Otherwise the first item decides.
+fn sum<'v>(list: &CelList<'v>, kind: Option<Kind>) -> Outcome<'v> {
+    let zero: Value = match kind.or(list.first().map(|first| first.get_type().kind())) {
+        None | Some(Kind::Int) => Box::new(CelInt::from(0)),
+        Some(Kind::UInt) => Box::new(CelUInt::from(0)),
+        Some(Kind::Double) => Box::new(CelDouble::from(0.0)),
+        Some(Kind::Duration) => time::duration(0),
+        _ => return Err(NO_OVERLOAD.to_owned()),
+    };
+    let add = |sum: Box<dyn Val + 'v>, item: &Box<dyn Val + 'v>| operators::compute(Arithmetic::Add, &*sum, &**item);
+    list.iter().try_fold(zero as Box<dyn Val + 'v>, add).map_err(|Fault(cause)| cause.into_owned())
 }
 
 /// The first item that never compares as `loses` to a later one.
 fn extreme<'v>(list: &CelList<'v>, name: &str, loses: Ordering) -> Outcome<'v> {
-    let (first, rest) = list.split_first().ok_or_else(|| format!("{name} called on empty list"))?;
-    rest.iter().try_fold(first, |best, item| Ok(if compare(&**best, &**item)? == loses { item } else { best })).cloned()
+    let first = list.first().ok_or_else(|| format!("{name} called on empty list"))?;
+    list.iter()
+        .try_fold(first, |best, item| Ok(if compare(&**best, &**item)? == Some(loses) { item } else { best }))
+        .cloned()
 }
 
 fn unwrap<'v>(list: &CelList<'v>) -> Outcome<'v> {

@@ -1,8 +1,7 @@
 //! `format.dns1123Label().validate(name)` and the like. The messages are the API server's.
 
-use base64::{Engine, engine::general_purpose::STANDARD};
 use cel::{Env, common::types::CelString};
-use chrono::{DateTime, NaiveDate};
+use chrono::NaiveDate;
 
 use super::{Declared, regex::matches_whole, url::is_url};
 
@@ -19,13 +18,12 @@ const FORMATS: [(&str, Check); 13] = [
     ("labelValue", |text| LABEL_VALUE.check(text)),
     ("uri", |text| unless(is_url(text), "invalid URI for request")),
     ("uuid", |text| unless(matches_whole(UUID, text), "does not match the UUID format")),
-    ("byte", |text| unless(!text.is_empty() && STANDARD.decode(text).is_ok(), "invalid base64")),
-    ("date", |text| {
-        unless(matches_whole(r"\d{4}-\d\d-\d\d", text) && text.parse::<NaiveDate>().is_ok(), "invalid date")
-    }),
-    ("datetime", |text| unless(!text.contains(' ') && DateTime::parse_from_rfc3339(text).is_ok(), "invalid datetime")),
+    ("byte", |text| unless(matches_whole(BASE64, text), "invalid base64")),
+    ("date", |text| unless(is_date(text), "invalid date")),
+    ("datetime", |text| unless(is_date_and_time(text), "invalid datetime")),
 ];
 
+const BASE64: &str = "(?:[A-Za-z0-9+/]{4})*[A-Za-z0-9+/]{2}(?:==|[A-Za-z0-9+/][A-Za-z0-9+/=])";
 const UUID: &str = "(?i)[0-9a-f]{8}-?[0-9a-f]{4}-?[0-9a-f]{4}-?[0-9a-f]{4}-?[0-9a-f]{12}";
 
 /// An index into [`FORMATS`].
@@ -116,17 +114,30 @@ impl Rule {
     }
 }
 
+fn is_date(text: &str) -> bool {
+    matches_whole(r"\d{4}-\d\d-\d\d", text) && text.parse::<NaiveDate>().is_ok()
+}
+
+/// The API server takes any character before the fraction, and ignores what follows a second `T`.
+fn is_date_and_time(text: &str) -> bool {
+    const TIME: &str = r"(?:[01]\d|2[0-3]):[0-5]\d:[0-5]\d(?:.\d+)?(?:[zZ]|[-+]\d\d:\d\d)";
+    let mut parts = text.split(['t', 'T']);
+    parts.next().is_some_and(is_date) && parts.next().is_some_and(|time| matches_whole(TIME, time))
+}
+
 fn unless(is_valid: bool, fault: &str) -> Vec<String> {
     Vec::from_iter((!is_valid).then(|| fault.to_owned()))
 }
 
-/// A prefix may end in a dash. The API server checks it with its last two characters replaced by a letter.
+/// A prefix may end in a dash. The API server checks it with its last two bytes replaced by a letter.
 fn completed(prefix: &str) -> String {
-    let mut rest = prefix.chars();
-    if rest.next_back() == Some('-') && rest.next_back().is_some() {
-        format!("{}a", rest.as_str())
-    } else {
-        prefix.to_owned()
+    match prefix.as_bytes() {
+        [start @ .., _, b'-'] => {
+            let whole = prefix.floor_char_boundary(start.len());
+            // What is left of a longer character is as invalid as these, and as long.
+            format!("{}{}a", &prefix[..whole], "?".repeat(start.len() - whole))
+        }
+        _ => prefix.to_owned(),
     }
 }
 

@@ -1,23 +1,34 @@
 //! Resource quantities, such as `500m` and `1Gi`.
+//!
+//! Kubernetes keeps the digits and the power of ten that a quantity was written with. Its conversions show that: `1k`
+//! is an integer and `1000m` is not, and a float is the product of the two, rounded twice.
 
 use std::cmp::Ordering;
 
 use cel::{
     Env,
-    common::types::{CelInt, CelString},
+    common::{
+        types::{CelInt, CelString},
+        value::Val,
+    },
 };
+use num_bigint::{BigInt, Sign};
 
 use super::Declared;
 
-const NANOS: i128 = 1_000_000_000;
 const MALFORMED: &str = "quantities must match the regular expression '^([+-]?[0-9.]+)([eEinumkKMGTP]*[-+]?[0-9]*)$'";
-const TOO_LARGE: &str = "the quantity is past the limit of 1e29";
+/// Comparing and adding take as many digits as the powers of ten differ by.
+const MAX_POWER: i64 = 100_000;
+const TOO_LARGE: &str = "the quantity's power of ten is past the limit of 100000";
+const NANO: i64 = -9;
 
-#[derive(Clone, Copy, Debug, Eq)]
+#[derive(Clone, Debug, Eq)]
 struct Quantity {
-    nanos: i128,
-    /// Kubernetes converts to an integer by the way a quantity is written: `1k` is one, and `1000m` is not.
-    written_whole: bool,
+    digits: BigInt,
+    power: i64,
+    /// Whether Kubernetes holds the digits in 64 bits. No other quantity converts to an integer.
+    is_small: bool,
+    is_sum: bool,
 }
 
 opaque!(Quantity, "kubernetes.Quantity");
@@ -26,40 +37,79 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
     overloads! { environment;
         function "quantity" => |text: CelString| Written::parse(text).ok_or(MALFORMED)?.value().ok_or(TOO_LARGE)?;
         function "isQuantity" => |text: CelString| Written::parse(text).is_some();
-        function "sign" => |quantity: Quantity| quantity.nanos.signum() as i64;
-        method "sign" => |quantity: Quantity| quantity.nanos.signum() as i64;
+        function "sign" => |quantity: Quantity| quantity.digits.cmp(&BigInt::ZERO) as i64;
+        method "sign" => |quantity: Quantity| quantity.digits.cmp(&BigInt::ZERO) as i64;
         method "isInteger" => |quantity: Quantity| quantity.integer().is_some();
         method "asInteger" => |quantity: Quantity| quantity.integer().ok_or("cannot convert value to integer")?;
-        method "asApproximateFloat" => |quantity: Quantity| quantity.nanos as f64 / NANOS as f64;
-        method "add" => |left: Quantity, right: Quantity| left.combine(*right, i128::checked_add)?;
-        method "sub" => |left: Quantity, right: Quantity| left.combine(*right, i128::checked_sub)?;
-        method "add" => |left: Quantity, right: CelInt| left.combine(right.into(), i128::checked_add)?;
-        method "sub" => |left: Quantity, right: CelInt| left.combine(right.into(), i128::checked_sub)?;
+        method "asApproximateFloat" => |quantity: Quantity| quantity.float();
+        method "add" => |left: Quantity, right: Quantity| left.plus(right);
+        method "sub" => |left: Quantity, right: Quantity| left.plus(&right.negated());
+        method "add" => |left: Quantity, right: CelInt| left.plus(&right.into());
+        method "sub" => |left: Quantity, right: CelInt| left.plus(&Quantity::from(right).negated());
     }
     comparisons!(environment, Quantity);
     Ok(())
 }
 
+/// Whether a value came from `add` or `sub`. On the right of `==`, Kubernetes does not take that for a quantity.
+pub(crate) fn is_sum(value: &dyn Val) -> bool {
+    value.downcast_ref::<Quantity>().is_some_and(|quantity| quantity.is_sum)
+}
+
+fn ten_to(power: i64) -> BigInt {
+    BigInt::from(10).pow(power as u32)
+}
+
+fn fits(digits: &BigInt) -> bool {
+    i64::try_from(digits).is_ok()
+}
+
 impl Quantity {
-    fn integer(self) -> Option<i64> {
-        (self.nanos / NANOS).try_into().ok().filter(|_| self.written_whole)
+    fn integer(&self) -> Option<i64> {
+        (self.is_small && self.power >= 0).then(|| i64::try_from(self.digits_at(0)).ok())?
     }
 
-    fn combine(self, other: Self, operation: fn(i128, i128) -> Option<i128>) -> Result<Self, &'static str> {
-        let nanos = operation(self.nanos, other.nanos).ok_or(TOO_LARGE)?;
-        Ok(Self { nanos, written_whole: self.written_whole && other.written_whole })
+    /// Go's `math.Pow10` multiplies or divides two entries of its tables.
+    fn float(&self) -> f64 {
+        let exact = |text: String| text.parse().unwrap_or(f64::NAN);
+        let (coarse, fine) = (self.power / 32 * 32, self.power.abs() % 32);
+        let [coarse, fine] = [coarse, fine].map(|power| exact(format!("1e{power}")));
+        exact(self.digits.to_string()) * if self.power < 0 { coarse / fine } else { coarse * fine }
+    }
+
+    /// `power` is at most its own.
+    fn digits_at(&self, power: i64) -> BigInt {
+        if power == self.power { self.digits.clone() } else { &self.digits * ten_to(self.power - power) }
+    }
+
+    fn negated(&self) -> Self {
+        Self { digits: -&self.digits, ..*self }
+    }
+
+    fn plus(&self, other: &Self) -> Self {
+        let are_small = self.is_small && other.is_small;
+        if are_small && other.digits.sign() == Sign::NoSign {
+            return Self { is_sum: true, ..self.clone() };
+        } else if are_small && self.digits.sign() == Sign::NoSign {
+            return Self { is_sum: true, ..other.clone() };
+        }
+        let power = self.power.min(other.power);
+        let [left, right] = [self, other].map(|quantity| quantity.digits_at(power));
+        let digits = &left + &right;
+        Self { is_small: are_small && [&left, &right, &digits].into_iter().all(fits), digits, power, is_sum: true }
     }
 }
 
 impl From<&CelInt> for Quantity {
     fn from(value: &CelInt) -> Self {
-        Self { nanos: i128::from(*value.inner()) * NANOS, written_whole: true }
+        Self { digits: (*value.inner()).into(), power: 0, is_small: true, is_sum: false }
     }
 }
 
 impl Ord for Quantity {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.nanos.cmp(&other.nanos)
+        let power = self.power.min(other.power);
+        self.digits_at(power).cmp(&other.digits_at(power))
     }
 }
 
@@ -71,7 +121,7 @@ impl PartialOrd for Quantity {
 
 impl PartialEq for Quantity {
     fn eq(&self, other: &Self) -> bool {
-        self.nanos == other.nanos
+        self.cmp(other).is_eq()
     }
 }
 
@@ -81,7 +131,7 @@ struct Written<'a> {
     whole: &'a str,
     fraction: &'a str,
     power_of_ten: i64,
-    power_of_two: u32,
+    power_of_two: usize,
 }
 
 impl<'a> Written<'a> {
@@ -92,39 +142,42 @@ impl<'a> Written<'a> {
         let rank = |suffixes: &[&str]| suffixes.iter().position(|known| *known == suffix);
         let decimal = rank(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
         let (power_of_ten, power_of_two) = match (decimal, rank(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])) {
-            (Some(rank), _) => (3 * rank as i64 - 9, 0),
-            (_, Some(rank)) => (0, 10 * rank as u32 + 10),
-            _ => (suffix.strip_prefix(['e', 'E'])?.parse::<i32>().ok()?.into(), 0),
+            (Some(rank), _) => (3 * rank as i64 + NANO, 0),
+            (_, Some(rank)) => (0, 10 * rank + 10),
+            // Kubernetes keeps the exponent's low 32 bits.
+            _ => ((suffix.strip_prefix(['e', 'E'])?.parse::<i64>().ok()? as i32).into(), 0),
         };
-        let whole = whole.trim_start_matches('0');
-        (!text.is_empty()).then_some(Self {
-            is_negative: text.starts_with('-'),
-            whole,
-            fraction,
-            power_of_ten,
-            power_of_two,
-        })
+        let is_negative = text.starts_with('-');
+        let written = Self { is_negative, whole: whole.trim_start_matches('0'), fraction, power_of_ten, power_of_two };
+        let has_digits = !whole.is_empty() || !fraction.is_empty();
+        (has_digits || !text.is_empty() && written.is_small()).then_some(written)
     }
 
-    /// Rounds away from zero to a billionth. A binary quantity stops at the largest 64-bit integer.
-    fn value(&self) -> Option<Quantity> {
-        let fraction = self.fraction.trim_end_matches('0');
-        let digits: u128 = format!("0{}{fraction}", self.whole).parse().ok()?;
-        let scaled = digits.checked_mul(1 << self.power_of_two)?;
-        let shift = self.power_of_ten + 9 - fraction.len() as i64;
-        let factor = u32::try_from(shift.abs()).ok().and_then(|power| 10_u128.checked_pow(power));
-        let size = if shift < 0 || scaled == 0 {
-            scaled.div_ceil(factor.unwrap_or(u128::MAX))
-        } else {
-            scaled.checked_mul(factor?)?
-        };
-        let size = i128::try_from(size).ok()?;
+    fn power(&self) -> i64 {
+        self.power_of_ten - self.fraction.len() as i64
+    }
 
+    fn is_small(&self) -> bool {
         let places = self.whole.len().max(1) + self.fraction.len();
-        let (size, written_whole) = match self.power_of_two as usize {
-            0 => (size, places <= 18 && self.power_of_ten >= self.fraction.len() as i64),
-            bits => (size.min(i128::from(i64::MAX) * NANOS), self.fraction.is_empty() && places + bits * 3 / 10 <= 14),
-        };
-        Some(Quantity { nanos: if self.is_negative { -size } else { size }, written_whole })
+        match self.power_of_two {
+            0 => places <= 18 && self.power() >= NANO,
+            bits => self.fraction.is_empty() && places + bits * 3 / 10 <= 14,
+        }
+    }
+
+    /// One that is not small is rounded away from zero to billionths, and if binary stops at the largest 64-bit integer.
+    fn value(&self) -> Option<Quantity> {
+        let (is_small, mut power) = (self.is_small(), self.power());
+        (power.abs() <= MAX_POWER).then_some(())?;
+        let mut digits = ["0", self.whole, self.fraction].concat().parse::<BigInt>().ok()? << self.power_of_two;
+        if !is_small && digits.sign() != Sign::NoSign {
+            let factor = ten_to((power - NANO).abs());
+            digits = if power < NANO { (digits + &factor - 1) / factor } else { digits * factor };
+            power = NANO;
+            if self.power_of_two > 0 && digits > ten_to(-NANO) * i64::MAX {
+                (digits, power) = (i64::MAX.into(), 0);
+            }
+        }
+        Some(Quantity { digits: if self.is_negative { -digits } else { digits }, power, is_small, is_sum: false })
     }
 }

@@ -1,5 +1,7 @@
 //! Semantic versions.
 
+use std::num::IntErrorKind;
+
 use cel::{
     Env,
     common::types::{CelBool, CelString},
@@ -31,7 +33,10 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
 
 fn parse(text: &str, lenient: bool) -> Option<Semver> {
     let version = if lenient { Version::parse(&normalize(text)?) } else { Version::parse(text) };
-    Some(Semver(Version { build: BuildMetadata::EMPTY, ..version.ok()? }))
+    let version = version.ok()?;
+    let is_too_large = |part: &str| part.parse::<u64>().is_err_and(|error| *error.kind() == IntErrorKind::PosOverflow);
+    let mut numbers = version.pre.split('.').filter(|part| part.bytes().all(|byte| byte.is_ascii_digit()));
+    (!numbers.any(is_too_large)).then_some(Semver(Version { build: BuildMetadata::EMPTY, ..version }))
 }
 
 /// Drops a leading `v` and leading zeros, and fills in a missing minor and patch number.

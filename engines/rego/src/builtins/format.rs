@@ -4,10 +4,12 @@ use std::{borrow::Cow, fmt::Write};
 
 use num_bigint::{BigInt, Sign};
 
+use witgate_engine_kit::go::write_quoted;
+
 use crate::value::{
     Value,
     number::{self, Digits},
-    text::{write_bare, write_quoted},
+    text::write_bare,
 };
 
 /// Go refuses widths and precisions above this.

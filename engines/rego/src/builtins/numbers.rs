@@ -111,7 +111,7 @@ fn to_number(cx: &mut Context, &[value, ..]: &Arguments) -> Option<Value> {
         View::Null => Some(Value::index(0)),
         View::Bool(truth) => Some(Value::index(truth.into())),
         View::String(text) if text.contains(['x', 'X']) => {
-            Some(cx.heap.number(&number::format_shortest(number::hexadecimal(text)?, 21)))
+            Some(cx.heap.number(&number::format_shortest(witgate_engine_kit::go::parse_float(text)?, 21)))
         }
         // Go lets an underscore stand between two digits.
         View::String(text) if text.contains('_') => {

@@ -5,6 +5,7 @@ use jiff::{
     civil::Date,
     tz::{TimeZone, TimeZoneDatabase},
 };
+use witgate_engine_kit::go;
 
 use super::{Arguments, Builtin, Context, layout, pure};
 use crate::value::{Value, number::Float};
@@ -79,36 +80,6 @@ fn diff(cx: &mut Context, &[a, b, ..]: &Arguments) -> Option<Value> {
 
 /// Go's durations, such as `1h30m`, with OPA's days, weeks and years.
 fn duration(text: &str) -> Option<i64> {
-    const SECOND: i128 = 1_000_000_000;
-    let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);
-    if rest == "0" {
-        return Some(0);
-    }
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = 0i128;
-    loop {
-        let (amount, after) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
-        let unit = match unit {
-            "ns" => 1,
-            "us" | "µs" | "μs" => 1_000,
-            "ms" => 1_000_000,
-            "s" => SECOND,
-            "m" => 60 * SECOND,
-            "h" => 3_600 * SECOND,
-            "d" => 86_400 * SECOND,
-            "w" => 7 * 86_400 * SECOND,
-            "y" => 365 * 86_400 * SECOND,
-            _ => return None,
-        };
-        amount.parse::<f64>().ok()?;
-        let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
-        let fraction = &fraction[..fraction.len().min(18)];
-        let digits: i128 = ["0", whole, fraction].concat().parse().ok()?;
-        total = total.checked_add(digits.checked_mul(unit)? / 10i128.pow(fraction.len() as u32))?;
-        rest = after;
-        if rest.is_empty() {
-            return i64::try_from(if text.starts_with('-') { -total } else { total }).ok();
-        }
-    }
+    const DAY: i128 = 86_400 * go::SECOND;
+    go::parse_duration(text, &[("d", DAY), ("w", 7 * DAY), ("y", 365 * DAY)])
 }

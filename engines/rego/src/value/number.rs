@@ -225,25 +225,6 @@ pub(crate) fn fraction(text: &str) -> Option<(BigInt, BigUint)> {
     Some((BigInt::from_biguint(if negative { Sign::Minus } else { Sign::Plus }, magnitude), power_of_ten(-exponent)))
 }
 
-/// A finite float in Go's hexadecimal form, such as `0x1.8p-1`.
-pub(crate) fn hexadecimal(text: &str) -> Option<f64> {
-    let text = text.to_ascii_lowercase();
-    let is_digit = |c: char| c.is_ascii_hexdigit();
-    let follows_digit = |at: usize| text[..at].ends_with(|c| c == 'x' || is_digit(c));
-    text.match_indices('_').all(|(at, _)| follows_digit(at) && text[at + 1..].starts_with(is_digit)).then_some(())?;
-    let text = text.replace('_', "");
-    let (mantissa, exponent) = text.strip_prefix(['+', '-']).unwrap_or(&text).strip_prefix("0x")?.split_once('p')?;
-    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-    let digits = [whole, fraction].concat();
-    (digits.len() as i64 <= MAX_MAGNITUDE && digits.chars().all(is_digit)).then_some(())?;
-    let exponent = i64::from(exponent.parse::<i16>().ok()?) - 4 * fraction.len() as i64;
-    // 2^-n is 5^n / 10^n, so this is exact, and the parser rounds it once.
-    let scale = BigUint::from(if exponent < 0 { 5u8 } else { 2 }).pow(exponent.unsigned_abs() as u32);
-    let decimal = format!("{}e{}", BigUint::parse_bytes(digits.as_bytes(), 16)? * scale, exponent.min(0));
-    let magnitude = decimal.parse::<f64>().ok().filter(|float| float.is_finite())?;
-    Some(if text.starts_with('-') { -magnitude } else { magnitude })
-}
-
 /// The number, if it is written as an integer of any size.
 pub(crate) fn written_integer(value: Value) -> Option<BigInt> {
     text(value).filter(|text| text.len() as i64 <= MAX_MAGNITUDE)?.parse().ok()

@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Write};
 
+use witgate_engine_kit::go::write_quoted;
+
 use super::{Value, View, number::Digits};
 
 /// Rego's notation, as `sprintf("%v")` shows a collection.
@@ -48,31 +50,6 @@ fn write_list<T>(out: &mut String, ends: [char; 2], gap: &str, items: &[T], mut 
         write(out, item);
     }
     out.push(ends[1]);
-}
-
-/// Go's `strconv.Quote`, or with `ascii` its `QuoteToASCII`.
-pub(crate) fn write_quoted(out: &mut String, text: &str, ascii: bool) {
-    out.push('"');
-    if text.bytes().all(|byte| matches!(byte, b' '..=b'~') && byte != b'"' && byte != b'\\') {
-        out.push_str(text);
-    } else {
-        for c in text.chars() {
-            match (c, u32::from(c)) {
-                ('"' | '\\', _) => out.extend(['\\', c]),
-                (_, code @ 7..=13) => out.extend(['\\', char::from(b"abtnvfr"[code as usize - 7])]),
-                (_, code @ (..0x20 | 0x7f)) => _ = write!(out, "\\x{code:02x}"),
-                _ if c.is_ascii() || (!ascii && is_printable(c)) => out.push(c),
-                (_, code @ ..0x10000) => _ = write!(out, "\\u{code:04x}"),
-                (_, code) => _ = write!(out, "\\U{code:08x}"),
-            }
-        }
-    }
-    out.push('"');
-}
-
-/// Rust and Go agree on what is printable, but Rust says so only by what it escapes after a string's first character.
-fn is_printable(c: char) -> bool {
-    String::from_iter([' ', c]).escape_debug().count() == 2
 }
 
 /// Sets become arrays, and a key that is not a string becomes its JSON text.

@@ -1,0 +1,251 @@
+//! What can be told of an expression's type before it is evaluated. Where that is nothing, the type is `dyn`.
+//!
+//! This is no type checker. It serves to refuse a validation that cannot be a bool, to give the sum of an empty list
+//! the type that Kubernetes gives it, and to warn of two things that Kubernetes evaluates against expectation.
+
+use std::mem;
+
+use cel::common::types::Kind;
+
+use crate::{
+    library::Overloads,
+    tree::{Arithmetic, Key, Macro, MacroKind, Node, Path},
+};
+
+const EQUAL_TO_SUM: &str = "as in Kubernetes, no quantity equals the result of add() or sub() on its right, so use \
+    compareTo()";
+const FIELD_OF_OPTIONAL: &str = "as in Kubernetes, a variable that holds an optional value has no fields, so unwrap it \
+    with orValue() first";
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Type {
+    Dyn,
+    /// Of the items of `[]`, which fit any list.
+    Nothing,
+    Scalar(Kind),
+    /// The result of a quantity's `add` or `sub`.
+    Sum,
+    Optional(Box<Type>),
+    List(Box<Type>),
+    /// With the type of its values.
+    Map(Box<Type>),
+}
+
+const BOOL: Type = Type::Scalar(Kind::Boolean);
+const INT: Type = Type::Scalar(Kind::Int);
+const STRING: Type = Type::Scalar(Kind::String);
+const DURATION: Type = Type::Scalar(Kind::Duration);
+const TIMESTAMP: Type = Type::Scalar(Kind::Timestamp);
+
+impl Type {
+    /// Its name, if it is known to be another than the scalar `wanted`.
+    pub(crate) fn other_than(&self, wanted: Kind) -> Option<String> {
+        Some(match self {
+            Self::Dyn | Self::Nothing => return None,
+            Self::Scalar(kind) if *kind == wanted => return None,
+            Self::Scalar(Kind::Boolean) => "bool".to_owned(),
+            Self::Scalar(Kind::NullType) => "null".to_owned(),
+            Self::Scalar(kind) => format!("{kind:?}").to_lowercase(),
+            Self::Sum => "quantity".to_owned(),
+            Self::Optional(_) => "optional".to_owned(),
+            Self::List(_) => "list".to_owned(),
+            Self::Map(_) => "map".to_owned(),
+        })
+    }
+
+    fn list(self) -> Self {
+        Self::List(Box::new(self))
+    }
+
+    fn optional(self) -> Self {
+        Self::Optional(Box::new(self))
+    }
+
+    /// Of what it holds.
+    fn inner(&self) -> Self {
+        match self {
+            Self::Optional(inner) | Self::List(inner) | Self::Map(inner) => (**inner).clone(),
+            _ => Self::Dyn,
+        }
+    }
+
+    /// Of a value that is either.
+    fn or(self, other: Self) -> Self {
+        match (self, other) {
+            (Self::Nothing, only) | (only, Self::Nothing) => only,
+            (Self::Optional(left), Self::Optional(right)) => left.or(*right).optional(),
+            (Self::List(left), Self::List(right)) => left.or(*right).list(),
+            (Self::Map(left), Self::Map(right)) => Self::Map(Box::new(left.or(*right))),
+            (left, right) if left == right => left,
+            _ => Self::Dyn,
+        }
+    }
+}
+
+pub(crate) struct Inference<'a> {
+    /// Of the policy's variables.
+    variables: &'a [Type],
+    /// The innermost is last.
+    locals: Vec<Type>,
+    pub(crate) warnings: Vec<&'static str>,
+}
+
+impl<'a> Inference<'a> {
+    pub(crate) fn new(variables: &'a [Type]) -> Self {
+        Self { variables, locals: Vec::new(), warnings: Vec::new() }
+    }
+
+    /// Also completes the tree: it takes out `dyn`, and chooses the form of each `sum`.
+    pub(crate) fn of(&mut self, node: &mut Node) -> Type {
+        match node {
+            Node::Constant(value) => match value.get_type().kind() {
+                Kind::List => Type::Nothing.list(),
+                kind => Type::Scalar(kind),
+            },
+            Node::Root(_) => Type::Dyn,
+            Node::Variable(number) => self.variables[*number].clone(),
+            Node::Local(distance) => self.locals.iter().rev().nth(*distance).cloned().unwrap_or(Type::Dyn),
+            Node::Dyn(operand) => {
+                self.of(operand);
+                *node = mem::replace(operand, Node::Local(0));
+                Type::Dyn
+            }
+            Node::Select(path) => self.path(path),
+            Node::Has(path) => {
+                self.path(path);
+                BOOL
+            }
+            Node::Evaluates(operand) | Node::Not(operand) => {
+                self.of(operand);
+                BOOL
+            }
+            Node::Negate(operand) => self.of(operand),
+            Node::Equals { operands, .. } => {
+                if self.each(operands)[1] == Type::Sum {
+                    self.warnings.push(EQUAL_TO_SUM);
+                }
+                BOOL
+            }
+            Node::Logical { operands, .. } | Node::Compare(_, operands) | Node::In(operands) => {
+                self.each(operands);
+                BOOL
+            }
+            Node::Arithmetic(operator, operands) => arithmetic(*operator, self.each(operands)),
+            Node::Conditional(parts) => {
+                let [_, yes, no] = self.each(parts);
+                yes.or(no)
+            }
+            Node::List(items) => items
+                .iter_mut()
+                .fold(Type::Nothing, |all, (item, is_optional)| all.or(self.item(item, *is_optional)))
+                .list(),
+            Node::Map(entries) => {
+                let mut values = Type::Nothing;
+                for ([key, value], is_optional) in entries {
+                    self.of(key);
+                    values = values.or(self.item(value, *is_optional));
+                }
+                Type::Map(Box::new(values))
+            }
+            Node::Call { function, arguments, .. } => {
+                let types: Vec<_> = arguments.iter_mut().map(|argument| self.of(argument)).collect();
+                let receiver = types.into_iter().next().unwrap_or(Type::Nothing);
+                let name = function.name();
+                if let ("sum", Type::Scalar(kind)) = (name, receiver.inner()) {
+                    *function = Overloads::sum_of(kind).unwrap_or(*function);
+                }
+                result(name, receiver)
+            }
+            Node::Macro(parts) => self.of_macro(parts),
+        }
+    }
+
+    fn each<const N: usize>(&mut self, nodes: &mut [Node; N]) -> [Type; N] {
+        nodes.each_mut().map(|node| self.of(node))
+    }
+
+    fn item(&mut self, node: &mut Node, is_optional: bool) -> Type {
+        let found = self.of(node);
+        if is_optional { found.inner() } else { found }
+    }
+
+    fn path(&mut self, path: &mut Path) -> Type {
+        let (mut found, mut is_optional) = (self.of(&mut path.root), false);
+        if let Type::Optional(inner) = found {
+            if path.starts_at_field {
+                self.warnings.push(FIELD_OF_OPTIONAL);
+            }
+            (found, is_optional) = (*inner, true);
+        }
+        for step in &mut path.steps {
+            if let Key::Computed(key) = &mut step.key {
+                self.of(key);
+            }
+            (found, is_optional) = (found.inner(), is_optional || step.is_optional);
+        }
+        if is_optional { found.optional() } else { found }
+    }
+
+    fn of_macro(&mut self, Macro { kind, target, variables, filter, body }: &mut Macro) -> Type {
+        let (target, outer) = (self.of(target), self.locals.len());
+        match (variables.len(), &target) {
+            (0, _) => {}
+            (1, Type::Map(_)) => self.locals.push(Type::Dyn),
+            (1, _) => self.locals.push(target.inner()),
+            (_, Type::List(_)) => self.locals.extend([INT, target.inner()]),
+            _ => self.locals.extend([Type::Dyn, target.inner()]),
+        }
+        if let Some(filter) = filter {
+            self.of(filter);
+        }
+        let body = self.of(body);
+        self.locals.truncate(outer);
+        match kind {
+            MacroKind::All | MacroKind::Exists | MacroKind::ExistsOne => BOOL,
+            MacroKind::ToList => body.list(),
+            MacroKind::TransformMap => Type::Map(Box::new(body)),
+            MacroKind::TransformMapEntry => Type::Map(Box::new(body.inner())),
+            MacroKind::SortBy => target,
+            MacroKind::OptMap => body.optional(),
+            MacroKind::OptFlatMap => body.inner().optional(),
+            MacroKind::Or => target.or(body),
+            MacroKind::OrValue => target.inner().or(body),
+        }
+    }
+}
+
+fn arithmetic(operator: Arithmetic, operands: [Type; 2]) -> Type {
+    let is_difference = matches!(operator, Arithmetic::Subtract);
+    match operands {
+        [TIMESTAMP, TIMESTAMP] | [DURATION, Type::Dyn] | [Type::Dyn, TIMESTAMP] if is_difference => DURATION,
+        [TIMESTAMP, Type::Dyn] if is_difference => Type::Dyn,
+        [TIMESTAMP, _] | [_, TIMESTAMP] => TIMESTAMP,
+        [DURATION, Type::Dyn] | [Type::Dyn, DURATION] => Type::Dyn,
+        [Type::Dyn, known] | [known, Type::Dyn] => known,
+        [left, right] => left.or(right),
+    }
+}
+
+fn result(function: &str, first: Type) -> Type {
+    match function {
+        "size" | "int" | "indexOf" | "lastIndexOf" | "compareTo" | "sign" | "asInteger" | "major" | "minor"
+        | "patch" | "family" | "prefixLength" => INT,
+        "string" | "format" | "charAt" | "lowerAscii" | "upperAscii" | "replace" | "substring" | "trim" | "join"
+        | "find" | "strings.quote" | "getScheme" | "getHost" | "getHostname" | "getPort" | "getEscapedPath" => STRING,
+        "double" | "asApproximateFloat" => Type::Scalar(Kind::Double),
+        "uint" => Type::Scalar(Kind::UInt),
+        "bytes" => Type::Scalar(Kind::Bytes),
+        "duration" => DURATION,
+        "timestamp" => TIMESTAMP,
+        "add" | "sub" => Type::Sum,
+        "split" | "findAll" => STRING.list(),
+        "lists.range" => INT.list(),
+        "sum" | "min" | "max" | "value" => first.inner(),
+        "slice" | "sort" | "distinct" | "reverse" => first,
+        "first" | "last" => first.inner().optional(),
+        "optional.of" | "optional.ofNonZeroValue" | "optional.none" => first.optional(),
+        "optional.unwrap" | "unwrapOpt" => first.inner().inner().list(),
+        "validate" => STRING.list().optional(),
+        _ => Type::Dyn,
+    }
+}
