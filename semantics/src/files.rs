@@ -12,7 +12,12 @@ use std::{
 use serde_json::Value;
 pub use stored::bare_namespace;
 
-use crate::{Lookup, Packed, names::group_of, objects::text};
+use crate::{
+    Lookup, Packed,
+    kubernetes::{PLUGIN_KINDS, Plugins},
+    names::group_of,
+    objects::text,
+};
 
 type GroupKind = (String, String);
 type NamespaceAndName = (String, String);
@@ -47,7 +52,9 @@ impl Files {
             };
             let key = (namespace.to_owned(), text(head, "/metadata/name").to_owned());
             if (group_of(api_version), kind) == ("", "Namespace") {
-                files.namespaces.insert(key.1.clone(), Arc::new(object.unpacked().into_owned()));
+                let mut namespace = object.unpacked().into_owned();
+                stored::label_namespace(&mut namespace);
+                files.namespaces.insert(key.1.clone(), Arc::new(namespace));
             }
             let of_kind = files.objects.entry((group_of(api_version).to_owned(), kind.to_owned())).or_default();
             of_kind.insert(key, object);
@@ -62,9 +69,15 @@ impl Files {
         custom.copied().unwrap_or_else(|| !scopes::is_cluster_scoped(group, kind))
     }
 
-    /// A Namespace, as it was written.
-    pub fn written_namespace(&self, name: &str) -> Option<&Arc<Value>> {
+    /// A Namespace among the files, with the label that a cluster would add.
+    pub fn held_namespace(&self, name: &str) -> Option<&Arc<Value>> {
         self.namespaces.get(name)
+    }
+
+    /// The API server's plugins, with the objects that they read. `home` is the namespace of those that name none.
+    pub fn plugins(&self, home: &str) -> Plugins {
+        let of_kind = |(group, kind): (&str, &str)| self.objects.get(&(group.to_owned(), kind.to_owned()));
+        Plugins::new(PLUGIN_KINDS.into_iter().filter_map(of_kind).flat_map(|all| all.values().map(|it| &**it)), home)
     }
 
     /// The objects found, each as JSON.

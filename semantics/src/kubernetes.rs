@@ -2,16 +2,21 @@
 //!
 //! All of it is a pure function of JSON. A value of the wrong type is left as it is, for the policies to object to.
 
+mod creation;
 mod defaults;
 mod owners;
 mod plugins;
 mod quantity;
+mod refusals;
+mod resources;
 mod typed;
 mod workloads;
 
+pub use creation::prepare_for_create;
 pub use defaults::fill_defaults;
 pub use owners::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, controller_of, is_controller, is_made_of};
 pub use plugins::{PLUGIN_KINDS, Plugins};
+pub use refusals::check_storable;
 use serde_json::{Value, json};
 pub use workloads::{Child, children};
 

@@ -25,6 +25,8 @@ pub use weight::weight_of;
 
 /// The API group of witgate's own kinds.
 pub const GROUP: &str = "witgate.dev";
+/// The label that the API server gives every Namespace, with its name.
+pub const NAMESPACE_NAME_LABEL: &str = "kubernetes.io/metadata.name";
 
 /// A spec that fits the schema but cannot be run.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

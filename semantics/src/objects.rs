@@ -22,6 +22,13 @@ pub fn collect(document: Value) -> Result<Vec<(Vec<String>, Value)>, Stray> {
     Ok(found)
 }
 
+/// Whether `document` would be one object if it had an `apiVersion`, which is all that gator asks of a suite's object.
+pub fn lacks_only_api_version(document: &Value) -> bool {
+    document["apiVersion"].as_str().map_or(document["apiVersion"].is_null(), str::is_empty)
+        && required(document, "kind").is_ok_and(|kind| !kind.ends_with("List"))
+        && check_identity(&document["metadata"]).is_ok()
+}
+
 /// On a fault, `steps` is left leading to it.
 fn gather(mut value: Value, steps: &mut Vec<String>, found: &mut Vec<(Vec<String>, Value)>) -> Result<(), Fault> {
     let mut below = |step: String, value| {

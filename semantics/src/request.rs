@@ -51,6 +51,9 @@ pub struct Envelope {
     pub object: Option<Box<RawValue>>,
     #[serde(skip_serializing)]
     pub old_object: Option<Box<RawValue>>,
+    /// An operation that no cluster would send, such as `create` in a sample. Policies are shown it as it is.
+    #[serde(skip)]
+    pub operation_as_written: Option<String>,
     #[serde(deserialize_with = "nullable")]
     pub uid: String,
     #[serde(deserialize_with = "nullable")]
@@ -137,10 +140,11 @@ impl Envelope {
         namespace: Option<&Value>,
     ) -> String {
         let own = serde_json::to_string(self).expect("strings and maps with string keys serialise");
+        let operation = self.operation_as_written.as_deref().unwrap_or(operation.map_or("", Operation::name));
         [
-            r#"{"operation":""#,
-            operation.map_or("", Operation::name),
-            r#"","object":"#,
+            r#"{"operation":"#,
+            &Value::from(operation).to_string(),
+            r#","object":"#,
             object.unwrap_or("null"),
             r#","oldObject":"#,
             old_object.unwrap_or("null"),

@@ -130,6 +130,25 @@ async fn what_could_never_run_is_refused_with_its_place() {
 }
 
 #[tokio::test]
+async fn what_gator_runs_is_enforced_with_a_warning() {
+    let cluster = TestCluster::shared().await;
+    let tenant = cluster.tenant("stray").await;
+    let warnings = async |object: &Value| {
+        let file = cluster.file("stray.json", object.to_string());
+        cluster.admin().kubectl(["apply", "--dry-run=server", "-f", file.to_str().unwrap()]).await.stderr
+    };
+    let stray = with(template("Stray", NO_BAD), "spec.crd.spec.enforcementAction", json!("warn"));
+    assert_says(&warnings(&stray).await, &["Warning: spec.crd.spec.enforcementAction: unknown field"]);
+    enforce(&cluster, &stray).await;
+    let kinds = json!([{"apiGroups": [""], "kinds": ["ConfigMap", "pods/exec"]}]);
+    let partly_dead = with(constraint("Stray", "stray", &[tenant.namespace()]), "spec.match.kinds", kinds);
+    enforce(&cluster, &partly_dead).await;
+    assert_eq!(denial(&tenant, bad()).await, "[stray] it is bad");
+    let other = with(partly_dead, "metadata.name", json!("other"));
+    assert_says(&warnings(&other).await, &["Warning: ", "pods/exec"]);
+}
+
+#[tokio::test]
 async fn a_slip_that_would_widen_a_match_is_refused_without_strict_validation() {
     let cluster = TestCluster::shared().await;
     enforce(&cluster, &template("Lax", NO_BAD)).await;

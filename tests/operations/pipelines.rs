@@ -2,6 +2,7 @@
 
 mod objects;
 mod progress;
+mod stages;
 mod verdicts;
 
 use std::{

@@ -4,23 +4,22 @@
 //! a namespace past its limits. It is never asked about a deletion.
 
 mod census;
+mod checks;
 mod rights;
 
 use std::{collections::HashSet, time::Duration};
 
 pub(crate) use census::Census;
 use census::{Claim, Counted};
+pub use checks::{NamespaceUsage, check_resource};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use witgate_api::{
     model::{Id, Owner, Point, Policy, Principal, Source, Template},
-    resources::{
-        Action, ChunkSpec, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields,
-    },
+    resources::{Action, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields},
 };
 use witgate_cluster::explain;
 use witgate_evaluate::{Code, LoadError, Waiver};
-use witgate_limits::Limit;
 use witgate_modules::{ModuleError, Store, oci::OciError};
 
 use crate::{
@@ -52,6 +51,7 @@ pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<Stri
     }
     refuse_any(unknown)?;
     refuse_any(witgate_compat::slips(&object))?;
+    check_resource(&object, shared.setup.services.evaluator.limits())?;
     let kind = request.kind.kind.as_str();
     // The kind decides whose it is, whatever the request says.
     let namespace = (kind.starts_with("Wasm")).then(|| request.namespace.clone().unwrap_or_default());
@@ -60,16 +60,17 @@ pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<Stri
         namespace,
         name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
     };
-    let mut guard = Guard { shared, request, id, object, old, warnings: Vec::new() };
-    let counted = match kind.strip_prefix("Cluster").unwrap_or(kind) {
-        "WasmPolicy" => guard.policy().await.map(|()| Some(Counted::Policies)),
-        "WasmTemplate" => guard.template().await.map(|()| Some(Counted::Templates)),
-        "WasmModule" => guard.module().await.map(|()| Some(Counted::Modules)),
-        "WasmModuleChunk" => guard.chunk().map(|()| Some(Counted::Chunks)),
-        "PolicyWaiver" => guard.waiver().map(|()| None),
-        _ => Err(Refusal::invalid(format!("{kind} is not one of witgate's kinds"))),
-    };
-    if let Some(counted) = counted? {
+    let warnings = witgate_compat::warnings(&object).iter().map(ToString::to_string).collect();
+    let mut guard = Guard { shared, request, id, object, old, warnings };
+    match kind.strip_prefix("Cluster").unwrap_or(kind) {
+        "WasmPolicy" => guard.policy().await?,
+        "WasmTemplate" => guard.template().await?,
+        "WasmModule" => guard.module().await?,
+        "WasmModuleChunk" => {}
+        "PolicyWaiver" => guard.waiver()?,
+        _ => return Err(Refusal::invalid(format!("{kind} is not one of witgate's kinds"))),
+    }
+    if let Some(counted) = checks::counted(&guard.object) {
         guard.count(counted).await?;
     }
     Ok(guard.warnings)
@@ -92,7 +93,6 @@ struct Guard<'a> {
 impl Guard<'_> {
     async fn policy(&mut self) -> Result<(), Refusal> {
         let mut policy: Policy = self.spec::<PolicySpec>()?.to_model(self.id.clone())?;
-        self.check_parameters(&policy.parameters)?;
         self.check_account(policy.principal()).await?;
         let (is_dangerous, is_pulled) =
             (self.would_refuse_everything(&policy), matches!(policy.source, Source::Oci(_)));
@@ -118,7 +118,6 @@ impl Guard<'_> {
 
     async fn template(&mut self) -> Result<(), Refusal> {
         let template: Template = self.spec::<TemplateSpec>()?.to_model(self.id.clone())?;
-        self.check_parameters(&template.parameters)?;
         self.check_account(template.principal()).await?;
         match self.code(&template.source, &template.principal(), MODULE_PATIENCE).await? {
             Ok(code) => drop(self.shared.setup.services.evaluator.load_template(template, code).await?),
@@ -130,11 +129,6 @@ impl Guard<'_> {
     /// Whoever supplies a module's code acts as every account that runs it, also if the module comes second.
     async fn module(&self) -> Result<(), Refusal> {
         let setup = &self.shared.setup;
-        let limits = setup.services.evaluator.limits();
-        let size = self.object["spec"]["revisions"][0]["size"].as_u64().unwrap_or_default();
-        if usize::try_from(size).is_ok_and(|size| size > limits.module_size.0) {
-            return Err(Refusal::invalid(ModuleError::TooLarge(limits.breach(Limit::ModuleSize)).to_string()));
-        }
         let consumers = Store::new(setup.services.cluster.client(), self.id.owner()).consumers().await;
         let consumers =
             consumers.map_err(|error| Refusal::unavailable(format!("cannot tell who uses it: {}", explain(&error))))?;
@@ -143,16 +137,6 @@ impl Guard<'_> {
             |text: &str| ModuleReference::parse(text) == ModuleReference { name: &self.id.name, digest: None };
         let users = consumers.into_iter().filter(|consumer| consumer.module.as_deref().is_some_and(follows));
         rights::check(setup, &self.request.user_info, users.map(|user| (user.id, user.service_account)).collect()).await
-    }
-
-    fn chunk(&self) -> Result<(), Refusal> {
-        let name = witgate_modules::chunk_name(&self.spec::<ChunkSpec>()?.data.0);
-        if name != self.id.name {
-            return Err(
-                InvalidSpec::new("metadata.name", format!("a chunk with this data must be named {name}")).into()
-            );
-        }
-        Ok(())
     }
 
     fn waiver(&mut self) -> Result<(), Refusal> {
@@ -170,27 +154,12 @@ impl Guard<'_> {
         census.synced(kind).await;
         let (spec, old_spec) = (&self.object["spec"], self.old.as_ref().map(|old| &old["spec"]));
         let claim = Claim { kind, namespace, name: &self.id.name, spec, old_spec, dry_run: self.request.dry_run };
-        census.reserve(&claim, setup.services.evaluator.limits()).map_err(|breach| {
-            let fix = match breach.limit {
-                Limit::NamespaceStorage => "delete modules that are not needed; their chunks go a few minutes later",
-                Limit::NamespaceSpecs => "make it smaller, or delete another",
-                _ => "delete one that is not needed",
-            };
-            Refusal::forbidden(format!("with this {}, the namespace {namespace} {breach}; {fix}", self.id.kind))
-        })
+        let reserved = census.reserve(&claim, setup.services.evaluator.limits());
+        reserved.map_err(|breach| Refusal::forbidden(checks::past_limit(&self.id.kind, namespace, &breach)))
     }
 
     fn spec<T: DeserializeOwned>(&self) -> Result<T, InvalidSpec> {
         T::deserialize(&self.object["spec"]).map_err(|error| InvalidSpec::new("spec", error.to_string()))
-    }
-
-    /// The status holds a second copy of the spec, and both must fit in one object.
-    fn check_parameters(&self, parameters: &Value) -> Result<(), InvalidSpec> {
-        let limits = self.shared.setup.services.evaluator.limits();
-        if parameters.to_string().len() > limits.source_size.0 {
-            return Err(InvalidSpec::new("spec.parameters", limits.breach(Limit::SourceSize).to_string()));
-        }
-        Ok(())
     }
 
     /// The account that is given up counts too, since the change decides what becomes of that account's objects.

@@ -28,6 +28,7 @@ use std::{
 
 pub use contribution::{Contributed, Contribution};
 pub use decisions::Peers;
+pub use guard::{NamespaceUsage, check_resource};
 use parking_lot::{Mutex, RwLock};
 pub use reporter::{Reporter, Reporters};
 use tokio::sync::watch;

@@ -1,12 +1,16 @@
 //! Files in place of a cluster: what `test`, `verify`, `render`, `expand`, `serve` and `diff -f` evaluate.
 
-mod admit;
+mod api_server;
 mod code;
+mod conventions;
 mod declared;
 mod export;
 mod flags;
+mod guard;
 mod installed;
-mod judge;
+mod namespaces;
+mod requests;
+mod stale;
 mod subjects;
 mod view;
 mod warnings;
@@ -18,19 +22,21 @@ use std::{
     sync::Arc,
 };
 
-pub(crate) use admit::{ApiServer, Implied};
 use anyhow::ensure;
+pub(crate) use api_server::{ApiServer, Implied, Judged};
 use code::Loader;
+pub(crate) use conventions::Conventions;
 use declared::Declared;
 pub(crate) use declared::{BreaksSchema, config_kind};
 pub(crate) use export::{Export, Held, Index, Installation, UNLOADED, module_directory};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
+pub(crate) use guard::check_namespace_limits;
 pub(crate) use installed::Installed;
-pub(crate) use judge::{Judged, Scene, namespace_of};
+pub(crate) use requests::namespace_of;
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
-pub(crate) use view::View;
+pub(crate) use view::Store;
 pub(crate) use warnings::warn;
 use witgate_api::model::Id;
 use witgate_compat::{Engines, nco::Settings};
@@ -47,7 +53,7 @@ pub(crate) struct Offline {
     pub(crate) templates: Vec<Arc<LoadedTemplate>>,
     /// Everything in the files, the policies and templates included.
     pub(crate) objects: Vec<Manifest>,
-    pub(crate) world: Arc<Files>,
+    pub(crate) store: Store,
     /// Where each policy and template was written.
     pub(crate) manifests: HashMap<Id, Manifest>,
 }
@@ -73,7 +79,9 @@ pub(crate) fn read_into(namespace: &str, paths: Vec<PathBuf>, limits: &Limits) -
 pub(crate) fn place(files: &mut Manifests, namespace: &str) {
     let definitions = files.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition");
     let scopes = Files::new(definitions.map(|definition| definition.value.clone()));
-    for object in files.objects.iter_mut().filter(|object| object.namespace().is_none() && !judge::is_request(object)) {
+    for object in
+        files.objects.iter_mut().filter(|object| object.namespace().is_none() && !requests::is_request(object))
+    {
         object.value.edit(|object| scopes.place(object, namespace));
     }
 }
@@ -129,6 +137,13 @@ impl Offline {
         installed: Option<&Installed>,
     ) -> anyhow::Result<Self> {
         files.warnings.iter().for_each(warn);
+        let (exported, given) = files.objects.split_at(installed.map_or(0, Installed::exported));
+        for manifest in given.iter().filter(|manifest| manifest.is_configuration()) {
+            for warning in witgate_compat::warnings(&manifest.value.unpacked()) {
+                warn(&manifest.site.invalid([warning]));
+            }
+        }
+        guard::check_resources(given, evaluator.limits())?;
         let mut declared = Declared::sort(&files.objects, engines, configs)?;
         declared.warnings.iter().for_each(warn);
         if let Some(installed) = installed {
@@ -147,24 +162,20 @@ impl Offline {
         let of_templates = declared.templates.iter().map(|one| (one.model.id.clone(), one.manifest.clone()));
         let manifests: HashMap<_, _> = of_policies.chain(of_templates).collect();
         let rules = Arc::new(installed.map(Installed::tenant_rules).unwrap_or_default());
-        let exclusions = installed.map(|own| own.settings.exclusions.clone()).unwrap_or_default();
+        let exclusions = installed.map(|installed| installed.settings.exclusions.clone()).unwrap_or_default();
         let policies = PolicySet::new(policies, declared.waivers, rules).with_exclusions(exclusions);
+        policies.confirm_rules();
         // A cluster goes on without the rules that are in conflict there.
-        let exported = &files.objects[..installed.map_or(0, Installed::exported)];
-        let is_exported = |id| exported.iter().any(|own| std::ptr::eq(own.value.head(), manifests[id].value.head()));
+        let is_exported =
+            |id| exported.iter().any(|object| std::ptr::eq(object.value.head(), manifests[id].value.head()));
         if !policies.conflicts().keys().all(is_exported) {
             let locate =
                 |(id, cause): (&Id, _)| manifests[id].site.error("spec", format!("{id} is in conflict: {cause}"));
             return Err(policies.conflicts().iter().map(locate).collect::<Error>().into());
         }
-        let world = Arc::new(Files::new(files.objects.iter().map(|object| object.value.clone())));
-        Ok(Self { policies: Arc::new(policies), templates, objects: files.objects, world, manifests })
-    }
-
-    /// `home` is the namespace of the objects that name none.
-    pub(crate) fn scene(&self, evaluator: &Evaluator, home: &str) -> Scene {
-        let (policies, world) = (self.policies.clone(), self.world.clone());
-        Scene { evaluator: evaluator.clone(), policies, world, home: Some(home.into()) }
+        let export = installed.and_then(|installed| installed.export.as_ref()).map(|export| export.index.clone());
+        let store = Store::new(files.objects.iter().map(|object| object.value.clone()), export);
+        Ok(Self { policies: Arc::new(policies), templates, objects: files.objects, store, manifests })
     }
 
     pub(crate) fn reads_inventory(&self) -> bool {

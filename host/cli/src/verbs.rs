@@ -20,6 +20,8 @@ mod verify;
 
 use std::process::ExitCode;
 
+pub(crate) use build::{default_output, packaged_text};
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
     // Authoring.

@@ -7,7 +7,7 @@ use witgate_api::{
     schema::{check, conform_resource, prune, suggest},
 };
 
-use crate::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, crd, matching, refuse};
+use crate::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, matching, refuse, unknown_fields::without_harmless};
 
 const POINTS: [Point; 3] = [Point::Admission, Point::Audit, Point::Test];
 const ACTIONS: [Action; 3] = [Action::Deny, Action::Warn, Action::Dryrun];
@@ -40,7 +40,7 @@ pub fn point_name(point: Point) -> &'static str {
 impl ConstraintTemplate {
     /// The policy that a Constraint of this template's kind stands for, with the schema's defaults filled in.
     pub fn policy(&self, constraint: &Value) -> Result<Policy, InvalidConstraint> {
-        crate::version(constraint, CONSTRAINTS_GROUP, &crd::VERSIONS)?;
+        crate::version(constraint, CONSTRAINTS_GROUP)?;
         if constraint["kind"] != self.kind {
             return Err(vec![InvalidSpec::new("kind", format!("expected {}, the template's kind", self.kind))].into());
         }
@@ -49,7 +49,7 @@ impl ConstraintTemplate {
             let problem = format!("the template {} has no openAPIV3Schema, so it takes no parameters", self.name);
             return Err(vec![InvalidSpec::new("spec.parameters", problem)].into());
         }
-        let mut constraint = constraint.clone();
+        let mut constraint = without_harmless(constraint);
         if let Err(faults) = conform_resource(&self.schema, &mut constraint) {
             return Err(InvalidConstraint { faults, breaks_schema: check(&self.schema, &constraint).is_err() });
         }

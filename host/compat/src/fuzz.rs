@@ -26,7 +26,7 @@ fn resources() -> Vec<Value> {
     let apply_to = json!([{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]);
     let mutator = |kind, location: &str, parameters: Value| {
         let spec = json!({"applyTo": apply_to, "match": matches, "location": location, "parameters": parameters});
-        object("mutations.gatekeeper.sh/v1", kind, "a", spec)
+        object("mutations.gatekeeper.sh/v1alpha1", kind, "a", spec)
     };
     let tests = json!([{"subPath": "a[k: *]", "condition": "MustExist"}]);
     let expansion =
@@ -59,6 +59,7 @@ fn a_resource_is_translated_or_refused_with_a_cause() {
         drop((
             check_type(text("apiVersion"), text("kind")),
             slips(object),
+            warnings(object),
             outline(object, Some(&template)),
             required_sync(object),
         ));

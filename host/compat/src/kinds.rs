@@ -8,7 +8,7 @@ use witgate_api::{
 
 use crate::{
     CONFIG_GROUP, CONSTRAINTS_GROUP, EXPANSION_GROUP, EXTERNAL_DATA_GROUP, MUTATIONS_GROUP, STATUS_GROUP,
-    SYNC_SET_GROUP, TEMPLATES_GROUP, mutator, nco,
+    SYNC_SET_GROUP, TEMPLATES_GROUP, crd, mutator, nco,
 };
 
 struct Family {
@@ -45,6 +45,29 @@ const UNMISTAKABLE: [&str; 5] =
     ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver"];
 const PRODUCTS: [&str; 3] = ["witgate", "gatekeeper", "redhatcop"];
 
+/// The versions in which a cluster serves one of Gatekeeper's or namespace-configuration-operator's kinds, the stored
+/// one first. Empty for any other kind.
+pub fn served_versions(group: &str, kind: &str) -> &'static [&'static str] {
+    match (group, kind) {
+        (MUTATIONS_GROUP, "AssignImage") | (CONFIG_GROUP | SYNC_SET_GROUP, _) => &["v1alpha1"],
+        (TEMPLATES_GROUP | MUTATIONS_GROUP, _) => &["v1", "v1beta1", "v1alpha1"],
+        (CONSTRAINTS_GROUP, _) => &crd::VERSIONS,
+        (EXPANSION_GROUP, _) => &["v1alpha1", "v1beta1"],
+        (EXTERNAL_DATA_GROUP, _) => &["v1beta1", "v1alpha1"],
+        _ if nco::Kind::of(group, kind).is_some() => &[nco::VERSION],
+        _ => &[],
+    }
+}
+
+fn check_version(group: &str, version: &str, kind: &str) -> Result<(), InvalidSpec> {
+    let served = served_versions(group, kind);
+    if served.is_empty() || served.contains(&version) {
+        return Ok(());
+    }
+    let problem = format!("expected {group}/{}; no cluster serves {kind} in {version}", served.join(" or "));
+    Err(InvalidSpec::new("apiVersion", problem))
+}
+
 /// Refuses a type that was meant as one of witgate's, Gatekeeper's or namespace-configuration-operator's, and is not.
 pub fn check_type(api_version: &str, kind: &str) -> Result<(), InvalidSpec> {
     let (group, version) = api_version.split_once('/').unwrap_or((api_version, ""));
@@ -58,7 +81,9 @@ pub fn check_type(api_version: &str, kind: &str) -> Result<(), InvalidSpec> {
         let is_foreign = || group == nco::GROUP && misspelling_of(kind, family.kinds).is_none();
         return match home {
             _ if version.is_empty() || group == GROUP && version != family.version => expected(family),
-            _ if family.kinds.is_empty() || family.kinds.contains(&kind) || is_foreign() => Ok(()),
+            _ if family.kinds.is_empty() || family.kinds.contains(&kind) || is_foreign() => {
+                check_version(group, version, kind)
+            }
             Some(home) if home.group != group => expected(home),
             _ => Err(InvalidSpec::new("kind", format!("unknown kind{}", suggest(kind, family.kinds.iter().copied())))),
         };
@@ -110,6 +135,9 @@ mod tests {
             ("constraints.gatekeeper.io/v1beta1 Any", "expected constraints.gatekeeper.sh/v1beta1"),
             ("gatekeeper.sh/v1 Assign", "expected mutations.gatekeeper.sh/v1"),
             ("v1 AssignMetadata", "expected mutations.gatekeeper.sh/v1"),
+            ("mutations.gatekeeper.sh/v1 AssignImage", "expected mutations.gatekeeper.sh/v1alpha1; no cluster serves"),
+            ("config.gatekeeper.sh/v1 Config", "expected config.gatekeeper.sh/v1alpha1; no cluster serves"),
+            ("redhatcop.redhat.io/v1 UserConfig", "expected redhatcop.redhat.io/v1alpha1; no cluster serves"),
             ("policy.gatekeeper.sh/v1 Any", "unknown group"),
             ("redhatcop.redhat.io/v1alpha1 NamespaceConfg", "did you mean \"NamespaceConfig\""),
             ("redhat-cop.redhat.io/v1alpha1 UserConfig", "expected redhatcop.redhat.io/v1alpha1"),

@@ -1,7 +1,7 @@
 //! Gatekeeper's and namespace-configuration-operator's formats, translated into the model.
 //!
-//! Everything here is a pure function of JSON objects, so files and a cluster get the same answers. Reading is as
-//! strict as the API server under `kubectl apply`, and every fault names its field.
+//! Everything here is a pure function of JSON objects, so files and a cluster get the same answers. What gator runs is
+//! read, unless a cluster would refuse it or it would be judged wrongly or too widely. Every fault names its field.
 
 mod constraint;
 mod crd;
@@ -16,15 +16,17 @@ mod rule;
 mod settings;
 mod slips;
 mod template;
+mod unknown_fields;
 
 pub use constraint::{InvalidConstraint, outline, point_name};
-pub use kinds::check_type;
+pub use kinds::{check_type, served_versions};
 pub use mutator::mutator;
 pub use rule::expansion;
 use serde_json::Value;
 pub use settings::{Provider, Settings, config, provider, required_sync, sync_set};
-pub use slips::slips;
+pub use slips::{slips, warnings};
 pub use template::{ConstraintTemplate, Engines};
+pub use unknown_fields::drop_unknown_fields;
 use witgate_api::resources::InvalidSpec;
 use witgate_semantics::names::is_subdomain;
 
@@ -47,10 +49,11 @@ fn refuse<T>(field: impl Into<String>, problem: impl Into<String>) -> Result<T, 
     Err(vec![InvalidSpec::new(field, problem)])
 }
 
-/// The version of an object that must be in one of `versions` of `group`.
-fn version<'a>(object: &'a Value, group: &str, versions: &[&str]) -> Result<&'a str, Faults> {
+/// The version of an object that must be in `group`, and in a version that a cluster serves.
+fn version<'a>(object: &'a Value, group: &str) -> Result<&'a str, Faults> {
+    let versions = served_versions(group, object["kind"].as_str().unwrap_or_default());
     match object["apiVersion"].as_str().and_then(|api_version| api_version.split_once('/')) {
-        Some((own, version)) if own == group && versions.contains(&version) => Ok(version),
+        Some((written, version)) if written == group && versions.contains(&version) => Ok(version),
         _ => refuse("apiVersion", format!("expected {group}/{}", versions.join(" or "))),
     }
 }

@@ -15,12 +15,13 @@ use witgate_api::{
 use crate::{
     Faults, MUTATIONS_GROUP, location, matching, refuse,
     rule::{self, ApplyTo},
+    unknown_fields::without_harmless,
 };
 
 pub(crate) const KINDS: [&str; 4] = ["Assign", "AssignImage", "AssignMetadata", "ModifySet"];
 
 #[derive(Deserialize, JsonSchema)]
-struct Resource {
+pub(crate) struct Resource {
     spec: Spec,
 }
 
@@ -141,8 +142,8 @@ pub fn mutator(object: &Value) -> Result<Policy, Faults> {
     if !KINDS.contains(&kind) {
         return refuse("kind", format!("unknown kind of mutator{}", suggest(kind, KINDS)));
     }
-    crate::version(object, MUTATIONS_GROUP, &["v1", "v1beta1", "v1alpha1"])?;
-    let spec = decode_resource::<Resource>(object.clone())?.spec;
+    crate::version(object, MUTATIONS_GROUP)?;
+    let spec = decode_resource::<Resource>(without_harmless(object))?.spec;
     let children = location::parse(&spec.location).or_else(|problem| refuse("spec.location", problem))?;
     let (change, tests) = change(kind, spec.parameters)?;
     let mut location = steps(children, &tests)?;
@@ -298,7 +299,7 @@ mod tests {
             spec["applyTo"] = json!([{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]);
         }
         mutator(
-            &json!({"apiVersion": "mutations.gatekeeper.sh/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec}),
+            &json!({"apiVersion": "mutations.gatekeeper.sh/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": spec}),
         )
     }
 

@@ -86,7 +86,7 @@ impl Kind {
 
     /// Reads a whole object from a file, as strictly as `kubectl apply` would.
     pub fn read(&self, object: &Value, settings: &Settings) -> Result<Template, Faults> {
-        crate::version(object, GROUP, &[VERSION])?;
+        crate::version(object, GROUP)?;
         let mut object = object.clone();
         conform_resource(&self.schema(), &mut object)?;
         let Some(name) = object["metadata"]["name"].as_str().filter(|name| !name.is_empty()) else {

@@ -11,7 +11,7 @@ use witgate_api::{
     schema::decode_resource,
 };
 
-use crate::{EXPANSION_GROUP, Faults, constraint, refuse, settings::Gvk};
+use crate::{EXPANSION_GROUP, Faults, constraint, refuse, settings::Gvk, unknown_fields::without_harmless};
 
 /// Types of objects that one `applyTo` may stand for.
 const MAX_TYPES: usize = 10_000;
@@ -29,7 +29,7 @@ pub(crate) struct ApplyTo {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Resource {
+pub(crate) struct Resource {
     spec: Spec,
 }
 
@@ -47,8 +47,8 @@ struct Spec {
 
 /// The policy that an ExpansionTemplate stands for.
 pub fn expansion(object: &Value) -> Result<Policy, Faults> {
-    crate::version(object, EXPANSION_GROUP, &["v1beta1", "v1alpha1"])?;
-    let spec = decode_resource::<Resource>(object.clone())?.spec;
+    crate::version(object, EXPANSION_GROUP)?;
+    let spec = decode_resource::<Resource>(without_harmless(object))?.spec;
     if let Some(index) = spec.apply_to.iter().position(|entry| !entry.operations.is_empty()) {
         return refuse(format!("spec.applyTo[{index}].operations"), "only mutators have it");
     }

@@ -10,7 +10,7 @@ use witgate_api::{
     schema::decode_resource,
 };
 
-use crate::{CONFIG_GROUP, EXTERNAL_DATA_GROUP, Faults, SYNC_SET_GROUP, refuse};
+use crate::{CONFIG_GROUP, EXTERNAL_DATA_GROUP, Faults, SYNC_SET_GROUP, refuse, unknown_fields::without_harmless};
 
 /// The annotation in which a template lists the kinds that it reads.
 const REQUIRES_SYNC: &str = "metadata.gatekeeper.sh/requires-sync-data";
@@ -47,13 +47,13 @@ pub struct Provider {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Resource<S> {
+pub(crate) struct Resource<S> {
     spec: Option<S>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[expect(dead_code, reason = "traces and readiness statistics are accepted, and have no effect")]
-struct ConfigSpec {
+pub(crate) struct ConfigSpec {
     sync: Option<SyncSpec>,
     #[serde(default, rename = "match")]
     matches: Vec<Excluded>,
@@ -90,7 +90,7 @@ enum Process {
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
-struct SyncSetSpec {
+pub(crate) struct SyncSetSpec {
     #[serde(default)]
     gvks: Vec<Gvk>,
 }
@@ -113,7 +113,7 @@ impl From<Gvk> for ObjectType {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct ProviderSpec {
+pub(crate) struct ProviderSpec {
     url: String,
     timeout: Option<u32>,
     #[schemars(length(min = 1))]
@@ -121,11 +121,12 @@ struct ProviderSpec {
 }
 
 pub fn config(object: &Value) -> Result<Settings, Faults> {
-    crate::version(object, CONFIG_GROUP, &["v1alpha1"])?;
+    crate::version(object, CONFIG_GROUP)?;
     if object["metadata"]["name"] != "config" {
         return refuse("metadata.name", "must be \"config\"");
     }
-    let ConfigSpec { sync, matches, .. } = decode_resource::<Resource<_>>(object.clone())?.spec.unwrap_or_default();
+    let ConfigSpec { sync, matches, .. } =
+        decode_resource::<Resource<_>>(without_harmless(object))?.spec.unwrap_or_default();
     let [validation, mutation, audit, unsynced_namespaces] =
         [Process::Webhook, Process::MutationWebhook, Process::Audit, Process::Sync].map(|process| {
             let applies = |entry: &&Excluded| entry.processes.iter().any(|own| *own == process || *own == Process::All);
@@ -139,14 +140,15 @@ pub fn config(object: &Value) -> Result<Settings, Faults> {
 }
 
 pub fn sync_set(object: &Value) -> Result<Settings, Faults> {
-    crate::version(object, SYNC_SET_GROUP, &["v1alpha1"])?;
-    let SyncSetSpec { gvks } = decode_resource::<Resource<_>>(object.clone())?.spec.unwrap_or_default();
+    crate::version(object, SYNC_SET_GROUP)?;
+    let SyncSetSpec { gvks } = decode_resource::<Resource<_>>(without_harmless(object))?.spec.unwrap_or_default();
     Ok(Settings { synced: gvks.into_iter().map(ObjectType::from).collect(), ..Settings::default() })
 }
 
 pub fn provider(object: &Value) -> Result<Provider, Faults> {
-    crate::version(object, EXTERNAL_DATA_GROUP, &["v1beta1", "v1alpha1"])?;
-    let Some(ProviderSpec { url, timeout, ca_bundle }) = decode_resource::<Resource<_>>(object.clone())?.spec else {
+    crate::version(object, EXTERNAL_DATA_GROUP)?;
+    let Some(ProviderSpec { url, timeout, ca_bundle }) = decode_resource::<Resource<_>>(without_harmless(object))?.spec
+    else {
         return refuse("spec", "is required");
     };
     if !url.starts_with("https://") {

@@ -1,6 +1,7 @@
 //! What a schema lets pass and no author meant, such as a `match` that is indented into the parameters.
 //!
-//! Files and new writes are refused for these. What is already stored stays in force.
+//! Files and new writes are refused for a slip that changes verdicts, and get a warning for any other. What is already
+//! stored stays in force.
 
 use serde_json::Value;
 use witgate_api::{
@@ -8,45 +9,168 @@ use witgate_api::{
     resources::{ForEach, InvalidSpec, Match},
     schema::{conform, schema_of},
 };
-use witgate_semantics::names::{is_kind, is_subdomain, quoted};
+use witgate_semantics::{
+    kubernetes::{items, text, type_of},
+    names::{is_kind, is_subdomain, quoted},
+};
 
 use crate::{
     CONFIG_GROUP, CONSTRAINTS_GROUP, EXTERNAL_DATA_GROUP, Faults, MUTATIONS_GROUP, SYNC_SET_GROUP, TEMPLATES_GROUP,
-    kinds::misspelling_of, nco, template::ENGINES,
+    kinds::misspelling_of, nco, template::ENGINES, unknown_fields::drop_harmless,
 };
 
 /// The keywords of a schema whose loss lets more pass, then others that are spelt much like them.
 const KEYWORDS: &str = "type properties items required enum default pattern format minimum maximum minLength \
     maxLength minItems maxItems additionalProperties nullable allOf anyOf oneOf minProperties maxProperties \
     x-kubernetes-preserve-unknown-fields x-kubernetes-int-or-string";
+const MOST_SLIPS: usize = 10;
 
-/// The slips in an object of any kind.
+/// The slips for which an object of any kind is refused: it would select more than was meant, or check less.
 pub fn slips(object: &Value) -> Faults {
-    let group = object["apiVersion"].as_str().and_then(|own| own.split_once('/')).map_or("", |(group, _)| group);
-    let (kind, spec, mut found) = (object["kind"].as_str().unwrap_or_default(), &object["spec"], Vec::new());
-    match group {
-        GROUP if kind.ends_with("WasmTemplate") => selection(spec, "forEach", &schema_of::<ForEach>(), &mut found),
-        GROUP => selection(spec, "match", &schema_of::<Match>(), &mut found),
-        CONSTRAINTS_GROUP | MUTATIONS_GROUP => {
-            // A mutator's parameters hold values of any shape, and no other field.
-            let schema = if group == CONSTRAINTS_GROUP { &*schema_of::<Match>() } else { &Value::Bool(false) };
-            selection(spec, "match", schema, &mut found);
-            found.extend(misspelt("spec.match.scope", &spec["match"]["scope"], &["Cluster", "Namespaced"]));
-        }
-        TEMPLATES_GROUP => {
-            for (index, code) in spec["targets"][0]["code"].as_array().into_iter().flatten().enumerate() {
-                found.extend(misspelt(&format!("spec.targets[0].code[{index}].engine"), &code["engine"], &ENGINES));
-            }
-            let (field, known) = ("spec.crd.spec.validation.openAPIV3Schema", Vec::from_iter(KEYWORDS.split(' ')));
-            keywords(field, &spec["crd"]["spec"]["validation"]["openAPIV3Schema"], &known, &mut found);
-        }
-        CONFIG_GROUP => found = unknown_fields(crate::config(object).err()),
-        SYNC_SET_GROUP => found = unknown_fields(crate::sync_set(object).err()),
-        EXTERNAL_DATA_GROUP => found = unknown_fields(crate::provider(object).err()),
-        _ if nco::Kind::of(group, kind).is_some() => empty_labels("spec", spec, &mut found),
-        _ => {}
+    Slips::of(object).refusals
+}
+
+/// What is doubtful about an object of any kind, though it runs as gator would run it.
+pub fn warnings(object: &Value) -> Faults {
+    let mut warnings = Slips::of(object).warnings;
+    if type_of(object).0.ends_with(".gatekeeper.sh") {
+        warnings.extend(drop_harmless(&mut object.clone()));
     }
-    found
+    warnings
+}
+
+#[derive(Default)]
+struct Slips {
+    refusals: Faults,
+    warnings: Faults,
+}
+
+impl Slips {
+    fn of(object: &Value) -> Self {
+        let ((group, kind), spec, mut found) = (type_of(object), &object["spec"], Self::default());
+        match group {
+            GROUP if kind.ends_with("WasmTemplate") => found.selection(spec, "forEach", &schema_of::<ForEach>()),
+            GROUP => found.selection(spec, "match", &schema_of::<Match>()),
+            CONSTRAINTS_GROUP | MUTATIONS_GROUP => {
+                // A mutator's parameters hold values of any shape, and no other field.
+                let schema = if group == CONSTRAINTS_GROUP { &*schema_of::<Match>() } else { &Value::Bool(false) };
+                found.selection(spec, "match", schema);
+                for (name, _) in
+                    spec["parameters"].as_object().into_iter().flatten().filter(|(_, value)| value.is_null())
+                {
+                    found.add(false, InvalidSpec::new(format!("spec.parameters.{name}"), "has no value"));
+                }
+                let scope = &spec["match"]["scope"];
+                found.refusals.extend(misspelt("spec.match.scope", scope, &["Cluster", "Namespaced"]));
+            }
+            TEMPLATES_GROUP => {
+                found.engines(&spec["targets"][0]);
+                let (field, known) = ("spec.crd.spec.validation.openAPIV3Schema", Vec::from_iter(KEYWORDS.split(' ')));
+                found.keywords(field, &spec["crd"]["spec"]["validation"]["openAPIV3Schema"], &known);
+            }
+            CONFIG_GROUP => found.refusals = unknown_fields(crate::config(object).err()),
+            SYNC_SET_GROUP => found.refusals = unknown_fields(crate::sync_set(object).err()),
+            EXTERNAL_DATA_GROUP => found.refusals = unknown_fields(crate::provider(object).err()),
+            _ if nco::Kind::of(group, kind).is_some() => empty_labels("spec", spec, &mut found.refusals),
+            _ => {}
+        }
+        found
+    }
+
+    fn add(&mut self, is_refused: bool, slip: InvalidSpec) {
+        let list = if is_refused { &mut self.refusals } else { &mut self.warnings };
+        if list.len() < MOST_SLIPS {
+            list.push(slip);
+        }
+    }
+
+    /// Looks at the field of `spec` that selects objects, and that selects all when it is missing.
+    fn selection(&mut self, spec: &Value, name: &str, schema: &Value) {
+        if !spec[name].is_null() {
+            self.kinds(&spec[name]["kinds"]);
+            return empty_labels(&format!("spec.{name}"), &spec[name], &mut self.refusals);
+        }
+        let fits = |value: &&Value| {
+            value.as_object().is_some_and(|map| !map.is_empty()) && conform(schema, &mut Value::clone(value)).is_ok()
+        };
+        let mut maps = vec![("spec.parameters".to_owned(), &spec["parameters"])];
+        while let Some((field, map)) = maps.pop() {
+            if map.get(name).filter(fits).is_some() {
+                let problem =
+                    format!("this looks like spec.{name}, indented too far; if not, write `{name}: {{}}` in spec");
+                return self.refusals.push(InvalidSpec::new(format!("{field}.{name}"), problem));
+            }
+            let inner = map.as_object().into_iter().flatten().filter(|(_, inner)| inner.is_object());
+            maps.extend(inner.map(|(key, inner)| (format!("{field:.200}.{key}"), inner)));
+        }
+    }
+
+    /// Names such as `apps/v1` for a group or `Pod, Job` for a kind, which no object has. The other names still match, so
+    /// these are refused only where they leave nothing to match.
+    fn kinds(&mut self, selectors: &Value) {
+        let is_possible = |selector: &Value| {
+            ["apiGroups", "kinds"].into_iter().all(|list| {
+                let mut names = items(&selector[list]).peekable();
+                names.peek().is_none() || names.any(|name| impossible(list, text(name)).is_none())
+            })
+        };
+        let is_refused = !items(selectors).any(is_possible);
+        for (index, selector) in items(selectors).enumerate() {
+            for list in ["apiGroups", "kinds"] {
+                if let Some(problem) = items(&selector[list]).find_map(|name| impossible(list, text(name))) {
+                    self.add(is_refused, InvalidSpec::new(format!("spec.match.kinds[{index}].{list}"), problem));
+                }
+            }
+        }
+    }
+
+    /// Gatekeeper passes over an engine that it does not know, and runs another.
+    fn engines(&mut self, target: &Value) {
+        let has_other = !text(&target["rego"]).is_empty()
+            || items(&target["code"]).any(|code| ENGINES.contains(&text(&code["engine"])));
+        for (index, code) in items(&target["code"]).enumerate() {
+            if let Some(slip) = misspelt(&format!("spec.targets[0].code[{index}].engine"), &code["engine"], &ENGINES) {
+                self.add(!has_other, slip);
+            }
+        }
+    }
+
+    /// A lost keyword lets more parameters pass. It changes a verdict only if a default is lost with it.
+    fn keywords(&mut self, field: &str, schema: &Value, known: &[&str]) {
+        let Some(given) = schema.as_object() else { return };
+        for (word, value) in given {
+            // Where the keyword is there too, this is some other word.
+            if let Some(meant) = misspelling_of(word, known).filter(|meant| !given.contains_key(*meant)) {
+                let problem = format!("unknown field; did you mean {meant:?}?");
+                self.add(
+                    meant == "default" || holds_default(value),
+                    InvalidSpec::new(format!("{field}.{word}"), problem),
+                );
+            }
+        }
+        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+            self.keywords(&format!("{field:.200}.properties.{name}"), property, known);
+        }
+        for name in ["items", "additionalProperties"] {
+            self.keywords(&format!("{field:.200}.{name}"), &schema[name], known);
+        }
+    }
+}
+
+fn holds_default(schema: &Value) -> bool {
+    schema.as_object().is_some_and(|fields| fields.contains_key("default") || fields.values().any(holds_default))
+}
+
+/// Why no object has this name in the `list` of a selector of kinds.
+fn impossible(list: &str, name: &str) -> Option<String> {
+    let fix = match (list, name) {
+        (_, "" | "*") => return None,
+        ("apiGroups", "v1" | "core") => "write \"\" for the core group",
+        ("apiGroups", _) if !is_subdomain(name) => "write one name to an item, such as apps",
+        ("kinds", _) if !is_kind(name) => "write one name to an item, such as Deployment",
+        _ => return None,
+    };
+    Some(format!("{} matches no object; {fix}", quoted(name)))
 }
 
 fn unknown_fields(faults: Option<Faults>) -> Faults {
@@ -58,50 +182,6 @@ fn misspelt(field: &str, value: &Value, known: &[&str]) -> Option<InvalidSpec> {
     Some(InvalidSpec::new(field, format!("{value} is not known; did you mean {meant:?}?")))
 }
 
-/// Looks at the field of `spec` that selects objects, and that selects all when it is missing.
-fn selection(spec: &Value, name: &str, schema: &Value, found: &mut Faults) {
-    if !spec[name].is_null() {
-        found.extend(impossible_kinds(&spec[name]["kinds"]).take(1));
-        return empty_labels(&format!("spec.{name}"), &spec[name], found);
-    }
-    let fits = |value: &&Value| {
-        value.as_object().is_some_and(|own| !own.is_empty()) && conform(schema, &mut Value::clone(value)).is_ok()
-    };
-    let mut maps = vec![("spec.parameters".to_owned(), &spec["parameters"])];
-    while let Some((field, map)) = maps.pop() {
-        if map.get(name).filter(fits).is_some() {
-            let problem =
-                format!("this looks like spec.{name}, indented too far; if not, write `{name}: {{}}` in spec");
-            return found.push(InvalidSpec::new(format!("{field}.{name}"), problem));
-        }
-        let inner = map.as_object().into_iter().flatten().filter(|(_, inner)| inner.is_object());
-        maps.extend(inner.map(|(key, inner)| (format!("{field:.200}.{key}"), inner)));
-    }
-}
-
-/// Names such as `apps/v1` for a group or `Pod, Job` for a kind, which no object has.
-fn impossible_kinds(selectors: &Value) -> impl Iterator<Item = InvalidSpec> {
-    let check = |(index, selector): (usize, &Value), list: &str, is_valid: fn(&str) -> bool, example: &str| {
-        let mut names = selector[list].as_array()?.iter().filter_map(Value::as_str);
-        let name = names.find(|name| !["", "*"].contains(name) && !is_valid(name))?;
-        let problem = format!("{} matches no object; write one name to an item, such as {example}", quoted(name));
-        Some(InvalidSpec::new(format!("spec.match.kinds[{index}].{list}"), problem))
-    };
-    selectors.as_array().into_iter().flatten().enumerate().filter_map(move |own| {
-        check(own, "apiGroups", is_subdomain, "apps")
-            .or_else(|| check(own, "kinds", is_kind, "Deployment"))
-            .or_else(|| misnamed_core(own))
-    })
-}
-
-/// `v1` or `core` in place of the group of Pods, whose name is empty.
-fn misnamed_core((index, selector): (usize, &Value)) -> Option<InvalidSpec> {
-    let groups = selector["apiGroups"].as_array().filter(|all| !all.iter().any(|own| own == "" || own == "*"))?;
-    let name = groups.iter().find(|own| *own == "v1" || *own == "core")?;
-    let problem = format!("{name} matches no object; write \"\" for the core group");
-    Some(InvalidSpec::new(format!("spec.match.kinds[{index}].apiGroups"), problem))
-}
-
 /// A label without a value would be dropped from its selector.
 fn empty_labels(field: &str, selectors: &Value, found: &mut Faults) {
     for (name, selector) in selectors.as_object().into_iter().flatten() {
@@ -111,32 +191,19 @@ fn empty_labels(field: &str, selectors: &Value, found: &mut Faults) {
     }
 }
 
-fn keywords(field: &str, schema: &Value, known: &[&str], found: &mut Faults) {
-    let Some(given) = schema.as_object().filter(|_| found.is_empty()) else { return };
-    // Where the keyword is there too, this is some other word.
-    let meant = |word: &str| misspelling_of(word, known).filter(|meant| !given.contains_key(*meant));
-    if let Some((word, meant)) = given.keys().find_map(|word| Some((word, meant(word)?))) {
-        found.push(InvalidSpec::new(format!("{field}.{word}"), format!("unknown field; did you mean {meant:?}?")));
-    }
-    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-        keywords(&format!("{field:.200}.properties.{name}"), property, known, found);
-    }
-    for name in ["items", "additionalProperties"] {
-        keywords(&format!("{field:.200}.{name}"), &schema[name], known, found);
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
 
+    /// The fields that are refused, then in brackets those with a warning.
     fn found(group: &str, kind: &str, spec: Value) -> String {
         let metadata = json!({"name": "config"});
         let object =
             json!({"apiVersion": format!("{group}/v1alpha1"), "kind": kind, "metadata": metadata, "spec": spec});
-        slips(&object).iter().map(|fault| fault.field.as_str()).collect()
+        let doubtful = warnings(&object).into_iter().map(|fault| format!("({})", fault.field));
+        slips(&object).into_iter().map(|fault| fault.field).chain(doubtful).collect()
     }
 
     #[test]
@@ -159,19 +226,43 @@ mod tests {
             ["namespaced", "Namespace", "Cluster", "*"].map(scoped),
             ["spec.match.scope", "spec.match.scope", "", ""]
         );
-        let of_kinds =
-            |kinds| found(GROUP, "WasmPolicy", json!({"match": {"kinds": [{"apiGroups": ["", "*"]}, kinds]}}));
-        assert_eq!(of_kinds(json!({"apiGroups": ["apps/v1"]})), "spec.match.kinds[1].apiGroups");
-        assert_eq!(of_kinds(json!({"apiGroups": ["apps", "v1"]})), "spec.match.kinds[1].apiGroups");
-        assert_eq!(of_kinds(json!({"apiGroups": ["core", ""]})), "");
-        assert_eq!(of_kinds(json!({"kinds": ["Job", "Pod "]})), "spec.match.kinds[1].kinds");
         let selector = json!({"labelSelector": {"matchLabels": {"a": null}}});
         assert_eq!(found(nco::GROUP, "UserConfig", selector), "spec.labelSelector.matchLabels.a");
-        let schema = json!({"minItems": 1, "properties": {"types": {"items": {"requird": ["a"]}}}});
-        let field = found(TEMPLATES_GROUP, "", json!({"crd": {"spec": {"validation": {"openAPIV3Schema": schema}}}}));
-        assert!(field.ends_with("openAPIV3Schema.properties.types.items.requird"), "{field}");
-        let code = json!({"targets": [{"code": [{"engine": "Rego"}, {"engine": "K8sNativeValidaton"}]}]});
-        assert_eq!(found(TEMPLATES_GROUP, "", code), "spec.targets[0].code[1].engine");
+        assert_eq!(found(CONFIG_GROUP, "Config", json!({"mtach": []})), "spec.mtach");
         assert_eq!(found(CONFIG_GROUP, "Config", json!({"matches": []})), "spec.matches");
+        assert_eq!(found(CONFIG_GROUP, "Config", json!({"note": "a"})), "(spec.note)");
+    }
+
+    #[test]
+    fn an_impossible_kind_is_refused_only_where_nothing_else_can_match() {
+        for (kinds, expected) in [
+            (json!([{"apiGroups": ["apps/v1"]}]), "spec.match.kinds[0].apiGroups"),
+            (json!([{"apiGroups": ["v1"], "kinds": ["Pod"]}]), "spec.match.kinds[0].apiGroups"),
+            (json!([{"kinds": ["Pod, Job"]}]), "spec.match.kinds[0].kinds"),
+            (json!([{"kinds": ["Pod"]}, {"apiGroups": ["apps/v1"]}]), "(spec.match.kinds[1].apiGroups)"),
+            (json!([{"apiGroups": ["core", ""]}]), "(spec.match.kinds[0].apiGroups)"),
+            (json!([{"kinds": ["Pod", "pods/exec"]}]), "(spec.match.kinds[0].kinds)"),
+            (json!([{"apiGroups": ["", "*"], "kinds": ["*"]}]), ""),
+        ] {
+            for (group, kind) in [(GROUP, "WasmPolicy"), (CONSTRAINTS_GROUP, "Any")] {
+                assert_eq!(found(group, kind, json!({"match": {"kinds": kinds}})), expected, "{kinds}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_near_miss_in_a_template_is_refused_only_where_it_changes_verdicts() {
+        let of_schema = |schema| {
+            let spec = json!({"crd": {"spec": {"validation": {"openAPIV3Schema": schema}}}});
+            found(TEMPLATES_GROUP, "", spec).replace("spec.crd.spec.validation.openAPIV3Schema.", "")
+        };
+        let lax = json!({"minItems": 1, "properties": {"types": {"items": {"requird": ["a"]}}}});
+        assert_eq!(of_schema(lax), "(properties.types.items.requird)");
+        assert_eq!(of_schema(json!({"properties": {"a": {"defualt": 1}}})), "properties.a.defualt");
+        assert_eq!(of_schema(json!({"propertes": {"a": {"default": 1}}})), "propertes");
+        let of_code = |code| found(TEMPLATES_GROUP, "", json!({"targets": [{"code": code}]}));
+        assert_eq!(of_code(json!([{"engine": "rego"}])), "spec.targets[0].code[0].engine");
+        let both = json!([{"engine": "Rego"}, {"engine": "K8sNativeValidaton"}]);
+        assert_eq!(of_code(both), "(spec.targets[0].code[1].engine)");
     }
 }

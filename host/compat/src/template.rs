@@ -13,10 +13,10 @@ use witgate_api::{
 };
 use witgate_semantics::names::is_label;
 
-use crate::{Faults, TARGET, TEMPLATES_GROUP, crd, parameters, refuse};
+use crate::{Faults, TARGET, TEMPLATES_GROUP, crd, parameters, refuse, unknown_fields::without_harmless};
 
-const REGO: &str = "Rego";
-const CEL: &str = "K8sNativeValidation";
+pub(crate) const REGO: &str = "Rego";
+pub(crate) const CEL: &str = "K8sNativeValidation";
 pub(crate) const ENGINES: [&str; 2] = [REGO, CEL];
 
 /// How a template's engines are chosen and run.
@@ -51,7 +51,7 @@ pub struct ConstraintTemplate {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct Resource {
+pub(crate) struct Resource {
     spec: Spec,
 }
 
@@ -112,7 +112,7 @@ struct Code {
 }
 
 #[derive(Deserialize, JsonSchema)]
-struct RegoSource {
+pub(crate) struct RegoSource {
     rego: String,
     #[serde(default)]
     libs: Vec<String>,
@@ -121,7 +121,7 @@ struct RegoSource {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct NativeSource {
+pub(crate) struct NativeSource {
     #[serde(default)]
     validations: Vec<CelValidation>,
     #[serde(default)]
@@ -137,9 +137,9 @@ struct NativeSource {
 impl ConstraintTemplate {
     /// Reads a template. Its code is not compiled here.
     pub fn read(object: &Value, engines: Engines) -> Result<Self, Faults> {
-        let version = crate::version(object, TEMPLATES_GROUP, &["v1", "v1beta1", "v1alpha1"])?;
+        let version = crate::version(object, TEMPLATES_GROUP)?;
         let Spec { crd: Crd { spec: CrdSpec { names, validation } }, targets } =
-            decode_resource::<Resource>(object.clone())?.spec;
+            decode_resource::<Resource>(without_harmless(object))?.spec;
         let name = names.kind.to_ascii_lowercase();
         if name.len() > 59 || !is_label(&name) || !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
             return refuse("spec.crd.spec.names.kind", "expected up to 59 letters and digits, starting with a letter");

@@ -69,7 +69,7 @@ fn a_mutator_that_has_run_changes_nothing_more() {
             let Some((kind, Value::Object(spec))) = case.as_object().and_then(|case| case.iter().next()) else {
                 return false;
             };
-            let mut mutator = json!({"apiVersion": "mutations.gatekeeper.sh/v1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
+            let mut mutator = json!({"apiVersion": "mutations.gatekeeper.sh/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
             mutator["spec"]["applyTo"] = json!([{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]);
             let (Ok(policy), mut once) = (witgate_compat::mutator(&mutator), case["object"].clone()) else {
                 return false;

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use witgate_api::resources::{InvalidSpec, KindSelector, Match, Operation, Provenance, Scope};
-use witgate_semantics::string_map;
+use witgate_semantics::{NAMESPACE_NAME_LABEL, string_map};
 
 use crate::{
     Failure, Review,
@@ -79,7 +79,7 @@ impl Matcher {
 
     /// Whether it reads a label of the Namespace that can change.
     pub(crate) fn selects_namespaces(&self) -> bool {
-        self.namespace_labels.iter().cloned().flatten().map(key_of).any(|key| key != "kubernetes.io/metadata.name")
+        self.namespace_labels.iter().cloned().flatten().map(key_of).any(|key| key != NAMESPACE_NAME_LABEL)
     }
 
     /// Whether `operation` is spelt out, and not just covered by `*`.
@@ -123,19 +123,25 @@ impl Matcher {
         Ok(self.matches_kind(candidate)
             && self.scope != Some(if is_namespaced { Scope::Cluster } else { Scope::Namespaced })
             && self.matches_namespace_name(candidate)
-            && self.matches_namespace_labels(candidate)?
             && self.name.as_ref().is_none_or(|n| n.matches(&object.name) || n.matches_generated(&object.generate_name))
-            && self.provenance.is_none_or(|provenance| provenance == candidate.provenance))
+            && self.provenance.is_none_or(|provenance| provenance == candidate.provenance)
+            && self.matches_namespace_labels(candidate)?)
     }
 
     fn matches_namespace_labels(&self, candidate: &Candidate) -> Result<bool, Failure> {
         let (Some(selector), Some(namespace)) = (&self.namespace_labels, candidate.namespace) else { return Ok(true) };
-        let unknown = || {
-            Failure::Match(format!(
-                "namespace selector for namespace-scoped object but missing Namespace {namespace:?}"
-            ))
-        };
-        Ok(selector.matches(candidate.namespace_labels.as_ref().ok_or_else(unknown)?))
+        if let Some(labels) = &candidate.namespace_labels {
+            return Ok(selector.matches(labels));
+        }
+        // The label with its name is known even of a Namespace that is not.
+        let known = BTreeMap::from([(NAMESPACE_NAME_LABEL.to_owned(), namespace.to_owned())]);
+        let mut of_name = selector.clone().into_iter().filter(|test| key_of(test.clone()) == NAMESPACE_NAME_LABEL);
+        let is_named = of_name.all(|test| test.matches(&known));
+        if is_named && self.selects_namespaces() {
+            let cause = format!("namespace selector for namespace-scoped object but missing Namespace {namespace:?}");
+            return Err(Failure::Match(cause));
+        }
+        Ok(is_named)
     }
 }
 

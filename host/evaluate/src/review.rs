@@ -111,6 +111,13 @@ impl Review {
         Self { namespace_object, ..self }
     }
 
+    /// Has policies shown this in place of the operation, for a sample that misspells it.
+    #[must_use]
+    pub fn with_operation_as_written(mut self, operation: String) -> Self {
+        Arc::make_mut(&mut self.envelope).operation_as_written = Some(operation);
+        self
+    }
+
     /// The same request for a changed object.
     pub fn with_object(&self, object: &Value) -> Result<Self, InvalidReview> {
         self.with_json(json_of(object))

@@ -35,7 +35,7 @@ pub trait World: Send + Sync {
 
 impl World for Files {
     fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
-        ready(Ok(self.written_namespace(name).cloned())).boxed()
+        ready(Ok(self.held_namespace(name).cloned())).boxed()
     }
 
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {

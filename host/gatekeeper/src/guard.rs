@@ -142,7 +142,7 @@ impl Guard {
                 gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
             }
         };
-        Ok(Vec::from_iter(warning))
+        Ok(witgate_compat::warnings(object).iter().map(ToString::to_string).chain(warning).collect())
     }
 
     /// From the API server, since a template and its Constraints are often applied together.

@@ -39,13 +39,10 @@ pub(crate) struct Kind {
     group: &'static str,
     pub(crate) kind: &'static str,
     plural: &'static str,
-    /// The stored one first.
-    versions: &'static [&'static str],
     summary: &'static str,
     fields: &'static [Field],
 }
 
-const THREE_VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha1"];
 const MUTATOR_FIELDS: &[Field] = &[
     ("applyTo", "The groups, versions and kinds to change."),
     ("match", "Narrows the objects, as a Constraint's match does."),
@@ -54,14 +51,13 @@ const MUTATOR_FIELDS: &[Field] = &[
 ];
 
 const fn mutator(kind: &'static str, plural: &'static str, summary: &'static str) -> Kind {
-    Kind { group: MUTATIONS_GROUP, kind, plural, versions: THREE_VERSIONS, summary, fields: MUTATOR_FIELDS }
+    Kind { group: MUTATIONS_GROUP, kind, plural, summary, fields: MUTATOR_FIELDS }
 }
 
 pub(crate) const TEMPLATE: Kind = Kind {
     group: TEMPLATES_GROUP,
     kind: "ConstraintTemplate",
     plural: "constrainttemplates",
-    versions: THREE_VERSIONS,
     summary: "Defines a kind of Constraint: its code, and the schema of its parameters.",
     fields: &[("targets", "One entry, for admission.k8s.gatekeeper.sh, with the Rego or the CEL.")],
 };
@@ -71,12 +67,11 @@ pub(crate) const KINDS: [Kind; 9] = [
     mutator("Assign", "assign", "Sets a value outside an object's metadata."),
     mutator("AssignMetadata", "assignmetadata", "Adds a label or an annotation that is missing."),
     mutator("ModifySet", "modifyset", "Adds values to a list, or removes them."),
-    Kind { versions: &["v1alpha1"], ..mutator("AssignImage", "assignimage", "Replaces parts of an image reference.") },
+    mutator("AssignImage", "assignimage", "Replaces parts of an image reference."),
     Kind {
         group: EXPANSION_GROUP,
         kind: "ExpansionTemplate",
         plural: "expansiontemplate",
-        versions: &["v1alpha1", "v1beta1"],
         summary: "Has the object that a workload would create judged along with the workload.",
         fields: &[
             ("applyTo", "The groups, versions and kinds of the workloads."),
@@ -89,7 +84,6 @@ pub(crate) const KINDS: [Kind; 9] = [
         group: CONFIG_GROUP,
         kind: "Config",
         plural: "configs",
-        versions: &["v1alpha1"],
         summary: "Excludes namespaces, and lists kinds for data.inventory. It must be named config.",
         fields: &[
             ("match", "The namespaces to leave out, each with the processes that do so."),
@@ -100,7 +94,6 @@ pub(crate) const KINDS: [Kind; 9] = [
         group: SYNC_SET_GROUP,
         kind: "SyncSet",
         plural: "syncsets",
-        versions: &["v1alpha1"],
         summary: "Lists kinds for data.inventory.",
         fields: &[("gvks", "The group, version and kind of each.")],
     },
@@ -108,7 +101,6 @@ pub(crate) const KINDS: [Kind; 9] = [
         group: EXTERNAL_DATA_GROUP,
         kind: "Provider",
         plural: "providers",
-        versions: &["v1beta1", "v1alpha1"],
         summary: "A server that the cluster's policies may ask for external data.",
         fields: &[
             ("url", "Where to post requests. It must be HTTPS."),
@@ -123,8 +115,13 @@ impl Kind {
         format!("{}.{}", self.plural, self.group)
     }
 
+    /// The stored one first.
+    fn versions(&self) -> &'static [&'static str] {
+        witgate_compat::served_versions(self.group, self.kind)
+    }
+
     pub(crate) fn resource(&self) -> kube::api::ApiResource {
-        let kind = kube::core::GroupVersionKind::gvk(self.group, self.versions[0], self.kind);
+        let kind = kube::core::GroupVersionKind::gvk(self.group, self.versions()[0], self.kind);
         kube::api::ApiResource::from_gvk_with_plural(&kind, self.plural)
     }
 
@@ -139,7 +136,7 @@ impl Kind {
             json!({
                 "name": name,
                 "served": true,
-                "storage": *name == self.versions[0],
+                "storage": *name == self.versions()[0],
                 "subresources": {"status": {}},
                 "schema": {"openAPIV3Schema": self.schema(name)},
                 "additionalPrinterColumns": [ready("Ready", "status", None), age, ready("Message", "message", Some(1))],
@@ -149,7 +146,7 @@ impl Kind {
             "group": self.group,
             "names": {"kind": self.kind, "plural": self.plural, "singular": self.kind.to_lowercase()},
             "scope": if self.group == CONFIG_GROUP { "Namespaced" } else { "Cluster" },
-            "versions": self.versions.iter().map(version).collect::<Value>(),
+            "versions": self.versions().iter().map(version).collect::<Value>(),
         }})
     }
 

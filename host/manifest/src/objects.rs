@@ -5,12 +5,15 @@ use std::sync::Arc;
 use serde_json::Value;
 use witgate_compat::nco;
 use witgate_semantics::Packed;
-use witgate_yaml::Document;
+use witgate_yaml::{Cause, Document};
 
 use crate::{Error, File, Found, Site, pieces};
 
 /// Warnings are placed by a scan of the text, so their number is bounded.
 const WARNINGS_PER_FILE: usize = 10;
+/// The keys of a ConstraintTemplate under which code, a default or an object would be lost if they came twice.
+const KEYS_OF_CODE: &str = "code crd default expression items kind libs matchCondition openAPIV3Schema operations \
+    properties rego source spec targets validation validations variables";
 
 /// An object with an `apiVersion` and a `kind`.
 #[derive(Clone, Debug)]
@@ -72,8 +75,8 @@ impl Manifest {
 impl File {
     /// Every document as an object, with lists replaced by their items.
     ///
-    /// A duplicate key is an error in a policy or template of any product. Elsewhere it is a warning, and the last value
-    /// counts, as in `kubectl`: charts often repeat a label.
+    /// A duplicate key is an error where a policy or template of any product could lose a rule by it. Elsewhere it is a
+    /// warning, and the last value counts, as in `kubectl`: charts often repeat a label.
     pub fn manifests(self: &Arc<Self>) -> Result<Manifests, Error> {
         self.manifests_where(|_| true)
     }
@@ -90,15 +93,40 @@ impl File {
             }
             let first = found.objects.len();
             collect(value, Site { file: self.clone(), document: index, steps: Vec::new() }, &mut found.objects)?;
-            let mut duplicates =
-                duplicates.into_iter().map(|error| self.error((error.line, error.column), error.cause));
-            let is_strict = |own: &Manifest| own.is_configuration() || nco::Kind::of(own.group(), own.kind()).is_some();
-            if found.objects[first..].iter().any(is_strict) {
-                duplicates.next().map_or(Ok(()), Err)?;
+            let locate = |error: &witgate_yaml::Error| self.error((error.line, error.column), &error.cause);
+            for object in found.objects[first..].iter().filter(|object| is_policy_or_template(object)) {
+                if let Some(duplicate) = duplicates.iter().find(|duplicate| may_lose_a_rule(object, &duplicate.cause)) {
+                    return Err(locate(duplicate));
+                }
             }
-            found.warnings.extend(duplicates.take(WARNINGS_PER_FILE - found.warnings.len()));
+            found.warnings.extend(duplicates.iter().map(locate).take(WARNINGS_PER_FILE - found.warnings.len()));
         }
         Ok(found)
+    }
+
+    /// As [`Self::manifests`], for the object of a suite's case. As for gator, it may lack an `apiVersion`.
+    pub fn sample(self: &Arc<Self>) -> Result<Manifests, Error> {
+        self.manifests().or_else(|error| match self.only_document() {
+            Ok((value, site)) if witgate_semantics::objects::lacks_only_api_version(&value) => {
+                let warning =
+                    site.error("kind", "this object has no apiVersion, so it is matched as in the core group");
+                let objects = vec![Manifest { value: value.into(), site }];
+                Ok(Manifests { objects, warnings: vec![warning], components: Vec::new() })
+            }
+            _ => Err(error),
+        })
+    }
+}
+
+fn is_policy_or_template(object: &Manifest) -> bool {
+    object.is_configuration() || nco::Kind::of(object.group(), object.kind()).is_some()
+}
+
+fn may_lose_a_rule(object: &Manifest, duplicate: &Cause) -> bool {
+    let Cause::DuplicateKey(key) = duplicate else { return true };
+    match object.group() {
+        witgate_compat::TEMPLATES_GROUP => KEYS_OF_CODE.split_whitespace().any(|known| known == key),
+        group => !(group.ends_with(".gatekeeper.sh") && key == "description"),
     }
 }
 

@@ -28,8 +28,7 @@ impl Files {
 
     /// A Namespace as a cluster would hold it. `home` is assumed to exist.
     pub fn stored_namespace(&self, name: &str, home: Option<&str>) -> Option<Arc<Value>> {
-        let written = self.written_namespace(name).map(|written| self.as_stored(written, name));
-        written.or_else(|| (home == Some(name)).then(|| bare_namespace(name))).map(Arc::new)
+        self.held_namespace(name).cloned().or_else(|| (home == Some(name)).then(|| bare_namespace(name).into()))
     }
 }
 
@@ -41,10 +40,10 @@ pub fn bare_namespace(name: &str) -> Value {
 }
 
 /// Adds the label that the API server gives every Namespace.
-fn label_namespace(namespace: &mut Value) {
+pub(super) fn label_namespace(namespace: &mut Value) {
     let name = namespace["metadata"]["name"].clone();
     let labels = &mut namespace["metadata"]["labels"];
     if labels.is_object() || labels.is_null() {
-        labels["kubernetes.io/metadata.name"] = name;
+        labels[crate::NAMESPACE_NAME_LABEL] = name;
     }
 }

@@ -3,11 +3,13 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
-use super::{each, fill, fill_entries, items, text, type_of, typed};
+use super::{each, fill, fill_entries, items, resources, text, type_of, typed};
 
 pub(super) const CONTAINERS: &str = "initContainers|containers.*";
 /// `0644`.
 pub(super) const FILE_MODE: u32 = 420;
+pub(super) const PREEMPTS: &str = "PreemptLowerPriority";
+const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Of any other kind, only the metadata is touched.
 pub fn fill_defaults(object: &mut Value) {
@@ -16,10 +18,16 @@ pub fn fill_defaults(object: &mut Value) {
         ("", "ReplicationController") => replication_controller,
         ("", "Service") => service,
         ("", "PersistentVolumeClaim") => claim,
+        ("", "PersistentVolume") => persistent_volume,
+        ("", "PodTemplate") => |object| each(object, "template", &mut pod_template),
+        ("", "Endpoints") => |object| give(object, "subsets.*.ports.*", json!({"protocol": "TCP"})),
         ("", "LimitRange") => |range| each(range, "spec.limits.*", &mut limit_range_item),
         ("", "Namespace") => namespace,
         ("", "Secret") => secret,
         ("", "ConfigMap" | "ResourceQuota" | "ServiceAccount") | ("networking.k8s.io", "Ingress") => |_| {},
+        ("policy", "PodDisruptionBudget") => |_| {},
+        // Its `overhead` holds a map of quantities, where a Pod's is one.
+        ("node.k8s.io", "RuntimeClass") => |class| each(class, "overhead", &mut typed::decode),
         ("networking.k8s.io", "NetworkPolicy") => network_policy,
         ("apps", "Deployment") => deployment,
         ("apps", "ReplicaSet") => |set| workload(set, json!({"replicas": 1})),
@@ -27,10 +35,40 @@ pub fn fill_defaults(object: &mut Value) {
         ("apps", "DaemonSet") => daemon_set,
         ("batch", "Job") => job,
         ("batch", "CronJob") => cron_job,
+        ("autoscaling", "HorizontalPodAutoscaler") if object["apiVersion"] == "autoscaling/v2" => autoscaler,
+        ("rbac.authorization.k8s.io", "RoleBinding" | "ClusterRoleBinding") => role_binding,
+        ("scheduling.k8s.io", "PriorityClass") => |class| give(class, "", json!({"preemptionPolicy": PREEMPTS})),
+        ("storage.k8s.io", "StorageClass") => storage_class,
         _ => return each(object, "metadata", &mut typed::decode),
     };
     typed::decode(object);
     of_kind(object);
+    if let Some(status) = empty_status(object) {
+        fill(object, "status", json!({}));
+        fill_entries(object, "status", &status);
+    }
+}
+
+/// The status of a new object, with the fields that the API server never leaves out. None for other kinds.
+pub(super) fn empty_status(object: &Value) -> Option<Value> {
+    Some(match type_of(object) {
+        ("", "Pod" | "ResourceQuota") | ("apps", "Deployment") | ("batch", "Job" | "CronJob") => json!({}),
+        ("", "ReplicationController") | ("apps", "ReplicaSet") => json!({"replicas": 0}),
+        ("", "Service") | ("networking.k8s.io", "Ingress") => json!({"loadBalancer": {}}),
+        ("", "PersistentVolume" | "PersistentVolumeClaim") => json!({"phase": "Pending"}),
+        ("", "Namespace") => json!({"phase": "Active"}),
+        ("apps", "StatefulSet") => json!({"replicas": 0, "availableReplicas": 0}),
+        ("apps", "DaemonSet") => {
+            json!({"currentNumberScheduled": 0, "numberMisscheduled": 0, "desiredNumberScheduled": 0, "numberReady": 0})
+        }
+        ("autoscaling", "HorizontalPodAutoscaler") if object["apiVersion"] == "autoscaling/v2" => {
+            json!({"desiredReplicas": 0, "currentMetrics": null})
+        }
+        ("policy", "PodDisruptionBudget") => {
+            json!({"disruptionsAllowed": 0, "currentHealthy": 0, "desiredHealthy": 0, "expectedPods": 0})
+        }
+        _ => return None,
+    })
 }
 
 /// Gives all that exists at `path` the `defaults` that it lacks. Their keys are paths too.
@@ -43,7 +81,7 @@ fn give(object: &mut Value, path: &str, defaults: Value) {
 }
 
 fn pod(pod: &mut Value) {
-    give(pod, "", json!({"spec.enableServiceLinks": true, "status.phase": "Pending"}));
+    give(pod, "", json!({"spec.enableServiceLinks": true}));
     each(pod, "spec", &mut |spec| {
         pod_spec(spec);
         let on_host = spec["hostNetwork"] == true;
@@ -54,13 +92,20 @@ fn pod(pod: &mut Value) {
                 each(container, "ports.*", &mut |port| give(port, "", json!({"hostPort": port["containerPort"]})));
             }
         });
+        resources::fill_pod_requests(spec);
     });
 }
 
+fn pod_template(template: &mut Value) {
+    fill(template, "metadata", json!({}));
+    each(template, "spec", &mut pod_spec);
+}
+
 fn pod_spec(spec: &mut Value) {
-    let account = spec.get("serviceAccountName").or(spec.get("serviceAccount")).cloned();
-    give(spec, "", json!({"serviceAccountName": account, "serviceAccount": account, "securityContext": {}}));
-    give(spec, "", json!({"dnsPolicy": "ClusterFirst", "restartPolicy": "Always"}));
+    if let Some(account) = spec.get("serviceAccountName").or(spec.get("serviceAccount")).cloned() {
+        (spec["serviceAccountName"], spec["serviceAccount"]) = (account.clone(), account);
+    }
+    give(spec, "", json!({"dnsPolicy": "ClusterFirst", "restartPolicy": "Always", "securityContext": {}}));
     give(spec, "", json!({"schedulerName": "default-scheduler", "terminationGracePeriodSeconds": 30}));
     each(spec, CONTAINERS, &mut container);
     each(spec, "volumes.*", &mut volume);
@@ -71,17 +116,21 @@ fn container(container: &mut Value) {
     give(container, "", json!({"terminationMessagePath": "/dev/termination-log", "terminationMessagePolicy": "File"}));
     give(container, "ports.*", json!({"protocol": "TCP"}));
     each(container, "env.*.valueFrom", &mut field_reference);
-    let request = json!({"path": "/", "scheme": "HTTP"});
     each(container, "livenessProbe|readinessProbe|startupProbe", &mut |probe| {
         give(
             probe,
             "",
             json!({"timeoutSeconds": 1, "periodSeconds": 10, "successThreshold": 1, "failureThreshold": 3}),
         );
-        give(probe, "httpGet", request.clone());
+        each(probe, "httpGet", &mut http_request);
         give(probe, "grpc", json!({"service": ""}));
     });
-    give(container, "lifecycle.postStart|preStop.httpGet", request);
+    each(container, "lifecycle.postStart|preStop.httpGet", &mut http_request);
+}
+
+fn http_request(request: &mut Value) {
+    give(request, "", json!({"path": "/", "scheme": "HTTP"}));
+    give(request, "httpHeaders.*", json!({"value": ""}));
 }
 
 fn pull_policy(image: &str) -> &'static str {
@@ -100,17 +149,29 @@ fn volume(volume: &mut Value) {
         fill(volume, "emptyDir", json!({}));
     }
     give(volume, "secret|configMap|downwardAPI|projected", json!({"defaultMode": FILE_MODE}));
-    give(volume, "hostPath", json!({"type": ""}));
+    storage(volume);
     give(volume, "projected.sources.*.serviceAccountToken", json!({"expirationSeconds": 3600}));
     give(volume, "ephemeral.volumeClaimTemplate", json!({"metadata": {}, "spec.volumeMode": "Filesystem"}));
     each(volume, "downwardAPI.items.*", &mut field_reference);
     each(volume, "projected.sources.*.downwardAPI.items.*", &mut field_reference);
 }
 
+/// The sources that a Pod's volume and a PersistentVolume share.
+fn storage(source: &mut Value) {
+    give(source, "hostPath", json!({"type": ""}));
+    give(source, "iscsi", json!({"iscsiInterface": "default"}));
+    give(source, "rbd", json!({"pool": "rbd", "user": "admin", "keyring": "/etc/ceph/keyring"}));
+    give(source, "scaleIO", json!({"storageMode": "ThinProvisioned", "fsType": "xfs"}));
+    give(
+        source,
+        "azureDisk",
+        json!({"cachingMode": "ReadWrite", "fsType": "ext4", "kind": "Shared", "readOnly": false}),
+    );
+}
+
 fn workload(object: &mut Value, defaults: Value) {
     give(object, "spec", defaults);
-    give(object, "spec.template", json!({"metadata": {}}));
-    each(object, "spec.template.spec", &mut pod_spec);
+    each(object, "spec.template", &mut pod_template);
 }
 
 fn replication_controller(object: &mut Value) {
@@ -126,11 +187,13 @@ fn deployment(object: &mut Value) {
 
 fn daemon_set(object: &mut Value) {
     workload(object, json!({"revisionHistoryLimit": 10}));
+    fill_entries(object, "metadata.annotations", &json!({"deprecated.daemonset.template.generation": "0"}));
     strategy(object, "spec.updateStrategy", json!({"maxUnavailable": 1, "maxSurge": 0}));
 }
 
 fn stateful_set(object: &mut Value) {
     workload(object, json!({"replicas": 1, "revisionHistoryLimit": 10, "podManagementPolicy": "OrderedReady"}));
+    give(object, "spec", json!({"serviceName": ""}));
     let retention = json!({"whenDeleted": "Retain", "whenScaled": "Retain"});
     fill_entries(object, "spec.persistentVolumeClaimRetentionPolicy", &retention);
     let given = &object["spec"]["updateStrategy"];
@@ -145,7 +208,7 @@ fn stateful_set(object: &mut Value) {
 
 fn strategy(object: &mut Value, path: &str, rolling: Value) {
     let Some(strategy) = fill(object, path, json!({})) else { return };
-    if fill(strategy, "type", "RollingUpdate".into()).is_some_and(|own| own == "RollingUpdate") {
+    if fill(strategy, "type", "RollingUpdate".into()).is_some_and(|kind| kind == "RollingUpdate") {
         fill_entries(strategy, "rollingUpdate", &rolling);
     }
 }
@@ -162,6 +225,7 @@ fn job(object: &mut Value) {
         "suspend": false,
     });
     give(object, "metadata", json!({"labels": object["spec"]["template"]["metadata"]["labels"]}));
+    give(object, "spec.podFailurePolicy.rules.*.onPodConditions.*", json!({"status": "True"}));
     workload(object, defaults);
 }
 
@@ -174,6 +238,9 @@ fn cron_job(object: &mut Value) {
 fn service(object: &mut Value) {
     give(object, "", json!({"spec.type": "ClusterIP", "spec.sessionAffinity": "None"}));
     each(object, "spec", &mut |spec| {
+        if spec["sessionAffinity"] == "None" {
+            spec.as_object_mut().map(|fields| fields.remove("sessionAffinityConfig"));
+        }
         let is_external = spec["type"] == "NodePort"
             || spec["type"] == "LoadBalancer"
             || spec["type"] == "ClusterIP" && spec["externalIPs"].is_array();
@@ -190,6 +257,32 @@ fn service(object: &mut Value) {
 
 fn claim(object: &mut Value) {
     give(object, "", json!({"spec.volumeMode": "Filesystem", "status.phase": "Pending"}));
+    each(object, "spec.dataSource|dataSourceRef", &mut |source| {
+        source.as_object_mut().map(|fields| fields.entry("apiGroup").or_insert(Value::Null));
+    });
+}
+
+fn persistent_volume(object: &mut Value) {
+    give(object, "spec", json!({"persistentVolumeReclaimPolicy": "Retain", "volumeMode": "Filesystem"}));
+    each(object, "spec", &mut storage);
+}
+
+fn storage_class(class: &mut Value) {
+    give(class, "", json!({"reclaimPolicy": "Delete", "volumeBindingMode": "Immediate"}));
+}
+
+fn autoscaler(object: &mut Value) {
+    let cpu = json!({"name": "cpu", "target": {"type": "Utilization", "averageUtilization": 80}});
+    give(object, "spec", json!({"minReplicas": 1, "metrics": [{"type": "Resource", "resource": cpu}]}));
+}
+
+fn role_binding(binding: &mut Value) {
+    give(binding, "roleRef", json!({"apiGroup": RBAC}));
+    each(binding, "subjects.*", &mut |subject| {
+        if subject["kind"] == "User" || subject["kind"] == "Group" {
+            fill(subject, "apiGroup", RBAC.into());
+        }
+    });
 }
 
 fn limit_range_item(item: &mut Value) {
@@ -202,9 +295,12 @@ fn limit_range_item(item: &mut Value) {
 }
 
 fn namespace(object: &mut Value) {
-    let label = json!({"kubernetes.io/metadata.name": text(&object["metadata"]["name"])});
-    fill_entries(object, "metadata.labels", &label);
-    give(object, "", json!({"spec.finalizers": ["kubernetes"], "status.phase": "Active"}));
+    fill(object, "spec", json!({}));
+    if let Some(name) = object["metadata"].get("name").cloned()
+        && let Some(Value::Object(labels)) = fill(object, "metadata.labels", json!({}))
+    {
+        labels.insert(crate::NAMESPACE_NAME_LABEL.to_owned(), name);
+    }
 }
 
 fn secret(object: &mut Value) {

@@ -5,19 +5,23 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::{
-    defaults::{CONTAINERS, FILE_MODE},
+    defaults::{CONTAINERS, FILE_MODE, PREEMPTS},
     each, fill, fill_defaults, fill_entries, items, push, text, type_of,
 };
 
 /// The groups and kinds that they read.
-pub const PLUGIN_KINDS: [(&str, &str); 5] = [
+pub const PLUGIN_KINDS: [(&str, &str); 6] = [
     ("", "LimitRange"),
     ("", "ServiceAccount"),
     ("scheduling.k8s.io", "PriorityClass"),
     ("storage.k8s.io", "StorageClass"),
     ("networking.k8s.io", "IngressClass"),
+    ("node.k8s.io", "RuntimeClass"),
 ];
-const TOKEN_VOLUME: &str = "kube-api-access-xxxxx";
+const TOKEN_PREFIX: &str = "kube-api-access-";
+/// The classes that every cluster has.
+const SYSTEM_PRIORITIES: [(&str, i64); 2] =
+    [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];
 const TOKEN_PATH: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// The objects of [`PLUGIN_KINDS`], by kind and namespace and then by name.
@@ -42,18 +46,24 @@ impl Plugins {
     pub fn admit(&self, object: &mut Value) {
         let namespace = text(&object["metadata"]["namespace"]).to_owned();
         match type_of(object) {
-            ("", "Pod") => each(object, "spec", &mut |spec| {
-                self.limit_ranges(spec, &namespace);
-                self.service_account(spec, &namespace);
-                self.priority(spec);
-                tolerate_lost_nodes(spec);
-            }),
+            ("", "Pod") => {
+                for range in self.of("LimitRange", &namespace).values() {
+                    apply_limit_range(object, range);
+                }
+                each(object, "spec", &mut |spec| {
+                    self.service_account(spec, &namespace);
+                    self.priority(spec);
+                    tolerate_lost_nodes(spec);
+                    self.runtime_class(spec);
+                });
+            }
+            ("", "PersistentVolume") => push_once(object, "metadata.finalizers", "kubernetes.io/pv-protection".into()),
             ("", "PersistentVolumeClaim") => {
                 let class = self.default_class("StorageClass", "storageclass.kubernetes.io/is-default-class");
                 if object["metadata"]["annotations"]["volume.beta.kubernetes.io/storage-class"].is_null() {
                     each(object, "spec", &mut |spec| _ = fill(spec, "storageClassName", class.clone()));
                 }
-                fill(object, "metadata.finalizers", json!(["kubernetes.io/pvc-protection"]));
+                push_once(object, "metadata.finalizers", "kubernetes.io/pvc-protection".into());
             }
             ("networking.k8s.io", "Ingress") => {
                 let class = self.default_class("IngressClass", "ingressclass.kubernetes.io/is-default-class");
@@ -70,16 +80,6 @@ impl Plugins {
         self.0.get(&(kind.to_owned(), namespace.to_owned())).unwrap_or(&NONE)
     }
 
-    fn limit_ranges(&self, spec: &mut Value, namespace: &str) {
-        let limits = self.of("LimitRange", namespace).values().flat_map(|range| items(&range["spec"]["limits"]));
-        for limit in limits.filter(|limit| limit["type"] == "Container") {
-            each(spec, CONTAINERS, &mut |container| {
-                fill_entries(container, "resources.limits", &limit["default"]);
-                fill_entries(container, "resources.requests", &limit["defaultRequest"]);
-            });
-        }
-    }
-
     fn service_account(&self, spec: &mut Value, namespace: &str) {
         let Some(name) = fill(spec, "serviceAccountName", "default".into()).cloned() else { return };
         let account = self.of("ServiceAccount", namespace).get(text(&name)).unwrap_or(&Value::Null);
@@ -88,18 +88,16 @@ impl Plugins {
         if [&*spec, account].iter().find_map(|own| own["automountServiceAccountToken"].as_bool()) == Some(false) {
             return;
         }
-        let mut is_mounted = false;
+        let names = items(&spec["volumes"]).map(|volume| text(&volume["name"]));
+        let present = names.map(str::to_owned).find(|name| name.starts_with(TOKEN_PREFIX));
+        let (name, mut is_mounted) = (present.clone().unwrap_or(format!("{TOKEN_PREFIX}xxxxx")), false);
         each(spec, CONTAINERS, &mut |container| {
             if items(&container["volumeMounts"]).all(|mount| mount["mountPath"] != TOKEN_PATH) {
-                push(
-                    container,
-                    "volumeMounts",
-                    json!({"name": TOKEN_VOLUME, "readOnly": true, "mountPath": TOKEN_PATH}),
-                );
+                push(container, "volumeMounts", json!({"name": name, "readOnly": true, "mountPath": TOKEN_PATH}));
                 is_mounted = true;
             }
         });
-        if is_mounted && items(&spec["volumes"]).all(|volume| volume["name"] != TOKEN_VOLUME) {
+        if is_mounted && present.is_none() {
             let namespace =
                 json!({"path": "namespace", "fieldRef": {"apiVersion": "v1", "fieldPath": "metadata.namespace"}});
             let sources = json!([
@@ -107,11 +105,7 @@ impl Plugins {
                 {"configMap": {"name": "kube-root-ca.crt", "items": [{"key": "ca.crt", "path": "ca.crt"}]}},
                 {"downwardAPI": {"items": [namespace]}},
             ]);
-            push(
-                spec,
-                "volumes",
-                json!({"name": TOKEN_VOLUME, "projected": {"defaultMode": FILE_MODE, "sources": sources}}),
-            );
+            push(spec, "volumes", json!({"name": name, "projected": {"defaultMode": FILE_MODE, "sources": sources}}));
         }
     }
 
@@ -123,8 +117,18 @@ impl Plugins {
         };
         let class = class.unwrap_or(&Value::Null);
         fill(spec, "priorityClassName", class["metadata"]["name"].clone());
-        fill(spec, "priority", class["value"].as_i64().unwrap_or(0).into());
-        fill(spec, "preemptionPolicy", class["preemptionPolicy"].as_str().unwrap_or("PreemptLowerPriority").into());
+        let of_system = SYSTEM_PRIORITIES.into_iter().find(|(name, _)| spec["priorityClassName"] == *name);
+        fill(spec, "priority", class["value"].as_i64().or(of_system.map(|(_, value)| value)).unwrap_or(0).into());
+        fill(spec, "preemptionPolicy", class["preemptionPolicy"].as_str().unwrap_or(PREEMPTS).into());
+    }
+
+    fn runtime_class(&self, spec: &mut Value) {
+        let Some(class) = self.of("RuntimeClass", "").get(text(&spec["runtimeClassName"])) else { return };
+        fill(spec, "overhead", class["overhead"]["podFixed"].clone());
+        fill_entries(spec, "nodeSelector", &class["scheduling"]["nodeSelector"]);
+        for toleration in items(&class["scheduling"]["tolerations"]) {
+            push_once(spec, "tolerations", toleration.clone());
+        }
     }
 
     /// The name of the newest that is marked, or null.
@@ -134,6 +138,42 @@ impl Plugins {
         marked
             .max_by_key(|metadata| text(&metadata["creationTimestamp"]))
             .map_or(Value::Null, |own| own["name"].clone())
+    }
+}
+
+/// Fills in its defaults, and lists them in an annotation.
+fn apply_limit_range(pod: &mut Value, range: &Value) {
+    let mut filled = Vec::new();
+    for (list, noun) in [("spec.containers.*", "container"), ("spec.initContainers.*", "init container")] {
+        each(pod, list, &mut |container| {
+            for (field, defaults, word) in [("requests", "defaultRequest", "request"), ("limits", "default", "limit")] {
+                let before = container["resources"][field].clone();
+                for limit in items(&range["spec"]["limits"]).filter(|limit| limit["type"] == "Container") {
+                    fill_entries(container, &format!("resources.{field}"), &limit[defaults]);
+                }
+                let resources = container["resources"][field].as_object().into_iter().flat_map(|map| map.keys());
+                let mut added: Vec<_> =
+                    resources.map(String::as_str).filter(|name| before.get(name).is_none()).collect();
+                added.sort_unstable();
+                if !added.is_empty() {
+                    filled.push(format!("{} {word} for {noun} {}", added.join(", "), text(&container["name"])));
+                }
+            }
+        });
+    }
+    if !filled.is_empty()
+        && let Some(Value::Object(annotations)) = fill(pod, "metadata.annotations", json!({}))
+    {
+        let note = format!("LimitRanger plugin set: {}", filled.join("; "));
+        annotations.insert("kubernetes.io/limit-ranger".to_owned(), note.into());
+    }
+}
+
+fn push_once(object: &mut Value, path: &str, item: Value) {
+    if let Some(Value::Array(list)) = fill(object, path, json!([]))
+        && !list.contains(&item)
+    {
+        list.push(item);
     }
 }
 

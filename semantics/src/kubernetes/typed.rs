@@ -7,7 +7,8 @@ use super::quantity;
 /// Their keys are users', and an empty value is a value.
 const TEXT_MAPS: &str =
     "labels annotations matchLabels nodeSelector data stringData binaryData volumeAttributes options";
-const QUANTITY_MAPS: &str = "limits requests overhead hard max min default defaultRequest maxLimitRequestRatio";
+const QUANTITY_MAPS: &str =
+    "limits requests overhead podFixed capacity hard max min default defaultRequest maxLimitRequestRatio";
 const QUANTITIES: &str = "sizeLimit divisor";
 /// Most other booleans and numbers are pointers, for which zero differs from absent.
 const ABSENT_IF_ZERO: &str = "hostNetwork hostPID hostIPC stdin stdinOnce tty readOnly hostPort nodePort targetPort paused \
@@ -25,7 +26,7 @@ pub(super) fn decode(value: &mut Value) {
 
 /// Whether the field stays.
 fn decode_field(name: &str, field: &mut Value) -> bool {
-    let is_among = |names: &str| names.split(' ').any(|own| own == name);
+    let is_among = |names: &str| names.split(' ').any(|listed| listed == name);
     match field {
         Value::Null => false,
         Value::Object(map) if is_among(TEXT_MAPS) => {
@@ -36,6 +37,11 @@ fn decode_field(name: &str, field: &mut Value) -> bool {
             map.retain(|_, amount| !amount.is_null());
             map.values_mut().for_each(quantity::normalise);
             !map.is_empty()
+        }
+        // Here `readOnly` is a pointer.
+        Value::Object(source) if name == "csi" && source.get("volumeHandle").is_none() => {
+            source.retain(|name, field| name == "readOnly" && !field.is_null() || decode_field(name, field));
+            true
         }
         Value::String(_) | Value::Number(_) if is_among(QUANTITIES) => {
             quantity::normalise(field);

@@ -2,10 +2,9 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTROLLER_PREFIX, controller_of, each, fill, fill_entries, items, push, text, type_of};
+use super::{CONTROLLER_PREFIX, controller_of, creation::UID, each, fill, fill_entries, items, push, text, type_of};
 
 const HASH: &str = "xxxxxxxxxx";
-const UID: &str = "00000000-0000-0000-0000-000000000000";
 
 pub struct Child {
     pub object: Value,

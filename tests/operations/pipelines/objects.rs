@@ -24,14 +24,12 @@ const KINDS: [(&str, &str); 12] = [
 ];
 
 /// What the manual lists as not filled in, by kind.
-const NOT_FILLED: [(&str, &str); 9] = [
+const NOT_FILLED: [(&str, &str); 7] = [
     ("Service", "/spec/clusterIP"),
     ("Service", "/spec/clusterIPs"),
     ("Service", "/spec/ipFamilies"),
     ("Service", "/spec/ipFamilyPolicy"),
     ("Service", "/spec/ports/0/nodePort"),
-    ("Job", "/spec/selector"),
-    ("Job", "/spec/template/metadata/labels"),
     ("Job", "/labels"),
     ("Pod", "/spec/affinity"),
 ];

@@ -70,6 +70,15 @@ fn review(scene: &Scene, request: &Request, object: Option<&str>) -> Result<Verd
 impl<'a> Judged<'a> {
     /// `store` is what the API server does to an object after a patch.
     pub(crate) fn new(scene: &Scene, request: &Request<'a>, store: impl Fn(&mut Value)) -> Self {
+        Self::with(scene, request, Some(&store))
+    }
+
+    /// As in the validating stage, where a patch has no effect.
+    pub(crate) fn without_patch(scene: &Scene, request: &Request<'a>) -> Self {
+        Self::with(scene, request, None)
+    }
+
+    fn with(scene: &Scene, request: &Request<'a>, store: Option<&dyn Fn(&mut Value)>) -> Self {
         let matches = |object| {
             let own = request.kind_of(object);
             // As in a cluster, witgate's own kinds are judged only by a policy that names their group.
@@ -85,7 +94,7 @@ impl<'a> Judged<'a> {
     }
 
     /// An error ends a sentence that begins with the policy.
-    fn hear(&mut self, scene: &Scene, request: &Request, store: impl Fn(&mut Value)) -> Result<()> {
+    fn hear(&mut self, scene: &Scene, request: &Request, store: Option<&dyn Fn(&mut Value)>) -> Result<()> {
         let original = request.object.map(Value::to_string);
         let Verdict { violations, patch } = review(scene, request, original.as_deref())?;
         self.violations = violations;
@@ -93,7 +102,7 @@ impl<'a> Judged<'a> {
         if !scene.description.mutates {
             return Err(patch::Error::Refused(patch::NOT_A_MUTATOR.to_owned()).to_string());
         }
-        let Some(original) = original.filter(|_| request.writes()) else {
+        let Some((original, store)) = original.filter(|_| request.writes()).zip(store) else {
             return Ok(());
         };
         let applied = patch::apply(&original, &patch, false, &scene.limits, || false);

@@ -10,7 +10,10 @@ use crate::{Result, policy::Judged, request::Request, scene::Scene};
 /// Adds to `workload` what the policy says of the first implied object that it objects to. It would say the same of
 /// the others.
 pub(crate) fn judge_implied(scene: &Scene, plugins: &Plugins, workload: &mut Judged) -> Result<()> {
-    let mut waiting = VecDeque::from(kubernetes::children(workload.patched.as_ref().unwrap_or(workload.object)));
+    let mut stored = workload.patched.as_ref().unwrap_or(workload.object).clone();
+    kubernetes::fill_defaults(&mut stored);
+    kubernetes::prepare_for_create(&mut stored);
+    let mut waiting = VecDeque::from(kubernetes::children(&stored));
     while let Some(child) = waiting.pop_front().filter(|_| workload.is_allowed()) {
         let (user, mut object) = (child.creator(), child.object);
         let namespace = Some(text(&object["metadata"]["namespace"])).filter(|own| !own.is_empty());
@@ -22,15 +25,22 @@ pub(crate) fn judge_implied(scene: &Scene, plugins: &Plugins, workload: &mut Jud
         store(&mut object);
         // True of each kind that a controller makes.
         let plural = format!("{}s", text(&object["kind"]).to_ascii_lowercase());
+        let mut failure = None;
+        if scene.description.mutates {
+            let review = kubernetes::creation(&object, &plural, &user);
+            let mutated = Judged::new(scene, &Request::of_implied(&review, scene)?, store);
+            (object, failure) = (mutated.patched.unwrap_or(object), mutated.failure);
+        }
+        kubernetes::prepare_for_create(&mut object);
         let review = kubernetes::creation(&object, &plural, &user);
-        let implied = Judged::new(scene, &Request::of_implied(&review, scene)?, store);
+        let implied = Judged::without_patch(scene, &Request::of_implied(&review, scene)?);
 
         let mark = |message: &str| format!("[Implied {}] {message}", text(&object["kind"]));
         workload.matched |= implied.matched;
-        workload.failure = implied.failure.as_deref().map(mark);
+        workload.failure = failure.or(implied.failure).as_deref().map(mark);
         workload.violations = implied.violations;
         workload.violations.iter_mut().for_each(|violation| violation.message = mark(&violation.message));
-        waiting.extend(kubernetes::children(implied.patched.as_ref().unwrap_or(&object)));
+        waiting.extend(kubernetes::children(&object));
     }
     Ok(())
 }

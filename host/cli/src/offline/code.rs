@@ -21,7 +21,7 @@ use witgate_sandbox::Component;
 
 use super::{
     declared::{BreaksSchema, Declaration},
-    module_directory,
+    module_directory, stale,
 };
 use crate::terminal::Progress;
 
@@ -71,7 +71,7 @@ impl<'a> Loader<'a> {
         let (field, bytes) = match source {
             Source::Rule(_) => return Ok(Code::None),
             Source::Inline(program) => return Ok(Code::Inline(program.clone())),
-            Source::File(path) => (FILE, manifest.site.open_component(FILE, path, self.evaluator.limits())?),
+            Source::File(path) => (FILE, self.beside(manifest, FILE, path.as_ref())?),
             Source::Module(reference) => (MODULE, self.module(id, ModuleReference::parse(reference), manifest)?),
             Source::Oci(artifact) => {
                 let pulled = crate::registry::component(artifact, self.evaluator.limits()).await;
@@ -115,12 +115,23 @@ impl<'a> Loader<'a> {
         let file = format!("{name}.wasm");
         let is_beside = user.site.file().path().with_file_name(&file).exists();
         let problem = match named.as_slice() {
-            [only] => return only.read_component(limits),
-            _ if is_beside => return user.site.open_component(MODULE, Path::new(&file), limits),
+            [only] => {
+                let bytes = only.read_component(limits)?;
+                return stale::check(&only.path, &bytes, &user.site, MODULE, limits).map(|()| bytes);
+            }
+            _ if is_beside => return self.beside(user, MODULE, Path::new(&file)),
             [] => format!("the module {name} is not among the files; put {file} beside this file, or name it with -f"),
             [one, other, ..] => format!("both {} and {} could be the module", one.path.display(), other.path.display()),
         };
         Err(user.site.error(MODULE, problem))
+    }
+
+    /// The component at a path that `field` of `user` gives, relative to its file.
+    fn beside(&self, user: &Manifest, field: &str, path: &Path) -> Result<Vec<u8>, Error> {
+        let (site, limits) = (&user.site, self.evaluator.limits());
+        let bytes = site.open_component(field, path, limits)?;
+        let directory = site.file().path().parent().unwrap_or(Path::new(""));
+        stale::check(&directory.join(path), &bytes, site, field, limits).map(|()| bytes)
     }
 
     fn unpack(&self, id: &Id, module: &Manifest, digest: Option<&str>) -> Result<Vec<u8>, Error> {
@@ -134,11 +145,7 @@ impl<'a> Loader<'a> {
         for name in &revision.chunks {
             let chunk = self.owned(id, "WasmModuleChunk", name);
             let chunk = chunk.ok_or_else(|| refuse(format!("its chunk {name} is not among the files")))?;
-            let data = spec_of::<ChunkSpec>(chunk)?.data.0;
-            if witgate_modules::chunk_name(&data) != *name {
-                return Err(chunk.site.error("spec.data", "these are not the bytes that the chunk's name stands for"));
-            }
-            joined.extend(data);
+            joined.extend(spec_of::<ChunkSpec>(chunk)?.data.0);
         }
         witgate_modules::unpack(revision, &joined, limits).map_err(|error| refuse(error.to_string()))
     }

@@ -21,6 +21,10 @@ impl Installed {
             let read = match (object.group(), object.kind()) {
                 (compat::CONFIG_GROUP, "Config") => compat::config,
                 (compat::SYNC_SET_GROUP, "SyncSet") => compat::sync_set,
+                (compat::EXTERNAL_DATA_GROUP, "Provider") => {
+                    compat::provider(&object.value).map_err(|faults| object.site.invalid(faults))?;
+                    continue;
+                }
                 _ => continue,
             };
             if seen.insert((object.kind(), object.namespace(), object.name())) {

@@ -2,36 +2,50 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::Value;
 use witgate_api::model::Source;
 use witgate_evaluate::{Failure, LoadedTemplate, RenderError};
-use witgate_manifest::{Error, Manifest};
-use witgate_semantics::bare_namespace;
+use witgate_manifest::Error;
+use witgate_semantics::{NAMESPACE_NAME_LABEL, bare_namespace};
 
-use super::{Offline, Scene, describe};
+use super::{Offline, describe, namespaces::NamespaceNeeded};
 
-impl Scene {
-    /// `objects` as a cluster would hold them: each once, in its namespace, and with the Namespaces that tenants'
-    /// templates are in.
-    pub(crate) fn subjects(&self, objects: &[Manifest], templates: &[Arc<LoadedTemplate>]) -> Vec<Arc<Value>> {
-        let kinds: HashSet<_> = templates.iter().map(|template| template.template().for_each.kind()).collect();
-        let own_namespaces = templates.iter().filter_map(|template| template.id().namespace.as_ref());
-        let assumed = own_namespaces.map(|name| bare_namespace(name));
-        let written =
-            objects.iter().filter(|object| kinds.contains(object.kind())).map(|object| self.as_stored(object));
-        let mut subjects: Vec<Value> = assumed.chain(written).collect();
+impl Offline {
+    /// The objects as a cluster would hold them: each once, in its namespace, and with the Namespaces that tenants'
+    /// templates are in. `home` is the namespace of the objects that name none.
+    pub(crate) fn subjects(&self, home: &str) -> Result<Vec<Arc<Value>>, Error> {
+        let mut subjects = Vec::new();
+        for template in &self.templates {
+            subjects.extend(self.assumed_namespace(template)?);
+        }
+        let kinds: HashSet<_> = self.templates.iter().map(|template| template.template().for_each.kind()).collect();
+        let written = self.objects.iter().filter(|object| kinds.contains(object.kind()));
+        subjects.extend(written.map(|object| self.store.files.as_stored(&object.value.unpacked(), home)));
         let mut seen = HashSet::new();
         subjects.reverse();
         subjects.retain(|subject| seen.insert(describe(subject)));
-        subjects.into_iter().rev().map(Arc::new).collect()
+        Ok(subjects.into_iter().rev().map(Arc::new).collect())
     }
 
-    pub(crate) fn as_stored(&self, object: &Manifest) -> Value {
-        self.world.as_stored(&object.value.unpacked(), self.home.as_deref().unwrap_or("default"))
+    /// A tenant's Namespace, unless the template selects it by what only the real one can tell.
+    fn assumed_namespace(&self, template: &LoadedTemplate) -> Result<Option<Value>, Error> {
+        let (id, for_each) = (template.id(), &template.template().for_each);
+        let Some(name) = &id.namespace else { return Ok(None) };
+        let keys = |selector: &Option<LabelSelector>| -> Vec<String> {
+            let Some(LabelSelector { match_labels, match_expressions }) = selector.clone() else { return Vec::new() };
+            let of_expressions = match_expressions.into_iter().flatten().map(|expression| expression.key);
+            match_labels.unwrap_or_default().into_keys().chain(of_expressions).collect()
+        };
+        let depends = keys(&for_each.label_selector).iter().any(|key| key != NAMESPACE_NAME_LABEL)
+            || !keys(&for_each.annotation_selector).is_empty();
+        if depends && for_each.kind() == "Namespace" && self.store.files.held_namespace(name).is_none() {
+            let needed = NamespaceNeeded { dependent: id.clone(), name: name.clone() };
+            return Err(self.manifests[id].site.error("spec.forEach", needed));
+        }
+        Ok(Some(bare_namespace(name)))
     }
-}
 
-impl Offline {
     /// At the line of the source, where the engine names one.
     pub(crate) fn locate_failure(&self, template: &LoadedTemplate, subject: &Value, error: &RenderError) -> Error {
         let site = &self.manifests[template.id()].site;

@@ -6,37 +6,78 @@ use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use witgate_api::model::{Owner, Principal};
 use witgate_evaluate::{Files, Lookup, World, WorldError};
-use witgate_semantics::kubernetes::{text, type_of};
+use witgate_semantics::{
+    Packed,
+    kubernetes::{text, type_of},
+    names::group_of,
+};
 
 use super::Index;
 
-pub(crate) struct View<'a> {
+/// What stands for the cluster's stored objects.
+#[derive(Clone)]
+pub(crate) struct Store {
     pub(crate) files: Arc<Files>,
-    pub(crate) export: Option<Arc<Index>>,
+    /// Says which kinds the files hold in full.
+    export: Option<Arc<Index>>,
+}
+
+/// The store during one request.
+pub(crate) struct View<'a> {
+    pub(super) store: Store,
     /// It does not exist yet.
-    pub(crate) created: Option<&'a Value>,
+    pub(super) created: Option<&'a Value>,
+    /// Workloads that have been stored on the way to this request. A lookup by name finds them before the files.
+    pub(super) ancestors: &'a [Value],
+    /// The request's. In a cluster it exists.
+    pub(super) namespace: Option<String>,
+}
+
+impl Store {
+    pub(crate) fn new(objects: impl IntoIterator<Item = Packed>, export: Option<Arc<Index>>) -> Self {
+        Self { files: Arc::new(Files::new(objects)), export }
+    }
+
+    /// For requests that come from elsewhere.
+    pub(crate) fn view(self) -> View<'static> {
+        View { store: self, created: None, ancestors: &[], namespace: None }
+    }
 }
 
 impl View<'_> {
     async fn find(&self, as_whom: &Principal, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
-        let mut found = self.files.lookup(as_whom, lookup).await?;
-        let group = lookup.api_version.split_once('/').map_or("", |(group, _)| group);
+        let group = group_of(&lookup.api_version);
+        let is_wanted = |ancestor: &&Value| {
+            let [name, namespace] = ["name", "namespace"].map(|field| ancestor["metadata"][field].as_str());
+            type_of(ancestor) == (group, &lookup.kind)
+                && (name, namespace) == (lookup.name.as_deref(), lookup.namespace.as_deref())
+        };
+        let mut found = match self.ancestors.iter().find(is_wanted) {
+            Some(ancestor) => vec![ancestor.to_string()],
+            None => self.store.files.lookup(as_whom, lookup).await?,
+        };
         if let Some(created) = self.created.filter(|created| type_of(created) == (group, &lookup.kind)) {
-            let own = &created["metadata"];
-            let is_same = |other: Value| ["name", "namespace"].iter().all(|part| other["metadata"][part] == own[part]);
-            found.retain(|json| !(json.contains(text(&own["name"])) && serde_json::from_str(json).is_ok_and(is_same)));
+            let metadata = &created["metadata"];
+            let is_same =
+                |other: Value| ["name", "namespace"].iter().all(|part| other["metadata"][part] == metadata[part]);
+            found.retain(|json| {
+                !(json.contains(text(&metadata["name"])) && serde_json::from_str(json).is_ok_and(is_same))
+            });
         }
-        let Some(export) = &self.export else { return Ok(found) };
+        let is_namespace = group.is_empty() && lookup.kind == "Namespace";
+        if is_namespace && found.is_empty() && lookup.name.is_some() && lookup.name == self.namespace {
+            return Err(WorldError::Refused("the object's Namespace is not among the files; add it".to_owned()));
+        }
+        let Some(export) = &self.store.export else { return Ok(found) };
         if as_whom.owner != Owner::Cluster && as_whom.service_account.is_none() {
             return Err(WorldError::Refused(witgate_lookups::NO_ACCOUNT.to_owned()));
         }
-        let is_namespace = group.is_empty() && lookup.kind == "Namespace";
         let namespace = if is_namespace { &lookup.name } else { &lookup.namespace };
         // What was not exported must not pass for absent.
         if export.holds(group, &lookup.kind, namespace.as_deref()) || lookup.name.is_some() && !found.is_empty() {
             return Ok(found);
         }
-        let beyond = !export.namespaces.is_empty() && !namespace.iter().any(|own| export.namespaces.contains(own));
+        let beyond = !export.namespaces.is_empty() && !namespace.iter().any(|name| export.namespaces.contains(name));
         let flag = Index::flag_for(group, &lookup.kind, beyond);
         Err(WorldError::Refused(format!(
             "the export does not hold these; export with {flag}, as someone who may list them"
@@ -46,11 +87,11 @@ impl View<'_> {
 
 impl World for View<'_> {
     fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
-        self.files.namespace(name)
+        self.store.files.namespace(name)
     }
 
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
-        self.files.is_namespaced(api_version, kind)
+        self.store.files.is_namespaced(api_version, kind)
     }
 
     fn lookup<'a>(

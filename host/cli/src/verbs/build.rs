@@ -16,6 +16,7 @@ use input::{Input, has_extension};
 use source::{SourceFlags, Written};
 use witgate_api::model::Owner;
 use witgate_evaluate::{Evaluator, LoadError};
+use witgate_limits::Limits;
 use witgate_sandbox::{
     Component,
     package::{self, PackagedSource, Unpacked},
@@ -69,6 +70,18 @@ pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow:
     let packaged = package_component(&evaluator, &made).await;
     let (bytes, component) = packaged.with_context(|| format!("{} is refused", path.display()))?;
     finish(&output, &bytes, &component)
+}
+
+/// Where the component of a project or a source goes without `-o`.
+pub(crate) fn default_output(path: &Path) -> Option<PathBuf> {
+    Input::at(path).ok().map(|(_, output)| output)
+}
+
+/// What a package that was built now would hold for a source's main file.
+pub(crate) fn packaged_text(path: &Path, limits: &Limits) -> Option<String> {
+    let (Input::Source(notation, entry), _) = Input::at(path).ok()? else { return None };
+    let written = Written::read(notation, &entry, SourceFlags::default(), limits).ok()?;
+    written.packaged.files.into_iter().next().map(|file| file.text)
 }
 
 /// Loads a file as the controller would.

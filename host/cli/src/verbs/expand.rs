@@ -1,6 +1,6 @@
 //! `witgate expand`: prints the objects that ExpansionTemplates make of workloads, as the mutators leave them.
 
-use std::{cmp::Reverse, fs, io::Write, path::PathBuf, process::ExitCode};
+use std::{cmp::Reverse, fs, io::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use witgate_evaluate::Finding;
 use witgate_manifest::{Error, Manifest};
 
 use crate::{
-    offline::{self, Format, Offline, Scene},
+    offline::{self, ApiServer, Conventions, Format, Offline},
     options::SandboxOptions,
 };
 
@@ -43,8 +43,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let expands = offline.policies.policies().any(|policy| matches!(policy.policy().rule(), Some(Rule::Expansion(_))));
     ensure!(expands, "found no ExpansionTemplate among the files");
 
-    let scene = offline.scene(&evaluator, &args.namespace);
-    let jobs = offline.objects.iter().map(|parent| children(scene.clone(), parent.clone()));
+    let changing = offline.policies.policies().filter(|policy| policy.mutates() || policy.policy().rule().is_some());
+    let policies = Arc::new(offline.policies.with_only(changing.cloned()));
+    let conventions = Conventions::of_gator(Some(&args.namespace)).without_workloads();
+    let server = Arc::new(ApiServer::new(&evaluator, policies, offline.store.clone(), conventions));
+    let jobs = offline.objects.iter().map(|parent| children(server.clone(), parent.clone()));
     let mut children = offline::in_parallel(jobs).await?.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
     let key = |child: &Value| {
         [&child["metadata"]["name"], &child["apiVersion"], &child["kind"]]
@@ -65,11 +68,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-async fn children(scene: Scene, parent: Manifest) -> Result<Vec<Value>, Error> {
-    let (review, mutation) = scene.mutate(&parent).await?;
-    let expanded = scene.evaluator.expand(&scene.policies, &review, scene.pass(), &*scene.world).await;
+async fn children(server: Arc<ApiServer>, parent: Manifest) -> Result<Vec<Value>, Error> {
+    let expanded = server.expand(&parent).await?;
     let describe = |finding: &Finding| format!("{}: {}", finding.policy.id(), finding.messages().collect::<String>());
-    match mutation.findings.iter().chain(&expanded.findings).find(|finding| finding.error.is_some()) {
+    match expanded.findings.iter().find(|finding| finding.error.is_some()) {
         Some(failed) => Err(parent.site.error("", describe(failed))),
         None => Ok(expanded.children.into_iter().map(|child| child.object).collect()),
     }

@@ -47,8 +47,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let offline = Offline::load_templates(&evaluator, files, &configs).await?;
     ensure!(!offline.templates.is_empty(), offline::NO_TEMPLATE);
 
-    let scene = offline.scene(&evaluator, &args.namespace);
-    let subjects = scene.subjects(&offline.objects, &offline.templates);
+    let subjects = offline.subjects(&args.namespace)?;
     let mut jobs = Vec::new();
     for template in &offline.templates {
         let before = jobs.len();
@@ -60,8 +59,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let progress = Progress::new("Rendering", Some(jobs.len()));
     let renders = jobs.iter().map(|(template, subject)| {
-        let (scene, template, subject) = (scene.clone(), (*template).clone(), (*subject).clone());
-        progress.clone().step(async move { scene.evaluator.render(&template, &subject, &*scene.world).await })
+        let (evaluator, files) = (evaluator.clone(), offline.store.files.clone());
+        let (template, subject) = ((*template).clone(), (*subject).clone());
+        progress.clone().step(async move { evaluator.render(&template, &subject, &*files).await })
     });
     let renders = offline::in_parallel(renders).await?;
     drop(progress);

@@ -21,7 +21,7 @@ use tokio::{
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
-    offline::{EngineFlags, Export, Installed, Offline, View},
+    offline::{EngineFlags, Export, Installed, Offline},
     options::{LogOptions, SandboxOptions},
 };
 
@@ -63,12 +63,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let export = Export::take(&mut files)?;
     let evaluator = args.sandbox.with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
     let installed = Installed::new(&files.objects, export)?;
-    let Offline { policies, world, .. } =
+    let Offline { policies, store, .. } =
         Offline::load_installed(&evaluator, files, args.engines.into(), &installed).await?;
     let count = policies.policies().count();
     ensure!(count > 0, "found no policy in the files, so every request would be allowed");
-    let world = View { files: world, export: installed.export.map(|export| export.index), created: None };
-    let admitter = Admitter::new(evaluator, Arc::new(world), None);
+    let admitter = Admitter::new(evaluator, Arc::new(store.view()), None);
     admitter.replace(policies);
 
     let server = match args.tls_cert.zip(args.tls_key) {

@@ -14,7 +14,7 @@ use witgate_api::GROUP;
 use witgate_manifest::{Manifest, Manifests};
 
 use crate::{
-    offline::{self, EngineFlags, Export, Installed, Offline},
+    offline::{self, ApiServer, Conventions, EngineFlags, Export, Installed, Offline},
     options::SandboxOptions,
     reports,
     terminal::{self, Progress},
@@ -101,7 +101,10 @@ async fn prepare(mut files: Manifests, args: Args) -> anyhow::Result<Trial> {
     let evaluator = args.sandbox.clone().with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
     let installed = as_cluster.then(|| Installed::new(&files.objects, export)).transpose()?;
     let offline = match &installed {
-        Some(installed) => Offline::load_installed(&evaluator, files, args.engines.into(), installed).await?,
+        Some(installed) => {
+            offline::check_namespace_limits(&files.objects, installed.exported(), evaluator.limits())?;
+            Offline::load_installed(&evaluator, files, args.engines.into(), installed).await?
+        }
         None => Offline::load(&evaluator, files, args.engines.into()).await?,
     };
     ensure!(
@@ -111,8 +114,13 @@ async fn prepare(mut files: Manifests, args: Args) -> anyhow::Result<Trial> {
     coverage::check(&offline, installed.as_ref())?;
     near_misses::warn_of_idle_tenants(&offline, &home);
     near_misses::warn_of_misspelt_kinds(&offline);
-    let scene = offline.scene(&evaluator, &home);
-    Ok(Trial::new(args, offline, installed, scene))
+    let conventions = match as_cluster {
+        true => Conventions::of_cluster(&home, args.user.as_deref().unwrap_or("witgate:test"), &args.groups),
+        false => Conventions::of_gator(Some(&home)),
+    };
+    let conventions = if args.no_expand { conventions.without_workloads() } else { conventions };
+    let server = ApiServer::new(&evaluator, offline.policies.clone(), offline.store.clone(), conventions);
+    Ok(Trial { args, offline, installed, evaluator, server })
 }
 
 /// The reports, in the order of the objects.

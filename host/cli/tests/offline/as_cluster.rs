@@ -4,13 +4,13 @@ use serde_json::json;
 
 use crate::project::{Project, TEMPLATE, constraint, namespace, own, pod};
 
-const DEPLOYMENT: &str = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\n\
+pub(crate) const DEPLOYMENT: &str = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\n\
     spec: {template: {spec: {containers: [{name: app, image: nginx}]}}}\n";
 pub(crate) const CONFIG: &str = "apiVersion: config.gatekeeper.sh/v1alpha1\nkind: Config\nmetadata: {name: config}\n\
     spec: {match: [{excludedNamespaces: [a], processes: [webhook]}], sync: {syncOnly: [{version: v1, kind: Pod}]}}\n";
 
 /// Says the value of a Rego expression of each object of these kinds.
-fn telling(kinds: &str, expression: &str) -> String {
+pub(crate) fn telling(kinds: &str, expression: &str) -> String {
     let rego = format!("package p\n      violation contains {{\"msg\": sprintf(\"%v\", [{expression}])}} if true");
     own(
         "ClusterWasmPolicy",
@@ -20,7 +20,7 @@ fn telling(kinds: &str, expression: &str) -> String {
 }
 
 /// An export of these objects, which holds all of the `held` kinds.
-fn export(objects: &[&str], held: &[&str]) -> Project {
+pub(crate) fn export(objects: &[&str], held: &[&str]) -> Project {
     let installation = json!({
         "namespace": "witgate-system", "exemptNamespaces": [], "tenantKinds": [], "constraintOperations": ["CREATE"],
         "gatekeeperCel": true, "limits": [],
@@ -156,5 +156,58 @@ fn a_namespace_among_the_files_keeps_the_labels_that_it_has_in_the_cluster() {
     for (metadata, code) in [("", 1), (", labels: {team: a}", 1), (", labels: {tier: test}", 0)] {
         let piped = [namespace(&format!("name: a{metadata}")), pod("name: web")].join("---\n");
         project.pipe(&piped, "test -f . -n a").exits(code);
+    }
+}
+
+#[test]
+fn validators_see_what_the_api_server_adds_after_the_mutators() {
+    let policy = telling("Pod", "input.review.object.spec.containers[0].securityContext.appArmorProfile.type");
+    let annotate = "{apiVersion: mutations.gatekeeper.sh/v1, kind: AssignMetadata, metadata: {name: armor}, spec: \
+        {location: 'metadata.annotations.\"container.apparmor.security.beta.kubernetes.io/app\"', \
+        parameters: {assign: {value: unconfined}}}}\n";
+    let annotated =
+        pod("name: web, annotations: {container.apparmor.security.beta.kubernetes.io/app: runtime/default}");
+    assert_eq!(
+        Project::of(&[&policy, &annotated]).run("test -f . -o json --as-cluster").messages(),
+        ["RuntimeDefault"]
+    );
+    for flags in ["", " --as-cluster"] {
+        let ran = Project::of(&[&policy, annotate, DEPLOYMENT]).run(&format!("test -f . -o json{flags}"));
+        assert_eq!(ran.messages(), ["[Implied Pod] Unconfined"]);
+    }
+}
+
+#[test]
+fn mutators_run_by_name_whatever_their_action() {
+    let mutator = |name: &str, action: &str| {
+        let spec = format!("  source: {{module: default-labels}}\n  parameters: {{labels: {{first: {name}}}}}");
+        own("ClusterWasmPolicy", &format!("name: {name}"), &format!("{spec}\n  action: {action}"))
+    };
+    let teller = telling("Pod", "input.review.object.metadata.labels.first");
+    for [first, second] in [["warn", "deny"], ["deny", "warn"]] {
+        let project = Project::of(&[&mutator("a", first), &mutator("b", second), &teller, &pod("name: web")]);
+        let project = project.guest("default-labels");
+        for flags in ["", " --as-cluster"] {
+            assert_eq!(project.run(&format!("test -f . -o json{flags}")).messages(), ["a"], "{first}{flags}");
+        }
+    }
+}
+
+#[test]
+fn a_waiver_on_a_workload_covers_what_is_made_of_it() {
+    let cron_job = "apiVersion: batch/v1\nkind: CronJob\nmetadata: {name: web}\n\
+        spec: {jobTemplate: {spec: {template: {spec: {containers: [{name: app, image: nginx}]}}}}}\n";
+    let policy = telling("ReplicaSet, Job, Pod", "input.review.kind.kind");
+    for (kind, workload) in [("Deployment", DEPLOYMENT), ("CronJob", cron_job)] {
+        let waiver = |name: &str| {
+            let workloads = format!("[{{namespace: default, kind: {kind}, name: {name}}}]");
+            let spec = format!("  policies: [{{name: p}}]\n  workloads: {workloads}\n  expires: 2999-01-01T00:00:00Z");
+            own("PolicyWaiver", "name: grace", &spec)
+        };
+        let project = Project::of(&[&policy, workload]);
+        for command in ["test -f .", "test -f . --as-cluster"] {
+            assert_eq!(project.pipe(&waiver("web"), command).exits(0).warns("is waived by grace").out, "");
+            project.pipe(&waiver("other"), command).exits(1).prints("[Implied ");
+        }
     }
 }

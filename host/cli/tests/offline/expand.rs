@@ -74,3 +74,10 @@ fn an_expansion_that_cannot_work_is_an_error() {
         generatedGVK: {group: apps, version: v1, kind: Deployment}}}";
     Project::of(&[EXPANSION, back]).run("expand -n .").refuses("ExpansionTemplate back is in conflict");
 }
+
+#[test]
+fn a_policy_sees_that_a_child_is_owned_by_its_workload() {
+    let template = TEMPLATE.replace("input.review.name", "input.review.object.metadata.ownerReferences[0].kind");
+    let project = Project::of(&[&template, &constraint("c", "", ""), EXPANSION, DEPLOYMENT]);
+    assert_eq!(project.run("test -f . -o json").messages(), ["[Implied by pods] Deployment needs the label \"owner\""]);
+}

@@ -55,6 +55,11 @@ pub(crate) fn namespace(metadata: &str) -> String {
     format!("apiVersion: v1\nkind: Namespace\nmetadata: {{{metadata}}}\n")
 }
 
+/// `WITGATE_BIN` names another build to test.
+pub(crate) fn binary() -> PathBuf {
+    std::env::var_os("WITGATE_BIN").map_or(env!("CARGO_BIN_EXE_witgate").into(), PathBuf::from)
+}
+
 pub(crate) struct Project(TempDir);
 
 impl Project {
@@ -88,7 +93,7 @@ impl Project {
     }
 
     pub(crate) fn pipe(&self, input: &str, arguments: &str) -> Ran {
-        run_in(self.0.path(), Command::new(env!("CARGO_BIN_EXE_witgate")).args(arguments.split(' ')), input)
+        run_in(self.0.path(), Command::new(binary()).args(arguments.split(' ')), input)
     }
 }
 

@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     as_cluster::CONFIG,
-    project::{Project, TEMPLATE, constraint, namespace, own},
+    project::{Project, TEMPLATE, binary, constraint, namespace, own},
 };
 
 struct Served {
@@ -32,7 +32,7 @@ async fn read_until(output: impl AsyncRead + Unpin, mark: &str) -> String {
 
 impl Served {
     async fn start(project: &Project, flags: &[&str]) -> Self {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_witgate"));
+        let mut command = Command::new(binary());
         command.args(["serve", "-f", "all.yaml", "--listen=127.0.0.1:0"]).args(flags).current_dir(project.path(""));
         command.env("WITGATE_CACHE_DIR", project.path("cache"));
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
@@ -151,5 +151,15 @@ async fn policies_are_served_from_every_form_of_a_file() {
         let served = Served::start(&Project::new().file("all.yaml", bytes), &["--plain-http"]).await;
         let answer = served.review("/validate", json!({})).await;
         assert_eq!(answer["status"]["message"], "[owned] web needs the label \"owner\"", "{form}");
+    }
+}
+
+#[tokio::test]
+async fn a_selector_sees_a_namespace_as_test_shows_it() {
+    let by_name = constraint("named", "", "namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: a}}");
+    for held in [namespace("name: a"), namespace("name: other")] {
+        let served = Served::start(&Project::of(&[TEMPLATE, &by_name, &held]), &["--plain-http"]).await;
+        let answer = served.review("/validate", json!({})).await;
+        assert_eq!(answer["status"]["message"], "[named] web needs the label \"owner\"", "{held}");
     }
 }

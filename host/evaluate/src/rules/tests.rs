@@ -16,7 +16,7 @@ fn mutator(kind: &str, name: &str, location: &str, parameters: Value) -> Value {
     if kind != "AssignMetadata" {
         spec["applyTo"] = serde_json::from_str(POD).unwrap();
     }
-    json!({"apiVersion": "mutations.gatekeeper.sh/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+    json!({"apiVersion": "mutations.gatekeeper.sh/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
 
 fn assign(name: &str, location: &str, value: Value) -> Value {

@@ -17,7 +17,7 @@ use witgate_semantics::names;
 use super::input::{Entry, Notation, has_extension};
 
 /// What a compiled guest says in its code.
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 #[command(next_help_heading = "Source languages")]
 pub(super) struct SourceFlags {
     /// A Rego library, or a directory of them. Repeat it for more. A project's lib directory is always read

@@ -51,7 +51,7 @@ pub(super) fn check(offline: &Offline, installed: Option<&Installed>) -> anyhow:
         index.namespaces.is_empty() || known.any(|own| own == name)
     };
     let mut seen = BTreeSet::new();
-    for object in given.iter().filter(|own| offline.world.namespaced(own.api_version(), own.kind())) {
+    for object in given.iter().filter(|own| offline.store.files.namespaced(own.api_version(), own.kind())) {
         let Some(name) = namespace_of(object).filter(|name| !name.is_empty() && seen.insert(name.clone())) else {
             continue;
         };
@@ -60,7 +60,7 @@ pub(super) fn check(offline: &Offline, installed: Option<&Installed>) -> anyhow:
             let cause = format!("this is in {name}, but the export holds the policies of {held} alone");
             return Err(object.site.error("metadata.namespace", format!("{cause}; export with -n {name} too")).into());
         }
-        if index.holds("", "Namespace", Some(&name)) && offline.world.written_namespace(&name).is_none() {
+        if index.holds("", "Namespace", Some(&name)) && offline.store.files.held_namespace(&name).is_none() {
             terminal::warn(format_args!(
                 "the cluster has no namespace {name}, so no tenant's policy judges its objects"
             ));

@@ -6,6 +6,7 @@ use serde_json::json;
 use witgate_api::{GROUP, model::Owner};
 use witgate_manifest::Manifest;
 use witgate_sandbox::World;
+use witgate_semantics::names::is_subdomain;
 
 use super::{
     runner::{Entry, Runner},
@@ -20,10 +21,11 @@ impl Runner {
         let component = compiled.map_err(|error| entry.site.error(&field, error))?;
         let kind = if component.world() == World::Policy { "ClusterWasmPolicy" } else { "ClusterWasmTemplate" };
         self.components.lock().await.push(component);
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let resource = json!({
             "apiVersion": format!("{GROUP}/v1alpha1"),
             "kind": kind,
-            "metadata": {"name": path.file_stem().unwrap_or_default().to_string_lossy()},
+            "metadata": {"name": if is_subdomain(&stem) { &*stem } else { "module" }},
             "spec": {"source": {"file": path}, "parameters": test.parameters},
         });
         Ok(Manifest { value: resource.into(), site: entry.site.at(&entry.field) })

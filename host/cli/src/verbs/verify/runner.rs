@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
 use witgate_api::model::Origin;
 use witgate_compat::Engines;
-use witgate_evaluate::{Evaluator, Failure, Files, Finding};
+use witgate_evaluate::{Evaluator, Failure, Finding};
 use witgate_manifest::{Manifest, Manifests, Site};
 use witgate_sandbox::Component;
 
@@ -19,7 +19,7 @@ use super::{
     suite::{Case, Suite, Test},
 };
 use crate::{
-    offline::{self, BreaksSchema, Offline, Scene},
+    offline::{self, ApiServer, BreaksSchema, Conventions, Offline, Store},
     terminal::Progress,
 };
 
@@ -105,7 +105,7 @@ impl Runner {
 
     fn read(&self, entry: &Entry, field: &str, path: &Path) -> anyhow::Result<Manifests> {
         let file = entry.site.open(&entry.below(field), path, self.evaluator.limits())?;
-        let mut manifests = file.manifests()?;
+        let mut manifests = if field == "object" { file.sample()? } else { file.manifests()? };
         ensure!(field == "result" || !manifests.objects.is_empty(), "{file} holds no object");
         manifests.warnings.drain(..).for_each(|warning| offline::warn(&warning));
         Ok(manifests)
@@ -150,25 +150,24 @@ impl Runner {
             inventory.extend(objects.into_iter().map(|object| object.value));
         }
         let _turn = if loaded.reads_inventory() { Some(self.hold_inventory(&inventory).await) } else { None };
-        let scene = Scene {
-            evaluator: self.evaluator.clone(),
-            policies: loaded.policies.clone(),
-            world: Arc::new(Files::new(inventory)),
-            home: home(loaded).map(Arc::from),
-        };
-        let judged = scene.judge(&object).await?;
+        let (store, conventions) =
+            (Store::new(inventory, None), Conventions::of_gator(home(loaded)).without_workloads());
+        let server = ApiServer::new(&self.evaluator, loaded.policies.clone(), store.clone(), conventions);
+        let judged = server.submit(&object).await?;
         outcome.log = judged.findings.iter().map(|finding| finding.log.as_str()).collect();
-        outcome.trace = self.trace.then(|| judged.trace());
+        outcome.trace = self.trace.then(|| judged.trace(&judged.findings));
         let mut messages = messages(case, &judged.findings)?;
 
         let asks_for_objects = case.assertions.iter().any(Assertion::is_about_rendering);
         ensure!(!asks_for_objects || !loaded.templates.is_empty(), "the test has no template to render");
         let mut rendered = Vec::new();
         if asks_for_objects || case.result.is_some() || loaded.policies.policies().next().is_none() {
-            let subject = scene.as_stored(&object);
+            let subject = store.files.as_stored(&object.value.unpacked(), home(loaded).unwrap_or("default"));
             // A bare module has no `forEach`.
-            for template in loaded.templates.iter().filter(|own| test.module.is_some() || own.selects(&subject)) {
-                let made = scene.evaluator.render(template, &subject, &*scene.world).await;
+            for template in
+                loaded.templates.iter().filter(|template| test.module.is_some() || template.selects(&subject))
+            {
+                let made = self.evaluator.render(template, &subject, &*store.files).await;
                 outcome.log.push_str(&made.log);
                 match made.objects {
                     Ok(objects) => rendered.extend(objects),

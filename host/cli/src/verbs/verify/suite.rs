@@ -7,7 +7,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use witgate_api::schema::decode_resource;
+use witgate_api::schema::{decode_resource, schema_of};
 use witgate_limits::Limits;
 use witgate_manifest::{Depth, Site};
 use witgate_semantics::kubernetes::items;
@@ -15,6 +15,9 @@ use witgate_semantics::kubernetes::items;
 use super::assertion::Assertion;
 
 const GROUP: &str = "test.gatekeeper.sh/";
+/// The fields without which a suite checks less, and which are therefore refused in the wrong place.
+const OF_CHECKS: &str = "assertions cases containing expansion invalid inventory message mutated object parameters \
+    patch rendered result tests violations";
 
 #[derive(Deserialize, JsonSchema)]
 pub(super) struct Suite {
@@ -83,8 +86,11 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
                     .error(&field, format!("{field}: has no value, and so asserts nothing"))
                     .into());
             }
-            let suite =
-                decode_resource(Value::clone(&manifest.value)).map_err(|faults| manifest.site.invalid(faults))?;
+            let mut written = Value::clone(&manifest.value);
+            for warning in witgate_compat::drop_unknown_fields(&schema_of::<Suite>(), &mut written, OF_CHECKS) {
+                crate::offline::warn(&manifest.site.invalid([warning]));
+            }
+            let suite = decode_resource(written).map_err(|faults| manifest.site.invalid(faults))?;
             suites.push((suite, manifest.site));
         }
     }

@@ -1,0 +1,145 @@
+//! The Namespace of a request. One that the files do not hold is assumed only while no verdict depends on more than its
+//! name, since a policy that was skipped for want of a label would pass for one that allows.
+
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use witgate_api::model::{Id, Origin, Point, Policy, Rule, Source};
+use witgate_evaluate::{Evaluator, Files, LoadedPolicy, Pass, PolicySet, Review, World};
+use witgate_semantics::{NAMESPACE_NAME_LABEL, bare_namespace};
+
+use super::conventions::{Conventions, MissingNamespace};
+use crate::terminal;
+
+pub(super) struct Namespaces {
+    files: Arc<Files>,
+    home: Option<String>,
+    missing: MissingNamespace,
+    of_witgate: Dependents,
+    of_gatekeeper: Dependents,
+    has_warned: AtomicBool,
+}
+
+/// Stand-ins for the policies that depend on a Namespace. Each fails on whatever its policy might be asked about, so
+/// the evaluator's own matching tells which of them a request reaches, through expansions too.
+struct Dependents(Option<PolicySet>);
+
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "{dependent} depends on the Namespace {name}, which is not among the files; add it, with the labels that it has or \
+    will have in the cluster"
+)]
+pub(crate) struct NamespaceNeeded {
+    pub(crate) dependent: Id,
+    pub(crate) name: String,
+}
+
+impl Namespaces {
+    pub(super) fn new(policies: &PolicySet, files: Arc<Files>, conventions: &Conventions) -> Self {
+        Self {
+            files,
+            home: conventions.home.clone(),
+            missing: conventions.missing_namespace,
+            of_witgate: Dependents::new(policies, Origin::Witgate),
+            of_gatekeeper: Dependents::new(policies, Origin::Gatekeeper),
+            has_warned: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn add_to(&self, review: Review) -> Review {
+        let Some(name) = review.namespace().or(self.home.as_deref().filter(|_| self.is_namespaced(&review))) else {
+            return review;
+        };
+        let assumed = if self.missing == MissingNamespace::AsInGator { self.home.as_deref() } else { Some(name) };
+        let namespace = self.files.stored_namespace(name, assumed);
+        review.with_namespace(namespace)
+    }
+
+    pub(super) async fn check(
+        &self,
+        evaluator: &Evaluator,
+        review: &Review,
+        point: Point,
+        world: &dyn World,
+    ) -> Result<(), NamespaceNeeded> {
+        let has_dependents = self.of_witgate.0.is_some() || self.of_gatekeeper.0.is_some();
+        let is_missing = |name: &&str| self.files.held_namespace(name).is_none() && self.is_namespaced(review);
+        let Some(name) = review.namespace().filter(|_| has_dependents).filter(is_missing) else { return Ok(()) };
+        let assumed = review.clone().with_namespace(Some(bare_namespace(name).into()));
+        let is_home = self.home.as_deref() == Some(name);
+        let mut dependent = self.of_witgate.first(evaluator, &assumed, point, world).await;
+        if dependent.is_none() && (self.missing == MissingNamespace::Error || is_home && name != "default") {
+            dependent = self.of_gatekeeper.first(evaluator, &assumed, point, world).await;
+        } else if is_home
+            && !self.has_warned.load(Ordering::Relaxed)
+            && dependent.is_none()
+            && self.of_gatekeeper.first(evaluator, &assumed, point, world).await.is_some()
+            && !self.has_warned.swap(true, Ordering::Relaxed)
+        {
+            terminal::warn(
+                "the Namespace default is not among the files; as in gator, Gatekeeper's kinds see it empty",
+            );
+        }
+        dependent.map_or(Ok(()), |dependent| Err(NamespaceNeeded { dependent, name: name.to_owned() }))
+    }
+
+    fn is_namespaced(&self, review: &Review) -> bool {
+        self.files.namespaced(&format!("{}/v1", review.group()), review.kind())
+    }
+}
+
+impl Dependents {
+    fn new(policies: &PolicySet, origin: Origin) -> Self {
+        let of_origin = policies.policies().filter(|policy| policy.policy().origin == origin);
+        let stand_ins: Vec<_> = of_origin.filter_map(|policy| stand_in(policy)).collect();
+        let is_expansion = |policy: &&Arc<LoadedPolicy>| matches!(policy.policy().rule(), Some(Rule::Expansion(_)));
+        let expansions = policies.policies().filter(is_expansion).cloned();
+        Self((!stand_ins.is_empty()).then(|| policies.with_only(stand_ins.into_iter().chain(expansions))))
+    }
+
+    async fn first(&self, evaluator: &Evaluator, review: &Review, point: Point, world: &dyn World) -> Option<Id> {
+        let (stand_ins, pass) = (self.0.as_ref()?, Pass::new(point, evaluator.limits()));
+        // Boxed, since most runs never come here and its state is large.
+        let findings = Box::pin(evaluator.validate(stand_ins, review, pass, world)).await;
+        let mut reached = findings.iter().filter(|finding| finding.policy.policy().rule().is_none());
+        reached.find(|finding| finding.waiver.is_none()).map(|finding| finding.policy.id().clone())
+    }
+}
+
+/// None for a policy that needs no more of a Namespace than its name.
+fn stand_in(loaded: &LoadedPolicy) -> Option<Arc<LoadedPolicy>> {
+    let mut matches = loaded.policy().matches.clone();
+    let mut selects_by_labels = false;
+    if let Some(selector) = &mut matches.namespace_selector {
+        let mut is_known = |key: &str| {
+            selects_by_labels |= key != NAMESPACE_NAME_LABEL;
+            key == NAMESPACE_NAME_LABEL
+        };
+        if let Some(labels) = &mut selector.match_labels {
+            labels.retain(|key, _| is_known(key));
+        }
+        if let Some(expressions) = &mut selector.match_expressions {
+            expressions.retain(|expression| is_known(&expression.key));
+        }
+    }
+    (selects_by_labels || reads_namespace(loaded)).then(|| {
+        let policy = Policy { matches, source: Source::Module(String::new()), ..loaded.policy().clone() };
+        LoadedPolicy::broken(policy, false, "it depends on the Namespace")
+    })
+}
+
+/// Whether its source reads more of a Namespace than the name. A compiled module does not tell.
+fn reads_namespace(loaded: &LoadedPolicy) -> bool {
+    const FIELD: &str = "namespaceObject";
+    let reads_field = match &loaded.policy().source {
+        Source::Inline(program) => {
+            let mut uses = program.files.iter().flat_map(|file| file.text.split(FIELD).skip(1));
+            uses.any(|rest| !rest.starts_with(".metadata.name"))
+        }
+        _ => loaded.source_mentions(FIELD),
+    };
+    let of_inventory = [".Namespace[input.review.", "[\"Namespace\"][input.review."];
+    reads_field || of_inventory.into_iter().any(|step| loaded.source_mentions(step))
+}

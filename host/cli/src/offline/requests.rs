@@ -1,0 +1,51 @@
+//! AdmissionReviews among the files.
+
+use serde_json::Value;
+use witgate_api::resources::Operation;
+use witgate_evaluate::Review;
+use witgate_manifest::{Error, Manifest, Site};
+use witgate_semantics::{Packed, request};
+
+use super::warn;
+
+const OPERATIONS: [Operation; 4] = [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect];
+
+/// gator shows policies whatever operation a sample names, and its suite was written for that.
+pub(super) fn read_request(mut review: Value, site: &Site) -> Result<Review, Error> {
+    request::check_review(&review).map_err(|fault| site.invalid([fault]))?;
+    let is_odd = |name: &&str| !name.is_empty() && OPERATIONS.iter().all(|operation| operation.name() != *name);
+    let odd = review["request"]["operation"].as_str().filter(is_odd).map(str::to_owned);
+    if let Some(written) = &odd {
+        let meant = OPERATIONS.map(Operation::name).into_iter().find(|name| name.eq_ignore_ascii_case(written));
+        let sent = meant.unwrap_or("CREATE, UPDATE, DELETE or CONNECT");
+        warn(&site.error("request.operation", format!("policies are shown {written:?}, where a cluster sends {sent}")));
+        review["request"]["operation"] = meant.into();
+    }
+    let read = Review::from_request(&review["request"].to_string()).map_err(|error| site.error("request", error))?;
+    Ok(match odd {
+        Some(written) => read.with_operation_as_written(written),
+        None => read,
+    })
+}
+
+/// Of an AdmissionReview, the object in it.
+pub(super) fn object_of(manifest: &Manifest) -> Packed {
+    if !is_request(manifest) {
+        return manifest.value.clone();
+    }
+    let request = &manifest.value.unpacked()["request"];
+    (&request[if request["object"].is_null() { "oldObject" } else { "object" }]).into()
+}
+
+/// The namespace that an object states, or that of the request in an AdmissionReview.
+pub(crate) fn namespace_of(manifest: &Manifest) -> Option<String> {
+    let of_request = || {
+        let request = &manifest.value.unpacked()["request"];
+        request["namespace"].as_str().or(request["object"]["metadata"]["namespace"].as_str()).map(str::to_owned)
+    };
+    manifest.namespace().map(str::to_owned).or_else(|| is_request(manifest).then(of_request)?)
+}
+
+pub(super) fn is_request(manifest: &Manifest) -> bool {
+    request::is_review(manifest.value.head())
+}
