@@ -14,5 +14,6 @@ mod passwords;
 mod pipelines;
 mod rules;
 mod seeing;
+mod silence;
 mod support;
 mod upgrade;

@@ -9,14 +9,14 @@ use witgate_tests::{Collector, JsonServer, Setup, TestCluster, User, items, repo
 use crate::support::*;
 
 /// Each item of `witgate status` as "trouble name", and the exit code.
-async fn status(user: &User, scope: &str) -> (Vec<String>, Option<i32>) {
+pub(crate) async fn status(user: &User, scope: &str) -> (Vec<String>, Option<i32>) {
     let output = user.witgate(["status", scope, "--output=json"]).await;
     let report: Value = serde_json::from_str(&output.stdout).unwrap_or_else(|_| panic!("{}", output.stderr));
     let brief = |item: &Value| format!("{} {}", text(item, "/trouble"), text(item, "/name"));
     (items(&report["items"]).map(brief).collect(), output.code)
 }
 
-async fn await_status(user: &User, scope: &str, wanted: &str) {
+pub(crate) async fn await_status(user: &User, scope: &str, wanted: &str) {
     wait(wanted, async || {
         let (found, _) = status(user, scope).await;
         if found.iter().any(|item| item == wanted) { Ok(()) } else { Err(found) }

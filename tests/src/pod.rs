@@ -42,7 +42,7 @@ impl Container {
     }
 
     /// Moves the volumes under `root`, for a process that has no mount namespace of its own.
-    pub(crate) fn rooted_at(mut self, root: &Path) -> Self {
+    pub fn rooted_at(mut self, root: &Path) -> Self {
         let moved = |path: &str| format!("{}{path}", root.display());
         for mount in &self.mounts {
             fs::create_dir_all(moved(mount)).expect("the temporary directory is writable");

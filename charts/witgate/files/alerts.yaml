@@ -14,9 +14,17 @@ groups:
         annotations: {summary: "The API server cannot call {{ $labels.name }}, and refuses requests because of it."}
       - alert: WitgateEnforcementIsOff
         expr: min(witgate_enforcing) == 0
-        for: 5m
+        for: 2m
         labels: {severity: critical}
-        annotations: {summary: "The webhook configurations are missing, so no policy is enforced."}
+        annotations: {summary: "Webhook rules are missing or a replica's view is out of date, so policies may not be enforced."}
+      - alert: WitgateViewIsStale
+        expr: witgate_view_age_seconds > 60
+        labels: {severity: warning}
+        annotations: {summary: "A watch of {{ $labels.pod }} has been broken for over a minute, so it misses changes."}
+      - alert: WitgateTaskPanicked
+        expr: increase(witgate_task_restarts_total[15m]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "The work for a template, or for an owner's audit, panicked and began again."}
       - alert: WitgateCertificateNeedsRenewal
         # Renewal is due when a third of the lifetime is left.
         expr: min(witgate_certificate_remaining_ratio) < 0.15

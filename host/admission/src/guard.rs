@@ -1,7 +1,7 @@
 //! Judges writes to witgate's own kinds, before they are stored.
 //!
 //! It refuses what could never run, what would lend a ServiceAccount's rights to someone who lacks them, and what takes
-//! a namespace past its limits. It is never asked about a deletion.
+//! a namespace past its limits. It is never asked about a deletion. No refusal rests on a watch, which may lag.
 
 mod census;
 mod checks;
@@ -32,8 +32,8 @@ use crate::{
 const MODULE_PATIENCE: Duration = Duration::from_secs(2);
 /// For a policy that would be refused without its module, which has to come from a registry.
 const PULL_PATIENCE: Duration = Duration::from_secs(6);
-/// A module that was written just before may not have reached this replica.
-const WATCH_LAG: Duration = Duration::from_millis(250);
+/// How long a write waits for this replica's watch to show a module that the API server has.
+const WATCH_LAG: Duration = Duration::from_millis(1500);
 
 /// The warnings for a write that may go ahead.
 pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<String>, Refusal> {
@@ -151,11 +151,14 @@ impl Guard<'_> {
     async fn count(&self, kind: Counted) -> Result<(), Refusal> {
         let Some(namespace) = self.id.namespace.as_deref() else { return Ok(()) };
         let Shared { census, setup, .. } = self.shared;
-        census.synced(kind).await;
         let (spec, old_spec) = (&self.object["spec"], self.old.as_ref().map(|old| &old["spec"]));
         let claim = Claim { kind, namespace, name: &self.id.name, spec, old_spec, dry_run: self.request.dry_run };
-        let reserved = census.reserve(&claim, setup.services.evaluator.limits());
-        reserved.map_err(|breach| Refusal::forbidden(checks::past_limit(&self.id.kind, namespace, &breach)))
+        let reserved = census.reserve(&claim, setup.services.evaluator.limits(), setup.services.cluster.client()).await;
+        let uncounted =
+            |error| Refusal::unavailable(format!("cannot count what the namespace has: {}", explain(&error)));
+        reserved
+            .map_err(uncounted)?
+            .map_err(|breach| Refusal::forbidden(checks::past_limit(&self.id.kind, namespace, &breach)))
     }
 
     fn spec<T: DeserializeOwned>(&self) -> Result<T, InvalidSpec> {
@@ -195,14 +198,16 @@ impl Guard<'_> {
             };
         }
         let load = async {
-            if matches!(source, Source::Module(reference) if modules.revision(&owner, reference).is_err()) {
-                tokio::time::sleep(WATCH_LAG).await;
-            }
-            modules.code(&owner, source).await
+            let Source::Module(reference) = source else { return Ok(modules.code(&owner, source).await?.0) };
+            let client = self.shared.setup.services.cluster.client();
+            let revision = Store::new(client, owner.clone()).revision(reference).await?;
+            // What is stored before its module is known here would fail on requests until it is.
+            let known = tokio::time::timeout(WATCH_LAG, modules.knows(&owner, reference));
+            Ok(Code::Component(tokio::join!(modules.load(&owner, &revision), known).0?))
         };
         match tokio::time::timeout(patience, load).await {
             Ok(Err(error @ ModuleError::File)) => Err(Refusal::invalid(error.to_string())),
-            Ok(loaded) => Ok(loaded.map(|(code, _)| code)),
+            Ok(loaded) => Ok(loaded),
             Err(_) => Ok(Err(ModuleError::Unavailable("it is still being compiled".to_owned()))),
         }
     }

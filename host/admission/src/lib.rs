@@ -5,12 +5,14 @@
 //!
 //! - A policy that should be in force and is not fails under its action. It never passes as an allow.
 //! - A broken update leaves the last good revision in force. The status holds that revision, so it outlives a restart.
-//! - `Ready` is written only once the API server's webhook rules cover the policy.
+//! - `Ready` is written only once the API server's webhook rules cover the policy, and is withdrawn when they
+//!   stop doing so or a watch that the policy rests on stays broken.
 //! - Each policy loads on its own, so no tenant waits for another.
 //! - What a tenant can read holds no Secret data and nothing from another namespace, nor from an earlier one
 //!   of the same name.
 
 mod contribution;
+mod coverage;
 pub mod decisions;
 mod guard;
 mod namespaces;
@@ -27,13 +29,14 @@ use std::{
 };
 
 pub use contribution::{Contributed, Contribution};
+pub use coverage::{Coverage, Covered, Dependants, Obstacle, Obstacles, StaleView};
 pub use decisions::Peers;
 pub use guard::{NamespaceUsage, check_resource};
 use parking_lot::{Mutex, RwLock};
 pub use reporter::{Reporter, Reporters};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner};
-use witgate_evaluate::{LoadedPolicy, PolicySet, TenantRules};
+use witgate_evaluate::TenantRules;
 use witgate_services::Services;
 use witgate_webhook::{Admitter, Observer, Route};
 
@@ -46,28 +49,6 @@ pub struct Setup {
     pub coverage: watch::Receiver<Coverage>,
     pub peers: Peers,
     pub contribution: watch::Receiver<Contribution>,
-}
-
-/// Which policies the API server sends requests for.
-#[derive(Clone, Default)]
-pub enum Coverage {
-    /// Not known yet. Status is left as it is.
-    #[default]
-    Pending,
-    /// The webhook rules for this set are in place.
-    Covers(Arc<PolicySet>),
-    /// None, for this reason and with this fix.
-    Off(String),
-}
-
-impl Coverage {
-    /// The addresses of the covered policies, which hold for as long as this lives.
-    pub fn covered(&self) -> HashSet<*const LoadedPolicy> {
-        match self {
-            Self::Covers(set) => set.policies().map(Arc::as_ptr).collect(),
-            Self::Pending | Self::Off(_) => HashSet::new(),
-        }
-    }
 }
 
 /// How far this replica has come. It only moves forward. The text says what it waits for.

@@ -30,7 +30,7 @@ use witgate_modules::ModuleKey;
 use witgate_webhook::Admitter;
 
 use crate::{
-    Contribution, Progress, Shared,
+    Contribution, Obstacles, Progress, Shared,
     observer::Published,
     reporter::{Reporter, Reporters},
     waivers::Waivers,
@@ -73,8 +73,8 @@ struct Policies<'a> {
     touched: HashSet<Id>,
     unreported: HashSet<Id>,
     set_changed: bool,
-    /// Why enforcement was off at the last report.
-    off: Option<String>,
+    /// As of the last report, with whether any set was covered.
+    obstacles: (Obstacles, bool),
     /// How many tenants were still loading, and since when.
     starting_tenants: (usize, Instant),
 }
@@ -155,7 +155,7 @@ impl<'a> Policies<'a> {
             touched: HashSet::new(),
             unreported: HashSet::new(),
             set_changed: true,
-            off: None,
+            obstacles: Default::default(),
             starting_tenants: (usize::MAX, Instant::now()),
         }
     }
@@ -266,11 +266,18 @@ impl<'a> Policies<'a> {
             self.shared.progress.send_replace(Progress::Starting(awaited));
             return;
         }
+        let behind: HashSet<_> =
+            self.entries.iter().filter(|(_, entry)| entry.is_behind).map(|(id, _)| id.owner()).collect();
+        // Before the set, so that a request waits and does not meet a stand-in.
+        self.shared.behind.send_if_modified(|old| {
+            let before = old.len();
+            old.extend(behind.iter().cloned());
+            old.len() > before
+        });
         if std::mem::take(&mut self.set_changed) {
             self.publish(contribution);
         }
         // After the set, so that a request that has waited finds what it waited for.
-        let behind = self.entries.iter().filter(|(_, entry)| entry.is_behind).map(|(id, _)| id.owner()).collect();
         self.shared.behind.send_if_modified(|old| std::mem::replace(old, behind) != *old);
         self.update_progress();
         if leader {
@@ -340,7 +347,7 @@ impl<'a> Policies<'a> {
 
     fn report(&mut self) {
         let judge = status::Judge::new(&self.shared.setup);
-        if std::mem::replace(&mut self.off, judge.off()) != self.off {
+        if std::mem::replace(&mut self.obstacles, judge.obstacles()) != self.obstacles {
             self.unreported.extend(self.entries.keys().cloned());
         }
         self.unreported.retain(|id| {

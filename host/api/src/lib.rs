@@ -10,3 +10,6 @@ pub mod resources;
 pub mod schema;
 
 pub use witgate_semantics::GROUP;
+
+/// The annotation of the controller's Lease in which its holder says what keeps it from doing its job.
+pub const LEASE_PROBLEM: &str = "witgate.dev/problem";

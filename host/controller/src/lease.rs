@@ -10,12 +10,15 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
     jiff::Timestamp,
 };
-use kube::{Api, api::PostParams};
+use kube::{Api, ResourceExt, api::PostParams};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
+use witgate_api::LEASE_PROBLEM;
 use witgate_cluster::{Backoff, Cluster, explain};
+
+use crate::staleness::Views;
 
 const NAME: &str = "witgate";
 /// Others take over once the lease has not changed for this long.
@@ -29,13 +32,14 @@ pub(crate) struct Candidate {
     cluster: Cluster,
     api: Api<Lease>,
     identity: String,
+    views: Views,
     /// The lease's resource version, and when it was first seen.
     seen: Option<(Option<String>, Instant)>,
 }
 
 impl Candidate {
-    pub(crate) fn new(cluster: Cluster, namespace: &str, identity: String) -> Self {
-        Self { api: Api::namespaced(cluster.client(), namespace), cluster, identity, seen: None }
+    pub(crate) fn new(cluster: Cluster, namespace: &str, identity: String, views: Views) -> Self {
+        Self { api: Api::namespaced(cluster.client(), namespace), cluster, identity, views, seen: None }
     }
 
     /// Takes the lease whenever it is free and keeps it, for ever. As the only steady requests of a replica at rest,
@@ -56,6 +60,7 @@ impl Candidate {
                     }
                     Err(error) => error,
                 };
+                self.views.see_holder(false);
                 if !backoff.is_failing() {
                     tracing::warn!(cause = explain(&error), "cannot read or renew the lease");
                 }
@@ -92,10 +97,14 @@ impl Candidate {
         let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
         let mut lease = stored.unwrap_or(Lease { metadata, spec: None });
         let unchanged_for = self.unchanged_for(&lease);
+        let is_sound = unchanged_for < PATIENCE && !lease.annotations().contains_key(LEASE_PROBLEM);
         let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
         match spec.holder_identity.as_deref() {
             Some(holder) if holder == self.identity => {}
-            Some(holder) if !holder.is_empty() && unchanged_for < DURATION => return Ok(false),
+            Some(holder) if !holder.is_empty() && unchanged_for < DURATION => {
+                self.views.see_holder(is_sound);
+                return Ok(false);
+            }
             _ => {
                 spec.holder_identity = Some(self.identity.clone());
                 spec.acquire_time.clone_from(&now);
@@ -103,6 +112,12 @@ impl Candidate {
             }
         }
         (spec.renew_time, spec.lease_duration_seconds) = (now, DURATION.as_secs().try_into().ok());
+        self.views.see_holder(false);
+        // A controller in trouble may be unable to write any status, so `witgate status` looks here too.
+        match self.views.problem() {
+            Some(problem) => lease.annotations_mut().insert(LEASE_PROBLEM.to_owned(), problem),
+            None => lease.annotations_mut().remove(LEASE_PROBLEM),
+        };
         let params = PostParams::default();
         let written =
             if exists { self.api.replace(NAME, &params, &lease).await } else { self.api.create(&params, &lease).await };

@@ -17,6 +17,7 @@ mod options;
 mod readiness;
 mod rules;
 mod secret;
+mod staleness;
 mod stored;
 mod tenants;
 mod trust;
@@ -35,7 +36,7 @@ pub enum Error {
     Listen(SocketAddr, #[source] io::Error),
     #[error("cannot make a certificate for {server_name}: {cause}")]
     Certificate { server_name: String, cause: String },
-    #[error("the task for {0} stopped")]
+    #[error("the task for {0} panicked or ended")]
     Stopped(&'static str),
 }
 

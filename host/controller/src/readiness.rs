@@ -1,17 +1,39 @@
 //! What `/readyz` answers.
 
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use witgate_admission::Progress;
 
+use crate::staleness::{BRIEF, Views};
+
 pub(crate) struct Readiness {
-    pub(crate) certificate: watch::Receiver<Option<String>>,
-    pub(crate) progress: watch::Receiver<Progress>,
-    pub(crate) stopping: CancellationToken,
-    pub(crate) logged: parking_lot::Mutex<Option<String>>,
+    certificate: watch::Receiver<Option<String>>,
+    progress: watch::Receiver<Progress>,
+    views: Views,
+    stopping: CancellationToken,
+    has_been_ready: AtomicBool,
+    /// When the API server first called a replica that could not reach it.
+    called_at: Mutex<Option<Instant>>,
+    logged: Mutex<Option<String>>,
 }
 
 impl Readiness {
+    pub(crate) fn new(
+        certificate: watch::Receiver<Option<String>>,
+        progress: watch::Receiver<Progress>,
+        views: Views,
+        stopping: CancellationToken,
+    ) -> Self {
+        let (has_been_ready, called_at, logged) = Default::default();
+        Self { certificate, progress, views, stopping, has_been_ready, called_at, logged }
+    }
+
     /// Logs each new reason, since the kubelet shows nobody a failed probe's body.
     pub(crate) fn check(&self) -> Result<(), String> {
         let state = self.state();
@@ -23,15 +45,48 @@ impl Readiness {
         state
     }
 
-    /// Once ready, only a shutdown changes that: an API server that is away would take out every replica at once.
+    /// Notes an admission request. An API server that has stopped listening still finishes its requests for a moment.
+    pub(crate) fn note_call(&self) {
+        let Some(outage) = self.views.unreachable_for().filter(|outage| *outage >= BRIEF) else { return };
+        if self.called_during(outage).is_none() {
+            *self.called_at.lock() = Some(Instant::now());
+        }
+    }
+
+    /// How long ago the first call within the last `outage` came.
+    fn called_during(&self, outage: Duration) -> Option<Duration> {
+        self.called_at.lock().map(|at| at.elapsed()).filter(|ago| *ago < outage)
+    }
+
+    /// An API server that is away does not make a replica unready, since that would take out all of them at once.
+    /// One that calls and yet cannot be reached is up, and this replica is missing its changes.
     pub(crate) fn state(&self) -> Result<(), String> {
         if self.stopping.is_cancelled() {
             return Err("shutting down".to_owned());
+        }
+        if self.views.unreachable_for().and_then(|outage| self.called_during(outage)).is_some_and(|ago| ago >= BRIEF) {
+            return Err("waiting for a connection to the API server, which calls this replica but does not answer it"
+                .to_owned());
+        }
+        if let Some(error) = self.views.lag_behind_holder() {
+            return Err(format!("waiting for a view as current as the lease holder's ({error})"));
+        }
+        if self.has_been_ready.load(Relaxed) {
+            return Ok(());
         }
         let mut awaited = Vec::from_iter(self.certificate.borrow().clone());
         if let Progress::Starting(what) | Progress::Serving(what) = &*self.progress.borrow() {
             awaited.push(what.clone());
         }
+        // One of Gatekeeper's kinds that may not be read is reported, and must not hold back all other policies.
+        let is_needed = |group: &str| group.is_empty() || group == witgate_api::GROUP;
+        let mut broken = self.views.broken().into_iter().filter(|(_, dependants)| dependants.is_some());
+        if let Some((watch, _)) =
+            broken.find(|(watch, _)| watch.impersonated.is_none() && is_needed(&watch.error.target.resource.group))
+        {
+            awaited.push(format!("a current view ({})", watch.error));
+        }
+        self.has_been_ready.store(awaited.is_empty(), Relaxed);
         if awaited.is_empty() { Ok(()) } else { Err(format!("waiting for {}", awaited.join("; and for "))) }
     }
 }

@@ -31,6 +31,7 @@ use crate::{
     metrics::Gauges,
     readiness::Readiness,
     secret::{Issued, SharedSecret},
+    staleness::Views,
     stored::{self, Stored},
     trust::{Serving, Trust},
     webhooks::Webhooks,
@@ -51,10 +52,11 @@ pub async fn run(
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "starting");
 
     let (leading, stopping) = (watch::Sender::new(false), CancellationToken::new());
-    let mut candidate = Candidate::new(cluster.clone(), &options.namespace, options.pod_name.clone());
+    let views = Views::new(cluster.clone(), &options.namespace);
+    let mut candidate = Candidate::new(cluster.clone(), &options.namespace, options.pod_name.clone(), views.clone());
     let mut replica = Replica { options, cluster, leader: leading.subscribe(), tasks: Vec::new() };
     let tls = replica.start_certificates()?;
-    let coverage = watch::Sender::new(Coverage::Pending);
+    let coverage = watch::Sender::new(Coverage::default());
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
     let (services, health) = (replica.start_services(evaluator), Health::default());
     let (admission, admitter, gatekeeper) = replica.start_policies(&services, coverage.subscribe(), peers);
@@ -68,15 +70,17 @@ pub async fn run(
         progress: admission.progress(),
         loading: admission.loading(),
     });
-    replica.start_rules(&services, &admitter, &tls, coverage);
+    replica.start_rules(&services, &admitter, &tls, coverage.clone());
+    let staleness = views.clone().follow(leading.subscribe(), coverage.clone());
+    replica.tasks.push(tasks::spawn("noticing broken watches", staleness));
 
-    let gauges = Gauges { leader: leading.subscribe(), issued: tls.issued, stored: tls.stored };
-    let readiness = Arc::new(Readiness {
-        certificate: tls.waiting,
-        progress: admission.progress(),
-        stopping: stopping.clone(),
-        logged: Default::default(),
-    });
+    let gauges = Gauges {
+        leader: leading.subscribe(),
+        issued: tls.issued,
+        coverage: coverage.subscribe(),
+        views: views.clone(),
+    };
+    let readiness = Arc::new(Readiness::new(tls.waiting, admission.progress(), views, stopping.clone()));
     let Options { namespace, pod_name, .. } = &replica.options;
     let leases = ReplicaLeases::new(replica.cluster.client(), namespace, pod_name.clone(), address);
     let mut heartbeat = Heartbeat::new(leases, tls.passwords.clone(), leading.subscribe(), tls.all_take_new_passwords);
@@ -86,7 +90,11 @@ pub async fn run(
     audit.register_metrics(server.registry());
     replica.tasks.push(tasks::spawn("audit", audit.run()));
     gatekeeper.register_metrics(server.registry());
-    let server = server.with_routes(gatekeeper.routes()).with_tally(move |answered| gatekeeper.tally(answered));
+    let called = readiness.clone();
+    let server = server.with_routes(gatekeeper.routes()).with_tally(move |answered| {
+        called.note_call();
+        gatekeeper.tally(answered);
+    });
     let probed = readiness.clone();
     let server = server.with_readiness(move || probed.check());
     let server =
@@ -244,6 +252,7 @@ impl Replica {
             stored: tls.stored.clone(),
             leading: leader.clone(),
             exempt_namespaces: options.exempt_namespaces(),
+            tenant_rules: options.tenant_rules(),
             webhooks,
             reaches,
             coverage,

@@ -28,7 +28,7 @@ use crate::{
 
 /// Changes within this time make one round.
 const BATCH: Duration = Duration::from_millis(20);
-const RETRY: Duration = Duration::from_secs(2);
+const RETRY: Duration = Duration::from_secs(1);
 
 type Entries = BTreeMap<(Role, Id), Entry>;
 

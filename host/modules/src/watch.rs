@@ -101,6 +101,14 @@ impl Modules {
         self.catalog().revision(owner, reference)
     }
 
+    /// Waits until the watch has shown a revision that `source.module` names.
+    pub async fn knows(&self, owner: &Owner, reference: &str) {
+        if self.revision(owner, reference).is_err() {
+            let mut changes = self.subscribe();
+            while self.revision(owner, reference).is_err() && changes.recv().await.is_some() {}
+        }
+    }
+
     /// A revision's component, whether or not a module still lists it.
     pub async fn load(&self, owner: &Owner, revision: &ModuleRevision) -> Result<Arc<Component>, ModuleError> {
         let complete = self.catalog().is_complete(owner, revision);

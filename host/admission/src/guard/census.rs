@@ -2,12 +2,17 @@
 
 use std::{
     collections::HashMap,
+    fmt::Debug,
     pin::pin,
     time::{Duration, Instant},
 };
 
 use futures::StreamExt;
-use kube::{Resource, ResourceExt, api::PartialObjectMeta};
+use kube::{
+    Api, Client, Resource, ResourceExt,
+    api::{ListParams, PartialObjectMeta},
+    core::NamespaceResourceScope,
+};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -44,14 +49,67 @@ pub(super) struct Claim<'a> {
 /// The bytes of one object, as the watch has shown it and as last admitted.
 #[derive(Default)]
 struct Usage {
-    seen: Option<usize>,
+    seen: Option<(usize, Instant)>,
     reserved: Option<(usize, Instant)>,
 }
 
 impl Usage {
-    fn bytes(&self) -> Option<usize> {
+    /// What a list that began at `time` may have missed, or without one all that is known.
+    fn bytes_since(&self, time: Option<Instant>) -> Option<usize> {
+        let seen = self.seen.filter(|(_, seen)| time.is_none_or(|time| *seen >= time));
         let reserved = self.reserved.filter(|(_, admitted)| admitted.elapsed() < RESERVED_FOR);
-        self.seen.max(reserved.map(|(bytes, _)| bytes))
+        seen.max(reserved).map(|(bytes, _)| bytes)
+    }
+}
+
+/// One namespace's objects of a kind, as the API server has just listed them.
+pub(super) struct Listed {
+    began: Instant,
+    bytes: HashMap<String, usize>,
+}
+
+trait Measured:
+    Resource<DynamicType = (), Scope = NamespaceResourceScope> + Clone + Debug + DeserializeOwned + Send + 'static
+{
+    fn bytes(&self) -> usize;
+}
+
+impl Measured for WasmPolicy {
+    fn bytes(&self) -> usize {
+        footprint(&json!(self.spec))
+    }
+}
+
+impl Measured for WasmTemplate {
+    fn bytes(&self) -> usize {
+        footprint(&json!(self.spec))
+    }
+}
+
+impl Measured for WasmModule {
+    fn bytes(&self) -> usize {
+        footprint(&json!(self.spec))
+    }
+}
+
+impl Measured for PartialObjectMeta<WasmModuleChunk> {
+    fn bytes(&self) -> usize {
+        chunk_bytes(&self.name_any())
+    }
+}
+
+impl Listed {
+    async fn read<K: Measured>(client: Client, namespace: &str) -> kube::Result<Self> {
+        let (api, mut params) = (Api::<K>::namespaced(client, namespace), ListParams::default().limit(100));
+        let mut listed = Self { began: Instant::now(), bytes: HashMap::new() };
+        loop {
+            let page = api.list(&params).await?;
+            listed.bytes.extend(page.iter().map(|object| (object.name_any(), object.bytes())));
+            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+            if params.continue_token.is_none() {
+                return Ok(listed);
+            }
+        }
     }
 }
 
@@ -64,23 +122,18 @@ pub(crate) struct Census {
 impl Census {
     pub(crate) async fn run(&self, cluster: &Cluster) {
         tokio::join!(
-            self.follow(cluster, Counted::Policies, |own: &WasmPolicy| footprint(&json!(own.spec))),
-            self.follow(cluster, Counted::Templates, |own: &WasmTemplate| footprint(&json!(own.spec))),
-            self.follow(cluster, Counted::Modules, |own: &WasmModule| footprint(&json!(own.spec))),
-            self.follow(cluster, Counted::Chunks, |own: &PartialObjectMeta<WasmModuleChunk>| chunk_bytes(
-                &own.name_any()
-            )),
+            self.follow::<WasmPolicy>(cluster, Counted::Policies),
+            self.follow::<WasmTemplate>(cluster, Counted::Templates),
+            self.follow::<WasmModule>(cluster, Counted::Modules),
+            self.follow::<PartialObjectMeta<WasmModuleChunk>>(cluster, Counted::Chunks),
         );
     }
 
-    async fn follow<K>(&self, cluster: &Cluster, kind: Counted, bytes: fn(&K) -> usize)
-    where
-        K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
-    {
+    async fn follow<K: Measured>(&self, cluster: &Cluster, kind: Counted) {
         let mut changes = pin!(cluster.watch::<K>());
         while let Some(change) = changes.next().await {
             match change {
-                Change::Put(object) => self.see(kind, Key::of(object.meta()), Some(bytes(&object))),
+                Change::Put(object) => self.see(kind, Key::of(object.meta()), Some(object.bytes())),
                 Change::Unreadable { metadata, .. } => self.see(kind, Key::of(&metadata), Some(0)),
                 Change::Delete(key) => self.see(kind, key, None),
                 Change::Synced if self.synced.borrow().contains(&kind) => {}
@@ -89,18 +142,33 @@ impl Census {
         }
     }
 
-    fn see(&self, kind: Counted, Key { namespace, name }: Key, seen: Option<usize>) {
+    fn see(&self, kind: Counted, Key { namespace, name }: Key, bytes: Option<usize>) {
+        let seen = bytes.map(|bytes| (bytes, Instant::now()));
         self.edit(kind, namespace.unwrap_or_default(), |objects| objects.insert(name, Usage { seen, reserved: None }));
     }
 
-    pub(super) async fn synced(&self, kind: Counted) {
-        // The sender lives as long as `self`.
-        let _ = self.synced.subscribe().wait_for(|synced| synced.contains(&kind)).await;
+    /// Asks the API server before it refuses, since the watch may not have shown a deletion yet.
+    pub(super) async fn reserve(
+        &self,
+        claim: &Claim<'_>,
+        limits: &Limits,
+        client: Client,
+    ) -> kube::Result<Result<(), Breach>> {
+        if self.synced.borrow().contains(&claim.kind) && self.take_room(claim, limits, None).is_ok() {
+            return Ok(Ok(()));
+        }
+        let listed = match claim.kind {
+            Counted::Policies => Listed::read::<WasmPolicy>(client, claim.namespace).await,
+            Counted::Templates => Listed::read::<WasmTemplate>(client, claim.namespace).await,
+            Counted::Modules => Listed::read::<WasmModule>(client, claim.namespace).await,
+            Counted::Chunks => Listed::read::<PartialObjectMeta<WasmModuleChunk>>(client, claim.namespace).await,
+        };
+        Ok(self.take_room(claim, limits, Some(listed?)))
     }
 
     /// Takes the room at once, so that many writes together cannot all have the last of it. A change that takes no more
     /// than before is always allowed, so a namespace can get back under a limit that was lowered.
-    pub(super) fn reserve(&self, claim: &Claim, limits: &Limits) -> Result<(), Breach> {
+    pub(super) fn take_room(&self, claim: &Claim, limits: &Limits, listed: Option<Listed>) -> Result<(), Breach> {
         let Claim { kind, namespace, name, spec, old_spec, dry_run } = *claim;
         let (bytes, limit, room) = match kind {
             Counted::Chunks => (chunk_bytes(name), Limit::NamespaceStorage, limits.namespace_storage.0),
@@ -110,11 +178,18 @@ impl Census {
             return Ok(());
         }
         self.edit(kind, namespace.to_owned(), |objects| {
-            let others = || objects.iter().filter(|(other, _)| *other != name).filter_map(|(_, usage)| usage.bytes());
-            if kind != Counted::Chunks && old_spec.is_none() && others().count() >= limits.namespace_policies {
+            let (began, mut others) = listed.map_or_else(Default::default, |listed| (Some(listed.began), listed.bytes));
+            for (other, usage) in objects.iter() {
+                if let Some(bytes) = usage.bytes_since(began) {
+                    let known = others.entry(other.clone()).or_default();
+                    *known = bytes.max(*known);
+                }
+            }
+            others.remove(name);
+            if kind != Counted::Chunks && old_spec.is_none() && others.len() >= limits.namespace_policies {
                 return Err(limits.breach(Limit::NamespacePolicies));
             }
-            if others().sum::<usize>() + bytes > room {
+            if others.values().sum::<usize>() + bytes > room {
                 return Err(limits.breach(limit));
             }
             if !dry_run {
@@ -128,7 +203,7 @@ impl Census {
         let (mut namespaces, key) = (self.namespaces.lock(), (kind, namespace));
         let mut objects = namespaces.remove(&key).unwrap_or_default();
         let result = edit(&mut objects);
-        objects.retain(|_, usage| usage.bytes().is_some());
+        objects.retain(|_, usage| usage.bytes_since(None).is_some());
         if !objects.is_empty() {
             namespaces.insert(key, objects);
         }
@@ -166,8 +241,10 @@ mod tests {
     #[test]
     fn an_admitted_object_counts_before_the_watch_shows_it() {
         let (census, limits) = (Census::default(), Limits { namespace_policies: 1, ..Limits::default() });
-        let reserve = |kind, namespace, name| census.reserve(&claim(kind, namespace, name), &limits);
-        census.reserve(&Claim { dry_run: true, ..claim(Counted::Policies, "a", "rehearsed") }, &limits).unwrap();
+        let reserve = |kind, namespace, name| census.take_room(&claim(kind, namespace, name), &limits, None);
+        census
+            .take_room(&Claim { dry_run: true, ..claim(Counted::Policies, "a", "rehearsed") }, &limits, None)
+            .unwrap();
         reserve(Counted::Policies, "a", "first").unwrap();
         reserve(Counted::Policies, "a", "first").unwrap();
         assert_eq!(reserve(Counted::Policies, "a", "second").unwrap_err().limit, Limit::NamespacePolicies);
@@ -181,8 +258,9 @@ mod tests {
     #[test]
     fn tiny_chunks_use_up_the_storage_too() {
         let (census, limits) = (Census::default(), Limits::with(&["namespace-storage=1Mi".parse().unwrap()]).unwrap());
-        let fits =
-            |index: &usize| census.reserve(&claim(Counted::Chunks, "a", &format!("sha256-{index}-1")), &limits).is_ok();
+        let fits = |index: &usize| {
+            census.take_room(&claim(Counted::Chunks, "a", &format!("sha256-{index}-1")), &limits, None).is_ok()
+        };
         assert_eq!((0..100).filter(fits).count(), 64);
     }
 
@@ -191,7 +269,7 @@ mod tests {
         let (large, larger) = (json!(vec![json!({"a": 1}); 8000]), json!(vec![json!({"a": 1}); 9000]));
         let change = |old, spec| {
             let claim = Claim { spec, old_spec: Some(old), ..claim(Counted::Policies, "a", "one") };
-            Census::default().reserve(&claim, &Limits::default())
+            Census::default().take_room(&claim, &Limits::default(), None)
         };
         assert_eq!(change(&large, &larger).unwrap_err().limit, Limit::NamespaceSpecs);
         change(&larger, &large).unwrap();

@@ -48,7 +48,7 @@ impl NamespaceUsage {
         let name = object["metadata"]["name"].as_str().unwrap_or_default();
         let earlier = self.specs.insert((kind, namespace.to_owned(), name.to_owned()), spec.clone());
         let claim = Claim { kind, namespace, name, spec, old_spec: earlier.as_ref(), dry_run: false };
-        self.census.reserve(&claim, limits).map_err(|breach| past_limit(kind_name, namespace, &breach))
+        self.census.take_room(&claim, limits, None).map_err(|breach| past_limit(kind_name, namespace, &breach))
     }
 }
 

@@ -34,7 +34,7 @@ pub(super) struct Slot {
     is_load_outdated: bool,
     /// Whether the policy may have been in force before this process knew of it.
     inherited: bool,
-    /// What fails in the policy's place while nothing is loaded.
+    /// What fails in the policy's place while nothing is loaded, or only a revision that the status has left behind.
     stand_in: Option<(StandIn, Arc<LoadedPolicy>)>,
 }
 
@@ -140,7 +140,7 @@ impl Slot {
     /// What judges requests in the policy's name.
     pub(super) fn serving(&self) -> Option<&Arc<LoadedPolicy>> {
         let stand_in = self.stand_in.as_ref().map(|(_, policy)| policy);
-        self.in_force.as_ref().map(|revision| &revision.loaded).or(stand_in)
+        stand_in.or(self.in_force.as_ref().map(|revision| &revision.loaded))
     }
 
     /// A policy that should be in force and is not must never pass as an allow. Says whether anything changed.
@@ -158,7 +158,7 @@ impl Slot {
     }
 
     fn needed_stand_in(&self, leader: bool) -> Option<StandIn> {
-        if self.in_force.is_some() {
+        if self.in_force.is_some() && !self.is_superseded() {
             return None;
         }
         let (current, last_good) = (self.stored.spec.as_ref().ok(), self.last_good.as_ref().map(|target| &target.spec));
@@ -182,6 +182,13 @@ impl Slot {
             kinds.clone_from(described);
         }
         Some(StandIn { spec, mutates: active.is_some_and(|active| active.mutates), cause: cause.to_owned() })
+    }
+
+    /// Whether the lease holder has named a later revision than the one here, which may admit what that one denies.
+    fn is_superseded(&self) -> bool {
+        let (Some(revision), Some(named)) = (&self.in_force, &self.last_good) else { return false };
+        revision.target != *named
+            && (named.generation > revision.target.generation || self.wanted.as_ref() == Ok(named))
     }
 
     fn is_untried(&self, target: &Target) -> bool {

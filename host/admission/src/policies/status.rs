@@ -1,21 +1,18 @@
 //! What a policy's status says.
 
-use std::{collections::HashSet, sync::Arc};
-
 use witgate_api::{
     model::Policy,
     resources::{KindSelector, PolicyFailure, PolicyStatus},
 };
-use witgate_evaluate::{Gap, LoadedPolicy};
+use witgate_evaluate::Gap;
 use witgate_reconcile::ready;
 
 use super::slot::Slot;
-use crate::{Coverage, Setup};
+use crate::{Covered, Obstacle, Obstacles, Setup};
 
 pub(super) struct Judge<'a> {
     setup: &'a Setup,
-    coverage: Coverage,
-    covered: HashSet<*const LoadedPolicy>,
+    covered: Covered<'a>,
 }
 
 /// Why a policy sees less than it asks for.
@@ -27,21 +24,20 @@ pub(crate) struct Shortfall {
 
 impl<'a> Judge<'a> {
     pub(super) fn new(setup: &'a Setup) -> Self {
-        let coverage = setup.coverage.borrow().clone();
-        Self { setup, covered: coverage.covered(), coverage }
+        Self { setup, covered: Covered::new(setup.coverage.borrow().clone(), setup.services.evaluator.inventory()) }
     }
 
-    pub(super) fn off(&self) -> Option<String> {
-        if let Coverage::Off(why) = &self.coverage { Some(why.clone()) } else { None }
+    /// When this changes, so may any status.
+    pub(super) fn obstacles(&self) -> (Obstacles, bool) {
+        (self.covered.coverage.obstacles.clone(), self.covered.coverage.set.is_some())
     }
 
     /// `None` while a pull, a load or the webhook rules are still to come.
     pub(super) fn status(&self, slot: &Slot) -> Option<PolicyStatus> {
-        let is_covered = slot.serving().is_none_or(|policy| self.covered.contains(&Arc::as_ptr(policy)));
-        if slot.is_pulling() || slot.next(true).is_some() || !(is_covered || matches!(self.coverage, Coverage::Off(_)))
-        {
+        if slot.is_pulling() || slot.next(true).is_some() {
             return None;
         }
+        let obstacle = slot.serving().map_or(Some(Ok(())), |policy| self.covered.of(policy))?.err();
         let stored = &slot.stored.status;
         let active = match &slot.in_force {
             Some(revision) => Some(revision.active().ok()?),
@@ -54,12 +50,12 @@ impl<'a> Judge<'a> {
                 .is_some_and(|active| (&active.digest, active.generation) == (&failure.digest, failure.generation))
         };
         let last_failure = stored.last_failure.clone().filter(is_current);
-        let (holds, reason, message) = self.verdict(slot)?;
+        let (holds, reason, message) = self.verdict(slot, obstacle)?;
         let conditions = vec![ready(slot.stored.metadata.generation, holds, reason, &message)];
         Some(PolicyStatus { conditions, active, last_failure })
     }
 
-    fn verdict(&self, slot: &Slot) -> Option<(bool, &'static str, String)> {
+    fn verdict(&self, slot: &Slot, obstacle: Option<Obstacle>) -> Option<(bool, &'static str, String)> {
         if let Some(problem) = slot.problem() {
             let meanwhile = match (&slot.in_force, slot.serving()) {
                 (Some(revision), _) => format!("The last good revision, {}, stays in force.", revision.loaded.digest()),
@@ -74,8 +70,8 @@ impl<'a> Judge<'a> {
             message: gap.to_string(),
             sees_nothing: !matches!(gap, Gap::Unsynced(_)),
         });
-        Some(match (&self.coverage, shortfall(loaded.policy(), self.setup).or(gap)) {
-            (Coverage::Off(why), _) => (false, "EnforcementOff", why.clone()),
+        Some(match (obstacle, shortfall(loaded.policy(), self.setup).or(gap)) {
+            (Some(Obstacle { reason, message }), _) => (false, reason, message),
             (_, Some(Shortfall { reason, message, sees_nothing: true })) => (false, reason, message),
             (_, Some(Shortfall { message, .. })) => {
                 (true, "InForce", format!("{} is in force, but {message}", loaded.digest()))

@@ -1,6 +1,6 @@
 //! `witgate status`: what is failing, fought over, paused, slow or denying.
 //!
-//! It reads only statuses and Events, with the caller's own rights, so it also works while every replica is down.
+//! It reads only statuses, Events and the lease, with the caller's own rights, so it also works while every replica is down.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -15,7 +15,7 @@ use k8s_openapi::{
     jiff::{SignedDuration, Timestamp},
 };
 use kube::{
-    Api, Client, Resource,
+    Api, Client, Resource, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams, ObjectList, ObjectMeta},
     core::Request,
 };
@@ -35,8 +35,10 @@ use crate::terminal::printable;
 
 /// As long as an API server keeps Events by default.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
-/// Several times the lease's duration, which leaves room for clocks that differ.
-const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(60);
+/// Twice the lease's duration, which leaves room for clocks that differ.
+const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(30);
+/// A controller that works has reported on a change long before this.
+const UNREPORTED: SignedDuration = SignedDuration::from_secs(120);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -144,11 +146,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (mut report, mut by_uid) = (Report::default(), HashMap::new());
     for kind in kinds {
         for Brief { metadata, status } in list(&client, &kind, namespace).await? {
+            let is_overdue =
+                last_written(&metadata).is_some_and(|time| Timestamp::now().duration_since(time) > UNREPORTED);
             let name = metadata.name.unwrap_or_default();
             let id = Id { kind: kind.kind.clone(), namespace: metadata.namespace, name };
             // Other products' kinds have that condition only where witgate writes their status and their CRD keeps them.
             if kind.group == witgate_api::GROUP || status.conditions.iter().any(|own| own.type_ == "Ready") {
-                report.add_status(&id, metadata.generation, status);
+                report.add_status(&id, metadata.generation, is_overdue, status);
             }
             by_uid.insert(metadata.uid, id);
         }
@@ -157,8 +161,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         namespace.map_or_else(|| Api::all(client.clone()), |own| Api::namespaced(client.clone(), own));
     let ours = ListParams::default().fields("reportingComponent=witgate.dev/controller");
     report.add_events(events.list(&ours).await.map_err(failed).context("cannot list Events")?.items, &by_uid);
-    if args.all_namespaces {
-        report.items.extend(check_controller(client).await?);
+    match check_controller(client).await {
+        // A tenant may not look into witgate's namespace.
+        Err(kube::Error::Api(status)) if status.is_forbidden() && !args.all_namespaces => {}
+        checked => report.items.extend(checked.map_err(failed).context("cannot read the controller's lease")?),
     }
     report.items.sort_by(|a, b| (a.trouble, &a.id).cmp(&(b.trouble, &b.id)));
 
@@ -180,34 +186,51 @@ async fn list(client: &Client, kind: &ApiResource, namespace: Option<&str>) -> a
     Ok(list.with_context(|| format!("cannot list {}.{}", kind.plural, kind.group))?.items)
 }
 
-/// Statuses go stale without a controller, so its absence is the first thing to know.
-async fn check_controller(client: Client) -> anyhow::Result<Option<Item>> {
+/// When anything but its status was last written.
+fn last_written(metadata: &ObjectMeta) -> Option<Timestamp> {
+    let writes = metadata.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
+    writes.filter_map(|entry| entry.time.as_ref()).chain(&metadata.creation_timestamp).map(|time| time.0).max()
+}
+
+/// Statuses go stale without a controller that works, so that is the first thing to know.
+async fn check_controller(client: Client) -> kube::Result<Option<Item>> {
     // Anyone can have a Lease of this name, so the chart's webhook says which namespace counts.
-    let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await;
-    let guard = guard.map_err(failed).context("cannot find witgate's namespace")?;
+    let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await?;
     let namespace = guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace));
     let lease = match &namespace {
-        Some(namespace) => Api::<Lease>::namespaced(client, namespace).get_opt("witgate").await,
-        None => Ok(None),
+        Some(namespace) => Api::<Lease>::namespaced(client, namespace).get_opt("witgate").await?.unwrap_or_default(),
+        None => Lease::default(),
     };
-    let is_held =
-        lease.map_err(failed).context("cannot read the lease")?.and_then(|lease| lease.spec).is_some_and(|spec| {
-            let since = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0));
-            spec.holder_identity.is_some() && since.is_some_and(|since| since < LEASE_ABANDONED)
-        });
-    Ok((!is_held).then(|| Item {
-        trouble: Trouble::Failing,
-        id: Id { kind: "Deployment".to_owned(), namespace, name: "witgate".to_owned() },
-        reason: "NoLeader".to_owned(),
-        message: "no replica holds the lease, so nothing is repaired and every status may be stale".to_owned(),
-    }))
+    let is_held = lease.spec.as_ref().is_some_and(|spec| {
+        let since = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0));
+        spec.holder_identity.is_some() && since.is_some_and(|since| since < LEASE_ABANDONED)
+    });
+    let (reason, message) = match lease.annotations().get(witgate_api::LEASE_PROBLEM) {
+        _ if !is_held => {
+            ("NoLeader", "no replica holds the lease, so nothing is repaired and every status may be stale")
+        }
+        Some(problem) => ("Degraded", problem.as_str()),
+        None => return Ok(None),
+    };
+    let id = Id { kind: "Deployment".to_owned(), namespace, name: "witgate".to_owned() };
+    Ok(Some(Item { trouble: Trouble::Failing, id, reason: reason.to_owned(), message: message.to_owned() }))
 }
 
 impl Report {
-    fn add_status(&mut self, id: &Id, generation: Option<i64>, Status { conditions, problems }: Status) {
+    fn add_status(
+        &mut self,
+        id: &Id,
+        generation: Option<i64>,
+        is_overdue: bool,
+        Status { conditions, problems }: Status,
+    ) {
         self.resources += 1;
         let mut add = |trouble, reason, message| self.items.push(Item { trouble, id: id.clone(), reason, message });
         match conditions.into_iter().find(|own| own.type_ == "Ready" && own.observed_generation == generation) {
+            None if is_overdue => {
+                let message = "the controller has not reported on it for minutes; its log says why";
+                add(Trouble::Failing, "Unreported".to_owned(), message.to_owned());
+            }
             None => add(Trouble::Pending, "Pending".to_owned(), "the controller has not reported on it".to_owned()),
             Some(ready) if ready.status == "True" => self.ready += 1,
             Some(Condition { reason, message, .. }) => {

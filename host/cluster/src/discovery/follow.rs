@@ -116,7 +116,9 @@ struct Sources {
 
 impl Sources {
     fn is_registered(&self, version: &GroupVersion) -> bool {
-        self.registrations.contains_key(&format!("{}.{}", version.version, version.group))
+        // The group of APIServices has none of its own.
+        version.group == "apiregistration.k8s.io"
+            || self.registrations.contains_key(&format!("{}.{}", version.version, version.group))
     }
 
     /// Discovery also lags behind the deletion of an APIService.

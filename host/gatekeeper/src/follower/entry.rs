@@ -86,6 +86,10 @@ impl Entry {
             Err(fault) => fault,
         };
         tracing::warn!(object = %id_of(&self.object), cause = fault.message, "cannot load one of Gatekeeper's objects");
+        // The lease holder may have loaded a later revision, which may deny what the one here admits.
+        if let Some(named) = self.last_good().filter(|_| self.role == Role::Constraint && fault.transient) {
+            self.in_force.take_if(|revision| revision.source.generation < named.generation);
+        }
         // After a change of its template, a Constraint's last good spec is tried with the new code.
         if let Some(last_good) =
             self.in_force.as_ref().map(|revision| revision.source.clone()).or_else(|| self.last_good())

@@ -1,10 +1,10 @@
 //! What the status of Gatekeeper's objects says: its own `byPod` and `created`, and witgate's conditions.
 
-use std::{collections::HashSet, sync::Arc};
+use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
-use witgate_admission::{Coverage, Reporter};
+use witgate_admission::{Covered, Obstacle, Reporter};
 use witgate_api::{model::Id, schema::prune};
 use witgate_compat::Settings;
 use witgate_evaluate::{Gap, LoadedPolicy};
@@ -44,14 +44,14 @@ struct Standing {
 
 struct Judge<'a> {
     follower: &'a Follower<'a>,
-    coverage: Coverage,
-    covered: HashSet<*const LoadedPolicy>,
+    covered: Covered<'a>,
 }
 
 impl Follower<'_> {
     pub(super) fn report(&mut self) {
         let coverage = self.shared.setup.coverage.borrow().clone();
-        let judge = Judge { follower: self, covered: coverage.covered(), coverage };
+        let judge =
+            Judge { follower: self, covered: Covered::new(coverage, self.shared.setup.services.evaluator.inventory()) };
         let standings: Vec<_> = self.entries.values().map(|entry| judge.standing(entry)).collect();
         let audits = self.shared.audited.lock();
         for (((role, id), entry), standing) in self.entries.iter_mut().zip(standings) {
@@ -113,12 +113,10 @@ impl Judge<'_> {
     }
 
     fn coverage_of(&self, policy: &Arc<LoadedPolicy>) -> Outcome {
-        match &self.coverage {
-            Coverage::Pending => None,
-            Coverage::Off(why) => Some(Err(("EnforcementOff", why.clone()))),
-            Coverage::Covers(_) if self.covered.contains(&Arc::as_ptr(policy)) => Some(Ok(())),
-            Coverage::Covers(set) => set.conflicts().get(policy.id()).map(|cause| Err(("Conflict", cause.clone()))),
+        if let Some(cause) = self.covered.coverage.set.as_ref().and_then(|set| set.conflicts().get(policy.id())) {
+            return Some(Err(("Conflict", cause.clone())));
         }
+        Some(self.covered.of(policy)?.map_err(|Obstacle { reason, message }| (reason, message)))
     }
 
     /// A template is in force once its kind is served, and the Constraints of that kind have its code.
@@ -157,11 +155,9 @@ impl Judge<'_> {
         }
         *remark = (!missing.is_empty()).then(|| explain(&missing));
         let exclusions = self.follower.shared.contribution.borrow().exclusions.clone();
-        match &self.coverage {
-            Coverage::Covers(set) if *set.exclusions() == exclusions => Some(Ok(())),
-            Coverage::Off(_) => Some(Ok(())),
-            _ => None,
-        }
+        let coverage = &self.covered.coverage;
+        let is_in_set = coverage.set.as_ref().is_some_and(|set| *set.exclusions() == exclusions);
+        (is_in_set || coverage.obstacles.rules.is_some()).then_some(Ok(()))
     }
 }
 

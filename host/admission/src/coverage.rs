@@ -1,0 +1,125 @@
+//! Whether a loaded policy really judges requests: the API server has its rules, and what it rests on is current.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
+
+use kube::api::ApiResource;
+use witgate_api::model::{Id, Origin, Source};
+use witgate_compat as compat;
+use witgate_evaluate::{Inventory, LoadedPolicy, PolicySet};
+
+/// What one replica knows. By default it knows nothing yet, and every status is left as it is.
+#[derive(Clone, Default)]
+pub struct Coverage {
+    /// The newest set whose webhook rules the API server has. None also if the lease holder is late with later ones.
+    pub set: Option<Arc<PolicySet>>,
+    pub obstacles: Obstacles,
+}
+
+#[derive(Clone, Default, PartialEq)]
+pub struct Obstacles {
+    /// Why the policies outside the covered set have no rules, unless those are just on their way.
+    pub rules: Option<Obstacle>,
+    /// The policies that name a kind whose API group is down, so that no rule can name its resource.
+    pub undiscovered: BTreeMap<Id, Obstacle>,
+    pub stale: Vec<StaleView>,
+}
+
+/// The reason and the message of a `Ready` condition that is false.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Obstacle {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// A broken watch of objects that verdicts rest on.
+#[derive(Clone, PartialEq)]
+pub struct StaleView {
+    pub resource: ApiResource,
+    pub dependants: Dependants,
+    /// None while it may be only a moment's break. Until then no status changes, for better or worse.
+    pub obstacle: Option<Obstacle>,
+}
+
+/// The policies whose verdicts rest on some kind of object.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Dependants {
+    All,
+    /// Those that are objects of the kind.
+    Themselves,
+    ModuleUsers {
+        of_tenants: bool,
+    },
+    ServiceAccountUsers,
+    Gatekeepers,
+    InventoryReaders,
+}
+
+impl Dependants {
+    /// For a kind that the controller watches with its own rights. None if no verdict rests on it.
+    pub fn of(ApiResource { group, kind, .. }: &ApiResource) -> Option<Self> {
+        Some(match (group.as_str(), kind.as_str()) {
+            ("", "Namespace") | (witgate_api::GROUP, "PolicyWaiver") => Self::All,
+            // The webhook rules follow from these.
+            ("admissionregistration.k8s.io" | "apiextensions.k8s.io" | "apiregistration.k8s.io", _) => Self::All,
+            ("", "ServiceAccount") => Self::ServiceAccountUsers,
+            (witgate_api::GROUP, "WasmModule" | "WasmModuleChunk") => Self::ModuleUsers { of_tenants: true },
+            (witgate_api::GROUP, "ClusterWasmModule" | "ClusterWasmModuleChunk") => {
+                Self::ModuleUsers { of_tenants: false }
+            }
+            (witgate_api::GROUP, "WasmPolicy" | "ClusterWasmPolicy") => Self::Themselves,
+            (compat::CONSTRAINTS_GROUP | compat::MUTATIONS_GROUP, _) => Self::Themselves,
+            (compat::TEMPLATES_GROUP | compat::EXPANSION_GROUP | compat::EXTERNAL_DATA_GROUP, _) => Self::Gatekeepers,
+            (compat::CONFIG_GROUP | compat::SYNC_SET_GROUP, _) => Self::Gatekeepers,
+            _ => return None,
+        })
+    }
+}
+
+impl StaleView {
+    fn affects(&self, loaded: &LoadedPolicy, inventory: &Inventory) -> bool {
+        let policy = loaded.policy();
+        match self.dependants {
+            Dependants::All => true,
+            Dependants::Themselves => policy.id.kind == self.resource.kind,
+            Dependants::ModuleUsers { of_tenants } => {
+                matches!(policy.source, Source::Module(_) | Source::Oci(_))
+                    && policy.id.namespace.is_some() == of_tenants
+            }
+            Dependants::ServiceAccountUsers => policy.service_account.is_some(),
+            Dependants::Gatekeepers => policy.origin == Origin::Gatekeeper,
+            Dependants::InventoryReaders => inventory.shows(loaded, &self.resource.api_version, &self.resource.kind),
+        }
+    }
+}
+
+/// A [`Coverage`] that is ready to be asked about many policies.
+pub struct Covered<'a> {
+    pub coverage: Coverage,
+    /// The addresses of the covered policies, which hold for as long as `coverage` lives.
+    addresses: HashSet<*const LoadedPolicy>,
+    inventory: &'a Inventory,
+}
+
+impl<'a> Covered<'a> {
+    pub fn new(coverage: Coverage, inventory: &'a Inventory) -> Self {
+        let addresses = coverage.set.iter().flat_map(|set| set.policies()).map(Arc::as_ptr).collect();
+        Self { coverage, addresses, inventory }
+    }
+
+    /// None while that is still to be seen.
+    pub fn of(&self, policy: &Arc<LoadedPolicy>) -> Option<Result<(), Obstacle>> {
+        let Obstacles { rules, undiscovered, stale } = &self.coverage.obstacles;
+        let has_rules = self.addresses.contains(&Arc::as_ptr(policy));
+        let stale: Vec<_> = stale.iter().filter(|view| view.affects(policy, self.inventory)).collect();
+        let obstacle = rules.as_ref().filter(|_| !has_rules);
+        let obstacle =
+            obstacle.or(stale.iter().find_map(|view| view.obstacle.as_ref())).or(undiscovered.get(policy.id()));
+        match obstacle {
+            Some(obstacle) => Some(Err(obstacle.clone())),
+            None => (has_rules && stale.is_empty()).then_some(Ok(())),
+        }
+    }
+}
