@@ -95,10 +95,7 @@ use cel::{
 
 pub(crate) use shortcuts::{Shortcut, shortcut};
 
-use crate::{
-    fault::describe,
-    value,
-};
+use crate::{fault::describe, value};
 
 type Declared = Result<(), DeclarationError>;
 

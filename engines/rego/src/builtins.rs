@@ -19,7 +19,9 @@ mod semver;
 mod strings;
 mod system;
 mod time;
+mod tokens;
 mod units;
+mod x509;
 
 use crate::{
     error::Place,
@@ -83,7 +85,9 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Builtin> {
         paths::BUILTINS,
         semver::BUILTINS,
         time::BUILTINS,
+        tokens::BUILTINS,
         units::BUILTINS,
+        x509::BUILTINS,
         system::BUILTINS,
         lookups::BUILTINS,
         borrowed::BUILTINS,
@@ -98,12 +102,10 @@ pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
 
 /// Whether OPA has a builtin of this name that this engine does not.
 pub(crate) fn is_unsupported(name: &str) -> bool {
-    const FAMILIES: [&str; 8] =
-        ["crypto.x509.", "graphql.", "http.send", "io.jwt.", "opa.runtime", "providers.aws.", "rego.", "uri."];
-    const NAMES: [&str; 8] = [
+    const FAMILIES: [&str; 6] = ["graphql.", "http.send", "io.jwt.", "opa.runtime", "providers.aws.", "rego."];
+    const NAMES: [&str; 7] = [
         "assign",
         "eq",
-        "crypto.parse_private_keys",
         "json.match_schema",
         "json.verify_schema",
         "net.lookup_ip_addr",

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use cel::{Env, common::types::CelString};
-use witgate_engine_kit::go::url::{self, Release};
+use witgate_engine_kit::go::url::{self, Colons};
 
 use super::Declared;
 use crate::value::{self, Value};
@@ -34,12 +34,12 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
 }
 
 pub(super) fn is_url(text: &str) -> bool {
-    url::Url::parse_request(text, Release::Go125).is_ok()
+    url::Url::parse_request(text, Colons::Any).is_ok()
 }
 
 /// Kubernetes checks a URL as a request's and then reads it as a link, where `//` starts a host even without a scheme.
 fn parse(text: &str) -> Option<Url> {
-    url::Url::parse(text, Release::Go125).ok().filter(|_| is_url(text)).map(Url)
+    url::Url::parse(text, Colons::Any).ok().filter(|_| is_url(text)).map(Url)
 }
 
 fn lossy(bytes: &[u8]) -> String {

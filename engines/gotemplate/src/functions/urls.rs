@@ -1,6 +1,6 @@
 //! Sprig's functions on URLs.
 
-use witgate_engine_kit::go::url::{Escaped, Release, Url};
+use witgate_engine_kit::go::url::{Colons, Escaped, Url};
 
 use super::Arguments;
 use crate::value::{Map, MapKind, Value};
@@ -11,7 +11,7 @@ functions! {
 }
 
 fn parse(text: &str) -> Result<Url, String> {
-    Url::parse(text, Release::Go126).map_err(|error| error.to_string())
+    Url::parse(text, Colons::OneForHttp).map_err(|error| error.to_string())
 }
 
 fn to_map(url: &Url) -> Result<Value, &'static str> {

@@ -1,4 +1,4 @@
-//! JSON, YAML, base64, URL queries, UUIDs and digests.
+//! JSON, YAML, base64, URLs, UUIDs and digests.
 
 use std::{collections::BTreeMap, fmt::Write};
 
@@ -10,6 +10,7 @@ use hmac::{
     Mac, SimpleHmac,
     digest::{Digest, core_api::BlockSizeUser},
 };
+use witgate_engine_kit::go::url::{self, Colons, Url};
 
 use super::{Arguments, Builtin, Context, pure, truth};
 use crate::value::{
@@ -30,11 +31,10 @@ pub(super) const BUILTINS: &[Builtin] = &[
     pure("base64.is_valid", 1, |_, &[text, ..]| {
         truth(text.as_str().and_then(|text| base64(text, &STANDARD)).is_some())
     }),
-    pure("base64url.decode", 1, |cx, &[text, ..]| {
-        let text = text.as_str()?;
-        let padding =
-            if text.ends_with('=') { Some("") } else { [Some(""), None, Some("=="), Some("=")][text.len() % 4] };
-        cx.string(String::from_utf8_lossy(&base64(&[text, padding?].concat(), &URL_SAFE)?))
+    pure("base64url.decode", 1, |cx, [text, ..]| cx.string(String::from_utf8_lossy(&base64_url(text.as_str()?)?))),
+    pure("uri.parse", 1, |cx, [text, ..]| parse_uri(cx, text.as_str()?)),
+    pure("uri.is_valid", 1, |_, [text, ..]| {
+        truth(text.as_str().is_some_and(|text| !text.is_empty() && Url::parse(text, Colons::Any).is_ok()))
     }),
     pure("urlquery.encode", 1, |cx, [text, ..]| cx.string(escape(text.as_str()?))),
     pure("urlquery.decode", 1, |cx, [text, ..]| cx.string(unescape(text.as_str()?)?)),
@@ -51,7 +51,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
     pure("crypto.hmac.equal", 2, |_, [a, b, ..]| truth(a.as_str()? == b.as_str()?)),
 ];
 
-fn read_json(cx: &mut Context, text: &str) -> Option<Value> {
+pub(super) fn read_json(cx: &mut Context, text: &str) -> Option<Value> {
     match json::parse(text, Numbers::AsWritten, &mut cx.heap, &mut cx.items) {
         Err(error @ JsonError::TooDeep) => cx.fail(None, error.to_string()),
         result => result.ok(),
@@ -86,12 +86,37 @@ fn marshal_with_options(cx: &mut Context, &[value, options, ..]: &Arguments) -> 
 }
 
 const LENIENT: GeneralPurposeConfig = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
-const STANDARD: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, LENIENT);
+pub(super) const STANDARD: GeneralPurpose = GeneralPurpose::new(&alphabet::STANDARD, LENIENT);
 const URL_SAFE: GeneralPurpose = GeneralPurpose::new(&alphabet::URL_SAFE, LENIENT);
 
 /// Go skips line breaks and ignores unused bits.
-fn base64(text: &str, engine: &GeneralPurpose) -> Option<Vec<u8>> {
+pub(super) fn base64(text: &str, engine: &GeneralPurpose) -> Option<Vec<u8>> {
     engine.decode(text.replace(['\r', '\n'], "")).ok()
+}
+
+/// Its padding may be left out.
+pub(super) fn base64_url(text: &str) -> Option<Vec<u8>> {
+    let padding = if text.ends_with('=') { Some("") } else { [Some(""), None, Some("=="), Some("=")][text.len() % 4] };
+    base64(&[text, padding?].concat(), &URL_SAFE)
+}
+
+fn parse_uri(cx: &mut Context, text: &str) -> Option<Value> {
+    let url = Url::parse(text, Colons::Any).ok()?;
+    let (hostname, port) = url.hostname_and_port();
+    let raw_path = if url.path.raw.is_empty() { &url.path.decoded } else { url.path.raw.as_bytes() };
+    let parts = [
+        ("scheme", url.scheme.as_bytes()),
+        ("hostname", hostname),
+        ("port", port),
+        ("path", &url.path.decoded),
+        ("raw_path", raw_path),
+        ("raw_query", url.query.as_bytes()),
+        ("fragment", &url.fragment.decoded),
+    ];
+    let present = parts.into_iter().filter(|(_, part)| !part.is_empty());
+    let entry = |(key, part)| [cx.heap.string(key), cx.heap.string(&String::from_utf8_lossy(part))];
+    let mut entries: Vec<_> = present.map(entry).collect();
+    Some(cx.heap.object(&mut entries))
 }
 
 fn escape(text: &str) -> String {
@@ -106,18 +131,8 @@ fn escape(text: &str) -> String {
     out
 }
 
-/// Unlike the usual crates, Go refuses a stray `%`.
 fn unescape(text: &str) -> Option<String> {
-    let (mut out, mut bytes) = (Vec::new(), text.bytes());
-    while let Some(byte) = bytes.next() {
-        let mut digit = || char::from(bytes.next()?).to_digit(16).map(|digit| digit as u8);
-        out.push(match byte {
-            b'+' => b' ',
-            b'%' => digit()? << 4 | digit()?,
-            _ => byte,
-        });
-    }
-    Some(String::from_utf8_lossy(&out).into_owned())
+    Some(String::from_utf8_lossy(&url::unescape(&text.replace('+', " ")).ok()?).into_owned())
 }
 
 fn encode_query(cx: &mut Context, [query, ..]: &Arguments) -> Option<Value> {

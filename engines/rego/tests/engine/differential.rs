@@ -21,7 +21,7 @@ fn random(stream: u64) -> Random {
     Random::new(setting("WITGATE_REGO_SEED") << 32 | stream)
 }
 
-fn ours(module: &str, dialect: Dialect, input: &str) -> Outcome {
+pub(crate) fn ours(module: &str, dialect: Dialect, input: &str) -> Outcome {
     match witgate_rego::evaluate(&files([module]), dialect, &["p", "out"], Some(input), "{}") {
         Ok(value) => Outcome::Value(value.map(|text| serde_json::from_str(&text).expect("JSON"))),
         Err(Error::Refused(why)) => Outcome::Refused(why.to_string()),

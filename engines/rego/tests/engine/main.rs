@@ -9,6 +9,7 @@ mod memory;
 mod policies;
 mod refusals;
 mod results;
+mod x509;
 
 use witgate_rego::{Dialect, Engine, Error, File, Moment, Step};
 

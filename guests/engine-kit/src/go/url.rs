@@ -25,11 +25,11 @@ pub enum Error {
     Relative,
 }
 
-/// The release whose rules apply. From 1.26 on, an HTTP host has no colon but the one before its port.
+/// How many colons a host may have. A program written for Go 1.26, such as Helm, gives HTTP only that of the port.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Release {
-    Go125,
-    Go126,
+pub enum Colons {
+    Any,
+    OneForHttp,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -79,17 +79,17 @@ impl Escaped {
 
 impl Url {
     /// `url.Parse`.
-    pub fn parse(text: &str, release: Release) -> Result<Self, Error> {
+    pub fn parse(text: &str, colons: Colons) -> Result<Self, Error> {
         let (text, fragment) = cut(text, '#');
-        Ok(Self { fragment: Escaped::parse(fragment, FRAGMENT)?, ..Self::read(text, false, release)? })
+        Ok(Self { fragment: Escaped::parse(fragment, FRAGMENT)?, ..Self::read(text, false, colons)? })
     }
 
     /// `url.ParseRequestURI`: an absolute URL or path, in which `#` is an ordinary character.
-    pub fn parse_request(text: &str, release: Release) -> Result<Self, Error> {
-        Self::read(text, true, release)
+    pub fn parse_request(text: &str, colons: Colons) -> Result<Self, Error> {
+        Self::read(text, true, colons)
     }
 
-    fn read(text: &str, is_request: bool, release: Release) -> Result<Self, Error> {
+    fn read(text: &str, is_request: bool, colons: Colons) -> Result<Self, Error> {
         if text.contains(|c: char| c.is_ascii_control()) {
             return Err(Error::Control);
         }
@@ -118,7 +118,7 @@ impl Url {
                 let authority = cut(after, '/').0;
                 rest = &after[authority.len()..];
                 let split = authority.rsplit_once('@');
-                let has_one_colon = release == Release::Go126 && matches!(&*url.scheme, "http" | "https");
+                let has_one_colon = colons == Colons::OneForHttp && matches!(&*url.scheme, "http" | "https");
                 url.host = parse_host(split.map_or(authority, |(_, host)| host), has_one_colon)?;
                 url.user = split.map(|(user, _)| parse_user(user)).transpose()?;
             }

@@ -23,7 +23,7 @@ pub(crate) const SIGNATURES: &str = "
     crypto.hmac.sha256:ss crypto.hmac.sha512:ss semver.is_valid:V semver.compare:VV net.cidr_is_valid:c net.cidr_contains:cc
     net.cidr_intersects:cc net.cidr_merge:C net.cidr_contains_matches:CC time.parse_duration_ns:D
     time.parse_rfc3339_ns:x time.parse_ns:lx time.format:z time.date:z time.clock:z time.weekday:z time.diff:zz
-    time.add_date:ziii";
+    time.add_date:ziii uri.parse:U uri.is_valid:U io.jwt.decode:B io.jwt.verify_hs256:BE";
 
 /// A JSON array of arguments. Now and then one is of any type.
 pub(crate) fn draw(random: &mut Random, kinds: &str) -> String {
@@ -95,6 +95,24 @@ fn one(random: &mut Random, kind: char) -> String {
         'e' => sequence(random, &["  YWJj Pz8_ Pz8/", "  \n", " YQ== YWI= YQ YR== w6k= = ! YQ==YQ=="]),
         'h' => joined(random, 3, "61 4A 4a c3a9 6z zz"),
         'u' => joined(random, 5, "a b = = & + %20 %C3%A9 %zz ;"),
+        'U' => sequence(
+            random,
+            &[
+                "  https:// HTTP:// a: // :",
+                " u:p@ a.b a.b:80 [::1]:8 a:b:1 a~b é",
+                "  / /a%2Fb /a~b /%zz *",
+                "  ? ?a=1 #f #%41",
+            ],
+        ),
+        // The last signature is that of `{}.{}` with the secret `a`.
+        'B' => sequence(
+            random,
+            &[
+                "e30 e30 eyJhbGciOiJIUzI1NiJ9 eyJlbmMiOjF9 eyJjdHkiOiJKV1QifQ W10 e30= !",
+                ".e30 .e30 .eyJhIjoxLjUwfQ .ImUzMC5lMzAuIg .MQ ",
+                ". .AQI .A .. .4Zxc1bY3WeG3uFu0eeQD5t6_Xx_MxXQAfQJzouapg08",
+            ],
+        ),
         'V' => sequence(
             random,
             &["    v", "0 1 10 01", ".0.0 .2.3 .10.0 .2", "   -alpha -alpha.1 -1 -rc.10 -rc.2 - +build"],
