@@ -31,7 +31,7 @@ pub(crate) use declared::{BreaksSchema, config_kind};
 pub(crate) use export::{Export, Held, Index, Installation, UNLOADED, module_directory};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
-pub(crate) use guard::check_namespace_limits;
+pub(crate) use guard::check_as_applied;
 pub(crate) use installed::Installed;
 pub(crate) use requests::namespace_of;
 use serde::Serialize;

@@ -50,7 +50,7 @@ pub(crate) fn drop_harmless(object: &mut Value) -> Faults {
 }
 
 /// Drops the harmless unknown fields of a whole object, with a warning for each. A field stays, for the decoder to
-/// refuse, if it looks like a misspelling of one that is absent, or is among `significant`, which are separated by spaces.
+/// refuse, if it looks like a misspelling of a known one, or is among `significant`, which are separated by spaces.
 pub fn drop_unknown_fields(schema: &Value, object: &mut Value, significant: &str) -> Vec<InvalidSpec> {
     let mut walk = Walk { significant, warnings: Vec::new() };
     walk.metadata(object);
@@ -89,10 +89,10 @@ fn drop_from_mutator(object: &mut Value) -> Faults {
     warnings
 }
 
-/// Whether `name` is a misspelling or the plural of a field that is absent.
-fn is_meant_for(name: &str, absent: &[&str]) -> bool {
+/// Whether `name` is a misspelling or the plural of a known field. That field may be there too, as a default.
+fn is_meant_for(name: &str, known: &[&str]) -> bool {
     let singulars = [Some(name), name.strip_suffix("es")];
-    singulars.into_iter().flatten().any(|word| absent.contains(&word) || misspelling_of(word, absent).is_some())
+    singulars.into_iter().flatten().any(|word| known.contains(&word) || misspelling_of(word, known).is_some())
 }
 
 struct Walk<'a> {
@@ -115,8 +115,7 @@ impl Walk<'_> {
         }
         let Some((known, fields)) = schema["properties"].as_object().zip(value.as_object_mut()) else { return };
         let is_descriptive = matches!(place, Place::Field(_, name) if DESCRIPTIVE.contains(name));
-        let absent = known.keys().map(String::as_str).filter(|name| !is_descriptive && !fields.contains_key(*name));
-        let absent: Vec<_> = absent.collect();
+        let names: Vec<_> = known.keys().map(String::as_str).collect();
         fields.retain(|name, field| {
             let inner = Place::Field(place, name);
             if let Some(schema) = known.get(name) {
@@ -128,7 +127,7 @@ impl Walk<'_> {
             let is_common =
                 matches!(place, Place::Root) && ["apiVersion", "kind", "metadata", "status"].contains(&&**name);
             let is_significant = self.significant.split_whitespace().any(|significant| significant == name);
-            let stays = is_common || is_significant || is_meant_for(name, &absent);
+            let stays = is_common || is_significant || !is_descriptive && is_meant_for(name, &names);
             if !stays && self.warnings.len() < MOST_WARNINGS {
                 self.warnings.push(InvalidSpec::new(inner.to_string(), "unknown field, which is ignored"));
             }

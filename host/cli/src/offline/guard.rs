@@ -6,6 +6,8 @@ use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest};
 use witgate_semantics::kubernetes::check_storable;
 
+use super::warn;
+
 pub(super) fn check_resources(objects: &[Manifest], limits: &Limits) -> Result<(), Error> {
     for manifest in objects.iter().filter(|manifest| manifest.group() == GROUP) {
         let object = manifest.value.unpacked();
@@ -15,11 +17,17 @@ pub(super) fn check_resources(objects: &[Manifest], limits: &Limits) -> Result<(
     Ok(())
 }
 
-/// The first `exported` objects are in the cluster already, so they count and are never refused.
-pub(crate) fn check_namespace_limits(objects: &[Manifest], exported: usize, limits: &Limits) -> Result<(), Error> {
+/// What matters only if the resources are applied: their namespaces' limits, and sources that work only in files. The
+/// first `exported` objects are in the cluster already, so they count and are never refused.
+pub(crate) fn check_as_applied(objects: &[Manifest], exported: usize, limits: &Limits) -> Result<(), Error> {
     let mut usage = NamespaceUsage::default();
     for (index, manifest) in objects.iter().enumerate().filter(|(_, manifest)| manifest.group() == GROUP) {
-        let added = usage.add(&manifest.value.unpacked(), manifest.namespace().unwrap_or("default"), limits);
+        let object = manifest.value.unpacked();
+        if object["spec"]["source"]["file"].is_string() {
+            let advice = "a cluster refuses this source; upload the file with witgate push, and name it as module";
+            warn(&manifest.site.error("spec.source.file", advice));
+        }
+        let added = usage.add(&object, manifest.namespace().unwrap_or("default"), limits);
         if let Err(refusal) = added
             && index >= exported
         {

@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    path::{Path, PathBuf},
+    path::{Component, Path, PathBuf},
     time::SystemTime,
 };
 
@@ -14,8 +14,8 @@ use witgate_sandbox::package::{self, PackagedSource, Unpacked};
 use super::warn;
 use crate::verbs::{default_output, packaged_text};
 
-/// `component` is named at `field` of `site`. A package holds its source, so that a change is certain, and an error.
-/// For a compiled guest there are only the files' times, which a checkout upsets, and so it gets a warning.
+/// `component` is named at `field` of `site`. A package holds its source, so a later change is certain, and an error. For
+/// a compiled guest there are only the files' times, which a checkout upsets, and so it gets a warning.
 pub(super) fn check(component: &Path, bytes: &[u8], site: &Site, field: &str, limits: &Limits) -> Result<(), Error> {
     let Some(built) = modified(component) else { return Ok(()) };
     let packaged = match package::unpack(bytes, limits) {
@@ -26,17 +26,21 @@ pub(super) fn check(component: &Path, bytes: &[u8], site: &Site, field: &str, li
     // With `build -o`, a component may lie apart from its project. The manifest mostly does not.
     for directory in [directory_of(component), directory_of(site.file().path())] {
         let changed = match &packaged {
-            Some(source) => changed_text(source, directory, is_newer, limits),
+            Some(source) => changed_text(source, directory, limits),
             None => project_files(directory).find(|path| is_newer(path)),
         };
         let Some(changed) = changed else { continue };
-        let (component_name, changed) = (component.display(), changed.display());
-        let stale =
-            site.error(field, format!("{component_name} is older than its source {changed}; run witgate build"));
-        if packaged.is_some_and(|source| is_built_from(component, directory, &source)) {
-            return Err(stale);
+        let is_its_source = packaged.as_ref().is_some_and(|source| is_built_from(component, directory, source));
+        let stale = |relation: &str| {
+            let (component, changed) = (component.display(), changed.display());
+            site.error(field, format!("{component} {relation} its source {changed}; run witgate build"))
+        };
+        match (is_newer(&changed), is_its_source) {
+            (true, true) => return Err(stale("is older than")),
+            (true, false) => warn(&stale("is older than")),
+            (false, true) => warn(&stale("differs from")),
+            (false, false) => continue,
         }
-        warn(&stale);
         break;
     }
     Ok(())
@@ -50,17 +54,12 @@ fn directory_of(file: &Path) -> &Path {
     file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// The first of the package's files that is newer in `directory`, and differs.
-fn changed_text(
-    source: &PackagedSource,
-    directory: &Path,
-    is_newer: impl Fn(&Path) -> bool,
-    limits: &Limits,
-) -> Option<PathBuf> {
+/// The first of the package's files that differs in `directory`.
+fn changed_text(source: &PackagedSource, directory: &Path, limits: &Limits) -> Option<PathBuf> {
     source.files.iter().enumerate().find_map(|(index, file)| {
         // The names come from the package, and must not lead elsewhere.
-        let is_below = Path::new(&file.name).components().all(|part| matches!(part, std::path::Component::Normal(_)));
-        let path = Some(directory.join(&file.name)).filter(|path| is_below && path.is_file() && is_newer(path))?;
+        let is_below = Path::new(&file.name).components().all(|part| matches!(part, Component::Normal(_)));
+        let path = Some(directory.join(&file.name)).filter(|path| is_below && path.is_file())?;
         let text = match index {
             0 => packaged_text(&path, limits),
             _ => File::open(&path, limits).ok().map(|library| library.text().to_owned()),

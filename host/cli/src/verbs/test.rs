@@ -102,7 +102,7 @@ async fn prepare(mut files: Manifests, args: Args) -> anyhow::Result<Trial> {
     let installed = as_cluster.then(|| Installed::new(&files.objects, export)).transpose()?;
     let offline = match &installed {
         Some(installed) => {
-            offline::check_namespace_limits(&files.objects, installed.exported(), evaluator.limits())?;
+            offline::check_as_applied(&files.objects, installed.exported(), evaluator.limits())?;
             Offline::load_installed(&evaluator, files, args.engines.into(), installed).await?
         }
         None => Offline::load(&evaluator, files, args.engines.into()).await?,

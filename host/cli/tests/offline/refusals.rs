@@ -100,6 +100,16 @@ fn a_package_whose_source_has_changed_is_refused_until_it_is_built_again() {
     project.run("verify .").exits(1).prints(stale);
     project.run("build strict.rego").exits(0);
     project.run("test -f all.yaml").exits(1).prints("new");
+
+    // A checkout gives files any times.
+    let changed = project.file("strict.rego", source("newest"));
+    File::options()
+        .write(true)
+        .open(changed.path("strict.rego"))
+        .unwrap()
+        .set_modified(SystemTime::UNIX_EPOCH)
+        .unwrap();
+    changed.run("test -f all.yaml").warns("strict.wasm differs from its source ./strict.rego");
 }
 
 #[test]
@@ -107,6 +117,7 @@ fn a_compiled_guest_that_is_older_than_its_project_gets_a_warning() {
     let policy = own("WasmPolicy", "name: p", "  source: {file: pinned-images.wasm}");
     let project = Project::of(&[&policy, &pod("name: web")]).file("Cargo.toml", "").guest("pinned-images");
     assert_eq!(project.run("test -f all.yaml").exits(1).err, "");
+    project.run("test -f all.yaml --as-cluster").warns("all.yaml:5:12: a cluster refuses this source");
     edit(&project, "src/rules/images.rs", "");
     let ran = project.run("test -f all.yaml").exits(1).prints("is not pinned");
     ran.warns("warning: all.yaml:5:12: pinned-images.wasm is older than its source ./src/rules/images.rs");
