@@ -39,12 +39,16 @@ pub fn creation(object: &Value, plural: &str, user: &Value) -> Value {
     let version = text(&object["apiVersion"]).rsplit('/').next().unwrap_or_default();
     let kind = json!({"group": group, "version": version, "kind": kind});
     let resource = json!({"group": group, "version": version, "resource": plural});
-    let request = json!({
+    let mut request = json!({
         "operation": "CREATE", "kind": kind, "requestKind": kind, "resource": resource, "requestResource": resource,
-        "name": metadata["name"], "namespace": metadata["namespace"], "userInfo": user, "object": object,
+        "name": metadata["name"], "namespace": metadata["namespace"], "userInfo": user,
         "dryRun": false, "options": {"apiVersion": "meta.k8s.io/v1", "kind": "CreateOptions"},
     });
-    json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request})
+    // `json!` would pass the whole object through a serializer, each time that it is nested.
+    request["object"] = object.clone();
+    let mut review = json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"});
+    review["request"] = request;
+    review
 }
 
 /// Visits what exists at a dotted path, in which `*` stands for each item of a list and `a|b` for both fields.

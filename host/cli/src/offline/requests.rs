@@ -21,7 +21,8 @@ pub(super) fn read_request(mut review: Value, site: &Site) -> Result<Review, Err
         warn(&site.error("request.operation", format!("policies are shown {written:?}, where a cluster sends {sent}")));
         review["request"]["operation"] = meant.into();
     }
-    let read = Review::from_request(&review["request"].to_string()).map_err(|error| site.error("request", error))?;
+    let json = serde_json::to_string(&review["request"]).map_err(|error| site.error("request", error))?;
+    let read = Review::from_request(&json).map_err(|error| site.error("request", error))?;
     Ok(match odd {
         Some(written) => read.with_operation_as_written(written),
         None => read,
