@@ -208,7 +208,10 @@ impl<'a> Translator<'a> {
             _ => {
                 let name = if self.eat("{") { self.until("}")?.to_owned() } else { self.next()?.to_string() };
                 let letter = if (letter == 'P') != name.starts_with('^') { 'P' } else { 'p' };
-                format!("\\{letter}{{{}}}", name.strip_prefix('^').unwrap_or(&name))
+                let name = name.strip_prefix('^').unwrap_or(&name);
+                // The crates pass over other characters, and take `KEY=VALUE`.
+                (self.is_lenient || name.chars().all(|c| c.is_ascii_alphabetic() || " _-".contains(c))).then_some(())?;
+                format!("\\{letter}{{{name}}}")
             }
         }))
     }

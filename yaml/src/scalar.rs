@@ -1,6 +1,9 @@
 //! What a scalar's text means to kubectl.
 
-use std::fmt::{Display, LowerExp};
+use std::{
+    fmt::{Display, LowerExp},
+    str::FromStr,
+};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Number, Value};
@@ -90,9 +93,14 @@ pub(crate) fn resolve_key(text: &str) -> Result<Value, Cause> {
 }
 
 /// A float as Go prints it by default, such as `1.5` or `1e+06`.
-pub fn go_float(value: impl Display + LowerExp) -> String {
-    let scientific = format!("{value:e}");
+pub fn go_float<F: Display + LowerExp + FromStr + PartialEq>(value: F) -> String {
+    let shortest = format!("{value:e}");
+    // Of two spellings that are as short and as near, Go takes the even one and Rust the larger.
+    let places = shortest.split_once('.').and_then(|(_, rest)| rest.find('e')).unwrap_or(0);
+    let even = Some(format!("{value:.places$e}")).filter(|even| even.parse().is_ok_and(|read: F| read == value));
+    let scientific = even.as_deref().unwrap_or(&shortest);
     match scientific.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+        Some((_, power @ -4..6)) if scientific != shortest => format!("{value:.*}", (places as i32 - power) as usize),
         Some((_, -4..6)) => value.to_string(),
         Some((digits, power)) => format!("{digits}e{power:+03}"),
         None => format!("{value:+}").replace("inf", "Inf"),

@@ -84,7 +84,7 @@ impl Resolver<'_> {
         self.depth += 1;
         let node = match &tree.expr {
             Expr::Literal(literal) => Node::Constant(literal.to_val().into_owned()),
-            Expr::Ident(name) => self.identifier(name)?,
+            Expr::Ident(name) => self.identifier(unrooted(name))?,
             Expr::Select(select) => self.select(select)?,
             Expr::Call(call) => match macros::called(call) {
                 Some(parsed) => self.expand(parsed.map_err(|cause| (cause, call.func_name.clone()))?)?,
@@ -124,17 +124,7 @@ impl Resolver<'_> {
 
     /// The dotted name that a tree spells, unless it starts with a macro's variable.
     fn free_name(&self, tree: &IdedExpr) -> Option<String> {
-        const LONGEST: usize = "google.protobuf.Timestamp".len();
-        let (mut tree, mut tail) = (tree, String::new());
-        loop {
-            match &tree.expr {
-                Expr::Ident(name) if !self.locals.contains(name) => return Some(format!("{name}{tail}")),
-                Expr::Select(select) if !select.test && tail.len() < LONGEST => {
-                    (tree, tail) = (&select.operand, format!(".{}{tail}", select.field));
-                }
-                _ => return None,
-            }
-        }
+        dotted_name(tree).filter(|name| !self.locals.iter().any(|local| name.split('.').next() == Some(local)))
     }
 
     fn identifier(&self, name: &str) -> Result<Node, Refusal> {
@@ -201,11 +191,12 @@ impl Resolver<'_> {
     }
 
     fn call(&mut self, call: &CallExpr) -> Result<Node, Refusal> {
-        let namespace = call.target.as_ref().and_then(|target| self.free_name(target));
+        // A macro's variable named `ip` does not hide `ip.isCanonical`.
+        let namespace = call.target.as_deref().and_then(dotted_name);
         let qualified = namespace.map(|namespace| format!("{namespace}.{}", call.func_name));
         let (name, target) = match qualified.filter(|name| Overloads::named(name).is_some()) {
             Some(qualified) => (qualified, None),
-            None => (call.func_name.clone(), call.target.as_deref()),
+            None => (unrooted(&call.func_name).to_owned(), call.target.as_deref()),
         };
         let operands: Vec<_> = target.into_iter().chain(&call.args).collect();
         let arguments = operands.iter().map(|operand| self.resolve(operand)).collect::<Result<Vec<_>, _>>()?;
@@ -218,6 +209,25 @@ impl Resolver<'_> {
         let literals: Vec<_> = operands.into_iter().map(string_literal).collect();
         library::check_literals(&name, &literals).map_err(|cause| (cause, name.clone()))?;
         Ok(Node::Call { function, is_method, shortcut: library::shortcut(&name), arguments })
+    }
+}
+
+/// A leading dot says that a name is in no package, and no name is.
+fn unrooted(name: &str) -> &str {
+    name.strip_prefix('.').unwrap_or(name)
+}
+
+fn dotted_name(mut tree: &IdedExpr) -> Option<String> {
+    const LONGEST: usize = "google.protobuf.Timestamp".len();
+    let mut tail = String::new();
+    loop {
+        match &tree.expr {
+            Expr::Ident(name) => return Some(format!("{}{tail}", unrooted(name))),
+            Expr::Select(select) if !select.test && tail.len() < LONGEST => {
+                (tree, tail) = (&select.operand, format!(".{}{tail}", select.field));
+            }
+            _ => return None,
+        }
     }
 }
 

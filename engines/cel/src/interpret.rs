@@ -211,10 +211,11 @@ impl<'p> Interpreter<'p> {
     fn map(&self, entries: &[([Node; 2], bool)], locals: Locals<'_>) -> Result<Value, Fault> {
         let mut map = HashMap::with_capacity(entries.len());
         for ([key, value], is_optional) in entries {
-            let key = self.value(key, locals)?;
-            if let Some(value) = self.item(value, *is_optional, locals)? {
-                map.insert(CelMapKey::try_from(key)?, value);
-            }
+            let key = CelMapKey::try_from(self.value(key, locals)?)?;
+            match self.item(value, *is_optional, locals)? {
+                Some(value) => map.insert(key, value),
+                None => map.remove(&key),
+            };
         }
         Ok(value::share(CelMap::from(map)))
     }

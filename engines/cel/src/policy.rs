@@ -134,6 +134,9 @@ impl Compiler {
     fn compile(&mut self, field: &str, text: String) -> Result<(Expression, Type), Diagnostic> {
         let (mut expression, mut inference) = (compile(&self.numbers, field, text)?, Inference::new(&self.types));
         let found = inference.of(&mut expression.tree);
+        if let Some(cause) = inference.refusal {
+            return Err(Diagnostic::new(field, cause));
+        }
         inference.warnings.dedup();
         self.warnings.extend(inference.warnings.into_iter().map(|warning| Diagnostic::new(field, warning)));
         Ok((expression, found))

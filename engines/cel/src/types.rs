@@ -1,6 +1,6 @@
 //! What can be told of an expression's type before it is evaluated. Where that is nothing, the type is `dyn`.
 //!
-//! This is no type checker. It serves to refuse a validation that cannot be a bool, to give the sum of an empty list
+//! This is no type checker. It serves to refuse a validation or a map's key of the wrong type, to give the sum of an empty list
 //! the type that Kubernetes gives it, and to warn of two things that Kubernetes evaluates against expectation.
 
 use std::mem;
@@ -88,11 +88,12 @@ pub(crate) struct Inference<'a> {
     /// The innermost is last.
     locals: Vec<Type>,
     pub(crate) warnings: Vec<&'static str>,
+    pub(crate) refusal: Option<&'static str>,
 }
 
 impl<'a> Inference<'a> {
     pub(crate) fn new(variables: &'a [Type]) -> Self {
-        Self { variables, locals: Vec::new(), warnings: Vec::new() }
+        Self { variables, locals: Vec::new(), warnings: Vec::new(), refusal: None }
     }
 
     /// Also completes the tree: it takes out `dyn`, and chooses the form of each `sum`.
@@ -142,7 +143,13 @@ impl<'a> Inference<'a> {
             Node::Map(entries) => {
                 let mut values = Type::Nothing;
                 for ([key, value], is_optional) in entries {
-                    self.of(key);
+                    let key = self.of(key);
+                    if [Kind::String, Kind::Int, Kind::UInt, Kind::Boolean]
+                        .into_iter()
+                        .all(|kind| key.other_than(kind).is_some())
+                    {
+                        self.refusal = Some("a map's key must be a string, an int, a uint or a bool");
+                    }
                     values = values.or(self.item(value, *is_optional));
                 }
                 Type::Map(Box::new(values))
@@ -209,6 +216,7 @@ impl<'a> Inference<'a> {
             MacroKind::OptMap => body.optional(),
             MacroKind::OptFlatMap => body.inner().optional(),
             MacroKind::Or => target.or(body),
+            MacroKind::OrValue if target == Type::Dyn => body,
             MacroKind::OrValue => target.inner().or(body),
         }
     }

@@ -187,7 +187,7 @@ impl fmt::Display for Value {
             Self::Nil => f.write_str("<nil>"),
             Self::Bool(value) => value.fmt(f),
             Self::Int(value) => value.fmt(f),
-            Self::Float(value) => f.write_str(&go_float(value)),
+            Self::Float(value) => f.write_str(&go_float(*value)),
             Self::String(text) => f.write_str(text),
             Self::List(items) => write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(" ")),
             Self::Map(map) => {

@@ -166,7 +166,7 @@ fn localized(number: f64, verb: char, precision: usize) -> Option<String> {
             .bytes()
             .map(|digit| "⁰¹²³⁴⁵⁶⁷⁸⁹".chars().nth((digit - b'0').into()))
             .collect::<Option<String>>()?;
-        format!("{sign}{digits}\u{202f}×\u{202f}10{minus}{raised}")
+        format!("{sign}{digits}×10{minus}{raised}")
     };
     Some(if verb == 'e' { format!("{text:>precision$}") } else { text })
 }

@@ -43,9 +43,9 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
         method "asInteger" => |quantity: Quantity| quantity.integer().ok_or("cannot convert value to integer")?;
         method "asApproximateFloat" => |quantity: Quantity| quantity.float();
         method "add" => |left: Quantity, right: Quantity| left.plus(right);
-        method "sub" => |left: Quantity, right: Quantity| left.plus(&right.negated());
+        method "sub" => |left: Quantity, right: Quantity| left.minus(right);
         method "add" => |left: Quantity, right: CelInt| left.plus(&right.into());
-        method "sub" => |left: Quantity, right: CelInt| left.plus(&Quantity::from(right).negated());
+        method "sub" => |left: Quantity, right: CelInt| left.minus(&right.into());
     }
     comparisons!(environment, Quantity);
     Ok(())
@@ -82,8 +82,10 @@ impl Quantity {
         if power == self.power { self.digits.clone() } else { &self.digits * ten_to(self.power - power) }
     }
 
-    fn negated(&self) -> Self {
-        Self { digits: -&self.digits, ..*self }
+    fn minus(&self, other: &Self) -> Self {
+        // Kubernetes negates in 64 bits first, where the least integer stays as it is.
+        let wrapped = (other.digits == i64::MIN.into()).then(|| self.plus(other)).filter(|sum| sum.is_small);
+        wrapped.unwrap_or_else(|| self.plus(&Self { digits: -&other.digits, ..*other }))
     }
 
     fn plus(&self, other: &Self) -> Self {

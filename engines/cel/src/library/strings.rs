@@ -15,6 +15,7 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
         function "@int" => |text: CelString| text.parse::<i64>().map_err(|_| not_convertible("int"))?;
         function "@uint" => |text: CelString| unsigned(text).ok_or_else(|| not_convertible("uint"))?;
         function "@double" => |text: CelString| go::parse_float(text).ok_or_else(|| not_convertible("double"))?;
+        function "@bool" => |text: CelString| truth(text).ok_or_else(|| not_convertible("bool"))?;
         method "@indexOf" => |text: CelString, part: CelString, start: CelInt| search(text, part, *start.inner(), first)?;
         method "@lastIndexOf" => |text: CelString, part: CelString, end: CelInt| search(text, part, *end.inner(), last)?;
     }
@@ -23,6 +24,14 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
 
 fn not_convertible(wanted: &str) -> String {
     format!("type conversion error from 'string' to '{wanted}'")
+}
+
+fn truth(text: &str) -> Option<bool> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Some(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Some(false),
+        _ => None,
+    }
 }
 
 fn unsigned(text: &str) -> Option<Value> {

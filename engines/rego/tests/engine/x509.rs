@@ -128,6 +128,7 @@ fn damaged_certificates_are_read_as_opa_reads_them() {
         bytes[at] = if random.one_in(2) { bytes[at] ^ 1 << random.below(8) } else { random.0.u8(..) };
         json!(STANDARD.encode(bytes))
     };
-    let results = compare(&opa, "crypto.x509.parse_certificates(a)", &(0..500).map(|_| damaged()).collect::<Vec<_>>());
+    let results =
+        compare(&opa, "crypto.x509.parse_certificates(a)", &(0..2_000).map(|_| damaged()).collect::<Vec<_>>());
     assert!(results.iter().filter(|result| !result.is_empty()).count() > 100);
 }

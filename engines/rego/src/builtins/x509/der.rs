@@ -96,16 +96,8 @@ impl<'a> Der<'a> {
     /// With arcs of any size.
     pub(super) fn long_oid(&mut self) -> Option<Vec<BigInt>> {
         let bytes = self.read(OID)?.0;
-        bytes.last().filter(|last| **last < 0x80)?;
-        let arc = |bytes: &[u8]| {
-            let digits: Vec<_> = bytes.iter().map(|byte| byte & 0x7f).collect();
-            BigInt::from_radix_be(Sign::Plus, &digits, 0x80).filter(|_| bytes[0] != 0x80)
-        };
-        let mut arcs = bytes.split_inclusive(|byte| *byte < 0x80).map(arc).collect::<Option<Vec<_>>>()?;
-        let first = (&arcs[0] / 40u8).min(2.into());
-        arcs[0] -= &first * 40;
-        arcs.insert(0, first);
-        Some(arcs)
+        let is_padded = bytes.split_inclusive(|byte| *byte < 0x80).any(|arc| arc[0] == 0x80);
+        (*bytes.last()? < 0x80 && !is_padded).then(|| arcs(bytes))
     }
 
     pub(super) fn oid(&mut self) -> Option<Oid> {
@@ -130,6 +122,21 @@ impl<'a> Der<'a> {
             _ => None,
         }
     }
+}
+
+/// The complete arcs of an identifier, which may be malformed.
+pub(super) fn arcs(bytes: &[u8]) -> Vec<BigInt> {
+    let arc = |bytes: &[u8]| {
+        let digits: Vec<_> = bytes.iter().map(|byte| byte & 0x7f).collect();
+        BigInt::from_radix_be(Sign::Plus, &digits, 0x80).filter(|_| bytes.last() < Some(&0x80))
+    };
+    let mut arcs: Vec<_> = bytes.split_inclusive(|byte| *byte < 0x80).filter_map(arc).collect();
+    if let Some(both) = arcs.first_mut() {
+        let first = (&*both / 40u8).min(2.into());
+        *both -= &first * 40;
+        arcs.insert(0, first);
+    }
+    arcs
 }
 
 /// Go keeps most identifiers in arcs of 31 bits.

@@ -7,7 +7,7 @@ use serde_json::{Value as Json, json};
 use witgate_engine_kit::go::url::{Colons, Url};
 
 use super::{
-    der::{BOOLEAN, CONSTRUCTED, Der, INTEGER, OCTET_STRING, Oid, PRIMITIVE, SEQUENCE, ascii, short_oid},
+    der::{BOOLEAN, CONSTRUCTED, Der, INTEGER, OCTET_STRING, OID, Oid, PRIMITIVE, SEQUENCE, arcs, ascii, short_oid},
     encoded, or_null,
 };
 
@@ -180,7 +180,7 @@ impl Constraints {
             [2, 5, 29, 33] => {
                 let mappings = value.read(SEQUENCE)?.all(|mappings| {
                     let mut pair = mappings.read(SEQUENCE)?;
-                    let (issuer, subject) = (dotted(&pair.long_oid()?), dotted(&pair.long_oid()?));
+                    let (issuer, subject) = (dotted(&arcs(pair.read(OID)?.0)), dotted(&arcs(pair.read(OID)?.0)));
                     Some(json!({"IssuerDomainPolicy": issuer, "SubjectDomainPolicy": subject}))
                 });
                 self.others["PolicyMappings"] = or_null(mappings?);
