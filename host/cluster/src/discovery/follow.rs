@@ -255,3 +255,30 @@ fn publish(catalog: &watch::Sender<Option<Arc<Catalog>>>, new: Catalog) {
     }
     catalog.send_replace(Some(Arc::new(new)));
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_that_is_down_keeps_its_kinds_until_its_api_service_goes() {
+        let api = ApiResource::from_gvk(&GroupVersionKind::gvk("a.io", "v1", "Gadget"));
+        let kind =
+            ServedKind { resource: Resource { api, namespaced: true }, verbs: Vec::new(), subresources: Vec::new() };
+        let empty = GroupVersion { group: "a.io".into(), version: "v1".into(), ..GroupVersion::default() };
+        let mut sources = Sources::default();
+        let registration =
+            Registration { group: "a.io".into(), version: "v1".into(), is_aggregated: true, outage: None };
+        sources.registrations.insert("v1.a.io".into(), registration);
+        let after = |sources: &mut Sources, found: Vec<GroupVersion>| {
+            sources.take_discovery(found);
+            let catalog = sources.catalog().unwrap();
+            (catalog.kind("a.io", "Gadget").is_some(), catalog.unavailable().contains_key("a.io"))
+        };
+        assert_eq!(after(&mut sources, Vec::new()), (false, true));
+        assert_eq!(after(&mut sources, vec![GroupVersion { kinds: vec![kind], ..empty.clone() }]), (true, false));
+        assert_eq!(after(&mut sources, vec![GroupVersion { outage: Some("down".into()), ..empty }]), (true, true));
+        sources.registrations.clear();
+        assert_eq!(after(&mut sources, Vec::new()), (false, false));
+    }
+}
