@@ -54,11 +54,11 @@ pub(crate) fn compute<'v>(
         Arithmetic::Remainder => left.as_modder().map(|left| left.modulo(right)),
     };
     let result = result.ok_or(NO_OVERLOAD)??;
-    // Go's durations are 64 bits of nanoseconds.
-    if result.get_type().kind() == Kind::Duration
-        && result.downcast_ref::<CelDuration>().is_some_and(|span| span.num_nanoseconds().is_none())
-    {
-        return Err(OVERFLOW);
+    // Go's durations are 64 bits of nanoseconds, and it subtracts one from a timestamp by adding its negative.
+    let nanoseconds = |value: &dyn Val| value.downcast_ref::<CelDuration>()?.num_nanoseconds();
+    match (result.get_type().kind(), operator) {
+        (Kind::Duration, _) if nanoseconds(&*result).is_none() => Err(OVERFLOW),
+        (Kind::Timestamp, Arithmetic::Subtract) if nanoseconds(right) == Some(i64::MIN) => Err(OVERFLOW),
+        _ => Ok(result.into_owned()),
     }
-    Ok(result.into_owned())
 }

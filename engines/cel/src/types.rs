@@ -1,7 +1,7 @@
 //! What can be told of an expression's type before it is evaluated. Where that is nothing, the type is `dyn`.
 //!
-//! This is no type checker. It serves to refuse a validation or a map's key of the wrong type, to give the sum of an empty list
-//! the type that Kubernetes gives it, and to warn of two things that Kubernetes evaluates against expectation.
+//! This is no type checker. It serves to refuse a validation or a map's key of the wrong type, to give the sum of an
+//! empty list the type that Kubernetes gives it, and to find the forms that Kubernetes evaluates against expectation.
 
 use std::mem;
 
@@ -16,6 +16,8 @@ const EQUAL_TO_SUM: &str = "as in Kubernetes, no quantity equals the result of a
     compareTo()";
 const FIELD_OF_OPTIONAL: &str = "as in Kubernetes, a variable that holds an optional value has no fields, so unwrap it \
     with orValue() first";
+const HAS_IN_BRANCH: &str =
+    "as a branch of `?:`, has() of an optional path gives no bool in Kubernetes, so use hasValue()";
 
 #[derive(Clone, PartialEq)]
 pub(crate) enum Type {
@@ -133,8 +135,9 @@ impl<'a> Inference<'a> {
             }
             Node::Arithmetic(operator, operands) => arithmetic(*operator, self.each(operands)),
             Node::Conditional(parts) => {
-                let [_, yes, no] = self.each(parts);
-                yes.or(no)
+                let [condition, yes, no] = &mut **parts;
+                self.of(condition);
+                self.branch(yes).or(self.branch(no))
             }
             Node::List(items) => items
                 .iter_mut()
@@ -169,6 +172,15 @@ impl<'a> Inference<'a> {
 
     fn each<const N: usize>(&mut self, nodes: &mut [Node; N]) -> [Type; N] {
         nodes.each_mut().map(|node| self.of(node))
+    }
+
+    fn branch(&mut self, node: &mut Node) -> Type {
+        let Node::Has(path) = node else { return self.of(node) };
+        let has_optional_step = path.steps.iter().any(|step| step.is_optional);
+        if matches!(self.path(path), Type::Optional(_)) && (has_optional_step || !path.starts_at_field) {
+            self.refusal = Some(HAS_IN_BRANCH);
+        }
+        BOOL
     }
 
     fn item(&mut self, node: &mut Node, is_optional: bool) -> Type {

@@ -184,6 +184,7 @@ fn a_refusal_names_the_expression_and_the_place_in_it() {
         (validation(r"'é'.matches('\\pX')"), "validations[1].expression:1:5: invalid regular expression"),
         (validation(&format!("1{}", " + 1".repeat(300))), "the limit of 250 levels"),
         (validation("{0.5: true}[0.5]"), "validations[1].expression:0:0: a map's key must be"),
+        (validation("true ? has(object.?data.a) : false"), "so use hasValue()"),
         (validation(&"(".repeat(10_000)), "limit"),
         (
             json!({"validations": [{"expression": "true", "messageExpression": "x"}]}),

@@ -120,6 +120,7 @@ pub fn tidy(text: &mut String) {
     *text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
 }
 
+#[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Analysis {
     fn default() -> Self {
         Self { inventory_kinds: Vec::new(), looks_up: false, warnings: Vec::new() }

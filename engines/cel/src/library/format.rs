@@ -93,7 +93,7 @@ fn formatted(Clause { verb, precision }: Clause, value: &dyn Val) -> Option<Stri
     }
 }
 
-fn bytes<'a>(value: &'a dyn Val) -> Option<&'a [u8]> {
+fn bytes(value: &dyn Val) -> Option<&[u8]> {
     let of_string = value.downcast_ref::<CelString>().map(|text| text.inner().as_bytes());
     of_string.or_else(|| Some(value.downcast_ref::<CelBytes>()?.inner()))
 }

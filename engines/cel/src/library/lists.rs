@@ -73,8 +73,10 @@ fn sum<'v>(list: &CelList<'v>, kind: Option<Kind>) -> Outcome<'v> {
         Some(Kind::Duration) => time::duration(0),
         _ => return Err(NO_OVERLOAD.to_owned()),
     };
-    let add = |sum: Box<dyn Val + 'v>, item: &Box<dyn Val + 'v>| operators::compute(Arithmetic::Add, &*sum, &**item);
-    list.iter().try_fold(zero as Box<dyn Val + 'v>, add).map_err(|Fault(cause)| cause.into_owned())
+    let sum = list
+        .iter()
+        .try_fold(zero as Box<dyn Val + 'v>, |sum, item| operators::compute(Arithmetic::Add, &*sum, &**item));
+    sum.map_err(|Fault(cause)| cause.into_owned())
 }
 
 /// The first item that never compares as `loses` to a later one.
