@@ -2,6 +2,7 @@
 
 mod confinement;
 mod decisions;
+mod defects;
 mod distribution;
 mod guard;
 mod library;

@@ -164,3 +164,32 @@ async fn a_slip_that_would_widen_a_match_is_refused_without_strict_validation() 
     let scoped = with(sound, "spec.match.scope", json!("namespaced"));
     assert_says(&apply(&cluster, &scoped).await.unwrap_err().message, &["did you mean \"Namespaced\""]);
 }
+
+#[tokio::test]
+async fn a_constraint_or_mutator_that_nothing_can_match_gets_a_warning_and_is_not_ready() {
+    let cluster = TestCluster::shared().await;
+    let namespace = cluster.namespace("idle").await;
+    enforce(&cluster, &template("Idle", NO_BAD)).await;
+    let on = |name, kind| {
+        with(constraint("Idle", name, &[&namespace]), "spec.match.kinds", json!([{"apiGroups": [""], "kinds": [kind]}]))
+    };
+    let mutator = json!({
+        "applyTo": [{"groups": ["apps"], "versions": ["v1beta1"], "kinds": ["Deployment"]}],
+        "match": {"namespaces": [namespace]},
+        "location": "spec.paused",
+        "parameters": {"assign": {"value": true}},
+    });
+    for (manifest, fix) in [
+        (on("group", "Deployment"), "Deployment is in the group apps"),
+        (on("exec", "PodExecOptions"), "gatekeeper.enableConnectOperations"),
+        (object("mutations.gatekeeper.sh/v1", "Assign", "idle", mutator), "write v1"),
+    ] {
+        wait("the kind", async || cluster.admin().dry_run().apply(&manifest).await).await;
+        let file = cluster.file("idle.json", manifest.to_string());
+        let applied = cluster.admin().kubectl(["apply", "-f", file.to_str().unwrap()]).await;
+        assert_says(&applied.stderr, &["Warning: ", "nothing can match", fix]);
+        cluster.not_ready(&manifest, fix).await;
+        let stored = cluster.admin().refresh(&manifest).await.unwrap();
+        assert_eq!(stored["status"]["byPod"][0]["errors"], Value::Null, "Gatekeeper's own status has no such error");
+    }
+}

@@ -76,6 +76,10 @@ impl ControlPlane {
         let mut command = go_server("kube-apiserver");
         command.args([format!("--etcd-servers={}", self.etcd_url), format!("--secure-port={}", self.port)]);
         command.arg(format!("--feature-gates={}", self.feature_gates));
+        if self.feature_gates.contains("AllAlpha=true") {
+            // The APIs of those features have a switch of their own.
+            command.arg("--runtime-config=api/all=true");
+        }
         command.args([
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",

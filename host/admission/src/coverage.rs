@@ -8,7 +8,10 @@ use std::{
 use kube::api::ApiResource;
 use witgate_api::model::{Id, Origin, Source};
 use witgate_compat as compat;
-use witgate_evaluate::{Inventory, LoadedPolicy, PolicySet};
+use witgate_evaluate::{ClusterFacts, Inventory, LoadedPolicy, PolicySet};
+use witgate_services::Services;
+
+use crate::known_kinds;
 
 /// What one replica knows. By default it knows nothing yet, and every status is left as it is.
 #[derive(Clone, Default)]
@@ -16,6 +19,18 @@ pub struct Coverage {
     /// The newest set whose webhook rules the API server has. None also if the lease holder is late with later ones.
     pub set: Option<Arc<PolicySet>>,
     pub obstacles: Obstacles,
+    /// As of those rules, so that a policy for a new kind turns Ready only once that kind is sent.
+    pub facts: Option<Arc<ClusterFacts>>,
+}
+
+impl Coverage {
+    /// For a guard, with the newest kinds, since a CRD and its policy are often applied together.
+    pub fn newest_facts(&self, services: &Services) -> Option<ClusterFacts> {
+        let mut facts = ClusterFacts::clone(self.facts.as_ref()?);
+        let catalog = services.catalog.borrow().clone()?;
+        facts.kinds = known_kinds(&catalog);
+        Some(facts)
+    }
 }
 
 #[derive(Clone, Default, PartialEq)]

@@ -19,12 +19,11 @@ use witgate_api::{
     resources::{Action, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields},
 };
 use witgate_cluster::explain;
-use witgate_evaluate::{Code, LoadError, Waiver};
+use witgate_evaluate::{ClusterFacts, Code, Defects, LoadError, LoadedPolicy, Waiver};
 use witgate_modules::{ModuleError, Store, oci::OciError};
 
 use crate::{
     Shared,
-    policies::status::shortfall,
     review::{Refusal, Request},
 };
 
@@ -92,21 +91,25 @@ struct Guard<'a> {
 
 impl Guard<'_> {
     async fn policy(&mut self) -> Result<(), Refusal> {
-        let mut policy: Policy = self.spec::<PolicySpec>()?.to_model(self.id.clone())?;
+        let policy: Policy = self.spec::<PolicySpec>()?.to_model(self.id.clone())?;
         self.check_account(policy.principal()).await?;
         let (is_dangerous, is_pulled) =
             (self.would_refuse_everything(&policy), matches!(policy.source, Source::Oci(_)));
         let patience = if is_dangerous && is_pulled { PULL_PATIENCE } else { MODULE_PATIENCE };
-        match self.code(&policy.source, &policy.principal(), patience).await? {
-            Ok(code) => policy = self.shared.setup.services.evaluator.load_policy(policy, code).await?.policy().clone(),
+        let loaded = match self.code(&policy.source, &policy.principal(), patience).await? {
+            Ok(code) => self.shared.setup.services.evaluator.load_policy(policy, code).await?,
             Err(cause) if is_dangerous && !cause.is_transient() => {
                 let danger =
                     "without its module or spec.match.kinds, this policy would refuse every kind in the cluster";
                 return Err(Refusal::invalid(format!("{}: {cause} ({danger})", self.source_field())));
             }
-            Err(cause) => self.warn_of(&cause),
-        }
-        self.warnings.extend(shortfall(&policy, &self.shared.setup).map(|shortfall| shortfall.message));
+            Err(cause) => {
+                self.warn_of(&cause);
+                LoadedPolicy::broken(policy, false, cause)
+            }
+        };
+        // A ServiceAccount that is missing has had its warning.
+        self.warn_of_defects(|facts| Defects::of_policy(&loaded, facts, true));
         Ok(())
     }
 
@@ -119,6 +122,7 @@ impl Guard<'_> {
     async fn template(&mut self) -> Result<(), Refusal> {
         let template: Template = self.spec::<TemplateSpec>()?.to_model(self.id.clone())?;
         self.check_account(template.principal()).await?;
+        self.warn_of_defects(|facts| Defects::of_template(&template, facts));
         match self.code(&template.source, &template.principal(), MODULE_PATIENCE).await? {
             Ok(code) => drop(self.shared.setup.services.evaluator.load_template(template, code).await?),
             Err(cause) => self.warn_of(&cause),
@@ -142,6 +146,7 @@ impl Guard<'_> {
     fn waiver(&mut self) -> Result<(), Refusal> {
         let waiver = PolicyWaiver::new(&self.id.name, self.spec()?);
         Waiver::new(&waiver)?;
+        self.warn_of_defects(|facts| Defects::of_waiver(&waiver.spec, facts));
         if waiver.spec.expires.0 <= jiff::Timestamp::now() {
             self.warnings.push("spec.expires is in the past, so the waiver has no effect".to_owned());
         }
@@ -209,6 +214,13 @@ impl Guard<'_> {
             Ok(Err(error @ ModuleError::File)) => Err(Refusal::invalid(error.to_string())),
             Ok(loaded) => Ok(loaded),
             Err(_) => Ok(Err(ModuleError::Unavailable("it is still being compiled".to_owned()))),
+        }
+    }
+
+    fn warn_of_defects(&mut self, find: impl FnOnce(&ClusterFacts) -> Defects) {
+        let coverage = self.shared.setup.coverage.borrow().clone();
+        if let Some(facts) = coverage.newest_facts(&self.shared.setup.services) {
+            self.warnings.extend(find(&facts).lines());
         }
     }
 

@@ -1,8 +1,9 @@
 //! The one loop that owns every policy's state. It never waits for a load or a write.
 
+mod accounts;
 mod revision;
 mod slot;
-pub(crate) mod status;
+mod status;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,6 +12,7 @@ use std::{
     time::Duration,
 };
 
+use accounts::{AccountChange, Accounts, Concerned};
 use futures::{Stream, StreamExt, stream};
 use kube::{Resource, api::ApiResource};
 pub(crate) use revision::{Problem, Revision, Target};
@@ -25,7 +27,7 @@ use witgate_api::{
     resources::{ClusterWasmPolicy, PolicyStatus, PolicyWaiver, WasmPolicy},
 };
 use witgate_cluster::{Change, Cluster, Key, identity};
-use witgate_evaluate::PolicySet;
+use witgate_evaluate::{ClusterFacts, PolicySet};
 use witgate_modules::ModuleKey;
 use witgate_webhook::Admitter;
 
@@ -65,6 +67,7 @@ struct Policies<'a> {
     reporters: Reporters,
     entries: HashMap<Id, Entry>,
     waivers: Waivers,
+    accounts: Accounts,
     /// The kinds whose first list is not complete.
     unsynced: HashSet<String>,
     jobs: JoinSet<Result<Revision, Problem>>,
@@ -75,6 +78,7 @@ struct Policies<'a> {
     set_changed: bool,
     /// As of the last report, with whether any set was covered.
     obstacles: (Obstacles, bool),
+    facts: Option<Arc<ClusterFacts>>,
     /// How many tenants were still loading, and since when.
     starting_tenants: (usize, Instant),
 }
@@ -86,12 +90,18 @@ pub(crate) async fn run(shared: &Arc<Shared>, admitter: Admitter) {
     let mut modules = setup.services.modules.subscribe();
     setup.services.modules.synced().await;
     let mut changes = pin!(changes(&setup.services.cluster));
+    let mut accounts = pin!(setup.services.cluster.watch());
     let mut policies = Policies::new(shared, admitter);
     let (mut settle_at, mut retry_at) = (None, None);
     loop {
         let alarm = policies.alarm();
         tokio::select! {
             Some(seen) = changes.next() => policies.see(seen),
+            Some(change) = accounts.next() => {
+                if !policies.see_account(change) {
+                    continue;
+                }
+            }
             Some(module) = modules.recv() => policies.module_changed(&module),
             Some(finished) = policies.jobs.join_next_with_id() => {
                 if policies.finish(finished) {
@@ -149,6 +159,7 @@ impl<'a> Policies<'a> {
             reporters: Reporters::new(shared.setup.services.cluster.client(), shared.setup.services.leader.clone()),
             entries: HashMap::new(),
             waivers: Waivers::default(),
+            accounts: Accounts::default(),
             unsynced: kinds.map(String::from).into(),
             jobs: JoinSet::new(),
             job_owners: HashMap::new(),
@@ -156,6 +167,7 @@ impl<'a> Policies<'a> {
             unreported: HashSet::new(),
             set_changed: true,
             obstacles: Default::default(),
+            facts: None,
             starting_tenants: (usize::MAX, Instant::now()),
         }
     }
@@ -180,6 +192,20 @@ impl<'a> Policies<'a> {
                 self.put(id, resource, Stored { metadata: *metadata, spec: Err(cause), status });
             }
         }
+    }
+
+    /// Says whether any status may change.
+    fn see_account(&mut self, change: AccountChange) -> bool {
+        let wanted = match self.accounts.apply(change) {
+            Concerned::Nobody => return false,
+            Concerned::UsersOf(account) => Some(account),
+            Concerned::All => None,
+        };
+        let (namespace, before) = (&self.shared.setup.services.namespace, self.touched.len());
+        let is_concerned = |account: Key| wanted.as_ref().is_none_or(|wanted| *wanted == account);
+        let users = self.entries.iter().filter(|(_, entry)| entry.slot.account(namespace).is_some_and(is_concerned));
+        self.touched.extend(users.map(|(id, _)| id.clone()));
+        self.touched.len() > before
     }
 
     fn put(&mut self, id: Id, resource: ApiResource, stored: Stored) {
@@ -346,8 +372,9 @@ impl<'a> Policies<'a> {
     }
 
     fn report(&mut self) {
-        let judge = status::Judge::new(&self.shared.setup);
-        if std::mem::replace(&mut self.obstacles, judge.obstacles()) != self.obstacles {
+        let judge = status::Judge::new(&self.shared.setup, &self.accounts);
+        let has_new_facts = std::mem::replace(&mut self.facts, judge.facts().cloned()) != self.facts;
+        if std::mem::replace(&mut self.obstacles, judge.obstacles()) != self.obstacles || has_new_facts {
             self.unreported.extend(self.entries.keys().cloned());
         }
         self.unreported.retain(|id| {
@@ -355,6 +382,8 @@ impl<'a> Policies<'a> {
             let report = |status| reporter.report(&slot.stored.metadata, &slot.stored.status, &status);
             judge.status(slot).map(report).is_none()
         });
-        self.waivers.report(|id| self.shared.published.read().contains_key(id));
+        if let Some(facts) = &self.facts {
+            self.waivers.report(facts, |id| self.shared.published.read().contains_key(id));
+        }
     }
 }

@@ -4,6 +4,7 @@ mod api_server;
 mod code;
 mod conventions;
 mod declared;
+mod defects;
 mod export;
 mod flags;
 mod guard;
@@ -175,7 +176,9 @@ impl Offline {
         }
         let export = installed.and_then(|installed| installed.export.as_ref()).map(|export| export.index.clone());
         let store = Store::new(files.objects.iter().map(|object| object.value.clone()), export);
-        Ok(Self { policies: Arc::new(policies), templates, objects: files.objects, store, manifests })
+        let offline = Self { policies: Arc::new(policies), templates, objects: files.objects, store, manifests };
+        offline.warn_of_defects(installed);
+        Ok(offline)
     }
 
     pub(crate) fn reads_inventory(&self) -> bool {

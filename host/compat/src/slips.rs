@@ -105,8 +105,8 @@ impl Slips {
         }
     }
 
-    /// Names such as `apps/v1` for a group or `Pod, Job` for a kind, which no object has. The other names still match, so
-    /// these are refused only where they leave nothing to match.
+    /// Names such as `apps/v1` for a group or `Pod, Job` for a kind, which no object has. They are refused where they leave
+    /// nothing to match in any cluster. Beside other names they are among the evaluator's `Defects`.
     fn kinds(&mut self, selectors: &Value) {
         let is_possible = |selector: &Value| {
             ["apiGroups", "kinds"].into_iter().all(|list| {
@@ -114,11 +114,13 @@ impl Slips {
                 names.peek().is_none() || names.any(|name| impossible(list, text(name)).is_none())
             })
         };
-        let is_refused = !items(selectors).any(is_possible);
+        if items(selectors).any(is_possible) {
+            return;
+        }
         for (index, selector) in items(selectors).enumerate() {
             for list in ["apiGroups", "kinds"] {
                 if let Some(problem) = items(&selector[list]).find_map(|name| impossible(list, text(name))) {
-                    self.add(is_refused, InvalidSpec::new(format!("spec.match.kinds[{index}].{list}"), problem));
+                    self.add(true, InvalidSpec::new(format!("spec.match.kinds[{index}].{list}"), problem));
                 }
             }
         }
@@ -239,9 +241,9 @@ mod tests {
             (json!([{"apiGroups": ["apps/v1"]}]), "spec.match.kinds[0].apiGroups"),
             (json!([{"apiGroups": ["v1"], "kinds": ["Pod"]}]), "spec.match.kinds[0].apiGroups"),
             (json!([{"kinds": ["Pod, Job"]}]), "spec.match.kinds[0].kinds"),
-            (json!([{"kinds": ["Pod"]}, {"apiGroups": ["apps/v1"]}]), "(spec.match.kinds[1].apiGroups)"),
-            (json!([{"apiGroups": ["core", ""]}]), "(spec.match.kinds[0].apiGroups)"),
-            (json!([{"kinds": ["Pod", "pods/exec"]}]), "(spec.match.kinds[0].kinds)"),
+            (json!([{"kinds": ["Pod"]}, {"apiGroups": ["apps/v1"]}]), ""),
+            (json!([{"apiGroups": ["core", ""]}]), ""),
+            (json!([{"kinds": ["Pod", "pods/exec"]}]), ""),
             (json!([{"apiGroups": ["", "*"], "kinds": ["*"]}]), ""),
         ] {
             for (group, kind) in [(GROUP, "WasmPolicy"), (CONSTRAINTS_GROUP, "Any")] {

@@ -7,10 +7,10 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use witgate_admission::{Coverage, Obstacle};
+use witgate_admission::{Coverage, Obstacle, known_kinds};
 use witgate_api::{model::Id, resources::KindSelector};
 use witgate_cluster::Catalog;
-use witgate_evaluate::{Lane, PolicySet, TenantRules};
+use witgate_evaluate::{ClusterFacts, Lane, PolicySet, TenantRules};
 use witgate_reconcile::Reason;
 
 use crate::{
@@ -106,6 +106,9 @@ impl Follower {
         };
         let latest = state.latest.take().filter(|latest| latest.is_of(&set, &catalog));
         let latest = state.latest.insert(latest.unwrap_or_else(|| self.derive_latest(set, catalog))).clone();
+        if self.coverage.borrow().facts.is_none() {
+            self.announce_facts(&latest);
+        }
         state.awaited.take_if(|(_, since)| since.elapsed() >= PATIENCE);
         let awaited = state.awaited.get_or_insert_with(|| (latest.clone(), Instant::now())).0.clone();
         publish(&self.reaches, leading.then(|| awaited.reaches.clone()));
@@ -115,6 +118,7 @@ impl Follower {
         let stored = match (self.is_stored(&latest), self.is_stored(&awaited)) {
             (None, _) => {
                 (state.awaited, state.confirmed, state.behind_since) = (None, None, None);
+                self.announce_facts(&latest);
                 return self
                     .announce(None, Some(Obstacle { reason: "EnforcementOff", message: SWITCHED_OFF.to_owned() }));
             }
@@ -125,6 +129,7 @@ impl Follower {
         if state.confirmed.as_ref().is_none_or(|earlier| earlier.reaches != stored.reaches) {
             sleep(PROPAGATION).await;
         }
+        self.announce_facts(&stored);
         self.confirm(&stored.set);
         let is_behind = !stored.is_of(&latest.set, &latest.catalog);
         (state.awaited, state.confirmed, state.behind_since) = (None, Some(stored), is_behind.then(Instant::now));
@@ -164,6 +169,17 @@ impl Follower {
     /// None if enforcement is switched off.
     fn is_stored(&self, derived: &Derived) -> Option<bool> {
         self.stored.borrow().as_ref().map_or(Some(false), |stored| are_stored(&derived.reaches, stored))
+    }
+
+    fn announce_facts(&self, Derived { set, catalog, .. }: &Derived) {
+        let facts = ClusterFacts::new(known_kinds(catalog), set, self.exempt_namespaces.clone());
+        self.coverage.send_if_modified(|coverage| {
+            let is_new = coverage.facts.as_deref() != Some(&facts);
+            if is_new {
+                coverage.facts = Some(Arc::new(facts));
+            }
+            is_new
+        });
     }
 
     fn announce(&self, set: Option<Arc<PolicySet>>, obstacle: Option<Obstacle>) {

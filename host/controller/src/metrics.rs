@@ -36,7 +36,7 @@ impl Collector for Gauges {
         };
         gauge("witgate_leader", "1 on the replica that holds the lease.", (*self.leader.borrow()).into())?;
 
-        let Coverage { set, obstacles } = self.coverage.borrow().clone();
+        let Coverage { set, obstacles, .. } = self.coverage.borrow().clone();
         let has_rules = set.is_some() && obstacles.rules.is_none() && obstacles.undiscovered.is_empty();
         gauge(
             "witgate_rules_stored",

@@ -9,6 +9,7 @@
 
 mod companion;
 mod controllers;
+mod defects;
 mod engines;
 mod evaluator;
 mod exclusions;
@@ -44,6 +45,7 @@ mod validate;
 mod waiver;
 mod world;
 
+pub use defects::{ClusterFacts, Defects, KnownKind, KnownKinds};
 pub use evaluator::Evaluator;
 pub use external::ProviderAnswer;
 pub use failure::{Dodged, Failure};

@@ -113,6 +113,10 @@ impl PolicySet {
         self.waivers.get(policy).map_or(&[], Vec::as_slice)
     }
 
+    pub(crate) fn tenant_rules(&self) -> &TenantRules {
+        &self.rules
+    }
+
     pub fn exclusions(&self) -> &Exclusions {
         &self.excluder.given
     }

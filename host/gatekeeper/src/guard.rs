@@ -8,7 +8,7 @@ use http::StatusCode;
 use serde_json::Value;
 use witgate_api::resources::InvalidSpec;
 use witgate_compat::CONSTRAINTS_GROUP;
-use witgate_evaluate::{Gap, Glob};
+use witgate_evaluate::{Defects, Gap, Glob};
 use witgate_reconcile::Endpoint;
 use witgate_webhook::{Answer, Response, Route, request_of};
 
@@ -133,7 +133,13 @@ impl Guard {
         if !slips.is_empty() {
             return Err(refusal(slips.into()));
         }
-        let warning = match reader.read(role, object, template.as_ref()).await.map_err(refusal)? {
+        let meaning = reader.read(role, object, template.as_ref()).await.map_err(refusal)?;
+        let coverage = setup.coverage.borrow().clone();
+        let defects = match (&meaning, coverage.newest_facts(&setup.services)) {
+            (Meaning::Policy(policy), Some(facts)) => Defects::of_policy(policy, &facts, true),
+            _ => Defects::default(),
+        };
+        let warning = match meaning {
             Meaning::Settings(_) if role == Role::Config => {
                 setup.options.misplaced_config(text(object, "/metadata/namespace"), &setup.services.namespace)
             }
@@ -142,7 +148,12 @@ impl Guard {
                 gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
             }
         };
-        Ok(witgate_compat::warnings(object).iter().map(ToString::to_string).chain(warning).collect())
+        Ok(witgate_compat::warnings(object)
+            .iter()
+            .map(ToString::to_string)
+            .chain(defects.lines())
+            .chain(warning)
+            .collect())
     }
 
     /// From the API server, since a template and its Constraints are often applied together.

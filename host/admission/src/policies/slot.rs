@@ -7,6 +7,7 @@ use witgate_api::{
     model::Id,
     resources::{ActivePolicy, PolicySource, PolicySpec, PolicyStatus},
 };
+use witgate_cluster::Key;
 use witgate_evaluate::LoadedPolicy;
 use witgate_modules::{ModuleError, ModuleKey, Modules, Pull};
 
@@ -135,6 +136,13 @@ impl Slot {
         let Stored { metadata, status, .. } = &self.stored;
         let ready = status.conditions.iter().find(|own| own.type_ == "Ready")?;
         (ready.status == "False" && ready.observed_generation == metadata.generation).then_some(&ready.message)
+    }
+
+    /// The ServiceAccount that the revision in force names, if it looks anything up. The cluster's are in `own_namespace`.
+    pub(super) fn account(&self, own_namespace: &str) -> Option<Key> {
+        let policy = self.in_force.as_ref().filter(|revision| revision.loaded.looks_up())?.loaded.policy();
+        let namespace = policy.id.namespace.as_deref().unwrap_or(own_namespace);
+        Some(Key { namespace: Some(namespace.to_owned()), name: policy.service_account.clone()? })
     }
 
     /// What judges requests in the policy's name.

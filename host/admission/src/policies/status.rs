@@ -1,35 +1,37 @@
 //! What a policy's status says.
 
-use witgate_api::{
-    model::Policy,
-    resources::{KindSelector, PolicyFailure, PolicyStatus},
-};
-use witgate_evaluate::Gap;
+use std::sync::Arc;
+
+use witgate_api::resources::{PolicyFailure, PolicyStatus};
+use witgate_evaluate::{ClusterFacts, Defects, Gap};
 use witgate_reconcile::ready;
 
-use super::slot::Slot;
+use super::{accounts::Accounts, slot::Slot};
 use crate::{Covered, Obstacle, Obstacles, Setup};
 
 pub(super) struct Judge<'a> {
     setup: &'a Setup,
+    accounts: &'a Accounts,
     covered: Covered<'a>,
 }
 
-/// Why a policy sees less than it asks for.
-pub(crate) struct Shortfall {
-    reason: &'static str,
-    pub(crate) message: String,
-    sees_nothing: bool,
-}
-
 impl<'a> Judge<'a> {
-    pub(super) fn new(setup: &'a Setup) -> Self {
-        Self { setup, covered: Covered::new(setup.coverage.borrow().clone(), setup.services.evaluator.inventory()) }
+    pub(super) fn new(setup: &'a Setup, accounts: &'a Accounts) -> Self {
+        Self {
+            setup,
+            accounts,
+            covered: Covered::new(setup.coverage.borrow().clone(), setup.services.evaluator.inventory()),
+        }
     }
 
     /// When this changes, so may any status.
     pub(super) fn obstacles(&self) -> (Obstacles, bool) {
         (self.covered.coverage.obstacles.clone(), self.covered.coverage.set.is_some())
+    }
+
+    /// When these change, so may any status.
+    pub(super) fn facts(&self) -> Option<&Arc<ClusterFacts>> {
+        self.covered.coverage.facts.as_ref()
     }
 
     /// `None` while a pull, a load or the webhook rules are still to come.
@@ -65,49 +67,23 @@ impl<'a> Judge<'a> {
             return Some((false, problem.reason, format!("{}. {meanwhile}", problem.message.trim_end_matches('.'))));
         }
         let loaded = &slot.in_force.as_ref()?.loaded;
-        let gap = self.setup.services.evaluator.inventory().gap(loaded).map(|gap| Shortfall {
-            reason: "NotSynced",
-            message: gap.to_string(),
-            sees_nothing: !matches!(gap, Gap::Unsynced(_)),
-        });
-        Some(match (obstacle, shortfall(loaded.policy(), self.setup).or(gap)) {
-            (Some(Obstacle { reason, message }), _) => (false, reason, message),
-            (_, Some(Shortfall { reason, message, sees_nothing: true })) => (false, reason, message),
-            (_, Some(Shortfall { message, .. })) => {
-                (true, "InForce", format!("{} is in force, but {message}", loaded.digest()))
+        if let Some(Obstacle { reason, message }) = obstacle {
+            return Some((false, reason, message));
+        }
+        let account = slot.account(&self.setup.services.namespace);
+        let has_account = account.map_or(Some(true), |account| self.accounts.has(&account))?;
+        let defects = Defects::of_policy(loaded, self.facts()?, has_account);
+        let gap = self.setup.services.evaluator.inventory().gap(loaded);
+        let in_force = format!("{} is in force", loaded.digest());
+        Some(match (defects.not_ready, gap) {
+            (Some(reason), _) => (false, reason, defects.to_string()),
+            (None, Some(gap @ Gap::Unsynced(_))) if defects.warnings.is_empty() => {
+                (true, "InForce", format!("{in_force}, but {gap}"))
             }
-            (_, None) => (true, "InForce", format!("{} is in force", loaded.digest())),
+            (None, Some(gap @ Gap::Unsynced(_))) => (true, "InForce", format!("{in_force}, but {gap}. {defects}")),
+            (None, Some(gap)) => (false, "NotSynced", gap.to_string()),
+            (None, None) if defects.warnings.is_empty() => (true, "InForce", in_force),
+            (None, None) => (true, "InForce", format!("{in_force}, but {defects}")),
         })
-    }
-}
-
-pub(crate) fn shortfall(policy: &Policy, setup: &Setup) -> Option<Shortfall> {
-    let namespace = policy.id.namespace.as_ref()?;
-    if setup.services.exempt_namespaces.contains(namespace) {
-        let message =
-            format!("the namespace {namespace} is exempt from all policies; the chart's values say which are");
-        return Some(Shortfall { reason: "NamespaceExempt", message, sees_nothing: true });
-    }
-    let is_allowed = |wanted: &KindSelector| !setup.tenant_rules.narrow(std::slice::from_ref(wanted)).is_empty();
-    let (allowed, refused): (Vec<_>, Vec<_>) = policy.matches.kinds.iter().flat_map(kind_by_kind).partition(is_allowed);
-    let names: Vec<_> = refused.iter().map(describe).collect();
-    let message = format!(
-        "a tenant's policy is never asked about {}; the cluster's administrator lists the kinds in the chart's tenants.kinds",
-        names.join(", ")
-    );
-    (!refused.is_empty()).then_some(Shortfall { reason: "KindNotAllowed", message, sees_nothing: allowed.is_empty() })
-}
-
-fn kind_by_kind(selector: &KindSelector) -> Vec<KindSelector> {
-    let single = |kind: &String| KindSelector { api_groups: selector.api_groups.clone(), kinds: vec![kind.clone()] };
-    if selector.kinds.is_empty() { vec![selector.clone()] } else { selector.kinds.iter().map(single).collect() }
-}
-
-fn describe(selector: &KindSelector) -> String {
-    let kind = selector.kinds.first().map_or("*", String::as_str);
-    match selector.api_groups.as_slice() {
-        [] => kind.to_owned(),
-        [core] if core.is_empty() => kind.to_owned(),
-        groups => format!("{kind} in {}", groups.join(" or ")),
     }
 }

@@ -17,11 +17,14 @@ fn finding_nothing_to_do_is_an_error() {
 
 #[test]
 fn a_kind_that_nearly_matches_is_pointed_out() {
-    for (of_policy, of_object) in [("pods", "Pod"), ("Pod", "POD")] {
+    for (of_policy, of_object, warning) in [
+        ("pods", "Pod", "did you mean Pod?"),
+        ("Pod", "POD", "NeedsLabel c is for the kind Pod, and so passes over the POD"),
+    ] {
         let (policy, object) =
             (constraint("c", "", "").replace("Pod", of_policy), pod("name: a").replace("Pod", of_object));
         let ran = Project::of(&[TEMPLATE, &policy, &object]).run("test -f .").exits(0);
-        ran.warns(&format!("NeedsLabel c is for the kind {of_policy}, and so passes over the {of_object}"));
+        ran.warns(warning);
     }
 }
 

@@ -5,6 +5,7 @@
 mod as_cluster;
 mod build;
 mod cases;
+mod defects;
 mod engines;
 mod expand;
 mod forms;

@@ -38,7 +38,10 @@ fn what_changes_no_verdict_runs_with_a_warning_at_its_line() {
         ),
         (with_template(TEMPLATE.replace("type: string,", "type: string, type: string,")), "duplicate key".into()),
         (with_template(with_cel("").replace("Validation", "Validaton")), "code[0].engine".into()),
-        (format!("{TEMPLATE}---\n{}", sound.replace("[Pod]", "[Pod, pods/exec]")), "\"pods/exec\" matches no".into()),
+        (
+            format!("{TEMPLATE}---\n{}", sound.replace("[Pod]", "[Pod, pods/exec]")),
+            "\"pods/exec\" is not served".into(),
+        ),
         (format!("{TEMPLATE}---\n{}", sound.replace("name: c", "name: c, about: a")), format!("about: {ignored}")),
         (format!("{TEMPLATE}---\n{}", sound.replace("{}", "{label: }")), "parameters.label: has no value".into()),
         (beside(format!("{MUTATOR}  description: a\n")), format!("spec.description: {ignored}")),

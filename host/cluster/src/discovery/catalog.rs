@@ -54,6 +54,8 @@ pub(crate) struct GroupVersion {
 pub struct Catalog {
     endpoints: BTreeSet<Endpoint>,
     kinds: Vec<ServedKind>,
+    /// By group, then by kind.
+    versions: BTreeMap<String, BTreeMap<String, BTreeSet<String>>>,
     unavailable: BTreeMap<String, String>,
     aggregated: BTreeSet<String>,
 }
@@ -79,6 +81,8 @@ impl Catalog {
                 for Subresource { name, kind_group, kind, .. } in &served.subresources {
                     add(&api.plural, Some(name), kind_group, kind);
                 }
+                let versions = catalog.versions.entry(group.clone()).or_default();
+                versions.entry(api.kind.clone()).or_default().insert(api.version.clone());
                 if seen.insert((group.clone(), api.kind.clone())) {
                     catalog.kinds.push(served);
                 }
@@ -108,6 +112,11 @@ impl Catalog {
     /// None says that the kind is not served, unless its group is among the [`Self::unavailable`].
     pub fn kind(&self, group: &str, kind: &str) -> Option<&ServedKind> {
         self.kinds.iter().find(|served| served.resource.api.group == group && served.resource.api.kind == kind)
+    }
+
+    /// Every version of a kind.
+    pub fn versions(&self, group: &str, kind: &str) -> impl Iterator<Item = &str> + use<'_> {
+        self.versions.get(group).and_then(|kinds| kinds.get(kind)).into_iter().flatten().map(String::as_str)
     }
 
     /// Whether an extension server serves the group. Only a catalog that is followed knows of any.

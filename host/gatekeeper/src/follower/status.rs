@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use witgate_admission::{Covered, Obstacle, Reporter};
 use witgate_api::{model::Id, schema::prune};
 use witgate_compat::Settings;
-use witgate_evaluate::{Gap, LoadedPolicy};
+use witgate_evaluate::{Defects, Gap, LoadedPolicy};
 use witgate_reconcile::{Problem, Reason, condition, ready};
 
 use super::{Entry, Follower};
@@ -36,6 +36,8 @@ struct Standing {
     problem: Option<Trouble>,
     /// What to add where it is.
     remark: Option<String>,
+    /// Gatekeeper knows none of these, so they stay out of `byPod`.
+    defects: Defects,
     /// Whether some revision is in force.
     enforced: bool,
     /// For what reads `data.inventory`, why it does not see all of it.
@@ -109,7 +111,13 @@ impl Judge<'_> {
             };
             problem = Some((fault.reason, format!("{}\n{meanwhile}", fault.message)));
         }
-        Some(Standing { problem, remark, enforced, inventory })
+        let defects = match entry.meaning() {
+            Some(Meaning::Policy(policy)) if problem.is_none() => {
+                Defects::of_policy(policy, self.covered.coverage.facts.as_ref()?, true)
+            }
+            _ => Defects::default(),
+        };
+        Some(Standing { problem, remark, defects, enforced, inventory })
     }
 
     fn coverage_of(&self, policy: &Arc<LoadedPolicy>) -> Outcome {
@@ -163,10 +171,12 @@ impl Judge<'_> {
 
 fn status(entry: &Entry, standing: &Standing, audited: Option<&AuditStatus>) -> Value {
     let (stored, generation) = (&entry.object["status"], entry.object["metadata"]["generation"].as_i64());
-    let mut conditions = vec![match (&standing.problem, &standing.remark) {
+    let remarks = standing.defects.lines().chain(standing.remark.clone()).collect::<Vec<_>>().join(". ");
+    let mut conditions = vec![match (&standing.problem, standing.defects.not_ready) {
         (Some((reason, message)), _) => ready(generation, false, reason, message),
-        (None, Some(remark)) => ready(generation, true, "InForce", &format!("it is in force, but {remark}")),
-        (None, None) => ready(generation, true, "InForce", "it is in force"),
+        (None, Some(reason)) => ready(generation, false, reason, &remarks),
+        (None, None) if remarks.is_empty() => ready(generation, true, "InForce", "it is in force"),
+        (None, None) => ready(generation, true, "InForce", &format!("it is in force, but {remarks}")),
     }];
     conditions.extend(standing.inventory.as_ref().map(|gap| match gap {
         Some(gap) => condition("Synced", generation, false, "NotSynced", &gap.to_string()),

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use witgate_api::resources::InvalidSpec;
+use witgate_evaluate::KnownKinds;
 
 use crate::offline::{self, Offline};
 
@@ -23,18 +24,18 @@ pub(super) fn warn_of_idle_tenants(offline: &Offline, home: &str) {
     }
 }
 
-/// A policy for `pod` or `Pods`, and an object of the kind `Pod`. Or the other way round.
+/// A policy for `Pod`, and an object of the kind `pod` or `POD`. A policy's own misspelling is found when it loads.
 pub(super) fn warn_of_misspelt_kinds(offline: &Offline) {
     let kinds: HashSet<&str> = offline.objects.iter().map(|object| object.kind()).collect();
-    let spellings = |kind: &&str| ["", "s", "es"].map(|ending| kind.to_ascii_lowercase() + ending);
-    let near: BTreeMap<String, &str> =
-        kinds.iter().flat_map(|kind| spellings(kind).map(|near| (near, *kind))).collect();
+    let (by_lower_case, built_in): (BTreeMap<_, _>, _) =
+        (kinds.iter().map(|kind| (kind.to_ascii_lowercase(), *kind)).collect(), KnownKinds::built_in());
     for policy in offline.policies.policies() {
         let named = || policy.policy().matches.kinds.iter().flat_map(|selector| &selector.kinds);
-        for own in named().filter(|own| !kinds.contains(own.as_str())) {
-            if let Some(kind) = near.get(&own.to_ascii_lowercase()).filter(|kind| named().all(|own| own != **kind)) {
+        for wanted in named().filter(|kind| !kinds.contains(kind.as_str()) && built_in.named(kind).next().is_some()) {
+            let found = by_lower_case.get(&wanted.to_ascii_lowercase());
+            if let Some(kind) = found.filter(|kind| named().all(|other| other != **kind)) {
                 let cause =
-                    format!("{} is for the kind {own}, and so passes over the {kind} among the files", policy.id());
+                    format!("{} is for the kind {wanted}, and so passes over the {kind} among the files", policy.id());
                 offline.warn_about(policy.id(), InvalidSpec::new("spec.match.kinds", cause));
             }
         }
