@@ -1,35 +1,35 @@
-//! The CEL engine's table of expressions, checked against the real API server and the engine as it is shipped.
-#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
-
-use std::time::{Instant, SystemTime};
+//! The engine's table of expressions, each with its stated outcome.
 
 use serde_json::{Value, json};
-use witgate_limits::{Limit, Limits};
-use witgate_sandbox::{Call, File, ReviewStep, Source};
-use witgate_tests::{PATIENCE, Setup, TestCluster, wait};
+use witgate_tests::{Setup, TestCluster, wait};
+
+use crate::engine::Engine;
 
 /// Each case's outcome and expression.
 fn table() -> Vec<(&'static str, &'static str)> {
-    let lines = include_str!("../../engines/cel/tests/expressions.txt").lines();
+    let lines = include_str!("../../../engines/cel/tests/expressions.txt").lines();
     lines.filter(|line| !line.starts_with('#')).filter_map(|line| line.split_once(' ')).collect()
 }
 
 fn object() -> Value {
-    include_str!("../../engines/cel/tests/object.json").parse().unwrap()
+    include_str!("../../../engines/cel/tests/object.json").parse().unwrap()
 }
 
 fn spec(expressions: impl IntoIterator<Item = String>) -> Value {
-    let variables: Value = include_str!("../../engines/cel/tests/variables.json").parse().unwrap();
+    let variables: Value = include_str!("../../../engines/cel/tests/variables.json").parse().unwrap();
     let validation = |expression| json!({"expression": expression, "message": "it is false"});
     json!({"variables": variables, "validations": expressions.into_iter().map(validation).collect::<Value>()})
 }
 
-fn outcome(denial: Option<&str>) -> &'static str {
-    match denial {
-        None => "true",
-        Some(message) if message.ends_with("it is false") => "false",
-        Some(message) if message.contains("resulted in error") => "error",
-        Some(_) => "something else",
+/// `error:CAUSE` also wants that cause, with underscores for its spaces.
+fn is_as_expected(denial: Option<&str>, expected: &str) -> bool {
+    match (denial, expected.split_once(':')) {
+        (None, _) => expected == "true",
+        (Some(message), Some((_, cause))) => {
+            message.ends_with(&format!("resulted in error: {}", cause.replace('_', " ")))
+        }
+        (Some(message), None) if expected == "error" => message.contains("resulted in error"),
+        (Some(message), None) => expected == "false" && message.ends_with("it is false"),
     }
 }
 
@@ -52,8 +52,10 @@ async fn the_api_server_gives_each_expression_its_stated_outcome() {
     let mut accepted = Vec::new();
     for (expected, expression) in table() {
         match (dry_run.create(policy([expression.to_owned()])).await, expected) {
-            (Err(refusal), "refused") if refusal.message.contains("compilation failed") => {}
-            (Ok(_), "true" | "false" | "error") => accepted.push((expected, expression)),
+            (Err(refusal), "refused")
+                if refusal.message.contains("compilation failed")
+                    || refusal.message.contains("must evaluate to bool") => {}
+            (Ok(_), _) if expected != "refused" => accepted.push((expected, expression)),
             (other, _) => wrong.push(format!("{expected} {expression}\n  gave {:?}", other.map(|_| "accepted"))),
         }
     }
@@ -71,10 +73,10 @@ async fn the_api_server_gives_each_expression_its_stated_outcome() {
         dry_run.create(object).await.err().map(|refusal| refusal.message)
     };
     let false_case = accepted.iter().position(|(expected, _)| *expected == "false").unwrap();
-    wait("the policy to be in force", async || outcome(denial(false_case).await.as_deref()) == "false").await;
+    wait("the policy to be in force", async || is_as_expected(denial(false_case).await.as_deref(), "false")).await;
     for (case, (expected, expression)) in accepted.into_iter().enumerate() {
         let denial = denial(case).await;
-        if outcome(denial.as_deref()) != expected {
+        if !is_as_expected(denial.as_deref(), expected) {
             wrong.push(format!("{expected} {expression}\n  gave {denial:?}"));
         }
     }
@@ -83,27 +85,20 @@ async fn the_api_server_gives_each_expression_its_stated_outcome() {
 
 #[test]
 fn the_sandboxed_engine_gives_each_expression_its_stated_outcome() {
-    let sandbox = witgate_test_guests::sandbox(Limits::default());
-    let image = witgate_embedded::ENGINES.iter().find(|image| image.name == "cel").unwrap();
-    let mut engine = sandbox.engine(image).unwrap().instantiate(Limit::Memory).unwrap();
-    let call = || Call::new(Instant::now() + PATIENCE, SystemTime::now(), 0);
-    let request = json!({
-        "operation": "CREATE", "kind": {"kind": "ConfigMap"}, "namespace": "default", "dryRun": true,
-        "object": object(), "namespaceObject": {"metadata": {"name": "default"}},
-    });
-    engine.set_input(&mut call(), &request.to_string()).unwrap();
+    let mut engine = Engine::new();
+    let kind = json!({"version": "v1", "kind": "ConfigMap"});
+    let request =
+        json!({"operation": "CREATE", "kind": kind, "namespace": "default", "dryRun": true, "object": object()});
+    engine.set_request(&request, &json!({"metadata": {"name": "default"}}));
     // The deepest expression that loads must also fit the stack.
     let deepest = format!("0{} > 0", " + 1".repeat(245));
     for (expected, expression) in table().into_iter().chain([("true", &*deepest)]) {
-        let file = File { name: "cel".into(), text: spec([expression.to_owned()]).to_string() };
-        let source = Source { files: vec![file], dialect: String::new() };
-        let found = match engine.load(&mut call(), &source, "null").unwrap() {
-            Err(_) => "refused",
-            Ok(program) => match engine.review(&mut call(), program.id, &[]).unwrap() {
-                ReviewStep::Done(verdict) => outcome(verdict.violations.first().map(|violation| &*violation.message)),
-                ReviewStep::Needs(_) => "a lookup",
-            },
-        };
-        assert_eq!(found, expected, "{expression}");
+        match engine.load(&spec([expression.to_owned()]), &Value::Null) {
+            Err(refusal) => assert_eq!(expected, "refused", "{expression}: {refusal:?}"),
+            Ok(program) => {
+                let denial = engine.violations(program).pop();
+                assert!(is_as_expected(denial.as_deref(), expected), "{expected} {expression}\n  gave {denial:?}");
+            }
+        }
     }
 }
