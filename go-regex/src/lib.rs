@@ -39,6 +39,8 @@ fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
     let mut translator = Translator { rest: pattern, after_last_name, is_lenient, ..Translator::default() };
     // Whether there is something to repeat, and whether that is itself a repetition.
     let (mut operand, mut repeated) = (false, false);
+    // Where the last operand ends. Go lets flags such as `(?i)` stand between it and its repetition.
+    let mut operand_end = 0;
     while let Some(c) = translator.next() {
         let repetition = match c {
             '*' | '+' | '?' => Some(c.to_string()),
@@ -48,7 +50,8 @@ fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
         if let Some(repetition) = repetition {
             (is_lenient || operand && !repeated).then_some(()).ok_or(Error::Operand)?;
             let lazy = if translator.eat("?") { "?" } else { "" };
-            translator.out.extend([&repetition, lazy]);
+            translator.out.insert_str(operand_end, &[&repetition, lazy].concat());
+            operand_end += repetition.len() + lazy.len();
             repeated = true;
             continue;
         }
@@ -61,8 +64,9 @@ fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
             _ => translator.bare(c),
         }
         // `\Q\E` and `(?)` stand for nothing.
-        if translator.out.len() > written {
-            (operand, repeated) = (!matches!(c, '(' | '|'), false);
+        let is_flags = c == '(' && translator.out.ends_with(')');
+        if translator.out.len() > written && !is_flags {
+            (operand, repeated, operand_end) = (!matches!(c, '(' | '|'), false, translator.out.len());
         }
     }
     Ok(translator.out)
