@@ -15,7 +15,7 @@ async fn leave_a_record(cluster: &TestCluster, tenant: &User) -> String {
 }
 
 async fn recreate(cluster: &TestCluster, name: &str) -> User {
-    cluster.admin().delete("v1", "Namespace", name).await.unwrap();
+    cluster.admin().delete("v1", "Namespace", name).await.expect("the namespace exists");
     wait("the namespace to be gone", async || cluster.admin().get("v1", "Namespace", name).await.is_none()).await;
     cluster.tenant_named(name).await
 }
