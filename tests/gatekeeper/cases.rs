@@ -216,7 +216,7 @@ async fn gatekeeper_library_gives_its_verdicts_in_a_cluster_and_comes_to_rest() 
     after_rounds(admin, 2).await;
 
     let is_status = |own: &AuditEntry| own.subresource == "status" && own.uri.contains(CONSTRAINTS);
-    let (stamps, others): (Vec<_>, Vec<_>) = audit.writes().into_iter().partition(is_status);
+    let (stamps, others): (Vec<_>, Vec<_>) = audit.writes_after_outage().into_iter().partition(is_status);
     assert_eq!(others, []);
     join_all(constraints.iter().map(|own| assert_only_stamped(admin, own, &stamps))).await;
     assert_eq!(generations(admin).await, before);

@@ -45,7 +45,7 @@ async fn push_and_export_draw_bars_and_erase_them() {
 
     for (verb, bar, result) in [
         ("push labels.wasm --no-wait", r"Uploading \[[=> ]{30}\] .*B/.*KiB", "labels pushed: sha256:"),
-        ("export exported", r"Exporting data \[[=> ]{30}\] [0-6]/6", "Exported to exported: policies 0, modules 1"),
+        ("export exported", r"Exporting data \[[=> ]{30}\] [0-7]/7", "Exported to exported: policies 0, modules 1"),
     ] {
         let mut script = tenant.command("script");
         script.args(["-qec", &format!("stty rows 40 cols 100; \"$W\" {verb}"), "/dev/null"]).current_dir(&directory);
