@@ -132,10 +132,7 @@ async fn judge(admin: &User, exempt: &User, test: &Test, case: &Value) -> Option
 
 async fn generations(admin: &User) -> String {
     let columns = "-o=custom-columns=NAME:.metadata.name,GENERATION:.metadata.generation";
-    admin
-        .kubectl(["get", "crds,constrainttemplates,constraints,validatingwebhookconfigurations", columns])
-        .await
-        .success()
+    admin.kubectl(["get", "crds,constrainttemplates,constraints", columns]).await.success()
 }
 
 fn stamp(constraint: &Value) -> Option<&str> {
