@@ -43,6 +43,8 @@ fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
     let mut operand_end = 0;
     while let Some(c) = translator.next() {
         let repetition = match c {
+            // After flags it may come to stand behind another repetition, which it must not make lazy.
+            '?' if operand_end < translator.out.len() => Some("{0,1}".to_owned()),
             '*' | '+' | '?' => Some(c.to_string()),
             '{' => translator.counts()?,
             _ => None,
@@ -64,8 +66,9 @@ fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
             _ => translator.bare(c),
         }
         // `\Q\E` and `(?)` stand for nothing.
-        let is_flags = c == '(' && translator.out.ends_with(')');
-        if translator.out.len() > written && !is_flags {
+        if c == '(' && translator.out.ends_with(')') {
+            repeated &= translator.out.len() == written;
+        } else if translator.out.len() > written {
             (operand, repeated, operand_end) = (!matches!(c, '(' | '|'), false, translator.out.len());
         }
     }

@@ -110,9 +110,11 @@ impl Grammar {
         let text = random.edited(&self.samples[sort], &pieces.join(" ")).replace('·', " ");
         // The API server works through every digit of a quantity such as 1e99999999.
         let power = text.rsplit(['e', 'E']).next().filter(|_| sort == "quantity" && text.contains(['e', 'E']));
+        // Whether text may come before an IPv6 host depends on the patch release of Go.
+        let precedes_bracket = sort == "url" && text.match_indices('[').any(|(at, _)| !text[..at].ends_with("//"));
         // Go's strings can hold bytes that are not UTF-8.
         let is_binary = text.split('%').skip(1).any(|escape| escape.starts_with(|c| "89abcdefABCDEF".contains(c)));
-        if text.len() > LONGEST_TEXT || is_binary || power.is_some_and(|power| power.len() > 4) {
+        if text.len() > LONGEST_TEXT || is_binary || precedes_bracket || power.is_some_and(|power| power.len() > 4) {
             self.sample(random, sort)
         } else {
             text.into()

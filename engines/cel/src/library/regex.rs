@@ -6,6 +6,7 @@ use cel::{
     Env,
     common::types::{CelInt, CelString},
 };
+use regex_syntax::hir::{Capture, Hir, HirKind, Repetition};
 use witgate_engine_kit::regex::{Regex, compile_with};
 
 use super::Declared;
@@ -33,11 +34,30 @@ fn translate(pattern: &str) -> Result<String, String> {
         return Ok(translated);
     }
     // The parser's own message would quote the pattern, which may come from a Secret.
-    regex_syntax::parse(&translated).map(|spelt| spelt.to_string()).map_err(|error| match error {
+    regex_syntax::parse(&translated).map(|spelt| grouped(spelt).to_string()).map_err(|error| match error {
         regex_syntax::Error::Parse(error) => error.kind().to_string(),
         regex_syntax::Error::Translate(error) => error.kind().to_string(),
         _ => "it cannot be parsed".to_owned(),
     })
+}
+
+/// Puts a group around a repetition that is itself repeated. Without one, the crate prints `(?:a+)?` as the lazy `a+?`.
+fn grouped(pattern: Hir) -> Hir {
+    let group = |inner: Hir| Hir::capture(Capture { index: 1, name: None, sub: Box::new(grouped(inner)) });
+    match pattern.into_kind() {
+        HirKind::Repetition(outer) => {
+            let is_nested = matches!(outer.sub.kind(), HirKind::Repetition(_));
+            let sub = Box::new(if is_nested { group(*outer.sub) } else { grouped(*outer.sub) });
+            Hir::repetition(Repetition { sub, ..outer })
+        }
+        HirKind::Capture(capture) => group(*capture.sub),
+        HirKind::Concat(parts) => Hir::concat(parts.into_iter().map(grouped).collect()),
+        HirKind::Alternation(parts) => Hir::alternation(parts.into_iter().map(grouped).collect()),
+        HirKind::Empty => Hir::empty(),
+        HirKind::Literal(literal) => Hir::literal(literal.0),
+        HirKind::Class(class) => Hir::class(class),
+        HirKind::Look(look) => Hir::look(look),
+    }
 }
 
 /// For the library's own patterns, which are valid.
