@@ -57,6 +57,17 @@ async fn connect_on_pod_covers_exec_attach_and_port_forward_and_a_selector_tests
         }
     }
 
+    let tenant = cluster.tenant("proxy").await;
+    tenant.create(pod("web", "web:1")).await.unwrap();
+    enforce(&cluster, &tenant, cel("no-proxy", with(on_pods, json!({"name": "web"})), "false", "'no proxy'")).await;
+    for target in ["web", "web:80", "http:web:80", "https:web:"] {
+        mentions(&connect(&tenant, target, "proxy/").await, &["no proxy"]);
+    }
+    let selecting =
+        with(kinds("", "Pod"), json!({"operations": ["CONNECT"], "labelSelector": {"matchLabels": {"a": "b"}}}));
+    enforce(&cluster, &tenant, cel("selecting", selecting, "false", "'selected'")).await;
+    mentions(&connect(&tenant, "gone", "exec?command=sh&stdout=true").await, &[r#"pods "gone" not found"#]);
+
     // A policy that was written for Pods would fail on what an exec carries.
     let tenant = cluster.tenant("exec").await;
     let any_operation = with(kinds("", "Pod"), json!({"operations": ["*"]}));
@@ -96,6 +107,43 @@ async fn a_rise_is_judged_as_the_workload_and_only_for_what_it_adds() {
             tenant.witgate(["replay", text(&decisions[0], "/id")]).await.success();
         }
     }
+}
+
+#[tokio::test]
+async fn a_rise_does_not_excuse_itself() {
+    let cluster = TestCluster::shared().await;
+    let (tenant, shop) = (cluster.tenant("scale").await, ["apps/v1", "Deployment", "shop"]);
+    tenant.create(workload("Deployment", "shop", 6)).await.unwrap();
+    let deployments = kinds("apps", "Deployment");
+    for (name, matches, expression) in [
+        ("size", deployments.clone(), "object.spec.replicas <= 5"),
+        ("user", deployments.clone(), "'sre' in request.userInfo.?groups.orValue([])"),
+        ("freeze", with(deployments, json!({"operations": ["UPDATE"]})), "false"),
+    ] {
+        enforce(&cluster, &tenant, cel(name, matches, expression, "'no'")).await;
+    }
+    refused(scale(&tenant, shop, 20).await, &["[size] no", "[user] no", "[freeze] no"]);
+    scale(&tenant, shop, 2).await.unwrap();
+}
+
+#[tokio::test]
+async fn jobs_end_and_owners_go_though_their_pods_break_a_newer_policy() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    cluster.start_workload_controllers().await;
+    let (tenant, admin) = (tenant_with(&cluster, "cleanup", "misbehave-mutator").await, cluster.admin());
+    tenant.kubectl(["create", "job", "once", "--image=app:1"]).await.success();
+    tenant.create(workload("ReplicaSet", "orphaning", 1)).await.unwrap();
+    let pods = wait("the Pods", async || Some(tenant.list("v1", "Pod").await).filter(|pods| pods.len() == 2)).await;
+    enforce(&cluster, admin, for_cluster(cel("old", kinds("", "Pod"), "false", "'old'"), tenant.namespace())).await;
+    let sidecar = json!([{"op": "add", "path": "/spec/containers/-", "value": {"name": "side", "image": "side:1"}}]);
+    let mutator = with(misbehaving("side", json!({"patch": sidecar})), json!({"spec": {"match": kinds("", "Pod")}}));
+    enforce(&cluster, &tenant, mutator).await;
+
+    let of_job = pods.iter().map(|pod| text(pod, "/metadata/name")).find(|name| name.starts_with("once")).unwrap();
+    let (api, ended) = (admin.within(tenant.namespace()), Patch::Merge(json!({"status": {"phase": "Succeeded"}})));
+    api.api("v1", "Pod").await.unwrap().patch_status(of_job, &PatchParams::default(), &ended).await.unwrap();
+    tenant.kubectl(["wait", "job/once", "--for=condition=Complete", "--timeout=120s"]).await.success();
+    tenant.kubectl(["delete", "replicaset/orphaning", "--cascade=orphan", "--timeout=120s"]).await.success();
 }
 
 #[tokio::test]
@@ -160,6 +208,10 @@ violation contains {"msg": key} if { some key, _ in input.review.object.metadata
     tenant.delete("v1", "Pod", "old").await.unwrap();
     let refusal = refused(patch(json!({"labels": {"bad-new": "yes"}})).await, &["bad-new"]);
     assert!(!refusal.contains("bad-old"), "{refusal}");
+    patch(json!({"labels": {"harmless": "yes"}})).await.unwrap();
+    let only_sre = cel("sre", kinds("", "Pod"), "'sre' in request.userInfo.?groups.orValue([])", "'only SRE'");
+    enforce(&cluster, admin, for_cluster(only_sre, tenant.namespace())).await;
+    refused(patch(json!({"labels": {"harmless": "no"}})).await, &["only SRE"]);
     patch(json!({"finalizers": null})).await.unwrap();
     assert_eq!(tenant.get("v1", "Pod", "old").await, None);
 }

@@ -78,6 +78,12 @@ async fn a_waiver_covers_what_controllers_make_of_a_workload_and_a_forged_owner_
     let workloads = named.map(|(kind, name)| json!({"namespace": namespace, "kind": kind, "name": name}));
     enforce(&cluster, admin, waiver("made", &policy, 600, json!({"workloads": workloads}))).await;
 
+    let by_user = json!({"workloads": [{"namespace": namespace, "name": "pushed"}], "users": [tenant.name()]});
+    enforce(&cluster, admin, waiver("by-user", &policy, 600, by_user)).await;
+    tenant.create(workload("Deployment", "pushed", 1)).await.unwrap();
+    wait("its Pod", async || tenant.list("v1", "Pod").await.len() == 1).await;
+    tenant.kubectl(["delete", "deployment/pushed", "--cascade=foreground", "--timeout=120s"]).await.success();
+
     let agent = tenant.create(workload("Deployment", "agent", 1)).await.unwrap();
     let size = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
     let claims = json!({"spec": {"volumeClaimTemplates": [{"metadata": {"name": "the-data"}, "spec": size}]}});

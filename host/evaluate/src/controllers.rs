@@ -6,16 +6,23 @@
 use futures::FutureExt;
 use serde_json::Value;
 use witgate_api::{model::Point, resources::Operation};
-use witgate_semantics::kubernetes::{controller_of, is_controller, is_made_of, items, text};
+use witgate_semantics::kubernetes::{controller_of, is_controller, is_made_of, items, text, type_of};
 
 use crate::{Review, stored::Reference, validate::Hearing};
 
 /// The workloads above an object, the nearest first.
 #[derive(Debug)]
 pub(crate) struct Workloads {
-    pub(crate) kinds_and_names: Vec<(String, String)>,
+    pub(crate) owners: Vec<Workload>,
     /// Whether someone other than the controller is changing the object.
     pub(crate) is_edited: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Workload {
+    pub(crate) group: String,
+    pub(crate) kind: String,
+    pub(crate) name: String,
 }
 
 /// The review with its workloads, where a waiver may depend on them. An owner that cannot be read waives nothing.
@@ -28,7 +35,7 @@ pub(crate) async fn with_workloads(hearing: Hearing<'_>) -> Option<Review> {
     {
         return None;
     }
-    let found = if is_claim { sets_of_claim(hearing).boxed() } else { owners(hearing).boxed() };
+    let found = if is_claim { sets_of_claim(hearing).boxed() } else { owning_workloads(hearing).boxed() };
     Some(review.with_workloads(tokio::time::timeout_at(pass.share(0.5).deadline.into(), found).await.ok()??))
 }
 
@@ -39,7 +46,11 @@ async fn sets_of_claim(Hearing { review, world, .. }: Hearing<'_>) -> Option<Wor
         let set = Reference::new("apps/v1", "StatefulSet", review.namespace(), name).find(world).await.ok()?;
         if set.is_some_and(|set| is_made_of(&claim, &set)) {
             return Some(Workloads {
-                kinds_and_names: vec![("StatefulSet".to_owned(), name.to_owned())],
+                owners: vec![Workload {
+                    group: "apps".to_owned(),
+                    kind: "StatefulSet".to_owned(),
+                    name: name.to_owned(),
+                }],
                 is_edited: false,
             });
         }
@@ -47,7 +58,7 @@ async fn sets_of_claim(Hearing { review, world, .. }: Hearing<'_>) -> Option<Wor
     None
 }
 
-async fn owners(hearing: Hearing<'_>) -> Option<Workloads> {
+async fn owning_workloads(hearing: Hearing<'_>) -> Option<Workloads> {
     let Hearing { review, pass, .. } = hearing;
     // An update may be the one that adds the reference.
     let object: Value = serde_json::from_str(&review.objects().last()?.json).ok()?;
@@ -61,14 +72,14 @@ async fn owners(hearing: Hearing<'_>) -> Option<Workloads> {
     if !is_by_controller && !owner.as_ref().is_some_and(|owner| is_made_of(&object, owner)) {
         return None;
     }
-    let mut kinds_and_names = vec![kind_and_name(reference)];
+    let mut owners = vec![Workload::of(reference)];
     if let Some(owner) = &owner
         && let Some((above, _)) = owner_of(owner)
         && read(hearing, above).await.is_some_and(|workload| is_made_of(owner, &workload))
     {
-        kinds_and_names.push(kind_and_name(above));
+        owners.push(Workload::of(above));
     }
-    Some(Workloads { kinds_and_names, is_edited: !is_by_controller && review.is_request() })
+    Some(Workloads { owners, is_edited: !is_by_controller && review.is_request() })
 }
 
 /// The reference to a built-in workload that makes objects of this kind, and the name of that workload's controller.
@@ -85,6 +96,9 @@ async fn read(Hearing { review, world, .. }: Hearing<'_>, reference: &Value) -> 
     (uid.is_null() || *uid == reference["uid"]).then_some(owner)
 }
 
-fn kind_and_name(reference: &Value) -> (String, String) {
-    (text(&reference["kind"]).to_owned(), text(&reference["name"]).to_owned())
+impl Workload {
+    fn of(reference: &Value) -> Self {
+        let (group, kind) = type_of(reference);
+        Self { group: group.to_owned(), kind: kind.to_owned(), name: text(&reference["name"]).to_owned() }
+    }
 }

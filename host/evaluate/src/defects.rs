@@ -18,7 +18,7 @@ use demand::Demand;
 use kinds::Kinds;
 pub use known_kinds::{KnownKind, KnownKinds};
 use witgate_api::{
-    model::{ObjectType, Point, Rule, Template},
+    model::{Language, ObjectType, Point, Rule, Template},
     resources::{InvalidSpec, Operation, Provenance, Scope, WaiverSpec},
 };
 
@@ -111,6 +111,13 @@ impl Defects {
         let can_patch = [Operation::Create, Operation::Update].iter().any(|one| one.is_among(&matches.operations));
         if loaded.mutates() && !can_patch {
             defects.warn("spec.match.operations", "its patch is never applied; add CREATE or UPDATE");
+        }
+        let is_cel = loaded.guest.checked().is_some_and(|checked| checked.language == Language::Cel);
+        if is_cel && matches.operations == [Operation::Delete] && loaded.source_mentions("object.") {
+            defects.warn("spec.source", "on DELETE `object` is null, so reading its fields fails; read `oldObject`");
+        }
+        if policy.id.namespace.is_some() && loaded.source_mentions("external_data(") {
+            defects.warn("spec.source", "external_data fails in a WasmPolicy; write a ClusterWasmPolicy");
         }
         defects.check_lookups(loaded, has_account);
         for warning in loaded.warnings() {

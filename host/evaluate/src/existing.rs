@@ -1,9 +1,12 @@
 //! Updates that are denied only for the violations that they add.
 
-use witgate_api::{model::Origin, resources::Operation};
-use witgate_semantics::kubernetes::is_controller;
+use std::collections::VecDeque;
 
-use crate::{Evaluator, Finding, Review, validate::Hearing};
+use serde_json::Value;
+use witgate_api::{model::Origin, resources::Operation};
+use witgate_semantics::kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, is_controller};
+
+use crate::{Evaluator, Finding, LoadedPolicy, Review, validate::Hearing};
 
 impl Review {
     /// Whether the Deployment controller is resizing one of its ReplicaSets, which is how a Deployment is scaled.
@@ -17,35 +20,86 @@ impl Review {
     pub(crate) fn is_scaling_down(&self) -> bool {
         self.is_rollout_step() && matches!(self.replicas(), [old, new] if new < old)
     }
+
+    fn is_of_terminating_object(&self) -> bool {
+        self.old_object.as_ref().is_some_and(|stored| stored.is_terminating)
+    }
+
+    /// Whether it changes only finalizers and owners, on a terminating object or as a controller of the control plane.
+    /// Deletions and Jobs cannot end without such updates.
+    pub(crate) fn is_cleanup(&self) -> bool {
+        let is_by_controller = self.user() == CONTROLLER_MANAGER || self.user().starts_with(CONTROLLER_PREFIX);
+        if self.operation() != Operation::Update || !(is_by_controller || self.is_of_terminating_object()) {
+            return false;
+        }
+        let content = |json: &str| {
+            let mut object: Value = serde_json::from_str(json).ok()?;
+            let metadata = object.get_mut("metadata")?.as_object_mut()?;
+            for field in ["finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation"] {
+                metadata.remove(field);
+            }
+            Some(object)
+        };
+        let mut contents = self.objects().map(|object| content(&object.json));
+        matches!((contents.next(), contents.next()), (Some(Some(new)), Some(Some(old))) if new == old)
+    }
 }
 
 impl Evaluator {
     /// Takes out of `findings` the violations that the stored object has already, where those must not block the
     /// update. A failure stays, since it may hide a new violation.
     pub(crate) async fn drop_existing_violations(&self, hearing: Hearing<'_>, findings: &mut Vec<Finding>) {
-        let Some(unchanged) = hearing.review.unchanged() else { return };
-        let mut existing = self.all_findings(Hearing { review: &unchanged, ..hearing }).await;
-        for finding in findings.iter_mut().filter(|finding| tolerates(hearing, finding)) {
-            let Some(position) = existing.iter().position(|before| before.is_of_same_policy(finding)) else { continue };
-            let mut before = existing.remove(position).violations;
-            // Both lists are ordered by message. Each old violation cancels one new one.
-            before.reverse();
-            finding.violations.retain(|violation| {
-                while before.pop_if(|old| old.message < violation.message).is_some() {}
-                before.pop_if(|old| old.message == violation.message).is_none()
-            });
+        let Hearing { set, review, pass, .. } = hearing;
+        let (is_cleanup, is_scaling) = (review.is_cleanup(), review.stands_for_scale() || review.is_rollout_step());
+        let is_tolerant = |policy: &LoadedPolicy| {
+            let is_waived_workload = || {
+                let mut waivers = set.waivers_of(policy.id()).iter();
+                waivers.any(|waiver| waiver.covers_workloads_of(policy, review, pass.now))
+            };
+            let is_witgates = policy.policy().origin == Origin::Witgate;
+            let may_stay = || is_witgates && (is_scaling || review.is_of_terminating_object());
+            is_witgates && is_cleanup || may_stay() && judges_only_the_object(policy) || is_waived_workload()
+        };
+        let mut tolerant: Vec<_> = findings
+            .iter_mut()
+            .filter(|finding| finding.has_unwaived_violations() && is_tolerant(&finding.policy))
+            .collect();
+        let Some(unchanged) = review.unchanged().filter(|_| !tolerant.is_empty()) else { return };
+
+        // A violation is the object's own only if it does not depend on who asks.
+        let mut baselines = vec![if is_cleanup { unchanged } else { unchanged.without_user() }];
+        // A message need not hold the count, so a workload that is too large would otherwise be free to grow.
+        if is_scaling && let Some(smallest) = baselines[0].with_one_replica() {
+            baselines.push(smallest);
+        }
+        let mut existing: Vec<_> = tolerant.iter().map(|finding| messages_of(finding)).collect();
+        for baseline in &baselines {
+            let before = self.all_findings(Hearing { review: baseline, ..hearing }).await;
+            for (finding, existing) in tolerant.iter().zip(&mut existing) {
+                let earlier = before.iter().find(|earlier| earlier.is_of_same_policy(finding));
+                let mut earlier = earlier.map(messages_of).unwrap_or_default();
+                existing.retain(|message| take(&mut earlier, message));
+            }
+        }
+        for (finding, mut existing) in tolerant.iter_mut().zip(existing) {
+            finding.violations.retain(|violation| !take(&mut existing, &violation.message));
         }
         findings.retain(Finding::is_worth_keeping);
     }
 }
 
-/// Whether the violations of `finding` count only if the stored object lacks them.
-pub(crate) fn tolerates(Hearing { set, review, pass, .. }: Hearing<'_>, finding: &Finding) -> bool {
-    if review.operation() != Operation::Update || finding.violations.is_empty() || finding.waiver.is_some() {
-        return false;
-    }
-    let is_terminating = review.old_object.as_ref().is_some_and(|stored| stored.is_terminating);
-    let is_scaling = review.stands_for_scale() || review.is_rollout_step();
-    finding.policy.policy().origin == Origin::Witgate && (is_terminating || is_scaling)
-        || set.waivers_of(finding.policy.id()).iter().any(|waiver| waiver.covers_workloads_of(review, pass.now))
+/// A policy that leaves creations alone, or that reads the user, objects to the request and not to what is stored.
+fn judges_only_the_object(policy: &LoadedPolicy) -> bool {
+    Operation::Create.is_among(&policy.policy().matches.operations) && !policy.source_mentions("userInfo")
+}
+
+/// In order, as the violations are.
+fn messages_of(finding: &Finding) -> VecDeque<String> {
+    finding.violations.iter().map(|violation| violation.message.clone()).collect()
+}
+
+/// Removes `message` from an ordered list, with all that precedes it, and says whether it was there.
+fn take(messages: &mut VecDeque<String>, message: &str) -> bool {
+    while messages.pop_front_if(|first| first.as_str() < message).is_some() {}
+    messages.pop_front_if(|first| first == message).is_some()
 }

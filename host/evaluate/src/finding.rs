@@ -86,6 +86,10 @@ impl Finding {
         !self.violations.is_empty() || self.error.is_some()
     }
 
+    pub(crate) fn has_unwaived_violations(&self) -> bool {
+        !self.violations.is_empty() && self.waiver.is_none()
+    }
+
     /// Whether both are one policy's, on the submitted object or on what one expansion made of it.
     pub(crate) fn is_of_same_policy(&self, other: &Self) -> bool {
         let [expansion, others] = [self, other].map(|finding| finding.implied_by.as_deref().map(LoadedPolicy::id));

@@ -101,8 +101,11 @@ impl Matcher {
 
     /// Only the kind and the operation, which are all that a webhook rule tests.
     pub(crate) fn matches_kind(&self, Candidate { object, operation, .. }: &Candidate) -> bool {
-        operation.is_among(&self.operations)
-            && (self.kinds.is_empty() || self.kinds.iter().any(|kinds| kinds.covers(&object.group, &object.kind)))
+        operation.is_among(&self.operations) && self.covers(&object.group, &object.kind)
+    }
+
+    pub(crate) fn covers(&self, group: &str, kind: &str) -> bool {
+        self.kinds.is_empty() || self.kinds.iter().any(|kinds| kinds.covers(group, kind))
     }
 
     pub(crate) fn matches_namespace_name(&self, candidate: &Candidate) -> bool {

@@ -96,6 +96,10 @@ impl Evaluator {
     /// Runs one owner's mutating guests by name.
     async fn mutate_in_order(&self, hearing: Hearing<'_>, owners: Owners, draft: &mut Draft) {
         let (mut queue, mut rehearsals) = (mutators(hearing, owners, draft), Vec::new());
+        // The API server refuses most changes to a Pod, so a patch would keep an older one from being deleted.
+        if !queue.is_empty() && hearing.review.is_cleanup() {
+            return;
+        }
         while let Some((id, next)) = queue.pop_first() {
             let before = draft.review.clone();
             if !has_effect(next.policy, hearing.pass.point) {

@@ -34,6 +34,8 @@ pub struct Review {
     root: Option<Arc<Review>>,
     /// Known only where a waiver may depend on them.
     pub(crate) workloads: Option<Arc<Workloads>>,
+    /// Where the workload keeps its replicas, if this stands for a request to `scale`.
+    replicas_path: Option<Arc<str>>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -76,6 +78,7 @@ impl Review {
             provenance,
             root: None,
             workloads: None,
+            replicas_path: None,
         })
     }
 
@@ -102,6 +105,7 @@ impl Review {
             provenance: Provenance::Original,
             root: None,
             workloads: None,
+            replicas_path: None,
         })
     }
 
@@ -207,7 +211,12 @@ impl Review {
     /// The object's name, or its `generateName` while it has none.
     pub fn name(&self) -> &str {
         let own = self.objects().flat_map(|object| [&object.name, &object.generate_name]);
-        [&self.envelope.name].into_iter().chain(own).find(|name| !name.is_empty()).map_or("", |name| name)
+        let name = [&self.envelope.name].into_iter().chain(own).find(|name| !name.is_empty()).map_or("", |name| name);
+        if self.subresource() != "proxy" {
+            return name;
+        }
+        // A proxy is asked for `name`, `name:port` or `scheme:name:port`.
+        name.rsplit(':').nth(1).unwrap_or(name)
     }
 
     /// None for a cluster-scoped object, Namespaces included. An object in a file may name none, and is then in the

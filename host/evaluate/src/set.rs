@@ -252,7 +252,9 @@ impl PolicySet {
     /// The name of a waiver that exempts `review` from `policy`.
     pub(crate) fn waiver(&self, policy: &LoadedPolicy, review: &Review, pass: &Pass) -> Option<String> {
         let waivers = self.waivers.get(policy.id())?;
-        let covers = |waiver: &&Waiver| waiver.covers(review, pass.now) || waiver.covers(review.root(), pass.now);
+        let covers = |waiver: &&Waiver| {
+            waiver.covers(policy, review, pass.now) || waiver.covers(policy, review.root(), pass.now)
+        };
         waivers.iter().find(covers).map(|waiver| waiver.name.clone())
     }
 

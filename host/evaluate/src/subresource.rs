@@ -5,8 +5,11 @@
 
 use futures::future::BoxFuture;
 use kube::{api::ApiResource, core::GroupVersionKind};
-use serde_json::{Value, json};
-use witgate_api::resources::{KindSelector, Operation};
+use serde_json::Value;
+use witgate_api::{
+    model::Point,
+    resources::{KindSelector, Operation},
+};
 use witgate_semantics::{
     kubernetes::{items, text},
     request::{Kind, Resource},
@@ -40,7 +43,7 @@ const SCALABLE: [(&str, &str, &str); 4] = [
     ("apps", "statefulsets", "StatefulSet"),
 ];
 
-const REPLICAS: &str = ".spec.replicas";
+pub(crate) const REPLICAS: &str = ".spec.replicas";
 
 struct Parent {
     kind: Kind,
@@ -102,7 +105,14 @@ impl Evaluator {
         }
 
         let stored = match parent {
-            Ok(parent) => parent.reference(review).get(world).await.map(|stored| (parent, stored)),
+            Ok(parent) => match (parent.reference(review), review.is_scale() || pass.point == Point::Test) {
+                (reference, true) => reference.get(world).await.map(|stored| (parent, stored)),
+                (reference, false) => match reference.find(world).await.transpose() {
+                    Some(stored) => stored.map(|stored| (parent, stored)),
+                    // The API server will say that it does not exist, which a drain takes for done.
+                    None => return Vec::new(),
+                },
+            },
             Err(failure) => Err(failure),
         };
         let labels = stored.as_ref().map(|(_, stored)| string_map(&stored["metadata"]["labels"]));
@@ -117,7 +127,7 @@ impl Evaluator {
         });
         let mut findings = self.hear_all(hearing, matched).await;
         if !scaled.is_empty() {
-            match stored.and_then(|(parent, stored)| parent.scaled(review, stored)) {
+            match stored.and_then(|(parent, stored)| parent.scaled(review, &stored)) {
                 Ok(update) => findings.extend(self.validate(set, &update, *pass, world).await),
                 Err(failure) => {
                     let fail = |one: Matched| Finding::of_failure(one.policy, failure.clone(), hearing);
@@ -161,20 +171,9 @@ impl Parent {
     }
 
     /// The update of the workload that a Scale stands for.
-    fn scaled(&self, review: &Review, workload: Value) -> Result<Review, Failure> {
-        let with_replicas = |count: i64| {
-            let mut workload = workload.clone();
-            let mut fields = self.replicas_path.split('.').skip(1);
-            let replicas = fields.try_fold(&mut workload, |value, field| {
-                (value.is_object() || value.is_null()).then(|| &mut value[field])
-            });
-            *replicas.ok_or_else(|| Failure::Rule(format!("finds no replicas at {}", self.replicas_path)))? =
-                json!(count);
-            Ok::<_, Failure>(workload)
-        };
-        let [old, new] = review.replicas().map(with_replicas);
-        let update = review.about(self.kind.clone()).with_objects(&old?, &new?);
-        update.map_err(|error| Failure::Rule(format!("cannot read the workload: {error}")))
+    fn scaled(&self, review: &Review, workload: &Value) -> Result<Review, Failure> {
+        let update = review.about(self.kind.clone()).resizing(workload, &self.replicas_path, review.replicas());
+        update.ok_or_else(|| Failure::Rule(format!("finds no replicas at {}", self.replicas_path)))
     }
 }
 

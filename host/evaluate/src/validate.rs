@@ -1,13 +1,15 @@
 use std::{sync::Arc, time::Instant};
 
-use witgate_api::model::{Origin, Point};
+use witgate_api::{
+    model::{Origin, Point},
+    resources::Operation,
+};
 use witgate_sandbox::Verdict;
 use witgate_semantics::patch::NOT_A_MUTATOR;
 
 use crate::{
     Evaluator, Expanded, Failure, Finding, Generated, LoadedPolicy, Pass, PolicySet, Review, World,
     controllers::with_workloads,
-    existing::tolerates,
     run::{Occasion, Outcome, Task},
     schedule::Work,
     set::Matched,
@@ -31,7 +33,7 @@ impl Evaluator {
         let hearing = Hearing { review: with_workloads.as_ref().unwrap_or(review), ..hearing };
         let mut findings = self.all_findings(hearing).await;
         // The rare steps are boxed, since their state is large.
-        if findings.iter().any(|finding| tolerates(hearing, finding)) {
+        if review.operation() == Operation::Update && findings.iter().any(Finding::has_unwaived_violations) {
             Box::pin(self.drop_existing_violations(hearing, &mut findings)).await;
         }
         if review.has_parent() {

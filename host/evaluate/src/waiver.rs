@@ -7,7 +7,8 @@ use witgate_api::{
 };
 
 use crate::{
-    Review,
+    LoadedPolicy, Review,
+    controllers::Workload,
     glob::{Glob, any_matches},
     matching::globs,
 };
@@ -55,7 +56,7 @@ impl Waiver {
         self.workloads.iter().any(|workload| Glob::new(&workload.namespace).matches(namespace))
     }
 
-    pub(crate) fn covers(&self, review: &Review, now: SystemTime) -> bool {
+    pub(crate) fn covers(&self, policy: &LoadedPolicy, review: &Review, now: SystemTime) -> bool {
         let is_object = |workload: &WorkloadRef| {
             let name = Glob::new(&workload.name);
             // `generateName` counts only while there is no name, or any object could claim it.
@@ -63,19 +64,27 @@ impl Waiver {
             workload.kind.as_deref().is_none_or(|kind| kind == review.kind() || Some(kind) == review.parent_kind())
                 && if is_unnamed { name.matches_generated(review.name()) } else { name.matches(review.name()) }
         };
-        self.covers_if(review, now, is_object)
+        self.covers_user(review) && self.covers_if(review, now, is_object)
             || review.workloads.as_ref().is_some_and(|workloads| !workloads.is_edited)
-                && self.covers_workloads_of(review, now)
+                && self.covers_workloads_of(policy, review, now)
     }
 
     /// Whether it names a workload that the review's object was made of.
-    pub(crate) fn covers_workloads_of(&self, review: &Review, now: SystemTime) -> bool {
-        let Some(workloads) = &review.workloads else { return false };
-        self.covers_if(review, now, |workload| {
-            workloads.kinds_and_names.iter().any(|(kind, name)| {
-                workload.kind.as_ref().is_none_or(|named| named == kind) && Glob::new(&workload.name).matches(name)
+    pub(crate) fn covers_workloads_of(&self, policy: &LoadedPolicy, review: &Review, now: SystemTime) -> bool {
+        let mut owners = review.workloads.iter().flat_map(|workloads| &workloads.owners);
+        !self.workloads.is_empty()
+            && owners.any(|Workload { group, kind, name }| {
+                let is_named = |workload: &WorkloadRef| {
+                    workload.kind.as_ref().is_none_or(|named| named == kind) && Glob::new(&workload.name).matches(name)
+                };
+                // A controller acts under its own name. Who wrote the workload was checked if the policy judges that too.
+                (self.covers_user(review) || policy.matcher.covers(group, kind))
+                    && self.covers_if(review, now, is_named)
             })
-        })
+    }
+
+    fn covers_user(&self, review: &Review) -> bool {
+        self.users.is_empty() || any_matches(&self.users, review.user())
     }
 
     fn covers_if(&self, review: &Review, now: SystemTime, is_named: impl Fn(&WorkloadRef) -> bool) -> bool {
@@ -84,7 +93,6 @@ impl Waiver {
             |workload: &WorkloadRef| Glob::new(&workload.namespace).matches(namespace) && is_named(workload);
         now < self.expires
             && (self.namespaces.is_empty() || !namespace.is_empty() && any_matches(&self.namespaces, namespace))
-            && (self.users.is_empty() || any_matches(&self.users, review.user()))
             && (self.workloads.is_empty() || self.workloads.iter().any(is_workload))
     }
 }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use witgate_semantics::request::{Envelope, Kind};
 
-use super::{InvalidReview, Object, Review, json_of};
-use crate::controllers::Workloads;
+use super::{Object, Review, json_of};
+use crate::{controllers::Workloads, subresource::REPLICAS};
 
 impl Review {
     /// The same request as if made on the object that it acts on, of which only the kind and the name are known.
@@ -34,9 +34,29 @@ impl Review {
         Self { object: Some(Arc::new(object)), old_object: None, ..self.clone() }
     }
 
-    pub(crate) fn with_objects(&self, old: &Value, new: &Value) -> Result<Self, InvalidReview> {
-        let old_object = Object::parse("oldObject", json_of(old).into(), &self.envelope.kind)?;
-        Ok(Self { old_object: Some(old_object), ..self.with_object(new)? })
+    /// The update of `workload` from one count of replicas to another, which it keeps at a path such as `.spec.size`.
+    /// None if something else is in the way.
+    pub(crate) fn resizing(&self, workload: &Value, path: &str, counts: [i64; 2]) -> Option<Self> {
+        let [old_object, object] = counts.map(|count| {
+            let mut workload = workload.clone();
+            let replicas = path.split('.').skip(1).try_fold(&mut workload, |value, field| {
+                (value.is_object() || value.is_null()).then(|| &mut value[field])
+            });
+            *replicas? = count.into();
+            Object::parse("object", json_of(&workload).into(), &self.envelope.kind).ok()
+        });
+        let replicas_path = Some(path.into());
+        Some(Self { old_object: Some(old_object?), object: Some(object?), replicas_path, ..self.clone() })
+    }
+
+    /// The same workload before and after, but with one replica.
+    pub(crate) fn with_one_replica(&self) -> Option<Self> {
+        self.resizing(&self.object_value().ok()?, self.replicas_path.as_deref().unwrap_or(REPLICAS), [1, 1])
+    }
+
+    pub(crate) fn without_user(&self) -> Self {
+        let envelope = Envelope { user_info: Default::default(), ..Envelope::clone(&self.envelope) };
+        Self { envelope: Arc::new(envelope), ..self.clone() }
     }
 
     /// Whether it is the update of a workload that a request to `scale` stands for.
