@@ -74,6 +74,18 @@ impl Files {
         self.namespaces.get(name)
     }
 
+    /// An object with the name that `lookup` asks for, if only a CRD could tell that it is not cluster-scoped. It is
+    /// in another namespace or names none.
+    pub fn namesake_of_unknown_scope(&self, lookup: &Lookup) -> Option<&Packed> {
+        let kind = (group_of(&lookup.api_version).to_owned(), lookup.kind.clone());
+        let (namespace, name) = (lookup.namespace.as_ref()?, lookup.name.clone()?);
+        let is_unknown = !scopes::is_known(&kind.0) && !self.custom_scopes.contains_key(&kind);
+        let of_kind = self.objects.get(&kind).filter(|_| is_unknown)?;
+        // Objects in two namespaces show that the kind has them.
+        let (first, last) = (&of_kind.first_key_value()?.0.0, &of_kind.last_key_value()?.0.0);
+        of_kind.get(&(first.clone(), name)).filter(|_| first == last && first != namespace)
+    }
+
     /// The API server's plugins, with the objects that they read. `home` is the namespace of those that name none.
     pub fn plugins(&self, home: &str) -> Plugins {
         let of_kind = |(group, kind): (&str, &str)| self.objects.get(&(group.to_owned(), kind.to_owned()));
@@ -89,6 +101,10 @@ impl Files {
         let Some(of_kind) = self.objects.get(&(group_of(&lookup.api_version).to_owned(), lookup.kind.clone())) else {
             return Ok(Vec::new());
         };
+        let names_no_namespace = |object: &&Packed| text(object.head(), "/metadata/namespace").is_empty();
+        if let Some(object) = self.namesake_of_unknown_scope(lookup).filter(names_no_namespace) {
+            return Ok(vec![object.json().to_owned()]);
+        }
         let first = (lookup.namespace.clone().unwrap_or_default(), lookup.name.clone().unwrap_or_default());
         let is = |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
         Ok(of_kind

@@ -44,6 +44,14 @@ struct Head {
     name: String,
 }
 
+impl Head {
+    fn names(&self, object: &Value) -> bool {
+        object["kind"] == *self.kind
+            && object["metadata"]["name"] == *self.name
+            && object["apiVersion"].as_str().map(group_of) == Some(group_of(&self.api_version))
+    }
+}
+
 impl Printed {
     pub fn read(texts: &[String], limits: &Limits) -> Result<Self, Error> {
         if texts.len() > limits.rendered_objects {
@@ -62,8 +70,15 @@ impl Printed {
         self.heads.iter().map(|head| (head.api_version.as_str(), head.kind.as_str())).collect()
     }
 
-    /// `namespaced` says of each of [`Self::types`] whether it is. `home` is the subject's namespace.
-    pub fn settle(self, namespaced: &[bool], reach: Reach, home: Option<&str>) -> Result<Vec<Value>, Error> {
+    /// `namespaced` says of each of [`Self::types`] whether it is. `home` is the subject's namespace. `edited` is the
+    /// subject of a template that only sets fields, which is always within its reach.
+    pub fn settle(
+        self,
+        namespaced: &[bool],
+        reach: Reach,
+        home: Option<&str>,
+        edited: Option<&Value>,
+    ) -> Result<Vec<Value>, Error> {
         let Self { heads, mut objects } = self;
         assert_eq!(heads.len(), namespaced.len(), "each object needs its scope");
         let mut seen = HashSet::new();
@@ -71,6 +86,11 @@ impl Printed {
             let is_namespaced =
                 namespaced[index] && !objects.iter().any(|other| defines_as_cluster_scoped(other, head));
             let named = |problem| at(index, format!("({} {}) {problem}", head.kind, head.name));
+            let reach = if !is_namespaced && edited.is_some_and(|subject| head.names(subject)) {
+                Reach::Anywhere
+            } else {
+                reach
+            };
             let namespace = place(&mut objects[index], is_namespaced, reach, home).map_err(named)?;
             if !seen.insert((group_of(&head.api_version), &head.kind, namespace, &head.name)) {
                 return Err(named("appears twice".to_owned()));
@@ -84,6 +104,21 @@ impl Printed {
 pub fn home_of(subject: &Value) -> Option<&str> {
     let is_namespace = subject["kind"] == "Namespace" && subject["apiVersion"] == "v1";
     subject["metadata"][if is_namespace { "name" } else { "namespace" }].as_str().filter(|name| !name.is_empty())
+}
+
+/// Whether a rendered object's status says anything. One that was pasted from `kubectl create -o yaml` does not.
+pub fn has_status(object: &Value) -> bool {
+    fn says_something(value: &Value) -> bool {
+        value.as_object().map_or(!value.is_null(), |fields| fields.values().any(says_something))
+    }
+    says_something(&object["status"])
+}
+
+/// The warning for an object of `kind` that [`has_status`] which its template does not write.
+pub fn status_warning(kind: &str) -> String {
+    format!(
+        "the status of the generated {kind} is not written; remove it from the template, or set spec.ownership to Fields"
+    )
 }
 
 fn at(index: usize, problem: String) -> Error {

@@ -3,3 +3,4 @@
 //! Their bounds are in seconds, so they have a binary of their own and do not share the machine with other tests.
 
 mod admission;
+mod templates;

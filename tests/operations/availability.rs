@@ -53,7 +53,7 @@ async fn a_rolling_restart_fails_no_request_and_a_killed_leader_is_succeeded() {
     let failures = under_load(&cluster, async {
         for replica in cluster.replicas() {
             assert!(replica.stop().await.success());
-            assert!(lease_holder(&cluster).await.is_none_or(|holder| holder.name() != replica.name()));
+            assert!(cluster.lease_holder().await.is_none_or(|holder| holder.name() != replica.name()));
             replica.spawn().await;
             cluster.serving().await;
         }
@@ -61,13 +61,13 @@ async fn a_rolling_restart_fails_no_request_and_a_killed_leader_is_succeeded() {
     assert_eq!(failures.await, []);
     assert_eq!(audit.writes(), [], "a restart changes nothing");
 
-    let leader = wait("a lease holder", async || lease_holder(&cluster).await).await;
+    let leader = wait("a lease holder", async || cluster.lease_holder().await).await;
     under_load(&cluster, async {
         leader.kill();
         assert_repaired(&cluster, &quota).await;
     })
     .await;
-    assert_ne!(lease_holder(&cluster).await.unwrap().name(), leader.name());
+    assert_ne!(cluster.lease_holder().await.unwrap().name(), leader.name());
     assert_enforced(cluster.admin()).await;
 }
 
@@ -159,7 +159,7 @@ async fn a_certificate_from_another_issuer_is_taken_up_and_never_written() {
 
     let audit = cluster.audit();
     controller.spawn().await;
-    wait("the lease", async || lease_holder(&cluster).await).await;
+    wait("the lease", async || cluster.lease_holder().await).await;
     issue().await;
     cluster.serving().await;
     guard_config_maps(&cluster).await;

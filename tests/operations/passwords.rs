@@ -51,7 +51,7 @@ async fn a_password_that_was_printed_in_an_outage_stops_working_and_no_request_f
 #[tokio::test]
 async fn a_cut_call_an_untrusted_certificate_and_a_killed_replica_each_replace_the_password() {
     let cluster = two_replicas(json!({})).await;
-    let (admin, leader) = (cluster.admin(), wait("a lease holder", async || lease_holder(&cluster).await).await);
+    let (admin, leader) = (cluster.admin(), wait("a lease holder", async || cluster.lease_holder().await).await);
     let follower = cluster.replicas().find(|replica| replica.name() != leader.name()).unwrap();
     let mut slow = policy("ClusterWasmPolicy", "slow", "", &["ConfigMap"]);
     slow["spec"]["source"]["rego"] = json!(ENDLESS);

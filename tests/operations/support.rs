@@ -1,7 +1,7 @@
 //! The one policy and the one template that these tests need.
 
 use serde_json::{Value, json};
-use witgate_tests::{NAMESPACE, Refusal, Replica, TestCluster, User, items, wait};
+use witgate_tests::{Refusal, TestCluster, User, items, wait};
 
 pub(crate) const WEBHOOKS: &str = "admissionregistration.k8s.io/v1";
 pub(crate) const VALIDATING: &str = "ValidatingWebhookConfiguration";
@@ -79,11 +79,6 @@ pub(crate) async fn entry(cluster: &TestCluster, lane: &str) -> Value {
     let configuration = cluster.admin().get(WEBHOOKS, VALIDATING, "witgate").await.unwrap();
     let name = format!("{lane}.validate.witgate.dev");
     items(&configuration["webhooks"]).find(|entry| entry["name"] == name).unwrap().clone()
-}
-
-pub(crate) async fn lease_holder(cluster: &TestCluster) -> Option<&Replica> {
-    let lease = cluster.admin().within(NAMESPACE).get("coordination.k8s.io/v1", "Lease", "witgate").await?;
-    cluster.replicas().find(|replica| lease["spec"]["holderIdentity"] == replica.name())
 }
 
 /// Shows that some replica is writing.

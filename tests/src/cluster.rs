@@ -248,6 +248,11 @@ impl TestCluster {
         self.installation.replicas.iter().map(Arc::as_ref)
     }
 
+    pub async fn lease_holder(&self) -> Option<&Replica> {
+        let lease = self.admin.within(NAMESPACE).get("coordination.k8s.io/v1", "Lease", "witgate").await?;
+        self.replicas().find(|replica| lease["spec"]["holderIdentity"] == replica.name())
+    }
+
     /// The token of a new ServiceAccount that may read all metrics.
     pub async fn scraper_token(&self) -> String {
         let (admin, name) = (&self.admin, self.unique("scraper"));
@@ -291,6 +296,16 @@ impl TestCluster {
     pub async fn restart_api_server(&self) {
         self.kill_api_server();
         self.start_api_server().await;
+    }
+
+    /// Has the API server forget all but the present, as it does after some minutes.
+    pub async fn expire_history(&self) {
+        let written = self
+            .admin
+            .create(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"generateName": "now-"}}))
+            .await;
+        self.plane().compact(text(&written.expect("it is admitted"), "/metadata/resourceVersion")).await;
+        self.restart_api_server().await;
     }
 
     /// `helm upgrade` to other values. Replicas take up new arguments when they next start.

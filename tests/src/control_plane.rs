@@ -122,6 +122,14 @@ impl ControlPlane {
         .await;
     }
 
+    /// Drops every revision before `revision`.
+    pub(crate) async fn compact(&self, revision: &str) {
+        let etcd = kube::Client::try_from(kube::Config::new(self.etcd_url.parse().expect("a URL"))).expect("a client");
+        let request =
+            http::Request::post("/v3/kv/compaction").body(format!(r#"{{"revision": {revision}}}"#).into_bytes());
+        etcd.request_text(request.expect("a valid path")).await.expect("etcd compacts");
+    }
+
     pub(crate) async fn start_controllers(&self, name: &'static str, controllers: &str) {
         let mut command = go_server("kube-controller-manager");
         // As in a real cluster, each controller has its own identity, which waivers and wildcards go by.

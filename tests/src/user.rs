@@ -192,6 +192,18 @@ impl User {
         run(self.command(witgate_binary()).args(arguments)).await
     }
 
+    /// What `witgate status -A` lists as left over.
+    pub async fn leftovers(&self) -> Vec<Value> {
+        let status = self.witgate(["status", "-A", "-o", "json"]).await;
+        let report: Value = status.stdout.parse().unwrap_or_default();
+        items(&report["items"]).filter(|item| item["trouble"] == "leftOver").cloned().collect()
+    }
+
+    /// Runs a command line that witgate has printed.
+    pub async fn shell(&self, line: &str) -> Output {
+        run(self.command("sh").args(["-c", line])).await
+    }
+
     /// A command with this user's kubeconfig, for [`run`]. kubectl, Helm and witgate keep their caches beside it.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);

@@ -1,6 +1,7 @@
 //! namespace-configuration-operator's kinds, where witgate owns them.
 
 mod cases;
+mod guard;
 mod moving;
 mod users;
 
@@ -152,13 +153,46 @@ async fn deleting_a_config_clears_the_operators_finalizers_and_deletes_its_objec
 }
 
 #[tokio::test]
+async fn a_list_that_repeats_a_key_is_written_repaired_and_adopted_as_the_operator_would() {
+    const ENV: &str = "/spec/template/spec/containers/0/env";
+    let site = Site::new("repeated").await;
+    let env = |values: &[&str]| values.iter().map(|value| json!({"name": "OPTS", "value": value})).collect::<Value>();
+    let workload = |name, values| {
+        let mut object = deployment(name, 0, "web:1");
+        object["spec"]["template"]["spec"]["containers"][0]["env"] = env(values);
+        object
+    };
+    let (once, twice, changed) = (&["-a"][..], &["-a", "$(OPTS) -b"][..], &["-a", "$(OPTS) -c"][..]);
+    let operators = site.admin.as_manager("manager").create(workload("adopted", twice)).await.unwrap();
+    let with = |values| for_site(&site, json!(["made", "adopted"].map(|name| part(workload(name, values)))));
+    for values in [twice, once, changed] {
+        in_place(&site.cluster, &with(values)).await;
+        for name in ["made", "adopted"] {
+            let edit = json!({"spec": workload(name, &["-a", "edited"])["spec"]});
+            until_field(&site.admin, ("apps/v1", "Deployment", name), ENV, env(values)).await;
+            if values.len() > 1 {
+                site.admin.patch("apps/v1", "Deployment", name, edit).await.unwrap();
+                until_field(&site.admin, ("apps/v1", "Deployment", name), ENV, env(values)).await;
+            }
+        }
+    }
+    assert_eq!(uid(&site.admin.refresh(&operators).await.unwrap()), uid(&operators));
+    site.admin.witgate(["diff", "--exit-code", &site.name]).await.success();
+    site.assert_at_rest().await;
+
+    let more = json!({"serviceAccountName": site.powerful_account().await});
+    let template = site.apply(&workload("own", twice).to_string().replace("}}", "} }"), more).await;
+    site.cluster.not_ready(&template, "merge the items").await;
+}
+
+#[tokio::test]
 async fn a_binding_may_be_named_after_a_group_with_a_space() {
     let site = Site::new("spaced").await;
     let named = binding("RoleBinding", "Domain Admins", ("ClusterRole", "view"), (&site.name, "default"));
     let bindings = async || site.admin.list(RBAC, "RoleBinding").await;
     in_place(&site.cluster, &for_site(&site, json!([part(named)]))).await;
     assert_eq!(bindings().await[0]["metadata"]["name"], "Domain Admins");
-    in_place(&site.cluster, &for_site(&site, json!([]))).await;
+    site.acknowledge(&apply(&site.cluster, &for_site(&site, json!([]))).await).await;
     wait("the binding to go", async || bindings().await.is_empty()).await;
 }
 

@@ -1,7 +1,6 @@
 //! Objects that move from one template to another.
 
 use serde_json::{Value, json};
-use witgate_tests::wait;
 
 use crate::site::*;
 
@@ -38,7 +37,7 @@ async fn an_object_keeps_its_identity_whichever_template_changes_first_and_throu
 
     site.admin.delete(WITGATE, CLUSTER_TEMPLATE, text(&taker["metadata"]["name"])).await.unwrap();
     assert_passed_to(&site, &apply("c", &config_map("moved", "by: b")).await, &original).await;
-    site.cluster.ready(&apply("c", "").await).await;
+    site.acknowledge(&apply("c", "").await).await;
     assert_eq!(site.config_map("moved").await, None);
 }
 
@@ -89,8 +88,8 @@ async fn an_object_stays_while_its_heir_may_not_write_it() {
     assert_eq!(web().await, original);
 
     site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &name).await.unwrap();
-    wait("the prune", async || web().await.is_none()).await;
-    site.cluster.ready(&giver).await;
+    site.acknowledge(&giver).await;
+    assert_eq!(web().await, None);
 }
 
 #[tokio::test]
@@ -103,6 +102,60 @@ async fn a_tenant_cannot_inherit_what_the_cluster_withdraws() {
     let own = json!({"apiVersion": WITGATE, "kind": "WasmTemplate", "metadata": {"name": "own"}, "spec": spec});
     site.cluster.not_ready(&site.admin.apply(own).await.unwrap(), "Claimed").await;
 
-    site.in_place("", json!({})).await;
+    site.acknowledge(&site.apply("", json!({})).await).await;
     assert_ne!(uid(&until_field(&site.admin, MOVED, "/data/a", json!("tenant")).await), uid(&original));
+}
+
+#[tokio::test]
+async fn a_kept_namespace_loses_nothing_to_a_template_that_only_labels_it() {
+    let site = Site::new("strips").await;
+    let (made, account) = (format!("{}-made", site.name), site.powerful_account().await);
+    let anywhere = json!({"serviceAccountName": account, "allowOtherNamespaces": true});
+    let team = format!("{}\n{}", namespace(&made, json!({"of": site.name})), config_map("beside", "a: b"));
+    site.in_place(&team, anywhere.clone()).await;
+    let label =
+        "{apiVersion: v1, kind: Namespace, metadata: {name: {{ subject.metadata.name }}, labels: {tier: small}}}";
+    let spec = merged(merged(anywhere.clone(), json!({"adopt": true})), selecting("of", &site.name));
+    let labeller = site.admin.apply(site.manifest(&made, label, spec)).await.unwrap();
+    site.cluster.not_ready(&labeller, "Claimed").await;
+
+    site.in_place(&config_map("beside", "a: b"), anywhere).await;
+    let labelled = until_field(&site.admin, ("v1", "Namespace", &made), "/metadata/labels/tier", json!("small")).await;
+    assert_eq!(labelled["metadata"]["labels"]["of"], *site.name);
+}
+
+#[tokio::test]
+async fn a_claim_that_moves_to_another_template_keeps_the_fields_that_this_does_not_set() {
+    let site = Site::new("keeps").await;
+    let account = json!({"serviceAccountName": site.powerful_account().await});
+    let claim = |labels: Value| {
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "data", "labels": labels}, "spec": spec})
+    };
+    site.in_place(&claim(json!({"backup": "daily"})).to_string(), account.clone()).await;
+    let heir = site.manifest(&format!("{}-heir", site.name), &claim(json!({"tier": "a"})).to_string(), account.clone());
+    site.cluster.not_ready(&site.admin.apply(&heir).await.unwrap(), "Claimed").await;
+    site.in_place("", account).await;
+    site.cluster.ready(&heir).await;
+    let labels = site.admin.refresh(&claim(json!({}))).await.unwrap()["metadata"]["labels"].take();
+    assert_eq!((&labels["backup"], &labels["tier"]), (&json!("daily"), &json!("a")));
+}
+
+#[tokio::test]
+async fn diff_shows_a_move_as_an_update_and_ends_with_a_summary() {
+    let site = Site::new("canary").await;
+    site.in_place(&(config_map("moved", "by: stable") + &config_map("dropped", "a: b")), json!({})).await;
+    let stable = site.manifest(&site.name, "", selecting("ring", &site.name));
+    let canary = site.manifest(&format!("{}-canary", site.name), &config_map("moved", "by: canary"), json!({}));
+    let diff = async |templates: &[&Value]| {
+        let text = templates.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n---\n");
+        let file = site.cluster.file(&site.name, text);
+        site.admin.witgate(["diff", "-f", file.to_str().unwrap()]).await.success()
+    };
+    let expected =
+        [r#"data.by: "stable" -> "canary""#, "waits to be acknowledged", "In all: 1 to update, 1 to delete.\n"];
+    assert_says(&diff(&[&stable, &canary]).await, &expected);
+    assert_says(&diff(&[&canary]).await, &["already generates it", "In all: 1 blocked.\n"]);
+    site.cluster.not_ready(&site.admin.apply(&canary).await.unwrap(), "Claimed").await;
+    assert_says(&diff(&[&stable]).await, &expected);
 }

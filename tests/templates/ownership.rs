@@ -205,3 +205,17 @@ async fn output_that_changes_with_each_look_at_itself_is_stopped_and_output_that
     site.assert_at_rest().await;
     assert!(text(&site.config_map("counter").await.unwrap()["data"]["count"]).parse::<u32>().unwrap() <= 12);
 }
+
+#[tokio::test]
+async fn a_long_chain_of_templates_is_no_loop() {
+    let site = Site::new("chain").await;
+    site.admin.apply(config_map("link-0", "a: first")).await.unwrap();
+    for link in 1..=9 {
+        let lookup = format!(r#"{{% set before = lookup("v1", "ConfigMap", name="link-{}") %}}"#, link - 1);
+        let jinja = lookup + &config_map(&format!("link-{link}"), "a: {{ before.data.a }}");
+        let template = site.manifest(&format!("{}-{link}", site.name), &jinja, json!({}));
+        site.cluster.ready(&site.admin.apply(template).await.unwrap()).await;
+    }
+    site.admin.apply(config_map("link-0", "a: second")).await.unwrap();
+    until_field(&site.admin, ("v1", "ConfigMap", "link-9"), "/data/a", json!("second")).await;
+}

@@ -1,7 +1,6 @@
 //! What is deleted, and all that keeps a deletion from happening by accident.
 
-use serde_json::json;
-use witgate_tests::wait;
+use serde_json::{Value, json};
 
 use crate::site::*;
 
@@ -33,14 +32,7 @@ async fn objects_go_when_they_are_dropped_their_subject_is_deselected_or_their_t
     until_field(&site.admin, kept, "/data/a", json!("b")).await;
     site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
     until_gone(&site.admin, kept).await;
-    until_inventory_is_gone(&site).await;
-}
-
-async fn until_inventory_is_gone(site: &Site) {
-    let (system, owner) = (site.admin.within(witgate_tests::NAMESPACE), format!("{CLUSTER_TEMPLATE}/{}", site.name));
-    let is_gone =
-        async || system.list(WITGATE, "ObjectInventory").await.iter().all(|page| page["spec"]["owner"] != *owner);
-    wait("the inventory to go", is_gone).await;
+    site.until_forgotten(&site.name).await;
 }
 
 #[tokio::test]
@@ -50,12 +42,12 @@ async fn orphaned_objects_stay_and_return_to_a_template_of_the_same_name() {
     site.in_place(&(config_map("one", "a: b") + &config_map("two", "a: b")), orphan.clone()).await;
     site.in_place(&config_map("one", "a: b"), orphan).await;
     site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
-    until_inventory_is_gone(&site).await;
+    site.until_forgotten(&site.name).await;
     let one = site.config_map("one").await.unwrap();
 
     site.in_place(&config_map("one", "a: c"), json!({})).await;
     site.admin.kubectl(["delete", "clusterwasmtemplate", &site.name, "--cascade=orphan"]).await.success();
-    until_inventory_is_gone(&site).await;
+    site.until_forgotten(&site.name).await;
     let again = site.config_map("one").await.unwrap();
     assert_eq!((uid(&again), &again["data"]["a"]), (uid(&one), &json!("c")));
     assert!(site.config_map("two").await.is_some());
@@ -73,7 +65,8 @@ async fn a_claim_is_deleted_only_with_an_opt_in() {
     );
 
     site.in_place(CLAIM, account.clone()).await;
-    site.in_place("", merged(account, json!({"allowDeletionOf": ["PersistentVolumeClaim"]}))).await;
+    site.acknowledge(&site.apply("", merged(account, json!({"allowDeletionOf": ["PersistentVolumeClaim"]}))).await)
+        .await;
     until_gone(&site.admin, ("v1", "PersistentVolumeClaim", "data")).await;
 }
 
@@ -164,7 +157,6 @@ async fn held_objects_are_repaired_after_a_restart_though_nothing_could_render_t
 async fn a_mass_prune_waits_for_an_acknowledgement_across_a_restart_and_each_needs_its_own() {
     let site = Site::alone("mass").await;
     let jinja = format!("{{% for n in range(3) %}}\n{}{{% endfor %}}", config_map("mass-{{ n }}", "a: b"));
-    let selecting = |value: &str| json!({"forEach": {"labelSelector": {"matchLabels": {"tier": value}}}});
     for number in 0..4 {
         let metadata = json!({"name": format!("gold-{number}"), "labels": {"tier": "gold"}});
         site.admin.create(json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata})).await.unwrap();
@@ -178,8 +170,8 @@ async fn a_mass_prune_waits_for_an_acknowledgement_across_a_restart_and_each_nee
             .count()
     };
     for round in 0..2 {
-        site.in_place(&jinja, selecting("gold")).await;
-        let template = site.apply(&jinja, selecting("glod")).await;
+        site.in_place(&jinja, selecting("tier", "gold")).await;
+        let template = site.apply(&jinja, selecting("tier", "glod")).await;
         let condition = site.cluster.not_ready(&template, "PruneHeld").await;
         if round == 0 {
             assert_eq!(site.restart().await.writes_after_outage(), []);
@@ -199,7 +191,7 @@ async fn removing_the_crd_of_templates_or_uninstalling_deletes_nothing() {
     site.in_place(&config_map("kept", "a: b"), json!({})).await;
     let kept = site.config_map("kept").await;
     site.admin.kubectl(["delete", "crd", "clusterwasmtemplates.witgate.dev"]).await.success();
-    until_inventory_is_gone(&site).await;
+    site.until_forgotten(&site.name).await;
     site.cluster.helm(&["uninstall", "witgate"]).await.success();
     assert_eq!(site.config_map("kept").await, kept);
 }
@@ -221,6 +213,50 @@ async fn orphaning_is_refused_while_no_controller_could_see_it_and_plain_deletio
     site.cluster.serving().await;
     until_gone(&site.admin, ("v1", "ConfigMap", "dropped")).await;
     delete(&site.name, "--cascade=orphan").await.success();
-    until_inventory_is_gone(&site).await;
+    site.until_forgotten(&site.name).await;
+    assert!(site.config_map("kept").await.is_some());
+}
+
+#[tokio::test]
+async fn an_edit_that_leaves_no_subject_or_no_object_is_held_at_any_size() {
+    let site = Site::new("mistyped").await;
+    let jinja = config_map("only", "a: b");
+    for (jinja_after, more) in [(&*jinja, selecting("mistyped", &site.name)), ("", json!({"pruneLimit": 500}))] {
+        site.in_place(&jinja, json!({})).await;
+        let original = site.config_map("only").await;
+        site.cluster.not_ready(&site.apply(jinja_after, more).await, "PruneHeld").await;
+        site.in_place(&jinja, json!({})).await;
+        assert_eq!(site.config_map("only").await, original);
+    }
+}
+
+#[tokio::test]
+async fn a_withdrawal_waits_only_for_its_own_replacement_and_what_is_dropped_never_returns() {
+    let site = Site::new("withdrawal").await;
+    let grant = |name| binding("RoleBinding", name, ("ClusterRole", "edit"), (&site.name, name));
+    let settings = config_map("settings", "a: b");
+    site.in_place(&format!("{}\n{settings}{}", grant("first"), config_map("old", "a: b")), json!({})).await;
+    site.annotate("witgate.dev/paused", json!("true")).await;
+    site.cluster.not_ready(&site.manifest(&site.name, "", json!({})), "Paused").await;
+    site.admin.patch("v1", "ConfigMap", "settings", json!({"immutable": true, "data": {"a": "mine"}})).await.unwrap();
+    site.admin.create(grant("second")).await.unwrap();
+    site.apply(&format!("{}\n{settings}{}", grant("second"), config_map("new", "'not a key': b")), json!({})).await;
+    site.annotate("witgate.dev/paused", Value::Null).await;
+    until_gone(&site.admin, (RBAC, "RoleBinding", "first")).await;
+
+    site.admin.delete("v1", "ConfigMap", "old").await.expect("it waits for its replacement");
+    until_field(&site.admin, (WITGATE, CLUSTER_TEMPLATE, &site.name), "/status/objects", json!(3)).await;
+    assert_eq!(site.config_map("old").await, None);
+}
+
+#[tokio::test]
+async fn a_broken_update_that_orphans_stops_the_last_good_revision_from_pruning() {
+    let site = Site::new("broken").await;
+    site.label("site", json!(site.name)).await;
+    site.in_place(&config_map("kept", "a: b"), selecting("site", &site.name)).await;
+    let broken = json!({"deletionPolicy": "Orphan", "source": {"module": "absent"}});
+    site.cluster.not_ready(&site.apply("", merged(selecting("site", &site.name), broken)).await, "witgate push").await;
+    site.label("site", Value::Null).await;
+    until_field(&site.admin, (WITGATE, CLUSTER_TEMPLATE, &site.name), "/status/objects", json!(0)).await;
     assert!(site.config_map("kept").await.is_some());
 }

@@ -122,7 +122,7 @@ async fn defaults_numbers_and_webhooks_settle_at_once_and_diff_says_what_differs
     let shown = site.admin.witgate(["diff", &site.name]).await.success();
     assert_says(&shown, &["~ update ResourceQuota", r#"spec.hard.cpu: "9" -> "500m"  (written by "mallory")"#]);
     assert_says(&shown, &[r#"spec.ingress: [{}] -> (absent)  (written by "mallory")"#]);
-    assert_eq!(shown.lines().count(), 4, "{shown}");
+    assert_eq!(shown.lines().count(), 5, "{shown}");
     assert_eq!(site.admin.witgate(["diff", &site.name, "--exit-code"]).await.code, Some(1));
 
     let unapplied = [&QUOTA.replace("0.5", "9"), BINDING, DENY_ALL].join("---") + &config_map("new", "a: 1");

@@ -30,7 +30,7 @@ impl Site {
         Self::on(TestCluster::start(Setup::new()).await, prefix).await
     }
 
-    async fn on(cluster: TestCluster, prefix: &str) -> Self {
+    pub(crate) async fn on(cluster: TestCluster, prefix: &str) -> Self {
         let name = cluster.namespace(prefix).await;
         Self { admin: cluster.admin().within(&name), cluster, name }
     }
@@ -48,6 +48,39 @@ impl Site {
 
     pub(crate) async fn in_place(&self, jinja: &str, more: Value) -> Value {
         self.cluster.ready(&self.apply(jinja, more).await).await
+    }
+
+    /// Waits for a prune to be held, lets it go ahead, and waits for its end.
+    pub(crate) async fn acknowledge(&self, template: &Value) {
+        let condition = self.cluster.not_ready(template, "PruneHeld").await;
+        let (_, command) = text(&condition["message"]).split_once("with: ").expect("the status gives a command");
+        self.admin.shell(command).await.success();
+        self.cluster.ready(template).await;
+    }
+
+    /// Labels the namespace, where null removes the label.
+    pub(crate) async fn label(&self, key: &str, value: Value) {
+        let patch = json!({"metadata": {"labels": {key: value}}});
+        self.admin.patch("v1", "Namespace", &self.name, patch).await.expect("the namespace exists");
+    }
+
+    /// Waits until nothing more can happen to the objects of a deleted template.
+    pub(crate) async fn until_forgotten(&self, name: &str) {
+        let (system, suffix) = (self.admin.within(NAMESPACE), format!("/{name}"));
+        let is_its = |page: &Value| text(&page["spec"]["owner"]).ends_with(&suffix);
+        wait("the inventory to go", async || !system.list(WITGATE, "ObjectInventory").await.iter().any(is_its)).await;
+    }
+
+    /// Waits until `witgate status` lists an object of the namespace as left over for `cause`, and gives its command.
+    pub(crate) async fn leftover(&self, name: &str, cause: &str) -> String {
+        let is_it = |item: &&Value| {
+            item["namespace"] == *self.name && item["name"] == name && text(&item["message"]).contains(cause)
+        };
+        wait("a leftover", async || {
+            let all = self.admin.leftovers().await;
+            all.iter().find(is_it).map(|item| text(&item["command"]).to_owned()).ok_or(all)
+        })
+        .await
     }
 
     /// The name of a new ServiceAccount for cluster templates, which may do anything.
@@ -174,6 +207,24 @@ pub(crate) fn definition(group: &str, scope: &str) -> Value {
     })
 }
 
+/// A namespaced kind in two versions, of which only those in `served` are.
+pub(crate) fn definition_serving(group: &str, served: &[&str]) -> Value {
+    let mut crd = definition(group, "Namespaced");
+    let first = crd["spec"]["versions"][0].clone();
+    let version =
+        |name| merged(first.clone(), json!({"name": name, "served": served.contains(&name), "storage": name == "v1"}));
+    crd["spec"]["versions"] = json!(["v1", "v2"].map(version));
+    crd
+}
+
+pub(crate) fn selecting(key: &str, value: &str) -> Value {
+    json!({"forEach": {"labelSelector": {"matchLabels": {key: value}}}})
+}
+
+pub(crate) fn namespace(name: &str, labels: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+}
+
 pub(crate) fn deployment(name: &str, replicas: u32, image: &str) -> Value {
     let pod = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [{"name": "web", "image": image}]}});
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": pod});
@@ -188,4 +239,15 @@ pub(crate) async fn stamper(cluster: &TestCluster, namespace: &str) -> witgate_t
         json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}])
     };
     witgate_tests::Mutator::start(cluster, namespace, &["*"], stamp).await
+}
+
+/// Gives `user` these rules in one namespace, or in the whole cluster.
+pub(crate) async fn grant(site: &Site, user: &User, namespace: Option<&str>, rules: Value) {
+    let (name, role) = (site.cluster.unique("granted"), if namespace.is_some() { "Role" } else { "ClusterRole" });
+    let admin = site.admin.within(namespace.unwrap_or("default"));
+    let mut binding = binding(&format!("{role}Binding"), &name, (role, &name), ("", ""));
+    binding["subjects"] = json!([{"kind": "User", "name": user.name()}]);
+    for object in [json!({"apiVersion": RBAC, "kind": role, "metadata": {"name": name}, "rules": rules}), binding] {
+        admin.create(object).await.expect("the administrator may grant it");
+    }
 }

@@ -216,6 +216,48 @@ async fn no_secret_value_reaches_a_status_an_event_the_log_the_inventory_or_a_di
 }
 
 #[tokio::test]
+async fn a_value_from_a_secret_stays_hidden_in_a_diff_after_the_template_stops_reading_it() {
+    let cluster = TestCluster::shared().await;
+    let tenant = with_editor(&cluster, "stopped").await;
+    tenant.create("{apiVersion: v1, kind: Secret, metadata: {name: source}, stringData: {a: hunter2}}").await.unwrap();
+    let read = "{% set value = lookup('v1', 'Secret', name='source').data.a | b64decode %}";
+    let reading = format!("{read}\n{}", config_map("made", "{a: '{{ value }}', '{{ value }}': b}"));
+    let plain = config_map("made", "{a: plain}");
+    let diff_of = async |user: &User, name: &str, jinja: &str| {
+        let spec = json!({"serviceAccountName": "robot", "source": {"jinja": jinja}});
+        let metadata = json!({"name": name, "namespace": tenant.namespace()});
+        let template = json!({"apiVersion": WITGATE, "kind": "WasmTemplate", "metadata": metadata, "spec": spec});
+        let file = cluster.file("template.json", template.to_string());
+        user.witgate(["diff", "-f", file.to_str().unwrap()]).await.stdout
+    };
+    let assert_hidden = |diff: String| {
+        assert_says(&diff, &[r#"data.a: "(hidden)" -> "#]);
+        assert!(!diff.contains("hunter2"), "{diff}");
+    };
+    let template = apply(&tenant, "reader", &reading, json!({})).await;
+    cluster.ready(&template).await;
+    for name in ["reader", "successor"] {
+        assert_hidden(diff_of(&tenant, name, &plain).await);
+    }
+    let paused = async |value: Value| {
+        let patch = json!({"metadata": {"annotations": {"witgate.dev/paused": value}}});
+        tenant.patch(WITGATE, "WasmTemplate", "reader", patch).await.unwrap();
+    };
+    paused(json!("true")).await;
+    cluster.not_ready(&apply(&tenant, "reader", &plain, json!({})).await, "Paused").await;
+    assert_hidden(tenant.witgate(["diff"]).await.stdout);
+
+    apply(&tenant, "reader", &plain, json!({"setOnce": [{"path": "data.a"}]})).await;
+    paused(Value::Null).await;
+    cluster.ready(&template).await;
+    for user in [&tenant, cluster.admin()] {
+        assert_hidden(diff_of(user, "reader", &plain).await);
+    }
+    cluster.ready(&apply(&tenant, "reader", &plain, json!({})).await).await;
+    assert_says(&diff_of(&tenant, "reader", &config_map("made", "{a: new}")).await, &[r#"data.a: "plain" -> "new""#]);
+}
+
+#[tokio::test]
 async fn a_name_or_key_that_is_made_of_a_secret_is_hidden_and_any_other_is_shown() {
     let cluster = TestCluster::shared().await;
     let tenant = with_editor(&cluster, "names").await;

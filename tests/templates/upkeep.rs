@@ -153,7 +153,7 @@ async fn a_name_stays_a_name_in_a_request() {
     };
     site.in_place(&role.to_string(), json!({})).await;
     assert_eq!(names().await, ["system:a&b=c;é+"]);
-    site.in_place("", json!({})).await;
+    site.acknowledge(&site.apply("", json!({})).await).await;
     assert!(names().await.is_empty());
 }
 

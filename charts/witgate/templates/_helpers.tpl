@@ -64,3 +64,11 @@ timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
 clientConfig:
   service: {namespace: {{ .Release.Namespace | quote }}, name: witgate, port: {{ .Values.service.port }}}
 {{- end }}
+
+{{/* A match condition of the guard. Removing a finalizer must work with every replica down. */}}
+{{- define "witgate.neverBlockDeletion" -}}
+- name: never-block-deletion
+  expression: >-
+    request.operation != 'UPDATE' || !has(oldObject.metadata.deletionTimestamp)
+    || object.metadata.generation != oldObject.metadata.generation
+{{- end }}

@@ -34,11 +34,37 @@ webhooks:
           request.operation != 'DELETE'
           || (has(request.options.propagationPolicy) && request.options.propagationPolicy == 'Orphan')
           || (has(request.options.orphanDependents) && request.options.orphanDependents == true)
-      # Removing a finalizer must work with every replica down.
-      - name: never-block-deletion
+      {{- include "witgate.neverBlockDeletion" . | nindent 6 }}
+  # A Role in a namespace can grant writes to that Namespace, and so to the marks of required templates.
+  - name: required.guard.witgate.dev
+    {{- include "witgate.webhook" . | nindent 4 }}
+    failurePolicy: Fail
+    rules:
+      - apiGroups: [""]
+        apiVersions: ["*"]
+        operations: [UPDATE]
+        scope: "*"
+        resources: [namespaces, namespaces/status, namespaces/finalize]
+    matchConditions:
+      - name: changes-a-mark-or-a-held-namespace
         expression: >-
-          request.operation != 'UPDATE' || !has(oldObject.metadata.deletionTimestamp)
-          || object.metadata.generation != oldObject.metadata.generation
+          (object.?status.?conditions.orValue([]).filter(c, c.type.startsWith('required.witgate.dev/'))
+            != oldObject.?status.?conditions.orValue([]).filter(c, c.type.startsWith('required.witgate.dev/'))
+          || [object, oldObject].exists(n, n.metadata.?annotations.orValue({}).exists(k, k.startsWith('required.witgate.dev/')))
+            && (object.metadata.?labels.orValue({}) != oldObject.metadata.?labels.orValue({})
+              || object.metadata.?annotations.orValue({}) != oldObject.metadata.?annotations.orValue({})))
+          && !authorizer.group('witgate.dev').resource('clusterwasmtemplates').subresource('status').check('patch').allowed()
+  {{- if ne (include "witgate.ncoMode" .) "off" }}
+  # The controller gives rules to the first while it owns namespace-configuration-operator's kinds, and to the second
+  # while it only observes them.
+  {{- range $name, $policy := dict "nco" "Fail" "nco-observed" "Ignore" }}
+  - name: {{ $name }}.guard.witgate.dev
+    {{- include "witgate.webhook" $ | nindent 4 }}
+    failurePolicy: {{ $policy }}
+    matchConditions:
+      {{- include "witgate.neverBlockDeletion" $ | nindent 6 }}
+  {{- end }}
+  {{- end }}
   {{- if ne (include "witgate.gatekeeperMode" .) "off" }}
   # Fails open, as Gatekeeper's does: what is broken says so in its status, and its last good revision stays in force.
   - name: gatekeeper.guard.witgate.dev

@@ -26,6 +26,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces, serviceaccounts]
     verbs: [get, list, watch]
+  # To record whether a required template's objects have been in place.
+  - apiGroups: [""]
+    resources: [namespaces/status]
+    verbs: [patch]
   # Lookups and generated objects use the rights of a policy's or template's ServiceAccount, never the controller's.
   - apiGroups: [""]
     resources: [serviceaccounts]
@@ -80,7 +84,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     resourceNames: [witgate-inventory-key]
-    verbs: [get]
+    verbs: [get, list, watch]
   # RBAC cannot confine `create` to names.
   - apiGroups: [""]
     resources: [secrets]

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, SmolStr};
-use witgate_engine_kit::{Lookups, Query};
+use witgate_engine_kit::{Lookups, PENDING, Query};
 
 use crate::{
     Failure,
@@ -24,7 +24,8 @@ pub(crate) fn run(
     dot: &Value,
 ) -> Result<Output, Failure> {
     let variables = vec![("$", dot.clone())];
-    let mut run = Run { template, functions, lookups, output: Output::default(), variables, depth: 0 };
+    let mut run =
+        Run { template, functions, lookups, output: Output::default(), variables, depth: 0, is_gathering: false };
     run.list(&template.body, dot).map(|_| run.output)
 }
 
@@ -36,6 +37,8 @@ struct Run<'a> {
     /// The innermost is last.
     variables: Vec<(&'a str, Value)>,
     depth: usize,
+    /// Whether it has passed an unanswered lookup, and goes on only to find the others.
+    is_gathering: bool,
 }
 
 /// What ends one turn of a `range` early.
@@ -72,7 +75,7 @@ impl<'a> Run<'a> {
             Node::Action(action) => {
                 let value = self.pipeline(&action.pipe, dot)?;
                 if action.pipe.decl.is_empty() {
-                    self.output.print(&value, action.pos.line);
+                    self.output.print(&value, action.pos.line, trailing_indent(&action.pipe));
                 }
             }
             Node::List(list) => return self.list(list, dot),
@@ -100,7 +103,7 @@ impl<'a> Run<'a> {
 
     fn branch(&mut self, branch: &'a BranchNode, dot: &Value, sets_dot: bool) -> Flow {
         let value = self.pipeline(&branch.pipe, dot)?;
-        if value.is_true() {
+        if value.is_true() && !self.is_pending(&value) {
             self.list(&branch.body, if sets_dot { &value } else { dot })
         } else {
             self.otherwise(branch, dot)
@@ -120,6 +123,7 @@ impl<'a> Run<'a> {
             }
             Value::Int(count) if branch.pipe.decl.len() < 2 => Box::new((0..*count).map(|at| (Value::Nil, at.into()))),
             Value::Nil => Box::new(std::iter::empty()),
+            _ if self.is_pending(&range) => Box::new(std::iter::empty()),
             other => return Err((branch.pos.line, format!("range can't iterate over a {}", other.kind()))),
         };
         let mut turns = turns.peekable();
@@ -185,7 +189,7 @@ impl<'a> Run<'a> {
         let select = |at: &Pos, start: Value, fields: &[SmolStr]| {
             fields.iter().try_fold(start, |value, name| value.field(name)).map_err(|cause| (at.line, cause))
         };
-        match operand {
+        let value = match operand {
             Expr::Dot(_) => Ok(dot.clone()),
             Expr::Field(at, fields) => select(at, dot.clone(), fields),
             Expr::Variable(at, name, fields) => select(at, self.variable(name).cloned().unwrap_or_default(), fields),
@@ -198,7 +202,17 @@ impl<'a> Run<'a> {
             Expr::Number(at, Number::Uint(value)) => Err((at.line, format!("{value} overflows int"))),
             Expr::Bool(_, value) => Ok(Value::Bool(*value)),
             Expr::Nil(_) => Ok(Value::Nil),
-        }
+        };
+        self.or_pending(value)
+    }
+
+    fn is_pending(&self, value: &Value) -> bool {
+        self.is_gathering && matches!(value, Value::String(text) if text.contains(PENDING))
+    }
+
+    /// While queries are gathered, an error may be for want of an answer. If it is real, a later round meets it again.
+    fn or_pending(&self, value: Result<Value, Failure>) -> Result<Value, Failure> {
+        value.or_else(|failure| if self.is_gathering { Ok(PENDING.into()) } else { Err(failure) })
     }
 
     fn call(
@@ -212,14 +226,17 @@ impl<'a> Run<'a> {
         let mut values = Vec::with_capacity(operands.len() + 1);
         for operand in operands {
             let value = self.operand(operand, dot)?;
-            if name == if value.is_true() { "or" } else { "and" } {
+            let decides = if value.is_true() { "or" } else { "and" };
+            if name == decides || (name == "and" && self.is_pending(&value)) {
                 return Ok(value);
             }
             values.push(value);
         }
         values.extend(piped);
         let failed = |cause| (at.line, format!("{name}: {cause}"));
-        match name {
+        let value = match name {
+            // A dictionary keeps its other keys.
+            _ if name != "set" && values.iter().any(|value| self.is_pending(value)) => Ok(PENDING.into()),
             "and" | "or" => values.pop().ok_or_else(|| failed("too few arguments".to_owned())),
             "lookup" => self.lookup(&values).map_err(failed),
             "include" => match &values[..] {
@@ -227,7 +244,8 @@ impl<'a> Run<'a> {
                 _ => Err(failed("expected a template's name and its argument".to_owned())),
             },
             _ => self.functions.call(name, &values).map_err(failed),
-        }
+        };
+        self.or_pending(value)
     }
 
     fn include(&mut self, at: Pos, name: &str, dot: &Value) -> Result<Value, Failure> {
@@ -237,7 +255,7 @@ impl<'a> Run<'a> {
     }
 
     /// The object or an empty map, or without a name a map with `items`.
-    fn lookup(&self, values: &[Value]) -> Result<Value, String> {
+    fn lookup(&mut self, values: &[Value]) -> Result<Value, String> {
         let mut arguments = Arguments(values);
         let [api_version, kind, namespace, name]: [&str; 4] =
             [arguments.next()?, arguments.next()?, arguments.next()?, arguments.next()?];
@@ -251,7 +269,8 @@ impl<'a> Run<'a> {
             label_selector: None,
         };
         let read = |json: &String| json.parse().map(|json| Value::from_json(&json)).map_err(|error| format!("{error}"));
-        let mut objects = self.lookups.find(query)?.iter().map(read);
+        let found = self.lookups.find(query).inspect_err(|_| self.is_gathering = self.lookups.is_gathering());
+        let mut objects = found.map_err(|unanswered| unanswered.to_string())?.iter().map(read);
         if !name.is_empty() {
             return objects.next().unwrap_or_else(|| Ok(Entries::new().into()));
         }
@@ -259,4 +278,10 @@ impl<'a> Run<'a> {
         let list = [("apiVersion", api_version.into()), ("kind", format!("{kind}List").into()), ("items", items)];
         Ok(Entries::from(list.map(|(key, value)| (key.to_owned(), value))).into())
     }
+}
+
+/// The name of the function that ends a pipeline, if that indents.
+fn trailing_indent(pipeline: &PipeNode) -> Option<&'static str> {
+    let Expr::Identifier(_, name) = pipeline.commands.last()?.args.first()? else { return None };
+    ["indent", "nindent"].into_iter().find(|function| name == function)
 }

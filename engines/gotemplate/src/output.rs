@@ -11,7 +11,8 @@ use crate::{
     value::Value,
 };
 
-const CHANGES_STRUCTURE: &str = "a printed value would change the structure of the YAML; print it with quote or toJson";
+const CHANGES_STRUCTURE: &str =
+    "a printed value would change the structure of the YAML; print it with quote to keep it text";
 
 /// A longer outline is not kept from one render to the next.
 const LONGEST_KEPT: usize = 64 << 10;
@@ -21,7 +22,31 @@ pub(crate) struct Output {
     text: Lines,
     /// The same with tokens for data.
     outline: Lines,
-    needs_check: bool,
+    /// The values that may have a say in the structure.
+    suspects: Vec<Suspect>,
+}
+
+struct Suspect {
+    text: Text,
+    line: usize,
+    /// `indent` or `nindent`, if it came straight from one.
+    indented_by: Option<&'static str>,
+}
+
+impl Suspect {
+    /// How to print it, if it is a map or list in YAML.
+    fn conversion(&self) -> Option<String> {
+        let (what, reader) = match witgate_yaml::parse(&self.text).ok()?.first()?.value {
+            Json::Object(_) => ("map", "fromYaml"),
+            Json::Array(_) => ("list", "fromYamlArray"),
+            _ => return None,
+        };
+        let fix = match self.indented_by {
+            Some(function) => format!("put `| {reader} | toYaml` before {function}"),
+            None => format!("end its pipeline with `| {reader} | toJson`"),
+        };
+        Some(format!("; if it is meant as a YAML {what}, and whoever writes it may add any field here, {fix}"))
+    }
 }
 
 #[derive(Default)]
@@ -98,16 +123,18 @@ impl Output {
         self.outline.push(text, line, 1);
     }
 
-    pub(crate) fn print(&mut self, value: &Value, line: usize) {
+    pub(crate) fn print(&mut self, value: &Value, line: usize, indented_by: Option<&'static str>) {
         let text = match value {
             Value::String(text) => text.clone(),
             Value::Nil => Text::literal("<no value>"),
             Value::Bool(_) | Value::Int(_) | Value::Float(_) => Text::literal(&value.to_string()),
             _ => Text::data(&value.to_string()).with_outline(&value.outline().to_string()),
         };
-        self.needs_check |= !text.is_harmless();
         self.text.push(&text, line, 0);
         self.outline.push(text.outline(), line, 0);
+        if !text.is_harmless() {
+            self.suspects.push(Suspect { text, line, indented_by });
+        }
     }
 
     pub(crate) fn into_text(self) -> Text {
@@ -116,7 +143,7 @@ impl Output {
 
     /// The objects as JSON.
     pub(crate) fn objects(&self, last_key_wins: bool) -> Result<Vec<String>, Failure> {
-        if self.needs_check {
+        if !self.suspects.is_empty() {
             self.check_structure()?;
         }
         let documents = witgate_yaml::parse_with(&self.text.text, Options { last_key_wins, ..Options::default() });
@@ -135,9 +162,14 @@ impl Output {
         match (expected, found) {
             (Ok(expected), Ok(found)) if *expected == found => Ok(()),
             (Err(error), Err(_)) => Err(self.outline.failure(error)),
-            (Err(error), Ok(_)) => Err((self.outline.source(error.line), CHANGES_STRUCTURE.to_owned())),
-            (Ok(_), _) => Err((self.line_of_data(outlined, fitting), CHANGES_STRUCTURE.to_owned())),
+            (Err(error), Ok(_)) => Err(self.refusal(self.outline.source(error.line))),
+            (Ok(_), _) => Err(self.refusal(self.line_of_data(outlined, fitting))),
         }
+    }
+
+    fn refusal(&self, line: usize) -> Failure {
+        let conversion = self.suspects.iter().filter(|suspect| suspect.line == line).find_map(Suspect::conversion);
+        (line, format!("{CHANGES_STRUCTURE}{}", conversion.unwrap_or_default()))
     }
 
     /// The line of the last scalar with data up to the one numbered `near`, or else of the first after it.

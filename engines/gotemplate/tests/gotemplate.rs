@@ -31,14 +31,22 @@ fn answer(query: Query) -> Answer {
 }
 
 fn render_all(dialect: &str, texts: &[&str], subject: &Value) -> Result<Value, String> {
+    render_in_rounds(dialect, texts, subject).map(|(objects, _)| objects)
+}
+
+/// Gives the number of queries in each round too.
+fn render_in_rounds(dialect: &str, texts: &[&str], subject: &Value) -> Result<(Value, Vec<usize>), String> {
     let (mut engine, id) = load(dialect, texts).map_err(|refusal| refusal.message)?;
     engine.set_input(&subject.to_string()).unwrap();
-    let mut answers = Vec::new();
+    let (mut answers, mut rounds) = (Vec::new(), Vec::new());
     loop {
         match engine.render(id, answers.clone())? {
-            RenderStep::Needs(queries) => answers.extend(queries.into_iter().map(answer)),
+            RenderStep::Needs(queries) => {
+                rounds.push(queries.len());
+                answers.extend(queries.into_iter().map(answer));
+            }
             RenderStep::Done(objects) => {
-                return Ok(objects.iter().map(|object| object.parse::<Value>().unwrap()).collect());
+                return Ok((objects.iter().map(|object| object.parse::<Value>().unwrap()).collect(), rounds));
             }
         }
     }
@@ -233,6 +241,66 @@ fn a_value_that_would_change_the_structure_is_refused() {
     }
     let misplaced = "a:\n  b:\n    c: {{ toYaml .Annotations.v }}";
     assert!(render(misplaced, "added: 1\nmore: 2").unwrap_err().contains("would change the structure"));
+}
+
+#[test]
+fn the_refusal_of_a_yaml_fragment_gives_a_fix_that_works() {
+    for (line, fragment, advice, fixed, expected) in [
+        (
+            "k: {{ .Annotations.v | nindent 2 }}",
+            "pods: 10\n",
+            "put `| fromYaml | toYaml` before nindent",
+            "k: {{ .Annotations.v | fromYaml | toYaml | nindent 2 }}",
+            json!({"pods": 10}),
+        ),
+        (
+            "k:\n  a: 1\n{{ .Annotations.v | indent 2 }}",
+            "b: 2\nc: 3",
+            "put `| fromYaml | toYaml` before indent",
+            "k:\n  a: 1\n{{ .Annotations.v | fromYaml | toYaml | indent 2 }}",
+            json!({"a": 1, "b": 2, "c": 3}),
+        ),
+        (
+            "k:\n  {{- .Annotations.v | nindent 2 }}",
+            "- a\n- b",
+            "put `| fromYamlArray | toYaml` before nindent",
+            "k:\n  {{- .Annotations.v | fromYamlArray | toYaml | nindent 2 }}",
+            json!(["a", "b"]),
+        ),
+        (
+            "k: {{ .Annotations.v }}",
+            "[a, b]",
+            "end its pipeline with `| fromYamlArray | toJson`",
+            "k: {{ .Annotations.v | fromYamlArray | toJson }}",
+            json!(["a", "b"]),
+        ),
+    ] {
+        let refusal = render(line, fragment).unwrap_err();
+        assert!(refusal.ends_with(advice), "{line}: {refusal}");
+        assert_eq!(render(fixed, fragment), Ok(json!([{"k": expected}])));
+    }
+    assert!(render("k: {{ .Annotations.v }}", "x\nadded: 1").unwrap_err().ends_with("keep it text"));
+}
+
+#[test]
+fn independent_lookups_are_fetched_together_however_their_results_are_used() {
+    for (body, expected, queries) in [
+        ("{{ FOUND.metadata.namespace | upper }}", "NS", 40),
+        (r#"{{ index (required "none" FOUND.metadata) "namespace" }}"#, "ns", 40),
+        (
+            r#"{{ with FOUND }}{{ range $key, $_ := . }}{{ $key }}{{ end }}{{ else }}{{ fail "none" }}{{ end }}"#,
+            "metadata",
+            40,
+        ),
+        (r#"{{ len (lookup "v1" "ConfigMap" "ns" (print "m" $i)) }}-{{ FOUND.metadata.name | trunc 1 }}"#, "0-s", 80),
+        (r#"{{ (lookup "v1" "Secret" "ns" (print FOUND.metadata.name "-next")).metadata.namespace }}"#, "ns", 80),
+    ] {
+        let body = body.replace("FOUND", r#"(lookup "v1" "Secret" "ns" (print "s" $i))"#);
+        let text = format!("{{{{ range $i := until 40 }}}}- value: {body}\n{{{{ end }}}}");
+        let (objects, rounds) = render_in_rounds("nco", &[&text], &namespace("")).unwrap();
+        assert_eq!((objects, rounds.iter().sum::<usize>()), (json!(vec![json!({"value": expected}); 40]), queries));
+        assert!(rounds.len() <= 18, "{body}: {rounds:?}");
+    }
 }
 
 const ENCODED: &str = r#"{{ define "entry" }}inner: {{ . | quote }}{{ end }}{{ $v := .Annotations.v }}

@@ -12,10 +12,10 @@ use minijinja::{
 };
 use witgate_engine_kit::{Diagnostic, File};
 
-use crate::{capture, cause, text::Piece};
+use crate::{capture, cause, gather, text::Piece};
 
 /// Tells the interpreter not to cache the filter of an instruction.
-const UNCACHED: u8 = !0;
+pub(crate) const UNCACHED: u8 = !0;
 
 self_cell::self_cell!(
     /// A template's file, and the instructions that borrow from it.
@@ -70,7 +70,19 @@ fn checked<'a>(environment: &Environment<'_>, file: &'a File) -> Result<Instruct
 }
 
 pub(crate) fn run(environment: &Environment<'_>, template: &Compiled, variables: Value) -> Result<Vec<Piece>, Error> {
-    let instructions = template.borrow_dependent();
+    eval(environment, template.borrow_dependent(), variables)
+}
+
+/// Runs the template only for the lookups that it makes. Few renders need this, so it is compiled each time.
+pub(crate) fn gather(environment: &Environment<'_>, template: &Compiled, variables: Value) -> Result<(), Error> {
+    let file = template.borrow_owner();
+    let mut instructions = compile(file)?;
+    instrument(&mut instructions, &file.text);
+    gather::tolerate_pending(&mut instructions);
+    eval(environment, &instructions, variables).map(drop)
+}
+
+fn eval(environment: &Environment<'_>, instructions: &Instructions<'_>, variables: Value) -> Result<Vec<Piece>, Error> {
     let (mut printed, blocks) = (String::new(), BTreeMap::new());
     let mut output = machinery::make_string_output(&mut printed);
     // Any mode but `None` makes the interpreter mark captured output as safe, which is how `capture` knows it.
@@ -109,14 +121,25 @@ fn instrument(instructions: &mut Instructions<'_>, source: &str) {
             ) => [may_capture.clone(), Instruction::ApplyFilter(capture::SETTLE, Some(1), UNCACHED)],
             _ => continue,
         };
-        let (span, line) = (instructions.get_span(at), instructions.get_line(at));
-        let [start, _] = detour.map(|instruction| match span {
+        replace(instructions, at, detour);
+    }
+}
+
+/// Has the instruction `at` jump to `detour`, and from its end to the next one.
+pub(crate) fn replace<'a>(
+    instructions: &mut Instructions<'a>,
+    at: u32,
+    detour: impl IntoIterator<Item = Instruction<'a>>,
+) {
+    let (span, line, mut start) = (instructions.get_span(at), instructions.get_line(at), None);
+    for instruction in detour {
+        start.get_or_insert(match span {
             Some(span) => instructions.add_with_span(instruction, span),
             None => instructions.add_with_line(instruction, line.and_then(|line| line.try_into().ok()).unwrap_or(0)),
         });
-        instructions.add(Instruction::Jump(at + 1));
-        if let Some(original) = instructions.get_mut(at) {
-            *original = Instruction::Jump(start);
-        }
+    }
+    instructions.add(Instruction::Jump(at + 1));
+    if let Some((original, start)) = instructions.get_mut(at).zip(start) {
+        *original = Instruction::Jump(start);
     }
 }

@@ -7,12 +7,13 @@ mod capture;
 mod compile;
 mod data;
 mod filters;
+mod gather;
 mod lookup;
 mod output;
 mod text;
 
 use minijinja::{Environment, Error, UndefinedBehavior, Value, context};
-use witgate_engine_kit::{Diagnostic, Language, Lookups, Source};
+use witgate_engine_kit::{Diagnostic, Language, Lookups, PENDING, Source};
 
 witgate_engine_kit::export_engine!(Jinja);
 
@@ -38,6 +39,7 @@ impl Default for Jinja {
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         capture::register(&mut environment);
         filters::register(&mut environment);
+        gather::register(&mut environment);
         Self { environment }
     }
 }
@@ -64,9 +66,19 @@ impl Language for Jinja {
         let variables = context! {
             subject => subject.clone(),
             parameters => template.parameters.clone(),
-            lookup => lookup::function(lookups.clone()),
+            lookup => lookup::function(lookups.clone(), None),
         };
         let pieces = compile::run(&self.environment, &template.compiled, variables);
+        if lookups.is_gathering() {
+            let variables = context! {
+                subject => subject.clone(),
+                parameters => template.parameters.clone(),
+                lookup => lookup::function(lookups.clone(), Some(PENDING)),
+                fail => Value::from_function(|_: Value| PENDING),
+            };
+            // An error only ends the search. If it is real, a later round meets it again.
+            let _ = compile::gather(&self.environment, &template.compiled, variables);
+        }
         let objects = pieces.map_err(|error| (error.line().unwrap_or(1), cause(&error))).and_then(output::objects);
         objects.map_err(|(line, cause)| format!("line {line}: {cause}"))
     }

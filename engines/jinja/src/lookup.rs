@@ -8,7 +8,8 @@ use witgate_engine_kit::{Lookups, Query};
 
 use crate::{data, invalid};
 
-pub(crate) fn function(lookups: Lookups) -> Value {
+/// An unanswered lookup gives `placeholder`. Without one, it ends the render.
+pub(crate) fn function(lookups: Lookups, placeholder: Option<&'static str>) -> Value {
     Value::from_function(move |api_version: String, kind: String, named: Kwargs| -> Result<Value, Error> {
         let text = |argument| given(&named, argument)?.map(|value| nonempty(argument, &value)).transpose();
         let (name, namespace) = (text("name")?, text("namespace")?);
@@ -18,7 +19,10 @@ pub(crate) fn function(lookups: Lookups) -> Value {
             return Err(invalid("lookup takes a name or a selector, not both"));
         }
         let wants_one = name.is_some();
-        let found = lookups.find(Query { api_version, kind, namespace, name, label_selector }).map_err(invalid)?;
+        let found = match lookups.find(Query { api_version, kind, namespace, name, label_selector }) {
+            Ok(found) => found,
+            Err(unanswered) => return placeholder.map(Value::from).ok_or_else(|| invalid(unanswered)),
+        };
         let mut objects = found.iter().map(|object| data::object(object).map_err(invalid));
         if wants_one { objects.next().unwrap_or(Ok(().into())) } else { objects.collect() }
     })

@@ -217,6 +217,37 @@ fn a_long_loop_of_lookups_takes_few_rounds() {
     assert_eq!((objects.as_array().unwrap().len(), rounds.len()), (200, 17));
 }
 
+#[test]
+fn independent_lookups_are_fetched_together_however_their_results_are_used() {
+    let prelude = "{% macro named(of) %}{{ of.metadata.name }}{% endmacro %}";
+    for (body, expected) in [
+        ("{{ FOUND.data.text }}", json!("{{ 1 }}: x")),
+        ("{{ FOUND['data']['text'].split(':')[1][1:] | upper }}", json!("X")),
+        ("{{ (FOUND.data | length) + 1 }}", json!(2)),
+        ("{{ (FOUND or {}).data.text | b64encode | b64decode | length > 3 }}", json!(true)),
+        ("{% for key, value in FOUND.data.items() %}{{ key }}{% endfor %}", json!("text")),
+        ("{% set it = FOUND %}{% if it and it.data %}a{% else %}{{ fail('none') }}{% endif %}", json!("a")),
+        ("{{ named(FOUND)[0] }}", json!("n")),
+        ("{{ [FOUND.data, lookup('v1', 'Secret', name='s' ~ i).data] | length }}", json!(2)),
+    ] {
+        let body = body.replace("FOUND", "lookup('v1', 'ConfigMap', name='n' ~ i)");
+        let text = format!("{prelude}{{% for i in range(40) %}}- value: {body}\n{{% endfor %}}");
+        let (objects, rounds) = render_with(&text, &Value::Null, config_maps).unwrap();
+        assert_eq!((objects, rounds.len()), (json!(vec![json!({"value": expected}); 40]), 17), "{body}");
+    }
+}
+
+#[test]
+fn no_query_is_made_of_a_value_that_is_not_known_yet() {
+    let text = "{% for i in range(40) %}{% set first = lookup('v1', 'ConfigMap', name='n' ~ i) %}
+{% set name %}{{ first.metadata.name }}-next{% endset %}
+{% if not first %}{{ lookup('example.com/v1', 'Unserved') }}{% endif %}
+- name: {{ lookup('v1', 'ConfigMap', name=name).metadata.name }}
+{% endfor %}";
+    let (objects, rounds) = render_with(text, &Value::Null, config_maps).unwrap();
+    assert_eq!((&objects[39]["name"], rounds.len(), rounds.concat().len()), (&json!("n39-next"), 18, 80));
+}
+
 const EVERY_PLACE: &str = r#"{% set v = parameters.v %}{% macro entry(v) %}inner: {{ v }}
 other: "{{ v }}"{% endmacro %}{% set block %}<{{ v }}>{% endset %}
 bare: {{ v }} # {{ v }}

@@ -17,7 +17,7 @@ pub use bindings::witgate::{
     engine::types::{Analysis, Diagnostic, File, Source},
     guest::types::{Answer, Query, RenderStep, ReviewStep, Verdict, Violation},
 };
-pub use lookups::Lookups;
+pub use lookups::{Lookups, PENDING, Unanswered};
 pub use output::objects;
 pub use witgate_yaml::go_float;
 

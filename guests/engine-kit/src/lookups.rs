@@ -8,8 +8,12 @@ use std::{
 use crate::{Answer, Query};
 
 /// Up to this many answers, a template stops at its first unanswered query, so it asks for nothing it does not need.
-/// A template with more would run out of rounds, so it carries on and gathers the other queries of the same kind.
+/// A template with more would run out of rounds, so it carries on and gathers its other queries.
 const ASKED_ONE_BY_ONE: usize = 16;
+
+/// Stands for an unanswered lookup while queries are gathered, and for every value that is computed from one. It counts
+/// as false and as empty. It is a noncharacter, so that it also shows in text that it was printed into.
+pub const PENDING: &str = "\u{fdd2}";
 
 /// The answers so far for one render, and the queries that they left open. Clones share both.
 #[derive(Clone)]
@@ -18,24 +22,39 @@ pub struct Lookups {
     unanswered: Arc<Mutex<BTreeSet<Query>>>,
 }
 
+/// The render's result will be dropped, and the host repeats it with the answer.
+#[derive(Clone, Copy, Debug)]
+pub struct Unanswered;
+
+impl std::fmt::Display for Unanswered {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a lookup is not answered yet")
+    }
+}
+
 impl Lookups {
     pub(crate) fn new(answers: Vec<Answer>) -> Self {
         let answers = answers.into_iter().map(|answer| (answer.query, answer.objects)).collect();
         Self { answers: Arc::new(answers), unanswered: Arc::default() }
     }
 
-    /// The objects that a query finds, as JSON. An error must end the render, which the host then repeats.
-    pub fn find(&self, query: Query) -> Result<&[String], &'static str> {
-        const WAITING: &str = "a lookup is not answered yet";
+    /// The objects that a query finds, as JSON.
+    pub fn find(&self, query: Query) -> Result<&[String], Unanswered> {
         if let Some(objects) = self.answers.get(&query) {
             return Ok(objects);
         }
         let mut unanswered = self.lock();
-        if unanswered.first().is_some_and(|open| (&open.api_version, &open.kind) != (&query.api_version, &query.kind)) {
-            return Err(WAITING);
+        // A gathered query may never be reached, and one of a kind that is not served would fail the render.
+        let is_of_same_kind = |other: &Query| (&other.api_version, &other.kind) == (&query.api_version, &query.kind);
+        if unanswered.is_empty() || unanswered.iter().chain(self.answers.keys()).any(is_of_same_kind) {
+            unanswered.insert(query);
         }
-        unanswered.insert(query);
-        if self.answers.len() < ASKED_ONE_BY_ONE { Err(WAITING) } else { Ok(&[]) }
+        Err(Unanswered)
+    }
+
+    /// Whether the render should carry on with [`PENDING`], to find more queries for the same round.
+    pub fn is_gathering(&self) -> bool {
+        self.answers.len() >= ASKED_ONE_BY_ONE && !self.lock().is_empty()
     }
 
     pub(crate) fn unanswered(&self) -> Vec<Query> {

@@ -84,7 +84,7 @@ impl Dependants {
             (witgate_api::GROUP, "ClusterWasmModule" | "ClusterWasmModuleChunk") => {
                 Self::ModuleUsers { of_tenants: false }
             }
-            (witgate_api::GROUP, "WasmPolicy" | "ClusterWasmPolicy") => Self::Themselves,
+            (witgate_api::GROUP, "WasmPolicy" | "ClusterWasmPolicy" | "ClusterWasmTemplate") => Self::Themselves,
             (compat::CONSTRAINTS_GROUP | compat::MUTATIONS_GROUP, _) => Self::Themselves,
             (compat::TEMPLATES_GROUP | compat::EXPANSION_GROUP | compat::EXTERNAL_DATA_GROUP, _) => Self::Gatekeepers,
             (compat::CONFIG_GROUP | compat::SYNC_SET_GROUP, _) => Self::Gatekeepers,

@@ -1,10 +1,11 @@
-//! Judges writes to witgate's own kinds, before they are stored.
+//! Judges writes to witgate's own kinds and to namespace-configuration-operator's, before they are stored.
 //!
 //! It refuses what could never run, what would lend a ServiceAccount's rights to someone who lacks them, and what takes
 //! a namespace past its limits. It is never asked about a deletion. No refusal rests on a watch, which may lag.
 
 mod census;
 mod checks;
+pub(crate) mod configs;
 mod rights;
 
 use std::{collections::HashSet, time::Duration};
@@ -19,6 +20,7 @@ use witgate_api::{
     resources::{Action, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields},
 };
 use witgate_cluster::explain;
+use witgate_compat::nco;
 use witgate_evaluate::{ClusterFacts, Code, Defects, LoadError, LoadedPolicy, Waiver};
 use witgate_modules::{ModuleError, Store, oci::OciError};
 
@@ -41,6 +43,9 @@ pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<Stri
         return Ok(Vec::new());
     }
     let (object, old) = (request.object()?, request.old_object()?);
+    let config_kind = nco::Kind::named(&request.kind.kind);
+    let unknown_fields =
+        |object| config_kind.map_or_else(|| unknown_fields(object), |kind| kind.unknown_fields(object));
     let mut unknown = unknown_fields(&object);
     // What is stored can still be relabelled, and lose its finalizers.
     if let Some(old) = old.as_ref().filter(|old| old["spec"] == object["spec"]) {
@@ -50,6 +55,9 @@ pub(crate) async fn judge(shared: &Shared, request: &Request) -> Result<Vec<Stri
     }
     refuse_any(unknown)?;
     refuse_any(witgate_compat::slips(&object))?;
+    if let Some(kind) = config_kind {
+        return configs::judge(&shared.setup, request, kind, &object).await;
+    }
     check_resource(&object, shared.setup.services.evaluator.limits())?;
     let kind = request.kind.kind.as_str();
     // The kind decides whose it is, whatever the request says.

@@ -20,6 +20,7 @@ mod namespaces;
 mod observer;
 mod policies;
 mod reporter;
+mod required;
 mod review;
 mod routes;
 mod waivers;
@@ -36,6 +37,7 @@ pub use guard::{NamespaceUsage, check_resource};
 pub use kinds::known_kinds;
 use parking_lot::{Mutex, RwLock};
 pub use reporter::{Reporter, Reporters};
+pub use routes::{CONFIG_GUARD_PATH, OBSERVED_CONFIG_GUARD_PATH};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner};
 use witgate_evaluate::TenantRules;
@@ -75,6 +77,7 @@ struct Shared {
     behind: watch::Sender<HashSet<Owner>>,
     published: RwLock<HashMap<Id, Arc<observer::Published>>>,
     census: guard::Census,
+    requirements: required::Requirements,
     record: Mutex<decisions::Record>,
 }
 
@@ -86,6 +89,7 @@ impl Admission {
             behind: watch::Sender::default(),
             published: RwLock::default(),
             census: guard::Census::default(),
+            requirements: required::Requirements::default(),
             record: Mutex::default(),
         }))
     }

@@ -24,7 +24,7 @@ use tokio::{
 };
 use witgate_api::{
     model::{Id, Owner},
-    resources::{ClusterWasmPolicy, PolicyStatus, PolicyWaiver, WasmPolicy},
+    resources::{ClusterWasmPolicy, ClusterWasmTemplate, PolicyStatus, PolicyWaiver, WasmPolicy},
 };
 use witgate_cluster::{Change, Cluster, Key, identity};
 use witgate_evaluate::{ClusterFacts, PolicySet};
@@ -46,10 +46,10 @@ const STALL: Duration = Duration::from_secs(1);
 /// The clock may be set while waiting for a waiver's end.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 
-#[expect(clippy::large_enum_variant, reason = "only one exists at a time")]
 enum Seen {
     Policy(ApiResource, Change<Stored>),
     Waiver(Change<PolicyWaiver>),
+    Template(Change<ClusterWasmTemplate>),
 }
 
 struct Entry {
@@ -147,12 +147,18 @@ fn changes(cluster: &Cluster) -> impl Stream<Item = Seen> + use<> {
         tenants.map(move |change| seen(change, |own| stored(own.metadata, own.spec, own.status))).boxed(),
         clusters.map(move |change| seen(change, |own| stored(own.metadata, own.spec.0, own.status))).boxed(),
         cluster.watch().map(Seen::Waiver).boxed(),
+        cluster.watch().map(Seen::Template).boxed(),
     ])
 }
 
 impl<'a> Policies<'a> {
     fn new(shared: &'a Arc<Shared>, admitter: Admitter) -> Self {
-        let kinds = [WasmPolicy::kind(&()), ClusterWasmPolicy::kind(&()), PolicyWaiver::kind(&())];
+        let kinds = [
+            WasmPolicy::kind(&()),
+            ClusterWasmPolicy::kind(&()),
+            PolicyWaiver::kind(&()),
+            ClusterWasmTemplate::kind(&()),
+        ];
         Self {
             shared,
             admitter,
@@ -180,6 +186,8 @@ impl<'a> Policies<'a> {
                 self.waivers.apply(change, &self.reporters);
                 self.set_changed = true;
             }
+            Seen::Template(Change::Synced) => drop(self.unsynced.remove(&*ClusterWasmTemplate::kind(&()))),
+            Seen::Template(change) => self.set_changed |= self.shared.requirements.apply(change),
             Seen::Policy(resource, Change::Synced) => drop(self.unsynced.remove(&resource.kind)),
             Seen::Policy(resource, Change::Delete(key)) => self.remove(&id(&resource, key)),
             Seen::Policy(resource, Change::Put(stored)) => {
@@ -349,7 +357,8 @@ impl<'a> Policies<'a> {
         let policies = self.entries.values().filter_map(|entry| entry.slot.serving().cloned());
         let policies = policies.chain(contribution.policies.into_iter().map(|contributed| contributed.policy));
         let set = PolicySet::new(policies, self.waivers.valid(), self.shared.setup.tenant_rules.clone());
-        self.admitter.replace(Arc::new(set.with_exclusions(contribution.exclusions)));
+        let set = set.with_exclusions(contribution.exclusions).with_requirements(self.shared.requirements.all());
+        self.admitter.replace(Arc::new(set));
     }
 
     fn update_progress(&mut self) {

@@ -18,9 +18,16 @@ use crate::{
     review::{Refusal, Request},
 };
 
+/// The guard, for namespace-configuration-operator's kinds while they are witgate's.
+pub const CONFIG_GUARD_PATH: &str = "/guard/nco";
+/// What is left of it while they are the operator's.
+pub const OBSERVED_CONFIG_GUARD_PATH: &str = "/guard/nco-observed";
+
 #[derive(Clone, Copy)]
 enum Purpose {
-    Guard,
+    Guard(&'static str),
+    ObservedConfigs,
+    Namespaces,
     Decisions,
     Replica,
 }
@@ -32,13 +39,16 @@ struct Endpoint {
 
 pub(crate) fn all(shared: &Arc<Shared>) -> Vec<Arc<dyn Route>> {
     let route = |purpose| Arc::new(Endpoint { shared: shared.clone(), purpose }) as Arc<dyn Route>;
-    [Purpose::Guard, Purpose::Decisions, Purpose::Replica].map(route).into()
+    let guards = [Purpose::Guard("/guard"), Purpose::Guard(CONFIG_GUARD_PATH), Purpose::ObservedConfigs];
+    guards.into_iter().chain([Purpose::Namespaces, Purpose::Decisions, Purpose::Replica]).map(route).collect()
 }
 
 impl Route for Endpoint {
     fn path(&self) -> &'static str {
         match self.purpose {
-            Purpose::Guard => "/guard",
+            Purpose::Guard(path) => path,
+            Purpose::ObservedConfigs => OBSERVED_CONFIG_GUARD_PATH,
+            Purpose::Namespaces => "/guard/required",
             Purpose::Decisions => "/decisions",
             Purpose::Replica => decisions::REPLICA_PATH,
         }
@@ -47,7 +57,9 @@ impl Route for Endpoint {
     fn handle(&self, request: http::Request<Bytes>, deadline: Instant) -> BoxFuture<'_, Response> {
         Box::pin(async move {
             let answered = match self.purpose {
-                Purpose::Guard => self.review(request.body(), deadline, Self::guard).await,
+                Purpose::Guard(_) => self.review(request.body(), deadline, Self::guard).await,
+                Purpose::ObservedConfigs => self.review(request.body(), deadline, Self::observed_config).await,
+                Purpose::Namespaces => self.review(request.body(), deadline, Self::namespace).await,
                 Purpose::Decisions => self.review(request.body(), deadline, Self::decisions).await,
                 Purpose::Replica => self.replica(request.body(), deadline).await,
             };
@@ -72,6 +84,14 @@ impl Endpoint {
 
     async fn guard(&self, request: &Request) -> Result<Answer, Refusal> {
         Ok(Answer::allow(&request.uid).with_warnings(guard::judge(&self.shared, request).await?))
+    }
+
+    async fn observed_config(&self, request: &Request) -> Result<Answer, Refusal> {
+        Ok(Answer::allow(&request.uid).with_warnings(guard::configs::judge_observed(request)?))
+    }
+
+    async fn namespace(&self, request: &Request) -> Result<Answer, Refusal> {
+        self.shared.requirements.guard(request).map(|()| Answer::allow(&request.uid))
     }
 
     /// Only a dry run gets an answer, so none is ever stored.

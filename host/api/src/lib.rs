@@ -5,6 +5,7 @@
 //!
 //! Nothing here knows wasmtime or talks to an API server.
 
+pub mod compression;
 pub mod model;
 pub mod resources;
 pub mod schema;

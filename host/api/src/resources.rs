@@ -21,7 +21,7 @@ pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
 pub use module::*;
 pub use oci::OciSource;
 pub use policy::*;
-pub use strict::unknown_fields;
+pub use strict::{fields_unknown_to, keep_unknown_fields, unknown_fields};
 pub use template::*;
 pub use waiver::*;
 pub use witgate_semantics::InvalidSpec;

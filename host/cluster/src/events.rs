@@ -52,6 +52,10 @@ pub struct Event {
 #[derive(Clone)]
 pub struct Events {
     throttle: Arc<Mutex<Throttle>>,
+    /// Its own allowance keeps the Events about many objects from silencing those about their cause.
+    throttle_of_many: Arc<Mutex<Throttle>>,
+    client: Client,
+    instance: Arc<str>,
     queue: mpsc::Sender<Event>,
     _writer: Arc<Task>,
 }
@@ -60,16 +64,17 @@ impl Events {
     /// `instance` names this replica. The writer ends with the last clone.
     pub fn new(client: Client, instance: String) -> Self {
         let (queue, mut queued) = mpsc::channel::<Event>(QUEUE);
+        let instance: Arc<str> = instance.into();
+        let (writers_client, writers_instance) = (client.clone(), instance.clone());
         let writer = tasks::spawn("writing Events", async move {
             while let Some(event) = queued.recv().await {
-                if let Err(error) = write(&client, &instance, event).await {
-                    tracing::debug!(cause = explain(&error), "cannot record an Event");
-                }
+                write(&writers_client, &writers_instance, event).await;
             }
             // The last clone is being dropped, which ends this task.
             std::future::pending().await
         });
-        Self { throttle: Arc::default(), queue, _writer: Arc::new(writer) }
+        let (throttle, throttle_of_many) = Default::default();
+        Self { throttle, throttle_of_many, client, instance, queue, _writer: Arc::new(writer) }
     }
 
     /// Logs `note`, and records it on witgate's own Deployment in `namespace`.
@@ -88,6 +93,14 @@ impl Events {
     /// Gives the next namespace of this name a whole allowance.
     pub fn forget_namespace(&self, name: &str) {
         self.throttle.lock().forget_namespace(name);
+        self.throttle_of_many.lock().forget_namespace(name);
+    }
+
+    /// For what may befall thousands of objects at once. It waits for the write, since no queue would hold them all.
+    pub async fn record_one_of_many(&self, event: Event) {
+        if self.throttle_of_many.lock().admits(&event, Instant::now()) {
+            write(&self.client, &self.instance, event).await;
+        }
     }
 
     /// Never waits.
@@ -98,7 +111,7 @@ impl Events {
     }
 }
 
-async fn write(client: &Client, instance: &str, event: Event) -> kube::Result<api::Event> {
+async fn write(client: &Client, instance: &str, event: Event) {
     let Event { regarding, severity, reason, mut note } = event;
     note.truncate(note.floor_char_boundary(NOTE_BYTES));
     let events = Api::namespaced(client.clone(), regarding.namespace.as_deref().unwrap_or(CLUSTER_NAMESPACE));
@@ -114,7 +127,9 @@ async fn write(client: &Client, instance: &str, event: Event) -> kube::Result<ap
         type_: Some(format!("{severity:?}")),
         ..api::Event::default()
     };
-    events.create(&PostParams::default(), &event).await
+    if let Err(error) = events.create(&PostParams::default(), &event).await {
+        tracing::debug!(cause = explain(&error), "cannot record an Event");
+    }
 }
 
 struct Rate {

@@ -2,6 +2,7 @@
 
 mod crd;
 mod paths;
+mod spelling;
 mod wording;
 
 use std::{collections::HashSet, sync::Arc};
@@ -56,7 +57,7 @@ pub struct Settings {
     pub deletable: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     label_selector: LabelSelector,
@@ -66,7 +67,7 @@ struct Spec {
     templates: Vec<Part>,
 }
 
-#[derive(Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Part {
     object_template: String,
@@ -177,7 +178,7 @@ impl Spec {
     /// A path that every template excludes needs no rule for each, so most configs render in one call.
     fn set_once(&self) -> Vec<FieldRule> {
         let sets: Vec<HashSet<_>> = self.templates.iter().map(|part| part.excluded_paths.iter().collect()).collect();
-        let shared = sets.into_iter().reduce(|shared, own| &shared & &own).unwrap_or_default();
+        let shared = sets.into_iter().reduce(|shared, paths| &shared & &paths).unwrap_or_default();
         let mut excluded: Vec<_> = ALWAYS_EXCLUDED.into_iter().map(|path| (None, path)).collect();
         for (index, part) in self.templates.iter().enumerate() {
             let own = part.excluded_paths.iter().filter(|path| !ALWAYS_EXCLUDED.contains(&path.as_str()));

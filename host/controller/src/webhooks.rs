@@ -5,7 +5,9 @@ use std::{collections::BTreeMap, sync::Arc};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use witgate_cluster::Account;
+use witgate_admission::{CONFIG_GUARD_PATH, OBSERVED_CONFIG_GUARD_PATH};
+use witgate_cluster::{Account, Mode};
+use witgate_compat::nco;
 use witgate_reconcile::{Keeper, Kept, KeptState, Problem};
 
 use crate::{
@@ -24,6 +26,8 @@ struct Wanted {
     password: String,
     /// `None` until the policies are known. Writing sooner would empty the rules at each restart.
     reaches: Option<Arc<Reaches>>,
+    /// For namespace-configuration-operator's kinds. `None` until it is known.
+    nco_mode: Option<Mode>,
 }
 
 pub(crate) struct Webhooks {
@@ -50,12 +54,14 @@ impl Webhooks {
         mut bundle: watch::Receiver<String>,
         mut password: watch::Receiver<String>,
         mut reaches: watch::Receiver<Option<Arc<Reaches>>>,
+        mut nco_mode: watch::Receiver<Option<Mode>>,
     ) {
         loop {
             let wanted = Wanted {
                 bundle: bundle.borrow().clone(),
                 password: password.borrow().clone(),
                 reaches: reaches.borrow().clone(),
+                nco_mode: *nco_mode.borrow(),
             };
             let is_known = !wanted.bundle.is_empty() && !wanted.password.is_empty();
             publish(&self.wanted, (*leading.borrow() && is_known).then_some(wanted));
@@ -64,6 +70,7 @@ impl Webhooks {
                 Ok(()) = bundle.changed() => {}
                 Ok(()) = password.changed() => {}
                 Ok(()) = reaches.changed() => {}
+                Ok(()) = nco_mode.changed() => {}
                 else => return,
             }
         }
@@ -90,9 +97,29 @@ impl Wanted {
             if let Some(reach) = reaches.and_then(|reaches| reaches.get(&route)) {
                 reach.write_into(&mut share);
             }
+            if let Some(rules) = self.config_rules(&route, entry) {
+                share["rules"] = rules;
+            }
             share
         };
         Some(json!({"webhooks": entries(live).map(share).collect::<Value>()}))
+    }
+
+    /// The guard's entries for configs are sent them in one mode each. The one that fails closed would otherwise stop
+    /// the operator itself, and only the controller can tell whether that is installed.
+    fn config_rules(&self, route: &str, entry: &Value) -> Option<Value> {
+        let called_in = match route {
+            CONFIG_GUARD_PATH => Mode::Own,
+            OBSERVED_CONFIG_GUARD_PATH => Mode::Observe,
+            _ => return None,
+        };
+        let Some(mode) = self.nco_mode else { return entry.get("rules").cloned() };
+        let resources = nco::KINDS.each_ref().map(|kind| kind.plural);
+        let rule = json!({
+            "apiGroups": [nco::GROUP], "apiVersions": ["*"], "resources": resources,
+            "operations": ["CREATE", "UPDATE"], "scope": "*",
+        });
+        (mode == called_in).then(|| json!([rule]))
     }
 }
 

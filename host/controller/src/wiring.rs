@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use witgate_admission::{Admission, Coverage, Peers, decisions::ReplicaLeases};
 use witgate_audit::Audit;
 use witgate_cluster::{
-    Cluster, Events, follow_catalog,
+    Cluster, Events, Mode, follow_catalog,
     tasks::{self, Task},
 };
 use witgate_evaluate::Evaluator;
@@ -60,7 +60,7 @@ pub async fn run(
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
     let (services, health) = (replica.start_services(evaluator), Health::default());
     let (admission, admitter, gatekeeper) = replica.start_policies(&services, coverage.subscribe(), peers);
-    replica.start_templates(&services);
+    let nco_mode = replica.start_templates(&services, coverage.subscribe());
     replica.tasks.push(tasks::spawn("metrics", health.clone().run(services.clone())));
     let audit = Audit::new(witgate_audit::Setup {
         services: services.clone(),
@@ -70,7 +70,7 @@ pub async fn run(
         progress: admission.progress(),
         loading: admission.loading(),
     });
-    replica.start_rules(&services, &admitter, &tls, coverage.clone());
+    replica.start_rules(&services, &admitter, &tls, nco_mode, coverage.clone());
     let staleness = views.clone().follow(leading.subscribe(), coverage.clone());
     replica.tasks.push(tasks::spawn("noticing broken watches", staleness));
 
@@ -232,19 +232,37 @@ impl Replica {
         (admission, admitter, gatekeeper)
     }
 
-    fn start_templates(&mut self, services: &Services) {
+    /// Gives the mode for namespace-configuration-operator's kinds.
+    fn start_templates(
+        &mut self,
+        services: &Services,
+        coverage: watch::Receiver<Coverage>,
+    ) -> watch::Receiver<Option<Mode>> {
+        let (mode, settled_mode) = watch::channel(None);
         let (options, (owned, owns_configs)) = (&self.options.nco, watch::channel(false));
-        let nco = witgate_nco::Setup { services: services.clone(), options: options.clone(), owned };
-        let templating =
-            witgate_templating::Setup { services: services.clone(), configs: options.settings(), owns_configs };
+        let nco = witgate_nco::Setup { services: services.clone(), options: options.clone(), owned, mode };
+        let templating = witgate_templating::Setup {
+            services: services.clone(),
+            configs: options.settings(),
+            owns_configs,
+            coverage,
+        };
         self.tasks.push(tasks::spawn("namespace-configuration-operator's kinds", witgate_nco::run(nco)));
         self.tasks.push(tasks::spawn("templates", witgate_templating::run(templating)));
+        settled_mode
     }
 
-    fn start_rules(&mut self, services: &Services, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {
+    fn start_rules(
+        &mut self,
+        services: &Services,
+        admitter: &Admitter,
+        tls: &Tls,
+        nco_mode: watch::Receiver<Option<Mode>>,
+        coverage: watch::Sender<Coverage>,
+    ) {
         let Self { options, cluster, leader, tasks } = self;
         let (webhooks, (reaches, wanted)) = (Arc::new(Webhooks::new(cluster.account())), watch::channel(None));
-        let write = webhooks.clone().run(leader.clone(), tls.bundle.clone(), tls.password.clone(), wanted);
+        let write = webhooks.clone().run(leader.clone(), tls.bundle.clone(), tls.password.clone(), wanted, nco_mode);
         tasks.push(tasks::spawn("writing the webhook rules", write));
         let follower = Follower {
             sets: admitter.subscribe(),

@@ -1,16 +1,17 @@
 use std::{
-    hash::{DefaultHasher, Hash, Hasher},
     sync::Arc,
     time::{Instant, SystemTime},
 };
 
-use kube::core::{Selector, SelectorExt};
+use kube::core::Selector;
 use serde_json::Value;
-use witgate_api::model::{Id, Program, Template};
+use witgate_api::{
+    model::{Id, Program, Template},
+    resources::Ownership,
+};
 use witgate_semantics::{
     names::group_of,
     output::{self, Printed, Reach, home_of},
-    string_map,
 };
 
 use crate::{
@@ -20,14 +21,15 @@ use crate::{
     matching::selector,
     run::{Occasion, Outcome, Task},
     schedule::Work,
+    seed,
+    selection::Selection,
 };
 
 /// A template whose code and selectors have been checked.
 #[derive(Debug)]
 pub struct LoadedTemplate {
     template: Template,
-    labels: Option<Selector>,
-    annotations: Option<Selector>,
+    selection: Selection,
     skipped: Vec<Glob>,
     of_companion: Option<Selector>,
     guest: Arc<Guest>,
@@ -81,9 +83,8 @@ impl From<output::Error> for RenderError {
 
 impl Evaluator {
     pub async fn load_template(&self, template: Template, code: Code) -> Result<Arc<LoadedTemplate>, LoadError> {
-        let labels = selector("spec.forEach.labelSelector", &template.for_each.label_selector)?;
-        let annotations = selector("spec.forEach.annotationSelector", &template.for_each.annotation_selector)?;
-        let of_companion = template.companion.as_ref().map(|own| selector(own.selector_origin, &own.selector));
+        let selection = Selection::new(&template.for_each)?;
+        let of_companion = template.companion.as_ref().map(|wanted| selector(wanted.selector_origin, &wanted.selector));
         let of_companion = of_companion.transpose()?.flatten();
         let world = witgate_sandbox::World::Template;
         let load = |code| self.load_guest(world, &template.id, template.principal(), code, &template.parameters);
@@ -99,7 +100,7 @@ impl Evaluator {
             }
         }
         let skipped = Glob::list(&template.skipped);
-        Ok(Arc::new(LoadedTemplate { template, labels, annotations, skipped, of_companion, guest, by_file }))
+        Ok(Arc::new(LoadedTemplate { template, selection, skipped, of_companion, guest, by_file }))
     }
 
     /// The guest's clock stands at the subject's creation and its seed follows from the subject's name, so the same
@@ -109,18 +110,16 @@ impl Evaluator {
         let metadata = &subject["metadata"];
         let created = metadata["creationTimestamp"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());
         let home = template.id().namespace.as_deref().or_else(|| home_of(subject));
-        let mut seed = DefaultHasher::new();
-        (home, metadata["name"].as_str()).hash(&mut seed);
         let occasion = Occasion {
             now: created.map_or(SystemTime::UNIX_EPOCH, SystemTime::from),
-            seed: seed.finish(),
+            seed: seed::of_subject(home, metadata["name"].as_str()),
             home,
             world,
         };
         let mut rendered =
             Rendered { objects: Ok(Vec::new()), files: Vec::new(), queries: Vec::new(), log: String::new() };
         rendered.objects = match self.print(template, subject, &occasion, &mut rendered).await {
-            Ok(texts) => self.check_output(&texts, &template.template, home, world).await,
+            Ok(texts) => self.check_output(&texts, &template.template, subject, home, world).await,
             Err(failure) => Err(failure.into()),
         };
         rendered
@@ -130,6 +129,7 @@ impl Evaluator {
         &self,
         texts: &[String],
         template: &Template,
+        subject: &Value,
         home: Option<&str>,
         world: &dyn World,
     ) -> Result<Vec<Value>, RenderError> {
@@ -145,7 +145,8 @@ impl Evaluator {
             (None, false) => Reach::Subject,
             (None, true) => Reach::Anywhere,
         };
-        Ok(printed.settle(&namespaced, reach, home)?)
+        let edited = (template.upkeep.ownership == Ownership::Fields).then_some(subject);
+        Ok(printed.settle(&namespaced, reach, home, edited)?)
     }
 
     /// Gives the objects as the guests printed them, and fills in the rest of `rendered`.
@@ -198,14 +199,10 @@ impl LoadedTemplate {
     /// Whether `subject` is of the template's kind, in its reach, and chosen by its selectors.
     pub fn selects(&self, subject: &Value) -> bool {
         let for_each = &self.template.for_each;
-        let chooses = |selector: &Option<Selector>, field| {
-            selector.as_ref().is_none_or(|selector| selector.matches(&string_map(&subject["metadata"][field])))
-        };
         subject["kind"] == for_each.kind()
             && subject["apiVersion"].as_str().map(group_of) == Some(group_of(for_each.api_version()))
-            && self.id().namespace.as_deref().is_none_or(|own| home_of(subject) == Some(own))
+            && self.id().namespace.as_deref().is_none_or(|tenant| home_of(subject) == Some(tenant))
             && !any_matches(&self.skipped, subject["metadata"]["name"].as_str().unwrap_or_default())
-            && chooses(&self.labels, "labels")
-            && chooses(&self.annotations, "annotations")
+            && self.selection.matches(subject)
     }
 }

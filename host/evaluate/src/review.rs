@@ -2,10 +2,7 @@ mod derived;
 mod object;
 mod request;
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 pub(crate) use object::Object;
 use request::parse_object;
@@ -265,9 +262,7 @@ impl Review {
 
     /// Seeds a guest's randomness, so that a replay draws the same numbers.
     pub(crate) fn seed(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.uid().hash(&mut hasher);
-        hasher.finish()
+        crate::seed::of_request(self.uid())
     }
 }
 

@@ -6,10 +6,13 @@ use std::{
 };
 
 pub use interests::{Interest, Scaling};
-use witgate_api::model::{Exclusions, Id, Origin, Point, Rule};
+use witgate_api::{
+    model::{Exclusions, Id, Origin, Point, Rule},
+    resources::Operation,
+};
 
 use crate::{
-    Failure, Lane, LoadedPolicy, Pass, Review, TenantRules, Waiver,
+    Failure, Lane, LoadedPolicy, Pass, Requirement, Review, TenantRules, Waiver,
     exclusions::Excluder,
     index::Index,
     matching::{Candidate, candidates},
@@ -29,6 +32,7 @@ pub struct PolicySet {
     waivers: HashMap<Id, Vec<Waiver>>,
     rules: Arc<TenantRules>,
     excluder: Excluder,
+    requirements: Vec<Arc<Requirement>>,
     /// The keys of the labels that any policy's match reads.
     selected_labels: HashSet<String>,
     /// That of `edits`.
@@ -97,6 +101,22 @@ impl PolicySet {
     #[must_use]
     pub fn with_exclusions(self, exclusions: Exclusions) -> Self {
         Self { excluder: Excluder::new(exclusions), ..self }
+    }
+
+    #[must_use]
+    pub fn with_requirements(self, requirements: Vec<Arc<Requirement>>) -> Self {
+        Self { requirements, ..self }
+    }
+
+    pub fn requirements(&self) -> &[Arc<Requirement>] {
+        &self.requirements
+    }
+
+    /// Those that bear on `review`, if the mutating entry of `lane` is asked.
+    pub fn requirements_for(&self, review: &Review, lane: Option<Lane>) -> &[Arc<Requirement>] {
+        let creates_pod = review.operation() == Operation::Create
+            && (review.group(), review.kind(), review.subresource()) == ("", "Pod", "");
+        if creates_pod && lane == Some(Requirement::LANE) { &self.requirements } else { &[] }
     }
 
     /// Some of its policies, under the same waivers, rules and exclusions.

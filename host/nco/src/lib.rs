@@ -30,6 +30,8 @@ pub struct Setup {
     pub options: Options,
     /// Tells `witgate_templating` whether the kinds exist and are witgate's to serve.
     pub owned: watch::Sender<bool>,
+    /// The mode that the lease holder has settled on, from which the guard's rules follow.
+    pub mode: watch::Sender<Option<Mode>>,
 }
 
 /// Works whenever this replica holds the lease. It ends when the lease's sender does.
@@ -41,6 +43,7 @@ pub async fn run(setup: Setup) {
             _ = leader.wait_for(|leads| !leads) => {}
         }
         setup.owned.send_replace(false);
+        setup.mode.send_replace(None);
     }
 }
 
@@ -55,6 +58,7 @@ async fn lead(setup: &Setup) {
         let (mode, restraint) = presence.mode(setup.options.mode);
         if current.replace(mode) != Some(mode) {
             keepers.clear();
+            setup.mode.send_replace(Some(mode));
             let offer = |kind: &Kind| definitions::offer(account, kind.definition_name(), kind.definition());
             keepers.extend(KINDS.iter().filter(|_| mode == Mode::Own).map(offer));
             match restraint {

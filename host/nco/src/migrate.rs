@@ -122,12 +122,14 @@ impl Check {
             return self.note(AtRisk, id, risk);
         }
         kind.warnings(&config["spec"]).into_iter().for_each(|warning| self.note(AtRisk, &id, warning));
-        let template = match kind.template(name, &config["spec"], &self.options.settings()) {
+        let settings = self.options.settings();
+        let template = match kind.check_selection(config).and_then(|()| kind.template(name, &config["spec"], &settings))
+        {
             Ok(template) => template,
             Err(fault) => return self.note(Unsupported, id, fault),
         };
         let differences = match differ.load(template, None).await {
-            Ok(loaded) if can_compare => differ.diff(&loaded).await,
+            Ok(loaded) if can_compare => differ.diff(&[loaded]).await,
             Ok(_) => Vec::new(),
             Err(problem) => Difference::blocked(&id, problem),
         };
@@ -161,8 +163,8 @@ impl Check {
                 let fields: Vec<_> = preview.changes.iter().map(|change| change.path.as_str()).collect();
                 (AtRisk, format!("witgate would change {}; `witgate diff` shows the values", fields.join(", ")))
             }
-            Verb::Delete => (AtRisk, format!("witgate would delete it, since {why}")),
-            Verb::Release => (AtRisk, format!("witgate would stop repairing it, since {why}")),
+            Verb::Delete | Verb::Withdraw => (AtRisk, format!("witgate would delete it, since {why}")),
+            Verb::Release | Verb::Wait => (AtRisk, format!("witgate would stop repairing it, since {why}")),
             Verb::Blocked => (Unsupported, why),
         };
         self.note(level, about, message);

@@ -18,6 +18,8 @@ pub struct Pending {
     pub subjects: usize,
     /// All the objects that the inventory lists, these included.
     pub listed: usize,
+    /// Whether no subject is left with any object.
+    pub leaves_nothing: bool,
 }
 
 /// The part that is serialised must be stored, so that a restart neither lifts a hold nor revives an acknowledgement.
@@ -29,6 +31,9 @@ pub struct Brake {
     /// During a hold, the objects and subjects pruned in the minute before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     held: Option<(usize, usize)>,
+    /// Whether the owner has been edited, and its objects have not all followed yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    edited: bool,
     #[serde(skip)]
     recent: VecDeque<(Instant, Pending)>,
 }
@@ -41,11 +46,16 @@ impl Brake {
 
     /// Whether the pending deletions may go ahead. Recent ones count too, so a mass prune cannot trickle through.
     pub fn allows(&mut self, pending: Pending, limit: Option<u32>, acknowledged: bool, now: Instant) -> bool {
+        if pending.objects == 0 {
+            return true;
+        }
         self.recent.retain(|(at, _)| now < *at + WINDOW);
         let sum = |part: fn(&Pending) -> usize| self.recent.iter().map(|(_, pruned)| part(pruned)).sum();
         let before = self.held.unwrap_or_else(|| (sum(|pruned| pruned.objects), sum(|pruned| pruned.subjects)));
         let (objects, subjects) = (before.0 + pending.objects, before.1 + pending.subjects);
         let is_mass = match limit {
+            // As a mistyped selector does.
+            _ if self.edited && pending.leaves_nothing => true,
             Some(limit) => objects > limit as usize,
             None => {
                 let most = 2 * objects > before.0 + pending.listed;
@@ -60,10 +70,16 @@ impl Brake {
         true
     }
 
-    /// The owner has changed its mind, so what came before no longer counts.
-    pub fn reset(&mut self) {
+    /// The owner, which has `listed` objects, has been edited. So what came before no longer counts.
+    pub fn note_edit(&mut self, listed: usize) {
         self.release();
+        self.edited = listed > 0;
         self.recent.clear();
+    }
+
+    /// The objects have followed the last edit.
+    pub fn forget_edit(&mut self) {
+        self.edited = false;
     }
 
     /// Nothing waits any more.
@@ -80,7 +96,12 @@ mod tests {
     use super::*;
 
     fn allows(objects: usize, subjects: usize, listed: usize, limit: Option<u32>) -> bool {
-        Brake::default().allows(Pending { objects, subjects, listed }, limit, false, Instant::now())
+        Brake::default().allows(
+            Pending { objects, subjects, listed, leaves_nothing: false },
+            limit,
+            false,
+            Instant::now(),
+        )
     }
 
     #[test]
@@ -91,9 +112,18 @@ mod tests {
     }
 
     #[test]
+    fn only_an_edit_that_leaves_nothing_is_held_at_any_size() {
+        let last = Pending { objects: 1, subjects: 1, listed: 1, leaves_nothing: true };
+        let (mut brake, now) = (Brake::default(), Instant::now());
+        assert!(brake.allows(last, None, false, now));
+        brake.note_edit(1);
+        assert!(!brake.allows(last, Some(500), false, now) && brake.allows(last, None, true, now));
+    }
+
+    #[test]
     fn a_trickle_is_held_and_neither_time_nor_a_restart_lifts_the_hold() {
         let (mut brake, now) = (Brake::default(), Instant::now());
-        let one = Pending { objects: 5, subjects: 1, listed: 10_000 };
+        let one = Pending { objects: 5, subjects: 1, listed: 10_000, leaves_nothing: false };
         assert_eq!((0..50).filter(|_| brake.allows(one, None, false, now)).count(), 20);
         let mut brake: Brake = serde_json::from_str(&serde_json::to_string(&brake).unwrap()).unwrap();
         assert!(!brake.allows(one, None, false, now + 10 * WINDOW));

@@ -34,7 +34,7 @@ struct Place {
 pub(crate) fn changes(live: &Value, wanted: &Value, removed: &[FieldPath]) -> Vec<FieldChange> {
     let own = |object| fields::ours(object).map(|share| share.paths(object)).unwrap_or_default();
     let (own_live, own_wanted) = (own(live), own(wanted));
-    let others = fields::shares(live).filter(|share| !share.is_ours() && share.manager() != crate::MANAGER);
+    let others = fields::shares(live).filter(|share| !share.manager().starts_with(crate::MANAGER));
     let others: Vec<_> = others.map(|share| (share, share.paths(live))).collect();
     let touches = |paths: &[FieldPath], path| paths.iter().any(|own| overlap(own, path));
     let mut found = Vec::new();
@@ -58,13 +58,29 @@ pub(crate) fn changes(live: &Value, wanted: &Value, removed: &[FieldPath]) -> Ve
         .collect()
 }
 
+/// Every field that differs, but for those that the API server changes at each write.
+pub(crate) fn all_changes(live: &Value, wanted: &Value) -> Vec<FieldChange> {
+    let mut found = changes(live, wanted, &[FieldPath::default()]);
+    let mut added = changes(wanted, live, &[FieldPath::default()]);
+    added.retain(|change| change.wanted.is_none());
+    found.retain(|change| change.live.is_some());
+    found.extend(added.into_iter().map(|change| FieldChange {
+        wanted: change.live,
+        live: None,
+        manager: None,
+        ..change
+    }));
+    found.sort_by(|a, b| a.path.cmp(&b.path));
+    found
+}
+
 fn own_empty(object: &Value, path: &FieldPath) -> bool {
     fields::ours(object).is_some_and(|share| share.names(path))
 }
 
 /// The manager that most likely made `changes`. One that only removed fields owns nothing, so the latest is named.
 pub(crate) fn culprit(live: &Value, changes: &[FieldChange]) -> Option<String> {
-    let others = fields::shares(live).filter(|share| share.is_main() && share.manager() != crate::MANAGER);
+    let others = fields::shares(live).filter(|share| share.is_main() && !share.manager().starts_with(crate::MANAGER));
     let latest = || others.max_by_key(|share| share.time()).map(|share| share.manager().to_owned());
     changes.iter().find_map(|change| change.manager.clone()).or_else(latest)
 }
@@ -79,7 +95,7 @@ fn compare<'a>(live: Option<&'a Value>, wanted: Option<&'a Value>, at: Place, fo
         compare(live.map(|(_, value)| value), wanted.map(|(_, value)| value), place, found);
     };
     let steps: Vec<Segment> = match (live, wanted) {
-        _ if live == wanted || at.shown == FieldPath::keys(&["metadata", "managedFields"]) => return,
+        _ if live == wanted || is_bookkeeping(&at.shown) => return,
         (Some(Value::Object(a)), Some(Value::Object(b))) => {
             a.keys().chain(b.keys()).collect::<BTreeSet<_>>().into_iter().cloned().map(Segment::Key).collect()
         }
@@ -99,6 +115,12 @@ fn compare<'a>(live: Option<&'a Value>, wanted: Option<&'a Value>, at: Place, fo
         let child = |side: Option<&'a Value>| side.and_then(|value| step.select(value).pop());
         descend(step.clone(), child(live), child(wanted));
     }
+}
+
+/// What the API server changes at a write.
+fn is_bookkeeping(path: &FieldPath) -> bool {
+    let [Segment::Key(parent), Segment::Key(field)] = &path.0[..] else { return false };
+    parent == "metadata" && ["generation", "managedFields", "resourceVersion"].contains(&field.as_str())
 }
 
 /// The names of the items, if each has its own.

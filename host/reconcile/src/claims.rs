@@ -11,34 +11,38 @@ use std::{
 use parking_lot::Mutex;
 use witgate_cluster::Target;
 
-use crate::{Digest, ObjectKey};
+use crate::{Desired, Digest, Inventory, ObjectKey, Problem, Reason, Record};
+
+const LONGEST_ANCESTRY: usize = 64;
 
 /// One owner's work for one subject.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Holder {
     pub owner: Arc<str>,
     pub subject: Arc<ObjectKey>,
 }
 
-struct Claim {
-    holder: Holder,
-    privileged: bool,
-    /// The form that the holder wants, once that is known.
-    wish: Option<Digest>,
-    waiting: HashMap<Holder, Waiter>,
-    legacy: Option<Legacy>,
+impl Holder {
+    /// Whether its owner is the cluster's, named `Kind/name`. A tenant's is named `Kind/namespace/name`.
+    pub(crate) fn is_privileged(&self) -> bool {
+        self.owner.matches('/').count() < 2
+    }
 }
 
-#[derive(Clone, Copy)]
-struct Waiter {
+struct Claim {
+    holder: Holder,
+    /// The form that the holder wants, once that is known.
     wish: Option<Digest>,
-    privileged: bool,
+    waiting: HashMap<Holder, Option<Digest>>,
+    offer: Option<Offer>,
 }
 
 /// An object that another owner has offered to the holder, and lists until the holder has written it.
-struct Legacy {
-    from: Holder,
-    uid: String,
+#[derive(Clone)]
+pub(crate) struct Offer {
+    pub(crate) from: Holder,
+    pub(crate) uid: String,
+    pub(crate) keeps_fields: bool,
     is_declined: bool,
 }
 
@@ -55,22 +59,41 @@ impl Claim {
         self.waiting.remove(holder);
         let stays_content = self.holder.owner == holder.owner && self.wish == wish;
         (self.holder, self.wish) = (holder.clone(), wish);
-        let affected = self.waiting.iter().filter(|(waiter, own)| !(stays_content && self.satisfies(waiter, own.wish)));
+        let affected = self.waiting.iter().filter(|(waiter, wish)| !(stays_content && self.satisfies(waiter, **wish)));
         affected.map(|(waiter, _)| waiter.clone()).collect()
     }
 
-    fn legacy_of(&self, holder: &Holder) -> Option<&Legacy> {
-        self.legacy.as_ref().filter(|legacy| legacy.from == *holder)
+    fn offer_of(&self, holder: &Holder) -> Option<&Offer> {
+        self.offer.as_ref().filter(|offer| offer.from == *holder)
+    }
+
+    /// Who would get the holder's object: if possible a subject of the same owner, and one that would not change it.
+    ///
+    /// Another owner gets only an object that exists, and only if it is as privileged. A tenant could otherwise keep a
+    /// grant that the cluster has withdrawn. One that asks for its own subject wants it only because it is there.
+    fn best_waiter(&self, record: &Record) -> Option<&Holder> {
+        let is_kin = |waiter: &Holder| waiter.owner == self.holder.owner;
+        let is_peer = |waiter: &Holder| record.uid.is_some() && waiter.is_privileged() == self.holder.is_privileged();
+        let may_inherit = |waiter: &Holder| *waiter.subject != record.key && (is_kin(waiter) || is_peer(waiter));
+        let heirs = self.waiting.iter().filter(|(waiter, _)| may_inherit(waiter));
+        heirs.max_by_key(|(waiter, wish)| (is_kin(waiter), self.satisfies(waiter, **wish))).map(|(waiter, _)| waiter)
     }
 }
 
 /// What comes of asking for an object.
 pub(crate) enum Tenure {
-    /// With the UID of the object, while another owner offers it.
-    Held(Option<String>),
+    Held(Option<Offer>),
     /// Another subject of the same owner keeps it in the form that was asked for.
     Shared,
     Lost(Holder),
+}
+
+impl Tenure {
+    pub(crate) fn problem(&self) -> Option<Problem> {
+        let Self::Lost(Holder { owner, subject }) = self else { return None };
+        let message = format!("{owner} already generates it, for {subject}; rename it in one of them");
+        Some(Problem::new(Reason::Claimed, message))
+    }
 }
 
 /// Who gets an object that its holder gives up.
@@ -81,7 +104,7 @@ pub(crate) enum Heir {
     Holding(Holder),
 }
 
-pub(crate) struct Claims {
+pub struct Claims {
     claims: Mutex<BTreeMap<ObjectKey, Claim>>,
     wake: Box<dyn Fn(&Holder) + Send + Sync>,
 }
@@ -91,86 +114,124 @@ impl Claims {
         Self { claims: Mutex::default(), wake: Box::new(wake) }
     }
 
-    /// The first to ask holds the object, except that a `privileged` holder displaces one that is not, and that an
-    /// offer can be taken back. Any other asker is woken when its answer changes. Without a `wish`, the asker's last one stands.
-    pub(crate) fn take(&self, key: &ObjectKey, holder: &Holder, privileged: bool, wish: Option<Digest>) -> Tenure {
+    /// Gives each listed object to its holder. Those that have written an object come before those that only meant to.
+    pub(crate) fn restore<'a>(&self, inventories: impl Iterator<Item = &'a Inventory>) {
+        let mut listed: Vec<_> = inventories.flat_map(Inventory::listed).collect();
+        listed.retain(|(_, record)| record.ownership.is_objects());
+        listed.sort_by_key(|(_, record)| (record.applied.is_none(), record.unconfirmed));
+        for (holder, record) in listed {
+            // A loser finds out when it settles.
+            self.take(&record.key, &holder, record.applied.map(|applied| applied.desired));
+        }
+    }
+
+    /// Only a whole object has one holder. A form that is not wanted any more is not compared with others'.
+    pub(crate) fn ask(&self, desired: &Desired, holder: &Holder, is_wanted: bool) -> Tenure {
+        if !desired.ownership.is_objects() {
+            return Tenure::Held(None);
+        }
+        self.take(&desired.key, holder, is_wanted.then_some(desired.digest))
+    }
+
+    /// The first to ask holds the object, except that the cluster displaces a tenant, and that an offer can be taken
+    /// back. Any other asker is woken when its answer changes. Without a `wish`, the asker's last one stands.
+    fn take(&self, key: &ObjectKey, holder: &Holder, wish: Option<Digest>) -> Tenure {
         let mut claims = self.claims.lock();
         let Some(claim) = claims.get_mut(key) else {
-            let claim = Claim { holder: holder.clone(), privileged, wish, waiting: HashMap::new(), legacy: None };
-            claims.insert(key.clone(), claim);
+            claims.insert(key.clone(), Claim { holder: holder.clone(), wish, waiting: HashMap::new(), offer: None });
             return Tenure::Held(None);
         };
-        let woken = if claim.holder == *holder {
-            claim.assign(holder, wish.or(claim.wish))
-        } else if claim.legacy_of(holder).is_none() && (claim.privileged || !privileged) {
-            let wish = wish.or(claim.waiting.get(holder).and_then(|waiter| waiter.wish));
-            claim.waiting.insert(holder.clone(), Waiter { wish, privileged });
-            return if claim.satisfies(holder, wish) { Tenure::Shared } else { Tenure::Lost(claim.holder.clone()) };
+        let (woken, tenure) = if claim.holder == *holder {
+            (claim.assign(holder, wish.or(claim.wish)), Tenure::Held(claim.offer.clone()))
+        } else if claim.offer_of(holder).is_none() && (claim.holder.is_privileged() || !holder.is_privileged()) {
+            let wish = wish.or(claim.waiting.get(holder).copied().flatten());
+            // The holder may only be waiting for someone to hand the object to.
+            let is_new = claim.waiting.insert(holder.clone(), wish).is_none();
+            let tenure =
+                if claim.satisfies(holder, wish) { Tenure::Shared } else { Tenure::Lost(claim.holder.clone()) };
+            (Vec::from_iter(is_new.then(|| claim.holder.clone())), tenure)
         } else {
-            (claim.privileged, claim.legacy) = (privileged, None);
-            [vec![claim.holder.clone()], claim.assign(holder, wish)].concat()
+            claim.offer = None;
+            ([vec![claim.holder.clone()], claim.assign(holder, wish)].concat(), Tenure::Held(None))
         };
-        let inherited = claim.legacy.as_ref().map(|legacy| legacy.uid.clone());
         drop(claims);
         woken.iter().for_each(&self.wake);
-        Tenure::Held(inherited)
+        tenure
     }
 
     pub(crate) fn release(&self, key: &ObjectKey, holder: &Holder) {
         let mut claims = self.claims.lock();
         let Some(claim) = claims.get_mut(key) else { return };
         claim.waiting.remove(holder);
-        claim.legacy.take_if(|legacy| legacy.from == *holder);
+        claim.offer.take_if(|offer| offer.from == *holder);
         if claim.holder != *holder {
             return;
         }
-        let woken = match claim.legacy.take() {
-            Some(Legacy { from, .. }) => [claim.assign(&from, None), vec![from]].concat(),
+        let woken = match claim.offer.take() {
+            Some(Offer { from, .. }) => [claim.assign(&from, None), vec![from]].concat(),
             None => claims.remove(key).into_iter().flat_map(|claim| claim.waiting.into_keys()).collect(),
         };
         drop(claims);
         woken.iter().for_each(&self.wake);
     }
 
-    /// Passes the claim to one that waits for it: if possible a subject of the same owner, and one that would not change
-    /// the object. Another owner gets only an object that exists, with `uid`, and only if it is as privileged. A tenant
-    /// could otherwise keep a grant that the cluster has withdrawn.
-    pub(crate) fn bequeath(&self, key: &ObjectKey, holder: &Holder, uid: Option<&str>) -> Heir {
+    /// Whether [`Self::hand_over`] would find someone.
+    pub(crate) fn has_heir(&self, record: &Record, holder: &Holder) -> bool {
+        self.claims.lock().get(&record.key).is_some_and(|claim| {
+            if claim.holder == *holder {
+                claim.best_waiter(record).is_some()
+            } else {
+                claim.offer_of(holder).is_none_or(|offer| !offer.is_declined)
+            }
+        })
+    }
+
+    /// Passes the claim to one that waits for it.
+    pub(crate) fn hand_over(&self, record: &Record, holder: &Holder, keeps_fields: bool) -> Heir {
         let mut claims = self.claims.lock();
-        let Some(claim) = claims.get_mut(key) else { return Heir::Nobody };
+        let Some(claim) = claims.get_mut(&record.key) else { return Heir::Nobody };
         if claim.holder != *holder {
-            return match claim.legacy_of(holder) {
-                Some(legacy) if legacy.is_declined => Heir::Nobody,
+            return match claim.offer_of(holder) {
+                Some(offer) if offer.is_declined => Heir::Nobody,
                 Some(_) => Heir::Offered(claim.holder.clone()),
                 None => Heir::Holding(claim.holder.clone()),
             };
         }
-        let is_kin = |waiter: &Holder| waiter.owner == holder.owner;
-        let is_peer = |waiter: &Waiter| uid.is_some() && waiter.privileged == claim.privileged;
-        let heirs = claim.waiting.iter().filter(|(waiter, own)| is_kin(waiter) || is_peer(own));
-        let heir = heirs.max_by_key(|(waiter, own)| (is_kin(waiter), claim.satisfies(waiter, own.wish)));
-        let Some((heir, wish)) = heir.map(|(heir, own)| (heir.clone(), own.wish)) else { return Heir::Nobody };
-        let woken = claim.assign(&heir, wish);
-        if let Some(uid) = uid.filter(|_| !is_kin(&heir)) {
-            claim.legacy = Some(Legacy { from: holder.clone(), uid: uid.to_owned(), is_declined: false });
+        let Some(heir) = claim.best_waiter(record).cloned() else { return Heir::Nobody };
+        let (woken, is_kin) = (claim.assign(&heir, claim.waiting[&heir]), heir.owner == holder.owner);
+        if let Some(uid) = record.uid.clone().filter(|_| !is_kin) {
+            claim.offer = Some(Offer { from: holder.clone(), uid, keeps_fields, is_declined: false });
         }
         drop(claims);
         woken.iter().chain([&heir]).for_each(&self.wake);
-        if is_kin(&heir) { Heir::Holding(heir) } else { Heir::Offered(heir) }
+        if is_kin { Heir::Holding(heir) } else { Heir::Offered(heir) }
     }
 
     /// The heir has written the object, or never can. In that case its earlier owner prunes it after all.
     pub(crate) fn answer_offer(&self, key: &ObjectKey, is_accepted: bool) {
         let mut claims = self.claims.lock();
-        let Some(legacy) = claims.get_mut(key).map(|claim| &mut claim.legacy) else { return };
-        let from = legacy.as_ref().map(|legacy| legacy.from.clone());
-        *legacy = legacy.take().filter(|_| !is_accepted).map(|legacy| Legacy { is_declined: true, ..legacy });
+        let Some(offer) = claims.get_mut(key).map(|claim| &mut claim.offer) else { return };
+        let from = offer.as_ref().map(|offer| offer.from.clone());
+        *offer = offer.take().filter(|_| !is_accepted).map(|offer| Offer { is_declined: true, ..offer });
         drop(claims);
         from.iter().for_each(&self.wake);
     }
 
-    pub(crate) fn holder(&self, key: &ObjectKey) -> Option<Holder> {
+    /// Who generates an object, if anyone does.
+    pub fn holder(&self, key: &ObjectKey) -> Option<Holder> {
         self.claims.lock().get(key).map(|claim| claim.holder.clone())
+    }
+
+    /// Whether the holder's subject was generated by its own template, at first hand or through others. Rendering for
+    /// it would make a new subject, without end.
+    pub fn descends_from_itself(&self, holder: &Holder) -> bool {
+        let parent = |child: &Holder| self.holder(&child.subject).filter(|parent| parent.subject != child.subject);
+        let ancestors = std::iter::successors(parent(holder), parent);
+        ancestors.take(LONGEST_ANCESTRY).any(|ancestor| ancestor.owner == holder.owner)
+    }
+
+    pub(crate) fn wake(&self, holder: &Holder) {
+        (self.wake)(holder);
     }
 
     pub(crate) fn wake_holder(&self, key: &ObjectKey) {

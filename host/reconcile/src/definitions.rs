@@ -1,12 +1,48 @@
-//! The CRDs of another product's kinds, which witgate installs where there are none.
+//! CRDs: whether a kind's is still there, and those of another product, which witgate installs where there are none.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::api::ApiResource;
+use kube::{
+    Api, Client,
+    api::{ApiResource, ListParams},
+};
 use serde_json::Value;
 use tokio::sync::watch;
 use witgate_cluster::Account;
 
-use crate::{Keeper, Kept, MANAGER};
+use crate::{Keeper, Kept, MANAGER, Problem, Reason};
+
+/// What defines a kind. Objects that vanish along with their CRD were not deleted one by one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Defined {
+    /// It is built in, aggregated, or gone.
+    Otherwise,
+    /// By the CRD with this UID.
+    By(String),
+    /// Its CRD is being deleted.
+    Ending,
+}
+
+impl Defined {
+    pub async fn read(client: Client, kind: &ApiResource) -> Result<Self, Problem> {
+        // A CRD's group must hold a dot.
+        if !kind.group.contains('.') {
+            return Ok(Self::Otherwise);
+        }
+        let named = ListParams::default().fields(&format!("metadata.name={}.{}", kind.plural, kind.group));
+        let found = Api::<CustomResourceDefinition>::all(client).list_metadata(&named).await;
+        let found = found.map_err(|error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)))?;
+        Ok(match found.items.into_iter().next().map(|crd| crd.metadata) {
+            None => Self::Otherwise,
+            Some(metadata) if metadata.deletion_timestamp.is_some() => Self::Ending,
+            Some(metadata) => Self::By(metadata.uid.unwrap_or_default()),
+        })
+    }
+
+    /// Empty without a CRD that lasts.
+    pub fn uid(&self) -> &str {
+        if let Self::By(uid) = self { uid } else { "" }
+    }
+}
 
 pub fn resource() -> ApiResource {
     ApiResource::erase::<CustomResourceDefinition>(&())

@@ -5,14 +5,18 @@ use std::collections::{BTreeSet, HashSet};
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use witgate_api::model::{FieldPath, Treatment, Upkeep};
+use witgate_api::{
+    model::{FieldPath, Treatment, Upkeep},
+    resources::Ownership,
+};
+use witgate_semantics::output::has_status;
 
 use crate::{
     Digest, Digester, ObjectKey, Problem, Reason,
     discretion::{Discretion, HIDDEN, words},
-    fields,
     key::text,
-    left_alone,
+    left_alone, pull_secrets,
+    record::Origin,
     schema::stringify,
 };
 
@@ -21,6 +25,10 @@ pub const MANAGED: &str = "witgate.dev/managed";
 pub(crate) const MANAGED_SELECTOR: &str = "witgate.dev/managed=true";
 /// Names what generated an object.
 pub const GENERATED_BY: &str = "witgate.dev/generated-by";
+/// Says whether witgate created or adopted an object, for whoever takes it up without a record of that.
+pub(crate) const ORIGIN: &str = "witgate.dev/origin";
+/// The annotations that witgate adds.
+pub(crate) const ANNOTATIONS: [&str; 3] = [GENERATED_BY, ORIGIN, pull_secrets::PULL_SECRETS];
 
 const SET_BY_SERVER: [&str; 8] = [
     "uid",
@@ -38,10 +46,17 @@ const SET_BY_SERVER: [&str; 8] = [
 pub struct Desired {
     pub key: ObjectKey,
     pub(crate) api_version: String,
+    #[serde(default)]
+    pub(crate) ownership: Ownership,
+    #[serde(default)]
+    pub(crate) has_status: bool,
     /// Of the fields that are kept in place, and the rules for the others.
     pub(crate) digest: Digest,
     /// Present if any of it may come from a Secret.
     pub(crate) discretion: Option<Discretion>,
+    /// Whether it was rendered with a status that is not written.
+    #[serde(skip)]
+    pub loses_status: bool,
     /// As text, which takes a tenth of the memory.
     json: Box<str>,
     rules: Vec<(FieldPath, Treatment)>,
@@ -92,17 +107,26 @@ impl Desired {
         if key.kind.is_empty() || api_version.is_empty() || ["", ".", ".."].contains(&key.name.as_str()) {
             return Err(Problem::new(Reason::Invalid, "every object needs apiVersion, kind and metadata.name"));
         }
+        let (ownership, says_status) = (upkeep.ownership, has_status(&object));
+        let (has_status, loses_status) =
+            (says_status && ownership == Ownership::Fields, says_status && ownership != Ownership::Fields);
+        if !has_status {
+            object.as_object_mut().map(|fields| fields.remove("status"));
+        }
         clean(&mut object, &key).map_err(|problem| Problem::new(Reason::Invalid, problem).about(&key))?;
         let rules =
             upkeep.rules_for(&key.kind, &key.name, file).map(|rule| (rule.path.clone(), rule.treatment)).collect();
         let json: Box<str> = object.to_string().into();
         let discretion = public.map(|public| Discretion::new(&json, public));
-        let mut desired = Self { key, api_version, digest: digester.digest(Value::Null), discretion, json, rules };
+        let digest = digester.digest(Value::Null);
+        let mut desired =
+            Self { key, api_version, ownership, has_status, digest, discretion, loses_status, json, rules };
         let left: Vec<_> = desired.left_alone().map(ToString::to_string).collect();
         // All are found first and removed backwards, since taking an item out of a list moves the later ones.
         let found: BTreeSet<_> = desired.left_alone().flat_map(|path| path.find(&object)).map(|(at, _)| at).collect();
         found.iter().rev().for_each(|path| left_alone::remove(&mut object, path));
-        desired.digest = digester.digest(json!([object, left]));
+        desired.digest =
+            digester.digest(if ownership.is_objects() { json!([object, left]) } else { json!([object, ownership]) });
         Ok(desired)
     }
 
@@ -160,9 +184,19 @@ impl Desired {
         self.paths(Treatment::SetOnce).chain(self.paths(Treatment::Ignore))
     }
 
+    /// The object as it was rendered.
+    pub(crate) fn rendered(&self) -> Value {
+        self.json.parse().unwrap_or_else(|_| json!({}))
+    }
+
+    /// The API server replaces a ServiceAccount's pull secrets as a whole, which would cost a tenant its own.
+    pub(crate) fn joins_pull_secrets(&self, origin: Origin) -> bool {
+        origin != Origin::Created && self.key.is("", "ServiceAccount")
+    }
+
     /// What to apply over `live`, or to create without it.
-    pub(crate) fn body(&self, owner: &str, live: Option<&Value>) -> Value {
-        let mut body = self.json.parse().unwrap_or_else(|_| json!({}));
+    pub(crate) fn body(&self, owner: &str, origin: Origin, live: Option<&Value>) -> Value {
+        let mut body = self.rendered();
         self.paths(Treatment::Ignore).for_each(|path| left_alone::remove(&mut body, path));
         if let Some(live) = live {
             left_alone::carry_over(&mut body, live, self.left_alone());
@@ -174,21 +208,23 @@ impl Desired {
         if let Some(namespace) = &self.key.namespace {
             metadata["namespace"] = json!(namespace);
         }
+        if !self.ownership.is_objects() {
+            return body;
+        }
         metadata["labels"][MANAGED] = json!("true");
         metadata["annotations"][GENERATED_BY] = json!(owner);
+        if origin != Origin::Unknown {
+            metadata["annotations"][ORIGIN] = json!(origin);
+        }
+        if self.joins_pull_secrets(origin) {
+            pull_secrets::join(&mut body, live.unwrap_or(&Value::Null));
+        }
         body
     }
 }
 
-/// Whether `live` looks like the work of `owner`. Whoever can write the object can forge this, so it counts only
-/// together with an inventory's record.
-pub(crate) fn bears_mark(live: &Value, owner: &str) -> bool {
-    live["metadata"]["annotations"][GENERATED_BY] == owner && fields::ours(live).is_some()
-}
-
 fn clean(object: &mut Value, key: &ObjectKey) -> Result<(), String> {
     let Some(object) = object.as_object_mut() else { return Ok(()) };
-    object.remove("status");
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|field, _| !SET_BY_SERVER.contains(&field.as_str()));
         for field in ["labels", "annotations"] {
@@ -253,13 +289,16 @@ mod tests {
         let desired =
             prepared(vec![object("v1", "ResourceQuota", json!({"metadata": metadata, "status": {}}))]).unwrap();
         let metadata = json!({"name": "a", "labels": {"n": "7", MANAGED: "true"}, "annotations": {GENERATED_BY: "t"}});
-        assert_eq!(desired[0].body("t", None), object("v1", "ResourceQuota", json!({"metadata": metadata})));
+        assert_eq!(
+            desired[0].body("t", Origin::Unknown, None),
+            object("v1", "ResourceQuota", json!({"metadata": metadata}))
+        );
     }
 
     #[test]
     fn string_data_is_folded_into_data_and_wins_a_clash() {
         let secret = object("v1", "Secret", json!({"data": {"a": "b2xk"}, "stringData": {"a": "new", "port": 80}}));
-        let body = prepared(vec![secret]).unwrap()[0].body("t", None);
+        let body = prepared(vec![secret]).unwrap()[0].body("t", Origin::Created, None);
         assert_eq!((&body["data"], body.get("stringData")), (&json!({"a": "bmV3", "port": "ODA="}), None));
     }
 

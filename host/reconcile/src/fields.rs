@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value};
 use witgate_api::model::{FieldPath, Segment};
 
-use crate::{MANAGER, key::text};
+use crate::{GENERATED_BY, MANAGER, key::text};
 
 /// One manager's share of an object.
 #[derive(Clone, Copy)]
@@ -29,7 +29,7 @@ impl<'a> Share<'a> {
         text(&self.0["subresource"]).is_empty()
     }
 
-    fn is_left_by(self, predecessor: Option<&str>) -> bool {
+    pub(crate) fn is_left_by(self, predecessor: Option<&str>) -> bool {
         predecessor == Some(self.manager()) && self.0["operation"] == "Update" && self.is_main()
     }
 
@@ -89,6 +89,20 @@ pub(crate) fn sole_ownership(object: &Value, predecessor: Option<&str>) -> Optio
     };
     let reduced: Value = shares(object).filter_map(reduce).collect();
     (reduced != object["metadata"]["managedFields"]).then_some(reduced)
+}
+
+/// Whether someone has applied a copy of our object over it, as a restore may, and so holds all our fields too.
+pub(crate) fn is_copied_over(object: &Value) -> bool {
+    let mark = format!("f:{GENERATED_BY}");
+    let holds_mark = |share: &Share| share.set()["f:metadata"]["f:annotations"].get(&mark).is_some();
+    shares(object).filter(holds_mark).count() > 1
+}
+
+/// The object's `managedFields` without our share, whose fields a later apply then leaves in place.
+pub(crate) fn without_ours(object: &Value) -> Value {
+    let others: Vec<_> = shares(object).filter(|share| !share.is_ours()).map(|share| share.0.clone()).collect();
+    // The API server ignores an empty list, and takes this for one.
+    if others.is_empty() { serde_json::json!([{}]) } else { others.into() }
 }
 
 /// Several programs may share the predecessor's name. So only the top-level fields that we apply pass to us, and never

@@ -4,9 +4,12 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use witgate_api::model::{FieldPath, Segment};
+use witgate_api::{
+    model::{FieldPath, Segment},
+    resources::Ownership,
+};
 
-use crate::{Digest, Digester, ObjectKey, desired::is_aggregated, fields, key::text};
+use crate::{Desired, Digest, Digester, ObjectKey, desired::is_aggregated, fields, key::text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Form {
@@ -22,15 +25,60 @@ pub(crate) struct Form {
 pub(crate) struct Observed {
     pub(crate) uid: String,
     pub(crate) form: Form,
+    pub(crate) authorship: Authorship,
+}
+
+/// What an object's `managedFields` say of who made it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Authorship {
+    /// Only witgate has written it, and not since the second of its creation.
+    AsCreated,
+    /// Only witgate holds fields of it.
+    Sole,
+    Shared,
+}
+
+impl Authorship {
+    pub(crate) fn of(live: &Value) -> Self {
+        let is_sole = fields::shares(live).all(|share| !share.is_main() || share.manager() == crate::MANAGER);
+        match fields::ours(live).filter(|_| is_sole) {
+            Some(share) if share.time() <= text(&live["metadata"]["creationTimestamp"]) => Self::AsCreated,
+            Some(_) => Self::Sole,
+            None => Self::Shared,
+        }
+    }
 }
 
 impl Observed {
     pub(crate) fn of(key: &ObjectKey, live: &Value, digester: &Digester) -> Self {
         // Some aggregated APIs keep no `managedFields`.
         let unmanaged = || json!([content(key, live), live["metadata"]["labels"], live["metadata"]["annotations"]]);
-        let own = digester.digest(fields::ours(live).map_or_else(unmanaged, |share| share.with_values(live)));
+        let own = fields::ours(live).map_or_else(unmanaged, |share| share.with_values(live));
+        let own = digester.digest(if fields::is_copied_over(live) { json!([own]) } else { own });
         let whole = is_strict(key).then(|| digester.digest(content(key, live)));
-        Self { uid: text(&live["metadata"]["uid"]).to_owned(), form: Form { own, whole } }
+        let uid = text(&live["metadata"]["uid"]).to_owned();
+        Self { uid, form: Form { own, whole }, authorship: Authorship::of(live) }
+    }
+
+    /// For an object of which only some fields are ours. Any change may have touched them: `own` is of all but its
+    /// status, and `whole` of that.
+    pub(crate) fn of_any_fields(live: &Value, digester: &Digester) -> Self {
+        let mut content = live.as_object().cloned().unwrap_or_default();
+        content.retain(|field, _| !["apiVersion", "kind"].contains(&field.as_str()));
+        if let Some(Value::Object(metadata)) = content.get_mut("metadata") {
+            metadata.retain(|field, _| !["resourceVersion", "managedFields"].contains(&field.as_str()));
+        }
+        let whole = Some(digester.digest(content.remove("status").unwrap_or_default()));
+        let form = Form { own: digester.digest(content.into()), whole };
+        Self { uid: text(&live["metadata"]["uid"]).to_owned(), form, authorship: Authorship::Shared }
+    }
+
+    /// Without what is of no concern to `desired`.
+    pub(crate) fn as_seen_by(mut self, desired: &Desired) -> Self {
+        if desired.ownership == Ownership::Fields && !desired.has_status {
+            self.form.whole = None;
+        }
+        self
     }
 }
 

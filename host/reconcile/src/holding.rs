@@ -1,17 +1,21 @@
 //! The objects of one subject: carries out the plan, and remembers what pacing needs.
 
+mod fields;
 mod memory;
 mod object;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
-use witgate_api::model::Upkeep;
+use witgate_api::{model::Upkeep, resources::Ownership};
 
 use self::{memory::Memory, object::Object};
 use crate::{
-    Desired, Holder, Inventory, ObjectKey, Problem, Reason, Reconciler, Record, Writer, claims::Tenure,
-    pace::retry_delay, plan::Step,
+    Desired, Holder, Inventory, ObjectKey, Problem, Reason, Reconciler, Record, Writer,
+    claims::Tenure,
+    pace::retry_delay,
+    plan::{Step, Unwritten},
+    record::short,
 };
 
 /// Everything that a pass over one subject needs.
@@ -22,6 +26,8 @@ pub struct Pass<'a> {
     pub holder: &'a Holder,
     pub writer: &'a Writer,
     pub upkeep: &'a Upkeep,
+    /// Empty while it is not known.
+    pub subject_uid: &'a str,
 }
 
 #[derive(Debug, Default)]
@@ -52,7 +58,7 @@ impl Holding {
     /// Objects that drop out stay in the inventory until they are pruned.
     pub fn desire(&mut self, pass: Pass, desired: Vec<Desired>) {
         let mut earlier = std::mem::take(&mut self.memories);
-        let memory = |own: &Desired| (own.key.clone(), earlier.remove(&own.key).unwrap_or_default());
+        let memory = |desired: &Desired| (desired.key.clone(), earlier.remove(&desired.key).unwrap_or_default());
         self.memories = desired.iter().map(memory).collect();
         self.desired = desired;
         release_unlisted(pass.reconciler, pass.inventory, pass.holder, earlier.keys());
@@ -69,67 +75,85 @@ impl Holding {
         failures.for_each(|failed| failed.due = Instant::now());
     }
 
+    /// The objects that it is to write, and has never written.
+    pub fn unwritten<'a>(&'a self, pass: Pass, records: &[Record]) -> Vec<Unwritten<'a>> {
+        let written: HashSet<_> =
+            records.iter().filter(|record| record.applied.is_some()).map(|record| &record.key).collect();
+        let is_held = |key| pass.reconciler.claims.holder(key).is_none_or(|holder| holder == *pass.holder);
+        let failure = |key| Some(self.memories.get(key)?.failed.as_ref()?.problem.reason);
+        let keys = self.desired.iter().map(|desired| &desired.key);
+        keys.filter(|key| !written.contains(key) && is_held(key)).map(|key| (key, failure(key))).collect()
+    }
+
     /// Creates, updates and repairs. It makes no request for an object that is in place.
     pub async fn settle(&mut self, pass: Pass<'_>) -> Outcome {
-        self.keep(pass, true).await
+        self.keep(pass, None).await
     }
 
-    /// As [`Self::settle`], for forms that the subject no longer wants, and that others are not compared with.
-    pub async fn settle_outdated(&mut self, pass: Pass<'_>) -> Outcome {
-        self.keep(pass, false).await
+    /// As [`Self::settle`], for forms that the subject no longer wants, and that others are not compared with. Only
+    /// those in `returning` are created again.
+    pub async fn settle_outdated(&mut self, pass: Pass<'_>, returning: &HashSet<ObjectKey>) -> Outcome {
+        self.keep(pass, Some(returning)).await
     }
 
-    async fn keep(&mut self, pass: Pass<'_>, is_wanted: bool) -> Outcome {
-        let mut outcome = Outcome::default();
+    async fn keep(&mut self, pass: Pass<'_>, returning: Option<&HashSet<ObjectKey>>) -> Outcome {
+        let (mut outcome, is_wanted) = (Outcome::default(), returning.is_none());
         let mut records = pass.inventory.records(&pass.holder.subject);
-        let (mut work, mut offered) = (Vec::new(), HashMap::new());
+        let (mut work, mut offers) = (Vec::new(), HashMap::new());
         for desired in &self.desired {
             let memory = self.memories.entry(desired.key.clone()).or_default();
-            let listed = records.iter().position(|record| record.key == desired.key);
-            let (privileged, wish) = (pass.writer.namespace.is_none(), is_wanted.then_some(desired.digest));
-            let tenure = pass.reconciler.claims.take(&desired.key, pass.holder, privileged, wish);
-            if let Tenure::Lost(other) = &tenure {
-                outcome.problems.push(desired.blame(claimed(other)));
+            let mut listed = records.iter().position(|record| record.key == desired.key);
+            if let Some(index) = listed.take_if(|index| is_superseded(&records[*index], desired, pass)) {
+                records.remove(index);
+                let_go(pass.reconciler, &desired.key, pass.holder);
             }
-            let Tenure::Held(inherited) = tenure else {
+            if desired.ownership == Ownership::Fields {
+                pass.reconciler.sharers.join(&desired.key, pass.holder);
+            }
+            let tenure = pass.reconciler.claims.ask(desired, pass.holder, is_wanted);
+            outcome.problems.extend(tenure.problem().map(|problem| desired.blame(problem)));
+            let Tenure::Held(offer) = tenure else {
                 records.retain(|record| record.key != desired.key);
                 continue;
             };
-            offered.extend(inherited.map(|uid| (&desired.key, uid)));
-            if let Some(index) = listed.filter(|_| is_wanted) {
-                records[index].confirm(desired);
+            offers.extend(offer.map(|offer| (&desired.key, offer)));
+            let mut intent = None;
+            let record = match listed {
+                Some(index) => &mut records[index],
+                None => intent.insert(Record::intent(desired)),
+            };
+            if is_wanted {
+                record.note_wanted(desired);
             }
-            let mut record = listed.map_or_else(|| Record::intent(desired), |index| records[index].clone());
-            let Some((step, seen)) = memory.plan(pass, desired, &record, &mut outcome).await else { continue };
+            let Some(mut task) = memory.plan(pass, desired, record, &mut outcome).await else { continue };
             // After an earlier attempt the object may well exist, and a read is cheaper than a refused write.
             let may_exist = memory.failed.as_ref().is_none_or(|failed| failed.problem.reason == Reason::AlreadyExists);
-            let step = if step == Step::Create && listed.is_some() && may_exist { Step::Examine } else { step };
+            if task.step == Step::Create && listed.is_some() && may_exist {
+                task.step = Step::Examine;
+            }
             if record.applied.is_none() {
                 record.api_version.clone_from(&desired.api_version);
             }
-            match listed {
-                Some(index) => records[index] = record,
-                None => records.push(record),
-            }
-            work.push((desired, step, seen));
+            records.extend(intent);
+            work.push((desired, task));
         }
         let subject = &pass.holder.subject;
-        if work.iter().any(|(_, step, _)| *step != Step::Update)
+        if work.iter().any(|(desired, task)| desired.ownership.is_objects() && task.step != Step::Update)
             && let Err(problem) = pass.inventory.commit(subject, &records).await
         {
             outcome.retry_at(Instant::now() + retry_delay(problem.reason, 3));
             outcome.problems.push(problem);
             return outcome;
         }
-        for (desired, step, seen) in work {
+        for (desired, task) in work {
             let memory = self.memories.entry(desired.key.clone()).or_default();
             let Some(index) = records.iter().position(|record| record.key == desired.key) else { continue };
-            let inherited = offered.get(&desired.key).map(String::as_str);
-            let mut object = Object { pass, records: &mut records, index, memory, inherited };
-            object.execute(desired, step, seen, &mut outcome).await;
+            let may_create = returning.is_none_or(|returning| returning.contains(&desired.key));
+            let mut object = Object { pass, records: &mut records, index, memory, may_create };
+            object.execute(desired, task, offers.get(&desired.key), &mut outcome).await;
         }
         pass.inventory.put(subject, &records);
-        offered.into_keys().for_each(|key| self.answer_offer(pass, key, &records));
+        offers.into_keys().for_each(|key| self.answer_offer(pass, key, &records));
         outcome
     }
 
@@ -150,11 +174,18 @@ fn release_unlisted<'a>(
 ) {
     let records = inventory.records(&holder.subject);
     for key in keys.filter(|key| records.iter().all(|record| record.key != **key)) {
-        reconciler.claims.release(key, holder);
+        let_go(reconciler, key, holder);
     }
 }
 
-fn claimed(other: &Holder) -> Problem {
-    let Holder { owner, subject } = other;
-    Problem::new(Reason::Claimed, format!("{owner} already generates it, for {subject}; rename it in one of them"))
+pub(crate) fn let_go(reconciler: &Reconciler, key: &ObjectKey, holder: &Holder) {
+    reconciler.claims.release(key, holder);
+    reconciler.sharers.leave(key, holder);
+}
+
+/// Whether the record was for another ownership, or with `Once` for an earlier subject of the same name.
+fn is_superseded(record: &Record, desired: &Desired, pass: Pass) -> bool {
+    let is_for_another = || record.scope.as_ref().is_some_and(|scope| *scope != short(pass.subject_uid));
+    record.ownership != desired.ownership
+        || (record.ownership == Ownership::Once && !record.unconfirmed && is_for_another())
 }

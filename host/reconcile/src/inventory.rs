@@ -1,45 +1,37 @@
 //! The stored list of what one owner has generated.
 
 mod pages;
+mod store;
+mod watching;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use kube::{
-    Api, Client,
-    api::{ApiResource, ListParams},
-};
 use parking_lot::Mutex;
-use serde_json::json;
-use witgate_api::resources::{InventorySpec, ObjectInventory};
+use serde_json::Value;
 
 use self::pages::{HEAD, State};
-use crate::{Desired, Digester, Endpoint, Grant, ObjectKey, Problem, Reason, Record, seal::Seal};
+pub(crate) use self::{store::Store, watching::PageWatch};
+use crate::{Desired, Holder, ObjectKey, Problem, Reason, Record, edits::Edit, seal::Seal};
 
 /// Of one subject's outdated forms, which must fit in a page.
 const OUTDATED_BYTES: usize = 768 << 10;
+/// Of what is recorded about the fields that are set in one object.
+const EDITS_BYTES: usize = 256 << 10;
 
 /// Changes are made in memory, and stored by [`Self::flush`] or when an object is about to be created.
 pub struct Inventory {
     owner: String,
-    client: Client,
-    namespace: String,
+    store: Store,
     /// Without one, the head can be neither read nor written.
     seal: Option<Seal>,
     state: Mutex<State>,
     writing: tokio::sync::Mutex<()>,
 }
 
-fn failed(error: &kube::Error) -> Problem {
-    let grant = Grant::new(&ApiResource::erase::<ObjectInventory>(&()), Grant::KEEP);
-    // Whatever the cause, it is not the owner's to fix.
-    let problem = Problem { reason: Reason::Unavailable, grant: None, ..Problem::of_request(error, grant) };
-    problem.about("cannot use the inventory")
-}
-
 impl Inventory {
-    pub(crate) fn new(client: Client, namespace: &str, owner: &str) -> Self {
-        let (owner, namespace) = (owner.to_owned(), namespace.to_owned());
-        Self { owner, client, namespace, seal: None, state: Mutex::default(), writing: tokio::sync::Mutex::default() }
+    pub(crate) fn new(store: Store, owner: &str) -> Self {
+        let (owner, writing) = (owner.to_owned(), tokio::sync::Mutex::default());
+        Self { owner, store, seal: None, state: Mutex::default(), writing }
     }
 
     pub(crate) fn unsealed(mut self, seal: &Seal) -> Self {
@@ -49,26 +41,8 @@ impl Inventory {
     }
 
     /// Every inventory in witgate's namespace.
-    pub async fn load(client: &Client, namespace: &str) -> Result<Vec<Self>, Problem> {
-        let api = Api::<ObjectInventory>::namespaced(client.clone(), namespace);
-        let (mut parameters, mut pages) = (ListParams::default().limit(50), Vec::new());
-        loop {
-            let list = api.list(&parameters).await.map_err(|error| failed(&error))?;
-            pages.extend(list.items.into_iter().map(|page| page.spec));
-            parameters.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            if parameters.continue_token.is_none() {
-                break;
-            }
-        }
-        pages.sort_by_key(|page| page.page);
-        let mut all = BTreeMap::new();
-        for InventorySpec { owner, page, records } in pages {
-            let inventory = all.entry(owner.clone()).or_insert_with(|| Self::new(client.clone(), namespace, &owner));
-            if let Err(error) = inventory.state.get_mut().read(page, records) {
-                tracing::warn!(owner, page, %error, "part of an inventory cannot be read, so its objects will not be pruned");
-            }
-        }
-        Ok(all.into_values().collect())
+    pub async fn load(client: &kube::Client, namespace: &str) -> Result<Vec<Self>, Problem> {
+        Store::open(client.clone(), namespace).await?.load().await
     }
 
     pub fn owner(&self) -> &str {
@@ -103,7 +77,55 @@ impl Inventory {
     }
 
     pub fn records(&self, subject: &ObjectKey) -> Vec<Record> {
-        self.state.lock().subjects.get(subject).map(|(_, records)| records.clone()).unwrap_or_default()
+        self.state.lock().records(subject).cloned().collect()
+    }
+
+    /// Whether any of its objects may hold what a render took from a Secret. It looks at every record.
+    pub fn has_read_secrets(&self) -> bool {
+        let state = self.state.lock();
+        state.subjects.keys().any(|subject| state.records(subject).any(|record| record.discreet.is_some()))
+    }
+
+    pub fn holders(&self) -> Vec<Holder> {
+        let owner: Arc<str> = self.owner().into();
+        self.subjects().into_iter().map(|subject| Holder { owner: owner.clone(), subject: subject.into() }).collect()
+    }
+
+    pub(crate) fn listed(&self) -> Vec<(Holder, Record)> {
+        let of_holder =
+            |holder: Holder| self.records(&holder.subject).into_iter().map(move |record| (holder.clone(), record));
+        self.holders().into_iter().flat_map(of_holder).collect()
+    }
+
+    /// Keeps these subjects' objects from being pruned until a render has given them again.
+    pub fn unconfirm(&self, is_affected: impl Fn(&ObjectKey) -> bool) {
+        for subject in self.subjects().into_iter().filter(is_affected) {
+            let mut records = self.records(&subject);
+            records.iter_mut().for_each(|record| record.unconfirmed = true);
+            self.put(&subject, &records);
+        }
+    }
+
+    /// Nothing, if they are encrypted with a key that is not at hand.
+    pub(crate) fn edits(&self, record: &Record) -> Option<Vec<Edit>> {
+        let Some(stored) = &record.edits else { return Some(Vec::new()) };
+        let opened = || serde_json::from_str(&self.seal.as_ref()?.open(&self.owner, stored)?).ok();
+        serde_json::from_str(stored).ok().or_else(opened)
+    }
+
+    /// The recorded edits, if `live` is the object that they were made in, or may be a restored copy of it.
+    pub(crate) fn edits_in(&self, record: &Record, live: &Value) -> Vec<Edit> {
+        let is_same = record.unconfirmed || record.uid.as_deref() == live["metadata"]["uid"].as_str();
+        self.edits(record).filter(|_| is_same).unwrap_or_default()
+    }
+
+    /// The text of `edits` for a record. Only those of a confidential object are lost with the key.
+    pub(crate) fn pack(&self, edits: &[Edit], is_confidential: bool) -> Result<Arc<str>, Problem> {
+        let text = serde_json::to_string(edits).ok().filter(|text| text.len() <= EDITS_BYTES);
+        let text =
+            if is_confidential { text.and_then(|text| self.seal.as_ref()?.close(&self.owner, &text)) } else { text };
+        let message = "it sets more fields, or overwrites larger values, than can be recorded";
+        text.map(Arc::from).ok_or_else(|| Problem::new(Reason::Invalid, message))
     }
 
     /// Keeps the applied ones among `forms` with their records, since after a restart no render would give them.
@@ -129,30 +151,31 @@ impl Inventory {
     }
 
     pub(crate) fn put(&self, subject: &ObjectKey, records: &[Record]) {
-        let mut state = self.state.lock();
-        if state.subjects.get(subject).map_or(&[][..], |(_, own)| own) != records {
-            state.put(subject, records.to_vec());
-        }
+        self.state.lock().put(subject, records);
     }
 
     /// Returns once the records are stored.
     pub(crate) async fn commit(&self, subject: &ObjectKey, records: &[Record]) -> Result<(), Problem> {
         self.put(subject, records);
-        let number = self.state.lock().subjects.get(subject).map(|(number, _)| *number);
-        match number {
-            Some(number) => self.store(number).await,
-            None => Ok(()),
+        let numbers = self.state.lock().pages_of(subject);
+        for number in numbers {
+            self.store(number).await?;
         }
+        Ok(())
     }
 
     /// Stores each changed page once.
     pub async fn flush(&self) -> Result<(), Problem> {
         let mut from = HEAD;
-        loop {
-            let Some(number) = self.state.lock().first_unstored(from) else { return Ok(()) };
+        while let Some(number) = { self.state.lock().first_unstored(from) } {
             self.store(number).await?;
             from = number + 1;
         }
+        while let Some(name) = { self.state.lock().merged.last().cloned() } {
+            self.store.delete(&name).await?;
+            self.state.lock().merged.retain(|other| *other != name);
+        }
+        Ok(())
     }
 
     /// Callers that arrive during a write share the next one.
@@ -161,37 +184,22 @@ impl Inventory {
             self.state.lock().pages.get(&number).filter(|page| page.stored < page.edits).map(|page| page.edits);
         let Some(needed) = needed else { return Ok(()) };
         let _turn = self.writing.lock().await;
-        let (edits, moved, records) = {
+        let (edits, moved, mut records) = {
             let state = self.state.lock();
             let Some(page) = state.pages.get(&number).filter(|page| page.stored < needed) else { return Ok(()) };
             (page.edits, page.moved.len(), state.text(number, page))
         };
-        self.write(number, records).await.map_err(|error| failed(&error))?;
+        if number == HEAD && !records.is_empty() {
+            let sealed = self.seal.as_ref().and_then(|seal| seal.close(&self.owner, &records));
+            records = sealed.ok_or_else(|| Problem::new(Reason::Unavailable, "the head cannot be encrypted"))?;
+        }
+        let stamp = self.store.write(&self.owner, number, records).await?;
         let mut state = self.state.lock();
         let page = state.pages.entry(number).or_default();
-        page.stored = edits;
-        for (earlier, subject) in page.moved.drain(..moved).collect::<Vec<_>>() {
-            state.drop_stale_line(earlier, &subject);
+        (page.stored, page.stamp) = (edits, stamp);
+        for (earlier, line) in page.moved.drain(..moved).collect::<Vec<_>>() {
+            state.drop_stale_line(earlier, &line);
         }
         Ok(())
-    }
-
-    async fn write(&self, page: u32, records: String) -> kube::Result<()> {
-        let readable = self.owner.chars().take(60).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
-        let readable = readable.collect::<String>().to_ascii_lowercase();
-        let name = format!("{readable}-{}-{page}", Digester::default().digest(json!(self.owner)));
-        let resource = ApiResource::erase::<ObjectInventory>(&());
-        let endpoint = Endpoint::new(self.client.clone(), &resource, Some(&self.namespace), &name);
-        if records.is_empty() {
-            return endpoint.delete(None).await;
-        }
-        let records = if page == HEAD {
-            self.seal.as_ref().and_then(|seal| seal.close(&self.owner, &records))
-        } else {
-            Some(records)
-        };
-        let records = records.ok_or_else(|| kube::Error::Service("the head cannot be encrypted".into()))?;
-        let object = ObjectInventory::new(&name, InventorySpec { owner: self.owner.clone(), page, records });
-        endpoint.apply(&json!(object), false).await.map(drop)
     }
 }

@@ -1,24 +1,31 @@
-//! What settling would do, found by reads and dry runs alone.
+//! What the plan would do, found by reads and dry runs alone. It has the reconciler's claims and decisions.
 
-use std::collections::BTreeSet;
+mod dry_run;
 
+use std::collections::{HashMap, HashSet};
+
+use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 use serde_json::{Value, json};
-use witgate_api::model::{FieldPath, Upkeep};
+use witgate_api::{model::Upkeep, resources::Ownership};
 use witgate_cluster::Cluster;
 
+use self::dry_run::blocked;
 use crate::{
-    Desired, FieldChange, Problem, Record,
-    changes::changes,
-    desired::{GENERATED_BY, MANAGED},
+    Claims, Desired, Endpoint, Evidence, Fate, FieldChange, Holder, Inventory, ObjectKey, Problem, Reason, Record,
+    changes::all_changes,
+    claims::Tenure,
+    desired::{ANNOTATIONS, GENERATED_BY, MANAGED},
     discretion::{Discretion, HIDDEN},
-    left_alone,
+    plan::{Facts, Unwritten, fates, origin_of_new},
+    prune::served,
     schema::Schemas,
-    write::{Failure, Write},
+    sharers::Sharers,
+    write::Write,
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Verb {
     Create,
@@ -26,8 +33,12 @@ pub enum Verb {
     Adopt,
     Recreate,
     Delete,
+    /// The template's fields are taken out of it.
+    Withdraw,
     /// It is no longer generated, and stays in the cluster.
     Release,
+    /// It stays listed, or is waited for.
+    Wait,
     /// Something stands in the way.
     Blocked,
 }
@@ -39,143 +50,261 @@ pub struct Preview {
     pub changes: Vec<FieldChange>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub why: Option<String>,
+    /// Of what blocks it.
+    #[serde(skip)]
+    reason: Option<Reason>,
 }
 
 impl Preview {
-    pub fn plain(verb: Verb, why: String) -> Self {
-        Self { verb, changes: Vec::new(), why: Some(why) }
+    fn new(verb: Verb) -> Self {
+        Self { verb, changes: Vec::new(), why: None, reason: None }
+    }
+
+    fn plain(verb: Verb, why: String) -> Self {
+        Self { why: Some(why), ..Self::new(verb) }
     }
 }
 
 impl From<Problem> for Preview {
     fn from(problem: Problem) -> Self {
         let grant = problem.grant.map(|grant| format!("; it needs {grant}")).unwrap_or_default();
-        Self::plain(Verb::Blocked, problem.message + &grant)
+        Self { reason: Some(problem.reason), ..Self::plain(Verb::Blocked, problem.message + &grant) }
     }
 }
 
+/// One subject of one template, as it would be.
+pub struct Proposal<'a> {
+    pub holder: Holder,
+    pub inventory: Option<&'a Inventory>,
+    pub upkeep: &'a Upkeep,
+    /// With the rights of the template's ServiceAccount.
+    pub client: &'a Client,
+    pub desired: Vec<Desired>,
+    pub evidence: Evidence,
+}
+
+/// An object as it may be shown, and what would happen to it.
+pub type Finding = (ObjectKey, Preview);
+
+/// Every proposal is first given to [`Self::ask`], then to [`Self::let_go`], and only then previewed.
 pub struct Previewer {
     cluster: Cluster,
     schemas: Schemas,
+    claims: Claims,
+    sharers: Sharers,
+    handed_over: HashSet<(Holder, ObjectKey)>,
+    /// For each owner of which that is known, whether its objects may hold values from a Secret.
+    has_read_secrets: HashMap<String, bool>,
+}
+
+impl Proposal<'_> {
+    fn records(&self) -> Vec<Record> {
+        self.inventory.map(|inventory| inventory.records(&self.holder.subject)).unwrap_or_default()
+    }
+
+    fn fates(&self, unwritten: &[Unwritten], has_heir: &dyn Fn(&Record) -> bool) -> Vec<(Record, Fate)> {
+        let (Self { desired, upkeep, evidence, .. }, now) = (self, Timestamp::now().as_second());
+        fates(&Facts { records: &self.records(), desired, unwritten, upkeep, evidence: *evidence, has_heir, now })
+    }
+
+    /// Whether it lists an object that it no longer wants, which another template might.
+    pub fn drops_any(&self) -> bool {
+        !self.fates(&[], &|_| false).is_empty()
+    }
 }
 
 impl Previewer {
-    pub fn new(cluster: Cluster) -> Self {
-        Self { cluster, schemas: Schemas::default() }
+    /// `has_read_secrets` says by owner what [`Inventory::has_read_secrets`] would, for a caller without inventories.
+    pub fn new(cluster: Cluster, inventories: &[Inventory], mut has_read_secrets: HashMap<String, bool>) -> Self {
+        has_read_secrets.extend(inventories.iter().map(|it| (it.owner().to_owned(), it.has_read_secrets())));
+        let (claims, sharers) = (Claims::new(|_| {}), Sharers::default());
+        claims.restore(inventories.iter());
+        sharers.restore(inventories.iter());
+        Self { cluster, schemas: Schemas::default(), claims, sharers, handed_over: HashSet::new(), has_read_secrets }
     }
 
-    /// `None` means that the object is in place. Values that may come from a Secret are hidden.
-    pub async fn preview(
-        &self,
-        client: &Client,
-        owner: &str,
-        upkeep: &Upkeep,
-        desired: &Desired,
-        record: Option<&Record>,
-    ) -> Option<Preview> {
-        let mut preview = match self.cluster.resolve(&desired.api_version, &desired.key.kind).await {
-            Ok(resource) => {
-                let (resource, schemas) = (&resource.api, &self.schemas);
-                let write = Write { desired, owner, upkeep, resource, client, schemas, inherited: None };
-                dry_run(&write, record).await?
+    pub fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    pub fn ask(&self, proposal: &Proposal) {
+        for desired in &proposal.desired {
+            self.claims.ask(desired, &proposal.holder, true);
+        }
+    }
+
+    pub fn let_go(&mut self, proposal: &Proposal) {
+        let holder = &proposal.holder;
+        for (record, fate) in proposal.fates(&[], &|record| self.claims.has_heir(record, holder)) {
+            if let Fate::HandOver { keeps_fields } = fate {
+                self.claims.hand_over(&record, holder, keeps_fields);
+                self.handed_over.insert((holder.clone(), record.key));
+            } else if fate.is_final() {
+                self.claims.release(&record.key, holder);
+                self.sharers.leave(&record.key, holder);
             }
-            Err(error) => desired.blame_kind(error.into()).into(),
+        }
+    }
+
+    /// Leaves out what is in place. Values that may come from a Secret are hidden. With `only_inherited`, it shows
+    /// just the objects that other templates pass to it.
+    pub async fn preview(&self, proposal: &Proposal<'_>, only_inherited: bool) -> Vec<Finding> {
+        let (records, mut findings, mut unwritten) = (proposal.records(), Vec::new(), Vec::new());
+        for desired in &proposal.desired {
+            let listed =
+                records.iter().find(|record| record.key == desired.key && record.ownership == desired.ownership);
+            let record = listed.cloned().unwrap_or_else(|| Record::intent(desired));
+            let tenure = self.claims.ask(desired, &proposal.holder, true);
+            if only_inherited && !matches!(tenure, Tenure::Held(Some(_))) {
+                continue;
+            }
+            let Some(mut preview) = self.of_desired(proposal, desired, &record, &tenure).await else { continue };
+            if preview.verb == Verb::Blocked && record.applied.is_none() && tenure.problem().is_none() {
+                unwritten.push((&desired.key, preview.reason));
+            }
+            hide_values(&mut preview, Some(desired), &record);
+            findings.push((desired.shown(listed.is_some() || preview.verb != Verb::Blocked), preview));
+        }
+        let has_heir = |record: &Record| self.handed_over.contains(&(proposal.holder.clone(), record.key.clone()));
+        let fates = if only_inherited { Vec::new() } else { proposal.fates(&unwritten, &has_heir) };
+        for (record, fate) in fates {
+            let Some(mut preview) = describe(fate, proposal.evidence) else { continue };
+            if fate == Fate::Withdraw {
+                preview.changes = self.withdrawal(proposal, &record).await.unwrap_or_default();
+                hide_values(&mut preview, None, &record);
+            }
+            findings.push((record.shown().clone(), preview));
+        }
+        findings
+    }
+
+    async fn of_desired(
+        &self,
+        proposal: &Proposal<'_>,
+        desired: &Desired,
+        record: &Record,
+        tenure: &Tenure,
+    ) -> Option<Preview> {
+        let Tenure::Held(offer) = tenure else { return tenure.problem().map(Preview::from) };
+        if desired.ownership == Ownership::Once && record.applied.is_some() {
+            return None;
+        }
+        let resource = match self.cluster.resolve(&desired.api_version, &desired.key.kind).await {
+            Ok(resource) => resource.api,
+            Err(error) => return Some(desired.blame_kind(error.into()).into()),
         };
-        preview.changes.retain(|change| ![MANAGED, GENERATED_BY].iter().any(|mark| change.path.contains(mark)));
-        // What an earlier render took from a Secret is still in the live object.
-        let was_discreet = record.is_some_and(|record| record.discreet.is_some());
-        for change in preview.changes.iter_mut().filter(|_| desired.is_confidential() || was_discreet) {
-            change.live.iter_mut().chain(&mut change.wanted).for_each(|value| *value = json!(HIDDEN));
-            change.path = match was_discreet && desired.discretion.is_none() && change.wanted.is_none() {
-                true => Discretion::default().path(&change.path),
-                false => desired.shown_path(&change.path),
-            };
+        let Proposal { holder, upkeep, client, .. } = proposal;
+        let (owner, schemas, offer, origin) =
+            (&*holder.owner, &self.schemas, offer.as_ref(), origin_of_new(&desired.key));
+        let write = Write { desired, owner, upkeep, resource: &resource, client, schemas, offer, origin };
+        // A template that only creates needs no right to read.
+        if desired.ownership == Ownership::Once {
+            let is_taken = write.endpoint().get().await.is_ok_and(|live| live.is_some());
+            return if is_taken { None } else { Some(dry_run::creation(&write).await) };
+        }
+        let (mut preview, live) = match (write.endpoint().get().await, desired.ownership) {
+            (Err(error), _) => return Some(write.explain(error.into()).into()),
+            (Ok(None), Ownership::Fields) => {
+                return Some(Preview::plain(Verb::Wait, "it does not exist yet".to_owned()));
+            }
+            (Ok(Some(live)), Ownership::Fields) => (self.of_fields(proposal, &write, record, &live).await?, live),
+            (Ok(None), _) => return Some(dry_run::creation(&write).await),
+            (Ok(Some(live)), _) => (dry_run::update(write, record, &live, self.cluster.client()).await?, live),
+        };
+        if record.applied.is_none() && self.may_hold_secrets(&live, owner) {
+            hide_live_values(&mut preview);
         }
         Some(preview)
     }
-}
 
-fn blocked(problem: Problem, changes: Vec<FieldChange>) -> Preview {
-    Preview { changes, ..problem.into() }
-}
-
-async fn dry_run(write: &Write<'_>, record: Option<&Record>) -> Option<Preview> {
-    let live = match write.endpoint().get().await {
-        Ok(live) => live,
-        Err(error) => return Some(blocked(write.explain(error.into()), Vec::new())),
-    };
-    let body = write.desired.body(write.owner, live.as_ref());
-    let answer = write.apply(body.clone(), true).await;
-    let Some(live) = live else {
-        let identity = json!({"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": {
-            "name": body["metadata"]["name"], "namespace": body["metadata"]["namespace"],
-        }});
-        let changes = changes(&identity, &body, &[]).into_iter().filter(|change| change.wanted.is_some()).collect();
-        return Some(match answer {
-            // Its Namespace may be among the objects to create.
-            Err(failure) if !is_not_found(&failure) => blocked(write.explain(failure), changes),
-            _ => Preview { verb: Verb::Create, changes, why: None },
-        });
-    };
-    if let Err(problem) = write.may_take(record, &live) {
-        return Some(blocked(problem, answer.map(|answer| changes(&live, &answer, &[])).unwrap_or_default()));
+    /// For an object of which no record says so. One that an unknown template generated may.
+    fn may_hold_secrets(&self, live: &Value, owner: &str) -> bool {
+        let generator = live["metadata"]["annotations"][GENERATED_BY].as_str();
+        generator.is_some_and(|generator| self.has_read_secrets.get(generator) != Some(&false))
+            || self.has_read_secrets.get(owner) == Some(&true)
     }
-    let mut answer = match answer {
-        Ok(answer) => answer,
-        Err(failure) => {
-            // Without the server's answer, the fields are compared as they were written.
-            let changes = changes(&live, &body, &[]).into_iter().filter(|change| change.wanted.is_some()).collect();
-            if write.warrants_recreation(&failure).await {
-                return Some(Preview {
-                    verb: Verb::Recreate,
-                    changes,
-                    why: Some("an immutable field changes".to_owned()),
-                });
-            }
-            return Some(blocked(write.explain(failure), changes));
-        }
-    };
-    let removed = foreign_additions(write, &answer, record.is_none_or(|own| own.uid.is_none()));
-    if let Err(error) = remove(write, &mut answer, &removed).await {
-        return Some(blocked(write.explain(error.into()), Vec::new()));
-    }
-    let changes = changes(&live, &answer, &removed);
-    let is_ours =
-        live["metadata"]["annotations"][GENERATED_BY] == write.owner || record.is_some_and(|own| own.applied.is_some());
-    (!changes.is_empty()).then_some(Preview {
-        verb: if is_ours { Verb::Update } else { Verb::Adopt },
-        changes,
-        why: None,
-    })
-}
 
-/// Takes `paths` out of `answer`, and lets the API server put back those that are defaults.
-async fn remove(write: &Write<'_>, answer: &mut Value, paths: &[FieldPath]) -> kube::Result<()> {
-    paths.iter().for_each(|path| left_alone::remove(answer, path));
-    let outer: BTreeSet<_> =
-        paths.iter().filter_map(|path| path.0.first().cloned()).map(|first| FieldPath(vec![first]).pointer()).collect();
-    let replace = |pointer: &String| json!({"op": "add", "path": pointer, "value": answer.pointer(pointer)});
-    if !outer.is_empty() {
-        let operations = outer.iter().map(replace).collect();
-        let mut defaulted = write.endpoint().patch("", operations, true).await?;
-        for pointer in &outer {
-            if let (Some(own), Some(theirs)) = (answer.pointer_mut(pointer), defaulted.pointer_mut(pointer)) {
-                *own = theirs.take();
-            }
+    async fn of_fields(
+        &self,
+        proposal: &Proposal<'_>,
+        write: &Write<'_>,
+        record: &Record,
+        live: &Value,
+    ) -> Option<Preview> {
+        let earlier = proposal.inventory.map(|inventory| inventory.edits_in(record, live)).unwrap_or_default();
+        let revised = self.sharers.revise(&record.key, &proposal.holder, live, &write.desired.rendered(), &earlier);
+        let changes = match write.edit(live, revised.object.clone(), true).await {
+            Ok(answer) => all_changes(live, &answer),
+            Err(failure) => return Some(blocked(write.explain(failure), all_changes(live, &revised.object))),
+        };
+        match revised.clash(write.desired) {
+            Some(clash) => Some(blocked(clash, changes)),
+            None => (!changes.is_empty()).then_some(Preview { changes, ..Preview::new(Verb::Update) }),
         }
     }
-    Ok(())
+
+    async fn withdrawal(&self, proposal: &Proposal<'_>, record: &Record) -> Option<Vec<FieldChange>> {
+        let (resource, key) = (served(&self.cluster, record).await.ok()??, &record.key);
+        let live = Endpoint::new(proposal.client.clone(), &resource, key.namespace.as_deref(), &key.name)
+            .get()
+            .await
+            .ok()??;
+        let earlier = proposal.inventory?.edits_in(record, &live);
+        Some(all_changes(&live, &self.sharers.revise(key, &proposal.holder, &live, &Value::Null, &earlier).object))
+    }
 }
 
-/// An addition that nobody owns is a default, which would come back.
-fn foreign_additions(write: &Write, answer: &Value, is_adopted: bool) -> Vec<FieldPath> {
-    let others = crate::fields::shares(answer).filter(|share| share.manager() != crate::MANAGER);
-    let theirs: Vec<_> = others.flat_map(|share| share.paths(answer)).collect();
-    let mut additions = write.additions(answer, is_adopted);
-    additions.retain(|path| theirs.iter().any(|own| crate::fields::overlap(own, path)));
-    additions
+/// Nothing, where no object changes hands or form. The heir of an object speaks for it.
+fn describe(fate: Fate, evidence: Evidence) -> Option<Preview> {
+    let cause = match evidence {
+        Evidence::Rendered => "it is no longer generated",
+        Evidence::Deselected => "its subject is no longer selected",
+        _ => "its subject is gone",
+    };
+    let (verb, why) = match fate {
+        Fate::Delete => (Verb::Delete, cause.to_owned()),
+        Fate::Withdraw => (Verb::Withdraw, cause.to_owned()),
+        Fate::Release => (Verb::Release, format!("{cause}, and it was adopted")),
+        Fate::Orphan => (Verb::Release, format!("{cause}, and spec.deletionPolicy is Orphan")),
+        Fate::Protect => (Verb::Release, format!("{cause}, and spec.allowDeletionOf lacks its kind")),
+        Fate::AwaitReplacement => (Verb::Wait, format!("{cause}, and stays until its replacement is written")),
+        Fate::Leave(left) | Fate::Recheck(left) if left.stays_anyway => return None,
+        Fate::Leave(left) | Fate::Recheck(left) => (Verb::Wait, format!("{cause}, but {}", left.doubt.cause())),
+        Fate::HandOver { .. } | Fate::Examine | Fate::Remember | Fate::Forget => return None,
+    };
+    Some(Preview::plain(verb, why))
 }
 
-fn is_not_found(failure: &Failure) -> bool {
-    matches!(failure, Failure::Request(error) if crate::requests::code(error) == 404)
+fn hide_live_values(preview: &mut Preview) {
+    preview.changes.retain(|change| !is_mark(change));
+    for change in preview.changes.iter_mut().filter(|change| change.live.is_some()) {
+        change.live = Some(json!(HIDDEN));
+        // The template names the other fields itself.
+        if change.wanted.is_none() {
+            change.path = Discretion::default().path(&change.path);
+        }
+    }
+}
+
+fn is_mark(change: &FieldChange) -> bool {
+    ANNOTATIONS.iter().chain([&MANAGED]).any(|mark| change.path.contains(mark))
+}
+
+fn hide_values(preview: &mut Preview, desired: Option<&Desired>, record: &Record) {
+    preview.changes.retain(|change| !is_mark(change));
+    // What an earlier render took from a Secret is still in the live object.
+    let was_discreet = record.discreet.is_some();
+    if !was_discreet && !record.key.is("", "Secret") && !desired.is_some_and(Desired::is_confidential) {
+        return;
+    }
+    for change in &mut preview.changes {
+        change.live.iter_mut().chain(&mut change.wanted).for_each(|value| *value = json!(HIDDEN));
+        change.path = match desired {
+            Some(desired) if !was_discreet || desired.discretion.is_some() || change.wanted.is_some() => {
+                desired.shown_path(&change.path)
+            }
+            None if !was_discreet => continue,
+            _ => Discretion::default().path(&change.path),
+        };
+    }
 }

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use kube::{api::ApiResource, core::Status};
+use witgate_api::resources::Ownership;
 use witgate_cluster::{DiscoveryError, WatchError, explain};
 
 use crate::{ObjectKey, discretion::Discretion};
@@ -29,6 +30,10 @@ pub enum Reason {
     /// Another writer keeps undoing repairs.
     Contested,
     PruneHeld,
+    /// The webhook is not sent the Pods that a required template has to hold.
+    NotEnforced,
+    /// An object whose fields are to be set does not exist yet.
+    Waiting,
     /// A request failed for a cause that should pass.
     Unavailable,
 }
@@ -50,6 +55,8 @@ impl Reason {
             Self::Claimed => "Claimed",
             Self::Contested => "Contested",
             Self::PruneHeld => "PruneHeld",
+            Self::NotEnforced => "NotEnforced",
+            Self::Waiting => "Waiting",
             Self::Unavailable => "Unavailable",
         }
     }
@@ -68,6 +75,15 @@ pub struct Grant {
 impl Grant {
     pub const READ: &[&str] = &["get", "list", "watch"];
     pub const KEEP: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+
+    /// For the objects of a template.
+    pub(crate) fn verbs_for(ownership: Ownership) -> &'static [&'static str] {
+        match ownership {
+            Ownership::Objects => Self::KEEP,
+            Ownership::Fields => &["get", "list", "watch", "patch"],
+            Ownership::Once => &["create", "patch"],
+        }
+    }
 
     pub fn new(resource: &ApiResource, verbs: &'static [&'static str]) -> Self {
         Self { group: resource.group.clone(), resource: resource.plural.clone(), verbs, name: None }

@@ -1,28 +1,39 @@
 //! What all owners share: claims, watches, schemas and the secret key.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use k8s_openapi::{ByteString, api::core::v1::Secret};
+use k8s_openapi::{
+    ByteString,
+    api::core::v1::{Namespace, Secret},
+};
 use kube::{
     Client,
     api::{ApiResource, ObjectMeta},
 };
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
-use witgate_cluster::{Account, Cluster, Notice, Target, Watch, Watches};
+use tokio::sync::{Notify, Semaphore};
+use witgate_cluster::{Account, Cluster, Notice, Target, Watch, Watches, read_identity};
 
 use crate::{
-    Digester, Endpoint, Grant, Holder, Inventory, ObjectKey, Problem, Reason, claims::Claims,
-    desired::MANAGED_SELECTOR, form::Observed, schema::Schemas, seal::Seal,
+    Claims, Digester, Endpoint, Grant, Holder, Inventory, ObjectKey, Problem, Reason,
+    desired::MANAGED_SELECTOR,
+    form::Observed,
+    inventory::{PageWatch, Store},
+    record::short,
+    schema::Schemas,
+    seal::Seal,
+    sharers::Sharers,
 };
 
+/// For the rest of a restore's pages to arrive.
+const RESTORE_PAUSE: Duration = Duration::from_secs(1);
 const KEY_SECRET: &str = "witgate-inventory-key";
 
 /// As whom objects are watched, read and written. The reconciler's own rights reach only its inventories.
 #[derive(Clone)]
 pub struct Writer {
     pub account: Account,
-    /// The one namespace of a writer that is confined. Its claims yield to those of a writer that is not.
+    /// The one namespace of a writer that is confined.
     pub namespace: Option<String>,
     /// Bounds the objects that are being written at once.
     pub permits: Arc<Semaphore>,
@@ -31,57 +42,122 @@ pub struct Writer {
 pub struct Reconciler {
     pub(crate) cluster: Cluster,
     pub(crate) claims: Arc<Claims>,
+    pub(crate) sharers: Arc<Sharers>,
     pub(crate) schemas: Schemas,
-    namespace: String,
+    store: Store,
+    pages: PageWatch,
     digester: Digester,
     seal: Seal,
+    key_replaced: Arc<Notify>,
+    _key: Watch<Option<[u8; 64]>>,
+    /// The short UID of each.
+    namespaces: Watch<Option<Box<str>>>,
     watches: Watches<Watch<Observed>>,
 }
 
 impl Reconciler {
     /// Reads the inventories in `namespace`. `wake` is called, and must not block, whenever a holder should settle
-    /// again. `is_confined` tells which owners write within one namespace.
+    /// again.
     pub async fn start(
         cluster: Cluster,
         namespace: &str,
-        is_confined: impl Fn(&str) -> bool,
         wake: impl Fn(&Holder) + Send + Sync + 'static,
-    ) -> Result<(Self, Vec<Inventory>), Problem> {
+    ) -> Result<(Self, Vec<Arc<Inventory>>), Problem> {
         let key = secret_key(cluster.client(), namespace).await?;
-        let (digester, seal) = (Digester::new(&key), Seal::new(&key));
-        let inventories = Inventory::load(&cluster.client(), namespace).await?;
-        let inventories: Vec<_> = inventories.into_iter().map(|inventory| inventory.unsealed(&seal)).collect();
-        let claims = Arc::new(Claims::new(wake));
-        // Those that have written an object come before those that only meant to.
-        for applied in [true, false] {
-            for (inventory, subject) in
-                inventories.iter().flat_map(|own| own.subjects().into_iter().map(move |s| (own, s)))
-            {
-                let records = inventory.records(&subject);
-                let holder = Holder { owner: inventory.owner().into(), subject: Arc::new(subject) };
-                for record in records.iter().filter(|record| record.applied.is_some() == applied) {
-                    // A loser finds out when it settles.
-                    let wish = record.applied.map(|applied| applied.desired);
-                    claims.take(&record.key, &holder, !is_confined(&holder.owner), wish);
-                }
+        let (digester, seal, account) = (Digester::new(&key), Seal::new(&key), cluster.account());
+        let store = Store::open(cluster.client(), namespace).await?;
+        let loaded = store.load().await?;
+        let pages = PageWatch::spawn(account, store.clone());
+        let inventories: Vec<_> = loaded.into_iter().map(|inventory| pages.add(inventory.unsealed(&seal))).collect();
+        let (claims, sharers) = (Arc::new(Claims::new(wake)), Arc::<Sharers>::default());
+        claims.restore(inventories.iter().map(Arc::as_ref));
+        sharers.restore(inventories.iter().map(Arc::as_ref));
+
+        let key_replaced = Arc::new(Notify::new());
+        let secret = Target::new(&ApiResource::erase::<Secret>(&()), Some(namespace));
+        let replaced = key_replaced.clone();
+        let read_key = move |json: &str| {
+            let found = key_in(&json.parse().unwrap_or_default());
+            if found.is_some_and(|found| found != key) {
+                replaced.notify_one();
             }
+            found
+        };
+        let reconciler = Self {
+            _key: Watch::spawn(account, Target { name: Some(KEY_SECRET.to_owned()), ..secret }, read_key, |_| {}),
+            namespaces: Watch::spawn(
+                account,
+                Target::new(&ApiResource::erase::<Namespace>(&()), None),
+                |json| read_identity(json).ok()?.uid.as_deref().map(short),
+                |_| {},
+            ),
+            schemas: Schemas::default(),
+            watches: Watches::default(),
+            cluster,
+            claims,
+            sharers,
+            store,
+            pages,
+            digester,
+            seal,
+            key_replaced,
+        };
+        reconciler.namespaces.synced().await?;
+        Ok((reconciler, inventories))
+    }
+
+    /// Keeps the inventories stored. It ends when a restore has brought other pages or another key, and the reconciler
+    /// must then be started again.
+    pub async fn run(&self) {
+        tokio::select! {
+            () = self.pages.run() => {}
+            () = self.key_replaced.notified() => {}
         }
-        let (namespace, schemas, watches) = (namespace.to_owned(), Schemas::default(), Watches::default());
-        Ok((Self { cluster, claims, schemas, namespace, digester, seal, watches }, inventories))
+        tracing::info!("reading restored inventories");
+        tokio::time::sleep(RESTORE_PAUSE).await;
     }
 
     /// For an owner that had no inventory at the start.
-    pub fn new_inventory(&self, owner: &str) -> Inventory {
-        Inventory::new(self.cluster.client(), &self.namespace, owner).unsealed(&self.seal)
+    pub fn new_inventory(&self, owner: &str) -> Arc<Inventory> {
+        self.pages.add(Inventory::new(self.store.clone(), owner).unsealed(&self.seal))
     }
 
     pub fn digester(&self) -> &Digester {
         &self.digester
     }
 
-    /// Who generates an object, if anyone does.
-    pub fn holder(&self, key: &ObjectKey) -> Option<Holder> {
-        self.claims.holder(key)
+    pub fn claims(&self) -> &Claims {
+        &self.claims
+    }
+
+    /// Who has just set or withdrawn fields of an object. With `version`, only if that write gave this one.
+    pub fn last_editor(&self, key: &ObjectKey, version: Option<&str>) -> Option<Holder> {
+        self.sharers.last_editor(key, version)
+    }
+
+    /// The short UID of an object's namespace, if it has one and that is known.
+    pub(crate) fn scope_of(&self, key: &ObjectKey) -> Option<Box<str>> {
+        self.namespaces.get(None, key.namespace.as_deref()?)?
+    }
+
+    /// The one watch of all objects of a kind whose fields `writer` may set. No Role lets a tenant watch its own
+    /// Namespace, so those are watched by the controller, which keeps only digests.
+    pub(crate) fn watch_all(&self, writer: &Writer, resource: &ApiResource) -> Arc<Watch<Observed>> {
+        let is_namespace = ObjectKey::new(resource, None, "").is("", "Namespace");
+        let (account, namespace) =
+            if is_namespace { (self.cluster.account(), None) } else { (&writer.account, writer.namespace.as_deref()) };
+        self.watches.share(account, Target::new(resource, namespace), |target| {
+            let (digester, kind) = (self.digester.clone(), ObjectKey::new(resource, None, ""));
+            let observe = move |json: &str| Observed::of_any_fields(&json.parse().unwrap_or_default(), &digester);
+            let (claims, sharers) = (self.claims.clone(), self.sharers.clone());
+            Watch::spawn(account, target, observe, move |notice| {
+                let holders = match notice {
+                    Notice::Object(key, _) => sharers.of_object(key),
+                    Notice::State => sharers.of_kind(&kind),
+                };
+                holders.iter().for_each(|holder| claims.wake(holder));
+            })
+        })
     }
 
     /// The one watch of all generated objects of a kind that `writer` can see.
@@ -110,14 +186,15 @@ async fn secret_key(client: Client, namespace: &str) -> Result<[u8; 64], Problem
             let secret = Secret {
                 metadata: ObjectMeta { name: Some(KEY_SECRET.to_owned()), ..ObjectMeta::default() },
                 data: Some([("key".to_owned(), ByteString(rand::random::<[u8; 64]>().into()))].into()),
-                immutable: Some(true),
                 ..Secret::default()
             };
             endpoint.create(&json!(secret), false).await.map_err(failed)?
         }
     };
-    let key = serde_json::from_value::<ByteString>(stored["data"]["key"].clone()).ok();
-    let key = key.and_then(|key| <[u8; 64]>::try_from(key.0).ok());
     let damaged = || Problem::new(Reason::Invalid, "it holds no key of 64 bytes; delete it").about(KEY_SECRET);
-    key.ok_or_else(damaged)
+    key_in(&stored).ok_or_else(damaged)
+}
+
+fn key_in(secret: &Value) -> Option<[u8; 64]> {
+    serde_json::from_value::<ByteString>(secret["data"]["key"].clone()).ok()?.0.try_into().ok()
 }

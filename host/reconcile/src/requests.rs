@@ -17,6 +17,7 @@ const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remo
 /// Longer than the API server works on a request, so that a write cannot land after it was given up.
 const PATIENCE: Duration = Duration::from_secs(70);
 const JSON: &str = "application/json";
+const MERGE: &str = "application/merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
 
 /// Where one object is served, and as whom it is asked for.
@@ -60,9 +61,10 @@ impl Endpoint {
         self.send(method, uri, content_type, body.to_string().into_bytes()).await
     }
 
+    /// Nothing only if the API server says that this very object does not exist.
     pub async fn get(&self) -> kube::Result<Option<Value>> {
         match self.send(Method::GET, self.path.clone(), JSON, Vec::new()).await {
-            Err(error) if code(&error) == 404 => Ok(None),
+            Err(error) if is_own_absence(&error) => Ok(None),
             answer => answer.map(Some),
         }
     }
@@ -78,6 +80,18 @@ impl Endpoint {
         self.write(Method::PATCH, uri, "application/json-patch+json", &operations.into()).await
     }
 
+    /// A JSON merge patch, which never creates. Its field manager is not the one that applies whole objects.
+    pub(crate) async fn merge(&self, subresource: &str, patch: &Value, dry_run: bool) -> kube::Result<Value> {
+        let dry_run = if dry_run { "&dryRun=All" } else { "" };
+        let uri = format!("{}{subresource}?fieldManager={MANAGER}-fields&fieldValidation=Strict{dry_run}", self.path);
+        self.write(Method::PATCH, uri, MERGE, patch).await
+    }
+
+    /// A JSON merge patch with all that would otherwise be applied.
+    pub(crate) async fn merge_whole(&self, object: &Value, dry_run: bool) -> kube::Result<Value> {
+        self.write(Method::PATCH, write_uri(&self.path, dry_run), MERGE, object).await
+    }
+
     pub(crate) async fn create(&self, object: &Value, dry_run: bool) -> kube::Result<Value> {
         self.write(Method::POST, write_uri(&self.collection, dry_run), JSON, object).await
     }
@@ -86,7 +100,7 @@ impl Endpoint {
     pub(crate) async fn delete(&self, uid: Option<&str>) -> kube::Result<()> {
         let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
         match self.write(Method::DELETE, self.path.clone(), JSON, &options).await {
-            Err(error) if ![404, 409].contains(&code(&error)) => Err(error),
+            Err(error) if !is_own_absence(&error) && code(&error) != 409 => Err(error),
             _ => Ok(()),
         }
     }
@@ -113,6 +127,12 @@ pub(crate) fn code(error: &kube::Error) -> u16 {
         kube::Error::Api(status) => status.code,
         _ => 0,
     }
+}
+
+/// A version or a kind that is not served gives a 404 too, which names no object.
+pub(crate) fn is_own_absence(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    status.code == 404 && status.details.as_ref().is_some_and(|details| !details.name.is_empty())
 }
 
 /// The JSON Patch operation that makes the API server answer 409 if the object has changed since it was `live`.

@@ -3,6 +3,7 @@
 use base64::{Engine, engine::general_purpose::STANDARD};
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use sha2::{Digest, Sha256};
+use witgate_api::compression::{compress, expand};
 
 #[derive(Clone)]
 pub(crate) struct Seal([u8; 32]);
@@ -17,7 +18,7 @@ impl Seal {
     }
 
     pub(crate) fn close(&self, owner: &str, text: &str) -> Option<String> {
-        let (nonce, mut bytes) = (rand::random::<[u8; NONCE_LEN]>(), text.as_bytes().to_vec());
+        let (nonce, mut bytes) = (rand::random::<[u8; NONCE_LEN]>(), compress(text));
         self.key()?.seal_in_place_append_tag(Nonce::assume_unique_for_key(nonce), Aad::from(owner), &mut bytes).ok()?;
         Some(STANDARD.encode([&nonce[..], &bytes].concat()))
     }
@@ -27,7 +28,7 @@ impl Seal {
         let mut bytes = STANDARD.decode(sealed).ok()?;
         let (nonce, rest) = bytes.split_first_chunk_mut::<NONCE_LEN>()?;
         let text = self.key()?.open_in_place(Nonce::assume_unique_for_key(*nonce), Aad::from(owner), rest).ok()?;
-        String::from_utf8(text.to_vec()).ok()
+        expand(text)
     }
 }
 
@@ -41,6 +42,8 @@ mod tests {
         let sealed = seal.close("a", "text").unwrap();
         assert_eq!(seal.open("a", &sealed).as_deref(), Some("text"));
         assert_eq!((seal.open("b", &sealed), other.open("a", &sealed), seal.open("a", "")), (None, None, None));
+        let long = "text".repeat(100_000);
+        assert_eq!(seal.open("a", &seal.close("a", &long).unwrap()), Some(long));
     }
 
     #[test]

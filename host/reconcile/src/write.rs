@@ -1,25 +1,31 @@
 //! The requests that bring one object to its desired form.
 
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use witgate_api::model::{FieldPath, Segment, Treatment, Upkeep};
 
 use crate::{
     Desired, Digester, Endpoint, Grant, MANAGED, Problem, Reason, Record,
-    desired::bears_mark,
+    claims::Offer,
+    edits::merge_patch,
     fields,
     form::{Observed, additions},
     key::text,
+    plan::{Found, Taking, may_recreate, taking},
+    record::{Origin, short},
+    repeated_keys,
     requests::{code, unchanged_since},
     schema::{Schemas, wants_string},
 };
 
 /// No stored object has this version. An apply that carries it creates the object or fails with a conflict, which
 /// saves a read before each creation.
-const ONLY_IF_ABSENT: &str = "1";
+pub(crate) const ONLY_IF_ABSENT: &str = "1";
 const IMMUTABLE: [&str; 5] = ["immutable", "cannot change", "may not change", "updates to", "not be changed"];
 
 /// One object, and the means to write it.
+#[derive(Clone, Copy)]
 pub(crate) struct Write<'a> {
     pub(crate) desired: &'a Desired,
     pub(crate) owner: &'a str,
@@ -27,8 +33,8 @@ pub(crate) struct Write<'a> {
     pub(crate) resource: &'a ApiResource,
     pub(crate) client: &'a kube::Client,
     pub(crate) schemas: &'a Schemas,
-    /// The UID of the object, while another owner is passing it on.
-    pub(crate) inherited: Option<&'a str>,
+    pub(crate) offer: Option<&'a Offer>,
+    pub(crate) origin: Origin,
 }
 
 /// Why a write did not happen.
@@ -52,47 +58,89 @@ impl Write<'_> {
         Endpoint::new(self.client.clone(), self.resource, self.desired.key.namespace.as_deref(), &self.desired.key.name)
     }
 
+    pub(crate) fn body(&self, live: Option<&Value>) -> Value {
+        self.desired.body(self.owner, self.origin, live)
+    }
+
+    /// Sets the fields of an object that is someone else's.
+    pub(crate) async fn edit(&self, live: &Value, mut wanted: Value, dry_run: bool) -> Result<Value, Failure> {
+        self.schemas.fit(self.resource, &mut wanted);
+        match patch_to(&self.endpoint(), live, &wanted, dry_run).await {
+            // A number may stand where a string must.
+            Err(error) if [400, 422].contains(&code(&error)) => {
+                let unfitted = wanted.clone();
+                if self.schemas.learn(self.client, self.resource).await.is_ok() {
+                    self.schemas.fit(self.resource, &mut wanted);
+                }
+                if wanted == unfitted {
+                    return Err(error.into());
+                }
+                Ok(patch_to(&self.endpoint(), live, &wanted, dry_run).await?)
+            }
+            answer => Ok(answer?),
+        }
+    }
+
     pub(crate) async fn apply(&self, mut body: Value, dry_run: bool) -> Result<Value, Failure> {
         self.schemas.fit(self.resource, &mut body);
-        match self.endpoint().apply(&body, dry_run).await {
-            Err(error) if wants_string(&error) => {
-                self.schemas.learn(self.client, self.resource).await?;
-                self.schemas.fit(self.resource, &mut body);
-                Ok(self.endpoint().apply(&body, dry_run).await?)
+        let mut answer = self.endpoint().apply(&body, dry_run).await;
+        if answer.as_ref().is_err_and(wants_string) {
+            self.schemas.learn(self.client, self.resource).await?;
+            self.schemas.fit(self.resource, &mut body);
+            answer = self.endpoint().apply(&body, dry_run).await;
+        }
+        match answer {
+            // The predecessor wrote such objects.
+            Err(error) if repeated_keys::is_cause_of(&error) && self.upkeep.predecessor.is_some() => {
+                repeated_keys::write(self, body, dry_run).await
             }
             answer => Ok(answer?),
         }
     }
 
     pub(crate) async fn create(&self) -> Result<Value, Failure> {
-        let mut body = self.desired.body(self.owner, None);
+        let mut body = self.body(None);
         body["metadata"]["resourceVersion"] = json!(ONLY_IF_ABSENT);
         self.apply(body, false).await
     }
 
     /// Applies over the object with `uid`. What is carried over from `live` must still be current.
     pub(crate) async fn update(&self, uid: &str, live: Option<&Value>) -> Result<Value, Failure> {
-        let mut body = self.desired.body(self.owner, live);
+        let mut body = self.body(live);
         body["metadata"]["uid"] = json!(uid);
-        if let Some(live) = live.filter(|_| self.desired.left_alone().next().is_some()) {
+        if let Some(live) =
+            live.filter(|_| self.desired.left_alone().next().is_some() || self.desired.joins_pull_secrets(self.origin))
+        {
             body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         }
         self.apply(body, false).await
     }
 
-    /// Refuses an object that someone else made, unless adoption is on.
-    pub(crate) fn may_take(&self, record: Option<&Record>, live: &Value) -> Result<(), Problem> {
-        let is_ours = record.is_some_and(|record| record.applied.is_some()) || bears_mark(live, self.owner);
-        if is_ours || self.upkeep.adopt || self.inherited == Some(text(&live["metadata"]["uid"])) {
-            return Ok(());
+    /// Refuses an object that someone else made, unless adoption is on. `reader` may read Namespaces.
+    pub(crate) async fn take(&self, record: &Record, live: &Value, reader: kube::Client) -> Result<Taking, Failure> {
+        let Self { owner, upkeep, offer, .. } = *self;
+        let mut found = Found { live, record, owner, upkeep, offer, is_in_scope: record.key.namespace.is_none() };
+        // A cache may still hold an earlier namespace of that name.
+        if let (None, Some(namespace), Some(scope)) = (taking(&found), &record.key.namespace, &record.scope) {
+            let current = kube::Api::<Namespace>::all(reader).get_metadata(namespace).await?;
+            found.is_in_scope = current.metadata.uid.is_some_and(|uid| short(&uid) == *scope);
         }
         let message = "it already exists, and is left alone; delete it, or set spec.adopt to take it over";
-        Err(Problem::new(Reason::AlreadyExists, message))
+        Ok(taking(&found).ok_or_else(|| Problem::new(Reason::AlreadyExists, message))?)
+    }
+
+    /// Makes what witgate wrote for another template nobody's, so that the next apply does not remove it.
+    pub(crate) async fn disown_fields(&self, live: Value) -> Result<Value, Failure> {
+        if fields::ours(&live).is_none() {
+            return Ok(live);
+        }
+        let disown = json!({"op": "replace", "path": "/metadata/managedFields", "value": fields::without_ours(&live)});
+        Ok(self.endpoint().patch("", vec![disown, unchanged_since(&live)], false).await?)
     }
 
     /// The fields to remove from an object that we have applied, in an order that keeps their indices true.
     pub(crate) fn additions(&self, live: &Value, is_adopted: bool) -> Vec<FieldPath> {
-        let body = self.desired.body(self.owner, Some(live));
+        let body = self.body(Some(live));
         let mut found = additions(&self.desired.key, live, &body, self.desired.left_alone());
         let spared = self.desired.left_alone().flat_map(|path| path.find(live)).map(|(path, _)| path).collect();
         found.extend(fields::leftovers(live, self.upkeep.predecessor.as_deref().filter(|_| is_adopted), spared));
@@ -124,7 +172,8 @@ impl Write<'_> {
         let removed = if is_whole { Vec::new() } else { self.additions(&answer, !is_known) };
         let mut operations: Vec<_> =
             removed.iter().map(|path| json!({"op": "remove", "path": path.pointer()})).collect();
-        if let Some(shares) = fields::sole_ownership(&answer, self.upkeep.predecessor.as_deref()).filter(|_| !is_known)
+        if (!is_known || fields::is_copied_over(&answer))
+            && let Some(shares) = fields::sole_ownership(&answer, self.upkeep.predecessor.as_deref())
         {
             operations.push(json!({"op": "replace", "path": "/metadata/managedFields", "value": shares}));
         }
@@ -141,10 +190,10 @@ impl Write<'_> {
         let named = |field: &FieldPath| self.desired.paths(Treatment::Recreate).any(|path| covers(path, field));
         let at_fault = refused_fields(failure);
         let all_named = at_fault.iter().all(|field| field.parse().is_ok_and(|field| named(&field)));
-        if at_fault.is_empty() || !all_named || !self.upkeep.may_delete(&self.resource.group, &self.resource.kind) {
+        if at_fault.is_empty() || !all_named || !may_recreate(&self.desired.key, self.origin, self.upkeep) {
             return false;
         }
-        let mut body = self.desired.body(self.owner, None);
+        let mut body = self.body(None);
         self.schemas.fit(self.resource, &mut body);
         // Validation and admission come before the name is found to be taken.
         self.endpoint().create(&body, true).await.is_err_and(|error| code(&error) == 409)
@@ -157,7 +206,10 @@ impl Write<'_> {
             Failure::Request(error) => error,
             Failure::Other(problem) => return self.desired.blame(problem),
         };
-        let grant = Grant::new(self.resource, Grant::KEEP);
+        let mut grant = Grant::new(self.resource, Grant::verbs_for(self.desired.ownership));
+        if self.desired.has_status {
+            grant.resource = format!("{0}, {0}/status", grant.resource);
+        }
         let mut problem = match self.desired.is_confidential() {
             true => Problem::without_values(&error, grant, self.desired.discretion.as_ref()),
             false => Problem::of_request(&error, grant),
@@ -166,7 +218,15 @@ impl Write<'_> {
         if problem.reason == Reason::Invalid && IMMUTABLE.iter().any(|words| said.contains(words)) && !fields.is_empty()
         {
             problem.reason = Reason::Immutable;
-            problem.message += &format!("; delete the object, or list {fields} in spec.recreateFor");
+            problem.message += &match (self.desired.ownership.is_objects(), self.origin) {
+                (false, _) => "; correct the template".to_owned(),
+                (true, Origin::Adopted) => {
+                    format!("; delete the object, or list {fields} in spec.recreateFor and set spec.deleteAdopted")
+                }
+                (true, _) => format!("; delete the object, or list {fields} in spec.recreateFor"),
+            };
+        } else if repeated_keys::is_cause_of(&error) {
+            problem.message += "; merge the items of that list that have the same key into one";
         } else if problem.reason == Reason::Invalid {
             problem.message += "; correct the template";
         } else if said.contains("attempting to grant RBAC permissions not currently held") {
@@ -177,7 +237,7 @@ impl Write<'_> {
 
     /// The API server's own message lists every permission that is lacking, which can run to pages.
     fn escalation(&self) -> Problem {
-        let body = self.desired.body(self.owner, None);
+        let body = self.body(None);
         let grant = match (text(&body["roleRef"]["kind"]), text(&body["roleRef"]["name"])) {
             ("", _) => Grant::new(self.resource, &["escalate"]),
             (kind, name) => Grant {
@@ -189,6 +249,30 @@ impl Write<'_> {
         };
         Problem::new(Reason::Forbidden, "it would grant permissions that its writer does not hold").needing(grant)
     }
+}
+
+/// Changes `live` into `wanted`, unless someone else has changed it meanwhile.
+pub(crate) async fn patch_to(endpoint: &Endpoint, live: &Value, wanted: &Value, dry_run: bool) -> kube::Result<Value> {
+    let mut patch = merge_patch(live, wanted);
+    let status = patch.as_object_mut().and_then(|patch| patch.remove("status"));
+    let based_on = |mut patch: Value, live: &Value| {
+        patch["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
+        patch
+    };
+    let mut answer =
+        if patch == json!({}) { live.clone() } else { endpoint.merge("", &based_on(patch, live), dry_run).await? };
+    let Some(status) = status else { return Ok(answer) };
+    let patch = based_on(json!({"status": status}), &answer);
+    let mut with_status = match endpoint.merge("/status", &patch, dry_run).await {
+        // The status of some custom kinds is a field like any other.
+        Err(error) if code(&error) == 404 => endpoint.merge("", &patch, dry_run).await?,
+        answer => answer?,
+    };
+    if !dry_run {
+        return Ok(with_status);
+    }
+    answer["status"] = with_status["status"].take();
+    Ok(answer)
 }
 
 fn refused_fields(failure: &Failure) -> Vec<&str> {

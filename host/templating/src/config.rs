@@ -70,7 +70,7 @@ pub fn config_resource(kind: &Kind) -> ApiResource {
 /// Only the operator's own fields, since its CRD would prune anything else, and the status would then never settle.
 ///
 /// Its users look for a condition that is true, or for the later of the two, so only the one that holds is there.
-/// A success carries the spec's warnings: a misspelt selector is pruned, and nothing else would show that.
+/// A success carries the spec's warnings: the operator's CRD drops a misspelt selector, and nothing else may show that.
 pub(crate) fn status(
     definition: &Definition,
     TemplateStatus { mut conditions, problems, .. }: TemplateStatus,

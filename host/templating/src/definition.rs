@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::{
     model::{Id, Template},
-    resources::{ACKNOWLEDGE_PRUNE, ClusterWasmTemplate, PAUSED, TemplateSpec, WasmTemplate},
+    resources::{ACKNOWLEDGE_PRUNE, ClusterWasmTemplate, InvalidSpec, PAUSED, TemplateSpec, WasmTemplate},
 };
 use witgate_compat::nco::{Kind, Settings};
 use witgate_reconcile::{Problem, Reason};
@@ -22,6 +22,8 @@ pub(crate) struct Definition {
     pub(crate) object: DynamicObject,
     /// Why the spec is not known.
     unreadable: Option<String>,
+    /// The misspelt field for want of which a config would select too much.
+    pub(crate) lost_selector: Option<InvalidSpec>,
     /// Whether it was deleted with `--cascade=orphan`. Another finalizer may outlast the one that says so.
     pub(crate) is_orphaning: bool,
 }
@@ -41,7 +43,8 @@ impl Definition {
         let object = DynamicObject { types: None, metadata, data };
         let id = Id { kind: K::kind(&()).into_owned(), namespace: object.namespace(), name: object.name_any() };
         let is_orphaning = object.finalizers().iter().any(|finalizer| finalizer == "orphan");
-        Self { id, object, unreadable, is_orphaning }
+        let lost_selector = Kind::named(&id.kind).and_then(|kind| kind.check_selection(&json!(object)).err());
+        Self { id, object, unreadable, lost_selector, is_orphaning }
     }
 
     /// Whether it is of one of namespace-configuration-operator's kinds.
@@ -49,11 +52,18 @@ impl Definition {
         Kind::named(&self.id.kind).is_some()
     }
 
+    pub(crate) fn may_be_required(&self) -> bool {
+        self.id.kind == ClusterWasmTemplate::kind(&())
+    }
+
     pub(crate) fn is_readable(&self) -> bool {
         self.unreadable.is_none()
     }
 
     pub(crate) fn spec(&self) -> Result<&Value, Problem> {
+        if let Some(fault) = &self.lost_selector {
+            return Err(Problem::new(Reason::InvalidSpec, format!("{fault}; correct it, and apply the config again")));
+        }
         match &self.unreadable {
             Some(cause) => Err(Problem::new(Reason::InvalidSpec, format!("the spec cannot be read: {cause}"))),
             None => Ok(&self.object.data["spec"]),
@@ -80,16 +90,15 @@ impl Definition {
         self.object.annotations().get(ACKNOWLEDGE_PRUNE).is_some_and(|value| value == token)
     }
 
-    /// Whether its objects stay if it is deleted now. This holds even if the rest of the spec is broken.
+    /// Whether nothing may be pruned. This holds even if the rest of the spec is broken.
     pub(crate) fn outlived_by_objects(&self) -> bool {
-        let orphans = self.object.data["spec"]["deletionPolicy"] == "Orphan";
-        orphans || self.is_orphaning || self.is_paused() || !self.is_readable()
+        self.object.data["spec"]["deletionPolicy"] == "Orphan" || self.is_orphaning
     }
 
     /// Whether going from `earlier` to this asks for more than a new status.
     pub(crate) fn differs_from(&self, earlier: &Self) -> bool {
         let essence = |own: &Self| (own.uid().to_owned(), own.generation(), own.is_paused(), own.outlived_by_objects());
-        essence(self) != essence(earlier)
+        essence(self) != essence(earlier) || self.lost_selector != earlier.lost_selector
     }
 }
 
@@ -111,13 +120,18 @@ pub(crate) fn resource_of(id: &Id) -> ApiResource {
     }
 }
 
+/// The templates of `id`'s kind and namespace.
+pub(crate) fn api_of(client: kube::Client, id: &Id) -> kube::Api<DynamicObject> {
+    witgate_cluster::Resource { api: resource_of(id), namespaced: true }.objects(client, id.namespace.as_deref())
+}
+
 /// How inventories and generated objects name a template.
-pub(crate) fn owner_of(id: &Id) -> String {
+pub fn owner_of(id: &Id) -> String {
     [Some(&id.kind), id.namespace.as_ref(), Some(&id.name)].into_iter().flatten().cloned().collect::<Vec<_>>().join("/")
 }
 
 /// The reverse of [`owner_of`]. Inventories of other owners give nothing.
-pub(crate) fn id_of(owner: &str) -> Option<Id> {
+pub fn id_of(owner: &str) -> Option<Id> {
     let id = match owner.split('/').collect::<Vec<_>>()[..] {
         [kind, name] => Id { kind: kind.to_owned(), namespace: None, name: name.to_owned() },
         [kind, namespace, name] => {

@@ -1,36 +1,26 @@
 //! What the controller would do for a template, worked out with the caller's own credentials and no write.
 
+mod reading;
+
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{HashMap, HashSet},
     sync::Arc,
 };
 
 use futures::{StreamExt, stream};
-use kube::{Api, api::ListParams};
 use serde::Serialize;
-use serde_json::{Value, json};
-use witgate_api::{
-    model::{Id, Source, Template},
-    resources::{ActiveTemplate, ClusterWasmTemplate, ModuleRevision, WasmTemplate},
-};
+use serde_json::Value;
+use tokio::time::Instant;
+use witgate_api::model::Id;
 use witgate_cluster::Cluster;
 use witgate_compat::nco::{Settings, reword};
-use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
+use witgate_evaluate::{Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{ModuleError, Store, oci::pull_as_user};
 use witgate_reconcile::{
-    Desired, Digest, Digester, Endpoint, Fate, Grant, Inventory, ObjectKey, Preview, Previewer, Problem, Reason,
-    Record, Verb, obsolete,
+    Brake, Digester, Evidence, Holder, Inventory, ObjectKey, Pending, Preview, Previewer, Problem, Proposal, Verb,
 };
 
-use crate::{
-    config::{Config, is_held},
-    context::account,
-    definition::{Definition, owner_of, to_model},
-    feeds::as_subject,
-    render::render,
-    revision::{SubjectKind, load_problem, module_problem},
-};
+use crate::{definition::owner_of, render::render};
 
 const AT_ONCE: usize = 16;
 
@@ -53,84 +43,34 @@ impl Difference {
         vec![Self::new(id, None, None, problem.into())]
     }
 
-    fn new(id: &Id, subject: Option<ObjectKey>, object: Option<ObjectKey>, preview: Preview) -> Self {
-        let why = preview.why.as_deref().map(|why| reword(&id.kind, why));
-        Self { template: owner_of(id), subject, object, preview: Preview { why, ..preview } }
+    fn new(id: &Id, subject: Option<ObjectKey>, object: Option<ObjectKey>, mut preview: Preview) -> Self {
+        preview.why = preview.why.map(|why| reword(&id.kind, &why));
+        Self { template: owner_of(id), subject, object, preview }
     }
 }
 
-/// What would happen for one subject, if it were the only one.
-#[derive(Default)]
-struct Findings {
-    /// Each with its object, and that as it may be shown.
-    previews: Vec<(Option<(ObjectKey, ObjectKey)>, Preview)>,
-    /// The form in which it wants each object, and whether it holds that object.
-    wishes: HashMap<ObjectKey, (Digest, bool)>,
-}
-
-/// Shows an object that subjects share once, for its holder if it has one, and no removal of one that passes on.
-fn merge(id: &Id, all: &[(ObjectKey, Findings)]) -> Vec<Difference> {
-    let mut speakers = HashMap::new();
-    for (subject, findings) in all {
-        for (object, (digest, is_held)) in &findings.wishes {
-            if *is_held || !speakers.contains_key(&(object, digest)) {
-                speakers.insert((object, digest), subject);
-            }
-        }
-    }
-    let wanted: HashSet<_> = speakers.keys().map(|(object, _)| *object).collect();
-    let mut differences = Vec::new();
-    for (subject, Findings { previews, wishes }) in all {
-        let is_shown = |object: &ObjectKey| match wishes.get(object) {
-            Some((digest, _)) => speakers.get(&(object, digest)) == Some(&subject),
-            None => !wanted.contains(object),
-        };
-        for (object, preview) in
-            previews.iter().filter(|(object, _)| object.as_ref().is_none_or(|(key, _)| is_shown(key)))
-        {
-            let shown = object.as_ref().map(|(_, shown)| shown.clone());
-            differences.push(Difference::new(id, Some(subject.clone()), shown, preview.clone()));
-        }
-    }
-    differences
-}
-
-/// The component that the current spec runs, if that spec is in force.
-fn module_in_force(definition: &Definition) -> Option<ModuleRevision> {
-    let active: ActiveTemplate = serde_json::from_value(definition.status()["active"].clone()).ok()?;
-    active.module.filter(|_| active.generation == definition.generation())
+/// A template with its subjects, and the client of its ServiceAccount.
+struct Scene {
+    loaded: Arc<LoadedTemplate>,
+    client: kube::Client,
+    /// One that no longer exists is null.
+    subjects: Vec<(ObjectKey, Value)>,
 }
 
 pub struct Differ {
     cluster: Cluster,
     evaluator: Evaluator,
     world: ClusterWorld,
-    previewer: Previewer,
     /// Without them, stored configs are passed over.
     configs: Option<Settings>,
     inventories: Result<Vec<Inventory>, Problem>,
-    /// The owner of each listed object.
-    owners: HashMap<ObjectKey, String>,
 }
 
 impl Differ {
     /// `namespace` is witgate's own.
     pub async fn new(cluster: Cluster, evaluator: Evaluator, world: ClusterWorld, namespace: &str) -> Self {
         let inventories = Inventory::load(&cluster.client(), namespace).await;
-        let mut owners = HashMap::new();
-        for inventory in inventories.iter().flatten() {
-            let records = inventory.subjects().into_iter().flat_map(|subject| inventory.records(&subject));
-            owners.extend(records.map(|record| (record.key, inventory.owner().to_owned())));
-        }
-        Self {
-            previewer: Previewer::new(cluster.clone()),
-            configs: None,
-            cluster,
-            evaluator,
-            world,
-            inventories,
-            owners,
-        }
+        Self { configs: None, cluster, evaluator, world, inventories }
     }
 
     /// Counts namespace-configuration-operator's kinds among the stored templates.
@@ -150,175 +90,161 @@ impl Differ {
         namespace: Option<&str>,
         names: &[String],
     ) -> kube::Result<(usize, Vec<Difference>)> {
-        let (client, all) = (self.cluster.client(), ListParams::default());
-        let mut stored = Vec::new();
-        let tenants: Api<WasmTemplate> = match namespace {
-            Some(namespace) => Api::namespaced(client, namespace),
-            None => {
-                stored.extend(
-                    Api::<ClusterWasmTemplate>::all(client.clone()).list(&all).await?.iter().map(Definition::new),
-                );
-                if self.configs.is_some() {
-                    stored.extend(
-                        [self.stored::<0>().await?, self.stored::<1>().await?, self.stored::<2>().await?].concat(),
-                    );
-                }
-                Api::all(client)
-            }
-        };
-        stored.extend(tenants.list(&all).await?.iter().map(Definition::new));
+        let mut stored = self.list(namespace).await?;
         stored.retain(|definition| names.is_empty() || names.contains(&definition.id.name));
-        let (mut found, configs) = (Vec::new(), self.configs.clone().unwrap_or_default());
+        let (mut found, mut templates) = (Vec::new(), Vec::new());
         for definition in &stored {
-            found.extend(match definition.spec().and_then(|spec| to_model(&definition.id, spec, &configs)) {
-                Ok(template) => self.diff_unloaded(template, module_in_force(definition)).await,
-                Err(problem) => Difference::blocked(&definition.id, problem),
-            });
+            match self.load_stored(definition).await {
+                Ok(loaded) => templates.push(loaded),
+                Err(problem) => found.extend(Difference::blocked(&definition.id, problem)),
+            }
         }
+        found.extend(self.diff(&templates).await);
         Ok((stored.len(), found))
     }
 
-    /// The CRD may be absent, and someone who may list witgate's templates need not be allowed to list these.
-    async fn stored<const KIND: usize>(&self) -> kube::Result<Vec<Definition>> {
-        match Api::<Config<KIND>>::all(self.cluster.client()).list(&ListParams::default()).await {
-            Err(kube::Error::Api(status)) if matches!(status.code, 403 | 404) => Ok(Vec::new()),
-            listed => Ok(listed?.iter().map(Definition::new).filter(|own| !is_held(own)).collect()),
-        }
-    }
-
-    /// As [`Self::diff`], with the module that the template names taken from the cluster. One in a registry is pulled,
-    /// unless `pulled` says where the controller has stored it.
-    pub async fn diff_unloaded(&self, template: Template, pulled: Option<ModuleRevision>) -> Vec<Difference> {
-        let id = template.id.clone();
-        match self.load(template, pulled).await {
-            Ok(loaded) => self.diff(&loaded).await,
-            Err(problem) => Difference::blocked(&id, problem),
-        }
-    }
-
-    pub async fn load(
-        &self,
-        template: Template,
-        pulled: Option<ModuleRevision>,
-    ) -> Result<Arc<LoadedTemplate>, Problem> {
-        let code = match &template.source {
-            Source::Inline(program) => Code::Inline(program.clone()),
-            _ => {
-                let bytes = self.component(&template, pulled).await?;
-                Code::Component(self.evaluator.compile(&template.id.owner(), bytes).await.map_err(load_problem)?)
+    /// What applying `templates` together would do.
+    pub async fn diff(&self, templates: &[Arc<LoadedTemplate>]) -> Vec<Difference> {
+        let inventories = self.inventories.as_deref().unwrap_or_default();
+        let mut previewer = Previewer::new(self.cluster.clone(), inventories, self.secret_readers(templates).await);
+        let (mut found, mut scenes, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
+        for loaded in templates {
+            match self.scene(loaded.clone()).await {
+                Ok(scene) => scenes.push(scene),
+                Err(problem) => found.extend(Difference::blocked(loaded.id(), problem)),
             }
-        };
-        self.evaluator.load_template(template, code).await.map_err(load_problem)
+        }
+        for scene in &scenes {
+            proposals.push(self.propose(scene, &previewer, &mut found).await);
+        }
+        let is_dropping = |(_, proposals): &(_, &Vec<Proposal>)| proposals.iter().any(Proposal::drops_any);
+        let dropping = scenes.iter().zip(&proposals).filter(is_dropping).map(|(scene, _)| scene.loaded.id());
+        let heirs = self.possible_heirs(dropping.collect(), templates).await;
+        for scene in &heirs {
+            proposals.push(self.propose(scene, &previewer, &mut Vec::new()).await);
+        }
+        proposals.iter().flatten().for_each(|proposal| previewer.ask(proposal));
+        proposals.iter().take(scenes.len()).flatten().for_each(|proposal| previewer.let_go(proposal));
+        for (index, (scene, proposals)) in scenes.iter().chain(&heirs).zip(&proposals).enumerate() {
+            found.extend(self.preview(scene, proposals, &previewer, index >= scenes.len()).await);
+        }
+        found
     }
 
-    async fn component(&self, template: &Template, pulled: Option<ModuleRevision>) -> Result<Vec<u8>, Problem> {
-        let (store, limits) = (Store::new(self.cluster.client(), template.id.owner()), self.evaluator.limits());
-        let revision = match (&template.source, pulled) {
-            (Source::Module(reference), _) => store.revision(reference).await.map_err(module_problem)?,
-            (Source::Oci(_), Some(revision)) => revision,
-            (Source::Oci(artifact), None) => {
-                return pull_as_user(artifact, limits).await.map_err(|cause| Problem::new(Reason::LoadFailed, cause));
+    /// By owner, whether a template of these namespaces has read a Secret, for a caller who cannot read inventories.
+    async fn secret_readers(&self, templates: &[Arc<LoadedTemplate>]) -> HashMap<String, bool> {
+        let namespaces: HashSet<_> = templates.iter().filter_map(|loaded| loaded.id().namespace.as_deref()).collect();
+        let mut readers = HashMap::new();
+        for namespace in namespaces.into_iter().filter(|_| self.inventories.is_err()) {
+            for definition in self.list(Some(namespace)).await.unwrap_or_default() {
+                // Objects are written before the status that tells of them.
+                let (status, generation) = (definition.status(), definition.generation());
+                let ready = &status["conditions"][0];
+                let is_behind = ready["observedGeneration"] != generation || ready["reason"] == "Progressing";
+                readers.insert(owner_of(&definition.id), is_behind || status["hasReadSecrets"] == true);
             }
-            _ => return Err(module_problem(ModuleError::File)),
-        };
-        store.fetch(&revision, limits).await.map_err(module_problem)
+        }
+        readers
     }
 
-    pub async fn diff(&self, loaded: &LoadedTemplate) -> Vec<Difference> {
-        let (template, owner) = (loaded.template(), owner_of(loaded.id()));
-        let (client, mut subjects) = match self.subjects(template).await {
-            Ok(found) => found,
-            Err(problem) => return Difference::blocked(loaded.id(), problem),
-        };
-        let inventory = self.inventories.iter().flatten().find(|inventory| inventory.owner() == owner);
-        for subject in inventory.into_iter().flat_map(Inventory::subjects) {
+    /// The other stored templates of the owners of `dropping`.
+    async fn possible_heirs(&self, dropping: Vec<&Id>, given: &[Arc<LoadedTemplate>]) -> Vec<Scene> {
+        let (owners, mut heirs): (HashSet<_>, _) = (dropping.iter().map(|id| &id.namespace).collect(), Vec::new());
+        for namespace in owners {
+            for definition in self.list(namespace.as_deref()).await.unwrap_or_default() {
+                let is_given = given.iter().any(|loaded| *loaded.id() == definition.id);
+                if definition.id.namespace == *namespace
+                    && !is_given
+                    && !definition.is_paused()
+                    && let Ok(loaded) = self.load_stored(&definition).await
+                {
+                    heirs.extend(self.scene(loaded).await);
+                }
+            }
+        }
+        heirs
+    }
+
+    fn inventory(&self, id: &Id) -> Option<&Inventory> {
+        let owner = owner_of(id);
+        self.inventories.iter().flatten().find(|inventory| inventory.owner() == owner)
+    }
+
+    async fn scene(&self, loaded: Arc<LoadedTemplate>) -> Result<Scene, Problem> {
+        let (client, mut subjects) = self.subjects(loaded.template()).await?;
+        for subject in self.inventory(loaded.id()).into_iter().flat_map(Inventory::subjects) {
             subjects.entry(subject).or_default();
         }
-        let (client, owner) = (&client, &owner);
-        let one = |(key, subject): (ObjectKey, Value)| async move {
-            let records = inventory.map(|inventory| inventory.records(&key)).unwrap_or_default();
-            (key, self.diff_subject(loaded, client, owner, &subject, &records).await)
-        };
-        let all: Vec<_> = stream::iter(subjects).map(one).buffered(AT_ONCE).collect().await;
-        merge(loaded.id(), &all)
+        subjects.retain(|_, subject| subject["metadata"]["deletionTimestamp"].is_null());
+        Ok(Scene { loaded, client, subjects: subjects.into_iter().collect() })
     }
 
-    async fn subjects(&self, template: &Template) -> Result<(kube::Client, BTreeMap<ObjectKey, Value>), Problem> {
-        let client = account(&self.world, &template.principal()).await?.client();
-        let kind = SubjectKind::of(&self.cluster, template).await?;
-        let failed = |error| Problem::of_request(&error, Grant::new(&kind.resource, Grant::READ)).about("spec.forEach");
-        let found: Vec<Value> = match &kind.own_namespace {
-            Some(own) => Endpoint::new(client.clone(), &kind.resource, None, own)
-                .get()
-                .await
-                .map_err(failed)?
-                .into_iter()
-                .collect(),
-            None => {
-                let reader = if kind.is_namespace() { self.cluster.client() } else { client.clone() };
-                let resource = witgate_cluster::Resource { api: kind.resource.clone(), namespaced: true };
-                let listed = resource.objects(reader, kind.namespace.as_deref()).list(&ListParams::default()).await;
-                listed.map_err(failed)?.into_iter().map(|object| json!(object)).collect()
-            }
+    /// A subject whose render fails is added to `failed`.
+    async fn propose<'a>(
+        &'a self,
+        scene: &'a Scene,
+        previewer: &Previewer,
+        failed: &mut Vec<Difference>,
+    ) -> Vec<Proposal<'a>> {
+        let Scene { loaded, client, subjects } = scene;
+        let (owner, inventory, upkeep) =
+            (&Arc::from(owner_of(loaded.id())), self.inventory(loaded.id()), &loaded.template().upkeep);
+        let one = |(key, subject): &'a (ObjectKey, Value)| async move {
+            let holder = Holder { owner: Arc::clone(owner), subject: key.clone().into() };
+            let (evidence, desired) = if subject.is_null() {
+                (Evidence::SubjectDeleted, Vec::new())
+            } else if !loaded.selects(subject) || previewer.claims().descends_from_itself(&holder) {
+                (Evidence::Deselected, Vec::new())
+            } else {
+                let rendered =
+                    render(&self.evaluator, &self.world, loaded, subject, upkeep, &Digester::default()).await;
+                (Evidence::Rendered, rendered.map_err(|unrendered| (key.clone(), unrendered.problem))?)
+            };
+            Ok(Proposal { holder, inventory, upkeep, client, desired, evidence })
         };
-        let subjects = found.into_iter().map(|object| as_subject(object, &kind.resource));
-        Ok((client, subjects.map(|subject| (ObjectKey::of(&subject), subject)).collect()))
+        let all: Vec<_> = stream::iter(subjects.iter().map(one)).buffered(AT_ONCE).collect().await;
+        let mut note =
+            |(key, problem): (_, Problem)| failed.push(Difference::new(loaded.id(), Some(key), None, problem.into()));
+        all.into_iter().filter_map(|proposal| proposal.map_err(&mut note).ok()).collect()
     }
 
-    /// `subject` is null if it no longer exists.
-    async fn diff_subject(
+    async fn preview(
         &self,
-        loaded: &LoadedTemplate,
-        client: &kube::Client,
-        owner: &str,
-        subject: &Value,
-        records: &[Record],
-    ) -> Findings {
-        let upkeep = &loaded.template().upkeep;
-        if !subject["metadata"]["deletionTimestamp"].is_null() {
-            return Findings::default();
+        scene: &Scene,
+        proposals: &[Proposal<'_>],
+        previewer: &Previewer,
+        only_inherited: bool,
+    ) -> Vec<Difference> {
+        let previews = proposals.iter().map(|proposal| previewer.preview(proposal, only_inherited));
+        let all: Vec<_> = stream::iter(previews).buffered(AT_ONCE).collect().await;
+        let is_braked = |proposal: &Proposal, preview: &Preview| {
+            matches!(preview.verb, Verb::Delete | Verb::Withdraw) && proposal.evidence != Evidence::SubjectDeleted
+        };
+        let (id, mut pending) = (scene.loaded.id(), Pending::default());
+        for (proposal, findings) in proposals.iter().zip(&all) {
+            let removals = findings.iter().filter(|(_, preview)| is_braked(proposal, preview)).count();
+            (pending.objects, pending.subjects) =
+                (pending.objects + removals, pending.subjects + usize::from(removals > 0));
         }
-        let key = ObjectKey::of(subject);
-        let is_own_output =
-            self.owners.get(&key).is_some_and(|own| own == owner) && records.iter().all(|own| own.key != key);
-        let desired = match loaded.selects(subject) && !is_own_output {
-            true => render(&self.evaluator, &self.world, loaded, subject, upkeep, &Digester::default()).await,
-            false => Ok(Vec::new()),
-        };
-        let desired: Vec<Desired> = match desired {
-            Ok(desired) => desired,
-            Err(unrendered) => {
-                return Findings { previews: vec![(None, Preview::from(unrendered.problem))], ..Findings::default() };
-            }
-        };
-        let (mut found, mut wishes) = (Vec::new(), HashMap::new());
-        for desired in &desired {
-            let record = records.iter().find(|record| record.key == desired.key);
-            wishes.insert(desired.key.clone(), (desired.digest(), record.is_some()));
-            let preview = match self.owners.get(&desired.key).filter(|other| *other != owner && record.is_none()) {
-                Some(other) => Some(Preview::plain(Verb::Blocked, format!("{other} already generates it"))),
-                None => self.previewer.preview(client, owner, upkeep, desired, record).await,
-            };
-            if let Some(preview) = preview {
-                let is_served = record.is_some() || preview.verb != Verb::Blocked;
-                found.push((Some((desired.key.clone(), desired.shown(is_served))), preview));
-            }
-        }
-        let cause = match subject {
-            Value::Null => "its subject is gone",
-            _ if !loaded.selects(subject) => "its subject is no longer selected",
-            _ => "it is no longer generated",
-        };
-        for (record, fate) in obsolete(records, &desired, upkeep) {
-            let preview = match fate {
-                Fate::Delete => Preview::plain(Verb::Delete, cause.to_owned()),
-                Fate::Orphan => Preview::plain(Verb::Release, format!("{cause}, and spec.deletionPolicy is Orphan")),
-                Fate::Protect => {
-                    Preview::plain(Verb::Release, format!("{cause}, and spec.allowDeletionOf lacks its kind"))
+        pending.listed = self.inventory(id).map_or(0, Inventory::objects);
+        pending.leaves_nothing = proposals.iter().all(|proposal| proposal.desired.is_empty());
+        let mut brake = Brake::default();
+        brake.note_edit(pending.listed);
+        let is_held = !brake.allows(pending, scene.loaded.template().upkeep.prune_limit, false, Instant::now());
+        let mut found = Vec::new();
+        for (proposal, findings) in proposals.iter().zip(all) {
+            for (object, mut preview) in findings {
+                if is_held && is_braked(proposal, &preview) {
+                    preview.why = preview.why.map(|why| why + "; this prune waits to be acknowledged");
                 }
-            };
-            found.push((Some((record.key.clone(), record.shown().clone())), preview));
+                found.push(Difference::new(
+                    id,
+                    Some(ObjectKey::clone(&proposal.holder.subject)),
+                    Some(object),
+                    preview,
+                ));
+            }
         }
-        Findings { previews: found, wishes }
+        found
     }
 }

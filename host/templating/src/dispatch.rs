@@ -47,11 +47,12 @@ struct Dispatcher {
     mailboxes: Mailboxes,
     entries: HashMap<Id, Entry>,
     /// Inventories whose template has not been seen yet.
-    unclaimed: HashMap<Id, Inventory>,
+    unclaimed: HashMap<Id, Arc<Inventory>>,
     workers: JoinSet<Id>,
 }
 
-/// Dropping it stops every worker and watch. It ends when the configs that it has served are no longer witgate's.
+/// Dropping it stops every worker and watch. It ends when the configs that it has served are no longer witgate's, and
+/// when a restore has brought inventories.
 pub(crate) async fn lead(setup: Setup) {
     let mailboxes = Mailboxes::default();
     let (reconciler, inventories) = start(&setup, &mailboxes).await;
@@ -62,9 +63,14 @@ pub(crate) async fn lead(setup: Setup) {
         context: Arc::new(Context::new(setup, reconciler)),
         mailboxes,
         entries: HashMap::new(),
-        unclaimed: inventories.into_iter().filter_map(|own| Some((id_of(own.owner())?, own))).collect(),
+        unclaimed: inventories
+            .into_iter()
+            .filter_map(|inventory| Some((id_of(inventory.owner())?, inventory)))
+            .collect(),
         workers: JoinSet::new(),
     };
+    let context = dispatcher.context.clone();
+    let mut keeping_inventories = std::pin::pin!(context.reconciler.run());
     loop {
         match (*owns_configs.borrow_and_update(), serves_configs) {
             (true, false) => {
@@ -76,6 +82,7 @@ pub(crate) async fn lead(setup: Setup) {
             _ => {}
         }
         tokio::select! {
+            () = &mut keeping_inventories => return,
             Ok(()) = owns_configs.changed() => {}
             Some(news) = news.next() => dispatcher.take(news),
             Some(module) = modules.recv() => dispatcher.reload_users_of(&module),
@@ -85,7 +92,7 @@ pub(crate) async fn lead(setup: Setup) {
     }
 }
 
-async fn start(setup: &Setup, mailboxes: &Mailboxes) -> (Reconciler, Vec<Inventory>) {
+async fn start(setup: &Setup, mailboxes: &Mailboxes) -> (Reconciler, Vec<Arc<Inventory>>) {
     let mut backoff = Backoff::default();
     loop {
         let mailboxes = mailboxes.clone();
@@ -93,8 +100,7 @@ async fn start(setup: &Setup, mailboxes: &Mailboxes) -> (Reconciler, Vec<Invento
             let mailbox = mailboxes.lock().get(&*holder.owner).cloned();
             mailbox.into_iter().for_each(|mailbox| mailbox.wake(holder.subject.clone(), Why::default()));
         };
-        let is_confined = |owner: &str| id_of(owner).is_some_and(|id| id.namespace.is_some());
-        match Reconciler::start(setup.services.cluster.clone(), &setup.services.namespace, is_confined, wake).await {
+        match Reconciler::start(setup.services.cluster.clone(), &setup.services.namespace, wake).await {
             Ok(started) => return started,
             Err(problem) => {
                 if !backoff.is_failing() {
@@ -144,7 +150,7 @@ impl Dispatcher {
     fn add(&mut self, id: Id, slot: Slot) {
         let owner = owner_of(&id);
         let inventory = self.unclaimed.remove(&id).unwrap_or_else(|| self.context.reconciler.new_inventory(&owner));
-        let entry = Entry { slot: watch::Sender::new(slot), mailbox: Arc::default(), inventory: Arc::new(inventory) };
+        let entry = Entry { slot: watch::Sender::new(slot), mailbox: Arc::default(), inventory };
         self.mailboxes.lock().insert(owner, entry.mailbox.clone());
         self.spawn(id, entry);
     }

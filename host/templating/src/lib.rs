@@ -13,6 +13,7 @@
 
 mod activity;
 mod budget;
+mod causes;
 mod config;
 mod context;
 mod definition;
@@ -20,18 +21,25 @@ mod diff;
 mod discreet;
 mod dispatch;
 mod feeds;
+mod head;
 mod mailbox;
+mod namespace_marks;
 mod output;
+mod pruning;
 mod render;
 mod report;
 mod retire;
 mod revision;
+mod subject_events;
 mod unit;
 mod worker;
 
 pub use config::config_resource;
+pub use definition::{id_of, owner_of};
 pub use diff::{Differ, Difference};
+pub use report::LEFT_OVER;
 use tokio::sync::watch;
+use witgate_admission::Coverage;
 use witgate_compat::nco::Settings;
 use witgate_services::Services;
 
@@ -42,6 +50,8 @@ pub struct Setup {
     pub configs: Settings,
     /// Whether those kinds exist and are witgate's to serve.
     pub owns_configs: watch::Receiver<bool>,
+    /// Tells whether the webhook holds the Pods of required templates.
+    pub coverage: watch::Receiver<Coverage>,
 }
 
 /// Works whenever this replica holds the lease, starting afresh each time. It ends when the lease's sender does.

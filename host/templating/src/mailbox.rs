@@ -6,20 +6,22 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use witgate_reconcile::ObjectKey;
 
+use crate::causes::Chain;
+
 pub(crate) type Subject = Arc<ObjectKey>;
 
 /// Why a subject needs a pass.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Why {
     /// Something that it looked up has changed.
     pub(crate) render: bool,
-    /// How many templates' writes led to this, one after the other.
-    pub(crate) depth: u8,
+    pub(crate) chain: Chain,
 }
 
 impl Why {
     pub(crate) fn merge(&mut self, other: Self) {
-        *self = Self { render: self.render || other.render, depth: self.depth.max(other.depth) };
+        *self =
+            Self { render: self.render || other.render, chain: std::mem::take(&mut self.chain).longer(other.chain) };
     }
 }
 

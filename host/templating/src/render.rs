@@ -86,6 +86,8 @@ pub(crate) struct Followed {
     pub(crate) subscriptions: Vec<Subscription>,
     /// Why changes to some lookups cannot be seen.
     pub(crate) problems: Vec<Problem>,
+    /// Whether it looked up anything outside the subject's namespace.
+    pub(crate) has_read_elsewhere: bool,
 }
 
 impl<'a> Following<'a> {
@@ -115,8 +117,8 @@ impl<'a> Following<'a> {
                 let (context, mailbox, subject) = (self.context.clone(), self.mailbox.clone(), self.subject.clone());
                 let subscription =
                     feed.subscribe(lookup.namespace.as_deref(), lookup.name.as_deref(), move |changed| {
-                        let depth = changed.map_or(0, |key| context.depth_after(key));
-                        mailbox.wake(subject.clone(), Why { render: true, depth });
+                        let chain = changed.map(|key| context.chain_after(key)).unwrap_or_default();
+                        mailbox.wake(subject.clone(), Why { render: true, chain });
                     });
                 self.followed.lock().subscriptions.push(subscription);
             }
@@ -146,6 +148,9 @@ impl World for Following<'_> {
 
     fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
         Box::pin(async move {
+            let is_namespace = self.subject.is("", "Namespace");
+            let home = if is_namespace { Some(&self.subject.name) } else { self.subject.namespace.as_ref() };
+            self.followed.lock().has_read_elsewhere |= home.is_none() || lookup.namespace.as_ref() != home;
             self.follow(as_whom, lookup).await;
             self.context.setup.services.world.lookup(as_whom, lookup).await
         })

@@ -2,17 +2,22 @@
 
 use std::collections::BTreeSet;
 
-use kube::Resource;
-use witgate_api::resources::{ActiveTemplate, TemplateProblem, TemplateStatus};
+use kube::{Resource, api::DynamicObject};
+use witgate_api::{
+    model::Id,
+    resources::{ActiveTemplate, RequiredStatus, TemplateProblem, TemplateStatus},
+};
 use witgate_cluster::{Event, Events, Severity};
 use witgate_compat::nco::reword;
-use witgate_reconcile::{Problem, Reason, ready};
+use witgate_reconcile::{Leftover, Problem, Pruned, Reason, ready};
 
 use crate::{
     config,
-    definition::{Definition, resource_of},
+    definition::{Definition, owner_of, resource_of},
 };
 
+/// The reason of the Events by which a tenant, who cannot read inventories, learns of leftovers.
+pub const LEFT_OVER: &str = "LeftOver";
 const LISTED: usize = 10;
 const MESSAGE_BYTES: usize = 1500;
 const GRANTS: usize = 16;
@@ -26,6 +31,10 @@ pub(crate) struct Report<'a> {
     pub(crate) objects: usize,
     /// Whether some subjects have not had their first pass under this revision.
     pub(crate) in_progress: bool,
+    /// What is likely a mistake, and keeps no object from being in place.
+    pub(crate) warning: Option<&'a str>,
+    pub(crate) has_read_secrets: bool,
+    pub(crate) required: Option<RequiredStatus>,
 }
 
 impl Report<'_> {
@@ -41,6 +50,7 @@ impl Report<'_> {
             None if self.in_progress => ("Progressing", "the objects are being written".to_owned()),
             None => ("InPlace", "every generated object is in place".to_owned()),
         };
+        let message = self.warning.map_or(message.clone(), |warning| format!("{message}. Warning: {warning}"));
         // One of each reason comes first, so that a thousand of one kind do not hide another.
         let mut reasons = BTreeSet::new();
         let (firsts, rest): (Vec<&Problem>, Vec<_>) = self.problems.iter().partition(|own| reasons.insert(own.reason));
@@ -54,6 +64,8 @@ impl Report<'_> {
             subjects: self.subjects.try_into().unwrap_or(u32::MAX),
             objects: self.objects.try_into().unwrap_or(u32::MAX),
             problems: firsts.into_iter().chain(rest).take(LISTED).map(listed).collect(),
+            has_read_secrets: self.has_read_secrets,
+            required: self.required,
         }
     }
 
@@ -78,19 +90,47 @@ pub(crate) fn shortened(problem: &Problem) -> String {
     format!("{}{}", &problem.message[..end], if end < problem.message.len() { "…" } else { "" })
 }
 
+/// Events for the objects that have stayed. `last` is the template, unless it vanished while no controller ran.
+pub(crate) fn announce_kept(events: &Events, id: &Id, last: Option<&Definition>, pruned: &Pruned) {
+    let tell = |severity, reason, note: String| {
+        let mut regarding = DynamicObject::new(&id.name, &resource_of(id)).object_ref(&resource_of(id));
+        (regarding.namespace, regarding.uid) = (id.namespace.clone(), last.map(|last| last.uid().to_owned()));
+        events.record(Event { regarding, severity, reason, note: reword(&id.kind, &note) });
+    };
+    for key in &pruned.protected {
+        let note = format!("{key} is no longer generated, and stays because spec.allowDeletionOf lacks its kind");
+        tell(Severity::Normal, "Kept", note);
+    }
+    for record in pruned.left.iter().take(LISTED) {
+        let Leftover { object, message, command, .. } = Leftover::new(&owner_of(id), record, None);
+        let command = command.map(|command| format!(". Finish with: {command}")).unwrap_or_default();
+        tell(Severity::Warning, LEFT_OVER, format!("{object} is left over: {message}{command}"));
+    }
+}
+
 pub(crate) fn record(events: &Events, definition: &Definition, severity: Severity, reason: &'static str, note: String) {
     let regarding = definition.object.object_ref(&resource_of(&definition.id));
     let reason = if definition.is_config() && severity == Severity::Warning { config::EVENT_REASON } else { reason };
     events.record(Event { regarding, severity, reason, note: reword(&definition.id.kind, &note) });
 }
 
-/// An Event for the first problem of each reason, unless the stored status already tells of it.
-pub(crate) fn announce(events: &Events, definition: &Definition, mut problems: Vec<&Problem>) {
+/// An Event for each of these that is news.
+pub(crate) fn announce(events: &Events, definition: &Definition, problems: Vec<&Problem>, warning: Option<String>) {
+    for problem in unreported(definition, problems) {
+        record(events, definition, Severity::Warning, problem.reason.name(), problem.message.clone());
+    }
+    let stored = definition.status()["conditions"][0]["message"].as_str().unwrap_or_default();
+    if let Some(warning) = warning.filter(|warning| !stored.contains(warning)) {
+        record(events, definition, Severity::Warning, "StatusDropped", warning);
+    }
+}
+
+/// The first problem of each reason, unless it should pass or the stored status already tells of it.
+pub(crate) fn unreported<'a>(definition: &Definition, mut problems: Vec<&'a Problem>) -> Vec<&'a Problem> {
     problems.sort();
     problems.dedup_by_key(|problem| problem.reason);
     let known = definition.status()["problems"].as_array().into_iter().flatten();
-    let is_new = |problem: &&Problem| known.clone().all(|own| own["message"] != shortened(problem));
-    for problem in problems.into_iter().filter(|problem| problem.reason != Reason::Unavailable).filter(is_new) {
-        record(events, definition, Severity::Warning, problem.reason.name(), problem.message.clone());
-    }
+    let is_new = |problem: &Problem| known.clone().all(|listed| listed["message"] != shortened(problem));
+    problems.retain(|problem| !matches!(problem.reason, Reason::Waiting | Reason::Unavailable) && is_new(problem));
+    problems
 }

@@ -1,101 +1,98 @@
 //! Cleans up after a template that no longer exists.
 //!
 //! Templates have no finalizer, so neither a namespace's deletion nor an uninstall can hang on the controller. The
-//! inventory outlives its template, and that is how a deletion during downtime is found.
+//! inventory outlives its template, and the API server's history says how that ended.
 
 use std::sync::Arc;
 
 use futures::{StreamExt, stream};
 use tokio::time::{Instant, sleep_until};
 use witgate_api::model::{Id, Template};
-use witgate_reconcile::{Endpoint, Holder, Inventory, Pass, Problem, Reason, abandon, prune};
+use witgate_reconcile::{Evidence, Holder, Inventory, Problem, Pruned, Pruner, Reason};
 
 use crate::{
     context::Context,
-    definition::{Definition, resource_of, to_model},
-    revision::{Head, live_definition_uid},
+    definition::{Definition, api_of, to_model},
+    head::Head,
 };
 
 const AT_ONCE: usize = 32;
 
 /// `last` is the template as it was last seen, unless it vanished while no controller ran. Its absence was first
-/// seen at `since`.
+/// seen at `since`. It is done once the inventory is empty.
 pub(crate) async fn retire(
-    context: &Context,
+    context: &Arc<Context>,
     inventory: &Inventory,
     id: &Id,
     last: Option<&Definition>,
     since: Instant,
-) -> Result<(), Problem> {
-    let mut template = template_to_prune_by(context, inventory, id, last).await?;
-    // A renamed template is a new one that wants the same objects.
-    if template.is_some() && context.activity.delay(id, since, since).is_some() {
-        while let Some(due) = context.activity.delay(id, since, since) {
+) -> Result<Pruned, Problem> {
+    let mut all = Pruned::default();
+    if inventory.objects() > 0 {
+        let mut head = Head::of(inventory);
+        let evidence = evidence(context, inventory, &mut head, id, last).await?;
+        // A renamed template is a new one that wants the same objects.
+        while let Some(due) = context.activity.delay(id, since, since).filter(|_| evidence == Evidence::TemplateDeleted)
+        {
             sleep_until(due).await;
         }
-        template = template_to_prune_by(context, inventory, id, last).await?;
-    }
-    let owner: Arc<str> = inventory.owner().into();
-    let holder = |subject| Holder { owner: owner.clone(), subject: Arc::new(subject) };
-    let holders: Vec<_> = inventory.subjects().into_iter().map(holder).collect();
-    let outcome = match template {
-        Some(template) => delete(context, inventory, &template, holders).await,
-        None => {
-            abandon(&context.reconciler, inventory);
-            Ok(())
+        // Its successor of the same name may not have reached the watch.
+        if evidence == Evidence::TemplateDeleted {
+            let again = api_of(context.setup.services.cluster.client(), id).get_metadata_opt(&id.name).await;
+            if again.map_err(|error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)))?.is_some() {
+                return Err(Problem::new(Reason::Unavailable, "the template exists again"));
+            }
         }
-    };
+        let template = last_template(context, &head, id);
+        let writer = match &template {
+            Some(template) => context.writer(&template.principal()).await,
+            None => Err(Problem::new(Reason::MissingServiceAccount, "its ServiceAccount is not known")),
+        };
+        let (upkeep, writer) = (&template.map(|template| template.upkeep).unwrap_or_default(), writer.as_ref());
+        let one = |holder: Holder| async move {
+            let pruner =
+                Pruner { reconciler: &context.reconciler, inventory, holder: &holder, upkeep, writer, evidence };
+            pruner.carry_out(&pruner.plan(&inventory.records(&holder.subject), &[], &[])).await
+        };
+        let each: Vec<_> = stream::iter(inventory.holders()).map(one).buffer_unordered(AT_ONCE).collect().await;
+        each.into_iter().for_each(|pruned| all.extend(pruned));
+    }
     inventory.flush().await?;
-    outcome?;
-    inventory.store_head(String::new()).await
+    if inventory.objects() == 0 {
+        inventory.store_head(String::new()).await?;
+    }
+    Ok(all)
 }
 
-/// Nothing, if the objects are to be left as they are.
-async fn template_to_prune_by(
+/// What was last seen in a cache, or is missing from one, can only speak for keeping.
+async fn evidence(
     context: &Context,
     inventory: &Inventory,
+    head: &mut Head,
     id: &Id,
     last: Option<&Definition>,
-) -> Result<Option<Template>, Problem> {
-    let head = Head::of(inventory);
-    let outlive = last.map_or(head.outlive, Definition::outlived_by_objects);
-    let Some(latest) = head.latest.filter(|_| !outlive && inventory.objects() > 0) else { return Ok(None) };
+) -> Result<Evidence, Problem> {
     if let Some(namespace) = &id.namespace
         && context.is_ending(namespace).await
     {
-        return Ok(None);
+        return Ok(Evidence::TemplateOrphaned);
     }
-    let endpoint =
-        Endpoint::new(context.setup.services.cluster.client(), &resource_of(id), id.namespace.as_deref(), &id.name);
-    match endpoint.get().await {
-        Ok(None) => {}
-        Ok(Some(_)) => return Err(Problem::new(Reason::Unavailable, "the template exists again")),
-        Err(error) => return Err(Problem::new(Reason::Unavailable, witgate_cluster::explain(&error))),
+    if head.end.is_none() && last.is_some_and(|last| last.is_orphaning) {
+        head.end = Some((Evidence::TemplateOrphaned, serde_json::Value::Null));
     }
-    // This comes second: a CRD is marked for deletion before its objects go.
-    if live_definition_uid(&context.setup, id).await? != Some(head.definition_uid) {
-        return Ok(None);
+    let evidence = head.find_end(context, id).await?;
+    if !head.uid.is_empty() {
+        head.store(inventory).await?;
     }
-    let Ok(mut template) = to_model(id, &latest.spec, &context.setup.configs) else { return Ok(None) };
-    // An opt-in that was withdrawn at the last moment counts as withdrawn.
-    if let Some(newer) = last.and_then(|last| to_model(id, last.spec().ok()?, &context.setup.configs).ok()) {
-        template.upkeep = newer.upkeep;
-    }
-    Ok(Some(template))
+    Ok(evidence)
 }
 
-async fn delete(
-    context: &Context,
-    inventory: &Inventory,
-    template: &Template,
-    holders: Vec<Holder>,
-) -> Result<(), Problem> {
-    let (reconciler, writer, upkeep) =
-        (&context.reconciler, &context.writer(&template.principal()).await?, &template.upkeep);
-    let one = |holder: Holder| async move {
-        context.set_depth(&holder, 0);
-        prune(Pass { reconciler, inventory, holder: &holder, writer, upkeep }, &[]).await.problems.into_iter().next()
-    };
-    let problems: Vec<_> = stream::iter(holders).map(one).buffer_unordered(AT_ONCE).collect().await;
-    problems.into_iter().flatten().next().map_or(Ok(()), Err)
+/// With the ServiceAccount that wrote the objects. An opt-in that was withdrawn at the last moment counts as withdrawn.
+fn last_template(context: &Context, head: &Head, id: &Id) -> Option<Template> {
+    let model = |spec| to_model(id, spec, &context.setup.configs).ok();
+    let in_force = head.latest.as_ref().and_then(|latest| model(&latest.spec));
+    match (in_force, head.end.as_ref().filter(|(_, spec)| !spec.is_null()).and_then(|(_, spec)| model(spec))) {
+        (Some(in_force), Some(last)) => Some(Template { upkeep: last.upkeep, ..in_force }),
+        (in_force, last) => in_force.or(last),
+    }
 }

@@ -1,8 +1,7 @@
-//! Puts a revision of a template in force, and remembers the last good ones across restarts.
+//! Puts a revision of a template in force.
 
 use std::sync::Arc;
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ApiResource;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -14,13 +13,13 @@ use witgate_api::{
 use witgate_cluster::Target;
 use witgate_evaluate::{Code, LoadError, LoadedTemplate};
 use witgate_modules::{ModuleError, Pull};
-use witgate_reconcile::{Brake, Endpoint, Inventory, ObjectKey, Problem, Reason, Writer, abandon};
+use witgate_reconcile::{ObjectKey, Problem, Reason, Writer, definitions::Defined};
 
 use crate::{
     Setup,
     budget::Budget,
     context::Context,
-    definition::{Definition, resource_of, to_model},
+    definition::{Definition, to_model},
     feeds::Subscription,
     mailbox::{Mailbox, Why},
 };
@@ -39,80 +38,6 @@ pub(crate) struct Revision {
     /// If the module was pulled.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) receipt: Option<String>,
-}
-
-/// What is stored with a template's inventory, where tenants cannot write.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Head {
-    pub(crate) uid: String,
-    /// Of the CRD. A template that vanished along with it was not deleted on purpose.
-    pub(crate) definition_uid: String,
-    /// Whether the objects stay when the template is deleted.
-    pub(crate) outlive: bool,
-    /// The last revision that loaded.
-    pub(crate) latest: Option<Revision>,
-    /// Until `latest` is proven, the last revision before it that was sound.
-    pub(crate) fallback: Option<Revision>,
-    /// Whether `latest` has worked for every subject.
-    pub(crate) proven: bool,
-    /// Whether `latest` has worked well enough to be the next fallback.
-    pub(crate) sound: bool,
-    /// Whether some objects have moved on from `fallback`.
-    pub(crate) mixed: bool,
-    pub(crate) brake: Brake,
-}
-
-impl Head {
-    pub(crate) fn of(inventory: &Inventory) -> Self {
-        serde_json::from_str(&inventory.head()).unwrap_or_default()
-    }
-
-    pub(crate) async fn store(&self, inventory: &Inventory) -> Result<(), Problem> {
-        inventory.store_head(serde_json::to_string(self).unwrap_or_default()).await
-    }
-
-    /// Another template of the same name gets none of the old one's code. It inherits the inventory, unless the old
-    /// one's objects were to stay.
-    pub(crate) async fn belong_to(
-        &mut self,
-        definition: &Definition,
-        context: &Context,
-        inventory: &Inventory,
-    ) -> Result<(), Problem> {
-        if self.uid != definition.uid() {
-            let definition_uid = live_definition_uid(&context.setup, &definition.id).await?.unwrap_or_default();
-            if !self.uid.is_empty() && (self.outlive || self.definition_uid != definition_uid) {
-                abandon(&context.reconciler, inventory);
-                inventory.flush().await?;
-            }
-            *self = Self { uid: definition.uid().to_owned(), definition_uid, ..Self::default() };
-        }
-        self.outlive = definition.outlived_by_objects();
-        Ok(())
-    }
-
-    pub(crate) fn promote(&mut self, revision: &Revision) {
-        if self.latest.as_ref() != Some(revision) {
-            let replaced = self.latest.replace(revision.clone());
-            self.proven = false;
-            if std::mem::take(&mut self.sound) {
-                (self.fallback, self.mixed) = (replaced, false);
-            }
-            self.brake.reset();
-        }
-    }
-}
-
-/// The UID of the CRD of a template's kind, unless that is gone or being deleted.
-pub(crate) async fn live_definition_uid(setup: &Setup, id: &Id) -> Result<Option<String>, Problem> {
-    let (kind, definitions) = (resource_of(id), ApiResource::erase::<CustomResourceDefinition>(&()));
-    let endpoint =
-        Endpoint::new(setup.services.cluster.client(), &definitions, None, &format!("{}.{}", kind.plural, kind.group));
-    let crd =
-        endpoint.get().await.map_err(|error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)))?;
-    let lasting = crd.filter(|crd| crd["metadata"]["deletionTimestamp"].is_null());
-    Ok(lasting.and_then(|crd| crd["metadata"]["uid"].as_str().map(str::to_owned)))
 }
 
 pub(crate) struct Loaded {
@@ -221,6 +146,8 @@ impl SubjectKind {
 pub(crate) struct Active {
     pub(crate) loaded: Loaded,
     pub(crate) kind: SubjectKind,
+    /// What defined that kind before its objects were listed.
+    pub(crate) defined: Defined,
     /// No Role lets a tenant watch its own Namespace. For that subject this is only the signal to read it again.
     pub(crate) subjects: Subscription,
     pub(crate) writer: Writer,
@@ -235,6 +162,7 @@ impl Active {
         let budget = context.budget(&template.id.owner());
         let writer = context.writer(&template.principal()).await?;
         let kind = SubjectKind::of(cluster, template).await?;
+        let defined = Defined::read(cluster.client(), &kind.resource).await?;
         let target = Target::new(&kind.resource, kind.namespace.as_deref());
         let feed = match kind.is_namespace() {
             true => context.feeds.open(cluster.account(), target),
@@ -248,11 +176,14 @@ impl Active {
         }
         let (context, mailbox) = (context.clone(), mailbox.clone());
         let subjects = feed.subscribe(None, kind.own_namespace.as_deref(), move |changed| match changed {
-            Some(key) => mailbox.wake(Arc::new(key.clone()), Why { render: false, depth: context.depth_after(key) }),
+            Some(key) => {
+                let chain = context.causes.after(context.reconciler.claims().holder(key));
+                mailbox.wake(Arc::new(key.clone()), Why { render: false, chain });
+            }
             None => mailbox.reload(),
         });
         let renders = Semaphore::new(if writer.namespace.is_some() { TENANT_RENDERS } else { CLUSTER_RENDERS });
-        Ok(Self { loaded, kind, subjects, writer, budget, renders })
+        Ok(Self { loaded, kind, defined, subjects, writer, budget, renders })
     }
 
     pub(crate) fn template(&self) -> &Template {
@@ -265,23 +196,5 @@ impl Active {
             Some(own) => vec![ObjectKey::new(&self.kind.resource, None, own)],
             None => self.subjects.feed.watch.keys(),
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_head_of_the_first_version_is_read_and_would_be_written_the_same() {
-        let stored = concat!(
-            r#"{"uid":"aded666b-1fb3-42e8-9630-e8b8fb1c3348","definitionUid":"8ac99494-c2bb-430a-bea1-7885c99da3df""#,
-            r#","outlive":false,"latest":{"generation":1,"spec":{"forEach":{"labelSelector":{"matchLabels":{"kubern"#,
-            r#"etes.io/metadata.name":"default"}}},"parameters":{"pods":9},"source":{"jinja":"{apiVersion: v1, kind"#,
-            r#": ResourceQuota, metadata: {name: kept}, spec: {hard: {pods: {{ parameters.pods }}}}}\n"}}},"fallbac"#,
-            r#"k":null,"proven":true,"sound":true,"mixed":true,"brake":{"round":0}}"#,
-        );
-        let head: Head = serde_json::from_str(stored).unwrap();
-        assert_eq!(serde_json::to_string(&head).unwrap(), stored);
     }
 }

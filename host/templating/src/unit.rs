@@ -4,29 +4,31 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use tokio::time::Instant;
+use witgate_api::model::Upkeep;
 use witgate_evaluate::LoadedTemplate;
 use witgate_reconcile::{
-    Desired, Endpoint, Fate, Grant, Holder, Inventory, ObjectKey, Outcome, Pass, Problem, Reason, Record, obsolete,
-    prune, retry_delay,
+    Desired, Endpoint, Grant, Holder, Inventory, Outcome, Pass, Problem, Pruned, Reason, Record, retry_delay,
 };
 
 use crate::{
     budget::Portion,
+    causes::Chain,
     context::Context,
+    definition::Definition,
     feeds::{Subscription, as_subject},
     mailbox::{Mailbox, Why},
     output::{Output, is_refusal, was_written},
+    pruning::{Pruning, Rereader},
     render::{Following, Unrendered, render},
     revision::Active,
+    subject_events::Inputs,
 };
-
-/// Output that has changed this often in a row, each time because of the write before, is not going to settle.
-const DEEPEST: u8 = 6;
 
 /// What is remembered about a subject between passes.
 #[derive(Default)]
 pub(crate) struct Unit {
     pub(crate) output: Output,
+    pub(crate) inputs: Inputs,
     portion: Portion,
     standing: Standing,
     /// The subject as it was last rendered. Without it, the next pass renders.
@@ -37,11 +39,7 @@ pub(crate) struct Unit {
     /// When to render again though no input is known to have changed, and how often that was needed in a row.
     retry: Option<Instant>,
     retries: u32,
-    /// How many deletions the brake has allowed.
-    pub(crate) allowance: usize,
-    /// Whether the brake has stopped its deletions, so that those objects are repaired meanwhile.
-    pub(crate) is_held: bool,
-    failed_prunes: u32,
+    pub(crate) pruning: Pruning,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,11 +68,11 @@ impl Standing {
 pub(crate) struct Finished {
     pub(crate) outcome: Outcome,
     pub(crate) standing: Standing,
-    /// Deletions that wait for the brake.
-    pub(crate) waiting: usize,
+    /// If it has objects to let go of, how many of those are deletions. They all wait for the brake.
+    pub(crate) waiting: Option<usize>,
     /// Whether it has deletions that wait only for the end of the sweep.
     pub(crate) is_deferred: bool,
-    pub(crate) protected: Vec<ObjectKey>,
+    pub(crate) pruned: Pruned,
 }
 
 /// The last revision that worked.
@@ -89,6 +87,8 @@ pub(crate) struct Job {
     pub(crate) context: Arc<Context>,
     pub(crate) mailbox: Arc<Mailbox>,
     pub(crate) inventory: Arc<Inventory>,
+    pub(crate) definition: Arc<Definition>,
+    pub(crate) rereader: Arc<Rereader>,
     pub(crate) active: Arc<Active>,
     pub(crate) fallback: Option<Fallback>,
     pub(crate) holder: Holder,
@@ -100,14 +100,21 @@ pub(crate) struct Job {
 impl Unit {
     /// Forgets the last render, for a new revision. Its output is kept in place until another succeeds.
     pub(crate) fn invalidate(&mut self) {
-        (self.rendered, self.allowance, self.retries) = (None, 0, 0);
+        (self.rendered, self.pruning.allowance, self.retries) = (None, None, 0);
         self.output.forget_failures();
     }
 
     pub(crate) async fn pass(&mut self, job: &Job) -> Finished {
         let Job { context, active, holder, inventory, .. } = job;
         let upkeep = &active.template().upkeep;
-        let pass = Pass { reconciler: &context.reconciler, inventory, holder, writer: &active.writer, upkeep };
+        let pass = Pass {
+            reconciler: &context.reconciler,
+            inventory,
+            holder,
+            writer: &active.writer,
+            upkeep,
+            subject_uid: "",
+        };
         let mut finished = Finished::default();
         if job.why.render || self.retry.is_some_and(|due| due <= Instant::now()) {
             self.rendered = None;
@@ -132,6 +139,8 @@ impl Unit {
         if self.standing == Standing::Ending {
             return finished;
         }
+        let subject_uid = self.inputs.subject_uid.clone().unwrap_or_default();
+        let pass = Pass { subject_uid: &subject_uid, ..pass };
         finished.outcome = self.output.settle(pass).await;
         if self.standing == Standing::Rendered && finished.outcome.problems.iter().any(is_refusal) {
             finished.standing = Standing::Refused;
@@ -140,11 +149,12 @@ impl Unit {
         if finished.outcome.problems.iter().any(|problem| problem.reason == Reason::MissingKind) {
             self.retry = self.retry.into_iter().chain(finished.outcome.again).min();
         }
-        // What replaces an object must be in place before that goes.
-        let harmless = |problem: &Problem| matches!(problem.reason, Reason::Claimed | Reason::Contested);
-        let knows_output = matches!(self.standing, Standing::Rendered | Standing::Unselected | Standing::Gone);
-        if knows_output && finished.outcome.problems.iter().all(harmless) {
-            self.prune(job, pass, &mut finished).await;
+        let staying = self.pruning.prune(job, pass, &self.output, self.standing, &mut finished).await;
+        self.output.repair_earlier(pass, &staying, self.pruning.is_held, &mut finished.outcome).await;
+        if self.pruning.has_shrunk() {
+            let left = self.output.amount(self.output.desired(), &inventory.records(&holder.subject));
+            // Less than before always fits.
+            let _ = self.portion.resize(&active.budget, left, context.setup.services.evaluator.limits());
         }
         finished.outcome.problems.extend(self.problems.iter().map(|problem| problem.clone().about(&holder.subject)));
         self.retry.into_iter().for_each(|due| finished.outcome.retry_at(due));
@@ -169,7 +179,11 @@ impl Unit {
         }
         self.problems.clear();
         let mut cause_to_retry = None;
-        self.standing = match read(job, cached.as_deref()).await {
+        let subject = read(job, cached.as_deref()).await;
+        let version = subject.iter().flatten().find_map(|subject| subject["metadata"]["resourceVersion"].as_str());
+        let editor = version.and_then(|version| job.context.reconciler.last_editor(&job.holder.subject, Some(version)));
+        let chain = job.why.chain.clone().longer(job.context.causes.after(editor));
+        self.standing = match subject {
             Err(problem) => {
                 cause_to_retry = Some(problem.reason);
                 self.problems.push(problem);
@@ -178,27 +192,41 @@ impl Unit {
             Ok(None) if job.active.kind.includes(&job.holder.subject) => Standing::Gone,
             Ok(Some(subject)) if !subject["metadata"]["deletionTimestamp"].is_null() => Standing::Ending,
             Ok(Some(subject)) if job.active.loaded.template.selects(&subject) => {
-                self.render(job, pass, &subject, &mut cause_to_retry).await
+                self.render(job, pass, &subject, &chain, &mut cause_to_retry).await
             }
             Ok(_) => Standing::Unselected,
         };
         if matches!(self.standing, Standing::Gone | Standing::Unselected) {
             self.lookups.clear();
+            if !self.output.desired().is_empty() {
+                job.context.causes.note(&job.holder, &chain);
+            }
             self.output.desire(pass, Vec::new());
-            job.context.set_depth(&job.holder, 0);
         }
         self.rendered = cached;
         self.retry = cause_to_retry.map(|reason| Instant::now() + retry_delay(reason, self.retries));
         self.retries = if self.retry.is_some() { self.retries.saturating_add(1) } else { 0 };
     }
 
-    async fn render(&mut self, job: &Job, pass: Pass<'_>, subject: &Value, retry: &mut Option<Reason>) -> Standing {
+    async fn render(
+        &mut self,
+        job: &Job,
+        pass: Pass<'_>,
+        subject: &Value,
+        chain: &Chain,
+        retry: &mut Option<Reason>,
+    ) -> Standing {
         let Job { context, active, holder, .. } = job;
-        if context.descends_from_itself(holder) {
+        if context.reconciler.claims().descends_from_itself(holder) {
             let message =
                 "the template generated this subject, and does not render for its own output; narrow spec.forEach";
             self.problems.push(Problem::new(Reason::Feedback, message));
             return Standing::Unselected;
+        }
+        // A namespace of the same name may be another tenant's, and must not get the last output if its render fails.
+        let is_successor = self.inputs.subject_uid.as_ref().is_some_and(|uid| subject["metadata"]["uid"] != *uid);
+        if is_successor && active.kind.is_namespace() {
+            std::mem::take(&mut self.output).vacate(&context.reconciler, &job.inventory, holder);
         }
         let _permit = active.renders.acquire().await;
         let world = Following::new(context, &job.mailbox, &holder.subject);
@@ -207,22 +235,26 @@ impl Unit {
         let (records, is_first) = (job.inventory.records(&holder.subject), self.output.desired().is_empty());
         let needs_fallback = |fallback: &&Fallback| match &rendered {
             // After a restart, only the fallback knows the objects that an update has not replaced yet.
-            Ok(desired) => is_first && !records.is_empty() && !desired.iter().all(|own| was_written(own, &records)),
+            Ok(desired) => is_first && !records.is_empty() && !desired.iter().all(|form| was_written(form, &records)),
             Err(Unrendered { problem, .. }) => problem.reason != Reason::Unavailable && (is_first || !fallback.mixed),
         };
-        let earlier = match job.fallback.as_ref().filter(needs_fallback).filter(|own| own.template.selects(subject)) {
-            Some(fallback) => render(evaluator, &world, &fallback.template, subject, pass.upkeep, digester).await.ok(),
-            None => None,
-        };
+        let earlier =
+            match job.fallback.as_ref().filter(needs_fallback).filter(|fallback| fallback.template.selects(subject)) {
+                Some(Fallback { template, .. }) => {
+                    let upkeep = Upkeep { ownership: template.template().upkeep.ownership, ..pass.upkeep.clone() };
+                    render(evaluator, &world, template, subject, &upkeep, digester).await.ok()
+                }
+                None => None,
+            };
         let accepted = match (rendered, earlier) {
             (Ok(desired), earlier) => {
                 self.output.remember(earlier.unwrap_or_default());
-                self.accept(job, pass, desired, &records)
+                self.accept(job, pass, desired, &records, chain)
             }
             (Err(failure), Some(mut earlier)) => {
                 let is_mixed = job.fallback.as_ref().is_some_and(|fallback| fallback.mixed);
-                earlier.retain(|own| !is_mixed || records.is_empty() || was_written(own, &records));
-                self.accept(job, pass, earlier, &records).and(Err(failure))
+                earlier.retain(|form| !is_mixed || records.is_empty() || was_written(form, &records));
+                self.accept(job, pass, earlier, &records, chain).and(Err(failure))
             }
             (Err(failure), None) => Err(failure),
         };
@@ -232,6 +264,7 @@ impl Unit {
             self.problems.push(problem);
         }
         let followed = world.finish();
+        self.inputs.note(subject, followed.has_read_elsewhere);
         self.lookups = followed.subscriptions;
         *retry = retry.or(followed.problems.first().map(|problem| problem.reason));
         // A kind that cannot be watched at all is nobody's fault.
@@ -240,11 +273,18 @@ impl Unit {
     }
 
     /// Fails as a render does.
-    fn accept(&mut self, job: &Job, pass: Pass, desired: Vec<Desired>, records: &[Record]) -> Result<(), Unrendered> {
+    fn accept(
+        &mut self,
+        job: &Job,
+        pass: Pass,
+        desired: Vec<Desired>,
+        records: &[Record],
+        chain: &Chain,
+    ) -> Result<(), Unrendered> {
         if desired == self.output.desired() {
             return Ok(());
         }
-        if job.why.depth > DEEPEST {
+        if chain.loops_through(&job.holder) {
             let message = "each write of its output changes its input, so the last output stays; make the template \
                            give the same objects for what it has written";
             return Err(Unrendered::new(Reason::Feedback, message, false));
@@ -253,44 +293,9 @@ impl Unit {
             |breach| Unrendered::new(Reason::RenderFailed, format!("the namespace's templates {breach}"), true);
         let limits = job.context.setup.services.evaluator.limits();
         self.portion.resize(&job.active.budget, self.output.amount(&desired, records), limits).map_err(too_much)?;
-        job.context.set_depth(&job.holder, job.why.depth);
+        job.context.causes.note(&job.holder, chain);
         self.output.desire(pass, desired);
         Ok(())
-    }
-
-    async fn prune(&mut self, job: &Job, pass: Pass<'_>, finished: &mut Finished) {
-        let records = pass.inventory.records(&pass.holder.subject);
-        let planned = obsolete(&records, self.output.desired(), pass.upkeep);
-        let deletions = planned.iter().filter(|(_, fate)| *fate == Fate::Delete).count();
-        // The deletion of a subject is someone's deliberate act, and was confirmed by a read.
-        if deletions > self.allowance && self.standing != Standing::Gone {
-            finished.waiting = deletions;
-            if self.is_held {
-                self.output.repair_earlier(pass, &mut finished.outcome).await;
-            }
-            return;
-        }
-        // After a restart, a subject that shares one of these objects may not have asked for it yet.
-        if deletions > 0 && self.standing == Standing::Gone && !job.is_swept {
-            finished.is_deferred = true;
-            return;
-        }
-        self.is_held = false;
-        let pruned = prune(pass, self.output.desired()).await;
-        if let Some(problem) = pruned.problems.first() {
-            finished.outcome.retry_at(Instant::now() + retry_delay(problem.reason, self.failed_prunes));
-            self.failed_prunes = self.failed_prunes.saturating_add(1);
-        } else {
-            (self.allowance, self.failed_prunes) = (0, 0);
-        }
-        if !planned.is_empty() {
-            self.output.forget_past(pass);
-            let left = self.output.amount(self.output.desired(), &pass.inventory.records(&pass.holder.subject));
-            // Less than before always fits.
-            let _ = self.portion.resize(&job.active.budget, left, job.context.setup.services.evaluator.limits());
-        }
-        finished.outcome.problems.extend(pruned.problems);
-        finished.protected = pruned.protected;
     }
 }
 
@@ -305,12 +310,18 @@ async fn read(job: &Job, cached: Option<&str>) -> Result<Option<Value>, Problem>
     {
         return Ok(Some(whole));
     }
+    match read_live(job).await? {
+        Some(_) if cached.is_none() => Err(Problem::new(Reason::Unavailable, "its watch is catching up")),
+        found => Ok(found),
+    }
+}
+
+pub(crate) async fn read_live(job: &Job) -> Result<Option<Value>, Problem> {
+    let (kind, key) = (&job.active.kind, &job.holder.subject);
     let is_controllers = kind.is_namespace() && kind.own_namespace.is_none();
     let client =
         if is_controllers { job.context.setup.services.cluster.client() } else { job.active.writer.account.client() };
-    match Endpoint::new(client, &kind.resource, key.namespace.as_deref(), &key.name).get().await {
-        Ok(Some(_)) if cached.is_none() => Err(Problem::new(Reason::Unavailable, "its watch is catching up")),
-        Ok(found) => Ok(found.map(|found| as_subject(found, &kind.resource))),
-        Err(error) => Err(Problem::of_request(&error, Grant::new(&kind.resource, &["get"]))),
-    }
+    let found = Endpoint::new(client, &kind.resource, key.namespace.as_deref(), &key.name).get().await;
+    let found = found.map_err(|error| Problem::of_request(&error, Grant::new(&kind.resource, &["get"])))?;
+    Ok(found.map(|found| as_subject(found, &kind.resource)))
 }

@@ -4,6 +4,7 @@ mod board;
 mod braking;
 mod loading;
 mod reporting;
+mod required;
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,18 +13,23 @@ use tokio::{
     task::{JoinError, JoinSet},
     time::{Instant, sleep, sleep_until},
 };
+use witgate_admission::Coverage;
 use witgate_api::model::Id;
-use witgate_cluster::Severity;
-use witgate_reconcile::{Holder, Inventory, Problem, Reason, retry_delay};
+use witgate_evaluate::Requirement;
+use witgate_reconcile::{Holder, Inventory, Problem, Pruned, Reason, retry_delay};
 
 use crate::{
     config,
     context::Context,
     definition::Definition,
+    head::Head,
     mailbox::{Mailbox, Subject},
+    namespace_marks,
+    pruning::Rereader,
     report,
     retire::retire,
-    revision::{Active, Head, Loaded},
+    revision::{Active, Loaded},
+    subject_events,
     unit::{Fallback, Finished, Job, Unit},
     worker::{board::Board, reporting::Reporting},
 };
@@ -81,7 +87,7 @@ pub(crate) async fn work(
     mailbox: Arc<Mailbox>,
     inventory: Arc<Inventory>,
 ) -> Id {
-    let (mut failures, mut deleted_at) = (0, None);
+    let (mut failures, mut deleted_at, mut logged) = (0, None, None);
     loop {
         let current = slot.borrow_and_update().clone();
         let last = match current {
@@ -98,30 +104,40 @@ pub(crate) async fn work(
             }
             Slot::Present(definition) => {
                 Worker::new(context.clone(), definition, mailbox.clone(), inventory.clone()).run(&mut slot).await;
-                (failures, deleted_at) = (0, None);
+                (failures, deleted_at, logged) = (0, None, None);
                 continue;
             }
             Slot::Deleted(last) => last,
         };
         let since = *deleted_at.get_or_insert_with(Instant::now);
-        let delay = tokio::select! {
+        let retired = tokio::select! {
             Ok(()) = slot.changed() => continue,
-            retired = retire(&context, &inventory, &id, last.as_deref(), since) => {
-                let Err(problem) = retired else { return id };
-                if problem.reason != Reason::Unavailable || failures >= QUIET_FAILURES {
-                    tracing::warn!(template = %id, %problem, "cannot clean up after a deleted template");
-                    let note = format!("the deleted template's objects stay for now: {problem}");
-                    let events = &context.setup.services.events;
-                    last.iter().for_each(|last| report::record(events, last, Severity::Warning, problem.reason.name(), note.clone()));
-                }
-                let delay = retry_delay(problem.reason, failures);
-                failures = failures.saturating_add(1);
-                delay.max(Duration::from_secs(failures.into())).min(SLOWEST_RETIREMENT)
-            }
+            retired = retire(&context, &inventory, &id, last.as_deref(), since) => retired,
         };
+        let pruned = match retired {
+            Ok(_) if inventory.objects() == 0 => return id,
+            Ok(pruned) => pruned,
+            Err(problem) => Pruned { problems: vec![problem], ..Pruned::default() },
+        };
+        report::announce_kept(&context.setup.services.events, &id, last.as_deref(), &pruned);
+        let problem = pruned.problems.first();
+        if let Some(problem) =
+            problem.filter(|problem| problem.reason != Reason::Unavailable || failures >= QUIET_FAILURES)
+            && logged.replace(problem.reason) != Some(problem.reason)
+        {
+            tracing::warn!(template = %id, %problem, "cannot clean up after a deleted template");
+        }
+        let delay = match problem.map(|problem| problem.reason).or(pruned.awaits_kind.then_some(Reason::MissingKind)) {
+            _ if pruned.is_unfinished => continue,
+            Some(reason) => retry_delay(reason, failures).max(Duration::from_secs(failures.into())),
+            None => SLOWEST_RETIREMENT,
+        };
+        failures = failures.saturating_add(1);
         tokio::select! {
             Ok(()) = slot.changed() => {}
-            () = sleep(delay) => {}
+            // Another template has asked for one of its objects, or has written one.
+            () = mailbox.arrival() => drop(mailbox.take()),
+            () = sleep(delay.min(SLOWEST_RETIREMENT)) => {}
         }
     }
 }
@@ -145,8 +161,11 @@ struct Worker {
     board: Board,
     /// Since when deletions have waited for the brake.
     waiting_since: Option<Instant>,
+    rereader: Arc<Rereader>,
     running: JoinSet<(Subject, Unit, Finished)>,
     reporting: Reporting,
+    requirement: Option<Arc<Requirement>>,
+    coverage: watch::Receiver<Coverage>,
 }
 
 impl Worker {
@@ -159,6 +178,8 @@ impl Worker {
         Self {
             owner: inventory.owner().into(),
             head: Head::of(&inventory),
+            requirement: None,
+            coverage: context.setup.coverage.clone(),
             context,
             mailbox,
             inventory,
@@ -172,6 +193,7 @@ impl Worker {
             failed_loads: 0,
             board: Board::default(),
             waiting_since: None,
+            rereader: Arc::default(),
             running: JoinSet::new(),
             reporting: Reporting::default(),
         }
@@ -181,7 +203,8 @@ impl Worker {
     async fn run(mut self, slot: &mut watch::Receiver<Slot>) {
         let mut account_check = Instant::now() + ACCOUNT_CHECK;
         loop {
-            let Some(definition) = slot.borrow_and_update().present().cloned().filter(|own| !config::is_held(own))
+            let Some(definition) =
+                slot.borrow_and_update().present().cloned().filter(|template| !config::is_held(template))
             else {
                 break;
             };
@@ -208,6 +231,7 @@ impl Worker {
             tokio::select! {
                 Ok(()) = slot.changed() => {}
                 () = self.mailbox.arrival() => {}
+                Ok(()) = self.coverage.changed(), if self.requirement.is_some() => self.reporting.is_stale = true,
                 Some(done) = self.running.join_next() => self.finish(done),
                 () = sleep_until(due.fold(account_check, Instant::min)) => {}
             }
@@ -220,6 +244,7 @@ impl Worker {
             }
         }
         self.drain().await;
+        self.unmark_held_namespaces().await;
         self.context.activity.set(&self.definition.id, false);
         self.context.status.forget(self.definition.uid());
         for (subject, unit) in self.board.into_units() {
@@ -257,14 +282,19 @@ impl Worker {
                 context: self.context.clone(),
                 mailbox: self.mailbox.clone(),
                 inventory: self.inventory.clone(),
+                definition: self.definition.clone(),
+                rereader: self.rereader.clone(),
                 active: active.clone(),
                 fallback: self.fallback.as_ref().map(fallback),
                 holder: Holder { owner: self.owner.clone(), subject: subject.clone() },
                 why,
                 is_swept: self.board.is_swept(),
             };
+            let requirement = self.requirement.clone();
             self.running.spawn(async move {
-                let finished = unit.pass(&job).await;
+                let mut finished = unit.pass(&job).await;
+                namespace_marks::update(&job, &job.definition, requirement.as_deref(), &unit, &mut finished).await;
+                subject_events::record(&job, &job.definition, &unit.inputs, &finished).await;
                 (subject, unit, finished)
             });
         }
@@ -277,11 +307,14 @@ impl Worker {
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             Err(Err(_cancelled)) => return,
         };
-        for key in &finished.protected {
-            let note = format!("{key} is no longer generated, and stays because spec.allowDeletionOf lacks its kind");
-            report::record(&self.context.setup.services.events, &self.definition, Severity::Normal, "Kept", note);
-        }
+        report::announce_kept(
+            &self.context.setup.services.events,
+            &self.definition.id,
+            Some(&self.definition),
+            &finished.pruned,
+        );
         self.reporting.is_stale = true;
+        self.reporting.note_lost_status(&subject, unit.output.desired());
         self.board.finish(subject, unit, finished);
     }
 }

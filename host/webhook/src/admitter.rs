@@ -8,10 +8,10 @@ use http::StatusCode;
 use serde_json::Value;
 use tokio::sync::watch;
 use witgate_api::model::Point;
-use witgate_evaluate::{Evaluator, Finding, Lane, Pass, PolicySet, Review, World, WorldError};
+use witgate_evaluate::{Evaluator, Finding, Lane, Pass, PolicySet, Requirement, Review, World, WorldError};
 use witgate_limits::{Limit, Limits};
 
-use crate::{Answer, metrics::Metrics};
+use crate::{Answer, metrics::Metrics, required};
 
 /// A busy API server may keep a read waiting behind the very requests that wait for it. The watch's Namespace then counts.
 const REREAD_TIME: Duration = Duration::from_secs(1);
@@ -94,7 +94,12 @@ impl Admitter {
                 return Ok(Answer::deny(review.uid(), StatusCode::INTERNAL_SERVER_ERROR, message));
             }
         };
-        let review = self.with_current_namespace(&set, review, lane).await;
+        let requirements = if stage == Stage::Mutate { set.requirements_for(&review, lane) } else { &[] };
+        let review = self.with_current_namespace(&set, requirements, review, lane).await;
+        let waited_for = match required::await_objects(requirements, &review, &*self.world, deadline).await {
+            Ok(templates) => templates,
+            Err(message) => return Ok(Answer::deny(review.uid(), StatusCode::FORBIDDEN, message)),
+        };
         let pass = Pass { lane, deadline, ..Pass::new(Point::Admission, self.limits()) };
         let (findings, patch) = match stage {
             Stage::Validate => (self.evaluator.validate(&set, &review, pass, &*self.world).await, None),
@@ -108,16 +113,24 @@ impl Admitter {
             observer.after(stage, &review, &findings);
         }
         let answer = Answer::of_findings(review.uid(), &findings);
-        Ok(match patch {
-            Some(patch) => answer.with_patch(patch.to_string().as_bytes()),
+        Ok(match patch.map(|patch| patch.to_string()).or_else(|| required::note_of_waiting(&review, &waited_for)) {
+            Some(patch) => answer.with_patch(patch.as_bytes()),
             None => answer,
         })
     }
 
     /// A client may have relabelled the Namespace just now, so a verdict that depends on it does not trust a watch.
-    async fn with_current_namespace(&self, set: &PolicySet, review: Review, lane: Option<Lane>) -> Review {
+    async fn with_current_namespace(
+        &self,
+        set: &PolicySet,
+        requirements: &[Arc<Requirement>],
+        review: Review,
+        lane: Option<Lane>,
+    ) -> Review {
+        let may_be_held = |namespace: &Arc<Value>| requirements.iter().any(|required| required.would_hold(namespace));
         let reread = review.namespace().and_then(|name| self.world.reread_namespace(name));
-        let reread = reread.filter(|_| set.depends_on_namespace(&review, lane));
+        let reread = reread
+            .filter(|_| review.namespace_object().is_some_and(may_be_held) || set.depends_on_namespace(&review, lane));
         let current = OptionFuture::from(reread.map(|reread| tokio::time::timeout(REREAD_TIME, reread))).await;
         match current {
             Some(Ok(Ok(Some(namespace)))) => review.with_namespace(Some(namespace)),

@@ -9,6 +9,7 @@ mod admitter;
 mod gate;
 mod metrics;
 mod protocol;
+mod required;
 mod routes;
 mod server;
 

@@ -28,8 +28,21 @@ pub(super) fn is_cluster_scoped(group: &str, kind: &str) -> bool {
         | "mutations.gatekeeper.sh"
         | "syncset.gatekeeper.sh"
         | "templates.gatekeeper.sh"
+        | "config.openshift.io"
+        | "console.openshift.io"
+        | "machineconfiguration.openshift.io"
+        | "oauth.openshift.io"
         | "project.openshift.io"
         | "user.openshift.io" => true,
         _ => false,
     }
+}
+
+/// Whether [`is_cluster_scoped`] knows all of the group's kinds. Only Kubernetes may have a group without a dot.
+pub(super) fn is_known(group: &str) -> bool {
+    const WITH_NAMESPACED_KINDS: [&str; 6] =
+        ["coordination", "discovery", "events", "networking", "rbac.authorization", "storage"];
+    !group.contains('.')
+        || group == crate::GROUP
+        || group.strip_suffix(".k8s.io").is_some_and(|name| WITH_NAMESPACED_KINDS.contains(&name))
 }

@@ -7,7 +7,7 @@ use super::*;
 const OPERATOR: &str = "namespace-configuration-operator";
 
 /// Its status keeps conditions and nothing of witgate's.
-fn operators_definition() -> Value {
+pub(super) fn operators_definition() -> Value {
     let open = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
     let status = json!({"type": "object", "properties": {"conditions": {"type": "array", "items": open}}});
     let schema = json!({"openAPIV3Schema": {"type": "object", "properties": {"spec": open, "status": status}}});
@@ -73,6 +73,9 @@ async fn a_live_installation_is_observed_previewed_and_then_adopted_in_place() {
     cluster.controller().start().await;
     cluster.serving().await;
     assert_says(&observation(&site).await, &["the CRD namespaceconfigs"]);
+    // The operator's users need no new right.
+    let author = super::guard::author(&site).await;
+    author.dry_run().apply(with(json!({"pods": 6}), true)).await.unwrap();
     let report = check(&site).await;
     assert_says(&report["state"].to_string(), &["is running", "is observe", "adopted unchanged: 1"]);
     assert_says(text(&report["nextStep"]), &["Stop the operator"]);
@@ -92,6 +95,7 @@ async fn a_live_installation_is_observed_previewed_and_then_adopted_in_place() {
     assert_says(text(&check(&site).await["nextStep"]), &["nco.mode=own"]);
     switch(cluster, "own").await;
     assert_eq!(holding(&cluster.ready(&stored).await), SUCCESS);
+    wait("the guard", async || author.dry_run().apply(with(json!({"pods": 6}), true)).await.is_err()).await;
     let adopted = admin.refresh(&made[0]).await.unwrap();
     assert_eq!(adopted["spec"]["hard"], json!({"pods": "5", "services": "2", "configmaps": "9"}));
     assert_eq!(admin.refresh(&made[1]).await.unwrap()["spec"], made[1]["spec"]);
@@ -136,6 +140,13 @@ async fn witgate_lets_go_when_the_operator_appears_and_keeps_the_objects_when_th
     audit.settled(SEVERAL_SECONDS).await;
     admin.patch("v1", "ConfigMap", "kept", json!({"data": {"a": "edited"}})).await.unwrap();
     site.assert_at_rest().await;
+
+    // witgate's CRD would keep this field, and the operator would overlook it.
+    let misspelt = config(CONFIG, "misspelt", json!({"labelSelecter": {}}));
+    assert_says(&admin.create(misspelt).await.unwrap_err().message, &["nco-observed", "spec.labelSelecter"]);
+    cluster.controller().stop().await;
+    admin.dry_run().create(config(CONFIG, "unguarded", json!({}))).await.expect("the operator works without witgate");
+    cluster.controller().start().await;
 
     let mut operator = deployment("operator", 1, OPERATOR);
     operator["spec"]["template"]["spec"]["containers"][0]["env"] =

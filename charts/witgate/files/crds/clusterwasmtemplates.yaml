@@ -57,6 +57,11 @@ spec:
                   Lets a cluster template generate objects that are cluster-scoped or outside the
                   subject's namespace.
                 type: boolean
+              deleteAdopted:
+                description: >-
+                  Lets an object that was taken over be deleted, like one that witgate created.
+                  By default it is released.
+                type: boolean
               deletionPolicy:
                 description: >-
                   What becomes of an object that is no longer generated, or whose template is
@@ -198,6 +203,17 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              ownership:
+                description: |-
+                  What the template owns. With Objects, the default, it creates, repairs and deletes whole objects. With Fields it
+                  sets and withdraws some fields of objects that exist. With Once it creates an object and leaves it to others.
+                enum:
+                - Objects
+                - Fields
+                - Once
+                - null
+                nullable: true
+                type: string
               parameters:
                 description: >-
                   Given to the guest with every subject. Jinja reads them as `parameters`, and a
@@ -235,6 +251,11 @@ spec:
                   type: object
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
+              required:
+                description: |-
+                  A namespace that is created from now on, and that the template selects, takes no Pod until its objects have been
+                  in place once. Only for a cluster template over Namespaces.
+                type: boolean
               serviceAccountName:
                 description: |-
                   The ServiceAccount that reads subjects and lookups and writes the objects. Whoever changes the template or its
@@ -415,6 +436,11 @@ spec:
                   - type
                   type: object
                 type: array
+              hasReadSecrets:
+                description: >-
+                  Whether a WasmTemplate's objects may hold values from a Secret, so that
+                  `witgate diff` hides them.
+                type: boolean
               objects:
                 default: 0
                 description: How many generated objects the inventory lists.
@@ -437,6 +463,126 @@ spec:
                   - reason
                   type: object
                 type: array
+              required:
+                description: Which namespaces wait for the objects of a required template.
+                nullable: true
+                properties:
+                  existing:
+                    description: The UIDs of those among them that were created in that very second.
+                    items:
+                      type: string
+                    type: array
+                  forEach:
+                    description: |-
+                      The subjects that the template renders for, once each. A WasmTemplate sees only its own Namespace and the objects
+                      in it.
+                    properties:
+                      annotationSelector:
+                        description: Selects by the subject's annotations.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: >-
+                              matchExpressions is a list of label selector requirements. The requirements are
+                              ANDed.
+                            items:
+                              description: >-
+                                A label selector requirement is a selector that contains values, a key, and an
+                                operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: >-
+                                    operator represents a key's relationship to a set of values. Valid operators
+                                    are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: >-
+                                    values is an array of string values. If the operator is In or NotIn, the values
+                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                    array must be empty. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: >-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                              matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                              "key", the operator is "In", and the values array contains only "value". The
+                              requirements are ANDed.
+                            type: object
+                        type: object
+                      apiVersion:
+                        description: By default, v1.
+                        nullable: true
+                        type: string
+                      kind:
+                        description: By default, Namespace.
+                        nullable: true
+                        type: string
+                      labelSelector:
+                        description: Selects by the subject's labels.
+                        nullable: true
+                        properties:
+                          matchExpressions:
+                            description: >-
+                              matchExpressions is a list of label selector requirements. The requirements are
+                              ANDed.
+                            items:
+                              description: >-
+                                A label selector requirement is a selector that contains values, a key, and an
+                                operator that relates the key and values.
+                              properties:
+                                key:
+                                  description: key is the label key that the selector applies to.
+                                  type: string
+                                operator:
+                                  description: >-
+                                    operator represents a key's relationship to a set of values. Valid operators
+                                    are In, NotIn, Exists and DoesNotExist.
+                                  type: string
+                                values:
+                                  description: >-
+                                    values is an array of string values. If the operator is In or NotIn, the values
+                                    array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                    array must be empty. This array is replaced during a strategic merge patch.
+                                  items:
+                                    type: string
+                                  type: array
+                              required:
+                              - key
+                              - operator
+                              type: object
+                            type: array
+                          matchLabels:
+                            additionalProperties:
+                              type: string
+                            description: >-
+                              matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                              matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                              "key", the operator is "In", and the values array contains only "value". The
+                              requirements are ANDed.
+                            type: object
+                        type: object
+                    type: object
+                  since:
+                    description: When the newest of the namespaces that existed was created.
+                    format: date-time
+                    type: string
+                required:
+                - existing
+                - forEach
+                - since
+                type: object
               subjects:
                 default: 0
                 description: How many subjects are selected.

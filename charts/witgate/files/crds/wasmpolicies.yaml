@@ -424,7 +424,9 @@ spec:
                     nullable: true
                     type: string
                   spec:
-                    description: The policy's spec at that revision, as JSON.
+                    description: >-
+                      The policy's spec at that revision, as JSON. A large one is compressed, and in
+                      Base64.
                     type: string
                 required:
                 - digest

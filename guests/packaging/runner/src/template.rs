@@ -53,5 +53,5 @@ fn render(scene: &Scene, subject: &Value) -> Result<Vec<Value>> {
     let refused = |error: witgate_semantics::output::Error| {
         error.to_string().replace("spec.allowOtherNamespaces", "--allow-other-namespaces")
     };
-    printed.settle(&namespaced, reach, home).map_err(refused)
+    printed.settle(&namespaced, reach, home, None).map_err(refused)
 }

@@ -61,7 +61,7 @@ impl Target {
     }
 
     pub(super) fn of(active: &ActivePolicy) -> Option<Self> {
-        let spec = serde_json::from_str(&active.spec).ok()?;
+        let spec = active.read_spec().ok()?;
         Some(Self {
             generation: active.generation,
             spec,
@@ -86,7 +86,7 @@ impl Revision {
         Ok(ActivePolicy {
             digest: self.loaded.digest().to_owned(),
             generation: self.target.generation,
-            spec: serde_json::to_string(&self.target.spec)?,
+            spec: ActivePolicy::write_spec(&self.target.spec)?,
             module: self.target.module.clone(),
             receipt: self.target.receipt.clone(),
             kinds: self.loaded.policy().matches.kinds.clone(),

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::FieldPath;
-use crate::resources::DeletionPolicy;
+use crate::resources::{DeletionPolicy, Ownership};
 
 /// The kinds, by group, whose deletion takes data or other objects with it.
 pub const PROTECTED_KINDS: [(&str, &str); 4] = [
@@ -14,10 +14,13 @@ pub const PROTECTED_KINDS: [(&str, &str); 4] = [
 /// How generated objects are kept in place.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Upkeep {
+    pub ownership: Ownership,
     /// Whether an object that already exists may be taken over.
     pub adopt: bool,
+    /// Whether an object that was taken over may be deleted, like one that was created.
+    pub delete_adopted: bool,
     /// The field manager of whatever wrote the objects before. What it left in an adopted object, and the template
-    /// does not set, is removed.
+    /// does not set, is removed. What it wrote counts as created.
     pub predecessor: Option<String>,
     pub deletion: DeletionPolicy,
     /// Those of [`PROTECTED_KINDS`] that may be deleted.

@@ -1,12 +1,14 @@
 use std::sync::Arc;
 
+use base64::{Engine, engine::general_purpose::STANDARD};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{CelSource, InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, common};
+use crate::compression::{compress, expand};
 use crate::model::{Enforcement, Id, Language, Origin, Policy, Program, Source};
 
 /// A policy for the objects of its own namespace.
@@ -117,7 +119,7 @@ pub struct ActivePolicy {
     pub digest: String,
     /// The policy's generation at that revision.
     pub generation: i64,
-    /// The policy's spec at that revision, as JSON.
+    /// The policy's spec at that revision, as JSON. A large one is compressed, and in Base64.
     pub spec: String,
     /// The component, if the source is a module or in a registry. Its chunks are kept for as long as it is named here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -132,6 +134,19 @@ pub struct ActivePolicy {
     /// Whether it may patch objects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mutates: bool,
+}
+
+impl ActivePolicy {
+    /// The text of the field `spec`.
+    pub fn write_spec(spec: &PolicySpec) -> serde_json::Result<String> {
+        let stored = String::from_utf8(compress(&serde_json::to_string(spec)?));
+        Ok(stored.unwrap_or_else(|compressed| STANDARD.encode(compressed.as_bytes())))
+    }
+
+    pub fn read_spec<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        let expanded = STANDARD.decode(&self.spec).ok().and_then(|bytes| expand(&bytes));
+        serde_json::from_str(expanded.as_ref().unwrap_or(&self.spec))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -14,12 +14,15 @@ use crate::schema::{conform_resource, schema_of};
 
 pub(super) fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {
     let mut crd = K::crd();
-    for root in crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
-    {
-        root.x_kubernetes_preserve_unknown_fields = Some(true);
-        root.properties.as_mut().and_then(|fields| fields.get_mut("spec")).into_iter().for_each(keep_unknown);
-    }
+    let roots = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
+    roots.for_each(keep_unknown_fields);
     crd
+}
+
+/// Has the API server keep them at the top of an object and throughout its spec.
+pub fn keep_unknown_fields(root: &mut JSONSchemaProps) {
+    root.x_kubernetes_preserve_unknown_fields = Some(true);
+    root.properties.as_mut().and_then(|fields| fields.get_mut("spec")).into_iter().for_each(keep_unknown);
 }
 
 fn keep_unknown(schema: &mut JSONSchemaProps) {
@@ -42,9 +45,14 @@ pub fn unknown_fields(object: &Value) -> Vec<InvalidSpec> {
         Some("PolicyWaiver") => schema_of::<PolicyWaiver>(),
         _ => return Vec::new(),
     };
+    fields_unknown_to(&schema, object)
+}
+
+/// The fields that `schema` lacks, outside the object's metadata and status.
+pub fn fields_unknown_to(schema: &Value, object: &Value) -> Vec<InvalidSpec> {
     // A newer API server may know more of `metadata`.
     let written =
         object.as_object().into_iter().flatten().filter(|(name, _)| !["metadata", "status"].contains(&&***name));
-    let faults = conform_resource(&schema, &mut written.map(|(name, field)| (name.clone(), field.clone())).collect());
+    let faults = conform_resource(schema, &mut written.map(|(name, field)| (name.clone(), field.clone())).collect());
     faults.err().into_iter().flatten().filter(InvalidSpec::is_unknown_field).collect()
 }

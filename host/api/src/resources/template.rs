@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, LabelSelector, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +13,10 @@ use crate::model::{FieldRule, Id, Language, PROTECTED_KINDS, Program, Source, Te
 pub const PAUSED: &str = "witgate.dev/paused";
 /// Lets a mass prune go ahead. Its value is the token that the template's status gives.
 pub const ACKNOWLEDGE_PRUNE: &str = "witgate.dev/acknowledge-prune";
+/// With a required template's name, the type of its condition on a Namespace and the key of its annotation there.
+pub const REQUIRED_PREFIX: &str = "required.witgate.dev/";
+/// That of the name in an annotation's key.
+const LONGEST_REQUIRED_NAME: usize = 63;
 
 /// A template for its own namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -44,9 +48,16 @@ pub struct TemplateSpec {
     /// Lets a cluster template generate objects that are cluster-scoped or outside the subject's namespace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_other_namespaces: bool,
+    /// What the template owns. With Objects, the default, it creates, repairs and deletes whole objects. With Fields it
+    /// sets and withdraws some fields of objects that exist. With Once it creates an object and leaves it to others.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ownership: Option<Ownership>,
     /// Takes over objects that already exist. Without it they are reported and left alone.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopt: bool,
+    /// Lets an object that was taken over be deleted, like one that witgate created. By default it is released.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delete_adopted: bool,
     /// What becomes of an object that is no longer generated, or whose template is deleted. By default, Delete.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
@@ -67,6 +78,10 @@ pub struct TemplateSpec {
     /// Immutable fields for whose change the object is deleted and created again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recreate_for: Vec<FieldSelector>,
+    /// A namespace that is created from now on, and that the template selects, takes no Pod until its objects have been
+    /// in place once. Only for a cluster template over Namespaces.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub required: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -74,6 +89,20 @@ pub enum DeletionPolicy {
     #[default]
     Delete,
     Orphan,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Ownership {
+    #[default]
+    Objects,
+    Fields,
+    Once,
+}
+
+impl Ownership {
+    pub fn is_objects(&self) -> bool {
+        *self == Self::Objects
+    }
 }
 
 /// A field of the generated objects.
@@ -174,6 +203,23 @@ pub struct TemplateStatus {
     /// The first few things that are wrong.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<TemplateProblem>,
+    /// Whether a WasmTemplate's objects may hold values from a Secret, so that `witgate diff` hides them.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_read_secrets: bool,
+    /// Which namespaces wait for the objects of a required template.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub required: Option<RequiredStatus>,
+}
+
+/// The namespaces that a required template holds. Those that existed when it or its selectors were set are left out.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct RequiredStatus {
+    pub for_each: ForEach,
+    /// When the newest of the namespaces that existed was created.
+    pub since: Time,
+    /// The UIDs of those among them that were created in that very second.
+    pub existing: Vec<String>,
 }
 
 /// One revision of a template.
@@ -204,6 +250,19 @@ impl TemplateSpec {
             let problem = format!("{kind:?} is not one of {}", protected.join(", "));
             return Err(InvalidSpec::new("spec.allowDeletionOf", problem));
         }
+        let ownership = self.ownership.unwrap_or_default();
+        let for_whole_objects = [
+            ("adopt", self.adopt),
+            ("deleteAdopted", self.delete_adopted),
+            ("allowDeletionOf", !self.allow_deletion_of.is_empty()),
+            ("setOnce", !self.set_once.is_empty()),
+            ("ignore", !self.ignore.is_empty()),
+            ("recreateFor", !self.recreate_for.is_empty()),
+        ];
+        if let Some((field, _)) = for_whole_objects.iter().find(|(_, is_set)| *is_set && !ownership.is_objects()) {
+            let problem = format!("it has no effect with ownership: {ownership:?}; remove it");
+            return Err(InvalidSpec::new(format!("spec.{field}"), problem));
+        }
         let mut fields = Vec::new();
         for (list, selectors, treatment) in [
             ("setOnce", &self.set_once, Treatment::SetOnce),
@@ -217,13 +276,29 @@ impl TemplateSpec {
             }
         }
         Ok(Upkeep {
+            ownership,
             adopt: self.adopt,
+            delete_adopted: self.delete_adopted,
             predecessor: None,
             deletion: self.deletion_policy.unwrap_or_default(),
             deletable: self.allow_deletion_of.clone(),
             prune_limit: self.prune_limit,
             fields,
         })
+    }
+
+    fn check_required(&self, id: &Id) -> Result<(), InvalidSpec> {
+        let is_namespace = |for_each: &ForEach| (for_each.api_version(), for_each.kind()) == ("v1", "Namespace");
+        let problem = match self.required {
+            true if id.namespace.is_some() || !self.for_each.as_ref().is_none_or(is_namespace) => {
+                "only a ClusterWasmTemplate over Namespaces can be required".to_owned()
+            }
+            true if id.name.len() > LONGEST_REQUIRED_NAME => {
+                format!("a required template's name has at most {LONGEST_REQUIRED_NAME} characters")
+            }
+            _ => return Ok(()),
+        };
+        Err(InvalidSpec::new("spec.required", problem))
     }
 
     pub fn to_model(&self, id: Id) -> Result<Template, InvalidSpec> {
@@ -243,6 +318,7 @@ impl TemplateSpec {
             let problem = "only a ClusterWasmTemplate may generate objects outside its namespace";
             return Err(InvalidSpec::new("spec.allowOtherNamespaces", problem));
         }
+        self.check_required(&id)?;
         Ok(Template {
             id,
             source,

@@ -1,7 +1,7 @@
 //! `witgate diff`: shows what templates would create, change or delete in the cluster, and why.
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
@@ -79,7 +79,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(Format::Json) => offline::write_json(out, &differences),
         Some(Format::Yaml) => out.write_all(witgate_manifest::to_yaml(&serde_json::json!(differences)).as_bytes()),
         None if differences.is_empty() => writeln!(out, "Nothing would change."),
-        None => differences.iter().try_for_each(|difference| show(out, difference)),
+        None => {
+            differences.iter().try_for_each(|difference| show(out, difference))?;
+            writeln!(out, "{}", summary(&differences))
+        }
     })?;
     Ok(ExitCode::from(u8::from(args.exit_code && !differences.is_empty())))
 }
@@ -123,13 +126,16 @@ async fn of_files(
     };
     let of_modules: Vec<_> = files.objects.extract_if(.., runs_stored).collect();
     let of_modules: Vec<_> = of_modules.iter().map(model).collect::<Result<_, _>>()?;
-    let mut differences = Vec::new();
-    for loaded in Offline::load_templates(evaluator, files, configs).await?.templates {
-        differences.extend(differ.diff(&loaded).await);
-    }
+    let (mut differences, mut templates) =
+        (Vec::new(), Offline::load_templates(evaluator, files, configs).await?.templates);
     for template in of_modules {
-        differences.extend(differ.diff_unloaded(template, None).await);
+        let id = template.id.clone();
+        match differ.load(template, None).await {
+            Ok(loaded) => templates.push(loaded),
+            Err(problem) => differences.extend(Difference::blocked(&id, problem)),
+        }
     }
+    differences.extend(differ.diff(&templates).await);
     Ok(differences)
 }
 
@@ -142,22 +148,36 @@ fn model(manifest: &Manifest) -> Result<Template, witgate_manifest::Error> {
     model.and_then(|model| model.map_err(|fault| vec![fault])).map_err(|faults| manifest.site.invalid(faults))
 }
 
+/// Its sign, its name and its colour.
+fn style(verb: Verb) -> (char, &'static str, Tone) {
+    match verb {
+        Verb::Create => ('+', "create", Tone::Good),
+        Verb::Update => ('~', "update", Tone::Doubtful),
+        Verb::Adopt => ('~', "adopt", Tone::Doubtful),
+        Verb::Recreate => ('~', "recreate", Tone::Doubtful),
+        Verb::Delete => ('-', "delete", Tone::Bad),
+        Verb::Withdraw => ('-', "withdraw", Tone::Bad),
+        Verb::Release => ('=', "release", Tone::Doubtful),
+        Verb::Wait => ('=', "wait", Tone::Doubtful),
+        Verb::Blocked => ('!', "blocked", Tone::Bad),
+    }
+}
+
+fn summary(differences: &[Difference]) -> String {
+    let mut counts = BTreeMap::<_, usize>::new();
+    differences.iter().for_each(|difference| *counts.entry(difference.preview.verb).or_default() += 1);
+    let part = |(verb, count)| match verb {
+        Verb::Wait => format!("{count} waiting"),
+        Verb::Blocked => format!("{count} blocked"),
+        _ => format!("{count} to {}", style(verb).1),
+    };
+    format!("In all: {}.", counts.into_iter().map(part).collect::<Vec<_>>().join(", "))
+}
+
 fn show(out: &mut impl Write, difference: &Difference) -> io::Result<()> {
     let Difference { template, subject, object, preview } = difference;
-    let verb = match preview.verb {
-        Verb::Create => "+ create",
-        Verb::Update => "~ update",
-        Verb::Adopt => "~ adopt",
-        Verb::Recreate => "~ recreate",
-        Verb::Delete => "- delete",
-        Verb::Release => "= release",
-        Verb::Blocked => "! blocked",
-    };
-    let tone = match preview.verb {
-        Verb::Create => Tone::Good,
-        Verb::Delete | Verb::Blocked => Tone::Bad,
-        Verb::Update | Verb::Adopt | Verb::Recreate | Verb::Release => Tone::Doubtful,
-    };
+    let (sign, name, tone) = style(preview.verb);
+    let verb = &format!("{sign} {name}");
     let object = object.as_ref().map(|object| format!(" {object}")).unwrap_or_default();
     let subject = subject.as_ref().map(|subject| format!(" for {subject}")).unwrap_or_default();
     writeln!(out, "{}{}", paint(tone, verb), printable(&format!("{object} ({template}{subject})")))?;

@@ -4,7 +4,13 @@ use std::{collections::HashMap, io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
 use serde_json::Value;
+use witgate_api::{
+    model::Id,
+    resources::{InvalidSpec, Ownership},
+};
 use witgate_compat::nco::Settings;
+use witgate_evaluate::Lookup;
+use witgate_semantics::output::{has_status, status_warning};
 
 use crate::{
     offline::{self, Format, Offline, describe},
@@ -74,10 +80,20 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             .lines()
             .filter(|_| args.verbose)
             .for_each(|line| terminal::note(format_args!("{author} printed: {line}")));
+        for lookup in &rendered.queries {
+            warn_of_unknown_scope(&offline, template.id(), lookup, &args.namespace);
+        }
         match rendered.objects {
             Ok(generated) => {
+                let ownership = template.template().upkeep.ownership;
                 for object in generated {
-                    if let Some(first) = authors.insert(describe(&object), author.clone()) {
+                    if has_status(&object) && ownership != Ownership::Fields {
+                        let warning = status_warning(object["kind"].as_str().unwrap_or_default());
+                        offline.warn_about(template.id(), InvalidSpec::new("spec", warning));
+                    }
+                    if ownership.is_objects()
+                        && let Some(first) = authors.insert(describe(&object), author.clone())
+                    {
                         terminal::warn(format_args!("both {first} and {author} generate {}", describe(&object)));
                     }
                     objects.push(object);
@@ -96,4 +112,17 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Format::Yaml => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
     })?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// `home` is the namespace that the objects without one may have been put into.
+fn warn_of_unknown_scope(offline: &Offline, template: &Id, lookup: &Lookup, home: &str) {
+    let Some(namesake) = offline.store.files.namesake_of_unknown_scope(lookup) else { return };
+    let guess = match namesake.head()["metadata"]["namespace"].as_str() {
+        None | Some("") => "is taken to be cluster-scoped, since it names no namespace".to_owned(),
+        Some(namespace) if namespace == home => format!("is not found, since it is taken to be in namespace {home}"),
+        Some(_) => return,
+    };
+    let (kind, name) = (&lookup.kind, lookup.name.as_deref().unwrap_or_default());
+    let warning = format!("the {kind} {name} that it looks up {guess}; add the CRD of {kind} to the files");
+    offline.warn_about(template, InvalidSpec::new("spec", warning));
 }

@@ -1,9 +1,12 @@
-//! `witgate status`: what is failing, fought over, paused, slow or denying.
+//! `witgate status`: what is failing, fought over, left over, paused, slow or denying.
 //!
-//! It reads only statuses, Events and the lease, with the caller's own rights, so it also works while every replica is down.
+//! It reads statuses, Events, inventories and the lease with the caller's own rights, so it also works while every
+//! replica is down.
+
+mod leftovers;
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     io::Write,
     process::ExitCode,
 };
@@ -66,6 +69,7 @@ pub(crate) struct Args {
 enum Trouble {
     Failing,
     FoughtOver,
+    LeftOver,
     Paused,
     Pending,
     Slow,
@@ -78,7 +82,7 @@ impl Trouble {
         match reason {
             "Contested" | "Claimed" | "Feedback" => Self::FoughtOver,
             "Paused" | "Expired" => Self::Paused,
-            "Progressing" => Self::Pending,
+            "Progressing" | "Waiting" => Self::Pending,
             _ => Self::Failing,
         }
     }
@@ -87,6 +91,7 @@ impl Trouble {
         match self {
             Self::Failing => "Failing",
             Self::FoughtOver => "Fought over",
+            Self::LeftOver => "Left over",
             Self::Paused => "Paused or expired",
             Self::Pending => "Not in force yet",
             Self::Slow => "Slow in the last hour",
@@ -103,6 +108,15 @@ struct Item {
     id: Id,
     reason: String,
     message: String,
+    /// Finishes the job for a leftover.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    command: Option<String>,
+}
+
+impl Item {
+    fn new(trouble: Trouble, id: Id, reason: String, message: String) -> Self {
+        Self { trouble, id, reason, message, command: None }
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -143,9 +157,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     }
 
+    // These come first, so that a template which is made meanwhile does not seem to be gone.
+    let inventories = leftovers::inventories(&client).await;
     let (mut report, mut by_uid) = (Report::default(), HashMap::new());
-    for kind in kinds {
-        for Brief { metadata, status } in list(&client, &kind, namespace).await? {
+    for kind in &kinds {
+        for Brief { metadata, status } in list(&client, kind, namespace).await? {
             let is_overdue =
                 last_written(&metadata).is_some_and(|time| Timestamp::now().duration_since(time) > UNREPORTED);
             let name = metadata.name.unwrap_or_default();
@@ -160,7 +176,21 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let events: Api<Event> =
         namespace.map_or_else(|| Api::all(client.clone()), |own| Api::namespaced(client.clone(), own));
     let ours = ListParams::default().fields("reportingComponent=witgate.dev/controller");
-    report.add_events(events.list(&ours).await.map_err(failed).context("cannot list Events")?.items, &by_uid);
+    let events = events.list(&ours).await.map_err(failed).context("cannot list Events")?.items;
+    report.items.extend(match inventories {
+        Ok(inventories) => {
+            let existing: HashSet<_> = by_uid.values().collect();
+            let was_listed = |id: &Id| args.all_namespaces || id.namespace.as_deref() == namespace;
+            leftovers::listed(&cluster, &inventories, namespace, |id| was_listed(id) && !existing.contains(id)).await
+        }
+        Err(cause) => {
+            if args.all_namespaces {
+                crate::terminal::warn(format_args!("only the leftovers of the last hour are shown: {cause}"));
+            }
+            leftovers::announced(&events)
+        }
+    });
+    report.add_events(events, &by_uid);
     match check_controller(client).await {
         // A tenant may not look into witgate's namespace.
         Err(kube::Error::Api(status)) if status.is_forbidden() && !args.all_namespaces => {}
@@ -192,11 +222,15 @@ fn last_written(metadata: &ObjectMeta) -> Option<Timestamp> {
     writes.filter_map(|entry| entry.time.as_ref()).chain(&metadata.creation_timestamp).map(|time| time.0).max()
 }
 
+/// Anyone can have a Lease of witgate's name, so the chart's webhook says which namespace counts.
+async fn witgate_namespace(client: &Client) -> kube::Result<Option<String>> {
+    let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await?;
+    Ok(guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace)))
+}
+
 /// Statuses go stale without a controller that works, so that is the first thing to know.
 async fn check_controller(client: Client) -> kube::Result<Option<Item>> {
-    // Anyone can have a Lease of this name, so the chart's webhook says which namespace counts.
-    let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await?;
-    let namespace = guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace));
+    let namespace = witgate_namespace(&client).await?;
     let lease = match &namespace {
         Some(namespace) => Api::<Lease>::namespaced(client, namespace).get_opt("witgate").await?.unwrap_or_default(),
         None => Lease::default(),
@@ -213,7 +247,7 @@ async fn check_controller(client: Client) -> kube::Result<Option<Item>> {
         None => return Ok(None),
     };
     let id = Id { kind: "Deployment".to_owned(), namespace, name: "witgate".to_owned() };
-    Ok(Some(Item { trouble: Trouble::Failing, id, reason: reason.to_owned(), message: message.to_owned() }))
+    Ok(Some(Item::new(Trouble::Failing, id, reason.to_owned(), message.to_owned())))
 }
 
 impl Report {
@@ -225,7 +259,7 @@ impl Report {
         Status { conditions, problems }: Status,
     ) {
         self.resources += 1;
-        let mut add = |trouble, reason, message| self.items.push(Item { trouble, id: id.clone(), reason, message });
+        let mut add = |trouble, reason, message| self.items.push(Item::new(trouble, id.clone(), reason, message));
         match conditions.into_iter().find(|own| own.type_ == "Ready" && own.observed_generation == generation) {
             None if is_overdue => {
                 let message = "the controller has not reported on it for minutes; its log says why";
@@ -261,7 +295,7 @@ impl Report {
                 _ => continue,
             };
             let message = format!("last at {when:.0}: {}", event.message.unwrap_or_default());
-            latest.insert((id, trouble), Item { trouble, id: id.clone(), reason, message });
+            latest.insert((id, trouble), Item::new(trouble, id.clone(), reason, message));
         }
         self.items.extend(latest.into_values());
     }
@@ -269,8 +303,9 @@ impl Report {
     fn write(&self, out: &mut impl Write) -> std::io::Result<()> {
         for group in self.items.chunk_by(|a, b| a.trouble == b.trouble) {
             writeln!(out, "{}", group[0].trouble.heading())?;
-            for Item { id, reason, message, .. } in group {
+            for Item { id, reason, message, command, .. } in group {
                 writeln!(out, "  {id}  {}\n    {}", printable(reason), printable(message))?;
+                command.iter().try_for_each(|command| writeln!(out, "    {}", printable(command)))?;
             }
             writeln!(out)?;
         }

@@ -80,3 +80,53 @@ fn the_deepest_templates_meet_a_stated_limit_before_the_stack_ends() {
         inline(language, text).run("render -f .").refuses(cause);
     }
 }
+
+#[test]
+fn a_lookup_finds_a_custom_object_that_names_no_namespace_unless_a_crd_gives_it_one() {
+    let site = |api_version| {
+        format!("{{apiVersion: {api_version}, kind: Site, metadata: {{name: main}}, domain: a.example}}\n")
+    };
+    let project = |api_version: &str, more: &[&str]| {
+        let found =
+            format!("{{{{ (lookup('{api_version}', 'Site', name='main') or {{}}).domain | default('none') }}}}");
+        let template = jinja("ClusterWasmTemplate", "name: t", "", &found);
+        Project::of(&[&[&template, &site(api_version.to_owned()), &*namespace("name: shop")], more].concat())
+    };
+    let guessed = project("example.com/v1", &[]).run("render -f .").exits(0).prints("value: a.example");
+    guessed.warns("Site main that it looks up is taken to be cluster-scoped");
+    assert_eq!(project("config.openshift.io/v1", &[]).run("render -f .").prints("value: a.example").err, "");
+    project("example.com/v1", &[]).run("render -f . -n other").prints("value: none").warns("add the CRD of Site");
+
+    let crd =
+        "{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: sites.example.com},
+        spec: {group: example.com, scope: Namespaced, names: {kind: Site, plural: sites}}}\n";
+    assert_eq!(project("example.com/v1", &[crd]).run("render -f .").prints("value: none").err, "");
+}
+
+#[test]
+fn a_status_that_would_not_be_written_is_warned_of_unless_it_is_empty() {
+    let with = |status| {
+        let service = format!("{{apiVersion: v1, kind: Service, metadata: {{name: a}}, status: {status} }}");
+        inline("jinja", &service).run("render -f .").exits(0)
+    };
+    with("{conditions: [{type: Up}]}").warns("the status of the generated Service is not written");
+    assert_eq!(with("{loadBalancer: {} }").err, "");
+}
+
+#[test]
+fn forty_independent_lookups_stay_within_the_rounds() {
+    let maps = (0..40).map(|at| {
+        format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: m{at}, namespace: a}}, data: {{v: x}}}}\n")
+    });
+    let maps = maps.collect::<Vec<_>>().join("---\n");
+    for (language, all) in [
+        ("jinja", "{% for at in range(40) %}{{ lookup('v1', 'ConfigMap', name='m' ~ at).data.v | upper }}{% endfor %}"),
+        (
+            "goTemplate",
+            r#"{{ range until 40 }}{{ (lookup "v1" "ConfigMap" "a" (print "m" .)).data.v | upper }}{{ end }}"#,
+        ),
+    ] {
+        let text = format!("apiVersion: v1\nkind: ConfigMap\nmetadata: {{name: all}}\ndata:\n  all: {all}");
+        inline(language, &text).file("maps.yaml", &maps).run("render -f .").exits(0).prints(&"X".repeat(40));
+    }
+}

@@ -1,6 +1,8 @@
 //! The CRDs that witgate installs where there are none. The operator can work with them too.
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
 use serde_json::{Value, json};
+use witgate_api::resources::keep_unknown_fields;
 
 use super::{GROUP, Kind, VERSION};
 
@@ -29,6 +31,8 @@ impl Kind {
             json!({"name": name, "type": "string", "jsonPath": path})
         };
         let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+        let mut schema: JSONSchemaProps = serde_json::from_value(self.schema()).expect("it is written below");
+        keep_unknown_fields(&mut schema);
         json!({"spec": {
             "group": GROUP,
             "names": {"kind": self.name, "plural": self.plural, "singular": self.name.to_lowercase()},
@@ -38,7 +42,7 @@ impl Kind {
                 "served": true,
                 "storage": true,
                 "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": self.schema()},
+                "schema": {"openAPIV3Schema": schema},
                 "additionalPrinterColumns": [ready("Ready", "status"), ready("Reason", "reason"), age],
             }],
         }})

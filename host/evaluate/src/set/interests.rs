@@ -7,7 +7,7 @@ use witgate_api::{
     resources::{KindSelector, Operation},
 };
 
-use crate::{Lane, LoadedPolicy, PolicySet, rules::conflicts, subresource::connections_to};
+use crate::{Lane, LoadedPolicy, PolicySet, Requirement, rules::conflicts, subresource::connections_to};
 
 /// The requests that one policy needs to see.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -43,6 +43,8 @@ impl PolicySet {
             policies.into_iter().flat_map(|policy| self.interests_of(policy, mutating)).collect();
         if !mutating {
             interests.extend(self.interests_in_parents(&interests));
+        } else if lane == Requirement::LANE && !self.requirements.is_empty() {
+            interests.push(Requirement::interest());
         }
         interests
     }

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
+use kube::api::ApiResource;
 use tokio::time::Instant;
+use witgate_api::resources::Ownership;
 use witgate_cluster::{Moment, Watch};
 
 use super::{Outcome, Pass};
@@ -10,7 +12,8 @@ use crate::{
     Desired, Digest, Grant, Problem, Reason, Record,
     form::Observed,
     pace::{Repairs, retry_delay},
-    plan::{Seen, Step, step},
+    plan::{Seen, Step, inferred_origin, step},
+    record::short,
 };
 
 #[derive(Default)]
@@ -33,17 +36,24 @@ pub(super) struct Failed {
     pub(super) due: Instant,
 }
 
+/// A step that is due.
+pub(super) struct Task {
+    pub(super) step: Step,
+    pub(super) seen: Seen,
+    pub(super) resource: ApiResource,
+}
+
 impl Memory {
     /// The step to take now, if any. Whatever keeps the object from being in place is added to `outcome`.
     pub(super) async fn plan(
         &mut self,
         pass: Pass<'_>,
         desired: &Desired,
-        record: &Record,
+        record: &mut Record,
         outcome: &mut Outcome,
-    ) -> Option<(Step, Seen)> {
-        let seen = match self.look(pass, desired).await {
-            Ok(seen) => seen,
+    ) -> Option<Task> {
+        let (seen, resource) = match self.look(pass, desired).await {
+            Ok(found) => found,
             Err(problem) => {
                 // This costs no request while a watch is failing, and at most one for each missing API version.
                 outcome.retry_at(Instant::now() + retry_delay(problem.reason, self.unwatched));
@@ -59,7 +69,13 @@ impl Memory {
             let due = now + retry_delay(Reason::Invalid, 0);
             self.failed = Some(Box::new(Failed { problem, attempt: (*digest, seen.clone()), count: 0, due }));
         }
+        if step == Step::Wait {
+            let message = "it does not exist yet; its fields are set once it does";
+            outcome.problems.push(desired.blame(Problem::new(Reason::Waiting, message)));
+            return None;
+        }
         if step == Step::Rest {
+            confirm(pass, record, &seen);
             self.failed = None;
             self.report_fight(desired, self.repairs.contested_until(now), outcome);
             return None;
@@ -76,10 +92,10 @@ impl Memory {
             self.report_fight(desired, Some(due), outcome);
             return None;
         }
-        Some((step, seen))
+        Some(Task { step, seen, resource })
     }
 
-    async fn look(&mut self, pass: Pass<'_>, desired: &Desired) -> Result<Seen, Problem> {
+    async fn look(&mut self, pass: Pass<'_>, desired: &Desired) -> Result<(Seen, ApiResource), Problem> {
         let cluster = &pass.reconciler.cluster;
         let resource = cluster.resolve(&desired.api_version, &desired.key.kind).await;
         let resource = resource.map_err(|error| desired.blame_kind(error.into()))?;
@@ -87,26 +103,45 @@ impl Memory {
             let message = "it was generated before the scope of its kind was known";
             return Err(desired.blame(Problem::new(Reason::MissingKind, message)));
         }
-        let watch = self.watch.insert(pass.reconciler.watch(pass.writer, &resource.api));
+        let watch = self.watch.insert(match desired.ownership {
+            Ownership::Objects => pass.reconciler.watch(pass.writer, &resource.api),
+            Ownership::Fields => pass.reconciler.watch_all(pass.writer, &resource.api),
+            Ownership::Once => return Ok((Seen::Absent, resource.api)),
+        });
         if let Err(problem) = watch.synced().await.map_err(Problem::from) {
             if problem.reason == Reason::MissingKind {
                 cluster.forget(&desired.api_version);
             }
-            return Err(desired.blame(problem.needing(Grant::new(&resource.api, Grant::KEEP))));
+            return Err(desired.blame(problem.needing(Grant::new(&resource.api, Grant::verbs_for(desired.ownership)))));
         }
         if self.written.is_some_and(|written| !watch.has_seen(written)) {
-            return Ok(Seen::Behind);
+            return Ok((Seen::Behind, resource.api));
         }
-        Ok(watch.get(desired.key.namespace.as_deref(), &desired.key.name).map_or(Seen::Absent, Seen::Present))
+        let observed = watch.get(desired.key.namespace.as_deref(), &desired.key.name);
+        Ok((observed.map_or(Seen::Absent, |observed| Seen::Present(observed.as_seen_by(desired))), resource.api))
     }
 
     pub(super) fn report_fight(&self, desired: &Desired, until: Option<Instant>, outcome: &mut Outcome) {
         let Some(until) = until else { return };
         outcome.retry_at(until);
         outcome.problems.extend(self.undone.as_ref().map(|undone| {
-            let message =
-                format!("{undone}, so repairs are slowed; stop that writer, or list the fields in spec.ignore");
+            let other_fix =
+                if desired.ownership.is_objects() { "list the fields in spec.ignore" } else { "drop the fields" };
+            let message = format!("{undone}, so repairs are slowed; stop that writer, or {other_fix}");
             desired.blame(Problem::new(Reason::Contested, message))
         }));
     }
+}
+
+/// Completes the record of an object that is in place.
+fn confirm(pass: Pass, record: &mut Record, seen: &Seen) {
+    match (record.ownership, seen) {
+        (Ownership::Objects, Seen::Present(observed)) => {
+            record.origin.get_or_insert_with(|| inferred_origin(&record.key, observed.authorship, pass.upkeep));
+            record.scope = record.scope.take().or_else(|| pass.reconciler.scope_of(&record.key));
+        }
+        (Ownership::Once, _) => record.scope = Some(short(pass.subject_uid)),
+        _ => {}
+    }
+    record.unconfirmed = false;
 }

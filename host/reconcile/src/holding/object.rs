@@ -2,20 +2,22 @@
 
 use serde_json::Value;
 use tokio::time::Instant;
-use witgate_api::model::FieldPath;
+use witgate_api::resources::Ownership;
 use witgate_cluster::Moment;
 
 use super::{
     Outcome, Pass,
-    memory::{Failed, Memory},
+    memory::{Failed, Memory, Task},
 };
 use crate::{
-    Desired, MANAGED, Problem, Reason, Record,
+    Desired, FieldChange, MANAGED, Problem, Reason, Record,
     changes::{changes, culprit},
+    claims::Offer,
     form::Observed,
     key::text,
     pace::retry_delay,
-    plan::{Seen, Step},
+    plan::{Step, origin_of_new},
+    record::{Origin, short},
     write::{Failure, Write},
 };
 
@@ -29,37 +31,36 @@ pub(super) struct Object<'a> {
     pub(super) records: &'a mut [Record],
     pub(super) index: usize,
     pub(super) memory: &'a mut Memory,
-    pub(super) inherited: Option<&'a str>,
+    pub(super) may_create: bool,
 }
 
 impl Object<'_> {
-    pub(super) async fn execute(&mut self, desired: &Desired, step: Step, seen: Seen, outcome: &mut Outcome) {
-        let Pass { reconciler, holder, writer, upkeep, .. } = self.pass;
-        let Some(watch) = self.memory.watch.clone() else { return };
-        let (resource, schemas, inherited) = (&watch.target().resource, &reconciler.schemas, self.inherited);
-        let write = Write {
+    pub(super) async fn execute(
+        &mut self,
+        desired: &Desired,
+        task: Task,
+        offer: Option<&Offer>,
+        outcome: &mut Outcome,
+    ) {
+        let (Pass { reconciler, holder, writer, upkeep, .. }, Task { step, seen, resource }) = (self.pass, task);
+        let mut write = Write {
             desired,
             owner: &holder.owner,
             upkeep,
-            resource,
+            resource: &resource,
             client: &writer.account.client(),
-            schemas,
-            inherited,
+            schemas: &reconciler.schemas,
+            offer,
+            origin: self.records[self.index].origin.unwrap_or(Origin::Unknown),
         };
-        let _permit = writer.permits.acquire().await;
-        match self.carry_out(&write, step).await {
-            Ok(answer) => {
-                let observed = Observed::of(&desired.key, &answer, reconciler.digester());
-                let record = &mut self.records[self.index];
-                let outdated = record.outdated.take().filter(|_| record.has_applied(desired));
-                *record = Record { outdated, ..Record::of_answer(desired, observed) };
-                (self.memory.written, self.memory.failed) = (Some(Moment::of(&answer)), None);
-                if answer["metadata"]["labels"][MANAGED] != "true" {
-                    let message = format!("a webhook removes the label {MANAGED}, so it is polled; let the label pass");
-                    outcome.problems.push(desired.blame(Problem::new(Reason::Refused, message)));
-                    outcome.retry_at(Instant::now() + retry_delay(Reason::Refused, u32::MAX));
-                    self.memory.written = None;
-                }
+        let done = match desired.ownership {
+            Ownership::Objects => self.keep_whole(&mut write, step, outcome).await,
+            Ownership::Fields => self.keep_fields(&write, step).await,
+            Ownership::Once => self.create_once(&write).await,
+        };
+        match done {
+            Ok(()) => {
+                self.memory.failed = None;
                 self.memory.report_fight(desired, self.memory.repairs.contested_until(Instant::now()), outcome);
             }
             Err(failure) => {
@@ -82,52 +83,111 @@ impl Object<'_> {
         }
     }
 
-    async fn carry_out(&mut self, write: &Write<'_>, step: Step) -> Result<Value, Failure> {
+    /// An object that is there already is the tenant's, as this one is about to be.
+    async fn create_once(&mut self, write: &Write<'_>) -> Result<(), Failure> {
+        let _permit = self.pass.writer.permits.acquire().await;
+        let answer = match write.create().await {
+            Err(failure) if failure.is_conflict() => Value::Null,
+            answer => answer?,
+        };
+        let record = &mut self.records[self.index];
+        record.note_written(write.desired, Observed::of(&write.desired.key, &answer, self.pass.reconciler.digester()));
+        (record.uid, record.scope) = (None, Some(short(self.pass.subject_uid)));
+        Ok(())
+    }
+
+    async fn keep_whole(&mut self, write: &mut Write<'_>, step: Step, outcome: &mut Outcome) -> Result<(), Failure> {
+        let (desired, reconciler) = (write.desired, self.pass.reconciler);
+        let _permit = self.pass.writer.permits.acquire().await;
+        let Some(answer) = self.carry_out(write, step).await? else {
+            self.records[self.index] = Record::intent(desired);
+            return Ok(());
+        };
+        let record = &mut self.records[self.index];
+        if record.uid.is_none() {
+            record.scope = reconciler.scope_of(&desired.key);
+        }
+        record.origin = Some(write.origin);
+        record.note_written(desired, Observed::of(&desired.key, &answer, reconciler.digester()));
+        self.memory.written = Some(Moment::of(&answer));
+        if answer["metadata"]["labels"][MANAGED] != "true" {
+            let message = format!("a webhook removes the label {MANAGED}, so it is polled; let the label pass");
+            outcome.problems.push(desired.blame(Problem::new(Reason::Refused, message)));
+            outcome.retry_at(Instant::now() + retry_delay(Reason::Refused, u32::MAX));
+            self.memory.written = None;
+        }
+        Ok(())
+    }
+
+    /// Gives the object, unless it is gone and is not to return. It leaves the object's origin in `write`.
+    async fn carry_out(&mut self, write: &mut Write<'_>, step: Step) -> Result<Option<Value>, Failure> {
         let unread = match (step, &self.records[self.index].uid) {
-            (Step::Create, _) => Some(write.create().await),
+            (Step::Create, _) if self.may_create => Some(self.create(write).await),
             (Step::Update, Some(uid)) => Some(write.update(uid, None).await),
             _ => None,
         };
         match unread {
             Some(Err(failure)) if failure.is_conflict() || write.warrants_recreation(&failure).await => {}
-            Some(done) => return done,
+            Some(done) => return done.map(Some),
             None => {}
         }
-        let Some(live) = write.endpoint().get().await? else {
+        let Some(mut live) = write.endpoint().get().await? else {
+            if !self.may_create {
+                return Ok(None);
+            }
             // Without a UID, this is another attempt at the same repair.
             if self.records[self.index].uid.is_some() {
                 self.count_repair(write, step, Some("someone keeps deleting it".to_owned()));
             }
             self.forget_uid().await?;
-            return write.create().await;
+            return self.create(write).await.map(Some);
         };
-        write.may_take(Some(&self.records[self.index]), &live)?;
-        let (uid, digester) = (text(&live["metadata"]["uid"]), self.pass.reconciler.digester());
-        if self.records[self.index].uid.as_deref() != Some(uid) {
+        let (uid, digester) = (text(&live["metadata"]["uid"]).to_owned(), self.pass.reconciler.digester());
+        let is_another = self.records[self.index].uid.as_ref() != Some(&uid);
+        if is_another && !self.may_create {
+            return Ok(None);
+        }
+        let taking = write.take(&self.records[self.index], &live, self.pass.reconciler.cluster.client()).await;
+        if matches!(taking, Err(Failure::Other(_))) {
+            self.records[self.index] = Record::intent(write.desired);
+        }
+        let taking = taking?;
+        write.origin = taking.origin;
+        if is_another {
             self.forget_uid().await?;
+        }
+        if taking.keeps_fields {
+            live = write.disown_fields(live).await?;
         }
         match write.correct(&self.records[self.index], &live, digester).await {
             Ok((answer, removed)) => {
                 if answer != live
                     || !self.records[self.index].describes(&Observed::of(&write.desired.key, &live, digester))
                 {
-                    self.count_repair(write, step, undone(write.desired, &live, &answer, &removed));
+                    self.count_repair(write, step, undone(write.desired, &live, &changes(&live, &answer, &removed)));
                 }
-                Ok(answer)
+                Ok(Some(answer))
             }
             Err(failure) => {
                 self.count_repair(write, step, self.memory.undone.clone());
-                if !write.warrants_recreation(&failure).await {
+                if !self.may_create || !write.warrants_recreation(&failure).await {
                     return Err(failure);
                 }
                 self.forget_uid().await?;
-                write.endpoint().delete(Some(uid)).await?;
-                write.create().await
+                write.endpoint().delete(Some(&uid)).await?;
+                self.create(write).await.map(Some)
             }
         }
     }
 
-    fn count_repair(&mut self, write: &Write, step: Step, undone: Option<String>) {
+    /// A restore may yet fill in an adopted object that it has not brought so far.
+    async fn create(&self, write: &mut Write<'_>) -> Result<Value, Failure> {
+        let record = &self.records[self.index];
+        write.origin = record.origin.filter(|_| record.unconfirmed).unwrap_or_else(|| origin_of_new(&record.key));
+        write.create().await
+    }
+
+    pub(super) fn count_repair(&mut self, write: &Write, step: Step, undone: Option<String>) {
         if step == Step::Repair {
             tracing::debug!(owner = write.owner, object = %write.desired.shown(true), undone, "repairing");
             self.memory.repairs.record(Instant::now());
@@ -142,10 +202,9 @@ impl Object<'_> {
     }
 }
 
-fn undone(desired: &Desired, live: &Value, repaired: &Value, removed: &[FieldPath]) -> Option<String> {
-    let changes = changes(live, repaired, removed);
+pub(super) fn undone(desired: &Desired, live: &Value, changes: &[FieldChange]) -> Option<String> {
     let mut fields: Vec<_> = changes.iter().take(FIELDS_NAMED).map(|change| desired.shown_path(&change.path)).collect();
     fields.extend((changes.len() > FIELDS_NAMED).then(|| "more".to_owned()));
-    let who = culprit(live, &changes).map_or("someone".to_owned(), |manager| format!("field manager {manager:?}"));
+    let who = culprit(live, changes).map_or("someone".to_owned(), |manager| format!("field manager {manager:?}"));
     (!fields.is_empty()).then(|| format!("{who} keeps changing {}", fields.join(", ")))
 }

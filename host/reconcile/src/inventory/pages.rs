@@ -4,64 +4,122 @@
 use std::collections::{BTreeMap, HashMap};
 
 use serde::{Deserialize, Serialize};
+use witgate_cluster::Moment;
 
 use crate::{ObjectKey, Record};
 
 pub(super) const HEAD: u32 = 0;
-/// A page takes no new subject beyond this many objects.
+/// A page takes no new line, and a line no new object, beyond this many objects.
 const FULL: usize = 250;
-/// A subject that would grow a page beyond this many bytes moves to a later one.
+/// A line that would grow a page beyond this many bytes moves to a later one.
 const OVERFULL: usize = 256 << 10;
+
+/// A subject, and which of its lines. An object never changes lines, since two pages cannot be written at once.
+type LineKey = (ObjectKey, u32);
 
 #[derive(Serialize, Deserialize)]
 struct Line<S, R> {
     subject: S,
+    #[serde(default, skip_serializing_if = "is_first")]
+    part: u32,
     objects: R,
 }
 
+fn is_first(part: &u32) -> bool {
+    *part == 0
+}
+
+/// Tells one stored state of a page from the next: its UID and its generation.
+pub(crate) type Stamp = (Option<String>, Option<i64>);
+
 #[derive(Default)]
 pub(super) struct Page {
-    /// For each subject, how many objects it has, and its line.
-    lines: BTreeMap<ObjectKey, (usize, String)>,
-    /// Subjects that moved here. Their old lines go only once this page is stored.
-    pub(super) moved: Vec<(u32, ObjectKey)>,
+    /// How many objects each line has, and its text.
+    lines: BTreeMap<LineKey, (usize, String)>,
+    /// Lines that moved here. They go from their old pages only once this one is stored.
+    pub(super) moved: Vec<(u32, LineKey)>,
     pub(super) edits: u64,
     pub(super) stored: u64,
+    /// As it was last read or written, while it exists.
+    pub(super) stamp: Option<(Stamp, Moment)>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     pub(super) head: String,
-    pub(super) subjects: HashMap<ObjectKey, (u32, Vec<Record>)>,
+    /// Each of a subject's lines, with the number of its page.
+    pub(super) subjects: HashMap<ObjectKey, BTreeMap<u32, (u32, Vec<Record>)>>,
     pub(super) pages: BTreeMap<u32, Page>,
     pub(super) objects: usize,
+    /// The names of pages from elsewhere that have been merged in. They are deleted once all is stored.
+    pub(super) merged: Vec<String>,
 }
 
 impl State {
-    pub(super) fn put(&mut self, subject: &ObjectKey, records: Vec<Record>) {
-        let (old_page, old) = self.subjects.remove(subject).map_or((None, Vec::new()), |(page, old)| (Some(page), old));
-        let line = serde_json::to_string(&Line { subject, objects: &records }).unwrap_or_default();
+    fn lines(&self, subject: &ObjectKey) -> impl Iterator<Item = (&u32, &(u32, Vec<Record>))> {
+        self.subjects.get(subject).into_iter().flatten()
+    }
+
+    pub(super) fn records(&self, subject: &ObjectKey) -> impl Iterator<Item = &Record> {
+        self.lines(subject).flat_map(|(_, (_, records))| records)
+    }
+
+    pub(super) fn pages_of(&self, subject: &ObjectKey) -> Vec<u32> {
+        self.lines(subject).map(|(_, (number, _))| *number).collect()
+    }
+
+    pub(super) fn put(&mut self, subject: &ObjectKey, records: &[Record]) {
+        let records = records.iter().filter(|record| record.is_worth_storing());
+        if self.records(subject).eq(records.clone()) {
+            return;
+        }
+        let mut parts: BTreeMap<u32, Vec<Record>> = self.lines(subject).map(|(part, _)| (*part, Vec::new())).collect();
+        let placed = self.lines(subject).flat_map(|(part, (_, old))| old.iter().map(move |old| (&old.key, *part)));
+        let placed: HashMap<_, _> = placed.collect();
+        let (known, new): (Vec<_>, Vec<_>) = records.partition(|record| placed.contains_key(&record.key));
+        known.into_iter().for_each(|record| parts.entry(placed[&record.key]).or_default().push(record.clone()));
+        let edits = |record: &Record| record.edits.as_deref().map_or(0, str::len);
+        for record in new {
+            let has_room = |line: &[Record]| line.len() < FULL && line.iter().map(edits).sum::<usize>() < OVERFULL;
+            let part = parts.last_key_value().map_or(0, |(part, line)| part + u32::from(!has_room(line)));
+            parts.entry(part).or_default().push(record.clone());
+        }
+        parts.into_iter().for_each(|(part, records)| self.put_line((subject.clone(), part), records));
+    }
+
+    fn put_line(&mut self, key: LineKey, records: Vec<Record>) {
+        let (subject, part) = (&key.0, key.1);
+        let old = self.subjects.get(subject).and_then(|lines| lines.get(&part));
+        if old.is_some_and(|(_, old)| *old == records) {
+            return;
+        }
+        let (old_page, old_count) = old.map_or((None, 0), |(page, old)| (Some(*page), old.len()));
+        let line = serde_json::to_string(&Line { subject, part, objects: &records }).unwrap_or_default();
         let (last, open) = self.pages.last_key_value().map_or((HEAD, false), |(number, page)| {
             (*number, *number != HEAD && page.lines.values().map(|(count, _)| count).sum::<usize>() < FULL)
         });
         let others =
-            |number| self.pages.get(&number).into_iter().flat_map(|page| &page.lines).filter(|own| own.0 != subject);
+            |number| self.pages.get(&number).into_iter().flat_map(|page| &page.lines).filter(|line| *line.0 != key);
         let bytes = |number| others(number).map(|(_, (_, line))| line.len()).sum::<usize>();
         let fits = |number: &u32| records.is_empty() || bytes(*number) == 0 || bytes(*number) + line.len() <= OVERFULL;
         let number = old_page.into_iter().chain(open.then_some(last)).find(fits).unwrap_or(last + 1);
-        self.objects = self.objects + records.len() - old.len();
-        let page = self.pages.entry(number).or_default();
+        self.objects = self.objects + records.len() - old_count;
+        let (page, lines) = (self.pages.entry(number).or_default(), self.subjects.entry(subject.clone()).or_default());
         page.edits += 1;
-        page.moved.extend(old_page.filter(|old| *old != number).map(|old| (old, subject.clone())));
+        page.moved.extend(old_page.filter(|old| *old != number).map(|old| (old, key.clone())));
         if records.is_empty() {
-            page.lines.remove(subject);
+            page.lines.remove(&key);
+            lines.remove(&part);
+            if lines.is_empty() {
+                self.subjects.remove(subject);
+            }
         } else {
-            page.lines.insert(subject.clone(), (records.len(), line));
-            self.subjects.insert(subject.clone(), (number, records));
+            page.lines.insert(key, (records.len(), line));
+            lines.insert(part, (number, records));
         }
     }
 
-    /// Pages come in ascending order, and a subject only ever moves to a later one.
+    /// Pages come in ascending order, and a line only ever moves to a later one.
     pub(super) fn read(&mut self, number: u32, text: String) -> serde_json::Result<()> {
         self.pages.entry(number).or_default();
         if number == HEAD {
@@ -69,21 +127,41 @@ impl State {
             return Ok(());
         }
         for line in text.lines() {
-            let Line::<ObjectKey, Vec<Record>> { subject, objects } = serde_json::from_str(line)?;
+            let Line::<ObjectKey, Vec<Record>> { subject, part, objects } = serde_json::from_str(line)?;
+            let key = (subject.clone(), part);
             self.objects += objects.len();
-            self.pages.entry(number).or_default().lines.insert(subject.clone(), (objects.len(), line.to_owned()));
-            if let Some((earlier, stale)) = self.subjects.insert(subject.clone(), (number, objects)) {
+            self.pages.entry(number).or_default().lines.insert(key.clone(), (objects.len(), line.to_owned()));
+            if let Some((earlier, stale)) = self.subjects.entry(subject).or_default().insert(part, (number, objects)) {
                 self.objects -= stale.len();
-                self.drop_stale_line(earlier, &subject);
+                self.drop_stale_line(earlier, &key);
             }
         }
         Ok(())
     }
 
-    pub(super) fn drop_stale_line(&mut self, number: u32, subject: &ObjectKey) {
-        let stale = self.subjects.get(subject).is_none_or(|(current, _)| *current != number);
+    /// Takes in what another cluster, or version 0.1.0, has stored for the same owner. It counts as unconfirmed.
+    pub(super) fn merge(&mut self, other: Self) {
+        if self.head.is_empty() && !other.head.is_empty() {
+            self.head.clone_from(&other.head);
+            self.pages.entry(HEAD).or_default().edits += 1;
+        }
+        for subject in other.subjects.keys() {
+            let mut records: Vec<_> = self.records(subject).cloned().collect();
+            for theirs in other.records(subject) {
+                let theirs = Record { unconfirmed: true, ..theirs.clone() };
+                match records.iter_mut().find(|record| record.key == theirs.key) {
+                    Some(ours) => ours.merge(theirs),
+                    None => records.push(theirs),
+                }
+            }
+            self.put(subject, &records);
+        }
+    }
+
+    pub(super) fn drop_stale_line(&mut self, number: u32, key: &LineKey) {
+        let stale = self.lines(&key.0).all(|(part, (current, _))| *part != key.1 || *current != number);
         if let Some(page) = self.pages.get_mut(&number).filter(|_| stale) {
-            page.lines.remove(subject);
+            page.lines.remove(key);
             page.edits += 1;
         }
     }
@@ -109,14 +187,9 @@ mod tests {
     }
 
     fn records(count: usize) -> Vec<Record> {
-        let record = |n| Record {
-            key: key(format!("{n:0200}")),
-            api_version: "v1".to_owned(),
-            uid: None,
-            applied: None,
-            invalid: None,
-            discreet: None,
-            outdated: None,
+        let record = |n| {
+            let stored = serde_json::json!({"kind": "ConfigMap", "name": format!("{n:0200}"), "apiVersion": "v1"});
+            serde_json::from_value(stored).unwrap()
         };
         (0..count).map(record).collect()
     }
@@ -130,23 +203,23 @@ mod tests {
         );
         let mut state = State::default();
         state.read(1, line.to_owned()).unwrap();
-        let (subject, (_, objects)) = state.subjects.iter().next().unwrap();
-        assert_eq!(serde_json::to_string(&Line { subject, objects }).unwrap(), line);
+        let (subject, lines) = state.subjects.iter().next().unwrap();
+        assert_eq!(serde_json::to_string(&Line { subject, part: 0, objects: &lines[&0].1 }).unwrap(), line);
     }
 
     #[test]
     fn pages_stay_small_as_subjects_come_and_grow_and_a_restart_finds_each_subject_once() {
         let mut state = State::default();
-        (0..120).for_each(|subject| state.put(&key(subject), records(5)));
+        (0..120).for_each(|subject| state.put(&key(subject), &records(5)));
         assert_eq!(state.pages.len(), 3);
-        (0..10).for_each(|subject| state.put(&key(subject), records(500)));
+        (0..10).for_each(|subject| state.put(&key(subject), &records(5000)));
         let mut restarted = State::default();
         for (number, page) in &state.pages {
             assert!(state.text(*number, page).len() <= OVERFULL);
             restarted.read(*number, state.text(*number, page)).unwrap();
         }
-        assert_eq!(restarted.objects, 110 * 5 + 10 * 500);
+        assert_eq!(restarted.objects, 110 * 5 + 10 * 5000);
         assert_eq!(restarted.subjects, state.subjects);
-        assert_eq!(restarted.pages.values().map(|page| page.lines.len()).sum::<usize>(), 120);
+        assert_eq!(restarted.pages.values().map(|page| page.lines.len()).sum::<usize>(), 110 + 10 * 5000 / FULL);
     }
 }

@@ -8,8 +8,20 @@ use proptest::{
 };
 use serde_json::{Value, json};
 
+use witgate_api::{model::Upkeep, resources::DeletionPolicy};
+
 use super::*;
-use crate::{Digester, prepare};
+use crate::{Digester, ObjectKey, prepare, record::Origin};
+
+fn written(desired: &Desired, stored: &Value, origin: Origin) -> Record {
+    let mut record = Record { origin: Some(origin), ..Record::intent(desired) };
+    record.note_written(desired, Observed::of(&desired.key, stored, &Digester::default()));
+    record
+}
+
+fn fates_of(records: &[Record], desired: &[Desired], upkeep: &Upkeep, evidence: Evidence) -> Vec<(Record, Fate)> {
+    fates(&Facts { records, desired, unwritten: &[], upkeep, evidence, has_heir: &|_| false, now: 0 })
+}
 
 const KINDS: [(&str, &str); 5] = [
     ("v1", "ConfigMap"),
@@ -73,10 +85,7 @@ impl Model {
             "metadata": {"uid": uid, "managedFields": [share], "annotations": {"stamp": self.writes}},
             "spec": {"value": stored_value(desired), "default": true},
         });
-        self.records.insert(
-            desired.key.clone(),
-            Record::of_answer(desired, Observed::of(&desired.key, &stored, &Digester::default())),
-        );
+        self.records.insert(desired.key.clone(), written(desired, &stored, Origin::Created));
         self.live.insert(desired.key.clone(), stored);
     }
 
@@ -91,7 +100,7 @@ impl Model {
                 self.apply(&desired);
             }
         }
-        for (record, fate) in obsolete(&records, &self.desired, &Upkeep::default()) {
+        for (record, fate) in fates_of(&records, &self.desired, &Upkeep::default(), Evidence::Rendered) {
             self.records.remove(&record.key);
             if fate == Fate::Delete {
                 self.writes += 1;
@@ -103,7 +112,28 @@ impl Model {
 }
 
 fn stored_value(desired: &Desired) -> String {
-    format!("{}000m", desired.body("owner", None)["spec"]["value"])
+    format!("{}000m", desired.rendered()["spec"]["value"])
+}
+
+#[test]
+fn a_deletion_counts_only_if_its_history_rules_out_every_way_of_keeping() {
+    let state = |metadata: Value| json!({"metadata": metadata});
+    let (plain, marked) = (state(json!({})), state(json!({"deletionTimestamp": "then", "finalizers": ["a/b"]})));
+    let orphaning = state(json!({"deletionTimestamp": "then", "finalizers": ["a/b", "orphan"]}));
+    let paused = state(json!({"annotations": {"witgate.dev/paused": "true"}}));
+    for (last, first, finalizers, expected) in [
+        (&plain, None, &[][..], Evidence::TemplateDeleted),
+        (&paused, None, &[], Evidence::TemplateOrphaned),
+        (&json!({"spec": {"deletionPolicy": "Orphan"}}), None, &[], Evidence::TemplateOrphaned),
+        (&marked, Some(&marked), &[], Evidence::TemplateDeleted),
+        (&marked, Some(&orphaning), &["a/b"], Evidence::TemplateOrphaned),
+        (&marked, None, &[], Evidence::None),
+        (&marked, None, &["a/b"], Evidence::TemplateDeleted),
+    ] {
+        let states = LastStates { last: last.clone(), marked: first.cloned() };
+        assert_eq!(of_deletion(Some(&states), finalizers), expected, "{states:?}");
+    }
+    assert_eq!(of_deletion(None, &[]), Evidence::None);
 }
 
 proptest! {
@@ -143,22 +173,27 @@ proptest! {
     }
 
     #[test]
-    fn only_what_is_listed_undesired_and_unprotected_is_deleted(
-        before in outputs(), after in outputs(), orphan: bool, claims: bool,
+    fn only_what_was_created_and_is_known_to_be_unwanted_and_unprotected_is_deleted(
+        before in outputs(), after in outputs(), orphan: bool, claims: bool, unconfirmed: bool, delete_adopted: bool,
+        origin in prop::sample::select(&[Origin::Created, Origin::Adopted, Origin::Unknown][..]),
+        evidence in prop::sample::select(&[Evidence::Rendered, Evidence::TemplateDeleted, Evidence::TemplateOrphaned, Evidence::None][..]),
     ) {
-        let records: Vec<_> = before.iter().map(Record::intent).collect();
+        let records: Vec<_> = before.iter().map(|desired| Record { unconfirmed, ..written(desired, &json!({}), origin) }).collect();
         let upkeep = Upkeep {
             deletion: if orphan { DeletionPolicy::Orphan } else { DeletionPolicy::Delete },
             deletable: claims.then(|| "PersistentVolumeClaim".to_owned()).into_iter().collect(),
+            delete_adopted,
             ..Upkeep::default()
         };
-        let planned = obsolete(&records, &after, &upkeep);
+        let planned = fates_of(&records, &after, &upkeep, evidence);
+        let is_wanted = !unconfirmed && matches!(evidence, Evidence::Rendered | Evidence::TemplateDeleted);
+        let is_ours = origin == Origin::Created || delete_adopted;
         for record in &records {
-            let fate = planned.iter().find(|(own, _)| own.key == record.key).map(|(_, fate)| *fate);
+            let fate = planned.iter().find(|(planned, _)| planned.key == record.key).map(|(_, fate)| *fate);
             let protected = record.key.kind == "Namespace" || (record.key.kind == "PersistentVolumeClaim" && !claims);
             let dropped = after.iter().all(|desired| desired.key != record.key);
             prop_assert_eq!(fate.is_some(), dropped);
-            prop_assert_eq!(fate == Some(Fate::Delete), dropped && !orphan && !protected);
+            prop_assert_eq!(fate == Some(Fate::Delete), dropped && is_wanted && is_ours && !orphan && !protected);
         }
         prop_assert!(planned.is_sorted_by_key(|(record, _)| record.key.kind == "Namespace"));
     }

@@ -21,6 +21,7 @@ struct Row {
     /// Absent during a pass.
     unit: Option<Unit>,
     standing: Standing,
+    has_objects: bool,
     due: Option<Instant>,
 }
 
@@ -34,7 +35,7 @@ pub(super) struct Board {
     /// Those that have not had a pass since the last sweep began.
     unswept: HashSet<Subject>,
     problems: HashMap<Subject, Vec<Problem>>,
-    /// Deletions that wait for the brake.
+    /// The subjects that have objects to let go of, with the number of deletions among those.
     pub(super) waiting: HashMap<Subject, usize>,
     /// When the latest of those came up.
     pub(super) last_dropped: Option<Instant>,
@@ -43,6 +44,8 @@ pub(super) struct Board {
     /// Subjects that get another pass when the sweep ends.
     deferred: HashSet<Subject>,
     pub(super) selected: usize,
+    /// How many subjects are to have any object.
+    pub(super) with_objects: usize,
     pub(super) failed: usize,
     pub(super) refused: usize,
     /// Subjects that could not be read.
@@ -116,7 +119,7 @@ impl Board {
     }
 
     pub(super) fn finish(&mut self, subject: Subject, unit: Unit, finished: Finished) {
-        let Finished { mut outcome, standing, waiting, is_deferred, .. } = finished;
+        let Finished { mut outcome, standing, waiting, is_deferred, pruned } = finished;
         let is_pressing = |problem: &Problem| matches!(problem.reason, Reason::Contested | Reason::Unavailable);
         if !outcome.problems.is_empty() && !outcome.problems.iter().any(is_pressing) {
             let turn =
@@ -130,25 +133,31 @@ impl Board {
         self.selected = count(self.selected, Standing::is_selected);
         self.failed = count(self.failed, |standing| standing == Standing::Failed);
         self.refused = count(self.refused, |standing| standing == Standing::Refused);
+        let has_objects = !unit.output.desired().is_empty();
+        self.with_objects = self.with_objects + usize::from(has_objects) - usize::from(before.has_objects);
         before.due.into_iter().for_each(|due| _ = self.timers.remove(&(due, subject.clone())));
         self.timers.extend(outcome.again.map(|due| (due, subject.clone())));
         self.unswept.remove(&subject);
         self.allowed.remove(&subject);
         self.unknown.remove(&subject);
         self.unknown.extend((standing == Standing::Unknown).then(|| subject.clone()));
-        if waiting > self.waiting.remove(&subject).unwrap_or_default() {
+        if waiting > self.waiting.remove(&subject) {
             self.last_dropped = Some(Instant::now());
         }
-        self.waiting.extend((waiting > 0).then(|| (subject.clone(), waiting)));
+        self.waiting.extend(waiting.map(|count| (subject.clone(), count)));
         let is_over = matches!(standing, Standing::Gone | Standing::Unselected);
-        if !is_over || is_deferred || waiting > 0 || !outcome.problems.is_empty() {
-            self.rows.insert(subject.clone(), Row { unit: Some(unit), standing, due: outcome.again });
+        if !is_over || is_deferred || waiting.is_some() || outcome.again.is_some() || !outcome.problems.is_empty() {
+            self.rows.insert(subject.clone(), Row { unit: Some(unit), standing, has_objects, due: outcome.again });
         }
         self.problems.remove(&subject);
         self.problems.extend((!outcome.problems.is_empty()).then(|| (subject.clone(), outcome.problems)));
         self.deferred.extend(is_deferred.then(|| subject.clone()));
         if self.woken.contains_key(&subject) {
-            self.queue.push_back(subject);
+            self.queue.push_back(subject.clone());
+        }
+        if pruned.is_unfinished {
+            self.allowed.insert(subject.clone());
+            self.wake(subject, Why::default(), false);
         }
         if self.is_swept() {
             for subject in std::mem::take(&mut self.deferred) {
@@ -162,7 +171,7 @@ impl Board {
     pub(super) fn allow_deletions(&mut self) {
         for (subject, count) in std::mem::take(&mut self.waiting) {
             if let Some(unit) = self.rows.get_mut(&subject).and_then(|row| row.unit.as_mut()) {
-                unit.allowance = count;
+                unit.pruning.allowance = Some(count);
                 self.allowed.insert(subject.clone());
                 self.wake(subject, Why::default(), false);
             }
@@ -174,7 +183,7 @@ impl Board {
         let mut newly_held = Vec::new();
         for subject in self.waiting.keys() {
             if let Some(unit) = self.rows.get_mut(subject).and_then(|row| row.unit.as_mut())
-                && !std::mem::replace(&mut unit.is_held, true)
+                && !std::mem::replace(&mut unit.pruning.is_held, true)
             {
                 newly_held.push(subject.clone());
             }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tokio::time::Instant;
-use witgate_api::resources::ACKNOWLEDGE_PRUNE;
+use witgate_api::resources::{ACKNOWLEDGE_PRUNE, Ownership};
 use witgate_reconcile::{Digester, Pending, Problem, Reason};
 
 use super::{Worker, reporting::GATHER};
@@ -16,6 +16,10 @@ impl Worker {
             self.waiting_since = None;
             if self.is_idle() && self.board.unknown.is_empty() {
                 self.head.brake.release();
+                // A deletion may come up later, when a handover falls through.
+                if self.board.with_objects > 0 || self.inventory.objects() == 0 {
+                    self.head.brake.forget_edit();
+                }
                 self.reporting.is_stale |= self.reporting.held.take().is_some();
             }
             return None;
@@ -40,8 +44,14 @@ impl Worker {
     }
 
     fn judge_deletions(&mut self, limit: Option<u32>) {
-        let (objects, subjects) = (self.board.waiting.values().sum(), self.board.waiting.len());
-        let pending = Pending { objects, subjects, listed: self.inventory.objects() };
+        let (objects, subjects) =
+            (self.board.waiting.values().sum(), self.board.waiting.values().filter(|count| **count > 0).count());
+        let pending = Pending {
+            objects,
+            subjects,
+            listed: self.inventory.objects(),
+            leaves_nothing: self.board.with_objects == 0,
+        };
         let digest = Digester::default().digest(json!([self.head.uid, self.head.brake.round()])).to_string();
         let token = format!("prune-{}", &digest[..8]);
         let held = if self.head.brake.allows(pending, limit, self.definition.acknowledges(&token), Instant::now()) {
@@ -50,9 +60,12 @@ impl Worker {
         } else {
             self.board.hold_deletions();
             let id = &self.definition.id;
-            let namespace = id.namespace.as_ref().map(|own| format!(" -n {own}")).unwrap_or_default();
+            let namespace = id.namespace.as_ref().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
+            let is_fields =
+                self.working().is_some_and(|active| active.template().upkeep.ownership == Ownership::Fields);
+            let what = if is_fields { "lose their fields" } else { "be deleted" };
             let message = format!(
-                "{objects} objects would be deleted, which `witgate diff` lists; undo the change, or go ahead with: \
+                "{objects} objects would {what}, which `witgate diff` lists; undo the change, or go ahead with: \
                  kubectl annotate --overwrite {} {}{namespace} {ACKNOWLEDGE_PRUNE}={token}",
                 id.kind.to_lowercase(),
                 id.name,

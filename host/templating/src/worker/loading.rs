@@ -12,7 +12,8 @@ impl Worker {
     /// Puts the current spec in force, or else the last one that loaded. No pass is under way.
     pub(super) async fn reload(&mut self) {
         (self.reporting.is_stale, self.lacks_account) = (true, false);
-        self.setback = self.take_current().await.err();
+        let undecided = self.update_requirement().await.err();
+        self.setback = self.take_current().await.err().or(undecided);
         // A change to the spec or the module is seen at once, and nothing else cures these.
         let is_lasting = |problem: &Problem| matches!(problem.reason, Reason::InvalidSpec | Reason::LoadFailed);
         let mut retry = self.setback.as_ref().filter(|problem| !is_lasting(problem)).map(|problem| problem.reason);
@@ -30,7 +31,7 @@ impl Worker {
             (self.active, self.fallback) = (None, None);
         }
         self.head.belong_to(&self.definition, &self.context, &self.inventory).await?;
-        if self.head.latest.is_some() {
+        if self.head.latest.is_some() || self.inventory.objects() > 0 {
             self.head.store(&self.inventory).await?;
         }
         if self.definition.is_paused() {
@@ -45,6 +46,11 @@ impl Worker {
         let Some(latest) = self.head.latest.clone().filter(|_| self.head.uid == self.definition.uid()) else {
             return Ok(());
         };
+        // The guard refuses such an update, so an earlier version has stored this very mistake as a good revision.
+        if self.definition.lost_selector.is_some() {
+            self.active = None;
+            return Ok(());
+        }
         let loaded = match &self.active {
             Some(active) => Loaded { revision: latest, template: active.loaded.template.clone() },
             None => load_stored(&self.context.setup, &self.definition.id, &latest).await?,
@@ -56,7 +62,7 @@ impl Worker {
         let active = Active::start(&self.context, &self.mailbox, loaded).await?;
         // Stored first, since pruning after a deletion needs to know as whom the objects were written.
         let mut head = self.head.clone();
-        head.promote(&active.loaded.revision);
+        head.promote(&active, &self.inventory).await?;
         head.store(&self.inventory).await?;
         self.head = head;
         if self.fallback.as_ref().map(|loaded| &loaded.revision) != self.head.fallback.as_ref() {

@@ -1,15 +1,17 @@
 //! The stores and status writes that follow passes.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use serde_json::json;
 use tokio::time::Instant;
-use witgate_reconcile::{Problem, Reason, retry_delay};
+use witgate_reconcile::{Desired, Problem, Reason, retry_delay};
+use witgate_semantics::output::status_warning;
 
 use super::Worker;
 use crate::{
     config,
     definition::resource_of,
+    mailbox::Subject,
     report::{Report, announce},
 };
 
@@ -30,6 +32,17 @@ pub(super) struct Reporting {
     unavailable_since: Option<Instant>,
     pub(super) held: Option<Problem>,
     failures: u32,
+    /// For each subject with such an object, the kind of one whose status is not written.
+    lost_status: HashMap<Subject, String>,
+}
+
+impl Reporting {
+    pub(super) fn note_lost_status(&mut self, subject: &Subject, desired: &[Desired]) {
+        match desired.iter().find(|desired| desired.loses_status) {
+            Some(desired) => self.lost_status.insert(subject.clone(), desired.shown(false).kind),
+            None => self.lost_status.remove(subject),
+        };
+    }
 }
 
 impl Worker {
@@ -76,7 +89,9 @@ impl Worker {
     }
 
     async fn write_status(&mut self, unstored: Option<&Problem>, again: &mut bool) -> kube::Result<()> {
-        let own = self.setback.iter().chain(&self.reporting.held).chain(unstored);
+        let enforcement = self.enforcement();
+        let unenforced = enforcement.clone().and_then(Result::err);
+        let own = self.setback.iter().chain(&self.reporting.held).chain(unstored).chain(&unenforced);
         let is_unavailable =
             own.clone().any(|problem| problem.reason == Reason::Unavailable) || self.board.has(Reason::Unavailable);
         let since = self.reporting.unavailable_since.or(Some(Instant::now())).filter(|_| is_unavailable);
@@ -87,10 +102,12 @@ impl Worker {
         }
         let undecided = !self.board.waiting.is_empty() && self.reporting.held.is_none() && self.board.failed == 0;
         let is_unfinished = !self.board.is_swept() || self.board.is_pruning() || self.board.is_reclaiming();
-        let in_progress = self.working().is_some() && (is_unfinished || undecided);
+        let in_progress = self.working().is_some() && (is_unfinished || undecided || enforcement.is_none());
+        let required = self.requirement.as_ref().map(|requirement| requirement.status.clone());
         let stored = self.definition.status();
         // After a restart, the stored status is right until the sweep shows otherwise.
-        if in_progress && stored["conditions"][0]["observedGeneration"] == self.definition.generation() {
+        let is_current = stored["conditions"][0]["observedGeneration"] == self.definition.generation();
+        if in_progress && is_current && stored["required"] == json!(required) {
             return Ok(());
         }
         let problems: Vec<_> = own.chain(self.board.problems().filter(|_| !in_progress)).collect();
@@ -98,6 +115,7 @@ impl Worker {
         let in_force =
             self.fallback.as_ref().filter(|_| renders_for_nobody).or(self.active.as_ref().map(|own| &own.loaded));
         let account = self.account();
+        let warning = self.reporting.lost_status.values().min().map(|kind| status_warning(kind));
         let report = Report {
             problems: problems.clone(),
             active: in_force.map(|loaded| loaded.status()),
@@ -105,6 +123,9 @@ impl Worker {
             subjects: self.board.selected,
             objects: self.inventory.objects(),
             in_progress,
+            warning: warning.as_deref(),
+            has_read_secrets: self.definition.id.namespace.is_some() && self.inventory.has_read_secrets(),
+            required,
         };
         let mut status = report.status(&self.definition);
         if self.active.is_none() && self.head.latest.is_some() {
@@ -115,7 +136,7 @@ impl Worker {
         let (definition, context) = (&self.definition, &self.context);
         let status = if definition.is_config() { config::status(definition, status, &problems) } else { json!(status) };
         if context.status.write_dynamic(&resource_of(&definition.id), &definition.object, &status).await? {
-            announce(&context.setup.services.events, definition, problems);
+            announce(&context.setup.services.events, definition, problems, warning);
             self.reporting.not_before = Some(Instant::now() + BREATHER);
         }
         Ok(())

@@ -124,7 +124,7 @@ impl Exporter {
             allowed.extend(named.filter(|own| !allowed.contains(own)).cloned().collect::<Vec<_>>());
         }
         let spec: Value = match &active {
-            Some(active) => serde_json::from_str(&active.spec).context("its status.active.spec is not JSON")?,
+            Some(active) => active.read_spec().context("its status.active.spec is not JSON")?,
             None => stored["spec"].clone(),
         };
         ensure!(spec.is_object(), "it has no spec");

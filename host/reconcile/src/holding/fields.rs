@@ -1,0 +1,64 @@
+//! Carries out the step of an object of which only some fields are the template's.
+
+use witgate_cluster::Moment;
+
+use super::{
+    Pass,
+    object::{Object, undone},
+};
+use crate::{
+    Problem, Reason,
+    changes::all_changes,
+    form::Observed,
+    key::text,
+    plan::Step,
+    write::{Failure, Write},
+};
+
+/// Templates that share an object all write it at the moment that it appears.
+const ATTEMPTS: usize = 4;
+
+impl Object<'_> {
+    pub(super) async fn keep_fields(&mut self, write: &Write<'_>, step: Step) -> Result<(), Failure> {
+        for _ in 1..ATTEMPTS {
+            match self.set_fields(write, step).await {
+                Err(failure) if failure.is_conflict() => {}
+                done => return done,
+            }
+        }
+        self.set_fields(write, step).await
+    }
+
+    async fn set_fields(&mut self, write: &Write<'_>, step: Step) -> Result<(), Failure> {
+        let (Pass { reconciler, inventory, holder, writer, .. }, desired) = (self.pass, write.desired);
+        let permit = writer.permits.acquire().await;
+        let live = write.endpoint().get().await?;
+        let live = live.ok_or_else(|| Problem::new(Reason::Unavailable, "it has just been deleted"))?;
+        drop(permit);
+        let (record, uid) = (&mut self.records[self.index], text(&live["metadata"]["uid"]));
+        let earlier = inventory.edits_in(record, &live);
+        let mut revised = reconciler.sharers.revise(&desired.key, holder, &live, &desired.rendered(), &earlier);
+        record.edits = Some(inventory.pack(&revised.pending(&earlier), desired.is_confidential())?);
+        record.uid = Some(uid.to_owned());
+        let mut answer = live.clone();
+        if revised.object != live {
+            // Afterwards, nothing could tell what was there before.
+            inventory.commit(&holder.subject, self.records).await?;
+            let _permit = writer.permits.acquire().await;
+            reconciler.sharers.note_write(&desired.key, holder, None);
+            answer = write.edit(&live, revised.object.clone(), false).await?;
+            reconciler.sharers.note_write(&desired.key, holder, Some(&answer));
+            if let Some(undone) = undone(desired, &live, &all_changes(&live, &answer)) {
+                self.count_repair(write, step, Some(undone));
+            }
+        }
+        revised.note_answer(&answer);
+        let record = &mut self.records[self.index];
+        record.edits = Some(inventory.pack(&revised.edits, desired.is_confidential())?);
+        record.note_written(desired, Observed::of_any_fields(&answer, reconciler.digester()).as_seen_by(desired));
+        self.memory.written = Some(Moment::of(&answer));
+        let Some(clash) = revised.clash(desired) else { return Ok(()) };
+        record.applied = None;
+        Err(clash.into())
+    }
+}

@@ -1,0 +1,181 @@
+//! What the inventory stores about one object.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use witgate_api::resources::Ownership;
+
+use crate::{
+    Desired, Digest, ObjectKey,
+    form::{Form, Observed},
+};
+
+/// It is stored before the object is created, so nothing is ever unlisted.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    #[serde(flatten)]
+    pub key: ObjectKey,
+    pub(crate) api_version: String,
+    #[serde(default, skip_serializing_if = "Ownership::is_objects")]
+    pub(crate) ownership: Ownership,
+    /// Absent while a creation may be under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) uid: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) applied: Option<Applied>,
+    /// Absent until the object is written, and in what version 0.1.0 stored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<Origin>,
+    /// The [`short`] UID of the object's namespace, or with `Once` of its subject. The record says nothing about
+    /// another one of the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) scope: Option<Box<str>>,
+    /// Whether it comes from another cluster, template or CRD, and no render has given the object since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) unconfirmed: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) left: Option<Left>,
+    /// With `Fields`, what was set and what was there before: JSON, or that encrypted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) edits: Option<Arc<str>>,
+    /// A desired form that can never be stored, so that a restart does not try it again at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) invalid: Option<(Digest, String)>,
+    /// Its key as it may be shown, if the object was rendered from a Secret.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) discreet: Option<Box<ObjectKey>>,
+    /// The applied form, encrypted, while it is still repaired though no render gives it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) outdated: Option<Arc<str>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Applied {
+    pub(crate) desired: Digest,
+    pub(crate) form: Form,
+}
+
+/// Who made an object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Origin {
+    Created,
+    Adopted,
+    Unknown,
+}
+
+/// Why an object that nothing generates is still there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Doubt {
+    NoEvidence,
+    Unconfirmed,
+    UnknownOrigin,
+    KindNotServed,
+    CannotWrite,
+}
+
+impl Doubt {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Self::NoEvidence => "its template or subject is gone, and nothing shows that it was meant to go too",
+            Self::Unconfirmed => {
+                "no render has given it since its template, its subject's CRD or witgate was restored or replaced"
+            }
+            Self::UnknownOrigin => "an earlier version of witgate did not record whether it created or adopted it",
+            Self::KindNotServed => "no version of its kind is served",
+            Self::CannotWrite => "its deleted template's ServiceAccount is gone or lacks a right",
+        }
+    }
+}
+
+/// Marks a leftover for `witgate status`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Left {
+    pub(crate) doubt: Doubt,
+    /// Whether it would have stayed without the doubt too, so that no job is unfinished.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) stays_anyway: bool,
+    /// In seconds since 1970. It is renewed whenever the object is found to be there still.
+    pub(crate) since: i64,
+}
+
+/// Enough of a UID to tell two objects of one name apart.
+pub(crate) fn short(uid: &str) -> Box<str> {
+    uid[..uid.floor_char_boundary(8)].into()
+}
+
+impl Record {
+    pub(crate) fn intent(desired: &Desired) -> Self {
+        Self {
+            key: desired.key.clone(),
+            api_version: desired.api_version.clone(),
+            ownership: desired.ownership,
+            uid: None,
+            applied: None,
+            origin: None,
+            scope: None,
+            unconfirmed: false,
+            left: None,
+            edits: None,
+            invalid: None,
+            discreet: desired.discretion.as_ref().map(|_| desired.shown(true).into()),
+            outdated: None,
+        }
+    }
+
+    /// Notes that a render gives `desired`, which may need no write.
+    pub(crate) fn note_wanted(&mut self, desired: &Desired) {
+        self.left = None;
+        if self.has_applied(desired) {
+            self.outdated = None;
+        }
+        if desired.discretion.is_some() {
+            self.discreet = Some(desired.shown(true).into());
+        }
+    }
+
+    /// Notes the API server's answer to a write of `desired`.
+    pub(crate) fn note_written(&mut self, desired: &Desired, answer: Observed) {
+        let outdated = self.outdated.take().filter(|_| self.has_applied(desired));
+        let (origin, scope, edits) = (self.origin, self.scope.take(), self.edits.take());
+        let (uid, applied) = (Some(answer.uid), Some(Applied { desired: desired.digest, form: answer.form }));
+        // A field that is not written again may keep what an earlier render took from a Secret.
+        let was_discreet = self.discreet.take().filter(|_| desired.left_alone().next().is_some());
+        *self = Self { uid, applied, origin, scope, edits, outdated, ..Self::intent(desired) };
+        self.discreet = self.discreet.take().or(was_discreet);
+    }
+
+    /// Takes in what a restored record knows better: that the object is ours, that it was adopted, or what its fields
+    /// were before witgate set them.
+    pub(crate) fn merge(&mut self, restored: Self) {
+        if self.ownership != restored.ownership {
+            return;
+        }
+        if self.applied.is_none() || restored.edits.is_some() {
+            *self = restored;
+        } else if restored.origin == Some(Origin::Adopted) {
+            self.origin = restored.origin;
+        }
+    }
+
+    /// Its key as it may be shown.
+    pub fn shown(&self) -> &ObjectKey {
+        self.discreet.as_deref().unwrap_or(&self.key)
+    }
+
+    /// Whether `desired` is what was last written.
+    pub fn has_applied(&self, desired: &Desired) -> bool {
+        self.applied.is_some_and(|applied| applied.desired == desired.digest)
+    }
+
+    pub(crate) fn describes(&self, observed: &Observed) -> bool {
+        self.uid.as_ref() == Some(&observed.uid) && self.applied.is_some_and(|applied| applied.form == observed.form)
+    }
+
+    /// An object that is waited for has nothing to withdraw yet.
+    pub(crate) fn is_worth_storing(&self) -> bool {
+        self.ownership != Ownership::Fields || self.edits.is_some()
+    }
+}

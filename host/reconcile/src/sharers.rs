@@ -1,0 +1,104 @@
+//! Who sets fields of each object, so that they can share a value and a clash is reported instead of fought.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{
+    Holder, Inventory, ObjectKey,
+    edits::{Edit, Revised, revise},
+    key::text,
+};
+
+/// How long a write counts as the cause of a change to its object, where the versions cannot be compared.
+const CAUSE_FOR: Duration = Duration::from_secs(1);
+const REMEMBERED_FOR: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(crate) struct Sharers {
+    /// For each holder, the UID of the object that its edits are in. One that waits for the object has none.
+    objects: Mutex<HashMap<ObjectKey, BTreeMap<Holder, (String, Vec<Edit>)>>>,
+    /// The last write of each object, with the version that it gave once that is known.
+    writes: Mutex<HashMap<ObjectKey, (Holder, Instant, Option<String>)>>,
+}
+
+impl Sharers {
+    pub(crate) fn restore<'a>(&self, inventories: impl Iterator<Item = &'a Inventory>) {
+        for inventory in inventories {
+            for (holder, record) in
+                inventory.listed().into_iter().filter(|(_, record)| record.edits.is_some() && record.left.is_none())
+            {
+                let edits = inventory.edits(&record).unwrap_or_default();
+                self.objects
+                    .lock()
+                    .entry(record.key)
+                    .or_default()
+                    .insert(holder, (record.uid.unwrap_or_default(), edits));
+            }
+        }
+    }
+
+    /// Has the holder woken when the object changes.
+    pub(crate) fn join(&self, key: &ObjectKey, holder: &Holder) {
+        self.objects.lock().entry(key.clone()).or_default().entry(holder.clone()).or_default();
+    }
+
+    pub(crate) fn leave(&self, key: &ObjectKey, holder: &Holder) {
+        let mut objects = self.objects.lock();
+        if objects.get_mut(key).is_some_and(|sharers| sharers.remove(holder).is_some() && sharers.is_empty()) {
+            objects.remove(key);
+        }
+    }
+
+    /// As [`revise`]. The others learn of the result before it is written, so none takes a value for the tenant's.
+    pub(crate) fn revise(
+        &self,
+        key: &ObjectKey,
+        holder: &Holder,
+        live: &Value,
+        wanted: &Value,
+        earlier: &[Edit],
+    ) -> Revised {
+        let (mut objects, uid) = (self.objects.lock(), text(&live["metadata"]["uid"]));
+        let sharers = objects.entry(key.clone()).or_default();
+        let others = sharers.iter().filter(|(other, (theirs, _))| *other != holder && theirs == uid);
+        let others: Vec<_> =
+            others.flat_map(|(other, (_, edits))| edits.iter().map(move |edit| (other, edit))).collect();
+        let revised = revise(live, wanted, holder, earlier, &others);
+        sharers.insert(holder.clone(), (uid.to_owned(), revised.edits.clone()));
+        revised
+    }
+
+    pub(crate) fn of_object(&self, key: &ObjectKey) -> Vec<Holder> {
+        self.objects.lock().get(key).into_iter().flat_map(BTreeMap::keys).cloned().collect()
+    }
+
+    pub(crate) fn of_kind(&self, kind: &ObjectKey) -> Vec<Holder> {
+        let objects = self.objects.lock();
+        let of_kind = objects.iter().filter(|(key, _)| key.is(&kind.group, &kind.kind));
+        of_kind.flat_map(|(_, sharers)| sharers.keys()).cloned().collect()
+    }
+
+    /// Called before a write, and again with its answer.
+    pub(crate) fn note_write(&self, key: &ObjectKey, holder: &Holder, answer: Option<&Value>) {
+        let mut writes = self.writes.lock();
+        if writes.len().is_power_of_two() {
+            writes.retain(|_, (_, at, _)| at.elapsed() < REMEMBERED_FOR);
+        }
+        let version = answer.map(|answer| text(&answer["metadata"]["resourceVersion"]).to_owned());
+        writes.insert(key.clone(), (holder.clone(), Instant::now(), version));
+    }
+
+    pub(crate) fn last_editor(&self, key: &ObjectKey, version: Option<&str>) -> Option<Holder> {
+        let writes = self.writes.lock();
+        let (holder, at, given) = writes.get(key)?;
+        let is_cause =
+            version.zip(given.as_deref()).map_or(at.elapsed() < CAUSE_FOR, |(version, given)| version == given);
+        is_cause.then(|| holder.clone())
+    }
+}
