@@ -13,6 +13,9 @@ replicas: 2
 port: 8443
 service:
   port: 443
+# Listens on the node's address, for a control plane that cannot reach Pods, as on EKS with an overlay network. Each
+# replica then needs a node of its own with `port` free, and the namespace must admit `privileged` Pods.
+hostNetwork: false
 
 webhook:
   # With false, no policy is enforced. Templates, and the checks on witgate's own kinds, carry on.
@@ -145,8 +148,10 @@ podSecurityContext:
   runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 extraArgs: []
-# Environment variables, by name.
+# Environment variables, by name. A value is a string, or such as {valueFrom: {secretKeyRef: {name: proxy, key: url}}}.
 env: {}
+# Whole Secrets or ConfigMaps as variables, such as [{secretRef: {name: proxy}}].
+envFrom: []
 
 disruptionBudget:
   enabled: true

@@ -7,7 +7,12 @@ spec:
   replicas: {{ .Values.replicas }}
   {{- end }}
   strategy:
+    {{- if .Values.hostNetwork }}
+    # An extra replica might find no node with the port free.
+    rollingUpdate: {maxUnavailable: 1, maxSurge: 0}
+    {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- end }}
   selector:
     matchLabels:
       {{- include "witgate.selector" . | nindent 6 }}
@@ -25,6 +30,10 @@ spec:
       serviceAccountName: witgate
       # A Service named witgate would otherwise set WITGATE_PORT and the like.
       enableServiceLinks: false
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
       terminationGracePeriodSeconds: {{ add .Values.shutdownDelaySeconds .Values.webhook.timeoutSeconds 15 }}
       {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
       {{- with get $.Values $field }}
@@ -124,10 +133,23 @@ spec:
             - {name: POD_IP, valueFrom: {fieldRef: {apiVersion: v1, fieldPath: status.podIP}}}
             {{- $defaults := dict "TMPDIR" "/var/cache/witgate" "WITGATE_LOG" .Values.log.level }}
             {{- range $name, $value := merge (dict) (.Values.env | default dict) $defaults }}
+            {{- if kindIs "map" $value }}
+            - {name: {{ quote $name }}, valueFrom: {{ toJson $value.valueFrom }}}
+            {{- else }}
             - {name: {{ quote $name }}, value: {{ quote $value }}}
             {{- end }}
+            {{- end }}
+          {{- with .Values.envFrom }}
+          envFrom: {{ toJson . }}
+          {{- end }}
           ports:
-            - {name: https, protocol: TCP, containerPort: {{ .Values.port }}}
+            - name: https
+              protocol: TCP
+              containerPort: {{ .Values.port }}
+              {{- if .Values.hostNetwork }}
+              # This keeps replicas on different nodes. A required anti-affinity would also block the way back.
+              hostPort: {{ .Values.port }}
+              {{- end }}
           readinessProbe:
             httpGet: {scheme: HTTPS, port: https, path: /readyz}
             periodSeconds: 2
