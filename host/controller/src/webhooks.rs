@@ -40,7 +40,7 @@ impl Webhooks {
         let (wanted, input) = watch::channel(None::<Wanted>);
         let keep = |configuration: Configuration| {
             let name = configuration.name.to_owned();
-            let kept = Kept { resource: configuration.resource(), namespace: None, name, create: false };
+            let kept = Kept { resource: configuration.resource(), namespace: None, name, create: false, ceded: None };
             let fields = move |wanted: &Option<Wanted>, live: Option<&Value>| wanted.as_ref()?.of(configuration, live?);
             (configuration, Keeper::spawn(account, kept, input.clone(), fields))
         };

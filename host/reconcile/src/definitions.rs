@@ -5,11 +5,11 @@ use kube::{
     Api, Client,
     api::{ApiResource, ListParams},
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_cluster::Account;
 
-use crate::{Keeper, Kept, MANAGER, Problem, Reason};
+use crate::{Keeper, Kept, MANAGER, Problem, Reason, keeper::APPLIED};
 
 /// What defines a kind. Objects that vanish along with their CRD were not deleted one by one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,13 +49,20 @@ pub fn resource() -> ApiResource {
 }
 
 pub fn kept(name: String) -> Kept {
-    Kept { resource: resource(), namespace: None, name, create: true }
+    Kept { resource: resource(), namespace: None, name, create: true, ceded: None }
+}
+
+/// For a CRD that another product installs too. Helm 4 applies it server-side, and stops at a field that witgate owns.
+/// The group cannot differ, and owning it shows that witgate installed the CRD.
+pub fn shared(name: String) -> Kept {
+    let retained = json!({"f:metadata": {"f:annotations": {format!("f:{APPLIED}"): {}}}, "f:spec": {"f:group": {}}});
+    Kept { ceded: Some(retained), ..kept(name) }
 }
 
 /// Installs `crd`, and keeps it up to date for as long as it [`is_ours_alone`].
 pub fn offer(account: &Account, name: String, crd: Value) -> Keeper {
     let wanted = |crd: &Value, live: Option<&Value>| live.is_none_or(is_ours_alone).then(|| crd.clone());
-    Keeper::spawn(account, kept(name), watch::channel(crd).1, wanted)
+    Keeper::spawn(account, shared(name), watch::channel(crd).1, wanted)
 }
 
 pub fn is_established(crd: &Value) -> bool {

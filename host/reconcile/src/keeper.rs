@@ -11,7 +11,7 @@ use tokio::{
 use witgate_cluster::{Account, Backoff, Moment, Target, Watch, tasks};
 
 use crate::{
-    Grant, ObjectKey, Problem, Reason,
+    Grant, MANAGER, ObjectKey, Problem, Reason,
     digest::{Digest, Digester},
     fields,
     pace::{Repairs, retry_delay},
@@ -29,6 +29,8 @@ pub struct Kept {
     pub name: String,
     /// Whether to create the object when it is absent, which needs `create`. Otherwise it is waited for.
     pub create: bool,
+    /// With a field set as in `managedFields`, it gives up owning all its other fields after each write.
+    pub ceded: Option<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -128,6 +130,27 @@ impl Task {
         ObjectKey::new(&self.kept.resource, self.kept.namespace.as_deref(), &self.kept.name)
     }
 
+    /// The JSON Patch that gives up what is to be ceded, unless that is done.
+    fn ceding(&self, object: &Value) -> Option<Vec<Value>> {
+        let retained = self.kept.ceded.as_ref()?;
+        let index = fields::shares(object).position(fields::Share::is_ours)?;
+        let share = format!("/metadata/managedFields/{index}");
+        (object.pointer(&share)?["fieldsV1"] != *retained).then(|| {
+            vec![
+                json!({"op": "test", "path": format!("{share}/manager"), "value": MANAGER}),
+                json!({"op": "replace", "path": format!("{share}/fieldsV1"), "value": retained}),
+            ]
+        })
+    }
+
+    async fn write(&self, fields: &Value) -> kube::Result<Value> {
+        let answer = self.endpoint.apply(fields, false).await?;
+        match self.ceding(&answer) {
+            Some(patch) => self.endpoint.patch("", patch, false).await,
+            None => Ok(answer),
+        }
+    }
+
     /// Gives the state, and when to come back though nothing has changed.
     async fn settle(&mut self, mut fields: Value, live: Option<&Value>) -> (KeptState, Option<Instant>) {
         let (wanted, now) = (Digester::default().digest(fields.clone()), Instant::now());
@@ -147,7 +170,7 @@ impl Task {
                 self.repairs.record(now);
             }
             None => {
-                if let Some(live) = live.filter(|live| holds(live, &fields)) {
+                if let Some(live) = live.filter(|live| holds(live, &fields) && self.ceding(live).is_none()) {
                     self.applied = Some(Applied { wanted, answer: Arc::new(live.clone()), moment: Moment::of(live) });
                     return (KeptState::InPlace, None);
                 }
@@ -160,7 +183,7 @@ impl Task {
             // With a UID, an apply cannot create the object if it has just been deleted.
             fields["metadata"]["uid"] = live["metadata"]["uid"].clone();
         }
-        match self.endpoint.apply(&fields, false).await {
+        match self.write(&fields).await {
             Ok(answer) => {
                 self.failures = 0;
                 self.backoff.reset();

@@ -1,4 +1,4 @@
-//! The CRDs of `openreports.io/v1alpha1`. Other tools share them, so one that exists is left as it is.
+//! The CRDs of `openreports.io/v1alpha1`. Other tools share them, so one that another has written is left as it is.
 
 use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::{Value, json};
@@ -52,11 +52,11 @@ impl ReportKind {
 pub(super) async fn install(account: &Account) -> Vec<Keeper> {
     let mut keepers = Vec::new();
     for kind in [ReportKind::Namespaced, ReportKind::Cluster] {
-        let kept = definitions::kept(format!("{}.{GROUP}", kind.resource().plural));
+        let kept = definitions::shared(format!("{}.{GROUP}", kind.resource().plural));
         let (served, mut is_served) = watch::channel(false);
         let wanted = move |(): &(), live: Option<&Value>| {
             served.send_replace(live.is_some_and(definitions::is_established));
-            live.is_none().then(|| kind.definition())
+            live.is_none_or(definitions::is_ours_alone).then(|| kind.definition())
         };
         keepers.push(Keeper::spawn(account, kept, watch::channel(()).1, wanted));
         drop(is_served.wait_for(|is| *is).await);
