@@ -25,6 +25,7 @@ webhook:
   timeoutSeconds: 10
   # No policy is enforced in these namespaces, nor in witgate's own. The cluster's policies still audit them.
   # Their Pods may call the webhooks, as the agent of a control plane's tunnel does. So may kube-system's.
+  # A name may start or end with *, as in openshift-*. Whoever may create namespaces can then choose an exempt name.
   exemptNamespaces: [kube-system, kube-node-lease]
 
 tenants:
@@ -142,6 +143,7 @@ tolerations: []
 affinity: {}
 # By default, replicas prefer different nodes and zones.
 topologySpreadConstraints: []
+# On OpenShift, which assigns each namespace its own, the user and group 65532 are left out.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
@@ -165,12 +167,14 @@ autoscaling:
 
 networkPolicy:
   enabled: false
-  # Who may reach the port besides the other replicas: the API servers, and Prometheus. Required when enabled.
+  # Who may reach the port: the API servers, and Prometheus. Required when enabled. The other replicas always may, and
+  # so may the Konnectivity agents in kube-system, through which GKE's and AKS's API servers call.
   from: []
 
 monitoring:
   # Labels by which your Prometheus selects ServiceMonitors and rules.
   labels: {}
+  # A ServiceMonitor, with the token of a ServiceAccount witgate-metrics that may only read metrics.
   serviceMonitor: false
   # A PrometheusRule, with the alerts that docs/operations.md explains.
   alerts: false

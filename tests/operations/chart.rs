@@ -41,6 +41,9 @@ async fn a_mistaken_value_is_refused_by_name() {
         (json!({"webhook.failurePolicy": "Open"}), "failurePolicy"),
         (json!({"tenants.kinds": ["apps/Deployment"]}), "kinds"),
         (json!({"networkPolicy.enabled": true}), "networkPolicy.from"),
+        (json!({"webhook.exemptNamespaces": ["*"]}), "exemptNamespaces"),
+        (json!({"webhook.exemptNamespaces": ["open*shift"]}), "exemptNamespaces"),
+        (json!({"env.PROXY": {"secretKeyRef": {}}}), "valueFrom"),
     ] {
         let error = render(values).await.failure();
         assert!(error.contains(named), "{error}");
@@ -81,6 +84,28 @@ async fn with_every_option_on_the_objects_are_valid_and_the_pod_is_restricted() 
     let lax = pod(&json!({"containers": [{"name": "lax", "image": "lax"}]}));
     witgate_tests::wait("the standard to be enforced", async || admin.create(&lax).await.is_err()).await;
     admin.create(pod(&spec)).await.unwrap();
+}
+
+#[tokio::test]
+async fn a_replica_can_take_the_hosts_network_and_its_environment_from_secrets() {
+    let cluster = TestCluster::shared().await;
+    let (from_key, from_all) =
+        (json!({"secretKeyRef": {"name": "proxy", "key": "url"}}), json!([{"secretRef": {"name": "more"}}]));
+    let values = json!({"hostNetwork": true, "env": {"A": "plain", "B": {"valueFrom": from_key}}, "envFrom": from_all});
+    let objects = documents(&render(values).await.success());
+    let mut deployment = of_kind(&objects, "Deployment").clone();
+    deployment["metadata"]["name"] = json!("on-the-host");
+    let stored = cluster.admin().dry_run().create(deployment).await.unwrap();
+    let pod = &stored["spec"]["template"]["spec"];
+    let container = &pod["containers"][0];
+    assert_eq!((&pod["hostNetwork"], &pod["dnsPolicy"]), (&json!(true), &json!("ClusterFirstWithHostNet")));
+    // The scheduler keeps equal host ports apart, so with a node for each replica an extra one could never start.
+    assert_eq!(container["ports"][0]["hostPort"], 8443);
+    assert_eq!(stored["spec"]["strategy"]["rollingUpdate"], json!({"maxSurge": 0, "maxUnavailable": 1}));
+    for variable in [json!({"name": "A", "value": "plain"}), json!({"name": "B", "valueFrom": from_key})] {
+        assert!(container["env"].as_array().unwrap().contains(&variable), "{container}");
+    }
+    assert_eq!(container["envFrom"], from_all);
 }
 
 #[tokio::test]

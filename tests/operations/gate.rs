@@ -21,7 +21,7 @@ async fn run_pod(admin: &User, name: &str, address: IpAddr, phase: &str, host_ne
 
 #[tokio::test]
 async fn the_password_gets_a_workload_no_verdict_and_the_control_planes_addresses_still_do() {
-    let cluster = TestCluster::start(Setup::new().values(json!({"webhook": {"exemptNamespaces": ["tunnels"]}}))).await;
+    let cluster = TestCluster::start(Setup::new().values(json!({"webhook": {"exemptNamespaces": ["tunnel*"]}}))).await;
     let (tenant, controller) = (cluster.tenant("callers").await, cluster.controller());
     cluster.ready(&tenant.apply(policy("WasmPolicy", "own", "", &["ConfigMap"])).await.unwrap()).await;
     let review = review_of_bad_config_map(tenant.namespace());

@@ -1,12 +1,14 @@
 //! Installing, upgrading, rolling back and uninstalling.
 
-use std::time::Duration;
+use std::{fs, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::process::Command;
-use witgate_tests::{NAMESPACE, Setup, TestCluster, repository, run, wait};
+use witgate_tests::{NAMESPACE, Setup, TestCluster, items, repository, run, steps, text, wait};
 
 use crate::support::*;
+
+const CRDS: [&str; 2] = ["apiextensions.k8s.io/v1", "CustomResourceDefinition"];
 
 /// `helm` if it has that major version, or else the one that `make test` provides.
 async fn helm(major: u8) -> String {
@@ -83,4 +85,127 @@ async fn a_gitops_tool_that_reapplies_the_chart_does_not_fight_the_controller() 
     admin.kubectl(["diff", "--server-side", "--field-manager=gitops", &manifest]).await.success();
     audit.settled(Duration::from_secs(1)).await;
     assert_eq!(audit.writes(), []);
+}
+
+async fn installs_again_and_again(major: u8) {
+    let cluster = TestCluster::start(Setup::new().helm(helm(major).await)).await;
+    let (admin, controller) = (cluster.admin(), cluster.controller());
+    let quota = generate_quota(&cluster).await;
+    // No replica answers for the chart's own objects once the Deployment has gone.
+    let mut all = policy("ClusterWasmPolicy", "all", "*", &["*"]);
+    all["spec"]["match"]["operations"] = json!(["*"]);
+    let all = cluster.ready(&admin.apply(all).await.unwrap()).await;
+    controller.stop().await;
+    let refusal = admin.delete("rbac.authorization.k8s.io/v1", "ClusterRole", "view").await.unwrap_err();
+    assert!(refusal.message.contains("failed calling webhook"), "{refusal}");
+    for _ in 0..10 {
+        wait("the writer's role to be aggregated", async || {
+            let role = admin.get("rbac.authorization.k8s.io/v1", "ClusterRole", "witgate-writer").await?;
+            role["rules"].to_string().contains("resourcequotas").then_some(())
+        })
+        .await;
+        cluster.helm(&["uninstall", "witgate"]).await.success();
+        let bindings = admin.list("rbac.authorization.k8s.io/v1", "ClusterRoleBinding").await;
+        assert_eq!(bindings.iter().find(|binding| text(binding, "/roleRef/name").starts_with("witgate")), None);
+        cluster.reinstall().await.success();
+    }
+    cluster.move_service(controller.address().ip()).await;
+    controller.start().await;
+    cluster.serving().await;
+    cluster.ready(&all).await;
+    wait("enforcement", async || submit(admin, "bad").await.is_err_and(|refusal| refusal.message.contains(DENIAL)))
+        .await;
+    assert_repaired(&cluster, &quota).await;
+}
+
+#[tokio::test]
+async fn helm_3_uninstalls_and_installs_ten_times() {
+    installs_again_and_again(3).await;
+}
+
+#[tokio::test]
+async fn helm_4_uninstalls_and_installs_ten_times() {
+    installs_again_and_again(4).await;
+}
+
+/// The CRDs that the controller installs, once all are there and it is at rest.
+async fn offered_crds(cluster: &TestCluster) -> Vec<Value> {
+    let offered = async || {
+        let mut crds = cluster.admin().list(CRDS[0], CRDS[1]).await;
+        crds.retain(|crd| crd["spec"]["group"] != "witgate.dev");
+        crds
+    };
+    wait("the other products' CRDs", async || offered().await.len() == 14).await;
+    cluster.audit().settled(Duration::from_secs(1)).await;
+    offered().await
+}
+
+async fn other_products_charts_install_afterwards(major: u8) {
+    let cluster = TestCluster::start(Setup::new().helm(helm(major).await)).await;
+    let (admin, dir, crds) = (cluster.admin(), tempfile::tempdir().unwrap(), offered_crds(&cluster).await);
+    // The first release kept owning all that it had written.
+    let metadata = json!({"name": crds[0]["metadata"]["name"], "annotations": crds[0]["metadata"]["annotations"]});
+    let owned = json!({"apiVersion": CRDS[0], "kind": CRDS[1], "metadata": metadata, "spec": crds[0]["spec"]});
+    cluster.controller().stop().await;
+    admin.as_manager("witgate").apply(owned).await.unwrap();
+    let audit = cluster.audit();
+    cluster.controller().start().await;
+    let written = || audit.writes().into_iter().filter(|write| write.resource == "customresourcedefinitions");
+    wait("it to be ceded", async || written().count() == 2).await;
+    audit.settled(Duration::from_secs(1)).await;
+    assert!(written().all(|write| write.name == crds[0]["metadata"]["name"]), "{:?}", audit.writes());
+
+    // Each product keeps its CRDs in that folder of its chart, and has other schemas than witgate.
+    for (product, group, folder, flags) in [
+        ("gatekeeper", ".gatekeeper.sh", "crds", &[][..]),
+        ("operator", "redhatcop.redhat.io", "crds", &[]),
+        ("openreports", "openreports.io", "templates", &["--take-ownership"]),
+    ] {
+        let chart = dir.path().join(product);
+        fs::create_dir_all(chart.join(folder)).unwrap();
+        fs::write(chart.join("Chart.yaml"), format!("{{apiVersion: v2, name: {product}, version: 1.0.0}}")).unwrap();
+        for crd in crds.iter().filter(|crd| text(crd, "/spec/group").ends_with(group)) {
+            let (name, mut spec) = (text(crd, "/metadata/name"), crd["spec"].clone());
+            spec["versions"][0]["schema"]["openAPIV3Schema"]["description"] = json!("theirs");
+            let theirs = json!({"apiVersion": CRDS[0], "kind": CRDS[1], "metadata": {"name": name}, "spec": spec});
+            fs::write(chart.join(folder).join(format!("{name}.yaml")), theirs.to_string()).unwrap();
+        }
+        cluster.helm(&[&["install", product, chart.to_str().unwrap()], flags].concat()).await.success();
+    }
+    for crd in offered_crds(&cluster).await {
+        let is_theirs = crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["description"] == "theirs";
+        // Helm 3 skips what exists of `crds`.
+        assert_eq!(is_theirs, major == 4 || crd["spec"]["group"] == "openreports.io", "{}", crd["metadata"]["name"]);
+    }
+}
+
+#[tokio::test]
+async fn helm_3_installs_the_charts_of_products_whose_crds_witgate_has_installed() {
+    other_products_charts_install_afterwards(3).await;
+}
+
+#[tokio::test]
+async fn helm_4_installs_the_charts_of_products_whose_crds_witgate_has_installed() {
+    other_products_charts_install_afterwards(4).await;
+}
+
+#[tokio::test]
+async fn the_manual_names_and_removes_all_that_an_uninstall_leaves() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    let (admin, quota) = (cluster.admin(), generate_quota(&cluster).await);
+    offered_crds(&cluster).await;
+    cluster.controller().stop().await;
+    let page = fs::read_to_string(repository().join("docs/install.md")).unwrap();
+    let section = page.split_once("\n## Uninstalling").unwrap().1;
+    for crd in admin.list(CRDS[0], CRDS[1]).await {
+        let names = ["/spec/group", "/spec/names/kind"].map(|field| text(&crd, field));
+        assert!(section.lines().any(|row| names.iter().all(|name| row.contains(name))), "{names:?}");
+    }
+    for step in steps(section) {
+        admin.shell(&step.command).await.success();
+    }
+    assert_eq!(admin.list(CRDS[0], CRDS[1]).await, [] as [Value; 0]);
+    let left = admin.kubectl(["get", "clusterroles,clusterrolebindings,namespaces", "-o=json"]).await.json();
+    assert_eq!(items(&left["items"]).find(|object| text(object, "/metadata/name").starts_with("witgate")), None);
+    assert!(admin.refresh(&quota).await.is_some());
 }

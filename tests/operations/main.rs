@@ -5,6 +5,7 @@
 mod aggregated;
 mod availability;
 mod chart;
+mod exempt;
 mod gate;
 mod image;
 mod lifecycle;
@@ -12,8 +13,10 @@ mod manual;
 mod outages;
 mod passwords;
 mod pipelines;
+mod platforms;
 mod rules;
 mod seeing;
 mod silence;
 mod support;
+mod unreachable;
 mod upgrade;

@@ -2,7 +2,7 @@
 
 use std::{
     ffi::OsString,
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     sync::{Arc, LazyLock},
     thread,
@@ -285,6 +285,21 @@ impl TestCluster {
         self.admin.patch("v1", "Node", "node", json!({"spec": {"taints": null}})).await.expect("its taint can go");
     }
 
+    /// Has Kubernetes fill in the Secrets that ask for a ServiceAccount's token.
+    pub async fn start_token_controller(&self) {
+        self.plane().start_controllers("tokens", "serviceaccount-token-controller").await;
+    }
+
+    /// Gives the chart's Service another address. Replicas keep listening on the one that it had first.
+    pub async fn move_service(&self, address: IpAddr) {
+        let admin = self.admin.within(NAMESPACE);
+        let mut service = admin.get("v1", "Service", "witgate").await.expect("the chart has a Service");
+        (service["spec"]["clusterIP"], service["spec"]["clusterIPs"]) = (json!(address), json!([address]));
+        service["metadata"]["resourceVersion"].take();
+        admin.delete("v1", "Service", "witgate").await.expect("it exists");
+        wait("the address to be free", async || admin.create(&service).await).await;
+    }
+
     pub fn kill_api_server(&self) {
         self.plane().kill_api_server();
     }
@@ -311,6 +326,11 @@ impl TestCluster {
     /// `helm upgrade` to other values. Replicas take up new arguments when they next start.
     pub async fn upgrade(&self, values: Value) -> Output {
         self.installation.release("upgrade", &values).await
+    }
+
+    /// `helm install` with the first values, after an uninstall. The Service gets a [new address](Self::move_service).
+    pub async fn reinstall(&self) -> Output {
+        self.installation.release("install", &self.installation.setup.values).await
     }
 
     /// Runs Helm as the administrator, in witgate's namespace.

@@ -135,7 +135,7 @@ impl ControlPlane {
         // As in a real cluster, each controller has its own identity, which waivers and wildcards go by.
         let user = self.user("system:kube-controller-manager", None, "default").await;
         command.arg("--kubeconfig").arg(user.kubeconfig()).arg(format!("--controllers={controllers}"));
-        command.arg("--use-service-account-credentials");
+        command.args(["--use-service-account-credentials", "--service-account-private-key-file=tokens.key"]);
         command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
         self.others.lock().push(self.group.spawn(name, &mut command));
     }

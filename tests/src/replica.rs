@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::net::{TcpListener, TcpSocket};
 
 use crate::{
-    Container, NAMESPACE, Refusal, Relay, Usage,
+    Container, NAMESPACE, Refusal, Relay, Rewriter, Usage,
     control_plane::ControlPlane,
     process::{Process, read_log},
     user::text,
@@ -59,6 +59,11 @@ impl Replica {
     /// As [`Self::spawn`], with its requests to the API server passing through `relay`.
     pub async fn spawn_behind(&self, relay: &Relay) {
         self.spawn_for(relay.port).await;
+    }
+
+    /// As [`Self::spawn`], with its requests to the API server passing through `rewriter`.
+    pub async fn spawn_through(&self, rewriter: &Rewriter) {
+        self.spawn_for(rewriter.port).await;
     }
 
     async fn spawn_for(&self, api_port: u16) {

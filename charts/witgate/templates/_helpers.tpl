@@ -40,6 +40,14 @@ subjects:
 {{ append .Values.webhook.exemptNamespaces .Release.Namespace | uniq | toJson }}
 {{- end }}
 
+{{/* The metadata of a webhook configuration. Takes (list $ name). */}}
+{{- define "witgate.webhookMetadata" -}}
+{{ include "witgate.clusterMetadata" . }}
+annotations:
+  # AKS would otherwise add to each namespaceSelector, so that a label exempts a namespace and Helm meets a conflict.
+  admissions.enforcer/disabled: "true"
+{{- end }}
+
 {{/* YAML reads an unquoted off as false. */}}
 {{- define "witgate.gatekeeperMode" -}}
 {{ .Values.gatekeeper.mode | default "off" }}

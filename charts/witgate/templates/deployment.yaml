@@ -43,7 +43,16 @@ spec:
       {{- with .Values.image.pullSecrets }}
       imagePullSecrets: {{ toJson . }}
       {{- end }}
-      securityContext: {{ toJson .Values.podSecurityContext }}
+      {{- $security := .Values.podSecurityContext }}
+      {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+      {{- /* Its restricted constraints refuse the default user, and assign one where there is none. */}}
+      {{- range $field := list "runAsUser" "runAsGroup" }}
+      {{- if eq (dig $field 0 ($security | default dict) | int) 65532 }}
+      {{- $security = omit $security $field }}
+      {{- end }}
+      {{- end }}
+      {{- end }}
+      securityContext: {{ toJson $security }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}

@@ -2,7 +2,7 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  {{- include "witgate.clusterMetadata" (list . "witgate-guard") | nindent 2 }}
+  {{- include "witgate.webhookMetadata" (list . "witgate-guard") | nindent 2 }}
 webhooks:
   - name: guard.witgate.dev
     {{- include "witgate.webhook" . | nindent 4 }}
@@ -99,7 +99,7 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "witgate.clusterMetadata" (list . "witgate-decisions") | nindent 2 }}
+  {{- include "witgate.webhookMetadata" (list . "witgate-decisions") | nindent 2 }}
 webhooks:
   - name: decisions.witgate.dev
     {{- include "witgate.webhook" . | nindent 4 }}

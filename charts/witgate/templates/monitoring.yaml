@@ -13,12 +13,36 @@ spec:
   endpoints:
     - port: https
       scheme: https
-      # Without a token, the series that name tenants are left out.
-      bearerTokenFile: /var/run/secrets/kubernetes.io/serviceaccount/token
+      # Without a token, the series that name tenants are left out. Some Prometheuses refuse one from a file.
+      authorization:
+        credentials: {name: witgate-metrics, key: token}
       tlsConfig:
         serverName: {{ printf "witgate.%s.svc" .Release.Namespace | quote }}
         ca:
           secret: {name: witgate-tls, key: ca.crt}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "witgate.metadata" (list . "witgate-metrics") | nindent 2 }}
+automountServiceAccountToken: false
+---
+apiVersion: v1
+kind: Secret
+metadata:
+  {{- include "witgate.metadata" (list . "witgate-metrics") | nindent 2 }}
+  annotations:
+    kubernetes.io/service-account.name: witgate-metrics
+type: kubernetes.io/service-account-token
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  {{- include "witgate.clusterMetadata" (list . "witgate-metrics") | nindent 2 }}
+rules:
+  - {nonResourceURLs: [/metrics], verbs: [get]}
+---
+{{ include "witgate.binding" (list . "witgate-metrics" "witgate-metrics") }}
 {{- end }}
 {{- if .Values.monitoring.alerts }}
 ---

@@ -17,5 +17,10 @@ spec:
         - podSelector:
             matchLabels:
               {{- include "witgate.selector" . | nindent 14 }}
+        # Konnectivity's agents, as GKE and AKS label them.
+        {{- range list "k8s-app" "app" }}
+        - namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: kube-system}}
+          podSelector: {matchLabels: { {{- . }}: konnectivity-agent}}
+        {{- end }}
         {{- toYaml .Values.networkPolicy.from | nindent 8 }}
 {{- end }}

@@ -8,6 +8,10 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   {{- include "witgate.clusterMetadata" (list . "witgate-writer") | nindent 2 }}
+  annotations:
+    # Were it deleted along with a role that it aggregates, Kubernetes could create it again without Helm's labels, and
+    # the next install would fail. Its binding does go.
+    helm.sh/resource-policy: keep
 aggregationRule:
   clusterRoleSelectors:
     - matchLabels: {witgate.dev/aggregate-to-writer: "true"}

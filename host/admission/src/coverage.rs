@@ -40,6 +40,20 @@ pub struct Obstacles {
     /// The policies that name a kind whose API group is down, so that no rule can name its resource.
     pub undiscovered: BTreeMap<Id, Obstacle>,
     pub stale: Vec<StaleView>,
+    pub narrowed: Narrowed,
+}
+
+/// What follows from the selectors that others have added to the webhook entries, and from rules that were refused.
+#[derive(Clone, Default, PartialEq)]
+pub struct Narrowed {
+    /// The policies that are not sent what they are for.
+    pub obstacles: BTreeMap<Id, Obstacle>,
+    /// The cluster's policies that are in force with an exception.
+    pub caveats: BTreeMap<Id, String>,
+    /// Why required templates are not sent the Pods that they have to hold.
+    pub requirements: Option<Obstacle>,
+    /// All of it, for the administrator.
+    pub notices: Vec<String>,
 }
 
 /// The reason and the message of a `Ready` condition that is false.
@@ -126,13 +140,13 @@ impl<'a> Covered<'a> {
 
     /// None while that is still to be seen.
     pub fn of(&self, policy: &Arc<LoadedPolicy>) -> Option<Result<(), Obstacle>> {
-        let Obstacles { rules, undiscovered, stale } = &self.coverage.obstacles;
+        let Obstacles { rules, undiscovered, stale, narrowed } = &self.coverage.obstacles;
         let has_rules = self.addresses.contains(&Arc::as_ptr(policy));
         let stale: Vec<_> = stale.iter().filter(|view| view.affects(policy, self.inventory)).collect();
         let obstacle = rules.as_ref().filter(|_| !has_rules);
         let obstacle =
             obstacle.or(stale.iter().find_map(|view| view.obstacle.as_ref())).or(undiscovered.get(policy.id()));
-        match obstacle {
+        match obstacle.or(narrowed.obstacles.get(policy.id())) {
             Some(obstacle) => Some(Err(obstacle.clone())),
             None => (has_rules && stale.is_empty()).then_some(Ok(())),
         }

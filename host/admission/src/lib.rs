@@ -31,7 +31,7 @@ use std::{
 };
 
 pub use contribution::{Contributed, Contribution};
-pub use coverage::{Coverage, Covered, Dependants, Obstacle, Obstacles, StaleView};
+pub use coverage::{Coverage, Covered, Dependants, Narrowed, Obstacle, Obstacles, StaleView};
 pub use decisions::Peers;
 pub use guard::{NamespaceUsage, check_resource};
 pub use kinds::known_kinds;

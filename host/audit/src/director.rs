@@ -67,9 +67,7 @@ impl Director {
         let setup = self.term.setup.clone();
         let loading = setup.loading.borrow().clone();
         let mut plans = draft(set, SystemTime::now());
-        plans.retain(
-            |owner, _| !matches!(owner, Owner::Tenant(name) if setup.services.exempt_namespaces.contains(name)),
-        );
+        plans.retain(|owner, _| !matches!(owner, Owner::Tenant(name) if setup.services.is_exempt(name)));
         if plans.values().all(Plan::is_idle) {
             self.surroundings = None;
         } else {

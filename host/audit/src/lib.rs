@@ -132,13 +132,7 @@ impl Audit {
         });
         let _director = tasks::spawn("directing audit", director::run(term.clone()));
         let _constraints = tasks::spawn("the audit results of Constraints", constraints::run(term.clone()));
-        let reports = || {
-            reports::run(
-                self.setup.services.cluster.account().clone(),
-                self.setup.gatekeeper.world(),
-                term.board.clone(),
-            )
-        };
+        let reports = || reports::run(self.setup.services.clone(), self.setup.gatekeeper.world(), term.board.clone());
         let _reports = self.setup.options.reports.then(|| tasks::spawn("audit's Reports", reports()));
         pending().await
     }

@@ -6,13 +6,14 @@ mod shards;
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
+    time::Duration,
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep_until};
-use witgate_cluster::Account;
 use witgate_evaluate::World;
 use witgate_reconcile::{ObjectKey, Problem, Reason, Shelf, retry_delay};
+use witgate_services::Services;
 
 use self::definitions::ReportKind;
 use crate::{
@@ -23,6 +24,8 @@ use crate::{
 pub(crate) const GROUP: &str = "openreports.io";
 /// Sheets that are written at a time.
 const WRITERS: usize = 4;
+/// A platform that refuses writes in its namespaces, as GKE Autopilot does, will not change its mind soon.
+const RETRY_WHERE_EXEMPT: Duration = Duration::from_secs(3600);
 
 struct Shelves {
     namespaced: Shelf,
@@ -38,11 +41,12 @@ struct Written {
     failures: u32,
 }
 
-pub(crate) async fn run(account: Account, world: Arc<dyn World>, board: Arc<Board>) {
-    let _keepers = definitions::install(&account).await;
+pub(crate) async fn run(services: Services, world: Arc<dyn World>, board: Arc<Board>) {
+    let account = services.cluster.account();
+    let _keepers = definitions::install(account).await;
     let shelf = |kind: ReportKind| {
         let board = board.clone();
-        Shelf::spawn(&account, &kind.resource(), move |key| match key {
+        Shelf::spawn(account, &kind.resource(), move |key| match key {
             Some(key) => shards::topic_of(key).into_iter().for_each(|topic| board.doubt(topic, Some(key.clone()))),
             None => board.wake.notify_one(),
         })
@@ -70,7 +74,8 @@ pub(crate) async fn run(account: Account, world: Arc<dyn World>, board: Arc<Boar
             () = board.wake.notified() => {}
             Some((topic, mut known, outcome)) = jobs.next() => {
                 busy.remove(&topic);
-                retries.extend(known.note(&topic, outcome).map(|at| (topic.clone(), at)));
+                let is_exempt = services.is_exempt(&topic.namespace);
+                retries.extend(known.note(&topic, outcome, is_exempt).map(|at| (topic.clone(), at)));
                 if !known.reports.is_empty() {
                     written.insert(topic, known);
                 }
@@ -84,14 +89,15 @@ pub(crate) async fn run(account: Account, world: Arc<dyn World>, board: Arc<Boar
 
 impl Written {
     /// Gives when to try again.
-    fn note(&mut self, topic: &Topic, outcome: Result<(), Problem>) -> Option<Instant> {
+    fn note(&mut self, topic: &Topic, outcome: Result<(), Problem>, is_exempt: bool) -> Option<Instant> {
         let earlier = std::mem::take(&mut self.failures);
         let problem = outcome.err()?;
         if earlier == 0 {
             tracing::warn!(namespace = topic.namespace, %problem, "cannot write a Report");
         }
         self.failures = earlier.saturating_add(1);
-        Some(Instant::now() + retry_delay(problem.reason, earlier))
+        let is_closed = is_exempt && matches!(problem.reason, Reason::Forbidden | Reason::Refused);
+        Some(Instant::now() + if is_closed { RETRY_WHERE_EXEMPT } else { retry_delay(problem.reason, earlier) })
     }
 }
 

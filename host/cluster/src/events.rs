@@ -1,7 +1,10 @@
 use std::{
     collections::HashMap,
     hash::{BuildHasher, Hash, RandomState},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -54,27 +57,34 @@ pub struct Events {
     throttle: Arc<Mutex<Throttle>>,
     /// Its own allowance keeps the Events about many objects from silencing those about their cause.
     throttle_of_many: Arc<Mutex<Throttle>>,
-    client: Client,
-    instance: Arc<str>,
+    writer: Arc<Writer>,
     queue: mpsc::Sender<Event>,
-    _writer: Arc<Task>,
+    _task: Arc<Task>,
+}
+
+struct Writer {
+    client: Client,
+    instance: String,
+    /// witgate's namespace, which takes the Events about cluster-scoped objects where `kube-system` is closed to them.
+    home: String,
+    is_system_closed: AtomicBool,
 }
 
 impl Events {
-    /// `instance` names this replica. The writer ends with the last clone.
-    pub fn new(client: Client, instance: String) -> Self {
+    /// `instance` names this replica, which runs in `namespace`. The writer ends with the last clone.
+    pub fn new(client: Client, namespace: &str, instance: String) -> Self {
         let (queue, mut queued) = mpsc::channel::<Event>(QUEUE);
-        let instance: Arc<str> = instance.into();
-        let (writers_client, writers_instance) = (client.clone(), instance.clone());
-        let writer = tasks::spawn("writing Events", async move {
+        let writer = Arc::new(Writer { client, instance, home: namespace.to_owned(), is_system_closed: false.into() });
+        let of_queue = writer.clone();
+        let task = tasks::spawn("writing Events", async move {
             while let Some(event) = queued.recv().await {
-                write(&writers_client, &writers_instance, event).await;
+                of_queue.write(event).await;
             }
             // The last clone is being dropped, which ends this task.
             std::future::pending().await
         });
         let (throttle, throttle_of_many) = Default::default();
-        Self { throttle, throttle_of_many, client, instance, queue, _writer: Arc::new(writer) }
+        Self { throttle, throttle_of_many, writer, queue, _task: Arc::new(task) }
     }
 
     /// Logs `note`, and records it on witgate's own Deployment in `namespace`.
@@ -99,7 +109,7 @@ impl Events {
     /// For what may befall thousands of objects at once. It waits for the write, since no queue would hold them all.
     pub async fn record_one_of_many(&self, event: Event) {
         if self.throttle_of_many.lock().admits(&event, Instant::now()) {
-            write(&self.client, &self.instance, event).await;
+            self.writer.write(event).await;
         }
     }
 
@@ -111,24 +121,51 @@ impl Events {
     }
 }
 
-async fn write(client: &Client, instance: &str, event: Event) {
-    let Event { regarding, severity, reason, mut note } = event;
-    note.truncate(note.floor_char_boundary(NOTE_BYTES));
-    let events = Api::namespaced(client.clone(), regarding.namespace.as_deref().unwrap_or(CLUSTER_NAMESPACE));
-    let event = api::Event {
-        metadata: ObjectMeta { generate_name: Some("witgate-".to_owned()), ..ObjectMeta::default() },
-        event_time: Some(MicroTime(Timestamp::now())),
-        action: Some(reason.to_owned()),
-        reason: Some(reason.to_owned()),
-        note: Some(note),
-        regarding: Some(regarding),
-        reporting_controller: Some("witgate.dev/controller".to_owned()),
-        reporting_instance: Some(instance.to_owned()),
-        type_: Some(format!("{severity:?}")),
-        ..api::Event::default()
-    };
-    if let Err(error) = events.create(&PostParams::default(), &event).await {
-        tracing::debug!(cause = explain(&error), "cannot record an Event");
+impl Writer {
+    async fn write(&self, mut event: Event) {
+        event.note.truncate(event.note.floor_char_boundary(NOTE_BYTES));
+        if let Err(error) = self.place(event).await {
+            tracing::debug!(cause = explain(&error), "cannot record an Event");
+        }
+    }
+
+    async fn place(&self, mut event: Event) -> kube::Result<()> {
+        if event.regarding.namespace.is_some() {
+            return self.create(event).await;
+        }
+        if !self.is_system_closed.load(Relaxed) {
+            match self.create(event.clone()).await {
+                Err(kube::Error::Api(status)) if status.code == 403 => {}
+                outcome => return outcome,
+            }
+        }
+        // As on GKE Autopilot. The API server takes it only if the reference names that namespace too.
+        event.regarding.namespace = Some(self.home.clone());
+        self.create(event).await?;
+        if !self.is_system_closed.swap(true, Relaxed) {
+            tracing::info!(
+                "{CLUSTER_NAMESPACE} takes no Events, so those about cluster-scoped objects go to {}",
+                self.home
+            );
+        }
+        Ok(())
+    }
+
+    async fn create(&self, Event { regarding, severity, reason, note }: Event) -> kube::Result<()> {
+        let events = Api::namespaced(self.client.clone(), regarding.namespace.as_deref().unwrap_or(CLUSTER_NAMESPACE));
+        let event = api::Event {
+            metadata: ObjectMeta { generate_name: Some("witgate-".to_owned()), ..ObjectMeta::default() },
+            event_time: Some(MicroTime(Timestamp::now())),
+            action: Some(reason.to_owned()),
+            reason: Some(reason.to_owned()),
+            note: Some(note),
+            regarding: Some(regarding),
+            reporting_controller: Some("witgate.dev/controller".to_owned()),
+            reporting_instance: Some(self.instance.clone()),
+            type_: Some(format!("{severity:?}")),
+            ..api::Event::default()
+        };
+        events.create(&PostParams::default(), &event).await.map(drop)
     }
 }
 

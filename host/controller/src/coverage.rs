@@ -10,14 +10,16 @@ use tokio::{
 use witgate_admission::{Coverage, Obstacle, known_kinds};
 use witgate_api::{model::Id, resources::KindSelector};
 use witgate_cluster::Catalog;
-use witgate_evaluate::{ClusterFacts, Lane, PolicySet, TenantRules};
+use witgate_evaluate::{ClusterFacts, Glob, Lane, PolicySet, TenantRules};
+use witgate_lookups::ClusterWorld;
 use witgate_reconcile::Reason;
 
 use crate::{
+    narrowing::Narrowings,
     publish,
     rules::Reach,
     stored::{PROPAGATION, Stored},
-    webhooks::{Reaches, Webhooks, are_stored},
+    webhooks::{Reaches, Webhooks, are_stored, route_of},
 };
 
 /// How long to wait for one set's rules, before looking at why they are not stored and at newer policies.
@@ -34,6 +36,7 @@ pub(crate) struct Follower {
     pub(crate) catalog: watch::Receiver<Option<Arc<Catalog>>>,
     pub(crate) stored: watch::Receiver<Option<Stored>>,
     pub(crate) leading: watch::Receiver<bool>,
+    pub(crate) world: ClusterWorld,
     pub(crate) exempt_namespaces: Vec<String>,
     pub(crate) tenant_rules: TenantRules,
     pub(crate) webhooks: Arc<Webhooks>,
@@ -64,6 +67,8 @@ struct State {
     /// Since when the latest set has been without its rules.
     behind_since: Option<Instant>,
     leading: bool,
+    /// Whether a selector that someone has added tests the labels of Namespaces.
+    reads_labels: bool,
 }
 
 impl Follower {
@@ -79,7 +84,7 @@ impl Follower {
                 Ok(()) = self.catalog.changed() => {}
                 Ok(()) = self.stored.changed() => {}
                 Ok(()) = self.leading.changed() => {}
-                () = sleep(RECHECK), if state.behind_since.is_some() => {}
+                () = sleep(RECHECK), if state.behind_since.is_some() || state.reads_labels => {}
                 else => return,
             }
         }
@@ -109,6 +114,7 @@ impl Follower {
         if self.coverage.borrow().facts.is_none() {
             self.announce_facts(&latest);
         }
+        self.announce_narrowing(state, &latest.set).await;
         state.awaited.take_if(|(_, since)| since.elapsed() >= PATIENCE);
         let awaited = state.awaited.get_or_insert_with(|| (latest.clone(), Instant::now())).0.clone();
         publish(&self.reaches, leading.then(|| awaited.reaches.clone()));
@@ -128,6 +134,7 @@ impl Follower {
         };
         if state.confirmed.as_ref().is_none_or(|earlier| earlier.reaches != stored.reaches) {
             sleep(PROPAGATION).await;
+            self.announce_narrowing(state, &latest.set).await;
         }
         self.announce_facts(&stored);
         self.confirm(&stored.set);
@@ -169,6 +176,20 @@ impl Follower {
     /// None if enforcement is switched off.
     fn is_stored(&self, derived: &Derived) -> Option<bool> {
         self.stored.borrow().as_ref().map_or(Some(false), |stored| are_stored(&derived.reaches, stored))
+    }
+
+    async fn announce_narrowing(&self, state: &mut State, set: &PolicySet) {
+        let narrowings = self.stored.borrow().as_ref().map(|stored| Narrowings::of(stored, &self.exempt_namespaces));
+        let narrowings = narrowings.unwrap_or_default();
+        state.reads_labels = narrowings.read_labels();
+        let narrowed = narrowings.apply_to(set, &self.world).await;
+        self.coverage.send_if_modified(|coverage| {
+            let earlier = std::mem::replace(&mut coverage.obstacles.narrowed, narrowed);
+            for notice in coverage.obstacles.narrowed.notices.iter().filter(|it| !earlier.notices.contains(it)) {
+                tracing::warn!("{notice}");
+            }
+            earlier != coverage.obstacles.narrowed
+        });
     }
 
     fn announce_facts(&self, Derived { set, catalog, .. }: &Derived) {
@@ -222,12 +243,12 @@ impl Follower {
 
     fn reaches_of(&self, set: &PolicySet, catalog: &Catalog) -> Reaches {
         let mut reaches = Reaches::new();
-        for (verb, lane) in ["validate", "mutate"].into_iter().flat_map(|verb| Lane::ALL.map(|lane| (verb, lane))) {
-            let mut interests = set.interests(lane, verb == "mutate");
+        for (mutating, lane) in [false, true].into_iter().flat_map(|mutating| Lane::ALL.map(|lane| (mutating, lane))) {
+            let mut interests = set.interests(lane, mutating);
             interests.retain(|interest| {
-                interest.namespace.as_ref().is_none_or(|name| !self.exempt_namespaces.contains(name))
+                interest.namespace.as_ref().is_none_or(|name| !Glob::any_matches(&self.exempt_namespaces, name))
             });
-            reaches.insert(format!("/{verb}/{}", lane.path()), Reach::new(&interests, lane.tenant, catalog));
+            reaches.insert(route_of(mutating, lane), Reach::new(&interests, lane.tenant, catalog));
         }
         reaches
     }

@@ -15,7 +15,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use witgate_api::LEASE_PROBLEM;
+use witgate_api::{LEASE_NARROWED, LEASE_PROBLEM};
 use witgate_cluster::{Backoff, Cluster, explain};
 
 use crate::staleness::Views;
@@ -114,10 +114,12 @@ impl Candidate {
         (spec.renew_time, spec.lease_duration_seconds) = (now, DURATION.as_secs().try_into().ok());
         self.views.see_holder(false);
         // A controller in trouble may be unable to write any status, so `witgate status` looks here too.
-        match self.views.problem() {
-            Some(problem) => lease.annotations_mut().insert(LEASE_PROBLEM.to_owned(), problem),
-            None => lease.annotations_mut().remove(LEASE_PROBLEM),
-        };
+        for (key, text) in [(LEASE_PROBLEM, self.views.problem()), (LEASE_NARROWED, self.views.narrowed())] {
+            match text {
+                Some(text) => lease.annotations_mut().insert(key.to_owned(), text),
+                None => lease.annotations_mut().remove(key),
+            };
+        }
         let params = PostParams::default();
         let written =
             if exists { self.api.replace(NAME, &params, &lease).await } else { self.api.create(&params, &lease).await };

@@ -13,6 +13,7 @@ mod health;
 mod identity;
 mod lease;
 mod metrics;
+mod narrowing;
 mod options;
 mod readiness;
 mod rules;

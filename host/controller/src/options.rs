@@ -24,7 +24,7 @@ pub struct Options {
     /// The port for webhooks, probes and metrics, all over TLS
     #[arg(long, default_value_t = 8443)]
     pub port: u16,
-    /// A namespace that the chart's webhook entries leave out; may be repeated
+    /// A namespace that the chart's webhook entries leave out, which may start or end with *; may be repeated
     #[arg(long = "exempt-namespace", value_name = "NAME")]
     pub exempt_namespaces: Vec<String>,
     /// A kind that tenants' policies may see, as Kind or Kind.group; may be repeated

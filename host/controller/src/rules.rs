@@ -16,13 +16,25 @@ use crate::tenants::{Requests, keeping_apart};
 const SPARING: &str = "wildcards-spare-the-control-plane";
 const RISES: &str = "scaling-down-is-never-sent";
 const APART: &str = "each-tenant-is-sent-its-own-kinds";
+pub(crate) const CONDITIONS: [&str; 3] = [SPARING, RISES, APART];
+
+/// The groups, resources and kinds for which GKE Autopilot refuses a rule, and so also a wildcard.
+pub(crate) const REFUSED: [(&str, &str, &str); 4] = [
+    ("", "nodes", "Node"),
+    ("", "persistentvolumes", "PersistentVolume"),
+    ("authentication.k8s.io", "tokenreviews", "TokenReview"),
+    ("certificates.k8s.io", "certificatesigningrequests", "CertificateSigningRequest"),
+];
 
 /// The controller's share of one webhook entry.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Reach {
     rules: Vec<Value>,
+    /// For a cluster that has refused those: without wildcards, and without what is [`REFUSED`].
+    restricted_rules: Vec<Value>,
     conditions: Vec<Value>,
-    namespace_selector: Option<Value>,
+    /// The one test of a tenants' namespace selector.
+    namespaces: Option<Value>,
 }
 
 /// Operations by group and resource.
@@ -145,31 +157,38 @@ impl Reach {
         // A namespace selector lets every cluster-scoped object through, so tenants' rules must leave those out.
         let scope = if of_tenants { "Namespaced" } else { "*" };
         Self {
+            restricted_rules: rules(restricted(&covered, &named, catalog), scope),
             rules: rules(covered, scope),
             conditions: conditions.into_iter().flatten().collect(),
-            namespace_selector: of_tenants.then(|| selecting(tenants.into_keys().collect())),
+            namespaces: of_tenants.then(|| selecting(tenants.into_keys().collect())),
         }
     }
 
-    pub(crate) fn write_into(&self, entry: &mut Value) {
-        entry["rules"] = json!(self.rules);
+    fn rules(&self, is_restricted: bool) -> &[Value] {
+        if is_restricted { &self.restricted_rules } else { &self.rules }
+    }
+
+    pub(crate) fn write_into(&self, entry: &mut Value, is_restricted: bool) {
+        entry["rules"] = json!(self.rules(is_restricted));
         if !self.conditions.is_empty() {
             entry["matchConditions"] = json!(self.conditions);
         }
-        if let Some(selector) = &self.namespace_selector {
-            entry["namespaceSelector"] = selector.clone();
+        if let Some(test) = &self.namespaces {
+            entry["namespaceSelector"] = json!({"matchExpressions": [test]});
         }
     }
 
-    pub(crate) fn is_in(&self, entry: &Value) -> bool {
+    /// What others have added to its selectors is a [narrowing](crate::narrowing).
+    pub(crate) fn is_in(&self, entry: &Value, is_restricted: bool) -> bool {
         let list = |field: &str| entry[field].as_array().map_or(&[][..], Vec::as_slice);
         let has_condition = |name: &str| {
             let is_it = |own: &&Value| own["name"] == name;
             list("matchConditions").iter().find(is_it) == self.conditions.iter().find(is_it)
         };
-        list("rules") == self.rules
-            && [SPARING, RISES, APART].into_iter().all(has_condition)
-            && self.namespace_selector.as_ref().is_none_or(|selector| entry["namespaceSelector"] == *selector)
+        let tests = entry["namespaceSelector"]["matchExpressions"].as_array();
+        list("rules") == self.rules(is_restricted)
+            && CONDITIONS.into_iter().all(has_condition)
+            && self.namespaces.as_ref().is_none_or(|test| tests.is_some_and(|tests| tests.contains(test)))
     }
 }
 
@@ -189,6 +208,24 @@ fn is_judged(endpoint: &Endpoint) -> bool {
 
 fn path(Endpoint { resource, subresource, .. }: &Endpoint) -> String {
     subresource.as_ref().map_or_else(|| resource.clone(), |subresource| format!("{resource}/{subresource}"))
+}
+
+/// Spells wildcards out. A kind that arrives later is then sent once the rules have followed.
+fn restricted<'a>(covered: &Coverage<'a>, named: &BTreeSet<&str>, catalog: &'a Catalog) -> Coverage<'a> {
+    let mut listed = covered.clone();
+    listed.retain(|(_, path), _| path != "*");
+    for ((wanted, _), operations) in covered.iter().filter(|((_, path), _)| path == "*") {
+        for Endpoint { group, resource, kind, .. } in catalog.iter().filter(|endpoint| endpoint.subresource.is_none()) {
+            let is_spared = spared::is_kind(group, kind) && !named.contains(kind.as_str());
+            if (*wanted == "*" || wanted == group) && !is_spared {
+                listed.entry((group, resource.clone())).or_default().extend(operations);
+            }
+        }
+    }
+    listed.retain(|(group, path), _| {
+        !REFUSED.iter().any(|refused| refused.0 == *group && path.split('/').next() == Some(refused.1))
+    });
+    listed
 }
 
 fn rules(covered: Coverage, scope: &str) -> Vec<Value> {
@@ -229,7 +266,7 @@ fn selecting(namespaces: BTreeSet<&str>) -> Value {
     let key = "kubernetes.io/metadata.name";
     // `In` needs a value, and every namespace has this label.
     if namespaces.is_empty() {
-        return json!({"matchExpressions": [{"key": key, "operator": "DoesNotExist"}]});
+        return json!({"key": key, "operator": "DoesNotExist"});
     }
-    json!({"matchExpressions": [{"key": key, "operator": "In", "values": namespaces}]})
+    json!({"key": key, "operator": "In", "values": namespaces})
 }

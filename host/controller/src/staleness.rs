@@ -29,6 +29,7 @@ pub(crate) struct Views {
 #[derive(Default)]
 struct State {
     problem: Option<String>,
+    narrowed: Option<String>,
     sound_holder_since: Option<Instant>,
     lag_behind_holder: Option<WatchError>,
 }
@@ -67,6 +68,11 @@ impl Views {
         self.state.lock().problem.clone()
     }
 
+    /// What others keep from the webhooks, a line each.
+    pub(crate) fn narrowed(&self) -> Option<String> {
+        self.state.lock().narrowed.clone()
+    }
+
     /// Notes whether another replica is renewing the lease and shows no problem in it.
     pub(crate) fn see_holder(&self, is_sound: bool) {
         let since = &mut self.state.lock().sound_holder_since;
@@ -102,8 +108,10 @@ impl Views {
             }
             coverage.send_if_modified(|old| std::mem::replace(&mut old.obstacles.stale, stale) != old.obstacles.stale);
             let rules = coverage.borrow().obstacles.rules.as_ref().map(|obstacle| obstacle.message.clone());
+            let narrowed = coverage.borrow().obstacles.narrowed.notices.join("\n");
             {
                 let mut state = self.state.lock();
+                state.narrowed = (!narrowed.is_empty()).then_some(narrowed);
                 (state.problem, state.lag_behind_holder) = (rules.or(worst), lag);
             }
             sleep(PERIOD).await;

@@ -1,13 +1,18 @@
 //! Fills in what the chart leaves out of its webhook configurations: whom they trust, the paths that they call, and what they send.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
+use futures::future::select_all;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_admission::{CONFIG_GUARD_PATH, OBSERVED_CONFIG_GUARD_PATH};
 use witgate_cluster::{Account, Mode};
 use witgate_compat::nco;
+use witgate_evaluate::Lane;
 use witgate_reconcile::{Keeper, Kept, KeptState, Problem};
 
 use crate::{
@@ -15,6 +20,11 @@ use crate::{
     rules::Reach,
     stored::{Configuration, Stored, entries},
 };
+
+/// How GKE Autopilot refuses a configuration for its rules.
+const RULES_REFUSED: &str = "not allowed in webhook rules";
+/// Marks a configuration that has had that answer, so that all replicas expect its restricted rules from then on.
+const RESTRICTED: &str = "witgate.dev/restricted-rules";
 
 /// Each enforcing entry's reach, by the entry's route.
 pub(crate) type Reaches = BTreeMap<String, Reach>;
@@ -28,6 +38,8 @@ struct Wanted {
     reaches: Option<Arc<Reaches>>,
     /// For namespace-configuration-operator's kinds. `None` until it is known.
     nco_mode: Option<Mode>,
+    /// Those whose rules the cluster has refused.
+    refused: BTreeSet<Configuration>,
 }
 
 pub(crate) struct Webhooks {
@@ -56,12 +68,25 @@ impl Webhooks {
         mut reaches: watch::Receiver<Option<Arc<Reaches>>>,
         mut nco_mode: watch::Receiver<Option<Mode>>,
     ) {
+        let mut states: Vec<_> = self.keepers.iter().map(|(_, keeper)| keeper.state()).collect();
+        let mut refused = BTreeSet::new();
         loop {
+            // One refused rule would hold back all other rules of its configuration, its authority and its password.
+            for ((configuration, _), state) in self.keepers.iter().zip(&mut states) {
+                if let KeptState::Failed(problem) = &*state.borrow_and_update()
+                    && problem.message.contains(RULES_REFUSED)
+                    && configuration.enforces()
+                    && refused.insert(*configuration)
+                {
+                    tracing::info!(%problem, "writing the webhook rules without wildcards and refused resources");
+                }
+            }
             let wanted = Wanted {
                 bundle: bundle.borrow().clone(),
                 password: password.borrow().clone(),
                 reaches: reaches.borrow().clone(),
                 nco_mode: *nco_mode.borrow(),
+                refused: refused.clone(),
             };
             let is_known = !wanted.bundle.is_empty() && !wanted.password.is_empty();
             publish(&self.wanted, (*leading.borrow() && is_known).then_some(wanted));
@@ -71,6 +96,7 @@ impl Webhooks {
                 Ok(()) = password.changed() => {}
                 Ok(()) = reaches.changed() => {}
                 Ok(()) = nco_mode.changed() => {}
+                (Ok(()), ..) = select_all(states.iter_mut().map(|state| Box::pin(state.changed()))) => {}
                 else => return,
             }
         }
@@ -90,19 +116,24 @@ impl Wanted {
     fn of(&self, configuration: Configuration, live: &Value) -> Option<Value> {
         let reaches = if configuration.enforces() { Some(self.reaches.as_ref()?) } else { None };
         let bundle = BASE64_STANDARD.encode(&self.bundle);
+        let is_restricted = self.refused.contains(&configuration) || is_restricted(live);
         let share = |entry: &Value| {
             let route = route(entry);
             let client_config = json!({"caBundle": bundle, "service": {"path": format!("/{}{route}", self.password)}});
             let mut share = json!({"name": entry["name"], "clientConfig": client_config});
             if let Some(reach) = reaches.and_then(|reaches| reaches.get(&route)) {
-                reach.write_into(&mut share);
+                reach.write_into(&mut share, is_restricted);
             }
             if let Some(rules) = self.config_rules(&route, entry) {
                 share["rules"] = rules;
             }
             share
         };
-        Some(json!({"webhooks": entries(live).map(share).collect::<Value>()}))
+        let mut fields = json!({"webhooks": entries(live).map(share).collect::<Value>()});
+        if is_restricted {
+            fields["metadata"]["annotations"][RESTRICTED] = json!("true");
+        }
+        Some(fields)
     }
 
     /// The guard's entries for configs are sent them in one mode each. The one that fails closed would otherwise stop
@@ -127,13 +158,22 @@ impl Wanted {
 pub(crate) fn are_stored(reaches: &Reaches, stored: &Stored) -> Option<bool> {
     let enforcing = Configuration::ALL.into_iter().filter(|configuration| configuration.enforces());
     let live: Vec<_> = enforcing.map(|configuration| stored.get(configuration)).collect::<Option<_>>()?;
-    let live: BTreeMap<_, _> = live.into_iter().flat_map(entries).map(|entry| (route(entry), entry)).collect();
+    let by_route = |live| entries(live).map(move |entry| (route(entry), (entry, is_restricted(live))));
+    let live: BTreeMap<_, _> = live.into_iter().flat_map(by_route).collect();
     let wanted: Vec<_> = reaches.iter().map(|(route, reach)| Some((reach, live.get(route)?))).collect::<Option<_>>()?;
-    Some(wanted.iter().all(|(reach, entry)| reach.is_in(entry)))
+    Some(wanted.iter().all(|(reach, (entry, is_restricted))| reach.is_in(entry, *is_restricted)))
+}
+
+pub(crate) fn is_restricted(configuration: &Value) -> bool {
+    configuration["metadata"]["annotations"][RESTRICTED] == "true"
+}
+
+pub(crate) fn route_of(mutating: bool, lane: Lane) -> String {
+    format!("/{}/{}", if mutating { "mutate" } else { "validate" }, lane.path())
 }
 
 /// An entry's name says what it calls: `tenant-deny.validate.witgate.dev` calls `/validate/tenant-deny`.
-fn route(entry: &Value) -> String {
+pub(crate) fn route(entry: &Value) -> String {
     let name = entry["name"].as_str().unwrap_or_default();
     name.trim_end_matches(".witgate.dev").rsplit('.').flat_map(|segment| ["/", segment]).collect()
 }

@@ -21,6 +21,11 @@ impl Glob {
         patterns.iter().map(|pattern| Self::new(pattern)).collect()
     }
 
+    /// For a short list that is seldom asked.
+    pub fn any_matches(patterns: &[String], name: &str) -> bool {
+        patterns.iter().any(|pattern| Self::new(pattern).matches(name))
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         match self {
             Self::Exact(exact) => name == exact,

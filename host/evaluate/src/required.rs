@@ -23,7 +23,7 @@ pub struct Requirement {
 
 impl Requirement {
     /// Its mutating entry holds the Pods.
-    pub(crate) const LANE: Lane = Lane { tenant: false, fail_closed: true };
+    pub const LANE: Lane = Lane { tenant: false, fail_closed: true };
 
     pub(crate) fn interest() -> Interest {
         let pods = KindSelector { api_groups: vec![String::new()], kinds: vec!["Pod".to_owned()] };

@@ -101,8 +101,7 @@ impl Guard {
     fn label(&self, namespace: &Value, old: &Value) -> Verdict {
         let (setup, name) = (&self.shared.setup, text(namespace, "/metadata/name"));
         let has_label = |namespace: &Value| namespace["metadata"]["labels"].get(IGNORE_LABEL).is_some();
-        let lists = [&setup.options.ignorable_namespaces, &setup.services.exempt_namespaces];
-        let is_listed = lists.into_iter().flat_map(|list| Glob::list(list)).any(|glob| glob.matches(name));
+        let is_listed = Glob::any_matches(&setup.options.ignorable_namespaces, name) || setup.services.is_exempt(name);
         if !has_label(namespace) || has_label(old) || is_listed || name == setup.options.namespace {
             return Ok(Vec::new());
         }

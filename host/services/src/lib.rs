@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 use witgate_cluster::{Catalog, Cluster, Events};
-use witgate_evaluate::Evaluator;
+use witgate_evaluate::{Evaluator, Glob};
 use witgate_lookups::ClusterWorld;
 use witgate_modules::Modules;
 
@@ -20,8 +20,14 @@ pub struct Services {
     pub events: Events,
     /// witgate's own.
     pub namespace: String,
-    /// The namespaces that the webhook rules leave out.
+    /// The namespaces that the webhook rules leave out. A name may start or end with `*`.
     pub exempt_namespaces: Vec<String>,
     /// Whether this replica holds the lease.
     pub leader: watch::Receiver<bool>,
+}
+
+impl Services {
+    pub fn is_exempt(&self, namespace: &str) -> bool {
+        Glob::any_matches(&self.exempt_namespaces, namespace)
+    }
 }

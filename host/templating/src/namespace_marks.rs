@@ -52,7 +52,7 @@ async fn try_update(
 ) -> Result<(), Problem> {
     let Some(namespace) = namespace_of(job, definition, requirement.is_some()).await else { return Ok(()) };
     let (services, key) = (&job.context.setup.services, Requirement::key_of(&definition.id.name));
-    let is_exempt = services.exempt_namespaces.contains(&job.holder.subject.name);
+    let is_exempt = services.is_exempt(&job.holder.subject.name);
     let is_held = !is_exempt && requirement.is_some_and(|requirement| requirement.holds(&namespace));
     let is_of_pass = unit.inputs.subject_uid.as_deref() == namespace["metadata"]["uid"].as_str();
     let failure = finished.outcome.problems.iter().filter(|problem| problem.reason != Reason::Unavailable).min();

@@ -11,7 +11,7 @@ const BAD: &str = "image=nginx,host=taken.example.com,settings=absent";
 const GOOD: &str = "settings=shared";
 
 async fn cluster_with_policies() -> (TestCluster, User) {
-    let values = json!({"webhook": {"exemptNamespaces": ["exempt"]}, "tenants": {"kinds": ["Pod", "Secret"]}});
+    let values = json!({"webhook": {"exemptNamespaces": ["exem*"]}, "tenants": {"kinds": ["Pod", "Secret"]}});
     let cluster = TestCluster::start(Setup::new().values(values)).await;
     let (admin, team) = (cluster.admin(), cluster.tenant_named("team").await);
     for name in ["plain", "prod", "mutated", "excluded", "exempt"] {

@@ -74,7 +74,9 @@ impl<'a> Judge<'a> {
         let has_account = account.map_or(Some(true), |account| self.accounts.has(&account))?;
         let defects = Defects::of_policy(loaded, self.facts()?, has_account);
         let gap = self.setup.services.evaluator.inventory().gap(loaded);
-        let in_force = format!("{} is in force", loaded.digest());
+        let caveat = self.covered.coverage.obstacles.narrowed.caveats.get(loaded.id());
+        let caveat = caveat.map(|caveat| format!(", though {caveat}")).unwrap_or_default();
+        let in_force = format!("{} is in force{caveat}", loaded.digest());
         Some(match (defects.not_ready, gap) {
             (Some(reason), _) => (false, reason, defects.to_string()),
             (None, Some(gap @ Gap::Unsynced(_))) if defects.warnings.is_empty() => {

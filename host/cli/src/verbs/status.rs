@@ -1,9 +1,10 @@
 //! `witgate status`: what is failing, fought over, left over, paused, slow or denying.
 //!
 //! It reads statuses, Events, inventories and the lease with the caller's own rights, so it also works while every
-//! replica is down.
+//! replica is down. With `-A` it also has the API server call the webhook.
 
 mod leftovers;
+mod webhook;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -70,6 +71,7 @@ enum Trouble {
     Failing,
     FoughtOver,
     LeftOver,
+    Narrowed,
     Paused,
     Pending,
     Slow,
@@ -92,6 +94,7 @@ impl Trouble {
             Self::Failing => "Failing",
             Self::FoughtOver => "Fought over",
             Self::LeftOver => "Left over",
+            Self::Narrowed => "Kept from the webhooks",
             Self::Paused => "Paused or expired",
             Self::Pending => "Not in force yet",
             Self::Slow => "Slow in the last hour",
@@ -116,6 +119,12 @@ struct Item {
 impl Item {
     fn new(trouble: Trouble, id: Id, reason: String, message: String) -> Self {
         Self { trouble, id, reason, message, command: None }
+    }
+
+    fn of_controller(trouble: Trouble, namespace: Option<&str>, reason: &str, message: impl Into<String>) -> Self {
+        let namespace = namespace.map(str::to_owned);
+        let id = Id { kind: "Deployment".to_owned(), namespace, name: "witgate".to_owned() };
+        Self::new(trouble, id, reason.to_owned(), message.into())
     }
 }
 
@@ -190,11 +199,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             leftovers::announced(&events)
         }
     });
-    report.add_events(events, &by_uid);
-    match check_controller(client).await {
+    let (home, of_controller) = match check_controller(&client).await {
         // A tenant may not look into witgate's namespace.
-        Err(kube::Error::Api(status)) if status.is_forbidden() && !args.all_namespaces => {}
-        checked => report.items.extend(checked.map_err(failed).context("cannot read the controller's lease")?),
+        Err(kube::Error::Api(status)) if status.is_forbidden() && !args.all_namespaces => Default::default(),
+        checked => checked.map_err(failed).context("cannot read the controller's lease")?,
+    };
+    report.add_events(events, &by_uid, home.as_deref());
+    report.items.extend(of_controller);
+    if let Some(home) = home.filter(|_| args.all_namespaces) {
+        report.items.extend(webhook::check(&client, &home).await);
     }
     report.items.sort_by(|a, b| (a.trouble, &a.id).cmp(&(b.trouble, &b.id)));
 
@@ -228,26 +241,29 @@ async fn witgate_namespace(client: &Client) -> kube::Result<Option<String>> {
     Ok(guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace)))
 }
 
-/// Statuses go stale without a controller that works, so that is the first thing to know.
-async fn check_controller(client: Client) -> kube::Result<Option<Item>> {
-    let namespace = witgate_namespace(&client).await?;
+/// Statuses go stale without a controller that works, so that is the first thing to know. Also gives its namespace.
+async fn check_controller(client: &Client) -> kube::Result<(Option<String>, Vec<Item>)> {
+    let namespace = witgate_namespace(client).await?;
     let lease = match &namespace {
-        Some(namespace) => Api::<Lease>::namespaced(client, namespace).get_opt("witgate").await?.unwrap_or_default(),
-        None => Lease::default(),
+        Some(namespace) => Api::<Lease>::namespaced(client.clone(), namespace).get_opt("witgate").await?,
+        None => None,
     };
+    let lease = lease.unwrap_or_default();
     let is_held = lease.spec.as_ref().is_some_and(|spec| {
         let since = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0));
         spec.holder_identity.is_some() && since.is_some_and(|since| since < LEASE_ABANDONED)
     });
-    let (reason, message) = match lease.annotations().get(witgate_api::LEASE_PROBLEM) {
-        _ if !is_held => {
-            ("NoLeader", "no replica holds the lease, so nothing is repaired and every status may be stale")
-        }
-        Some(problem) => ("Degraded", problem.as_str()),
-        None => return Ok(None),
+    let item = |trouble, reason, message: &str| Item::of_controller(trouble, namespace.as_deref(), reason, message);
+    let problem = if is_held {
+        lease.annotations().get(witgate_api::LEASE_PROBLEM).map(|problem| item(Trouble::Failing, "Degraded", problem))
+    } else {
+        let message = "no replica holds the lease, so nothing is repaired and every status may be stale";
+        Some(item(Trouble::Failing, "NoLeader", message))
     };
-    let id = Id { kind: "Deployment".to_owned(), namespace, name: "witgate".to_owned() };
-    Ok(Some(Item::new(Trouble::Failing, id, reason.to_owned(), message.to_owned())))
+    let narrowed = lease.annotations().get(witgate_api::LEASE_NARROWED).into_iter().flat_map(|text| text.lines());
+    let items =
+        problem.into_iter().chain(narrowed.map(|line| item(Trouble::Narrowed, "WebhookNarrowed", line))).collect();
+    Ok((namespace, items))
 }
 
 impl Report {
@@ -275,8 +291,8 @@ impl Report {
         }
     }
 
-    /// The latest of each reason for each resource that still exists.
-    fn add_events(&mut self, mut events: Vec<Event>, by_uid: &HashMap<Option<String>, Id>) {
+    /// The latest of each reason for each resource that still exists. `home` is witgate's namespace.
+    fn add_events(&mut self, mut events: Vec<Event>, by_uid: &HashMap<Option<String>, Id>, home: Option<&str>) {
         let time = |event: &Event| event.event_time.as_ref().map(|time| time.0).unwrap_or_default();
         events.retain(|event| Timestamp::now().duration_since(time(event)) < RECENT);
         events.sort_by_key(time);
@@ -285,7 +301,11 @@ impl Report {
             let when = time(&event);
             let about = event.involved_object;
             // A tenant can write Events, but only about its own namespace.
-            let id = by_uid.get(&about.uid).filter(|id| id.namespace == about.namespace);
+            let is_in_place = |id: &&Id| match (&id.namespace, about.namespace.as_deref()) {
+                (None, Some(namespace)) => Some(namespace) == home,
+                _ => id.namespace == about.namespace,
+            };
+            let id = by_uid.get(&about.uid).filter(is_in_place);
             let (Some(id), Some(reason)) = (id, event.reason) else { continue };
             let trouble = match reason.as_str() {
                 "Failed" => Trouble::Failing,

@@ -19,6 +19,7 @@ use k8s_openapi::api::{
 use kube::{Api, Client, api::ListParams};
 use parking_lot::Mutex;
 use witgate_cluster::{explain, is_allowed, service_account_user};
+use witgate_evaluate::Glob;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 /// A new Pod's address is published a moment after it works, so a new caller is looked up again soon.
@@ -92,7 +93,9 @@ impl Callers {
         for pod in Api::<Pod>::all(self.client.clone()).list(&from_cache).await? {
             let namespace = pod.metadata.namespace.unwrap_or_default();
             let account = pod.spec.and_then(|spec| spec.service_account_name).unwrap_or_default();
-            if self.trusted_namespaces.contains(&namespace) || self.may_call_webhooks(&namespace, &account).await? {
+            if Glob::any_matches(&self.trusted_namespaces, &namespace)
+                || self.may_call_webhooks(&namespace, &account).await?
+            {
                 return Ok(None);
             }
             workload_namespace = Some(namespace);

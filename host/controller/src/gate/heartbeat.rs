@@ -13,13 +13,12 @@ use tokio::{
     time::{Instant, sleep, timeout},
 };
 use witgate_admission::decisions::ReplicaLeases;
+use witgate_api::LEASE_ANSWERING;
 use witgate_cluster::{Backoff, explain};
 
 use super::passwords::Passwords;
 use crate::publish;
 
-/// The Leases of replicas that take only stored passwords lack this annotation.
-const ANSWERING: &str = "witgate.dev/answering";
 const EXPOSED: &str = "witgate.dev/exposed-password";
 
 /// How often the replica looks at its own state, which takes no request.
@@ -106,7 +105,7 @@ impl Heartbeat {
         self.follow_start(is_ready).await?;
         let annotations = json!({
             // A replica that starts a moment later may not have seen that the installation is new.
-            ANSWERING: (is_ready || self.passwords.was_unset_within(FIRST_START)).to_string(),
+            LEASE_ANSWERING: (is_ready || self.passwords.was_unset_within(FIRST_START)).to_string(),
             EXPOSED: self.passwords.exposed().borrow().clone().unwrap_or_default(),
         });
         if self.renewed.as_ref().is_some_and(|(written, time)| *written == annotations && time.elapsed() < RENEW) {
@@ -134,7 +133,7 @@ impl Heartbeat {
             }
             Start::Unready { crashed } if is_ready => {
                 // One that says so wrongly will be found silent.
-                let answers = |lease: &Lease| annotation(lease, ANSWERING) == Some("true");
+                let answers = |lease: &Lease| annotation(lease, LEASE_ANSWERING) == Some("true");
                 let was_covered =
                     self.leases.list().await?.iter().any(|lease| lease.name_any() != name && answers(lease));
                 let had_outage = crashed || !(was_covered || self.passwords.was_unset_within(FIRST_START));
@@ -153,7 +152,8 @@ impl Heartbeat {
     async fn check_others(&mut self) -> kube::Result<()> {
         let mut leases = self.leases.list().await?;
         leases.retain(|lease| lease.name_any() != self.leases.name());
-        let takes_new = |lease: &Lease| annotation(lease, ANSWERING).is_some() || !ReplicaLeases::is_current(lease);
+        let takes_new =
+            |lease: &Lease| annotation(lease, LEASE_ANSWERING).is_some() || !ReplicaLeases::is_current(lease);
         publish(&self.all_take_new_passwords, leases.iter().all(takes_new));
 
         let mut before = std::mem::take(&mut self.others);
@@ -164,7 +164,7 @@ impl Heartbeat {
             }
             let unchanged = before.remove(&name).filter(|seen| seen.version == version);
             let mut seen = unchanged.unwrap_or(Seen { version, since: Instant::now(), is_silent: false });
-            if !seen.is_silent && seen.since.elapsed() > SILENCE && annotation(lease, ANSWERING).is_some() {
+            if !seen.is_silent && seen.since.elapsed() > SILENCE && annotation(lease, LEASE_ANSWERING).is_some() {
                 seen.is_silent = true;
                 self.passwords.expose_current(&format!("the Lease {name} is not being renewed"));
             }

@@ -47,7 +47,7 @@ pub(super) fn of(policy: &Policy, exempt: &[String]) -> Namespaces {
     if let Some(home) = &policy.id.namespace {
         let alone = format!("a WasmPolicy sees only its own namespace, {home}");
         return match filters.obstacle(home) {
-            Some((_, obstacle)) if exempt.contains(home) => none_left("metadata.namespace", obstacle),
+            Some((_, obstacle)) if Glob::any_matches(exempt, home) => none_left("metadata.namespace", obstacle),
             Some((field, obstacle)) => none_left(field, Obstacle::new(format!("{alone}, and {}", obstacle.problem))),
             None => {
                 let others = names.filter(|(_, name)| !Glob::new(name).matches(home));
@@ -83,7 +83,7 @@ impl Filters<'_> {
         if let Some(obstacle) = impossible(pattern) {
             return Some(("spec.match.namespaces", obstacle));
         }
-        if self.exempt.iter().any(|name| name == pattern) {
+        if self.exempt.iter().any(|exempt| includes(&Glob::new(exempt), &Glob::new(pattern))) {
             let problem =
                 format!("the namespace {pattern} is exempt from all policies; the chart's values say which are");
             return Some(("spec.match.namespaces", Obstacle { reason: "NamespaceExempt", problem }));

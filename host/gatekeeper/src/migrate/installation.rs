@@ -65,7 +65,7 @@ impl Check {
         for entry in webhooks.iter().flat_map(presence::entries) {
             self.webhook(entry, witgate, fails_closed, &labelled);
         }
-        for name in labelled.iter().filter(|name| fails_closed && !witgate.exempt.iter().any(|own| own == *name)) {
+        for name in labelled.iter().filter(|name| fails_closed && !Glob::any_matches(&witgate.exempt, name)) {
             let risk = "its ignore label holds only while witgate answers; add it to webhook.exemptNamespaces";
             self.note(AtRisk, format!("Namespace {name}"), format!("{risk} if it must work while witgate is down"));
         }
@@ -127,8 +127,7 @@ impl Check {
         let is_by_name = |own: &&Value| own["key"] == "kubernetes.io/metadata.name" && own["operator"] == "NotIn";
         let (by_name, others): (Vec<_>, Vec<_>) = items(&selector["matchExpressions"]).partition(is_by_name);
         let left_out: Vec<_> = by_name.iter().flat_map(|own| items(&own["values"])).filter_map(Value::as_str).collect();
-        for name in
-            left_out.iter().filter(|name| !labelled.contains(name) && !witgate.exempt.iter().any(|own| own == *name))
+        for name in left_out.iter().filter(|name| !labelled.contains(name) && !Glob::any_matches(&witgate.exempt, name))
         {
             self.note(
                 AtRisk,

@@ -62,6 +62,9 @@ impl Worker {
     pub(super) fn enforcement(&self) -> Option<Result<(), Problem>> {
         let Some(requirement) = &self.requirement else { return Some(Ok(())) };
         let coverage = self.coverage.borrow();
+        if let Some(obstacle) = &coverage.obstacles.narrowed.requirements {
+            return Some(Err(Problem::new(Reason::NotEnforced, &obstacle.message).about("spec.required")));
+        }
         let mut covered = coverage.set.iter().flat_map(|set| set.requirements());
         if covered.any(|other| (&other.template, &other.status) == (&requirement.template, &requirement.status)) {
             return Some(Ok(()));

@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use anyhow::ensure;
 use serde_json::Value;
+use witgate_evaluate::Glob;
 use witgate_manifest::{Manifest, Manifests};
 
 use crate::{
@@ -47,8 +48,9 @@ pub(super) fn check(offline: &Offline, installed: Option<&Installed>) -> anyhow:
     }
     let Some(Export { index, .. }) = installed.and_then(|own| own.export.as_ref()) else { return Ok(()) };
     let is_held = |name: &String| {
-        let mut known = index.namespaces.iter().chain(&index.installation.exempt_namespaces);
-        index.namespaces.is_empty() || known.any(|own| own == name)
+        index.namespaces.is_empty()
+            || index.namespaces.contains(name)
+            || Glob::any_matches(&index.installation.exempt_namespaces, name)
     };
     let mut seen = BTreeSet::new();
     for object in given.iter().filter(|own| offline.store.files.namespaced(own.api_version(), own.kind())) {

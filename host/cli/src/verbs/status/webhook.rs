@@ -1,0 +1,96 @@
+//! Whether the API server can call the webhooks. Only it can tell, so it is asked to admit something, as a dry run.
+
+use k8s_openapi::{
+    api::{apps::v1::Deployment, coordination::v1::Lease, networking::v1::NetworkPolicy},
+    jiff::Timestamp,
+};
+use kube::{
+    Api, Client, ResourceExt,
+    api::{DynamicObject, ListParams, PostParams},
+};
+use serde_json::json;
+use witgate_api::{LEASE_ANSWERING, resources::ClusterWasmPolicy};
+use witgate_cluster::{explain, survey};
+
+use super::{Item, LEASE_ABANDONED, Trouble, erase};
+use crate::terminal;
+
+/// How the API server begins to say that the guard gave no verdict.
+const FAILED_CALL: &str = "failed calling webhook \"guard.witgate.dev\": ";
+
+pub(super) async fn check(client: &Client, namespace: &str) -> Option<Item> {
+    let cause = probe(client).await?;
+    let (reason, message) = if is_any_replica_ready(client, namespace).await {
+        let fix = match () {
+            () if cause.contains("x509") => {
+                "something else answers in its place, or the certificate in the Secret witgate-tls has just changed"
+                    .into()
+            }
+            // The replica refused the caller, and named the fix.
+            () if cause.contains("only the API server may ask") => "the network is not at fault".to_owned(),
+            () => network_advice(client, namespace).await,
+        };
+        ("Unreachable", format!("a replica is ready, but the API server cannot call it ({cause}): {fix}"))
+    } else {
+        let fix = format!("see `kubectl get pods -n {namespace}` and their logs");
+        ("NoReadyReplica", format!("no replica is ready, so the API server's calls fail ({cause}); {fix}"))
+    };
+    Some(Item::of_controller(Trouble::Failing, Some(namespace), reason, message))
+}
+
+/// Why the call failed, if it did. The guard refuses this policy, which is an answer too.
+async fn probe(client: &Client) -> Option<String> {
+    let kind = erase::<ClusterWasmPolicy>();
+    let policy = DynamicObject::new("witgate-status-probe", &kind).data(json!({"spec": {"source": {}}}));
+    let dry_run = PostParams { dry_run: true, ..PostParams::default() };
+    let error = Api::<DynamicObject>::all_with(client.clone(), &kind).create(&dry_run, &policy).await.err()?;
+    if let kube::Error::Api(status) = &error {
+        if let Some((_, cause)) = status.message.split_once(FAILED_CALL) {
+            return Some(without_url(cause).to_owned());
+        }
+        if status.message.contains("witgate.dev\" denied the request") {
+            return None;
+        }
+    }
+    terminal::warn(format_args!("cannot check that the API server reaches the webhook: {}", explain(&error)));
+    None
+}
+
+/// The URL holds the webhooks' password.
+fn without_url(cause: &str) -> &str {
+    let cause = cause.trim_start_matches("failed to call webhook: ");
+    cause.strip_prefix("Post \"").map_or(cause, |rest| rest.split_once("\": ").map_or("", |(_, cause)| cause))
+}
+
+async fn is_any_replica_ready(client: &Client, namespace: &str) -> bool {
+    let is_ready = |lease: &Lease| {
+        let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+        lease.annotations().get(LEASE_ANSWERING).is_some_and(|value| value == "true")
+            && renewed.is_some_and(|time| Timestamp::now().duration_since(time.0) < LEASE_ABANDONED)
+    };
+    let leases = Api::<Lease>::namespaced(client.clone(), namespace).list(&ListParams::default()).await;
+    leases.is_ok_and(|leases| leases.iter().any(is_ready))
+}
+
+/// What cannot be read only makes it less exact.
+async fn network_advice(client: &Client, namespace: &str) -> String {
+    let deployment = json!(Api::<Deployment>::namespaced(client.clone(), namespace).get("witgate").await.ok());
+    let port = survey::arguments(&deployment).find_map(|flag| flag.strip_prefix("--port=")).unwrap_or("8443");
+    let mut advice = vec![format!(
+        "Open port {port} of the nodes to the control plane, or set the chart's `port` to one that is open"
+    )];
+    if deployment["spec"]["template"]["spec"]["hostNetwork"] != true {
+        advice.push(
+            "If the control plane has no route to Pods, as on EKS with an overlay network, set `hostNetwork=true`"
+                .into(),
+        );
+    }
+    let policies = Api::<NetworkPolicy>::namespaced(client.clone(), namespace).list(&ListParams::default()).await;
+    for policy in policies.iter().flatten() {
+        advice.push(match policy.name_any().as_str() {
+            "witgate" => "Add the API servers' addresses to `networkPolicy.from`".to_owned(),
+            name => format!("The NetworkPolicy {name} may keep the API servers out; `networkPolicy.enabled` and `networkPolicy.from` let them in"),
+        });
+    }
+    format!("check the network between them. {}", advice.join(". "))
+}

@@ -1,0 +1,215 @@
+//! What a platform or an administrator keeps from the webhook entries, and which policies that concerns.
+//!
+//! GKE Autopilot adds its own namespaces to every mutating entry as it is written, so no repair could undo that. An
+//! addition that leaves something out is reported. One that leaves a policy nothing, or that turns the entry into one
+//! for a chosen few, also keeps the policy from being Ready.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::core::{Expression, Selector, SelectorExt};
+use serde::Deserialize;
+use serde_json::Value;
+use witgate_admission::{Narrowed, Obstacle};
+use witgate_api::model::Point;
+use witgate_compat::IGNORE_LABEL;
+use witgate_evaluate::{Glob, LoadedPolicy, PolicySet, Requirement, World};
+use witgate_semantics::{NAMESPACE_NAME_LABEL, string_map};
+
+use crate::{
+    rules::{self, REFUSED},
+    stored::{Configuration, Stored, entries},
+    webhooks::{is_restricted, route, route_of},
+};
+
+const NARROWED: &str = "WebhookNarrowed";
+/// The names of the match conditions that the chart gives the enforcing entries.
+const CHARTS_CONDITIONS: [&str; 3] = ["never-block-deletion", "never-block-uninstall", "exempt-namespaces"];
+
+/// The entries that are sent less than witgate asked for, by route.
+#[derive(Default)]
+pub(crate) struct Narrowings(BTreeMap<String, Narrowing>);
+
+/// What was added to one entry, or refused of it.
+struct Narrowing {
+    entry: String,
+    namespaces: Vec<Expression>,
+    objects: Vec<Expression>,
+    conditions: Vec<String>,
+    has_rules: bool,
+    is_restricted: bool,
+}
+
+impl Narrowings {
+    pub(crate) fn of(stored: &Stored, exempt: &[String]) -> Self {
+        let mut found = BTreeMap::new();
+        for configuration in Configuration::ALL.into_iter().filter(|it| it.enforces() || !it.mutating) {
+            let Some(live) = stored.get(configuration) else { continue };
+            let all = entries(live).map(|entry| (route(entry), Narrowing::of(entry, configuration, live, exempt)));
+            found.extend(all.filter(|(_, narrowing)| narrowing.is_restricted || narrowing.addition().is_some()));
+        }
+        Self(found)
+    }
+
+    /// Whether what follows from them changes with the labels of Namespaces.
+    pub(crate) fn read_labels(&self) -> bool {
+        self.0.values().flat_map(|narrowing| &narrowing.namespaces).any(|test| !is_by_name(test))
+    }
+
+    pub(crate) async fn apply_to(&self, set: &PolicySet, world: &impl World) -> Narrowed {
+        let mut narrowed = Narrowed::default();
+        if self.0.is_empty() {
+            return narrowed;
+        }
+        let mut notices: BTreeSet<_> = self.0.values().filter_map(Narrowing::addition).collect();
+        for loaded in set.policies() {
+            let Some(lane) = loaded.lane(Point::Admission) else { continue };
+            let is_asked = |mutating| if mutating { loaded.mutates() } else { loaded.policy().rule().is_none() };
+            let routes = [false, true].into_iter().filter(|mutating| is_asked(*mutating)).map(|it| route_of(it, lane));
+            for narrowing in routes.filter_map(|route| self.0.get(&route)) {
+                if let Some(obstacle) = narrowing.obstacle(loaded, world).await {
+                    narrowed.obstacles.insert(loaded.id().clone(), obstacle);
+                    continue;
+                }
+                let unsent = narrowing.unsent_volumes(loaded);
+                notices.extend(unsent.clone());
+                let caveats: Vec<_> = narrowing.addition().into_iter().chain(unsent).collect();
+                if !caveats.is_empty() && !lane.tenant {
+                    narrowed.caveats.insert(loaded.id().clone(), caveats.join(", and "));
+                }
+            }
+        }
+        let holding = self.0.get(&route_of(true, Requirement::LANE)).filter(|narrowing| narrowing.takes_only_some());
+        narrowed.requirements = holding.and_then(Narrowing::stop);
+        narrowed.notices = notices.into_iter().collect();
+        narrowed
+    }
+}
+
+impl Narrowing {
+    fn of(entry: &Value, configuration: Configuration, live: &Value, exempt: &[String]) -> Self {
+        let mut namespaces = tests(&entry["namespaceSelector"]);
+        // The controller's list of tenants, which is a test for a missing name while there are none.
+        let is_list = |test: &Expression| is_by_name(test) && !matches!(test, Expression::NotIn(..));
+        let of_tenants = entry["name"].as_str().is_some_and(|name| name.starts_with("tenant-"));
+        let tenants = namespaces.iter().position(is_list).filter(|_| of_tenants).map(|index| namespaces.remove(index));
+        let is_wanted = |name: &String| {
+            !Glob::any_matches(exempt, name) && tenants.as_ref().is_none_or(|list| list.matches(&named(name)))
+        };
+        namespaces.retain_mut(|test| match test {
+            Expression::NotIn(key, names) if key == NAMESPACE_NAME_LABEL => {
+                names.retain(is_wanted);
+                !names.is_empty()
+            }
+            _ => true,
+        });
+
+        let mut objects = tests(&entry["objectSelector"]);
+        objects.retain(|test| configuration.enforces() || *test != Expression::Exists(IGNORE_LABEL.to_owned()));
+        let conditions = entry["matchConditions"].as_array().into_iter().flatten().filter_map(|it| it["name"].as_str());
+        let is_added = |name: &&str| {
+            configuration.enforces() && !CHARTS_CONDITIONS.contains(name) && !rules::CONDITIONS.contains(name)
+        };
+        Self {
+            entry: entry["name"].as_str().unwrap_or_default().to_owned(),
+            namespaces,
+            objects,
+            conditions: conditions.filter(is_added).map(str::to_owned).collect(),
+            has_rules: entry["rules"].as_array().is_some_and(|rules| !rules.is_empty()),
+            is_restricted: is_restricted(live),
+        }
+    }
+
+    /// In words. None also while no policy needs the entry.
+    fn addition(&self) -> Option<String> {
+        let selector = |field: &str, tests: &[Expression]| {
+            (!tests.is_empty()).then(|| format!("the {field} `{}`", tests.iter().cloned().collect::<Selector>()))
+        };
+        let selectors = [selector("namespaceSelector", &self.namespaces), selector("objectSelector", &self.objects)];
+        let conditions = self.conditions.iter().map(|name| format!("the match condition {name}"));
+        let parts: Vec<_> = selectors.into_iter().flatten().chain(conditions).collect();
+        (self.has_rules && !parts.is_empty()).then(|| {
+            format!(
+                "the webhook {} is sent only what passes {}, which witgate did not add",
+                self.entry,
+                parts.join(" and ")
+            )
+        })
+    }
+
+    /// Whether what has no labels is left out.
+    fn takes_only_some(&self) -> bool {
+        self.namespaces.iter().chain(&self.objects).any(needs_label)
+    }
+
+    fn stop(&self) -> Option<Obstacle> {
+        let message = format!("{}; the cluster's administrator or platform decides that", self.addition()?);
+        Some(Obstacle { reason: NARROWED, message })
+    }
+
+    async fn obstacle(&self, loaded: &LoadedPolicy, world: &impl World) -> Option<Obstacle> {
+        let (matches, home) = (&loaded.policy().matches, loaded.id().namespace.as_deref());
+        let is_named = |group, kind| matches.kinds.iter().any(|selector| selector.names(group, kind));
+        let refused = REFUSED.iter().find(|(group, _, kind)| is_named(group, kind));
+        if let Some((_, resource, kind)) = refused.filter(|_| self.is_restricted && home.is_none()) {
+            let message = format!("this cluster refuses a webhook rule for {resource}; take {kind} out of the match");
+            return Some(Obstacle { reason: "RuleRefused", message });
+        }
+        if let Some(home) = home {
+            // The selector may name other tenants.
+            let message = format!(
+                "a selector that witgate did not add keeps this namespace's requests from the webhook {}; \
+                 `witgate status -A` shows it to the cluster's administrator",
+                self.entry
+            );
+            let is_left_out = self.objects.iter().any(needs_label) || self.leaves_out(home, world).await;
+            return is_left_out.then_some(Obstacle { reason: NARROWED, message });
+        }
+        let is_excluded =
+            |name: &String| self.namespaces.iter().any(|test| is_by_name(test) && !test.matches(&named(name)));
+        let is_none_left = !matches.namespaces.is_empty() && matches.namespaces.iter().all(is_excluded);
+        (is_none_left || self.takes_only_some()).then(|| self.stop()).flatten()
+    }
+
+    async fn leaves_out(&self, name: &str, world: &impl World) -> bool {
+        let labels = if self.namespaces.iter().all(is_by_name) {
+            named(name)
+        } else {
+            let Ok(Some(namespace)) = world.namespace(name).await else { return true };
+            string_map(&namespace["metadata"]["labels"])
+        };
+        !self.namespaces.iter().all(|test| test.matches(&labels))
+    }
+
+    /// A wildcard spares the other refused resources anyway.
+    fn unsent_volumes(&self, loaded: &LoadedPolicy) -> Option<String> {
+        let kinds = &loaded.policy().matches.kinds;
+        let wants = kinds.is_empty() || kinds.iter().any(|selector| selector.covers("", "PersistentVolume"));
+        (self.is_restricted && wants && loaded.id().namespace.is_none()).then(|| {
+            format!("the webhook {} is sent no PersistentVolumes, since this cluster refuses that", self.entry)
+        })
+    }
+}
+
+/// The API server has checked the selector.
+fn tests(selector: &Value) -> Vec<Expression> {
+    let parsed = LabelSelector::deserialize(selector).ok();
+    let (labels, expressions) = parsed.map(|it| (it.match_labels, it.match_expressions)).unwrap_or_default();
+    let expressions = expressions.into_iter().flatten().filter_map(|test| Expression::try_from(test).ok());
+    expressions.chain(labels.into_iter().flatten().map(|(key, value)| Expression::Equal(key, value))).collect()
+}
+
+fn named(name: &str) -> BTreeMap<String, String> {
+    BTreeMap::from([(NAMESPACE_NAME_LABEL.to_owned(), name.to_owned())])
+}
+
+fn is_by_name(test: &Expression) -> bool {
+    use Expression::{DoesNotExist, Equal, Exists, In, NotEqual, NotIn};
+    let (In(key, _) | NotIn(key, _) | Equal(key, _) | NotEqual(key, _) | Exists(key) | DoesNotExist(key)) = test;
+    key == NAMESPACE_NAME_LABEL
+}
+
+/// Whether it turns away what has no label but a name.
+fn needs_label(test: &Expression) -> bool {
+    !test.matches(&named(""))
+}
