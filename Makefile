@@ -4,17 +4,20 @@ TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET)/release/witgate
 DIST := $(TARGET)/dist
 
+ARCH ?= $(subst x86_64,amd64,$(subst aarch64,arm64,$(shell uname -m)))
+
 CONTROL_PLANE := etcd kube-apiserver kube-controller-manager kubectl helm
 BUILD := scripts/with-tools rust --
 RUN := scripts/with-tools rust $(CONTROL_PLANE) --
 TEST := scripts/with-tools rust $(CONTROL_PLANE) opa helm3 helm4 bwrap wasmtime componentize-py docker-registry cosign oras --
+NODE := scripts/with-tools rust $(CONTROL_PLANE) kube-scheduler kube-proxy kubelet curl node --
 LINT := scripts/with-tools rust fmt clippy shellcheck helm ruff mypy componentize-py --
 
 # Selecting the same packages everywhere selects the same features, so that nothing is built twice.
 HOST := --locked --workspace
 GUESTS := --locked --workspace --manifest-path guests/Cargo.toml --target-dir "$(TARGET)/guests"
 
-.PHONY: help demo test test-cases build static dist image cluster bench fuzz lint format generate
+.PHONY: help demo test test-node test-cases build static dist image cluster bench fuzz lint format generate
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -23,9 +26,17 @@ help: ## List the targets
 demo: ## Tour the main job on a local control plane
 	$(RUN) cargo test $(HOST) --test demo
 
-test: ## Run every test, the demo included
+test: ## Run every test that needs no root, the demo included
 	$(TEST) cargo test $(GUESTS) --no-fail-fast
 	$(TEST) cargo test $(HOST) --no-fail-fast
+
+test-node: export WITGATE_IMAGE := $(abspath $(IMAGE))
+test-node: export WITGATE_RELEASE := $(abspath $(FROM))
+test-node: ## As root, run the image on a real node: the test build, or the archive IMAGE=path
+	@test "$$(id -u)" = 0 || { echo "make test-node needs root, to give the node a range of user IDs" >&2; exit 2; }
+	@why=$$(unshare --user --map-root-user --net --mount --pid --fork --mount-proc true 2>&1) || \
+	  { echo "this host cannot make the node's user, network, mount and PID namespaces: $$why" >&2; exit 2; }
+	$(NODE) cargo test $(HOST) --test node -- $(if $(FROM),--include-ignored)
 
 test-cases: export WITGATE_CASES := $(abspath $(or $(CASES),$(WITGATE_CASES)))
 test-cases: ## Check against the reference cases in CASES=path
@@ -36,16 +47,14 @@ test-cases: ## Check against the reference cases in CASES=path
 build: ## Build target/release/witgate
 	$(BUILD) cargo build --locked --release -p witgate
 
-# The flag reaches only the final link, so this reuses all that `make build` compiled.
 static:
-	$(BUILD) cargo rustc --locked --release -p witgate --bin witgate -- -C target-feature=+crt-static
-	install -D "$(RELEASE)" "$(DIST)/witgate"
+	$(foreach architecture,$(ARCH),scripts/static $(architecture) "$(TARGET)" &&) true
 
 dist: static ## Put a statically linked binary and the packaged chart into target/dist
 	scripts/with-tools helm -- helm package charts/witgate --destination "$(DIST)"
 
-image: static ## Write the container image as the OCI archive target/dist/witgate-image.tar
-	scripts/image "$(DIST)/witgate" "$(DIST)/witgate-image.tar"
+image: static ## Write the image as the OCI archive target/dist/witgate-image.tar, for ARCH='amd64 arm64' or this machine
+	scripts/image $(foreach architecture,$(ARCH),"$(DIST)/$(architecture)/witgate") "$(DIST)/witgate-image.tar"
 
 cluster: ## Run a local cluster with witgate until interrupted, and write a kubeconfig into DIR=path
 	@test -n "$$DIR" || { echo "usage: make cluster DIR=path" >&2; exit 2; }
@@ -68,7 +77,7 @@ lint: ## Check formatting, and lint with warnings denied
 	$(LINT) helm lint --strict --quiet charts/witgate
 	$(LINT) cargo clippy $(GUESTS) --all-targets -- -D warnings
 	$(LINT) cargo clippy $(GUESTS) --target wasm32-unknown-unknown -- -D warnings
-	$(LINT) cargo clippy $(HOST) --all-targets -- -D warnings
+	$(LINT) cargo clippy $(HOST) --all-targets --test node -- -D warnings
 
 format: ## Format both workspaces
 	$(LINT) cargo fmt --all

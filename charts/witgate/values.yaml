@@ -1,6 +1,9 @@
 image:
-  # Where you pushed the archive that `make image` writes.
-  repository: witgate
+  # Where you pushed the archive that `make image` writes. The default is the name that it has when it is loaded into a
+  # node, and no registry can have that name.
+  repository: witgate.invalid/witgate
+  # What the image holds. Replicas run only on such nodes, unless nodeSelector names an architecture.
+  architectures: [amd64]
   # By default, the chart's appVersion. A digest wins over a tag.
   tag: ""
   digest: ""

@@ -29,6 +29,7 @@ async fn main() -> io::Result<ExitCode> {
     }
 
     let cluster = TestCluster::start(Setup::new()).await;
+    cluster.start_workload_controllers().await;
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     if log.is_symlink() {
         fs::remove_file(&log)?;

@@ -1,36 +1,11 @@
 //! Replicas, certificates and the API server come and go while requests keep arriving.
 
-use std::{cell::Cell, collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
-use witgate_tests::{NAMESPACE, Refusal, Setup, TestCluster, text, wait};
+use witgate_tests::{NAMESPACE, Setup, TestCluster, text, wait};
 
 use crate::support::*;
-
-const MOST_ROUNDS: usize = 10_000;
-
-/// Runs `disruption` while good and bad objects are submitted. No bad one may get in. Gives the requests that failed.
-pub(crate) async fn under_load(cluster: &TestCluster, disruption: impl Future<Output = ()>) -> Vec<Refusal> {
-    let (done, mut failures) = (Cell::new(false), Vec::new());
-    let load = async {
-        for _ in 0..MOST_ROUNDS {
-            let last = done.get();
-            let (good, bad) = tokio::join!(submit(cluster.admin(), "good"), submit(cluster.admin(), "bad"));
-            let refusal = bad.expect_err("a bad object was admitted");
-            failures.extend(good.err().into_iter().chain(Some(refusal).filter(|own| !own.message.contains(DENIAL))));
-            if last {
-                return;
-            }
-            tokio::time::sleep(Duration::from_millis(50)).await;
-        }
-        panic!("the disruption outlasted the load");
-    };
-    tokio::join!(load, async {
-        disruption.await;
-        done.set(true);
-    });
-    failures
-}
 
 pub(crate) async fn two_replicas(values: Value) -> TestCluster {
     let cluster = TestCluster::start(Setup::new().replicas(2).values(values)).await;

@@ -6,10 +6,7 @@ use serde_json::json;
 use tokio::time::timeout;
 use witgate_tests::{TestCluster, wait};
 
-use crate::{
-    availability::{two_replicas, under_load},
-    support::*,
-};
+use crate::{availability::two_replicas, support::*};
 
 const ENDLESS: &str = r#"package slow
 violation contains {"msg": "never"} if {

@@ -1,5 +1,7 @@
 //! The one policy and the one template that these tests need.
 
+use std::{cell::Cell, time::Duration};
+
 use serde_json::{Value, json};
 use witgate_tests::{Refusal, TestCluster, User, items, wait};
 
@@ -72,6 +74,44 @@ pub(crate) async fn assert_enforced(user: &User) {
     submit(user, "good").await.unwrap();
     let refusal = submit(user, "bad").await.unwrap_err();
     assert!(refusal.message.contains(DENIAL), "{refusal}");
+}
+
+const MOST_ROUNDS: usize = 10_000;
+
+/// Runs `disruption` while good and bad objects are submitted. No bad one may get in. Gives the requests that failed.
+pub(crate) async fn under_load(cluster: &TestCluster, disruption: impl Future<Output = ()>) -> Vec<Refusal> {
+    let mut failures = Vec::new();
+    let round = async || {
+        let (good, bad) = tokio::join!(submit(cluster.admin(), "good"), submit(cluster.admin(), "bad"));
+        let refusal = bad.expect_err("a bad object was admitted");
+        failures.extend(good.err());
+        if !refusal.message.contains(DENIAL) {
+            failures.push(refusal);
+        }
+    };
+    repeat_during(disruption, round).await;
+    failures
+}
+
+/// Repeats `round` until once after `disruption` has ended, and gives the number of rounds.
+pub(crate) async fn repeat_during(disruption: impl Future<Output = ()>, mut round: impl AsyncFnMut()) -> usize {
+    let done = Cell::new(false);
+    let load = async {
+        for count in 1..=MOST_ROUNDS {
+            let last = done.get();
+            round().await;
+            if last {
+                return count;
+            }
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        panic!("the disruption outlasted the load");
+    };
+    let disruption = async {
+        disruption.await;
+        done.set(true);
+    };
+    tokio::join!(load, disruption).0
 }
 
 /// The validating entry of a lane such as `cluster-deny`.

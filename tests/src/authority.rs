@@ -21,7 +21,12 @@ impl Authority {
 
     /// For a server on 127.0.0.1.
     pub(crate) fn server(&self) -> CertifiedKey<KeyPair> {
-        self.sign(&CertificateParams::new(["127.0.0.1".to_owned()]).expect("a valid address"))
+        self.server_named(&["127.0.0.1"])
+    }
+
+    pub(crate) fn server_named(&self, names: &[&str]) -> CertifiedKey<KeyPair> {
+        let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+        self.sign(&CertificateParams::new(names).expect("valid names"))
     }
 
     /// Accepts connections as a server on 127.0.0.1.

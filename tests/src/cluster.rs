@@ -39,12 +39,22 @@ pub struct Setup {
     replicas: u8,
     running: bool,
     feature_gates: String,
+    on_node: bool,
 }
 
 impl Default for Setup {
     fn default() -> Self {
         let chart = Some(repository().join("charts/witgate"));
-        Self { chart, helm: "helm".into(), values: json!({}), replicas: 1, running: true, feature_gates: String::new() }
+        let feature_gates = String::new();
+        Self {
+            chart,
+            helm: "helm".into(),
+            values: json!({}),
+            replicas: 1,
+            running: true,
+            feature_gates,
+            on_node: false,
+        }
     }
 }
 
@@ -76,6 +86,10 @@ impl Setup {
     /// For the API server, such as `ImageVolume=true`, with commas between them.
     pub fn feature_gates(self, gates: &str) -> Self {
         Self { feature_gates: gates.to_owned(), ..self }
+    }
+
+    pub(crate) fn on_node(self) -> Self {
+        Self { on_node: true, ..self }
     }
 
     /// Another Helm than the one on PATH.
@@ -119,7 +133,7 @@ impl TestCluster {
     }
 
     async fn launch(setup: Setup, slot: Option<SemaphorePermit<'static>>) -> Self {
-        let plane = Arc::new(ControlPlane::start(setup.feature_gates.clone()).await);
+        let plane = Arc::new(ControlPlane::start(setup.feature_gates.clone(), setup.on_node).await);
         let mut installation =
             Installation { proxy: None, replicas: Vec::new(), plane, setup, port: free_port(), _slot: slot };
         if installation.setup.chart.is_some() {

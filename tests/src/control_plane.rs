@@ -1,6 +1,7 @@
 //! etcd, the API server and the controller manager.
 
 use std::{
+    net::Ipv4Addr,
     path::PathBuf,
     process::Command,
     sync::atomic::{AtomicUsize, Ordering},
@@ -13,6 +14,7 @@ use serde_json::{Value, json};
 use crate::{
     CONTROLLER_USER, User,
     authority::{Authority, new_key},
+    node,
     process::{Group, Process, Usage, free_port},
     wait,
 };
@@ -30,13 +32,19 @@ pub(crate) struct ControlPlane {
     etcd_url: String,
     pub(crate) port: u16,
     feature_gates: String,
+    /// Whether this is inside the namespaces of a [`crate::Node`].
+    on_node: bool,
     serial: AtomicUsize,
 }
 
 impl ControlPlane {
-    pub(crate) async fn start(feature_gates: String) -> Self {
+    pub(crate) async fn start(feature_gates: String, on_node: bool) -> Self {
         let (group, authority) = (Group::new(), Authority::new());
-        let (server, token_key) = (authority.server(), new_key());
+        let kubernetes_service = Ipv4Addr::from_bits(node::SERVICES.to_bits() + 1).to_string();
+        let names = ["127.0.0.1", &kubernetes_service, "kubernetes.default.svc"];
+        let (server, token_key) = (authority.server_named(&names), new_key());
+        let kubelet_client = authority.client("kube-apiserver", None);
+        group.write("kubelet-client.pem", kubelet_client.cert.pem() + &kubelet_client.signing_key.serialize_pem());
         group.write("ca.crt", authority.pem());
         group.write("server.crt", server.cert.pem());
         group.write("server.key", server.signing_key.serialize_pem());
@@ -58,8 +66,8 @@ impl ControlPlane {
         etcd.arg(format!("--initial-cluster=default={peer_url}"));
         let others = Mutex::new(vec![group.spawn("etcd", &mut etcd)]);
 
-        let (api_server, serial) = Default::default();
-        let plane = Self { api_server, others, group, authority, etcd_url, port: free_port(), feature_gates, serial };
+        let ((api_server, serial), port) = (Default::default(), free_port());
+        let plane = Self { api_server, others, group, authority, etcd_url, port, feature_gates, on_node, serial };
         plane.start_api_server().await;
         plane
     }
@@ -80,16 +88,22 @@ impl ControlPlane {
             // The APIs of those features have a switch of their own.
             command.arg("--runtime-config=api/all=true");
         }
-        command.args([
-            "--bind-address=127.0.0.1",
-            "--advertise-address=127.0.0.1",
-            "--endpoint-reconciler-type=none",
+        if self.on_node {
+            command.arg(format!("--advertise-address={}", node::ADDRESS));
+            command.arg(format!("--service-cluster-ip-range={}/16", node::SERVICES));
+            command.arg("--kubelet-preferred-address-types=InternalIP");
+            command
+                .args(["--kubelet-client-certificate=kubelet-client.pem", "--kubelet-client-key=kubelet-client.pem"]);
+        } else {
+            command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"]);
             // With Services on loopback, the API server reaches a webhook without kube-proxy.
-            "--service-cluster-ip-range=127.96.0.0/16",
+            command.args(["--service-cluster-ip-range=127.96.0.0/16", "--endpoint-reconciler-type=none"]);
+        }
+        command.args([
             "--tls-cert-file=server.crt",
             "--tls-private-key-file=server.key",
             "--client-ca-file=ca.crt",
-            "--authorization-mode=RBAC",
+            "--authorization-mode=Node,RBAC",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-signing-key-file=tokens.key",
             "--service-account-key-file=tokens.pub",
@@ -111,7 +125,7 @@ impl ControlPlane {
     /// Call this after installing CRDs, because the garbage collector is slow to learn new kinds.
     pub(crate) async fn start_controller_manager(&self) {
         let admin = self.admin().await;
-        self.start_controllers("kube-controller-manager", CONTROLLERS).await;
+        self.start_controllers("kube-controller-manager", if self.on_node { "*" } else { CONTROLLERS }).await;
         wait("the role admin to be aggregated", async || {
             self.assert_running();
             let role = admin.get("rbac.authorization.k8s.io/v1", "ClusterRole", "admin").await?;
@@ -136,11 +150,17 @@ impl ControlPlane {
         let user = self.user("system:kube-controller-manager", None, "default").await;
         command.arg("--kubeconfig").arg(user.kubeconfig()).arg(format!("--controllers={controllers}"));
         command.args(["--use-service-account-credentials", "--service-account-private-key-file=tokens.key"]);
+        command.arg("--root-ca-file=ca.crt");
         command.args(["--leader-elect=false", "--secure-port=0", "--kube-api-qps=500", "--kube-api-burst=1000"]);
-        self.others.lock().push(self.group.spawn(name, &mut command));
+        self.start_server(name, &mut command);
     }
 
-    fn assert_running(&self) {
+    /// Starts a server that runs for as long as the control plane does.
+    pub(crate) fn start_server(&self, name: &str, command: &mut Command) {
+        self.others.lock().push(self.group.spawn(name, command));
+    }
+
+    pub(crate) fn assert_running(&self) {
         self.api_server.lock().iter_mut().chain(self.others.lock().iter_mut()).for_each(Process::assert_running);
     }
 

@@ -3,7 +3,7 @@
 //! Start at [`TestCluster`]. Most tests take [`TestCluster::shared`] and a [`TestCluster::tenant`] of their own. A test
 //! that stops a process, sets chart values or reads the whole audit log starts its own with [`TestCluster::start`].
 //!
-//! - Every server listens on loopback and ends with this process, however it ends.
+//! - Every server listens on loopback, or inside the namespaces of a [`Node`], and ends with this process, however it ends.
 //! - What the harness needs and cannot get is a panic that says why. What a test may expect to be refused is a `Result`.
 //! - A test that fails prints the end of the controller's log.
 //!
@@ -19,6 +19,7 @@ mod control_plane;
 mod generated;
 mod manual;
 mod mutator;
+mod node;
 mod pod;
 mod process;
 mod proxy;
@@ -39,6 +40,7 @@ pub use command::{Output, repository, run, run_with, witgate_binary};
 pub use generated::{GENERATE, check_generated};
 pub use manual::{Step, pages, steps};
 pub use mutator::Mutator;
+pub use node::{CURL_IMAGE, Node, PAUSE_IMAGE};
 pub use pod::Container;
 pub use process::Usage;
 pub use registry::{Access, Registry};

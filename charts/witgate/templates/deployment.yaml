@@ -35,24 +35,7 @@ spec:
       dnsPolicy: ClusterFirstWithHostNet
       {{- end }}
       terminationGracePeriodSeconds: {{ add .Values.shutdownDelaySeconds .Values.webhook.timeoutSeconds 15 }}
-      {{- range $field := list "priorityClassName" "nodeSelector" "tolerations" "affinity" }}
-      {{- with get $.Values $field }}
-      {{ $field }}: {{ toJson . }}
-      {{- end }}
-      {{- end }}
-      {{- with .Values.image.pullSecrets }}
-      imagePullSecrets: {{ toJson . }}
-      {{- end }}
-      {{- $security := .Values.podSecurityContext }}
-      {{- if .Capabilities.APIVersions.Has "security.openshift.io/v1" }}
-      {{- /* Its restricted constraints refuse the default user, and assign one where there is none. */}}
-      {{- range $field := list "runAsUser" "runAsGroup" }}
-      {{- if eq (dig $field 0 ($security | default dict) | int) 65532 }}
-      {{- $security = omit $security $field }}
-      {{- end }}
-      {{- end }}
-      {{- end }}
-      securityContext: {{ toJson $security }}
+      {{- include "witgate.pod" . | nindent 6 }}
       topologySpreadConstraints:
         {{- with .Values.topologySpreadConstraints }}
         {{- toYaml . | nindent 8 }}
@@ -68,11 +51,7 @@ spec:
         {{- end }}
       containers:
         - name: witgate
-          {{- with .Values.image }}
-          {{- $version := .digest | empty | ternary (printf ":%s" (.tag | default $.Chart.AppVersion)) (printf "@%s" .digest) }}
-          image: {{ print .repository $version | quote }}
-          imagePullPolicy: {{ .pullPolicy }}
-          {{- end }}
+          {{- include "witgate.container" . | nindent 10 }}
           args:
             - controller
             - --namespace=$(POD_NAMESPACE)
@@ -168,10 +147,6 @@ spec:
             timeoutSeconds: 5
             failureThreshold: 6
           resources: {{ toJson .Values.resources }}
-          securityContext:
-            allowPrivilegeEscalation: false
-            readOnlyRootFilesystem: true
-            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: cache, mountPath: /var/cache/witgate}
       volumes:

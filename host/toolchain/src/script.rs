@@ -108,6 +108,9 @@ fn build(parents: &[&str]) -> Result<Built, Error> {
 
     let mut cargo = tool("cargo");
     cargo.current_dir(root).args(["build", "--profile=tool", "--package=witgate-toolchain", "--features=components"]);
+    if triple != variable("HOST") {
+        cargo.arg("--features=all-arch");
+    }
     output(nested(&mut cargo, &built.target_dir))?.ok_or_else(|| Error::Build(built.tool.clone()))?;
     let mut builder = Command::new(&built.tool);
     builder.arg("build").arg(&built.dir).arg(&triple).args(&packages);
