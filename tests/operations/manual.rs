@@ -8,7 +8,7 @@ use witgate_tests::{Setup, TestCluster, documents, items, repository, run, steps
 use crate::support::*;
 
 /// These need a registry, or a kubelet to give the Pod an address that the API server will proxy to.
-const NEED_MORE: [&str; 4] = ["make image", "crane push", "helm install", "kubectl get --raw"];
+const NEED_MORE: [&str; 5] = ["make image", "crane push", "helm install", "helm test", "kubectl get --raw"];
 
 const TEMPLATE: &str = "
 apiVersion: templates.gatekeeper.sh/v1
