@@ -5,6 +5,8 @@ use crate::project::{Project, TEMPLATE, constraint, own, pod};
 const NEVER: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"no\"} if false"}"#;
 const LOOKING: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"many\"} if count(witgate.list({\"apiVersion\": \"v1\", \"kind\": \"Pod\"})) > 9"}"#;
 const PATCHING: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"no\"} if false\npatch contains {\"op\": \"remove\", \"path\": \"/a\"} if true"}"#;
+const EXTERNAL: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"no\"} if {\ninput.review.name == \"other\"\nexternal_data({\"provider\": \"p\", \"keys\": []})\n}"}"#;
+const READING_OBJECT: &str = "{cel: {validations: [{expression: 'has(object.metadata.labels)'}]}}";
 const WIDGETS: &str = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\n\
     metadata: {name: widgets.example.com}\n\
     spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets}, versions: [{name: v1}]}\n";
@@ -34,6 +36,8 @@ fn test_warns_at_the_line_with_the_likely_fix() {
         (format!("{}---\n{WIDGETS}", of_cluster(NEVER, "kinds: [{kinds: [widgets]}]")), "did you mean Widget?"),
         (of_cluster(PATCHING, ""), "patch"),
         (of_tenant(LOOKING, "kinds: [{kinds: [ConfigMap]}]"), "without a ServiceAccount each lookup fails"),
+        (of_tenant(EXTERNAL, "kinds: [{kinds: [ConfigMap]}]"), "external_data fails in a WasmPolicy"),
+        (of_cluster(READING_OBJECT, "operations: [DELETE]"), "read `oldObject`"),
         (of_tenant(NEVER, "namespaces: [other]"), "sees only its own namespace, default"),
         (format!("{TEMPLATE}---\n{}", constraint("c", "", "scope: Cluster")), "Pod is namespaced"),
         (beside(own("PolicyWaiver", "name: w", waiver)), "did you mean DaemonSet?"),
