@@ -10,7 +10,7 @@ use std::{
 
 use kube::{
     Api, Client, Config,
-    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams},
+    api::{ApiResource, DeleteParams, DynamicObject, ListParams, Patch, PatchParams, PostParams, TypeMeta},
     config::{KubeConfigOptions, Kubeconfig},
     core::GroupVersion,
     discovery::{self, Scope},
@@ -162,7 +162,9 @@ impl User {
         let all = ListParams::default();
         let list = async { Ok::<_, Refusal>(self.api(api_version, kind).await?.list(&all).await?) };
         let list = list.await.unwrap_or_else(|error| panic!("cannot list {kind}: {error}"));
-        list.into_iter().map(|object| json!(object)).collect()
+        // The items of a built-in kind's list do not name their kind.
+        let types = TypeMeta { api_version: api_version.to_owned(), kind: kind.to_owned() };
+        list.into_iter().map(|object| json!(DynamicObject { types: Some(types.clone()), ..object })).collect()
     }
 
     /// The body of any path of the API server.
