@@ -43,7 +43,8 @@ async fn the_largest_source_with_the_largest_parameters_can_be_updated() {
 
 #[tokio::test]
 async fn a_policy_of_that_size_can_be_updated_too() {
-    let site = Site::new("largest").await;
+    // A policy starts audit, whose reads other tests would count.
+    let site = Site::alone("largest").await;
     let parameters: Map<_, _> = (0..12_000).map(|number| (format!("k{number:06}"), json!({"a": "b"}))).collect();
     for round in 0..3 {
         let comments = "# \"quoted\" <text>\n".repeat((245 << 10) / 18);

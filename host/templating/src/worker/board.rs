@@ -167,12 +167,12 @@ impl Board {
         }
     }
 
-    /// Lets the waiting deletions go ahead. A subject that is in a pass will ask again.
+    /// Lets the waiting deletions go ahead. A subject that is in a pass will ask again, and counts as pruning until then.
     pub(super) fn allow_deletions(&mut self) {
         for (subject, count) in std::mem::take(&mut self.waiting) {
+            self.allowed.insert(subject.clone());
             if let Some(unit) = self.rows.get_mut(&subject).and_then(|row| row.unit.as_mut()) {
                 unit.pruning.allowance = Some(count);
-                self.allowed.insert(subject.clone());
                 self.wake(subject, Why::default(), false);
             }
         }
@@ -202,5 +202,27 @@ impl Board {
 
     pub(super) fn has(&self, reason: Reason) -> bool {
         self.problems().any(|problem| problem.reason == reason)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use witgate_reconcile::ObjectKey;
+
+    use super::*;
+
+    #[test]
+    fn deletions_that_are_allowed_during_a_pass_are_not_taken_for_done() {
+        let subject = Subject::new(ObjectKey::new("", "Namespace", None, "a"));
+        let mut board = Board::default();
+        let start_pass = |board: &mut Board| {
+            board.wake(subject.clone(), Why::default(), true);
+            board.next().unwrap().2
+        };
+        let unit = start_pass(&mut board);
+        board.finish(subject.clone(), unit, Finished { waiting: Some(3), ..Finished::default() });
+        start_pass(&mut board);
+        board.allow_deletions();
+        assert!(board.is_pruning());
     }
 }
