@@ -60,7 +60,7 @@ async fn assert_resolves_names(node: &Node) {
     });
     let image = node.replicas().await[0]["spec"]["containers"][0]["image"].clone();
     let host = json!({"name": "KUBERNETES_SERVICE_HOST", "value": "kubernetes.default.svc"});
-    let container = json!({"image": image, "args": ["status", "-A"], "env": [host]});
+    let container = json!({"image": image, "args": ["status", "--controller"], "env": [host]});
     let spec =
         json!({"serviceAccountName": "witgate", "dnsPolicy": "None", "dnsConfig": {"nameservers": [node.address()]}});
     let log = node.run_pod(NAMESPACE, container, spec).await;
@@ -76,7 +76,8 @@ async fn assert_diagnoses_a_firewall(node: &Node) {
     nft(&format!("table ip firewall {{ chain output {{ type filter hook output priority 0; {rule}; }}; }}")).await;
     let status = node.cluster().admin().witgate(["status", "-A"]).await;
     assert!(status.code == Some(1) && status.stdout.contains("hostNetwork"), "{status:?}");
-    node.cluster().helm(&["test", "witgate"]).await.failure();
+    let test = node.cluster().helm(&["test", "witgate", "--logs"]).await;
+    assert!(test.code == Some(1) && test.stdout.contains("hostNetwork"), "{test:?}");
     nft("delete table ip firewall").await;
     node.cluster().helm(&["test", "witgate"]).await.success();
 }

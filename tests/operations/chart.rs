@@ -87,6 +87,28 @@ async fn with_every_option_on_the_objects_are_valid_and_the_pod_is_restricted() 
 }
 
 #[tokio::test]
+async fn replicas_go_only_to_the_images_architectures_and_no_registry_has_its_default_name() {
+    let pod = async |values| {
+        of_kind(&documents(&render(values).await.success()), "Deployment")["spec"]["template"]["spec"].clone()
+    };
+    let required =
+        |terms: Value| json!({"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}});
+    let among = |key: &str, values: &[&str]| json!({"key": key, "operator": "In", "values": values});
+    let default = pod(json!({})).await;
+    assert_eq!(default["containers"][0]["image"], format!("witgate.invalid/witgate:{}", env!("CARGO_PKG_VERSION")));
+    let amd64 = among("kubernetes.io/arch", &["amd64"]);
+    assert_eq!(default["affinity"], json!({"nodeAffinity": required(json!([{"matchExpressions": [amd64]}]))}));
+
+    let (pool, name) = (among("pool", &["system"]), among("metadata.name", &["one"]));
+    let affinity = required(json!([{"matchExpressions": [pool]}, {"matchFields": [name]}]));
+    let both = pod(json!({"image.architectures": ["amd64", "arm64"], "affinity.nodeAffinity": affinity})).await;
+    let either = among("kubernetes.io/arch", &["amd64", "arm64"]);
+    let terms = json!([{"matchExpressions": [pool, either]}, {"matchFields": [name], "matchExpressions": [either]}]);
+    assert_eq!(both["affinity"]["nodeAffinity"], required(terms));
+    assert_eq!(pod(json!({"nodeSelector": {"kubernetes.io/arch": "arm64"}})).await["affinity"], Value::Null);
+}
+
+#[tokio::test]
 async fn a_replica_can_take_the_hosts_network_and_its_environment_from_secrets() {
     let cluster = TestCluster::shared().await;
     let (from_key, from_all) =

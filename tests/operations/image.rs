@@ -36,6 +36,35 @@ async fn unpack(dir: &Path) -> Value {
 }
 
 #[tokio::test]
+async fn an_archive_holds_an_image_for_each_binarys_architecture_under_one_name() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut script = Command::new(repository().join("scripts/image"));
+    for (architecture, machine) in [("amd64", 62), ("arm64", 183)] {
+        // Only the header is read.
+        let (path, mut header) = (dir.path().join(architecture), b"\x7fELF".to_vec());
+        header.resize(64, 0);
+        header[18] = machine;
+        fs::write(&path, header).unwrap();
+        script.arg(path);
+    }
+    let archive = dir.path().join("image.tar");
+    let said = run(script.arg(&archive)).await.success();
+    assert!(said.contains("--set 'image.architectures={amd64,arm64}'"), "{said}");
+    let reference = format!("{}:{}", archive.display(), env!("CARGO_PKG_VERSION"));
+    for architecture in ["amd64", "arm64"] {
+        let mut oras = Command::new("oras");
+        oras.args([
+            "manifest",
+            "fetch-config",
+            "--oci-layout",
+            &reference,
+            &format!("--platform=linux/{architecture}"),
+        ]);
+        assert_eq!(run(&mut oras).await.json()["config"]["Entrypoint"][0], format!("/{architecture}"));
+    }
+}
+
+#[tokio::test]
 async fn the_image_does_the_main_job_unprivileged_on_a_read_only_root() {
     let dir = tempfile::tempdir().unwrap();
     let (image, root) = (unpack(dir.path()).await, dir.path().join("root"));

@@ -92,6 +92,13 @@ rules:
   - apiGroups: [witgate.dev]
     resources: [objectinventories]
     verbs: [create, patch, delete]
+  # For `helm test`, which has the API server call the webhook about a dry run. No policy is enforced in this namespace.
+  - apiGroups: [witgate.dev]
+    resources: [wasmpolicies]
+    verbs: [create]
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -58,6 +58,9 @@ pub(crate) struct Args {
     /// Every namespace, the cluster's own policies and templates, other products' kinds, and the controller
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
+    /// Only the controller: whether a replica holds the lease, and the API server can call the webhooks
+    #[arg(long, conflicts_with_all = ["namespace", "all_namespaces"])]
+    controller: bool,
     #[arg(short, long, value_enum, default_value = "text")]
     output: Format,
     #[command(flatten)]
@@ -152,6 +155,24 @@ struct Status {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = Cluster::connect(&args.connect).await?;
+    let mut report =
+        if args.controller { report_on_controller(&cluster.client()).await? } else { report(&cluster, &args).await? };
+    report.items.sort_by(|a, b| (a.trouble, &a.id).cmp(&(b.trouble, &b.id)));
+    print(|out| if args.output == Format::Json { write_json(out, &report) } else { report.write(out) })?;
+    Ok(ExitCode::from(u8::from(report.is_failing())))
+}
+
+async fn report_on_controller(client: &Client) -> anyhow::Result<Report> {
+    let (home, items) = check_controller(client).await.map_err(failed).context("cannot read the controller's lease")?;
+    let mut report = Report { resources: 1, ready: 0, items };
+    if let Some(home) = home {
+        report.items.extend(webhook::check(client, &home).await?);
+    }
+    report.ready = usize::from(!report.is_failing());
+    Ok(report)
+}
+
+async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
     let (client, chosen) = (cluster.client(), args.namespace.as_deref().unwrap_or(cluster.default_namespace()));
     let namespace = (!args.all_namespaces).then_some(chosen);
     let mut kinds = vec![erase::<WasmPolicy>(), erase::<WasmTemplate>(), erase::<WasmModule>()];
@@ -190,7 +211,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Ok(inventories) => {
             let existing: HashSet<_> = by_uid.values().collect();
             let was_listed = |id: &Id| args.all_namespaces || id.namespace.as_deref() == namespace;
-            leftovers::listed(&cluster, &inventories, namespace, |id| was_listed(id) && !existing.contains(id)).await
+            leftovers::listed(cluster, &inventories, namespace, |id| was_listed(id) && !existing.contains(id)).await
         }
         Err(cause) => {
             if args.all_namespaces {
@@ -207,12 +228,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     report.add_events(events, &by_uid, home.as_deref());
     report.items.extend(of_controller);
     if let Some(home) = home.filter(|_| args.all_namespaces) {
-        report.items.extend(webhook::check(&client, &home).await);
+        match webhook::check(&client, &home).await {
+            Ok(item) => report.items.extend(item),
+            Err(unchecked) => crate::terminal::warn(format_args!("{unchecked}")),
+        }
     }
-    report.items.sort_by(|a, b| (a.trouble, &a.id).cmp(&(b.trouble, &b.id)));
-
-    print(|out| if args.output == Format::Json { write_json(out, &report) } else { report.write(out) })?;
-    Ok(ExitCode::from(u8::from(report.items.iter().any(|item| item.trouble <= Trouble::FoughtOver))))
+    Ok(report)
 }
 
 fn erase<K: Resource<DynamicType = ()>>() -> ApiResource {
@@ -267,6 +288,10 @@ async fn check_controller(client: &Client) -> kube::Result<(Option<String>, Vec<
 }
 
 impl Report {
+    fn is_failing(&self) -> bool {
+        self.items.iter().any(|item| item.trouble <= Trouble::FoughtOver)
+    }
+
     fn add_status(
         &mut self,
         id: &Id,

@@ -213,7 +213,7 @@ mod tests {
 
     #[test]
     fn deletions_that_are_allowed_during_a_pass_are_not_taken_for_done() {
-        let subject = Subject::new(ObjectKey::new("", "Namespace", None, "a"));
+        let subject = Subject::new(ObjectKey::of(&serde_json::json!({"kind": "Namespace", "metadata": {"name": "a"}})));
         let mut board = Board::default();
         let start_pass = |board: &mut Board| {
             board.wake(subject.clone(), Why::default(), true);

@@ -1,5 +1,6 @@
 //! Whether the API server can call the webhooks. Only it can tell, so it is asked to admit something, as a dry run.
 
+use anyhow::bail;
 use k8s_openapi::{
     api::{apps::v1::Deployment, coordination::v1::Lease, networking::v1::NetworkPolicy},
     jiff::Timestamp,
@@ -9,17 +10,16 @@ use kube::{
     api::{DynamicObject, ListParams, PostParams},
 };
 use serde_json::json;
-use witgate_api::{LEASE_ANSWERING, resources::ClusterWasmPolicy};
+use witgate_api::{LEASE_ANSWERING, resources::WasmPolicy};
 use witgate_cluster::{explain, survey};
 
 use super::{Item, LEASE_ABANDONED, Trouble, erase};
-use crate::terminal;
 
 /// How the API server begins to say that the guard gave no verdict.
 const FAILED_CALL: &str = "failed calling webhook \"guard.witgate.dev\": ";
 
-pub(super) async fn check(client: &Client, namespace: &str) -> Option<Item> {
-    let cause = probe(client).await?;
+pub(super) async fn check(client: &Client, namespace: &str) -> anyhow::Result<Option<Item>> {
+    let Some(cause) = probe(client, namespace).await? else { return Ok(None) };
     let (reason, message) = if is_any_replica_ready(client, namespace).await {
         let fix = match () {
             () if cause.contains("x509") => {
@@ -35,25 +35,25 @@ pub(super) async fn check(client: &Client, namespace: &str) -> Option<Item> {
         let fix = format!("see `kubectl get pods -n {namespace}` and their logs");
         ("NoReadyReplica", format!("no replica is ready, so the API server's calls fail ({cause}); {fix}"))
     };
-    Some(Item::of_controller(Trouble::Failing, Some(namespace), reason, message))
+    Ok(Some(Item::of_controller(Trouble::Failing, Some(namespace), reason, message)))
 }
 
 /// Why the call failed, if it did. The guard refuses this policy, which is an answer too.
-async fn probe(client: &Client) -> Option<String> {
-    let kind = erase::<ClusterWasmPolicy>();
+async fn probe(client: &Client, namespace: &str) -> anyhow::Result<Option<String>> {
+    let kind = erase::<WasmPolicy>();
     let policy = DynamicObject::new("witgate-status-probe", &kind).data(json!({"spec": {"source": {}}}));
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
-    let error = Api::<DynamicObject>::all_with(client.clone(), &kind).create(&dry_run, &policy).await.err()?;
+    let policies = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind);
+    let Err(error) = policies.create(&dry_run, &policy).await else { return Ok(None) };
     if let kube::Error::Api(status) = &error {
         if let Some((_, cause)) = status.message.split_once(FAILED_CALL) {
-            return Some(without_url(cause).to_owned());
+            return Ok(Some(without_url(cause).to_owned()));
         }
         if status.message.contains("witgate.dev\" denied the request") {
-            return None;
+            return Ok(None);
         }
     }
-    terminal::warn(format_args!("cannot check that the API server reaches the webhook: {}", explain(&error)));
-    None
+    bail!("cannot check that the API server reaches the webhook: {}", explain(&error))
 }
 
 /// The URL holds the webhooks' password.
