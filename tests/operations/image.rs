@@ -80,7 +80,8 @@ async fn the_image_does_the_main_job_unprivileged_on_a_read_only_root() {
     fs::copy(kubeconfig, root.join("kubeconfig")).unwrap();
 
     let mut bwrap = std::process::Command::new("bwrap");
-    bwrap.args(["--unshare-user", "--uid", &user, "--gid", &group, "--cap-drop", "ALL", "--clearenv"]);
+    // It must also work as a user that it has never heard of, as OpenShift assigns one.
+    bwrap.args(["--unshare-user", "--uid", "1000680000", "--gid", "0", "--cap-drop", "ALL", "--clearenv"]);
     bwrap.arg("--ro-bind").arg(&root).args(["/", "--ro-bind", "/proc", "/proc", "--dev", "/dev", "--chdir", "/"]);
     for mount in &container.mounts {
         bwrap.args(["--tmpfs", mount]);

@@ -107,6 +107,9 @@ async fn installs_again_and_again(major: u8) {
         cluster.helm(&["uninstall", "witgate"]).await.success();
         let bindings = admin.list("rbac.authorization.k8s.io/v1", "ClusterRoleBinding").await;
         assert_eq!(bindings.iter().find(|binding| text(binding, "/roleRef/name").starts_with("witgate")), None);
+        // Aggregation applies this once it sees the aggregated role gone, which may be before it sees this one gone.
+        let emptied = "{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRole, metadata: {name: witgate-writer}}";
+        admin.as_manager("clusterrole-aggregation-controller").apply(emptied).await.unwrap();
         cluster.reinstall().await.success();
     }
     cluster.move_service(controller.address().ip()).await;
