@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use serde_json::{Value, json};
-use witgate_tests::{NAMESPACE, Setup, TestCluster, text, wait};
+use witgate_tests::{NAMESPACE, Refusal, Setup, TestCluster, text, wait};
 
 use crate::support::*;
 
