@@ -85,6 +85,11 @@ rules:
     resources: [secrets]
     resourceNames: [witgate-inventory-key]
     verbs: [get, list, watch]
+  # Events name it by its UID.
+  - apiGroups: [apps]
+    resources: [deployments]
+    resourceNames: [witgate]
+    verbs: [get]
   # RBAC cannot confine `create` to names.
   - apiGroups: [""]
     resources: [secrets]

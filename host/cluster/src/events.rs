@@ -9,7 +9,7 @@ use std::{
 };
 
 use k8s_openapi::{
-    api::{core::v1::ObjectReference, events::v1 as api},
+    api::{apps::v1::Deployment, core::v1::ObjectReference, events::v1 as api},
     apimachinery::pkg::apis::meta::v1::MicroTime,
     jiff::Timestamp,
 };
@@ -124,8 +124,20 @@ impl Events {
 impl Writer {
     async fn write(&self, mut event: Event) {
         event.note.truncate(event.note.floor_char_boundary(NOTE_BYTES));
+        self.identify_deployment(&mut event.regarding).await;
         if let Err(error) = self.place(event).await {
             tracing::debug!(cause = explain(&error), "cannot record an Event");
+        }
+    }
+
+    /// `kubectl describe` finds an object's Events by its UID, and witgate is not told that of its own Deployment.
+    async fn identify_deployment(&self, regarding: &mut ObjectReference) {
+        if let ObjectReference { kind: Some(kind), name: Some(name), uid: None, .. } = regarding
+            && kind == "Deployment"
+            && regarding.namespace.as_ref() == Some(&self.home)
+        {
+            let found = Api::<Deployment>::namespaced(self.client.clone(), &self.home).get_metadata(name).await;
+            regarding.uid = found.ok().and_then(|deployment| deployment.metadata.uid);
         }
     }
 
