@@ -26,6 +26,10 @@ use crate::{
 
 /// Names the revision of a template that a CRD was made from.
 const REVISION: &str = "witgate.dev/template-revision";
+/// Marks a CRD whose owners may not be changed, so that a restart does not try again.
+const OWNERS_FIXED: &str = "witgate.dev/owners-fixed";
+/// The words of the admission plugin OwnerReferencesPermissionEnforcement.
+const OWNERS_REFUSED: &str = "cannot set an ownerRef";
 
 /// A kind of Gatekeeper's that the API server serves.
 #[derive(Debug, PartialEq)]
@@ -87,12 +91,41 @@ pub(crate) fn of_template(template: &ConstraintTemplate, stored: &Value, generat
     crd
 }
 
+/// A template's CRD as it should be.
+#[derive(Clone)]
+struct Wanted {
+    crd: Arc<Value>,
+    /// The API server has refused a change of its owners.
+    are_owners_fixed: bool,
+}
+
+impl Wanted {
+    /// Under the admission plugin OwnerReferencesPermissionEnforcement, only those who may delete an object may change
+    /// its owners, and the controller may delete no CRD. So a reference to the template stays as Gatekeeper wrote it.
+    fn fields(&self, live: Option<&Value>) -> Option<Value> {
+        let mut crd = Value::clone(&self.crd);
+        let Some(live) = live else { return Some(crd) };
+        let template = &self.crd["metadata"]["ownerReferences"][0]["uid"];
+        let are_fixed = self.are_owners_fixed || live["metadata"]["annotations"][OWNERS_FIXED].is_string();
+        let is_kept = |owner: &&Value| are_fixed || owner["uid"] == *template;
+        let owners: Vec<_> = items(&live["metadata"]["ownerReferences"]).filter(is_kept).collect();
+        if are_fixed {
+            crd["metadata"]["annotations"][OWNERS_FIXED] = json!("true");
+        }
+        if are_fixed || !owners.is_empty() {
+            crd["metadata"]["ownerReferences"] = json!(owners);
+        }
+        // One that is going is made again once it has gone.
+        live["metadata"]["deletionTimestamp"].is_null().then_some(crd)
+    }
+}
+
 /// Exists only while this replica may write. Dropping it leaves every CRD as it is.
 pub(crate) struct Keepers {
     account: Account,
     wake: Arc<Notify>,
     _fixed: Vec<Keeper>,
-    generated: HashMap<String, (watch::Sender<Arc<Value>>, Keeper, tasks::Task)>,
+    generated: HashMap<String, (watch::Sender<Wanted>, Keeper, tasks::Task)>,
 }
 
 impl Keepers {
@@ -106,18 +139,27 @@ impl Keepers {
         self.generated.retain(|name, _| wanted.contains_key(name.as_str()));
         for (name, crd) in wanted {
             if let Some((input, ..)) = self.generated.get(name) {
-                input.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(old, crd.clone()), crd));
+                input.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(&mut old.crd, crd.clone()), crd));
                 continue;
             }
-            let (input, output) = watch::channel(crd.clone());
-            // One that is going is made again once it has gone.
-            let wanted = |crd: &Arc<Value>, live: Option<&Value>| {
-                live.is_none_or(|live| live["metadata"]["deletionTimestamp"].is_null()).then(|| Value::clone(crd))
-            };
-            let keeper = Keeper::spawn(&self.account, kept(name_for(name)), output, wanted);
+            let (input, output) = watch::channel(Wanted { crd: crd.clone(), are_owners_fixed: false });
+            let keeper = Keeper::spawn(&self.account, kept(name_for(name)), output, Wanted::fields);
             let (mut state, wake) = (keeper.state(), self.wake.clone());
+            let (wanted, crd_name) = (input.clone(), name_for(name));
             let waking = tasks::spawn("the CRD of a ConstraintTemplate", async move {
                 while state.changed().await.is_ok() {
+                    let is_refused = matches!(
+                        &*state.borrow(),
+                        KeptState::Failed(problem) if problem.to_string().contains(OWNERS_REFUSED)
+                    );
+                    if is_refused && wanted.send_if_modified(|old| !std::mem::replace(&mut old.are_owners_fixed, true))
+                    {
+                        tracing::warn!(
+                            crd = crd_name,
+                            "may not make a template its CRD's owner; delete the two together"
+                        );
+                        continue;
+                    }
                     wake.notify_one();
                 }
                 // The keeper is being dropped, and this task with it.
