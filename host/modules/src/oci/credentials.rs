@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use docker_credential::{CredentialRetrievalError, DockerCredential};
+use k8s_openapi::ByteString;
 use serde::Deserialize;
 use witgate_api::model::Repository;
 
@@ -11,6 +12,9 @@ use super::registry::covers;
 
 /// Under this name Docker keeps Docker Hub's.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";
+/// The keys of a pull secret. The older one holds what the newer has under `auths`.
+const CONFIG: &str = ".dockerconfigjson";
+const OLD_CONFIG: &str = ".dockercfg";
 
 /// It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq, Eq)]
@@ -58,12 +62,18 @@ impl Credentials {
         Self::None(why)
     }
 
-    /// From a Secret's `.dockerconfigjson`, by the most specific key that covers the repository. Unlike
-    /// `docker_credential`, this never runs a helper, and no error quotes the data.
-    pub fn of_secret(config: &[u8], repository: &Repository) -> Result<Self, String> {
+    /// From a Secret's data, by the most specific key that covers the repository. Unlike `docker_credential`, this never
+    /// runs a helper, and no error quotes the data.
+    pub fn of_secret(data: &BTreeMap<String, ByteString>, repository: &Repository) -> Result<Self, String> {
+        let found = [CONFIG, OLD_CONFIG].into_iter().find_map(|key| Some((key, &data.get(key)?.0)));
+        let (key, config) = found.ok_or_else(|| format!("has no key {CONFIG} or {OLD_CONFIG}"))?;
         let config = config.strip_prefix("\u{feff}".as_bytes()).unwrap_or(config);
-        let config: DockerConfig = serde_json::from_slice(config).map_err(|_| "is not a Docker configuration")?;
-        let ranked = config.auths.into_iter().filter_map(|(key, auth)| Some((rank(&key, repository)?, auth)));
+        let auths = match key {
+            CONFIG => serde_json::from_slice(config).map(|DockerConfig { auths }| auths),
+            _ => serde_json::from_slice(config),
+        };
+        let auths = auths.map_err(|_| "is not a Docker configuration")?;
+        let ranked = auths.into_iter().filter_map(|(key, auth)| Some((rank(&key, repository)?, auth)));
         let lacking = || format!("has no credentials for {repository}");
         let (_, auth) = ranked.max_by_key(|(rank, _)| *rank).ok_or_else(lacking)?;
         if !auth.identitytoken.is_empty() {
@@ -98,7 +108,8 @@ mod tests {
     use super::*;
 
     fn user_for(config: &Value, repository: &str) -> Result<String, String> {
-        match Credentials::of_secret(config.to_string().as_bytes(), &repository.parse().unwrap())? {
+        let data = BTreeMap::from([(CONFIG.to_owned(), ByteString(config.to_string().into_bytes()))]);
+        match Credentials::of_secret(&data, &repository.parse().unwrap())? {
             Credentials::Password { user, .. } => Ok(user),
             _ => panic!("no password"),
         }

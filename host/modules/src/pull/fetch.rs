@@ -31,7 +31,6 @@ const IN_MEMORY: usize = 1 << 20;
 const SMALL: usize = 8 << 20;
 const ROOMS: usize = 2;
 const SECRET_PATIENCE: Duration = Duration::from_secs(30);
-const DOCKER_CONFIG: &str = ".dockerconfigjson";
 
 type Turn = Arc<tokio::sync::Mutex<Option<Latest>>>;
 
@@ -162,9 +161,8 @@ impl Fetcher {
         let secret =
             tokio::time::timeout(SECRET_PATIENCE, read).await.map_err(|late| unreadable(late.to_string()))??;
         let secret = secret.ok_or_else(|| refuse(&format!("does not exist in {namespace}; {make}")))?;
-        let config = secret.data.unwrap_or_default().remove(DOCKER_CONFIG);
-        let config = config.ok_or_else(|| refuse(&format!("has no key {DOCKER_CONFIG}; {make}")))?;
-        Credentials::of_secret(&config.0, &artifact.repository).map_err(|problem| refuse(&format!("{problem}; {make}")))
+        let credentials = Credentials::of_secret(&secret.data.unwrap_or_default(), &artifact.repository);
+        credentials.map_err(|problem| refuse(&format!("{problem}; {make}")))
     }
 
     pub(super) fn sweep(&self) {
