@@ -4,6 +4,7 @@
 
 mod allow_list;
 mod commands;
+mod connections;
 mod gitops;
 mod pulling;
 mod signatures;

@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
-use witgate_tests::{JsonServer, TestCluster, items, text};
+use witgate_tests::{ForwardProxy, JsonServer, NAMESPACE, Setup, TestCluster, items, text, wait};
 
 use crate::{mutators::assign, support::*};
 
@@ -88,4 +89,37 @@ async fn a_mutator_writes_what_its_provider_says_or_follows_its_failure_policy()
     let stored = tenant.create(with_data("a")).await.unwrap();
     let values = ["fail", "ignore", "default", "user"].map(|key| text(&stored["data"], &format!("/{key}")));
     assert_eq!(values, ["A", "unknown", "plain", &tenant.name().to_uppercase()]);
+}
+
+#[tokio::test]
+async fn a_self_signed_provider_behind_a_proxy_knows_witgate_by_its_certificate() {
+    let proxy = ForwardProxy::start("socks5").await;
+    let cluster = TestCluster::start(Setup::new().values(json!({"env": {"HTTPS_PROXY": proxy.url()}}))).await;
+    let (tenant, home) = (cluster.tenant("mutual").await, cluster.admin().within(NAMESPACE));
+    let authority = async || {
+        let secret = wait("the Secret", async || home.get("v1", "Secret", "witgate-tls").await).await;
+        BASE64_STANDARD.decode(text(&secret, "/data/ca.crt")).unwrap()
+    };
+    let host = async |name: &str, clients: &[u8]| {
+        let answer = json!({"response": {"items": [{"key": "a", "value": "known"}]}});
+        let server = JsonServer::start_mutual(clients, move |_, _| answer.clone()).await;
+        let url = server.url("ask").replace("127.0.0.1", ForwardProxy::HOST);
+        enforce(&cluster, &provider(name, url, server.ca_bundle())).await;
+        server
+    };
+    let hears = async |provider: &str, part: &str| {
+        let labels = json!({"provider": provider, "keys": "a"});
+        let said = async || Some(denial(&tenant, labels.clone()).await).filter(|said| !said.contains(part));
+        wait(part, async || said().await.map_or(Ok(()), Err)).await;
+    };
+    let _servers = [host("ratify", &authority().await).await, host("wary", proxy.ca().as_bytes()).await];
+    enforce(&cluster, &template("External", ASK)).await;
+    enforce(&cluster, &constraint("External", "asks", &[tenant.namespace()])).await;
+    hears("ratify", r#"200 [["a", "known"]]"#).await;
+    hears("wary", "CertificateRequired; have it trust the ca.crt of witgate's Secret witgate-tls").await;
+    assert_eq!(proxy.take_targets().len(), 2);
+
+    home.delete("v1", "Secret", "witgate-tls").await.unwrap();
+    let _renewed = host("renewed", &authority().await).await;
+    hears("renewed", r#"200 [["a", "known"]]"#).await;
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use witgate_tests::{Audit, JsonServer, Setup, TestCluster, User, text, wait};
+use witgate_tests::{Audit, JsonServer, NAMESPACE, Setup, TestCluster, User, text, wait};
 
 use crate::support::*;
 
@@ -30,6 +30,7 @@ async fn install_gatekeeper(cluster: &TestCluster, server: &JsonServer) -> [Valu
     for crd in [
         definition(TEMPLATES, "ConstraintTemplate", "constrainttemplates", "Cluster", strict),
         definition(CONSTRAINTS, "Moved", "moved", "Cluster", open.clone()),
+        definition(CONSTRAINTS, "Restored", "restored", "Cluster", open.clone()),
         definition(MUTATIONS, "ModifySet", "modifyset", "Cluster", open.clone()),
         definition(statuses, "ConstraintTemplatePodStatus", "constrainttemplatepodstatuses", "Namespaced", open),
     ] {
@@ -113,6 +114,14 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     let mut moved = template("Moved", NO_BAD);
     moved["spec"]["targets"][0]["operations"] = json!(["CREATE", "DELETE"]);
     let moved = apply(&cluster, &moved).await.unwrap();
+    // As Gatekeeper writes it. A restore may drop it, as for `restored`.
+    let owners = json!([{
+        "apiVersion": "templates.gatekeeper.sh/v1beta1", "kind": "ConstraintTemplate", "name": "moved",
+        "uid": moved["metadata"]["uid"], "controller": true, "blockOwnerDeletion": true,
+    }]);
+    let owned = json!({"metadata": {"ownerReferences": owners}});
+    admin.as_manager("gatekeeper").patch(CRDS, CRD, "moved.constraints.gatekeeper.sh", owned).await.unwrap();
+    let restored = apply(&cluster, &template("Restored", NO_BAD)).await.unwrap();
     let pods = json!([{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]);
     let spec = json!({"applyTo": pods, "location": "spec.words", "parameters": {"values": {"fromList": ["a"]}}});
     apply(&cluster, &object(MUTATIONS, "ModifySet", "dormant", spec)).await.unwrap();
@@ -123,6 +132,8 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     cluster.serving().await;
     await_mode(&cluster, "observe").await;
     assert_says(&cluster.controller().log(), &["Gatekeeper is installed", "only observes"]);
+    let describe = async || admin.kubectl(["describe", "deployment", "witgate", "-n", NAMESPACE]).await.success();
+    wait("the Deployment to show the Event", async || describe().await.contains("GatekeeperFound")).await;
     assert_eq!(denial(&tenant, bad()).await, "");
     compare_audits(&cluster, &tenant).await;
     let online = template("Online", r#"violation[{"msg": "down"}] { http.send({}) }"#);
@@ -164,6 +175,15 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     })
     .await;
     cluster.ready(&stored).await;
+    for (template, owners) in [(&moved, owners), (&restored, Value::Null)] {
+        let name = format!("{}.constraints.gatekeeper.sh", text(template, "/metadata/name"));
+        let is_taken_over = |crd: &Value| crd["metadata"]["annotations"]["witgate.dev/template-revision"].is_string();
+        let crd =
+            wait("witgate to write the CRD", async || admin.get(CRDS, CRD, &name).await.filter(is_taken_over)).await;
+        assert_eq!(crd["metadata"]["ownerReferences"], owners);
+        wait("its template", async || admin.refresh(template).await.unwrap()["status"]["created"] == true).await;
+    }
+    assert_eq!(cluster.controller().log().matches("may not make a template its CRD's owner").count(), 1);
     assert_says(&check(&cluster).await, &["witgate has taken over"]);
     wait("a CRD that was missing", async || admin.get(CRDS, CRD, "assign.mutations.gatekeeper.sh").await).await;
     let theirs = admin.get(CRDS, CRD, "constrainttemplates.templates.gatekeeper.sh").await.unwrap();

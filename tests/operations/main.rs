@@ -5,6 +5,7 @@
 mod aggregated;
 mod availability;
 mod chart;
+mod connections;
 mod exempt;
 mod gate;
 mod image;

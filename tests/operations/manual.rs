@@ -52,7 +52,9 @@ async fn the_commands_of_the_operators_pages_work() {
         symlink(repository().join(folder), dir.path().join(folder)).unwrap();
     }
     tenant.kubectl(["create", "deployment", "web", "--image=web"]).await.success();
-    admin.kubectl(["create", "namespace", "argocd"]).await.success();
+    for namespace in ["argocd", "gatekeeper-system"] {
+        admin.kubectl(["create", "namespace", namespace]).await.success();
+    }
     admin.kubectl(["create", "configmap", "argocd-cm", "-n", "argocd"]).await.success();
     let config = "{apiVersion: redhatcop.redhat.io/v1alpha1, kind: NamespaceConfig, metadata: {name: empty}, spec: {}}";
     for (api_version, kind) in [
@@ -78,6 +80,10 @@ async fn the_commands_of_the_operators_pages_work() {
     assert!(follow("templates").await.contains("+ create PodDisruptionBudget team-a/web"));
     assert!(follow("reconciler").await.contains("wasmtemplate-team-a-budgets"));
     assert!(follow("migration").await.contains("quiet.constraints.gatekeeper.sh/quiet created"));
+    let [ours, ratifys] =
+        [(witgate_tests::NAMESPACE, "witgate-tls"), ("gatekeeper-system", "gatekeeper-webhook-server-cert")]
+            .map(async |(namespace, name)| admin.within(namespace).get("v1", "Secret", name).await.unwrap());
+    assert_eq!(ours.await["data"]["ca.crt"], ratifys.await["data"]["ca.crt"]);
     let deployment = admin.within(witgate_tests::NAMESPACE).get("apps/v1", "Deployment", "witgate").await.unwrap();
     let arguments: Vec<_> = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]).collect();
     assert!(arguments.contains(&&json!("--gatekeeper-mode=own")) && arguments.contains(&&json!("--nco-mode=own")));

@@ -57,7 +57,7 @@ async fn assert_recovery(cluster: &TestCluster, [unlabelled, waived]: &[User; 2]
 }
 
 #[tokio::test]
-async fn a_replica_is_current_soon_after_a_long_outage_and_logs_each_broken_watch_once() {
+async fn a_replica_is_current_soon_after_a_long_outage_and_logs_its_cause_for_all_watches_at_once() {
     let cluster = TestCluster::start(Setup::new()).await;
     let tenants = exempt_tenants(&cluster).await;
     cluster.kill_api_server();
@@ -66,11 +66,11 @@ async fn a_replica_is_current_soon_after_a_long_outage_and_logs_each_broken_watc
     assert_recovery(&cluster, &tenants).await;
 
     let log = cluster.controller().log();
-    assert!(log.lines().count() < 150, "{log}");
-    let about_waivers: Vec<_> = log.lines().filter(|line| line.contains("policywaivers")).collect();
-    let [broken, mended] = about_waivers[..] else { panic!("{about_waivers:#?}") };
-    assert!(broken.contains("a watch is broken") && broken.contains("Connection re"), "{broken}");
-    assert!(mended.contains("a watch works again"), "{mended}");
+    assert!(log.lines().count() < 60 && !log.contains("policywaivers"), "{log}");
+    let about_it: Vec<_> = log.lines().filter(|line| line.contains("reachability")).collect();
+    let [away, .., back] = about_it[..] else { panic!("{log}") };
+    assert!(away.contains("no answer from the API server") && about_it.len() <= 6, "{log}");
+    assert!(log.contains("Connection refused") && back.contains("the API server answers again"), "{log}");
 }
 
 #[tokio::test]

@@ -126,6 +126,11 @@ async fn a_watch_whose_right_is_withdrawn_is_loud_and_keeps_a_new_replica_unread
     cluster.ready(&policy).await;
     cluster.ready(&constraint).await;
     await_enforcing(&cluster, 1.0).await;
+
+    // Each of the two processes has said so once.
+    let log = controller.log();
+    let count = |said: &str| log.matches(&format!(r#"{said} resource="namespaces""#)).count();
+    assert_eq!([count("a watch is broken"), count("a watch works again")], [2, 1], "{log}");
 }
 
 #[tokio::test]

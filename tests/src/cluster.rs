@@ -13,7 +13,7 @@ use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
 
 use crate::{
     Audit, Output, Replica, Usage, User,
-    control_plane::ControlPlane,
+    control_plane::{ControlPlane, SELF_SIGNED_NAME},
     process::{free_port, tail},
     proxy::Proxy,
     repository, run,
@@ -184,6 +184,17 @@ impl TestCluster {
     /// Someone without any rights, until a binding names them.
     pub async fn user(&self, name: &str, default_namespace: &str) -> User {
         self.plane().user(name, None, default_namespace).await
+    }
+
+    /// Another TLS name of the API server, and in PEM the certificate for it, which is its own authority.
+    pub fn self_signed_server(&self) -> (&'static str, String) {
+        let certificate = std::fs::read_to_string(self.plane().group.path("self-signed.crt"));
+        (SELF_SIGNED_NAME, certificate.expect("the control plane wrote it"))
+    }
+
+    /// An administrator's certificate of X.509 v1, as MicroK8s issues it, and its key. Both are in PEM.
+    pub fn version_1_admin(&self) -> (String, String) {
+        self.plane().authority.version_1_client("admin", "system:masters")
     }
 
     /// A name such as `prefix-7` that no other test has.

@@ -23,6 +23,9 @@ use crate::{
 const CONTROLLERS: &str = "namespace-controller,garbage-collector-controller,serviceaccount-controller,\
     clusterrole-aggregation-controller,resourcequota-controller,persistentvolumeclaim-protection-controller";
 
+/// To those who ask for it by this name, the API server shows a certificate that is its own authority.
+pub(crate) const SELF_SIGNED_NAME: &str = "self-signed.test";
+
 pub(crate) struct ControlPlane {
     // Declared before `group`, so that they have stopped writing when the directory goes.
     api_server: Mutex<Option<Process>>,
@@ -41,13 +44,16 @@ impl ControlPlane {
     pub(crate) async fn start(feature_gates: String, on_node: bool) -> Self {
         let (group, authority) = (Group::new(), Authority::new());
         let kubernetes_service = Ipv4Addr::from_bits(node::SERVICES.to_bits() + 1).to_string();
-        let names = ["127.0.0.1", &kubernetes_service, "kubernetes.default.svc"];
+        let names = ["127.0.0.1", crate::ForwardProxy::HOST, &kubernetes_service, "kubernetes.default.svc"];
         let (server, token_key) = (authority.server_named(&names), new_key());
         let kubelet_client = authority.client("kube-apiserver", None);
         group.write("kubelet-client.pem", kubelet_client.cert.pem() + &kubelet_client.signing_key.serialize_pem());
         group.write("ca.crt", authority.pem());
         group.write("server.crt", server.cert.pem());
         group.write("server.key", server.signing_key.serialize_pem());
+        let self_signed = Authority::self_signed(&[SELF_SIGNED_NAME]).server();
+        group.write("self-signed.crt", self_signed.cert.pem());
+        group.write("self-signed.key", self_signed.signing_key.serialize_pem());
         group.write("tokens.key", token_key.serialize_pem());
         group.write("tokens.pub", token_key.public_key_pem());
         let audit_policy = json!({
@@ -102,8 +108,11 @@ impl ControlPlane {
         command.args([
             "--tls-cert-file=server.crt",
             "--tls-private-key-file=server.key",
+            "--tls-sni-cert-key=self-signed.crt,self-signed.key",
             "--client-ca-file=ca.crt",
             "--authorization-mode=Node,RBAC",
+            // As in OpenShift.
+            "--enable-admission-plugins=OwnerReferencesPermissionEnforcement",
             "--service-account-issuer=https://kubernetes.default.svc",
             "--service-account-signing-key-file=tokens.key",
             "--service-account-key-file=tokens.pub",

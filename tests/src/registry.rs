@@ -31,6 +31,8 @@ pub enum Access {
     Open,
     /// TLS under a private authority, and a password.
     Password,
+    /// The same, with a certificate that is its own authority, as Distribution's docs make it.
+    SelfSigned,
     /// Plain HTTP, and tokens from a service on another port.
     Token,
 }
@@ -50,7 +52,9 @@ impl Registry {
     pub const REFRESH_TOKEN: &str = "a-refresh-token";
 
     pub async fn start(access: Access) -> Self {
-        let (group, authority, host) = (Group::new(), Authority::new(), format!("127.0.0.1:{}", free_port()));
+        let authority =
+            if access == Access::SelfSigned { Authority::self_signed_on_loopback() } else { Authority::new() };
+        let (group, host) = (Group::new(), format!("127.0.0.1:{}", free_port()));
         group.write("ca.pem", authority.pem());
         let mut config = json!({
             "version": "0.1",
@@ -62,7 +66,7 @@ impl Registry {
             let realm = format!("http://{}/token", tokens.host());
             config["auth"] =
                 json!({"token": {"realm": realm, "service": "test", "issuer": "test", "rootcertbundle": "issuer.pem"}});
-        } else if access == Access::Password {
+        } else if access != Access::Open {
             let identity = authority.server();
             let key = group.write("tls.key", identity.signing_key.serialize_pem());
             config["http"]["tls"] = json!({"certificate": group.write("tls.crt", identity.cert.pem()), "key": key});

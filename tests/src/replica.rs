@@ -53,7 +53,7 @@ impl Replica {
 
     /// Starts it as the Deployment now says, with the token of the Deployment's ServiceAccount.
     pub async fn spawn(&self) {
-        self.spawn_for(self.plane.port).await;
+        self.spawn_with_kubeconfig(str::to_owned).await;
     }
 
     /// As [`Self::spawn`], with its requests to the API server passing through `relay`.
@@ -67,10 +67,15 @@ impl Replica {
     }
 
     async fn spawn_for(&self, api_port: u16) {
+        let [direct, rerouted] = [self.plane.port, api_port].map(|port| format!("127.0.0.1:{port}"));
+        self.spawn_with_kubeconfig(|kubeconfig| kubeconfig.replace(&direct, &rerouted)).await;
+    }
+
+    /// As [`Self::spawn`], with what `edit` makes of its kubeconfig.
+    pub async fn spawn_with_kubeconfig(&self, edit: impl FnOnce(&str) -> String) {
         let (container, kubeconfig) = self.pod().await;
-        let direct = std::fs::read_to_string(&kubeconfig).expect("a readable kubeconfig");
-        let rerouted = direct.replace(&format!("127.0.0.1:{}", self.plane.port), &format!("127.0.0.1:{api_port}"));
-        std::fs::write(&kubeconfig, rerouted).expect("a writable kubeconfig");
+        let edited = edit(&std::fs::read_to_string(&kubeconfig).expect("a readable kubeconfig"));
+        std::fs::write(&kubeconfig, edited).expect("a writable kubeconfig");
         let container = container.rooted_at(&self.plane.group.path(&self.name));
         let mut command = Command::new(witgate_binary());
         command.args(container.arguments).env_clear().envs(container.environment).env("KUBECONFIG", kubeconfig);
@@ -149,6 +154,12 @@ impl Replica {
     /// Asks it directly, and like a kubelet's probe without checking its certificate.
     pub async fn get(&self, path: &str) -> Result<String, Refusal> {
         self.send(http::Request::get(path), Vec::new(), None).await
+    }
+
+    /// Asks it where `kubectl port-forward` would: on 127.0.0.1, which only one replica of a cluster can have here.
+    pub async fn forward(&self, method: &str, path: &str, body: &str) -> Result<String, Refusal> {
+        let request = http::Request::builder().method(method).uri(path);
+        send((Ipv4Addr::LOCALHOST, self.address.port()).into(), request, body.into(), None).await
     }
 
     /// Reads its metrics with a bearer token.

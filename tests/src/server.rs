@@ -25,12 +25,20 @@ pub struct JsonServer {
 impl JsonServer {
     /// `answer` gets each request's path and body.
     pub async fn start(answer: impl Fn(&str, &Value) -> Value + Send + Sync + 'static) -> Self {
-        let authority = Authority::new();
-        let acceptor = authority.acceptor();
+        Self::listen(Authority::new(), None, Arc::new(answer)).await
+    }
+
+    /// With a certificate that is its own authority, and only for clients whom `clients`, in PEM, vouches for.
+    pub async fn start_mutual(clients: &[u8], answer: impl Fn(&str, &Value) -> Value + Send + Sync + 'static) -> Self {
+        Self::listen(Authority::self_signed_on_loopback(), Some(clients), Arc::new(answer)).await
+    }
+
+    async fn listen(authority: Authority, clients: Option<&[u8]>, handler: Handler) -> Self {
+        let acceptor = authority.acceptor_for(clients);
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
         let address = listener.local_addr().expect("a bound socket");
         let mut server = JoinSet::new();
-        server.spawn(serve(listener, acceptor, Arc::new(answer)));
+        server.spawn(serve(listener, acceptor, handler));
         Self { address, authority, _server: server }
     }
 

@@ -19,6 +19,7 @@ spec:
   commonName: witgate
   dnsNames: [{{ printf "witgate.%s.svc" .Release.Namespace | quote }}]
   duration: {{ .Values.certificates.lifetime | quote }}
+  usages: [digital signature, server auth, client auth]
   privateKey: {algorithm: ECDSA, rotationPolicy: Always}
   issuerRef: {{ toJson $issuer }}
 {{- end }}

@@ -18,8 +18,10 @@ use tracing::{
     span::{Attributes, Id, Record},
 };
 use tracing_subscriber::{Layer, filter::filter_fn, layer::Context, registry::LookupSpan};
-use witgate_cluster::tasks;
-use witgate_modules::oci::{authorities, tls};
+use witgate_cluster::{
+    outbound::{authorities, describe, http_client},
+    tasks,
+};
 
 const QUEUE: usize = 4096;
 const BATCH: usize = 512;
@@ -34,9 +36,9 @@ pub(crate) fn exporter<S: Subscriber + for<'a> LookupSpan<'a>>(
     let (finished, queue) = mpsc::channel(QUEUE);
     let private =
         ca.map(|pem| authorities(pem.as_bytes())).transpose().map_err(|cause| anyhow!("--otlp-ca: {cause}"))?;
-    let client = Client::builder().tls_backend_preconfigured(tls(&private.unwrap_or_default())?).timeout(PATIENCE);
+    let client = http_client(&collector, &private.unwrap_or_default())?.timeout(PATIENCE);
     let url = format!("{}/v1/traces", collector.to_string().trim_end_matches('/'));
-    let sender = tasks::spawn("exporting spans", send(client.no_proxy().build()?, url, queue));
+    let sender = tasks::spawn("exporting spans", send(client.build()?, url, queue));
     let is_ours = |metadata: &Metadata| metadata.is_span() && metadata.target().starts_with("witgate");
     Ok(Exporter { finished, _sender: sender }.with_filter(filter_fn(is_ours)))
 }
@@ -49,7 +51,7 @@ async fn send(client: Client, url: String, mut queue: mpsc::Receiver<Value>) {
         let scope = json!({"spans": std::mem::take(&mut spans)});
         let body = json!({"resourceSpans": [{"resource": {"attributes": service}, "scopeSpans": [scope]}]});
         let sent = client.post(&url).json(&body).send().await.and_then(Response::error_for_status);
-        let cause = sent.err().map(|error| format!("{:#}", anyhow::Error::from(error.without_url())));
+        let cause = sent.err().map(|error| describe(&error.without_url()));
         if let Some(cause) = cause.as_ref().filter(|_| !failing) {
             tracing::warn!(cause, "cannot export spans");
         }

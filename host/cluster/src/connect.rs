@@ -1,4 +1,4 @@
-use std::{error::Error, path::PathBuf, sync::Arc, time::Duration};
+use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use kube::{
     Client, Config,
@@ -7,8 +7,9 @@ use kube::{
 
 use crate::{
     BrokenWatch, Catalog, DiscoveryError, Resource,
-    connection::Connection,
+    connection::{Connection, Unanswered, is_from_pod},
     discovery::{self, Versions},
+    outbound::{InvalidProxy, Proxy, describe},
     watch::Registry,
 };
 
@@ -31,6 +32,10 @@ pub enum ConnectError {
     NoCluster(#[from] InferConfigError),
     #[error("cannot set up a client from the kubeconfig")]
     Client(#[from] kube::Error),
+    #[error("cannot use the kubeconfig's {field}: {cause}")]
+    Field { field: &'static str, cause: String },
+    #[error(transparent)]
+    Proxy(#[from] InvalidProxy),
 }
 
 /// A connection to one cluster. Clones share connections, watches and what has been discovered.
@@ -64,13 +69,15 @@ impl Cluster {
     /// Reads the configuration. The first request is made by the first use.
     pub async fn connect(options: &ConnectOptions) -> Result<Self, ConnectError> {
         let chosen = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
-        let config = match (&options.kubeconfig, &options.context) {
-            (Some(path), _) => Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &chosen).await?,
+        let file = options.kubeconfig.as_ref().map(Kubeconfig::read_from).transpose()?;
+        let config = match (&file, &options.context) {
+            (Some(file), _) => Config::from_custom_kubeconfig(file.clone(), &chosen).await?,
             (None, Some(_)) => Config::from_kubeconfig(&chosen).await?,
             (None, None) => Config::infer().await?,
         };
+        let proxy = choose_proxy(&config, file, options.context.as_ref())?;
         let namespace = config.default_namespace.clone();
-        let connection = Arc::new(Connection::new(config)?);
+        let connection = Arc::new(Connection::new(config, proxy)?);
         let client = connection.client(None, &namespace);
         Ok(Self {
             account: Account { user: None, client, connection, watches: Arc::default() },
@@ -134,17 +141,60 @@ impl Cluster {
     }
 }
 
+/// `config` has the kubeconfig's `proxy-url` or else `HTTPS_PROXY`, and `NO_PROXY` concerns only the latter.
+fn choose_proxy(
+    config: &Config,
+    file: Option<Kubeconfig>,
+    context: Option<&String>,
+) -> Result<Option<Proxy>, InvalidProxy> {
+    let host = config.cluster_url.host().unwrap_or_default().trim_matches(['[', ']']);
+    // That is the address of the Service `kubernetes`, which no proxy outside the cluster can reach.
+    if is_from_pod(config) && host.parse::<IpAddr>().is_ok() {
+        return Ok(None);
+    }
+    let proxy_url = config.proxy_url.as_ref().and_then(|_| {
+        let file = file.or_else(|| Kubeconfig::read().ok())?;
+        let name = context.or(file.current_context.as_ref())?;
+        let context = file.contexts.iter().find(|context| context.name == *name)?.context.as_ref()?;
+        file.clusters.iter().find(|cluster| cluster.name == context.cluster)?.cluster.as_ref()?.proxy_url.clone()
+    });
+    match proxy_url.filter(|url| !url.is_empty()) {
+        Some(url) => Proxy::parse(&url, "the kubeconfig's proxy-url").map(Some),
+        None => Proxy::from_environment(&config.cluster_url),
+    }
+}
+
 /// The user name that the API server gives a ServiceAccount.
 pub fn service_account_user(namespace: &str, name: &str) -> String {
     format!("system:serviceaccount:{namespace}:{name}")
 }
 
-/// A failed request in words for people: the API server's own message, or else the root cause.
+/// A failed request in words for people: the API server's own message, or else the causes.
 pub fn explain(error: &kube::Error) -> String {
     if let kube::Error::Api(status) = error {
         let is_silent = status.message.is_empty();
         return if is_silent { format!("the API server answered {}", status.code) } else { status.message.clone() };
     }
-    let causes = std::iter::successors(Some(error as &dyn Error), |cause| (*cause).source());
-    format!("the request to the API server failed: {}", causes.last().unwrap_or(error))
+    match Unanswered::of(error) {
+        Some(unanswered) => unanswered.to_string(),
+        None => format!("the request to the API server failed: {}", describe(error)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pod_reaches_the_address_of_the_api_servers_service_without_a_proxy() {
+        let file = "{current-context: a, contexts: [{name: a, context: {cluster: a}}], \
+                    clusters: [{name: a, cluster: {proxy-url: 'http://proxy'}}]}";
+        let is_proxied = |server: &str, is_pod: bool| {
+            let mut config = Config::new(server.parse().unwrap());
+            (config.proxy_url, config.root_cert_file) = ("http://proxy".parse().ok(), is_pod.then(PathBuf::new));
+            choose_proxy(&config, Some(Kubeconfig::from_yaml(file).unwrap()), None).unwrap().is_some()
+        };
+        assert!(!is_proxied("https://10.96.0.1", true) && !is_proxied("https://[fd00::1]", true));
+        assert!(is_proxied("https://10.96.0.1", false) && is_proxied("https://api.example.com", true));
+    }
 }

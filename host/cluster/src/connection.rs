@@ -1,6 +1,9 @@
 //! The connections that all requests to one API server go over.
 //!
-//! kube's own retry is off. It would try an aggregated API that is down 15 times, with pauses that grow to minutes.
+//! kube's own retry is not used. It would try an aggregated API that is down 15 times, with pauses that grow to minutes.
+
+mod reachability;
+mod transport;
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -14,7 +17,9 @@ use tokio::{
 };
 use tower::BoxError;
 
-use crate::Backoff;
+use self::reachability::Reachability;
+pub(crate) use self::reachability::Unanswered;
+use crate::{Backoff, ConnectError, outbound::Proxy};
 
 const IMPERSONATE_USER: HeaderName = HeaderName::from_static("impersonate-user");
 /// How often a request is sent again after the API server has said that it is too busy to start on it.
@@ -28,16 +33,18 @@ pub struct Repeatable;
 
 pub(crate) struct Connection {
     config: Config,
+    proxy: Option<Proxy>,
+    reachability: Arc<Reachability>,
     /// Its receivers learn when the connections are replaced.
     pub(crate) pool: watch::Sender<Client>,
     pub(crate) unreachable_since: Mutex<Option<Instant>>,
 }
 
 impl Connection {
-    pub(crate) fn new(mut config: Config) -> kube::Result<Self> {
-        config.default_retry = false;
-        let pool = watch::Sender::new(Client::try_from(config.clone())?);
-        Ok(Self { config, pool, unreachable_since: Mutex::default() })
+    pub(crate) fn new(config: Config, proxy: Option<Proxy>) -> Result<Self, ConnectError> {
+        let reachability = Arc::new(Reachability::new(&config, proxy.as_ref()));
+        let pool = watch::Sender::new(transport::client(&config, proxy.clone(), reachability.clone())?);
+        Ok(Self { config, proxy, reachability, pool, unreachable_since: Mutex::default() })
     }
 
     /// A client with the rights of `user` alone, or without one with the connection's own.
@@ -78,14 +85,15 @@ impl Connection {
     pub(crate) async fn reconnect(&self) {
         self.unreachable_since.lock().get_or_insert_with(Instant::now);
         // A kubeconfig's files or its plugin may have stopped working, and then the old pool is all that there is.
-        let fresh = Client::try_from(self.config.clone()).unwrap_or_else(|_| self.pool.borrow().clone());
+        let fresh = transport::client(&self.config, self.proxy.clone(), self.reachability.clone());
+        let fresh = fresh.unwrap_or_else(|_| self.pool.borrow().clone());
         // The probes overlap, since one that was sent during the outage may hang beyond its end.
         let (mut probes, mut backoff) = (FuturesUnordered::new(), Backoff::up_to(Duration::from_millis(500)));
         let mut next_probe = Instant::now();
         loop {
             tokio::select! {
                 () = tokio::time::sleep_until(next_probe) => {
-                    probes.push(answers(&fresh));
+                    probes.push(self.answers(&fresh));
                     next_probe = Instant::now() + backoff.pause();
                 }
                 Some(has_answered) = probes.next() => if has_answered { break },
@@ -94,9 +102,18 @@ impl Connection {
         self.pool.send_replace(fresh.clone());
         *self.unreachable_since.lock() = None;
     }
+
+    /// Any answer will do, a refusal too.
+    async fn answers(&self, client: &Client) -> bool {
+        let outcome = timeout(PROBE_PATIENCE, client.apiserver_version()).await;
+        if outcome.is_err() {
+            self.reachability.note_failure(&io::Error::other(format!("nothing came within {PROBE_PATIENCE:?}")));
+        }
+        matches!(outcome, Ok(Ok(_) | Err(kube::Error::Api(_))))
+    }
 }
 
-/// Any answer will do, a refusal too.
-async fn answers(client: &Client) -> bool {
-    matches!(timeout(PROBE_PATIENCE, client.apiserver_version()).await, Ok(Ok(_) | Err(kube::Error::Api(_))))
+/// Whether it is that of a Pod's ServiceAccount, for which alone kube names the authority's file.
+pub(crate) fn is_from_pod(config: &Config) -> bool {
+    config.root_cert_file.is_some()
 }

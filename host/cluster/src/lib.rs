@@ -14,6 +14,7 @@ mod discovery;
 mod events;
 mod key;
 mod mode;
+pub mod outbound;
 pub mod survey;
 pub mod tasks;
 mod watch;

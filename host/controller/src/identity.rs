@@ -97,7 +97,7 @@ pub(crate) fn issue(server_name: &str, now: SystemTime, lifetime: Duration) -> R
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
     let (mut server, key) = (params("witgate", &[server_name.to_owned()])?, KeyPair::generate()?);
-    server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
+    server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
     server.use_authority_key_identifier_extension = true;
     let certificate = server.signed_by(&key, &authority)?;
     let fields = [(CHAIN, certificate.pem()), (KEY, key.serialize_pem()), (AUTHORITIES, authority.pem())];

@@ -11,6 +11,8 @@ use std::{
 
 use arc_swap::ArcSwap;
 use rustls::{
+    SignatureScheme,
+    client::ResolvesClientCert,
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
@@ -46,6 +48,23 @@ impl Serving {
 impl ResolvesServerCert for Serving {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.0.load_full())
+    }
+}
+
+/// Providers are shown the same certificate, as under Gatekeeper.
+impl ResolvesClientCert for Serving {
+    /// Like Go, this shows none to a server that asks for other authorities, since that may be optional.
+    fn resolve(&self, authorities: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
+        let key = self.0.load_full();
+        let is_asked_for = |der: &[u8]| {
+            x509_parser::parse_x509_certificate(der)
+                .is_ok_and(|(_, link)| authorities.contains(&link.issuer().as_raw()))
+        };
+        (authorities.is_empty() || key.cert.iter().any(|der| is_asked_for(der))).then_some(key)
+    }
+
+    fn has_certs(&self) -> bool {
+        true
     }
 }
 

@@ -1,7 +1,7 @@
 //! Starts the parts, connects them, and stops them in order.
 
 use std::{
-    net::SocketAddr,
+    net::{Ipv4Addr, SocketAddr},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -50,6 +50,7 @@ pub async fn run(
     let address = SocketAddr::new(options.address, options.port);
     let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "starting");
+    let forwarded = listen_for_port_forward(address).await;
 
     let (leading, stopping) = (watch::Sender::new(false), CancellationToken::new());
     let views = Views::new(cluster.clone(), &options.namespace);
@@ -59,7 +60,7 @@ pub async fn run(
     let coverage = watch::Sender::new(Coverage::default());
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
     let (services, health) = (replica.start_services(evaluator), Health::default());
-    let (admission, admitter, gatekeeper) = replica.start_policies(&services, coverage.subscribe(), peers);
+    let (admission, admitter, gatekeeper) = replica.start_policies(&services, coverage.subscribe(), peers, &tls);
     let nco_mode = replica.start_templates(&services, coverage.subscribe());
     replica.tasks.push(tasks::spawn("metrics", health.clone().run(services.clone())));
     let audit = Audit::new(witgate_audit::Setup {
@@ -100,6 +101,8 @@ pub async fn run(
     let server =
         server.with_gate(Gate::new(tls.passwords, replica.cluster.client(), replica.options.exempt_namespaces()));
 
+    let server = server.with_probes_on(forwarded);
+
     let lead = async {
         tokio::select! {
             () = candidate.campaign(&leading) => {}
@@ -123,6 +126,15 @@ pub async fn run(
     drop(replica);
     heartbeat.withdraw().await;
     Ok(())
+}
+
+/// `kubectl port-forward` dials 127.0.0.1 in the Pod. On a shared network that may be taken, which stops no replica.
+async fn listen_for_port_forward(address: SocketAddr) -> Option<TcpListener> {
+    if address.ip() == Ipv4Addr::LOCALHOST || address.ip().is_unspecified() {
+        return None;
+    }
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, address.port())).await;
+    listener.inspect_err(|error| tracing::info!(%error, "cannot listen on 127.0.0.1 for `kubectl port-forward`")).ok()
 }
 
 struct Replica {
@@ -211,12 +223,14 @@ impl Replica {
         services: &Services,
         coverage: watch::Receiver<Coverage>,
         peers: Peers,
+        tls: &Tls,
     ) -> (Admission, Admitter, Gatekeeper) {
         let Self { options, tasks, .. } = self;
         let gatekeeper = Gatekeeper::new(witgate_gatekeeper::Setup {
             services: services.clone(),
             options: options.gatekeeper.clone(),
             coverage: coverage.clone(),
+            identity: tls.serving.clone(),
         });
         let admission = Admission::new(witgate_admission::Setup {
             services: services.clone(),

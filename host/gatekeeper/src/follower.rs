@@ -116,6 +116,7 @@ impl Follower<'_> {
             evaluator: &setup.services.evaluator,
             options: &setup.options,
             enforcing: self.mode >= Mode::Enforce,
+            identity: Some(&setup.identity),
         };
         let mut stored = Vec::new();
         for kind in self.mirror.kinds.values() {

@@ -112,7 +112,8 @@ impl Guard {
     async fn kind(&self, group: &str, object: &Value, applied: Option<&Value>) -> Verdict {
         let setup = &self.shared.setup;
         let Some(role) = Role::of(group) else { return Ok(Vec::new()) };
-        let reader = Reader { evaluator: &setup.services.evaluator, options: &setup.options, enforcing: true };
+        let reader =
+            Reader { evaluator: &setup.services.evaluator, options: &setup.options, enforcing: true, identity: None };
         let template = match role {
             Role::Constraint => match self.template_of(object, reader).await {
                 Ok(template) => Some(template),

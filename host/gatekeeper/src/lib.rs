@@ -32,6 +32,7 @@ pub use migrate::check;
 pub use options::Options;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
+use rustls::client::ResolvesClientCert;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
 use witgate_admission::{Contribution, Coverage};
@@ -49,6 +50,8 @@ pub struct Setup {
     pub services: Services,
     pub options: Options,
     pub coverage: watch::Receiver<Coverage>,
+    /// For Providers that ask for a client certificate.
+    pub identity: Arc<dyn ResolvesClientCert>,
 }
 
 /// What audit needs to know.

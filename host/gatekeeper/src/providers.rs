@@ -12,19 +12,16 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::{Request, Uri, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
+    client::legacy::{self, Client},
     rt::{TokioExecutor, TokioTimer},
 };
 use parking_lot::Mutex;
-use rustls::{
-    ClientConfig, RootCertStore,
-    pki_types::{CertificateDer, pem::PemObject},
-};
+use rustls::client::ResolvesClientCert;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::{model::Principal, resources::InvalidSpec};
+use witgate_cluster::outbound::{self, Advice, Connector, Proxy, Trust};
 use witgate_evaluate::{Lookup, ProviderAnswer, World, WorldError};
 use witgate_limits::{Limit, Limits};
 
@@ -35,12 +32,19 @@ const FRESH_FOR: Duration = Duration::from_secs(180);
 /// Of one provider's keys and values.
 const CACHE_BYTES: usize = 8 << 20;
 
+const ADVICE: Advice = Advice {
+    address: "check that it is running and speaks TLS 1.3, and spec.url",
+    authority: "put its authority into spec.caBundle",
+    name: "use one of the certificate's names in spec.url",
+    client_certificate: "have it trust the ca.crt of witgate's Secret witgate-tls",
+};
+
 type Failed = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct Provider {
     url: Uri,
     timeout: Duration,
-    client: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    client: Client<Connector, Full<Bytes>>,
     cache: Mutex<Cache>,
 }
 
@@ -78,11 +82,14 @@ struct Item {
 }
 
 impl Provider {
-    pub(crate) fn new(spec: witgate_compat::Provider) -> Result<Self, Vec<InvalidSpec>> {
+    pub(crate) fn new(
+        spec: witgate_compat::Provider,
+        identity: Option<&Arc<dyn ResolvesClientCert>>,
+    ) -> Result<Self, Vec<InvalidSpec>> {
         let invalid = |field, cause: Failed| vec![InvalidSpec::new(field, cause.to_string())];
         let url = spec.url.parse::<Uri>().map_err(|error| invalid("spec.url", error.into()))?;
-        let tls = tls(&spec.ca_bundle).map_err(|cause| invalid("spec.caBundle", cause))?;
-        let connector = HttpsConnectorBuilder::new().with_tls_config(tls).https_only().enable_http1().build();
+        let proxy = Proxy::from_environment(&url).map_err(|error| invalid("spec.url", error.into()))?;
+        let connector = connector(&spec.ca_bundle, identity, proxy).map_err(|cause| invalid("spec.caBundle", cause))?;
         let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
         Ok(Self { url, timeout: spec.timeout, client, cache: Mutex::default() })
     }
@@ -128,17 +135,18 @@ impl Provider {
 }
 
 /// Trusts the bundle alone.
-fn tls(ca_bundle: &str) -> Result<ClientConfig, Failed> {
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_slice_iter(&BASE64_STANDARD.decode(ca_bundle.replace(['\r', '\n'], ""))?) {
-        roots.add(certificate?)?;
+fn connector(
+    ca_bundle: &str,
+    identity: Option<&Arc<dyn ResolvesClientCert>>,
+    proxy: Option<Proxy>,
+) -> Result<Connector, Failed> {
+    let pem = BASE64_STANDARD.decode(ca_bundle.replace(['\r', '\n'], ""))?;
+    let authorities = outbound::authorities(&pem).map_err(|_| "holds no certificate; expected PEM in base64")?;
+    let mut tls = Arc::new(Trust::only(&authorities)?).client_config(&[&rustls::version::TLS13])?;
+    if let Some(identity) = identity {
+        tls.client_auth_cert_resolver = identity.clone();
     }
-    if roots.is_empty() {
-        return Err("holds no certificate; expected PEM in base64".into());
-    }
-    #[expect(deprecated, reason = "this takes ring, which kube's client uses too; aws-lc would be a second library")]
-    let builder = ClientConfig::builder_with_protocol_versions(&[&rustls::version::TLS13]);
-    Ok(builder.with_root_certificates(roots).with_no_client_auth())
+    Ok(outbound::connector(tls, None, proxy, &authorities)?)
 }
 
 impl Cache {
@@ -176,8 +184,7 @@ impl Shared {
         };
         provider.ask(keys, self.setup.services.evaluator.limits()).await.unwrap_or_else(|error| {
             self.metrics.count_provider_error();
-            let causes = std::iter::successors(Some(&*error as &dyn Error), |cause| (*cause).source());
-            let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+            let cause = if error.is::<legacy::Error>() { ADVICE.explain(&*error) } else { outbound::describe(&*error) };
             failed(500, format!("the request to the Provider {name} failed: {cause}"))
         })
     }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use rustls::client::ResolvesClientCert;
 use serde_json::Value;
 use witgate_api::{
     model::{Enforcement, ObjectType, Point, Policy, Source},
@@ -41,6 +42,8 @@ pub(crate) struct Reader<'a> {
     pub(crate) options: &'a Options,
     /// Without it, policies act in audit alone.
     pub(crate) enforcing: bool,
+    /// Absent where a Provider is only checked.
+    pub(crate) identity: Option<&'a Arc<dyn ResolvesClientCert>>,
 }
 
 impl Reader<'_> {
@@ -50,7 +53,9 @@ impl Reader<'_> {
             Role::Template => return Ok(Meaning::Template(Arc::new(self.template(object).await?))),
             Role::Config => return Ok(Meaning::Settings(compat::config(object)?)),
             Role::SyncSet => return Ok(Meaning::Settings(compat::sync_set(object)?)),
-            Role::Provider => return Ok(Meaning::Provider(Arc::new(Provider::new(compat::provider(object)?)?))),
+            Role::Provider => {
+                return Ok(Meaning::Provider(Arc::new(Provider::new(compat::provider(object)?, self.identity)?)));
+            }
             Role::Mutator => compat::mutator(object)?,
             Role::Expansion => compat::expansion(object)?,
             Role::Constraint => {

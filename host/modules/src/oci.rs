@@ -15,7 +15,6 @@ mod layout;
 mod registry;
 mod session;
 mod signature;
-mod tls;
 
 use std::{io::Write, time::Duration};
 
@@ -24,7 +23,6 @@ pub use error::OciError;
 pub use key::Keys;
 pub use registry::{Registry, UserOptions};
 use session::{Purpose, Session};
-pub use tls::{authorities, tls};
 use witgate_api::model::{Artifact, Reference};
 use witgate_limits::{Limit, Limits};
 

@@ -52,6 +52,13 @@ pub struct Answered {
     pub took: Duration,
 }
 
+#[derive(Clone, Copy)]
+pub(crate) enum Caller {
+    At(IpAddr),
+    /// It came to the listener for probes and metrics.
+    Unknown,
+}
+
 enum Target<'a> {
     Admission(Stage, Option<Lane>),
     Extra(&'a dyn Route),
@@ -70,15 +77,18 @@ pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
 }
 
 impl Routes {
-    pub(crate) async fn handle(&self, caller: IpAddr, request: Request<Incoming>) -> Response {
+    pub(crate) async fn handle(&self, caller: Caller, request: Request<Incoming>) -> Response {
         let start = Instant::now();
         let target = match request.uri().path() {
             "/healthz" => return text(StatusCode::OK, "ok"),
             "/readyz" => return self.readiness(),
             "/metrics" => return self.metrics(request.headers()).await,
-            path => match &self.gate {
-                None => self.target(path),
-                Some(gate) => match gate.route(caller, path).await {
+            path => match (caller, &self.gate) {
+                (Caller::Unknown, _) => {
+                    return text(StatusCode::FORBIDDEN, "this address serves only /readyz, /healthz and /metrics");
+                }
+                (_, None) => self.target(path),
+                (Caller::At(address), Some(gate)) => match gate.route(address, path).await {
                     Ok(route) => self.target(route),
                     Err(refusal) => return *refusal,
                 },

@@ -1,5 +1,6 @@
-use std::{convert::Infallible, net::IpAddr, sync::Arc, time::Duration};
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use http::{HeaderValue, header::CONNECTION};
 use hyper::service::service_fn;
 use hyper_util::{
@@ -21,7 +22,7 @@ use crate::{
     Admitter, Answered, Gate, Route,
     gate::{Pending, Unread},
     metrics::Costs,
-    routes::Routes,
+    routes::{Caller, Routes},
 };
 
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
@@ -34,6 +35,7 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 pub struct Server {
     routes: Routes,
     tls: Option<TlsAcceptor>,
+    probes: Option<TcpListener>,
 }
 
 impl Server {
@@ -50,7 +52,7 @@ impl Server {
             tally: Box::new(|_| {}),
             registry,
         };
-        Self { routes, tls: None }
+        Self { routes, tls: None, probes: None }
     }
 
     /// Speaks TLS instead. `certificates` is asked at each handshake, so they may change.
@@ -82,6 +84,12 @@ impl Server {
         self
     }
 
+    /// Serves probes and metrics on a second listener, and nothing else, since a gate cannot tell who calls there.
+    #[must_use]
+    pub fn with_probes_on(self, listener: Option<TcpListener>) -> Self {
+        Self { probes: listener, ..self }
+    }
+
     /// Tells `tally` of every admission request, on that request's path.
     #[must_use]
     pub fn with_tally(mut self, tally: impl Fn(&Answered) + Send + Sync + 'static) -> Self {
@@ -99,9 +107,16 @@ impl Server {
         let (routes, connections) = (Arc::new(self.routes), GracefulShutdown::new());
         let accept = async {
             loop {
-                match listener.accept().await {
+                let accepted = tokio::select! {
+                    accepted = listener.accept() => {
+                        accepted.map(|(stream, address)| (stream, Caller::At(address.ip().to_canonical())))
+                    }
+                    Some(accepted) = OptionFuture::from(self.probes.as_ref().map(TcpListener::accept)) => {
+                        accepted.map(|(stream, _)| (stream, Caller::Unknown))
+                    }
+                };
+                match accepted {
                     Ok((stream, caller)) => {
-                        let caller = caller.ip().to_canonical();
                         tokio::spawn(connect(stream, caller, self.tls.clone(), routes.clone(), connections.watcher()));
                     }
                     Err(error) => {
@@ -115,14 +130,14 @@ impl Server {
             _ = accept => {}
             () = shutdown => {}
         }
-        drop(listener);
+        drop((listener, self.probes));
         if tokio::time::timeout(routes.admitter.limits().request_time, connections.shutdown()).await.is_err() {
             tracing::warn!("stopped with connections still open");
         }
     }
 }
 
-async fn connect(stream: TcpStream, caller: IpAddr, tls: Option<TlsAcceptor>, routes: Arc<Routes>, watcher: Watcher) {
+async fn connect(stream: TcpStream, caller: Caller, tls: Option<TlsAcceptor>, routes: Arc<Routes>, watcher: Watcher) {
     let _ = stream.set_nodelay(true);
     let Some(tls) = tls else { return converse(stream, caller, routes, watcher).await };
     match tokio::time::timeout(HANDSHAKE_TIME, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
@@ -133,7 +148,7 @@ async fn connect(stream: TcpStream, caller: IpAddr, tls: Option<TlsAcceptor>, ro
 
 async fn converse(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
-    caller: IpAddr,
+    caller: Caller,
     routes: Arc<Routes>,
     watcher: Watcher,
 ) {

@@ -21,7 +21,9 @@ use super::{
     requests::{Requests, Stream, failure},
 };
 use crate::{
-    Account, Backoff, explain,
+    Account, Backoff,
+    connection::Unanswered,
+    explain,
     tasks::{self, Task},
 };
 
@@ -64,6 +66,8 @@ impl Reflector {
             refused_version: None,
             breakage: breakage.clone(),
             last_outage: None,
+            last_unanswered: None,
+            has_warned: false,
             backoff,
         };
         let task = tasks::spawn("a watch", follower.run(account.connection.pool.subscribe()));
@@ -134,6 +138,9 @@ struct Follower {
     refused_version: Option<String>,
     breakage: Breakage,
     last_outage: Option<Instant>,
+    /// The connection logs that for all watches, and what follows while the API server starts is no news either.
+    last_unanswered: Option<Instant>,
+    has_warned: bool,
     backoff: Backoff,
 }
 
@@ -198,7 +205,7 @@ impl Follower {
         let stream = self.requests.open(&version).await;
         let stream = stream.inspect_err(|error| self.refused_version = is_refusal(error).then(|| version.clone()))?;
         self.version = Some(version);
-        if let Some((since, _)) = self.breakage.lock().take().filter(|_| self.is_logged) {
+        if let Some((since, _)) = self.breakage.lock().take().filter(|_| std::mem::take(&mut self.has_warned)) {
             let (resource, seconds) = (&self.requests.target.resource.plural, since.elapsed().as_secs());
             tracing::info!(resource, seconds, "a watch works again");
         }
@@ -281,6 +288,9 @@ impl Follower {
         if !is_refusal(error) {
             self.last_outage = Some(Instant::now());
         }
+        if Unanswered::of(error).is_some() {
+            self.last_unanswered = Some(Instant::now());
+        }
         let refusal = match error {
             kube::Error::Api(status) if self.last_outage.is_none_or(|at| at.elapsed() >= STARTUP) => {
                 Some(status.clone())
@@ -289,8 +299,10 @@ impl Follower {
         };
         let error = WatchError { target: self.requests.target.clone(), cause: explain(error), refusal };
         let earlier = self.breakage.lock().clone();
-        let is_news = earlier.as_ref().is_none_or(|(_, earlier)| earlier.refusal.is_none() && error.refusal.is_some());
-        if is_news && self.is_logged {
+        let is_newly_refused = error.refusal.is_some() && earlier.as_ref().is_none_or(|(_, old)| old.refusal.is_none());
+        let is_reachable = self.last_unanswered.is_none_or(|at| at.elapsed() >= STARTUP);
+        if self.is_logged && is_reachable && (is_newly_refused || !self.has_warned) {
+            self.has_warned = true;
             tracing::warn!(resource = error.target.resource.plural, cause = error.cause, "a watch is broken");
         }
         *self.breakage.lock() = Some((earlier.map_or_else(Instant::now, |(since, _)| since), error.clone()));

@@ -50,7 +50,7 @@ impl Callers {
     /// The namespace of the workload that has `address`, if one has. While the API server cannot be asked, the
     /// last answer stands, since refusing its calls would stop the cluster.
     pub(super) async fn workload_namespace(&self, address: IpAddr) -> Option<String> {
-        // That is a process in this replica's own Pod.
+        // That is a process in this replica's own Pod, or under hostNetwork one on the host's network.
         if address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST {
             return None;
         }

@@ -32,7 +32,7 @@ impl Check {
         evaluator: &Evaluator,
         witgate: &Witgate,
     ) -> String {
-        let reader = Reader { evaluator, options: &witgate.options, enforcing: true };
+        let reader = Reader { evaluator, options: &witgate.options, enforcing: true, identity: None };
         let kinds = kinds.iter().filter(|(_, resource)| resource.group != STATUS_GROUP);
         let mut all: Vec<_> =
             kinds.flat_map(|(all, own)| all.iter().map(|object| (Role::of(&own.group), object))).collect();
@@ -56,7 +56,11 @@ impl Check {
                     synced.extend(settings.synced);
                 }
                 Ok(Meaning::Provider(_)) => {
-                    self.note(AtRisk, id, "witgate shows it no client certificate, so it must not require one");
+                    self.note(
+                        AtRisk,
+                        id,
+                        "if it checks its callers, as Ratify does, have it trust the ca.crt of the Secret witgate-tls",
+                    );
                 }
             }
         }

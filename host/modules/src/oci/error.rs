@@ -1,5 +1,4 @@
-use std::error::Error;
-
+use witgate_cluster::outbound::{causes, describe};
 use witgate_limits::Breach;
 
 /// Why a registry gave or took no component. No message holds a credential.
@@ -89,22 +88,13 @@ impl OciError {
 impl From<reqwest::Error> for OciError {
     fn from(error: reqwest::Error) -> Self {
         let error = error.without_url();
-        let outermost: &(dyn Error + 'static) = &error;
-        let innermost = std::iter::successors(Some(outermost), |cause| cause_of(*cause)).last().unwrap_or(outermost);
-        match quoted(&innermost.to_string()) {
-            _ if matches!(innermost.downcast_ref(), Some(rustls::Error::InvalidMessage(_))) => Self::NoTls,
-            cause if innermost.is::<rustls::Error>() => Self::Tls(cause),
+        let tls = causes(&error).find_map(|cause| cause.downcast_ref::<rustls::Error>());
+        match quoted(&describe(&error)) {
+            _ if matches!(tls, Some(rustls::Error::InvalidMessage(_))) => Self::NoTls,
+            cause if tls.is_some() => Self::Tls(cause),
             _ if error.is_timeout() => Self::Unavailable("the registry does not answer".to_owned()),
             cause => Self::Unavailable(format!("the registry cannot be reached: {cause}")),
         }
-    }
-}
-
-/// An `io::Error` passes over the error that it wraps.
-fn cause_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
-    match error.downcast_ref::<std::io::Error>().and_then(std::io::Error::get_ref) {
-        Some(wrapped) => Some(wrapped),
-        None => error.source(),
     }
 }
 

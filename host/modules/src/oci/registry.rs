@@ -6,8 +6,9 @@ use reqwest::Url;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
 use witgate_api::model::Repository;
+use witgate_cluster::outbound::authorities;
 
-use super::{Client, Credentials, Keys, OciError, tls};
+use super::{Client, Credentials, Keys, OciError};
 
 /// An entry of the administrator's allow list, or what stands for one on a user's machine.
 #[derive(Clone, Debug)]
@@ -62,7 +63,7 @@ pub(super) fn covers(pattern: &str, host: &str) -> bool {
     }
 }
 
-pub(super) fn is_loopback(host: &str) -> bool {
+fn is_loopback(host: &str) -> bool {
     let url = Url::parse(&format!("https://{host}"));
     let name = url.as_ref().ok().and_then(Url::host_str).unwrap_or_default();
     name == "localhost" || name.trim_matches(['[', ']']).parse::<IpAddr>().is_ok_and(|address| address.is_loopback())
@@ -93,7 +94,7 @@ impl FromStr for Registry {
         let prefix: Repository =
             entry.prefix.trim_end_matches('/').parse().map_err(|error| format!("prefix: {error}"))?;
         let field = format!("the administrator's publicKey for {prefix}");
-        let authorities = entry.ca.map(|pem| tls::authorities(pem.as_bytes())).transpose();
+        let authorities = entry.ca.map(|pem| authorities(pem.as_bytes())).transpose();
         Ok(Self {
             prefix,
             transport: if entry.plain_http { Transport::Plain } else { Transport::Tls },
@@ -132,7 +133,7 @@ impl UserOptions {
         };
         let read = |path: &PathBuf| {
             let unfit = |problem: &str| OciError::Invalid(format!("--ca-file {}: {problem}", path.display()));
-            tls::authorities(&std::fs::read(path).map_err(|error| unfit(&error.to_string()))?).map_err(unfit)
+            authorities(&std::fs::read(path).map_err(|error| unfit(&error.to_string()))?).map_err(unfit)
         };
         let registry = Registry {
             prefix: repository.clone(),

@@ -12,11 +12,12 @@ use reqwest::{
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use witgate_api::model::Repository;
+use witgate_cluster::outbound;
 
 use super::{
     Client, Credentials, OciError,
     error::quoted,
-    registry::{Hosts, Transport, is_loopback},
+    registry::{Hosts, Transport},
 };
 
 const CONNECT_TIME: Duration = Duration::from_secs(10);
@@ -47,9 +48,13 @@ impl<'a> Session<'a> {
         if !client.registry.prefix.contains(repository) {
             return Err(OciError::NotAllowed);
         }
-        let tls = super::tls(&client.registry.authorities).map_err(|error| OciError::Tls(error.to_string()))?;
-        let mut http = reqwest::Client::builder()
-            .tls_backend_preconfigured(tls)
+        let scheme = if client.registry.transport == Transport::Plain { "http" } else { "https" };
+        let host = if repository.is_on_docker_hub() { "registry-1.docker.io" } else { repository.host() };
+        let base = Url::parse(&format!("{scheme}://{host}/v2/{}/", repository.path())).map_err(bad_address)?;
+        let unusable = |error: &dyn std::error::Error| OciError::Unavailable(error.to_string());
+        let origin = base.as_str().parse::<http::Uri>().map_err(|error| unusable(&error))?;
+        let mut http = outbound::http_client(&origin, &client.registry.authorities)
+            .map_err(|error| unusable(&error))?
             .redirect(reqwest::redirect::Policy::none())
             .connect_timeout(CONNECT_TIME)
             .user_agent(concat!("witgate/", env!("CARGO_PKG_VERSION")));
@@ -57,12 +62,6 @@ impl<'a> Session<'a> {
         if purpose == Purpose::Pull {
             http = http.read_timeout(SILENCE);
         }
-        if is_loopback(repository.host()) {
-            http = http.no_proxy();
-        }
-        let scheme = if client.registry.transport == Transport::Plain { "http" } else { "https" };
-        let host = if repository.is_on_docker_hub() { "registry-1.docker.io" } else { repository.host() };
-        let base = Url::parse(&format!("{scheme}://{host}/v2/{}/", repository.path())).map_err(bad_address)?;
         let scope =
             format!("repository:{}:{}", repository.path(), if purpose == Purpose::Pull { "pull" } else { "pull,push" });
         Ok(Self { client, http: http.build()?, base, scope, authorization: None })
