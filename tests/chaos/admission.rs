@@ -32,6 +32,8 @@ struct Run<'a> {
     cluster: &'a TestCluster,
     history: RefCell<History>,
     is_over: RefCell<bool>,
+    /// Held during each change.
+    changing: tokio::sync::Mutex<()>,
 }
 
 #[tokio::test]
@@ -48,7 +50,8 @@ async fn every_answer_agrees_with_the_model() {
         wait("the first objects to be stored", async || cluster.admin().apply(&object).await).await;
     }
 
-    let run = Run { cluster: &cluster, history: History::new(model.clone()).into(), is_over: false.into() };
+    let history = History::new(model.clone()).into();
+    let run = Run { cluster: &cluster, history, is_over: false.into(), changing: ().into() };
     let random = |stream| Random::new(seed.wrapping_mul(100).wrapping_add(stream));
     let clients = join_all((0..CLIENTS).map(|client| run.send_requests(random(2 + client))));
     tokio::join!(run.disrupt(random(0)), run.change(model, random(1)), run.read_statuses(), clients);
@@ -67,11 +70,6 @@ async fn every_answer_agrees_with_the_model() {
     );
     let Counts { must_be_denied, must_be_admitted, .. } = counts;
     assert!(must_be_denied > 0 && must_be_admitted > 0, "the run checked too little");
-    let (_, last) = history.models.last().unwrap();
-    for (policy, _) in POLICIES.iter().zip(last.specs).filter(|(_, spec)| spec.is_some()) {
-        wait("each policy to be Ready in the end", async || is_ready(cluster.admin(), policy).await == Some(true))
-            .await;
-    }
 }
 
 impl Run<'_> {
@@ -91,6 +89,7 @@ impl Run<'_> {
                 let (disruption, outage) =
                     (round.remove(random.below(round.len())), millis(random.below(longest_outage)));
                 self.cause(disruption, random.below(2), outage).await;
+                self.await_readiness().await;
             }
             *self.is_over.borrow_mut() = start.elapsed() >= length.unwrap_or_default();
         }
@@ -128,8 +127,23 @@ impl Run<'_> {
         }
     }
 
+    /// The next change of a policy would hide that its status is stuck, so changes wait for this.
+    async fn await_readiness(&self) {
+        let _changing = self.changing.lock().await;
+        let specs = self.history.borrow().models.last().unwrap().1.specs;
+        for (policy, _) in POLICIES.iter().zip(specs).filter(|(_, spec)| spec.is_some()) {
+            let admin = self.cluster.admin();
+            wait("each policy to be Ready", async || match is_ready(admin, policy).await {
+                Some(true) => Ok(()),
+                _ => Err(admin.get_text(policy.path).await),
+            })
+            .await;
+        }
+    }
+
     async fn change(&self, mut model: Model, mut random: Random) {
         while self.goes_on() {
+            let changing = self.changing.lock().await;
             let (write, from) = (model.change(&mut random), Instant::now());
             // A write that got no answer may have been stored, so it is repeated until it is known to be.
             let written = wait("a change to be stored", async || match store(self.cluster.admin(), &write).await {
@@ -138,6 +152,7 @@ impl Run<'_> {
             });
             written.await.unwrap_or_else(|refusal| panic!("{write:?} was refused: {refusal}"));
             self.history.borrow_mut().models.push((Span::since(from), model.clone()));
+            drop(changing);
             sleep(millis(200 + random.below(800))).await;
         }
     }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::requests::{Endpoint, code};
+use crate::requests::{Endpoint, is_own_absence};
 
 /// The longest message of a condition, in bytes. The API's own limit is 32 KiB.
 const MESSAGE_BYTES: usize = 4096;
@@ -88,7 +88,7 @@ impl StatusWriter {
                 let version = answer["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok());
                 self.unseen.lock().insert(uid, Written { version, status });
             }
-            Err(error) if code(&error) == 404 => self.forget(&uid),
+            Err(error) if is_own_absence(&error) => self.forget(&uid),
             Err(error) => return Err(error),
         }
         Ok(true)
