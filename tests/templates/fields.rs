@@ -200,3 +200,47 @@ async fn render_lets_it_name_its_own_subject_and_no_other_namespace() {
     );
     assert_says(&render(&namespace("other", json!({})).to_string()).await.failure(), &["spec.allowOtherNamespaces"]);
 }
+
+#[tokio::test]
+async fn a_refused_write_leaves_nothing_to_withdraw() {
+    let site = Site::new("refused").await;
+    let metadata = json!({"name": "frozen", "labels": {"a": "ours"}});
+    let mut object =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "frozen"}, "immutable": true});
+    site.admin.create(&object).await.unwrap();
+    (object["metadata"], object["data"]) = (metadata.clone(), json!({"a": "b"}));
+    site.cluster.not_ready(&site.apply(&object.to_string(), json!({"ownership": "Fields"})).await, "Immutable").await;
+    let labelled = site.admin.patch("v1", "ConfigMap", "frozen", json!({"metadata": metadata})).await.unwrap();
+    site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
+    site.until_forgotten(&site.name).await;
+    assert_eq!(site.config_map("frozen").await, Some(labelled));
+}
+
+#[tokio::test]
+async fn one_command_withdraws_all_leftover_fields_of_an_object_and_spares_a_later_edit() {
+    let site = Site::new("left-fields").await;
+    let (admin, spec) = (&site.admin, patching(&site, "", &["serviceaccounts"]).await);
+    let set = async |names: Value| {
+        admin.patch("v1", "ServiceAccount", "default", json!({"imagePullSecrets": names})).await.unwrap()
+    };
+    set(json!([{"name": "theirs"}])).await;
+    let names = ["one", "two"].map(|name| format!("{}-{name}", site.name));
+    for name in &names {
+        let template = site.manifest(name, &PULL_SECRET.replace("regcred", name), spec.clone());
+        site.cluster.ready(&admin.apply(template).await.unwrap()).await;
+    }
+    admin.within(NAMESPACE).delete("v1", "ServiceAccount", &site.name).await.unwrap();
+    admin.delete(RBAC, "ClusterRoleBinding", &site.name).await.unwrap();
+    admin.kubectl(["delete", CLUSTER_TEMPLATE, &names[0], &names[1]]).await.success();
+    let listed = async || {
+        let mut all = admin.leftovers().await;
+        all.retain(|item| item["namespace"] == *site.name && text(&item["message"]).contains("ServiceAccount is gone"));
+        (all.len() == 2).then(|| all.iter().filter_map(|item| item["command"].as_str()).collect::<Vec<_>>().join("; "))
+    };
+    let outdated = wait("two leftovers", &listed).await;
+    set(json!([{"name": "theirs"}, {"name": names[0]}, {"name": names[1]}, {"name": "later"}])).await;
+    admin.shell(&outdated).await.failure();
+    admin.shell(&listed().await.unwrap()).await.success();
+    let account = admin.get("v1", "ServiceAccount", "default").await.unwrap();
+    assert_eq!(account["imagePullSecrets"], json!([{"name": "theirs"}, {"name": "later"}]));
+}

@@ -9,6 +9,7 @@ mod fields;
 mod moving;
 mod once;
 mod ownership;
+mod ownership_changes;
 mod pruning;
 mod reports;
 mod required;

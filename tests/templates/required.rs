@@ -138,6 +138,27 @@ async fn namespaces_that_exist_when_it_is_switched_on_or_widened_are_not_held() 
 }
 
 #[tokio::test]
+async fn widening_a_paused_template_lets_no_held_namespace_go() {
+    let site = Site::new("widened").await;
+    let template = site.in_place(GUARD_RAILS, spec(&site, true)).await;
+    site.annotate("witgate.dev/paused", json!("true")).await;
+    site.cluster.not_ready(&template, "Paused").await;
+    let held = new_namespace(&site, "gold").await;
+    let for_each = json!({"labelSelector": {"matchExpressions": [{"key": site.name, "operator": "Exists"}]}});
+    site.apply(GUARD_RAILS, merged(spec(&site, true), json!({"forEach": for_each}))).await;
+    until_field(
+        &site.admin,
+        (WITGATE, CLUSTER_TEMPLATE, &site.name),
+        "/status/required/forEach/labelSelector",
+        for_each["labelSelector"].clone(),
+    )
+    .await;
+    assert_held(&site, &held, "not been written yet").await;
+    site.annotate("witgate.dev/paused", Value::Null).await;
+    await_condition(&site, &held, "True").await;
+}
+
+#[tokio::test]
 async fn a_tenant_with_every_right_in_its_namespace_can_neither_lift_nor_trip_it() {
     let site = Site::new("forger").await;
     let old = new_namespace(&site, "glod").await;

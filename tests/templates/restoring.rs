@@ -25,14 +25,14 @@ async fn save(admin: &User, what: &[&str]) -> Vec<Value> {
 }
 
 /// `order` has a letter each for the namespace's objects, the templates, the inventories and their key. A tool either
-/// overwrites what exists, or skips it.
-async fn restore(order: &str, overwrites: bool) {
+/// overwrites what exists, or skips it. A template that `adopts` does not wait for its inventories.
+async fn restore(order: &str, overwrites: bool, adopts: bool) {
     let on = async |cluster: TestCluster| Site { admin: cluster.admin().within(TEAM), cluster, name: TEAM.to_owned() };
     let old = on(TestCluster::start(Setup::new()).await).await;
     old.admin.create(namespace(TEAM, json!({}))).await.expect("an empty cluster");
     old.admin.create(config_map("adopted", "a: b") + &config_map("tenants", "a: theirs")).await.expect("a namespace");
     old.in_place(&jinja("first", true), json!({"adopt": true})).await;
-    old.in_place(&jinja("first", true), json!({})).await;
+    old.in_place(&jinja("first", true), json!({"adopt": adopts})).await;
     let fields = old.manifest("fields", &config_map("tenants", "{a: ours, b: ours}"), json!({"ownership": "Fields"}));
     old.cluster.ready(&old.admin.apply(&fields).await.expect("a template")).await;
     let backup = [
@@ -75,17 +75,17 @@ async fn restore(order: &str, overwrites: bool) {
 
 #[tokio::test]
 async fn a_restore_that_brings_the_inventories_first_takes_the_objects_up() {
-    restore("kiot", true).await;
+    restore("kiot", true, false).await;
 }
 
 #[tokio::test]
 async fn a_restore_that_brings_the_inventories_last_and_skips_the_key_takes_the_objects_up() {
-    restore("otik", false).await;
+    restore("otik", false, true).await;
 }
 
 #[tokio::test]
 async fn a_restore_that_brings_the_objects_after_their_templates_takes_them_up() {
-    restore("tiok", true).await;
+    restore("tiok", true, false).await;
 }
 
 /// Version 0.1.0 created `made`, `also-made` and `of-deleted`, and adopted `adopted` before `adopt` was switched off.

@@ -169,9 +169,31 @@ async fn a_tenants_claim_yields_to_the_clusters() {
 
     let site = Site { admin: cluster.admin().within(tenant.namespace()), name: tenant.namespace().to_owned(), cluster };
     site.in_place(quota, json!({})).await;
-    site.cluster.not_ready(&squatter, "Claimed").await;
+    let message = site.cluster.not_ready(&squatter, "Claimed").await["message"].take();
+    assert_says(text(&message), &["already generates it; rename"]);
     tenant.delete(WITGATE, "WasmTemplate", "squat").await.unwrap();
     until_field(&tenant, ("v1", "ResourceQuota", "limits"), "/spec/hard/pods", json!("3")).await;
+}
+
+#[tokio::test]
+async fn a_tenants_template_writes_nothing_against_the_clusters_whichever_owns_only_fields() {
+    for (clusters, tenants) in [("Objects", "Fields"), ("Fields", "Objects")] {
+        let cluster = TestCluster::shared().await;
+        let tenant = with_editor(&cluster, "rival").await;
+        let name = tenant.namespace().to_owned();
+        let site = Site { admin: cluster.admin().within(&name), name, cluster };
+        tenant.create(config_map("shared", "a: first")).await.unwrap();
+        let spec = |ownership| json!({"ownership": ownership, "adopt": ownership == "Objects"});
+        site.in_place(&config_map("shared", "a: clusters"), spec(clusters)).await;
+        let before = site.config_map("shared").await;
+        let rival = apply(&tenant, "rival", &config_map("shared", "a: tenants"), spec(tenants)).await;
+        let message = site.cluster.not_ready(&rival, "Claimed").await["message"].take();
+        assert_says(text(&message), &[&format!("ClusterWasmTemplate/{} writes it too, and comes first;", site.name)]);
+        assert_eq!(site.config_map("shared").await, before);
+
+        site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
+        until_field(&tenant, ("v1", "ConfigMap", "shared"), "/data/a", json!("tenants")).await;
+    }
 }
 
 #[tokio::test]

@@ -9,9 +9,10 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use witgate_api::resources::Ownership;
 use witgate_cluster::Target;
 
-use crate::{Desired, Digest, Inventory, ObjectKey, Problem, Reason, Record};
+use crate::{Desired, Digest, Inventory, ObjectKey, Problem, Reason, Record, sharers::Sharers};
 
 const LONGEST_ANCESTRY: usize = 64;
 
@@ -27,6 +28,11 @@ impl Holder {
     pub(crate) fn is_privileged(&self) -> bool {
         self.owner.matches('/').count() < 2
     }
+
+    /// Names it in a message for `reader`. The subject of a cluster template may be another tenant's.
+    pub(crate) fn for_whom(&self, reader: &Self) -> String {
+        if self.is_privileged() && !reader.is_privileged() { String::new() } else { format!(", for {}", self.subject) }
+    }
 }
 
 struct Claim {
@@ -34,6 +40,8 @@ struct Claim {
     /// The form that the holder wants, once that is known.
     wish: Option<Digest>,
     waiting: HashMap<Holder, Option<Digest>>,
+    /// Those that would create it once, and then leave it to the tenant.
+    waiting_once: HashSet<Holder>,
     offer: Option<Offer>,
 }
 
@@ -86,12 +94,21 @@ pub(crate) enum Tenure {
     /// Another subject of the same owner keeps it in the form that was asked for.
     Shared,
     Lost(Holder),
+    /// A tenant's template would undo what this one of the cluster's writes. It keeps its record, and writes nothing.
+    Overruled(Holder),
 }
 
 impl Tenure {
-    pub(crate) fn problem(&self) -> Option<Problem> {
-        let Self::Lost(Holder { owner, subject }) = self else { return None };
-        let message = format!("{owner} already generates it, for {subject}; rename it in one of them");
+    pub(crate) fn problem(&self, asker: &Holder) -> Option<Problem> {
+        let message = match self {
+            Self::Held(_) | Self::Shared => return None,
+            Self::Lost(other) => {
+                format!("{} already generates it{}; rename it in one of them", other.owner, other.for_whom(asker))
+            }
+            Self::Overruled(other) => {
+                format!("{} writes it too, and comes first; drop it from this template", other.owner)
+            }
+        };
         Some(Problem::new(Reason::Claimed, message))
     }
 }
@@ -126,11 +143,52 @@ impl Claims {
     }
 
     /// Only a whole object has one holder. A form that is not wanted any more is not compared with others'.
-    pub(crate) fn ask(&self, desired: &Desired, holder: &Holder, is_wanted: bool) -> Tenure {
-        if !desired.ownership.is_objects() {
-            return Tenure::Held(None);
+    pub(crate) fn ask(
+        &self,
+        sharers: &Sharers,
+        desired: &Desired,
+        holder: &Holder,
+        record: Option<&Record>,
+        is_wanted: bool,
+    ) -> Tenure {
+        let (tenure, rival) = match desired.ownership {
+            Ownership::Objects => (
+                self.take(&desired.key, holder, is_wanted.then_some(desired.digest)),
+                sharers.rival_of(desired, holder),
+            ),
+            Ownership::Fields => {
+                let is_above = |other: &Holder| other.is_privileged() && !holder.is_privileged();
+                (Tenure::Held(None), self.holder(&desired.key).filter(is_above))
+            }
+            Ownership::Once if record.is_some_and(|record| record.applied.is_some()) => return Tenure::Held(None),
+            Ownership::Once => return self.wait_once(&desired.key, holder),
+        };
+        match (tenure, rival) {
+            (Tenure::Held(_), Some(rival)) => Tenure::Overruled(rival),
+            (tenure, _) => tenure,
         }
-        self.take(&desired.key, holder, is_wanted.then_some(desired.digest))
+    }
+
+    /// An object that another template holds is not the tenant's yet, and may be about to go.
+    fn wait_once(&self, key: &ObjectKey, holder: &Holder) -> Tenure {
+        let mut claims = self.claims.lock();
+        let Some(claim) = claims.get_mut(key).filter(|claim| claim.holder.is_privileged() || !holder.is_privileged())
+        else {
+            return Tenure::Held(None);
+        };
+        claim.waiting.remove(holder);
+        let (is_new, other) = (claim.waiting_once.insert(holder.clone()), claim.holder.clone());
+        drop(claims);
+        if is_new {
+            self.wake(&other);
+        }
+        Tenure::Lost(other)
+    }
+
+    /// Whether a template that is as privileged as the holder would create the object once.
+    pub(crate) fn is_wanted_once(&self, key: &ObjectKey, holder: &Holder) -> bool {
+        let is_peer = |waiter: &Holder| waiter.is_privileged() == holder.is_privileged() && *waiter.subject != *key;
+        self.claims.lock().get(key).is_some_and(|claim| claim.waiting_once.iter().any(is_peer))
     }
 
     /// The first to ask holds the object, except that the cluster displaces a tenant, and that an offer can be taken
@@ -138,9 +196,11 @@ impl Claims {
     fn take(&self, key: &ObjectKey, holder: &Holder, wish: Option<Digest>) -> Tenure {
         let mut claims = self.claims.lock();
         let Some(claim) = claims.get_mut(key) else {
-            claims.insert(key.clone(), Claim { holder: holder.clone(), wish, waiting: HashMap::new(), offer: None });
+            let (waiting, waiting_once) = Default::default();
+            claims.insert(key.clone(), Claim { holder: holder.clone(), wish, waiting, waiting_once, offer: None });
             return Tenure::Held(None);
         };
+        claim.waiting_once.remove(holder);
         let (woken, tenure) = if claim.holder == *holder {
             (claim.assign(holder, wish.or(claim.wish)), Tenure::Held(claim.offer.clone()))
         } else if claim.offer_of(holder).is_none() && (claim.holder.is_privileged() || !holder.is_privileged()) {
@@ -163,13 +223,17 @@ impl Claims {
         let mut claims = self.claims.lock();
         let Some(claim) = claims.get_mut(key) else { return };
         claim.waiting.remove(holder);
+        claim.waiting_once.remove(holder);
         claim.offer.take_if(|offer| offer.from == *holder);
         if claim.holder != *holder {
             return;
         }
         let woken = match claim.offer.take() {
             Some(Offer { from, .. }) => [claim.assign(&from, None), vec![from]].concat(),
-            None => claims.remove(key).into_iter().flat_map(|claim| claim.waiting.into_keys()).collect(),
+            None => {
+                let waiters = |claim: Claim| claim.waiting.into_keys().chain(claim.waiting_once);
+                claims.remove(key).into_iter().flat_map(waiters).collect()
+            }
         };
         drop(claims);
         woken.iter().for_each(&self.wake);

@@ -28,6 +28,14 @@ enum Part {
     Scalar,
     /// An item without a name, in the list at the path.
     Item,
+    /// This many words of a command line, which stay together and in order.
+    Words(usize),
+}
+
+impl Part {
+    fn is_in_list(self) -> bool {
+        matches!(self, Self::Item | Self::Words(_))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,7 +65,7 @@ fn digest(value: &Value) -> Digest {
 
 impl Edit {
     fn is_at(&self, other: &Self) -> bool {
-        let (is_item, other_is_item) = (self.part == Part::Item, other.part == Part::Item);
+        let (is_item, other_is_item) = (self.part.is_in_list(), other.part.is_in_list());
         self.path == other.path && is_item == other_is_item && (!is_item || self.wanted == other.wanted)
     }
 
@@ -72,7 +80,16 @@ impl Edit {
             Part::Container => (value.is_object() || value.is_array()).then_some(at),
             Part::Scalar => is_ours(value).then_some(at),
             Part::Item => Some(at.join(Segment::Index(value.as_array()?.iter().rposition(is_ours)?))),
+            Part::Words(count) => {
+                let start = value.as_array()?.windows(count.max(1)).rposition(|words| is_ours(&words.into()))?;
+                Some(at.join(Segment::Index(start)))
+            }
         }
+    }
+
+    /// Whether applying `whole` sets this field to something else, or replaces its list with one that lacks it.
+    pub(crate) fn is_undone_by(&self, whole: &Value) -> bool {
+        self.part != Part::Container && !self.path.find(whole).is_empty() && self.find(whole).is_none()
     }
 
     fn is_in_place(&self, object: &Value) -> bool {
@@ -87,11 +104,14 @@ impl Edit {
     /// Gives what was there.
     fn write(&self, object: &mut Value, value: Value) -> Before {
         let mut parent = self.path.clone();
-        let last = if self.part == Part::Item { None } else { parent.0.pop() };
+        let last = if self.part.is_in_list() { None } else { parent.0.pop() };
         let parent = parent.find(object).first().map(|(at, _)| at.pointer());
         match (parent.and_then(|pointer| object.pointer_mut(&pointer)), last) {
             (Some(Value::Object(map)), Some(Segment::Key(key))) => {
                 return map.insert(key, value).filter(|old| !old.is_null()).map_or(Before::Absent, Before::Was);
+            }
+            (Some(Value::Array(items)), None) if self.part != Part::Item => {
+                items.extend(value.as_array().cloned().unwrap_or_default());
             }
             (Some(Value::Array(items)), None | Some(Segment::Item { .. })) => items.push(value),
             _ => {}
@@ -107,7 +127,10 @@ impl Edit {
         let is_in_use = self.part == Part::Container && !is_named_item && *value != json!({}) && *value != json!([]);
         match &self.before {
             Before::Was(earlier) if !is_in_use => value.clone_from(earlier),
-            Before::Absent if !is_in_use => left_alone::remove(object, &at),
+            Before::Absent if !is_in_use => {
+                let count = if let Part::Words(count) = self.part { count } else { 1 };
+                (0..count).for_each(|_| left_alone::remove(object, &at));
+            }
             _ => {}
         }
     }
@@ -141,9 +164,11 @@ pub(crate) fn revise(live: &Value, wanted: &Value, holder: &Holder, earlier: &[E
         if let Some(known) = known {
             (edit.stored, edit.before) = (known.stored, known.before.clone());
         }
+        // A repair does not change what was there before the template.
+        let is_repair = known.is_some_and(|known| known.wanted == edit.wanted);
         if !edit.is_in_place(&object) {
             let found = edit.write(&mut object, value);
-            if edit.before == Before::Same {
+            if edit.before == Before::Same && !is_repair {
                 edit.before = found;
             }
         }
@@ -152,17 +177,25 @@ pub(crate) fn revise(live: &Value, wanted: &Value, holder: &Holder, earlier: &[E
     Revised { object, edits, undone, clashes }
 }
 
+/// Those of `edits` that `wanted` still asks for, with the same value.
+pub(crate) fn wished_for(mut edits: Vec<Edit>, wanted: &Value) -> Vec<Edit> {
+    let mut wishes = Vec::new();
+    collect_fields(wanted, &FieldPath::default(), &mut wishes);
+    edits.retain(|edit| wishes.iter().any(|(wish, _)| wish.is_at(edit) && wish.wanted == edit.wanted));
+    edits
+}
+
 impl Revised {
-    pub(crate) fn clash(&self, desired: &Desired) -> Option<Problem> {
-        let (path, Holder { owner, subject }) = self.clashes.first()?;
-        let path = desired.shown_path(&path.to_string());
-        let message = format!("{owner} already sets {path} to another value, for {subject}; drop it from one of them");
+    pub(crate) fn clash(&self, desired: &Desired, holder: &Holder) -> Option<Problem> {
+        let (path, other) = self.clashes.first()?;
+        let (path, owner, for_whom) = (desired.shown_path(&path.to_string()), &other.owner, other.for_whom(holder));
+        let message = format!("{owner} already sets {path} to another value{for_whom}; drop it from one of them");
         Some(Problem::new(Reason::Claimed, message))
     }
 
     /// Notes what the API server made of each value, so that a default or a canonical quantity is no change.
     pub(crate) fn note_answer(&mut self, answer: &Value) {
-        for edit in self.edits.iter_mut().filter(|edit| edit.part != Part::Container) {
+        for edit in self.edits.iter_mut().filter(|edit| matches!(edit.part, Part::Scalar | Part::Item)) {
             let at = if edit.part == Part::Item { edit.find(&self.object) } else { Some(edit.path.clone()) };
             // A webhook may have moved the items.
             if edit.part == Part::Item && edit.find(answer).is_some() {
@@ -208,6 +241,13 @@ fn collect(value: &Value, at: &FieldPath, found: &mut Vec<(Edit, Value)>) {
             found.push(wish(at, Part::Container, json!({})));
             collect_fields(value, at, found);
         }
+        Value::Array(words) if is_named(at, &["args", "command"]) && words.iter().all(is_word) => {
+            found.push(wish(at, Part::Container, json!([])));
+            let as_text = |word: &Value| word.as_str().map_or_else(|| word.to_string(), str::to_owned);
+            if !words.is_empty() {
+                found.push(wish(at, Part::Words(words.len()), words.iter().map(as_text).collect()));
+            }
+        }
         Value::Array(items) => {
             found.push(wish(at, Part::Container, json!([])));
             for item in items {
@@ -225,10 +265,20 @@ fn collect(value: &Value, at: &FieldPath, found: &mut Vec<(Edit, Value)>) {
     }
 }
 
+fn is_named(list: &FieldPath, names: &[&str]) -> bool {
+    matches!(list.0.last(), Some(Segment::Key(key)) if names.contains(&key.as_str()))
+}
+
+fn is_word(item: &Value) -> bool {
+    item.is_string() || item.is_number() || item.is_boolean()
+}
+
 /// The field by which Kubernetes tells the items of a list apart. A reference, which has a `kind`, is taken whole.
 fn naming_field(list: &FieldPath, item: &Value) -> Option<&'static str> {
-    let is_condition = list.0.last() == Some(&Segment::Key("conditions".to_owned()));
-    let mut fields = is_condition.then_some("type").into_iter().chain(["mountPath", "containerPort", "name"]);
+    let by_type = is_named(list, &["conditions", "limits"]).then_some("type");
+    // One number may be open for two protocols.
+    let by_port = item.get("protocol").is_none().then_some("containerPort");
+    let mut fields = [by_type, Some("mountPath"), by_port, Some("name")].into_iter().flatten();
     fields.find(|field| item[field].is_string() || item[field].is_number()).filter(|_| item.get("kind").is_none())
 }
 

@@ -58,7 +58,11 @@ impl Holding {
     /// Objects that drop out stay in the inventory until they are pruned.
     pub fn desire(&mut self, pass: Pass, desired: Vec<Desired>) {
         let mut earlier = std::mem::take(&mut self.memories);
-        let memory = |desired: &Desired| (desired.key.clone(), earlier.remove(&desired.key).unwrap_or_default());
+        let ownerships: HashMap<_, _> = self.desired.iter().map(|old| (&old.key, old.ownership)).collect();
+        let memory = |desired: &Desired| {
+            let is_same = ownerships.get(&desired.key) == Some(&desired.ownership);
+            (desired.key.clone(), is_same.then(|| earlier.remove(&desired.key)).flatten().unwrap_or_default())
+        };
         self.memories = desired.iter().map(memory).collect();
         self.desired = desired;
         release_unlisted(pass.reconciler, pass.inventory, pass.holder, earlier.keys());
@@ -103,15 +107,24 @@ impl Holding {
         for desired in &self.desired {
             let memory = self.memories.entry(desired.key.clone()).or_default();
             let mut listed = records.iter().position(|record| record.key == desired.key);
-            if let Some(index) = listed.take_if(|index| is_superseded(&records[*index], desired, pass)) {
+            // The plan lets go of what was done under another ownership, and then this comes round again.
+            if listed.is_some_and(|index| records[index].ownership != desired.ownership) {
+                continue;
+            }
+            if let Some(index) = listed.take_if(|index| is_of_earlier_subject(&records[*index], pass)) {
                 records.remove(index);
-                let_go(pass.reconciler, &desired.key, pass.holder);
             }
+            let Reconciler { claims, sharers, .. } = pass.reconciler;
             if desired.ownership == Ownership::Fields {
-                pass.reconciler.sharers.join(&desired.key, pass.holder);
+                sharers.join(&desired.key, pass.holder);
             }
-            let tenure = pass.reconciler.claims.ask(desired, pass.holder, is_wanted);
-            outcome.problems.extend(tenure.problem().map(|problem| desired.blame(problem)));
+            let tenure = claims.ask(sharers, desired, pass.holder, listed.map(|index| &records[index]), is_wanted);
+            outcome.problems.extend(tenure.problem(pass.holder).map(|problem| desired.blame(problem)));
+            if let Tenure::Overruled(_) = tenure {
+                // Nothing announces that the other has let go, and looking costs no request.
+                outcome.retry_at(Instant::now() + retry_delay(Reason::Refused, 2));
+                continue;
+            }
             let Tenure::Held(offer) = tenure else {
                 records.retain(|record| record.key != desired.key);
                 continue;
@@ -183,9 +196,8 @@ pub(crate) fn let_go(reconciler: &Reconciler, key: &ObjectKey, holder: &Holder) 
     reconciler.sharers.leave(key, holder);
 }
 
-/// Whether the record was for another ownership, or with `Once` for an earlier subject of the same name.
-fn is_superseded(record: &Record, desired: &Desired, pass: Pass) -> bool {
-    let is_for_another = || record.scope.as_ref().is_some_and(|scope| *scope != short(pass.subject_uid));
-    record.ownership != desired.ownership
-        || (record.ownership == Ownership::Once && !record.unconfirmed && is_for_another())
+/// Whether an object was created once for an earlier subject of the same name.
+fn is_of_earlier_subject(record: &Record, pass: Pass) -> bool {
+    let is_for_another = record.scope.as_ref().is_some_and(|scope| *scope != short(pass.subject_uid));
+    record.ownership == Ownership::Once && !record.unconfirmed && is_for_another
 }

@@ -82,8 +82,17 @@ impl Inventory {
 
     /// Whether any of its objects may hold what a render took from a Secret. It looks at every record.
     pub fn has_read_secrets(&self) -> bool {
+        self.has_any(|record| record.discreet.is_some())
+    }
+
+    /// Whether it lists fields that are set in others' objects. It looks at every record.
+    pub fn has_fields(&self) -> bool {
+        self.has_any(|record| record.edits.is_some())
+    }
+
+    fn has_any(&self, holds: fn(&Record) -> bool) -> bool {
         let state = self.state.lock();
-        state.subjects.keys().any(|subject| state.records(subject).any(|record| record.discreet.is_some()))
+        state.subjects.keys().any(|subject| state.records(subject).any(holds))
     }
 
     pub fn holders(&self) -> Vec<Holder> {

@@ -1,15 +1,21 @@
 //! The objects that stay though nothing generates them, and the commands that finish the job.
 
+use std::collections::BTreeMap;
+
 use futures::{StreamExt, stream};
-use serde_json::Value;
-use witgate_api::{model::Upkeep, resources::Ownership};
+use serde_json::{Value, json};
+use witgate_api::{
+    model::{FieldPath, Segment, Upkeep},
+    resources::Ownership,
+};
 use witgate_cluster::Cluster;
 
 use crate::{
     Endpoint, Holder, Inventory, MANAGED, ObjectKey, Record,
-    edits::{merge_patch, revise},
+    edits::revise,
     plan::{by_policy, is_left_over},
     prune::served,
+    sharers::Sharers,
 };
 
 const AT_ONCE: usize = 16;
@@ -28,8 +34,8 @@ pub struct Leftover {
 }
 
 impl Leftover {
-    /// `patch` withdraws the fields of an object that is someone else's.
-    pub fn new(owner: &str, record: &Record, patch: Option<&Value>) -> Self {
+    /// `patch` withdraws the fields of an object that is someone else's. It is empty if another leftover's does that.
+    pub fn new(owner: &str, record: &Record, patch: Option<&[Value]>) -> Self {
         let ObjectKey { group, kind, namespace, name } = &record.key;
         let group = if group.is_empty() { String::new() } else { format!(".{group}") };
         let namespace = namespace.as_ref().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
@@ -40,8 +46,9 @@ impl Leftover {
             _ if record.ownership.is_objects() => {
                 (format!("to keep it, remove its label {MANAGED}"), Some(format!("kubectl delete {target}")))
             }
+            Some([]) => ("the other command for this object withdraws its fields too".to_owned(), None),
             Some(patch) if record.discreet.is_none() => {
-                ("its fields stay until you withdraw them".to_owned(), Some(patch_commands(&target, patch.clone())))
+                ("its fields stay until you withdraw them".to_owned(), Some(patch_commands(&target, patch)))
             }
             _ => ("to withdraw its fields, apply the template again and then delete it".to_owned(), None),
         };
@@ -49,14 +56,31 @@ impl Leftover {
     }
 }
 
-fn patch_commands(target: &str, mut patch: Value) -> String {
-    let status = patch.as_object_mut().and_then(|patch| patch.remove("status"));
-    let status = status.map(|status| (" --subresource=status", serde_json::json!({"status": status})));
-    let parts = [("", patch)].into_iter().chain(status).filter(|(_, patch)| *patch != serde_json::json!({}));
-    let command = |(flag, patch): (&str, Value)| {
-        format!("kubectl patch {target}{flag} --type=merge -p {}", shell_word(&patch.to_string()))
+fn patch_commands(target: &str, patch: &[Value]) -> String {
+    let is_of_status =
+        |operation: &&Value| operation["path"].as_str().and_then(|path| path.split('/').nth(1)) == Some("status");
+    let (status, rest): (Vec<_>, Vec<_>) = patch.iter().partition(is_of_status);
+    let parts = [("", rest), (" --subresource=status", status)].into_iter().filter(|(_, patch)| !patch.is_empty());
+    let command = |(flag, patch)| {
+        format!("kubectl patch {target}{flag} --type=json -p {}", shell_word(&json!(patch).to_string()))
     };
     parts.map(command).collect::<Vec<_>>().join(" && ")
+}
+
+/// The JSON Patch from `live` to `wanted`. It fails if someone has since changed what it would replace.
+fn guarded_patch(live: &Value, wanted: &Value, at: &FieldPath) -> Vec<Value> {
+    let path = at.pointer();
+    let test = json!({"op": "test", "path": path, "value": live});
+    match (live, wanted) {
+        _ if live == wanted => Vec::new(),
+        (Value::Object(map), Value::Object(_)) => {
+            let inside =
+                |(key, live): (&String, _)| guarded_patch(live, &wanted[key], &at.join(Segment::Key(key.clone())));
+            map.iter().flat_map(inside).collect()
+        }
+        (_, Value::Null) => vec![test, json!({"op": "remove", "path": path})],
+        _ => vec![test, json!({"op": "replace", "path": path, "value": wanted})],
+    }
 }
 
 /// A role's name may hold almost any character.
@@ -67,18 +91,12 @@ fn shell_word(text: &str) -> String {
     format!("'{}'", text.replace('\'', r"'\''"))
 }
 
-/// Nothing, if nothing of witgate's is left in `live`. Otherwise, for fields that can be read, the patch that withdraws
-/// them.
-pub(crate) fn remainder(inventory: &Inventory, record: &Record, live: &Value) -> Option<Option<Value>> {
-    if !is_left_over(record, live, inventory.owner()) {
-        return None;
-    }
-    let Some(edits) = inventory.edits(record).filter(|_| record.ownership == Ownership::Fields) else {
-        return Some(None);
-    };
+/// Whether anything of witgate's is left in `live`, as far as that can be told.
+pub(crate) fn has_remainder(inventory: &Inventory, record: &Record, live: &Value) -> bool {
     let holder = Holder { owner: inventory.owner().into(), subject: record.key.clone().into() };
-    let withdrawn = revise(live, &Value::Null, &holder, &edits, &[]).object;
-    (withdrawn != *live).then(|| Some(merge_patch(live, &withdrawn)))
+    let edits = inventory.edits(record).filter(|_| record.ownership == Ownership::Fields);
+    is_left_over(record, live, inventory.owner())
+        && edits.is_none_or(|edits| revise(live, &Value::Null, &holder, &edits, &[]).object != *live)
 }
 
 /// Those in `namespace`, or anywhere. Each is read with the caller's rights, and is left out only if it is known to be
@@ -89,28 +107,52 @@ pub async fn leftovers(
     namespace: Option<&str>,
     is_deleted: impl Fn(&str) -> bool,
 ) -> Vec<Leftover> {
-    let mut candidates = Vec::new();
+    let (mut by_object, sharers) = (BTreeMap::<_, Vec<_>>::new(), Sharers::default());
+    sharers.restore(inventories.iter());
     for inventory in inventories {
         let is_deleted = is_deleted(inventory.owner());
         let is_unfinished = |record: &Record| match record.left {
             Some(left) => !left.stays_anyway,
             None => is_deleted && by_policy(record, &Upkeep::default()).ok().is_none_or(crate::Fate::removes),
         };
-        let records = inventory.listed().into_iter().map(|(_, record)| record).filter(is_unfinished);
-        let records = records.filter(|record| namespace.is_none() || record.key.namespace.as_deref() == namespace);
-        candidates.extend(records.map(|record| (inventory, record)));
-    }
-    let checks = candidates.into_iter().map(|(inventory, record)| check(cluster, inventory, record));
-    stream::iter(checks).buffered(AT_ONCE).filter_map(std::future::ready).collect().await
-}
-
-async fn check(cluster: &Cluster, inventory: &Inventory, record: Record) -> Option<Leftover> {
-    let mut patch = None;
-    if let Ok(Some(resource)) = served(cluster, &record).await {
-        let endpoint = Endpoint::new(cluster.client(), &resource, record.key.namespace.as_deref(), &record.key.name);
-        if let Ok(live) = endpoint.get().await {
-            patch = remainder(inventory, &record, &live?)?;
+        for (holder, record) in inventory.listed() {
+            if is_unfinished(&record) && (namespace.is_none() || record.key.namespace.as_deref() == namespace) {
+                by_object.entry(record.key.clone()).or_default().push((inventory, holder, record));
+            }
         }
     }
-    Some(Leftover::new(inventory.owner(), &record, patch.as_ref()))
+    let checks = by_object.into_values().map(|listings| check(cluster, &sharers, listings));
+    stream::iter(checks).buffered(AT_ONCE).concat().await
+}
+
+/// One object, with all that list it. Separate commands would each put back the items that the others remove.
+async fn check(cluster: &Cluster, sharers: &Sharers, mut listings: Vec<(&Inventory, Holder, Record)>) -> Vec<Leftover> {
+    let mut patches = Vec::new();
+    if let Some((_, _, first @ Record { key, .. })) = listings.first()
+        && let Ok(Some(resource)) = served(cluster, first).await
+        && let Ok(live) = Endpoint::new(cluster.client(), &resource, key.namespace.as_deref(), &key.name).get().await
+    {
+        let Some(live) = live else { return Vec::new() };
+        listings.retain(|(inventory, _, record)| has_remainder(inventory, record, &live));
+        let mut withdrawn = live.clone();
+        for (inventory, holder, record) in &listings {
+            let edits = inventory.edits(record).filter(|edits| !edits.is_empty() && record.discreet.is_none());
+            if let Some(edits) = &edits {
+                withdrawn = sharers.revise(&record.key, holder, &withdrawn, &Value::Null, edits).object;
+            }
+            patches.push(edits.map(|_| Vec::new()));
+        }
+        if let Some(first) = patches.iter_mut().flatten().next() {
+            *first = guarded_patch(&live, &withdrawn, &FieldPath::default());
+        }
+        // The values are still wanted by a template that exists.
+        if withdrawn == live && patches.iter().all(Option::is_some) {
+            return Vec::new();
+        }
+    }
+    patches.resize(listings.len(), None);
+    let leftover = |((_, holder, record), patch): (&(_, Holder, _), Option<Vec<_>>)| {
+        Leftover::new(&holder.owner, record, patch.as_deref())
+    };
+    listings.iter().zip(patches).map(leftover).collect()
 }

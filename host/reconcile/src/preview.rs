@@ -20,6 +20,7 @@ use crate::{
     discretion::{Discretion, HIDDEN},
     plan::{Facts, Unwritten, fates, origin_of_new},
     prune::served,
+    record::Origin,
     schema::Schemas,
     sharers::Sharers,
     write::Write,
@@ -93,6 +94,7 @@ pub struct Previewer {
     claims: Claims,
     sharers: Sharers,
     handed_over: HashSet<(Holder, ObjectKey)>,
+    released: HashSet<(Holder, ObjectKey)>,
     /// For each owner of which that is known, whether its objects may hold values from a Secret.
     has_read_secrets: HashMap<String, bool>,
 }
@@ -102,14 +104,20 @@ impl Proposal<'_> {
         self.inventory.map(|inventory| inventory.records(&self.holder.subject)).unwrap_or_default()
     }
 
-    fn fates(&self, unwritten: &[Unwritten], has_heir: &dyn Fn(&Record) -> bool) -> Vec<(Record, Fate)> {
+    fn fates(
+        &self,
+        unwritten: &[Unwritten],
+        has_heir: &dyn Fn(&Record) -> bool,
+        is_wanted_once: &dyn Fn(&Record) -> bool,
+    ) -> Vec<(Record, Fate)> {
         let (Self { desired, upkeep, evidence, .. }, now) = (self, Timestamp::now().as_second());
-        fates(&Facts { records: &self.records(), desired, unwritten, upkeep, evidence: *evidence, has_heir, now })
+        let (records, evidence) = (&self.records(), *evidence);
+        fates(&Facts { records, desired, unwritten, upkeep, evidence, has_heir, is_wanted_once, now })
     }
 
     /// Whether it lists an object that it no longer wants, which another template might.
     pub fn drops_any(&self) -> bool {
-        !self.fates(&[], &|_| false).is_empty()
+        !self.fates(&[], &|_| false, &|_| false).is_empty()
     }
 }
 
@@ -120,7 +128,8 @@ impl Previewer {
         let (claims, sharers) = (Claims::new(|_| {}), Sharers::default());
         claims.restore(inventories.iter());
         sharers.restore(inventories.iter());
-        Self { cluster, schemas: Schemas::default(), claims, sharers, handed_over: HashSet::new(), has_read_secrets }
+        let (schemas, handed_over, released) = Default::default();
+        Self { cluster, schemas, claims, sharers, handed_over, released, has_read_secrets }
     }
 
     pub fn claims(&self) -> &Claims {
@@ -128,14 +137,20 @@ impl Previewer {
     }
 
     pub fn ask(&self, proposal: &Proposal) {
+        let records = proposal.records();
         for desired in &proposal.desired {
-            self.claims.ask(desired, &proposal.holder, true);
+            self.sharers.drop_changed(desired, &proposal.holder);
+            self.claims.ask(&self.sharers, desired, &proposal.holder, record_of(desired, &records), true);
         }
     }
 
     pub fn let_go(&mut self, proposal: &Proposal) {
-        let holder = &proposal.holder;
-        for (record, fate) in proposal.fates(&[], &|record| self.claims.has_heir(record, holder)) {
+        let (holder, claims) = (&proposal.holder, &self.claims);
+        let is_wanted_once = |record: &Record| claims.is_wanted_once(&record.key, holder);
+        for (record, fate) in proposal.fates(&[], &|record| claims.has_heir(record, holder), &is_wanted_once) {
+            if fate == Fate::Release {
+                self.released.insert((holder.clone(), record.key.clone()));
+            }
             if let Fate::HandOver { keeps_fields } = fate {
                 self.claims.hand_over(&record, holder, keeps_fields);
                 self.handed_over.insert((holder.clone(), record.key));
@@ -151,24 +166,27 @@ impl Previewer {
     pub async fn preview(&self, proposal: &Proposal<'_>, only_inherited: bool) -> Vec<Finding> {
         let (records, mut findings, mut unwritten) = (proposal.records(), Vec::new(), Vec::new());
         for desired in &proposal.desired {
-            let listed =
-                records.iter().find(|record| record.key == desired.key && record.ownership == desired.ownership);
+            let listed = record_of(desired, &records);
             let record = listed.cloned().unwrap_or_else(|| Record::intent(desired));
-            let tenure = self.claims.ask(desired, &proposal.holder, true);
+            let tenure = self.claims.ask(&self.sharers, desired, &proposal.holder, listed, true);
             if only_inherited && !matches!(tenure, Tenure::Held(Some(_))) {
                 continue;
             }
             let Some(mut preview) = self.of_desired(proposal, desired, &record, &tenure).await else { continue };
-            if preview.verb == Verb::Blocked && record.applied.is_none() && tenure.problem().is_none() {
+            if preview.verb == Verb::Blocked && record.applied.is_none() && matches!(tenure, Tenure::Held(_)) {
                 unwritten.push((&desired.key, preview.reason));
             }
             hide_values(&mut preview, Some(desired), &record);
             findings.push((desired.shown(listed.is_some() || preview.verb != Verb::Blocked), preview));
         }
         let has_heir = |record: &Record| self.handed_over.contains(&(proposal.holder.clone(), record.key.clone()));
-        let fates = if only_inherited { Vec::new() } else { proposal.fates(&unwritten, &has_heir) };
+        let is_released = |record: &Record| self.released.contains(&(proposal.holder.clone(), record.key.clone()));
+        let fates = if only_inherited { Vec::new() } else { proposal.fates(&unwritten, &has_heir, &is_released) };
         for (record, fate) in fates {
-            let Some(mut preview) = describe(fate, proposal.evidence) else { continue };
+            let is_desired = proposal.desired.iter().any(|desired| desired.key == record.key);
+            let Some(mut preview) = describe(&record, fate, (!is_desired).then_some(proposal.evidence)) else {
+                continue;
+            };
             if fate == Fate::Withdraw {
                 preview.changes = self.withdrawal(proposal, &record).await.unwrap_or_default();
                 hide_values(&mut preview, None, &record);
@@ -185,7 +203,7 @@ impl Previewer {
         record: &Record,
         tenure: &Tenure,
     ) -> Option<Preview> {
-        let Tenure::Held(offer) = tenure else { return tenure.problem().map(Preview::from) };
+        let Tenure::Held(offer) = tenure else { return tenure.problem(&proposal.holder).map(Preview::from) };
         if desired.ownership == Ownership::Once && record.applied.is_some() {
             return None;
         }
@@ -237,7 +255,7 @@ impl Previewer {
             Ok(answer) => all_changes(live, &answer),
             Err(failure) => return Some(blocked(write.explain(failure), all_changes(live, &revised.object))),
         };
-        match revised.clash(write.desired) {
+        match revised.clash(write.desired, &proposal.holder) {
             Some(clash) => Some(blocked(clash, changes)),
             None => (!changes.is_empty()).then_some(Preview { changes, ..Preview::new(Verb::Update) }),
         }
@@ -254,17 +272,26 @@ impl Previewer {
     }
 }
 
-/// Nothing, where no object changes hands or form. The heir of an object speaks for it.
-fn describe(fate: Fate, evidence: Evidence) -> Option<Preview> {
+fn record_of<'a>(desired: &Desired, records: &'a [Record]) -> Option<&'a Record> {
+    records.iter().find(|record| record.key == desired.key && record.ownership == desired.ownership)
+}
+
+/// Nothing, where no object changes hands or form. The heir of an object speaks for it. An object that is still
+/// generated needs no evidence.
+fn describe(record: &Record, fate: Fate, evidence: Option<Evidence>) -> Option<Preview> {
     let cause = match evidence {
-        Evidence::Rendered => "it is no longer generated",
-        Evidence::Deselected => "its subject is no longer selected",
-        _ => "its subject is gone",
+        None => "spec.ownership changes",
+        Some(Evidence::Rendered) => "it is no longer generated",
+        Some(Evidence::Deselected) => "its subject is no longer selected",
+        Some(_) => "its subject is gone",
     };
     let (verb, why) = match fate {
         Fate::Delete => (Verb::Delete, cause.to_owned()),
         Fate::Withdraw => (Verb::Withdraw, cause.to_owned()),
-        Fate::Release => (Verb::Release, format!("{cause}, and it was adopted")),
+        Fate::Release if record.origin == Some(Origin::Adopted) => {
+            (Verb::Release, format!("{cause}, and it was adopted"))
+        }
+        Fate::Release => (Verb::Release, format!("{cause}, and it is to be the tenant's")),
         Fate::Orphan => (Verb::Release, format!("{cause}, and spec.deletionPolicy is Orphan")),
         Fate::Protect => (Verb::Release, format!("{cause}, and spec.allowDeletionOf lacks its kind")),
         Fate::AwaitReplacement => (Verb::Wait, format!("{cause}, and stays until its replacement is written")),

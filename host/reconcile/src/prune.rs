@@ -67,8 +67,9 @@ enum Listing {
 impl Pruner<'_> {
     pub fn plan(&self, records: &[Record], desired: &[Desired], unwritten: &[Unwritten]) -> Vec<(Record, Fate)> {
         let has_heir = &|record: &Record| self.reconciler.claims.has_heir(record, self.holder);
-        let Self { upkeep, evidence, .. } = *self;
-        fates(&Facts { records, desired, unwritten, upkeep, evidence, has_heir, now: Timestamp::now().as_second() })
+        let is_wanted_once = &|record: &Record| self.reconciler.claims.is_wanted_once(&record.key, self.holder);
+        let (Self { upkeep, evidence, .. }, now) = (*self, Timestamp::now().as_second());
+        fates(&Facts { records, desired, unwritten, upkeep, evidence, has_heir, is_wanted_once, now })
     }
 
     pub async fn carry_out(&self, fates: &[(Record, Fate)]) -> Pruned {
@@ -158,7 +159,7 @@ impl Pruner<'_> {
                 let found = Record { uid: Some(uid.to_owned()), origin: Some(found.origin), ..record.clone() };
                 return Ok(Listing::Replaced(found.into()));
             }
-            Fate::Recheck(left) if crate::leftovers::remainder(self.inventory, record, &live).is_some() => {
+            Fate::Recheck(left) if crate::leftovers::has_remainder(self.inventory, record, &live) => {
                 return Ok(Listing::Left(Left { since: Timestamp::now().as_second(), ..left }));
             }
             Fate::Delete if is_left_over(record, &live, owner) => endpoint.delete(record.uid.as_deref()).await?,

@@ -82,9 +82,11 @@ impl Doubt {
             Self::Unconfirmed => {
                 "no render has given it since its template, its subject's CRD or witgate was restored or replaced"
             }
-            Self::UnknownOrigin => "an earlier version of witgate did not record whether it created or adopted it",
+            Self::UnknownOrigin => "no inventory records whether witgate created or adopted it",
             Self::KindNotServed => "no version of its kind is served",
-            Self::CannotWrite => "its deleted template's ServiceAccount is gone or lacks a right",
+            Self::CannotWrite => {
+                "its deleted template's ServiceAccount is gone or lacks a right, or the write was refused"
+            }
         }
     }
 }
@@ -147,7 +149,7 @@ impl Record {
         self.discreet = self.discreet.take().or(was_discreet);
     }
 
-    /// Takes in what a restored record knows better: that the object is ours, that it was adopted, or what its fields
+    /// Takes in what a restored record knows better: that the object is ours, who made it, or what its fields
     /// were before witgate set them.
     pub(crate) fn merge(&mut self, restored: Self) {
         if self.ownership != restored.ownership {
@@ -155,7 +157,9 @@ impl Record {
         }
         if self.applied.is_none() || restored.edits.is_some() {
             *self = restored;
-        } else if restored.origin == Some(Origin::Adopted) {
+        } else if restored.origin == Some(Origin::Adopted)
+            || (self.origin == Some(Origin::Unknown) && restored.origin.is_some())
+        {
             self.origin = restored.origin;
         }
     }

@@ -10,8 +10,8 @@ use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::{
-    Holder, Inventory, ObjectKey,
-    edits::{Edit, Revised, revise},
+    Desired, Holder, Inventory, ObjectKey,
+    edits::{Edit, Revised, revise, wished_for},
     key::text,
 };
 
@@ -72,6 +72,33 @@ impl Sharers {
         let revised = revise(live, wanted, holder, earlier, &others);
         sharers.insert(holder.clone(), (uid.to_owned(), revised.edits.clone()));
         revised
+    }
+
+    /// Goes back to the `earlier` edits, after a write that was refused.
+    pub(crate) fn reset(&self, key: &ObjectKey, holder: &Holder, earlier: Vec<Edit>) {
+        if let Some((_, edits)) = self.objects.lock().get_mut(key).and_then(|sharers| sharers.get_mut(holder)) {
+            *edits = earlier;
+        }
+    }
+
+    /// Gives up the values that the holder no longer wants, so that templates which change together do not clash.
+    pub(crate) fn drop_changed(&self, desired: &Desired, holder: &Holder) {
+        if let Some((_, edits)) = self.objects.lock().get_mut(&desired.key).and_then(|sharers| sharers.get_mut(holder))
+        {
+            *edits = wished_for(std::mem::take(edits), &desired.rendered());
+        }
+    }
+
+    /// The cluster's template whose fields a tenant's would undo by applying the whole object.
+    pub(crate) fn rival_of(&self, desired: &Desired, holder: &Holder) -> Option<Holder> {
+        if holder.is_privileged() {
+            return None;
+        }
+        let objects = self.objects.lock();
+        let (sharers, whole) = (objects.get(&desired.key)?, desired.body("", crate::record::Origin::Created, None));
+        let is_undone = |edits: &[Edit]| edits.iter().any(|edit| edit.is_undone_by(&whole));
+        let rival = sharers.iter().find(|(other, (_, edits))| other.is_privileged() && is_undone(edits));
+        rival.map(|(other, _)| other.clone())
     }
 
     pub(crate) fn of_object(&self, key: &ObjectKey) -> Vec<Holder> {

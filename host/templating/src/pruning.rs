@@ -79,6 +79,11 @@ impl Pruning {
         self.is_held &= finished.waiting.is_some();
         if !due.is_empty() {
             (finished.pruned, self.has_shrunk) = (pruner.carry_out(&due).await, true);
+            // An object whose ownership changes is written once its earlier record has gone.
+            let left = inventory.records(&holder.subject);
+            let is_desired = |record: &Record| output.desired().iter().any(|desired| desired.key == record.key);
+            let is_gone = |record: &Record| left.iter().all(|other| other.key != record.key);
+            finished.pruned.is_unfinished |= due.iter().any(|(record, _)| is_desired(record) && is_gone(record));
         }
         let problems: Vec<_> = problem.into_iter().chain(finished.pruned.problems.drain(..)).collect();
         match problems

@@ -39,6 +39,31 @@ fn items_join_the_others_and_leave_alone() {
 }
 
 #[test]
+fn words_stay_together_and_a_port_or_a_limit_is_told_from_its_neighbours() {
+    let (tcp, udp) = (json!({"containerPort": 53, "protocol": "TCP"}), json!({"containerPort": 53, "protocol": "UDP"}));
+    let theirs = json!({"args": ["--workers", "2"], "ports": [tcp]});
+    let mut shared = Shared { object: theirs.clone(), edits: Vec::new() };
+    let limits = json!([{"type": "Container", "max": {"cpu": "1"}}]);
+    let ours = json!({"args": ["--v", 2], "ports": [udp], "limits": limits});
+    shared.set("Kind/one", &ours);
+    shared.object["limits"][0]["max"]["cpu"] = json!("9");
+    shared.set("Kind/one", &ours);
+    assert_eq!(shared.object, json!({"args": ["--workers", "2", "--v", "2"], "ports": [tcp, udp], "limits": limits}));
+    shared.set("Kind/one", &Value::Null);
+    assert_eq!(shared.object, theirs);
+}
+
+#[test]
+fn a_value_that_was_there_stays_though_it_has_been_repaired() {
+    let mut shared = Shared { object: json!({"a": "b"}), edits: Vec::new() };
+    shared.set("Kind/one", &json!({"a": "b"}));
+    shared.object["a"] = json!("edited");
+    shared.set("Kind/one", &json!({"a": "b"}));
+    shared.set("Kind/one", &Value::Null);
+    assert_eq!(shared.object["a"], "b");
+}
+
+#[test]
 fn the_first_keeps_a_field_but_a_tenant_yields_to_the_cluster() {
     let mut shared = Shared { object: json!({"size": 0}), edits: Vec::new() };
     assert_eq!(shared.set("Kind/team/tenant", &json!({"size": 1})), []);

@@ -12,6 +12,7 @@ use crate::{
     form::Observed,
     key::text,
     plan::Step,
+    requests::code,
     write::{Failure, Write},
 };
 
@@ -38,6 +39,7 @@ impl Object<'_> {
         let (record, uid) = (&mut self.records[self.index], text(&live["metadata"]["uid"]));
         let earlier = inventory.edits_in(record, &live);
         let mut revised = reconciler.sharers.revise(&desired.key, holder, &live, &desired.rendered(), &earlier);
+        let unwritten = record.clone();
         record.edits = Some(inventory.pack(&revised.pending(&earlier), desired.is_confidential())?);
         record.uid = Some(uid.to_owned());
         let mut answer = live.clone();
@@ -46,7 +48,15 @@ impl Object<'_> {
             inventory.commit(&holder.subject, self.records).await?;
             let _permit = writer.permits.acquire().await;
             reconciler.sharers.note_write(&desired.key, holder, None);
-            answer = write.edit(&live, revised.object.clone(), false).await?;
+            let written = write.edit(&live, revised.object.clone(), false).await;
+            // The tenant may yet set the same values itself. With a status, the first of two requests may have passed.
+            if matches!(&written, Err(Failure::Request(error)) if (400..500).contains(&code(error)))
+                && !desired.has_status
+            {
+                self.records[self.index] = unwritten;
+                reconciler.sharers.reset(&desired.key, holder, earlier);
+            }
+            answer = written?;
             reconciler.sharers.note_write(&desired.key, holder, Some(&answer));
             if let Some(undone) = undone(desired, &live, &all_changes(&live, &answer)) {
                 self.count_repair(write, step, Some(undone));
@@ -57,7 +67,7 @@ impl Object<'_> {
         record.edits = Some(inventory.pack(&revised.edits, desired.is_confidential())?);
         record.note_written(desired, Observed::of_any_fields(&answer, reconciler.digester()).as_seen_by(desired));
         self.memory.written = Some(Moment::of(&answer));
-        let Some(clash) = revised.clash(desired) else { return Ok(()) };
+        let Some(clash) = revised.clash(desired, holder) else { return Ok(()) };
         record.applied = None;
         Err(clash.into())
     }

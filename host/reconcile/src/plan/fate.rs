@@ -1,6 +1,6 @@
 //! What becomes of the objects that are listed and no longer desired.
 
-use std::{cmp::Reverse, collections::HashSet};
+use std::{cmp::Reverse, collections::HashMap};
 
 use serde_json::Value;
 use witgate_api::{
@@ -25,7 +25,7 @@ pub enum Fate {
     Delete,
     /// The template's fields are taken out of it.
     Withdraw,
-    /// It was adopted. It loses witgate's label and annotations, and leaves the inventory.
+    /// It was adopted, or is to be the tenant's. It loses witgate's label and annotations, and leaves the inventory.
     Release,
     /// It leaves the inventory and stays as it is, as the template's deletion or policy says.
     Orphan,
@@ -73,17 +73,36 @@ pub struct Facts<'a> {
     pub evidence: Evidence,
     /// Whether another subject or template has the object, or waits for it.
     pub has_heir: &'a dyn Fn(&Record) -> bool,
+    /// Whether another template would create the object once, and so leave it to the tenant.
+    pub is_wanted_once: &'a dyn Fn(&Record) -> bool,
     /// In seconds since 1970.
     pub now: i64,
 }
 
-/// The recorded objects that are not desired, in the reverse of the order of creation.
+/// The recorded objects that are not desired, or under another ownership, in the reverse of the order of creation.
 pub fn fates(facts: &Facts) -> Vec<(Record, Fate)> {
-    let desired: HashSet<_> = facts.desired.iter().map(|desired| &desired.key).collect();
-    let undesired = facts.records.iter().filter(|record| !desired.contains(&record.key));
-    let mut fates: Vec<_> = undesired.map(|record| (record.clone(), fate(record, facts))).collect();
+    let desired: HashMap<_, _> = facts.desired.iter().map(|desired| (&desired.key, desired.ownership)).collect();
+    let with_fate = |record: &Record| match desired.get(&record.key) {
+        None => Some((record.clone(), fate(record, facts))),
+        Some(ownership) if *ownership != record.ownership => {
+            Some((record.clone(), of_earlier_ownership(record, facts)))
+        }
+        Some(_) => None,
+    };
+    let mut fates: Vec<_> = facts.records.iter().filter_map(with_fate).collect();
     fates.sort_by_key(|(record, _)| Reverse(rank(&record.key)));
     fates
+}
+
+/// The template still gives the object, so it is never deleted.
+fn of_earlier_ownership(record: &Record, facts: &Facts) -> Fate {
+    match record.ownership {
+        Ownership::Objects if (facts.has_heir)(record) => Fate::HandOver { keeps_fields: true },
+        Ownership::Objects => Fate::Release,
+        Ownership::Fields if facts.upkeep.deletion == DeletionPolicy::Orphan => Fate::Orphan,
+        Ownership::Fields => Fate::Withdraw,
+        Ownership::Once => Fate::Forget,
+    }
 }
 
 fn fate(record: &Record, facts: &Facts) -> Fate {
@@ -96,6 +115,9 @@ fn fate(record: &Record, facts: &Facts) -> Fate {
     };
     if record.ownership.is_objects() && (facts.has_heir)(record) {
         return Fate::HandOver { keeps_fields: doubt.is_some() || by_policy != Ok(Fate::Delete) };
+    }
+    if record.ownership.is_objects() && (facts.is_wanted_once)(record) {
+        return Fate::Release;
     }
     match (doubt, by_policy) {
         (None | Some(Doubt::UnknownOrigin), _) if record.ownership.is_objects() && record.uid.is_none() => {

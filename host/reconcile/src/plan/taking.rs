@@ -49,7 +49,12 @@ pub(crate) fn taking(found: &Found) -> Option<Taking> {
     // Replacing a quota must not free a tenant of it.
     let replaces_ours = was_written && is_in_scope && !record.unconfirmed;
     let is_predecessors = fields::shares(live).any(|share| share.is_left_by(upkeep.predecessor.as_deref()));
-    let origin = if is_predecessors { Origin::Created } else { Origin::Adopted };
+    let origin = match () {
+        () if is_predecessors => Origin::Created,
+        // It may have been restored ahead of its inventory, which will then tell.
+        () if annotations[GENERATED_BY] == owner && annotations[ORIGIN] == "created" => Origin::Unknown,
+        () => Origin::Adopted,
+    };
     (upkeep.adopt || replaces_ours).then_some(Taking { origin, keeps_fields: true })
 }
 

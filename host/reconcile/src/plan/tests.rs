@@ -20,7 +20,16 @@ fn written(desired: &Desired, stored: &Value, origin: Origin) -> Record {
 }
 
 fn fates_of(records: &[Record], desired: &[Desired], upkeep: &Upkeep, evidence: Evidence) -> Vec<(Record, Fate)> {
-    fates(&Facts { records, desired, unwritten: &[], upkeep, evidence, has_heir: &|_| false, now: 0 })
+    fates(&Facts {
+        records,
+        desired,
+        unwritten: &[],
+        upkeep,
+        evidence,
+        has_heir: &|_| false,
+        is_wanted_once: &|_| false,
+        now: 0,
+    })
 }
 
 const KINDS: [(&str, &str); 5] = [

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use tokio::time::Instant;
-use witgate_api::resources::{ACKNOWLEDGE_PRUNE, Ownership};
+use witgate_api::resources::ACKNOWLEDGE_PRUNE;
 use witgate_reconcile::{Digester, Pending, Problem, Reason};
 
 use super::{Worker, reporting::GATHER};
@@ -61,9 +61,7 @@ impl Worker {
             self.board.hold_deletions();
             let id = &self.definition.id;
             let namespace = id.namespace.as_ref().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
-            let is_fields =
-                self.working().is_some_and(|active| active.template().upkeep.ownership == Ownership::Fields);
-            let what = if is_fields { "lose their fields" } else { "be deleted" };
+            let what = if self.inventory.has_fields() { "lose their fields" } else { "be deleted" };
             let message = format!(
                 "{objects} objects would {what}, which `witgate diff` lists; undo the change, or go ahead with: \
                  kubectl annotate --overwrite {} {}{namespace} {ACKNOWLEDGE_PRUNE}={token}",

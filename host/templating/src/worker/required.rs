@@ -33,8 +33,24 @@ impl Worker {
         } else if let Ok(template) = to_model(&definition.id, spec, &self.context.setup.configs)
             && self.requirement.as_ref().is_none_or(|earlier| earlier.status.for_each != template.for_each)
         {
+            self.mark_held_namespaces().await?;
             let status = self.spare_existing_namespaces(template.for_each).await?;
             self.requirement = Requirement::new(name, status, None).ok().map(Arc::new).or(self.requirement.take());
+        }
+        Ok(())
+    }
+
+    /// A new selection spares the namespaces that exist, unless they are marked. One that is held may not be yet.
+    async fn mark_held_namespaces(&self) -> Result<(), Problem> {
+        let (Some(requirement), services) = (&self.requirement, &self.context.setup.services) else { return Ok(()) };
+        let (client, key) = (services.cluster.client(), Requirement::key_of(&self.definition.id.name));
+        for namespace in Api::<Namespace>::all(client.clone()).list(&ListParams::default()).await.map_err(unlisted)? {
+            let is_unmarked = !namespace.annotations().contains_key(&key) && !services.is_exempt(&namespace.name_any());
+            let namespace = serde_json::json!(namespace);
+            if is_unmarked && requirement.holds(&namespace) {
+                let mark = Mark::Held(Reason::Waiting, "they have not been written yet".to_owned());
+                namespace_marks::write(client.clone(), &namespace, &key, mark).await?;
+            }
         }
         Ok(())
     }
@@ -48,8 +64,6 @@ impl Worker {
                 Ok(listed) => Ok(listed),
                 Err(_) => namespaces.list_metadata(&ListParams::default()).await,
             };
-        let unlisted =
-            |error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)).about("spec.required");
         let listed = listed.map_err(unlisted)?.items;
         let newest = listed.iter().filter_map(ResourceExt::creation_timestamp).max();
         let of_that_second = listed.iter().filter(|namespace| namespace.creation_timestamp() == newest);
@@ -87,4 +101,8 @@ impl Worker {
             }
         }
     }
+}
+
+fn unlisted(error: kube::Error) -> Problem {
+    Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)).about("spec.required")
 }
