@@ -38,7 +38,8 @@ struct Run<'a> {
 
 #[tokio::test]
 async fn every_answer_agrees_with_the_model() {
-    let cluster = TestCluster::start(Setup::new().replicas(2).stopped()).await;
+    let values = json!({"tenants": {"kinds": model::KINDS}});
+    let cluster = TestCluster::start(Setup::new().values(values).replicas(2).stopped()).await;
     let _odd = AggregatedApi::start(&cluster, "odd.example.com", Behaviour::Odd).await;
     let _dead = AggregatedApi::start(&cluster, "dead.example.com", Behaviour::Dead).await;
     for replica in cluster.replicas() {

@@ -6,7 +6,7 @@ use witgate_fuzz::Random;
 pub(super) const DENIAL: &str = "that colour is forbidden";
 pub(super) const NAMESPACES: [&str; 3] = ["north", "south", "west"];
 /// Policies move between these kinds, so that the webhook rules have to follow.
-const KINDS: [&str; 3] = ["ConfigMap", "Secret", "ServiceAccount"];
+pub(super) const KINDS: [&str; 3] = ["ConfigMap", "Secret", "ServiceAccount"];
 const COLOURS: [&str; 2] = ["red", "blue"];
 const TIERS: [&str; 2] = ["gold", "silver"];
 
