@@ -14,8 +14,11 @@ async fn call_from_pod(node: &Node, namespace: &str) -> String {
     let entry = entry(node.cluster(), "cluster-deny").await;
     let url = format!("https://{}{}", text(&service, "/spec/clusterIP"), text(&entry, "/clientConfig/service/path"));
     let review = review_of_bad_config_map("default").to_string();
-    let arguments = ["--insecure", "--no-progress-meter", "--json", &review, &url];
-    node.run_pod(namespace, json!({"image": CURL_IMAGE, "args": arguments}), json!({})).await
+    // It waits for input that never comes.
+    let idle = json!({"image": CURL_IMAGE, "args": ["--config", "-"], "stdin": true});
+    let name = node.start_pod(namespace, idle, json!({}), &["Running"]).await;
+    let call = ["exec", "--namespace", namespace, &name, "--", "/curl", "--insecure", "--json", &review, &url];
+    node.cluster().admin().kubectl(call).await.success()
 }
 
 async fn assert_only_the_control_plane_may_call(node: &Node) {
@@ -63,7 +66,8 @@ async fn assert_resolves_names(node: &Node) {
     let container = json!({"image": image, "args": ["status", "--controller"], "env": [host]});
     let spec =
         json!({"serviceAccountName": "witgate", "dnsPolicy": "None", "dnsConfig": {"nameservers": [node.address()]}});
-    let log = node.run_pod(NAMESPACE, container, spec).await;
+    let name = node.start_pod(NAMESPACE, container, spec, &["Succeeded", "Failed"]).await;
+    let log = admin.kubectl(["logs", &name, "--namespace", NAMESPACE]).await.success();
     assert!(log.contains("1 of 1 ready"), "{log}");
 }
 

@@ -116,19 +116,19 @@ impl Node {
         line.split_whitespace().nth(1).expect("a process ID").to_owned()
     }
 
-    /// Runs a Pod to its end, with `spec` for its other fields, and gives its log.
-    pub async fn run_pod(&self, namespace: &str, mut container: Value, mut spec: Value) -> String {
+    /// Creates a Pod with `spec` for its other fields, waits for one of `phases`, and gives its name.
+    pub async fn start_pod(&self, namespace: &str, mut container: Value, mut spec: Value, phases: &[&str]) -> String {
         let (admin, name) = (self.cluster.admin().within(namespace), self.cluster.unique("run"));
         (container["name"], container["imagePullPolicy"]) = (json!("main"), json!("Never"));
         (spec["containers"], spec["restartPolicy"]) = (json!([container]), json!("Never"));
         let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": name}, "spec": spec});
         let pod = admin.create(pod).await.expect("the Pod is admitted");
-        wait("the Pod to end", async || {
+        wait("the Pod's phase", async || {
             let status = admin.refresh(&pod).await.expect("the Pod stays")["status"].take();
-            if status["phase"] == "Succeeded" || status["phase"] == "Failed" { Ok(()) } else { Err(status) }
+            if phases.contains(&text(&status, "/phase")) { Ok(()) } else { Err(status) }
         })
         .await;
-        admin.kubectl(["logs", &name, "--namespace", namespace]).await.success()
+        name
     }
 }
 
