@@ -131,7 +131,7 @@ impl Run<'_> {
     /// The next change of a policy would hide that its status is stuck, so changes wait for this.
     async fn await_readiness(&self) {
         let _changing = self.changing.lock().await;
-        let specs = self.history.borrow().models.last().unwrap().1.specs;
+        let specs = self.history.borrow().models.last().expect("there is a first model").1.specs;
         for (policy, _) in POLICIES.iter().zip(specs).filter(|(_, spec)| spec.is_some()) {
             let admin = self.cluster.admin();
             wait("each policy to be Ready", async || match is_ready(admin, policy).await {

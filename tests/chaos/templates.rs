@@ -236,7 +236,7 @@ impl Run<'_> {
             listed.retain(|item| !text(item, "/message").contains("has not cleaned up after it yet"));
             let things = model.things(admin).await.ok_or_else(Vec::new)?;
             let is_missed = |(thing, uid): &(&model::Thing, _)| {
-                model.must_go(thing, *uid) && !listed.iter().any(|item| thing.is_listed_as(item))
+                model.must_go(thing, uid) && !listed.iter().any(|item| thing.is_listed_as(item))
             };
             let missed: Vec<_> = things.iter().filter(is_missed).map(|(thing, _)| thing.clone()).collect();
             if missed.is_empty() { Ok((things, listed)) } else { Err(missed) }

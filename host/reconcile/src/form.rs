@@ -74,7 +74,7 @@ impl Observed {
     }
 
     /// Without what is of no concern to `desired`.
-    pub(crate) fn as_seen_by(mut self, desired: &Desired) -> Self {
+    pub(crate) fn seen_by(mut self, desired: &Desired) -> Self {
         if desired.ownership == Ownership::Fields && !desired.has_status {
             self.form.whole = None;
         }

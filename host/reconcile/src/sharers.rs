@@ -19,12 +19,15 @@ use crate::{
 const CAUSE_FOR: Duration = Duration::from_secs(1);
 const REMEMBERED_FOR: Duration = Duration::from_secs(30);
 
+/// A holder's edits, and the UID of the object that they are in. One that waits for the object has none.
+type Share = (String, Vec<Edit>);
+/// Who wrote and when, with the version that this gave once that is known.
+type LastWrite = (Holder, Instant, Option<String>);
+
 #[derive(Default)]
 pub(crate) struct Sharers {
-    /// For each holder, the UID of the object that its edits are in. One that waits for the object has none.
-    objects: Mutex<HashMap<ObjectKey, BTreeMap<Holder, (String, Vec<Edit>)>>>,
-    /// The last write of each object, with the version that it gave once that is known.
-    writes: Mutex<HashMap<ObjectKey, (Holder, Instant, Option<String>)>>,
+    objects: Mutex<HashMap<ObjectKey, BTreeMap<Holder, Share>>>,
+    writes: Mutex<HashMap<ObjectKey, LastWrite>>,
 }
 
 impl Sharers {

@@ -65,7 +65,7 @@ impl Object<'_> {
         revised.note_answer(&answer);
         let record = &mut self.records[self.index];
         record.edits = Some(inventory.pack(&revised.edits, desired.is_confidential())?);
-        record.note_written(desired, Observed::of_any_fields(&answer, reconciler.digester()).as_seen_by(desired));
+        record.note_written(desired, Observed::of_any_fields(&answer, reconciler.digester()).seen_by(desired));
         self.memory.written = Some(Moment::of(&answer));
         let Some(clash) = revised.clash(desired, holder) else { return Ok(()) };
         record.applied = None;

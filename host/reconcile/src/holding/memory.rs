@@ -118,7 +118,7 @@ impl Memory {
             return Ok((Seen::Behind, resource.api));
         }
         let observed = watch.get(desired.key.namespace.as_deref(), &desired.key.name);
-        Ok((observed.map_or(Seen::Absent, |observed| Seen::Present(observed.as_seen_by(desired))), resource.api))
+        Ok((observed.map_or(Seen::Absent, |observed| Seen::Present(observed.seen_by(desired))), resource.api))
     }
 
     pub(super) fn report_fight(&self, desired: &Desired, until: Option<Instant>, outcome: &mut Outcome) {
