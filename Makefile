@@ -26,6 +26,9 @@ help: ## List the targets
 demo: ## Tour the main job on a local control plane
 	$(RUN) cargo test $(HOST) --test demo
 
+# Most end-to-end tests wait more than they compute.
+test test-cases: export RUST_TEST_THREADS ?= $(shell echo $$(($$(nproc) + 3)))
+
 test: ## Run every test that needs no root, the demo included
 	$(TEST) cargo test $(GUESTS) --no-fail-fast
 	$(TEST) cargo test $(HOST) --no-fail-fast

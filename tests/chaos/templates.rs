@@ -235,7 +235,7 @@ impl Run<'_> {
             let mut listed = admin.leftovers().await;
             listed.retain(|item| !text(item, "/message").contains("has not cleaned up after it yet"));
             let things = model.things(admin).await.ok_or_else(Vec::new)?;
-            let is_missed = |(thing, uid): &(&model::Thing, _)| {
+            let is_missed = |(thing, uid): &(&model::Thing, &String)| {
                 model.must_go(thing, uid) && !listed.iter().any(|item| thing.is_listed_as(item))
             };
             let missed: Vec<_> = things.iter().filter(is_missed).map(|(thing, _)| thing.clone()).collect();

@@ -28,7 +28,7 @@ pub const CONTROLLER_USER: &str = "system:serviceaccount:witgate-system:witgate"
 
 /// Control planes that tests may hold at once, beside the shared one. More only slow each other down.
 static SLOTS: LazyLock<Semaphore> =
-    LazyLock::new(|| Semaphore::new(thread::available_parallelism().map_or(2, usize::from).clamp(2, 4)));
+    LazyLock::new(|| Semaphore::new(thread::available_parallelism().map_or(2, usize::from).clamp(3, 4)));
 
 /// How a cluster differs from the default: the chart with its own values, and one controller running.
 #[derive(Clone, Debug)]
