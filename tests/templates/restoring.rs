@@ -113,5 +113,5 @@ async fn inventories_of_the_first_version_open_and_err_towards_keeping() {
 
     site.in_place(&generating(&["made"]), json!({})).await;
     assert!(site.config_map("also-made").await.is_none());
-    site.leftover("adopted", "no inventory records whether it created or adopted it").await;
+    site.leftover("adopted", "no inventory records whether witgate created or adopted it").await;
 }

@@ -28,6 +28,8 @@ use crate::{
 const REPEAT: Rate = Rate { burst: 1, every: Duration::from_secs(600) };
 const PER_OBJECT: Rate = Rate { burst: 10, every: Duration::from_secs(60) };
 const PER_NAMESPACE: Rate = Rate { burst: 50, every: Duration::from_secs(10) };
+/// All cluster policies and templates share this, and tenants' requests cause many of their Events.
+const CLUSTER_SCOPED: Rate = Rate { burst: 500, every: Duration::from_secs(1) };
 const QUEUE: usize = 256;
 /// The API server refuses a longer note.
 const NOTE_BYTES: usize = 1024;
@@ -201,7 +203,7 @@ impl Throttle {
         let spent = [
             self.spend((object, event.reason, &event.note), &REPEAT, now),
             self.spend(object, &PER_OBJECT, now),
-            self.spend(namespace, &PER_NAMESPACE, now),
+            self.spend(namespace, if namespace.is_some() { &PER_NAMESPACE } else { &CLUSTER_SCOPED }, now),
         ];
         if spent.contains(&None) {
             return false;
@@ -243,6 +245,12 @@ mod tests {
         assert_eq!((0..100).filter(|note| throttle.admits(&event("b", 0, *note), now)).count(), 10);
         assert_eq!((0..100).filter(|name| throttle.admits(&event("c", *name, 0), now)).count(), 50);
         assert!(throttle.admits(&event("d", 0, 0), now));
+        let of_cluster = |name| {
+            let mut event = event("", name, 0);
+            event.regarding.namespace = None;
+            event
+        };
+        assert_eq!((0..1000).filter(|name| throttle.admits(&of_cluster(*name), now)).count(), 500);
         throttle.forget_namespace("c");
         assert!(throttle.admits(&event("c", 100, 0), now));
         assert!(throttle.admits(&event("b", 0, 100), now + PER_OBJECT.every));
