@@ -31,7 +31,7 @@ async fn every_stored_form_converges_or_is_explained_and_then_nothing_is_request
     for template in &templates {
         if template["metadata"]["name"] == "deployment-duplicate-env" {
             let condition = site.cluster.not_ready(template, "Invalid").await;
-            assert_says(text(&condition["message"]), &["duplicate entries", "MODE", "correct the template"]);
+            assert_says(text(&condition["message"]), &["duplicate entries", "MODE", "merge the items of that list"]);
         } else {
             site.cluster.ready(template).await;
         }
