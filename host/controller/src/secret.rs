@@ -63,6 +63,8 @@ impl SharedSecret {
             if self.watch.state() != Some(Ok(())) {
                 continue;
             }
+            // The lease may have woken this ahead of the watch's first notice.
+            secret = secret.or_else(|| self.watch.values().pop().map(Arc::unwrap_or_clone));
             let now = SystemTime::now();
             let mut current = self.read(secret.as_ref(), now);
             let left = current.as_ref().ok().and_then(|identity| identity.validity.renewal().duration_since(now).ok());
