@@ -123,6 +123,12 @@ async fn it_waits_for_its_object_reports_a_clash_and_shares_a_value_until_the_la
     let shown = admin.witgate(["diff", "-f", file.to_str().unwrap()]).await.success();
     assert_says(&shown, &[r#"data.c: (absent) -> "new""#, r#"data.port: "80" -> (absent)"#, "In all: 1 to update."]);
 
+    // Two templates that share a value can change it together.
+    let together = [manifest("first", "{a: both, port: 80}"), manifest("same", "a: both")].map(|it| it.to_string());
+    let file = cluster.file(&site.name, together.join("\n---\n"));
+    let shown = admin.witgate(["diff", "-f", file.to_str().unwrap()]).await.success();
+    assert!(shown.contains(r#"data.a: "first" -> "both""#) && !shown.contains("blocked"), "{shown}");
+
     delete("first").await;
     assert_eq!(site.config_map("shared").await.unwrap()["data"], json!({"a": "first", "b": "rival"}));
     delete("same").await;

@@ -88,6 +88,31 @@ async fn a_restore_that_brings_the_objects_after_their_templates_takes_them_up()
     restore("tiok", true, false).await;
 }
 
+#[tokio::test]
+async fn fields_in_a_secret_are_left_over_without_the_key_and_withdrawn_once_it_is_back() {
+    let site = Site::alone("keyless").await;
+    let (admin, system, shared) = (&site.admin, site.admin.within(NAMESPACE), ("v1", "Secret", "shared"));
+    let secret = |data: &str| format!("{{apiVersion: v1, kind: Secret, metadata: {{name: shared}}, data: {data}}}");
+    let (theirs, ours) = (json!({"a": "dGhlaXJz"}), json!({"a": "b3Vycw==", "b": "b3Vycw=="}));
+    admin.create(secret(&theirs.to_string())).await.unwrap();
+    let spec = json!({"ownership": "Fields", "serviceAccountName": site.powerful_account().await});
+    site.in_place(&secret(&ours.to_string()), spec.clone()).await;
+    let key = save(admin, &["secret", "witgate-inventory-key", "-n", NAMESPACE]).await.remove(0);
+
+    system.delete("v1", "Secret", "witgate-inventory-key").await.unwrap();
+    site.restart().await;
+    admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
+    site.leftover("shared", "witgate-inventory-key that is gone").await;
+    until_field(admin, shared, "/data", ours.clone()).await;
+
+    system.apply(key).await.unwrap();
+    site.restart().await;
+    site.in_place(&secret(&ours.to_string()), spec).await;
+    admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
+    until_field(admin, shared, "/data", theirs).await;
+    site.until_forgotten(&site.name).await;
+}
+
 /// Version 0.1.0 created `made`, `also-made` and `of-deleted`, and adopted `adopted` before `adopt` was switched off.
 #[tokio::test]
 async fn inventories_of_the_first_version_open_and_err_towards_keeping() {

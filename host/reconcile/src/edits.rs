@@ -64,6 +64,10 @@ fn digest(value: &Value) -> Digest {
 }
 
 impl Edit {
+    pub(crate) fn has_changed_object(&self) -> bool {
+        self.before != Before::Same
+    }
+
     fn is_at(&self, other: &Self) -> bool {
         let (is_item, other_is_item) = (self.part.is_in_list(), other.part.is_in_list());
         self.path == other.path && is_item == other_is_item && (!is_item || self.wanted == other.wanted)

@@ -115,26 +115,50 @@ impl Inventory {
         }
     }
 
-    /// Nothing, if they are encrypted with a key that is not at hand.
+    fn open_edits(&self, line: &str) -> Option<Vec<Edit>> {
+        let decrypted = || serde_json::from_str(&self.seal.as_ref()?.open(&self.owner, line)?).ok();
+        serde_json::from_str(line).ok().or_else(decrypted)
+    }
+
+    /// Nothing, if any of the record's edits are encrypted with a key that is not at hand.
     pub(crate) fn edits(&self, record: &Record) -> Option<Vec<Edit>> {
-        let Some(stored) = &record.edits else { return Some(Vec::new()) };
-        let opened = || serde_json::from_str(&self.seal.as_ref()?.open(&self.owner, stored)?).ok();
-        serde_json::from_str(stored).ok().or_else(opened)
+        let lines = record.edit_lines().map(|line| self.open_edits(line));
+        Some(lines.collect::<Option<Vec<_>>>()?.concat())
     }
 
-    /// The recorded edits, if `live` is the object that they were made in, or may be a restored copy of it.
+    /// Whether some of the record's edits were encrypted with an earlier key.
+    pub(crate) fn has_lost_edits(&self, record: &Record) -> bool {
+        self.seal.is_some() && self.edits(record).is_none()
+    }
+
+    /// The recorded edits that can be read, if they were made in `live`.
     pub(crate) fn edits_in(&self, record: &Record, live: &Value) -> Vec<Edit> {
-        let is_same = record.unconfirmed || record.uid.as_deref() == live["metadata"]["uid"].as_str();
-        self.edits(record).filter(|_| is_same).unwrap_or_default()
+        let lines = record.edit_lines().filter(|_| record.may_be_of(live));
+        lines.filter_map(|line| self.open_edits(line)).flatten().collect()
     }
 
-    /// The text of `edits` for a record. Only those of a confidential object are lost with the key.
-    pub(crate) fn pack(&self, edits: &[Edit], is_confidential: bool) -> Result<Arc<str>, Problem> {
-        let text = serde_json::to_string(edits).ok().filter(|text| text.len() <= EDITS_BYTES);
-        let text =
-            if is_confidential { text.and_then(|text| self.seal.as_ref()?.close(&self.owner, &text)) } else { text };
-        let message = "it sets more fields, or overwrites larger values, than can be recorded";
-        text.map(Arc::from).ok_or_else(|| Problem::new(Reason::Invalid, message))
+    /// Records `edits` as those that were made in `live`. Edits that another key encrypted stay beside them, because
+    /// a restore may bring that key back.
+    pub(crate) fn record_edits(
+        &self,
+        record: &mut Record,
+        live: &Value,
+        edits: &[Edit],
+        is_confidential: bool,
+    ) -> Result<(), Problem> {
+        let is_lost = |line: &&str| record.may_be_of(live) && self.open_edits(line).is_none();
+        let mut lines: Vec<_> = record.edit_lines().filter(is_lost).map(str::to_owned).collect();
+        if lines.is_empty() || edits.iter().any(Edit::has_changed_object) {
+            let mut text = serde_json::to_string(edits).ok().filter(|text| text.len() <= EDITS_BYTES);
+            if is_confidential {
+                text = text.and_then(|text| self.seal.as_ref()?.close(&self.owner, &text));
+            }
+            let message = "it sets more fields, or overwrites larger values, than can be recorded";
+            lines.push(text.ok_or_else(|| Problem::new(Reason::Invalid, message))?);
+        }
+        record.edits = Some(lines.join("\n").into());
+        record.uid = live["metadata"]["uid"].as_str().map(str::to_owned);
+        Ok(())
     }
 
     /// Keeps the applied ones among `forms` with their records, since after a restart no render would give them.

@@ -11,7 +11,7 @@ use witgate_api::{
 use witgate_cluster::Cluster;
 
 use crate::{
-    Endpoint, Holder, Inventory, MANAGED, ObjectKey, Record,
+    Doubt, Endpoint, Holder, Inventory, MANAGED, ObjectKey, Record,
     edits::revise,
     plan::{by_policy, is_left_over},
     prune::served,
@@ -21,6 +21,8 @@ use crate::{
 const AT_ONCE: usize = 16;
 const NOT_CLEANED_UP: &str =
     "its template is gone, and witgate has not cleaned up after it yet, so it may be meant to stay";
+const KEY_LOST_ADVICE: &str = "restore that Secret, then apply the template again and delete it. Or edit the object \
+    yourself, and end this notice by applying the template with deletionPolicy: Orphan and deleting it";
 
 #[derive(Clone, Debug)]
 pub struct Leftover {
@@ -46,6 +48,7 @@ impl Leftover {
             _ if record.ownership.is_objects() => {
                 (format!("to keep it, remove its label {MANAGED}"), Some(format!("kubectl delete {target}")))
             }
+            _ if record.left.is_some_and(|left| left.doubt == Doubt::KeyLost) => (KEY_LOST_ADVICE.to_owned(), None),
             Some([]) => ("the other command for this object withdraws its fields too".to_owned(), None),
             Some(patch) if record.discreet.is_none() => {
                 ("its fields stay until you withdraw them".to_owned(), Some(patch_commands(&target, patch)))

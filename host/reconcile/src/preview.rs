@@ -112,7 +112,9 @@ impl Proposal<'_> {
     ) -> Vec<(Record, Fate)> {
         let (Self { desired, upkeep, evidence, .. }, now) = (self, Timestamp::now().as_second());
         let (records, evidence) = (&self.records(), *evidence);
-        fates(&Facts { records, desired, unwritten, upkeep, evidence, has_heir, is_wanted_once, now })
+        // Only the controller has the key, so only its verdict tells.
+        let has_lost_edits = &|record: &Record| record.left.is_some_and(|left| left.doubt == crate::Doubt::KeyLost);
+        fates(&Facts { records, desired, unwritten, upkeep, evidence, has_heir, is_wanted_once, has_lost_edits, now })
     }
 
     /// Whether it lists an object that it no longer wants, which another template might.

@@ -68,8 +68,9 @@ impl Pruner<'_> {
     pub fn plan(&self, records: &[Record], desired: &[Desired], unwritten: &[Unwritten]) -> Vec<(Record, Fate)> {
         let has_heir = &|record: &Record| self.reconciler.claims.has_heir(record, self.holder);
         let is_wanted_once = &|record: &Record| self.reconciler.claims.is_wanted_once(&record.key, self.holder);
+        let has_lost_edits = &|record: &Record| self.inventory.has_lost_edits(record);
         let (Self { upkeep, evidence, .. }, now) = (*self, Timestamp::now().as_second());
-        fates(&Facts { records, desired, unwritten, upkeep, evidence, has_heir, is_wanted_once, now })
+        fates(&Facts { records, desired, unwritten, upkeep, evidence, has_heir, is_wanted_once, has_lost_edits, now })
     }
 
     pub async fn carry_out(&self, fates: &[(Record, Fate)]) -> Pruned {

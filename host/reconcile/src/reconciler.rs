@@ -175,7 +175,8 @@ impl Reconciler {
     }
 }
 
-/// If the key is lost, every object is applied once more and the heads are forgotten. Nothing is deleted.
+/// If the key is lost, every object is applied once more and the heads are forgotten. Nothing is deleted, and
+/// the fields that were set in Secrets are not withdrawn.
 async fn secret_key(client: Client, namespace: &str) -> Result<[u8; 64], Problem> {
     let resource = ApiResource::erase::<Secret>(&());
     let failed = |error| Problem::without_values(&error, Grant::new(&resource, Grant::KEEP), None).about(KEY_SECRET);

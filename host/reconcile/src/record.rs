@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use witgate_api::resources::Ownership;
 
 use crate::{
@@ -36,7 +37,7 @@ pub struct Record {
     pub(crate) unconfirmed: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) left: Option<Left>,
-    /// With `Fields`, what was set and what was there before: JSON, or that encrypted.
+    /// With `Fields`, what was set and what was there before: JSON, or that encrypted, on a line for each key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) edits: Option<Arc<str>>,
     /// A desired form that can never be stored, so that a restart does not try it again at once.
@@ -73,6 +74,7 @@ pub enum Doubt {
     UnknownOrigin,
     KindNotServed,
     CannotWrite,
+    KeyLost,
 }
 
 impl Doubt {
@@ -87,6 +89,7 @@ impl Doubt {
             Self::CannotWrite => {
                 "its deleted template's ServiceAccount is gone or lacks a right, or the write was refused"
             }
+            Self::KeyLost => "its earlier values were encrypted with a witgate-inventory-key that is gone",
         }
     }
 }
@@ -162,6 +165,15 @@ impl Record {
         {
             self.origin = restored.origin;
         }
+    }
+
+    pub(crate) fn edit_lines(&self) -> impl Iterator<Item = &str> {
+        self.edits.iter().flat_map(|text| text.lines())
+    }
+
+    /// Whether `live` is the recorded object, or may be a restored copy of it.
+    pub(crate) fn may_be_of(&self, live: &Value) -> bool {
+        self.unconfirmed || self.uid.as_deref() == live["metadata"]["uid"].as_str()
     }
 
     /// Its key as it may be shown.

@@ -10,7 +10,6 @@ use crate::{
     Problem, Reason,
     changes::all_changes,
     form::Observed,
-    key::text,
     plan::Step,
     requests::code,
     write::{Failure, Write},
@@ -36,12 +35,11 @@ impl Object<'_> {
         let live = write.endpoint().get().await?;
         let live = live.ok_or_else(|| Problem::new(Reason::Unavailable, "it has just been deleted"))?;
         drop(permit);
-        let (record, uid) = (&mut self.records[self.index], text(&live["metadata"]["uid"]));
+        let record = &mut self.records[self.index];
         let earlier = inventory.edits_in(record, &live);
         let mut revised = reconciler.sharers.revise(&desired.key, holder, &live, &desired.rendered(), &earlier);
         let unwritten = record.clone();
-        record.edits = Some(inventory.pack(&revised.pending(&earlier), desired.is_confidential())?);
-        record.uid = Some(uid.to_owned());
+        inventory.record_edits(record, &live, &revised.pending(&earlier), desired.is_confidential())?;
         let mut answer = live.clone();
         if revised.object != live {
             // Afterwards, nothing could tell what was there before.
@@ -64,7 +62,7 @@ impl Object<'_> {
         }
         revised.note_answer(&answer);
         let record = &mut self.records[self.index];
-        record.edits = Some(inventory.pack(&revised.edits, desired.is_confidential())?);
+        inventory.record_edits(record, &live, &revised.edits, desired.is_confidential())?;
         record.note_written(desired, Observed::of_any_fields(&answer, reconciler.digester()).seen_by(desired));
         self.memory.written = Some(Moment::of(&answer));
         let Some(clash) = revised.clash(desired, holder) else { return Ok(()) };

@@ -75,6 +75,8 @@ pub struct Facts<'a> {
     pub has_heir: &'a dyn Fn(&Record) -> bool,
     /// Whether another template would create the object once, and so leave it to the tenant.
     pub is_wanted_once: &'a dyn Fn(&Record) -> bool,
+    /// Whether the values that were there before the template's fields can no longer be decrypted.
+    pub has_lost_edits: &'a dyn Fn(&Record) -> bool,
     /// In seconds since 1970.
     pub now: i64,
 }
@@ -111,6 +113,7 @@ fn fate(record: &Record, facts: &Facts) -> Fate {
         _ if record.unconfirmed => Some(Doubt::Unconfirmed),
         Evidence::None => Some(Doubt::NoEvidence),
         Evidence::TemplateOrphaned => return Fate::Orphan,
+        _ if by_policy == Ok(Fate::Withdraw) && (facts.has_lost_edits)(record) => Some(Doubt::KeyLost),
         _ => by_policy.err(),
     };
     if record.ownership.is_objects() && (facts.has_heir)(record) {
@@ -174,7 +177,7 @@ pub(crate) fn is_left_over(record: &Record, live: &Value, owner: &str) -> bool {
             Ownership::Objects => {
                 metadata["labels"][MANAGED] == "true" && (is_same || metadata["annotations"][GENERATED_BY] == owner)
             }
-            Ownership::Fields => is_same || record.unconfirmed,
+            Ownership::Fields => record.may_be_of(live),
             Ownership::Once => false,
         }
 }

@@ -28,6 +28,7 @@ fn fates_of(records: &[Record], desired: &[Desired], upkeep: &Upkeep, evidence: 
         evidence,
         has_heir: &|_| false,
         is_wanted_once: &|_| false,
+        has_lost_edits: &|_| false,
         now: 0,
     })
 }
