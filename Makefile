@@ -15,7 +15,7 @@ LINT := scripts/with-tools rust fmt clippy shellcheck helm ruff mypy componentiz
 
 # Selecting the same packages everywhere selects the same features, so that nothing is built twice.
 HOST := --locked --workspace
-GUESTS := --locked --workspace --manifest-path guests/Cargo.toml --target-dir "$(TARGET)/guests"
+GUESTS := --locked --workspace --manifest-path engines/Cargo.toml --target-dir "$(TARGET)/guests"
 
 .PHONY: help demo test test-node test-cases build static dist image cluster bench fuzz lint format generate
 .NOTPARALLEL:
@@ -74,7 +74,7 @@ fuzz: ## Run each fuzz target for FUZZ_SECONDS=20
 
 lint: ## Check formatting, and lint with warnings denied
 	$(LINT) cargo fmt --all --check
-	$(LINT) cargo fmt --all --check --manifest-path guests/Cargo.toml
+	$(LINT) cargo fmt --all --check --manifest-path engines/Cargo.toml
 	$(LINT) shellcheck .ci/run scripts/*
 	$(LINT) scripts/lint-python
 	$(LINT) helm lint --strict --quiet charts/witgate
@@ -84,7 +84,7 @@ lint: ## Check formatting, and lint with warnings denied
 
 format: ## Format both workspaces
 	$(LINT) cargo fmt --all
-	$(LINT) cargo fmt --all --manifest-path guests/Cargo.toml
+	$(LINT) cargo fmt --all --manifest-path engines/Cargo.toml
 
 generate: ## Rewrite the chart's CRDs and the manual's references from the sources
 	BLESS=1 $(BUILD) cargo test $(HOST) --bins --test crds generated

@@ -1,4 +1,4 @@
-//! Builds every engine, and lists them for `lib.rs`.
+//! Builds the engines and the parts of a package, and tells the crate where they are.
 
 use std::fs;
 
@@ -12,5 +12,9 @@ fn main() {
         };
         let list = script::out_dir().join("engines.rs");
         fs::write(&list, format!("[{}]", built.names.iter().map(image).collect::<String>())).map_err(Error::file(&list))
+    });
+    script::run(&["engines/command"], |built| {
+        println!("cargo::rustc-env=BUILT_PARTS={}", built.dir.display());
+        Ok(())
     });
 }

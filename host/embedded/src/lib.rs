@@ -1,8 +1,9 @@
-//! The engines, built from source and embedded in the binary.
+//! What witgate's own build compiles to Wasm and embeds in the binary.
 //!
-//! Each directory under `engines/` becomes an entry of [`ENGINES`], with machine code so that start-up compiles nothing.
+//! Each language under `engines/` becomes an entry of [`ENGINES`], with machine code so that start-up compiles nothing.
+//! [`package`] puts the parts under `engines/command` around a guest.
 
-#![allow(dead_code, unused_macros, reason = "a directory of ready-built guests may hold no engine")]
+pub mod package;
 
 use witgate_sandbox::EngineImage;
 

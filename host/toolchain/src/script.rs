@@ -1,4 +1,4 @@
-//! What the build scripts of `witgate-embedded`, `witgate-package` and `witgate-test-guests` share.
+//! What the build scripts of `witgate-embedded` and `witgate-test-guests` share.
 //!
 //! Each runs a second cargo in `guests/` under the target directory. Every profile and clippy use that one directory, so
 //! the guests and the program that builds them are compiled once.
@@ -14,19 +14,16 @@ use crate::{Error, output, require_wasm_target, tool};
 /// Names a directory of ready-built guests, laid out as `witgate-guests` writes them, with that program beside them.
 const READY_BUILT: &str = "WITGATE_GUESTS_DIR";
 
-/// What guests are made from, besides their own directories and the contents of `guests/`.
+/// What guests are made from, besides their own directories and the contents of `engines/`.
 const COMMON_SOURCES: &[&str] = &[
     "Cargo.lock",
     "Cargo.toml",
-    "go-regex",
+    "common",
     "guest-sdk",
-    "host/limits",
     "host/sandbox/Cargo.toml",
     "host/sandbox/src",
     "host/toolchain",
-    "semantics",
     "wit",
-    "yaml",
 ];
 
 /// Settings meant for the outer build, which would rebuild the guests for each profile or break them.
@@ -58,7 +55,7 @@ pub struct Built {
     pub names: Vec<String>,
 }
 
-/// Builds every package directly under `parents` and hands the result to `finish`, or fails the build with one line.
+/// Builds every guest directly under `parents` and hands the result to `finish`, or fails the build with one line.
 /// Paths start at the repository's root.
 pub fn run(parents: &[&str], finish: impl FnOnce(Built) -> Result<(), Error>) {
     if let Err(error) = build(parents).and_then(finish) {
@@ -89,14 +86,17 @@ fn build(parents: &[&str]) -> Result<Built, Error> {
         return Ok(Built { tool: dir.join("witgate-guests"), dir, target_dir, names });
     }
 
-    let workspace = children(&root.join("guests"), |path| !path.ends_with("target"))?;
-    for source in COMMON_SOURCES.iter().chain(parents).map(|path| root.join(path)).chain(workspace) {
+    let mut sources: Vec<_> = COMMON_SOURCES.iter().map(|path| root.join(path)).collect();
+    for parent in parents.iter().chain(&["engines"]) {
+        sources.extend(children(&root.join(parent), |path| !path.ends_with("target"))?);
+    }
+    for source in sources {
         println!("cargo::rerun-if-changed={}", source.display());
     }
     require_wasm_target(root)?;
     let mut packages = Vec::new();
     for parent in parents {
-        packages.extend(children(&root.join(parent), |dir| dir.join("Cargo.toml").exists())?);
+        packages.extend(children(&root.join(parent), is_guest)?);
     }
     let names = names(&packages, Path::file_name);
     let built = Built {
@@ -135,6 +135,11 @@ fn outer_target_dir(triple: &str) -> PathBuf {
     let out = out_dir();
     let mut above_profile = out.ancestors().skip_while(|dir| !dir.ends_with("build")).skip(2);
     above_profile.find(|dir| !dir.ends_with(triple)).unwrap_or(&out).to_owned()
+}
+
+/// The other packages are libraries that guests share.
+fn is_guest(dir: &Path) -> bool {
+    fs::read_to_string(dir.join("Cargo.toml")).is_ok_and(|manifest| manifest.contains("cdylib"))
 }
 
 fn children(dir: &Path, wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>, Error> {

@@ -97,7 +97,7 @@ async fn package_component(evaluator: &Evaluator, made: &[u8]) -> anyhow::Result
         serde_json::from_str::<serde::de::IgnoredAny>(schema).context("the schema that it describes is not JSON")?;
     }
     let bytes = match package::unpack(made, evaluator.limits())? {
-        Unpacked::Guest(guest) => witgate_package::of_guest(guest, bare.world())?,
+        Unpacked::Guest(guest) => witgate_embedded::package::of_guest(guest, bare.world())?,
         Unpacked::Source(source) => package_source(source)?,
     };
     let component = compile(evaluator, bytes.clone()).await?;
@@ -107,7 +107,7 @@ async fn package_component(evaluator: &Evaluator, made: &[u8]) -> anyhow::Result
 fn package_source(source: PackagedSource) -> anyhow::Result<Vec<u8>> {
     let engine = witgate_embedded::ENGINES.iter().find(|engine| engine.name == source.language);
     let engine = engine.with_context(|| format!("this build has no {} engine", source.language))?;
-    Ok(witgate_package::of_source(source, engine.component)?)
+    Ok(witgate_embedded::package::of_source(source, engine.component)?)
 }
 
 /// `-o policy.rego` is an easy slip. Links are followed, as in writing.

@@ -31,5 +31,5 @@ fn every_ready_made_guest_passes_its_suite_and_is_in_the_manual() {
 
 #[test]
 fn a_guest_reads_and_edits_through_the_types_of_k8s_openapi() {
-    verify(&repository().join("guests/testing/typed"));
+    verify(&repository().join("tests/guests/typed"));
 }

@@ -33,10 +33,7 @@ fn printer() -> EngineImage {
 
 #[test]
 fn every_engine_is_embedded_with_machine_code_that_loads() {
-    let mut directories: Vec<_> =
-        std::fs::read_dir("../../engines").unwrap().map(|it| it.unwrap().file_name()).collect();
-    directories.sort();
-    assert_eq!(directories, ENGINES.iter().map(|image| image.name).collect::<Vec<_>>());
+    assert_eq!(ENGINES.iter().map(|image| image.name).collect::<Vec<_>>(), ["cel", "gotemplate", "jinja", "rego"]);
     for image in ENGINES {
         let engine = sandbox(&[]).engine(image).unwrap();
         assert!(engine.is_precompiled(), "{image:?}");

@@ -35,7 +35,7 @@ pub(super) fn files(name: &str, world: World, language: Language) -> Vec<(String
             vec![
                 ("Cargo.toml", text!("manifest.toml")),
                 // The versions that the SDK is tested with. Cargo drops the packages that the project does not use.
-                ("Cargo.lock", text!("../../../guests/Cargo.lock")),
+                ("Cargo.lock", text!("../../../engines/Cargo.lock")),
                 (".gitignore", "/target\n*.wasm\n"),
             ],
         ),
