@@ -48,6 +48,19 @@ pub async fn restarting<F: Future>(name: &'static str, subject: String, mut star
     }
 }
 
+/// Waits until this replica holds the lease, then runs `work` until it ends or the lease is lost. Call it in a loop.
+pub async fn while_leading(leader: &watch::Receiver<bool>, work: impl Future<Output = ()>) {
+    let mut leader = leader.clone();
+    if leader.wait_for(|leads| *leads).await.is_err() {
+        // The replica is shutting down.
+        return std::future::pending().await;
+    }
+    tokio::select! {
+        () = work => {}
+        () = leader.wait_for(|leads| !leads).map(drop) => {}
+    }
+}
+
 /// How often the tasks of each name have panicked under [`restarting`].
 pub fn restarts() -> BTreeMap<&'static str, u64> {
     RESTARTS.lock().clone()
