@@ -2,10 +2,12 @@
 //!
 //! [`resources`] is what users write. [`model`] is what the evaluator runs: witgate's own kinds and other projects'
 //! are all translated into it, so a difference between them is a field there and never a second code path.
+//! [`format`] is how another project's kinds join.
 //!
 //! Nothing here knows wasmtime or talks to an API server.
 
 pub mod compression;
+pub mod format;
 pub mod model;
 pub mod resources;
 pub mod schema;

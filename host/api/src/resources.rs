@@ -26,19 +26,25 @@ pub use template::*;
 pub use waiver::*;
 pub use witgate_semantics::InvalidSpec;
 
+use crate::format::{Kind, Role};
+
+const fn kind(name: &'static str, plural: &'static str, role: Role) -> Kind {
+    Kind { group: crate::GROUP, name, plural, versions: &["v1alpha1"], recommended: "v1alpha1", role }
+}
+
 /// The kind of each of [`crds`].
-pub const KINDS: [&str; 11] = [
-    "WasmPolicy",
-    "ClusterWasmPolicy",
-    "WasmTemplate",
-    "ClusterWasmTemplate",
-    "WasmModule",
-    "ClusterWasmModule",
-    "WasmModuleChunk",
-    "ClusterWasmModuleChunk",
-    "ObjectInventory",
-    "PolicyWaiver",
-    "DecisionQuery",
+pub static KINDS: [Kind; 11] = [
+    kind("WasmPolicy", "wasmpolicies", Role::Policy),
+    kind("ClusterWasmPolicy", "clusterwasmpolicies", Role::Policy),
+    kind("WasmTemplate", "wasmtemplates", Role::Template),
+    kind("ClusterWasmTemplate", "clusterwasmtemplates", Role::Template),
+    kind("WasmModule", "wasmmodules", Role::Support),
+    kind("ClusterWasmModule", "clusterwasmmodules", Role::Support),
+    kind("WasmModuleChunk", "wasmmodulechunks", Role::Support),
+    kind("ClusterWasmModuleChunk", "clusterwasmmodulechunks", Role::Support),
+    kind("ObjectInventory", "objectinventories", Role::Support),
+    kind("PolicyWaiver", "policywaivers", Role::Support),
+    kind("DecisionQuery", "decisionqueries", Role::Support),
 ];
 
 /// The definitions that the chart installs.
@@ -62,6 +68,6 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 mod tests {
     #[test]
     fn the_list_of_kinds_is_that_of_the_definitions() {
-        assert_eq!(super::crds().iter().map(|crd| &crd.spec.names.kind).collect::<Vec<_>>(), super::KINDS);
+        assert_eq!(super::crds().iter().map(|crd| &crd.spec.names.kind).collect::<Vec<_>>(), super::KINDS.each_ref().map(|kind| kind.name));
     }
 }

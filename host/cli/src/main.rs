@@ -2,6 +2,7 @@
 //!
 //! Results go to standard output and everything else to standard error. A failure exits with 1.
 
+mod formats;
 #[cfg(test)]
 mod manual;
 mod offline;

@@ -28,8 +28,8 @@ pub(crate) use api_server::{ApiServer, Implied, Judged};
 use code::Loader;
 pub(crate) use conventions::Conventions;
 use declared::Declared;
-pub(crate) use declared::{BreaksSchema, config_kind};
-pub(crate) use export::{Export, Held, Index, Installation, UNLOADED, module_directory};
+pub(crate) use declared::BreaksSchema;
+pub(crate) use export::{Export, Held, Index, Installation, module_directory};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
 pub(crate) use guard::check_as_applied;
@@ -40,12 +40,13 @@ use serde_json::ser::PrettyFormatter;
 pub(crate) use view::Store;
 pub(crate) use warnings::warn;
 use witgate_api::model::Id;
-use witgate_compat::{Engines, nco::Settings};
 use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
 pub(crate) use witgate_semantics::objects::describe;
 
+use crate::formats::FormatOptions;
+use crate::formats::FORMATS;
 use crate::terminal;
 
 /// A set of files, with their policies and templates loaded.
@@ -62,7 +63,7 @@ pub(crate) struct Offline {
 /// Reads `paths` and piped input.
 pub(crate) fn read(mut paths: Vec<PathBuf>, limits: &Limits) -> anyhow::Result<Manifests> {
     paths.extend((!io::stdin().is_terminal()).then(|| witgate_manifest::STDIN.into()));
-    let files = witgate_manifest::read(&paths, limits)?;
+    let files = witgate_manifest::read(&paths, &FORMATS, limits)?;
     ensure!(!files.objects.is_empty(), "found no objects; name files with -f, or pipe them in");
     Ok(files)
 }
@@ -89,8 +90,8 @@ pub(crate) fn place(files: &mut Manifests, namespace: &str) {
 
 impl Offline {
     /// Loads all that `files` declare, and makes their objects the evaluator's inventory.
-    pub(crate) async fn load(evaluator: &Evaluator, files: Manifests, engines: Engines) -> anyhow::Result<Self> {
-        let offline = Self::load_without_inventory(evaluator, files, engines).await?;
+    pub(crate) async fn load(evaluator: &Evaluator, files: Manifests, options: FormatOptions) -> anyhow::Result<Self> {
+        let offline = Self::load_without_inventory(evaluator, files, options).await?;
         if offline.reads_inventory() {
             offline.objects.iter().for_each(|object| evaluator.inventory().put(&object.value.unpacked()));
         }
@@ -101,10 +102,10 @@ impl Offline {
     pub(crate) async fn load_installed(
         evaluator: &Evaluator,
         files: Manifests,
-        engines: Engines,
+        options: FormatOptions,
         installed: &Installed,
     ) -> anyhow::Result<Self> {
-        let offline = Self::load_with(evaluator, files, installed.engines(engines), None, Some(installed)).await?;
+        let offline = Self::load_with(evaluator, files, installed.narrow_options(options), false, Some(installed)).await?;
         if offline.reads_inventory() {
             let existing = installed.export.as_ref().map_or(offline.objects.len(), |export| export.size);
             installed.fill(evaluator.inventory(), &offline.objects[..existing]);
@@ -115,37 +116,37 @@ impl Offline {
     pub(crate) async fn load_without_inventory(
         evaluator: &Evaluator,
         files: Manifests,
-        engines: Engines,
+        options: FormatOptions,
     ) -> anyhow::Result<Self> {
-        Self::load_with(evaluator, files, engines, None, None).await
+        Self::load_with(evaluator, files, options, false, None).await
     }
 
-    /// For rendering. Only here are namespace-configuration-operator's kinds templates, and not objects to judge.
+    /// For rendering. Only here are the formats' template kinds templates, and not objects to judge.
     pub(crate) async fn load_templates(
         evaluator: &Evaluator,
         files: Manifests,
-        configs: &Settings,
+        options: FormatOptions,
     ) -> anyhow::Result<Self> {
-        Self::load_with(evaluator, files, Engines::default(), Some(configs), None).await
+        Self::load_with(evaluator, files, options, true, None).await
     }
 
     /// Every verb loads here, and so gives the same [`warnings`].
     async fn load_with(
         evaluator: &Evaluator,
         files: Manifests,
-        engines: Engines,
-        configs: Option<&Settings>,
+        options: FormatOptions,
+        renders: bool,
         installed: Option<&Installed>,
     ) -> anyhow::Result<Self> {
         files.warnings.iter().for_each(warn);
         let (exported, given) = files.objects.split_at(installed.map_or(0, Installed::exported));
-        for manifest in given.iter().filter(|manifest| manifest.is_configuration()) {
-            for warning in witgate_compat::warnings(&manifest.value.unpacked()) {
+        for manifest in given.iter().filter(|manifest| FORMATS.is_configuration(manifest.group())) {
+            for warning in FORMATS.mistakes(&manifest.value.unpacked()).warnings {
                 warn(&manifest.site.invalid([warning]));
             }
         }
         guard::check_resources(given, evaluator.limits())?;
-        let mut declared = Declared::sort(&files.objects, engines, configs)?;
+        let mut declared = Declared::sort(&files.objects, &options.formats(), renders)?;
         declared.warnings.iter().for_each(warn);
         if let Some(installed) = installed {
             declared.policies.iter_mut().for_each(|one| installed.narrow(&mut one.model));
@@ -155,8 +156,8 @@ impl Offline {
         let policies: Vec<_> = stream::iter(policies).buffered(width()).try_collect().await?;
         let templates = declared.templates.iter().map(|one| loader.template(one)).collect::<Vec<_>>();
         let templates = stream::iter(templates).buffered(width()).try_collect().await?;
-        for (template, manifest) in declared.constraint_templates.values() {
-            loader.check_constraint_template(template, manifest).await?;
+        for code in &declared.code {
+            loader.policy(code).await?;
         }
 
         let of_policies = declared.policies.iter().map(|one| (one.model.id.clone(), one.manifest.clone()));

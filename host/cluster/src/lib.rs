@@ -13,10 +13,8 @@ mod connection;
 mod discovery;
 mod events;
 mod key;
-mod mode;
 pub mod outbound;
 mod pager;
-pub mod survey;
 pub mod tasks;
 mod watch;
 
@@ -27,7 +25,6 @@ pub use connection::Repeatable;
 pub use discovery::{Catalog, DiscoveryError, Endpoint, Resource, ServedKind, Subresource, follow_catalog};
 pub use events::{Event, Events, Severity};
 pub use key::{Key, ObjectKey, identity, read_identity};
-pub use mode::Mode;
 pub use pager::pages;
 pub use watch::{BrokenWatch, Change, Moment, Notice, Target, Watch, WatchError, Watches};
 pub use witgate_semantics::names;

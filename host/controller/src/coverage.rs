@@ -7,7 +7,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use witgate_admission::{Coverage, Obstacle, known_kinds};
+use crate::admission::{Coverage, Obstacle, known_kinds};
 use witgate_api::{model::Id, resources::KindSelector};
 use witgate_cluster::Catalog;
 use witgate_evaluate::{ClusterFacts, Glob, Lane, PolicySet, TenantRules};

@@ -21,7 +21,7 @@ use witgate_webhook::{Response, text};
 use self::{callers::Callers, passwords::Passwords, scrapers::Scrapers};
 
 /// Replicas ask each other here, and pass on the proof that the user gave.
-const OPEN: &str = witgate_admission::decisions::REPLICA_PATH;
+const OPEN: &str = crate::admission::decisions::REPLICA_PATH;
 const REFUSAL: &str = "only the API server may ask for a verdict";
 
 pub(crate) struct Gate {

@@ -15,7 +15,7 @@ use witgate_api::{
 use witgate_cluster::{Change, Cluster, Event, Events, Severity};
 use witgate_evaluate::Evaluator;
 use witgate_limits::Limit;
-use witgate_services::Services;
+use crate::Services;
 use witgate_webhook::{MOST_NAMED, labels_of};
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -1,5 +1,6 @@
-//! Runs witgate in a cluster: [`run`] wires admission, templating and the webhook server together, and adds what they
-//! need of a Deployment, namely a certificate, a lease, webhook rules, readiness and a graceful end.
+//! Runs witgate in a cluster. [`run`] wires [`admission`], [`templating`], [`audit`] and the webhook server together, and
+//! adds what they need of a Deployment: a certificate, a lease, webhook rules, readiness and a graceful end. Other
+//! projects' kinds join through the traits in [`format`].
 //!
 //! - Every replica serves, and only the lease holder writes.
 //! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.
@@ -7,6 +8,14 @@
 //! - At rest it makes no request but watches and lease renewals.
 //! - The parts talk through `watch` channels. If any task ends or panics, so does the process.
 
+pub mod admission;
+pub mod audit;
+pub mod format;
+pub mod installation;
+pub mod migration;
+pub mod revision;
+mod services;
+pub mod templating;
 mod coverage;
 mod gate;
 mod health;
@@ -28,6 +37,7 @@ mod wiring;
 use std::{io, net::SocketAddr};
 
 pub use options::Options;
+pub use services::Services;
 use tokio::sync::watch;
 pub use wiring::run;
 
@@ -42,7 +52,7 @@ pub enum Error {
 }
 
 /// Wakes the receivers only if `value` is new, and says whether it was.
-fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
+pub fn publish<T: PartialEq>(sender: &watch::Sender<T>, value: T) -> bool {
     sender.send_if_modified(|current| {
         let differs = *current != value;
         *current = value;

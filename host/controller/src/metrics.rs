@@ -8,7 +8,7 @@ use prometheus_client::{
     metrics::MetricType,
 };
 use tokio::sync::watch;
-use witgate_admission::Coverage;
+use crate::admission::Coverage;
 use witgate_cluster::tasks;
 
 use crate::{

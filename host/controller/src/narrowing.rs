@@ -10,9 +10,8 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
-use witgate_admission::{Narrowed, Obstacle};
+use crate::admission::{Narrowed, Obstacle};
 use witgate_api::model::Point;
-use witgate_compat::IGNORE_LABEL;
 use witgate_evaluate::{Glob, LoadedPolicy, PolicySet, Requirement, World};
 use witgate_semantics::{NAMESPACE_NAME_LABEL, string_map};
 
@@ -23,6 +22,8 @@ use crate::{
 };
 
 const NARROWED: &str = "WebhookNarrowed";
+/// The one entry to which the chart itself gives an object selector.
+const LABEL_GUARD: &str = "ignore-label.guard.witgate.dev";
 /// The names of the match conditions that the chart gives the enforcing entries.
 const CHARTS_CONDITIONS: [&str; 3] = ["never-block-deletion", "never-block-uninstall", "exempt-namespaces"];
 
@@ -105,7 +106,9 @@ impl Narrowing {
         });
 
         let mut objects = tests(&entry["objectSelector"]);
-        objects.retain(|test| configuration.enforces() || *test != Expression::Exists(IGNORE_LABEL.to_owned()));
+        if entry["name"] == LABEL_GUARD {
+            objects.retain(|test| !matches!(test, Expression::Exists(_)));
+        }
         let conditions = entry["matchConditions"].as_array().into_iter().flatten().filter_map(|it| it["name"].as_str());
         let is_added = |name: &&str| {
             configuration.enforces() && !CHARTS_CONDITIONS.contains(name) && !rules::CONDITIONS.contains(name)

@@ -49,16 +49,9 @@ pub struct Options {
     /// How often audit checks lookups, data.inventory and waivers' dates, and stamps Constraints; 0s switches it off
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = interval)]
     pub audit_interval: Duration,
-    /// The most violations that a Constraint's status lists
-    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u16).range(..=500))]
-    pub constraint_violations_limit: u16,
     /// Neither write Reports nor install their CRDs
     #[arg(long)]
     pub no_reports: bool,
-    #[command(flatten)]
-    pub gatekeeper: witgate_gatekeeper::Options,
-    #[command(flatten)]
-    pub nco: witgate_nco::Options,
 }
 
 impl Options {
@@ -71,9 +64,14 @@ impl Options {
         TenantRules { kinds: self.tenant_kinds.clone(), ..TenantRules::installed_in(&self.namespace) }
     }
 
-    pub(crate) fn audit(&self) -> witgate_audit::Options {
-        let violations_limit = self.constraint_violations_limit.into();
-        witgate_audit::Options { interval: self.audit_interval, violations_limit, reports: !self.no_reports }
+    /// An audit worker's rest after each pass, which bounds how often its results are written.
+    pub(crate) fn audit_rest(&self) -> Duration {
+        (self.audit_interval / 12).min(Duration::from_secs(5))
+    }
+
+    /// How long audit gathers changes before it acts on them.
+    pub fn audit_gathering(&self) -> Duration {
+        self.audit_rest().min(Duration::from_millis(300))
     }
 
     pub(crate) fn exempt_namespaces(&self) -> Vec<String> {

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use witgate_admission::Progress;
+use crate::admission::Progress;
 
 use crate::staleness::{BRIEF, Views};
 
@@ -78,7 +78,7 @@ impl Readiness {
         if let Progress::Starting(what) | Progress::Serving(what) = &*self.progress.borrow() {
             awaited.push(what.clone());
         }
-        // One of Gatekeeper's kinds that may not be read is reported, and must not hold back all other policies.
+        // A kind of another project that may not be read is reported, and must not hold back all other policies.
         let is_needed = |group: &str| group.is_empty() || group == witgate_api::GROUP;
         let mut broken = self.views.broken().into_iter().filter(|(_, dependants)| dependants.is_some());
         if let Some((watch, _)) =

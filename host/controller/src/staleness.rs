@@ -7,9 +7,9 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use witgate_admission::{Coverage, Dependants, Obstacle, StaleView};
+use crate::admission::{Coverage, Dependants, Obstacle, StaleView};
 use witgate_cluster::{BrokenWatch, Cluster, WatchError, service_account_user};
-use witgate_gatekeeper::READER;
+use witgate_api::{format::Formats, model::READER};
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// A watch that has been broken for this long is no longer a moment's break.
@@ -23,6 +23,7 @@ pub(crate) struct Views {
     cluster: Cluster,
     /// The user who reads `data.inventory`.
     reader: String,
+    formats: Arc<Formats>,
     state: Arc<Mutex<State>>,
 }
 
@@ -35,15 +36,15 @@ struct State {
 }
 
 impl Views {
-    pub(crate) fn new(cluster: Cluster, namespace: &str) -> Self {
-        Self { cluster, reader: service_account_user(namespace, READER), state: Arc::default() }
+    pub(crate) fn new(cluster: Cluster, namespace: &str, formats: Arc<Formats>) -> Self {
+        Self { cluster, reader: service_account_user(namespace, READER), formats, state: Arc::default() }
     }
 
     /// The controller's own broken watches and those of synced data, each with the policies that rest on it.
     pub(crate) fn broken(&self) -> Vec<(BrokenWatch, Option<Dependants>)> {
         let with_dependants = |watch: BrokenWatch| {
             let dependants = match watch.impersonated.as_deref() {
-                None => Dependants::of(&watch.error.target.resource),
+                None => Dependants::of(&watch.error.target.resource, &self.formats),
                 // Audit watches metadata alone, and a refusal shows in the status of whatever reads the kind.
                 Some(user)
                     if user == self.reader && !watch.error.target.metadata_only && watch.error.refusal.is_none() =>

@@ -9,13 +9,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::select_all;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use witgate_admission::{CONFIG_GUARD_PATH, OBSERVED_CONFIG_GUARD_PATH};
-use witgate_cluster::{Account, Mode};
-use witgate_compat::nco;
+use witgate_cluster::Account;
 use witgate_evaluate::Lane;
 use witgate_reconcile::{Keeper, Kept, KeptState, Problem};
 
 use crate::{
+    format::GuardedKinds,
     publish,
     rules::Reach,
     stored::{Configuration, Stored, entries},
@@ -36,8 +35,7 @@ struct Wanted {
     password: String,
     /// `None` until the policies are known. Writing sooner would empty the rules at each restart.
     reaches: Option<Arc<Reaches>>,
-    /// For namespace-configuration-operator's kinds. `None` until it is known.
-    nco_mode: Option<Mode>,
+    guarded_kinds: BTreeMap<&'static str, GuardedKinds>,
     /// Those whose rules the cluster has refused.
     refused: BTreeSet<Configuration>,
 }
@@ -66,7 +64,7 @@ impl Webhooks {
         mut bundle: watch::Receiver<String>,
         mut password: watch::Receiver<String>,
         mut reaches: watch::Receiver<Option<Arc<Reaches>>>,
-        mut nco_mode: watch::Receiver<Option<Mode>>,
+        mut guarded_kinds: watch::Receiver<BTreeMap<&'static str, GuardedKinds>>,
     ) {
         let mut states: Vec<_> = self.keepers.iter().map(|(_, keeper)| keeper.state()).collect();
         let mut refused = BTreeSet::new();
@@ -85,7 +83,7 @@ impl Webhooks {
                 bundle: bundle.borrow().clone(),
                 password: password.borrow().clone(),
                 reaches: reaches.borrow().clone(),
-                nco_mode: *nco_mode.borrow(),
+                guarded_kinds: guarded_kinds.borrow().clone(),
                 refused: refused.clone(),
             };
             let is_known = !wanted.bundle.is_empty() && !wanted.password.is_empty();
@@ -95,7 +93,7 @@ impl Webhooks {
                 Ok(()) = bundle.changed() => {}
                 Ok(()) = password.changed() => {}
                 Ok(()) = reaches.changed() => {}
-                Ok(()) = nco_mode.changed() => {}
+                Ok(()) = guarded_kinds.changed() => {}
                 (Ok(()), ..) = select_all(states.iter_mut().map(|state| Box::pin(state.changed()))) => {}
                 else => return,
             }
@@ -124,7 +122,7 @@ impl Wanted {
             if let Some(reach) = reaches.and_then(|reaches| reaches.get(&route)) {
                 reach.write_into(&mut share, is_restricted);
             }
-            if let Some(rules) = self.config_rules(&route, entry) {
+            if let Some(rules) = self.guard_rules(&route, entry) {
                 share["rules"] = rules;
             }
             share
@@ -136,21 +134,16 @@ impl Wanted {
         Some(fields)
     }
 
-    /// The guard's entries for configs are sent them in one mode each. The one that fails closed would otherwise stop
-    /// the operator itself, and only the controller can tell whether that is installed.
-    fn config_rules(&self, route: &str, entry: &Value) -> Option<Value> {
-        let called_in = match route {
-            CONFIG_GUARD_PATH => Mode::Own,
-            OBSERVED_CONFIG_GUARD_PATH => Mode::Observe,
-            _ => return None,
-        };
-        let Some(mode) = self.nco_mode else { return entry.get("rules").cloned() };
-        let resources = nco::KINDS.each_ref().map(|kind| kind.plural);
+    /// `None` leaves the rules of the entry to the chart.
+    fn guard_rules(&self, route: &str, entry: &Value) -> Option<Value> {
+        let GuardedKinds::These(kinds) = self.guarded_kinds.get(route)? else { return entry.get("rules").cloned() };
+        let groups: BTreeSet<_> = kinds.iter().map(|kind| kind.group).collect();
+        let resources: Vec<_> = kinds.iter().map(|kind| kind.plural).collect();
         let rule = json!({
-            "apiGroups": [nco::GROUP], "apiVersions": ["*"], "resources": resources,
+            "apiGroups": groups, "apiVersions": ["*"], "resources": resources,
             "operations": ["CREATE", "UPDATE"], "scope": "*",
         });
-        (mode == called_in).then(|| json!([rule]))
+        (!kinds.is_empty()).then(|| json!([rule]))
     }
 }
 

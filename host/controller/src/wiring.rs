@@ -8,21 +8,23 @@ use std::{
 
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
-use witgate_admission::{Admission, Coverage, Peers, decisions::ReplicaLeases};
-use witgate_audit::Audit;
+use witgate_api::format::{Format, Formats};
 use witgate_cluster::{
-    Cluster, Events, Mode, follow_catalog,
+    Cluster, Events, follow_catalog,
     tasks::{self, Task},
 };
 use witgate_evaluate::Evaluator;
-use witgate_gatekeeper::Gatekeeper;
 use witgate_lookups::ClusterWorld;
 use witgate_modules::{Modules, Puller};
-use witgate_services::Services;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
-    Error, Options,
+    Error, Options, Services,
+    admission::{Admission, Coverage, Peers, decisions::ReplicaLeases},
+    audit::Audit,
+    format::ClusterFormat,
+    services::PolicyWorld,
+    templating::{self, TemplateKinds},
     coverage::Follower,
     gate::{Gate, heartbeat::Heartbeat, passwords::Passwords, rotation::Rotation},
     health::Health,
@@ -43,6 +45,7 @@ const STAND_DOWN: Duration = Duration::from_millis(250);
 /// Runs one replica until `shutdown` completes and the requests under way are answered.
 pub async fn run(
     options: Options,
+    formats: &[Arc<dyn ClusterFormat>],
     cluster: Cluster,
     evaluator: Evaluator,
     shutdown: impl Future<Output = ()>,
@@ -53,25 +56,28 @@ pub async fn run(
     let forwarded = listen_for_port_forward(address).await;
 
     let (leading, stopping) = (watch::Sender::new(false), CancellationToken::new());
-    let views = Views::new(cluster.clone(), &options.namespace);
+    let known = Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect()));
+    let views = Views::new(cluster.clone(), &options.namespace, known.clone());
     let mut candidate = Candidate::new(cluster.clone(), &options.namespace, options.pod_name.clone(), views.clone());
-    let mut replica = Replica { options, cluster, leader: leading.subscribe(), tasks: Vec::new() };
+    let mut replica = Replica { options: Arc::new(options), cluster, leader: leading.subscribe(), tasks: Vec::new() };
     let tls = replica.start_certificates()?;
     let coverage = watch::Sender::new(Coverage::default());
+    let services = replica.start_services(evaluator, known, TemplateKinds::new(formats), coverage.subscribe(), &tls);
+
+    let controllers: Vec<_> = formats.iter().map(|format| format.controller(&services)).collect();
+    for (format, controller) in formats.iter().zip(&controllers) {
+        replica.tasks.push(tasks::spawn(format.name(), controller.clone().run()));
+    }
+    let world = Arc::new(PolicyWorld { cluster: services.world.clone(), formats: controllers.clone() });
     let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
-    let (services, health) = (replica.start_services(evaluator), Health::default());
-    let (admission, admitter, gatekeeper) = replica.start_policies(&services, coverage.subscribe(), peers, &tls);
-    let nco_mode = replica.start_templates(&services, coverage.subscribe());
+    let admission = Admission::new(services.clone(), peers);
+    let admitter = Admitter::new(services.evaluator.clone(), world.clone(), Some(admission.clone()));
+    replica.tasks.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
+    replica.tasks.push(tasks::spawn("templates", templating::run(services.clone())));
+    let health = Health::default();
     replica.tasks.push(tasks::spawn("metrics", health.clone().run(services.clone())));
-    let audit = Audit::new(witgate_audit::Setup {
-        services: services.clone(),
-        options: replica.options.audit(),
-        gatekeeper: gatekeeper.clone(),
-        sets: admitter.subscribe(),
-        progress: admission.progress(),
-        loading: admission.loading(),
-    });
-    replica.start_rules(&services, &admitter, &tls, nco_mode, coverage.clone());
+    let audit = Audit::new(services.clone(), world, &admission, admitter.subscribe());
+    replica.start_rules(&services, &admitter, &tls, coverage.clone());
     let staleness = views.clone().follow(leading.subscribe(), coverage.clone());
     replica.tasks.push(tasks::spawn("noticing broken watches", staleness));
 
@@ -82,7 +88,7 @@ pub async fn run(
         views: views.clone(),
     };
     let readiness = Arc::new(Readiness::new(tls.waiting, admission.progress(), views, stopping.clone()));
-    let Options { namespace, pod_name, .. } = &replica.options;
+    let Options { namespace, pod_name, .. } = &*replica.options;
     let leases = ReplicaLeases::new(replica.cluster.client(), namespace, pod_name.clone(), address);
     let mut heartbeat = Heartbeat::new(leases, tls.passwords.clone(), leading.subscribe(), tls.all_take_new_passwords);
     let mut server = Server::new(admitter).with_tls(tls.serving).with_routes(admission.routes());
@@ -90,11 +96,16 @@ pub async fn run(
     server.registry().register_collector(Box::new(health));
     audit.register_metrics(server.registry());
     replica.tasks.push(tasks::spawn("audit", audit.run()));
-    gatekeeper.register_metrics(server.registry());
+    for controller in &controllers {
+        controller.register_metrics(server.registry());
+        server = server.with_routes(controller.clone().routes());
+    }
     let called = readiness.clone();
-    let server = server.with_routes(gatekeeper.routes()).with_tally(move |answered| {
+    let server = server.with_tally(move |answered| {
         called.note_call();
-        gatekeeper.tally(answered);
+        for controller in &controllers {
+            controller.count_request(answered);
+        }
     });
     let probed = readiness.clone();
     let server = server.with_readiness(move || probed.check());
@@ -138,7 +149,7 @@ async fn listen_for_port_forward(address: SocketAddr) -> Option<TcpListener> {
 }
 
 struct Replica {
-    options: Options,
+    options: Arc<Options>,
     cluster: Cluster,
     leader: watch::Receiver<bool>,
     tasks: Vec<Task>,
@@ -195,7 +206,7 @@ impl Replica {
         Ok(tls)
     }
 
-    fn start_services(&mut self, evaluator: Evaluator) -> Services {
+    fn start_services(&mut self, evaluator: Evaluator, formats: Arc<Formats>, template_kinds: TemplateKinds, coverage: watch::Receiver<Coverage>, tls: &Tls) -> Services {
         let Self { options, cluster, leader, tasks } = self;
         let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
         let puller = Puller::new(options.registries.clone(), world.clone(), evaluator.limits().clone(), leader.clone());
@@ -206,6 +217,7 @@ impl Replica {
         let (sender, catalog) = watch::channel(None);
         tasks.push(tasks::spawn("discovery", follow_catalog(cluster.clone(), sender)));
         Services {
+ options: options.clone(), formats, template_kinds,
             cluster: cluster.clone(),
             catalog,
             evaluator,
@@ -214,56 +226,9 @@ impl Replica {
             events: Events::new(cluster.client(), &options.namespace, options.pod_name.clone()),
             namespace: options.namespace.clone(),
             exempt_namespaces: options.exempt_namespaces(),
-            leader: leader.clone(),
+            leader: leader.clone(), coverage, client_certificate: tls.serving.clone(),
+            audit_results: watch::Sender::default(), format_policies: watch::Sender::default(), guarded_kinds: watch::Sender::default(), served_template_kinds: watch::Sender::default(),
         }
-    }
-
-    fn start_policies(
-        &mut self,
-        services: &Services,
-        coverage: watch::Receiver<Coverage>,
-        peers: Peers,
-        tls: &Tls,
-    ) -> (Admission, Admitter, Gatekeeper) {
-        let Self { options, tasks, .. } = self;
-        let gatekeeper = Gatekeeper::new(witgate_gatekeeper::Setup {
-            services: services.clone(),
-            options: options.gatekeeper.clone(),
-            coverage: coverage.clone(),
-            identity: tls.serving.clone(),
-        });
-        let admission = Admission::new(witgate_admission::Setup {
-            services: services.clone(),
-            instance: options.pod_name.clone(),
-            tenant_rules: Arc::new(options.tenant_rules()),
-            coverage,
-            peers,
-            contribution: gatekeeper.contribution(),
-        });
-        let admitter = Admitter::new(services.evaluator.clone(), gatekeeper.world(), Some(admission.observer()));
-        tasks.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
-        tasks.push(tasks::spawn("Gatekeeper's kinds", gatekeeper.clone().run()));
-        (admission, admitter, gatekeeper)
-    }
-
-    /// Gives the mode for namespace-configuration-operator's kinds.
-    fn start_templates(
-        &mut self,
-        services: &Services,
-        coverage: watch::Receiver<Coverage>,
-    ) -> watch::Receiver<Option<Mode>> {
-        let (mode, settled_mode) = watch::channel(None);
-        let (options, (owned, owns_configs)) = (&self.options.nco, watch::channel(false));
-        let nco = witgate_nco::Setup { services: services.clone(), options: options.clone(), owned, mode };
-        let templating = witgate_templating::Setup {
-            services: services.clone(),
-            configs: options.settings(),
-            owns_configs,
-            coverage,
-        };
-        self.tasks.push(tasks::spawn("namespace-configuration-operator's kinds", witgate_nco::run(nco)));
-        self.tasks.push(tasks::spawn("templates", witgate_templating::run(templating)));
-        settled_mode
     }
 
     fn start_rules(
@@ -271,12 +236,11 @@ impl Replica {
         services: &Services,
         admitter: &Admitter,
         tls: &Tls,
-        nco_mode: watch::Receiver<Option<Mode>>,
         coverage: watch::Sender<Coverage>,
     ) {
         let Self { options, cluster, leader, tasks } = self;
         let (webhooks, (reaches, wanted)) = (Arc::new(Webhooks::new(cluster.account())), watch::channel(None));
-        let write = webhooks.clone().run(leader.clone(), tls.bundle.clone(), tls.password.clone(), wanted, nco_mode);
+        let write = webhooks.clone().run(leader.clone(), tls.bundle.clone(), tls.password.clone(), wanted, services.guarded_kinds.subscribe());
         tasks.push(tasks::spawn("writing the webhook rules", write));
         let follower = Follower {
             sets: admitter.subscribe(),

@@ -3,15 +3,12 @@
 use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::{
-    Api, Client,
-    api::{ApiResource, ListParams},
-    core::GroupVersionKind,
-};
+use kube::api::ApiResource;
+use witgate_controller::format::stored_version;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use witgate_cluster::{Account, tasks};
-use witgate_compat::{CONSTRAINTS_GROUP, ConstraintTemplate};
+use crate::translate::{CONSTRAINTS_GROUP, ConstraintTemplate};
 pub(crate) use witgate_reconcile::definitions::{is_established, resource};
 use witgate_reconcile::{
     Keeper, KeptState, Problem,
@@ -20,7 +17,7 @@ use witgate_reconcile::{
 
 use crate::{
     items,
-    kinds::{KINDS, Role, TEMPLATE},
+    kinds::{KINDS, TEMPLATE},
     text,
 };
 
@@ -44,15 +41,11 @@ pub(crate) struct Served {
 
 impl Served {
     pub(crate) fn of(crd: &Value) -> Option<Self> {
-        let group =
-            Some(text(crd, "/spec/group")).filter(|own| own.ends_with(".gatekeeper.sh") && is_established(crd))?;
-        let versions = items(&crd["spec"]["versions"]).filter(|version| version["served"] == true);
-        let version = versions.max_by_key(|version| version["storage"] == true)?;
-        let kind = GroupVersionKind::gvk(group, text(version, "/name"), text(crd, "/spec/names/kind"));
+        let (resource, version) = stored_version(crd).filter(|(resource, _)| resource.group.ends_with(crate::DOMAIN))?;
         let revision = crd["metadata"]["annotations"][REVISION].as_str().map(str::to_owned);
         let status = version.pointer("/schema/openAPIV3Schema/properties/status");
         Some(Self {
-            resource: ApiResource::from_gvk_with_plural(&kind, text(crd, "/spec/names/plural")),
+            resource,
             generation: crd["metadata"]["generation"].as_i64(),
             template_revision: revision.filter(|_| crd["metadata"]["deletionTimestamp"].is_null()),
             status_schema: status.filter(|_| version["subresources"]["status"].is_object()).cloned(),
@@ -62,13 +55,6 @@ impl Served {
     pub(crate) fn name(&self) -> String {
         format!("{}.{}", self.resource.plural, self.resource.group)
     }
-}
-
-/// Those of Gatekeeper's kinds that a cluster has and witgate reads.
-pub async fn served_kinds(client: Client) -> kube::Result<Vec<ApiResource>> {
-    let all = Api::<CustomResourceDefinition>::all(client).list(&ListParams::default()).await?;
-    let served = all.iter().filter_map(|crd| Served::of(&json!(crd))).map(|served| served.resource);
-    Ok(served.filter(|resource| Role::of(&resource.group).is_some()).collect())
 }
 
 pub(crate) fn name_for(template: &str) -> String {
@@ -83,7 +69,7 @@ pub(crate) fn revision_of(stored_template: &Value, generation: i64) -> String {
 pub(crate) fn of_template(template: &ConstraintTemplate, stored: &Value, generation: i64) -> Value {
     let CustomResourceDefinition { metadata, spec, .. } = template.crd();
     let mut crd = json!({"metadata": metadata, "spec": spec});
-    let ApiResource { api_version, kind, .. } = TEMPLATE.resource();
+    let ApiResource { api_version, kind, .. } = TEMPLATE.row.resource();
     let uid = &stored["metadata"]["uid"];
     crd["metadata"]["ownerReferences"] =
         json!([{"apiVersion": api_version, "kind": kind, "name": template.name, "uid": uid, "controller": true}]);
@@ -130,7 +116,7 @@ pub(crate) struct Keepers {
 
 impl Keepers {
     pub(crate) fn new(account: Account, wake: Arc<Notify>) -> Self {
-        let fixed = KINDS.iter().map(|kind| offer(&account, kind.name(), kind.definition()));
+        let fixed = KINDS.iter().map(|kind| offer(&account, kind.row.crd_name(), kind.definition()));
         Self { _fixed: fixed.collect(), account, wake, generated: HashMap::new() }
     }
 

@@ -7,15 +7,15 @@ mod status;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use entry::Entry;
+pub(crate) use entry::{status_of_witgate, stored_revision};
 use tokio::time::sleep;
-use witgate_admission::{Contributed, Contribution, Reporters};
-use witgate_api::model::{Exclusions, Id, ObjectType};
+use witgate_controller::{admission::Reporters, format::{FormatPolicies, FormatPolicy}};
+use witgate_api::model::{Exclusions, Id, ObjectType, Settings};
 use witgate_cluster::service_account_user;
-use witgate_compat::Settings;
 use witgate_evaluate::{Gap, SyncedKind};
 
 use crate::{
-    IGNORE_LABEL, Mode, Shared, View,
+    IGNORE_LABEL, Mode, NAME, Controller, View,
     definitions::Keepers,
     id_of,
     kinds::{Role, TEMPLATE},
@@ -33,7 +33,7 @@ const RETRY: Duration = Duration::from_secs(1);
 type Entries = BTreeMap<(Role, Id), Entry>;
 
 struct Follower<'a> {
-    shared: &'a Arc<Shared>,
+    controller: &'a Arc<Controller>,
     mirror: Mirror,
     webhooks: Webhooks,
     syncer: Syncer,
@@ -46,14 +46,14 @@ struct Follower<'a> {
     declared: Vec<SyncedKind>,
 }
 
-pub(crate) async fn run(shared: &Arc<Shared>) {
-    let (setup, account) = (&shared.setup, shared.setup.services.cluster.account());
-    let (mut leader, mut coverage) = (setup.services.leader.clone(), setup.coverage.clone());
-    let mirror = Mirror::new(account.clone(), setup.options.namespace.clone(), shared.wake.clone());
+pub(crate) async fn run(controller: &Arc<Controller>) {
+    let account = controller.services.cluster.account();
+    let (mut leader, mut coverage) = (controller.services.leader.clone(), controller.services.coverage.clone());
+    let mirror = Mirror::new(account.clone(), controller.options.namespace.clone(), controller.wake.clone());
     let mut follower = Follower {
-        shared,
-        webhooks: Webhooks::new(account, &shared.wake),
-        syncer: Syncer::new(shared.clone(), mirror.kinds_changed.clone()),
+        controller,
+        webhooks: Webhooks::new(account, &controller.wake),
+        syncer: Syncer::new(controller.clone(), mirror.kinds_changed.clone()),
         mirror,
         reporters: Reporters::new(account.client(), leader.clone()),
         keepers: None,
@@ -64,10 +64,10 @@ pub(crate) async fn run(shared: &Arc<Shared>) {
     };
     loop {
         if let Err(awaited) = follower.round().await {
-            shared.contribution.send_modify(|contribution| contribution.awaited = Some(awaited));
+            controller.services.format_policies.send_modify(|all| all.entry(NAME).or_default().awaited = Some(awaited));
         }
         tokio::select! {
-            () = shared.wake.notified() => {}
+            () = controller.wake.notified() => {}
             Ok(()) = leader.changed() => {}
             Ok(()) = coverage.changed() => {}
             () = sleep(RETRY), if follower.entries.values().any(Entry::may_recover) => {}
@@ -77,9 +77,9 @@ pub(crate) async fn run(shared: &Arc<Shared>) {
 }
 
 impl Follower<'_> {
-    /// An error says what the first contribution waits for. After that one, a round goes on with what it has.
+    /// An error says what the first policies wait for. After those, a round goes on with what it has.
     async fn round(&mut self) -> Result<(), String> {
-        let is_first = self.shared.contribution.borrow().awaited.is_some();
+        let is_first = self.controller.services.format_policies.borrow()[NAME].awaited.is_some();
         let gate = |ready: Result<(), String>| if is_first { ready } else { Ok(()) };
         gate(self.mirror.refresh().and(self.webhooks.listed()))?;
         self.choose_mode();
@@ -89,15 +89,15 @@ impl Follower<'_> {
         let listing = self.synced.iter().find(|(_, state)| state.is_none());
         gate(listing.map_or(Ok(()), |(own, _)| Err(format!("the {} objects for data.inventory", own.kind))))?;
         self.publish(settings.exclusions, declared);
-        self.shared.metrics.replace_census(self.census());
+        self.controller.metrics.replace_census(self.census());
         self.write();
         Ok(())
     }
 
     fn choose_mode(&mut self) {
-        let setup = &self.shared.setup;
+        let controller = &self.controller;
         let presence = Presence { webhook: self.webhooks.of_gatekeeper(), pods: self.mirror.shows_gatekeepers_pods() };
-        let (mode, restraint) = presence.mode(setup.options.mode);
+        let (mode, restraint) = presence.mode(controller.options.mode);
         if mode == self.mode {
             return;
         }
@@ -107,16 +107,16 @@ impl Follower<'_> {
         }
         self.mode = mode;
         let Some(note) = restraint else { return tracing::info!(mode = mode.name(), "serving Gatekeeper's kinds") };
-        setup.services.events.warn_of_installation(&setup.services.namespace, "GatekeeperFound", note);
+        controller.services.events.warn_of_installation(&controller.services.namespace, "GatekeeperFound", note);
     }
 
     async fn load(&mut self) {
-        let setup = &self.shared.setup;
+        let controller = &self.controller;
         let reader = Reader {
-            evaluator: &setup.services.evaluator,
-            options: &setup.options,
+            evaluator: &controller.services.evaluator,
+            options: &controller.options,
             enforcing: self.mode >= Mode::Enforce,
-            identity: Some(&setup.identity),
+            identity: Some(&controller.services.client_certificate),
         };
         let mut stored = Vec::new();
         for kind in self.mirror.kinds.values() {
@@ -138,24 +138,24 @@ impl Follower<'_> {
             let old = before.remove(&key).filter(|old| old.object["metadata"]["uid"] == object["metadata"]["uid"]);
             let mut entry = old.unwrap_or_else(|| Entry::new(role, served.clone()));
             entry.served = served;
-            entry.update(object, template, reader, &self.shared.metrics).await;
+            entry.update(object, template, reader, &self.controller.metrics).await;
             self.entries.insert(key, entry);
         }
     }
 
     /// Those of all Configs and SyncSets together.
     fn settings(&self) -> Settings {
-        let setup = &self.shared.setup;
+        let controller = &self.controller;
         let mut all = Settings::default();
-        for entry in self.entries.values().filter(|entry| entry.misplacement(setup).is_none()) {
+        for entry in self.entries.values().filter(|entry| entry.misplacement(controller).is_none()) {
             let Some(Meaning::Settings(own)) = entry.meaning() else { continue };
             all.add(own);
         }
         // Neither controller may be kept from writing the CRDs that the Constraints need.
         let gatekeeper =
-            (self.mode != Mode::Own).then(|| service_account_user(&setup.options.namespace, "gatekeeper-admin"));
+            (self.mode != Mode::Own).then(|| service_account_user(&controller.options.namespace, "gatekeeper-admin"));
         all.exclusions.users =
-            gatekeeper.into_iter().chain([service_account_user(&setup.services.namespace, "witgate")]).collect();
+            gatekeeper.into_iter().chain([service_account_user(&controller.services.namespace, "witgate")]).collect();
         all.exclusions.label = Some(IGNORE_LABEL);
         all
     }
@@ -164,12 +164,12 @@ impl Follower<'_> {
         self.syncer.configure(settings.synced.iter().collect(), &settings.unsynced_namespaces);
         self.synced = self.syncer.states();
         let declared = sync::declaration(&self.synced);
-        self.shared.setup.services.evaluator.inventory().declare(declared.clone());
+        self.controller.services.evaluator.inventory().declare(declared.clone());
         declared
     }
 
     fn publish(&mut self, exclusions: Exclusions, declared: Vec<SyncedKind>) {
-        let Shared { setup, contribution, view, providers, .. } = &**self.shared;
+        let Controller { services, view, providers, .. } = &**self.controller;
         let provider = |((_, id), entry): (&(Role, Id), &Entry)| match entry.meaning()? {
             Meaning::Provider(provider) => Some((id.name.clone(), provider.clone())),
             _ => None,
@@ -182,11 +182,11 @@ impl Follower<'_> {
             let candidate = entry.candidate().cloned();
             if candidate
                 .as_ref()
-                .is_none_or(|policy| setup.services.evaluator.inventory().gap(policy) != Some(Gap::Listing))
+                .is_none_or(|policy| services.evaluator.inventory().gap(policy) != Some(Gap::Listing))
             {
                 entry.serving = candidate;
             }
-            policies.extend(entry.serving.clone().map(|policy| Contributed {
+            policies.extend(entry.serving.clone().map(|policy| FormatPolicy {
                 policy,
                 api_version: entry.served.resource.api_version.clone(),
                 uid: Some(text(&entry.object, "/metadata/uid").to_owned()),
@@ -199,33 +199,34 @@ impl Follower<'_> {
 
         // The status of witgate's own policies follows the inventory's kinds too.
         let is_redeclared = std::mem::replace(&mut self.declared, declared) != self.declared;
-        contribution.send_if_modified(|old| {
-            let addresses = |all: &[Contributed]| all.iter().map(|own| Arc::as_ptr(&own.policy)).collect::<Vec<_>>();
+        services.format_policies.send_if_modified(|all| {
+            let old = all.entry(NAME).or_default();
+            let addresses = |all: &[FormatPolicy]| all.iter().map(|own| Arc::as_ptr(&own.policy)).collect::<Vec<_>>();
             let is_same = old.awaited.is_none()
                 && old.exclusions == exclusions
                 && addresses(&old.policies) == addresses(&policies);
-            *old = Contribution { awaited: None, policies, exclusions };
+            *old = FormatPolicies { awaited: None, policies, exclusions };
             is_redeclared || !is_same
         });
     }
 
     fn write(&mut self) {
-        if self.mode != Mode::Own || !*self.shared.setup.services.leader.borrow() {
+        if self.mode != Mode::Own || !*self.controller.services.leader.borrow() {
             self.keepers = None;
             return self.entries.values_mut().for_each(|entry| entry.reported = None);
         }
-        let start = || Keepers::new(self.shared.setup.services.cluster.account().clone(), self.shared.wake.clone());
+        let start = || Keepers::new(self.controller.services.cluster.account().clone(), self.controller.wake.clone());
         let wanted = self
             .entries
             .iter()
-            .filter_map(|((_, id), entry)| Some((&*id.name, entry.in_force.as_ref()?.crd.as_ref()?)));
+            .filter_map(|((_, id), entry)| Some((&*id.name, entry.revisions.loaded()?.crd.as_ref()?)));
         self.keepers.get_or_insert_with(start).keep(wanted.collect());
         self.report();
     }
 }
 
 fn template_key(kind: &str) -> (Role, Id) {
-    (Role::Template, Id { kind: TEMPLATE.kind.to_owned(), namespace: None, name: kind.to_lowercase() })
+    (Role::Template, Id { kind: TEMPLATE.row.name.to_owned(), namespace: None, name: kind.to_lowercase() })
 }
 
 fn is_same_view(a: &Arc<View>, b: &Arc<View>) -> bool {

@@ -6,16 +6,17 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use http::StatusCode;
 use serde_json::Value;
-use witgate_api::resources::InvalidSpec;
-use witgate_compat::CONSTRAINTS_GROUP;
+use witgate_api::{format::Mistakes, resources::InvalidSpec};
+use crate::translate::CONSTRAINTS_GROUP;
+use witgate_controller::revision::LoadFailure;
 use witgate_evaluate::{Defects, Gap, Glob};
 use witgate_reconcile::Endpoint;
 use witgate_webhook::{Answer, Response, Route, request_of};
 
 use crate::{
-    IGNORE_LABEL, Mode, Shared,
+    IGNORE_LABEL, Mode, Controller,
     kinds::{Role, TEMPLATE},
-    reading::{Fault, Meaning, Reader, Template},
+    reading::{Meaning, Reader, Template},
     text,
 };
 
@@ -26,15 +27,15 @@ enum Subject {
 }
 
 struct Guard {
-    shared: Arc<Shared>,
+    controller: Arc<Controller>,
     subject: Subject,
 }
 
 /// The warnings for a write that may go ahead, or the code and cause of its refusal.
 type Verdict = Result<Vec<String>, (StatusCode, String)>;
 
-pub(crate) fn routes(shared: &Arc<Shared>) -> Vec<Arc<dyn Route>> {
-    let route = |subject| Arc::new(Guard { shared: shared.clone(), subject }) as Arc<dyn Route>;
+pub(crate) fn routes(controller: &Arc<Controller>) -> Vec<Arc<dyn Route>> {
+    let route = |subject| Arc::new(Guard { controller: controller.clone(), subject }) as Arc<dyn Route>;
     [Subject::Kinds, Subject::IgnoreLabel].map(route).into()
 }
 
@@ -75,7 +76,7 @@ impl Guard {
     /// None while the mode is not known.
     async fn answer(&self, request: &Value) -> Option<Answer> {
         let (uid, object, old) = (text(request, "/uid"), &request["object"], &request["oldObject"]);
-        let mode = Some(self.shared.view.borrow().mode).filter(|mode| *mode != Mode::Off)?;
+        let mode = Some(self.controller.view.borrow().mode).filter(|mode| *mode != Mode::Off)?;
         let applied = applied(request);
         let is_same = old.is_object() && old["spec"] == object["spec"] && applied.is_none();
         let verdict = match self.subject {
@@ -88,7 +89,7 @@ impl Guard {
         let warnings = match (verdict, mode) {
             (Err((_, cause)), Mode::Observe) => vec![format!("{observing}, and would refuse this: {cause}")],
             (Err((code, cause)), _) => return Some(Answer::deny(uid, code, cause)),
-            (Ok(_), Mode::Observe) if self.shared.setup.options.mode.is_none() => {
+            (Ok(_), Mode::Observe) if self.controller.options.mode.is_none() => {
                 vec![format!("{observing}, since Gatekeeper is installed; see `witgate migrate check`")]
             }
             (Ok(warnings), _) => warnings,
@@ -99,10 +100,10 @@ impl Guard {
     }
 
     fn label(&self, namespace: &Value, old: &Value) -> Verdict {
-        let (setup, name) = (&self.shared.setup, text(namespace, "/metadata/name"));
+        let (controller, name) = (&self.controller, text(namespace, "/metadata/name"));
         let has_label = |namespace: &Value| namespace["metadata"]["labels"].get(IGNORE_LABEL).is_some();
-        let is_listed = Glob::any_matches(&setup.options.ignorable_namespaces, name) || setup.services.is_exempt(name);
-        if !has_label(namespace) || has_label(old) || is_listed || name == setup.options.namespace {
+        let is_listed = Glob::any_matches(&controller.options.ignorable_namespaces, name) || controller.services.is_exempt(name);
+        if !has_label(namespace) || has_label(old) || is_listed || name == controller.options.namespace {
             return Ok(Vec::new());
         }
         let fix = "the cluster's administrator lists them in the chart's gatekeeper.ignorableNamespaces";
@@ -110,10 +111,10 @@ impl Guard {
     }
 
     async fn kind(&self, group: &str, object: &Value, applied: Option<&Value>) -> Verdict {
-        let setup = &self.shared.setup;
+        let controller = &self.controller;
         let Some(role) = Role::of(group) else { return Ok(Vec::new()) };
         let reader =
-            Reader { evaluator: &setup.services.evaluator, options: &setup.options, enforcing: true, identity: None };
+            Reader { evaluator: &controller.services.evaluator, options: &controller.options, enforcing: true, identity: None };
         let template = match role {
             Role::Constraint => match self.template_of(object, reader).await {
                 Ok(template) => Some(template),
@@ -121,34 +122,33 @@ impl Guard {
             },
             _ => None,
         };
-        let refusal = |Fault { message, transient, .. }| match transient {
+        let refusal = |LoadFailure { message, is_transient, .. }| match is_transient {
             true => (StatusCode::INTERNAL_SERVER_ERROR, format!("{message}; try again")),
             false => (StatusCode::UNPROCESSABLE_ENTITY, message),
         };
-        let mut slips = witgate_compat::slips(object);
+        let Mistakes { refusals: mut refusals, warnings } = controller.services.formats.mistakes(object);
         if let Some((template, applied)) = template.as_ref().zip(applied) {
             let faults = template.model.policy(applied).err().into_iter().flat_map(|invalid| invalid.faults);
-            slips.extend(faults.filter(InvalidSpec::is_unknown_field));
+            refusals.extend(faults.filter(InvalidSpec::is_unknown_field));
         }
-        if !slips.is_empty() {
-            return Err(refusal(slips.into()));
+        if !refusals.is_empty() {
+            return Err(refusal(refusals.into()));
         }
         let meaning = reader.read(role, object, template.as_ref()).await.map_err(refusal)?;
-        let coverage = setup.coverage.borrow().clone();
-        let defects = match (&meaning, coverage.newest_facts(&setup.services)) {
+        let defects = match (&meaning, controller.services.newest_facts()) {
             (Meaning::Policy(policy), Some(facts)) => Defects::of_policy(policy, &facts, true),
             _ => Defects::default(),
         };
         let warning = match meaning {
             Meaning::Settings(_) if role == Role::Config => {
-                setup.options.misplaced_config(text(object, "/metadata/namespace"), &setup.services.namespace)
+                controller.options.misplaced_config(text(object, "/metadata/namespace"), &controller.services.namespace)
             }
             _ => {
-                let gap = template.and_then(|template| template.gap(setup.services.evaluator.inventory()));
+                let gap = template.and_then(|template| template.gap(controller.services.evaluator.inventory()));
                 gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
             }
         };
-        Ok(witgate_compat::warnings(object)
+        Ok(warnings
             .iter()
             .map(ToString::to_string)
             .chain(defects.lines())
@@ -160,7 +160,7 @@ impl Guard {
     async fn template_of(&self, constraint: &Value, reader: Reader<'_>) -> Result<Template, String> {
         let name = text(constraint, "/kind").to_lowercase();
         let stored =
-            Endpoint::new(self.shared.setup.services.cluster.client(), &TEMPLATE.resource(), None, &name).get().await;
+            Endpoint::new(self.controller.services.cluster.client(), &TEMPLATE.row.resource(), None, &name).get().await;
         let stored = stored.map_err(|error| witgate_cluster::explain(&error))?;
         let stored = stored.ok_or_else(|| format!("there is no ConstraintTemplate {name}"))?;
         reader.template(&stored).await.map_err(|fault| format!("its template does not load: {}", fault.message))

@@ -1,7 +1,9 @@
 //! Gatekeeper's fixed kinds, and the CRDs that witgate installs for them where there are none.
 
 use serde_json::{Map, Value, json};
-use witgate_compat::{
+use witgate_api::format;
+
+use crate::translate::{STATUS_GROUP, 
     CONFIG_GROUP, CONSTRAINTS_GROUP, EXPANSION_GROUP, EXTERNAL_DATA_GROUP, MUTATIONS_GROUP, SYNC_SET_GROUP,
     TEMPLATES_GROUP,
 };
@@ -36,9 +38,7 @@ impl Role {
 type Field = (&'static str, &'static str);
 
 pub(crate) struct Kind {
-    group: &'static str,
-    pub(crate) kind: &'static str,
-    plural: &'static str,
+    pub(crate) row: format::Kind,
     summary: &'static str,
     fields: &'static [Field],
 }
@@ -50,28 +50,48 @@ const MUTATOR_FIELDS: &[Field] = &[
     ("parameters", "What to write there, and the pathTests that must hold."),
 ];
 
-const fn mutator(kind: &'static str, plural: &'static str, summary: &'static str) -> Kind {
-    Kind { group: MUTATIONS_GROUP, kind, plural, summary, fields: MUTATOR_FIELDS }
+const ALL_VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha1"];
+const ALPHA: &[&str] = &["v1alpha1"];
+
+const fn support(group: &'static str, name: &'static str, plural: &'static str, versions: &'static [&'static str]) -> format::Kind {
+    format::Kind { group, name, plural, versions, recommended: versions[0], role: format::Role::Support }
 }
 
+const fn mutator(name: &'static str, plural: &'static str, versions: &'static [&'static str], summary: &'static str) -> Kind {
+    let row = format::Kind { recommended: "v1", role: format::Role::Policy, ..support(MUTATIONS_GROUP, name, plural, versions) };
+    Kind { row, summary, fields: MUTATOR_FIELDS }
+}
+
+const fn unread(group: &'static str, recommended: &'static str) -> format::Kind {
+    format::Kind { group, name: "", plural: "", versions: &[], recommended, role: format::Role::Unread }
+}
+
+/// Each ConstraintTemplate defines one of these kinds.
+static CONSTRAINTS: format::Kind =
+    format::Kind { role: format::Role::Policy, ..support(CONSTRAINTS_GROUP, "", "", &["v1beta1", "v1alpha1"]) };
+
+static UNREAD: [format::Kind; 5] = [
+    unread(STATUS_GROUP, "v1beta1"),
+    unread("connection.gatekeeper.sh", "v1alpha1"),
+    unread("gvkmanifest.gatekeeper.sh", "v1alpha1"),
+    unread("operator.gatekeeper.sh", "v1alpha1"),
+    unread("test.gatekeeper.sh", "v1alpha1"),
+];
+
 pub(crate) const TEMPLATE: Kind = Kind {
-    group: TEMPLATES_GROUP,
-    kind: "ConstraintTemplate",
-    plural: "constrainttemplates",
+    row: support(TEMPLATES_GROUP, "ConstraintTemplate", "constrainttemplates", ALL_VERSIONS),
     summary: "Defines a kind of Constraint: its code, and the schema of its parameters.",
     fields: &[("targets", "One entry, for admission.k8s.gatekeeper.sh, with the Rego or the CEL.")],
 };
 
-pub(crate) const KINDS: [Kind; 9] = [
+pub(crate) static KINDS: [Kind; 9] = [
     TEMPLATE,
-    mutator("Assign", "assign", "Sets a value outside an object's metadata."),
-    mutator("AssignMetadata", "assignmetadata", "Adds a label or an annotation that is missing."),
-    mutator("ModifySet", "modifyset", "Adds values to a list, or removes them."),
-    mutator("AssignImage", "assignimage", "Replaces parts of an image reference."),
+    mutator("Assign", "assign", ALL_VERSIONS, "Sets a value outside an object's metadata."),
+    mutator("AssignImage", "assignimage", ALPHA, "Replaces parts of an image reference."),
+    mutator("AssignMetadata", "assignmetadata", ALL_VERSIONS, "Adds a label or an annotation that is missing."),
+    mutator("ModifySet", "modifyset", ALL_VERSIONS, "Adds values to a list, or removes them."),
     Kind {
-        group: EXPANSION_GROUP,
-        kind: "ExpansionTemplate",
-        plural: "expansiontemplate",
+        row: format::Kind { recommended: "v1beta1", ..support(EXPANSION_GROUP, "ExpansionTemplate", "expansiontemplate", &["v1alpha1", "v1beta1"]) },
         summary: "Has the object that a workload would create judged along with the workload.",
         fields: &[
             ("applyTo", "The groups, versions and kinds of the workloads."),
@@ -81,9 +101,7 @@ pub(crate) const KINDS: [Kind; 9] = [
         ],
     },
     Kind {
-        group: CONFIG_GROUP,
-        kind: "Config",
-        plural: "configs",
+        row: support(CONFIG_GROUP, "Config", "configs", ALPHA),
         summary: "Excludes namespaces, and lists kinds for data.inventory. It must be named config.",
         fields: &[
             ("match", "The namespaces to leave out, each with the processes that do so."),
@@ -91,16 +109,12 @@ pub(crate) const KINDS: [Kind; 9] = [
         ],
     },
     Kind {
-        group: SYNC_SET_GROUP,
-        kind: "SyncSet",
-        plural: "syncsets",
+        row: support(SYNC_SET_GROUP, "SyncSet", "syncsets", ALPHA),
         summary: "Lists kinds for data.inventory.",
         fields: &[("gvks", "The group, version and kind of each.")],
     },
     Kind {
-        group: EXTERNAL_DATA_GROUP,
-        kind: "Provider",
-        plural: "providers",
+        row: support(EXTERNAL_DATA_GROUP, "Provider", "providers", &["v1beta1", "v1alpha1"]),
         summary: "A server that the cluster's policies may ask for external data.",
         fields: &[
             ("url", "Where to post requests. It must be HTTPS."),
@@ -110,21 +124,19 @@ pub(crate) const KINDS: [Kind; 9] = [
     },
 ];
 
+/// All of Gatekeeper's kinds, with templates before Constraints.
+pub(crate) fn table() -> impl Iterator<Item = &'static format::Kind> {
+    let mut fixed = KINDS.iter().map(|kind| &kind.row);
+    fixed.next().into_iter().chain([&CONSTRAINTS]).chain(fixed).chain(&UNREAD)
+}
+
+/// The versions in which a cluster serves a kind, the stored one first. A misspelt kind gets those of its group.
+pub(crate) fn served_versions(group: &str, name: &str) -> &'static [&'static str] {
+    let kind = table().find(|kind| kind.is(group, name)).or_else(|| table().find(|kind| kind.group == group));
+    kind.map_or(&[], |kind| kind.versions)
+}
+
 impl Kind {
-    pub(crate) fn name(&self) -> String {
-        format!("{}.{}", self.plural, self.group)
-    }
-
-    /// The stored one first.
-    fn versions(&self) -> &'static [&'static str] {
-        witgate_compat::served_versions(self.group, self.kind)
-    }
-
-    pub(crate) fn resource(&self) -> kube::api::ApiResource {
-        let kind = kube::core::GroupVersionKind::gvk(self.group, self.versions()[0], self.kind);
-        kube::api::ApiResource::from_gvk_with_plural(&kind, self.plural)
-    }
-
     /// The schema prunes nothing: the guard checks more than a schema could, and Gatekeeper can work with it as it is.
     pub(crate) fn definition(&self) -> Value {
         let ready = |name, field, priority| {
@@ -136,17 +148,17 @@ impl Kind {
             json!({
                 "name": name,
                 "served": true,
-                "storage": *name == self.versions()[0],
+                "storage": *name == self.row.versions[0],
                 "subresources": {"status": {}},
                 "schema": {"openAPIV3Schema": self.schema(name)},
                 "additionalPrinterColumns": [ready("Ready", "status", None), age, ready("Message", "message", Some(1))],
             })
         };
         json!({"spec": {
-            "group": self.group,
-            "names": {"kind": self.kind, "plural": self.plural, "singular": self.kind.to_lowercase()},
-            "scope": if self.group == CONFIG_GROUP { "Namespaced" } else { "Cluster" },
-            "versions": self.versions().iter().map(version).collect::<Value>(),
+            "group": self.row.group,
+            "names": {"kind": self.row.name, "plural": self.row.plural, "singular": self.row.name.to_lowercase()},
+            "scope": if self.row.group == CONFIG_GROUP { "Namespaced" } else { "Cluster" },
+            "versions": self.row.versions.iter().map(version).collect::<Value>(),
         }})
     }
 
@@ -158,7 +170,7 @@ impl Kind {
             schema
         };
         let mut fields: Map<_, _> = self.fields.iter().map(|(name, about)| ((*name).to_owned(), any(*about))).collect();
-        if self.group == TEMPLATES_GROUP {
+        if self.row.group == TEMPLATES_GROUP {
             // Only the version that a template was written in knows this default, so it is stored with the template.
             let is_legacy = version != "v1";
             let legacy = json!({"legacySchema": {"type": "boolean", "default": is_legacy}});

@@ -1,15 +1,17 @@
-//! Serves Gatekeeper's kinds in a cluster.
+//! Gatekeeper's kinds, in files and in a cluster. [`Gatekeeper`] is the format, with its flags.
 //!
-//! [`Gatekeeper`] follows templates, Constraints, mutators and the rest, has `witgate_compat` translate them, and
-//! contributes the result to admission's one set of policies. It also fills `data.inventory`, asks providers of
-//! external data, and guards these kinds when they are written. [`check`] says what stands in the way of moving over.
+//! [`translate`] turns the objects into the model. In a cluster, the controller follows templates, Constraints, mutators
+//! and the rest, and adds them to admission's one set of policies. It also fills `data.inventory`, asks providers of
+//! external data, and guards these kinds when they are written.
 //!
 //! - Nothing of Gatekeeper's is written but by the lease holder in [`Mode::Own`], and no CRD is ever deleted.
-//! - Nothing is contributed before all objects are listed and loaded, and `data.inventory` is filled.
+//! - No policy is published before all objects are listed and loaded, and `data.inventory` is filled.
 //! - A broken update leaves the last good revision in force. A Constraint that has none fails under its action.
 //! - At rest it makes no request but watches, and a rare search for a synced kind that the cluster lacks.
 
+mod audit;
 mod definitions;
+mod export;
 mod follower;
 mod guard;
 mod kinds;
@@ -21,140 +23,160 @@ mod presence;
 mod providers;
 mod reading;
 mod sync;
+pub mod translate;
 
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
 };
 
-pub use definitions::served_kinds;
-pub use migrate::check;
-pub use options::Options;
+use futures::future::BoxFuture;
+pub use options::Gatekeeper;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
-use rustls::client::ResolvesClientCert;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
-use witgate_admission::{Contribution, Coverage};
-use witgate_api::model::Id;
-pub use witgate_cluster::Mode;
-use witgate_compat::IGNORE_LABEL;
-use witgate_evaluate::World;
-use witgate_services::Services;
+use translate::{IGNORE_LABEL, TEMPLATES_GROUP};
+use witgate_api::{
+    format::{Format, Kind, Mistakes, Translation},
+    model::{Id, READER, Settings},
+    resources::InvalidSpec,
+};
+use witgate_controller::{
+    Services,
+    format::{ClusterFormat, Export, FormatController, FormatPolicies, Mode},
+    installation::{Installation, ReadError},
+    migration::Report,
+};
+use witgate_evaluate::{Evaluator, Lookup};
+use witgate_semantics::{Packed, kubernetes::items};
 use witgate_webhook::{Answered, Route};
 
-pub use witgate_api::model::READER;
+const NAME: &str = "Gatekeeper";
+const DOMAIN: &str = ".gatekeeper.sh";
+/// The keys of a ConstraintTemplate under which code, a default or an object would be lost if they came twice.
+const KEYS_OF_CODE: &str = "code crd default expression items kind libs matchCondition openAPIV3Schema operations \
+    properties rego source spec targets validation validations variables";
 
-/// What the controller shares with this crate.
-pub struct Setup {
-    pub services: Services,
-    pub options: Options,
-    pub coverage: watch::Receiver<Coverage>,
-    /// For Providers that ask for a client certificate.
-    pub identity: Arc<dyn ResolvesClientCert>,
+impl Format for Gatekeeper {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn keyword(&self) -> &'static str {
+        "gatekeeper"
+    }
+
+    fn domain(&self) -> Option<&'static str> {
+        Some(DOMAIN)
+    }
+
+    fn kinds(&self) -> Vec<&'static Kind> {
+        kinds::table().collect()
+    }
+
+    fn find_mistakes(&self, object: &Value, mistakes: &mut Mistakes) {
+        translate::find_mistakes(object, mistakes);
+    }
+
+    fn may_repeat(&self, group: &str, key: &str) -> bool {
+        match group {
+            TEMPLATES_GROUP => KEYS_OF_CODE.split_whitespace().all(|of_code| of_code != key),
+            _ => key == "description",
+        }
+    }
+
+    fn translate(&self, objects: &[&Packed]) -> Vec<Translation> {
+        translate::translate_all(objects, self.engines())
+    }
+
+    fn settings(&self, objects: &[&Packed]) -> Result<Settings, (usize, Vec<InvalidSpec>)> {
+        translate::settings_in(objects)
+    }
 }
 
-/// What audit needs to know.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct View {
-    /// [`Mode::Off`] until the first policies are contributed.
-    pub mode: Mode,
-    /// As stored, with their status.
-    pub constraints: BTreeMap<Id, Arc<Value>>,
-}
-
-/// Audit's share of a Constraint's status.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct AuditStatus {
-    /// RFC 3339.
-    pub timestamp: String,
-    pub total: usize,
-    pub violations: Vec<Value>,
-}
-
-/// Clones share everything.
-#[derive(Clone)]
-pub struct Gatekeeper(Arc<Shared>);
-
-struct Shared {
-    setup: Setup,
-    /// Has the follower look at everything again.
-    wake: Arc<Notify>,
-    contribution: watch::Sender<Contribution>,
-    view: watch::Sender<Arc<View>>,
-    audited: Mutex<HashMap<Id, Arc<AuditStatus>>>,
-    providers: RwLock<HashMap<String, Arc<providers::Provider>>>,
-    metrics: metrics::Metrics,
-}
-
-impl Gatekeeper {
-    pub fn new(setup: Setup) -> Self {
-        let awaited = (setup.options.mode != Some(Mode::Off)).then(|| "the list of Gatekeeper's kinds".to_owned());
-        setup.services.evaluator.inventory().declare(Vec::new());
-        Self(Arc::new(Shared {
-            setup,
+impl ClusterFormat for Gatekeeper {
+    fn controller(&self, services: &Services) -> Arc<dyn FormatController> {
+        let awaited = (self.mode != Some(Mode::Off)).then(|| "the list of Gatekeeper's kinds".to_owned());
+        services.format_policies.send_modify(|all| {
+            all.insert(NAME, FormatPolicies { awaited, ..FormatPolicies::default() });
+        });
+        services.evaluator.inventory().declare(Vec::new());
+        Arc::new(Controller {
+            services: services.clone(),
+            options: self.clone(),
             wake: Arc::default(),
-            contribution: watch::Sender::new(Contribution { awaited, ..Contribution::default() }),
             view: watch::Sender::default(),
             audited: Mutex::default(),
             providers: RwLock::default(),
             metrics: metrics::Metrics::default(),
-        }))
+        })
     }
 
-    /// For admission. While it only observes, the policies have actions in audit alone.
-    pub fn contribution(&self) -> watch::Receiver<Contribution> {
-        self.0.contribution.subscribe()
+    fn check_migration<'a>(&'a self, installation: &'a Installation) -> BoxFuture<'a, Result<Report, ReadError>> {
+        Box::pin(migrate::check(self, installation))
     }
 
-    pub fn view(&self) -> watch::Receiver<Arc<View>> {
-        self.0.view.subscribe()
+    fn export<'a>(&'a self, stored: &'a [Value], evaluator: &'a Evaluator, namespace: &'a str) -> BoxFuture<'a, Export> {
+        Box::pin(export::export(self, stored, evaluator, namespace))
+    }
+}
+
+struct Controller {
+    services: Services,
+    options: Gatekeeper,
+    /// Has the follower look at everything again.
+    wake: Arc<Notify>,
+    view: watch::Sender<Arc<View>>,
+    /// A Constraint that is not in it keeps what its status says.
+    audited: Mutex<HashMap<Id, Arc<audit::AuditStatus>>>,
+    providers: RwLock<HashMap<String, Arc<providers::Provider>>>,
+    metrics: metrics::Metrics,
+}
+
+/// What the follower has last published.
+#[derive(Default)]
+struct View {
+    /// [`Mode::Off`] until the first policies are published.
+    mode: Mode,
+    /// As stored, with their status.
+    constraints: BTreeMap<Id, Arc<Value>>,
+}
+
+impl FormatController for Controller {
+    fn run(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            if self.options.mode == Some(Mode::Off) {
+                return audit::run(&self).await;
+            }
+            tokio::join!(follower::run(&self), audit::run(&self));
+        })
     }
 
-    /// Replaces the last report. A Constraint that is not in it keeps what its status says.
-    pub fn report_audit(&self, statuses: HashMap<Id, AuditStatus>) {
-        *self.0.audited.lock() = statuses.into_iter().map(|(id, status)| (id, Arc::new(status))).collect();
-        self.0.wake.notify_one();
+    fn routes(self: Arc<Self>) -> Vec<Arc<dyn Route>> {
+        guard::routes(&self)
     }
 
-    /// The setup's world, with external data.
-    pub fn world(&self) -> Arc<dyn World> {
-        self.0.clone()
-    }
-
-    /// For the [`Server`](witgate_webhook::Server).
-    pub fn routes(&self) -> Vec<Arc<dyn Route>> {
-        guard::routes(&self.0)
-    }
-
-    pub fn register_metrics(&self, registry: &mut Registry) {
-        if self.0.setup.options.mode != Some(Mode::Off) {
-            self.0.metrics.register(registry);
+    fn register_metrics(&self, registry: &mut Registry) {
+        self.metrics.register_counts(registry);
+        if self.options.mode != Some(Mode::Off) {
+            self.metrics.register(registry);
         }
     }
 
-    /// Counts a request in Gatekeeper's metrics.
-    pub fn tally(&self, answered: &Answered) {
-        self.0.metrics.count_request(answered);
+    fn count_request(&self, answered: &Answered) {
+        self.metrics.count_request(answered);
     }
 
-    /// Runs for ever.
-    pub async fn run(self) {
-        if self.0.setup.options.mode == Some(Mode::Off) {
-            return std::future::pending().await;
-        }
-        follower::run(&self.0).await;
+    fn external_data<'a>(&'a self, lookup: &'a Lookup) -> Option<BoxFuture<'a, Vec<String>>> {
+        let (name, keys) = lookup.external()?;
+        Some(Box::pin(async move { self.ask_provider(name, keys).await.into_objects() }))
     }
 }
 
 /// The text at a JSON pointer, or none.
 fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
     value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
-}
-
-/// The items of a list that may be absent.
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
 }
 
 fn id_of(object: &Value) -> Id {

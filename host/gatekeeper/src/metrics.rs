@@ -1,4 +1,4 @@
-//! The `gatekeeper_*` metrics, under Gatekeeper's names and labels. Audit has its own.
+//! The `gatekeeper_*` metrics, under Gatekeeper's names and labels.
 
 use std::{
     collections::BTreeMap,
@@ -69,6 +69,7 @@ pub(crate) struct Metrics {
 #[derive(Debug, Default)]
 struct Current {
     census: Mutex<Census>,
+    of_audit: Mutex<Census>,
     /// By apiVersion and kind.
     synced: Mutex<BTreeMap<(String, String), usize>>,
 }
@@ -89,8 +90,11 @@ impl Default for Metrics {
 }
 
 impl Metrics {
-    pub(crate) fn register(&self, registry: &mut Registry) {
+    pub(crate) fn register_counts(&self, registry: &mut Registry) {
         registry.register_collector(Box::new(Scraper(self.current.clone())));
+    }
+
+    pub(crate) fn register(&self, registry: &mut Registry) {
         let registry = registry.sub_registry_with_prefix("gatekeeper");
         for (name, what, timed) in [
             ("validation_request", "Validations by the cluster's policies", &self.validations),
@@ -149,6 +153,10 @@ impl Metrics {
         self.last_sync.set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed());
     }
 
+    pub(crate) fn replace_audit_counts(&self, counts: Census) {
+ *self.current.of_audit.lock() = counts;
+ }
+
     pub(crate) fn replace_census(&self, census: Census) {
         *self.current.census.lock() = census;
     }
@@ -167,7 +175,7 @@ impl Collector for Scraper {
         for ((_, kind), objects) in &*self.0.synced.lock() {
             synced.add("gatekeeper_sync", &[("kind", kind), status(true)], *objects);
         }
-        for (name, series) in self.0.census.lock().0.iter().chain(&synced.0) {
+        for (name, series) in self.0.census.lock().0.iter().chain(&self.0.of_audit.lock().0).chain(&synced.0) {
             let mut metric = encoder.encode_descriptor(name, "How many this replica has.", None, MetricType::Gauge)?;
             for (labels, count) in series {
                 match labels.is_empty() {

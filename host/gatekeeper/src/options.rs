@@ -1,13 +1,13 @@
 //! The flags of `witgate controller` that concern Gatekeeper's kinds.
 
 use witgate_api::resources::Operation;
-use witgate_cluster::Mode;
-use witgate_compat::Engines;
+use witgate_controller::format::Mode;
+use crate::translate::Engines;
 
-#[derive(Clone, Debug, clap::Parser)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 #[group(id = "gatekeeper")]
-pub struct Options {
+pub struct Gatekeeper {
     /// What to do with Gatekeeper's kinds [default: own, or observe where Gatekeeper is installed]
     #[arg(id = "gatekeeper-mode", long, value_name = "MODE")]
     pub mode: Option<Mode>,
@@ -26,9 +26,15 @@ pub struct Options {
     /// Runs a ConstraintTemplate's Rego, and never its CEL
     #[arg(id = "gatekeeper-no-cel", long)]
     pub no_cel: bool,
+    /// The most violations that a Constraint's status lists
+    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u16).range(..=500))]
+    pub constraint_violations_limit: u16,
+    /// Only the verbs over files have a flag for this.
+    #[arg(skip)]
+    pub ignore_cel_errors: bool,
 }
 
-impl Options {
+impl Gatekeeper {
     /// What a Constraint judges unless its template says otherwise.
     pub fn operations(&self) -> Vec<Operation> {
         let optional = [self.delete.then_some(Operation::Delete), self.connect.then_some(Operation::Connect)];
@@ -36,7 +42,7 @@ impl Options {
     }
 
     pub fn engines(&self) -> Engines {
-        Engines { cel: !self.no_cel, ..Engines::default() }
+        Engines { cel: !self.no_cel, ignore_cel_errors: self.ignore_cel_errors }
     }
 
     /// Why a Config in `namespace` has no effect, if it has none. `own` is witgate's namespace.

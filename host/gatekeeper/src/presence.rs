@@ -7,7 +7,7 @@ use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::sync::Notify;
 use witgate_cluster::{Account, Target, Watch};
-use witgate_compat::STATUS_GROUP;
+use crate::translate::STATUS_GROUP;
 
 use crate::{Mode, items, mirror::listed, text};
 

@@ -9,7 +9,6 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
-use futures::future::BoxFuture;
 use http::{Request, Uri, header::CONTENT_TYPE};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper_util::{
@@ -20,12 +19,12 @@ use parking_lot::Mutex;
 use rustls::client::ResolvesClientCert;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use witgate_api::{model::Principal, resources::InvalidSpec};
+use witgate_api::resources::InvalidSpec;
 use witgate_cluster::outbound::{self, Advice, Connector, Proxy, Trust};
-use witgate_evaluate::{Lookup, ProviderAnswer, World, WorldError};
+use witgate_evaluate::ProviderAnswer;
 use witgate_limits::{Limit, Limits};
 
-use crate::Shared;
+use crate::Controller;
 
 /// How long a value is used again. Errors never are.
 const FRESH_FOR: Duration = Duration::from_secs(180);
@@ -83,7 +82,7 @@ struct Item {
 
 impl Provider {
     pub(crate) fn new(
-        spec: witgate_compat::Provider,
+        spec: crate::translate::Provider,
         identity: Option<&Arc<dyn ResolvesClientCert>>,
     ) -> Result<Self, Vec<InvalidSpec>> {
         let invalid = |field, cause: Failed| vec![InvalidSpec::new(field, cause.to_string())];
@@ -120,7 +119,7 @@ impl Provider {
     }
 
     async fn post(&self, keys: &[String], limits: &Limits) -> Result<(u16, Response), Failed> {
-        let api_version = format!("{}/v1beta1", witgate_compat::EXTERNAL_DATA_GROUP);
+        let api_version = format!("{}/v1beta1", crate::translate::EXTERNAL_DATA_GROUP);
         let body = json!({"apiVersion": api_version, "kind": "ProviderRequest", "request": {"keys": keys}});
         let request =
             Request::post(&self.url).header(CONTENT_TYPE, "application/json").body(body.to_string().into())?;
@@ -175,42 +174,17 @@ impl Cache {
     }
 }
 
-impl Shared {
-    async fn external_data(&self, name: &str, keys: Vec<String>) -> ProviderAnswer {
+impl Controller {
+    pub(crate) async fn ask_provider(&self, name: &str, keys: Vec<String>) -> ProviderAnswer {
         let failed =
             |status_code, system_error| ProviderAnswer { status_code, system_error, ..ProviderAnswer::default() };
         let Some(provider) = self.providers.read().get(name).cloned() else {
             return failed(400, format!("there is no Provider {name}"));
         };
-        provider.ask(keys, self.setup.services.evaluator.limits()).await.unwrap_or_else(|error| {
+        provider.ask(keys, self.services.evaluator.limits()).await.unwrap_or_else(|error| {
             self.metrics.count_provider_error();
             let cause = if error.is::<legacy::Error>() { ADVICE.explain(&*error) } else { outbound::describe(&*error) };
             failed(500, format!("the request to the Provider {name} failed: {cause}"))
         })
-    }
-}
-
-impl World for Shared {
-    fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
-        self.setup.services.world.namespace(name)
-    }
-
-    fn reread_namespace<'a>(&'a self, name: &'a str) -> Option<BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>>> {
-        self.setup.services.world.reread_namespace(name)
-    }
-
-    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
-        self.setup.services.world.is_namespaced(api_version, kind)
-    }
-
-    fn lookup<'a>(
-        &'a self,
-        as_whom: &'a Principal,
-        lookup: &'a Lookup,
-    ) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
-        match lookup.external() {
-            Some((name, keys)) => Box::pin(async move { Ok(self.external_data(name, keys).await.into_objects()) }),
-            None => self.setup.services.world.lookup(as_whom, lookup),
-        }
     }
 }

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use rustls::client::ResolvesClientCert;
 use serde_json::Value;
 use witgate_api::{
-    model::{Enforcement, ObjectType, Point, Policy, Source},
-    resources::InvalidSpec,
+    model::{Enforcement, ObjectType, Point, Policy, Settings, Source},
 };
-use witgate_compat::{self as compat, ConstraintTemplate, Settings};
+use crate::translate::{self, ConstraintTemplate};
+use witgate_controller::revision::LoadFailure;
 use witgate_evaluate::{Code, Evaluator, Gap, Inventory, LoadError, LoadedPolicy};
 
-use crate::{Options, kinds::Role, providers::Provider};
+use crate::{Gatekeeper, kinds::Role, providers::Provider};
 
 pub(crate) enum Meaning {
     Template(Arc<Template>),
@@ -28,18 +28,10 @@ pub(crate) struct Template {
     needs: Vec<Vec<ObjectType>>,
 }
 
-/// Why an object means nothing.
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Fault {
-    pub(crate) reason: &'static str,
-    pub(crate) message: String,
-    pub(crate) transient: bool,
-}
-
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
     pub(crate) evaluator: &'a Evaluator,
-    pub(crate) options: &'a Options,
+    pub(crate) options: &'a Gatekeeper,
     /// Without it, policies act in audit alone.
     pub(crate) enforcing: bool,
     /// Absent where a Provider is only checked.
@@ -48,32 +40,32 @@ pub(crate) struct Reader<'a> {
 
 impl Reader<'_> {
     /// Only a Constraint needs `template`.
-    pub(crate) async fn read(&self, role: Role, object: &Value, template: Option<&Template>) -> Result<Meaning, Fault> {
+    pub(crate) async fn read(&self, role: Role, object: &Value, template: Option<&Template>) -> Result<Meaning, LoadFailure> {
         let policy = match role {
             Role::Template => return Ok(Meaning::Template(Arc::new(self.template(object).await?))),
-            Role::Config => return Ok(Meaning::Settings(compat::config(object)?)),
-            Role::SyncSet => return Ok(Meaning::Settings(compat::sync_set(object)?)),
+            Role::Config => return Ok(Meaning::Settings(translate::config(object)?)),
+            Role::SyncSet => return Ok(Meaning::Settings(translate::sync_set(object)?)),
             Role::Provider => {
-                return Ok(Meaning::Provider(Arc::new(Provider::new(compat::provider(object)?, self.identity)?)));
+                return Ok(Meaning::Provider(Arc::new(Provider::new(translate::provider(object)?, self.identity)?)));
             }
-            Role::Mutator => compat::mutator(object)?,
-            Role::Expansion => compat::expansion(object)?,
+            Role::Mutator => translate::mutator(object)?,
+            Role::Expansion => translate::expansion(object)?,
             Role::Constraint => {
-                let template = template.ok_or_else(|| Fault::of_template(object))?;
+                let template = template.ok_or_else(|| template_not_loaded(object))?;
                 template.model.policy(object).map_err(|invalid| invalid.faults)?
             }
         };
         Ok(Meaning::Policy(self.load(self.placed(policy)).await?))
     }
 
-    pub(crate) async fn template(&self, object: &Value) -> Result<Template, Fault> {
+    pub(crate) async fn template(&self, object: &Value) -> Result<Template, LoadFailure> {
         let model = ConstraintTemplate::read(object, self.options.engines())?;
-        Ok(Template { code: self.load(model.unbound()).await?, model, needs: compat::required_sync(object) })
+        Ok(Template { code: self.load(model.unbound()).await?, model, needs: translate::required_sync(object) })
     }
 
     /// What fails in the name of a Constraint that has never loaded.
-    pub(crate) fn stand_in(&self, constraint: &Value, template: Option<&Template>, fault: &Fault) -> Arc<LoadedPolicy> {
-        let outline = compat::outline(constraint, template.map(|template| &template.model));
+    pub(crate) fn stand_in(&self, constraint: &Value, template: Option<&Template>, fault: &LoadFailure) -> Arc<LoadedPolicy> {
+        let outline = translate::outline(constraint, template.map(|template| &template.model));
         LoadedPolicy::broken(self.placed(outline), false, &fault.message)
     }
 
@@ -106,24 +98,8 @@ impl Template {
     }
 }
 
-impl Fault {
-    fn of_template(constraint: &Value) -> Self {
-        let name = crate::text(constraint, "/kind").to_lowercase();
-        let message = format!("the ConstraintTemplate {name} does not load; its status says why");
-        Self { reason: "TemplateNotLoaded", message, transient: false }
-    }
-}
-
-impl From<Vec<InvalidSpec>> for Fault {
-    fn from(faults: Vec<InvalidSpec>) -> Self {
-        let message = faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-        Self { reason: "InvalidSpec", message, transient: false }
-    }
-}
-
-impl From<LoadError> for Fault {
-    fn from(error: LoadError) -> Self {
-        let transient = error.is_transient();
-        Self { reason: if transient { "Unavailable" } else { "LoadFailed" }, message: error.to_string(), transient }
-    }
+fn template_not_loaded(constraint: &Value) -> LoadFailure {
+    let name = crate::text(constraint, "/kind").to_lowercase();
+    let message = format!("the ConstraintTemplate {name} does not load; its status says why");
+    LoadFailure { reason: "TemplateNotLoaded", message, is_transient: false }
 }

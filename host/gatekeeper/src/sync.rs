@@ -16,7 +16,7 @@ use witgate_evaluate::{Gap, Glob, SyncedKind};
 use witgate_reconcile::{Problem, Reason};
 
 use crate::{
-    READER, Shared,
+    READER, Controller,
     mirror::{parse, with_fix},
 };
 
@@ -30,15 +30,15 @@ const RETRY: Duration = Duration::from_secs(1);
 pub(crate) type State = Option<Result<(), Problem>>;
 
 pub(crate) struct Syncer {
-    shared: Arc<Shared>,
+    controller: Arc<Controller>,
     kinds_changed: watch::Receiver<()>,
     excluded: watch::Sender<Vec<Glob>>,
     feeds: BTreeMap<ObjectType, (watch::Receiver<State>, tasks::Task)>,
 }
 
 impl Syncer {
-    pub(crate) fn new(shared: Arc<Shared>, kinds_changed: watch::Receiver<()>) -> Self {
-        Self { shared, kinds_changed, excluded: watch::Sender::default(), feeds: BTreeMap::new() }
+    pub(crate) fn new(controller: Arc<Controller>, kinds_changed: watch::Receiver<()>) -> Self {
+        Self { controller, kinds_changed, excluded: watch::Sender::default(), feeds: BTreeMap::new() }
     }
 
     /// Syncs these kinds from now on, outside the `excluded` namespaces.
@@ -49,7 +49,7 @@ impl Syncer {
             self.feeds.entry(kind.clone()).or_insert_with(|| {
                 let (state, seen) = watch::channel(None);
                 let feed = Feed {
-                    shared: self.shared.clone(),
+                    controller: self.controller.clone(),
                     api_version: kind.api_version(),
                     kind: kind.kind.clone(),
                     excluded: self.excluded.subscribe(),
@@ -86,7 +86,7 @@ pub(crate) fn explain(problem: &Problem) -> String {
 
 /// Takes its objects out of the inventory when it is dropped.
 struct Feed {
-    shared: Arc<Shared>,
+    controller: Arc<Controller>,
     api_version: String,
     kind: String,
     excluded: watch::Receiver<Vec<Glob>>,
@@ -98,7 +98,7 @@ impl Feed {
     async fn run(mut self, mut kinds_changed: watch::Receiver<()>) {
         loop {
             kinds_changed.mark_unchanged();
-            let problem = match self.shared.setup.services.cluster.resolve(&self.api_version, &self.kind).await {
+            let problem = match self.controller.services.cluster.resolve(&self.api_version, &self.kind).await {
                 Ok(resource) => self.follow(resource).await,
                 Err(error) => Problem::from(error),
             };
@@ -114,7 +114,7 @@ impl Feed {
         let ((sender, mut notices), target) = (mpsc::unbounded_channel(), Target::new(&api, None));
         let project = move |json: &str| Arc::<str>::from(parse(json, &api).to_string());
         let account =
-            self.shared.setup.services.cluster.as_service_account(&self.shared.setup.services.namespace, READER);
+            self.controller.services.cluster.as_service_account(&self.controller.services.namespace, READER);
         let watch = Watch::spawn(&account, target, project, move |notice| {
             let Notice::Object(key, _) = notice else { return drop(sender.send(None)) };
             drop(sender.send(Some(Key { namespace: key.namespace.clone(), name: key.name.clone() })));
@@ -137,7 +137,7 @@ impl Feed {
                     self.announce(Ok(()));
                 }
                 (None, Some(Err(problem))) if problem.reason == Reason::MissingKind => {
-                    self.shared.setup.services.cluster.forget(&self.api_version);
+                    self.controller.services.cluster.forget(&self.api_version);
                     self.clear();
                     return problem;
                 }
@@ -146,7 +146,7 @@ impl Feed {
                 (None, Some(Err(problem))) => self.announce(Err(problem)),
                 (None, None) => {}
             }
-            self.shared.metrics.count_sync(&self.api_version, &self.kind, self.fed.len(), Some(began.elapsed()));
+            self.controller.metrics.count_sync(&self.api_version, &self.kind, self.fed.len(), Some(began.elapsed()));
         }
     }
 
@@ -164,7 +164,7 @@ impl Feed {
     }
 
     fn set(&self, Key { namespace, name }: &Key, object: Option<Arc<str>>) {
-        self.shared.setup.services.evaluator.inventory().set(
+        self.controller.services.evaluator.inventory().set(
             &self.api_version,
             &self.kind,
             namespace.as_deref(),
@@ -175,7 +175,7 @@ impl Feed {
 
     fn clear(&mut self) {
         std::mem::take(&mut self.fed).iter().for_each(|key| self.set(key, None));
-        self.shared.metrics.count_sync(&self.api_version, &self.kind, 0, None);
+        self.controller.metrics.count_sync(&self.api_version, &self.kind, 0, None);
     }
 
     fn is_listed(&self) -> bool {
@@ -184,7 +184,7 @@ impl Feed {
 
     fn announce(&self, state: Result<(), Problem>) {
         if self.state.send_replace(Some(state.clone())) != Some(state) {
-            self.shared.wake.notify_one();
+            self.controller.wake.notify_one();
         }
     }
 }

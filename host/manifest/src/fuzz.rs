@@ -1,5 +1,7 @@
 //! Damaged files.
 
+use witgate_api::format::Formats;
+
 use crate::{File, to_yaml_stream};
 
 const SAMPLES: [&str; 4] = [
@@ -18,7 +20,7 @@ fn a_file_gives_objects_that_can_be_written_and_placed_or_a_fault_that_can_be_sh
         2_000,
         |random| random.edited(&SAMPLES, PIECES),
         |text: &String| {
-            let found = match File::from_text("in", text).manifests() {
+            let found = match File::from_text("in", text).manifests(&Formats::default()) {
                 Ok(found) => found,
                 Err(error) => {
                     assert!(error.to_string().starts_with("in:"), "{error}");
@@ -30,7 +32,7 @@ fn a_file_gives_objects_that_can_be_written_and_placed_or_a_fault_that_can_be_sh
                 found.objects.iter().flat_map(|own| [own.site.error("spec.a.b[0].c", "bad"), in_source(&own.site)]);
             assert!(placed.chain(found.warnings).all(|error| error.to_string().starts_with("in:")));
             let values = || found.objects.iter().map(|object| &*object.value);
-            let again = File::from_text("out", to_yaml_stream(values())).manifests().unwrap();
+            let again = File::from_text("out", to_yaml_stream(values())).manifests(&Formats::default()).unwrap();
             assert!(again.objects.iter().map(|object| &*object.value).eq(values()));
             true
         },

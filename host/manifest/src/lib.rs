@@ -26,20 +26,21 @@ pub use objects::{Manifest, Manifests};
 use rayon::prelude::*;
 use serde_json::Value;
 pub use site::Site;
+use witgate_api::format::Formats;
 use witgate_limits::Limits;
 pub use witgate_yaml::to_string as to_yaml;
 
 /// The path that stands for standard input.
 pub const STDIN: &str = "-";
 
-/// The annotation of an exported policy that is in force in spite of a slip, for which files would refuse it.
-pub const KEEPS_SLIPS: &str = "export.witgate.dev/keeps-slips";
+/// The annotation of an exported policy that is in force in spite of a mistake, for which files would refuse it.
+pub const KEEPS_MISTAKES: &str = "export.witgate.dev/keeps-slips";
 
 /// Bytes of memory that the aliases of all files together may take, beyond what each file's size earns it.
 const ALIAS_ALLOWANCE: usize = 4 * witgate_yaml::ALIAS_ALLOWANCE;
 
 /// The objects in the given files and below the given directories, in order.
-pub fn read(paths: &[impl AsRef<Path>], limits: &Limits) -> Result<Manifests, Error> {
+pub fn read(paths: &[impl AsRef<Path>], formats: &Formats, limits: &Limits) -> Result<Manifests, Error> {
     let paths: Vec<PathBuf> = paths.iter().map(|path| path.as_ref().to_owned()).collect();
     let excess = AtomicUsize::new(0);
     let spend = |found: &Found, bytes| match excess.fetch_add(bytes, Ordering::Relaxed) + bytes {
@@ -52,7 +53,7 @@ pub fn read(paths: &[impl AsRef<Path>], limits: &Limits) -> Result<Manifests, Er
     };
     let read = |found: &Found| {
         let file = spend(found, 0).and_then(|()| found.read(limits))?;
-        let manifests = file.manifests()?;
+        let manifests = file.manifests(formats)?;
         spend(found, file.excess()).map(|()| manifests)
     };
     let (components, texts): (Vec<_>, Vec<_>) = find(&paths, Depth::All)?.into_iter().partition(Found::is_component);

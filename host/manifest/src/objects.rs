@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::Value;
-use witgate_compat::nco;
+use witgate_api::format::{Formats, Role};
 use witgate_semantics::Packed;
 use witgate_yaml::{Cause, Document};
 
@@ -11,9 +11,6 @@ use crate::{Error, File, Found, Site, pieces};
 
 /// Warnings are placed by a scan of the text, so their number is bounded.
 const WARNINGS_PER_FILE: usize = 10;
-/// The keys of a ConstraintTemplate under which code, a default or an object would be lost if they came twice.
-const KEYS_OF_CODE: &str = "code crd default expression items kind libs matchCondition openAPIV3Schema operations \
-    properties rego source spec targets validation validations variables";
 
 /// An object with an `apiVersion` and a `kind`.
 #[derive(Clone, Debug)]
@@ -65,11 +62,6 @@ impl Manifest {
     pub fn namespace(&self) -> Option<&str> {
         self.value.head()["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
     }
-
-    /// Whether it configures witgate, as opposed to being something that witgate judges.
-    pub fn is_configuration(&self) -> bool {
-        self.group() == witgate_api::GROUP || self.group().ends_with(".gatekeeper.sh")
-    }
 }
 
 impl File {
@@ -77,13 +69,13 @@ impl File {
     ///
     /// A duplicate key is an error where a policy or template of any product could lose a rule by it. Elsewhere it is a
     /// warning, and the last value counts, as in `kubectl`: charts often repeat a label.
-    pub fn manifests(self: &Arc<Self>) -> Result<Manifests, Error> {
-        self.manifests_where(|_| true)
+    pub fn manifests(self: &Arc<Self>, formats: &Formats) -> Result<Manifests, Error> {
+        self.manifests_where(formats, |_| true)
     }
 
     /// As [`Self::manifests`], passing over the documents that are not `wanted`.
-    pub fn manifests_where(self: &Arc<Self>, wanted: impl Fn(&Value) -> bool + Sync) -> Result<Manifests, Error> {
-        if let Some(objects) = pieces::read(self, &wanted) {
+    pub fn manifests_where(self: &Arc<Self>, formats: &Formats, wanted: impl Fn(&Value) -> bool + Sync) -> Result<Manifests, Error> {
+        if let Some(objects) = pieces::read(self, formats, &wanted) {
             return Ok(Manifests { objects, ..Manifests::default() });
         }
         let (mut found, documents) = (Manifests::default(), self.parse()?.into_iter().enumerate());
@@ -92,10 +84,10 @@ impl File {
                 return Err(self.error((second.line, second.column), second.cause));
             }
             let first = found.objects.len();
-            collect(value, Site { file: self.clone(), document: index, steps: Vec::new() }, &mut found.objects)?;
+            collect(formats, value, Site { file: self.clone(), document: index, steps: Vec::new() }, &mut found.objects)?;
             let locate = |error: &witgate_yaml::Error| self.error((error.line, error.column), &error.cause);
-            for object in found.objects[first..].iter().filter(|object| is_policy_or_template(object)) {
-                if let Some(duplicate) = duplicates.iter().find(|duplicate| may_lose_a_rule(object, &duplicate.cause)) {
+            for object in &found.objects[first..] {
+                if let Some(duplicate) = duplicates.iter().find(|duplicate| may_lose_a_rule(formats, object, &duplicate.cause)) {
                     return Err(locate(duplicate));
                 }
             }
@@ -105,8 +97,8 @@ impl File {
     }
 
     /// As [`Self::manifests`], for the object of a suite's case. As for gator, it may lack an `apiVersion`.
-    pub fn sample(self: &Arc<Self>) -> Result<Manifests, Error> {
-        self.manifests().or_else(|error| match self.only_document() {
+    pub fn sample(self: &Arc<Self>, formats: &Formats) -> Result<Manifests, Error> {
+        self.manifests(formats).or_else(|error| match self.only_document() {
             Ok((value, site)) if witgate_semantics::objects::lacks_only_api_version(&value) => {
                 let warning =
                     site.error("kind", "this object has no apiVersion, so it is matched as in the core group");
@@ -118,35 +110,32 @@ impl File {
     }
 }
 
-fn is_policy_or_template(object: &Manifest) -> bool {
-    object.is_configuration() || nco::Kind::of(object.group(), object.kind()).is_some()
-}
-
-fn may_lose_a_rule(object: &Manifest, duplicate: &Cause) -> bool {
-    let Cause::DuplicateKey(key) = duplicate else { return true };
-    match object.group() {
-        witgate_compat::TEMPLATES_GROUP => KEYS_OF_CODE.split_whitespace().any(|known| known == key),
-        group => !(group.ends_with(".gatekeeper.sh") && key == "description"),
+fn may_lose_a_rule(formats: &Formats, object: &Manifest, duplicate: &Cause) -> bool {
+    let (group, kind) = (object.group(), object.kind());
+    if !formats.is_configuration(group) && formats.role(group, kind) != Some(Role::Template) {
+        return false;
     }
+    let Cause::DuplicateKey(key) = duplicate else { return true };
+    formats.of(group, kind).is_none_or(|format| !format.may_repeat(group, key))
 }
 
 impl Site {
     /// The objects in a `value` that is written here, inside another object.
-    pub fn manifests(self, value: Value) -> Result<Vec<Manifest>, Error> {
+    pub fn manifests(self, formats: &Formats, value: Value) -> Result<Vec<Manifest>, Error> {
         let mut objects = Vec::new();
-        collect(value, self, &mut objects).map(|()| objects)
+        collect(formats, value, self, &mut objects).map(|()| objects)
     }
 }
 
-fn collect(value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), Error> {
+fn collect(formats: &Formats, value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), Error> {
     let found = witgate_semantics::objects::collect(value);
     for (steps, value) in found.map_err(|stray| site.inner(stray.steps).error(&stray.field, stray.cause))? {
         let object = Manifest { value: Packed::from(&value), site: site.inner(steps) };
-        witgate_compat::check_type(object.api_version(), object.kind())
+        formats.check_type(object.api_version(), object.kind())
             .map_err(|fault| object.site.invalid([fault]))?;
-        let slips = witgate_compat::slips(&value);
-        if !slips.is_empty() && value["metadata"]["annotations"][crate::KEEPS_SLIPS].is_null() {
-            return Err(object.site.invalid(slips));
+        let refusals = formats.mistakes(&value).refusals;
+        if !refusals.is_empty() && value["metadata"]["annotations"][crate::KEEPS_MISTAKES].is_null() {
+            return Err(object.site.invalid(refusals));
         }
         objects.push(object);
     }

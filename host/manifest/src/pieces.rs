@@ -5,6 +5,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use rayon::prelude::*;
 use serde_json::Value;
+use witgate_api::format::Formats;
 
 use crate::{File, Manifest, Site};
 
@@ -13,7 +14,7 @@ const ITEMS: &str = "\nitems:\n";
 
 /// The objects of the documents that are `wanted`. None where the file has to be read as a whole: it is short, it may
 /// use aliases, whose limit is for a whole file, or it has a fault to be placed.
-pub(crate) fn read(file: &Arc<File>, wanted: &(impl Fn(&Value) -> bool + Sync)) -> Option<Vec<Manifest>> {
+pub(crate) fn read(file: &Arc<File>, formats: &Formats, wanted: &(impl Fn(&Value) -> bool + Sync)) -> Option<Vec<Manifest>> {
     let text = file.text();
     if text.len() < PIECE_BYTES || !names_after('&', text).is_disjoint(&names_after('*', text)) {
         return None;
@@ -25,12 +26,12 @@ pub(crate) fn read(file: &Arc<File>, wanted: &(impl Fn(&Value) -> bool + Sync)) 
             let mut part = only_document(&[ITEMS, piece].concat())
                 .filter(|part| part.as_object().is_some_and(|own| own.len() == 1))?;
             let Value::Array(items) = part["items"].take() else { return None };
-            items.into_iter().map(|item| start.clone().manifests(item).ok()).collect()
+            items.into_iter().map(|item| start.clone().manifests(formats, item).ok()).collect()
         };
         let place = |site: &mut Site, index: usize| drop(site.steps.splice(..0, ["items".into(), index.to_string()]));
         return in_parallel(split(items, "\n-"), of_piece, place);
     }
-    let of_document = |value| if wanted(&value) { start.clone().manifests(value).ok() } else { Some(Vec::new()) };
+    let of_document = |value| if wanted(&value) { start.clone().manifests(formats, value).ok() } else { Some(Vec::new()) };
     let of_piece =
         |piece: &str| witgate_yaml::parse(piece).ok()?.into_iter().map(|own| of_document(own.value)).collect();
     in_parallel(split(text, "\n---"), of_piece, |site, index| site.document = index)

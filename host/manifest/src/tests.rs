@@ -31,12 +31,12 @@ fn folder(files: &[(&str, &[u8])]) -> TempDir {
 }
 
 fn values(files: &[(&str, &[u8])]) -> Result<Vec<Value>, Error> {
-    let found = read(&[folder(files).path()], &Limits::default())?;
+    let found = read(&[folder(files).path()], &Formats::default(), &Limits::default())?;
     Ok(found.objects.iter().map(|object| Value::clone(&object.value)).collect())
 }
 
 fn parse(text: &str) -> Result<Manifests, Error> {
-    File::from_text("in.yaml", text).manifests()
+    File::from_text("in.yaml", text).manifests(&Formats::default())
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn a_directory_is_read_in_order_with_each_file_once() {
     for (target, link) in [("..data/a.yml", "a.yml"), (".", "loop"), ("absent", "dangling")] {
         std::os::unix::fs::symlink(target, folder.path().join(link)).unwrap();
     }
-    let found = read(&[folder.path(), &folder.path().join("z/b.json")], &Limits::default()).unwrap();
+    let found = read(&[folder.path(), &folder.path().join("z/b.json")], &Formats::default(), &Limits::default()).unwrap();
     assert_eq!(found.objects.iter().map(Manifest::name).collect::<Vec<_>>(), ["a", "b"]);
     assert_eq!(found.components[0].read_component(&Limits::default()).unwrap(), junk);
 }
@@ -129,11 +129,8 @@ fn a_key_with_dots_is_found() {
 #[test]
 fn a_duplicate_key_is_an_error_in_a_policy_and_a_warning_elsewhere() {
     let text = |group: &str, kind: &str| format!("apiVersion: {group}/v1alpha1\nkind: {kind}\nspec:\n  a: 1\n  a: 2\n");
-    let strict =
-        [("witgate.dev", "WasmPolicy"), ("constraints.gatekeeper.sh", "A"), ("redhatcop.redhat.io", "UserConfig")];
-    for (group, kind) in strict {
-        assert_eq!(parse(&text(group, kind)).unwrap_err().brief(), "in.yaml:5:3: duplicate key \"a\"");
-    }
+    let refusal = parse(&text("witgate.dev", "WasmPolicy")).unwrap_err();
+    assert_eq!(refusal.brief(), "in.yaml:5:3: duplicate key \"a\"");
     let found = parse(&text("apps", "A")).unwrap();
     assert_eq!(found.objects[0].value["spec"]["a"], 2);
     assert_eq!(found.warnings[0].brief(), "in.yaml:5:3: duplicate key \"a\"");
@@ -165,8 +162,8 @@ fn what_is_not_an_object_is_refused_with_its_place() {
 fn a_file_past_the_size_limit_is_refused() {
     let folder = folder(&[("a.yaml", CLEAN.as_bytes())]);
     let limited = |bytes: usize| Limits { file_size: witgate_limits::Bytes(bytes), ..Limits::default() };
-    assert!(read(&[folder.path()], &limited(CLEAN.len())).is_ok());
-    let error = read(&[folder.path()], &limited(CLEAN.len() - 1)).unwrap_err();
+    assert!(read(&[folder.path()], &Formats::default(), &limited(CLEAN.len())).is_ok());
+    let error = read(&[folder.path()], &Formats::default(), &limited(CLEAN.len() - 1)).unwrap_err();
     assert!(error.to_string().contains("a.yaml: exceeded the file-size limit"), "{error}");
     let endless = File::read("pipe".into(), PathBuf::new(), std::io::repeat(b' '), None, &limited(1 << 10));
     assert!(endless.is_err_and(|error| error.to_string().contains("file-size limit")));
@@ -179,7 +176,7 @@ fn a_path_inside_a_file_stays_within_the_project() {
     let (project, private) = (folder.path().join("project"), folder.path().join("private.yaml"));
     std::os::unix::fs::symlink(&private, project.join("tests/link")).unwrap();
     let limits = Limits::default();
-    let site = |named: &Path| read(&[named], &limits).unwrap().objects.pop().unwrap().site;
+    let site = |named: &Path| read(&[named], &Formats::default(), &limits).unwrap().objects.pop().unwrap().site;
     let open = |site: &Site, path: &Path| site.open("kind", path, &limits).map(drop).map_err(|error| error.brief());
 
     assert_eq!(open(&site(&project), Path::new("../b.yml")), Ok(()));

@@ -1,72 +1,142 @@
-//! Takes over from namespace-configuration-operator.
+//! namespace-configuration-operator's kinds, in files and in a cluster. [`Nco`] is the format, with its flags.
 //!
-//! Its kinds are templates like any other: `witgate_compat` translates them, and `witgate_templating` serves them. This
-//! crate only decides whether it may. [`run`] looks for the operator's installation and installs the CRDs, and
-//! [`check`] says what taking over would change.
+//! Its kinds are templates like any other: [`config`] translates them, and the template controller serves them. This
+//! crate's own controller decides whether it may. It looks for the operator's installation, and installs the CRDs.
 //!
 //! - Where the operator is found, nothing of its kinds is written until the mode is [`Mode::Own`].
 //! - The signs of it are cluster-scoped, so no tenant can forge them to stop the repairs.
 //! - No CRD is ever deleted, and someone else's is never changed.
 
+pub mod config;
+mod guard;
 mod migrate;
 mod options;
 mod presence;
+mod template_kind;
 
 use std::sync::Arc;
 
-pub use migrate::check;
-pub use options::Options;
+use config::{KINDS, Kind};
+use futures::future::BoxFuture;
+pub use options::Nco;
 use presence::Signs;
-use tokio::sync::{Notify, watch};
-use witgate_cluster::Mode;
-use witgate_compat::nco::{KINDS, Kind};
-use witgate_reconcile::{Keeper, definitions};
-use witgate_services::Services;
+use serde_json::Value;
+use tokio::sync::Notify;
+use witgate_api::format::{self, Format, Meaning, Mistakes, Translation};
+use witgate_cluster::tasks::while_leading;
+use witgate_controller::{
+    Services,
+    format::{ClusterFormat, FormatController, Mode},
+    installation::{Installation, ReadError},
+    migration::Report,
+    templating::TemplateKind,
+};
+use witgate_reconcile::definitions;
+use witgate_semantics::{Packed, kubernetes::type_of};
+use witgate_webhook::Route;
 
 const OPERATOR: &str = "namespace-configuration-operator";
 
-pub struct Setup {
-    pub services: Services,
-    pub options: Options,
-    /// Tells `witgate_templating` whether the kinds exist and are witgate's to serve.
-    pub owned: watch::Sender<bool>,
-    /// The mode that the lease holder has settled on, from which the guard's rules follow.
-    pub mode: watch::Sender<Option<Mode>>,
-}
+impl Format for Nco {
+    fn name(&self) -> &'static str {
+        OPERATOR
+    }
 
-/// Works whenever this replica holds the lease. It ends when the lease's sender does.
-pub async fn run(setup: Setup) {
-    let mut leader = setup.services.leader.clone();
-    while leader.wait_for(|leads| *leads).await.is_ok() {
-        tokio::select! {
-            () = lead(&setup), if setup.options.mode != Some(Mode::Off) => {}
-            _ = leader.wait_for(|leads| !leads) => {}
-        }
-        setup.owned.send_replace(false);
-        setup.mode.send_replace(None);
+    fn keyword(&self) -> &'static str {
+        "redhatcop"
+    }
+
+    fn kinds(&self) -> Vec<&'static format::Kind> {
+        KINDS.iter().map(|kind| &kind.row).collect()
+    }
+
+    fn find_mistakes(&self, config: &Value, mistakes: &mut Mistakes) {
+        mistakes.check_labels("spec", &config["spec"]);
+    }
+
+    fn translate(&self, objects: &[&Packed]) -> Vec<Translation> {
+        let translate = |(index, object): (usize, &&Packed)| {
+            let (group, name) = type_of(object.head());
+            let kind = Kind::of(group, name)?;
+            let template = kind.read(object, &self.config_settings());
+            let result = template.map(|template| Meaning::Template(template, kind.warnings(&object["spec"])));
+            Some(Translation { object: index, result: result.map_err(Into::into) })
+        };
+        objects.iter().enumerate().filter_map(translate).collect()
     }
 }
 
-async fn lead(setup: &Setup) {
-    let (account, wake) = (setup.services.cluster.account(), Arc::new(Notify::new()));
-    let signs = Signs::watch(account, &wake);
-    let (mut current, mut keepers) = (None, Vec::<Keeper>::new());
-    loop {
-        wake.notified().await;
-        // While a watch fails, the last decision stands.
-        let Some(presence) = signs.read() else { continue };
-        let (mode, restraint) = presence.mode(setup.options.mode);
-        if current.replace(mode) != Some(mode) {
-            keepers.clear();
-            setup.mode.send_replace(Some(mode));
-            let offer = |kind: &Kind| definitions::offer(account, kind.definition_name(), kind.definition());
-            keepers.extend(KINDS.iter().filter(|_| mode == Mode::Own).map(offer));
-            match restraint {
-                Some(note) => setup.services.events.warn_of_installation(&setup.services.namespace, "NcoFound", note),
-                None => tracing::info!(mode = mode.name(), "serving {OPERATOR}'s kinds"),
+impl ClusterFormat for Nco {
+    fn controller(&self, services: &Services) -> Arc<dyn FormatController> {
+        guard::set_mode(services, None);
+        Arc::new(Controller { services: services.clone(), chosen: self.mode })
+    }
+
+    fn template_kinds(&self) -> Vec<Arc<dyn TemplateKind>> {
+        template_kind::all(self)
+    }
+
+    fn check_migration<'a>(&'a self, installation: &'a Installation) -> BoxFuture<'a, Result<Report, ReadError>> {
+        Box::pin(migrate::check(self, installation))
+    }
+}
+
+struct Controller {
+    services: Services,
+    chosen: Option<Mode>,
+}
+
+impl FormatController for Controller {
+    fn run(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            while self.chosen != Some(Mode::Off) {
+                while_leading(&self.services.leader, self.lead()).await;
+                self.set_served(false);
+                guard::set_mode(&self.services, None);
             }
+            std::future::pending().await
+        })
+    }
+
+    fn routes(self: Arc<Self>) -> Vec<Arc<dyn Route>> {
+        guard::routes(&self.services)
+    }
+}
+
+impl Controller {
+    async fn lead(&self) {
+        let services = &self.services;
+        let (account, wake) = (services.cluster.account(), Arc::new(Notify::new()));
+        let signs = Signs::watch(account, &wake);
+        let (mut current, mut keepers) = (None, Vec::new());
+        loop {
+            wake.notified().await;
+            // While a watch fails, the last decision stands.
+            let Some(presence) = signs.read() else { continue };
+            let (mode, restraint) = presence.mode(self.chosen);
+            if current.replace(mode) != Some(mode) {
+                keepers.clear();
+                guard::set_mode(services, Some(mode));
+                if mode == Mode::Own {
+                    keepers.extend(KINDS.iter().map(|kind| definitions::offer(account, kind.row.crd_name(), kind.definition())));
+                }
+                match restraint {
+                    Some(note) => services.events.warn_of_installation(&services.namespace, "NcoFound", note),
+                    None => tracing::info!(mode = mode.name(), "serving {OPERATOR}'s kinds"),
+                }
+            }
+            self.set_served(mode == Mode::Own && presence.is_served);
         }
-        let owned = mode == Mode::Own && presence.is_served;
-        setup.owned.send_if_modified(|known| std::mem::replace(known, owned) != owned);
+    }
+
+    fn set_served(&self, is_served: bool) {
+        self.services.served_template_kinds.send_if_modified(|served| {
+            let before = served.len();
+            served.retain(|name| Kind::named(name).is_none());
+            if is_served {
+                served.extend(KINDS.iter().map(|kind| kind.row.name));
+            }
+            served.len() != before
+        });
     }
 }

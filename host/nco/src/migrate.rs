@@ -1,91 +1,82 @@
 //! Says what would be created or changed if witgate took over, and what to do next. It only reads, and makes dry runs.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::api::apps::v1::Deployment;
 use kube::api::{ApiResource, ListParams};
 use serde_json::Value;
 use witgate_api::model::{Id, PROTECTED_KINDS};
-use witgate_cluster::{
-    Cluster, Mode,
-    survey::{self, SurveyError},
-};
-use witgate_compat::{
+use witgate_controller::{
+    format::{ClusterFormat, Mode},
+    installation::{self, Installation, ReadError},
     migration::{
-        Concern,
-        Level::{self, AtRisk, Unsupported},
+        Level::{AtRisk, Unsupported},
         Report,
     },
-    nco::{KINDS, Kind},
+    templating::{Differ, Difference, TemplateKinds},
 };
-use witgate_evaluate::Evaluator;
-use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{ObjectKey, Verb};
-use witgate_templating::{Differ, Difference, config_resource};
 
-use crate::{OPERATOR, Options, presence::Presence};
+use crate::{
+    Nco, OPERATOR,
+    config::{KINDS, Kind},
+    presence::Presence,
+};
 
 const NEVER_MADE: &str = "the operator has not made it. It makes nothing for a subject while any one template prints \
                           nothing or fails, and reads only the first YAML document. If it is not wanted, change the config";
 
-struct Check {
-    options: Options,
-    concerns: Vec<Concern>,
+struct Check<'a> {
+    options: &'a Nco,
+    report: Report,
     /// The objects that would be adopted as they are.
     unchanged: usize,
     /// The first config and subject that generate each object.
     sources: HashMap<ObjectKey, String>,
 }
 
-/// `namespace` is witgate's own, whether or not it is installed yet.
-pub async fn check(cluster: &Cluster, evaluator: &Evaluator, namespace: &str) -> Result<Report, SurveyError> {
+pub(crate) async fn check(options: &Nco, installation: &Installation) -> Result<Report, ReadError> {
+    let Installation { cluster, evaluator, namespace, deployment } = installation;
     let (client, all) = (cluster.client(), ListParams::default());
-    let (witgate, options) = Options::installed(cluster, namespace).await?;
-    let mode = witgate.is_some().then_some(Presence::read(&client).await?.mode(options.mode).0);
-    let mut check = Check { options, concerns: Vec::new(), unchanged: 0, sources: HashMap::new() };
+    let mode = deployment.is_some().then_some(Presence::read(&client).await?.mode(options.mode).0);
+    let mut check = Check { options, report: Report::new(OPERATOR), unchanged: 0, sources: HashMap::new() };
 
-    let mut running = survey::list(&client, &ApiResource::erase::<Deployment>(&()), &all).await?;
+    let mut running = installation::list(&client, &ApiResource::erase::<Deployment>(&()), &all).await?;
     running.retain(is_operator);
     running.iter().for_each(|deployment| check.operator(deployment, mode));
     running
         .retain(|own| own["spec"]["replicas"] != 0 || own["status"]["replicas"].as_u64().is_some_and(|pods| pods > 0));
 
-    let world = ClusterWorld::new(cluster.clone(), namespace, evaluator.limits().clone());
-    let differ = Differ::new(cluster.clone(), evaluator.clone(), world, namespace).await;
+    // The stored configs are left out: each is compared by itself, and none counts as another's heir.
+    let format: Arc<dyn ClusterFormat> = Arc::new(Nco { mode: Some(Mode::Off), ..options.clone() });
+    let differ = Differ::new(cluster.clone(), evaluator.clone(), TemplateKinds::new(&[format]), namespace).await;
     // The dry runs need the ServiceAccount that the chart makes.
     let can_compare = mode.is_some_and(|mode| mode != Mode::Off);
     let mut configs = 0;
     for kind in &KINDS {
-        for config in survey::list(&client, &config_resource(kind), &all).await? {
+        for config in installation::list(&client, &kind.row.resource(), &all).await? {
             configs += 1;
             check.config(&differ, kind, &config, can_compare).await;
         }
     }
 
-    let state = vec![
-        format!("The operator is {}running.", if running.is_empty() { "not " } else { "" }),
-        match mode {
-            Some(mode) => format!("witgate's mode for its kinds is {}.", mode.name()),
-            None => format!("witgate is not installed in {namespace}."),
-        },
-        match can_compare {
-            true => format!("Configs: {configs}. Objects that would be adopted unchanged: {}.", check.unchanged),
-            false => format!("Configs: {configs}. Their objects are compared once witgate observes."),
-        },
-    ];
-    check.concerns.sort();
-    let mut report = Report { product: OPERATOR, state, concerns: check.concerns, next_step: String::new() };
-    next_step(mode, !running.is_empty(), report.is_blocked()).clone_into(&mut report.next_step);
-    Ok(report)
+    let mut report = check.report;
+    report.state.push(format!("The operator is {}running.", if running.is_empty() { "not " } else { "" }));
+    report.note_mode(installation, mode.unwrap_or_default());
+    report.state.push(if can_compare {
+        format!("Configs: {configs}. Objects that would be adopted unchanged: {}.", check.unchanged)
+    } else {
+        format!("Configs: {configs}. Their objects are compared once witgate observes.")
+    });
+    Ok(report.finish(next_step(mode, !running.is_empty())))
 }
 
 fn is_operator(deployment: &Value) -> bool {
-    survey::containers(deployment).any(|own| own["image"].as_str().is_some_and(|image| image.contains(OPERATOR)))
+    installation::containers(deployment).any(|own| own["image"].as_str().is_some_and(|image| image.contains(OPERATOR)))
 }
 
-fn next_step(mode: Option<Mode>, is_running: bool, is_blocked: bool) -> &'static str {
+fn next_step(mode: Option<Mode>, is_running: bool) -> &'static str {
     match mode {
-        _ if is_blocked => "Fix or remove what is unsupported, and check again.",
         None => "Install witgate's chart, and check again. Beside the operator, it only observes.",
         Some(Mode::Off) => "Upgrade witgate's chart with nco.mode=observe, and check again.",
         _ if is_running => {
@@ -96,13 +87,9 @@ fn next_step(mode: Option<Mode>, is_running: bool, is_blocked: bool) -> &'static
     }
 }
 
-impl Check {
-    fn note(&mut self, level: Level, about: impl ToString, message: impl ToString) {
-        self.concerns.push(Concern { level, about: about.to_string(), message: message.to_string() });
-    }
-
+impl Check<'_> {
     fn operator(&mut self, deployment: &Value, mode: Option<Mode>) {
-        let mut variables = survey::containers(deployment).filter_map(|own| own["env"].as_array()).flatten();
+        let mut variables = installation::containers(deployment).filter_map(|own| own["env"].as_array()).flatten();
         // As Go's ParseBool.
         let is_true = |value: &Value| ["1", "t", "T", "true", "True", "TRUE"].iter().any(|own| value == own);
         let allows = variables.any(|own| own["name"] == "ALLOW_SYSTEM_NAMESPACES" && is_true(&own["value"]));
@@ -110,28 +97,28 @@ impl Check {
             let fix = format!(
                 "it differs in ALLOW_SYSTEM_NAMESPACES; set nco.allowSystemNamespaces={allows} in witgate's chart"
             );
-            self.note(if mode.is_some() { Unsupported } else { AtRisk }, ObjectKey::of(deployment), fix);
+            self.report.note(if mode.is_some() { Unsupported } else { AtRisk }, ObjectKey::of(deployment), fix);
         }
     }
 
     async fn config(&mut self, differ: &Differ, kind: &Kind, config: &Value, can_compare: bool) {
         let name = config["metadata"]["name"].as_str().unwrap_or_default();
-        let id = Id { kind: kind.name.to_owned(), namespace: None, name: name.to_owned() };
+        let id = Id { kind: kind.row.name.to_owned(), namespace: None, name: name.to_owned() };
         if !config["metadata"]["deletionTimestamp"].is_null() {
             let risk = "it is being deleted; witgate lets it go, and leaves the objects that it has not adopted yet";
-            return self.note(AtRisk, id, risk);
+            return self.report.note(AtRisk, id, risk);
         }
-        kind.warnings(&config["spec"]).into_iter().for_each(|warning| self.note(AtRisk, &id, warning));
-        let settings = self.options.settings();
+        kind.warnings(&config["spec"]).into_iter().for_each(|warning| self.report.note(AtRisk, &id, warning));
+        let settings = self.options.config_settings();
         let template = match kind.check_selection(config).and_then(|()| kind.template(name, &config["spec"], &settings))
         {
             Ok(template) => template,
-            Err(fault) => return self.note(Unsupported, id, fault),
+            Err(fault) => return self.report.note(Unsupported, id, fault),
         };
         let differences = match differ.load(template, None).await {
             Ok(loaded) if can_compare => differ.diff(&[loaded]).await,
             Ok(_) => Vec::new(),
-            Err(problem) => Difference::blocked(&id, problem),
+            Err(problem) => vec![differ.blocked(&id, problem)],
         };
         let is_kept = |key: &&ObjectKey| {
             PROTECTED_KINDS.iter().any(|(group, kind)| key.is(group, kind))
@@ -139,7 +126,7 @@ impl Check {
         };
         if let Some(key) = differences.iter().filter_map(|own| own.object.as_ref()).find(is_kept) {
             let risk = format!("the operator deletes a {} that is no longer generated, and witgate keeps it", key.kind);
-            self.note(AtRisk, &id, format!("{risk}; list the kind in nco.allowDeletionOf to have it deleted"));
+            self.report.note(AtRisk, &id, format!("{risk}; list the kind in nco.allowDeletionOf to have it deleted"));
         }
         differences.into_iter().for_each(|difference| self.difference(difference));
     }
@@ -150,7 +137,7 @@ impl Check {
         let first = object.map(|object| self.sources.entry(object).or_insert_with(|| source.clone()).clone());
         if let Some(first) = first.filter(|first| *first != source) {
             let risk = "witgate lets one of them keep it, and reports an error for the other; generate it once";
-            return self.note(AtRisk, about, format!("{first} generates it too. {risk}"));
+            return self.report.note(AtRisk, about, format!("{first} generates it too. {risk}"));
         }
         let why = preview.why.unwrap_or_default();
         let (level, message) = match preview.verb {
@@ -167,6 +154,6 @@ impl Check {
             Verb::Release | Verb::Wait => (AtRisk, format!("witgate would stop repairing it, since {why}")),
             Verb::Blocked => (Unsupported, why),
         };
-        self.note(level, about, message);
+        self.report.note(level, about, message);
     }
 }

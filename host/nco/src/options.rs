@@ -4,21 +4,18 @@ use clap::{
     ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
-use serde_json::Value;
 use witgate_api::model::PROTECTED_KINDS;
-use witgate_cluster::{
-    Cluster, Mode,
-    survey::{self, SurveyError},
-};
-use witgate_compat::nco::Settings;
+use witgate_controller::format::Mode;
+
+use crate::config::Settings;
 
 /// Two controllers that both delete are not harmless, so there is no step between observing and owning.
 const MODES: [Mode; 3] = [Mode::Off, Mode::Observe, Mode::Own];
 
-#[derive(Clone, Debug, Default, clap::Parser)]
+#[derive(Clone, Debug, clap::Args)]
 #[command(about = None, long_about = None)]
 #[group(id = "nco")]
-pub struct Options {
+pub struct Nco {
     /// What to do with namespace-configuration-operator's kinds [default: own, or observe where it is installed]
     #[arg(id = "nco-mode", long, value_name = "MODE")]
     #[arg(value_parser = PossibleValuesParser::new(MODES.map(Mode::name)).try_map(|name| Mode::from_str(&name, false)))]
@@ -31,13 +28,8 @@ pub struct Options {
     pub deletable: Vec<String>,
 }
 
-impl Options {
-    /// The Deployment of the witgate in `namespace`, and its options. Without one, they are the defaults.
-    pub async fn installed(cluster: &Cluster, namespace: &str) -> Result<(Option<Value>, Self), SurveyError> {
-        survey::witgate(&cluster.client(), namespace, "--nco-").await
-    }
-
-    pub fn settings(&self) -> Settings {
+impl Nco {
+    pub fn config_settings(&self) -> Settings {
         Settings { system_namespaces: self.system_namespaces, deletable: self.deletable.clone() }
     }
 }

@@ -9,14 +9,11 @@ use kube::{
 };
 use serde_json::Value;
 use tokio::sync::Notify;
-use witgate_cluster::{
-    Account, Mode, Target, Watch,
-    survey::{self, SurveyError},
-};
-use witgate_compat::nco::KINDS;
+use witgate_cluster::{Account, Target, Watch};
+use witgate_controller::{format::Mode, installation::{self, ReadError}};
 use witgate_reconcile::definitions;
 
-use crate::OPERATOR;
+use crate::{OPERATOR, config::KINDS};
 
 pub(crate) struct Presence {
     /// What shows that the operator is or was installed. It outlasts the operator's Pods, so stopping those for a
@@ -54,13 +51,13 @@ impl Presence {
         }
     }
 
-    pub(crate) async fn read(client: &Client) -> Result<Self, SurveyError> {
+    pub(crate) async fn read(client: &Client) -> Result<Self, ReadError> {
         let mut found = Vec::new();
         for kind in &KINDS {
-            let named = ListParams::default().fields(&format!("metadata.name={}", kind.definition_name()));
-            found.extend(survey::list(client, &definitions::resource(), &named).await?.iter().map(Definition::of));
+            let named = ListParams::default().fields(&format!("metadata.name={}", kind.row.crd_name()));
+            found.extend(installation::list(client, &definitions::resource(), &named).await?.iter().map(Definition::of));
         }
-        let bindings = survey::list(client, &bindings(), &ListParams::default()).await?;
+        let bindings = installation::list(client, &bindings(), &ListParams::default()).await?;
         Ok(Self::new(&found, bindings.iter().filter_map(|own| own["metadata"]["name"].as_str().map(str::to_owned))))
     }
 
@@ -84,7 +81,7 @@ impl Signs {
         let definitions = KINDS.each_ref().map(|kind| {
             let target = Target::new(&definitions::resource(), None);
             let (project, wake) = (|json: &str| Definition::of(&json.parse().unwrap_or_default()), wake.clone());
-            Watch::spawn_for_one(account, target, &kind.definition_name(), project, move |_| wake.notify_one())
+            Watch::spawn_for_one(account, target, &kind.row.crd_name(), project, move |_| wake.notify_one())
         });
         let (target, wake) = (Target { metadata_only: true, ..Target::new(&bindings(), None) }, wake.clone());
         Self { definitions, bindings: Watch::spawn(account, target, |_| (), move |_| wake.notify_one()) }

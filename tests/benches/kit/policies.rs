@@ -58,7 +58,7 @@ impl Policies {
                 "metadata": {"name": kind.to_lowercase()},
                 "spec": {
                     "crd": {"spec": {"names": {"kind": kind}, "validation": schema}},
-                    "targets": [{"target": witgate_compat::TARGET, "code": code}],
+                    "targets": [{"target": witgate_gatekeeper::translate::TARGET, "code": code}],
                 },
             })
         };

@@ -14,7 +14,6 @@ use witgate_api::{
     resources::{ChunkSpec, InvalidSpec, ModuleReference, ModuleSpec},
     schema::{below, decode},
 };
-use witgate_compat::{ConstraintTemplate, nco::reword};
 use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy, LoadedTemplate};
 use witgate_manifest::{Error, Found, Manifest, Manifests};
 use witgate_sandbox::Component;
@@ -55,16 +54,6 @@ impl<'a> Loader<'a> {
         let found = self.code(&model.id, &model.source, manifest).await?;
 
         self.evaluator.load_template(model.clone(), found).await.map_err(|error| locate(error, manifest, code))
-    }
-
-    /// Its code must compile even where no Constraint uses it.
-    pub(super) async fn check_constraint_template(
-        &self,
-        template: &ConstraintTemplate,
-        at: &Manifest,
-    ) -> anyhow::Result<()> {
-        let checked = self.evaluator.load_policy(template.unbound(), Code::Inline(template.program.clone())).await;
-        checked.map(drop).map_err(|error| locate(error, at, at))
     }
 
     async fn code(&self, id: &Id, source: &Source, manifest: &Manifest) -> Result<Code, Error> {

@@ -19,12 +19,11 @@ use witgate_evaluate::TenantRules;
 use witgate_limits::Setting;
 use witgate_manifest::{Error, Manifest, Manifests};
 
+use witgate_api::format::UNLOADED;
 use crate::terminal;
 
 const API_VERSION: &str = "export.witgate.dev/v1alpha1";
 const KIND: &str = "ClusterExport";
-/// On a policy that has never loaded in the cluster, the annotation that says why.
-pub(crate) const UNLOADED: &str = "export.witgate.dev/unloaded";
 
 #[derive(Default, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]

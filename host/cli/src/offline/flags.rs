@@ -1,7 +1,8 @@
 //! Flags that the verbs over files share with gator's.
 
 use clap::{ArgAction, ValueEnum};
-use witgate_compat::Engines;
+
+use crate::formats::FormatOptions;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Format {
@@ -28,11 +29,11 @@ pub(crate) struct EngineFlags {
     default_k8s_native_validation_failure_policy: FailurePolicy,
 }
 
-impl From<EngineFlags> for Engines {
+impl From<EngineFlags> for FormatOptions {
     fn from(flags: EngineFlags) -> Self {
-        Self {
-            cel: flags.enable_k8s_native_validation,
-            ignore_cel_errors: flags.default_k8s_native_validation_failure_policy == FailurePolicy::Ignore,
-        }
+        let mut options = Self::default();
+        options.gatekeeper.no_cel = !flags.enable_k8s_native_validation;
+        options.gatekeeper.ignore_cel_errors = flags.default_k8s_native_validation_failure_policy == FailurePolicy::Ignore;
+        options
     }
 }

@@ -1,6 +1,6 @@
 //! Refuses in files the resources of witgate's that the API server or the guard would refuse in a cluster.
 
-use witgate_admission::{NamespaceUsage, check_resource};
+use witgate_controller::admission::guard::{NamespaceUsage, check_resource};
 use witgate_api::GROUP;
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest};

@@ -1,11 +1,11 @@
-//! What narrows policies in a cluster, beside their own match: Gatekeeper's Config, and an export's settings.
+//! What narrows policies in a cluster, beside their own match: the formats' configuration, and an export's settings.
 
-use witgate_api::model::{Origin, Policy};
-use witgate_compat::{self as compat, Engines, Settings};
+use witgate_api::model::{Origin, Policy, Settings};
 use witgate_evaluate::{Gap, Glob, Inventory, SyncedKind, TenantRules};
 use witgate_manifest::{Error, Manifest};
 
 use super::{Export, Index};
+use crate::formats::{FORMATS, FormatOptions};
 
 pub(crate) struct Installed {
     pub(crate) export: Option<Export>,
@@ -15,23 +15,11 @@ pub(crate) struct Installed {
 
 impl Installed {
     pub(crate) fn new(objects: &[Manifest], export: Option<Export>) -> Result<Self, Error> {
-        let (mut settings, mut seen) = (Settings::default(), std::collections::HashSet::new());
-        // Of two with one name, the later counts.
-        for object in objects.iter().rev() {
-            let read = match (object.group(), object.kind()) {
-                (compat::CONFIG_GROUP, "Config") => compat::config,
-                (compat::SYNC_SET_GROUP, "SyncSet") => compat::sync_set,
-                (compat::EXTERNAL_DATA_GROUP, "Provider") => {
-                    compat::provider(&object.value).map_err(|faults| object.site.invalid(faults))?;
-                    continue;
-                }
-                _ => continue,
-            };
-            if seen.insert((object.kind(), object.namespace(), object.name())) {
-                settings.add(&read(&object.value).map_err(|faults| object.site.invalid(faults))?);
-            }
+        let values: Vec<_> = objects.iter().map(|object| &object.value).collect();
+        let mut settings = Settings::default();
+        for format in FORMATS.iter() {
+            settings.add(&format.settings(&values).map_err(|(index, faults)| objects[index].site.invalid(faults))?);
         }
-        settings.exclusions.label = Some(compat::IGNORE_LABEL);
         Ok(Self { export, unsynced: Glob::list(&settings.unsynced_namespaces), settings })
     }
 
@@ -40,8 +28,9 @@ impl Installed {
         self.export.as_ref().map_or(0, |export| export.size)
     }
 
-    pub(super) fn engines(&self, given: Engines) -> Engines {
-        Engines { cel: given.cel && self.export.iter().all(|own| own.index.installation.gatekeeper_cel), ..given }
+    pub(super) fn narrow_options(&self, mut options: FormatOptions) -> FormatOptions {
+        options.gatekeeper.no_cel |= self.export.as_ref().is_some_and(|export| !export.index.installation.gatekeeper_cel);
+        options
     }
 
     pub(super) fn tenant_rules(&self) -> TenantRules {

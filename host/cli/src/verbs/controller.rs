@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 use witgate_cluster::{Cluster, ConnectOptions};
 
+use crate::formats::FormatOptions;
 use crate::options::{LogOptions, SandboxOptions};
 
 #[derive(clap::Args)]
@@ -14,6 +15,8 @@ Examples:
 pub(crate) struct Args {
     #[command(flatten)]
     controller: witgate_controller::Options,
+    #[command(flatten)]
+    formats: FormatOptions,
     #[command(flatten)]
     connect: ConnectOptions,
     #[command(flatten)]
@@ -32,6 +35,6 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
     };
     let cluster = Cluster::connect(&args.connect).await?;
-    witgate_controller::run(args.controller, cluster, args.sandbox.evaluator()?, shutdown).await?;
+    witgate_controller::run(args.controller, &args.formats.all(), cluster, args.sandbox.evaluator()?, shutdown).await?;
     Ok(ExitCode::SUCCESS)
 }

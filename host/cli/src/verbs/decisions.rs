@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use witgate_admission::decisions::{self, Answer, Decision};
+use witgate_controller::admission::decisions::{self, Answer, Decision};
 use witgate_cluster::{Cluster, ConnectOptions};
 
 use crate::terminal::{self, printable};

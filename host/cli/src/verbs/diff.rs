@@ -14,14 +14,16 @@ use witgate_api::{
     resources::{ClusterWasmTemplate, ModuleReference, WasmTemplate},
     schema::decode_resource,
 };
-use witgate_cluster::{Cluster, ConnectOptions, Mode, explain};
-use witgate_compat::nco::Settings;
+use witgate_cluster::{Cluster, ConnectOptions, explain};
+use witgate_api::format::Role;
+use witgate_controller::installation::Installation;
 use witgate_evaluate::Evaluator;
-use witgate_lookups::ClusterWorld;
 use witgate_manifest::Manifest;
 use witgate_reconcile::{FieldChange, Verb};
-use witgate_templating::{Differ, Difference};
+use witgate_controller::templating::{Differ, Difference};
 
+use crate::formats::FormatOptions;
+use crate::formats::FORMATS;
 use crate::{
     offline::{self, Format, Offline},
     options::SandboxOptions,
@@ -60,16 +62,16 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let (evaluator, cluster) = (args.sandbox.evaluator()?, Cluster::connect(&args.connect).await?);
     let home = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
-    let world = ClusterWorld::new(cluster.clone(), &args.witgate_namespace, evaluator.limits().clone());
-    let differ = Differ::new(cluster.clone(), evaluator.clone(), world, &args.witgate_namespace).await;
-    // A tenant may not read witgate's Deployment, and has no configs either.
-    let (_, nco) = witgate_nco::Options::installed(&cluster, &args.witgate_namespace).await.unwrap_or_default();
-    let differ = differ.with_configs((nco.mode != Some(Mode::Off)).then(|| nco.settings()));
+    // A tenant may not read witgate's Deployment, and has none of the formats' templates either.
+    let installation = Installation::read(cluster.clone(), evaluator.clone(), &args.witgate_namespace).await;
+    let deployment = installation.ok().and_then(|installation| installation.deployment);
+    let options = FormatOptions::installed(deployment.as_ref()).unwrap_or_default();
+    let differ = Differ::new(cluster.clone(), evaluator.clone(), options.template_kinds(), &args.witgate_namespace).await;
     let progress = Progress::new("Comparing with the cluster", None);
     let differences = if args.filenames.is_empty() {
         of_stored(&differ, &args, home).await?
     } else {
-        of_files(&differ, &evaluator, &args.filenames, home, &nco.settings()).await?
+        of_files(&differ, &evaluator, &args.filenames, home, options).await?
     };
     drop(progress);
     if let Some(problem) = differ.blind_spot() {
@@ -103,11 +105,10 @@ async fn of_files(
     evaluator: &Evaluator,
     paths: &[PathBuf],
     home: &str,
-    configs: &Settings,
+    options: FormatOptions,
 ) -> anyhow::Result<Vec<Difference>> {
-    let mut files = witgate_manifest::read(paths, evaluator.limits())?;
-    let is_own = |object: &Manifest| object.group() == witgate_api::GROUP && object.kind().ends_with("WasmTemplate");
-    let is_template = |object: &Manifest| is_own(object) || offline::config_kind(object).is_some();
+    let mut files = witgate_manifest::read(paths, &FORMATS, evaluator.limits())?;
+    let is_template = |object: &Manifest| FORMATS.role(object.group(), object.kind()) == Some(Role::Template);
     let is_module = |object: &Manifest| object.group() == witgate_api::GROUP && object.kind().contains("WasmModule");
     files.objects.retain(|object| is_template(object) || is_module(object));
     ensure!(files.objects.iter().any(is_template), offline::NO_TEMPLATE);
@@ -127,12 +128,12 @@ async fn of_files(
     let of_modules: Vec<_> = files.objects.extract_if(.., runs_stored).collect();
     let of_modules: Vec<_> = of_modules.iter().map(model).collect::<Result<_, _>>()?;
     let (mut differences, mut templates) =
-        (Vec::new(), Offline::load_templates(evaluator, files, configs).await?.templates);
+        (Vec::new(), Offline::load_templates(evaluator, files, options).await?.templates);
     for template in of_modules {
         let id = template.id.clone();
         match differ.load(template, None).await {
             Ok(loaded) => templates.push(loaded),
-            Err(problem) => differences.extend(Difference::blocked(&id, problem)),
+            Err(problem) => differences.push(differ.blocked(&id, problem)),
         }
     }
     differences.extend(differ.diff(&templates).await);

@@ -5,10 +5,10 @@ use std::{cmp::Reverse, fs, io::Write, path::PathBuf, process::ExitCode, sync::A
 use anyhow::{Context, ensure};
 use serde_json::Value;
 use witgate_api::model::Rule;
-use witgate_compat::Engines;
 use witgate_evaluate::Finding;
 use witgate_manifest::{Error, Manifest};
 
+use crate::formats::FormatOptions;
 use crate::{
     offline::{self, ApiServer, Conventions, Format, Offline},
     options::SandboxOptions,
@@ -39,7 +39,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let evaluator = args.sandbox.evaluator()?;
     let files = offline::read_into(&args.namespace, args.filenames, evaluator.limits())?;
-    let offline = Offline::load(&evaluator, files, Engines::default()).await?;
+    let offline = Offline::load(&evaluator, files, FormatOptions::default()).await?;
     let expands = offline.policies.policies().any(|policy| matches!(policy.policy().rule(), Some(Rule::Expansion(_))));
     ensure!(expands, "found no ExpansionTemplate among the files");
 

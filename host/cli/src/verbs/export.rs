@@ -2,7 +2,7 @@
 
 mod data;
 mod directory;
-mod gatekeeper;
+mod formats;
 mod installation;
 mod policies;
 mod reader;
@@ -89,9 +89,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let mut exporter =
         Exporter { reader, evaluator, directory, index, needs, forbidden: Vec::new(), policies: 0, objects: 0 };
-    let gatekeeper = exporter.installation().await?;
+    let options = exporter.installation().await?;
     exporter.own_kinds().await?;
-    exporter.gatekeepers_kinds(&gatekeeper).await?;
+    for format in options.all() {
+        exporter.kinds_of(&*format).await?;
+    }
     exporter.data(args.secret_values).await?;
 
     let Exporter { directory, mut index, forbidden, policies, objects, .. } = exporter;

@@ -6,9 +6,10 @@ use std::{
 };
 
 use witgate_cluster::{Cluster, ConnectOptions};
-use witgate_compat::migration::{Concern, Level, Report};
+use witgate_controller::{installation::Installation, migration::{Concern, Level, Report}};
 
 use super::decisions::Format;
+use crate::formats::FormatOptions;
 use crate::options::SandboxOptions;
 use crate::terminal::{self, printable};
 
@@ -39,11 +40,11 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(Verb::Check(args): Verb) -> anyhow::Result<ExitCode> {
     let (cluster, evaluator) = (Cluster::connect(&args.connect).await?, args.sandbox.evaluator()?);
-    // One for each product.
-    let reports = [
-        witgate_gatekeeper::check(&cluster, &evaluator, &args.namespace).await?,
-        witgate_nco::check(&cluster, &evaluator, &args.namespace).await?,
-    ];
+    let installation = Installation::read(cluster, evaluator, &args.namespace).await?;
+    let mut reports = Vec::new();
+    for format in FormatOptions::installed(installation.deployment.as_ref())?.all() {
+        reports.push(format.check_migration(&installation).await?);
+    }
     let mut out = terminal::Stdout::lock();
     match args.output {
         Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&reports)?)?,

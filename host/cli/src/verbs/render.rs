@@ -8,10 +8,10 @@ use witgate_api::{
     model::Id,
     resources::{InvalidSpec, Ownership},
 };
-use witgate_compat::nco::Settings;
 use witgate_evaluate::Lookup;
 use witgate_semantics::output::{has_status, status_warning};
 
+use crate::formats::FormatOptions;
 use crate::{
     offline::{self, Format, Offline, describe},
     options::SandboxOptions,
@@ -49,8 +49,9 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let evaluator = args.sandbox.evaluator()?;
     let files = offline::read_into(&args.namespace, args.filenames, evaluator.limits())?;
-    let configs = Settings { system_namespaces: args.allow_system_namespaces, ..Settings::default() };
-    let offline = Offline::load_templates(&evaluator, files, &configs).await?;
+    let mut options = FormatOptions::default();
+    options.nco.system_namespaces = args.allow_system_namespaces;
+    let offline = Offline::load_templates(&evaluator, files, options).await?;
     ensure!(!offline.templates.is_empty(), offline::NO_TEMPLATE);
 
     let subjects = offline.subjects(&args.namespace)?;

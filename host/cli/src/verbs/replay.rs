@@ -4,7 +4,7 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, bail};
 use serde_json::json;
-use witgate_admission::decisions::{Decision, Outcome, Replay};
+use witgate_controller::admission::decisions::{Decision, Outcome, Replay};
 use witgate_api::model::Source;
 use witgate_cluster::Cluster;
 use witgate_evaluate::{Code, Evaluator};

@@ -20,6 +20,7 @@ use tokio::{
 };
 use witgate_webhook::{Admitter, Server};
 
+use crate::formats::FORMATS;
 use crate::{
     offline::{EngineFlags, Export, Installed, Offline},
     options::{LogOptions, SandboxOptions},
@@ -59,7 +60,7 @@ type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.log.start()?;
-    let mut files = witgate_manifest::read(&args.paths, &args.sandbox.limits()?)?;
+    let mut files = witgate_manifest::read(&args.paths, &FORMATS, &args.sandbox.limits()?)?;
     let export = Export::take(&mut files)?;
     let evaluator = args.sandbox.with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
     let installed = Installed::new(&files.objects, export)?;

@@ -34,6 +34,8 @@ use witgate_api::{
 use witgate_cluster::{Cluster, ConnectOptions, explain};
 
 use super::decisions::Format;
+use witgate_controller::format::served_kinds;
+use crate::formats::FORMATS;
 use crate::offline::{print, write_json};
 use crate::terminal::printable;
 
@@ -179,12 +181,7 @@ async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
     if args.all_namespaces {
         kinds.extend([erase::<ClusterWasmPolicy>(), erase::<ClusterWasmTemplate>(), erase::<ClusterWasmModule>()]);
         kinds.push(erase::<PolicyWaiver>());
-        kinds.extend(
-            witgate_gatekeeper::served_kinds(client.clone()).await.map_err(failed).context("cannot list CRDs")?,
-        );
-        for config in witgate_compat::nco::KINDS.iter().map(witgate_templating::config_resource) {
-            kinds.extend(cluster.resolve(&config.api_version, &config.kind).await.is_ok().then_some(config));
-        }
+        kinds.extend(served_kinds(&client, &FORMATS).await.map_err(failed).context("cannot list CRDs")?);
     }
 
     // These come first, so that a template which is made meanwhile does not seem to be gone.

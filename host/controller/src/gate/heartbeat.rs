@@ -12,7 +12,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
-use witgate_admission::decisions::ReplicaLeases;
+use crate::admission::decisions::ReplicaLeases;
 use witgate_api::LEASE_ANSWERING;
 use witgate_cluster::{Backoff, explain};
 

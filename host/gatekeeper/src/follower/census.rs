@@ -25,7 +25,7 @@ impl Follower<'_> {
         let mut census = Census::default();
         for is_sound in [true, false] {
             let of_role =
-                |role| self.entries.values().filter(move |own| own.role == role && own.fault.is_none() == is_sound);
+                |role| self.entries.values().filter(move |own| own.role == role && own.revisions.failure().is_none() == is_sound);
             for (role, name) in COUNTED {
                 census.add(name, &[status(is_sound)], of_role(role).count());
             }

@@ -2,18 +2,19 @@
 
 use std::{sync::Arc, time::Instant};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
+use witgate_controller::revision::{LoadFailure, Revision, Revisions};
 use serde_json::Value;
 use witgate_evaluate::LoadedPolicy;
 
 use super::status::{POD_ID, Reported};
 use crate::{
-    Setup,
+    Controller,
     definitions::{self, Served},
     id_of, items,
     kinds::Role,
     metrics::Metrics,
-    reading::{Fault, Meaning, Reader, Template},
+    reading::{Meaning, Reader, Template},
     text,
 };
 
@@ -23,28 +24,27 @@ pub(super) struct Entry {
     pub(super) object: Arc<Value>,
     /// For a Constraint, the revision of its template that it was last read by.
     pub(super) basis: Option<Arc<Template>>,
-    pub(super) in_force: Option<Revision>,
-    /// Why the stored revision is not the one in force.
-    pub(super) fault: Option<Fault>,
+    /// A spec is JSON text.
+    pub(super) revisions: Revisions<String, Loaded>,
     stand_in: Option<Arc<LoadedPolicy>>,
-    /// What was last contributed in its name.
+    /// What was last published in its name.
     pub(super) serving: Option<Arc<LoadedPolicy>>,
     pub(super) reported: Option<Reported>,
 }
 
-pub(super) struct Revision {
-    pub(super) source: LastGood,
-    pub(super) meaning: Meaning,
+pub(super) struct Loaded {
+    meaning: Meaning,
     /// For a template.
     pub(super) crd: Option<Arc<Value>>,
 }
 
-/// A spec that has loaded. The status holds it, so that it outlives a restart.
-#[derive(Clone, Serialize, Deserialize)]
-pub(super) struct LastGood {
-    pub(super) generation: i64,
-    /// As JSON.
-    spec: String,
+/// The last good revision in a stored object's status, where it outlives a restart.
+pub(crate) fn stored_revision(object: &Value) -> Option<Revision<String>> {
+    Revision::deserialize(&status_of_witgate(object)?["lastGood"]).ok()
+}
+
+pub(crate) fn status_of_witgate(object: &Value) -> Option<&Value> {
+    items(&object["status"]["byPod"]).find(|pod| pod["id"] == POD_ID)
 }
 
 impl Entry {
@@ -55,8 +55,7 @@ impl Entry {
             served,
             object,
             basis: None,
-            in_force: None,
-            fault: None,
+            revisions: Revisions::default(),
             stand_in: None,
             serving: None,
             reported: None,
@@ -78,31 +77,33 @@ impl Entry {
         if is_same && !self.may_recover() {
             return;
         }
-        let (began, generation) = (Instant::now(), self.object["metadata"]["generation"].as_i64().unwrap_or_default());
-        let loaded = self.load(LastGood { generation, spec: self.object["spec"].to_string() }, reader).await;
+        let generation = self.object["metadata"]["generation"].as_i64().unwrap_or_default();
+        let wanted = Revision::new(generation, self.object["spec"].to_string());
+        let began = Instant::now();
+        let loaded = self.load(&wanted, reader).await;
         metrics.count_load(self.role, loaded.is_ok(), began.elapsed());
-        let fault = match loaded {
-            Ok(revision) => return (self.in_force, self.fault, self.stand_in) = (Some(revision), None, None),
-            Err(fault) => fault,
-        };
-        tracing::warn!(object = %id_of(&self.object), cause = fault.message, "cannot load one of Gatekeeper's objects");
-        // The lease holder may have loaded a later revision, which may deny what the one here admits.
-        if let Some(named) = self.last_good().filter(|_| self.role == Role::Constraint && fault.transient) {
-            self.in_force.take_if(|revision| revision.source.generation < named.generation);
+        if let Err(failure) = &loaded {
+            tracing::warn!(object = %id_of(&self.object), cause = failure.message, "cannot load one of Gatekeeper's objects");
+            // The lease holder may have loaded a later revision, which may deny what the one here admits.
+            let generations = stored_revision(&self.object).zip(self.revisions.in_force());
+            let is_behind = generations.is_some_and(|(stored, here)| here.generation < stored.generation);
+            if self.role == Role::Constraint && failure.is_transient && is_behind {
+                self.revisions.unload();
+            }
         }
         // After a change of its template, a Constraint's last good spec is tried with the new code.
-        if let Some(last_good) =
-            self.in_force.as_ref().map(|revision| revision.source.clone()).or_else(|| self.last_good())
-            && let Ok(revision) = self.load(last_good, reader).await
-        {
-            self.in_force = Some(revision);
+        self.revisions.reload();
+        self.revisions.update(Ok(wanted.clone()), self.last_good());
+        self.revisions.finish(wanted, loaded);
+        if let Some(last_good) = self.revisions.next().cloned() {
+            let loaded = self.load(&last_good, reader).await;
+            self.revisions.finish(last_good, loaded);
         }
-        let needs_stand_in = self.role == Role::Constraint && self.in_force.is_none();
-        self.stand_in = needs_stand_in.then(|| reader.stand_in(&self.object, self.basis.as_deref(), &fault));
-        self.fault = Some(fault);
+        let failure = self.revisions.failure().filter(|_| self.role == Role::Constraint && self.meaning().is_none());
+        self.stand_in = failure.map(|failure| reader.stand_in(&self.object, self.basis.as_deref(), failure));
     }
 
-    async fn load(&self, source: LastGood, reader: Reader<'_>) -> Result<Revision, Fault> {
+    async fn load(&self, source: &Revision<String>, reader: Reader<'_>) -> Result<Loaded, LoadFailure> {
         let mut object = Value::clone(&self.object);
         object["spec"] = serde_json::from_str(&source.spec).unwrap_or_else(|_| source.spec.as_str().into());
         self.basis.iter().for_each(|template| template.model.prune(&mut object));
@@ -111,21 +112,19 @@ impl Entry {
             Meaning::Template(own) => Some(Arc::new(definitions::of_template(&own.model, &object, source.generation))),
             _ => None,
         };
-        Ok(Revision { source, meaning, crd })
+        Ok(Loaded { meaning, crd })
     }
 
-    /// As the stored status has it.
-    pub(super) fn last_good(&self) -> Option<LastGood> {
-        let own = items(&self.object["status"]["byPod"]).find(|pod| pod["id"] == POD_ID)?;
-        LastGood::deserialize(&own["lastGood"]).ok()
+    pub(super) fn last_good(&self) -> Option<Revision<String>> {
+        self.revisions.in_force().cloned().or_else(|| stored_revision(&self.object))
     }
 
     pub(super) fn may_recover(&self) -> bool {
-        self.fault.as_ref().is_some_and(|fault| fault.transient)
+        self.revisions.failure().is_some_and(|failure| failure.is_transient)
     }
 
     pub(super) fn meaning(&self) -> Option<&Meaning> {
-        self.in_force.as_ref().map(|revision| &revision.meaning)
+        self.revisions.loaded().map(|loaded| &loaded.meaning)
     }
 
     pub(super) fn template(&self) -> Option<&Arc<Template>> {
@@ -138,8 +137,8 @@ impl Entry {
     }
 
     /// Why a Config has no effect where it is.
-    pub(super) fn misplacement(&self, setup: &Setup) -> Option<String> {
+    pub(super) fn misplacement(&self, controller: &Controller) -> Option<String> {
         let namespace = (self.role == Role::Config).then(|| text(&self.object, "/metadata/namespace"))?;
-        setup.options.misplaced_config(namespace, &setup.services.namespace)
+        controller.options.misplaced_config(namespace, &controller.services.namespace)
     }
 }

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
-use witgate_admission::{Covered, Obstacle, Reporter};
-use witgate_api::{model::Id, schema::prune};
-use witgate_compat::Settings;
+use witgate_controller::admission::{Covered, Obstacle, Reporter};
+use witgate_api::{model::{Id, Settings}, schema::prune};
 use witgate_evaluate::{Defects, Gap, LoadedPolicy};
 use witgate_reconcile::{Problem, Reason, condition, ready};
 
 use super::{Entry, Follower};
-use crate::{AuditStatus, definitions, kinds::Role, mirror::with_fix, reading::Meaning, sync, text};
+use crate::{audit::AuditStatus, definitions, kinds::Role, mirror::with_fix, reading::Meaning, sync, text};
 
 /// One entry stands for all replicas, so a rollout writes nothing.
 pub(super) const POD_ID: &str = "witgate";
@@ -51,11 +50,9 @@ struct Judge<'a> {
 
 impl Follower<'_> {
     pub(super) fn report(&mut self) {
-        let coverage = self.shared.setup.coverage.borrow().clone();
-        let judge =
-            Judge { follower: self, covered: Covered::new(coverage, self.shared.setup.services.evaluator.inventory()) };
+        let judge = Judge { follower: self, covered: Covered::new(&self.controller.services) };
         let standings: Vec<_> = self.entries.values().map(|entry| judge.standing(entry)).collect();
-        let audits = self.shared.audited.lock();
+        let audits = self.controller.audited.lock();
         for (((role, id), entry), standing) in self.entries.iter_mut().zip(standings) {
             let Some((standing, schema)) = standing.zip(entry.served.status_schema.as_ref()) else { continue };
             let audited = audits.get(id).filter(|_| *role == Role::Constraint).cloned();
@@ -80,31 +77,31 @@ impl Follower<'_> {
 impl Judge<'_> {
     /// None while the outcome is still to come.
     fn standing(&self, entry: &Entry) -> Option<Standing> {
-        let setup = &self.follower.shared.setup;
+        let controller = &self.follower.controller;
         let reader = entry.template().or(entry.basis.as_ref()).filter(|template| template.code.reads_inventory());
-        let inventory = reader.map(|template| template.gap(setup.services.evaluator.inventory()));
+        let inventory = reader.map(|template| template.gap(controller.services.evaluator.inventory()));
         let mut remark = None;
         let outcome = match (entry.meaning(), entry.candidate()) {
             _ if inventory == Some(Some(Gap::Listing)) => return None,
             (_, Some(policy)) => self.coverage_of(policy)?,
             (Some(Meaning::Template(_)), _) => self.kind_of(entry)?,
-            (Some(Meaning::Settings(settings)), _) => match entry.misplacement(setup) {
+            (Some(Meaning::Settings(settings)), _) => match entry.misplacement(controller) {
                 Some(message) => Err(("Misplaced", message)),
                 None => self.sync_of(settings, &mut remark)?,
             },
             _ => Ok(()),
         };
         let mut problem = outcome.err();
-        let enforced = entry.in_force.is_some() && problem.is_none();
+        let enforced = entry.meaning().is_some() && problem.is_none();
         match &inventory {
             Some(Some(gap @ Gap::Unreadable(_))) => problem = problem.or(Some(("NotSynced", gap.to_string()))),
             Some(Some(gap)) => remark = Some(gap.to_string()),
             _ => {}
         }
-        if let Some(fault) = &entry.fault {
-            let meanwhile = match (&entry.in_force, entry.candidate()) {
+        if let Some(fault) = entry.revisions.failure() {
+            let meanwhile = match (entry.revisions.in_force(), entry.candidate()) {
                 (Some(revision), _) => {
-                    format!("What last loaded, generation {}, stays in force.", revision.source.generation)
+                    format!("What last loaded, generation {}, stays in force.", revision.generation)
                 }
                 (None, Some(_)) => "Until then, the Constraint fails on every request that it matches.".to_owned(),
                 (None, None) => "It is not in force.".to_owned(),
@@ -142,7 +139,7 @@ impl Judge<'_> {
         if let Some(problem) = kind?.problem() {
             return Some(failed(problem, "cannot read its Constraints"));
         }
-        let revision = definitions::revision_of(&template.object, template.in_force.as_ref()?.source.generation);
+        let revision = definitions::revision_of(&template.object, template.revisions.in_force()?.generation);
         let (kind, own) = (kind?, template.template()?);
         let first = (Role::Constraint, Id { kind: own.model.kind.clone(), namespace: None, name: String::new() });
         let constraints =
@@ -162,7 +159,7 @@ impl Judge<'_> {
             return Some(Err((problem.reason.name(), explain(&[others.as_slice(), &missing].concat()))));
         }
         *remark = (!missing.is_empty()).then(|| explain(&missing));
-        let exclusions = self.follower.shared.contribution.borrow().exclusions.clone();
+        let exclusions = self.follower.controller.services.format_policies.borrow().values().map(|format| &format.exclusions).sum();
         let coverage = &self.covered.coverage;
         let is_in_set = coverage.set.as_ref().is_some_and(|set| *set.exclusions() == exclusions);
         (is_in_set || coverage.obstacles.rules.is_some()).then_some(Ok(()))
@@ -214,14 +211,13 @@ fn by_pod(entry: &Entry, standing: &Standing) -> Value {
         Role::Provider => pod["active"] = json!(standing.enforced),
         _ => {}
     }
-    let error = standing.problem.as_ref().map(|(reason, message)| match (entry.role, &entry.fault) {
+    let error = standing.problem.as_ref().map(|(reason, message)| match (entry.role, entry.revisions.failure()) {
         (Role::Template | Role::Constraint, Some(_)) => json!([{"code": "ingest_error", "message": message}]),
         (Role::Template | Role::Constraint, None) => json!([{"code": "create_error", "message": message}]),
         _ => json!([{"type": reason, "message": message}]),
     });
     put(&mut pod, "errors", error);
-    let last_good = entry.in_force.as_ref().map(|revision| revision.source.clone()).or_else(|| entry.last_good());
-    put(&mut pod, "lastGood", last_good.map(|own| json!(own)));
+    put(&mut pod, "lastGood", entry.last_good().map(|revision| json!(revision)));
     pod
 }
 

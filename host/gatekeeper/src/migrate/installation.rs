@@ -5,13 +5,13 @@ use k8s_openapi::api::{
 };
 use kube::api::{ApiResource, ListParams};
 use serde_json::Value;
-use witgate_cluster::survey::{self, SurveyError, arguments};
-use witgate_compat::migration::Level::{AtRisk, Unsupported};
+use witgate_controller::installation::{ReadError, arguments};
+use witgate_controller::migration::Level::{AtRisk, Unsupported};
 use witgate_evaluate::Glob;
 
 use super::Check;
 use crate::{
-    IGNORE_LABEL, Options, id_of, items,
+    IGNORE_LABEL, id_of, items,
     kinds::TEMPLATE,
     presence::{self, VALIDATION_WEBHOOK},
     text,
@@ -35,26 +35,18 @@ const LOST_SWITCHES: [(&str, &str); 2] = [
     ("enable-external-data", "witgate calls every Provider that a policy asks"),
 ];
 
-/// witgate's installation, or the chart's defaults.
-pub(super) struct Witgate {
-    pub(super) is_installed: bool,
-    pub(super) namespace: String,
-    pub(super) options: Options,
-    exempt: Vec<String>,
-}
-
-impl Check {
-    pub(super) async fn witgate(&self, namespace: &str) -> Result<Witgate, SurveyError> {
-        let (deployment, options) = survey::witgate(&self.client, namespace, "--gatekeeper-").await?;
-        let exempt = deployment.as_ref().map_or(DEFAULT_EXEMPT.into(), |own| flag(own, "exempt-namespace"));
-        let exempt = exempt.into_iter().map(str::to_owned).collect();
-        Ok(Witgate { is_installed: deployment.is_some(), namespace: namespace.to_owned(), options, exempt })
+impl Check<'_> {
+    fn exempt_namespaces(&self) -> Vec<String> {
+        let deployment = self.installation.deployment.as_ref();
+        let exempt = deployment.map_or(DEFAULT_EXEMPT.into(), |deployment| flag(deployment, "exempt-namespace"));
+        exempt.into_iter().map(str::to_owned).collect()
     }
 
-    pub(super) async fn installation(&mut self, webhooks: &[Value], witgate: &Witgate) -> Result<(), SurveyError> {
+    pub(super) async fn installation(&mut self, webhooks: &[Value]) -> Result<(), ReadError> {
+        let exempt = self.exempt_namespaces();
         let own = ListParams::default().labels("gatekeeper.sh/system=yes");
         for deployment in self.list(&ApiResource::erase::<Deployment>(&()), own).await? {
-            self.flags(&deployment, witgate);
+            self.flags(&deployment, &exempt);
         }
         let labelled =
             self.list(&ApiResource::erase::<Namespace>(&()), ListParams::default().labels(IGNORE_LABEL)).await?;
@@ -63,16 +55,16 @@ impl Check {
         let ours = all_entries.find(|entry| entry["name"] == "cluster-deny.validate.witgate.dev");
         let fails_closed = ours.is_none_or(|entry| entry["failurePolicy"] != "Ignore");
         for entry in webhooks.iter().flat_map(presence::entries) {
-            self.webhook(entry, witgate, fails_closed, &labelled);
+            self.webhook(entry, &exempt, fails_closed, &labelled);
         }
-        for name in labelled.iter().filter(|name| fails_closed && !Glob::any_matches(&witgate.exempt, name)) {
+        for name in labelled.iter().filter(|name| fails_closed && !Glob::any_matches(&exempt, name)) {
             let risk = "its ignore label holds only while witgate answers; add it to webhook.exemptNamespaces";
-            self.note(AtRisk, format!("Namespace {name}"), format!("{risk} if it must work while witgate is down"));
+            self.report.note(AtRisk, format!("Namespace {name}"), format!("{risk} if it must work while witgate is down"));
         }
         for policy in self.list(&ApiResource::erase::<ValidatingAdmissionPolicy>(&()), ListParams::default()).await? {
-            if items(&policy["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == TEMPLATE.kind) {
+            if items(&policy["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == TEMPLATE.row.name) {
                 let risk = "Gatekeeper generated it, and witgate will not update it";
-                self.note(
+                self.report.note(
                     AtRisk,
                     id_of(&policy),
                     format!("{risk}; delete it and its bindings once Gatekeeper is gone"),
@@ -82,23 +74,24 @@ impl Check {
         Ok(())
     }
 
-    fn flags(&mut self, deployment: &Value, Witgate { options, exempt, .. }: &Witgate) {
+    fn flags(&mut self, deployment: &Value, exempt: &[String]) {
+        let options = self.options;
         let namespace = text(deployment, "/metadata/namespace");
         if namespace != options.namespace {
-            self.note(
+            self.report.note(
                 Unsupported,
                 id_of(deployment),
                 format!("set gatekeeper.namespace={namespace} in witgate's chart"),
             );
         }
         for (name, instead) in LOST_FLAGS.into_iter().filter(|(name, _)| flag(deployment, name).contains(&"true")) {
-            self.note(AtRisk, format!("--{name}"), instead);
+            self.report.note(AtRisk, format!("--{name}"), instead);
         }
         for (name, instead) in LOST_SWITCHES.into_iter().filter(|(name, _)| flag(deployment, name).contains(&"false")) {
-            self.note(AtRisk, format!("--{name}=false"), instead);
+            self.report.note(AtRisk, format!("--{name}=false"), instead);
         }
         if flag(deployment, "enable-k8s-native-validation").contains(&"false") && !options.no_cel {
-            self.note(AtRisk, "--enable-k8s-native-validation", "CEL would win over Rego; set gatekeeper.cel=false");
+            self.report.note(AtRisk, "--enable-k8s-native-validation", "CEL would win over Rego; set gatekeeper.cel=false");
         }
         let allowed =
             Glob::list(&[&options.ignorable_namespaces[..], exempt, std::slice::from_ref(&options.namespace)].concat());
@@ -107,7 +100,7 @@ impl Check {
                 let pattern = format!("{before}{value}{after}");
                 if !allowed.iter().any(|glob| glob.matches(&pattern)) {
                     let fix = format!("add {pattern:?} to gatekeeper.ignorableNamespaces");
-                    self.note(
+                    self.report.note(
                         AtRisk,
                         format!("--exempt-namespace{name}={value}"),
                         format!("the ignore label would be refused there; {fix}"),
@@ -117,30 +110,30 @@ impl Check {
         }
     }
 
-    fn webhook(&mut self, entry: &Value, witgate: &Witgate, fails_closed: bool, labelled: &[&str]) {
+    fn webhook(&mut self, entry: &Value, exempt: &[String], fails_closed: bool, labelled: &[&str]) {
         let about = format!("webhook {}", text(entry, "/name"));
         if fails_closed && entry["failurePolicy"] == "Ignore" {
             let fix = "set webhook.failurePolicy=Ignore to keep that";
-            self.note(AtRisk, &about, format!("it lets requests in while it is down, and witgate refuses them; {fix}"));
+            self.report.note(AtRisk, &about, format!("it lets requests in while it is down, and witgate refuses them; {fix}"));
         }
         let selector = &entry["namespaceSelector"];
         let is_by_name = |own: &&Value| own["key"] == "kubernetes.io/metadata.name" && own["operator"] == "NotIn";
         let (by_name, others): (Vec<_>, Vec<_>) = items(&selector["matchExpressions"]).partition(is_by_name);
         let left_out: Vec<_> = by_name.iter().flat_map(|own| items(&own["values"])).filter_map(Value::as_str).collect();
-        for name in left_out.iter().filter(|name| !labelled.contains(name) && !Glob::any_matches(&witgate.exempt, name))
+        for name in left_out.iter().filter(|name| !labelled.contains(name) && !Glob::any_matches(exempt, name))
         {
-            self.note(
+            self.report.note(
                 AtRisk,
                 format!("Namespace {name}"),
                 "Gatekeeper leaves it out; add it to webhook.exemptNamespaces",
             );
         }
         let is_judged = |name: &&String| {
-            **name != witgate.namespace && !left_out.contains(&name.as_str()) && !labelled.contains(&name.as_str())
+            **name != self.installation.namespace && !left_out.contains(&name.as_str()) && !labelled.contains(&name.as_str())
         };
-        for name in witgate.exempt.iter().filter(is_judged) {
+        for name in exempt.iter().filter(is_judged) {
             let risk = "Gatekeeper judges requests there, and witgate would not";
-            self.note(
+            self.report.note(
                 AtRisk,
                 format!("Namespace {name}"),
                 format!("{risk}; take it out of webhook.exemptNamespaces to keep that"),
@@ -153,17 +146,17 @@ impl Check {
             || items(&entry["matchConditions"]).next().is_some()
         {
             let fix = "say the same in the Constraints' match, the Config or a PolicyWaiver";
-            self.note(
+            self.report.note(
                 AtRisk,
                 &about,
                 format!("it has selectors or conditions of its own, which witgate's lack; {fix}"),
             );
         }
         for (operation, is_on, value) in
-            [("DELETE", witgate.options.delete, "Delete"), ("CONNECT", witgate.options.connect, "Connect")]
+            [("DELETE", self.options.delete, "Delete"), ("CONNECT", self.options.connect, "Connect")]
         {
             if entry["name"] == VALIDATION_WEBHOOK && !is_on && presence::is_sent(entry, operation) {
-                self.note(
+                self.report.note(
                     Unsupported,
                     &about,
                     format!("it judges {operation} requests; set gatekeeper.enable{value}Operations=true"),

@@ -8,13 +8,11 @@ use witgate_api::{
     model::{ObjectType, Point, Policy, Rule},
     resources::Operation,
 };
-use witgate_compat::{
-    STATUS_GROUP,
-    migration::Level::{AtRisk, Unsupported},
-};
-use witgate_evaluate::{Evaluator, PolicySet, SyncedKind};
+use crate::translate::STATUS_GROUP;
+use witgate_controller::migration::Level::{AtRisk, Unsupported};
+use witgate_evaluate::{PolicySet, SyncedKind};
 
-use super::{Check, Witgate};
+use super::Check;
 use crate::{
     id_of, items,
     kinds::Role,
@@ -23,16 +21,15 @@ use crate::{
     text,
 };
 
-impl Check {
+impl Check<'_> {
     /// Gives a sentence on how many there are.
     pub(super) async fn objects(
         &mut self,
         kinds: &[(Vec<Value>, ApiResource)],
         webhooks: &[Value],
-        evaluator: &Evaluator,
-        witgate: &Witgate,
     ) -> String {
-        let reader = Reader { evaluator, options: &witgate.options, enforcing: true, identity: None };
+        let evaluator = &self.installation.evaluator;
+        let reader = Reader { evaluator, options: self.options, enforcing: true, identity: None };
         let kinds = kinds.iter().filter(|(_, resource)| resource.group != STATUS_GROUP);
         let mut all: Vec<_> =
             kinds.flat_map(|(all, own)| all.iter().map(|object| (Role::of(&own.group), object))).collect();
@@ -41,22 +38,22 @@ impl Check {
         for (role, object) in all.iter().copied() {
             let id = id_of(object);
             let Some(role) = role else {
-                self.note(Unsupported, id, "witgate does not serve this kind; audit writes reports instead of exports");
+                self.report.note(Unsupported, id, "witgate does not serve this kind; audit writes reports instead of exports");
                 continue;
             };
             let template = templates.get(&id.kind.to_lowercase()).map(Arc::as_ref);
             match reader.read(role, object, template).await {
-                Err(fault) => self.note(Unsupported, id, fault.message),
+                Err(fault) => self.report.note(Unsupported, id, fault.message),
                 Ok(Meaning::Template(template)) => drop(templates.insert(id.name, template)),
                 Ok(Meaning::Policy(loaded)) => policies.push(loaded),
                 Ok(Meaning::Settings(settings)) => {
                     if role == Role::Config {
-                        self.config(object, witgate);
+                        self.config(object);
                     }
                     synced.extend(settings.synced);
                 }
                 Ok(Meaning::Provider(_)) => {
-                    self.note(
+                    self.report.note(
                         AtRisk,
                         id,
                         "if it checks its callers, as Ratify does, have it trust the ca.crt of the Secret witgate-tls",
@@ -74,10 +71,10 @@ impl Check {
         for template in
             templates.values().filter(|own| policies.iter().any(|policy| policy.id().kind == own.model.kind))
         {
-            template.gap(evaluator.inventory()).into_iter().for_each(|gap| self.note(AtRisk, template.code.id(), gap));
+            template.gap(evaluator.inventory()).into_iter().for_each(|gap| self.report.note(AtRisk, template.code.id(), gap));
         }
         for (id, cause) in PolicySet::new(policies, Vec::new(), Arc::default()).conflicts() {
-            self.note(AtRisk, id, format!("it is not in force: {cause}"));
+            self.report.note(AtRisk, id, format!("it is not in force: {cause}"));
         }
         let count = |wanted| all.iter().filter(|(role, _)| *role == Some(wanted)).count();
         let [templates, constraints, mutators] = [Role::Template, Role::Constraint, Role::Mutator].map(count);
@@ -96,23 +93,23 @@ impl Check {
         };
         let Some(entry) = entries.iter().find(|entry| entry["name"] == webhook) else {
             let risk = format!("Gatekeeper has no webhook {webhook}, so it acts on no request now");
-            return self.note(AtRisk, &policy.id, format!("{risk}; under witgate it would"));
+            return self.report.note(AtRisk, &policy.id, format!("{risk}; under witgate it would"));
         };
         for operation in [Operation::Delete, Operation::Connect] {
             if policy.admission_operations.contains(&operation) && !presence::is_sent(entry, operation.name()) {
                 let risk = format!("Gatekeeper is sent no {} requests", operation.name());
-                self.note(AtRisk, &policy.id, format!("{risk}; under witgate it would judge them"));
+                self.report.note(AtRisk, &policy.id, format!("{risk}; under witgate it would judge them"));
             }
         }
     }
 
-    fn config(&mut self, config: &Value, witgate: &Witgate) {
+    fn config(&mut self, config: &Value) {
         let id = id_of(config);
-        if let Some(cause) = witgate.options.misplaced_config(text(config, "/metadata/namespace"), &witgate.namespace) {
-            self.note(Unsupported, &id, cause);
+        if let Some(cause) = self.options.misplaced_config(text(config, "/metadata/namespace"), &self.installation.namespace) {
+            self.report.note(Unsupported, &id, cause);
         }
         if items(&config["spec"]["validation"]["traces"]).next().is_some() {
-            self.note(
+            self.report.note(
                 AtRisk,
                 &id,
                 "spec.validation.traces has no effect; use `witgate decisions` and `witgate replay`",

@@ -16,6 +16,7 @@ use serde_json::Value;
 use witgate_limits::Limits;
 use witgate_manifest::to_yaml;
 
+use crate::formats::FORMATS;
 use crate::offline::Index;
 
 const INDEX: &str = "export.yaml";
@@ -40,7 +41,7 @@ impl Directory {
         let mut earlier = BTreeSet::new();
         if root.symlink_metadata(INDEX).is_ok() {
             let objects =
-                witgate_manifest::read(&[path.join(INDEX)], limits).with_context(|| in_the_way(INDEX))?.objects;
+                witgate_manifest::read(&[path.join(INDEX)], &FORMATS, limits).with_context(|| in_the_way(INDEX))?.objects;
             let index = objects.first().filter(|_| objects.len() == 1).and_then(Index::read);
             earlier = index.with_context(|| in_the_way(INDEX))??.files;
         }

@@ -1,22 +1,21 @@
 //! How witgate is installed, as far as that bears on a verdict.
 
 use anyhow::Context;
-use clap::Parser;
 use serde_json::Value;
 use witgate_api::resources::KindSelector;
-use witgate_cluster::survey;
-use witgate_gatekeeper::Options;
+use witgate_controller::installation::arguments;
 use witgate_semantics::kubernetes::text;
 
 use super::{Exporter, reader::Found};
+use crate::formats::FormatOptions;
 use crate::offline::Installation;
 
 /// What stands for the settings where they cannot be read.
 pub(super) const UNREAD: &str = "witgate's settings (the chart's defaults are assumed)";
 
 impl Exporter {
-    /// Fills in the index, and gives the settings for Gatekeeper's kinds.
-    pub(super) async fn installation(&mut self) -> anyhow::Result<Options> {
+    /// Fills in the index, and gives the settings of the formats.
+    pub(super) async fn installation(&mut self) -> anyhow::Result<FormatOptions> {
         let mut installation = Installation::default();
         let webhooks = self.read("admissionregistration.k8s.io", "ValidatingWebhookConfiguration", None).await?;
         match &webhooks {
@@ -36,11 +35,8 @@ impl Exporter {
                 Value::Null
             }
         };
-        let flags = || survey::arguments(&deployment);
-        let options = Options::try_parse_from(
-            ["witgate"].into_iter().chain(flags().filter(|own| own.starts_with("--gatekeeper-"))),
-        );
-        let options = options.context("cannot read the controller's flags; export with its version of witgate")?;
+        let flags = || arguments(&deployment);
+        let options = FormatOptions::installed(Some(&deployment))?;
         if !deployment.is_null() {
             let values = |flag: &'static str| flags().filter_map(move |own| own.strip_prefix(flag)).map(str::to_owned);
             let kind = |name: String| {
@@ -50,8 +46,8 @@ impl Exporter {
             installation.exempt_namespaces = values("--exempt-namespace=").collect();
             installation.tenant_kinds = values("--tenant-kind=").map(kind).collect();
             installation.limits = values("--limit=").collect();
-            installation.constraint_operations = options.operations();
-            installation.gatekeeper_cel = !options.no_cel;
+            installation.constraint_operations = options.gatekeeper.operations();
+            installation.gatekeeper_cel = !options.gatekeeper.no_cel;
         }
         self.index.installation = installation;
         Ok(options)

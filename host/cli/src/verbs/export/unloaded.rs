@@ -1,13 +1,13 @@
 //! Policies that files would refuse. One of them must neither spoil the whole export nor turn into an allow.
 
 use serde_json::Value;
-use witgate_api::model::Policy;
+use witgate_api::{format::UNLOADED, model::Policy};
 use witgate_evaluate::Code;
-use witgate_manifest::KEEPS_SLIPS;
+use witgate_manifest::KEEPS_MISTAKES;
 
 use super::Exporter;
 use crate::{
-    offline::{UNLOADED, describe},
+    formats::FORMATS, offline::describe,
     terminal,
 };
 
@@ -26,8 +26,8 @@ pub(super) fn mark_unloaded(policy: &mut Value, cause: &str) {
 
 /// A policy that was stored with a slip is in force as it is.
 pub(super) fn keep_slips(policy: &mut Value) {
-    if let Some(slip) = witgate_compat::slips(policy).first() {
+    if let Some(slip) = FORMATS.mistakes(policy).refusals.first() {
         terminal::warn(format_args!("{} is exported with a slip: {slip}", describe(policy)));
-        policy["metadata"]["annotations"][KEEPS_SLIPS] = slip.field.as_str().into();
+        policy["metadata"]["annotations"][KEEPS_MISTAKES] = slip.field.as_str().into();
     }
 }

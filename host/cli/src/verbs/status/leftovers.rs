@@ -2,10 +2,11 @@
 
 use k8s_openapi::api::core::v1::Event;
 use kube::Client;
+use crate::formats::FormatOptions;
 use witgate_api::model::Id;
 use witgate_cluster::Cluster;
 use witgate_reconcile::{Inventory, Leftover, ObjectKey, leftovers};
-use witgate_templating::{LEFT_OVER, id_of};
+use witgate_controller::templating::LEFT_OVER;
 
 use super::{Item, Trouble, failed, witgate_namespace};
 
@@ -21,8 +22,9 @@ pub(super) async fn listed(
     namespace: Option<&str>,
     is_deleted: impl Fn(&Id) -> bool,
 ) -> Vec<Item> {
+    let kinds = FormatOptions::default().template_kinds();
     let found =
-        leftovers(cluster, inventories, namespace, |owner| id_of(owner).is_some_and(|id| is_deleted(&id))).await;
+        leftovers(cluster, inventories, namespace, |owner| kinds.id_of(owner).is_some_and(|id| is_deleted(&id))).await;
     let item = |Leftover { owner, object: ObjectKey { kind, namespace, name, .. }, message, command }| {
         let (id, message) = (Id { kind, namespace, name }, format!("from {owner}: {message}"));
         Item { command, ..Item::new(Trouble::LeftOver, id, LEFT_OVER.to_owned(), message) }

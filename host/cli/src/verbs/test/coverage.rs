@@ -7,6 +7,7 @@ use serde_json::Value;
 use witgate_evaluate::Glob;
 use witgate_manifest::{Manifest, Manifests};
 
+use crate::formats::FORMATS;
 use crate::{
     offline::{Export, Installed, Offline, namespace_of},
     terminal,
@@ -40,7 +41,7 @@ pub(super) fn check(offline: &Offline, installed: Option<&Installed>) -> anyhow:
     let given = &offline.objects[installed.map_or(0, Installed::exported)..];
     let selectors = offline.policies.policies().flat_map(|policy| &policy.policy().matches.kinds);
     let named: BTreeSet<_> = selectors.flat_map(|selector| &selector.api_groups).map(String::as_str).collect();
-    if given.iter().all(|object| object.is_configuration() && !named.contains(object.group())) {
+    if given.iter().all(|object| FORMATS.is_configuration(object.group()) && !named.contains(object.group())) {
         let cause = "found nothing to judge beside the policies; name files with -f, or pipe them in";
         // As with gator, policies alone may be given to have them checked.
         ensure!(installed.is_none(), cause);

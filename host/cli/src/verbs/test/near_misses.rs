@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashSet};
 use witgate_api::resources::InvalidSpec;
 use witgate_evaluate::KnownKinds;
 
+use crate::formats::FORMATS;
 use crate::offline::{self, Offline};
 
 /// A tenant's policy, and objects that lack its namespace.
 pub(super) fn warn_of_idle_tenants(offline: &Offline, home: &str) {
-    let objects = offline.objects.iter().filter(|object| !object.is_configuration());
+    let objects = offline.objects.iter().filter(|object| !FORMATS.is_configuration(object.group()));
     let namespaces: HashSet<_> = objects.map(offline::namespace_of).collect();
     if !namespaces.contains(&None) {
         return;

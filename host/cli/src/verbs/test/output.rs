@@ -9,7 +9,7 @@ use std::{
 use serde::Serialize;
 use serde_json::{Value, json};
 use witgate_api::resources::Action;
-use witgate_compat::TARGET;
+use witgate_gatekeeper::translate::TARGET;
 use witgate_limits::Limits;
 use witgate_semantics::Packed;
 

@@ -89,7 +89,7 @@ impl Trial {
         let violation = |(index, (message, details)): (usize, (_, Option<&str>))| {
             let details = details.and_then(|details| serde_json::from_str(details).ok()).unwrap_or_else(|| json!({}));
             Violation {
-                target: witgate_compat::TARGET,
+                target: witgate_gatekeeper::translate::TARGET,
                 msg: if let Some(kind) = of { format!("[Implied {kind}] {message}") } else { String::from(message) },
                 metadata: (index < finding.violations.len()).then(|| json!({"details": details})),
                 constraint: self.offline.manifests[finding.policy.id()].value.clone(),

@@ -6,7 +6,6 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
 use witgate_api::model::Origin;
-use witgate_compat::Engines;
 use witgate_evaluate::{Evaluator, Failure, Finding};
 use witgate_manifest::{Manifest, Manifests, Site};
 use witgate_sandbox::Component;
@@ -18,6 +17,8 @@ use super::{
     report::Outcome,
     suite::{Case, Suite, Test},
 };
+use crate::formats::FormatOptions;
+use crate::formats::FORMATS;
 use crate::{
     offline::{self, ApiServer, BreaksSchema, Conventions, Offline, Store},
     terminal::Progress,
@@ -25,7 +26,7 @@ use crate::{
 
 pub(super) struct Runner {
     pub(super) evaluator: Evaluator,
-    engines: Engines,
+    options: FormatOptions,
     filter: Filter,
     trace: bool,
     progress: Progress,
@@ -52,8 +53,8 @@ impl Entry<'_> {
 }
 
 impl Runner {
-    pub(super) fn new(evaluator: Evaluator, engines: Engines, filter: Filter, trace: bool, progress: Progress) -> Self {
-        Self { evaluator, engines, filter, trace, progress, inventory: Mutex::default(), components: Mutex::default() }
+    pub(super) fn new(evaluator: Evaluator, options: FormatOptions, filter: Filter, trace: bool, progress: Progress) -> Self {
+        Self { evaluator, options, filter, trace, progress, inventory: Mutex::default(), components: Mutex::default() }
     }
 
     pub(super) async fn suite(self: Arc<Self>, suite: Suite, site: Site) -> Outcome {
@@ -95,7 +96,7 @@ impl Runner {
             (None, Some(_)) => bail!(entry.site.error(&entry.below("parameters"), "parameters go with a module")),
             (None, None) => {}
         }
-        let loaded = Offline::load_without_inventory(&self.evaluator, files, self.engines).await?;
+        let loaded = Offline::load_without_inventory(&self.evaluator, files, self.options.clone()).await?;
         if loaded.manifests.is_empty() {
             let advice = "name a module, a policy, or a template and a constraint";
             bail!(entry.site.error(&entry.field, format!("found nothing to test; {advice}")));
@@ -105,7 +106,7 @@ impl Runner {
 
     fn read(&self, entry: &Entry, field: &str, path: &Path) -> anyhow::Result<Manifests> {
         let file = entry.site.open(&entry.below(field), path, self.evaluator.limits())?;
-        let mut manifests = if field == "object" { file.sample()? } else { file.manifests()? };
+        let mut manifests = if field == "object" { file.sample(&FORMATS)? } else { file.manifests(&FORMATS)? };
         ensure!(field == "result" || !manifests.objects.is_empty(), "{file} holds no object");
         manifests.warnings.drain(..).for_each(|warning| offline::warn(&warning));
         Ok(manifests)
@@ -115,7 +116,7 @@ impl Runner {
     fn objects(&self, entry: &Entry, field: &str, given: &Value) -> anyhow::Result<Vec<Manifest>> {
         match given {
             Value::String(path) => Ok(self.read(entry, field, Path::new(path))?.objects),
-            inline => Ok(entry.site.at(&entry.below(field)).manifests(inline.clone())?),
+            inline => Ok(entry.site.at(&entry.below(field)).manifests(&FORMATS, inline.clone())?),
         }
     }
 
@@ -198,7 +199,7 @@ impl Runner {
 fn home(loaded: &Offline) -> Option<&str> {
     let tenant = loaded.manifests.keys().filter_map(|id| id.namespace.as_deref()).min();
     let has_constraint =
-        loaded.manifests.values().any(|manifest| manifest.group() == witgate_compat::CONSTRAINTS_GROUP);
+        loaded.manifests.values().any(|manifest| manifest.group() == witgate_gatekeeper::translate::CONSTRAINTS_GROUP);
     tenant.or((!has_constraint).then_some("default"))
 }
 

@@ -7,6 +7,7 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
+use crate::formats::FORMATS;
 use witgate_api::schema::{decode_resource, schema_of};
 use witgate_limits::Limits;
 use witgate_manifest::{Depth, Site};
@@ -76,7 +77,7 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
         if !file.text().contains("Suite") && !file.text().contains(GROUP) {
             continue;
         }
-        for manifest in file.manifests_where(holds_suite)?.objects.into_iter().filter(|own| holds_suite(&own.value)) {
+        for manifest in file.manifests_where(&FORMATS, holds_suite)?.objects.into_iter().filter(|own| holds_suite(&own.value)) {
             if !manifest.api_version().starts_with(GROUP) || manifest.kind() != "Suite" {
                 return Err(manifest.site.error("apiVersion", format!("expected a Suite of {GROUP}v1alpha1")).into());
             }
@@ -87,7 +88,7 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
                     .into());
             }
             let mut written = Value::clone(&manifest.value);
-            for warning in witgate_compat::drop_unknown_fields(&schema_of::<Suite>(), &mut written, OF_CHECKS) {
+            for warning in witgate_gatekeeper::translate::drop_unknown_fields(&schema_of::<Suite>(), &mut written, OF_CHECKS) {
                 crate::offline::warn(&manifest.site.invalid([warning]));
             }
             let suite = decode_resource(written).map_err(|faults| manifest.site.invalid(faults))?;

@@ -1,0 +1,183 @@
+//! How the kinds of another project join witgate: one table of kinds, and their translation into the model.
+//!
+//! Everything here is a pure function of objects, so files and a cluster get the same answers.
+
+mod mistakes;
+mod spelling;
+
+use std::sync::Arc;
+
+use kube::{api::ApiResource, core::GroupVersionKind};
+pub use mistakes::{Mistakes, misspelt};
+use serde_json::Value;
+pub use spelling::misspelling_of;
+use witgate_semantics::{Packed, kubernetes::type_of};
+
+use crate::{
+    GROUP,
+    model::{Policy, Settings, Template},
+    resources::{self, InvalidSpec},
+};
+
+/// The annotation of an exported policy that has never loaded. It holds the cause.
+pub const UNLOADED: &str = "export.witgate.dev/unloaded";
+
+/// The policies or templates of another project. A value holds the format's settings.
+pub trait Format: Send + Sync {
+    /// The project, as messages name it.
+    fn name(&self) -> &'static str;
+
+    /// A word in the project's API groups, by which a misspelt group is recognised.
+    fn keyword(&self) -> &'static str;
+
+    /// What all of the project's API groups end in. `None` if it shares a group with other projects.
+    fn domain(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// A kind comes before the kinds that need it.
+    fn kinds(&self) -> Vec<&'static Kind>;
+
+    /// Adds what the schema lets pass in one of the format's objects, and no author meant.
+    fn find_mistakes(&self, object: &Value, mistakes: &mut Mistakes);
+
+    /// Whether no rule is lost if `key` comes twice in a map of an object in `group`.
+    fn may_repeat(&self, _group: &str, _key: &str) -> bool {
+        false
+    }
+
+    /// Translates the format's own among `objects`, which are of any kind. A fault comes before those that it causes.
+    fn translate(&self, objects: &[&Packed]) -> Vec<Translation>;
+
+    /// What the format's configuration among `objects` asks for. An error has the index of its object.
+    fn settings(&self, _objects: &[&Packed]) -> Result<Settings, (usize, Vec<InvalidSpec>)> {
+        Ok(Settings::default())
+    }
+}
+
+/// A row in the table of kinds, which files, the guard, `status` and `export` all read.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Kind {
+    pub group: &'static str,
+    /// Empty for a row that stands for every kind of its group.
+    pub name: &'static str,
+    pub plural: &'static str,
+    /// The versions that a cluster serves, the stored one first. If it is empty, any version passes.
+    pub versions: &'static [&'static str],
+    /// The version that a message recommends.
+    pub recommended: &'static str,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Policy,
+    Template,
+    /// Code or configuration that the format's policies rest on.
+    Support,
+    /// witgate knows the name, and does not read the kind.
+    Unread,
+}
+
+impl Kind {
+    pub fn is(&self, group: &str, name: &str) -> bool {
+        self.group == group && (self.name.is_empty() || self.name == name)
+    }
+
+    /// In the stored version.
+    pub fn resource(&self) -> ApiResource {
+        let version = self.versions.first().unwrap_or(&self.recommended);
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(self.group, version, self.name), self.plural)
+    }
+
+    pub fn crd_name(&self) -> String {
+        format!("{}.{}", self.plural, self.group)
+    }
+}
+
+/// What one object of a file means.
+pub struct Translation {
+    /// The index of the object.
+    pub object: usize,
+    pub result: Result<Meaning, Invalid>,
+}
+
+pub enum Meaning {
+    /// With the index of the object that holds its code.
+    Policy(Policy, usize),
+    /// With warnings.
+    Template(Template, Vec<InvalidSpec>),
+    /// Code that must load even if no policy uses it.
+    Code(Policy),
+}
+
+#[derive(Debug)]
+pub struct Invalid {
+    pub faults: Vec<InvalidSpec>,
+    /// Whether a value breaks the schema of parameters, which is what a suite's `invalid: true` expects.
+    pub breaks_schema: bool,
+}
+
+impl From<Vec<InvalidSpec>> for Invalid {
+    fn from(faults: Vec<InvalidSpec>) -> Self {
+        Self { faults, breaks_schema: false }
+    }
+}
+
+/// witgate's own kinds, and those of some formats.
+#[derive(Clone)]
+pub struct Formats {
+    formats: Vec<Arc<dyn Format>>,
+    /// Each with the index of its format, or `None` for witgate's own.
+    kinds: Vec<(&'static Kind, Option<usize>)>,
+}
+
+/// witgate's own kinds alone.
+impl Default for Formats {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
+}
+
+impl Formats {
+    pub fn new(formats: Vec<Arc<dyn Format>>) -> Self {
+        let mut kinds: Vec<_> = resources::KINDS.iter().map(|kind| (kind, None)).collect();
+        for (index, format) in formats.iter().enumerate() {
+            kinds.extend(format.kinds().into_iter().map(|kind| (kind, Some(index))));
+        }
+        Self { formats, kinds }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &dyn Format> {
+        self.formats.iter().map(Arc::as_ref)
+    }
+
+    pub fn kinds(&self) -> impl Iterator<Item = &'static Kind> + Clone {
+        self.kinds.iter().map(|(kind, _)| *kind)
+    }
+
+    pub fn role(&self, group: &str, kind: &str) -> Option<Role> {
+        self.kinds().find(|known| known.is(group, kind)).map(|known| known.role)
+    }
+
+    /// The other project that a kind belongs to.
+    pub fn of(&self, group: &str, kind: &str) -> Option<&dyn Format> {
+        let (_, index) = self.kinds.iter().find(|(known, _)| known.is(group, kind))?;
+        Some(&*self.formats[(*index)?])
+    }
+
+    /// Whether the objects of `group` configure witgate, as opposed to being judged by it.
+    pub fn is_configuration(&self, group: &str) -> bool {
+        group == GROUP || self.iter().filter_map(Format::domain).any(|domain| group.ends_with(domain))
+    }
+
+    /// For an object of any kind.
+    pub fn mistakes(&self, object: &Value) -> Mistakes {
+        let (group, kind) = type_of(object);
+        let mut mistakes = Mistakes::in_witgate_kind(object);
+        if let Some(format) = self.of(group, kind) {
+            format.find_mistakes(object, &mut mistakes);
+        }
+        mistakes
+    }
+}

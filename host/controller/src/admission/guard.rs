@@ -1,0 +1,242 @@
+//! Judges writes to witgate's own kinds before they are stored. The formats' guards use its parts.
+//!
+//! It refuses what could never run, what would lend a ServiceAccount's rights to someone who lacks them, and what takes
+//! a namespace past its limits. It is never asked about a deletion. No refusal rests on a watch, which may lag.
+
+mod census;
+mod checks;
+mod request;
+mod rights;
+
+use std::{collections::HashSet, time::Duration};
+
+pub(crate) use census::Census;
+use census::{Claim, Counted};
+pub use checks::{NamespaceUsage, check_resource};
+pub(crate) use request::raw_route;
+pub use request::{Refusal, Request, route};
+pub use rights::check_impersonation;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use witgate_api::{
+    format::Mistakes,
+    model::{Id, Owner, Point, Policy, Principal, Source, Template},
+    resources::{Action, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields},
+};
+use witgate_cluster::explain;
+use witgate_evaluate::{ClusterFacts, Code, Defects, LoadedPolicy, Waiver};
+use witgate_modules::{ModuleError, Store, oci::OciError};
+
+use super::Admission;
+
+/// How long a write waits for its module to compile, to check the spec against it. The status reports on the rest.
+const MODULE_PATIENCE: Duration = Duration::from_secs(2);
+/// For a policy that would be refused without its module, which has to come from a registry.
+const PULL_PATIENCE: Duration = Duration::from_secs(6);
+/// How long a write waits for this replica's watch to show a module that the API server has.
+const WATCH_LAG: Duration = Duration::from_millis(1500);
+
+/// The warnings for a write that may go ahead.
+pub(crate) async fn judge(admission: &Admission, request: &Request) -> Result<Vec<String>, Refusal> {
+    // The chart sends a deletion only to learn that a controller is there to see it.
+    if request.operation == "DELETE" {
+        return Ok(Vec::new());
+    }
+    let (object, old) = (request.object()?, request.old_object()?);
+    if !has_new_spec(&object, old.as_ref(), unknown_fields)? {
+        return Ok(Vec::new());
+    }
+    let mistakes = Mistakes::in_witgate_kind(&object);
+    Refusal::of_any(mistakes.refusals)?;
+    check_resource(&object, admission.services.evaluator.limits())?;
+    let kind = request.kind.kind.as_str();
+    // The kind decides whose it is, whatever the request says.
+    let namespace = (kind.starts_with("Wasm")).then(|| request.namespace.clone().unwrap_or_default());
+    let id = Id {
+        kind: kind.to_owned(),
+        namespace,
+        name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
+    };
+    let warnings = mistakes.warnings.iter().map(ToString::to_string).collect();
+    let mut guard = Guard { admission, request, id, object, old, warnings };
+    match kind.strip_prefix("Cluster").unwrap_or(kind) {
+        "WasmPolicy" => guard.policy().await?,
+        "WasmTemplate" => guard.template().await?,
+        "WasmModule" => guard.module().await?,
+        "WasmModuleChunk" => {}
+        "PolicyWaiver" => guard.waiver()?,
+        _ => return Err(Refusal::invalid(format!("{kind} is not one of witgate's kinds"))),
+    }
+    if let Some(counted) = checks::counted(&guard.object) {
+        guard.count(counted).await?;
+    }
+    Ok(guard.warnings)
+}
+
+/// Refuses unknown fields, and says whether the spec is new. An object whose spec stays as it is may keep the unknown
+/// fields that it has, so that it can still be relabelled and lose its finalizers.
+pub fn has_new_spec(object: &Value, old: Option<&Value>, unknown_fields: impl Fn(&Value) -> Vec<InvalidSpec>) -> Result<bool, Refusal> {
+    let mut unknown = unknown_fields(object);
+    let with_same_spec = old.filter(|old| old["spec"] == object["spec"]);
+    if let Some(old) = with_same_spec {
+        let stored: HashSet<_> = unknown_fields(old).into_iter().map(|fault| fault.field).collect();
+        unknown.retain(|fault| !stored.contains(&fault.field));
+    }
+    Refusal::of_any(unknown)?;
+    Ok(with_same_spec.is_none())
+}
+
+struct Guard<'a> {
+    admission: &'a Admission,
+    request: &'a Request,
+    id: Id,
+    object: Value,
+    old: Option<Value>,
+    warnings: Vec<String>,
+}
+
+impl Guard<'_> {
+    async fn policy(&mut self) -> Result<(), Refusal> {
+        let policy: Policy = self.spec::<PolicySpec>()?.to_model(self.id.clone())?;
+        self.check_account(policy.principal()).await?;
+        let (is_dangerous, is_pulled) =
+            (self.would_refuse_everything(&policy), matches!(policy.source, Source::Oci(_)));
+        let patience = if is_dangerous && is_pulled { PULL_PATIENCE } else { MODULE_PATIENCE };
+        let loaded = match self.code(&policy.source, &policy.principal(), patience).await? {
+            Ok(code) => self.admission.services.evaluator.load_policy(policy, code).await?,
+            Err(cause) if is_dangerous && !cause.is_transient() => {
+                let danger =
+                    "without its module or spec.match.kinds, this policy would refuse every kind in the cluster";
+                return Err(Refusal::invalid(format!("{}: {cause} ({danger})", self.source_field())));
+            }
+            Err(cause) => {
+                self.warn_of(&cause);
+                LoadedPolicy::broken(policy, false, cause)
+            }
+        };
+        // A ServiceAccount that is missing has had its warning.
+        self.warn_of_defects(|facts| Defects::of_policy(&loaded, facts, true));
+        Ok(())
+    }
+
+    fn would_refuse_everything(&self, policy: &Policy) -> bool {
+        let has_last_good = self.old.as_ref().is_some_and(|old| old["status"]["active"].is_object());
+        let denies = policy.enforcement.includes(Point::Admission, Action::Deny);
+        self.id.owner() == Owner::Cluster && denies && policy.matches.kinds.is_empty() && !has_last_good
+    }
+
+    async fn template(&mut self) -> Result<(), Refusal> {
+        let template: Template = self.spec::<TemplateSpec>()?.to_model(self.id.clone())?;
+        self.check_account(template.principal()).await?;
+        self.warn_of_defects(|facts| Defects::of_template(&template, facts));
+        match self.code(&template.source, &template.principal(), MODULE_PATIENCE).await? {
+            Ok(code) => drop(self.admission.services.evaluator.load_template(template, code).await?),
+            Err(cause) => self.warn_of(&cause),
+        }
+        Ok(())
+    }
+
+    /// Whoever supplies a module's code acts as every account that runs it, also if the module comes second.
+    async fn module(&self) -> Result<(), Refusal> {
+        let services = &self.admission.services;
+        let consumers = Store::new(services.cluster.client(), self.id.owner()).consumers().await;
+        let consumers =
+            consumers.map_err(|error| Refusal::unavailable(format!("cannot tell who uses it: {}", explain(&error))))?;
+        // A pinned revision cannot be replaced by other code.
+        let follows =
+            |text: &str| ModuleReference::parse(text) == ModuleReference { name: &self.id.name, digest: None };
+        let users = consumers.into_iter().filter(|consumer| consumer.module.as_deref().is_some_and(follows));
+        check_impersonation(services, &self.request.user_info, users.map(|user| (user.id, user.service_account)).collect()).await
+    }
+
+    fn waiver(&mut self) -> Result<(), Refusal> {
+        let waiver = PolicyWaiver::new(&self.id.name, self.spec()?);
+        Waiver::new(&waiver)?;
+        self.warn_of_defects(|facts| Defects::of_waiver(&waiver.spec, facts));
+        if waiver.spec.expires.0 <= jiff::Timestamp::now() {
+            self.warnings.push("spec.expires is in the past, so the waiver has no effect".to_owned());
+        }
+        Ok(())
+    }
+
+    async fn count(&self, kind: Counted) -> Result<(), Refusal> {
+        let Some(namespace) = self.id.namespace.as_deref() else { return Ok(()) };
+        let Admission { census, services, .. } = self.admission;
+        let (spec, old_spec) = (&self.object["spec"], self.old.as_ref().map(|old| &old["spec"]));
+        let claim = Claim { kind, namespace, name: &self.id.name, spec, old_spec, dry_run: self.request.dry_run };
+        let reserved = census.reserve(&claim, services.evaluator.limits(), services.cluster.client()).await;
+        let uncounted =
+            |error| Refusal::unavailable(format!("cannot count what the namespace has: {}", explain(&error)));
+        reserved
+            .map_err(uncounted)?
+            .map_err(|breach| Refusal::forbidden(checks::past_limit(&self.id.kind, namespace, &breach)))
+    }
+
+    fn spec<T: DeserializeOwned>(&self) -> Result<T, InvalidSpec> {
+        T::deserialize(&self.object["spec"]).map_err(|error| InvalidSpec::new("spec", error.to_string()))
+    }
+
+    /// The account that is given up counts too, since the change decides what becomes of that account's objects.
+    async fn check_account(&mut self, principal: Principal) -> Result<(), Refusal> {
+        let services = &self.admission.services;
+        let before = self.old.as_ref().map(|old| old["spec"]["serviceAccountName"].as_str().map(str::to_owned));
+        let accounts = [principal.service_account.clone()].into_iter().chain(before);
+        check_impersonation(services, &self.request.user_info, accounts.map(|account| (self.id.clone(), account)).collect())
+            .await?;
+        if principal.service_account.is_some() {
+            self.warnings
+                .extend(services.world.account_for(&principal).await.err().map(|error| error.to_string()));
+        }
+        Ok(())
+    }
+
+    /// A module may come later than what uses it, so the inner error is no reason to refuse.
+    async fn code(
+        &self,
+        source: &Source,
+        principal: &Principal,
+        patience: Duration,
+    ) -> Result<Result<Code, ModuleError>, Refusal> {
+        let (modules, owner) = (&self.admission.services.modules, self.id.owner());
+        if let Source::Oci(artifact) = source {
+            // A policy from a registry that is no longer allowed can still be set to `warn`.
+            let is_new = self.old.as_ref().is_none_or(|old| old["spec"]["source"] != self.object["spec"]["source"]);
+            return match modules.preview(principal, artifact, patience).await {
+                Err(error @ ModuleError::Pull { cause: OciError::NotAllowed | OciError::Key { .. }, .. }) if is_new => {
+                    Err(Refusal::invalid(format!("spec.source.oci: {error}")))
+                }
+                previewed => Ok(previewed),
+            };
+        }
+        let load = async {
+            let Source::Module(reference) = source else { return Ok(modules.code(&owner, source).await?.0) };
+            let client = self.admission.services.cluster.client();
+            let revision = Store::new(client, owner.clone()).revision(reference).await?;
+            // What is stored before its module is known here would fail on requests until it is.
+            let known = tokio::time::timeout(WATCH_LAG, modules.knows(&owner, reference));
+            Ok(Code::Component(tokio::join!(modules.load(&owner, &revision), known).0?))
+        };
+        match tokio::time::timeout(patience, load).await {
+            Ok(Err(error @ ModuleError::File)) => Err(Refusal::invalid(error.to_string())),
+            Ok(loaded) => Ok(loaded),
+            Err(_) => Ok(Err(ModuleError::Unavailable("it is still being compiled".to_owned()))),
+        }
+    }
+
+    fn warn_of_defects(&mut self, find: impl FnOnce(&ClusterFacts) -> Defects) {
+        if let Some(facts) = self.admission.services.newest_facts() {
+            self.warnings.extend(find(&facts).lines());
+        }
+    }
+
+    fn warn_of(&mut self, cause: &ModuleError) {
+        if !cause.is_transient() {
+            self.warnings.push(format!("{}: {cause}", self.source_field()));
+        }
+    }
+
+    fn source_field(&self) -> &'static str {
+        if self.object["spec"]["source"]["oci"].is_string() { "spec.source.oci" } else { "spec.source.module" }
+    }
+}
+

@@ -1,0 +1,206 @@
+//! Holds requests for policies that are about to load, and tells owners what their policies did.
+
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::future::BoxFuture;
+use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
+use kube::{Resource, api::ApiResource};
+use parking_lot::Mutex;
+use serde_json::json;
+use witgate_api::{
+    model::{Id, Owner},
+    resources::{ClusterWasmPolicy, ModuleRevision, PolicyFailure, PolicySpec, PolicyStatus, WasmPolicy},
+};
+use witgate_cluster::{Event, Severity, explain};
+use witgate_evaluate::{Finding, Lane, LoadedPolicy, Review};
+use witgate_reconcile::Endpoint;
+use witgate_webhook::{Observer, Stage};
+
+use crate::admission::{
+    Admission,
+    decisions::{Audience, Decision, Outcome, Readers, Recipe, Recorded, Replay, TenantPolicy},
+    policies::Stored,
+};
+use crate::{format::FormatPolicy, revision::Revision};
+
+/// A policy's failures reach its status at most this often from one replica.
+const FAILURE_INTERVAL: Duration = Duration::from_secs(30);
+
+/// What the request path knows of a policy in the current set.
+pub(crate) struct Published {
+    reference: ObjectReference,
+    of_tenant: Option<TenantPolicy>,
+    /// The generation in force, for a policy of witgate's own kinds, whose status gets its failures.
+    generation: Option<i64>,
+    /// None for a policy that is not loaded, whose status says why already.
+    recipe: Option<(Arc<LoadedPolicy>, Recipe)>,
+    failure: Mutex<Reported>,
+}
+
+#[derive(Default)]
+struct Reported {
+    stored: Option<PolicyFailure>,
+    last_write: Option<Instant>,
+}
+
+impl Published {
+    pub(crate) fn new(id: &Id, stored: &Stored, in_force: Option<(&Revision<PolicySpec>, &Arc<LoadedPolicy>)>) -> Self {
+        let reference = reference(&WasmPolicy::api_version(&()), id, &stored.metadata.uid);
+        let generation = in_force.map(|(revision, _)| revision.generation);
+        let recipe = in_force.map(|(revision, loaded)| recipe(loaded, revision.module.clone()));
+        let failure = Mutex::new(Reported { stored: stored.status.last_failure.clone(), last_write: None });
+        let identity = stored.metadata.uid.clone().zip(stored.metadata.creation_timestamp.as_ref());
+        let identity = identity.filter(|_| id.namespace.is_some());
+        let of_tenant = identity.map(|(uid, created)| TenantPolicy { uid, created: created.0 });
+        Self { reference, of_tenant, generation, recipe, failure }
+    }
+
+    /// `old` is kept if it is of the same policy.
+    pub(crate) fn of_format(
+        FormatPolicy { policy, api_version, uid }: &FormatPolicy,
+        old: Option<Arc<Self>>,
+    ) -> Arc<Self> {
+        old.filter(|old| old.recipe_of(policy).is_some()).unwrap_or_else(|| {
+            let recipe = (!policy.digest().is_empty()).then(|| recipe(policy, None));
+            let reference = reference(api_version, policy.id(), uid);
+            Arc::new(Self { reference, of_tenant: None, generation: None, recipe, failure: Mutex::default() })
+        })
+    }
+
+    fn recipe_of(&self, policy: &Arc<LoadedPolicy>) -> Option<&Recipe> {
+        self.recipe.as_ref().filter(|(loaded, _)| Arc::ptr_eq(loaded, policy)).map(|(_, recipe)| recipe)
+    }
+
+    pub(crate) fn describes(&self, stored: &Stored, loaded: Option<&Arc<LoadedPolicy>>) -> bool {
+        self.reference.uid == stored.metadata.uid
+            && self.recipe.as_ref().map(|(loaded, _)| Arc::as_ptr(loaded)) == loaded.map(Arc::as_ptr)
+    }
+
+    pub(crate) fn see(&self, status: &PolicyStatus) {
+        self.failure.lock().stored.clone_from(&status.last_failure);
+    }
+
+    fn is_news(&self, failure: &PolicyFailure) -> bool {
+        let mut reported = self.failure.lock();
+        let is_same =
+            |stored: &PolicyFailure| PolicyFailure { time: failure.time.clone(), ..stored.clone() } == *failure;
+        let is_news = !reported.stored.as_ref().is_some_and(is_same)
+            && reported.last_write.is_none_or(|written| written.elapsed() >= FAILURE_INTERVAL);
+        if is_news {
+            reported.last_write = Some(Instant::now());
+        }
+        is_news
+    }
+}
+
+fn reference(api_version: &str, id: &Id, uid: &Option<String>) -> ObjectReference {
+    ObjectReference {
+        api_version: Some(api_version.to_owned()),
+        kind: Some(id.kind.clone()),
+        namespace: id.namespace.clone(),
+        name: Some(id.name.clone()),
+        uid: uid.clone(),
+        ..ObjectReference::default()
+    }
+}
+
+fn recipe(loaded: &Arc<LoadedPolicy>, module: Option<ModuleRevision>) -> (Arc<LoadedPolicy>, Recipe) {
+    (loaded.clone(), Recipe::new(loaded.policy().clone(), module))
+}
+
+impl Observer for Admission {
+    fn before<'a>(&'a self, lane: Option<Lane>, namespace: Option<&'a str>) -> Option<BoxFuture<'a, ()>> {
+        if self.behind.borrow().is_empty() {
+            return None;
+        }
+        let cluster = lane.is_none_or(|lane| !lane.tenant).then_some(Owner::Cluster);
+        let tenant =
+            namespace.filter(|_| lane.is_none_or(|lane| lane.tenant)).map(|name| Owner::Tenant(name.to_owned()));
+        // The policies that have loaded need the other half.
+        let patience = self.services.evaluator.limits().request_time / 2;
+        Some(Box::pin(async move {
+            let mut behind = self.behind.subscribe();
+            let caught_up =
+                behind.wait_for(|behind| !cluster.iter().chain(&tenant).any(|owner| behind.contains(owner)));
+            drop(tokio::time::timeout(patience, caught_up).await);
+        }))
+    }
+
+    fn after(&self, stage: Stage, review: &Review, findings: &[Finding]) {
+        let uid = review.namespace_object().and_then(|namespace| namespace["metadata"]["uid"].as_str());
+        let tenant = review.namespace().and_then(|name| self.readers_in(name, uid));
+        for finding in findings {
+            let id = finding.policy.id();
+            let published = self.published.read().get(id).cloned();
+            let inventory = self.services.evaluator.inventory();
+            let view = |audience| Decision::new(&self.services.options.pod_name, review, finding, inventory, audience);
+
+            let recipe = published.as_ref().and_then(|published| published.recipe_of(&finding.policy));
+            let replay = recipe.and_then(|recipe| Replay::new(recipe, stage, review, finding));
+            let decision = view(Audience::Owner).with_replay(replay);
+            let was_shown = matches!(decision.outcome, Outcome::Denied | Outcome::Warned);
+            let owner = if id.namespace.is_some() { tenant.clone() } else { Some(Readers::Cluster) };
+            if was_shown && let Some(tenant) = tenant.clone().filter(|_| tenant != owner) {
+                let decision = view(Audience::Bystander);
+                self.record.lock().add(tenant, Recorded { decision, policy: None });
+            }
+            if let Some(owner) = owner {
+                let policy = published.as_ref().and_then(|published| published.of_tenant.clone());
+                self.record.lock().add(owner, Recorded { decision, policy });
+            }
+            if let Some(published) = published.as_ref().filter(|_| finding.objects() && !review.is_dry_run()) {
+                self.announce(published, published.generation.filter(|_| recipe.is_some()), &view(Audience::Reader));
+            }
+        }
+    }
+}
+
+impl Admission {
+    /// None for a namespace whose UID is not known, since there is no telling whose it is.
+    pub(crate) fn readers_in(&self, namespace: &str, uid: Option<&str>) -> Option<Readers> {
+        if namespace == self.services.namespace {
+            return Some(Readers::Cluster);
+        }
+        uid.map(|uid| Readers::Namespace(uid.to_owned()))
+    }
+
+    fn announce(&self, published: &Published, generation: Option<i64>, decision: &Decision) {
+        let (severity, reason) = match decision.outcome {
+            Outcome::Waived | Outcome::Allowed => (Severity::Normal, "Waived"),
+            _ if decision.failure.is_some() => (Severity::Warning, "Failed"),
+            Outcome::Denied => (Severity::Warning, "Denied"),
+            Outcome::Warned => (Severity::Warning, "Warned"),
+            Outcome::DryRun => (Severity::Normal, "WouldDeny"),
+        };
+        let note = format!("{}: {}", decision.request(), decision.lines().collect::<Vec<_>>().join("; "));
+        self.services.events.record(Event { regarding: published.reference.clone(), severity, reason, note });
+
+        let (Some(message), Some(generation)) = (decision.failure.clone(), generation) else { return };
+        let failure = PolicyFailure { time: Time(decision.time), digest: decision.digest.clone(), generation, message };
+        if published.is_news(&failure) {
+            tokio::spawn(write_failure(self.services.cluster.client(), published.reference.clone(), failure));
+        }
+    }
+}
+
+/// Only the replica that saw a failure knows of it, so this one field is not left to the lease holder.
+async fn write_failure(client: kube::Client, policy: ObjectReference, failure: PolicyFailure) {
+    let resource = match policy.namespace {
+        Some(_) => ApiResource::erase::<WasmPolicy>(&()),
+        None => ApiResource::erase::<ClusterWasmPolicy>(&()),
+    };
+    let name = policy.name.unwrap_or_default();
+    // A write to a status ignores `metadata`, so only a test keeps this from a later policy of the same name.
+    let operations = vec![
+        json!({"op": "test", "path": "/metadata/uid", "value": policy.uid}),
+        json!({"op": "add", "path": "/status/lastFailure", "value": failure}),
+    ];
+    let endpoint = Endpoint::new(client, &resource, policy.namespace.as_deref(), &name);
+    let written = endpoint.patch("/status", operations, false).await;
+    if let Err(error) = written {
+        tracing::debug!(policy.namespace, name, cause = explain(&error), "cannot note a failure in a policy's status");
+    }
+}

@@ -1,0 +1,100 @@
+//! What a policy's status says.
+
+use std::sync::Arc;
+
+use witgate_api::resources::{ActivePolicy, PolicyFailure, PolicySpec, PolicyStatus};
+use witgate_evaluate::{ClusterFacts, Defects, Gap, LoadedPolicy};
+use witgate_reconcile::ready;
+
+use super::{accounts::Accounts, slot::Slot};
+use crate::admission::{Covered, Obstacle, Obstacles};
+use crate::{Services, revision::Revision};
+
+pub(super) struct Judge<'a> {
+    services: &'a Services,
+    accounts: &'a Accounts,
+    covered: Covered<'a>,
+}
+
+impl<'a> Judge<'a> {
+    pub(super) fn new(services: &'a Services, accounts: &'a Accounts) -> Self {
+        Self { services, accounts, covered: Covered::new(services) }
+    }
+
+    /// When this changes, so may any status.
+    pub(super) fn obstacles(&self) -> (Obstacles, bool) {
+        (self.covered.coverage.obstacles.clone(), self.covered.coverage.set.is_some())
+    }
+
+    /// When these change, so may any status.
+    pub(super) fn facts(&self) -> Option<&Arc<ClusterFacts>> {
+        self.covered.coverage.facts.as_ref()
+    }
+
+    /// `None` while a pull, a load or the webhook rules are still to come.
+    pub(super) fn status(&self, slot: &Slot) -> Option<PolicyStatus> {
+        if slot.is_pulling() || slot.next(true).is_some() {
+            return None;
+        }
+        let obstacle = slot.serving().map_or(Some(Ok(())), |policy| self.covered.of(policy))?.err();
+        let stored = &slot.stored.status;
+        let active = match slot.revisions.in_force().zip(slot.loaded()) {
+            Some((revision, loaded)) => Some(active(revision, loaded).ok()?),
+            // It may load again once its chunks are back.
+            None => stored.active.clone(),
+        };
+        let is_current = |failure: &PolicyFailure| {
+            active
+                .as_ref()
+                .is_some_and(|active| (&active.digest, active.generation) == (&failure.digest, failure.generation))
+        };
+        let last_failure = stored.last_failure.clone().filter(is_current);
+        let (holds, reason, message) = self.verdict(slot, obstacle)?;
+        let conditions = vec![ready(slot.stored.metadata.generation, holds, reason, &message)];
+        Some(PolicyStatus { conditions, active, last_failure })
+    }
+
+    fn verdict(&self, slot: &Slot, obstacle: Option<Obstacle>) -> Option<(bool, &'static str, String)> {
+        if let Some(problem) = slot.revisions.failure() {
+            let meanwhile = match (slot.loaded(), slot.serving()) {
+                (Some(loaded), _) => format!("The last good revision, {}, stays in force.", loaded.digest()),
+                (None, Some(_)) => "Until then, the policy fails on every request that it matches.".to_owned(),
+                (None, None) => "The policy is not in force.".to_owned(),
+            };
+            return Some((false, problem.reason, format!("{}. {meanwhile}", problem.message.trim_end_matches('.'))));
+        }
+        let loaded = slot.loaded()?;
+        if let Some(Obstacle { reason, message }) = obstacle {
+            return Some((false, reason, message));
+        }
+        let account = slot.account(&self.services.namespace);
+        let has_account = account.map_or(Some(true), |account| self.accounts.has(&account))?;
+        let defects = Defects::of_policy(loaded, self.facts()?, has_account);
+        let gap = self.services.evaluator.inventory().gap(loaded);
+        let caveat = self.covered.coverage.obstacles.narrowed.caveats.get(loaded.id());
+        let caveat = caveat.map(|caveat| format!(", though {caveat}")).unwrap_or_default();
+        let in_force = format!("{} is in force{caveat}", loaded.digest());
+        Some(match (defects.not_ready, gap) {
+            (Some(reason), _) => (false, reason, defects.to_string()),
+            (None, Some(gap @ Gap::Unsynced(_))) if defects.warnings.is_empty() => {
+                (true, "InForce", format!("{in_force}, but {gap}"))
+            }
+            (None, Some(gap @ Gap::Unsynced(_))) => (true, "InForce", format!("{in_force}, but {gap}. {defects}")),
+            (None, Some(gap)) => (false, "NotSynced", gap.to_string()),
+            (None, None) if defects.warnings.is_empty() => (true, "InForce", in_force),
+            (None, None) => (true, "InForce", format!("{in_force}, but {defects}")),
+        })
+    }
+}
+
+fn active(revision: &Revision<PolicySpec>, loaded: &LoadedPolicy) -> serde_json::Result<ActivePolicy> {
+    Ok(ActivePolicy {
+        digest: loaded.digest().to_owned(),
+        generation: revision.generation,
+        spec: ActivePolicy::write_spec(&revision.spec)?,
+        module: revision.module.clone(),
+        receipt: revision.receipt.clone(),
+        kinds: loaded.policy().matches.kinds.clone(),
+        mutates: loaded.mutates(),
+    })
+}

@@ -1,0 +1,153 @@
+//! What a worker remembers of the objects of one kind.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use witgate_cluster::Key;
+
+use crate::audit::{
+    case::{Case, Outcome},
+    memo::Probe,
+};
+
+/// Counts a worker's changes of policy, from 1. An object that was judged at 0 has to be judged by all policies.
+pub(super) type Epoch = u64;
+
+#[derive(Default)]
+pub(super) struct Record {
+    pub(super) version: u64,
+    pub(super) judged: Epoch,
+    /// The last list that showed it.
+    pub(super) listed: u32,
+    /// Whether judging it again may go better, though nothing has changed.
+    pub(super) is_unsure: bool,
+    pub(super) case: Option<Arc<Case>>,
+    pub(super) probes: Box<[Arc<Probe>]>,
+}
+
+#[derive(Default)]
+pub(super) struct Records {
+    namespaces: HashMap<String, HashMap<Box<str>, Record>>,
+    /// The namespaces whose cases have changed.
+    pub(super) changed: HashSet<String>,
+    /// Of all cases.
+    pub(super) weight: usize,
+}
+
+fn weight(case: Option<&Arc<Case>>) -> usize {
+    case.map_or(0, |case| case.weight())
+}
+
+impl Records {
+    pub(super) fn count(&self) -> usize {
+        self.namespaces.values().map(|records| records.len() - usize::from(records.contains_key(""))).sum()
+    }
+
+    pub(super) fn count_in(&self, namespace: &str) -> usize {
+        self.namespaces.get(namespace).map_or(0, HashMap::len)
+    }
+
+    /// Its case must be changed through [`Self::put`].
+    pub(super) fn get_mut(&mut self, namespace: &str, name: &str) -> Option<&mut Record> {
+        self.namespaces.get_mut(namespace)?.get_mut(name)
+    }
+
+    pub(super) fn cases(&self, namespace: &str) -> impl Iterator<Item = &Arc<Case>> {
+        self.namespaces.get(namespace).into_iter().flat_map(HashMap::values).filter_map(|record| record.case.as_ref())
+    }
+
+    pub(super) fn probes(&self) -> impl Iterator<Item = &Arc<Probe>> {
+        self.namespaces.values().flat_map(HashMap::values).flat_map(|record| &record.probes)
+    }
+
+    /// With None, forgets the object.
+    pub(super) fn put(&mut self, namespace: &str, name: &str, record: Option<Record>) {
+        let case = record.as_ref().and_then(|record| record.case.clone());
+        let records = self.namespaces.entry(namespace.to_owned()).or_default();
+        let old = match record {
+            Some(record) => records.insert(name.into(), record),
+            None => records.remove(name),
+        };
+        if records.is_empty() {
+            self.namespaces.remove(namespace);
+        }
+        let old = old.and_then(|old| old.case);
+        if old != case {
+            self.weight = self.weight - weight(old.as_ref()) + weight(case.as_ref());
+            self.changed.insert(namespace.to_owned());
+        }
+    }
+
+    /// Forgets what a complete list, of one namespace or of all, has not shown.
+    pub(super) fn retain_listed(&mut self, namespace: Option<&str>, list: u32) {
+        for Key { namespace, name } in self.keys(namespace, |record| record.listed != list) {
+            self.put(&namespace.unwrap_or_default(), &name, None);
+        }
+    }
+
+    /// Has these objects judged afresh once they are read, and says which they are.
+    pub(super) fn distrust(&mut self, namespace: Option<&str>, is_doubtful: impl Fn(&Record) -> bool) -> Vec<Key> {
+        let keys = self.keys(namespace, is_doubtful);
+        for Key { namespace, name } in &keys {
+            if let Some(record) = self.get_mut(namespace.as_deref().unwrap_or_default(), name) {
+                record.judged = 0;
+            }
+        }
+        keys
+    }
+
+    pub(super) fn retain_outcomes(&mut self, stays: impl Fn(&Outcome) -> bool) {
+        for (namespace, records) in &mut self.namespaces {
+            for record in records.values_mut() {
+                let Some(old) = record.case.take_if(|case| !case.outcomes.iter().all(&stays)) else { continue };
+                let outcomes = old.outcomes.iter().filter(|outcome| stays(outcome)).cloned().collect();
+                record.case = Case::new(&old.kind, &old.name, &old.uid, outcomes);
+                self.weight -= old.weight() - weight(record.case.as_ref());
+                self.changed.insert(namespace.clone());
+            }
+        }
+    }
+
+    /// Leaves out the record that stands for the kind itself.
+    fn keys(&self, namespace: Option<&str>, is_wanted: impl Fn(&Record) -> bool) -> Vec<Key> {
+        let namespaces: Vec<_> = match namespace {
+            Some(namespace) => self.namespaces.get_key_value(namespace).into_iter().collect(),
+            None => self.namespaces.iter().collect(),
+        };
+        let mut keys = Vec::new();
+        for (namespace, records) in namespaces {
+            let namespace = Some(namespace).filter(|name| !name.is_empty());
+            let wanted = records.iter().filter(|(name, record)| !name.is_empty() && is_wanted(record));
+            keys.extend(wanted.map(|(name, _)| Key { namespace: namespace.cloned(), name: name.to_string() }));
+        }
+        keys
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::audit::case::tests::case;
+
+    #[test]
+    fn only_a_change_of_results_marks_a_namespace_and_the_weight_follows() {
+        let mut records = Records::default();
+        let record =
+            |listed, messages: &[&str]| Some(Record { listed, case: Some(case("x", messages)), ..Record::default() });
+        records.put("a", "x", record(1, &["one", "two"]));
+        records.put("b", "x", record(1, &["one"]));
+        records.changed.clear();
+        records.put("a", "x", record(2, &["two", "one"]));
+        records.put("a", "clean", Some(Record::default()));
+        records.retain_listed(Some("a"), 2);
+        assert_eq!((records.changed.len(), records.count()), (0, 2));
+
+        records.retain_outcomes(|outcome| outcome.text() == "one");
+        assert_eq!(records.changed, HashSet::from(["a".to_owned()]));
+        assert_eq!(records.weight, 2 * case("x", &["one"]).weight());
+        records.retain_listed(None, 3);
+        assert_eq!((records.changed.len(), records.count(), records.weight), (2, 0, 0));
+    }
+}

@@ -1,0 +1,242 @@
+//! What the controller would do for a template, worked out with the caller's own credentials and no write.
+
+mod reading;
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, stream};
+use serde::Serialize;
+use serde_json::Value;
+use tokio::time::Instant;
+use witgate_api::model::Id;
+use witgate_cluster::Cluster;
+use witgate_evaluate::{Evaluator, LoadedTemplate};
+use witgate_lookups::ClusterWorld;
+use witgate_reconcile::{
+    Brake, Digester, Evidence, Holder, Inventory, ObjectKey, Pending, Preview, Previewer, Problem, Proposal, Verb,
+};
+
+use crate::templating::{TemplateKinds, kinds::owner_of, render::render};
+
+const AT_ONCE: usize = 16;
+
+/// One thing that would happen.
+#[derive(Clone, Debug, Serialize)]
+pub struct Difference {
+    pub template: String,
+    /// Absent when the template as a whole is blocked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<ObjectKey>,
+    /// Absent when the render is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub object: Option<ObjectKey>,
+    #[serde(flatten)]
+    pub preview: Preview,
+}
+
+/// A template with its subjects, and the client of its ServiceAccount.
+struct Scene {
+    loaded: Arc<LoadedTemplate>,
+    client: kube::Client,
+    /// One that no longer exists is null.
+    subjects: Vec<(ObjectKey, Value)>,
+}
+
+pub struct Differ {
+    cluster: Cluster,
+    evaluator: Evaluator,
+    world: ClusterWorld,
+    kinds: TemplateKinds,
+    inventories: Result<Vec<Inventory>, Problem>,
+}
+
+impl Differ {
+    /// `namespace` is witgate's own.
+    pub async fn new(cluster: Cluster, evaluator: Evaluator, kinds: TemplateKinds, namespace: &str) -> Self {
+        let world = ClusterWorld::new(cluster.clone(), namespace, evaluator.limits().clone());
+        let inventories = Inventory::load(&cluster.client(), namespace).await;
+        Self { cluster, evaluator, world, kinds, inventories }
+    }
+
+    /// For a template that can do nothing at all.
+    pub fn blocked(&self, id: &Id, problem: Problem) -> Difference {
+        self.difference(id, None, None, problem.into())
+    }
+
+    fn difference(&self, id: &Id, subject: Option<ObjectKey>, object: Option<ObjectKey>, mut preview: Preview) -> Difference {
+        preview.why = preview.why.map(|why| self.kinds.of(id).reword(&why));
+        Difference { template: owner_of(id), subject, object, preview }
+    }
+
+    /// Why deletions cannot be shown, as for a tenant, who may not read inventories.
+    pub fn blind_spot(&self) -> Option<&Problem> {
+        self.inventories.as_ref().err()
+    }
+
+    /// Compares the stored templates of one namespace, or else of the cluster and all namespaces. With `names`, only
+    /// those. Gives their number too.
+    pub async fn diff_stored(
+        &self,
+        namespace: Option<&str>,
+        names: &[String],
+    ) -> kube::Result<(usize, Vec<Difference>)> {
+        let mut stored = self.list(namespace).await?;
+        stored.retain(|definition| names.is_empty() || names.contains(&definition.id.name));
+        let (mut found, mut templates) = (Vec::new(), Vec::new());
+        for definition in &stored {
+            match self.load_stored(definition).await {
+                Ok(loaded) => templates.push(loaded),
+                Err(problem) => found.push(self.blocked(&definition.id, problem)),
+            }
+        }
+        found.extend(self.diff(&templates).await);
+        Ok((stored.len(), found))
+    }
+
+    /// What applying `templates` together would do.
+    pub async fn diff(&self, templates: &[Arc<LoadedTemplate>]) -> Vec<Difference> {
+        let inventories = self.inventories.as_deref().unwrap_or_default();
+        let mut previewer = Previewer::new(self.cluster.clone(), inventories, self.secret_readers(templates).await);
+        let (mut found, mut scenes, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
+        for loaded in templates {
+            match self.scene(loaded.clone()).await {
+                Ok(scene) => scenes.push(scene),
+                Err(problem) => found.push(self.blocked(loaded.id(), problem)),
+            }
+        }
+        for scene in &scenes {
+            proposals.push(self.propose(scene, &previewer, &mut found).await);
+        }
+        let is_dropping = |(_, proposals): &(_, &Vec<Proposal>)| proposals.iter().any(Proposal::drops_any);
+        let dropping = scenes.iter().zip(&proposals).filter(is_dropping).map(|(scene, _)| scene.loaded.id());
+        let heirs = self.possible_heirs(dropping.collect(), templates).await;
+        for scene in &heirs {
+            proposals.push(self.propose(scene, &previewer, &mut Vec::new()).await);
+        }
+        proposals.iter().flatten().for_each(|proposal| previewer.ask(proposal));
+        proposals.iter().take(scenes.len()).flatten().for_each(|proposal| previewer.let_go(proposal));
+        for (index, (scene, proposals)) in scenes.iter().chain(&heirs).zip(&proposals).enumerate() {
+            found.extend(self.preview(scene, proposals, &previewer, index >= scenes.len()).await);
+        }
+        found
+    }
+
+    /// By owner, whether a template of these namespaces has read a Secret, for a caller who cannot read inventories.
+    async fn secret_readers(&self, templates: &[Arc<LoadedTemplate>]) -> HashMap<String, bool> {
+        let namespaces: HashSet<_> = templates.iter().filter_map(|loaded| loaded.id().namespace.as_deref()).collect();
+        let mut readers = HashMap::new();
+        for namespace in namespaces.into_iter().filter(|_| self.inventories.is_err()) {
+            for definition in self.list(Some(namespace)).await.unwrap_or_default() {
+                // Objects are written before the status that tells of them.
+                let is_progressing = definition.status.conditions.iter().any(|ready| ready.reason == "Progressing");
+                let may_have_read = !definition.is_reported() || is_progressing || definition.status.has_read_secrets;
+                readers.insert(owner_of(&definition.id), may_have_read);
+            }
+        }
+        readers
+    }
+
+    /// The other stored templates of the owners of `dropping`.
+    async fn possible_heirs(&self, dropping: Vec<&Id>, given: &[Arc<LoadedTemplate>]) -> Vec<Scene> {
+        let (owners, mut heirs): (HashSet<_>, _) = (dropping.iter().map(|id| &id.namespace).collect(), Vec::new());
+        for namespace in owners {
+            for definition in self.list(namespace.as_deref()).await.unwrap_or_default() {
+                let is_given = given.iter().any(|loaded| *loaded.id() == definition.id);
+                if definition.id.namespace == *namespace
+                    && !is_given
+                    && !definition.is_paused()
+                    && let Ok(loaded) = self.load_stored(&definition).await
+                {
+                    heirs.extend(self.scene(loaded).await);
+                }
+            }
+        }
+        heirs
+    }
+
+    fn inventory(&self, id: &Id) -> Option<&Inventory> {
+        let owner = owner_of(id);
+        self.inventories.iter().flatten().find(|inventory| inventory.owner() == owner)
+    }
+
+    async fn scene(&self, loaded: Arc<LoadedTemplate>) -> Result<Scene, Problem> {
+        let (client, mut subjects) = self.subjects(loaded.template()).await?;
+        for subject in self.inventory(loaded.id()).into_iter().flat_map(Inventory::subjects) {
+            subjects.entry(subject).or_default();
+        }
+        subjects.retain(|_, subject| subject["metadata"]["deletionTimestamp"].is_null());
+        Ok(Scene { loaded, client, subjects: subjects.into_iter().collect() })
+    }
+
+    /// A subject whose render fails is added to `failed`.
+    async fn propose<'a>(
+        &'a self,
+        scene: &'a Scene,
+        previewer: &Previewer,
+        failed: &mut Vec<Difference>,
+    ) -> Vec<Proposal<'a>> {
+        let Scene { loaded, client, subjects } = scene;
+        let (owner, inventory, upkeep) =
+            (&Arc::from(owner_of(loaded.id())), self.inventory(loaded.id()), &loaded.template().upkeep);
+        let one = |(key, subject): &'a (ObjectKey, Value)| async move {
+            let holder = Holder { owner: Arc::clone(owner), subject: key.clone().into() };
+            let (evidence, desired) = if subject.is_null() {
+                (Evidence::SubjectDeleted, Vec::new())
+            } else if !loaded.selects(subject) || previewer.claims().descends_from_itself(&holder) {
+                (Evidence::Deselected, Vec::new())
+            } else {
+                let rendered =
+                    render(&self.evaluator, &self.world, loaded, subject, upkeep, &Digester::default()).await;
+                (Evidence::Rendered, rendered.map_err(|unrendered| (key.clone(), unrendered.problem))?)
+            };
+            Ok(Proposal { holder, inventory, upkeep, client, desired, evidence })
+        };
+        let all: Vec<_> = stream::iter(subjects.iter().map(one)).buffered(AT_ONCE).collect().await;
+        let mut note =
+            |(key, problem): (_, Problem)| failed.push(self.difference(loaded.id(), Some(key), None, problem.into()));
+        all.into_iter().filter_map(|proposal| proposal.map_err(&mut note).ok()).collect()
+    }
+
+    async fn preview(
+        &self,
+        scene: &Scene,
+        proposals: &[Proposal<'_>],
+        previewer: &Previewer,
+        only_inherited: bool,
+    ) -> Vec<Difference> {
+        let previews = proposals.iter().map(|proposal| previewer.preview(proposal, only_inherited));
+        let all: Vec<_> = stream::iter(previews).buffered(AT_ONCE).collect().await;
+        let is_braked = |proposal: &Proposal, preview: &Preview| {
+            matches!(preview.verb, Verb::Delete | Verb::Withdraw) && proposal.evidence != Evidence::SubjectDeleted
+        };
+        let (id, mut pending) = (scene.loaded.id(), Pending::default());
+        for (proposal, findings) in proposals.iter().zip(&all) {
+            let removals = findings.iter().filter(|(_, preview)| is_braked(proposal, preview)).count();
+            (pending.objects, pending.subjects) =
+                (pending.objects + removals, pending.subjects + usize::from(removals > 0));
+        }
+        pending.listed = self.inventory(id).map_or(0, Inventory::objects);
+        pending.leaves_nothing = proposals.iter().all(|proposal| proposal.desired.is_empty());
+        let mut brake = Brake::default();
+        brake.note_edit(pending.listed);
+        let is_held = !brake.allows(pending, scene.loaded.template().upkeep.prune_limit, false, Instant::now());
+        let mut found = Vec::new();
+        for (proposal, findings) in proposals.iter().zip(all) {
+            for (object, mut preview) in findings {
+                if is_held && is_braked(proposal, &preview) {
+                    preview.why = preview.why.map(|why| why + "; this prune waits to be acknowledged");
+                }
+                found.push(self.difference(
+                    id,
+                    Some(ObjectKey::clone(&proposal.holder.subject)),
+                    Some(object),
+                    preview,
+                ));
+            }
+        }
+        found
+    }
+}

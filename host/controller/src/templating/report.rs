@@ -1,0 +1,136 @@
+//! A template's status and Events, from what its worker knows.
+
+use std::collections::BTreeSet;
+
+use kube::{Resource, api::DynamicObject};
+use witgate_api::{
+    model::Id,
+    resources::{ActiveTemplate, RequiredStatus, TemplateProblem, TemplateStatus},
+};
+use witgate_cluster::{Event, Events, Severity};
+use witgate_reconcile::{Leftover, Problem, Pruned, Reason, ready};
+
+use super::{definition::Definition, kinds::owner_of};
+use crate::Services;
+
+/// The reason of the Events by which a tenant, who cannot read inventories, learns of leftovers.
+pub const LEFT_OVER: &str = "LeftOver";
+const LISTED: usize = 10;
+const MESSAGE_BYTES: usize = 1500;
+const GRANTS: usize = 16;
+
+pub(crate) struct Report<'a> {
+    pub(crate) problems: Vec<&'a Problem>,
+    pub(crate) active: Option<ActiveTemplate>,
+    /// The ServiceAccount that the problems' grants are for.
+    pub(crate) account: Option<&'a str>,
+    pub(crate) subjects: usize,
+    pub(crate) objects: usize,
+    /// Whether some subjects have not had their first pass under this revision.
+    pub(crate) in_progress: bool,
+    /// What is likely a mistake, and keeps no object from being in place.
+    pub(crate) warning: Option<&'a str>,
+    pub(crate) has_read_secrets: bool,
+    pub(crate) required: Option<RequiredStatus>,
+}
+
+impl Report<'_> {
+    /// The same facts always give the same status, so that nothing is written at rest or after a restart.
+    pub(crate) fn status(mut self, definition: &Definition) -> TemplateStatus {
+        self.problems.sort();
+        let reworded = |message: &str| definition.kind.reword(message);
+        let (reason, message) = match self.problems.first() {
+            _ if definition.is_paused() => {
+                ("Paused", format!("the annotation {} is set", witgate_api::resources::PAUSED))
+            }
+            Some(first) => (first.reason.name(), self.summary(first, definition)),
+            None if self.in_progress => ("Progressing", "the objects are being written".to_owned()),
+            None => ("InPlace", "every generated object is in place".to_owned()),
+        };
+        let message = self.warning.map_or(message.clone(), |warning| format!("{message}. Warning: {warning}"));
+        // One of each reason comes first, so that a thousand of one kind do not hide another.
+        let mut reasons = BTreeSet::new();
+        let (firsts, rest): (Vec<&Problem>, Vec<_>) = self.problems.iter().partition(|own| reasons.insert(own.reason));
+        let listed = |own: &Problem| TemplateProblem {
+            reason: own.reason.name().to_owned(),
+            message: reworded(&shortened(own)),
+        };
+        TemplateStatus {
+            conditions: vec![ready(Some(definition.generation()), reason == "InPlace", reason, &reworded(&message))],
+            active: self.active,
+            subjects: self.subjects.try_into().unwrap_or(u32::MAX),
+            objects: self.objects.try_into().unwrap_or(u32::MAX),
+            problems: firsts.into_iter().chain(rest).take(LISTED).map(listed).collect(),
+            has_read_secrets: self.has_read_secrets,
+            required: self.required,
+        }
+    }
+
+    fn summary(&self, first: &Problem, definition: &Definition) -> String {
+        let mut parts = vec![shortened(first)];
+        parts.extend((self.problems.len() > 1).then(|| format!("There are {} problems in all", self.problems.len())));
+        let earlier = self.active.as_ref().filter(|active| active.generation != definition.generation());
+        parts.extend(earlier.map(|active| format!("Generation {} stays in force", active.generation)));
+        let grants: BTreeSet<_> = self.problems.iter().filter_map(|problem| problem.grant.as_ref()).collect();
+        if !grants.is_empty() {
+            let rules: Vec<_> = grants.iter().take(GRANTS).map(ToString::to_string).collect();
+            let role = if definition.id.namespace.is_some() { "Role" } else { "ClusterRole" };
+            let account = self.account.map_or("its ServiceAccount".to_owned(), |own| format!("ServiceAccount {own}"));
+            parts.push(format!("Bind {account} to a {role} with these rules: [{}]", rules.join(", ")));
+        }
+        parts.join(". ")
+    }
+}
+
+/// A problem's message, cut to what a status takes.
+pub fn shortened(problem: &Problem) -> String {
+    let end = problem.message.floor_char_boundary(MESSAGE_BYTES);
+    format!("{}{}", &problem.message[..end], if end < problem.message.len() { "…" } else { "" })
+}
+
+/// Events for the objects that have stayed. `last` is the template, unless it vanished while no controller ran.
+pub(crate) fn announce_kept(services: &Services, id: &Id, last: Option<&Definition>, pruned: &Pruned) {
+    let tell = |severity, reason, note: String| {
+        let kind = services.template_kinds.of(id);
+        let resource = kind.kind().resource();
+        let mut regarding = DynamicObject::new(&id.name, &resource).object_ref(&resource);
+        regarding.namespace = id.namespace.clone();
+        regarding.uid = last.map(|last| last.uid().to_owned());
+        services.events.record(Event { regarding, severity, reason, note: kind.reword(&note) });
+    };
+    for key in &pruned.protected {
+        let note = format!("{key} is no longer generated, and stays because spec.allowDeletionOf lacks its kind");
+        tell(Severity::Normal, "Kept", note);
+    }
+    for record in pruned.left.iter().take(LISTED) {
+        let Leftover { object, message, command, .. } = Leftover::new(&owner_of(id), record, None);
+        let command = command.map(|command| format!(". Finish with: {command}")).unwrap_or_default();
+        tell(Severity::Warning, LEFT_OVER, format!("{object} is left over: {message}{command}"));
+    }
+}
+
+/// A Warning Event for each of these that is news.
+pub(crate) fn announce(events: &Events, definition: &Definition, problems: Vec<&Problem>, warning: Option<String>) {
+    let Definition { kind, object, status, .. } = definition;
+    let warn = |reason, note: &str| {
+        let (regarding, reason) = (object.object_ref(&kind.kind().resource()), kind.warning_reason().unwrap_or(reason));
+        events.record(Event { regarding, severity: Severity::Warning, reason, note: kind.reword(note) });
+    };
+    for problem in unreported(definition, problems) {
+        warn(problem.reason.name(), &problem.message);
+    }
+    if let Some(warning) = warning
+        && !status.conditions.first().is_some_and(|ready| ready.message.contains(&warning))
+    {
+        warn("StatusDropped", &warning);
+    }
+}
+
+/// The first problem of each reason, unless it should pass or the stored status already tells of it.
+pub(crate) fn unreported<'a>(definition: &Definition, mut problems: Vec<&'a Problem>) -> Vec<&'a Problem> {
+    problems.sort();
+    problems.dedup_by_key(|problem| problem.reason);
+    let is_new = |problem: &Problem| definition.status.problems.iter().all(|listed| listed.message != shortened(problem));
+    problems.retain(|problem| !matches!(problem.reason, Reason::Waiting | Reason::Unavailable) && is_new(problem));
+    problems
+}

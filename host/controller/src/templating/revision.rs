@@ -1,0 +1,175 @@
+//! Puts a revision of a template in force.
+
+use std::sync::Arc;
+
+use kube::api::ApiResource;
+use serde_json::Value;
+use tokio::sync::Semaphore;
+use witgate_api::{
+    model::{Id, Source, Template},
+    resources::ActiveTemplate,
+};
+use witgate_cluster::Target;
+use witgate_evaluate::{LoadError, LoadedTemplate};
+use witgate_modules::{ModuleError, Pull};
+use witgate_reconcile::{ObjectKey, Problem, Reason, Writer, definitions::Defined};
+
+use super::{
+    budget::Budget,
+    context::Context,
+    definition::Definition,
+    feeds::Subscription,
+    mailbox::{Mailbox, Why},
+};
+use crate::Services;
+
+/// Renders at once for one template. A tenant's templates together stay within the evaluator's queue.
+const CLUSTER_RENDERS: usize = 8;
+const TENANT_RENDERS: usize = 2;
+
+pub(crate) type Revision = crate::revision::Revision<Value>;
+
+#[derive(Clone)]
+pub(crate) struct Loaded {
+    pub(crate) revision: Revision,
+    pub(crate) template: Arc<LoadedTemplate>,
+}
+
+impl Loaded {
+    pub(crate) fn status(&self) -> ActiveTemplate {
+        let Revision { generation, module, .. } = &self.revision;
+        ActiveTemplate { digest: self.template.digest().to_owned(), generation: *generation, module: module.clone() }
+    }
+}
+
+/// The revision that the stored spec names now. `pull` is left holding the pull that the spec needs, if any.
+pub(crate) async fn wanted(
+    services: &Services,
+    definition: &Definition,
+    latest: Option<&Revision>,
+    pull: &mut Option<Arc<Pull>>,
+) -> Result<Revision, Problem> {
+    // Held to the end, so that a pull that is still wanted goes on.
+    let _earlier = pull.take();
+    let model = definition.to_model()?;
+    if matches!(model.source, Source::Module(_)) {
+        services.modules.synced().await;
+    }
+    let pulled = latest.and_then(|latest| latest.receipt.as_deref().zip(latest.module.as_ref()));
+    let revision = Revision::new(definition.generation(), definition.spec()?.clone());
+    revision.pin_module(&model.source, &model.principal(), &services.modules, pulled, pull).map_err(module_problem)
+}
+
+pub(crate) async fn load(services: &Services, id: &Id, revision: &Revision) -> Result<Loaded, Problem> {
+    let model = services.template_kinds.of(id).to_model(id, &revision.spec)?;
+    let code = revision.code(&id.owner(), &model.source, &services.modules).await.map_err(module_problem)?;
+    let template = services.evaluator.load_template(model, code).await.map_err(load_problem)?;
+    Ok(Loaded { revision: revision.clone(), template })
+}
+
+pub(crate) fn module_problem(error: ModuleError) -> Problem {
+    Problem::new(if error.is_transient() { Reason::Unavailable } else { Reason::LoadFailed }, error.to_string())
+}
+
+pub(crate) fn load_problem(error: LoadError) -> Problem {
+    let reason = match &error {
+        _ if error.is_transient() => Reason::Unavailable,
+        LoadError::Spec(_) | LoadError::Parameters(_) => Reason::InvalidSpec,
+        _ => Reason::LoadFailed,
+    };
+    Problem::new(reason, error.to_string())
+}
+
+/// Where a template's subjects are.
+pub(crate) struct SubjectKind {
+    pub(crate) resource: ApiResource,
+    /// For a tenant, the namespace that its subjects are in.
+    pub(crate) namespace: Option<String>,
+    /// For a tenant whose one subject is its own Namespace, the name of that.
+    pub(crate) own_namespace: Option<String>,
+}
+
+impl SubjectKind {
+    pub(crate) async fn of(cluster: &witgate_cluster::Cluster, template: &Template) -> Result<Self, Problem> {
+        let found = cluster.resolve(template.for_each.api_version(), template.for_each.kind()).await;
+        let found = found.map_err(|error| Problem::from(error).about("spec.forEach"))?;
+        let mut kind = Self { resource: found.api, namespace: None, own_namespace: None };
+        match &template.id.namespace {
+            None => {}
+            Some(home) if found.namespaced => kind.namespace = Some(home.clone()),
+            Some(home) if kind.is_namespace() => kind.own_namespace = Some(home.clone()),
+            Some(_) => {
+                let message =
+                    "spec.forEach: a WasmTemplate renders for its own Namespace, or for a kind of object in it";
+                return Err(Problem::new(Reason::InvalidSpec, message));
+            }
+        }
+        Ok(kind)
+    }
+
+    pub(crate) fn is_namespace(&self) -> bool {
+        self.resource.group.is_empty() && self.resource.kind == "Namespace"
+    }
+
+    pub(crate) fn includes(&self, key: &ObjectKey) -> bool {
+        key.is(&self.resource.group, &self.resource.kind)
+            && self.own_namespace.as_ref().is_none_or(|own| *own == key.name)
+    }
+}
+
+/// A revision in force, with all that its subjects' passes share.
+pub(crate) struct Active {
+    pub(crate) loaded: Loaded,
+    pub(crate) kind: SubjectKind,
+    /// What defined that kind before its objects were listed.
+    pub(crate) defined: Defined,
+    /// No Role lets a tenant watch its own Namespace. For that subject this is only the signal to read it again.
+    pub(crate) subjects: Subscription,
+    pub(crate) writer: Writer,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) renders: Semaphore,
+}
+
+impl Active {
+    /// Succeeds once the subjects have been listed.
+    pub(crate) async fn start(context: &Arc<Context>, mailbox: &Arc<Mailbox>, loaded: Loaded) -> Result<Self, Problem> {
+        let (cluster, template) = (&context.services.cluster, loaded.template.template());
+        let budget = context.budget(&template.id.owner());
+        let writer = context.writer(&template.principal()).await?;
+        let kind = SubjectKind::of(cluster, template).await?;
+        let defined = Defined::read(cluster.client(), &kind.resource).await?;
+        let target = Target::new(&kind.resource, kind.namespace.as_deref());
+        let feed = match kind.is_namespace() {
+            true => context.feeds.open(cluster.account(), target),
+            false => context.feeds.open(&writer.account, target),
+        };
+        if let Err(problem) = feed.watch.synced().await.map_err(Problem::from) {
+            if problem.reason == Reason::MissingKind {
+                cluster.forget(&kind.resource.api_version);
+            }
+            return Err(problem.about("spec.forEach"));
+        }
+        let (context, mailbox) = (context.clone(), mailbox.clone());
+        let subjects = feed.subscribe(None, kind.own_namespace.as_deref(), move |changed| match changed {
+            Some(key) => {
+                let chain = context.causes.after(context.reconciler.claims().holder(key));
+                mailbox.wake(Arc::new(key.clone()), Why { render: false, chain });
+            }
+            None => mailbox.reload(),
+        });
+        let renders = Semaphore::new(if writer.namespace.is_some() { TENANT_RENDERS } else { CLUSTER_RENDERS });
+        Ok(Self { loaded, kind, defined, subjects, writer, budget, renders })
+    }
+
+    pub(crate) fn template(&self) -> &Template {
+        self.loaded.template.template()
+    }
+
+    /// Every object that may be a subject.
+    pub(crate) fn candidates(&self) -> Vec<ObjectKey> {
+        match &self.kind.own_namespace {
+            Some(own) => vec![ObjectKey::new(&self.kind.resource, None, own)],
+            None => self.subjects.feed.watch.keys(),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Decides which revision is in force.
+
+use std::sync::Arc;
+
+use tokio::time::Instant;
+use witgate_reconcile::{Problem, Reason, retry_delay};
+
+use super::Worker;
+use crate::templating::revision::{self, Active, Revision};
+
+impl Worker {
+    /// Puts the current spec in force, or else the last one that loaded. No pass is under way.
+    pub(super) async fn reload(&mut self) {
+        self.reporting.is_stale = true;
+        let undecided = self.update_requirement().await.err();
+        let claimed = self.claim_inventory().await;
+        self.revisions.reload();
+        let failure = if self.definition.is_paused() { claimed.err() } else { self.load_revisions(claimed).await };
+        self.setback = failure.or(undecided);
+        let of_last_good = self.revisions.last_good().and_then(|revision| self.revisions.failure_of(revision));
+        self.lacks_account = of_last_good.is_some_and(|problem| problem.reason == Reason::MissingServiceAccount);
+        // A change to the spec or the module is seen at once, and nothing else cures these.
+        let is_lasting = |reason: &Reason| matches!(reason, Reason::InvalidSpec | Reason::LoadFailed);
+        let retry = self.setback.iter().chain(of_last_good).map(|problem| problem.reason).find(|reason| !is_lasting(reason));
+        self.reload_at = retry.map(|reason| Instant::now() + retry_delay(reason, self.failed_loads));
+        self.failed_loads = if retry.is_some() { self.failed_loads.saturating_add(1) } else { 0 };
+    }
+
+    /// The inventory may be that of an earlier template of the same name.
+    async fn claim_inventory(&mut self) -> Result<(), Problem> {
+        if self.head.uid != self.definition.uid() {
+            self.revisions.unload();
+            self.fallback = None;
+        }
+        self.head.belong_to(&self.definition, &self.context, &self.inventory).await?;
+        if self.head.latest.is_some() || self.inventory.objects() > 0 {
+            self.head.store(&self.inventory).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives the reason why the current spec is not in force afterwards.
+    async fn load_revisions(&mut self, claimed: Result<(), Problem>) -> Option<Problem> {
+        let mut last_good = self.head.latest.clone().filter(|_| self.head.uid == self.definition.uid());
+        let wanted = match claimed {
+            Ok(()) => revision::wanted(&self.context.services, &self.definition, last_good.as_ref(), &mut self.pull).await,
+            Err(problem) => Err(problem),
+        };
+        // The guard refuses such an update, so version 0.1.0 has stored this very mistake as a good revision.
+        if self.definition.lost_selector.is_some() {
+            self.revisions.unload();
+            last_good = None;
+        }
+        self.revisions.update(wanted, last_good);
+        while let Some(revision) = self.revisions.next().cloned() {
+            let active = self.activate(&revision).await;
+            self.revisions.finish(revision, active);
+        }
+        self.revisions.failure().cloned()
+    }
+
+    async fn activate(&mut self, revision: &Revision) -> Result<Arc<Active>, Problem> {
+        let is_new = self.revisions.in_force() != Some(revision);
+        let loaded = match self.revisions.loaded().filter(|_| !is_new) {
+            Some(active) => active.loaded.clone(),
+            None => revision::load(&self.context.services, &self.definition.id, revision).await?,
+        };
+        let active = Active::start(&self.context, &self.mailbox, loaded).await?;
+        // Stored first, since pruning after a deletion needs to know as whom the objects were written.
+        let mut head = self.head.clone();
+        head.promote(&active, &self.inventory).await?;
+        head.store(&self.inventory).await?;
+        self.head = head;
+        if self.fallback.as_ref().map(|loaded| &loaded.revision) != self.head.fallback.as_ref() {
+            self.fallback = match &self.head.fallback {
+                Some(revision) => revision::load(&self.context.services, &self.definition.id, revision).await.ok(),
+                None => None,
+            };
+        }
+        if is_new {
+            self.reporting.held = None;
+        }
+        let subjects = active.candidates().into_iter().chain(self.inventory.subjects());
+        self.board.sweep(subjects.map(Arc::new), is_new);
+        Ok(Arc::new(active))
+    }
+
+    pub(super) async fn check_account(&mut self) {
+        if let Some(active) = self.working().filter(|_| self.reload_at.is_none())
+            && self.context.writer(&active.template().principal()).await.is_err()
+        {
+            self.reload_at = Some(Instant::now());
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! Turns the cluster's results into Gatekeeper's Constraint status, and holds them against Gatekeeper's own.
+
+use std::{
+    collections::{BTreeMap, BinaryHeap, HashMap},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use jiff::Timestamp;
+use serde_json::{Value, json};
+use witgate_api::{
+    model::{Id, Point},
+    resources::Action,
+};
+use witgate_controller::audit::{AuditResults, Case, Outcome, cut};
+
+use crate::{Controller, Mode, View, metrics::Census};
+
+const LONGEST_MESSAGE: usize = 256;
+const SCOPED: &str = "scoped";
+
+/// Ordered as Gatekeeper orders them: by group, version, kind, namespace, name, message and action.
+type Entry<'a> = [&'a str; 7];
+
+/// Audit's share of a Constraint's status.
+#[derive(PartialEq)]
+pub(crate) struct AuditStatus {
+    /// RFC 3339.
+    pub(crate) timestamp: String,
+    pub(crate) total: usize,
+    pub(crate) violations: Vec<Value>,
+}
+
+/// One Constraint's results.
+#[derive(Default)]
+struct Tally<'a> {
+    is_scoped: bool,
+    total: usize,
+    smallest: BinaryHeap<Entry<'a>>,
+    comparison: Option<Comparison<'a>>,
+}
+
+/// Gatekeeper gives a count and only the first violations, so this finds the fewest that the two audits must differ by.
+struct Comparison<'a> {
+    /// The messages that it lists and witgate has not given, by kind, namespace and name.
+    unmatched: HashMap<[&'a str; 3], Vec<&'a str>>,
+    theirs: usize,
+    /// With what is waived, since Gatekeeper knows no waivers.
+    ours: usize,
+}
+
+/// Runs for ever.
+pub(crate) async fn run(controller: &Controller) {
+    let (mut latest, mut views) = (controller.services.audit_results.subscribe(), controller.view.subscribe());
+    let mut last_round = None;
+    loop {
+        let (results, view) = (latest.borrow_and_update().clone(), views.borrow_and_update().clone());
+        let (mut statuses, mut counts) = (HashMap::new(), Census::default());
+        if let Some(results) = &results {
+            let tallies = tally(results, &view, controller.options.constraint_violations_limit.into());
+            counts = count(results, &tallies);
+            let earlier = controller.audited.lock().clone();
+            for (id, tally) in tallies {
+                let in_this_round = earlier.get(id).filter(|_| last_round == Some(results.round));
+                statuses.insert(id.clone(), Arc::new(stamped(results, id, tally, in_this_round.map(Arc::as_ref))));
+            }
+        }
+        if last_round.is_some() || results.is_some() {
+            *controller.audited.lock() = statuses;
+            controller.metrics.replace_audit_counts(counts);
+            controller.wake.notify_one();
+        }
+        last_round = results.map(|results| results.round);
+        tokio::select! {
+            _ = latest.changed() => {}
+            Ok(()) = views.changed() => tokio::time::sleep(controller.services.options.audit_gathering()).await,
+        }
+    }
+}
+
+fn tally<'a>(results: &'a AuditResults, view: &'a View, limit: usize) -> BTreeMap<&'a Id, Tally<'a>> {
+    let audited = view.constraints.iter().filter(|(id, _)| results.policy(id).is_some());
+    let start = |(id, stored): (&'a Id, &'a Arc<Value>)| {
+        let comparison = Comparison::new(&stored["status"]).filter(|_| view.mode != Mode::Own);
+        (id, Tally { is_scoped: stored["spec"]["enforcementAction"] == SCOPED, comparison, ..Tally::default() })
+    };
+    let mut tallies: BTreeMap<_, _> = audited.map(start).collect();
+    for (namespace, case, outcome) in results.outcomes() {
+        if let Some(tally) = tallies.get_mut(&*outcome.policy) {
+            tally.add(namespace, case, outcome, limit);
+        }
+    }
+    tallies
+}
+
+impl<'a> Tally<'a> {
+    fn add(&mut self, namespace: &'a str, case: &'a Case, outcome: &'a Outcome, limit: usize) {
+        if let Some(comparison) = &mut self.comparison {
+            comparison.add([&case.kind.kind, namespace, &case.name], outcome.message.as_deref());
+        }
+        if outcome.waiver.is_none() {
+            let (kind, action) = (&case.kind, if self.is_scoped { SCOPED } else { outcome.action });
+            self.total += 1;
+            self.smallest.push([&kind.group, &kind.version, &kind.kind, namespace, &case.name, outcome.text(), action]);
+            if self.smallest.len() > limit {
+                self.smallest.pop();
+            }
+        }
+    }
+
+    /// In descending order. `actions` are the Constraint's in audit.
+    fn violations(self, actions: &[&str]) -> Vec<Value> {
+        let violation = |[group, version, kind, namespace, name, message, action]: Entry| {
+            let mut violation = json!({
+                "group": group, "version": version, "kind": kind, "name": name,
+                "message": cut(message, LONGEST_MESSAGE), "enforcementAction": action,
+            });
+            if !namespace.is_empty() {
+                violation["namespace"] = json!(namespace);
+            }
+            if self.is_scoped {
+                violation["enforcementActions"] = json!(actions);
+            }
+            violation
+        };
+        self.smallest.into_sorted_vec().into_iter().rev().map(violation).collect()
+    }
+}
+
+/// Between rounds, the time moves only with the results, so that a change elsewhere writes nothing here.
+fn stamped(results: &AuditResults, id: &Id, tally: Tally, old: Option<&AuditStatus>) -> AuditStatus {
+    let enforcement = results.policy(id).map(|loaded| &loaded.policy().enforcement);
+    let actions: Vec<_> = enforcement.into_iter().flat_map(|own| own.actions(Point::Audit)).map(Action::name).collect();
+    let (total, violations) = (tally.total, tally.violations(&actions));
+    let same = old.filter(|old| old.total == total && old.violations == violations);
+    let timestamp = same.map_or_else(|| rfc3339(results.started), |old| old.timestamp.clone());
+    AuditStatus { timestamp, total, violations }
+}
+
+fn rfc3339(time: SystemTime) -> String {
+    format!("{:.0}", Timestamp::try_from(time).unwrap_or_default())
+}
+
+fn count(results: &AuditResults, tallies: &BTreeMap<&Id, Tally>) -> Census {
+    let actions = [Action::Deny.name(), Action::Dryrun.name(), Action::Warn.name(), SCOPED];
+    let mut violations = BTreeMap::from(actions.map(|action| (action, 0)));
+    for (_, _, outcome) in results.outcomes().filter(|(_, _, outcome)| outcome.waiver.is_none()) {
+        if let Some(tally) = tallies.get(&*outcome.policy) {
+            *violations.entry(if tally.is_scoped { SCOPED } else { outcome.action }).or_default() += 1;
+        }
+    }
+    let mut counts = Census::default();
+    for (action, count) in violations {
+        counts.add("gatekeeper_violations", &[("enforcement_action", action)], count);
+    }
+    for (id, comparison) in tallies.iter().filter_map(|(id, tally)| Some((id, tally.comparison.as_ref()?))) {
+        counts.add("witgate_audit_disagreements", &[("kind", &id.kind), ("name", &id.name)], comparison.differences());
+    }
+    counts
+}
+
+impl<'a> Comparison<'a> {
+    /// None before Gatekeeper has audited the Constraint.
+    fn new(status: &'a Value) -> Option<Self> {
+        status.get("auditTimestamp")?;
+        let mut unmatched: HashMap<_, Vec<_>> = HashMap::new();
+        for listed in status["violations"].as_array().into_iter().flatten() {
+            let text = |field| listed.get(field).and_then(Value::as_str).unwrap_or_default();
+            unmatched.entry(["kind", "namespace", "name"].map(text)).or_default().push(text("message"));
+        }
+        let theirs = status["totalViolations"].as_u64().and_then(|total| total.try_into().ok()).unwrap_or_default();
+        Some(Self { unmatched, theirs, ours: 0 })
+    }
+
+    /// A withheld message matches any.
+    fn add(&mut self, object: [&'a str; 3], message: Option<&str>) {
+        self.ours += 1;
+        if let Some(listed) = self.unmatched.get_mut(&object) {
+            let message = message.map(|text| cut(text, LONGEST_MESSAGE));
+            if let Some(position) = listed.iter().position(|own| message.as_ref().is_none_or(|text| text == own)) {
+                listed.swap_remove(position);
+            }
+        }
+    }
+
+    fn differences(&self) -> usize {
+        let missed: usize = self.unmatched.values().map(Vec::len).sum();
+        missed + self.ours.abs_diff(self.theirs.saturating_sub(missed))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn audits_differ_by_what_only_one_of_them_has_found() {
+        let differences = |total: usize, ours: &[(&str, Option<&str>)]| {
+            let listed = json!([{"kind": "Pod", "namespace": "a", "name": "x", "message": "bad"}]);
+            let status = json!({"auditTimestamp": "then", "totalViolations": total, "violations": listed});
+            let mut comparison = Comparison::new(&status).unwrap();
+            ours.iter().for_each(|(name, message)| comparison.add(["Pod", "a", name], *message));
+            comparison.differences()
+        };
+        assert_eq!(differences(2, &[("x", Some("bad")), ("unlisted", Some("bad"))]), 0);
+        assert_eq!(differences(1, &[("x", None)]), 0);
+        assert_eq!(differences(1, &[]), 1);
+        assert_eq!(differences(1, &[("x", Some("other words"))]), 2);
+        assert_eq!(differences(4, &[("x", Some("bad"))]), 3);
+        assert!(Comparison::new(&json!({"byPod": []})).is_none());
+    }
+}

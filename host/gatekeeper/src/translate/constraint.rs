@@ -1,0 +1,148 @@
+//! Constraints, as policies.
+
+use serde_json::{Value, json};
+use witgate_api::{format::Invalid,
+    model::{Enforcement, Id, Language, Origin, Point, Policy, Source},
+    resources::{Action, InvalidSpec, Match},
+    schema::{check, conform_resource, prune, suggest},
+};
+
+use crate::translate::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, matching, refuse, unknown_fields::without_harmless};
+
+const POINTS: [Point; 3] = [Point::Admission, Point::Audit, Point::Test];
+const ACTIONS: [Action; 3] = [Action::Deny, Action::Warn, Action::Dryrun];
+/// Gatekeeper leaves this point to a ValidatingAdmissionPolicy that it generates from CEL. Here the webhook does that work.
+const GENERATED_POLICY_POINT: &str = "vap.k8s.io";
+
+/// Gatekeeper's name for an enforcement point.
+pub fn point_name(point: Point) -> &'static str {
+    match point {
+        Point::Admission => "validation.gatekeeper.sh",
+        Point::Audit => "audit.gatekeeper.sh",
+        Point::Test => "gator.gatekeeper.sh",
+    }
+}
+
+impl ConstraintTemplate {
+    /// The policy that a Constraint of this template's kind stands for, with the schema's defaults filled in.
+    pub fn policy(&self, constraint: &Value) -> Result<Policy, Invalid> {
+        crate::translate::version(constraint, CONSTRAINTS_GROUP)?;
+        if constraint["kind"] != self.kind {
+            return Err(vec![InvalidSpec::new("kind", format!("expected {}, the template's kind", self.kind))].into());
+        }
+        let name = crate::translate::name(constraint)?;
+        if self.parameters.is_none() && !constraint["spec"]["parameters"].is_null() {
+            let problem = format!("the template {} has no openAPIV3Schema, so it takes no parameters", self.name);
+            return Err(vec![InvalidSpec::new("spec.parameters", problem)].into());
+        }
+        let mut constraint = without_harmless(constraint);
+        if let Err(faults) = conform_resource(&self.schema, &mut constraint) {
+            return Err(Invalid { faults, breaks_schema: check(&self.schema, &constraint).is_err() });
+        }
+        let (spec, is_cel) = (&constraint["spec"], self.program.language == Language::Cel);
+        Ok(Policy {
+            id: Id { kind: self.kind.clone(), namespace: None, name },
+            parameters: match &spec["parameters"] {
+                // CEL's `params` is the whole Constraint.
+                _ if is_cel => without_bookkeeping(constraint.clone()),
+                Value::Null => json!({}),
+                given => given.clone(),
+            },
+            matches: matching::read(spec["match"].clone())?,
+            enforcement: enforcement(spec, is_cel)?,
+            ..self.unbound()
+        })
+    }
+
+    /// Drops what this revision's schema lacks from a stored Constraint, as the API server does at its next read.
+    pub fn prune(&self, constraint: &mut Value) {
+        if let Some(spec) = constraint.get_mut("spec") {
+            prune(&self.schema["properties"]["spec"], spec);
+        }
+    }
+
+    /// The template's code as a policy that is enforced nowhere. Loading it shows whether the code compiles.
+    pub fn unbound(&self) -> Policy {
+        Policy {
+            id: Id { kind: "ConstraintTemplate".to_owned(), namespace: None, name: self.name.clone() },
+            origin: Origin::Gatekeeper,
+            source: Source::Inline(self.program.clone()),
+            parameters: json!({}),
+            matches: Match::default(),
+            admission_operations: self.operations.clone(),
+            enforcement: Enforcement::Scoped(Vec::new()),
+            service_account: None,
+        }
+    }
+}
+
+/// So that a write of status alone does not make it another policy.
+fn without_bookkeeping(mut constraint: Value) -> Value {
+    constraint["metadata"].as_object_mut().and_then(|metadata| metadata.remove("resourceVersion"));
+    constraint
+}
+
+/// What a Constraint matches and leads to, without its code. Whatever cannot be read is taken at its widest and
+/// strictest, so that no fault turns it into an allow.
+pub fn outline(constraint: &Value, template: Option<&ConstraintTemplate>) -> Policy {
+    let (spec, text) = (&constraint["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    let may_be_cel = template.is_none_or(|template| template.program.language == Language::Cel);
+    Policy {
+        id: Id { kind: text(&constraint["kind"]), namespace: None, name: text(&constraint["metadata"]["name"]) },
+        origin: Origin::Gatekeeper,
+        source: Source::Module(String::new()),
+        parameters: json!({}),
+        matches: matching::readable_part(&spec["match"]),
+        admission_operations: template.map(|template| template.operations.clone()).unwrap_or_default(),
+        enforcement: enforcement(spec, may_be_cel).unwrap_or_else(|_| Enforcement::Everywhere(strictest(spec))),
+        service_account: None,
+    }
+}
+
+/// Of the scoped actions, where an unknown one counts as `deny`.
+fn strictest(spec: &Value) -> Action {
+    let entries = spec["scopedEnforcementActions"].as_array().filter(|_| spec["enforcementAction"] == "scoped");
+    let position = |entry: &Value| ACTIONS.iter().position(|action| entry["action"] == action.name()).unwrap_or(0);
+    ACTIONS[entries.into_iter().flatten().map(position).min().unwrap_or(0)]
+}
+
+fn enforcement(spec: &Value, is_cel: bool) -> Result<Enforcement, Faults> {
+    match spec["enforcementAction"].as_str().unwrap_or("deny") {
+        "scoped" => scoped(&spec["scopedEnforcementActions"], is_cel),
+        name => action("spec.enforcementAction", name).map(Enforcement::Everywhere),
+    }
+}
+
+pub(crate) fn action(field: &str, name: &str) -> Result<Action, Faults> {
+    let unknown = || refuse(field, format!("unknown action {name:?}{}", suggest(name, ACTIONS.map(Action::name))));
+    ACTIONS.into_iter().find(|action| action.name() == name).map_or_else(unknown, Ok)
+}
+
+fn scoped(entries: &Value, is_cel: bool) -> Result<Enforcement, Faults> {
+    let mut scoped = Vec::new();
+    for (field, entry) in items("spec.scopedEnforcementActions", entries)? {
+        let action = action(&format!("{field}.action"), entry["action"].as_str().unwrap_or_default())?;
+        for (field, point) in items(&format!("{field}.enforcementPoints"), &entry["enforcementPoints"])? {
+            let name = match point["name"].as_str().unwrap_or_default() {
+                GENERATED_POLICY_POINT if is_cel => point_name(Point::Admission),
+                name => name,
+            };
+            let named: Vec<Point> =
+                POINTS.into_iter().filter(|point| name == "*" || name == point_name(*point)).collect();
+            if named.is_empty() && name != GENERATED_POLICY_POINT {
+                let known = POINTS.map(point_name).into_iter().chain([GENERATED_POLICY_POINT, "*"]);
+                return refuse(format!("{field}.name"), format!("unknown enforcement point{}", suggest(name, known)));
+            }
+            scoped.extend(named.into_iter().map(|point| (point, action)));
+        }
+    }
+    Ok(Enforcement::Scoped(scoped))
+}
+
+/// The items of a list that must have some, each with its field.
+fn items<'a>(field: &str, list: &'a Value) -> Result<Vec<(String, &'a Value)>, Faults> {
+    match list.as_array().filter(|items| !items.is_empty()) {
+        Some(items) => Ok(items.iter().enumerate().map(|(index, item)| (format!("{field}[{index}]"), item)).collect()),
+        None => refuse(field, "needs at least one item, since enforcementAction is scoped"),
+    }
+}

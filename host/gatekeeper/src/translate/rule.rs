@@ -1,0 +1,114 @@
+//! What mutators and ExpansionTemplates share, and the latter as policies.
+
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use witgate_api::{
+    model::{Enforcement, Expansion, Id, ObjectType, Origin, Policy, Rule, Source},
+    resources::{Action, KindSelector, Match, Operation},
+    schema::decode_resource,
+};
+
+use crate::translate::{EXPANSION_GROUP, Faults, constraint, refuse, settings::Gvk, unknown_fields::without_harmless};
+
+/// Types of objects that one `applyTo` may stand for.
+const MAX_TYPES: usize = 10_000;
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct ApplyTo {
+    #[schemars(length(min = 1))]
+    groups: Vec<String>,
+    #[schemars(length(min = 1))]
+    versions: Vec<String>,
+    #[schemars(length(min = 1))]
+    kinds: Vec<String>,
+    #[serde(default)]
+    operations: Vec<Operation>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct Resource {
+    spec: Spec,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    apply_to: Vec<ApplyTo>,
+    #[schemars(length(min = 1))]
+    template_source: String,
+    #[serde(rename = "generatedGVK")]
+    generated: Gvk,
+    #[serde(default)]
+    enforcement_action: String,
+}
+
+/// The policy that an ExpansionTemplate stands for.
+pub fn expansion(object: &Value) -> Result<Policy, Faults> {
+    crate::translate::version(object, EXPANSION_GROUP)?;
+    let spec = decode_resource::<Resource>(without_harmless(object))?.spec;
+    if let Some(index) = spec.apply_to.iter().position(|entry| !entry.operations.is_empty()) {
+        return refuse(format!("spec.applyTo[{index}].operations"), "only mutators have it");
+    }
+    let mut matches = Match::default();
+    let mut parents: Vec<_> = targets(&spec.apply_to, &mut matches)?.into_iter().map(|(parent, _)| parent).collect();
+    parents.dedup();
+    let child = ObjectType::from(spec.generated);
+    if parents.contains(&child) {
+        return refuse("spec.generatedGVK", "a template cannot apply to what it generates");
+    }
+    let action = match spec.enforcement_action.as_str() {
+        "" => None,
+        name => Some(constraint::action("spec.enforcementAction", name)?),
+    };
+    let source = spec.template_source.split('.').map(str::to_owned).collect();
+    policy(object, matches, Rule::Expansion(Expansion { parents, source, child, action }))
+}
+
+/// The types and operations that both `apply_to` and `matches` allow. The kinds of `matches` are narrowed to these,
+/// so that the API server is not made to send others.
+pub(crate) fn targets(apply_to: &[ApplyTo], matches: &mut Match) -> Result<Vec<(ObjectType, Operation)>, Faults> {
+    let size = |entry: &ApplyTo| entry.groups.len().saturating_mul(entry.versions.len() * entry.kinds.len());
+    if !(1..=MAX_TYPES).contains(&apply_to.iter().map(size).fold(0, usize::saturating_add)) {
+        return refuse("spec.applyTo", format!("must name between 1 and {MAX_TYPES} versions of kinds"));
+    }
+    let (mut targets, mut kinds) = (Vec::new(), Vec::new());
+    for (index, entry) in apply_to.iter().enumerate() {
+        if entry.operations.iter().any(|operation| matches!(operation, Operation::Delete | Operation::Connect)) {
+            return refuse(format!("spec.applyTo[{index}].operations"), "only CREATE and UPDATE can be mutated");
+        }
+        let mut operations = vec![Operation::Create, Operation::Update];
+        operations.retain(|operation| operation.is_among(&entry.operations));
+        for (group, kind) in entry.groups.iter().flat_map(|group| entry.kinds.iter().map(move |kind| (group, kind))) {
+            if !matches.kinds.is_empty() && !matches.kinds.iter().any(|selector| selector.covers(group, kind)) {
+                continue;
+            }
+            kinds.push(KindSelector { api_groups: vec![group.clone()], kinds: vec![kind.clone()] });
+            for version in &entry.versions {
+                let target = ObjectType { group: group.clone(), version: version.clone(), kind: kind.clone() };
+                targets.extend(operations.iter().map(|operation| (target.clone(), *operation)));
+            }
+        }
+    }
+    if !kinds.is_empty() {
+        matches.kinds = kinds;
+    }
+    Ok(targets)
+}
+
+/// A rule that fails refuses the request, as in Gatekeeper.
+pub(crate) fn policy(object: &Value, matches: Match, rule: Rule) -> Result<Policy, Faults> {
+    let kind = object["kind"].as_str().unwrap_or_default().to_owned();
+    Ok(Policy {
+        id: Id { kind, namespace: None, name: crate::translate::name(object)? },
+        origin: Origin::Gatekeeper,
+        source: Source::Rule(Arc::new(rule)),
+        parameters: json!({}),
+        matches,
+        admission_operations: Vec::new(),
+        enforcement: Enforcement::Everywhere(Action::Deny),
+        service_account: None,
+    })
+}

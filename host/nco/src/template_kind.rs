@@ -1,0 +1,182 @@
+//! The operator's kinds as the template controller sees them: their types, conditions and finalizers.
+
+use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+
+use futures::stream::BoxStream;
+use k8s_openapi::ClusterResourceScope;
+use kube::{
+    Resource,
+    api::{DynamicObject, ObjectMeta},
+};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use witgate_api::{
+    format,
+    model::{Id, Template},
+    resources::{InvalidSpec, TemplateStatus},
+};
+use witgate_cluster::{Change, Cluster};
+use witgate_controller::{
+    format::Mode,
+    templating::{TemplateKind, shortened, watch_as},
+};
+use witgate_reconcile::{Problem, condition};
+
+use crate::{
+    Nco,
+    config::{FINALIZERS, GROUP, KINDS, Kind, VERSION, reword},
+};
+
+const MOST_LOCKED_RESOURCES: usize = 100;
+
+/// An object of `KINDS[KIND]`.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Config<const KIND: usize> {
+    metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Value,
+    #[serde(default)]
+    status: Value,
+}
+
+impl<const KIND: usize> Resource for Config<KIND> {
+    type DynamicType = ();
+    type Scope = ClusterResourceScope;
+
+    fn kind((): &()) -> Cow<'_, str> {
+        KINDS[KIND].row.name.into()
+    }
+
+    fn group((): &()) -> Cow<'_, str> {
+        GROUP.into()
+    }
+
+    fn version((): &()) -> Cow<'_, str> {
+        VERSION.into()
+    }
+
+    fn plural((): &()) -> Cow<'_, str> {
+        KINDS[KIND].row.plural.into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
+
+pub(crate) fn all(options: &Nco) -> Vec<Arc<dyn TemplateKind>> {
+    vec![Arc::new(Configs::<0>(options.clone())), Arc::new(Configs::<1>(options.clone())), Arc::new(Configs::<2>(options.clone()))]
+}
+
+struct Configs<const KIND: usize>(Nco);
+
+impl<const KIND: usize> TemplateKind for Configs<KIND> {
+    fn kind(&self) -> &'static format::Kind {
+        &KINDS[KIND].row
+    }
+
+    fn watch(&self, cluster: &Cluster) -> BoxStream<'static, Change<DynamicObject>> {
+        watch_as::<Config<KIND>>(cluster)
+    }
+
+    fn translate(&self, id: &Id, spec: &Value) -> Result<Template, String> {
+        KINDS[KIND].template(&id.name, spec, &self.0.config_settings()).map_err(|fault| fault.to_string())
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.0.mode != Some(Mode::Off)
+    }
+
+    fn lost_selector(&self, stored: &DynamicObject) -> Option<InvalidSpec> {
+        KINDS[KIND].check_selection(&json!(stored)).err()
+    }
+
+    fn finalizers(&self) -> &'static [&'static str] {
+        &FINALIZERS
+    }
+
+    fn status(&self, stored: &DynamicObject, status: TemplateStatus, problems: &[&Problem]) -> Value {
+        operators_status(&KINDS[KIND], stored, status, problems)
+    }
+
+    fn warning_reason(&self) -> Option<&'static str> {
+        Some("ProcessingError")
+    }
+
+    fn reword(&self, message: &str) -> String {
+        reword(message)
+    }
+}
+
+/// Only the operator's own fields, since its CRD would prune anything else, and the status would then never settle.
+///
+/// Its users look for a condition that is true, or for the later of the two, so only the one that holds is there.
+/// A success carries the spec's warnings: the operator's CRD drops a misspelt selector, and nothing else may show that.
+fn operators_status(
+    kind: &Kind,
+    stored: &DynamicObject,
+    TemplateStatus { mut conditions, problems, .. }: TemplateStatus,
+    all_problems: &[&Problem],
+) -> Value {
+    let warnings = kind.warnings(&stored.data["spec"]).iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
+    let verdict = conditions.first().and_then(|ready| {
+        let holding = |name, reason, message: &str| condition(name, ready.observed_generation, true, reason, message);
+        let others = problems.iter().map(|problem| problem.message.as_str()).filter(|own| !ready.message.contains(own));
+        let all = [ready.message.as_str()].into_iter().chain(others).collect::<Vec<_>>().join("\n");
+        match problems.is_empty() {
+            // The operator's own spelling.
+            true => {
+                (ready.status == "True").then(|| holding("ReconcileSuccess", "LastReconcileCycleSucceded", &warnings))
+            }
+            false => Some(holding("ReconcileError", "LastReconcileCycleFailed", &all)),
+        }
+    });
+    conditions.extend(verdict);
+    let mut status = json!({"conditions": conditions});
+    if let Some(failing) = failing_objects(stored.metadata.generation, all_problems) {
+        status["lockedResourceStatuses"] = failing;
+    }
+    status
+}
+
+/// Each with its most fundamental problem.
+fn failing_objects(generation: Option<i64>, problems: &[&Problem]) -> Option<Value> {
+    let mut worst = BTreeMap::new();
+    for (object, problem) in problems.iter().filter_map(|problem| Some((problem.object.as_deref()?, *problem))) {
+        worst.entry(object).and_modify(|own: &mut &Problem| *own = problem.min(*own)).or_insert(problem);
+    }
+    let entry = |(object, problem): (&str, &Problem)| {
+        let message = reword(&shortened(problem));
+        (
+            object.to_owned(),
+            json!([condition("ReconcileError", generation, true, "LastReconcileCycleFailed", &message)]),
+        )
+    };
+    (!worst.is_empty()).then(|| Value::Object(worst.into_iter().take(MOST_LOCKED_RESOURCES).map(entry).collect()))
+}
+
+#[cfg(test)]
+mod tests {
+    use witgate_reconcile::ready;
+
+    use super::*;
+
+    #[test]
+    fn a_success_warns_of_an_empty_selector_and_of_a_path_that_excludes_nothing() {
+        let success = |spec: Value| {
+            let config = DynamicObject { types: None, metadata: ObjectMeta::default(), data: json!({"spec": spec}) };
+            let conditions = vec![ready(Some(1), true, "InPlace", "")];
+            let mut status =
+                operators_status(&KINDS[0], &config, TemplateStatus { conditions, ..Default::default() }, &[]);
+            assert_eq!(status["conditions"][1]["type"], "ReconcileSuccess");
+            status["conditions"][1]["message"].take()
+        };
+        let warned = success(json!({"templates": [{"objectTemplate": "", "excludedPaths": ["data"]}]})).to_string();
+        assert!(warned.contains("selects every Namespace") && warned.contains("excludes nothing"), "{warned}");
+        assert_eq!(success(json!({"labelSelector": {"matchLabels": {"team": "a"}}})), "");
+    }
+}
