@@ -4,7 +4,7 @@
 //! that its holder gives up passes in place to one that waits for it.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -41,8 +41,8 @@ struct Claim {
     wish: Option<Digest>,
     waiting: HashMap<Holder, Option<Digest>>,
     /// Those that would create it once, and then leave it to the tenant.
-    waiting_once: HashSet<Holder>,
-    offer: Option<Offer>,
+    waiting_once: BTreeSet<Holder>,
+    offer: Option<Box<Offer>>,
 }
 
 /// An object that another owner has offered to the holder, and lists until the holder has written it.
@@ -72,7 +72,7 @@ impl Claim {
     }
 
     fn offer_of(&self, holder: &Holder) -> Option<&Offer> {
-        self.offer.as_ref().filter(|offer| offer.from == *holder)
+        self.offer.as_deref().filter(|offer| offer.from == *holder)
     }
 
     /// Who would get the holder's object: if possible a subject of the same owner, and one that would not change it.
@@ -202,7 +202,7 @@ impl Claims {
         };
         claim.waiting_once.remove(holder);
         let (woken, tenure) = if claim.holder == *holder {
-            (claim.assign(holder, wish.or(claim.wish)), Tenure::Held(claim.offer.clone()))
+            (claim.assign(holder, wish.or(claim.wish)), Tenure::Held(claim.offer.as_deref().cloned()))
         } else if claim.offer_of(holder).is_none() && (claim.holder.is_privileged() || !holder.is_privileged()) {
             let wish = wish.or(claim.waiting.get(holder).copied().flatten());
             // The holder may only be waiting for someone to hand the object to.
@@ -229,7 +229,7 @@ impl Claims {
             return;
         }
         let woken = match claim.offer.take() {
-            Some(Offer { from, .. }) => [claim.assign(&from, None), vec![from]].concat(),
+            Some(offer) => [claim.assign(&offer.from, None), vec![offer.from]].concat(),
             None => {
                 let waiters = |claim: Claim| claim.waiting.into_keys().chain(claim.waiting_once);
                 claims.remove(key).into_iter().flat_map(waiters).collect()
@@ -264,7 +264,7 @@ impl Claims {
         let Some(heir) = claim.best_waiter(record).cloned() else { return Heir::Nobody };
         let (woken, is_kin) = (claim.assign(&heir, claim.waiting[&heir]), heir.owner == holder.owner);
         if let Some(uid) = record.uid.clone().filter(|_| !is_kin) {
-            claim.offer = Some(Offer { from: holder.clone(), uid, keeps_fields, is_declined: false });
+            claim.offer = Some(Box::new(Offer { from: holder.clone(), uid, keeps_fields, is_declined: false }));
         }
         drop(claims);
         woken.iter().chain([&heir]).for_each(&self.wake);
@@ -276,7 +276,7 @@ impl Claims {
         let mut claims = self.claims.lock();
         let Some(offer) = claims.get_mut(key).map(|claim| &mut claim.offer) else { return };
         let from = offer.as_ref().map(|offer| offer.from.clone());
-        *offer = offer.take().filter(|_| !is_accepted).map(|offer| Offer { is_declined: true, ..offer });
+        *offer = offer.take().filter(|_| !is_accepted).map(|offer| Box::new(Offer { is_declined: true, ..*offer }));
         drop(claims);
         from.iter().for_each(&self.wake);
     }

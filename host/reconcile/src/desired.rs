@@ -71,10 +71,12 @@ pub fn prepare(
     public: Option<&str>,
 ) -> Result<Vec<Desired>, Problem> {
     let public: Option<HashSet<_>> = public.map(|text| words(text).collect());
-    let mut all: Vec<_> = objects
-        .into_iter()
-        .map(|(object, file)| Desired::new(object, file, upkeep, digester, public.as_ref()))
-        .collect::<Result<_, _>>()?;
+    let objects = objects.into_iter();
+    // The list is kept for as long as the subject, so it gets no spare room.
+    let mut all = Vec::with_capacity(objects.size_hint().0);
+    for (object, file) in objects {
+        all.push(Desired::new(object, file, upkeep, digester, public.as_ref())?);
+    }
     all.sort_by(|a, b| (rank(&a.key), &a.key).cmp(&(rank(&b.key), &b.key)));
     match all.windows(2).find(|pair| pair[0].key == pair[1].key) {
         Some(pair) => Err(Problem::new(Reason::Claimed, "generated twice; give each its own name").about(&pair[0].key)),
@@ -118,15 +120,15 @@ impl Desired {
             upkeep.rules_for(&key.kind, &key.name, file).map(|rule| (rule.path.clone(), rule.treatment)).collect();
         let json: Box<str> = object.to_string().into();
         let discretion = public.map(|public| Discretion::new(&json, public));
-        let digest = digester.digest(Value::Null);
+        let digest = Digest::UNSET;
         let mut desired =
             Self { key, api_version, ownership, has_status, digest, discretion, loses_status, json, rules };
         let left: Vec<_> = desired.left_alone().map(ToString::to_string).collect();
         // All are found first and removed backwards, since taking an item out of a list moves the later ones.
         let found: BTreeSet<_> = desired.left_alone().flat_map(|path| path.find(&object)).map(|(at, _)| at).collect();
         found.iter().rev().for_each(|path| left_alone::remove(&mut object, path));
-        desired.digest =
-            digester.digest(if ownership.is_objects() { json!([object, left]) } else { json!([object, ownership]) });
+        let treatment = if ownership.is_objects() { json!(left) } else { json!(ownership) };
+        desired.digest = digester.digest(Value::Array(vec![object, treatment]));
         Ok(desired)
     }
 

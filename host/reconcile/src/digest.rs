@@ -10,6 +10,11 @@ use sha2::Sha256;
 #[serde(into = "String", try_from = "String")]
 pub struct Digest([u8; 12]);
 
+impl Digest {
+    /// Stands in until the real digest is known.
+    pub(crate) const UNSET: Self = Self([0; 12]);
+}
+
 impl From<Digest> for String {
     fn from(digest: Digest) -> Self {
         digest.to_string()
@@ -55,7 +60,8 @@ impl Digester {
     /// The order of a map's keys makes no difference.
     pub fn digest(&self, mut value: Value) -> Digest {
         value.sort_all_objects();
-        let full = self.0.clone().chain_update(value.to_string()).finalize().into_bytes();
+        let json = serde_json::to_vec(&value).unwrap_or_default();
+        let full = self.0.clone().chain_update(json).finalize().into_bytes();
         Digest(std::array::from_fn(|index| full[index]))
     }
 }

@@ -93,8 +93,8 @@ pub(crate) fn sole_ownership(object: &Value, predecessor: Option<&str>) -> Optio
 
 /// Whether someone has applied a copy of our object over it, as a restore may, and so holds all our fields too.
 pub(crate) fn is_copied_over(object: &Value) -> bool {
-    let mark = format!("f:{GENERATED_BY}");
-    let holds_mark = |share: &Share| share.set()["f:metadata"]["f:annotations"].get(&mark).is_some();
+    let is_mark = |(member, _): (&String, &Value)| member.strip_prefix("f:") == Some(GENERATED_BY);
+    let holds_mark = |share: &Share| members(&share.set()["f:metadata"]["f:annotations"]).any(is_mark);
     shares(object).filter(holds_mark).count() > 1
 }
 

@@ -47,7 +47,8 @@ impl Outcome {
 #[derive(Default)]
 pub struct Holding {
     desired: Vec<Desired>,
-    memories: HashMap<ObjectKey, Memory>,
+    /// One for each of `desired`, in the same order.
+    memories: Vec<Memory>,
 }
 
 impl Holding {
@@ -57,25 +58,25 @@ impl Holding {
 
     /// Objects that drop out stay in the inventory until they are pruned.
     pub fn desire(&mut self, pass: Pass, desired: Vec<Desired>) {
-        let mut earlier = std::mem::take(&mut self.memories);
-        let ownerships: HashMap<_, _> = self.desired.iter().map(|old| (&old.key, old.ownership)).collect();
+        let earlier = std::mem::take(&mut self.desired).into_iter().zip(std::mem::take(&mut self.memories));
+        let mut earlier: HashMap<_, _> = earlier.map(|(old, memory)| (old.key, (old.ownership, memory))).collect();
         let memory = |desired: &Desired| {
-            let is_same = ownerships.get(&desired.key) == Some(&desired.ownership);
-            (desired.key.clone(), is_same.then(|| earlier.remove(&desired.key)).flatten().unwrap_or_default())
+            earlier.get(&desired.key).filter(|(ownership, _)| *ownership == desired.ownership)?;
+            earlier.remove(&desired.key).map(|(_, memory)| memory)
         };
-        self.memories = desired.iter().map(memory).collect();
+        self.memories = desired.iter().map(memory).map(Option::unwrap_or_default).collect();
         self.desired = desired;
         release_unlisted(pass.reconciler, pass.inventory, pass.holder, earlier.keys());
     }
 
     /// Gives up its claims on objects that it never came to list, which no prune would find.
     pub fn vacate(self, reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
-        release_unlisted(reconciler, inventory, holder, self.memories.keys());
+        release_unlisted(reconciler, inventory, holder, self.desired.iter().map(|desired| &desired.key));
     }
 
     /// Ends the wait after each failure, for when the rules or the writer have changed.
     pub fn retry_now(&mut self) {
-        let failures = self.memories.values_mut().filter_map(|memory| memory.failed.as_mut());
+        let failures = self.memories.iter_mut().filter_map(|memory| memory.failed.as_mut());
         failures.for_each(|failed| failed.due = Instant::now());
     }
 
@@ -83,10 +84,9 @@ impl Holding {
     pub fn unwritten<'a>(&'a self, pass: Pass, records: &[Record]) -> Vec<Unwritten<'a>> {
         let written: HashSet<_> =
             records.iter().filter(|record| record.applied.is_some()).map(|record| &record.key).collect();
-        let is_held = |key| pass.reconciler.claims.holder(key).is_none_or(|holder| holder == *pass.holder);
-        let failure = |key| Some(self.memories.get(key)?.failed.as_ref()?.problem.reason);
-        let keys = self.desired.iter().map(|desired| &desired.key);
-        keys.filter(|key| !written.contains(key) && is_held(key)).map(|key| (key, failure(key))).collect()
+        let is_held = |key: &ObjectKey| pass.reconciler.claims.holder(key).is_none_or(|holder| holder == *pass.holder);
+        let objects = self.desired.iter().zip(&self.memories).map(|(desired, memory)| (&desired.key, memory.failure()));
+        objects.filter(|(key, _)| !written.contains(key) && is_held(key)).collect()
     }
 
     /// Creates, updates and repairs. It makes no request for an object that is in place.
@@ -104,8 +104,7 @@ impl Holding {
         let (mut outcome, is_wanted) = (Outcome::default(), returning.is_none());
         let mut records = pass.inventory.records(&pass.holder.subject);
         let (mut work, mut offers) = (Vec::new(), HashMap::new());
-        for desired in &self.desired {
-            let memory = self.memories.entry(desired.key.clone()).or_default();
+        for (desired, memory) in self.desired.iter().zip(&mut self.memories) {
             let mut listed = records.iter().position(|record| record.key == desired.key);
             // The plan lets go of what was done under another ownership, and then this comes round again.
             if listed.is_some_and(|index| records[index].ownership != desired.ownership) {
@@ -140,7 +139,7 @@ impl Holding {
             }
             let Some(mut task) = memory.plan(pass, desired, record, &mut outcome).await else { continue };
             // After an earlier attempt the object may well exist, and a read is cheaper than a refused write.
-            let may_exist = memory.failed.as_ref().is_none_or(|failed| failed.problem.reason == Reason::AlreadyExists);
+            let may_exist = memory.failure().is_none_or(|reason| reason == Reason::AlreadyExists);
             if task.step == Step::Create && listed.is_some() && may_exist {
                 task.step = Step::Examine;
             }
@@ -148,34 +147,31 @@ impl Holding {
                 record.api_version.clone_from(&desired.api_version);
             }
             records.extend(intent);
-            work.push((desired, task));
+            work.push((desired, memory, task));
         }
         let subject = &pass.holder.subject;
-        if work.iter().any(|(desired, task)| desired.ownership.is_objects() && task.step != Step::Update)
+        if work.iter().any(|(desired, _, task)| desired.ownership.is_objects() && task.step != Step::Update)
             && let Err(problem) = pass.inventory.commit(subject, &records).await
         {
             outcome.retry_at(Instant::now() + retry_delay(problem.reason, 3));
             outcome.problems.push(problem);
             return outcome;
         }
-        for (desired, task) in work {
-            let memory = self.memories.entry(desired.key.clone()).or_default();
+        for (desired, memory, task) in work {
             let Some(index) = records.iter().position(|record| record.key == desired.key) else { continue };
             let may_create = returning.is_none_or(|returning| returning.contains(&desired.key));
             let mut object = Object { pass, records: &mut records, index, memory, may_create };
             object.execute(desired, task, offers.get(&desired.key), &mut outcome).await;
         }
         pass.inventory.put(subject, &records);
-        offers.into_keys().for_each(|key| self.answer_offer(pass, key, &records));
-        outcome
-    }
-
-    fn answer_offer(&self, pass: Pass, key: &ObjectKey, records: &[Record]) {
-        let is_written = records.iter().any(|record| record.key == *key && record.applied.is_some());
-        let failed = self.memories.get(key).and_then(|memory| memory.failed.as_ref());
-        if is_written || failed.is_some_and(|failed| failed.problem.reason == Reason::Immutable) {
-            pass.reconciler.claims.answer_offer(key, is_written);
+        let objects = self.desired.iter().zip(&self.memories);
+        for (desired, memory) in objects.filter(|(desired, _)| offers.contains_key(&desired.key)) {
+            let is_written = records.iter().any(|record| record.key == desired.key && record.applied.is_some());
+            if is_written || memory.failure() == Some(Reason::Immutable) {
+                pass.reconciler.claims.answer_offer(&desired.key, is_written);
+            }
         }
+        outcome
     }
 }
 
@@ -185,8 +181,7 @@ fn release_unlisted<'a>(
     holder: &Holder,
     keys: impl Iterator<Item = &'a ObjectKey>,
 ) {
-    let records = inventory.records(&holder.subject);
-    for key in keys.filter(|key| records.iter().all(|record| record.key != **key)) {
+    for key in keys.filter(|key| !inventory.lists(&holder.subject, key)) {
         let_go(reconciler, key, holder);
     }
 }

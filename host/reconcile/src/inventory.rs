@@ -80,6 +80,10 @@ impl Inventory {
         self.state.lock().records(subject).cloned().collect()
     }
 
+    pub(crate) fn lists(&self, subject: &ObjectKey, key: &ObjectKey) -> bool {
+        self.state.lock().records(subject).any(|record| record.key == *key)
+    }
+
     /// Whether any of its objects may hold what a render took from a Secret. It looks at every record.
     pub fn has_read_secrets(&self) -> bool {
         self.has_any(|record| record.discreet.is_some())
@@ -179,8 +183,9 @@ impl Inventory {
     }
 
     pub fn outdated(&self, subject: &ObjectKey) -> Vec<Desired> {
-        let open = |record: Record| self.seal.as_ref()?.open(&self.owner, &record.outdated?);
-        self.records(subject).into_iter().filter_map(|record| serde_json::from_str(&open(record)?).ok()).collect()
+        let sealed: Vec<_> = self.state.lock().records(subject).filter_map(|record| record.outdated.clone()).collect();
+        let open = |sealed: &Arc<str>| serde_json::from_str(&self.seal.as_ref()?.open(&self.owner, sealed)?).ok();
+        sealed.iter().filter_map(open).collect()
     }
 
     pub(crate) fn put(&self, subject: &ObjectKey, records: &[Record]) {

@@ -42,7 +42,7 @@ pub struct Record {
     pub(crate) edits: Option<Arc<str>>,
     /// A desired form that can never be stored, so that a restart does not try it again at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) invalid: Option<(Digest, String)>,
+    pub(crate) invalid: Option<Box<(Digest, String)>>,
     /// Its key as it may be shown, if the object was rendered from a Secret.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) discreet: Option<Box<ObjectKey>>,

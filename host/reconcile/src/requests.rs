@@ -8,6 +8,7 @@ use kube::{
     api::{ApiResource, DynamicObject},
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use witgate_cluster::Repeatable;
 
@@ -45,7 +46,13 @@ impl Endpoint {
         &self.path
     }
 
-    async fn send(&self, method: Method, uri: String, content_type: &str, body: Vec<u8>) -> kube::Result<Value> {
+    async fn send<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        uri: String,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> kube::Result<T> {
         let mut request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type);
         if self.is_repeatable {
             request = request.extension(Repeatable);
@@ -69,7 +76,7 @@ impl Endpoint {
         }
     }
 
-    pub(crate) async fn apply(&self, object: &Value, dry_run: bool) -> kube::Result<Value> {
+    pub(crate) async fn apply<T: DeserializeOwned>(&self, object: &Value, dry_run: bool) -> kube::Result<T> {
         let uri = write_uri(&self.path, dry_run) + "&force=true";
         self.send(Method::PATCH, uri, APPLY, yaml_safe(object).into_bytes()).await
     }
@@ -112,10 +119,11 @@ fn write_uri(path: &str, dry_run: bool) -> String {
 
 /// The API server reads an apply as YAML, which refuses or folds some characters that JSON leaves unescaped.
 fn yaml_safe(object: &Value) -> String {
-    let json = object.to_string();
+    // This is faster than `Display`, above all for an inventory's page, which is full of escapes.
+    let json = serde_json::to_string(object).unwrap_or_default();
     let special =
         |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
-    if !json.contains(special) {
+    if (json.is_ascii() && !json.contains('\u{7f}')) || !json.contains(special) {
         return json;
     }
     json.chars().map(|c| if special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()

@@ -44,6 +44,11 @@ pub(super) struct Task {
 }
 
 impl Memory {
+    /// Why the last attempt failed, if it did.
+    pub(super) fn failure(&self) -> Option<Reason> {
+        self.failed.as_ref().map(|failed| failed.problem.reason)
+    }
+
     /// The step to take now, if any. Whatever keeps the object from being in place is added to `outcome`.
     pub(super) async fn plan(
         &mut self,
@@ -64,7 +69,7 @@ impl Memory {
         };
         self.unwatched = 0;
         let (step, now) = (step(desired, record, &seen), Instant::now());
-        if let Some((digest, message)) = record.invalid.as_ref().filter(|_| self.failed.is_none()) {
+        if let Some((digest, message)) = record.invalid.as_deref().filter(|_| self.failed.is_none()) {
             let problem = Problem { message: message.clone(), ..desired.blame(Problem::new(Reason::Invalid, "")) };
             let due = now + retry_delay(Reason::Invalid, 0);
             self.failed = Some(Box::new(Failed { problem, attempt: (*digest, seen.clone()), count: 0, due }));

@@ -68,7 +68,7 @@ impl Object<'_> {
                 let mut problem = write.explain(failure);
                 if problem.reason == Reason::Invalid {
                     problem.message.truncate(problem.message.floor_char_boundary(STORED_MESSAGE_BYTES));
-                    self.records[self.index].invalid = Some((desired.digest, problem.message.clone()));
+                    self.records[self.index].invalid = Some(Box::new((desired.digest, problem.message.clone())));
                 }
                 let earlier = self.memory.failed.as_ref().filter(|failed| failed.problem.reason == problem.reason);
                 let count = earlier.map_or(0, |failed| failed.count.saturating_add(1));

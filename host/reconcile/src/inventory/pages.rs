@@ -44,11 +44,19 @@ pub(super) struct Page {
     pub(super) stamp: Option<(Stamp, Moment)>,
 }
 
+/// The records of one line, and the number of its page.
+#[derive(Debug, PartialEq)]
+pub(super) struct Part {
+    number: u32,
+    page: u32,
+    records: Vec<Record>,
+}
+
 #[derive(Default)]
 pub(super) struct State {
     pub(super) head: String,
-    /// Each of a subject's lines, with the number of its page.
-    pub(super) subjects: HashMap<ObjectKey, BTreeMap<u32, (u32, Vec<Record>)>>,
+    /// Each subject's lines, in order. Most subjects have one, for which a map would take ten times the memory.
+    pub(super) subjects: HashMap<ObjectKey, Vec<Part>>,
     pub(super) pages: BTreeMap<u32, Page>,
     pub(super) objects: usize,
     /// The names of pages from elsewhere that have been merged in. They are deleted once all is stored.
@@ -56,16 +64,16 @@ pub(super) struct State {
 }
 
 impl State {
-    fn lines(&self, subject: &ObjectKey) -> impl Iterator<Item = (&u32, &(u32, Vec<Record>))> {
+    fn lines(&self, subject: &ObjectKey) -> impl Iterator<Item = &Part> {
         self.subjects.get(subject).into_iter().flatten()
     }
 
     pub(super) fn records(&self, subject: &ObjectKey) -> impl Iterator<Item = &Record> {
-        self.lines(subject).flat_map(|(_, (_, records))| records)
+        self.lines(subject).flat_map(|part| &part.records)
     }
 
     pub(super) fn pages_of(&self, subject: &ObjectKey) -> Vec<u32> {
-        self.lines(subject).map(|(_, (number, _))| *number).collect()
+        self.lines(subject).map(|part| part.page).collect()
     }
 
     pub(super) fn put(&mut self, subject: &ObjectKey, records: &[Record]) {
@@ -73,50 +81,74 @@ impl State {
         if self.records(subject).eq(records.clone()) {
             return;
         }
-        let mut parts: BTreeMap<u32, Vec<Record>> = self.lines(subject).map(|(part, _)| (*part, Vec::new())).collect();
-        let placed = self.lines(subject).flat_map(|(part, (_, old))| old.iter().map(move |old| (&old.key, *part)));
+        let mut parts: BTreeMap<_, Vec<&Record>> = self.lines(subject).map(|part| (part.number, Vec::new())).collect();
+        let placed = self.lines(subject).flat_map(|part| part.records.iter().map(|old| (&old.key, part.number)));
         let placed: HashMap<_, _> = placed.collect();
-        let (known, new): (Vec<_>, Vec<_>) = records.partition(|record| placed.contains_key(&record.key));
-        known.into_iter().for_each(|record| parts.entry(placed[&record.key]).or_default().push(record.clone()));
-        let edits = |record: &Record| record.edits.as_deref().map_or(0, str::len);
-        for record in new {
-            let has_room = |line: &[Record]| line.len() < FULL && line.iter().map(edits).sum::<usize>() < OVERFULL;
-            let part = parts.last_key_value().map_or(0, |(part, line)| part + u32::from(!has_room(line)));
-            parts.entry(part).or_default().push(record.clone());
+        let mut new = Vec::new();
+        for record in records {
+            match placed.get(&record.key) {
+                Some(part) => parts.entry(*part).or_default().push(record),
+                None => new.push(record),
+            }
         }
-        parts.into_iter().for_each(|(part, records)| self.put_line((subject.clone(), part), records));
+        let edits = |record: &&Record| record.edits.as_deref().map_or(0, str::len);
+        for record in new {
+            let has_room = |line: &[&Record]| line.len() < FULL && line.iter().map(edits).sum::<usize>() < OVERFULL;
+            let part = parts.last_key_value().map_or(0, |(part, line)| part + u32::from(!has_room(line)));
+            parts.entry(part).or_default().push(record);
+        }
+        for (part, records) in parts {
+            self.put_line((subject.clone(), part), &records);
+        }
     }
 
-    fn put_line(&mut self, key: LineKey, records: Vec<Record>) {
+    fn put_line(&mut self, key: LineKey, records: &[&Record]) {
         let (subject, part) = (&key.0, key.1);
-        let old = self.subjects.get(subject).and_then(|lines| lines.get(&part));
-        if old.is_some_and(|(_, old)| *old == records) {
+        let old = self.lines(subject).find(|old| old.number == part);
+        if old.is_some_and(|old| old.records.iter().eq(records.iter().copied())) {
             return;
         }
-        let (old_page, old_count) = old.map_or((None, 0), |(page, old)| (Some(*page), old.len()));
-        let line = serde_json::to_string(&Line { subject, part, objects: &records }).unwrap_or_default();
+        let old_page = old.map(|old| old.page);
+        let line = serde_json::to_string(&Line { subject, part, objects: records }).unwrap_or_default();
         let (last, open) = self.pages.last_key_value().map_or((HEAD, false), |(number, page)| {
             (*number, *number != HEAD && page.lines.values().map(|(count, _)| count).sum::<usize>() < FULL)
         });
-        let others =
-            |number| self.pages.get(&number).into_iter().flat_map(|page| &page.lines).filter(|line| *line.0 != key);
-        let bytes = |number| others(number).map(|(_, (_, line))| line.len()).sum::<usize>();
-        let fits = |number: &u32| records.is_empty() || bytes(*number) == 0 || bytes(*number) + line.len() <= OVERFULL;
+        let fits = |number: &u32| {
+            let others = self.pages.get(number).into_iter().flat_map(|page| &page.lines).filter(|line| *line.0 != key);
+            let bytes: usize = others.map(|(_, (_, line))| line.len()).sum();
+            records.is_empty() || bytes == 0 || bytes + line.len() <= OVERFULL
+        };
         let number = old_page.into_iter().chain(open.then_some(last)).find(fits).unwrap_or(last + 1);
-        self.objects = self.objects + records.len() - old_count;
-        let (page, lines) = (self.pages.entry(number).or_default(), self.subjects.entry(subject.clone()).or_default());
+        self.take_part(&key);
+        let page = self.pages.entry(number).or_default();
         page.edits += 1;
-        page.moved.extend(old_page.filter(|old| *old != number).map(|old| (old, key.clone())));
+        if let Some(old_page) = old_page.filter(|old| *old != number) {
+            page.moved.push((old_page, key.clone()));
+        }
         if records.is_empty() {
             page.lines.remove(&key);
-            lines.remove(&part);
-            if lines.is_empty() {
-                self.subjects.remove(subject);
-            }
         } else {
-            page.lines.insert(key, (records.len(), line));
-            lines.insert(part, (number, records));
+            self.add_line(key, number, records.iter().copied().cloned().collect(), line);
         }
+    }
+
+    /// Leaves the line's text in its page.
+    fn take_part(&mut self, (subject, number): &LineKey) -> Option<Part> {
+        let parts = self.subjects.get_mut(subject)?;
+        let part = parts.remove(parts.iter().position(|part| part.number == *number)?);
+        if parts.is_empty() {
+            self.subjects.remove(subject);
+        }
+        self.objects -= part.records.len();
+        Some(part)
+    }
+
+    fn add_line(&mut self, key: LineKey, page: u32, records: Vec<Record>, text: String) {
+        let (count, number) = (records.len(), key.1);
+        let parts = self.subjects.entry(key.0.clone()).or_default();
+        parts.insert(parts.partition_point(|part| part.number < number), Part { number, page, records });
+        self.objects += count;
+        self.pages.entry(page).or_default().lines.insert(key, (count, text));
     }
 
     /// Pages come in ascending order, and a line only ever moves to a later one.
@@ -127,13 +159,12 @@ impl State {
             return Ok(());
         }
         for line in text.lines() {
-            let Line::<ObjectKey, Vec<Record>> { subject, part, objects } = serde_json::from_str(line)?;
-            let key = (subject.clone(), part);
-            self.objects += objects.len();
-            self.pages.entry(number).or_default().lines.insert(key.clone(), (objects.len(), line.to_owned()));
-            if let Some((earlier, stale)) = self.subjects.entry(subject).or_default().insert(part, (number, objects)) {
-                self.objects -= stale.len();
-                self.drop_stale_line(earlier, &key);
+            let Line::<ObjectKey, Box<[Record]>> { subject, part, objects } = serde_json::from_str(line)?;
+            let key = (subject, part);
+            let stale = self.take_part(&key);
+            self.add_line(key.clone(), number, objects.into(), line.to_owned());
+            if let Some(stale) = stale {
+                self.drop_stale_line(stale.page, &key);
             }
         }
         Ok(())
@@ -159,7 +190,7 @@ impl State {
     }
 
     pub(super) fn drop_stale_line(&mut self, number: u32, key: &LineKey) {
-        let stale = self.lines(&key.0).all(|(part, (current, _))| *part != key.1 || *current != number);
+        let stale = self.lines(&key.0).all(|part| part.number != key.1 || part.page != number);
         if let Some(page) = self.pages.get_mut(&number).filter(|_| stale) {
             page.lines.remove(key);
             page.edits += 1;
@@ -204,7 +235,7 @@ mod tests {
         let mut state = State::default();
         state.read(1, line.to_owned()).unwrap();
         let (subject, lines) = state.subjects.iter().next().unwrap();
-        assert_eq!(serde_json::to_string(&Line { subject, part: 0, objects: &lines[&0].1 }).unwrap(), line);
+        assert_eq!(serde_json::to_string(&Line { subject, part: 0, objects: &lines[0].records }).unwrap(), line);
     }
 
     #[test]

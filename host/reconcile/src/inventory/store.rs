@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, ResourceExt,
-    api::{ApiResource, ListParams},
+    api::{ApiResource, ListParams, ObjectMeta},
 };
+use serde::Deserialize;
 use serde_json::json;
 use witgate_api::resources::{InventorySpec, ObjectInventory};
 use witgate_cluster::Moment;
@@ -34,6 +35,17 @@ fn failed(error: kube::Error) -> Problem {
     // Whatever the cause, it is not the owner's to fix.
     let problem = Problem::of_request(&error, Grant::new(&resource(), Grant::KEEP));
     Problem { reason: Reason::Unavailable, grant: None, ..problem }.about("cannot use the inventory")
+}
+
+/// An answer to a write, of which the records are not parsed again.
+#[derive(Deserialize)]
+struct Written {
+    metadata: ObjectMeta,
+}
+
+fn stamp_of(metadata: ObjectMeta) -> (Stamp, Moment) {
+    let moment = Moment::of(&json!({"metadata": {"resourceVersion": metadata.resource_version}}));
+    ((metadata.uid, metadata.generation), moment)
 }
 
 /// A page's name without its number, and that.
@@ -73,10 +85,9 @@ impl Store {
         let (mut all, mut foreign) = (BTreeMap::new(), BTreeMap::<_, State>::new());
         for ObjectInventory { metadata, spec: InventorySpec { owner, page, records } } in pages {
             let inventory = all.entry(owner.clone()).or_insert_with(|| Inventory::new(self.clone(), &owner));
-            let (name, mut state) = (metadata.name.unwrap_or_default(), inventory.state.get_mut());
+            let (name, mut state) = (metadata.name.clone().unwrap_or_default(), inventory.state.get_mut());
             if name == format!("{}-{page}", self.stem(&owner)) {
-                let read = Moment::of(&json!({"metadata": {"resourceVersion": metadata.resource_version}}));
-                state.pages.entry(page).or_default().stamp = Some(((metadata.uid, metadata.generation), read));
+                state.pages.entry(page).or_default().stamp = Some(stamp_of(metadata));
             } else {
                 let stem = split_name(&name).map_or(&*name, |(stem, _)| stem).to_owned();
                 state.merged.push(name);
@@ -106,9 +117,8 @@ impl Store {
             return self.delete(&name).await.map(|()| None);
         }
         let object = ObjectInventory::new(&name, InventorySpec { owner: owner.to_owned(), page, records });
-        let answer = self.endpoint(&name).apply(&json!(object), false).await.map_err(failed)?;
-        let metadata = &answer["metadata"];
-        Ok(Some(((metadata["uid"].as_str().map(str::to_owned), metadata["generation"].as_i64()), Moment::of(&answer))))
+        let answer: Written = self.endpoint(&name).apply(&json!(object), false).await.map_err(failed)?;
+        Ok(Some(stamp_of(answer.metadata)))
     }
 
     pub(super) async fn delete(&self, name: &str) -> Result<(), Problem> {
