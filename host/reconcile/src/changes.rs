@@ -1,4 +1,4 @@
-//! The difference between two versions of an object, field by field, and who is behind it.
+//! The fields that differ between two versions of an object, and who changed them.
 
 use std::collections::BTreeSet;
 
@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 use witgate_api::model::{FieldPath, Segment};
 
-use crate::fields::{self, overlap};
+use crate::fields::{self, ManagerEntry, overlaps_any};
 
 /// One field that differs between the live object and what it should be.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -29,71 +29,55 @@ struct Place {
     wanted: FieldPath,
 }
 
-/// The changes to fields that we own in either version, or that are among `removed`. So what a webhook stamps on every
-/// write is no change.
+/// The changes to fields that we own in either version, or that are among `removed`. So a field that a webhook sets at
+/// every write is no change.
 pub(crate) fn changes(live: &Value, wanted: &Value, removed: &[FieldPath]) -> Vec<FieldChange> {
-    let own = |object| fields::ours(object).map(|share| share.paths(object)).unwrap_or_default();
-    let (own_live, own_wanted) = (own(live), own(wanted));
-    let others = fields::shares(live).filter(|share| !share.manager().starts_with(crate::MANAGER));
-    let others: Vec<_> = others.map(|share| (share, share.paths(live))).collect();
-    let touches = |paths: &[FieldPath], path| paths.iter().any(|own| overlap(own, path));
+    let ours_in_live = fields::our_paths(live);
+    let ours_in_wanted = fields::our_paths(wanted);
+    let others: Vec<_> = other_managers(live).map(|entry| (entry, entry.paths(live))).collect();
     let mut found = Vec::new();
     compare(Some(live), Some(wanted), Place::default(), &mut found);
-    let describe = |(place, before, after): &(Place, Option<&Value>, Option<&Value>)| {
-        let holds = |paths: &[FieldPath]| before.is_some() && paths.iter().any(|own| overlap(own, &place.live));
-        let holders = others.iter().filter(|(_, paths)| holds(paths)).max_by_key(|(share, _)| share.time());
-        let manager = holders.map(|(share, _)| share.manager().to_owned());
+    found.retain(|(place, before, after)| {
+        let was_ours = overlaps_any(&ours_in_live, &place.live) || overlaps_any(removed, &place.live);
+        let is_ours = match after {
+            Some(_) => ours_in_wanted.is_empty() || overlaps_any(&ours_in_wanted, &place.wanted),
+            // A field that we apply as empty, and that the server does not store.
+            None => fields::ours(wanted).is_some_and(|entry| entry.names(&place.shown)),
+        };
+        is_ours || (before.is_some() && was_ours)
+    });
+    let describe = |(place, before, after): Difference| {
+        let owners = others.iter().filter(|(_, paths)| before.is_some() && overlaps_any(paths, &place.live));
+        let manager = fields::latest(owners.map(|(entry, _)| *entry)).map(str::to_owned);
         FieldChange { path: place.shown.to_string(), live: before.cloned(), wanted: after.cloned(), manager }
     };
-    let unmanaged = own_wanted.is_empty();
-    found
-        .iter()
-        .filter(|(place, before, after)| {
-            (before.is_some() && (touches(&own_live, &place.live) || touches(removed, &place.live)))
-                || (after.is_some() && (unmanaged || touches(&own_wanted, &place.wanted)))
-                // A field that we apply as empty, and that the server does not store.
-                || (after.is_none() && own_empty(wanted, &place.shown))
-        })
-        .map(describe)
-        .collect()
+    found.into_iter().map(describe).collect()
 }
 
 /// Every field that differs, but for those that the API server changes at each write.
 pub(crate) fn all_changes(live: &Value, wanted: &Value) -> Vec<FieldChange> {
     let mut found = changes(live, wanted, &[FieldPath::default()]);
-    let mut added = changes(wanted, live, &[FieldPath::default()]);
-    added.retain(|change| change.wanted.is_none());
     found.retain(|change| change.live.is_some());
-    found.extend(added.into_iter().map(|change| FieldChange {
-        wanted: change.live,
-        live: None,
-        manager: None,
-        ..change
-    }));
+    let added = changes(wanted, live, &[FieldPath::default()]).into_iter().filter(|change| change.wanted.is_none());
+    found.extend(added.map(|change| FieldChange { wanted: change.live, live: None, manager: None, ..change }));
     found.sort_by(|a, b| a.path.cmp(&b.path));
     found
 }
 
-fn own_empty(object: &Value, path: &FieldPath) -> bool {
-    fields::ours(object).is_some_and(|share| share.names(path))
+fn other_managers(object: &Value) -> impl Iterator<Item = ManagerEntry<'_>> {
+    fields::entries(object).filter(|entry| !entry.manager().starts_with(crate::MANAGER))
 }
 
 /// The manager that most likely made `changes`. One that only removed fields owns nothing, so the latest is named.
-pub(crate) fn culprit(live: &Value, changes: &[FieldChange]) -> Option<String> {
-    let others = fields::shares(live).filter(|share| share.is_main() && !share.manager().starts_with(crate::MANAGER));
-    let latest = || others.max_by_key(|share| share.time()).map(|share| share.manager().to_owned());
-    changes.iter().find_map(|change| change.manager.clone()).or_else(latest)
+pub(crate) fn likely_manager<'a>(live: &'a Value, changes: &'a [FieldChange]) -> Option<&'a str> {
+    let latest = || fields::latest(other_managers(live).filter(|entry| entry.is_main()));
+    changes.iter().find_map(|change| change.manager.as_deref()).or_else(latest)
 }
 
-type Found<'a> = Vec<(Place, Option<&'a Value>, Option<&'a Value>)>;
+/// A field, its live value and its wanted value.
+type Difference<'a> = (Place, Option<&'a Value>, Option<&'a Value>);
 
-fn compare<'a>(live: Option<&'a Value>, wanted: Option<&'a Value>, at: Place, found: &mut Found<'a>) {
-    let mut descend = |shown: Segment, live: Option<(Segment, &'a Value)>, wanted: Option<(Segment, &'a Value)>| {
-        let step = |side: &Option<(Segment, _)>| side.as_ref().map_or(shown.clone(), |(step, _)| step.clone());
-        let (in_live, in_wanted) = (at.live.join(step(&live)), at.wanted.join(step(&wanted)));
-        let place = Place { live: in_live, wanted: in_wanted, shown: at.shown.join(shown) };
-        compare(live.map(|(_, value)| value), wanted.map(|(_, value)| value), place, found);
-    };
+fn compare<'a>(live: Option<&'a Value>, wanted: Option<&'a Value>, at: Place, found: &mut Vec<Difference<'a>>) {
     let steps: Vec<Segment> = match (live, wanted) {
         _ if live == wanted || is_bookkeeping(&at.shown) => return,
         (Some(Value::Object(a)), Some(Value::Object(b))) => {
@@ -112,8 +96,15 @@ fn compare<'a>(live: Option<&'a Value>, wanted: Option<&'a Value>, at: Place, fo
         _ => return found.push((at, live, wanted)),
     };
     for step in steps {
-        let child = |side: Option<&'a Value>| side.and_then(|value| step.select(value).pop());
-        descend(step.clone(), child(live), child(wanted));
+        let child = |parent: Option<&'a Value>| match parent.and_then(|parent| step.select(parent).pop()) {
+            Some((position, value)) => (position, Some(value)),
+            None => (step.clone(), None),
+        };
+        let (in_live, live) = child(live);
+        let (in_wanted, wanted) = child(wanted);
+        let place =
+            Place { shown: at.shown.join(step), live: at.live.join(in_live), wanted: at.wanted.join(in_wanted) };
+        compare(live, wanted, place, found);
     }
 }
 
@@ -142,18 +133,18 @@ mod tests {
     #[test]
     fn a_change_names_its_field_and_its_author_and_a_stamp_is_no_change() {
         let web = |fields: Value| json!({"f:containers": {r#"k:{"name":"web"}"#: fields}});
-        let share = |manager, set| json!({"manager": manager, "operation": "Apply", "fieldsV1": set});
+        let entry = |manager, set| json!({"manager": manager, "operation": "Apply", "fieldsV1": set});
         let live = json!({
             "metadata": {
                 "annotations": {"stamp": "1"},
-                "managedFields": [share("witgate", web(json!({"f:name": {}}))), share("rival", web(json!({"f:image": {}})))],
+                "managedFields": [entry("witgate", web(json!({"f:name": {}}))), entry("rival", web(json!({"f:image": {}})))],
             },
             "containers": [{"name": "sidecar"}, {"name": "web", "image": "theirs"}],
         });
         let wanted = json!({
             "metadata": {
                 "annotations": {"stamp": "2"},
-                "managedFields": [share("witgate", web(json!({"f:name": {}, "f:image": {}})))],
+                "managedFields": [entry("witgate", web(json!({"f:name": {}, "f:image": {}})))],
             },
             "containers": [{"name": "web", "image": "ours"}, {"name": "sidecar"}],
         });

@@ -1,4 +1,4 @@
-//! CRDs: whether a kind's is still there, and those of another product, which witgate installs where there are none.
+//! Reads whether a kind's CRD still exists, and installs another product's CRDs where they are missing.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::{
@@ -8,8 +8,9 @@ use kube::{
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_cluster::Account;
+use witgate_semantics::kubernetes::items;
 
-use crate::{Keeper, Kept, MANAGER, Problem, Reason, keeper::APPLIED};
+use crate::{FixedObject, Keeper, MANAGER, Problem, fields, keeper::APPLIED};
 
 /// What defines a kind. Objects that vanish along with their CRD were not deleted one by one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,8 +30,8 @@ impl Defined {
             return Ok(Self::Otherwise);
         }
         let named = ListParams::default().fields(&format!("metadata.name={}.{}", kind.plural, kind.group));
-        let found = Api::<CustomResourceDefinition>::all(client).list_metadata(&named).await;
-        let found = found.map_err(|error| Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)))?;
+        let crds = Api::<CustomResourceDefinition>::all(client);
+        let found = crds.list_metadata(&named).await.map_err(Problem::unavailable)?;
         Ok(match found.items.into_iter().next().map(|crd| crd.metadata) {
             None => Self::Otherwise,
             Some(metadata) if metadata.deletion_timestamp.is_some() => Self::Ending,
@@ -38,7 +39,7 @@ impl Defined {
         })
     }
 
-    /// Empty without a CRD that lasts.
+    /// The UID of the CRD. It is empty if there is none, or if the CRD is being deleted.
     pub fn uid(&self) -> &str {
         if let Self::By(uid) = self { uid } else { "" }
     }
@@ -48,15 +49,15 @@ pub fn resource() -> ApiResource {
     ApiResource::erase::<CustomResourceDefinition>(&())
 }
 
-pub fn kept(name: String) -> Kept {
-    Kept { resource: resource(), namespace: None, name, create: true, ceded: None }
+pub fn kept(name: String) -> FixedObject {
+    FixedObject { resource: resource(), namespace: None, name, create: true, retained_fields: None }
 }
 
 /// For a CRD that another product installs too. Helm 4 applies it server-side, and stops at a field that witgate owns.
 /// The group cannot differ, and owning it shows that witgate installed the CRD.
-pub fn shared(name: String) -> Kept {
+pub fn shared(name: String) -> FixedObject {
     let retained = json!({"f:metadata": {"f:annotations": {format!("f:{APPLIED}"): {}}}, "f:spec": {"f:group": {}}});
-    Kept { ceded: Some(retained), ..kept(name) }
+    FixedObject { retained_fields: Some(retained), ..kept(name) }
 }
 
 /// Installs `crd`, and keeps it up to date for as long as it [`is_ours_alone`].
@@ -66,13 +67,12 @@ pub fn offer(account: &Account, name: String, crd: Value) -> Keeper {
 }
 
 pub fn is_established(crd: &Value) -> bool {
-    let mut conditions = crd["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.any(|own| own["type"] == "Established" && own["status"] == "True")
+    items(&crd["status"]["conditions"])
+        .any(|condition| condition["type"] == "Established" && condition["status"] == "True")
 }
 
 /// Whether witgate installed it, and nobody has written to its spec since.
 pub fn is_ours_alone(crd: &Value) -> bool {
-    let shares = || crd["metadata"]["managedFields"].as_array().into_iter().flatten();
-    let writers = || shares().filter(|share| share["fieldsV1"].get("f:spec").is_some());
-    writers().next().is_some() && writers().all(|share| share["manager"] == MANAGER)
+    let writers = || fields::entries(crd).filter(|entry| entry.set().get("f:spec").is_some());
+    writers().next().is_some() && writers().all(|entry| entry.manager() == MANAGER)
 }

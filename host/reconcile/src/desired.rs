@@ -9,13 +9,15 @@ use witgate_api::{
     model::{FieldPath, Treatment, Upkeep},
     resources::Ownership,
 };
-use witgate_semantics::output::has_status;
+use witgate_cluster::DiscoveryError;
+use witgate_semantics::{
+    kubernetes::{items, text},
+    output::has_status,
+};
 
 use crate::{
-    Digest, Digester, ObjectKey, Problem, Reason,
-    discretion::{Discretion, HIDDEN, words},
-    key::text,
-    left_alone, pull_secrets,
+    Digest, Digester, ObjectKey, Problem, Reason, left_alone,
+    public_words::{HIDDEN, PublicWords, words},
     record::Origin,
     schema::stringify,
 };
@@ -25,10 +27,12 @@ pub const MANAGED: &str = "witgate.dev/managed";
 pub(crate) const MANAGED_SELECTOR: &str = "witgate.dev/managed=true";
 /// Names what generated an object.
 pub const GENERATED_BY: &str = "witgate.dev/generated-by";
-/// Says whether witgate created or adopted an object, for whoever takes it up without a record of that.
+/// Says whether witgate created or adopted an object, for a template that takes it over without a record.
 pub(crate) const ORIGIN: &str = "witgate.dev/origin";
+/// Names the pull secrets that a template has added to an adopted ServiceAccount.
+const PULL_SECRETS: &str = "witgate.dev/pull-secrets";
 /// The annotations that witgate adds.
-pub(crate) const ANNOTATIONS: [&str; 3] = [GENERATED_BY, ORIGIN, pull_secrets::PULL_SECRETS];
+pub(crate) const ANNOTATIONS: [&str; 3] = [GENERATED_BY, ORIGIN, PULL_SECRETS];
 
 const SET_BY_SERVER: [&str; 8] = [
     "uid",
@@ -50,10 +54,11 @@ pub struct Desired {
     pub(crate) ownership: Ownership,
     #[serde(default)]
     pub(crate) has_status: bool,
-    /// Of the fields that are kept in place, and the rules for the others.
+    /// Covers the fields that are kept in place, and the rules for the other fields.
     pub(crate) digest: Digest,
-    /// Present if any of it may come from a Secret.
-    pub(crate) discretion: Option<Discretion>,
+    /// Present if any part of the object may come from a Secret.
+    #[serde(rename = "discretion")]
+    pub(crate) public_words: Option<PublicWords>,
     /// Whether it was rendered with a status that is not written.
     #[serde(skip)]
     pub loses_status: bool,
@@ -105,34 +110,36 @@ impl Desired {
         digester: &Digester,
         public: Option<&HashSet<&str>>,
     ) -> Result<Self, Problem> {
-        let (key, api_version) = (ObjectKey::of(&object), text(&object["apiVersion"]).to_owned());
+        let key = ObjectKey::of(&object);
+        let api_version = text(&object["apiVersion"]).to_owned();
         if key.kind.is_empty() || api_version.is_empty() || ["", ".", ".."].contains(&key.name.as_str()) {
             return Err(Problem::new(Reason::Invalid, "every object needs apiVersion, kind and metadata.name"));
         }
-        let (ownership, says_status) = (upkeep.ownership, has_status(&object));
-        let (has_status, loses_status) =
-            (says_status && ownership == Ownership::Fields, says_status && ownership != Ownership::Fields);
-        if !has_status {
-            object.as_object_mut().map(|fields| fields.remove("status"));
+        let ownership = upkeep.ownership;
+        let loses_status = has_status(&object) && ownership != Ownership::Fields;
+        let has_status = has_status(&object) && ownership == Ownership::Fields;
+        if !has_status && let Some(fields) = object.as_object_mut() {
+            fields.remove("status");
         }
         clean(&mut object, &key).map_err(|problem| Problem::new(Reason::Invalid, problem).about(&key))?;
         let rules =
             upkeep.rules_for(&key.kind, &key.name, file).map(|rule| (rule.path.clone(), rule.treatment)).collect();
         let json: Box<str> = object.to_string().into();
-        let discretion = public.map(|public| Discretion::new(&json, public));
-        let digest = Digest::UNSET;
+        let public_words = public.map(|public| PublicWords::new(&json, public));
+        let digest = Digest::default();
         let mut desired =
-            Self { key, api_version, ownership, has_status, digest, discretion, loses_status, json, rules };
-        let left: Vec<_> = desired.left_alone().map(ToString::to_string).collect();
+            Self { key, api_version, ownership, has_status, digest, public_words, loses_status, json, rules };
+        let patterns: Vec<_> = desired.left_alone().map(ToString::to_string).collect();
         // All are found first and removed backwards, since taking an item out of a list moves the later ones.
-        let found: BTreeSet<_> = desired.left_alone().flat_map(|path| path.find(&object)).map(|(at, _)| at).collect();
-        found.iter().rev().for_each(|path| left_alone::remove(&mut object, path));
-        let treatment = if ownership.is_objects() { json!(left) } else { json!(ownership) };
+        for path in BTreeSet::from_iter(desired.left_alone_in(&object)).iter().rev() {
+            left_alone::remove(&mut object, path);
+        }
+        let treatment = if ownership.is_objects() { json!(patterns) } else { json!(ownership) };
         desired.digest = digester.digest(Value::Array(vec![object, treatment]));
         Ok(desired)
     }
 
-    /// Equal for two forms of an object that are kept in place alike.
+    /// Two forms of an object with the same digest need the same writes.
     pub fn digest(&self) -> Digest {
         self.digest
     }
@@ -144,41 +151,42 @@ impl Desired {
 
     /// Whether its values must stay out of messages.
     pub(crate) fn is_confidential(&self) -> bool {
-        self.discretion.is_some() || self.key.is("", "Secret")
+        self.public_words.is_some() || self.key.is("", "Secret")
     }
 
-    /// Its key as it may be shown. Until its kind is known to be served, that may be a secret too.
+    /// The object's key as it may be shown. Until the kind is known to be served, the kind may be a secret too.
     pub fn shown(&self, is_served: bool) -> ObjectKey {
-        let Some(discretion) = &self.discretion else { return self.key.clone() };
-        let key = discretion.key(&self.key);
+        let Some(public_words) = &self.public_words else { return self.key.clone() };
+        let key = public_words.key(&self.key);
         if is_served {
             key
         } else {
-            ObjectKey { group: discretion.name(&key.group), kind: discretion.name(&key.kind), ..key }
+            ObjectKey { group: public_words.name(&key.group), kind: public_words.name(&key.kind), ..key }
         }
     }
 
     pub(crate) fn shown_path(&self, path: &str) -> String {
-        self.discretion.as_ref().map_or_else(|| path.to_owned(), |discretion| discretion.path(path))
+        self.public_words.as_ref().map_or_else(|| path.to_owned(), |public_words| public_words.path(path))
     }
 
     /// Says that the problem is with this object.
-    pub(crate) fn blame(&self, problem: Problem) -> Problem {
+    pub(crate) fn name_in(&self, problem: Problem) -> Problem {
         problem.of_object(&self.api_version, &self.shown(true))
     }
 
-    /// As [`Self::blame`], for a failure to find its kind.
-    pub(crate) fn blame_kind(&self, problem: Problem) -> Problem {
-        let is_public = |own: &Discretion| own.allows(&self.api_version) && own.allows(&self.key.kind);
-        if self.discretion.as_ref().is_none_or(is_public) {
-            return self.blame(problem);
+    /// As [`Self::name_in`], for a failure to find its kind.
+    pub(crate) fn kind_not_found(&self, error: DiscoveryError) -> Problem {
+        let problem = Problem::from(error);
+        let is_public = |words: &PublicWords| words.allows(&self.api_version) && words.allows(&self.key.kind);
+        if self.public_words.as_ref().is_none_or(is_public) {
+            return self.name_in(problem);
         }
         let message = "its kind cannot be found; the details are withheld, since they may quote a Secret";
         Problem::new(problem.reason, message).of_object(HIDDEN, &self.shown(false))
     }
 
     pub(crate) fn paths(&self, treatment: Treatment) -> impl Iterator<Item = &FieldPath> {
-        self.rules.iter().filter(move |(_, own)| *own == treatment).map(|(path, _)| path)
+        self.rules.iter().filter(move |(_, given)| *given == treatment).map(|(path, _)| path)
     }
 
     /// The fields that belong to others once the object exists.
@@ -186,12 +194,21 @@ impl Desired {
         self.paths(Treatment::SetOnce).chain(self.paths(Treatment::Ignore))
     }
 
+    pub(crate) fn leaves_fields_alone(&self) -> bool {
+        self.left_alone().next().is_some()
+    }
+
+    /// Where `object` has the fields that are left alone.
+    pub(crate) fn left_alone_in(&self, object: &Value) -> Vec<FieldPath> {
+        self.left_alone().flat_map(|path| path.find(object)).map(|(found, _)| found).collect()
+    }
+
     /// The object as it was rendered.
     pub(crate) fn rendered(&self) -> Value {
         self.json.parse().unwrap_or_else(|_| json!({}))
     }
 
-    /// The API server replaces a ServiceAccount's pull secrets as a whole, which would cost a tenant its own.
+    /// The API server replaces a ServiceAccount's pull secrets as a whole, which would remove those of the tenant.
     pub(crate) fn joins_pull_secrets(&self, origin: Origin) -> bool {
         origin != Origin::Created && self.key.is("", "ServiceAccount")
     }
@@ -199,7 +216,9 @@ impl Desired {
     /// What to apply over `live`, or to create without it.
     pub(crate) fn body(&self, owner: &str, origin: Origin, live: Option<&Value>) -> Value {
         let mut body = self.rendered();
-        self.paths(Treatment::Ignore).for_each(|path| left_alone::remove(&mut body, path));
+        for path in self.paths(Treatment::Ignore) {
+            left_alone::remove(&mut body, path);
+        }
         if let Some(live) = live {
             left_alone::carry_over(&mut body, live, self.left_alone());
         }
@@ -219,10 +238,29 @@ impl Desired {
             metadata["annotations"][ORIGIN] = json!(origin);
         }
         if self.joins_pull_secrets(origin) {
-            pull_secrets::join(&mut body, live.unwrap_or(&Value::Null));
+            join_pull_secrets(&mut body, live.unwrap_or(&Value::Null));
         }
         body
     }
+}
+
+/// Changes `body` so that applying it keeps the pull secrets that a tenant has added to `live`.
+fn join_pull_secrets(body: &mut Value, live: &Value) {
+    let names = |account: &Value| -> Vec<String> {
+        items(&account["imagePullSecrets"]).map(|secret| text(&secret["name"]).to_owned()).collect()
+    };
+    let wanted = names(body);
+    let earlier = live["metadata"]["annotations"][PULL_SECRETS].as_str();
+    if wanted.is_empty() && earlier.is_none() {
+        return;
+    }
+    let was_ours = |name: &String| earlier.unwrap_or_default().split(',').any(|ours| ours == name);
+    let mut all = names(live);
+    all.retain(|name| wanted.contains(name) || !was_ours(name));
+    let ours: Vec<_> = wanted.into_iter().filter(|name| was_ours(name) || !all.contains(name)).collect();
+    body["metadata"]["annotations"][PULL_SECRETS] = json!(ours.join(","));
+    let missing: Vec<_> = ours.into_iter().filter(|name| !all.contains(name)).collect();
+    body["imagePullSecrets"] = all.iter().chain(&missing).map(|name| json!({"name": name})).collect();
 }
 
 fn clean(object: &mut Value, key: &ObjectKey) -> Result<(), String> {

@@ -6,14 +6,9 @@ use serde_json::Value;
 use sha2::Sha256;
 
 /// A keyed digest of a JSON value.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Digest([u8; 12]);
-
-impl Digest {
-    /// Stands in until the real digest is known.
-    pub(crate) const UNSET: Self = Self([0; 12]);
-}
 
 impl From<Digest> for String {
     fn from(digest: Digest) -> Self {
@@ -32,12 +27,6 @@ impl TryFrom<String> for Digest {
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&hex::encode(self.0))
-    }
-}
-
-impl fmt::Debug for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

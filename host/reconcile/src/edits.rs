@@ -15,7 +15,7 @@ pub(crate) struct Edit {
     path: FieldPath,
     part: Part,
     wanted: Digest,
-    /// What the API server made of the last write, and of which wanted value.
+    /// The digests of the value that the API server stored at the last write, and of the value that was sent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     stored: Option<(Digest, Digest)>,
     before: Before,
@@ -23,7 +23,7 @@ pub(crate) struct Edit {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 enum Part {
-    /// A map, a list or a named item, of which only its being there is wanted.
+    /// A map, a list or a named item, which only has to exist.
     Container,
     Scalar,
     /// An item without a name, in the list at the path.
@@ -56,7 +56,7 @@ pub(crate) struct Revised {
     /// Earlier edits that it undoes. They stay recorded until it is written.
     pub(crate) undone: Vec<Edit>,
     /// Fields that others hold with another value.
-    pub(crate) clashes: Vec<(FieldPath, Holder)>,
+    pub(crate) conflicts: Vec<(FieldPath, Holder)>,
 }
 
 fn digest(value: &Value) -> Digest {
@@ -69,8 +69,8 @@ impl Edit {
     }
 
     fn is_at(&self, other: &Self) -> bool {
-        let (is_item, other_is_item) = (self.part.is_in_list(), other.part.is_in_list());
-        self.path == other.path && is_item == other_is_item && (!is_item || self.wanted == other.wanted)
+        let is_item = self.part.is_in_list();
+        self.path == other.path && is_item == other.part.is_in_list() && (!is_item || self.wanted == other.wanted)
     }
 
     /// Where the object has what this edit has written.
@@ -105,7 +105,7 @@ impl Edit {
         found == self.wanted || self.stored == Some((found, self.wanted))
     }
 
-    /// Gives what was there.
+    /// Gives the value that was there before.
     fn write(&self, object: &mut Value, value: Value) -> Before {
         let mut parent = self.path.clone();
         let last = if self.part.is_in_list() { None } else { parent.0.pop() };
@@ -133,40 +133,41 @@ impl Edit {
             Before::Was(earlier) if !is_in_use => value.clone_from(earlier),
             Before::Absent if !is_in_use => {
                 let count = if let Part::Words(count) = self.part { count } else { 1 };
-                (0..count).for_each(|_| left_alone::remove(object, &at));
+                for _ in 0..count {
+                    left_alone::remove(object, &at);
+                }
             }
             _ => {}
         }
     }
 }
 
-/// Takes `live` from the holder's `earlier` edits to the fields of `wanted`. With a null `wanted`, it withdraws them all.
+/// Changes `live` from the holder's `earlier` edits to the fields of `wanted`. A null `wanted` withdraws all edits.
 ///
-/// The first to set a field keeps it, except that a tenant yields to the cluster. Those who want the same value share
-/// it, and the last to let go puts back what the first one found. A tenant cannot keep what the cluster withdraws.
+/// The first to set a field keeps it, except that a tenant yields to the cluster. Holders that want the same value
+/// share it, and the last to withdraw restores the original value. A tenant cannot keep what the cluster withdraws.
 pub(crate) fn revise(live: &Value, wanted: &Value, holder: &Holder, earlier: &[Edit], others: &Others) -> Revised {
-    let (mut wishes, mut clashes) = (Vec::new(), Vec::new());
-    collect_fields(wanted, &FieldPath::default(), &mut wishes);
-    let prevails = |other: &Holder| other.is_privileged() || !holder.is_privileged();
-    wishes.retain(|(edit, _)| {
-        let rival =
-            others.iter().find(|(other, theirs)| theirs.is_at(edit) && theirs.wanted != edit.wanted && prevails(other));
-        clashes.extend(rival.map(|(other, _)| (edit.path.clone(), (*other).clone())));
-        rival.is_none()
+    let mut requested = edits_for(wanted);
+    let mut conflicts = Vec::new();
+    let rivals: Vec<_> = others.iter().filter(|(other, _)| !holder.outranks(other)).collect();
+    requested.retain(|(edit, _)| {
+        let rival = rivals.iter().find(|(_, theirs)| theirs.is_at(edit) && theirs.wanted != edit.wanted);
+        let Some((other, _)) = rival else { return true };
+        conflicts.push((edit.path.clone(), (*other).clone()));
+        false
     });
     let mut object = live.clone();
-    let is_dropped = |old: &&Edit| wishes.iter().all(|(edit, _)| !edit.is_at(old));
+    let is_dropped = |old: &&Edit| requested.iter().all(|(edit, _)| !edit.is_at(old));
     let undone: Vec<_> = earlier.iter().filter(is_dropped).cloned().collect();
-    for old in
-        undone.iter().rev().filter(|old| !others.iter().any(|(other, theirs)| theirs.is_at(old) && prevails(other)))
-    {
+    for old in undone.iter().rev().filter(|old| !rivals.iter().any(|(_, theirs)| theirs.is_at(old))) {
         old.undo(&mut object);
     }
     let mut edits = Vec::new();
-    for (mut edit, value) in wishes {
+    for (mut edit, value) in requested {
         let known = earlier.iter().chain(others.iter().map(|(_, theirs)| *theirs)).find(|known| known.is_at(&edit));
         if let Some(known) = known {
-            (edit.stored, edit.before) = (known.stored, known.before.clone());
+            edit.stored = known.stored;
+            edit.before = known.before.clone();
         }
         // A repair does not change what was there before the template.
         let is_repair = known.is_some_and(|known| known.wanted == edit.wanted);
@@ -178,21 +179,22 @@ pub(crate) fn revise(live: &Value, wanted: &Value, holder: &Holder, earlier: &[E
         }
         edits.push(edit);
     }
-    Revised { object, edits, undone, clashes }
+    Revised { object, edits, undone, conflicts }
 }
 
-/// Those of `edits` that `wanted` still asks for, with the same value.
-pub(crate) fn wished_for(mut edits: Vec<Edit>, wanted: &Value) -> Vec<Edit> {
-    let mut wishes = Vec::new();
-    collect_fields(wanted, &FieldPath::default(), &mut wishes);
-    edits.retain(|edit| wishes.iter().any(|(wish, _)| wish.is_at(edit) && wish.wanted == edit.wanted));
+/// The edits that `wanted` still asks for, with the same value.
+pub(crate) fn still_wanted(mut edits: Vec<Edit>, wanted: &Value) -> Vec<Edit> {
+    let requested = edits_for(wanted);
+    edits.retain(|edit| requested.iter().any(|(new, _)| new.is_at(edit) && new.wanted == edit.wanted));
     edits
 }
 
 impl Revised {
-    pub(crate) fn clash(&self, desired: &Desired, holder: &Holder) -> Option<Problem> {
-        let (path, other) = self.clashes.first()?;
-        let (path, owner, for_whom) = (desired.shown_path(&path.to_string()), &other.owner, other.for_whom(holder));
+    pub(crate) fn conflict(&self, desired: &Desired, holder: &Holder) -> Option<Problem> {
+        let (path, other) = self.conflicts.first()?;
+        let path = desired.shown_path(&path.to_string());
+        let owner = &other.owner;
+        let for_whom = other.for_whom(holder);
         let message = format!("{owner} already sets {path} to another value{for_whom}; drop it from one of them");
         Some(Problem::new(Reason::Claimed, message))
     }
@@ -211,7 +213,7 @@ impl Revised {
         }
     }
 
-    /// To record before the write: whatever may be in the object, whether or not it succeeds.
+    /// The edits to record before the write. They cover the object whether or not the write succeeds.
     pub(crate) fn pending(&self, earlier: &[Edit]) -> Vec<Edit> {
         let with_earlier_value = |edit: &Edit| {
             let old = earlier.iter().find(|old| old.is_at(edit)).filter(|old| old.wanted != edit.wanted);
@@ -219,6 +221,13 @@ impl Revised {
         };
         self.edits.iter().map(with_earlier_value).chain(self.undone.iter().cloned()).collect()
     }
+}
+
+/// The edits that set the fields of `wanted`, each with its value.
+fn edits_for(wanted: &Value) -> Vec<(Edit, Value)> {
+    let mut found = Vec::new();
+    collect_fields(wanted, &FieldPath::default(), &mut found);
+    found
 }
 
 fn collect_fields(map: &Value, at: &FieldPath, found: &mut Vec<(Edit, Value)>) {
@@ -236,37 +245,39 @@ fn collect_fields(map: &Value, at: &FieldPath, found: &mut Vec<(Edit, Value)>) {
 }
 
 fn collect(value: &Value, at: &FieldPath, found: &mut Vec<(Edit, Value)>) {
-    let wish = |path: &FieldPath, part, value: Value| {
+    let edit = |path: &FieldPath, part, value: Value| {
         (Edit { path: path.clone(), part, wanted: digest(&value), stored: None, before: Before::Same }, value)
     };
     match value {
         Value::Null => {}
         Value::Object(_) => {
-            found.push(wish(at, Part::Container, json!({})));
+            found.push(edit(at, Part::Container, json!({})));
             collect_fields(value, at, found);
         }
         Value::Array(words) if is_named(at, &["args", "command"]) && words.iter().all(is_word) => {
-            found.push(wish(at, Part::Container, json!([])));
-            let as_text = |word: &Value| word.as_str().map_or_else(|| word.to_string(), str::to_owned);
+            found.push(edit(at, Part::Container, json!([])));
             if !words.is_empty() {
-                found.push(wish(at, Part::Words(words.len()), words.iter().map(as_text).collect()));
+                found.push(edit(at, Part::Words(words.len()), words.iter().map(as_text).collect()));
             }
         }
         Value::Array(items) => {
-            found.push(wish(at, Part::Container, json!([])));
+            found.push(edit(at, Part::Container, json!([])));
             for item in items {
                 let Some(field) = naming_field(at, item) else {
-                    found.push(wish(at, Part::Item, item.clone()));
+                    found.push(edit(at, Part::Item, item.clone()));
                     continue;
                 };
-                let name = item[field].as_str().map_or_else(|| item[field].to_string(), str::to_owned);
-                let path = at.join(Segment::Item { field: field.to_owned(), value: name });
-                found.push(wish(&path, Part::Container, json!({field: item[field]})));
+                let path = at.join(Segment::Item { field: field.to_owned(), value: as_text(&item[field]) });
+                found.push(edit(&path, Part::Container, json!({field: item[field]})));
                 collect_fields(item, &path, found);
             }
         }
-        _ => found.push(wish(at, Part::Scalar, value.clone())),
+        _ => found.push(edit(at, Part::Scalar, value.clone())),
     }
+}
+
+fn as_text(scalar: &Value) -> String {
+    scalar.as_str().map_or_else(|| scalar.to_string(), str::to_owned)
 }
 
 fn is_named(list: &FieldPath, names: &[&str]) -> bool {

@@ -4,14 +4,15 @@ use std::collections::HashMap;
 
 use serde_json::{Map, Value};
 use witgate_api::model::{FieldPath, Segment};
+use witgate_semantics::kubernetes::{items, text};
 
-use crate::{GENERATED_BY, MANAGER, key::text};
+use crate::{GENERATED_BY, MANAGER};
 
-/// One manager's share of an object.
+/// One entry of `managedFields`.
 #[derive(Clone, Copy)]
-pub(crate) struct Share<'a>(&'a Value);
+pub(crate) struct ManagerEntry<'a>(&'a Value);
 
-impl<'a> Share<'a> {
+impl<'a> ManagerEntry<'a> {
     pub(crate) fn manager(self) -> &'a str {
         text(&self.0["manager"])
     }
@@ -29,11 +30,11 @@ impl<'a> Share<'a> {
         text(&self.0["subresource"]).is_empty()
     }
 
-    pub(crate) fn is_left_by(self, predecessor: Option<&str>) -> bool {
+    pub(crate) fn is_of(self, predecessor: Option<&str>) -> bool {
         predecessor == Some(self.manager()) && self.0["operation"] == "Update" && self.is_main()
     }
 
-    fn set(self) -> &'a Value {
+    pub(crate) fn set(self) -> &'a Value {
         &self.0["fieldsV1"]
     }
 
@@ -60,92 +61,108 @@ impl<'a> Share<'a> {
     }
 }
 
-pub(crate) fn shares(object: &Value) -> impl Iterator<Item = Share<'_>> {
-    object["metadata"]["managedFields"].as_array().into_iter().flatten().filter(|entry| entry.is_object()).map(Share)
+pub(crate) fn entries(object: &Value) -> impl Iterator<Item = ManagerEntry<'_>> {
+    items(&object["metadata"]["managedFields"]).filter(|entry| entry.is_object()).map(ManagerEntry)
 }
 
-pub(crate) fn ours(object: &Value) -> Option<Share<'_>> {
-    shares(object).find(|share| share.is_ours())
+pub(crate) fn ours(object: &Value) -> Option<ManagerEntry<'_>> {
+    entries(object).find(|entry| entry.is_ours())
 }
 
-pub(crate) fn overlap(one: &FieldPath, other: &FieldPath) -> bool {
-    one.contains(other) || other.contains(one)
+/// The outermost fields that witgate has applied.
+pub(crate) fn our_paths(object: &Value) -> Vec<FieldPath> {
+    ours(object).map(|entry| entry.paths(object)).unwrap_or_default()
 }
 
-/// The object's `managedFields` with our fields taken out of everyone else's share, if that changes anything. A field
-/// that another manager holds too would stay when we stop applying it. The `predecessor` loses the defaults around
-/// them too, or it would keep the shell of a list's item alive.
+/// The manager that wrote last.
+pub(crate) fn latest<'a>(entries: impl Iterator<Item = ManagerEntry<'a>>) -> Option<&'a str> {
+    entries.max_by_key(|entry| entry.time()).map(ManagerEntry::manager)
+}
+
+pub(crate) fn overlaps_any(paths: &[FieldPath], path: &FieldPath) -> bool {
+    paths.iter().any(|other| other.contains(path) || path.contains(other))
+}
+
+/// The object's `managedFields` with our fields taken out of all other entries, if that changes anything. A field that
+/// another manager owns too would stay when we stop applying it. The `predecessor` also loses the defaults around our
+/// fields, or they would keep an item in its list.
 pub(crate) fn sole_ownership(object: &Value, predecessor: Option<&str>) -> Option<Value> {
-    let own = ours(object)?.set();
-    let reduce = |share: Share| {
-        let mut entry = share.0.clone();
-        if let Some(set) = entry["fieldsV1"].as_object_mut().filter(|_| share.is_left_by(predecessor)) {
-            set.retain(|member, _| !is_inherited(member, own));
+    let applied = ours(object)?.set();
+    let reduce = |entry: ManagerEntry| {
+        let mut reduced = entry.0.clone();
+        if let Some(set) = reduced["fieldsV1"].as_object_mut().filter(|_| entry.is_of(predecessor)) {
+            set.retain(|member, _| !is_inherited(member, applied));
         }
-        let emptied = !share.is_ours()
-            && share.is_main()
-            && (is_leaf(&entry["fieldsV1"]) || subtract(&mut entry["fieldsV1"], own));
-        (!emptied).then_some(entry)
+        let emptied = !entry.is_ours()
+            && entry.is_main()
+            && (is_leaf(&reduced["fieldsV1"]) || subtract(&mut reduced["fieldsV1"], applied));
+        (!emptied).then_some(reduced)
     };
-    let reduced: Value = shares(object).filter_map(reduce).collect();
+    let reduced: Value = entries(object).filter_map(reduce).collect();
     (reduced != object["metadata"]["managedFields"]).then_some(reduced)
 }
 
 /// Whether someone has applied a copy of our object over it, as a restore may, and so holds all our fields too.
 pub(crate) fn is_copied_over(object: &Value) -> bool {
     let is_mark = |(member, _): (&String, &Value)| member.strip_prefix("f:") == Some(GENERATED_BY);
-    let holds_mark = |share: &Share| members(&share.set()["f:metadata"]["f:annotations"]).any(is_mark);
-    shares(object).filter(holds_mark).count() > 1
+    let holds_mark = |entry: &ManagerEntry| members(&entry.set()["f:metadata"]["f:annotations"]).any(is_mark);
+    entries(object).filter(holds_mark).count() > 1
 }
 
-/// The object's `managedFields` without our share, whose fields a later apply then leaves in place.
+/// The object's `managedFields` without our entry. A later apply then leaves those fields in place.
 pub(crate) fn without_ours(object: &Value) -> Value {
-    let others: Vec<_> = shares(object).filter(|share| !share.is_ours()).map(|share| share.0.clone()).collect();
+    let others: Vec<_> = entries(object).filter(|entry| !entry.is_ours()).map(|entry| entry.0.clone()).collect();
     // The API server ignores an empty list, and takes this for one.
     if others.is_empty() { serde_json::json!([{}]) } else { others.into() }
 }
 
 /// Several programs may share the predecessor's name. So only the top-level fields that we apply pass to us, and never
 /// `metadata`.
-fn is_inherited(member: &str, own: &Value) -> bool {
-    member != "f:metadata" && own.get(member).is_some()
+fn is_inherited(member: &str, applied: &Value) -> bool {
+    member != "f:metadata" && applied.get(member).is_some()
 }
 
-/// The outermost fields that the `predecessor` wrote and that we do not apply, apart from those in `spared` and those
+/// The outermost fields that the `predecessor` wrote and that we do not apply, apart from those in `exempt` and those
 /// that anyone else holds. Defaults are among them, and come back by themselves.
-pub(crate) fn leftovers(object: &Value, predecessor: Option<&str>, mut spared: Vec<FieldPath>) -> Vec<FieldPath> {
-    let (left, kept): (Vec<_>, Vec<_>) = shares(object).partition(|share| share.is_left_by(predecessor));
-    let (Some(own), false) = (ours(object), left.is_empty()) else { return Vec::new() };
-    spared.extend(kept.iter().flat_map(|share| share.paths(object)));
+pub(crate) fn predecessor_fields(
+    object: &Value,
+    predecessor: Option<&str>,
+    mut exempt: Vec<FieldPath>,
+) -> Vec<FieldPath> {
+    let (theirs, others): (Vec<_>, Vec<_>) = entries(object).partition(|entry| entry.is_of(predecessor));
+    let Some(applied) = ours(object).filter(|_| !theirs.is_empty()) else { return Vec::new() };
+    exempt.extend(others.iter().flat_map(|entry| entry.paths(object)));
     let mut found = Vec::new();
-    for (member, set) in left.iter().flat_map(|share| members(share.set())) {
-        if let Some((step, value)) = Children::of(object).named(member).filter(|_| is_inherited(member, own.set())) {
-            collect_unshared(set, value, FieldPath(vec![step]), &spared, &mut found);
+    for (member, set) in theirs.iter().flat_map(|entry| members(entry.set())) {
+        if let Some((step, value)) = Children::of(object).named(member).filter(|_| is_inherited(member, applied.set()))
+        {
+            collect_unshared(set, value, FieldPath(vec![step]), &exempt, &mut found);
         }
     }
     found
 }
 
-fn collect_unshared(set: &Value, value: &Value, at: FieldPath, spared: &[FieldPath], found: &mut Vec<FieldPath>) {
+fn collect_unshared(set: &Value, value: &Value, at: FieldPath, exempt: &[FieldPath], found: &mut Vec<FieldPath>) {
     let is_whole = is_leaf(set) || set.get(".").is_some();
-    if is_whole && !spared.iter().any(|spared| overlap(spared, &at)) {
-        return found.push(at);
+    if is_whole && !overlaps_any(exempt, &at) {
+        found.push(at);
+        return;
     }
     let mut children = Children::of(value);
     for (member, inner) in members(set) {
         if let Some((step, value)) = children.named(member) {
-            collect_unshared(inner, value, at.join(step), spared, found);
+            collect_unshared(inner, value, at.join(step), exempt, found);
         }
     }
 }
 
-/// Says whether nothing is left.
-fn subtract(set: &mut Value, own: &Value) -> bool {
+/// Removes `applied` from `set`, and says whether `set` is then empty.
+fn subtract(set: &mut Value, applied: &Value) -> bool {
     let Some(members) = set.as_object_mut() else { return false };
     if members.is_empty() {
-        return is_leaf(own);
+        return is_leaf(applied);
     }
-    members.retain(|member, inner| !own.get(member).is_some_and(|own| subtract(inner, own)));
+    members.retain(|member, inner| !applied.get(member).is_some_and(|applied| subtract(inner, applied)));
     members.keys().all(|member| member == ".")
 }
 
@@ -175,7 +192,8 @@ impl<'a> Children<'a> {
         if kind == "f" {
             return Some((Segment::Key(name.to_owned()), self.parent.get(name)?));
         }
-        let (items, wanted) = (self.parent.as_array()?, name.parse::<Value>().ok()?);
+        let items = self.parent.as_array()?;
+        let wanted = name.parse::<Value>().ok()?;
         let index = match (kind, &wanted) {
             ("k", Value::Object(keys)) => self.position(items, keys.keys().cloned().collect(), &wanted),
             ("v", _) => self.position(items, Vec::new(), &wanted),
@@ -224,10 +242,10 @@ mod tests {
     use super::*;
 
     fn service(others: Value) -> Value {
-        let own = json!({"f:spec": {"f:ports": {r#"k:{"port":443}"#: {".": {}, "f:name": {}}}, "f:gone": {}}});
+        let applied = json!({"f:spec": {"f:ports": {r#"k:{"port":443}"#: {".": {}, "f:name": {}}}, "f:gone": {}}});
         json!({
             "metadata": {"managedFields": [
-                {"manager": "witgate", "operation": "Apply", "fieldsV1": own},
+                {"manager": "witgate", "operation": "Apply", "fieldsV1": applied},
                 {"manager": "other", "operation": "Update", "fieldsV1": others},
             ]},
             "spec": {"type": "NodePort", "ports": [{"port": 80}, {"port": 443, "name": "tls", "nodePort": 1}]},
@@ -237,10 +255,10 @@ mod tests {
     #[test]
     fn a_share_reaches_into_keyed_lists() {
         let object = service(json!({}));
-        let share = ours(&object).unwrap();
-        assert_eq!(share.paths(&object), ["spec.ports[1].name".parse().unwrap()]);
+        let entry = ours(&object).unwrap();
+        assert_eq!(entry.paths(&object), ["spec.ports[1].name".parse().unwrap()]);
         let values = json!({"f:spec": {"f:ports": {r#"k:{"port":443}"#: {"f:name": "tls"}}, "f:gone": null}});
-        assert_eq!(share.with_values(&object), values);
+        assert_eq!(entry.with_values(&object), values);
     }
 
     #[test]
@@ -268,10 +286,10 @@ mod tests {
         let ports =
             json!({".": {}, r#"k:{"port":80}"#: item, r#"k:{"port":443}"#: {".": {}, "f:name": {}, "f:nodePort": {}}});
         let object = service(json!({"f:spec": {"f:type": {}, "f:ports": ports}}));
-        let mut left = leftovers(&object, Some("other"), vec![FieldPath::keys(&["spec", "type"])]);
+        let mut left = predecessor_fields(&object, Some("other"), vec![FieldPath::keys(&["spec", "type"])]);
         left.sort();
         assert_eq!(left, ["spec.ports[0]", "spec.ports[1].nodePort"].map(|path| path.parse().unwrap()));
-        assert_eq!(leftovers(&object, None, Vec::new()), []);
+        assert_eq!(predecessor_fields(&object, None, Vec::new()), []);
         assert_eq!(sole_ownership(&object, Some("other")).unwrap().as_array().unwrap().len(), 1);
     }
 }

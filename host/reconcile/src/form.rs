@@ -8,14 +8,16 @@ use witgate_api::{
     model::{FieldPath, Segment},
     resources::Ownership,
 };
+use witgate_semantics::kubernetes::text;
 
-use crate::{Desired, Digest, Digester, ObjectKey, desired::is_aggregated, fields, key::text};
+use crate::{Desired, Digest, Digester, ObjectKey, desired::is_aggregated, fields};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Form {
-    /// Of the fields that we own, and their values.
-    pub(crate) own: Digest,
-    /// Of everything that carries meaning, for a strict kind.
+    /// Covers the fields that we own, and their values.
+    #[serde(rename = "own")]
+    pub(crate) owned: Digest,
+    /// For a strict kind, covers all fields but `metadata` and `status`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) whole: Option<Digest>,
 }
@@ -40,9 +42,9 @@ pub(crate) enum Authorship {
 
 impl Authorship {
     pub(crate) fn of(live: &Value) -> Self {
-        let is_sole = fields::shares(live).all(|share| !share.is_main() || share.manager() == crate::MANAGER);
+        let is_sole = fields::entries(live).all(|entry| !entry.is_main() || entry.manager() == crate::MANAGER);
         match fields::ours(live).filter(|_| is_sole) {
-            Some(share) if share.time() <= text(&live["metadata"]["creationTimestamp"]) => Self::AsCreated,
+            Some(entry) if entry.time() <= text(&live["metadata"]["creationTimestamp"]) => Self::AsCreated,
             Some(_) => Self::Sole,
             None => Self::Shared,
         }
@@ -53,15 +55,15 @@ impl Observed {
     pub(crate) fn of(key: &ObjectKey, live: &Value, digester: &Digester) -> Self {
         // Some aggregated APIs keep no `managedFields`.
         let unmanaged = || json!([content(key, live), live["metadata"]["labels"], live["metadata"]["annotations"]]);
-        let own = fields::ours(live).map_or_else(unmanaged, |share| share.with_values(live));
-        let own = digester.digest(if fields::is_copied_over(live) { json!([own]) } else { own });
+        let owned = fields::ours(live).map_or_else(unmanaged, |entry| entry.with_values(live));
+        let owned = digester.digest(if fields::is_copied_over(live) { json!([owned]) } else { owned });
         let whole = is_strict(key).then(|| digester.digest(content(key, live)));
         let uid = text(&live["metadata"]["uid"]).to_owned();
-        Self { uid, form: Form { own, whole }, authorship: Authorship::of(live) }
+        Self { uid, form: Form { owned, whole }, authorship: Authorship::of(live) }
     }
 
-    /// For an object of which only some fields are ours. Any change may have touched them: `own` is of all but its
-    /// status, and `whole` of that.
+    /// For an object of which only some fields are ours. Any change may have touched them, so `owned` covers all but
+    /// the status, and `whole` covers the status.
     pub(crate) fn of_any_fields(live: &Value, digester: &Digester) -> Self {
         let mut content = live.as_object().cloned().unwrap_or_default();
         content.retain(|field, _| !["apiVersion", "kind"].contains(&field.as_str()));
@@ -69,11 +71,11 @@ impl Observed {
             metadata.retain(|field, _| !["resourceVersion", "managedFields"].contains(&field.as_str()));
         }
         let whole = Some(digester.digest(content.remove("status").unwrap_or_default()));
-        let form = Form { own: digester.digest(content.into()), whole };
+        let form = Form { owned: digester.digest(content.into()), whole };
         Self { uid: text(&live["metadata"]["uid"]).to_owned(), form, authorship: Authorship::Shared }
     }
 
-    /// Without what is of no concern to `desired`.
+    /// Leaves out the status, unless `desired` sets it.
     pub(crate) fn seen_by(mut self, desired: &Desired) -> Self {
         if desired.ownership == Ownership::Fields && !desired.has_status {
             self.form.whole = None;
@@ -109,29 +111,23 @@ fn content(key: &ObjectKey, object: &Value) -> Value {
 }
 
 /// The fields of a strict kind that `live` has and `body` lacks. Defaults are among them, and come back by themselves.
-pub(crate) fn additions<'a>(
-    key: &ObjectKey,
-    live: &Value,
-    body: &Value,
-    left_alone: impl Iterator<Item = &'a FieldPath>,
-) -> Vec<FieldPath> {
+pub(crate) fn additions(key: &ObjectKey, live: &Value, body: &Value, left_alone: &[FieldPath]) -> Vec<FieldPath> {
     let mut found = Vec::new();
     if is_strict(key) {
-        let mut spared: Vec<_> = left_alone.flat_map(|path| path.find(live)).map(|(path, _)| path).collect();
-        spared.extend(fields::ours(live).into_iter().flat_map(|share| share.paths(live)));
-        extra_keys(&content(key, live), body, &FieldPath::default(), &spared, &mut found);
+        let exempt = [left_alone, &fields::our_paths(live)].concat();
+        extra_keys(&content(key, live), body, &FieldPath::default(), &exempt, &mut found);
     }
     found
 }
 
-fn extra_keys(live: &Value, body: &Value, at: &FieldPath, spared: &[FieldPath], found: &mut Vec<FieldPath>) {
+fn extra_keys(live: &Value, body: &Value, at: &FieldPath, exempt: &[FieldPath], found: &mut Vec<FieldPath>) {
     for (key, value) in live.as_object().into_iter().flatten() {
         let path = at.join(Segment::Key(key.clone()));
-        if spared.contains(&path) {
+        if exempt.contains(&path) {
             continue;
         }
-        if body.get(key).is_some() || spared.iter().any(|spared| path.contains(spared)) {
-            extra_keys(value, &body[key], &path, spared, found);
+        if body.get(key).is_some() || exempt.iter().any(|exempt| path.contains(exempt)) {
+            extra_keys(value, &body[key], &path, exempt, found);
         } else {
             found.push(path);
         }
@@ -143,8 +139,8 @@ mod tests {
     use super::*;
 
     fn quota(spec: Value) -> Value {
-        let own = json!({"f:spec": {"f:hard": {"f:cpu": {}}}});
-        let metadata = json!({"managedFields": [{"manager": "witgate", "operation": "Apply", "fieldsV1": own}]});
+        let applied = json!({"f:spec": {"f:hard": {"f:cpu": {}}}});
+        let metadata = json!({"managedFields": [{"manager": "witgate", "operation": "Apply", "fieldsV1": applied}]});
         json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec})
     }
 
@@ -166,7 +162,7 @@ mod tests {
     #[test]
     fn a_scope_weakens_a_quota_and_one_more_limit_does_not() {
         let body = quota(json!({"hard": {"cpu": "1"}}));
-        let added = |live: &Value| additions(&ObjectKey::of(live), live, &body, [].iter());
+        let added = |live: &Value| additions(&ObjectKey::of(live), live, &body, &[]);
         let tighter = quota(json!({"hard": {"cpu": "1", "pods": "3"}}));
         assert_eq!((form(&tighter), added(&tighter)), (form(&body), vec![]));
         let scoped = quota(json!({"hard": {"cpu": "1"}, "scopeSelector": {"matchExpressions": []}}));

@@ -1,7 +1,7 @@
 //! Reads how a deleted object ended from the API server's own history.
 //!
-//! An API server lists objects as of any revision of the last five minutes or more, also after its own restart. So a
-//! deletion needs no finalizer and no witness, and one that is older than that is simply not known.
+//! An API server lists objects as of any revision of the last five minutes or more, also after its own restart. So no
+//! finalizer and no running watch is needed to learn of a deletion. An older deletion stays unknown.
 
 use kube::{
     Api,
@@ -20,9 +20,9 @@ pub struct Deleted<'a> {
 }
 
 impl Deleted<'_> {
-    /// Nothing, if the history does not hold its end. It is an error that it still exists.
+    /// None, if the history does not reach back to the deletion. It is an error if the object still exists.
     pub async fn last_states(&self) -> Result<Option<LastStates>, Problem> {
-        let list = self.api.list(&self.by_name()).await.map_err(|error| unavailable(&error))?;
+        let list = self.api.list(&self.by_name()).await.map_err(unavailable)?;
         if list.items.iter().any(|found| found.metadata.uid.as_deref() == Some(self.uid)) {
             return Err(Problem::new(Reason::Unavailable, "it still exists"));
         }
@@ -51,10 +51,14 @@ impl Deleted<'_> {
         while start < end {
             let middle = start + (end - start) / 2;
             match self.at(middle).await? {
-                None => (start, found) = (middle + 1, None),
-                Some(Some(state)) if holds(&state) => (start, found) = (middle + 1, Some((middle, state))),
-                Some(_) => end = middle,
+                None => found = None,
+                Some(Some(state)) if holds(&state) => found = Some((middle, state)),
+                Some(_) => {
+                    end = middle;
+                    continue;
+                }
             }
+            start = middle + 1;
         }
         Ok(found)
     }
@@ -67,7 +71,7 @@ impl Deleted<'_> {
                 Ok(Some(found.map(|found| json!(found))))
             }
             Err(error) if code(&error) == 410 => Ok(None),
-            Err(error) => Err(unavailable(&error)),
+            Err(error) => Err(unavailable(error)),
         }
     }
 
@@ -76,6 +80,6 @@ impl Deleted<'_> {
     }
 }
 
-fn unavailable(error: &kube::Error) -> Problem {
-    Problem::new(Reason::Unavailable, witgate_cluster::explain(error)).about("cannot read its history")
+fn unavailable(error: kube::Error) -> Problem {
+    Problem::unavailable(error).about("cannot read its history")
 }

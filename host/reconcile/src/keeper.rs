@@ -11,11 +11,7 @@ use tokio::{
 use witgate_cluster::{Account, Backoff, Moment, Target, Watch, tasks};
 
 use crate::{
-    Grant, MANAGER, ObjectKey, Problem, Reason,
-    digest::{Digest, Digester},
-    fields,
-    pace::{Repairs, retry_delay},
-    requests::Endpoint,
+    Digest, Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, fields, retry::Repairs, retry_delay,
 };
 
 /// Holds a digest of what was last applied, so that a restart needs no write.
@@ -23,18 +19,18 @@ pub(crate) const APPLIED: &str = "witgate.dev/applied";
 
 /// The object to keep. Needs `list` and `watch` on its kind, whose watch it shares, and `patch` on it.
 #[derive(Clone, Debug)]
-pub struct Kept {
+pub struct FixedObject {
     pub resource: ApiResource,
     pub namespace: Option<String>,
     pub name: String,
     /// Whether to create the object when it is absent, which needs `create`. Otherwise it is waited for.
     pub create: bool,
-    /// With a field set as in `managedFields`, it gives up owning all its other fields after each write.
-    pub ceded: Option<Value>,
+    /// A field set as in `managedFields`. After each write, witgate gives up the ownership of all other fields.
+    pub retained_fields: Option<Value>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum KeptState {
+pub enum KeeperState {
     /// Nothing is wanted yet, or the object has not been seen yet.
     Idle,
     Absent,
@@ -44,7 +40,7 @@ pub enum KeptState {
 
 /// Works in the background until it is dropped, which leaves the object as it is. Never deletes.
 pub struct Keeper {
-    state: watch::Receiver<KeptState>,
+    state: watch::Receiver<KeeperState>,
     _task: tasks::Task,
 }
 
@@ -53,65 +49,74 @@ impl Keeper {
     /// name. With `None`, nothing is written. It runs again whenever the input or the object changes.
     pub fn spawn<I: Send + Sync + 'static>(
         account: &Account,
-        kept: Kept,
+        object: FixedObject,
         input: watch::Receiver<I>,
         wanted: impl Fn(&I, Option<&Value>) -> Option<Value> + Send + Sync + 'static,
     ) -> Self {
-        let (sender, state) = watch::channel(KeptState::Idle);
-        Self {
-            state,
-            _task: tasks::spawn("keeping an object in place", keep(account.clone(), kept, input, wanted, sender)),
-        }
+        let (sender, state) = watch::channel(KeeperState::Idle);
+        let _task = tasks::spawn("keeping an object in place", keep(account.clone(), object, input, wanted, sender));
+        Self { state, _task }
     }
 
-    pub fn state(&self) -> watch::Receiver<KeptState> {
+    pub fn state(&self) -> watch::Receiver<KeeperState> {
         self.state.clone()
     }
 }
 
 async fn keep<I>(
     account: Account,
-    kept: Kept,
+    object: FixedObject,
     mut input: watch::Receiver<I>,
     wanted: impl Fn(&I, Option<&Value>) -> Option<Value>,
-    state: watch::Sender<KeptState>,
+    state: watch::Sender<KeeperState>,
 ) {
     let changed = Arc::new(Notify::new());
-    let target = Target::new(&kept.resource, kept.namespace.as_deref());
-    let (parse, notify) = (|json: &str| Arc::new(json.parse::<Value>().unwrap_or_default()), changed.clone());
-    let watch = Watch::spawn_for_one(&account, target, &kept.name, parse, move |_| notify.notify_one());
-    let endpoint = Endpoint::new(account.client(), &kept.resource, kept.namespace.as_deref(), &kept.name).repeatable();
-    let mut task =
-        Task { kept, endpoint, applied: None, repairs: Repairs::default(), failures: 0, backoff: Backoff::default() };
+    let target = Target::new(&object.resource, object.namespace.as_deref());
+    let parse = |json: &str| Arc::new(json.parse::<Value>().unwrap_or_default());
+    let notify = changed.clone();
+    let watch = Watch::spawn_for_one(&account, target, &object.name, parse, move |_| notify.notify_one());
+    let key = ObjectKey::new(&object.resource, object.namespace.as_deref(), &object.name);
+    let endpoint = Endpoint::of(account.client(), &object.resource, &key).repeatable();
+    let mut worker = Worker {
+        object,
+        endpoint,
+        applied: None,
+        repairs: Repairs::default(),
+        failures: 0,
+        backoff: Backoff::default(),
+    };
     loop {
         let synced = watch.synced().await;
-        let live = match &task.applied {
+        let live = match &worker.applied {
             Some(applied) if !watch.has_seen(applied.moment) => Some(applied.answer.clone()),
-            _ => watch.get(task.kept.namespace.as_deref(), &task.kept.name),
+            _ => watch.get(key.namespace.as_deref(), &key.name),
         };
         let fields = wanted(&input.borrow_and_update(), live.as_deref());
         // The watch logs its own failures.
         let is_watched = synced.is_ok();
-        let (now, again) = match (synced, fields) {
-            (Err(error), _) => (KeptState::Failed(error.into()), None),
-            _ if live.is_none() && !task.kept.create => (KeptState::Absent, None),
-            (_, None) => (KeptState::Idle, None),
-            (_, Some(fields)) => task.settle(fields, live.as_deref()).await,
+        let (new_state, retry_at) = match (synced, fields) {
+            (Err(error), _) => (KeeperState::Failed(error.into()), None),
+            _ if live.is_none() && !worker.object.create => (KeeperState::Absent, None),
+            (_, None) => (KeeperState::Idle, None),
+            (_, Some(fields)) => worker.reconcile(fields, live.as_deref()).await,
         };
-        if let (KeptState::Failed(problem), true) = (&now, is_watched && *state.borrow() != now) {
-            tracing::warn!(object = %task.key(), %problem, "cannot keep an object in place");
+        if is_watched
+            && *state.borrow() != new_state
+            && let KeeperState::Failed(problem) = &new_state
+        {
+            tracing::warn!(object = %key, %problem, "cannot keep an object in place");
         }
-        state.send_if_modified(|state| std::mem::replace(state, now.clone()) != now);
+        state.send_if_modified(|state| std::mem::replace(state, new_state.clone()) != new_state);
         tokio::select! {
             () = changed.notified() => {}
             Ok(()) = input.changed() => {}
-            () = sleep_until(again.unwrap_or_else(Instant::now)), if again.is_some() => {}
+            () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
         }
     }
 }
 
-struct Task {
-    kept: Kept,
+struct Worker {
+    object: FixedObject,
     endpoint: Endpoint,
     applied: Option<Applied>,
     repairs: Repairs,
@@ -125,60 +130,57 @@ struct Applied {
     moment: Moment,
 }
 
-impl Task {
-    fn key(&self) -> ObjectKey {
-        ObjectKey::new(&self.kept.resource, self.kept.namespace.as_deref(), &self.kept.name)
-    }
-
-    /// The JSON Patch that gives up what is to be ceded, unless that is done.
-    fn ceding(&self, object: &Value) -> Option<Vec<Value>> {
-        let retained = self.kept.ceded.as_ref()?;
-        let index = fields::shares(object).position(fields::Share::is_ours)?;
-        let share = format!("/metadata/managedFields/{index}");
-        (object.pointer(&share)?["fieldsV1"] != *retained).then(|| {
+impl Worker {
+    /// The JSON Patch that leaves witgate owning only the retained fields, if one is needed.
+    fn ownership_patch(&self, object: &Value) -> Option<Vec<Value>> {
+        let retained = self.object.retained_fields.as_ref()?;
+        let index = fields::entries(object).position(fields::ManagerEntry::is_ours)?;
+        let pointer = format!("/metadata/managedFields/{index}");
+        (object.pointer(&pointer)?["fieldsV1"] != *retained).then(|| {
             vec![
-                json!({"op": "test", "path": format!("{share}/manager"), "value": MANAGER}),
-                json!({"op": "replace", "path": format!("{share}/fieldsV1"), "value": retained}),
+                json!({"op": "test", "path": format!("{pointer}/manager"), "value": MANAGER}),
+                json!({"op": "replace", "path": format!("{pointer}/fieldsV1"), "value": retained}),
             ]
         })
     }
 
     async fn write(&self, fields: &Value) -> kube::Result<Value> {
         let answer = self.endpoint.apply(fields, false).await?;
-        match self.ceding(&answer) {
+        match self.ownership_patch(&answer) {
             Some(patch) => self.endpoint.patch("", patch, false).await,
             None => Ok(answer),
         }
     }
 
     /// Gives the state, and when to come back though nothing has changed.
-    async fn settle(&mut self, mut fields: Value, live: Option<&Value>) -> (KeptState, Option<Instant>) {
-        let (wanted, now) = (Digester::default().digest(fields.clone()), Instant::now());
-        let form = |object: &Value| fields::ours(object).map(|share| share.with_values(object));
+    async fn reconcile(&mut self, mut fields: Value, live: Option<&Value>) -> (KeeperState, Option<Instant>) {
+        let wanted = Digester::default().digest(fields.clone());
+        let now = Instant::now();
+        let form = |object: &Value| fields::ours(object).map(|entry| entry.with_values(object));
         fields["metadata"]["annotations"][APPLIED] = json!(wanted);
         match self.applied.as_ref().filter(|applied| applied.wanted == wanted) {
             Some(applied) if live.is_some_and(|live| form(live) == form(&applied.answer)) => {
-                return (KeptState::InPlace, None);
+                return (KeeperState::InPlace, None);
             }
             Some(_) => {
                 if let Some(due) = self.repairs.wait_until(now) {
-                    let latest = live.into_iter().flat_map(fields::shares).filter(|share| !share.is_ours());
-                    let manager = latest.max_by_key(|share| share.time()).map_or("", |share| share.manager());
+                    let others = live.into_iter().flat_map(fields::entries).filter(|entry| !entry.is_ours());
+                    let manager = fields::latest(others).unwrap_or_default();
                     let message = format!("field manager {manager:?} keeps changing it, so repairs are slowed");
-                    return (KeptState::Failed(Problem::new(Reason::Contested, message)), Some(due));
+                    return (KeeperState::Failed(Problem::new(Reason::Contested, message)), Some(due));
                 }
                 self.repairs.record(now);
             }
             None => {
-                if let Some(live) = live.filter(|live| holds(live, &fields) && self.ceding(live).is_none()) {
+                if let Some(live) = live.filter(|live| holds(live, &fields) && self.ownership_patch(live).is_none()) {
                     self.applied = Some(Applied { wanted, answer: Arc::new(live.clone()), moment: Moment::of(live) });
-                    return (KeptState::InPlace, None);
+                    return (KeeperState::InPlace, None);
                 }
             }
         }
-        fields["apiVersion"] = json!(self.kept.resource.api_version);
-        fields["kind"] = json!(self.kept.resource.kind);
-        fields["metadata"]["name"] = json!(self.kept.name);
+        fields["apiVersion"] = json!(self.object.resource.api_version);
+        fields["kind"] = json!(self.object.resource.kind);
+        fields["metadata"]["name"] = json!(self.object.name);
         if let Some(live) = live {
             // With a UID, an apply cannot create the object if it has just been deleted.
             fields["metadata"]["uid"] = live["metadata"]["uid"].clone();
@@ -188,18 +190,18 @@ impl Task {
                 self.failures = 0;
                 self.backoff.reset();
                 self.applied = Some(Applied { wanted, moment: Moment::of(&answer), answer: Arc::new(answer) });
-                (KeptState::InPlace, None)
+                (KeeperState::InPlace, None)
             }
             Err(error) => {
-                let problem = Problem::of_request(&error, Grant::new(&self.kept.resource, Grant::KEEP));
-                // Enforcement waits for some of these writes, so they follow closely on an API server's return.
+                let problem = Problem::of_request(&error, Grant::new(&self.object.resource, Grant::KEEP));
+                // Enforcement waits for some of these writes, so they are retried soon after the API server returns.
                 let pause = if problem.reason == Reason::Unavailable {
                     self.backoff.pause()
                 } else {
                     self.failures = self.failures.saturating_add(1);
                     retry_delay(problem.reason, self.failures - 1)
                 };
-                (KeptState::Failed(problem), Some(Instant::now() + pause))
+                (KeeperState::Failed(problem), Some(Instant::now() + pause))
             }
         }
     }
@@ -207,11 +209,11 @@ impl Task {
 
 /// Whether `live` has all of `wanted`, and nobody has taken a field of it from us by adding to it.
 fn holds(live: &Value, wanted: &Value) -> bool {
-    let own = fields::ours(live).map(|share| share.paths(live)).unwrap_or_default();
-    let mut theirs = fields::shares(live).filter(|share| !share.is_ours()).flat_map(|share| share.paths(live));
+    let ours = fields::our_paths(live);
+    let mut theirs = fields::entries(live).filter(|entry| !entry.is_ours()).flat_map(|entry| entry.paths(live));
     let taken = |path: witgate_api::model::FieldPath| {
         let whole = wanted.pointer(&path.pointer()).is_some_and(|value| value.is_array() || value.is_object());
-        whole && !own.iter().any(|own| fields::overlap(own, &path))
+        whole && !fields::overlaps_any(&ours, &path)
     };
     includes(live, wanted) && !theirs.any(taken)
 }
@@ -223,7 +225,7 @@ fn includes(live: &Value, wanted: &Value) -> bool {
         Value::Array(wanted) => {
             let live = live.as_array().map_or(&[][..], Vec::as_slice);
             let in_order = live.len() == wanted.len() && live.iter().zip(wanted).all(|(a, b)| includes(a, b));
-            let named = |wanted: &Value| wanted.get("name").is_some() && live.iter().any(|own| includes(own, wanted));
+            let named = |wanted: &Value| wanted.get("name").is_some() && live.iter().any(|item| includes(item, wanted));
             in_order || (!wanted.is_empty() && wanted.iter().all(named))
         }
         Value::Number(wanted) => live.as_f64() == wanted.as_f64(),

@@ -24,14 +24,16 @@ pub(crate) fn remove(object: &mut Value, path: &FieldPath) {
 pub(crate) fn carry_over<'a>(body: &mut Value, live: &Value, paths: impl Iterator<Item = &'a FieldPath>) {
     let mut paths = paths.peekable();
     if paths.peek().is_some() {
-        let own = fields::ours(live).map(|share| share.paths(live)).unwrap_or_default();
-        let owners = Owners { own, all: fields::shares(live).flat_map(|share| share.paths(live)).collect() };
-        paths.for_each(|path| owners.carry(body, live, &FieldPath::default(), &path.0));
+        let all = fields::entries(live).flat_map(|entry| entry.paths(live)).collect();
+        let owners = Owners { ours: fields::our_paths(live), all };
+        for path in paths {
+            owners.carry(body, live, &FieldPath::default(), &path.0);
+        }
     }
 }
 
 struct Owners {
-    own: Vec<FieldPath>,
+    ours: Vec<FieldPath>,
     all: Vec<FieldPath>,
 }
 
@@ -43,10 +45,8 @@ impl Owners {
         let steps: Vec<_> = segment.select(body).into_iter().map(|(step, _)| step).collect();
         if rest.is_empty() {
             remove(body, &FieldPath(vec![segment.clone()]));
-            let needed = selected
-                .into_iter()
-                .filter_map(|(step, value)| Some((self.needed(&at.join(step.clone()), value)?, step)));
-            for (value, step) in needed {
+            for (step, value) in selected {
+                let Some(value) = self.needed(&at.join(step.clone()), value) else { continue };
                 match (step, &mut *body) {
                     (Segment::Key(key), Value::Object(map)) => drop(map.insert(key, value)),
                     (Segment::Index(index), Value::Array(items)) => items.insert(index.min(items.len()), value),
@@ -72,10 +72,10 @@ impl Owners {
 
     /// The part of a live value that would be lost unless it is sent.
     fn needed(&self, at: &FieldPath, value: &Value) -> Option<Value> {
-        if self.own.contains(at) || self.all.iter().any(|whole| whole != at && whole.contains(at)) {
+        if self.ours.contains(at) || self.all.iter().any(|whole| whole != at && whole.contains(at)) {
             return Some(value.clone());
         }
-        if !self.own.iter().any(|own| at.contains(own)) {
+        if !self.ours.iter().any(|path| at.contains(path)) {
             return None;
         }
         let Value::Object(map) = value else { return Some(value.clone()) };
@@ -92,9 +92,9 @@ mod tests {
     use super::*;
 
     fn carried(path: &str, body: Value, spec: Value, ours: Value, theirs: Value) -> Value {
-        let share = |manager, set| json!({"manager": manager, "operation": "Apply", "fieldsV1": {"f:spec": set}});
+        let entry = |manager, set| json!({"manager": manager, "operation": "Apply", "fieldsV1": {"f:spec": set}});
         let live =
-            json!({"metadata": {"managedFields": [share("witgate", ours), share("other", theirs)]}, "spec": spec});
+            json!({"metadata": {"managedFields": [entry("witgate", ours), entry("other", theirs)]}, "spec": spec});
         let mut body = json!({"spec": body});
         carry_over(&mut body, &live, [path.parse().unwrap()].iter());
         body["spec"].take()

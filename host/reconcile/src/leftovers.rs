@@ -1,4 +1,4 @@
-//! The objects that stay though nothing generates them, and the commands that finish the job.
+//! The objects that stay though nothing generates them, and the commands that remove them.
 
 use std::collections::BTreeMap;
 
@@ -11,11 +11,11 @@ use witgate_api::{
 use witgate_cluster::Cluster;
 
 use crate::{
-    Doubt, Endpoint, Holder, Inventory, MANAGED, ObjectKey, Record,
+    Endpoint, Holder, Inventory, MANAGED, ObjectKey, Record,
     edits::revise,
+    field_claims::FieldClaims,
     plan::{by_policy, is_left_over},
     prune::served,
-    sharers::Sharers,
 };
 
 const AT_ONCE: usize = 16;
@@ -27,7 +27,7 @@ const KEY_LOST_ADVICE: &str = "restore that Secret, then apply the template agai
 #[derive(Clone, Debug)]
 pub struct Leftover {
     pub owner: String,
-    /// As it may be shown.
+    /// The object's key, without the parts that may come from a Secret.
     pub object: ObjectKey,
     /// Why it is still there, and how to keep it for good.
     pub message: String,
@@ -42,15 +42,15 @@ impl Leftover {
         let group = if group.is_empty() { String::new() } else { format!(".{group}") };
         let namespace = namespace.as_ref().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
         let target = format!("{}{group} {}{namespace}", kind.to_lowercase(), shell_word(name));
-        let cause = record.left.map_or(NOT_CLEANED_UP, |left| left.doubt.cause());
+        let cause = record.leftover.map_or(NOT_CLEANED_UP, |leftover| leftover.cause.explanation());
         let (advice, command) = match patch {
             _ if record.shown() != &record.key => (format!("find it by its label {MANAGED}"), None),
             _ if record.ownership.is_objects() => {
                 (format!("to keep it, remove its label {MANAGED}"), Some(format!("kubectl delete {target}")))
             }
-            _ if record.left.is_some_and(|left| left.doubt == Doubt::KeyLost) => (KEY_LOST_ADVICE.to_owned(), None),
+            _ if record.is_marked_key_lost() => (KEY_LOST_ADVICE.to_owned(), None),
             Some([]) => ("the other command for this object withdraws its fields too".to_owned(), None),
-            Some(patch) if record.discreet.is_none() => {
+            Some(patch) if record.redacted_key.is_none() => {
                 ("its fields stay until you withdraw them".to_owned(), Some(patch_commands(&target, patch)))
             }
             _ => ("to withdraw its fields, apply the template again and then delete it".to_owned(), None),
@@ -86,7 +86,8 @@ fn guarded_patch(live: &Value, wanted: &Value, at: &FieldPath) -> Vec<Value> {
     }
 }
 
-/// A role's name may hold almost any character.
+/// A role's name may hold almost any character. `shlex` would cut JSON into several quoted pieces, which is hard to
+/// read.
 fn shell_word(text: &str) -> String {
     if text.chars().all(|c| c.is_ascii_alphanumeric() || "-.:_".contains(c)) {
         return text.to_owned();
@@ -102,21 +103,21 @@ pub(crate) fn has_remainder(inventory: &Inventory, record: &Record, live: &Value
         && edits.is_none_or(|edits| revise(live, &Value::Null, &holder, &edits, &[]).object != *live)
 }
 
-/// Those in `namespace`, or anywhere. Each is read with the caller's rights, and is left out only if it is known to be
-/// gone. `is_deleted` tells the owners that no longer exist, whose objects no controller may have judged yet.
+/// The leftovers in `namespace`, or in all. Each is read with the caller's rights, and is left out only if it is known
+/// to be gone. `is_deleted` says which owners no longer exist, since no controller may have marked their objects yet.
 pub async fn leftovers(
     cluster: &Cluster,
     inventories: &[Inventory],
     namespace: Option<&str>,
     is_deleted: impl Fn(&str) -> bool,
 ) -> Vec<Leftover> {
-    let (mut by_object, sharers) = (BTreeMap::<_, Vec<_>>::new(), Sharers::default());
-    sharers.restore(inventories.iter());
+    let field_claims = FieldClaims::restore(inventories);
+    let mut by_object = BTreeMap::<_, Vec<_>>::new();
     for inventory in inventories {
         let is_deleted = is_deleted(inventory.owner());
-        let is_unfinished = |record: &Record| match record.left {
-            Some(left) => !left.stays_anyway,
-            None => is_deleted && by_policy(record, &Upkeep::default()).ok().is_none_or(crate::Fate::removes),
+        let is_unfinished = |record: &Record| match record.leftover {
+            Some(leftover) => !leftover.stays_anyway,
+            None => is_deleted && by_policy(record, &Upkeep::default()).ok().is_none_or(crate::PruneAction::removes),
         };
         for (holder, record) in inventory.listed() {
             if is_unfinished(&record) && (namespace.is_none() || record.key.namespace.as_deref() == namespace) {
@@ -124,24 +125,28 @@ pub async fn leftovers(
             }
         }
     }
-    let checks = by_object.into_values().map(|listings| check(cluster, &sharers, listings));
+    let checks = by_object.into_values().map(|listings| check(cluster, &field_claims, listings));
     stream::iter(checks).buffered(AT_ONCE).concat().await
 }
 
-/// One object, with all that list it. Separate commands would each put back the items that the others remove.
-async fn check(cluster: &Cluster, sharers: &Sharers, mut listings: Vec<(&Inventory, Holder, Record)>) -> Vec<Leftover> {
+/// Checks one object for all holders that list it. With one command each, a command would restore what another removed.
+async fn check(
+    cluster: &Cluster,
+    field_claims: &FieldClaims,
+    mut listings: Vec<(&Inventory, Holder, Record)>,
+) -> Vec<Leftover> {
     let mut patches = Vec::new();
-    if let Some((_, _, first @ Record { key, .. })) = listings.first()
+    if let Some((_, _, first)) = listings.first()
         && let Ok(Some(resource)) = served(cluster, first).await
-        && let Ok(live) = Endpoint::new(cluster.client(), &resource, key.namespace.as_deref(), &key.name).get().await
+        && let Ok(live) = Endpoint::of(cluster.client(), &resource, &first.key).get().await
     {
         let Some(live) = live else { return Vec::new() };
         listings.retain(|(inventory, _, record)| has_remainder(inventory, record, &live));
         let mut withdrawn = live.clone();
         for (inventory, holder, record) in &listings {
-            let edits = inventory.edits(record).filter(|edits| !edits.is_empty() && record.discreet.is_none());
+            let edits = inventory.edits(record).filter(|edits| !edits.is_empty() && record.redacted_key.is_none());
             if let Some(edits) = &edits {
-                withdrawn = sharers.revise(&record.key, holder, &withdrawn, &Value::Null, edits).object;
+                withdrawn = field_claims.revise(&record.key, holder, &withdrawn, &Value::Null, edits).object;
             }
             patches.push(edits.map(|_| Vec::new()));
         }

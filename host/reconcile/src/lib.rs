@@ -1,9 +1,9 @@
 //! The normalising reconciler: a pure plan, then its execution on `kube`. It knows no policies, templates or Wasm.
 //!
-//! An owner [`prepare`]s the objects that a subject should have and gives them to a [`Holding`], which settles them.
-//! What drops out gets its [`Fate`] from [`plan::fates`], which a [`Pruner`] carries out, behind a [`Brake`].
-//! A [`Keeper`] keeps one fixed object in place and a [`Shelf`]
-//! many that nobody else writes. A [`StatusWriter`] writes a status, and a [`Previewer`] says what settling would do.
+//! An *owner* is a template. It [`prepare`]s the objects for one subject, and [`ManagedObjects`] keeps them in place.
+//! The plan gives each dropped object a [`PruneAction`], which a [`Pruner`] carries out once the [`PruneLimiter`]
+//! allows it. A [`Keeper`] keeps one fixed object in place, and a [`CollectionKeeper`] many objects that nobody else
+//! writes. A [`StatusWriter`] writes a status, and a [`Previewer`] says what reconciling would change.
 //!
 //! Invariants:
 //!
@@ -15,60 +15,57 @@
 //! - Objects are watched, read and written as their [`Writer`]. Caches are never shared between identities.
 //! - No message quotes a value that may come from a Secret, not even as a name.
 
-mod brake;
 mod changes;
+mod cipher;
 mod claims;
+mod collection;
 pub mod definitions;
 mod desired;
 mod digest;
-mod discretion;
 mod edits;
+mod field_claims;
 mod fields;
 mod form;
 #[cfg(test)]
 mod fuzz;
 pub mod history;
-mod holding;
 mod inventory;
 mod keeper;
-mod key;
 mod left_alone;
 mod leftovers;
-mod pace;
+mod managed;
 pub mod plan;
 mod preview;
 mod problem;
 mod prune;
-mod pull_secrets;
+mod prune_limit;
+mod public_words;
 mod reconciler;
 mod record;
-mod repeated_keys;
 mod requests;
+mod retry;
 mod schema;
-mod seal;
-mod sharers;
-mod shelf;
 mod status;
 mod write;
 
-pub use brake::{Brake, Pending};
 pub use changes::FieldChange;
 pub use claims::{Claims, Holder};
+pub use collection::CollectionKeeper;
 pub use desired::{Desired, GENERATED_BY, MANAGED, prepare};
 pub use digest::{Digest, Digester};
-pub use holding::{Holding, Outcome, Pass};
 pub use inventory::Inventory;
-pub use keeper::{Keeper, Kept, KeptState};
+pub use keeper::{FixedObject, Keeper, KeeperState};
 pub use leftovers::{Leftover, leftovers};
-pub use pace::retry_delay;
-pub use plan::{Evidence, Fate};
-pub use preview::{Finding, Preview, Previewer, Proposal, Verb};
+pub use managed::{ManagedObjects, ReconcileResult, SubjectContext};
+pub use plan::{Evidence, PruneAction};
+pub use preview::{Preview, Previewer, Proposal, Verb};
 pub use problem::{Grant, Problem, Reason};
 pub use prune::{Pruned, Pruner};
+pub use prune_limit::{PendingDeletions, PruneLimiter};
 pub use reconciler::{Reconciler, Writer};
-pub use record::{Doubt, Record};
+pub use record::{LeftoverCause, Record};
 pub use requests::Endpoint;
-pub use shelf::Shelf;
+pub use retry::retry_delay;
 pub use status::{StatusWriter, condition, ready};
 pub use witgate_cluster::ObjectKey;
 

@@ -6,7 +6,7 @@ use kube::{api::ApiResource, core::Status};
 use witgate_api::resources::Ownership;
 use witgate_cluster::{DiscoveryError, WatchError, explain};
 
-use crate::{ObjectKey, discretion::Discretion};
+use crate::{ObjectKey, public_words::PublicWords, requests::names_object};
 
 /// The kinds of problem, the most fundamental first. The names are the reasons of conditions and Events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -16,7 +16,7 @@ pub enum Reason {
     MissingServiceAccount,
     MissingKind,
     Forbidden,
-    /// Output that is its own input, and never settles.
+    /// Output that is its own input, and so keeps changing.
     Feedback,
     RenderFailed,
     /// The object can never be stored as it is.
@@ -68,7 +68,7 @@ pub struct Grant {
     pub group: String,
     pub resource: String,
     pub verbs: &'static [&'static str],
-    /// Without one, any object.
+    /// Without a name, the rule covers all objects.
     pub name: Option<String>,
 }
 
@@ -95,7 +95,8 @@ impl fmt::Display for Grant {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { group, resource, verbs, name } = self;
         let names = name.as_deref().map(|name| format!("resourceNames: [{}], ", serde_json::Value::from(name)));
-        let (names, verbs) = (names.unwrap_or_default(), verbs.join(", "));
+        let names = names.unwrap_or_default();
+        let verbs = verbs.join(", ");
         write!(f, r#"{{apiGroups: ["{group}"], resources: [{resource}], {names}verbs: [{verbs}]}}"#)
     }
 }
@@ -106,13 +107,18 @@ pub struct Problem {
     pub reason: Reason,
     pub message: String,
     pub grant: Option<Box<Grant>>,
-    /// The generated object that it is with, as `apiVersion/Kind/namespace/name`.
+    /// The generated object that has the problem, as `apiVersion/Kind/namespace/name`.
     pub object: Option<Box<str>>,
 }
 
 impl Problem {
     pub fn new(reason: Reason, message: impl Into<String>) -> Self {
         Self { reason, message: message.into(), grant: None, object: None }
+    }
+
+    /// A failed request of witgate's own, which no user can fix.
+    pub(crate) fn unavailable(error: kube::Error) -> Self {
+        Self::new(Reason::Unavailable, explain(&error))
     }
 
     /// Names what the problem is with.
@@ -126,7 +132,7 @@ impl Problem {
         Self { object: Some(object.into()), ..self.about(shown) }
     }
 
-    /// Names the rule that would remove it, if it is for want of a right.
+    /// Adds the rule that would fix the problem, if the problem is a missing right.
     pub fn needing(self, grant: Grant) -> Self {
         Self { grant: (self.reason == Reason::Forbidden).then(|| grant.into()), ..self }
     }
@@ -142,20 +148,23 @@ impl Problem {
     }
 
     /// As [`Self::of_request`], without the parts of the API server's message that may quote a value. With
-    /// `discretion`, names may be such values too.
-    pub(crate) fn without_values(error: &kube::Error, grant: Grant, discretion: Option<&Discretion>) -> Self {
+    /// `public_words`, names may be such values too.
+    pub(crate) fn without_values(error: &kube::Error, grant: Grant, public_words: Option<&PublicWords>) -> Self {
         let problem = Self::of_request(error, grant);
         let kube::Error::Api(status) = error else { return problem };
-        match (problem.reason, discretion) {
+        match (problem.reason, public_words) {
             (Reason::Forbidden, Some(_)) => return Self { message: "its writer lacks a right".to_owned(), ..problem },
             (Reason::Forbidden | Reason::MissingKind, _) => return problem,
             _ => {}
         }
-        let shown = |field: &str| discretion.map_or_else(|| field.to_owned(), |own| own.path(field));
+        let shown = |field: &str| public_words.map_or_else(|| field.to_owned(), |words| words.path(field));
         let causes = status.details.iter().flat_map(|details| &details.causes).filter(|cause| !cause.field.is_empty());
         let mut parts: Vec<_> = causes.map(|cause| format!("{}: {}", shown(&cause.field), cause.reason)).collect();
-        let webhook = status.message.split_once(" denied the request").filter(|_| is_from_admission(status));
-        parts.extend(webhook.map(|(webhook, _)| format!("denied by {webhook}")));
+        if is_from_admission(status)
+            && let Some((webhook, _)) = status.message.split_once(" denied the request")
+        {
+            parts.push(format!("denied by {webhook}"));
+        }
         parts.push("the details are withheld, since they may quote a Secret".to_owned());
         Self { message: format!("the API server answered {}; {}", status.code, parts.join("; ")), ..problem }
     }
@@ -186,7 +195,7 @@ fn classify(status: &Status) -> Reason {
     match status.code {
         _ if is_from_admission(status) => Reason::Refused,
         403 if says("is forbidden: User \"") => Reason::Forbidden,
-        404 if status.details.as_ref().is_none_or(|details| details.name.is_empty()) => Reason::MissingKind,
+        404 if !names_object(status) => Reason::MissingKind,
         403..=405 => Reason::Refused,
         // An address or a port that is taken may be free later.
         422 if says("already allocated") => Reason::Refused,

@@ -1,4 +1,4 @@
-//! Carries out the fates that the plan gives. It decides nothing.
+//! Carries out the actions that the plan gives for dropped objects. It decides nothing.
 
 use std::fmt::Display;
 
@@ -7,28 +7,27 @@ use kube::api::ApiResource;
 use serde_json::Value;
 use witgate_api::model::Upkeep;
 use witgate_cluster::{Cluster, DiscoveryError};
+use witgate_semantics::kubernetes::text;
 
 use crate::{
-    Desired, Doubt, Endpoint, Evidence, Fate, Grant, Holder, Inventory, MANAGED, ObjectKey, Problem, Reason,
-    Reconciler, Record, Writer,
-    claims::Heir,
+    Desired, Endpoint, Evidence, Grant, Holder, Inventory, LeftoverCause, MANAGED, ObjectKey, Problem, PruneAction,
+    Reason, Reconciler, Record, Writer,
+    claims::Recipient,
     desired::ANNOTATIONS,
-    discretion::Discretion,
-    holding::let_go,
-    key::text,
-    plan::{Facts, Found, Unwritten, fates, is_left_over, taking},
-    record::Left,
+    plan::{ExistingObject, PruneInput, Unwritten, is_left_over, prune_actions, takeover},
+    public_words::PublicWords,
+    record::LeftoverMark,
     write::patch_to,
 };
 
-/// The objects of one subject.
+/// Prunes the objects of one subject.
 #[derive(Clone, Copy)]
 pub struct Pruner<'a> {
     pub reconciler: &'a Reconciler,
     pub inventory: &'a Inventory,
     pub holder: &'a Holder,
     pub upkeep: &'a Upkeep,
-    /// Or why there is none, as after a template was deleted together with its ServiceAccount.
+    /// The writer, or why there is none, as after a template was deleted together with its ServiceAccount.
     pub writer: Result<&'a Writer, &'a Problem>,
     pub evidence: Evidence,
 }
@@ -38,7 +37,7 @@ pub struct Pruned {
     /// Objects that stay because their kind is protected, and that are no longer listed, as they may be shown.
     pub protected: Vec<ObjectKey>,
     /// Objects that have just become leftovers.
-    pub left: Vec<Record>,
+    pub leftovers: Vec<Record>,
     pub problems: Vec<Problem>,
     /// Whether a read has told more about an object, so that there is more to plan at once.
     pub is_unfinished: bool,
@@ -49,7 +48,7 @@ pub struct Pruned {
 impl Pruned {
     pub fn extend(&mut self, other: Self) {
         self.protected.extend(other.protected);
-        self.left.extend(other.left);
+        self.leftovers.extend(other.leftovers);
         self.problems.extend(other.problems);
         self.is_unfinished |= other.is_unfinished;
         self.awaits_kind |= other.awaits_kind;
@@ -60,78 +59,87 @@ impl Pruned {
 enum Listing {
     Dropped,
     Kept,
-    Left(Left),
+    Leftover(LeftoverMark),
     Replaced(Box<Record>),
 }
 
 impl Pruner<'_> {
-    pub fn plan(&self, records: &[Record], desired: &[Desired], unwritten: &[Unwritten]) -> Vec<(Record, Fate)> {
-        let has_heir = &|record: &Record| self.reconciler.claims.has_heir(record, self.holder);
+    pub fn plan(&self, records: &[Record], desired: &[Desired], unwritten: &[Unwritten]) -> Vec<(Record, PruneAction)> {
+        let has_recipient = &|record: &Record| self.reconciler.claims.has_recipient(record, self.holder);
         let is_wanted_once = &|record: &Record| self.reconciler.claims.is_wanted_once(&record.key, self.holder);
         let has_lost_edits = &|record: &Record| self.inventory.has_lost_edits(record);
-        let (Self { upkeep, evidence, .. }, now) = (*self, Timestamp::now().as_second());
-        fates(&Facts { records, desired, unwritten, upkeep, evidence, has_heir, is_wanted_once, has_lost_edits, now })
+        let Self { upkeep, evidence, .. } = *self;
+        let now = Timestamp::now().as_second();
+        let input = PruneInput { unwritten, upkeep, evidence, has_recipient, is_wanted_once, has_lost_edits, now };
+        prune_actions(records, desired, &input)
     }
 
-    pub async fn carry_out(&self, fates: &[(Record, Fate)]) -> Pruned {
-        let (mut records, mut pruned) = (self.inventory.records(&self.holder.subject), Pruned::default());
-        for (record, fate) in fates {
-            let listing = self.one(record, *fate).await.unwrap_or_else(|problem| {
+    pub async fn carry_out(&self, actions: &[(Record, PruneAction)]) -> Pruned {
+        let mut records = self.inventory.records(&self.holder.subject);
+        let mut pruned = Pruned::default();
+        for (record, action) in actions {
+            let listing = self.prune_one(record, *action).await.unwrap_or_else(|problem| {
                 let is_lasting = self.evidence == Evidence::TemplateDeleted && problem.reason != Reason::Unavailable;
                 pruned.problems.push(problem);
-                if is_lasting { Listing::Left(left(record, Doubt::CannotWrite, *fate)) } else { Listing::Kept }
+                if is_lasting { as_leftover(record, LeftoverCause::CannotWrite, *action) } else { Listing::Kept }
             });
             let Some(index) = records.iter().position(|listed| listed.key == record.key) else { continue };
             match listing {
                 Listing::Kept => {}
                 Listing::Dropped => {
                     records.remove(index);
-                    let_go(self.reconciler, &record.key, self.holder);
-                    pruned.protected.extend((*fate == Fate::Protect).then(|| record.shown().clone()));
+                    self.reconciler.claims.release(&record.key, self.holder);
+                    if *action == PruneAction::Protect {
+                        pruned.protected.push(record.shown().clone());
+                    }
                 }
-                Listing::Left(left) => {
-                    records[index].left = Some(left);
-                    pruned.awaits_kind |= left.doubt == Doubt::KindNotServed;
-                    self.reconciler.sharers.leave(&record.key, self.holder);
-                    let is_news = record.left.is_none() && record.uid.is_some() && !left.stays_anyway;
-                    pruned.left.extend(is_news.then(|| records[index].clone()));
+                Listing::Leftover(leftover) => {
+                    records[index].leftover = Some(leftover);
+                    pruned.awaits_kind |= leftover.cause == LeftoverCause::KindNotServed;
+                    self.reconciler.claims.fields.leave(&record.key, self.holder);
+                    if record.leftover.is_none() && record.uid.is_some() && !leftover.stays_anyway {
+                        pruned.leftovers.push(records[index].clone());
+                    }
                 }
-                Listing::Replaced(found) => (records[index], pruned.is_unfinished) = (*found, true),
+                Listing::Replaced(found) => {
+                    records[index] = *found;
+                    pruned.is_unfinished = true;
+                }
             }
         }
         self.inventory.put(&self.holder.subject, &records);
         pruned
     }
 
-    async fn one(&self, record: &Record, fate: Fate) -> Result<Listing, Problem> {
-        match fate {
-            Fate::Orphan | Fate::Protect | Fate::Forget => return Ok(Listing::Dropped),
-            Fate::AwaitReplacement | Fate::Remember => return Ok(Listing::Kept),
-            Fate::Leave(left) => return Ok(Listing::Left(left)),
-            Fate::HandOver { keeps_fields } => return self.hand_over(record, keeps_fields),
-            Fate::Recheck(_) if record.key.namespace.is_some() && self.reconciler.scope_of(&record.key).is_none() => {
+    async fn prune_one(&self, record: &Record, action: PruneAction) -> Result<Listing, Problem> {
+        use PruneAction::*;
+        match action {
+            Orphan | Protect | Forget => return Ok(Listing::Dropped),
+            AwaitReplacement | Remember => return Ok(Listing::Kept),
+            Leave(leftover) => return Ok(Listing::Leftover(leftover)),
+            HandOver { keeps_fields } => return self.hand_over(record, keeps_fields),
+            Recheck(_) if record.key.namespace.is_some() && self.reconciler.scope_of(&record.key).is_none() => {
                 return Ok(Listing::Dropped);
             }
-            Fate::Recheck(_) if self.writer.is_err() => return Ok(Listing::Kept),
-            Fate::Delete | Fate::Withdraw | Fate::Release | Fate::Examine | Fate::Recheck(_) => {}
+            Recheck(_) if self.writer.is_err() => return Ok(Listing::Kept),
+            Delete | Withdraw | Release | Examine | Recheck(_) => {}
         }
         let about = |problem: Problem| problem.about(format!("cannot let go of {}", record.shown()));
-        let (cluster, writer) = (&self.reconciler.cluster, self.writer.map_err(|problem| about(problem.clone()))?);
+        let cluster = &self.reconciler.cluster;
+        let writer = self.writer.map_err(|problem| about(problem.clone()))?;
         let Some(resource) = served(cluster, record).await.map_err(about)? else {
-            let is_over = record.applied.is_none() && record.edits.is_none() || matches!(fate, Fate::Recheck(_));
-            return Ok(if is_over {
-                Listing::Dropped
-            } else {
-                Listing::Left(left(record, Doubt::KindNotServed, fate))
-            });
+            if (record.applied.is_none() && record.edits.is_none()) || matches!(action, Recheck(_)) {
+                return Ok(Listing::Dropped);
+            }
+            return Ok(as_leftover(record, LeftoverCause::KindNotServed, action));
         };
-        let endpoint =
-            Endpoint::new(writer.account.client(), &resource, record.key.namespace.as_deref(), &record.key.name);
+        let endpoint = Endpoint::of(writer.account.client(), &resource, &record.key);
         let _permit = writer.permits.acquire().await;
-        self.request(&endpoint, record, fate).await.map_err(|error| {
+        self.request(&endpoint, record, action).await.map_err(|error| {
             let grant = Grant::new(&resource, Grant::verbs_for(record.ownership));
-            let mut problem = if record.discreet.is_some() || record.key.is("", "Secret") {
-                Problem::without_values(&error, grant, record.discreet.as_ref().map(|_| Discretion::default()).as_ref())
+            let mut problem = if record.is_confidential() {
+                let public_words = record.redacted_key.as_ref().map(|_| PublicWords::default());
+                Problem::without_values(&error, grant, public_words.as_ref())
             } else {
                 Problem::of_request(&error, grant)
             };
@@ -144,60 +152,63 @@ impl Pruner<'_> {
         })
     }
 
-    async fn request(&self, endpoint: &Endpoint, record: &Record, fate: Fate) -> kube::Result<Listing> {
-        // Whoever has read of a leftover may have chosen to keep it.
-        if let (Fate::Delete, Some(uid), None) = (fate, &record.uid, record.left) {
+    async fn request(&self, endpoint: &Endpoint, record: &Record, action: PruneAction) -> kube::Result<Listing> {
+        // A leftover is read first, since someone may have removed its label to keep it.
+        if let (PruneAction::Delete, Some(uid), None) = (action, &record.uid, record.leftover) {
             return endpoint.delete(Some(uid)).await.map(|()| Listing::Dropped);
         }
         let Some(live) = endpoint.get().await? else { return Ok(Listing::Dropped) };
-        let (uid, owner) = (text(&live["metadata"]["uid"]), &*self.holder.owner);
+        let owner = &*self.holder.owner;
+        let field_claims = &self.reconciler.claims.fields;
         let mut wanted = live.clone();
-        match fate {
-            Fate::Examine => {
+        match action {
+            PruneAction::Examine => {
                 let upkeep = &Upkeep { adopt: false, ..self.upkeep.clone() };
-                let found = taking(&Found { live: &live, record, owner, upkeep, offer: None, is_in_scope: false });
-                let Some(found) = found else { return Ok(Listing::Dropped) };
-                let found = Record { uid: Some(uid.to_owned()), origin: Some(found.origin), ..record.clone() };
+                let existing = ExistingObject { live: &live, record, owner, upkeep, offer: None, is_in_scope: false };
+                let Some(found) = takeover(&existing) else { return Ok(Listing::Dropped) };
+                let uid = Some(text(&live["metadata"]["uid"]).to_owned());
+                let found = Record { uid, origin: Some(found.origin), ..record.clone() };
                 return Ok(Listing::Replaced(found.into()));
             }
-            Fate::Recheck(left) if crate::leftovers::has_remainder(self.inventory, record, &live) => {
-                return Ok(Listing::Left(Left { since: Timestamp::now().as_second(), ..left }));
+            PruneAction::Recheck(leftover) if crate::leftovers::has_remainder(self.inventory, record, &live) => {
+                return Ok(Listing::Leftover(LeftoverMark { since: Timestamp::now().as_second(), ..leftover }));
             }
-            Fate::Delete if is_left_over(record, &live, owner) => endpoint.delete(record.uid.as_deref()).await?,
-            Fate::Release if is_left_over(record, &live, owner) => remove_marks(&mut wanted),
-            Fate::Withdraw => {
+            PruneAction::Delete if is_left_over(record, &live, owner) => endpoint.delete(record.uid.as_deref()).await?,
+            PruneAction::Release if is_left_over(record, &live, owner) => remove_marks(&mut wanted),
+            PruneAction::Withdraw => {
                 let earlier = self.inventory.edits_in(record, &live);
-                wanted = self.reconciler.sharers.revise(&record.key, self.holder, &live, &Value::Null, &earlier).object;
+                wanted = field_claims.revise(&record.key, self.holder, &live, &Value::Null, &earlier).object;
             }
             _ => {}
         }
         if wanted != live {
-            self.reconciler.sharers.note_write(&record.key, self.holder, None);
+            field_claims.note_write(&record.key, self.holder, None);
             let answer = patch_to(endpoint, &live, &wanted, false).await?;
-            self.reconciler.sharers.note_write(&record.key, self.holder, Some(&answer));
+            field_claims.note_write(&record.key, self.holder, Some(&answer));
         }
         Ok(Listing::Dropped)
     }
 
-    /// It stays listed here until its heir has it, so it is no orphan if the heir goes too.
+    /// The object stays listed here until its recipient lists it, so it is not lost if the recipient goes too.
     fn hand_over(&self, record: &Record, keeps_fields: bool) -> Result<Listing, Problem> {
-        let is_listed_by =
-            |heir: &Holder| self.inventory.records(&heir.subject).iter().any(|theirs| theirs.key == record.key);
-        let passing = |heir: &dyn Display| {
-            Err(Problem::new(Reason::Unavailable, format!("it is passing to {heir}")).about(record.shown()))
+        let is_listed_by = |recipient: &Holder| self.inventory.lists(&recipient.subject, &record.key);
+        let passing = |recipient: &dyn Display| {
+            Err(Problem::new(Reason::Unavailable, format!("it is passing to {recipient}")).about(record.shown()))
         };
         match self.reconciler.claims.hand_over(record, self.holder, keeps_fields) {
-            Heir::Offered(heir) => passing(&heir.owner),
-            Heir::Holding(heir) if heir.owner == self.holder.owner && !is_listed_by(&heir) => passing(&heir.subject),
-            Heir::Holding(_) => Ok(Listing::Dropped),
-            Heir::Nobody => Ok(Listing::Replaced(record.clone().into())),
+            Recipient::Offered(recipient) => passing(&recipient.owner),
+            Recipient::Accepted(recipient) if recipient.owner == self.holder.owner && !is_listed_by(&recipient) => {
+                passing(&recipient.subject)
+            }
+            Recipient::Accepted(_) => Ok(Listing::Dropped),
+            Recipient::Nobody => Ok(Listing::Replaced(record.clone().into())),
         }
     }
 }
 
-fn left(record: &Record, doubt: Doubt, fate: Fate) -> Left {
-    let since = record.left.map_or_else(|| Timestamp::now().as_second(), |left| left.since);
-    Left { doubt, stays_anyway: fate == Fate::Release, since }
+fn as_leftover(record: &Record, cause: LeftoverCause, action: PruneAction) -> Listing {
+    let since = record.leftover.map_or_else(|| Timestamp::now().as_second(), |leftover| leftover.since);
+    Listing::Leftover(LeftoverMark { cause, stays_anyway: action == PruneAction::Release, since })
 }
 
 fn remove_marks(object: &mut Value) {
@@ -208,16 +219,15 @@ fn remove_marks(object: &mut Value) {
     }
 }
 
-/// The kind in the recorded version, or else in any.
+/// The record's kind in the recorded version, or else in any version that is served.
 pub(crate) async fn served(cluster: &Cluster, record: &Record) -> Result<Option<ApiResource>, Problem> {
     match cluster.resolve(&record.api_version, &record.key.kind).await {
         Ok(resource) => Ok(Some(resource.api)),
         Err(DiscoveryError::MissingKind { .. }) => {
-            let unavailable = |cause| Problem::new(Reason::Unavailable, cause);
-            let catalog = cluster.discover().await.map_err(|error| unavailable(witgate_cluster::explain(&error)))?;
+            let catalog = cluster.discover().await.map_err(Problem::unavailable)?;
             match (catalog.kind(&record.key.group, &record.key.kind), catalog.unavailable().get(&record.key.group)) {
                 (Some(served), _) => Ok(Some(served.resource.api.clone())),
-                (None, Some(cause)) => Err(unavailable(cause.clone())),
+                (None, Some(cause)) => Err(Problem::new(Reason::Unavailable, cause)),
                 (None, None) => Ok(None),
             }
         }

@@ -6,26 +6,22 @@ use k8s_openapi::{
     ByteString,
     api::core::v1::{Namespace, Secret},
 };
-use kube::{
-    Client,
-    api::{ApiResource, ObjectMeta},
-};
+use kube::{Client, api::ApiResource};
 use serde_json::{Value, json};
 use tokio::sync::{Notify, Semaphore};
 use witgate_cluster::{Account, Cluster, Notice, Target, Watch, Watches, read_identity};
 
 use crate::{
     Claims, Digester, Endpoint, Grant, Holder, Inventory, ObjectKey, Problem, Reason,
+    cipher::Cipher,
     desired::MANAGED_SELECTOR,
     form::Observed,
     inventory::{PageWatch, Store},
-    record::short,
+    record::short_uid,
     schema::Schemas,
-    seal::Seal,
-    sharers::Sharers,
 };
 
-/// For the rest of a restore's pages to arrive.
+/// How long to wait for the rest of a restore's pages.
 const RESTORE_PAUSE: Duration = Duration::from_secs(1);
 const KEY_SECRET: &str = "witgate-inventory-key";
 
@@ -42,36 +38,34 @@ pub struct Writer {
 pub struct Reconciler {
     pub(crate) cluster: Cluster,
     pub(crate) claims: Arc<Claims>,
-    pub(crate) sharers: Arc<Sharers>,
     pub(crate) schemas: Schemas,
     store: Store,
     pages: PageWatch,
     digester: Digester,
-    seal: Seal,
+    cipher: Cipher,
     key_replaced: Arc<Notify>,
     _key: Watch<Option<[u8; 64]>>,
-    /// The short UID of each.
+    /// The short UID of each namespace.
     namespaces: Watch<Option<Box<str>>>,
     watches: Watches<Watch<Observed>>,
 }
 
 impl Reconciler {
-    /// Reads the inventories in `namespace`. `wake` is called, and must not block, whenever a holder should settle
-    /// again.
+    /// Reads the inventories in `namespace`. `wake` is called whenever a holder should reconcile again, and must not
+    /// block.
     pub async fn start(
         cluster: Cluster,
         namespace: &str,
         wake: impl Fn(&Holder) + Send + Sync + 'static,
     ) -> Result<(Self, Vec<Arc<Inventory>>), Problem> {
         let key = secret_key(cluster.client(), namespace).await?;
-        let (digester, seal, account) = (Digester::new(&key), Seal::new(&key), cluster.account());
+        let cipher = Cipher::new(&key);
+        let account = cluster.account();
         let store = Store::open(cluster.client(), namespace).await?;
-        let loaded = store.load().await?;
+        let loaded: Vec<_> = store.load().await?.into_iter().map(|inventory| inventory.with_cipher(&cipher)).collect();
+        let claims = Arc::new(Claims::restore(&loaded, wake));
         let pages = PageWatch::spawn(account, store.clone());
-        let inventories: Vec<_> = loaded.into_iter().map(|inventory| pages.add(inventory.unsealed(&seal))).collect();
-        let (claims, sharers) = (Arc::new(Claims::new(wake)), Arc::<Sharers>::default());
-        claims.restore(inventories.iter().map(Arc::as_ref));
-        sharers.restore(inventories.iter().map(Arc::as_ref));
+        let inventories = loaded.into_iter().map(|inventory| pages.add(inventory)).collect();
 
         let key_replaced = Arc::new(Notify::new());
         let secret = Target::new(&ApiResource::erase::<Secret>(&()), Some(namespace));
@@ -83,23 +77,19 @@ impl Reconciler {
             }
             found
         };
+        let namespaces = Target::new(&ApiResource::erase::<Namespace>(&()), None);
+        let read_uid = |json: &str| read_identity(json).ok()?.uid.as_deref().map(short_uid);
         let reconciler = Self {
             _key: Watch::spawn(account, Target { name: Some(KEY_SECRET.to_owned()), ..secret }, read_key, |_| {}),
-            namespaces: Watch::spawn(
-                account,
-                Target::new(&ApiResource::erase::<Namespace>(&()), None),
-                |json| read_identity(json).ok()?.uid.as_deref().map(short),
-                |_| {},
-            ),
+            namespaces: Watch::spawn(account, namespaces, read_uid, |_| {}),
             schemas: Schemas::default(),
             watches: Watches::default(),
             cluster,
             claims,
-            sharers,
             store,
             pages,
-            digester,
-            seal,
+            digester: Digester::new(&key),
+            cipher,
             key_replaced,
         };
         reconciler.namespaces.synced().await?;
@@ -119,7 +109,7 @@ impl Reconciler {
 
     /// For an owner that had no inventory at the start.
     pub fn new_inventory(&self, owner: &str) -> Arc<Inventory> {
-        self.pages.add(Inventory::new(self.store.clone(), owner).unsealed(&self.seal))
+        self.pages.add(Inventory::new(self.store.clone(), owner).with_cipher(&self.cipher))
     }
 
     pub fn digester(&self) -> &Digester {
@@ -132,7 +122,7 @@ impl Reconciler {
 
     /// Who has just set or withdrawn fields of an object. With `version`, only if that write gave this one.
     pub fn last_editor(&self, key: &ObjectKey, version: Option<&str>) -> Option<Holder> {
-        self.sharers.last_editor(key, version)
+        self.claims.fields.last_editor(key, version)
     }
 
     /// The short UID of an object's namespace, if it has one and that is known.
@@ -143,19 +133,18 @@ impl Reconciler {
     /// The one watch of all objects of a kind whose fields `writer` may set. No Role lets a tenant watch its own
     /// Namespace, so those are watched by the controller, which keeps only digests.
     pub(crate) fn watch_all(&self, writer: &Writer, resource: &ApiResource) -> Arc<Watch<Observed>> {
-        let is_namespace = ObjectKey::new(resource, None, "").is("", "Namespace");
-        let (account, namespace) =
-            if is_namespace { (self.cluster.account(), None) } else { (&writer.account, writer.namespace.as_deref()) };
+        let kind = ObjectKey::new(resource, None, "");
+        let (account, namespace) = if kind.is("", "Namespace") {
+            (self.cluster.account(), None)
+        } else {
+            (&writer.account, writer.namespace.as_deref())
+        };
         self.watches.share(account, Target::new(resource, namespace), |target| {
-            let (digester, kind) = (self.digester.clone(), ObjectKey::new(resource, None, ""));
+            let (digester, claims) = (self.digester.clone(), self.claims.clone());
             let observe = move |json: &str| Observed::of_any_fields(&json.parse().unwrap_or_default(), &digester);
-            let (claims, sharers) = (self.claims.clone(), self.sharers.clone());
-            Watch::spawn(account, target, observe, move |notice| {
-                let holders = match notice {
-                    Notice::Object(key, _) => sharers.of_object(key),
-                    Notice::State => sharers.of_kind(&kind),
-                };
-                holders.iter().for_each(|holder| claims.wake(holder));
+            Watch::spawn(account, target, observe, move |notice| match notice {
+                Notice::Object(key, _) => claims.wake_each(claims.fields.editors_of(key)),
+                Notice::State => claims.wake_each(claims.fields.editors_of_kind(&kind)),
             })
         })
     }
@@ -164,18 +153,18 @@ impl Reconciler {
     pub(crate) fn watch(&self, writer: &Writer, resource: &ApiResource) -> Arc<Watch<Observed>> {
         let target = Target { labels: Some(MANAGED_SELECTOR), ..Target::new(resource, writer.namespace.as_deref()) };
         self.watches.share(&writer.account, target, |target| {
-            let (kind, digester) = (ObjectKey::new(resource, None, ""), self.digester.clone());
+            let kind = ObjectKey::new(resource, None, "");
+            let (digester, claims, covered) = (self.digester.clone(), self.claims.clone(), target.clone());
             let observe = move |json: &str| Observed::of(&kind, &json.parse::<Value>().unwrap_or_default(), &digester);
-            let (claims, covered) = (self.claims.clone(), target.clone());
             Watch::spawn(&writer.account, target, observe, move |notice| match notice {
-                Notice::Object(key, _) => claims.wake_holder(key),
+                Notice::Object(key, _) => claims.wake_each(claims.holder(key)),
                 Notice::State => claims.wake_all_in(&covered),
             })
         })
     }
 }
 
-/// If the key is lost, every object is applied once more and the heads are forgotten. Nothing is deleted, and
+/// If the key is lost, every object is applied once more and the owners' states are forgotten. Nothing is deleted, and
 /// the fields that were set in Secrets are not withdrawn.
 async fn secret_key(client: Client, namespace: &str) -> Result<[u8; 64], Problem> {
     let resource = ApiResource::erase::<Secret>(&());
@@ -184,12 +173,9 @@ async fn secret_key(client: Client, namespace: &str) -> Result<[u8; 64], Problem
     let stored = match endpoint.get().await.map_err(failed)? {
         Some(stored) => stored,
         None => {
-            let secret = Secret {
-                metadata: ObjectMeta { name: Some(KEY_SECRET.to_owned()), ..ObjectMeta::default() },
-                data: Some([("key".to_owned(), ByteString(rand::random::<[u8; 64]>().into()))].into()),
-                ..Secret::default()
-            };
-            endpoint.create(&json!(secret), false).await.map_err(failed)?
+            let data = json!({"key": ByteString(rand::random::<[u8; 64]>().into())});
+            let secret = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": KEY_SECRET}, "data": data});
+            endpoint.create(&secret, false).await.map_err(failed)?
         }
     };
     let damaged = || Problem::new(Reason::Invalid, "it holds no key of 64 bytes; delete it").about(KEY_SECRET);

@@ -11,7 +11,7 @@ use crate::{
     form::{Form, Observed},
 };
 
-/// It is stored before the object is created, so nothing is ever unlisted.
+/// A record is stored before its object is created, so no object is ever unlisted.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
@@ -28,24 +28,24 @@ pub struct Record {
     /// Absent until the object is written, and in what version 0.1.0 stored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) origin: Option<Origin>,
-    /// The [`short`] UID of the object's namespace, or with `Once` of its subject. The record says nothing about
-    /// another one of the same name.
+    /// The [`short_uid`] of the object's namespace, or with `Once` of its subject. The record says nothing about a
+    /// later namespace or subject of the same name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) scope: Option<Box<str>>,
     /// Whether it comes from another cluster, template or CRD, and no render has given the object since.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) unconfirmed: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) left: Option<Left>,
-    /// With `Fields`, what was set and what was there before: JSON, or that encrypted, on a line for each key.
+    #[serde(default, rename = "left", skip_serializing_if = "Option::is_none")]
+    pub(crate) leftover: Option<LeftoverMark>,
+    /// With `Fields`, what was set and what was there before. Each line is JSON, or JSON that one key encrypted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) edits: Option<Arc<str>>,
     /// A desired form that can never be stored, so that a restart does not try it again at once.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) invalid: Option<Box<(Digest, String)>>,
-    /// Its key as it may be shown, if the object was rendered from a Secret.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) discreet: Option<Box<ObjectKey>>,
+    /// The key without the parts that may be secret, if the object was rendered from a Secret.
+    #[serde(default, rename = "discreet", skip_serializing_if = "Option::is_none")]
+    pub(crate) redacted_key: Option<Box<ObjectKey>>,
     /// The applied form, encrypted, while it is still repaired though no render gives it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) outdated: Option<Arc<str>>,
@@ -68,7 +68,7 @@ pub(crate) enum Origin {
 
 /// Why an object that nothing generates is still there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Doubt {
+pub enum LeftoverCause {
     NoEvidence,
     Unconfirmed,
     UnknownOrigin,
@@ -77,8 +77,8 @@ pub enum Doubt {
     KeyLost,
 }
 
-impl Doubt {
-    pub fn cause(self) -> &'static str {
+impl LeftoverCause {
+    pub(crate) fn explanation(self) -> &'static str {
         match self {
             Self::NoEvidence => "its template or subject is gone, and nothing shows that it was meant to go too",
             Self::Unconfirmed => {
@@ -97,9 +97,10 @@ impl Doubt {
 /// Marks a leftover for `witgate status`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Left {
-    pub(crate) doubt: Doubt,
-    /// Whether it would have stayed without the doubt too, so that no job is unfinished.
+pub struct LeftoverMark {
+    #[serde(rename = "doubt")]
+    pub(crate) cause: LeftoverCause,
+    /// Whether the object would have stayed without this cause too, so that nobody needs to act.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) stays_anyway: bool,
     /// In seconds since 1970. It is renewed whenever the object is found to be there still.
@@ -107,12 +108,12 @@ pub struct Left {
 }
 
 /// Enough of a UID to tell two objects of one name apart.
-pub(crate) fn short(uid: &str) -> Box<str> {
+pub(crate) fn short_uid(uid: &str) -> Box<str> {
     uid[..uid.floor_char_boundary(8)].into()
 }
 
 impl Record {
-    pub(crate) fn intent(desired: &Desired) -> Self {
+    pub(crate) fn new(desired: &Desired) -> Self {
         Self {
             key: desired.key.clone(),
             api_version: desired.api_version.clone(),
@@ -122,34 +123,40 @@ impl Record {
             origin: None,
             scope: None,
             unconfirmed: false,
-            left: None,
+            leftover: None,
             edits: None,
             invalid: None,
-            discreet: desired.discretion.as_ref().map(|_| desired.shown(true).into()),
+            redacted_key: desired.public_words.as_ref().map(|_| desired.shown(true).into()),
             outdated: None,
         }
     }
 
     /// Notes that a render gives `desired`, which may need no write.
     pub(crate) fn note_wanted(&mut self, desired: &Desired) {
-        self.left = None;
+        self.leftover = None;
         if self.has_applied(desired) {
             self.outdated = None;
         }
-        if desired.discretion.is_some() {
-            self.discreet = Some(desired.shown(true).into());
+        if desired.public_words.is_some() {
+            self.redacted_key = Some(desired.shown(true).into());
         }
     }
 
     /// Notes the API server's answer to a write of `desired`.
     pub(crate) fn note_written(&mut self, desired: &Desired, answer: Observed) {
-        let outdated = self.outdated.take().filter(|_| self.has_applied(desired));
-        let (origin, scope, edits) = (self.origin, self.scope.take(), self.edits.take());
-        let (uid, applied) = (Some(answer.uid), Some(Applied { desired: desired.digest, form: answer.form }));
+        let earlier = std::mem::replace(self, Self::new(desired));
+        if earlier.has_applied(desired) {
+            self.outdated = earlier.outdated;
+        }
         // A field that is not written again may keep what an earlier render took from a Secret.
-        let was_discreet = self.discreet.take().filter(|_| desired.left_alone().next().is_some());
-        *self = Self { uid, applied, origin, scope, edits, outdated, ..Self::intent(desired) };
-        self.discreet = self.discreet.take().or(was_discreet);
+        if self.redacted_key.is_none() && desired.leaves_fields_alone() {
+            self.redacted_key = earlier.redacted_key;
+        }
+        self.origin = earlier.origin;
+        self.scope = earlier.scope;
+        self.edits = earlier.edits;
+        self.uid = Some(answer.uid);
+        self.applied = Some(Applied { desired: desired.digest, form: answer.form });
     }
 
     /// Takes in what a restored record knows better: that the object is ours, who made it, or what its fields
@@ -176,9 +183,18 @@ impl Record {
         self.unconfirmed || self.uid.as_deref() == live["metadata"]["uid"].as_str()
     }
 
+    pub(crate) fn is_marked_key_lost(&self) -> bool {
+        self.leftover.is_some_and(|leftover| leftover.cause == LeftoverCause::KeyLost)
+    }
+
+    /// Whether the object's values must stay out of messages.
+    pub(crate) fn is_confidential(&self) -> bool {
+        self.redacted_key.is_some() || self.key.is("", "Secret")
+    }
+
     /// Its key as it may be shown.
     pub fn shown(&self) -> &ObjectKey {
-        self.discreet.as_deref().unwrap_or(&self.key)
+        self.redacted_key.as_deref().unwrap_or(&self.key)
     }
 
     /// Whether `desired` is what was last written.

@@ -6,17 +6,18 @@ use http::{Method, Request, header::CONTENT_TYPE};
 use kube::{
     Client, Resource,
     api::{ApiResource, DynamicObject},
+    core::Status,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use witgate_cluster::Repeatable;
 
-use crate::MANAGER;
+use crate::{MANAGER, ObjectKey};
 
 const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');
 /// Longer than the API server works on a request, so that a write cannot land after it was given up.
-const PATIENCE: Duration = Duration::from_secs(70);
+const TIMEOUT: Duration = Duration::from_secs(70);
 const JSON: &str = "application/json";
 const MERGE: &str = "application/merge-patch+json";
 const APPLY: &str = "application/apply-patch+yaml";
@@ -37,7 +38,12 @@ impl Endpoint {
         Self { client, path: format!("{collection}/{}", escape(name)), collection, is_repeatable: false }
     }
 
-    /// For a writer that will see and mend a write that lands late, and so need not wait out a connection that hangs.
+    pub(crate) fn of(client: Client, resource: &ApiResource, key: &ObjectKey) -> Self {
+        Self::new(client, resource, key.namespace.as_deref(), &key.name)
+    }
+
+    /// For a writer that notices and repairs a write that arrives late, and so need not wait for a connection that
+    /// hangs.
     pub(crate) fn repeatable(self) -> Self {
         Self { is_repeatable: true, ..self }
     }
@@ -51,34 +57,34 @@ impl Endpoint {
         method: Method,
         uri: String,
         content_type: &str,
-        body: Vec<u8>,
+        body: String,
     ) -> kube::Result<T> {
         let mut request = Request::builder().method(method).uri(uri).header(CONTENT_TYPE, content_type);
         if self.is_repeatable {
             request = request.extension(Repeatable);
         }
         // `Client::request` would log an answer that it cannot parse, and that may be a Secret.
-        let answer = self.client.request_text(request.body(body).map_err(kube::Error::HttpError)?);
+        let answer = self.client.request_text(request.body(body.into_bytes()).map_err(kube::Error::HttpError)?);
         let answer =
-            tokio::time::timeout(PATIENCE, answer).await.map_err(|late| kube::Error::Service(late.into()))??;
+            tokio::time::timeout(TIMEOUT, answer).await.map_err(|late| kube::Error::Service(late.into()))??;
         serde_json::from_str(&answer).map_err(kube::Error::SerdeError)
     }
 
     async fn write(&self, method: Method, uri: String, content_type: &str, body: &Value) -> kube::Result<Value> {
-        self.send(method, uri, content_type, body.to_string().into_bytes()).await
+        self.send(method, uri, content_type, body.to_string()).await
     }
 
-    /// Nothing only if the API server says that this very object does not exist.
+    /// None only if the API server says that this object does not exist. A 404 for its kind or version is an error.
     pub async fn get(&self) -> kube::Result<Option<Value>> {
-        match self.send(Method::GET, self.path.clone(), JSON, Vec::new()).await {
-            Err(error) if is_own_absence(&error) => Ok(None),
+        match self.send(Method::GET, self.path.clone(), JSON, String::new()).await {
+            Err(error) if is_object_not_found(&error) => Ok(None),
             answer => answer.map(Some),
         }
     }
 
     pub(crate) async fn apply<T: DeserializeOwned>(&self, object: &Value, dry_run: bool) -> kube::Result<T> {
         let uri = write_uri(&self.path, dry_run) + "&force=true";
-        self.send(Method::PATCH, uri, APPLY, yaml_safe(object).into_bytes()).await
+        self.send(Method::PATCH, uri, APPLY, yaml_safe(object)).await
     }
 
     /// A JSON Patch of the object, or with `/status` as the `subresource` of its status.
@@ -107,7 +113,7 @@ impl Endpoint {
     pub(crate) async fn delete(&self, uid: Option<&str>) -> kube::Result<()> {
         let options = json!({"preconditions": {"uid": uid}, "propagationPolicy": "Background"});
         match self.write(Method::DELETE, self.path.clone(), JSON, &options).await {
-            Err(error) if !is_own_absence(&error) && code(&error) != 409 => Err(error),
+            Err(error) if !is_object_not_found(&error) && code(&error) != 409 => Err(error),
             _ => Ok(()),
         }
     }
@@ -137,10 +143,13 @@ pub(crate) fn code(error: &kube::Error) -> u16 {
     }
 }
 
-/// A version or a kind that is not served gives a 404 too, which names no object.
-pub(crate) fn is_own_absence(error: &kube::Error) -> bool {
-    let kube::Error::Api(status) = error else { return false };
-    status.code == 404 && status.details.as_ref().is_some_and(|details| !details.name.is_empty())
+/// A version or a kind that is not served gives a 404 too, but that answer names no object.
+pub(crate) fn names_object(status: &Status) -> bool {
+    status.details.as_ref().is_some_and(|details| !details.name.is_empty())
+}
+
+pub(crate) fn is_object_not_found(error: &kube::Error) -> bool {
+    matches!(error, kube::Error::Api(status) if status.code == 404 && names_object(status))
 }
 
 /// The JSON Patch operation that makes the API server answer 409 if the object has changed since it was `live`.

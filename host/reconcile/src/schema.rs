@@ -8,8 +8,9 @@ use kube::{Client, api::ApiResource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
+use witgate_semantics::kubernetes::{items, text};
 
-use crate::{Problem, Reason, key::text};
+use crate::{Problem, Reason};
 
 /// How long a schema is believed though the server refuses what was made to fit it.
 const FRESH_FOR: Duration = Duration::from_secs(5);
@@ -67,7 +68,9 @@ impl Shape {
             (Self::List(item), Value::Array(items)) => items.iter_mut().for_each(|value| item.fit(value)),
             (Self::Map { fields, others }, Value::Object(map)) => {
                 for (key, value) in map {
-                    fields.get(key).or(others.as_deref()).into_iter().for_each(|shape| shape.fit(value));
+                    if let Some(shape) = fields.get(key).or(others.as_deref()) {
+                        shape.fit(value);
+                    }
                 }
             }
             _ => {}
@@ -86,7 +89,9 @@ impl Schemas {
     /// Does nothing until the kind has been learned.
     pub(crate) fn fit(&self, resource: &ApiResource, object: &mut Value) {
         let shape = self.known.lock().get(resource).map(|(shape, _)| shape.clone());
-        shape.into_iter().for_each(|shape| shape.fit(object));
+        if let Some(shape) = shape {
+            shape.fit(object);
+        }
     }
 
     pub(crate) async fn learn(&self, client: &Client, resource: &ApiResource) -> Result<(), Problem> {
@@ -111,14 +116,9 @@ async fn fetch(client: &Client, resource: &ApiResource) -> Option<Shape> {
     let kind = json!({"group": resource.group, "version": resource.version, "kind": resource.kind});
     let read = move || {
         let document: Value = document.parse().ok()?;
-        let describes = |schema: &&Value| {
-            schema["x-kubernetes-group-version-kind"].as_array().is_some_and(|kinds| kinds.contains(&kind))
-        };
-        Shape::read(
-            document["components"]["schemas"].as_object()?.values().find(describes)?,
-            &document,
-            &mut Vec::new(),
-        )
+        let describes = |schema: &&Value| items(&schema["x-kubernetes-group-version-kind"]).any(|other| *other == kind);
+        let schema = document["components"]["schemas"].as_object()?.values().find(describes)?;
+        Shape::read(schema, &document, &mut Vec::new())
     };
     tokio::task::spawn_blocking(read).await.ok()?
 }

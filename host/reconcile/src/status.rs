@@ -10,8 +10,9 @@ use kube::{Client, Resource, api::ApiResource};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde_json::{Value, json};
+use witgate_semantics::kubernetes::items;
 
-use crate::requests::{Endpoint, is_own_absence};
+use crate::requests::{Endpoint, is_object_not_found};
 
 /// The longest message of a condition, in bytes. The API's own limit is 32 KiB.
 const MESSAGE_BYTES: usize = 4096;
@@ -67,7 +68,8 @@ impl StatusWriter {
         object: &(impl Resource + Serialize),
         status: &impl Serialize,
     ) -> kube::Result<bool> {
-        let (metadata, uid) = (object.meta(), object.meta().uid.clone().unwrap_or_default());
+        let metadata = object.meta();
+        let uid = metadata.uid.clone().unwrap_or_default();
         let mut status = serde_json::to_value(status).map_err(kube::Error::SerdeError)?;
         let current = match self.newer_than(&uid, metadata.resource_version.as_deref()) {
             Some(written) => written,
@@ -80,15 +82,13 @@ impl StatusWriter {
         let name = metadata.name.as_deref().unwrap_or_default();
         let endpoint = Endpoint::new(self.client.clone(), resource, metadata.namespace.as_deref(), name).repeatable();
         let same_object = json!({"op": "test", "path": "/metadata/uid", "value": uid});
-        match endpoint
-            .patch("/status", vec![same_object, json!({"op": "add", "path": "/status", "value": status})], false)
-            .await
-        {
+        let set_status = json!({"op": "add", "path": "/status", "value": status});
+        match endpoint.patch("/status", vec![same_object, set_status], false).await {
             Ok(answer) => {
                 let version = answer["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok());
                 self.unseen.lock().insert(uid, Written { version, status });
             }
-            Err(error) if is_own_absence(&error) => self.forget(&uid),
+            Err(error) if is_object_not_found(&error) => self.forget(&uid),
             Err(error) => return Err(error),
         }
         Ok(true)
@@ -117,8 +117,7 @@ fn keep_transition_times(status: &mut Value, current: &Value) {
     }
     for new in status.as_array_mut().into_iter().flatten() {
         let same = |old: &&Value| old["type"] == new["type"] && old["status"] == new["status"];
-        let since = current.as_array().into_iter().flatten().find(same);
-        let since = since.and_then(|old| old.get("lastTransitionTime"));
+        let since = items(current).find(same).and_then(|old| old.get("lastTransitionTime"));
         if let (Some(since), Some(time)) = (since, new.get_mut("lastTransitionTime")) {
             time.clone_from(since);
         }

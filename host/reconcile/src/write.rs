@@ -4,6 +4,7 @@ use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use witgate_api::model::{FieldPath, Segment, Treatment, Upkeep};
+use witgate_semantics::kubernetes::text;
 
 use crate::{
     Desired, Digester, Endpoint, Grant, MANAGED, Problem, Reason, Record,
@@ -11,17 +12,15 @@ use crate::{
     edits::merge_patch,
     fields,
     form::{Observed, additions},
-    key::text,
-    plan::{Found, Taking, may_recreate, taking},
-    record::{Origin, short},
-    repeated_keys,
-    requests::{code, unchanged_since},
+    plan::{ExistingObject, Takeover, may_recreate, takeover},
+    record::{Origin, short_uid},
+    requests::{code, is_object_not_found, unchanged_since},
     schema::{Schemas, wants_string},
 };
 
 /// No stored object has this version. An apply that carries it creates the object or fails with a conflict, which
 /// saves a read before each creation.
-pub(crate) const ONLY_IF_ABSENT: &str = "1";
+const ONLY_IF_ABSENT: &str = "1";
 const IMMUTABLE: [&str; 5] = ["immutable", "cannot change", "may not change", "updates to", "not be changed"];
 
 /// One object, and the means to write it.
@@ -47,15 +46,20 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    /// The HTTP status of a refusal, or else 0.
+    pub(crate) fn code(&self) -> u16 {
+        if let Self::Request(error) = self { code(error) } else { 0 }
+    }
+
     /// Whether the object was not as the request assumed.
     pub(crate) fn is_conflict(&self) -> bool {
-        matches!(self, Self::Request(error) if code(error) == 409)
+        self.code() == 409
     }
 }
 
 impl Write<'_> {
     pub(crate) fn endpoint(&self) -> Endpoint {
-        Endpoint::new(self.client.clone(), self.resource, self.desired.key.namespace.as_deref(), &self.desired.key.name)
+        Endpoint::of(self.client.clone(), self.resource, &self.desired.key)
     }
 
     pub(crate) fn body(&self, live: Option<&Value>) -> Value {
@@ -66,7 +70,7 @@ impl Write<'_> {
     pub(crate) async fn edit(&self, live: &Value, mut wanted: Value, dry_run: bool) -> Result<Value, Failure> {
         self.schemas.fit(self.resource, &mut wanted);
         match patch_to(&self.endpoint(), live, &wanted, dry_run).await {
-            // A number may stand where a string must.
+            // The cause may be a number in place of a string.
             Err(error) if [400, 422].contains(&code(&error)) => {
                 let unfitted = wanted.clone();
                 if self.schemas.learn(self.client, self.resource).await.is_ok() {
@@ -90,12 +94,36 @@ impl Write<'_> {
             answer = self.endpoint().apply(&body, dry_run).await;
         }
         match answer {
-            // The predecessor wrote such objects.
-            Err(error) if repeated_keys::is_cause_of(&error) && self.upkeep.predecessor.is_some() => {
-                repeated_keys::write(self, body, dry_run).await
+            // The program that witgate replaces wrote such objects.
+            Err(error) if has_repeated_keys(&error) && self.upkeep.predecessor.is_some() => {
+                self.write_without_apply(body, dry_run).await
             }
             answer => Ok(answer?),
         }
+    }
+
+    /// Writes an object in which two items of a list have the same key, such as two variables of one name in `env`.
+    ///
+    /// Server-side apply refuses that, and any other write accepts it. Such an object has no applied fields, so its
+    /// normal form is all of its content, and a field that the template drops stays.
+    async fn write_without_apply(&self, mut body: Value, dry_run: bool) -> Result<Value, Failure> {
+        let endpoint = self.endpoint();
+        if body["metadata"]["resourceVersion"] == ONLY_IF_ABSENT {
+            body["metadata"]["resourceVersion"] = Value::Null;
+            return Ok(endpoint.create(&body, dry_run).await?);
+        }
+        let mut answer = match endpoint.merge_whole(&body, dry_run).await {
+            Err(error) if is_object_not_found(&error) && body["metadata"]["uid"].is_null() => {
+                endpoint.create(&body, dry_run).await?
+            }
+            answer => answer?,
+        };
+        // The fields that an earlier form applied would hide a change to the list.
+        if !dry_run {
+            return self.disown_fields(answer).await;
+        }
+        answer["metadata"]["managedFields"] = fields::without_ours(&answer);
+        Ok(answer)
     }
 
     pub(crate) async fn create(&self) -> Result<Value, Failure> {
@@ -108,28 +136,28 @@ impl Write<'_> {
     pub(crate) async fn update(&self, uid: &str, live: Option<&Value>) -> Result<Value, Failure> {
         let mut body = self.body(live);
         body["metadata"]["uid"] = json!(uid);
-        if let Some(live) =
-            live.filter(|_| self.desired.left_alone().next().is_some() || self.desired.joins_pull_secrets(self.origin))
-        {
+        let carries_over = self.desired.leaves_fields_alone() || self.desired.joins_pull_secrets(self.origin);
+        if carries_over && let Some(live) = live {
             body["metadata"]["resourceVersion"] = live["metadata"]["resourceVersion"].clone();
         }
         self.apply(body, false).await
     }
 
     /// Refuses an object that someone else made, unless adoption is on. `reader` may read Namespaces.
-    pub(crate) async fn take(&self, record: &Record, live: &Value, reader: kube::Client) -> Result<Taking, Failure> {
+    pub(crate) async fn take(&self, record: &Record, live: &Value, reader: kube::Client) -> Result<Takeover, Failure> {
         let Self { owner, upkeep, offer, .. } = *self;
-        let mut found = Found { live, record, owner, upkeep, offer, is_in_scope: record.key.namespace.is_none() };
+        let mut found =
+            ExistingObject { live, record, owner, upkeep, offer, is_in_scope: record.key.namespace.is_none() };
         // A cache may still hold an earlier namespace of that name.
-        if let (None, Some(namespace), Some(scope)) = (taking(&found), &record.key.namespace, &record.scope) {
+        if let (None, Some(namespace), Some(scope)) = (takeover(&found), &record.key.namespace, &record.scope) {
             let current = kube::Api::<Namespace>::all(reader).get_metadata(namespace).await?;
-            found.is_in_scope = current.metadata.uid.is_some_and(|uid| short(&uid) == *scope);
+            found.is_in_scope = current.metadata.uid.is_some_and(|uid| short_uid(&uid) == *scope);
         }
         let message = "it already exists, and is left alone; delete it, or set spec.adopt to take it over";
-        Ok(taking(&found).ok_or_else(|| Problem::new(Reason::AlreadyExists, message))?)
+        Ok(takeover(&found).ok_or_else(|| Problem::new(Reason::AlreadyExists, message))?)
     }
 
-    /// Makes what witgate wrote for another template nobody's, so that the next apply does not remove it.
+    /// Gives up the ownership of what witgate wrote for another template, so that the next apply does not remove it.
     pub(crate) async fn disown_fields(&self, live: Value) -> Result<Value, Failure> {
         if fields::ours(&live).is_none() {
             return Ok(live);
@@ -140,10 +168,10 @@ impl Write<'_> {
 
     /// The fields to remove from an object that we have applied, in an order that keeps their indices true.
     pub(crate) fn additions(&self, live: &Value, is_adopted: bool) -> Vec<FieldPath> {
-        let body = self.body(Some(live));
-        let mut found = additions(&self.desired.key, live, &body, self.desired.left_alone());
-        let spared = self.desired.left_alone().flat_map(|path| path.find(live)).map(|(path, _)| path).collect();
-        found.extend(fields::leftovers(live, self.upkeep.predecessor.as_deref().filter(|_| is_adopted), spared));
+        let exempt = self.desired.left_alone_in(live);
+        let mut found = additions(&self.desired.key, live, &self.body(Some(live)), &exempt);
+        let predecessor = self.upkeep.predecessor.as_deref().filter(|_| is_adopted);
+        found.extend(fields::predecessor_fields(live, predecessor, exempt));
         found.sort();
         found.dedup_by(|inner, outer| outer.contains(inner));
         found.reverse();
@@ -162,7 +190,7 @@ impl Write<'_> {
         let normal =
             record.applied.filter(|_| is_known && record.has_applied(self.desired)).map(|applied| applied.form);
         let answer = match normal {
-            Some(normal) if normal.own == form(live).own && live["metadata"]["labels"][MANAGED] == "true" => {
+            Some(normal) if normal.owned == form(live).owned && live["metadata"]["labels"][MANAGED] == "true" => {
                 live.clone()
             }
             _ => self.update(text(&live["metadata"]["uid"]), Some(live)).await?,
@@ -173,9 +201,9 @@ impl Write<'_> {
         let mut operations: Vec<_> =
             removed.iter().map(|path| json!({"op": "remove", "path": path.pointer()})).collect();
         if (!is_known || fields::is_copied_over(&answer))
-            && let Some(shares) = fields::sole_ownership(&answer, self.upkeep.predecessor.as_deref())
+            && let Some(entries) = fields::sole_ownership(&answer, self.upkeep.predecessor.as_deref())
         {
-            operations.push(json!({"op": "replace", "path": "/metadata/managedFields", "value": shares}));
+            operations.push(json!({"op": "replace", "path": "/metadata/managedFields", "value": entries}));
         }
         if operations.is_empty() {
             return Ok((answer, removed));
@@ -184,8 +212,8 @@ impl Write<'_> {
         Ok((self.endpoint().patch("", operations, false).await?, removed))
     }
 
-    /// Whether the object is to be deleted for `failure`: every field at fault is named for it, and the new object
-    /// would be accepted. So an edit that is merely invalid never costs the object.
+    /// Whether the object is to be deleted and created again: `recreateFor` names every refused field, and the new
+    /// object would be accepted. So an invalid edit never deletes the object.
     pub(crate) async fn warrants_recreation(&self, failure: &Failure) -> bool {
         let named = |field: &FieldPath| self.desired.paths(Treatment::Recreate).any(|path| covers(path, field));
         let at_fault = refused_fields(failure);
@@ -204,15 +232,16 @@ impl Write<'_> {
         let fields = fields.join(", ");
         let error = match failure {
             Failure::Request(error) => error,
-            Failure::Other(problem) => return self.desired.blame(problem),
+            Failure::Other(problem) => return self.desired.name_in(problem),
         };
         let mut grant = Grant::new(self.resource, Grant::verbs_for(self.desired.ownership));
         if self.desired.has_status {
             grant.resource = format!("{0}, {0}/status", grant.resource);
         }
-        let mut problem = match self.desired.is_confidential() {
-            true => Problem::without_values(&error, grant, self.desired.discretion.as_ref()),
-            false => Problem::of_request(&error, grant),
+        let mut problem = if self.desired.is_confidential() {
+            Problem::without_values(&error, grant, self.desired.public_words.as_ref())
+        } else {
+            Problem::of_request(&error, grant)
         };
         let said = witgate_cluster::explain(&error);
         if problem.reason == Reason::Invalid && IMMUTABLE.iter().any(|words| said.contains(words)) && !fields.is_empty()
@@ -225,28 +254,26 @@ impl Write<'_> {
                 }
                 (true, _) => format!("; delete the object, or list {fields} in spec.recreateFor"),
             };
-        } else if repeated_keys::is_cause_of(&error) {
+        } else if has_repeated_keys(&error) {
             problem.message += "; merge the items of that list that have the same key into one";
         } else if problem.reason == Reason::Invalid {
             problem.message += "; correct the template";
         } else if said.contains("attempting to grant RBAC permissions not currently held") {
             problem = self.escalation();
         }
-        self.desired.blame(problem)
+        self.desired.name_in(problem)
     }
 
     /// The API server's own message lists every permission that is lacking, which can run to pages.
     fn escalation(&self) -> Problem {
         let body = self.body(None);
-        let grant = match (text(&body["roleRef"]["kind"]), text(&body["roleRef"]["name"])) {
-            ("", _) => Grant::new(self.resource, &["escalate"]),
-            (kind, name) => Grant {
-                resource: format!("{}s", kind.to_lowercase()),
-                name: Some(name.to_owned())
-                    .filter(|_| self.desired.discretion.as_ref().is_none_or(|own| own.allows(name))),
-                ..Grant::new(self.resource, &["bind"])
-            },
-        };
+        let (kind, name) = (text(&body["roleRef"]["kind"]), text(&body["roleRef"]["name"]));
+        let mut grant = Grant::new(self.resource, &["escalate"]);
+        if !kind.is_empty() {
+            let is_public = self.desired.public_words.as_ref().is_none_or(|words| words.allows(name));
+            let name = is_public.then(|| name.to_owned());
+            grant = Grant { resource: format!("{}s", kind.to_lowercase()), verbs: &["bind"], name, ..grant };
+        }
         Problem::new(Reason::Forbidden, "it would grant permissions that its writer does not hold").needing(grant)
     }
 }
@@ -273,6 +300,12 @@ pub(crate) async fn patch_to(endpoint: &Endpoint, live: &Value, wanted: &Value, 
     }
     answer["status"] = with_status["status"].take();
     Ok(answer)
+}
+
+/// The API server gives no structured cause for this refusal.
+fn has_repeated_keys(error: &kube::Error) -> bool {
+    let kube::Error::Api(status) = error else { return false };
+    status.code == 500 && status.message.contains("duplicate entries for key")
 }
 
 fn refused_fields(failure: &Failure) -> Vec<&str> {

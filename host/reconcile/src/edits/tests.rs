@@ -21,7 +21,7 @@ impl Shared {
         self.object = revised.object.clone();
         revised.note_answer(&self.object);
         self.edits.push((holder, revised.edits));
-        revised.clashes
+        revised.conflicts
     }
 }
 

@@ -8,7 +8,7 @@ use witgate_cluster::Moment;
 
 use crate::{ObjectKey, Record};
 
-pub(super) const HEAD: u32 = 0;
+pub(super) const STATE_PAGE: u32 = 0;
 /// A page takes no new line, and a line no new object, beyond this many objects.
 const FULL: usize = 250;
 /// A line that would grow a page beyond this many bytes moves to a later one.
@@ -30,7 +30,7 @@ fn is_first(part: &u32) -> bool {
 }
 
 /// Tells one stored state of a page from the next: its UID and its generation.
-pub(crate) type Stamp = (Option<String>, Option<i64>);
+pub(crate) type PageVersion = (Option<String>, Option<i64>);
 
 #[derive(Default)]
 pub(super) struct Page {
@@ -41,7 +41,7 @@ pub(super) struct Page {
     pub(super) edits: u64,
     pub(super) stored: u64,
     /// As it was last read or written, while it exists.
-    pub(super) stamp: Option<(Stamp, Moment)>,
+    pub(super) version: Option<(PageVersion, Moment)>,
 }
 
 /// The records of one line, and the number of its page.
@@ -53,8 +53,8 @@ pub(super) struct Part {
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub(super) head: String,
+pub(super) struct Contents {
+    pub(super) owner_state: String,
     /// Each subject's lines, in order. Most subjects have one, for which a map would take ten times the memory.
     pub(super) subjects: HashMap<ObjectKey, Vec<Part>>,
     pub(super) pages: BTreeMap<u32, Page>,
@@ -63,7 +63,7 @@ pub(super) struct State {
     pub(super) merged: Vec<String>,
 }
 
-impl State {
+impl Contents {
     fn lines(&self, subject: &ObjectKey) -> impl Iterator<Item = &Part> {
         self.subjects.get(subject).into_iter().flatten()
     }
@@ -110,8 +110,8 @@ impl State {
         }
         let old_page = old.map(|old| old.page);
         let line = serde_json::to_string(&Line { subject, part, objects: records }).unwrap_or_default();
-        let (last, open) = self.pages.last_key_value().map_or((HEAD, false), |(number, page)| {
-            (*number, *number != HEAD && page.lines.values().map(|(count, _)| count).sum::<usize>() < FULL)
+        let (last, open) = self.pages.last_key_value().map_or((STATE_PAGE, false), |(number, page)| {
+            (*number, *number != STATE_PAGE && page.lines.values().map(|(count, _)| count).sum::<usize>() < FULL)
         });
         let fits = |number: &u32| {
             let others = self.pages.get(number).into_iter().flat_map(|page| &page.lines).filter(|line| *line.0 != key);
@@ -144,8 +144,9 @@ impl State {
     }
 
     fn add_line(&mut self, key: LineKey, page: u32, records: Vec<Record>, text: String) {
-        let (count, number) = (records.len(), key.1);
-        let parts = self.subjects.entry(key.0.clone()).or_default();
+        let (subject, number) = (key.0.clone(), key.1);
+        let count = records.len();
+        let parts = self.subjects.entry(subject).or_default();
         parts.insert(parts.partition_point(|part| part.number < number), Part { number, page, records });
         self.objects += count;
         self.pages.entry(page).or_default().lines.insert(key, (count, text));
@@ -154,8 +155,8 @@ impl State {
     /// Pages come in ascending order, and a line only ever moves to a later one.
     pub(super) fn read(&mut self, number: u32, text: String) -> serde_json::Result<()> {
         self.pages.entry(number).or_default();
-        if number == HEAD {
-            self.head = text;
+        if number == STATE_PAGE {
+            self.owner_state = text;
             return Ok(());
         }
         for line in text.lines() {
@@ -172,9 +173,9 @@ impl State {
 
     /// Takes in what another cluster, or version 0.1.0, has stored for the same owner. It counts as unconfirmed.
     pub(super) fn merge(&mut self, other: Self) {
-        if self.head.is_empty() && !other.head.is_empty() {
-            self.head.clone_from(&other.head);
-            self.pages.entry(HEAD).or_default().edits += 1;
+        if self.owner_state.is_empty() && !other.owner_state.is_empty() {
+            self.owner_state.clone_from(&other.owner_state);
+            self.pages.entry(STATE_PAGE).or_default().edits += 1;
         }
         for subject in other.subjects.keys() {
             let mut records: Vec<_> = self.records(subject).cloned().collect();
@@ -198,8 +199,8 @@ impl State {
     }
 
     pub(super) fn text(&self, number: u32, page: &Page) -> String {
-        if number == HEAD {
-            return self.head.clone();
+        if number == STATE_PAGE {
+            return self.owner_state.clone();
         }
         page.lines.values().flat_map(|(_, line)| [line, "\n"]).collect()
     }
@@ -232,7 +233,7 @@ mod tests {
             r#""apiVersion":"v1","uid":"1","applied":{"desired":"0123456789abcdef01234567","#,
             r#""form":{"own":"76543210fedcba9876543210"}}}]}"#,
         );
-        let mut state = State::default();
+        let mut state = Contents::default();
         state.read(1, line.to_owned()).unwrap();
         let (subject, lines) = state.subjects.iter().next().unwrap();
         assert_eq!(serde_json::to_string(&Line { subject, part: 0, objects: &lines[0].records }).unwrap(), line);
@@ -240,11 +241,11 @@ mod tests {
 
     #[test]
     fn pages_stay_small_as_subjects_come_and_grow_and_a_restart_finds_each_subject_once() {
-        let mut state = State::default();
+        let mut state = Contents::default();
         (0..120).for_each(|subject| state.put(&key(subject), &records(5)));
         assert_eq!(state.pages.len(), 3);
         (0..10).for_each(|subject| state.put(&key(subject), &records(5000)));
-        let mut restarted = State::default();
+        let mut restarted = Contents::default();
         for (number, page) in &state.pages {
             assert!(state.text(*number, page).len() <= OVERFULL);
             restarted.read(*number, state.text(*number, page)).unwrap();

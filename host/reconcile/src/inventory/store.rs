@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use futures::TryStreamExt;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, ResourceExt,
@@ -14,16 +15,16 @@ use witgate_cluster::Moment;
 
 use super::{
     Inventory,
-    pages::{Stamp, State},
+    pages::{Contents, PageVersion},
 };
-use crate::{Digester, Endpoint, Grant, Problem, Reason, record::short};
+use crate::{Digester, Endpoint, Grant, Problem, Reason, record::short_uid};
 
 #[derive(Clone)]
 pub(crate) struct Store {
     client: Client,
     pub(super) namespace: String,
-    /// From the namespace's UID. It is in every page's name, so a page that is restored from another cluster neither
-    /// overwrites one of this cluster's nor is skipped for it.
+    /// The start of the namespace's UID. It is in every page's name, so that a page restored from another cluster never
+    /// has the name of a page of this cluster.
     installation: Box<str>,
 }
 
@@ -43,63 +44,58 @@ struct Written {
     metadata: ObjectMeta,
 }
 
-fn stamp_of(metadata: ObjectMeta) -> (Stamp, Moment) {
+fn version_of(metadata: ObjectMeta) -> (PageVersion, Moment) {
     let moment = Moment::of(&json!({"metadata": {"resourceVersion": metadata.resource_version}}));
     ((metadata.uid, metadata.generation), moment)
 }
 
-/// A page's name without its number, and that.
-pub(super) fn split_name(name: &str) -> Option<(&str, u32)> {
-    name.rsplit_once('-').and_then(|(stem, number)| Some((stem, number.parse().ok()?)))
+/// A page's name without its number.
+pub(super) fn prefix_of(name: &str) -> &str {
+    name.rsplit_once('-').filter(|(_, number)| number.parse::<u32>().is_ok()).map_or(name, |(prefix, _)| prefix)
 }
 
 impl Store {
     pub(crate) async fn open(client: Client, namespace: &str) -> Result<Self, Problem> {
         let found = Api::<Namespace>::all(client.clone()).get_metadata(namespace).await.map_err(failed)?;
-        Ok(Self { client, namespace: namespace.to_owned(), installation: short(&found.uid().unwrap_or_default()) })
+        Ok(Self { client, namespace: namespace.to_owned(), installation: short_uid(&found.uid().unwrap_or_default()) })
     }
 
     /// What the names of an owner's pages start with.
-    pub(super) fn stem(&self, owner: &str) -> String {
+    pub(super) fn prefix(&self, owner: &str) -> String {
         let readable = owner.chars().take(60).map(|c| if c.is_ascii_alphanumeric() { c } else { '-' });
         let readable = readable.collect::<String>().to_ascii_lowercase();
         format!("{readable}-{}-{}", Digester::default().digest(json!(owner)), self.installation)
     }
 
-    pub(super) fn is_own(&self, stem: &str) -> bool {
-        stem.ends_with(&*self.installation)
+    pub(super) fn is_of_this_cluster(&self, prefix: &str) -> bool {
+        prefix.ends_with(&*self.installation)
     }
 
     pub(crate) async fn load(&self) -> Result<Vec<Inventory>, Problem> {
         let api = Api::<ObjectInventory>::namespaced(self.client.clone(), &self.namespace);
-        let (mut parameters, mut pages) = (ListParams::default().limit(50), Vec::new());
-        loop {
-            let list = api.list(&parameters).await.map_err(failed)?;
-            pages.extend(list.items);
-            parameters.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
-            if parameters.continue_token.is_none() {
-                break;
-            }
-        }
+        let mut pages =
+            witgate_cluster::pages(api, ListParams::default().limit(50)).try_concat().await.map_err(failed)?;
         pages.sort_by_key(|page| page.spec.page);
-        let (mut all, mut foreign) = (BTreeMap::new(), BTreeMap::<_, State>::new());
+        let mut all = BTreeMap::new();
+        let mut foreign = BTreeMap::<_, Contents>::new();
         for ObjectInventory { metadata, spec: InventorySpec { owner, page, records } } in pages {
             let inventory = all.entry(owner.clone()).or_insert_with(|| Inventory::new(self.clone(), &owner));
-            let (name, mut state) = (metadata.name.clone().unwrap_or_default(), inventory.state.get_mut());
-            if name == format!("{}-{page}", self.stem(&owner)) {
-                state.pages.entry(page).or_default().stamp = Some(stamp_of(metadata));
+            let name = metadata.name.clone().unwrap_or_default();
+            let mut contents = inventory.contents.get_mut();
+            if name == format!("{}-{page}", self.prefix(&owner)) {
+                contents.pages.entry(page).or_default().version = Some(version_of(metadata));
             } else {
-                let stem = split_name(&name).map_or(&*name, |(stem, _)| stem).to_owned();
-                state.merged.push(name);
-                state = foreign.entry((owner.clone(), stem)).or_default();
+                let prefix = prefix_of(&name).to_owned();
+                contents.merged.push(name);
+                contents = foreign.entry((owner.clone(), prefix)).or_default();
             }
-            if let Err(error) = state.read(page, records) {
+            if let Err(error) = contents.read(page, records) {
                 tracing::warn!(owner, page, %error, "part of an inventory cannot be read, so its objects will not be pruned");
             }
         }
         for ((owner, _), other) in foreign {
             if let Some(inventory) = all.get_mut(&owner) {
-                inventory.state.get_mut().merge(other);
+                inventory.contents.get_mut().merge(other);
             }
         }
         Ok(all.into_values().collect())
@@ -111,14 +107,14 @@ impl Store {
         owner: &str,
         page: u32,
         records: String,
-    ) -> Result<Option<(Stamp, Moment)>, Problem> {
-        let name = format!("{}-{page}", self.stem(owner));
+    ) -> Result<Option<(PageVersion, Moment)>, Problem> {
+        let name = format!("{}-{page}", self.prefix(owner));
         if records.is_empty() {
             return self.delete(&name).await.map(|()| None);
         }
         let object = ObjectInventory::new(&name, InventorySpec { owner: owner.to_owned(), page, records });
         let answer: Written = self.endpoint(&name).apply(&json!(object), false).await.map_err(failed)?;
-        Ok(Some(stamp_of(answer.metadata)))
+        Ok(Some(version_of(answer.metadata)))
     }
 
     pub(super) async fn delete(&self, name: &str) -> Result<(), Problem> {

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use witgate_api::resources::PAUSED;
+use witgate_semantics::kubernetes::items;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Evidence {
@@ -31,9 +32,8 @@ pub struct LastStates {
 /// `finalizers` are those by which another program deletes the template's objects, however it is deleted.
 pub fn of_deletion(states: Option<&LastStates>, finalizers: &[&str]) -> Evidence {
     let Some(LastStates { last, marked }) = states else { return Evidence::None };
-    let has = |template: &Value, name: &str| {
-        template["metadata"]["finalizers"].as_array().is_some_and(|all| all.iter().any(|finalizer| finalizer == name))
-    };
+    let has =
+        |template: &Value, name: &str| items(&template["metadata"]["finalizers"]).any(|finalizer| finalizer == name);
     let is_orphaning = [last].into_iter().chain(marked).any(|state| has(state, "orphan"));
     if is_orphaning || last["spec"]["deletionPolicy"] == "Orphan" || last["metadata"]["annotations"][PAUSED] == "true" {
         return Evidence::TemplateOrphaned;

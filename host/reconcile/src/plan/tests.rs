@@ -14,23 +14,30 @@ use super::*;
 use crate::{Digester, ObjectKey, prepare, record::Origin};
 
 fn written(desired: &Desired, stored: &Value, origin: Origin) -> Record {
-    let mut record = Record { origin: Some(origin), ..Record::intent(desired) };
+    let mut record = Record { origin: Some(origin), ..Record::new(desired) };
     record.note_written(desired, Observed::of(&desired.key, stored, &Digester::default()));
     record
 }
 
-fn fates_of(records: &[Record], desired: &[Desired], upkeep: &Upkeep, evidence: Evidence) -> Vec<(Record, Fate)> {
-    fates(&Facts {
+fn actions_of(
+    records: &[Record],
+    desired: &[Desired],
+    upkeep: &Upkeep,
+    evidence: Evidence,
+) -> Vec<(Record, PruneAction)> {
+    prune_actions(
         records,
         desired,
-        unwritten: &[],
-        upkeep,
-        evidence,
-        has_heir: &|_| false,
-        is_wanted_once: &|_| false,
-        has_lost_edits: &|_| false,
-        now: 0,
-    })
+        &PruneInput {
+            unwritten: &[],
+            upkeep,
+            evidence,
+            has_recipient: &|_| false,
+            is_wanted_once: &|_| false,
+            has_lost_edits: &|_| false,
+            now: 0,
+        },
+    )
 }
 
 const KINDS: [(&str, &str); 5] = [
@@ -81,8 +88,8 @@ struct Model {
 }
 
 impl Model {
-    fn seen(&self, key: &ObjectKey) -> Seen {
-        self.live.get(key).map_or(Seen::Absent, |live| Seen::Present(Observed::of(key, live, &Digester::default())))
+    fn cached(&self, key: &ObjectKey) -> Cached {
+        self.live.get(key).map_or(Cached::Absent, |live| Cached::Present(Observed::of(key, live, &Digester::default())))
     }
 
     /// Stores the value in another spelling, with a default beside it and a fresh stamp.
@@ -90,9 +97,9 @@ impl Model {
         self.writes += 1;
         let uid =
             self.live.get(&desired.key).map_or(json!(self.writes.to_string()), |live| live["metadata"]["uid"].clone());
-        let share = json!({"manager": "witgate", "operation": "Apply", "fieldsV1": {"f:spec": {"f:value": {}}}});
+        let entry = json!({"manager": "witgate", "operation": "Apply", "fieldsV1": {"f:spec": {"f:value": {}}}});
         let stored = json!({
-            "metadata": {"uid": uid, "managedFields": [share], "annotations": {"stamp": self.writes}},
+            "metadata": {"uid": uid, "managedFields": [entry], "annotations": {"stamp": self.writes}},
             "spec": {"value": stored_value(desired), "default": true},
         });
         self.records.insert(desired.key.clone(), written(desired, &stored, Origin::Created));
@@ -100,19 +107,19 @@ impl Model {
     }
 
     /// One pass, through the stored text of the records, as after a restart. Gives the number of writes.
-    fn settle(&mut self) -> usize {
+    fn reconcile(&mut self) -> usize {
         let before = self.writes;
         let stored = serde_json::to_string(&self.records.values().collect::<Vec<_>>()).unwrap();
         let records: Vec<Record> = serde_json::from_str(&stored).unwrap();
         for desired in self.desired.clone() {
             let record = records.iter().find(|record| record.key == desired.key).cloned();
-            if step(&desired, &record.unwrap_or(Record::intent(&desired)), &self.seen(&desired.key)) != Step::Rest {
+            if step(&desired, &record.unwrap_or(Record::new(&desired)), &self.cached(&desired.key)) != Step::InPlace {
                 self.apply(&desired);
             }
         }
-        for (record, fate) in fates_of(&records, &self.desired, &Upkeep::default(), Evidence::Rendered) {
+        for (record, action) in actions_of(&records, &self.desired, &Upkeep::default(), Evidence::Rendered) {
             self.records.remove(&record.key);
-            if fate == Fate::Delete {
+            if action == PruneAction::Delete {
                 self.writes += 1;
                 self.live.remove(&record.key);
             }
@@ -172,8 +179,8 @@ proptest! {
                     0
                 }
             };
-            prop_assert!(model.settle() <= most_writes);
-            prop_assert_eq!(model.settle(), 0);
+            prop_assert!(model.reconcile() <= most_writes);
+            prop_assert_eq!(model.reconcile(), 0);
             for desired in &model.desired {
                 prop_assert_eq!(&model.live[&desired.key]["spec"]["value"], &json!(stored_value(desired)));
             }
@@ -195,15 +202,15 @@ proptest! {
             delete_adopted,
             ..Upkeep::default()
         };
-        let planned = fates_of(&records, &after, &upkeep, evidence);
+        let planned = actions_of(&records, &after, &upkeep, evidence);
         let is_wanted = !unconfirmed && matches!(evidence, Evidence::Rendered | Evidence::TemplateDeleted);
         let is_ours = origin == Origin::Created || delete_adopted;
         for record in &records {
-            let fate = planned.iter().find(|(planned, _)| planned.key == record.key).map(|(_, fate)| *fate);
+            let action = planned.iter().find(|(planned, _)| planned.key == record.key).map(|(_, action)| *action);
             let protected = record.key.kind == "Namespace" || (record.key.kind == "PersistentVolumeClaim" && !claims);
             let dropped = after.iter().all(|desired| desired.key != record.key);
-            prop_assert_eq!(fate.is_some(), dropped);
-            prop_assert_eq!(fate == Some(Fate::Delete), dropped && is_wanted && is_ours && !orphan && !protected);
+            prop_assert_eq!(action.is_some(), dropped);
+            prop_assert_eq!(action == Some(PruneAction::Delete), dropped && is_wanted && is_ours && !orphan && !protected);
         }
         prop_assert!(planned.is_sorted_by_key(|(record, _)| record.key.kind == "Namespace"));
     }
@@ -212,17 +219,17 @@ proptest! {
     fn an_object_that_was_never_ours_is_not_written_unread(desired in outputs(), exists: bool) {
         for desired in desired {
             let observed = Observed::of(&desired.key, &json!({"metadata": {"uid": "theirs"}}), &Digester::default());
-            let (seen, expected) = if exists { (Seen::Present(observed), Step::Examine) } else { (Seen::Absent, Step::Create) };
-            prop_assert_eq!(step(&desired, &Record::intent(&desired), &seen), expected);
+            let (cached, expected) = if exists { (Cached::Present(observed), Step::Examine) } else { (Cached::Absent, Step::Create) };
+            prop_assert_eq!(step(&desired, &Record::new(&desired), &cached), expected);
         }
     }
 
     #[test]
     fn a_watch_that_lags_behind_our_write_causes_no_request(desired in outputs()) {
         let mut model = Model { desired, ..Model::default() };
-        model.settle();
+        model.reconcile();
         for desired in &model.desired {
-            prop_assert_eq!(step(desired, &model.records[&desired.key], &Seen::Behind), Step::Rest);
+            prop_assert_eq!(step(desired, &model.records[&desired.key], &Cached::Behind), Step::InPlace);
         }
     }
 }

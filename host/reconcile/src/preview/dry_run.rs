@@ -7,11 +7,8 @@ use witgate_api::model::FieldPath;
 
 use super::{Preview, Verb};
 use crate::{
-    FieldChange, GENERATED_BY, Problem, Reason, Record,
-    changes::changes,
-    desired::ORIGIN,
-    fields, left_alone,
-    write::{Failure, Write},
+    FieldChange, GENERATED_BY, Problem, Reason, Record, changes::changes, desired::ORIGIN, fields, left_alone,
+    write::Write,
 };
 
 pub(super) fn blocked(problem: Problem, changes: Vec<FieldChange>) -> Preview {
@@ -26,24 +23,24 @@ pub(super) async fn creation(write: &Write<'_>) -> Preview {
     let changes = changes(&identity, &body, &[]).into_iter().filter(|change| change.wanted.is_some()).collect();
     match write.apply(body, true).await {
         // Its Namespace may be among the objects to create.
-        Err(failure) if !is_not_found(&failure) => blocked(write.explain(failure), changes),
+        Err(failure) if failure.code() != 404 => blocked(write.explain(failure), changes),
         _ => Preview { changes, ..Preview::new(Verb::Create) },
     }
 }
 
-/// Nothing, if the object is in place. `reader` may read Namespaces.
+/// None, if the object is in place. `reader` may read Namespaces.
 pub(super) async fn update(
     mut write: Write<'_>,
     record: &Record,
     live: &Value,
     reader: kube::Client,
 ) -> Option<Preview> {
-    let taking = write.take(record, live, reader).await;
-    write.origin = taking.as_ref().map_or(write.origin, |taking| taking.origin);
+    let takeover = write.take(record, live, reader).await;
+    write.origin = takeover.as_ref().map_or(write.origin, |takeover| takeover.origin);
     let body = write.body(Some(live));
     let answer = write.apply(body.clone(), true).await;
-    let taking = match taking {
-        Ok(taking) => taking,
+    let takeover = match takeover {
+        Ok(takeover) => takeover,
         Err(failure) => {
             let changes = answer.map(|answer| changes(live, &answer, &[])).unwrap_or_default();
             return Some(blocked(write.explain(failure), changes));
@@ -54,11 +51,11 @@ pub(super) async fn update(
         Err(failure) => {
             // Without the server's answer, the fields are compared as they were written.
             let changes = changes(live, &body, &[]).into_iter().filter(|change| change.wanted.is_some()).collect();
-            let (is_named, problem) = (write.warrants_recreation(&failure).await, write.explain(failure));
+            let is_named = write.warrants_recreation(&failure).await;
+            let problem = write.explain(failure);
             let is_pruned = write.offer.is_some_and(|offer| !offer.keeps_fields) && problem.reason == Reason::Immutable;
-            let why = Some("an immutable field changes".to_owned());
             return Some(if is_named || is_pruned {
-                Preview { changes, why, ..Preview::new(Verb::Recreate) }
+                Preview { changes, ..Preview::plain(Verb::Recreate, "an immutable field changes") }
             } else {
                 blocked(problem, changes)
             });
@@ -70,7 +67,7 @@ pub(super) async fn update(
     }
     let mut changes = changes(live, &answer, &removed);
     // The dry run has removed the fields that the real write disowns first.
-    let stays = |change: &FieldChange| taking.keeps_fields && change.wanted.is_none() && change.manager.is_none();
+    let stays = |change: &FieldChange| takeover.keeps_fields && change.wanted.is_none() && change.manager.is_none();
     changes.retain(|change| !change.path.contains(ORIGIN) && !stays(change));
     let was_ours = live["metadata"]["annotations"][GENERATED_BY] == write.owner || record.applied.is_some();
     let why = write.offer.map(|offer| format!("it passes on in place from {}", offer.from.owner));
@@ -80,7 +77,9 @@ pub(super) async fn update(
 
 /// Takes `paths` out of `answer`, and lets the API server put back those that are defaults.
 async fn remove(write: &Write<'_>, answer: &mut Value, paths: &[FieldPath]) -> kube::Result<()> {
-    paths.iter().for_each(|path| left_alone::remove(answer, path));
+    for path in paths {
+        left_alone::remove(answer, path);
+    }
     let outer: BTreeSet<_> =
         paths.iter().filter_map(|path| path.0.first().cloned()).map(|first| FieldPath(vec![first]).pointer()).collect();
     let replace = |pointer: &String| json!({"op": "add", "path": pointer, "value": answer.pointer(pointer)});
@@ -98,13 +97,9 @@ async fn remove(write: &Write<'_>, answer: &mut Value, paths: &[FieldPath]) -> k
 
 /// An addition that nobody owns is a default, which would come back.
 fn foreign_additions(write: &Write, answer: &Value, is_adopted: bool) -> Vec<FieldPath> {
-    let others = fields::shares(answer).filter(|share| share.manager() != crate::MANAGER);
-    let theirs: Vec<_> = others.flat_map(|share| share.paths(answer)).collect();
+    let others = fields::entries(answer).filter(|entry| entry.manager() != crate::MANAGER);
+    let theirs: Vec<_> = others.flat_map(|entry| entry.paths(answer)).collect();
     let mut additions = write.additions(answer, is_adopted);
-    additions.retain(|path| theirs.iter().any(|other| fields::overlap(other, path)));
+    additions.retain(|path| fields::overlaps_any(&theirs, path));
     additions
-}
-
-fn is_not_found(failure: &Failure) -> bool {
-    matches!(failure, Failure::Request(error) if crate::requests::code(error) == 404)
 }

@@ -15,24 +15,23 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 use witgate_cluster::{Account, Moment, Notice, Target, Watch};
+use witgate_semantics::kubernetes::text;
 
-use crate::{
-    Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, keeper::APPLIED, key::text, pace::Repairs,
-};
+use crate::{Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, fields, keeper::APPLIED, retry::Repairs};
 
 const LABEL: &str = "app.kubernetes.io/managed-by";
 const SELECTOR: &str = "app.kubernetes.io/managed-by=witgate";
 
 /// Needs `list`, `watch`, `create`, `patch` and `delete` on the kind. Dropping it leaves the objects as they are.
-pub struct Shelf {
+pub struct CollectionKeeper {
     client: Client,
-    watch: Watch<Seen>,
+    watch: Watch<Revision>,
     is_newly_listed: Arc<AtomicBool>,
-    placed: Mutex<HashMap<ObjectKey, Placed>>,
+    last_put: Mutex<HashMap<ObjectKey, LastPut>>,
 }
 
 #[derive(Clone, PartialEq)]
-struct Seen {
+struct Revision {
     uid: String,
     generation: Option<i64>,
     digest: String,
@@ -41,30 +40,30 @@ struct Seen {
 }
 
 #[derive(Clone)]
-struct Placed {
-    seen: Seen,
+struct LastPut {
+    revision: Revision,
     /// None if it was found in place.
     written: Option<Moment>,
     repairs: Repairs,
 }
 
-impl Seen {
+impl Revision {
     fn of(object: &Value) -> Self {
         let metadata = &object["metadata"];
-        let is_edit = |share: &Value| {
-            let mut fields = share["fieldsV1"].as_object().into_iter().flatten();
-            share["manager"] != MANAGER && fields.any(|(name, _)| name != "f:metadata")
+        let is_edit = |entry: fields::ManagerEntry| {
+            let mut members = entry.set().as_object().into_iter().flatten();
+            entry.manager() != MANAGER && members.any(|(name, _)| name != "f:metadata")
         };
         Self {
             uid: text(&metadata["uid"]).to_owned(),
             generation: metadata["generation"].as_i64(),
             digest: text(&metadata["annotations"][APPLIED]).to_owned(),
-            is_edited: metadata["managedFields"].as_array().into_iter().flatten().any(is_edit),
+            is_edited: fields::entries(object).any(is_edit),
         }
     }
 }
 
-impl Shelf {
+impl CollectionKeeper {
     /// `notify` gets each object that changes, and None when the watch has listed afresh or has failed.
     pub fn spawn(
         account: &Account,
@@ -73,7 +72,8 @@ impl Shelf {
     ) -> Self {
         let target = Target { labels: Some(SELECTOR), metadata_only: true, ..Target::new(resource, None) };
         let is_newly_listed = Arc::new(AtomicBool::new(false));
-        let (project, flag) = (|json: &str| Seen::of(&json.parse().unwrap_or_default()), is_newly_listed.clone());
+        let flag = is_newly_listed.clone();
+        let project = |json: &str| Revision::of(&json.parse().unwrap_or_default());
         let watch = Watch::spawn(account, target, project, move |notice| match notice {
             Notice::Object(key, _) => notify(Some(key)),
             Notice::State => {
@@ -81,7 +81,7 @@ impl Shelf {
                 notify(None);
             }
         });
-        Self { client: account.client(), watch, is_newly_listed, placed: Mutex::default() }
+        Self { client: account.client(), watch, is_newly_listed, last_put: Mutex::default() }
     }
 
     /// Nothing may be put or removed until this holds.
@@ -96,27 +96,29 @@ impl Shelf {
 
     /// Whether the object is still as [`Self::put`] last left it.
     pub fn holds(&self, key: &ObjectKey) -> bool {
-        let (placed, live) = self.look(key);
-        placed.is_some_and(|placed| Some(placed.seen) == live)
+        let (last, live) = self.read_cache(key);
+        last.is_some_and(|last| Some(last.revision) == live)
     }
 
     /// Writes only on a difference, after a restart too.
     pub async fn put(&self, mut object: Value) -> Result<(), Problem> {
-        let (key, digest) = (ObjectKey::of(&object), Digester::default().digest(object.clone()).to_string());
-        let ((placed, live), mut repairs, now) = (self.look(&key), Repairs::default(), Instant::now());
-        match (placed.filter(|placed| placed.seen.digest == digest), live) {
-            (Some(placed), Some(live)) if placed.seen == live => return Ok(()),
-            (Some(placed), _) if placed.repairs.wait_until(now).is_some() => {
-                return Err(
-                    Problem::new(Reason::Contested, "something keeps changing it, so repairs are slowed").about(&key)
-                );
+        let key = ObjectKey::of(&object);
+        let digest = Digester::default().digest(object.clone()).to_string();
+        let (last, live) = self.read_cache(&key);
+        let mut repairs = Repairs::default();
+        let now = Instant::now();
+        match (last.filter(|last| last.revision.digest == digest), live) {
+            (Some(last), Some(live)) if last.revision == live => return Ok(()),
+            (Some(last), _) if last.repairs.wait_until(now).is_some() => {
+                let message = "something keeps changing it, so repairs are slowed";
+                return Err(Problem::new(Reason::Contested, message).about(&key));
             }
-            (Some(placed), _) => {
-                repairs = placed.repairs;
+            (Some(last), _) => {
+                repairs = last.repairs;
                 repairs.record(now);
             }
-            (None, Some(seen)) if seen.digest == digest && !seen.is_edited => {
-                self.placed.lock().insert(key, Placed { seen, written: None, repairs });
+            (None, Some(revision)) if revision.digest == digest && !revision.is_edited => {
+                self.last_put.lock().insert(key, LastPut { revision, written: None, repairs });
                 return Ok(());
             }
             (None, _) => {}
@@ -124,30 +126,33 @@ impl Shelf {
         object["metadata"]["labels"][LABEL] = json!(MANAGER);
         object["metadata"]["annotations"][APPLIED] = json!(digest);
         let answer = self.endpoint(&key).apply(&object, false).await.map_err(|error| self.problem(&key, &error))?;
-        self.placed.lock().insert(key, Placed { seen: Seen::of(&answer), written: Some(Moment::of(&answer)), repairs });
+        let written = Some(Moment::of(&answer));
+        self.last_put.lock().insert(key, LastPut { revision: Revision::of(&answer), written, repairs });
         Ok(())
     }
 
     pub async fn remove(&self, key: &ObjectKey) -> Result<(), Problem> {
-        if let (_, Some(live)) = self.look(key) {
+        if let (_, Some(live)) = self.read_cache(key) {
             self.endpoint(key).delete(Some(&live.uid)).await.map_err(|error| self.problem(key, &error))?;
         }
-        self.placed.lock().remove(key);
+        self.last_put.lock().remove(key);
         Ok(())
     }
 
     /// The object as it was left, and as it is. The watch may not have shown the last write yet.
-    fn look(&self, key: &ObjectKey) -> (Option<Placed>, Option<Seen>) {
-        let placed = self.placed.lock().get(key).cloned();
-        let live = match &placed {
-            Some(Placed { seen, written: Some(moment), .. }) if !self.watch.has_seen(*moment) => Some(seen.clone()),
+    fn read_cache(&self, key: &ObjectKey) -> (Option<LastPut>, Option<Revision>) {
+        let last = self.last_put.lock().get(key).cloned();
+        let live = match &last {
+            Some(LastPut { revision, written: Some(moment), .. }) if !self.watch.has_seen(*moment) => {
+                Some(revision.clone())
+            }
             _ => self.watch.get(key.namespace.as_deref(), &key.name),
         };
-        (placed, live)
+        (last, live)
     }
 
     fn endpoint(&self, key: &ObjectKey) -> Endpoint {
-        Endpoint::new(self.client.clone(), &self.watch.target().resource, key.namespace.as_deref(), &key.name)
+        Endpoint::of(self.client.clone(), &self.watch.target().resource, key)
     }
 
     fn problem(&self, key: &ObjectKey, error: &kube::Error) -> Problem {

@@ -6,14 +6,14 @@ use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 const WINDOW: Duration = Duration::from_secs(60);
-const ALWAYS_MASS: usize = 100;
-const NEVER_MASS: usize = 10;
-/// Most of an owner's objects are no mass while they belong to just a few subjects.
+const MANY_OBJECTS: usize = 100;
+const FEW_OBJECTS: usize = 10;
+/// To prune most of an owner's objects is no mass prune if they belong to this many subjects or fewer.
 const FEW_SUBJECTS: usize = 3;
 
 /// The deletions that wait.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Pending {
+pub struct PendingDeletions {
     pub objects: usize,
     pub subjects: usize,
     /// All the objects that the inventory lists, these included.
@@ -24,7 +24,7 @@ pub struct Pending {
 
 /// The part that is serialised must be stored, so that a restart neither lifts a hold nor revives an acknowledgement.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Brake {
+pub struct PruneLimiter {
     /// How many holds have ended.
     #[serde(default)]
     round: u32,
@@ -35,31 +35,32 @@ pub struct Brake {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     edited: bool,
     #[serde(skip)]
-    recent: VecDeque<(Instant, Pending)>,
+    recent: VecDeque<(Instant, PendingDeletions)>,
 }
 
-impl Brake {
+impl PruneLimiter {
     /// Tells one hold from the next, for the token that acknowledges it.
     pub fn round(&self) -> u32 {
         self.round
     }
 
     /// Whether the pending deletions may go ahead. Recent ones count too, so a mass prune cannot trickle through.
-    pub fn allows(&mut self, pending: Pending, limit: Option<u32>, acknowledged: bool, now: Instant) -> bool {
+    pub fn allows(&mut self, pending: PendingDeletions, limit: Option<u32>, acknowledged: bool, now: Instant) -> bool {
         if pending.objects == 0 {
             return true;
         }
         self.recent.retain(|(at, _)| now < *at + WINDOW);
-        let sum = |part: fn(&Pending) -> usize| self.recent.iter().map(|(_, pruned)| part(pruned)).sum();
+        let sum = |part: fn(&PendingDeletions) -> usize| self.recent.iter().map(|(_, pruned)| part(pruned)).sum();
         let before = self.held.unwrap_or_else(|| (sum(|pruned| pruned.objects), sum(|pruned| pruned.subjects)));
-        let (objects, subjects) = (before.0 + pending.objects, before.1 + pending.subjects);
+        let objects = before.0 + pending.objects;
+        let subjects = before.1 + pending.subjects;
         let is_mass = match limit {
-            // As a mistyped selector does.
+            // An edit that leaves nothing may be a mistyped selector.
             _ if self.edited && pending.leaves_nothing => true,
             Some(limit) => objects > limit as usize,
             None => {
                 let most = 2 * objects > before.0 + pending.listed;
-                objects > ALWAYS_MASS || (objects > NEVER_MASS && subjects > FEW_SUBJECTS && most)
+                objects > MANY_OBJECTS || (objects > FEW_OBJECTS && subjects > FEW_SUBJECTS && most)
             }
         };
         if is_mass {
@@ -82,7 +83,7 @@ impl Brake {
         self.edited = false;
     }
 
-    /// Nothing waits any more.
+    /// Ends a hold, once no deletion waits.
     pub fn release(&mut self) {
         if self.held.take().is_some() {
             self.round = self.round.wrapping_add(1);
@@ -96,8 +97,8 @@ mod tests {
     use super::*;
 
     fn allows(objects: usize, subjects: usize, listed: usize, limit: Option<u32>) -> bool {
-        Brake::default().allows(
-            Pending { objects, subjects, listed, leaves_nothing: false },
+        PruneLimiter::default().allows(
+            PendingDeletions { objects, subjects, listed, leaves_nothing: false },
             limit,
             false,
             Instant::now(),
@@ -113,22 +114,22 @@ mod tests {
 
     #[test]
     fn only_an_edit_that_leaves_nothing_is_held_at_any_size() {
-        let last = Pending { objects: 1, subjects: 1, listed: 1, leaves_nothing: true };
-        let (mut brake, now) = (Brake::default(), Instant::now());
-        assert!(brake.allows(last, None, false, now));
-        brake.note_edit(1);
-        assert!(!brake.allows(last, Some(500), false, now) && brake.allows(last, None, true, now));
+        let last = PendingDeletions { objects: 1, subjects: 1, listed: 1, leaves_nothing: true };
+        let (mut limiter, now) = (PruneLimiter::default(), Instant::now());
+        assert!(limiter.allows(last, None, false, now));
+        limiter.note_edit(1);
+        assert!(!limiter.allows(last, Some(500), false, now) && limiter.allows(last, None, true, now));
     }
 
     #[test]
     fn a_trickle_is_held_and_neither_time_nor_a_restart_lifts_the_hold() {
-        let (mut brake, now) = (Brake::default(), Instant::now());
-        let one = Pending { objects: 5, subjects: 1, listed: 10_000, leaves_nothing: false };
-        assert_eq!((0..50).filter(|_| brake.allows(one, None, false, now)).count(), 20);
-        let mut brake: Brake = serde_json::from_str(&serde_json::to_string(&brake).unwrap()).unwrap();
-        assert!(!brake.allows(one, None, false, now + 10 * WINDOW));
-        assert!(brake.allows(one, None, true, now + 10 * WINDOW));
-        brake.release();
-        assert_eq!(brake.round(), 1);
+        let (mut limiter, now) = (PruneLimiter::default(), Instant::now());
+        let one = PendingDeletions { objects: 5, subjects: 1, listed: 10_000, leaves_nothing: false };
+        assert_eq!((0..50).filter(|_| limiter.allows(one, None, false, now)).count(), 20);
+        let mut limiter: PruneLimiter = serde_json::from_str(&serde_json::to_string(&limiter).unwrap()).unwrap();
+        assert!(!limiter.allows(one, None, false, now + 10 * WINDOW));
+        assert!(limiter.allows(one, None, true, now + 10 * WINDOW));
+        limiter.release();
+        assert_eq!(limiter.round(), 1);
     }
 }

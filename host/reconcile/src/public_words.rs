@@ -13,15 +13,15 @@ pub(crate) const HIDDEN: &str = "(hidden)";
 /// Known to all, even where a template has no text.
 const COMMON: [&str; 9] = ["annotations", "data", "labels", "metadata", "name", "roleRef", "rules", "spec", "subjects"];
 
-/// Those of an object's words that are no secret.
+/// The words in an object that are known to be no secret.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Discretion(BTreeSet<Box<str>>);
+pub(crate) struct PublicWords(BTreeSet<Box<str>>);
 
 pub(crate) fn words(text: &str) -> impl Iterator<Item = &str> {
     text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
 }
 
-impl Discretion {
+impl PublicWords {
     pub(crate) fn new(object: &str, public: &HashSet<&str>) -> Self {
         Self(words(object).filter(|word| public.contains(word)).map(Box::from).collect())
     }
@@ -53,7 +53,7 @@ impl Discretion {
     }
 }
 
-/// Short, since the API server writes a map's key in brackets too.
+/// Only short numbers count, since the API server writes a map's key in brackets too.
 fn is_number(text: &str) -> bool {
     text.len() <= 2 && text.bytes().all(|byte| byte.is_ascii_digit())
 }
@@ -65,8 +65,8 @@ mod tests {
     #[test]
     fn only_what_is_made_of_public_words_is_shown() {
         let public = words("name: {{ team }}-pull, containers: [{name: web, image: {{ value }}}], team a").collect();
-        let discretion = Discretion::new("team-a-pull containers web image hunter2", &public);
-        assert_eq!([discretion.name("team-a-pull"), discretion.name("pull-hunter2")], ["team-a-pull", HIDDEN]);
+        let public_words = PublicWords::new("team-a-pull containers web image hunter2", &public);
+        assert_eq!([public_words.name("team-a-pull"), public_words.name("pull-hunter2")], ["team-a-pull", HIDDEN]);
         for (path, shown) in [
             ("spec.containers[name=web].image", "spec.containers[name=web].image"),
             ("spec.containers[0].image", "spec.containers[0].image"),
@@ -75,7 +75,7 @@ mod tests {
             ("data[4711]", "data.(hidden)"),
             ("hunter2.data", HIDDEN),
         ] {
-            assert_eq!(discretion.path(path), shown);
+            assert_eq!(public_words.path(path), shown);
         }
     }
 }

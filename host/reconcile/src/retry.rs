@@ -9,8 +9,8 @@ use crate::Reason;
 /// Repairs of one object that are made at once, before backing off.
 const PROMPT_REPAIRS: u32 = 5;
 const SLOWEST_REPAIR: Duration = Duration::from_secs(30);
-/// Longer than the slowest repair, so that a steady opponent never earns prompt repairs again.
-const FORGIVEN_AFTER: Duration = Duration::from_secs(90);
+/// Longer than the slowest repair, so that repairs stay slow while another writer keeps undoing them.
+const RESET_AFTER: Duration = Duration::from_secs(90);
 
 fn doubling(first: Duration, times: u32, most: Duration) -> Duration {
     first.saturating_mul(1 << times.min(16)).min(most)
@@ -42,11 +42,11 @@ impl Repairs {
     }
 
     pub(crate) fn record(&mut self, now: Instant) {
-        let recent = self.last.is_some_and(|last| now < last + FORGIVEN_AFTER);
+        let recent = self.last.is_some_and(|last| now < last + RESET_AFTER);
         *self = Self { count: if recent { self.count.saturating_add(1) } else { 1 }, last: Some(now) };
     }
 
-    /// Until when the object counts as fought over, if it does.
+    /// Until when a conflict with another writer is reported, if there is one.
     pub(crate) fn contested_until(&self, now: Instant) -> Option<Instant> {
         Some(self.last? + SLOWEST_REPAIR).filter(|until| self.count >= PROMPT_REPAIRS && *until > now)
     }
@@ -76,7 +76,7 @@ mod tests {
     fn occasional_edits_are_no_fight() {
         let (mut repairs, mut now) = (Repairs::default(), Instant::now());
         for _ in 0..20 {
-            now += FORGIVEN_AFTER;
+            now += RESET_AFTER;
             repairs.record(now);
             assert_eq!((repairs.wait_until(now), repairs.contested_until(now)), (None, None));
         }
