@@ -6,7 +6,7 @@ use serde_json::Value;
 use sha2::Sha256;
 
 /// A keyed digest of a JSON value.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(into = "String", try_from = "String")]
 pub struct Digest([u8; 12]);
 
@@ -30,12 +30,6 @@ impl fmt::Display for Digest {
     }
 }
 
-impl fmt::Debug for Digest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
 /// Makes digests. They are keyed, so that a stored digest cannot confirm a guess at a Secret's value.
 #[derive(Clone)]
 pub struct Digester(Hmac<Sha256>);
@@ -55,7 +49,8 @@ impl Digester {
     /// The order of a map's keys makes no difference.
     pub fn digest(&self, mut value: Value) -> Digest {
         value.sort_all_objects();
-        let full = self.0.clone().chain_update(value.to_string()).finalize().into_bytes();
+        let json = serde_json::to_vec(&value).unwrap_or_default();
+        let full = self.0.clone().chain_update(json).finalize().into_bytes();
         Digest(std::array::from_fn(|index| full[index]))
     }
 }
