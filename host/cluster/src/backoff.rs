@@ -3,8 +3,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 const SHORTEST: Duration = Duration::from_millis(250);
-/// A pause is this small a part of the time that the attempts have been failing.
-const PART: u32 = 16;
+/// A pause is the time that the attempts have been failing, divided by this.
+const DIVISOR: u32 = 16;
 
 /// The pauses between attempts at something that must work again soon after the API server does.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +37,6 @@ impl Backoff {
     /// The pause after a failure. It is jittered, so that replicas and watches do not all come back at once.
     pub fn pause(&mut self) -> Duration {
         let failing_for = self.failing_since.get_or_insert_with(Instant::now).elapsed();
-        (failing_for / PART).clamp(SHORTEST, self.longest).mul_f64(rand::random_range(0.5..=1.0))
+        (failing_for / DIVISOR).clamp(SHORTEST, self.longest).mul_f64(rand::random_range(0.5..=1.0))
     }
 }

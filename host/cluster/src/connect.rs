@@ -1,4 +1,6 @@
-use std::{net::IpAddr, path::PathBuf, sync::Arc, time::Duration};
+//! Which cluster to talk to, and with whose rights.
+
+use std::{net::IpAddr, path::PathBuf, sync::Arc};
 
 use kube::{
     Client, Config,
@@ -6,11 +8,11 @@ use kube::{
 };
 
 use crate::{
-    BrokenWatch, Catalog, DiscoveryError, Resource,
-    connection::{Connection, Unanswered, is_from_pod},
-    discovery::{self, Versions},
-    outbound::{InvalidProxy, Proxy, describe},
-    watch::Registry,
+    Watches,
+    connection::{Connection, is_from_pod},
+    discovery::KnownVersions,
+    outbound::{InvalidProxy, Proxy},
+    watch::Reflector,
 };
 
 /// Which cluster to talk to, chosen as `kubectl` chooses.
@@ -42,7 +44,7 @@ pub enum ConnectError {
 #[derive(Clone)]
 pub struct Cluster {
     account: Account,
-    versions: Arc<Versions>,
+    pub(crate) versions: Arc<KnownVersions>,
 }
 
 /// Someone's rights in a cluster: the connection's own, or a ServiceAccount's alone.
@@ -52,7 +54,7 @@ pub struct Account {
     user: Option<Arc<str>>,
     client: Client,
     pub(crate) connection: Arc<Connection>,
-    pub(crate) watches: Arc<Registry>,
+    pub(crate) watches: Arc<Watches<Reflector>>,
 }
 
 impl Account {
@@ -79,10 +81,8 @@ impl Cluster {
         let namespace = config.default_namespace.clone();
         let connection = Arc::new(Connection::new(config, proxy)?);
         let client = connection.client(None, &namespace);
-        Ok(Self {
-            account: Account { user: None, client, connection, watches: Arc::default() },
-            versions: Arc::default(),
-        })
+        let account = Account { user: None, client, connection, watches: Arc::default() };
+        Ok(Self { account, versions: Arc::default() })
     }
 
     /// The connection's own rights.
@@ -108,40 +108,9 @@ impl Cluster {
         let client = self.account.connection.client(Some(&user), namespace);
         Account { user: Some(user.into()), client, ..self.account.clone() }
     }
-
-    /// Where a kind is served. A kind that was found once costs no further request.
-    pub async fn resolve(&self, api_version: &str, kind: &str) -> Result<Resource, DiscoveryError> {
-        self.versions.resolve(&self.account.client, api_version, kind).await
-    }
-
-    /// Drops what was discovered about an API version, for when a kind of it turns out to be gone.
-    pub fn forget(&self, api_version: &str) {
-        self.versions.forget(api_version);
-    }
-
-    /// All kinds, as the API server lists them now. It fails only if the API server itself does.
-    pub async fn discover(&self) -> kube::Result<Catalog> {
-        Ok(Catalog::new(discovery::all_versions(&self.account.client).await?))
-    }
-
-    /// For when a request has got no answer. Waits until the API server answers on a new connection, and then gives up
-    /// the old ones, which may hang for ever. Every watch tries again at once.
-    pub async fn reconnect(&self) {
-        self.account.connection.reconnect().await;
-    }
-
-    /// How long [`Self::reconnect`] has been waiting, if it is.
-    pub fn unreachable_for(&self) -> Option<Duration> {
-        self.account.connection.unreachable_since.lock().map(|since| since.elapsed())
-    }
-
-    /// The watches, of every account, that are not following their objects just now.
-    pub fn broken_watches(&self) -> Vec<BrokenWatch> {
-        self.account.watches.broken()
-    }
 }
 
-/// `config` has the kubeconfig's `proxy-url` or else `HTTPS_PROXY`, and `NO_PROXY` concerns only the latter.
+/// `config` has the kubeconfig's `proxy-url` or else `HTTPS_PROXY`, and `NO_PROXY` applies only to `HTTPS_PROXY`.
 fn choose_proxy(
     config: &Config,
     file: Option<Kubeconfig>,
@@ -167,18 +136,6 @@ fn choose_proxy(
 /// The user name that the API server gives a ServiceAccount.
 pub fn service_account_user(namespace: &str, name: &str) -> String {
     format!("system:serviceaccount:{namespace}:{name}")
-}
-
-/// A failed request in words for people: the API server's own message, or else the causes.
-pub fn explain(error: &kube::Error) -> String {
-    if let kube::Error::Api(status) = error {
-        let is_silent = status.message.is_empty();
-        return if is_silent { format!("the API server answered {}", status.code) } else { status.message.clone() };
-    }
-    match Unanswered::of(error) {
-        Some(unanswered) => unanswered.to_string(),
-        None => format!("the request to the API server failed: {}", describe(error)),
-    }
 }
 
 #[cfg(test)]

@@ -1,3 +1,8 @@
+//! Kubernetes Events, with rate limits.
+//!
+//! kube-runtime's `Recorder` has no rate limit, and makes a request for every repeat. It also puts the Events about
+//! cluster-scoped objects into `default`, which a tenant may own.
+
 use std::{
     collections::HashMap,
     hash::{BuildHasher, Hash, RandomState},
@@ -56,9 +61,6 @@ pub struct Event {
 /// Records Events in the background, and drops those that repeat or come too fast for their object or namespace.
 #[derive(Clone)]
 pub struct Events {
-    throttle: Arc<Mutex<Throttle>>,
-    /// Its own allowance keeps the Events about many objects from silencing those about their cause.
-    throttle_of_many: Arc<Mutex<Throttle>>,
     writer: Arc<Writer>,
     queue: mpsc::Sender<Event>,
     _task: Arc<Task>,
@@ -68,25 +70,34 @@ struct Writer {
     client: Client,
     instance: String,
     /// witgate's namespace, which takes the Events about cluster-scoped objects where `kube-system` is closed to them.
-    home: String,
+    namespace: String,
     is_system_closed: AtomicBool,
+    throttle: Mutex<Throttle>,
+    /// A separate allowance, so that the Events about many objects do not silence the Events about their cause.
+    throttle_of_many: Mutex<Throttle>,
 }
 
 impl Events {
     /// `instance` names this replica, which runs in `namespace`. The writer ends with the last clone.
     pub fn new(client: Client, namespace: &str, instance: String) -> Self {
         let (queue, mut queued) = mpsc::channel::<Event>(QUEUE);
-        let writer = Arc::new(Writer { client, instance, home: namespace.to_owned(), is_system_closed: false.into() });
-        let of_queue = writer.clone();
+        let writer = Arc::new(Writer {
+            client,
+            instance,
+            namespace: namespace.to_owned(),
+            is_system_closed: false.into(),
+            throttle: Mutex::default(),
+            throttle_of_many: Mutex::default(),
+        });
+        let queue_writer = writer.clone();
         let task = tasks::spawn("writing Events", async move {
             while let Some(event) = queued.recv().await {
-                of_queue.write(event).await;
+                queue_writer.write(event).await;
             }
             // The last clone is being dropped, which ends this task.
             std::future::pending().await
         });
-        let (throttle, throttle_of_many) = Default::default();
-        Self { throttle, throttle_of_many, writer, queue, _task: Arc::new(task) }
+        Self { writer, queue, _task: Arc::new(task) }
     }
 
     /// Logs `note`, and records it on witgate's own Deployment in `namespace`.
@@ -104,20 +115,20 @@ impl Events {
 
     /// Gives the next namespace of this name a whole allowance.
     pub fn forget_namespace(&self, name: &str) {
-        self.throttle.lock().forget_namespace(name);
-        self.throttle_of_many.lock().forget_namespace(name);
+        self.writer.throttle.lock().forget_namespace(name);
+        self.writer.throttle_of_many.lock().forget_namespace(name);
     }
 
-    /// For what may befall thousands of objects at once. It waits for the write, since no queue would hold them all.
+    /// For an Event that thousands of objects may get. It waits for the write, since no queue would hold them all.
     pub async fn record_one_of_many(&self, event: Event) {
-        if self.throttle_of_many.lock().admits(&event, Instant::now()) {
+        if self.writer.throttle_of_many.lock().allows(&event, Instant::now()) {
             self.writer.write(event).await;
         }
     }
 
     /// Never waits.
     pub fn record(&self, event: Event) {
-        if self.throttle.lock().admits(&event, Instant::now()) && self.queue.try_send(event).is_err() {
+        if self.writer.throttle.lock().allows(&event, Instant::now()) && self.queue.try_send(event).is_err() {
             tracing::debug!("dropped an Event, since too many are waiting");
         }
     }
@@ -127,23 +138,23 @@ impl Writer {
     async fn write(&self, mut event: Event) {
         event.note.truncate(event.note.floor_char_boundary(NOTE_BYTES));
         self.identify_deployment(&mut event.regarding).await;
-        if let Err(error) = self.place(event).await {
+        if let Err(error) = self.create_with_fallback(event).await {
             tracing::debug!(cause = explain(&error), "cannot record an Event");
         }
     }
 
-    /// `kubectl describe` finds an object's Events by its UID, and witgate is not told that of its own Deployment.
+    /// `kubectl describe` finds an object's Events by its UID, and witgate is not told the UID of its Deployment.
     async fn identify_deployment(&self, regarding: &mut ObjectReference) {
         if let ObjectReference { kind: Some(kind), name: Some(name), uid: None, .. } = regarding
             && kind == "Deployment"
-            && regarding.namespace.as_ref() == Some(&self.home)
+            && regarding.namespace.as_ref() == Some(&self.namespace)
         {
-            let found = Api::<Deployment>::namespaced(self.client.clone(), &self.home).get_metadata(name).await;
+            let found = Api::<Deployment>::namespaced(self.client.clone(), &self.namespace).get_metadata(name).await;
             regarding.uid = found.ok().and_then(|deployment| deployment.metadata.uid);
         }
     }
 
-    async fn place(&self, mut event: Event) -> kube::Result<()> {
+    async fn create_with_fallback(&self, mut event: Event) -> kube::Result<()> {
         if event.regarding.namespace.is_some() {
             return self.create(event).await;
         }
@@ -153,13 +164,13 @@ impl Writer {
                 outcome => return outcome,
             }
         }
-        // As on GKE Autopilot. The API server takes it only if the reference names that namespace too.
-        event.regarding.namespace = Some(self.home.clone());
+        // GKE Autopilot closes kube-system. Another namespace takes the Event only if the reference names it too.
+        event.regarding.namespace = Some(self.namespace.clone());
         self.create(event).await?;
         if !self.is_system_closed.swap(true, Relaxed) {
             tracing::info!(
                 "{CLUSTER_NAMESPACE} takes no Events, so those about cluster-scoped objects go to {}",
-                self.home
+                self.namespace
             );
         }
         Ok(())
@@ -197,7 +208,7 @@ struct Throttle {
 }
 
 impl Throttle {
-    fn admits(&mut self, event: &Event, now: Instant) -> bool {
+    fn allows(&mut self, event: &Event, now: Instant) -> bool {
         let ObjectReference { kind, namespace, name, uid, .. } = &event.regarding;
         let object = (kind, namespace, name, uid);
         let spent = [
@@ -241,19 +252,19 @@ mod tests {
     #[test]
     fn repeats_and_floods_are_dropped_without_silencing_a_neighbour() {
         let (mut throttle, now) = (Throttle::default(), Instant::now());
-        assert_eq!((0..100).filter(|_| throttle.admits(&event("a", 0, 0), now)).count(), 1);
-        assert_eq!((0..100).filter(|note| throttle.admits(&event("b", 0, *note), now)).count(), 10);
-        assert_eq!((0..100).filter(|name| throttle.admits(&event("c", *name, 0), now)).count(), 50);
-        assert!(throttle.admits(&event("d", 0, 0), now));
+        assert_eq!((0..100).filter(|_| throttle.allows(&event("a", 0, 0), now)).count(), 1);
+        assert_eq!((0..100).filter(|note| throttle.allows(&event("b", 0, *note), now)).count(), 10);
+        assert_eq!((0..100).filter(|name| throttle.allows(&event("c", *name, 0), now)).count(), 50);
+        assert!(throttle.allows(&event("d", 0, 0), now));
         let of_cluster = |name| {
             let mut event = event("", name, 0);
             event.regarding.namespace = None;
             event
         };
-        assert_eq!((0..1000).filter(|name| throttle.admits(&of_cluster(*name), now)).count(), 500);
+        assert_eq!((0..1000).filter(|name| throttle.allows(&of_cluster(*name), now)).count(), 500);
         throttle.forget_namespace("c");
-        assert!(throttle.admits(&event("c", 100, 0), now));
-        assert!(throttle.admits(&event("b", 0, 100), now + PER_OBJECT.every));
-        assert!(throttle.admits(&event("a", 0, 0), now + REPEAT.every));
+        assert!(throttle.allows(&event("c", 100, 0), now));
+        assert!(throttle.allows(&event("b", 0, 100), now + PER_OBJECT.every));
+        assert!(throttle.allows(&event("a", 0, 0), now + REPEAT.every));
     }
 }

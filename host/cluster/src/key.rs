@@ -33,8 +33,8 @@ pub struct ObjectKey {
 
 impl ObjectKey {
     pub fn new(resource: &ApiResource, namespace: Option<&str>, name: &str) -> Self {
-        let (group, kind) = (resource.group.clone(), resource.kind.clone());
-        Self { group, kind, namespace: namespace.map(str::to_owned), name: name.to_owned() }
+        let namespace = namespace.map(str::to_owned);
+        Self { group: resource.group.clone(), kind: resource.kind.clone(), namespace, name: name.to_owned() }
     }
 
     pub fn of(object: &Value) -> Self {

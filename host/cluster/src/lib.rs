@@ -1,12 +1,11 @@
-//! Connections, discovery, watches, background tasks and Events: the plumbing between witgate and an API server.
+//! Connections, discovery, watches, background tasks and Events: all that connects witgate to an API server.
 //!
 //! - Nothing here knows policies or templates, and nothing makes a request unless it is asked to.
 //! - No text that a tenant wrote reaches a path or a header before it is checked.
-//! - No API group's discovery, odd or down, affects another's.
-//! - All who watch the same objects with the same rights share one watch. Rights are never lent through it.
+//! - An API group whose discovery is malformed or down does not affect any other group.
+//! - All who watch the same objects with the same rights share one watch. Different rights never share one.
 //! - No background task ends unseen.
 
-mod access;
 mod backoff;
 mod connect;
 mod connection;
@@ -16,18 +15,19 @@ mod key;
 mod mode;
 pub mod outbound;
 mod pager;
+mod request;
 pub mod survey;
 pub mod tasks;
 mod watch;
 
-pub use access::is_allowed;
 pub use backoff::Backoff;
-pub use connect::{Account, Cluster, ConnectError, ConnectOptions, explain, service_account_user};
+pub use connect::{Account, Cluster, ConnectError, ConnectOptions, service_account_user};
 pub use connection::Repeatable;
-pub use discovery::{Catalog, DiscoveryError, Endpoint, Resource, ServedKind, Subresource, follow_catalog};
+pub use discovery::{Catalog, DiscoveryError, Resource, ServedKind, ServedResource, Subresource, follow_catalog};
 pub use events::{Event, Events, Severity};
 pub use key::{Key, ObjectKey, identity, read_identity};
 pub use mode::Mode;
-pub use pager::pages;
+pub use pager::{pages, paginate};
+pub use request::{explain, is_allowed, is_missing_kind};
 pub use watch::{BrokenWatch, Change, Moment, Notice, Target, Watch, WatchError, Watches};
 pub use witgate_semantics::names;

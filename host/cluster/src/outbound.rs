@@ -1,5 +1,5 @@
 //! How witgate connects to API servers, registries, Providers and collectors: through which proxy, trusting whom, and
-//! with what words when that fails. Each choice is the one that Go makes, so what works for kubectl works here.
+//! what the error says when that fails. Each choice is the one that Go makes, so what works for kubectl works here.
 
 mod dial;
 mod failure;

@@ -36,7 +36,7 @@ pub async fn first_to_fail() -> &'static str {
     name.ok().flatten().unwrap_or_default()
 }
 
-/// Runs what `start` gives to its end, and after a panic starts it afresh. `subject` says whose work it is.
+/// Runs the future from `start` to its end, and after a panic starts a new one. `subject` says whose work it is.
 pub async fn restarting<F: Future>(name: &'static str, subject: String, mut start: impl FnMut() -> F) -> F::Output {
     loop {
         if let Ok(output) = AssertUnwindSafe(start()).catch_unwind().await {
@@ -51,13 +51,15 @@ pub async fn restarting<F: Future>(name: &'static str, subject: String, mut star
 /// Waits until this replica holds the lease, then runs `work` until it ends or the lease is lost. Call it in a loop.
 pub async fn while_leading(leader: &watch::Receiver<bool>, work: impl Future<Output = ()>) {
     let mut leader = leader.clone();
-    if leader.wait_for(|leads| *leads).await.is_err() {
-        // The replica is shutting down.
+    if leader.wait_for(|leads| *leads).await.is_err() || leader.has_changed().is_err() {
+        // The sender is gone, so the replica is shutting down. To return would make the caller's loop spin.
         return std::future::pending().await;
     }
     tokio::select! {
-        () = work => {}
+        // The lease comes first, so that `work` takes no further step after it is lost.
+        biased;
         () = leader.wait_for(|leads| !leads).map(drop) => {}
+        () = work => {}
     }
 }
 
@@ -82,6 +84,28 @@ mod tests {
         FAILED.send_replace(None);
         let _returning = spawn("something brief", async {});
         assert_eq!(first_to_fail().await, "something brief");
+    }
+
+    #[tokio::test]
+    async fn work_runs_only_while_the_lease_is_held() {
+        let (lease, leader) = watch::channel(false);
+        let started = watch::Sender::new(false);
+        let work = async {
+            started.send_replace(true);
+            pending().await
+        };
+        // `boxed` also checks that the future is `Send`.
+        let mut running = while_leading(&leader, work).boxed();
+        let mut poll = || ((&mut running).now_or_never().is_some(), *started.borrow());
+        assert_eq!(poll(), (false, false));
+        lease.send_replace(true);
+        assert_eq!(poll(), (false, true));
+        lease.send_replace(false);
+        assert_eq!(poll(), (true, true));
+
+        lease.send_replace(true);
+        drop(lease);
+        assert!(while_leading(&leader, async {}).now_or_never().is_none());
     }
 
     #[tokio::test]

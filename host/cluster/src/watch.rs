@@ -1,10 +1,10 @@
 //! The one watch layer. All who follow the same [`Target`] as the same [`Account`] share one request.
 //!
-//! The shared part keeps no objects, since some are large and each subscriber needs little of them. So whoever joins a
-//! running watch gets a list of its own first. Subscribers see it as a [`Watch`], which is a cache, or as a stream of
-//! [`Change`]s.
+//! kube-runtime's `watcher` is not used. It has no event for a watch that is open again, and logs a warning for every
+//! attempt that is refused with 403.
 //!
-//! kube's watcher is not used, because it does not say when a watch is open again, and logs every refused attempt.
+//! The shared part keeps no objects, since some are large and each subscriber needs little of them. So whoever joins a
+//! running watch gets a list of its own first. Subscribers use a [`Watch`] (a cache) or a stream of [`Change`]s.
 
 mod cache;
 mod changes;
@@ -12,7 +12,6 @@ mod reflector;
 mod requests;
 
 use std::{
-    collections::HashMap,
     sync::{Arc, Weak},
     time::Duration,
 };
@@ -21,10 +20,11 @@ pub use cache::{Moment, Notice, Watch};
 pub use changes::Change;
 use kube::{api::ApiResource, core::Status};
 use parking_lot::Mutex;
-use reflector::Reflector;
-use requests::Object;
+pub(crate) use reflector::Reflector;
+use requests::RawObject;
+use weak_table::WeakValueHashMap;
 
-use crate::Account;
+use crate::{Account, Cluster};
 
 /// The objects that a watch covers.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -50,7 +50,7 @@ impl Target {
 pub struct WatchError {
     pub target: Arc<Target>,
     pub cause: String,
-    /// The API server's answer, if it refuses the watch or does not serve the kind. Any other failure should pass.
+    /// The API server's answer, if it refuses the watch or does not serve the kind. Any other failure is temporary.
     pub refusal: Option<Box<Status>>,
 }
 
@@ -64,55 +64,21 @@ pub struct BrokenWatch {
 
 /// What a subscriber is told. A list is complete only with its `ListEnded`, and may begin again before that.
 #[derive(Clone)]
-enum Event {
+enum WatchEvent {
     ListBegan,
-    Listed(Arc<Object>),
+    Listed(Arc<RawObject>),
     ListEnded,
-    Put(Arc<Object>),
-    Deleted(Arc<Object>),
+    Put(Arc<RawObject>),
+    Deleted(Arc<RawObject>),
     /// A list follows once the watch works again.
     Failed(WatchError),
 }
 
-/// It runs on the shared watch's task, so it must not block.
-type Subscriber = dyn Fn(&Event) + Send + Sync;
-
-/// Keeps its subscriber informed until it is dropped. The watch ends with its last subscription.
-struct Subscription {
-    _subscriber: Arc<Subscriber>,
-    _reflector: Arc<Reflector>,
-}
-
-impl Account {
-    /// With `only`, the subscriber is told of the object of that name alone.
-    fn subscribe(
-        &self,
-        target: Target,
-        only: Option<String>,
-        subscriber: impl Fn(&Event) + Send + Sync + 'static,
-    ) -> Subscription {
-        let reflector = self.watches.0.share(self, target, |target| Reflector::spawn(self, target));
-        let subscriber: Arc<Subscriber> = Arc::new(subscriber);
-        reflector.join(Arc::downgrade(&subscriber), only);
-        Subscription { _subscriber: subscriber, _reflector: reflector }
-    }
-}
-
-/// The running watches of one cluster.
-#[derive(Default)]
-pub(crate) struct Registry(Watches<Reflector>);
-
-impl Registry {
-    pub(crate) fn broken(&self) -> Vec<BrokenWatch> {
-        self.0.0.lock().values().filter_map(|reflector| reflector.upgrade()?.broken()).collect()
-    }
-}
-
 /// Whom an account impersonates, and what it watches.
-type Shared = (Option<Arc<str>>, Target);
+type WatchKey = (Option<Arc<str>>, Target);
 
 /// Lets all users of the same objects under the same account share one `W`, which ends with its last user.
-pub struct Watches<W>(Mutex<HashMap<Shared, Weak<W>>>);
+pub struct Watches<W>(Mutex<WeakValueHashMap<WatchKey, Weak<W>>>);
 
 impl<W> Default for Watches<W> {
     fn default() -> Self {
@@ -122,12 +88,19 @@ impl<W> Default for Watches<W> {
 
 impl<W> Watches<W> {
     pub fn share(&self, account: &Account, target: Target, spawn: impl FnOnce(Target) -> W) -> Arc<W> {
-        let (mut watches, key) = (self.0.lock(), (account.impersonated().cloned(), target));
-        watches.get(&key).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let watch = Arc::new(spawn(key.1.clone()));
-            watches.retain(|_, watch| watch.strong_count() > 0);
-            watches.insert(key, Arc::downgrade(&watch));
-            watch
-        })
+        let key = (account.impersonated().cloned(), target);
+        self.0.lock().entry(key).or_insert_with_key(|(_, target)| Arc::new(spawn(target.clone())))
+    }
+}
+
+impl Cluster {
+    /// The watches, of every account, that are not following their objects just now.
+    pub fn broken_watches(&self) -> Vec<BrokenWatch> {
+        let watches = self.account().watches.0.lock();
+        let broken = watches.iter().filter_map(|((impersonated, _), reflector)| {
+            let (since, error) = reflector.broken.lock().clone()?;
+            Some(BrokenWatch { impersonated: impersonated.clone(), error, broken_for: since.elapsed() })
+        });
+        broken.collect()
     }
 }

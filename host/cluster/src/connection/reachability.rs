@@ -1,4 +1,4 @@
-//! Explains why the API server does not answer, and logs that for all who ask it.
+//! Explains why the API server does not answer, and logs that once for all requests.
 
 use std::{error::Error, time::Duration};
 
@@ -8,8 +8,8 @@ use tokio::time::Instant;
 
 use crate::outbound::{Advice, Proxy};
 
-/// Between two warnings, however many requests fail.
-const PAUSE: Duration = Duration::from_secs(30);
+/// The least time between two warnings, however many requests fail.
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 const FOR_KUBECONFIG: Advice = Advice {
     address: "check that it is running, and the kubeconfig's server",
@@ -25,7 +25,7 @@ const FOR_POD: Advice = Advice {
     client_certificate: "it must accept a ServiceAccount's token without a client certificate",
 };
 
-/// A request that got no answer. It has been logged, unless another was a moment ago.
+/// A request that got no answer. It has been logged, unless another such request was logged a moment ago.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Unanswered(String);
@@ -60,7 +60,7 @@ impl Reachability {
     pub(super) fn note_failure(&self, error: &(dyn Error + 'static)) -> Unanswered {
         let message = format!("no answer from the API server at {}: {}", self.server, self.advice.explain(error));
         let mut log = self.log.lock();
-        if log.warned_at.is_none_or(|at| at.elapsed() >= PAUSE) {
+        if log.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *log = Log { warned_at: Some(Instant::now()), ends_with_warning: true };
             tracing::warn!("{message}");
         }

@@ -1,4 +1,4 @@
-//! A pool of connections to the API server. kube's own takes neither another check of certificates nor Go's proxies.
+//! A pool of connections to the API server. kube's own pool cannot use [`Trust`] to check certificates, or [`Proxy`].
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -73,8 +73,9 @@ fn tls(config: &Config, authorities: &[CertificateDer<'static>]) -> Result<Clien
 }
 
 fn take_identity(user: &mut AuthInfo) -> Result<Option<CertifiedKey>, ConnectError> {
-    let (chain, key) = (user.client_certificate_data.take(), user.client_key_data.take());
+    let chain = user.client_certificate_data.take();
     let chain = read("client-certificate", chain.as_deref(), user.client_certificate.take().map(PathBuf::from))?;
+    let key = user.client_key_data.take();
     let key = key.as_ref().map(ExposeSecret::expose_secret);
     let key = read("client-key", key, user.client_key.take().map(PathBuf::from))?;
     let identity = match (chain, key) {

@@ -1,12 +1,12 @@
 //! All kinds of a cluster. Policies name kinds, and webhook rules name resources.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Resource;
 
 /// A resource or subresource, with the kind of the objects that admission sees there.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Endpoint {
+pub struct ServedResource {
     pub group: String,
     pub resource: String,
     pub subresource: Option<String>,
@@ -18,7 +18,7 @@ pub struct Endpoint {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServedKind {
     pub resource: Resource,
-    /// None while its CRD is not established, or if its server names none.
+    /// Empty while its CRD is not established, or if its server names none.
     pub verbs: Vec<String>,
     pub subresources: Vec<Subresource>,
 }
@@ -28,7 +28,6 @@ pub struct Subresource {
     pub name: String,
     pub kind_group: String,
     pub kind: String,
-    pub verbs: Vec<String>,
 }
 
 impl ServedKind {
@@ -39,7 +38,7 @@ impl ServedKind {
 
 /// What is known of one version of one API group.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct GroupVersion {
+pub(super) struct GroupVersion {
     pub(super) group: String,
     pub(super) version: String,
     pub(super) kinds: Vec<ServedKind>,
@@ -52,7 +51,7 @@ pub(crate) struct GroupVersion {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Catalog {
-    endpoints: BTreeSet<Endpoint>,
+    resources: BTreeSet<ServedResource>,
     kinds: Vec<ServedKind>,
     /// By group, then by kind.
     versions: BTreeMap<String, BTreeMap<String, BTreeSet<String>>>,
@@ -62,28 +61,33 @@ pub struct Catalog {
 
 impl Catalog {
     /// A group's versions come in order of preference.
-    pub(crate) fn new(versions: impl IntoIterator<Item = GroupVersion>) -> Self {
-        let (mut catalog, mut seen) = (Self::default(), HashSet::new());
+    pub(super) fn new(versions: impl IntoIterator<Item = GroupVersion>) -> Self {
+        let mut catalog = Self::default();
         let mut versions: Vec<_> = versions.into_iter().collect();
         versions.sort_by_key(|version| version.outage.is_some());
         for GroupVersion { group, kinds, parentless, outage, is_aggregated, .. } in versions {
             let mut add = |resource: &str, subresource: Option<&String>, kind_group: &str, kind: &str| {
-                let (group, resource, subresource) = (group.clone(), resource.to_owned(), subresource.cloned());
-                let (kind_group, kind) = (kind_group.to_owned(), kind.to_owned());
-                catalog.endpoints.insert(Endpoint { group, resource, subresource, kind_group, kind });
+                catalog.resources.insert(ServedResource {
+                    group: group.clone(),
+                    resource: resource.to_owned(),
+                    subresource: subresource.cloned(),
+                    kind_group: kind_group.to_owned(),
+                    kind: kind.to_owned(),
+                });
             };
-            for (resource, Subresource { name, kind_group, kind, .. }) in &parentless {
+            for (resource, Subresource { name, kind_group, kind }) in &parentless {
                 add(resource, Some(name), kind_group, kind);
             }
             for served in kinds {
                 let api = &served.resource.api;
                 add(&api.plural, None, &group, &api.kind);
-                for Subresource { name, kind_group, kind, .. } in &served.subresources {
+                for Subresource { name, kind_group, kind } in &served.subresources {
                     add(&api.plural, Some(name), kind_group, kind);
                 }
-                let versions = catalog.versions.entry(group.clone()).or_default();
-                versions.entry(api.kind.clone()).or_default().insert(api.version.clone());
-                if seen.insert((group.clone(), api.kind.clone())) {
+                let versions = catalog.versions.entry(group.clone()).or_default().entry(api.kind.clone()).or_default();
+                let is_preferred = versions.is_empty();
+                versions.insert(api.version.clone());
+                if is_preferred {
                     catalog.kinds.push(served);
                 }
             }
@@ -100,8 +104,8 @@ impl Catalog {
     }
 
     /// Every resource and subresource, of any version.
-    pub fn iter(&self) -> impl Iterator<Item = &Endpoint> {
-        self.endpoints.iter()
+    pub fn iter(&self) -> impl Iterator<Item = &ServedResource> {
+        self.resources.iter()
     }
 
     /// Every kind in its preferred version, in order of group and name.

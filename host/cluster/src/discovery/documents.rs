@@ -1,25 +1,22 @@
-//! Reads the API server's discovery documents. An entry that makes no sense is passed over, and nothing else is.
+//! Reads the API server's discovery documents. A malformed entry is skipped, and the others are still read.
 
 use std::time::Duration;
 
 use http::{Request, header::ACCEPT};
-use kube::{
-    Client,
-    api::ApiResource,
-    core::{GroupVersionKind, discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2},
-};
+use kube::{Client, core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2};
 use serde_json::Value;
 use witgate_semantics::kubernetes::{items, text};
 
 use super::{Resource, ServedKind, Subresource, catalog::GroupVersion};
+use crate::request::{failure, within};
 
 /// An aggregated API that is down may never answer.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const READING_VERBS: [&str; 3] = ["get", "list", "watch"];
 
 /// The API server answers this from its own memory, so no extension server can hold it up.
-pub(crate) async fn all_versions(client: &Client) -> kube::Result<Vec<GroupVersion>> {
-    let read = |path| list_in(client, path, ACCEPT_AGGREGATED_DISCOVERY_V2, "items");
+pub(super) async fn all_versions(client: Client) -> kube::Result<Vec<GroupVersion>> {
+    let read = |path| list_in(&client, path, ACCEPT_AGGREGATED_DISCOVERY_V2, "items");
     let (core, others) = tokio::try_join!(read("/api"), read("/apis"))?;
     Ok(items(&core).chain(items(&others)).flat_map(versions_of).collect())
 }
@@ -37,13 +34,11 @@ pub(super) async fn one_version(client: &Client, group: &str, version: &str) -> 
 
 /// A document without the list says nothing, so it must not read as "no kinds".
 async fn list_in(client: &Client, path: &str, accept: &str, field: &str) -> kube::Result<Value> {
-    let failed = |cause: String| kube::Error::Service(cause.into());
     let request = Request::get(path).header(ACCEPT, accept).body(Vec::new()).map_err(kube::Error::HttpError)?;
-    let answer = tokio::time::timeout(PATIENCE, client.request_text(request)).await;
-    let answer = answer.map_err(|_| failed(format!("no answer within {PATIENCE:?}")))??;
+    let answer = within(TIMEOUT, client.request_text(request)).await?;
     let list = answer.parse::<Value>().ok().and_then(|mut document| Some(document.get_mut(field)?.take()));
     list.filter(|list| list.is_array() || list.is_null())
-        .ok_or_else(|| failed(format!("the answer to {path} is not a discovery document")))
+        .ok_or_else(|| failure(&format!("the answer to {path} is not a discovery document")))
 }
 
 fn versions_of(entry: &Value) -> impl Iterator<Item = GroupVersion> {
@@ -55,14 +50,22 @@ fn versions_of(entry: &Value) -> impl Iterator<Item = GroupVersion> {
         let mut found =
             GroupVersion { group: group.to_owned(), version: version.to_owned(), outage, ..Default::default() };
         for entry in items(&listed["resources"]) {
-            let (plural, namespaced) = (&entry["resource"], entry["scope"] == "Namespaced");
-            let subresources = items(&entry["subresources"]).filter_map(|entry| subresource(group, entry));
+            let plural = &entry["resource"];
+            let namespaced = entry["scope"] == "Namespaced";
+            let subresources = items(&entry["subresources"]);
             if let Some(resource) = resource(group, version, plural, &entry["responseKind"]["kind"], namespaced) {
-                found.kinds.push(ServedKind { resource, verbs: verbs(entry), subresources: subresources.collect() });
+                let subresources = subresources.filter_map(|entry| subresource(group, entry)).collect();
+                found.kinds.push(ServedKind {
+                    resource,
+                    verbs: verbs(entry).map(str::to_owned).collect(),
+                    subresources,
+                });
             } else if let Some(plural) = segment(plural) {
-                // A metrics adapter lists thousands that can only be read, and those never reach admission.
-                let is_written = |sub: &Subresource| sub.verbs.iter().any(|verb| !READING_VERBS.contains(&&**verb));
-                found.parentless.extend(subresources.filter(is_written).map(|sub| (plural.to_owned(), sub)));
+                // A metrics adapter lists thousands of read-only subresources, and those never reach admission.
+                let writable = subresources.filter(|entry| verbs(entry).any(|verb| !READING_VERBS.contains(&verb)));
+                found
+                    .parentless
+                    .extend(writable.filter_map(|entry| Some((plural.to_owned(), subresource(group, entry)?))));
             }
         }
         found
@@ -70,18 +73,17 @@ fn versions_of(entry: &Value) -> impl Iterator<Item = GroupVersion> {
 }
 
 fn resource(group: &str, version: &str, plural: &Value, kind: &Value, namespaced: bool) -> Option<Resource> {
-    let kind = GroupVersionKind::gvk(group, version, segment(kind)?);
-    Some(Resource { api: ApiResource::from_gvk_with_plural(&kind, segment(plural)?), namespaced })
+    Some(Resource::new(group, version, segment(kind)?, segment(plural)?, namespaced))
 }
 
 fn subresource(group: &str, entry: &Value) -> Option<Subresource> {
     let kind_group = segment(&entry["responseKind"]["group"]).unwrap_or(group).to_owned();
-    let (name, kind) = (segment(&entry["subresource"])?, segment(&entry["responseKind"]["kind"])?);
-    Some(Subresource { name: name.to_owned(), kind_group, kind: kind.to_owned(), verbs: verbs(entry) })
+    let name = segment(&entry["subresource"])?.to_owned();
+    Some(Subresource { name, kind_group, kind: segment(&entry["responseKind"]["kind"])?.to_owned() })
 }
 
-fn verbs(entry: &Value) -> Vec<String> {
-    items(&entry["verbs"]).filter_map(Value::as_str).map(str::to_owned).collect()
+fn verbs(entry: &Value) -> impl Iterator<Item = &str> {
+    items(&entry["verbs"]).filter_map(Value::as_str)
 }
 
 /// These names go into paths and webhook rules, where one `*` or `/` would have the API server refuse every rule.
@@ -122,8 +124,7 @@ mod tests {
                 *odd.pointer_mut(&pointer).unwrap() = rubbish;
                 let catalog = Catalog::new(versions_of(&odd).chain(versions_of(&neighbour)));
                 assert_eq!(catalog.kind("b.io", "Mouse"), alone.kind("b.io", "Mouse"), "{odd}");
-                let mut names =
-                    catalog.iter().flat_map(|endpoint| endpoint.subresource.iter().chain([&endpoint.resource]));
+                let mut names = catalog.iter().flat_map(|served| served.subresource.iter().chain([&served.resource]));
                 assert!(names.all(|name| ["mice", "scale"].contains(&&**name)), "{odd}");
             }
         }

@@ -13,23 +13,20 @@ use k8s_openapi::{
     },
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
-use kube::{
-    ResourceExt,
-    api::{ApiResource, ObjectMeta},
-    core::{GroupVersionKind, Version},
-};
+use kube::{ResourceExt, api::ObjectMeta, core::Version};
 use serde::Deserialize;
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
-use super::{Catalog, Resource, ServedKind, Subresource, all_versions, catalog::GroupVersion};
+use super::{Catalog, Resource, ServedKind, Subresource, catalog::GroupVersion, documents::all_versions};
 use crate::{Backoff, Change, Cluster, explain};
 
 /// The API server learns an extension server's kinds some time after its APIService changes, and then once a minute.
-/// Nothing announces either, so discovery is repeated at intervals that grow from the first to the second.
-const REPEAT: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(60));
+/// Nothing announces either, so discovery is repeated at intervals that grow from the shortest to the longest.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(500);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 const CUSTOM_VERBS: [&str; 8] = ["create", "delete", "deletecollection", "get", "list", "patch", "update", "watch"];
 
 /// A CRD without its schemas, which can be large.
@@ -63,18 +60,17 @@ impl Definition {
         let mut conditions = self.status.conditions.iter().flatten();
         let is_established = conditions.any(|condition| condition.type_ == "Established" && condition.status == "True");
         versions.sort_by_key(|version| Reverse((version.served, Version::parse(&version.name).priority())));
-        let subresource = |name: &str, kind_group: &str, kind: &str| {
-            let verbs = ["get", "patch", "update"].map(str::to_owned).into();
-            Subresource { name: name.to_owned(), kind_group: kind_group.to_owned(), kind: kind.to_owned(), verbs }
+        let subresource = |name: &str, kind_group: &str, kind: &str| Subresource {
+            name: name.to_owned(),
+            kind_group: kind_group.to_owned(),
+            kind: kind.to_owned(),
         };
         let of_version = |DefinitionVersion { name, served, subresources }| {
-            let api =
-                ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&group, &name, &names.kind), &names.plural);
             let CustomResourceSubresources { scale, status } = subresources.unwrap_or_default();
             let scale = scale.map(|_| subresource("scale", "autoscaling", "Scale"));
             let status = status.map(|_| subresource("status", &group, &names.kind));
             let kind = ServedKind {
-                resource: Resource { api, namespaced: scope == "Namespaced" },
+                resource: Resource::new(&group, &name, &names.kind, &names.plural, scope == "Namespaced"),
                 verbs: if served && is_established { CUSTOM_VERBS.map(str::to_owned).into() } else { Vec::new() },
                 subresources: scale.into_iter().chain(status).collect(),
             };
@@ -84,25 +80,19 @@ impl Definition {
     }
 }
 
-/// What an APIService says of the version that it names.
-struct Registration {
-    group: String,
-    version: String,
-    /// Whether an extension server serves it.
-    is_aggregated: bool,
-    outage: Option<String>,
-}
-
-impl Registration {
-    fn of(service: APIService) -> Self {
-        let (name, spec) = (service.name_any(), service.spec.unwrap_or_default());
-        let mut conditions = service.status.and_then(|status| status.conditions).into_iter().flatten();
-        let failed = conditions.find(|condition| condition.type_ == "Available" && condition.status != "True");
-        let outage = failed.map(|condition| {
-            format!("the APIService {name} is not available ({})", condition.reason.unwrap_or_default())
-        });
-        let (group, version) = (spec.group.unwrap_or_default(), spec.version.unwrap_or_default());
-        Self { group, version, is_aggregated: spec.service.is_some(), outage }
+/// The version that an APIService names, without its kinds.
+fn version_of(service: APIService) -> GroupVersion {
+    let name = service.name_any();
+    let spec = service.spec.unwrap_or_default();
+    let mut conditions = service.status.and_then(|status| status.conditions).into_iter().flatten();
+    let failed = conditions.find(|condition| condition.type_ == "Available" && condition.status != "True");
+    let reason = failed.map(|condition| condition.reason.unwrap_or_default());
+    GroupVersion {
+        group: spec.group.unwrap_or_default(),
+        version: spec.version.unwrap_or_default(),
+        is_aggregated: spec.service.is_some(),
+        outage: reason.map(|reason| format!("the APIService {name} is not available ({reason})")),
+        ..GroupVersion::default()
     }
 }
 
@@ -110,20 +100,21 @@ impl Registration {
 struct Sources {
     /// By the name of the CRD.
     custom: BTreeMap<String, Vec<GroupVersion>>,
-    registrations: BTreeMap<String, Registration>,
+    /// By the name of the APIService.
+    api_services: BTreeMap<String, GroupVersion>,
     discovered: Option<Vec<GroupVersion>>,
 }
 
 impl Sources {
     fn is_registered(&self, version: &GroupVersion) -> bool {
-        // The group of APIServices has none of its own.
+        // The group of APIServices has no APIService of its own.
         version.group == "apiregistration.k8s.io"
-            || self.registrations.contains_key(&format!("{}.{}", version.version, version.group))
+            || self.api_services.contains_key(&format!("{}.{}", version.version, version.group))
     }
 
     /// Discovery also lags behind the deletion of an APIService.
     fn may_change_unannounced(&self) -> bool {
-        self.registrations.values().any(|api| api.is_aggregated)
+        self.api_services.values().any(|service| service.is_aggregated)
             || self.discovered.iter().flatten().any(|version| !self.is_registered(version))
     }
 
@@ -132,7 +123,8 @@ impl Sources {
         for old in self.discovered.take().into_iter().flatten() {
             match found.iter_mut().find(|new| new.group == old.group && new.version == old.version) {
                 Some(new) if new.outage.is_some() && new.kinds.is_empty() => {
-                    (new.kinds, new.parentless) = (old.kinds, old.parentless);
+                    new.kinds = old.kinds;
+                    new.parentless = old.parentless;
                 }
                 None if self.is_registered(&old) => found.push(old),
                 _ => {}
@@ -155,18 +147,14 @@ impl Sources {
 
     fn catalog(&self) -> Option<Catalog> {
         let mut versions = self.discovered.clone()?;
-        for Registration { group, version, outage, .. } in self.registrations.values().filter(|api| api.is_aggregated) {
+        for service in self.api_services.values().filter(|service| service.is_aggregated) {
+            let GroupVersion { group, version, outage, .. } = service;
             if let Some(known) = versions.iter_mut().find(|known| known.group == *group && known.version == *version) {
-                (known.outage, known.is_aggregated) = (outage.clone().or(known.outage.take()), true);
+                known.outage = outage.clone().or(known.outage.take());
+                known.is_aggregated = true;
             } else {
-                let outage =
-                    outage.clone().or_else(|| Some(format!("the APIService {version}.{group} has not answered yet")));
-                versions.push(GroupVersion {
-                    group: group.clone(),
-                    outage,
-                    is_aggregated: true,
-                    ..GroupVersion::default()
-                });
+                let unanswered = || Some(format!("the APIService {version}.{group} has not answered yet"));
+                versions.push(GroupVersion { outage: outage.clone().or_else(unanswered), ..service.clone() });
             }
         }
         Some(Catalog::new(self.custom.values().flatten().cloned().chain(versions)))
@@ -176,16 +164,15 @@ impl Sources {
 /// Keeps `catalog` current for ever, from `None` until it is complete. At rest it makes no request, unless the cluster
 /// has an aggregated API. A webhook rule for a custom kind can be in place before its first object can be created.
 pub async fn follow_catalog(cluster: Cluster, catalog: watch::Sender<Option<Arc<Catalog>>>) {
-    // A change costs a pass over all kinds, so those that come together are taken together.
-    let mut definitions = pin!(
-        cluster
-            .watch::<Definition>()
-            .map(|change| change.map(|crd| (crd.name_any(), crd.versions())))
-            .ready_chunks(1024)
-    );
+    // A change costs a pass over all kinds, so changes that come together are handled together.
+    let definitions = cluster.watch::<Definition>().map(|change| change.map(|crd| (crd.name_any(), crd.versions())));
+    let mut definitions = pin!(definitions.ready_chunks(1024));
     let mut services = pin!(cluster.watch::<APIService>().ready_chunks(1024));
-    let (mut sources, mut are_definitions_listed, mut are_services_listed) = (Sources::default(), false, false);
-    let (mut due, mut changed_at, mut backoff) = (None, Instant::now(), Backoff::default());
+    let mut sources = Sources::default();
+    let (mut are_definitions_listed, mut are_services_listed) = (false, false);
+    let mut due = None;
+    let mut changed_at = Instant::now();
+    let mut backoff = Backoff::default();
     let mut discovery: Option<BoxFuture<kube::Result<Vec<GroupVersion>>>> = None;
     loop {
         tokio::select! {
@@ -198,12 +185,13 @@ pub async fn follow_catalog(cluster: Cluster, catalog: watch::Sender<Option<Arc<
                 }
             },
             Some(changes) = services.next() => for change in changes {
-                let is_news = match change {
+                let needs_discovery = match change {
                     Change::Put(service) => {
-                        let (name, new) = (service.name_any(), Registration::of(service));
-                        new.is_aggregated | sources.registrations.insert(name, new).is_some_and(|old| old.is_aggregated)
+                        let name = service.name_any();
+                        let new = version_of(service);
+                        new.is_aggregated | sources.api_services.insert(name, new).is_some_and(|old| old.is_aggregated)
                     }
-                    Change::Delete(key) => sources.registrations.remove(&key.name).is_some_and(|old| old.is_aggregated),
+                    Change::Delete(key) => sources.api_services.remove(&key.name).is_some_and(|old| old.is_aggregated),
                     Change::Unreadable { .. } => true,
                     // An API server that has restarted may have been upgraded.
                     Change::Synced => {
@@ -211,13 +199,14 @@ pub async fn follow_catalog(cluster: Cluster, catalog: watch::Sender<Option<Arc<
                         true
                     }
                 };
-                if is_news && are_services_listed {
-                    (due, changed_at) = (Some(Instant::now()), Instant::now());
+                if needs_discovery && are_services_listed {
+                    changed_at = Instant::now();
+                    due = Some(changed_at);
                 }
             },
             Some(()) = OptionFuture::from(due.map(sleep_until)), if discovery.is_none() => {
-                let client = cluster.client();
-                (due, discovery) = (None, Some(async move { all_versions(&client).await }.boxed()));
+                due = None;
+                discovery = Some(all_versions(cluster.client()).boxed());
                 continue;
             }
             Some(found) = OptionFuture::from(discovery.as_mut()) => {
@@ -226,7 +215,8 @@ pub async fn follow_catalog(cluster: Cluster, catalog: watch::Sender<Option<Arc<
                     Ok(found) => {
                         backoff.reset();
                         sources.take_discovery(found);
-                        sources.may_change_unannounced().then(|| (changed_at.elapsed() / 4).clamp(REPEAT.0, REPEAT.1))
+                        let interval = (changed_at.elapsed() / 4).clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
+                        sources.may_change_unannounced().then_some(interval)
                     }
                     Err(error) => {
                         if !backoff.is_failing() {
@@ -238,7 +228,7 @@ pub async fn follow_catalog(cluster: Cluster, catalog: watch::Sender<Option<Arc<
                 due = due.or(pause.map(|pause| Instant::now() + pause));
             }
         }
-        if let Some(new) = are_definitions_listed.then(|| sources.catalog()).flatten() {
+        if are_definitions_listed && let Some(new) = sources.catalog() {
             publish(&catalog, new);
         }
     }
@@ -262,14 +252,11 @@ mod tests {
 
     #[test]
     fn a_group_that_is_down_keeps_its_kinds_until_its_api_service_goes() {
-        let api = ApiResource::from_gvk(&GroupVersionKind::gvk("a.io", "v1", "Gadget"));
-        let kind =
-            ServedKind { resource: Resource { api, namespaced: true }, verbs: Vec::new(), subresources: Vec::new() };
+        let resource = Resource::new("a.io", "v1", "Gadget", "gadgets", true);
+        let kind = ServedKind { resource, verbs: Vec::new(), subresources: Vec::new() };
         let empty = GroupVersion { group: "a.io".into(), version: "v1".into(), ..GroupVersion::default() };
         let mut sources = Sources::default();
-        let registration =
-            Registration { group: "a.io".into(), version: "v1".into(), is_aggregated: true, outage: None };
-        sources.registrations.insert("v1.a.io".into(), registration);
+        sources.api_services.insert("v1.a.io".into(), GroupVersion { is_aggregated: true, ..empty.clone() });
         let after = |sources: &mut Sources, found: Vec<GroupVersion>| {
             sources.take_discovery(found);
             let catalog = sources.catalog().unwrap();
@@ -278,7 +265,7 @@ mod tests {
         assert_eq!(after(&mut sources, Vec::new()), (false, true));
         assert_eq!(after(&mut sources, vec![GroupVersion { kinds: vec![kind], ..empty.clone() }]), (true, false));
         assert_eq!(after(&mut sources, vec![GroupVersion { outage: Some("down".into()), ..empty }]), (true, true));
-        sources.registrations.clear();
+        sources.api_services.clear();
         assert_eq!(after(&mut sources, Vec::new()), (false, false));
     }
 }

@@ -59,25 +59,25 @@ pub fn connector(
 
 async fn through(proxy: Proxy, to_proxy: HttpsConnector<HttpConnector>, target: Uri) -> Result<Stream, BoxError> {
     let failed = |problem, source| BoxError::from(ProxyFailure { problem, advice: proxy.advice(&target), source });
-    let endpoint: Uri = proxy.endpoint().parse()?;
+    let proxy_url: Uri = proxy.connect_url().parse()?;
     // The connection is made first, since the SOCKS client would drop the cause of a failure.
-    let stream = to_proxy.oneshot(endpoint.clone()).await;
+    let stream = to_proxy.oneshot(proxy_url.clone()).await;
     let stream = stream.map_err(|cause| failed(format!("cannot connect to {proxy}"), cause))?;
-    let tunnel = open_tunnel(&proxy, endpoint, stream, target.clone()).await;
+    let tunnel = open_tunnel(&proxy, proxy_url, stream, target.clone()).await;
     tunnel.map_err(|cause| failed(format!("{proxy} does not pass the connection on"), cause))
 }
 
-async fn open_tunnel(proxy: &Proxy, endpoint: Uri, stream: Stream, target: Uri) -> Result<Stream, BoxError> {
+async fn open_tunnel(proxy: &Proxy, proxy_url: Uri, stream: Stream, target: Uri) -> Result<Stream, BoxError> {
     let mut stream = Some(stream);
     let connected = service_fn(move |_: Uri| ready(stream.take().ok_or(io::Error::from(io::ErrorKind::NotConnected))));
     if proxy.is_socks() {
-        let mut socks = SocksV5::new(endpoint, connected);
+        let mut socks = SocksV5::new(proxy_url, connected);
         if let Some((user, password)) = proxy.credentials() {
             socks = socks.with_auth(user, password);
         }
         return Ok(socks.oneshot(target).await?);
     }
-    let mut tunnel = Tunnel::new(endpoint, connected);
+    let mut tunnel = Tunnel::new(proxy_url, connected);
     if let Some((user, password)) = proxy.credentials() {
         let pair = BASE64_STANDARD.encode(format!("{user}:{password}"));
         tunnel = tunnel.with_auth(HeaderValue::try_from(format!("Basic {pair}"))?);

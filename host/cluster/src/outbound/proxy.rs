@@ -1,4 +1,7 @@
-//! Which proxy a request goes through. kube and reqwest each read `NO_PROXY` in a way of their own, and neither as Go.
+//! Which proxy a request goes through, chosen as Go chooses.
+//!
+//! hyper-util's matcher differs from Go: it sends loopback addresses to the proxy, takes no port and no `*.DOMAIN` in
+//! `NO_PROXY`, and lets `.example.com` cover `example.com` itself.
 
 use std::{fmt, net::IpAddr};
 
@@ -10,7 +13,7 @@ use reqwest::Url;
 const SOCKS: &str = "socks5h";
 const SOCKS_PORT: u16 = 1080;
 
-/// It shows itself without its credentials.
+/// A proxy server. It is displayed without its credentials.
 #[derive(Clone)]
 pub struct Proxy {
     pub(super) url: Url,
@@ -18,7 +21,7 @@ pub struct Proxy {
     setting: &'static str,
 }
 
-/// It does not quote the value, which may hold a password.
+/// The message does not quote the value, which may hold a password.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} is not a proxy's URL; write http, https or socks5://[USER:PASSWORD@]HOST:PORT, in percent-encoding")]
 pub struct InvalidProxy(&'static str);
@@ -39,7 +42,7 @@ impl Proxy {
         url.map(|url| Self { url, setting }).ok_or(InvalidProxy(setting))
     }
 
-    /// By `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, or the same in lower case.
+    /// The proxy for `target`, by `HTTPS_PROXY`, `HTTP_PROXY` and `NO_PROXY`, or the same in lower case.
     pub fn from_environment(target: &Uri) -> Result<Option<Self>, InvalidProxy> {
         Self::choose(target, |name| std::env::var(name).ok())
     }
@@ -65,7 +68,7 @@ impl Proxy {
     }
 
     /// Where to connect. SOCKS runs over plain TCP.
-    pub(super) fn endpoint(&self) -> String {
+    pub(super) fn connect_url(&self) -> String {
         let scheme = if self.is_socks() { "http" } else { self.url.scheme() };
         format!("{scheme}://{}", self.host_and_port())
     }
@@ -76,11 +79,12 @@ impl Proxy {
         (!user.is_empty() || password.is_some()).then(|| (decode(user), decode(password.unwrap_or_default())))
     }
 
-    /// What to do when it does not pass a connection on to `target`.
+    /// What to do when the proxy does not pass a connection on to `target`.
     pub(super) fn advice(&self, target: &Uri) -> String {
-        match self.setting.ends_with("_PROXY") {
-            true => format!("correct {}, or add {} to NO_PROXY", self.setting, target.host().unwrap_or_default()),
-            false => format!("correct {}", self.setting),
+        if self.setting.ends_with("_PROXY") {
+            format!("correct {}, or add {} to NO_PROXY", self.setting, target.host().unwrap_or_default())
+        } else {
+            format!("correct {}", self.setting)
         }
     }
 
@@ -167,7 +171,7 @@ mod tests {
     fn credentials_are_decoded_and_never_shown() {
         let proxy = Proxy::parse("https://us%5Cer:hid%40den@proxy/", "HTTPS_PROXY").unwrap();
         assert_eq!(proxy.credentials(), Some((r"us\er".to_owned(), "hid@den".to_owned())));
-        assert_eq!([proxy.to_string(), proxy.endpoint()], ["the proxy proxy:443", "https://proxy:443"]);
+        assert_eq!([proxy.to_string(), proxy.connect_url()], ["the proxy proxy:443", "https://proxy:443"]);
         for text in ["ftp://user:hidden@proxy", "http://user:1/hidden@proxy", "user:hidden#@proxy", "http://"] {
             let message = choose("https://example.com", &[("HTTPS_PROXY", text)]).err().unwrap().to_string();
             assert!(message.starts_with("HTTPS_PROXY is not") && !message.contains("hidden"), "{message}");

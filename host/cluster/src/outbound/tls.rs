@@ -1,4 +1,7 @@
-//! Whose certificates are accepted, and the client's own.
+//! Which servers' certificates are accepted, and the client's own certificate.
+//!
+//! rustls's verifier refuses a server's certificate that is its own authority, which is what `openssl req -x509` makes.
+//! Go accepts one that is listed as trusted. The cryptography, and all other chains, are left to rustls.
 
 use std::{
     path::PathBuf,
@@ -23,14 +26,13 @@ use x509_parser::{certificate::X509Certificate, parse_x509_certificate};
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
 
 static SYSTEM: LazyLock<Trust> = LazyLock::new(|| {
-    let (mut roots, certificates) = (RootCertStore::empty(), rustls_native_certs::load_native_certs().certs);
+    let certificates = rustls_native_certs::load_native_certs().certs;
+    let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates.iter().cloned());
     Trust { roots, certificates, file: None }
 });
 
 /// Accepts a server's certificate if it is for that name and time, and either is one of these or is signed by one.
-///
-/// rustls alone refuses a certificate that is its own authority, which is what `openssl req -x509` makes.
 #[derive(Clone, Debug)]
 pub struct Trust {
     roots: RootCertStore,
@@ -48,7 +50,7 @@ impl Trust {
         SYSTEM.clone()
     }
 
-    /// Also Mozilla's, which are compiled in since the image holds no file but the binary.
+    /// The system's authorities and Mozilla's, which are compiled in since the image holds no file but the binary.
     pub(super) fn public() -> Self {
         let mut trust = Self::system();
         trust.roots.add_parsable_certificates(webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().cloned());
@@ -61,7 +63,7 @@ impl Trust {
         Ok(self)
     }
 
-    /// Goes by what `file` holds at each handshake, whenever that is usable. The kubelet renews a Pod's in place.
+    /// Trusts what `file` holds at each handshake, if that is usable. The kubelet renews a Pod's file in place.
     pub(crate) fn following(self, file: Option<PathBuf>) -> Self {
         Self { file, ..self }
     }
@@ -134,7 +136,8 @@ fn parse(der: &[u8]) -> Result<X509Certificate<'_>, CertificateError> {
 }
 
 fn check_time_and_purpose(certificate: &X509Certificate, now: UnixTime) -> Result<(), CertificateError> {
-    let (validity, now) = (certificate.validity(), i64::try_from(now.as_secs()).unwrap_or(i64::MAX));
+    let validity = certificate.validity();
+    let now = i64::try_from(now.as_secs()).unwrap_or(i64::MAX);
     match certificate.extended_key_usage() {
         _ if now < validity.not_before.timestamp() => Err(CertificateError::NotValidYet),
         _ if now > validity.not_after.timestamp() => Err(CertificateError::Expired),

@@ -5,16 +5,16 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use super::{Event, Subscription, Target, WatchError, requests::Object};
+use super::{Target, WatchError, WatchEvent, reflector::Subscription, requests::RawObject};
 use crate::{Account, Key, ObjectKey};
 
 /// How long a user waits for the first list before it reports that it has not come.
-const PATIENCE: Duration = Duration::from_secs(60);
+const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Notice<'a, T> {
     /// The object is new or different, or with `None` has left the watch.
     Object(&'a ObjectKey, Option<&'a T>),
-    /// The watch has listed everything afresh, or has failed. Any object may have changed.
+    /// The watch has listed everything again, or has failed. Any object may have changed.
     State,
 }
 
@@ -34,10 +34,17 @@ impl Moment {
 
 /// Runs until it is dropped.
 pub struct Watch<T> {
-    target: Arc<Target>,
-    cache: Arc<Mutex<Cache<T>>>,
-    state: watch::Receiver<Option<Result<(), WatchError>>>,
+    shared: Arc<Shared<T>>,
     _subscription: Subscription,
+}
+
+/// What the watch's task writes and a [`Watch`] reads.
+struct Shared<T> {
+    target: Arc<Target>,
+    cache: Mutex<Cache<T>>,
+    /// What the list in progress has shown.
+    listed: Mutex<Cache<T>>,
+    state: watch::Sender<Option<Result<(), WatchError>>>,
 }
 
 struct Cache<T> {
@@ -82,101 +89,91 @@ impl<T: Clone + PartialEq + Send + 'static> Watch<T> {
         project: impl Fn(&str) -> T + Send + Sync + 'static,
         notify: impl Fn(Notice<T>) + Send + Sync + 'static,
     ) -> Self {
-        let (shared, cache, (sender, state)) =
-            (Arc::new(target.clone()), Arc::<Mutex<_>>::default(), watch::channel(None));
-        let filler = Filler {
-            target: shared.clone(),
-            cache: cache.clone(),
+        let shared = Arc::new(Shared {
+            target: Arc::new(target.clone()),
+            cache: Mutex::default(),
             listed: Mutex::default(),
-            state: sender,
-            project,
-            notify,
-        };
-        let subscription = account.subscribe(target, only, move |event| filler.take(event));
-        Self { target: shared, cache, state, _subscription: subscription }
+            state: watch::Sender::new(None),
+        });
+        let writer = shared.clone();
+        let handler = Arc::new(move |event: &WatchEvent| writer.apply(event, &project, &notify));
+        Self { shared, _subscription: Subscription::new(account, target, only, handler) }
     }
 
     pub fn target(&self) -> &Target {
-        &self.target
+        &self.shared.target
     }
 
     /// Waits for the first list. An error means that the cache must not be believed; a [`Notice::State`] follows when
     /// that changes.
     pub async fn synced(&self) -> Result<(), WatchError> {
-        let mut state = self.state.clone();
-        let known = tokio::time::timeout(PATIENCE, state.wait_for(Option::is_some)).await;
+        let mut state = self.shared.state.subscribe();
+        let known = tokio::time::timeout(FIRST_LIST_TIMEOUT, state.wait_for(Option::is_some)).await;
         known.ok().and_then(|known| known.ok()?.clone()).unwrap_or_else(|| {
             let cause = "the API server has not listed them yet".to_owned();
-            Err(WatchError { target: self.target.clone(), cause, refusal: None })
+            Err(WatchError { target: self.shared.target.clone(), cause, refusal: None })
         })
     }
 
     /// What [`Self::synced`] would say, or None while it would wait.
     pub fn state(&self) -> Option<Result<(), WatchError>> {
-        self.state.borrow().clone()
+        self.shared.state.borrow().clone()
     }
 
     pub fn values(&self) -> Vec<T> {
-        self.cache.lock().objects.values().cloned().collect()
+        self.shared.cache.lock().objects.values().cloned().collect()
     }
 
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Option<T> {
-        self.cache.lock().objects.get(&Key { namespace: namespace.map(str::to_owned), name: name.to_owned() }).cloned()
+        let key = Key { namespace: namespace.map(str::to_owned), name: name.to_owned() };
+        self.shared.cache.lock().objects.get(&key).cloned()
     }
 
     pub fn keys(&self) -> Vec<ObjectKey> {
-        self.cache.lock().objects.keys().map(|key| object_key(&self.target, key)).collect()
+        self.shared.cache.lock().objects.keys().map(|key| self.shared.object_key(key)).collect()
     }
 
     /// Whether the cache is at least as new as a write.
     pub fn has_seen(&self, write: Moment) -> bool {
-        let cache = self.cache.lock();
+        let cache = self.shared.cache.lock();
         write.version.is_none_or(|version| version <= cache.newest) || write.at < cache.list_began
     }
 }
 
-fn object_key(target: &Target, key: &Key) -> ObjectKey {
-    ObjectKey::new(&target.resource, key.namespace.as_deref(), &key.name)
-}
+impl<T: Clone + PartialEq> Shared<T> {
+    fn object_key(&self, key: &Key) -> ObjectKey {
+        ObjectKey::new(&self.target.resource, key.namespace.as_deref(), &key.name)
+    }
 
-struct Filler<T, P, N> {
-    target: Arc<Target>,
-    cache: Arc<Mutex<Cache<T>>>,
-    /// What the list under way has shown.
-    listed: Mutex<Cache<T>>,
-    state: watch::Sender<Option<Result<(), WatchError>>>,
-    project: P,
-    notify: N,
-}
-
-impl<T: Clone + PartialEq, P: Fn(&str) -> T, N: Fn(Notice<T>)> Filler<T, P, N> {
-    fn take(&self, event: &Event) {
+    fn apply(&self, event: &WatchEvent, project: impl Fn(&str) -> T, notify: impl Fn(Notice<T>)) {
         match event {
-            Event::ListBegan => *self.listed.lock() = Cache::default(),
-            Event::Listed(object) => {
+            WatchEvent::ListBegan => *self.listed.lock() = Cache::default(),
+            WatchEvent::Listed(object) => {
                 let mut listed = self.listed.lock();
                 listed.newest = listed.newest.max(object.revision());
-                listed.objects.insert(Key::of(&object.metadata), (self.project)(object.json.get()));
+                listed.objects.insert(Key::of(&object.metadata), project(object.json.get()));
             }
-            Event::ListEnded => {
-                *self.cache.lock() = std::mem::take(&mut self.listed.lock());
+            WatchEvent::ListEnded => {
+                // The old objects are dropped outside the lock, so that readers do not wait for that.
+                let old = std::mem::replace(&mut *self.cache.lock(), std::mem::take(&mut self.listed.lock()));
+                drop(old);
                 self.state.send_replace(Some(Ok(())));
-                (self.notify)(Notice::State);
+                notify(Notice::State);
             }
-            Event::Put(object) => self.put(object, Some((self.project)(object.json.get()))),
-            Event::Deleted(object) => self.put(object, None),
-            Event::Failed(error) => {
-                // The cause of an outage changes from attempt to attempt, which is no news.
+            WatchEvent::Put(object) => self.put(object, Some(project(object.json.get())), notify),
+            WatchEvent::Deleted(object) => self.put(object, None, notify),
+            WatchEvent::Failed(error) => {
+                // The cause of an outage changes from attempt to attempt, and that needs no notice.
                 let is_known = matches!(&*self.state.borrow(), Some(Err(known)) if known.refusal == error.refusal);
                 if !is_known {
                     self.state.send_replace(Some(Err(error.clone())));
-                    (self.notify)(Notice::State);
+                    notify(Notice::State);
                 }
             }
         }
     }
 
-    fn put(&self, object: &Object, kept: Option<T>) {
+    fn put(&self, object: &RawObject, kept: Option<T>, notify: impl Fn(Notice<T>)) {
         let key = Key::of(&object.metadata);
         let mut cache = self.cache.lock();
         cache.newest = cache.newest.max(object.revision());
@@ -186,7 +183,7 @@ impl<T: Clone + PartialEq, P: Fn(&str) -> T, N: Fn(Notice<T>)> Filler<T, P, N> {
         };
         drop(cache);
         if before != kept {
-            (self.notify)(Notice::Object(&object_key(&self.target, &key), kept.as_ref()));
+            notify(Notice::Object(&self.object_key(&key), kept.as_ref()));
         }
     }
 }

@@ -10,7 +10,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 
-use super::{Event, Target, requests::Object};
+use super::{Target, WatchEvent, reflector::Subscription, requests::RawObject};
 use crate::{Cluster, Key};
 
 #[derive(Clone, Debug)]
@@ -49,51 +49,53 @@ impl Cluster {
     {
         let target = Target { metadata_only: K::metadata_api(), ..Target::new(&ApiResource::erase::<K>(&()), None) };
         let (sender, mut events) = mpsc::unbounded_channel();
-        let subscription = self.account().subscribe(target, None, move |event| drop(sender.send(event.clone())));
-        let mut known = Known::default();
+        let handler = Arc::new(move |event: &WatchEvent| drop(sender.send(event.clone())));
+        let subscription = Subscription::new(self.account(), target, None, handler);
+        let mut reported = Reported::default();
         let events = stream::poll_fn(move |context| {
             let _for_as_long_as_the_stream = &subscription;
             events.poll_recv(context)
         });
-        events.flat_map(move |event| stream::iter(known.changes(event)))
+        events.flat_map(move |event| stream::iter(reported.changes(event)))
     }
 }
 
 /// The resource version of each object that has been reported.
 #[derive(Default)]
-struct Known {
+struct Reported {
     versions: HashMap<Key, Option<String>>,
-    /// Those that the list under way has not shown yet.
+    /// The objects that the list in progress has not shown yet.
     unlisted: HashMap<Key, Option<String>>,
 }
 
-impl Known {
-    fn changes<K: Resource + DeserializeOwned>(&mut self, event: Event) -> Vec<Change<K>> {
+impl Reported {
+    fn changes<K: Resource + DeserializeOwned>(&mut self, event: WatchEvent) -> Vec<Change<K>> {
         match event {
-            Event::ListBegan => {
+            WatchEvent::ListBegan => {
                 self.unlisted.extend(self.versions.drain());
                 Vec::new()
             }
-            Event::Listed(object) | Event::Put(object) => {
-                let (key, version) = (Key::of(&object.metadata), &object.metadata.resource_version);
+            WatchEvent::Listed(object) | WatchEvent::Put(object) => {
+                let key = Key::of(&object.metadata);
+                let version = &object.metadata.resource_version;
                 let is_unchanged = self.unlisted.remove(&key).as_ref() == Some(version);
                 self.versions.insert(key, version.clone());
                 if is_unchanged { Vec::new() } else { vec![read(&object)] }
             }
-            Event::Deleted(gone) => {
+            WatchEvent::Deleted(gone) => {
                 let key = Key::of(&gone.metadata);
                 self.versions.remove(&key);
                 vec![Change::Delete(key)]
             }
-            Event::ListEnded => {
+            WatchEvent::ListEnded => {
                 std::mem::take(&mut self.unlisted).into_keys().map(Change::Delete).chain([Change::Synced]).collect()
             }
-            Event::Failed(_) => Vec::new(),
+            WatchEvent::Failed(_) => Vec::new(),
         }
     }
 }
 
-fn read<K: Resource + DeserializeOwned>(object: &Arc<Object>) -> Change<K> {
+fn read<K: Resource + DeserializeOwned>(object: &RawObject) -> Change<K> {
     match serde_json::from_str::<K>(object.json.get()) {
         Ok(mut typed) => {
             typed.meta_mut().managed_fields = None;
@@ -109,35 +111,35 @@ mod tests {
 
     use super::*;
 
-    fn object(name: &str, version: &str, spec: &str) -> Arc<Object> {
+    fn object(name: &str, version: &str, spec: &str) -> Arc<RawObject> {
         let json = format!(r#"{{"metadata":{{"name":"{name}","resourceVersion":"{version}"}},"spec":{spec}}}"#);
         serde_json::from_str(&json).unwrap()
     }
 
-    fn list(known: &mut Known, objects: Vec<Arc<Object>>) -> Vec<String> {
-        let events = [Event::ListBegan].into_iter().chain(objects.into_iter().map(Event::Listed));
+    fn list(reported: &mut Reported, objects: Vec<Arc<RawObject>>) -> Vec<String> {
+        let events = [WatchEvent::ListBegan].into_iter().chain(objects.into_iter().map(WatchEvent::Listed));
         let show = |change: Change<DynamicObject>| match change {
             Change::Put(object) => format!("put {}", object.metadata.name.unwrap()),
             Change::Unreadable { metadata, .. } => format!("unreadable {}", metadata.name.unwrap()),
             Change::Delete(key) => format!("delete {}", key.name),
             Change::Synced => "synced".to_owned(),
         };
-        events.chain([Event::ListEnded]).flat_map(|event| known.changes(event)).map(show).collect()
+        events.chain([WatchEvent::ListEnded]).flat_map(|event| reported.changes(event)).map(show).collect()
     }
 
     #[test]
     fn a_new_list_reports_only_what_changed_meanwhile() {
-        let mut known = Known::default();
+        let mut reported = Reported::default();
         let first = vec![object("same", "1", "1"), object("edited", "2", "1"), object("gone", "3", "1")];
-        assert_eq!(list(&mut known, first), ["put same", "put edited", "put gone", "synced"]);
+        assert_eq!(list(&mut reported, first), ["put same", "put edited", "put gone", "synced"]);
         let second = vec![object("same", "1", "1"), object("edited", "4", "1")];
-        assert_eq!(list(&mut known, second), ["put edited", "delete gone", "synced"]);
+        assert_eq!(list(&mut reported, second), ["put edited", "delete gone", "synced"]);
     }
 
     #[test]
     fn an_object_nested_too_deeply_hides_no_other() {
         let deep = object("deep", "1", &("[".repeat(5000) + &"]".repeat(5000)));
-        let changes = list(&mut Known::default(), vec![deep, object("flat", "2", "1")]);
+        let changes = list(&mut Reported::default(), vec![deep, object("flat", "2", "1")]);
         assert_eq!(changes, ["unreadable deep", "put flat", "synced"]);
     }
 }

@@ -17,13 +17,14 @@ use tokio::{
 };
 
 use super::{
-    BrokenWatch, Event, Subscriber, Target, WatchError,
-    requests::{Requests, Stream, failure},
+    Target, WatchError, WatchEvent,
+    requests::{OpenWatch, Requests},
 };
 use crate::{
     Account, Backoff,
     connection::Unanswered,
     explain,
+    request::failure,
     tasks::{self, Task},
 };
 
@@ -38,56 +39,64 @@ const STARTUP: Duration = Duration::from_secs(10);
 /// A watch that ends sooner is not opened again without a pause.
 const SHORTEST_WATCH: Duration = Duration::from_secs(1);
 
-type Breakage = Arc<Mutex<Option<(Instant, WatchError)>>>;
+/// Since when a watch has been failing, and its latest error.
+type Broken = Arc<Mutex<Option<(Instant, WatchError)>>>;
+/// It runs on the shared watch's task, so it must not block.
+type Handler = dyn Fn(&WatchEvent) + Send + Sync;
+
+/// Keeps its handler informed until it is dropped. The watch ends with its last subscription.
+pub(super) struct Subscription {
+    _handler: Arc<Handler>,
+    _reflector: Arc<Reflector>,
+}
+
+impl Subscription {
+    /// With `only`, the handler is told of the object of that name alone.
+    pub(super) fn new(account: &Account, target: Target, only: Option<String>, handler: Arc<Handler>) -> Self {
+        let reflector = account.watches.share(account, target, |target| Reflector::spawn(account, target));
+        // If the task has ended, the process is stopping.
+        drop(reflector.subscribe.send(Subscriber { handler: Arc::downgrade(&handler), only, stage: Stage::Waiting }));
+        Self { _handler: handler, _reflector: reflector }
+    }
+}
 
 /// Runs until it is dropped.
-pub(super) struct Reflector {
-    impersonated: Option<Arc<str>>,
-    joining: mpsc::UnboundedSender<Member>,
-    breakage: Breakage,
+pub(crate) struct Reflector {
+    subscribe: mpsc::UnboundedSender<Subscriber>,
+    pub(super) broken: Broken,
     _task: Task,
 }
 
 impl Reflector {
-    pub(super) fn spawn(account: &Account, target: Target) -> Self {
-        let ((joining, joiners), breakage) = (mpsc::unbounded_channel(), Breakage::default());
-        let impersonated = account.impersonated().cloned();
-        let (lifetime, backoff) = match impersonated {
+    fn spawn(account: &Account, target: Target) -> Self {
+        let (subscribe, new_subscribers) = mpsc::unbounded_channel();
+        let broken = Broken::default();
+        let (lifetime, backoff) = match account.impersonated() {
             None => (OWN_LIFETIME, Backoff::default()),
             Some(_) => (IMPERSONATED_LIFETIME, Backoff::up_to(LONGEST_IMPERSONATED_PAUSE)),
         };
-        let follower = Follower {
+        let state = ReflectorTask {
             requests: Requests { client: account.client(), target: Arc::new(target), lifetime },
-            is_logged: impersonated.is_none(),
-            joiners,
-            members: Vec::new(),
+            is_logged: account.impersonated().is_none(),
+            new_subscribers,
+            subscribers: Vec::new(),
             catch_up: None,
             version: None,
             refused_version: None,
-            breakage: breakage.clone(),
+            broken: broken.clone(),
             last_outage: None,
             last_unanswered: None,
             has_warned: false,
             backoff,
         };
-        let task = tasks::spawn("a watch", follower.run(account.connection.pool.subscribe()));
-        Self { impersonated, joining, breakage, _task: task }
-    }
-
-    pub(super) fn join(&self, subscriber: Weak<Subscriber>, only: Option<String>) {
-        // If the task has ended, the process is stopping.
-        drop(self.joining.send(Member { subscriber, only, stage: Stage::Waiting }));
-    }
-
-    pub(super) fn broken(&self) -> Option<BrokenWatch> {
-        let (since, error) = self.breakage.lock().clone()?;
-        Some(BrokenWatch { impersonated: self.impersonated.clone(), error, broken_for: since.elapsed() })
+        let task = tasks::spawn("a watch", state.run(account.connection.pool.subscribe()));
+        Self { subscribe, broken, _task: task }
     }
 }
 
 #[derive(Clone)]
-struct Member {
-    subscriber: Weak<Subscriber>,
+struct Subscriber {
+    handler: Weak<Handler>,
     only: Option<String>,
     stage: Stage,
 }
@@ -96,55 +105,61 @@ struct Member {
 enum Stage {
     Waiting,
     Listing,
-    /// It has had a list as of this revision, which the shared watch may not have reached yet.
+    /// The subscriber has had a list as of this revision, which the shared watch may not have reached yet.
     Following(u64),
 }
 
-impl Member {
-    fn tell(&self, event: &Event) {
-        let is_meant = match (event, self.stage) {
-            (Event::Put(object) | Event::Deleted(object), Stage::Following(listed))
-                if (1..=listed).contains(&object.revision()) =>
-            {
-                false
-            }
-            (Event::Listed(object) | Event::Put(object) | Event::Deleted(object), _) => {
-                self.only.is_none() || self.only == object.metadata.name
-            }
-            _ => true,
-        };
-        if is_meant && let Some(subscriber) = self.subscriber.upgrade() {
-            subscriber(event);
+impl Subscriber {
+    fn notify(&self, event: &WatchEvent) {
+        if let WatchEvent::Put(object) | WatchEvent::Deleted(object) = event
+            && matches!(self.stage, Stage::Following(listed) if (1..=listed).contains(&object.revision()))
+        {
+            return;
+        }
+        if let WatchEvent::Listed(object) | WatchEvent::Put(object) | WatchEvent::Deleted(object) = event
+            && self.only.is_some()
+            && self.only != object.metadata.name
+        {
+            return;
+        }
+        if let Some(handler) = self.handler.upgrade() {
+            handler(event);
         }
     }
 }
 
-/// A list for those who have joined a running watch. The others go on getting their events meanwhile.
-struct CatchUp {
-    list: BoxFuture<'static, kube::Result<String>>,
-    missed: Vec<Event>,
+fn notify_all(subscribers: &[Subscriber], event: &WatchEvent) {
+    for subscriber in subscribers {
+        subscriber.notify(event);
+    }
 }
 
-struct Follower {
+/// A list for new subscribers of a running watch. The other subscribers still get their events meanwhile.
+struct CatchUp {
+    list: BoxFuture<'static, kube::Result<String>>,
+    missed: Vec<WatchEvent>,
+}
+
+struct ReflectorTask {
     requests: Requests,
-    /// The failures of an impersonated watch are for the status of whatever needs it.
+    /// The failures of an impersonated watch are not logged. They go to the status of the object that needs the watch.
     is_logged: bool,
-    joiners: mpsc::UnboundedReceiver<Member>,
-    members: Vec<Member>,
+    new_subscribers: mpsc::UnboundedReceiver<Subscriber>,
+    subscribers: Vec<Subscriber>,
     catch_up: Option<CatchUp>,
-    /// Where to resume. Without one, everything is listed afresh.
+    /// Where to resume. Without one, everything is listed again.
     version: Option<String>,
     /// Where the watch was refused after a list that was allowed.
     refused_version: Option<String>,
-    breakage: Breakage,
+    broken: Broken,
     last_outage: Option<Instant>,
-    /// The connection logs that for all watches, and what follows while the API server starts is no news either.
+    /// The connection logs this once for all watches. Failures while the API server then starts are not logged.
     last_unanswered: Option<Instant>,
     has_warned: bool,
     backoff: Backoff,
 }
 
-impl Follower {
+impl ReflectorTask {
     async fn run(mut self, mut pool: watch::Receiver<Client>) {
         loop {
             tokio::select! {
@@ -166,7 +181,7 @@ impl Follower {
                 self.fail(&error);
                 return tokio::select! {
                     () = sleep(self.backoff.pause()) => {}
-                    Some(member) = self.joiners.recv() => self.members.push(member),
+                    Some(subscriber) = self.new_subscribers.recv() => self.subscribers.push(subscriber),
                 };
             }
             Ok(()) => {}
@@ -176,11 +191,11 @@ impl Follower {
         }
     }
 
-    /// Ends with one watch request.
+    /// Lists if that is needed, then follows one watch request to its end.
     async fn attempt(&mut self) -> kube::Result<()> {
         let stream = match &self.version {
             Some(version) => self.requests.open(version).await?,
-            None => self.list_afresh().await?,
+            None => self.list_and_open().await?,
         };
         let opened = Instant::now();
         let outcome = self.follow(stream).await;
@@ -190,7 +205,7 @@ impl Follower {
         outcome
     }
 
-    async fn list_afresh(&mut self) -> kube::Result<Stream> {
+    async fn list_and_open(&mut self) -> kube::Result<OpenWatch> {
         // An account that may list but not watch would otherwise list everything at each attempt.
         if let Some(version) = &self.refused_version
             && let Err(error) = self.requests.open(version).await
@@ -198,25 +213,31 @@ impl Follower {
         {
             return Err(error);
         }
-        (self.refused_version, self.catch_up) = (None, None);
-        self.take_in_joiners();
-        let members = &self.members;
-        let version = self.requests.list(None, |event| members.iter().for_each(|member| member.tell(&event))).await?;
+        self.refused_version = None;
+        self.catch_up = None;
+        self.update_subscribers();
+        let subscribers = &self.subscribers;
+        let version = self.requests.list(None, |event| notify_all(subscribers, &event)).await?;
         let stream = self.requests.open(&version).await;
-        let stream = stream.inspect_err(|error| self.refused_version = is_refusal(error).then(|| version.clone()))?;
-        self.version = Some(version);
-        if let Some((since, _)) = self.breakage.lock().take().filter(|_| std::mem::take(&mut self.has_warned)) {
-            let (resource, seconds) = (&self.requests.target.resource.plural, since.elapsed().as_secs());
-            tracing::info!(resource, seconds, "a watch works again");
+        if stream.as_ref().is_err_and(is_refusal) {
+            self.refused_version = Some(version.clone());
         }
-        for member in &mut self.members {
-            member.stage = Stage::Following(0);
-            member.tell(&Event::ListEnded);
+        let stream = stream?;
+        self.version = Some(version);
+        if let Some((since, _)) = self.broken.lock().take()
+            && std::mem::take(&mut self.has_warned)
+        {
+            let resource = &self.requests.target.resource.plural;
+            tracing::info!(resource, seconds = since.elapsed().as_secs(), "a watch works again");
+        }
+        for subscriber in &mut self.subscribers {
+            subscriber.stage = Stage::Following(0);
+            subscriber.notify(&WatchEvent::ListEnded);
         }
         Ok(stream)
     }
 
-    async fn follow(&mut self, Stream { mut events, hung_at }: Stream) -> kube::Result<()> {
+    async fn follow(&mut self, OpenWatch { mut events, hung_at }: OpenWatch) -> kube::Result<()> {
         loop {
             if self.catch_up.is_none() {
                 self.catch_up = self.start_catch_up();
@@ -226,13 +247,13 @@ impl Follower {
                     let Some((version, event)) = next.transpose()? else { return Ok(()) };
                     self.version = version.or(self.version.take());
                     if let Some(event) = event {
-                        self.pass_on(event);
+                        self.forward(event);
                     }
                     tokio::task::coop::consume_budget().await;
                 }
-                Some(member) = self.joiners.recv() => {
-                    self.members.push(member);
-                    self.take_in_joiners();
+                Some(subscriber) = self.new_subscribers.recv() => {
+                    self.subscribers.push(subscriber);
+                    self.update_subscribers();
                 }
                 Some(listed) = OptionFuture::from(self.catch_up.as_mut().map(|catch_up| &mut catch_up.list)) => {
                     let missed = self.catch_up.take().map(|catch_up| catch_up.missed).unwrap_or_default();
@@ -243,72 +264,69 @@ impl Follower {
         }
     }
 
-    fn pass_on(&mut self, event: Event) {
-        for member in self.members.iter().filter(|member| matches!(member.stage, Stage::Following(_))) {
-            member.tell(&event);
+    fn forward(&mut self, event: WatchEvent) {
+        for subscriber in self.subscribers.iter().filter(|subscriber| matches!(subscriber.stage, Stage::Following(_))) {
+            subscriber.notify(&event);
         }
         if let Some(catch_up) = &mut self.catch_up {
             catch_up.missed.push(event);
         }
     }
 
-    fn take_in_joiners(&mut self) {
-        self.members.extend(std::iter::from_fn(|| self.joiners.try_recv().ok()));
-        self.members.retain(|member| member.subscriber.strong_count() > 0);
+    fn update_subscribers(&mut self) {
+        while let Ok(subscriber) = self.new_subscribers.try_recv() {
+            self.subscribers.push(subscriber);
+        }
+        self.subscribers.retain(|subscriber| subscriber.handler.strong_count() > 0);
     }
 
     fn start_catch_up(&mut self) -> Option<CatchUp> {
         let mut waiting = Vec::new();
-        for member in self.members.iter_mut().filter(|member| member.stage == Stage::Waiting) {
-            member.stage = Stage::Listing;
-            waiting.push(member.clone());
+        for subscriber in self.subscribers.iter_mut().filter(|subscriber| subscriber.stage == Stage::Waiting) {
+            subscriber.stage = Stage::Listing;
+            waiting.push(subscriber.clone());
         }
-        let only = waiting
-            .first()?
-            .only
-            .clone()
-            .filter(|name| waiting.iter().all(|member| member.only.as_ref() == Some(name)));
+        let only = waiting.first()?.only.clone();
+        let only = only.filter(|name| waiting.iter().all(|subscriber| subscriber.only.as_ref() == Some(name)));
         let requests = self.requests.clone();
-        let list = async move {
-            requests.list(only.as_deref(), |event| waiting.iter().for_each(|member| member.tell(&event))).await
-        };
+        let list = async move { requests.list(only.as_deref(), |event| notify_all(&waiting, &event)).await };
         Some(CatchUp { list: list.boxed(), missed: Vec::new() })
     }
 
-    fn finish_catch_up(&mut self, revision: u64, missed: &[Event]) {
-        for member in self.members.iter_mut().filter(|member| member.stage == Stage::Listing) {
-            member.stage = Stage::Following(revision);
-            member.tell(&Event::ListEnded);
-            missed.iter().for_each(|event| member.tell(event));
+    fn finish_catch_up(&mut self, revision: u64, missed: &[WatchEvent]) {
+        for subscriber in self.subscribers.iter_mut().filter(|subscriber| subscriber.stage == Stage::Listing) {
+            subscriber.stage = Stage::Following(revision);
+            subscriber.notify(&WatchEvent::ListEnded);
+            for event in missed {
+                subscriber.notify(event);
+            }
         }
     }
 
     fn fail(&mut self, error: &kube::Error) {
-        (self.version, self.catch_up) = (None, None);
+        self.version = None;
+        self.catch_up = None;
         if !is_refusal(error) {
             self.last_outage = Some(Instant::now());
         }
         if Unanswered::of(error).is_some() {
             self.last_unanswered = Some(Instant::now());
         }
+        let is_past_startup = |time: Option<Instant>| time.is_none_or(|time| time.elapsed() >= STARTUP);
         let refusal = match error {
-            kube::Error::Api(status) if self.last_outage.is_none_or(|at| at.elapsed() >= STARTUP) => {
-                Some(status.clone())
-            }
+            kube::Error::Api(status) if is_past_startup(self.last_outage) => Some(status.clone()),
             _ => None,
         };
         let error = WatchError { target: self.requests.target.clone(), cause: explain(error), refusal };
-        let earlier = self.breakage.lock().clone();
+        let earlier = self.broken.lock().clone();
         let is_newly_refused = error.refusal.is_some() && earlier.as_ref().is_none_or(|(_, old)| old.refusal.is_none());
-        let is_reachable = self.last_unanswered.is_none_or(|at| at.elapsed() >= STARTUP);
-        if self.is_logged && is_reachable && (is_newly_refused || !self.has_warned) {
+        if self.is_logged && is_past_startup(self.last_unanswered) && (is_newly_refused || !self.has_warned) {
             self.has_warned = true;
             tracing::warn!(resource = error.target.resource.plural, cause = error.cause, "a watch is broken");
         }
-        *self.breakage.lock() = Some((earlier.map_or_else(Instant::now, |(since, _)| since), error.clone()));
-        self.take_in_joiners();
-        let event = Event::Failed(error);
-        self.members.iter().for_each(|member| member.tell(&event));
+        *self.broken.lock() = Some((earlier.map_or_else(Instant::now, |(since, _)| since), error.clone()));
+        self.update_subscribers();
+        notify_all(&self.subscribers, &WatchEvent::Failed(error));
     }
 }
 

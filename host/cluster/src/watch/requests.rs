@@ -1,8 +1,8 @@
 //! The list and watch requests for one target. Objects stay JSON text, and no error quotes one.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures::{AsyncBufReadExt, StreamExt, future::ready, stream::BoxStream};
+use futures::{AsyncBufReadExt, StreamExt, TryStreamExt, future::ready, stream::BoxStream};
 use kube::{
     Client, Resource,
     api::{DynamicObject, ListMeta, ListParams, ObjectMeta, WatchParams},
@@ -10,42 +10,44 @@ use kube::{
 };
 use serde::{Deserialize, Deserializer, de::Error as _};
 use serde_json::value::RawValue;
-use tokio::time::{Instant, timeout};
+use tokio::time::Instant;
 
-use super::{Event, Target};
-use crate::read_identity;
+use super::{Target, WatchEvent};
+use crate::{
+    paginate, read_identity,
+    request::{failure, within},
+};
 
 /// Longer than the API server works on a page.
-const LIST_PATIENCE: Duration = Duration::from_secs(70);
-const OPEN_PATIENCE: Duration = Duration::from_secs(10);
+const LIST_TIMEOUT: Duration = Duration::from_secs(70);
+const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long after its agreed end a watch counts as hung.
-const END_PATIENCE: Duration = Duration::from_secs(5);
+const END_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// An object as text, so that one which cannot be parsed does not hide the others.
-pub(super) struct Object {
+pub(super) struct RawObject {
     /// Only its identity and versions.
     pub(super) metadata: ObjectMeta,
     pub(super) json: Box<RawValue>,
 }
 
-impl Object {
+impl RawObject {
     /// Zero if its server's versions are not numbers.
     pub(super) fn revision(&self) -> u64 {
         self.metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or_default()
     }
 }
 
-impl<'de> Deserialize<'de> for Object {
+impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = Box::<RawValue>::deserialize(deserializer)?;
         Ok(Self { metadata: read_identity(json.get()).map_err(D::Error::custom)?, json })
     }
 }
 
-/// An open watch.
-pub(super) struct Stream {
+pub(super) struct OpenWatch {
     /// Each resource version, with its event unless it is a bookmark. A lost connection is an end like any other.
-    pub(super) events: BoxStream<'static, kube::Result<(Option<String>, Option<Event>)>>,
+    pub(super) events: BoxStream<'static, kube::Result<(Option<String>, Option<WatchEvent>)>>,
     pub(super) hung_at: Instant,
 }
 
@@ -53,53 +55,54 @@ pub(super) struct Stream {
 pub(super) struct Requests {
     pub(super) client: Client,
     pub(super) target: Arc<Target>,
-    /// In seconds. Only its end shows that a quiet watch is alive, and only a new one is authorised again.
+    /// How many seconds a watch request lasts. Only its end shows that a quiet watch is alive, and only a new request
+    /// is authorised again.
     pub(super) lifetime: u32,
 }
 
 impl Requests {
-    /// Gives `take` the objects a page at a time, or just the one named `only`. Returns the list's resource version.
-    pub(super) async fn list(&self, only: Option<&str>, take: impl Fn(Event)) -> kube::Result<String> {
-        #[derive(Deserialize)]
-        struct Page {
-            items: Option<Vec<Arc<Object>>>,
-            metadata: ListMeta,
-        }
+    /// Passes `notify` all objects, or just the one named `only`. Returns the list's resource version.
+    pub(super) async fn list(&self, only: Option<&str>, notify: impl Fn(WatchEvent)) -> kube::Result<String> {
         let (field_selector, label_selector) = self.selectors(only);
-        let mut params = ListParams { field_selector, label_selector, ..ListParams::default().limit(self.page_size()) };
-        take(Event::ListBegan);
-        loop {
-            let url = self.url();
-            let request = if self.target.metadata_only { url.list_metadata(&params) } else { url.list(&params) };
-            let answer = self.client.request_text(request.map_err(kube::Error::BuildRequest)?);
-            let text = timeout(LIST_PATIENCE, answer).await.map_err(|_| no_answer(LIST_PATIENCE))??;
-            let Page { items, metadata } =
-                serde_json::from_str(&text).map_err(|_| failure("the answer is not a list"))?;
-            drop(text);
-            for object in items.into_iter().flatten() {
-                take(Event::Listed(object));
+        let params = ListParams { field_selector, label_selector, ..ListParams::default().limit(self.page_size()) };
+        let mut pages = pin!(paginate(params, |params| self.page(params)));
+        let mut version = None;
+        notify(WatchEvent::ListBegan);
+        while let Some((objects, metadata)) = pages.try_next().await? {
+            version = metadata.resource_version;
+            for object in objects {
+                notify(WatchEvent::Listed(object));
                 tokio::task::coop::consume_budget().await;
             }
-            params.continue_token = metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                let version = metadata.resource_version.filter(|version| !version.is_empty());
-                return version.ok_or_else(|| failure("the list has no resource version"));
-            }
         }
+        version.filter(|version| !version.is_empty()).ok_or_else(|| failure("the list has no resource version"))
     }
 
-    pub(super) async fn open(&self, version: &str) -> kube::Result<Stream> {
+    async fn page(&self, params: ListParams) -> kube::Result<(Vec<Arc<RawObject>>, ListMeta)> {
+        #[derive(Deserialize)]
+        struct Page {
+            items: Option<Vec<Arc<RawObject>>>,
+            metadata: ListMeta,
+        }
+        let url = self.url();
+        let request = if self.target.metadata_only { url.list_metadata(&params) } else { url.list(&params) };
+        let text = within(LIST_TIMEOUT, self.client.request_text(request.map_err(kube::Error::BuildRequest)?)).await?;
+        let page: Page = serde_json::from_str(&text).map_err(|_| failure("the answer is not a list"))?;
+        Ok((page.items.unwrap_or_default(), page.metadata))
+    }
+
+    pub(super) async fn open(&self, version: &str) -> kube::Result<OpenWatch> {
         let (field_selector, label_selector) = self.selectors(None);
         let seconds = rand::random_range(self.lifetime * 2 / 3..=self.lifetime);
         let params = WatchParams { field_selector, label_selector, ..WatchParams::default().timeout(seconds) };
         let url = self.url();
         let request =
             if self.target.metadata_only { url.watch_metadata(&params, version) } else { url.watch(&params, version) };
-        let answer = self.client.request_stream(request.map_err(kube::Error::BuildRequest)?);
-        let body = timeout(OPEN_PATIENCE, answer).await.map_err(|_| no_answer(OPEN_PATIENCE))??;
+        let body =
+            within(OPEN_TIMEOUT, self.client.request_stream(request.map_err(kube::Error::BuildRequest)?)).await?;
         let lines = body.lines().take_while(|line| ready(line.is_ok())).filter_map(|line| ready(line.ok()));
         let events = lines.filter(|line| ready(!line.is_empty())).map(|line| read_event(&line)).boxed();
-        Ok(Stream { events, hung_at: Instant::now() + Duration::from_secs(seconds.into()) + END_PATIENCE })
+        Ok(OpenWatch { events, hung_at: Instant::now() + Duration::from_secs(seconds.into()) + END_TIMEOUT })
     }
 
     fn url(&self) -> Request {
@@ -124,31 +127,23 @@ impl Requests {
     }
 }
 
-fn read_event(line: &str) -> kube::Result<(Option<String>, Option<Event>)> {
+fn read_event(line: &str) -> kube::Result<(Option<String>, Option<WatchEvent>)> {
     #[derive(Deserialize)]
     struct Line<'a> {
         r#type: &'a str,
         object: &'a RawValue,
     }
-    let garbled = |_| failure("the answer is not a watch event");
-    let line: Line = serde_json::from_str(line).map_err(garbled)?;
+    let malformed = |_| failure("the answer is not a watch event");
+    let line: Line = serde_json::from_str(line).map_err(malformed)?;
     if line.r#type == "ERROR" {
-        return Err(kube::Error::Api(serde_json::from_str::<Status>(line.object.get()).map_err(garbled)?.boxed()));
+        return Err(kube::Error::Api(serde_json::from_str::<Status>(line.object.get()).map_err(malformed)?.boxed()));
     }
-    let object: Arc<Object> = serde_json::from_str(line.object.get()).map_err(garbled)?;
+    let object: Arc<RawObject> = serde_json::from_str(line.object.get()).map_err(malformed)?;
     let version = object.metadata.resource_version.clone().filter(|version| !version.is_empty());
     let event = match line.r#type {
-        "ADDED" | "MODIFIED" => Some(Event::Put(object)),
-        "DELETED" => Some(Event::Deleted(object)),
+        "ADDED" | "MODIFIED" => Some(WatchEvent::Put(object)),
+        "DELETED" => Some(WatchEvent::Deleted(object)),
         _ => None,
     };
     Ok((version, event))
-}
-
-fn no_answer(patience: Duration) -> kube::Error {
-    failure(&format!("no answer within {patience:?}"))
-}
-
-pub(super) fn failure(cause: &str) -> kube::Error {
-    kube::Error::Service(cause.into())
 }
