@@ -1,25 +1,29 @@
 //! One lookup's requests. Objects stay JSON text, so reading one costs no more memory than its size.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
+use futures::TryStreamExt;
 use http::{Request, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::{
     Client, Resource as _,
-    api::{DynamicObject, ListMeta},
+    api::{DynamicObject, ListMeta, ListParams},
     client::Body,
     core::Status,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
-use witgate_cluster::Resource;
+use witgate_cluster::{Resource, paginate};
 use witgate_evaluate::{Lookup, WorldError};
 use witgate_limits::{Limit, Limits};
 
 use crate::unavailable;
 
-const PAGE: &str = "500";
+const PAGE_SIZE: &str = "500";
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 
 #[derive(Deserialize)]
@@ -38,26 +42,13 @@ pub(crate) async fn objects(
 ) -> Result<Vec<String>, WorldError> {
     let namespace = lookup.namespace.as_deref().filter(|_| resource.namespaced).map(segment).transpose()?;
     let collection = DynamicObject::url_path(&resource.api, namespace.as_deref());
-    let mut reader = Reader { client, lookup, limits, room: limits.lookup_size.0 };
+    let reader = Reader { client, lookup, limits, bytes_left: limits.lookup_size.0.into() };
     if let Some(name) = &lookup.name {
         let Some(body) = reader.get(format!("{collection}/{}", segment(name)?)).await? else { return Ok(Vec::new()) };
-        return Ok(vec![serde_json::from_slice(&body).and_then(|raw| tidy(raw, lookup)).map_err(garbled)?]);
+        return Ok(vec![serde_json::from_slice(&body).and_then(|raw| as_in_file(raw, lookup)).map_err(malformed)?]);
     }
-    let (mut objects, mut position) = (Vec::new(), String::new());
-    loop {
-        let selector = lookup.label_selector.as_deref().unwrap_or_default();
-        let pairs = [("limit", PAGE), ("labelSelector", selector), ("continue", &position)];
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        let body = reader.get(format!("{collection}?{query}")).await?.unwrap_or_default();
-        let page: Page = serde_json::from_slice(&body).map_err(garbled)?;
-        for item in page.items.unwrap_or_default() {
-            objects.push(tidy(item, lookup).map_err(garbled)?);
-        }
-        position = page.metadata.continue_.unwrap_or_default();
-        if position.is_empty() {
-            return Ok(objects);
-        }
-    }
+    let pages = paginate(ListParams::default(), |params| reader.page(&collection, params.continue_token));
+    pages.map_ok(|(objects, _)| objects).try_concat().await
 }
 
 fn segment(name: &str) -> Result<String, WorldError> {
@@ -71,15 +62,26 @@ struct Reader<'a> {
     client: &'a Client,
     lookup: &'a Lookup,
     limits: &'a Limits,
-    room: usize,
+    bytes_left: AtomicUsize,
 }
 
 impl Reader<'_> {
+    async fn page(&self, collection: &str, token: Option<String>) -> Result<(Vec<String>, ListMeta), WorldError> {
+        let selector = self.lookup.label_selector.as_deref().unwrap_or_default();
+        let pairs =
+            [("limit", PAGE_SIZE), ("labelSelector", selector), ("continue", token.as_deref().unwrap_or_default())];
+        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
+        let body = self.get(format!("{collection}?{query}")).await?.unwrap_or_default();
+        let Page { items, metadata } = serde_json::from_slice(&body).map_err(malformed)?;
+        let objects = items.into_iter().flatten().map(|item| as_in_file(item, self.lookup).map_err(malformed));
+        Ok((objects.collect::<Result<_, _>>()?, metadata))
+    }
+
     /// `None` only if the named object does not exist.
-    async fn get(&mut self, path: String) -> Result<Option<Vec<u8>>, WorldError> {
+    async fn get(&self, path: String) -> Result<Option<Vec<u8>>, WorldError> {
         let request = Request::get(path).body(Body::empty()).map_err(|error| WorldError::Refused(error.to_string()))?;
         let (head, body) = self.client.send(request).await.map_err(unavailable)?.into_parts();
-        let body: Vec<u8> = match Limited::new(body, self.room).collect().await {
+        let body: Vec<u8> = match Limited::new(body, self.bytes_left.load(Relaxed)).collect().await {
             Ok(body) => body.to_bytes().into(),
             Err(error) if error.is::<LengthLimitError>() => {
                 let breach = self.limits.breach(Limit::LookupSize);
@@ -87,13 +89,17 @@ impl Reader<'_> {
             }
             Err(error) => return Err(WorldError::Unavailable(format!("the answer broke off: {error}"))),
         };
-        self.room -= body.len();
-        if head.status.is_success() { Ok(Some(body)) } else { absence(head.status, &body, self.lookup).map(|()| None) }
+        self.bytes_left.fetch_sub(body.len(), Relaxed);
+        if head.status.is_success() {
+            Ok(Some(body))
+        } else {
+            check_not_found(head.status, &body, self.lookup).map(|()| None)
+        }
     }
 }
 
 /// Succeeds only if the answer says that the named object does not exist.
-fn absence(code: StatusCode, body: &[u8], lookup: &Lookup) -> Result<(), WorldError> {
+fn check_not_found(code: StatusCode, body: &[u8], lookup: &Lookup) -> Result<(), WorldError> {
     let status = serde_json::from_slice::<Status>(body).unwrap_or_else(|_| Status::failure(&code.to_string(), ""));
     let is_about_object = status.details.as_ref().is_some_and(|details| lookup.name.as_ref() == Some(&details.name));
     match code {
@@ -113,22 +119,22 @@ fn absence(code: StatusCode, body: &[u8], lookup: &Lookup) -> Result<(), WorldEr
 }
 
 /// An object as a file would hold it: with its kind, which a list's items lack, and without `managedFields`.
-fn tidy(object: &RawValue, lookup: &Lookup) -> serde_json::Result<String> {
+fn as_in_file(object: &RawValue, lookup: &Lookup) -> serde_json::Result<String> {
     type Fields<'a> = BTreeMap<String, &'a RawValue>;
     let mut fields: Fields = serde_json::from_str(object.get())?;
     let mut metadata: Fields = serde_json::from_str(fields.get("metadata").map_or("{}", |raw| raw.get()))?;
     metadata.remove("managedFields");
-    let own = [
+    let replaced = [
         ("apiVersion", to_raw_value(&lookup.api_version)?),
         ("kind", to_raw_value(&lookup.kind)?),
         ("metadata", to_raw_value(&metadata)?),
     ];
-    fields.extend(own.iter().map(|(name, value)| ((*name).to_owned(), &**value)));
+    fields.extend(replaced.iter().map(|(name, value)| ((*name).to_owned(), &**value)));
     serde_json::to_string(&fields)
 }
 
 /// The parser's own message could quote the object.
-fn garbled(_: serde_json::Error) -> WorldError {
+fn malformed(_: serde_json::Error) -> WorldError {
     WorldError::Unavailable("the API server's answer is not the JSON of a Kubernetes object".to_owned())
 }
 
@@ -144,17 +150,20 @@ mod tests {
     #[test]
     fn only_a_missing_object_reads_as_not_found() {
         let (named, about) = (lookup(Some("a")), br#"{"message":"why","details":{"name":"a"}}"#);
-        assert_eq!(absence(StatusCode::NOT_FOUND, about, &named), Ok(()));
+        assert_eq!(check_not_found(StatusCode::NOT_FOUND, about, &named), Ok(()));
         for (body, lookup) in
             [(&b"404 page not found"[..], &named), (br#"{"details":{}}"#, &named), (about, &lookup(None))]
         {
-            assert!(matches!(absence(StatusCode::NOT_FOUND, body, lookup), Err(WorldError::MissingKind { .. })));
+            assert!(matches!(
+                check_not_found(StatusCode::NOT_FOUND, body, lookup),
+                Err(WorldError::MissingKind { .. })
+            ));
         }
-        assert!(matches!(absence(StatusCode::FORBIDDEN, about, &named), Err(WorldError::Refused(_))));
+        assert!(matches!(check_not_found(StatusCode::FORBIDDEN, about, &named), Err(WorldError::Refused(_))));
         for code in [301, 401, 410, 429, 500, 503, 504] {
             let code = StatusCode::from_u16(code).unwrap();
             assert_eq!(
-                absence(code, about, &named),
+                check_not_found(code, about, &named),
                 Err(WorldError::Unavailable(format!("the answer is {code}: why")))
             );
         }
@@ -172,6 +181,6 @@ mod tests {
     fn a_listed_object_gets_its_kind_and_loses_its_managed_fields() {
         let item = serde_json::from_str(r#"{"metadata":{"name":"a","managedFields":[{}]},"data":{"n":1.50}}"#).unwrap();
         let expected = r#"{"apiVersion":"v1","data":{"n":1.50},"kind":"ConfigMap","metadata":{"name":"a"}}"#;
-        assert_eq!(tidy(item, &lookup(None)).unwrap(), expected);
+        assert_eq!(as_in_file(item, &lookup(None)).unwrap(), expected);
     }
 }

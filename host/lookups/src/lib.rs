@@ -2,26 +2,22 @@
 //!
 //! - Every lookup is a request made as the guest's ServiceAccount, so the API server authorises it. No answer is cached.
 //! - That account must exist. The API server would let a deleted one keep its bindings.
-//! - Only the API server's word that an object does not exist reads as not found. Anything else is an error.
-//! - A response is read only up to the `lookup-size` limit, and each owner has few requests under way.
+//! - Only the API server's answer that an object does not exist reads as not found. Anything else is an error.
+//! - A response is read only up to the `lookup-size` limit, and each owner has few requests in progress.
 
 mod fetch;
-mod mirror;
 
-use std::{
-    collections::HashMap,
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, OnceLock, Weak};
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
-use kube::{Api, api::PartialObjectMeta};
-use mirror::Mirror;
+use kube::{Api, api::ApiResource};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
+use weak_table::WeakValueHashMap;
 use witgate_api::model::{Owner, Principal};
-use witgate_cluster::{Account, Cluster, DiscoveryError, Key, Resource, explain, names};
+use witgate_cluster::{Account, Cluster, DiscoveryError, Resource, Target, Watch, explain, names};
 use witgate_evaluate::{Lookup, World, WorldError};
 use witgate_limits::{Limit, Limits};
 
@@ -41,25 +37,34 @@ struct Shared {
     cluster: Cluster,
     own_namespace: String,
     limits: Limits,
-    namespaces: Mirror<Arc<Value>>,
-    accounts: Mirror<()>,
-    turns: Mutex<HashMap<Owner, Weak<Semaphore>>>,
+    /// An object that is missing from these watches may be new, so the API server is then asked.
+    namespaces: OnceLock<Watch<Option<Arc<Value>>>>,
+    accounts: OnceLock<Watch<()>>,
+    turns: Mutex<WeakValueHashMap<Owner, Weak<Semaphore>>>,
 }
 
 impl ClusterWorld {
     /// `namespace` is witgate's own, which holds the cluster's ServiceAccounts.
     pub fn new(cluster: Cluster, namespace: impl Into<String>, limits: Limits) -> Self {
-        let (namespaces, accounts, turns) = (Mirror::default(), Mirror::default(), Mutex::default());
-        Self(Arc::new(Shared { cluster, own_namespace: namespace.into(), limits, namespaces, accounts, turns }))
+        Self(Arc::new(Shared {
+            cluster,
+            own_namespace: namespace.into(),
+            limits,
+            namespaces: OnceLock::new(),
+            accounts: OnceLock::new(),
+            turns: Mutex::default(),
+        }))
     }
 
     /// Watches Namespaces and the names of ServiceAccounts for ever. Without it, each use of one costs a request.
     pub async fn run(self) {
-        let Shared { cluster, namespaces, accounts, .. } = &*self.0;
-        tokio::join!(
-            namespaces.follow(cluster, as_value),
-            accounts.follow(cluster, drop::<PartialObjectMeta<ServiceAccount>>),
-        );
+        let account = self.0.cluster.account();
+        let namespaces = Target::new(&ApiResource::erase::<Namespace>(&()), None);
+        let parse = |json: &str| serde_json::from_str(json).ok().map(as_value);
+        self.0.namespaces.get_or_init(|| Watch::spawn(account, namespaces, parse, |_| {}));
+        let accounts = Target { metadata_only: true, ..Target::new(&ApiResource::erase::<ServiceAccount>(&()), None) };
+        self.0.accounts.get_or_init(|| Watch::spawn(account, accounts, |_| (), |_| {}));
+        std::future::pending().await
     }
 
     /// The namespace and name of the ServiceAccount that `principal` acts as.
@@ -78,8 +83,7 @@ impl ClusterWorld {
     /// `principal`'s rights alone, if its ServiceAccount exists.
     pub async fn account_for(&self, principal: &Principal) -> Result<Account, WorldError> {
         let (namespace, name) = self.account_of(principal)?;
-        let key = Key { namespace: Some(namespace.to_owned()), name: name.to_owned() };
-        if self.0.accounts.get(&key).is_none() {
+        if self.0.accounts.get().and_then(|watch| watch.get(Some(namespace), name)).is_none() {
             let accounts = Api::<ServiceAccount>::namespaced(self.0.cluster.client(), namespace);
             if accounts.get_metadata_opt(name).await.map_err(unavailable)?.is_none() {
                 return Err(WorldError::Refused(format!(
@@ -106,11 +110,11 @@ impl ClusterWorld {
         let _turn = turns.acquire().await;
         let client = self.account_for(principal).await?.client();
         let resource = self.resolve(&lookup.api_version, &lookup.kind).await?;
-        if let Owner::Tenant(own) = &principal.owner
+        if let Owner::Tenant(namespace) = &principal.owner
             && resource.namespaced
-            && lookup.namespace.as_ref() != Some(own)
+            && lookup.namespace.as_ref() != Some(namespace)
         {
-            return Err(WorldError::Refused(format!("it may read only its own namespace {own}")));
+            return Err(WorldError::Refused(format!("it may read only its own namespace {namespace}")));
         }
         let found = fetch::objects(&client, &resource, lookup, &self.0.limits).await;
         if let Err(WorldError::MissingKind { api_version, .. }) = &found {
@@ -120,25 +124,19 @@ impl ClusterWorld {
     }
 
     fn turns(&self, owner: &Owner) -> Arc<Semaphore> {
-        let mut all = self.0.turns.lock();
-        all.get(owner).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let turns =
-                Arc::new(Semaphore::new(if *owner == Owner::Cluster { CLUSTER_REQUESTS } else { TENANT_REQUESTS }));
-            all.retain(|_, turns| turns.strong_count() > 0);
-            all.insert(owner.clone(), Arc::downgrade(&turns));
-            turns
-        })
+        let at_once = if *owner == Owner::Cluster { CLUSTER_REQUESTS } else { TENANT_REQUESTS };
+        let mut turns = self.0.turns.lock();
+        turns.get(owner).unwrap_or_else(|| turns.entry(owner.clone()).or_insert(Arc::new(Semaphore::new(at_once))))
     }
 }
 
 impl World for ClusterWorld {
     fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
         Box::pin(async move {
-            let known = self.0.namespaces.get(&Key { namespace: None, name: name.to_owned() });
+            let known = self.0.namespaces.get().and_then(|watch| watch.get(None, name)?);
             if known.is_some() || !names::is_label(name) {
                 return Ok(known);
             }
-            // The watch may not have shown a new one yet.
             self.read_namespace(name).await
         })
     }

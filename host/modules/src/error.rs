@@ -18,7 +18,7 @@ pub enum ModuleError {
     #[error("the module {0}")]
     TooLarge(Breach),
     #[error("with this module, the namespace {0}; delete policies or templates that use others, then change this one")]
-    NoRoom(Breach),
+    NamespaceFull(Breach),
     /// The bytes are intact, but the sandbox refuses them.
     #[error("the module cannot be loaded: {0}")]
     Refused(String),
@@ -40,7 +40,7 @@ impl ModuleError {
             Self::File => "InvalidSpec",
             Self::MissingChunk(_) => "ModuleIncomplete",
             Self::Damaged(_) | Self::TooLarge(_) | Self::Refused(_) => "InvalidModule",
-            Self::NoRoom(_) | Self::NotStored { is_full: true, .. } => "NamespaceFull",
+            Self::NamespaceFull(_) | Self::NotStored { is_full: true, .. } => "NamespaceFull",
             Self::Unavailable(_) | Self::NotStored { .. } => "Unavailable",
             Self::Pulling => "Pulling",
             Self::Pull { cause, .. } => cause.reason(),

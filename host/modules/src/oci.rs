@@ -1,7 +1,7 @@
 //! Components in OCI registries, in the CNCF's Wasm artifact layout. Nothing here knows of a cluster.
 //!
-//! The `oci-client` crate follows any redirect and token realm, and reads answers of any size. So the few requests that
-//! are needed are made here.
+//! `oci-client` 0.17 has no way to limit redirects, sends credentials to any token service that a registry names,
+//! follows a layer's `urls`, and reads answers of any size. So the few requests that are needed are made here.
 //!
 //! - Only the registry's own address is dialled, and those that its [`Registry`] lists. A layer's `urls` never are.
 //! - Credentials go to the registry and to its token service, and never along a redirect to another address.
@@ -35,9 +35,9 @@ pub struct Client {
 }
 
 impl Client {
-    /// Writes the component `to`, and gives its manifest's digest.
+    /// Writes the component into `to`, and gives its manifest's digest.
     ///
-    /// Someone from each of `signers` must have signed the manifest. A digest wins over a tag.
+    /// A key from each of `signers` must have signed the manifest. A digest wins over a tag.
     pub async fn pull(
         &self,
         reference: &Reference,
@@ -70,19 +70,21 @@ fn version(reference: &Reference) -> &str {
 }
 
 /// What to pull for a spec, and the keys that it asks for.
-pub(crate) fn wanted_by(artifact: &Artifact) -> Result<(Reference, Vec<Keys>), OciError> {
+pub(crate) fn reference_and_keys(artifact: &Artifact) -> Result<(Reference, Vec<Keys>), OciError> {
     let keys = artifact.public_key.iter().map(|pem| Keys::parse("spec.source.publicKey", pem));
-    let (repository, digest) = (artifact.repository.clone(), Some(artifact.digest.clone()));
-    Ok((Reference { repository, tag: None, digest }, keys.collect::<Result<_, _>>()?))
+    let reference =
+        Reference { repository: artifact.repository.clone(), tag: None, digest: Some(artifact.digest.clone()) };
+    Ok((reference, keys.collect::<Result<_, _>>()?))
 }
 
 /// A spec's component, with the user's credentials in place of its pull secret. The error ends with the fix.
 pub async fn pull_as_user(artifact: &Artifact, limits: &Limits) -> Result<Vec<u8>, String> {
-    let (repository, options) = (&artifact.repository, UserOptions::default());
+    let repository = &artifact.repository;
     let pull = async {
-        let (reference, signers) = wanted_by(artifact)?;
+        let (reference, signers) = reference_and_keys(artifact)?;
         let mut component = Vec::new();
-        options.client(repository).await?.pull(&reference, &signers, limits, &mut component).await.map(|_| component)
+        let client = UserOptions::default().client(repository).await?;
+        client.pull(&reference, &signers, limits, &mut component).await.map(|_| component)
     };
     let explain = |error: OciError| format!("cannot pull {repository}: {}", error.in_terminal(repository.host()));
     pull.await.map_err(explain)

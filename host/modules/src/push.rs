@@ -1,23 +1,25 @@
-use std::{collections::BTreeMap, time::Duration};
+//! Writes a package as chunks and a module.
+
+use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
+use k8s_openapi::{ByteString, jiff::Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::json;
 use witgate_api::resources::{ChunkSpec, ModuleReference, ModuleRevision, ModuleSpec};
-use witgate_cluster::{explain, names};
+use witgate_cluster::{explain, is_missing_kind, names};
 
 use crate::{
-    Package, Store, format,
-    store::{Chunk, Module, PARALLEL, is_final},
+    Package, Store,
+    package::stored_size,
+    store::{Chunk, Collection, Module, PARALLEL},
 };
 
 const EARLIER_REVISIONS: usize = 4;
-/// Earlier revisions must not crowd out the next one under the `namespace-storage` limit. The first always stays.
+/// Earlier revisions must not crowd out the next one under the `namespace-storage` limit. The latest always stays.
 const EARLIER_BYTES: usize = 8 << 20;
-/// As the CRD has it.
+/// The CRD allows no more.
 const MOST_REVISIONS: usize = 32;
-pub(crate) const POLL: Duration = Duration::from_millis(100);
 const ATTEMPTS: usize = 5;
 const FIELD_MANAGER: &str = "witgate-push";
 
@@ -42,15 +44,7 @@ pub enum PushError {
 
 impl From<kube::Error> for PushError {
     fn from(error: kube::Error) -> Self {
-        match &error {
-            // A missing object or namespace is named in the details.
-            kube::Error::Api(status)
-                if status.code == 404 && status.details.as_ref().is_none_or(|of| of.name.is_empty()) =>
-            {
-                Self::NotInstalled
-            }
-            _ => Self::Refused(error),
-        }
+        if is_missing_kind(&error) { Self::NotInstalled } else { Self::Refused(error) }
     }
 }
 
@@ -66,7 +60,7 @@ pub async fn push(store: &Store, name: &str, package: &Package, progress: impl F
         listed => listed?,
     };
     let references = consumers.iter().filter_map(|consumer| consumer.module.as_deref()).map(ModuleReference::parse);
-    let pinned: Vec<_> = references.filter(|own| own.name == name).filter_map(|own| own.digest).collect();
+    let pinned: Vec<_> = references.filter(|used| used.name == name).filter_map(|used| used.digest).collect();
     // Whoever may not change the module learns so before uploading anything.
     write_module(store, name, package.revision(), &pinned, true).await?;
     upload_chunks(store, package, &progress).await?;
@@ -82,21 +76,8 @@ pub(crate) async fn upload_chunks(store: &Store, package: &Package, progress: &i
     stream::iter(uploads).buffer_unordered(PARALLEL).try_collect().await
 }
 
-/// Waits for the controller's word on a module at the generation that was pushed, or a later one.
-pub async fn verdict(store: &Store, name: &str, pushed: &Pushed) -> Result<Condition, PushError> {
-    let modules = store.modules().0;
-    loop {
-        let conditions = modules.get(name).await?.status.unwrap_or_default().conditions;
-        let is_current = |own: &Condition| own.type_ == "Ready" && own.observed_generation >= Some(pushed.generation);
-        if let Some(condition) = conditions.into_iter().find(|own| is_current(own) && is_final(own)) {
-            return Ok(condition);
-        }
-        tokio::time::sleep(POLL).await;
-    }
-}
-
 async fn upload(store: &Store, name: &str, data: &[u8]) -> kube::Result<()> {
-    let (chunks, resource) = store.chunks();
+    let Collection { api: chunks, resource } = store.chunks();
     // Touching a chunk that is there already keeps the collector from deleting it before the module is written.
     let touch = json!({"metadata": {"annotations": {"witgate.dev/pushed": Timestamp::now()}}});
     let params = PatchParams { field_manager: Some(FIELD_MANAGER.to_owned()), ..PatchParams::default() };
@@ -120,11 +101,11 @@ async fn write_module(
     pinned: &[&str],
     dry_run: bool,
 ) -> kube::Result<Pushed> {
-    let (modules, resource) = store.modules();
+    let Collection { api: modules, resource } = store.modules();
     let pushed = |changed, module: Module| Pushed {
         changed,
         generation: module.metadata.generation.unwrap_or_default(),
-        earlier: module.spec.revisions.get(1).map(|own| own.digest.clone()),
+        earlier: module.spec.revisions.get(1).map(|revision| revision.digest.clone()),
     };
     let mut attempts = 1;
     loop {
@@ -150,12 +131,12 @@ fn post(dry_run: bool) -> PostParams {
     PostParams { dry_run, field_manager: Some(FIELD_MANAGER.to_owned()) }
 }
 
-/// The current one, the latest few, and those that are `pinned`.
+/// The current revision, the latest few before it, and those that are `pinned`.
 fn revisions(current: &ModuleRevision, earlier: Vec<ModuleRevision>, pinned: &[&str]) -> Vec<ModuleRevision> {
     let mut bytes = 0;
     let others = earlier.into_iter().filter(|revision| revision.digest != current.digest);
     let kept = others.enumerate().filter_map(|(age, revision)| {
-        bytes += format::stored_size(&revision);
+        bytes += stored_size(&revision);
         let is_recent = age == 0 || (age < EARLIER_REVISIONS && bytes <= EARLIER_BYTES);
         (is_recent || pinned.contains(&revision.digest.as_str())).then_some(revision)
     });

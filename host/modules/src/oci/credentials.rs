@@ -10,7 +10,7 @@ use witgate_api::model::Repository;
 
 use super::registry::covers;
 
-/// Under this name Docker keeps Docker Hub's.
+/// Docker keeps the credentials for Docker Hub under this name.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";
 /// The keys of a pull secret. The older one holds what the newer has under `auths`.
 const CONFIG: &str = ".dockerconfigjson";
@@ -19,7 +19,7 @@ const OLD_CONFIG: &str = ".dockercfg";
 /// It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq, Eq)]
 pub enum Credentials {
-    /// With what a refusal should say of that.
+    /// Holds the reason why there are none, for the message of a refusal.
     None(String),
     Password {
         user: String,

@@ -8,7 +8,7 @@ pub enum OciError {
     NotAllowed,
     /// `list` is the field of a registry's entry that would allow it.
     #[error("the registry leads on to {origin}, which is not allowed")]
-    Detour { origin: String, list: &'static str },
+    HostNotAllowed { origin: String, list: &'static str },
     #[error("{0}")]
     PullSecret(String),
     #[error("{0}")]
@@ -35,7 +35,7 @@ impl OciError {
     /// The reason of a `Ready` condition.
     pub fn reason(&self) -> &'static str {
         match self {
-            Self::NotAllowed | Self::Detour { .. } => "RegistryNotAllowed",
+            Self::NotAllowed | Self::HostNotAllowed { .. } => "RegistryNotAllowed",
             Self::PullSecret(_) | Self::Denied(_) => "PullDenied",
             Self::NotFound(_) => "ModuleNotFound",
             Self::Tls(_) | Self::NoTls | Self::Unavailable(_) => "RegistryUnavailable",
@@ -53,7 +53,9 @@ impl OciError {
                 "{self}; have the cluster's administrator add it to the chart's `registries`, or upload the file with \
                  `witgate push` and set spec.source.module"
             ),
-            Self::Detour { list, .. } => format!("{self}; the cluster's administrator can add it to {list} of {entry}"),
+            Self::HostNotAllowed { list, .. } => {
+                format!("{self}; the cluster's administrator can add it to {list} of {entry}")
+            }
             Self::Denied(_) => format!("{self}; name a Secret that may pull it in spec.source.pullSecret"),
             Self::Tls(_) => {
                 format!("{self}; the cluster's administrator can give a private authority as ca in {entry}")

@@ -6,7 +6,7 @@ use x509_parser::{oid_registry, prelude::FromDer, x509::SubjectPublicKeyInfo};
 
 use super::OciError;
 
-/// Each is tried on each signature.
+/// Each key is tried on each signature, so their number is limited.
 const MOST_KEYS: usize = 16;
 
 /// Keys of which any one will do.

@@ -27,7 +27,7 @@ const LAYER: &str = "application/wasm";
 const OLDER_LAYERS: [&str; 2] =
     ["application/vnd.wasm.content.layer.v1+wasm", "application/vnd.module.wasm.content.layer.v1+wasm"];
 const BYTES: &str = "application/octet-stream";
-/// Of a manifest, an index or a signature.
+/// The largest size of a manifest, an index or a signature.
 pub(super) const DOCUMENT_SIZE: usize = 1 << 20;
 const MOST_PAGES: usize = 16;
 
@@ -100,7 +100,7 @@ async fn document(session: &mut Session<'_>, response: Response) -> Result<(Stri
     Ok((digest(&text), serde_json::from_slice(&text).map_err(malformed)?))
 }
 
-/// The caller has checked its size. After an error, `to` may hold anything.
+/// Writes a blob into `to`. The caller has checked the blob's size. After an error, `to` may hold anything.
 pub(super) async fn blob(session: &mut Session<'_>, wanted: &Descriptor, to: &mut impl Write) -> Result<(), OciError> {
     if !is_digest(&wanted.digest) {
         return Err(OciError::Invalid("a layer's digest is not a SHA-256".to_owned()));
@@ -136,7 +136,8 @@ pub(super) async fn push(
 
 /// Gives the blob's descriptor.
 async fn upload(session: &mut Session<'_>, media_type: &str, bytes: Bytes) -> Result<Value, OciError> {
-    let (name, size) = (digest(&bytes), bytes.len());
+    let name = digest(&bytes);
+    let size = bytes.len();
     if !session.ask(Method::HEAD, &format!("blobs/{name}"), "*/*", Bytes::new()).await?.status().is_success() {
         let started = session.ask(Method::POST, "blobs/uploads/", BYTES, Bytes::new()).await?;
         let mut place = session.location(&session.accepted(started).await?)?;
@@ -147,9 +148,10 @@ async fn upload(session: &mut Session<'_>, media_type: &str, bytes: Bytes) -> Re
     Ok(json!({"mediaType": media_type, "digest": name, "size": size}))
 }
 
-/// Its date is fixed, so that pushing a file again keeps its digest and its signatures.
+/// The artifact's config. Its date is fixed, so that pushing a file again keeps its digest and its signatures.
 fn config(component: &[u8]) -> wasmparser::Result<Value> {
-    let (mut imports, mut exports, mut depth) = (Vec::new(), Vec::new(), 0);
+    let (mut imports, mut exports) = (Vec::new(), Vec::new());
+    let mut depth = 0;
     for payload in Parser::new(0).parse_all(component) {
         match payload? {
             Payload::Version { .. } => depth += 1,
@@ -157,8 +159,9 @@ fn config(component: &[u8]) -> wasmparser::Result<Value> {
             Payload::ComponentImportSection(section) if depth == 1 => {
                 for import in section {
                     let import = import?;
-                    let is_type = matches!(import.ty, wasmparser::ComponentTypeRef::Type(_));
-                    imports.extend((!is_type).then_some(import.name.name));
+                    if !matches!(import.ty, wasmparser::ComponentTypeRef::Type(_)) {
+                        imports.push(import.name.name);
+                    }
                 }
             }
             Payload::ComponentExportSection(section) if depth == 1 => {

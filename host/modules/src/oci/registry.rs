@@ -10,7 +10,7 @@ use witgate_cluster::outbound::authorities;
 
 use super::{Client, Credentials, Keys, OciError};
 
-/// An entry of the administrator's allow list, or what stands for one on a user's machine.
+/// An entry of the administrator's allow list, or the same settings on a user's machine.
 #[derive(Clone, Debug)]
 pub struct Registry {
     pub(crate) prefix: Repository,
@@ -28,7 +28,7 @@ pub(super) enum Transport {
     Tls,
     Plain,
     /// For a registry on the user's own machine.
-    TlsIfSpoken,
+    TlsIfOffered,
 }
 
 #[derive(Clone, Debug)]
@@ -72,7 +72,7 @@ fn is_loopback(host: &str) -> bool {
 /// An item of the chart's `registries`.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-struct Entry {
+struct RegistryValues {
     prefix: String,
     #[serde(rename = "plainHTTP")]
     plain_http: bool,
@@ -87,25 +87,23 @@ impl FromStr for Registry {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let entry = match text.starts_with('{') {
-            true => serde_json::from_str(text).map_err(|error| error.to_string())?,
-            false => Entry { prefix: text.to_owned(), ..Entry::default() },
+        let entry = if text.starts_with('{') {
+            serde_json::from_str(text).map_err(|error| error.to_string())?
+        } else {
+            RegistryValues { prefix: text.to_owned(), ..RegistryValues::default() }
         };
         let prefix: Repository =
             entry.prefix.trim_end_matches('/').parse().map_err(|error| format!("prefix: {error}"))?;
         let field = format!("the administrator's publicKey for {prefix}");
         let authorities = entry.ca.map(|pem| authorities(pem.as_bytes())).transpose();
+        let keys = entry.public_key.map(|pem| Keys::parse(&field, &pem)).transpose();
         Ok(Self {
             prefix,
             transport: if entry.plain_http { Transport::Plain } else { Transport::Tls },
             authorities: authorities.map_err(|problem| format!("ca: {problem}"))?.unwrap_or_default(),
             auth_hosts: Hosts::listed(entry.auth_hosts)?,
             storage_hosts: Hosts::listed(entry.storage_hosts)?,
-            keys: entry
-                .public_key
-                .map(|pem| Keys::parse(&field, &pem))
-                .transpose()
-                .map_err(|error| error.to_string())?,
+            keys: keys.map_err(|error| error.to_string())?,
         })
     }
 }
@@ -125,11 +123,14 @@ pub struct UserOptions {
 impl UserOptions {
     /// A client with the user's Docker credentials, which goes wherever the registry leads.
     pub async fn client(&self, repository: &Repository) -> Result<Client, OciError> {
-        let (host, listed) = (repository.host(), std::env::var("WITGATE_PLAIN_HTTP").unwrap_or_default());
-        let transport = match self.plain_http || listed.split(',').any(|pattern| covers(pattern.trim(), host)) {
-            true => Transport::Plain,
-            false if is_loopback(host) => Transport::TlsIfSpoken,
-            false => Transport::Tls,
+        let host = repository.host();
+        let plain_hosts = std::env::var("WITGATE_PLAIN_HTTP").unwrap_or_default();
+        let transport = if self.plain_http || plain_hosts.split(',').any(|pattern| covers(pattern.trim(), host)) {
+            Transport::Plain
+        } else if is_loopback(host) {
+            Transport::TlsIfOffered
+        } else {
+            Transport::Tls
         };
         let read = |path: &PathBuf| {
             let unfit = |problem: &str| OciError::Invalid(format!("--ca-file {}: {problem}", path.display()));

@@ -20,11 +20,11 @@ use super::{
     registry::{Hosts, Transport},
 };
 
-const CONNECT_TIME: Duration = Duration::from_secs(10);
-const SILENCE: Duration = Duration::from_secs(30);
-/// Redirects and challenges for one request.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// The most redirects and challenges for one request.
 const HOPS: usize = 8;
-/// Of a token, or of the words of a refusal.
+/// The largest size of a token or of an error body.
 const SMALL_ANSWER: usize = 256 << 10;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,11 +56,11 @@ impl<'a> Session<'a> {
         let mut http = outbound::http_client(&origin, &client.registry.authorities)
             .map_err(|error| unusable(&error))?
             .redirect(reqwest::redirect::Policy::none())
-            .connect_timeout(CONNECT_TIME)
+            .connect_timeout(CONNECT_TIMEOUT)
             .user_agent(concat!("witgate/", env!("CARGO_PKG_VERSION")));
         // A registry is silent for as long as an upload takes.
         if purpose == Purpose::Pull {
-            http = http.read_timeout(SILENCE);
+            http = http.read_timeout(READ_TIMEOUT);
         }
         let scope =
             format!("repository:{}:{}", repository.path(), if purpose == Purpose::Pull { "pull" } else { "pull,push" });
@@ -78,7 +78,7 @@ impl<'a> Session<'a> {
         let url = self.base.join(path).map_err(bad_address)?;
         match self.send(method.clone(), url, media_type, body.clone()).await {
             Err(OciError::NoTls)
-                if self.client.registry.transport == Transport::TlsIfSpoken && self.base.scheme() == "https" =>
+                if self.client.registry.transport == Transport::TlsIfOffered && self.base.scheme() == "https" =>
             {
                 self.base = Url::parse(&self.base.as_str().replacen("https", "http", 1)).map_err(bad_address)?;
                 self.send(method, self.base.join(path).map_err(bad_address)?, media_type, body).await
@@ -97,21 +97,21 @@ impl<'a> Session<'a> {
     ) -> Result<Response, OciError> {
         let mut was_challenged = false;
         for _ in 0..HOPS {
-            let is_home = url.origin() == self.base.origin();
+            let is_registry = url.origin() == self.base.origin();
             let mut request = self.http.request(method.clone(), url.clone());
             request = match method {
                 Method::GET | Method::HEAD => request.header(ACCEPT, media_type),
                 _ => request.header(CONTENT_TYPE, media_type).header(CONTENT_LENGTH, body.len()).body(body.clone()),
             };
-            if let Some(authorization) = self.authorization.as_ref().filter(|_| is_home) {
+            if let Some(authorization) = self.authorization.as_ref().filter(|_| is_registry) {
                 request = request.header(AUTHORIZATION, authorization);
             }
             let response = request.send().await?;
             match response.status().as_u16() {
                 301..=303 | 307 | 308 => url = self.location(&response)?,
-                401 if is_home && !was_challenged => {
+                401 if is_registry && !was_challenged => {
                     was_challenged = true;
-                    self.authorization = self.answer(&response).await?;
+                    self.authorization = self.authorize(&response).await?;
                 }
                 _ => return Ok(response),
             }
@@ -124,16 +124,16 @@ impl<'a> Session<'a> {
         let location = response.headers().get(LOCATION).and_then(|value| value.to_str().ok());
         let location =
             location.ok_or_else(|| OciError::Unavailable("the registry's answer lacks a Location".to_owned()))?;
-        self.onward(response, location)
+        self.follow_link(response, location)
     }
 
     /// Where the list in an answer goes on, under the rules of a redirect.
     pub(super) fn next_page(&self, response: &Response) -> Option<Result<Url, OciError>> {
         let mut headers = response.headers().get_all(LINK).into_iter().filter_map(|value| value.to_str().ok());
-        headers.find_map(next_link).map(|link| self.onward(response, link))
+        headers.find_map(next_link).map(|link| self.follow_link(response, link))
     }
 
-    fn onward(&self, response: &Response, address: &str) -> Result<Url, OciError> {
+    fn follow_link(&self, response: &Response, address: &str) -> Result<Url, OciError> {
         let url = response.url().join(address).map_err(bad_address)?;
         self.allowed(url, &self.client.registry.storage_hosts, "storageHosts")
     }
@@ -141,16 +141,18 @@ impl<'a> Session<'a> {
     fn allowed(&self, url: Url, others: &Hosts, list: &'static str) -> Result<Url, OciError> {
         let is_as_safe = url.scheme() == "https" || url.scheme() == self.base.scheme();
         let origin = quoted(&url.origin().ascii_serialization());
-        match url.origin() == self.base.origin() || others.include(&url) {
-            true if is_as_safe => Ok(url),
-            true => {
-                Err(OciError::Invalid(format!("the registry leads on to {origin}, without TLS; have it use https")))
-            }
-            false => Err(OciError::Detour { origin, list }),
+        if url.origin() != self.base.origin() && !others.include(&url) {
+            return Err(OciError::HostNotAllowed { origin, list });
         }
+        if !is_as_safe {
+            return Err(OciError::Invalid(format!(
+                "the registry leads on to {origin}, without TLS; have it use https"
+            )));
+        }
+        Ok(url)
     }
 
-    async fn answer(&self, refusal: &Response) -> Result<Option<HeaderValue>, OciError> {
+    async fn authorize(&self, refusal: &Response) -> Result<Option<HeaderValue>, OciError> {
         let headers = refusal.headers().get_all(WWW_AUTHENTICATE).into_iter().filter_map(|value| value.to_str().ok());
         let challenges: Vec<_> =
             headers.flat_map(|text| http_auth::parse_challenges(text).unwrap_or_default()).collect();
@@ -170,16 +172,15 @@ impl<'a> Session<'a> {
     /// The scope is our own, whatever the challenge asks for. A token service's redirect is not followed.
     async fn token(&self, challenge: &ChallengeRef<'_>) -> Result<String, OciError> {
         let parameter = |name: &str| {
-            challenge
-                .params
-                .iter()
-                .find(|(key, _)| key.eq_ignore_ascii_case(name))
-                .map(|(_, value)| value.to_unescaped())
+            let (_, value) = challenge.params.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+            Some(value.to_unescaped())
         };
         let realm = Url::parse(&parameter("realm").unwrap_or_default()).map_err(bad_address)?;
         let realm = self.allowed(realm, &self.client.registry.auth_hosts, "authHosts")?;
         let mut fields = vec![("scope", self.scope.clone())];
-        fields.extend(parameter("service").map(|service| ("service", service)));
+        if let Some(service) = parameter("service") {
+            fields.push(("service", service));
+        }
         let request = match &self.client.credentials {
             Credentials::None(_) => self.http.get(realm).query(&fields),
             Credentials::Password { user, password } => {
@@ -193,7 +194,7 @@ impl<'a> Session<'a> {
             }
         };
         let response = request.send().await?;
-        // Its words may repeat what it was sent.
+        // The body of an error is not quoted, because it may repeat the credentials.
         match response.status() {
             status if status.is_success() => {}
             status if status.is_client_error() && status != StatusCode::TOO_MANY_REQUESTS => {
@@ -215,8 +216,9 @@ impl<'a> Session<'a> {
         }
         let body = read(response, SMALL_ANSWER, "the refusal").await.unwrap_or_default();
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-        let words =
-            body["errors"][0]["message"].as_str().map_or_else(|| status.to_string(), |own| quoted(&self.redacted(own)));
+        let words = body["errors"][0]["message"]
+            .as_str()
+            .map_or_else(|| status.to_string(), |text| quoted(&self.redacted(text)));
         Err(match status {
             StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => self.denied(&words),
             StatusCode::NOT_FOUND => OciError::NotFound(words),
@@ -224,7 +226,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// In case a registry repeats what it was sent.
+    /// Removes the credentials, in case a registry repeats them.
     fn redacted(&self, words: &str) -> String {
         let sent = self.authorization.as_ref().and_then(|value| value.to_str().ok()?.split(' ').nth(1));
         let held = match &self.client.credentials {
@@ -256,7 +258,8 @@ pub(super) async fn copy(
     what: &str,
     to: &mut impl Write,
 ) -> Result<String, OciError> {
-    let (mut room, mut hash) = (most, Sha256::new());
+    let mut room = most;
+    let mut hash = Sha256::new();
     while let Some(piece) = response.chunk().await? {
         let too_large = || OciError::Invalid(format!("{what} is larger than {most} bytes"));
         room = room.checked_sub(piece.len()).ok_or_else(too_large)?;

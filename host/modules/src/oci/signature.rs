@@ -1,4 +1,7 @@
 //! Finds and checks what `cosign sign --key` leaves in a repository. No transparency log is consulted.
+//!
+//! `sigstore` 0.14 fetches signatures only through an `oci-client` that it builds itself. That client lacks the limits
+//! on addresses and sizes that [`super`] lists.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::Value;
@@ -13,12 +16,12 @@ use super::{
 /// The layer of cosign 3, in a manifest that refers to the signed one.
 const BUNDLE: &str = "application/vnd.dev.sigstore.bundle";
 const STATEMENT: &str = "application/vnd.in-toto+json";
-/// An attestation has another, and may well say that the component is unfit.
+/// The predicate of a signature. An attestation has another predicate, and may say that the component is unfit.
 const SIGNING: &str = "https://sigstore.dev/cosign/sign/v1";
 /// The layer of earlier versions, under a tag that is derived from the signed digest.
 const SIMPLE_SIGNING: &str = "application/vnd.dev.cosign.simplesigning.v1+json";
 const SIMPLE_SIGNATURE: &str = "dev.cosignproject.cosign/signature";
-/// Of referrers, and likewise of signatures.
+/// The most referrers that are read, and the most signatures.
 const MOST_READ: usize = 64;
 
 /// Succeeds once a key from each of `signers` is found to have signed `digest`.
@@ -61,9 +64,9 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// Reads those first that say they are signatures, from the last listed. Not every registry passes that on.
+    /// Reads first the referrers whose type is a signature, from the last listed. Not every registry lists the type.
     async fn referrers(&mut self, session: &mut Session<'_>, mut referrers: Vec<Descriptor>) -> Result<(), OciError> {
-        referrers.sort_by_key(|own| own.artifact_type.as_ref().is_some_and(|name| name.starts_with(BUNDLE)));
+        referrers.sort_by_key(|referrer| referrer.artifact_type.as_ref().is_some_and(|name| name.starts_with(BUNDLE)));
         for referrer in referrers.iter().rev().take(MOST_READ) {
             if self.missing.is_empty() || !is_digest(&referrer.digest) {
                 continue;

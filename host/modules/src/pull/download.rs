@@ -19,44 +19,44 @@ use witgate_lookups::ClusterWorld;
 
 use crate::{
     Package,
-    format::stored_size,
     oci::{self, Client, Credentials, Keys, OciError, Registry},
+    package::stored_size,
 };
 
-/// How long a download is kept. The guard's is usually followed by the lease holder's at once.
+/// How long a download is kept. The guard's download is usually followed by the lease holder's at once.
 const KEEP: Duration = Duration::from_secs(20);
 /// More of a download than this waits on disk, so a slow one holds little memory.
 const IN_MEMORY: usize = 1 << 20;
-/// A tenant's component that is larger needs one of a few rooms, and takes it only once its download has ended.
+/// A tenant's larger component needs one of a few permits to be in memory. It takes the permit after its download.
 const SMALL: usize = 8 << 20;
-const ROOMS: usize = 2;
-const SECRET_PATIENCE: Duration = Duration::from_secs(30);
+const PERMITS: usize = 2;
+const SECRET_TIMEOUT: Duration = Duration::from_secs(30);
 
-type Turn = Arc<tokio::sync::Mutex<Option<Latest>>>;
+type Turn = Arc<tokio::sync::Mutex<Option<LastDownload>>>;
 
-pub(super) struct Fetcher {
+pub(crate) struct Downloader {
     registries: Vec<Registry>,
     world: ClusterWorld,
     limits: Limits,
-    /// An owner has one download under way from each registry, and shares its turns with nobody.
+    /// An owner has one download in progress from each registry, and shares its turns with nobody.
     turns: Mutex<HashMap<(Owner, String), Turn>>,
-    rooms: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
-pub(super) struct Fetched {
+pub(super) struct Download {
     pub(super) package: Arc<Package>,
-    room: Option<OwnedSemaphorePermit>,
+    permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Fetched {
-    /// For a use that may take long, for which no room is held.
+impl Download {
+    /// The package, unless it needs a permit. A permit must not be held during a use that may take long.
     pub(super) fn if_small(self) -> Option<Arc<Package>> {
-        self.room.is_none().then_some(self.package)
+        self.permit.is_none().then_some(self.package)
     }
 }
 
 /// A pull that the allow list admits.
-pub(super) struct Order {
+pub(super) struct AllowedPull {
     pub(super) principal: Principal,
     pub(super) artifact: Arc<Artifact>,
     pub(super) receipt: String,
@@ -65,74 +65,92 @@ pub(super) struct Order {
     signers: Vec<Keys>,
 }
 
-struct Latest {
+struct LastDownload {
     receipt: String,
     credentials: Credentials,
     package: Arc<Package>,
     time: Instant,
 }
 
-impl Fetcher {
-    pub(super) fn new(registries: Vec<Registry>, world: ClusterWorld, limits: Limits) -> Self {
-        Self { registries, world, limits, turns: Mutex::default(), rooms: Arc::new(Semaphore::new(ROOMS)) }
+impl Downloader {
+    pub(crate) fn new(registries: Vec<Registry>, world: ClusterWorld, limits: Limits) -> Self {
+        Self { registries, world, limits, turns: Mutex::default(), permits: Arc::new(Semaphore::new(PERMITS)) }
     }
 
     /// The longest prefix says how to connect. Every prefix that applies may ask for a signature.
-    pub(super) fn order(&self, principal: &Principal, artifact: &Arc<Artifact>) -> Result<Order, OciError> {
-        let (reference, mut signers) = oci::wanted_by(artifact)?;
+    pub(super) fn allow(&self, principal: &Principal, artifact: &Arc<Artifact>) -> Result<AllowedPull, OciError> {
+        let (reference, mut signers) = oci::reference_and_keys(artifact)?;
         let entries = || self.registries.iter().filter(|entry| entry.prefix.contains(&artifact.repository));
         let registry = entries().max_by_key(|entry| entry.prefix.path().len()).ok_or(OciError::NotAllowed)?.clone();
         signers.extend(entries().filter_map(|entry| entry.keys.clone()));
         let secret = artifact.pull_secret.as_ref().map(|name| (name, &principal.service_account));
         let terms = json!([artifact.to_string(), secret, signers.iter().map(Keys::bits).collect::<Vec<_>>()]);
         let receipt = witgate_sandbox::digest(terms.to_string().as_bytes());
-        Ok(Order { principal: principal.clone(), artifact: artifact.clone(), receipt, reference, registry, signers })
+        Ok(AllowedPull {
+            principal: principal.clone(),
+            artifact: artifact.clone(),
+            receipt,
+            reference,
+            registry,
+            signers,
+        })
     }
 
-    pub(super) async fn fetch(&self, order: &Order) -> Result<Fetched, OciError> {
-        self.download(order, self.turn(order).await).await
+    pub(super) async fn fetch(&self, pull: &AllowedPull) -> Result<Download, OciError> {
+        self.download(pull, self.turn(pull).await).await
     }
 
-    /// Once it has its turn, it goes on even if the caller gives up.
-    pub(super) async fn fetch_detached(self: &Arc<Self>, order: Arc<Order>) -> Result<Fetched, OciError> {
-        let (fetcher, turn) = (self.clone(), self.turn(&order).await);
-        tokio::spawn(async move { fetcher.download(&order, turn).await }).await.map_err(unavailable)?
+    /// Once the download has its turn, it goes on even if the caller gives up.
+    pub(super) async fn fetch_detached(self: &Arc<Self>, pull: AllowedPull) -> Result<Download, OciError> {
+        let turn = self.turn(&pull).await;
+        let downloader = self.clone();
+        tokio::spawn(async move { downloader.download(&pull, turn).await }).await.map_err(unavailable)?
     }
 
-    async fn turn(&self, order: &Order) -> OwnedMutexGuard<Option<Latest>> {
-        let key = (order.principal.owner.clone(), order.artifact.repository.host().to_owned());
+    async fn turn(&self, pull: &AllowedPull) -> OwnedMutexGuard<Option<LastDownload>> {
+        let key = (pull.principal.owner.clone(), pull.artifact.repository.host().to_owned());
         let turn = self.turns.lock().entry(key).or_default().clone();
         turn.lock_owned().await
     }
 
-    async fn download(&self, order: &Order, mut latest: OwnedMutexGuard<Option<Latest>>) -> Result<Fetched, OciError> {
-        let client = Client { registry: order.registry.clone(), credentials: self.credentials(order).await? };
-        latest.take_if(|own| own.receipt != order.receipt || own.credentials != client.credentials);
+    async fn download(
+        &self,
+        pull: &AllowedPull,
+        mut latest: OwnedMutexGuard<Option<LastDownload>>,
+    ) -> Result<Download, OciError> {
+        let client = Client { registry: pull.registry.clone(), credentials: self.credentials(pull).await? };
+        latest.take_if(|last| last.receipt != pull.receipt || last.credentials != client.credentials);
         if let Some(latest) = &*latest {
-            return Ok(Fetched { package: latest.package.clone(), room: None });
+            return Ok(Download { package: latest.package.clone(), permit: None });
         }
         let mut spool = tempfile::spooled_tempfile(IN_MEMORY);
-        client.pull(&order.reference, &order.signers, &self.limits, &mut spool).await?;
-        let needs_room =
-            order.principal.owner != Owner::Cluster && spool.stream_position().map_err(unavailable)? > SMALL as u64;
-        let room = if needs_room { self.rooms.clone().acquire_owned().await.ok() } else { None };
+        client.pull(&pull.reference, &pull.signers, &self.limits, &mut spool).await?;
+        let needs_permit =
+            pull.principal.owner != Owner::Cluster && spool.stream_position().map_err(unavailable)? > SMALL as u64;
+        let permit = if needs_permit { self.permits.clone().acquire_owned().await.ok() } else { None };
         let pack = move || {
             let mut component = Vec::new();
             spool.rewind()?;
             spool.read_to_end(&mut component)?;
             let package = Arc::new(Package::new(&component)?);
-            std::io::Result::Ok(Fetched { room: room.filter(|_| stored_size(package.revision()) > SMALL), package })
+            let permit = permit.filter(|_| stored_size(package.revision()) > SMALL);
+            std::io::Result::Ok(Download { package, permit })
         };
-        let fetched = tokio::task::spawn_blocking(pack).await.map_err(unavailable)?.map_err(unavailable)?;
-        if fetched.room.is_none() {
-            let (receipt, credentials) = (order.receipt.clone(), client.credentials);
-            *latest = Some(Latest { receipt, credentials, package: fetched.package.clone(), time: Instant::now() });
+        let download = tokio::task::spawn_blocking(pack).await.map_err(unavailable)?.map_err(unavailable)?;
+        if download.permit.is_none() {
+            *latest = Some(LastDownload {
+                receipt: pull.receipt.clone(),
+                credentials: client.credentials,
+                package: download.package.clone(),
+                time: Instant::now(),
+            });
         }
-        Ok(fetched)
+        Ok(download)
     }
 
     /// The controller may read no tenant's Secret. The API server decides whether the spec's ServiceAccount may.
-    async fn credentials(&self, Order { principal, artifact, .. }: &Order) -> Result<Credentials, OciError> {
+    async fn credentials(&self, pull: &AllowedPull) -> Result<Credentials, OciError> {
+        let AllowedPull { principal, artifact, .. } = pull;
         let Some(name) = &artifact.pull_secret else {
             return Ok(Credentials::None("there is no pull secret".to_owned()));
         };
@@ -159,23 +177,22 @@ impl Fetcher {
             })
         };
         let secret =
-            tokio::time::timeout(SECRET_PATIENCE, read).await.map_err(|late| unreadable(late.to_string()))??;
+            tokio::time::timeout(SECRET_TIMEOUT, read).await.map_err(|late| unreadable(late.to_string()))??;
         let secret = secret.ok_or_else(|| refuse(&format!("does not exist in {namespace}; {make}")))?;
         let credentials = Credentials::of_secret(&secret.data.unwrap_or_default(), &artifact.repository);
         credentials.map_err(|problem| refuse(&format!("{problem}; {make}")))
     }
 
-    pub(super) fn sweep(&self) {
-        let is_fresh = |latest: &Option<Latest>| latest.as_ref().is_some_and(|latest| latest.time.elapsed() < KEEP);
-        self.turns.lock().retain(|_, turn| {
-            let is_kept = turn.try_lock().is_ok_and(|mut latest| {
-                if !is_fresh(&latest) {
-                    *latest = None;
-                }
-                latest.is_some()
+    /// Runs for ever, and drops old downloads.
+    pub(crate) async fn sweep(&self) {
+        loop {
+            tokio::time::sleep(KEEP / 2).await;
+            self.turns.lock().retain(|_, turn| {
+                let Ok(mut latest) = turn.try_lock() else { return true };
+                latest.take_if(|last| last.time.elapsed() >= KEEP);
+                latest.is_some() || Arc::strong_count(turn) > 1
             });
-            is_kept || Arc::strong_count(turn) > 1
-        });
+        }
     }
 }
 

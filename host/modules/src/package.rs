@@ -1,9 +1,14 @@
 //! From a component to chunks and back.
 
-use std::io;
+use std::{collections::BTreeMap, io, sync::Arc};
 
+use k8s_openapi::ByteString;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-use witgate_api::resources::{Compression, ModuleRevision};
+use witgate_api::{
+    GROUP,
+    resources::{Compression, ModuleRevision},
+};
 use witgate_limits::{Limit, Limits};
 use witgate_sandbox::digest;
 
@@ -12,18 +17,26 @@ use crate::ModuleError;
 /// Small enough for a client-side `kubectl apply`, which copies the object into an annotation. Readers take any size.
 const CHUNK_BYTES: usize = 176 << 10;
 /// Beyond this, a large component takes many seconds to compress for a few percent.
-const LEVEL: i32 = 9;
+const ZSTD_LEVEL: i32 = 9;
 
 /// A component in the form in which it is stored.
 #[derive(Clone, Debug)]
 pub struct Package {
-    revision: ModuleRevision,
-    compressed: Vec<u8>,
+    pub(crate) revision: ModuleRevision,
+    pub(crate) compressed: Vec<u8>,
+}
+
+/// Where the objects of a module go.
+#[derive(Clone, Copy, Debug)]
+pub enum Scope<'a> {
+    Cluster,
+    /// Without a namespace, whoever applies the objects chooses one.
+    Namespace(Option<&'a str>),
 }
 
 impl Package {
     pub fn new(component: &[u8]) -> io::Result<Self> {
-        let mut compressed = zstd::bulk::compress(component, LEVEL)?;
+        let mut compressed = zstd::bulk::compress(component, ZSTD_LEVEL)?;
         compressed.shrink_to_fit();
         let revision = ModuleRevision {
             digest: digest(component),
@@ -38,13 +51,43 @@ impl Package {
         &self.revision
     }
 
-    pub(crate) fn component(&self, limits: &Limits) -> Result<Vec<u8>, ModuleError> {
-        unpack(&self.revision, &self.compressed, limits)
+    /// The component, verified. The work is done outside the async runtime.
+    pub(crate) async fn component(self: Arc<Self>, limits: &Limits) -> Result<Vec<u8>, ModuleError> {
+        let limits = limits.clone();
+        let unpacked = tokio::task::spawn_blocking(move || unpack(&self.revision, &self.compressed, &limits)).await;
+        unpacked.map_err(|error| ModuleError::Unavailable(error.to_string()))?
     }
 
     /// Each chunk's name and bytes.
     pub fn chunks(&self) -> impl Iterator<Item = (&str, &[u8])> {
         self.revision.chunks.iter().map(String::as_str).zip(self.compressed.chunks(CHUNK_BYTES))
+    }
+
+    /// The objects to apply: the chunks, and then the module `name`. Equal components give equal objects.
+    pub fn manifests(&self, name: &str, scope: Scope) -> Vec<Value> {
+        let object = |kind: &str, name: &str, spec: Value| {
+            let (kind, metadata) = match scope {
+                Scope::Cluster => (format!("Cluster{kind}"), json!({"name": name})),
+                Scope::Namespace(None) => (kind.to_owned(), json!({"name": name})),
+                Scope::Namespace(Some(namespace)) => (kind.to_owned(), json!({"name": name, "namespace": namespace})),
+            };
+            json!({"apiVersion": format!("{GROUP}/v1alpha1"), "kind": kind, "metadata": metadata, "spec": spec})
+        };
+        let chunk = |(name, data): (&str, &[u8])| {
+            let mut chunk = object("WasmModuleChunk", name, json!({"data": ByteString(data.to_vec())}));
+            // A tool that pruned the chunks of the last good revision would take it out of force at the next restart.
+            // The controller deletes them once nothing needs them.
+            chunk["metadata"]["annotations"] = json!({
+                "argocd.argoproj.io/compare-options": "IgnoreExtraneous",
+                "argocd.argoproj.io/sync-options": "Prune=false",
+                "helm.sh/resource-policy": "keep",
+                "kustomize.toolkit.fluxcd.io/prune": "disabled",
+            });
+            chunk
+        };
+        let chunks: BTreeMap<_, _> = self.chunks().collect();
+        let module = object("WasmModule", name, json!({"revisions": [self.revision()]}));
+        chunks.into_iter().map(chunk).chain([module]).collect()
     }
 }
 

@@ -1,0 +1,208 @@
+//! Follows all modules and chunks in the cluster.
+
+use std::{
+    collections::HashSet,
+    pin::pin,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::StreamExt;
+use kube::{
+    Resource,
+    api::{ObjectMeta, PartialObjectMeta},
+};
+use parking_lot::{Mutex, MutexGuard};
+use serde::de::DeserializeOwned;
+use tokio::sync::{mpsc, watch};
+use weak_table::WeakValueHashMap;
+use witgate_api::{
+    model::{Owner, Source},
+    resources::{ClusterWasmModule, ClusterWasmModuleChunk, ModuleRevision, WasmModule, WasmModuleChunk},
+};
+use witgate_cluster::{Change, Cluster, Key, identity};
+use witgate_evaluate::{Code, Evaluator};
+use witgate_limits::Limits;
+use witgate_lookups::ClusterWorld;
+use witgate_sandbox::Component;
+
+use crate::{
+    ModuleError, ModuleKey, Pull, Store, cache::Cache, collect, loader::Loader, oci::Registry, pull::Downloader,
+    status::StatusTasks, store::Module,
+};
+
+/// Modules and chunks, of tenants and of the cluster.
+const WATCHED_KINDS: usize = 4;
+
+/// Every module in the cluster. Clones share one watch and one set of loaded components.
+#[derive(Clone)]
+pub struct Modules(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) cluster: Cluster,
+    pub(crate) leader: watch::Receiver<bool>,
+    pub(crate) loader: Loader,
+    pub(crate) downloader: Arc<Downloader>,
+    /// By owner and receipt, so no owner ever gets what another owner has pulled.
+    pub(crate) pulls: Mutex<WeakValueHashMap<(Owner, String), Weak<Pull>>>,
+    pub(crate) lost_chunk: watch::Sender<()>,
+    cache: Mutex<Cache>,
+    listed_kinds: watch::Sender<HashSet<String>>,
+    subscribers: Mutex<Vec<mpsc::UnboundedSender<ModuleKey>>>,
+}
+
+impl Modules {
+    /// It knows no module until [`Self::run`] runs. `registries` is the administrator's allow list.
+    pub fn new(
+        cluster: Cluster,
+        evaluator: Evaluator,
+        world: ClusterWorld,
+        registries: Vec<Registry>,
+        leader: watch::Receiver<bool>,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            cluster,
+            leader,
+            downloader: Arc::new(Downloader::new(registries, world, evaluator.limits().clone())),
+            loader: Loader::new(evaluator),
+            pulls: Mutex::default(),
+            lost_chunk: watch::Sender::default(),
+            cache: Mutex::default(),
+            listed_kinds: watch::Sender::default(),
+            subscribers: Mutex::default(),
+        }))
+    }
+
+    /// Follows the cluster for ever. The lease holder also writes the modules' status, and deletes the chunks that have
+    /// been unused for `chunk_grace`. So an upload has that long to write its module.
+    pub async fn run(self, chunk_grace: Duration) {
+        let tasks = StatusTasks::default();
+        let module = |metadata, spec, status| Module { types: None, metadata: identity(metadata), spec, status };
+        let set_module = |key, module| self.set_module(key, module, &tasks);
+        let set_chunk = |key, metadata| self.set_chunk(&key, metadata, &tasks);
+        tokio::join!(
+            self.follow(|new: WasmModule| module(new.metadata, new.spec, new.status), set_module),
+            self.follow(|new: ClusterWasmModule| module(new.metadata, new.spec.0, new.status), set_module),
+            self.follow(|chunk: PartialObjectMeta<WasmModuleChunk>| chunk.metadata, set_chunk),
+            self.follow(|chunk: PartialObjectMeta<ClusterWasmModuleChunk>| chunk.metadata, set_chunk),
+            collect::run(&self, chunk_grace),
+            self.0.loader.sweep(),
+            self.0.downloader.sweep()
+        );
+    }
+
+    /// Waits until every module that existed at the start is known.
+    pub async fn synced(&self) {
+        // The sender lives as long as `self`.
+        let _ = self.0.listed_kinds.subscribe().wait_for(|kinds| kinds.len() == WATCHED_KINDS).await;
+    }
+
+    /// Names each module whose revisions change, or whose chunks come or go, after [`Self::synced`], and each pull
+    /// whose result changes.
+    pub fn subscribe(&self) -> mpsc::UnboundedReceiver<ModuleKey> {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        self.0.subscribers.lock().push(sender);
+        receiver
+    }
+
+    /// The revision that `source.module` names now.
+    pub fn revision(&self, owner: &Owner, reference: &str) -> Result<ModuleRevision, ModuleError> {
+        self.cache().revision(owner, reference)
+    }
+
+    /// Waits until the watch has shown a revision that `source.module` names.
+    pub async fn knows(&self, owner: &Owner, reference: &str) {
+        if self.revision(owner, reference).is_err() {
+            let mut changes = self.subscribe();
+            while self.revision(owner, reference).is_err() && changes.recv().await.is_some() {}
+        }
+    }
+
+    /// A revision's component, whether or not a module still lists it.
+    pub async fn load(&self, owner: &Owner, revision: &ModuleRevision) -> Result<Arc<Component>, ModuleError> {
+        let complete = self.cache().is_complete(owner, revision);
+        let store = self.store(owner);
+        self.0.loader.load(owner, revision, complete, store.fetch(revision, self.limits())).await
+    }
+
+    /// The code that a source names now and, for a module, its revision. A source in a registry needs [`Self::pull`].
+    pub async fn code(&self, owner: &Owner, source: &Source) -> Result<(Code, Option<ModuleRevision>), ModuleError> {
+        match source {
+            Source::Inline(program) => Ok((Code::Inline(program.clone()), None)),
+            Source::Rule(_) => Ok((Code::None, None)),
+            Source::File(_) => Err(ModuleError::File),
+            Source::Oci(_) => Err(ModuleError::Pulling),
+            Source::Module(reference) => {
+                self.synced().await;
+                let revision = self.revision(owner, reference)?;
+                Ok((Code::Component(self.load(owner, &revision).await?), Some(revision)))
+            }
+        }
+    }
+
+    /// Calls `set` with each object of a kind as it is now, or with `None` if it is gone or cannot be read.
+    async fn follow<K, T>(&self, convert: impl Fn(K) -> T, set: impl Fn(ModuleKey, Option<T>))
+    where
+        K: Resource<DynamicType = ()> + DeserializeOwned + Send + 'static,
+    {
+        let mut changes = pin!(self.0.cluster.watch::<K>());
+        while let Some(change) = changes.next().await {
+            match change {
+                Change::Put(object) => set(Key::of(object.meta()).into(), Some(convert(object))),
+                Change::Unreadable { metadata, cause } => {
+                    tracing::warn!(kind = %K::kind(&()), key = ?Key::of(&metadata), cause, "cannot read an object");
+                    set(Key::of(&metadata).into(), None);
+                }
+                Change::Delete(key) => set(key.into(), None),
+                Change::Synced => self.0.listed_kinds.send_modify(|kinds| kinds.extend([K::kind(&()).into_owned()])),
+            }
+        }
+    }
+
+    fn set_module(&self, key: ModuleKey, module: Option<Module>, tasks: &StatusTasks) {
+        let changed = self.cache().set_module(&key, module);
+        if changed && self.is_synced() {
+            self.announce(&key);
+        }
+        tasks.update(self, key);
+    }
+
+    fn set_chunk(&self, key: &ModuleKey, metadata: Option<ObjectMeta>, tasks: &StatusTasks) {
+        let is_lost = metadata.is_none();
+        let changed = self.cache().set_chunk(key, metadata);
+        if is_lost {
+            self.0.lost_chunk.send_replace(());
+        }
+        if changed && self.is_synced() {
+            let modules = self.cache().modules_with_chunk(&key.owner, &key.name);
+            for module in modules {
+                self.announce(&module);
+                tasks.update(self, module);
+            }
+        }
+    }
+
+    fn is_synced(&self) -> bool {
+        self.0.listed_kinds.borrow().len() == WATCHED_KINDS
+    }
+
+    pub(crate) fn is_leader(&self) -> bool {
+        *self.0.leader.borrow()
+    }
+
+    pub(crate) fn announce(&self, key: &ModuleKey) {
+        self.0.subscribers.lock().retain(|subscriber| subscriber.send(key.clone()).is_ok());
+    }
+
+    pub(crate) fn limits(&self) -> &Limits {
+        self.0.loader.evaluator.limits()
+    }
+
+    pub(crate) fn cache(&self) -> MutexGuard<'_, Cache> {
+        self.0.cache.lock()
+    }
+
+    pub(crate) fn store(&self, owner: &Owner) -> Store {
+        Store::new(self.0.cluster.client(), owner.clone())
+    }
+}
