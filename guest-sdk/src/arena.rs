@@ -2,6 +2,9 @@
 //!
 //! Most calls fit in a fixed arena, where allocating is an addition and memory never has to grow. Larger calls go on
 //! to the standard allocator, which reuses what is freed.
+//!
+//! `bumpalo` cannot be the global allocator. `talc` can use a fixed arena, but it keeps lists of free blocks and merges
+//! them, which one short call does not need.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -22,6 +25,7 @@ struct Arena {
 }
 
 // SAFETY: a component has one thread.
+#[cfg(target_arch = "wasm32")]
 unsafe impl Sync for Arena {}
 
 impl Arena {
@@ -39,8 +43,9 @@ impl Arena {
 
     /// Makes the arena end after this block, if it fits.
     fn claim(&self, offset: usize, size: usize) -> bool {
-        let end = offset.checked_add(size).filter(|end| *end <= SIZE);
-        end.inspect(|end| self.used.store(*end, Relaxed)).is_some()
+        let Some(end) = offset.checked_add(size).filter(|end| *end <= SIZE) else { return false };
+        self.used.store(end, Relaxed);
+        true
     }
 
     fn is_last(&self, offset: usize, layout: Layout) -> bool {
@@ -101,7 +106,8 @@ mod tests {
             assert!(unsafe { std::slice::from_raw_parts(block, layout.size()) }.iter().all(|byte| *byte == fill));
         };
         for step in 0..900_usize {
-            let (size, fill) = (1 + step * 7919 % 3001, step as u8);
+            let size = 1 + step * 7919 % 3001;
+            let fill = step as u8;
             let mut layout = Layout::from_size_align(size, 1 << (step % 7)).unwrap();
             let victim = (step % 3 == 2).then(|| blocks.remove(if step % 2 == 0 { 0 } else { blocks.len() - 1 }));
             let block = match victim {
@@ -112,7 +118,9 @@ mod tests {
                     resized
                 }
                 victim => unsafe {
-                    victim.into_iter().for_each(|(block, old, _)| arena.dealloc(block, old));
+                    if let Some((block, old, _)) = victim {
+                        arena.dealloc(block, old);
+                    }
                     arena.alloc(layout)
                 },
             };

@@ -44,7 +44,7 @@ impl From<(&str, &str)> for Lookup {
 /// A lookup that has not been fetched yet returns an error: pass it on with `?`. witgate then fetches it and runs the
 /// guest again. To fetch several in one round, make them all before the first `?`.
 pub struct Cluster {
-    // Both are short. A tree's code would be in every guest, even one that looks nothing up.
+    // Both lists are short. A B-tree's code would be in every guest, even one that looks nothing up.
     answers: Vec<Answer>,
     /// Sorted, with no repeats.
     unanswered: RefCell<Vec<Query>>,

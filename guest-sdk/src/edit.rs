@@ -105,7 +105,9 @@ fn origins(before: &[Value], after: &[Value]) -> Result<Origins, Origins> {
         }
         pairs.pair_by(|item| name(item).map(String::from));
         pairs.pair_in_place(is_renamed);
-    } else if is_same_length && pairs.origins.iter().enumerate().all(|(at, origin)| origin.is_none_or(|it| it == at)) {
+    } else if is_same_length
+        && pairs.origins.iter().enumerate().all(|(at, origin)| origin.is_none_or(|index| index == at))
+    {
         pairs.pair_in_place(|_, _| true);
     }
     let Pairs { origins, is_taken, .. } = pairs;
@@ -140,7 +142,8 @@ impl Pairs<'_> {
     fn pair_in_place(&mut self, fits: fn(&Value, &Value) -> bool) {
         for (at, (old, new)) in self.before.iter().zip(self.after).enumerate() {
             if self.origins[at].is_none() && !self.is_taken[at] && fits(old, new) {
-                (self.origins[at], self.is_taken[at]) = (Some(at), true);
+                self.origins[at] = Some(at);
+                self.is_taken[at] = true;
             }
         }
     }
@@ -153,7 +156,9 @@ impl Pairs<'_> {
         }
         for (origin, item) in self.origins.iter_mut().zip(self.after).filter(|(origin, _)| origin.is_none()) {
             *origin = free.get_mut(&key(item)).and_then(VecDeque::pop_front);
-            origin.inspect(|index| self.is_taken[*index] = true);
+            if let Some(index) = *origin {
+                self.is_taken[index] = true;
+            }
         }
     }
 }

@@ -14,8 +14,9 @@
 //! policy!(review, About::new("Images come from our registry").workloads());
 //!
 //! fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
-//!     let foreign = request.containers()?.into_iter().filter(|it| !it.image.starts_with(&parameters.prefix));
-//!     Ok(foreign.map(|it| format!("{} is not from {}", it.image, parameters.prefix)).collect())
+//!     let containers = request.containers()?;
+//!     let foreign = containers.iter().filter(|container| !container.image.starts_with(&parameters.prefix));
+//!     Ok(foreign.map(|container| format!("{} is not from {}", container.image, parameters.prefix)).collect())
 //! }
 //! # fn main() {}
 //! ```

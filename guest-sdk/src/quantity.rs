@@ -65,7 +65,9 @@ impl Quantity {
 /// Any number of decimal digits times both powers, rounded up, by long multiplication from the last digit.
 fn scaled(digits: &[u8], power_of_ten: i64, power_of_two: u32) -> i128 {
     let mut digits = digits.iter().rev().map(|digit| u64::from(digit - b'0'));
-    let (mut total, mut carry, mut has_remainder) = (0_i128, 0, false);
+    let mut total = 0_i128;
+    let mut carry = 0;
+    let mut has_remainder = false;
     for place in power_of_ten.. {
         let Some(digit) = digits.next().or((carry > 0).then_some(0)) else { break };
         let product = (digit << power_of_two) + carry;
@@ -97,7 +99,8 @@ impl fmt::Display for Quantity {
             nanos => (nanos, 1000, &DECIMAL[..]),
         };
         while suffixes.len() > 1 && number % step == 0 {
-            (number, suffixes) = (number / step, &suffixes[1..]);
+            number /= step;
+            suffixes = &suffixes[1..];
         }
         write!(f, "{number}{}", suffixes[0])
     }

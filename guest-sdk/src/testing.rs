@@ -118,7 +118,8 @@ impl Case {
 
     /// Runs `round` until it gives a result instead of queries.
     fn rounds<T>(&self, round: impl Fn(&str, Vec<Answer>) -> Result<Result<T, Vec<Query>>>) -> Result<T> {
-        let (parameters, mut answers) = (self.parameters.to_string(), Vec::new());
+        let parameters = self.parameters.to_string();
+        let mut answers = Vec::new();
         for _ in 0..=LOOKUP_ROUNDS {
             match round(&parameters, answers.clone())? {
                 Ok(result) => return Ok(result),
@@ -134,11 +135,13 @@ impl Case {
 
     /// As a cluster's guest is answered. An object without a namespace is found from any.
     fn answer(&self, query: Query) -> Result<Answer> {
-        let own = if self.request["object"]["kind"] == "Namespace" { "name" } else { "namespace" };
-        let namespace = query.namespace.as_deref().or_else(|| query.name.as_ref().and(self.request[own].as_str()));
+        let field = if self.request["object"]["kind"] == "Namespace" { "name" } else { "namespace" };
+        let namespace = query.namespace.as_deref().or_else(|| query.name.as_ref().and(self.request[field].as_str()));
         let mut objects = Vec::new();
-        for object in
-            self.existing.iter().filter(|it| it["apiVersion"] == query.api_version && it["kind"] == query.kind)
+        for object in self
+            .existing
+            .iter()
+            .filter(|object| object["apiVersion"] == query.api_version && object["kind"] == query.kind)
         {
             let text = object.to_string();
             let metadata = Metadata::of(&text)?;

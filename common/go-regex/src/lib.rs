@@ -38,7 +38,8 @@ fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
     let after_last_name = pattern.rfind(":]").map_or(usize::MAX, |at| pattern.len() - at);
     let mut translator = Translator { rest: pattern, after_last_name, is_lenient, ..Translator::default() };
     // Whether there is something to repeat, and whether that is itself a repetition.
-    let (mut operand, mut repeated) = (false, false);
+    let mut operand = false;
+    let mut repeated = false;
     // Where the last operand ends. Go lets flags such as `(?i)` stand between it and its repetition.
     let mut operand_end = 0;
     while let Some(c) = translator.next() {
@@ -50,7 +51,9 @@ fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
             _ => None,
         };
         if let Some(repetition) = repetition {
-            (is_lenient || operand && !repeated).then_some(()).ok_or(Error::Operand)?;
+            if !is_lenient && (!operand || repeated) {
+                return Err(Error::Operand);
+            }
             let lazy = if translator.eat("?") { "?" } else { "" };
             translator.out.insert_str(operand_end, &[&repetition, lazy].concat());
             operand_end += repetition.len() + lazy.len();
@@ -69,7 +72,9 @@ fn rewrite(pattern: &str, is_lenient: bool) -> Result<String, Error> {
         if c == '(' && translator.out.ends_with(')') {
             repeated &= translator.out.len() == written;
         } else if translator.out.len() > written {
-            (operand, repeated, operand_end) = (!matches!(c, '(' | '|'), false, translator.out.len());
+            operand = !matches!(c, '(' | '|');
+            repeated = false;
+            operand_end = translator.out.len();
         }
     }
     Ok(translator.out)
@@ -148,16 +153,18 @@ impl<'a> Translator<'a> {
         }
         self.rest = &rest[1..];
         let [least, most] = [least, most].map(|count| count.parse().unwrap_or(u32::MAX));
-        (least <= most && (most <= MAX_REPEAT || self.is_lenient))
-            .then(|| Some(format!("{{{inside}}}")))
-            .ok_or(Error::Count)
+        if least > most || (most > MAX_REPEAT && !self.is_lenient) {
+            return Err(Error::Count);
+        }
+        Ok(Some(format!("{{{inside}}}")))
     }
 
     fn group(&mut self) -> Option<()> {
         if self.eat("?P<") || self.eat("?<") {
             let name = self.until(">")?;
-            (!name.is_empty() && name.chars().all(|c| self.is_lenient || c.is_ascii_alphanumeric() || c == '_'))
-                .then_some(())?;
+            if name.is_empty() || !name.chars().all(|c| self.is_lenient || c.is_ascii_alphanumeric() || c == '_') {
+                return None;
+            }
             self.out.push('(');
             // Only Go lets a name repeat.
             if self.names.insert(name) {
@@ -166,9 +173,13 @@ impl<'a> Translator<'a> {
         } else if self.eat("?") {
             let length = self.rest.find([':', ')'])?;
             let (flags, rest) = self.rest.split_at(length + 1);
-            flags[..length].chars().all(|flag| self.is_lenient || "imsU-".contains(flag)).then_some(())?;
+            if !self.is_lenient && !flags[..length].chars().all(|flag| "imsU-".contains(flag)) {
+                return None;
+            }
             self.has_layout |= flags.contains('x');
-            self.out.extend(if flags == ")" { ["", ""] } else { ["(?", flags] });
+            if flags != ")" {
+                self.out.extend(["(?", flags]);
+            }
             self.rest = rest;
         } else {
             self.out.push('(');
@@ -217,7 +228,9 @@ impl<'a> Translator<'a> {
                 let letter = if (letter == 'P') != name.starts_with('^') { 'P' } else { 'p' };
                 let name = name.strip_prefix('^').unwrap_or(&name);
                 // The crates pass over other characters, and take `KEY=VALUE`.
-                (self.is_lenient || name.chars().all(|c| c.is_ascii_alphabetic() || " _-".contains(c))).then_some(())?;
+                if !self.is_lenient && !name.chars().all(|c| c.is_ascii_alphabetic() || " _-".contains(c)) {
+                    return None;
+                }
                 format!("\\{letter}{{{name}}}")
             }
         }))

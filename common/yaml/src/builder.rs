@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     ALIAS_ALLOWANCE, ALIAS_FACTOR, Cause, Document, Error, MAX_DEPTH, Options, Position, Style,
-    document::{Entry, Inside, Place},
+    document::{Inside, KeyPlace, Place},
     scalar,
 };
 
@@ -21,7 +21,7 @@ pub(crate) struct Builder<'a> {
     anchors: BTreeMap<usize, (Value, Extent)>,
     /// Bytes left for copies.
     allowance: usize,
-    /// What was left when the document began.
+    /// The allowance that was left when the document began.
     earlier_allowance: usize,
 }
 
@@ -40,7 +40,7 @@ enum Content {
 #[derive(Default)]
 struct OpenMap {
     values: Map<String, Value>,
-    entries: Vec<Entry>,
+    entries: Vec<KeyPlace>,
     /// Keys that only a merge has set, which are free to be set again.
     merged: BTreeSet<String>,
     pending: Option<(Key, Position)>,
@@ -199,7 +199,9 @@ impl<'a> Builder<'a> {
                 self.anchors.clear();
                 let duplicates = std::mem::take(&mut self.duplicates);
                 let copied = std::mem::replace(&mut self.earlier_allowance, self.allowance) - self.allowance;
-                self.documents.extend((!value.is_null()).then_some(Document { value, duplicates, copied, place }));
+                if !value.is_null() {
+                    self.documents.push(Document { value, duplicates, copied, place });
+                }
             }
         }
         Ok(())
@@ -224,7 +226,7 @@ impl OpenMap {
                 if self.values.insert(name, value).is_some() && !self.merged.remove(&*key) {
                     duplicates.push(Cause::DuplicateKey(key.to_string()).at(start));
                 }
-                self.entries.push(Entry { key, start, value: place });
+                self.entries.push(KeyPlace { key, start, value: place });
             }
         }
         Ok(())

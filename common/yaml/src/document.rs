@@ -30,11 +30,11 @@ pub(crate) enum Inside {
     /// A `|` block, whose lines are the file's lines from `start` on.
     Lines,
     Items(Box<[Place]>),
-    Entries(Box<[Entry]>),
+    Entries(Box<[KeyPlace]>),
 }
 
 #[derive(Clone, Debug)]
-pub(crate) struct Entry {
+pub(crate) struct KeyPlace {
     pub(crate) key: Box<str>,
     pub(crate) start: Position,
     pub(crate) value: Place,
@@ -71,7 +71,8 @@ impl Document {
 
     /// The start of the last step found, and the value's place if all were.
     fn follow(&self, path: impl IntoIterator<Item = impl AsRef<str>>) -> (Position, Option<&Place>) {
-        let (mut start, mut place) = (self.place.start, &self.place);
+        let mut start = self.place.start;
+        let mut place = &self.place;
         for step in path {
             match place.child(step.as_ref()) {
                 Some(child) => (start, place) = child,

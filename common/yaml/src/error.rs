@@ -46,13 +46,16 @@ impl Cause {
 }
 
 impl Error {
-    /// Among a document's [duplicates](crate::Document::duplicates), where two Kubernetes objects have run together, so
-    /// that the first is lost.
+    /// An error if a document's [duplicates](crate::Document::duplicates) show two Kubernetes objects with no `---`
+    /// between them, so that the first object is lost.
     pub fn second_object(duplicates: &[Self]) -> Option<Self> {
-        let first =
-            |name: &str| duplicates.iter().find(|own| matches!(&own.cause, Cause::DuplicateKey(key) if key == name));
-        let (kind, metadata) = (first("kind")?, first("metadata")?);
-        let start = first("apiVersion").filter(|own| own.column == kind.column && own.line < kind.line).unwrap_or(kind);
+        let first = |name: &str| {
+            duplicates.iter().find(|error| matches!(&error.cause, Cause::DuplicateKey(key) if key == name))
+        };
+        let kind = first("kind")?;
+        let metadata = first("metadata")?;
+        let start =
+            first("apiVersion").filter(|error| error.column == kind.column && error.line < kind.line).unwrap_or(kind);
         let cause = Cause::Syntax(format!("{}: a second object starts here; put `---` between the two", start.cause));
         (kind.column == metadata.column).then(|| cause.at((start.line, start.column)))
     }

@@ -21,7 +21,8 @@ fn syntax(error: &serde_json::Error) -> Cause {
 
 /// Reads text that has passed [`check`], so it only has to tell the tokens apart.
 pub(crate) fn read(text: &str, builder: &mut Builder<'_>) -> Result<(), Error> {
-    let (mut rest, mut at) = (text, (1, 1));
+    let mut rest = text;
+    let mut at = (1, 1);
     while let Some(first) = rest.bytes().next() {
         let mut token = rest.get(..1).unwrap_or(rest);
         match first {
@@ -32,9 +33,10 @@ pub(crate) fn read(text: &str, builder: &mut Builder<'_>) -> Result<(), Error> {
             b'}' | b']' => builder.end()?,
             b'"' => {
                 token = string_token(rest);
-                let string = match token.contains('\\') {
-                    true => Cow::Owned(serde_json::from_str(token).map_err(|error| syntax(&error).at(at))?),
-                    false => Cow::Borrowed(token.trim_matches('"')),
+                let string = if token.contains('\\') {
+                    Cow::Owned(serde_json::from_str(token).map_err(|error| syntax(&error).at(at))?)
+                } else {
+                    Cow::Borrowed(token.trim_matches('"'))
                 };
                 builder.scalar(&string, Style::Quoted, None, at, None)?;
             }

@@ -4,10 +4,10 @@
 //! memory are linear in the text, since nesting ([`MAX_DEPTH`]) and aliases ([`ALIAS_ALLOWANCE`]) are bounded.
 
 mod builder;
-mod disguise;
 mod document;
 mod error;
 mod json;
+mod placeholders;
 mod scalar;
 mod write;
 mod yaml;

@@ -4,20 +4,21 @@ use std::ops::Range;
 
 use granit_parser::{ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, StructureStyle};
 
-use crate::{Cause, Error, Position, Style, builder::Builder, disguise};
+use crate::{Cause, Error, Position, Style, builder::Builder, placeholders};
 
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 
 pub(crate) fn read(text: &str, builder: &mut Builder<'_>) -> Result<(), Error> {
     let options = granit_parser::options! { emit_comments: false, bom_inside_document_as_content: true };
     let anchor = |id: usize| (id != 0).then_some(id);
-    let disguised = disguise::apply(text);
-    let (text, mut flow_depth) = (disguised.as_deref().unwrap_or(text), 0usize);
+    let replaced = placeholders::apply(text);
+    let text = replaced.as_deref().unwrap_or(text);
+    let mut flow_depth = 0usize;
     let mut hidden = hidden_breaks(text).peekable();
     for event in Parser::new_from_str_with_options(text, options) {
         let (event, span) = event.map_err(|error| refusal(&error, text))?;
         let mut start = position(&span.start);
-        // Between quotes, one changes no structure.
+        // Between quotes, a hidden line break changes no structure.
         let is_quoted = matches!(event, Event::Scalar(_, ScalarStyle::SingleQuoted | ScalarStyle::DoubleQuoted, ..));
         let Range { start: from, end: to } = span.byte_range().unwrap_or_default();
         while let Some((offset, character)) = hidden.next_if(|(offset, _)| *offset < to) {
@@ -33,15 +34,16 @@ pub(crate) fn read(text: &str, builder: &mut Builder<'_>) -> Result<(), Error> {
             _ => flow_depth,
         };
         match event {
-            Event::Scalar(own, ScalarStyle::Plain, ..)
-                if flow_depth > 0 && from < to && is_disputed(&own, &text[to..]) =>
+            Event::Scalar(scalar, ScalarStyle::Plain, ..)
+                if flow_depth > 0 && from < to && is_disputed(&scalar, &text[to..]) =>
             {
                 let cause = "kubectl and other readers disagree on a ? or a : here; quote the text";
                 return Err(Cause::Syntax(cause.to_owned()).at(start));
             }
             Event::Scalar(text, style, id, tag) => {
                 let is_double_quoted = style == ScalarStyle::DoubleQuoted;
-                let text = if disguised.is_some() { disguise::undo(&text, is_double_quoted) } else { (*text).into() };
+                let text =
+                    if replaced.is_some() { placeholders::undo(&text, is_double_quoted) } else { (*text).into() };
                 let style = match style {
                     ScalarStyle::Plain => Style::Plain,
                     ScalarStyle::Literal => Style::Literal,
@@ -67,7 +69,7 @@ pub(crate) fn read(text: &str, builder: &mut Builder<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-/// Of a bare scalar between brackets or braces.
+/// Whether kubectl and other readers disagree on a bare scalar between brackets or braces.
 fn is_disputed(scalar: &str, after: &str) -> bool {
     scalar.starts_with('?')
         || after.trim_start().strip_prefix(':').is_some_and(|rest| rest.starts_with([',', ']', '}']))

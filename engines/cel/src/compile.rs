@@ -37,7 +37,7 @@ pub(crate) fn compile(
     field: &str,
     mut text: String,
 ) -> Result<Expression, Diagnostic> {
-    witgate_engine_kit::tidy(&mut text);
+    witgate_engine_kit::normalize_source(&mut text);
     let parser = PrattParser::new()
         .enable_optional_syntax(true)
         .max_recursion_depth(MAX_DEPTH)
@@ -64,7 +64,7 @@ fn find_word(text: &str, word: &str) -> Option<usize> {
 
 struct Resolver<'a> {
     variables: &'a BTreeMap<String, usize>,
-    /// The innermost is last.
+    /// The names of the macros' variables. The innermost is last.
     locals: Vec<String>,
     depth: u16,
 }
@@ -158,9 +158,11 @@ impl Resolver<'_> {
     }
 
     fn expand(&mut self, Macro { kind, target, variables, filter, body }: macros::Parsed<'_>) -> Result<Node, Refusal> {
-        let (target, outer) = (self.resolve(target)?, self.locals.len());
+        let target = self.resolve(target)?;
+        let outer = self.locals.len();
         self.locals.extend_from_slice(&variables);
-        let (filter, body) = (filter.map(|filter| self.resolve(filter)).transpose()?, self.resolve(body)?);
+        let filter = filter.map(|filter| self.resolve(filter)).transpose()?;
+        let body = self.resolve(body)?;
         self.locals.truncate(outer);
         Ok(Node::Macro(Box::new(Macro { kind, target, variables, filter, body })))
     }
@@ -201,7 +203,8 @@ impl Resolver<'_> {
         let operands: Vec<_> = target.into_iter().chain(&call.args).collect();
         let arguments = operands.iter().map(|operand| self.resolve(operand)).collect::<Result<Vec<_>, _>>()?;
 
-        let (function, is_method) = (Overloads::named(&name).ok_or_else(|| undeclared(&name))?, target.is_some());
+        let function = Overloads::named(&name).ok_or_else(|| undeclared(&name))?;
+        let is_method = target.is_some();
         if !function.takes(is_method, arguments.len()) {
             let kind = if is_method { "method" } else { "function" };
             return Err((format!("there is no {kind} {name} of {} arguments", call.args.len()), name));
@@ -224,7 +227,8 @@ fn dotted_name(mut tree: &IdedExpr) -> Option<String> {
         match &tree.expr {
             Expr::Ident(name) => return Some(format!("{}{tail}", unrooted(name))),
             Expr::Select(select) if !select.test && tail.len() < LONGEST => {
-                (tree, tail) = (&select.operand, format!(".{}{tail}", select.field));
+                tree = &select.operand;
+                tail = format!(".{}{tail}", select.field);
             }
             _ => return None,
         }

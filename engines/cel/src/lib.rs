@@ -4,7 +4,7 @@
 //! unknown function or variable refuses the source. Types are checked only when an expression is evaluated.
 //!
 //! The parser, the values and the standard functions are the `cel` crate's. Its interpreter looks names up and copies
-//! values as it goes, so that part is here. So are the functions that Kubernetes adds, for which there is no crate.
+//! values as it goes, so that part is here. So are the functions that Kubernetes adds: see `library`.
 
 mod compile;
 mod fault;

@@ -1,4 +1,8 @@
 //! Kubernetes's functions: the `cel` crate's extensions, and those that Kubernetes adds.
+//!
+//! The crate `kube-cel` (0.5) has most of them, but only for the `cel` crate's interpreter, which this engine does not
+//! use. It also reads URLs as a browser does and patterns in Rust's syntax, not as Go does, and compiles a pattern
+//! again for each call.
 
 /// Declares overloads from closures. The first argument of a `method` is its receiver.
 macro_rules! overloads {
@@ -50,7 +54,7 @@ macro_rules! opaque {
             }
 
             impl<'v> $crate::library::Output<'v> for $type {
-                fn into_value(self) -> $crate::library::Outcome<'v> {
+                fn into_value(self) -> $crate::library::OverloadResult<'v> {
                     Ok(Box::new(self))
                 }
             }
@@ -113,7 +117,8 @@ pub(crate) struct Overloads {
 
 impl Overloads {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let (replacing, plain) = (environment().function(&format!("@{name}")), environment().function(name));
+        let replacing = environment().function(&format!("@{name}"));
+        let plain = environment().function(name);
         Some(Self { first: replacing.or(plain)?, second: replacing.and(plain) })
     }
 
@@ -178,7 +183,8 @@ fn function(environment: &mut Env, name: &str, types: Vec<Type>, function: Funct
 }
 
 fn method(environment: &mut Env, name: &str, mut types: Vec<Type>, function: Function) -> Declared {
-    let (id, receiver) = (format!(".{}", overload_id(name, &types)), types.remove(0));
+    let id = format!(".{}", overload_id(name, &types));
+    let receiver = types.remove(0);
     environment.add_member_overload(name, &id, receiver, types, function)
 }
 
@@ -186,22 +192,22 @@ fn overload_id(name: &str, types: &[Type]) -> String {
     format!("{name}({})", types.iter().map(Type::name).collect::<Vec<_>>().join(","))
 }
 
-type Outcome<'v> = Result<Box<dyn Val + 'v>, String>;
+type OverloadResult<'v> = Result<Box<dyn Val + 'v>, String>;
 
 /// Runs an overload's body, which may use `?` on text.
-fn finish<'b, 'v>(name: &str, body: impl FnOnce() -> Outcome<'v>) -> Result<CowVal<'b, 'v>, ExecutionError> {
+fn finish<'b, 'v>(name: &str, body: impl FnOnce() -> OverloadResult<'v>) -> Result<CowVal<'b, 'v>, ExecutionError> {
     body().map(CowVal::Owned).map_err(|cause| ExecutionError::function_error(name, cause))
 }
 
 /// What an overload's body may give.
 trait Output<'v> {
-    fn into_value(self) -> Outcome<'v>;
+    fn into_value(self) -> OverloadResult<'v>;
 }
 
 macro_rules! outputs {
     ($($type:ty => $convert:expr,)*) => {$(
         impl<'v> Output<'v> for $type {
-            fn into_value(self) -> Outcome<'v> {
+            fn into_value(self) -> OverloadResult<'v> {
                 Ok($convert(self))
             }
         }
@@ -219,7 +225,7 @@ outputs! {
 }
 
 impl<'v, T: Output<'v>> Output<'v> for Option<T> {
-    fn into_value(self) -> Outcome<'v> {
+    fn into_value(self) -> OverloadResult<'v> {
         Ok(Box::new(CelOptional::from(self.map(T::into_value).transpose()?)))
     }
 }

@@ -49,12 +49,13 @@ pub(crate) fn called(call: &CallExpr) -> Option<Result<Parsed<'_>, String>> {
         ("transformMapEntry", 3 | 4) => (MacroKind::TransformMapEntry, 2),
         _ => return None,
     };
-    let (target, (body, rest)) = (call.target.as_deref()?, call.args.split_last()?);
+    let target = call.target.as_deref()?;
+    let (body, rest) = call.args.split_last()?;
     let name = |argument: &IdedExpr| if let Expr::Ident(name) = &argument.expr { Some(name.clone()) } else { None };
     let mut variables: Vec<_> = rest[..variable_count].iter().filter_map(name).collect();
     variables.dedup();
-    Some(match variables.len() == variable_count {
-        true => Ok(Macro { kind, target, variables, filter: rest.get(variable_count), body }),
-        false => Err(format!("the variables of {}() must be distinct simple names", call.func_name)),
-    })
+    if variables.len() != variable_count {
+        return Some(Err(format!("the variables of {}() must be distinct simple names", call.func_name)));
+    }
+    Some(Ok(Macro { kind, target, variables, filter: rest.get(variable_count), body }))
 }

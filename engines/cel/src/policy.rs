@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cel::common::types::Kind;
 use serde::Deserialize;
-use witgate_engine_kit::{Diagnostic, Source, tidy};
+use witgate_engine_kit::{Diagnostic, Source, normalize_source};
 
 use crate::{
     compile::{Expression, compile},
@@ -60,7 +60,7 @@ pub struct Policy {
 pub(crate) struct Validation {
     pub(crate) expression: Expression,
     pub(crate) message_expression: Option<Expression>,
-    /// For when the message expression is absent or gives nothing usable.
+    /// The message to use when the message expression is absent or gives nothing usable.
     pub(crate) message: String,
 }
 
@@ -74,11 +74,10 @@ impl Policy {
         let file = source.into_only_file()?;
         let spec: Spec = serde_json::from_str(&file.text).map_err(|error| Diagnostic::new(&file.name, error))?;
         let Json(params) = serde_json::from_str(parameters).map_err(|error| Diagnostic::new("parameters", error))?;
-        let parameters = match is_gatekeeper {
-            true => {
-                value::field(&*params, "spec").and_then(|spec| Some(value::field(&*spec, "parameters")?.into_owned()))
-            }
-            false => Some(params.clone()),
+        let parameters = if is_gatekeeper {
+            value::field(&*params, "spec").and_then(|spec| Some(value::field(&*spec, "parameters")?.into_owned()))
+        } else {
+            Some(params.clone())
         };
 
         let mut compiler = Compiler::default();
@@ -123,16 +122,17 @@ impl Policy {
 /// Compiles a policy's expressions in order.
 #[derive(Default)]
 struct Compiler {
-    /// Of the variables so far, by name.
+    /// The number of each variable so far, by name.
     numbers: BTreeMap<String, usize>,
-    /// Of the variables so far, by number.
+    /// The type of each variable so far, by number.
     types: Vec<Type>,
     warnings: Vec<Diagnostic>,
 }
 
 impl Compiler {
     fn compile(&mut self, field: &str, text: String) -> Result<(Expression, Type), Diagnostic> {
-        let (mut expression, mut inference) = (compile(&self.numbers, field, text)?, Inference::new(&self.types));
+        let mut expression = compile(&self.numbers, field, text)?;
+        let mut inference = Inference::new(&self.types);
         let found = inference.of(&mut expression.tree);
         if let Some(cause) = inference.refusal {
             return Err(Diagnostic::new(field, cause));
@@ -160,7 +160,10 @@ impl Compiler {
     }
 
     fn validation(&mut self, at: usize, mut spec: ValidationSpec) -> Result<Validation, Diagnostic> {
-        spec.message.iter_mut().chain([&mut spec.expression]).for_each(tidy);
+        normalize_source(&mut spec.expression);
+        if let Some(message) = &mut spec.message {
+            normalize_source(message);
+        }
         let written = |text: Option<String>| text.filter(|text| !text.trim().is_empty());
         let message = written(spec.message).unwrap_or_else(|| format!("failed expression: {}", spec.expression.trim()));
         let message_field = format!("validations[{at}].messageExpression");

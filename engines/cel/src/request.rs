@@ -17,7 +17,7 @@ pub struct Request {
     pub(crate) any_object: Value,
     /// All other fields.
     attributes: Value,
-    /// For a request about a Namespace, the same with its name as `namespace`.
+    /// For a request about a Namespace, `attributes` with the Namespace's name as `namespace`.
     attributes_with_name: Option<Value>,
 }
 

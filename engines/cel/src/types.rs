@@ -22,14 +22,14 @@ const HAS_IN_BRANCH: &str =
 #[derive(Clone, PartialEq)]
 pub(crate) enum Type {
     Dyn,
-    /// Of the items of `[]`, which fit any list.
+    /// The type of the items of `[]`, which fit any list.
     Nothing,
     Scalar(Kind),
     /// The result of a quantity's `add` or `sub`.
     Sum,
     Optional(Box<Type>),
     List(Box<Type>),
-    /// With the type of its values.
+    /// A map, with the type of its values.
     Map(Box<Type>),
 }
 
@@ -40,7 +40,7 @@ const DURATION: Type = Type::Scalar(Kind::Duration);
 const TIMESTAMP: Type = Type::Scalar(Kind::Timestamp);
 
 impl Type {
-    /// Its name, if it is known to be another than the scalar `wanted`.
+    /// The type's name, if the type is known and is not the scalar `wanted`.
     pub(crate) fn other_than(&self, wanted: Kind) -> Option<String> {
         Some(match self {
             Self::Dyn | Self::Nothing => return None,
@@ -63,7 +63,7 @@ impl Type {
         Self::Optional(Box::new(self))
     }
 
-    /// Of what it holds.
+    /// The type of the items, values or optional value inside.
     fn inner(&self) -> Self {
         match self {
             Self::Optional(inner) | Self::List(inner) | Self::Map(inner) => (**inner).clone(),
@@ -71,7 +71,7 @@ impl Type {
         }
     }
 
-    /// Of a value that is either.
+    /// The type of a value that has one of the two types.
     fn or(self, other: Self) -> Self {
         match (self, other) {
             (Self::Nothing, only) | (only, Self::Nothing) => only,
@@ -85,9 +85,9 @@ impl Type {
 }
 
 pub(crate) struct Inference<'a> {
-    /// Of the policy's variables.
+    /// The types of the policy's variables.
     variables: &'a [Type],
-    /// The innermost is last.
+    /// The types of the macros' variables. The innermost is last.
     locals: Vec<Type>,
     pub(crate) warnings: Vec<&'static str>,
     pub(crate) refusal: Option<&'static str>,
@@ -189,24 +189,28 @@ impl<'a> Inference<'a> {
     }
 
     fn path(&mut self, path: &mut Path) -> Type {
-        let (mut found, mut is_optional) = (self.of(&mut path.root), false);
+        let mut found = self.of(&mut path.root);
+        let mut is_optional = false;
         if let Type::Optional(inner) = found {
             if path.starts_at_field {
                 self.warnings.push(FIELD_OF_OPTIONAL);
             }
-            (found, is_optional) = (*inner, true);
+            found = *inner;
+            is_optional = true;
         }
         for step in &mut path.steps {
             if let Key::Computed(key) = &mut step.key {
                 self.of(key);
             }
-            (found, is_optional) = (found.inner(), is_optional || step.is_optional);
+            found = found.inner();
+            is_optional |= step.is_optional;
         }
         if is_optional { found.optional() } else { found }
     }
 
     fn of_macro(&mut self, Macro { kind, target, variables, filter, body }: &mut Macro) -> Type {
-        let (target, outer) = (self.of(target), self.locals.len());
+        let target = self.of(target);
+        let outer = self.locals.len();
         match (variables.len(), &target) {
             (0, _) => {}
             (1, Type::Map(_)) => self.locals.push(Type::Dyn),

@@ -160,8 +160,8 @@ fn what_loads_and_cannot_do_what_it_says_gets_a_warning() {
         (json!([{"expression": "has(variables.maybe.a)"}]), "validations[0].expression: as in Kubernetes, a variable"),
         (json!([{"expression": "has(variables.maybe.orValue({}).a) && quantity('1').add(1) == quantity('2')"}]), ""),
     ] {
-        let (mut engine, text) =
-            (Engine::<Cel>::default(), json!({"variables": maybe, "validations": validations}).to_string());
+        let mut engine = Engine::<Cel>::default();
+        let text = json!({"variables": maybe, "validations": validations}).to_string();
         let id =
             engine.load(Source { files: vec![File { name: "cel".into(), text }], dialect: "gatekeeper".into() }, "{}");
         let warnings = engine.analyze(id.unwrap()).warnings;

@@ -41,7 +41,7 @@ struct Run<'a> {
     is_gathering: bool,
 }
 
-/// What ends one turn of a `range` early.
+/// What ends one iteration of a `range` early.
 enum Jump {
     Break,
     Continue,
@@ -116,7 +116,7 @@ impl<'a> Run<'a> {
 
     fn range(&mut self, branch: &'a BranchNode, dot: &Value) -> Flow {
         let range = self.pipeline(&branch.pipe, dot)?;
-        let turns: Box<dyn Iterator<Item = (Value, Value)>> = match &range {
+        let iterations: Box<dyn Iterator<Item = (Value, Value)>> = match &range {
             Value::List(items) => Box::new((0..).map(Value::Int).zip(items.iter().cloned())),
             Value::Map(map) => {
                 Box::new(map.entries.borrow().clone().into_iter().map(|(key, value)| (key.into(), value)))
@@ -126,11 +126,11 @@ impl<'a> Run<'a> {
             _ if self.is_pending(&range) => Box::new(std::iter::empty()),
             other => return Err((branch.pos.line, format!("range can't iterate over a {}", other.kind()))),
         };
-        let mut turns = turns.peekable();
-        if turns.peek().is_none() {
+        let mut iterations = iterations.peekable();
+        if iterations.peek().is_none() {
             return self.otherwise(branch, dot);
         }
-        for (key, item) in turns {
+        for (key, item) in iterations {
             for (name, value) in branch.pipe.decl.iter().rev().zip([item.clone(), key]) {
                 self.assign(name, value);
             }
@@ -269,7 +269,10 @@ impl<'a> Run<'a> {
             label_selector: None,
         };
         let read = |json: &String| json.parse().map(|json| Value::from_json(&json)).map_err(|error| format!("{error}"));
-        let found = self.lookups.find(query).inspect_err(|_| self.is_gathering = self.lookups.is_gathering());
+        let found = self.lookups.find(query);
+        if found.is_err() {
+            self.is_gathering = self.lookups.is_gathering();
+        }
         let mut objects = found.map_err(|unanswered| unanswered.to_string())?.iter().map(read);
         if !name.is_empty() {
             return objects.next().unwrap_or_else(|| Ok(Entries::new().into()));

@@ -128,7 +128,7 @@ impl<'a> Parameter<'a> for &'a Value {
     }
 }
 
-/// All that are left.
+/// Takes all the remaining arguments.
 impl<'a, T: Parameter<'a>> Parameter<'a> for Vec<T> {
     fn take(arguments: &mut Arguments<'a>) -> Result<Self, String> {
         (0..arguments.0.len()).map(|_| arguments.next()).collect()

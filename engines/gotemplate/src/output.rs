@@ -20,20 +20,20 @@ const LONGEST_KEPT: usize = 64 << 10;
 #[derive(Default)]
 pub(crate) struct Output {
     text: Lines,
-    /// The same with tokens for data.
+    /// The text with tokens in place of data.
     outline: Lines,
-    /// The values that may have a say in the structure.
-    suspects: Vec<Suspect>,
+    /// The printed values that may change the structure.
+    risky_values: Vec<RiskyValue>,
 }
 
-struct Suspect {
+struct RiskyValue {
     text: Text,
     line: usize,
     /// `indent` or `nindent`, if it came straight from one.
     indented_by: Option<&'static str>,
 }
 
-impl Suspect {
+impl RiskyValue {
     /// How to print it, if it is a map or list in YAML.
     fn conversion(&self) -> Option<String> {
         let (what, reader) = match witgate_yaml::parse(&self.text).ok()?.first()?.value {
@@ -58,16 +58,16 @@ struct Lines {
 }
 
 /// An outline, read as YAML.
-struct Plan {
+struct ParsedOutline {
     outline: String,
     scalars: Vec<String>,
     shape: Result<Vec<Json>, Error>,
 }
 
-impl Plan {
-    /// A template's subjects mostly have one outline, so the last plan is kept.
+impl ParsedOutline {
+    /// A template's subjects mostly have one outline, so the last one is kept.
     fn of(outline: &Lines) -> Rc<Self> {
-        thread_local!(static LAST: RefCell<Option<Rc<Plan>>> = RefCell::default());
+        thread_local!(static LAST: RefCell<Option<Rc<ParsedOutline>>> = RefCell::default());
         if let Some(last) = LAST.with_borrow(Clone::clone).filter(|last| last.outline == outline.text) {
             return last;
         }
@@ -76,9 +76,9 @@ impl Plan {
             scalars.push(scalar.to_owned());
             true
         });
-        let plan = Rc::new(Self { outline: outline.text.clone(), scalars, shape });
-        LAST.set((plan.outline.len() <= LONGEST_KEPT).then(|| plan.clone()));
-        plan
+        let parsed = Rc::new(Self { outline: outline.text.clone(), scalars, shape });
+        LAST.set((parsed.outline.len() <= LONGEST_KEPT).then(|| parsed.clone()));
+        parsed
     }
 }
 
@@ -133,7 +133,7 @@ impl Output {
         self.text.push(&text, line, 0);
         self.outline.push(text.outline(), line, 0);
         if !text.is_harmless() {
-            self.suspects.push(Suspect { text, line, indented_by });
+            self.risky_values.push(RiskyValue { text, line, indented_by });
         }
     }
 
@@ -143,7 +143,7 @@ impl Output {
 
     /// The objects as JSON.
     pub(crate) fn objects(&self, last_key_wins: bool) -> Result<Vec<String>, Failure> {
-        if !self.suspects.is_empty() {
+        if !self.risky_values.is_empty() {
             self.check_structure()?;
         }
         let documents = witgate_yaml::parse_with(&self.text.text, Options { last_key_wins, ..Options::default() });
@@ -153,7 +153,7 @@ impl Output {
 
     /// The text must have the outline's maps and lists, and in its scalars all that the template wrote there.
     fn check_structure(&self) -> Result<(), Failure> {
-        let Plan { scalars: outlined, shape: expected, .. } = &*Plan::of(&self.outline);
+        let ParsedOutline { scalars: outlined, shape: expected, .. } = &*ParsedOutline::of(&self.outline);
         let mut fitting = 0;
         let found = self.text.shape(|number, scalar| {
             fitting = number;
@@ -168,15 +168,16 @@ impl Output {
     }
 
     fn refusal(&self, line: usize) -> Failure {
-        let conversion = self.suspects.iter().filter(|suspect| suspect.line == line).find_map(Suspect::conversion);
+        let conversion = self.risky_values.iter().filter(|value| value.line == line).find_map(RiskyValue::conversion);
         (line, format!("{CHANGES_STRUCTURE}{}", conversion.unwrap_or_default()))
     }
 
     /// The line of the last scalar with data up to the one numbered `near`, or else of the first after it.
     fn line_of_data(&self, outlined: &[String], near: usize) -> usize {
         let has_data = |scalar: &String| scalar.contains(text::is_token);
-        let culprit = outlined.iter().take(near + 1).rposition(has_data).or_else(|| outlined.iter().position(has_data));
-        let stopped = self.outline.shape(|number, _| Some(number) != culprit).err();
+        let with_data =
+            outlined.iter().take(near + 1).rposition(has_data).or_else(|| outlined.iter().position(has_data));
+        let stopped = self.outline.shape(|number, _| Some(number) != with_data).err();
         let in_comment = || self.outline.text.lines().position(|line| line.contains(text::is_token)).map(|at| at + 1);
         self.outline.source(stopped.map(|error| error.line).or_else(in_comment).unwrap_or(1))
     }

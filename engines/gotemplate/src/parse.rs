@@ -91,7 +91,7 @@ impl<'a> Names<'a> {
         list.nodes.iter().try_for_each(|node| match node {
             Node::List(list) => self.list(list),
             Node::Action(action) => self.pipeline(&action.pipe),
-            Node::Template(call) => call.pipe.iter().try_for_each(|pipeline| self.pipeline(pipeline)),
+            Node::Template(call) => call.pipe.as_ref().map_or(Ok(()), |pipeline| self.pipeline(pipeline)),
             Node::If(branch) | Node::With(branch) | Node::Range(branch) => {
                 let outer = self.variables.len();
                 self.pipeline(&branch.pipe)?;

@@ -64,7 +64,7 @@ pub(crate) fn dot(subject: &Json, parameters: Option<&Json>) -> Value {
 }
 
 fn other_fields(subject: &Json) -> Entries {
-    let own = subject
+    let others = subject
         .as_object()
         .into_iter()
         .flatten()
@@ -73,7 +73,7 @@ fn other_fields(subject: &Json) -> Entries {
         |key: &str| key.split_at_checked(1).map_or(key.to_owned(), |(first, rest)| first.to_uppercase() + rest);
     // Most kinds have some of these, and a struct's field exists even when it is empty.
     let usual = ["Spec", "Status", "Data"].map(|name| (name.to_owned(), Entries::new().into()));
-    usual.into_iter().chain(own.map(|(key, value)| (capitalised(key), loose(value)))).collect()
+    usual.into_iter().chain(others.map(|(key, value)| (capitalised(key), loose(value)))).collect()
 }
 
 fn fields(json: &Json, table: &[Field]) -> Entries {

@@ -17,7 +17,7 @@ enum Origin {
     /// Written in the template, or computed from nothing else.
     Template,
     Data,
-    /// Both, with this outline.
+    /// Partly from the template and partly data, with this outline.
     Mixed(Rc<str>),
 }
 
@@ -47,7 +47,7 @@ impl Text {
         }
     }
 
-    /// Whether it has no say in the structure wherever it is printed, like most names.
+    /// Whether the text cannot change the YAML's structure, wherever it is printed. Most names cannot.
     pub(crate) fn is_harmless(&self) -> bool {
         let is_word = self.starts_with(|c: char| c.is_ascii_alphanumeric())
             && self.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c));

@@ -44,7 +44,7 @@ pub(crate) enum MapKind {
 pub(crate) struct Struct {
     pub(crate) name: String,
     pub(crate) fields: Entries,
-    /// The same under its JSON names.
+    /// The fields under their JSON names.
     pub(crate) json: Value,
 }
 

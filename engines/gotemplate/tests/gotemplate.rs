@@ -38,7 +38,8 @@ fn render_all(dialect: &str, texts: &[&str], subject: &Value) -> Result<Value, S
 fn render_in_rounds(dialect: &str, texts: &[&str], subject: &Value) -> Result<(Value, Vec<usize>), String> {
     let (mut engine, id) = load(dialect, texts).map_err(|refusal| refusal.message)?;
     engine.set_input(&subject.to_string()).unwrap();
-    let (mut answers, mut rounds) = (Vec::new(), Vec::new());
+    let mut answers = Vec::new();
+    let mut rounds = Vec::new();
     loop {
         match engine.render(id, answers.clone())? {
             RenderStep::Needs(queries) => {

@@ -18,12 +18,12 @@ use crate::{
 };
 
 /// The filter that follows each instruction that may capture output. No template can spell its name.
-pub(crate) const SETTLE: &str = "$settle";
+pub(crate) const END_CAPTURE: &str = "$end_capture";
 
 #[derive(Default)]
-struct Ledger {
+struct Captured {
     printed: Vec<Arc<[Piece]>>,
-    /// By address. Holding the string keeps its address from being used again.
+    /// The pieces of each remembered string, by its address. Holding the string keeps the address from being reused.
     strings: BTreeMap<usize, (Arc<str>, Arc<[Piece]>)>,
 }
 
@@ -31,7 +31,7 @@ impl Object for Piece {}
 
 pub(crate) fn register(environment: &mut Environment<'_>) {
     environment.set_formatter(print);
-    environment.add_filter(SETTLE, settle);
+    environment.add_filter(END_CAPTURE, end_capture);
     environment.add_filter("safe", |value: Value| value);
     environment.remove_filter("escape");
     environment.remove_filter("e");
@@ -43,19 +43,19 @@ pub(crate) fn register(environment: &mut Environment<'_>) {
     environment.add_filter("lower", |state: &mut State, value: &Value| recase(state, value, str::to_lowercase));
 }
 
-fn ledger<'a>(state: &'a mut State) -> &'a mut Ledger {
-    state.get_or_insert_extension_with(Ledger::default)
+fn captured<'a>(state: &'a mut State) -> &'a mut Captured {
+    state.get_or_insert_extension_with(Captured::default)
 }
 
 /// A string that prints as `pieces`.
 pub(crate) fn remember(state: &mut State, pieces: Vec<Piece>) -> Value {
     let string: Arc<str> = text::join(&pieces).into();
-    ledger(state).strings.insert(string.as_ptr().addr(), (string.clone(), pieces.into()));
+    captured(state).strings.insert(string.as_ptr().addr(), (string.clone(), pieces.into()));
     Value::from(string)
 }
 
 fn remembered(state: &mut State, value: &Value) -> Option<Arc<[Piece]>> {
-    ledger(state).strings.get(&value.as_str()?.as_ptr().addr()).map(|(_, pieces)| pieces.clone())
+    captured(state).strings.get(&value.as_str()?.as_ptr().addr()).map(|(_, pieces)| pieces.clone())
 }
 
 fn pieces(state: &mut State, value: &Value) -> Result<Arc<[Piece]>, Error> {
@@ -72,14 +72,15 @@ fn print(output: &mut Output, state: &mut State, value: &Value) -> Result<(), Er
         return Ok(());
     }
     let pieces = pieces(state, value)?;
-    let printed = &mut ledger(state).printed;
+    let printed = &mut captured(state).printed;
     printed.push(pieces);
     Ok(write!(output, "{},", printed.len() - 1)?)
 }
 
 /// The pieces that the interpreter's output stands for.
 pub(crate) fn decode(state: &mut State, output: &str) -> Result<Vec<Piece>, Error> {
-    let (printed, mut pieces) = (&ledger(state).printed, Vec::new());
+    let printed = &captured(state).printed;
+    let mut pieces = Vec::new();
     for number in output.split_terminator(',') {
         let found = number.parse().ok().and_then(|number: usize| printed.get(number));
         pieces.extend_from_slice(found.ok_or_else(|| invalid("output did not pass through the formatter"))?);
@@ -87,7 +88,7 @@ pub(crate) fn decode(state: &mut State, output: &str) -> Result<Vec<Piece>, Erro
     Ok(pieces)
 }
 
-fn settle(state: &mut State, value: &Value) -> Result<Value, Error> {
+fn end_capture(state: &mut State, value: &Value) -> Result<Value, Error> {
     let Some(output) = value.as_str().filter(|_| value.is_safe()) else { return Ok(value.clone()) };
     let pieces = decode(state, output)?;
     Ok(remember(state, pieces))
@@ -149,6 +150,8 @@ fn replace(state: &mut State, arguments: Rest<ValueOrKwargs>) -> Result<Value, E
     let (value, old, new, count, named): (&Value, &Value, &Value, Option<usize>, Kwargs) = from_args(&arguments)?;
     let count = count.or(named.get("count")?).unwrap_or(usize::MAX);
     named.assert_all_used()?;
-    let (old, new_text, new) = (data::to_text(old)?, data::to_text(new)?, pieces(state, new)?);
+    let old = data::to_text(old)?;
+    let new_text = data::to_text(new)?;
+    let new = pieces(state, new)?;
     edit(state, value, |text| text.replacen(&old, &new_text, count), |pieces| text::replace(pieces, &old, &new))
 }

@@ -83,7 +83,8 @@ pub(crate) fn gather(environment: &Environment<'_>, template: &Compiled, variabl
 }
 
 fn eval(environment: &Environment<'_>, instructions: &Instructions<'_>, variables: Value) -> Result<Vec<Piece>, Error> {
-    let (mut printed, blocks) = (String::new(), BTreeMap::new());
+    let mut printed = String::new();
+    let blocks = BTreeMap::new();
     let mut output = machinery::make_string_output(&mut printed);
     // Any mode but `None` makes the interpreter mark captured output as safe, which is how `capture` knows it.
     let mode = AutoEscape::Custom("pieces".into());
@@ -118,7 +119,7 @@ fn instrument(instructions: &mut Instructions<'_>, source: &str) {
                 | Instruction::CallFunction(..)
                 | Instruction::CallMethod(..)
                 | Instruction::CallObject(..)),
-            ) => [may_capture.clone(), Instruction::ApplyFilter(capture::SETTLE, Some(1), UNCACHED)],
+            ) => [may_capture.clone(), Instruction::ApplyFilter(capture::END_CAPTURE, Some(1), UNCACHED)],
             _ => continue,
         };
         replace(instructions, at, detour);
@@ -131,7 +132,9 @@ pub(crate) fn replace<'a>(
     at: u32,
     detour: impl IntoIterator<Item = Instruction<'a>>,
 ) {
-    let (span, line, mut start) = (instructions.get_span(at), instructions.get_line(at), None);
+    let span = instructions.get_span(at);
+    let line = instructions.get_line(at);
+    let mut start = None;
     for instruction in detour {
         start.get_or_insert(match span {
             Some(span) => instructions.add_with_span(instruction, span),

@@ -61,7 +61,8 @@ fn json(state: &mut State, value: &Value, indent: Option<usize>, named: Kwargs) 
     let text = match indent {
         None => value.to_string(),
         Some(width) => {
-            let (pretty, level) = (format!("{value:#}"), " ".repeat(width.min(16)));
+            let pretty = format!("{value:#}");
+            let level = " ".repeat(width.min(16));
             let reindent = |line: &str| level.repeat((line.len() - line.trim_start().len()) / 2) + line.trim_start();
             pretty.split_inclusive('\n').map(reindent).collect()
         }

@@ -1,7 +1,7 @@
 //! Runs a template past its unanswered lookups, to find the others that can be fetched in the same round.
 //!
 //! The interpreter cannot go on after an error. So each instruction that could fail on [`PENDING`] is skipped when an
-//! operand is that, and gives it in turn.
+//! operand is pending, and its result is pending too.
 
 use minijinja::{
     Environment, Error, Value,
@@ -27,7 +27,7 @@ fn is_pending(value: &Value) -> bool {
     value.as_str().is_some_and(|text| text.contains(PENDING))
 }
 
-/// In the order that unpacks them onto the stack as they were.
+/// The operands, in the order that unpacks them onto the stack as they were.
 fn operands(list: &Value) -> Result<Value, Error> {
     let mut values: Vec<_> = list.try_iter()?.collect();
     values.reverse();
@@ -51,7 +51,7 @@ pub(crate) fn tolerate_pending(instructions: &mut Instructions<'_>) {
                 original,
             ],
             (_, JumpIfFalse(_) | PushLoop(_)) => vec![filter(OR_EMPTY), original],
-            // The left side of an `and`. That of an `or` is passed on as it is, since it is not empty.
+            // The left side of an `and`. The left side of an `or` is passed on as it is, since it is not empty.
             (_, JumpIfFalseOrPop(after)) => vec![DupTop, filter(IS_KNOWN), JumpIfFalse(*after), original],
             _ => continue,
         };
@@ -59,7 +59,7 @@ pub(crate) fn tolerate_pending(instructions: &mut Instructions<'_>) {
     }
 }
 
-/// Of the instructions that take a fixed number of values, and give one.
+/// The number of operands, if the instruction takes a fixed number of values and gives one.
 fn operand_count(instruction: &Instruction<'_>) -> Option<usize> {
     use Instruction as I;
     match instruction {

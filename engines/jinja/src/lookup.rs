@@ -12,7 +12,8 @@ use crate::{data, invalid};
 pub(crate) fn function(lookups: Lookups, placeholder: Option<&'static str>) -> Value {
     Value::from_function(move |api_version: String, kind: String, named: Kwargs| -> Result<Value, Error> {
         let text = |argument| given(&named, argument)?.map(|value| nonempty(argument, &value)).transpose();
-        let (name, namespace) = (text("name")?, text("namespace")?);
+        let name = text("name")?;
+        let namespace = text("namespace")?;
         let label_selector = given(&named, "selector")?.map(|value| selector(&value)).transpose()?;
         named.assert_all_used()?;
         if name.is_some() && label_selector.is_some() {

@@ -29,7 +29,7 @@ struct Line {
 
 struct Slot {
     printed: Printed,
-    /// Of the token's line.
+    /// The indentation of the token's line.
     leading_spaces: usize,
     /// For the first token of a spread value: the whole, and the bytes of YAML before the token and the last slot that
     /// belong to it. Inside a string, the whole stands for all of that.
@@ -103,9 +103,12 @@ impl Draft {
         if entries.is_empty() || !has_line_to_itself {
             return self.push_token(whole.clone());
         }
-        let (next_line, first) = (format!("\n{}", " ".repeat(before.len())), self.slots.len());
+        let next_line = format!("\n{}", " ".repeat(before.len()));
+        let first = self.slots.len();
         for (number, (key, value)) in entries.into_iter().enumerate() {
-            self.push_source(if number > 0 { &next_line } else { "" }, 0);
+            if number > 0 {
+                self.push_source(&next_line, 0);
+            }
             if let Some(key) = key {
                 self.push_token(Printed::new(key.into()));
             }
@@ -133,7 +136,10 @@ impl Draft {
         if let (("", slot, ""), Style::Plain) = (self.next_token(scalar)?, style) {
             return Some(Value::clone(&self.slots[slot].printed.value));
         }
-        let (mut out, mut rest, mut spaces, mut skip_to) = (String::new(), scalar, None, 0);
+        let mut out = String::new();
+        let mut rest = scalar;
+        let mut spaces = None;
+        let mut skip_to = 0;
         while let Some((before, number, after)) = self.next_token(rest) {
             rest = after;
             if number < skip_to {

@@ -98,7 +98,7 @@ pub(crate) fn join(pieces: &[Piece]) -> String {
 pub(crate) fn indent(pieces: &[Piece], width: usize, first: bool) -> Vec<Piece> {
     let spaces = " ".repeat(width);
     let mut out = Vec::new();
-    // Data has no say in the layout: its own line breaks are not counted here, and an empty value is indented too.
+    // Data does not decide the layout: its line breaks are not counted here, and an empty value is indented too.
     let mut at_line_start = first;
     let mut after_data_line = false;
     for piece in pieces {
@@ -164,7 +164,8 @@ pub(crate) fn trim(pieces: &[Piece]) -> Vec<Piece> {
 
 /// Replaces within each piece. What goes into the template's text stays whatever it was, data or text.
 pub(crate) fn replace(pieces: &[Piece], old: &str, new: &[Piece]) -> Vec<Piece> {
-    let (new_text, mut out) = (join(new), Vec::new());
+    let new_text = join(new);
+    let mut out = Vec::new();
     for piece in pieces {
         let Piece::Source { text, line } = piece else {
             out.push(piece.edit(|text| text.replace(old, &new_text)));
@@ -172,9 +173,13 @@ pub(crate) fn replace(pieces: &[Piece], old: &str, new: &[Piece]) -> Vec<Piece> 
         };
         let mut line = *line;
         for (number, part) in text.split(old).enumerate() {
-            out.extend_from_slice(if number > 0 { new } else { &[] });
+            if number > 0 {
+                out.extend_from_slice(new);
+            }
             out.push(Piece::Source { text: part.into(), line });
-            line += if line > 0 { part.matches('\n').count() + old.matches('\n').count() } else { 0 };
+            if line > 0 {
+                line += part.matches('\n').count() + old.matches('\n').count();
+            }
         }
     }
     out

@@ -34,12 +34,14 @@ pub fn parse_duration(text: &str, more_units: &[(&str, i128)]) -> Option<i64> {
         let (whole, fraction) = amount.split_once('.').unwrap_or((amount, ""));
         let whole: i128 = ["0", whole].concat().parse().ok()?;
         // Go keeps the digits that fit 63 bits, and scales them as a float.
-        let (mut digits, mut scale) = (0i64, 1.0);
+        let mut digits = 0i64;
+        let mut scale = 1.0;
         for digit in fraction.bytes() {
             let Some(more) = digits.checked_mul(10).and_then(|more| more.checked_add(i64::from(digit - b'0'))) else {
                 break;
             };
-            (digits, scale) = (more, scale * 10.0);
+            digits = more;
+            scale *= 10.0;
         }
         let fraction = (digits as f64 * (unit as f64 / scale)) as i128;
         total = total.checked_add(whole.checked_mul(unit)?)?.checked_add(fraction)?;
@@ -74,7 +76,9 @@ fn parse_hexadecimal_float(text: &str) -> Option<f64> {
     let (mantissa, exponent) = text.strip_prefix(['+', '-']).unwrap_or(&text).strip_prefix("0x")?.split_once('p')?;
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = [whole, fraction].concat();
-    (digits.len() <= MAX_DIGITS && digits.chars().all(|c| c.is_ascii_hexdigit())).then_some(())?;
+    if digits.len() > MAX_DIGITS || !digits.chars().all(|c| c.is_ascii_hexdigit()) {
+        return None;
+    }
     // Past this power, the result is zero or too large whatever the digits are.
     let largest = 5 * MAX_DIGITS as i128;
     let exponent = exponent.parse::<i128>().ok()?.clamp(-largest, largest) - 4 * fraction.len() as i128;

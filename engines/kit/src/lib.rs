@@ -72,7 +72,7 @@ impl<L: Language> Default for Engine<L> {
 
 impl<L: Language> Engine<L> {
     pub fn load(&mut self, mut source: Source, parameters: &str) -> Result<u32, Diagnostic> {
-        source.files.iter_mut().for_each(|file| tidy(&mut file.text));
+        source.files.iter_mut().for_each(|file| normalize_source(&mut file.text));
         let program = self.language.load(source, parameters)?;
         self.last_id += 1;
         self.programs.insert(self.last_id, program);
@@ -116,7 +116,7 @@ impl<L: Language> Engine<L> {
 }
 
 /// Drops the byte-order mark and the carriage returns with which an editor may have saved a source.
-pub fn tidy(text: &mut String) {
+pub fn normalize_source(text: &mut String) {
     *text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
 }
 

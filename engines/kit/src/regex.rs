@@ -16,7 +16,7 @@ pub fn compile(pattern: &str) -> Result<Rc<Regex>, String> {
     compile_with(pattern, |pattern| witgate_go_regex::translate_leniently(pattern).map_err(|error| error.to_string()))
 }
 
-/// For another syntax, which `translate` turns into that of `regex-lite`. An engine keeps to one, as they share a cache.
+/// `translate` rewrites the pattern for `regex-lite`. An engine must use only one syntax, because the cache is shared.
 pub fn compile_with(pattern: &str, translate: fn(&str) -> Result<String, String>) -> Result<Rc<Regex>, String> {
     thread_local!(static CACHE: RefCell<(BTreeMap<String, Rc<Regex>>, usize)> = RefCell::default());
     CACHE.with_borrow_mut(|(cache, cost)| {

@@ -1,10 +1,13 @@
 //! The builtin functions.
 //!
-//! As in OPA without strict errors, a builtin given an argument that it cannot use is undefined. Those that regorus
-//! has, and that neither differ from OPA's nor are hot, are regorus's: see [`borrowed`].
+//! As in OPA without strict errors, a builtin given an argument that it cannot use is undefined.
+//!
+//! regorus runs the builtins in [`delegated`], which agree with OPA's and are not hot. Each call to regorus copies the
+//! arguments and the result. So the builtins that policies call most are written here, and so are those that regorus
+//! lacks. For the rest, the first lines of each module say how regorus differs from OPA.
 
-mod borrowed;
 mod collections;
+mod delegated;
 mod encoding;
 mod format;
 mod glob;
@@ -30,35 +33,35 @@ use crate::{
 
 pub(crate) const MAX_ARITY: usize = 4;
 
-/// Those past the builtin's arity mean nothing.
+/// The arguments past the builtin's arity mean nothing.
 pub(crate) type Arguments = [Value; MAX_ARITY];
 pub(crate) type Run = fn(&mut Context, &Arguments) -> Option<Value>;
 
 pub(crate) struct Builtin {
     pub(crate) name: &'static str,
     pub(crate) arity: usize,
-    pub(crate) nature: Nature,
+    pub(crate) purity: Purity,
     pub(crate) run: Run,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Nature {
+pub(crate) enum Purity {
     Pure,
-    /// Pure, but its result can dwarf its arguments, so it runs only when reached.
+    /// Pure, but its result can be far larger than its arguments, so it runs only when reached.
     Expansive,
     Impure,
 }
 
 const fn pure(name: &'static str, arity: usize, run: Run) -> Builtin {
-    Builtin { name, arity, nature: Nature::Pure, run }
+    Builtin { name, arity, purity: Purity::Pure, run }
 }
 
 const fn expansive(name: &'static str, arity: usize, run: Run) -> Builtin {
-    Builtin { name, arity, nature: Nature::Expansive, run }
+    Builtin { name, arity, purity: Purity::Expansive, run }
 }
 
 const fn impure(name: &'static str, arity: usize, run: Run) -> Builtin {
-    Builtin { name, arity, nature: Nature::Impure, run }
+    Builtin { name, arity, purity: Purity::Impure, run }
 }
 
 impl PartialEq for Builtin {
@@ -90,7 +93,7 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Builtin> {
         x509::BUILTINS,
         system::BUILTINS,
         lookups::BUILTINS,
-        borrowed::BUILTINS,
+        delegated::BUILTINS,
     ]
     .into_iter()
     .flatten()
@@ -123,13 +126,12 @@ pub(crate) fn is_deprecated(name: &str) -> bool {
 /// Errors and unanswered lookups of the evaluation at hand.
 #[derive(Default)]
 pub(crate) struct Faults {
-    /// Rises each time that one is met.
+    /// Rises with each error and each unanswered lookup.
     pub(crate) count: u32,
     pub(crate) first_error: Option<(Option<Place>, String)>,
 }
 
 /// What builtins may use.
-#[derive(Default)]
 pub(crate) struct Context {
     pub(crate) heap: Heap,
     pub(crate) faults: Faults,
@@ -148,9 +150,30 @@ pub(crate) struct Context {
 const KEPT_CAPACITY: usize = 4096;
 
 impl Context {
-    /// Ends the life of the evaluation's values.
-    pub(crate) fn reset(&mut self) {
-        self.heap.reset();
+    /// # Safety
+    /// The contract of [`Heap::new`] applies to the context's heap.
+    pub(crate) unsafe fn new() -> Self {
+        Self {
+            // SAFETY: the caller makes the same promise.
+            heap: unsafe { Heap::new() },
+            faults: Faults::default(),
+            lookups: lookups::Lookups::default(),
+            log: String::new(),
+            now: 0,
+            seed: 0,
+            regexes: patterns::Cache::default(),
+            text: String::new(),
+            items: Vec::new(),
+        }
+    }
+
+    /// Frees the evaluation's values.
+    ///
+    /// # Safety
+    /// As for [`Heap::reset`].
+    pub(crate) unsafe fn reset(&mut self) {
+        // SAFETY: the context's own values are cleared below, and the caller answers for all others.
+        unsafe { self.heap.reset() };
         self.faults = Faults::default();
         self.lookups = lookups::Lookups::default();
         self.text.clear();

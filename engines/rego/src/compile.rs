@@ -30,7 +30,7 @@ use crate::{
 
 /// What a source may do, wherever in it.
 #[derive(Default)]
-pub(crate) struct Traits {
+pub(crate) struct Usage {
     /// The apiVersion and kind in each reference to the inventory, or empty where that is not constant.
     pub(crate) inventory_kinds: BTreeSet<(String, String)>,
     pub(crate) uses_with: bool,
@@ -38,7 +38,7 @@ pub(crate) struct Traits {
     pub(crate) replaced: Vec<Callee>,
 }
 
-impl Traits {
+impl Usage {
     pub(crate) fn reads_inventory(&self) -> bool {
         !self.inventory_kinds.is_empty()
     }
@@ -48,10 +48,10 @@ pub(crate) struct Compiled {
     pub(crate) tree: Tree,
     /// The nodes to plan, each after those that it uses. The last one is the result.
     pub(crate) schedule: Vec<NodeId>,
-    pub(crate) traits: Traits,
+    pub(crate) usage: Usage,
     /// What is likely a mistake, and no reason to refuse the source.
     pub(crate) warnings: Vec<Refusal>,
-    /// Holds the constants.
+    /// Holds the constants of the tree, and of each plan that is made from it.
     _heap: Heap,
 }
 
@@ -64,7 +64,8 @@ impl Compiled {
 
 /// Compiles a policy. Its result is the entry module's `violation`.
 pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refusal> {
-    let mut heap = Heap::default();
+    // SAFETY: the heap moves into `Compiled`, beside the tree that holds its values. A refusal holds no value.
+    let mut heap = unsafe { Heap::new() };
     let modules =
         files.iter().zip(0..).map(|(file, index)| dialect.parse(&file.text, index)).collect::<Result<Vec<_>, _>>()?;
     let mut packages = packages_of(&modules, &mut heap)?;
@@ -100,7 +101,8 @@ pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refus
 
 /// Compiles plain Rego. Its result is the document at `path` below `data`.
 pub(crate) fn document(files: &[File], dialect: Dialect, path: &[&str]) -> Result<Compiled, Refusal> {
-    let mut heap = Heap::default();
+    // SAFETY: the heap moves into `Compiled`, beside the tree that holds its values. A refusal holds no value.
+    let mut heap = unsafe { Heap::new() };
     let modules =
         files.iter().zip(0..).map(|(file, index)| dialect.parse(&file.text, index)).collect::<Result<Vec<_>, _>>()?;
     let result: Vec<_> = path.iter().map(|key| heap.string(key)).collect();
@@ -129,7 +131,8 @@ fn link(
     result: &[Value],
     mut heap: Heap,
 ) -> Result<Compiled, Refusal> {
-    let (mut tree, mut traits) = (Tree::new(), Traits::default());
+    let mut tree = Tree::new();
+    let mut usage = Usage::default();
     let [data, input] = ["data", "input"].map(|name| heap.string(name));
     let mut exports: BTreeMap<&[Value], Globals> = BTreeMap::new();
     let mut declared = Vec::new();
@@ -155,7 +158,7 @@ fn link(
                 tree: &mut tree,
                 convention,
                 heap: &mut heap,
-                traits: &mut traits,
+                usage: &mut usage,
                 uses: Vec::new(),
                 scopes: Default::default(),
                 out: Vec::new(),
@@ -176,7 +179,7 @@ fn link(
     let (mut schedule, needed) = tree.schedule(tree.nodes.len() - 1)?;
     types::check(&tree, &schedule)?;
     schedule.truncate(needed);
-    Ok(Compiled { tree, schedule, traits, warnings: Vec::new(), _heap: heap })
+    Ok(Compiled { tree, schedule, usage, warnings: Vec::new(), _heap: heap })
 }
 
 /// Adds a rule's node. Returns it with the keys of the rule's name that are left to compute.
@@ -187,7 +190,8 @@ fn declare<'a>(
     rule: &'a syntax::Rule,
     heap: &mut Heap,
 ) -> Result<(NodeId, Vec<Step<'a>>), Refusal> {
-    let (name, place) = (first_name(rule), module.map.place(rule.name.span()));
+    let name = first_name(rule);
+    let place = module.map.place(rule.name.span());
     if module.version == Version::V1 && matches!(name, "input" | "data") {
         return place.refuse(format!("rules must not shadow {name}"));
     }
@@ -229,9 +233,10 @@ fn define(node: &mut Node, rule: &syntax::Rule, mut branches: Vec<Branch>, uses:
 }
 
 fn import(module: &Module, convention: &Convention, globals: &mut Globals, heap: &mut Heap) -> Result<(), Refusal> {
-    let mut seen = Vec::new();
+    let mut seen: Vec<String> = Vec::new();
     for import in &module.imports {
-        let (path, place) = (string_path(module, &import.path, heap)?, module.map.place(import.path.span()));
+        let path = string_path(module, &import.path, heap)?;
+        let place = module.map.place(import.path.span());
         convention.check_import(&path, place)?;
         let names: Vec<_> = path.iter().filter_map(|key| key.as_str()).collect();
         match names[..] {
@@ -241,10 +246,10 @@ fn import(module: &Module, convention: &Convention, globals: &mut Globals, heap:
             }
             ["data" | "input", ..] => {
                 let name = import.alias.as_deref().unwrap_or(names[names.len() - 1]);
-                if module.version == Version::V1 && seen.contains(&name) {
+                if module.version == Version::V1 && seen.iter().any(|earlier| earlier == name) {
                     return place.refuse(format!("import must not shadow the earlier import of {name}"));
                 }
-                seen.push(name);
+                seen.push(name.to_owned());
                 globals.insert(name.to_owned(), path);
             }
             _ => return place.refuse("an import must be `rego.v1`, or start with data, input or future.keywords"),
@@ -264,7 +269,8 @@ fn entry_node(tree: &mut Tree, path: &[Value]) -> Result<Node, Refusal> {
         }
         node.uses.push(id);
     }
-    let (place, test) = (node.place, Test::Unify([Term::Var(0), Term::Ref(root, keys)]));
+    let place = node.place;
+    let test = Test::Unify([Term::Var(0), Term::Ref(root, keys)]);
     let body = vec![Statement { test, negated: false, with: Vec::new(), place }];
     let branch =
         Branch { variables: 1, parameters: Vec::new(), body, head: vec![Term::Var(0)], is_in_order: true, place };

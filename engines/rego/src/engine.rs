@@ -92,7 +92,6 @@ struct Program {
 }
 
 /// Runs policies one at a time.
-#[derive(Default)]
 pub struct Engine {
     programs: Vec<Option<Program>>,
     sources: Vec<Weak<Source>>,
@@ -121,10 +120,26 @@ fn parse(
     json::parse(text, numbers, heap, &mut space.stack).map_err(|cause| Error::Json { what, cause: cause.to_string() })
 }
 
+impl Default for Engine {
+    fn default() -> Self {
+        Self {
+            programs: Vec::new(),
+            sources: Vec::new(),
+            inventory: Inventory::default(),
+            // SAFETY: the engine owns the heap, and no public method returns a value.
+            request: unsafe { Heap::new() },
+            input: None,
+            // SAFETY: as for `request`.
+            context: unsafe { Context::new() },
+            space: Workspace::default(),
+        }
+    }
+}
+
 impl Engine {
     /// Compiles a policy: its entry module, then its libraries.
     pub fn load(&mut self, mut files: Vec<File>, dialect: Dialect, parameters: &str) -> Result<Loaded, Diagnostic> {
-        files.iter_mut().for_each(|file| witgate_engine_kit::tidy(&mut file.text));
+        files.iter_mut().for_each(|file| witgate_engine_kit::normalize_source(&mut file.text));
         self.sources.retain(|source| source.strong_count() > 0);
         let known = self
             .sources
@@ -141,17 +156,23 @@ impl Engine {
                 source
             }
         };
-        let parameters = self.tidily(|this| {
-            let given = parse("parameters", parameters, Numbers::AsWritten, &mut this.context.heap, &mut this.space)?;
-            Ok(Heap::holding(if given == Value::NULL { this.context.heap.sorted_object(&[]) } else { given }))
-        });
-        let parameters = parameters.map_err(|error: Error| Diagnostic::new("", error))?;
+        let parameters = self.copy_parameters(parameters);
+        // SAFETY: the parameters were copied into a heap of their own.
+        unsafe { self.free_scratch() };
+        let parameters = parameters.map_err(|error| Diagnostic::new("", error))?;
 
         let id = self.programs.iter().position(Option::is_none).unwrap_or(self.programs.len());
         self.programs.resize_with(self.programs.len().max(id + 1), || None);
-        let reads_inventory = source.compiled.traits.reads_inventory();
+        let reads_inventory = source.compiled.usage.reads_inventory();
         self.programs[id] = Some(Program { plan: None, parameters, source });
         Ok(Loaded { id: id as u32, reads_inventory })
+    }
+
+    fn copy_parameters(&mut self, text: &str) -> Result<(Heap, Value), Error> {
+        let given = parse("parameters", text, Numbers::AsWritten, &mut self.context.heap, &mut self.space)?;
+        let parameters = if given == Value::NULL { self.context.heap.sorted_object(&[]) } else { given };
+        // SAFETY: the program owns the heap. Only its plan, which is dropped with it, keeps these values.
+        Ok(unsafe { Heap::holding(parameters) })
     }
 
     pub fn unload(&mut self, id: u32) {
@@ -165,7 +186,7 @@ impl Engine {
         let Source { files, compiled, .. } = &*program.source;
         let warnings = compiled.warnings.iter().map(|warning| warning.place.diagnose(files, warning.message.clone()));
         Analysis {
-            inventory_kinds: compiled.traits.inventory_kinds.iter().cloned().collect(),
+            inventory_kinds: compiled.usage.inventory_kinds.iter().cloned().collect(),
             looks_up: compiled.looks_up(),
             warnings: warnings.collect(),
         }
@@ -174,8 +195,11 @@ impl Engine {
     /// Sets `input.review` for the reviews that follow.
     pub fn set_input(&mut self, review: &str, moment: Moment) -> Result<(), Error> {
         self.input = None;
-        self.request.reset();
-        (self.context.now, self.context.seed) = (moment.now, moment.seed);
+        // SAFETY: `input` was the last way to the old request. Registers are written before they are read, and
+        // memoised results are used only in the evaluation that made them.
+        unsafe { self.request.reset() };
+        self.context.now = moment.now;
+        self.context.seed = moment.seed;
         let review = parse("the request", review, Numbers::ThroughFloat, &mut self.request, &mut self.space)?;
         let [inventory, parameters, key] = ["inventory", "parameters", "review"].map(|key| self.request.string(key));
         self.input = Some((review, Keys { inventory, parameters, review: key }));
@@ -187,35 +211,39 @@ impl Engine {
         if path.is_empty() || path.len() > MAX_INVENTORY_PATH {
             return Err(Error::InventoryPath);
         }
-        self.tidily(|Self { context, space, inventory, .. }| {
-            let read = |text| parse("an inventory object", text, Numbers::ThroughFloat, &mut context.heap, space);
-            inventory.update(path, object.map(read).transpose()?);
-            Ok(())
-        })
+        let heap = &mut self.context.heap;
+        let read = |text| parse("an inventory object", text, Numbers::ThroughFloat, heap, &mut self.space);
+        let updated = object.map(read).transpose().map(|object| self.inventory.update(path, object));
+        // SAFETY: the inventory keeps a copy of the object.
+        unsafe { self.free_scratch() };
+        updated
     }
 
     /// Runs a program on the request. Returns its result, and what it printed.
     pub fn review(&mut self, id: u32, answers: Vec<Answer>) -> (Result<Step, Error>, String) {
-        let step = self.tidily(|this| this.judge(id, answers));
+        let step = self.run_program(id, answers);
+        // SAFETY: a step holds no value. A plan copies the results that it keeps into its own heap.
+        unsafe { self.free_scratch() };
         let log = mem::take(&mut self.context.log);
         // The next round prints it all again.
         let log = if matches!(step, Ok(Step::Needs(_))) { String::new() } else { log };
         (step, log)
     }
 
-    /// Frees the scratch values that `work` leaves behind.
-    fn tidily<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
-        let result = work(self);
-        self.context.reset();
+    /// # Safety
+    /// As for [`Context::reset`].
+    unsafe fn free_scratch(&mut self) {
+        // SAFETY: the caller makes the same promise.
+        unsafe { self.context.reset() };
         self.space.stack.shrink_to(KEPT_STACK);
-        result
     }
 
-    fn judge(&mut self, id: u32, answers: Vec<Answer>) -> Result<Step, Error> {
+    fn run_program(&mut self, id: u32, answers: Vec<Answer>) -> Result<Step, Error> {
         let Self { context, space, .. } = self;
         let program = self.programs.get_mut(id as usize).and_then(Option::as_mut).ok_or(Error::UnknownProgram(id))?;
         let (review, keys) = self.input.ok_or(Error::NoInput)?;
-        let (source, parameters) = (&*program.source, program.parameters.1);
+        let source = &*program.source;
+        let parameters = program.parameters.1;
         let plan =
             program.plan.get_or_insert_with(|| Box::new(plan::plan(&source.compiled, Some(parameters), context)));
         for Answer { query, objects } in answers {
@@ -226,9 +254,13 @@ impl Engine {
         }
 
         let input = context.heap.sorted_object(&[[keys.parameters, parameters], [keys.review, review]]);
-        let inventory = if source.compiled.traits.reads_inventory() { self.inventory.value() } else { Value::NULL };
+        // SAFETY: the value is read only during this call, which does not update the inventory.
+        let inventory =
+            if source.compiled.usage.reads_inventory() { unsafe { self.inventory.value() } } else { Value::NULL };
         let data = context.heap.sorted_object(&[[keys.inventory, inventory]]);
-        let result = machine::evaluate(plan, Documents { input: Some(input), review, data }, context, space);
+        let documents = Documents { input: Some(input), review, data };
+        // SAFETY: the program owns its plan, source and parameters. The engine owns the heaps of the documents.
+        let result = unsafe { machine::evaluate(plan, documents, context, space) };
         if !context.lookups.needed.is_empty() {
             return Ok(Step::Needs(mem::take(&mut context.lookups.needed).into_iter().collect()));
         }
@@ -255,11 +287,12 @@ fn violations(results: Value) -> Result<Vec<Violation>, Error> {
     if !says_none && results.as_set().is_none() && results.as_object().is_none() {
         return Err(Error::NotASet(results.type_name()));
     }
-    let (mut found, mut fault) = (Vec::new(), None);
+    let mut found = Vec::new();
+    let mut fault = None;
     results.any_entry(|result, holds| {
         match result.field("msg") {
             _ if holds.is_false() && results.as_object().is_some() => {}
-            Some(message) => found.push((message, result.field("details"))),
+            Some(message) => found.push((*message, result.field("details").copied())),
             None if result.as_object().is_some() => fault = Some(Error::NoMessage),
             None => fault = Some(Error::NotAResult(result.type_name())),
         }
@@ -272,7 +305,9 @@ fn violations(results: Value) -> Result<Vec<Violation>, Error> {
         let message = message.as_str().ok_or(Error::Message(message.type_name()))?.to_owned();
         Ok(Violation { message, details: details.map_or_else(|| "{}".to_owned(), to_json) })
     };
-    found.iter_mut().for_each(|(_, details)| *details = details.filter(|details| details.as_object() != Some(&[])));
+    for (_, details) in &mut found {
+        *details = details.filter(|details| details.as_object() != Some(&[]));
+    }
     found.sort();
     found.dedup();
     found.into_iter().map(read).collect()
@@ -288,14 +323,18 @@ pub fn evaluate(
     data: &str,
 ) -> Result<Option<String>, Error> {
     let compiled = compile::document(files, dialect, path).map_err(|why| why.place.diagnose(files, why.message))?;
-    let (mut context, mut space, mut heap) = (Context::default(), Workspace::default(), Heap::default());
+    // SAFETY: both heaps last until this function returns, and it returns no value of theirs.
+    let (mut context, mut heap) = unsafe { (Context::new(), Heap::new()) };
+    let mut space = Workspace::default();
     let mut plan = plan::plan(&compiled, None, &mut context);
     let input = input.map(|input| parse("input", input, Numbers::AsWritten, &mut heap, &mut space)).transpose()?;
     let data = parse("data", data, Numbers::AsWritten, &mut heap, &mut space)?;
     if let Some(node) = compiled.tree.rule_within(data) {
         return Err(Error::Evaluation(format!("conflicting rule for data path {} found", node.name())));
     }
-    let result = machine::evaluate(&mut plan, Documents { input, review: Value::NULL, data }, &mut context, &mut space);
+    let documents = Documents { input, review: Value::NULL, data };
+    // SAFETY: the plan is fresh from the planner, and `compiled` and `heap` are alive.
+    let result = unsafe { machine::evaluate(&mut plan, documents, &mut context, &mut space) };
     check_faults(&mut context, files)?;
     Ok(result.map(to_json))
 }

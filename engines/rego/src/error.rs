@@ -7,7 +7,7 @@ use witgate_engine_kit::{Diagnostic, File};
 pub(crate) struct Place {
     /// Index among the source's files.
     pub(crate) file: u32,
-    /// In bytes.
+    /// Bytes from the start of the file.
     pub(crate) offset: u32,
 }
 

@@ -4,44 +4,49 @@ use std::collections::BTreeMap;
 
 use crate::value::{Heap, Value};
 
-/// A value with the heap that it needs.
-type Held = (Heap, Value);
-
 #[derive(Default)]
 pub(crate) struct Inventory {
-    /// The object stored here, or the children gathered into one. That is dropped whenever any of them changes.
-    held: Option<Held>,
+    /// The object stored here, or one object made of all the children. A change in any child drops it.
+    document: Option<(Heap, Value)>,
     children: BTreeMap<Box<str>, Inventory>,
 }
 
 impl Inventory {
-    /// Replaces or removes whatever is at `path`. A level goes with its last object.
+    /// Replaces or removes whatever is at `path`. A level is removed with its last object.
     pub(crate) fn update(&mut self, path: &[impl AsRef<str>], object: Option<Value>) {
         let Some((key, rest)) = path.split_first() else {
-            *self = Self { held: object.map(Heap::holding), children: BTreeMap::new() };
+            // SAFETY: only the levels above point at the copy, and they drop their values before this level changes.
+            // `value` passes the contract on to its caller.
+            let document = object.map(|object| unsafe { Heap::holding(object) });
+            *self = Self { document, children: BTreeMap::new() };
             return;
         };
         let key = key.as_ref();
         if object.is_none() && !self.children.contains_key(key) {
             return;
         }
-        self.held = None;
+        self.document = None;
         let child = self.children.entry(key.into()).or_default();
         child.update(rest, object);
-        if child.held.is_none() && child.children.is_empty() {
+        if child.document.is_none() && child.children.is_empty() {
             self.children.remove(key);
         }
     }
 
-    /// Valid until the next update.
-    pub(crate) fn value(&mut self) -> Value {
+    /// # Safety
+    /// The result must not be read after the inventory is updated or dropped.
+    pub(crate) unsafe fn value(&mut self) -> Value {
         let gather = || {
-            let mut heap = Heap::default();
-            let entries: Vec<_> =
-                self.children.iter_mut().map(|(key, child)| [heap.string(key), child.value()]).collect();
+            // SAFETY: only an update drops this heap, and the caller reads nothing from it after that.
+            let mut heap = unsafe { Heap::new() };
+            let mut entries = Vec::with_capacity(self.children.len());
+            for (key, child) in &mut self.children {
+                // SAFETY: an update of a child drops this level's value first.
+                entries.push([heap.string(key), unsafe { child.value() }]);
+            }
             let value = heap.sorted_object(&entries);
             (heap, value)
         };
-        self.held.get_or_insert_with(gather).1
+        self.document.get_or_insert_with(gather).1
     }
 }

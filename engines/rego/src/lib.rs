@@ -7,7 +7,7 @@
 //! Invariants:
 //! - Only `syntax` and `compile` refuse a source, and nothing unsupported gets past them.
 //! - An error or an unanswered lookup never reads as undefined, so it never becomes an allow.
-//! - Whatever an evaluation allocates is freed when it ends; `value` says who may point at what.
+//! - Whatever an evaluation allocates is freed when it ends; `value` says which heap may point into which.
 
 mod builtins;
 mod compile;

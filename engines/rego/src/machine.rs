@@ -21,14 +21,14 @@ use crate::{
     value::{Heap, Value},
 };
 use index::Index;
-use with::World;
+use with::Environment;
 
 const CALL_MEMO_SLOTS: usize = 256;
 const MEMOISED_ARGUMENTS: usize = 4;
 
-/// The outcome of a rule or a call.
+/// The result of a rule or a call.
 #[derive(Clone, Copy)]
-struct Outcome {
+struct RuleResult {
     value: Option<Value>,
     faulted: bool,
 }
@@ -39,7 +39,7 @@ struct MemoisedCall {
     stamp: u64,
     node: u32,
     arguments: [u64; MEMOISED_ARGUMENTS],
-    outcome: Outcome,
+    result: RuleResult,
 }
 
 /// Working space that outlives an evaluation, so that the next one need not allocate.
@@ -47,16 +47,16 @@ pub(crate) struct Workspace {
     /// The items of the collections being gathered.
     pub(crate) stack: Vec<Value>,
     calls: Box<[MemoisedCall; CALL_MEMO_SLOTS]>,
-    /// Each rule's outcome, with the stamp of the world that it holds in.
-    nodes: Vec<(u64, Outcome)>,
-    /// The latest stamp given to a world.
+    /// Each rule's result, with the stamp of the environment that it holds in.
+    nodes: Vec<(u64, RuleResult)>,
+    /// The latest stamp given to an environment.
     stamp: u64,
 }
 
 impl Default for Workspace {
     fn default() -> Self {
         let call =
-            MemoisedCall { stamp: 0, node: 0, arguments: [0; _], outcome: Outcome { value: None, faulted: false } };
+            MemoisedCall { stamp: 0, node: 0, arguments: [0; _], result: RuleResult { value: None, faulted: false } };
         Self { stack: Vec::new(), calls: Box::new([call; _]), nodes: Vec::new(), stamp: 0 }
     }
 }
@@ -68,7 +68,12 @@ pub(crate) struct Documents {
     pub(crate) data: Value,
 }
 
-pub(crate) fn evaluate(
+/// The result may point into the heap of the context, the plan, its source, its parameters or the documents.
+///
+/// # Safety
+/// Registers are read without a check of their bounds, so `plan` must come from [`crate::plan::plan`], and only this
+/// function may have changed it. Its source and parameters, and the values of `documents`, must still be alive.
+pub(crate) unsafe fn evaluate(
     plan: &mut Plan,
     documents: Documents,
     context: &mut Context,
@@ -76,18 +81,18 @@ pub(crate) fn evaluate(
 ) -> Option<Value> {
     plan.state.registers[REVIEW as usize] = documents.review;
     if space.nodes.len() < plan.routines.len() {
-        space.nodes.resize(plan.routines.len(), (0, Outcome { value: None, faulted: false }));
+        space.nodes.resize(plan.routines.len(), (0, RuleResult { value: None, faulted: false }));
     }
     space.stamp += 1;
-    let world = World::new(space.stamp, documents.input, documents.data);
+    let environment = Environment::new(space.stamp, documents.input, documents.data);
     let mut machine = Machine {
         registers: plan.state.registers.as_mut_ptr(),
         routines: &plan.routines,
         state: &mut plan.state,
         context,
         space,
-        world,
-        outer_worlds: Vec::new(),
+        environment,
+        outer_environments: Vec::new(),
         indexes: Vec::new(),
         returned: Returned::default(),
     };
@@ -109,8 +114,8 @@ struct Machine<'a> {
     state: &'a mut State,
     context: &'a mut Context,
     space: &'a mut Workspace,
-    world: World,
-    outer_worlds: Vec<World>,
+    environment: Environment,
+    outer_environments: Vec<Environment>,
     indexes: Vec<Index>,
     returned: Returned,
 }
@@ -128,14 +133,14 @@ impl Machine<'_> {
     #[inline(always)]
     fn read(&self, register: Register) -> Value {
         debug_assert!((register as usize) < self.state.registers.len());
-        // SAFETY: a plan names only registers that it has.
+        // SAFETY: by the contract of `evaluate` the planner made the plan, so it has each register that it names.
         unsafe { self.registers.add(register as usize).read() }
     }
 
     #[inline(always)]
     fn write(&mut self, register: Register, value: Value) {
         debug_assert!((register as usize) < self.state.registers.len());
-        // SAFETY: a plan names only registers that it has.
+        // SAFETY: by the contract of `evaluate` the planner made the plan, so it has each register that it names.
         unsafe { self.registers.add(register as usize).write(value) }
     }
 
@@ -146,7 +151,8 @@ impl Machine<'_> {
 
     /// Tries the block's solutions until one ends the search, and says whether one did.
     fn run(&mut self, block: &[Op]) -> bool {
-        let (mut ops, faults) = (block.iter(), self.faults());
+        let mut ops = block.iter();
+        let faults = self.faults();
         while let Some(op) = ops.next() {
             let (to, result) = match *op {
                 Op::Get { to, from, key } => (to, self.read(from).get(self.read(key))),
@@ -167,12 +173,12 @@ impl Machine<'_> {
                 Op::GetStored { to, from, key } => (to, documents::get_stored(self.read(from), self.read(key))),
                 Op::Call { to, node, ref arguments } => (to, self.call(node, arguments)),
                 Op::Node { to, node } => (to, self.node(node)),
-                Op::Input { to } => (to, self.world.input),
-                Op::Data { to } => (to, Some(self.world.data)),
+                Op::Input { to } => (to, self.environment.input),
+                Op::Data { to } => (to, Some(self.environment.data)),
                 Op::Build { to, collection, ref parts } => (to, Some(self.build(collection, parts))),
                 Op::Collect { to, collection, ref body, place } => (to, self.collect(collection, [&**body], place)),
                 Op::Once { to, slot, ref body } => {
-                    (to, self.state.once[slot as usize].unwrap_or_else(|| self.first_time(to, slot, body)))
+                    (to, self.state.once[slot as usize].unwrap_or_else(|| self.compute_once(to, slot, body)))
                 }
                 Op::Replaceable { to, callee, ref arguments } => (to, self.replaceable_call(callee, arguments)),
 
@@ -221,7 +227,7 @@ impl Machine<'_> {
                     self.push(parts);
                     return false;
                 }
-                Op::Return { value, last, place } => return self.give(self.read(value), place) || last,
+                Op::Return { value, last, place } => return self.record_return(self.read(value), place) || last,
                 Op::Found => return true,
             };
             match result {
@@ -262,7 +268,8 @@ impl Machine<'_> {
         blocks: impl IntoIterator<Item = &'b [Op]>,
         finish: impl FnOnce(&mut Context, &mut [Value]) -> Option<Value>,
     ) -> Option<Value> {
-        let (base, faults) = (self.space.stack.len(), self.faults());
+        let base = self.space.stack.len();
+        let faults = self.faults();
         for block in blocks {
             self.run(block);
         }
@@ -288,7 +295,8 @@ impl Machine<'_> {
 
     #[inline(never)]
     fn every(&mut self, from: Register, key: Register, value: Register, body: &[Op]) -> bool {
-        let (domain, faults) = (self.read(from), self.faults());
+        let domain = self.read(from);
+        let faults = self.faults();
         let refuted = domain.any_entry(|found_key, found| {
             self.write(key, found_key);
             self.write(value, found);
@@ -299,7 +307,7 @@ impl Machine<'_> {
     }
 
     #[cold]
-    fn first_time(&mut self, to: Register, slot: u32, body: &[Op]) -> Option<Value> {
+    fn compute_once(&mut self, to: Register, slot: u32, body: &[Op]) -> Option<Value> {
         let faults = self.faults();
         let value = self.run(body).then(|| self.read(to));
         if self.faults() != faults {
@@ -312,7 +320,7 @@ impl Machine<'_> {
 
     /// Records a solution's value, and says whether it conflicts with an earlier one.
     #[inline(always)]
-    fn give(&mut self, value: Value, place: Place) -> bool {
+    fn record_return(&mut self, value: Value, place: Place) -> bool {
         self.returned.by_this_rule = true;
         let conflicts = *self.returned.value.get_or_insert(value) != value;
         if conflicts {
@@ -330,7 +338,8 @@ impl Machine<'_> {
     #[inline(always)]
     fn single(&mut self, routine: &Routine) -> Option<Value> {
         let fresh = Returned { is_function: !routine.parameters.is_empty(), ..Returned::default() };
-        let (outer, faults) = (mem::replace(&mut self.returned, fresh), self.faults());
+        let outer = mem::replace(&mut self.returned, fresh);
+        let faults = self.faults();
         for clause in &routine.clauses {
             if clause.is_else && (self.returned.by_this_rule || self.faults() != faults) {
                 continue;
@@ -347,15 +356,16 @@ impl Machine<'_> {
     }
 
     #[inline(always)]
-    fn recall(&mut self, outcome: Outcome) -> Option<Value> {
-        self.context.faults.count += u32::from(outcome.faulted);
-        outcome.value
+    fn reuse(&mut self, result: RuleResult) -> Option<Value> {
+        self.context.faults.count += u32::from(result.faulted);
+        result.value
     }
 
     #[inline(never)]
     fn call(&mut self, node: u32, arguments: &[Register]) -> Option<Value> {
         let routine = &self.routines[node as usize];
-        let (mut identity, mut hash) = ([0; MEMOISED_ARGUMENTS], u64::from(node));
+        let mut identity = [0; MEMOISED_ARGUMENTS];
+        let mut hash = u64::from(node);
         for (index, (&parameter, &argument)) in routine.parameters.iter().zip(arguments).enumerate() {
             let value = self.read(argument);
             self.write(parameter, value);
@@ -365,17 +375,17 @@ impl Machine<'_> {
         let slot = (hash.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 56) as usize % CALL_MEMO_SLOTS;
         let known = &self.space.calls[slot];
         if routine.is_memoised
-            && known.stamp == self.world.stamp
+            && known.stamp == self.environment.stamp
             && known.node == node
             && known.arguments.iter().zip(&identity).all(|(a, b)| a == b)
         {
-            return self.recall(known.outcome);
+            return self.reuse(known.result);
         }
         let faults = self.faults();
         let value = self.single(routine);
         if routine.is_memoised && arguments.len() <= MEMOISED_ARGUMENTS {
-            let outcome = Outcome { value, faulted: self.faults() != faults };
-            self.space.calls[slot] = MemoisedCall { stamp: self.world.stamp, node, arguments: identity, outcome };
+            let result = RuleResult { value, faulted: self.faults() != faults };
+            self.space.calls[slot] = MemoisedCall { stamp: self.environment.stamp, node, arguments: identity, result };
         }
         value
     }

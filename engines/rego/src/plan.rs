@@ -5,7 +5,7 @@
 
 mod grouping;
 pub(crate) mod op;
-mod screen;
+mod precheck;
 mod statements;
 mod terms;
 
@@ -30,7 +30,6 @@ pub(crate) struct Plan {
 }
 
 /// What running a plan changes.
-#[derive(Default)]
 pub(crate) struct State {
     /// Constants are filled in. The others are written before they are read.
     pub(crate) registers: Vec<Value>,
@@ -72,7 +71,7 @@ struct Draft {
     ops: Vec<Op>,
     effects: Effects,
     /// Lookups already made: the register that holds `from[key]`.
-    gotten: Vec<([Register; 2], Register)>,
+    reusable_gets: Vec<([Register; 2], Register)>,
 }
 
 /// Planning stops at an instruction that always fails.
@@ -98,13 +97,16 @@ struct Planner<'a> {
 }
 
 pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut Context) -> Plan {
-    let scratch = mem::take(&mut context.heap);
+    // SAFETY: the plan owns this heap. Its values reach only the plan itself and the evaluations of the plan.
+    let heap = unsafe { Heap::new() };
+    // Builtins allocate in the context's heap, so the two heaps change places while constants are folded.
+    let scratch = mem::replace(&mut context.heap, heap);
     let nodes = &compiled.tree.nodes;
     let mut planner = Planner {
         compiled,
-        parameters: parameters.filter(|_| !compiled.traits.uses_with),
+        parameters: parameters.filter(|_| !compiled.usage.uses_with),
         context,
-        state: State { registers: vec![Value::NULL; RESERVED_REGISTERS], ..State::default() },
+        state: State { registers: vec![Value::NULL; RESERVED_REGISTERS], once: Vec::new(), heap: scratch },
         is_constant: vec![false; RESERVED_REGISTERS],
         strings: Default::default(),
         facts: vec![Facts::default(); nodes.len()],
@@ -118,7 +120,7 @@ pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut
         routines[id] = planner.routine(id, &nodes[id]);
     }
     let mut state = planner.state;
-    state.heap = mem::replace(&mut context.heap, scratch);
+    mem::swap(&mut state.heap, &mut context.heap);
     state.registers.shrink_to_fit();
     Plan { routines, entry: nodes.len() as u32 - 1, state }
 }
@@ -171,8 +173,9 @@ impl Planner<'_> {
 
     /// Plans a block whose bindings end with it. It is empty if it neither yields anything nor can be noticed.
     fn block(&mut self, plan: impl FnOnce(&mut Self) -> Planned<Op>) -> (Block, Effects) {
-        let inner = Draft { gotten: self.draft.gotten.clone(), ..Draft::default() };
-        let (outer, bindings) = (mem::replace(&mut self.draft, inner), self.bindings.clone());
+        let inner = Draft { reusable_gets: self.draft.reusable_gets.clone(), ..Draft::default() };
+        let outer = mem::replace(&mut self.draft, inner);
+        let bindings = self.bindings.clone();
         let last = plan(self);
         let Draft { mut ops, effects, .. } = mem::replace(&mut self.draft, outer);
         self.bindings = bindings;
@@ -216,7 +219,8 @@ impl Planner<'_> {
         };
         let is_memoised = !clauses.iter().flat_map(|clause| &clause.block).all(is_cheap);
         let default = node.default.as_ref().map(|branch| self.branch(branch, &parameters, form, false, true));
-        let (clauses, path) = (clauses.into(), node.path.clone());
+        let clauses = clauses.into();
+        let path = node.path.clone();
         let routine = Routine { form, parameters, clauses, is_memoised, default, children, path, place: node.place };
         self.facts[id] = self.facts_of(&routine, is_unanimous);
         routine
@@ -228,7 +232,7 @@ impl Planner<'_> {
             self.bindings[var] = Some(register);
         }
         let plan = |this: &mut Self| {
-            this.screen(branch)?;
+            this.precheck(branch)?;
             this.body(&branch.body)?;
             let (value, keys) = branch.head.split_last()?;
             Some(match form {
@@ -246,7 +250,7 @@ impl Planner<'_> {
 
     fn facts_of(&mut self, routine: &Routine, is_unanimous: bool) -> Facts {
         let mut effects = self.draft.effects;
-        if self.compiled.traits.uses_with || routine.form == Form::Package || routine.form == Form::Nested {
+        if self.compiled.usage.uses_with || routine.form == Form::Package || routine.form == Form::Nested {
             return Facts { value: None, effects: Effects { varies: true, noticeable: true } };
         }
         let rules = routine.clauses.iter().filter(|clause| !clause.is_else).count();

@@ -103,7 +103,8 @@ pub(crate) fn parse(text: &str, file: u32, version: Version) -> Result<Module, R
 fn refusal(report: &str, source: &Source, map: &SourceMap) -> Refusal {
     let position = report.split_once("--> :").and_then(|(_, rest)| rest.lines().next()).or(report.strip_prefix(':'));
     let mut numbers = position.unwrap_or("").split([':', ' ']).map(|number| number.parse::<usize>().unwrap_or(1));
-    let (line, column) = (numbers.next().unwrap_or(1), numbers.next().unwrap_or(1));
+    let line = numbers.next().unwrap_or(1);
+    let column = numbers.next().unwrap_or(1);
     let before: usize = source.contents().split_inclusive('\n').take(line.saturating_sub(1)).map(str::len).sum();
     let cause = report.rsplit_once("error: ").map_or(report, |(_, cause)| cause);
     let message = match cause.lines().next().unwrap_or(cause) {
@@ -154,7 +155,8 @@ impl Reader<'_> {
             return self.fail("a module must start with `package`");
         }
         let package = Ref::new(self.parser.parse_expr()?);
-        let (mut imports, mut rules) = (Vec::new(), Vec::new());
+        let mut imports = Vec::new();
+        let mut rules = Vec::new();
         while !self.at_end() {
             if self.eat("import")? {
                 imports.push(self.import()?);
@@ -217,7 +219,8 @@ impl Reader<'_> {
             match &*name.clone() {
                 Expr::RefDot { refr, field: (span, key), .. } => {
                     let member = Expr::String { span: span.clone(), value: key.clone(), eidx: 0 };
-                    (name, value) = (refr.clone(), Some(Ref::new(member)));
+                    name = refr.clone();
+                    value = Some(Ref::new(member));
                 }
                 Expr::RefBrack { refr, index, .. } => (name, value) = (refr.clone(), Some(index.clone())),
                 _ => contains = false,

@@ -1,9 +1,13 @@
 //! Rego's values, each one machine word.
 //!
-//! A [`Value`] is either immediate or points into a [`Heap`], and it does not borrow from that heap. The engine keeps
-//! it valid by construction: a value is used only while its heap is neither reset nor dropped, and it points only into
-//! heaps that live at least as long as its own. From the longest-lived: a source's constants, a program's constants,
-//! the inventory and the request, one evaluation's scratch space. [`Heap::adopt`] moves a value the other way.
+//! A [`Value`] is either immediate or points into a [`Heap`]. It has no lifetime, because a plan keeps values beside
+//! their heap and one register holds values of several heaps. So the compiler does not check that the heap is alive.
+//! Instead, making or resetting a heap is `unsafe`, and the caller promises that no value is read after its heap ends.
+//! The safe methods here rely on that promise, and return references that end with the `Value` that they came from.
+//!
+//! A value points only into heaps that live at least as long as its own heap. From the longest-lived, the heaps hold:
+//! a source's constants, a program's parameters and constants, the inventory and the request, and one evaluation's
+//! scratch values. [`Heap::adopt`] copies a value into a heap that lives longer.
 
 mod heap;
 pub(crate) mod json;
@@ -22,7 +26,7 @@ pub(crate) use heap::Heap;
 pub(crate) struct Value(NonZeroU64);
 
 /// An object's key and value.
-pub(crate) type Entry = [Value; 2];
+pub(crate) type KeyValue = [Value; 2];
 
 const TAG: u64 = 0b111;
 const ADDRESS: u64 = 0x0000_ffff_ffff_fff8;
@@ -36,7 +40,7 @@ const SET: u64 = 6;
 /// Up to this many keys, a scan of their hashes beats a binary search.
 const SCANNED_KEYS: usize = 24;
 
-/// A value, opened for matching. Objects and sets are sorted.
+/// A value's type and contents, for matching. Objects and sets are sorted.
 #[derive(Clone, Copy)]
 pub(crate) enum View<'a> {
     Null,
@@ -46,7 +50,7 @@ pub(crate) enum View<'a> {
     Decimal(&'a str),
     String(&'a str),
     Array(&'a [Value]),
-    Object(&'a [Entry]),
+    Object(&'a [KeyValue]),
     Set(&'a [Value]),
 }
 
@@ -92,21 +96,21 @@ impl Value {
     /// # Safety
     /// The value's tag must be one whose contents are `T`s.
     #[inline(always)]
-    unsafe fn contents<'a, T>(self) -> &'a [T] {
-        // SAFETY: the heap wrote a length and that many items here, and is alive by the module's invariant.
+    unsafe fn contents<T>(&self) -> &[T] {
+        // SAFETY: the heap wrote a length and that many items here, and is alive by the contract of `Heap::new`.
         unsafe { slice::from_raw_parts(self.header().add(1).cast(), *self.header() as usize) }
     }
 
     /// # Safety
     /// The value must be a string or a decimal.
     #[inline(always)]
-    unsafe fn text<'a>(self) -> &'a str {
+    unsafe fn text(&self) -> &str {
         // SAFETY: both are copied from a `str`.
         unsafe { str::from_utf8_unchecked(self.contents()) }
     }
 
     #[inline(always)]
-    pub(crate) fn view<'a>(self) -> View<'a> {
+    pub(crate) fn view(&self) -> View<'_> {
         // SAFETY: each arm reads what its tag says.
         unsafe {
             match self.tag() {
@@ -156,32 +160,32 @@ impl Value {
     }
 
     #[inline(always)]
-    pub(crate) fn as_str<'a>(self) -> Option<&'a str> {
+    pub(crate) fn as_str(&self) -> Option<&str> {
         // SAFETY: the tag is checked.
         (self.tag() == STRING).then(|| unsafe { self.text() })
     }
 
     #[inline(always)]
-    pub(crate) fn as_array<'a>(self) -> Option<&'a [Value]> {
+    pub(crate) fn as_array(&self) -> Option<&[Value]> {
         // SAFETY: the tag is checked.
         (self.tag() == ARRAY).then(|| unsafe { self.contents() })
     }
 
     #[inline(always)]
-    pub(crate) fn as_set<'a>(self) -> Option<&'a [Value]> {
+    pub(crate) fn as_set(&self) -> Option<&[Value]> {
         // SAFETY: the tag is checked.
         (self.tag() == SET).then(|| unsafe { self.contents() })
     }
 
     #[inline(always)]
-    pub(crate) fn as_object<'a>(self) -> Option<&'a [Entry]> {
+    pub(crate) fn as_object(&self) -> Option<&[KeyValue]> {
         // SAFETY: the tag is checked.
         (self.tag() == OBJECT).then(|| unsafe { self.contents() })
     }
 
     /// The members of an array or a set.
     #[inline(always)]
-    pub(crate) fn as_items<'a>(self) -> Option<&'a [Value]> {
+    pub(crate) fn as_items(&self) -> Option<&[Value]> {
         self.as_array().or_else(|| self.as_set())
     }
 
@@ -190,7 +194,8 @@ impl Value {
     pub(crate) fn get(self, key: Value) -> Option<Value> {
         match self.as_object() {
             Some(entries) if key.tag() == STRING && entries.len() <= SCANNED_KEYS => {
-                entries.iter().find(|[known, _]| known.is_same_string(key)).map(|&[_, value]| value)
+                // SAFETY: the guard checks that `key` is a string.
+                entries.iter().find(|[known, _]| unsafe { known.is_same_string(key) }).map(|&[_, value]| value)
             }
             _ => self.search(key),
         }
@@ -209,8 +214,8 @@ impl Value {
     }
 
     /// An object's value under a string key.
-    pub(crate) fn field(self, name: &str) -> Option<Value> {
-        self.as_object()?.iter().find(|[key, _]| key.as_str() == Some(name)).map(|&[_, value]| value)
+    pub(crate) fn field(&self, name: &str) -> Option<&Value> {
+        self.as_object()?.iter().find(|[key, _]| key.as_str() == Some(name)).map(|[_, value]| value)
     }
 
     /// Calls `visit` with each key and value of a collection until it returns true, and says whether it did.

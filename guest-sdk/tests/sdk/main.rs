@@ -80,7 +80,8 @@ fn the_request_shows_who_did_what() {
     let show = |request: &Request, _: NoParameters| {
         let old: Option<Value> = request.old_object()?;
         let target = [request.group(), request.kind(), request.namespace(), request.name()].join("/");
-        let (operation, user) = (request.operation(), request.user()?.username);
+        let operation = request.operation();
+        let user = request.user()?.username;
         Ok(Verdict::deny(format!("{user} {operation:?} {target} {}", json!(old))))
     };
     let object = json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "web", "namespace": "a"}});
@@ -100,7 +101,8 @@ fn an_edit_becomes_a_patch_of_just_that_change() {
 #[test]
 fn one_lookup_can_depend_on_another() {
     let follow = |subject: &Subject, _: NoParameters| {
-        let (mut name, mut found) = (subject.name().to_owned(), Vec::new());
+        let mut name = subject.name().to_owned();
+        let mut found = Vec::new();
         while let Some(object) = subject.cluster().get::<Value>(("v1", "ConfigMap"), &name)? {
             name = object["metadata"]["labels"]["next"].as_str().unwrap_or_default().to_owned();
             found.push(json!(name));

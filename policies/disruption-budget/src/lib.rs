@@ -39,7 +39,8 @@ template!(
 
 fn render(subject: &Subject, Parameters { max_unavailable, min_replicas }: Parameters) -> Result<Vec<Value>> {
     let workload: Value = subject.object()?;
-    let (kind, spec) = (workload["kind"].as_str().unwrap_or_default(), &workload["spec"]);
+    let kind = workload["kind"].as_str().unwrap_or_default();
+    let spec = &workload["spec"];
     // An empty selector would cover every Pod of the namespace.
     if terms(&spec["selector"]) == 0 {
         return Err(format!("{kind} {} has no spec.selector; set forEach to a kind of workload", subject.name()).into());
@@ -70,13 +71,15 @@ fn would_overlap(subject: &Subject, name: &str, selector: &Value, pod_labels: &V
         subject.cluster().list::<Value>(all.selector(labelled))
     };
     let near = values(pod_labels).fold(ANY.to_owned(), |list, value| list + "," + value);
-    let (foreign, generated) = (budgets(format!("{}!={}", MARK.0, MARK.1)), budgets(format!("{COVERS} in ({near})")));
+    let foreign = budgets(format!("{}!={}", MARK.0, MARK.1));
+    let generated = budgets(format!("{COVERS} in ({near})"));
     let overlaps = |other: &Value| {
         let theirs = &other["spec"]["selector"];
         selects(theirs, pod_labels) || theirs["matchLabels"].is_object() && selects(selector, &theirs["matchLabels"])
     };
     let comes_first = |other: &Value| {
-        let (theirs, their_name) = (&other["spec"]["selector"], other["metadata"]["name"].as_str().unwrap_or_default());
+        let theirs = &other["spec"]["selector"];
+        let their_name = other["metadata"]["name"].as_str().unwrap_or_default();
         their_name != name && selects(theirs, pod_labels) && (terms(theirs), their_name) < (terms(selector), name)
     };
     Ok(foreign?.iter().any(overlaps) || generated?.iter().any(comes_first))

@@ -29,7 +29,9 @@ const VOLUME_TYPES: &[&str] = &[
 
 fn drop_capabilities(pod: &Pod) -> Vec<String> {
     (pod.containers())
-        .filter(|container| !items(at(&container.security_context, "capabilities.drop")).iter().any(|it| it == "ALL"))
+        .filter(|container| {
+            !items(at(&container.security_context, "capabilities.drop")).iter().any(|name| name == "ALL")
+        })
         .map(|container| format!("{container} must list ALL in securityContext.capabilities.drop"))
         .chain(added_capabilities(pod, &["NET_BIND_SERVICE"]))
         .collect()

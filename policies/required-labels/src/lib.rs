@@ -52,18 +52,19 @@ fn review(request: &Request, Parameters { labels, ignore_templates }: Parameters
     if !request.changes_pods()? || !request.subresource().is_empty() {
         return Ok(Verdict::allow());
     }
-    let (kind, own) = (request.kind(), request.object::<Object>()?.metadata.unwrap_or_default());
-    if ignore_templates && matches!(kind, "Pod" | "ReplicaSet" | "Job") && own.is_made_by_workload() {
+    let kind = request.kind();
+    let metadata = request.object::<Object>()?.metadata.unwrap_or_default();
+    if ignore_templates && matches!(kind, "Pod" | "ReplicaSet" | "Job") && metadata.is_made_by_workload() {
         return Ok(Verdict::allow());
     }
     let template = if kind == "Pod" { None } else { request.pod_template::<Object>()? };
     let of_pods = template.map(|pods| pods.metadata.unwrap_or_default().labels);
     // These are given their Pods' labels if they have none at all, though not yet in a file or a CronJob.
-    let inherits = matches!(kind, "Job" | "ReplicationController") && is_empty(&own.labels);
+    let inherits = matches!(kind, "Job" | "ReplicationController") && is_empty(&metadata.labels);
     let mut places = match of_pods {
         Some(of_pods) if inherits => vec![("", of_pods)],
-        Some(of_pods) if !ignore_templates => vec![("", own.labels), (" in the Pod template", of_pods)],
-        _ => vec![("", own.labels)],
+        Some(of_pods) if !ignore_templates => vec![("", metadata.labels), (" in the Pod template", of_pods)],
+        _ => vec![("", metadata.labels)],
     };
     if !ignore_templates && kind == "CronJob" {
         let of_jobs = request.object::<Value>()?["spec"]["jobTemplate"]["metadata"]["labels"].clone();

@@ -62,21 +62,25 @@ fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
     ] {
         for (resource, bounds) in each {
             for (name, amount) in pod.amounts(side, resource) {
-                faults.extend(bounds.fault(amount).map(|it| format!("container {name}: the {resource} {side} {it}")));
+                if let Some(fault) = bounds.fault(amount) {
+                    faults.push(format!("container {name}: the {resource} {side} {fault}"));
+                }
             }
         }
         for (resource, max) in whole {
             let bounds = Bounds { min: None, max: Some(*max), optional: side == Side::Request };
-            faults
-                .extend(bounds.fault(pod.total(side, resource)).map(|it| format!("the Pod's {resource} {side} {it}")));
+            if let Some(fault) = bounds.fault(pod.total(side, resource)) {
+                faults.push(format!("the Pod's {resource} {side} {fault}"));
+            }
         }
     }
     for (resource, ratio) in &parameters.max_limit_ratio {
         for ((name, request), (_, limit)) in
             pod.amounts(Side::Request, resource).zip(pod.amounts(Side::Limit, resource))
         {
-            faults
-                .extend(ratio_fault(request, limit, *ratio).map(|it| format!("container {name}: the {resource} {it}")));
+            if let Some(fault) = ratio_fault(request, limit, *ratio) {
+                faults.push(format!("container {name}: the {resource} {fault}"));
+            }
         }
     }
     Ok(faults.into_iter().collect())

@@ -60,24 +60,28 @@ impl Container {
 }
 
 impl Pod {
-    /// By container. One that sets no amount shares the Pod's, if the Pod has resources of its own.
+    /// Each container's amount. A container that sets none shares the Pod's amount, if the Pod sets resources.
     pub(crate) fn amounts(&self, side: Side, resource: &str) -> impl Iterator<Item = (&str, Option<Quantity>)> {
-        let is_shared = self.own(side, resource).or(self.own(Side::Limit, resource)).is_some();
+        let is_shared = self.pod_level(side, resource).or(self.pod_level(Side::Limit, resource)).is_some();
         let shared = if is_shared { self.total(side, resource) } else { None };
         self.all().map(move |container| (container.name.as_str(), container.amount(side, resource).or(shared)))
     }
 
     /// `None` if nothing is requested, or if some container has no limit.
     pub(crate) fn total(&self, side: Side, resource: &str) -> Option<Quantity> {
-        let is_unlimited = || side == Side::Limit && self.all().any(|it| it.amount(side, resource).is_none());
+        let is_unlimited =
+            || side == Side::Limit && self.all().any(|container| container.amount(side, resource).is_none());
         let of_containers = || effective(Some(self.peak(side, resource))).filter(|_| !is_unlimited());
-        effective(self.own(side, resource).or_else(of_containers).or_else(|| self.own(Side::Limit, resource)))
+        effective(
+            self.pod_level(side, resource).or_else(of_containers).or_else(|| self.pod_level(Side::Limit, resource)),
+        )
     }
 
     /// Init containers run one at a time, beside the sidecars that have started before them.
     fn peak(&self, side: Side, resource: &str) -> Quantity {
         let amount = |container: &Container| container.amount(side, resource).unwrap_or_default();
-        let (mut sidecars, mut peak) = (Quantity::ZERO, Quantity::ZERO);
+        let mut sidecars = Quantity::ZERO;
+        let mut peak = Quantity::ZERO;
         for container in self.init_containers.iter().flatten() {
             if container.restart_policy.as_deref() == Some("Always") {
                 sidecars = sidecars + amount(container);
@@ -88,7 +92,7 @@ impl Pod {
         peak.max(sidecars + self.containers.iter().flatten().map(amount).sum())
     }
 
-    fn own(&self, side: Side, resource: &str) -> Option<Quantity> {
+    fn pod_level(&self, side: Side, resource: &str) -> Option<Quantity> {
         self.resources.as_ref()?.written(side, resource)
     }
 

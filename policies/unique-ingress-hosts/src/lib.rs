@@ -29,7 +29,7 @@ struct Rule {
 }
 
 impl Ingress {
-    /// Those of its rules. The hosts under `tls` route nothing, and often name a shared wildcard certificate.
+    /// The hosts of its rules. The hosts under `tls` route nothing, and often name a shared wildcard certificate.
     fn hosts(&self) -> impl Iterator<Item = String> {
         let rules = self.spec.iter().filter_map(|spec| spec.rules.as_ref()).flatten();
         let hosts = rules.filter_map(|rule| rule.host.as_deref()).filter(|host| !host.is_empty());
@@ -42,17 +42,17 @@ const GROUP: &str = "networking.k8s.io";
 policy!(review, About::new("No two Ingresses claim one host").kind(GROUP, "Ingress").reads(GROUP, "Ingress"));
 
 fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
-    let own: Ingress = request.object()?;
+    let ingress: Ingress = request.object()?;
     // An Ingress keeps the hosts that it has, so that one of an existing pair can still be edited and deleted.
     let kept: BTreeSet<_> = request.old_object::<Ingress>()?.iter().flat_map(Ingress::hosts).collect();
-    let claims = Claims::new(own.hosts().filter(|host| !kept.contains(host)));
+    let claims = Claims::new(ingress.hosts().filter(|host| !kept.contains(host)));
     if claims.hosts.is_empty() || request.operation() == Operation::Delete {
         return Ok(Verdict::allow());
     }
     let mut faults = BTreeSet::new();
     for other in request.cluster().list::<Ingress>(("networking.k8s.io/v1", "Ingress"))? {
         let is_neighbour = other.metadata.namespace == request.namespace();
-        if is_neighbour && (parameters.share_within_namespace || other.metadata.name == own.metadata.name) {
+        if is_neighbour && (parameters.share_within_namespace || other.metadata.name == ingress.metadata.name) {
             continue;
         }
         for taken in other.hosts() {
@@ -83,7 +83,8 @@ impl Claims {
     fn overlapping(&self, taken: &str) -> Vec<&str> {
         let domain = domain(taken);
         if taken.starts_with("*.") {
-            let siblings = self.hosts.range((domain.to_owned(), String::new())..).take_while(|(own, _)| own == domain);
+            let siblings =
+                self.hosts.range((domain.to_owned(), String::new())..).take_while(|(parent, _)| parent == domain);
             return siblings.map(|(_, host)| host.as_str()).collect();
         }
         let find = |host| self.hosts.get(&(domain.to_owned(), host)).map(|(_, host)| host.as_str());

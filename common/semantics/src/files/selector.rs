@@ -9,7 +9,7 @@ pub(super) struct Selector(Vec<Term>);
 
 struct Term {
     key: String,
-    /// None for any value.
+    /// `None` means that the label may have any value.
     values: Option<Vec<String>>,
     /// Whether an object must have such a label, or must not.
     is_wanted: bool,

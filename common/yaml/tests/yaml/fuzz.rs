@@ -32,7 +32,9 @@ fn agrees_with_kubectl(batch: &Value) -> bool {
     let fields = batch.as_array().into_iter().flatten().filter_map(Value::as_str);
     let texts: Vec<_> =
         fields.enumerate().map(|(index, fields)| kubectl::sample(&format!("n{index}"), fields)).collect();
-    let (theirs, mut compared, mut differences) = (kubectl::read(&texts), 0, Vec::new());
+    let theirs = kubectl::read(&texts);
+    let mut compared = 0;
+    let mut differences = Vec::new();
     for (index, text) in texts.iter().enumerate() {
         let ours = parse_with(text, Options { last_key_wins: true, ..Options::default() });
         if let (Ok(ours), Some(theirs)) = (&ours, theirs.get(&format!("n{index}"))) {
@@ -105,7 +107,8 @@ fn what_is_written_reads_back() {
 #[test]
 fn any_text_is_read_or_refused_at_one_of_its_lines() {
     let json = r#"{"a": [1, -0.5e3, "\ud83d\ude00\\"], "b": {"c": null}} [true]"#;
-    let (samples, pieces) = ([&SAMPLES[..], &[json]].concat(), format!("{STRUCTURE} \n---\n \n...\n %YAML·1.1\n"));
+    let samples = [&SAMPLES[..], &[json]].concat();
+    let pieces = format!("{STRUCTURE} \n---\n \n...\n %YAML·1.1\n");
     run(
         "YAML",
         3_000,

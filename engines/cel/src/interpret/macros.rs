@@ -14,14 +14,14 @@ use crate::{
     value::{self, Value},
 };
 
-/// One turn of a comprehension: a list's index and item, or a map's key and value.
+/// One iteration of a comprehension: a list's index and item, or a map's key and value.
 #[derive(Clone, Copy)]
-enum Turn<'a> {
+enum Iteration<'a> {
     Item(usize, &'a (dyn Val + 'static)),
     Entry(&'a (dyn Val + 'static), &'a (dyn Val + 'static)),
 }
 
-impl Turn<'_> {
+impl Iteration<'_> {
     /// Runs `body` with the macro's one or two variables set, and hands it the first.
     fn bind<T>(self, parts: &Macro, outer: Locals<'_>, body: impl FnOnce(Locals<'_>, &(dyn Val + 'static)) -> T) -> T {
         let index;
@@ -40,15 +40,15 @@ impl Turn<'_> {
 }
 
 /// A map's keys come in order, so that a message that lists them is the same each time.
-fn turns<'a>(range: &'a (dyn Val + 'static)) -> Result<impl Iterator<Item = Turn<'a>>, Fault> {
+fn iterations<'a>(range: &'a (dyn Val + 'static)) -> Result<impl Iterator<Item = Iteration<'a>>, Fault> {
     let (items, mut entries) = match (range.downcast_ref::<CelList>(), range.downcast_ref::<CelMap>()) {
         (Some(list), _) => (list.inner(), Vec::new()),
         (_, Some(map)) => (&[][..], map.inner().iter().collect()),
         _ => return Err(NO_OVERLOAD),
     };
     entries.sort_unstable_by_key(|(key, _)| *key);
-    let entries = entries.into_iter().map(|(key, value)| Turn::Entry(key.inner(), &**value));
-    Ok(items.iter().enumerate().map(|(at, item)| Turn::Item(at, &**item)).chain(entries))
+    let entries = entries.into_iter().map(|(key, value)| Iteration::Entry(key.inner(), &**value));
+    Ok(items.iter().enumerate().map(|(at, item)| Iteration::Item(at, &**item)).chain(entries))
 }
 
 impl Interpreter<'_> {
@@ -56,7 +56,8 @@ impl Interpreter<'_> {
         let target = self.value(&parts.target, locals)?;
         let outcomes = || {
             Ok::<_, Fault>(
-                turns(&*target)?.map(|turn| turn.bind(parts, locals, |locals, _| self.holds(&parts.body, locals))),
+                iterations(&*target)?
+                    .map(|iteration| iteration.bind(parts, locals, |locals, _| self.holds(&parts.body, locals))),
             )
         };
         Ok(match parts.kind {
@@ -104,7 +105,7 @@ impl Interpreter<'_> {
         })
     }
 
-    /// Hands `collect` the first variable and the body's value, for each turn that passes the filter.
+    /// Hands `collect` the first variable and the body's value, for each iteration that passes the filter.
     fn for_each(
         &self,
         parts: &Macro,
@@ -112,8 +113,8 @@ impl Interpreter<'_> {
         locals: Locals<'_>,
         mut collect: impl FnMut(&(dyn Val + 'static), Value) -> Result<(), Fault>,
     ) -> Result<(), Fault> {
-        turns(range)?.try_for_each(|turn| {
-            turn.bind(parts, locals, |locals, first| match &parts.filter {
+        iterations(range)?.try_for_each(|iteration| {
+            iteration.bind(parts, locals, |locals, first| match &parts.filter {
                 Some(filter) if !self.holds(filter, locals)? => Ok(()),
                 _ => collect(first, self.value(&parts.body, locals)?.into_owned()),
             })

@@ -58,7 +58,8 @@ pub(super) fn check(template: &str) -> Result<(), String> {
 }
 
 fn format(template: &str, arguments: &CelList<'_>) -> Result<String, String> {
-    let (mut out, mut arguments) = (String::new(), arguments.inner().iter());
+    let mut out = String::new();
+    let mut arguments = arguments.inner().iter();
     for (text, clause) in clauses(template)? {
         out.push_str(text);
         let Some(clause) = clause else { continue };
@@ -81,7 +82,8 @@ fn formatted(Clause { verb, precision }: Clause, value: &dyn Val) -> Option<Stri
         _ => {
             let signed = value.downcast_ref::<CelInt>().map(|int| i128::from(*int.inner()));
             let integer = signed.or_else(|| Some((*value.downcast_ref::<CelUInt>()?.inner()).into()))?;
-            let (sign, size) = (if integer < 0 { "-" } else { "" }, integer.unsigned_abs());
+            let sign = if integer < 0 { "-" } else { "" };
+            let size = integer.unsigned_abs();
             Some(match verb {
                 'b' => format!("{sign}{size:b}"),
                 'o' => format!("{sign}{size:o}"),
@@ -151,7 +153,8 @@ fn member(value: &dyn Val) -> Option<String> {
 
 /// As Go's `x/text` writes a number in English. Kubernetes hands it the precision of `%e` as a width.
 fn localized(number: f64, verb: char, precision: usize) -> Option<String> {
-    let (sign, size) = (if number < 0.0 { "-" } else { "" }, number.abs());
+    let sign = if number < 0.0 { "-" } else { "" };
+    let size = number.abs();
     let text = if number.is_nan() {
         "NaN".to_owned()
     } else if number.is_infinite() {

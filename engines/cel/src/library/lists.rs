@@ -10,7 +10,7 @@ use cel::{
     },
 };
 
-use super::{Declared, Outcome, method, time};
+use super::{Declared, OverloadResult, method, time};
 use crate::{
     fault::Fault,
     operators,
@@ -39,8 +39,8 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
     method(environment, "lastIndexOf", vec![LIST_TYPE, DYN_TYPE], |arguments| index(&arguments, true))
 }
 
-/// The crate's own is a closure, which only its interpreter can call.
-fn range(length: i64) -> Outcome<'static> {
+/// The `cel` crate's `lists.range` is a closure, which only its interpreter can call.
+fn range(length: i64) -> OverloadResult<'static> {
     const LONGEST: i64 = 1_000_000;
     if length > LONGEST {
         return Err(format!("a range has at most {LONGEST} items"));
@@ -65,7 +65,7 @@ fn is_sorted(list: &CelList<'_>) -> Result<bool, String> {
 }
 
 /// `kind` is that of the items, where it is known before evaluation. Otherwise the first item decides.
-fn sum<'v>(list: &CelList<'v>, kind: Option<Kind>) -> Outcome<'v> {
+fn sum<'v>(list: &CelList<'v>, kind: Option<Kind>) -> OverloadResult<'v> {
     let zero: Value = match kind.or(list.first().map(|first| first.get_type().kind())) {
         None | Some(Kind::Int) => Box::new(CelInt::from(0)),
         Some(Kind::UInt) => Box::new(CelUInt::from(0)),
@@ -80,14 +80,14 @@ fn sum<'v>(list: &CelList<'v>, kind: Option<Kind>) -> Outcome<'v> {
 }
 
 /// The first item that never compares as `loses` to a later one.
-fn extreme<'v>(list: &CelList<'v>, name: &str, loses: Ordering) -> Outcome<'v> {
+fn extreme<'v>(list: &CelList<'v>, name: &str, loses: Ordering) -> OverloadResult<'v> {
     let first = list.first().ok_or_else(|| format!("{name} called on empty list"))?;
     list.iter()
         .try_fold(first, |best, item| Ok(if compare(&**best, &**item)? == Some(loses) { item } else { best }))
         .cloned()
 }
 
-fn unwrap<'v>(list: &CelList<'v>) -> Outcome<'v> {
+fn unwrap<'v>(list: &CelList<'v>) -> OverloadResult<'v> {
     let mut present = Vec::new();
     for item in list.inner() {
         present.extend(item.downcast_ref::<CelOptional>().ok_or(NO_OVERLOAD)?.inner().map(Val::clone_as_boxed));

@@ -126,7 +126,7 @@ fn is_date_and_time(text: &str) -> bool {
 }
 
 fn unless(is_valid: bool, fault: &str) -> Vec<String> {
-    Vec::from_iter((!is_valid).then(|| fault.to_owned()))
+    if is_valid { Vec::new() } else { vec![fault.to_owned()] }
 }
 
 /// A prefix may end in a dash. The API server checks it with its last two bytes replaced by a letter.
@@ -152,7 +152,9 @@ fn dns1123_label(text: &str) -> Vec<String> {
 fn qualified_name(text: &str) -> Vec<String> {
     let part = |which: &str, rule: &Rule, text: &str| {
         let mut faults = unless(!text.is_empty(), "must be non-empty");
-        faults.extend(if text.is_empty() && which == "prefix" { Vec::new() } else { rule.check(text) });
+        if !text.is_empty() || which != "prefix" {
+            faults.extend(rule.check(text));
+        }
         faults.iter().map(|fault| format!("{which} part {fault}")).collect::<Vec<_>>()
     };
     match text.split('/').collect::<Vec<_>>()[..] {

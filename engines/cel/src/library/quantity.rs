@@ -13,6 +13,7 @@ use cel::{
     },
 };
 use num_bigint::{BigInt, Sign};
+use witgate_semantics::kubernetes::{QuantityParts, QuantitySuffix};
 
 use super::Declared;
 
@@ -35,8 +36,8 @@ opaque!(Quantity, "kubernetes.Quantity");
 
 pub(super) fn declare(environment: &mut Env) -> Declared {
     overloads! { environment;
-        function "quantity" => |text: CelString| Written::parse(text).ok_or(MALFORMED)?.value().ok_or(TOO_LARGE)?;
-        function "isQuantity" => |text: CelString| Written::parse(text).is_some();
+        function "quantity" => |text: CelString| Parsed::parse(text).ok_or(MALFORMED)?.value().ok_or(TOO_LARGE)?;
+        function "isQuantity" => |text: CelString| Parsed::parse(text).is_some();
         function "sign" => |quantity: Quantity| quantity.digits.cmp(&BigInt::ZERO) as i64;
         method "sign" => |quantity: Quantity| quantity.digits.cmp(&BigInt::ZERO) as i64;
         method "isInteger" => |quantity: Quantity| quantity.integer().is_some();
@@ -72,12 +73,13 @@ impl Quantity {
     /// Go's `math.Pow10` multiplies or divides two entries of its tables.
     fn float(&self) -> f64 {
         let exact = |text: String| text.parse().unwrap_or(f64::NAN);
-        let (coarse, fine) = (self.power / 32 * 32, self.power.abs() % 32);
+        let coarse = self.power / 32 * 32;
+        let fine = self.power.abs() % 32;
         let [coarse, fine] = [coarse, fine].map(|power| exact(format!("1e{power}")));
         exact(self.digits.to_string()) * if self.power < 0 { coarse / fine } else { coarse * fine }
     }
 
-    /// `power` is at most its own.
+    /// `power` must be at most `self.power`.
     fn digits_at(&self, power: i64) -> BigInt {
         if power == self.power { self.digits.clone() } else { &self.digits * ten_to(self.power - power) }
     }
@@ -127,8 +129,8 @@ impl PartialEq for Quantity {
     }
 }
 
-/// A quantity's text, taken apart.
-struct Written<'a> {
+/// A quantity that is valid, though perhaps too large to compute.
+struct Parsed<'a> {
     is_negative: bool,
     whole: &'a str,
     fraction: &'a str,
@@ -136,23 +138,18 @@ struct Written<'a> {
     power_of_two: usize,
 }
 
-impl<'a> Written<'a> {
+impl<'a> Parsed<'a> {
     fn parse(text: &'a str) -> Option<Self> {
-        let digits = |text: &'a str| text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-        let (whole, rest) = digits(text.strip_prefix(['+', '-']).unwrap_or(text));
-        let (fraction, suffix) = rest.strip_prefix('.').map_or(("", rest), digits);
-        let rank = |suffixes: &[&str]| suffixes.iter().position(|known| *known == suffix);
-        let decimal = rank(&["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]);
-        let (power_of_ten, power_of_two) = match (decimal, rank(&["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"])) {
-            (Some(rank), _) => (3 * rank as i64 + NANO, 0),
-            (_, Some(rank)) => (0, 10 * rank + 10),
+        let QuantityParts { is_negative, whole, fraction, suffix } = QuantityParts::parse(text)?;
+        let (power_of_ten, power_of_two) = match suffix {
+            QuantitySuffix::Decimal(power) => (power.into(), 0),
+            QuantitySuffix::Binary(power) => (0, power.into()),
             // Kubernetes keeps the exponent's low 32 bits.
-            _ => ((suffix.strip_prefix(['e', 'E'])?.parse::<i64>().ok()? as i32).into(), 0),
+            QuantitySuffix::Exponent(power) => ((power as i32).into(), 0),
         };
-        let is_negative = text.starts_with('-');
-        let written = Self { is_negative, whole: whole.trim_start_matches('0'), fraction, power_of_ten, power_of_two };
+        let parsed = Self { is_negative, whole: whole.trim_start_matches('0'), fraction, power_of_ten, power_of_two };
         let has_digits = !whole.is_empty() || !fraction.is_empty();
-        (has_digits || !text.is_empty() && written.is_small()).then_some(written)
+        (has_digits || !text.is_empty() && parsed.is_small()).then_some(parsed)
     }
 
     fn power(&self) -> i64 {
@@ -167,17 +164,22 @@ impl<'a> Written<'a> {
         }
     }
 
-    /// One that is not small is rounded away from zero to billionths, and if binary stops at the largest 64-bit integer.
+    /// A quantity that is not small is rounded away from zero to billionths. With a binary suffix, it also stops at the
+    /// largest 64-bit integer.
     fn value(&self) -> Option<Quantity> {
-        let (is_small, mut power) = (self.is_small(), self.power());
-        (power.abs() <= MAX_POWER).then_some(())?;
+        let is_small = self.is_small();
+        let mut power = self.power();
+        if power.abs() > MAX_POWER {
+            return None;
+        }
         let mut digits = ["0", self.whole, self.fraction].concat().parse::<BigInt>().ok()? << self.power_of_two;
         if !is_small && digits.sign() != Sign::NoSign {
             let factor = ten_to((power - NANO).abs());
             digits = if power < NANO { (digits + &factor - 1) / factor } else { digits * factor };
             power = NANO;
             if self.power_of_two > 0 && digits > ten_to(-NANO) * i64::MAX {
-                (digits, power) = (i64::MAX.into(), 0);
+                digits = i64::MAX.into();
+                power = 0;
             }
         }
         Some(Quantity { digits: if self.is_negative { -digits } else { digits }, power, is_small, is_sum: false })

@@ -60,7 +60,7 @@ fn grouped(pattern: Hir) -> Hir {
     }
 }
 
-/// For the library's own patterns, which are valid.
+/// Compiles one of the library's own patterns, to match a whole text.
 pub(super) fn whole(pattern: &str) -> Option<Rc<Regex>> {
     compile(&format!("^(?:{pattern})$")).ok()
 }

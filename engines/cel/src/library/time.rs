@@ -46,9 +46,10 @@ pub(crate) fn nanoseconds(span: &CelDuration) -> i64 {
     span.num_nanoseconds().unwrap_or(i64::MAX)
 }
 
-/// With the rounding of Go's `Hours`, `Minutes` and `Seconds`.
+/// The duration in units of `seconds`, with the rounding of Go's `Hours`, `Minutes` and `Seconds`.
 fn in_units(span: &CelDuration, seconds: i64) -> f64 {
-    let (all, unit) = (nanoseconds(span), seconds * go::SECOND as i64);
+    let all = nanoseconds(span);
+    let unit = seconds * go::SECOND as i64;
     (all / unit) as f64 + (all % unit) as f64 / unit as f64
 }
 
@@ -56,7 +57,7 @@ pub(super) fn duration_text(span: &CelDuration) -> String {
     format!("{}s", in_units(span, 1))
 }
 
-/// In the zone that it was written in.
+/// The timestamp as text, in the zone that it was written in.
 pub(super) fn timestamp_text(time: &CelTimestamp) -> String {
     let time = time.inner();
     let fraction = format!(".{:09}", time.timestamp_subsec_nanos());

@@ -48,11 +48,8 @@ fn lossy(bytes: &[u8]) -> String {
 
 fn query_map(query: &str) -> Value {
     let mut values = BTreeMap::<String, Vec<Value>>::new();
-    for pair in query.replace('+', " ").split('&').filter(|pair| !pair.is_empty() && !pair.contains(';')) {
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        if let (Ok(key), Ok(value)) = (url::unescape(key), url::unescape(value)) {
-            values.entry(lossy(&key)).or_default().push(value::string(lossy(&value)));
-        }
+    for (key, value) in url::query_pairs(query).flatten() {
+        values.entry(key).or_default().push(value::string(value));
     }
     value::map(values.into_iter().map(|(key, values)| (key, value::list(values))))
 }

@@ -1,6 +1,6 @@
 //! Strings, paths and regular expressions.
 
-use witgate_engine_kit::regex::compile;
+use witgate_engine_kit::{go, regex::compile};
 
 use super::count;
 use crate::value::{MapKind, Value};
@@ -64,21 +64,9 @@ fn present<'a>(values: impl IntoIterator<Item = &'a Value>) -> impl Iterator<Ite
 
 /// Go's `%q`, whose escapes YAML shares.
 fn quote(text: &str) -> String {
-    // After a first character, Rust escapes the same characters as Go.
-    let is_printable = |c: char| format!(" {c}").escape_debug().nth(1) == Some(c);
-    let mut out = String::from('"');
-    for c in text.chars() {
-        match (c, u32::from(c)) {
-            ('"' | '\\', _) => out.extend(['\\', c]),
-            (_, code @ 7..=13) => out.extend(['\\', char::from(b"abtnvfr"[code as usize - 7])]),
-            (' '..='~', _) => out.push(c),
-            (_, code @ ..0x80) => out.push_str(&format!("\\x{code:02x}")),
-            _ if is_printable(c) => out.push(c),
-            (_, code @ ..0x10000) => out.push_str(&format!("\\u{code:04x}")),
-            (_, code) => out.push_str(&format!("\\U{code:08x}")),
-        }
-    }
-    out + "\""
+    let mut out = String::new();
+    go::write_quoted(&mut out, text, false);
+    out
 }
 
 /// Each byte of a broken character becomes the replacement character, as it would in Go's JSON.
@@ -117,14 +105,18 @@ fn numbered(parts: Vec<&str>) -> Value {
 
 /// An empty match at either end splits nothing off.
 fn regex_split(pattern: &str, text: &str, most: i64) -> Result<Value, String> {
-    let (mut parts, mut start) = (Vec::new(), 0);
+    let mut parts = Vec::new();
+    let mut start = 0;
     let regex = compile(pattern)?;
     let separators = regex.find_iter(text).filter(|found| found.end() > 0 && found.start() < text.len());
     for separator in separators.take(at_most(most).saturating_sub(1)) {
         parts.push(&text[start..separator.start()]);
         start = separator.end();
     }
-    Ok(parts.into_iter().chain((most != 0).then(|| &text[start..])).collect())
+    if most != 0 {
+        parts.push(&text[start..]);
+    }
+    Ok(Value::from_iter(parts))
 }
 
 fn base(path: &str) -> &str {
@@ -132,7 +124,8 @@ fn base(path: &str) -> &str {
 }
 
 fn clean(path: &str) -> String {
-    let (is_absolute, mut parts) = (path.starts_with('/'), Vec::new());
+    let is_absolute = path.starts_with('/');
+    let mut parts = Vec::new();
     for part in path.split('/').filter(|part| !matches!(*part, "" | ".")) {
         match (part, parts.last()) {
             ("..", None) if is_absolute => {}

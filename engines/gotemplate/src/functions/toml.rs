@@ -90,7 +90,7 @@ fn inline(value: &Value) -> Written<String> {
             let (tables, others) = partition(value);
             let last = tables.len() + others.len();
             let mut out = String::from('{');
-            // An entry that is left out still earns the one before it a comma.
+            // As in Helm, a comma follows an entry even if all later entries are left out.
             for (number, (name, value)) in (1..).zip(others.iter().chain(&tables)) {
                 if !is_nil(value) {
                     out.push_str(&format!(

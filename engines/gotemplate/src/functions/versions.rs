@@ -87,23 +87,24 @@ fn parse_bounds(text: &str) -> Option<Vec<Bound<'_>>> {
 
 impl Bound<'_> {
     fn admits(&self, version: &Version<'_>) -> bool {
-        let (own, given) = (&self.version, self.given);
-        let first = |count: usize| version.numbers[..count].cmp(&own.numbers[..count]);
-        let shares = |count: usize| version >= own && first(count).is_eq();
+        let bound = &self.version;
+        let given = self.given;
+        let first = |count: usize| version.numbers[..count].cmp(&bound.numbers[..count]);
+        let shares = |count: usize| version >= bound && first(count).is_eq();
         match (self.operator, given) {
-            (">=" | "=>", _) => version >= own,
-            ("<", _) => version < own,
+            (">=" | "=>", _) => version >= bound,
+            ("<", _) => version < bound,
             (">", 1 | 2) => first(given).is_gt(),
-            (">", _) => version > own,
-            ("<=" | "=<", 3) => version <= own,
+            (">", _) => version > bound,
+            ("<=" | "=<", 3) => version <= bound,
             ("<=" | "=<", _) => first(if given == 1 { 1 } else { 2 }) != Ordering::Greater,
             ("!=", 1) => first(1).is_ne(),
-            ("!=", 2) => first(2).is_ne() || version.stage != own.stage,
-            ("!=", _) => version != own,
-            ("^", 1 | 2) if own.numbers[0] == 0 => shares(given),
-            ("^", _) => shares(own.numbers.iter().position(|number| *number > 0).map_or(3, |at| at + 1)),
-            ("" | "=", 3) => version == own,
-            (_, 3) if own.numbers == [0; 3] => version >= own,
+            ("!=", 2) => first(2).is_ne() || version.stage != bound.stage,
+            ("!=", _) => version != bound,
+            ("^", 1 | 2) if bound.numbers[0] == 0 => shares(given),
+            ("^", _) => shares(bound.numbers.iter().position(|number| *number > 0).map_or(3, |at| at + 1)),
+            ("" | "=", 3) => version == bound,
+            (_, 3) if bound.numbers == [0; 3] => version >= bound,
             _ => shares(given.min(2)),
         }
     }
@@ -114,7 +115,8 @@ fn expand_hyphens(range: &str) -> Result<String, String> {
     if !range.split('-').skip(1).any(|after| after.starts_with(SPACES)) {
         return Ok(range.to_owned());
     }
-    let (number, words) = ("[0-9xX*|]+", r"[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*");
+    let number = "[0-9xX*|]+";
+    let words = r"[0-9A-Za-z-]+(?:\.[0-9A-Za-z-]+)*";
     let version = format!(r"(v?{number}(?:\.{number}){{0,2}}(?:-{words})?(?:\+{words})?)");
     Ok(compile(&format!(r"\s*{version}\s+-\s+{version}\s*"))?.replace_all(range, ">= ${1}, <= ${2} ").into_owned())
 }

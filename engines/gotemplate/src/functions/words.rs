@@ -104,7 +104,8 @@ fn camel_case(text: &str) -> String {
 /// A word starts at a capital, and at digits that lead into small letters, as in `http_2xx`.
 fn join_words(text: &str, connector: char) -> String {
     let letters: Vec<char> = text.chars().collect();
-    let (mut out, mut word_has_digits) = (String::new(), false);
+    let mut out = String::new();
+    let mut word_has_digits = false;
     for (at, c) in letters.iter().enumerate() {
         let previous = at.checked_sub(1).map_or(' ', |before| letters[before]);
         let small_follows = |skipped: fn(&&char) -> bool| {
@@ -116,7 +117,9 @@ fn join_words(text: &str, connector: char) -> String {
                 _ => c.is_numeric() && !word_has_digits && small_follows(|c| c.is_numeric()),
             };
         word_has_digits = c.is_numeric() || (word_has_digits && c.is_lowercase());
-        out.extend(starts_word.then_some(connector));
+        if starts_word {
+            out.push(connector);
+        }
         out.push(if is_connector(*c) { connector } else { lower(*c) });
     }
     out
@@ -126,7 +129,8 @@ fn join_words(text: &str, connector: char) -> String {
 fn wrap(width: i64, line_end: &str, breaks_words: bool, text: &str) -> String {
     let width = usize::try_from(width.max(1)).unwrap_or(usize::MAX);
     let is_space = |byte: &u8| *byte == b' ';
-    let (mut out, mut rest) = (Vec::new(), text.as_bytes());
+    let mut out = Vec::new();
+    let mut rest = text.as_bytes();
     while rest.len() > width {
         let (length, skipped) = match rest[..=width].iter().rposition(is_space) {
             _ if rest[0] == b' ' => (0, 1),

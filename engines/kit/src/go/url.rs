@@ -36,7 +36,7 @@ pub enum Colons {
 pub struct Url {
     pub scheme: String,
     pub opaque: String,
-    /// With its escapes, and its password if it has one.
+    /// The user's name, and the password if there is one, with their escapes.
     pub user: Option<String>,
     pub host: Vec<u8>,
     /// Whether a path follows the scheme with no `//`.
@@ -180,8 +180,24 @@ fn escape(text: &[u8], punctuation: &str) -> String {
 }
 
 /// `url.PathUnescape`. Unlike the usual crates, it refuses a stray `%`.
-pub fn unescape(text: &str) -> Result<Vec<u8>, Error> {
+fn unescape(text: &str) -> Result<Vec<u8>, Error> {
     unescape_only(text, |_| true)
+}
+
+/// `url.QueryUnescape`. Bytes that are not UTF-8 become the replacement character.
+pub fn unescape_query(text: &str) -> Result<String, Error> {
+    Ok(String::from_utf8_lossy(&unescape(&text.replace('+', " "))?).into_owned())
+}
+
+/// `url.ParseQuery`: each key with its value, or `None` for a pair that Go refuses.
+pub fn query_pairs(query: &str) -> impl Iterator<Item = Option<(String, String)>> {
+    query.split('&').filter(|pair| !pair.is_empty()).map(|pair| {
+        if pair.contains(';') {
+            return None;
+        }
+        let (key, value) = cut(pair, '=');
+        Some((unescape_query(key).ok()?, unescape_query(value).ok()?))
+    })
 }
 
 fn unescape_only(text: &str, may_be_escaped: fn(u8) -> bool) -> Result<Vec<u8>, Error> {

@@ -1,4 +1,7 @@
 //! Comparisons, types, aggregates, arrays and sets.
+//!
+//! regorus sorts sets before objects, counts a string in UTF-16 units, and loses a number's spelling, such as `1.0` or
+//! `1e+06`, in any collection that passes through it. To test a type, it would need a copy of the whole value.
 
 use super::{Arguments, Builtin, Context, pure, truth};
 use crate::value::{Heap, Value, View};
@@ -60,8 +63,8 @@ pub(super) const BUILTINS: &[Builtin] =
             if a.as_set()?.len() > b.as_set()?.len() { select(cx, b, a, true) } else { select(cx, a, b, true) }
         }),
         pure("set_diff", 2, |cx, &[a, b, ..]| select(cx, a, b, false)),
-        pure("union", 1, |cx, &[sets, ..]| cx.set(sets_of(sets)?.into_iter().flatten().copied())),
-        pure("intersection", 1, |cx, &[sets, ..]| {
+        pure("union", 1, |cx, [sets, ..]| cx.set(sets_of(sets)?.into_iter().flatten().copied())),
+        pure("intersection", 1, |cx, [sets, ..]| {
             let sets = sets_of(sets)?;
             let first = sets.first().copied().unwrap_or_default();
             cx.set(first.iter().copied().filter(|item| sets.iter().all(|set| set.binary_search(item).is_ok())))
@@ -89,7 +92,7 @@ pub(super) fn select(cx: &mut Context, from: Value, other: Value, inside: bool) 
     cx.gathered(kept, |heap, items| heap.sorted_set(items))
 }
 
-fn sets_of<'a>(sets: Value) -> Option<Vec<&'a [Value]>> {
+fn sets_of(sets: &Value) -> Option<Vec<&[Value]>> {
     sets.as_set()?.iter().map(|set| set.as_set()).collect()
 }
 

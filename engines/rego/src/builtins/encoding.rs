@@ -1,4 +1,7 @@
 //! JSON, YAML, base64, URLs, UUIDs and digests.
+//!
+//! regorus refuses line breaks and unused bits in base64, and does not escape `<` in JSON. Its YAML and URL queries
+//! would need more crates, and it has no digests.
 
 use std::{collections::BTreeMap, fmt::Write};
 
@@ -37,7 +40,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
         truth(text.as_str().is_some_and(|text| !text.is_empty() && Url::parse(text, Colons::Any).is_ok()))
     }),
     pure("urlquery.encode", 1, |cx, [text, ..]| cx.string(escape(text.as_str()?))),
-    pure("urlquery.decode", 1, |cx, [text, ..]| cx.string(unescape(text.as_str()?)?)),
+    pure("urlquery.decode", 1, |cx, [text, ..]| cx.string(url::unescape_query(text.as_str()?).ok()?)),
     pure("urlquery.encode_object", 1, encode_query),
     pure("urlquery.decode_object", 1, decode_query),
     pure("uuid.parse", 1, parse_uuid),
@@ -70,7 +73,9 @@ fn read_yaml(cx: &mut Context, text: Value) -> Option<Value> {
 }
 
 fn marshal_with_options(cx: &mut Context, &[value, options, ..]: &Arguments) -> Option<Value> {
-    let (mut pretty, mut prefix, mut indent) = (None, None, None);
+    let mut pretty = None;
+    let mut prefix = None;
+    let mut indent = None;
     for [key, setting] in options.as_object()? {
         match key.as_str()? {
             "pretty" => pretty = Some(setting.as_bool()?),
@@ -131,10 +136,6 @@ fn escape(text: &str) -> String {
     out
 }
 
-fn unescape(text: &str) -> Option<String> {
-    Some(String::from_utf8_lossy(&url::unescape(&text.replace('+', " ")).ok()?).into_owned())
-}
-
 fn encode_query(cx: &mut Context, [query, ..]: &Arguments) -> Option<Value> {
     let mut pairs = Vec::new();
     for [key, values] in query.as_object()? {
@@ -147,9 +148,9 @@ fn encode_query(cx: &mut Context, [query, ..]: &Arguments) -> Option<Value> {
 
 fn decode_query(cx: &mut Context, [text, ..]: &Arguments) -> Option<Value> {
     let mut query = BTreeMap::<_, Vec<_>>::new();
-    for pair in text.as_str().filter(|text| !text.contains(';'))?.split('&').filter(|pair| !pair.is_empty()) {
-        let (key, value) = pair.split_once('=').unwrap_or((pair, ""));
-        query.entry(unescape(key)?).or_default().push(unescape(value)?);
+    for pair in url::query_pairs(text.as_str()?) {
+        let (key, value) = pair?;
+        query.entry(key).or_default().push(value);
     }
     let entries: Vec<_> = query.iter().map(|(key, values)| [cx.heap.string(key), cx.heap.strings(values)]).collect();
     Some(cx.heap.sorted_object(&entries))
@@ -167,7 +168,8 @@ fn parse_uuid(cx: &mut Context, [text, ..]: &Arguments) -> Option<Value> {
     let digits =
         if text.split('-').map(str::len).eq([8, 4, 4, 4, 12]) { text.replace('-', "") } else { text.to_owned() };
     let bits = u128::from_str_radix(&digits, 16).ok().filter(|_| digits.len() == 32 && !digits.starts_with('+'))?;
-    let (bytes, heap) = (bits.to_be_bytes(), &mut cx.heap);
+    let bytes = bits.to_be_bytes();
+    let heap = &mut cx.heap;
     let variant = ["Reserved", "RFC4122", "Microsoft", "Future"][bytes[8].leading_ones().min(3) as usize];
     let version = bytes[6] >> 4;
     let mut fields = vec![("variant", heap.string(variant)), ("version", heap.integer(version))];

@@ -16,17 +16,17 @@ use crate::value::{
 const MAX_WIDTH: usize = 1_000_000;
 
 enum Operand<'a> {
-    /// With the name of its Go type.
+    /// An integer, with the name of its Go type.
     Integer(BigInt, &'static str),
     Float(f64),
     Text(Cow<'a, str>),
 }
 
-impl Operand<'_> {
-    fn of(value: Value) -> Self {
-        if let Some(integer) = number::written_integer(value) {
+impl<'a> Operand<'a> {
+    fn of(value: &'a Value) -> Self {
+        if let Some(integer) = number::written_integer(*value) {
             Self::Integer(integer, if value.as_i64().is_some() { "int" } else { "*big.Int" })
-        } else if let Some(float) = number::to_f64(value).filter(|float| float.is_finite()) {
+        } else if let Some(float) = number::to_f64(*value).filter(|float| float.is_finite()) {
             Self::Float(float)
         } else {
             Self::Text(value.as_str().map_or_else(|| value.to_string().into(), Into::into))
@@ -70,7 +70,7 @@ pub(super) fn sprintf(out: &mut String, layout: &str, values: &[Value]) -> Optio
     }
     out.push_str(directives.rest);
     if !directives.reordered && directives.next < values.len() {
-        for (index, &value) in values[directives.next..].iter().enumerate() {
+        for (index, value) in values[directives.next..].iter().enumerate() {
             out.push_str(if index == 0 { "%!(EXTRA " } else { ", " });
             write_typed(out, &Operand::of(value), Spec::default());
         }
@@ -131,7 +131,7 @@ impl Directives<'_> {
             _ if verb == '%' => out.push('%'),
             _ if self.bad_index => _ = write!(out, "%!{verb}(BADINDEX)"),
             None => _ = write!(out, "%!{verb}(MISSING)"),
-            Some(&value) => {
+            Some(value) => {
                 self.next += 1;
                 write_operand(out, &Operand::of(value), verb, spec);
             }
@@ -154,9 +154,12 @@ impl Directives<'_> {
         let mut indexed = self.index();
         if self.eat('*') {
             let width = self.starred();
-            out.extend(width.is_none().then_some("%!(BADWIDTH)"));
+            if width.is_none() {
+                out.push_str("%!(BADWIDTH)");
+            }
             spec.minus |= width.is_some_and(i64::is_negative);
-            (spec.width, indexed) = (width.unwrap_or(0).unsigned_abs() as usize, false);
+            spec.width = width.unwrap_or(0).unsigned_abs() as usize;
+            indexed = false;
         } else if let Some(width) = self.number() {
             spec.width = width;
             self.bad_index |= indexed;
@@ -165,9 +168,11 @@ impl Directives<'_> {
             self.bad_index |= indexed;
             indexed = self.index();
             if self.eat('*') {
-                (spec.precision, indexed) =
-                    (self.starred().and_then(|precision| usize::try_from(precision).ok()), false);
-                out.extend(spec.precision.is_none().then_some("%!(BADPREC)"));
+                spec.precision = self.starred().and_then(|precision| usize::try_from(precision).ok());
+                indexed = false;
+                if spec.precision.is_none() {
+                    out.push_str("%!(BADPREC)");
+                }
             } else {
                 spec.precision = Some(self.number().unwrap_or(0));
             }
@@ -244,8 +249,12 @@ fn format_text(text: &str, verb: char, spec: Spec) -> Option<String> {
         'x' | 'X' => {
             body.clear();
             for (index, byte) in text.bytes().take(limit).enumerate() {
-                body.extend((spec.space && index > 0).then_some(" "));
-                body.extend((spec.sharp && (spec.space || index == 0)).then_some("0x"));
+                if spec.space && index > 0 {
+                    body.push(' ');
+                }
+                if spec.sharp && (spec.space || index == 0) {
+                    body.push_str("0x");
+                }
                 _ = write!(body, "{byte:02x}");
             }
             return Some(cased(body, verb));
@@ -262,7 +271,8 @@ fn cased(text: String, verb: char) -> String {
 /// The padded text.
 fn format_integer(integer: &BigInt, verb: char, spec: Spec) -> Option<String> {
     let character = || u32::try_from(integer).ok().and_then(char::from_u32).unwrap_or(char::REPLACEMENT_CHARACTER);
-    let (sign, spaced) = (sign(integer.sign() == Sign::Minus, spec), Spec { zero: false, ..spec });
+    let sign = sign(integer.sign() == Sign::Minus, spec);
+    let spaced = Spec { zero: false, ..spec };
     let (radix, prefix) = match verb {
         'v' | 'd' => (10, ""),
         'b' => (2, "0b"),
@@ -328,7 +338,8 @@ fn format_float(float: f64, verb: char, spec: Spec) -> Option<String> {
 
 /// The whole mantissa and the power of two that it is multiplied by.
 fn binary_parts(float: f64) -> (u64, i64) {
-    let (exponent, fraction) = (float.to_bits() >> 52, float.to_bits() & ((1 << 52) - 1));
+    let exponent = float.to_bits() >> 52;
+    let fraction = float.to_bits() & ((1 << 52) - 1);
     (fraction | exponent.min(1) << 52, exponent.max(1) as i64 - 1075)
 }
 
@@ -340,10 +351,12 @@ fn hexadecimal(float: f64, precision: Option<usize>) -> String {
     if let Some(dropped) = precision.filter(|&precision| precision < 13).map(|precision| 52 - 4 * precision) {
         mantissa = (mantissa + (1 << (dropped - 1)) - 1 + (mantissa >> dropped & 1)) >> dropped << dropped;
         let carry = mantissa >> 53;
-        (mantissa, exponent) = (mantissa >> carry, exponent + carry as i64);
+        mantissa >>= carry;
+        exponent += carry as i64;
     }
     let digits = format!("{mantissa:014x}");
-    let (first, rest) = (&digits[..1], digits[1..].trim_end_matches('0'));
+    let first = &digits[..1];
+    let rest = digits[1..].trim_end_matches('0');
     let rest = format!("{rest:0<width$}", width = precision.unwrap_or(0));
     format!("0x{first}{}{rest}p{exponent:+03}", if rest.is_empty() { "" } else { "." })
 }

@@ -8,12 +8,19 @@ use witgate_go_regex::write_literal;
 pub(super) fn translate(pattern: &str, delimiters: &str) -> Option<String> {
     let mut any = String::from(if delimiters.is_empty() { "." } else { "[^" });
     delimiters.chars().for_each(|c| write_literal(&mut any, c));
-    any.extend((!delimiters.is_empty()).then_some(']'));
+    if !delimiters.is_empty() {
+        any.push(']');
+    }
 
-    let (mut out, mut chars, mut open) = (String::from("(?s)^(?:"), pattern.chars(), 0);
+    let mut out = String::from("(?s)^(?:");
+    let mut chars = pattern.chars();
+    let mut open = 0;
     while let Some(c) = chars.next() {
         match c {
-            '*' if chars.as_str().starts_with('*') => out.extend(chars.next().map(|_| ".*")),
+            '*' if chars.as_str().starts_with('*') => {
+                chars.next();
+                out.push_str(".*");
+            }
             '*' => out.extend([&any, "*"]),
             '?' => out.push_str(&any),
             '[' => class(&mut chars, &mut out)?,
@@ -26,7 +33,11 @@ pub(super) fn translate(pattern: &str, delimiters: &str) -> Option<String> {
                 open -= 1;
                 out.push(')');
             }
-            '\\' => chars.next().into_iter().for_each(|c| write_literal(&mut out, c)),
+            '\\' => {
+                if let Some(escaped) = chars.next() {
+                    write_literal(&mut out, escaped);
+                }
+            }
             _ => write_literal(&mut out, c),
         }
     }
@@ -46,7 +57,9 @@ fn class(chars: &mut Chars, out: &mut String) -> Option<()> {
         write_literal(out, high);
         *chars = ahead;
     } else {
-        (!chars.as_str().starts_with(']')).then_some(())?;
+        if chars.as_str().starts_with(']') {
+            return None;
+        }
         loop {
             match chars.next()? {
                 ']' => break,

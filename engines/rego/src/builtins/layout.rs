@@ -49,7 +49,8 @@ enum Piece<'a> {
 }
 
 fn pieces(layout: &str) -> Vec<Piece<'_>> {
-    let (mut rest, mut pieces) = (named(layout), Vec::new());
+    let mut rest = named(layout);
+    let mut pieces = Vec::new();
     while let Some(first) = rest.chars().next() {
         let is_field = |field: &&str| {
             rest.strip_prefix(*field).is_some_and(|after| match *field {
@@ -96,7 +97,8 @@ pub(super) fn format(layout: &str, time: &Zoned) -> String {
 }
 
 fn write_field(out: &mut String, field: &str, time: &Zoned) {
-    let (month, day) = (MONTHS[time.month() as usize - 1], DAYS[time.weekday().to_sunday_zero_offset() as usize]);
+    let month = MONTHS[time.month() as usize - 1];
+    let day = DAYS[time.weekday().to_sunday_zero_offset() as usize];
     let number = match field {
         "January" | "Monday" => return out.push_str(if field == "Monday" { day } else { month }),
         "Jan" | "Mon" => return out.push_str(&(if field == "Mon" { day } else { month })[..3]),
@@ -122,7 +124,8 @@ fn write_offset(out: &mut String, field: &str, seconds: i32) {
     if seconds == 0 && field.starts_with('Z') {
         return out.push('Z');
     }
-    let (sign, seconds) = (if seconds <= -60 { '-' } else { '+' }, seconds.abs());
+    let sign = if seconds <= -60 { '-' } else { '+' };
+    let seconds = seconds.abs();
     _ = write!(out, "{sign}{:02}", seconds / 3600);
     for part in [seconds / 60 % 60, seconds % 60].iter().take(field.matches("00").count()) {
         _ = write!(out, "{}{part:02}", if field.contains(':') { ":" } else { "" });
@@ -130,7 +133,7 @@ fn write_offset(out: &mut String, field: &str, seconds: i32) {
 }
 
 #[derive(Default)]
-struct Reading<'a> {
+struct TimeParser<'a> {
     rest: &'a str,
     year: i32,
     month: Option<i32>,
@@ -145,30 +148,31 @@ struct Reading<'a> {
 }
 
 pub(super) fn parse(layout: &str, text: &str) -> Option<Timestamp> {
-    let (pieces, mut reading) = (pieces(layout), Reading { rest: text, ..Reading::default() });
+    let pieces = pieces(layout);
+    let mut parser = TimeParser { rest: text, ..TimeParser::default() };
     for (index, &piece) in pieces.iter().enumerate() {
         match piece {
             Piece::Literal(' ') if index > 0 && pieces[index - 1] == piece => {}
-            Piece::Literal(' ') if reading.rest.is_empty() || reading.rest.starts_with(' ') => {
-                reading.rest = reading.rest.trim_start_matches(' ');
+            Piece::Literal(' ') if parser.rest.is_empty() || parser.rest.starts_with(' ') => {
+                parser.rest = parser.rest.trim_start_matches(' ');
             }
-            Piece::Literal(c) => reading.rest = reading.rest.strip_prefix(c)?,
-            Piece::Fraction(field) if field.ends_with('9') => _ = reading.fraction(None),
-            Piece::Fraction(field) => reading.fraction(Some(field.len() - 1))?,
+            Piece::Literal(c) => parser.rest = parser.rest.strip_prefix(c)?,
+            Piece::Fraction(field) if field.ends_with('9') => _ = parser.fraction(None),
+            Piece::Fraction(field) => parser.fraction(Some(field.len() - 1))?,
             Piece::Field(field) => {
-                reading.field(field)?;
+                parser.field(field)?;
                 // Seconds may have a fraction that the layout does not mention.
                 let next = pieces[index + 1..].iter().find(|piece| !matches!(piece, Piece::Literal(_)));
                 if matches!(field, "5" | "05") && !matches!(next, Some(Piece::Fraction(_))) {
-                    reading.fraction(None);
+                    parser.fraction(None);
                 }
             }
         }
     }
-    reading.finish()
+    parser.finish()
 }
 
-impl Reading<'_> {
+impl TimeParser<'_> {
     fn eat(&mut self, prefix: &str) -> bool {
         self.rest.strip_prefix(prefix).map(|rest| self.rest = rest).is_some()
     }
@@ -220,7 +224,9 @@ impl Reading<'_> {
                 let sign = if self.eat("+") { 1 } else { self.eat("-").then_some(-1)? };
                 self.offset = sign * 3600 * self.number(2, 2, 24)?;
                 for unit in [60, 1].iter().take(field.matches("00").count()) {
-                    (!field.contains(':') || self.eat(":")).then_some(())?;
+                    if field.contains(':') && !self.eat(":") {
+                        return None;
+                    }
                     self.offset += sign * unit * self.number(2, 2, 60)?;
                 }
             }
@@ -230,7 +236,9 @@ impl Reading<'_> {
 
     /// A zone's abbreviation is checked but, as in Go, shifts nothing.
     fn abbreviation(&mut self) -> Option<()> {
-        (self.rest.len() >= 3).then_some(())?;
+        if self.rest.len() < 3 {
+            return None;
+        }
         if self.eat("UTC") || self.eat("ChST") || self.eat("MeST") {
             return Some(());
         }
@@ -251,7 +259,9 @@ impl Reading<'_> {
             None => Date::new(self.year as i16, self.month.unwrap_or(1) as i8, self.day.unwrap_or(1) as i8).ok()?,
         };
         let agrees = |given: Option<i32>, actual: i8| given.is_none_or(|given| given == i32::from(actual));
-        (self.rest.is_empty() && agrees(self.month, date.month()) && agrees(self.day, date.day())).then_some(())?;
+        if !self.rest.is_empty() || !agrees(self.month, date.month()) || !agrees(self.day, date.day()) {
+            return None;
+        }
         let hour = match self.afternoon {
             Some(true) if self.hour < 12 => self.hour + 12,
             Some(false) if self.hour == 12 => 0,

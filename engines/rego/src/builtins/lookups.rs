@@ -42,8 +42,8 @@ fn look_up(cx: &mut Context, function: &str, query: Result<Query, String>) -> Op
     answer
 }
 
-fn read_query(argument: Value, own_key: &str) -> Result<Query, String> {
-    let keys = ["apiVersion", "kind", "namespace", own_key];
+fn read_query(argument: Value, extra_key: &str) -> Result<Query, String> {
+    let keys = ["apiVersion", "kind", "namespace", extra_key];
     let entries = argument.as_object().ok_or_else(|| format!("takes an object, got {}", argument.type_name()))?;
     for [key, value] in entries {
         if !key.as_str().is_some_and(|key| keys.contains(&key)) {
@@ -60,7 +60,7 @@ fn read_query(argument: Value, own_key: &str) -> Result<Query, String> {
         api_version: required("apiVersion")?,
         kind: required("kind")?,
         namespace: optional("namespace"),
-        name: (own_key == "name").then(|| required("name")).transpose()?,
+        name: (extra_key == "name").then(|| required("name")).transpose()?,
         label_selector: optional("labelSelector"),
     })
 }
@@ -69,7 +69,7 @@ fn read_query(argument: Value, own_key: &str) -> Result<Query, String> {
 fn provider_query(request: Value) -> Result<Query, String> {
     let provider = request.field("provider").and_then(Value::as_str).ok_or("\"provider\" must be a string")?;
     let are_strings = |keys: &Value| keys.as_items().is_some_and(|keys| keys.iter().all(|key| key.as_str().is_some()));
-    let keys = request.field("keys").filter(are_strings).ok_or("\"keys\" must be an array of strings")?;
+    let keys = request.field("keys").copied().filter(are_strings).ok_or("\"keys\" must be an array of strings")?;
     Ok(Query {
         api_version: "externaldata.gatekeeper.sh/v1beta1".to_owned(),
         kind: "ProviderRequest".to_owned(),

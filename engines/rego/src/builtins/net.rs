@@ -1,4 +1,6 @@
 //! CIDR ranges. As in Go, an IPv4 address written in IPv6 form is that IPv4 address.
+//!
+//! regorus has only three of these builtins. It accepts `10.0.0.0/+8`, and treats the IPv6 form as another address.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -10,7 +12,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
     pure("net.cidr_contains", 2, |_, [outer, inner, ..]| contains(outer.as_str()?, inner.as_str()?).map(Value::from)),
     pure("net.cidr_overlap", 2, |_, [outer, inner, ..]| contains(outer.as_str()?, inner.as_str()?).map(Value::from)),
     pure("net.cidr_intersects", 2, |_, [a, b, ..]| {
-        let (a, b) = (Network::parse(a.as_str()?)?, Network::parse(b.as_str()?)?);
+        let a = Network::parse(a.as_str()?)?;
+        let b = Network::parse(b.as_str()?)?;
         truth(a.contains(b) || b.contains(a))
     }),
     pure("net.cidr_contains_matches", 2, contains_matches),
@@ -90,7 +93,8 @@ fn named_ranges(operand: Value) -> Vec<(Value, Option<Value>)> {
 }
 
 fn contains_matches(cx: &mut Context, &[outers, inners, ..]: &Arguments) -> Option<Value> {
-    let (mut matches, inners) = (Vec::new(), named_ranges(inners));
+    let mut matches = Vec::new();
+    let inners = named_ranges(inners);
     for (outer_name, outer) in named_ranges(outers) {
         let outer = outer?;
         for &(inner_name, inner) in &inners {

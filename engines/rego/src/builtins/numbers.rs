@@ -1,4 +1,7 @@
 //! Arithmetic, rounding, ranges and bits.
+//!
+//! regorus computes with 53 significant bits or with exact integers, and OPA with 64 bits. So its `bits.and(1e21, 1)`
+//! is undefined. It also differs in `floor(-0.5)`, `format_int(-0.5, 10)` and `to_number("007")`.
 
 use num_bigint::{BigInt, Sign};
 
@@ -84,7 +87,8 @@ fn sum(cx: &mut Context, &[items, ..]: &Arguments) -> Option<Value> {
 }
 
 fn fold(cx: &mut Context, items: Value, unit: usize, combine: fn(Float, Float) -> Float) -> Option<Value> {
-    let (mut items, unit) = (items.as_items()?.iter(), Float::of(Value::index(unit))?);
+    let mut items = items.as_items()?.iter();
+    let unit = Float::of(Value::index(unit))?;
     items.try_fold(unit, |total, &item| Some(combine(total, Float::of(item)?)))?.into_value(&mut cx.heap)
 }
 
@@ -117,7 +121,9 @@ fn to_number(cx: &mut Context, &[value, ..]: &Arguments) -> Option<Value> {
         View::String(text) if text.contains('_') => {
             let is_digit = |c: char| c.is_ascii_digit();
             let mut gaps = text.match_indices('_');
-            gaps.all(|(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit)).then_some(())?;
+            if !gaps.all(|(at, _)| text[..at].ends_with(is_digit) && text[at + 1..].starts_with(is_digit)) {
+                return None;
+            }
             let plain = cx.heap.string(&text.replace('_', ""));
             to_number(cx, &[plain; _])
         }
@@ -136,8 +142,10 @@ fn range(cx: &mut Context, from: Value, to: Value, step: Value) -> Option<Value>
         let step = if to < from { -step } else { step };
         return cx.array((0..=(to - from) / step).filter_map(|index| Value::small(from + index * step)));
     }
-    let exact = |value| written_integer(value).or_else(|| number::text(value).and_then(|_| whole(value)));
-    let (from, to, step) = (exact(from)?, exact(to)?, exact(step).filter(|step| step.sign() == Sign::Plus)?);
+    let exact = |value| written_integer(value).or_else(|| number::text(&value).and_then(|_| whole(value)));
+    let from = exact(from)?;
+    let to = exact(to)?;
+    let step = exact(step).filter(|step| step.sign() == Sign::Plus)?;
     let step = if to < from { -step } else { step };
     let last = u64::try_from((to - &from) / &step).unwrap_or(u64::MAX);
     let items = (0..=last).map(|index| big(cx, &from + &step * index)).collect::<Option<Vec<_>>>()?;

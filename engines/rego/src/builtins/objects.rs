@@ -1,7 +1,10 @@
 //! Objects.
+//!
+//! regorus loses the spelling of the numbers in an object, and merges only 32 levels. Its `object.subset` is false
+//! where OPA's is undefined.
 
 use super::{Arguments, Builtin, Context, pure, truth};
-use crate::value::{Entry, Heap, Value, View};
+use crate::value::{Heap, KeyValue, Value, View};
 
 pub(super) const BUILTINS: &[Builtin] = &[
     pure("object.get", 3, |_, &[object, key, default, ..]| {
@@ -51,10 +54,10 @@ pub(crate) fn union(heap: &mut Heap, a: Value, b: Value) -> Value {
     a.as_object().zip(b.as_object()).map_or(b, |(a, b)| union_all(heap, &[a, b]))
 }
 
-fn union_all(heap: &mut Heap, objects: &[&[Entry]]) -> Value {
+fn union_all(heap: &mut Heap, objects: &[&[KeyValue]]) -> Value {
     let mut entries = objects.concat();
     entries.sort_by_key(|&[key, _]| key);
-    let merge = |same: &[Entry]| {
+    let merge = |same: &[KeyValue]| {
         let mut last_objects: Vec<_> = same.iter().rev().map_while(|[_, value]| value.as_object()).collect();
         last_objects.reverse();
         [same[0][0], if last_objects.len() > 1 { union_all(heap, &last_objects) } else { same[same.len() - 1][1] }]

@@ -1,4 +1,7 @@
-//! Builtins that follow paths through documents and graphs, where regorus's differ from OPA's.
+//! Builtins that follow paths through documents and graphs.
+//!
+//! regorus does not read `~0`, `~1` or a leading `/` in a path, and follows only 32 levels. It ends a graph's path at
+//! an empty name.
 
 use std::collections::BTreeMap;
 
@@ -45,7 +48,8 @@ fn pruned(heap: &mut Heap, value: Value, paths: &Paths, keep: bool) -> Value {
         let name = if value.as_array().is_some() { heap.string(&key.to_string()) } else { key };
         match paths.next.get(&name) {
             Some(deeper) if !deeper.ends_here => entries.push([key, pruned(heap, child, deeper, keep)]),
-            named => entries.extend((named.is_some() == keep).then_some([key, child])),
+            named if named.is_some() == keep => entries.push([key, child]),
+            _ => {}
         }
         false
     });
@@ -69,7 +73,8 @@ fn reachable_paths(cx: &mut Context, &[graph, roots, ..]: &Arguments) -> Option<
 
 /// A path ends where the graph does, or before it would repeat a node. OPA lets its first edge lead back, though.
 fn extend_path(heap: &mut Heap, graph: Value, path: &mut Vec<Value>, found: &mut Vec<Value>) {
-    let edges = path.last().and_then(|&node| graph.get(node)?.as_items()).unwrap_or_default();
+    let edges = path.last().and_then(|&node| graph.get(node));
+    let edges = edges.as_ref().and_then(Value::as_items).unwrap_or_default();
     let mut ends = edges.is_empty();
     for &next in edges {
         if graph.get(next).is_none() || (path.len() > 1 && path.contains(&next)) {
@@ -80,5 +85,7 @@ fn extend_path(heap: &mut Heap, graph: Value, path: &mut Vec<Value>, found: &mut
             path.pop();
         }
     }
-    found.extend(ends.then(|| heap.array(path)));
+    if ends {
+        found.push(heap.array(path));
+    }
 }

@@ -1,4 +1,6 @@
 //! Regular expressions and globs. Each pattern is compiled once.
+//!
+//! `regex.match` is hot, and regorus reads patterns in Rust's syntax, not in Go's. Its globs would need another crate.
 
 use std::{collections::HashMap, rc::Rc};
 
@@ -18,7 +20,9 @@ pub(super) const BUILTINS: &[Builtin] = &[
     pure("regex.is_valid", 1, |cx, &[pattern, ..]| truth(regex(cx, pattern).is_some())),
     pure("regex.split", 2, split),
     pure("regex.replace", 3, |cx, &[text, pattern, template, ..]| {
-        let (text, template, regex) = (text.as_str()?, template.as_str()?, regex(cx, pattern)?);
+        let text = text.as_str()?;
+        let template = template.as_str()?;
+        let regex = regex(cx, pattern)?;
         cx.string(regex.replace_all(text, |found: &Captures| expand(template, found)))
     }),
     pure("regex.find_n", 3, |cx, &[pattern, text, count, ..]| {
@@ -93,17 +97,24 @@ fn limit(count: Value) -> Option<usize> {
 
 /// As in Go, an empty match at either end gives no empty piece.
 fn split(cx: &mut Context, &[pattern, text, ..]: &Arguments) -> Option<Value> {
-    let (regex, text) = (regex(cx, pattern)?, text.as_str()?);
+    let regex = regex(cx, pattern)?;
+    let text = text.as_str()?;
     if text.is_empty() && pattern.as_str() != Some("") {
         return Some(cx.heap.strings([""]));
     }
-    let (mut pieces, mut start, mut end) = (Vec::new(), 0, 0);
+    let mut pieces = Vec::new();
+    let mut start = 0;
+    let mut end = 0;
     for found in regex.find_iter(text) {
         end = found.start();
-        pieces.extend((found.end() != 0).then(|| &text[start..end]));
+        if found.end() != 0 {
+            pieces.push(&text[start..end]);
+        }
         start = found.end();
     }
-    pieces.extend((end != text.len()).then(|| &text[start..]));
+    if end != text.len() {
+        pieces.push(&text[start..]);
+    }
     Some(cx.heap.strings(pieces))
 }
 
@@ -134,7 +145,10 @@ fn expand(mut template: &str, found: &Captures) -> String {
 /// The template is literal but for the regular expressions between its delimiters.
 fn template_match(cx: &mut Context, &[template, text, open, close]: &Arguments) -> Option<Value> {
     let [open, close] = [open, close].map(|value| value.as_str().filter(|text| text.len() == 1)?.chars().next());
-    let (open, close, mut pattern, mut depth) = (open?, close?, String::from("^"), 0u32);
+    let open = open?;
+    let close = close?;
+    let mut pattern = String::from("^");
+    let mut depth = 0u32;
     for c in template.as_str()?.chars() {
         let before = depth;
         depth = if c == open { depth + 1 } else { depth.checked_sub(u32::from(c == close))? };
@@ -149,12 +163,15 @@ fn template_match(cx: &mut Context, &[template, text, open, close]: &Arguments) 
     is_match(cx, &[pattern, text, Value::NULL, Value::NULL])
 }
 
+fn single_character(value: &Value) -> Option<&str> {
+    value.as_str().filter(|text| text.chars().count() == 1)
+}
+
 fn glob_match(cx: &mut Context, &[pattern, delimiters, text, ..]: &Arguments) -> Option<Value> {
     let (pattern, text) = (pattern.as_str()?, text.as_str()?);
-    let single = |value: &Value| value.as_str().filter(|text| text.chars().count() == 1);
     let delimiters = match delimiters.as_array() {
         Some([]) => ".".to_owned(),
-        Some(items) => items.iter().map(single).collect::<Option<_>>()?,
+        Some(items) => items.iter().map(single_character).collect::<Option<_>>()?,
         None => (delimiters == Value::NULL).then(String::new)?,
     };
     let key = [delimiters.len().to_string().as_str(), ":", &delimiters, pattern].concat();

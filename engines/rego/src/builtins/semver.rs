@@ -1,11 +1,11 @@
-//! Semantic versions. OPA takes some that the standard, and so regorus, refuses: `v1.2.3` and `01.2.3`.
+//! Semantic versions. OPA accepts some versions that the standard, and so regorus, refuses: `v1.2.3` and `01.2.3`.
 
 use super::{Builtin, pure, truth};
 use crate::value::Value;
 
 pub(super) const BUILTINS: &[Builtin] = &[
-    pure("semver.is_valid", 1, |_, &[text, ..]| truth(Version::parse(text).is_some())),
-    pure("semver.compare", 2, |_, &[a, b, ..]| Value::small(Version::parse(a)?.cmp(&Version::parse(b)?) as i64)),
+    pure("semver.is_valid", 1, |_, [text, ..]| truth(Version::parse(text).is_some())),
+    pure("semver.compare", 2, |_, [a, b, ..]| Value::small(Version::parse(a)?.cmp(&Version::parse(b)?) as i64)),
 ];
 
 /// The fields are in their order of precedence.
@@ -17,15 +17,17 @@ struct Version<'a> {
     prerelease: Vec<Result<i64, &'a str>>,
 }
 
-impl Version<'_> {
-    fn parse(text: Value) -> Option<Self> {
+impl<'a> Version<'a> {
+    fn parse(text: &'a Value) -> Option<Self> {
         let text = text.as_str()?;
         let text = text.strip_prefix('v').unwrap_or(text);
         let (text, build) = text.split_once('+').unwrap_or((text, ""));
         let (numbers, prerelease) = text.split_once('-').unwrap_or((text, ""));
         let is_identifier =
             |part: &str| !part.is_empty() && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
-        [prerelease, build].iter().all(|parts| parts.is_empty() || parts.split('.').all(is_identifier)).then_some(())?;
+        if ![prerelease, build].iter().all(|parts| parts.is_empty() || parts.split('.').all(is_identifier)) {
+            return None;
+        }
         Some(Self {
             numbers: numbers
                 .split('.')

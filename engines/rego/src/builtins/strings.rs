@@ -1,4 +1,7 @@
 //! Strings. Positions and lengths count characters.
+//!
+//! Most of these builtins are hot. Also, regorus finds an empty string with `indexof`, makes `ß` two
+//! letters with `upper`, and replaces text twice with `strings.replace_n`.
 
 use super::{Arguments, Builtin, Context, format, pure, truth};
 use crate::value::{Value, text::write_bare};
@@ -12,7 +15,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
     pure("endswith", 2, |_, [a, b, ..]| truth(a.as_str()?.ends_with(b.as_str()?))),
     pure("contains", 2, |_, [a, b, ..]| truth(find(a.as_str()?, b.as_str()?).is_some())),
     pure("concat", 2, |cx, [gap, items, ..]| {
-        let (gap, items) = (gap.as_str()?, items.as_items()?);
+        let gap = gap.as_str()?;
+        let items = items.as_items()?;
         cx.written(|out| {
             items.iter().enumerate().try_for_each(|(index, item)| {
                 item.as_str().map(|item| out.extend([if index > 0 { gap } else { "" }, item]))
@@ -24,27 +28,25 @@ pub(super) const BUILTINS: &[Builtin] = &[
     pure("lower", 1, |cx, &[a, ..]| change_case(cx, a, |c| if c == 'İ' { Some('i') } else { only(c.to_lowercase()) })),
     pure("upper", 1, |cx, &[a, ..]| change_case(cx, a, |c| only(c.to_uppercase()))),
     pure("trim", 2, |cx, args| part(cx, args, |text, set| text.trim_matches(|c| set.contains(c)))),
-    pure("trim_left", 2, |cx, args| part(cx, args, |text, set| text.trim_start_matches(|c| set.contains(c)))),
-    pure("trim_right", 2, |cx, args| part(cx, args, |text, set| text.trim_end_matches(|c| set.contains(c)))),
     pure("trim_prefix", 2, |cx, args| part(cx, args, |text, prefix| text.strip_prefix(prefix).unwrap_or(text))),
     pure("trim_suffix", 2, |cx, args| part(cx, args, |text, suffix| text.strip_suffix(suffix).unwrap_or(text))),
-    pure("trim_space", 1, |cx, [a, ..]| cx.string(a.as_str()?.trim())),
     pure("substring", 3, |cx, [text, start, length, ..]| {
-        let (start, length) = (u64::try_from(start.as_i64()?).ok()?, length.as_i64()?);
+        let start = u64::try_from(start.as_i64()?).ok()?;
+        let length = length.as_i64()?;
         let rest = split_after(text.as_str()?, start).1;
         cx.string(u64::try_from(length).map_or(rest, |length| split_after(rest, length).0))
     }),
     pure("indexof", 2, |_, [text, needle, ..]| {
-        let (text, needle) = (text.as_str()?, needle.as_str().filter(|needle| !needle.is_empty())?);
+        let text = text.as_str()?;
+        let needle = needle.as_str().filter(|needle| !needle.is_empty())?;
         Value::small(find(text, needle).map_or(-1, |at| text[..at].chars().count() as i64))
     }),
     pure("indexof_n", 2, |cx, [text, needle, ..]| {
-        let (text, needle) = (text.as_str()?, needle.as_str().filter(|needle| !needle.is_empty())?);
+        let text = text.as_str()?;
+        let needle = needle.as_str().filter(|needle| !needle.is_empty())?;
         let found = text.char_indices().enumerate().filter(|&(_, (at, _))| text[at..].starts_with(needle));
         cx.array(found.map(|(index, _)| Value::index(index)))
     }),
-    pure("strings.count", 2, |_, [a, b, ..]| Some(Value::index(a.as_str()?.matches(b.as_str()?).count()))),
-    pure("strings.reverse", 1, |cx, [a, ..]| cx.string(a.as_str()?.chars().rev().collect::<String>())),
     pure("strings.any_prefix_match", 2, |_, args| any_match(args, |text, prefix| text.starts_with(prefix))),
     pure("strings.any_suffix_match", 2, |_, args| any_match(args, |text, suffix| text.ends_with(suffix))),
     pure("strings.replace_n", 2, replace_n),
@@ -96,9 +98,11 @@ fn replace(cx: &mut Context, [text, old, new, ..]: &Arguments) -> Option<Value> 
 
 /// At each position the first of the sorted patterns that matches wins, as in Go's `strings.Replacer`.
 fn replace_n(cx: &mut Context, [patterns, text, ..]: &Arguments) -> Option<Value> {
-    let pair = |[old, new]: &[Value; 2]| old.as_str().zip(new.as_str());
-    let patterns = patterns.as_object()?.iter().map(pair).collect::<Option<Vec<_>>>()?;
-    let (mut rest, mut out, mut after_empty) = (text.as_str()?, String::new(), false);
+    let pairs = patterns.as_object()?.iter().map(|[old, new]| old.as_str().zip(new.as_str()));
+    let patterns = pairs.collect::<Option<Vec<_>>>()?;
+    let mut rest = text.as_str()?;
+    let mut out = String::new();
+    let mut after_empty = false;
     loop {
         let found = patterns.iter().find(|(old, _)| rest.starts_with(old) && !(after_empty && old.is_empty()));
         after_empty = found.is_some_and(|(old, _)| old.is_empty());

@@ -1,4 +1,7 @@
 //! Builtins that touch the world outside the policy: the log, the clock and randomness.
+//!
+//! regorus takes the clock and randomness from the system, not from the request. Its `trace` returns the text, not
+//! true.
 
 use std::hash::BuildHasher;
 
@@ -13,13 +16,15 @@ pub(super) const BUILTINS: &[Builtin] = &[
     pure("trace", 1, |_, [note, ..]| note.as_str().map(|_| Value::TRUE)),
     impure("time.now_ns", 0, |cx, _| Some(cx.heap.integer(cx.now))),
     impure("rand.intn", 2, |cx, [key, bound, ..]| {
-        let (key, bound) = (key.as_str()?, bound.as_i64()?.unsigned_abs());
+        let key = key.as_str()?;
+        let bound = bound.as_i64()?.unsigned_abs();
         let drawn = random(cx, (key, bound)).checked_rem(bound).unwrap_or(0);
         Some(cx.heap.integer(drawn))
     }),
     impure("uuid.rfc4122", 1, |cx, [key, ..]| {
         let key = key.as_str()?;
-        let (high, low) = (random(cx, (key, 0u8)) & !0xf000 | 0x4000, random(cx, (key, 1u8)) >> 2 | 1 << 63);
+        let high = random(cx, (key, 0u8)) & !0xf000 | 0x4000;
+        let low = random(cx, (key, 1u8)) >> 2 | 1 << 63;
         let hex = format!("{high:016x}{low:016x}");
         cx.string([&hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..]].join("-"))
     }),
@@ -36,7 +41,9 @@ fn print(cx: &mut Context, [sets, ..]: &Arguments) -> Option<Value> {
     let mut chosen = vec![0; sets.len()];
     while cx.log.len() < MAX_LOG_BYTES {
         for (index, (set, &at)) in sets.iter().zip(&chosen).enumerate() {
-            cx.log.extend((index > 0).then_some(' '));
+            if index > 0 {
+                cx.log.push(' ');
+            }
             match set.get(at) {
                 Some(&value) => write_bare(&mut cx.log, value),
                 None => cx.log.push_str("<undefined>"),

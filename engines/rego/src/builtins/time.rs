@@ -1,4 +1,4 @@
-//! Dates and durations. regorus's need a system clock and time zone, which a guest does not have.
+//! Dates and durations. regorus's builtins need a system clock and time zone, which a guest does not have.
 
 use jiff::{
     Span, Timestamp, Zoned,
@@ -17,7 +17,8 @@ pub(super) const BUILTINS: &[Builtin] = &[
     pure("time.parse_rfc3339_ns", 1, |cx, [text, ..]| nanoseconds(cx, layout::parse("RFC3339", text.as_str()?)?)),
     pure("time.parse_duration_ns", 1, |cx, [text, ..]| Some(cx.heap.integer(duration(text.as_str()?)?))),
     pure("time.format", 1, |cx, &[time, ..]| {
-        let format = time.get(Value::index(2)).and_then(Value::as_str).filter(|format| !format.is_empty());
+        let format = time.get(Value::index(2));
+        let format = format.as_ref().and_then(Value::as_str).filter(|format| !format.is_empty());
         cx.string(layout::format(format.unwrap_or("RFC3339Nano"), &zoned(time)?))
     }),
     pure("time.date", 1, |cx, &[time, ..]| integers(cx, &fields(&zoned(time)?)[..3])),

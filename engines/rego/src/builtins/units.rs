@@ -1,4 +1,6 @@
-//! Quantities with units. regorus's lose digits, and take some texts that OPA refuses.
+//! Quantities with units. regorus's builtins lose digits, and accept some texts that OPA refuses.
+//!
+//! This is not the syntax of Kubernetes' quantities: OPA also reads `1kb`, `1gi` and `1e3Ki`.
 
 use num_bigint::{BigInt, BigUint};
 
@@ -19,13 +21,15 @@ pub(super) const BUILTINS: &[Builtin] = &[
         } else {
             numerator * factor(&unit.to_lowercase())?
         };
-        let (sign, magnitude) = (if text.starts_with('-') { "-" } else { "" }, numerator.magnitude());
+        let sign = if text.starts_with('-') { "-" } else { "" };
+        let magnitude = numerator.magnitude();
         if (magnitude % &denominator).bits() == 0 {
             return Some(cx.heap.number(&(&numerator / BigInt::from(denominator)).to_string()));
         }
         let scale = BigUint::from(10u8).pow(PLACES);
         let rounded = (magnitude * &scale * 2u8 + &denominator) / (denominator * 2u8);
-        let (whole, fraction) = (&rounded / &scale, (&rounded % &scale).to_string());
+        let whole = &rounded / &scale;
+        let fraction = (&rounded % &scale).to_string();
         Some(cx.heap.number(&format!("{sign}{whole}.{fraction:0>width$}", width = PLACES as usize)))
     }),
     pure("units.parse_bytes", 1, |cx, [text, ..]| {

@@ -89,7 +89,7 @@ fn verify(cx: &mut Context, text: &str, given: Option<Value>) -> Option<Value> {
         return Some(import(&mut cx.heap, &json!([false, []])));
     };
     let mut options = Options { now: cx.now, host: "", purposes: Vec::new() };
-    if let Some(given) = given {
+    if let Some(given) = &given {
         options = options.read(given)?;
     }
     let chain = chain::find(&all, &options).unwrap_or_default();

@@ -35,7 +35,7 @@ pub(super) enum Convention {
     /// Plain Rego.
     None,
     Gatekeeper,
-    /// With the entry module's package.
+    /// Inline Rego, with the entry module's package.
     Inline(Vec<Value>),
 }
 

@@ -188,7 +188,11 @@ impl Statement {
         let mut closure = |head: &[Term], body: &[Statement]| {
             head.iter().filter_map(Term::variable).for_each(&mut *visit);
             for statement in body {
-                statement.walk(&mut |term| term.variable().into_iter().for_each(&mut *visit));
+                statement.walk(&mut |term| {
+                    if let Some(var) = term.variable() {
+                        visit(var);
+                    }
+                });
                 statement.walk_closed_over(visit);
             }
         };

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, mem};
 use regorus::unstable::{AssignOp, Expr, ExprRef, Literal, LiteralStmt, Span};
 
 use super::{
-    Convention, Traits,
+    Convention, Usage,
     ir::{Branch, Callee, NodeId, Root, Statement, Term, Test, Var, With},
     safety,
     scope::{Origin, Scopes},
@@ -27,7 +27,7 @@ pub(super) struct Lowering<'a> {
     pub(super) tree: &'a mut Tree,
     pub(super) convention: &'a Convention,
     pub(super) heap: &'a mut Heap,
-    pub(super) traits: &'a mut Traits,
+    pub(super) usage: &'a mut Usage,
     pub(super) uses: Vec<NodeId>,
     pub(super) scopes: Scopes,
     /// The body so far.
@@ -60,9 +60,11 @@ impl Lowering<'_> {
                 pattern => self.name_term(pattern, place),
             });
         }
-        let head =
+        let mut head =
             self.body_and_head(&parsed.body, keys.iter().copied().chain(parsed.value.as_deref().map(Step::Index)))?;
-        let head = head.into_iter().chain(parsed.value.is_none().then_some(Term::Const(Value::TRUE))).collect();
+        if parsed.value.is_none() {
+            head.push(Term::Const(Value::TRUE));
+        }
         let body = mem::take(&mut self.out);
         let mut branch = Branch {
             variables: self.scopes.names.len(),
@@ -97,7 +99,8 @@ impl Lowering<'_> {
         body: &[LiteralStmt],
         lower: impl FnOnce(&mut Self) -> Result<T, Refusal>,
     ) -> Result<(T, Vec<Statement>), Refusal> {
-        let (out, with) = (mem::take(&mut self.out), mem::take(&mut self.with));
+        let out = mem::take(&mut self.out);
+        let with = mem::take(&mut self.with);
         self.scopes.enter(body);
         let result = lower(self)?;
         self.with = with;
@@ -195,7 +198,8 @@ impl Lowering<'_> {
     }
 
     fn declare(&mut self, span: &Span, origin: Origin) -> Result<Var, Refusal> {
-        let (name, place) = (name(span), self.place(span));
+        let name = name(span);
+        let place = self.place(span);
         if (self.module.version == Version::V1 || origin == Origin::Argument) && matches!(name, "input" | "data") {
             return place.refuse(format!("variables must not shadow {name}"));
         }
@@ -222,12 +226,12 @@ impl Lowering<'_> {
 
     fn modifier(&mut self, target: &ExprRef, value: &ExprRef) -> Result<With, Refusal> {
         let place = self.place(target.span());
-        self.traits.uses_with = true;
+        self.usage.uses_with = true;
         if let Some(callee) = self.callee(target)? {
             if matches!(callee, Callee::Builtin(builtin) if !builtin.is_replaceable()) {
                 return place.refuse("`with` cannot replace this builtin");
             }
-            self.traits.replaced.push(callee);
+            self.usage.replaced.push(callee);
             return match self.callee(value)?.filter(|_| !self.is_variable(value)) {
                 Some(other) if self.arity(other) != self.arity(callee) => {
                     place.refuse("the replacement takes a different number of arguments")

@@ -19,9 +19,9 @@ pub(crate) const EXPECTED: &str = r#"`violation` must be a set of objects such a
 
 /// What a value may be, a bit for each possibility.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Sorts(u16);
+struct TypeSet(u16);
 
-impl Sorts {
+impl TypeSet {
     const NONE: Self = Self(0);
     const NULL: Self = Self(1);
     const BOOLEAN: Self = Self(1 << 1);
@@ -35,7 +35,7 @@ impl Sorts {
     const OBJECT: Self = Self(0b111 << 6);
     const ANY: Self = Self(0x1ff);
 
-    /// With the letters of [`signatures`].
+    /// Each type, with its letter in [`signatures`] and its name in a message.
     const NAMED: [(Self, char, &str); 9] = [
         (Self::NULL, 'z', "null"),
         (Self::BOOLEAN, 'b', "a boolean"),
@@ -50,7 +50,7 @@ impl Sorts {
 
     fn lettered(letters: &str) -> Self {
         let named = Self::NAMED.iter().filter(|(_, letter, _)| letters.contains([*letter, '*']));
-        named.fold(Self::NONE, |all, (sort, ..)| all | *sort)
+        named.fold(Self::NONE, |all, (types, ..)| all | *types)
     }
 
     fn meets(self, other: Self) -> bool {
@@ -63,11 +63,11 @@ impl Sorts {
     }
 
     fn name(self) -> &'static str {
-        Self::NAMED.iter().find(|(sort, ..)| self.meets(*sort)).map_or("", |(.., name)| name)
+        Self::NAMED.iter().find(|(types, ..)| self.meets(*types)).map_or("", |(.., name)| name)
     }
 }
 
-impl BitOr for Sorts {
+impl BitOr for TypeSet {
     type Output = Self;
 
     fn bitor(self, other: Self) -> Self {
@@ -78,35 +78,36 @@ impl BitOr for Sorts {
 /// A value, and for a collection its keys and its items. A set's members are both.
 #[derive(Clone, Copy, Default)]
 struct Shape {
-    value: Sorts,
-    keys: Sorts,
-    items: Sorts,
+    value: TypeSet,
+    keys: TypeSet,
+    items: TypeSet,
 }
 
 impl Shape {
-    fn of(value: Sorts) -> Self {
-        let parts = if value.meets(Sorts::ARRAY | Sorts::SET | Sorts::OBJECT) { Sorts::ANY } else { Sorts::NONE };
+    fn of(value: TypeSet) -> Self {
+        let parts =
+            if value.meets(TypeSet::ARRAY | TypeSet::SET | TypeSet::OBJECT) { TypeSet::ANY } else { TypeSet::NONE };
         Self { value, keys: parts, items: parts }
     }
 
     fn any() -> Self {
-        Self::of(Sorts::ANY)
+        Self::of(TypeSet::ANY)
     }
 
-    fn array(items: Sorts) -> Self {
-        Self { value: Sorts::ARRAY, keys: if items == Sorts::NONE { items } else { Sorts::NUMBER }, items }
+    fn array(items: TypeSet) -> Self {
+        Self { value: TypeSet::ARRAY, keys: if items == TypeSet::NONE { items } else { TypeSet::NUMBER }, items }
     }
 
-    fn set(members: Sorts) -> Self {
-        Self { value: Sorts::SET, keys: members, items: members }
+    fn set(members: TypeSet) -> Self {
+        Self { value: TypeSet::SET, keys: members, items: members }
     }
 
     /// What is wrong with it as the value of `violation`, if nothing in it can be one of `tolerated`.
-    fn fault(self, tolerated: Sorts) -> Option<String> {
-        if self.value.is_never(Sorts::SET | Sorts::OBJECT) {
+    fn fault(self, tolerated: TypeSet) -> Option<String> {
+        if self.value.is_never(TypeSet::SET | TypeSet::OBJECT) {
             Some(format!("{EXPECTED}, but it is {}", self.value.name()))
         } else if self.keys.is_never(tolerated) {
-            let part = if self.value.meets(Sorts::SET) { "it holds" } else { "it is an object whose key is" };
+            let part = if self.value.meets(TypeSet::SET) { "it holds" } else { "it is an object whose key is" };
             Some(format!("{EXPECTED}, but {part} {}", self.keys.name()))
         } else {
             None
@@ -130,15 +131,15 @@ pub(super) fn check(tree: &Tree, order: &[NodeId], violation: NodeId) -> Result<
         shapes.nodes[id] = shapes.node(&tree.nodes[id]);
     }
     let node = &tree.nodes[violation];
-    if let Some(message) = shapes.nodes[violation].fault(Sorts::RESULT | Sorts::WITH_OTHER_MSG) {
+    if let Some(message) = shapes.nodes[violation].fault(TypeSet::RESULT | TypeSet::WITH_OTHER_MSG) {
         return node.place.refuse(message);
     }
     let branches = node.rules.iter().flat_map(|rule| &rule.branches);
     let fault = |branch: &Branch| {
         let shape = shapes.branch(node.kind, branch);
         // An `else` may say that there is none with `false`, `null` or an empty collection.
-        let may_say_none = shape.keys == Sorts::NONE && node.kind == Kind::Complete;
-        let message = shape.fault(Sorts::RESULT).filter(|_| !may_say_none)?;
+        let may_say_none = shape.keys == TypeSet::NONE && node.kind == Kind::Complete;
+        let message = shape.fault(TypeSet::RESULT).filter(|_| !may_say_none)?;
         Some(Refusal { place: branch.place, message })
     };
     Ok(branches.filter_map(fault).collect())
@@ -165,7 +166,7 @@ pub(super) fn unused_rules(tree: &Tree, used: &[NodeId]) -> Vec<Refusal> {
 }
 
 struct Shapes {
-    /// Of each rule's value, and each function's result.
+    /// The shape of each rule's value, and of each function's result.
     nodes: Vec<Shape>,
     variables: Vec<Option<Shape>>,
 }
@@ -174,8 +175,8 @@ impl Shapes {
     fn node(&mut self, node: &Node) -> Shape {
         let branches = node.rules.iter().flat_map(|rule| &rule.branches).chain(&node.default);
         let of_rules = branches.fold(Shape::default(), |all, branch| all | self.branch(node.kind, branch));
-        let names = node.children.keys().fold(Sorts::NONE, |all, &name| all | constant(name).value);
-        let of_children = Shape { keys: names, ..Shape::of(Sorts::OBJECT) };
+        let names = node.children.keys().fold(TypeSet::NONE, |all, &name| all | constant(name).value);
+        let of_children = Shape { keys: names, ..Shape::of(TypeSet::OBJECT) };
         if node.children.is_empty() && node.kind != Kind::Package { of_rules } else { of_rules | of_children }
     }
 
@@ -186,7 +187,7 @@ impl Shapes {
         let [first, last] = [branch.head.first(), branch.head.last()].map(|term| term.map(|term| self.of(term)));
         match (kind, first, last) {
             (Kind::Set, _, Some(member)) => Shape::set(member.value),
-            (Kind::Partial, Some(key), _) => Shape { keys: key.value, ..Shape::of(Sorts::OBJECT) },
+            (Kind::Partial, Some(key), _) => Shape { keys: key.value, ..Shape::of(TypeSet::OBJECT) },
             (_, _, value) => value.unwrap_or_else(Shape::any),
         }
     }
@@ -212,7 +213,7 @@ impl Shapes {
                     self.bind(output, self.nodes[*id]);
                 }
                 Test::Call { callee: Callee::Builtin(builtin), output: Some(output), .. } => {
-                    let result = signatures::of(builtin.name).last().map_or(Sorts::ANY, Sorts::lettered);
+                    let result = signatures::of(builtin.name).last().map_or(TypeSet::ANY, TypeSet::lettered);
                     self.bind(output, Shape::of(result));
                 }
                 _ => {}
@@ -243,40 +244,40 @@ impl Shapes {
                 1 => Shape::of(self.of_root(*root).items),
                 _ => Shape::any(),
             },
-            Term::Array(items) => Shape::array(self.sorts(items).into_iter().fold(Sorts::NONE, Sorts::bitor)),
-            Term::Set(members) => Shape::set(self.sorts(members).into_iter().fold(Sorts::NONE, Sorts::bitor)),
+            Term::Array(items) => Shape::array(self.types_of(items).into_iter().fold(TypeSet::NONE, TypeSet::bitor)),
+            Term::Set(members) => Shape::set(self.types_of(members).into_iter().fold(TypeSet::NONE, TypeSet::bitor)),
             Term::Object(parts) => {
                 let names =
                     parts.iter().step_by(2).map(|key| if let Term::Const(key) = key { Some(*key) } else { None });
-                object(names.zip(self.sorts(parts).as_chunks().0.iter().copied()))
+                object(names.zip(self.types_of(parts).as_chunks().0.iter().copied()))
             }
             Term::Comprehension(inner) => {
                 // What its body says of an outer variable holds only inside it.
                 let outer = self.variables.clone();
                 self.body(&inner.body);
-                let first = self.sorts(&inner.head).first().copied().unwrap_or(Sorts::ANY);
+                let first = self.types_of(&inner.head).first().copied().unwrap_or(TypeSet::ANY);
                 self.variables = outer;
                 match inner.collection {
                     Collection::Array => Shape::array(first),
                     Collection::Set => Shape::set(first),
-                    Collection::Object => Shape { keys: first, ..Shape::of(Sorts::OBJECT) },
+                    Collection::Object => Shape { keys: first, ..Shape::of(TypeSet::OBJECT) },
                 }
             }
         }
     }
 
-    fn sorts(&mut self, terms: &[Term]) -> Vec<Sorts> {
+    fn types_of(&mut self, terms: &[Term]) -> Vec<TypeSet> {
         terms.iter().map(|term| self.of(term).value).collect()
     }
 }
 
 fn constant(value: Value) -> Shape {
-    let all = |values: &[Value]| values.iter().fold(Sorts::NONE, |all, &value| all | constant(value).value);
+    let all = |values: &[Value]| values.iter().fold(TypeSet::NONE, |all, &value| all | constant(value).value);
     match value.view() {
-        View::Null => Shape::of(Sorts::NULL),
-        View::Bool(_) => Shape::of(Sorts::BOOLEAN),
-        View::Integer(_) | View::Decimal(_) => Shape::of(Sorts::NUMBER),
-        View::String(_) => Shape::of(Sorts::STRING),
+        View::Null => Shape::of(TypeSet::NULL),
+        View::Bool(_) => Shape::of(TypeSet::BOOLEAN),
+        View::Integer(_) | View::Decimal(_) => Shape::of(TypeSet::NUMBER),
+        View::String(_) => Shape::of(TypeSet::STRING),
         View::Array(items) => Shape::array(all(items)),
         View::Set(members) => Shape::set(all(members)),
         View::Object(entries) => {
@@ -286,21 +287,21 @@ fn constant(value: Value) -> Shape {
 }
 
 /// Each entry is its key if that is constant, and what its key and its value may be.
-fn object(entries: impl Iterator<Item = (Option<Value>, [Sorts; 2])>) -> Shape {
+fn object(entries: impl Iterator<Item = (Option<Value>, [TypeSet; 2])>) -> Shape {
     let mut shape = Shape::default();
     for (name, [key, item]) in entries {
-        shape = shape | Shape { value: Sorts::NONE, keys: key, items: item };
+        shape = shape | Shape { value: TypeSet::NONE, keys: key, items: item };
         if name.is_none_or(|name| name.as_str() == Some("msg")) {
             shape.value =
-                shape.value | if item.is_never(Sorts::STRING) { Sorts::WITH_OTHER_MSG } else { Sorts::OBJECT };
+                shape.value | if item.is_never(TypeSet::STRING) { TypeSet::WITH_OTHER_MSG } else { TypeSet::OBJECT };
         }
     }
     match shape.value {
         // OPA lets any key be read from an empty object.
-        Sorts::NONE if shape.keys == Sorts::NONE => {
-            Shape { value: Sorts::WITHOUT_MSG | Sorts::WITH_OTHER_MSG, ..shape }
+        TypeSet::NONE if shape.keys == TypeSet::NONE => {
+            Shape { value: TypeSet::WITHOUT_MSG | TypeSet::WITH_OTHER_MSG, ..shape }
         }
-        Sorts::NONE => Shape { value: Sorts::WITHOUT_MSG, ..shape },
+        TypeSet::NONE => Shape { value: TypeSet::WITHOUT_MSG, ..shape },
         _ => shape,
     }
 }

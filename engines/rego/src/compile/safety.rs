@@ -42,28 +42,29 @@ impl Safety<'_> {
     fn closure(&mut self, given: &[Var], head: &[Term], body: &mut Vec<Statement>) -> Result<(), Refusal> {
         let mark = self.trail.len();
         given.iter().for_each(|&var| self.bind(var));
-        let mut own = BTreeSet::new();
-        body.iter().for_each(|statement| statement.walk(&mut |term| own.extend(term.variable())));
+        let mut body_variables = BTreeSet::new();
+        body.iter().for_each(|statement| statement.walk(&mut |term| body_variables.extend(term.variable())));
 
         let mut waiting = mem::take(body);
         while !waiting.is_empty() {
-            let (before, mut still) = (waiting.len(), Vec::new());
+            let before = waiting.len();
+            let mut still_waiting = Vec::new();
             for mut statement in waiting {
                 let start = self.trail.len();
-                let ready = self.run(&statement, &own);
+                let ready = self.run(&statement, &body_variables);
                 if ready {
                     self.order_closures(&mut statement)?;
                     body.push(statement);
                 } else {
                     self.undo(start);
                     self.has_moved = true;
-                    still.push(statement);
+                    still_waiting.push(statement);
                 }
             }
-            if still.len() == before {
-                return self.blame(&still, &own);
+            if still_waiting.len() == before {
+                return self.refuse_unbound(&still_waiting, &body_variables);
             }
-            waiting = still;
+            waiting = still_waiting;
         }
         if let Some(var) = head.iter().filter_map(Term::variable).find(|&var| !self.bound[var]) {
             return self.unsafe_variable(var);
@@ -78,33 +79,37 @@ impl Safety<'_> {
     }
 
     /// Prefers a variable that no waiting statement could assign, since the others only wait for that one.
-    fn blame(&self, waiting: &[Statement], own: &BTreeSet<Var>) -> Result<(), Refusal> {
-        let (mut suspects, mut assigned) = (Vec::new(), BTreeSet::new());
+    fn refuse_unbound(&self, waiting: &[Statement], body_variables: &BTreeSet<Var>) -> Result<(), Refusal> {
+        let mut unbound = Vec::new();
+        let mut assigned = BTreeSet::new();
         for statement in waiting {
             statement.walk(&mut |term| {
-                suspects.extend(term.variable());
-                if let (Term::Ref(_, keys), false) = (term, statement.negated) {
+                unbound.extend(term.variable());
+                if let Term::Ref(_, keys) = term
+                    && !statement.negated
+                {
                     assigned.extend(keys.iter().filter(|key| matches!(key, Term::Var(_))).filter_map(Term::variable));
                 }
             });
-            statement.walk_closed_over(&mut |var| suspects.extend(own.get(&var)));
+            statement.walk_closed_over(&mut |var| unbound.extend(body_variables.get(&var)));
             if let Test::Unify([target, _]) | Test::Call { output: Some(target), .. } = &statement.test {
                 target.walk(&mut |term| assigned.extend(term.variable()));
             }
         }
-        suspects.retain(|&var| !self.bound[var] && !self.names[var].0.is_empty());
-        match suspects.iter().find(|var| !assigned.contains(var)).or(suspects.first()) {
+        unbound.retain(|&var| !self.bound[var] && !self.names[var].0.is_empty());
+        match unbound.iter().find(|var| !assigned.contains(var)).or(unbound.first()) {
             Some(&var) => self.unsafe_variable(var),
             None => waiting[0].place.refuse("this expression is unsafe: nothing gives its variables a value"),
         }
     }
 
     /// Binds what the statement would, and says whether it can run now.
-    fn run(&mut self, statement: &Statement, own: &BTreeSet<Var>) -> bool {
+    fn run(&mut self, statement: &Statement, body_variables: &BTreeSet<Var>) -> bool {
         if !statement.with.iter().filter_map(With::value).all(|value| self.is_ground(value)) {
             return false;
         }
-        let (mut ready, start) = (true, self.trail.len());
+        let mut ready = true;
+        let start = self.trail.len();
         if !statement.negated {
             statement.walk(&mut |term| {
                 if let Term::Ref(_, keys) = term {
@@ -117,7 +122,7 @@ impl Safety<'_> {
             });
         }
         // A closure may read what the statement's references bind, but not what the statement itself assigns.
-        statement.walk_closed_over(&mut |var| ready &= self.bound[var] || !own.contains(&var));
+        statement.walk_closed_over(&mut |var| ready &= self.bound[var] || !body_variables.contains(&var));
         if !statement.negated {
             ready = ready
                 && match &statement.test {

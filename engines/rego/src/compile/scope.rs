@@ -15,7 +15,7 @@ pub(super) enum Origin {
     Argument,
     Assigned,
     Declared,
-    /// By `some … in`.
+    /// Declared by `some … in`.
     Member,
 }
 

@@ -150,7 +150,7 @@ impl Lowering<'_> {
         if key(0).is_none_or(|name| name == "inventory") {
             let start = [("cluster", 2), ("namespace", 3)].into_iter().find(|(scope, _)| key(1) == Some(scope));
             let part = |offset: usize| start.and_then(|(_, start)| key(start + offset)).unwrap_or_default().to_owned();
-            self.traits.inventory_kinds.insert((part(0), part(1)));
+            self.usage.inventory_kinds.insert((part(0), part(1)));
         }
         let (root, keys) = self.tree.resolve(keys);
         if let Root::Node(id) = root {
@@ -186,7 +186,8 @@ impl Lowering<'_> {
             self.uses.extend(id);
             return Ok(id.map(Callee::Function));
         }
-        let (name, place) = (self.dotted(expr), self.place(expr.span()));
+        let name = self.dotted(expr);
+        let place = self.place(expr.span());
         if builtins::is_unsupported(&name) {
             return place.refuse(format!("the builtin {name} is not supported"));
         }
@@ -254,7 +255,8 @@ impl Lowering<'_> {
     }
 
     fn named_call(&mut self, function: &Expr, operands: &[ExprRef], is_statement: bool) -> Result<Test, Refusal> {
-        let (name, place) = (self.dotted(function), self.place(function.span()));
+        let name = self.dotted(function);
+        let place = self.place(function.span());
         let global = self.global_path(function)?;
         if name == syntax::TEMPLATE {
             self.has_template = true;
@@ -278,7 +280,8 @@ impl Lowering<'_> {
         if callee.is_none() && !is_rule {
             return place.refuse(format!("undefined function {name}"));
         }
-        let (arity, mut arguments) = (callee.map_or(0, |callee| self.arity(callee)), self.terms(operands)?);
+        let arity = callee.map_or(0, |callee| self.arity(callee));
+        let mut arguments = self.terms(operands)?;
         let output = if is_statement && arguments.len() == arity + 1 { arguments.pop() } else { None };
         if arguments.len() != arity {
             let plural = if arity == 1 { "" } else { "s" };

@@ -37,8 +37,16 @@ pub(crate) struct Node {
 
 impl Node {
     pub(super) fn new(path: Vec<Value>, kind: Kind, place: Place) -> Self {
-        let (children, rules, uses) = Default::default();
-        Self { path, kind, children, rules, default: None, uses, looks_up: false, place }
+        Self {
+            path,
+            kind,
+            children: BTreeMap::new(),
+            rules: Vec::new(),
+            default: None,
+            uses: Vec::new(),
+            looks_up: false,
+            place,
+        }
     }
 
     pub(crate) fn name(&self) -> String {
@@ -78,7 +86,8 @@ impl Tree {
         }
         let node = &mut self.nodes[id];
         if node.kind == Kind::Package && (node.children.is_empty() || kind == Kind::Partial) {
-            (node.kind, node.place) = (kind, place);
+            node.kind = kind;
+            node.place = place;
         } else if node.kind != kind && (node.kind, kind) != (Kind::Partial, Kind::Package) {
             return conflict(node);
         }
@@ -87,20 +96,24 @@ impl Tree {
 
     /// Follows constant keys as far as the tree goes. Returns the node and how many keys led to it.
     pub(super) fn descend(&self, keys: impl IntoIterator<Item = Value>) -> (NodeId, usize) {
-        let (mut id, mut depth) = (0, 0);
+        let mut id = 0;
+        let mut depth = 0;
         for key in keys {
             let Some(&child) = self.nodes[id].children.get(&key) else { break };
-            (id, depth) = (child, depth + 1);
+            id = child;
+            depth += 1;
         }
         (id, depth)
     }
 
     /// Turns `data` and `keys` into the narrowest root that holds the value, and the keys that remain.
     pub(super) fn resolve(&mut self, mut keys: Vec<Term>) -> (Root, Vec<Term>) {
-        let (mut id, mut depth) = (0, 0);
+        let mut id = 0;
+        let mut depth = 0;
         while let (Kind::Package, Some(Term::Const(key))) = (self.nodes[id].kind, keys.get(depth)) {
             let Some(&child) = self.nodes[id].children.get(key) else { return (Root::Data, keys) };
-            (id, depth) = (child, depth + 1);
+            id = child;
+            depth += 1;
         }
         let rest = keys.split_off(depth);
         (Root::Node(self.view(id, &rest)), rest)

@@ -47,7 +47,8 @@ impl fmt::Display for Types {
 pub(super) fn check(tree: &Tree, order: &[NodeId]) -> Result<(), Refusal> {
     let mut checker = Checker { nodes: vec![Types::ANY; tree.nodes.len()], variables: Vec::new() };
     for &id in order {
-        let (node, mut values) = (&tree.nodes[id], 0);
+        let node = &tree.nodes[id];
+        let mut values = 0;
         for branch in node.rules.iter().flat_map(|rule| &rule.branches).chain(&node.default) {
             values |= checker.branch(branch)?.0;
         }
@@ -61,9 +62,9 @@ pub(super) fn check(tree: &Tree, order: &[NodeId]) -> Result<(), Refusal> {
 }
 
 struct Checker {
-    /// Of each rule's value, and each function's result.
+    /// The types of each rule's value, and of each function's result.
     nodes: Vec<Types>,
-    /// Of the variables that are bound so far.
+    /// The types of the variables that are bound so far.
     variables: Vec<Option<Types>>,
 }
 
@@ -113,7 +114,8 @@ impl Checker {
         {
             return Ok(());
         }
-        let (place, mut terms) = (statement.place, Vec::new());
+        let place = statement.place;
+        let mut terms = Vec::new();
         statement.walk(&mut |term| terms.push(term));
         for term in &terms {
             match term {
@@ -137,7 +139,9 @@ impl Checker {
             }
             Test::Call { callee, arguments, output } => {
                 let result = self.call(*callee, arguments, place)?;
-                output.iter().try_for_each(|output| self.matches(output, result, place))?;
+                if let Some(output) = output {
+                    self.matches(output, result, place)?;
+                }
             }
         }
         for var in terms.into_iter().filter_map(Term::variable) {
@@ -166,7 +170,7 @@ impl Checker {
         if let Term::Var(var) = term {
             self.variables[*var].get_or_insert(other);
         }
-        let own = self.of(term);
-        if own.meets(other) { Ok(()) } else { place.refuse(format!("type error: {own} can never equal {other}")) }
+        let found = self.of(term);
+        if found.meets(other) { Ok(()) } else { place.refuse(format!("type error: {found} can never equal {other}")) }
     }
 }

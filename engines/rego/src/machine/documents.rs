@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Machine, Outcome, key_conflict};
+use super::{Machine, RuleResult, key_conflict};
 use crate::{
     builtins::objects::union,
     compile::ir::Collection,
@@ -13,13 +13,14 @@ use crate::{
 impl Machine<'_> {
     #[inline(never)]
     pub(super) fn node(&mut self, node: u32) -> Option<Value> {
-        let (stamp, outcome) = self.space.nodes[node as usize];
-        if stamp == self.world.stamp {
-            return self.recall(outcome);
+        let (stamp, result) = self.space.nodes[node as usize];
+        if stamp == self.environment.stamp {
+            return self.reuse(result);
         }
-        let (routine, faults) = (&self.routines[node as usize], self.faults());
+        let routine = &self.routines[node as usize];
+        let faults = self.faults();
         let value = match routine.form {
-            _ if self.world.replaces(&routine.path) => self.stored(&routine.path),
+            _ if self.environment.replaces(&routine.path) => self.stored(&routine.path),
             Form::Single => self.single(routine),
             Form::Set => self.collect(Collection::Set, routine.blocks(), routine.place),
             Form::Object => self.collect(Collection::Object, routine.blocks(), routine.place),
@@ -28,13 +29,13 @@ impl Machine<'_> {
         };
         let faulted = self.faults() != faults;
         let value = value.filter(|_| !faulted);
-        self.space.nodes[node as usize] = (self.world.stamp, Outcome { value, faulted });
+        self.space.nodes[node as usize] = (self.environment.stamp, RuleResult { value, faulted });
         value
     }
 
     /// What `data` holds at a path, rules aside.
     fn stored(&self, path: &[Value]) -> Option<Value> {
-        path.iter().try_fold(self.world.data, |value, &key| value.get(key))
+        path.iter().try_fold(self.environment.data, |value, &key| value.get(key))
     }
 
     #[cold]
@@ -83,7 +84,7 @@ impl Machine<'_> {
 
 #[inline(never)]
 pub(super) fn get_stored(from: Value, key: Value) -> Option<Value> {
-    from.get(key).or_else(|| from.field(&number::text(key)?))
+    from.get(key).or_else(|| from.field(&number::text(&key)?).copied())
 }
 
 /// A document that several rules build together.

@@ -56,7 +56,8 @@ impl Machine<'_> {
 
     #[cold]
     fn tabulate(&mut self, slot: usize, search: &[Op], width: usize) -> Option<Table> {
-        let (base, faults) = (self.space.stack.len(), self.faults());
+        let base = self.space.stack.len();
+        let faults = self.faults();
         self.indexes[slot] = Index::Building { limit: base + MAX_VALUES };
         let is_complete = !self.run(search) && self.faults() == faults;
         let rows: Vec<_> = self.space.stack.drain(base..).collect();
@@ -70,7 +71,8 @@ impl Machine<'_> {
     /// Runs `rest` for each solution whose key is the value of `probe`.
     #[inline(never)]
     pub(super) fn run_matches(&mut self, table: &Table, probe: Register, kept: &[Register], rest: &[Op]) -> bool {
-        let (Table { rows, starts }, key) = (table, self.read(probe));
+        let Table { rows, starts } = table;
+        let key = self.read(probe);
         let first = starts.partition_point(|&start| rows[start] < key);
         starts[first..].iter().take_while(|&&start| rows[start] == key).any(|&start| {
             kept.iter().zip(&rows[start + 1..]).for_each(|(&register, &value)| self.write(register, value));

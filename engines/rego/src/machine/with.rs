@@ -1,4 +1,4 @@
-//! `with`: evaluating in a world whose input, data or functions are replaced.
+//! `with`: evaluating in an environment whose input, data or functions are replaced.
 
 use std::{mem, rc::Rc};
 
@@ -11,8 +11,8 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(super) struct World {
-    /// Memoised results hold only in the world with their stamp.
+pub(super) struct Environment {
+    /// Memoised results hold only in the environment with their stamp.
     pub(super) stamp: u64,
     pub(super) input: Option<Value>,
     pub(super) data: Value,
@@ -22,7 +22,7 @@ pub(super) struct World {
     suspended: bool,
 }
 
-impl World {
+impl Environment {
     pub(super) fn new(stamp: u64, input: Option<Value>, data: Value) -> Self {
         Self { stamp, input, data, modifiers: None, suspended: false }
     }
@@ -39,51 +39,53 @@ impl World {
 }
 
 impl Machine<'_> {
-    fn run_in<T>(&mut self, world: World, run: impl FnOnce(&mut Self) -> T) -> T {
-        let outer = mem::replace(&mut self.world, world);
+    fn run_in<T>(&mut self, environment: Environment, run: impl FnOnce(&mut Self) -> T) -> T {
+        let outer = mem::replace(&mut self.environment, environment);
         let result = run(self);
-        self.world = outer;
+        self.environment = outer;
         result
     }
 
-    fn derived_world(&mut self) -> World {
+    fn derived_environment(&mut self) -> Environment {
         self.space.stamp += 1;
-        World { stamp: self.space.stamp, ..self.world.clone() }
+        Environment { stamp: self.space.stamp, ..self.environment.clone() }
     }
 
     #[cold]
     pub(super) fn enter_with(&mut self, outer: Register, modifiers: &[With<Register>], rest: &[Op]) -> bool {
-        let mut world = self.derived_world();
-        let inherited = world.modifiers().iter().filter(|with| !world.suspended || matches!(with, With::Data(..)));
+        let mut environment = self.derived_environment();
+        let inherited =
+            environment.modifiers().iter().filter(|with| !environment.suspended || matches!(with, With::Data(..)));
         let mut all: Vec<_> = inherited.cloned().collect();
         for modifier in modifiers {
             let modifier = modifier.map(|&register| self.read(register));
             let heap = &mut self.context.heap;
             match &modifier {
-                With::Input(path, value) => world.input = Some(put(heap, world.input, path, *value)),
-                With::Data(path, value) => world.data = put(heap, Some(world.data), path, *value),
+                With::Input(path, value) => environment.input = Some(put(heap, environment.input, path, *value)),
+                With::Data(path, value) => environment.data = put(heap, Some(environment.data), path, *value),
                 With::Result(..) | With::Redirect(..) => {}
             }
             all.push(modifier);
         }
-        (world.modifiers, world.suspended) = (Some(all.into()), false);
-        self.write(outer, Value::index(self.outer_worlds.len()));
-        self.outer_worlds.push(self.world.clone());
-        let found = self.run_in(world, |machine| machine.run(rest));
-        self.outer_worlds.pop();
+        environment.modifiers = Some(all.into());
+        environment.suspended = false;
+        self.write(outer, Value::index(self.outer_environments.len()));
+        self.outer_environments.push(self.environment.clone());
+        let found = self.run_in(environment, |machine| machine.run(rest));
+        self.outer_environments.pop();
         found
     }
 
     #[cold]
     pub(super) fn leave_with(&mut self, outer: Register, rest: &[Op]) -> bool {
-        let world = self.outer_worlds[self.read(outer).as_small().unwrap_or_default() as usize].clone();
-        self.run_in(world, |machine| machine.run(rest))
+        let environment = self.outer_environments[self.read(outer).as_small().unwrap_or_default() as usize].clone();
+        self.run_in(environment, |machine| machine.run(rest))
     }
 
     #[cold]
     pub(super) fn replaceable_call(&mut self, callee: Callee, arguments: &[Register]) -> Option<Value> {
-        let replacement = self.world.modifiers().iter().rev().find(|with| {
-            !self.world.suspended
+        let replacement = self.environment.modifiers().iter().rev().find(|with| {
+            !self.environment.suspended
                 && matches!(with, With::Result(target, _) | With::Redirect(target, _) if *target == callee)
         });
         match replacement {
@@ -91,8 +93,8 @@ impl Machine<'_> {
             Some(&With::Redirect(_, other)) => {
                 // The replacement may call a function that is already running, and reuse its registers.
                 let saved: Vec<_> = (0..self.state.registers.len() as Register).map(|at| self.read(at)).collect();
-                let world = World { suspended: true, ..self.derived_world() };
-                let result = self.run_in(world, |machine| machine.plain_call(other, arguments));
+                let environment = Environment { suspended: true, ..self.derived_environment() };
+                let result = self.run_in(environment, |machine| machine.plain_call(other, arguments));
                 saved.into_iter().zip(0..).for_each(|(value, at)| self.write(at, value));
                 result
             }
@@ -120,7 +122,7 @@ impl Machine<'_> {
 fn put(heap: &mut Heap, document: Option<Value>, path: &[Value], value: Value) -> Value {
     let Some((&key, rest)) = path.split_first() else { return value };
     let object = document.filter(|document| document.as_object().is_some());
-    let mut entries = object.and_then(Value::as_object).unwrap_or_default().to_vec();
+    let mut entries = object.as_ref().and_then(Value::as_object).unwrap_or_default().to_vec();
     entries.push([key, put(heap, object.and_then(|object| object.get(key)), rest, value)]);
     heap.object(&mut entries)
 }

@@ -9,18 +9,18 @@ use super::{
 use crate::compile::ir::{Statement, Term, Test};
 
 impl Planner<'_> {
-    /// Plans the body of a comprehension whose registers start at `first_own`.
-    pub(super) fn grouping_body(&mut self, body: &[Statement], first_own: Register) -> Planned<()> {
+    /// Plans the body of a comprehension whose registers start at `first_local`.
+    pub(super) fn grouping_body(&mut self, body: &[Statement], first_local: Register) -> Planned<()> {
         for statement in body {
-            let Some((outer, inner)) = self.filter(statement, first_own) else {
+            let Some((outer, inner)) = self.filter(statement, first_local) else {
                 self.statement(statement)?;
                 continue;
             };
             let key = self.value(inner)?;
-            let is_invariant = self.lowest_read >= first_own && !self.compiled.traits.uses_with;
+            let is_invariant = self.lowest_read >= first_local && !self.compiled.usage.uses_with;
             let probe = self.value(outer)?;
             if is_invariant && self.draft.ops.iter().any(|op| matches!(op, Op::Each { .. })) {
-                self.index(key, probe, first_own);
+                self.index(key, probe, first_local);
             } else {
                 self.compare(key, probe, true)?;
             }
@@ -29,9 +29,9 @@ impl Planner<'_> {
     }
 
     /// The sides of an equation between an outer variable and something that has a value without it.
-    fn filter<'s>(&self, statement: &'s Statement, first_own: Register) -> Option<(&'s Term, &'s Term)> {
+    fn filter<'s>(&self, statement: &'s Statement, first_local: Register) -> Option<(&'s Term, &'s Term)> {
         let (Test::Unify([a, b]) | Test::Equal([a, b])) = &statement.test else { return None };
-        let varies_outside = |register| register < first_own && self.known(register).is_none();
+        let varies_outside = |register| register < first_local && self.known(register).is_none();
         [(a, b), (b, a)].into_iter().find(|&(outer, inner)| {
             let has_value = matches!(inner, Term::Ref(..)) || (matches!(inner, Term::Var(_)) && self.is_ground(inner));
             let is_outer = matches!(outer, Term::Var(var) if self.bindings[*var].is_some_and(varies_outside));
@@ -39,14 +39,14 @@ impl Planner<'_> {
         })
     }
 
-    fn index(&mut self, key: Register, probe: Register, first_own: Register) {
+    fn index(&mut self, key: Register, probe: Register, first_local: Register) {
         let slot = self.indexes;
         self.indexes += 1;
         // An index restores variables, but not the lookups that led to them.
-        self.draft.gotten.retain(|&(_, holder)| holder < first_own);
+        self.draft.reusable_gets.retain(|&(_, holder)| holder < first_local);
         let bound = self.bindings.iter().flatten().copied();
         let mut kept: Vec<_> =
-            bound.filter(|&register| register >= first_own && self.known(register).is_none()).collect();
+            bound.filter(|&register| register >= first_local && self.known(register).is_none()).collect();
         kept.sort_unstable();
         kept.dedup();
         self.draft.ops.push(Op::Match { slot, probe, row: [key].into_iter().chain(kept.iter().copied()).collect() });

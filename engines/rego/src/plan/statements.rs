@@ -7,7 +7,7 @@ use super::{
     op::{FAILS, HOLDS, Op, REVIEW, Register, Registers},
 };
 use crate::{
-    builtins::{MAX_ARITY, Nature},
+    builtins::{MAX_ARITY, Purity},
     compile::ir::{Callee, Statement, Term, Test, Var},
     value::Value,
 };
@@ -41,13 +41,16 @@ impl Planner<'_> {
                 self.require(negated, |this| this.truthy(|this| this.value(&term)))
             }
             Test::Unify([a, b]) | Test::Equal([a, b]) => {
-                let (a, b) = (self.lift(a, true)?, self.lift(b, true)?);
+                let a = self.lift(a, true)?;
+                let b = self.lift(b, true)?;
                 // A comprehension may read what the other side binds.
                 let (a, b) = if let Term::Comprehension(_) = a { (b, a) } else { (a, b) };
                 self.require(negated, |this| {
                     let a = this.lift(&a, false)?;
                     // OPA does not evaluate a comprehension to compare it with another type of value.
-                    if let (Term::Comprehension(comprehension), true) = (&b, this.is_ground(&a)) {
+                    if let Term::Comprehension(comprehension) = &b
+                        && this.is_ground(&a)
+                    {
                         let from = this.value(&a)?;
                         this.shape(from, comprehension.collection, None);
                     }
@@ -97,7 +100,7 @@ impl Planner<'_> {
         match self.draft.ops.last_mut().and_then(Op::target) {
             Some(target) if *target == register && register >= first_new => {
                 *target = HOLDS;
-                self.draft.gotten.retain(|&(_, holder)| holder != register);
+                self.draft.reusable_gets.retain(|&(_, holder)| holder != register);
             }
             _ => self.draft.ops.push(Op::Truthy(register)),
         }
@@ -108,7 +111,8 @@ impl Planner<'_> {
         let from = self.value(domain)?;
         let [key, value] = [self.register(), self.register()];
         let (body, _) = self.block(|this| {
-            (this.bindings[variables[0]], this.bindings[variables[1]]) = (Some(key), Some(value));
+            this.bindings[variables[0]] = Some(key);
+            this.bindings[variables[1]] = Some(value);
             this.body(body).map(|()| Op::Found)
         });
         self.draft.ops.push(Op::Every { from, key, value, body });
@@ -117,7 +121,7 @@ impl Planner<'_> {
 
     fn call_statement(&mut self, callee: Callee, arguments: &[Term], output: Option<&Term>) -> Planned<()> {
         let arguments = self.values(arguments)?;
-        let is_replaced = self.compiled.traits.replaced.contains(&callee);
+        let is_replaced = self.compiled.usage.replaced.contains(&callee);
         let name = if let Callee::Builtin(builtin) = callee { builtin.name } else { "" };
         if name == "neq" && output.is_none() && !is_replaced {
             return self.compare(arguments[0], arguments[1], false);
@@ -146,8 +150,8 @@ impl Planner<'_> {
                 return self.node(id, |to| Op::Call { to, node: id as u32, arguments }, known.is_some());
             }
         };
-        match (builtin.nature, known) {
-            (Nature::Pure, Some(mut known)) if self.context.heap.bytes() < FOLDING_BUDGET => {
+        match (builtin.purity, known) {
+            (Purity::Pure, Some(mut known)) if self.context.heap.bytes() < FOLDING_BUDGET => {
                 let faults = mem::take(&mut self.context.faults);
                 known.resize(MAX_ARITY, Value::NULL);
                 let result = (builtin.run)(self.context, known.first_chunk()?);
@@ -156,8 +160,8 @@ impl Planner<'_> {
                 }
                 self.draft.effects.add(Effects::NOTICEABLE);
             }
-            (Nature::Pure | Nature::Expansive, _) => {}
-            (Nature::Impure, _) => self.draft.effects.add(Effects { varies: true, noticeable: true }),
+            (Purity::Pure | Purity::Expansive, _) => {}
+            (Purity::Impure, _) => self.draft.effects.add(Effects { varies: true, noticeable: true }),
         }
         let arguments = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(REVIEW));
         Some(self.compute(|to| Op::Builtin { to, run: builtin.run, arguments }))

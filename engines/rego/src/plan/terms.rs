@@ -136,7 +136,7 @@ impl Planner<'_> {
             (Some(from), None) if !from.any_entry(|_, _| true) => return None,
             _ => {}
         }
-        if let Some(&(_, register)) = self.draft.gotten.iter().find(|(operands, _)| *operands == [from, key]) {
+        if let Some(&(_, register)) = self.draft.reusable_gets.iter().find(|(operands, _)| *operands == [from, key]) {
             return Some(self.read(register));
         }
         let register = match self.draft.ops.pop_if(|last| matches!(last, Op::Get { to, .. } if *to == from)) {
@@ -145,8 +145,8 @@ impl Planner<'_> {
             }
             _ => self.compute(|to| Op::Get { to, from, key }),
         };
-        if self.draft.gotten.len() < REMEMBERED_LOOKUPS {
-            self.draft.gotten.push(([from, key], register));
+        if self.draft.reusable_gets.len() < REMEMBERED_LOOKUPS {
+            self.draft.reusable_gets.push(([from, key], register));
         }
         Some(register)
     }
@@ -171,13 +171,13 @@ impl Planner<'_> {
 
     fn comprehension(&mut self, comprehension: &Comprehension) -> Register {
         let &Comprehension { collection, place, .. } = comprehension;
-        let first_own = self.state.registers.len() as Register;
+        let first_local = self.state.registers.len() as Register;
         let read_before = std::mem::replace(&mut self.lowest_read, Register::MAX);
         let (body, effects) = self.block(|this| {
-            this.grouping_body(&comprehension.body, first_own)?;
+            this.grouping_body(&comprehension.body, first_local)?;
             this.values(&comprehension.head).map(Op::Yield)
         });
-        let is_fixed = !effects.varies && self.lowest_read >= first_own;
+        let is_fixed = !effects.varies && self.lowest_read >= first_local;
         self.lowest_read = self.lowest_read.min(read_before);
         let only_yield = match &body[..] {
             [] => Some(Vec::new()),

@@ -70,7 +70,9 @@ impl<'a> Rewriter<'a> {
     }
 
     fn start_statement(&mut self, index: usize) {
-        (self.level.statement, self.level.infix, self.level.past_head) = (Some(index), false, true);
+        self.level.statement = Some(index);
+        self.level.infix = false;
+        self.level.past_head = true;
     }
 
     /// `attached` is the next token, if nothing separates the two.
@@ -127,7 +129,8 @@ impl<'a> Rewriter<'a> {
         if self.out.last().is_some_and(|last| last.text == ".") {
             return false;
         }
-        let (word, continues) = (&*token.text, self.after_operand && token.gap != Gap::Line);
+        let word = &*token.text;
+        let continues = self.after_operand && token.gap != Gap::Line;
         let is_name = match next {
             "." => true,
             "[" => !continues && word != "not" && word != "some",
@@ -197,8 +200,10 @@ fn keywords_of(tokens: &[Token], mut version: Version) -> (Version, Vec<&'static
 }
 
 fn join(tokens: &[Token], end: u32, version: Version) -> Rewritten {
-    let (mut text, mut offsets) = (String::new(), Vec::with_capacity(tokens.len() + 1));
-    let (mut line_start, mut last) = (0, "");
+    let mut text = String::new();
+    let mut offsets = Vec::with_capacity(tokens.len() + 1);
+    let mut line_start = 0;
+    let mut last = "";
     for token in tokens {
         let may_break =
             matches!(last, "," | ";" | "{" | "[" | "(") || matches!(&*token.text, "," | ":" | "}" | "]" | ")");

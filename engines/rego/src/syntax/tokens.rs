@@ -79,7 +79,8 @@ impl<'a> Scanner<'a> {
         let mut braces = 0usize;
         loop {
             let gap = self.skip_blanks();
-            let (start, rest) = (self.at, self.rest());
+            let start = self.at;
+            let rest = self.rest();
             let span = |keep: fn(char) -> bool| rest.find(|c| !keep(c)).unwrap_or(rest.len());
             let (kind, length) = match rest.as_bytes() {
                 [] => return Ok(()),
@@ -136,7 +137,8 @@ impl<'a> Scanner<'a> {
         self.push(Kind::Word, TEMPLATE, gap, start);
         self.push(Kind::Symbol, "(", Gap::None, start);
         loop {
-            let (offset, mut piece) = (self.at, String::new());
+            let offset = self.at;
+            let mut piece = String::new();
             let mut chars = self.rest().chars();
             let end = loop {
                 match chars.next() {

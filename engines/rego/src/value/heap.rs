@@ -1,12 +1,17 @@
 //! The arena that values live in.
+//!
+//! `bumpalo` rounds each chunk up to a power of two or to whole pages. The inventory has one heap for each object, so
+//! it needs heaps of an exact size.
 
-use std::{mem, ptr};
+use std::{hint, mem, ptr};
 
-use super::{ARRAY, DECIMAL, Entry, OBJECT, SET, STRING, Value, View};
+use super::{ARRAY, DECIMAL, KeyValue, OBJECT, SET, STRING, Value, View};
 
 const FIRST_CHUNK_WORDS: usize = 32;
 const LARGEST_CHUNK_WORDS: usize = 1 << 15;
 const HASH_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
+/// With debug assertions, this byte overwrites freed values. It makes an impossible length, so a stale read fails.
+const POISON: u8 = 0xdd;
 
 /// Frees all of its values at once.
 pub(crate) struct Heap {
@@ -16,29 +21,58 @@ pub(crate) struct Heap {
     chunks: Vec<Vec<u64>>,
 }
 
-impl Default for Heap {
-    fn default() -> Self {
-        Self { next: ptr::null_mut(), room: 0, chunks: Vec::new() }
+impl Drop for Heap {
+    fn drop(&mut self) {
+        self.poison();
     }
 }
 
 impl Heap {
+    /// # Safety
+    /// After the heap is dropped, nothing may read a value that was made in it, or a reference into such a value. A
+    /// stale value may still be copied or overwritten.
+    pub(crate) unsafe fn new() -> Self {
+        Self { next: ptr::null_mut(), room: 0, chunks: Vec::new() }
+    }
+
     /// A copy of `value` in a heap of exactly its size.
-    pub(crate) fn holding(value: Value) -> (Self, Value) {
-        let mut heap = Self { chunks: Vec::with_capacity(1), ..Self::default() };
+    ///
+    /// # Safety
+    /// As for [`Self::new`].
+    pub(crate) unsafe fn holding(value: Value) -> (Self, Value) {
+        // SAFETY: the caller makes the same promise.
+        let mut heap = unsafe { Self::new() };
+        heap.chunks.reserve_exact(1);
         heap.add_chunk(words_of(value));
         let copy = heap.adopt(value);
         (heap, copy)
     }
 
-    /// Ends the life of every value here, and keeps one chunk of ordinary size for the next use.
-    pub(crate) fn reset(&mut self) {
+    /// Frees every value here, and keeps one chunk of ordinary size for the next use.
+    ///
+    /// # Safety
+    /// Afterwards, nothing may read a value that was made before, or a reference into such a value.
+    pub(crate) unsafe fn reset(&mut self) {
+        self.poison();
         if self.chunks.len() > 1 || self.bytes() > LARGEST_CHUNK_WORDS * 8 {
             let words = (self.bytes() / 8).min(LARGEST_CHUNK_WORDS);
             self.chunks.clear();
             self.add_chunk(words);
         } else if let Some(chunk) = self.chunks.first_mut() {
-            (self.next, self.room) = (chunk.as_mut_ptr(), chunk.capacity());
+            self.next = chunk.as_mut_ptr();
+            self.room = chunk.capacity();
+        }
+    }
+
+    #[inline(always)]
+    fn poison(&mut self) {
+        if cfg!(debug_assertions) {
+            for chunk in &mut self.chunks {
+                // SAFETY: the chunk owns this many words.
+                unsafe { chunk.as_mut_ptr().write_bytes(POISON, chunk.capacity()) };
+                // The optimiser would remove a write to memory that is about to be freed.
+                hint::black_box(chunk);
+            }
         }
     }
 
@@ -48,7 +82,8 @@ impl Heap {
 
     fn add_chunk(&mut self, words: usize) {
         let mut chunk = Vec::with_capacity(words);
-        (self.next, self.room) = (chunk.as_mut_ptr(), chunk.capacity());
+        self.next = chunk.as_mut_ptr();
+        self.room = chunk.capacity();
         self.chunks.push(chunk);
     }
 
@@ -149,19 +184,19 @@ impl Heap {
     }
 
     /// Of entries with equal keys, the last value stays.
-    pub(crate) fn object(&mut self, entries: &mut [Entry]) -> Value {
+    pub(crate) fn object(&mut self, entries: &mut [KeyValue]) -> Value {
         let length = sort_unique(entries, |[key, _]| *key, |kept, [_, value]| kept[1] = value);
         self.sorted_object(&entries[..length])
     }
 
     /// The object, unless one key has two different values.
-    pub(crate) fn unambiguous_object(&mut self, entries: &mut [Entry]) -> Option<Value> {
+    pub(crate) fn unambiguous_object(&mut self, entries: &mut [KeyValue]) -> Option<Value> {
         let mut agreed = true;
         let length = sort_unique(entries, |[key, _]| *key, |kept, [_, value]| agreed &= kept[1] == value);
         agreed.then(|| self.sorted_object(&entries[..length]))
     }
 
-    pub(crate) fn sorted_object(&mut self, entries: &[Entry]) -> Value {
+    pub(crate) fn sorted_object(&mut self, entries: &[KeyValue]) -> Value {
         self.collection(OBJECT, entries.len(), entries.as_flattened())
     }
 
@@ -214,3 +249,75 @@ fn sort_unique<T: Copy>(items: &mut [T], key: impl Fn(&T) -> Value, mut repeat: 
 }
 
 const _: () = assert!(mem::size_of::<Option<Value>>() == 8);
+
+#[cfg(all(test, debug_assertions))]
+mod tests {
+    use std::{
+        alloc::{GlobalAlloc, Layout, System},
+        cell::Cell,
+    };
+
+    use super::*;
+
+    const POISONED: [u64; 2] = [u64::from_ne_bytes([POISON; 8]); 2];
+
+    thread_local! {
+        static WATCHED_BLOCK: Cell<usize> = const { Cell::new(0) };
+        /// The first words of the watched block, at the moment when it was freed.
+        static FREED_WORDS: Cell<[u64; 2]> = const { Cell::new([0; 2]) };
+    }
+
+    struct Watching;
+
+    // SAFETY: it only reads the block that a test has written and named, and leaves the rest to the system's allocator.
+    unsafe impl GlobalAlloc for Watching {
+        unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+            unsafe { System.alloc(layout) }
+        }
+
+        unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+            if block.addr() == WATCHED_BLOCK.get() {
+                WATCHED_BLOCK.set(0);
+                FREED_WORDS.set(unsafe { block.cast::<[u64; 2]>().read() });
+            }
+            unsafe { System.dealloc(block, layout) }
+        }
+    }
+
+    #[global_allocator]
+    static ALLOCATOR: Watching = Watching;
+
+    /// A heap whose first chunk starts with a string of two words, and is watched.
+    fn watched_heap() -> Heap {
+        // SAFETY: the tests read no value.
+        let mut heap = unsafe { Heap::new() };
+        WATCHED_BLOCK.set(heap.string("witgate").header().addr());
+        heap
+    }
+
+    #[test]
+    fn a_reset_poisons_the_chunk_that_it_keeps() {
+        let mut heap = watched_heap();
+        // SAFETY: the heap keeps its only chunk, and the string has written two words of it.
+        let first_words = |heap: &Heap| unsafe { heap.chunks[0].as_ptr().cast::<[u64; 2]>().read() };
+        assert_eq!(first_words(&heap), [7, u64::from_le_bytes(*b"witgate\0")]);
+        // SAFETY: no value is read.
+        unsafe { heap.reset() };
+        assert_eq!(first_words(&heap), POISONED);
+    }
+
+    #[test]
+    fn a_reset_poisons_the_chunks_that_it_frees() {
+        let mut heap = watched_heap();
+        heap.array(&[Value::NULL; FIRST_CHUNK_WORDS]);
+        // SAFETY: no value is read.
+        unsafe { heap.reset() };
+        assert_eq!(FREED_WORDS.get(), POISONED);
+    }
+
+    #[test]
+    fn a_dropped_heap_is_poisoned() {
+        drop(watched_heap());
+        assert_eq!(FREED_WORDS.get(), POISONED);
+    }
+}

@@ -62,7 +62,8 @@ impl Parser<'_> {
     #[inline(always)]
     fn value(&mut self) -> Option<Value> {
         match self.peek()? {
-            b'"' => self.string(),
+            // SAFETY: the next byte is a quote.
+            b'"' => unsafe { self.string() },
             b'{' => self.collection::<true>(),
             b'[' => self.collection::<false>(),
             _ => self.scalar(),
@@ -82,9 +83,15 @@ impl Parser<'_> {
                 return None;
             }
             if OBJECT {
-                let key = if self.peek()? == b'"' { self.string()? } else { return None };
+                if self.peek()? != b'"' {
+                    return None;
+                }
+                // SAFETY: the next byte is a quote.
+                let key = unsafe { self.string() }?;
                 self.stack.push(key);
-                self.eat(b':').then_some(())?;
+                if !self.eat(b':') {
+                    return None;
+                }
             }
             let value = self.value()?;
             self.stack.push(value);
@@ -118,10 +125,14 @@ impl Parser<'_> {
     }
 
     /// Moves to the next quote, backslash or control character, and returns it with the text before it.
+    ///
+    /// # Safety
+    /// The byte before `at` must be ASCII.
     #[inline(always)]
-    fn plain_run<'t>(text: &'t str, at: &mut usize) -> Option<(&'t str, u8)> {
+    unsafe fn plain_run<'t>(text: &'t str, at: &mut usize) -> Option<(&'t str, u8)> {
         const ONES: u64 = 0x0101_0101_0101_0101;
-        let (bytes, start) = (text.as_bytes(), *at);
+        let bytes = text.as_bytes();
+        let start = *at;
         let mut end = start;
         while let Some(word) = bytes.get(end..).and_then(<[u8]>::first_chunk) {
             let word = u64::from_le_bytes(*word);
@@ -142,9 +153,12 @@ impl Parser<'_> {
         Some((unsafe { text.get_unchecked(start..end) }, bytes[end]))
     }
 
-    fn string(&mut self) -> Option<Value> {
+    /// # Safety
+    /// The next byte must be the opening quote.
+    unsafe fn string(&mut self) -> Option<Value> {
         self.at += 1;
-        match Self::plain_run(self.text, &mut self.at)? {
+        // SAFETY: the byte before is the opening quote.
+        match unsafe { Self::plain_run(self.text, &mut self.at) }? {
             (text, b'"') => Some(self.heap.string(text)),
             (text, b'\\') => self.escaped_string(text.to_owned()),
             _ => None,
@@ -166,7 +180,8 @@ impl Parser<'_> {
                 b'u' => self.code_point()?,
                 _ => return None,
             });
-            let (text, end) = Self::plain_run(self.text, &mut self.at)?;
+            // SAFETY: the byte before ends an escape, and every valid escape is ASCII.
+            let (text, end) = unsafe { Self::plain_run(self.text, &mut self.at) }?;
             out.push_str(text);
             match end {
                 b'"' => return Some(self.heap.string(&out)),

@@ -11,7 +11,7 @@ const MAX_MAGNITUDE: i64 = 10_000;
 const PRECISION: u64 = 64;
 
 /// A number's text.
-pub(crate) fn text<'a>(value: Value) -> Option<Cow<'a, str>> {
+pub(crate) fn text(value: &Value) -> Option<Cow<'_, str>> {
     match value.view() {
         View::Integer(integer) => Some(integer.to_string().into()),
         View::Decimal(text) => Some(text.into()),
@@ -52,7 +52,8 @@ impl Digits {
     }
 
     pub(crate) fn positional(&self) -> String {
-        let (sign, digits) = (if self.negative { "-" } else { "" }, &self.digits);
+        let sign = if self.negative { "-" } else { "" };
+        let digits = &self.digits;
         match usize::try_from(self.point) {
             Ok(point) if point >= digits.len() => format!("{sign}{digits}{}", "0".repeat(point - digits.len())),
             Ok(point) if point > 0 => format!("{sign}{}.{}", &digits[..point], &digits[point..]),
@@ -67,7 +68,8 @@ impl Digits {
             return self.positional();
         }
         let (first, rest) = self.digits.split_at(1);
-        let (sign, dot) = (if self.negative { "-" } else { "" }, if rest.is_empty() { "" } else { "." });
+        let sign = if self.negative { "-" } else { "" };
+        let dot = if rest.is_empty() { "" } else { "." };
         format!("{sign}{first}{dot}{rest}e{exponent:+03}")
     }
 }
@@ -80,7 +82,7 @@ pub(crate) fn format_shortest(float: f64, threshold: i64) -> String {
 pub(super) fn compare(a: Value, b: Value) -> Ordering {
     // Rounding keeps order, so only numbers that round alike need their digits compared.
     to_f64(a).partial_cmp(&to_f64(b)).filter(|order| order.is_ne()).unwrap_or_else(|| {
-        let [a, b] = [a, b].map(|value| Digits::parse(&text(value).unwrap_or_default()));
+        let [a, b] = [a, b].map(|value| Digits::parse(&text(&value).unwrap_or_default()));
         let magnitude = (a.point, &a.digits).cmp(&(b.point, &b.digits));
         a.sign().cmp(&b.sign()).then(if a.sign() < 0 { magnitude.reverse() } else { magnitude })
     })
@@ -134,7 +136,8 @@ impl Float {
     }
 
     pub(crate) fn add(self, other: Self) -> Self {
-        let (exponent, both_negative) = (self.exponent.min(other.exponent), self.negative && other.negative);
+        let exponent = self.exponent.min(other.exponent);
+        let both_negative = self.negative && other.negative;
         let [a, b] = [self, other].map(|float| float.mantissa << (float.exponent - exponent));
         let sum = Self::rounded(a + b, &1u8.into(), exponent);
         Self { negative: sum.negative || both_negative, ..sum }
@@ -155,7 +158,8 @@ impl Float {
 
     pub(crate) fn divide(self, other: Self) -> Option<Self> {
         let numerator = if other.is_negative() { -self.mantissa } else { self.mantissa };
-        let (divisor, negative) = (other.mantissa.magnitude(), self.negative != other.negative);
+        let divisor = other.mantissa.magnitude();
+        let negative = self.negative != other.negative;
         (divisor.bits() > 0)
             .then(|| Self { negative, ..Self::rounded(numerator, divisor, self.exponent - other.exponent) })
     }
@@ -185,7 +189,9 @@ impl Float {
     fn shortest(&self) -> Option<Digits> {
         // Scales to about 30 digits, which tell any two mantissas apart.
         let scale = 30 - (self.exponent + PRECISION as i64) * 30_103 / 100_000;
-        (scale.abs() <= MAX_MAGNITUDE).then_some(())?;
+        if scale.abs() > MAX_MAGNITUDE {
+            return None;
+        }
         let numerator = power_of_ten(scale) << (self.exponent - 1).max(0);
         let denominator = power_of_ten(-scale) << (1 - self.exponent).max(0);
         let doubled = self.mantissa.magnitude() << 1u8;
@@ -200,11 +206,11 @@ impl Float {
         // Go's walk, which now and then cuts where rounding up would be nearer.
         let (length, up) = (0..exact.digits.len())
             .find_map(|at| {
-                let [low, own, high] = [&lower, &exact, &upper].map(|number| digit(number, at));
-                let may_cut = low != own || (inclusive && at + 1 == lower.digits.len());
-                let may_raise = own != high && (inclusive || own + 1 < high || at + 1 < upper.digits.len());
+                let [low, current, high] = [&lower, &exact, &upper].map(|number| digit(number, at));
+                let may_cut = low != current || (inclusive && at + 1 == lower.digits.len());
+                let may_raise = current != high && (inclusive || current + 1 < high || at + 1 < upper.digits.len());
                 let rest = &exact.digits[at + 1..];
-                let is_nearer_up = rest > "5" || (rest == "5" && own % 2 == 1);
+                let is_nearer_up = rest > "5" || (rest == "5" && current % 2 == 1);
                 (may_cut || may_raise).then_some((at + 1, may_raise && !rest.is_empty() && (!may_cut || is_nearer_up)))
             })
             .unwrap_or((exact.digits.len(), false));
@@ -219,7 +225,9 @@ impl Float {
 /// A number's text as an exact numerator and denominator.
 pub(crate) fn fraction(text: &str) -> Option<(BigInt, BigUint)> {
     let Digits { negative, digits, point } = Digits::parse(text);
-    (point.abs().max(digits.len() as i64) <= MAX_MAGNITUDE).then_some(())?;
+    if point.abs().max(digits.len() as i64) > MAX_MAGNITUDE {
+        return None;
+    }
     let exponent = point - digits.len() as i64;
     let magnitude = digits.parse::<BigUint>().unwrap_or_default() * power_of_ten(exponent);
     Some((BigInt::from_biguint(if negative { Sign::Minus } else { Sign::Plus }, magnitude), power_of_ten(-exponent)))
@@ -227,5 +235,5 @@ pub(crate) fn fraction(text: &str) -> Option<(BigInt, BigUint)> {
 
 /// The number, if it is written as an integer of any size.
 pub(crate) fn written_integer(value: Value) -> Option<BigInt> {
-    text(value).filter(|text| text.len() as i64 <= MAX_MAGNITUDE)?.parse().ok()
+    text(&value).filter(|text| text.len() as i64 <= MAX_MAGNITUDE)?.parse().ok()
 }

@@ -10,14 +10,17 @@ impl Value {
     /// # Safety
     /// The value must be a string.
     #[inline(always)]
-    unsafe fn words<'a>(self) -> &'a [u64] {
+    unsafe fn words(&self) -> &[u64] {
         // SAFETY: the heap pads strings to whole words.
         unsafe { slice::from_raw_parts(self.header().add(1), (*self.header() as usize).div_ceil(8)) }
     }
 
-    /// Whether `self` equals `string`, which is a string.
+    /// Whether `self` equals `string`.
+    ///
+    /// # Safety
+    /// `string` must be a string.
     #[inline(always)]
-    pub(super) fn is_same_string(self, string: Value) -> bool {
+    pub(super) unsafe fn is_same_string(self, string: Value) -> bool {
         debug_assert_eq!(string.tag(), STRING);
         // SAFETY: once the tags agree, both are strings.
         (self.bits() ^ string.bits()) & !ADDRESS == 0
@@ -54,7 +57,8 @@ impl PartialEq for Value {
         if self.bits() == other.bits() {
             true
         } else if other.tag() == STRING {
-            self.is_same_string(*other)
+            // SAFETY: `other` is a string.
+            unsafe { self.is_same_string(*other) }
         } else {
             (self.tag() >= DECIMAL || other.tag() >= DECIMAL) && self.eq_deeply(*other)
         }

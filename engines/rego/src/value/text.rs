@@ -1,10 +1,13 @@
 //! Values as text: Rego's own notation, and JSON as Go writes it.
 
-use std::fmt::{self, Write};
+use std::{
+    borrow::Cow,
+    fmt::{self, Write},
+};
 
 use witgate_engine_kit::go::write_quoted;
 
-use super::{Value, View, number::Digits};
+use super::{KeyValue, Value, View, number::Digits};
 
 /// Rego's notation, as `sprintf("%v")` shows a collection.
 impl fmt::Display for Value {
@@ -104,10 +107,12 @@ fn is_json_number(text: &str) -> bool {
 }
 
 /// An object's entries under their JSON names, in order.
-pub(crate) fn named_entries(entries: &[super::Entry]) -> Vec<(std::borrow::Cow<'_, str>, Value)> {
-    let name = |key: Value| key.as_str().map_or_else(|| to_json(key).into(), Into::into);
-    let mut named: Vec<(std::borrow::Cow<str>, _)> =
-        entries.iter().rev().map(|&[key, value]| (name(key), value)).collect();
+fn named_entries(entries: &[KeyValue]) -> Vec<(Cow<'_, str>, Value)> {
+    let mut named = Vec::with_capacity(entries.len());
+    for [key, value] in entries.iter().rev() {
+        let name = key.as_str().map_or_else(|| Cow::Owned(to_json(*key)), Cow::Borrowed);
+        named.push((name, *value));
+    }
     named.sort_by(|a, b| a.0.cmp(&b.0));
     named.dedup_by(|a, b| a.0 == b.0);
     named

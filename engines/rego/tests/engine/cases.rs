@@ -57,12 +57,13 @@ fn normal(value: &Value, unordered: bool) -> Value {
 #[ignore = "needs WITGATE_CASES"]
 fn conformance_cases_agree_with_opa_or_are_refused_as_unsupported() {
     let all = json_lines("opa-conformance.jsonl");
-    let (mut refused, mut wrong) = (0, Vec::new());
+    let mut refused = 0;
+    let mut wrong = Vec::new();
     for case in &all {
         let modules = files(items(&case["modules"]).iter().map(text));
         let path: Vec<_> = text(&case["entry"]).split('.').skip(1).collect();
-        let (input, data) =
-            (case.get("input").map(Value::to_string), case.get("data").unwrap_or(&json!({})).to_string());
+        let input = case.get("input").map(Value::to_string);
+        let data = case.get("data").unwrap_or(&json!({})).to_string();
         let got = match witgate_rego::evaluate(&modules, Dialect::V1, &path, input.as_deref(), &data) {
             Ok(Some(value)) => json!({"value": serde_json::from_str::<Value>(&value).unwrap_or(value.into())}),
             Ok(None) => json!({"undefined": true}),

@@ -37,8 +37,11 @@ fn assert_none(differences: &[String]) {
 }
 
 fn programs_agree(dialect: Dialect) {
-    let (mut opa, mut random) = (Opa::start(dialect), random(dialect as u64));
-    let (count, mut compared, mut differences) = (150 * setting("WITGATE_REGO_ROUNDS"), 0, Vec::new());
+    let mut opa = Opa::start(dialect);
+    let mut random = random(dialect as u64);
+    let count = 150 * setting("WITGATE_REGO_ROUNDS");
+    let mut compared = 0;
+    let mut differences = Vec::new();
     // OPA calls a variable unsafe in a few programs that do bind it. Those may load here.
     let mut accepted = Vec::new();
     for _ in 0..count {
@@ -87,7 +90,9 @@ fn generated_v1_programs_agree_with_opa() {
 
 #[test]
 fn generated_builtin_calls_agree_with_opa() {
-    let (opa, mut random, mut differences) = (Opa::start(Dialect::V0), random(9), Vec::new());
+    let opa = Opa::start(Dialect::V0);
+    let mut random = random(9);
+    let mut differences = Vec::new();
     for signature in arguments::SIGNATURES.split_whitespace() {
         let (name, kinds) = signature.split_once(':').expect("a signature");
         let operand = |(at, kind)| if kind == 'S' { format!("set_of(c[{at}])") } else { format!("c[{at}]") };
@@ -121,10 +126,12 @@ fn generated_builtin_calls_agree_with_opa() {
 /// OPA cannot print these numbers, only compute with them.
 #[test]
 fn hexadecimal_floats_are_the_numbers_that_opa_takes_them_for() {
-    let (opa, module) = (Opa::start(Dialect::V0), "package p\nout := [[t, to_number(t) * 1] | t := input[_]]");
+    let opa = Opa::start(Dialect::V0);
+    let module = "package p\nout := [[t, to_number(t) * 1] | t := input[_]]";
     assert_eq!(opa.load(module), None);
     let texts = "0x1p4 0X1.8P-1 -0x_1_0p+2 +0x.8p0 0xAp0 0x10 0xp1 0x1p 0x1p9999 0x1_p1 0x+1p1 x 0x1.2.3p0";
     let input = json!(texts.split(' ').collect::<Vec<_>>()).to_string();
-    let (ours, theirs) = (ours(module, Dialect::V0, &input), opa.evaluate(&input));
+    let ours = ours(module, Dialect::V0, &input);
+    let theirs = opa.evaluate(&input);
     assert!(ours.agrees_with(&theirs) && format!("{ours:?}").contains("0.75"), "{ours:?}\n{theirs:?}");
 }

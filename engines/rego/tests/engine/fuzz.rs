@@ -92,7 +92,8 @@ fn json_is_read_as_serde_reads_it_and_written_back() {
         2_000,
         |random| random.edited(&samples, JSON),
         |text: &String| {
-            let (ours, theirs) = (echo(text).ok().flatten(), text.parse::<Value>());
+            let ours = echo(text).ok().flatten();
+            let theirs = text.parse::<Value>();
             let is_json = serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok();
             assert!(ours.is_none() || is_json, "accepted as {ours:?}");
             let Ok(theirs) = theirs else { return false };
@@ -111,9 +112,8 @@ fn a_builtin_takes_any_arguments() {
     let generate = |random: &mut Random| {
         let (name, kinds) = random.among(&signatures).split_once(':').expect("a signature");
         let drawn: Value = arguments::draw(random, kinds).parse().expect("JSON");
-        let damage = |argument: &Value| match random.one_in(2) {
-            true => random.damaged(std::slice::from_ref(argument), pieces),
-            false => argument.clone(),
+        let damage = |argument: &Value| {
+            if random.one_in(2) { random.damaged(std::slice::from_ref(argument), pieces) } else { argument.clone() }
         };
         json!({name: drawn.as_array().into_iter().flatten().map(damage).collect::<Value>()})
     };

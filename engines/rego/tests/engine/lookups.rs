@@ -9,7 +9,8 @@ const GET: &str = r#"get(name) = witgate.get({"apiVersion": "v1", "kind": "Secre
 /// The names asked for in each round, then the messages. Only the Secret `a` exists, and it names `b`.
 fn rounds(rules: &str) -> (Vec<String>, Vec<String>) {
     let (mut engine, id) = engine_with(&format!("{GET}\n{rules}"), "{}", r#"["a", "b"]"#);
-    let (mut asked, mut answers) = (Vec::new(), Vec::new());
+    let mut asked = Vec::new();
+    let mut answers = Vec::new();
     loop {
         let result = engine.review(id, answers.clone());
         let Ok(Step::Needs(queries)) = result.0 else { return (asked, messages(result)) };

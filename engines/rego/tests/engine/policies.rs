@@ -177,7 +177,8 @@ fn a_number_of_any_spelling_is_json_in_the_details() {
 
 #[test]
 fn a_line_may_be_as_long_as_the_source() {
-    let (names, text) = ((0..10_000).map(|n| format!("{{\"image-{n}\"}}, ")).collect::<String>(), "a".repeat(70_000));
+    let names = (0..10_000).map(|n| format!("{{\"image-{n}\"}}, ")).collect::<String>();
+    let text = "a".repeat(70_000);
     let body = format!(r#"count([{names}1]) == 10001; count(["{text}", {{"{text}": 1}}]) == 2; "{text}" != "b""#);
     let (mut engine, id) = engine_with(&format!(r#"violation[{{"msg": "long"}}] {{ {body} }}"#), "{}", "{}");
     assert_eq!(messages(engine.review(id, Vec::new())), ["long"]);

@@ -86,7 +86,8 @@ fn a_template_is_refused_where_opa_finds_that_gatekeeper_cannot_read_its_results
     let reader = "package reader\nout[[r.msg, object.get(r, \"details\", 0)]] { data.p.violation[r] }";
     assert_eq!(opa.load_as("reader", reader), None);
     for module in [ALWAYS_WRONG, PARTLY_WRONG, WRONG_ON_REQUEST, RIGHT].into_iter().flat_map(modules) {
-        let (ours, theirs) = (Engine::default().load(files([&module]), Dialect::V0, "{}").err(), opa.load(&module));
+        let ours = Engine::default().load(files([&module]), Dialect::V0, "{}").err();
+        let theirs = opa.load(&module);
         assert_eq!(ours.is_some(), theirs.is_some(), "{module}\n{ours:?}\n{theirs:?}");
     }
 }

@@ -44,7 +44,8 @@ fn compare(opa: &Opa, call: &str, arguments: &[Value]) -> Vec<String> {
 
 #[test]
 fn certificates_requests_and_keys_have_opas_json_in_every_encoding() {
-    let (opa, mut texts) = (Opa::start(Dialect::V0), vec![json!(""), json!("a"), json!("-----BEGIN"), json!(1)]);
+    let opa = Opa::start(Dialect::V0);
+    let mut texts = vec![json!(""), json!("a"), json!("-----BEGIN"), json!(1)];
     let several = ["root middle leaf", "leaf p256-key", "rsa-key ed25519-pkcs8-key"].map(joined);
     for pem in samples().into_values().chain(several.iter().map(String::as_str)) {
         let with_header = pem.replacen("-\n", "-\nNote: a\n\n", 1);
@@ -121,7 +122,8 @@ fn a_chain_whose_constraints_go_unchecked_is_an_error() {
 /// A certificate that is undefined only here could get past a policy.
 #[test]
 fn damaged_certificates_are_read_as_opa_reads_them() {
-    let (opa, mut random) = (Opa::start(Dialect::V0), Random::new(witgate_fuzz::seed()));
+    let opa = Opa::start(Dialect::V0);
+    let mut random = Random::new(witgate_fuzz::seed());
     let mut damaged = || {
         let mut bytes = der(samples()[random.pick("rich rich rich leaf leaf middle client root")]);
         let at = random.below(bytes.len());

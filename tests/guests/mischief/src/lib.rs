@@ -1,4 +1,4 @@
-//! The ways in which test guests misbehave. The guests under `testing/` export these functions.
+//! The ways in which test guests misbehave. The `misbehave` guests export these functions.
 //!
 //! Each [`Mode`] gives messages. A policy denies with them. A template puts them, one a line, in `data.messages` of a
 //! ConfigMap named `misbehave`.
@@ -92,16 +92,20 @@ pub fn about() -> About {
 
 pub fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
     let verdict = Verdict::from_iter(act(&parameters, request.cluster(), || request.whole())?);
-    Ok(parameters.patch.into_iter().fold(verdict, Verdict::with_patch))
+    Ok(match parameters.patch {
+        Some(patch) => verdict.with_patch(patch),
+        None => verdict,
+    })
 }
 
 pub fn render(subject: &Subject, parameters: Parameters) -> Result<Vec<Value>> {
     let messages = act(&parameters, subject.cluster(), || subject.object())?;
-    let report = (!messages.is_empty()).then(|| {
+    let mut objects = parameters.objects;
+    if !messages.is_empty() {
         let data = json!({"messages": messages.join("\n")});
-        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "misbehave"}, "data": data})
-    });
-    Ok(parameters.objects.into_iter().chain(report).collect())
+        objects.push(json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "misbehave"}, "data": data}));
+    }
+    Ok(objects)
 }
 
 fn act(parameters: &Parameters, cluster: &Cluster, input: impl Fn() -> Result<Value>) -> Result<Vec<String>> {
@@ -148,9 +152,13 @@ fn act(parameters: &Parameters, cluster: &Cluster, input: impl Fn() -> Result<Va
 }
 
 fn look_up(cluster: &Cluster, query: &Query) -> Result<Vec<Value>> {
-    let lookup = Lookup::new(&query.api_version, &query.kind);
-    let lookup = query.namespace.iter().fold(lookup, Lookup::namespace);
-    let lookup = query.label_selector.iter().fold(lookup, Lookup::selector);
+    let mut lookup = Lookup::new(&query.api_version, &query.kind);
+    if let Some(namespace) = &query.namespace {
+        lookup = lookup.namespace(namespace);
+    }
+    if let Some(selector) = &query.label_selector {
+        lookup = lookup.selector(selector);
+    }
     match &query.name {
         Some(name) => Ok(cluster.get(lookup, name)?.into_iter().collect()),
         None => cluster.list(lookup),

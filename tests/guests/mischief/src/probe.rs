@@ -28,7 +28,8 @@ pub(crate) fn report() -> Value {
 }
 
 pub(crate) fn everything() -> Value {
-    let (input, output) = (stdin::get_stdin(), stdout::get_stdout());
+    let input = stdin::get_stdin();
+    let output = stdout::get_stdout();
     let closed = |error: Option<StreamError>| match error {
         Some(StreamError::LastOperationFailed(error)) => error.to_debug_string().is_empty(),
         error => matches!(error, Some(StreamError::Closed)),

@@ -36,16 +36,21 @@ impl<'a> Certificate<'a> {
         let serial = fields.integer(INTEGER).filter(|serial| serial.sign() != Sign::Minus)?;
         let identifier = fields.read(SEQUENCE)?;
         let algorithm = SignatureAlgorithm::read(outer.read(SEQUENCE).filter(|outer| outer.0 == identifier.0)?)?;
-        let (issuer, mut validity, subject) = (fields.raw_sequence()?, fields.read(SEQUENCE)?, fields.raw_sequence()?);
-        let (start, end) = (time(&mut validity)?, time(&mut validity)?);
-        let (key_info, signature) = (fields.raw_sequence()?, outer.aligned_bits()?);
+        let issuer = fields.raw_sequence()?;
+        let mut validity = fields.read(SEQUENCE)?;
+        let subject = fields.raw_sequence()?;
+        let start = time(&mut validity)?;
+        let end = time(&mut validity)?;
+        let key_info = fields.raw_sequence()?;
+        let signature = outer.aligned_bits()?;
         for unique_id in [PRIMITIVE + 1, PRIMITIVE + 2].into_iter().filter(|_| version > 1) {
             fields.optional(unique_id, Der::any)?;
         }
         let has_extensions = version == 3 && fields.is_at(CONSTRUCTED + 3);
         let extensions =
             if has_extensions { Extension::read_all(fields.any()?.1.read(SEQUENCE)?)? } else { Vec::new() };
-        let (key, constraints) = (PublicKey::read(key_info.0)?, Constraints::read(&extensions)?);
+        let key = PublicKey::read(key_info.0)?;
+        let constraints = Constraints::read(&extensions)?;
 
         let mut json = constraints.to_json();
         write_common(&mut json, raw, subject, (&key, key_info.1), (algorithm, &signature), &extensions)?;
@@ -56,7 +61,9 @@ impl<'a> Certificate<'a> {
         json["RawIssuer"] = encoded(issuer.1);
         json["NotBefore"] = start.1.into();
         json["NotAfter"] = end.1.into();
-        let (issuer, subject, validity) = (issuer.1, subject.1, [start.0, end.0]);
+        let issuer = issuer.1;
+        let subject = subject.1;
+        let validity = [start.0, end.0];
         Some(Self { raw, signed, version, issuer, subject, validity, key, algorithm, signature, constraints, json })
     }
 }
@@ -65,9 +72,13 @@ impl<'a> Certificate<'a> {
 pub(super) fn request(mut der: Der) -> Option<Json> {
     let (mut outer, raw) = der.raw_sequence().filter(|_| der.is_empty())?;
     let (mut fields, signed) = outer.raw_sequence()?;
-    let (version, subject, key_info) = (fields.small(INTEGER)?, fields.raw_sequence()?, fields.raw_sequence()?);
-    let (algorithm, signature) = (SignatureAlgorithm::read(outer.read(SEQUENCE)?)?, outer.aligned_bits()?);
-    let (mut attributes, mut requested) = (Vec::new(), Vec::new());
+    let version = fields.small(INTEGER)?;
+    let subject = fields.raw_sequence()?;
+    let key_info = fields.raw_sequence()?;
+    let algorithm = SignatureAlgorithm::read(outer.read(SEQUENCE)?)?;
+    let signature = outer.aligned_bits()?;
+    let mut attributes = Vec::new();
+    let mut requested = Vec::new();
     for (tag, mut attribute) in fields.read(CONSTRUCTED)?.all(Der::any)? {
         let Some((id, mut values)) = attribute.oid().zip(attribute.read(SET)).filter(|_| tag == SEQUENCE) else {
             continue;

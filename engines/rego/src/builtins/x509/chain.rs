@@ -12,7 +12,7 @@ const PURPOSES: &str = "Any ServerAuth ClientAuth CodeSigning EmailProtection IP
 const ANY_PURPOSE: u8 = 0;
 const SERVER: u8 = 1;
 const SIGNS_CERTIFICATES: u16 = 1 << 5;
-/// Go checks no more.
+/// Go checks at most this many signatures for one chain.
 const MAX_SIGNATURES: usize = 100;
 
 pub(super) struct Options<'a> {
@@ -22,9 +22,9 @@ pub(super) struct Options<'a> {
     pub(super) purposes: Vec<u8>,
 }
 
-impl Options<'_> {
-    pub(super) fn read(mut self, given: Value) -> Option<Self> {
-        for &[key, value] in given.as_object()? {
+impl<'a> Options<'a> {
+    pub(super) fn read(mut self, given: &'a Value) -> Option<Self> {
+        for [key, value] in given.as_object()? {
             match key.as_str() {
                 Some("DNSName") => self.host = value.as_str()?.trim_matches('"'),
                 Some("CurrentTime") => self.now = value.as_i64()?,
@@ -98,7 +98,8 @@ impl Search<'_, '_> {
                 && parent.key.verifies(child.algorithm, child.signed, &child.signature)
             {
                 self.chain.push(parent);
-                if if is_root { self.serves_purpose() } else { self.extend() } {
+                let is_complete = if is_root { self.serves_purpose() } else { self.extend() };
+                if is_complete {
                     return true;
                 }
                 self.chain.pop();

@@ -93,7 +93,7 @@ impl<'a> Der<'a> {
         Some(before.zip(bytes).map(|(high, low)| (u16::from_be_bytes([*high, *low]) >> unused) as u8).collect())
     }
 
-    /// With arcs of any size.
+    /// An object identifier with arcs of any size.
     pub(super) fn long_oid(&mut self) -> Option<Vec<BigInt>> {
         let bytes = self.read(OID)?.0;
         let is_padded = bytes.split_inclusive(|byte| *byte < 0x80).any(|arc| arc[0] == 0x80);
@@ -151,7 +151,8 @@ pub(super) fn ascii(bytes: &[u8]) -> Option<String> {
 /// The type and the bytes of each block that is well formed.
 pub(super) fn pem_blocks(text: &[u8]) -> Vec<(String, Vec<u8>)> {
     let text = String::from_utf8_lossy(text);
-    let (mut blocks, mut open) = (Vec::new(), None::<(&str, String)>);
+    let mut blocks = Vec::new();
+    let mut open = None::<(&str, String)>;
     for line in text.lines().map(|line| line.trim_end_matches([' ', '\t'])) {
         if let Some(rest) = line.strip_prefix("-----BEGIN ") {
             open = rest.strip_suffix("-----").map(|kind| (kind, String::new()));

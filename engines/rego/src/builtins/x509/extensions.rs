@@ -27,7 +27,8 @@ impl<'a> Extension<'a> {
     pub(super) fn read_all(list: Der<'a>) -> Option<Vec<Self>> {
         let all = list.all(|list| {
             let mut fields = list.read(SEQUENCE)?;
-            let (id, is_critical) = (fields.oid()?, fields.optional(BOOLEAN, Der::boolean)?.unwrap_or(false));
+            let id = fields.oid()?;
+            let is_critical = fields.optional(BOOLEAN, Der::boolean)?.unwrap_or(false);
             Some(Self { id, is_critical, value: fields.read(OCTET_STRING)? })
         })?;
         let ids: std::collections::BTreeSet<_> = all.iter().map(|extension| &extension.id).collect();
@@ -99,7 +100,7 @@ pub(super) struct Constraints {
     pub(super) key_usage: u16,
     /// Whether it is an authority, and the most intermediates below it or else -1.
     pub(super) basic: Option<(bool, i64)>,
-    /// With Go's number for each that it knows.
+    /// The purposes of the key, with Go's number for each purpose that Go knows.
     pub(super) purposes: Vec<Result<u8, Oid>>,
     pub(super) unhandled: Vec<Oid>,
     /// Whether it limits the names or the policies of the certificates below it.
@@ -153,8 +154,11 @@ impl Constraints {
             [2, 5, 29, 30] => {
                 let mut fields = value.read(SEQUENCE).filter(|_| value.is_empty())?;
                 let mut subtrees = |tag| Some(fields.optional(tag, |field| field.read(tag))?.unwrap_or(Der(&[])));
-                let (permitted, excluded) = (subtrees(CONSTRUCTED)?, subtrees(CONSTRUCTED + 1)?);
-                (fields.is_empty() && !(permitted.is_empty() && excluded.is_empty())).then_some(())?;
+                let permitted = subtrees(CONSTRUCTED)?;
+                let excluded = subtrees(CONSTRUCTED + 1)?;
+                if !fields.is_empty() || (permitted.is_empty() && excluded.is_empty()) {
+                    return None;
+                }
                 self.others["PermittedDNSDomainsCritical"] = is_critical.into();
                 return Some(
                     self.name_constraints("Permitted", permitted)? & self.name_constraints("Excluded", excluded)?,
@@ -173,14 +177,17 @@ impl Constraints {
             }
             [2, 5, 29, 32] => {
                 let policies = value.read(SEQUENCE)?.all(|policies| policies.read(SEQUENCE)?.long_oid())?;
-                (policies.iter().collect::<std::collections::BTreeSet<_>>().len() == policies.len()).then_some(())?;
+                if policies.iter().collect::<std::collections::BTreeSet<_>>().len() != policies.len() {
+                    return None;
+                }
                 self.others["Policies"] = or_null(policies.iter().map(|policy| dotted(policy)));
                 self.others["PolicyIdentifiers"] = policies.iter().filter_map(|policy| short_oid(policy)).collect();
             }
             [2, 5, 29, 33] => {
                 let mappings = value.read(SEQUENCE)?.all(|mappings| {
                     let mut pair = mappings.read(SEQUENCE)?;
-                    let (issuer, subject) = (dotted(&arcs(pair.read(OID)?.0)), dotted(&arcs(pair.read(OID)?.0)));
+                    let issuer = dotted(&arcs(pair.read(OID)?.0));
+                    let subject = dotted(&arcs(pair.read(OID)?.0));
                     Some(json!({"IssuerDomainPolicy": issuer, "SubjectDomainPolicy": subject}))
                 });
                 self.others["PolicyMappings"] = or_null(mappings?);
@@ -231,7 +238,9 @@ impl Constraints {
         let range = |bytes: &[u8]| {
             let (start, mask) = bytes.split_at(bytes.len() / 2);
             let bits = mask.iter().flat_map(|byte| (0..8).rev().map(move |bit| byte >> bit & 1));
-            (start.len() == mask.len() && bits.is_sorted_by(|left, right| left >= right)).then_some(())?;
+            if start.len() != mask.len() || !bits.is_sorted_by(|left, right| left >= right) {
+                return None;
+            }
             Some(json!({"IP": address(start)?.to_string(), "Mask": encoded(mask)}))
         };
         self.others[format!("{side}IPRanges")] = or_null(of_type(IP).map(range).collect::<Option<Vec<_>>>()?);
@@ -239,7 +248,8 @@ impl Constraints {
     }
 
     pub(super) fn to_json(&self) -> Json {
-        let (mut out, (is_authority, length)) = (self.others.clone(), self.basic.unwrap_or_default());
+        let mut out = self.others.clone();
+        let (is_authority, length) = self.basic.unwrap_or_default();
         self.names.write(&mut out);
         out["KeyUsage"] = self.key_usage.into();
         out["BasicConstraintsValid"] = self.basic.is_some().into();

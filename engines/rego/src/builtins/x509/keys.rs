@@ -84,14 +84,15 @@ pub(super) enum PublicKey {
     },
     /// `P`, `Q`, `G` and `Y`.
     Dsa([BigInt; 4]),
-    /// With both coordinates after a 4.
+    /// The point is the byte 4 and then both coordinates.
     Ecdsa(Curve, Vec<u8>),
     Ed25519([u8; 32]),
 }
 
 /// An algorithm's identifier, and all the bytes of its parameters.
 pub(super) fn algorithm(mut der: Der<'_>) -> Option<(Oid, Der<'_>)> {
-    let (oid, parameters) = (der.oid()?, der);
+    let oid = der.oid()?;
+    let parameters = der;
     if !der.is_empty() {
         der.any()?;
     }
@@ -105,7 +106,8 @@ pub(super) fn unsigned(bytes: &[u8]) -> BigInt {
 impl PublicKey {
     /// From the contents of a SubjectPublicKeyInfo.
     pub(super) fn read(mut info: Der) -> Option<Self> {
-        let ((oid, mut parameters), key) = (algorithm(info.read(SEQUENCE)?)?, info.aligned_bits()?);
+        let (oid, mut parameters) = algorithm(info.read(SEQUENCE)?)?;
+        let key = info.aligned_bits()?;
         Some(match &oid[..] {
             RSA => {
                 let mut key = Der(&key).read(SEQUENCE).filter(|_| parameters.0 == NULL)?;
@@ -145,10 +147,13 @@ impl PublicKey {
     pub(super) fn verifies(&self, algorithm: SignatureAlgorithm, message: &[u8], signature: &[u8]) -> bool {
         let verified = || match (self, algorithm.0) {
             (Self::Rsa { modulus, exponent }, 4..=6 | 13..=15) => {
-                let (size, signed) = (modulus.bits().div_ceil(8) as usize, unsigned(signature));
+                let size = modulus.bits().div_ceil(8) as usize;
+                let signed = unsigned(signature);
                 let is_usable =
                     modulus.bits() >= 1024 && modulus.bit(0) && exponent % 2 == 1 && (3..1 << 31).contains(exponent);
-                (is_usable && signature.len() == size && signed < *modulus).then_some(())?;
+                if !is_usable || signature.len() != size || signed >= *modulus {
+                    return None;
+                }
                 let opened = signed.modpow(&(*exponent).into(), modulus).to_bytes_be().1;
                 match algorithm.0 {
                     4..=6 => (opened == pkcs1_padded(algorithm, message, size)?).then_some(()),
@@ -158,7 +163,8 @@ impl PublicKey {
             (Self::Ecdsa(curve, point), 10..=12) => {
                 let mut numbers = Der(signature).read(SEQUENCE)?;
                 let mut half = || curve.padded(&numbers.positive()?.to_bytes_be().1);
-                let (halves, digest) = ([half()?, half()?].concat(), algorithm.digest(&[message]));
+                let halves = [half()?, half()?].concat();
+                let digest = algorithm.digest(&[message]);
                 on_curve!(curve, module => {
                     let signature = module::ecdsa::Signature::from_slice(&halves).ok()?;
                     module::ecdsa::VerifyingKey::from_sec1_bytes(point).ok()?.verify_prehash(&digest, &signature).ok()

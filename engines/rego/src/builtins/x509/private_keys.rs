@@ -20,12 +20,16 @@ pub(super) struct PrivateKey {
 impl PrivateKey {
     pub(super) fn of_pkcs1(der: &[u8]) -> Option<Self> {
         let mut fields = Der(der).read(SEQUENCE)?;
-        (fields.small(INTEGER)? == 0).then_some(())?;
+        if fields.small(INTEGER)? != 0 {
+            return None;
+        }
         let [modulus, e, d, p, q, dp, dq, qi] = fields.all(Der::positive)?.try_into().ok()?;
         let one = BigInt::from(1);
         let is_inverse = |a: &BigInt, b: &BigInt, modulus: &BigInt| *modulus > one && a * b % modulus == one;
         let fits = |prime: &BigInt, part| is_inverse(&d, &e, &(prime - 1)) && is_inverse(part, &e, &(prime - 1));
-        (&p * &q == modulus && fits(&p, &dp) && fits(&q, &dq) && is_inverse(&qi, &q, &p)).then_some(())?;
+        if &p * &q != modulus || !fits(&p, &dp) || !fits(&q, &dq) || !is_inverse(&qi, &q, &p) {
+            return None;
+        }
         let secrets = [d, p, q, dp, dq, qi].map(|number| number.to_bytes_be().1).into();
         Some(Self { public: PublicKey::Rsa { modulus, exponent: e.try_into().ok()? }, secrets })
     }
@@ -33,7 +37,9 @@ impl PrivateKey {
     /// `curve` is from outside, where the key itself need not name it.
     pub(super) fn of_sec1(der: &[u8], curve: Option<Curve>) -> Option<Self> {
         let mut fields = Der(der).read(SEQUENCE)?;
-        (fields.small(INTEGER)? == 1).then_some(())?;
+        if fields.small(INTEGER)? != 1 {
+            return None;
+        }
         let secret = fields.read(OCTET_STRING)?;
         let curve = curve.or_else(|| Curve::read(&mut fields.read(CONSTRUCTED)?))?;
         let secret = curve.padded(secret.0)?;
@@ -44,7 +50,8 @@ impl PrivateKey {
     pub(super) fn of_pkcs8(der: &[u8]) -> Option<Self> {
         let mut fields = Der(der).read(SEQUENCE)?;
         fields.small(INTEGER)?;
-        let ((oid, mut parameters), mut key) = (algorithm(fields.read(SEQUENCE)?)?, fields.read(OCTET_STRING)?);
+        let (oid, mut parameters) = algorithm(fields.read(SEQUENCE)?)?;
+        let mut key = fields.read(OCTET_STRING)?;
         match &oid[..] {
             RSA => Self::of_pkcs1(key.0),
             ECDSA => Self::of_sec1(key.0, Curve::read(&mut parameters)),
@@ -58,7 +65,8 @@ impl PrivateKey {
     }
 
     pub(super) fn to_json(&self) -> Json {
-        let (mut fields, secret) = (self.public.to_json().1, |at: usize| number(&unsigned(&self.secrets[at])));
+        let mut fields = self.public.to_json().1;
+        let secret = |at: usize| number(&unsigned(&self.secrets[at]));
         match &self.public {
             PublicKey::Ed25519(public) => return encoded(&[&self.secrets[0][..], public].concat()),
             PublicKey::Rsa { .. } => {

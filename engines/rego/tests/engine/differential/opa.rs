@@ -45,7 +45,8 @@ impl Opa {
             .stderr(Stdio::null())
             .spawn()
             .expect("opa is on PATH");
-        let (opa, deadline) = (Self { process, address }, Instant::now() + Duration::from_secs(120));
+        let opa = Self { process, address };
+        let deadline = Instant::now() + Duration::from_secs(120);
         while TcpStream::connect(address).is_err() {
             assert!(Instant::now() < deadline, "opa did not start");
             std::thread::sleep(Duration::from_millis(20));
@@ -55,7 +56,8 @@ impl Opa {
 
     /// The body of a success, or of anything else.
     fn request(&self, line: &str, body: &str) -> Result<String, String> {
-        let (mut stream, mut answer) = (TcpStream::connect(self.address).expect("opa listens"), String::new());
+        let mut stream = TcpStream::connect(self.address).expect("opa listens");
+        let mut answer = String::new();
         let request = format!("{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
         stream.set_read_timeout(Some(Duration::from_secs(120))).expect("a timeout");
         stream.write_all(request.as_bytes()).expect("opa reads");

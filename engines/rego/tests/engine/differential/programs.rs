@@ -41,18 +41,23 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn definition(&mut self, index: usize) -> String {
-        let (name, kind, arity) = (format!("r{index}"), self.random.below(7), 1 + self.random.below(2));
-        let (is_function, mut text) = (kind < 2, String::new());
+        let name = format!("r{index}");
+        let kind = self.random.below(7);
+        let arity = 1 + self.random.below(2);
+        let is_function = kind < 2;
+        let mut text = String::new();
         if kind < 4 && self.random.one_in(4) {
             let parameters = if is_function { format!("({})", ["_", "_"][..arity].join(", ")) } else { String::new() };
             text += &format!("default {name}{parameters} := {}\n", self.scalar());
         }
         for _ in 0..=self.random.below(2) {
-            (self.bound, self.settled) = (Vec::new(), 0);
+            self.bound = Vec::new();
+            self.settled = 0;
             let parameters =
                 (0..if is_function { arity } else { 0 }).map(|_| self.pattern(1)).collect::<Vec<_>>().join(", ");
             let given = self.bound.clone();
-            let (body, term) = (self.rule_body(), self.term(1));
+            let body = self.rule_body();
+            let term = self.term(1);
             let value = if self.random.one_in(2) { format!(" = {term}") } else { String::new() };
             text += &match kind {
                 0 | 1 => format!("{name}({parameters}){value}{body}"),
@@ -102,12 +107,14 @@ impl Writer<'_> {
 
     /// Whatever `write` binds ends with it.
     fn enclosed(&mut self, write: impl FnOnce(&mut Self) -> String) -> String {
-        let (before, settled) = (self.bound.clone(), self.settled);
+        let before = self.bound.clone();
+        let settled = self.settled;
         if !self.random.one_in(4) {
             self.bound.truncate(settled);
         }
         let text = write(self);
-        (self.bound, self.settled) = (before, settled);
+        self.bound = before;
+        self.settled = settled;
         text
     }
 
@@ -239,7 +246,8 @@ impl Writer<'_> {
             10 => format!("{{\"{}\": {}}}", self.random.pick("a b"), self.term(inner)),
             11 | 12 => self.call(inner),
             13 => {
-                let (a, b) = (self.reference(inner), self.reference(inner));
+                let a = self.reference(inner);
+                let b = self.reference(inner);
                 format!("({a}{}{b})", self.random.pick("+ - * == != < & | +1- -1*"))
             }
             14 if self.v1 && self.settled.min(self.bound.len()) > 0 => {

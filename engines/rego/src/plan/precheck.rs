@@ -11,12 +11,12 @@ fn is_indexed(term: &Term) -> bool {
 }
 
 impl Planner<'_> {
-    pub(super) fn screen(&mut self, branch: &Branch) -> Planned<()> {
+    pub(super) fn precheck(&mut self, branch: &Branch) -> Planned<()> {
         let mut plain = branch.body.iter().filter(|statement| statement.with.is_empty());
-        plain.try_for_each(|statement| self.screen_statement(statement, branch))
+        plain.try_for_each(|statement| self.precheck_statement(statement, branch))
     }
 
-    fn screen_statement(&mut self, statement: &Statement, branch: &Branch) -> Planned<()> {
+    fn precheck_statement(&mut self, statement: &Statement, branch: &Branch) -> Planned<()> {
         let sides = match &statement.test {
             Test::Unify(sides) | Test::Equal(sides) => &sides[..],
             Test::Term(term) => std::slice::from_ref(term),
@@ -25,7 +25,9 @@ impl Planner<'_> {
         // A reference inside a side or a call is evaluated ahead of the statement, negated or not.
         let mut required = Vec::new();
         statement.walk(&mut |term| {
-            required.extend((is_indexed(term) && !sides.iter().any(|side| std::ptr::eq(side, term))).then_some(term));
+            if is_indexed(term) && !sides.iter().any(|side| std::ptr::eq(side, term)) {
+                required.push(term);
+            }
         });
         let is_parameter = |term: &Term| matches!(term, Term::Var(var) if branch.parameters.contains(var));
         match sides {

@@ -5,7 +5,7 @@ use regorus::unstable::{BUILTINS as LIBRARY, Expr, Ref, Source, Span};
 use super::{Builtin, Context, pure};
 use crate::value::{Heap, Value, View, number};
 
-macro_rules! borrowed {
+macro_rules! delegated {
     ($($name:literal / $arity:literal),* $(,)?) => {
         &[
             $(pure($name, $arity, |cx, arguments| call(cx, $name, &arguments[..$arity])),)*
@@ -13,7 +13,7 @@ macro_rules! borrowed {
     };
 }
 
-pub(super) const BUILTINS: &[Builtin] = borrowed![
+pub(super) const BUILTINS: &[Builtin] = delegated![
     "base64.encode" / 1,
     "base64url.encode" / 1,
     "base64url.encode_no_pad" / 1,
@@ -21,6 +21,11 @@ pub(super) const BUILTINS: &[Builtin] = borrowed![
     "hex.decode" / 1,
     "hex.encode" / 1,
     "json.patch" / 2,
+    "strings.count" / 2,
+    "strings.reverse" / 1,
+    "trim_left" / 2,
+    "trim_right" / 2,
+    "trim_space" / 1,
 ];
 
 fn call(cx: &mut Context, name: &str, arguments: &[Value]) -> Option<Value> {

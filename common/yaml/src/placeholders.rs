@@ -10,26 +10,27 @@ const DASH: char = '\u{fded}';
 const BACKSLASH: char = '\u{fdee}';
 const ALL: [char; 3] = [COLON, DASH, BACKSLASH];
 
-/// None where there is nothing to hide.
+/// The text with placeholders, or `None` if it needs none.
 pub(crate) fn apply(text: &str) -> Option<String> {
-    let (mut disguised, mut done) = (String::new(), 0);
+    let mut replaced = String::new();
+    let mut done = 0;
     for (at, pair) in text.as_bytes().windows(2).enumerate() {
         let last_before = || text[..at].trim_end_matches([' ', '\t', '\r', '\n']).chars().next_back();
-        let stand_in = match pair {
+        let placeholder = match pair {
             [b':', b',' | b']' | b'}'] if last_before().is_some_and(|last| !"\"'[]{},".contains(last)) => COLON,
             [b'-', b',' | b']' | b'}'] if text[..at].ends_with([' ', '\t', '\n', '[', '{', ',']) => DASH,
             [b'\\', b'\''] if (at - text[..at].trim_end_matches('\\').len()).is_multiple_of(2) => BACKSLASH,
             _ => continue,
         };
-        disguised.push_str(&text[done..at]);
-        disguised.push(stand_in);
+        replaced.push_str(&text[done..at]);
+        replaced.push(placeholder);
         done = at + 1;
     }
-    (done > 0 && !has_stand_in(text)).then(|| disguised + &text[done..])
+    (done > 0 && !has_placeholder(text)).then(|| replaced + &text[done..])
 }
 
-/// As a character, or as an escape that would become one.
-fn has_stand_in(text: &str) -> bool {
+/// Whether the text already has a placeholder, as a character or as an escape.
+fn has_placeholder(text: &str) -> bool {
     let code = |escape: &str| {
         let digits = escape.strip_prefix('u').or_else(|| escape.strip_prefix("U0000"))?.get(..4)?;
         char::from_u32(u32::from_str_radix(digits, 16).ok()?)
@@ -37,7 +38,7 @@ fn has_stand_in(text: &str) -> bool {
     text.contains(ALL) || text.split('\\').skip(1).filter_map(code).any(|character| ALL.contains(&character))
 }
 
-/// A scalar of a disguised text, as it was written.
+/// A scalar of a text with placeholders, as it was written.
 pub(crate) fn undo(scalar: &str, is_double_quoted: bool) -> Cow<'_, str> {
     if !scalar.contains(ALL) {
         return scalar.into();
@@ -48,7 +49,7 @@ pub(crate) fn undo(scalar: &str, is_double_quoted: bool) -> Cow<'_, str> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn an_escaped_stand_in_is_not_undone() {
+    fn an_escaped_placeholder_is_not_undone() {
         for escape in [r"\ufdee", r"\U0000FDEE"] {
             let documents = crate::parse(&format!("a: \"b{escape}\" # c:,")).unwrap();
             assert_eq!(documents[0].value["a"], "b\u{fdee}");
