@@ -161,6 +161,7 @@ mod tests {
             namespace: namespace.map(Into::into),
             name: name.map(Into::into),
             label_selector: Some(selector.into()),
+            provider_keys: None,
         })?;
         let name = |json: &String| text(&serde_json::from_str(json).unwrap(), "/metadata/name").to_owned();
         Ok(found.iter().map(name).collect::<Vec<_>>().join(" "))

@@ -25,9 +25,9 @@ fn a_value_fits_a_schema_or_its_negation_and_never_both() {
         |random| random.damaged(&samples, words),
         |case: &Value| {
             let [fits, fits_negation] = ["allOf", "not"].map(|keyword| {
-                let own = json!({"$ref": "#/$defs/a"});
+                let reference = json!({"$ref": "#/$defs/a"});
                 let schema =
-                    json!({"$defs": case["$defs"], keyword: if keyword == "not" { own } else { json!([own]) }});
+                    json!({"$defs": case["$defs"], keyword: if keyword == "not" { reference } else { json!([reference]) }});
                 check(&schema, &case["value"])
             });
             let is_unusable = |faults: &Vec<crate::InvalidSpec>| faults[0].problem.contains("its schema");

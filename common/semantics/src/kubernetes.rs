@@ -55,10 +55,16 @@ pub fn creation(object: &Value, plural: &str, user: &Value) -> Value {
 fn each(value: &mut Value, path: &str, visit: &mut dyn FnMut(&mut Value)) {
     match path.split_once('.').unwrap_or((path, "")) {
         ("", _) => visit(value),
-        ("*", rest) => value.as_array_mut().into_iter().flatten().for_each(|item| each(item, rest, visit)),
+        ("*", rest) => {
+            for item in value.as_array_mut().into_iter().flatten() {
+                each(item, rest, visit);
+            }
+        }
         (fields, rest) => {
             for field in fields.split('|') {
-                value.get_mut(field).into_iter().for_each(|inner| each(inner, rest, visit));
+                if let Some(inner) = value.get_mut(field) {
+                    each(inner, rest, visit);
+                }
             }
         }
     }

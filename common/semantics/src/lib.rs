@@ -8,7 +8,7 @@ mod files;
 #[cfg(test)]
 mod fuzz;
 pub mod kubernetes;
-mod lookup;
+pub mod lookup;
 pub mod names;
 pub mod objects;
 pub mod output;
@@ -35,15 +35,21 @@ pub struct InvalidSpec {
     /// A dotted path from the root of the object.
     pub field: String,
     pub problem: String,
+    is_unknown_field: bool,
 }
 
 impl InvalidSpec {
     pub fn new(field: impl Into<String>, problem: impl Into<String>) -> Self {
-        Self { field: field.into(), problem: problem.into() }
+        Self { field: field.into(), problem: problem.into(), is_unknown_field: false }
+    }
+
+    /// For a field that its schema does not name. `hint` ends the message, as [`schema::suggest`] gives it.
+    pub fn unknown_field(field: impl Into<String>, hint: &str) -> Self {
+        Self { field: field.into(), problem: format!("unknown field{hint}"), is_unknown_field: true }
     }
 
     /// Whether the fault is a field that its schema does not name.
     pub fn is_unknown_field(&self) -> bool {
-        self.problem.starts_with("unknown field")
+        self.is_unknown_field
     }
 }

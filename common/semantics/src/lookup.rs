@@ -1,8 +1,12 @@
-//! A guest's read of the world.
+//! A guest's reads of the world.
+//!
+//! A guest that needs objects returns queries, and is called again with the answers. [`LookupLoop`] holds the rules and
+//! the limits of that loop. It does no I/O, so the async host and the blocking runner both drive it.
 
 use std::fmt;
 
-use serde_json::{Value, json};
+use serde_json::Value;
+use witgate_limits::{Breach, Limit, Limits};
 
 use crate::{
     names::{self, quoted},
@@ -11,10 +15,21 @@ use crate::{
 
 const LONGEST_SELECTOR: usize = 4096;
 
-/// Questions to providers of external data travel as lookups of this kind, which no API server serves.
+/// A guest asks a provider of external data with a query of this apiVersion and kind, which no API server serves.
 const EXTERNAL: (&str, &str) = ("externaldata.gatekeeper.sh/v1beta1", "ProviderRequest");
 
-/// A guest's query. One that reaches the world has its names checked and its namespace settled.
+/// A query as the guest wrote it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Query {
+    pub api_version: String,
+    pub kind: String,
+    pub namespace: Option<String>,
+    pub name: Option<String>,
+    /// In a query to a provider, the keys as a JSON list, since the guest contract has no field for them.
+    pub label_selector: Option<String>,
+}
+
+/// A query that has been checked. The world is given it once its namespace is set.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Lookup {
     pub api_version: String,
@@ -25,27 +40,93 @@ pub struct Lookup {
     pub name: Option<String>,
     /// Unchecked text in `kubectl --selector` syntax.
     pub label_selector: Option<String>,
+    /// Set only in a lookup of external data, where `name` is the Provider's.
+    pub provider_keys: Option<Vec<String>>,
 }
 
-impl Lookup {
-    pub fn of_provider(provider: &str, keys: &[String]) -> Self {
-        let (name, label_selector) = (Some(provider.to_owned()), Some(json!(keys).to_string()));
-        Self { api_version: EXTERNAL.0.to_owned(), kind: EXTERNAL.1.to_owned(), namespace: None, name, label_selector }
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Breach(#[from] Breach),
+    #[error("made an invalid lookup: {0}")]
+    Invalid(String),
+}
+
+/// The guest whose queries are checked.
+pub struct Reader<'a> {
+    /// The guest's namespace, if it is a tenant's.
+    pub tenant: Option<&'a str>,
+    /// The namespace of the request or the subject.
+    pub home: Option<&'a str>,
+    /// The groups and kinds that its module describes. None for inline source, which may read any.
+    pub reads: Option<Vec<(&'a str, &'a str)>>,
+    pub limits: &'a Limits,
+}
+
+/// What one guest has asked and been given so far, on one input.
+///
+/// Each time that the guest asks, call [`start_round`](Self::start_round). Then for each query, [`accept`](Self::accept)
+/// it, [`place`](Lookup::place) it, fetch it, and [`count_answer`](Self::count_answer). Any error ends the guest's call.
+#[derive(Default)]
+pub struct LookupLoop {
+    asked: Vec<Query>,
+    rounds: usize,
+    bytes: usize,
+}
+
+impl LookupLoop {
+    pub fn start_round(&mut self, limits: &Limits) -> Result<(), Error> {
+        self.rounds += 1;
+        if self.rounds > limits.lookup_rounds {
+            return Err(limits.breach(Limit::LookupRounds).into());
+        }
+        Ok(())
     }
 
-    /// Whether it is of the kind that asks for external data, well formed or not.
-    pub fn is_external(&self) -> bool {
-        (self.api_version.as_str(), self.kind.as_str()) == EXTERNAL
+    /// The lookup that answers `query`. None if the guest has asked the same before.
+    pub fn accept(&mut self, query: Query, reader: &Reader) -> Result<Option<Lookup>, Error> {
+        if self.asked.contains(&query) {
+            return Ok(None);
+        }
+        if self.asked.len() >= reader.limits.lookups {
+            return Err(reader.limits.breach(Limit::Lookups).into());
+        }
+        let lookup = query.check(reader).map_err(Error::Invalid)?;
+        self.asked.push(query);
+        Ok(Some(lookup))
     }
 
-    /// The provider and the keys, if this asks for external data.
-    pub fn external(&self) -> Option<(&str, Vec<String>)> {
-        let keys = self.label_selector.as_deref().filter(|_| self.is_external())?;
-        Some((self.name.as_deref()?, serde_json::from_str(keys).ok()?))
+    /// Gives the size of the answer in bytes.
+    pub fn count_answer(&mut self, objects: &[String], limits: &Limits) -> Result<usize, Error> {
+        let bytes = objects.iter().map(String::len).sum();
+        self.bytes += bytes;
+        if self.bytes > limits.lookup_size.0 {
+            return Err(limits.breach(Limit::LookupSize).into());
+        }
+        Ok(bytes)
+    }
+}
+
+impl Query {
+    fn check(&self, reader: &Reader) -> Result<Lookup, String> {
+        if (self.api_version.as_str(), self.kind.as_str()) != EXTERNAL {
+            self.check_names()?;
+            self.check_declared(reader)?;
+            let Self { api_version, kind, namespace, name, label_selector } = self.clone();
+            return Ok(Lookup { api_version, kind, namespace, name, label_selector, provider_keys: None });
+        }
+        self.check_declared(reader)?;
+        if reader.tenant.is_some() {
+            return Err("only a cluster policy may ask for external data".to_owned());
+        }
+        match (&self.name, self.label_selector.as_deref().and_then(parse_keys)) {
+            (Some(provider), Some(keys)) if names::is_object_name(provider) => Ok(Lookup::of_provider(provider, keys)),
+            _ => Err("external data takes the name of a Provider, and a list of strings as keys".to_owned()),
+        }
     }
 
     /// Refuses what could change the shape of a request to the API server.
-    pub fn check_names(&self) -> Result<(), String> {
+    fn check_names(&self) -> Result<(), String> {
         let Self { api_version, kind, namespace, name, label_selector } = self;
         let valid = |text: Option<&String>, is_valid: fn(&str) -> bool, what| match text {
             Some(text) if !is_valid(text) => Err(format!("{} is not {what}", quoted(text))),
@@ -62,25 +143,66 @@ impl Lookup {
         Ok(())
     }
 
-    /// `reads` are the groups and kinds that the module describes.
-    pub fn check_declared<'a>(&self, reads: impl IntoIterator<Item = (&'a str, &'a str)>) -> Result<(), String> {
+    fn check_declared(&self, reader: &Reader) -> Result<(), String> {
         let Self { api_version, kind, .. } = self;
-        if names::is_among(names::group_of(api_version), kind, reads) {
-            return Ok(());
+        match &reader.reads {
+            Some(reads) if !names::is_among(names::group_of(api_version), kind, reads.iter().copied()) => {
+                Err(format!("{kind} of {api_version} is not among the `reads` that the module describes"))
+            }
+            _ => Ok(()),
         }
-        Err(format!("{kind} of {api_version} is not among the `reads` that the module describes"))
+    }
+}
+
+fn parse_keys(json: &str) -> Option<Vec<String>> {
+    serde_json::from_str(json).ok()
+}
+
+impl Lookup {
+    /// The lookup of one object, or without a name of all objects of the kind.
+    pub fn new(api_version: &str, kind: &str, namespace: Option<&str>, name: Option<&str>) -> Self {
+        Self {
+            api_version: api_version.to_owned(),
+            kind: kind.to_owned(),
+            namespace: namespace.map(str::to_owned),
+            name: name.map(str::to_owned),
+            label_selector: None,
+            provider_keys: None,
+        }
     }
 
-    /// Settles the namespace of a lookup of a namespaced kind. `tenant` is the guest's own namespace, if it is a
-    /// tenant's, and `home` that of the request or the subject.
-    pub fn place(&mut self, tenant: Option<&str>, home: Option<&str>) -> Result<(), String> {
-        self.namespace = match (tenant, self.namespace.take().filter(|name| !name.is_empty())) {
-            (Some(own), Some(other)) if other != own => {
-                return Err(format!("it may read only its own namespace {own}, not {other}"));
+    pub fn of_provider(provider: &str, keys: Vec<String>) -> Self {
+        Self { provider_keys: Some(keys), ..Self::new(EXTERNAL.0, EXTERNAL.1, None, Some(provider)) }
+    }
+
+    pub fn is_external(&self) -> bool {
+        self.provider_keys.is_some()
+    }
+
+    /// The provider and the keys, if this asks for external data.
+    pub fn external(&self) -> Option<(&str, Vec<String>)> {
+        Some((self.name.as_deref()?, self.provider_keys.clone()?))
+    }
+
+    /// Whether a guest's query with this `label_selector` asks for the same labels, or the same keys of a provider.
+    pub fn has_selector(&self, label_selector: Option<&str>) -> bool {
+        if self.is_external() {
+            label_selector.and_then(parse_keys) == self.provider_keys
+        } else {
+            label_selector == self.label_selector.as_deref()
+        }
+    }
+
+    /// Sets the namespace that is read, once the scope of the kind is known. External data needs none.
+    pub fn place(&mut self, is_namespaced: bool, reader: &Reader) -> Result<(), Error> {
+        self.namespace = match (reader.tenant, self.namespace.take().filter(|name| !name.is_empty())) {
+            _ if !is_namespaced => None,
+            (Some(tenant), Some(other)) if other != tenant => {
+                return Err(Error::Invalid(format!("it may read only its own namespace {tenant}, not {other}")));
             }
-            (Some(own), _) => Some(own.to_owned()),
+            (Some(tenant), _) => Some(tenant.to_owned()),
             (None, None) if self.name.is_some() => {
-                Some(home.ok_or_else(|| format!("{self} needs a namespace"))?.to_owned())
+                Some(reader.home.ok_or_else(|| Error::Invalid(format!("{self} needs a namespace")))?.to_owned())
             }
             (None, given) => given,
         };
@@ -90,11 +212,12 @@ impl Lookup {
 
 impl fmt::Display for Lookup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some((provider, _)) = self.external() {
-            return write!(f, "keys at the provider {provider}");
+        let name = self.name.as_deref().unwrap_or("objects");
+        match &self.namespace {
+            _ if self.is_external() => write!(f, "keys at the provider {name}"),
+            Some(namespace) => write!(f, "{} {name} in namespace {namespace}", self.kind),
+            None => write!(f, "{} {name}", self.kind),
         }
-        write!(f, "{} {}", self.kind, self.name.as_deref().unwrap_or("objects"))?;
-        self.namespace.iter().try_for_each(|namespace| write!(f, " in namespace {namespace}"))
     }
 }
 
@@ -111,4 +234,28 @@ pub fn inventory_path(namespace: &str, rest: [&str; 3]) -> Vec<String> {
         namespace => vec!["namespace", namespace],
     };
     scope.into_iter().chain(rest).map(str::to_owned).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_keys_of_a_query_to_a_provider_are_read_once_and_still_identify_the_query() {
+        let limits = Limits::default();
+        let reader = Reader { tenant: None, home: None, reads: None, limits: &limits };
+        let query = |keys: &str| Query {
+            api_version: EXTERNAL.0.to_owned(),
+            kind: EXTERNAL.1.to_owned(),
+            namespace: None,
+            name: Some("images".to_owned()),
+            label_selector: Some(keys.to_owned()),
+        };
+        let mut lookups = LookupLoop::default();
+        let lookup = lookups.accept(query(r#"[ "a" ]"#), &reader).unwrap().unwrap();
+        assert_eq!(lookup.external(), Some(("images", vec!["a".to_owned()])));
+        assert!(lookup.has_selector(Some(r#"[ "a" ]"#)) && !lookup.has_selector(Some(r#"["b"]"#)));
+        assert_eq!(lookups.accept(query(r#"[ "a" ]"#), &reader), Ok(None));
+        assert!(lookups.accept(query("a=b"), &reader).is_err());
+    }
 }

@@ -48,7 +48,7 @@ pub fn group_of(api_version: &str) -> &str {
 
 /// Whether a kind is one of the groups and kinds that a guest describes, where `*` stands for any.
 pub fn is_among<'a>(group: &str, kind: &str, described: impl IntoIterator<Item = (&'a str, &'a str)>) -> bool {
-    described.into_iter().any(|own| [group, "*"].contains(&own.0) && [kind, "*"].contains(&own.1))
+    described.into_iter().any(|listed| [group, "*"].contains(&listed.0) && [kind, "*"].contains(&listed.1))
 }
 
 /// As `apps/Deployment`, or in the core group `Pod`.

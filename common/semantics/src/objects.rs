@@ -4,7 +4,7 @@ use serde_json::Value;
 
 /// What is wrong with a document, and where.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Stray {
+pub struct InvalidDocument {
     /// The way to the object, where it is an item of a list.
     pub steps: Vec<String>,
     /// A dotted path from there.
@@ -16,9 +16,9 @@ pub struct Stray {
 type Fault = (String, String);
 
 /// The document as an object, or a list's items, each with the way to it.
-pub fn collect(document: Value) -> Result<Vec<(Vec<String>, Value)>, Stray> {
+pub fn collect(document: Value) -> Result<Vec<(Vec<String>, Value)>, InvalidDocument> {
     let (mut found, mut steps) = (Vec::new(), Vec::new());
-    gather(document, &mut steps, &mut found).map_err(|(field, cause)| Stray { steps, field, cause })?;
+    gather(document, &mut steps, &mut found).map_err(|(field, cause)| InvalidDocument { steps, field, cause })?;
     Ok(found)
 }
 
@@ -80,7 +80,7 @@ fn required<'a>(object: &'a Value, field: &str) -> Result<&'a str, Fault> {
     // No cluster would take it, and no policy would match it.
     let punctuation = if field == "kind" { "-" } else { "-./" };
     match text.chars().find(|character| !character.is_ascii_alphanumeric() && !punctuation.contains(*character)) {
-        Some(stray) => Err(fault(field, &format!("{text:?} may not hold {stray:?}"))),
+        Some(character) => Err(fault(field, &format!("{text:?} may not hold {character:?}"))),
         None => Ok(text),
     }
 }

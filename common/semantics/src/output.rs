@@ -27,12 +27,14 @@ pub enum Error {
 pub enum Reach {
     /// A tenant's, in its own namespace.
     Tenant,
-    /// In its subject's namespace.
-    Subject,
+    /// In its subject's namespace. `opt_in` names the setting that would allow others.
+    Subject {
+        opt_in: &'static str,
+    },
     Anywhere,
 }
 
-/// What a template printed, with its names checked and its namespaces yet to be settled.
+/// What a template printed, with its names checked and its namespaces not yet set.
 pub struct Printed {
     heads: Vec<Head>,
     objects: Vec<Value>,
@@ -72,7 +74,7 @@ impl Printed {
 
     /// `namespaced` says of each of [`Self::types`] whether it is. `home` is the subject's namespace. `edited` is the
     /// subject of a template that only sets fields, which is always within its reach.
-    pub fn settle(
+    pub fn into_placed(
         self,
         namespaced: &[bool],
         reach: Reach,
@@ -161,7 +163,7 @@ fn defines_as_cluster_scoped(crd: &Value, head: &Head) -> bool {
         && crd["spec"]["names"]["kind"] == head.kind.as_str()
 }
 
-/// Settles the object's namespace, and returns it.
+/// Sets the object's namespace, and returns it.
 fn place(object: &mut Value, is_namespaced: bool, reach: Reach, home: Option<&str>) -> Result<Option<String>, String> {
     let given = object["metadata"].as_object_mut().and_then(|metadata| metadata.remove("namespace"));
     let given = given.as_ref().and_then(Value::as_str).filter(|name| !name.is_empty());
@@ -170,14 +172,20 @@ fn place(object: &mut Value, is_namespaced: bool, reach: Reach, home: Option<&st
         None => return Err("needs a metadata.namespace, since its subject has none".to_owned()),
         namespace => namespace,
     };
-    if (namespace.is_none() || namespace != home) && reach != Reach::Anywhere {
-        let place = namespace.map_or("is cluster-scoped".to_owned(), |name| format!("is in namespace {name}"));
-        let rule = if reach == Reach::Tenant {
-            "a WasmTemplate generates objects in its own namespace only"
-        } else {
-            "objects stay in their subject's namespace unless spec.allowOtherNamespaces is set"
-        };
-        return Err(format!("{place}, but {rule}"));
+    if namespace.is_none() || namespace != home {
+        let place = || namespace.map_or("is cluster-scoped".to_owned(), |name| format!("is in namespace {name}"));
+        match reach {
+            Reach::Tenant => {
+                return Err(format!("{}, but a WasmTemplate generates objects in its own namespace only", place()));
+            }
+            Reach::Subject { opt_in } => {
+                return Err(format!(
+                    "{}, but objects stay in their subject's namespace unless {opt_in} is set",
+                    place()
+                ));
+            }
+            Reach::Anywhere => {}
+        }
     }
     if let Some(namespace) = namespace {
         object["metadata"]["namespace"] = namespace.into();

@@ -96,8 +96,8 @@ fn check_weight(weight: usize, limits: &Limits) -> Result<(), Error> {
 
 /// About its size in memory, and its depth.
 fn measure(value: &Value) -> (usize, usize) {
-    let add = |(size, depth): (usize, usize), (own_size, own_depth): (usize, usize)| {
-        (size + own_size, depth.max(own_depth + 1))
+    let add = |(size, depth): (usize, usize), (part_size, part_depth): (usize, usize)| {
+        (size + part_size, depth.max(part_depth + 1))
     };
     match value {
         Value::String(text) => (VALUE + text.len(), 0),

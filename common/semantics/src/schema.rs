@@ -40,7 +40,7 @@ impl fmt::Display for Place<'_> {
 pub fn below(field: &str, faults: Vec<InvalidSpec>) -> Vec<InvalidSpec> {
     let nest = |fault: InvalidSpec| {
         let dot = if fault.field.is_empty() || fault.field.starts_with('[') { "" } else { "." };
-        InvalidSpec::new(format!("{field}{dot}{}", fault.field), fault.problem)
+        InvalidSpec { field: format!("{field}{dot}{}", fault.field), ..fault }
     };
     faults.into_iter().map(nest).collect()
 }
@@ -50,12 +50,14 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
     const CONSIDERED: usize = 128;
     const LISTED: usize = 12;
     let short = |text: &str| text.len() <= 64;
-    let known: Vec<&str> = known.into_iter().take(CONSIDERED).filter(|own| short(own)).collect();
+    let known: Vec<&str> = known.into_iter().take(CONSIDERED).filter(|choice| short(choice)).collect();
     let lower = name.to_lowercase();
-    let distances =
-        known.iter().filter(|_| short(name)).map(|own| (strsim::osa_distance(&lower, &own.to_lowercase()), own));
+    let distances = known
+        .iter()
+        .filter(|_| short(name))
+        .map(|choice| (strsim::osa_distance(&lower, &choice.to_lowercase()), choice));
     match distances.min() {
-        Some((distance, own)) if distance <= name.len().div_ceil(3) => format!("; did you mean {own:?}?"),
+        Some((distance, choice)) if distance <= name.len().div_ceil(3) => format!("; did you mean {choice:?}?"),
         _ if known.is_empty() || known.len() > LISTED => String::new(),
         _ => format!("; expected one of {}", known.join(", ")),
     }
@@ -64,7 +66,7 @@ pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Stri
 /// The fault of a field that the schema of the map at `place` does not name.
 pub fn unknown_field(place: &Place, name: &str, schema: &Value) -> InvalidSpec {
     let known = schema["properties"].as_object().into_iter().flat_map(|known| known.keys().map(String::as_str));
-    Place::Field(place, name).fault(format!("unknown field{}", suggest(name, known)))
+    InvalidSpec::unknown_field(Place::Field(place, name).to_string(), &suggest(name, known))
 }
 
 pub fn verdict(faults: Vec<InvalidSpec>) -> Result<(), Vec<InvalidSpec>> {

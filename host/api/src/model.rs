@@ -14,7 +14,7 @@ pub use artifact::{Artifact, InvalidReference, Reference, Repository, is_digest}
 pub use exclusions::Exclusions;
 pub use field_path::{FieldPath, InvalidPath, Segment};
 pub use identity::{Id, Owner, Principal, READER};
-pub use policy::{Enforcement, Origin, Point, Policy};
+pub use policy::{Conventions, Enforcement, Point, Policy};
 pub use rule::{Change, Child, Edit, Expansion, External, ImageParts, ObjectType, OnFailure, Rule, Step};
 pub use source::{Language, Program, Source, SourceFile};
 pub use template::{Companion, Template};

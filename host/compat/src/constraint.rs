@@ -2,12 +2,28 @@
 
 use serde_json::{Value, json};
 use witgate_api::{
-    model::{Enforcement, Id, Language, Origin, Point, Policy, Source},
+    model::{Conventions, Enforcement, Id, Language, Point, Policy, Source},
     resources::{Action, InvalidSpec, Match},
     schema::{check, conform_resource, prune, suggest},
 };
 
 use crate::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, matching, refuse, unknown_fields::without_harmless};
+
+/// How Constraints, mutators and ExpansionTemplates behave, which is as they do in Gatekeeper and gator.
+pub const CONVENTIONS: Conventions = Conventions {
+    judges_writes_by_default: false,
+    completes_requests: false,
+    follows_subresources: false,
+    allows_scaling_down: false,
+    tolerates_existing_violations: false,
+    reports_errors_as_failures: false,
+    obeys_exclusions: true,
+    judges_workload_children: false,
+    requires_namespace_file: false,
+    uses_installed_operations: true,
+    operations_advice: "see the template's operations, and the chart's gatekeeper.enableConnectOperations",
+    configuration_group_suffix: Some(".gatekeeper.sh"),
+};
 
 const POINTS: [Point; 3] = [Point::Admission, Point::Audit, Point::Test];
 const ACTIONS: [Action; 3] = [Action::Deny, Action::Warn, Action::Dryrun];
@@ -79,7 +95,7 @@ impl ConstraintTemplate {
     pub fn unbound(&self) -> Policy {
         Policy {
             id: Id { kind: "ConstraintTemplate".to_owned(), namespace: None, name: self.name.clone() },
-            origin: Origin::Gatekeeper,
+            conventions: CONVENTIONS,
             source: Source::Inline(self.program.clone()),
             parameters: json!({}),
             matches: Match::default(),
@@ -103,7 +119,7 @@ pub fn outline(constraint: &Value, template: Option<&ConstraintTemplate>) -> Pol
     let may_be_cel = template.is_none_or(|template| template.program.language == Language::Cel);
     Policy {
         id: Id { kind: text(&constraint["kind"]), namespace: None, name: text(&constraint["metadata"]["name"]) },
-        origin: Origin::Gatekeeper,
+        conventions: CONVENTIONS,
         source: Source::Module(String::new()),
         parameters: json!({}),
         matches: matching::readable_part(&spec["match"]),

@@ -18,7 +18,7 @@ mod slips;
 mod template;
 mod unknown_fields;
 
-pub use constraint::{InvalidConstraint, outline, point_name};
+pub use constraint::{CONVENTIONS, InvalidConstraint, outline, point_name};
 pub use kinds::{check_type, served_versions};
 pub use mutator::mutator;
 pub use rule::expansion;

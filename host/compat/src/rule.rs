@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::{
-    model::{Enforcement, Expansion, Id, ObjectType, Origin, Policy, Rule, Source},
+    model::{Enforcement, Expansion, Id, ObjectType, Policy, Rule, Source},
     resources::{Action, KindSelector, Match, Operation},
     schema::decode_resource,
 };
@@ -103,7 +103,7 @@ pub(crate) fn policy(object: &Value, matches: Match, rule: Rule) -> Result<Polic
     let kind = object["kind"].as_str().unwrap_or_default().to_owned();
     Ok(Policy {
         id: Id { kind, namespace: None, name: crate::name(object)? },
-        origin: Origin::Gatekeeper,
+        conventions: constraint::CONVENTIONS,
         source: Source::Rule(Arc::new(rule)),
         parameters: json!({}),
         matches,

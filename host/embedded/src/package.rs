@@ -15,7 +15,7 @@ mod text;
 use graph::{Graph, Instance};
 use wasm_encoder::{ComponentSection, CustomSection};
 use witgate_sandbox::{
-    World,
+    GuestKind,
     package::{Contents, PackagedSource, SECTION, nested_components},
 };
 
@@ -42,8 +42,8 @@ impl Error {
     }
 }
 
-/// Packages a component that the sandbox has accepted as being of `world`.
-pub fn of_guest(component: &[u8], world: World) -> Result<Vec<u8>, Error> {
+/// Packages a component that the sandbox has accepted as a guest of this `kind`.
+pub fn of_guest(component: &[u8], kind: GuestKind) -> Result<Vec<u8>, Error> {
     let mut graph = Graph::default();
     let (shim, guest) = (graph.add("shim", SHIM)?, graph.add("guest", component)?);
     for import in graph.imports(guest) {
@@ -51,7 +51,7 @@ pub fn of_guest(component: &[u8], world: World) -> Result<Vec<u8>, Error> {
             graph.connect((shim, export), (guest, &import))?;
         }
     }
-    let composed = with_runner(graph, world, guest, shim, shim)?;
+    let composed = with_runner(graph, kind, guest, shim, shim)?;
     let position = nested_components(&composed).position(|nested| nested == component);
     seal(composed, &Contents::Guest(position.ok_or_else(|| Error::of("the guest was not nested unchanged"))?))
 }
@@ -72,20 +72,20 @@ pub fn of_source(source: PackagedSource, engine: &[u8]) -> Result<Vec<u8>, Error
 /// `others` has the functions that `guest` lacks, and `inventory` keeps `data.inventory`.
 fn with_runner(
     mut graph: Graph,
-    world: World,
+    kind: GuestKind,
     guest: Instance,
     others: Instance,
     inventory: Instance,
 ) -> Result<Vec<u8>, Error> {
     let runner = graph.add("runner", RUNNER)?;
-    graph.supply(&world.to_string(), (runner, "guest-world"))?;
-    let (entry, unused) = if world == World::Policy { ("review", "render") } else { ("render", "review") };
-    let own = [(guest, "describe"), (guest, entry)];
+    graph.supply(&kind.to_string(), (runner, "guest-world"))?;
+    let (entry, unused) = if kind == GuestKind::Policy { ("review", "render") } else { ("render", "review") };
+    let of_guest = [(guest, "describe"), (guest, entry)];
     let rest = [(others, unused), (others, "reads-inventory"), (inventory, "update-inventory")];
-    for (from, name) in own.into_iter().chain(rest) {
+    for (from, name) in of_guest.into_iter().chain(rest) {
         graph.connect((from, name), (runner, name))?;
     }
-    own.into_iter().chain([(runner, "wasi:cli/run@0.2.0")]).try_for_each(|export| graph.export(export))?;
+    of_guest.into_iter().chain([(runner, "wasi:cli/run@0.2.0")]).try_for_each(|export| graph.export(export))?;
     graph.encode()
 }
 

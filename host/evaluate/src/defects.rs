@@ -4,21 +4,21 @@
 //! certain, apart from a likely misspelling, and they never change a verdict.
 
 mod built_in;
-mod demand;
 mod kinds;
 mod known_kinds;
 mod labels;
 mod namespaces;
 #[cfg(test)]
 mod tests;
+mod visibility;
 
 use std::fmt;
 
-use demand::Demand;
 use kinds::Kinds;
 pub use known_kinds::{KnownKind, KnownKinds};
+use visibility::Visibility;
 use witgate_api::{
-    model::{Language, ObjectType, Point, Rule, Template},
+    model::{Language, ObjectType, Point, Template},
     resources::{InvalidSpec, Operation, Provenance, Scope, WaiverSpec},
 };
 
@@ -45,10 +45,7 @@ pub struct ClusterFacts {
 impl ClusterFacts {
     /// `set` holds the policies in force.
     pub fn new(kinds: KnownKinds, set: &PolicySet, exempt_namespaces: Vec<String>) -> Self {
-        let generated = set.policies().filter_map(|loaded| match loaded.policy().rule()? {
-            Rule::Expansion(expansion) => Some(expansion.child.clone()),
-            Rule::Edit(_) => None,
-        });
+        let generated = set.policies().filter_map(|loaded| Some(loaded.policy().expansion()?.child.clone()));
         Self { kinds, tenant_rules: set.tenant_rules().clone(), exempt_namespaces, generated: generated.collect() }
     }
 }
@@ -77,7 +74,8 @@ impl Obstacle {
 impl Defects {
     /// `has_account` is false only where the policy names a ServiceAccount that is known not to exist.
     pub fn of_policy(loaded: &LoadedPolicy, facts: &ClusterFacts, has_account: bool) -> Self {
-        let (policy, mut defects) = (loaded.policy(), Self::default());
+        let mut defects = Self::default();
+        let policy = loaded.policy();
         let matches = &policy.matches;
         let is_admitted = loaded.lane(Point::Admission).is_some();
         if policy.id.namespace.is_some() && matches.scope == Some(Scope::Cluster) {
@@ -87,7 +85,7 @@ impl Defects {
         if let Some(problem) = labels::contradiction(matches.label_selector.as_ref()) {
             defects.stop("spec.match.labelSelector", Obstacle::new(problem));
         }
-        let kinds = Kinds::of(&Demand { policy, facts, is_admitted });
+        let kinds = Kinds::of(&Visibility { policy, facts, is_admitted });
         // The cluster's policies audit the exempt namespaces too.
         let exempt = if is_admitted { facts.exempt_namespaces.as_slice() } else { &[] };
         let namespaces = namespaces::of(policy, exempt);
@@ -128,7 +126,8 @@ impl Defects {
     }
 
     pub fn of_template(template: &Template, facts: &ClusterFacts) -> Self {
-        let (for_each, mut defects) = (&template.for_each, Self::default());
+        let mut defects = Self::default();
+        let for_each = &template.for_each;
         if let Some(problem) = labels::contradiction(for_each.label_selector.as_ref()) {
             defects.stop("spec.forEach.labelSelector", Obstacle::new(problem));
         }
@@ -158,9 +157,11 @@ impl Defects {
         let is_none_left = dead.len() == waiver.namespaces.len();
         defects.add(dead, is_none_left);
 
-        let (listed, mut dead) = (Glob::list(&waiver.namespaces), Vec::new());
+        let listed = Glob::list(&waiver.namespaces);
+        let mut dead = Vec::new();
         for (index, workload) in waiver.workloads.iter().enumerate().take(LONGEST_LIST) {
-            let (field, home) = (format!("spec.workloads[{index}]"), workload.namespace.as_str());
+            let field = format!("spec.workloads[{index}]");
+            let home = workload.namespace.as_str();
             let mut kinds = Kinds::of_workload(workload, &field, &facts.kinds);
             defects.warnings.append(&mut kinds.doubts);
             let is_unlisted = !listed.is_empty() && !home.contains('*') && !any_matches(&listed, home);

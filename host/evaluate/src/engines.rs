@@ -17,9 +17,9 @@ use witgate_sandbox::{
 };
 
 use crate::{
-    Failure, Gap, Inventory,
-    guest::{Checked, Guest, Token},
-    inventory::Cursor,
+    Failure, Gap, SyncedData,
+    guest::{CheckedSource, Guest, Token},
+    synced::Cursor,
 };
 
 /// What tenants' idle instances may have grown by between them, as a multiple of the `memory` limit.
@@ -31,14 +31,14 @@ pub(crate) struct Engines {
     /// One for each image, loaded on first use.
     loaded: Vec<OnceLock<Result<Engine, String>>>,
     /// Least recently used first.
-    idle: Mutex<VecDeque<Warm>>,
-    pub(crate) inventory: Inventory,
+    idle: Mutex<VecDeque<WarmInstance>>,
+    pub(crate) synced: SyncedData,
 }
 
-struct Warm {
+struct WarmInstance {
     owner: Owner,
     /// Whether it runs the owner's slow programs, which often cost the instance.
-    is_apart: bool,
+    is_for_slow: bool,
     language: Language,
     instance: EngineInstance,
     /// By the address of the guest's token, which the `Weak` keeps from being reused.
@@ -50,7 +50,7 @@ struct Warm {
     input: Option<Arc<str>>,
     growth: usize,
     /// Its memory before it was given anything.
-    at_birth: usize,
+    initial_memory: usize,
 }
 
 /// One owner's use of the engines during a turn. It keeps its instances until it ends, so they parse an input once.
@@ -58,18 +58,19 @@ pub(crate) struct Session<'a> {
     engines: &'a Engines,
     owner: &'a Owner,
     deadline: Instant,
-    is_apart: bool,
-    held: Vec<Warm>,
+    is_for_slow: bool,
+    held: Vec<WarmInstance>,
 }
 
 impl Engines {
     pub(crate) fn new(sandbox: Sandbox, images: &'static [EngineImage]) -> Self {
         let loaded = images.iter().map(|_| OnceLock::new()).collect();
-        Self { sandbox, images, loaded, idle: Mutex::default(), inventory: Inventory::default() }
+        Self { sandbox, images, loaded, idle: Mutex::default(), synced: SyncedData::default() }
     }
 
-    pub(crate) fn session<'a>(&'a self, owner: &'a Owner, deadline: Instant) -> Session<'a> {
-        Session { engines: self, owner, deadline, is_apart: false, held: Vec::new() }
+    /// A session for slow programs leaves alone the instances that the owner's quick programs are loaded in.
+    pub(crate) fn session<'a>(&'a self, owner: &'a Owner, deadline: Instant, is_for_slow: bool) -> Session<'a> {
+        Session { engines: self, owner, deadline, is_for_slow, held: Vec::new() }
     }
 
     /// Drops `owner`'s idle instances, whose memory holds its sources and what is left of its requests.
@@ -85,34 +86,38 @@ impl Engines {
         engine.as_ref().map_err(|cause| Failure::NotLoaded(format!("the {name} engine: {cause}")))
     }
 
-    fn take(&self, owner: &Owner, is_apart: bool, language: Language, with_inventory: bool) -> Result<Warm, Failure> {
-        let idle = {
-            let mut idle = self.idle.lock();
-            let position = idle.iter().rposition(|warm| {
-                warm.runs(language, with_inventory) && warm.is_apart == is_apart && warm.owner == *owner
-            });
-            position.and_then(|position| idle.remove(position))
+    fn take(
+        &self,
+        owner: &Owner,
+        is_for_slow: bool,
+        language: Language,
+        with_inventory: bool,
+    ) -> Result<WarmInstance, Failure> {
+        let is_wanted = |warm: &WarmInstance| {
+            warm.runs(language, with_inventory) && warm.is_for_slow == is_for_slow && warm.owner == *owner
         };
-        if let Some(warm) = idle {
+        let mut idle = self.idle.lock();
+        if let Some(warm) = idle.iter().rposition(is_wanted).and_then(|position| idle.remove(position)) {
             return Ok(warm);
         }
+        drop(idle);
         let memory = if *owner == Owner::Cluster { Limit::ClusterEngineMemory } else { Limit::Memory };
         let instance = self.engine(language)?.instantiate(memory)?;
-        Ok(Warm {
+        Ok(WarmInstance {
             owner: owner.clone(),
-            is_apart,
+            is_for_slow,
             language,
-            at_birth: instance.memory(),
+            initial_memory: instance.memory(),
             instance,
             programs: HashMap::new(),
             programs_after_sweep: 0,
-            cursor: with_inventory.then(|| self.inventory.start()),
+            cursor: with_inventory.then(|| self.synced.start()),
             input: None,
             growth: 0,
         })
     }
 
-    fn give_back(&self, mut warm: Warm) {
+    fn give_back(&self, mut warm: WarmInstance) {
         warm.input = None;
         let mut idle = self.idle.lock();
         idle.push_back(warm);
@@ -120,7 +125,7 @@ impl Engines {
         let oldest = of_tenants.next().filter(|_| of_tenants.count() >= self.sandbox.limits().warm_engines);
         let mut evicted = Vec::from_iter(oldest.and_then(|position| idle.remove(position)));
         let room = IDLE_MEMORY * self.sandbox.limits().memory.0;
-        while let Some(position) = largest_beyond(room, idle.iter().map(Warm::taken_by_tenant)) {
+        while let Some(position) = largest_beyond(room, idle.iter().map(WarmInstance::taken_by_tenant)) {
             evicted.extend(idle.remove(position));
         }
         // Unmapping its memory need not hold up others.
@@ -131,16 +136,13 @@ impl Engines {
 
 /// The position of the largest size, if all add up to more than `room`. So whoever holds the most pays.
 fn largest_beyond(room: usize, sizes: impl Iterator<Item = usize> + Clone) -> Option<usize> {
-    let is_beyond = sizes.clone().sum::<usize>() > room;
-    is_beyond.then(|| sizes.enumerate().max_by_key(|(_, size)| *size).map(|(position, _)| position)).flatten()
+    if sizes.clone().sum::<usize>() <= room {
+        return None;
+    }
+    sizes.enumerate().max_by_key(|(_, size)| *size).map(|(position, _)| position)
 }
 
 impl Session<'_> {
-    /// Has it leave alone the instances that the owner's quick programs are loaded in.
-    pub(crate) fn keep_apart(&mut self) {
-        self.is_apart = true;
-    }
-
     /// Has the engine compile `source`, which then stays loaded for the guest that takes `token`.
     pub(crate) fn check(
         &mut self,
@@ -149,7 +151,7 @@ impl Session<'_> {
         parameters: &str,
         token: &Token,
     ) -> Result<Result<Analysis, Diagnostic>, Failure> {
-        let mut call = self.upkeep_call();
+        let mut call = self.maintenance_call();
         self.with_instance(language, false, |warm| match warm.load(&mut call, source, parameters, token)? {
             Ok(program) => warm.instance.analyze(&mut call, program.id).map(Ok),
             Err(refusal) => Ok(Err(refusal)),
@@ -160,12 +162,12 @@ impl Session<'_> {
     pub(crate) fn run<T>(
         &mut self,
         guest: &Guest,
-        checked: &Checked,
+        checked: &CheckedSource,
         input: &Arc<str>,
         call: &mut Call,
         evaluate: impl FnOnce(&mut EngineInstance, &mut Call, u32) -> Result<T, CallError>,
     ) -> Result<T, Failure> {
-        if let Some(gap @ Gap::Unreadable(_)) = self.engines.inventory.gap_of(checked) {
+        if let Some(gap @ Gap::Unreadable(_)) = self.engines.synced.gap_of(checked) {
             return Err(Failure::NotLoaded(gap.to_string()));
         }
         self.with_instance(checked.language, checked.reads_inventory(), |warm| {
@@ -192,7 +194,7 @@ impl Session<'_> {
         &mut self,
         language: Language,
         with_inventory: bool,
-        work: impl FnOnce(&mut Warm) -> Result<T, CallError>,
+        work: impl FnOnce(&mut WarmInstance) -> Result<T, CallError>,
     ) -> Result<T, Failure> {
         let position = match self.held.iter().position(|warm| warm.runs(language, with_inventory)) {
             Some(position) => position,
@@ -210,13 +212,13 @@ impl Session<'_> {
     }
 
     /// An instance that has seen every change of the inventory so far.
-    fn take_current(&self, language: Language, with_inventory: bool) -> Result<Warm, Failure> {
-        let Engines { inventory, sandbox, .. } = self.engines;
+    fn take_current(&self, language: Language, with_inventory: bool) -> Result<WarmInstance, Failure> {
+        let Engines { synced, sandbox, .. } = self.engines;
         loop {
-            let mut warm = self.engines.take(self.owner, self.is_apart, language, with_inventory)?;
+            let mut warm = self.engines.take(self.owner, self.is_for_slow, language, with_inventory)?;
             let Some(mut cursor) = warm.cursor else { return Ok(warm) };
-            while let Some(change) = inventory.next(&mut cursor) {
-                warm.instance.update_inventory(&mut self.upkeep_call(), &change.path, change.object.as_deref())?;
+            while let Some(change) = synced.next(&mut cursor) {
+                warm.instance.update_inventory(&mut self.maintenance_call(), &change.path, change.object.as_deref())?;
                 warm.cursor = Some(cursor);
                 if Instant::now() >= self.deadline {
                     // The next request goes on from here.
@@ -224,14 +226,14 @@ impl Session<'_> {
                     return Err(sandbox.limits().breach(Limit::RequestTime).into());
                 }
             }
-            if inventory.can_continue(cursor) {
+            if synced.can_continue(cursor) {
                 return Ok(warm);
             }
         }
     }
 
     /// Not bound by the request's deadline, since a breach would cost the instance.
-    fn upkeep_call(&self) -> Call {
+    fn maintenance_call(&self) -> Call {
         Call::new(Instant::now() + self.engines.sandbox.limits().request_time, SystemTime::UNIX_EPOCH, 0)
     }
 }
@@ -239,13 +241,15 @@ impl Session<'_> {
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         let mark = self.engines.sandbox.limits().engine_memory_mark.0;
-        self.held.drain(..).filter(|warm| warm.growth <= mark).for_each(|warm| self.engines.give_back(warm));
+        for warm in self.held.drain(..).filter(|warm| warm.growth <= mark) {
+            self.engines.give_back(warm);
+        }
     }
 }
 
-impl Warm {
+impl WarmInstance {
     fn taken_by_tenant(&self) -> usize {
-        if self.owner == Owner::Cluster { 0 } else { self.instance.memory().saturating_sub(self.at_birth) }
+        if self.owner == Owner::Cluster { 0 } else { self.instance.memory().saturating_sub(self.initial_memory) }
     }
 
     fn runs(&self, language: Language, with_inventory: bool) -> bool {
@@ -295,7 +299,7 @@ mod tests {
         use_once("modest", 10);
         let taken: usize = (0..20).map(|number| use_once(&format!("hog-{number}"), 6 << 20)).sum();
         let idle = engines.idle.lock();
-        assert!(taken > 64 << 20 && idle.iter().map(Warm::taken_by_tenant).sum::<usize>() <= 64 << 20);
+        assert!(taken > 64 << 20 && idle.iter().map(WarmInstance::taken_by_tenant).sum::<usize>() <= 64 << 20);
         assert_eq!(idle[0].owner, Owner::Tenant("modest".to_owned()));
         drop(idle);
         engines.forget(&Owner::Tenant("modest".to_owned()));

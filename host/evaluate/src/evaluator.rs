@@ -1,12 +1,21 @@
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
+use weak_table::WeakValueHashMap;
 use witgate_api::model::Owner;
 use witgate_limits::Limits;
-use witgate_sandbox::{EngineImage, Sandbox};
+use witgate_sandbox::{Component, EngineImage, Sandbox};
 
-use crate::{Inventory, engines::Engines, holdings::Holdings, load::Shared, schedule::Scheduler, usage::Meters};
+use crate::{
+    SyncedData,
+    engines::Engines,
+    guest::CheckedSource,
+    quota::{ADVISORY_SHARE, MemoryQuota, SHARE},
+    schedule::Scheduler,
+    usage::Meters,
+};
 
-/// Loads and runs guests. Clones share their threads, warm engines and inventory.
+/// Loads and runs guests. Clones share their threads, warm engines and synced data.
 #[derive(Clone)]
 pub struct Evaluator(pub(crate) Arc<Parts>);
 
@@ -14,9 +23,12 @@ pub(crate) struct Parts {
     pub(crate) sandbox: Sandbox,
     pub(crate) engines: Engines,
     pub(crate) scheduler: Scheduler,
-    pub(crate) holdings: Holdings,
-    pub(crate) advisory_holdings: Holdings,
-    pub(crate) shared: Shared,
+    pub(crate) quota: MemoryQuota,
+    /// For the policies that cannot deny, which are counted apart.
+    pub(crate) advisory_quota: MemoryQuota,
+    /// By digest, for as long as a guest uses them.
+    pub(crate) components: Mutex<WeakValueHashMap<String, Weak<Component>>>,
+    pub(crate) sources: Mutex<WeakValueHashMap<(Owner, String), Weak<CheckedSource>>>,
     pub(crate) meters: Meters,
 }
 
@@ -25,9 +37,10 @@ impl Evaluator {
         Self(Arc::new(Parts {
             engines: Engines::new(sandbox.clone(), engines),
             scheduler: Scheduler::new(sandbox.limits(), sandbox.thread_stack_size()),
-            holdings: Holdings::new(sandbox.limits()),
-            advisory_holdings: Holdings::advisory(sandbox.limits()),
-            shared: Shared::default(),
+            quota: MemoryQuota::new(SHARE, sandbox.limits()),
+            advisory_quota: MemoryQuota::new(ADVISORY_SHARE, sandbox.limits()),
+            components: Mutex::default(),
+            sources: Mutex::default(),
             meters: Meters::default(),
             sandbox,
         }))
@@ -45,7 +58,7 @@ impl Evaluator {
     }
 
     /// What the cluster's Rego policies see as `data.inventory`.
-    pub fn inventory(&self) -> &Inventory {
-        &self.0.engines.inventory
+    pub fn synced_data(&self) -> &SyncedData {
+        &self.0.engines.synced
     }
 }

@@ -1,4 +1,4 @@
-//! The requests and objects that Gatekeeper's kinds are told to leave alone.
+//! The requests and objects that are left alone by the policies that obey exclusions.
 
 use witgate_api::{
     model::{Exclusions, Point},
@@ -29,7 +29,7 @@ impl Excluder {
     }
 
     pub(crate) fn excludes(&self, review: &Review, object: &Candidate, point: Point, mutating: bool) -> bool {
-        // As in Gatekeeper, a bare `*` takes in cluster-scoped objects too.
+        // A bare `*` takes in cluster-scoped objects too.
         let namespace = object.namespace.unwrap_or_default();
         let namespaces = match point {
             Point::Test => return false,

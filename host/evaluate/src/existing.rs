@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 
 use serde_json::Value;
-use witgate_api::{model::Origin, resources::Operation};
+use witgate_api::resources::Operation;
 use witgate_semantics::kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, is_controller};
 
-use crate::{Evaluator, Finding, LoadedPolicy, Review, validate::Hearing};
+use crate::{Finding, LoadedPolicy, Review, validate::Evaluation};
 
 impl Review {
     /// Whether the Deployment controller is resizing one of its ReplicaSets, which is how a Deployment is scaled.
@@ -16,13 +16,13 @@ impl Review {
             && is_controller(self.user(), "deployment-controller")
     }
 
-    /// Whether witgate's own policies let it pass unjudged, so that scaling down takes effect.
+    /// Whether it makes a ReplicaSet of a Deployment smaller.
     pub(crate) fn is_scaling_down(&self) -> bool {
         self.is_rollout_step() && matches!(self.replicas(), [old, new] if new < old)
     }
 
     fn is_of_terminating_object(&self) -> bool {
-        self.old_object.as_ref().is_some_and(|stored| stored.is_terminating)
+        self.request.old_object.as_ref().is_some_and(|stored| stored.is_terminating)
     }
 
     /// Whether it changes only finalizers and owners, on a terminating object or as a controller of the control plane.
@@ -45,20 +45,21 @@ impl Review {
     }
 }
 
-impl Evaluator {
+impl Evaluation<'_> {
     /// Takes out of `findings` the violations that the stored object has already, where those must not block the
     /// update. A failure stays, since it may hide a new violation.
-    pub(crate) async fn drop_existing_violations(&self, hearing: Hearing<'_>, findings: &mut Vec<Finding>) {
-        let Hearing { set, review, pass, .. } = hearing;
-        let (is_cleanup, is_scaling) = (review.is_cleanup(), review.stands_for_scale() || review.is_rollout_step());
+    pub(crate) async fn drop_existing_violations(self, findings: &mut Vec<Finding>) {
+        let Self { set, review, options, .. } = self;
+        let is_cleanup = review.is_cleanup();
+        let is_scaling = review.stands_for_scale() || review.is_rollout_step();
         let is_tolerant = |policy: &LoadedPolicy| {
             let is_waived_workload = || {
                 let mut waivers = set.waivers_of(policy.id()).iter();
-                waivers.any(|waiver| waiver.covers_workloads_of(policy, review, pass.now))
+                waivers.any(|waiver| waiver.covers_workloads_of(policy, review, options.now))
             };
-            let is_witgates = policy.policy().origin == Origin::Witgate;
-            let may_stay = || is_witgates && (is_scaling || review.is_of_terminating_object());
-            is_witgates && is_cleanup || may_stay() && judges_only_the_object(policy) || is_waived_workload()
+            let may_stay = || (is_scaling || review.is_of_terminating_object()) && judges_only_the_object(policy);
+            policy.policy().conventions.tolerates_existing_violations && (is_cleanup || may_stay())
+                || is_waived_workload()
         };
         let mut tolerant: Vec<_> = findings
             .iter_mut()
@@ -74,7 +75,7 @@ impl Evaluator {
         }
         let mut existing: Vec<_> = tolerant.iter().map(|finding| messages_of(finding)).collect();
         for baseline in &baselines {
-            let before = self.all_findings(Hearing { review: baseline, ..hearing }).await;
+            let before = Evaluation { review: baseline, ..self }.all_findings().await;
             for (finding, existing) in tolerant.iter().zip(&mut existing) {
                 let earlier = before.iter().find(|earlier| earlier.is_of_same_policy(finding));
                 let mut earlier = earlier.map(messages_of).unwrap_or_default();
@@ -93,7 +94,7 @@ fn judges_only_the_object(policy: &LoadedPolicy) -> bool {
     Operation::Create.is_among(&policy.policy().matches.operations) && !policy.source_mentions("userInfo")
 }
 
-/// In order, as the violations are.
+/// The messages are in order, as the violations are.
 fn messages_of(finding: &Finding) -> VecDeque<String> {
     finding.violations.iter().map(|violation| violation.message.clone()).collect()
 }

@@ -3,7 +3,7 @@ use serde::{Deserialize, Serialize};
 use witgate_api::model::Id;
 use witgate_limits::{Breach, Limit};
 use witgate_sandbox::CallError;
-use witgate_semantics::patch;
+use witgate_semantics::{lookup, patch};
 
 use crate::{Lookup, WorldError};
 
@@ -29,11 +29,11 @@ pub enum Failure {
     Patch(String),
     #[error("returned a patch that would take the object out of the match of {}", .0.policy)]
     Dodge(Box<Dodged>),
-    /// Of a declarative mutator or an expansion.
+    /// The failure of a declarative mutator or an expansion.
     #[error("{0}")]
     Rule(String),
     #[error("was stopped, since its namespace's requests hold more than their {0} MiB in lookups and results")]
-    Crowded(usize),
+    TenantMemory(usize),
     #[error("could not be given a thread: {0}")]
     Thread(String),
 }
@@ -46,12 +46,16 @@ pub struct Dodged {
 }
 
 impl Failure {
+    pub(crate) fn of_lookup(lookup: &Lookup, cause: WorldError) -> Self {
+        Self::Lookup { lookup: Box::new(lookup.clone()), cause }
+    }
+
     /// Whether the same call could succeed later with nothing changed.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Breach(breach) => matches!(breach.limit, Limit::RequestTime | Limit::Queue),
             Self::Lookup { cause, .. } => matches!(cause, WorldError::Unavailable(_)),
-            Self::Crowded(_) | Self::Thread(_) => true,
+            Self::TenantMemory(_) | Self::Thread(_) => true,
             _ => false,
         }
     }
@@ -62,6 +66,15 @@ impl From<patch::Error> for Failure {
         match error {
             patch::Error::Breach(breach) => Self::Breach(breach),
             patch::Error::Refused(problem) => Self::Patch(problem),
+        }
+    }
+}
+
+impl From<lookup::Error> for Failure {
+    fn from(error: lookup::Error) -> Self {
+        match error {
+            lookup::Error::Breach(breach) => Self::Breach(breach),
+            lookup::Error::Invalid(problem) => Self::Query(problem),
         }
     }
 }

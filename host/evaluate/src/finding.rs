@@ -1,12 +1,12 @@
 use std::{borrow::Cow, sync::Arc, time::SystemTime};
 
 use witgate_api::{
-    model::{Enforcement, Expansion, Origin, Point, Rule},
+    model::{Enforcement, Point},
     resources::Action,
 };
 use witgate_sandbox::{Answer, Violation};
 
-use crate::{Failure, LoadedPolicy, holdings::Hold, validate::Hearing};
+use crate::{Failure, LoadedPolicy, quota::Reservation};
 
 /// What one policy had to say about one review. A policy that allows silently leaves none.
 #[derive(Clone, Debug)]
@@ -18,50 +18,34 @@ pub struct Finding {
     /// The PolicyWaiver that takes its effect away.
     pub waiver: Option<String>,
     pub log: String,
-    /// What it looked up.
+    /// What the policy looked up.
     pub answers: Vec<Answer>,
-    /// The request as it saw it. With `now` and `answers` this replays the call; the seed follows from the uid.
+    /// The request as the policy saw it. With `now` and `answers` this replays the call; the seed follows from the uid.
     pub input: Arc<str>,
     pub now: SystemTime,
     /// The expansion that made the object, where it is not the review's own.
     pub implied_by: Option<Arc<LoadedPolicy>>,
     /// Counts a large finding against its tenant for as long as it lives.
-    pub(crate) _hold: Option<Arc<Hold>>,
+    pub(crate) _reservation: Option<Arc<Reservation>>,
 }
 
 impl Finding {
-    pub(crate) fn of_failure(policy: &Arc<LoadedPolicy>, failure: Failure, hearing: Hearing<'_>) -> Self {
-        let Hearing { set, review, pass, .. } = hearing;
-        Self {
-            policy: policy.clone(),
-            violations: Vec::new(),
-            error: Some(failure),
-            waiver: set.waiver(policy, review, pass),
-            log: String::new(),
-            answers: Vec::new(),
-            input: review.input(policy.policy().origin).into(),
-            now: pass.now,
-            implied_by: None,
-            _hold: None,
-        }
-    }
-
-    /// Its policy's, unless the expansion that implied it has an action of its own.
+    /// The policy's enforcement, unless the expansion that implied the finding has an action of its own.
     pub fn enforcement(&self) -> Cow<'_, Enforcement> {
-        match self.implied_by.as_ref().and_then(|expansion| expansion.policy().rule()) {
-            Some(Rule::Expansion(Expansion { action: Some(action), .. })) => {
-                Cow::Owned(Enforcement::Everywhere(*action))
-            }
-            _ => Cow::Borrowed(&self.policy.policy().enforcement),
+        match self.implied_by.as_ref().and_then(|implied_by| implied_by.policy().expansion()?.action) {
+            Some(action) => Cow::Owned(Enforcement::Everywhere(action)),
+            None => Cow::Borrowed(&self.policy.policy().enforcement),
         }
     }
 
     /// Its violations and its failure, as users read them, each with its JSON details.
     pub fn results(&self) -> impl Iterator<Item = (Cow<'_, str>, Option<&str>)> {
         let violations = self.violations.iter().map(|found| (found.message.as_str().into(), found.details.as_deref()));
-        let failure = self.error.iter().map(|error| match (self.policy.policy().origin, error) {
-            (_, Failure::Match(_)) | (Origin::Gatekeeper, Failure::Reported(_)) => error.to_string(),
-            (_, Failure::Reported(message)) => format!("the policy failed: {message}"),
+        let failure = self.error.iter().map(|error| match error {
+            Failure::Reported(message) if self.policy.policy().conventions.reports_errors_as_failures => {
+                format!("the policy failed: {message}")
+            }
+            Failure::Match(_) | Failure::Reported(_) => error.to_string(),
             _ => format!("the policy {error}"),
         });
         violations.chain(failure.map(|message| (message.into(), None))).map(|(message, details)| {

@@ -9,7 +9,7 @@ use std::{
 use witgate_api::model::{Language, Principal};
 use witgate_sandbox::{Component, Description, Source};
 
-use crate::{LoadedPolicy, usage::Meter};
+use crate::usage::Meter;
 
 /// Code with its parameters and its rights: what policies and templates have in common.
 pub(crate) struct Guest {
@@ -19,7 +19,7 @@ pub(crate) struct Guest {
     /// The file that its code came from. None for inline source.
     pub(crate) module: Option<Arc<Component>>,
     pub(crate) token: Token,
-    /// None for one that never runs.
+    /// None for a guest that never runs.
     pub(crate) meter: Option<Arc<Meter>>,
     is_slow: AtomicBool,
 }
@@ -29,13 +29,13 @@ pub(crate) type Token = Arc<()>;
 
 pub(crate) enum Runnable {
     Component(Arc<Component>),
-    Inline(Arc<Checked>),
-    /// With the cause.
+    Inline(Arc<CheckedSource>),
+    /// Holds the cause.
     Missing(String),
 }
 
 /// A source that its engine has accepted.
-pub(crate) struct Checked {
+pub(crate) struct CheckedSource {
     pub(crate) language: Language,
     pub(crate) source: Source,
     pub(crate) digest: String,
@@ -45,25 +45,24 @@ pub(crate) struct Checked {
     pub(crate) warnings: Vec<String>,
 }
 
-impl Checked {
+impl CheckedSource {
     pub(crate) fn reads_inventory(&self) -> bool {
         !self.inventory_kinds.is_empty()
     }
 }
 
 impl Guest {
-    pub(crate) fn new(
-        principal: Principal,
-        parameters: String,
-        (code, module): (Runnable, Option<Arc<Component>>),
-        token: Token,
-        meter: Option<Arc<Meter>>,
-    ) -> Arc<Self> {
-        Arc::new(Self { principal, parameters, code, module, token, meter, is_slow: AtomicBool::new(false) })
-    }
-
-    pub(crate) fn missing(principal: Principal, cause: String) -> Arc<Self> {
-        Self::new(principal, String::new(), (Runnable::Missing(cause), None), Token::default(), None)
+    /// A guest without code, whose every call fails with `cause`.
+    pub(crate) fn missing(principal: Principal, cause: String) -> Self {
+        Self {
+            principal,
+            parameters: String::new(),
+            code: Runnable::Missing(cause),
+            module: None,
+            token: Token::default(),
+            meter: None,
+            is_slow: AtomicBool::new(false),
+        }
     }
 
     pub(crate) fn digest(&self) -> &str {
@@ -75,12 +74,8 @@ impl Guest {
         self.module.as_deref().map(Component::description)
     }
 
-    pub(crate) fn checked(&self) -> Option<&Checked> {
+    pub(crate) fn checked(&self) -> Option<&CheckedSource> {
         if let Runnable::Inline(checked) = &self.code { Some(checked) } else { None }
-    }
-
-    pub(crate) fn reads_inventory(&self) -> bool {
-        self.checked().is_some_and(Checked::reads_inventory)
     }
 
     /// Whether its last call took long or was stopped. It then runs where it cannot use up others' time.
@@ -90,21 +85,6 @@ impl Guest {
 
     pub(crate) fn set_slow(&self, is_slow: bool) {
         self.is_slow.store(is_slow, Ordering::Relaxed);
-    }
-}
-
-impl LoadedPolicy {
-    /// Whether it may look up the cluster's objects. A compiled module says so in its description.
-    pub fn looks_up(&self) -> bool {
-        match self.guest.checked() {
-            Some(checked) => checked.looks_up,
-            None => self.guest.description().is_some_and(|description| !description.reads.is_empty()),
-        }
-    }
-
-    /// Likely mistakes in its source. Each is one line that starts with its place.
-    pub fn warnings(&self) -> &[String] {
-        self.guest.checked().map_or(&[], |checked| &checked.warnings)
     }
 }
 

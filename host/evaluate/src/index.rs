@@ -159,8 +159,8 @@ mod tests {
         matchers.iter().enumerate().for_each(|(position, matcher)| index.insert(position, matcher));
         let labels = [json!({}), json!({"tier": "web"}), json!({"tier": "db"})];
         for (kind, namespace) in [("Pod", "a"), ("Pod", "c"), ("Node", ""), ("Namespace", "")] {
-            for own in &labels {
-                let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a", "namespace": namespace, "labels": own}});
+            for of_object in &labels {
+                let object = json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "a", "namespace": namespace, "labels": of_object}});
                 let known = labels.iter().map(|labels| json!({"metadata": {"name": namespace, "labels": labels}}));
                 for namespace_object in known.filter(|_| kind == "Pod").map(|known| Some(Arc::new(known))).chain([None])
                 {

@@ -1,14 +1,7 @@
 //! From a component's bytes or a source's text to a guest that is known to load.
 
-use std::{
-    collections::HashMap,
-    fmt::Write,
-    hash::Hash,
-    sync::{Arc, Weak},
-    time::Instant,
-};
+use std::{fmt::Write, sync::Arc, time::Instant};
 
-use parking_lot::Mutex;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use witgate_api::{
@@ -17,12 +10,12 @@ use witgate_api::{
     schema,
 };
 use witgate_limits::Limit;
-use witgate_sandbox::{Analysis, Component, Diagnostic, Effort, File, Source, World};
+use witgate_sandbox::{Analysis, Component, Diagnostic, Effort, File, GuestKind, Source};
 use witgate_semantics::names::quoted;
 
 use crate::{
     Evaluator, Failure,
-    guest::{Checked, Guest, Runnable, Token},
+    guest::{CheckedSource, Guest, Runnable, Token},
     schedule::Work,
 };
 
@@ -40,7 +33,7 @@ pub enum LoadError {
     #[error(transparent)]
     Component(#[from] witgate_sandbox::LoadError),
     #[error("the module is a {found}, not a {wanted}")]
-    WrongWorld { found: &'static str, wanted: &'static str },
+    WrongWorld { found: GuestKind, wanted: GuestKind },
     #[error("the module is written in {0}, for which this version of witgate has no engine")]
     Language(String),
     /// Lines and columns count from 1, and 0 means unknown. `text` is that line of the source.
@@ -83,43 +76,14 @@ const LONGEST_LINE: usize = 400;
 /// Warnings reach statuses and HTTP headers, which a source must not be able to fill.
 const MOST_WARNINGS: usize = 8;
 
-/// What several guests have in common, for as long as one of them lives.
-#[derive(Default)]
-pub(crate) struct Shared {
-    components: WeakMap<String, Component>,
-    sources: WeakMap<(Owner, String), Checked>,
-}
-
-struct WeakMap<K, V>(Mutex<HashMap<K, Weak<V>>>);
-
-impl<K, V> Default for WeakMap<K, V> {
-    fn default() -> Self {
-        Self(Mutex::default())
-    }
-}
-
-impl<K: Eq + Hash, V> WeakMap<K, V> {
-    fn get(&self, key: &K) -> Option<Arc<V>> {
-        self.0.lock().get(key)?.upgrade()
-    }
-
-    fn insert(&self, key: K, value: V) -> Arc<V> {
-        let (value, mut map) = (Arc::new(value), self.0.lock());
-        if map.len() == map.capacity() {
-            map.retain(|_, value| value.strong_count() > 0);
-        }
-        map.insert(key, Arc::downgrade(&value));
-        value
-    }
-}
-
 impl Evaluator {
     /// Compiles a component in `owner`'s turn, unless one with the same bytes is in use. A source in it is
     /// checked by its engine.
     pub async fn compile(&self, owner: &Owner, bytes: Vec<u8>) -> Result<Arc<Component>, LoadError> {
-        let (bytes, effort) = (Arc::new(bytes), if *owner == Owner::Cluster { Effort::Full } else { Effort::Brief });
+        let bytes = Arc::new(bytes);
+        let effort = if *owner == Owner::Cluster { Effort::Full } else { Effort::Brief };
         let component = match self.compile_with(effort, owner, bytes.clone()).await {
-            // What takes long starts again in a line of its own, where it holds up no tenant's ordinary module.
+            // What takes long starts again in a queue of its own, where it holds up no tenant's ordinary module.
             Err(LoadError::Component(witgate_sandbox::LoadError::Breach(breach)))
                 if effort == Effort::Brief && matches!(breach.limit, Limit::CompileTime | Limit::CompileMemory) =>
             {
@@ -139,59 +103,61 @@ impl Evaluator {
         owner: &Owner,
         bytes: Arc<Vec<u8>>,
     ) -> Result<Arc<Component>, LoadError> {
-        let parts = self.0.clone();
+        let evaluator = self.clone();
         let compile = move || {
-            let (digest, components) = (witgate_sandbox::digest(&bytes), &parts.shared.components);
-            match components.get(&digest) {
-                Some(component) => Ok(component),
-                None => Ok(components.insert(digest.clone(), parts.sandbox.load_hashed(&bytes, digest, effort)?)),
+            let digest = witgate_sandbox::digest(&bytes);
+            if let Some(component) = evaluator.compiled(&digest) {
+                return Ok(component);
             }
+            let component = Arc::new(evaluator.0.sandbox.load_hashed(&bytes, digest.clone(), effort)?);
+            evaluator.0.components.lock().insert(digest, component.clone());
+            Ok(component)
         };
         let work = if effort == Effort::Brief { Work::BriefCompilation } else { Work::Compilation };
-        self.0.scheduler.turn(work, owner).await?.run(compile).await?
+        self.0.scheduler.run(work, owner, compile).await?
     }
 
     /// The component with this digest, if one is in use. Knowing a digest is no right to run it: the caller checks that.
     pub fn compiled(&self, digest: &str) -> Option<Arc<Component>> {
-        self.0.shared.components.get(&digest.to_owned())
+        self.0.components.lock().get(digest)
     }
 
     pub(crate) async fn load_guest(
         &self,
-        world: World,
+        kind: GuestKind,
         id: &Id,
         principal: Principal,
         code: Code,
         parameters: &Value,
     ) -> Result<Arc<Guest>, LoadError> {
-        let (owner, text, mut token) = (&principal.owner, parameters.to_string(), Token::default());
-        let code = match code {
+        let mut guest = Guest::missing(principal, "it has no code".to_owned());
+        guest.parameters = parameters.to_string();
+        let program = match code {
             Code::Component(component) => {
-                self.check_component(world, owner, &component, parameters).await?;
-                let code = match program_of(&component)? {
-                    Some(program) => Runnable::Inline(self.check_source(owner, program, &text, &mut token).await?),
-                    None => Runnable::Component(component.clone()),
-                };
-                (code, Some(component))
+                self.check_component(kind, &guest.principal.owner, &component, parameters).await?;
+                guest.code = Runnable::Component(component.clone());
+                program_of(guest.module.insert(component))?
             }
-            Code::None => (Runnable::Missing("it has no code".to_owned()), None),
-            Code::Inline(program) => {
-                (Runnable::Inline(self.check_source(owner, program, &text, &mut token).await?), None)
-            }
+            Code::Inline(program) => Some(program),
+            Code::None => None,
         };
-        Ok(Guest::new(principal, text, code, token, Some(self.meter(id))))
+        if let Some(program) = program {
+            let checked = self.check_source(&guest.principal.owner, program, &guest.parameters, &mut guest.token);
+            guest.code = Runnable::Inline(checked.await?);
+        }
+        guest.meter = Some(self.meter(id));
+        Ok(Arc::new(guest))
     }
 
     async fn check_component(
         &self,
-        wanted: World,
+        wanted: GuestKind,
         owner: &Owner,
         component: &Component,
         parameters: &Value,
     ) -> Result<(), LoadError> {
-        let name = |world| if world == World::Policy { "policy" } else { "template" };
-        if component.world() != wanted {
-            return Err(LoadError::WrongWorld { found: name(component.world()), wanted: name(wanted) });
+        if component.kind() != wanted {
+            return Err(LoadError::WrongWorld { found: component.kind(), wanted });
         }
         let Some(text) = component.description().parameters_schema.clone() else { return Ok(()) };
         if crate::weight_of(&text) > self.limits().memory.0 {
@@ -204,7 +170,7 @@ impl Evaluator {
             let checked = schema::check(&serde_json::from_str(&text).map_err(not_json)?, &parameters);
             checked.map_err(|faults| LoadError::Parameters(schema::below("spec.parameters", faults)))
         };
-        self.0.scheduler.turn(Work::Background, owner).await?.run(check).await?
+        self.0.scheduler.run(Work::Background, owner, check).await?
     }
 
     async fn check_source(
@@ -213,31 +179,36 @@ impl Evaluator {
         program: Arc<Program>,
         parameters: &str,
         token: &mut Token,
-    ) -> Result<Arc<Checked>, LoadError> {
+    ) -> Result<Arc<CheckedSource>, LoadError> {
         if program.files.iter().map(|file| file.text.len()).sum::<usize>() > self.limits().source_size.0 {
             return Err(InvalidSpec::new("spec.source", self.limits().breach(Limit::SourceSize).to_string()).into());
         }
         let key = (owner.clone(), digest_of(&program));
-        if let Some(checked) = self.0.shared.sources.get(&key) {
+        if let Some(checked) = self.0.sources.lock().get(&key) {
             return Ok(checked);
         }
         let file = |file: &SourceFile| File { name: file.name.clone(), text: file.text.clone() };
         let source = Source { files: program.files.iter().map(file).collect(), dialect: program.dialect.clone() };
-        let (parts, parameters, first_token) = (self.0.clone(), parameters.to_owned(), token.clone());
+        let parts = self.0.clone();
+        let parameters = parameters.to_owned();
+        let first_token = token.clone();
         let check = move || {
-            let ((owner, digest), language) = (&key, program.language);
+            let (owner, digest) = &key;
+            let language = program.language;
             let loaded =
-                parts.engines.session(owner, Instant::now()).check(language, &source, &parameters, &first_token);
+                parts.engines.session(owner, Instant::now(), false).check(language, &source, &parameters, &first_token);
             let Analysis { inventory_kinds, looks_up, warnings } =
                 loaded?.map_err(|diagnostic| refusal(&program, diagnostic))?;
             if !inventory_kinds.is_empty() && *owner != Owner::Cluster {
                 return Err(LoadError::TenantInventory);
             }
             let warnings = warnings.into_iter().take(MOST_WARNINGS).map(|found| warning(&program, found)).collect();
-            let checked = Checked { language, source, digest: digest.clone(), inventory_kinds, looks_up, warnings };
-            Ok(parts.shared.sources.insert(key, checked))
+            let digest = digest.clone();
+            let checked = Arc::new(CheckedSource { language, source, digest, inventory_kinds, looks_up, warnings });
+            parts.sources.lock().insert(key, checked.clone());
+            Ok(checked)
         };
-        let checked = self.0.scheduler.turn(Work::Background, owner).await?.run(check).await??;
+        let checked = self.0.scheduler.run(Work::Background, owner, check).await??;
         if checked.reads_inventory() {
             // It will run in another instance, so the one that checked it may let it go.
             *token = Token::default();

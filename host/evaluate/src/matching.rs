@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
-use witgate_api::resources::{InvalidSpec, KindSelector, Match, Operation, Provenance, Scope};
-use witgate_semantics::{NAMESPACE_NAME_LABEL, string_map};
+use serde_json::Value;
+use witgate_api::resources::{ForEach, InvalidSpec, KindSelector, Match, Operation, Provenance, Scope};
+use witgate_semantics::{NAMESPACE_NAME_LABEL, request::Object, string_map};
 
 use crate::{
     Failure, Review,
     glob::{Glob, any_matches},
-    review::Object,
 };
 
 /// A [`Match`], checked and ready to run.
@@ -40,7 +40,7 @@ pub(crate) struct Candidate<'a> {
 
 /// The new object and the old. Either may match, so that removing a label escapes nothing.
 pub(crate) fn candidates(review: &Review) -> Vec<Candidate<'_>> {
-    let metadata = review.namespace_object.as_ref().map(|namespace| &namespace["metadata"]);
+    let metadata = review.namespace_object().map(|namespace| &namespace["metadata"]);
     let candidates = review.objects().map(|object| {
         let (namespace, namespace_labels) = match metadata {
             _ if object.is_namespace() => (Some(object.name.as_str()), Some(object.labels.clone())),
@@ -180,4 +180,27 @@ pub(crate) fn selector(field: &str, given: &Option<LabelSelector>) -> Result<Opt
         return Err(InvalidSpec::new(format!("{field}.matchExpressions[{index}]"), problem));
     }
     Selector::try_from(given.clone()).map(Some).map_err(|error| InvalidSpec::new(field, error.to_string()))
+}
+
+/// A template's selectors of labels and annotations.
+#[derive(Debug)]
+pub(crate) struct Selection {
+    labels: Option<Selector>,
+    annotations: Option<Selector>,
+}
+
+impl Selection {
+    pub(crate) fn new(for_each: &ForEach) -> Result<Self, InvalidSpec> {
+        Ok(Self {
+            labels: selector("spec.forEach.labelSelector", &for_each.label_selector)?,
+            annotations: selector("spec.forEach.annotationSelector", &for_each.annotation_selector)?,
+        })
+    }
+
+    pub(crate) fn matches(&self, subject: &Value) -> bool {
+        let chooses = |selector: &Option<Selector>, field| {
+            selector.as_ref().is_none_or(|selector| selector.matches(&string_map(&subject["metadata"][field])))
+        };
+        chooses(&self.labels, "labels") && chooses(&self.annotations, "annotations")
+    }
 }

@@ -1,15 +1,16 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
-};
+use std::sync::{Arc, atomic::AtomicBool};
 
 use witgate_api::{
-    model::{Id, Origin, Policy, Rule},
+    model::{Id, Policy},
     resources::{KindSelector, Operation},
 };
-use witgate_sandbox::{GroupKind, World};
+use witgate_sandbox::{GroupKind, GuestKind};
 
-use crate::{Code, Evaluator, LoadError, guest::Guest, matching::Matcher};
+use crate::{
+    Code, Evaluator, LoadError,
+    guest::{CheckedSource, Guest},
+    matching::Matcher,
+};
 
 /// A policy whose code and match have been checked.
 #[derive(Debug)]
@@ -18,8 +19,10 @@ pub struct LoadedPolicy {
     pub(crate) matcher: Matcher,
     pub(crate) guest: Arc<Guest>,
     mutates: bool,
-    reads_namespace: bool,
-    has_rules: AtomicBool,
+    /// Whether its match or its source reads the request's Namespace. A compiled module does not tell.
+    pub(crate) reads_namespace: bool,
+    /// Whether the API server is known to have webhook rules for it.
+    pub(crate) has_rules: AtomicBool,
 }
 
 impl Evaluator {
@@ -27,20 +30,20 @@ impl Evaluator {
         if let Code::Component(component) = &code
             && policy.matches.kinds.is_empty()
         {
-            let selector =
-                |own: &GroupKind| KindSelector { api_groups: vec![own.group.clone()], kinds: vec![own.kind.clone()] };
-            policy.matches.kinds = component.description().kinds.iter().map(selector).collect();
+            let selector = |GroupKind { group, kind }| KindSelector { api_groups: vec![group], kinds: vec![kind] };
+            policy.matches.kinds = component.description().kinds.iter().cloned().map(selector).collect();
         }
         default_operations(&mut policy);
         let matcher = Matcher::new(&policy.matches)?;
-        let guest = self.load_guest(World::Policy, &policy.id, policy.principal(), code, &policy.parameters).await?;
+        let guest =
+            self.load_guest(GuestKind::Policy, &policy.id, policy.principal(), code, &policy.parameters).await?;
         let mutates = guest.description().is_some_and(|description| description.mutates);
         Ok(LoadedPolicy::new(policy, matcher, guest, mutates))
     }
 }
 
 fn default_operations(policy: &mut Policy) {
-    if policy.matches.operations.is_empty() && policy.origin == Origin::Witgate {
+    if policy.matches.operations.is_empty() && policy.conventions.judges_writes_by_default {
         policy.matches.operations = vec![Operation::Create, Operation::Update];
     }
 }
@@ -52,13 +55,13 @@ impl LoadedPolicy {
         Arc::new(loaded)
     }
 
-    /// A policy whose code is not to be had. It fails, under its action, on every request that it matches.
+    /// A policy whose code is not available. It fails, under its action, on every request that it matches.
     ///
     /// Where its selectors are what is broken, it keeps its kinds and operations alone.
     pub fn broken(mut policy: Policy, mutates: bool, cause: impl ToString) -> Arc<Self> {
         default_operations(&mut policy);
         let matcher = Matcher::new(&policy.matches).unwrap_or_else(|_| Matcher::of_kinds(&policy.matches));
-        let guest = Guest::missing(policy.principal(), cause.to_string());
+        let guest = Arc::new(Guest::missing(policy.principal(), cause.to_string()));
         Self::new(policy, matcher, guest, mutates)
     }
 
@@ -77,7 +80,7 @@ impl LoadedPolicy {
     }
 
     pub fn mutates(&self) -> bool {
-        self.mutates || matches!(self.policy.rule(), Some(Rule::Edit(_)))
+        self.mutates || self.policy.edit().is_some()
     }
 
     /// Whether its source, inline or in a module, holds this text.
@@ -85,21 +88,20 @@ impl LoadedPolicy {
         self.guest.checked().is_some_and(|checked| checked.source.files.iter().any(|file| file.text.contains(text)))
     }
 
-    /// Whether its match or its source reads the request's Namespace. A compiled module does not tell.
-    pub(crate) fn reads_namespace(&self) -> bool {
-        self.reads_namespace
-    }
-
-    /// Whether the API server is known to have webhook rules for it.
-    pub(crate) fn has_rules(&self) -> bool {
-        self.has_rules.load(Relaxed)
-    }
-
-    pub(crate) fn confirm_rules(&self) {
-        self.has_rules.store(true, Relaxed);
-    }
-
     pub fn reads_inventory(&self) -> bool {
-        self.guest.reads_inventory()
+        self.guest.checked().is_some_and(CheckedSource::reads_inventory)
+    }
+
+    /// Whether it may look up the cluster's objects. A compiled module says so in its description.
+    pub fn looks_up(&self) -> bool {
+        match self.guest.checked() {
+            Some(checked) => checked.looks_up,
+            None => self.guest.description().is_some_and(|description| !description.reads.is_empty()),
+        }
+    }
+
+    /// Likely mistakes in its source. Each is one line that starts with its place.
+    pub fn warnings(&self) -> &[String] {
+        self.guest.checked().map_or(&[], |checked| &checked.warnings)
     }
 }

@@ -3,26 +3,28 @@ use std::{
     time::{Instant, SystemTime},
 };
 
-use kube::core::Selector;
+use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 use witgate_api::{
     model::{Id, Program, Template},
     resources::Ownership,
 };
+use witgate_sandbox::GuestKind;
 use witgate_semantics::{
+    kubernetes::items,
     names::group_of,
     output::{self, Printed, Reach, home_of},
+    string_map,
 };
 
 use crate::{
-    Code, Evaluator, Failure, LoadError, Lookup, World, WorldError, companion,
+    Code, Evaluator, Failure, LoadError, Lookup, World, WorldError, creation_of,
     glob::{Glob, any_matches},
     guest::Guest,
-    matching::selector,
-    run::{Occasion, Outcome, Task},
+    matching::{Selection, selector},
+    run::{CallContext, FinishedJob},
     schedule::Work,
     seed,
-    selection::Selection,
 };
 
 /// A template whose code and selectors have been checked.
@@ -86,17 +88,17 @@ impl Evaluator {
         let selection = Selection::new(&template.for_each)?;
         let of_companion = template.companion.as_ref().map(|wanted| selector(wanted.selector_origin, &wanted.selector));
         let of_companion = of_companion.transpose()?.flatten();
-        let world = witgate_sandbox::World::Template;
-        let load = |code| self.load_guest(world, &template.id, template.principal(), code, &template.parameters);
-        let (guest, mut by_file) = (load(code.clone()).await?, Vec::new());
+        let load =
+            |code| self.load_guest(GuestKind::Template, &template.id, template.principal(), code, &template.parameters);
+        let guest = load(code.clone()).await?;
+        let mut by_file = Vec::new();
         if let Code::Inline(whole) = code
             && template.upkeep.fields.iter().any(|rule| rule.file.is_some())
         {
             for file in &whole.files {
-                let (language, dialect) = (whole.language, whole.dialect.clone());
-                by_file.push(
-                    load(Code::Inline(Arc::new(Program { language, dialect, files: vec![file.clone()] }))).await?,
-                );
+                let part =
+                    Program { language: whole.language, dialect: whole.dialect.clone(), files: vec![file.clone()] };
+                by_file.push(load(Code::Inline(Arc::new(part))).await?);
             }
         }
         let skipped = Glob::list(&template.skipped);
@@ -107,19 +109,17 @@ impl Evaluator {
     /// inputs always render the same objects.
     #[tracing::instrument(level = "debug", skip_all, fields(template = %template.template.id))]
     pub async fn render(&self, template: &LoadedTemplate, subject: &Value, world: &dyn World) -> Rendered {
-        let metadata = &subject["metadata"];
-        let created = metadata["creationTimestamp"].as_str().and_then(|time| time.parse::<jiff::Timestamp>().ok());
         let home = template.id().namespace.as_deref().or_else(|| home_of(subject));
-        let occasion = Occasion {
-            now: created.map_or(SystemTime::UNIX_EPOCH, SystemTime::from),
-            seed: seed::of_subject(home, metadata["name"].as_str()),
+        let context = CallContext {
+            now: creation_of(subject).map_or(SystemTime::UNIX_EPOCH, SystemTime::from),
+            seed: seed::of_subject(home, subject["metadata"]["name"].as_str()),
             home,
             world,
         };
         let mut rendered =
             Rendered { objects: Ok(Vec::new()), files: Vec::new(), queries: Vec::new(), log: String::new() };
-        rendered.objects = match self.print(template, subject, &occasion, &mut rendered).await {
-            Ok(texts) => self.check_output(&texts, &template.template, subject, home, world).await,
+        rendered.objects = match self.print(template, subject, context, &mut rendered).await {
+            Ok(texts) => self.check_output(&texts, &template.template, subject, context).await,
             Err(failure) => Err(failure.into()),
         };
         rendered
@@ -130,10 +130,10 @@ impl Evaluator {
         texts: &[String],
         template: &Template,
         subject: &Value,
-        home: Option<&str>,
-        world: &dyn World,
+        CallContext { home, world, .. }: CallContext<'_>,
     ) -> Result<Vec<Value>, RenderError> {
-        let (printed, mut namespaced) = (Printed::read(texts, self.limits())?, Vec::new());
+        let printed = Printed::read(texts, self.limits())?;
+        let mut namespaced = Vec::new();
         for (api_version, kind) in printed.types() {
             namespaced.push(match world.is_namespaced(api_version, kind).await {
                 Err(WorldError::MissingKind { .. }) => true,
@@ -142,11 +142,11 @@ impl Evaluator {
         }
         let reach = match (&template.id.namespace, template.other_namespaces) {
             (Some(_), _) => Reach::Tenant,
-            (None, false) => Reach::Subject,
+            (None, false) => Reach::Subject { opt_in: "spec.allowOtherNamespaces" },
             (None, true) => Reach::Anywhere,
         };
         let edited = (template.upkeep.ownership == Ownership::Fields).then_some(subject);
-        Ok(printed.settle(&namespaced, reach, home, edited)?)
+        Ok(printed.into_placed(&namespaced, reach, home, edited)?)
     }
 
     /// Gives the objects as the guests printed them, and fills in the rest of `rendered`.
@@ -154,27 +154,21 @@ impl Evaluator {
         &self,
         template: &LoadedTemplate,
         subject: &Value,
-        occasion: &Occasion<'_>,
+        context: CallContext<'_>,
         rendered: &mut Rendered,
     ) -> Result<Vec<String>, Failure> {
         let deadline = Instant::now() + self.limits().request_time;
-        if let Some(wanted) = &template.template.companion {
-            let (wanted, reader) =
-                ((wanted, template.of_companion.as_ref()), (occasion.world, &template.guest.principal));
-            if !companion::exists(wanted, subject, reader, &mut rendered.queries).await? {
-                return Ok(Vec::new());
-            }
+        if !template.has_companion(subject, context.world, &mut rendered.queries).await? {
+            return Ok(Vec::new());
         }
         let guests =
             if template.by_file.is_empty() { std::slice::from_ref(&template.guest) } else { &template.by_file[..] };
         let input: Arc<str> = subject.to_string().into();
-        let task =
-            |guest: &Arc<Guest>| Task { guest: guest.clone(), input: input.clone(), work: Work::Background, deadline };
-        let jobs = guests.iter().map(task).collect();
+        let jobs = guests.iter().map(|guest| context.job(guest, input.clone(), Work::Background, deadline)).collect();
         let mut printed: Vec<Result<Vec<String>, Failure>> = Vec::new();
-        for (file, Outcome { result, log, ledger }) in self.run(jobs, occasion).await.into_iter().enumerate() {
+        for (file, FinishedJob { result, log, record }) in self.run(jobs, context).await.into_iter().enumerate() {
             rendered.files.extend(std::iter::repeat_n(file, result.as_ref().map_or(0, Vec::<String>::len)));
-            rendered.queries.extend(ledger.lookups);
+            rendered.queries.extend(record.lookups);
             rendered.log.push_str(&log);
             printed.push(result);
         }
@@ -204,5 +198,38 @@ impl LoadedTemplate {
             && self.id().namespace.as_deref().is_none_or(|tenant| home_of(subject) == Some(tenant))
             && !any_matches(&self.skipped, subject["metadata"]["name"].as_str().unwrap_or_default())
             && self.selection.matches(subject)
+    }
+
+    /// Whether `subject` has the companion that the template asks for, if any. This goes by lookups, which are added to
+    /// `asked`, so a controller renders again when a companion changes.
+    async fn has_companion(
+        &self,
+        subject: &Value,
+        world: &dyn World,
+        asked: &mut Vec<Lookup>,
+    ) -> Result<bool, Failure> {
+        let Some(companion) = &self.template.companion else { return Ok(true) };
+        let mut names: Vec<_> = items(&subject[companion.listed_in]).filter_map(Value::as_str).map(Some).collect();
+        if names.is_empty() {
+            names.push(None);
+        }
+        // Objects in files may have no UID.
+        let identity = if subject["metadata"]["uid"].is_string() { "uid" } else { "name" };
+        let selector = self.of_companion.as_ref();
+        let fits = |candidate: Value| {
+            candidate[companion.reference][identity] == subject["metadata"][identity]
+                && companion.equals.iter().all(|(field, value)| candidate[*field] == **value)
+                && selector.is_none_or(|selector| selector.matches(&string_map(&candidate[companion.selected_field])))
+        };
+        for name in names {
+            let lookup = Lookup::new(companion.api_version, companion.kind, None, name);
+            asked.push(lookup.clone());
+            let found = world.lookup(&self.guest.principal, &lookup).await;
+            let found = found.map_err(|cause| Failure::of_lookup(&lookup, cause))?;
+            if found.iter().filter_map(|json| json.parse().ok()).any(&fits) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }

@@ -5,9 +5,9 @@
 
 use jiff::Timestamp;
 use serde_json::Value;
-use witgate_api::resources::{InvalidSpec, KindSelector, Operation, REQUIRED_PREFIX, RequiredStatus};
+use witgate_api::resources::{InvalidSpec, REQUIRED_PREFIX, RequiredStatus};
 
-use crate::{Interest, Lane, Scaling, selection::Selection};
+use crate::{Lane, matching::Selection};
 
 /// A required template, as far as admission needs it.
 #[derive(Debug)]
@@ -22,13 +22,8 @@ pub struct Requirement {
 }
 
 impl Requirement {
-    /// Its mutating entry holds the Pods.
+    /// The lane whose mutating webhook entry holds the Pods.
     pub const LANE: Lane = Lane { tenant: false, fail_closed: true };
-
-    pub(crate) fn interest() -> Interest {
-        let pods = KindSelector { api_groups: vec![String::new()], kinds: vec!["Pod".to_owned()] };
-        Interest { kinds: vec![pods], operations: vec![Operation::Create], scaling: Scaling::None, namespace: None }
-    }
 
     pub fn new(template: &str, status: RequiredStatus, setback: Option<String>) -> Result<Self, InvalidSpec> {
         let selection = Selection::new(&status.for_each)?;

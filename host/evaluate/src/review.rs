@@ -1,31 +1,26 @@
 mod derived;
-mod object;
-mod request;
 
-use std::sync::Arc;
+use std::{fmt, sync::Arc};
 
-pub(crate) use object::Object;
-use request::parse_object;
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, value::MapAccessDeserializer},
+};
 use serde_json::Value;
 use witgate_api::{
-    model::{ObjectType, Origin},
+    model::{Conventions, ObjectType},
     resources::{Operation, Provenance},
 };
-use witgate_semantics::request::{Envelope, Kind, Resource};
+use witgate_semantics::request::{Envelope, InvalidReview, Object, Request};
 
-use crate::controllers::Workloads;
+use crate::workloads::Workloads;
 
 /// One thing to judge: an admission request, or an object on its own.
 ///
 /// The objects stay as the JSON text that came in. The host reads only what matching needs.
 #[derive(Clone, Debug)]
 pub struct Review {
-    envelope: Arc<Envelope>,
-    /// None for an object on its own.
-    operation: Option<Operation>,
-    pub(crate) object: Option<Arc<Object>>,
-    pub(crate) old_object: Option<Arc<Object>>,
-    pub(crate) namespace_object: Option<Arc<Value>>,
+    pub(crate) request: Request,
     pub(crate) provenance: Provenance,
     /// The submitted review that this one was expanded from.
     root: Option<Arc<Review>>,
@@ -35,48 +30,14 @@ pub struct Review {
     replicas_path: Option<Arc<str>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum InvalidReview {
-    #[error("{part}: {cause}")]
-    Json { part: &'static str, cause: serde_json::Error },
-    #[error("{0} must be an object")]
-    NotAnObject(&'static str),
-    #[error("a DELETE request needs oldObject")]
-    NoOldObject,
-    #[error("the request has neither object nor oldObject")]
-    NoObject,
-}
-
 impl Review {
-    /// From the JSON of an AdmissionRequest.
-    pub fn from_request(json: &str) -> Result<Self, InvalidReview> {
-        Self::of_request(parse_object("request", json)?)
+    fn new(request: Request) -> Self {
+        Self { request, provenance: Provenance::Original, root: None, workloads: None, replicas_path: None }
     }
 
-    fn of_request(mut envelope: Envelope) -> Result<Self, InvalidReview> {
-        let (operation, object, old_object) =
-            (envelope.operation.take(), envelope.object.take(), envelope.old_object.take());
-        let old_object = old_object.map(|raw| Object::parse("oldObject", raw.into(), &envelope.kind)).transpose()?;
-        let object = match operation {
-            Some(Operation::Delete) => Some(old_object.clone().ok_or(InvalidReview::NoOldObject)?),
-            _ => object.map(|raw| Object::parse("object", raw.into(), &envelope.kind)).transpose()?,
-        };
-        if object.is_none() && old_object.is_none() {
-            return Err(InvalidReview::NoObject);
-        }
-        envelope.settle_namespace();
-        let provenance = Provenance::Original;
-        Ok(Self {
-            envelope: Arc::new(envelope),
-            operation,
-            object,
-            old_object,
-            namespace_object: None,
-            provenance,
-            root: None,
-            workloads: None,
-            replicas_path: None,
-        })
+    /// From the JSON of an AdmissionRequest.
+    pub fn from_request(json: &str) -> Result<Self, InvalidReview> {
+        Request::parse(json).map(Self::new)
     }
 
     /// From an object outside any request, as in a file or an audit.
@@ -86,36 +47,20 @@ impl Review {
 
     /// As [`Self::from_object`], from its text.
     pub fn from_json(object: &str) -> Result<Self, InvalidReview> {
-        let object = Object::parse("object", object.into(), &Kind::default())?;
-        let envelope = Envelope {
-            kind: Kind { group: object.group.clone(), version: object.version.clone(), kind: object.kind.clone() },
-            name: object.name.clone(),
-            namespace: object.namespace.clone(),
-            ..Envelope::default()
-        };
-        Ok(Self {
-            envelope: Arc::new(envelope),
-            operation: None,
-            object: Some(object),
-            old_object: None,
-            namespace_object: None,
-            provenance: Provenance::Original,
-            root: None,
-            workloads: None,
-            replicas_path: None,
-        })
+        Request::of_object(object).map(Self::new)
     }
 
     /// Adds the Namespace that the object is in. Without it, a `namespaceSelector` is an error.
     #[must_use]
-    pub fn with_namespace(self, namespace_object: Option<Arc<Value>>) -> Self {
-        Self { namespace_object, ..self }
+    pub fn with_namespace(mut self, namespace_object: Option<Arc<Value>>) -> Self {
+        self.request.namespace_object = namespace_object;
+        self
     }
 
-    /// Has policies shown this in place of the operation, for a sample that misspells it.
+    /// Policies are shown this in place of the operation, for a sample that misspells it.
     #[must_use]
     pub fn with_operation_as_written(mut self, operation: String) -> Self {
-        Arc::make_mut(&mut self.envelope).operation_as_written = Some(operation);
+        Arc::make_mut(&mut self.request.envelope).operation_as_written = Some(operation);
         self
     }
 
@@ -125,27 +70,8 @@ impl Review {
     }
 
     pub(crate) fn with_json(&self, object: String) -> Result<Self, InvalidReview> {
-        let object = Object::parse("object", object.into(), &self.envelope.kind)?;
-        Ok(Self { object: Some(object), ..self.clone() })
-    }
-
-    /// For an object that was expanded from this review's. It has no user and no old object.
-    pub(crate) fn generated(&self, object: &Value) -> Result<Self, InvalidReview> {
-        Ok(Self {
-            namespace_object: self.namespace_object.clone(),
-            provenance: Provenance::Generated,
-            root: Some(Arc::new(self.root().clone())),
-            ..Self::from_object(object)?
-        })
-    }
-
-    pub(crate) fn with_operation_of(self, other: &Self) -> Self {
-        let old_object = self.object.clone().filter(|_| other.operation == Some(Operation::Delete));
-        Self { operation: other.operation, old_object, ..self }
-    }
-
-    pub(crate) fn without_old_object(&self) -> Self {
-        Self { old_object: None, ..self.clone() }
+        let object = Object::parse("object", object.into(), &self.request.envelope.kind)?;
+        Ok(self.with_objects(Some(object), self.request.old_object.clone()))
     }
 
     /// The review that was submitted: this one, unless it is generated.
@@ -153,9 +79,8 @@ impl Review {
         self.root.as_deref().unwrap_or(self)
     }
 
-    pub(crate) fn is_of(&self, wanted: &ObjectType) -> bool {
-        let is_wanted =
-            |own: &Object| own.kind == wanted.kind && own.version == wanted.version && own.group == wanted.group;
+    pub(crate) fn is_of(&self, ObjectType { group, version, kind }: &ObjectType) -> bool {
+        let is_wanted = |object: &Object| object.kind == *kind && object.version == *version && object.group == *group;
         self.objects().next().is_some_and(is_wanted)
     }
 
@@ -165,17 +90,17 @@ impl Review {
     }
 
     pub fn uid(&self) -> &str {
-        &self.envelope.uid
+        &self.request.envelope.uid
     }
 
     /// An object on its own counts as its CREATE.
     pub fn operation(&self) -> Operation {
-        self.operation.unwrap_or(Operation::Create)
+        self.request.operation()
     }
 
     /// Whether this is an admission request, and not an object on its own.
     pub fn is_request(&self) -> bool {
-        self.operation.is_some()
+        self.request.operation.is_some()
     }
 
     pub fn group(&self) -> &str {
@@ -186,29 +111,22 @@ impl Review {
         self.objects().next().map_or("", |object| &object.kind)
     }
 
-    pub(crate) fn resource(&self) -> &Resource {
-        &self.envelope.resource
-    }
-
-    pub(crate) fn is_controlled(&self) -> bool {
-        self.objects().any(|object| object.has_owners)
-    }
-
     /// `spec.replicas` of the old object and of the new. A Scale leaves out a count of zero.
     pub(crate) fn replicas(&self) -> [i64; 2] {
         let of = |object: &Object| serde_json::from_str::<Value>(&object.json).ok()?["spec"]["replicas"].as_i64();
-        [&self.old_object, &self.object].map(|object| object.as_deref().and_then(of).unwrap_or_default())
+        [&self.request.old_object, &self.request.object].map(|object| object.as_deref().and_then(of).unwrap_or(0))
     }
 
     /// Empty for the resource itself.
     pub fn subresource(&self) -> &str {
-        &self.envelope.sub_resource
+        &self.request.envelope.sub_resource
     }
 
     /// The object's name, or its `generateName` while it has none.
     pub fn name(&self) -> &str {
-        let own = self.objects().flat_map(|object| [&object.name, &object.generate_name]);
-        let name = [&self.envelope.name].into_iter().chain(own).find(|name| !name.is_empty()).map_or("", |name| name);
+        let in_objects = self.objects().flat_map(|object| [&object.name, &object.generate_name]);
+        let mut names = [&self.request.envelope.name].into_iter().chain(in_objects);
+        let name = names.find(|name| !name.is_empty()).map_or("", |name| name);
         if self.subresource() != "proxy" {
             return name;
         }
@@ -216,53 +134,57 @@ impl Review {
         name.rsplit(':').nth(1).unwrap_or(name)
     }
 
-    /// None for a cluster-scoped object, Namespaces included. An object in a file may name none, and is then in the
-    /// Namespace that it was given.
+    /// None for a cluster-scoped object, Namespaces included.
     pub fn namespace(&self) -> Option<&str> {
-        self.stated_namespace().or_else(|| self.namespace_object.as_ref()?["metadata"]["name"].as_str())
-    }
-
-    pub(crate) fn stated_namespace(&self) -> Option<&str> {
-        let own = self.objects().filter(|object| !object.is_namespace()).map(|object| &object.namespace);
-        [&self.envelope.namespace].into_iter().chain(own).map(String::as_str).find(|name| !name.is_empty())
+        self.request.namespace()
     }
 
     pub fn namespace_object(&self) -> Option<&Arc<Value>> {
-        self.namespace_object.as_ref()
+        self.request.namespace_object.as_ref()
     }
 
     pub fn user(&self) -> &str {
-        &self.envelope.user_info.username
+        &self.request.envelope.user_info.username
     }
 
     pub fn is_dry_run(&self) -> bool {
-        self.envelope.dry_run == Some(true)
+        self.request.envelope.dry_run == Some(true)
     }
 
     pub fn object_json(&self) -> Option<&str> {
-        self.object.as_ref().map(|object| &*object.json)
+        self.request.object_json()
     }
 
-    /// The JSON that a policy of this origin is given. [`Review::from_request`] reads it back.
-    pub fn input(&self, origin: Origin) -> String {
-        let as_gatekeeper = origin == Origin::Gatekeeper;
-        let operation = if as_gatekeeper { self.operation } else { Some(self.operation()) };
-        let namespace = self.namespace_object.as_deref();
-        let old_object = self.old_object.as_ref().map(|object| &*object.json);
-        let placed = self.namespace().filter(|_| !as_gatekeeper && self.envelope.namespace.is_empty());
-        let placed =
-            placed.map(|namespace| Envelope { namespace: namespace.to_owned(), ..Envelope::clone(&self.envelope) });
-        placed.as_ref().unwrap_or(&self.envelope).write(operation, self.object_json(), old_object, namespace)
+    /// The JSON that a policy with these conventions is given. [`Review::from_request`] reads it back.
+    pub fn input(&self, conventions: Conventions) -> String {
+        self.request.to_json(self.object_json(), conventions.completes_requests)
     }
 
     /// The new object, then the old.
     pub(crate) fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.object.iter().chain(&self.old_object).map(Arc::as_ref)
+        self.request.objects()
+    }
+}
+
+/// Reads an AdmissionRequest where it stands in a larger document, so that its text is not scanned a second time.
+impl<'de> Deserialize<'de> for Review {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(RequestVisitor)
+    }
+}
+
+struct RequestVisitor;
+
+impl<'de> de::Visitor<'de> for RequestVisitor {
+    type Value = Review;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an AdmissionRequest")
     }
 
-    /// Seeds a guest's randomness, so that a replay draws the same numbers.
-    pub(crate) fn seed(&self) -> u64 {
-        crate::seed::of_request(self.uid())
+    fn visit_map<A: de::MapAccess<'de>>(self, fields: A) -> Result<Review, A::Error> {
+        let envelope = Envelope::deserialize(MapAccessDeserializer::new(fields))?;
+        Request::from_envelope(envelope).map(Review::new).map_err(de::Error::custom)
     }
 }
 
@@ -281,8 +203,8 @@ mod tests {
         json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web", "namespace": "a"}})
     }
 
-    fn input(review: &Review, origin: Origin) -> Value {
-        serde_json::from_str(&review.input(origin)).unwrap()
+    fn input(review: &Review, conventions: Conventions) -> Value {
+        serde_json::from_str(&review.input(conventions)).unwrap()
     }
 
     #[test]
@@ -295,15 +217,15 @@ mod tests {
             "operation": "", "userInfo": {}, "object": pod(), "oldObject": null, "options": null,
             "namespaceObject": namespace,
         });
-        assert_eq!(input(&review, Origin::Gatekeeper), expected);
+        assert_eq!(input(&review, Conventions::default()), expected);
         expected["operation"] = json!("CREATE");
-        assert_eq!(input(&review, Origin::Witgate), expected);
+        assert_eq!(input(&review, Conventions::WITGATE), expected);
     }
 
     #[test]
     fn a_delete_shows_the_old_object_twice() {
         let request = json!({"operation": "DELETE", "oldObject": pod(), "object": null, "dryRun": false});
-        let input = input(&Review::from_request(&request.to_string()).unwrap(), Origin::Gatekeeper);
+        let input = input(&Review::from_request(&request.to_string()).unwrap(), Conventions::default());
         assert_eq!((&input["object"], &input["oldObject"], &input["dryRun"]), (&pod(), &pod(), &json!(false)));
     }
 
@@ -314,7 +236,7 @@ mod tests {
         let request = json!({"operation": "CREATE", "kind": kind, "namespace": "a", "object": object});
         let review = Review::from_request(&request.to_string()).unwrap();
         assert_eq!(review.namespace(), None);
-        assert_eq!(input(&review, Origin::Gatekeeper).get("namespace"), None);
+        assert_eq!(input(&review, Conventions::default()).get("namespace"), None);
     }
 
     #[test]
@@ -322,7 +244,7 @@ mod tests {
         let within = |request: &Value| serde_json::from_str::<[Review; 1]>(&format!("[{request}]")).map(|[one]| one);
         let request = json!({"uid": "7", "operation": "UPDATE", "object": pod(), "oldObject": pod(), "options": {}});
         let alone = Review::from_request(&request.to_string()).unwrap();
-        assert_eq!(input(&within(&request).unwrap(), Origin::Witgate), input(&alone, Origin::Witgate));
+        assert_eq!(input(&within(&request).unwrap(), Conventions::WITGATE), input(&alone, Conventions::WITGATE));
         assert!(within(&json!(["CREATE", pod()])).unwrap_err().to_string().contains("expected an AdmissionRequest"));
     }
 

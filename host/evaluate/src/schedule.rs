@@ -5,10 +5,9 @@
 //! Running calls are threads, which the kernel shares out.
 //! The cluster's policies judge every namespace, so there each namespace first waits in a queue of its own.
 
-mod rooms;
+mod slots;
 
 use std::{
-    collections::HashMap,
     num::NonZero,
     sync::{Arc, OnceLock, Weak},
     time::Instant,
@@ -19,10 +18,11 @@ use tokio::{
     runtime::{Builder, Runtime},
     sync::{OwnedSemaphorePermit, Semaphore},
 };
+use weak_table::WeakValueHashMap;
 use witgate_api::model::Owner;
 use witgate_limits::{Limit, Limits};
 
-use self::rooms::Rooms;
+use self::slots::Slots;
 use crate::{Failure, guest::Guest};
 
 /// Each has its own turns, so that none delays another. The more urgent come first.
@@ -34,7 +34,8 @@ pub(crate) enum Work {
     /// Policies that only warn or record.
     Advisory,
     SlowAdvisory,
-    /// Their lookups, which leave half of the owner's requests to the API server to the policies that can deny.
+    /// The lookups of advisory policies, which leave half of the owner's requests to the API server to the policies
+    /// that can deny.
     AdvisoryLookup,
     /// Loading sources, rendering and audit.
     Background,
@@ -91,10 +92,10 @@ pub(crate) struct Scheduler {
     stack_size: usize,
     /// Only its pool of blocking threads is used.
     threads: OnceLock<Result<Runtime, String>>,
-    queues: Mutex<HashMap<QueueKey, Weak<Semaphore>>>,
+    queues: Mutex<WeakValueHashMap<QueueKey, Weak<Semaphore>>>,
     /// By [`Work::pool`], the turns that all tenants share. They are given in order, and each tenant waits for few.
     all_tenants: [Arc<Semaphore>; ALL_TENANTS.len()],
-    rooms: Arc<Rooms>,
+    slots: Arc<Slots>,
 }
 
 /// The right to run one piece of work.
@@ -115,7 +116,7 @@ impl Scheduler {
             threads: OnceLock::new(),
             queues: Mutex::default(),
             all_tenants: ALL_TENANTS.map(|turns| Arc::new(Semaphore::new(turns))),
-            rooms: Arc::default(),
+            slots: Arc::default(),
         }
     }
 
@@ -134,31 +135,33 @@ impl Scheduler {
 
     /// An owner's queue lives only while someone is in it.
     fn join_queue(&self, work: Work, owner: &Owner, home: Option<&str>) -> Result<Arc<Semaphore>, Failure> {
-        let (mut queues, width) = (self.queues.lock(), self.width(work, owner));
+        let width = self.width(work, owner);
+        let length = self.limits.queue * if *owner == Owner::Cluster { CLUSTER_QUEUE_FACTOR } else { 1 };
         let key = (work, owner.clone(), home.map(str::to_owned));
-        if let Some(queue) = queues.get(&key).and_then(Weak::upgrade) {
-            let length = self.limits.queue * if *owner == Owner::Cluster { CLUSTER_QUEUE_FACTOR } else { 1 };
-            let is_full = work.is_of_request() && Arc::strong_count(&queue) > width + length;
-            return if is_full { Err(self.limits.breach(Limit::Queue).into()) } else { Ok(queue) };
+        let mut queues = self.queues.lock();
+        let queue = queues.entry(key).or_insert_with(|| Arc::new(Semaphore::new(width)));
+        if work.is_of_request() && Arc::strong_count(&queue) > width + length {
+            return Err(self.limits.breach(Limit::Queue).into());
         }
-        if queues.len() == queues.capacity() {
-            queues.retain(|_, queue| queue.strong_count() > 0);
-        }
-        let queue = Arc::new(Semaphore::new(width));
-        queues.insert(key, Arc::downgrade(&queue));
         Ok(queue)
     }
 
     /// What bounds the lookups of `work` that are under way, besides the world's own bound.
-    pub(crate) fn lookup_gate(&self, work: Work, owner: &Owner) -> Option<Arc<Semaphore>> {
-        work.is_advisory().then(|| self.join_queue(Work::AdvisoryLookup, owner, None).ok())?
+    pub(crate) fn lookup_permits(&self, work: Work, owner: &Owner) -> Option<Arc<Semaphore>> {
+        if work.is_advisory() { self.join_queue(Work::AdvisoryLookup, owner, None).ok() } else { None }
     }
 
-    pub(crate) async fn turn(&self, work: Work, owner: &Owner) -> Result<Turn<'_>, Failure> {
-        self.turn_for(work, owner, None).await
+    /// Runs `task` in a turn of `owner`'s, however long that takes to come.
+    pub(crate) async fn run<T: Send + 'static>(
+        &self,
+        work: Work,
+        owner: &Owner,
+        task: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Failure> {
+        self.turn(work, owner, None).await?.run(task).await
     }
 
-    async fn turn_for(&self, work: Work, owner: &Owner, home: Option<&str>) -> Result<Turn<'_>, Failure> {
+    async fn turn(&self, work: Work, owner: &Owner, home: Option<&str>) -> Result<Turn<'_>, Failure> {
         let closed = |error: tokio::sync::AcquireError| Failure::Thread(error.to_string());
         let of_home = match (owner, home) {
             (Owner::Cluster, Some(_)) if work.is_of_request() => {
@@ -166,12 +169,12 @@ impl Scheduler {
             }
             _ => None,
         };
-        let own = self.join_queue(work, owner, None)?.acquire_owned().await.map_err(closed)?;
+        let of_owner = self.join_queue(work, owner, None)?.acquire_owned().await.map_err(closed)?;
         let shared = match owner {
             Owner::Cluster => of_home,
             Owner::Tenant(_) => Some(self.all_tenants[work.pool()].clone().acquire_owned().await.map_err(closed)?),
         };
-        Ok(Turn { scheduler: self, work, owner: owner.clone(), permits: (own, shared) })
+        Ok(Turn { scheduler: self, work, owner: owner.clone(), permits: (of_owner, shared) })
     }
 
     /// `home` is the namespace of the request.
@@ -182,7 +185,7 @@ impl Scheduler {
         owner: &Owner,
         home: Option<&str>,
     ) -> Result<Turn<'_>, Failure> {
-        let turn = tokio::time::timeout_at(deadline.into(), self.turn_for(work, owner, home)).await;
+        let turn = tokio::time::timeout_at(deadline.into(), self.turn(work, owner, home)).await;
         turn.unwrap_or_else(|_| Err(self.limits.breach(Limit::RequestTime).into()))
     }
 
@@ -206,18 +209,19 @@ impl Turn<'_> {
     /// The turn lasts until `work` returns, even if the caller has stopped waiting.
     pub(crate) async fn run<T: Send + 'static>(self, work: impl FnOnce() -> T + Send + 'static) -> Result<T, Failure> {
         let Self { scheduler, work: kind_of_work, owner, permits } = self;
-        let rooms = scheduler.rooms.clone();
+        let slots = scheduler.slots.clone();
         let task = scheduler.threads()?.spawn_blocking(move || {
             let _permits = permits;
             if owner == Owner::Cluster {
                 return work();
             }
-            let (mut room, occupant) = (None, Some(owner).filter(|_| !kind_of_work.is_advisory()));
+            let holder = Some(owner).filter(|_| !kind_of_work.is_advisory());
+            let mut slot = None;
             let may_be_large = move |deadline| {
-                room = room.take().or_else(|| rooms.enter(&occupant, deadline));
-                room.is_some()
+                slot = slot.take().or_else(|| slots.acquire(&holder, deadline));
+                slot.is_some()
             };
-            witgate_sandbox::rationed(may_be_large, work)
+            witgate_sandbox::with_growth_permission(may_be_large, work)
         });
         task.await.map_err(|error| Failure::Thread(error.to_string()))
     }
@@ -235,17 +239,17 @@ mod tests {
         let (noisy, quiet) = (Owner::Tenant("noisy".into()), Owner::Tenant("quiet".into()));
         let mut running = Vec::new();
         for _ in 0..scheduler.width(Work::Admission, &noisy) {
-            running.push(scheduler.turn(Work::Admission, &noisy).await.unwrap());
+            running.push(scheduler.turn(Work::Admission, &noisy, None).await.unwrap());
         }
-        let mut waiting = [(); 2].map(|()| scheduler.turn(Work::Admission, &noisy).boxed());
+        let mut waiting = [(); 2].map(|()| scheduler.turn(Work::Admission, &noisy, None).boxed());
         for waiter in &mut waiting {
             assert!(poll!(waiter).is_pending());
         }
-        let refusal = scheduler.turn(Work::Admission, &noisy).await.err().unwrap();
+        let refusal = scheduler.turn(Work::Admission, &noisy, None).await.err().unwrap();
         assert_eq!(refusal.to_string(), "exceeded the queue limit of 2");
         for (work, owner) in [(Work::Admission, &quiet), (Work::Admission, &Owner::Cluster), (Work::Background, &noisy)]
         {
-            assert_eq!(scheduler.turn(work, owner).await.unwrap().run(|| 7).await, Ok(7));
+            assert_eq!(scheduler.turn(work, owner, None).await.unwrap().run(|| 7).await, Ok(7));
         }
         running.pop();
         assert!(poll!(&mut waiting[0]).is_ready());
@@ -255,7 +259,7 @@ mod tests {
     async fn a_namespace_that_floods_the_clusters_policies_waits_behind_itself_alone() {
         let scheduler = Scheduler::new(&Limits { queue: 2, ..Limits::default() }, 1 << 20);
         let cluster = Owner::Cluster;
-        let turn = |home| scheduler.turn_for(Work::Admission, &cluster, Some(home)).boxed();
+        let turn = |home| scheduler.turn(Work::Admission, &cluster, Some(home)).boxed();
         let mut running = Vec::new();
         for _ in 0..scheduler.width(Work::Admission, &cluster) {
             running.push(turn("noisy").await.unwrap());

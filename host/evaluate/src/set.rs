@@ -2,22 +2,22 @@ mod interests;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 pub use interests::{Interest, Scaling};
 use witgate_api::{
-    model::{Exclusions, Id, Origin, Point, Rule},
+    model::{Exclusions, Id, Point, Rule},
     resources::Operation,
 };
 
 use crate::{
-    Failure, Lane, LoadedPolicy, Pass, Requirement, Review, TenantRules, Waiver,
+    EvalOptions, Failure, Lane, LoadedPolicy, Requirement, Review, TenantRules, Waiver,
     exclusions::Excluder,
     index::Index,
     matching::{Candidate, candidates},
     rules::{Footprint, conflicts},
-    spared,
+    wildcards,
 };
 
 /// The policies and waivers in force at one moment.
@@ -35,7 +35,7 @@ pub struct PolicySet {
     requirements: Vec<Arc<Requirement>>,
     /// The keys of the labels that any policy's match reads.
     selected_labels: HashSet<String>,
-    /// That of `edits`.
+    /// The parts of an object that the mutators in `edits` read or write.
     pub(crate) footprint: Footprint,
 }
 
@@ -79,16 +79,13 @@ impl PolicySet {
             if policy.mutates() && !policy.is_advisory(Point::Admission) {
                 group.denying_mutators.push(position);
             }
-            if policy.reads_namespace() {
+            if policy.reads_namespace {
                 group.namespace_readers.push(position);
             }
             set.selected_labels.extend(policy.matcher.label_keys());
             group.policies.push(policy);
         }
-        set.footprint = Footprint::of(set.edits.policies.iter().filter_map(|loaded| match loaded.policy().rule()? {
-            Rule::Edit(edit) => Some(edit),
-            Rule::Expansion(_) => None,
-        }));
+        set.footprint = Footprint::of(set.edits.policies.iter().filter_map(|loaded| loaded.policy().edit()));
         for waiver in &waivers {
             for id in &waiver.policies {
                 set.waivers.entry(id.clone()).or_default().push(waiver.clone());
@@ -97,7 +94,7 @@ impl PolicySet {
         set
     }
 
-    /// Has the policies of Gatekeeper's kinds leave some things alone.
+    /// Sets what the policies that obey exclusions leave alone.
     #[must_use]
     pub fn with_exclusions(self, exclusions: Exclusions) -> Self {
         Self { excluder: Excluder::new(exclusions), ..self }
@@ -112,7 +109,7 @@ impl PolicySet {
         &self.requirements
     }
 
-    /// Those that bear on `review`, if the mutating entry of `lane` is asked.
+    /// The requirements that bear on `review`, if the mutating entry of `lane` is asked.
     pub fn requirements_for(&self, review: &Review, lane: Option<Lane>) -> &[Arc<Requirement>] {
         let creates_pod = review.operation() == Operation::Create
             && (review.group(), review.kind(), review.subresource()) == ("", "Pod", "");
@@ -128,7 +125,7 @@ impl PolicySet {
         set
     }
 
-    /// Those that have expired too.
+    /// Includes the waivers that have expired.
     pub fn waivers_of(&self, policy: &Id) -> &[Waiver] {
         self.waivers.get(policy).map_or(&[], Vec::as_slice)
     }
@@ -153,13 +150,14 @@ impl PolicySet {
     /// Notes that the API server has the rules for these policies, and so calls the entry of each.
     pub fn confirm_rules(&self) {
         for policy in self.policies() {
-            policy.confirm_rules();
+            policy.has_rules.store(true, Relaxed);
         }
     }
 
     /// Whether a change of the review's Namespace may change a verdict in `lane`.
     pub fn depends_on_namespace(&self, review: &Review, lane: Option<Lane>) -> bool {
-        let (Some(namespace), candidates) = (review.namespace_object(), candidates(review)) else { return false };
+        let Some(namespace) = review.namespace_object() else { return false };
+        let candidates = candidates(review);
         let may_stand_for_other_kind = review.has_parent() || self.has_expansions();
         let may_match = |policy: &Arc<LoadedPolicy>| {
             // An entry that mutates may run the mutators of the other action too.
@@ -175,19 +173,19 @@ impl PolicySet {
             || groups.any(|group| group.namespace_readers.iter().any(|position| may_match(&group.policies[*position])))
     }
 
-    /// How `pass` asks mutators, or None if another entry runs them.
+    /// The options with which mutators are asked, or None if another webhook entry runs them.
     ///
     /// An owner's mutators have one order whatever their action, so one webhook entry has to run them all. That is the
     /// entry that fails closed, if the API server calls it for this kind. No patch can change whether it does.
-    pub(crate) fn mutating_pass(&self, review: &Review, pass: Pass) -> Option<Pass> {
-        let Some(lane) = pass.lane else { return Some(pass) };
-        let closed = Pass { lane: Some(Lane { fail_closed: true, ..lane }), ..pass };
+    pub(crate) fn options_for_mutators(&self, review: &Review, options: EvalOptions) -> Option<EvalOptions> {
+        let Some(lane) = options.lane else { return Some(options) };
+        let closed = EvalOptions { lane: Some(Lane { fail_closed: true, ..lane }), ..options };
         let candidates = candidates(review);
         let is_called = |group: &Group| {
             let is_asked = self.asking(group, review, &candidates, &closed);
             let mut mutators = group.denying_mutators.iter().map(|position| &group.policies[*position]);
             mutators.any(|policy| {
-                policy.has_rules()
+                policy.has_rules.load(Relaxed)
                     && is_asked(policy)
                     && candidates.iter().any(|candidate| policy.matcher.matches_kind(candidate))
             })
@@ -197,26 +195,37 @@ impl PolicySet {
         } else {
             is_called(&self.cluster) || is_called(&self.edits)
         };
-        (lane.fail_closed || !runs_all).then_some(Pass { any_action: runs_all, ..pass })
+        (lane.fail_closed || !runs_all).then_some(EvalOptions { any_action: runs_all, ..options })
     }
 
     /// The cluster's policies that apply to `review`.
-    pub(crate) fn of_cluster(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        if pass.lane.is_some_and(|lane| lane.tenant) { Vec::new() } else { self.matching(&self.cluster, review, pass) }
+    pub(crate) fn of_cluster(&self, review: &Review, options: &EvalOptions) -> Vec<Matched<'_>> {
+        if options.lane.is_some_and(|lane| lane.tenant) {
+            Vec::new()
+        } else {
+            self.matching(&self.cluster, review, options)
+        }
     }
 
     /// The declarative mutators that match `review`. They never touch what configures them.
-    pub(crate) fn edits(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        let is_configuration = || review.group() == witgate_api::GROUP || review.group().ends_with(".gatekeeper.sh");
-        if self.edit_count() == 0 || is_configuration() { Vec::new() } else { self.matching(&self.edits, review, pass) }
+    pub(crate) fn edits(&self, review: &Review, options: &EvalOptions) -> Vec<Matched<'_>> {
+        let group = review.group();
+        if self.edit_count() == 0 || group == witgate_api::GROUP {
+            return Vec::new();
+        }
+        let mut matched = self.matching(&self.edits, review, options);
+        matched.retain(|one| {
+            one.policy.policy().conventions.configuration_group_suffix.is_none_or(|suffix| !group.ends_with(suffix))
+        });
+        matched
     }
 
     pub(crate) fn edit_count(&self) -> usize {
         self.edits.policies.len()
     }
 
-    pub(crate) fn expansions(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        self.matching(&self.expansions, review, pass)
+    pub(crate) fn expansions(&self, review: &Review, options: &EvalOptions) -> Vec<Matched<'_>> {
+        self.matching(&self.expansions, review, options)
     }
 
     pub(crate) fn has_expansions(&self) -> bool {
@@ -224,8 +233,8 @@ impl PolicySet {
     }
 
     /// The policies of the review's own namespace that apply to it.
-    pub(crate) fn of_tenant(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        self.admitted_tenant_group(review).map(|group| self.matching(group, review, pass)).unwrap_or_default()
+    pub(crate) fn of_tenant(&self, review: &Review, options: &EvalOptions) -> Vec<Matched<'_>> {
+        self.admitted_tenant_group(review).map(|group| self.matching(group, review, options)).unwrap_or_default()
     }
 
     fn tenant_group(&self, review: &Review) -> Option<&Group> {
@@ -241,16 +250,18 @@ impl PolicySet {
         [&self.cluster].into_iter().chain(self.tenant_group(review)).flat_map(|group| &group.policies)
     }
 
-    /// Those of witgate's own policies that apply to `review` if its labels fit. It visits all, so it is for rare requests.
-    pub(crate) fn matching_any_labels(&self, review: &Review, pass: &Pass) -> Vec<Matched<'_>> {
-        let (candidates, mut matched) = (candidates(review), Vec::new());
+    /// The policies that follow subresources and apply to `review` if its labels fit. It visits all policies, so it is
+    /// for rare requests.
+    pub(crate) fn matching_any_labels(&self, review: &Review, options: &EvalOptions) -> Vec<Matched<'_>> {
+        let candidates = candidates(review);
+        let mut matched = Vec::new();
         for group in [&self.cluster].into_iter().chain(self.admitted_tenant_group(review)) {
-            let is_asked = self.asking(group, review, &candidates, pass);
-            let asked =
-                group.policies.iter().filter(|policy| policy.policy().origin == Origin::Witgate && is_asked(policy));
-            matched.extend(
-                asked.filter_map(|policy| Matched::new(policy, policy.matcher.matches_any_labels(&candidates))),
-            );
+            let is_asked = self.asking(group, review, &candidates, options);
+            for policy in &group.policies {
+                if policy.policy().conventions.follows_subresources && is_asked(policy) {
+                    matched.extend(Matched::new(policy, policy.matcher.matches_any_labels(&candidates)));
+                }
+            }
         }
         matched
     }
@@ -260,9 +271,11 @@ impl PolicySet {
         self.selected_labels.contains(label) || self.exclusions().label == Some(label)
     }
 
-    /// Whether the same policies are sure to apply to two drafts of one review, which spares matching them anew.
+    /// Whether the same policies are sure to apply to two drafts of one review, so that they need no second match.
     pub(crate) fn matches_alike(&self, before: &Review, after: &Review) -> bool {
-        let Some((before, after)) = before.object.as_ref().zip(after.object.as_ref()) else { return false };
+        let Some((before, after)) = before.request.object.as_ref().zip(after.request.object.as_ref()) else {
+            return false;
+        };
         let [old, new] = [before, after].map(|object| object.labels.iter().filter(|(key, _)| self.selects_by(key)));
         (&before.name, &before.generate_name, before.is_terminating)
             == (&after.name, &after.generate_name, after.is_terminating)
@@ -270,10 +283,10 @@ impl PolicySet {
     }
 
     /// The name of a waiver that exempts `review` from `policy`.
-    pub(crate) fn waiver(&self, policy: &LoadedPolicy, review: &Review, pass: &Pass) -> Option<String> {
+    pub(crate) fn waiver(&self, policy: &LoadedPolicy, review: &Review, options: &EvalOptions) -> Option<String> {
         let waivers = self.waivers.get(policy.id())?;
         let covers = |waiver: &&Waiver| {
-            waiver.covers(policy, review, pass.now) || waiver.covers(policy, review.root(), pass.now)
+            waiver.covers(policy, review, options.now) || waiver.covers(policy, review.root(), options.now)
         };
         waivers.iter().find(covers).map(|waiver| waiver.name.clone())
     }
@@ -282,9 +295,9 @@ impl PolicySet {
         self.waivers.values().flatten().any(|waiver| waiver.names_workloads_in(namespace))
     }
 
-    fn matching<'a>(&self, group: &'a Group, review: &Review, pass: &Pass) -> Vec<Matched<'a>> {
+    fn matching<'a>(&self, group: &'a Group, review: &Review, options: &EvalOptions) -> Vec<Matched<'a>> {
         let candidates = candidates(review);
-        let is_asked = self.asking(group, review, &candidates, pass);
+        let is_asked = self.asking(group, review, &candidates, options);
         let found = group.index.find(&candidates).into_iter().map(|position| &group.policies[position]);
         let asked = found.filter(|policy| is_asked(policy));
         asked.filter_map(|policy| Matched::new(policy, policy.matcher.matches(&candidates))).collect()
@@ -296,24 +309,26 @@ impl PolicySet {
         group: &Group,
         review: &Review,
         candidates: &[Candidate],
-        pass: &Pass,
+        options: &EvalOptions,
     ) -> impl Fn(&LoadedPolicy) -> bool {
         let mutating = std::ptr::eq(group, &self.edits);
-        let is_excluded = |candidate| self.excluder.excludes(review, candidate, pass.point, mutating);
-        let skips_gatekeepers = review.stands_for_scale() || candidates.first().is_some_and(is_excluded);
-        let skips_witgates = review.is_scaling_down();
+        let excludes = |candidate| self.excluder.excludes(review, candidate, options.point, mutating);
+        let is_excluded = candidates.first().is_some_and(excludes);
+        let is_scaling_down = review.is_scaling_down();
+        let stands_for_scale = review.stands_for_scale();
         // A request without a lane came by webhook rules that are not witgate's.
-        let is_spared = pass.lane.is_some() && spared::is_request(review);
+        let wildcards_skip_it = options.lane.is_some() && wildcards::skips_request(review);
         move |policy| {
-            let (is_skipped, must_be_named) = match policy.policy().origin {
-                Origin::Gatekeeper => (skips_gatekeepers, is_spared),
-                Origin::Witgate => (skips_witgates, is_spared || review.is_scale()),
-            };
+            let conventions = &policy.policy().conventions;
+            let is_skipped = is_excluded && conventions.obeys_exclusions
+                || is_scaling_down && conventions.allows_scaling_down
+                || stands_for_scale && !conventions.follows_subresources;
+            let must_be_named = wildcards_skip_it || conventions.follows_subresources && review.is_scale();
             let names_kind = || policy.matcher.kinds.iter().any(|kinds| kinds.names(review.group(), review.kind()));
-            pass.asks(policy)
+            options.asks(policy)
                 && !is_skipped
                 && (!must_be_named || names_kind())
-                && (pass.point != Point::Admission
+                && (options.point != Point::Admission
                     || review.operation().is_among(&policy.policy().admission_operations))
         }
     }

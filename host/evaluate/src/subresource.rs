@@ -1,7 +1,9 @@
 //! Requests that act on an object without carrying it: `exec`, `scale`, `eviction` and the like.
 //!
-//! Gatekeeper's kinds match these by what they carry, as in Gatekeeper. witgate's own policies also follow them to the
-//! object, which is called the parent here.
+//! Every policy can match these by the kind that they carry. A policy whose conventions say so also follows them to
+//! the object, which is called the parent here.
+
+use std::collections::BTreeSet;
 
 use futures::future::BoxFuture;
 use kube::{api::ApiResource, core::GroupVersionKind};
@@ -16,7 +18,7 @@ use witgate_semantics::{
     string_map,
 };
 
-use crate::{Evaluator, Failure, Finding, Review, World, set::Matched, stored::Reference, validate::Hearing};
+use crate::{Failure, Finding, Lookup, Review, WorldError, validate::Evaluation, wildcards, world::find_stored};
 
 /// The kinds that a CONNECT carries, each with its parent's. All are of the core group.
 pub const CONNECTIONS: [(&str, &str); 6] = [
@@ -69,26 +71,26 @@ impl Review {
 
 /// What a policy on these kinds is sent for CONNECT, besides those kinds themselves.
 pub(crate) fn connections_to(selectors: &[KindSelector]) -> Option<KindSelector> {
-    let is_selected = |parent| selectors.iter().any(|selector| crate::spared::selects(selector, "", parent));
+    let is_selected = |parent| selectors.iter().any(|selector| wildcards::selects(selector, "", parent));
     let kinds: Vec<_> =
         CONNECTIONS.into_iter().filter(|(_, parent)| is_selected(parent)).map(|(kind, _)| kind.to_owned()).collect();
     (!kinds.is_empty()).then(|| KindSelector { api_groups: vec![String::new()], kinds })
 }
 
-impl Evaluator {
-    /// What witgate's own policies say of a review that [has a parent](Review::has_parent).
-    pub(crate) fn parent_findings<'a>(&'a self, hearing: Hearing<'a>) -> BoxFuture<'a, Vec<Finding>> {
+impl<'a> Evaluation<'a> {
+    /// What the policies that follow subresources say of a review that [has a parent](Review::has_parent).
+    pub(crate) fn parent_findings(self) -> BoxFuture<'a, Vec<Finding>> {
         // A rise leads back to `validate`, so the future needs a type that can be named.
-        Box::pin(self.follow_to_parent(hearing))
+        Box::pin(self.follow_to_parent())
     }
 
-    async fn follow_to_parent(&self, hearing: Hearing<'_>) -> Vec<Finding> {
-        let Hearing { set, review, pass, world } = hearing;
-        let parent = Parent::of(hearing).await;
-        let mut matched = set.matching_any_labels(&review.with_name_in_object(), pass);
+    async fn follow_to_parent(self) -> Vec<Finding> {
+        let Self { evaluator, set, review, options, world } = self;
+        let parent = Parent::of(self).await;
+        let mut matched = set.matching_any_labels(&review.with_name_in_object(), options);
         let mut scaled = Vec::new();
-        for kind in parent.as_ref().map_or_else(|_| possible_kinds(hearing), |parent| vec![parent.kind.clone()]) {
-            let of_parent = set.matching_any_labels(&review.about(kind), pass).into_iter();
+        for kind in parent.as_ref().map_or_else(|_| possible_kinds(self), |parent| vec![parent.kind.clone()]) {
+            let of_parent = set.matching_any_labels(&review.about(kind), options).into_iter();
             if review.operation() == Operation::Connect {
                 // `*` does not count: a policy written for Pods would fail on what an `exec` carries.
                 matched.extend(of_parent.filter(|one| one.policy.matcher.lists(Operation::Connect)));
@@ -101,18 +103,22 @@ impl Evaluator {
             list.dedup_by_key(|one| one.policy.id());
         }
         if scaled.is_empty() && matched.iter().all(|one| one.policy.matcher.labels.is_none()) {
-            return self.hear_all(hearing, matched).await;
+            return self.findings_of(matched).await;
         }
 
         let stored = match parent {
-            Ok(parent) => match (parent.reference(review), review.is_scale() || pass.point == Point::Test) {
-                (reference, true) => reference.get(world).await.map(|stored| (parent, stored)),
-                (reference, false) => match reference.find(world).await.transpose() {
+            Ok(parent) => {
+                let lookup =
+                    Lookup::new(&parent.kind.api_version(), &parent.kind.kind, review.namespace(), Some(review.name()));
+                match find_stored(world, &lookup).await.transpose() {
                     Some(stored) => stored.map(|stored| (parent, stored)),
+                    None if review.is_scale() || options.point == Point::Test => {
+                        Err(Failure::of_lookup(&lookup, WorldError::Refused("it does not exist".to_owned())))
+                    }
                     // The API server will say that it does not exist, which a drain takes for done.
                     None => return Vec::new(),
-                },
-            },
+                }
+            }
             Err(failure) => Err(failure),
         };
         let labels = stored.as_ref().map(|(_, stored)| string_map(&stored["metadata"]["labels"]));
@@ -125,14 +131,11 @@ impl Evaluator {
                 true
             }
         });
-        let mut findings = self.hear_all(hearing, matched).await;
+        let mut findings = self.findings_of(matched).await;
         if !scaled.is_empty() {
             match stored.and_then(|(parent, stored)| parent.scaled(review, &stored)) {
-                Ok(update) => findings.extend(self.validate(set, &update, *pass, world).await),
-                Err(failure) => {
-                    let fail = |one: Matched| Finding::of_failure(one.policy, failure.clone(), hearing);
-                    findings.extend(scaled.into_iter().map(fail));
-                }
+                Ok(update) => findings.extend(evaluator.validate(set, &update, *options, world).await),
+                Err(failure) => findings.extend(scaled.iter().map(|one| self.failure_of(one.policy, failure.clone()))),
             }
         }
         findings
@@ -140,19 +143,21 @@ impl Evaluator {
 }
 
 impl Parent {
-    async fn of(hearing: Hearing<'_>) -> Result<Self, Failure> {
-        let Resource { group, version, resource } = hearing.review.resource();
+    async fn of(evaluation: Evaluation<'_>) -> Result<Self, Failure> {
+        let Resource { group, version, resource } = &evaluation.review.request.envelope.resource;
         let parent = |group: &str, version: &str, kind: &str, path: &str| Self {
             kind: Kind { group: group.to_owned(), version: version.to_owned(), kind: kind.to_owned() },
             replicas_path: path.to_owned(),
         };
-        if let Some(kind) = hearing.review.parent_kind() {
+        if let Some(kind) = evaluation.review.parent_kind() {
             return Ok(parent("", "v1", kind, REPLICAS));
         }
         if let Some((.., kind)) = SCALABLE.into_iter().find(|known| (known.0, known.1) == (group, resource)) {
             return Ok(parent(group, version, kind, REPLICAS));
         }
-        if let Some(definition) = definition_of(hearing.review.resource(), hearing.world).await? {
+        let name = format!("{resource}.{group}");
+        let lookup = Lookup::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, Some(&name));
+        if let Some(definition) = find_stored(evaluation.world, &lookup).await? {
             let spec = &definition["spec"];
             let served = items(&spec["versions"]).find(|served| served["name"] == **version);
             let path = served.and_then(|served| served["subresources"]["scale"]["specReplicasPath"].as_str());
@@ -160,14 +165,10 @@ impl Parent {
         }
         // An aggregated API has no CRD to tell its kind.
         let plural = |kind: &Kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind.kind)).plural;
-        let named = possible_kinds(hearing).into_iter().find(|kind| plural(kind) == *resource);
-        named.map(|kind| Self { kind, replicas_path: REPLICAS.to_owned() }).ok_or_else(|| {
-            Failure::Rule(format!("cannot tell the kind of {resource}.{group}; name that kind in spec.match.kinds"))
-        })
-    }
-
-    fn reference(&self, review: &Review) -> Reference {
-        Reference::new(&self.kind.api_version(), &self.kind.kind, review.namespace(), review.name())
+        let named = possible_kinds(evaluation).into_iter().find(|kind| plural(kind) == *resource);
+        named
+            .map(|kind| Self { kind, replicas_path: REPLICAS.to_owned() })
+            .ok_or_else(|| Failure::Rule(format!("cannot tell the kind of {name}; name that kind in spec.match.kinds")))
     }
 
     /// The update of the workload that a Scale stands for.
@@ -177,23 +178,14 @@ impl Parent {
     }
 }
 
-async fn definition_of(resource: &Resource, world: &dyn World) -> Result<Option<Value>, Failure> {
-    let name = format!("{}.{}", resource.resource, resource.group);
-    Reference::new("apiextensions.k8s.io/v1", "CustomResourceDefinition", None, &name).find(world).await
-}
-
 /// The kinds that policies list in the group of the request's resource. `*` may be one of them.
-fn possible_kinds(Hearing { set, review, .. }: Hearing<'_>) -> Vec<Kind> {
-    let Resource { group, version, .. } = review.resource();
+fn possible_kinds(Evaluation { set, review, .. }: Evaluation<'_>) -> Vec<Kind> {
+    let Resource { group, version, .. } = &review.request.envelope.resource;
     let selectors = set.policies_for(review).flat_map(|policy| &policy.matcher.kinds);
     let listed = selectors.flat_map(|selector| selector.kinds.iter().filter(|kind| selector.covers(group, kind)));
-    let mut kinds: Vec<_> = listed.map(String::as_str).chain(["*"]).collect();
-    kinds.sort_unstable();
-    kinds.dedup();
-    kinds
-        .into_iter()
-        .map(|kind| Kind { group: group.clone(), version: version.clone(), kind: kind.to_owned() })
-        .collect()
+    let kinds: BTreeSet<_> = listed.map(String::as_str).chain(["*"]).collect();
+    let in_group = |kind: &str| Kind { group: group.clone(), version: version.clone(), kind: kind.to_owned() };
+    kinds.into_iter().map(in_group).collect()
 }
 
 fn is_rise(review: &Review) -> bool {

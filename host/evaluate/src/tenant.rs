@@ -48,31 +48,32 @@ impl TenantRules {
         let both = |a: &KindSelector, b: &KindSelector| {
             Some(KindSelector { api_groups: common(&a.api_groups, &b.api_groups)?, kinds: common(&a.kinds, &b.kinds)? })
         };
-        self.kinds.iter().flat_map(|allowed| wanted.iter().filter_map(move |own| both(allowed, own))).collect()
+        self.kinds
+            .iter()
+            .flat_map(|allowed| wanted.iter().filter_map(move |selector| both(allowed, selector)))
+            .collect()
     }
 
     /// Whether the policies of the review's namespace may judge it.
     pub(crate) fn admit(&self, review: &Review) -> bool {
         // A client can write a deletion time into a new object, so only the stored one counts.
-        let stored = if review.is_request() { &review.old_object } else { &review.object };
-        let namespace = review.namespace_object.as_ref();
+        let stored = if review.is_request() { &review.request.old_object } else { &review.request.object };
+        let namespace = review.namespace_object();
         self.kinds.iter().any(|allowed| allowed.covers(review.group(), review.kind()))
             && review.group() != witgate_api::GROUP
             && SUBRESOURCES.contains(&review.subresource())
             && stored.as_ref().is_none_or(|object| !object.is_terminating)
             && namespace.is_none_or(|namespace| namespace["metadata"]["deletionTimestamp"].is_null())
-            && !self.exempt_users.iter().any(|user| Glob::new(user).matches(review.user()))
+            && !Glob::any_matches(&self.exempt_users, review.user())
     }
 }
 
 /// The names in both lists, where an empty list or `*` means any. None if they share nothing.
 fn common(a: &[String], b: &[String]) -> Option<Vec<String>> {
     let is_any = |names: &[String]| names.is_empty() || names.iter().any(|name| name == "*");
-    match (is_any(a), is_any(b)) {
-        (true, _) => Some(b.to_vec()),
-        (_, true) => Some(a.to_vec()),
-        _ => {
-            Some(a.iter().filter(|name| b.contains(name)).cloned().collect()).filter(|names: &Vec<_>| !names.is_empty())
-        }
+    if is_any(a) || is_any(b) {
+        return Some(if is_any(a) { b } else { a }.to_vec());
     }
+    let shared: Vec<_> = a.iter().filter(|name| b.contains(name)).cloned().collect();
+    (!shared.is_empty()).then_some(shared)
 }

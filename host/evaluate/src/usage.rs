@@ -1,7 +1,6 @@
 //! What each policy and template has cost so far.
 
 use std::{
-    collections::HashMap,
     sync::{
         Arc, Weak,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -11,6 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::broadcast;
+use weak_table::WeakValueHashMap;
 use witgate_api::model::{Id, Owner};
 
 use crate::Evaluator;
@@ -54,7 +54,7 @@ impl Meter {
 }
 
 pub(crate) struct Meters {
-    by_id: Mutex<HashMap<Id, Weak<Meter>>>,
+    by_id: Mutex<WeakValueHashMap<Id, Weak<Meter>>>,
     slow_calls: broadcast::Sender<Id>,
 }
 
@@ -65,10 +65,9 @@ impl Default for Meters {
 }
 
 impl Meters {
-    /// In place, since a policy of the next owner may have taken over the meter already.
+    /// Zeroes the owner's meters in place, since a policy of the next owner may have taken over the meter already.
     pub(crate) fn reset(&self, owner: &Owner) {
-        let by_id = self.by_id.lock();
-        for meter in by_id.iter().filter(|(id, _)| id.owner() == *owner).filter_map(|(_, meter)| meter.upgrade()) {
+        for meter in self.by_id.lock().values().filter(|meter| meter.id.owner() == *owner) {
             for total in [&meter.calls, &meter.failures, &meter.nanoseconds] {
                 total.store(0, Relaxed);
             }
@@ -77,10 +76,10 @@ impl Meters {
 }
 
 impl Evaluator {
-    /// Of every loaded policy and template that has been called.
+    /// The usage of every loaded policy and template that has been called.
     pub fn usage(&self) -> Vec<(Id, Usage)> {
-        let meters: Vec<_> = self.0.meters.by_id.lock().values().filter_map(Weak::upgrade).collect();
-        meters.iter().map(|own| (own.id.clone(), own.usage())).filter(|(_, usage)| usage.calls > 0).collect()
+        let meters: Vec<_> = self.0.meters.by_id.lock().values().collect();
+        meters.iter().map(|meter| (meter.id.clone(), meter.usage())).filter(|(_, usage)| usage.calls > 0).collect()
     }
 
     /// Names the policy or template of each call that succeeds with more than a tenth of its time used.
@@ -89,18 +88,14 @@ impl Evaluator {
     }
 
     pub(crate) fn meter(&self, id: &Id) -> Arc<Meter> {
-        let Meters { by_id, slow_calls } = &self.0.meters;
-        let mut by_id = by_id.lock();
-        if let Some(meter) = by_id.get(id).and_then(Weak::upgrade) {
-            return meter;
-        }
-        if by_id.len() == by_id.capacity() {
-            by_id.retain(|_, meter| meter.strong_count() > 0);
-        }
-        let (slow_from, slow_calls) = (self.limits().call_time / SLOW_PART, slow_calls.clone());
-        let (calls, failures, nanoseconds) = Default::default();
-        let meter = Arc::new(Meter { id: id.clone(), calls, failures, nanoseconds, slow_from, slow_calls });
-        by_id.insert(id.clone(), Arc::downgrade(&meter));
-        meter
+        let new_meter = || Meter {
+            id: id.clone(),
+            calls: AtomicU64::new(0),
+            failures: AtomicU64::new(0),
+            nanoseconds: AtomicU64::new(0),
+            slow_from: self.limits().call_time / SLOW_PART,
+            slow_calls: self.0.meters.slow_calls.clone(),
+        };
+        self.0.meters.by_id.lock().entry(id.clone()).or_insert_with(|| Arc::new(new_meter()))
     }
 }

@@ -8,9 +8,9 @@ use witgate_api::{
 
 use crate::{
     LoadedPolicy, Review,
-    controllers::Workload,
     glob::{Glob, any_matches},
     matching::globs,
+    workloads::Workload,
 };
 
 /// A [`PolicyWaiver`], checked and ready to match.

@@ -3,8 +3,22 @@
 pub(crate) use generated::witgate::engine::types::Moment;
 pub use generated::witgate::{
     engine::types::{Analysis, Diagnostic, File, Program, Source},
-    guest::types::{Answer, Description, GroupKind, Query, RenderStep, ReviewStep, Verdict, Violation},
+    guest::types::{Answer, Description, GroupKind, Query, Verdict, Violation},
 };
+use wasmtime::component::{ComponentType, Lift};
+
+/// What one round of a guest gives: its result, or the queries that it needs answers to first.
+#[derive(Clone, Debug, PartialEq, Eq, ComponentType, Lift)]
+#[component(variant)]
+pub enum Step<T> {
+    #[component(name = "done")]
+    Done(T),
+    #[component(name = "needs")]
+    Needs(Vec<Query>),
+}
+
+pub type ReviewStep = Step<Verdict>;
+pub type RenderStep = Step<Vec<String>>;
 
 mod generated {
     // One world that mentions every type, so that engines and uploaded components share them.

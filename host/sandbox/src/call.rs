@@ -1,4 +1,4 @@
-//! One guest's work on one input, and the meter of its time.
+//! One guest's work on one input, and the measuring of its time.
 
 use std::{
     thread,
@@ -34,7 +34,7 @@ impl Call {
     }
 
     /// For work that no request waits for, which only `call-time` bounds.
-    pub(crate) fn unhurried() -> Self {
+    pub(crate) fn without_deadline() -> Self {
         const DAY: Duration = Duration::from_secs(24 * 60 * 60);
         Self::new(Instant::now() + DAY, SystemTime::UNIX_EPOCH, 0)
     }
@@ -60,8 +60,8 @@ impl Call {
         if fits < text.len() { Err(Limit::Log) } else { Ok(()) }
     }
 
-    pub(crate) fn start_meter(&self, limits: &Limits) -> Meter {
-        Meter {
+    pub(crate) fn start_stopwatch(&self, limits: &Limits) -> Stopwatch {
+        Stopwatch {
             started: Instant::now(),
             deadline: self.deadline,
             allowance: limits.call_time.saturating_sub(self.cpu_time),
@@ -70,8 +70,8 @@ impl Call {
         }
     }
 
-    pub(crate) fn charge(&mut self, mut meter: Meter) {
-        self.cpu_time += if meter.last_reading.is_some() { meter.read() } else { meter.estimate() };
+    pub(crate) fn charge(&mut self, mut stopwatch: Stopwatch) {
+        self.cpu_time += if stopwatch.last_reading.is_some() { stopwatch.read() } else { stopwatch.estimate() };
     }
 }
 
@@ -79,7 +79,7 @@ impl Call {
 ///
 /// Reading the thread's CPU clock is a system call, which would cost more than a short call itself. So time up to the
 /// first tick is estimated from the wall clock, and the CPU clock is read from there on.
-pub(crate) struct Meter {
+pub(crate) struct Stopwatch {
     started: Instant,
     deadline: Instant,
     allowance: Duration,
@@ -87,9 +87,9 @@ pub(crate) struct Meter {
     last_reading: Option<Duration>,
 }
 
-impl Meter {
+impl Stopwatch {
     /// Whether the guest may start.
-    pub(crate) fn admit(&self) -> Result<(), Limit> {
+    pub(crate) fn check_start(&self) -> Result<(), Limit> {
         self.check(self.started)
     }
 
@@ -138,20 +138,20 @@ mod tests {
     #[test]
     fn waiting_for_a_core_is_not_charged() {
         let limits = Limits { call_time: 10 * TICK, ..Limits::default() };
-        let mut call = Call::unhurried();
-        let mut meter = call.start_meter(&limits);
+        let mut call = Call::without_deadline();
+        let mut stopwatch = call.start_stopwatch(&limits);
         for _ in 0..2 {
             thread::sleep(limits.call_time);
-            assert_eq!(meter.tick(), Ok(()));
+            assert_eq!(stopwatch.tick(), Ok(()));
         }
-        call.charge(meter);
+        call.charge(stopwatch);
         assert!(call.cpu_time() < limits.call_time);
     }
 
     #[test]
     fn a_full_log_is_cut_between_characters() {
         let limits = Limits { log: witgate_limits::Bytes(3), ..Limits::default() };
-        let mut call = Call::unhurried();
+        let mut call = Call::without_deadline();
         assert_eq!(call.append_log("éé", &limits), Err(Limit::Log));
         assert_eq!(call.log(), "é");
     }

@@ -12,7 +12,7 @@ use wasmtime::{
 use witgate_limits::Limit;
 
 use crate::{
-    Answer, Call, CallError, Description, Effort, LoadError, RenderStep, ReviewStep, World, compiler,
+    Answer, Call, CallError, Description, Effort, GuestKind, LoadError, RenderStep, ReviewStep, compiler,
     error::excerpt,
     runtime::{Allocator, Compiled, Runtime},
     store::{LimitedStore, State},
@@ -20,38 +20,39 @@ use crate::{
 };
 
 /// The shape that `review` and `render` share.
-type Entry<'a, Step> = TypedFunc<(&'a str, &'a str, &'a [Answer]), (Result<Step, String>,)>;
+type EntryPoint<'a, T> = TypedFunc<(&'a str, &'a str, &'a [Answer]), (Result<T, String>,)>;
 
 /// A compiled and linked component.
-pub(crate) struct Code {
+pub(crate) struct CompiledGuest {
+    pub(crate) kind: GuestKind,
     runtime: Arc<Runtime>,
     linked: InstancePre<State>,
     /// The same code outside the pool, made when the pool is first found full.
     overflow: OnceLock<InstancePre<State>>,
 }
 
-impl Code {
+impl CompiledGuest {
     pub(crate) fn load(
         runtime: &Arc<Runtime>,
         guest: &[u8],
         digest: &str,
         effort: Effort,
-    ) -> Result<(Self, World, Description), LoadError> {
+    ) -> Result<(Self, Description), LoadError> {
         let compiled = runtime.compiled(digest, || compiler::compile(runtime, effort, guest))?;
         // The pool refuses a component that does not fit one slot, such as one with two memories.
         let component =
             runtime.load(Allocator::Pooled, &compiled).or_else(|_| runtime.load(Allocator::OnDemand, &compiled))?;
         drop(compiled);
 
-        let world = World::of(&component)?;
-        let code = Self { runtime: runtime.clone(), linked: wasi::link(&component)?, overflow: OnceLock::new() };
+        let kind = GuestKind::of(&component)?;
+        let code = Self { kind, runtime: runtime.clone(), linked: wasi::link(&component)?, overflow: OnceLock::new() };
         // On a thread of its own, so that loading asks nothing of the caller's stack.
         let description = thread::scope(|scope| {
             let thread = thread::Builder::new().stack_size(runtime.thread_stack_size());
-            let describing = thread.spawn_scoped(scope, || code.describe(world)).map_err(LoadError::host)?;
+            let describing = thread.spawn_scoped(scope, || code.describe()).map_err(LoadError::host)?;
             describing.join().map_err(|_| LoadError::host("the thread that ran `describe` panicked"))?
         })?;
-        Ok((code, world, description))
+        Ok((code, description))
     }
 
     pub(crate) fn size(&self) -> usize {
@@ -64,14 +65,13 @@ impl Code {
         signature.exports(self.linked.engine()).any(|(name, _)| name.starts_with("wasi:cli/run@"))
     }
 
-    pub(crate) fn step<Step: ComponentType + Lift + 'static>(
+    pub(crate) fn step<T: ComponentType + Lift + 'static>(
         &self,
-        world: World,
         call: &mut Call,
         arguments: (&str, &str, &[Answer]),
-    ) -> Result<Step, CallError> {
+    ) -> Result<T, CallError> {
         let (step,) = self.with_instance(call, |store, instance| {
-            let entry: Entry<Step> = instance.get_typed_func(&mut *store, world.export())?;
+            let entry: EntryPoint<T> = instance.get_typed_func(&mut *store, self.kind.export())?;
             entry.call(store, arguments)
         })?;
         step.map_err(CallError::Failed)
@@ -106,13 +106,13 @@ impl Code {
     }
 
     /// Checks the types of the exports, and calls `describe`.
-    fn describe(&self, world: World) -> Result<Description, LoadError> {
-        let mut call = Call::unhurried();
+    fn describe(&self) -> Result<Description, LoadError> {
+        let mut call = Call::without_deadline();
         let described = self.with_instance(&mut call, |store, instance| {
-            let name = world.export();
-            let entry = match world {
-                World::Policy => instance.get_typed_func(&mut *store, name).map(|_: Entry<ReviewStep>| ()),
-                World::Template => instance.get_typed_func(&mut *store, name).map(|_: Entry<RenderStep>| ()),
+            let name = self.kind.export();
+            let entry = match self.kind {
+                GuestKind::Policy => instance.get_typed_func(&mut *store, name).map(|_: EntryPoint<ReviewStep>| ()),
+                GuestKind::Template => instance.get_typed_func(&mut *store, name).map(|_: EntryPoint<RenderStep>| ()),
             };
             match (entry, instance.get_typed_func::<(), (Description,)>(&mut *store, "describe")) {
                 (Err(error), _) => Ok(Err(wrong_type(name, &error))),
@@ -142,26 +142,26 @@ mod tests {
     use super::*;
     use crate::{Config, codegen::Layout, runtime::POOL_SLOTS};
 
-    fn misbehave(layout: Layout) -> Code {
+    fn misbehave(layout: Layout) -> CompiledGuest {
         let shared = witgate_test_guests::config(Limits::default());
         let config = Config { limits: shared.limits, cache_dir: shared.cache_dir, compiler: shared.compiler };
         let mut runtime = Runtime::new(config).unwrap();
         runtime.layout = layout;
         let guest = witgate_test_guests::bytes("misbehave");
-        Code::load(&Arc::new(runtime), &guest, &crate::digest(&guest), Effort::Full).unwrap().0
+        CompiledGuest::load(&Arc::new(runtime), &guest, &crate::digest(&guest), Effort::Full).unwrap().0
     }
 
-    fn review(component: &Code, parameters: &str) -> Result<ReviewStep, CallError> {
-        component.step(World::Policy, &mut Call::unhurried(), ("{}", parameters, &[]))
+    fn review(component: &CompiledGuest, parameters: &str) -> Result<ReviewStep, CallError> {
+        component.step(&mut Call::without_deadline(), ("{}", parameters, &[]))
     }
 
     #[test]
     fn a_call_succeeds_when_every_slot_of_the_pool_is_taken() {
         let component = misbehave(Layout::Roomy);
-        let Code { runtime, linked, overflow } = &component;
+        let CompiledGuest { runtime, linked, overflow, .. } = &component;
         let occupy = |_| {
             let mut store = LimitedStore::new(runtime, linked.engine(), Limit::Memory);
-            store.enter(&mut Call::unhurried(), |store| linked.instantiate(store)).unwrap();
+            store.enter(&mut Call::without_deadline(), |store| linked.instantiate(store)).unwrap();
             store
         };
         let _occupants: Vec<_> = (0..POOL_SLOTS).map(occupy).collect();

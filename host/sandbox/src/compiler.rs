@@ -82,7 +82,7 @@ pub(crate) fn compile(runtime: &Runtime, effort: Effort, component: &[u8]) -> Re
 
     // The child counts its own CPU time. This catches one that hangs, and leaves room for a busy machine.
     let patience = 5 * cpu_time + Duration::from_secs(5);
-    let output = converse(&mut child, component, patience);
+    let output = communicate(&mut child, component, patience);
     let status = child.wait().map_err(failed)?;
     match output.map_err(failed)? {
         None => Err(limits.breach(Limit::CompileTime).into()),
@@ -92,7 +92,7 @@ pub(crate) fn compile(runtime: &Runtime, effort: Effort, component: &[u8]) -> Re
 }
 
 /// The child's standard output and error, or `None` if it had to be killed.
-fn converse(child: &mut Child, input: &[u8], patience: Duration) -> io::Result<Option<(Vec<u8>, Vec<u8>)>> {
+fn communicate(child: &mut Child, input: &[u8], patience: Duration) -> io::Result<Option<(Vec<u8>, Vec<u8>)>> {
     let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
     let (Some(mut stdin), Some(mut stdout), Some(mut stderr)) = pipes else {
         return Err(io::ErrorKind::BrokenPipe.into());

@@ -4,11 +4,10 @@ use std::{fmt, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use wasmtime::component::{ComponentType, Lift};
 
 use crate::{
     Answer, Call, CallError, Description, Effort, LoadError, RenderStep, ReviewStep,
-    code::Code,
+    code::CompiledGuest,
     package::{self, PackagedSource, Unpacked},
     runtime::Runtime,
 };
@@ -21,15 +20,15 @@ pub fn digest(bytes: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(bytes)))
 }
 
-/// Which of the public worlds a component implements.
+/// Which of the public WIT worlds a component implements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum World {
+pub enum GuestKind {
     Policy,
     Template,
 }
 
-impl World {
+impl GuestKind {
     pub(crate) fn export(self) -> &'static str {
         match self {
             Self::Policy => "review",
@@ -50,7 +49,7 @@ impl World {
     }
 }
 
-impl fmt::Display for World {
+impl fmt::Display for GuestKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Policy => "policy",
@@ -66,19 +65,14 @@ pub struct Component {
     is_package: bool,
 }
 
+/// The caller runs a source on an engine.
 enum Body {
-    Compiled {
-        code: Code,
-        world: World,
-        description: Description,
-        guest_size: usize,
-    },
-    /// The caller runs it on an engine.
+    Compiled { code: CompiledGuest, description: Description, guest_size: usize },
     Source(PackagedSource),
 }
 
 impl Component {
-    /// `digest` is that of `file`.
+    /// `digest` is the digest of `file`.
     pub(crate) fn load(runtime: &Arc<Runtime>, file: &[u8], digest: String, effort: Effort) -> Result<Self, LoadError> {
         let guest = match package::unpack(file, &runtime.limits)? {
             Unpacked::Source(source) => return Ok(Self { body: Body::Source(source), digest, is_package: true }),
@@ -87,18 +81,20 @@ impl Component {
         // Code is cached as the guest's, so packaging a guest does not compile it again.
         let is_package = guest.len() < file.len();
         let of_guest = if is_package { self::digest(guest) } else { digest.clone() };
-        let (code, world, description) = Code::load(runtime, guest, &of_guest, effort)?;
-        Ok(Self { body: Body::Compiled { code, world, description, guest_size: guest.len() }, digest, is_package })
+        let (code, description) = CompiledGuest::load(runtime, guest, &of_guest, effort)?;
+        Ok(Self { body: Body::Compiled { code, description, guest_size: guest.len() }, digest, is_package })
     }
 
-    /// Of the whole file, as [`digest`] gives it.
+    /// The [`digest`] of the whole file.
     pub fn digest(&self) -> &str {
         &self.digest
     }
 
-    pub fn world(&self) -> World {
-        let (Body::Compiled { world, .. } | Body::Source(PackagedSource { world, .. })) = self.body;
-        world
+    pub fn kind(&self) -> GuestKind {
+        match &self.body {
+            Body::Compiled { code, .. } => code.kind,
+            Body::Source(source) => source.world,
+        }
     }
 
     pub fn description(&self) -> &Description {
@@ -140,7 +136,7 @@ impl Component {
         parameters: &str,
         answers: &[Answer],
     ) -> Result<ReviewStep, CallError> {
-        self.step(World::Policy, call, (request, parameters, answers))
+        self.code_of(GuestKind::Policy)?.step(call, (request, parameters, answers))
     }
 
     /// One round of a template, on a fresh instance.
@@ -151,29 +147,21 @@ impl Component {
         parameters: &str,
         answers: &[Answer],
     ) -> Result<RenderStep, CallError> {
-        self.step(World::Template, call, (subject, parameters, answers))
+        self.code_of(GuestKind::Template)?.step(call, (subject, parameters, answers))
     }
 
-    fn step<Step: ComponentType + Lift + 'static>(
-        &self,
-        world: World,
-        call: &mut Call,
-        arguments: (&str, &str, &[Answer]),
-    ) -> Result<Step, CallError> {
-        match &self.body {
-            Body::Compiled { code, world: own, .. } if *own == world => code.step(world, call, arguments),
-            Body::Compiled { world: own, .. } => {
-                Err(CallError::Failed(format!("the component is a {own}, not a {world}")))
-            }
-            Body::Source(_) => {
-                Err(CallError::Failed("the component holds a source, which needs its engine".to_owned()))
-            }
-        }
+    fn code_of(&self, kind: GuestKind) -> Result<&CompiledGuest, CallError> {
+        let problem = match &self.body {
+            Body::Compiled { code, .. } if code.kind == kind => return Ok(code),
+            Body::Compiled { code, .. } => format!("the component is a {}, not a {kind}", code.kind),
+            Body::Source(_) => "the component holds a source, which needs its engine".to_owned(),
+        };
+        Err(CallError::Failed(problem))
     }
 }
 
 impl fmt::Debug for Component {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.world(), self.digest)
+        write!(f, "{} {}", self.kind(), self.digest)
     }
 }

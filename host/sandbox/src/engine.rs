@@ -62,22 +62,22 @@ impl Engine {
     /// `memory` is [`Limit::Memory`] or [`Limit::ClusterEngineMemory`].
     pub fn instantiate(&self, memory: Limit) -> Result<EngineInstance, CallError> {
         let mut store = LimitedStore::new(&self.runtime, self.linked.engine(), memory);
-        let exports = store.enter(&mut Call::unhurried(), |store| Exports::instantiate(&self.linked, store))?;
+        let exports = store.enter(&mut Call::without_deadline(), |store| Exports::instantiate(&self.linked, store))?;
         Ok(EngineInstance { store, exports })
     }
 }
 
-type Evaluate<'a, Step> = TypedFunc<(u32, &'a [Answer]), ((Result<Step, String>, String),)>;
-type Outcome = (Result<(), String>,);
+type Evaluate<'a, T> = TypedFunc<(u32, &'a [Answer]), ((Result<T, String>, String),)>;
+type UnitResult = (Result<(), String>,);
 
 /// The `engine` world. Generated bindings would take JSON as `&String`, which costs a copy of every request.
 struct Exports {
     load: TypedFunc<(&'static Source, &'static str), (Result<Program, Diagnostic>,)>,
     unload: TypedFunc<(u32,), ()>,
-    set_input: TypedFunc<(&'static str, Moment), Outcome>,
+    set_input: TypedFunc<(&'static str, Moment), UnitResult>,
     review: Evaluate<'static, ReviewStep>,
     render: Evaluate<'static, RenderStep>,
-    update_inventory: TypedFunc<(&'static [String], Option<&'static str>), Outcome>,
+    update_inventory: TypedFunc<(&'static [String], Option<&'static str>), UnitResult>,
     analyze: TypedFunc<(u32,), (Analysis,)>,
 }
 
@@ -156,13 +156,13 @@ impl EngineInstance {
         self.store.memory()
     }
 
-    fn step<'a, Step: Lift>(
+    fn step<'a, T: Lift>(
         &mut self,
         call: &mut Call,
-        evaluate: Evaluate<'a, Step>,
+        evaluate: Evaluate<'a, T>,
         program: u32,
         answers: &'a [Answer],
-    ) -> Result<Step, CallError> {
+    ) -> Result<T, CallError> {
         let ((step, printed),) = self.store.enter(call, |store| evaluate.call(store, (program, answers)))?;
         let limits = self.store.limits();
         call.append_log(&printed, limits).map_err(|limit| limits.breach(limit))?;

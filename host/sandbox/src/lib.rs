@@ -17,8 +17,8 @@ mod compiler;
 mod component;
 mod engine;
 mod error;
+mod growth;
 pub mod package;
-mod ration;
 mod runtime;
 mod store;
 mod ticker;
@@ -32,15 +32,15 @@ use crate::runtime::Runtime;
 pub use crate::{
     bindings::{
         Analysis, Answer, Description, Diagnostic, File, GroupKind, Program, Query, RenderStep, ReviewStep, Source,
-        Verdict, Violation,
+        Step, Verdict, Violation,
     },
     call::Call,
     codegen::precompile_engine,
     compiler::{Effort, compile_child},
-    component::{Component, World, digest},
+    component::{Component, GuestKind, digest},
     engine::{Engine, EngineImage, EngineInstance},
     error::{CallError, LoadError, SetupError},
-    ration::rationed,
+    growth::with_growth_permission,
 };
 
 /// How to set up a [`Sandbox`].

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use wasmparser::{BinaryReader, Parser};
 use witgate_limits::{Limit, Limits};
 
-use crate::{Description, File, LoadError, World, error::excerpt};
+use crate::{Description, File, GuestKind, LoadError, error::excerpt};
 
 /// The name of the custom section, which holds [`Contents`] as JSON.
 pub const SECTION: &str = "witgate-package-v1";
@@ -31,7 +31,7 @@ pub enum Contents {
 /// Text for one of the engines, with what a compiled guest would say about itself.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PackagedSource {
-    pub world: World,
+    pub world: GuestKind,
     /// The engine's name.
     pub language: String,
     /// The entry file, then its libraries.
@@ -40,7 +40,7 @@ pub struct PackagedSource {
 }
 
 impl PackagedSource {
-    /// Of its files' text, in bytes.
+    /// The size of its files' text, in bytes.
     pub fn size(&self) -> usize {
         self.files.iter().map(|file| file.text.len()).sum()
     }
@@ -67,7 +67,7 @@ pub fn unpack<'a>(file: &'a [u8], limits: &Limits) -> Result<Unpacked<'a>, LoadE
     if !Parser::is_component(file) {
         return Err(if Parser::is_core_wasm(file) { LoadError::CoreModule } else { LoadError::NotWasm });
     }
-    let Some(json) = sections(file, CUSTOM_SECTION).find_map(own_section) else { return Ok(Unpacked::Guest(file)) };
+    let Some(json) = sections(file, CUSTOM_SECTION).find_map(package_section) else { return Ok(Unpacked::Guest(file)) };
     // A description is bounded as `describe`'s result is, and JSON's escapes lengthen a source.
     if json.len() > limits.output.0.saturating_add(limits.source_size.0.saturating_mul(2)) {
         return Err(limits.breach(Limit::Output).into());
@@ -101,6 +101,6 @@ fn sections(file: &[u8], wanted: u8) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A custom section starts with the length of its name.
-fn own_section(custom: &[u8]) -> Option<&[u8]> {
+fn package_section(custom: &[u8]) -> Option<&[u8]> {
     custom.strip_prefix(&[SECTION.len() as u8])?.strip_prefix(SECTION.as_bytes())
 }

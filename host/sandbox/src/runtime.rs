@@ -59,7 +59,9 @@ impl Runtime {
         let engines = Arc::<Engines>::default();
         let ticked = engines.clone();
         let ticker = Ticker::start(move || {
-            ticked.iter().filter_map(OnceLock::get).flatten().for_each(wasmtime::Engine::increment_epoch);
+            for engine in ticked.iter().filter_map(OnceLock::get).flatten() {
+                engine.increment_epoch();
+            }
         })?;
         Ok(Self { limits, layout: Layout::detect(), compiler, ticker, engines, cache_dir, cache: OnceLock::new() })
     }

@@ -1,11 +1,11 @@
-//! The home of one instance, where every limit on a call is applied.
+//! The store of one instance, where every limit on a call is applied.
 
 use std::{mem, sync::Arc, time::Instant};
 
 use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 use witgate_limits::{Limit, Limits};
 
-use crate::{Call, CallError, call::Meter, error::excerpt, ration, runtime::Runtime, wasi::Wasi};
+use crate::{Call, CallError, call::Stopwatch, error::excerpt, growth, runtime::Runtime, wasi::Wasi};
 
 /// Core instances in one component, and likewise its memories and its tables. Python's has about twenty.
 pub(crate) const MAX_INSTANCES: u32 = 128;
@@ -21,7 +21,7 @@ pub(crate) struct Exceeded(pub(crate) Limit);
 pub(crate) struct State {
     pub(crate) wasi: Wasi,
     memory: MemoryBudget,
-    meter: Option<Meter>,
+    stopwatch: Option<Stopwatch>,
 }
 
 pub(crate) struct LimitedStore {
@@ -35,13 +35,13 @@ impl LimitedStore {
         let limits = &runtime.limits;
         let size = if memory == Limit::ClusterEngineMemory { limits.cluster_engine_memory } else { limits.memory };
         let memory = MemoryBudget { limit: memory, size: size.0, used: 0, deadline: None };
-        let mut store = Store::new(engine, State { wasi: Wasi::default(), memory, meter: None });
+        let mut store = Store::new(engine, State { wasi: Wasi::default(), memory, stopwatch: None });
         store.limiter(|state| &mut state.memory);
         // Wasmtime counts each string and list against this before it copies it.
         store.set_hostcall_fuel(limits.output.0);
         store.set_max_component_handles(MAX_HANDLES);
         store.epoch_deadline_callback(|mut store| {
-            store.data_mut().meter.as_mut().map_or(Ok(()), Meter::tick).map_err(Exceeded)?;
+            store.data_mut().stopwatch.as_mut().map_or(Ok(()), Stopwatch::tick).map_err(Exceeded)?;
             Ok(UpdateDeadline::Continue(1))
         });
         Self { store, runtime: runtime.clone() }
@@ -63,13 +63,13 @@ impl LimitedStore {
         work: impl FnOnce(&mut Store<State>) -> wasmtime::Result<T>,
     ) -> Result<T, CallError> {
         let limits = &self.runtime.limits;
-        let meter = call.start_meter(limits);
-        meter.admit().map_err(|limit| limits.breach(limit))?;
+        let stopwatch = call.start_stopwatch(limits);
+        stopwatch.check_start().map_err(|limit| limits.breach(limit))?;
         let state = self.store.data_mut();
         state.memory.deadline = Some(call.deadline);
         // A warm instance may be large already.
-        state.memory.await_room(state.memory.used).map_err(|Exceeded(limit)| limits.breach(limit))?;
-        state.meter = Some(meter);
+        state.memory.await_permission(state.memory.used).map_err(|Exceeded(limit)| limits.breach(limit))?;
+        state.stopwatch = Some(stopwatch);
         state.wasi = Wasi::new(call, limits);
 
         self.store.set_epoch_deadline(1);
@@ -78,8 +78,8 @@ impl LimitedStore {
         drop(running);
 
         let state = self.store.data_mut();
-        if let Some(meter) = state.meter.take() {
-            call.charge(meter);
+        if let Some(stopwatch) = state.stopwatch.take() {
+            call.charge(stopwatch);
         }
         let logged = call.append_log(&String::from_utf8_lossy(&mem::take(&mut state.wasi.log)), limits);
         let value = result.map_err(|error| match breached(&error) {
@@ -119,14 +119,14 @@ struct MemoryBudget {
     limit: Limit,
     size: usize,
     used: usize,
-    /// Of the call under way.
+    /// The deadline of the call under way.
     deadline: Option<Instant>,
 }
 
 impl MemoryBudget {
-    fn await_room(&self, total: usize) -> Result<(), Exceeded> {
-        let has_room = total <= self.size / ration::SMALL_PART || self.deadline.is_none_or(ration::may_be_large);
-        has_room.then_some(()).ok_or(Exceeded(Limit::RequestTime))
+    fn await_permission(&self, total: usize) -> Result<(), Exceeded> {
+        let is_allowed = total <= self.size / growth::SMALL_PART || self.deadline.is_none_or(growth::may_be_large);
+        if is_allowed { Ok(()) } else { Err(Exceeded(Limit::RequestTime)) }
     }
 
     /// Going past the budget stops the guest: were it only told "no", it would fail without naming the limit.
@@ -137,7 +137,7 @@ impl MemoryBudget {
         }
         let allowed = maximum.is_none_or(|maximum| desired <= maximum);
         if allowed {
-            self.await_room(total)?;
+            self.await_permission(total)?;
             self.used = total;
         }
         Ok(allowed)

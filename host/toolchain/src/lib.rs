@@ -1,27 +1,25 @@
 //! Builds guests from Rust or Python sources, for `witgate build` and for witgate's own build.
 //!
-//! A Rust guest is compiled for [`WASM_TARGET`] and wrapped as a component. witgate's build scripts call [`script`], which
+//! A Rust guest is compiled for `wasm32-unknown-unknown` and wrapped as a component. witgate's build scripts call [`script`], which
 //! leaves that work to this package's `witgate-guests` program.
 
 #[cfg(feature = "components")]
 mod project;
-mod python;
 pub mod script;
 
 use std::{
     env,
     ffi::OsString,
-    io,
+    fs, io,
     path::{Path, PathBuf},
     process::{Command, Stdio},
 };
 
 #[cfg(feature = "components")]
 pub use project::build_component;
-pub use python::build_python;
 
 /// The one Wasm target that every distribution of Rust offers.
-pub const WASM_TARGET: &str = "wasm32-unknown-unknown";
+const WASM_TARGET: &str = "wasm32-unknown-unknown";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -46,6 +44,24 @@ impl Error {
     pub fn file(path: &Path) -> impl Fn(io::Error) -> Self {
         |cause| Self::File { path: path.to_owned(), cause }
     }
+}
+
+/// Runs `componentize-py` on the `app.py` and `wit/` in `dir`. It is a template if `app.py` defines `render` and no
+/// `review`. `scratch` is an absolute path that may be written.
+pub fn build_python(dir: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
+    let app = dir.join("app.py");
+    let source = fs::read(&app).map_err(Error::file(&app))?;
+    let source = String::from_utf8_lossy(&source);
+    let defines = |function: &str| source.lines().any(|line| line.trim_start().starts_with(function));
+    let world = if defines("def render(") && !defines("def review(") { "template" } else { "policy" };
+
+    let mut command = Command::new("componentize-py");
+    command.current_dir(dir).args(["--wit-path", "wit", "--world", world, "componentize", "app", "--output"]);
+    match output(command.arg(scratch)) {
+        Err(Error::Spawn { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Err(Error::MissingPython),
+        ran => ran?.ok_or_else(|| Error::Build(dir.to_owned())),
+    }?;
+    fs::read(scratch).map_err(Error::file(scratch))
 }
 
 /// `cargo` or `rustc`, honouring the variable that cargo sets to name it.

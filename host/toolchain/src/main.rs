@@ -19,7 +19,9 @@ fn main() -> Result<ExitCode> {
     match &arguments[..] {
         [verb] if verb == "compile" => Ok(compile_child()),
         [verb, out, triple, dirs @ ..] if verb == "build" => {
-            dirs.iter().try_for_each(|dir| build(dir, out, &triple.to_string_lossy()))?;
+            for dir in dirs {
+                build(dir, out, &triple.to_string_lossy())?;
+            }
             Ok(ExitCode::SUCCESS)
         }
         _ => bail!("usage: witgate-guests build OUT TRIPLE DIR... | witgate-guests compile"),
@@ -37,7 +39,7 @@ fn build(dir: &Path, out: &Path, triple: &str) -> Result<()> {
     let wasm = out.join("engines").join(name).with_added_extension("wasm");
     let precompiled = wasm.with_extension("cwasm");
     let stamp = out.join(name).with_added_extension("compiled");
-    let inputs = format!("{} {triple} {:?}", witgate_sandbox::digest(&component), own_build_time()?);
+    let inputs = format!("{} {triple} {:?}", witgate_sandbox::digest(&component), build_time_of_tool()?);
     if precompiled.exists() && fs::read_to_string(&stamp).is_ok_and(|recorded| recorded == inputs) {
         return Ok(());
     }
@@ -53,7 +55,7 @@ fn build(dir: &Path, out: &Path, triple: &str) -> Result<()> {
     replace(&stamp, inputs.as_bytes())
 }
 
-fn own_build_time() -> Result<SystemTime> {
+fn build_time_of_tool() -> Result<SystemTime> {
     Ok(env::current_exe()?.metadata()?.modified()?)
 }
 

@@ -3,12 +3,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use futures::future::{BoxFuture, OptionFuture};
+use futures::future::BoxFuture;
 use http::StatusCode;
 use serde_json::Value;
 use tokio::sync::watch;
 use witgate_api::model::Point;
-use witgate_evaluate::{Evaluator, Finding, Lane, Pass, PolicySet, Requirement, Review, World, WorldError};
+use witgate_evaluate::{EvalOptions, Evaluator, Finding, Lane, PolicySet, Requirement, Review, World, WorldError};
 use witgate_limits::{Limit, Limits};
 
 use crate::{Answer, metrics::Metrics, required};
@@ -73,7 +73,7 @@ impl Admitter {
         self.set.borrow().is_some()
     }
 
-    /// An error is for the API server to settle by the entry's failure policy.
+    /// After an error the API server decides, by the webhook entry's failure policy.
     pub(crate) async fn admit(
         &self,
         stage: Stage,
@@ -95,16 +95,19 @@ impl Admitter {
             }
         };
         let requirements = if stage == Stage::Mutate { set.requirements_for(&review, lane) } else { &[] };
-        let review = self.with_current_namespace(&set, requirements, review, lane).await;
+        let review = match self.current_namespace(&set, requirements, &review, lane).await {
+            Some(namespace) => review.with_namespace(Some(namespace)),
+            None => review,
+        };
         let waited_for = match required::await_objects(requirements, &review, &*self.world, deadline).await {
             Ok(templates) => templates,
             Err(message) => return Ok(Answer::deny(review.uid(), StatusCode::FORBIDDEN, message)),
         };
-        let pass = Pass { lane, deadline, ..Pass::new(Point::Admission, self.limits()) };
+        let options = EvalOptions { lane, deadline, ..EvalOptions::new(Point::Admission, self.limits()) };
         let (findings, patch) = match stage {
-            Stage::Validate => (self.evaluator.validate(&set, &review, pass, &*self.world).await, None),
+            Stage::Validate => (self.evaluator.validate(&set, &review, options, &*self.world).await, None),
             Stage::Mutate => {
-                let (patch, findings) = self.evaluator.patch(&set, &review, pass, &*self.world).await;
+                let (patch, findings) = self.evaluator.patch(&set, &review, options, &*self.world).await;
                 (findings, Some(patch).filter(|patch| !patch.is_empty()))
             }
         };
@@ -120,22 +123,21 @@ impl Admitter {
     }
 
     /// A client may have relabelled the Namespace just now, so a verdict that depends on it does not trust a watch.
-    async fn with_current_namespace(
+    /// None if the watched Namespace stands.
+    async fn current_namespace(
         &self,
         set: &PolicySet,
         requirements: &[Arc<Requirement>],
-        review: Review,
+        review: &Review,
         lane: Option<Lane>,
-    ) -> Review {
+    ) -> Option<Arc<Value>> {
         let may_be_held = |namespace: &Arc<Value>| requirements.iter().any(|required| required.would_hold(namespace));
-        let reread = review.namespace().and_then(|name| self.world.reread_namespace(name));
-        let reread = reread
-            .filter(|_| review.namespace_object().is_some_and(may_be_held) || set.depends_on_namespace(&review, lane));
-        let current = OptionFuture::from(reread.map(|reread| tokio::time::timeout(REREAD_TIME, reread))).await;
-        match current {
-            Some(Ok(Ok(Some(namespace)))) => review.with_namespace(Some(namespace)),
-            _ => review,
+        if let Some(reread) = review.namespace().and_then(|name| self.world.reread_namespace(name))
+            && (review.namespace_object().is_some_and(may_be_held) || set.depends_on_namespace(review, lane))
+        {
+            return tokio::time::timeout(REREAD_TIME, reread).await.ok()?.ok()?;
         }
+        None
     }
 
     async fn namespace_of(&self, review: &Review, deadline: Instant) -> Result<Option<Arc<Value>>, WorldError> {

@@ -7,12 +7,12 @@ use http::Uri;
 
 use crate::Response;
 
-/// Without one, anybody may do either.
+/// Without a gate, anybody may do either.
 pub trait Gate: Send + Sync {
     /// Turns the path of every request but probes and scrapes into its route, or refuses it before its body is read.
     fn route<'a>(&'a self, caller: IpAddr, path: &'a str) -> BoxFuture<'a, Result<&'a str, Box<Response>>>;
 
-    /// Hears of a request that was given up before its answer. The API server shows its path to whoever made it.
+    /// Is told of a request that was given up before its answer. The API server shows its path to whoever made it.
     fn note_unanswered(&self, path: &str);
 
     /// Refuses a scrape's bearer token, unless it may see all series. A scrape without one sees no tenant's.

@@ -105,7 +105,7 @@ impl Answer {
         let answer = if denials.is_empty() {
             Self::allow(uid)
         } else {
-            // As in Gatekeeper, a mutator or an expansion that fails is an error of the server's, and no verdict.
+            // A declarative mutator or an expansion that fails is an error of the server, and not a verdict.
             let mut denying = findings.iter().filter(|finding| finding.leads_to(Action::Deny, Point::Admission));
             let is_verdict = denying.any(|finding| finding.policy.policy().rule().is_none());
             let code = if is_verdict { StatusCode::FORBIDDEN } else { StatusCode::INTERNAL_SERVER_ERROR };

@@ -28,7 +28,7 @@ pub(crate) async fn await_objects<'a>(
         return Ok(Vec::new());
     };
     let held: Vec<_> = requirements.iter().filter(|requirement| requirement.holds(&namespace)).collect();
-    // The mutators need the rest.
+    // The mutators need the rest of the time.
     let give_up = Instant::now() + deadline.saturating_duration_since(Instant::now()) * 3 / 4;
     // The watch may not have shown the labels that select it yet, so these count as they were first read.
     while let Some(unmet) = held.iter().find(|requirement| requirement.would_hold(&namespace)) {

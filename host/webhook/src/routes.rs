@@ -172,7 +172,8 @@ impl Routes {
         answered.is_dry_run = review.is_dry_run();
         match self.admitter.admit(answered.stage, answered.lane, review, deadline).await {
             Ok(answer) => {
-                (answered.outcome, answered.is_patched) = (answer.outcome(), answer.is_patched());
+                answered.outcome = answer.outcome();
+                answered.is_patched = answer.is_patched();
                 answer.into_response(version)
             }
             Err(cause) => text(StatusCode::SERVICE_UNAVAILABLE, cause),

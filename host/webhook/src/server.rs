@@ -104,7 +104,8 @@ impl Server {
 
     /// Serves until `shutdown` completes, then finishes the requests under way.
     pub async fn serve(self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
-        let (routes, connections) = (Arc::new(self.routes), GracefulShutdown::new());
+        let routes = Arc::new(self.routes);
+        let connections = GracefulShutdown::new();
         let accept = async {
             loop {
                 let accepted = tokio::select! {
@@ -139,14 +140,14 @@ impl Server {
 
 async fn connect(stream: TcpStream, caller: Caller, tls: Option<TlsAcceptor>, routes: Arc<Routes>, watcher: Watcher) {
     let _ = stream.set_nodelay(true);
-    let Some(tls) = tls else { return converse(stream, caller, routes, watcher).await };
+    let Some(tls) = tls else { return serve_connection(stream, caller, routes, watcher).await };
     match tokio::time::timeout(HANDSHAKE_TIME, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
-        Ok(stream) => converse(stream, caller, routes, watcher).await,
+        Ok(stream) => serve_connection(stream, caller, routes, watcher).await,
         Err(error) => tracing::debug!(%error, "TLS handshake failed"),
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     caller: Caller,
     routes: Arc<Routes>,

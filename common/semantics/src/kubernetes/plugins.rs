@@ -33,7 +33,7 @@ impl Plugins {
         let mut known = BTreeMap::<_, BTreeMap<_, _>>::new();
         for object in objects.into_iter().filter(|object| PLUGIN_KINDS.contains(&type_of(object))) {
             let (kind, metadata) = (text(&object["kind"]), &object["metadata"]);
-            let stated = Some(text(&metadata["namespace"])).filter(|own| !own.is_empty());
+            let stated = Some(text(&metadata["namespace"])).filter(|name| !name.is_empty());
             let namespace = if kind.ends_with("Class") { "" } else { stated.unwrap_or(home) };
             let mut value = object.clone();
             fill_defaults(&mut value);
@@ -85,7 +85,7 @@ impl Plugins {
         let account = self.of("ServiceAccount", namespace).get(text(&name)).unwrap_or(&Value::Null);
         fill(spec, "serviceAccount", name);
         fill(spec, "imagePullSecrets", account["imagePullSecrets"].clone());
-        if [&*spec, account].iter().find_map(|own| own["automountServiceAccountToken"].as_bool()) == Some(false) {
+        if [&*spec, account].iter().find_map(|source| source["automountServiceAccountToken"].as_bool()) == Some(false) {
             return;
         }
         let names = items(&spec["volumes"]).map(|volume| text(&volume["name"]));
@@ -113,7 +113,10 @@ impl Plugins {
         let classes = self.of("PriorityClass", "");
         let class = match spec["priorityClassName"].as_str() {
             Some(name) => classes.get(name),
-            None => classes.values().filter(|own| own["globalDefault"] == true).min_by_key(|own| own["value"].as_i64()),
+            None => classes
+                .values()
+                .filter(|class| class["globalDefault"] == true)
+                .min_by_key(|class| class["value"].as_i64()),
         };
         let class = class.unwrap_or(&Value::Null);
         fill(spec, "priorityClassName", class["metadata"]["name"].clone());
@@ -137,7 +140,7 @@ impl Plugins {
         let marked = all.rev().filter(|metadata| metadata["annotations"][annotation] == "true");
         marked
             .max_by_key(|metadata| text(&metadata["creationTimestamp"]))
-            .map_or(Value::Null, |own| own["name"].clone())
+            .map_or(Value::Null, |metadata| metadata["name"].clone())
     }
 }
 
@@ -179,8 +182,9 @@ fn push_once(object: &mut Value, path: &str, item: Value) {
 
 fn tolerate_lost_nodes(spec: &mut Value) {
     for key in ["node.kubernetes.io/not-ready", "node.kubernetes.io/unreachable"] {
-        let covers =
-            |own: &Value| ["", key].contains(&text(&own["key"])) && ["", "NoExecute"].contains(&text(&own["effect"]));
+        let covers = |toleration: &Value| {
+            ["", key].contains(&text(&toleration["key"])) && ["", "NoExecute"].contains(&text(&toleration["effect"]))
+        };
         if !items(&spec["tolerations"]).any(covers) {
             let toleration = json!({"key": key, "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 300});
             push(spec, "tolerations", toleration);

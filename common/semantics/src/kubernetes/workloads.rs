@@ -105,12 +105,13 @@ fn member_of_set(set: &Value) -> Vec<Option<Value>> {
         }));
         volumes.push(json!({"name": name_of(template), "persistentVolumeClaim": {"claimName": claim}}));
     }
-    let is_claimed = |own: &&Value| volumes.iter().any(|volume| volume["name"] == own["name"]);
-    let others: Vec<_> = items(&spec["template"]["spec"]["volumes"]).filter(|own| !is_claimed(own)).cloned().collect();
+    let is_claimed = |listed: &&Value| volumes.iter().any(|volume| volume["name"] == listed["name"]);
+    let others: Vec<_> =
+        items(&spec["template"]["spec"]["volumes"]).filter(|volume| !is_claimed(volume)).cloned().collect();
     objects.push(made(set, ["v1", "Pod", &name], &spec["template"], labels).map(|mut pod| {
-        let own = &mut pod["spec"];
-        (own["hostname"], own["subdomain"]) = (name.as_str().into(), spec["serviceName"].clone());
-        own["volumes"] = [volumes, others].concat().into();
+        pod["spec"]["hostname"] = name.as_str().into();
+        pod["spec"]["subdomain"] = spec["serviceName"].clone();
+        pod["spec"]["volumes"] = [volumes, others].concat().into();
         pod
     }));
     objects

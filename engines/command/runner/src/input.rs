@@ -65,7 +65,7 @@ fn objects_in(origin: &str, documents: Vec<Document>) -> Result<Vec<Value>> {
             let (line, column) = document.locate(steps.iter().map(String::as_str).chain(field.split('.')));
             format!("{origin}:{line}:{column}: {cause}")
         };
-        let found = objects::collect(value).map_err(|stray| at(&stray.steps, &stray.field, &stray.cause))?;
+        let found = objects::collect(value).map_err(|fault| at(&fault.steps, &fault.field, &fault.cause))?;
         for (steps, object) in found {
             if request::is_review(&object) {
                 request::check_review(&object).map_err(|fault| at(&steps, &fault.field, &fault.to_string()))?;

@@ -7,16 +7,16 @@
 #![cfg(target_arch = "wasm32")]
 
 mod input;
+mod invocation;
 mod options;
 mod policy;
 mod request;
-mod scene;
 mod stdio;
 mod template;
 mod workloads;
 
+use invocation::Invocation;
 use options::Options;
-use scene::Scene;
 
 #[allow(unreachable_pub, reason = "generated")]
 mod bindings {
@@ -24,8 +24,6 @@ mod bindings {
         path: ["../../../wit", "../../../wit/engine", "../wit"],
         world: "witgate:packaging/runner",
         generate_all,
-        additional_derives: [PartialEq],
-        additional_derives_ignore: ["stream-error"],
     });
 }
 
@@ -44,12 +42,13 @@ impl bindings::exports::wasi::cli::run::Guest for Runner {
 }
 
 fn run() -> Result<bool> {
-    let (is_policy, description) = (bindings::guest_world() == "policy", bindings::describe());
+    let is_policy = bindings::guest_world() == "policy";
+    let description = bindings::describe();
     let arguments = bindings::wasi::cli::environment::get_arguments();
     let Some(options) = Options::parse(&arguments, is_policy)? else {
         let program = arguments.first().map_or("FILE", String::as_str);
         return stdio::print(&options::help(program, is_policy, &description)).map(|()| true);
     };
-    let scene = Scene::new(description, options)?;
-    if is_policy { policy::judge_all(&scene) } else { template::render_all(&scene).map(|()| true) }
+    let invocation = Invocation::new(description, options)?;
+    if is_policy { policy::judge_all(&invocation) } else { template::render_all(&invocation).map(|()| true) }
 }

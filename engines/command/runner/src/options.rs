@@ -62,18 +62,18 @@ impl Options {
                 }
                 Arg::Long("no-expand") if is_policy => options.expands = false,
                 Arg::Long("allow-other-namespaces") if !is_policy => options.other_namespaces = true,
-                Arg::Value(stray) => {
+                Arg::Value(value) => {
                     return Err(format!(
-                        "unexpected argument {stray:?}; objects come on standard input, as in `< FILE`"
+                        "unexpected argument {value:?}; objects come on standard input, as in `< FILE`"
                     ));
                 }
                 other => return Err(misused(other.unexpected())),
             }
         }
-        options.settle().map(Some)
+        options.checked().map(Some)
     }
 
-    fn settle(mut self) -> Result<Self> {
+    fn checked(mut self) -> Result<Self> {
         if !is_label(&self.namespace) {
             return Err(format!("--namespace: {} cannot name a namespace", quoted(&self.namespace)));
         }
@@ -109,10 +109,12 @@ const TEMPLATE_OPTIONS: &str = "      --allow-other-namespaces  Lets objects be 
   -o, --output FORMAT           yaml (the default) or json";
 
 pub(crate) fn help(program: &str, is_policy: bool, description: &Description) -> String {
-    let (about, own_options) = if is_policy { (POLICY, POLICY_OPTIONS) } else { (TEMPLATE, TEMPLATE_OPTIONS) };
+    let (about, more_options) = if is_policy { (POLICY, POLICY_OPTIONS) } else { (TEMPLATE, TEMPLATE_OPTIONS) };
     let schema = description.parameters_schema.as_ref().and_then(|text| serde_json::from_str::<Value>(text).ok());
     let schema = schema.map(|schema| format!("\nThe parameters' schema:\n{}", witgate_yaml::to_string(&schema)));
-    let (summary, program, schema) = (plain(&description.summary), plain(program), schema.unwrap_or_default());
+    let schema = schema.unwrap_or_default();
+    let summary = plain(&description.summary);
+    let program = plain(program);
     format!(
         "{summary}
 
@@ -124,7 +126,7 @@ Options:
   -p, --parameters TEXT         As spec.parameters
       --fixture TEXT            Objects for lookups to find, Namespaces included. Repeat it for more
   -n, --namespace NAME          The namespace of the objects that name none [default: default]
-{own_options}
+{more_options}
   -h, --help
 
 TEXT is YAML or JSON, and not a path: write --fixture \"$(cat FILE)\".

@@ -3,7 +3,13 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use witgate_semantics::{GROUP, kubernetes::Plugins, objects::describe, patch, request::is_review};
+use witgate_semantics::{
+    GROUP,
+    kubernetes::Plugins,
+    objects::describe,
+    patch,
+    request::{Object, Request, is_review},
+};
 
 use crate::{
     Result,
@@ -11,8 +17,8 @@ use crate::{
         self, ReviewStep,
         witgate::guest::types::{Verdict, Violation},
     },
-    request::Request,
-    scene::{Scene, Step},
+    invocation::{Invocation, Step},
+    request::Submission,
     stdio::{self, plain},
     workloads,
 };
@@ -28,25 +34,28 @@ pub(crate) struct Judged<'a> {
 }
 
 /// Prints the results, and says whether all objects are allowed.
-pub(crate) fn judge_all(scene: &Scene) -> Result<bool> {
-    let plugins = Plugins::new(scene.fixtures.iter().chain(&scene.objects).map(Arc::as_ref), &scene.options.namespace);
+pub(crate) fn judge_all(invocation: &Invocation) -> Result<bool> {
+    let plugins = Plugins::new(
+        invocation.fixtures.iter().chain(&invocation.objects).map(Arc::as_ref),
+        &invocation.options.namespace,
+    );
     let mut all = Vec::new();
-    for object in &scene.objects {
+    for object in &invocation.objects {
         let named = |cause| format!("{}: {cause}", describe(object).trim());
-        let request = Request::new(object, scene).map_err(named)?;
-        let mut judged = Judged::new(scene, &request, |_| {});
-        if scene.options.expands && request.writes() && !is_review(object) {
-            workloads::judge_implied(scene, &plugins, &mut judged).map_err(named)?;
+        let submission = Submission::new(object, invocation).map_err(named)?;
+        let mut judged = Judged::new(invocation, &submission, |_| {});
+        if invocation.options.expands && submission.request.writes() && !is_review(object) {
+            workloads::judge_implied(invocation, &plugins, &mut judged).map_err(named)?;
         }
         all.push(judged);
     }
     if !all.iter().any(|one| one.matched) {
-        scene.warn_of_no_match();
+        invocation.warn_of_no_match();
     }
     let is_allowed = all.iter().all(Judged::is_allowed);
-    let output = if scene.options.as_json {
+    let output = if invocation.options.as_json {
         format!("{:#}\n", all.iter().map(Judged::to_json).collect::<Value>())
-    } else if is_allowed && scene.description.mutates {
+    } else if is_allowed && invocation.description.mutates {
         let objects = all.iter().map(|one| witgate_yaml::to_string(one.patched.as_ref().unwrap_or(one.object)));
         objects.collect::<Vec<_>>().join("---\n")
     } else {
@@ -55,10 +64,10 @@ pub(crate) fn judge_all(scene: &Scene) -> Result<bool> {
     stdio::print(&output).map(|()| is_allowed)
 }
 
-fn review(scene: &Scene, request: &Request, object: Option<&str>) -> Result<Verdict> {
-    let input = request.to_json(object);
-    let mut verdict = scene.converse(request.namespace(), |answers| {
-        Ok(match bindings::review(&input, &scene.parameters, answers)? {
+fn review(invocation: &Invocation, request: &Request, object: Option<&str>) -> Result<Verdict> {
+    let input = request.to_json(object, true);
+    let mut verdict = invocation.call_guest(request.namespace(), |answers| {
+        Ok(match bindings::review(&input, &invocation.parameters, answers)? {
             ReviewStep::Done(verdict) => Step::Done(verdict),
             ReviewStep::Needs(queries) => Step::Needs(queries),
         })
@@ -69,50 +78,57 @@ fn review(scene: &Scene, request: &Request, object: Option<&str>) -> Result<Verd
 
 impl<'a> Judged<'a> {
     /// `store` is what the API server does to an object after a patch.
-    pub(crate) fn new(scene: &Scene, request: &Request<'a>, store: impl Fn(&mut Value)) -> Self {
-        Self::with(scene, request, Some(&store))
+    pub(crate) fn new(invocation: &Invocation, submission: &Submission<'a>, store: impl Fn(&mut Value)) -> Self {
+        Self::with(invocation, submission, Some(&store))
     }
 
     /// As in the validating stage, where a patch has no effect.
-    pub(crate) fn without_patch(scene: &Scene, request: &Request<'a>) -> Self {
-        Self::with(scene, request, None)
+    pub(crate) fn without_patch(invocation: &Invocation, submission: &Submission<'a>) -> Self {
+        Self::with(invocation, submission, None)
     }
 
-    fn with(scene: &Scene, request: &Request<'a>, store: Option<&dyn Fn(&mut Value)>) -> Self {
-        let matches = |object| {
-            let own = request.kind_of(object);
+    fn with(invocation: &Invocation, submission: &Submission<'a>, store: Option<&dyn Fn(&mut Value)>) -> Self {
+        let matches = |Object { group, kind, .. }: &Object| {
             // As in a cluster, witgate's own kinds are judged only by a policy that names their group.
-            let is_named = || scene.description.kinds.iter().any(|kind| kind.group == GROUP);
-            scene.is_for(&own.group, &own.kind) && (own.group != GROUP || is_named())
+            let is_named = || invocation.description.kinds.iter().any(|kind| kind.group == GROUP);
+            invocation.is_for(group, kind) && (group != GROUP || is_named())
         };
-        let (object, matched) = (request.subject(), request.objects().any(matches));
+        let Submission { request, subject: object } = submission;
+        let matched = request.objects().any(matches);
         let mut judged = Self { object, matched, patched: None, violations: Vec::new(), failure: None };
         if matched {
-            judged.failure = judged.hear(scene, request, store).err().map(|failure| format!("the policy {failure}"));
+            judged.failure =
+                judged.evaluate(invocation, request, store).err().map(|failure| format!("the policy {failure}"));
         }
         judged
     }
 
     /// An error ends a sentence that begins with the policy.
-    fn hear(&mut self, scene: &Scene, request: &Request, store: Option<&dyn Fn(&mut Value)>) -> Result<()> {
-        let original = request.object.map(Value::to_string);
-        let Verdict { violations, patch } = review(scene, request, original.as_deref())?;
+    fn evaluate(
+        &mut self,
+        invocation: &Invocation,
+        request: &Request,
+        store: Option<&dyn Fn(&mut Value)>,
+    ) -> Result<()> {
+        let original = request.object_json();
+        let Verdict { violations, patch } = review(invocation, request, original)?;
         self.violations = violations;
         let Some(patch) = patch else { return Ok(()) };
-        if !scene.description.mutates {
+        if !invocation.description.mutates {
             return Err(patch::Error::Refused(patch::NOT_A_MUTATOR.to_owned()).to_string());
         }
         let Some((original, store)) = original.filter(|_| request.writes()).zip(store) else {
             return Ok(());
         };
-        let applied = patch::apply(&original, &patch, false, &scene.limits, || false);
+        let applied = patch::apply(original, &patch, false, &invocation.limits, || false);
         let Some(mut patched) = applied.map_err(|error| error.to_string())? else { return Ok(()) };
         store(&mut patched);
         let text = patched.to_string();
-        patch::check_growth(&original, &text, &scene.limits).map_err(|error| error.to_string())?;
+        patch::check_growth(original, &text, &invocation.limits).map_err(|error| error.to_string())?;
         // Only what it says of the final object counts.
-        (self.patched, self.violations) = (Some(patched), Vec::new());
-        self.violations = review(scene, request, Some(&text))?.violations;
+        self.patched = Some(patched);
+        self.violations.clear();
+        self.violations = review(invocation, request, Some(&text))?.violations;
         Ok(())
     }
 

@@ -12,46 +12,50 @@ use witgate_semantics::{
 use crate::{
     Result,
     bindings::{self, RenderStep},
-    scene::{Scene, Step},
+    invocation::{Invocation, Step},
     stdio,
 };
 
 /// Prints nothing unless all render: partial output, piped into a pruning apply, would delete the rest.
-pub(crate) fn render_all(scene: &Scene) -> Result<()> {
-    let wanted = scene.objects.iter().filter(|it| scene.is_for(group_of(text(it, "/apiVersion")), text(it, "/kind")));
-    let mut subjects: Vec<_> = wanted.rev().map(|it| scene.files.as_stored(it, &scene.options.namespace)).collect();
+pub(crate) fn render_all(invocation: &Invocation) -> Result<()> {
+    let wanted =
+        invocation.objects.iter().filter(|it| invocation.is_for(group_of(text(it, "/apiVersion")), text(it, "/kind")));
+    let mut subjects: Vec<_> =
+        wanted.rev().map(|it| invocation.files.as_stored(it, &invocation.options.namespace)).collect();
     // Of two with one identity, the later counts.
     let mut seen = HashSet::new();
     subjects.retain(|subject| seen.insert(describe(subject)));
     if subjects.is_empty() {
-        scene.warn_of_no_match();
+        invocation.warn_of_no_match();
     }
     let mut objects = Vec::new();
     for subject in subjects.iter().rev() {
-        objects
-            .extend(render(scene, subject).map_err(|cause| format!("rendering for {}: {cause}", describe(subject)))?);
+        objects.extend(
+            render(invocation, subject).map_err(|cause| format!("rendering for {}: {cause}", describe(subject)))?,
+        );
     }
-    stdio::print(&match scene.options.as_json {
-        true => format!("{:#}\n", Value::Array(objects)),
-        false => objects.iter().map(witgate_yaml::to_string).collect::<Vec<_>>().join("---\n"),
-    })
+    if invocation.options.as_json {
+        return stdio::print(&format!("{:#}\n", Value::Array(objects)));
+    }
+    stdio::print(&objects.iter().map(witgate_yaml::to_string).collect::<Vec<_>>().join("---\n"))
 }
 
-fn render(scene: &Scene, subject: &Value) -> Result<Vec<Value>> {
+fn render(invocation: &Invocation, subject: &Value) -> Result<Vec<Value>> {
     let (input, home) = (subject.to_string(), home_of(subject));
-    let texts = scene.converse(home, |answers| {
-        Ok(match bindings::render(&input, &scene.parameters, answers)? {
+    let texts = invocation.call_guest(home, |answers| {
+        Ok(match bindings::render(&input, &invocation.parameters, answers)? {
             RenderStep::Done(objects) => Step::Done(objects),
             RenderStep::Needs(queries) => Step::Needs(queries),
         })
     });
     let texts = texts.map_err(|failure| format!("the template {failure}"))?;
-    let printed = Printed::read(&texts, &scene.limits).map_err(|error| error.to_string())?;
+    let printed = Printed::read(&texts, &invocation.limits).map_err(|error| error.to_string())?;
     let types = printed.types().into_iter();
-    let namespaced: Vec<_> = types.map(|(api_version, kind)| scene.files.namespaced(api_version, kind)).collect();
-    let reach = if scene.options.other_namespaces { Reach::Anywhere } else { Reach::Subject };
-    let refused = |error: witgate_semantics::output::Error| {
-        error.to_string().replace("spec.allowOtherNamespaces", "--allow-other-namespaces")
+    let namespaced: Vec<_> = types.map(|(api_version, kind)| invocation.files.namespaced(api_version, kind)).collect();
+    let reach = if invocation.options.other_namespaces {
+        Reach::Anywhere
+    } else {
+        Reach::Subject { opt_in: "--allow-other-namespaces" }
     };
-    printed.settle(&namespaced, reach, home, None).map_err(refused)
+    printed.into_placed(&namespaced, reach, home, None).map_err(|error| error.to_string())
 }

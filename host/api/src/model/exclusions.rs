@@ -1,4 +1,5 @@
-/// What policies of [`Origin::Gatekeeper`](super::Origin) leave alone. Names may start or end with `*`.
+/// What the policies that [obey exclusions](super::Conventions::obeys_exclusions) leave alone.
+/// Names may start or end with `*`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Exclusions {
     /// Namespaces, at the validating webhook.

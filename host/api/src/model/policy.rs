@@ -1,7 +1,7 @@
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Id, Principal, Rule, Source};
+use super::{Edit, Expansion, Id, Principal, Rule, Source};
 use crate::resources::{Action, Match, Operation};
 
 /// A guest bound to parameters and to the requests that it judges.
@@ -9,7 +9,8 @@ use crate::resources::{Action, Match, Operation};
 #[serde(rename_all = "camelCase")]
 pub struct Policy {
     pub id: Id,
-    pub origin: Origin,
+    #[serde(flatten, serialize_with = "write_conventions", deserialize_with = "read_conventions")]
+    pub conventions: Conventions,
     pub source: Source,
     /// Always an object.
     pub parameters: Value,
@@ -28,18 +29,104 @@ impl Policy {
         }
     }
 
+    /// Its rule, if it is a declarative mutator.
+    pub fn edit(&self) -> Option<&Edit> {
+        if let Rule::Edit(edit) = self.rule()? { Some(edit) } else { None }
+    }
+
+    pub fn expansion(&self) -> Option<&Expansion> {
+        if let Rule::Expansion(expansion) = self.rule()? { Some(expansion) } else { None }
+    }
+
     pub fn principal(&self) -> Principal {
         Principal { owner: self.id.owner(), service_account: self.service_account.clone() }
     }
 }
 
-/// Whose conventions a policy was written for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Origin {
-    /// An object outside a request is judged as its CREATE.
+/// Each way in which the formats of policies differ in behaviour. A format has one constant of this type.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct Conventions {
+    /// A match that lists no operations means CREATE and UPDATE. Otherwise it means all operations.
+    pub judges_writes_by_default: bool,
+    /// An object outside a request is shown as its CREATE, and a request that names no namespace is given its object's.
+    /// Otherwise those fields are empty.
+    pub completes_requests: bool,
+    /// A request such as `exec` or `scale` is followed to the object that it acts on. Otherwise it is matched only by
+    /// the kind that it carries, and a wildcard covers the kind Scale.
+    pub follows_subresources: bool,
+    /// The policy is skipped while the Deployment controller makes a ReplicaSet smaller.
+    pub allows_scaling_down: bool,
+    /// Violations that the stored object already has do not block scaling or deleting it.
+    pub tolerates_existing_violations: bool,
+    /// An error that the policy's code returns is shown as "the policy failed", and fails a case of `witgate verify`.
+    /// Otherwise it is shown and counted like a violation.
+    pub reports_errors_as_failures: bool,
+    /// The policy leaves alone what the [`Exclusions`](super::Exclusions) name.
+    pub obeys_exclusions: bool,
+    /// On files: it also judges what Kubernetes' controllers would make of a workload, such as its Pods.
+    pub judges_workload_children: bool,
+    /// On files: a verdict that depends on a Namespace always needs that Namespace to be among the files.
+    pub requires_namespace_file: bool,
+    /// On an export: a policy that names no admission operations gets those of the exported installation.
+    pub uses_installed_operations: bool,
+    /// What a warning advises when the policy's operations leave out one of its kinds.
+    #[serde(skip)]
+    pub operations_advice: &'static str,
+    /// How the API groups of the format's own kinds end. Its declarative mutators never change those objects.
+    #[serde(skip)]
+    pub configuration_group_suffix: Option<&'static str>,
+}
+
+impl Conventions {
+    /// The conventions of WasmPolicies and ClusterWasmPolicies.
+    pub const WITGATE: Self = Self {
+        judges_writes_by_default: true,
+        completes_requests: true,
+        follows_subresources: true,
+        allows_scaling_down: true,
+        tolerates_existing_violations: true,
+        reports_errors_as_failures: true,
+        obeys_exclusions: false,
+        judges_workload_children: true,
+        requires_namespace_file: true,
+        uses_installed_operations: false,
+        operations_advice: "set spec.match.operations",
+        configuration_group_suffix: None,
+    };
+}
+
+/// The conventions in a recorded decision, which replicas and the CLI of release 0.1.0 also read and write.
+#[derive(Serialize, Deserialize)]
+struct RecordedConventions {
+    /// Release 0.1.0 has only this field. Its policies of the other format replay correctly with default conventions.
+    origin: RecordedOrigin,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conventions: Option<Conventions>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum RecordedOrigin {
     Witgate,
-    /// An object outside a request has an empty operation.
-    Gatekeeper,
+    #[serde(rename = "Gatekeeper")]
+    Other,
+}
+
+fn write_conventions<S: Serializer>(conventions: &Conventions, to: S) -> Result<S::Ok, S::Error> {
+    let recorded = if *conventions == Conventions::WITGATE {
+        RecordedConventions { origin: RecordedOrigin::Witgate, conventions: None }
+    } else {
+        RecordedConventions { origin: RecordedOrigin::Other, conventions: Some(*conventions) }
+    };
+    recorded.serialize(to)
+}
+
+fn read_conventions<'de, D: Deserializer<'de>>(from: D) -> Result<Conventions, D::Error> {
+    let recorded = RecordedConventions::deserialize(from)?;
+    Ok(match recorded.origin {
+        RecordedOrigin::Witgate => Conventions::WITGATE,
+        RecordedOrigin::Other => recorded.conventions.unwrap_or_default(),
+    })
 }
 
 /// Where a policy is evaluated.
@@ -62,7 +149,7 @@ pub enum Enforcement {
 impl Enforcement {
     pub fn includes(&self, point: Point, action: Action) -> bool {
         match self {
-            Self::Everywhere(own) => *own == action,
+            Self::Everywhere(everywhere) => *everywhere == action,
             Self::Scoped(scoped) => scoped.contains(&(point, action)),
         }
     }
@@ -70,5 +157,29 @@ impl Enforcement {
     /// The actions at `point`, strictest first.
     pub fn actions(&self, point: Point) -> impl Iterator<Item = Action> {
         [Action::Deny, Action::Warn, Action::Dryrun].into_iter().filter(move |action| self.includes(point, *action))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::resources::PolicySpec;
+
+    #[test]
+    fn a_recorded_policy_keeps_its_conventions_and_the_origin_of_the_first_release() {
+        let spec: PolicySpec = serde_json::from_value(json!({"source": {"module": "m"}})).unwrap();
+        let id = Id { kind: "ClusterWasmPolicy".to_owned(), namespace: None, name: "p".to_owned() };
+        let mut policy = spec.to_model(id).unwrap();
+        let other = Conventions { follows_subresources: true, ..Conventions::default() };
+        for (conventions, origin) in [(Conventions::WITGATE, "Witgate"), (other, "Gatekeeper")] {
+            policy.conventions = conventions;
+            assert_eq!(json!(policy)["origin"], origin);
+            assert_eq!(serde_json::from_str::<Policy>(&json!(policy).to_string()).unwrap(), policy);
+        }
+        let mut old = json!(policy);
+        old.as_object_mut().unwrap().remove("conventions");
+        assert_eq!(serde_json::from_value::<Policy>(old).unwrap().conventions, Conventions::default());
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 
 use super::{CelSource, InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, common};
 use crate::compression::{compress, expand};
-use crate::model::{Enforcement, Id, Language, Origin, Policy, Program, Source};
+use crate::model::{Conventions, Enforcement, Id, Language, Policy, Program, Source};
 
 /// A policy for the objects of its own namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -174,7 +174,7 @@ impl PolicySpec {
         ])?;
         Ok(Policy {
             id,
-            origin: Origin::Witgate,
+            conventions: Conventions::WITGATE,
             source,
             parameters: common::parameters(&self.parameters),
             matches: self.matches.clone().unwrap_or_default(),

@@ -12,7 +12,8 @@ use witgate_api::{
 use witgate_semantics::names::{group_of, is_kind, quoted};
 
 use super::{
-    KnownKind, KnownKinds, LONGEST_LIST, MISSING_KIND, MOST_WARNINGS, Obstacle, demand::Demand, known_kinds::group_name,
+    KnownKind, KnownKinds, LONGEST_LIST, MISSING_KIND, MOST_WARNINGS, Obstacle, known_kinds::group_name,
+    visibility::Visibility,
 };
 
 pub(super) const ANY: &str = "*";
@@ -20,7 +21,7 @@ pub(super) const ANY: &str = "*";
 /// What became of a list's entries.
 #[derive(Default)]
 pub(super) struct Kinds {
-    /// Each with its field.
+    /// The entries that match nothing, each with its field.
     pub(super) dead: Vec<(String, Obstacle)>,
     /// What is probably a mistake, or leaves its entry live.
     pub(super) doubts: Vec<InvalidSpec>,
@@ -29,7 +30,7 @@ pub(super) struct Kinds {
     pub(super) may_be_outside_namespaces: bool,
 }
 
-pub(super) struct Entry<'a> {
+pub(super) struct KindPattern<'a> {
     field: String,
     /// Empty for any.
     pub(super) groups: Vec<&'a str>,
@@ -39,8 +40,8 @@ pub(super) struct Entry<'a> {
 }
 
 impl Kinds {
-    pub(super) fn of(demand: &Demand) -> Self {
-        let Demand { policy, facts, .. } = *demand;
+    pub(super) fn of(visibility: &Visibility) -> Self {
+        let Visibility { policy, facts, .. } = *visibility;
         let mut kinds = Self::default();
         let entries = match policy.rule() {
             Some(Rule::Expansion(expansion)) => Some(entries_of_types(expansion.parents.iter())),
@@ -57,16 +58,16 @@ impl Kinds {
         let mut is_any_uncertain = entries.is_empty();
         for entry in &entries {
             let is_generated = |child: &ObjectType| child.kind == entry.kind && entry.has_group(&child.group);
-            let live = match demand.refusal_to_tenant(entry, &kinds) {
+            let live = match visibility.refusal_to_tenant(entry, &kinds) {
                 Some(refusal) => kinds.add_dead(entry, refusal),
                 None if facts.generated.iter().any(is_generated) && facts.kinds.named(entry.kind).next().is_none() => {
                     None
                 }
-                None => kinds.examine(entry, &facts.kinds, |known| demand.obstacle(known, entry)),
+                None => kinds.examine(entry, &facts.kinds, |known| visibility.obstacle(known, entry)),
             };
             is_any_uncertain |= live.is_none();
             for known in live.into_iter().flatten() {
-                operations.extend(demand.operations_of(known));
+                operations.extend(visibility.operations_of(known));
                 kinds.may_be_outside_namespaces |= known.namespaced != Some(true) && known.kind != "Namespace";
             }
         }
@@ -87,7 +88,8 @@ impl Kinds {
     pub(super) fn of_subjects(template: &Template, known: &KnownKinds) -> Self {
         let (api_version, kind) = (template.for_each.api_version(), template.for_each.kind());
         let versions = api_version.rsplit('/').take(1).collect();
-        let entry = Entry { field: "spec.forEach".to_owned(), groups: vec![group_of(api_version)], kind, versions };
+        let entry =
+            KindPattern { field: "spec.forEach".to_owned(), groups: vec![group_of(api_version)], kind, versions };
         Self::of_one(&entry, known, |known| {
             let is_hidden = template.id.namespace.is_some() && known.namespaced == Some(false) && kind != "Namespace";
             let problem = || format!("{kind} is cluster-scoped, and a WasmTemplate sees only its own namespace");
@@ -101,7 +103,7 @@ impl Kinds {
             let obstacle = Obstacle::new("the kind is compared as it is; leave it out to mean any kind");
             return Self { dead: vec![(format!("{field}.kind"), obstacle)], ..Self::default() };
         }
-        let entry = Entry { field: format!("{field}.kind"), groups: Vec::new(), kind, versions: BTreeSet::new() };
+        let entry = KindPattern { field: format!("{field}.kind"), groups: Vec::new(), kind, versions: BTreeSet::new() };
         Self::of_one(&entry, known, |known| match (known.namespaced?, workload.namespace.trim_matches('*')) {
             (true, _) if workload.namespace.is_empty() => Some(Obstacle::new(format!("{kind} needs its namespace"))),
             (false, name) if !name.is_empty() => {
@@ -111,7 +113,7 @@ impl Kinds {
         })
     }
 
-    fn of_one(entry: &Entry, known: &KnownKinds, obstacle: impl Fn(&KnownKind) -> Option<Obstacle>) -> Self {
+    fn of_one(entry: &KindPattern, known: &KnownKinds, obstacle: impl Fn(&KnownKind) -> Option<Obstacle>) -> Self {
         let mut kinds = Self::default();
         kinds.examine(entry, known, obstacle);
         Self { is_none_left: !kinds.dead.is_empty(), ..kinds }
@@ -120,7 +122,7 @@ impl Kinds {
     /// The kinds that `entry` can match, which are none if it is dead. None if it may match some that are not known.
     fn examine<'a>(
         &mut self,
-        entry: &Entry,
+        entry: &KindPattern,
         known: &'a KnownKinds,
         obstacle: impl Fn(&KnownKind) -> Option<Obstacle>,
     ) -> Option<Vec<&'a KnownKind>> {
@@ -136,10 +138,12 @@ impl Kinds {
             groups => groups.iter().any(may_hide_it),
         };
         if is_open {
-            if found.is_empty() && !is_wildcard && self.has_room() {
-                let fix = known.misspelling(&entry.groups, entry.kind);
-                let doubt = |fix| InvalidSpec::new(&entry.field, format!("{} is not known; {fix}", entry.name()));
-                self.doubts.extend(fix.map(doubt));
+            if found.is_empty()
+                && !is_wildcard
+                && self.has_room()
+                && let Some(fix) = known.misspelling(&entry.groups, entry.kind)
+            {
+                self.doubts.push(InvalidSpec::new(&entry.field, format!("{} is not known; {fix}", entry.name())));
             }
             return None;
         }
@@ -153,7 +157,7 @@ impl Kinds {
         self.add_dead(entry, cause)
     }
 
-    fn add_dead<'a>(&mut self, entry: &Entry, cause: Obstacle) -> Option<Vec<&'a KnownKind>> {
+    fn add_dead<'a>(&mut self, entry: &KindPattern, cause: Obstacle) -> Option<Vec<&'a KnownKind>> {
         self.dead.push((entry.field.clone(), cause));
         Some(Vec::new())
     }
@@ -163,7 +167,7 @@ impl Kinds {
         self.dead.len() + self.doubts.len() < MOST_WARNINGS
     }
 
-    fn absence(&self, entry: &Entry, known: &KnownKinds) -> String {
+    fn absence(&self, entry: &KindPattern, known: &KnownKinds) -> String {
         let fix = match (entry.kind, entry.groups.as_slice()) {
             _ if !self.has_room() => return String::new(),
             (kind, groups) if !entry.versions.is_empty() && (kind == ANY || groups.contains(&ANY)) => {
@@ -179,7 +183,7 @@ impl Kinds {
     }
 }
 
-impl Entry<'_> {
+impl KindPattern<'_> {
     pub(super) fn has_group(&self, group: &str) -> bool {
         self.groups.is_empty() || self.groups.contains(&group)
     }
@@ -209,12 +213,12 @@ impl Entry<'_> {
 }
 
 /// No entry stands for every kind. That is also the result where there are too many to examine.
-fn entries_of_selectors(selectors: &[KindSelector]) -> Vec<Entry<'_>> {
+fn entries_of_selectors(selectors: &[KindSelector]) -> Vec<KindPattern<'_>> {
     let size = |selector: &KindSelector| 1 + selector.api_groups.len() + selector.kinds.len();
     if selectors.iter().map(size).sum::<usize>() > LONGEST_LIST {
         return Vec::new();
     }
-    let mut entries = Vec::<Entry>::new();
+    let mut entries = Vec::<KindPattern>::new();
     for (index, selector) in selectors.iter().enumerate() {
         let mut groups: Vec<_> = selector.api_groups.iter().map(String::as_str).collect();
         if groups.contains(&ANY) {
@@ -223,7 +227,7 @@ fn entries_of_selectors(selectors: &[KindSelector]) -> Vec<Entry<'_>> {
         let mut add = |groups, kind| {
             let field = format!("spec.match.kinds[{index}]");
             if !entries.iter().any(|entry| entry.groups == groups && entry.kind == kind) {
-                entries.push(Entry { field, groups, kind, versions: BTreeSet::new() });
+                entries.push(KindPattern { field, groups, kind, versions: BTreeSet::new() });
             }
         };
         for kind in selector.kinds.iter().map(String::as_str).chain(selector.kinds.is_empty().then_some(ANY)) {
@@ -239,14 +243,14 @@ fn entries_of_selectors(selectors: &[KindSelector]) -> Vec<Entry<'_>> {
     entries
 }
 
-fn entries_of_types<'a>(types: impl Iterator<Item = &'a ObjectType>) -> Vec<Entry<'a>> {
+fn entries_of_types<'a>(types: impl Iterator<Item = &'a ObjectType>) -> Vec<KindPattern<'a>> {
     let mut by_kind = BTreeMap::<&str, (BTreeSet<&str>, BTreeSet<&str>)>::new();
     for ObjectType { group, version, kind } in types {
         let (groups, versions) = by_kind.entry(kind).or_default();
         groups.insert(group);
         versions.insert(version);
     }
-    let entry = |(kind, (groups, versions))| Entry {
+    let entry = |(kind, (groups, versions))| KindPattern {
         field: "spec.applyTo".to_owned(),
         groups: Vec::from_iter::<BTreeSet<_>>(groups),
         kind,

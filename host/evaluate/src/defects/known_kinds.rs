@@ -25,7 +25,7 @@ pub struct KnownKind {
     pub versions: BTreeSet<String>,
     /// None where that is not known, or depends on the resource.
     pub namespaced: Option<bool>,
-    /// Those for which the API server calls webhooks.
+    /// The operations for which the API server calls webhooks.
     pub operations: BTreeSet<Operation>,
 }
 
@@ -107,7 +107,10 @@ impl KnownKinds {
     /// A kind may be served by several resources and in several versions.
     fn add(&mut self, new: KnownKind) {
         let groups = self.kinds.entry(new.kind.clone()).or_default();
-        let Some(known) = groups.get_mut(&new.group) else { return drop(groups.insert(new.group.clone(), new)) };
+        let Some(known) = groups.get_mut(&new.group) else {
+            groups.insert(new.group.clone(), new);
+            return;
+        };
         known.namespaced = known.namespaced.filter(|_| known.namespaced == new.namespaced);
         known.operations.extend(new.operations);
         known.versions.extend(new.versions);
@@ -139,8 +142,8 @@ impl KnownKinds {
             return Some(whereabouts(known));
         }
         let is_in_reach = |known: &&KnownKind| groups.is_empty() || groups.contains(&known.group.as_str());
-        let slips = usize::from(kind.len() >= DISTINCTIVE);
-        self.nearest(kind, slips, is_in_reach).map(|known| format!("did you mean {}?", known.kind))
+        let typos = usize::from(kind.len() >= DISTINCTIVE);
+        self.nearest(kind, typos, is_in_reach).map(|known| format!("did you mean {}?", known.kind))
     }
 
     /// The likely fix for a kind that is certainly not in `groups`.
@@ -163,8 +166,8 @@ impl KnownKinds {
             return "write one kind to an item, such as Deployment".to_owned();
         }
         let is_in_reach = |known: &&KnownKind| groups.is_empty() || groups.contains(&known.group.as_str());
-        let slips = if kind.len() < DISTINCTIVE { 1 } else { 2 };
-        match (self.nearest(kind, slips, is_in_reach), self.nearest(kind, 1, |_| true)) {
+        let typos = if kind.len() < DISTINCTIVE { 1 } else { 2 };
+        match (self.nearest(kind, typos, is_in_reach), self.nearest(kind, 1, |_| true)) {
             (Some(known), _) => format!("did you mean {}?", known.kind),
             (None, Some(known)) => format!("did you mean {}? {}", known.kind, whereabouts(known)),
             (None, None) => "check the spelling, or install its CRD".to_owned(),
@@ -177,7 +180,7 @@ impl KnownKinds {
     }
 
     /// Case and a plural's ending count for nothing.
-    fn nearest(&self, kind: &str, slips: usize, is_wanted: impl Fn(&&KnownKind) -> bool) -> Option<&KnownKind> {
+    fn nearest(&self, kind: &str, typos: usize, is_wanted: impl Fn(&&KnownKind) -> bool) -> Option<&KnownKind> {
         let given = Some(kind.to_ascii_lowercase()).filter(|name| name.len() <= LONGEST_NAME)?;
         let singular = |ending: &str, stem_ending: &str| Some(given.strip_suffix(ending)?.to_owned() + stem_ending);
         let forms = [Some(given.clone()), singular("s", ""), singular("es", ""), singular("ies", "y")];
@@ -186,15 +189,15 @@ impl KnownKinds {
             if forms.iter().flatten().any(|form| *form == name) {
                 return Some(0);
             }
-            let is_close = name.len().abs_diff(given.len()) <= slips;
-            is_close.then(|| strsim::osa_distance(&name, &given)).filter(|distance| *distance <= slips)
+            let is_close = name.len().abs_diff(given.len()) <= typos;
+            is_close.then(|| strsim::osa_distance(&name, &given)).filter(|distance| *distance <= typos)
         };
         let near = self.all().filter(is_wanted).filter_map(|known| Some((distance(known)?, known)));
         near.min_by_key(|(distance, _)| *distance).map(|(_, known)| known)
     }
 }
 
-/// Whether `given` is `known` with a version, in another case, with or without Kubernetes' domain, or with one slip.
+/// Whether `given` is `known` with a version, in another case, with or without Kubernetes' domain, or with one typo.
 fn resembles(given: &str, known: &str) -> bool {
     if given == known || given.len() > LONGEST_NAME {
         return false;

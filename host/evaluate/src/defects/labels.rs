@@ -7,7 +7,7 @@ use witgate_semantics::names::quoted;
 
 /// All that a selector asks of one key.
 #[derive(Default)]
-pub(super) struct Requirement<'a> {
+pub(super) struct KeyConditions<'a> {
     /// None for any value.
     pub(super) allowed: Option<BTreeSet<&'a str>>,
     pub(super) forbidden: BTreeSet<&'a str>,
@@ -15,7 +15,7 @@ pub(super) struct Requirement<'a> {
     pub(super) must_not_exist: bool,
 }
 
-impl<'a> Requirement<'a> {
+impl<'a> KeyConditions<'a> {
     fn allow_only(&mut self, values: BTreeSet<&'a str>) {
         self.must_exist = true;
         self.allowed.get_or_insert_with(|| values.clone()).retain(|value| values.contains(value));
@@ -27,8 +27,8 @@ impl<'a> Requirement<'a> {
     }
 }
 
-pub(super) fn requirements(selector: Option<&LabelSelector>) -> BTreeMap<&str, Requirement<'_>> {
-    let mut by_key = BTreeMap::<&str, Requirement>::new();
+pub(super) fn requirements(selector: Option<&LabelSelector>) -> BTreeMap<&str, KeyConditions<'_>> {
+    let mut by_key = BTreeMap::<&str, KeyConditions>::new();
     let Some(selector) = selector else { return by_key };
     for (key, value) in selector.match_labels.iter().flatten() {
         by_key.entry(key).or_default().allow_only([value.as_str()].into());
@@ -48,7 +48,7 @@ pub(super) fn requirements(selector: Option<&LabelSelector>) -> BTreeMap<&str, R
 }
 
 pub(super) fn contradiction(selector: Option<&LabelSelector>) -> Option<String> {
-    let impossible_value = |(key, requirement): (&str, Requirement)| {
+    let impossible_value = |(key, requirement): (&str, KeyConditions)| {
         let allowed = requirement.allowed.filter(|allowed| !allowed.iter().copied().any(is_label_value))?;
         let fix = "values are compared as they are, so list them with In, or use Exists";
         Some(format!("the label {} cannot have the value {}; {fix}", quoted(key), quoted(allowed.first()?)))

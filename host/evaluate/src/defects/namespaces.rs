@@ -12,7 +12,7 @@ const SELECTOR: &str = "spec.match.namespaceSelector";
 
 #[derive(Default)]
 pub(super) struct Namespaces {
-    /// Each with its field.
+    /// The entries that match nothing, each with its field.
     pub(super) dead: Vec<(String, Obstacle)>,
     pub(super) is_none_left: bool,
 }
@@ -22,7 +22,7 @@ struct Filters<'a> {
     exempt: &'a [String],
     listed: Vec<Glob>,
     excluded: Vec<Glob>,
-    by_name: labels::Requirement<'a>,
+    by_name: labels::KeyConditions<'a>,
 }
 
 pub(super) fn of(policy: &Policy, exempt: &[String]) -> Namespaces {

@@ -212,23 +212,6 @@ fn a_tenant_sees_only_its_namespace_and_the_allowed_kinds() {
 }
 
 #[test]
-fn a_mutator_is_checked_by_what_it_applies_to() {
-    for ([groups, versions, kinds], matches, expected) in [
-        (["apps,", "v1", "Deployment,Pod"], json!({}), "Ready"),
-        (["", "v1", "Deployment"], json!({}), "MissingKind spec.applyTo|Deployment is in the group apps"),
-        (["apps", "v1beta1", "Deployment"], json!({}), "MissingKind spec.applyTo|no version \"v1beta1\"; write v1"),
-        (["*", "v1", "Pod"], json!({}), "MissingKind spec.applyTo|takes no *"),
-        (["", "v1", "Pod"], kind("", "Service"), "NeverMatches spec.match.kinds|shares no kind"),
-    ] {
-        let list = |names: &str| names.split(',').map(str::to_owned).collect::<Vec<_>>();
-        let apply_to = json!([{"groups": list(groups), "versions": list(versions), "kinds": list(kinds)}]);
-        let spec = json!({"applyTo": apply_to, "match": matches, "location": "spec.a", "parameters": {"assign": {"value": 1}}});
-        let mutator = json!({"apiVersion": "mutations.gatekeeper.sh/v1", "kind": "Assign", "metadata": {"name": "a"}, "spec": spec});
-        assert_says(&of_policy(&cluster(false), witgate_compat::mutator(&mutator).unwrap()), expected, &spec);
-    }
-}
-
-#[test]
 fn templates_and_waivers_are_checked_for_the_same_mistakes() {
     let never = json!({"matchLabels": {"a": "b"}, "matchExpressions": [{"key": "a", "operator": "DoesNotExist"}]});
     for (tenant, for_each, expected) in [

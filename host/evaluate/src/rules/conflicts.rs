@@ -1,19 +1,16 @@
 //! Rules that cannot be in force together. All the parties to a conflict are left out, so that none wins by its name.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    fmt,
+};
 
-use witgate_api::model::{Change, Child, Edit, Expansion, Id, ObjectType, Policy, Rule};
+use witgate_api::model::{Change, Child, Edit, Expansion, Id, ObjectType, Policy};
 
 /// The rules among `policies` that are in conflict, each with the cause.
-pub(crate) fn find<'a>(policies: impl Iterator<Item = &'a Policy>) -> BTreeMap<Id, String> {
-    let (mut edits, mut expansions) = (Vec::new(), Vec::new());
-    for policy in policies {
-        match policy.rule() {
-            Some(Rule::Edit(edit)) => edits.push((&policy.id, edit)),
-            Some(Rule::Expansion(expansion)) => expansions.push((&policy.id, expansion)),
-            None => {}
-        }
-    }
+pub(crate) fn find<'a>(policies: impl Iterator<Item = &'a Policy> + Clone) -> BTreeMap<Id, String> {
+    let edits: Vec<_> = policies.clone().filter_map(|policy| Some((&policy.id, policy.edit()?))).collect();
+    let expansions: Vec<_> = policies.filter_map(|policy| Some((&policy.id, policy.expansion()?))).collect();
     disagreements(&edits).into_iter().chain(cycles(&expansions)).collect()
 }
 
@@ -26,13 +23,13 @@ enum Shape<'a> {
     Text,
 }
 
-impl Shape<'_> {
-    fn describe(self) -> String {
+impl fmt::Display for Shape<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Map => "a map".to_owned(),
-            Self::ListBy(key) => format!("a list keyed by {key}"),
-            Self::Set => "a set".to_owned(),
-            Self::Text => "a string".to_owned(),
+            Self::Map => f.write_str("a map"),
+            Self::ListBy(key) => write!(f, "a list keyed by {key}"),
+            Self::Set => f.write_str("a set"),
+            Self::Text => f.write_str("a string"),
         }
     }
 }
@@ -69,15 +66,17 @@ fn disagreements(edits: &[(&Id, &Edit)]) -> Vec<(Id, String)> {
     }
     let disagreement = |(id, place, shape): (&Id, _, Shape)| {
         let (other_shape, other) = first_claims[&place].iter().find(|(other, _)| **other != shape)?;
-        let (path, own, theirs) = (place.1.join("."), shape.describe(), other_shape.describe());
-        Some((id.clone(), format!("it takes {path} for {own}, and {other} takes it for {theirs}")))
+        let path = place.1.join(".");
+        Some((id.clone(), format!("it takes {path} for {shape}, and {other} takes it for {other_shape}")))
     };
     claims().filter_map(disagreement).collect()
 }
 
 fn cycles(expansions: &[(&Id, &Expansion)]) -> Vec<(Id, String)> {
-    let in_cycle = |(_, own): &&(&Id, &Expansion)| {
-        descendants(&own.child, expansions.iter().map(|(_, other)| *other)).iter().any(|one| own.parents.contains(one))
+    let in_cycle = |(_, expansion): &&(&Id, &Expansion)| {
+        descendants(&expansion.child, expansions.iter().map(|(_, other)| *other))
+            .iter()
+            .any(|one| expansion.parents.contains(one))
     };
     let cause = "what it generates is expanded into what it applies to, without end";
     expansions.iter().filter(in_cycle).map(|(id, _)| ((*id).clone(), cause.to_owned())).collect()

@@ -5,8 +5,9 @@ use witgate_api::model::{Change, Child, Edit, ImageParts, Step};
 
 use crate::Failure;
 
-/// `namespace` is the request's, which a new object need not state. After an error, `object` may be half changed.
-pub(crate) fn apply(edit: &Edit, object: &mut Value, namespace: Option<&str>) -> Result<(), Failure> {
+/// Applies `edit` once. `namespace` is the request's, which a new object need not state. After an error, `object` may
+/// be half changed.
+pub fn apply_edit(edit: &Edit, object: &mut Value, namespace: Option<&str>) -> Result<(), Failure> {
     let change = match &edit.change {
         Change::SetToName => &Change::Set(object["metadata"]["name"].as_str().unwrap_or_default().into()),
         Change::SetToNamespace => &Change::Set(namespace.unwrap_or_default().into()),
@@ -16,18 +17,11 @@ pub(crate) fn apply(edit: &Edit, object: &mut Value, namespace: Option<&str>) ->
     walk(edit, change, object, &mut |_| Ok(None))
 }
 
-/// Shows each value at the location of a [`Change::External`] to `replace`, and writes what that returns.
-pub(super) fn exchange(
-    edit: &Edit,
-    object: &mut Value,
-    mut replace: impl FnMut(&Value) -> Result<Option<Value>, Failure>,
-) -> Result<(), Failure> {
-    walk(edit, &edit.change, object, &mut replace)
-}
-
 type Replace<'a> = &'a mut dyn FnMut(&Value) -> Result<Option<Value>, Failure>;
 
-fn walk(edit: &Edit, change: &Change, object: &mut Value, replace: Replace<'_>) -> Result<(), Failure> {
+/// Makes `change` at the edit's location. For a [`Change::External`], `replace` is shown each value there, and what it
+/// returns is written.
+pub(super) fn walk(edit: &Edit, change: &Change, object: &mut Value, replace: Replace<'_>) -> Result<(), Failure> {
     // Charts often leave `annotations:` empty, which the API server would have dropped.
     if let [Step { to: Child::Field(root), .. }, Step { to: Child::Field(map), .. }, _] = edit.location.as_slice()
         && let Some(Value::Object(metadata)) = object.get_mut(root).filter(|_| root == "metadata")

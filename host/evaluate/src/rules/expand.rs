@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use witgate_api::model::{Expansion, Rule};
+use witgate_api::model::Expansion;
 use witgate_limits::Limit;
 
-use crate::{Evaluator, Failure, Finding, LoadedPolicy, Pass, PolicySet, Review, World, validate::Hearing};
+use crate::{EvalOptions, Evaluator, Failure, Finding, LoadedPolicy, PolicySet, Review, World, validate::Evaluation};
 
 /// What a review was expanded into.
 #[derive(Debug, Default)]
@@ -26,50 +26,63 @@ pub struct Generated {
 }
 
 impl Evaluator {
-    /// Children are expanded and mutated by the policies of all lanes. Failures are those of the lane of `pass`.
-    pub async fn expand(&self, set: &PolicySet, review: &Review, pass: Pass, world: &dyn World) -> Expanded {
-        let (mut expanded, mut next, mut parent) = (Expanded::default(), 0, Some(review.clone()));
-        let all_lanes = Pass { lane: None, ..pass };
+    /// Children are expanded and mutated by the policies of all lanes. Failures are those of the lane in `options`.
+    pub async fn expand(&self, set: &PolicySet, review: &Review, options: EvalOptions, world: &dyn World) -> Expanded {
+        Evaluation { evaluator: self, set, review, options: &options, world }.expand().await
+    }
+}
+
+impl Evaluation<'_> {
+    pub(crate) async fn expand(self) -> Expanded {
+        let EvalOptions { lane, point, .. } = *self.options;
+        let all_lanes = EvalOptions { lane: None, ..*self.options };
+        let mut expanded = Expanded::default();
+        let mut parent = Some(self.review.clone());
+        let mut next = 0;
         while let Some(review) = parent {
-            let hearing = Hearing { set, review: &review, pass: &all_lanes, world };
-            for policy in set.expansions(&review, &all_lanes).into_iter().map(|matched| matched.policy) {
-                let Some(Rule::Expansion(expansion)) = policy.policy().rule() else { continue };
-                if expansion.parents.iter().any(|parent| review.is_of(parent))
-                    && let Err(failure) = self.generate(hearing, policy, expansion, &mut expanded).await
+            let of_parent = Evaluation { review: &review, options: &all_lanes, ..self };
+            for policy in self.set.expansions(&review, &all_lanes).into_iter().map(|matched| matched.policy) {
+                if let Some(expansion) = policy.policy().expansion()
+                    && expansion.parents.iter().any(|parent| review.is_of(parent))
+                    && let Err(failure) = of_parent.generate(policy, expansion, &mut expanded).await
                 {
-                    expanded.findings.push(Finding::of_failure(policy, failure, hearing));
+                    expanded.findings.push(of_parent.failure_of(policy, failure));
                 }
             }
             parent = expanded.children.get(next).map(|child| child.review.clone());
             next += 1;
         }
-        expanded.findings.retain(|finding| pass.lane.is_none() || finding.policy.lane(pass.point) == pass.lane);
+        expanded.findings.retain(|finding| lane.is_none() || finding.policy.lane(point) == lane);
         expanded
     }
 
     async fn generate(
-        &self,
-        Hearing { set, review: parent, pass, world }: Hearing<'_>,
+        self,
         policy: &Arc<LoadedPolicy>,
         expansion: &Expansion,
         expanded: &mut Expanded,
     ) -> Result<(), Failure> {
-        if expanded.children.len() >= self.limits().rendered_objects {
-            return Err(self.limits().breach(Limit::RenderedObjects).into());
+        let Self { evaluator, set, review: parent, options, world } = self;
+        if expanded.children.len() >= evaluator.limits().rendered_objects {
+            return Err(evaluator.limits().breach(Limit::RenderedObjects).into());
         }
         let invalid = |error| Failure::Rule(format!("makes no valid object: {error}"));
         let object = child_of(parent, parent.object_value().map_err(invalid)?, expansion)?;
         // Whatever happens to the workload, its children are created.
         let created = parent.generated(&object).map_err(invalid)?;
-        let mutation = self.mutate(set, &created, *pass, world).await;
+        let mutation = evaluator.mutate(set, &created, *options, world).await;
         let failures = mutation.findings.into_iter().filter(Finding::objects);
         expanded.findings.extend(failures.map(|finding| Finding { implied_by: Some(policy.clone()), ..finding }));
         let review = match &mutation.object {
             Some(mutated) => created.with_object(mutated).map_err(invalid)?,
             None => created,
         };
-        let (object, review) = (mutation.object.unwrap_or(object), review.with_operation_of(parent));
-        expanded.children.push(Generated { object, review, expansion: policy.clone() });
+        let object = mutation.object.unwrap_or(object);
+        expanded.children.push(Generated {
+            object,
+            review: review.with_operation_of(parent),
+            expansion: policy.clone(),
+        });
         Ok(())
     }
 }
@@ -85,7 +98,7 @@ fn child_of(review: &Review, mut parent: Value, expansion: &Expansion) -> Result
     child["kind"] = expansion.child.kind.as_str().into();
     let metadata = &mut child["metadata"];
     metadata["name"] = format!("{name}-{}", expansion.child.kind).to_lowercase().into();
-    match review.stated_namespace() {
+    match review.request.stated_namespace() {
         Some(namespace) => metadata["namespace"] = namespace.into(),
         None => drop(metadata.as_object_mut().and_then(|fields| fields.remove("namespace"))),
     }

@@ -1,20 +1,20 @@
-//! Has providers fill in the values of mutators with `externalData`, once the others have settled.
+//! Has providers fill in the values of mutators with `externalData`, once the others change nothing more.
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 use witgate_api::model::{Edit, External, OnFailure};
-use witgate_limits::{Limit, Limits};
 
 use super::edit;
-use crate::{Failure, LoadedPolicy, Lookup, ProviderAnswer, validate::Hearing};
+use crate::{Failure, LoadedPolicy, Lookup, ProviderAnswer, validate::Evaluation};
 
 /// One request asks about all the places that the location leads to.
 pub(super) async fn apply(
-    Hearing { review, pass, world, .. }: Hearing<'_>,
-    (policy, edit, external): (&LoadedPolicy, &Edit, &External),
+    Evaluation { evaluator, review, options, world, .. }: Evaluation<'_>,
+    policy: &LoadedPolicy,
+    edit: &Edit,
+    external: &External,
     object: &mut Value,
-    limits: &Limits,
 ) -> Result<(), Failure> {
     let key_of = |value: &Value| match value.as_str() {
         _ if external.of_user => Ok(review.root().user().to_owned()),
@@ -22,23 +22,24 @@ pub(super) async fn apply(
         None => Err(Failure::Rule("needs a string at its location, to ask its provider about".to_owned())),
     };
     let mut keys = BTreeSet::new();
-    edit::exchange(edit, &mut object.clone(), |value| {
+    edit::walk(edit, &edit.change, &mut object.clone(), &mut |value| {
         keys.insert(key_of(value)?);
         Ok(None)
     })?;
     if keys.is_empty() {
         return Ok(());
     }
-    let (lookup, principal) = (Lookup::of_provider(&external.provider, &Vec::from_iter(keys)), &policy.guest.principal);
-    let answer = match tokio::time::timeout_at(pass.deadline.into(), world.lookup(principal, &lookup)).await {
+    let lookup = Lookup::of_provider(&external.provider, Vec::from_iter(keys));
+    let asking = world.lookup(&policy.guest.principal, &lookup);
+    let answer = match tokio::time::timeout_at(options.deadline.into(), asking).await {
         Ok(Ok(objects)) => ProviderAnswer::from_objects(&objects).ok_or_else(|| "there is no answer".to_owned()),
         Ok(Err(cause)) => Err(cause.to_string()),
-        Err(_) => Err(limits.breach(Limit::RequestTime).to_string()),
+        Err(_) => Err(evaluator.out_of_time().to_string()),
     };
-    edit::exchange(edit, object, |value| {
+    edit::walk(edit, &edit.change, object, &mut |value| {
         let key = key_of(value)?;
-        match (answer.as_ref().map_err(String::as_str).and_then(|answer| value_of(answer, &key)), &external.on_failure)
-        {
+        let answered = answer.as_ref().map_err(String::as_str).and_then(|answer| value_of(answer, &key));
+        match (answered, &external.on_failure) {
             (Ok(new), _) => Ok(Some(new.clone())),
             (Err(_), OnFailure::Ignore) => Ok(None),
             (Err(_), OnFailure::Use(default)) => Ok(Some(default.as_str().into())),
@@ -53,11 +54,11 @@ fn value_of<'a>(answer: &'a ProviderAnswer, key: &str) -> Result<&'a Value, &'a 
     if !answer.system_error.is_empty() {
         return Err(&answer.system_error);
     }
-    if let Some((_, error)) = answer.errors.iter().find(|(own, _)| own == key) {
+    if let Some((_, error)) = answer.errors.iter().find(|(asked, _)| asked == key) {
         return Err(error);
     }
     if !answer.idempotent {
         return Err("its response is not marked idempotent");
     }
-    answer.responses.iter().find(|(own, _)| own == key).map(|(_, value)| value).ok_or("its response lacks a key")
+    answer.responses.iter().find(|(asked, _)| asked == key).map(|(_, value)| value).ok_or("its response lacks a key")
 }

@@ -114,7 +114,7 @@ mod tests {
         let (edits, mut changed) = (edits(), 0);
         for pair in edits.iter().flat_map(|first| edits.iter().map(move |second| [first, second])) {
             let edited = |mut object: Value| {
-                pair.iter().try_for_each(|one| edit::apply(one, &mut object, None)).map(|()| object)
+                pair.iter().try_for_each(|one| edit::apply_edit(one, &mut object, None)).map(|()| object)
             };
             let excerpt = Footprint::of(pair).excerpt(&whole.to_string()).unwrap();
             assert_eq!(excerpt.get("status"), None);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use witgate_api::{
-    model::{Expansion, Origin, Point, Policy, Rule},
+    model::{Point, Policy},
     resources::{KindSelector, Operation},
 };
 
@@ -25,10 +25,17 @@ pub struct Interest {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scaling {
     None,
-    /// Those that raise the replicas of one of its kinds.
+    /// The requests that raise the replicas of one of its kinds.
     Rises,
     /// All, if a wildcard covers the kind Scale.
     AsKind,
+}
+
+impl Interest {
+    /// The interest in one operation, and in no request to `scale`.
+    fn in_one(operation: Operation, kinds: Vec<KindSelector>, namespace: Option<String>) -> Self {
+        Self { kinds, operations: vec![operation], scaling: Scaling::None, namespace }
+    }
 }
 
 impl PolicySet {
@@ -44,7 +51,8 @@ impl PolicySet {
         if !mutating {
             interests.extend(self.interests_in_parents(&interests));
         } else if lane == Requirement::LANE && !self.requirements.is_empty() {
-            interests.push(Requirement::interest());
+            let pods = KindSelector { api_groups: vec![String::new()], kinds: vec!["Pod".to_owned()] };
+            interests.push(Interest::in_one(Operation::Create, vec![pods], None));
         }
         interests
     }
@@ -56,8 +64,7 @@ impl PolicySet {
         if !judges_creation || loaded.lane(Point::Audit).is_none() {
             return Vec::new();
         }
-        let (kinds, namespace) = (self.kinds_of(policy), policy.id.namespace.clone());
-        let direct = [Interest { kinds, operations: vec![Operation::Create], scaling: Scaling::None, namespace }];
+        let direct = [Interest::in_one(Operation::Create, self.kinds_of(policy), policy.id.namespace.clone())];
         self.interests_in_parents(&direct).into_iter().chain(direct).flat_map(|interest| interest.kinds).collect()
     }
 
@@ -71,14 +78,12 @@ impl PolicySet {
 
     /// Whoever judges Pods must also see the workloads that are expanded into Pods.
     fn interests_in_parents(&self, direct: &[Interest]) -> Vec<Interest> {
-        let expansions = self.expansions.policies.iter().filter_map(|loaded| match loaded.policy().rule()? {
-            Rule::Expansion(expansion) => Some((expansion, &loaded.policy().matches.kinds)),
-            Rule::Edit(_) => None,
-        });
-        let all: Vec<&Expansion> = expansions.clone().map(|(expansion, _)| expansion).collect();
+        let policies = self.expansions.policies.iter().map(|loaded| loaded.policy());
         let mut implied = Vec::new();
-        for (expansion, parents) in expansions {
-            let children = conflicts::descendants(&expansion.child, all.iter().copied());
+        for policy in policies.clone() {
+            let Some(expansion) = policy.expansion() else { continue };
+            let parents = &policy.matches.kinds;
+            let children = conflicts::descendants(&expansion.child, policies.clone().filter_map(Policy::expansion));
             let covers = |kinds: &KindSelector| children.iter().any(|child| kinds.covers(&child.group, &child.kind));
             for interest in direct.iter().filter(|interest| interest.kinds.iter().any(covers)) {
                 let kinds = if interest.namespace.is_some() { self.rules.narrow(parents) } else { parents.clone() };
@@ -102,21 +107,16 @@ impl PolicySet {
         if kinds.is_empty() || operations.is_empty() {
             return Vec::new();
         }
-        let (scaling, connections) = match policy.origin {
-            Origin::Gatekeeper => (Scaling::AsKind, None),
-            Origin::Witgate if mutating => (Scaling::None, None),
-            Origin::Witgate => (
-                if operations.contains(&Operation::Update) { Scaling::Rises } else { Scaling::None },
-                connections_to(&kinds).filter(|_| loaded.matcher.lists(Operation::Connect)),
-            ),
-        };
-        let direct = Interest { kinds, operations, scaling, namespace: policy.id.namespace.clone() };
-        let connecting = connections.map(|kinds| Interest {
-            kinds: vec![kinds],
-            operations: vec![Operation::Connect],
-            scaling: Scaling::None,
-            namespace: direct.namespace.clone(),
-        });
-        [direct].into_iter().chain(connecting).collect()
+        let namespace = policy.id.namespace.clone();
+        if !policy.conventions.follows_subresources {
+            return vec![Interest { kinds, operations, scaling: Scaling::AsKind, namespace }];
+        }
+        let scaling = if !mutating && operations.contains(&Operation::Update) { Scaling::Rises } else { Scaling::None };
+        let connections = connections_to(&kinds).filter(|_| !mutating && loaded.matcher.lists(Operation::Connect));
+        let mut interests = vec![Interest { kinds, operations, scaling, namespace: namespace.clone() }];
+        if let Some(kinds) = connections {
+            interests.push(Interest::in_one(Operation::Connect, vec![kinds], namespace));
+        }
+        interests
     }
 }

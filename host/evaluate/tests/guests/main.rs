@@ -1,7 +1,7 @@
 //! The evaluator on real guests and engines, with files for its world.
 
-mod court;
 mod failures;
+mod fixture;
 mod lookups;
 mod matching;
 mod mutation;

@@ -1,7 +1,11 @@
 use serde_json::{Value, json};
+use witgate_api::{
+    model::{Change, Child, Conventions, Edit, Enforcement, Id, Policy, Rule, Source, Step},
+    resources::Action,
+};
 use witgate_evaluate::Code;
 
-use crate::court::*;
+use crate::fixture::*;
 
 fn labelling(key: &str, value: &str) -> Value {
     let patch = json!([{"op": "add", "path": format!("/metadata/labels/{key}"), "value": value}]);
@@ -10,39 +14,39 @@ fn labelling(key: &str, value: &str) -> Value {
 
 #[tokio::test]
 async fn the_clusters_mutators_have_the_last_word_and_see_what_came_before() {
-    let mut court = Court::new(&[]);
-    court.add("a/z", labelling("owner", "tenant")).await;
+    let mut fixture = Fixture::new(&[]);
+    fixture.add("a/z", labelling("owner", "tenant")).await;
     let if_tenants = json!({"labelSelector": {"matchLabels": {"owner": "tenant"}}});
-    court.add("b", with(labelling("owner", "cluster"), "match", if_tenants)).await;
-    court.add("c", with(labelling("tried", "yes"), "action", json!("dryrun"))).await;
-    let mutation = court.mutate(&create(&pod("a"))).await;
+    fixture.add("b", with(labelling("owner", "cluster"), "match", if_tenants)).await;
+    fixture.add("c", with(labelling("tried", "yes"), "action", json!("dryrun"))).await;
+    let mutation = fixture.mutate(&create(&pod("a"))).await;
     assert_eq!(mutation.object.unwrap()["metadata"]["labels"], json!({"tier": "web", "owner": "cluster"}));
     assert_eq!(json!(mutation.patch), json!([{"op": "add", "path": "/metadata/labels/owner", "value": "cluster"}]));
-    assert!(court.mutate(&create(&pod("b"))).await.object.is_none());
+    assert!(fixture.mutate(&create(&pod("b"))).await.object.is_none());
 }
 
 #[tokio::test]
 async fn a_mutator_sees_the_labels_of_those_before_it_and_runs_once() {
-    let mut court = Court::new(&[]);
+    let mut fixture = Fixture::new(&[]);
     let expression =
         |key, operator| json!({"labelSelector": {"matchExpressions": [{"key": key, "operator": operator}]}});
-    court.add("a-early", with(labelling("early", "1"), "match", expression("first", "Exists"))).await;
-    court.add("b-first", labelling("first", "1")).await;
-    court.add("c-unread", labelling("unread", "1")).await;
-    court.add("d-second", with(labelling("second", "1"), "match", expression("first", "Exists"))).await;
-    court.add("e-original", with(labelling("original", "1"), "match", expression("second", "DoesNotExist"))).await;
-    court.add("f-third", with(labelling("third", "1"), "match", expression("second", "Exists"))).await;
+    fixture.add("a-early", with(labelling("early", "1"), "match", expression("first", "Exists"))).await;
+    fixture.add("b-first", labelling("first", "1")).await;
+    fixture.add("c-unread", labelling("unread", "1")).await;
+    fixture.add("d-second", with(labelling("second", "1"), "match", expression("first", "Exists"))).await;
+    fixture.add("e-original", with(labelling("original", "1"), "match", expression("second", "DoesNotExist"))).await;
+    fixture.add("f-third", with(labelling("third", "1"), "match", expression("second", "Exists"))).await;
     let expected = json!({"tier": "web", "first": "1", "unread": "1", "second": "1", "original": "1", "third": "1"});
-    assert_eq!(court.mutate(&create(&pod("a"))).await.object.unwrap()["metadata"]["labels"], expected);
+    assert_eq!(fixture.mutate(&create(&pod("a"))).await.object.unwrap()["metadata"]["labels"], expected);
 }
 
 #[tokio::test]
 async fn a_tenant_cannot_patch_its_way_out_of_a_cluster_policy() {
-    let mut court = Court::new(&[]);
-    court.add("web", denying(json!({"labelSelector": {"matchLabels": {"tier": "web"}}}))).await;
-    court.add("a/dodge", labelling("tier", "other")).await;
-    court.add("a/harmless", labelling("team", "a")).await;
-    let mutation = court.mutate(&create(&pod("a"))).await;
+    let mut fixture = Fixture::new(&[]);
+    fixture.add("web", denying(json!({"labelSelector": {"matchLabels": {"tier": "web"}}}))).await;
+    fixture.add("a/dodge", labelling("tier", "other")).await;
+    fixture.add("a/harmless", labelling("team", "a")).await;
+    let mutation = fixture.mutate(&create(&pod("a"))).await;
     let refusal =
         "dodge: the policy returned a patch that would take the object out of the match of ClusterWasmPolicy web";
     assert_eq!(lines(&mutation.findings), [refusal]);
@@ -51,54 +55,61 @@ async fn a_tenant_cannot_patch_its_way_out_of_a_cluster_policy() {
 
 #[tokio::test]
 async fn a_patch_from_a_module_that_declares_none_is_its_error() {
-    let mut court = Court::new(&[]);
-    court.add("p", with(labelling("k", "v"), "source", json!({"file": "misbehave"}))).await;
+    let mut fixture = Fixture::new(&[]);
+    fixture.add("p", with(labelling("k", "v"), "source", json!({"file": "misbehave"}))).await;
     let expected =
         "p: the policy returned a patch that is not applied, since the module does not describe itself as mutating";
-    assert_eq!(court.judge(&create(&pod("a"))).await, [expected]);
+    assert_eq!(fixture.judge(&create(&pod("a"))).await, [expected]);
 }
 
 #[tokio::test]
 async fn a_tenant_cannot_patch_an_update_out_of_a_declarative_mutator() {
-    let mut court = Court::new(&[]);
-    let spec = json!({
-        "applyTo": [{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}],
-        "match": {"labelSelector": {"matchLabels": {"tier": "web"}}},
-        "location": "spec.hostNetwork",
-        "parameters": {"assign": {"value": false}},
-    });
-    let assign = json!({"apiVersion": "mutations.gatekeeper.sh/v1", "kind": "Assign", "metadata": {"name": "web"}, "spec": spec});
-    let assign = court.evaluator.load_policy(witgate_compat::mutator(&assign).unwrap(), Code::None).await.unwrap();
-    court.policies.push(assign);
-    court.add("a/dodge", labelling("tier", "other")).await;
+    let mut fixture = Fixture::new(&[]);
+    let matches = json!({"labelSelector": {"matchLabels": {"tier": "web"}}});
+    let step = |name: &str| Step { to: Child::Field(name.to_owned()), only_if_exists: None };
+    let edit =
+        Edit { targets: None, location: vec![step("spec"), step("hostNetwork")], change: Change::Set(json!(false)) };
+    let assign = Policy {
+        id: Id { kind: "Assign".to_owned(), namespace: None, name: "web".to_owned() },
+        conventions: Conventions::default(),
+        source: Source::Rule(Rule::Edit(edit).into()),
+        parameters: json!({}),
+        matches: serde_json::from_value(matches).unwrap(),
+        admission_operations: Vec::new(),
+        enforcement: Enforcement::Everywhere(Action::Deny),
+        service_account: None,
+    };
+    let assign = fixture.evaluator.load_policy(assign, Code::None).await.unwrap();
+    fixture.policies.push(assign);
+    fixture.add("a/dodge", labelling("tier", "other")).await;
     let mutation =
-        court.mutate(&request(json!({"operation": "UPDATE", "object": pod("a"), "oldObject": pod("a")}))).await;
+        fixture.mutate(&request(json!({"operation": "UPDATE", "object": pod("a"), "oldObject": pod("a")}))).await;
     assert!(lines(&mutation.findings)[0].ends_with("out of the match of Assign web"));
     assert_eq!(mutation.object.unwrap()["spec"]["hostNetwork"], false);
 }
 
 #[tokio::test]
 async fn many_patches_cannot_grow_an_object_past_the_output_limit() {
-    let mut court = Court::new(&["output=16Ki"]);
+    let mut fixture = Fixture::new(&["output=16Ki"]);
     for name in ["x", "y"] {
-        court.add(&format!("a/{name}"), labelling(name, &"v".repeat(10_000))).await;
+        fixture.add(&format!("a/{name}"), labelling(name, &"v".repeat(10_000))).await;
     }
-    let mutation = court.mutate(&create(&pod("a"))).await;
+    let mutation = fixture.mutate(&create(&pod("a"))).await;
     assert_eq!(lines(&mutation.findings), ["y: the policy exceeded the output limit of 16Ki"]);
     assert_eq!(mutation.patch.len(), 1);
 }
 
 #[tokio::test]
 async fn a_patch_that_leaves_an_unreadable_object_fails_and_spoils_no_other() {
-    let mut court = Court::new(&[]);
+    let mut fixture = Fixture::new(&[]);
     // serde_json reserves this key, and reads no object that starts with it.
     let patch = json!([
         {"op": "add", "path": "/odd", "value": {}},
         {"op": "add", "path": "/odd/$serde_json::private::RawValue", "value": 1},
     ]);
-    court.add("a/odd", guest("misbehave-mutator", json!({"patch": patch}))).await;
-    court.add("b", labelling("owner", "cluster")).await;
-    let mutation = court.mutate(&create(&pod("a"))).await;
+    fixture.add("a/odd", guest("misbehave-mutator", json!({"patch": patch}))).await;
+    fixture.add("b", labelling("owner", "cluster")).await;
+    let mutation = fixture.mutate(&create(&pod("a"))).await;
     assert_eq!(json!(mutation.patch), json!([{"op": "add", "path": "/metadata/labels/owner", "value": "cluster"}]));
     let failures = lines(&mutation.findings);
     assert!(

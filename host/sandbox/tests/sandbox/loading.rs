@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use serde_json::json;
 use witgate_limits::Limit;
-use witgate_sandbox::{CallError, Config, LoadError, Sandbox, World, digest};
+use witgate_sandbox::{CallError, Config, GuestKind, LoadError, Sandbox, digest};
 
 use crate::{call, component, guest, limits, review, sandbox, wat_policy};
 
@@ -35,11 +35,11 @@ fn laborious(blocks: usize) -> Vec<u8> {
 fn a_component_says_what_it_is() {
     let policy = guest("default-labels", &[]);
     assert_eq!(policy.digest(), digest(&witgate_test_guests::bytes("default-labels")));
-    assert_eq!((policy.world(), policy.description().mutates), (World::Policy, true));
+    assert_eq!((policy.kind(), policy.description().mutates), (GuestKind::Policy, true));
     assert!(policy.description().parameters_schema.as_ref().unwrap().contains(r#""required":["labels"]"#));
     let misused = policy.render(&mut call(), "{}", "{}", &[]);
     assert_eq!(misused, Err(CallError::Failed("the component is a policy, not a template".into())));
-    assert_eq!(guest("misbehave-template", &[]).world(), World::Template);
+    assert_eq!(guest("misbehave-template", &[]).kind(), GuestKind::Template);
 }
 
 #[test]

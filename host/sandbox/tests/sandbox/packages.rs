@@ -1,7 +1,7 @@
 //! What is taken out of a package, whoever wrote its section.
 
 use witgate_limits::Limit;
-use witgate_sandbox::{LoadError, World, digest, package::unpack};
+use witgate_sandbox::{GuestKind, LoadError, digest, package::unpack};
 
 use crate::{call, limits, review, sandbox, wat_policy};
 
@@ -19,8 +19,8 @@ fn section(id: u8, contents: &[u8]) -> Vec<u8> {
 
 fn package(nested: &[&[u8]], contents: &str) -> Vec<u8> {
     let nested = nested.iter().flat_map(|component| section(COMPONENT, component));
-    let own = section(CUSTOM, format!("\x12witgate-package-v1{contents}").as_bytes());
-    b"\0asm\x0d\0\x01\0".iter().copied().chain(nested).chain(own).collect()
+    let custom = section(CUSTOM, format!("\x12witgate-package-v1{contents}").as_bytes());
+    b"\0asm\x0d\0\x01\0".iter().copied().chain(nested).chain(custom).collect()
 }
 
 #[test]
@@ -35,7 +35,7 @@ fn only_the_named_guest_is_compiled() {
 #[test]
 fn a_source_is_handed_over_unread_and_counts_as_code() {
     let loaded = sandbox(&[]).load(&package(&[], SOURCE)).unwrap();
-    assert_eq!((loaded.world(), loaded.description().kinds[0].kind.as_str()), (World::Policy, "Pod"));
+    assert_eq!((loaded.kind(), loaded.description().kinds[0].kind.as_str()), (GuestKind::Policy, "Pod"));
     assert_eq!(loaded.description().parameters_schema.as_deref(), Some("{}"));
     assert_eq!(loaded.source().unwrap().files[0].text, "package p");
 

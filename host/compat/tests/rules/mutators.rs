@@ -5,16 +5,15 @@ use witgate_api::{
     model::{Id, Point, Policy, Source},
     resources::{Action, PolicySpec},
 };
+use witgate_evaluate::{Code, EvalOptions, Evaluator, Files, Finding, Lane, Mutation, PolicySet, Review};
 use witgate_limits::Limits;
-
-use crate::{Code, Evaluator, Files, Finding, Lane, Mutation, Pass, PolicySet, Review};
 
 const POD: &str = r#"[{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]"#;
 
 fn mutator(kind: &str, name: &str, location: &str, parameters: Value) -> Value {
     let mut spec = json!({"location": location, "parameters": parameters});
     if kind != "AssignMetadata" {
-        spec["applyTo"] = serde_json::from_str(POD).unwrap();
+        spec["applyTo"] = serde_json::from_str(POD).expect("JSON");
     }
     json!({"apiVersion": "mutations.gatekeeper.sh/v1alpha1", "kind": kind, "metadata": {"name": name}, "spec": spec})
 }
@@ -43,9 +42,9 @@ fn expansion(parent: &str, source: &str, child: [&str; 2]) -> Value {
 fn model(object: &Value) -> Policy {
     let id = Id { kind: "WasmPolicy".into(), namespace: Some("a".into()), name: "p".into() };
     match object["kind"].as_str() {
-        Some("ExpansionTemplate") => witgate_compat::expansion(object).unwrap(),
-        Some(_) => witgate_compat::mutator(object).unwrap(),
-        None => serde_json::from_value::<PolicySpec>(object.clone()).unwrap().to_model(id).unwrap(),
+        Some("ExpansionTemplate") => witgate_compat::expansion(object).expect("an ExpansionTemplate"),
+        Some(_) => witgate_compat::mutator(object).expect("a mutator"),
+        None => serde_json::from_value::<PolicySpec>(object.clone()).expect("a spec").to_model(id).expect("a policy"),
     }
 }
 
@@ -65,27 +64,29 @@ impl Fixture {
         for policy in models {
             let code =
                 if let Source::Inline(program) = &policy.source { Code::Inline(program.clone()) } else { Code::None };
-            policies.push(evaluator.load_policy(policy, code).await.unwrap());
+            policies.push(evaluator.load_policy(policy, code).await.expect("the policy loads"));
         }
         Self { evaluator, set: PolicySet::new(policies, Vec::new(), Arc::default()) }
     }
 
-    fn pass(&self, lane: Option<Lane>) -> Pass {
-        Pass { lane, ..Pass::new(Point::Admission, self.evaluator.limits()) }
+    fn options(&self, lane: Option<Lane>) -> EvalOptions {
+        EvalOptions { lane, ..EvalOptions::new(Point::Admission, self.evaluator.limits()) }
     }
 
     async fn mutate(&self, operation: &str, object: &Value) -> Mutation {
-        self.evaluator.mutate(&self.set, &request(operation, object), self.pass(None), &Files::default()).await
+        self.evaluator.mutate(&self.set, &request(operation, object), self.options(None), &Files::default()).await
     }
 
     async fn validate(&self, lane: Lane, object: &Value) -> Vec<Finding> {
-        self.evaluator.validate(&self.set, &request("UPDATE", object), self.pass(Some(lane)), &Files::default()).await
+        self.evaluator
+            .validate(&self.set, &request("UPDATE", object), self.options(Some(lane)), &Files::default())
+            .await
     }
 }
 
 fn request(operation: &str, object: &Value) -> Review {
     let request = json!({"operation": operation, "namespace": "a", "userInfo": {"username": "dev"}, "object": object, "oldObject": object});
-    Review::from_request(&request.to_string()).unwrap()
+    Review::from_request(&request.to_string()).expect("a request")
 }
 
 fn pod(spec: Value) -> Value {

@@ -2,23 +2,23 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
-use witgate_semantics::{request::Kind, string_map};
 
-use super::{InvalidReview, request::parse_object};
+use super::{InvalidReview, Kind, parse_map};
+use crate::string_map;
 
 /// An object's JSON, with the few fields that matching reads.
 #[derive(Debug, Default)]
-pub(crate) struct Object {
-    pub(crate) json: Box<str>,
-    pub(crate) group: String,
-    pub(crate) version: String,
-    pub(crate) kind: String,
-    pub(crate) name: String,
-    pub(crate) generate_name: String,
-    pub(crate) namespace: String,
-    pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) is_terminating: bool,
-    pub(crate) has_owners: bool,
+pub struct Object {
+    pub json: Box<str>,
+    pub group: String,
+    pub version: String,
+    pub kind: String,
+    pub name: String,
+    pub generate_name: String,
+    pub namespace: String,
+    pub labels: BTreeMap<String, String>,
+    pub is_terminating: bool,
+    pub has_owners: bool,
 }
 
 #[derive(Deserialize)]
@@ -43,8 +43,8 @@ struct Metadata {
 
 impl Object {
     /// `of_request` stands in where the object does not state its own kind.
-    pub(super) fn parse(part: &'static str, json: Box<str>, of_request: &Kind) -> Result<Arc<Self>, InvalidReview> {
-        let Head { api_version, kind, metadata } = parse_object(part, &json)?;
+    pub fn parse(part: &'static str, json: Box<str>, of_request: &Kind) -> Result<Arc<Self>, InvalidReview> {
+        let Head { api_version, kind, metadata } = parse_map(part, &json)?;
         let (group, version) = match &api_version {
             Some(api_version) => api_version.split_once('/').unwrap_or(("", api_version)),
             None => (of_request.group.as_str(), of_request.version.as_str()),
@@ -64,7 +64,7 @@ impl Object {
         }))
     }
 
-    pub(crate) fn is_namespace(&self) -> bool {
+    pub fn is_namespace(&self) -> bool {
         self.group.is_empty() && self.kind == "Namespace"
     }
 }

@@ -1,10 +1,14 @@
-//! The guest with its parameters, and the objects that stand for a cluster.
+//! One run of the command: the guest with its parameters, and the objects that stand for a cluster.
 
 use std::sync::Arc;
 
 use serde_json::Value;
-use witgate_limits::{Limit, Limits};
-use witgate_semantics::{Files, Lookup, inventory_path_of, names, request, schema};
+use witgate_limits::Limits;
+use witgate_semantics::{
+    Files, inventory_path_of,
+    lookup::{self, LookupLoop, Reader},
+    names, request, schema,
+};
 
 use crate::{
     Result,
@@ -17,16 +21,16 @@ use crate::{
     stdio,
 };
 
-pub(crate) struct Scene {
+pub(crate) struct Invocation {
     pub(crate) description: Description,
     pub(crate) options: Options,
     pub(crate) limits: Limits,
     /// As JSON.
     pub(crate) parameters: String,
-    /// Those on standard input.
+    /// The objects on standard input.
     pub(crate) objects: Vec<Arc<Value>>,
     pub(crate) fixtures: Vec<Arc<Value>>,
-    /// All of both.
+    /// The objects and the fixtures together.
     pub(crate) files: Files,
 }
 
@@ -36,7 +40,7 @@ pub(crate) enum Step<T> {
     Needs(Vec<Query>),
 }
 
-impl Scene {
+impl Invocation {
     pub(crate) fn new(description: Description, mut options: Options) -> Result<Self> {
         check_parameters(&description, &options.parameters)?;
         let limits = Limits::default();
@@ -49,14 +53,17 @@ impl Scene {
             for object in all.iter_mut().filter(|object| !request::is_review(object)) {
                 scopes.place(Arc::make_mut(object), &options.namespace);
             }
-            options.old_object.iter_mut().for_each(|object| scopes.place(object, &options.namespace));
+            if let Some(object) = &mut options.old_object {
+                scopes.place(object, &options.namespace);
+            }
         }
         if bindings::reads_inventory() {
             for object in &all {
                 bindings::update_inventory(&inventory_path_of(object), Some(&object.to_string()))?;
             }
         }
-        let (files, parameters) = (Files::new(all.iter().map(Arc::as_ref)), options.parameters.to_string());
+        let files = Files::new(all.iter().map(Arc::as_ref));
+        let parameters = options.parameters.to_string();
         let objects = all.split_off(first_object);
         Ok(Self { description, options, limits, parameters, objects, fixtures: all, files })
     }
@@ -76,57 +83,42 @@ impl Scene {
 
     /// Calls the guest until it needs no more lookups. `home` is the namespace of the request or the subject. An error
     /// ends a sentence that begins with the guest.
-    pub(crate) fn converse<T>(&self, home: Option<&str>, call: impl Fn(&[Answer]) -> Result<Step<T>>) -> Result<T> {
-        let (mut answers, mut bytes) = (Vec::<Answer>::new(), 0);
-        let breach = |limit| self.limits.breach(limit).to_string();
-        for _ in 0..=self.limits.lookup_rounds {
+    pub(crate) fn call_guest<T>(&self, home: Option<&str>, call: impl Fn(&[Answer]) -> Result<Step<T>>) -> Result<T> {
+        let reads = Some(pairs(&self.description.reads).collect());
+        let reader = Reader { tenant: None, home, reads, limits: &self.limits };
+        let mut lookups = LookupLoop::default();
+        let mut answers = Vec::new();
+        let explain = |error: lookup::Error| error.to_string();
+        loop {
             let queries = match call(&answers).map_err(|message| format!("failed: {message}"))? {
                 Step::Done(result) => return Ok(result),
                 Step::Needs(queries) => queries,
             };
+            lookups.start_round(&self.limits).map_err(explain)?;
             for query in queries {
-                if answers.iter().any(|answer| answer.query == query) {
-                    continue;
+                let Query { api_version, kind, namespace, name, label_selector } = query.clone();
+                let asked = lookup::Query { api_version, kind, namespace, name, label_selector };
+                let Some(mut lookup) = lookups.accept(asked, &reader).map_err(explain)? else { continue };
+                if !lookup.is_external() {
+                    lookup.place(self.files.namespaced(&lookup.api_version, &lookup.kind), &reader).map_err(explain)?;
                 }
-                if answers.len() >= self.limits.lookups {
-                    return Err(breach(Limit::Lookups));
-                }
-                let lookup = self.settle(&query, home).map_err(|cause| format!("made an invalid lookup: {cause}"))?;
                 let objects =
                     self.files.find(&lookup).map_err(|cause| format!("could not look up {lookup}: {cause}"))?;
-                bytes += objects.iter().map(String::len).sum::<usize>();
-                if bytes > self.limits.lookup_size.0 {
-                    return Err(breach(Limit::LookupSize));
-                }
+                lookups.count_answer(&objects, &self.limits).map_err(explain)?;
                 answers.push(Answer { query, objects });
             }
         }
-        Err(breach(Limit::LookupRounds))
-    }
-
-    fn settle(&self, query: &Query, home: Option<&str>) -> Result<Lookup> {
-        let Query { api_version, kind, namespace, name, label_selector } = query.clone();
-        let mut lookup = Lookup { api_version, kind, namespace, name, label_selector };
-        if lookup.is_external() {
-            return lookup.check_declared(pairs(&self.description.reads)).map(|()| lookup);
-        }
-        lookup.check_names().and(lookup.check_declared(pairs(&self.description.reads)))?;
-        match self.files.namespaced(&lookup.api_version, &lookup.kind) {
-            true => lookup.place(None, home)?,
-            false => lookup.namespace = None,
-        }
-        Ok(lookup)
     }
 }
 
 fn pairs(kinds: &[GroupKind]) -> impl Iterator<Item = (&str, &str)> {
-    kinds.iter().map(|own| (own.group.as_str(), own.kind.as_str()))
+    kinds.iter().map(|listed| (listed.group.as_str(), listed.kind.as_str()))
 }
 
 fn check_parameters(description: &Description, parameters: &Value) -> Result<()> {
     let Some(text) = &description.parameters_schema else { return Ok(()) };
-    let own = serde_json::from_str(text).map_err(|error| format!("the component's schema is not JSON: {error}"))?;
-    schema::check(&own, parameters).map_err(|faults| {
+    let schema = serde_json::from_str(text).map_err(|error| format!("the component's schema is not JSON: {error}"))?;
+    schema::check(&schema, parameters).map_err(|faults| {
         let faults: Vec<_> = schema::below("parameters", faults).iter().map(ToString::to_string).collect();
         format!("{}; set them with --parameters, whose schema --help shows", faults.join("; "))
     })

@@ -1,4 +1,4 @@
-mod kinds;
+//! What the cluster's Rego policies see as `data.inventory`, and which kinds it holds.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -6,14 +6,15 @@ use std::{
     sync::Arc,
 };
 
-pub use kinds::{Gap, SyncedKind};
 use parking_lot::RwLock;
 use serde_json::Value;
 use witgate_semantics::{inventory_path, inventory_path_of};
 
+use crate::{LoadedPolicy, guest::CheckedSource};
+
 /// The objects below `data.inventory`, kept as a log so that each engine instance takes only what it has not seen.
 #[derive(Default)]
-pub struct Inventory {
+pub struct SyncedData {
     log: RwLock<Log>,
     kinds: RwLock<Option<Vec<SyncedKind>>>,
 }
@@ -44,10 +45,32 @@ pub(crate) struct Cursor {
     began: u64,
 }
 
+/// A kind that is copied from a cluster.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SyncedKind {
+    pub api_version: String,
+    pub kind: String,
+    /// None once its objects are in the inventory.
+    pub gap: Option<Gap>,
+}
+
+/// Why a policy does not see the objects that it reads. The worst comes last.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
+pub enum Gap {
+    /// The policy runs, and finds none.
+    #[error("it reads {0} from data.inventory, and none are synced; list the kind in a SyncSet or in the Config")]
+    Unsynced(String),
+    #[error("data.inventory is still being filled")]
+    Listing,
+    /// The policy fails, since what cannot be read must not pass for absent.
+    #[error("data.inventory is incomplete: {0}")]
+    Unreadable(String),
+}
+
 /// Deletions are remembered up to this many, or as many as there are objects.
 const DELETIONS_KEPT: usize = 4096;
 
-impl Inventory {
+impl SyncedData {
     /// Adds or replaces an object.
     pub fn put(&self, object: &Value) {
         let change = Change { path: inventory_path_of(object).into(), object: Some(object.to_string().into()) };
@@ -61,10 +84,8 @@ impl Inventory {
 
     /// As [`Self::put`], or with None as [`Self::delete`], for JSON that the caller keeps too.
     pub fn set(&self, api_version: &str, kind: &str, namespace: Option<&str>, name: &str, object: Option<Arc<str>>) {
-        self.log.write().record(Change {
-            path: inventory_path(namespace.unwrap_or_default(), [api_version, kind, name]).into(),
-            object,
-        });
+        let path = inventory_path(namespace.unwrap_or_default(), [api_version, kind, name]).into();
+        self.log.write().record(Change { path, object });
     }
 
     /// Rises with each change.
@@ -75,7 +96,9 @@ impl Inventory {
     pub fn clear(&self) {
         let mut log = self.log.write();
         let paths: Vec<_> = log.versions.keys().cloned().collect();
-        paths.into_iter().for_each(|path| log.record(Change { path, object: None }));
+        for path in paths {
+            log.record(Change { path, object: None });
+        }
     }
 
     /// For an instance that holds nothing yet.
@@ -92,11 +115,47 @@ impl Inventory {
         let log = self.log.read();
         let (version, change) = log.changes.range((Bound::Excluded(cursor.seen), Bound::Unbounded)).next()?;
         // A reader that has lost a deletion keeps its place, so that `can_continue` still says so.
-        (cursor.seen.max(cursor.began) >= log.horizon).then(|| {
-            cursor.seen = *version;
-            change.clone()
+        if cursor.seen.max(cursor.began) < log.horizon {
+            return None;
+        }
+        cursor.seen = *version;
+        Some(change.clone())
+    }
+
+    /// Says what a cluster's inventory is filled from. Files need not: they hold all that there is.
+    pub fn declare(&self, kinds: Vec<SyncedKind>) {
+        *self.kinds.write() = Some(kinds);
+    }
+
+    pub fn gap(&self, policy: &LoadedPolicy) -> Option<Gap> {
+        self.gap_of(policy.guest.checked()?)
+    }
+
+    /// Whether `policy` may find objects of this kind here.
+    pub fn shows(&self, policy: &LoadedPolicy, api_version: &str, kind: &str) -> bool {
+        let mut reads = policy.guest.checked().into_iter().flat_map(|checked| &checked.inventory_kinds);
+        reads.any(|read| covers(&read.0, api_version) && covers(&read.1, kind))
+            && !matches!(self.gap_in(api_version, kind), Some(Gap::Unsynced(_)))
+    }
+
+    pub(crate) fn gap_of(&self, CheckedSource { inventory_kinds, .. }: &CheckedSource) -> Option<Gap> {
+        inventory_kinds.iter().filter_map(|(api_version, kind)| self.gap_in(api_version, kind)).max()
+    }
+
+    /// An empty part stands for any.
+    pub fn gap_in(&self, api_version: &str, kind: &str) -> Option<Gap> {
+        let declared = self.kinds.read();
+        let is_read = |synced: &&SyncedKind| covers(api_version, &synced.api_version) && covers(kind, &synced.kind);
+        let worst = declared.as_ref()?.iter().filter(is_read).map(|synced| &synced.gap).max();
+        worst.cloned().unwrap_or_else(|| {
+            let parts: Vec<_> = [api_version, kind, "objects"].into_iter().filter(|part| !part.is_empty()).collect();
+            Some(Gap::Unsynced(parts.join(" ")))
         })
     }
+}
+
+fn covers(read: &str, synced: &str) -> bool {
+    read.is_empty() || read == synced
 }
 
 impl Log {
@@ -137,39 +196,39 @@ mod tests {
         json!({"apiVersion": "apps/v1", "kind": "K", "metadata": {"name": name.to_string(), "namespace": "a"}, "data": data})
     }
 
-    fn unread(inventory: &Inventory, cursor: &mut Cursor) -> Vec<(String, bool)> {
-        std::iter::from_fn(|| inventory.next(cursor)).map(|c| (c.path.join(" "), c.object.is_some())).collect()
+    fn unread(synced: &SyncedData, cursor: &mut Cursor) -> Vec<(String, bool)> {
+        std::iter::from_fn(|| synced.next(cursor)).map(|c| (c.path.join(" "), c.object.is_some())).collect()
     }
 
     #[test]
     fn a_reader_gets_only_what_changed() {
-        let inventory = Inventory::default();
-        ["x", "y", "z"].iter().for_each(|name| inventory.put(&object(name, 1)));
-        let mut cursor = inventory.start();
-        assert_eq!(unread(&inventory, &mut cursor).len(), 3);
-        inventory.put(&object("x", 1));
-        inventory.put(&object("y", 2));
-        inventory.put(&object("y", 3));
-        inventory.delete(&object("z", 0));
-        inventory.delete(&object("never there", 0));
+        let synced = SyncedData::default();
+        ["x", "y", "z"].iter().for_each(|name| synced.put(&object(name, 1)));
+        let mut cursor = synced.start();
+        assert_eq!(unread(&synced, &mut cursor).len(), 3);
+        synced.put(&object("x", 1));
+        synced.put(&object("y", 2));
+        synced.put(&object("y", 3));
+        synced.delete(&object("z", 0));
+        synced.delete(&object("never there", 0));
         let expected = [("namespace a apps/v1 K y".to_owned(), true), ("namespace a apps/v1 K z".to_owned(), false)];
-        assert_eq!(unread(&inventory, &mut cursor), expected);
+        assert_eq!(unread(&synced, &mut cursor), expected);
     }
 
     #[test]
     fn churn_is_forgotten_and_a_reader_that_missed_it_starts_again() {
-        let inventory = Inventory::default();
-        inventory.put(&object("stays", 1));
-        let (mut idle, mut busy) = (inventory.start(), inventory.start());
-        unread(&inventory, &mut idle);
+        let synced = SyncedData::default();
+        synced.put(&object("stays", 1));
+        let (mut idle, mut busy) = (synced.start(), synced.start());
+        unread(&synced, &mut idle);
         for name in 0..3 * DELETIONS_KEPT {
-            inventory.put(&object(name, 1));
-            inventory.delete(&object(name, 1));
-            unread(&inventory, &mut busy);
+            synced.put(&object(name, 1));
+            synced.delete(&object(name, 1));
+            unread(&synced, &mut busy);
         }
-        assert!(inventory.log.read().versions.len() <= DELETIONS_KEPT + 1);
-        assert!(inventory.can_continue(busy) && !inventory.can_continue(idle));
-        let all = unread(&inventory, &mut inventory.start());
+        assert!(synced.log.read().versions.len() <= DELETIONS_KEPT + 1);
+        assert!(synced.can_continue(busy) && !synced.can_continue(idle));
+        let all = unread(&synced, &mut synced.start());
         assert_eq!(all.iter().filter(|(_, exists)| *exists).count(), 1);
     }
 }

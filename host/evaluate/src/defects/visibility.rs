@@ -3,35 +3,31 @@
 use std::collections::BTreeSet;
 
 use witgate_api::{
-    model::{Origin, Policy},
+    model::Policy,
     resources::{KindSelector, Operation, Scope},
 };
 
 use super::{
     ClusterFacts, KnownKind, Obstacle,
-    kinds::{ANY, Entry, Kinds},
+    kinds::{ANY, KindPattern, Kinds},
 };
-use crate::{CONNECTIONS, spared};
+use crate::{CONNECTIONS, wildcards};
 
-/// What a policy asks of a kind, besides its name.
-pub(super) struct Demand<'a> {
+/// What decides whether a policy sees a kind, besides the name of the kind.
+pub(super) struct Visibility<'a> {
     pub(super) policy: &'a Policy,
     pub(super) facts: &'a ClusterFacts,
     /// False for a policy that only audits.
     pub(super) is_admitted: bool,
 }
 
-impl Demand<'_> {
+impl Visibility<'_> {
     /// For a kind that is spelt right, or may be, and is not on the allow list.
-    pub(super) fn refusal_to_tenant(&self, entry: &Entry, kinds: &Kinds) -> Option<Obstacle> {
+    pub(super) fn refusal_to_tenant(&self, entry: &KindPattern, kinds: &Kinds) -> Option<Obstacle> {
         self.policy.id.namespace.as_ref()?;
         let api_groups = entry.groups.iter().map(|group| (*group).to_owned()).collect();
-        if !self
-            .facts
-            .tenant_rules
-            .narrow(&[KindSelector { api_groups, kinds: vec![entry.kind.to_owned()] }])
-            .is_empty()
-        {
+        let wanted = KindSelector { api_groups, kinds: vec![entry.kind.to_owned()] };
+        if !self.facts.tenant_rules.narrow(&[wanted]).is_empty() {
             return None;
         }
         let known = &self.facts.kinds;
@@ -44,11 +40,11 @@ impl Demand<'_> {
         if !exists && !may_exist() {
             return None;
         }
-        let misspelling = (!exists && kinds.has_room()).then(|| known.misspelling(&entry.groups, entry.kind)).flatten();
+        let misspelling = if !exists && kinds.has_room() { known.misspelling(&entry.groups, entry.kind) } else { None };
         Some(not_allowed(&entry.name(), entry.kind, misspelling))
     }
 
-    pub(super) fn obstacle(&self, known: &KnownKind, entry: &Entry) -> Option<Obstacle> {
+    pub(super) fn obstacle(&self, known: &KnownKind, entry: &KindPattern) -> Option<Obstacle> {
         let (policy, kind) = (self.policy, known.kind.as_str());
         let is_tenants = policy.id.namespace.is_some();
         if is_tenants && !self.facts.tenant_rules.kinds.iter().any(|allowed| allowed.covers(&known.group, kind)) {
@@ -67,7 +63,7 @@ impl Demand<'_> {
             (Some(false), Some(Scope::Namespaced)) => format!("{kind} is cluster-scoped; remove spec.match.scope"),
             (Some(true), Some(Scope::Cluster)) => format!("{kind} is namespaced; remove spec.match.scope"),
             _ if !self.is_admitted => return None,
-            _ if entry.kind == ANY && spared::is_kind(&known.group, kind) => {
+            _ if entry.kind == ANY && wildcards::skips_kind(&known.group, kind) => {
                 format!("a wildcard does not cover {kind}; name the kinds")
             }
             _ if known.operations.is_empty() => {
@@ -80,7 +76,7 @@ impl Demand<'_> {
 
     pub(super) fn operations_of(&self, known: &KnownKind) -> BTreeSet<Operation> {
         let mut operations = known.operations.clone();
-        let takes_connections = self.policy.origin == Origin::Witgate
+        let takes_connections = self.policy.conventions.follows_subresources
             && self.policy.matches.operations.contains(&Operation::Connect)
             && known.group.is_empty()
             && CONNECTIONS.iter().any(|(_, parent)| *parent == known.kind);
@@ -97,12 +93,9 @@ impl Demand<'_> {
             return None;
         }
         let names = operations.iter().map(|operation| operation.name()).collect::<Vec<_>>().join(", ");
-        let fix = match (policy.origin, policy.rule()) {
-            (_, Some(_)) => "a mutator acts on CREATE and UPDATE",
-            (Origin::Witgate, None) => "set spec.match.operations",
-            (Origin::Gatekeeper, None) => {
-                "see the template's operations, and the chart's gatekeeper.enableConnectOperations"
-            }
+        let fix = match policy.rule() {
+            Some(_) => "a mutator acts on CREATE and UPDATE",
+            None => policy.conventions.operations_advice,
         };
         Some(format!("{} comes only with {names}; {fix}", known.kind))
     }

@@ -13,7 +13,7 @@ thread_local! {
 
 /// Runs `work`, whose guests need `may_be_large` to agree before they have more than an eighth of their memory. That
 /// may block until the deadline that it is given, and is dropped when `work` ends.
-pub fn rationed<T>(may_be_large: impl FnMut(Instant) -> bool + 'static, work: impl FnOnce() -> T) -> T {
+pub fn with_growth_permission<T>(may_be_large: impl FnMut(Instant) -> bool + 'static, work: impl FnOnce() -> T) -> T {
     struct Ending;
     impl Drop for Ending {
         fn drop(&mut self) {

@@ -8,11 +8,11 @@ use witgate_api::{
     resources::{PolicySpec, TemplateSpec},
 };
 use witgate_evaluate::{
-    Code, Evaluator, Files, Finding, LoadError, LoadedPolicy, Mutation, Pass, PolicySet, Review, Waiver,
+    Code, EvalOptions, Evaluator, Files, Finding, LoadError, LoadedPolicy, Mutation, PolicySet, Review, Waiver,
 };
 use witgate_limits::Limits;
 
-pub(crate) struct Court {
+pub(crate) struct Fixture {
     pub(crate) evaluator: Evaluator,
     pub(crate) policies: Vec<Arc<LoadedPolicy>>,
     pub(crate) waivers: Vec<Waiver>,
@@ -27,7 +27,7 @@ fn id(path: &str, kind: &str) -> Id {
     }
 }
 
-impl Court {
+impl Fixture {
     pub(crate) fn new(limits: &[&str]) -> Self {
         let settings: Vec<_> = limits.iter().map(|setting| setting.parse().expect("a setting")).collect();
         let sandbox = witgate_test_guests::sandbox(Limits::with(&settings).expect("valid limits"));
@@ -62,12 +62,12 @@ impl Court {
         PolicySet::new(self.policies.clone(), self.waivers.clone(), Arc::default())
     }
 
-    pub(crate) fn pass(&self) -> Pass {
-        Pass::new(Point::Admission, self.evaluator.limits())
+    pub(crate) fn options(&self) -> EvalOptions {
+        EvalOptions::new(Point::Admission, self.evaluator.limits())
     }
 
     pub(crate) async fn findings(&self, review: &Review) -> Vec<Finding> {
-        self.evaluator.validate(&self.set(), review, self.pass(), &self.world).await
+        self.evaluator.validate(&self.set(), review, self.options(), &self.world).await
     }
 
     /// `policy: message` for all that is not waived.
@@ -76,7 +76,7 @@ impl Court {
     }
 
     pub(crate) async fn mutate(&self, review: &Review) -> Mutation {
-        self.evaluator.mutate(&self.set(), review, self.pass(), &self.world).await
+        self.evaluator.mutate(&self.set(), review, self.options(), &self.world).await
     }
 
     pub(crate) async fn render(&self, path: &str, spec: Value, subject: &Value) -> Result<Vec<Value>, String> {

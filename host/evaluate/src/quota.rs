@@ -12,69 +12,65 @@ use witgate_limits::Limits;
 use crate::Failure;
 
 /// A tenant that is alone may hold this many times the most that one call may look up or return.
-const SHARE: usize = 8;
-/// The same for its policies that cannot deny, which are counted apart.
-const ADVISORY_SHARE: usize = 2;
+pub(crate) const SHARE: usize = 8;
+/// The share of a tenant's policies that cannot deny.
+pub(crate) const ADVISORY_SHARE: usize = 2;
 /// A call that holds no more is never counted, so an ordinary verdict does not depend on its neighbours.
 const FREE: usize = 16 << 10;
 
 #[derive(Clone, Debug)]
-pub(crate) struct Holdings {
+pub(crate) struct MemoryQuota {
     share: usize,
     by_tenant: Arc<Mutex<HashMap<String, usize>>>,
 }
 
 /// One call's part, which is given back when this is dropped.
 #[derive(Debug, Default)]
-pub(crate) struct Hold {
+pub(crate) struct Reservation {
     bytes: usize,
-    counted: Option<(Holdings, String)>,
+    counted: Option<(MemoryQuota, String)>,
 }
 
-impl Holdings {
-    pub(crate) fn new(limits: &Limits) -> Self {
-        Self::of(SHARE, limits)
-    }
-
-    pub(crate) fn advisory(limits: &Limits) -> Self {
-        Self::of(ADVISORY_SHARE, limits)
-    }
-
-    fn of(calls: usize, limits: &Limits) -> Self {
+impl MemoryQuota {
+    pub(crate) fn new(calls: usize, limits: &Limits) -> Self {
         Self { share: calls * limits.lookup_size.0.max(limits.output.0), by_tenant: Arc::default() }
     }
 
-    pub(crate) fn add(&self, owner: &Owner, hold: &mut Hold, bytes: usize) -> Result<(), Failure> {
-        let total = hold.bytes + bytes;
-        if let (Owner::Tenant(tenant), true) = (owner, total > FREE) {
+    pub(crate) fn add(&self, owner: &Owner, reservation: &mut Reservation, bytes: usize) -> Result<(), Failure> {
+        let total = reservation.bytes + bytes;
+        if let Owner::Tenant(tenant) = owner
+            && total > FREE
+        {
             let mut by_tenant = self.by_tenant.lock();
-            let more = if hold.counted.is_some() { bytes } else { total };
+            let more = if reservation.counted.is_some() { bytes } else { total };
             let held = by_tenant.get(tenant).copied().unwrap_or_default() + more;
             let others: usize = by_tenant.iter().filter(|(name, _)| *name != tenant).map(|(_, bytes)| bytes).sum();
             let room = self.share.saturating_sub(others / 2);
             if held > room {
-                return Err(Failure::Crowded(room >> 20));
+                return Err(Failure::TenantMemory(room >> 20));
             }
             by_tenant.insert(tenant.clone(), held);
-            hold.counted.get_or_insert_with(|| (self.clone(), tenant.clone()));
+            reservation.counted.get_or_insert_with(|| (self.clone(), tenant.clone()));
         }
-        hold.bytes = total;
+        reservation.bytes = total;
         Ok(())
     }
 }
 
-impl Hold {
+impl Reservation {
     pub(crate) fn is_counted(&self) -> bool {
         self.counted.is_some()
     }
 }
 
-impl Drop for Hold {
+impl Drop for Reservation {
     fn drop(&mut self) {
-        let Some((holdings, tenant)) = self.counted.take() else { return };
-        let mut by_tenant = holdings.by_tenant.lock();
+        let Some((quota, tenant)) = self.counted.take() else { return };
+        let mut by_tenant = quota.by_tenant.lock();
         let left = by_tenant.remove(&tenant).unwrap_or_default().saturating_sub(self.bytes);
-        by_tenant.extend((left > 0).then_some((tenant, left)));
+        if left > 0 {
+            by_tenant.insert(tenant, left);
+        }
     }
 }
 
@@ -84,15 +80,15 @@ mod tests {
 
     #[test]
     fn any_number_of_tenants_stay_within_two_shares_and_small_calls_still_pass() {
-        let holdings = Holdings::new(&Limits::default());
+        let quota = MemoryQuota::new(SHARE, &Limits::default());
         let fill = |number| {
-            let (tenant, mut hold) = (Owner::Tenant(format!("tenant-{number}")), Hold::default());
-            while holdings.add(&tenant, &mut hold, 1 << 20).is_ok() {}
-            hold
+            let (tenant, mut reservation) = (Owner::Tenant(format!("tenant-{number}")), Reservation::default());
+            while quota.add(&tenant, &mut reservation, 1 << 20).is_ok() {}
+            reservation
         };
-        let holds: Vec<_> = (0..50).map(fill).collect();
-        assert_eq!([holds[0].bytes, holds[1].bytes], [holdings.share, holdings.share / 2]);
-        assert!(holds.iter().map(|hold| hold.bytes).sum::<usize>() <= 2 * holdings.share);
-        holdings.add(&Owner::Tenant("modest".to_owned()), &mut Hold::default(), FREE).unwrap();
+        let reservations: Vec<_> = (0..50).map(fill).collect();
+        assert_eq!([reservations[0].bytes, reservations[1].bytes], [quota.share, quota.share / 2]);
+        assert!(reservations.iter().map(|reservation| reservation.bytes).sum::<usize>() <= 2 * quota.share);
+        quota.add(&Owner::Tenant("modest".to_owned()), &mut Reservation::default(), FREE).unwrap();
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{
 /// Every patch is checked for changes to these.
 const IDENTITY: [&str; 3] = ["apiVersion", "kind", "metadata"];
 
-pub(super) struct Roots<'a>(BTreeMap<String, &'a RawValue>);
+pub(super) struct TopLevelFields<'a>(BTreeMap<String, &'a RawValue>);
 
 #[derive(Deserialize)]
 struct Operation {
@@ -20,7 +20,7 @@ struct Operation {
     from: Option<PointerBuf>,
 }
 
-impl<'a> Roots<'a> {
+impl<'a> TopLevelFields<'a> {
     pub(super) fn of(object: &'a str) -> Result<Self> {
         serde_json::from_str(object).map(Self)
     }
@@ -36,7 +36,7 @@ impl<'a> Roots<'a> {
     /// The object's JSON, once what was taken has become `part`.
     pub(super) fn join(self, part: &Value) -> Result<String> {
         let part = to_raw_value(part)?;
-        let mut fields = Roots::of(part.get())?.0;
+        let mut fields = TopLevelFields::of(part.get())?.0;
         fields.extend(self.0);
         serde_json::to_string(&fields)
     }
@@ -92,12 +92,13 @@ mod tests {
             (json!({"op": "replace", "path": "", "value": {"status": {}}}), 0),
         ] {
             let (text, patch) = (whole.to_string(), json!([operation]).to_string());
-            let (mut roots, parsed) = (Roots::of(&text).unwrap(), serde_json::from_str(&patch).unwrap());
-            let part = roots.take_for(&patch).unwrap().parse().unwrap();
-            assert_eq!(roots.0.len(), left, "{patch}");
-            let (joined, expected) = (roots.join(&patched(part, &parsed)).unwrap(), patched(whole.clone(), &parsed));
+            let (mut fields, parsed) = (TopLevelFields::of(&text).unwrap(), serde_json::from_str(&patch).unwrap());
+            let part = fields.take_for(&patch).unwrap().parse().unwrap();
+            assert_eq!(fields.0.len(), left, "{patch}");
+            let (joined, expected) = (fields.join(&patched(part, &parsed)).unwrap(), patched(whole.clone(), &parsed));
             assert_eq!(joined.parse::<Value>().unwrap(), expected);
-            let diff = Roots::of(&text).unwrap().diff(Roots::of(&joined).unwrap(), further.clone()).unwrap();
+            let diff =
+                TopLevelFields::of(&text).unwrap().diff(TopLevelFields::of(&joined).unwrap(), further.clone()).unwrap();
             assert_eq!(patched(whole.clone(), &diff), patched(expected, &further));
         }
     }

@@ -1,11 +1,11 @@
-//! Which policies one evaluation asks, and how much time it has.
+//! Lanes, and the options of one evaluation.
 
 use std::time::{Duration, Instant, SystemTime};
 
 use witgate_api::{model::Point, resources::Action};
 use witgate_limits::Limits;
 
-use crate::LoadedPolicy;
+use crate::{LoadedPolicy, schedule::Work};
 
 /// The policies behind one webhook entry. They share an owner class and what happens when witgate is down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -35,9 +35,9 @@ impl Lane {
     }
 }
 
-/// The circumstances of one evaluation.
+/// Which policies one evaluation asks, and how much time it has.
 #[derive(Clone, Copy, Debug)]
-pub struct Pass {
+pub struct EvalOptions {
     pub point: Point,
     /// None takes all policies.
     pub lane: Option<Lane>,
@@ -49,7 +49,7 @@ pub struct Pass {
     pub now: SystemTime,
 }
 
-impl Pass {
+impl EvalOptions {
     /// All policies, starting now.
     pub fn new(point: Point, limits: &Limits) -> Self {
         let started = Instant::now();
@@ -57,7 +57,7 @@ impl Pass {
         Self { point, lane: None, any_action: false, started, deadline, now: SystemTime::now() }
     }
 
-    /// The same pass with only the first part of its time.
+    /// The same options with only the first part of the time.
     pub(crate) fn share(self, part: f32) -> Self {
         Self { deadline: self.started + self.deadline.saturating_duration_since(self.started).mul_f32(part), ..self }
     }
@@ -67,9 +67,21 @@ impl Pass {
         if self.point == Point::Audit { self.deadline } else { self.share(0.5).deadline }
     }
 
-    /// The same pass with an [advisory deadline](Self::advisory_deadline) that is `time` after `started`.
+    /// The same options with an [advisory deadline](Self::advisory_deadline) that is `time` after `started`.
     pub(crate) fn with_advisory_time(self, started: Instant, time: Duration) -> Self {
         Self { started, deadline: started + 2 * time, ..self }
+    }
+
+    pub(crate) fn deadline_for(self, policy: &LoadedPolicy) -> Instant {
+        if policy.is_advisory(self.point) { self.advisory_deadline() } else { self.deadline }
+    }
+
+    pub(crate) fn work_for(self, policy: &LoadedPolicy) -> Work {
+        match self.point {
+            Point::Admission if policy.is_advisory(self.point) => Work::Advisory,
+            Point::Admission => Work::Admission,
+            Point::Audit | Point::Test => Work::Background,
+        }
     }
 
     pub(crate) fn asks(&self, policy: &LoadedPolicy) -> bool {

@@ -9,12 +9,12 @@ use witgate_semantics::kubernetes::is_controller;
 
 use crate::Review;
 
-/// As whom the API server writes its own roles, Service, Namespaces, priority classes and APIServices. It does not
-/// start while those are refused.
+/// The user as whom the API server writes its own roles, Service, Namespaces, priority classes and APIServices.
+/// It does not start while those are refused.
 pub const API_SERVER: &str = "system:apiserver";
 
 /// Groups and kinds, whoever writes them. `*` stands for all kinds of the group.
-pub const KINDS: &[(&str, &str)] = &[
+pub const SKIPPED_KINDS: &[(&str, &str)] = &[
     // Electing leaders, and checking who may do what.
     ("authentication.k8s.io", "*"),
     ("authorization.k8s.io", "*"),
@@ -43,9 +43,9 @@ pub const KINDS: &[(&str, &str)] = &[
     (witgate_api::GROUP, "*"),
 ];
 
-/// Groups and kinds that users write too, each with the built-in controller whose writes are spared. What a controller
-/// makes of a user's template, such as a Pod, is never spared.
-pub const WRITES: &[(&str, &str, &str)] = &[
+/// Groups and kinds that users write too, each with the built-in controller whose writes are skipped. What a controller
+/// makes of a user's template, such as a Pod, is never skipped.
+pub const SKIPPED_WRITES: &[(&str, &str, &str)] = &[
     ("", "ConfigMap", "root-ca-cert-publisher"),
     ("", "Endpoints", "endpoint-controller"),
     ("", "PersistentVolume", "persistent-volume-binder"),
@@ -60,18 +60,18 @@ pub const WRITES: &[(&str, &str, &str)] = &[
     ("rbac.authorization.k8s.io", "ClusterRole", "clusterrole-aggregation-controller"),
 ];
 
-pub fn is_kind(group: &str, kind: &str) -> bool {
-    KINDS.iter().any(|&(spared_group, spared_kind)| spared_group == group && ["*", kind].contains(&spared_kind))
+pub fn skips_kind(group: &str, kind: &str) -> bool {
+    SKIPPED_KINDS.contains(&(group, kind)) || SKIPPED_KINDS.contains(&(group, "*"))
 }
 
-/// Whether `selector` takes a kind, which a spared one has to be named for.
+/// Whether `selector` takes a kind, where a kind that wildcards skip has to be named.
 pub fn selects(selector: &KindSelector, group: &str, kind: &str) -> bool {
-    if is_kind(group, kind) { selector.names(group, kind) } else { selector.covers(group, kind) }
+    if skips_kind(group, kind) { selector.names(group, kind) } else { selector.covers(group, kind) }
 }
 
-pub(crate) fn is_request(review: &Review) -> bool {
+pub(crate) fn skips_request(review: &Review) -> bool {
     let (group, kind, user) = (review.group(), review.kind(), review.user());
-    let is_spared_write =
+    let is_skipped_write =
         |write: &(&str, &str, &str)| (write.0, write.1) == (group, kind) && is_controller(user, write.2);
-    user == API_SERVER || is_kind(group, kind) || WRITES.iter().any(is_spared_write)
+    user == API_SERVER || skips_kind(group, kind) || SKIPPED_WRITES.iter().any(is_skipped_write)
 }

@@ -1,0 +1,92 @@
+//! Applies the declarative mutators again and again, until they leave the object as it is.
+
+use std::{collections::VecDeque, sync::Arc, time::Instant};
+
+use json_patch::Patch;
+use serde_json::Value;
+use witgate_api::model::{Change, Child, Edit};
+
+use super::{apply_edit, external};
+use crate::{Failure, Finding, LoadedPolicy, PolicySet, Review, set::Matched, validate::Evaluation};
+
+type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);
+
+impl<'a> Evaluation<'a> {
+    /// What the mutators change in the review's object. A failure undoes them all, and is added to `findings`.
+    pub(crate) async fn apply_edits(self, findings: &mut Vec<Finding>) -> Patch {
+        self.converge().await.unwrap_or_else(|(policy, failure)| {
+            findings.push(self.failure_of(policy, failure));
+            Patch::default()
+        })
+    }
+
+    async fn converge(self) -> Result<Patch, Failed<'a>> {
+        let mut review = self.review.without_old_object();
+        let Some(mut last) = self.edits_for(&review).front().map(|(matched, _)| matched.policy) else {
+            return Ok(Patch::default());
+        };
+        let original = self.set.footprint.excerpt(review.object_json().unwrap_or_default().trim_start());
+        let original = original.map_err(|error| (last, Failure::Rule(format!("cannot read it: {error}"))))?;
+        let mut object = original.clone();
+        for round in 0..=self.set.edit_count() {
+            let before = (round > 0).then(|| object.clone());
+            last = self.apply_each(&mut review, &mut object)?.unwrap_or(last);
+            if object == *before.as_ref().unwrap_or(&original) {
+                for (Matched { policy, .. }, edit) in self.edits_for(&review) {
+                    if let Change::External(external) = &edit.change {
+                        let asked = Box::pin(external::apply(self, policy, edit, external, &mut object));
+                        asked.await.map_err(|failure| (policy, failure))?;
+                    }
+                }
+                return Ok(json_patch::diff(&original, &object));
+            }
+            if Instant::now() >= self.options.deadline {
+                return Err((last, self.evaluator.out_of_time()));
+            }
+        }
+        Err((last, Failure::Rule("is not converging: it and other mutators keep changing the object".to_owned())))
+    }
+
+    /// Applies each mutator that matches when it is next in order, and returns the last.
+    fn apply_each(self, review: &mut Review, object: &mut Value) -> Result<Option<&'a Arc<LoadedPolicy>>, Failed<'a>> {
+        let mut queue = self.edits_for(review);
+        let mut last = None;
+        while let Some((Matched { policy, undecided }, edit)) = queue.pop_front() {
+            if let Some(failure) = undecided {
+                return Err((policy, failure));
+            }
+            // Of all that a match reads, a mutator can change only the labels.
+            let labels = may_change_selected_label(self.set, edit).then(|| object["metadata"]["labels"].clone());
+            apply_edit(edit, object, review.namespace()).map_err(|failure| (policy, failure))?;
+            last = Some(policy);
+            if labels.is_some_and(|labels| object["metadata"]["labels"] != labels) {
+                let invalid = |error| (policy, Failure::Rule(format!("leaves no valid object: {error}")));
+                *review = review.with_object(object).map_err(invalid)?;
+                queue = self.edits_for(review);
+                queue.retain(|(later, _)| later.policy.id() > policy.id());
+            }
+        }
+        Ok(last)
+    }
+
+    /// The mutators that apply to `review`, in order.
+    fn edits_for(self, review: &Review) -> VecDeque<(Matched<'a>, &'a Edit)> {
+        let applies = |matched: Matched<'a>| {
+            let edit = matched.policy.policy().edit()?;
+            let is_target = edit.targets.as_ref().is_none_or(|targets| {
+                targets.iter().any(|(target, operation)| *operation == review.operation() && review.is_of(target))
+            });
+            (is_target && self.set.waiver(matched.policy, review, self.options).is_none()).then_some((matched, edit))
+        };
+        self.set.edits(review, self.options).into_iter().filter_map(applies).collect()
+    }
+}
+
+fn may_change_selected_label(set: &PolicySet, edit: &Edit) -> bool {
+    edit.location.iter().enumerate().all(|(depth, step)| match (depth, &step.to) {
+        (0, Child::Field(name)) => name == "metadata",
+        (1, Child::Field(name)) => name == "labels",
+        (2, Child::Field(key)) => set.selects_by(key),
+        _ => true,
+    })
+}

@@ -1,0 +1,102 @@
+//! Finds the workloads that an object was made of, so that a waiver on a workload covers it.
+//!
+//! Anyone can write an `ownerReference`. So one counts only where a built-in controller makes the request, or where the
+//! object is what its owner's template gives.
+
+use futures::FutureExt;
+use serde_json::Value;
+use witgate_api::{model::Point, resources::Operation};
+use witgate_semantics::kubernetes::{controller_of, is_controller, is_made_of, items, text, type_of};
+
+use crate::{Lookup, Review, validate::Evaluation, world::find_stored};
+
+/// The workloads above an object, the nearest first.
+#[derive(Debug)]
+pub(crate) struct Workloads {
+    pub(crate) owners: Vec<Workload>,
+    /// Whether someone other than the controller is changing the object.
+    pub(crate) is_edited: bool,
+}
+
+#[derive(Debug)]
+pub(crate) struct Workload {
+    pub(crate) group: String,
+    pub(crate) kind: String,
+    pub(crate) name: String,
+}
+
+impl Evaluation<'_> {
+    /// The review with its workloads, where a waiver may depend on them. An owner that cannot be read waives nothing.
+    pub(crate) async fn review_with_workloads(self) -> Option<Review> {
+        let Self { set, review, options, .. } = self;
+        let is_claim =
+            review.kind() == "PersistentVolumeClaim" && is_controller(review.user(), "statefulset-controller");
+        let may_have_workloads = is_claim || review.objects().any(|object| object.has_owners);
+        if review.workloads.is_some() || !may_have_workloads || !set.waives_workloads_in(review.namespace()?) {
+            return None;
+        }
+        let finding = if is_claim { self.stateful_set_of_claim().boxed() } else { self.owning_workloads().boxed() };
+        let workloads = tokio::time::timeout_at(options.share(0.5).deadline.into(), finding).await.ok()??;
+        Some(review.with_workloads(workloads))
+    }
+
+    /// A claim has no reference to its StatefulSet. Its name is the template's, the set's and a number, joined by dashes.
+    async fn stateful_set_of_claim(self) -> Option<Workloads> {
+        let claim = self.review.object_value().ok()?;
+        let (stem, _) = self.review.name().rsplit_once('-')?;
+        for name in stem.match_indices('-').map(|(dash, _)| &stem[dash + 1..]) {
+            let lookup = Lookup::new("apps/v1", "StatefulSet", self.review.namespace(), Some(name));
+            if find_stored(self.world, &lookup).await.ok()?.is_some_and(|set| is_made_of(&claim, &set)) {
+                let owner = Workload { group: "apps".to_owned(), kind: lookup.kind, name: name.to_owned() };
+                return Some(Workloads { owners: vec![owner], is_edited: false });
+            }
+        }
+        None
+    }
+
+    async fn owning_workloads(self) -> Option<Workloads> {
+        let Self { review, options, .. } = self;
+        // An update may be the one that adds the reference.
+        let object: Value = serde_json::from_str(&review.objects().last()?.json).ok()?;
+        let (reference, controller) = owner_of(&object)?;
+        let is_by_controller = is_controller(review.user(), controller);
+        let is_stored = options.point == Point::Audit || review.operation() == Operation::Update;
+        if !is_by_controller && !is_stored {
+            return None;
+        }
+        let owner = self.read_owner(reference).await;
+        if !is_by_controller && !owner.as_ref().is_some_and(|owner| is_made_of(&object, owner)) {
+            return None;
+        }
+        let mut owners = vec![Workload::of(reference)];
+        if let Some(owner) = &owner
+            && let Some((above, _)) = owner_of(owner)
+            && self.read_owner(above).await.is_some_and(|workload| is_made_of(owner, &workload))
+        {
+            owners.push(Workload::of(above));
+        }
+        Some(Workloads { owners, is_edited: !is_by_controller && review.is_request() })
+    }
+
+    async fn read_owner(self, reference: &Value) -> Option<Value> {
+        let [api_version, kind, name] = ["apiVersion", "kind", "name"].map(|field| text(&reference[field]));
+        let lookup = Lookup::new(api_version, kind, self.review.namespace(), Some(name));
+        let owner = find_stored(self.world, &lookup).await.ok()??;
+        // An object in a file has no UID.
+        let uid = &owner["metadata"]["uid"];
+        (uid.is_null() || *uid == reference["uid"]).then_some(owner)
+    }
+}
+
+/// The reference to a built-in workload that makes objects of this kind, and the name of that workload's controller.
+fn owner_of(object: &Value) -> Option<(&Value, &'static str)> {
+    let reference = items(&object["metadata"]["ownerReferences"]).find(|reference| reference["controller"] == true)?;
+    Some((reference, controller_of(reference, object)?))
+}
+
+impl Workload {
+    fn of(reference: &Value) -> Self {
+        let (group, kind) = type_of(reference);
+        Self { group: group.to_owned(), kind: kind.to_owned(), name: text(&reference["name"]).to_owned() }
+    }
+}
