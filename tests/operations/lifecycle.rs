@@ -154,7 +154,7 @@ async fn other_products_charts_install_afterwards(major: u8) {
     let audit = cluster.audit();
     cluster.controller().start().await;
     let written = || audit.writes().into_iter().filter(|write| write.resource == "customresourcedefinitions");
-    wait("it to be ceded", async || written().count() == 2).await;
+    wait("it to be retained_fields", async || written().count() == 2).await;
     audit.settled(Duration::from_secs(1)).await;
     assert!(written().all(|write| write.name == crds[0]["metadata"]["name"]), "{:?}", audit.writes());
 

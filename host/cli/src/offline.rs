@@ -2,7 +2,7 @@
 
 mod api_server;
 mod code;
-mod conventions;
+mod simulation;
 mod declared;
 mod defects;
 mod export;
@@ -26,7 +26,7 @@ use std::{
 use anyhow::ensure;
 pub(crate) use api_server::{ApiServer, Implied, Judged};
 use code::Loader;
-pub(crate) use conventions::Conventions;
+pub(crate) use simulation::Simulation;
 use declared::Declared;
 pub(crate) use declared::BreaksSchema;
 pub(crate) use export::{Export, Held, Index, Installation, module_directory};
@@ -93,7 +93,7 @@ impl Offline {
     pub(crate) async fn load(evaluator: &Evaluator, files: Manifests, options: FormatOptions) -> anyhow::Result<Self> {
         let offline = Self::load_without_inventory(evaluator, files, options).await?;
         if offline.reads_inventory() {
-            offline.objects.iter().for_each(|object| evaluator.inventory().put(&object.value.unpacked()));
+            offline.objects.iter().for_each(|object| evaluator.synced_data().put(&object.value.unpacked()));
         }
         Ok(offline)
     }
@@ -108,7 +108,7 @@ impl Offline {
         let offline = Self::load_with(evaluator, files, installed.narrow_options(options), false, Some(installed)).await?;
         if offline.reads_inventory() {
             let existing = installed.export.as_ref().map_or(offline.objects.len(), |export| export.size);
-            installed.fill(evaluator.inventory(), &offline.objects[..existing]);
+            installed.fill(evaluator.synced_data(), &offline.objects[..existing]);
         }
         Ok(offline)
     }

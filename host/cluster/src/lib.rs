@@ -24,7 +24,6 @@ pub use connection::Repeatable;
 pub use discovery::{Catalog, DiscoveryError, Resource, ServedKind, ServedResource, Subresource, follow_catalog};
 pub use events::{Event, Events, Severity};
 pub use key::{Key, ObjectKey, identity, read_identity};
-pub use pager::pages;
 pub use pager::{pages, paginate};
 pub use request::{explain, is_allowed, is_missing_kind};
 pub use watch::{BrokenWatch, Change, Moment, Notice, Target, Watch, WatchError, Watches};

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 use witgate_api::resources::{KindSelector, Operation};
-use witgate_cluster::{Catalog, Endpoint};
-use witgate_evaluate::{Interest, Scaling, spared};
+use witgate_cluster::{Catalog, ServedResource};
+use witgate_evaluate::{Interest, Scaling, wildcards};
 use witgate_semantics::kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX};
 
 use crate::tenants::{Requests, keeping_apart};
@@ -67,7 +67,7 @@ impl<'a> Needs<'a> {
     fn add(&mut self, interest: &Interest, selector: &'a KindSelector, catalog: &'a Catalog) {
         let mut selected = BTreeSet::new();
         for endpoint in catalog.iter().filter(|endpoint| is_judged(endpoint)) {
-            let Endpoint { group, resource, subresource, kind_group, kind, .. } = endpoint;
+            let ServedResource { group, resource, subresource, kind_group, kind, .. } = endpoint;
             let (is_named, is_scale) = (selector.names(kind_group, kind), subresource.as_deref() == Some("scale"));
             if !spared::selects(selector, kind_group, kind)
                 || is_scale && !is_named && interest.scaling != Scaling::AsKind
@@ -198,7 +198,7 @@ fn is_any(names: &[String]) -> bool {
 
 /// Subresources that can change what runs, such as a Pod's ephemeral containers, are judged. Controllers' bookkeeping
 /// is not, except that a Service's status can divert traffic.
-fn is_judged(endpoint: &Endpoint) -> bool {
+fn is_judged(endpoint: &ServedResource) -> bool {
     match endpoint.subresource.as_deref() {
         Some("status") => endpoint.group.is_empty() && endpoint.resource == "services",
         Some("finalize" | "log") => false,
@@ -206,7 +206,7 @@ fn is_judged(endpoint: &Endpoint) -> bool {
     }
 }
 
-fn path(Endpoint { resource, subresource, .. }: &Endpoint) -> String {
+fn path(ServedResource { resource, subresource, .. }: &ServedResource) -> String {
     subresource.as_ref().map_or_else(|| resource.clone(), |subresource| format!("{resource}/{subresource}"))
 }
 
@@ -215,8 +215,8 @@ fn restricted<'a>(covered: &Coverage<'a>, named: &BTreeSet<&str>, catalog: &'a C
     let mut listed = covered.clone();
     listed.retain(|(_, path), _| path != "*");
     for ((wanted, _), operations) in covered.iter().filter(|((_, path), _)| path == "*") {
-        for Endpoint { group, resource, kind, .. } in catalog.iter().filter(|endpoint| endpoint.subresource.is_none()) {
-            let is_spared = spared::is_kind(group, kind) && !named.contains(kind.as_str());
+        for ServedResource { group, resource, kind, .. } in catalog.iter().filter(|endpoint| endpoint.subresource.is_none()) {
+            let is_spared = wildcards::skips_kind(group, kind) && !named.contains(kind.as_str());
             if (*wanted == "*" || wanted == group) && !is_spared {
                 listed.entry((group, resource.clone())).or_default().extend(operations);
             }
@@ -240,9 +240,9 @@ fn rules(covered: Coverage, scope: &str) -> Vec<Value> {
 
 /// A rule cannot say "all but", so a condition does. A JSON list of strings is also a CEL one.
 fn sparing(named: &BTreeSet<&str>) -> Value {
-    let kinds: Value = spared::KINDS.iter().map(|(group, kind)| format!("{group}/{kind}")).collect();
+    let kinds: Value = wildcards::SKIPPED_KINDS.iter().map(|(group, kind)| format!("{group}/{kind}")).collect();
     let users = |controller| [CONTROLLER_MANAGER.to_owned(), format!("{CONTROLLER_PREFIX}{controller}")];
-    let writes = spared::WRITES
+    let writes = wildcards::SKIPPED_WRITES
         .iter()
         .flat_map(|(group, kind, controller)| users(controller).map(|user| format!("{group}/{kind} {user}")));
     let (kind, user) = ("request.kind.group + '/' + request.kind.kind", "request.userInfo.username");

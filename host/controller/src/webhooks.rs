@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_cluster::Account;
 use witgate_evaluate::Lane;
-use witgate_reconcile::{Keeper, Kept, KeptState, Problem};
+use witgate_reconcile::{Keeper, FixedObject, KeeperState, Problem};
 
 use crate::{
     format::GuardedKinds,
@@ -50,7 +50,7 @@ impl Webhooks {
         let (wanted, input) = watch::channel(None::<Wanted>);
         let keep = |configuration: Configuration| {
             let name = configuration.name.to_owned();
-            let kept = Kept { resource: configuration.resource(), namespace: None, name, create: false, ceded: None };
+            let kept = FixedObject { resource: configuration.resource(), namespace: None, name, create: false, retained_fields: None };
             let fields = move |wanted: &Option<Wanted>, live: Option<&Value>| wanted.as_ref()?.of(configuration, live?);
             (configuration, Keeper::spawn(account, kept, input.clone(), fields))
         };
@@ -71,7 +71,7 @@ impl Webhooks {
         loop {
             // One refused rule would hold back all other rules of its configuration, its authority and its password.
             for ((configuration, _), state) in self.keepers.iter().zip(&mut states) {
-                if let KeptState::Failed(problem) = &*state.borrow_and_update()
+                if let KeeperState::Failed(problem) = &*state.borrow_and_update()
                     && problem.message.contains(RULES_REFUSED)
                     && configuration.enforces()
                     && refused.insert(*configuration)
@@ -103,7 +103,7 @@ impl Webhooks {
     /// Why the rules cannot be written, if they cannot.
     pub(crate) fn problem(&self) -> Option<Problem> {
         self.keepers.iter().filter(|(configuration, _)| configuration.enforces()).find_map(|(_, keeper)| {
-            let KeptState::Failed(problem) = keeper.state().borrow().clone() else { return None };
+            let KeeperState::Failed(problem) = keeper.state().borrow().clone() else { return None };
             Some(problem)
         })
     }

@@ -15,7 +15,7 @@ use witgate_cluster::{
 };
 use witgate_evaluate::Evaluator;
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{Modules, Puller};
+use witgate_modules::Modules;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
@@ -209,11 +209,9 @@ impl Replica {
     fn start_services(&mut self, evaluator: Evaluator, formats: Arc<Formats>, template_kinds: TemplateKinds, coverage: watch::Receiver<Coverage>, tls: &Tls) -> Services {
         let Self { options, cluster, leader, tasks } = self;
         let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
-        let puller = Puller::new(options.registries.clone(), world.clone(), evaluator.limits().clone(), leader.clone());
-        let modules = Modules::new(cluster.clone(), evaluator.clone(), puller);
-        let module_options = witgate_modules::Options { chunk_grace: options.chunk_grace };
+        let modules = Modules::new(cluster.clone(), evaluator.clone(), world.clone(), options.registries.clone(), leader.clone());
         tasks.push(tasks::spawn("lookups", world.clone().run()));
-        tasks.push(tasks::spawn("modules", modules.clone().run(module_options, leader.clone())));
+        tasks.push(tasks::spawn("modules", modules.clone().run(options.chunk_grace)));
         let (sender, catalog) = watch::channel(None);
         tasks.push(tasks::spawn("discovery", follow_catalog(cluster.clone(), sender)));
         Services {

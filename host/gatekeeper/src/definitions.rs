@@ -11,7 +11,7 @@ use witgate_cluster::{Account, tasks};
 use crate::translate::{CONSTRAINTS_GROUP, ConstraintTemplate};
 pub(crate) use witgate_reconcile::definitions::{is_established, resource};
 use witgate_reconcile::{
-    Keeper, KeptState, Problem,
+    Keeper, KeeperState, Problem,
     definitions::{kept, offer},
 };
 
@@ -136,7 +136,7 @@ impl Keepers {
                 while state.changed().await.is_ok() {
                     let is_refused = matches!(
                         &*state.borrow(),
-                        KeptState::Failed(problem) if problem.to_string().contains(OWNERS_REFUSED)
+                        KeeperState::Failed(problem) if problem.to_string().contains(OWNERS_REFUSED)
                     );
                     if is_refused && wanted.send_if_modified(|old| !std::mem::replace(&mut old.are_owners_fixed, true))
                     {
@@ -157,7 +157,7 @@ impl Keepers {
 
     /// Why a template's CRD is not in place, if that is known.
     pub(crate) fn problem(&self, template: &str) -> Option<Problem> {
-        let KeptState::Failed(problem) = self.generated.get(template)?.1.state().borrow().clone() else { return None };
+        let KeeperState::Failed(problem) = self.generated.get(template)?.1.state().borrow().clone() else { return None };
         Some(problem)
     }
 }

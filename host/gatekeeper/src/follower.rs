@@ -164,7 +164,7 @@ impl Follower<'_> {
         self.syncer.configure(settings.synced.iter().collect(), &settings.unsynced_namespaces);
         self.synced = self.syncer.states();
         let declared = sync::declaration(&self.synced);
-        self.controller.services.evaluator.inventory().declare(declared.clone());
+        self.controller.services.evaluator.synced_data().declare(declared.clone());
         declared
     }
 
@@ -182,7 +182,7 @@ impl Follower<'_> {
             let candidate = entry.candidate().cloned();
             if candidate
                 .as_ref()
-                .is_none_or(|policy| services.evaluator.inventory().gap(policy) != Some(Gap::Listing))
+                .is_none_or(|policy| services.evaluator.synced_data().gap(policy) != Some(Gap::Listing))
             {
                 entry.serving = candidate;
             }

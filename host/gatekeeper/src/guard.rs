@@ -144,7 +144,7 @@ impl Guard {
                 controller.options.misplaced_config(text(object, "/metadata/namespace"), &controller.services.namespace)
             }
             _ => {
-                let gap = template.and_then(|template| template.gap(controller.services.evaluator.inventory()));
+                let gap = template.and_then(|template| template.gap(controller.services.evaluator.synced_data()));
                 gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
             }
         };

@@ -101,7 +101,7 @@ impl ClusterFormat for Gatekeeper {
         services.format_policies.send_modify(|all| {
             all.insert(NAME, FormatPolicies { awaited, ..FormatPolicies::default() });
         });
-        services.evaluator.inventory().declare(Vec::new());
+        services.evaluator.synced_data().declare(Vec::new());
         Arc::new(Controller {
             services: services.clone(),
             options: self.clone(),

@@ -9,7 +9,7 @@ use witgate_api::{
 };
 use crate::translate::{self, ConstraintTemplate};
 use witgate_controller::revision::LoadFailure;
-use witgate_evaluate::{Code, Evaluator, Gap, Inventory, LoadError, LoadedPolicy};
+use witgate_evaluate::{Code, Evaluator, Gap, SyncedData, LoadError, LoadedPolicy};
 
 use crate::{Gatekeeper, kinds::Role, providers::Provider};
 
@@ -89,7 +89,7 @@ impl Reader<'_> {
 
 impl Template {
     /// By what its code refers to, and by what it says that it needs.
-    pub(crate) fn gap(&self, inventory: &Inventory) -> Option<Gap> {
+    pub(crate) fn gap(&self, inventory: &SyncedData) -> Option<Gap> {
         let declared = self.needs.iter().filter(|_| self.code.reads_inventory()).filter_map(|choices| {
             let gaps = choices.iter().map(|own| inventory.gap_in(&own.api_version(), &own.kind));
             gaps.map(|gap| gap.filter(|gap| matches!(gap, Gap::Unsynced(_)))).collect::<Option<Vec<_>>>()?.pop()

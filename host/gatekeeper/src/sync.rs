@@ -164,7 +164,7 @@ impl Feed {
     }
 
     fn set(&self, Key { namespace, name }: &Key, object: Option<Arc<str>>) {
-        self.controller.services.evaluator.inventory().set(
+        self.controller.services.evaluator.synced_data().set(
             &self.api_version,
             &self.kind,
             namespace.as_deref(),

@@ -16,7 +16,7 @@ mod settings;
 mod template;
 mod unknown_fields;
 
-pub use constraint::{outline, point_name};
+pub use constraint::{CONVENTIONS, outline, point_name};
 pub(crate) use files::{settings_in, translate_all};
 pub(crate) use mistakes::find_mistakes;
 pub use mutator::mutator;

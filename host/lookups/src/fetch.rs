@@ -108,7 +108,7 @@ fn check_not_found(code: StatusCode, body: &[u8], lookup: &Lookup) -> Result<(),
             Err(WorldError::MissingKind { api_version: lookup.api_version.clone(), kind: lookup.kind.clone() })
         }
         StatusCode::FORBIDDEN => {
-            Err(WorldError::Refused(format!("{}; bind a role that allows it to that account", status.message)))
+            Err(WorldError::Forbidden(format!("{}; bind a role that allows it to that account", status.message)))
         }
         StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED | StatusCode::UNPROCESSABLE_ENTITY => {
             Err(WorldError::Refused(status.message))

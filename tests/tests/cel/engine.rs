@@ -6,7 +6,7 @@ use std::{
 };
 
 use serde_json::Value;
-use witgate_api::model::Origin;
+use witgate_api::model::Conventions;
 use witgate_evaluate::Review;
 use witgate_limits::{Limit, Limits};
 use witgate_sandbox::{Call, Diagnostic, EngineInstance, File, ReviewStep, Source};
@@ -35,7 +35,7 @@ impl Engine {
     pub(crate) fn set_request(&mut self, request: &Value, namespace: &Value) {
         let review = Review::from_request(&request.to_string()).unwrap();
         let namespace = review.namespace().map(|_| Arc::new(namespace.clone()));
-        let input = review.with_namespace(namespace).input(Origin::Witgate);
+        let input = review.with_namespace(namespace).input(Conventions::WITGATE);
         self.0.set_input(&mut call(), &input).unwrap();
     }
 

@@ -1,12 +1,12 @@
 //! The one simulation of the API server's admission chain: defaults and plugins, the mutating webhooks, the validating
-//! ones, and then the same for what controllers make of a workload. [`Conventions`] says which steps are taken.
+//! ones, and then the same for what controllers make of a workload. [`Simulation`] says which steps are taken.
 
 use std::{borrow::Cow, collections::VecDeque, sync::Arc};
 
 use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::{Value, json};
-use witgate_api::model::{Origin, Point, Rule};
-use witgate_evaluate::{Evaluator, Expanded, Finding, Lane, LoadedPolicy, Mutation, Pass, PolicySet, Review};
+use witgate_api::model::{Point, Rule};
+use witgate_evaluate::{Evaluator, Expanded, Finding, Lane, LoadedPolicy, Mutation, EvalOptions, PolicySet, Review};
 use witgate_manifest::{Error, Manifest, Site};
 use witgate_semantics::{
     Packed,
@@ -14,7 +14,7 @@ use witgate_semantics::{
 };
 
 use super::{
-    conventions::{Conventions, Workloads},
+    simulation::{Simulation, Workloads},
     namespaces::Namespaces,
     requests::{is_request, object_of, read_request},
     view::{Store, View},
@@ -24,7 +24,7 @@ pub(crate) struct ApiServer {
     evaluator: Evaluator,
     policies: Arc<PolicySet>,
     store: Store,
-    conventions: Conventions,
+    conventions: Simulation,
     namespaces: Namespaces,
     plugins: Plugins,
     /// The webhook entries to call. None stands for one entry with all policies.
@@ -61,7 +61,7 @@ struct Request<'a> {
 }
 
 impl ApiServer {
-    pub(crate) fn new(evaluator: &Evaluator, policies: Arc<PolicySet>, store: Store, conventions: Conventions) -> Self {
+    pub(crate) fn new(evaluator: &Evaluator, policies: Arc<PolicySet>, store: Store, conventions: Simulation) -> Self {
         let entries = |is_asked: fn(&LoadedPolicy) -> bool| {
             let asked = || policies.policies().filter(|policy| is_asked(policy));
             let lanes = Lane::ALL.into_iter().map(Some);
@@ -281,13 +281,13 @@ impl ApiServer {
         }
     }
 
-    fn pass(&self, lane: Option<Lane>) -> Pass {
-        Pass { lane, ..Pass::new(self.point(), self.evaluator.limits()) }
+    fn pass(&self, lane: Option<Lane>) -> EvalOptions {
+        EvalOptions { lane, ..EvalOptions::new(self.point(), self.evaluator.limits()) }
     }
 }
 
 fn is_witgates(policy: &LoadedPolicy) -> bool {
-    policy.policy().origin == Origin::Witgate
+    policy.policy().conventions.judges_workload_children
 }
 
 impl Judged {

@@ -1,7 +1,7 @@
 //! What narrows policies in a cluster, beside their own match: the formats' configuration, and an export's settings.
 
-use witgate_api::model::{Origin, Policy, Settings};
-use witgate_evaluate::{Gap, Glob, Inventory, SyncedKind, TenantRules};
+use witgate_api::model::{Policy, Settings};
+use witgate_evaluate::{Gap, Glob, SyncedData, SyncedKind, TenantRules};
 use witgate_manifest::{Error, Manifest};
 
 use super::{Export, Index};
@@ -44,7 +44,7 @@ impl Installed {
     pub(super) fn narrow(&self, policy: &mut Policy) {
         let Some(installation) = self.export.as_ref().map(|export| &export.index.installation) else { return };
         policy.matches.excluded_namespaces.extend_from_slice(&installation.exempt_namespaces);
-        if policy.origin == Origin::Gatekeeper && policy.rule().is_none() && policy.admission_operations.is_empty() {
+        if policy.conventions.uses_installed_operations && policy.rule().is_none() && policy.admission_operations.is_empty() {
             policy.admission_operations.clone_from(&installation.constraint_operations);
         }
     }
@@ -59,7 +59,7 @@ impl Installed {
             && !self.unsynced.iter().any(|glob| glob.matches(namespace))
     }
 
-    pub(crate) fn fill(&self, inventory: &Inventory, objects: &[Manifest]) {
+    pub(crate) fn fill(&self, inventory: &SyncedData, objects: &[Manifest]) {
         objects.iter().filter(|object| self.syncs(object)).for_each(|object| inventory.put(&object.value.unpacked()));
         let Some(Export { index, .. }) = &self.export else { return };
         let declared = self.settings.synced.iter().map(|own| {

@@ -6,11 +6,11 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use witgate_api::model::{Id, Origin, Point, Policy, Rule, Source};
-use witgate_evaluate::{Evaluator, Files, LoadedPolicy, Pass, PolicySet, Review, World};
+use witgate_api::model::{Id, Point, Policy, Rule, Source};
+use witgate_evaluate::{Evaluator, Files, LoadedPolicy, EvalOptions, PolicySet, Review, World};
 use witgate_semantics::{NAMESPACE_NAME_LABEL, bare_namespace};
 
-use super::conventions::{Conventions, MissingNamespace};
+use super::simulation::{Simulation, MissingNamespace};
 use crate::terminal;
 
 pub(super) struct Namespaces {
@@ -37,13 +37,13 @@ pub(crate) struct NamespaceNeeded {
 }
 
 impl Namespaces {
-    pub(super) fn new(policies: &PolicySet, files: Arc<Files>, conventions: &Conventions) -> Self {
+    pub(super) fn new(policies: &PolicySet, files: Arc<Files>, conventions: &Simulation) -> Self {
         Self {
             files,
             home: conventions.home.clone(),
             missing: conventions.missing_namespace,
-            of_witgate: Dependents::new(policies, Origin::Witgate),
-            of_gatekeeper: Dependents::new(policies, Origin::Gatekeeper),
+            of_witgate: Dependents::new(policies, true),
+            of_gatekeeper: Dependents::new(policies, false),
             has_warned: AtomicBool::new(false),
         }
     }
@@ -91,8 +91,8 @@ impl Namespaces {
 }
 
 impl Dependents {
-    fn new(policies: &PolicySet, origin: Origin) -> Self {
-        let of_origin = policies.policies().filter(|policy| policy.policy().origin == origin);
+    fn new(policies: &PolicySet, requires_file: bool) -> Self {
+        let of_origin = policies.policies().filter(|policy| policy.policy().conventions.requires_namespace_file == requires_file);
         let stand_ins: Vec<_> = of_origin.filter_map(|policy| stand_in(policy)).collect();
         let is_expansion = |policy: &&Arc<LoadedPolicy>| matches!(policy.policy().rule(), Some(Rule::Expansion(_)));
         let expansions = policies.policies().filter(is_expansion).cloned();
@@ -100,7 +100,7 @@ impl Dependents {
     }
 
     async fn first(&self, evaluator: &Evaluator, review: &Review, point: Point, world: &dyn World) -> Option<Id> {
-        let (stand_ins, pass) = (self.0.as_ref()?, Pass::new(point, evaluator.limits()));
+        let (stand_ins, pass) = (self.0.as_ref()?, EvalOptions::new(point, evaluator.limits()));
         // Boxed, since most runs never come here and its state is large.
         let findings = Box::pin(evaluator.validate(stand_ins, review, pass, world)).await;
         let mut reached = findings.iter().filter(|finding| finding.policy.policy().rule().is_none());

@@ -97,7 +97,7 @@ async fn package_component(evaluator: &Evaluator, made: &[u8]) -> anyhow::Result
         serde_json::from_str::<serde::de::IgnoredAny>(schema).context("the schema that it describes is not JSON")?;
     }
     let bytes = match package::unpack(made, evaluator.limits())? {
-        Unpacked::Guest(guest) => witgate_embedded::package::of_guest(guest, bare.world())?,
+        Unpacked::Guest(guest) => witgate_embedded::package::of_guest(guest, bare.kind())?,
         Unpacked::Source(source) => package_source(source)?,
     };
     let component = compile(evaluator, bytes.clone()).await?;
@@ -125,7 +125,7 @@ fn refuse_to_overwrite_text(output: &Path) -> anyhow::Result<()> {
 
 fn finish(output: &Path, bytes: &[u8], component: &Component) -> anyhow::Result<ExitCode> {
     write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?;
-    let (world, kibibytes) = (component.world(), bytes.len().div_ceil(1024));
+    let (world, kibibytes) = (component.kind(), bytes.len().div_ceil(1024));
     crate::terminal::note(format_args!(
         "Built the {world} {} ({kibibytes} KiB, {})",
         output.display(),

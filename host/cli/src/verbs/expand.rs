@@ -10,7 +10,7 @@ use witgate_manifest::{Error, Manifest};
 
 use crate::formats::FormatOptions;
 use crate::{
-    offline::{self, ApiServer, Conventions, Format, Offline},
+    offline::{self, ApiServer, Simulation, Format, Offline},
     options::SandboxOptions,
 };
 
@@ -45,7 +45,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
     let changing = offline.policies.policies().filter(|policy| policy.mutates() || policy.policy().rule().is_some());
     let policies = Arc::new(offline.policies.with_only(changing.cloned()));
-    let conventions = Conventions::of_gator(Some(&args.namespace)).without_workloads();
+    let conventions = Simulation::of_gator(Some(&args.namespace)).without_workloads();
     let server = Arc::new(ApiServer::new(&evaluator, policies, offline.store.clone(), conventions));
     let jobs = offline.objects.iter().map(|parent| children(server.clone(), parent.clone()));
     let mut children = offline::in_parallel(jobs).await?.into_iter().collect::<Result<Vec<_>, _>>()?.concat();

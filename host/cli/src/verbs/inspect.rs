@@ -9,7 +9,7 @@ use std::{
 use anyhow::Context;
 use serde_json::{Value, json};
 use witgate_modules::oci::UserOptions;
-use witgate_sandbox::{Component, GroupKind, World};
+use witgate_sandbox::{Component, GroupKind, GuestKind};
 use witgate_semantics::names::group_kind;
 
 use super::{build::compile, decisions::Format, push::read_component};
@@ -56,7 +56,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 fn to_json(component: &Component, reference: Option<String>, size: usize, schema: Option<Value>) -> Value {
     let (description, source) = (component.description(), component.source());
     json!({
-        "world": component.world(),
+        "world": component.kind(),
         "summary": description.summary,
         "kinds": description.kinds,
         "parametersSchema": schema,
@@ -86,10 +86,10 @@ fn write_text(
         Some(_) => format!("{}; witgate loads {guest} of source", kib(size)),
         None => format!("{}; witgate compiles {guest} to {code} of machine code", kib(size)),
     };
-    let is_policy = component.world() == World::Policy;
+    let is_policy = component.kind() == GuestKind::Policy;
     let command = if component.is_command() { "yes" } else { "only with --invoke; `witgate build` adds the command" };
     let rows = [
-        ("World", Some(component.world().to_string())),
+        ("GuestKind", Some(component.kind().to_string())),
         ("Summary", Some(description.summary.clone())),
         ("Kinds", Some(list(&description.kinds, "any"))),
         ("Mutates", is_policy.then(|| if description.mutates { "yes" } else { "no" }.to_owned())),

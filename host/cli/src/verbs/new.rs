@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use scaffold::Language;
-use witgate_sandbox::World;
+use witgate_sandbox::GuestKind;
 
 use crate::terminal;
 
@@ -74,7 +74,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> anyhow::Result<ExitCode> {
-    let world = if template || jinja { World::Template } else { World::Policy };
+    let world = if template || jinja { GuestKind::Template } else { GuestKind::Policy };
     let flags = [(rego, Language::Rego), (cel, Language::Cel), (jinja, Language::Jinja), (python, Language::Python)];
     let language = flags.into_iter().find_map(|(given, language)| given.then_some(language)).unwrap_or(Language::Rust);
     let name = project_name(&dir)?;

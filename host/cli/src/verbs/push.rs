@@ -14,7 +14,7 @@ use serde_json::json;
 use witgate_api::model::{Owner, Reference, Repository};
 use witgate_cluster::{ConnectOptions, names};
 use witgate_limits::{Limit, Limits};
-use witgate_modules::{Home, Package, PushError, oci::UserOptions};
+use witgate_modules::{Scope, Package, PushError, oci::UserOptions};
 
 use crate::{
     offline::{self, Format},
@@ -107,7 +107,7 @@ fn file_and_reference(args: &Args) -> anyhow::Result<(&Path, Option<Reference>)>
 fn print(args: &Args, format: Format, name: &str, package: &Package) -> anyhow::Result<()> {
     ensure!(names::is_subdomain(name), PushError::Name(name.to_owned()));
     let namespace = args.namespace.as_deref().map(checked_namespace).transpose()?;
-    let objects = package.manifests(name, if args.cluster { Home::Cluster } else { Home::Namespace(namespace) });
+    let objects = package.manifests(name, if args.cluster { Scope::Cluster } else { Scope::Namespace(namespace) });
     Ok(offline::print(|out| match format {
         Format::Yaml => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
         Format::Json => offline::write_json(out, &json!({"apiVersion": "v1", "kind": "List", "items": objects})),

@@ -11,7 +11,7 @@ use witgate_evaluate::{Code, Evaluator};
 use witgate_modules::Store;
 
 use super::{
-    decisions::{Format, Origin, write_details},
+    decisions::{Format, write_details},
     push::read_component,
 };
 use crate::{

@@ -14,7 +14,7 @@ use witgate_api::GROUP;
 use witgate_manifest::{Manifest, Manifests};
 
 use crate::{
-    offline::{self, ApiServer, Conventions, EngineFlags, Export, Installed, Offline},
+    offline::{self, ApiServer, Simulation, EngineFlags, Export, Installed, Offline},
     options::SandboxOptions,
     reports,
     terminal::{self, Progress},
@@ -115,8 +115,8 @@ async fn prepare(mut files: Manifests, args: Args) -> anyhow::Result<Trial> {
     near_misses::warn_of_idle_tenants(&offline, &home);
     near_misses::warn_of_misspelt_kinds(&offline);
     let conventions = match as_cluster {
-        true => Conventions::of_cluster(&home, args.user.as_deref().unwrap_or("witgate:test"), &args.groups),
-        false => Conventions::of_gator(Some(&home)),
+        true => Simulation::of_cluster(&home, args.user.as_deref().unwrap_or("witgate:test"), &args.groups),
+        false => Simulation::of_gator(Some(&home)),
     };
     let conventions = if args.no_expand { conventions.without_workloads() } else { conventions };
     let server = ApiServer::new(&evaluator, offline.policies.clone(), offline.store.clone(), conventions);

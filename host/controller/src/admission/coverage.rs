@@ -7,7 +7,7 @@ use std::{
 
 use kube::api::ApiResource;
 use witgate_api::{format::{Formats, Role}, model::{Id, Source}, resources::KINDS};
-use witgate_evaluate::{ClusterFacts, Inventory, LoadedPolicy, PolicySet};
+use witgate_evaluate::{ClusterFacts, SyncedData, LoadedPolicy, PolicySet};
 use crate::Services;
 
 use crate::admission::known_kinds;
@@ -110,7 +110,7 @@ impl Dependants {
 }
 
 impl StaleView {
-    fn affects(&self, loaded: &LoadedPolicy, inventory: &Inventory) -> bool {
+    fn affects(&self, loaded: &LoadedPolicy, inventory: &SyncedData) -> bool {
         let policy = loaded.policy();
         match self.dependants {
             Dependants::All => true,
@@ -131,14 +131,14 @@ pub struct Covered<'a> {
     pub coverage: Coverage,
     /// The addresses of the covered policies, which hold for as long as `coverage` lives.
     addresses: HashSet<*const LoadedPolicy>,
-    inventory: &'a Inventory,
+    inventory: &'a SyncedData,
 }
 
 impl<'a> Covered<'a> {
     pub fn new(services: &'a Services) -> Self {
         let coverage = services.coverage.borrow().clone();
         let addresses = coverage.set.iter().flat_map(|set| set.policies()).map(Arc::as_ptr).collect();
-        Self { coverage, addresses, inventory: services.evaluator.inventory() }
+        Self { coverage, addresses, inventory: services.evaluator.synced_data() }
     }
 
     /// None while that is still to be seen.

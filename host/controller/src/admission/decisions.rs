@@ -19,7 +19,7 @@ use witgate_api::{
     model::{Id, Point},
     resources::{Action, Operation},
 };
-use witgate_evaluate::{Failure, Finding, Inventory, Review};
+use witgate_evaluate::{Failure, Finding, SyncedData, Review};
 
 const MESSAGES: usize = 20;
 const MESSAGE_BYTES: usize = 1 << 10;
@@ -107,7 +107,7 @@ impl Decision {
         replica: &str,
         review: &Review,
         finding: &Finding,
-        inventory: &Inventory,
+        inventory: &SyncedData,
         audience: Audience,
     ) -> Self {
         let withheld = if involves_secret(review, finding) || inventory.shows(&finding.policy, "v1", "Secret") {
@@ -122,7 +122,7 @@ impl Decision {
         let messages = messages.map(|message| cut(&message, MESSAGE_BYTES)).collect();
         let failure = finding.error.as_ref().zip(said.last()).map(|(failure, message)| match failure {
             // These hold none of the guest's words, nor anything about a cluster policy's lookups or source.
-            Failure::Breach(_) | Failure::Crowded(_) | Failure::Thread(_) => cut(&message, MESSAGE_BYTES),
+            Failure::Breach(_) | Failure::TenantMemory(_) | Failure::Thread(_) => cut(&message, MESSAGE_BYTES),
             _ if withheld.is_none() && audience != Audience::Bystander => cut(&message, MESSAGE_BYTES),
             _ => "the policy failed".to_owned(),
         });

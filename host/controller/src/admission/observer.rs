@@ -135,7 +135,7 @@ impl Observer for Admission {
         for finding in findings {
             let id = finding.policy.id();
             let published = self.published.read().get(id).cloned();
-            let inventory = self.services.evaluator.inventory();
+            let inventory = self.services.evaluator.synced_data();
             let view = |audience| Decision::new(&self.services.options.pod_name, review, finding, inventory, audience);
 
             let recipe = published.as_ref().and_then(|published| published.recipe_of(&finding.policy));

@@ -2,12 +2,12 @@
 
 use serde_json::{Value, json};
 use witgate_api::model::Owner;
-use witgate_evaluate::{Finding, Inventory, Review};
+use witgate_evaluate::{Finding, SyncedData, Review};
 
 use crate::audit::fetch::Head;
 
 /// Whether the policy has read a Secret besides the object that it judged.
-pub(crate) fn has_read_secrets(finding: &Finding, inventory: &Inventory) -> bool {
+pub(crate) fn has_read_secrets(finding: &Finding, inventory: &SyncedData) -> bool {
     let mut found = finding.answers.iter().filter(|answer| !answer.objects.is_empty());
     found.any(|answer| answer.query.api_version == "v1" && answer.query.kind == "Secret")
         || inventory.shows(&finding.policy, "v1", "Secret")

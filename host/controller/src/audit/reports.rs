@@ -12,7 +12,7 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep_until};
 use witgate_evaluate::World;
-use witgate_reconcile::{ObjectKey, Problem, Reason, Shelf, retry_delay};
+use witgate_reconcile::{ObjectKey, Problem, Reason, CollectionKeeper, retry_delay};
 use crate::Services;
 
 use self::definitions::ReportKind;
@@ -28,8 +28,8 @@ const WRITERS: usize = 4;
 const RETRY_WHERE_EXEMPT: Duration = Duration::from_secs(3600);
 
 struct Shelves {
-    namespaced: Shelf,
-    cluster: Shelf,
+    namespaced: CollectionKeeper,
+    cluster: CollectionKeeper,
     world: Arc<dyn World>,
 }
 
@@ -46,7 +46,7 @@ pub(crate) async fn run(services: Services, world: Arc<dyn World>, board: Arc<Bo
     let _keepers = definitions::install(account).await;
     let shelf = |kind: ReportKind| {
         let board = board.clone();
-        Shelf::spawn(account, &kind.resource(), move |key| match key {
+        CollectionKeeper::spawn(account, &kind.resource(), move |key| match key {
             Some(key) => shards::topic_of(key).into_iter().for_each(|topic| board.doubt(topic, Some(key.clone()))),
             None => board.wake.notify_one(),
         })
@@ -120,7 +120,7 @@ impl Shelves {
         true
     }
 
-    fn of(&self, key: &ObjectKey) -> &Shelf {
+    fn of(&self, key: &ObjectKey) -> &CollectionKeeper {
         if key.namespace.is_some() { &self.namespaced } else { &self.cluster }
     }
 

@@ -16,7 +16,7 @@ use witgate_cluster::Cluster;
 use witgate_evaluate::{Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{
-    Brake, Digester, Evidence, Holder, Inventory, ObjectKey, Pending, Preview, Previewer, Problem, Proposal, Verb,
+    PruneLimiter, Digester, Evidence, Holder, Inventory, ObjectKey, PendingDeletions, Preview, Previewer, Problem, Proposal, Verb,
 };
 
 use crate::templating::{TemplateKinds, kinds::owner_of, render::render};
@@ -117,7 +117,7 @@ impl Differ {
             proposals.push(self.propose(scene, &previewer, &mut Vec::new()).await);
         }
         proposals.iter().flatten().for_each(|proposal| previewer.ask(proposal));
-        proposals.iter().take(scenes.len()).flatten().for_each(|proposal| previewer.let_go(proposal));
+        proposals.iter().take(scenes.len()).flatten().for_each(|proposal| previewer.release_dropped(proposal));
         for (index, (scene, proposals)) in scenes.iter().chain(&heirs).zip(&proposals).enumerate() {
             found.extend(self.preview(scene, proposals, &previewer, index >= scenes.len()).await);
         }
@@ -212,7 +212,7 @@ impl Differ {
         let is_braked = |proposal: &Proposal, preview: &Preview| {
             matches!(preview.verb, Verb::Delete | Verb::Withdraw) && proposal.evidence != Evidence::SubjectDeleted
         };
-        let (id, mut pending) = (scene.loaded.id(), Pending::default());
+        let (id, mut pending) = (scene.loaded.id(), PendingDeletions::default());
         for (proposal, findings) in proposals.iter().zip(&all) {
             let removals = findings.iter().filter(|(_, preview)| is_braked(proposal, preview)).count();
             (pending.objects, pending.subjects) =
@@ -220,7 +220,7 @@ impl Differ {
         }
         pending.listed = self.inventory(id).map_or(0, Inventory::objects);
         pending.leaves_nothing = proposals.iter().all(|proposal| proposal.desired.is_empty());
-        let mut brake = Brake::default();
+        let mut brake = PruneLimiter::default();
         brake.note_edit(pending.listed);
         let is_held = !brake.allows(pending, scene.loaded.template().upkeep.prune_limit, false, Instant::now());
         let mut found = Vec::new();

@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use witgate_api::model::Id;
-use witgate_reconcile::{Brake, Evidence, Inventory, Problem, definitions::Defined, history::Deleted, plan};
+use witgate_reconcile::{PruneLimiter, Evidence, Inventory, Problem, definitions::Defined, history::Deleted, plan};
 
 use crate::templating::{
     context::Context,
@@ -33,18 +33,18 @@ pub(crate) struct Head {
     pub(crate) sound: bool,
     /// Whether some objects have moved on from `fallback`.
     pub(crate) mixed: bool,
-    pub(crate) brake: Brake,
+    pub(crate) brake: PruneLimiter,
     /// Once the template is gone: what its history showed, and its spec at that moment.
     pub(crate) end: Option<(Evidence, Value)>,
 }
 
 impl Head {
     pub(crate) fn of(inventory: &Inventory) -> Self {
-        serde_json::from_str(&inventory.head()).unwrap_or_default()
+        serde_json::from_str(&inventory.owner_state()).unwrap_or_default()
     }
 
     pub(crate) async fn store(&self, inventory: &Inventory) -> Result<(), Problem> {
-        inventory.store_head(serde_json::to_string(self).unwrap_or_default()).await
+        inventory.store_owner_state(serde_json::to_string(self).unwrap_or_default()).await
     }
 
     /// Another template of the same name gets none of the old one's code. It inherits the inventory, and may prune by

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use witgate_reconcile::{
-    Desired, Fate, Holder, Holding, Inventory, ObjectKey, Outcome, Pass, Problem, Reason, Reconciler, Record,
+    Desired, PruneAction, Holder, ManagedObjects, Inventory, ObjectKey, ReconcileResult, SubjectContext, Problem, Reason, Reconciler, Record,
     plan::{Unwritten, may_return},
 };
 
@@ -11,10 +11,10 @@ use crate::templating::budget::Amount;
 
 #[derive(Default)]
 pub(crate) struct Output {
-    current: Holding,
+    current: ManagedObjects,
     /// Objects as they were last written, where the current render differs or lacks them.
     earlier: Vec<Desired>,
-    standby: Holding,
+    standby: ManagedObjects,
     /// Whether `earlier` has been given what the inventory kept across a restart.
     has_recalled: bool,
 }
@@ -34,9 +34,9 @@ impl Output {
         self.current.desired()
     }
 
-    pub(crate) fn desire(&mut self, pass: Pass, desired: Vec<Desired>) {
+    pub(crate) fn set_desired(&mut self, pass: SubjectContext, desired: Vec<Desired>) {
         self.remember(self.current.desired().to_vec());
-        self.current.desire(pass, desired);
+        self.current.set_desired(pass, desired);
     }
 
     /// Offers objects of an earlier render. Only those that are live in that form are used.
@@ -58,19 +58,19 @@ impl Output {
         Amount { objects: desired.len() + unpruned, bytes: desired.iter().chain(kept).map(Desired::size).sum() }
     }
 
-    pub(crate) async fn settle(&mut self, pass: Pass<'_>) -> Outcome {
+    pub(crate) async fn reconcile(&mut self, pass: SubjectContext<'_>) -> ReconcileResult {
         if !std::mem::replace(&mut self.has_recalled, true) {
             self.remember(pass.inventory.outdated(&pass.holder.subject));
         }
-        self.current.settle(pass).await
+        self.current.reconcile(pass).await
     }
 
-    pub(crate) fn unwritten(&self, pass: Pass, records: &[Record]) -> Vec<Unwritten<'_>> {
+    pub(crate) fn unwritten(&self, pass: SubjectContext, records: &[Record]) -> Vec<Unwritten<'_>> {
         self.current.unwritten(pass, records)
     }
 
     /// Drops the earlier objects that have been replaced or pruned.
-    fn forget_past(&mut self, pass: Pass) {
+    fn forget_past(&mut self, pass: SubjectContext) {
         if self.earlier.is_empty() {
             return;
         }
@@ -86,10 +86,10 @@ impl Output {
     /// replacement or, if it `is_held`, for the prune.
     pub(crate) async fn repair_earlier(
         &mut self,
-        pass: Pass<'_>,
-        staying: &[(Record, Fate)],
+        pass: SubjectContext<'_>,
+        staying: &[(Record, PruneAction)],
         is_held: bool,
-        outcome: &mut Outcome,
+        outcome: &mut ReconcileResult,
     ) {
         self.forget_past(pass);
         let is_refused = outcome.problems.iter().any(is_refusal);
@@ -97,25 +97,25 @@ impl Output {
         for earlier in &self.earlier {
             let is_wanted = is_refused && self.desired().iter().any(|desired| desired.key == earlier.key);
             let fate = staying.iter().find(|(record, _)| record.key == earlier.key).map(|(_, fate)| *fate);
-            if is_wanted || fate.is_some_and(|fate| fate == Fate::AwaitReplacement || (is_held && fate.is_final())) {
+            if is_wanted || fate.is_some_and(|fate| fate == PruneAction::AwaitReplacement || (is_held && fate.is_final())) {
                 kept.push(earlier.clone());
                 let returns = fate.is_none_or(|fate| may_return(&earlier.key, fate, is_held));
                 returning.extend(returns.then(|| earlier.key.clone()));
             }
         }
         if !kept.is_empty() {
-            self.standby.desire(pass, kept);
+            self.standby.set_desired(pass, kept);
             self.standby
-                .settle_outdated(pass, &returning)
+                .reconcile_outdated(pass, &returning)
                 .await
-                .again
+                .next_attempt
                 .into_iter()
                 .for_each(|due| outcome.retry_at(due));
             pass.inventory.keep_outdated(&pass.holder.subject, self.standby.desired());
         }
     }
 
-    pub(crate) fn vacate(self, reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
-        [self.current, self.standby].into_iter().for_each(|holding| holding.vacate(reconciler, inventory, holder));
+    pub(crate) fn release_claims(self, reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
+        [self.current, self.standby].into_iter().for_each(|holding| holding.release_claims(reconciler, inventory, holder));
     }
 }

@@ -6,7 +6,7 @@ use witgate_api::{
     model::Upkeep,
     resources::{DeletionPolicy, PAUSED},
 };
-use witgate_reconcile::{Evidence, Fate, Pass, Problem, Pruner, Reason, Record, definitions::Defined, retry_delay};
+use witgate_reconcile::{Evidence, PruneAction, SubjectContext, Problem, Pruner, Reason, Record, definitions::Defined, retry_delay};
 
 use crate::templating::{
     output::Output,
@@ -33,18 +33,18 @@ impl Pruning {
     pub(crate) async fn prune(
         &mut self,
         job: &Job,
-        pass: Pass<'_>,
+        pass: SubjectContext<'_>,
         output: &Output,
         standing: Standing,
         finished: &mut Finished,
-    ) -> Vec<(Record, Fate)> {
+    ) -> Vec<(Record, PruneAction)> {
         let evidence = match standing {
             Standing::Rendered => Evidence::Rendered,
             Standing::Unselected => Evidence::Deselected,
             Standing::Gone => Evidence::SubjectDeleted,
             _ => return Vec::new(),
         };
-        let Pass { reconciler, inventory, holder, .. } = pass;
+        let SubjectContext { reconciler, inventory, holder, .. } = pass;
         // The revision in force may be older than the wish to keep everything.
         let orphaning = job
             .definition
@@ -74,7 +74,7 @@ impl Pruning {
         }
         let (staying, due): (Vec<_>, Vec<_>) = fates
             .into_iter()
-            .partition(|(_, fate)| *fate == Fate::AwaitReplacement || (fate.is_final() && !may_finish));
+            .partition(|(_, fate)| *fate == PruneAction::AwaitReplacement || (fate.is_final() && !may_finish));
         self.is_held &= finished.waiting.is_some();
         if !due.is_empty() {
             (finished.pruned, self.has_shrunk) = (pruner.carry_out(&due).await, true);

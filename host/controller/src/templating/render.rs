@@ -60,7 +60,7 @@ fn explain(error: &RenderError, read_secret: bool) -> Unrendered {
     let reason = match from_world {
         _ if error.is_transient() => Reason::Unavailable,
         Some(WorldError::MissingKind { .. }) => Reason::MissingKind,
-        Some(WorldError::Refused(cause)) if cause.contains("forbidden") => Reason::Forbidden,
+        Some(WorldError::Forbidden(_)) => Reason::Forbidden,
         _ => Reason::RenderFailed,
     };
     let message = match error {

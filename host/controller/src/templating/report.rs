@@ -102,7 +102,7 @@ pub(crate) fn announce_kept(services: &Services, id: &Id, last: Option<&Definiti
         let note = format!("{key} is no longer generated, and stays because spec.allowDeletionOf lacks its kind");
         tell(Severity::Normal, "Kept", note);
     }
-    for record in pruned.left.iter().take(LISTED) {
+    for record in pruned.leftovers.iter().take(LISTED) {
         let Leftover { object, message, command, .. } = Leftover::new(&owner_of(id), record, None);
         let command = command.map(|command| format!(". Finish with: {command}")).unwrap_or_default();
         tell(Severity::Warning, LEFT_OVER, format!("{object} is left over: {message}{command}"));

@@ -59,7 +59,7 @@ pub(crate) async fn retire(
     }
     inventory.flush().await?;
     if inventory.objects() == 0 {
-        inventory.store_head(String::new()).await?;
+        inventory.store_owner_state(String::new()).await?;
     }
     Ok(all)
 }

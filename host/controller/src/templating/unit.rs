@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use witgate_api::model::Upkeep;
 use witgate_evaluate::LoadedTemplate;
 use witgate_reconcile::{
-    Desired, Endpoint, Grant, Holder, Inventory, Outcome, Pass, Problem, Pruned, Reason, Record, retry_delay,
+    Desired, Endpoint, Grant, Holder, Inventory, ReconcileResult, SubjectContext, Problem, Pruned, Reason, Record, retry_delay,
 };
 
 use crate::templating::{
@@ -66,7 +66,7 @@ impl Standing {
 /// What a pass leaves for the worker.
 #[derive(Default)]
 pub(crate) struct Finished {
-    pub(crate) outcome: Outcome,
+    pub(crate) outcome: ReconcileResult,
     pub(crate) standing: Standing,
     /// If it has objects to let go of, how many of those are deletions. They all wait for the brake.
     pub(crate) waiting: Option<usize>,
@@ -107,7 +107,7 @@ impl Unit {
     pub(crate) async fn pass(&mut self, job: &Job) -> Finished {
         let Job { context, active, holder, inventory, .. } = job;
         let upkeep = &active.template().upkeep;
-        let pass = Pass {
+        let pass = SubjectContext {
             reconciler: &context.reconciler,
             inventory,
             holder,
@@ -140,14 +140,14 @@ impl Unit {
             return finished;
         }
         let subject_uid = self.inputs.subject_uid.clone().unwrap_or_default();
-        let pass = Pass { subject_uid: &subject_uid, ..pass };
-        finished.outcome = self.output.settle(pass).await;
+        let pass = SubjectContext { subject_uid: &subject_uid, ..pass };
+        finished.outcome = self.output.reconcile(pass).await;
         if self.standing == Standing::Rendered && finished.outcome.problems.iter().any(is_refusal) {
             finished.standing = Standing::Refused;
         }
         // The scope of a kind that is missing was a guess, which the next render may have to correct.
         if finished.outcome.problems.iter().any(|problem| problem.reason == Reason::MissingKind) {
-            self.retry = self.retry.into_iter().chain(finished.outcome.again).min();
+            self.retry = self.retry.into_iter().chain(finished.outcome.next_attempt).min();
         }
         let staying = self.pruning.prune(job, pass, &self.output, self.standing, &mut finished).await;
         self.output.repair_earlier(pass, &staying, self.pruning.is_held, &mut finished.outcome).await;
@@ -168,7 +168,7 @@ impl Unit {
     }
 
     /// Brings the desired objects up to date, if the subject or anything else that they depend on has changed.
-    async fn refresh(&mut self, job: &Job, pass: Pass<'_>) {
+    async fn refresh(&mut self, job: &Job, pass: SubjectContext<'_>) {
         if job.active.subjects.feed.watch.synced().await.is_err() {
             (self.standing, self.rendered, self.retry) = (Standing::Unknown, None, None);
             return;
@@ -201,7 +201,7 @@ impl Unit {
             if !self.output.desired().is_empty() {
                 job.context.causes.note(&job.holder, &chain);
             }
-            self.output.desire(pass, Vec::new());
+            self.output.set_desired(pass, Vec::new());
         }
         self.rendered = cached;
         self.retry = cause_to_retry.map(|reason| Instant::now() + retry_delay(reason, self.retries));
@@ -211,7 +211,7 @@ impl Unit {
     async fn render(
         &mut self,
         job: &Job,
-        pass: Pass<'_>,
+        pass: SubjectContext<'_>,
         subject: &Value,
         chain: &Chain,
         retry: &mut Option<Reason>,
@@ -226,7 +226,7 @@ impl Unit {
         // A namespace of the same name may be another tenant's, and must not get the last output if its render fails.
         let is_successor = self.inputs.subject_uid.as_ref().is_some_and(|uid| subject["metadata"]["uid"] != *uid);
         if is_successor && active.kind.is_namespace() {
-            std::mem::take(&mut self.output).vacate(&context.reconciler, &job.inventory, holder);
+            std::mem::take(&mut self.output).release_claims(&context.reconciler, &job.inventory, holder);
         }
         let _permit = active.renders.acquire().await;
         let world = Following::new(context, &job.mailbox, &holder.subject);
@@ -276,7 +276,7 @@ impl Unit {
     fn accept(
         &mut self,
         job: &Job,
-        pass: Pass,
+        pass: SubjectContext,
         desired: Vec<Desired>,
         records: &[Record],
         chain: &Chain,
@@ -294,7 +294,7 @@ impl Unit {
         let limits = job.context.services.evaluator.limits();
         self.portion.resize(&job.active.budget, self.output.amount(&desired, records), limits).map_err(too_much)?;
         job.context.causes.note(&job.holder, chain);
-        self.output.desire(pass, desired);
+        self.output.set_desired(pass, desired);
         Ok(())
     }
 }

@@ -248,7 +248,7 @@ impl Worker {
         self.context.status.forget(self.definition.uid());
         for (subject, unit) in self.board.into_units() {
             let holder = Holder { owner: self.owner.clone(), subject };
-            unit.output.vacate(&self.context.reconciler, &self.inventory, &holder);
+            unit.output.release_claims(&self.context.reconciler, &self.inventory, &holder);
         }
     }
 

@@ -79,7 +79,7 @@ impl Judge<'_> {
     fn standing(&self, entry: &Entry) -> Option<Standing> {
         let controller = &self.follower.controller;
         let reader = entry.template().or(entry.basis.as_ref()).filter(|template| template.code.reads_inventory());
-        let inventory = reader.map(|template| template.gap(controller.services.evaluator.inventory()));
+        let inventory = reader.map(|template| template.gap(controller.services.evaluator.synced_data()));
         let mut remark = None;
         let outcome = match (entry.meaning(), entry.candidate()) {
             _ if inventory == Some(Some(Gap::Listing)) => return None,

@@ -67,11 +67,11 @@ impl Check<'_> {
         }
         let declare =
             |own: &ObjectType| SyncedKind { api_version: own.api_version(), kind: own.kind.clone(), gap: None };
-        evaluator.inventory().declare(synced.iter().map(declare).collect());
+        evaluator.synced_data().declare(synced.iter().map(declare).collect());
         for template in
             templates.values().filter(|own| policies.iter().any(|policy| policy.id().kind == own.model.kind))
         {
-            template.gap(evaluator.inventory()).into_iter().for_each(|gap| self.report.note(AtRisk, template.code.id(), gap));
+            template.gap(evaluator.synced_data()).into_iter().for_each(|gap| self.report.note(AtRisk, template.code.id(), gap));
         }
         for (id, cause) in PolicySet::new(policies, Vec::new(), Arc::default()).conflicts() {
             self.report.note(AtRisk, id, format!("it is not in force: {cause}"));

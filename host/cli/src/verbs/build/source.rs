@@ -11,7 +11,7 @@ use witgate_api::{model::Language, resources::CelSource, schema};
 use witgate_evaluate::LoadError;
 use witgate_limits::Limits;
 use witgate_manifest::{File, Site};
-use witgate_sandbox::{Description, GroupKind, World, package::PackagedSource};
+use witgate_sandbox::{Description, GroupKind, GuestKind, package::PackagedSource};
 use witgate_semantics::names;
 
 use super::input::{Entry, Notation, has_extension};
@@ -68,11 +68,11 @@ impl Written {
         ensure!(notation == Notation::Rego || flags.libraries.is_empty(), "--lib is only for Rego");
         let (main, name) = (File::open(&entry.path, limits)?, name_below(&entry.path, &entry.path));
         let (language, world, text, site) = match notation {
-            Notation::Rego => (Language::Rego, World::Policy, main.text().to_owned(), None),
-            Notation::Jinja => (Language::Jinja, World::Template, main.text().to_owned(), None),
-            Notation::GoTemplate => (Language::GoTemplate, World::Template, main.text().to_owned(), None),
+            Notation::Rego => (Language::Rego, GuestKind::Policy, main.text().to_owned(), None),
+            Notation::Jinja => (Language::Jinja, GuestKind::Template, main.text().to_owned(), None),
+            Notation::GoTemplate => (Language::GoTemplate, GuestKind::Template, main.text().to_owned(), None),
             Notation::Cel => {
-                (Language::Cel, World::Policy, json!({"validations": [{"expression": main.text()}]}).to_string(), None)
+                (Language::Cel, GuestKind::Policy, json!({"validations": [{"expression": main.text()}]}).to_string(), None)
             }
             Notation::CelSpec => {
                 let (value, site) = main.only_document()?;
@@ -81,7 +81,7 @@ impl Written {
                     return Err(site.error("apiVersion", cause).into());
                 }
                 let spec: CelSource = schema::decode(value).map_err(|faults| site.invalid(faults))?;
-                (Language::Cel, World::Policy, json!(spec).to_string(), Some(site))
+                (Language::Cel, GuestKind::Policy, json!(spec).to_string(), Some(site))
             }
         };
         let any = GroupKind { group: "*".to_owned(), kind: "*".to_owned() };

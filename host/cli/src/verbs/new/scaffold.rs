@@ -1,6 +1,6 @@
 //! A new project's own files. All languages start from one policy or one template, and so share its samples and suite.
 
-use witgate_sandbox::World;
+use witgate_sandbox::GuestKind;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Language {
@@ -19,12 +19,12 @@ macro_rules! text {
 }
 
 /// Each file's path and text.
-pub(super) fn files(name: &str, world: World, language: Language) -> Vec<(String, String)> {
+pub(super) fn files(name: &str, world: GuestKind, language: Language) -> Vec<(String, String)> {
     let code = match (language, world) {
-        (Language::Rust, World::Policy) => ("src/lib.rs", text!("policy/rust/lib.rs")),
-        (Language::Rust, World::Template) => ("src/lib.rs", text!("template/rust/lib.rs")),
-        (Language::Python, World::Policy) => ("app.py", text!("policy/python/app.py")),
-        (Language::Python, World::Template) => ("app.py", text!("template/python/app.py")),
+        (Language::Rust, GuestKind::Policy) => ("src/lib.rs", text!("policy/rust/lib.rs")),
+        (Language::Rust, GuestKind::Template) => ("src/lib.rs", text!("template/rust/lib.rs")),
+        (Language::Python, GuestKind::Policy) => ("app.py", text!("policy/python/app.py")),
+        (Language::Python, GuestKind::Template) => ("app.py", text!("template/python/app.py")),
         (Language::Rego, _) => ("policy.rego", text!("policy/rego/policy.rego")),
         (Language::Cel, _) => ("policy.cel.yaml", text!("policy/cel/policy.cel.yaml")),
         (Language::Jinja, _) => ("template.jinja", text!("template/jinja/template.jinja")),
@@ -46,7 +46,7 @@ pub(super) fn files(name: &str, world: World, language: Language) -> Vec<(String
         _ => (text!("source.md"), vec![(".gitignore", "*.wasm\n")]),
     };
     let readme = match world {
-        World::Policy => {
+        GuestKind::Policy => {
             // Source text cannot describe its own kinds.
             let resource = match language {
                 Language::Rego | Language::Cel => text!("policy/resource.yaml", "policy/match.yaml"),
@@ -60,7 +60,7 @@ pub(super) fn files(name: &str, world: World, language: Language) -> Vec<(String
             ]);
             text!("policy/README.md")
         }
-        World::Template => {
+        GuestKind::Template => {
             files.extend([
                 ("template.yaml", text!("template/resource.yaml")),
                 ("example.yaml", text!("template/example.yaml")),

@@ -35,7 +35,7 @@ pub(super) async fn push(args: &Args, name: &str, package: &Package, limits: &Li
         let verdict = tokio::time::timeout(limits.compile_time + PATIENCE, verdict).await;
         let verdict = verdict.with_context(|| format!("{module} is stored, but not ready; see its status"))??;
         ensure!(verdict.status == "True", "{module} is stored, but the controller refuses it: {}", verdict.message);
-        for (id, cause) in followers.left_behind(digest, pushed.changed).await {
+        for (id, cause) in followers.not_running(digest, pushed.changed).await {
             terminal::warn(format_args!("{id} does not run this revision: {cause}"));
         }
     }

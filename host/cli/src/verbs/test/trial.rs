@@ -42,7 +42,7 @@ impl Trial {
 
     pub(super) async fn report(self: Arc<Self>, manifest: Manifest) -> Result<Report, Error> {
         let start = Instant::now();
-        let inventory = self.joins_inventory(&manifest).then(|| self.evaluator.inventory());
+        let inventory = self.joins_inventory(&manifest).then(|| self.evaluator.synced_data());
         if let Some(inventory) = inventory {
             inventory.delete(manifest.value.head());
         }

@@ -5,7 +5,7 @@ use std::path::Path;
 use serde_json::json;
 use witgate_api::{GROUP, model::Owner};
 use witgate_manifest::Manifest;
-use witgate_sandbox::World;
+use witgate_sandbox::GuestKind;
 use witgate_semantics::names::is_subdomain;
 
 use super::{
@@ -19,7 +19,7 @@ impl Runner {
         let bytes = entry.site.open_component(&field, path, self.evaluator.limits())?;
         let compiled = self.evaluator.compile(&Owner::Cluster, bytes).await;
         let component = compiled.map_err(|error| entry.site.error(&field, error))?;
-        let kind = if component.world() == World::Policy { "ClusterWasmPolicy" } else { "ClusterWasmTemplate" };
+        let kind = if component.kind() == GuestKind::Policy { "ClusterWasmPolicy" } else { "ClusterWasmTemplate" };
         self.components.lock().await.push(component);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let resource = json!({

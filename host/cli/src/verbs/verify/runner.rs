@@ -20,7 +20,7 @@ use super::{
 use crate::formats::FormatOptions;
 use crate::formats::FORMATS;
 use crate::{
-    offline::{self, ApiServer, BreaksSchema, Conventions, Offline, Store},
+    offline::{self, ApiServer, BreaksSchema, Simulation, Offline, Store},
     terminal::Progress,
 };
 
@@ -152,7 +152,7 @@ impl Runner {
         }
         let _turn = if loaded.reads_inventory() { Some(self.hold_inventory(&inventory).await) } else { None };
         let (store, conventions) =
-            (Store::new(inventory, None), Conventions::of_gator(home(loaded)).without_workloads());
+            (Store::new(inventory, None), Simulation::of_gator(home(loaded)).without_workloads());
         let server = ApiServer::new(&self.evaluator, loaded.policies.clone(), store.clone(), conventions);
         let judged = server.submit(&object).await?;
         outcome.log = judged.findings.iter().map(|finding| finding.log.as_str()).collect();
@@ -189,8 +189,8 @@ impl Runner {
 
     async fn hold_inventory(&self, objects: &[witgate_semantics::Packed]) -> MutexGuard<'_, ()> {
         let turn = self.inventory.lock().await;
-        self.evaluator.inventory().clear();
-        objects.iter().for_each(|object| self.evaluator.inventory().put(object));
+        self.evaluator.synced_data().clear();
+        objects.iter().for_each(|object| self.evaluator.synced_data().put(object));
         turn
     }
 }
@@ -208,7 +208,7 @@ fn messages(case: &Case, findings: &[Finding]) -> anyhow::Result<Vec<String>> {
     for finding in findings.iter().filter(|finding| finding.waiver.is_none()) {
         messages.extend(finding.messages().map(String::from));
         // A crash must not satisfy `violations: yes`. Gatekeeper's suites do count the errors that Gatekeeper has.
-        let is_usual = finding.policy.policy().origin == Origin::Gatekeeper
+        let is_usual = !finding.policy.policy().conventions.reports_errors_as_failures
             && matches!(finding.error, Some(Failure::Reported(_) | Failure::Match(_)));
         if let Some(failure) = messages.last().filter(|_| finding.error.is_some() && !is_usual) {
             ensure!(case.expects(failure), "{}: {failure}", finding.policy.id());

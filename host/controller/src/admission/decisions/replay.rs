@@ -10,7 +10,7 @@ use witgate_api::{
     resources::{KindSelector, ModuleRevision},
 };
 use witgate_evaluate::{
-    Code, Dodged, Evaluator, Failure, Finding, InvalidReview, LoadError, Lookup, Pass, PolicySet, Review, TenantRules,
+    Code, Dodged, Evaluator, Failure, Finding, InvalidReview, LoadError, Lookup, EvalOptions, PolicySet, Review, TenantRules,
     World, WorldError,
 };
 use witgate_sandbox::{Answer, Query};
@@ -108,14 +108,14 @@ impl Replay {
         // That the policy ran shows that the cluster's rules let it.
         let rules = TenantRules { kinds: vec![KindSelector::default()], exempt_users: Vec::new() };
         let set = PolicySet::new([policy], Vec::new(), Arc::new(rules));
-        let pass = Pass { now: self.now, ..Pass::new(Point::Admission, evaluator.limits()) };
+        let pass = EvalOptions { now: self.now, ..EvalOptions::new(Point::Admission, evaluator.limits()) };
         let world = Recorded { replay: self, home: review.namespace() };
         let findings = if self.mutating {
             evaluator.mutate(&set, &review, pass, &world).await.findings
         } else {
             evaluator.validate(&set, &review, pass, &world).await
         };
-        Ok(findings.first().map(|finding| Decision::new("", &review, finding, evaluator.inventory(), Audience::Owner)))
+        Ok(findings.first().map(|finding| Decision::new("", &review, finding, evaluator.synced_data(), Audience::Owner)))
     }
 }
 
@@ -176,7 +176,7 @@ impl World for Recorded<'_> {
 
     fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
         let is_same = |query: &Query| {
-            query.name == lookup.name && query.label_selector == lookup.label_selector && self.agrees(query, lookup)
+            query.name == lookup.name && lookup.has_selector(query.label_selector.as_deref()) && self.agrees(query, lookup)
         };
         let found = self.answers_about(&lookup.api_version, &lookup.kind).find(|answer| is_same(&answer.query));
         let cause = self.replay.failed_lookup.as_deref().unwrap_or("the recorded decision made no such lookup");

@@ -70,7 +70,7 @@ impl<'a> Judge<'a> {
         let account = slot.account(&self.services.namespace);
         let has_account = account.map_or(Some(true), |account| self.accounts.has(&account))?;
         let defects = Defects::of_policy(loaded, self.facts()?, has_account);
-        let gap = self.services.evaluator.inventory().gap(loaded);
+        let gap = self.services.evaluator.synced_data().gap(loaded);
         let caveat = self.covered.coverage.obstacles.narrowed.caveats.get(loaded.id());
         let caveat = caveat.map(|caveat| format!(", though {caveat}")).unwrap_or_default();
         let in_force = format!("{} is in force{caveat}", loaded.digest());

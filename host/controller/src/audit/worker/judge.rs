@@ -14,7 +14,7 @@ use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner, Point};
-use witgate_evaluate::{Failure, Finding, Gap, LoadedPolicy, Pass, PolicySet, Review, World};
+use witgate_evaluate::{Failure, Finding, Gap, LoadedPolicy, EvalOptions, PolicySet, Review, World};
 
 use super::records::Epoch;
 use crate::audit::{
@@ -188,13 +188,13 @@ impl Judge {
 
     async fn findings(&self, panel: &Panel, review: &Review, world: &dyn World) -> Vec<Finding> {
         let evaluator = &self.term.audit.services.evaluator;
-        evaluator.validate(&panel.set, review, Pass::new(Point::Audit, evaluator.limits()), world).await
+        evaluator.validate(&panel.set, review, EvalOptions::new(Point::Audit, evaluator.limits()), world).await
     }
 
     fn outcomes(&self, panel: &Panel, finding: &Finding, object: &Object) -> Vec<Outcome> {
         let Some(id) = panel.ids.get(finding.policy.id()) else { return Vec::new() };
         let action = finding.enforcement().actions(Point::Audit).next();
-        let is_secret = privacy::has_read_secrets(finding, self.term.audit.services.evaluator.inventory());
+        let is_secret = privacy::has_read_secrets(finding, self.term.audit.services.evaluator.synced_data());
         let is_foreign = !is_secret && privacy::has_read_beyond(finding, &object.namespace);
         let outcomes = finding.messages().enumerate().map(|(position, message)| {
             let plain = Outcome::new(id, action, &message);
@@ -221,7 +221,7 @@ impl Judge {
 }
 
 fn inventory_of(term: &Term, loaded: &LoadedPolicy) -> Option<(u64, Option<Gap>)> {
-    let inventory = term.audit.services.evaluator.inventory();
+    let inventory = term.audit.services.evaluator.synced_data();
     loaded.reads_inventory().then(|| (inventory.version(), inventory.gap(loaded)))
 }
 

@@ -124,7 +124,7 @@ impl Board {
         if !outcome.problems.is_empty() && !outcome.problems.iter().any(is_pressing) {
             let turn =
                 Instant::now() + BETWEEN_RETRIES.saturating_mul(self.problems.len().try_into().unwrap_or(u32::MAX));
-            outcome.again = outcome.again.map(|due| due.max(turn));
+            outcome.next_attempt = outcome.next_attempt.map(|due| due.max(turn));
         }
         let before = self.rows.remove(&subject).unwrap_or_default();
         let count = |total: usize, counts: fn(Standing) -> bool| {
@@ -136,7 +136,7 @@ impl Board {
         let has_objects = !unit.output.desired().is_empty();
         self.with_objects = self.with_objects + usize::from(has_objects) - usize::from(before.has_objects);
         before.due.into_iter().for_each(|due| _ = self.timers.remove(&(due, subject.clone())));
-        self.timers.extend(outcome.again.map(|due| (due, subject.clone())));
+        self.timers.extend(outcome.next_attempt.map(|due| (due, subject.clone())));
         self.unswept.remove(&subject);
         self.allowed.remove(&subject);
         self.unknown.remove(&subject);
@@ -146,8 +146,8 @@ impl Board {
         }
         self.waiting.extend(waiting.map(|count| (subject.clone(), count)));
         let is_over = matches!(standing, Standing::Gone | Standing::Unselected);
-        if !is_over || is_deferred || waiting.is_some() || outcome.again.is_some() || !outcome.problems.is_empty() {
-            self.rows.insert(subject.clone(), Row { unit: Some(unit), standing, has_objects, due: outcome.again });
+        if !is_over || is_deferred || waiting.is_some() || outcome.next_attempt.is_some() || !outcome.problems.is_empty() {
+            self.rows.insert(subject.clone(), Row { unit: Some(unit), standing, has_objects, due: outcome.next_attempt });
         }
         self.problems.remove(&subject);
         self.problems.extend((!outcome.problems.is_empty()).then(|| (subject.clone(), outcome.problems)));

@@ -3,7 +3,7 @@
 use serde_json::json;
 use tokio::time::Instant;
 use witgate_api::resources::ACKNOWLEDGE_PRUNE;
-use witgate_reconcile::{Digester, Pending, Problem, Reason};
+use witgate_reconcile::{Digester, PendingDeletions, Problem, Reason};
 
 use super::{Worker, reporting::GATHER};
 
@@ -46,7 +46,7 @@ impl Worker {
     fn judge_deletions(&mut self, limit: Option<u32>) {
         let (objects, subjects) =
             (self.board.waiting.values().sum(), self.board.waiting.values().filter(|count| **count > 0).count());
-        let pending = Pending {
+        let pending = PendingDeletions {
             objects,
             subjects,
             listed: self.inventory.objects(),

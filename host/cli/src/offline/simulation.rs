@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use witgate_api::model::Point;
 
 #[derive(Clone)]
-pub(crate) struct Conventions {
+pub(crate) struct Simulation {
     /// Selects among a Constraint's scoped actions.
     pub(super) point: Point,
     /// Who creates the objects, which then get the API server's checks, defaults and plugins. With None they are judged
@@ -37,7 +37,7 @@ pub(super) enum MissingNamespace {
     AsInGator,
 }
 
-impl Conventions {
+impl Simulation {
     pub(crate) fn of_gator(home: Option<&str>) -> Self {
         Self {
             point: Point::Test,
