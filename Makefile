@@ -1,4 +1,4 @@
-# Each target installs the tools that it lacks: see scripts/with-tools and docs/development.md.
+# Each target installs the tools that it lacks: see scripts/with-tools and docs/contributors/development.md.
 
 TARGET := $(abspath $(or $(CARGO_TARGET_DIR),target))
 RELEASE := $(TARGET)/release/witgate

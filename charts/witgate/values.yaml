@@ -49,7 +49,7 @@ tenants:
     - ConfigMap
     - PersistentVolumeClaim
 
-# Where source.oci may pull from, for tenants and the cluster alike. By default nowhere. See docs/distribution.md.
+# Where source.oci may pull from, for tenants and the cluster alike. By default nowhere. See docs/authors/distribution.md.
 registries: []
 # - prefix: registry.example.com/policies   # a host, or a path in one
 #   authHosts: [auth.example.com]           # its token service, if that is elsewhere
@@ -98,7 +98,7 @@ readRules:
   - apiGroups: ["*"]
     resources: ["*"]
 
-# Overrides of the limits that docs/limits.md lists, such as {call-time: 2s, memory: 256Mi}.
+# Overrides of the limits that docs/reference/limits.md lists, such as {call-time: 2s, memory: 256Mi}.
 limits: {}
 
 # Cluster templates read and write as the ServiceAccount witgate-writer.
@@ -133,7 +133,7 @@ shutdownDelaySeconds: 5
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  # Room for all tenants at the default limits at once; see docs/operations.md. A CPU limit would only add latency.
+  # Room for all tenants at the default limits at once; see docs/administrators/operations.md. A CPU limit would only add latency.
   limits: {memory: 4Gi}
 # Compiled modules, kept across a container's restarts.
 cacheSize: 2Gi
@@ -179,7 +179,7 @@ monitoring:
   labels: {}
   # A ServiceMonitor, with the token of a ServiceAccount witgate-metrics that may only read metrics.
   serviceMonitor: false
-  # A PrometheusRule, with the alerts that docs/operations.md explains.
+  # A PrometheusRule, with the alerts that docs/administrators/operations.md explains.
   alerts: false
   # A ConfigMap that Grafana's dashboard sidecar picks up.
   dashboard: false

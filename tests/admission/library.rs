@@ -15,7 +15,7 @@ async fn install(cluster: &TestCluster) {
     let root = tempfile::tempdir().expect("a directory");
     let mut copy = cluster.admin().command("cp");
     run(copy.arg("-r").arg(repository().join("policies")).arg(root.path())).await.success();
-    let manual = fs::read_to_string(repository().join("docs/library.md")).expect("the manual");
+    let manual = fs::read_to_string(repository().join("docs/authors/library.md")).expect("the manual");
     for step in steps(&manual) {
         let words: Vec<&str> = step.command.split_whitespace().collect();
         let program = match words[..] {

@@ -1,7 +1,7 @@
 //! The benchmarks. Each section prints a table, with a peer or a baseline from the same run beside every job.
 //!
 //! The arguments name the sections to run. The run fails if two sides answer differently, if a target is missed, or if
-//! time or memory grows faster than the job. `docs/performance.md` lists the variables that change sizes.
+//! time or memory grows faster than the job. `docs/reference/performance.md` lists the variables that change sizes.
 
 mod audit;
 mod cli;

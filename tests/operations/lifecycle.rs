@@ -198,7 +198,7 @@ async fn the_manual_names_and_removes_all_that_an_uninstall_leaves() {
     let (admin, quota) = (cluster.admin(), generate_quota(&cluster).await);
     offered_crds(&cluster).await;
     cluster.controller().stop().await;
-    let page = fs::read_to_string(repository().join("docs/install.md")).unwrap();
+    let page = fs::read_to_string(repository().join("docs/administrators/install.md")).unwrap();
     let section = page.split_once("\n## Uninstalling").unwrap().1;
     for crd in admin.list(CRDS[0], CRDS[1]).await {
         let names = ["/spec/group", "/spec/names/kind"].map(|field| text(&crd, field));

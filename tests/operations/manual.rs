@@ -1,4 +1,4 @@
-//! The commands on the operators' pages, as they are written there.
+//! The commands on the administrators' pages, as they are written there.
 
 use std::{env, fs, os::unix::fs::symlink};
 
@@ -41,7 +41,7 @@ fn commands(name: &str) -> Vec<String> {
 async fn the_commands_of_the_operators_pages_work() {
     let cluster = TestCluster::start(Setup::new()).await;
     let (admin, tenant, dir) = (cluster.admin(), cluster.tenant_named("team-a").await, tempfile::tempdir().unwrap());
-    let budgets = page("templates").split("```").nth(1).unwrap().trim_start_matches("yaml").to_owned();
+    let budgets = page("authors/templates").split("```").nth(1).unwrap().trim_start_matches("yaml").to_owned();
     for (path, contents) in
         [("budgets.yaml", &*budgets), ("templates/a.yaml", TEMPLATE), ("constraints/a.yaml", CONSTRAINT)]
     {
@@ -77,9 +77,9 @@ async fn the_commands_of_the_operators_pages_work() {
         }
         printed
     };
-    assert!(follow("templates").await.contains("+ create PodDisruptionBudget team-a/web"));
-    assert!(follow("reconciler").await.contains("wasmtemplate-team-a-budgets"));
-    assert!(follow("migration").await.contains("quiet.constraints.gatekeeper.sh/quiet created"));
+    assert!(follow("authors/templates").await.contains("+ create PodDisruptionBudget team-a/web"));
+    assert!(follow("contributors/reconciler").await.contains("wasmtemplate-team-a-budgets"));
+    assert!(follow("administrators/migration").await.contains("quiet.constraints.gatekeeper.sh/quiet created"));
     let [ours, ratifys] =
         [(witgate_tests::NAMESPACE, "witgate-tls"), ("gatekeeper-system", "gatekeeper-webhook-server-cert")]
             .map(async |(namespace, name)| admin.within(namespace).get("v1", "Secret", name).await.unwrap());
@@ -87,11 +87,11 @@ async fn the_commands_of_the_operators_pages_work() {
     let deployment = admin.within(witgate_tests::NAMESPACE).get("apps/v1", "Deployment", "witgate").await.unwrap();
     let arguments: Vec<_> = items(&deployment["spec"]["template"]["spec"]["containers"][0]["args"]).collect();
     assert!(arguments.contains(&&json!("--gatekeeper-mode=own")) && arguments.contains(&&json!("--nco-mode=own")));
-    assert!(follow("audit").await.contains("kind: Quiet"));
+    assert!(follow("administrators/audit").await.contains("kind: Quiet"));
     assert_enforced(admin).await;
-    follow("operations").await;
+    follow("administrators/operations").await;
     wait("enforcement to be off", async || submit(admin, "bad").await).await;
-    follow("install").await;
+    follow("administrators/install").await;
     let health = admin.within("argocd").get("v1", "ConfigMap", "argocd-cm").await.unwrap();
     assert!(text(&health, "/data/resource.customizations").contains("witgate.dev"));
     assert!(tenant.get("policy/v1", "PodDisruptionBudget", "web").await.is_some());

@@ -150,8 +150,10 @@ async fn spans_reach_a_collector_over_https() {
 #[test]
 fn the_manual_says_what_to_do_about_every_alert() {
     let read = |file| fs::read_to_string(repository().join(file)).unwrap();
-    let (alerts, manual) =
-        (witgate_tests::documents(&read("charts/witgate/files/alerts.yaml")), read("docs/operations.md"));
+    let (alerts, manual) = (
+        witgate_tests::documents(&read("charts/witgate/files/alerts.yaml")),
+        read("docs/administrators/operations.md"),
+    );
     let names: Vec<_> = items(&alerts[0]["groups"][0]["rules"]).map(|rule| text(rule, "/alert")).collect();
     assert!(!names.is_empty());
     for name in names {

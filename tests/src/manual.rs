@@ -15,10 +15,18 @@ pub struct Step {
 
 /// The path and text of the README and of each page under `docs/`.
 pub fn pages() -> Vec<(PathBuf, String)> {
-    let docs = fs::read_dir(repository().join("docs")).expect("a manual").map(|entry| entry.expect("a page").path());
-    let pages = docs.filter(|path| path.extension().is_some_and(|it| it == "md"));
-    let read = |path: PathBuf| (path.clone(), fs::read_to_string(path).expect("a readable page"));
-    pages.chain([repository().join("README.md")]).map(read).collect()
+    let mut paths = vec![repository().join("README.md"), repository().join("docs")];
+    let mut pages = Vec::new();
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            let entries = fs::read_dir(&path).expect("a readable folder");
+            paths.extend(entries.map(|entry| entry.expect("a readable folder").path()));
+        } else if path.extension().is_some_and(|extension| extension == "md") {
+            let text = fs::read_to_string(&path).expect("a readable page");
+            pages.push((path, text));
+        }
+    }
+    pages
 }
 
 pub fn steps(page: &str) -> Vec<Step> {

@@ -54,7 +54,7 @@ fn the_generated_reference_matches_the_rust_types() {
         page += if rows.is_empty() { "\n" } else { "\n\n| Field | Type | Meaning |\n|---|---|---|\n" };
         page.extend(rows);
     }
-    check_generated("docs/resources.md", &page);
+    check_generated("docs/reference/resources.md", &page);
 }
 
 /// A line of a table for each field below this schema.

@@ -107,7 +107,7 @@ fn snippets_that_fail_in_helm_fail() {
 fn the_snippets_call_every_function_and_the_manual_lists_it() {
     let words = |text: &'static str| text.split(|c: char| !c.is_alphanumeric());
     let called: Vec<_> = snippets().filter(|snippet| !snippet.starts_with('!')).flat_map(words).collect();
-    let listed: Vec<_> = words(include_str!("../../../docs/go-templates.md")).collect();
+    let listed: Vec<_> = words(include_str!("../../../docs/reference/go-templates.md")).collect();
     for name in function_names() {
         assert!(called.contains(&name), "no snippet calls {name}");
         assert!(listed.contains(&name) || name.starts_with("must"), "the manual lacks {name}");

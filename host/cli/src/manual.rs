@@ -44,7 +44,7 @@ fn the_generated_reference_matches_the_help() {
         let lines: Vec<_> = help.to_string().lines().map(|line| line.trim_end().to_owned()).collect();
         write!(page, "\n## {}\n\n```text\n{}\n```\n", name(&command), lines.join("\n")).unwrap();
     }
-    check_generated("docs/commands.md", &page);
+    check_generated("docs/reference/commands.md", &page);
 }
 
 #[test]

@@ -25,7 +25,7 @@ const EXPRESSIONS: usize = 400;
 const POLICIES: usize = 12;
 const REQUESTS: usize = 20;
 
-/// Of the refusals that docs/cel.md lists, the grammar leads only to this one.
+/// Of the refusals that docs/reference/cel.md lists, the grammar leads only to this one.
 const LISTED_REFUSAL: &str = "has() of an optional path";
 const ERROR: &str = "error";
 /// For a value that is too long for a message, and for an expression that has already differed.

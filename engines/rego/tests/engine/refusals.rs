@@ -110,7 +110,7 @@ fn nesting_and_chains_of_rules_are_limited() {
 fn every_builtin_of_opa_loads_with_its_arity_or_is_refused_and_listed_in_the_manual() {
     let output = Command::new("opa").args(["capabilities", "--current"]).output().expect("opa is on PATH");
     let capabilities: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
-    let manual = include_str!("../../../../docs/rego.md");
+    let manual = include_str!("../../../../docs/reference/rego.md");
     for builtin in capabilities["builtins"].as_array().unwrap() {
         let name = builtin["name"].as_str().unwrap();
         if name.starts_with("internal.") {

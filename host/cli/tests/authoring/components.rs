@@ -9,7 +9,7 @@ use crate::shell::{bash, console, follow};
 #[tokio::test]
 async fn every_command_of_the_page_does_what_it_shows() {
     let home = tempfile::tempdir().unwrap();
-    let steps = steps(&fs::read_to_string(repository().join("docs/components.md")).unwrap());
+    let steps = steps(&fs::read_to_string(repository().join("docs/authors/components.md")).unwrap());
     follow(bash(home.path(), None), &steps).await;
 }
 

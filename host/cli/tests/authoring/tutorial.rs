@@ -11,7 +11,7 @@ async fn every_command_of_the_tutorial_does_what_it_shows() {
     let cluster = TestCluster::shared().await;
     let tenant = cluster.tenant_named("team-a").await;
     let home = tempfile::TempDir::with_prefix("my projects").unwrap();
-    let steps = steps(&fs::read_to_string(repository().join("docs/tutorial.md")).unwrap());
+    let steps = steps(&fs::read_to_string(repository().join("docs/authors/tutorial.md")).unwrap());
     follow(bash(home.path(), Some(&tenant)), &steps).await;
 
     let module = tenant.get("witgate.dev/v1alpha1", "WasmModule", "no-latest").await.unwrap();

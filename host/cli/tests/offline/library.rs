@@ -22,7 +22,7 @@ fn verify(directory: &Path) {
 
 #[test]
 fn every_ready_made_guest_passes_its_suite_and_is_in_the_manual() {
-    let manual = fs::read_to_string(repository().join("docs/library.md")).unwrap();
+    let manual = fs::read_to_string(repository().join("docs/authors/library.md")).unwrap();
     for entry in fs::read_dir(repository().join("policies")).unwrap().map(Result::unwrap) {
         verify(&entry.path());
         assert!(manual.contains(&format!("\n## {}\n", entry.file_name().display())), "{entry:?} is not documented");

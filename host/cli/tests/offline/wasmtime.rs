@@ -56,7 +56,7 @@ fn built(guest: &str) -> Project {
 
 fn wasmtime(project: &Project, input: impl AsRef<[u8]>, arguments: &[&str]) -> Ran {
     std::fs::write(project.path("stdin"), input).unwrap();
-    // Compiling is nearly all of a run's time. The test of docs/components.md gives wasmtime no flag.
+    // Compiling is nearly all of a run's time. The test of docs/authors/components.md gives wasmtime no flag.
     let script = r#"wasmtime run -O opt-level=0,regalloc-algorithm=single-pass built.wasm "$@" < stdin"#;
     run_in(&project.path(""), Command::new("bash").args(["-c", script, "bash"]).args(arguments), "")
 }

@@ -184,5 +184,8 @@ fn the_manual_lists_every_limit_with_its_default() {
     let defaults = Limits::default();
     let row = |limit: &Limit| format!("| `{limit}` | {} | {} |\n", defaults.show(*limit), limit.about());
     let table = format!("|---|---|---|\n{}\n", Limit::ALL.iter().map(row).collect::<String>());
-    assert!(fs::read_to_string("../../docs/limits.md").unwrap().contains(&table), "docs/limits.md needs:\n{table}");
+    assert!(
+        fs::read_to_string("../../docs/reference/limits.md").unwrap().contains(&table),
+        "docs/reference/limits.md needs:\n{table}"
+    );
 }
