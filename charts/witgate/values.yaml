@@ -1,10 +1,10 @@
 image:
-  # Where you pushed the archive that `make image` writes. The default is the name that it has when it is loaded into a
-  # node, and no registry can have that name.
+  # The repository to which you pushed the archive from `make image`. If you load the archive into the nodes instead,
+  # keep the default. No registry can have the default name.
   repository: witgate.invalid/witgate
-  # What the image holds. Replicas run only on such nodes, unless nodeSelector names an architecture.
+  # The image's architectures. Replicas run only on such nodes, unless nodeSelector names an architecture.
   architectures: [amd64]
-  # By default, the chart's appVersion. A digest wins over a tag.
+  # The default tag is the chart's appVersion. If you set a digest, the tag is not used.
   tag: ""
   digest: ""
   pullPolicy: IfNotPresent
@@ -12,29 +12,30 @@ image:
 
 replicas: 2
 
-# The controller's one port: webhooks, probes and metrics, all over TLS.
+# The controller's only port. It serves webhooks, probes and metrics over TLS.
 port: 8443
 service:
   port: 443
-# Listens on the node's address, for a control plane that cannot reach Pods, as on EKS with an overlay network. Each
-# replica then needs a node of its own with `port` free, and the namespace must admit `privileged` Pods.
+# Set this if the control plane cannot reach Pods, as on EKS with an overlay network. Each replica then needs its own
+# node with `port` free, and the namespace must admit `privileged` Pods.
 hostNetwork: false
 
 webhook:
-  # With false, no policy is enforced. Templates, and the checks on witgate's own kinds, carry on.
+  # With false, no policy is enforced. Templates keep working, and writes to witgate's own kinds are still checked.
   enabled: true
-  # What happens to a request that a `deny` policy matches while no replica answers. `warn` and `dryrun` always let it in.
+  # While no replica answers, Fail rejects the requests that a `deny` policy matches, and Ignore admits them.
+  # `warn` and `dryrun` policies never reject a request.
   failurePolicy: Fail
   timeoutSeconds: 10
-  # No policy is enforced in these namespaces, nor in witgate's own. The cluster's policies still audit them.
-  # Their Pods may call the webhooks, as the agent of a control plane's tunnel does. So may kube-system's.
-  # A name may start or end with *, as in openshift-*. Whoever may create namespaces can then choose an exempt name.
+  # No policy is enforced in these namespaces, or in witgate's own namespace. Cluster policies still audit them.
+  # Pods in these namespaces and in kube-system may call the webhooks. A Konnectivity agent needs this.
+  # A name may start or end with *, as in openshift-*. Anyone who may create namespaces can then choose an exempt name.
   exemptNamespaces: [kube-system, kube-node-lease]
 
 tenants:
-  # Lets each namespace's `admin` manage WasmPolicies, WasmTemplates and WasmModules there.
+  # Lets each namespace's `admin` manage WasmPolicies, WasmTemplates and WasmModules in that namespace.
   aggregateToAdmin: true
-  # All that a tenant's policy may see, as Kind or Kind.group.
+  # The only kinds that a tenant's policy can see, as Kind or Kind.group.
   kinds:
     - Pod
     - ReplicationController
@@ -49,51 +50,55 @@ tenants:
     - ConfigMap
     - PersistentVolumeClaim
 
-# Where source.oci may pull from, for tenants and the cluster alike. By default nowhere. See docs/authors/distribution.md.
+# The registries that source.oci may pull from, for tenants and for the cluster. By default, none.
+# See docs/authors/distribution.md.
 registries: []
-# - prefix: registry.example.com/policies   # a host, or a path in one
-#   authHosts: [auth.example.com]           # its token service, if that is elsewhere
-#   storageHosts: ["*.cdn.example.com"]     # where it may redirect to
+# - prefix: registry.example.com/policies   # a host, with an optional path
+#   authHosts: [auth.example.com]           # the registry's token service, if it is on another host
+#   storageHosts: ["*.cdn.example.com"]     # hosts that the registry may redirect to
 #   plainHTTP: false
-#   ca: PEM of a private authority
-#   publicKey: PEM of cosign keys, one of which must have signed whatever is pulled
+#   ca: PEM of a private CA
+#   publicKey: PEM of cosign keys. One of them must have signed everything that is pulled
 
 gatekeeper:
-  # What to do with Gatekeeper's kinds: off, observe, enforce or own. auto is own, or observe where Gatekeeper is installed.
+  # What witgate does with Gatekeeper's kinds: off, observe, enforce or own. auto means observe while Gatekeeper is
+  # installed, and otherwise own. See docs/administrators/migration.md.
   mode: auto
-  # Where Gatekeeper is or was installed, and so where its Config is.
+  # The namespace in which Gatekeeper is or was installed. witgate reads Gatekeeper's Config from there.
   namespace: gatekeeper-system
   # More namespaces that may be labelled admission.gatekeeper.sh/ignore. A name may start or end with *.
   ignorableNamespaces: []
-  # Constraints judge CREATE and UPDATE, and with these DELETE and CONNECT too.
+  # Constraints check CREATE and UPDATE requests. These two values add DELETE and CONNECT requests.
   enableDeleteOperations: false
   enableConnectOperations: false
-  # With false, a ConstraintTemplate's Rego runs even where it also has CEL.
+  # With false, a ConstraintTemplate's Rego runs even if the template also has CEL.
   cel: true
 
 # namespace-configuration-operator's NamespaceConfig, GroupConfig and UserConfig.
 nco:
-  # off, observe or own. auto is own, or observe where the operator is or was installed.
+  # off, observe or own. auto means observe if the operator is or was installed, and otherwise own.
   mode: auto
-  # Lets a NamespaceConfig select default, kube-* and openshift-*.
+  # Lets a NamespaceConfig select the namespaces default, kube-* and openshift-*.
   allowSystemNamespaces: false
   # Which of Namespace, PersistentVolume, PersistentVolumeClaim and CustomResourceDefinition may be deleted.
   allowDeletionOf: []
-  # The rights of the ServiceAccount witgate-nco, which whoever may write a config can use. As the operator's, by default.
+  # The rights of the ServiceAccount witgate-nco. Anyone who may write a config and impersonate that account can use
+  # them. The default is the same as the operator's rights.
   rules:
     - {apiGroups: ["*"], resources: ["*"], verbs: ["*"]}
 
 audit:
-  # How often audit checks what it cannot watch, and stamps Constraints. Changed objects do not wait for it. 0s is off.
+  # How often audit checks what it cannot watch, and updates auditTimestamp in Constraints. A changed object is checked
+  # within seconds. 0s switches audit off.
   interval: 60s
-  # The most violations that a Constraint's status lists. Reports hold all.
+  # The most violations that a Constraint's status lists. Reports list all violations.
   constraintViolationsLimit: 20
-  # Writes openreports.io Reports, and installs their CRDs where they are absent.
+  # Writes openreports.io Reports, and installs their CRDs if they are missing.
   reports: true
-  # The built-in roles whose holders may read their namespace's Reports: admin, edit or view.
+  # The built-in roles that may read their namespace's Reports: admin, edit or view.
   reportReaders: [admin, edit]
 
-# What audit and data.inventory may read, as the ServiceAccount witgate-reader. No tenant's policy reads with these rights.
+# What audit and data.inventory may read, as the ServiceAccount witgate-reader. Tenants' policies never use these rights.
 readRules:
   - apiGroups: ["*"]
     resources: ["*"]
@@ -103,39 +108,40 @@ limits: {}
 
 # Cluster templates read and write as the ServiceAccount witgate-writer.
 writer:
-  # Quotas, limit ranges, network policies, ServiceAccounts, ConfigMaps, Secrets, Roles and RoleBindings.
+  # Allows ResourceQuotas, LimitRanges, NetworkPolicies, ServiceAccounts, ConfigMaps, Secrets, Roles and RoleBindings.
   defaultRules: true
-  # The ClusterRoles that those RoleBindings may name.
+  # The ClusterRoles that generated RoleBindings may name.
   bindableRoles: [admin, edit, view]
   # More RBAC rules. A ClusterRole labelled witgate.dev/aggregate-to-writer: "true" adds its rules too.
   extraRules: []
 
 certificates:
-  # The controller replaces its certificate after two thirds of this.
+  # The controller replaces its certificate after two thirds of this time.
   lifetime: 2160h
-  # Has cert-manager issue the certificate instead.
+  # If enabled, cert-manager issues the certificate instead.
   certManager:
     enabled: false
-    # An issuer that fills in ca.crt. By default, the chart makes one.
+    # An issuer that fills in ca.crt. By default, the chart creates an issuer.
     issuerRef: {}
 
 log:
   format: text
   # A level, or a tracing filter such as info,witgate_reconcile=debug.
   level: info
-  # An OpenTelemetry collector's OTLP/HTTP address for spans, such as http://collector.monitoring:4318.
+  # The OTLP/HTTP address of an OpenTelemetry collector for traces, such as http://collector.monitoring:4318.
   otlpEndpoint: ""
-  # For an https address, the PEM of a private authority. The public ones are always trusted.
+  # For an https address, the PEM of a private CA. The public CAs are always trusted.
   otlpCA: ""
 
-# How long a replica that was told to stop keeps answering, while the Service stops sending to it.
+# How long a replica keeps answering after SIGTERM, while the Service stops sending requests to it.
 shutdownDelaySeconds: 5
 
 resources:
   requests: {cpu: 100m, memory: 256Mi}
-  # Room for all tenants at the default limits at once; see docs/administrators/operations.md. A CPU limit would only add latency.
+  # This is enough for all tenants at the default limits. See docs/administrators/operations.md.
+  # A CPU limit would only add latency.
   limits: {memory: 4Gi}
-# Compiled modules, kept across a container's restarts.
+# The size of the volume for compiled modules. The volume is kept when the container restarts.
 cacheSize: 2Gi
 
 priorityClassName: system-cluster-critical
@@ -146,14 +152,15 @@ tolerations: []
 affinity: {}
 # By default, replicas prefer different nodes and zones.
 topologySpreadConstraints: []
-# On OpenShift, which assigns each namespace its own, the user and group 65532 are left out.
+# OpenShift assigns user IDs to each namespace, so the chart omits the user and group 65532 there.
 podSecurityContext:
   runAsNonRoot: true
   runAsUser: 65532
   runAsGroup: 65532
   seccompProfile: {type: RuntimeDefault}
 extraArgs: []
-# Environment variables, by name. A value is a string, or such as {valueFrom: {secretKeyRef: {name: proxy, key: url}}}.
+# Environment variables, by name. A value is a string, or a map such as
+# {valueFrom: {secretKeyRef: {name: proxy, key: url}}}.
 env: {}
 # Whole Secrets or ConfigMaps as variables, such as [{secretRef: {name: proxy}}].
 envFrom: []
@@ -165,21 +172,21 @@ disruptionBudget:
 autoscaling:
   enabled: false
   maxReplicas: 6
-  # Average CPU use per replica at which another is added.
+  # The average CPU use per replica at which another replica is added.
   targetCPU: 700m
 
 networkPolicy:
   enabled: false
-  # Who may reach the port: the API servers, and Prometheus. Required when enabled. The other replicas always may, and
-  # so may the Konnectivity agents in kube-system, through which GKE's and AKS's API servers call.
+  # Who may reach the port. If enabled is true, list the API servers and Prometheus. The other replicas are always
+  # allowed, and so are the Konnectivity agents in kube-system, which the API servers of GKE and AKS use.
   from: []
 
 monitoring:
   # Labels by which your Prometheus selects ServiceMonitors and rules.
   labels: {}
-  # A ServiceMonitor, with the token of a ServiceAccount witgate-metrics that may only read metrics.
+  # A ServiceMonitor, with the token of the ServiceAccount witgate-metrics. That account may only read metrics.
   serviceMonitor: false
   # A PrometheusRule, with the alerts that docs/administrators/operations.md explains.
   alerts: false
-  # A ConfigMap that Grafana's dashboard sidecar picks up.
+  # A ConfigMap with a dashboard, which Grafana's sidecar loads.
   dashboard: false
