@@ -15,6 +15,7 @@ mod outages;
 mod passwords;
 mod pipelines;
 mod platforms;
+mod recipes;
 mod rules;
 mod seeing;
 mod silence;
