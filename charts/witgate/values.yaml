@@ -98,7 +98,8 @@ audit:
   # The built-in roles that may read their namespace's Reports: admin, edit or view.
   reportReaders: [admin, edit]
 
-# What audit and data.inventory may read, as the ServiceAccount witgate-reader. Tenants' policies never use these rights.
+# What audit and data.inventory may read, as the ServiceAccount witgate-reader.
+# Tenants' policies never use these rights.
 readRules:
   - apiGroups: ["*"]
     resources: ["*"]
