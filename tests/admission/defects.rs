@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
-use witgate_controller::admission::known_kinds;
 use witgate_cluster::{Cluster, ConnectOptions};
+use witgate_controller::admission::known_kinds;
 use witgate_evaluate::{KnownKind, KnownKinds};
 use witgate_tests::{Setup, TestCluster, User, text, wait};
 

@@ -5,12 +5,11 @@ mod isolation;
 
 use std::{net::Ipv4Addr, path::PathBuf};
 
+pub(crate) use daemons::{ADDRESS, SERVICES};
 use serde_json::{Value, json};
 use tokio::process::Command;
 
 use crate::{NAMESPACE, Output, Setup, TestCluster, items, run, text, wait};
-
-pub(crate) use daemons::{ADDRESS, SERVICES};
 
 /// An image that runs `curl`.
 pub const CURL_IMAGE: &str = "witgate.invalid/curl:1";

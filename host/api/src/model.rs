@@ -20,4 +20,4 @@ pub use rule::{Change, Child, Edit, Expansion, External, ImageParts, ObjectType,
 pub use settings::Settings;
 pub use source::{Language, Program, Source, SourceFile};
 pub use template::{Companion, Template};
-pub use upkeep::{FieldRule, PROTECTED_KINDS, Treatment, Upkeep};
+pub use upkeep::{FieldNames, FieldRule, PROTECTED_KINDS, Treatment, Upkeep};

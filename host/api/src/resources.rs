@@ -68,6 +68,9 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 mod tests {
     #[test]
     fn the_list_of_kinds_is_that_of_the_definitions() {
-        assert_eq!(super::crds().iter().map(|crd| &crd.spec.names.kind).collect::<Vec<_>>(), super::KINDS.each_ref().map(|kind| kind.name));
+        assert_eq!(
+            super::crds().iter().map(|crd| &crd.spec.names.kind).collect::<Vec<_>>(),
+            super::KINDS.each_ref().map(|kind| kind.name)
+        );
     }
 }

@@ -2,7 +2,6 @@
 
 mod api_server;
 mod code;
-mod simulation;
 mod declared;
 mod defects;
 mod export;
@@ -11,6 +10,7 @@ mod guard;
 mod installed;
 mod namespaces;
 mod requests;
+mod simulation;
 mod stale;
 mod subjects;
 mod view;
@@ -26,9 +26,8 @@ use std::{
 use anyhow::ensure;
 pub(crate) use api_server::{ApiServer, Implied, Judged};
 use code::Loader;
-pub(crate) use simulation::Simulation;
-use declared::Declared;
 pub(crate) use declared::BreaksSchema;
+use declared::Declared;
 pub(crate) use export::{Export, Held, Index, Installation, module_directory};
 pub(crate) use flags::{EngineFlags, Format};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -37,6 +36,7 @@ pub(crate) use installed::Installed;
 pub(crate) use requests::namespace_of;
 use serde::Serialize;
 use serde_json::ser::PrettyFormatter;
+pub(crate) use simulation::Simulation;
 pub(crate) use view::Store;
 pub(crate) use warnings::warn;
 use witgate_api::model::Id;
@@ -45,9 +45,10 @@ use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
 pub(crate) use witgate_semantics::objects::describe;
 
-use crate::formats::FormatOptions;
-use crate::formats::FORMATS;
-use crate::terminal;
+use crate::{
+    formats::{FORMATS, FormatOptions},
+    terminal,
+};
 
 /// A set of files, with their policies and templates loaded.
 pub(crate) struct Offline {
@@ -105,7 +106,8 @@ impl Offline {
         options: FormatOptions,
         installed: &Installed,
     ) -> anyhow::Result<Self> {
-        let offline = Self::load_with(evaluator, files, installed.narrow_options(options), false, Some(installed)).await?;
+        let offline =
+            Self::load_with(evaluator, files, installed.narrow_options(options), false, Some(installed)).await?;
         if offline.reads_inventory() {
             let existing = installed.export.as_ref().map_or(offline.objects.len(), |export| export.size);
             installed.fill(evaluator.synced_data(), &offline.objects[..existing]);

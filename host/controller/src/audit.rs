@@ -29,7 +29,6 @@ use std::{
     future::pending,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::Arc,
-    time::Duration,
 };
 
 pub use board::AuditResults;

@@ -7,7 +7,6 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use crate::admission::{Coverage, Obstacle, known_kinds};
 use witgate_api::{model::Id, resources::KindSelector};
 use witgate_cluster::Catalog;
 use witgate_evaluate::{ClusterFacts, Glob, Lane, PolicySet, TenantRules};
@@ -15,6 +14,7 @@ use witgate_lookups::ClusterWorld;
 use witgate_reconcile::Reason;
 
 use crate::{
+    admission::{Coverage, Obstacle, known_kinds},
     narrowing::Narrowings,
     publish,
     rules::Reach,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, LocalBoxFuture};
 use kube::{
     Api, Client,
     api::{ApiResource, DynamicObject, ListParams},
@@ -36,7 +36,7 @@ pub trait ClusterFormat: Format {
     }
 
     /// For `witgate migrate check`. It only reads.
-    fn check_migration<'a>(&'a self, installation: &'a Installation) -> BoxFuture<'a, Result<Report, ReadError>>;
+    fn check_migration<'a>(&'a self, installation: &'a Installation) -> LocalBoxFuture<'a, Result<Report, ReadError>>;
 
     /// For `witgate export`. `stored` are the objects of the format's policy and support kinds, in the table's order.
     /// `namespace` is witgate's own.

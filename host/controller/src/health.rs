@@ -15,8 +15,9 @@ use witgate_api::{
 use witgate_cluster::{Change, Cluster, Event, Events, Severity};
 use witgate_evaluate::Evaluator;
 use witgate_limits::Limit;
-use crate::Services;
 use witgate_webhook::{MOST_NAMED, labels_of};
+
+use crate::Services;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]

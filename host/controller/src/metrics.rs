@@ -8,10 +8,10 @@ use prometheus_client::{
     metrics::MetricType,
 };
 use tokio::sync::watch;
-use crate::admission::Coverage;
 use witgate_cluster::tasks;
 
 use crate::{
+    admission::Coverage,
     secret::Issued,
     staleness::{BRIEF, Views},
 };

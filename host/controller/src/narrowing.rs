@@ -10,12 +10,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
 use serde_json::Value;
-use crate::admission::{Narrowed, Obstacle};
 use witgate_api::model::Point;
 use witgate_evaluate::{Glob, LoadedPolicy, PolicySet, Requirement, World};
 use witgate_semantics::{NAMESPACE_NAME_LABEL, string_map};
 
 use crate::{
+    admission::{Narrowed, Obstacle},
     rules::{self, REFUSED},
     stored::{Configuration, Stored, entries},
     webhooks::{is_restricted, route, route_of},

@@ -8,9 +8,11 @@ use std::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use crate::admission::Progress;
 
-use crate::staleness::{BRIEF, Views};
+use crate::{
+    admission::Progress,
+    staleness::{BRIEF, Views},
+};
 
 pub(crate) struct Readiness {
     certificate: watch::Receiver<Option<String>>,

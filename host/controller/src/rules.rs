@@ -69,7 +69,7 @@ impl<'a> Needs<'a> {
         for endpoint in catalog.iter().filter(|endpoint| is_judged(endpoint)) {
             let ServedResource { group, resource, subresource, kind_group, kind, .. } = endpoint;
             let (is_named, is_scale) = (selector.names(kind_group, kind), subresource.as_deref() == Some("scale"));
-            if !spared::selects(selector, kind_group, kind)
+            if !wildcards::selects(selector, kind_group, kind)
                 || is_scale && !is_named && interest.scaling != Scaling::AsKind
             {
                 continue;
@@ -215,7 +215,9 @@ fn restricted<'a>(covered: &Coverage<'a>, named: &BTreeSet<&str>, catalog: &'a C
     let mut listed = covered.clone();
     listed.retain(|(_, path), _| path != "*");
     for ((wanted, _), operations) in covered.iter().filter(|((_, path), _)| path == "*") {
-        for ServedResource { group, resource, kind, .. } in catalog.iter().filter(|endpoint| endpoint.subresource.is_none()) {
+        for ServedResource { group, resource, kind, .. } in
+            catalog.iter().filter(|endpoint| endpoint.subresource.is_none())
+        {
             let is_spared = wildcards::skips_kind(group, kind) && !named.contains(kind.as_str());
             if (*wanted == "*" || wanted == group) && !is_spared {
                 listed.entry((group, resource.clone())).or_default().extend(operations);
@@ -246,7 +248,7 @@ fn sparing(named: &BTreeSet<&str>) -> Value {
         .iter()
         .flat_map(|(group, kind, controller)| users(controller).map(|user| format!("{group}/{kind} {user}")));
     let (kind, user) = ("request.kind.group + '/' + request.kind.kind", "request.userInfo.username");
-    let (writes, api_server) = (json!(writes.collect::<BTreeSet<_>>()), spared::API_SERVER);
+    let (writes, api_server) = (json!(writes.collect::<BTreeSet<_>>()), wildcards::API_SERVER);
     let expression = format!(
         "request.kind.kind in {} || !({kind} in {kinds} || request.kind.group + '/*' in {kinds} \
          || has({user}) && ({user} == '{api_server}' || {kind} + ' ' + {user} in {writes}))",

@@ -7,9 +7,10 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use crate::admission::{Coverage, Dependants, Obstacle, StaleView};
-use witgate_cluster::{BrokenWatch, Cluster, WatchError, service_account_user};
 use witgate_api::{format::Formats, model::READER};
+use witgate_cluster::{BrokenWatch, Cluster, WatchError, service_account_user};
+
+use crate::admission::{Coverage, Dependants, Obstacle, StaleView};
 
 const PERIOD: Duration = Duration::from_millis(500);
 /// A watch that has been broken for this long is no longer a moment's break.

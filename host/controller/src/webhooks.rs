@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_cluster::Account;
 use witgate_evaluate::Lane;
-use witgate_reconcile::{Keeper, FixedObject, KeeperState, Problem};
+use witgate_reconcile::{FixedObject, Keeper, KeeperState, Problem};
 
 use crate::{
     format::GuardedKinds,
@@ -50,7 +50,13 @@ impl Webhooks {
         let (wanted, input) = watch::channel(None::<Wanted>);
         let keep = |configuration: Configuration| {
             let name = configuration.name.to_owned();
-            let kept = FixedObject { resource: configuration.resource(), namespace: None, name, create: false, retained_fields: None };
+            let kept = FixedObject {
+                resource: configuration.resource(),
+                namespace: None,
+                name,
+                create: false,
+                retained_fields: None,
+            };
             let fields = move |wanted: &Option<Wanted>, live: Option<&Value>| wanted.as_ref()?.of(configuration, live?);
             (configuration, Keeper::spawn(account, kept, input.clone(), fields))
         };

@@ -22,10 +22,8 @@ use crate::{
     Error, Options, Services,
     admission::{Admission, Coverage, Peers, decisions::ReplicaLeases},
     audit::Audit,
-    format::ClusterFormat,
-    services::PolicyWorld,
-    templating::{self, TemplateKinds},
     coverage::Follower,
+    format::ClusterFormat,
     gate::{Gate, heartbeat::Heartbeat, passwords::Passwords, rotation::Rotation},
     health::Health,
     identity::{self, Identity},
@@ -33,8 +31,10 @@ use crate::{
     metrics::Gauges,
     readiness::Readiness,
     secret::{Issued, SharedSecret},
+    services::PolicyWorld,
     staleness::Views,
     stored::{self, Stored},
+    templating::{self, TemplateKinds},
     trust::{Serving, Trust},
     webhooks::Webhooks,
 };
@@ -206,16 +206,26 @@ impl Replica {
         Ok(tls)
     }
 
-    fn start_services(&mut self, evaluator: Evaluator, formats: Arc<Formats>, template_kinds: TemplateKinds, coverage: watch::Receiver<Coverage>, tls: &Tls) -> Services {
+    fn start_services(
+        &mut self,
+        evaluator: Evaluator,
+        formats: Arc<Formats>,
+        template_kinds: TemplateKinds,
+        coverage: watch::Receiver<Coverage>,
+        tls: &Tls,
+    ) -> Services {
         let Self { options, cluster, leader, tasks } = self;
         let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
-        let modules = Modules::new(cluster.clone(), evaluator.clone(), world.clone(), options.registries.clone(), leader.clone());
+        let modules =
+            Modules::new(cluster.clone(), evaluator.clone(), world.clone(), options.registries.clone(), leader.clone());
         tasks.push(tasks::spawn("lookups", world.clone().run()));
         tasks.push(tasks::spawn("modules", modules.clone().run(options.chunk_grace)));
         let (sender, catalog) = watch::channel(None);
         tasks.push(tasks::spawn("discovery", follow_catalog(cluster.clone(), sender)));
         Services {
- options: options.clone(), formats, template_kinds,
+            options: options.clone(),
+            formats,
+            template_kinds,
             cluster: cluster.clone(),
             catalog,
             evaluator,
@@ -224,21 +234,26 @@ impl Replica {
             events: Events::new(cluster.client(), &options.namespace, options.pod_name.clone()),
             namespace: options.namespace.clone(),
             exempt_namespaces: options.exempt_namespaces(),
-            leader: leader.clone(), coverage, client_certificate: tls.serving.clone(),
-            audit_results: watch::Sender::default(), format_policies: watch::Sender::default(), guarded_kinds: watch::Sender::default(), served_template_kinds: watch::Sender::default(),
+            leader: leader.clone(),
+            coverage,
+            client_certificate: tls.serving.clone(),
+            audit_results: watch::Sender::default(),
+            format_policies: watch::Sender::default(),
+            guarded_kinds: watch::Sender::default(),
+            served_template_kinds: watch::Sender::default(),
         }
     }
 
-    fn start_rules(
-        &mut self,
-        services: &Services,
-        admitter: &Admitter,
-        tls: &Tls,
-        coverage: watch::Sender<Coverage>,
-    ) {
+    fn start_rules(&mut self, services: &Services, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {
         let Self { options, cluster, leader, tasks } = self;
         let (webhooks, (reaches, wanted)) = (Arc::new(Webhooks::new(cluster.account())), watch::channel(None));
-        let write = webhooks.clone().run(leader.clone(), tls.bundle.clone(), tls.password.clone(), wanted, services.guarded_kinds.subscribe());
+        let write = webhooks.clone().run(
+            leader.clone(),
+            tls.bundle.clone(),
+            tls.password.clone(),
+            wanted,
+            services.guarded_kinds.subscribe(),
+        );
         tasks.push(tasks::spawn("writing the webhook rules", write));
         let follower = Follower {
             sets: admitter.subscribe(),

@@ -3,6 +3,8 @@
 //! Each language under `engines/` becomes an entry of [`ENGINES`], with machine code so that start-up compiles nothing.
 //! [`package`] puts the parts under `engines/command` around a guest.
 
+#![allow(dead_code, unused_macros, reason = "a directory of ready-built guests may hold no engine")]
+
 pub mod package;
 
 use witgate_sandbox::EngineImage;

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde_json::Value;
-use witgate_api::resources::{ForEach, InvalidSpec, KindSelector, Match, Operation, Provenance, Scope};
+use witgate_api::{
+    model::FieldNames,
+    resources::{ForEach, InvalidSpec, KindSelector, Match, Operation, Provenance, Scope},
+};
 use witgate_semantics::{NAMESPACE_NAME_LABEL, request::Object, string_map};
 
 use crate::{
@@ -190,10 +193,10 @@ pub(crate) struct Selection {
 }
 
 impl Selection {
-    pub(crate) fn new(for_each: &ForEach) -> Result<Self, InvalidSpec> {
+    pub(crate) fn new(for_each: &ForEach, names: &FieldNames) -> Result<Self, InvalidSpec> {
         Ok(Self {
-            labels: selector("spec.forEach.labelSelector", &for_each.label_selector)?,
-            annotations: selector("spec.forEach.annotationSelector", &for_each.annotation_selector)?,
+            labels: selector(names.label_selector, &for_each.label_selector)?,
+            annotations: selector(names.annotation_selector, &for_each.annotation_selector)?,
         })
     }
 

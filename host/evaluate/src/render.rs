@@ -85,7 +85,7 @@ impl From<output::Error> for RenderError {
 
 impl Evaluator {
     pub async fn load_template(&self, template: Template, code: Code) -> Result<Arc<LoadedTemplate>, LoadError> {
-        let selection = Selection::new(&template.for_each)?;
+        let selection = Selection::new(&template.for_each, template.upkeep.names)?;
         let of_companion = template.companion.as_ref().map(|wanted| selector(wanted.selector_origin, &wanted.selector));
         let of_companion = of_companion.transpose()?.flatten();
         let load =

@@ -26,7 +26,7 @@ impl Requirement {
     pub const LANE: Lane = Lane { tenant: false, fail_closed: true };
 
     pub fn new(template: &str, status: RequiredStatus, setback: Option<String>) -> Result<Self, InvalidSpec> {
-        let selection = Selection::new(&status.for_each)?;
+        let selection = Selection::new(&status.for_each, Default::default())?;
         Ok(Self { template: template.to_owned(), key: Self::key_of(template), status, setback, selection })
     }
 

@@ -4,11 +4,10 @@ use std::{collections::HashMap, sync::Arc};
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ApiResource;
-use witgate_controller::format::stored_version;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
 use witgate_cluster::{Account, tasks};
-use crate::translate::{CONSTRAINTS_GROUP, ConstraintTemplate};
+use witgate_controller::format::stored_version;
 pub(crate) use witgate_reconcile::definitions::{is_established, resource};
 use witgate_reconcile::{
     Keeper, KeeperState, Problem,
@@ -19,6 +18,7 @@ use crate::{
     items,
     kinds::{KINDS, TEMPLATE},
     text,
+    translate::{CONSTRAINTS_GROUP, ConstraintTemplate},
 };
 
 /// Names the revision of a template that a CRD was made from.
@@ -41,7 +41,8 @@ pub(crate) struct Served {
 
 impl Served {
     pub(crate) fn of(crd: &Value) -> Option<Self> {
-        let (resource, version) = stored_version(crd).filter(|(resource, _)| resource.group.ends_with(crate::DOMAIN))?;
+        let (resource, version) =
+            stored_version(crd).filter(|(resource, _)| resource.group.ends_with(crate::DOMAIN))?;
         let revision = crd["metadata"]["annotations"][REVISION].as_str().map(str::to_owned);
         let status = version.pointer("/schema/openAPIV3Schema/properties/status");
         Some(Self {
@@ -157,7 +158,9 @@ impl Keepers {
 
     /// Why a template's CRD is not in place, if that is known.
     pub(crate) fn problem(&self, template: &str) -> Option<Problem> {
-        let KeeperState::Failed(problem) = self.generated.get(template)?.1.state().borrow().clone() else { return None };
+        let KeeperState::Failed(problem) = self.generated.get(template)?.1.state().borrow().clone() else {
+            return None;
+        };
         Some(problem)
     }
 }

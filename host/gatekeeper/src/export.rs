@@ -72,7 +72,8 @@ pub(crate) async fn export(options: &Gatekeeper, all: &[Value], evaluator: &Eval
         export.objects.push(exported);
     }
     if options.mode == Some(Mode::Off) && export.policies > 0 {
-        export.warning = Some("witgate does not enforce Gatekeeper's kinds here; they are exported as Gatekeeper would");
+        export.warning =
+            Some("witgate does not enforce Gatekeeper's kinds here; they are exported as Gatekeeper would");
     }
     export
 }

@@ -9,13 +9,16 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use entry::Entry;
 pub(crate) use entry::{status_of_witgate, stored_revision};
 use tokio::time::sleep;
-use witgate_controller::{admission::Reporters, format::{FormatPolicies, FormatPolicy}};
 use witgate_api::model::{Exclusions, Id, ObjectType, Settings};
 use witgate_cluster::service_account_user;
+use witgate_controller::{
+    admission::Reporters,
+    format::{FormatPolicies, FormatPolicy},
+};
 use witgate_evaluate::{Gap, SyncedKind};
 
 use crate::{
-    IGNORE_LABEL, Mode, NAME, Controller, View,
+    Controller, IGNORE_LABEL, Mode, NAME, View,
     definitions::Keepers,
     id_of,
     kinds::{Role, TEMPLATE},

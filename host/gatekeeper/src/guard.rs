@@ -7,17 +7,17 @@ use futures::future::BoxFuture;
 use http::StatusCode;
 use serde_json::Value;
 use witgate_api::{format::Mistakes, resources::InvalidSpec};
-use crate::translate::CONSTRAINTS_GROUP;
 use witgate_controller::revision::LoadFailure;
 use witgate_evaluate::{Defects, Gap, Glob};
 use witgate_reconcile::Endpoint;
 use witgate_webhook::{Answer, Response, Route, request_of};
 
 use crate::{
-    IGNORE_LABEL, Mode, Controller,
+    Controller, IGNORE_LABEL, Mode,
     kinds::{Role, TEMPLATE},
     reading::{Meaning, Reader, Template},
     text,
+    translate::CONSTRAINTS_GROUP,
 };
 
 #[derive(Clone, Copy)]
@@ -102,7 +102,8 @@ impl Guard {
     fn label(&self, namespace: &Value, old: &Value) -> Verdict {
         let (controller, name) = (&self.controller, text(namespace, "/metadata/name"));
         let has_label = |namespace: &Value| namespace["metadata"]["labels"].get(IGNORE_LABEL).is_some();
-        let is_listed = Glob::any_matches(&controller.options.ignorable_namespaces, name) || controller.services.is_exempt(name);
+        let is_listed =
+            Glob::any_matches(&controller.options.ignorable_namespaces, name) || controller.services.is_exempt(name);
         if !has_label(namespace) || has_label(old) || is_listed || name == controller.options.namespace {
             return Ok(Vec::new());
         }
@@ -113,8 +114,12 @@ impl Guard {
     async fn kind(&self, group: &str, object: &Value, applied: Option<&Value>) -> Verdict {
         let controller = &self.controller;
         let Some(role) = Role::of(group) else { return Ok(Vec::new()) };
-        let reader =
-            Reader { evaluator: &controller.services.evaluator, options: &controller.options, enforcing: true, identity: None };
+        let reader = Reader {
+            evaluator: &controller.services.evaluator,
+            options: &controller.options,
+            enforcing: true,
+            identity: None,
+        };
         let template = match role {
             Role::Constraint => match self.template_of(object, reader).await {
                 Ok(template) => Some(template),
@@ -126,7 +131,7 @@ impl Guard {
             true => (StatusCode::INTERNAL_SERVER_ERROR, format!("{message}; try again")),
             false => (StatusCode::UNPROCESSABLE_ENTITY, message),
         };
-        let Mistakes { refusals: mut refusals, warnings } = controller.services.formats.mistakes(object);
+        let Mistakes { mut refusals, warnings } = controller.services.formats.mistakes(object);
         if let Some((template, applied)) = template.as_ref().zip(applied) {
             let faults = template.model.policy(applied).err().into_iter().flat_map(|invalid| invalid.faults);
             refusals.extend(faults.filter(InvalidSpec::is_unknown_field));
@@ -148,12 +153,7 @@ impl Guard {
                 gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
             }
         };
-        Ok(warnings
-            .iter()
-            .map(ToString::to_string)
-            .chain(defects.lines())
-            .chain(warning)
-            .collect())
+        Ok(warnings.iter().map(ToString::to_string).chain(defects.lines()).chain(warning).collect())
     }
 
     /// From the API server, since a template and its Constraints are often applied together.

@@ -3,9 +3,9 @@
 use serde_json::{Map, Value, json};
 use witgate_api::format;
 
-use crate::translate::{STATUS_GROUP, 
-    CONFIG_GROUP, CONSTRAINTS_GROUP, EXPANSION_GROUP, EXTERNAL_DATA_GROUP, MUTATIONS_GROUP, SYNC_SET_GROUP,
-    TEMPLATES_GROUP,
+use crate::translate::{
+    CONFIG_GROUP, CONSTRAINTS_GROUP, EXPANSION_GROUP, EXTERNAL_DATA_GROUP, MUTATIONS_GROUP, STATUS_GROUP,
+    SYNC_SET_GROUP, TEMPLATES_GROUP,
 };
 
 /// What the objects of an API group are. Templates come before the Constraints that need them.
@@ -53,12 +53,26 @@ const MUTATOR_FIELDS: &[Field] = &[
 const ALL_VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha1"];
 const ALPHA: &[&str] = &["v1alpha1"];
 
-const fn support(group: &'static str, name: &'static str, plural: &'static str, versions: &'static [&'static str]) -> format::Kind {
+const fn support(
+    group: &'static str,
+    name: &'static str,
+    plural: &'static str,
+    versions: &'static [&'static str],
+) -> format::Kind {
     format::Kind { group, name, plural, versions, recommended: versions[0], role: format::Role::Support }
 }
 
-const fn mutator(name: &'static str, plural: &'static str, versions: &'static [&'static str], summary: &'static str) -> Kind {
-    let row = format::Kind { recommended: "v1", role: format::Role::Policy, ..support(MUTATIONS_GROUP, name, plural, versions) };
+const fn mutator(
+    name: &'static str,
+    plural: &'static str,
+    versions: &'static [&'static str],
+    summary: &'static str,
+) -> Kind {
+    let row = format::Kind {
+        recommended: "v1",
+        role: format::Role::Policy,
+        ..support(MUTATIONS_GROUP, name, plural, versions)
+    };
     Kind { row, summary, fields: MUTATOR_FIELDS }
 }
 
@@ -91,7 +105,10 @@ pub(crate) static KINDS: [Kind; 9] = [
     mutator("AssignMetadata", "assignmetadata", ALL_VERSIONS, "Adds a label or an annotation that is missing."),
     mutator("ModifySet", "modifyset", ALL_VERSIONS, "Adds values to a list, or removes them."),
     Kind {
-        row: format::Kind { recommended: "v1beta1", ..support(EXPANSION_GROUP, "ExpansionTemplate", "expansiontemplate", &["v1alpha1", "v1beta1"]) },
+        row: format::Kind {
+            recommended: "v1beta1",
+            ..support(EXPANSION_GROUP, "ExpansionTemplate", "expansiontemplate", &["v1alpha1", "v1beta1"])
+        },
         summary: "Has the object that a workload would create judged along with the workload.",
         fields: &[
             ("applyTo", "The groups, versions and kinds of the workloads."),

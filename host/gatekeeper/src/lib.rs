@@ -30,7 +30,7 @@ use std::{
     sync::Arc,
 };
 
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, LocalBoxFuture};
 pub use options::Gatekeeper;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
@@ -113,11 +113,16 @@ impl ClusterFormat for Gatekeeper {
         })
     }
 
-    fn check_migration<'a>(&'a self, installation: &'a Installation) -> BoxFuture<'a, Result<Report, ReadError>> {
+    fn check_migration<'a>(&'a self, installation: &'a Installation) -> LocalBoxFuture<'a, Result<Report, ReadError>> {
         Box::pin(migrate::check(self, installation))
     }
 
-    fn export<'a>(&'a self, stored: &'a [Value], evaluator: &'a Evaluator, namespace: &'a str) -> BoxFuture<'a, Export> {
+    fn export<'a>(
+        &'a self,
+        stored: &'a [Value],
+        evaluator: &'a Evaluator,
+        namespace: &'a str,
+    ) -> BoxFuture<'a, Export> {
         Box::pin(export::export(self, stored, evaluator, namespace))
     }
 }

@@ -154,8 +154,8 @@ impl Metrics {
     }
 
     pub(crate) fn replace_audit_counts(&self, counts: Census) {
- *self.current.of_audit.lock() = counts;
- }
+        *self.current.of_audit.lock() = counts;
+    }
 
     pub(crate) fn replace_census(&self, census: Census) {
         *self.current.census.lock() = census;

@@ -2,6 +2,7 @@
 
 use witgate_api::resources::Operation;
 use witgate_controller::format::Mode;
+
 use crate::translate::Engines;
 
 #[derive(Clone, Debug, clap::Args)]

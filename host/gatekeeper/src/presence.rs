@@ -7,9 +7,8 @@ use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::sync::Notify;
 use witgate_cluster::{Account, Target, Watch};
-use crate::translate::STATUS_GROUP;
 
-use crate::{Mode, items, mirror::listed, text};
+use crate::{Mode, items, mirror::listed, text, translate::STATUS_GROUP};
 
 pub(crate) const VALIDATION_WEBHOOK: &str = "validation.gatekeeper.sh";
 pub(crate) const MUTATION_WEBHOOK: &str = "mutation.gatekeeper.sh";

@@ -4,14 +4,16 @@ use std::sync::Arc;
 
 use rustls::client::ResolvesClientCert;
 use serde_json::Value;
-use witgate_api::{
-    model::{Enforcement, ObjectType, Point, Policy, Settings, Source},
-};
-use crate::translate::{self, ConstraintTemplate};
+use witgate_api::model::{Enforcement, ObjectType, Point, Policy, Settings, Source};
 use witgate_controller::revision::LoadFailure;
-use witgate_evaluate::{Code, Evaluator, Gap, SyncedData, LoadError, LoadedPolicy};
+use witgate_evaluate::{Code, Evaluator, Gap, LoadError, LoadedPolicy, SyncedData};
 
-use crate::{Gatekeeper, kinds::Role, providers::Provider};
+use crate::{
+    Gatekeeper,
+    kinds::Role,
+    providers::Provider,
+    translate::{self, ConstraintTemplate},
+};
 
 pub(crate) enum Meaning {
     Template(Arc<Template>),
@@ -40,7 +42,12 @@ pub(crate) struct Reader<'a> {
 
 impl Reader<'_> {
     /// Only a Constraint needs `template`.
-    pub(crate) async fn read(&self, role: Role, object: &Value, template: Option<&Template>) -> Result<Meaning, LoadFailure> {
+    pub(crate) async fn read(
+        &self,
+        role: Role,
+        object: &Value,
+        template: Option<&Template>,
+    ) -> Result<Meaning, LoadFailure> {
         let policy = match role {
             Role::Template => return Ok(Meaning::Template(Arc::new(self.template(object).await?))),
             Role::Config => return Ok(Meaning::Settings(translate::config(object)?)),
@@ -64,7 +71,12 @@ impl Reader<'_> {
     }
 
     /// What fails in the name of a Constraint that has never loaded.
-    pub(crate) fn stand_in(&self, constraint: &Value, template: Option<&Template>, fault: &LoadFailure) -> Arc<LoadedPolicy> {
+    pub(crate) fn stand_in(
+        &self,
+        constraint: &Value,
+        template: Option<&Template>,
+        fault: &LoadFailure,
+    ) -> Arc<LoadedPolicy> {
         let outline = translate::outline(constraint, template.map(|template| &template.model));
         LoadedPolicy::broken(self.placed(outline), false, &fault.message)
     }

@@ -16,7 +16,7 @@ use witgate_evaluate::{Gap, Glob, SyncedKind};
 use witgate_reconcile::{Problem, Reason};
 
 use crate::{
-    READER, Controller,
+    Controller, READER,
     mirror::{parse, with_fix},
 };
 
@@ -113,8 +113,7 @@ impl Feed {
     async fn follow(&mut self, Resource { api, .. }: Resource) -> Problem {
         let ((sender, mut notices), target) = (mpsc::unbounded_channel(), Target::new(&api, None));
         let project = move |json: &str| Arc::<str>::from(parse(json, &api).to_string());
-        let account =
-            self.controller.services.cluster.as_service_account(&self.controller.services.namespace, READER);
+        let account = self.controller.services.cluster.as_service_account(&self.controller.services.namespace, READER);
         let watch = Watch::spawn(&account, target, project, move |notice| {
             let Notice::Object(key, _) = notice else { return drop(sender.send(None)) };
             drop(sender.send(Some(Key { namespace: key.namespace.clone(), name: key.name.clone() })));

@@ -159,7 +159,7 @@ mod tests {
                 Err(WorldError::MissingKind { .. })
             ));
         }
-        assert!(matches!(check_not_found(StatusCode::FORBIDDEN, about, &named), Err(WorldError::Refused(_))));
+        assert!(matches!(check_not_found(StatusCode::FORBIDDEN, about, &named), Err(WorldError::Forbidden(_))));
         for code in [301, 401, 410, 429, 500, 503, 504] {
             let code = StatusCode::from_u16(code).unwrap();
             assert_eq!(

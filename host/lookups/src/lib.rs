@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use weak_table::WeakValueHashMap;
-use witgate_api::model::{Owner, Principal};
+use witgate_api::model::{FieldNames, Owner, Principal};
 use witgate_cluster::{Account, Cluster, DiscoveryError, Resource, Target, Watch, explain, names};
 use witgate_evaluate::{Lookup, World, WorldError};
 use witgate_limits::{Limit, Limits};
@@ -82,12 +82,17 @@ impl ClusterWorld {
 
     /// `principal`'s rights alone, if its ServiceAccount exists.
     pub async fn account_for(&self, principal: &Principal) -> Result<Account, WorldError> {
+        self.account_or_advise(principal, FieldNames::WITGATE.missing_account).await
+    }
+
+    /// As [`Self::account_for`], with other advice for a ServiceAccount that does not exist.
+    pub async fn account_or_advise(&self, principal: &Principal, advice: &str) -> Result<Account, WorldError> {
         let (namespace, name) = self.account_of(principal)?;
         if self.0.accounts.get().and_then(|watch| watch.get(Some(namespace), name)).is_none() {
             let accounts = Api::<ServiceAccount>::namespaced(self.0.cluster.client(), namespace);
             if accounts.get_metadata_opt(name).await.map_err(unavailable)?.is_none() {
                 return Err(WorldError::Refused(format!(
-                    "the ServiceAccount {namespace}/{name} does not exist; create it, or change spec.serviceAccountName"
+                    "the ServiceAccount {namespace}/{name} does not exist; {advice}"
                 )));
             }
         }

@@ -74,7 +74,11 @@ impl File {
     }
 
     /// As [`Self::manifests`], passing over the documents that are not `wanted`.
-    pub fn manifests_where(self: &Arc<Self>, formats: &Formats, wanted: impl Fn(&Value) -> bool + Sync) -> Result<Manifests, Error> {
+    pub fn manifests_where(
+        self: &Arc<Self>,
+        formats: &Formats,
+        wanted: impl Fn(&Value) -> bool + Sync,
+    ) -> Result<Manifests, Error> {
         if let Some(objects) = pieces::read(self, formats, &wanted) {
             return Ok(Manifests { objects, ..Manifests::default() });
         }
@@ -84,10 +88,17 @@ impl File {
                 return Err(self.error((second.line, second.column), second.cause));
             }
             let first = found.objects.len();
-            collect(formats, value, Site { file: self.clone(), document: index, steps: Vec::new() }, &mut found.objects)?;
+            collect(
+                formats,
+                value,
+                Site { file: self.clone(), document: index, steps: Vec::new() },
+                &mut found.objects,
+            )?;
             let locate = |error: &witgate_yaml::Error| self.error((error.line, error.column), &error.cause);
             for object in &found.objects[first..] {
-                if let Some(duplicate) = duplicates.iter().find(|duplicate| may_lose_a_rule(formats, object, &duplicate.cause)) {
+                if let Some(duplicate) =
+                    duplicates.iter().find(|duplicate| may_lose_a_rule(formats, object, &duplicate.cause))
+                {
                     return Err(locate(duplicate));
                 }
             }
@@ -131,8 +142,7 @@ fn collect(formats: &Formats, value: Value, site: Site, objects: &mut Vec<Manife
     let found = witgate_semantics::objects::collect(value);
     for (steps, value) in found.map_err(|stray| site.inner(stray.steps).error(&stray.field, stray.cause))? {
         let object = Manifest { value: Packed::from(&value), site: site.inner(steps) };
-        formats.check_type(object.api_version(), object.kind())
-            .map_err(|fault| object.site.invalid([fault]))?;
+        formats.check_type(object.api_version(), object.kind()).map_err(|fault| object.site.invalid([fault]))?;
         let refusals = formats.mistakes(&value).refusals;
         if !refusals.is_empty() && value["metadata"]["annotations"][crate::KEEPS_MISTAKES].is_null() {
             return Err(object.site.invalid(refusals));

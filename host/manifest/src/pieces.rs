@@ -14,7 +14,11 @@ const ITEMS: &str = "\nitems:\n";
 
 /// The objects of the documents that are `wanted`. None where the file has to be read as a whole: it is short, it may
 /// use aliases, whose limit is for a whole file, or it has a fault to be placed.
-pub(crate) fn read(file: &Arc<File>, formats: &Formats, wanted: &(impl Fn(&Value) -> bool + Sync)) -> Option<Vec<Manifest>> {
+pub(crate) fn read(
+    file: &Arc<File>,
+    formats: &Formats,
+    wanted: &(impl Fn(&Value) -> bool + Sync),
+) -> Option<Vec<Manifest>> {
     let text = file.text();
     if text.len() < PIECE_BYTES || !names_after('&', text).is_disjoint(&names_after('*', text)) {
         return None;
@@ -31,7 +35,8 @@ pub(crate) fn read(file: &Arc<File>, formats: &Formats, wanted: &(impl Fn(&Value
         let place = |site: &mut Site, index: usize| drop(site.steps.splice(..0, ["items".into(), index.to_string()]));
         return in_parallel(split(items, "\n-"), of_piece, place);
     }
-    let of_document = |value| if wanted(&value) { start.clone().manifests(formats, value).ok() } else { Some(Vec::new()) };
+    let of_document =
+        |value| if wanted(&value) { start.clone().manifests(formats, value).ok() } else { Some(Vec::new()) };
     let of_piece =
         |piece: &str| witgate_yaml::parse(piece).ok()?.into_iter().map(|own| of_document(own.value)).collect();
     in_parallel(split(text, "\n---"), of_piece, |site, index| site.document = index)
@@ -110,7 +115,7 @@ mod tests {
     }
 
     fn in_pieces(text: &str) -> Option<Vec<Manifest>> {
-        read(&File::from_text("long.yaml", text), &|_| true)
+        read(&File::from_text("long.yaml", text), &Formats::default(), &|_| true)
     }
 
     #[test]

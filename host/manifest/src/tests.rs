@@ -84,7 +84,8 @@ fn a_directory_is_read_in_order_with_each_file_once() {
     for (target, link) in [("..data/a.yml", "a.yml"), (".", "loop"), ("absent", "dangling")] {
         std::os::unix::fs::symlink(target, folder.path().join(link)).unwrap();
     }
-    let found = read(&[folder.path(), &folder.path().join("z/b.json")], &Formats::default(), &Limits::default()).unwrap();
+    let found =
+        read(&[folder.path(), &folder.path().join("z/b.json")], &Formats::default(), &Limits::default()).unwrap();
     assert_eq!(found.objects.iter().map(Manifest::name).collect::<Vec<_>>(), ["a", "b"]);
     assert_eq!(found.components[0].read_component(&Limits::default()).unwrap(), junk);
 }

@@ -7,7 +7,7 @@ use tokio::sync::Notify;
 use witgate_api::resources::ModuleStatus;
 use witgate_cluster::{explain, tasks};
 use witgate_reconcile::{StatusWriter, ready};
-use witgate_sandbox::World;
+use witgate_sandbox::GuestKind;
 
 use crate::{ModuleKey, Modules, store::Module};
 
@@ -63,7 +63,7 @@ async fn write_status(modules: &Modules, key: &ModuleKey, writer: &StatusWriter)
     let status = match &loaded {
         Ok(component) => ModuleStatus {
             conditions: vec![ready(generation, true, "Compiled", &format!("{} compiles", revision.digest))],
-            world: Some(if component.world() == World::Policy { "policy" } else { "template" }.to_owned()),
+            world: Some(if component.kind() == GuestKind::Policy { "policy" } else { "template" }.to_owned()),
             summary: Some(component.description().summary.chars().take(SUMMARY_CHARACTERS).collect()),
         },
         Err(error) => ModuleStatus {

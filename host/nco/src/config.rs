@@ -3,7 +3,6 @@
 mod crd;
 mod paths;
 mod spelling;
-mod wording;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -12,11 +11,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::{
     format,
-    model::{Companion, FieldRule, Id, Language, Program, Source, SourceFile, Template, Treatment, Upkeep},
+    model::{Companion, FieldNames, FieldRule, Id, Language, Program, Source, SourceFile, Template, Treatment, Upkeep},
     resources::{ForEach, InvalidSpec},
     schema::conform_resource,
 };
-pub use wording::reword;
 
 pub(crate) type Faults = Vec<InvalidSpec>;
 
@@ -35,6 +33,19 @@ const FIELD_MANAGER: &str = "manager";
 /// The operator writes these into every stored template. `.status` is never written anyway.
 const ALWAYS_EXCLUDED: [&str; 3] = [".metadata", ".spec.replicas", ".status"];
 
+/// Messages name a field as `spec.size`, which excludes nothing as it stands.
+const EXCLUDED_PATHS: &str = "excludedPaths, with a leading dot";
+const FIELD_NAMES: FieldNames = FieldNames {
+    subjects: "its subjects",
+    selectors: "its selectors",
+    label_selector: "spec.labelSelector",
+    annotation_selector: "spec.annotationSelector",
+    ignore: EXCLUDED_PATHS,
+    recreate_for: EXCLUDED_PATHS,
+    allow_deletion_of: "the chart's nco.allowDeletionOf",
+    missing_account: "install witgate's chart with an nco.mode other than off",
+};
+
 #[derive(Debug, PartialEq, Eq)]
 pub struct Kind {
     pub row: format::Kind,
@@ -43,7 +54,14 @@ pub struct Kind {
 }
 
 const fn row(name: &'static str, plural: &'static str) -> format::Kind {
-    format::Kind { group: GROUP, name, plural, versions: &[VERSION], recommended: VERSION, role: format::Role::Template }
+    format::Kind {
+        group: GROUP,
+        name,
+        plural,
+        versions: &[VERSION],
+        recommended: VERSION,
+        role: format::Role::Template,
+    }
 }
 
 pub static KINDS: [Kind; 3] = [
@@ -121,6 +139,7 @@ impl Kind {
             other_namespaces: true,
             upkeep: Upkeep {
                 adopt: true,
+                names: &FIELD_NAMES,
                 predecessor: Some(FIELD_MANAGER.to_owned()),
                 deletable: settings.deletable.clone(),
                 fields: spec.set_once(),
@@ -208,6 +227,12 @@ mod tests {
     fn config(kind: &str, spec: Value) -> Result<Template, Faults> {
         let object = json!({"apiVersion": "redhatcop.redhat.io/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
         Kind::named(kind).unwrap().read(&object, &Settings::default())
+    }
+
+    #[test]
+    fn advice_to_exclude_a_field_tells_of_the_dot_that_it_needs() {
+        let names = config("GroupConfig", json!({})).unwrap().upkeep.names;
+        assert_eq!([names.ignore, names.recreate_for], ["excludedPaths, with a leading dot"; 2]);
     }
 
     #[test]

@@ -17,7 +17,7 @@ mod template_kind;
 use std::sync::Arc;
 
 use config::{KINDS, Kind};
-use futures::future::BoxFuture;
+use futures::future::{BoxFuture, LocalBoxFuture};
 pub use options::Nco;
 use presence::Signs;
 use serde_json::Value;
@@ -76,7 +76,7 @@ impl ClusterFormat for Nco {
         template_kind::all(self)
     }
 
-    fn check_migration<'a>(&'a self, installation: &'a Installation) -> BoxFuture<'a, Result<Report, ReadError>> {
+    fn check_migration<'a>(&'a self, installation: &'a Installation) -> LocalBoxFuture<'a, Result<Report, ReadError>> {
         Box::pin(migrate::check(self, installation))
     }
 }
@@ -118,7 +118,9 @@ impl Controller {
                 keepers.clear();
                 guard::set_mode(services, Some(mode));
                 if mode == Mode::Own {
-                    keepers.extend(KINDS.iter().map(|kind| definitions::offer(account, kind.row.crd_name(), kind.definition())));
+                    keepers.extend(
+                        KINDS.iter().map(|kind| definitions::offer(account, kind.row.crd_name(), kind.definition())),
+                    );
                 }
                 match restraint {
                     Some(note) => services.events.warn_of_installation(&services.namespace, "NcoFound", note),

@@ -118,7 +118,7 @@ impl Check<'_> {
         let differences = match differ.load(template, None).await {
             Ok(loaded) if can_compare => differ.diff(&[loaded]).await,
             Ok(_) => Vec::new(),
-            Err(problem) => vec![differ.blocked(&id, problem)],
+            Err(problem) => vec![Difference::blocked(&id, problem)],
         };
         let is_kept = |key: &&ObjectKey| {
             PROTECTED_KINDS.iter().any(|(group, kind)| key.is(group, kind))

@@ -10,7 +10,10 @@ use kube::{
 use serde_json::Value;
 use tokio::sync::Notify;
 use witgate_cluster::{Account, Target, Watch};
-use witgate_controller::{format::Mode, installation::{self, ReadError}};
+use witgate_controller::{
+    format::Mode,
+    installation::{self, ReadError},
+};
 use witgate_reconcile::definitions;
 
 use crate::{OPERATOR, config::KINDS};
@@ -55,7 +58,8 @@ impl Presence {
         let mut found = Vec::new();
         for kind in &KINDS {
             let named = ListParams::default().fields(&format!("metadata.name={}", kind.row.crd_name()));
-            found.extend(installation::list(client, &definitions::resource(), &named).await?.iter().map(Definition::of));
+            found
+                .extend(installation::list(client, &definitions::resource(), &named).await?.iter().map(Definition::of));
         }
         let bindings = installation::list(client, &bindings(), &ListParams::default()).await?;
         Ok(Self::new(&found, bindings.iter().filter_map(|own| own["metadata"]["name"].as_str().map(str::to_owned))))

@@ -24,7 +24,7 @@ use witgate_reconcile::{Problem, condition};
 
 use crate::{
     Nco,
-    config::{FINALIZERS, GROUP, KINDS, Kind, VERSION, reword},
+    config::{FINALIZERS, GROUP, KINDS, Kind, VERSION},
 };
 
 const MOST_LOCKED_RESOURCES: usize = 100;
@@ -69,7 +69,11 @@ impl<const KIND: usize> Resource for Config<KIND> {
 }
 
 pub(crate) fn all(options: &Nco) -> Vec<Arc<dyn TemplateKind>> {
-    vec![Arc::new(Configs::<0>(options.clone())), Arc::new(Configs::<1>(options.clone())), Arc::new(Configs::<2>(options.clone()))]
+    vec![
+        Arc::new(Configs::<0>(options.clone())),
+        Arc::new(Configs::<1>(options.clone())),
+        Arc::new(Configs::<2>(options.clone())),
+    ]
 }
 
 struct Configs<const KIND: usize>(Nco);
@@ -105,10 +109,6 @@ impl<const KIND: usize> TemplateKind for Configs<KIND> {
 
     fn warning_reason(&self) -> Option<&'static str> {
         Some("ProcessingError")
-    }
-
-    fn reword(&self, message: &str) -> String {
-        reword(message)
     }
 }
 
@@ -150,7 +150,7 @@ fn failing_objects(generation: Option<i64>, problems: &[&Problem]) -> Option<Val
         worst.entry(object).and_modify(|own: &mut &Problem| *own = problem.min(*own)).or_insert(problem);
     }
     let entry = |(object, problem): (&str, &Problem)| {
-        let message = reword(&shortened(problem));
+        let message = shortened(problem);
         (
             object.to_owned(),
             json!([condition("ReconcileError", generation, true, "LastReconcileCycleFailed", &message)]),

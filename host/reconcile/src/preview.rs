@@ -186,7 +186,9 @@ impl Previewer {
             if only_inherited { Vec::new() } else { proposal.actions(&unwritten, &has_recipient, &is_released) };
         for (record, action) in actions {
             let is_desired = proposal.desired.iter().any(|desired| desired.key == record.key);
-            let Some(mut preview) = describe(&record, action, (!is_desired).then_some(proposal.evidence)) else {
+            let Some(mut preview) =
+                describe(&record, action, proposal.upkeep, (!is_desired).then_some(proposal.evidence))
+            else {
                 continue;
             };
             if action == PruneAction::Withdraw {
@@ -285,7 +287,7 @@ fn record_of<'a>(desired: &Desired, records: &'a [Record]) -> Option<&'a Record>
 
 /// None, if the object does not change. A handover is shown for its recipient. `evidence` is None for an object that is
 /// still generated.
-fn describe(record: &Record, action: PruneAction, evidence: Option<Evidence>) -> Option<Preview> {
+fn describe(record: &Record, action: PruneAction, upkeep: &Upkeep, evidence: Option<Evidence>) -> Option<Preview> {
     use PruneAction::*;
     let cause = match evidence {
         None => "spec.ownership changes",
@@ -299,7 +301,7 @@ fn describe(record: &Record, action: PruneAction, evidence: Option<Evidence>) ->
         Release if record.origin == Some(Origin::Adopted) => (Verb::Release, format!("{cause}, and it was adopted")),
         Release => (Verb::Release, format!("{cause}, and it is to be the tenant's")),
         Orphan => (Verb::Release, format!("{cause}, and spec.deletionPolicy is Orphan")),
-        Protect => (Verb::Release, format!("{cause}, and spec.allowDeletionOf lacks its kind")),
+        Protect => (Verb::Release, format!("{cause}, and {} lacks its kind", upkeep.names.allow_deletion_of)),
         AwaitReplacement => (Verb::Wait, format!("{cause}, and stays until its replacement is written")),
         Leave(leftover) | Recheck(leftover) if leftover.stays_anyway => return None,
         Leave(leftover) | Recheck(leftover) => (Verb::Wait, format!("{cause}, but {}", leftover.cause.explanation())),

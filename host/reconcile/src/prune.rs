@@ -35,7 +35,8 @@ pub struct Pruner<'a> {
 #[derive(Debug, Default)]
 pub struct Pruned {
     /// Objects that stay because their kind is protected, and that are no longer listed, as they may be shown.
-    pub protected: Vec<ObjectKey>,
+    /// Each comes with the setting that would allow its deletion.
+    pub protected: Vec<(ObjectKey, &'static str)>,
     /// Objects that have just become leftovers.
     pub leftovers: Vec<Record>,
     pub problems: Vec<Problem>,
@@ -90,7 +91,7 @@ impl Pruner<'_> {
                     records.remove(index);
                     self.reconciler.claims.release(&record.key, self.holder);
                     if *action == PruneAction::Protect {
-                        pruned.protected.push(record.shown().clone());
+                        pruned.protected.push((record.shown().clone(), self.upkeep.names.allow_deletion_of));
                     }
                 }
                 Listing::Leftover(leftover) => {

@@ -247,12 +247,13 @@ impl Write<'_> {
         if problem.reason == Reason::Invalid && IMMUTABLE.iter().any(|words| said.contains(words)) && !fields.is_empty()
         {
             problem.reason = Reason::Immutable;
+            let recreate_for = self.upkeep.names.recreate_for;
             problem.message += &match (self.desired.ownership.is_objects(), self.origin) {
                 (false, _) => "; correct the template".to_owned(),
                 (true, Origin::Adopted) => {
-                    format!("; delete the object, or list {fields} in spec.recreateFor and set spec.deleteAdopted")
+                    format!("; delete the object, or list {fields} in {recreate_for} and set spec.deleteAdopted")
                 }
-                (true, _) => format!("; delete the object, or list {fields} in spec.recreateFor"),
+                (true, _) => format!("; delete the object, or list {fields} in {recreate_for}"),
             };
         } else if has_repeated_keys(&error) {
             problem.message += "; merge the items of that list that have the same key into one";

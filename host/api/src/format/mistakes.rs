@@ -98,7 +98,6 @@ impl Mistakes {
             }
         }
     }
-
 }
 
 /// Why no object has this name in the `list` of a selector of kinds.
@@ -118,4 +117,3 @@ pub fn misspelt(field: &str, value: &Value, known: &[&str]) -> Option<InvalidSpe
     let meant = misspelling_of(value.as_str()?, known)?;
     Some(InvalidSpec::new(field, format!("{value} is not known; did you mean {meant:?}?")))
 }
-

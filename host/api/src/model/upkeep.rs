@@ -28,6 +28,42 @@ pub struct Upkeep {
     /// Deletions within a minute that need no acknowledgement, in place of the default rule.
     pub prune_limit: Option<u32>,
     pub fields: Vec<FieldRule>,
+    pub names: &'static FieldNames,
+}
+
+/// How messages name the settings of a template, which differs from kind to kind.
+#[derive(Debug, PartialEq, Eq)]
+pub struct FieldNames {
+    /// What a problem with the subjects is about.
+    pub subjects: &'static str,
+    /// What to narrow, so that fewer subjects are selected.
+    pub selectors: &'static str,
+    pub label_selector: &'static str,
+    pub annotation_selector: &'static str,
+    pub ignore: &'static str,
+    pub recreate_for: &'static str,
+    pub allow_deletion_of: &'static str,
+    /// What to do if the ServiceAccount does not exist.
+    pub missing_account: &'static str,
+}
+
+impl FieldNames {
+    pub const WITGATE: Self = Self {
+        subjects: "spec.forEach",
+        selectors: "spec.forEach",
+        label_selector: "spec.forEach.labelSelector",
+        annotation_selector: "spec.forEach.annotationSelector",
+        ignore: "spec.ignore",
+        recreate_for: "spec.recreateFor",
+        allow_deletion_of: "spec.allowDeletionOf",
+        missing_account: "create it, or change spec.serviceAccountName",
+    };
+}
+
+impl Default for &FieldNames {
+    fn default() -> Self {
+        &FieldNames::WITGATE
+    }
 }
 
 /// Special treatment for one field.

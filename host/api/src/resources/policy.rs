@@ -8,8 +8,10 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
 use super::{CelSource, InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, common};
-use crate::compression::{compress, expand};
-use crate::model::{Conventions, Enforcement, Id, Language, Policy, Program, Source};
+use crate::{
+    compression::{compress, expand},
+    model::{Conventions, Enforcement, Id, Language, Policy, Program, Source},
+};
 
 /// A policy for the objects of its own namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]

@@ -276,6 +276,7 @@ impl TemplateSpec {
             }
         }
         Ok(Upkeep {
+            names: Default::default(),
             ownership,
             adopt: self.adopt,
             delete_adopted: self.delete_adopted,

@@ -3,7 +3,6 @@
 use serde_json::{Value, json};
 use witgate_api::model::FieldPath;
 use witgate_fuzz::run;
-
 use witgate_gatekeeper::translate::*;
 use witgate_nco::config as nco;
 
@@ -61,7 +60,7 @@ fn a_resource_is_translated_or_refused_with_a_cause() {
         let text = |field: &str| object[field].as_str().unwrap_or_default();
         drop((
             FORMATS.check_type(text("apiVersion"), text("kind")),
-FORMATS.mistakes(object),
+            FORMATS.mistakes(object),
             outline(object, Some(&template)),
             required_sync(object),
         ));

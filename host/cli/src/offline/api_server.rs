@@ -6,7 +6,7 @@ use std::{borrow::Cow, collections::VecDeque, sync::Arc};
 use kube::{api::ApiResource, core::GroupVersionKind};
 use serde_json::{Value, json};
 use witgate_api::model::{Point, Rule};
-use witgate_evaluate::{Evaluator, Expanded, Finding, Lane, LoadedPolicy, Mutation, EvalOptions, PolicySet, Review};
+use witgate_evaluate::{EvalOptions, Evaluator, Expanded, Finding, Lane, LoadedPolicy, Mutation, PolicySet, Review};
 use witgate_manifest::{Error, Manifest, Site};
 use witgate_semantics::{
     Packed,
@@ -14,9 +14,9 @@ use witgate_semantics::{
 };
 
 use super::{
-    simulation::{Simulation, Workloads},
     namespaces::Namespaces,
     requests::{is_request, object_of, read_request},
+    simulation::{Simulation, Workloads},
     view::{Store, View},
 };
 

@@ -11,7 +11,7 @@ use tokio::sync::Mutex;
 use witgate_api::{
     GROUP,
     model::{Id, Policy, Source, Template},
-    resources::{ChunkSpec, InvalidSpec, ModuleReference, ModuleSpec},
+    resources::{ChunkSpec, ModuleReference, ModuleSpec},
     schema::{below, decode},
 };
 use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy, LoadedTemplate};
@@ -160,9 +160,7 @@ fn locate(error: LoadError, manifest: &Manifest, code: &Manifest) -> anyhow::Err
             code.site.error_in_text(&file, (line as usize, column as usize), message)
         }
         LoadError::Spec(fault) if fault.field == "spec.source" => code.site.invalid([fault]),
-        LoadError::Spec(fault) => {
-            manifest.site.invalid([InvalidSpec::new(reword(manifest.kind(), &fault.field), fault.problem)])
-        }
+        LoadError::Spec(fault) => manifest.site.invalid([fault]),
         LoadError::Parameters(faults) => return BreaksSchema(manifest.site.invalid(faults)).into(),
         other => code.site.error("spec.source", other),
     };

@@ -52,13 +52,17 @@ impl<'a> Declared<'a> {
         for Translation { object, result } in formats.iter().flat_map(|format| format.translate(&objects)) {
             let manifest = current[object];
             match result {
-                Ok(Meaning::Policy(model, code)) => declared.policies.push(Declaration { model, manifest, code: current[code] }),
+                Ok(Meaning::Policy(model, code)) => {
+                    declared.policies.push(Declaration { model, manifest, code: current[code] })
+                }
                 Ok(Meaning::Code(model)) => declared.code.push(Declaration { model, manifest, code: manifest }),
                 Ok(Meaning::Template(model, warnings)) => {
                     declared.templates.push(Declaration { model, manifest, code: manifest });
                     declared.warnings.extend(warnings.into_iter().map(|warning| manifest.site.invalid([warning])));
                 }
-                Err(Invalid { faults, breaks_schema: true }) => return Err(BreaksSchema(manifest.site.invalid(faults)).into()),
+                Err(Invalid { faults, breaks_schema: true }) => {
+                    return Err(BreaksSchema(manifest.site.invalid(faults)).into());
+                }
                 Err(Invalid { faults, .. }) => return Err(manifest.site.invalid(faults).into()),
             }
         }

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::{
     GROUP,
+    format::UNLOADED,
     model::Owner,
     resources::{KindSelector, Operation},
     schema::decode_resource,
@@ -19,7 +20,6 @@ use witgate_evaluate::TenantRules;
 use witgate_limits::Setting;
 use witgate_manifest::{Error, Manifest, Manifests};
 
-use witgate_api::format::UNLOADED;
 use crate::terminal;
 
 const API_VERSION: &str = "export.witgate.dev/v1alpha1";

@@ -33,7 +33,8 @@ impl From<EngineFlags> for FormatOptions {
     fn from(flags: EngineFlags) -> Self {
         let mut options = Self::default();
         options.gatekeeper.no_cel = !flags.enable_k8s_native_validation;
-        options.gatekeeper.ignore_cel_errors = flags.default_k8s_native_validation_failure_policy == FailurePolicy::Ignore;
+        options.gatekeeper.ignore_cel_errors =
+            flags.default_k8s_native_validation_failure_policy == FailurePolicy::Ignore;
         options
     }
 }

@@ -1,7 +1,7 @@
 //! Refuses in files the resources of witgate's that the API server or the guard would refuse in a cluster.
 
-use witgate_controller::admission::guard::{NamespaceUsage, check_resource};
 use witgate_api::GROUP;
+use witgate_controller::admission::guard::{NamespaceUsage, check_resource};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest};
 use witgate_semantics::kubernetes::check_storable;

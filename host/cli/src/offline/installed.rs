@@ -29,7 +29,8 @@ impl Installed {
     }
 
     pub(super) fn narrow_options(&self, mut options: FormatOptions) -> FormatOptions {
-        options.gatekeeper.no_cel |= self.export.as_ref().is_some_and(|export| !export.index.installation.gatekeeper_cel);
+        options.gatekeeper.no_cel |=
+            self.export.as_ref().is_some_and(|export| !export.index.installation.gatekeeper_cel);
         options
     }
 
@@ -44,7 +45,10 @@ impl Installed {
     pub(super) fn narrow(&self, policy: &mut Policy) {
         let Some(installation) = self.export.as_ref().map(|export| &export.index.installation) else { return };
         policy.matches.excluded_namespaces.extend_from_slice(&installation.exempt_namespaces);
-        if policy.conventions.uses_installed_operations && policy.rule().is_none() && policy.admission_operations.is_empty() {
+        if policy.conventions.uses_installed_operations
+            && policy.rule().is_none()
+            && policy.admission_operations.is_empty()
+        {
             policy.admission_operations.clone_from(&installation.constraint_operations);
         }
     }

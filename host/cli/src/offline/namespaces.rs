@@ -7,10 +7,10 @@ use std::sync::{
 };
 
 use witgate_api::model::{Id, Point, Policy, Rule, Source};
-use witgate_evaluate::{Evaluator, Files, LoadedPolicy, EvalOptions, PolicySet, Review, World};
+use witgate_evaluate::{EvalOptions, Evaluator, Files, LoadedPolicy, PolicySet, Review, World};
 use witgate_semantics::{NAMESPACE_NAME_LABEL, bare_namespace};
 
-use super::simulation::{Simulation, MissingNamespace};
+use super::simulation::{MissingNamespace, Simulation};
 use crate::terminal;
 
 pub(super) struct Namespaces {
@@ -92,7 +92,8 @@ impl Namespaces {
 
 impl Dependents {
     fn new(policies: &PolicySet, requires_file: bool) -> Self {
-        let of_origin = policies.policies().filter(|policy| policy.policy().conventions.requires_namespace_file == requires_file);
+        let of_origin =
+            policies.policies().filter(|policy| policy.policy().conventions.requires_namespace_file == requires_file);
         let stand_ins: Vec<_> = of_origin.filter_map(|policy| stand_in(policy)).collect();
         let is_expansion = |policy: &&Arc<LoadedPolicy>| matches!(policy.policy().rule(), Some(Rule::Expansion(_)));
         let expansions = policies.policies().filter(is_expansion).cloned();

@@ -5,8 +5,10 @@ use std::process::ExitCode;
 use tokio::signal::unix::{SignalKind, signal};
 use witgate_cluster::{Cluster, ConnectOptions};
 
-use crate::formats::FormatOptions;
-use crate::options::{LogOptions, SandboxOptions};
+use crate::{
+    formats::FormatOptions,
+    options::{LogOptions, SandboxOptions},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -6,8 +6,8 @@ use std::{
 };
 
 use anyhow::Context;
-use witgate_controller::admission::decisions::{self, Answer, Decision};
 use witgate_cluster::{Cluster, ConnectOptions};
+use witgate_controller::admission::decisions::{self, Answer, Decision};
 
 use crate::terminal::{self, printable};
 

@@ -10,21 +10,22 @@ use std::{
 use anyhow::{anyhow, ensure};
 use serde_json::Value;
 use witgate_api::{
+    format::Role,
     model::Template,
     resources::{ClusterWasmTemplate, ModuleReference, WasmTemplate},
     schema::decode_resource,
 };
 use witgate_cluster::{Cluster, ConnectOptions, explain};
-use witgate_api::format::Role;
-use witgate_controller::installation::Installation;
+use witgate_controller::{
+    installation::Installation,
+    templating::{Differ, Difference},
+};
 use witgate_evaluate::Evaluator;
 use witgate_manifest::Manifest;
 use witgate_reconcile::{FieldChange, Verb};
-use witgate_controller::templating::{Differ, Difference};
 
-use crate::formats::FormatOptions;
-use crate::formats::FORMATS;
 use crate::{
+    formats::{FORMATS, FormatOptions},
     offline::{self, Format, Offline},
     options::SandboxOptions,
     terminal::{self, Progress, Tone, paint, plain, printable},
@@ -66,7 +67,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let installation = Installation::read(cluster.clone(), evaluator.clone(), &args.witgate_namespace).await;
     let deployment = installation.ok().and_then(|installation| installation.deployment);
     let options = FormatOptions::installed(deployment.as_ref()).unwrap_or_default();
-    let differ = Differ::new(cluster.clone(), evaluator.clone(), options.template_kinds(), &args.witgate_namespace).await;
+    let differ =
+        Differ::new(cluster.clone(), evaluator.clone(), options.template_kinds(), &args.witgate_namespace).await;
     let progress = Progress::new("Comparing with the cluster", None);
     let differences = if args.filenames.is_empty() {
         of_stored(&differ, &args, home).await?
@@ -133,7 +135,7 @@ async fn of_files(
         let id = template.id.clone();
         match differ.load(template, None).await {
             Ok(loaded) => templates.push(loaded),
-            Err(problem) => differences.push(differ.blocked(&id, problem)),
+            Err(problem) => differences.push(Difference::blocked(&id, problem)),
         }
     }
     differences.extend(differ.diff(&templates).await);

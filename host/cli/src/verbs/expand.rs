@@ -8,9 +8,9 @@ use witgate_api::model::Rule;
 use witgate_evaluate::Finding;
 use witgate_manifest::{Error, Manifest};
 
-use crate::formats::FormatOptions;
 use crate::{
-    offline::{self, ApiServer, Simulation, Format, Offline},
+    formats::FormatOptions,
+    offline::{self, ApiServer, Format, Offline, Simulation},
     options::SandboxOptions,
 };
 

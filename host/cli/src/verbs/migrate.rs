@@ -6,12 +6,17 @@ use std::{
 };
 
 use witgate_cluster::{Cluster, ConnectOptions};
-use witgate_controller::{installation::Installation, migration::{Concern, Level, Report}};
+use witgate_controller::{
+    installation::Installation,
+    migration::{Concern, Level, Report},
+};
 
 use super::decisions::Format;
-use crate::formats::FormatOptions;
-use crate::options::SandboxOptions;
-use crate::terminal::{self, printable};
+use crate::{
+    formats::FormatOptions,
+    options::SandboxOptions,
+    terminal::{self, printable},
+};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {

@@ -14,7 +14,7 @@ use serde_json::json;
 use witgate_api::model::{Owner, Reference, Repository};
 use witgate_cluster::{ConnectOptions, names};
 use witgate_limits::{Limit, Limits};
-use witgate_modules::{Scope, Package, PushError, oci::UserOptions};
+use witgate_modules::{Package, PushError, Scope, oci::UserOptions};
 
 use crate::{
     offline::{self, Format},

@@ -11,8 +11,8 @@ use witgate_api::{
 use witgate_evaluate::Lookup;
 use witgate_semantics::output::{has_status, status_warning};
 
-use crate::formats::FormatOptions;
 use crate::{
+    formats::FormatOptions,
     offline::{self, Format, Offline, describe},
     options::SandboxOptions,
     terminal::{self, Progress},

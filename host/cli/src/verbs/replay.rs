@@ -4,14 +4,14 @@ use std::{io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::{Context, bail};
 use serde_json::json;
-use witgate_controller::admission::decisions::{Decision, Outcome, Replay};
 use witgate_api::model::Source;
 use witgate_cluster::Cluster;
+use witgate_controller::admission::decisions::{Decision, Outcome, Replay};
 use witgate_evaluate::{Code, Evaluator};
 use witgate_modules::Store;
 
 use super::{
-    decisions::{Format, write_details},
+    decisions::{Format, Origin, write_details},
     push::read_component,
 };
 use crate::{

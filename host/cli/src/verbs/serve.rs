@@ -20,8 +20,8 @@ use tokio::{
 };
 use witgate_webhook::{Admitter, Server};
 
-use crate::formats::FORMATS;
 use crate::{
+    formats::FORMATS,
     offline::{EngineFlags, Export, Installed, Offline},
     options::{LogOptions, SandboxOptions},
 };

@@ -32,12 +32,14 @@ use witgate_api::{
     },
 };
 use witgate_cluster::{Cluster, ConnectOptions, explain};
+use witgate_controller::format::served_kinds;
 
 use super::decisions::Format;
-use witgate_controller::format::served_kinds;
-use crate::formats::FORMATS;
-use crate::offline::{print, write_json};
-use crate::terminal::printable;
+use crate::{
+    formats::FORMATS,
+    offline::{print, write_json},
+    terminal::printable,
+};
 
 /// As long as an API server keeps Events by default.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);

@@ -14,7 +14,7 @@ use witgate_api::GROUP;
 use witgate_manifest::{Manifest, Manifests};
 
 use crate::{
-    offline::{self, ApiServer, Simulation, EngineFlags, Export, Installed, Offline},
+    offline::{self, ApiServer, EngineFlags, Export, Installed, Offline, Simulation},
     options::SandboxOptions,
     reports,
     terminal::{self, Progress},

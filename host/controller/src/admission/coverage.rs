@@ -6,11 +6,14 @@ use std::{
 };
 
 use kube::api::ApiResource;
-use witgate_api::{format::{Formats, Role}, model::{Id, Source}, resources::KINDS};
-use witgate_evaluate::{ClusterFacts, SyncedData, LoadedPolicy, PolicySet};
-use crate::Services;
+use witgate_api::{
+    format::{Formats, Role},
+    model::{Id, Source},
+    resources::KINDS,
+};
+use witgate_evaluate::{ClusterFacts, LoadedPolicy, PolicySet, SyncedData};
 
-use crate::admission::known_kinds;
+use crate::{Services, admission::known_kinds};
 
 /// What one replica knows. By default it knows nothing yet, and every status is left as it is.
 #[derive(Clone, Default)]

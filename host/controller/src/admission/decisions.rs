@@ -19,7 +19,7 @@ use witgate_api::{
     model::{Id, Point},
     resources::{Action, Operation},
 };
-use witgate_evaluate::{Failure, Finding, SyncedData, Review};
+use witgate_evaluate::{Failure, Finding, Review, SyncedData};
 
 const MESSAGES: usize = 20;
 const MESSAGE_BYTES: usize = 1 << 10;

@@ -75,7 +75,11 @@ pub(crate) async fn judge(admission: &Admission, request: &Request) -> Result<Ve
 
 /// Refuses unknown fields, and says whether the spec is new. An object whose spec stays as it is may keep the unknown
 /// fields that it has, so that it can still be relabelled and lose its finalizers.
-pub fn has_new_spec(object: &Value, old: Option<&Value>, unknown_fields: impl Fn(&Value) -> Vec<InvalidSpec>) -> Result<bool, Refusal> {
+pub fn has_new_spec(
+    object: &Value,
+    old: Option<&Value>,
+    unknown_fields: impl Fn(&Value) -> Vec<InvalidSpec>,
+) -> Result<bool, Refusal> {
     let mut unknown = unknown_fields(object);
     let with_same_spec = old.filter(|old| old["spec"] == object["spec"]);
     if let Some(old) = with_same_spec {
@@ -146,7 +150,12 @@ impl Guard<'_> {
         let follows =
             |text: &str| ModuleReference::parse(text) == ModuleReference { name: &self.id.name, digest: None };
         let users = consumers.into_iter().filter(|consumer| consumer.module.as_deref().is_some_and(follows));
-        check_impersonation(services, &self.request.user_info, users.map(|user| (user.id, user.service_account)).collect()).await
+        check_impersonation(
+            services,
+            &self.request.user_info,
+            users.map(|user| (user.id, user.service_account)).collect(),
+        )
+        .await
     }
 
     fn waiver(&mut self) -> Result<(), Refusal> {
@@ -181,11 +190,14 @@ impl Guard<'_> {
         let services = &self.admission.services;
         let before = self.old.as_ref().map(|old| old["spec"]["serviceAccountName"].as_str().map(str::to_owned));
         let accounts = [principal.service_account.clone()].into_iter().chain(before);
-        check_impersonation(services, &self.request.user_info, accounts.map(|account| (self.id.clone(), account)).collect())
-            .await?;
+        check_impersonation(
+            services,
+            &self.request.user_info,
+            accounts.map(|account| (self.id.clone(), account)).collect(),
+        )
+        .await?;
         if principal.service_account.is_some() {
-            self.warnings
-                .extend(services.world.account_for(&principal).await.err().map(|error| error.to_string()));
+            self.warnings.extend(services.world.account_for(&principal).await.err().map(|error| error.to_string()));
         }
         Ok(())
     }
@@ -239,4 +251,3 @@ impl Guard<'_> {
         if self.object["spec"]["source"]["oci"].is_string() { "spec.source.oci" } else { "spec.source.module" }
     }
 }
-

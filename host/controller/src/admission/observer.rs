@@ -19,12 +19,15 @@ use witgate_evaluate::{Finding, Lane, LoadedPolicy, Review};
 use witgate_reconcile::Endpoint;
 use witgate_webhook::{Observer, Stage};
 
-use crate::admission::{
-    Admission,
-    decisions::{Audience, Decision, Outcome, Readers, Recipe, Recorded, Replay, TenantPolicy},
-    policies::Stored,
+use crate::{
+    admission::{
+        Admission,
+        decisions::{Audience, Decision, Outcome, Readers, Recipe, Recorded, Replay, TenantPolicy},
+        policies::Stored,
+    },
+    format::FormatPolicy,
+    revision::Revision,
 };
-use crate::{format::FormatPolicy, revision::Revision};
 
 /// A policy's failures reach its status at most this often from one replica.
 const FAILURE_INTERVAL: Duration = Duration::from_secs(30);

@@ -29,12 +29,15 @@ use witgate_evaluate::{ClusterFacts, LoadedPolicy, PolicySet};
 use witgate_modules::ModuleKey;
 use witgate_webhook::Admitter;
 
-use crate::{format::FormatPolicies, revision::{LoadFailure, Revision}};
-use crate::admission::{
-    Obstacles, Progress, Admission,
-    observer::Published,
-    reporter::{Reporter, Reporters},
-    waivers::Waivers,
+use crate::{
+    admission::{
+        Admission, Obstacles, Progress,
+        observer::Published,
+        reporter::{Reporter, Reporters},
+        waivers::Waivers,
+    },
+    format::FormatPolicies,
+    revision::{LoadFailure, Revision},
 };
 
 /// Changes within this time make one new set, since building it takes time in proportion to all policies.
@@ -222,13 +225,13 @@ impl<'a> Policies<'a> {
         self.admission.published.read().get(&id).inspect(|published| published.see(&stored.status));
         match self.entries.get_mut(&id).filter(|entry| entry.slot.stored.metadata.uid == stored.metadata.uid) {
             Some(entry) => {
- entry.slot.stored = stored;
- entry.slot.update(&id, modules);
- }
+                entry.slot.stored = stored;
+                entry.slot.update(&id, modules);
+            }
             None => {
                 self.remove(&id);
                 let mut slot = Slot::new(stored, self.unsynced.contains(&id.kind));
- slot.update(&id, modules);
+                slot.update(&id, modules);
                 let reporter = self.reporters.spawn(resource);
                 self.entries
                     .insert(id.clone(), Entry { slot, job: None, reporter, is_behind: false, is_starting: false });

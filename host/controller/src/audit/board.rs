@@ -45,7 +45,8 @@ impl AuditResults {
 
     /// Every result with its namespace and its object.
     pub fn outcomes(&self) -> impl Iterator<Item = (&str, &Case, &Outcome)> {
-        let cases = self.sheets.iter().flat_map(|(namespace, sheet)| sheet.iter().map(move |case| (&**namespace, &**case)));
+        let cases =
+            self.sheets.iter().flat_map(|(namespace, sheet)| sheet.iter().map(move |case| (&**namespace, &**case)));
         cases.flat_map(|(namespace, case)| case.outcomes.iter().map(move |outcome| (namespace, case, outcome)))
     }
 }

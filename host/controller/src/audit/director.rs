@@ -6,16 +6,18 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
-use crate::admission::Progress;
 use witgate_api::model::Owner;
 use witgate_cluster::tasks;
 use witgate_evaluate::PolicySet;
 
-use crate::audit::{
-    Term,
-    kinds::{Served, Surroundings, auditable},
-    plan::{Plan, draft},
-    worker,
+use crate::{
+    admission::Progress,
+    audit::{
+        Term,
+        kinds::{Served, Surroundings, auditable},
+        plan::{Plan, draft},
+        worker,
+    },
 };
 
 struct Director {

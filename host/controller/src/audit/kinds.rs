@@ -20,7 +20,7 @@ pub(crate) struct Served {
 }
 
 pub(crate) fn selects(selector: &KindSelector, kind: &ApiResource) -> bool {
-    witgate_evaluate::spared::selects(selector, &kind.group, &kind.kind)
+    witgate_evaluate::wildcards::selects(selector, &kind.group, &kind.kind)
 }
 
 pub(crate) fn auditable(catalog: &Catalog) -> Vec<Served> {

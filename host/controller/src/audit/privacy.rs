@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use witgate_api::model::Owner;
-use witgate_evaluate::{Finding, SyncedData, Review};
+use witgate_evaluate::{Finding, Review, SyncedData};
 
 use crate::audit::fetch::Head;
 

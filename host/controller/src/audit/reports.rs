@@ -12,13 +12,15 @@ use std::{
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::time::{Instant, sleep_until};
 use witgate_evaluate::World;
-use witgate_reconcile::{ObjectKey, Problem, Reason, CollectionKeeper, retry_delay};
-use crate::Services;
+use witgate_reconcile::{CollectionKeeper, ObjectKey, Problem, Reason, retry_delay};
 
 use self::definitions::ReportKind;
-use crate::audit::{
-    board::{Board, Doubtful, Topic},
-    case::Sheet,
+use crate::{
+    Services,
+    audit::{
+        board::{Board, Doubtful, Topic},
+        case::Sheet,
+    },
 };
 
 pub(crate) const GROUP: &str = "openreports.io";

@@ -12,12 +12,11 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
 };
-use crate::admission::decisions::ReplicaLeases;
 use witgate_api::LEASE_ANSWERING;
 use witgate_cluster::{Backoff, explain};
 
 use super::passwords::Passwords;
-use crate::publish;
+use crate::{admission::decisions::ReplicaLeases, publish};
 
 const EXPOSED: &str = "witgate.dev/exposed-password";
 

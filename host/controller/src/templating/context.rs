@@ -1,24 +1,24 @@
 //! What all workers share for as long as this replica leads.
 
-use std::{
-    sync::{Arc, Weak},
-};
+use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
-use witgate_api::model::{Id, Owner, Principal};
 use kube::{Api, api::DynamicObject};
+use parking_lot::Mutex;
 use weak_table::WeakValueHashMap;
+use witgate_api::model::{Id, Owner, Template};
 use witgate_cluster::Account;
 use witgate_evaluate::{World, WorldError};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{ObjectKey, Problem, Reason, Reconciler, StatusWriter, Writer};
 
-use crate::Services;
-use crate::templating::{
-    activity::Activity,
-    budget::Budget,
-    causes::{Causes, Chain},
-    feeds::Feeds,
+use crate::{
+    Services,
+    templating::{
+        activity::Activity,
+        budget::Budget,
+        causes::{Causes, Chain},
+        feeds::Feeds,
+    },
 };
 
 pub(crate) struct Context {
@@ -49,13 +49,10 @@ impl Context {
         self.services.template_kinds.of(id).api(self.services.cluster.client(), id.namespace.as_deref())
     }
 
-    pub(crate) async fn writer(&self, principal: &Principal) -> Result<Writer, Problem> {
-        let account = account(&self.services.world, principal).await?;
-        let namespace = match &principal.owner {
-            Owner::Cluster => None,
-            Owner::Tenant(namespace) => Some(namespace.clone()),
-        };
-        Ok(Writer { account, namespace, permits: self.budget(&principal.owner).writes.clone() })
+    pub(crate) async fn writer(&self, template: &Template) -> Result<Writer, Problem> {
+        let account = account(&self.services.world, template).await?;
+        let permits = self.budget(&template.id.owner()).writes.clone();
+        Ok(Writer { account, namespace: template.id.namespace.clone(), permits })
     }
 
     pub(crate) fn budget(&self, owner: &Owner) -> Arc<Budget> {
@@ -74,8 +71,8 @@ impl Context {
     }
 }
 
-/// The rights of a principal's ServiceAccount.
-pub(crate) async fn account(world: &ClusterWorld, principal: &Principal) -> Result<Account, Problem> {
+/// The rights of a template's ServiceAccount.
+pub(crate) async fn account(world: &ClusterWorld, template: &Template) -> Result<Account, Problem> {
     let refused = |error: WorldError| {
         let reason = if matches!(error, WorldError::Unavailable(_)) {
             Reason::Unavailable
@@ -84,5 +81,5 @@ pub(crate) async fn account(world: &ClusterWorld, principal: &Principal) -> Resu
         };
         Problem::new(reason, error.to_string())
     };
-    world.account_for(principal).await.map_err(refused)
+    world.account_or_advise(&template.principal(), template.upkeep.names.missing_account).await.map_err(refused)
 }

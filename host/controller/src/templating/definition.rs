@@ -129,7 +129,12 @@ impl Definition {
         others.retain(|finalizer| !self.kind.finalizers().contains(&finalizer.as_str()));
         let patch = json!({"metadata": {"resourceVersion": self.object.resource_version(), "finalizers": others}});
         let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-        match self.kind.api(client, self.id.namespace.as_deref()).patch(&self.id.name, &params, &Patch::Merge(patch)).await {
+        match self
+            .kind
+            .api(client, self.id.namespace.as_deref())
+            .patch(&self.id.name, &params, &Patch::Merge(patch))
+            .await
+        {
             // The watch is about to tell of that.
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
             answer => answer.map(drop),

@@ -16,7 +16,8 @@ use witgate_cluster::Cluster;
 use witgate_evaluate::{Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{
-    PruneLimiter, Digester, Evidence, Holder, Inventory, ObjectKey, PendingDeletions, Preview, Previewer, Problem, Proposal, Verb,
+    Digester, Evidence, Holder, Inventory, ObjectKey, PendingDeletions, Preview, Previewer, Problem, Proposal,
+    PruneLimiter, Verb,
 };
 
 use crate::templating::{TemplateKinds, kinds::owner_of, render::render};
@@ -35,6 +36,17 @@ pub struct Difference {
     pub object: Option<ObjectKey>,
     #[serde(flatten)]
     pub preview: Preview,
+}
+
+impl Difference {
+    /// For a template that can do nothing at all.
+    pub fn blocked(id: &Id, problem: Problem) -> Self {
+        Self::new(id, None, None, problem.into())
+    }
+
+    fn new(id: &Id, subject: Option<ObjectKey>, object: Option<ObjectKey>, preview: Preview) -> Self {
+        Self { template: owner_of(id), subject, object, preview }
+    }
 }
 
 /// A template with its subjects, and the client of its ServiceAccount.
@@ -61,16 +73,6 @@ impl Differ {
         Self { cluster, evaluator, world, kinds, inventories }
     }
 
-    /// For a template that can do nothing at all.
-    pub fn blocked(&self, id: &Id, problem: Problem) -> Difference {
-        self.difference(id, None, None, problem.into())
-    }
-
-    fn difference(&self, id: &Id, subject: Option<ObjectKey>, object: Option<ObjectKey>, mut preview: Preview) -> Difference {
-        preview.why = preview.why.map(|why| self.kinds.of(id).reword(&why));
-        Difference { template: owner_of(id), subject, object, preview }
-    }
-
     /// Why deletions cannot be shown, as for a tenant, who may not read inventories.
     pub fn blind_spot(&self) -> Option<&Problem> {
         self.inventories.as_ref().err()
@@ -89,7 +91,7 @@ impl Differ {
         for definition in &stored {
             match self.load_stored(definition).await {
                 Ok(loaded) => templates.push(loaded),
-                Err(problem) => found.push(self.blocked(&definition.id, problem)),
+                Err(problem) => found.push(Difference::blocked(&definition.id, problem)),
             }
         }
         found.extend(self.diff(&templates).await);
@@ -104,7 +106,7 @@ impl Differ {
         for loaded in templates {
             match self.scene(loaded.clone()).await {
                 Ok(scene) => scenes.push(scene),
-                Err(problem) => found.push(self.blocked(loaded.id(), problem)),
+                Err(problem) => found.push(Difference::blocked(loaded.id(), problem)),
             }
         }
         for scene in &scenes {
@@ -196,7 +198,7 @@ impl Differ {
         };
         let all: Vec<_> = stream::iter(subjects.iter().map(one)).buffered(AT_ONCE).collect().await;
         let mut note =
-            |(key, problem): (_, Problem)| failed.push(self.difference(loaded.id(), Some(key), None, problem.into()));
+            |(key, problem): (_, Problem)| failed.push(Difference::new(loaded.id(), Some(key), None, problem.into()));
         all.into_iter().filter_map(|proposal| proposal.map_err(&mut note).ok()).collect()
     }
 
@@ -229,7 +231,7 @@ impl Differ {
                 if is_held && is_braked(proposal, &preview) {
                     preview.why = preview.why.map(|why| why + "; this prune waits to be acknowledged");
                 }
-                found.push(self.difference(
+                found.push(Difference::new(
                     id,
                     Some(ObjectKey::clone(&proposal.holder.subject)),
                     Some(object),

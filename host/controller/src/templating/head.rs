@@ -4,7 +4,7 @@ use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use witgate_api::model::Id;
-use witgate_reconcile::{PruneLimiter, Evidence, Inventory, Problem, definitions::Defined, history::Deleted, plan};
+use witgate_reconcile::{Evidence, Inventory, Problem, PruneLimiter, definitions::Defined, history::Deleted, plan};
 
 use crate::templating::{
     context::Context,

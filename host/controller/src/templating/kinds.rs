@@ -50,11 +50,6 @@ pub trait TemplateKind: Send + Sync {
     fn warning_reason(&self) -> Option<&'static str> {
         None
     }
-
-    /// `message` with the names of this kind's fields, in place of a WasmTemplate's.
-    fn reword(&self, message: &str) -> String {
-        message.to_owned()
-    }
 }
 
 impl dyn TemplateKind {

@@ -3,7 +3,8 @@
 use std::collections::HashSet;
 
 use witgate_reconcile::{
-    Desired, PruneAction, Holder, ManagedObjects, Inventory, ObjectKey, ReconcileResult, SubjectContext, Problem, Reason, Reconciler, Record,
+    Desired, Holder, Inventory, ManagedObjects, ObjectKey, Problem, PruneAction, Reason, ReconcileResult, Reconciler,
+    Record, SubjectContext,
     plan::{Unwritten, may_return},
 };
 
@@ -97,7 +98,9 @@ impl Output {
         for earlier in &self.earlier {
             let is_wanted = is_refused && self.desired().iter().any(|desired| desired.key == earlier.key);
             let fate = staying.iter().find(|(record, _)| record.key == earlier.key).map(|(_, fate)| *fate);
-            if is_wanted || fate.is_some_and(|fate| fate == PruneAction::AwaitReplacement || (is_held && fate.is_final())) {
+            if is_wanted
+                || fate.is_some_and(|fate| fate == PruneAction::AwaitReplacement || (is_held && fate.is_final()))
+            {
                 kept.push(earlier.clone());
                 let returns = fate.is_none_or(|fate| may_return(&earlier.key, fate, is_held));
                 returning.extend(returns.then(|| earlier.key.clone()));
@@ -116,6 +119,8 @@ impl Output {
     }
 
     pub(crate) fn release_claims(self, reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
-        [self.current, self.standby].into_iter().for_each(|holding| holding.release_claims(reconciler, inventory, holder));
+        [self.current, self.standby]
+            .into_iter()
+            .for_each(|holding| holding.release_claims(reconciler, inventory, holder));
     }
 }

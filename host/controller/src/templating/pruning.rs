@@ -6,7 +6,9 @@ use witgate_api::{
     model::Upkeep,
     resources::{DeletionPolicy, PAUSED},
 };
-use witgate_reconcile::{Evidence, PruneAction, SubjectContext, Problem, Pruner, Reason, Record, definitions::Defined, retry_delay};
+use witgate_reconcile::{
+    Evidence, Problem, PruneAction, Pruner, Reason, Record, SubjectContext, definitions::Defined, retry_delay,
+};
 
 use crate::templating::{
     output::Output,

@@ -4,17 +4,19 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use witgate_api::model::{Principal, Upkeep};
+use witgate_api::model::{Owner, Principal, Upkeep};
 use witgate_cluster::Target;
 use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, Rendered, World, WorldError};
 use witgate_reconcile::{Desired, Digester, Grant, Problem, Reason, prepare};
 
-use crate::services::Answer;
-use crate::templating::{
-    context::Context,
-    discreet::Discreet,
-    feeds::Subscription,
-    mailbox::{Mailbox, Subject, Why},
+use crate::{
+    services::Answer,
+    templating::{
+        context::Context,
+        discreet::Discreet,
+        feeds::Subscription,
+        mailbox::{Mailbox, Subject, Why},
+    },
 };
 
 const WITHHELD: &str = "the details are withheld, since the render read a Secret; `witgate render` shows them on files";
@@ -102,17 +104,18 @@ impl<'a> Following<'a> {
 
     /// Where the account or the kind is missing, the lookup itself fails and says so.
     async fn follow(&self, as_whom: &Principal, lookup: &Lookup) -> Option<()> {
-        let writer = self.context.writer(as_whom).await.ok()?;
+        let account = self.context.services.world.account_for(as_whom).await.ok()?;
+        let home = if let Owner::Tenant(namespace) = &as_whom.owner { Some(namespace.as_str()) } else { None };
         let resource = self.context.services.cluster.resolve(&lookup.api_version, &lookup.kind).await.ok()?;
         let target = |namespace, name| Target { name, metadata_only: true, ..Target::new(&resource.api, namespace) };
         // One watch of the kind serves every subject. An account with narrower rights gets a narrower watch.
-        let wide = target(writer.namespace.as_deref(), None);
+        let wide = target(home, None);
         let mut targets = vec![wide, target(lookup.namespace.as_deref(), None)];
         targets.push(target(lookup.namespace.as_deref(), lookup.name.clone()));
         targets.dedup();
         let mut refusal = None;
         for target in targets {
-            let feed = self.context.feeds.open(&writer.account, target);
+            let feed = self.context.feeds.open(&account, target);
             refusal = feed.watch.synced().await.err().map(Problem::from);
             if refusal.is_none() {
                 let (context, mailbox, subject) = (self.context.clone(), self.mailbox.clone(), self.subject.clone());

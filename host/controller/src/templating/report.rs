@@ -38,7 +38,6 @@ impl Report<'_> {
     /// The same facts always give the same status, so that nothing is written at rest or after a restart.
     pub(crate) fn status(mut self, definition: &Definition) -> TemplateStatus {
         self.problems.sort();
-        let reworded = |message: &str| definition.kind.reword(message);
         let (reason, message) = match self.problems.first() {
             _ if definition.is_paused() => {
                 ("Paused", format!("the annotation {} is set", witgate_api::resources::PAUSED))
@@ -51,12 +50,9 @@ impl Report<'_> {
         // One of each reason comes first, so that a thousand of one kind do not hide another.
         let mut reasons = BTreeSet::new();
         let (firsts, rest): (Vec<&Problem>, Vec<_>) = self.problems.iter().partition(|own| reasons.insert(own.reason));
-        let listed = |own: &Problem| TemplateProblem {
-            reason: own.reason.name().to_owned(),
-            message: reworded(&shortened(own)),
-        };
+        let listed = |own: &Problem| TemplateProblem { reason: own.reason.name().to_owned(), message: shortened(own) };
         TemplateStatus {
-            conditions: vec![ready(Some(definition.generation()), reason == "InPlace", reason, &reworded(&message))],
+            conditions: vec![ready(Some(definition.generation()), reason == "InPlace", reason, &message)],
             active: self.active,
             subjects: self.subjects.try_into().unwrap_or(u32::MAX),
             objects: self.objects.try_into().unwrap_or(u32::MAX),
@@ -91,16 +87,18 @@ pub fn shortened(problem: &Problem) -> String {
 /// Events for the objects that have stayed. `last` is the template, unless it vanished while no controller ran.
 pub(crate) fn announce_kept(services: &Services, id: &Id, last: Option<&Definition>, pruned: &Pruned) {
     let tell = |severity, reason, note: String| {
-        let kind = services.template_kinds.of(id);
-        let resource = kind.kind().resource();
+        let resource = services.template_kinds.of(id).kind().resource();
         let mut regarding = DynamicObject::new(&id.name, &resource).object_ref(&resource);
         regarding.namespace = id.namespace.clone();
         regarding.uid = last.map(|last| last.uid().to_owned());
-        services.events.record(Event { regarding, severity, reason, note: kind.reword(&note) });
+        services.events.record(Event { regarding, severity, reason, note });
     };
-    for key in &pruned.protected {
-        let note = format!("{key} is no longer generated, and stays because spec.allowDeletionOf lacks its kind");
-        tell(Severity::Normal, "Kept", note);
+    for (key, setting) in &pruned.protected {
+        tell(
+            Severity::Normal,
+            "Kept",
+            format!("{key} is no longer generated, and stays because {setting} lacks its kind"),
+        );
     }
     for record in pruned.leftovers.iter().take(LISTED) {
         let Leftover { object, message, command, .. } = Leftover::new(&owner_of(id), record, None);
@@ -114,7 +112,7 @@ pub(crate) fn announce(events: &Events, definition: &Definition, problems: Vec<&
     let Definition { kind, object, status, .. } = definition;
     let warn = |reason, note: &str| {
         let (regarding, reason) = (object.object_ref(&kind.kind().resource()), kind.warning_reason().unwrap_or(reason));
-        events.record(Event { regarding, severity: Severity::Warning, reason, note: kind.reword(note) });
+        events.record(Event { regarding, severity: Severity::Warning, reason, note: note.to_owned() });
     };
     for problem in unreported(definition, problems) {
         warn(problem.reason.name(), &problem.message);
@@ -130,7 +128,8 @@ pub(crate) fn announce(events: &Events, definition: &Definition, problems: Vec<&
 pub(crate) fn unreported<'a>(definition: &Definition, mut problems: Vec<&'a Problem>) -> Vec<&'a Problem> {
     problems.sort();
     problems.dedup_by_key(|problem| problem.reason);
-    let is_new = |problem: &Problem| definition.status.problems.iter().all(|listed| listed.message != shortened(problem));
+    let is_new =
+        |problem: &Problem| definition.status.problems.iter().all(|listed| listed.message != shortened(problem));
     problems.retain(|problem| !matches!(problem.reason, Reason::Waiting | Reason::Unavailable) && is_new(problem));
     problems
 }

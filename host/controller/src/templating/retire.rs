@@ -10,11 +10,7 @@ use tokio::time::{Instant, sleep_until};
 use witgate_api::model::{Id, Template};
 use witgate_reconcile::{Evidence, Holder, Inventory, Problem, Pruned, Pruner, Reason};
 
-use crate::templating::{
-    context::Context,
-    definition::Definition,
-    head::Head,
-};
+use crate::templating::{context::Context, definition::Definition, head::Head};
 
 const AT_ONCE: usize = 32;
 
@@ -45,7 +41,7 @@ pub(crate) async fn retire(
         }
         let template = last_template(context, &head, id);
         let writer = match &template {
-            Some(template) => context.writer(&template.principal()).await,
+            Some(template) => context.writer(template).await,
             None => Err(Problem::new(Reason::MissingServiceAccount, "its ServiceAccount is not known")),
         };
         let (upkeep, writer) = (&template.map(|template| template.upkeep).unwrap_or_default(), writer.as_ref());

@@ -92,7 +92,7 @@ pub(crate) struct SubjectKind {
 impl SubjectKind {
     pub(crate) async fn of(cluster: &witgate_cluster::Cluster, template: &Template) -> Result<Self, Problem> {
         let found = cluster.resolve(template.for_each.api_version(), template.for_each.kind()).await;
-        let found = found.map_err(|error| Problem::from(error).about("spec.forEach"))?;
+        let found = found.map_err(|error| Problem::from(error).about(template.upkeep.names.subjects))?;
         let mut kind = Self { resource: found.api, namespace: None, own_namespace: None };
         match &template.id.namespace {
             None => {}
@@ -135,7 +135,7 @@ impl Active {
     pub(crate) async fn start(context: &Arc<Context>, mailbox: &Arc<Mailbox>, loaded: Loaded) -> Result<Self, Problem> {
         let (cluster, template) = (&context.services.cluster, loaded.template.template());
         let budget = context.budget(&template.id.owner());
-        let writer = context.writer(&template.principal()).await?;
+        let writer = context.writer(template).await?;
         let kind = SubjectKind::of(cluster, template).await?;
         let defined = Defined::read(cluster.client(), &kind.resource).await?;
         let target = Target::new(&kind.resource, kind.namespace.as_deref());
@@ -147,7 +147,7 @@ impl Active {
             if problem.reason == Reason::MissingKind {
                 cluster.forget(&kind.resource.api_version);
             }
-            return Err(problem.about("spec.forEach"));
+            return Err(problem.about(template.upkeep.names.subjects));
         }
         let (context, mailbox) = (context.clone(), mailbox.clone());
         let subjects = feed.subscribe(None, kind.own_namespace.as_deref(), move |changed| match changed {

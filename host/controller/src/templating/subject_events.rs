@@ -43,7 +43,7 @@ impl Inputs {
         };
         let is_tenants = definition.id.namespace.is_some();
         let cause = if is_tenants || (is_at_home && !self.has_read_elsewhere && problem.reason != Reason::Claimed) {
-            definition.kind.reword(&report::shortened(problem))
+            report::shortened(problem)
         } else {
             "the details may concern other namespaces, so they are only in the template's status".to_owned()
         };

@@ -7,7 +7,8 @@ use tokio::time::Instant;
 use witgate_api::model::Upkeep;
 use witgate_evaluate::LoadedTemplate;
 use witgate_reconcile::{
-    Desired, Endpoint, Grant, Holder, Inventory, ReconcileResult, SubjectContext, Problem, Pruned, Reason, Record, retry_delay,
+    Desired, Endpoint, Grant, Holder, Inventory, Problem, Pruned, Reason, ReconcileResult, Record, SubjectContext,
+    retry_delay,
 };
 
 use crate::templating::{
@@ -120,7 +121,7 @@ impl Unit {
             self.rendered = None;
         }
         // Bindings outlive their ServiceAccount, so its deletion must stop the work here. The worker reports it.
-        if let Err(problem) = context.writer(&active.template().principal()).await {
+        if let Err(problem) = context.writer(active.template()).await {
             finished.outcome.retry_at(Instant::now() + retry_delay(problem.reason, 2));
             job.mailbox.reload();
             return finished;
@@ -218,8 +219,10 @@ impl Unit {
     ) -> Standing {
         let Job { context, active, holder, .. } = job;
         if context.reconciler.claims().descends_from_itself(holder) {
-            let message =
-                "the template generated this subject, and does not render for its own output; narrow spec.forEach";
+            let selectors = pass.upkeep.names.selectors;
+            let message = format!(
+                "the template generated this subject, and does not render for its own output; narrow {selectors}"
+            );
             self.problems.push(Problem::new(Reason::Feedback, message));
             return Standing::Unselected;
         }

@@ -13,24 +13,27 @@ use tokio::{
     task::{JoinError, JoinSet},
     time::{Instant, sleep, sleep_until},
 };
-use crate::{admission::Coverage, revision::Revisions};
 use witgate_api::model::Id;
 use witgate_evaluate::Requirement;
 use witgate_reconcile::{Holder, Inventory, Problem, Pruned, Reason, retry_delay};
 
-use crate::templating::{
-    context::Context,
-    definition::Definition,
-    head::Head,
-    mailbox::{Mailbox, Subject},
-    namespace_marks,
-    pruning::Rereader,
-    report,
-    retire::retire,
-    revision::{Active, Loaded},
-    subject_events,
-    unit::{Fallback, Finished, Job, Unit},
-    worker::{board::Board, reporting::Reporting},
+use crate::{
+    admission::Coverage,
+    revision::Revisions,
+    templating::{
+        context::Context,
+        definition::Definition,
+        head::Head,
+        mailbox::{Mailbox, Subject},
+        namespace_marks,
+        pruning::Rereader,
+        report,
+        retire::retire,
+        revision::{Active, Loaded},
+        subject_events,
+        unit::{Fallback, Finished, Job, Unit},
+        worker::{board::Board, reporting::Reporting},
+    },
 };
 
 /// Passes under way at once. They start in waves of half that, so that new subjects share inventory writes.
@@ -202,8 +205,7 @@ impl Worker {
     async fn run(mut self, slot: &mut watch::Receiver<Slot>) {
         let mut account_check = Instant::now() + ACCOUNT_CHECK;
         loop {
-            let Some(definition) =
-                slot.borrow_and_update().present().cloned().filter(|template| !template.is_held())
+            let Some(definition) = slot.borrow_and_update().present().cloned().filter(|template| !template.is_held())
             else {
                 break;
             };
@@ -306,12 +308,7 @@ impl Worker {
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             Err(Err(_cancelled)) => return,
         };
-        report::announce_kept(
-            &self.context.services,
-            &self.definition.id,
-            Some(&self.definition),
-            &finished.pruned,
-        );
+        report::announce_kept(&self.context.services, &self.definition.id, Some(&self.definition), &finished.pruned);
         self.reporting.is_stale = true;
         self.reporting.note_lost_status(&subject, unit.output.desired());
         self.board.finish(subject, unit, finished);

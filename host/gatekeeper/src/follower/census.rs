@@ -24,8 +24,11 @@ impl Follower<'_> {
     pub(super) fn census(&self) -> Census {
         let mut census = Census::default();
         for is_sound in [true, false] {
-            let of_role =
-                |role| self.entries.values().filter(move |own| own.role == role && own.revisions.failure().is_none() == is_sound);
+            let of_role = |role| {
+                self.entries
+                    .values()
+                    .filter(move |own| own.role == role && own.revisions.failure().is_none() == is_sound)
+            };
             for (role, name) in COUNTED {
                 census.add(name, &[status(is_sound)], of_role(role).count());
             }

@@ -3,8 +3,8 @@
 use std::{sync::Arc, time::Instant};
 
 use serde::Deserialize;
-use witgate_controller::revision::{LoadFailure, Revision, Revisions};
 use serde_json::Value;
+use witgate_controller::revision::{LoadFailure, Revision, Revisions};
 use witgate_evaluate::LoadedPolicy;
 
 use super::status::{POD_ID, Reported};

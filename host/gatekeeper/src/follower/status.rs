@@ -4,8 +4,11 @@ use std::sync::Arc;
 
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
+use witgate_api::{
+    model::{Id, Settings},
+    schema::prune,
+};
 use witgate_controller::admission::{Covered, Obstacle, Reporter};
-use witgate_api::{model::{Id, Settings}, schema::prune};
 use witgate_evaluate::{Defects, Gap, LoadedPolicy};
 use witgate_reconcile::{Problem, Reason, condition, ready};
 
@@ -159,7 +162,8 @@ impl Judge<'_> {
             return Some(Err((problem.reason.name(), explain(&[others.as_slice(), &missing].concat()))));
         }
         *remark = (!missing.is_empty()).then(|| explain(&missing));
-        let exclusions = self.follower.controller.services.format_policies.borrow().values().map(|format| &format.exclusions).sum();
+        let exclusions =
+            self.follower.controller.services.format_policies.borrow().values().map(|format| &format.exclusions).sum();
         let coverage = &self.covered.coverage;
         let is_in_set = coverage.set.as_ref().is_some_and(|set| *set.exclusions() == exclusions);
         (is_in_set || coverage.obstacles.rules.is_some()).then_some(Ok(()))

@@ -5,8 +5,10 @@ use k8s_openapi::api::{
 };
 use kube::api::{ApiResource, ListParams};
 use serde_json::Value;
-use witgate_controller::installation::{ReadError, arguments};
-use witgate_controller::migration::Level::{AtRisk, Unsupported};
+use witgate_controller::{
+    installation::{ReadError, arguments},
+    migration::Level::{AtRisk, Unsupported},
+};
 use witgate_evaluate::Glob;
 
 use super::Check;
@@ -59,7 +61,11 @@ impl Check<'_> {
         }
         for name in labelled.iter().filter(|name| fails_closed && !Glob::any_matches(&exempt, name)) {
             let risk = "its ignore label holds only while witgate answers; add it to webhook.exemptNamespaces";
-            self.report.note(AtRisk, format!("Namespace {name}"), format!("{risk} if it must work while witgate is down"));
+            self.report.note(
+                AtRisk,
+                format!("Namespace {name}"),
+                format!("{risk} if it must work while witgate is down"),
+            );
         }
         for policy in self.list(&ApiResource::erase::<ValidatingAdmissionPolicy>(&()), ListParams::default()).await? {
             if items(&policy["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == TEMPLATE.row.name) {
@@ -91,7 +97,11 @@ impl Check<'_> {
             self.report.note(AtRisk, format!("--{name}=false"), instead);
         }
         if flag(deployment, "enable-k8s-native-validation").contains(&"false") && !options.no_cel {
-            self.report.note(AtRisk, "--enable-k8s-native-validation", "CEL would win over Rego; set gatekeeper.cel=false");
+            self.report.note(
+                AtRisk,
+                "--enable-k8s-native-validation",
+                "CEL would win over Rego; set gatekeeper.cel=false",
+            );
         }
         let allowed =
             Glob::list(&[&options.ignorable_namespaces[..], exempt, std::slice::from_ref(&options.namespace)].concat());
@@ -114,14 +124,17 @@ impl Check<'_> {
         let about = format!("webhook {}", text(entry, "/name"));
         if fails_closed && entry["failurePolicy"] == "Ignore" {
             let fix = "set webhook.failurePolicy=Ignore to keep that";
-            self.report.note(AtRisk, &about, format!("it lets requests in while it is down, and witgate refuses them; {fix}"));
+            self.report.note(
+                AtRisk,
+                &about,
+                format!("it lets requests in while it is down, and witgate refuses them; {fix}"),
+            );
         }
         let selector = &entry["namespaceSelector"];
         let is_by_name = |own: &&Value| own["key"] == "kubernetes.io/metadata.name" && own["operator"] == "NotIn";
         let (by_name, others): (Vec<_>, Vec<_>) = items(&selector["matchExpressions"]).partition(is_by_name);
         let left_out: Vec<_> = by_name.iter().flat_map(|own| items(&own["values"])).filter_map(Value::as_str).collect();
-        for name in left_out.iter().filter(|name| !labelled.contains(name) && !Glob::any_matches(exempt, name))
-        {
+        for name in left_out.iter().filter(|name| !labelled.contains(name) && !Glob::any_matches(exempt, name)) {
             self.report.note(
                 AtRisk,
                 format!("Namespace {name}"),
@@ -129,7 +142,9 @@ impl Check<'_> {
             );
         }
         let is_judged = |name: &&String| {
-            **name != self.installation.namespace && !left_out.contains(&name.as_str()) && !labelled.contains(&name.as_str())
+            **name != self.installation.namespace
+                && !left_out.contains(&name.as_str())
+                && !labelled.contains(&name.as_str())
         };
         for name in exempt.iter().filter(is_judged) {
             let risk = "Gatekeeper judges requests there, and witgate would not";

@@ -8,7 +8,6 @@ use witgate_api::{
     model::{ObjectType, Point, Policy, Rule},
     resources::Operation,
 };
-use crate::translate::STATUS_GROUP;
 use witgate_controller::migration::Level::{AtRisk, Unsupported};
 use witgate_evaluate::{PolicySet, SyncedKind};
 
@@ -19,15 +18,12 @@ use crate::{
     presence::{self, MUTATION_WEBHOOK, VALIDATION_WEBHOOK},
     reading::{Meaning, Reader},
     text,
+    translate::STATUS_GROUP,
 };
 
 impl Check<'_> {
     /// Gives a sentence on how many there are.
-    pub(super) async fn objects(
-        &mut self,
-        kinds: &[(Vec<Value>, ApiResource)],
-        webhooks: &[Value],
-    ) -> String {
+    pub(super) async fn objects(&mut self, kinds: &[(Vec<Value>, ApiResource)], webhooks: &[Value]) -> String {
         let evaluator = &self.installation.evaluator;
         let reader = Reader { evaluator, options: self.options, enforcing: true, identity: None };
         let kinds = kinds.iter().filter(|(_, resource)| resource.group != STATUS_GROUP);
@@ -38,7 +34,11 @@ impl Check<'_> {
         for (role, object) in all.iter().copied() {
             let id = id_of(object);
             let Some(role) = role else {
-                self.report.note(Unsupported, id, "witgate does not serve this kind; audit writes reports instead of exports");
+                self.report.note(
+                    Unsupported,
+                    id,
+                    "witgate does not serve this kind; audit writes reports instead of exports",
+                );
                 continue;
             };
             let template = templates.get(&id.kind.to_lowercase()).map(Arc::as_ref);
@@ -71,7 +71,10 @@ impl Check<'_> {
         for template in
             templates.values().filter(|own| policies.iter().any(|policy| policy.id().kind == own.model.kind))
         {
-            template.gap(evaluator.synced_data()).into_iter().for_each(|gap| self.report.note(AtRisk, template.code.id(), gap));
+            template
+                .gap(evaluator.synced_data())
+                .into_iter()
+                .for_each(|gap| self.report.note(AtRisk, template.code.id(), gap));
         }
         for (id, cause) in PolicySet::new(policies, Vec::new(), Arc::default()).conflicts() {
             self.report.note(AtRisk, id, format!("it is not in force: {cause}"));
@@ -105,7 +108,9 @@ impl Check<'_> {
 
     fn config(&mut self, config: &Value) {
         let id = id_of(config);
-        if let Some(cause) = self.options.misplaced_config(text(config, "/metadata/namespace"), &self.installation.namespace) {
+        if let Some(cause) =
+            self.options.misplaced_config(text(config, "/metadata/namespace"), &self.installation.namespace)
+        {
             self.report.note(Unsupported, &id, cause);
         }
         if items(&config["spec"]["validation"]["traces"]).next().is_some() {

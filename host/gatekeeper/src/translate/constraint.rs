@@ -1,13 +1,16 @@
 //! Constraints, as policies.
 
 use serde_json::{Value, json};
-use witgate_api::{format::Invalid,
+use witgate_api::{
+    format::Invalid,
     model::{Conventions, Enforcement, Id, Language, Point, Policy, Source},
     resources::{Action, InvalidSpec, Match},
     schema::{check, conform_resource, prune, suggest},
 };
 
-use crate::translate::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, matching, refuse, unknown_fields::without_harmless};
+use crate::translate::{
+    CONSTRAINTS_GROUP, ConstraintTemplate, Faults, matching, refuse, unknown_fields::without_harmless,
+};
 
 /// How Constraints, mutators and ExpansionTemplates behave, which is as they do in Gatekeeper and gator.
 pub const CONVENTIONS: Conventions = Conventions {

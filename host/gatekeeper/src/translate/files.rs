@@ -14,8 +14,8 @@ use witgate_semantics::{
 };
 
 use super::{
-    CONSTRAINTS_GROUP, ConstraintTemplate, Engines, Faults, IGNORE_LABEL, config, expansion, mutator, outline, provider,
-    refuse, sync_set,
+    CONSTRAINTS_GROUP, ConstraintTemplate, Engines, Faults, IGNORE_LABEL, config, expansion, mutator, outline,
+    provider, refuse, sync_set,
 };
 use crate::kinds::Role;
 
@@ -39,12 +39,14 @@ pub(crate) fn translate_all(objects: &[&Packed], engines: Engines) -> Vec<Transl
     for (index, object) in objects.iter().enumerate() {
         let policy = match role_of(object) {
             Some(Role::Constraint) => {
-                translations.push(Translation { object: index, result: constraint(&object.unpacked(), index, &templates) });
+                translations
+                    .push(Translation { object: index, result: constraint(&object.unpacked(), index, &templates) });
                 continue;
             }
-            _ if is_misplaced_constraint(object, &templates) => {
-                refuse("apiVersion", format!("expected {CONSTRAINTS_GROUP}/v1beta1 for {}", text(&object.head()["kind"])))
-            }
+            _ if is_misplaced_constraint(object, &templates) => refuse(
+                "apiVersion",
+                format!("expected {CONSTRAINTS_GROUP}/v1beta1 for {}", text(&object.head()["kind"])),
+            ),
             Some(Role::Mutator) => mutator(&object.unpacked()),
             Some(Role::Expansion) => expansion(object),
             _ => continue,
@@ -81,7 +83,8 @@ pub(crate) fn settings_in(objects: &[&Packed]) -> Result<Settings, (usize, Fault
     let (mut settings, mut seen) = (Settings::default(), HashSet::new());
     for (index, object) in objects.iter().enumerate().rev() {
         let head = object.head();
-        let mut is_latest = || seen.insert([&head["kind"], &head["metadata"]["namespace"], &head["metadata"]["name"]].map(text));
+        let mut is_latest =
+            || seen.insert([&head["kind"], &head["metadata"]["namespace"], &head["metadata"]["name"]].map(text));
         let read = match role_of(object) {
             Some(Role::Config) if is_latest() => config(object),
             Some(Role::SyncSet) if is_latest() => sync_set(object),

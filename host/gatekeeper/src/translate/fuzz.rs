@@ -29,4 +29,3 @@ fn a_location_means_the_same_with_every_name_quoted() {
         },
     );
 }
-

@@ -48,39 +48,35 @@ fn unknown_fields(faults: Option<Faults>) -> Faults {
     faults.into_iter().flatten().filter(InvalidSpec::is_unknown_field).collect()
 }
 
-    /// Gatekeeper passes over an engine that it does not know, and runs another.
+/// Gatekeeper passes over an engine that it does not know, and runs another.
 fn check_engines(found: &mut Mistakes, target: &Value) {
-        let has_other = !text(&target["rego"]).is_empty()
-            || items(&target["code"]).any(|code| ENGINES.contains(&text(&code["engine"])));
-        for (index, code) in items(&target["code"]).enumerate() {
-            if let Some(mistake) = misspelt(&format!("spec.targets[0].code[{index}].engine"), &code["engine"], &ENGINES) {
-                found.add(!has_other, mistake);
-            }
+    let has_other = !text(&target["rego"]).is_empty()
+        || items(&target["code"]).any(|code| ENGINES.contains(&text(&code["engine"])));
+    for (index, code) in items(&target["code"]).enumerate() {
+        if let Some(mistake) = misspelt(&format!("spec.targets[0].code[{index}].engine"), &code["engine"], &ENGINES) {
+            found.add(!has_other, mistake);
         }
     }
+}
 
-    /// A lost keyword lets more parameters pass. It changes a verdict only if a default is lost with it.
+/// A lost keyword lets more parameters pass. It changes a verdict only if a default is lost with it.
 fn check_keywords(found: &mut Mistakes, field: &str, schema: &Value, known: &[&str]) {
-        let Some(given) = schema.as_object() else { return };
-        for (word, value) in given {
-            // Where the keyword is there too, this is some other word.
-            if let Some(meant) = misspelling_of(word, known).filter(|meant| !given.contains_key(*meant)) {
-                let problem = format!("unknown field; did you mean {meant:?}?");
-                found.add(
-                    meant == "default" || holds_default(value),
-                    InvalidSpec::new(format!("{field}.{word}"), problem),
-                );
-            }
-        }
-        for (name, property) in schema["properties"].as_object().into_iter().flatten() {
-            check_keywords(found, &format!("{field:.200}.properties.{name}"), property, known);
-        }
-        for name in ["items", "additionalProperties"] {
-            check_keywords(found, &format!("{field:.200}.{name}"), &schema[name], known);
+    let Some(given) = schema.as_object() else { return };
+    for (word, value) in given {
+        // Where the keyword is there too, this is some other word.
+        if let Some(meant) = misspelling_of(word, known).filter(|meant| !given.contains_key(*meant)) {
+            let problem = format!("unknown field; did you mean {meant:?}?");
+            found.add(meant == "default" || holds_default(value), InvalidSpec::new(format!("{field}.{word}"), problem));
         }
     }
+    for (name, property) in schema["properties"].as_object().into_iter().flatten() {
+        check_keywords(found, &format!("{field:.200}.properties.{name}"), property, known);
+    }
+    for name in ["items", "additionalProperties"] {
+        check_keywords(found, &format!("{field:.200}.{name}"), &schema[name], known);
+    }
+}
 
 fn holds_default(schema: &Value) -> bool {
     schema.as_object().is_some_and(|fields| fields.contains_key("default") || fields.values().any(holds_default))
 }
-

@@ -5,12 +5,14 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use witgate_api::{model::Settings,
-    model::{Exclusions, ObjectType},
+use witgate_api::{
+    model::{Exclusions, ObjectType, Settings},
     schema::decode_resource,
 };
 
-use crate::translate::{CONFIG_GROUP, EXTERNAL_DATA_GROUP, Faults, SYNC_SET_GROUP, refuse, unknown_fields::without_harmless};
+use crate::translate::{
+    CONFIG_GROUP, EXTERNAL_DATA_GROUP, Faults, SYNC_SET_GROUP, refuse, unknown_fields::without_harmless,
+};
 
 /// The annotation in which a template lists the kinds that it reads.
 const REQUIRES_SYNC: &str = "metadata.gatekeeper.sh/requires-sync-data";

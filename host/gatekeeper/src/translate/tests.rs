@@ -1,5 +1,6 @@
 use serde_json::{Value, json};
-use witgate_api::{format::Invalid,
+use witgate_api::{
+    format::Invalid,
     model::{Enforcement, Language, Point, Policy},
     resources::{Action, Operation},
 };

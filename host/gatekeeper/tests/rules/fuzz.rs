@@ -25,7 +25,8 @@ fn a_mutator_that_has_run_changes_nothing_more() {
             };
             let mut mutator = json!({"apiVersion": "mutations.gatekeeper.sh/v1alpha1", "kind": kind, "metadata": {"name": "a"}, "spec": spec});
             mutator["spec"]["applyTo"] = json!([{"groups": [""], "versions": ["v1"], "kinds": ["Pod"]}]);
-            let (Ok(policy), mut once) = (witgate_gatekeeper::translate::mutator(&mutator), case["object"].clone()) else {
+            let (Ok(policy), mut once) = (witgate_gatekeeper::translate::mutator(&mutator), case["object"].clone())
+            else {
                 return false;
             };
             let Some(Rule::Edit(edit)) = policy.rule() else { panic!("a mutator is an edit") };

@@ -4,11 +4,12 @@
 //! copy that `kubectl apply` leaves in an annotation.
 
 use serde_json::Value;
-use witgate_api::resources::{InvalidSpec, fields_unknown_to};
+use witgate_api::{
+    format::misspelling_of,
+    resources::{InvalidSpec, fields_unknown_to},
+};
 
-use super::{Kind, Spec};
-use super::Faults;
-use witgate_api::format::misspelling_of;
+use super::{Faults, Kind, Spec};
 
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SELECTING: [&str; 4] = ["labelSelector", "annotationSelector", "identityExtraFieldSelector", "providerName"];

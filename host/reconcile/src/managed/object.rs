@@ -57,7 +57,12 @@ impl ObjectWriter<'_> {
             Ownership::Once => self.create_once(&write).await,
         };
         if done.as_ref().err().is_none_or(Failure::is_conflict) {
-            self.state.report_conflict(desired, self.state.repairs.contested_until(Instant::now()), result);
+            self.state.report_conflict(
+                self.context.upkeep,
+                desired,
+                self.state.repairs.contested_until(Instant::now()),
+                result,
+            );
         }
         let Err(failure) = done else {
             self.state.failed = None;

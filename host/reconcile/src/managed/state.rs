@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::api::ApiResource;
 use tokio::time::Instant;
-use witgate_api::resources::Ownership;
+use witgate_api::{model::Upkeep, resources::Ownership};
 use witgate_cluster::{Moment, Watch};
 
 use super::{ReconcileResult, SubjectContext};
@@ -82,7 +82,7 @@ impl ObjectState {
         if step == Step::InPlace {
             confirm(context, record, &cached);
             self.failed = None;
-            self.report_conflict(desired, self.repairs.contested_until(now), result);
+            self.report_conflict(context.upkeep, desired, self.repairs.contested_until(now), result);
             return None;
         }
         let waits =
@@ -96,7 +96,7 @@ impl ObjectState {
             if let Some(failed) = &self.failed {
                 result.problems.push(failed.problem.clone());
             }
-            self.report_conflict(desired, Some(due), result);
+            self.report_conflict(context.upkeep, desired, Some(due), result);
             return None;
         }
         Some(DueStep { step, cached, resource })
@@ -133,12 +133,21 @@ impl ObjectState {
         Ok((observed.map_or(Cached::Absent, |observed| Cached::Present(observed.seen_by(desired))), resource.api))
     }
 
-    pub(super) fn report_conflict(&self, desired: &Desired, until: Option<Instant>, result: &mut ReconcileResult) {
+    pub(super) fn report_conflict(
+        &self,
+        upkeep: &Upkeep,
+        desired: &Desired,
+        until: Option<Instant>,
+        result: &mut ReconcileResult,
+    ) {
         let Some(until) = until else { return };
         result.retry_at(until);
         let Some(undone) = &self.undone else { return };
-        let other_fix =
-            if desired.ownership.is_objects() { "list the fields in spec.ignore" } else { "drop the fields" };
+        let other_fix = if desired.ownership.is_objects() {
+            &format!("list the fields in {}", upkeep.names.ignore)
+        } else {
+            "drop the fields"
+        };
         let message = format!("{undone}, so repairs are slowed; stop that writer, or {other_fix}");
         result.problems.push(desired.name_in(Problem::new(Reason::Contested, message)));
     }

@@ -7,7 +7,6 @@ use proptest::{
     test_runner::{Config, RngSeed},
 };
 use serde_json::{Value, json};
-
 use witgate_api::{model::Upkeep, resources::DeletionPolicy};
 
 use super::*;

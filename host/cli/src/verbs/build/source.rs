@@ -71,9 +71,12 @@ impl Written {
             Notation::Rego => (Language::Rego, GuestKind::Policy, main.text().to_owned(), None),
             Notation::Jinja => (Language::Jinja, GuestKind::Template, main.text().to_owned(), None),
             Notation::GoTemplate => (Language::GoTemplate, GuestKind::Template, main.text().to_owned(), None),
-            Notation::Cel => {
-                (Language::Cel, GuestKind::Policy, json!({"validations": [{"expression": main.text()}]}).to_string(), None)
-            }
+            Notation::Cel => (
+                Language::Cel,
+                GuestKind::Policy,
+                json!({"validations": [{"expression": main.text()}]}).to_string(),
+                None,
+            ),
             Notation::CelSpec => {
                 let (value, site) = main.only_document()?;
                 if value.get("apiVersion").is_some() {

@@ -7,8 +7,8 @@ use std::{
 
 use regex::Regex;
 use serde_json::{Value, json};
-use witgate_cluster::Resource;
 use witgate_api::model::Settings;
+use witgate_cluster::Resource;
 use witgate_evaluate::Files;
 use witgate_semantics::kubernetes::{PLUGIN_KINDS, text, type_of};
 

@@ -16,8 +16,7 @@ use serde_json::Value;
 use witgate_limits::Limits;
 use witgate_manifest::to_yaml;
 
-use crate::formats::FORMATS;
-use crate::offline::Index;
+use crate::{formats::FORMATS, offline::Index};
 
 const INDEX: &str = "export.yaml";
 /// New files wait here until all are there. Readers pass over a name that starts with two dots.
@@ -40,8 +39,9 @@ impl Directory {
         let root = Dir::open_ambient_dir(path, ambient_authority())?;
         let mut earlier = BTreeSet::new();
         if root.symlink_metadata(INDEX).is_ok() {
-            let objects =
-                witgate_manifest::read(&[path.join(INDEX)], &FORMATS, limits).with_context(|| in_the_way(INDEX))?.objects;
+            let objects = witgate_manifest::read(&[path.join(INDEX)], &FORMATS, limits)
+                .with_context(|| in_the_way(INDEX))?
+                .objects;
             let index = objects.first().filter(|_| objects.len() == 1).and_then(Index::read);
             earlier = index.with_context(|| in_the_way(INDEX))??.files;
         }

@@ -14,7 +14,9 @@ impl Exporter {
     pub(super) async fn kinds_of(&mut self, format: &dyn ClusterFormat) -> anyhow::Result<()> {
         let mut kinds = Vec::new();
         for kind in format.kinds().into_iter().filter(|kind| matches!(kind.role, Role::Policy | Role::Support)) {
-            kinds.extend(self.reader.kinds.iter().filter(|served| kind.is(&served.api.group, &served.api.kind)).cloned());
+            kinds.extend(
+                self.reader.kinds.iter().filter(|served| kind.is(&served.api.group, &served.api.kind)).cloned(),
+            );
         }
         let progress = Progress::new(&format!("Exporting {}'s kinds", format.name()), Some(kinds.len()));
         let (mut stored, mut forbidden) = (Vec::new(), Vec::new());

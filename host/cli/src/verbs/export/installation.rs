@@ -7,8 +7,7 @@ use witgate_controller::installation::arguments;
 use witgate_semantics::kubernetes::text;
 
 use super::{Exporter, reader::Found};
-use crate::formats::FormatOptions;
-use crate::offline::Installation;
+use crate::{formats::FormatOptions, offline::Installation};
 
 /// What stands for the settings where they cannot be read.
 pub(super) const UNREAD: &str = "witgate's settings (the chart's defaults are assumed)";

@@ -1,22 +1,10 @@
 //! Policies that files would refuse. One of them must neither spoil the whole export nor turn into an allow.
 
 use serde_json::Value;
-use witgate_api::{format::UNLOADED, model::Policy};
-use witgate_evaluate::Code;
+use witgate_api::format::UNLOADED;
 use witgate_manifest::KEEPS_MISTAKES;
 
-use super::Exporter;
-use crate::{
-    formats::FORMATS, offline::describe,
-    terminal,
-};
-
-impl Exporter {
-    /// Why `policy` would not load from a file. Without code, this checks its match.
-    pub(super) async fn check(&self, policy: Policy, code: Code) -> Result<(), String> {
-        self.evaluator.load_policy(policy, code).await.map(drop).map_err(|error| error.to_string())
-    }
-}
+use crate::{formats::FORMATS, offline::describe, terminal};
 
 /// Has `policy` fail on all that it matches, as one that has never loaded does in the cluster.
 pub(super) fn mark_unloaded(policy: &mut Value, cause: &str) {

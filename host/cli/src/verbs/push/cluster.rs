@@ -31,7 +31,7 @@ pub(super) async fn push(args: &Args, name: &str, package: &Package, limits: &Li
 
     if let Some(followers) = followers {
         let _progress = Progress::new("Waiting for the controller", None);
-        let verdict = witgate_modules::verdict(&store, name, &pushed);
+        let verdict = witgate_modules::ready_condition(&store, name, &pushed);
         let verdict = tokio::time::timeout(limits.compile_time + PATIENCE, verdict).await;
         let verdict = verdict.with_context(|| format!("{module} is stored, but not ready; see its status"))??;
         ensure!(verdict.status == "True", "{module} is stored, but the controller refuses it: {}", verdict.message);

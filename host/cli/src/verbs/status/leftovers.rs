@@ -2,13 +2,13 @@
 
 use k8s_openapi::api::core::v1::Event;
 use kube::Client;
-use crate::formats::FormatOptions;
 use witgate_api::model::Id;
 use witgate_cluster::Cluster;
-use witgate_reconcile::{Inventory, Leftover, ObjectKey, leftovers};
 use witgate_controller::templating::LEFT_OVER;
+use witgate_reconcile::{Inventory, Leftover, ObjectKey, leftovers};
 
 use super::{Item, Trouble, failed, witgate_namespace};
+use crate::formats::FormatOptions;
 
 /// After an uninstall no webhook names witgate's namespace, and the inventories are still there.
 pub(super) async fn inventories(client: &Client) -> anyhow::Result<Vec<Inventory>> {

@@ -11,7 +11,7 @@ use kube::{
 };
 use serde_json::json;
 use witgate_api::{LEASE_ANSWERING, resources::WasmPolicy};
-use witgate_cluster::{explain, survey};
+use witgate_cluster::explain;
 
 use super::{Item, LEASE_ABANDONED, Trouble, erase};
 
@@ -75,7 +75,9 @@ async fn is_any_replica_ready(client: &Client, namespace: &str) -> bool {
 /// What cannot be read only makes it less exact.
 async fn network_advice(client: &Client, namespace: &str) -> String {
     let deployment = json!(Api::<Deployment>::namespaced(client.clone(), namespace).get("witgate").await.ok());
-    let port = survey::arguments(&deployment).find_map(|flag| flag.strip_prefix("--port=")).unwrap_or("8443");
+    let port = witgate_controller::installation::arguments(&deployment)
+        .find_map(|flag| flag.strip_prefix("--port="))
+        .unwrap_or("8443");
     let mut advice = vec![format!(
         "Open port {port} of the nodes to the control plane, or set the chart's `port` to one that is open"
     )];

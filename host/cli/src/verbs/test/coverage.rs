@@ -7,8 +7,8 @@ use serde_json::Value;
 use witgate_evaluate::Glob;
 use witgate_manifest::{Manifest, Manifests};
 
-use crate::formats::FORMATS;
 use crate::{
+    formats::FORMATS,
     offline::{Export, Installed, Offline, namespace_of},
     terminal,
 };

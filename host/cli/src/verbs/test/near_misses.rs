@@ -5,8 +5,10 @@ use std::collections::{BTreeMap, HashSet};
 use witgate_api::resources::InvalidSpec;
 use witgate_evaluate::KnownKinds;
 
-use crate::formats::FORMATS;
-use crate::offline::{self, Offline};
+use crate::{
+    formats::FORMATS,
+    offline::{self, Offline},
+};
 
 /// A tenant's policy, and objects that lack its namespace.
 pub(super) fn warn_of_idle_tenants(offline: &Offline, home: &str) {

@@ -5,7 +5,6 @@ use std::{path::Path, sync::Arc, time::Instant};
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::Value;
 use tokio::sync::{Mutex, MutexGuard};
-use witgate_api::model::Origin;
 use witgate_evaluate::{Evaluator, Failure, Finding};
 use witgate_manifest::{Manifest, Manifests, Site};
 use witgate_sandbox::Component;
@@ -17,10 +16,9 @@ use super::{
     report::Outcome,
     suite::{Case, Suite, Test},
 };
-use crate::formats::FormatOptions;
-use crate::formats::FORMATS;
 use crate::{
-    offline::{self, ApiServer, BreaksSchema, Simulation, Offline, Store},
+    formats::{FORMATS, FormatOptions},
+    offline::{self, ApiServer, BreaksSchema, Offline, Simulation, Store},
     terminal::Progress,
 };
 
@@ -53,7 +51,13 @@ impl Entry<'_> {
 }
 
 impl Runner {
-    pub(super) fn new(evaluator: Evaluator, options: FormatOptions, filter: Filter, trace: bool, progress: Progress) -> Self {
+    pub(super) fn new(
+        evaluator: Evaluator,
+        options: FormatOptions,
+        filter: Filter,
+        trace: bool,
+        progress: Progress,
+    ) -> Self {
         Self { evaluator, options, filter, trace, progress, inventory: Mutex::default(), components: Mutex::default() }
     }
 

@@ -7,13 +7,13 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use crate::formats::FORMATS;
 use witgate_api::schema::{decode_resource, schema_of};
 use witgate_limits::Limits;
 use witgate_manifest::{Depth, Site};
 use witgate_semantics::kubernetes::items;
 
 use super::assertion::Assertion;
+use crate::formats::FORMATS;
 
 const GROUP: &str = "test.gatekeeper.sh/";
 /// The fields without which a suite checks less, and which are therefore refused in the wrong place.
@@ -77,7 +77,9 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
         if !file.text().contains("Suite") && !file.text().contains(GROUP) {
             continue;
         }
-        for manifest in file.manifests_where(&FORMATS, holds_suite)?.objects.into_iter().filter(|own| holds_suite(&own.value)) {
+        for manifest in
+            file.manifests_where(&FORMATS, holds_suite)?.objects.into_iter().filter(|own| holds_suite(&own.value))
+        {
             if !manifest.api_version().starts_with(GROUP) || manifest.kind() != "Suite" {
                 return Err(manifest.site.error("apiVersion", format!("expected a Suite of {GROUP}v1alpha1")).into());
             }
@@ -88,7 +90,9 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
                     .into());
             }
             let mut written = Value::clone(&manifest.value);
-            for warning in witgate_gatekeeper::translate::drop_unknown_fields(&schema_of::<Suite>(), &mut written, OF_CHECKS) {
+            for warning in
+                witgate_gatekeeper::translate::drop_unknown_fields(&schema_of::<Suite>(), &mut written, OF_CHECKS)
+            {
                 crate::offline::warn(&manifest.site.invalid([warning]));
             }
             let suite = decode_resource(written).map_err(|faults| manifest.site.invalid(faults))?;

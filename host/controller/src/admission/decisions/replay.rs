@@ -10,8 +10,8 @@ use witgate_api::{
     resources::{KindSelector, ModuleRevision},
 };
 use witgate_evaluate::{
-    Code, Dodged, Evaluator, Failure, Finding, InvalidReview, LoadError, Lookup, EvalOptions, PolicySet, Review, TenantRules,
-    World, WorldError,
+    Code, Dodged, EvalOptions, Evaluator, Failure, Finding, InvalidReview, LoadError, Lookup, PolicySet, Review,
+    TenantRules, World, WorldError,
 };
 use witgate_sandbox::{Answer, Query};
 use witgate_webhook::Stage;
@@ -115,7 +115,9 @@ impl Replay {
         } else {
             evaluator.validate(&set, &review, pass, &world).await
         };
-        Ok(findings.first().map(|finding| Decision::new("", &review, finding, evaluator.synced_data(), Audience::Owner)))
+        Ok(findings
+            .first()
+            .map(|finding| Decision::new("", &review, finding, evaluator.synced_data(), Audience::Owner)))
     }
 }
 
@@ -176,7 +178,9 @@ impl World for Recorded<'_> {
 
     fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
         let is_same = |query: &Query| {
-            query.name == lookup.name && lookup.has_selector(query.label_selector.as_deref()) && self.agrees(query, lookup)
+            query.name == lookup.name
+                && lookup.has_selector(query.label_selector.as_deref())
+                && self.agrees(query, lookup)
         };
         let found = self.answers_about(&lookup.api_version, &lookup.kind).find(|answer| is_same(&answer.query));
         let cause = self.replay.failed_lookup.as_deref().unwrap_or("the recorded decision made no such lookup");

@@ -100,7 +100,11 @@ impl From<LoadError> for Refusal {
 }
 
 /// A webhook path whose AdmissionReviews `judge` answers.
-pub fn route<F>(path: &'static str, services: &Services, judge: impl Fn(Request) -> F + Send + Sync + 'static) -> Arc<dyn Route>
+pub fn route<F>(
+    path: &'static str,
+    services: &Services,
+    judge: impl Fn(Request) -> F + Send + Sync + 'static,
+) -> Arc<dyn Route>
 where
     F: Future<Output = Result<Answer, Refusal>> + Send + 'static,
 {
@@ -110,7 +114,9 @@ where
         async move {
             let (uid, version, answer) = review?;
             let answer = deadline.limit(answer).await;
-            Ok(answer.unwrap_or_else(|refusal| Answer::deny(&uid, refusal.code, refusal.message)).into_response(version))
+            Ok(answer
+                .unwrap_or_else(|refusal| Answer::deny(&uid, refusal.code, refusal.message))
+                .into_response(version))
         }
     })
 }

@@ -18,7 +18,11 @@ use super::Refusal;
 use crate::Services;
 
 /// Each of `runners` is a policy or template with its `spec.serviceAccountName`.
-pub async fn check_impersonation(services: &Services, user: &UserInfo, runners: Vec<(Id, Option<String>)>) -> Result<(), Refusal> {
+pub async fn check_impersonation(
+    services: &Services,
+    user: &UserInfo,
+    runners: Vec<(Id, Option<String>)>,
+) -> Result<(), Refusal> {
     let account = |(id, named): (Id, Option<String>)| {
         let default = (id.kind == ClusterWasmTemplate::kind(&())).then(|| WRITER.to_owned());
         Some((named.or(default)?, id))

@@ -11,7 +11,10 @@ use witgate_cluster::Key;
 use witgate_evaluate::LoadedPolicy;
 use witgate_modules::{ModuleError, ModuleKey, Modules, Pull};
 
-use crate::{Services, revision::{LoadFailure, Revision, Revisions}};
+use crate::{
+    Services,
+    revision::{LoadFailure, Revision, Revisions},
+};
 
 /// A policy of either kind, as the API server has it.
 #[derive(Clone, Debug)]
@@ -44,7 +47,12 @@ struct StandIn {
 
 impl Stored {
     /// `pull` is left holding the pull that the spec needs, if any.
-    fn wanted(&self, id: &Id, modules: &Modules, pull: &mut Option<Arc<Pull>>) -> Result<Revision<PolicySpec>, LoadFailure> {
+    fn wanted(
+        &self,
+        id: &Id,
+        modules: &Modules,
+        pull: &mut Option<Arc<Pull>>,
+    ) -> Result<Revision<PolicySpec>, LoadFailure> {
         // Held to the end, so that a pull that is still wanted goes on.
         let _earlier = pull.take();
         let spec = self.spec.clone().map_err(|cause| InvalidSpec::new("spec", cause))?;
@@ -62,7 +70,11 @@ impl Stored {
     }
 }
 
-pub(super) async fn load(services: &Services, id: Id, revision: Revision<PolicySpec>) -> Result<Arc<LoadedPolicy>, LoadFailure> {
+pub(super) async fn load(
+    services: &Services,
+    id: Id,
+    revision: Revision<PolicySpec>,
+) -> Result<Arc<LoadedPolicy>, LoadFailure> {
     let policy = revision.spec.to_model(id)?;
     let code = revision.code(&policy.id.owner(), &policy.source, &services.modules).await?;
     Ok(services.evaluator.load_policy(policy, code).await?)
@@ -166,9 +178,13 @@ impl Slot {
         if self.loaded().is_some() && !self.revisions.is_superseded() {
             return None;
         }
-        let (current, last_good) = (self.stored.spec.as_ref().ok(), self.revisions.last_good().map(|revision| &revision.spec));
-        let problem =
-            if self.is_pulling() { self.reported_problem() } else { self.revisions.failure().map(|failure| failure.message.as_str()) };
+        let (current, last_good) =
+            (self.stored.spec.as_ref().ok(), self.revisions.last_good().map(|revision| &revision.spec));
+        let problem = if self.is_pulling() {
+            self.reported_problem()
+        } else {
+            self.revisions.failure().map(|failure| failure.message.as_str())
+        };
         let (spec, cause) = match problem {
             _ if self.is_behind(leader) => (last_good.or(current)?, "it is still being loaded; try again shortly"),
             Some(problem) => (current.or(last_good)?, problem),

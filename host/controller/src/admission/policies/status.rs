@@ -7,8 +7,11 @@ use witgate_evaluate::{ClusterFacts, Defects, Gap, LoadedPolicy};
 use witgate_reconcile::ready;
 
 use super::{accounts::Accounts, slot::Slot};
-use crate::admission::{Covered, Obstacle, Obstacles};
-use crate::{Services, revision::Revision};
+use crate::{
+    Services,
+    admission::{Covered, Obstacle, Obstacles},
+    revision::Revision,
+};
 
 pub(super) struct Judge<'a> {
     services: &'a Services,

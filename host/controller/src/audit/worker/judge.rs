@@ -14,7 +14,7 @@ use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner, Point};
-use witgate_evaluate::{Failure, Finding, Gap, LoadedPolicy, EvalOptions, PolicySet, Review, World};
+use witgate_evaluate::{EvalOptions, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, World};
 
 use super::records::Epoch;
 use crate::audit::{

@@ -8,9 +8,8 @@ use std::{
 
 use futures::{StreamExt, future::try_join_all, stream};
 use tokio::time::Instant;
-use witgate_api::model::Owner;
+use witgate_api::model::{Owner, READER};
 use witgate_cluster::Key;
-use witgate_api::model::READER;
 use witgate_limits::Limit;
 use witgate_reconcile::{Problem, Reason, retry_delay};
 

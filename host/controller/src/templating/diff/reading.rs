@@ -77,9 +77,11 @@ impl Differ {
         &self,
         template: &Template,
     ) -> Result<(kube::Client, BTreeMap<ObjectKey, Value>), Problem> {
-        let client = account(&self.world, &template.principal()).await?.client();
+        let client = account(&self.world, template).await?.client();
         let kind = SubjectKind::of(&self.cluster, template).await?;
-        let failed = |error| Problem::of_request(&error, Grant::new(&kind.resource, Grant::READ)).about("spec.forEach");
+        let failed = |error| {
+            Problem::of_request(&error, Grant::new(&kind.resource, Grant::READ)).about(template.upkeep.names.subjects)
+        };
         let found: Vec<Value> = match &kind.own_namespace {
             Some(own) => Endpoint::new(client.clone(), &kind.resource, None, own)
                 .get()

@@ -146,8 +146,14 @@ impl Board {
         }
         self.waiting.extend(waiting.map(|count| (subject.clone(), count)));
         let is_over = matches!(standing, Standing::Gone | Standing::Unselected);
-        if !is_over || is_deferred || waiting.is_some() || outcome.next_attempt.is_some() || !outcome.problems.is_empty() {
-            self.rows.insert(subject.clone(), Row { unit: Some(unit), standing, has_objects, due: outcome.next_attempt });
+        if !is_over
+            || is_deferred
+            || waiting.is_some()
+            || outcome.next_attempt.is_some()
+            || !outcome.problems.is_empty()
+        {
+            self.rows
+                .insert(subject.clone(), Row { unit: Some(unit), standing, has_objects, due: outcome.next_attempt });
         }
         self.problems.remove(&subject);
         self.problems.extend((!outcome.problems.is_empty()).then(|| (subject.clone(), outcome.problems)));

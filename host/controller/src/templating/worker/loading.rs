@@ -21,7 +21,8 @@ impl Worker {
         self.lacks_account = of_last_good.is_some_and(|problem| problem.reason == Reason::MissingServiceAccount);
         // A change to the spec or the module is seen at once, and nothing else cures these.
         let is_lasting = |reason: &Reason| matches!(reason, Reason::InvalidSpec | Reason::LoadFailed);
-        let retry = self.setback.iter().chain(of_last_good).map(|problem| problem.reason).find(|reason| !is_lasting(reason));
+        let retry =
+            self.setback.iter().chain(of_last_good).map(|problem| problem.reason).find(|reason| !is_lasting(reason));
         self.reload_at = retry.map(|reason| Instant::now() + retry_delay(reason, self.failed_loads));
         self.failed_loads = if retry.is_some() { self.failed_loads.saturating_add(1) } else { 0 };
     }
@@ -43,7 +44,9 @@ impl Worker {
     async fn load_revisions(&mut self, claimed: Result<(), Problem>) -> Option<Problem> {
         let mut last_good = self.head.latest.clone().filter(|_| self.head.uid == self.definition.uid());
         let wanted = match claimed {
-            Ok(()) => revision::wanted(&self.context.services, &self.definition, last_good.as_ref(), &mut self.pull).await,
+            Ok(()) => {
+                revision::wanted(&self.context.services, &self.definition, last_good.as_ref(), &mut self.pull).await
+            }
             Err(problem) => Err(problem),
         };
         // The guard refuses such an update, so version 0.1.0 has stored this very mistake as a good revision.
@@ -87,7 +90,7 @@ impl Worker {
 
     pub(super) async fn check_account(&mut self) {
         if let Some(active) = self.working().filter(|_| self.reload_at.is_none())
-            && self.context.writer(&active.template().principal()).await.is_err()
+            && self.context.writer(active.template()).await.is_err()
         {
             self.reload_at = Some(Instant::now());
         }

@@ -13,9 +13,7 @@ use witgate_evaluate::Requirement;
 use witgate_reconcile::{Problem, Reason};
 
 use super::Worker;
-use crate::templating::{
-    namespace_marks::{self, Mark},
-};
+use crate::templating::namespace_marks::{self, Mark};
 
 impl Worker {
     /// It follows from the spec alone, so that a template which cannot be loaded holds its namespaces too.
@@ -26,8 +24,8 @@ impl Worker {
         self.requirement = in_memory.or_else(|| Requirement::new(name, stored()?, None).ok().map(Arc::new));
         // After a broken update it stays as it was.
         if definition.spec().is_err() {
- return Ok(());
- }
+            return Ok(());
+        }
         if !definition.switches.required {
             self.requirement = None;
         } else if let Ok(template) = definition.to_model()
