@@ -92,21 +92,25 @@ async fn a_mistyped_tier_keeps_pods_out_until_the_objects_have_been_in_place_onc
 async fn a_first_pod_waits_and_then_meets_the_quota_and_the_limits() {
     let site = Site::new("first").await;
     site.in_place(GUARD_RAILS, spec(&site, true)).await;
-    let team = new_namespace(&site, "late").await;
-    await_condition(&site, &team, "False").await;
-    // The Pod is sent while the objects cannot be there. On a slow machine, its wait may end before they are.
+    // On a slow machine, the wait of a Pod may end before the objects are there.
     let patient = async |namespace: &User| {
         let is_early = |refusal: &Refusal| refusal.message.contains("takes no Pods");
         wait("a verdict", async || Some(namespace.create(pod()).await).filter(|it| !it.as_ref().is_err_and(is_early)))
             .await
     };
-    let (created, _) = tokio::join!(patient(&team), async {
-        site.admin.get_text("/version").await.unwrap();
-        relabel(&team, json!({"tier": "gold"})).await.unwrap()
-    });
-    let created = created.unwrap();
-    assert_eq!(created["metadata"]["annotations"]["witgate.dev/waited-for"], site.name);
-    assert_eq!(created["spec"]["containers"][0]["resources"]["limits"]["memory"], "1Gi");
+    // The objects may also be quicker than the Pod, which then has nothing to wait for.
+    wait("a Pod that has waited", async || {
+        let team = new_namespace(&site, "late").await;
+        await_condition(&site, &team, "False").await;
+        let (created, _) = tokio::join!(patient(&team), async {
+            site.admin.get_text("/version").await.unwrap();
+            relabel(&team, json!({"tier": "gold"})).await.unwrap()
+        });
+        let created = created.unwrap();
+        assert_eq!(created["spec"]["containers"][0]["resources"]["limits"]["memory"], "1Gi");
+        created["metadata"]["annotations"]["witgate.dev/waited-for"] == site.name
+    })
+    .await;
     assert_says(&patient(&new_namespace(&site, "none").await).await.unwrap_err().message, &["exceeded quota"]);
 }
 
