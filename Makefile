@@ -80,7 +80,8 @@ lint: ## Check formatting, and lint with warnings denied
 	$(LINT) helm lint --strict --quiet charts/witgate
 	$(LINT) cargo clippy $(GUESTS) --all-targets -- -D warnings
 	$(LINT) cargo clippy $(GUESTS) --target wasm32-unknown-unknown -- -D warnings
-	$(LINT) cargo clippy $(HOST) --all-targets --test node -- -D warnings
+	$(LINT) cargo clippy $(HOST) --all-targets -- -D warnings
+	$(LINT) cargo clippy $(HOST) --test node -- -D warnings
 
 format: ## Format both workspaces
 	$(LINT) cargo fmt --all

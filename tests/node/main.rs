@@ -1,5 +1,7 @@
 //! The image and the chart, with their defaults, on a node that really runs Pods. `make test-node` runs these.
 
+#![allow(clippy::unwrap_used, reason = "a test that cannot set itself up fails")]
+
 mod availability;
 mod install;
 mod network;

@@ -143,8 +143,7 @@ mod tests {
     use super::*;
 
     fn lookup(name: Option<&str>) -> Lookup {
-        let (api_version, kind) = ("v1".to_owned(), "ConfigMap".to_owned());
-        Lookup { api_version, kind, namespace: None, name: name.map(str::to_owned), label_selector: None }
+        Lookup::new("v1", "ConfigMap", None, name)
     }
 
     #[test]
