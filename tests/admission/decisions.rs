@@ -187,8 +187,8 @@ async fn no_record_event_status_or_log_shows_a_secret_or_another_namespace() {
 
     let looking =
         |name, query: Value| misbehaving(name, json!({"mode": "lookup", "queries": [query], "log": "a-log-line"}));
-    let own = looking("own", json!({"apiVersion": "v1", "kind": "Secret", "name": "stored"}));
-    enforce(&cluster, &tenant, with(own, json!({"spec": {"serviceAccountName": "reader"}}))).await;
+    let reads_secret = looking("own", json!({"apiVersion": "v1", "kind": "Secret", "name": "stored"}));
+    enforce(&cluster, &tenant, with(reads_secret, json!({"spec": {"serviceAccountName": "reader"}}))).await;
     let far = looking("far", json!({"apiVersion": "v1", "kind": "ConfigMap", "namespace": neighbour.namespace()}));
     enforce(&cluster, admin, for_cluster(far, namespace)).await;
     let echo = with(misbehaving("echo", json!({"mode": "echo"})), json!({"spec": {"match": kinds("", "Secret")}}));

@@ -11,7 +11,7 @@ mod signatures;
 
 use serde_json::{Value, json};
 use witgate_sandbox::digest;
-use witgate_tests::{Heard, Output, Registry, Reply};
+use witgate_tests::{Output, Registry, Reply, StubRequest};
 
 use crate::support::*;
 
@@ -48,15 +48,15 @@ struct Served {
 impl Served {
     /// `layer` is merged into the component's descriptor.
     fn new(component: Vec<u8>, layer: Value) -> Self {
-        let own = json!({"mediaType": "application/wasm", "digest": digest(&component), "size": component.len()});
-        Self { manifest: json!({"schemaVersion": 2, "layers": [with(own, layer)]}).to_string().into(), component }
+        let defaults = json!({"mediaType": "application/wasm", "digest": digest(&component), "size": component.len()});
+        Self { manifest: json!({"schemaVersion": 2, "layers": [with(defaults, layer)]}).to_string().into(), component }
     }
 
     fn at(&self, repository: &str) -> String {
         format!("{repository}@{}", digest(&self.manifest))
     }
 
-    fn reply(&self, request: &Heard) -> Reply {
+    fn reply(&self, request: &StubRequest) -> Reply {
         let found = [&self.manifest, &self.component].into_iter().find(|bytes| request.path.ends_with(&digest(bytes)));
         found.cloned().map_or(Reply::NotFound, Reply::Body)
     }

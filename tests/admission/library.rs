@@ -98,9 +98,9 @@ async fn a_budget_yields_to_another(tenant: &User) {
     assert_eq!(budget["spec"]["maxUnavailable"], "25%");
     wait("the canary's budget to give way", async || canarys_budget(tenant).await.is_none()).await;
     let spec = json!({"minAvailable": 1, "selector": budget["spec"]["selector"]});
-    let own =
+    let budget =
         json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "own"}, "spec": spec});
-    tenant.create(own).await.expect("a budget is admitted");
+    tenant.create(budget).await.expect("a budget is admitted");
     wait("the generated budget to go", async || generated().await.is_none()).await;
 }
 

@@ -109,12 +109,12 @@ async fn a_module_is_only_what_its_own_namespaces_chunks_hold() {
         async |revision: Value| other.apply(object("WasmModule", "claimed", json!({"revisions": [revision]}))).await;
     cluster.not_ready(&claim(revision.clone()).await.unwrap(), "ModuleIncomplete").await;
 
-    let own = upload(&other, "own", &vec![0; 30 << 20]).await["spec"]["revisions"][0].take();
-    let forged = with(own.clone(), json!({"digest": revision["digest"]}));
+    let uploaded = upload(&other, "own", &vec![0; 30 << 20]).await["spec"]["revisions"][0].take();
+    let forged = with(uploaded.clone(), json!({"digest": revision["digest"]}));
     cluster.not_ready(&claim(forged).await.unwrap(), "the module is damaged: its bytes are not").await;
-    let bomb = with(own.clone(), json!({"size": 100_000}));
+    let bomb = with(uploaded.clone(), json!({"size": 100_000}));
     cluster.not_ready(&claim(bomb).await.unwrap(), "do not decompress to 100000 bytes").await;
-    refused(claim(with(own, json!({"size": 1_u64 << 40}))).await, &["module-size limit"]);
+    refused(claim(with(uploaded, json!({"size": 1_u64 << 40}))).await, &["module-size limit"]);
 }
 
 #[tokio::test]

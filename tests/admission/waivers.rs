@@ -31,9 +31,9 @@ async fn a_waiver_exempts_what_it_names_from_what_it_names_until_it_ends() {
     enforce(&cluster, admin, waiver(&format!("{namespace}-user"), &policy, 600, user)).await;
     refused(create("new-app").await, &["-labels] label"]);
 
-    let own = enforce(&cluster, &tenant, rego("own", NO_BAD_LABEL)).await;
+    let tenant_policy = enforce(&cluster, &tenant, rego("own", NO_BAD_LABEL)).await;
     refused(create("legacy-app").await, &["[own] label"]);
-    tenant.delete(API, "WasmPolicy", own["metadata"]["name"].as_str().unwrap()).await.unwrap();
+    tenant.delete(API, "WasmPolicy", tenant_policy["metadata"]["name"].as_str().unwrap()).await.unwrap();
     wait("the tenant's policy to go", async || create("legacy-app").await).await;
 
     let ending = admin.apply(waiver(namespace, &policy, 2, json!({"namespaces": [namespace]}))).await.unwrap();

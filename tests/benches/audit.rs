@@ -42,7 +42,9 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
     for (stored, size) in [(0, count / 10), (count / 10, count)] {
         let created = stream::iter(pods.by_ref().take(size - stored)).map(|(pod, home)| create(&cluster, home, pod));
         let keep_some = async |mut sample: Vec<Value>, pod| {
-            sample.extend((sample.len() < SAMPLE).then_some(pod));
+            if sample.len() < SAMPLE {
+                sample.push(pod);
+            }
             Ok(sample)
         };
         let sample = created.buffer_unordered(CONNECTIONS).try_fold(Vec::new(), keep_some).await?;
@@ -56,8 +58,8 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
             );
         }
         let cost = Cost { cpu: cost.cpu.saturating_sub(idle.cpu), ..cost };
-        let theirs = Cost { cpu: each.cpu.mul_f64(size as f64), peak: each.peak, ..Cost::default() };
-        let ratio = report.row(format_args!("Rego, {}, {size} Pods", policies.name), cost, "OPA's server", theirs);
+        let opa_cost = Cost { cpu: each.cpu.mul_f64(size as f64), peak: each.peak, ..Cost::default() };
+        let ratio = report.row(format_args!("Rego, {}, {size} Pods", policies.name), cost, "OPA's server", opa_cost);
         report.require(ratio >= 6.0, format_args!("{size} Pods: the target is 6 times less CPU than OPA"));
         costs.push(cost);
     }

@@ -79,7 +79,7 @@ fn times(each: Cost, count: usize) -> Cost {
 fn small_file(report: &mut Report) -> Result<()> {
     let policies = Policies::on_images();
     let pods = policies.pods(Shape::Usual).first(1);
-    let (theirs, lines) = opa_eval(&policies.for_opa(), admission_review(&pods[0], "default"))?;
+    let (opa_cost, lines) = opa_eval(&policies.for_opa(), admission_review(&pods[0], "default"))?;
     // An allow is added to each side, since a comparison wants both kinds of verdict.
     let expected = [Verdict::of(items(&lines).filter_map(Value::as_str)), Verdict::default()];
     for engine in [Engine::Rego, Engine::Cel, Engine::Rust] {
@@ -87,7 +87,7 @@ fn small_file(report: &mut Report) -> Result<()> {
         verdicts.push(Verdict::default());
         compare(engine, &verdicts, &expected)?;
         let job = format!("`test`, {engine}, 1 policy, 1 Pod");
-        report.row(&job, cost, "`opa eval`", theirs);
+        report.row(&job, cost, "`opa eval`", opa_cost);
         report.require(cost.time <= GATOR_SMALL_FILE, format_args!("{job}: the target is {GATOR_SMALL_FILE:?}"));
     }
     Ok(())
@@ -187,14 +187,14 @@ fn expand(report: &mut Report, count: usize) -> Result<Cost> {
     let labels = (0..10).fold(json!({}), |labels, number| with(labels, json!({label(number): "set"})));
     let added = json!({"metadata": {"labels": labels}});
     let rule = format!("package bench\nanswer := [object.union({added}, own.spec.template) | own := input[_]]");
-    let (theirs, expected) = opa_eval(&[rule], deployments.into())?;
+    let (opa_cost, expected) = opa_eval(&[rule], deployments.into())?;
     let children = serde_json::Deserializer::from_str(&printed).into_iter().collect::<Result<Vec<Value>, _>>()?;
-    let [own, expected] = [children.iter().collect::<Vec<_>>(), items(&expected).collect()].map(|pods| {
+    let [expanded, expected] = [children.iter().collect::<Vec<_>>(), items(&expected).collect()].map(|pods| {
         let mut parts = Vec::from_iter(pods.iter().map(|pod| format!("{}{}", pod["metadata"]["labels"], pod["spec"])));
         parts.sort();
         parts
     });
-    ensure!(own.len() == count && own == expected, "`expand` and OPA make different Pods");
-    report.row(format_args!("`expand`, 10 mutators, {count} Deployments"), cost, "`opa eval`", theirs);
+    ensure!(expanded.len() == count && expanded == expected, "`expand` and OPA make different Pods");
+    report.row(format_args!("`expand`, 10 mutators, {count} Deployments"), cost, "`opa eval`", opa_cost);
     Ok(cost)
 }

@@ -29,30 +29,30 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
 /// OPA's curve, then that of each engine.
 async fn matching(report: &mut Report, all: &Policies) -> Result<Vec<Curve>> {
     let pods = all.pods(Shape::Usual).first(PODS);
-    let (mut of_opa, mut own) = (Vec::new(), vec![Vec::new(); all.engines.len()]);
+    let (mut of_opa, mut of_engines) = (Vec::new(), vec![Vec::new(); all.engines.len()]);
     for count in COUNTS {
         let policies = all.cycled(count);
-        let (theirs, expected) = policies.ask_opa(&pods, Link::PLAIN).await?;
-        of_opa.push((count, theirs.time));
-        for (&engine, costs) in all.engines.iter().zip(&mut own) {
+        let (opa_cost, expected) = policies.ask_opa(&pods, Link::PLAIN).await?;
+        of_opa.push((count, opa_cost.time));
+        for (&engine, costs) in all.engines.iter().zip(&mut of_engines) {
             let (cost, verdicts) = policies.ask_serve(engine, &pods, Link::PLAIN).await?;
             compare(engine, &verdicts, &expected)?;
             if let Some(&(_, tenth)) = costs.iter().find(|(earlier, _)| 10 * earlier == count) {
                 let job = format!("{engine}, {count} policies");
                 report.tenfold(&job, tenth, cost);
                 if count >= 100 && count != 320 {
-                    let ratio = report.row(&job, cost, "OPA", theirs);
+                    let ratio = report.row(&job, cost, "OPA", opa_cost);
                     report.require(ratio >= 2.0, format_args!("{job}: the target is half of OPA's CPU"));
                 }
             }
             costs.push((count, cost));
         }
     }
-    let own = all.engines.iter().zip(own).map(|(engine, costs)| Curve {
+    let curves = all.engines.iter().zip(of_engines).map(|(engine, costs)| Curve {
         name: format!("witgate, {engine}"),
         points: costs.into_iter().map(|(count, cost)| (count, cost.time)).collect(),
     });
-    Ok([Curve { name: "OPA".to_owned(), points: of_opa }].into_iter().chain(own).collect())
+    Ok([Curve { name: "OPA".to_owned(), points: of_opa }].into_iter().chain(curves).collect())
 }
 
 /// Only the first policy matches. The others miss in each of the ways in which one can.

@@ -21,7 +21,7 @@ const READER: &str =
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
     let count = setting("OBJECTS", 10_000);
     let cluster = TestCluster::start(Setup::new()).await;
-    let stocker = cluster.admin().within(cluster.tenant_named("stock").await.namespace());
+    let writer = cluster.admin().within(cluster.tenant_named("stock").await.namespace());
     let blind = policy(&cluster, "blind", BLIND).await;
     let endpoint = Endpoint::of_controller(&cluster, "cluster-deny").await?;
     let says = async |review: &Bytes, message: &str| {
@@ -39,10 +39,10 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
     enforce(&cluster, cluster.admin(), with(set, json!({"apiVersion": "syncset.gatekeeper.sh/v1alpha1"}))).await;
     let (reader, mut costs) = (policy(&cluster, "reader", READER).await, Vec::new());
     for numbers in [0..count / 10, count / 10..count] {
-        let create = async |number| stocker.create(stock(number, 0)).await.map(drop);
+        let create = async |number| writer.create(config_map(number, 0)).await.map(drop);
         stream::iter(numbers).map(create).buffer_unordered(16).try_collect::<()>().await?;
         let change = async |value| {
-            stocker.apply(stock(0, value)).await.expect("the change is admitted");
+            writer.apply(config_map(0, value)).await.expect("the change is admitted");
             wait("the change", async || says(&reader, &format!("<{value}>")).await).await;
         };
         change(0).await;
@@ -69,7 +69,7 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
     Ok(())
 }
 
-fn stock(number: usize, value: u32) -> Value {
+fn config_map(number: usize, value: u32) -> Value {
     let data = json!({"value": format!("<{value}>"), "padding": "x".repeat(500)});
     json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": number.to_string()}, "data": data})
 }

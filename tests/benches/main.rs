@@ -52,7 +52,8 @@ async fn main() -> Result<()> {
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         bail!("there is no section {unknown}; the sections are {}", names.join(", "));
     }
-    let is_wanted = |name| if wanted.is_empty() { name != ON_REQUEST } else { wanted.iter().any(|own| own == name) };
+    let is_wanted =
+        |name| if wanted.is_empty() { name != ON_REQUEST } else { wanted.iter().any(|section| section == name) };
     println!("SEED={}", kit::seed());
     let mut report = Report::default();
     for (name, section) in SECTIONS.into_iter().filter(|(name, _)| is_wanted(*name)) {

@@ -81,30 +81,30 @@ pub(crate) fn label(number: usize) -> String {
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
     for (mutator, most) in [(Mutator::AssignMetadata, 1000), (Mutator::Assign, 100), (Mutator::Rust, 100)] {
         let usual = |count| (count, "usual Pod", Shape::Usual);
-        let mut tenth = race(report, mutator, usual(most / 100)).await?;
+        let mut tenth = benchmark(report, mutator, usual(most / 100)).await?;
         for count in [most / 10, most] {
-            let cost = race(report, mutator, usual(count)).await?;
+            let cost = benchmark(report, mutator, usual(count)).await?;
             report.tenfold(format_args!("{count} × {mutator:?}"), std::mem::replace(&mut tenth, cost), cost);
         }
-        let small = race(report, mutator, (most / 100, "100 KB", Shape::Kilobytes(100))).await?;
-        let large = race(report, mutator, (most / 100, "1 MB", Shape::Kilobytes(1000))).await?;
+        let small = benchmark(report, mutator, (most / 100, "100 KB", Shape::Kilobytes(100))).await?;
+        let large = benchmark(report, mutator, (most / 100, "1 MB", Shape::Kilobytes(1000))).await?;
         report.tenfold(format_args!("{mutator:?}, 1 MB"), small, large);
     }
     Ok(())
 }
 
-async fn race(report: &mut Report, mutator: Mutator, (count, size, shape): (usize, &str, Shape)) -> Result<Cost> {
+async fn benchmark(report: &mut Report, mutator: Mutator, (count, size, shape): (usize, &str, Shape)) -> Result<Cost> {
     let pods = Policies::own().pods(shape).first(if matches!(shape, Shape::Usual) { 30 } else { 3 });
     let rules =
         (0..count).fold("package bench".to_owned(), |rules, number| rules + "\n" + &mutator.rego(&label(number)));
-    let (theirs, expected) = Server::opa(&[rules], Link::PLAIN).await?.answers(&pods).await?;
+    let (opa_cost, expected) = Server::opa(&[rules], Link::PLAIN).await?.answers(&pods).await?;
     let (cost, answers) =
         Server::witgate(&mutator.documents(count), "/mutate", Link::PLAIN).await?.answers(&pods).await?;
     for ((pod, answer), expected) in pods.iter().zip(&answers).zip(&expected) {
         let patch: Value = serde_json::from_slice(&BASE64_STANDARD.decode(text(answer, "/response/patch"))?)?;
         ensure!(patched(pod, &patch)? == patched(pod, &expected["result"])?, "{patch} is not OPA's {expected}");
     }
-    report.row(format_args!("{count} × {mutator:?}, {size}"), cost, "OPA", theirs);
+    report.row(format_args!("{count} × {mutator:?}, {size}"), cost, "OPA", opa_cost);
     Ok(cost)
 }
 

@@ -75,9 +75,9 @@ subjects:
 
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
     let count = setting("NAMESPACES", 2000);
-    race(report, 1, 3)?;
+    benchmark(report, 1, 3)?;
     for [(few, small), (many, large)] in [[(count / 10, 3), (count, 3)], [(20, 40), (20, 400)]] {
-        let (before, after) = (race(report, few, small)?, race(report, many, large)?);
+        let (before, after) = (benchmark(report, few, small)?, benchmark(report, many, large)?);
         for (before, after) in before.into_iter().zip(after) {
             report.tenfold(format_args!("{many} namespaces with {large} roles"), before, after);
         }
@@ -105,19 +105,19 @@ fn namespaces(count: usize) -> Vec<Value> {
 }
 
 /// The cost of Jinja and of Go templates.
-fn race(report: &mut Report, count: usize, roles: usize) -> Result<Vec<Cost>> {
+fn benchmark(report: &mut Report, count: usize, roles: usize) -> Result<Vec<Cost>> {
     let names: Value = (0..roles).map(|number| format!("role-{number}")).collect();
     let parameters = json!({"hard": {"pods": "40", "requests.cpu": "8", "requests.memory": "32Gi"}, "roles": names});
     let subjects = namespaces(count);
-    let (theirs, expected) = helm(&subjects, &parameters)?;
+    let (helm_cost, expected) = helm(&subjects, &parameters)?;
     ensure!(expected.len() == count * (roles + 2), "Helm made {} objects", expected.len());
     let mut costs = Vec::new();
     for (engine, source) in [("Jinja", json!({"jinja": JINJA})), ("Go", json!({"goTemplate": GO}))] {
         let (cost, objects) = render(&subjects, source, &parameters)?;
-        let difference = objects.iter().zip(&expected).find(|(own, expected)| own != expected);
+        let difference = objects.iter().zip(&expected).find(|(object, expected)| object != expected);
         ensure!(objects == expected, "{engine} and Helm make different objects: {difference:?}");
         let job = format!("{engine}, {count} × {} objects", roles + 2);
-        let ratio = report.row(&job, cost, "`helm template`", theirs);
+        let ratio = report.row(&job, cost, "`helm template`", helm_cost);
         report.require(ratio >= 2.0, format_args!("{job}: the target is half of Helm's CPU"));
         costs.push(cost);
     }
@@ -140,8 +140,8 @@ fn render(subjects: &[Value], source: Value, parameters: &Value) -> Result<(Cost
 
 fn helm(subjects: &[Value], parameters: &Value) -> Result<(Cost, Vec<Value>)> {
     let subject = |namespace: &Value| {
-        let own = &namespace["metadata"];
-        json!({"Name": own["name"], "Labels": own["labels"], "Annotations": own["annotations"]})
+        let metadata = &namespace["metadata"];
+        json!({"Name": metadata["name"], "Labels": metadata["labels"], "Annotations": metadata["annotations"]})
     };
     let (folder, body) = (Folder::new()?, GO.replace(".Parameters", "$.Values.parameters"));
     folder.write("Chart.yaml", "{apiVersion: v2, name: starter, version: 1.0.0}")?;
@@ -156,8 +156,8 @@ fn helm(subjects: &[Value], parameters: &Value) -> Result<(Cost, Vec<Value>)> {
 /// In one order.
 fn objects_in((cost, yaml): (Cost, String)) -> Result<(Cost, Vec<Value>)> {
     let mut objects: Vec<_> = witgate_yaml::parse(&yaml)?.into_iter().map(|document| document.value).collect();
-    objects.sort_by_cached_key(|own| {
-        ["/metadata/namespace", "/kind", "/metadata/name"].map(|at| text(own, at).to_owned())
+    objects.sort_by_cached_key(|object| {
+        ["/metadata/namespace", "/kind", "/metadata/name"].map(|at| text(object, at).to_owned())
     });
     Ok((cost, objects))
 }

@@ -20,11 +20,11 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
             ("TLS", Link { tls: true, clients: 1 }),
             ("TLS, 32 clients", Link { tls: true, clients: 32 }),
         ] {
-            race(report, &policies, (job, Shape::Usual, count), link).await?;
+            benchmark(report, &policies, (job, Shape::Usual, count), link).await?;
         }
         for [small, large] in TENFOLD {
-            let before = race(report, &policies, small, Link::PLAIN).await?;
-            let after = race(report, &policies, large, Link::PLAIN).await?;
+            let before = benchmark(report, &policies, small, Link::PLAIN).await?;
+            let after = benchmark(report, &policies, large, Link::PLAIN).await?;
             for ((engine, before), after) in policies.engines.iter().zip(before).zip(after) {
                 report.tenfold(format_args!("{engine}, {}, {}", policies.name, large.0), before, after);
             }
@@ -34,7 +34,7 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
 }
 
 /// witgate's cost with each of the policies' engines.
-async fn race(
+async fn benchmark(
     report: &mut Report,
     policies: &Policies,
     (job, shape, count): (&str, Shape, usize),

@@ -74,8 +74,9 @@ async fn converge(cluster: &TestCluster, kind: &str, group: &str, count: usize) 
     wait("the kind", async || admin.api(text(&template["apiVersion"]), kind).await).await;
     let (audit, before, start) = (cluster.audit(), cluster.controller().usage().cpu, Instant::now());
     admin.apply(&template).await?;
-    let ready =
-        async || admin.refresh(&template).await.is_some_and(|own| own["status"]["conditions"][0]["status"] == "True");
+    let ready = async || {
+        admin.refresh(&template).await.is_some_and(|stored| stored["status"]["conditions"][0]["status"] == "True")
+    };
     wait_up_to(Duration::from_secs(900), "the template", ready).await;
     let (time, after) = (start.elapsed(), cluster.controller().usage());
     let created = audit.writes().iter().filter(|write| write.name == "starter" && write.code == 201).count();
@@ -111,12 +112,12 @@ async fn repair_time(cluster: &TestCluster, group: &str, count: usize) -> anyhow
 pub(crate) async fn run(report: &mut Report) -> anyhow::Result<()> {
     let count = setting("NAMESPACES", 2000);
     anyhow::ensure!(count >= 40 * REPAIRS, "NAMESPACES must be at least {}", 40 * REPAIRS);
-    race(report, "ClusterWasmTemplate", count).await?;
+    benchmark(report, "ClusterWasmTemplate", count).await?;
     // It differs only in its engine, so a smaller cluster will do.
-    race(report, "NamespaceConfig", count / 4).await
+    benchmark(report, "NamespaceConfig", count / 4).await
 }
 
-async fn race(report: &mut Report, kind: &str, count: usize) -> anyhow::Result<()> {
+async fn benchmark(report: &mut Report, kind: &str, count: usize) -> anyhow::Result<()> {
     let (cluster, few) = (TestCluster::start(Setup::new()).await, count / 10);
     let admin = cluster.admin();
     create_namespaces(admin, "few", few).await?;
@@ -131,7 +132,7 @@ async fn race(report: &mut Report, kind: &str, count: usize) -> anyhow::Result<(
     };
     let bare_half = async |numbers: std::ops::Range<usize>| {
         let start = Instant::now();
-        apply_all(admin, numbers.flat_map(|n| plain.iter().map(move |own| (namespace("bare", n), own.clone()))))
+        apply_all(admin, numbers.flat_map(|n| plain.iter().map(move |object| (namespace("bare", n), object.clone()))))
             .await?;
         anyhow::Ok(start.elapsed())
     };

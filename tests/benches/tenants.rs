@@ -103,7 +103,7 @@ async fn serve_all(cluster: &TestCluster, count: usize) -> Result<Cost> {
     let of_tenant =
         |number, template: &Bytes| String::from_utf8_lossy(template).replace("HOME", &format!("tenant-{number}"));
     let reviews: Vec<Bytes> =
-        templates.iter().flat_map(|own| (0..count).map(|number| of_tenant(number, own).into())).collect();
+        templates.iter().flat_map(|template| (0..count).map(|number| of_tenant(number, template).into())).collect();
     let ask = async |review: &Bytes| endpoint.verdict(review).await;
     let (cost, verdicts) = measure::requests(|| cluster.controller().usage(), 4, &reviews, ask).await?;
     for (bad, good) in verdicts.iter().zip(&verdicts[count..]) {

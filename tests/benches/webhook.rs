@@ -28,7 +28,8 @@ struct Load {
 }
 
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
-    let (cluster, own, count) = (TestCluster::start(Setup::new()).await, Policies::own(), setting("REQUESTS", 300));
+    let (cluster, policies, count) =
+        (TestCluster::start(Setup::new()).await, Policies::own(), setting("REQUESTS", 300));
     wait("the ServiceAccount", async || cluster.admin().get("v1", "ServiceAccount", "default").await).await;
     let mut loads = Vec::new();
     for (name, shape, count, clients) in [
@@ -37,28 +38,29 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
         ("100 containers", Shape::Containers(100), 9, 1),
         ("1 MB", Shape::Kilobytes(1000), 3, 1),
     ] {
-        let bodies: Vec<_> = own.pods(shape).take(count).map(|pod| Bytes::from(pod.to_string())).collect();
+        let bodies: Vec<_> = policies.pods(shape).take(count).map(|pod| Bytes::from(pod.to_string())).collect();
         let (bare, admitted) = send(&cluster, &bodies, clients).await?;
         ensure!(admitted.iter().all(|answer| answer["kind"] == "Pod"), "a Pod is invalid: {admitted:?}");
         loads.push(Load { name, clients, bodies, bare, admitted });
     }
     let mut expected = Vec::new();
     for load in &loads {
-        expected.push(own.ask_opa(&load.admitted, Link::PLAIN).await?.1);
+        expected.push(policies.ask_opa(&load.admitted, Link::PLAIN).await?.1);
     }
 
-    let native = in_force(&cluster, &as_native_policies(&own), &loads, is_denial).await?;
+    let native = in_force(&cluster, &as_native_policies(&policies), &loads, is_denial).await?;
     for ((load, (cost, answers)), expected) in loads.iter().zip(&native).zip(&expected) {
         let agree = answers.iter().map(is_denial).eq(expected.iter().map(Verdict::denies));
         ensure!(agree, "the API server's CEL and OPA disagree, at {}", load.name);
         report.row(format_args!("The API server's CEL, {}", load.name), *cost, "no policy", load.bare);
     }
     for engine in [Engine::Rego, Engine::Cel] {
-        let results = in_force(&cluster, &own.documents(engine), &loads, is_denial).await?;
-        for (((load, (cost, answers)), expected), (theirs, _)) in loads.iter().zip(results).zip(&expected).zip(&native)
+        let results = in_force(&cluster, &policies.documents(engine), &loads, is_denial).await?;
+        for (((load, (cost, answers)), expected), (native_cost, _)) in
+            loads.iter().zip(results).zip(&expected).zip(&native)
         {
             compare(engine, &verdicts(&answers), expected)?;
-            report.row(format_args!("{engine}, own, {}", load.name), cost, "the API server's CEL", *theirs);
+            report.row(format_args!("{engine}, own, {}", load.name), cost, "the API server's CEL", *native_cost);
         }
     }
 
@@ -84,8 +86,8 @@ async fn create(cluster: &TestCluster, pod: &Bytes) -> Result<Bytes> {
 /// Each answer is a Pod or a Status.
 async fn send(cluster: &TestCluster, bodies: &[Bytes], clients: usize) -> Result<(Cost, Vec<Value>)> {
     let usage = || {
-        let own = cluster.controller().usage();
-        Usage { cpu: own.cpu + cluster.api_server_usage().cpu, ..own }
+        let controller = cluster.controller().usage();
+        Usage { cpu: controller.cpu + cluster.api_server_usage().cpu, ..controller }
     };
     let (cost, answers) = measure::requests(usage, clients, bodies, async |pod| create(cluster, pod).await).await?;
     Ok((cost, answers.iter().map(|answer| serde_json::from_slice(answer)).collect::<Result<_, _>>()?))
@@ -98,7 +100,7 @@ fn is_denial(answer: &Value) -> bool {
 fn verdicts(answers: &[Value]) -> Vec<Verdict> {
     let verdict = |answer: &Value| {
         let message = answer["message"].as_str();
-        Verdict::of(message.map(|all| all.split_once("denied the request: ").map_or(all, |(_, own)| own)))
+        Verdict::of(message.map(|all| all.split_once("denied the request: ").map_or(all, |(_, denial)| denial)))
     };
     answers.iter().map(verdict).collect()
 }
@@ -122,8 +124,11 @@ async fn in_force(
     for load in loads {
         results.push(send(cluster, &load.bodies, load.clients).await?);
     }
-    for own in documents.iter().rev().filter(|own| own["kind"] != "ConstraintTemplate") {
-        cluster.admin().delete(text(own, "/apiVersion"), text(own, "/kind"), text(own, "/metadata/name")).await?;
+    for document in documents.iter().rev().filter(|document| document["kind"] != "ConstraintTemplate") {
+        cluster
+            .admin()
+            .delete(text(document, "/apiVersion"), text(document, "/kind"), text(document, "/metadata/name"))
+            .await?;
     }
     wait("the policies to be gone", async || !is_in_force().await).await;
     Ok(results)

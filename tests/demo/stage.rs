@@ -7,9 +7,9 @@ use witgate_tests::{Output, User, repository, run, witgate_binary};
 use witgate_toolchain::script::nested;
 
 /// A working directory that holds the manifests, with the sources of the ready-made policies under `policies`.
-pub(crate) struct Stage(TempDir);
+pub(crate) struct Workdir(TempDir);
 
-impl Stage {
+impl Workdir {
     pub(crate) fn new() -> std::io::Result<Self> {
         let dir = tempfile::tempdir()?;
         for manifest in fs::read_dir(repository().join("tests/demo/manifests"))? {

@@ -115,10 +115,13 @@ async fn status_is_capped_and_reports_are_complete(cluster: &TestCluster) {
     let lines: Vec<_> = names.iter().map(|name| format!("fail {name}: {long}")).collect();
     await_results(&tenant, "wordy", &lines).await;
     let reports = tenant.list(REPORTS, "Report").await;
-    assert!(reports.len() > 1 && reports.iter().all(|own| own["summary"]["fail"] == items(&own["results"]).count()));
+    assert!(
+        reports.len() > 1
+            && reports.iter().all(|report| report["summary"]["fail"] == items(&report["results"]).count())
+    );
     assert_eq!(neighbour.list(REPORTS, "Report").await, [] as [Value; 0]);
-    let theirs = format!("/apis/{REPORTS}/namespaces/{}/reports", tenant.namespace());
-    assert_eq!(neighbour.get_text(&theirs).await.unwrap_err().code, 403);
+    let tenant_reports = format!("/apis/{REPORTS}/namespaces/{}/reports", tenant.namespace());
+    assert_eq!(neighbour.get_text(&tenant_reports).await.unwrap_err().code, 403);
     assert_eq!(tenant.delete(REPORTS, "Report", text(&reports[0], "/metadata/name")).await.unwrap_err().code, 403);
 
     // At rest only the time moves. One change is one judgement and one write.
@@ -128,12 +131,12 @@ async fn status_is_capped_and_reports_are_complete(cluster: &TestCluster) {
     await_rounds(cluster).await;
     let is_stamp = |uri: &str| uri.contains("/wordy/wordy/status");
     let requests = log.requests();
-    assert!(!requests.is_empty() && requests.iter().all(|own| is_stamp(&own.uri)), "{requests:#?}");
+    assert!(!requests.is_empty() && requests.iter().all(|request| is_stamp(&request.uri)), "{requests:#?}");
     store(&tenant, "map-10", json!({})).await;
     await_results(&tenant, "wordy", &lines[1..]).await;
     await_rounds(cluster).await;
-    let others = log.requests().into_iter().filter(|own| !is_stamp(&own.uri));
-    let others: Vec<_> = others.map(|own| format!("{} {}", own.verb, own.resource)).collect();
+    let others = log.requests().into_iter().filter(|request| !is_stamp(&request.uri));
+    let others: Vec<_> = others.map(|request| format!("{} {}", request.verb, request.resource)).collect();
     assert_eq!((others.join(", "), judgements().await - before), ("get configmaps, patch reports".to_owned(), 1.0));
 
     let admin = cluster.admin().within(tenant.namespace());
@@ -300,27 +303,29 @@ async fn a_slow_tenant_holds_up_nobody(cluster: &TestCluster) {
 async fn a_restart_writes_only_what_changed_meanwhile(cluster: &TestCluster) {
     let tenant = cluster.tenant("leaving").await;
     store(&tenant, "app", bad()).await;
-    let own = tenant.apply(policy("own", "ConfigMap", QUOTE)).await.unwrap();
+    let tenant_policy = tenant.apply(policy("own", "ConfigMap", QUOTE)).await.unwrap();
     await_results(&tenant, "own", &["warn app: yes"]).await;
-    let theirs = json!({"spec": {"names": {"shortNames": ["rep"]}}});
-    cluster.admin().as_manager("another").patch(CRDS, CRD, "reports.openreports.io", theirs).await.unwrap();
+    let short_names = json!({"spec": {"names": {"shortNames": ["rep"]}}});
+    cluster.admin().as_manager("another").patch(CRDS, CRD, "reports.openreports.io", short_names).await.unwrap();
     await_rounds(cluster).await;
     cluster.controller().stop().await;
-    remove(cluster, &own).await;
+    remove(cluster, &tenant_policy).await;
 
     let log = cluster.audit();
     cluster.controller().start().await;
     await_no_report(&tenant).await;
     await_rounds(cluster).await;
-    let writes = log.writes().into_iter().filter(|own| own.uri.contains("openreports.io"));
+    let writes = log.writes().into_iter().filter(|write| write.uri.contains("openreports.io"));
     assert_eq!(
-        writes.map(|own| own.verb + " " + &own.namespace).collect::<Vec<_>>(),
+        writes.map(|write| write.verb + " " + &write.namespace).collect::<Vec<_>>(),
         [format!("delete {}", tenant.namespace())]
     );
-    let reads =
-        log.entries().into_iter().filter(|own| own.impersonated.as_ref().is_some_and(|name| name.ends_with("-reader")));
+    let reads = log
+        .entries()
+        .into_iter()
+        .filter(|entry| entry.impersonated.as_ref().is_some_and(|name| name.ends_with("-reader")));
     let audited = ["configmaps", "deployments", "pods", "secrets", "serviceaccounts", "services"];
-    assert_eq!(reads.filter(|own| !audited.contains(&&*own.resource)).collect::<Vec<_>>(), []);
+    assert_eq!(reads.filter(|entry| !audited.contains(&&*entry.resource)).collect::<Vec<_>>(), []);
 }
 
 #[tokio::test]
@@ -362,7 +367,8 @@ async fn what_a_constraint_quotes_of_synced_secrets_is_kept_nowhere() {
     let event = wait("the Event", async || system.list("v1", "Event").await.into_iter().find(is_denial)).await;
     let decisions = admin.witgate(["decisions", "-n", witgate_tests::NAMESPACE]).await.success();
     assert_says(&decisions, &["quoting", "the policy was shown a Secret"]);
-    let (own, reports) = (tenant.witgate(["decisions"]).await.success(), admin.list(REPORTS, "ClusterReport").await);
-    let kept = json!([status, event, decisions, own, reports, cluster.controller().log()]).to_string();
+    let (tenant_decisions, reports) =
+        (tenant.witgate(["decisions"]).await.success(), admin.list(REPORTS, "ClusterReport").await);
+    let kept = json!([status, event, decisions, tenant_decisions, reports, cluster.controller().log()]).to_string();
     assert!(!kept.contains("hunter2"), "{kept}");
 }

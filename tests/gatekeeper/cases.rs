@@ -58,7 +58,7 @@ async fn exempt_user(cluster: &TestCluster, tests: &[Test]) -> User {
         .success();
     let policies: Value = tests
         .iter()
-        .map(|own| json!({"kind": own.constraint["kind"], "name": own.constraint["metadata"]["name"]}))
+        .map(|test| json!({"kind": test.constraint["kind"], "name": test.constraint["metadata"]["name"]}))
         .collect();
     let spec = json!({"policies": policies, "users": ["exempt"], "reason": "tests", "expires": "2100-01-01T00:00:00Z"});
     cluster.admin().apply(object("witgate.dev/v1alpha1", "PolicyWaiver", "exempt", spec)).await.unwrap();
@@ -81,12 +81,12 @@ async fn apply_library(cluster: &TestCluster, templates: &[PathBuf], tests: &[Te
     let until_ready = async |kind, count| {
         wait(kind, async || {
             let all = admin.kubectl(["get", kind, "-o", "json"]).await.json();
-            let is_ready = |own: &&Value| {
-                condition(own, "Ready")["status"] == "True" && condition(own, "Synced")["status"] != "False"
+            let is_ready = |object: &&Value| {
+                condition(object, "Ready")["status"] == "True" && condition(object, "Synced")["status"] != "False"
             };
             let unready: Vec<_> = items(&all["items"])
-                .filter(|own| !is_ready(own))
-                .map(|own| own["status"]["conditions"].clone())
+                .filter(|object| !is_ready(object))
+                .map(|object| object["status"]["conditions"].clone())
                 .collect();
             if unready.is_empty() && items(&all["items"]).count() == count { Ok(()) } else { Err(unready) }
         })
@@ -113,8 +113,8 @@ async fn judge(admin: &User, exempt: &User, test: &Test, case: &Value) -> Option
     for object in items(&case["inventory"]).flat_map(|file| read(&test.directory, file)) {
         stocked.push(exempt.create(object).await.ok());
     }
-    let expected =
-        items(&case["assertions"]).any(|own| ![json!("no"), json!(false), json!(0)].contains(&own["violations"]));
+    let expected = items(&case["assertions"])
+        .any(|assertion| ![json!("no"), json!(false), json!(0)].contains(&assertion["violations"]));
     let (mark, began) = (format!("[{}] ", text(&test.constraint, "/metadata/name")), Instant::now());
     let agrees = async || {
         admin.dry_run().create(&sample).await.is_err_and(|refusal| refusal.message.contains(&mark)) == expected
@@ -156,7 +156,7 @@ async fn after_rounds(admin: &User, rounds: usize) -> Vec<Value> {
 async fn assert_only_stamped(admin: &User, constraint: &Value, writes: &[AuditEntry]) {
     let [kind, name, version] =
         ["/kind", "/metadata/name", "/metadata/resourceVersion"].map(|path| text(constraint, path));
-    let count = writes.iter().filter(|own| own.name == name && own.code == 200).count();
+    let count = writes.iter().filter(|write| write.name == name && write.code == 200).count();
     assert!(count > 0, "{name} was never stamped");
     let query = format!("watch=1&timeoutSeconds=2&fieldSelector=metadata.name%3D{name}&resourceVersion={version}");
     let path = format!("/apis/{CONSTRAINTS}/{}?{query}", kind.to_lowercase());
@@ -169,7 +169,7 @@ async fn assert_only_stamped(admin: &User, constraint: &Value, writes: &[AuditEn
     .await;
     let timeless = |revision: &Value| {
         let moving = ["status.auditTimestamp", "metadata.resourceVersion", "metadata.managedFields"];
-        moving.into_iter().fold(revision.clone(), |own, path| with(own, path, Value::Null))
+        moving.into_iter().fold(revision.clone(), |object, path| with(object, path, Value::Null))
     };
     for (old, new) in [constraint].into_iter().chain(&revisions).zip(&revisions) {
         assert_eq!(timeless(new), timeless(old));
@@ -197,7 +197,9 @@ async fn gatekeeper_library_gives_its_verdicts_in_a_cluster_and_comes_to_rest() 
             continue;
         };
         judged += 1;
-        wrong.extend((!agrees).then_some(name));
+        if !agrees {
+            wrong.push(name);
+        }
     }
     println!("judged {judged} samples");
     assert!(wrong.is_empty(), "other verdicts than their suites': {wrong:?}");
@@ -206,15 +208,18 @@ async fn gatekeeper_library_gives_its_verdicts_in_a_cluster_and_comes_to_rest() 
     // What the last samples did to the inventory shows only after a whole round.
     let constraints = after_rounds(admin, 2).await;
     let (audit, before) = (cluster.audit(), generations(admin).await);
-    assert!(constraints.iter().any(|own| own["status"]["totalViolations"].as_u64() > Some(0)), "audit found nothing");
+    assert!(
+        constraints.iter().any(|constraint| constraint["status"]["totalViolations"].as_u64() > Some(0)),
+        "audit found nothing"
+    );
     after_rounds(admin, 1).await;
     cluster.controller().stop().await;
     cluster.controller().start().await;
     after_rounds(admin, 2).await;
 
-    let is_status = |own: &AuditEntry| own.subresource == "status" && own.uri.contains(CONSTRAINTS);
+    let is_status = |entry: &AuditEntry| entry.subresource == "status" && entry.uri.contains(CONSTRAINTS);
     let (stamps, others): (Vec<_>, Vec<_>) = audit.writes_after_outage().into_iter().partition(is_status);
     assert_eq!(others, []);
-    join_all(constraints.iter().map(|own| assert_only_stamped(admin, own, &stamps))).await;
+    join_all(constraints.iter().map(|constraint| assert_only_stamped(admin, constraint, &stamps))).await;
     assert_eq!(generations(admin).await, before);
 }

@@ -66,8 +66,10 @@ async fn each_action_has_its_effect_and_what_was_admitted_can_be_deleted() {
         let actions = json!([{"action": action, "enforcementPoints": [{"name": point}]}]);
         with(acting(name, "scoped"), "spec.scopedEnforcementActions", actions)
     };
-    for one in [acting("warns", "warn"), acting("records", "dryrun"), scoped("audits", "deny", "audit.gatekeeper.sh")] {
-        enforce(&cluster, &one).await;
+    for constraint in
+        [acting("warns", "warn"), acting("records", "dryrun"), scoped("audits", "deny", "audit.gatekeeper.sh")]
+    {
+        enforce(&cluster, &constraint).await;
     }
     let file = cluster.file("bad.json", config_map(bad()).to_string());
     let output = tenant.kubectl(["create", "--dry-run=server", "-f", file.to_str().unwrap()]).await;

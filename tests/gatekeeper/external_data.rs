@@ -11,7 +11,7 @@ use crate::{mutators::assign, support::*};
 type Asked = Arc<Mutex<Vec<Value>>>;
 
 /// Answers each key in upper case, but fails on `unknown`. Only the path `/fickle` is not idempotent.
-async fn shouter() -> (JsonServer, Asked) {
+async fn uppercase_provider() -> (JsonServer, Asked) {
     let asked = Asked::default();
     let log = asked.clone();
     let server = JsonServer::start(move |path, request| {
@@ -40,7 +40,7 @@ const ASK: &str = r#"violation[{"msg": sprintf("%v %v %v %v", [a.status_code, a.
 async fn a_cluster_policy_gets_the_providers_answer_and_a_tenants_does_not() {
     let cluster = TestCluster::shared().await;
     let (tenant, ((server, asked), (stranger, _))) =
-        (cluster.tenant("external").await, (shouter().await, shouter().await));
+        (cluster.tenant("external").await, (uppercase_provider().await, uppercase_provider().await));
     enforce(&cluster, &provider("shouter", server.url("ask"), server.ca_bundle())).await;
     enforce(&cluster, &provider("impostor", server.url("ask"), stranger.ca_bundle())).await;
     enforce(&cluster, &template("External", ASK)).await;
@@ -65,7 +65,7 @@ async fn a_cluster_policy_gets_the_providers_answer_and_a_tenants_does_not() {
 #[tokio::test]
 async fn a_mutator_writes_what_its_provider_says_or_follows_its_failure_policy() {
     let cluster = TestCluster::shared().await;
-    let (tenant, (server, _)) = (cluster.tenant("provided").await, shouter().await);
+    let (tenant, (server, _)) = (cluster.tenant("provided").await, uppercase_provider().await);
     for name in ["steady", "fickle"] {
         enforce(&cluster, &provider(name, server.url(name), server.ca_bundle())).await;
     }

@@ -78,7 +78,7 @@ async fn switch(cluster: &TestCluster, mode: &str) {
     cluster.controller().start().await;
 }
 
-async fn assert_hands_off(audit: &Audit) {
+async fn assert_untouched(audit: &Audit) {
     audit.settled(Duration::from_secs(1)).await;
     let touches = |uri: &str| uri.contains(".gatekeeper.sh") && !uri.contains("/events");
     assert_eq!(audit.writes().into_iter().filter(|write| touches(&write.uri)).collect::<Vec<_>>(), []);
@@ -165,7 +165,7 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     // While its Pods write status, being told to own is not enough.
     switch(&cluster, "own").await;
     await_mode(&cluster, "enforce").await;
-    assert_hands_off(&audit).await;
+    assert_untouched(&audit).await;
 
     admin.delete(WEBHOOKS, VALIDATING, "gatekeeper").await.unwrap();
     admin.within("gatekeeper-system").delete(text(&pod, "/apiVersion"), text(&pod, "/kind"), "pod").await.unwrap();
@@ -186,8 +186,8 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     assert_eq!(cluster.controller().log().matches("may not make a template its CRD's owner").count(), 1);
     assert_says(&check(&cluster).await, &["witgate has taken over"]);
     wait("a CRD that was missing", async || admin.get(CRDS, CRD, "assign.mutations.gatekeeper.sh").await).await;
-    let theirs = admin.get(CRDS, CRD, "constrainttemplates.templates.gatekeeper.sh").await.unwrap();
-    assert_eq!(theirs["metadata"]["generation"], 1);
+    let gatekeeper_crd = admin.get(CRDS, CRD, "constrainttemplates.templates.gatekeeper.sh").await.unwrap();
+    assert_eq!(gatekeeper_crd["metadata"]["generation"], 1);
 
     // Their CRD drops the conditions, which is no reason to write again.
     let audit = audit.settled(Duration::from_secs(1)).await;
@@ -200,10 +200,10 @@ async fn witgate_observes_then_enforces_then_owns_and_gives_it_all_back() {
     switch(&cluster, "enforce").await;
     let audit = cluster.audit();
     apply(&cluster, &webhook).await.unwrap();
-    let theirs = json!({"spec": {"names": {"shortNames": ["mv"]}}});
-    admin.as_manager("gatekeeper").patch(CRDS, CRD, "moved.constraints.gatekeeper.sh", theirs).await.unwrap();
+    let short_names = json!({"spec": {"names": {"shortNames": ["mv"]}}});
+    admin.as_manager("gatekeeper").patch(CRDS, CRD, "moved.constraints.gatekeeper.sh", short_names).await.unwrap();
     assert_eq!(denial(&tenant, bad()).await, "[moved] it is bad");
     switch(&cluster, "auto").await;
     await_denial(&tenant, bad(), "").await;
-    assert_hands_off(&audit).await;
+    assert_untouched(&audit).await;
 }

@@ -9,10 +9,10 @@ use crate::{settings::lister, support::*};
 
 /// Audit stamps each Constraint's status, and writes reports.
 fn writes_but_audits(audit: &Audit) -> Vec<AuditEntry> {
-    let is_audits = |own: &AuditEntry| {
-        own.uri.contains("openreports.io") || (own.subresource == "status" && own.uri.contains(CONSTRAINTS))
+    let is_audits = |write: &AuditEntry| {
+        write.uri.contains("openreports.io") || (write.subresource == "status" && write.uri.contains(CONSTRAINTS))
     };
-    audit.writes_after_outage().into_iter().filter(|own| !is_audits(own)).collect()
+    audit.writes_after_outage().into_iter().filter(|write| !is_audits(write)).collect()
 }
 
 #[tokio::test]
@@ -34,7 +34,7 @@ async fn nothing_slips_through_a_restart_a_broken_update_or_a_missing_right() {
     cluster.controller().stop().await;
     cluster.controller().spawn().await;
     let first = wait("an answer", async || {
-        submit(&tenant, bad()).await.err().filter(|own| !own.message.contains("failed calling"))
+        submit(&tenant, bad()).await.err().filter(|refusal| !refusal.message.contains("failed calling"))
     })
     .await;
     assert_says(&first.message, &[DENIAL]);

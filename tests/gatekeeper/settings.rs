@@ -41,16 +41,16 @@ async fn a_policy_says_what_is_not_synced_and_then_follows_each_change() {
     create(&tenant, ROLES, "Role", "earlier").await;
     enforce(&cluster, &template("Roles", &lister(ROLES, "Role"))).await;
     let roles = enforce(&cluster, &constraint("Roles", "roles", &[tenant.namespace()])).await;
-    let own = enforce(&cluster, &cluster_policy("roles", other.namespace(), &lister(ROLES, "Role"))).await;
+    let wasm_policy = enforce(&cluster, &cluster_policy("roles", other.namespace(), &lister(ROLES, "Role"))).await;
     assert_eq!(condition(&roles, "Synced")["status"], "False");
-    for blind in [&roles, &own] {
+    for blind in [&roles, &wasm_policy] {
         assert_says(text(condition(blind, "Ready"), "/message"), &["rbac.authorization.k8s.io/v1 Role", "SyncSet"]);
     }
 
     enforce(&cluster, &sync_set("roles", &[("rbac.authorization.k8s.io", "Role")])).await;
     assert_eq!(denial(&tenant, bad()).await, r#"[roles] sees ["earlier"]"#);
     assert_eq!(condition(&await_remark(&cluster, &roles, "is in force").await, "Synced")["status"], "True");
-    await_remark(&cluster, &own, "is in force").await;
+    await_remark(&cluster, &wasm_policy, "is in force").await;
     await_metric(&cluster, r#"gatekeeper_sync{kind="Role",status="active"}"#).await;
 
     create(&tenant, ROLES, "Role", "later").await;

@@ -89,7 +89,7 @@ pub(crate) fn bad() -> Value {
 }
 
 pub(crate) fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).find(|own| own["type"] == name).unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"]).find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
 }
 
 #[track_caller]
@@ -100,7 +100,7 @@ pub(crate) fn assert_says(text: &str, parts: &[&str]) {
 /// Waits until the metrics have a line that starts so.
 pub(crate) async fn await_metric(cluster: &TestCluster, start: &str) {
     let has_line = async || {
-        cluster.controller().get("/metrics").await.is_ok_and(|all| all.lines().any(|own| own.starts_with(start)))
+        cluster.controller().get("/metrics").await.is_ok_and(|all| all.lines().any(|line| line.starts_with(start)))
     };
     wait(start, has_line).await;
 }

@@ -61,7 +61,7 @@ async fn a_lookup_of_an_api_that_answers_503_fails_at_once_with_that_cause() {
 
     let refusal = submit(admin, "good").await.unwrap_err().message;
     assert!(refusal.contains("503 Service Unavailable"), "{refusal}");
-    assert_eq!(api.heard().iter().filter(|request| request.path.contains("/gadgets/one")).count(), 1);
+    assert_eq!(api.requests().iter().filter(|request| request.path.contains("/gadgets/one")).count(), 1);
 }
 
 async fn grant(admin: &witgate_tests::User, account: &str, group: &str, resource: &str) {

@@ -187,7 +187,7 @@ async fn a_replica_that_cannot_reach_or_trust_the_api_server_says_why_twice_a_mi
     let log = replicas[0].log();
     assert!(log.lines().count() <= 12, "{log}");
     assert_says(&reminders(&log)[0], &["nothing came within", "check that it is running"]);
-    relay.mend();
+    relay.restore();
     replicas[0].ready().await;
     assert_says(&replicas[0].log(), &["the API server answers again"]);
 }

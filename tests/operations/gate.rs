@@ -37,8 +37,8 @@ async fn the_password_gets_a_workload_no_verdict_and_the_control_planes_addresse
     system.kubectl(["create", "clusterrole", "admits", "--verb=list,watch", resource]).await.success();
     system.kubectl(["create", "clusterrolebinding", "admits", "--clusterrole=admits", &account]).await.success();
     // A tenant can bind within its namespace, which must not count.
-    let (role, own) = ("--clusterrole=admits", format!("--serviceaccount={}:default", tenant.namespace()));
-    home.kubectl(["create", "rolebinding", "admits", "-n", tenant.namespace(), role, &own]).await.success();
+    let (role, tenant_account) = ("--clusterrole=admits", format!("--serviceaccount={}:default", tenant.namespace()));
+    home.kubectl(["create", "rolebinding", "admits", "-n", tenant.namespace(), role, &tenant_account]).await.success();
     run_pod(&cluster.admin().within(&extension), "api-server", aggregated, "Running", false).await;
     run_pod(&home, "on-the-node", node, "Running", true).await;
     run_pod(&home, "ended", reused, "Succeeded", false).await;
@@ -72,8 +72,8 @@ async fn metrics_name_tenants_only_to_a_token_that_may_read_them() {
     assert!(open.contains("\nwitgate_leader 1") && open.ends_with("# EOF\n"), "{open}");
     assert!(!open.contains(tenant.namespace()), "{open}");
 
-    let own = tenant.kubectl(["create", "token", "default"]).await.success();
-    let refusal = controller.scrape(own.trim()).await.unwrap_err();
+    let tenant_token = tenant.kubectl(["create", "token", "default"]).await.success();
+    let refusal = controller.scrape(tenant_token.trim()).await.unwrap_err();
     assert!(refusal.code == 403 && refusal.message.contains("nonResourceURLs: [/metrics]"), "{refusal}");
     assert_eq!(controller.scrape("unknown").await.unwrap_err().code, 401);
 }

@@ -170,8 +170,8 @@ async fn other_products_charts_install_afterwards(major: u8) {
         for crd in crds.iter().filter(|crd| text(crd, "/spec/group").ends_with(group)) {
             let (name, mut spec) = (text(crd, "/metadata/name"), crd["spec"].clone());
             spec["versions"][0]["schema"]["openAPIV3Schema"]["description"] = json!("theirs");
-            let theirs = json!({"apiVersion": CRDS[0], "kind": CRDS[1], "metadata": {"name": name}, "spec": spec});
-            fs::write(chart.join(folder).join(format!("{name}.yaml")), theirs.to_string()).unwrap();
+            let manifest = json!({"apiVersion": CRDS[0], "kind": CRDS[1], "metadata": {"name": name}, "spec": spec});
+            fs::write(chart.join(folder).join(format!("{name}.yaml")), manifest.to_string()).unwrap();
         }
         cluster.helm(&[&["install", product, chart.to_str().unwrap()], flags].concat()).await.success();
     }

@@ -82,7 +82,7 @@ async fn a_replica_gives_up_connections_that_hang() {
     let tenants = exempt_tenants(&cluster).await;
     relay.cut();
     wait("the holder to step down", async || controller.log().contains("lost the lease")).await;
-    relay.mend();
+    relay.restore();
     assert_recovery(&cluster, &tenants).await;
 }
 

@@ -129,8 +129,10 @@ async fn on_autopilot_policies_are_enforced_and_what_it_keeps_from_them_is_said(
     await_status(admin, "-A", "denying config-maps").await;
     let events = admin.within(NAMESPACE).list("v1", "Event").await;
     assert!(events.iter().any(|event| event["involvedObject"]["uid"] == guarding["metadata"]["uid"]), "{events:?}");
-    wait("audit to try kube-system", async || cluster.replicas().any(|it| it.log().contains("cannot write a Report")))
-        .await;
+    wait("audit to try kube-system", async || {
+        cluster.replicas().any(|replica| replica.log().contains("cannot write a Report"))
+    })
+    .await;
     for replica in cluster.replicas() {
         wait("every replica to agree", async || {
             replica.get("/metrics").await.unwrap().contains("\nwitgate_enforcing 1")
@@ -287,8 +289,10 @@ async fn on_openshift_the_pod_is_admitted_and_metrics_are_scraped_without_a_file
             .create(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a"}, "spec": spec}))
             .await
     };
-    wait("a fixed user to be refused", async || start_pod().await.is_err_and(|it| it.message.contains("constraint")))
-        .await;
+    wait("a fixed user to be refused", async || {
+        start_pod().await.is_err_and(|refusal| refusal.message.contains("constraint"))
+    })
+    .await;
     wait("its kinds", async || admin.api("monitoring.coreos.com/v1", "ServiceMonitor").await).await;
 
     cluster.upgrade(json!({"podSecurityContext": {"runAsUser": 1_000_680_001}})).await.success();

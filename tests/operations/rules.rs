@@ -68,7 +68,11 @@ async fn a_wildcard_spares_what_a_cluster_needs_to_recover_unless_a_policy_names
     cluster.ready(&cluster.admin().apply(policy("ClusterWasmPolicy", "all", "*", &["*"])).await.unwrap()).await;
     assert_enforced(&admin).await;
     let sent = entry(&cluster, "cluster-deny").await;
-    assert!(["*", "pods/ephemeralcontainers", "deployments/scale"].iter().all(|own| resources(&sent).contains(own)));
+    assert!(
+        ["*", "pods/ephemeralcontainers", "deployments/scale"]
+            .iter()
+            .all(|resource| resources(&sent).contains(resource))
+    );
 
     // With no replica, whatever is sent to the webhook fails.
     cluster.controller().kill();

@@ -73,7 +73,8 @@ async fn status_and_metrics_tell_what_is_failing_fought_over_paused_or_denying()
     }
     for file in ["charts/witgate/files/alerts.yaml", "charts/witgate/files/dashboard.json"] {
         let queries = fs::read_to_string(repository().join(file)).unwrap();
-        for word in queries.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|own| own.starts_with("witgate_"))
+        for word in
+            queries.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| word.starts_with("witgate_"))
         {
             assert!(metrics.lines().any(|line| line.starts_with(word)), "{file} asks for {word}");
         }
@@ -119,7 +120,8 @@ async fn admissions_and_renders_reach_a_collector_as_spans_and_its_absence_fails
 
     for (name, key, value) in [("admission", "outcome", "deny"), ("render", "template", "ClusterWasmTemplate quota")] {
         let attribute = json!({"key": key, "value": {"stringValue": value}});
-        let is_wanted = |span: &Value| span["name"] == name && items(&span["attributes"]).any(|own| *own == attribute);
+        let is_wanted =
+            |span: &Value| span["name"] == name && items(&span["attributes"]).any(|found| *found == attribute);
         let span = wait(name, async || collector.spans().into_iter().find(is_wanted)).await;
         let child = collector.spans().into_iter().find(|child| child["parentSpanId"] == span["spanId"]).unwrap();
         assert_eq!((text(&child, "/name"), &child["traceId"]), ("guests", &span["traceId"]));

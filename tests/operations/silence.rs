@@ -203,7 +203,7 @@ async fn a_replica_that_is_called_but_cannot_reach_the_api_server_turns_unready(
     })
     .await;
     await_enforcing(&cluster, 0.0).await;
-    relay.mend();
+    relay.restore();
     controller.ready().await;
     await_enforcing(&cluster, 1.0).await;
 }

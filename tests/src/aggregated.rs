@@ -5,7 +5,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::{Heard, Reply, Stub, TestCluster, authority::Authority, items, wait};
+use crate::{Reply, Stub, StubRequest, TestCluster, authority::Authority, items, wait};
 
 /// What an [`AggregatedApi`] does with requests.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,7 +33,7 @@ impl AggregatedApi {
     pub async fn start(cluster: &TestCluster, group: &str, behaviour: Behaviour) -> Self {
         let (current, api_version) = (Arc::new(Mutex::new(behaviour)), format!("{group}/v1"));
         let (shared, discovery_path) = (current.clone(), format!("/apis/{api_version}"));
-        let reply = move |request: &Heard| {
+        let reply = move |request: &StubRequest| {
             let path = request.path.split('?').next().unwrap_or_default();
             match *shared.lock() {
                 Behaviour::Hanging => Reply::Never,
@@ -73,8 +73,8 @@ impl AggregatedApi {
         *self.behaviour.lock() = behaviour;
     }
 
-    pub fn heard(&self) -> Vec<Heard> {
-        self.stub.heard()
+    pub fn requests(&self) -> Vec<StubRequest> {
+        self.stub.requests()
     }
 }
 

@@ -45,7 +45,7 @@ impl AuditEntry {
     }
 
     /// Watches and the lease are all that a controller at rest may ask for.
-    pub fn is_upkeep(&self) -> bool {
+    pub fn is_watch_or_lease(&self) -> bool {
         self.verb == "watch" || self.resource == "leases"
     }
 
@@ -86,7 +86,7 @@ impl Audit {
 
     /// All but watches and the lease.
     pub fn requests(&self) -> Vec<AuditEntry> {
-        self.entries().into_iter().filter(|entry| !entry.is_upkeep()).collect()
+        self.entries().into_iter().filter(|entry| !entry.is_watch_or_lease()).collect()
     }
 
     /// All writes but the lease's.
@@ -101,7 +101,7 @@ impl Audit {
         writes
     }
 
-    /// Waits until the controller has made no request but upkeep for `pause`, and gives the place after that.
+    /// Waits until the controller has made none of [`Self::requests`] for `pause`, and gives the place after that.
     pub async fn settled(&self, pause: Duration) -> Self {
         wait("the controller to come to rest", async || {
             let place = Self::from_now(self.path.clone());

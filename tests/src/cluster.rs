@@ -303,7 +303,7 @@ impl TestCluster {
     pub async fn start_workload_controllers(&self) {
         let controllers = ["deployment", "replicaset", "statefulset", "daemonset", "job", "cronjob"];
         self.plane()
-            .start_controllers("workloads", &controllers.map(|own| format!("{own}-controller")).join(","))
+            .start_controllers("workloads", &controllers.map(|name| format!("{name}-controller")).join(","))
             .await;
         let node = json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "node"}});
         self.admin.create(node).await.expect("the Node is admitted");

@@ -170,7 +170,9 @@ impl ControlPlane {
     }
 
     pub(crate) fn assert_running(&self) {
-        self.api_server.lock().iter_mut().chain(self.others.lock().iter_mut()).for_each(Process::assert_running);
+        for process in self.api_server.lock().iter_mut().chain(self.others.lock().iter_mut()) {
+            process.assert_running();
+        }
     }
 
     /// A name that this control plane has not given out before.

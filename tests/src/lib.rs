@@ -50,6 +50,6 @@ pub use relay::Relay;
 pub use replica::Replica;
 pub use rewriter::Rewriter;
 pub use server::JsonServer;
-pub use stub::{Heard, Reply, Stub};
+pub use stub::{Reply, Stub, StubRequest};
 pub use user::{Refusal, User, documents, items, text};
 pub use wait::{PATIENCE, Progress, wait, wait_up_to};

@@ -51,7 +51,8 @@ pub fn steps(page: &str) -> Vec<Step> {
             command += lines.next().expect("a continuation line");
         }
         if command.contains("<<") && command.contains("EOF") {
-            command.extend(lines.by_ref().take_while(|line| *line != "EOF").chain(["EOF"]).flat_map(|it| ["\n", it]));
+            command
+                .extend(lines.by_ref().take_while(|line| *line != "EOF").chain(["EOF"]).flat_map(|line| ["\n", line]));
         }
         steps.push(Step { command, shown: Vec::new() });
     }

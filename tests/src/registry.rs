@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::{net::TcpStream, process::Command};
 
 use crate::{
-    Heard, Output, Reply, Stub,
+    Output, Reply, Stub, StubRequest,
     authority::Authority,
     process::{Group, Process, free_port},
     run, wait, witgate_binary,
@@ -87,7 +87,9 @@ impl Registry {
         let mut command = std::process::Command::new("docker-registry");
         *self.process.lock() = Some(self.group.spawn("docker-registry", command.args(["serve", "registry.yaml"])));
         wait("the registry to listen", async || {
-            self.process.lock().iter_mut().for_each(Process::assert_running);
+            if let Some(process) = self.process.lock().as_mut() {
+                process.assert_running();
+            }
             TcpStream::connect(&self.host).await
         })
         .await;
@@ -165,7 +167,7 @@ async fn token_service(group: &Group) -> Stub {
     let key = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_FIXED_SIGNING, &pair.serialize_der(), &random);
     let (key, chain) = (key.expect("a key on P-256"), [BASE64_STANDARD.encode(certificate.der())]);
     let password = format!("Basic {}", BASE64_STANDARD.encode(format!("{}:{}", Registry::USER, Registry::PASSWORD)));
-    Stub::start(move |Heard { path, authorization, body }| {
+    Stub::start(move |StubRequest { path, authorization, body }| {
         let fields = path.split_once('?').map_or(body.as_str(), |(_, query)| query);
         let field = |name| form_urlencoded::parse(fields.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value);
         let is_known = authorization.as_ref() == Some(&password) || field("refresh_token").as_deref() == Some(Registry::REFRESH_TOKEN);

@@ -38,7 +38,7 @@ impl Relay {
     }
 
     /// New connections work again. The old ones hang for ever, as when an API server's machine has lost power.
-    pub fn mend(&self) {
+    pub fn restore(&self) {
         self.is_cut.send_replace(false);
     }
 }

@@ -12,7 +12,7 @@ use tokio_rustls::TlsAcceptor;
 
 /// A request that a [`Stub`] has had.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Heard {
+pub struct StubRequest {
     /// With its query.
     pub path: String,
     pub authorization: Option<String>,
@@ -33,23 +33,23 @@ pub enum Reply {
 /// Listens on loopback until it is dropped.
 pub struct Stub {
     address: SocketAddr,
-    heard: Arc<Mutex<Vec<Heard>>>,
+    requests: Arc<Mutex<Vec<StubRequest>>>,
     _server: JoinSet<()>,
 }
 
 impl Stub {
-    pub async fn start(reply: impl Fn(&Heard) -> Reply + Send + Sync + 'static) -> Self {
+    pub async fn start(reply: impl Fn(&StubRequest) -> Reply + Send + Sync + 'static) -> Self {
         Self::listen(None, reply).await
     }
 
     pub(crate) async fn listen(
         tls: Option<TlsAcceptor>,
-        reply: impl Fn(&Heard) -> Reply + Send + Sync + 'static,
+        reply: impl Fn(&StubRequest) -> Reply + Send + Sync + 'static,
     ) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.expect("a free port");
-        let (address, heard) = (listener.local_addr().expect("a bound socket"), Arc::<Mutex<Vec<_>>>::default());
-        let log = heard.clone();
-        let reply = Arc::new(move |request: Heard| {
+        let (address, requests) = (listener.local_addr().expect("a bound socket"), Arc::<Mutex<Vec<_>>>::default());
+        let log = requests.clone();
+        let reply = Arc::new(move |request: StubRequest| {
             log.lock().push(request.clone());
             reply(&request)
         });
@@ -70,7 +70,7 @@ impl Stub {
                 });
             }
         });
-        Self { address, heard, _server: server }
+        Self { address, requests, _server: server }
     }
 
     /// With its port.
@@ -82,20 +82,20 @@ impl Stub {
         self.address.port()
     }
 
-    pub fn heard(&self) -> Vec<Heard> {
-        self.heard.lock().clone()
+    pub fn requests(&self) -> Vec<StubRequest> {
+        self.requests.lock().clone()
     }
 }
 
 async fn answer(
-    reply: Arc<impl Fn(Heard) -> Reply>,
+    reply: Arc<impl Fn(StubRequest) -> Reply>,
     request: Request<Incoming>,
 ) -> hyper::Result<Response<Full<Bytes>>> {
     let (head, body) = request.into_parts();
     let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let body = text(&body.collect().await?.to_bytes());
     let authorization = head.headers.get("authorization").map(|value| text(value.as_bytes()));
-    let response = match reply(Heard { path: head.uri.to_string(), authorization, body }) {
+    let response = match reply(StubRequest { path: head.uri.to_string(), authorization, body }) {
         Reply::Body(bytes) => Response::builder().body(bytes.into()),
         Reply::Json(json) => {
             Response::builder().header("content-type", "application/json").body(json.to_string().into())

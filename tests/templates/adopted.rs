@@ -30,7 +30,7 @@ async fn an_adopted_account_keeps_its_tenants_pull_secrets_and_is_released() {
 #[tokio::test]
 async fn an_adopted_object_is_deleted_only_with_an_opt_in_however_it_changes_hands() {
     let site = Site::new("opt-in").await;
-    let (theirs, jinja) = (("v1", "ConfigMap", "theirs"), config_map("theirs", "a: b"));
+    let (adopted, jinja) = (("v1", "ConfigMap", "theirs"), config_map("theirs", "a: b"));
     let original = site.admin.create(config_map("theirs", "{a: b, precious: data}")).await.unwrap();
     site.in_place(&jinja, json!({"adopt": true})).await;
     site.admin.kubectl(["delete", CLUSTER_TEMPLATE, &site.name, "--cascade=orphan"]).await.success();
@@ -40,12 +40,12 @@ async fn an_adopted_object_is_deleted_only_with_an_opt_in_however_it_changes_han
     site.in_place("", json!({})).await;
     site.cluster.ready(&heir).await;
     site.admin.delete(WITGATE, CLUSTER_TEMPLATE, text(&heir["metadata"]["name"])).await.unwrap();
-    let released = until_field(&site.admin, theirs, MANAGED, Value::Null).await;
+    let released = until_field(&site.admin, adopted, MANAGED, Value::Null).await;
     assert_eq!((uid(&released), &released["data"]), (uid(&original), &original["data"]));
 
     site.in_place(&jinja, json!({"adopt": true, "deleteAdopted": true})).await;
     site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
-    until_gone(&site.admin, theirs).await;
+    until_gone(&site.admin, adopted).await;
 }
 
 #[tokio::test]

@@ -42,6 +42,7 @@ async fn every_stored_form_converges_or_is_explained_and_then_nothing_is_request
     assert_eq!(audit.requests(), []);
     assert_eq!(site.restart().await.writes_after_outage(), []);
     let differences = site.admin.witgate(["diff", "-o", "json"]).await.json();
-    let is_the_duplicate = |one: &serde_json::Value| one["template"] == "ClusterWasmTemplate/deployment-duplicate-env";
+    let is_the_duplicate =
+        |difference: &serde_json::Value| difference["template"] == "ClusterWasmTemplate/deployment-duplicate-env";
     assert!(differences.as_array().unwrap().iter().all(is_the_duplicate), "{differences:#}");
 }

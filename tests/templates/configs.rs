@@ -46,8 +46,8 @@ async fn edit_namespace(site: &Site, metadata: Value) {
 
 /// The type and reason of each condition that is true.
 fn holding(config: &Value) -> Vec<(&str, &str)> {
-    let true_ones = items(&config["status"]["conditions"]).filter(|own| own["status"] == "True");
-    true_ones.map(|own| (text(&own["type"]), text(&own["reason"]))).collect()
+    let true_ones = items(&config["status"]["conditions"]).filter(|condition| condition["status"] == "True");
+    true_ones.map(|condition| (text(&condition["type"]), text(&condition["reason"]))).collect()
 }
 
 const SUCCESS: [(&str, &str); 2] = [("Ready", "InPlace"), ("ReconcileSuccess", "LastReconcileCycleSucceded")];

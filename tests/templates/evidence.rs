@@ -67,13 +67,13 @@ async fn a_name_in_a_recreated_namespace_is_not_witgates_and_deleted_inventories
     label(Value::Null).await.unwrap();
     admin.kubectl(["delete", "namespace", &site.name]).await.success();
     admin.create(namespace(&site.name, json!({"site": "yes"}))).await.unwrap();
-    let theirs = admin.create(config_map("taken", "{a: theirs, b: theirs}")).await.unwrap();
+    let existing = admin.create(config_map("taken", "{a: theirs, b: theirs}")).await.unwrap();
     cluster.controller().start().await;
     cluster.not_ready(&template, "AlreadyExists").await;
     until_gone(&admin.within(&other), ("v1", "ConfigMap", "taken")).await;
     admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
     site.until_forgotten(&site.name).await;
-    assert_eq!(site.config_map("taken").await, Some(theirs));
+    assert_eq!(site.config_map("taken").await, Some(existing));
 }
 
 #[tokio::test]

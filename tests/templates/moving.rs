@@ -99,8 +99,9 @@ async fn a_tenant_cannot_inherit_what_the_cluster_withdraws() {
     let original = site.config_map("moved").await.unwrap();
     site.admin.apply(binding("RoleBinding", "own", ("ClusterRole", "edit"), (&site.name, "default"))).await.unwrap();
     let spec = json!({"serviceAccountName": "default", "source": {"jinja": config_map("moved", "a: tenant")}});
-    let own = json!({"apiVersion": WITGATE, "kind": "WasmTemplate", "metadata": {"name": "own"}, "spec": spec});
-    site.cluster.not_ready(&site.admin.apply(own).await.unwrap(), "Claimed").await;
+    let tenant_template =
+        json!({"apiVersion": WITGATE, "kind": "WasmTemplate", "metadata": {"name": "own"}, "spec": spec});
+    site.cluster.not_ready(&site.admin.apply(tenant_template).await.unwrap(), "Claimed").await;
 
     site.acknowledge(&site.apply("", json!({})).await).await;
     assert_ne!(uid(&until_field(&site.admin, MOVED, "/data/a", json!("tenant")).await), uid(&original));

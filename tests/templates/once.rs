@@ -7,7 +7,7 @@ use crate::site::*;
 #[tokio::test]
 async fn an_object_is_created_once_for_a_subject_and_is_then_the_tenants() {
     let site = Site::alone("once").await;
-    let (admin, own) = (&site.admin, (WITGATE, CLUSTER_TEMPLATE, &*site.name));
+    let (admin, template) = (&site.admin, (WITGATE, CLUSTER_TEMPLATE, &*site.name));
     let jinja =
         |value: &str| ["edited", "deleted", "taken"].map(|name| config_map(name, &format!("a: {value}"))).concat();
     let spec = merged(selecting("site", "yes"), json!({"ownership": "Once"}));
@@ -20,7 +20,7 @@ async fn an_object_is_created_once_for_a_subject_and_is_then_the_tenants() {
     site.in_place(&jinja("second"), spec).await;
     for (value, subjects) in [(Value::Null, 0), (json!("yes"), 1)] {
         site.label("site", value).await;
-        until_field(admin, own, "/status/subjects", json!(subjects)).await;
+        until_field(admin, template, "/status/subjects", json!(subjects)).await;
     }
     assert_eq!(site.restart().await.writes_after_outage(), []);
     assert_eq!(admin.witgate(["diff"]).await.success(), "Nothing would change.\n");
@@ -32,7 +32,7 @@ async fn an_object_is_created_once_for_a_subject_and_is_then_the_tenants() {
     admin.create(namespace(&site.name, json!({"site": "yes"}))).await.unwrap();
     site.cluster.controller().start().await;
     let again = until_field(admin, ("v1", "ConfigMap", "deleted"), "/data/a", json!("second")).await;
-    admin.delete(own.0, own.1, own.2).await.unwrap();
+    admin.delete(template.0, template.1, template.2).await.unwrap();
     site.until_forgotten(&site.name).await;
     assert_eq!(site.config_map("deleted").await, Some(again));
 }

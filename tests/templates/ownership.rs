@@ -43,7 +43,7 @@ async fn replacing_an_object_or_stripping_its_label_does_not_free_it() {
     site.annotate("witgate.dev/paused", json!("true")).await;
     site.cluster.not_ready(&site.manifest(&site.name, "", json!({})), "Paused").await;
     site.admin.delete("v1", "ConfigMap", "kept").await.unwrap();
-    let theirs = site.admin.create(config_map("kept", "a: theirs")).await.unwrap();
+    let existing = site.admin.create(config_map("kept", "a: theirs")).await.unwrap();
     site.annotate("witgate.dev/paused", json!(null)).await;
     until_field(&site.admin, kept, "/data/a", json!("ours")).await;
 
@@ -51,7 +51,7 @@ async fn replacing_an_object_or_stripping_its_label_does_not_free_it() {
         .patch("v1", "ConfigMap", "kept", json!({"metadata": {"labels": null}, "data": {"a": "x"}}))
         .await
         .unwrap();
-    assert_eq!(uid(&until_field(&site.admin, kept, "/data/a", json!("ours")).await), uid(&theirs));
+    assert_eq!(uid(&until_field(&site.admin, kept, "/data/a", json!("ours")).await), uid(&existing));
 }
 
 #[tokio::test]
@@ -193,8 +193,8 @@ metadata:
 async fn output_that_changes_with_each_look_at_itself_is_stopped_and_output_that_settles_is_not() {
     let site = Site::new("counter").await;
     let jinja = |next: &str| {
-        let own = r#"{% set own = lookup("v1", "ConfigMap", name="counter") %}{% set n = own.data.count | int if own else 0 %}"#;
-        format!("{own}\n{}", config_map("counter", &format!("count: {{{{ {next} }}}}")))
+        let read_count = r#"{% set own = lookup("v1", "ConfigMap", name="counter") %}{% set n = own.data.count | int if own else 0 %}"#;
+        format!("{read_count}\n{}", config_map("counter", &format!("count: {{{{ {next} }}}}")))
     };
     site.apply(&jinja("[n + 1, 3] | min"), json!({})).await;
     until_field(&site.admin, ("v1", "ConfigMap", "counter"), "/data/count", json!("3")).await;

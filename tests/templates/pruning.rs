@@ -43,13 +43,13 @@ async fn orphaned_objects_stay_and_return_to_a_template_of_the_same_name() {
     site.in_place(&config_map("one", "a: b"), orphan).await;
     site.admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
     site.until_forgotten(&site.name).await;
-    let one = site.config_map("one").await.unwrap();
+    let first = site.config_map("one").await.unwrap();
 
     site.in_place(&config_map("one", "a: c"), json!({})).await;
     site.admin.kubectl(["delete", "clusterwasmtemplate", &site.name, "--cascade=orphan"]).await.success();
     site.until_forgotten(&site.name).await;
     let again = site.config_map("one").await.unwrap();
-    assert_eq!((uid(&again), &again["data"]["a"]), (uid(&one), &json!("c")));
+    assert_eq!((uid(&again), &again["data"]["a"]), (uid(&first), &json!("c")));
     assert!(site.config_map("two").await.is_some());
 }
 
@@ -85,11 +85,11 @@ async fn an_object_stays_until_what_replaces_it_is_in_place_and_someone_elses_is
     site.annotate("witgate.dev/paused", json!("true")).await;
     site.cluster.not_ready(&template, "Paused").await;
     site.admin.delete("v1", "ConfigMap", "old").await.expect("it is still there");
-    let theirs = site.admin.create(config_map("old", "a: theirs")).await.unwrap();
+    let existing = site.admin.create(config_map("old", "a: theirs")).await.unwrap();
     let mended = site.apply(&config_map("new", "a: b"), json!({})).await;
     site.annotate("witgate.dev/paused", json!(null)).await;
     site.cluster.ready(&mended).await;
-    assert_eq!(site.config_map("old").await, Some(theirs));
+    assert_eq!(site.config_map("old").await, Some(existing));
 }
 
 #[tokio::test]

@@ -130,7 +130,7 @@ async fn defaults_numbers_and_webhooks_settle_at_once_and_diff_says_what_differs
     let saved = format!("\u{feff}{:#}", site.manifest(&site.name, &unapplied, json!({}))).replace('\n', "\r\n");
     let file = site.cluster.file(&site.name, saved.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
     let listed = site.admin.witgate(["diff", "-o", "json", "-f", file.to_str().unwrap()]).await.json();
-    let summary = |one: &Value| format!("{} {}", text(&one["verb"]), text(&one["object"]["name"]));
+    let summary = |difference: &Value| format!("{} {}", text(&difference["verb"]), text(&difference["object"]["name"]));
     let listed: Vec<_> = listed.as_array().unwrap().iter().map(summary).collect();
     assert_eq!(listed, ["update deny-all", "create new", "delete flags"]);
     assert!(site.config_map("new").await.is_none());
@@ -151,7 +151,7 @@ async fn a_deleted_object_returns_and_pasted_server_fields_are_dropped() {
 
     let mut seen = vec![uid(&pasted).to_owned()];
     for _ in 0..3 {
-        let is_new = |quota: &Value| !seen.iter().any(|own| own == uid(quota));
+        let is_new = |quota: &Value| !seen.iter().any(|seen_uid| seen_uid == uid(quota));
         let quota = wait("the quota to return", async || site.admin.refresh(&pasted).await.filter(is_new)).await;
         assert_eq!(quota["spec"], pasted["spec"]);
         assert_ne!(quota["status"]["used"]["cpu"], "7");

@@ -14,8 +14,8 @@ async fn unacknowledged_renames_of_many_objects_pile_up_without_harm() {
         let jinja =
             format!("{{% for n in range(500) %}}\n{}{{% endfor %}}", config_map(&name(round, "{{ n }}"), "a: b"));
         template = site.apply(&jinja, json!({})).await;
-        let own = (WITGATE, CLUSTER_TEMPLATE, &*site.name);
-        until_field(&site.admin, own, "/status/objects", json!(500 * (round + 1))).await;
+        let template_id = (WITGATE, CLUSTER_TEMPLATE, &*site.name);
+        until_field(&site.admin, template_id, "/status/objects", json!(500 * (round + 1))).await;
     }
     let first = ("v1", "ConfigMap", &*name(0, "0"));
     site.admin.patch(first.0, first.1, first.2, json!({"data": {"a": "edited"}})).await.unwrap();

@@ -41,11 +41,11 @@ fn the_generated_reference_matches_the_rust_types() {
         write!(page, "\n## {kind}\n\n{scope}. {about}").unwrap();
 
         let mut rows = rows("", &schema(crd));
-        let twin = crds.iter().find(|it| kind.strip_prefix("Cluster") == it["spec"]["names"]["kind"].as_str());
+        let twin = crds.iter().find(|other| kind.strip_prefix("Cluster") == other["spec"]["names"]["kind"].as_str());
         if let Some(twin) = twin {
             let shared = self::rows("", &schema(twin));
             let field = |row: &String| row.split(" | ").next().map(str::to_owned);
-            if shared.iter().all(|row| rows.iter().any(|own| field(own) == field(row))) {
+            if shared.iter().all(|row| rows.iter().any(|other| field(other) == field(row))) {
                 rows.retain(|row| !shared.contains(row));
                 let twin = text(twin, "/spec/names/kind");
                 write!(page, " Fields that are not listed are as in [{twin}](#{}).", twin.to_lowercase()).unwrap();
@@ -65,7 +65,7 @@ fn rows(path: &str, schema: &Value) -> Vec<String> {
     let mut all = Vec::new();
     for (name, field) in schema["properties"].as_object().into_iter().flatten() {
         let path = if path.is_empty() { name.clone() } else { format!("{path}.{name}") };
-        let required = if items(&schema["required"]).any(|it| it == name) { ", required" } else { "" };
+        let required = if items(&schema["required"]).any(|listed| listed == name) { ", required" } else { "" };
         let default = field.get("default").map(|value| format!(", default `{value}`")).unwrap_or_default();
         let about = cell(field["description"].as_str().unwrap_or_default());
         all.push(format!("| `{path}` | {}{required}{default} | {about} |\n", type_of(field)));

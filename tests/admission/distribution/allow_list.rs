@@ -19,7 +19,7 @@ async fn by_default_nothing_is_pulled() {
         &["a tag can be moved"],
     );
     refused(tenant.apply(denying("stray", json!({"module": "a", "pullSecret": "b"}))).await, &["no effect without"]);
-    assert_eq!(stub.heard(), []);
+    assert_eq!(stub.requests(), []);
 }
 
 #[tokio::test]
@@ -27,9 +27,9 @@ async fn a_registry_leads_only_to_listed_hosts_and_credentials_stay_with_it() {
     let unlisted = Stub::start(|_| Reply::NotFound).await;
     let elsewhere = format!("http://{}/", unlisted.host());
     let served = Served::new(bytes("misbehave"), json!({"urls": [elsewhere]}));
-    let own = served.clone();
-    let storage = Stub::start(move |request| own.reply(request)).await;
-    let (own, in_storage) = (served.clone(), format!("http://{}", storage.host()));
+    let artifact = served.clone();
+    let storage = Stub::start(move |request| artifact.reply(request)).await;
+    let (artifact, in_storage) = (served.clone(), format!("http://{}", storage.host()));
     let challenge = |value: String| Reply::Status(401, "www-authenticate", value);
     let stub = Stub::start(move |request| match request.path.split('/').collect::<Vec<_>>()[3..5] {
         ["realm", _] => challenge(format!(r#"Bearer realm="{elsewhere}""#)),
@@ -38,7 +38,7 @@ async fn a_registry_leads_only_to_listed_hosts_and_credentials_stay_with_it() {
         ["redirect", "blobs"] => Reply::Status(307, "location", elsewhere.clone()),
         ["foreign", "blobs"] => Reply::NotFound,
         [_, "blobs"] => Reply::Status(307, "location", format!("{in_storage}{}", request.path)),
-        _ => own.reply(request),
+        _ => artifact.reply(request),
     })
     .await;
     let (real, without_tls) = (Registry::start(Access::Token).await, Registry::start(Access::Open).await);
@@ -61,7 +61,11 @@ async fn a_registry_leads_only_to_listed_hosts_and_credentials_stay_with_it() {
     let in_stub = |path: &str| served.at(&format!("{}/{path}", stub.host()));
 
     cluster.ready(&apply("stored", in_stub("team/stored")).await.unwrap()).await;
-    assert!(matches!(&storage.heard()[..], [Heard { authorization: None, .. }, ..]), "{:?}", storage.heard());
+    assert!(
+        matches!(&storage.requests()[..], [StubRequest { authorization: None, .. }, ..]),
+        "{:?}",
+        storage.requests()
+    );
     cluster.ready(&apply("tokens", real.push("judge", &bytes("misbehave")).await).await.unwrap()).await;
     for (name, reason, fix) in [
         ("redirect", "RegistryNotAllowed", "storageHosts"),
@@ -82,18 +86,19 @@ async fn a_registry_leads_only_to_listed_hosts_and_credentials_stay_with_it() {
         &cluster.not_ready(&tenant.apply(plain).await.unwrap(), "RegistryUnavailable").await.to_string(),
         &["plainHTTP"],
     );
-    assert_eq!(unlisted.heard(), []);
-    assert!(storage.heard().iter().all(|request| request.authorization.is_none()));
-    assert!(stub.heard().iter().all(|request| request.path.starts_with("/v2/team/")));
+    assert_eq!(unlisted.requests(), []);
+    assert!(storage.requests().iter().all(|request| request.authorization.is_none()));
+    assert!(stub.requests().iter().all(|request| request.path.starts_with("/v2/team/")));
 }
 
 #[tokio::test]
 async fn a_silent_registry_delays_no_neighbour_and_not_readiness() {
     let served = Served::new(bytes("misbehave"), json!({}));
-    let own = served.clone();
-    let stub =
-        Stub::start(move |request| if request.path.contains("silent") { Reply::Never } else { own.reply(request) })
-            .await;
+    let artifact = served.clone();
+    let stub = Stub::start(
+        move |request| if request.path.contains("silent") { Reply::Never } else { artifact.reply(request) },
+    )
+    .await;
     let values = json!({"registries": [{"prefix": stub.host(), "plainHTTP": true}], "shutdownDelaySeconds": 0});
     let cluster = TestCluster::start(Setup::new().values(values.clone())).await;
     let source = |name: &str| json!({"oci": served.at(&format!("{}/{name}", stub.host()))});
@@ -109,16 +114,16 @@ async fn a_silent_registry_delays_no_neighbour_and_not_readiness() {
     let of_cluster = cluster.admin().apply(of_cluster).await.unwrap();
 
     let neighbour = cluster.tenant("quick").await;
-    let before = stub.heard().len();
+    let before = stub.requests().len();
     cluster.controller().stop().await;
     cluster.controller().start().await;
     cluster.serving().await;
-    wait("all to wait for the registry", async || stub.heard().len() >= before + 10).await;
+    wait("all to wait for the registry", async || stub.requests().len() >= before + 10).await;
     enforce(&cluster, &neighbour, denying("quick", source("quick"))).await;
     refused(probe(&neighbour, json!({})).await, &["quick is in force"]);
-    let answered = stub.heard().iter().filter(|request| request.path.contains("quick")).count();
+    let answered = stub.requests().iter().filter(|request| request.path.contains("quick")).count();
     assert!(
-        (2..=4).contains(&answered) && stub.heard().len() == before + 10 + answered,
+        (2..=4).contains(&answered) && stub.requests().len() == before + 10 + answered,
         "no silent pull has ended yet"
     );
 
@@ -129,7 +134,7 @@ async fn a_silent_registry_delays_no_neighbour_and_not_readiness() {
         cluster.not_ready(policy, "pull-time limit of 300ms").await;
     }
     let audit = cluster.audit().settled(Duration::from_secs(1)).await;
-    let before = stub.heard().len();
-    wait("retries", async || stub.heard().len() >= before + 10).await;
+    let before = stub.requests().len();
+    wait("retries", async || stub.requests().len() >= before + 10).await;
     assert_eq!(audit.writes_after_outage(), [], "the same failure is not reported again");
 }

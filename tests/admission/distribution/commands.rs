@@ -128,7 +128,7 @@ async fn a_token_service_takes_a_password_or_a_refresh_token() {
     let registry = Registry::start(Access::Token).await;
     let source = json!({"oci": registry.push("team/judge", &bytes("misbehave")).await});
     was_judged(test_with(&registry, source.clone(), "").await);
-    let asked = registry.token_service().heard().pop().unwrap().path;
+    let asked = registry.token_service().requests().pop().unwrap().path;
     assert!(asked.contains("team%2Fjudge%3Apull&"), "a pull asks for no more than that: {asked}");
     registry.write(
         "config.json",
@@ -142,15 +142,15 @@ async fn a_token_service_takes_a_password_or_a_refresh_token() {
 #[tokio::test]
 async fn an_answer_that_is_too_large_too_slow_or_not_what_was_pinned_is_refused() {
     let (machine, served) = (Registry::start(Access::Open).await, Served::new(bytes("misbehave"), json!({})));
-    let own = served.clone();
+    let artifact = served.clone();
     let stub = Stub::start(move |request| match request.path.split('/').collect::<Vec<_>>()[2..4] {
         ["silent", _] => Reply::Never,
         ["circular", _] => Reply::Status(307, "location", request.path.clone()),
         ["huge", "manifests"] => Reply::Body(vec![b' '; 2 << 20]),
-        ["moved", "manifests"] => Reply::Body([&own.manifest[..], b" "].concat()),
-        ["longer", "blobs"] => Reply::Body([&own.component[..], b"\0"].concat()),
-        ["swapped", "blobs"] => Reply::Body(vec![0; own.component.len()]),
-        _ => own.reply(request),
+        ["moved", "manifests"] => Reply::Body([&artifact.manifest[..], b" "].concat()),
+        ["longer", "blobs"] => Reply::Body([&artifact.component[..], b"\0"].concat()),
+        ["swapped", "blobs"] => Reply::Body(vec![0; artifact.component.len()]),
+        _ => artifact.reply(request),
     })
     .await;
     let test = async |name: &str, flags| {
@@ -168,5 +168,5 @@ async fn an_answer_that_is_too_large_too_slow_or_not_what_was_pinned_is_refused(
     ] {
         mentions(&test(name, flags).await.failure(), &[cause]);
     }
-    assert!(!stub.heard().iter().any(|request| request.path.contains("large/blobs")));
+    assert!(!stub.requests().iter().any(|request| request.path.contains("large/blobs")));
 }

@@ -46,7 +46,7 @@ async fn a_printed_module_applies_in_any_order_and_again_without_change() {
 
         let versions = async || {
             let stored = [tenant.list(API, "WasmModuleChunk").await, tenant.list(API, "WasmModule").await].concat();
-            stored.into_iter().map(|mut own| own["metadata"]["resourceVersion"].take()).collect::<Vec<_>>()
+            stored.into_iter().map(|mut object| object["metadata"]["resourceVersion"].take()).collect::<Vec<_>>()
         };
         let before = versions().await;
         kubectl("apply").await;
@@ -127,6 +127,6 @@ async fn a_push_that_cannot_learn_the_pins_stops_unless_it_may_not_know_them() {
         let mut push = tokio::process::Command::new(witgate_binary());
         push.args(["push", "judge.wasm", "--kubeconfig=kubeconfig", "--cache-dir=cache"]).current_dir(machine.path());
         mentions(&run(&mut push).await.failure(), &["cannot push WasmModule default/judge"]);
-        assert_eq!(server.heard().iter().any(|request| request.path.contains("wasmmodules")), goes_on, "{status}");
+        assert_eq!(server.requests().iter().any(|request| request.path.contains("wasmmodules")), goes_on, "{status}");
     }
 }

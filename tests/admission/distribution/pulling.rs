@@ -57,7 +57,7 @@ async fn a_private_artifact_reaches_only_those_whose_account_may_read_the_secret
     assert_eq!(policy["status"]["active"]["digest"], digest(&bytes("misbehave")));
     refused(probe(&owner, json!({})).await, &["private is in force"]);
     let reads: Vec<_> =
-        audit.entries().into_iter().filter(|own| own.resource == "secrets" && own.name == "registry").collect();
+        audit.entries().into_iter().filter(|entry| entry.resource == "secrets" && entry.name == "registry").collect();
     let account = format!("system:serviceaccount:{}:puller", owner.namespace());
     assert!(!reads.is_empty() && reads.iter().all(|read| read.impersonated.as_ref() == Some(&account)), "{reads:?}");
 
@@ -106,9 +106,9 @@ async fn a_private_artifact_reaches_only_those_whose_account_may_read_the_secret
 async fn a_component_that_is_too_large_is_not_asked_for_again() {
     static IS_UP: AtomicBool = AtomicBool::new(false);
     let served = Served::new(Vec::new(), json!({"size": 1 << 30}));
-    let own = served.clone();
+    let artifact = served.clone();
     let stub = Stub::start(move |request| match request.path.contains("/large/") && IS_UP.load(Ordering::Relaxed) {
-        true => own.reply(request),
+        true => artifact.reply(request),
         false => Reply::Status(503, "retry-after", "1".to_owned()),
     })
     .await;
@@ -118,7 +118,7 @@ async fn a_component_that_is_too_large_is_not_asked_for_again() {
     let apply = async |name: &str| {
         tenant.apply(denying(name, json!({"oci": served.at(&format!("{}/{name}", stub.host()))}))).await.unwrap()
     };
-    let asked = |name: &str| stub.heard().iter().filter(|request| request.path.contains(name)).count();
+    let asked = |name: &str| stub.requests().iter().filter(|request| request.path.contains(name)).count();
     let large = apply("large").await;
     IS_UP.store(true, Ordering::Relaxed);
     cluster.not_ready(&large, "module-size").await;
@@ -169,7 +169,7 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     let template = |source: &Value, text| as_account(generating("made", source.clone(), text), "puller");
     let only_ruled = json!({"labelSelector": {"matchLabels": {"kubernetes.io/metadata.name": ruled.namespace()}}});
     let for_all = json!({"kind": "ClusterWasmTemplate", "spec": {"forEach": only_ruled}});
-    let own = enforce(&cluster, &tenant, policy(&first)).await;
+    let tenant_policy = enforce(&cluster, &tenant, policy(&first)).await;
     enforce(&cluster, &tenant, template(&maker, "first")).await;
     enforce(&cluster, cluster.admin(), with(generating("made", maker.clone(), "for all"), for_all)).await;
     let of_cluster = with(denying("platform", first.clone()), json!({"spec": {"match": {"name": "probe"}}}));
@@ -223,7 +223,7 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     restart().await;
     all_enforce().await;
     all_say(&newcomer, "cannot be reached").await;
-    assert_eq!(tenant.refresh(&own).await.unwrap()["status"]["active"], own["status"]["active"]);
+    assert_eq!(tenant.refresh(&tenant_policy).await.unwrap()["status"]["active"], tenant_policy["status"]["active"]);
     tenant.delete("v1", "ConfigMap", "made").await.unwrap();
     assert_eq!(
         wait("the repair", async || tenant.get("v1", "ConfigMap", "made").await).await["data"]["text"],
@@ -236,7 +236,7 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     let diff = run(diff.args(["diff", "-f", "next.yaml"]).env("KUBECONFIG", tenant.kubeconfig())).await;
     mentions(&diff.success(), &["~ update", "from a file"]);
     let active = cluster.ready(&updated).await["status"]["active"].take();
-    assert_ne!(active["digest"], own["status"]["active"]["digest"]);
+    assert_ne!(active["digest"], tenant_policy["status"]["active"]["digest"]);
     cluster.ready(&updated_template).await;
     assert_eq!(tenant.get("v1", "ConfigMap", "made").await.unwrap()["data"]["text"], "third");
 

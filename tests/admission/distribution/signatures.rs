@@ -85,7 +85,7 @@ async fn a_signature_is_found_through_the_referrers_api() {
     was_judged(test("whole").await);
     was_judged(test("paged").await);
     mentions(&test("endless").await.failure(), &["no key of", "found: 0"]);
-    assert_eq!(stub.heard().iter().filter(|request| request.path.starts_with("/v2/endless/referrers/")).count(), 16);
+    assert_eq!(stub.requests().iter().filter(|request| request.path.starts_with("/v2/endless/referrers/")).count(), 16);
 }
 
 #[tokio::test]

@@ -10,7 +10,7 @@ pub(super) struct Generated {
 }
 
 /// Chooses a Pod's fields. Each is safe unless a draw against `risk` says otherwise.
-struct Dice {
+struct Chooser {
     random: StdRng,
     risk: f64,
     is_windows: bool,
@@ -24,35 +24,36 @@ pub(super) fn generate(seed: u64) -> Generated {
     let (risk, is_windows) = ([0.01, 0.03, 0.08, 0.25][seed as usize % 4], random.random_bool(0.15));
     let is_host_process = is_windows && random.random_bool(0.3);
     let has_user_namespace = !is_windows && random.random_bool(0.35);
-    let mut dice = Dice { random, risk, is_windows, is_host_process, has_user_namespace, ports: 8000 };
+    let mut chooser = Chooser { random, risk, is_windows, is_host_process, has_user_namespace, ports: 8000 };
 
-    let mut spec = dice.spec();
+    let mut spec = chooser.spec();
     let inherited = spec["securityContext"].clone();
-    spec["containers"] =
-        (0..dice.random.random_range(1..3)).map(|n| dice.container(&format!("app-{n}"), &inherited, true)).collect();
-    if dice.random.random_bool(0.4) {
-        let is_sidecar = dice.random.random();
-        spec["initContainers"] = json!([dice.container("init", &inherited, is_sidecar)]);
+    spec["containers"] = (0..chooser.random.random_range(1..3))
+        .map(|n| chooser.container(&format!("app-{n}"), &inherited, true))
+        .collect();
+    if chooser.random.random_bool(0.4) {
+        let is_sidecar = chooser.random.random();
+        spec["initContainers"] = json!([chooser.container("init", &inherited, is_sidecar)]);
         spec["initContainers"][0]["restartPolicy"] = json!(is_sidecar.then_some("Always"));
     }
     let mut metadata = json!({"name": format!("pod-{seed}")});
     // The annotation may not contradict a field.
     let has_profile = |context: &Value| !context["appArmorProfile"].is_null();
     if !is_windows && !has_profile(&inherited) && !has_profile(&spec["containers"][0]["securityContext"]) {
-        let profile = dice.pick(json!([null, null, "", "runtime/default", "localhost/own"]), json!(["unconfined"]));
+        let profile = chooser.pick(json!([null, null, "", "runtime/default", "localhost/own"]), json!(["unconfined"]));
         if !profile.is_null() {
             metadata["annotations"] = json!({"container.apparmor.security.beta.kubernetes.io/app-0": profile});
         }
     }
-    dice.risk = 0.06;
-    let ephemeral_container = dice.container("debug", &inherited, false);
+    chooser.risk = 0.06;
+    let ephemeral_container = chooser.container("debug", &inherited, false);
     Generated {
         pod: json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec}),
         ephemeral_container,
     }
 }
 
-impl Dice {
+impl Chooser {
     fn one_of(&mut self, choices: Value) -> Value {
         let choices = choices.as_array().expect("a list of choices");
         choices[self.random.random_range(0..choices.len())].clone()

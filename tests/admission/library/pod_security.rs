@@ -47,8 +47,8 @@ impl Pair {
         let [kubernetes, witgate] = [cluster.namespace("standard").await, cluster.namespace("module").await];
         let [kubernetes, witgate] = [kubernetes, witgate].map(|namespace| cluster.admin().within(&namespace));
         for Generated { pod, .. } in older {
-            let (one, other) = tokio::join!(kubernetes.create(pod), witgate.create(pod));
-            one.and(other).unwrap_or_else(|refusal| panic!("{refusal}: {pod}"));
+            let (in_kubernetes, in_witgate) = tokio::join!(kubernetes.create(pod), witgate.create(pod));
+            in_kubernetes.and(in_witgate).unwrap_or_else(|refusal| panic!("{refusal}: {pod}"));
         }
         let labels = json!({
             "pod-security.kubernetes.io/enforce": LEVELS[level],
@@ -69,19 +69,22 @@ impl Pair {
 
     /// Sends one request to both, and gives the rules that it fails on both.
     async fn agreed(&self, what: &Value, send: impl AsyncFn(&User) -> Result<Value, Refusal>) -> Failed {
-        let (theirs, ours) = tokio::join!(send(&self.kubernetes), send(&self.witgate));
-        let (theirs, ours) = (theirs.err().map(|it| it.message), ours.err().map(|it| it.message));
-        let context = format!("at {}, {what}\nKubernetes: {theirs:?}\nwitgate: {ours:?}", LEVELS[self.level]);
-        assert_eq!(ours.is_some(), theirs.is_some(), "{context}");
-        let Some((theirs, ours)) = theirs.zip(ours) else { return Failed::new() };
+        let (of_kubernetes, of_witgate) = tokio::join!(send(&self.kubernetes), send(&self.witgate));
+        let (of_kubernetes, of_witgate) =
+            (of_kubernetes.err().map(|refusal| refusal.message), of_witgate.err().map(|refusal| refusal.message));
+        let context =
+            format!("at {}, {what}\nKubernetes: {of_kubernetes:?}\nwitgate: {of_witgate:?}", LEVELS[self.level]);
+        assert_eq!(of_witgate.is_some(), of_kubernetes.is_some(), "{context}");
+        let Some((of_kubernetes, of_witgate)) = of_kubernetes.zip(of_witgate) else { return Failed::new() };
 
-        let (_, reasons) = theirs.split_once(":v1.34\": ").unwrap_or_else(|| panic!("another refusal {context}"));
+        let (_, reasons) =
+            of_kubernetes.split_once(":v1.34\": ").unwrap_or_else(|| panic!("another refusal {context}"));
         let rule_of = |reason: &str| REASONS.iter().find(|(start, _)| reason.starts_with(start));
         let expected: Failed = (reasons.split("), "))
             .map(|reason| rule_of(reason).unwrap_or_else(|| panic!("an unknown reason {context}")).1[self.level].into())
             .collect();
         let named = |message: &str| message.split_once(':').map_or(message, |(rule, _)| rule).to_owned();
-        assert_eq!(ours.split("[standard] ").skip(1).map(named).collect::<Failed>(), expected, "{context}");
+        assert_eq!(of_witgate.split("[standard] ").skip(1).map(named).collect::<Failed>(), expected, "{context}");
         expected
     }
 
@@ -134,11 +137,11 @@ async fn the_same_updates_are_exempt_and_ephemeral_containers_are_judged_alike()
             } else {
                 ("containers", "app-0")
             };
-            let own = update("", json!({"spec": {list: [{"name": first, "image": "app:2"}]}})).await;
+            let with_new_image = update("", json!({"spec": {list: [{"name": first, "image": "app:2"}]}})).await;
             let debugging = json!({"spec": {"ephemeralContainers": [ephemeral_container]}});
             let with_debugger = update("ephemeralcontainers", debugging).await;
-            exempted += usize::from(!own.is_empty());
-            denied_for_the_debugger += usize::from(with_debugger.len() > own.len());
+            exempted += usize::from(!with_new_image.is_empty());
+            denied_for_the_debugger += usize::from(with_debugger.len() > with_new_image.len());
             debugged += usize::from(with_debugger.is_empty());
         }
         let seen = [exempted, denied_for_the_debugger, debugged];
@@ -160,8 +163,9 @@ async fn user_namespaces_relax_the_same_rules_as_behind_the_feature_gate() {
             (r#""runAsUser":0"#, "runAsUser"),
             (r#""reference":"#, "volumeTypes"),
         ] {
-            let is_excused =
-                |(one, failed): (&Generated, &Failed)| one.pod.to_string().contains(field) && !failed.contains(rule);
+            let is_excused = |(generated, failed): (&Generated, &Failed)| {
+                generated.pod.to_string().contains(field) && !failed.contains(rule)
+            };
             assert!(pods.iter().zip(&verdicts).any(is_excused), "no Pod with {field} passed {rule}");
         }
     }

@@ -79,9 +79,9 @@ pub(crate) fn command(mut command: Command, code: i32) -> Result<(Cost, String)>
     let first = run(&mut command, code)?;
     let (before, mut times, mut peak) = (cpu_of_children(), Vec::new(), 0);
     while times.len() < MOST_ROUNDS && cpu_of_children() - before < ENOUGH_CPU {
-        let Run { time, peak: own, .. } = run(&mut command, code)?;
+        let Run { time, peak: peak_of_run, .. } = run(&mut command, code)?;
         times.push(time);
-        peak = peak.max(own);
+        peak = peak.max(peak_of_run);
     }
     Ok((Cost::of_samples(times, cpu_of_children() - before, peak), read(first.printed)?))
 }

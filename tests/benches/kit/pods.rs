@@ -17,7 +17,7 @@ pub(crate) enum Shape {
 
 /// What a set of policies asks of a Pod, where sets differ.
 #[derive(Clone, Copy)]
-pub(crate) struct Customs {
+pub(crate) struct Conventions {
     pub(super) registry: &'static str,
     pub(super) label: &'static str,
     pub(super) dropped_capability: &'static str,
@@ -25,7 +25,7 @@ pub(crate) struct Customs {
 
 pub(crate) struct Pods {
     random: StdRng,
-    customs: Customs,
+    conventions: Conventions,
     shape: Shape,
     made: usize,
 }
@@ -34,8 +34,8 @@ pub(crate) struct Pods {
 const VARIABLE_BYTES: usize = 56;
 
 impl Pods {
-    pub(super) fn new(customs: Customs, shape: Shape) -> Self {
-        Self { random: StdRng::seed_from_u64(super::seed()), customs, shape, made: 0 }
+    pub(super) fn new(conventions: Conventions, shape: Shape) -> Self {
+        Self { random: StdRng::seed_from_u64(super::seed()), conventions, shape, made: 0 }
     }
 
     pub(crate) fn first(self, count: usize) -> Vec<Value> {
@@ -60,7 +60,8 @@ impl Pods {
         let probe = |path| json!({"httpGet": {"path": path, "port": port}, "timeoutSeconds": 2});
         json!({
             "name": name,
-            "image": format!("{}/{name}:{}.{}@sha256:{digest}", self.customs.registry, between(1, 9), between(0, 40)),
+            "image":
+                format!("{}/{name}:{}.{}@sha256:{digest}", self.conventions.registry, between(1, 9), between(0, 40)),
             "command": ["/bin/service", "--listen", format!(":{port}")],
             "env": variables,
             "ports": [{"containerPort": port, "protocol": "TCP"}],
@@ -71,7 +72,7 @@ impl Pods {
             "securityContext": {
                 "runAsUser": user, "runAsGroup": user, "runAsNonRoot": true,
                 "readOnlyRootFilesystem": true, "allowPrivilegeEscalation": false,
-                "capabilities": {"drop": ["ALL", self.customs.dropped_capability]},
+                "capabilities": {"drop": ["ALL", self.conventions.dropped_capability]},
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
         })
@@ -120,7 +121,7 @@ impl Iterator for Pods {
             "metadata": {
                 "name": format!("{app}-{}", self.made),
                 "namespace": "default",
-                "labels": {"app": app, self.customs.label: "checkout"},
+                "labels": {"app": app, self.conventions.label: "checkout"},
                 "annotations": {"example.com/revision": self.word()},
             },
             "spec": {

@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use witgate_tests::{documents, items, text};
 
-use super::{Cost, Link, Pods, Server, Shape, Verdict, pods::Customs};
+use super::{Cost, Link, Pods, Server, Shape, Verdict, pods::Conventions};
 use crate::support::{kinds, object, with};
 
 const CEL: &str = "K8sNativeValidation";
@@ -38,7 +38,7 @@ pub(crate) struct Policies {
     pub(crate) engines: &'static [Engine],
     templates: Vec<Value>,
     constraints: Vec<Value>,
-    customs: Customs,
+    conventions: Conventions,
 }
 
 impl Policies {
@@ -73,7 +73,7 @@ impl Policies {
             engines: &[Engine::Rego, Engine::Cel],
             templates: items(&rules).map(template).collect(),
             constraints: setting(0).chain(setting(1)).collect(),
-            customs: Customs { registry: "registry.example.com", label: "team", dropped_capability: "NET_RAW" },
+            conventions: Conventions { registry: "registry.example.com", label: "team", dropped_capability: "NET_RAW" },
         }
     }
 
@@ -116,8 +116,8 @@ impl Policies {
                 }
             }
         }
-        let customs = Customs { registry: "openpolicyagent", label: "pizza", dropped_capability: "must_drop" };
-        Ok(Self { name: "library", engines: &[Engine::Rego, Engine::Cel], templates, constraints, customs })
+        let conventions = Conventions { registry: "openpolicyagent", label: "pizza", dropped_capability: "must_drop" };
+        Ok(Self { name: "library", engines: &[Engine::Rego, Engine::Cel], templates, constraints, conventions })
     }
 
     /// The library's policies take OPA three times as long as the others, so there witgate must lead by more.
@@ -130,31 +130,36 @@ impl Policies {
     }
 
     pub(crate) fn pods(&self, shape: Shape) -> Pods {
-        Pods::new(self.customs, shape)
+        Pods::new(self.conventions, shape)
     }
 
     /// `count` Constraints: these, and then these again under other names.
     pub(crate) fn cycled(&self, count: usize) -> Self {
-        let renamed = |(number, own): (usize, &Value)| {
-            with(own.clone(), json!({"metadata": {"name": format!("{}-{number}", text(own, "/metadata/name"))}}))
+        let renamed = |(number, constraint): (usize, &Value)| {
+            with(
+                constraint.clone(),
+                json!({"metadata": {"name": format!("{}-{number}", text(constraint, "/metadata/name"))}}),
+            )
         };
         let constraints: Vec<_> = self.constraints.iter().cycle().take(count).enumerate().map(renamed).collect();
-        let is_used = |template: &&Value| constraints.iter().any(|own| own["kind"] == kind_of(template));
+        let is_used = |template: &&Value| constraints.iter().any(|constraint| constraint["kind"] == kind_of(template));
         Self { templates: self.templates.iter().filter(is_used).cloned().collect(), constraints, ..*self }
     }
 
     /// With a merge patch applied to the spec of each Constraint, by its number.
     pub(crate) fn with_specs(mut self, patch: impl Fn(usize) -> Value) -> Self {
-        self.constraints.iter_mut().enumerate().for_each(|(at, own)| json_patch::merge(&mut own["spec"], &patch(at)));
+        for (at, constraint) in self.constraints.iter_mut().enumerate() {
+            json_patch::merge(&mut constraint["spec"], &patch(at));
+        }
         self
     }
 
     /// Templates come first.
     pub(crate) fn documents(&self, engine: Engine) -> Vec<Value> {
         if engine == Engine::Rust {
-            let policy = |own: &Value| {
-                let spec = with(own["spec"].clone(), json!({"source": {"file": "pinned-images.wasm"}}));
-                object("ClusterWasmPolicy", text(own, "/metadata/name"), spec)
+            let policy = |constraint: &Value| {
+                let spec = with(constraint["spec"].clone(), json!({"source": {"file": "pinned-images.wasm"}}));
+                object("ClusterWasmPolicy", text(constraint, "/metadata/name"), spec)
             };
             return self.constraints.iter().map(policy).collect();
         }
@@ -169,9 +174,9 @@ impl Policies {
 
     /// The name, parameters and CEL source of each Constraint whose template has CEL.
     pub(crate) fn cel(&self) -> impl Iterator<Item = (&str, &Value, &Value)> {
-        self.constraints.iter().filter_map(|own| {
-            let template = self.templates.iter().find(|template| own["kind"] == kind_of(template))?;
-            Some((text(own, "/metadata/name"), &own["spec"]["parameters"], source_of(template, CEL)?))
+        self.constraints.iter().filter_map(|constraint| {
+            let template = self.templates.iter().find(|template| constraint["kind"] == kind_of(template))?;
+            Some((text(constraint, "/metadata/name"), &constraint["spec"]["parameters"], source_of(template, CEL)?))
         })
     }
 
@@ -189,9 +194,9 @@ impl Policies {
             modules.push(package.replace(&private(&source["rego"]), format!("package {kind}")).into_owned());
             modules.extend(items(&source["libs"]).map(private));
         }
-        for own in &self.constraints {
-            let (kind, name) = (text(own, "/kind"), text(own, "/metadata/name"));
-            let parameters = own["spec"].get("parameters").map_or("{}".to_owned(), Value::to_string);
+        for constraint in &self.constraints {
+            let (kind, name) = (text(constraint, "/kind"), text(constraint, "/metadata/name"));
+            let parameters = constraint["spec"].get("parameters").map_or("{}".to_owned(), Value::to_string);
             query += &format!(
                 "answer[line] {{ data.{kind}.violation[found] with input as \
                  {{\"review\": input.request, \"parameters\": {parameters}}}; \

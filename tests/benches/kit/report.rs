@@ -28,12 +28,12 @@ impl Report {
     }
 
     /// Adds a row, and gives how many times as much the other side takes: in CPU where both have it, or else in time.
-    pub(crate) fn row(&mut self, job: impl Display, own: Cost, other: impl Display, theirs: Cost) -> f64 {
+    pub(crate) fn row(&mut self, job: impl Display, cost: Cost, other: impl Display, other_cost: Cost) -> f64 {
         if !std::mem::replace(&mut self.has_table, true) {
             println!("| Job | CPU | Time | Peak | Beside | CPU | Time | Peak | Ratio |\n|{}", "---|".repeat(9));
         }
-        let ratio = ratio(theirs, own);
-        println!("| {job} | {} | {other} | {} | {} |", cells(own), cells(theirs), two_digits(ratio));
+        let ratio = ratio(other_cost, cost);
+        println!("| {job} | {} | {other} | {} | {} |", cells(cost), cells(other_cost), two_digits(ratio));
         ratio
     }
 

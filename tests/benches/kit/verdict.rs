@@ -25,16 +25,20 @@ impl Verdict {
 }
 
 /// Rego must give OPA's very messages. The other engines word theirs differently, so the same policies must object.
-pub(crate) fn compare(engine: Engine, own: &[Verdict], of_opa: &[Verdict]) -> Result<()> {
-    ensure!(own.len() == of_opa.len(), "{} answers beside OPA's {}", own.len(), of_opa.len());
+pub(crate) fn compare(engine: Engine, verdicts: &[Verdict], of_opa: &[Verdict]) -> Result<()> {
+    ensure!(verdicts.len() == of_opa.len(), "{} answers beside OPA's {}", verdicts.len(), of_opa.len());
     let denied = of_opa.iter().filter(|verdict| verdict.denies()).count();
-    ensure!(0 < denied && denied < own.len(), "some Pods should pass and some not, but {denied} of {} fail", own.len());
-    let differ = |(own, of_opa): &(&Verdict, &Verdict)| match engine {
-        Engine::Rego => own != of_opa,
-        Engine::Cel | Engine::Rust => own.policies() != of_opa.policies(),
+    ensure!(
+        0 < denied && denied < verdicts.len(),
+        "some Pods should pass and some not, but {denied} of {} fail",
+        verdicts.len()
+    );
+    let differ = |(verdict, of_opa): &(&Verdict, &Verdict)| match engine {
+        Engine::Rego => verdict != of_opa,
+        Engine::Cel | Engine::Rust => verdict.policies() != of_opa.policies(),
     };
-    match own.iter().zip(of_opa).find(differ) {
-        Some((own, of_opa)) => bail!("{engine} says {:#?}, and OPA {:#?}", own.0, of_opa.0),
+    match verdicts.iter().zip(of_opa).find(differ) {
+        Some((verdict, of_opa)) => bail!("{engine} says {:#?}, and OPA {:#?}", verdict.0, of_opa.0),
         None => Ok(()),
     }
 }

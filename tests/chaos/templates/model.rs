@@ -75,7 +75,9 @@ impl Model {
             object(&format!("{GROUP}/{}", self.version), "Widget", named("made")),
             object("v1", "ConfigMap", json!({"name": format!("shared-{number}"), "namespace": COMMON})),
         ];
-        objects.extend(adopts(number).then(|| object("v1", "ConfigMap", named("theirs"))));
+        if adopts(number) {
+            objects.push(object("v1", "ConfigMap", named("theirs")));
+        }
         let sets_fields = number % 3 == 2;
         if sets_fields {
             objects = vec![object(

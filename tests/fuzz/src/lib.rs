@@ -112,7 +112,7 @@ fn explore<C: Case>(
 fn shrink<C: Case>(mut case: C, (place, mut message): Panic, check: impl Fn(&C) -> Result<bool, Panic>) -> String {
     let mut attempts = 0..SHRINKS;
     let still_fails =
-        |simpler: C| check(&simpler).err().filter(|(own, _)| *own == place).map(|(_, own)| (simpler, own));
+        |simpler: C| check(&simpler).err().filter(|(at, _)| *at == place).map(|(_, message)| (simpler, message));
     loop {
         let found = case.simpler().zip(&mut attempts).find_map(|(simpler, _)| still_fails(simpler));
         let Some(found) = found else { break };

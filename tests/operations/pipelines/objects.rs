@@ -52,7 +52,7 @@ fn comparable(objects: impl Iterator<Item = Value>) -> BTreeMap<String, Value> {
         let (kind, name) = (text(&object, "/kind"), text(&object, "/metadata/name").split('-').next().unwrap());
         let parts = json!({"labels": object["metadata"]["labels"], "spec": object["spec"], "type": object["type"], "data": object["data"]});
         let mut parts: Value = serde_json::from_str(&random.replace_all(&parts.to_string(), "$1")).unwrap();
-        for (_, path) in NOT_FILLED.iter().filter(|(own, _)| *own == kind) {
+        for (_, path) in NOT_FILLED.iter().filter(|(listed_kind, _)| *listed_kind == kind) {
             let (parent, field) = path.rsplit_once('/').unwrap();
             parts.pointer_mut(parent).and_then(Value::as_object_mut).and_then(|fields| fields.remove(field));
         }

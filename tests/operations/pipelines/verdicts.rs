@@ -59,8 +59,8 @@ async fn offline(user: &User, exported: &Path, chart: &str, flags: &[&str]) -> B
 async fn assert_same(user: &User, chart: &str, expected: &BTreeSet<String>) {
     for object in documents(chart).iter().filter(|object| !object.is_null()) {
         let name = format!("{} {}: ", text(object, "/kind"), text(object, "/metadata/name"));
-        let own: Vec<_> = expected.iter().filter_map(|line| line.strip_prefix(&name)).collect();
-        let direct: Vec<_> = own.into_iter().filter(|line| !line.contains("[Implied ")).collect();
+        let of_object: Vec<_> = expected.iter().filter_map(|line| line.strip_prefix(&name)).collect();
+        let direct: Vec<_> = of_object.into_iter().filter(|line| !line.contains("[Implied ")).collect();
         match user.dry_run().create(object).await {
             Ok(_) => assert_eq!(direct, [""; 0], "{name}in {}", user.namespace()),
             Err(refusal) if refusal.code == 409 => assert_eq!(direct, [""; 0]),
@@ -105,7 +105,7 @@ async fn a_chart_gets_the_clusters_verdict_from_an_export() {
     let (prod, chart) = (admin.within("prod"), helm_template(admin, "prod", GOOD).await);
     prod.apply(fs::read_to_string(fixture("surroundings.yaml")).unwrap()).await.unwrap();
     let denials = offline(admin, &exported, &chart, &["-n", "prod"]).await;
-    for object in documents(&chart).iter().filter(|own| !own.is_null() && own["kind"] != "Pod") {
+    for object in documents(&chart).iter().filter(|object| !object.is_null() && object["kind"] != "Pod") {
         prod.create(object).await.unwrap();
     }
     prod.kubectl("-n prod create job nightly-now --from=cronjob/nightly".split(' ')).await.success();
@@ -133,11 +133,14 @@ async fn an_export_for_one_namespace_holds_nothing_of_others(admin: &User, expor
     assert!(data.contains("name: plain") && !data.contains(": prod") && !data.contains("taken"), "{data}");
     let chart = helm_template(admin, "plain", "host=taken.example.com").await;
     let unanswered = Vec::from_iter(offline(admin, exported, &chart, &[]).await);
-    assert!(matches!(&unanswered[..], [one] if one.contains("[unique]") && one.contains(advice)), "{unanswered:?}");
+    assert!(
+        matches!(&unanswered[..], [message] if message.contains("[unique]") && message.contains(advice)),
+        "{unanswered:?}"
+    );
 
     export(admin, exported, &["--secret-values", "-n", "plain", "--everywhere=ingresses", "--everywhere=Secret"]).await;
     let denials = Vec::from_iter(offline(admin, exported, &chart, &[]).await);
-    assert!(matches!(&denials[..], [one] if one.ends_with("[unique] prod has that host")), "{denials:?}");
+    assert!(matches!(&denials[..], [denial] if denial.ends_with("[unique] prod has that host")), "{denials:?}");
     let secrets = exported.join("data/secret/prod.yaml");
     assert!(fs::read_to_string(&secrets).unwrap().contains("c3dvcmRmaXNo") && !contents(exported).contains("sealed"));
     assert_eq!(fs::metadata(secrets).unwrap().permissions().mode() & 0o077, 0);

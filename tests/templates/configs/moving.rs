@@ -25,7 +25,9 @@ fn quota(hard: Value) -> Value {
 fn workload(with_sidecar: bool) -> Value {
     let mut object = deployment("web", 1, "web:1");
     let containers = object["spec"]["template"]["spec"]["containers"].as_array_mut().expect("a list");
-    containers.extend(with_sidecar.then(|| json!({"name": "sidecar", "image": "sidecar:1"})));
+    if with_sidecar {
+        containers.push(json!({"name": "sidecar", "image": "sidecar:1"}));
+    }
     object
 }
 
@@ -37,7 +39,7 @@ async fn check(site: &Site) -> Value {
 async fn observation(site: &Site) -> String {
     let events = site.admin.within(NAMESPACE);
     let said =
-        async || events.list("events.k8s.io/v1", "Event").await.into_iter().find(|own| own["reason"] == "NcoFound");
+        async || events.list("events.k8s.io/v1", "Event").await.into_iter().find(|event| event["reason"] == "NcoFound");
     text(&wait("an Event", said).await["note"]).to_owned()
 }
 

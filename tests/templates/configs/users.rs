@@ -4,7 +4,7 @@ use super::*;
 
 const USERS: &str = "user.openshift.io/v1";
 
-fn stand_in(kind: &str, plural: &str) -> Value {
+fn openshift_crd(kind: &str, plural: &str) -> Value {
     let mut crd = definition("user.openshift.io", "Cluster");
     crd["metadata"]["name"] = json!(format!("{plural}.user.openshift.io"));
     crd["spec"]["names"] = json!({"kind": kind, "plural": plural});
@@ -29,7 +29,7 @@ async fn groups_and_users_are_served_once_their_api_is_and_one_identity_must_mee
     let teams = config("GroupConfig", "teams", json!({"templates": templates(r#"{{ join "+" .Users }}"#)}));
     cluster.not_ready(&apply(cluster, &teams).await, "MissingKind").await;
     for (kind, plural) in [("Group", "groups"), ("User", "users"), ("Identity", "identities")] {
-        admin.apply(stand_in(kind, plural)).await.unwrap();
+        admin.apply(openshift_crd(kind, plural)).await.unwrap();
     }
     create("Group", "squad", json!({"users": ["u1", "u2"]})).await;
     until_field(admin, ("v1", "ConfigMap", "squad"), "/data/value", json!("u1+u2")).await;

@@ -129,7 +129,7 @@ impl Run {
         for _ in 0..POLICIES {
             policies.extend(self.policy(&mut round).await);
         }
-        self.server.settle(&round.name).await;
+        self.server.await_in_force(&round.name).await;
         // Agreement is silent, so a wrong expectation must be heard.
         for (suffix, wrong) in [("values", "x00"), ("errors", ERROR)] {
             let (policy, note) = (format!("{}-{suffix}", round.name), [wrong; EXPRESSIONS].join(","));
@@ -199,14 +199,14 @@ impl Run {
     }
 
     async fn compare_batch(&mut self, round: &mut Round, batch: &mut Batch, request: &Request, data: &Value) {
-        let ours = round.engine.violations(batch.program);
-        assert_eq!(ours.len(), batch.expressions.len());
+        let of_engine = round.engine.violations(batch.program);
+        assert_eq!(of_engine.len(), batch.expressions.len());
         let outcome = |(message, has_differed): (&'_ String, &bool)| match message.starts_with("expression '") {
             _ if *has_differed => SKIP.to_owned(),
             true => ERROR.to_owned(),
             false => message.clone(),
         };
-        let mut expected: Vec<_> = ours.iter().zip(&batch.has_differed).map(outcome).collect();
+        let mut expected: Vec<_> = of_engine.iter().zip(&batch.has_differed).map(outcome).collect();
         self.count("errors", expected.iter().filter(|outcome| *outcome == ERROR).count());
         self.count("values", expected.iter().filter(|outcome| outcome.starts_with('x')).count());
         for policy in ["values", "errors"].map(|suffix| format!("{}-{suffix}", round.name)) {
@@ -215,14 +215,14 @@ impl Run {
                     denial.strip_prefix("expression 'variables.expected[").and_then(|rest| rest.split(']').next());
                 let at = failed.map_or_else(|| denial.parse(), |number| number.parse().map(|number: usize| number - 1));
                 let at = at.unwrap_or_else(|_| panic!("{denial}"));
-                let (expression, theirs) =
+                let (expression, of_server) =
                     (&batch.expressions[at], if failed.is_some() { shown(&denial) } else { "no error".into() });
                 self.differences.push(format!(
-                    "{}\n  on {} {}: the API server gives {theirs}, and the engine {}",
+                    "{}\n  on {} {}: the API server gives {of_server}, and the engine {}",
                     with_data(expression, data),
                     request.method,
                     request.path,
-                    shown(&ours[at]),
+                    shown(&of_engine[at]),
                 ));
                 (expected[at], batch.has_differed[at]) = (SKIP.to_owned(), true);
             }
@@ -272,15 +272,15 @@ impl Run {
     }
 
     async fn compare_policy(&mut self, round: &mut Round, policy: &Policy, request: &Request) {
-        let ours = round.engine.violations(policy.program).into_iter().next();
-        let theirs = self.server.denial(&policy.name, request, "").await;
-        self.count(if theirs.is_some() { "policies that deny" } else { "policies that admit" }, 1);
+        let of_engine = round.engine.violations(policy.program).into_iter().next();
+        let of_server = self.server.denial(&policy.name, request, "").await;
+        self.count(if of_server.is_some() { "policies that deny" } else { "policies that admit" }, 1);
         // An error's cause is in other words here.
-        let [ours_cut, theirs_cut] =
-            [&ours, &theirs].map(|denial| denial.as_ref()?.split("' resulted in error: ").next());
-        if ours_cut != theirs_cut {
+        let [engine_cut, server_cut] =
+            [&of_engine, &of_server].map(|denial| denial.as_ref()?.split("' resulted in error: ").next());
+        if engine_cut != server_cut {
             self.differences.push(format!(
-                "{}\n  on {request:?}: the API server gives {theirs:?}, and the engine {ours:?}",
+                "{}\n  on {request:?}: the API server gives {of_server:?}, and the engine {of_engine:?}",
                 policy.spec
             ));
         }

@@ -131,7 +131,7 @@ impl Server {
     }
 
     /// Waits until all policies created so far are in force. The API server takes them up in order.
-    pub(crate) async fn settle(&self, params: &str) {
+    pub(crate) async fn await_in_force(&self, params: &str) {
         let name = self.cluster.unique("last");
         self.enforce(&name, params, json!({"validations": [{"expression": "false"}]})).await.unwrap();
         let is_denied = async || {

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::{Project, TEMPLATE, constraint, namespace, own, pod};
+use crate::project::{Project, TEMPLATE, constraint, manifest, namespace, pod};
 
 pub(crate) const DEPLOYMENT: &str = "apiVersion: apps/v1\nkind: Deployment\nmetadata: {name: web}\n\
     spec: {template: {spec: {containers: [{name: app, image: nginx}]}}}\n";
@@ -12,7 +12,7 @@ pub(crate) const CONFIG: &str = "apiVersion: config.gatekeeper.sh/v1alpha1\nkind
 /// Says the value of a Rego expression of each object of these kinds.
 pub(crate) fn telling(kinds: &str, expression: &str) -> String {
     let rego = format!("package p\n      violation contains {{\"msg\": sprintf(\"%v\", [{expression}])}} if true");
-    own(
+    manifest(
         "ClusterWasmPolicy",
         "name: p",
         &format!("  match: {{kinds: [{{kinds: [{kinds}]}}]}}\n  source:\n    rego: |\n      {rego}"),
@@ -68,7 +68,7 @@ fn a_workload_of_the_wrong_shape_is_left_to_the_policies() {
         "v1, kind: Pod",
         "v1, kind: Service",
     ];
-    let specs = templates.map(|own| format!("{{template: {own}, jobTemplate: {{spec: {{template: {own}}}}}, selector: 1, volumeClaimTemplates: [{own}]}}"));
+    let specs = templates.map(|template| format!("{{template: {template}, jobTemplate: {{spec: {{template: {template}}}}}, selector: 1, volumeClaimTemplates: [{template}]}}"));
     let specs = Vec::from_iter(specs.iter().map(String::as_str).chain(["1", "[]", "null", containers]));
     let objects = kinds
         .iter()
@@ -181,7 +181,7 @@ fn validators_see_what_the_api_server_adds_after_the_mutators() {
 fn mutators_run_by_name_whatever_their_action() {
     let mutator = |name: &str, action: &str| {
         let spec = format!("  source: {{module: default-labels}}\n  parameters: {{labels: {{first: {name}}}}}");
-        own("ClusterWasmPolicy", &format!("name: {name}"), &format!("{spec}\n  action: {action}"))
+        manifest("ClusterWasmPolicy", &format!("name: {name}"), &format!("{spec}\n  action: {action}"))
     };
     let teller = telling("Pod", "input.review.object.metadata.labels.first");
     for [first, second] in [["warn", "deny"], ["deny", "warn"]] {
@@ -202,7 +202,7 @@ fn a_waiver_on_a_workload_covers_what_is_made_of_it() {
         let waiver = |name: &str| {
             let workloads = format!("[{{namespace: default, kind: {kind}, name: {name}}}]");
             let spec = format!("  policies: [{{name: p}}]\n  workloads: {workloads}\n  expires: 2999-01-01T00:00:00Z");
-            own("PolicyWaiver", "name: grace", &spec)
+            manifest("PolicyWaiver", "name: grace", &spec)
         };
         let project = Project::of(&[&policy, workload]);
         for command in ["test -f .", "test -f . --as-cluster"] {

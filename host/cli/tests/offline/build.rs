@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use witgate_sandbox::digest;
 
-use crate::project::{Project, namespace, own, pod};
+use crate::project::{Project, manifest, namespace, pod};
 
 const REGO: &str = "package owners\n\nviolation contains {\"msg\": concat(\" \", [\"needs\", input.parameters.label])} if {\n  \
     not input.review.object.metadata.labels[input.parameters.label]\n}\n";
@@ -53,7 +53,7 @@ fn witgate_compiles_only_the_guest_and_knows_the_file_by_its_own_digest() {
     assert_eq!(built, expected);
     assert_eq!((&bare["runsUnderWasmtime"], &bare["guestSize"]), (&json!(false), &bare["size"]));
 
-    let pinned = |digest: &str| own("WasmPolicy", "name: p", &format!("  source: {{module: 'built@{digest}'}}"));
+    let pinned = |digest: &str| manifest("WasmPolicy", "name: p", &format!("  source: {{module: 'built@{digest}'}}"));
     let project =
         project.file("whole.yaml", pinned(&whole)).file("bare.yaml", pinned(bare["digest"].as_str().unwrap()));
     project.pipe(&pod("name: a"), "test -f whole.yaml").exits(1).prints("is not pinned");
@@ -69,7 +69,7 @@ fn a_file_that_has_lost_its_section_runs_whole() {
     let position = stripped.windows(name.len()).rposition(|window| window == name).unwrap();
     stripped[position] = b'_';
     let project =
-        project.file("s.wasm", &stripped).file("p.yaml", own("WasmPolicy", "name: p", "  source: {file: s.wasm}"));
+        project.file("s.wasm", &stripped).file("p.yaml", manifest("WasmPolicy", "name: p", "  source: {file: s.wasm}"));
     let inspected = inspect(&project, "s.wasm");
     assert_eq!((&inspected["guestSize"], &inspected["runsUnderWasmtime"]), (&json!(stripped.len()), &json!(true)));
     project.pipe(&pod("name: a"), "test -f p.yaml").exits(1).prints("is not pinned");
@@ -78,7 +78,7 @@ fn a_file_that_has_lost_its_section_runs_whole() {
 #[test]
 fn a_built_source_has_its_description_and_compiles_nothing() {
     let policy = |parameters| {
-        own("ClusterWasmPolicy", "name: p", &format!("  source: {{module: owners}}\n  parameters: {parameters}"))
+        manifest("ClusterWasmPolicy", "name: p", &format!("  source: {{module: owners}}\n  parameters: {parameters}"))
     };
     let project = Project::new().file("owners.rego", REGO).file("schema.yaml", SCHEMA);
     let project = project.file("good.yaml", policy("{label: team}")).file("bad.yaml", policy("{label: 1}"));
@@ -103,7 +103,7 @@ fn a_built_source_has_its_description_and_compiles_nothing() {
 #[test]
 fn a_tenant_cannot_read_the_inventory_through_a_module() {
     let rego = "package p\nviolation contains {\"msg\": name} if data.inventory.cluster.v1.Namespace[name]";
-    let policy = |kind| own(kind, "name: p", "  source: {module: p}\n  match: {kinds: [{kinds: [Pod]}]}");
+    let policy = |kind| manifest(kind, "name: p", "  source: {module: p}\n  match: {kinds: [{kinds: [Pod]}]}");
     let project =
         Project::new().file("p.rego", rego).file("objects.yaml", [pod("name: a"), namespace("name: b")].join("---\n"));
     project.run("build p.rego").exits(0);

@@ -56,7 +56,9 @@ fn check_library(cel: bool) {
         let mut expected: Vec<String> = serde_json::from_value(expected.clone()).unwrap();
         expected.sort();
         let actual = said.get_mut(&name).unwrap_or_else(|| panic!("{name} did not run")).remove(0);
-        wrong.extend((actual != expected).then(|| format!("{name}: {actual:?} is not {expected:?}")));
+        if actual != expected {
+            wrong.push(format!("{name}: {actual:?} is not {expected:?}"));
+        }
         count += 1;
     }
     assert_eq!(count, 270);

@@ -1,6 +1,6 @@
 //! A policy that can never fire, or can only fail, runs with a warning that names the likely fix.
 
-use crate::project::{Project, TEMPLATE, constraint, own, pod};
+use crate::project::{Project, TEMPLATE, constraint, manifest, pod};
 
 const NEVER: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"no\"} if false"}"#;
 const LOOKING: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"many\"} if count(witgate.list({\"apiVersion\": \"v1\", \"kind\": \"Pod\"})) > 9"}"#;
@@ -12,11 +12,11 @@ const WIDGETS: &str = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResource
     spec: {group: example.com, scope: Namespaced, names: {kind: Widget, plural: widgets}, versions: [{name: v1}]}\n";
 
 fn of_cluster(source: &str, matches: &str) -> String {
-    own("ClusterWasmPolicy", "name: p", &format!("  source: {source}\n  match: {{{matches}}}"))
+    manifest("ClusterWasmPolicy", "name: p", &format!("  source: {source}\n  match: {{{matches}}}"))
 }
 
 fn of_tenant(source: &str, matches: &str) -> String {
-    own("WasmPolicy", "name: p, namespace: default", &format!("  source: {source}\n  match: {{{matches}}}"))
+    manifest("WasmPolicy", "name: p, namespace: default", &format!("  source: {source}\n  match: {{{matches}}}"))
 }
 
 #[test]
@@ -40,8 +40,8 @@ fn test_warns_at_the_line_with_the_likely_fix() {
         (of_cluster(READING_OBJECT, "operations: [DELETE]"), "read `oldObject`"),
         (of_tenant(NEVER, "namespaces: [other]"), "sees only its own namespace, default"),
         (format!("{TEMPLATE}---\n{}", constraint("c", "", "scope: Cluster")), "Pod is namespaced"),
-        (beside(own("PolicyWaiver", "name: w", waiver)), "did you mean DaemonSet?"),
-        (beside(own("ClusterWasmTemplate", "name: t", template)), "Deployment is in the group apps"),
+        (beside(manifest("PolicyWaiver", "name: w", waiver)), "did you mean DaemonSet?"),
+        (beside(manifest("ClusterWasmTemplate", "name: t", template)), "Deployment is in the group apps"),
     ] {
         Project::of(&[&policies, &pod("name: web")]).run("test -f all.yaml").exits(0).warns(warning);
     }

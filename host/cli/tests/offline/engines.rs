@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::project::{Project, TEMPLATE, constraint, namespace, own, pod};
+use crate::project::{Project, TEMPLATE, constraint, manifest, namespace, pod};
 
 /// With a Constraint, and a Pod that it matches.
 fn with_template(rules: &str) -> Project {
@@ -11,7 +11,7 @@ fn with_template(rules: &str) -> Project {
 }
 
 fn with_source(source: serde_json::Value, object: &str) -> Project {
-    Project::of(&[&own("ClusterWasmPolicy", "name: p", &format!("  source: {source}")), object])
+    Project::of(&[&manifest("ClusterWasmPolicy", "name: p", &format!("  source: {source}")), object])
 }
 
 #[test]

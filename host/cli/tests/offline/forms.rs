@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, TEMPLATE, constraint, namespace, own, pod};
+use crate::project::{Project, TEMPLATE, constraint, manifest, namespace, pod};
 
 const WORKLOAD: &str = "\
 apiVersion: expansion.gatekeeper.sh/v1beta1
@@ -51,7 +51,7 @@ pub(crate) fn forms(clean: &str) -> Vec<(&'static str, Vec<u8>)> {
 
 #[test]
 fn test_render_and_expand_read_every_form() {
-    let template = own("ClusterWasmTemplate", "name: notes", JINJA);
+    let template = manifest("ClusterWasmTemplate", "name: notes", JINJA);
     let clean = [TEMPLATE, &constraint("c", "", ""), &template, WORKLOAD, &namespace("name: a"), &pod("name: web")]
         .join("---\n");
     for (verb, flag, sign) in [("test", "-f", "needs the label"), ("render", "-f", "café"), ("expand", "-n", "café")]
@@ -82,7 +82,7 @@ fn verify_reads_every_form_of_a_suite_and_of_the_files_that_it_names() {
 #[test]
 fn source_text_from_windows_gives_the_clean_result_inside_a_resource() {
     let resources = |saved: fn(&str) -> String| {
-        let resource = |kind, name, source: Value| own(kind, name, &format!("  source: {source}"));
+        let resource = |kind, name, source: Value| manifest(kind, name, &format!("  source: {source}"));
         let rego = saved("package p\nviolation[{\"msg\": m}] {\n  m := sprintf(\"%d bytes\", [count(`a\nb`)])\n}\n");
         let cel = json!({"validations": [{"expression": saved("// note\nsize('''a\nb''') != 3")}]});
         let object = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: NAME}\ndata:\n  text: |\n    a\n    b\n";

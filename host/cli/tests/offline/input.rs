@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::project::{Project, Ran, TEMPLATE, constraint, own, pod, run_in};
+use crate::project::{Project, Ran, TEMPLATE, constraint, manifest, pod, run_in};
 
 #[test]
 fn finding_nothing_to_do_is_an_error() {
@@ -39,7 +39,7 @@ fn a_fault_in_source_is_shown_at_its_line_of_the_yaml() {
 
 #[test]
 fn a_slip_in_a_policy_is_refused_with_its_place() {
-    let policy = |spec| own("ClusterWasmPolicy", "name: p", spec);
+    let policy = |spec| manifest("ClusterWasmPolicy", "name: p", spec);
     let sound = constraint("c", "", "");
     let cases = [
         (
@@ -77,7 +77,10 @@ fn a_slip_in_a_policy_is_refused_with_its_place() {
             "6:3: spec.Match: unknown field; did you mean \"match\"?",
         ),
         (TEMPLATE.replace("properties", "propertes"), "11:11: spec.crd.spec.validation.openAPIV3Schema.propertes: "),
-        (own("NamespaceConfg", "name: a", "").replace("witgate.dev", "redhatcop.redhat.io"), "2:1: kind: unknown kind"),
+        (
+            manifest("NamespaceConfg", "name: a", "").replace("witgate.dev", "redhatcop.redhat.io"),
+            "2:1: kind: unknown kind",
+        ),
         ("kind: [".to_owned(), "1:"),
     ];
     for (text, reason) in cases {
@@ -134,7 +137,7 @@ fn long_input_of_any_shape_is_read_under_the_same_cap() {
         many(|_| "# note\n---\n".into()),
     ];
     let waiver = |n| {
-        own(
+        manifest(
             "PolicyWaiver",
             "name: w",
             &format!("  {{policies: [{{name: p}}], users: [u{n}], expires: '2099-01-01T00:00:00Z'}}\n---"),

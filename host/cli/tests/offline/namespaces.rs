@@ -2,7 +2,7 @@
 
 use crate::{
     as_cluster::{DEPLOYMENT, export, telling},
-    project::{Project, TEMPLATE, constraint, namespace, own, pod},
+    project::{Project, TEMPLATE, constraint, manifest, namespace, pod},
 };
 
 const PROD: &str = "namespaceSelector: {matchLabels: {tier: prod}}";
@@ -11,7 +11,7 @@ const NEEDED: &str = "depends on the Namespace new, which is not among the files
 /// One of witgate's policies on Pods, whose CEL must hold.
 fn cel(matches: &str, expression: &str) -> String {
     let source = format!("{{cel: {{validations: [{{expression: \"{expression}\", message: refused}}]}}}}");
-    own(
+    manifest(
         "ClusterWasmPolicy",
         "name: p",
         &format!("  match: {{kinds: [{{kinds: [Pod]}}], {matches}}}\n  source: {source}"),
@@ -101,7 +101,7 @@ fn verify_expand_and_render_ask_for_it_too() {
 
     let spec =
         "  forEach: {labelSelector: {matchLabels: {tier: prod}}}\n  serviceAccountName: a\n  source: {jinja: ''}";
-    let project = Project::of(&[&own("WasmTemplate", "name: t, namespace: new", spec)]);
+    let project = Project::of(&[&manifest("WasmTemplate", "name: t, namespace: new", spec)]);
     project.run("render -f .").refuses(NEEDED);
     project.pipe(&namespace("name: new"), "render -f .").exits(0);
 }

@@ -41,7 +41,7 @@ pub(crate) fn constraint(name: &str, spec: &str, matches: &str) -> String {
     )
 }
 
-pub(crate) fn own(kind: &str, metadata: &str, spec: &str) -> String {
+pub(crate) fn manifest(kind: &str, metadata: &str, spec: &str) -> String {
     format!("apiVersion: witgate.dev/v1alpha1\nkind: {kind}\nmetadata: {{{metadata}}}\nspec:\n{spec}\n")
 }
 

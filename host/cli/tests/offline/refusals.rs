@@ -7,12 +7,12 @@ use std::{
 
 use crate::{
     as_cluster::{export, telling},
-    project::{Project, own, pod},
+    project::{Project, manifest, pod},
 };
 
 fn policy(kind: &str, metadata: &str, parameters: &str) -> String {
     let source = "{cel: {validations: [{expression: 'true'}]}}";
-    own(kind, metadata, &format!("  source: {source}\n  parameters: {{{parameters}}}"))
+    manifest(kind, metadata, &format!("  source: {source}\n  parameters: {{{parameters}}}"))
 }
 
 /// Makes `name` newer than all that was built.
@@ -28,12 +28,12 @@ fn a_resource_that_a_cluster_would_not_store_is_refused_in_every_mode() {
     let image = "apiVersion: mutations.gatekeeper.sh/v1\nkind: AssignImage\nmetadata: {name: a}\nspec: {location: spec.image, \
         applyTo: [{groups: [''], versions: [v1], kinds: [Pod]}], parameters: {assignTag: ':1'}}\n";
     let large = format!("a: {}", "x".repeat(300_000));
-    let chunk = own("WasmModuleChunk", "name: wrong", "  data: YQ==");
+    let chunk = manifest("WasmModuleChunk", "name: wrong", "  data: YQ==");
     for (resource, reason) in [
         (image.to_owned(), "expected mutations.gatekeeper.sh/v1alpha1; no cluster serves AssignImage in v1"),
         (policy("ClusterWasmPolicy", "name: a", &large), "spec.parameters: exceeded the source-size limit of 256Ki"),
         (
-            own("ClusterWasmTemplate", "name: a", &format!("  source: {{jinja: ''}}\n  parameters: {{{large}}}")),
+            manifest("ClusterWasmTemplate", "name: a", &format!("  source: {{jinja: ''}}\n  parameters: {{{large}}}")),
             "source-size",
         ),
         (policy("ClusterWasmPolicy", "name: No_Latest", ""), "metadata.name: expected up to 253 lower-case"),
@@ -87,7 +87,7 @@ fn a_package_whose_source_has_changed_is_refused_until_it_is_built_again() {
     let source = |message: &str| format!("package p\nviolation contains {{\"msg\": \"{message}\"}} if true\n");
     let suite = "{apiVersion: test.gatekeeper.sh/v1alpha1, kind: Suite, tests: [{module: strict.wasm, cases: \
         [{object: {apiVersion: v1, kind: Pod}, assertions: [{}]}]}]}";
-    let project = Project::of(&[&own("WasmPolicy", "name: p", "  source: {module: strict}"), &pod("name: web")]);
+    let project = Project::of(&[&manifest("WasmPolicy", "name: p", "  source: {module: strict}"), &pod("name: web")]);
     let project = project.file("strict.rego", source("old")).file("suite.yml", suite);
     project.run("build strict.rego").exits(0);
     edit(&project, "strict.rego", &source("old"));
@@ -114,7 +114,7 @@ fn a_package_whose_source_has_changed_is_refused_until_it_is_built_again() {
 
 #[test]
 fn a_compiled_guest_that_is_older_than_its_project_gets_a_warning() {
-    let policy = own("WasmPolicy", "name: p", "  source: {file: pinned-images.wasm}");
+    let policy = manifest("WasmPolicy", "name: p", "  source: {file: pinned-images.wasm}");
     let project = Project::of(&[&policy, &pod("name: web")]).file("Cargo.toml", "").guest("pinned-images");
     assert_eq!(project.run("test -f all.yaml").exits(1).err, "");
     project.run("test -f all.yaml --as-cluster").warns("all.yaml:5:12: a cluster refuses this source");

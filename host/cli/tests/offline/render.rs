@@ -1,10 +1,10 @@
 use serde_json::json;
 
-use crate::project::{Project, TEMPLATE, constraint, namespace, own};
+use crate::project::{Project, TEMPLATE, constraint, manifest, namespace};
 
 fn jinja(kind: &str, metadata: &str, spec: &str, data: &str) -> String {
     let source = ["apiVersion: v1", "kind: ConfigMap", "metadata: {name: made}", "data:", &format!("  value: {data}")];
-    own(kind, metadata, &format!("{spec}  source:\n    jinja: |\n      {}", source.join("\n      ")))
+    manifest(kind, metadata, &format!("{spec}  source:\n    jinja: |\n      {}", source.join("\n      ")))
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn one_failed_render_prints_no_object_and_names_its_line() {
 
 #[test]
 fn a_components_output_can_be_piped_into_test() {
-    let template = own("ClusterWasmTemplate", "name: t", "  source: {module: namespace-starter}");
+    let template = manifest("ClusterWasmTemplate", "name: t", "  source: {module: namespace-starter}");
     let project = Project::of(&[&template, &namespace("name: a")]).guest("namespace-starter");
     let policy = Project::of(&[TEMPLATE, &constraint("c", "", "").replace("Pod", "ResourceQuota")]);
     for format in ["yaml", "json"] {
@@ -57,7 +57,10 @@ fn a_components_output_can_be_piped_into_test() {
 fn inline(language: &str, text: &str) -> Project {
     let spec =
         format!("  parameters: {{size: 1}}\n  source:\n    {language}: |\n      {}", text.replace('\n', "\n      "));
-    Project::of(&[&own("ClusterWasmTemplate", "name: t", &spec), &namespace("name: a, annotations: {v: \"x\\nk: v\"}")])
+    Project::of(&[
+        &manifest("ClusterWasmTemplate", "name: t", &spec),
+        &namespace("name: a, annotations: {v: \"x\\nk: v\"}"),
+    ])
 }
 
 #[test]

@@ -5,15 +5,19 @@ use std::collections::BTreeMap;
 use quick_xml::{Reader, events::Event};
 use serde_json::json;
 
-use crate::project::{Project, TEMPLATE, constraint, own, pod};
+use crate::project::{Project, TEMPLATE, constraint, manifest, pod};
 
 const ODD_FILE: &str = "a b,c:d%#é.yaml";
 const ODD_TEXT: &str = "100%\r\n::error::<b a=\"&\">]]>\u{1b}[2J\0\u{9b}\u{ffff} {0} [a](b)";
 
 /// Says the annotation `say` of each Pod.
-pub(crate) fn parrot(action: &str) -> String {
+pub(crate) fn echo_policy(action: &str) -> String {
     let rego = r#"package p violation[{"msg": input.review.object.metadata.annotations.say}] { print(input.review.object.metadata.annotations.say) }"#;
-    own("ClusterWasmPolicy", &format!("name: {action}"), &format!("  action: {action}\n  source: {{rego: '{rego}'}}"))
+    manifest(
+        "ClusterWasmPolicy",
+        &format!("name: {action}"),
+        &format!("  action: {action}\n  source: {{rego: '{rego}'}}"),
+    )
 }
 
 pub(crate) fn saying(name: &str, text: &str) -> String {
@@ -22,21 +26,24 @@ pub(crate) fn saying(name: &str, text: &str) -> String {
 }
 
 fn project(text: &str) -> Project {
-    let policies = ["deny", "warn", "dryrun"].map(parrot).join("---\n");
+    let policies = ["deny", "warn", "dryrun"].map(echo_policy).join("---\n");
     let pods = format!("# Two Pods.\n{}---\n{}", pod("name: quiet"), saying("loud", text));
     Project::new().file("policies.yaml", policies).file(&format!("pods/{ODD_FILE}"), pods)
 }
 
 /// Each element's name, attributes and text.
 fn elements(xml: &str) -> Vec<(String, BTreeMap<String, String>, String)> {
-    let is_legal = |own: char| matches!(own, '\t' | '\n' | ' '..='~' | '\u{a0}'..='\u{fffd}');
+    let is_legal = |character: char| matches!(character, '\t' | '\n' | ' '..='~' | '\u{a0}'..='\u{fffd}');
     assert!(xml.chars().all(is_legal), "{xml:?}");
     let text = |bytes: &[u8]| quick_xml::escape::unescape(str::from_utf8(bytes).unwrap()).unwrap().into_owned();
     let (mut reader, mut all) = (Reader::from_str(xml), Vec::new());
     loop {
         match reader.read_event().unwrap() {
             Event::Start(tag) | Event::Empty(tag) => {
-                let attributes = tag.attributes().map(Result::unwrap).map(|own| (text(own.key.0), text(&own.value)));
+                let attributes = tag
+                    .attributes()
+                    .map(Result::unwrap)
+                    .map(|attribute| (text(attribute.key.0), text(&attribute.value)));
                 let is_text = matches!(tag.name().0, b"failure" | b"system-out");
                 let content = if is_text { text(&reader.read_text(tag.name()).unwrap()) } else { String::new() };
                 all.push((text(tag.name().0), attributes.collect(), content));
@@ -102,7 +109,7 @@ fn what_helm_pipes_in_is_placed_in_its_template() {
     let piped = [of("web/templates/pods.yaml", "a"), of("web/templates/pods.yaml", "b"), of("../x.yaml", "c")].concat();
     let piped = format!("{piped}---\n{}", saying("d", "no"));
     let places = |path: &str, flags: &str| {
-        let project = Project::of(&[&parrot("deny")]).file(path, template);
+        let project = Project::of(&[&echo_policy("deny")]).file(path, template);
         let out = project.pipe(&piped, &format!("test -f all.yaml -o github{flags}")).out;
         Vec::from_iter(out.lines().map(|line| line["::error file=".len()..line.find(",title").unwrap()].to_owned()))
     };
@@ -120,7 +127,7 @@ fn a_charts_crds_and_commented_kinds_are_placed_too() {
     let crds = format!("---\n{}---\n{}", saying("a", "no"), saying("b", "no"));
     let piped =
         format!("---\n# Source: w/crds/c.yaml\n{crds}\n---\n# Source: w/templates/p.yaml\n{}", saying("c", "no"));
-    let project = Project::of(&[&parrot("deny")]).file("w/crds/c.yaml", crds);
+    let project = Project::of(&[&echo_policy("deny")]).file("w/crds/c.yaml", crds);
     let project = project.file("w/templates/p.yaml", "apiVersion: v1\nkind: Pod # the one\n");
     let out = project.pipe(&piped, "test -f all.yaml -o github").out;
     let places = Vec::from_iter(out.lines().map(|line| &line["::error file=".len()..line.find(",title").unwrap()]));
@@ -133,7 +140,7 @@ fn a_failed_case_is_placed_in_its_suite() {
     let suite = "apiVersion: test.gatekeeper.sh/v1alpha1\nkind: Suite\ntests:\n- name: t\n  policy: all.yaml\n  cases:\n  \
         - {name: good, object: p.yaml, assertions: [{}]}\n  - {name: bad, object: p.yaml, assertions: [{violations: no}]}\n  \
         - {name: later, skip: true}\n- {name: lost, policy: absent.yaml}\n";
-    let project = Project::of(&[&parrot("deny")]).file("p.yaml", saying("p", "no")).file("suite.yaml", suite);
+    let project = Project::of(&[&echo_policy("deny")]).file("p.yaml", saying("p", "no")).file("suite.yaml", suite);
     let annotations =
         project.run("verify . -o github").exits(1).prints("::error file=suite.yaml,line=10,title=Suite/lost::");
     annotations.prints("::error file=suite.yaml,line=8,title=Suite/t::t/bad: unexpected number of violations");

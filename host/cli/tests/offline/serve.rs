@@ -12,7 +12,7 @@ use tokio::{
 
 use crate::{
     as_cluster::CONFIG,
-    project::{Project, TEMPLATE, binary, constraint, namespace, own},
+    project::{Project, TEMPLATE, binary, constraint, manifest, namespace},
 };
 
 struct Served {
@@ -66,7 +66,7 @@ impl Served {
 
 #[tokio::test]
 async fn denials_and_warnings_have_gatekeepers_text_and_codes() {
-    let warning = own(
+    let warning = manifest(
         "ClusterWasmPolicy",
         "name: chatty",
         r#"  action: warn
@@ -89,7 +89,7 @@ async fn denials_and_warnings_have_gatekeepers_text_and_codes() {
 #[tokio::test]
 async fn a_mutators_patch_is_in_the_answer() {
     let spec = "  source: {file: default-labels.wasm}\n  parameters: {labels: {team: a}}";
-    let project = Project::of(&[&own("WasmPolicy", "name: labels, namespace: a", spec)]).guest("default-labels");
+    let project = Project::of(&[&manifest("WasmPolicy", "name: labels, namespace: a", spec)]).guest("default-labels");
     let answer = Served::start(&project, &["--plain-http"]).await.review("/mutate", json!({})).await;
     let patch: Value =
         serde_json::from_slice(&BASE64_STANDARD.decode(answer["patch"].as_str().unwrap()).unwrap()).unwrap();
@@ -139,7 +139,7 @@ async fn a_policy_from_a_registry_is_served_after_the_registry_has_gone() {
     let registry = witgate_tests::Registry::start(witgate_tests::Access::Open).await;
     let reference = registry.push("judge", &witgate_test_guests::bytes("misbehave")).await;
     let spec = format!("  source: {{oci: {reference:?}}}\n  parameters: {{mode: deny, message: pulled}}");
-    let project = Project::of(&[&own("ClusterWasmPolicy", "name: judge", &spec)]);
+    let project = Project::of(&[&manifest("ClusterWasmPolicy", "name: judge", &spec)]);
     let served = Served::start(&project, &["--plain-http"]).await;
     registry.stop();
     assert_eq!(served.review("/validate", json!({})).await["status"]["message"], "[judge] pulled");

@@ -1,6 +1,6 @@
 //! What suites add to gator's: modules, inline objects, and assertions on patches and rendered objects.
 
-use crate::project::{Project, Ran, own};
+use crate::project::{Project, Ran, manifest};
 
 const POD: &str = "{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {containers: [{name: app, image: nginx}]}}";
 const NAMESPACE: &str = "{apiVersion: v1, kind: Namespace, metadata: {name: a}}";
@@ -66,7 +66,7 @@ fn rendered_objects_are_counted_and_searched() {
     let jinja = "{% for name in ['x', 'y'] %}\n      ---\n      \
         {apiVersion: v1, kind: ServiceAccount, metadata: {name: {{ name }} }}\n      {% endfor %}";
     let run = |jinja: &str, assertion| {
-        let template = own("ClusterWasmTemplate", "name: t", &format!("  source:\n    jinja: |\n      {jinja}"));
+        let template = manifest("ClusterWasmTemplate", "name: t", &format!("  source:\n    jinja: |\n      {jinja}"));
         verify(Project::new().file("t.yaml", template), "template: t.yaml", NAMESPACE, assertion)
     };
     run(jinja, "rendered: 2}, {rendered: 1, containing: {metadata: {name: x, namespace: a}}").exits(0);

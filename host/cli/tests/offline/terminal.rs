@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use regex::Regex;
 
 use crate::{
-    project::{Project, own, pod, run_in},
-    reports::{parrot, saying},
+    project::{Project, manifest, pod, run_in},
+    reports::{echo_policy, saying},
 };
 
 const RED: &str = "\x1b[1m\x1b[31m";
@@ -26,7 +26,7 @@ fn uncoloured(text: &str) -> String {
 
 #[test]
 fn results_and_faults_get_colour_and_carets_only_on_a_terminal() {
-    let project = Project::of(&[&parrot("deny"), &saying("web", "no")]).file("broken.yml", "kind: [");
+    let project = Project::of(&[&echo_policy("deny"), &saying("web", "no")]).file("broken.yml", "kind: [");
     let shown = on_terminal(&project, "$W test -f all.yaml 2>/dev/null");
     assert!(shown.starts_with(&format!("{RED}v1/Pod web")), "{shown:?}");
     let line = "v1/Pod web: [\"deny\"] Message: \"no\"\n";
@@ -48,9 +48,9 @@ fn a_guests_text_cannot_steer_the_terminal() {
         cases: [{object: pod.yaml, assertions: [{violations: no}]}]}]}";
     let jinja = "  source: {jinja: '{{ subject.metadata.annotations.say }}: ['}\n  forEach: {kind: Pod}";
     let project =
-        Project::of(&[&parrot("deny")]).file("pod.yaml", saying("\"\\e[2J\"", text)).file("suite.yaml", suite);
-    let project = project.file("template.yaml", own("ClusterWasmTemplate", "name: t", jinja));
-    let project = project.file("named.yaml", own("WasmPolicy", "name: p", "  \"\\e[2J\": 1"));
+        Project::of(&[&echo_policy("deny")]).file("pod.yaml", saying("\"\\e[2J\"", text)).file("suite.yaml", suite);
+    let project = project.file("template.yaml", manifest("ClusterWasmTemplate", "name: t", jinja));
+    let project = project.file("named.yaml", manifest("WasmPolicy", "name: p", "  \"\\e[2J\": 1"));
     let test = ["-v -t", "-o json", "-o yaml", "-o github", "-o sarif", "-o junit"]
         .map(|flags| format!("test -f all.yaml -f pod.yaml {flags}"));
     let others = ["verify . -v -t", "render -f template.yaml -f pod.yaml", "test -f named.yaml"];
@@ -58,7 +58,10 @@ fn a_guests_text_cannot_steer_the_terminal() {
         // Through a pipe, standard error draws no progress.
         let shown = uncoloured(&on_terminal(&project, &format!("exec 3>&1; $W {arguments} 2>&1 >&3 | cat")));
         assert!(shown.contains("2J"), "{arguments}: {shown}");
-        assert!(shown.chars().all(|own| !own.is_control() || "\n\t".contains(own)), "{arguments}: {shown:?}");
+        assert!(
+            shown.chars().all(|character| !character.is_control() || "\n\t".contains(character)),
+            "{arguments}: {shown:?}"
+        );
     }
 }
 
@@ -68,7 +71,8 @@ fn long_work_draws_a_bar_on_standard_error_and_erases_it() {
         r#"package p violation[{"msg": "never"}] { r := numbers.range(1, 2000); r[a]; r[b]; r[c]; a + b + c < 0 }"#;
     let suite = "{apiVersion: test.gatekeeper.sh/v1alpha1, kind: Suite, tests: [{policy: all.yaml, \
         cases: [{object: pod.yaml, assertions: [{message: call-time}]}]}]}";
-    let project = Project::of(&[&own("ClusterWasmPolicy", "name: p", &format!("  source: {{rego: '{endless}'}}"))]);
+    let project =
+        Project::of(&[&manifest("ClusterWasmPolicy", "name: p", &format!("  source: {{rego: '{endless}'}}"))]);
     let project = project.file("pod.yaml", pod("name: web")).file("suite.yaml", suite);
     for (verb, label, result) in
         [("test -f all.yaml -f pod.yaml", "Judging", "call-time"), ("verify .", "Verifying", "PASS")]
@@ -85,7 +89,7 @@ fn long_work_draws_a_bar_on_standard_error_and_erases_it() {
 
 #[test]
 fn a_reader_that_has_left_changes_no_exit_code() {
-    let project = Project::of(&[&parrot("deny"), &saying("web", "no")]);
+    let project = Project::of(&[&echo_policy("deny"), &saying("web", "no")]);
     for (arguments, code) in [("completions zsh", 0), ("new fresh --rego", 0), ("test -v -f all.yaml", 1)] {
         let (_, closed) = std::io::pipe().unwrap();
         let mut witgate = Command::new(env!("CARGO_BIN_EXE_witgate"));

@@ -1,10 +1,10 @@
 use serde_json::json;
 
-use crate::project::{Project, TEMPLATE, constraint, namespace, own, pod};
+use crate::project::{Project, TEMPLATE, constraint, manifest, namespace, pod};
 
 fn rego(kind: &str, metadata: &str, body: &str) -> String {
     let source = format!("package p\n      violation contains {{\"msg\": msg}} if {{ {body} }}");
-    own(kind, metadata, &format!("  match: {{kinds: [{{kinds: [Pod]}}]}}\n  source:\n    rego: |\n      {source}"))
+    manifest(kind, metadata, &format!("  match: {{kinds: [{{kinds: [Pod]}}]}}\n  source:\n    rego: |\n      {source}"))
 }
 
 /// The names of the Pods that a Constraint with this match objects to.
@@ -110,7 +110,7 @@ fn a_waiver_lifts_a_denial_until_it_expires() {
         let spec = format!(
             "  policies: [{{kind: NeedsLabel, name: c}}]\n  namespaces: [a]\n  expires: {year}-01-01T00:00:00Z"
         );
-        own("PolicyWaiver", "name: grace", &spec)
+        manifest("PolicyWaiver", "name: grace", &spec)
     };
     let project = Project::of(&[TEMPLATE, &constraint("c", "", ""), &pod("name: web, namespace: a")]);
     project.pipe(&waiver(2999), "test -f .").exits(0).warns("NeedsLabel c objects, and is waived by grace");
@@ -119,7 +119,7 @@ fn a_waiver_lifts_a_denial_until_it_expires() {
 
 #[test]
 fn a_components_patch_is_applied_before_validation() {
-    let mutator = own(
+    let mutator = manifest(
         "ClusterWasmPolicy",
         "name: m",
         "  source: {file: default-labels.wasm}\n  parameters: {labels: {owner: a}}",
@@ -135,14 +135,15 @@ fn a_components_patch_is_applied_before_validation() {
 
 #[test]
 fn a_module_is_found_as_a_file_or_as_its_chunks() {
-    let policy = |module: &str| own("WasmPolicy", "name: p", &format!("  source: {{module: '{module}'}}"));
+    let policy = |module: &str| manifest("WasmPolicy", "name: p", &format!("  source: {{module: '{module}'}}"));
     let project = Project::of(&[&policy("pinned-images"), &pod("name: web")]);
     project.run("test -f .").refuses("all.yaml:5:12: the module pinned-images is not among the files");
 
     let package = witgate_modules::Package::new(&witgate_test_guests::bytes("pinned-images")).unwrap();
-    let module = own("WasmModule", "name: pinned-images", &format!("  revisions: [{}]", json!(package.revision())));
+    let module =
+        manifest("WasmModule", "name: pinned-images", &format!("  revisions: [{}]", json!(package.revision())));
     let chunk = |(name, data): (&str, &[u8])| {
-        own(
+        manifest(
             "WasmModuleChunk",
             &format!("name: {name}"),
             &format!("  data: {}", json!(k8s_openapi::ByteString(data.into()))),
@@ -187,7 +188,7 @@ fn inline_cel_judges_and_its_faults_are_placed() {
         let validation =
             format!("- message: too many\n        expression: |\n          true &&\n          {expression}");
         let spec = format!("  parameters: {{most: 0}}\n  source:\n    cel:\n      validations:\n      {validation}");
-        Project::of(&[&own("WasmPolicy", "name: p", &spec), &pod("name: web")]).run("test -f all.yaml")
+        Project::of(&[&manifest("WasmPolicy", "name: p", &spec), &pod("name: web")]).run("test -f all.yaml")
     };
     policy("size(object.spec.containers) <= params.most").exits(1).prints("Message: \"too many\"");
     policy("size(objet) == 0").refuses("all.yaml:12:16: ");

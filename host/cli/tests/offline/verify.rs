@@ -1,4 +1,4 @@
-use crate::project::{Project, TEMPLATE, constraint, namespace, own, pod};
+use crate::project::{Project, TEMPLATE, constraint, manifest, namespace, pod};
 
 const HEAD: &str = "apiVersion: test.gatekeeper.sh/v1alpha1\nkind: Suite\ntests:\n";
 
@@ -75,7 +75,7 @@ fn invalid_expects_the_schema_to_refuse_the_parameters() {
     verify("parameters: {label: 1}").exits(0);
     verify("parameters: {}").exits(1).prints("expects the schema to refuse");
     verify("parameter: {}").exits(1).prints("unknown field");
-    let bound = own("WasmPolicy", "name: p", "  source: {module: default-labels}\n  parameters: {labels: []}");
+    let bound = manifest("WasmPolicy", "name: p", "  source: {module: default-labels}\n  parameters: {labels: []}");
     suite("- {policy: p.yaml, invalid: true}").guest("default-labels").file("p.yaml", bound).run("verify .").exits(0);
 }
 
@@ -88,14 +88,14 @@ fn each_case_has_its_own_inventory() {
     let project = suite(&tests)
         .file("twin.yaml", format!("{HEAD}{tests}"))
         .file("a.yaml", namespace("name: a"))
-        .file("p.yaml", own("ClusterWasmPolicy", "name: p", &format!("  source:\n    rego: |\n      {source}")));
+        .file("p.yaml", manifest("ClusterWasmPolicy", "name: p", &format!("  source:\n    rego: |\n      {source}")));
     project.run("verify .").exits(0).prints("ok\t./twin.yaml");
 }
 
 #[test]
 fn a_failure_counts_as_a_violation_only_where_it_is_asked_for() {
     let source = "package p\n      f := 1\n      f := 2 { input.review.name }\n      violation[{\"msg\": \"a\"}] { f }";
-    let policy = own("WasmPolicy", "name: p, namespace: a", &format!("  source:\n    rego: |\n      {source}"));
+    let policy = manifest("WasmPolicy", "name: p, namespace: a", &format!("  source:\n    rego: |\n      {source}"));
     let verify = |assertion: &str| {
         let tests = format!("- {{policy: p.yaml, cases: [{{object: bad.yaml, assertions: [{{{assertion}}}]}}]}}");
         suite(&tests).file("p.yaml", &policy).run("verify .")
@@ -107,9 +107,9 @@ fn a_failure_counts_as_a_violation_only_where_it_is_asked_for() {
 #[test]
 fn a_result_is_compared_with_what_is_mutated_or_rendered() {
     let mutator =
-        own("WasmPolicy", "name: m", "  source: {module: default-labels}\n  parameters: {labels: {owner: a}}");
+        manifest("WasmPolicy", "name: m", "  source: {module: default-labels}\n  parameters: {labels: {owner: a}}");
     let jinja = "{apiVersion: v1, kind: ServiceAccount, metadata: {name: {{ subject.metadata.name }} }}";
-    let template = own("ClusterWasmTemplate", "name: t", &format!("  source:\n    jinja: |\n      {jinja}"));
+    let template = manifest("ClusterWasmTemplate", "name: t", &format!("  source:\n    jinja: |\n      {jinja}"));
     let tests = "- {policy: m.yaml, cases: [{object: bad.yaml, result: mutated.yaml}]}\n\
         - {policy: t.yaml, cases: [{object: a.yaml, result: rendered.yaml}]}";
     let project = suite(tests).guest("default-labels").file("m.yaml", mutator).file("t.yaml", template);

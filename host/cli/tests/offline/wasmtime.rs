@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::project::{Project, Ran, namespace, own, pod, run_in};
+use crate::project::{Project, Ran, manifest, namespace, pod, run_in};
 
 const OBJECTS: &str = "
 kind: List
@@ -65,12 +65,18 @@ fn wasmtime(project: &Project, input: impl AsRef<[u8]>, arguments: &[&str]) -> R
 #[track_caller]
 fn agreed(project: &Project, input: &str, parameters: Value, home: &str) -> Vec<String> {
     let spec = json!({"source": {"file": "built.wasm"}, "parameters": parameters, "match": {"operations": ["*"]}});
-    std::fs::write(project.path("policy.yaml"), own("ClusterWasmPolicy", "name: p", &format!("  {spec}"))).unwrap();
+    std::fs::write(project.path("policy.yaml"), manifest("ClusterWasmPolicy", "name: p", &format!("  {spec}")))
+        .unwrap();
     let witgate = project.pipe(input, &format!("test -f policy.yaml -n {home} -o json"));
     let ran = wasmtime(project, input, &["--parameters", &parameters.to_string(), "-n", home, "-o", "json"]);
     let results = ran.json();
     let said = results.as_array().unwrap().iter().flat_map(|result| {
-        result["violations"].as_array().unwrap().iter().map(|one| &one["message"]).chain([&result["failure"]])
+        result["violations"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|violation| &violation["message"])
+            .chain([&result["failure"]])
     });
     let mut messages: Vec<_> = said.filter_map(Value::as_str).map(str::to_owned).collect();
     messages.sort();
@@ -82,7 +88,8 @@ fn agreed(project: &Project, input: &str, parameters: Value, home: &str) -> Vec<
 #[track_caller]
 fn rendered(project: &Project, input: &str, parameters: Value) -> Value {
     let spec = json!({"source": {"file": "built.wasm"}, "parameters": parameters});
-    std::fs::write(project.path("template.yaml"), own("ClusterWasmTemplate", "name: t", &format!("  {spec}"))).unwrap();
+    std::fs::write(project.path("template.yaml"), manifest("ClusterWasmTemplate", "name: t", &format!("  {spec}")))
+        .unwrap();
     let witgate = project.pipe(input, "render -f template.yaml").exits(0);
     assert_eq!(wasmtime(project, input, &["-p", &parameters.to_string()]).exits(0).out, witgate.out);
     project.pipe(input, "render -f template.yaml -o json").json()
@@ -121,7 +128,7 @@ fn a_policy_for_pods_judges_the_pods_that_workloads_lead_to() {
     let messages = agreed(&project, &input, json!({}), "team-a");
     assert!(
         messages.len() == 2
-            && messages.iter().all(|own| own.starts_with("[Implied Pod] ") && own.contains(r#""cpu":"7""#))
+            && messages.iter().all(|message| message.starts_with("[Implied Pod] ") && message.contains(r#""cpu":"7""#))
     );
     wasmtime(&project, &input, &["--no-expand"]).exits(0).warns("no object is of a kind");
 }
