@@ -1,7 +1,7 @@
 //! Keeps a cluster's policies in force.
 //!
 //! `Admission` follows policies and waivers and hands each new set of them to the webhook. It also guards witgate's
-//! own kinds when they are written, and keeps the record that `witgate decisions` reads.
+//! own kinds when they are written, and keeps the log that `witgate decisions` reads.
 //!
 //! - A policy that should be in force and is not fails under its action. It never passes as an allow.
 //! - A broken update leaves the last good revision in force. The status holds that revision, so it outlives a restart.
@@ -14,8 +14,6 @@
 mod coverage;
 pub mod decisions;
 pub mod guard;
-mod kinds;
-mod namespaces;
 mod observer;
 mod policies;
 mod reporter;
@@ -25,16 +23,20 @@ mod waivers;
 
 use std::{
     collections::{HashMap, HashSet},
+    pin::pin,
     sync::Arc,
 };
 
-pub use coverage::{Coverage, Covered, Dependants, Narrowed, Obstacle, Obstacles, StaleView};
-pub(crate) use decisions::Peers;
-pub use kinds::known_kinds;
+pub use coverage::{Coverage, Covered, Obstacle, Obstacles, known_kinds};
+pub(crate) use coverage::{Dependents, Narrowed, StaleWatch};
+use decisions::{DecisionLog, Readers, Replicas};
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::{Mutex, RwLock};
 pub use reporter::{Reporter, Reporters};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner};
+use witgate_cluster::{Change, Key};
 use witgate_evaluate::TenantRules;
 use witgate_webhook::Admitter;
 
@@ -54,32 +56,32 @@ pub(crate) enum Progress {
 pub(crate) struct Admission {
     services: Services,
     tenant_rules: Arc<TenantRules>,
-    peers: Peers,
+    replicas: Replicas,
     progress: watch::Sender<Progress>,
     /// The owners whose requests should wait for a load.
     behind: watch::Sender<HashSet<Owner>>,
-    published: RwLock<HashMap<Id, Arc<observer::Published>>>,
-    census: guard::Census,
+    policy_info: RwLock<HashMap<Id, Arc<observer::PolicyInfo>>>,
+    quotas: guard::Quotas,
     requirements: required::Requirements,
-    record: Mutex<decisions::Record>,
+    decisions: Mutex<DecisionLog>,
 }
 
 impl Admission {
-    pub(crate) fn new(services: Services, peers: Peers) -> Arc<Self> {
+    pub(crate) fn new(services: Services, replicas: Replicas) -> Arc<Self> {
         Arc::new(Self {
             tenant_rules: Arc::new(services.options.tenant_rules()),
             services,
-            peers,
+            replicas,
             progress: watch::Sender::new(Progress::Starting("the list of policies".to_owned())),
             behind: watch::Sender::default(),
-            published: RwLock::default(),
-            census: guard::Census::default(),
+            policy_info: RwLock::default(),
+            quotas: guard::Quotas::default(),
             requirements: required::Requirements::default(),
-            record: Mutex::default(),
+            decisions: Mutex::default(),
         })
     }
 
-    /// The owners of whose policies some are still loading after a restart.
+    /// The owners that have a policy which is still loading after a restart.
     pub(crate) fn loading(&self) -> watch::Receiver<HashSet<Owner>> {
         self.behind.subscribe()
     }
@@ -92,8 +94,32 @@ impl Admission {
     pub(crate) async fn run(self: Arc<Self>, admitter: Admitter) {
         tokio::join!(
             policies::run(&self, admitter.clone()),
-            self.census.run(&self.services.cluster),
-            namespaces::forget_ended(&self, &admitter)
+            self.quotas.run(&self.services.cluster),
+            self.forget_deleted_namespaces(&admitter)
         );
+    }
+
+    /// Drops what is kept for a deleted namespace, since its name may pass to another owner. Runs for ever.
+    async fn forget_deleted_namespaces(&self, admitter: &Admitter) {
+        let mut changes = pin!(self.services.cluster.watch::<Namespace>());
+        let mut uids = HashMap::new();
+        while let Some(change) = changes.next().await {
+            let (name, uid) = match change {
+                Change::Put(namespace) => (Key::of(&namespace.metadata).name, namespace.metadata.uid),
+                Change::Unreadable { metadata, .. } => (Key::of(&metadata).name, metadata.uid),
+                Change::Delete(key) => (key.name, None),
+                Change::Synced => continue,
+            };
+            let earlier = match &uid {
+                Some(uid) => uids.insert(name.clone(), uid.clone()),
+                None => uids.remove(&name),
+            };
+            // A watch that has missed a deletion shows only that the name has another UID.
+            if let Some(ended) = earlier.filter(|earlier| Some(earlier) != uid.as_ref()) {
+                self.decisions.lock().forget(&Readers::Namespace(ended));
+                admitter.forget_tenant(&name);
+                self.services.events.forget_namespace(&name);
+            }
+        }
     }
 }

@@ -15,31 +15,31 @@ use std::{net::IpAddr, sync::Arc, time::Instant};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::StatusCode;
-use kube::Client;
 use witgate_webhook::{Response, text};
 
 use self::{callers::Callers, passwords::Passwords, scrapers::Scrapers};
+use crate::{Services, admission::decisions::REPLICA_PATH};
 
-/// Replicas ask each other here, and pass on the proof that the user gave.
-const OPEN: &str = crate::admission::decisions::REPLICA_PATH;
 const REFUSAL: &str = "only the API server may ask for a verdict";
 
-pub(crate) struct Gate {
+pub(crate) struct AccessControl {
     passwords: Arc<Passwords>,
     callers: Callers,
     scrapers: Scrapers,
 }
 
-impl Gate {
-    pub(crate) fn new(passwords: Arc<Passwords>, client: Client, exempt_namespaces: Vec<String>) -> Self {
-        Self { passwords, callers: Callers::new(client.clone(), exempt_namespaces), scrapers: Scrapers::new(client) }
+impl AccessControl {
+    pub(crate) fn new(services: &Services, passwords: Arc<Passwords>) -> Self {
+        let callers = Callers::new(services.cluster.client(), services.exempt_namespaces.clone());
+        Self { passwords, callers, scrapers: Scrapers::new(services.cluster.client()) }
     }
 }
 
-impl witgate_webhook::Gate for Gate {
+impl witgate_webhook::Gate for AccessControl {
     fn route<'a>(&'a self, caller: IpAddr, path: &'a str) -> BoxFuture<'a, Result<&'a str, Box<Response>>> {
         Box::pin(async move {
-            if path == OPEN {
+            // Replicas ask each other here, and pass on the proof that the user gave.
+            if path == REPLICA_PATH {
                 return Ok(path);
             }
             let route =

@@ -38,7 +38,8 @@ impl Installation {
 pub async fn list(client: &Client, resource: &ApiResource, params: &ListParams) -> Result<Vec<Value>, ReadError> {
     let typed = |object: DynamicObject| {
         let mut object = json!(object);
-        (object["apiVersion"], object["kind"]) = (json!(resource.api_version), json!(resource.kind));
+        object["apiVersion"] = json!(resource.api_version);
+        object["kind"] = json!(resource.kind);
         object
     };
     match Api::<DynamicObject>::all_with(client.clone(), resource).list(params).await {

@@ -2,6 +2,10 @@
 //!
 //! The holder steps down before anyone else may take over, also when it cannot reach the API server. Each replica
 //! times the lease on its own clock, and every change carries a resource version.
+//!
+//! The crates kube-leader-election and kube-lease-manager do not time the lease on one clock. They compare the holder's
+//! `renewTime` with the candidate's time of day, so two replicas can lead at once if the nodes' clocks differ enough.
+//! kube-lease-manager also writes no annotations, in which the holder tells `witgate status` of its problems.
 
 use std::time::Duration;
 
@@ -18,49 +22,56 @@ use tokio::{
 use witgate_api::{LEASE_NARROWED, LEASE_PROBLEM};
 use witgate_cluster::{Backoff, Cluster, explain};
 
-use crate::staleness::Views;
+use crate::{Services, staleness::WatchHealth};
 
 const NAME: &str = "witgate";
 /// Others take over once the lease has not changed for this long.
-const DURATION: Duration = Duration::from_secs(15);
+const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The holder steps down once it has not renewed for this long.
-const TENURE: Duration = Duration::from_secs(10);
-const PERIOD: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(5);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
+const RETRY_PERIOD: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
-pub(crate) struct Candidate {
+pub(crate) struct LeaderElection {
     cluster: Cluster,
     api: Api<Lease>,
     identity: String,
-    views: Views,
+    watches: WatchHealth,
     /// The lease's resource version, and when it was first seen.
     seen: Option<(Option<String>, Instant)>,
 }
 
-impl Candidate {
-    pub(crate) fn new(cluster: Cluster, namespace: &str, identity: String, views: Views) -> Self {
-        Self { api: Api::namespaced(cluster.client(), namespace), cluster, identity, views, seen: None }
+impl LeaderElection {
+    pub(crate) fn new(services: &Services, watches: WatchHealth) -> Self {
+        let api = Api::namespaced(services.cluster.client(), &services.namespace);
+        Self {
+            cluster: services.cluster.clone(),
+            api,
+            identity: services.options.pod_name.clone(),
+            watches,
+            seen: None,
+        }
     }
 
     /// Takes the lease whenever it is free and keeps it, for ever. As the only steady requests of a replica at rest,
-    /// these also find out when its connections have died without a sound.
-    pub(crate) async fn campaign(&mut self, leading: &watch::Sender<bool>) {
+    /// these requests also show when its connections have died with no error.
+    pub(crate) async fn run(&mut self, leading: &watch::Sender<bool>) {
         let (renewed, renewals) = watch::channel(None);
-        let claim = async {
+        let renew = async {
             let mut backoff = Backoff::default();
             loop {
                 let start = Instant::now();
-                let outcome = timeout(PATIENCE, self.claim()).await;
+                let outcome = timeout(REQUEST_TIMEOUT, self.acquire_or_renew()).await;
                 let error = match outcome.unwrap_or_else(|_| Err(kube::Error::Service("no answer in time".into()))) {
                     Ok(held) => {
                         renewed.send_replace(held.then_some(start));
                         backoff.reset();
-                        sleep(PERIOD).await;
+                        sleep(RETRY_PERIOD).await;
                         continue;
                     }
                     Err(error) => error,
                 };
-                self.views.see_holder(false);
+                self.watches.see_holder(false);
                 if !backoff.is_failing() {
                     tracing::warn!(cause = explain(&error), "cannot read or renew the lease");
                 }
@@ -71,11 +82,11 @@ impl Candidate {
                 sleep_until(next).await;
             }
         };
-        tokio::join!(claim, lead_while_renewed(renewals, leading));
+        tokio::join!(renew, lead_while_renewed(renewals, leading));
     }
 
     /// Lets another replica take over at once. Call it only when this one has stopped writing.
-    pub(crate) async fn resign(&self) {
+    pub(crate) async fn release(&self) {
         let release = async {
             let mut lease = self.api.get(NAME).await?;
             if let Some(spec) = lease.spec.as_mut().filter(|spec| spec.holder_identity.as_ref() == Some(&self.identity))
@@ -85,24 +96,25 @@ impl Candidate {
             }
             Ok::<_, kube::Error>(())
         };
-        if !matches!(timeout(PATIENCE, release).await, Ok(Ok(()))) {
+        if !matches!(timeout(REQUEST_TIMEOUT, release).await, Ok(Ok(()))) {
             tracing::warn!("cannot release the lease; another replica takes over when it expires");
         }
     }
 
     /// Whether this replica holds the lease after one attempt to take or renew it.
-    async fn claim(&mut self) -> kube::Result<bool> {
+    async fn acquire_or_renew(&mut self) -> kube::Result<bool> {
         let stored = self.api.get_opt(NAME).await?;
         let exists = stored.is_some();
         let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
         let mut lease = stored.unwrap_or(Lease { metadata, spec: None });
         let unchanged_for = self.unchanged_for(&lease);
-        let is_sound = unchanged_for < PATIENCE && !lease.annotations().contains_key(LEASE_PROBLEM);
-        let (spec, now) = (lease.spec.get_or_insert_default(), Some(MicroTime(Timestamp::now())));
+        let is_healthy = unchanged_for < REQUEST_TIMEOUT && !lease.annotations().contains_key(LEASE_PROBLEM);
+        let spec = lease.spec.get_or_insert_default();
+        let now = Some(MicroTime(Timestamp::now()));
         match spec.holder_identity.as_deref() {
             Some(holder) if holder == self.identity => {}
-            Some(holder) if !holder.is_empty() && unchanged_for < DURATION => {
-                self.views.see_holder(is_sound);
+            Some(holder) if !holder.is_empty() && unchanged_for < LEASE_DURATION => {
+                self.watches.see_holder(is_healthy);
                 return Ok(false);
             }
             _ => {
@@ -111,10 +123,11 @@ impl Candidate {
                 spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
             }
         }
-        (spec.renew_time, spec.lease_duration_seconds) = (now, DURATION.as_secs().try_into().ok());
-        self.views.see_holder(false);
+        spec.renew_time = now;
+        spec.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
+        self.watches.see_holder(false);
         // A controller in trouble may be unable to write any status, so `witgate status` looks here too.
-        for (key, text) in [(LEASE_PROBLEM, self.views.problem()), (LEASE_NARROWED, self.views.narrowed())] {
+        for (key, text) in [(LEASE_PROBLEM, self.watches.problem()), (LEASE_NARROWED, self.watches.narrowed())] {
             match text {
                 Some(text) => lease.annotations_mut().insert(key.to_owned(), text),
                 None => lease.annotations_mut().remove(key),
@@ -138,7 +151,8 @@ impl Candidate {
 
 async fn lead_while_renewed(mut renewals: watch::Receiver<Option<Instant>>, leading: &watch::Sender<bool>) {
     loop {
-        let until = renewals.borrow_and_update().map(|renewed| renewed + TENURE).filter(|end| *end > Instant::now());
+        let until =
+            renewals.borrow_and_update().map(|renewed| renewed + RENEW_DEADLINE).filter(|end| *end > Instant::now());
         if crate::publish(leading, until.is_some()) {
             tracing::info!("{} the lease", if until.is_some() { "took" } else { "lost" });
         }

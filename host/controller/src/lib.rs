@@ -1,36 +1,28 @@
 //! Runs witgate in a cluster. [`run`] wires [`admission`], [`templating`], [`audit`] and the webhook server together, and
-//! adds what they need of a Deployment: a certificate, a lease, webhook rules, readiness and a graceful end. Other
-//! projects' kinds join through the traits in [`format`].
+//! adds what they need of a Deployment: a `certificate`, a `lease`, the rules of the `webhooks`, a `gate` that checks who
+//! calls, `readiness` and a graceful end. Other projects' kinds join through the traits in [`format`].
 //!
 //! - Every replica serves, and only the lease holder writes.
 //! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.
-//! - A restart leaves the rules alone until the policies are known, so nothing slips through meanwhile.
+//! - A restart leaves the rules alone until the policies are known, so no request goes unchecked meanwhile.
 //! - At rest it makes no request but watches and lease renewals.
 //! - The parts talk through `watch` channels. If any task ends or panics, so does the process.
 
 pub mod admission;
 pub mod audit;
-mod coverage;
+mod certificate;
 pub mod format;
 mod gate;
-mod health;
-mod identity;
 pub mod installation;
 mod lease;
 mod metrics;
 pub mod migration;
-mod narrowing;
 mod options;
 mod readiness;
 pub mod revision;
-mod rules;
-mod secret;
 mod services;
 mod staleness;
-mod stored;
 pub mod templating;
-mod tenants;
-mod trust;
 mod webhooks;
 mod wiring;
 

@@ -1,4 +1,6 @@
-//! The replica's own state, read at each scrape.
+//! The state of this replica, and that of the policies and templates, read at each scrape.
+
+mod resources;
 
 use std::{fmt, time::SystemTime};
 
@@ -7,58 +9,52 @@ use prometheus_client::{
     encoding::{DescriptorEncoder, NoLabelSet},
     metrics::MetricType,
 };
+pub(crate) use resources::ResourceStates;
 use tokio::sync::watch;
 use witgate_cluster::tasks;
 
 use crate::{
+    Services,
     admission::Coverage,
-    secret::Issued,
-    staleness::{BRIEF, Views},
+    certificate::Issued,
+    staleness::{STALE_AFTER, WatchHealth},
 };
 
-pub(crate) struct Gauges {
-    pub(crate) leader: watch::Receiver<bool>,
+pub(crate) struct ReplicaMetrics {
+    pub(crate) services: Services,
     pub(crate) issued: watch::Receiver<Issued>,
-    pub(crate) coverage: watch::Receiver<Coverage>,
-    pub(crate) views: Views,
+    pub(crate) watches: WatchHealth,
 }
 
-impl fmt::Debug for Gauges {
+impl fmt::Debug for ReplicaMetrics {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Gauges").finish_non_exhaustive()
+        f.debug_struct("ReplicaMetrics").finish_non_exhaustive()
     }
 }
 
-impl Collector for Gauges {
+impl Collector for ReplicaMetrics {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let mut gauge = |name, help, value: f64| {
             encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)
         };
-        gauge("witgate_leader", "1 on the replica that holds the lease.", (*self.leader.borrow()).into())?;
+        gauge("witgate_leader", "1 on the replica that holds the lease.", (*self.services.leader.borrow()).into())?;
 
-        let Coverage { set, obstacles, .. } = self.coverage.borrow().clone();
+        let Coverage { set, obstacles, .. } = self.services.coverage.borrow().clone();
         let has_rules = set.is_some() && obstacles.rules.is_none() && obstacles.undiscovered.is_empty();
-        gauge(
-            "witgate_rules_stored",
-            "1 while the API server has the rules for all loaded policies.",
-            has_rules.into(),
-        )?;
-        let broken = self.views.broken();
+        let help = "1 while the API server has the rules for all loaded policies.";
+        gauge("witgate_rules_stored", help, has_rules.into())?;
+
+        let broken = self.watches.broken();
         let age = |of_policies: bool| {
-            let watches = broken.iter().filter(|(_, dependants)| !of_policies || dependants.is_some());
-            watches.map(|(watch, _)| watch.broken_for).chain(self.views.unreachable_for()).max().unwrap_or_default()
+            let watches = broken.iter().filter(|(_, dependents)| !of_policies || dependents.is_some());
+            watches.map(|(watch, _)| watch.broken_for).chain(self.watches.unreachable_for()).max().unwrap_or_default()
         };
-        gauge(
-            "witgate_view_age_seconds",
-            "How long the longest-broken watch has been so, or 0.",
-            age(false).as_secs_f64(),
-        )?;
-        let is_enforcing = has_rules && age(true) < BRIEF;
-        gauge(
-            "witgate_enforcing",
-            "1 while the rules are stored and what policies rest on is current.",
-            is_enforcing.into(),
-        )?;
+        let help = "How long the longest-broken watch has been so, or 0.";
+        gauge("witgate_view_age_seconds", help, age(false).as_secs_f64())?;
+
+        let is_enforcing = has_rules && age(true) < STALE_AFTER;
+        let help = "1 while the rules are stored and what policies rest on is current.";
+        gauge("witgate_enforcing", help, is_enforcing.into())?;
 
         let left = self.issued.borrow().as_ref().map_or(0.0, |identity| identity.validity.part_left(SystemTime::now()));
         gauge("witgate_certificate_remaining_ratio", "The part of the certificate's lifetime that is left.", left)?;

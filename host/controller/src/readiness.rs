@@ -11,13 +11,14 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     admission::Progress,
-    staleness::{BRIEF, Views},
+    certificate::Tls,
+    staleness::{STALE_AFTER, WatchHealth},
 };
 
 pub(crate) struct Readiness {
     certificate: watch::Receiver<Option<String>>,
     progress: watch::Receiver<Progress>,
-    views: Views,
+    watches: WatchHealth,
     stopping: CancellationToken,
     has_been_ready: AtomicBool,
     /// When the API server first called a replica that could not reach it.
@@ -27,13 +28,13 @@ pub(crate) struct Readiness {
 
 impl Readiness {
     pub(crate) fn new(
-        certificate: watch::Receiver<Option<String>>,
+        tls: &Tls,
         progress: watch::Receiver<Progress>,
-        views: Views,
+        watches: WatchHealth,
         stopping: CancellationToken,
     ) -> Self {
         let (has_been_ready, called_at, logged) = Default::default();
-        Self { certificate, progress, views, stopping, has_been_ready, called_at, logged }
+        Self { certificate: tls.waiting.subscribe(), progress, watches, stopping, has_been_ready, called_at, logged }
     }
 
     /// Logs each new reason, since the kubelet shows nobody a failed probe's body.
@@ -49,7 +50,7 @@ impl Readiness {
 
     /// Notes an admission request. An API server that has stopped listening still finishes its requests for a moment.
     pub(crate) fn note_call(&self) {
-        let Some(outage) = self.views.unreachable_for().filter(|outage| *outage >= BRIEF) else { return };
+        let Some(outage) = self.watches.unreachable_for().filter(|outage| *outage >= STALE_AFTER) else { return };
         if self.called_during(outage).is_none() {
             *self.called_at.lock() = Some(Instant::now());
         }
@@ -60,17 +61,22 @@ impl Readiness {
         self.called_at.lock().map(|at| at.elapsed()).filter(|ago| *ago < outage)
     }
 
-    /// An API server that is away does not make a replica unready, since that would take out all of them at once.
-    /// One that calls and yet cannot be reached is up, and this replica is missing its changes.
+    /// An API server that is down does not make a replica unready, since that would take out all of them at once.
+    /// An API server that calls and yet cannot be reached is up, and this replica is missing its changes.
     pub(crate) fn state(&self) -> Result<(), String> {
         if self.stopping.is_cancelled() {
             return Err("shutting down".to_owned());
         }
-        if self.views.unreachable_for().and_then(|outage| self.called_during(outage)).is_some_and(|ago| ago >= BRIEF) {
+        if self
+            .watches
+            .unreachable_for()
+            .and_then(|outage| self.called_during(outage))
+            .is_some_and(|ago| ago >= STALE_AFTER)
+        {
             return Err("waiting for a connection to the API server, which calls this replica but does not answer it"
                 .to_owned());
         }
-        if let Some(error) = self.views.lag_behind_holder() {
+        if let Some(error) = self.watches.lag_behind_holder() {
             return Err(format!("waiting for a view as current as the lease holder's ({error})"));
         }
         if self.has_been_ready.load(Relaxed) {
@@ -82,7 +88,7 @@ impl Readiness {
         }
         // A kind of another project that may not be read is reported, and must not hold back all other policies.
         let is_needed = |group: &str| group.is_empty() || group == witgate_api::GROUP;
-        let mut broken = self.views.broken().into_iter().filter(|(_, dependants)| dependants.is_some());
+        let mut broken = self.watches.broken().into_iter().filter(|(_, dependents)| dependents.is_some());
         if let Some((watch, _)) =
             broken.find(|(watch, _)| watch.impersonated.is_none() && is_needed(&watch.error.target.resource.group))
         {

@@ -36,7 +36,7 @@ pub struct Services {
     pub world: ClusterWorld,
     pub modules: Modules,
     pub events: Events,
-    /// witgate's own.
+    /// The namespace that witgate is installed in.
     pub namespace: String,
     /// The namespaces that the webhook rules leave out. A name may start or end with `*`.
     pub exempt_namespaces: Vec<String>,
@@ -47,9 +47,9 @@ pub struct Services {
     pub client_certificate: Arc<dyn ResolvesClientCert>,
     /// What the cluster's policies say of existing objects. Only the lease holder has any.
     pub audit_results: watch::Sender<Option<Arc<AuditResults>>>,
-    /// The formats write the next three. This one is by the format's name.
+    /// Each format's policies, by the format's name. The formats write this channel and the next two.
     pub format_policies: watch::Sender<BTreeMap<&'static str, FormatPolicies>>,
-    /// By the path of the guard.
+    /// The kinds that are sent to each of the formats' guards, by the guard's path.
     pub guarded_kinds: watch::Sender<BTreeMap<&'static str, GuardedKinds>>,
     /// The names of the formats' template kinds that exist and are witgate's to serve.
     pub served_template_kinds: watch::Sender<BTreeSet<&'static str>>,

@@ -1,178 +1,43 @@
-//! Fills in what the chart leaves out of its webhook configurations: whom they trust, the paths that they call, and what they send.
+//! The chart's webhook configurations. `stored` watches them, `rules` derives what each entry should be sent, `writer`
+//! writes that, and `sync` checks that the API server has it. `narrowing` finds what others have added to the entries.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    sync::Arc,
-};
+mod narrowing;
+mod rules;
+mod stored;
+mod sync;
+mod tenants;
+mod writer;
 
-use base64::{Engine, prelude::BASE64_STANDARD};
-use futures::future::select_all;
-use serde_json::{Value, json};
+use std::sync::Arc;
+
+use serde_json::Value;
+pub(crate) use stored::{StoredConfigurations, follow};
 use tokio::sync::watch;
-use witgate_cluster::Account;
+use witgate_cluster::tasks::{self, Task};
 use witgate_evaluate::Lane;
-use witgate_reconcile::{FixedObject, Keeper, KeeperState, Problem};
+use witgate_semantics::kubernetes::text;
+use witgate_webhook::Admitter;
 
-use crate::{
-    format::GuardedKinds,
-    publish,
-    rules::Reach,
-    stored::{Configuration, Stored, entries},
-};
+use crate::{Services, admission::Coverage, certificate::Tls};
 
-/// How GKE Autopilot refuses a configuration for its rules.
-const RULES_REFUSED: &str = "not allowed in webhook rules";
-/// Marks a configuration that has had that answer, so that all replicas expect its restricted rules from then on.
-const RESTRICTED: &str = "witgate.dev/restricted-rules";
-
-/// Each enforcing entry's reach, by the entry's route.
-pub(crate) type Reaches = BTreeMap<String, Reach>;
-
-#[derive(Clone, Default, PartialEq)]
-struct Wanted {
-    /// PEM. This and the password are empty until they are known.
-    bundle: String,
-    password: String,
-    /// `None` until the policies are known. Writing sooner would empty the rules at each restart.
-    reaches: Option<Arc<Reaches>>,
-    guarded_kinds: BTreeMap<&'static str, GuardedKinds>,
-    /// Those whose rules the cluster has refused.
-    refused: BTreeSet<Configuration>,
+pub(crate) fn start(
+    services: &Services,
+    admitter: &Admitter,
+    tls: &Tls,
+    stored: watch::Receiver<Option<StoredConfigurations>>,
+    coverage: watch::Sender<Coverage>,
+) -> [Task; 2] {
+    let writer = Arc::new(writer::ConfigurationWriter::new(services.cluster.account()));
+    let write = writer.clone().run(services.clone(), tls.clone());
+    let sync = sync::RuleSync { services: services.clone(), sets: admitter.subscribe(), stored, writer, coverage };
+    [tasks::spawn("writing the webhook rules", write), tasks::spawn("deriving the webhook rules", sync.run())]
 }
 
-pub(crate) struct Webhooks {
-    wanted: watch::Sender<Option<Wanted>>,
-    keepers: Vec<(Configuration, Keeper)>,
-}
-
-impl Webhooks {
-    pub(crate) fn new(account: &Account) -> Self {
-        let (wanted, input) = watch::channel(None::<Wanted>);
-        let keep = |configuration: Configuration| {
-            let name = configuration.name.to_owned();
-            let kept = FixedObject {
-                resource: configuration.resource(),
-                namespace: None,
-                name,
-                create: false,
-                retained_fields: None,
-            };
-            let fields = move |wanted: &Option<Wanted>, live: Option<&Value>| wanted.as_ref()?.of(configuration, live?);
-            (configuration, Keeper::spawn(account, kept, input.clone(), fields))
-        };
-        Self { keepers: Configuration::ALL.map(keep).into(), wanted }
-    }
-
-    /// Writes while this replica holds the lease.
-    pub(crate) async fn run(
-        self: Arc<Self>,
-        mut leading: watch::Receiver<bool>,
-        mut bundle: watch::Receiver<String>,
-        mut password: watch::Receiver<String>,
-        mut reaches: watch::Receiver<Option<Arc<Reaches>>>,
-        mut guarded_kinds: watch::Receiver<BTreeMap<&'static str, GuardedKinds>>,
-    ) {
-        let mut states: Vec<_> = self.keepers.iter().map(|(_, keeper)| keeper.state()).collect();
-        let mut refused = BTreeSet::new();
-        loop {
-            // One refused rule would hold back all other rules of its configuration, its authority and its password.
-            for ((configuration, _), state) in self.keepers.iter().zip(&mut states) {
-                if let KeeperState::Failed(problem) = &*state.borrow_and_update()
-                    && problem.message.contains(RULES_REFUSED)
-                    && configuration.enforces()
-                    && refused.insert(*configuration)
-                {
-                    tracing::info!(%problem, "writing the webhook rules without wildcards and refused resources");
-                }
-            }
-            let wanted = Wanted {
-                bundle: bundle.borrow().clone(),
-                password: password.borrow().clone(),
-                reaches: reaches.borrow().clone(),
-                guarded_kinds: guarded_kinds.borrow().clone(),
-                refused: refused.clone(),
-            };
-            let is_known = !wanted.bundle.is_empty() && !wanted.password.is_empty();
-            publish(&self.wanted, (*leading.borrow() && is_known).then_some(wanted));
-            tokio::select! {
-                Ok(()) = leading.changed() => {}
-                Ok(()) = bundle.changed() => {}
-                Ok(()) = password.changed() => {}
-                Ok(()) = reaches.changed() => {}
-                Ok(()) = guarded_kinds.changed() => {}
-                (Ok(()), ..) = select_all(states.iter_mut().map(|state| Box::pin(state.changed()))) => {}
-                else => return,
-            }
-        }
-    }
-
-    /// Why the rules cannot be written, if they cannot.
-    pub(crate) fn problem(&self) -> Option<Problem> {
-        self.keepers.iter().filter(|(configuration, _)| configuration.enforces()).find_map(|(_, keeper)| {
-            let KeeperState::Failed(problem) = keeper.state().borrow().clone() else { return None };
-            Some(problem)
-        })
-    }
-}
-
-impl Wanted {
-    /// The entries are the chart's: this adds to those that exist, and makes none.
-    fn of(&self, configuration: Configuration, live: &Value) -> Option<Value> {
-        let reaches = if configuration.enforces() { Some(self.reaches.as_ref()?) } else { None };
-        let bundle = BASE64_STANDARD.encode(&self.bundle);
-        let is_restricted = self.refused.contains(&configuration) || is_restricted(live);
-        let share = |entry: &Value| {
-            let route = route(entry);
-            let client_config = json!({"caBundle": bundle, "service": {"path": format!("/{}{route}", self.password)}});
-            let mut share = json!({"name": entry["name"], "clientConfig": client_config});
-            if let Some(reach) = reaches.and_then(|reaches| reaches.get(&route)) {
-                reach.write_into(&mut share, is_restricted);
-            }
-            if let Some(rules) = self.guard_rules(&route, entry) {
-                share["rules"] = rules;
-            }
-            share
-        };
-        let mut fields = json!({"webhooks": entries(live).map(share).collect::<Value>()});
-        if is_restricted {
-            fields["metadata"]["annotations"][RESTRICTED] = json!("true");
-        }
-        Some(fields)
-    }
-
-    /// `None` leaves the rules of the entry to the chart.
-    fn guard_rules(&self, route: &str, entry: &Value) -> Option<Value> {
-        let GuardedKinds::These(kinds) = self.guarded_kinds.get(route)? else { return entry.get("rules").cloned() };
-        let groups: BTreeSet<_> = kinds.iter().map(|kind| kind.group).collect();
-        let resources: Vec<_> = kinds.iter().map(|kind| kind.plural).collect();
-        let rule = json!({
-            "apiGroups": groups, "apiVersions": ["*"], "resources": resources,
-            "operations": ["CREATE", "UPDATE"], "scope": "*",
-        });
-        (!kinds.is_empty()).then(|| json!([rule]))
-    }
-}
-
-/// Whether the API server has `reaches`, or `None` if enforcement is switched off.
-pub(crate) fn are_stored(reaches: &Reaches, stored: &Stored) -> Option<bool> {
-    let enforcing = Configuration::ALL.into_iter().filter(|configuration| configuration.enforces());
-    let live: Vec<_> = enforcing.map(|configuration| stored.get(configuration)).collect::<Option<_>>()?;
-    let by_route = |live| entries(live).map(move |entry| (route(entry), (entry, is_restricted(live))));
-    let live: BTreeMap<_, _> = live.into_iter().flat_map(by_route).collect();
-    let wanted: Vec<_> = reaches.iter().map(|(route, reach)| Some((reach, live.get(route)?))).collect::<Option<_>>()?;
-    Some(wanted.iter().all(|(reach, (entry, is_restricted))| reach.is_in(entry, *is_restricted)))
-}
-
-pub(crate) fn is_restricted(configuration: &Value) -> bool {
-    configuration["metadata"]["annotations"][RESTRICTED] == "true"
-}
-
-pub(crate) fn route_of(mutating: bool, lane: Lane) -> String {
+fn route_of(mutating: bool, lane: Lane) -> String {
     format!("/{}/{}", if mutating { "mutate" } else { "validate" }, lane.path())
 }
 
 /// An entry's name says what it calls: `tenant-deny.validate.witgate.dev` calls `/validate/tenant-deny`.
-pub(crate) fn route(entry: &Value) -> String {
-    let name = entry["name"].as_str().unwrap_or_default();
-    name.trim_end_matches(".witgate.dev").rsplit('.').flat_map(|segment| ["/", segment]).collect()
+fn route(entry: &Value) -> String {
+    text(&entry["name"]).trim_end_matches(".witgate.dev").rsplit('.').flat_map(|segment| ["/", segment]).collect()
 }

@@ -3,16 +3,13 @@
 use std::{
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use tokio::{net::TcpListener, sync::watch, time::sleep};
 use tokio_util::sync::CancellationToken;
 use witgate_api::format::{Format, Formats};
-use witgate_cluster::{
-    Cluster, Events, follow_catalog,
-    tasks::{self, Task},
-};
+use witgate_cluster::{Cluster, Events, follow_catalog, tasks};
 use witgate_evaluate::Evaluator;
 use witgate_lookups::ClusterWorld;
 use witgate_modules::Modules;
@@ -20,27 +17,22 @@ use witgate_webhook::{Admitter, Server};
 
 use crate::{
     Error, Options, Services,
-    admission::{Admission, Coverage, Peers, decisions::ReplicaLeases},
+    admission::{Admission, Coverage, decisions::Replicas},
     audit::Audit,
-    coverage::Follower,
+    certificate::Tls,
     format::ClusterFormat,
-    gate::{Gate, heartbeat::Heartbeat, passwords::Passwords, rotation::Rotation},
-    health::Health,
-    identity::{self, Identity},
-    lease::Candidate,
-    metrics::Gauges,
+    gate::{AccessControl, heartbeat::Heartbeat},
+    lease::LeaderElection,
+    metrics::{ReplicaMetrics, ResourceStates},
     readiness::Readiness,
-    secret::{Issued, SharedSecret},
     services::PolicyWorld,
-    staleness::Views,
-    stored::{self, Stored},
+    staleness::WatchHealth,
     templating::{self, TemplateKinds},
-    trust::{Serving, Trust},
-    webhooks::Webhooks,
+    webhooks,
 };
 
 /// How long the writers get to notice that this replica no longer leads, before another may.
-const STAND_DOWN: Duration = Duration::from_millis(250);
+const STEP_DOWN_DELAY: Duration = Duration::from_millis(250);
 
 /// Runs one replica until `shutdown` completes and the requests under way are answered.
 pub async fn run(
@@ -55,86 +47,80 @@ pub async fn run(
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "starting");
     let forwarded = listen_for_port_forward(address).await;
 
-    let (leading, stopping) = (watch::Sender::new(false), CancellationToken::new());
-    let known = Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect()));
-    let views = Views::new(cluster.clone(), &options.namespace, known.clone());
-    let mut candidate = Candidate::new(cluster.clone(), &options.namespace, options.pod_name.clone(), views.clone());
-    let mut replica = Replica { options: Arc::new(options), cluster, leader: leading.subscribe(), tasks: Vec::new() };
-    let tls = replica.start_certificates()?;
+    let leading = watch::Sender::new(false);
     let coverage = watch::Sender::new(Coverage::default());
-    let services = replica.start_services(evaluator, known, TemplateKinds::new(formats), coverage.subscribe(), &tls);
+    let stopping = CancellationToken::new();
+    let (sender, stored) = watch::channel(None);
+    let mut running = vec![tasks::spawn("the webhook configurations", webhooks::follow(cluster.clone(), sender))];
+    let tls = Tls::start(&options, &cluster, leading.subscribe(), stored.clone(), &mut running)?;
+    let (services, service_tasks) =
+        start_services(options, formats, cluster, evaluator, leading.subscribe(), coverage.subscribe(), &tls);
+    running.extend(service_tasks);
 
     let controllers: Vec<_> = formats.iter().map(|format| format.controller(&services)).collect();
     for (format, controller) in formats.iter().zip(&controllers) {
-        replica.tasks.push(tasks::spawn(format.name(), controller.clone().run()));
+        running.push(tasks::spawn(format.name(), controller.clone().run()));
     }
     let world = Arc::new(PolicyWorld { cluster: services.world.clone(), formats: controllers.clone() });
-    let peers = Peers { address, server_name: replica.options.server_name(), ca: tls.bundle.clone() };
-    let admission = Admission::new(services.clone(), peers);
+    let replicas = Replicas::new(&services, tls.bundle.subscribe());
+    let admission = Admission::new(services.clone(), replicas.clone());
     let admitter = Admitter::new(services.evaluator.clone(), world.clone(), Some(admission.clone()));
-    replica.tasks.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
-    replica.tasks.push(tasks::spawn("templates", templating::run(services.clone())));
-    let health = Health::default();
-    replica.tasks.push(tasks::spawn("metrics", health.clone().run(services.clone())));
+    running.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
+    running.push(tasks::spawn("templates", templating::run(services.clone())));
+    let resources = ResourceStates::default();
+    running.push(tasks::spawn("metrics", resources.clone().run(services.clone())));
     let audit = Audit::new(services.clone(), world, &admission, admitter.subscribe());
-    replica.start_rules(&services, &admitter, &tls, coverage.clone());
-    let staleness = views.clone().follow(leading.subscribe(), coverage.clone());
-    replica.tasks.push(tasks::spawn("noticing broken watches", staleness));
+    running.extend(webhooks::start(&services, &admitter, &tls, stored, coverage.clone()));
+    let watches = WatchHealth::new(&services);
+    running.push(tasks::spawn("noticing broken watches", watches.clone().follow(coverage)));
 
-    let gauges = Gauges {
-        leader: leading.subscribe(),
-        issued: tls.issued,
-        coverage: coverage.subscribe(),
-        views: views.clone(),
-    };
-    let readiness = Arc::new(Readiness::new(tls.waiting, admission.progress(), views, stopping.clone()));
-    let Options { namespace, pod_name, .. } = &*replica.options;
-    let leases = ReplicaLeases::new(replica.cluster.client(), namespace, pod_name.clone(), address);
-    let mut heartbeat = Heartbeat::new(leases, tls.passwords.clone(), leading.subscribe(), tls.all_take_new_passwords);
-    let mut server = Server::new(admitter).with_tls(tls.serving).with_routes(admission.routes());
-    server.registry().register_collector(Box::new(gauges));
-    server.registry().register_collector(Box::new(health));
+    let readiness = Arc::new(Readiness::new(&tls, admission.progress(), watches.clone(), stopping.clone()));
+    let metrics = ReplicaMetrics { services: services.clone(), issued: tls.issued.clone(), watches: watches.clone() };
+    let mut server = Server::new(admitter).with_tls(tls.serving.clone()).with_routes(admission.routes());
+    server.registry().register_collector(Box::new(metrics));
+    server.registry().register_collector(Box::new(resources));
     audit.register_metrics(server.registry());
-    replica.tasks.push(tasks::spawn("audit", audit.run()));
+    running.push(tasks::spawn("audit", audit.run()));
     for controller in &controllers {
         controller.register_metrics(server.registry());
         server = server.with_routes(controller.clone().routes());
     }
     let called = readiness.clone();
-    let server = server.with_tally(move |answered| {
-        called.note_call();
-        for controller in &controllers {
-            controller.count_request(answered);
-        }
-    });
     let probed = readiness.clone();
-    let server = server.with_readiness(move || probed.check());
-    let server =
-        server.with_gate(Gate::new(tls.passwords, replica.cluster.client(), replica.options.exempt_namespaces()));
+    let server = server
+        .with_tally(move |answered| {
+            called.note_call();
+            for controller in &controllers {
+                controller.count_request(answered);
+            }
+        })
+        .with_readiness(move || probed.check())
+        .with_gate(AccessControl::new(&services, tls.passwords.clone()))
+        .with_probes_on(forwarded);
 
-    let server = server.with_probes_on(forwarded);
-
+    let mut heartbeat = Heartbeat::new(replicas, tls, leading.subscribe());
+    let mut election = LeaderElection::new(&services, watches);
     let lead = async {
         tokio::select! {
-            () = candidate.campaign(&leading) => {}
+            () = election.run(&leading) => {}
             () = shutdown => {}
         }
         tracing::info!("shutting down");
         stopping.cancel();
         leading.send_replace(false);
-        sleep(STAND_DOWN).await;
-        candidate.resign().await;
+        sleep(STEP_DOWN_DELAY).await;
+        election.release().await;
     };
     let serve = server.serve(listener, async {
         stopping.cancelled().await;
-        sleep(replica.options.shutdown_delay).await;
+        sleep(services.options.shutdown_delay).await;
     });
     tokio::select! {
         ((), ()) = async { tokio::join!(lead, serve) } => {}
         () = heartbeat.run(|| readiness.state().is_ok()) => {}
         name = tasks::first_to_fail() => return Err(Error::Stopped(name)),
     }
-    drop(replica);
+    drop(running);
     heartbeat.withdraw().await;
     Ok(())
 }
@@ -148,125 +134,43 @@ async fn listen_for_port_forward(address: SocketAddr) -> Option<TcpListener> {
     listener.inspect_err(|error| tracing::info!(%error, "cannot listen on 127.0.0.1 for `kubectl port-forward`")).ok()
 }
 
-struct Replica {
-    options: Arc<Options>,
+fn start_services(
+    options: Options,
+    formats: &[Arc<dyn ClusterFormat>],
     cluster: Cluster,
+    evaluator: Evaluator,
     leader: watch::Receiver<bool>,
-    tasks: Vec<Task>,
-}
-
-/// What the tasks that look after the certificate give to the rest.
-struct Tls {
-    serving: Arc<Serving>,
-    issued: watch::Receiver<Issued>,
-    stored: watch::Receiver<Option<Stored>>,
-    bundle: watch::Receiver<String>,
-    passwords: Arc<Passwords>,
-    password: watch::Receiver<String>,
-    all_take_new_passwords: watch::Sender<bool>,
-    waiting: watch::Receiver<Option<String>>,
-}
-
-impl Replica {
-    fn start_certificates(&mut self) -> Result<Tls, Error> {
-        let Self { options, cluster, leader, tasks } = self;
-        let (server_name, lifetime, now) = (options.server_name(), options.certificate_lifetime, SystemTime::now());
-        let failed = |cause| Error::Certificate { server_name: server_name.clone(), cause };
-        let interim = identity::issue(&server_name, now, lifetime).map_err(|error| failed(error.to_string()))?;
-        let interim = Identity::read(&interim, &server_name, now).map_err(|error| failed(error.to_string()))?;
-
-        let lifetime = (!options.external_certificate).then_some(lifetime);
-        let secret = SharedSecret::new(cluster.account(), &options.namespace, server_name, lifetime);
-        let (sender, issued) = watch::channel(SharedSecret::unread());
-        tasks.push(tasks::spawn("the certificate's Secret", secret.run(sender, leader.clone())));
-        let (sender, stored) = watch::channel(None);
-        tasks.push(tasks::spawn("the webhook configurations", stored::follow(cluster.clone(), sender)));
-
-        let all_take_new_passwords = watch::Sender::new(false);
-        let trust = Trust {
-            issued: issued.clone(),
-            stored: stored.clone(),
-            serving: Arc::new(Serving::new(&interim)),
-            bundle: watch::Sender::default(),
-            passwords: Arc::default(),
-            rotation: Rotation::new(leader.clone(), all_take_new_passwords.subscribe()),
-            waiting: watch::Sender::new(Some("a certificate".to_owned())),
-        };
-        let tls = Tls {
-            serving: trust.serving.clone(),
-            issued,
-            stored,
-            bundle: trust.bundle.subscribe(),
-            passwords: trust.passwords.clone(),
-            password: trust.rotation.password(),
-            all_take_new_passwords,
-            waiting: trust.waiting.subscribe(),
-        };
-        tasks.push(tasks::spawn("certificate changes", trust.run()));
-        Ok(tls)
-    }
-
-    fn start_services(
-        &mut self,
-        evaluator: Evaluator,
-        formats: Arc<Formats>,
-        template_kinds: TemplateKinds,
-        coverage: watch::Receiver<Coverage>,
-        tls: &Tls,
-    ) -> Services {
-        let Self { options, cluster, leader, tasks } = self;
-        let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
-        let modules =
-            Modules::new(cluster.clone(), evaluator.clone(), world.clone(), options.registries.clone(), leader.clone());
-        tasks.push(tasks::spawn("lookups", world.clone().run()));
-        tasks.push(tasks::spawn("modules", modules.clone().run(options.chunk_grace)));
-        let (sender, catalog) = watch::channel(None);
-        tasks.push(tasks::spawn("discovery", follow_catalog(cluster.clone(), sender)));
-        Services {
-            options: options.clone(),
-            formats,
-            template_kinds,
-            cluster: cluster.clone(),
-            catalog,
-            evaluator,
-            world,
-            modules,
-            events: Events::new(cluster.client(), &options.namespace, options.pod_name.clone()),
-            namespace: options.namespace.clone(),
-            exempt_namespaces: options.exempt_namespaces(),
-            leader: leader.clone(),
-            coverage,
-            client_certificate: tls.serving.clone(),
-            audit_results: watch::Sender::default(),
-            format_policies: watch::Sender::default(),
-            guarded_kinds: watch::Sender::default(),
-            served_template_kinds: watch::Sender::default(),
-        }
-    }
-
-    fn start_rules(&mut self, services: &Services, admitter: &Admitter, tls: &Tls, coverage: watch::Sender<Coverage>) {
-        let Self { options, cluster, leader, tasks } = self;
-        let (webhooks, (reaches, wanted)) = (Arc::new(Webhooks::new(cluster.account())), watch::channel(None));
-        let write = webhooks.clone().run(
-            leader.clone(),
-            tls.bundle.clone(),
-            tls.password.clone(),
-            wanted,
-            services.guarded_kinds.subscribe(),
-        );
-        tasks.push(tasks::spawn("writing the webhook rules", write));
-        let follower = Follower {
-            sets: admitter.subscribe(),
-            catalog: services.catalog.clone(),
-            stored: tls.stored.clone(),
-            leading: leader.clone(),
-            world: services.world.clone(),
-            exempt_namespaces: options.exempt_namespaces(),
-            tenant_rules: options.tenant_rules(),
-            webhooks,
-            reaches,
-            coverage,
-        };
-        tasks.push(tasks::spawn("deriving the webhook rules", follower.run()));
-    }
+    coverage: watch::Receiver<Coverage>,
+    tls: &Tls,
+) -> (Services, [tasks::Task; 3]) {
+    let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
+    let modules =
+        Modules::new(cluster.clone(), evaluator.clone(), world.clone(), options.registries.clone(), leader.clone());
+    let (sender, catalog) = watch::channel(None);
+    let running = [
+        tasks::spawn("lookups", world.clone().run()),
+        tasks::spawn("modules", modules.clone().run(options.chunk_grace)),
+        tasks::spawn("discovery", follow_catalog(cluster.clone(), sender)),
+    ];
+    let services = Services {
+        formats: Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect())),
+        template_kinds: TemplateKinds::new(formats),
+        events: Events::new(cluster.client(), &options.namespace, options.pod_name.clone()),
+        namespace: options.namespace.clone(),
+        exempt_namespaces: options.exempt_namespaces(),
+        options: Arc::new(options),
+        cluster,
+        catalog,
+        evaluator,
+        world,
+        modules,
+        leader,
+        coverage,
+        client_certificate: tls.serving.clone(),
+        audit_results: watch::Sender::default(),
+        format_policies: watch::Sender::default(),
+        guarded_kinds: watch::Sender::default(),
+        served_template_kinds: watch::Sender::default(),
+    };
+    (services, running)
 }

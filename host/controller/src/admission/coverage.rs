@@ -11,9 +11,10 @@ use witgate_api::{
     model::{Id, Source},
     resources::KINDS,
 };
-use witgate_evaluate::{ClusterFacts, LoadedPolicy, PolicySet, SyncedData};
+use witgate_cluster::{Catalog, ServedKind};
+use witgate_evaluate::{ClusterFacts, KnownKind, KnownKinds, LoadedPolicy, PolicySet, SyncedData};
 
-use crate::{Services, admission::known_kinds};
+use crate::Services;
 
 /// What one replica knows. By default it knows nothing yet, and every status is left as it is.
 #[derive(Clone, Default)]
@@ -40,22 +41,22 @@ pub struct Obstacles {
     /// Why the policies outside the covered set have no rules, unless those are just on their way.
     pub rules: Option<Obstacle>,
     /// The policies that name a kind whose API group is down, so that no rule can name its resource.
-    pub undiscovered: BTreeMap<Id, Obstacle>,
-    pub stale: Vec<StaleView>,
-    pub narrowed: Narrowed,
+    pub(crate) undiscovered: BTreeMap<Id, Obstacle>,
+    pub(crate) stale: Vec<StaleWatch>,
+    pub(crate) narrowed: Narrowed,
 }
 
 /// What follows from the selectors that others have added to the webhook entries, and from rules that were refused.
 #[derive(Clone, Default, PartialEq)]
-pub struct Narrowed {
+pub(crate) struct Narrowed {
     /// The policies that are not sent what they are for.
-    pub obstacles: BTreeMap<Id, Obstacle>,
+    pub(crate) obstacles: BTreeMap<Id, Obstacle>,
     /// The cluster's policies that are in force with an exception.
-    pub caveats: BTreeMap<Id, String>,
+    pub(crate) caveats: BTreeMap<Id, String>,
     /// Why required templates are not sent the Pods that they have to hold.
-    pub requirements: Option<Obstacle>,
-    /// All of it, for the administrator.
-    pub notices: Vec<String>,
+    pub(crate) requirements: Option<Obstacle>,
+    /// A line about each narrowing, for the administrator.
+    pub(crate) notices: Vec<String>,
 }
 
 /// The reason and the message of a `Ready` condition that is false.
@@ -67,31 +68,31 @@ pub struct Obstacle {
 
 /// A broken watch of objects that verdicts rest on.
 #[derive(Clone, PartialEq)]
-pub struct StaleView {
-    pub resource: ApiResource,
-    pub dependants: Dependants,
-    /// None while it may be only a moment's break. Until then no status changes, for better or worse.
-    pub obstacle: Option<Obstacle>,
+pub(crate) struct StaleWatch {
+    pub(crate) resource: ApiResource,
+    pub(crate) dependents: Dependents,
+    /// None while the break may still be a short one. Until then no status changes, for better or worse.
+    pub(crate) obstacle: Option<Obstacle>,
 }
 
 /// The policies whose verdicts rest on some kind of object.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Dependants {
+pub(crate) enum Dependents {
     All,
-    /// Those that are objects of the kind.
+    /// The policies that are objects of the watched kind.
     Themselves,
     ModuleUsers {
         of_tenants: bool,
     },
     ServiceAccountUsers,
-    /// Those of other projects' kinds.
+    /// The policies of other projects' kinds.
     OfFormats,
     InventoryReaders,
 }
 
-impl Dependants {
+impl Dependents {
     /// For a kind that the controller watches with its own rights. None if no verdict rests on it.
-    pub fn of(ApiResource { group, kind, .. }: &ApiResource, formats: &Formats) -> Option<Self> {
+    pub(crate) fn of(ApiResource { group, kind, .. }: &ApiResource, formats: &Formats) -> Option<Self> {
         Some(match (group.as_str(), kind.as_str()) {
             ("", "Namespace") | (witgate_api::GROUP, "PolicyWaiver") => Self::All,
             // The webhook rules follow from these.
@@ -112,19 +113,19 @@ impl Dependants {
     }
 }
 
-impl StaleView {
-    fn affects(&self, loaded: &LoadedPolicy, inventory: &SyncedData) -> bool {
+impl StaleWatch {
+    fn affects(&self, loaded: &LoadedPolicy, synced_data: &SyncedData) -> bool {
         let policy = loaded.policy();
-        match self.dependants {
-            Dependants::All => true,
-            Dependants::Themselves => policy.id.kind == self.resource.kind,
-            Dependants::ModuleUsers { of_tenants } => {
+        match self.dependents {
+            Dependents::All => true,
+            Dependents::Themselves => policy.id.kind == self.resource.kind,
+            Dependents::ModuleUsers { of_tenants } => {
                 matches!(policy.source, Source::Module(_) | Source::Oci(_))
                     && policy.id.namespace.is_some() == of_tenants
             }
-            Dependants::ServiceAccountUsers => policy.service_account.is_some(),
-            Dependants::OfFormats => KINDS.iter().all(|kind| kind.name != policy.id.kind),
-            Dependants::InventoryReaders => inventory.shows(loaded, &self.resource.api_version, &self.resource.kind),
+            Dependents::ServiceAccountUsers => policy.service_account.is_some(),
+            Dependents::OfFormats => KINDS.iter().all(|kind| kind.name != policy.id.kind),
+            Dependents::InventoryReaders => synced_data.shows(loaded, &self.resource.api_version, &self.resource.kind),
         }
     }
 }
@@ -134,27 +135,52 @@ pub struct Covered<'a> {
     pub coverage: Coverage,
     /// The addresses of the covered policies, which hold for as long as `coverage` lives.
     addresses: HashSet<*const LoadedPolicy>,
-    inventory: &'a SyncedData,
+    synced_data: &'a SyncedData,
 }
 
 impl<'a> Covered<'a> {
     pub fn new(services: &'a Services) -> Self {
         let coverage = services.coverage.borrow().clone();
         let addresses = coverage.set.iter().flat_map(|set| set.policies()).map(Arc::as_ptr).collect();
-        Self { coverage, addresses, inventory: services.evaluator.synced_data() }
+        Self { coverage, addresses, synced_data: services.evaluator.synced_data() }
     }
 
-    /// None while that is still to be seen.
+    /// Whether `policy` checks requests, or why not. None while that is not known yet.
     pub fn of(&self, policy: &Arc<LoadedPolicy>) -> Option<Result<(), Obstacle>> {
         let Obstacles { rules, undiscovered, stale, narrowed } = &self.coverage.obstacles;
         let has_rules = self.addresses.contains(&Arc::as_ptr(policy));
-        let stale: Vec<_> = stale.iter().filter(|view| view.affects(policy, self.inventory)).collect();
+        let stale: Vec<_> = stale.iter().filter(|watch| watch.affects(policy, self.synced_data)).collect();
         let obstacle = rules.as_ref().filter(|_| !has_rules);
         let obstacle =
-            obstacle.or(stale.iter().find_map(|view| view.obstacle.as_ref())).or(undiscovered.get(policy.id()));
+            obstacle.or(stale.iter().find_map(|watch| watch.obstacle.as_ref())).or(undiscovered.get(policy.id()));
         match obstacle.or(narrowed.obstacles.get(policy.id())) {
             Some(obstacle) => Some(Err(obstacle.clone())),
             None => (has_rules && stale.is_empty()).then_some(Ok(())),
         }
     }
+}
+
+/// A cluster's discovery, as the checks of policies take it.
+pub fn known_kinds(catalog: &Catalog) -> KnownKinds {
+    let mut kinds = Vec::new();
+    for ServedKind { resource, verbs, subresources } in catalog.kinds() {
+        let ApiResource { group, kind, .. } = &resource.api;
+        let namespaced = Some(resource.namespaced);
+        let verbs = Some(verbs.as_slice()).filter(|verbs| !verbs.is_empty());
+        kinds.push(KnownKind::new(group, kind, namespaced, verbs).in_versions(catalog.versions(group, kind)));
+        // Discovery does not say which subresources take a CONNECT.
+        for other in
+            subresources.iter().filter(|other| catalog.versions(&other.kind_group, &other.kind).next().is_none())
+        {
+            kinds.push(KnownKind::new(&other.kind_group, &other.kind, namespaced, None));
+        }
+    }
+    // Some subresources have no parent, or exist only in a version that is not the preferred one.
+    let listed: HashSet<_> = kinds.iter().map(|known| (known.group.clone(), known.kind.clone())).collect();
+    for endpoint in catalog.iter() {
+        if !listed.contains(&(endpoint.kind_group.clone(), endpoint.kind.clone())) {
+            kinds.push(KnownKind::new(&endpoint.kind_group, &endpoint.kind, None, None));
+        }
+    }
+    KnownKinds::of_cluster(kinds, catalog.unavailable().keys().cloned().collect())
 }

@@ -2,18 +2,18 @@
 //!
 //! A decision is cut down to what its readers may see before it is kept, so no later step can leak the rest.
 
-mod peers;
+mod log;
 mod query;
-mod record;
 mod replay;
+mod replicas;
 
 use jiff::Timestamp;
-pub use peers::{PATH as REPLICA_PATH, Peers, ReplicaLeases};
+pub(super) use log::{DecisionLog, LoggedDecision, Readers, TenantPolicy};
 pub use query::{Answer, AskError, ask};
-pub(crate) use query::{Question, answer_alone, answer_for_all};
-pub(crate) use record::{Readers, Record, Recorded, TenantPolicy};
-pub(crate) use replay::Recipe;
+pub(super) use query::{Question, answer_alone, answer_for_all};
+pub(super) use replay::RecordedPolicy;
 pub use replay::{Replay, ReplayError};
+pub(crate) use replicas::{REPLICA_PATH, Replicas};
 use serde::{Deserialize, Serialize};
 use witgate_api::{
     model::{Id, Point},
@@ -77,7 +77,7 @@ pub(crate) enum Audience {
     /// Whoever may read the policy's Events or status.
     Reader,
     /// The tenant whose request a cluster policy judged.
-    Bystander,
+    Requester,
 }
 
 impl Outcome {
@@ -107,10 +107,10 @@ impl Decision {
         replica: &str,
         review: &Review,
         finding: &Finding,
-        inventory: &SyncedData,
+        synced_data: &SyncedData,
         audience: Audience,
     ) -> Self {
-        let withheld = if involves_secret(review, finding) || inventory.shows(&finding.policy, "v1", "Secret") {
+        let withheld = if involves_secret(review, finding) || synced_data.shows(&finding.policy, "v1", "Secret") {
             Some("the policy was shown a Secret")
         } else if audience != Audience::Owner && (!finding.answers.is_empty() || finding.policy.reads_inventory()) {
             Some("the policy read other objects")
@@ -119,11 +119,11 @@ impl Decision {
         };
         let mut said = finding.messages();
         let messages = said.by_ref().take(finding.violations.len()).take(MESSAGES).filter(|_| withheld.is_none());
-        let messages = messages.map(|message| cut(&message, MESSAGE_BYTES)).collect();
+        let messages = messages.map(|message| truncate(&message, MESSAGE_BYTES)).collect();
         let failure = finding.error.as_ref().zip(said.last()).map(|(failure, message)| match failure {
             // These hold none of the guest's words, nor anything about a cluster policy's lookups or source.
-            Failure::Breach(_) | Failure::TenantMemory(_) | Failure::Thread(_) => cut(&message, MESSAGE_BYTES),
-            _ if withheld.is_none() && audience != Audience::Bystander => cut(&message, MESSAGE_BYTES),
+            Failure::Breach(_) | Failure::TenantMemory(_) | Failure::Thread(_) => truncate(&message, MESSAGE_BYTES),
+            _ if withheld.is_none() && audience != Audience::Requester => truncate(&message, MESSAGE_BYTES),
             _ => "the policy failed".to_owned(),
         });
         let log = if withheld.is_none() && audience == Audience::Owner { finding.log.as_str() } else { "" };
@@ -135,10 +135,10 @@ impl Decision {
             policy: finding.policy.id().clone(),
             digest: finding.policy.digest().to_owned(),
             operation: review.operation(),
-            kind: cut(review.kind(), NAME_BYTES),
-            namespace: review.namespace().map(|namespace| cut(namespace, NAME_BYTES)),
-            name: cut(review.name(), NAME_BYTES),
-            user: cut(review.user(), NAME_BYTES),
+            kind: truncate(review.kind(), NAME_BYTES),
+            namespace: review.namespace().map(|namespace| truncate(namespace, NAME_BYTES)),
+            name: truncate(review.name(), NAME_BYTES),
+            user: truncate(review.user(), NAME_BYTES),
             messages,
             failure,
             log: log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES))..].to_owned(),
@@ -156,17 +156,17 @@ impl Decision {
     /// Such as `CREATE Pod team-a/web`.
     pub fn request(&self) -> String {
         let namespace = self.namespace.as_ref().map(|namespace| format!("{namespace}/")).unwrap_or_default();
-        format!("{} {} {namespace}{}", format!("{:?}", self.operation).to_uppercase(), self.kind, self.name)
+        format!("{} {} {namespace}{}", self.operation.name(), self.kind, self.name)
     }
 
-    /// All that there is to say of it, but for the log.
+    /// The messages, the failure and the remarks, without the log.
     pub fn lines(&self) -> impl Iterator<Item = String> {
         let withheld = self.withheld.iter().map(|why| format!("(messages are left out, since {why})"));
         let waiver = self.waiver.iter().map(|waiver| format!("(waived by {waiver})"));
         self.messages.iter().chain(&self.failure).cloned().chain(withheld).chain(waiver)
     }
 
-    /// About how many bytes it takes.
+    /// About how many bytes the decision takes.
     fn weight(&self) -> usize {
         let texts =
             self.messages.iter().chain(&self.failure).chain([&self.log, &self.name, &self.user, &self.policy.name]);
@@ -178,6 +178,6 @@ fn involves_secret(review: &Review, finding: &Finding) -> bool {
     review.kind() == "Secret" || finding.answers.iter().any(|answer| answer.query.kind == "Secret")
 }
 
-fn cut(text: &str, bytes: usize) -> String {
+fn truncate(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
 }

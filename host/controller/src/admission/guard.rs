@@ -1,43 +1,46 @@
-//! Judges writes to witgate's own kinds before they are stored. The formats' guards use its parts.
+//! Checks writes to witgate's own kinds before they are stored. The formats' guards use its parts.
 //!
 //! It refuses what could never run, what would lend a ServiceAccount's rights to someone who lacks them, and what takes
 //! a namespace past its limits. It is never asked about a deletion. No refusal rests on a watch, which may lag.
 
-mod census;
-mod checks;
+mod impersonation;
+mod quota;
 mod request;
-mod rights;
 
 use std::{collections::HashSet, time::Duration};
 
-pub(crate) use census::Census;
-use census::{Claim, Counted};
-pub use checks::{NamespaceUsage, check_resource};
-pub(crate) use request::raw_route;
+pub use impersonation::check_impersonation;
+pub use quota::NamespaceUsage;
+pub(super) use quota::Quotas;
+use quota::{CountedKind, QuotaRequest};
+pub(super) use request::raw_route;
 pub use request::{Refusal, Request, route};
-pub use rights::check_impersonation;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use witgate_api::{
     format::Mistakes,
     model::{Id, Owner, Point, Policy, Principal, Source, Template},
-    resources::{Action, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields},
+    resources::{
+        Action, ChunkSpec, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields,
+    },
 };
 use witgate_cluster::explain;
 use witgate_evaluate::{ClusterFacts, Code, Defects, LoadedPolicy, Waiver};
+use witgate_limits::{Limit, Limits};
 use witgate_modules::{ModuleError, Store, oci::OciError};
+use witgate_semantics::kubernetes::text;
 
 use super::Admission;
 
 /// How long a write waits for its module to compile, to check the spec against it. The status reports on the rest.
-const MODULE_PATIENCE: Duration = Duration::from_secs(2);
+const COMPILE_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a policy that would be refused without its module, which has to come from a registry.
-const PULL_PATIENCE: Duration = Duration::from_secs(6);
+const PULL_TIMEOUT: Duration = Duration::from_secs(6);
 /// How long a write waits for this replica's watch to show a module that the API server has.
 const WATCH_LAG: Duration = Duration::from_millis(1500);
 
 /// The warnings for a write that may go ahead.
-pub(crate) async fn judge(admission: &Admission, request: &Request) -> Result<Vec<String>, Refusal> {
+pub(crate) async fn check_write(admission: &Admission, request: &Request) -> Result<Vec<String>, Refusal> {
     // The chart sends a deletion only to learn that a controller is there to see it.
     if request.operation == "DELETE" {
         return Ok(Vec::new());
@@ -52,25 +55,21 @@ pub(crate) async fn judge(admission: &Admission, request: &Request) -> Result<Ve
     let kind = request.kind.kind.as_str();
     // The kind decides whose it is, whatever the request says.
     let namespace = (kind.starts_with("Wasm")).then(|| request.namespace.clone().unwrap_or_default());
-    let id = Id {
-        kind: kind.to_owned(),
-        namespace,
-        name: object["metadata"]["name"].as_str().unwrap_or_default().to_owned(),
-    };
+    let id = Id { kind: kind.to_owned(), namespace, name: text(&object["metadata"]["name"]).to_owned() };
     let warnings = mistakes.warnings.iter().map(ToString::to_string).collect();
-    let mut guard = Guard { admission, request, id, object, old, warnings };
+    let mut check = WriteCheck { admission, request, id, object, old, warnings };
     match kind.strip_prefix("Cluster").unwrap_or(kind) {
-        "WasmPolicy" => guard.policy().await?,
-        "WasmTemplate" => guard.template().await?,
-        "WasmModule" => guard.module().await?,
+        "WasmPolicy" => check.policy().await?,
+        "WasmTemplate" => check.template().await?,
+        "WasmModule" => check.module().await?,
         "WasmModuleChunk" => {}
-        "PolicyWaiver" => guard.waiver()?,
+        "PolicyWaiver" => check.waiver()?,
         _ => return Err(Refusal::invalid(format!("{kind} is not one of witgate's kinds"))),
     }
-    if let Some(counted) = checks::counted(&guard.object) {
-        guard.count(counted).await?;
+    if let Some(counted) = CountedKind::of(&check.object) {
+        check.count(counted).await?;
     }
-    Ok(guard.warnings)
+    Ok(check.warnings)
 }
 
 /// Refuses unknown fields, and says whether the spec is new. An object whose spec stays as it is may keep the unknown
@@ -90,7 +89,32 @@ pub fn has_new_spec(
     Ok(with_same_spec.is_none())
 }
 
-struct Guard<'a> {
+/// Checks the sizes in one of witgate's resources, and a chunk's name. It needs no cluster.
+pub fn check_resource(object: &Value, limits: &Limits) -> Result<(), InvalidSpec> {
+    let spec = &object["spec"];
+    match CountedKind::of(object) {
+        // The status holds a second copy of the spec, and both must fit in one object.
+        Some(CountedKind::Policies | CountedKind::Templates)
+            if spec["parameters"].to_string().len() > limits.source_size.0 =>
+        {
+            Err(InvalidSpec::new("spec.parameters", limits.breach(Limit::SourceSize).to_string()))
+        }
+        Some(CountedKind::Modules) if spec["revisions"][0]["size"].as_u64() > Some(limits.module_size.0 as u64) => {
+            Err(InvalidSpec::new("spec.revisions", ModuleError::TooLarge(limits.breach(Limit::ModuleSize)).to_string()))
+        }
+        Some(CountedKind::Chunks) => {
+            let chunk = ChunkSpec::deserialize(spec).map_err(|error| InvalidSpec::new("spec", error.to_string()))?;
+            let name = witgate_modules::chunk_name(&chunk.data.0);
+            if object["metadata"]["name"] == name {
+                return Ok(());
+            }
+            Err(InvalidSpec::new("metadata.name", format!("a chunk with this data must be named {name}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+struct WriteCheck<'a> {
     admission: &'a Admission,
     request: &'a Request,
     id: Id,
@@ -99,14 +123,14 @@ struct Guard<'a> {
     warnings: Vec<String>,
 }
 
-impl Guard<'_> {
+impl WriteCheck<'_> {
     async fn policy(&mut self) -> Result<(), Refusal> {
         let policy: Policy = self.spec::<PolicySpec>()?.to_model(self.id.clone())?;
         self.check_account(policy.principal()).await?;
-        let (is_dangerous, is_pulled) =
-            (self.would_refuse_everything(&policy), matches!(policy.source, Source::Oci(_)));
-        let patience = if is_dangerous && is_pulled { PULL_PATIENCE } else { MODULE_PATIENCE };
-        let loaded = match self.code(&policy.source, &policy.principal(), patience).await? {
+        let is_dangerous = self.would_refuse_everything(&policy);
+        let is_pulled = matches!(policy.source, Source::Oci(_));
+        let timeout = if is_dangerous && is_pulled { PULL_TIMEOUT } else { COMPILE_TIMEOUT };
+        let loaded = match self.code(&policy.source, &policy.principal(), timeout).await? {
             Ok(code) => self.admission.services.evaluator.load_policy(policy, code).await?,
             Err(cause) if is_dangerous && !cause.is_transient() => {
                 let danger =
@@ -133,7 +157,7 @@ impl Guard<'_> {
         let template: Template = self.spec::<TemplateSpec>()?.to_model(self.id.clone())?;
         self.check_account(template.principal()).await?;
         self.warn_of_defects(|facts| Defects::of_template(&template, facts));
-        match self.code(&template.source, &template.principal(), MODULE_PATIENCE).await? {
+        match self.code(&template.source, &template.principal(), COMPILE_TIMEOUT).await? {
             Ok(code) => drop(self.admission.services.evaluator.load_template(template, code).await?),
             Err(cause) => self.warn_of(&cause),
         }
@@ -148,14 +172,10 @@ impl Guard<'_> {
             consumers.map_err(|error| Refusal::unavailable(format!("cannot tell who uses it: {}", explain(&error))))?;
         // A pinned revision cannot be replaced by other code.
         let follows =
-            |text: &str| ModuleReference::parse(text) == ModuleReference { name: &self.id.name, digest: None };
+            |module: &str| ModuleReference::parse(module) == ModuleReference { name: &self.id.name, digest: None };
         let users = consumers.into_iter().filter(|consumer| consumer.module.as_deref().is_some_and(follows));
-        check_impersonation(
-            services,
-            &self.request.user_info,
-            users.map(|user| (user.id, user.service_account)).collect(),
-        )
-        .await
+        let runners = users.map(|user| (user.id, user.service_account)).collect();
+        check_impersonation(services, &self.request.user_info, runners).await
     }
 
     fn waiver(&mut self) -> Result<(), Refusal> {
@@ -168,17 +188,18 @@ impl Guard<'_> {
         Ok(())
     }
 
-    async fn count(&self, kind: Counted) -> Result<(), Refusal> {
+    async fn count(&self, kind: CountedKind) -> Result<(), Refusal> {
         let Some(namespace) = self.id.namespace.as_deref() else { return Ok(()) };
-        let Admission { census, services, .. } = self.admission;
+        let Admission { quotas, services, .. } = self.admission;
         let (spec, old_spec) = (&self.object["spec"], self.old.as_ref().map(|old| &old["spec"]));
-        let claim = Claim { kind, namespace, name: &self.id.name, spec, old_spec, dry_run: self.request.dry_run };
-        let reserved = census.reserve(&claim, services.evaluator.limits(), services.cluster.client()).await;
+        let request =
+            QuotaRequest { kind, namespace, name: &self.id.name, spec, old_spec, dry_run: self.request.dry_run };
+        let reserved = quotas.reserve(&request, services.evaluator.limits(), services.cluster.client()).await;
         let uncounted =
             |error| Refusal::unavailable(format!("cannot count what the namespace has: {}", explain(&error)));
         reserved
             .map_err(uncounted)?
-            .map_err(|breach| Refusal::forbidden(checks::past_limit(&self.id.kind, namespace, &breach)))
+            .map_err(|breach| Refusal::forbidden(quota::past_limit(&self.id.kind, namespace, &breach)))
     }
 
     fn spec<T: DeserializeOwned>(&self) -> Result<T, InvalidSpec> {
@@ -190,14 +211,12 @@ impl Guard<'_> {
         let services = &self.admission.services;
         let before = self.old.as_ref().map(|old| old["spec"]["serviceAccountName"].as_str().map(str::to_owned));
         let accounts = [principal.service_account.clone()].into_iter().chain(before);
-        check_impersonation(
-            services,
-            &self.request.user_info,
-            accounts.map(|account| (self.id.clone(), account)).collect(),
-        )
-        .await?;
-        if principal.service_account.is_some() {
-            self.warnings.extend(services.world.account_for(&principal).await.err().map(|error| error.to_string()));
+        let runners = accounts.map(|account| (self.id.clone(), account)).collect();
+        check_impersonation(services, &self.request.user_info, runners).await?;
+        if principal.service_account.is_some()
+            && let Err(error) = services.world.account_for(&principal).await
+        {
+            self.warnings.push(error.to_string());
         }
         Ok(())
     }
@@ -207,13 +226,14 @@ impl Guard<'_> {
         &self,
         source: &Source,
         principal: &Principal,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Result<Code, ModuleError>, Refusal> {
-        let (modules, owner) = (&self.admission.services.modules, self.id.owner());
+        let modules = &self.admission.services.modules;
+        let owner = self.id.owner();
         if let Source::Oci(artifact) = source {
             // A policy from a registry that is no longer allowed can still be set to `warn`.
             let is_new = self.old.as_ref().is_none_or(|old| old["spec"]["source"] != self.object["spec"]["source"]);
-            return match modules.preview(principal, artifact, patience).await {
+            return match modules.preview(principal, artifact, timeout).await {
                 Err(error @ ModuleError::Pull { cause: OciError::NotAllowed | OciError::Key { .. }, .. }) if is_new => {
                     Err(Refusal::invalid(format!("spec.source.oci: {error}")))
                 }
@@ -228,7 +248,7 @@ impl Guard<'_> {
             let known = tokio::time::timeout(WATCH_LAG, modules.knows(&owner, reference));
             Ok(Code::Component(tokio::join!(modules.load(&owner, &revision), known).0?))
         };
-        match tokio::time::timeout(patience, load).await {
+        match tokio::time::timeout(timeout, load).await {
             Ok(Err(error @ ModuleError::File)) => Err(Refusal::invalid(error.to_string())),
             Ok(loaded) => Ok(loaded),
             Err(_) => Ok(Err(ModuleError::Unavailable("it is still being compiled".to_owned()))),

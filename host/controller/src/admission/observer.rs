@@ -19,83 +19,82 @@ use witgate_evaluate::{Finding, Lane, LoadedPolicy, Review};
 use witgate_reconcile::Endpoint;
 use witgate_webhook::{Observer, Stage};
 
-use crate::{
-    admission::{
-        Admission,
-        decisions::{Audience, Decision, Outcome, Readers, Recipe, Recorded, Replay, TenantPolicy},
-        policies::Stored,
-    },
-    format::FormatPolicy,
-    revision::Revision,
+use super::{
+    Admission,
+    decisions::{Audience, Decision, LoggedDecision, Outcome, Readers, RecordedPolicy, Replay, TenantPolicy},
+    policies::StoredPolicy,
 };
+use crate::{format::FormatPolicy, revision::Revision};
 
 /// A policy's failures reach its status at most this often from one replica.
 const FAILURE_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What the request path knows of a policy in the current set.
-pub(crate) struct Published {
+pub(crate) struct PolicyInfo {
     reference: ObjectReference,
     of_tenant: Option<TenantPolicy>,
     /// The generation in force, for a policy of witgate's own kinds, whose status gets its failures.
     generation: Option<i64>,
     /// None for a policy that is not loaded, whose status says why already.
-    recipe: Option<(Arc<LoadedPolicy>, Recipe)>,
-    failure: Mutex<Reported>,
+    recorded: Option<(Arc<LoadedPolicy>, RecordedPolicy)>,
+    failure: Mutex<ReportedFailure>,
 }
 
 #[derive(Default)]
-struct Reported {
+struct ReportedFailure {
     stored: Option<PolicyFailure>,
     last_write: Option<Instant>,
 }
 
-impl Published {
-    pub(crate) fn new(id: &Id, stored: &Stored, in_force: Option<(&Revision<PolicySpec>, &Arc<LoadedPolicy>)>) -> Self {
+impl PolicyInfo {
+    pub(crate) fn new(
+        id: &Id,
+        stored: &StoredPolicy,
+        in_force: Option<(&Revision<PolicySpec>, &Arc<LoadedPolicy>)>,
+    ) -> Self {
         let reference = reference(&WasmPolicy::api_version(&()), id, &stored.metadata.uid);
         let generation = in_force.map(|(revision, _)| revision.generation);
-        let recipe = in_force.map(|(revision, loaded)| recipe(loaded, revision.module.clone()));
-        let failure = Mutex::new(Reported { stored: stored.status.last_failure.clone(), last_write: None });
+        let recorded = in_force.map(|(revision, loaded)| record(loaded, revision.module.clone()));
+        let failure = Mutex::new(ReportedFailure { stored: stored.status.last_failure.clone(), last_write: None });
         let identity = stored.metadata.uid.clone().zip(stored.metadata.creation_timestamp.as_ref());
         let identity = identity.filter(|_| id.namespace.is_some());
         let of_tenant = identity.map(|(uid, created)| TenantPolicy { uid, created: created.0 });
-        Self { reference, of_tenant, generation, recipe, failure }
+        Self { reference, of_tenant, generation, recorded, failure }
     }
 
     /// `old` is kept if it is of the same policy.
-    pub(crate) fn of_format(
-        FormatPolicy { policy, api_version, uid }: &FormatPolicy,
-        old: Option<Arc<Self>>,
-    ) -> Arc<Self> {
-        old.filter(|old| old.recipe_of(policy).is_some()).unwrap_or_else(|| {
-            let recipe = (!policy.digest().is_empty()).then(|| recipe(policy, None));
+    pub(crate) fn of_format(of_format: &FormatPolicy, old: Option<Arc<Self>>) -> Arc<Self> {
+        let FormatPolicy { policy, api_version, uid } = of_format;
+        old.filter(|old| old.recorded_for(policy).is_some()).unwrap_or_else(|| {
+            let recorded = (!policy.digest().is_empty()).then(|| record(policy, None));
             let reference = reference(api_version, policy.id(), uid);
-            Arc::new(Self { reference, of_tenant: None, generation: None, recipe, failure: Mutex::default() })
+            Arc::new(Self { reference, of_tenant: None, generation: None, recorded, failure: Mutex::default() })
         })
     }
 
-    fn recipe_of(&self, policy: &Arc<LoadedPolicy>) -> Option<&Recipe> {
-        self.recipe.as_ref().filter(|(loaded, _)| Arc::ptr_eq(loaded, policy)).map(|(_, recipe)| recipe)
+    fn recorded_for(&self, policy: &Arc<LoadedPolicy>) -> Option<&RecordedPolicy> {
+        self.recorded.as_ref().filter(|(loaded, _)| Arc::ptr_eq(loaded, policy)).map(|(_, recorded)| recorded)
     }
 
-    pub(crate) fn describes(&self, stored: &Stored, loaded: Option<&Arc<LoadedPolicy>>) -> bool {
+    pub(crate) fn describes(&self, stored: &StoredPolicy, loaded: Option<&Arc<LoadedPolicy>>) -> bool {
         self.reference.uid == stored.metadata.uid
-            && self.recipe.as_ref().map(|(loaded, _)| Arc::as_ptr(loaded)) == loaded.map(Arc::as_ptr)
+            && self.recorded.as_ref().map(|(loaded, _)| Arc::as_ptr(loaded)) == loaded.map(Arc::as_ptr)
     }
 
-    pub(crate) fn see(&self, status: &PolicyStatus) {
+    pub(crate) fn note_status(&self, status: &PolicyStatus) {
         self.failure.lock().stored.clone_from(&status.last_failure);
     }
 
-    fn is_news(&self, failure: &PolicyFailure) -> bool {
+    fn should_report(&self, failure: &PolicyFailure) -> bool {
         let mut reported = self.failure.lock();
         let is_same =
             |stored: &PolicyFailure| PolicyFailure { time: failure.time.clone(), ..stored.clone() } == *failure;
-        let is_news = !reported.stored.as_ref().is_some_and(is_same)
+        let should_report = !reported.stored.as_ref().is_some_and(is_same)
             && reported.last_write.is_none_or(|written| written.elapsed() >= FAILURE_INTERVAL);
-        if is_news {
+        if should_report {
             reported.last_write = Some(Instant::now());
         }
-        is_news
+        should_report
     }
 }
 
@@ -110,8 +109,8 @@ fn reference(api_version: &str, id: &Id, uid: &Option<String>) -> ObjectReferenc
     }
 }
 
-fn recipe(loaded: &Arc<LoadedPolicy>, module: Option<ModuleRevision>) -> (Arc<LoadedPolicy>, Recipe) {
-    (loaded.clone(), Recipe::new(loaded.policy().clone(), module))
+fn record(loaded: &Arc<LoadedPolicy>, module: Option<ModuleRevision>) -> (Arc<LoadedPolicy>, RecordedPolicy) {
+    (loaded.clone(), RecordedPolicy::new(loaded.policy().clone(), module))
 }
 
 impl Observer for Admission {
@@ -122,13 +121,13 @@ impl Observer for Admission {
         let cluster = lane.is_none_or(|lane| !lane.tenant).then_some(Owner::Cluster);
         let tenant =
             namespace.filter(|_| lane.is_none_or(|lane| lane.tenant)).map(|name| Owner::Tenant(name.to_owned()));
-        // The policies that have loaded need the other half.
-        let patience = self.services.evaluator.limits().request_time / 2;
+        // The policies that have loaded need the other half of the time.
+        let timeout = self.services.evaluator.limits().request_time / 2;
         Some(Box::pin(async move {
             let mut behind = self.behind.subscribe();
             let caught_up =
                 behind.wait_for(|behind| !cluster.iter().chain(&tenant).any(|owner| behind.contains(owner)));
-            drop(tokio::time::timeout(patience, caught_up).await);
+            drop(tokio::time::timeout(timeout, caught_up).await);
         }))
     }
 
@@ -137,25 +136,26 @@ impl Observer for Admission {
         let tenant = review.namespace().and_then(|name| self.readers_in(name, uid));
         for finding in findings {
             let id = finding.policy.id();
-            let published = self.published.read().get(id).cloned();
-            let inventory = self.services.evaluator.synced_data();
-            let view = |audience| Decision::new(&self.services.options.pod_name, review, finding, inventory, audience);
+            let info = self.policy_info.read().get(id).cloned();
+            let synced_data = self.services.evaluator.synced_data();
+            let view =
+                |audience| Decision::new(&self.services.options.pod_name, review, finding, synced_data, audience);
 
-            let recipe = published.as_ref().and_then(|published| published.recipe_of(&finding.policy));
-            let replay = recipe.and_then(|recipe| Replay::new(recipe, stage, review, finding));
+            let recorded = info.as_ref().and_then(|info| info.recorded_for(&finding.policy));
+            let replay = recorded.and_then(|recorded| Replay::new(recorded, stage, review, finding));
             let decision = view(Audience::Owner).with_replay(replay);
             let was_shown = matches!(decision.outcome, Outcome::Denied | Outcome::Warned);
             let owner = if id.namespace.is_some() { tenant.clone() } else { Some(Readers::Cluster) };
             if was_shown && let Some(tenant) = tenant.clone().filter(|_| tenant != owner) {
-                let decision = view(Audience::Bystander);
-                self.record.lock().add(tenant, Recorded { decision, policy: None });
+                let decision = view(Audience::Requester);
+                self.decisions.lock().add(tenant, LoggedDecision { decision, policy: None });
             }
             if let Some(owner) = owner {
-                let policy = published.as_ref().and_then(|published| published.of_tenant.clone());
-                self.record.lock().add(owner, Recorded { decision, policy });
+                let policy = info.as_ref().and_then(|info| info.of_tenant.clone());
+                self.decisions.lock().add(owner, LoggedDecision { decision, policy });
             }
-            if let Some(published) = published.as_ref().filter(|_| finding.objects() && !review.is_dry_run()) {
-                self.announce(published, published.generation.filter(|_| recipe.is_some()), &view(Audience::Reader));
+            if let Some(info) = info.as_ref().filter(|_| finding.objects() && !review.is_dry_run()) {
+                self.report(info, info.generation.filter(|_| recorded.is_some()), &view(Audience::Reader));
             }
         }
     }
@@ -170,7 +170,7 @@ impl Admission {
         uid.map(|uid| Readers::Namespace(uid.to_owned()))
     }
 
-    fn announce(&self, published: &Published, generation: Option<i64>, decision: &Decision) {
+    fn report(&self, info: &PolicyInfo, generation: Option<i64>, decision: &Decision) {
         let (severity, reason) = match decision.outcome {
             Outcome::Waived | Outcome::Allowed => (Severity::Normal, "Waived"),
             _ if decision.failure.is_some() => (Severity::Warning, "Failed"),
@@ -179,12 +179,12 @@ impl Admission {
             Outcome::DryRun => (Severity::Normal, "WouldDeny"),
         };
         let note = format!("{}: {}", decision.request(), decision.lines().collect::<Vec<_>>().join("; "));
-        self.services.events.record(Event { regarding: published.reference.clone(), severity, reason, note });
+        self.services.events.record(Event { regarding: info.reference.clone(), severity, reason, note });
 
         let (Some(message), Some(generation)) = (decision.failure.clone(), generation) else { return };
         let failure = PolicyFailure { time: Time(decision.time), digest: decision.digest.clone(), generation, message };
-        if published.is_news(&failure) {
-            tokio::spawn(write_failure(self.services.cluster.client(), published.reference.clone(), failure));
+        if info.should_report(&failure) {
+            tokio::spawn(write_failure(self.services.cluster.client(), info.reference.clone(), failure));
         }
     }
 }

@@ -1,7 +1,7 @@
 //! The one loop that owns every policy's state. It never waits for a load or a write.
 
 mod accounts;
-mod slot;
+mod state;
 mod status;
 
 use std::{
@@ -14,73 +14,54 @@ use std::{
 use accounts::{AccountChange, Accounts, Concerned};
 use futures::{Stream, StreamExt, stream};
 use kube::{Resource, api::ApiResource};
-use slot::Slot;
-pub(crate) use slot::Stored;
+pub(crate) use state::StoredPolicy;
+use state::{LoadResult, PolicyState};
 use tokio::{
-    task::{AbortHandle, JoinError, JoinSet},
+    task::{JoinError, JoinSet},
     time::{Instant, sleep, sleep_until},
 };
 use witgate_api::{
     model::{Id, Owner},
-    resources::{ClusterWasmPolicy, ClusterWasmTemplate, PolicySpec, PolicyStatus, PolicyWaiver, WasmPolicy},
+    resources::{ClusterWasmPolicy, ClusterWasmTemplate, PolicyStatus, PolicyWaiver, WasmPolicy},
 };
 use witgate_cluster::{Change, Cluster, Key, identity};
-use witgate_evaluate::{ClusterFacts, LoadedPolicy, PolicySet};
+use witgate_evaluate::{ClusterFacts, PolicySet};
 use witgate_modules::ModuleKey;
 use witgate_webhook::Admitter;
 
-use crate::{
-    admission::{
-        Admission, Obstacles, Progress,
-        observer::Published,
-        reporter::{Reporter, Reporters},
-        waivers::Waivers,
-    },
-    format::FormatPolicies,
-    revision::{LoadFailure, Revision},
-};
+use super::{Admission, Obstacles, Progress, observer::PolicyInfo, reporter::Reporters, waivers::Waivers};
+use crate::{format::FormatPolicies, revision::LoadFailure};
 
 /// Changes within this time make one new set, since building it takes time in proportion to all policies.
 const BATCH: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_secs(1);
 /// Readiness waits for tenants only while another of them finishes this often.
-const STALL: Duration = Duration::from_secs(1);
+const TENANT_LOAD_TIMEOUT: Duration = Duration::from_secs(1);
 /// The clock may be set while waiting for a waiver's end.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 
-type LoadResult = Result<Arc<LoadedPolicy>, LoadFailure>;
-
-enum Seen {
-    Policy(ApiResource, Change<Stored>),
+enum WatchEvent {
+    Policy(ApiResource, Change<StoredPolicy>),
     Waiver(Change<PolicyWaiver>),
     Template(Change<ClusterWasmTemplate>),
-}
-
-struct Entry {
-    slot: Slot,
-    job: Option<(Revision<PolicySpec>, AbortHandle)>,
-    reporter: Reporter,
-    /// As the slot said when it last changed.
-    is_behind: bool,
-    is_starting: bool,
 }
 
 struct Policies<'a> {
     admission: &'a Arc<Admission>,
     admitter: Admitter,
     reporters: Reporters,
-    entries: HashMap<Id, Entry>,
+    states: HashMap<Id, PolicyState>,
     waivers: Waivers,
     accounts: Accounts,
     /// The kinds whose first list is not complete.
     unsynced: HashSet<String>,
-    jobs: JoinSet<LoadResult>,
-    job_owners: HashMap<tokio::task::Id, Id>,
+    loads: JoinSet<LoadResult>,
+    load_owners: HashMap<tokio::task::Id, Id>,
     /// The policies to look at again, and those whose status is still to be reported.
     touched: HashSet<Id>,
     unreported: HashSet<Id>,
     set_changed: bool,
-    /// As of the last report, with whether any set was covered.
+    /// The obstacles as of the last report, with whether any set was covered.
     obstacles: (Obstacles, bool),
     facts: Option<Arc<ClusterFacts>>,
     /// How many tenants were still loading, and since when.
@@ -96,40 +77,40 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
     let mut changes = pin!(changes(&services.cluster));
     let mut accounts = pin!(services.cluster.watch());
     let mut policies = Policies::new(admission, admitter);
-    let (mut settle_at, mut retry_at) = (None, None);
+    let (mut apply_at, mut retry_at) = (None, None);
     loop {
-        let alarm = policies.alarm();
+        let idle_time = policies.idle_time();
         tokio::select! {
-            Some(seen) = changes.next() => policies.see(seen),
+            Some(event) = changes.next() => policies.observe(event),
             Some(change) = accounts.next() => {
-                if !policies.see_account(change) {
+                if !policies.observe_account(change) {
                     continue;
                 }
             }
             Some(module) = modules.recv() => policies.module_changed(&module),
-            Some(finished) = policies.jobs.join_next_with_id() => {
+            Some(finished) = policies.loads.join_next_with_id() => {
                 if policies.finish(finished) {
                     retry_at.get_or_insert(Instant::now() + RETRY);
                 }
             }
-            Ok(()) = leader.changed() => policies.touch_all(),
+            Ok(()) = leader.changed() => policies.touched.extend(policies.states.keys().cloned()),
             Ok(()) = coverage.changed() => {}
             Ok(()) = format_policies.changed() => {
                 policies.set_changed = true;
-                policies.unreported.extend(policies.entries.keys().filter(|id| id.namespace.is_none()).cloned());
+                policies.unreported.extend(policies.states.keys().filter(|id| id.namespace.is_none()).cloned());
             }
-            () = sleep(alarm) => {}
+            () = sleep(idle_time) => {}
             Some(()) = at(retry_at) => {
                 retry_at = None;
                 policies.retry();
             }
-            Some(()) = at(settle_at) => {
-                settle_at = None;
-                policies.settle();
+            Some(()) = at(apply_at) => {
+                apply_at = None;
+                policies.apply_changes();
                 continue;
             }
         }
-        settle_at.get_or_insert(Instant::now() + BATCH);
+        apply_at.get_or_insert(Instant::now() + BATCH);
     }
 }
 
@@ -137,21 +118,23 @@ fn at(time: Option<Instant>) -> impl Future<Output = Option<()>> {
     futures::future::OptionFuture::from(time.map(sleep_until))
 }
 
-fn changes(cluster: &Cluster) -> impl Stream<Item = Seen> + use<> {
-    fn seen<K: Resource<DynamicType = ()>>(change: Change<K>, stored: impl FnOnce(K) -> Stored) -> Seen {
-        Seen::Policy(ApiResource::erase::<K>(&()), change.map(stored))
+fn changes(cluster: &Cluster) -> impl Stream<Item = WatchEvent> + use<> {
+    fn event<K: Resource<DynamicType = ()>>(change: Change<K>, stored: impl FnOnce(K) -> StoredPolicy) -> WatchEvent {
+        WatchEvent::Policy(ApiResource::erase::<K>(&()), change.map(stored))
     }
-    let stored = |metadata, spec, status: Option<_>| Stored {
+    let stored = |metadata, spec, status: Option<_>| StoredPolicy {
         metadata: identity(metadata),
         spec: Ok(spec),
         status: status.unwrap_or_default(),
     };
     let (tenants, clusters) = (cluster.watch::<WasmPolicy>(), cluster.watch::<ClusterWasmPolicy>());
     stream::select_all([
-        tenants.map(move |change| seen(change, |own| stored(own.metadata, own.spec, own.status))).boxed(),
-        clusters.map(move |change| seen(change, |own| stored(own.metadata, own.spec.0, own.status))).boxed(),
-        cluster.watch().map(Seen::Waiver).boxed(),
-        cluster.watch().map(Seen::Template).boxed(),
+        tenants.map(move |change| event(change, |policy| stored(policy.metadata, policy.spec, policy.status))).boxed(),
+        clusters
+            .map(move |change| event(change, |policy| stored(policy.metadata, policy.spec.0, policy.status)))
+            .boxed(),
+        cluster.watch().map(WatchEvent::Waiver).boxed(),
+        cluster.watch().map(WatchEvent::Template).boxed(),
     ])
 }
 
@@ -167,12 +150,12 @@ impl<'a> Policies<'a> {
             admission,
             admitter,
             reporters: Reporters::new(admission.services.cluster.client(), admission.services.leader.clone()),
-            entries: HashMap::new(),
+            states: HashMap::new(),
             waivers: Waivers::default(),
             accounts: Accounts::default(),
             unsynced: kinds.map(String::from).into(),
-            jobs: JoinSet::new(),
-            job_owners: HashMap::new(),
+            loads: JoinSet::new(),
+            load_owners: HashMap::new(),
             touched: HashSet::new(),
             unreported: HashSet::new(),
             set_changed: true,
@@ -182,74 +165,75 @@ impl<'a> Policies<'a> {
         }
     }
 
-    fn see(&mut self, seen: Seen) {
+    fn observe(&mut self, event: WatchEvent) {
         let id = |resource: &ApiResource, Key { namespace, name }| Id { kind: resource.kind.clone(), namespace, name };
-        match seen {
-            Seen::Waiver(Change::Synced) => drop(self.unsynced.remove(&*PolicyWaiver::kind(&()))),
-            Seen::Waiver(change) => {
+        match event {
+            WatchEvent::Waiver(Change::Synced) => drop(self.unsynced.remove(&*PolicyWaiver::kind(&()))),
+            WatchEvent::Waiver(change) => {
                 self.waivers.apply(change, &self.reporters);
                 self.set_changed = true;
             }
-            Seen::Template(Change::Synced) => drop(self.unsynced.remove(&*ClusterWasmTemplate::kind(&()))),
-            Seen::Template(change) => self.set_changed |= self.admission.requirements.apply(change),
-            Seen::Policy(resource, Change::Synced) => drop(self.unsynced.remove(&resource.kind)),
-            Seen::Policy(resource, Change::Delete(key)) => self.remove(&id(&resource, key)),
-            Seen::Policy(resource, Change::Put(stored)) => {
+            WatchEvent::Template(Change::Synced) => drop(self.unsynced.remove(&*ClusterWasmTemplate::kind(&()))),
+            WatchEvent::Template(change) => self.set_changed |= self.admission.requirements.apply(change),
+            WatchEvent::Policy(resource, Change::Synced) => drop(self.unsynced.remove(&resource.kind)),
+            WatchEvent::Policy(resource, Change::Delete(key)) => self.remove(&id(&resource, key)),
+            WatchEvent::Policy(resource, Change::Put(stored)) => {
                 self.put(id(&resource, Key::of(&stored.metadata)), resource, stored)
             }
-            Seen::Policy(resource, Change::Unreadable { metadata, cause }) => {
+            WatchEvent::Policy(resource, Change::Unreadable { metadata, cause }) => {
                 let id = id(&resource, Key::of(&metadata));
                 let status =
-                    self.entries.get(&id).map_or_else(PolicyStatus::default, |entry| entry.slot.stored.status.clone());
-                self.put(id, resource, Stored { metadata: *metadata, spec: Err(cause), status });
+                    self.states.get(&id).map_or_else(PolicyStatus::default, |state| state.stored.status.clone());
+                self.put(id, resource, StoredPolicy { metadata: *metadata, spec: Err(cause), status });
             }
         }
     }
 
     /// Says whether any status may change.
-    fn see_account(&mut self, change: AccountChange) -> bool {
+    fn observe_account(&mut self, change: AccountChange) -> bool {
         let wanted = match self.accounts.apply(change) {
             Concerned::Nobody => return false,
             Concerned::UsersOf(account) => Some(account),
             Concerned::All => None,
         };
-        let (namespace, before) = (&self.admission.services.namespace, self.touched.len());
+        let namespace = &self.admission.services.namespace;
+        let before = self.touched.len();
         let is_concerned = |account: Key| wanted.as_ref().is_none_or(|wanted| *wanted == account);
-        let users = self.entries.iter().filter(|(_, entry)| entry.slot.account(namespace).is_some_and(is_concerned));
+        let users = self.states.iter().filter(|(_, state)| state.account(namespace).is_some_and(is_concerned));
         self.touched.extend(users.map(|(id, _)| id.clone()));
         self.touched.len() > before
     }
 
-    fn put(&mut self, id: Id, resource: ApiResource, stored: Stored) {
-        let modules = &self.admission.services.modules;
-        self.admission.published.read().get(&id).inspect(|published| published.see(&stored.status));
-        match self.entries.get_mut(&id).filter(|entry| entry.slot.stored.metadata.uid == stored.metadata.uid) {
-            Some(entry) => {
-                entry.slot.stored = stored;
-                entry.slot.update(&id, modules);
+    fn put(&mut self, id: Id, resource: ApiResource, stored: StoredPolicy) {
+        if let Some(info) = self.admission.policy_info.read().get(&id) {
+            info.note_status(&stored.status);
+        }
+        let state = match self.states.get_mut(&id).filter(|state| state.stored.metadata.uid == stored.metadata.uid) {
+            Some(state) => {
+                state.stored = stored;
+                state
             }
             None => {
                 self.remove(&id);
-                let mut slot = Slot::new(stored, self.unsynced.contains(&id.kind));
-                slot.update(&id, modules);
-                let reporter = self.reporters.spawn(resource);
-                self.entries
-                    .insert(id.clone(), Entry { slot, job: None, reporter, is_behind: false, is_starting: false });
+                let inherited = self.unsynced.contains(&id.kind);
+                let state = PolicyState::new(id.clone(), stored, self.reporters.spawn(resource), inherited);
+                self.states.entry(id.clone()).or_insert(state)
             }
-        }
+        };
+        state.update(&self.admission.services.modules);
         self.touched.insert(id);
     }
 
     fn remove(&mut self, id: &Id) {
-        if let Some(entry) = self.entries.remove(id) {
-            entry.job.inspect(|(_, job)| job.abort());
+        if let Some(mut state) = self.states.remove(id) {
+            state.abort_load();
             self.set_changed = true;
         }
     }
 
     fn module_changed(&mut self, module: &ModuleKey) {
-        for (id, entry) in self.entries.iter_mut().filter(|(id, entry)| entry.slot.uses(id, module)) {
-            entry.slot.module_changed(id, &self.admission.services.modules, entry.job.is_some());
+        for (id, state) in self.states.iter_mut().filter(|(_, state)| state.uses(module)) {
+            state.module_changed(&self.admission.services.modules);
             self.touched.insert(id.clone());
         }
     }
@@ -259,46 +243,45 @@ impl<'a> Policies<'a> {
         let crashed = |error: JoinError| {
             (error.id(), Err(LoadFailure { reason: "LoadFailed", message: error.to_string(), is_transient: true }))
         };
-        let (task, outcome) = finished.unwrap_or_else(crashed);
-        let Some(id) = self.job_owners.remove(&task) else { return false };
-        let Some(entry) = self.entries.get_mut(&id) else { return false };
-        let Some((target, _)) = entry.job.take_if(|(_, job)| job.id() == task) else { return false };
-        let transient = outcome.as_ref().is_err_and(|failure| failure.is_transient);
-        match &outcome {
+        let (task, result) = finished.unwrap_or_else(crashed);
+        let Some(id) = self.load_owners.remove(&task) else { return false };
+        let Some(state) = self.states.get_mut(&id) else { return false };
+        let Some((target, _)) = state.loading.take_if(|(_, load)| load.id() == task) else { return false };
+        let transient = result.as_ref().is_err_and(|failure| failure.is_transient);
+        match &result {
             Ok(loaded) => tracing::info!(policy = %id, digest = loaded.digest(), "loaded a policy"),
             Err(problem) => {
                 tracing::warn!(policy = %id, reason = problem.reason, "cannot load a policy; its status says why")
             }
         }
-        self.set_changed |= outcome.is_ok();
-        entry.slot.finish(target, outcome);
+        self.set_changed |= result.is_ok();
+        state.finish(target, result);
         self.touched.insert(id);
         transient
     }
 
     fn retry(&mut self) {
-        for (id, entry) in &mut self.entries {
-            if entry.slot.revisions.retry(|failure| failure.is_transient) {
+        for (id, state) in &mut self.states {
+            if state.revisions.retry(|failure| failure.is_transient) {
                 self.touched.insert(id.clone());
             }
         }
     }
 
-    fn touch_all(&mut self) {
-        self.touched.extend(self.entries.keys().cloned());
-    }
-
     /// How long nothing needs to be looked at.
-    fn alarm(&self) -> Duration {
-        let stall = matches!(*self.admission.progress.borrow(), Progress::Serving(_)).then_some(STALL / 4);
+    fn idle_time(&self) -> Duration {
+        let stall =
+            matches!(*self.admission.progress.borrow(), Progress::Serving(_)).then_some(TENANT_LOAD_TIMEOUT / 4);
         stall.into_iter().chain(self.waivers.next_expiry()).fold(LONGEST_SLEEP, Duration::min)
     }
 
-    fn settle(&mut self) {
+    fn apply_changes(&mut self) {
         let leader = *self.admission.services.leader.borrow();
         for id in std::mem::take(&mut self.touched) {
             self.advance(&id, leader);
-            self.unreported.extend(leader.then_some(id));
+            if leader {
+                self.unreported.insert(id);
+            }
         }
         if !self.unsynced.is_empty() {
             return;
@@ -309,7 +292,7 @@ impl<'a> Policies<'a> {
             return;
         }
         let behind: HashSet<_> =
-            self.entries.iter().filter(|(_, entry)| entry.is_behind).map(|(id, _)| id.owner()).collect();
+            self.states.iter().filter(|(_, state)| state.is_behind).map(|(id, _)| id.owner()).collect();
         // Before the set, so that a request waits and does not meet a stand-in.
         self.admission.behind.send_if_modified(|old| {
             let before = old.len();
@@ -329,37 +312,37 @@ impl<'a> Policies<'a> {
 
     /// Starts the load that a policy needs, in place of any other.
     fn advance(&mut self, id: &Id, leader: bool) {
-        let Some(entry) = self.entries.get_mut(id) else { return };
-        self.set_changed |= entry.slot.refresh_stand_in(id, leader);
-        (entry.is_behind, entry.is_starting) = (entry.slot.is_behind(leader), entry.slot.is_starting(leader));
-        let next = entry.slot.next(leader);
-        if next == entry.job.as_ref().map(|(target, _)| target) {
+        let Some(state) = self.states.get_mut(id) else { return };
+        self.set_changed |= state.refresh(leader);
+        let next = state.next(leader);
+        if next == state.loading.as_ref().map(|(revision, _)| revision) {
             return;
         }
-        entry.job.take().inspect(|(_, job)| job.abort());
-        if let Some(target) = next {
-            let (admission, policy, revision) = (self.admission.clone(), id.clone(), target.clone());
-            let job = self.jobs.spawn(async move { slot::load(&admission.services, policy, revision).await });
-            self.job_owners.insert(job.id(), id.clone());
-            entry.job = Some((target.clone(), job));
+        let next = next.cloned();
+        state.abort_load();
+        if let Some(revision) = next {
+            let task = self.loads.spawn(state::load(self.admission.clone(), id.clone(), revision.clone()));
+            self.load_owners.insert(task.id(), id.clone());
+            state.loading = Some((revision, task));
         }
     }
 
     fn publish(&self, of_formats: &[FormatPolicies]) {
-        let mut published = self.admission.published.write();
-        let mut before = std::mem::take(&mut *published);
-        for (id, Entry { slot, .. }) in &self.entries {
-            let same = before.remove(id).filter(|old| old.describes(&slot.stored, slot.loaded()));
-            let in_force = slot.revisions.in_force().zip(slot.loaded());
-            published.insert(id.clone(), same.unwrap_or_else(|| Arc::new(Published::new(id, &slot.stored, in_force))));
+        let mut policy_info = self.admission.policy_info.write();
+        let mut before = std::mem::take(&mut *policy_info);
+        for (id, state) in &self.states {
+            let same = before.remove(id).filter(|old| old.describes(&state.stored, state.loaded()));
+            let in_force = state.revisions.in_force().zip(state.loaded());
+            policy_info
+                .insert(id.clone(), same.unwrap_or_else(|| Arc::new(PolicyInfo::new(id, &state.stored, in_force))));
         }
-        let mut policies: Vec<_> = self.entries.values().filter_map(|entry| entry.slot.serving().cloned()).collect();
+        let mut policies: Vec<_> = self.states.values().filter_map(|state| state.serving().cloned()).collect();
         for of_format in of_formats.iter().flat_map(|format| &format.policies) {
             let id = of_format.policy.id();
-            published.entry(id.clone()).or_insert_with(|| Published::of_format(of_format, before.remove(id)));
+            policy_info.entry(id.clone()).or_insert_with(|| PolicyInfo::of_format(of_format, before.remove(id)));
             policies.push(of_format.policy.clone());
         }
-        drop(published);
+        drop(policy_info);
         let exclusions = of_formats.iter().map(|format| &format.exclusions).sum();
         let set = PolicySet::new(policies, self.waivers.valid(), self.admission.tenant_rules.clone());
         let set = set.with_exclusions(exclusions).with_requirements(self.admission.requirements.all());
@@ -370,7 +353,7 @@ impl<'a> Policies<'a> {
         if *self.admission.progress.borrow() == Progress::Ready {
             return;
         }
-        let starting = self.entries.iter().filter(|(_, entry)| entry.is_starting).map(|(id, _)| id);
+        let starting = self.states.iter().filter(|(_, state)| state.is_starting).map(|(id, _)| id);
         let (cluster, tenants): (Vec<_>, Vec<_>) = starting.partition(|id| id.owner() == Owner::Cluster);
         let tenants = tenants.iter().map(|id| &id.namespace).collect::<HashSet<_>>().len();
         if tenants < self.starting_tenants.0 {
@@ -378,7 +361,7 @@ impl<'a> Policies<'a> {
         }
         self.admission.progress.send_replace(match cluster.iter().min() {
             Some(id) => Progress::Serving(format!("{id} to load")),
-            None if tenants > 0 && self.starting_tenants.1.elapsed() < STALL => {
+            None if tenants > 0 && self.starting_tenants.1.elapsed() < TENANT_LOAD_TIMEOUT => {
                 Progress::Serving(format!("the policies of {tenants} namespaces to load"))
             }
             None => Progress::Ready,
@@ -386,18 +369,19 @@ impl<'a> Policies<'a> {
     }
 
     fn report(&mut self) {
-        let judge = status::Judge::new(&self.admission.services, &self.accounts);
-        let has_new_facts = std::mem::replace(&mut self.facts, judge.facts().cloned()) != self.facts;
-        if std::mem::replace(&mut self.obstacles, judge.obstacles()) != self.obstacles || has_new_facts {
-            self.unreported.extend(self.entries.keys().cloned());
+        let builder = status::StatusBuilder::new(&self.admission.services, &self.accounts);
+        let has_new_facts = std::mem::replace(&mut self.facts, builder.facts().cloned()) != self.facts;
+        if std::mem::replace(&mut self.obstacles, builder.obstacles()) != self.obstacles || has_new_facts {
+            self.unreported.extend(self.states.keys().cloned());
         }
         self.unreported.retain(|id| {
-            let Some(Entry { slot, reporter, .. }) = self.entries.get(id) else { return false };
-            let report = |status| reporter.report(&slot.stored.metadata, &slot.stored.status, &status);
-            judge.status(slot).map(report).is_none()
+            let Some(state) = self.states.get(id) else { return false };
+            let Some(status) = builder.status(state) else { return true };
+            state.reporter.report(&state.stored.metadata, &state.stored.status, &status);
+            false
         });
         if let Some(facts) = &self.facts {
-            self.waivers.report(facts, |id| self.admission.published.read().contains_key(id));
+            self.waivers.report(facts, |id| self.admission.policy_info.read().contains_key(id));
         }
     }
 }

@@ -45,7 +45,8 @@ impl Reporters {
     }
 
     async fn write_all(self, resource: ApiResource, latest: watch::Sender<Option<Arc<Report>>>) {
-        let (writer, mut waiting) = (StatusWriter::new(self.client.clone()), latest.subscribe());
+        let writer = StatusWriter::new(self.client.clone());
+        let mut waiting = latest.subscribe();
         let mut backoff = Backoff::default();
         while waiting.wait_for(Option::is_some).await.is_ok() {
             let turn = self.turns.acquire().await;

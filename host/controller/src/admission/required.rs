@@ -8,13 +8,14 @@ use serde_json::Value;
 use witgate_api::resources::{ClusterWasmTemplate, REQUIRED_PREFIX};
 use witgate_cluster::Change;
 use witgate_evaluate::Requirement;
+use witgate_semantics::kubernetes::{items, text};
 
-use crate::admission::guard::{Refusal, Request};
+use super::guard::{Refusal, Request};
 
 /// The reasons of `Ready` that concern a whole template. Any other may be about another namespace.
-const SETBACKS: [&str; 4] = ["InvalidSpec", "LoadFailed", "MissingServiceAccount", "Paused"];
+const TEMPLATE_WIDE_REASONS: [&str; 4] = ["InvalidSpec", "LoadFailed", "MissingServiceAccount", "Paused"];
 
-/// By the template's name.
+/// The required templates, by name.
 #[derive(Default)]
 pub(crate) struct Requirements(RwLock<BTreeMap<String, Arc<Requirement>>>);
 
@@ -39,7 +40,7 @@ impl Requirements {
         !is_same
     }
 
-    /// Judges a write to a Namespace. The chart sends only those of users who may not write templates' status.
+    /// Checks a write to a Namespace. The chart sends only those of users who may not write templates' status.
     pub(crate) fn guard(&self, request: &Request) -> Result<(), Refusal> {
         let (new, old) = (request.object()?, request.old_object()?.unwrap_or_default());
         if marks(&new) != marks(&old) {
@@ -58,18 +59,19 @@ impl Requirements {
     }
 }
 
-/// The spec alone switches it off, so that needs no lease holder.
+/// The spec alone switches a requirement off, so that this works without a lease holder.
 fn requirement_of(template: ClusterWasmTemplate) -> Option<Requirement> {
     let name = template.name_any();
     let status =
         template.status.filter(|_| template.spec.0.required && template.metadata.deletion_timestamp.is_none())?;
     let mut reasons = status.conditions.into_iter().map(|condition| condition.reason);
-    Requirement::new(&name, status.required?, reasons.find(|reason| SETBACKS.contains(&reason.as_str()))).ok()
+    Requirement::new(&name, status.required?, reasons.find(|reason| TEMPLATE_WIDE_REASONS.contains(&reason.as_str())))
+        .ok()
 }
 
 fn marks(namespace: &Value) -> (Vec<&Value>, Vec<(&String, &Value)>) {
-    let conditions = namespace["status"]["conditions"].as_array().into_iter().flatten();
-    let is_mark = |condition: &&Value| condition["type"].as_str().is_some_and(|name| name.starts_with(REQUIRED_PREFIX));
+    let conditions = items(&namespace["status"]["conditions"]);
+    let is_mark = |condition: &&Value| text(&condition["type"]).starts_with(REQUIRED_PREFIX);
     let annotations = namespace["metadata"]["annotations"].as_object().into_iter().flatten();
     (conditions.filter(is_mark).collect(), annotations.filter(|(key, _)| key.starts_with(REQUIRED_PREFIX)).collect())
 }

@@ -35,7 +35,7 @@ impl Admission {
     }
 
     async fn guard_kind(self: Arc<Self>, request: Request) -> Result<Answer, Refusal> {
-        Ok(Answer::allow(&request.uid).with_warnings(guard::judge(&self, &request).await?))
+        Ok(Answer::allow(&request.uid).with_warnings(guard::check_write(&self, &request).await?))
     }
 
     /// Only a dry run gets an answer, so none is ever stored.

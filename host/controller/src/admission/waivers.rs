@@ -16,12 +16,12 @@ use witgate_cluster::{Change, Key};
 use witgate_evaluate::{ClusterFacts, Defects, Waiver};
 use witgate_reconcile::ready;
 
-use crate::admission::reporter::{Reporter, Reporters};
+use super::reporter::{Reporter, Reporters};
 
 #[derive(Default)]
-pub(crate) struct Waivers(BTreeMap<Key, Entry>);
+pub(crate) struct Waivers(BTreeMap<Key, WaiverState>);
 
-struct Entry {
+struct WaiverState {
     metadata: ObjectMeta,
     status: WaiverStatus,
     parsed: Result<(Waiver, WaiverSpec), InvalidSpec>,
@@ -38,35 +38,38 @@ impl Waivers {
             Change::Unreadable { metadata, cause } => {
                 (*metadata, WaiverStatus::default(), Err(InvalidSpec::new("spec", cause)))
             }
-            Change::Delete(key) => return drop(self.0.remove(&key)),
+            Change::Delete(key) => {
+                self.0.remove(&key);
+                return;
+            }
             Change::Synced => return,
         };
         let key = Key::of(&metadata);
-        let reporter = self.0.remove(&key).map(|entry| entry.reporter);
+        let reporter = self.0.remove(&key).map(|state| state.reporter);
         let reporter = reporter.unwrap_or_else(|| reporters.spawn(ApiResource::erase::<PolicyWaiver>(&())));
-        self.0.insert(key, Entry { metadata, status, parsed, reporter });
+        self.0.insert(key, WaiverState { metadata, status, parsed, reporter });
     }
 
     /// The evaluator checks the date itself, on every request.
     pub(crate) fn valid(&self) -> Vec<Waiver> {
-        self.0.values().flat_map(|entry| &entry.parsed).map(|(waiver, _)| waiver.clone()).collect()
+        self.0.values().flat_map(|state| &state.parsed).map(|(waiver, _)| waiver.clone()).collect()
     }
 
-    /// How long until the next one ends.
+    /// How long until the next waiver ends.
     pub(crate) fn next_expiry(&self) -> Option<Duration> {
-        let ends = self.0.values().flat_map(|entry| &entry.parsed).map(|(waiver, _)| waiver.expires());
+        let ends = self.0.values().flat_map(|state| &state.parsed).map(|(waiver, _)| waiver.expires());
         ends.filter_map(|end| end.duration_since(SystemTime::now()).ok()).min()
     }
 
     pub(crate) fn report(&self, facts: &ClusterFacts, exists: impl Fn(&Id) -> bool) {
-        for entry in self.0.values() {
-            let status = WaiverStatus { conditions: vec![entry.condition(facts, &exists)] };
-            entry.reporter.report(&entry.metadata, &entry.status, &status);
+        for state in self.0.values() {
+            let status = WaiverStatus { conditions: vec![state.condition(facts, &exists)] };
+            state.reporter.report(&state.metadata, &state.status, &status);
         }
     }
 }
 
-impl Entry {
+impl WaiverState {
     fn condition(&self, facts: &ClusterFacts, exists: impl Fn(&Id) -> bool) -> Condition {
         let generation = self.metadata.generation;
         let (waiver, spec) = match &self.parsed {
@@ -83,15 +86,12 @@ impl Entry {
         }
         let missing: Vec<_> = waiver.policies().iter().filter(|id| !exists(id)).map(|id| id.to_string()).collect();
         let advice = format!("there is no {}; check spec.policies", missing.join(" and no "));
-        match missing.len() {
-            0 if defects.warnings.is_empty() => {
-                ready(generation, true, "InForce", &format!("it is in force until {end}"))
-            }
-            0 => ready(generation, true, "InForce", &format!("it is in force until {end}, but {defects}")),
-            some if some < waiver.policies().len() => {
-                ready(generation, true, "InForce", &format!("it is in force until {end}, but {advice}"))
-            }
-            _ => ready(generation, false, "PolicyNotFound", &advice),
-        }
+        let caveat = match missing.len() {
+            0 if defects.warnings.is_empty() => String::new(),
+            0 => format!(", but {defects}"),
+            some if some < waiver.policies().len() => format!(", but {advice}"),
+            _ => return ready(generation, false, "PolicyNotFound", &advice),
+        };
+        ready(generation, true, "InForce", &format!("it is in force until {end}{caveat}"))
     }
 }

@@ -21,17 +21,17 @@ use parking_lot::Mutex;
 use witgate_cluster::{explain, is_allowed, service_account_user};
 use witgate_evaluate::Glob;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// A new Pod's address is published a moment after it works, so a new caller is looked up again soon.
-const SOONEST: Duration = Duration::from_millis(250);
-const LATEST: Duration = Duration::from_secs(60);
+const SHORTEST_CACHE_TIME: Duration = Duration::from_millis(250);
+const LONGEST_CACHE_TIME: Duration = Duration::from_secs(60);
 /// Managed clusters run their tunnel's agent here, whether or not policies are enforced in it.
 const SYSTEM: &str = "kube-system";
 
 pub(super) struct Callers {
     client: Client,
     trusted_namespaces: Vec<String>,
-    /// Only those that knew the password. Requests from one address share a lookup.
+    /// Only the callers that knew the password. Requests from one address share a lookup.
     known: Mutex<HashMap<IpAddr, Arc<tokio::sync::Mutex<Caller>>>>,
 }
 
@@ -57,7 +57,8 @@ impl Callers {
         let caller = self.entry(address);
         let mut caller = caller.lock().await;
         if caller.good_until <= Instant::now() {
-            let found = tokio::time::timeout(PATIENCE, self.look_up(address)).await.map_err(|late| late.to_string());
+            let found =
+                tokio::time::timeout(REQUEST_TIMEOUT, self.look_up(address)).await.map_err(|late| late.to_string());
             match found.and_then(|found| found.map_err(|error| explain(&error))) {
                 Ok(Some(namespace)) if caller.workload_namespace.is_none() => {
                     tracing::warn!(%address, namespace, "refused a Pod that knows the webhooks' password");
@@ -68,7 +69,7 @@ impl Callers {
             }
             // A workload's address may pass to the API server's agent at any time.
             let age = if caller.workload_namespace.is_some() { Duration::ZERO } else { caller.first_seen.elapsed() };
-            caller.good_until = Instant::now() + age.clamp(SOONEST, LATEST);
+            caller.good_until = Instant::now() + age.clamp(SHORTEST_CACHE_TIME, LONGEST_CACHE_TIME);
         }
         caller.workload_namespace.clone()
     }
@@ -79,7 +80,7 @@ impl Callers {
             return caller.clone();
         }
         let now = Instant::now();
-        known.retain(|_, caller| !caller.try_lock().is_ok_and(|caller| caller.good_until + LATEST < now));
+        known.retain(|_, caller| !caller.try_lock().is_ok_and(|caller| caller.good_until + LONGEST_CACHE_TIME < now));
         let caller = Caller { first_seen: now, good_until: now, workload_namespace: None };
         known.entry(address).or_insert(Arc::new(caller.into())).clone()
     }

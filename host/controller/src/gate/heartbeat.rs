@@ -3,7 +3,7 @@
 //! Each replica renews a Lease of its own, which says whether it answers and whether the password is exposed. Calls may
 //! have failed if a Lease goes without renewal or is left behind, or if a replica turns ready while no other is.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
@@ -15,36 +15,34 @@ use tokio::{
 use witgate_api::LEASE_ANSWERING;
 use witgate_cluster::{Backoff, explain};
 
-use super::passwords::Passwords;
-use crate::{admission::decisions::ReplicaLeases, publish};
+use crate::{admission::decisions::Replicas, certificate::Tls, publish};
 
 const EXPOSED: &str = "witgate.dev/exposed-password";
 
 /// How often the replica looks at its own state, which takes no request.
 const TICK: Duration = Duration::from_millis(250);
-const RENEW: Duration = Duration::from_secs(3);
-const PATIENCE: Duration = Duration::from_secs(5);
+const RENEW_PERIOD: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 /// A replica that has not renewed for this long has ended, hangs or is cut off.
-const SILENCE: Duration = Duration::from_secs(10);
+const SILENT_AFTER: Duration = Duration::from_secs(10);
 /// Calls go on failing until the kubelet has seen a replica ready and the Service has followed.
 const REACHABLE_AFTER: Duration = Duration::from_secs(5);
 /// A new installation's first password is kept if the replica is ready this soon after it.
 const FIRST_START: Duration = Duration::from_secs(10);
 
 pub(crate) struct Heartbeat {
-    leases: ReplicaLeases,
-    passwords: Arc<Passwords>,
+    replicas: Replicas,
+    tls: Tls,
     leading: watch::Receiver<bool>,
-    all_take_new_passwords: watch::Sender<bool>,
-    start: Start,
+    start: StartPhase,
     /// The annotations of the last renewal, and its time.
     renewed: Option<(Value, Instant)>,
     /// The other replicas' Leases by name, while this one leads.
-    others: HashMap<String, Seen>,
+    others: HashMap<String, ObservedLease>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Start {
+enum StartPhase {
     Unannounced,
     /// With whether an earlier process of this name has left its Lease behind.
     Unready {
@@ -56,33 +54,29 @@ enum Start {
 }
 
 /// Timed on this replica's clock.
-struct Seen {
+struct ObservedLease {
     version: Option<String>,
     since: Instant,
     is_silent: bool,
 }
 
 impl Heartbeat {
-    pub(crate) fn new(
-        leases: ReplicaLeases,
-        passwords: Arc<Passwords>,
-        leading: watch::Receiver<bool>,
-        all_take_new_passwords: watch::Sender<bool>,
-    ) -> Self {
-        let (start, others) = (Start::Unannounced, HashMap::new());
-        Self { leases, passwords, leading, all_take_new_passwords, start, renewed: None, others }
+    pub(crate) fn new(replicas: Replicas, tls: Tls, leading: watch::Receiver<bool>) -> Self {
+        Self { replicas, tls, leading, start: StartPhase::Unannounced, renewed: None, others: HashMap::new() }
     }
 
     /// Runs for ever.
     pub(crate) async fn run(&mut self, is_ready: impl Fn() -> bool) {
         let mut backoff = Backoff::default();
         loop {
-            let outcome = timeout(PATIENCE, self.beat(is_ready())).await.map_err(|_| "no answer in time".to_owned());
-            let outcome = outcome.and_then(|outcome| outcome.map_err(|error| explain(&error)));
-            let Err(cause) = outcome else {
-                backoff.reset();
-                sleep(TICK).await;
-                continue;
+            let cause = match timeout(REQUEST_TIMEOUT, self.renew(is_ready())).await {
+                Ok(Ok(())) => {
+                    backoff.reset();
+                    sleep(TICK).await;
+                    continue;
+                }
+                Ok(Err(error)) => explain(&error),
+                Err(_) => "no answer in time".to_owned(),
             };
             if !backoff.is_failing() {
                 tracing::warn!(cause, "cannot announce this replica to the others");
@@ -93,55 +87,61 @@ impl Heartbeat {
 
     /// Deletes the Lease, unless the password is still to be replaced: one that stays behind leads to that.
     pub(crate) async fn withdraw(&self) {
-        let is_pending =
-            matches!(self.start, Start::Unannounced | Start::Unready { crashed: true } | Start::AfterOutage(_));
-        if !is_pending && self.passwords.exposed().borrow().is_none() {
-            let _ = timeout(PATIENCE, self.leases.delete(&self.leases.name())).await;
+        let is_pending = matches!(
+            self.start,
+            StartPhase::Unannounced | StartPhase::Unready { crashed: true } | StartPhase::AfterOutage(_)
+        );
+        if !is_pending && self.tls.passwords.exposed().borrow().is_none() {
+            let _ = timeout(REQUEST_TIMEOUT, self.replicas.delete(&self.replicas.lease_name())).await;
         }
     }
 
-    async fn beat(&mut self, is_ready: bool) -> kube::Result<()> {
+    async fn renew(&mut self, is_ready: bool) -> kube::Result<()> {
         self.follow_start(is_ready).await?;
         let annotations = json!({
             // A replica that starts a moment later may not have seen that the installation is new.
-            LEASE_ANSWERING: (is_ready || self.passwords.was_unset_within(FIRST_START)).to_string(),
-            EXPOSED: self.passwords.exposed().borrow().clone().unwrap_or_default(),
+            LEASE_ANSWERING: (is_ready || self.tls.passwords.was_unset_within(FIRST_START)).to_string(),
+            EXPOSED: self.tls.passwords.exposed().borrow().clone().unwrap_or_default(),
         });
-        if self.renewed.as_ref().is_some_and(|(written, time)| *written == annotations && time.elapsed() < RENEW) {
+        if self.renewed.as_ref().is_some_and(|(written, time)| *written == annotations && time.elapsed() < RENEW_PERIOD)
+        {
             return Ok(());
         }
-        self.leases.renew(annotations.clone()).await?;
+        self.replicas.renew(annotations.clone()).await?;
         let earlier = self.renewed.replace((annotations, Instant::now()));
-        if self.start == Start::Done && earlier.is_some_and(|(_, time)| time.elapsed() > SILENCE) {
-            self.start = Start::AfterOutage(Instant::now() + REACHABLE_AFTER);
+        if self.start == StartPhase::Done && earlier.is_some_and(|(_, time)| time.elapsed() > SILENT_AFTER) {
+            self.start = StartPhase::AfterOutage(Instant::now() + REACHABLE_AFTER);
         }
         if *self.leading.borrow() {
             return self.check_others().await;
         }
         self.others.clear();
-        publish(&self.all_take_new_passwords, false);
+        publish(&self.tls.all_take_new_passwords, false);
         Ok(())
     }
 
     async fn follow_start(&mut self, is_ready: bool) -> kube::Result<()> {
-        let name = self.leases.name();
+        let name = self.replicas.lease_name();
         match self.start {
-            Start::Unannounced => {
-                let crashed = self.leases.list().await?.iter().any(|lease| lease.name_any() == name);
-                self.start = Start::Unready { crashed };
+            StartPhase::Unannounced => {
+                let crashed = self.replicas.leases().await?.iter().any(|lease| lease.name_any() == name);
+                self.start = StartPhase::Unready { crashed };
             }
-            Start::Unready { crashed } if is_ready => {
-                // One that says so wrongly will be found silent.
+            StartPhase::Unready { crashed } if is_ready => {
+                // If a replica wrongly says that it answers, the lease holder will find that its Lease is not renewed.
                 let answers = |lease: &Lease| annotation(lease, LEASE_ANSWERING) == Some("true");
                 let was_covered =
-                    self.leases.list().await?.iter().any(|lease| lease.name_any() != name && answers(lease));
-                let had_outage = crashed || !(was_covered || self.passwords.was_unset_within(FIRST_START));
-                self.start =
-                    if had_outage { Start::AfterOutage(Instant::now() + REACHABLE_AFTER) } else { Start::Done };
+                    self.replicas.leases().await?.iter().any(|lease| lease.name_any() != name && answers(lease));
+                let had_outage = crashed || !(was_covered || self.tls.passwords.was_unset_within(FIRST_START));
+                self.start = if had_outage {
+                    StartPhase::AfterOutage(Instant::now() + REACHABLE_AFTER)
+                } else {
+                    StartPhase::Done
+                };
             }
-            Start::AfterOutage(time) if time <= Instant::now() => {
-                self.passwords.expose_current("calls may have failed while this replica did not answer");
-                self.start = Start::Done;
+            StartPhase::AfterOutage(time) if time <= Instant::now() => {
+                self.tls.passwords.expose_current("calls may have failed while this replica did not answer");
+                self.start = StartPhase::Done;
             }
             _ => {}
         }
@@ -149,31 +149,32 @@ impl Heartbeat {
     }
 
     async fn check_others(&mut self) -> kube::Result<()> {
-        let mut leases = self.leases.list().await?;
-        leases.retain(|lease| lease.name_any() != self.leases.name());
-        let takes_new =
-            |lease: &Lease| annotation(lease, LEASE_ANSWERING).is_some() || !ReplicaLeases::is_current(lease);
-        publish(&self.all_take_new_passwords, leases.iter().all(takes_new));
+        let mut leases = self.replicas.leases().await?;
+        leases.retain(|lease| lease.name_any() != self.replicas.lease_name());
+        // A replica of release 0.1.0 lacks this annotation.
+        let takes_new = |lease: &Lease| annotation(lease, LEASE_ANSWERING).is_some() || !Replicas::is_current(lease);
+        publish(&self.tls.all_take_new_passwords, leases.iter().all(takes_new));
 
         let mut before = std::mem::take(&mut self.others);
         for lease in &leases {
-            let (name, version) = (lease.name_any(), lease.resource_version());
+            let name = lease.name_any();
+            let version = lease.resource_version();
             if let Some(password) = annotation(lease, EXPOSED) {
-                self.passwords.expose(password, &format!("the Lease {name} says so"));
+                self.tls.passwords.expose(password, &format!("the Lease {name} says so"));
             }
             let unchanged = before.remove(&name).filter(|seen| seen.version == version);
-            let mut seen = unchanged.unwrap_or(Seen { version, since: Instant::now(), is_silent: false });
-            if !seen.is_silent && seen.since.elapsed() > SILENCE && annotation(lease, LEASE_ANSWERING).is_some() {
+            let mut seen = unchanged.unwrap_or(ObservedLease { version, since: Instant::now(), is_silent: false });
+            if !seen.is_silent && seen.since.elapsed() > SILENT_AFTER && annotation(lease, LEASE_ANSWERING).is_some() {
                 seen.is_silent = true;
-                self.passwords.expose_current(&format!("the Lease {name} is not being renewed"));
+                self.tls.passwords.expose_current(&format!("the Lease {name} is not being renewed"));
             }
             self.others.insert(name, seen);
         }
-        let expired: Vec<_> = leases.iter().filter(|lease| !ReplicaLeases::is_current(lease)).collect();
-        for lease in expired {
+        leases.retain(|lease| !Replicas::is_current(lease));
+        for lease in leases {
             // A Service goes on sending calls to a lost node for most of a minute, which printed the next password too.
-            self.passwords.expose_current(&format!("the Lease {} has expired", lease.name_any()));
-            self.leases.delete(&lease.name_any()).await?;
+            self.tls.passwords.expose_current(&format!("the Lease {} has expired", lease.name_any()));
+            self.replicas.delete(&lease.name_any()).await?;
         }
         Ok(())
     }

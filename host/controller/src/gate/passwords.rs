@@ -70,17 +70,17 @@ fn name_of(password: &str) -> &str {
 /// Which passwords work, and whether the current one may have been printed.
 #[derive(Default)]
 pub(crate) struct Passwords {
-    known: RwLock<Known>,
+    known: RwLock<KnownPasswords>,
     /// The name of the current password, if someone else may know it.
     exposed: watch::Sender<Option<String>>,
 }
 
 #[derive(Default)]
-struct Known {
+struct KnownPasswords {
     key: Option<PasswordKey>,
-    /// Those in the webhook configurations, and those that have just left them, each with its end.
+    /// The passwords in the webhook configurations. One that has just left them has the time at which it stops working.
     stored: HashMap<String, Option<Instant>>,
-    /// The newest of those in the configurations.
+    /// The newest password in the configurations.
     current: Option<String>,
     /// The highest serial number that has been stored. A higher one is yet to come.
     highest: u32,
@@ -96,7 +96,8 @@ impl Passwords {
         known.stored.retain(|_, end| *end.get_or_insert(now + GRACE) > now);
         known.stored.extend(stored.iter().map(|password| ((*password).to_owned(), None)));
         known.highest = known.highest.max(current.and_then(|password| key.serial_of(password)).unwrap_or_default());
-        (known.key, known.current) = (Some(key.clone()), current.map(str::to_owned));
+        known.key = Some(key.clone());
+        known.current = current.map(str::to_owned);
         if current.is_none() {
             known.last_unset = Some(now);
         }
@@ -105,7 +106,8 @@ impl Passwords {
 
     /// The route that `path` may take.
     pub(super) fn route<'a>(&self, path: &'a str, now: Instant) -> Option<&'a str> {
-        let ((password, route), known) = (split(path)?, self.known.read());
+        let (password, route) = split(path)?;
+        let known = self.known.read();
         let works = match known.stored.get(password) {
             Some(end) => end.is_none_or(|end| now < end),
             None => known.key.as_ref()?.serial_of(password)? > known.highest,

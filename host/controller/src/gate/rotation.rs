@@ -8,10 +8,10 @@ use super::passwords::{PasswordKey, Passwords};
 use crate::publish;
 
 /// While calls keep failing, each new password is printed too, and each replacement costs the API servers their
-/// connections. So the pause after a replacement doubles, until one has lasted `CALM` beyond its pause.
+/// connections. So the pause after a replacement doubles, until one has lasted `RESET_AFTER` beyond its pause.
 const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
-const CALM: Duration = Duration::from_secs(60);
+const RESET_AFTER: Duration = Duration::from_secs(60);
 
 pub(crate) struct Rotation {
     leading: watch::Receiver<bool>,
@@ -19,7 +19,7 @@ pub(crate) struct Rotation {
     all_take_new_passwords: watch::Receiver<bool>,
     /// What the entries' paths should start with. Empty until that is known.
     password: watch::Sender<String>,
-    /// The last one that this replica made while it has held the lease.
+    /// The last password that this replica made while it has held the lease.
     issued: Option<String>,
     /// When the pause after the last replacement ends, and its length.
     pause: Option<(Instant, Duration)>,
@@ -49,12 +49,13 @@ impl Rotation {
 
     /// `all_have_key` says that the other replicas have had the time to read `key`.
     pub(crate) fn advance(&mut self, passwords: &Passwords, key: &PasswordKey, all_have_key: bool, now: Instant) {
-        let (current, leading) = (passwords.current(), *self.leading.borrow());
+        let current = passwords.current();
+        let leading = *self.leading.borrow();
         let stored_serial = current.as_deref().and_then(|password| key.serial_of(password));
         self.issued
             .take_if(|issued| !leading || key.serial_of(issued).is_none_or(|serial| Some(serial) < stored_serial));
         let is_being_written = self.issued.is_some() && self.issued != current;
-        // One of another key may be from a version that never replaced it.
+        // A password of another key may be from release 0.1.0, which did not replace an exposed one.
         let is_due = stored_serial.is_none() || passwords.exposed().borrow().is_some();
         let may_replace =
             all_have_key && *self.all_take_new_passwords.borrow() && self.end_of_pause().is_none_or(|end| end <= now);
@@ -70,7 +71,7 @@ impl Rotation {
 
     fn begin_pause(&mut self, now: Instant) {
         let length = match self.pause {
-            Some((end, length)) if now < end + CALM => (2 * length).min(LONGEST_PAUSE),
+            Some((end, length)) if now < end + RESET_AFTER => (2 * length).min(LONGEST_PAUSE),
             _ => SHORTEST_PAUSE,
         };
         self.pause = Some((now + length, length));

@@ -16,8 +16,8 @@ use sha2::{Digest, Sha256};
 use tokio::sync::Semaphore;
 use witgate_cluster::{explain, is_allowed};
 
-const REMEMBERED: Duration = Duration::from_secs(300);
-const PATIENCE: Duration = Duration::from_secs(5);
+const CACHE_TIME: Duration = Duration::from_secs(300);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 type Refusal = (StatusCode, String);
 
@@ -36,12 +36,14 @@ impl Scrapers {
 
     pub(super) async fn admit(&self, token: &str) -> Result<(), Refusal> {
         let digest = Sha256::digest(token).into();
-        if self.admitted.lock().get(&digest).is_some_and(|since| since.elapsed() < REMEMBERED) {
+        if self.admitted.lock().get(&digest).is_some_and(|since| since.elapsed() < CACHE_TIME) {
             return Ok(());
         }
-        tokio::time::timeout(PATIENCE, self.review(token)).await.map_err(|late| unchecked(&late.to_string()))??;
+        tokio::time::timeout(REQUEST_TIMEOUT, self.review(token))
+            .await
+            .map_err(|late| unchecked(&late.to_string()))??;
         let mut admitted = self.admitted.lock();
-        admitted.retain(|_, since| since.elapsed() < REMEMBERED);
+        admitted.retain(|_, since| since.elapsed() < CACHE_TIME);
         admitted.insert(digest, Instant::now());
         Ok(())
     }

@@ -20,7 +20,7 @@ use witgate_api::resources::{DecisionQuery, DecisionQuerySpec, WasmPolicy};
 use witgate_cluster::{explain, names};
 use witgate_limits::Limit;
 
-use super::{Decision, Readers, Recorded, TenantPolicy, peers};
+use super::{Decision, LoggedDecision, Readers, TenantPolicy};
 use crate::admission::{Admission, guard::Refusal};
 
 /// A query that its client failed to delete is good for this long.
@@ -63,7 +63,8 @@ pub async fn ask(client: Client, namespace: &str, id: Option<&str>) -> Result<An
         return Err(AskError::Namespace(namespace.to_owned()));
     }
     let secret = hex::encode(rand::random::<[u8; 32]>());
-    let (queries, name) = (Api::<DecisionQuery>::namespaced(client, namespace), query_name(&secret));
+    let queries = Api::<DecisionQuery>::namespaced(client, namespace);
+    let name = query_name(&secret);
     let query = DecisionQuery::new(&name, DecisionQuerySpec::default());
     queries.create(&PostParams::default(), &query).await.map_err(AskError::Refused)?;
     let question = Patch::Merge(json!({"spec": {"secret": secret, "id": id}}));
@@ -80,17 +81,17 @@ fn query_name(secret: &str) -> String {
 /// What every replica has recorded.
 pub(crate) async fn answer_for_all(admission: &Admission, question: &Question) -> Result<Answer, Refusal> {
     let mut answer = answer_alone(admission, question).await?;
-    let others = peers::others(admission).await;
+    let others = admission.replicas.others().await;
     let others =
         others.map_err(|error| Refusal::unavailable(format!("cannot find the other replicas: {}", explain(&error))))?;
-    let asked = join_all(others.iter().map(|peer| peer.ask(&admission.peers, question)));
+    let asked = join_all(others.iter().map(|other| admission.replicas.ask(other, question)));
     let (answers, _) = tokio::join!(asked, delete_expired(admission, &question.namespace));
-    for (peer, theirs) in others.into_iter().zip(answers) {
+    for (replica, theirs) in others.into_iter().zip(answers) {
         match theirs {
             Ok(theirs) => answer.decisions.extend(theirs.decisions),
             Err(error) => {
-                tracing::warn!(replica = peer.name, error, "cannot ask a replica for its decisions");
-                answer.unreachable.push(peer.name);
+                tracing::warn!(replica = replica.name, error, "cannot ask a replica for its decisions");
+                answer.unreachable.push(replica.name);
             }
         }
     }
@@ -133,11 +134,11 @@ pub(crate) async fn answer_alone(admission: &Admission, question: &Question) -> 
 
 /// A replica whose watch of policies is behind judges a new namespace by the policies of the last one of its name. So a
 /// policy that is older than the namespace counts only if it is still there.
-async fn recorded_for(admission: &Admission, namespace: &Namespace) -> kube::Result<Vec<Arc<Recorded>>> {
+async fn recorded_for(admission: &Admission, namespace: &Namespace) -> kube::Result<Vec<Arc<LoggedDecision>>> {
     let name = namespace.name_any();
     let readers = admission.readers_in(&name, namespace.metadata.uid.as_deref());
     let mut recorded: Vec<_> = match &readers {
-        Some(readers) => admission.record.lock().of(readers).cloned().collect(),
+        Some(readers) => admission.decisions.lock().of(readers).cloned().collect(),
         None => Vec::new(),
     };
     let is_older = |policy: &TenantPolicy| namespace.creation_timestamp().is_some_and(|time| policy.created < time.0);

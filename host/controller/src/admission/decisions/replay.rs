@@ -16,18 +16,18 @@ use witgate_evaluate::{
 use witgate_sandbox::{Answer, Query};
 use witgate_webhook::Stage;
 
-use super::{Audience, Decision, involves_secret, record::RING_BYTES};
+use super::{Audience, Decision, involves_secret, log::RING_BYTES};
 
 /// How to load a policy again. Its decisions share one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Recipe {
+pub(crate) struct RecordedPolicy {
     policy: Arc<Policy>,
     module: Option<Arc<ModuleRevision>>,
     #[serde(skip)]
     bytes: usize,
 }
 
-impl Recipe {
+impl RecordedPolicy {
     pub(crate) fn new(policy: Policy, module: Option<ModuleRevision>) -> Self {
         Self {
             bytes: json!([policy, module]).to_string().len(),
@@ -41,7 +41,8 @@ impl Recipe {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Replay {
-    recipe: Recipe,
+    #[serde(rename = "recipe")]
+    recorded: RecordedPolicy,
     mutating: bool,
     request: Arc<str>,
     now: SystemTime,
@@ -63,10 +64,10 @@ pub enum ReplayError {
 
 impl Replay {
     /// None for what must not or cannot be kept.
-    pub(crate) fn new(recipe: &Recipe, stage: Stage, review: &Review, finding: &Finding) -> Option<Self> {
-        let fits = weight(recipe, &finding.input, &finding.answers) <= RING_BYTES / 2;
+    pub(crate) fn new(recorded: &RecordedPolicy, stage: Stage, review: &Review, finding: &Finding) -> Option<Self> {
+        let fits = weight(recorded, &finding.input, &finding.answers) <= RING_BYTES / 2;
         (fits && !involves_secret(review, finding) && !finding.policy.reads_inventory()).then(|| Self {
-            recipe: recipe.clone(),
+            recorded: recorded.clone(),
             mutating: stage == Stage::Mutate,
             request: finding.input.clone(),
             now: finding.now,
@@ -83,21 +84,21 @@ impl Replay {
     }
 
     pub(super) fn weight(&self) -> usize {
-        weight(&self.recipe, &self.request, &self.answers)
+        weight(&self.recorded, &self.request, &self.answers)
     }
 
     pub fn policy(&self) -> &Policy {
-        &self.recipe.policy
+        &self.recorded.policy
     }
 
     /// The revision that ran, unless the source is inline.
     pub fn module(&self) -> Option<&ModuleRevision> {
-        self.recipe.module.as_deref()
+        self.recorded.module.as_deref()
     }
 
     /// What `code` makes of the same request, lookups, clock and randomness. None is a silent allow.
     pub async fn run(&self, evaluator: &Evaluator, code: Code) -> Result<Option<Decision>, ReplayError> {
-        // It matched. For an `exec`, its selector tested a Pod that is not recorded.
+        // The policy matched. For an `exec`, its selector tested a Pod that is not recorded.
         let mut policy = self.policy().clone();
         policy.matches.label_selector = None;
         let policy = evaluator.load_policy(policy, code).await?;
@@ -108,12 +109,12 @@ impl Replay {
         // That the policy ran shows that the cluster's rules let it.
         let rules = TenantRules { kinds: vec![KindSelector::default()], exempt_users: Vec::new() };
         let set = PolicySet::new([policy], Vec::new(), Arc::new(rules));
-        let pass = EvalOptions { now: self.now, ..EvalOptions::new(Point::Admission, evaluator.limits()) };
-        let world = Recorded { replay: self, home: review.namespace() };
+        let options = EvalOptions { now: self.now, ..EvalOptions::new(Point::Admission, evaluator.limits()) };
+        let world = ReplayWorld { replay: self, request_namespace: review.namespace() };
         let findings = if self.mutating {
-            evaluator.mutate(&set, &review, pass, &world).await.findings
+            evaluator.mutate(&set, &review, options, &world).await.findings
         } else {
-            evaluator.validate(&set, &review, pass, &world).await
+            evaluator.validate(&set, &review, options, &world).await
         };
         Ok(findings
             .first()
@@ -121,21 +122,21 @@ impl Replay {
     }
 }
 
-fn weight(recipe: &Recipe, request: &str, answers: &[Answer]) -> usize {
+fn weight(recorded: &RecordedPolicy, request: &str, answers: &[Answer]) -> usize {
     let answer = |Answer { query, objects }: &Answer| {
         let texts = objects.iter().chain(&query.name).chain(&query.label_selector);
         size_of::<Answer>() + texts.map(String::len).sum::<usize>()
     };
-    recipe.bytes + request.len() + answers.iter().map(answer).sum::<usize>()
+    recorded.bytes + request.len() + answers.iter().map(answer).sum::<usize>()
 }
 
 /// A world of nothing but the recorded answers.
-struct Recorded<'a> {
+struct ReplayWorld<'a> {
     replay: &'a Replay,
-    home: Option<&'a str>,
+    request_namespace: Option<&'a str>,
 }
 
-impl Recorded<'_> {
+impl ReplayWorld<'_> {
     fn answers_about(&self, api_version: &str, kind: &str) -> impl Iterator<Item = &Answer> {
         self.replay
             .answers
@@ -143,12 +144,13 @@ impl Recorded<'_> {
             .filter(move |answer| answer.query.api_version == api_version && answer.query.kind == kind)
     }
 
-    /// Whether `query` stands for the namespace that `lookup` was settled on.
+    /// Whether `query` stands for the namespace that `lookup` was resolved to.
     fn agrees(&self, query: &Query, lookup: &Lookup) -> bool {
         let given = query.namespace.as_deref().filter(|namespace| !namespace.is_empty());
-        let stays_home = query.name.is_some() || self.replay.policy().id.namespace.is_some();
+        let stays_in_namespace = query.name.is_some() || self.replay.policy().id.namespace.is_some();
         let is_cluster_scoped = lookup.namespace.is_none() && !self.namespaced(&lookup.api_version, &lookup.kind);
-        is_cluster_scoped || given.or(self.home.filter(|_| stays_home)) == lookup.namespace.as_deref()
+        is_cluster_scoped
+            || given.or(self.request_namespace.filter(|_| stays_in_namespace)) == lookup.namespace.as_deref()
     }
 
     /// A kind's scope matters only where the record shows it.
@@ -158,12 +160,12 @@ impl Recorded<'_> {
         };
         !self.answers_about(api_version, kind).any(|Answer { query, objects }| {
             objects.first().is_some_and(lacks_namespace)
-                || (query.name.is_some() && query.namespace.is_none() && self.home.is_none())
+                || (query.name.is_some() && query.namespace.is_none() && self.request_namespace.is_none())
         })
     }
 }
 
-impl World for Recorded<'_> {
+impl World for ReplayWorld<'_> {
     fn dodged(&self) -> Option<&Dodged> {
         self.replay.dodged.as_deref()
     }
@@ -184,9 +186,7 @@ impl World for Recorded<'_> {
         };
         let found = self.answers_about(&lookup.api_version, &lookup.kind).find(|answer| is_same(&answer.query));
         let cause = self.replay.failed_lookup.as_deref().unwrap_or("the recorded decision made no such lookup");
-        futures::future::ready(
-            found.map(|answer| answer.objects.clone()).ok_or_else(|| WorldError::Refused(cause.to_owned())),
-        )
-        .boxed()
+        let objects = found.map(|answer| answer.objects.clone()).ok_or_else(|| WorldError::Refused(cause.to_owned()));
+        futures::future::ready(objects).boxed()
     }
 }

@@ -16,7 +16,7 @@ use witgate_webhook::{Answer, Response, Route, request_of, text};
 use crate::Services;
 
 /// Room for a namespace's whole share of specs in one object, with its `managedFields`.
-const HEAVIEST: usize = 16 << 20;
+const MOST_OBJECT_MEMORY: usize = 16 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -51,8 +51,11 @@ impl Request {
 }
 
 fn parse(object: &RawValue) -> Result<Value, String> {
-    if witgate_evaluate::weight_of(object.get()) > HEAVIEST {
-        return Err(format!("it has so many fields that it would take over {} MiB of memory", HEAVIEST >> 20));
+    if witgate_evaluate::weight_of(object.get()) > MOST_OBJECT_MEMORY {
+        return Err(format!(
+            "it has so many fields that it would take over {} MiB of memory",
+            MOST_OBJECT_MEMORY >> 20
+        ));
     }
     serde_json::from_str(object.get()).map_err(|error| error.to_string())
 }
@@ -99,18 +102,18 @@ impl From<LoadError> for Refusal {
     }
 }
 
-/// A webhook path whose AdmissionReviews `judge` answers.
+/// A webhook path whose AdmissionReviews `check` answers.
 pub fn route<F>(
     path: &'static str,
     services: &Services,
-    judge: impl Fn(Request) -> F + Send + Sync + 'static,
+    check: impl Fn(Request) -> F + Send + Sync + 'static,
 ) -> Arc<dyn Route>
 where
     F: Future<Output = Result<Answer, Refusal>> + Send + 'static,
 {
     raw_route(path, services, move |body, deadline| {
         let review = request_of::<Request>(&body).map_err(Refusal::malformed);
-        let review = review.map(|(request, version)| (request.uid.clone(), version, judge(request)));
+        let review = review.map(|(request, version)| (request.uid.clone(), version, check(request)));
         async move {
             let (uid, version, answer) = review?;
             let answer = deadline.limit(answer).await;
@@ -130,7 +133,7 @@ pub(crate) fn raw_route<F>(
 where
     F: Future<Output = Result<Response, Refusal>> + Send + 'static,
 {
-    Arc::new(Endpoint { path, breach: services.evaluator.limits().breach(Limit::RequestTime), respond })
+    Arc::new(RawRoute { path, breach: services.evaluator.limits().breach(Limit::RequestTime), respond })
 }
 
 pub(crate) struct Deadline(Instant, Breach);
@@ -142,13 +145,13 @@ impl Deadline {
     }
 }
 
-struct Endpoint<R> {
+struct RawRoute<R> {
     path: &'static str,
     breach: Breach,
     respond: R,
 }
 
-impl<R, F> Route for Endpoint<R>
+impl<R, F> Route for RawRoute<R>
 where
     R: Fn(Bytes, Deadline) -> F + Send + Sync,
     F: Future<Output = Result<Response, Refusal>> + Send + 'static,

@@ -6,44 +6,44 @@ use witgate_api::resources::{ActivePolicy, PolicyFailure, PolicySpec, PolicyStat
 use witgate_evaluate::{ClusterFacts, Defects, Gap, LoadedPolicy};
 use witgate_reconcile::ready;
 
-use super::{accounts::Accounts, slot::Slot};
+use super::{accounts::Accounts, state::PolicyState};
 use crate::{
     Services,
     admission::{Covered, Obstacle, Obstacles},
     revision::Revision,
 };
 
-pub(super) struct Judge<'a> {
+pub(super) struct StatusBuilder<'a> {
     services: &'a Services,
     accounts: &'a Accounts,
     covered: Covered<'a>,
 }
 
-impl<'a> Judge<'a> {
+impl<'a> StatusBuilder<'a> {
     pub(super) fn new(services: &'a Services, accounts: &'a Accounts) -> Self {
         Self { services, accounts, covered: Covered::new(services) }
     }
 
-    /// When this changes, so may any status.
+    /// The obstacles, and whether any set is covered. When they change, so may any status.
     pub(super) fn obstacles(&self) -> (Obstacles, bool) {
         (self.covered.coverage.obstacles.clone(), self.covered.coverage.set.is_some())
     }
 
-    /// When these change, so may any status.
+    /// When the facts change, so may any status.
     pub(super) fn facts(&self) -> Option<&Arc<ClusterFacts>> {
         self.covered.coverage.facts.as_ref()
     }
 
     /// `None` while a pull, a load or the webhook rules are still to come.
-    pub(super) fn status(&self, slot: &Slot) -> Option<PolicyStatus> {
-        if slot.is_pulling() || slot.next(true).is_some() {
+    pub(super) fn status(&self, state: &PolicyState) -> Option<PolicyStatus> {
+        if state.is_pulling() || state.next(true).is_some() {
             return None;
         }
-        let obstacle = slot.serving().map_or(Some(Ok(())), |policy| self.covered.of(policy))?.err();
-        let stored = &slot.stored.status;
-        let active = match slot.revisions.in_force().zip(slot.loaded()) {
+        let obstacle = state.serving().map_or(Some(Ok(())), |policy| self.covered.of(policy))?.err();
+        let stored = &state.stored.status;
+        let active = match state.revisions.in_force().zip(state.loaded()) {
             Some((revision, loaded)) => Some(active(revision, loaded).ok()?),
-            // It may load again once its chunks are back.
+            // The revision may load again once its chunks are back.
             None => stored.active.clone(),
         };
         let is_current = |failure: &PolicyFailure| {
@@ -52,25 +52,25 @@ impl<'a> Judge<'a> {
                 .is_some_and(|active| (&active.digest, active.generation) == (&failure.digest, failure.generation))
         };
         let last_failure = stored.last_failure.clone().filter(is_current);
-        let (holds, reason, message) = self.verdict(slot, obstacle)?;
-        let conditions = vec![ready(slot.stored.metadata.generation, holds, reason, &message)];
+        let (holds, reason, message) = self.ready_condition(state, obstacle)?;
+        let conditions = vec![ready(state.stored.metadata.generation, holds, reason, &message)];
         Some(PolicyStatus { conditions, active, last_failure })
     }
 
-    fn verdict(&self, slot: &Slot, obstacle: Option<Obstacle>) -> Option<(bool, &'static str, String)> {
-        if let Some(problem) = slot.revisions.failure() {
-            let meanwhile = match (slot.loaded(), slot.serving()) {
+    fn ready_condition(&self, state: &PolicyState, obstacle: Option<Obstacle>) -> Option<(bool, &'static str, String)> {
+        if let Some(problem) = state.revisions.failure() {
+            let meanwhile = match (state.loaded(), state.serving()) {
                 (Some(loaded), _) => format!("The last good revision, {}, stays in force.", loaded.digest()),
                 (None, Some(_)) => "Until then, the policy fails on every request that it matches.".to_owned(),
                 (None, None) => "The policy is not in force.".to_owned(),
             };
             return Some((false, problem.reason, format!("{}. {meanwhile}", problem.message.trim_end_matches('.'))));
         }
-        let loaded = slot.loaded()?;
+        let loaded = state.loaded()?;
         if let Some(Obstacle { reason, message }) = obstacle {
             return Some((false, reason, message));
         }
-        let account = slot.account(&self.services.namespace);
+        let account = state.account(&self.services.namespace);
         let has_account = account.map_or(Some(true), |account| self.accounts.has(&account))?;
         let defects = Defects::of_policy(loaded, self.facts()?, has_account);
         let gap = self.services.evaluator.synced_data().gap(loaded);

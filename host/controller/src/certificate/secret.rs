@@ -16,20 +16,18 @@ use tokio::{
 };
 use witgate_cluster::{Account, Target, Watch, explain};
 
-use crate::{
-    identity::{self, Identity},
-    publish,
-};
+use super::identity::{self, TlsIdentity};
+use crate::{Options, publish};
 
 const NAME: &str = "witgate-tls";
 const RETRY: Duration = Duration::from_secs(2);
-/// Timers stand still while a machine sleeps, so the calendar is consulted at least this often.
+/// Timers stand still while a machine sleeps, so the time of day is read at least this often.
 const RECHECK: Duration = Duration::from_secs(600);
 
 /// The Secret's certificate, or why there is none.
-pub(crate) type Issued = Result<Arc<Identity>, String>;
+pub(crate) type Issued = Result<Arc<TlsIdentity>, String>;
 
-pub(crate) struct SharedSecret {
+pub(crate) struct CertificateSecret {
     api: Api<Secret>,
     watch: Watch<Arc<Secret>>,
     changed: Arc<Notify>,
@@ -38,13 +36,20 @@ pub(crate) struct SharedSecret {
     lifetime: Option<Duration>,
 }
 
-impl SharedSecret {
-    pub(crate) fn new(account: &Account, namespace: &str, server_name: String, lifetime: Option<Duration>) -> Self {
-        let secrets = Target::new(&ApiResource::erase::<Secret>(&()), Some(namespace));
-        let (target, changed) = (Target { name: Some(NAME.to_owned()), ..secrets }, Arc::new(Notify::new()));
-        let (read, wake) = (|json: &str| Arc::new(serde_json::from_str(json).unwrap_or_default()), changed.clone());
-        let watch = Watch::spawn(account, target, read, move |_| wake.notify_one());
-        Self { api: Api::namespaced(account.client(), namespace), watch, changed, server_name, lifetime }
+impl CertificateSecret {
+    pub(super) fn new(account: &Account, options: &Options) -> Self {
+        let secrets = Target::new(&ApiResource::erase::<Secret>(&()), Some(&options.namespace));
+        let target = Target { name: Some(NAME.to_owned()), ..secrets };
+        let read = |json: &str| Arc::new(serde_json::from_str(json).unwrap_or_default());
+        let changed = Arc::new(Notify::new());
+        let wake = changed.clone();
+        Self {
+            api: Api::namespaced(account.client(), &options.namespace),
+            watch: Watch::spawn(account, target, read, move |_| wake.notify_one()),
+            changed,
+            server_name: options.server_name(),
+            lifetime: (!options.external_certificate).then_some(options.certificate_lifetime),
+        }
     }
 
     pub(crate) fn unread() -> Issued {
@@ -53,7 +58,8 @@ impl SharedSecret {
 
     /// Follows the Secret for ever. The lease holder replaces a certificate that is missing, unusable or old.
     pub(crate) async fn run(self, issued: watch::Sender<Issued>, mut leading: watch::Receiver<bool>) {
-        let (mut secret, mut pause) = (None, RECHECK);
+        let mut secret = None;
+        let mut pause = RECHECK;
         loop {
             tokio::select! {
                 () = self.changed.notified() => secret = self.watch.values().pop().map(Arc::unwrap_or_clone),
@@ -88,7 +94,7 @@ impl SharedSecret {
 
     fn read(&self, secret: Option<&Secret>, now: SystemTime) -> Issued {
         let secret = secret.ok_or_else(|| format!("the Secret {NAME} does not exist"))?;
-        let identity = Identity::read(secret.data.as_ref().unwrap_or(&Default::default()), &self.server_name, now);
+        let identity = TlsIdentity::read(secret.data.as_ref().unwrap_or(&Default::default()), &self.server_name, now);
         identity.map(Arc::new).map_err(|problem| format!("in the Secret {NAME}, {problem}"))
     }
 
@@ -96,13 +102,13 @@ impl SharedSecret {
     async fn replace(&self, old: Option<Secret>, lifetime: Duration) -> Result<Secret, String> {
         let data =
             identity::issue(&self.server_name, SystemTime::now(), lifetime).map_err(|error| error.to_string())?;
-        let (data, params) = (Some(data), PostParams { field_manager: Some("witgate".to_owned()), dry_run: false });
+        let params = PostParams { field_manager: Some("witgate".to_owned()), dry_run: false };
         let written = match old {
-            Some(old) => self.api.replace(NAME, &params, &Secret { data, ..old }).await,
+            Some(old) => self.api.replace(NAME, &params, &Secret { data: Some(data), ..old }).await,
             None => {
                 let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
                 let type_ = Some("kubernetes.io/tls".to_owned());
-                self.api.create(&params, &Secret { metadata, type_, data, ..Secret::default() }).await
+                self.api.create(&params, &Secret { metadata, type_, data: Some(data), ..Secret::default() }).await
             }
         };
         written.map_err(|error| explain(&error))

@@ -1,6 +1,6 @@
 //! The chart's webhook configurations, as the API server has them.
 
-use std::{collections::BTreeMap, pin::pin, time::Duration};
+use std::{collections::BTreeMap, pin::pin};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{Stream, StreamExt, stream};
@@ -10,11 +10,9 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_cluster::{Change, Cluster};
+use witgate_semantics::kubernetes::{items, text};
 
-use crate::{gate::passwords, identity::Authorities, publish};
-
-/// How long an API server may take to act on a change that a watch has shown.
-pub(crate) const PROPAGATION: Duration = Duration::from_millis(200);
+use crate::{certificate::Authorities, gate::passwords, publish};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Configuration {
@@ -44,11 +42,11 @@ impl Configuration {
     }
 }
 
-/// Those that exist.
+/// The configurations that exist.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Stored(BTreeMap<Configuration, Value>);
+pub(crate) struct StoredConfigurations(BTreeMap<Configuration, Value>);
 
-impl Stored {
+impl StoredConfigurations {
     pub(crate) fn get(&self, configuration: Configuration) -> Option<&Value> {
         self.0.get(&configuration)
     }
@@ -62,27 +60,29 @@ impl Stored {
     /// What each entry trusts.
     pub(crate) fn bundles(&self) -> impl Iterator<Item = Authorities> {
         self.0.values().flat_map(entries).map(|entry| {
-            let bundle = entry["clientConfig"]["caBundle"].as_str().unwrap_or_default();
+            let bundle = text(&entry["clientConfig"]["caBundle"]);
             Authorities::parse(&BASE64_STANDARD.decode(bundle).unwrap_or_default())
         })
     }
 }
 
 pub(crate) fn entries(configuration: &Value) -> impl Iterator<Item = &Value> {
-    configuration["webhooks"].as_array().into_iter().flatten()
+    items(&configuration["webhooks"])
 }
 
 /// Keeps `stored` current for ever, from `None` until both kinds are listed.
-pub(crate) async fn follow(cluster: Cluster, stored: watch::Sender<Option<Stored>>) {
+pub(crate) async fn follow(cluster: Cluster, stored: watch::Sender<Option<StoredConfigurations>>) {
     let validating = changes::<ValidatingWebhookConfiguration>(&cluster).map(|change| (false, change));
     let mutating = changes::<MutatingWebhookConfiguration>(&cluster).map(|change| (true, change));
     let mut changes = pin!(stream::select(validating, mutating));
-    let (mut current, mut listed) = (Stored::default(), [false; 2]);
+    let mut current = StoredConfigurations::default();
+    let mut listed = [false; 2];
     while let Some((mutating, change)) = changes.next().await {
-        let ours = |name: &str| Configuration::ALL.into_iter().find(|own| own.mutating == mutating && own.name == name);
+        let ours =
+            |name: &str| Configuration::ALL.into_iter().find(|ours| ours.mutating == mutating && ours.name == name);
         match change {
-            Change::Put((name, object)) => current.0.extend(ours(&name).map(|own| (own, object))),
-            Change::Delete(key) => current.0.retain(|own, _| Some(*own) != ours(&key.name)),
+            Change::Put((name, object)) => current.0.extend(ours(&name).map(|configuration| (configuration, object))),
+            Change::Delete(key) => current.0.retain(|configuration, _| Some(*configuration) != ours(&key.name)),
             Change::Unreadable { metadata, cause } => tracing::warn!(metadata.name, cause, "cannot read a webhook"),
             Change::Synced => listed[usize::from(mutating)] = true,
         }

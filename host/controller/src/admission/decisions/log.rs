@@ -15,7 +15,7 @@ const ALL_BYTES: usize = 32 << 20;
 
 /// A namespace has two rings, so that a chatty policy's log lines do not push its denials out.
 #[derive(Default)]
-pub(crate) struct Record {
+pub(crate) struct DecisionLog {
     rings: HashMap<(Readers, bool), Ring>,
     bytes: usize,
 }
@@ -23,13 +23,13 @@ pub(crate) struct Record {
 /// Who may read a decision.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Readers {
-    /// Those of witgate's own namespace.
+    /// The readers of witgate's own namespace.
     Cluster,
-    /// Those of the namespace with this UID. Its name may pass to another owner.
+    /// The readers of the namespace with this UID. Its name may pass to another owner.
     Namespace(String),
 }
 
-pub(crate) struct Recorded {
+pub(crate) struct LoggedDecision {
     pub(crate) decision: Decision,
     /// None for a cluster policy.
     pub(crate) policy: Option<TenantPolicy>,
@@ -44,7 +44,7 @@ pub(crate) struct TenantPolicy {
 
 #[derive(Default)]
 struct Ring {
-    entries: VecDeque<(Arc<Recorded>, usize)>,
+    entries: VecDeque<(Arc<LoggedDecision>, usize)>,
     bytes: usize,
 }
 
@@ -57,8 +57,8 @@ impl Ring {
     }
 }
 
-impl Record {
-    pub(crate) fn add(&mut self, readers: Readers, recorded: Recorded) {
+impl DecisionLog {
+    pub(crate) fn add(&mut self, readers: Readers, recorded: LoggedDecision) {
         let bytes = recorded.decision.weight();
         let ring = self.rings.entry((readers, recorded.decision.outcome == Outcome::Allowed)).or_default();
         ring.entries.push_back((Arc::new(recorded), bytes));
@@ -67,7 +67,7 @@ impl Record {
         while ring.entries.len() > RING_ENTRIES || ring.bytes > RING_BYTES {
             self.bytes -= ring.drop_oldest();
         }
-        // Whoever holds the most pays, so a busy namespace cannot erase a quiet one's record.
+        // The largest ring is halved, so a busy namespace cannot erase a quiet one's record.
         while self.bytes > ALL_BYTES {
             let Some(largest) = self.rings.values_mut().max_by_key(|ring| ring.bytes) else { break };
             let half = largest.bytes / 2;
@@ -84,7 +84,7 @@ impl Record {
         }
     }
 
-    pub(super) fn of(&self, readers: &Readers) -> impl Iterator<Item = &Arc<Recorded>> {
+    pub(super) fn of(&self, readers: &Readers) -> impl Iterator<Item = &Arc<LoggedDecision>> {
         let rings = [false, true].map(|allowed| self.rings.get(&(readers.clone(), allowed)));
         rings.into_iter().flatten().flat_map(|ring| &ring.entries).map(|(recorded, _)| recorded)
     }
@@ -96,19 +96,19 @@ mod tests {
 
     use super::*;
 
-    fn decision(outcome: &str, bytes: usize) -> Recorded {
+    fn decision(outcome: &str, bytes: usize) -> LoggedDecision {
         let fields = json!({
             "id": "1", "time": "2030-01-01T00:00:00Z", "replica": "", "outcome": outcome, "digest": "",
             "policy": {"kind": "WasmPolicy", "name": "a"}, "operation": "CREATE", "kind": "Pod", "name": "", "user": "",
             "messages": [], "replayable": false,
         });
         let decision = Decision { log: "x".repeat(bytes), ..serde_json::from_value(fields).unwrap() };
-        Recorded { decision, policy: None }
+        LoggedDecision { decision, policy: None }
     }
 
     #[test]
     fn neither_log_lines_nor_busy_neighbours_erase_a_denial() {
-        let (mut record, quiet) = (Record::default(), Readers::Namespace("quiet".to_owned()));
+        let (mut record, quiet) = (DecisionLog::default(), Readers::Namespace("quiet".to_owned()));
         record.add(quiet.clone(), decision("denied", 0));
         for index in 0..500 {
             record.add(quiet.clone(), decision("allowed", 0));

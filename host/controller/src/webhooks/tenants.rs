@@ -13,24 +13,24 @@ use witgate_api::resources::Operation;
 const LONGEST_EXPRESSION: usize = 90_000;
 
 /// Groups, resources without their subresource, and operations. A group or resource may be `*`.
-pub(crate) type Requests<'a> = BTreeSet<(&'a str, String, Operation)>;
+pub(super) type Requests<'a> = BTreeSet<(&'a str, String, Operation)>;
 
 /// Takes namespaces by what they need. `None` where all need the same.
-pub(crate) fn keeping_apart(name: &str, needs: &BTreeMap<Requests, Vec<&str>>) -> Option<Value> {
+pub(super) fn tenant_condition(name: &str, needs: &BTreeMap<Requests, Vec<&str>>) -> Option<Value> {
     let all: BTreeSet<_> = needs.keys().flatten().filter(|(_, resource, _)| resource != "*").collect();
     let mut needs: Vec<_> = needs.iter().collect();
     needs.sort_by_key(|(_, namespaces)| Reverse(namespaces.len()));
-    let own = "request.operation + ' ' + request.resource.group + '/' + request.resource.resource";
+    let requested = "request.operation + ' ' + request.resource.group + '/' + request.resource.resource";
     let (mut clauses, mut length) = (Vec::new(), 0);
     for (needed, namespaces) in needs {
         let is_needed = |(group, resource, operation): &(&str, String, Operation)| {
-            let covers = |own: &str, other: &str| own == "*" || own == other;
-            needed.iter().any(|own| covers(own.0, group) && covers(&own.1, resource) && own.2 == *operation)
+            let covers = |pattern: &str, name: &str| pattern == "*" || pattern == name;
+            needed.iter().any(|need| covers(need.0, group) && covers(&need.1, resource) && need.2 == *operation)
         };
         let others = all.iter().filter(|request| !is_needed(request));
         let others: Vec<_> =
             others.map(|(group, resource, operation)| format!("{} {group}/{resource}", operation.name())).collect();
-        let clause = format!("!(request.namespace in {} && {own} in {})", json!(namespaces), json!(others));
+        let clause = format!("!(request.namespace in {} && {requested} in {})", json!(namespaces), json!(others));
         if !others.is_empty() && length + clause.len() <= LONGEST_EXPRESSION {
             length += clause.len() + " && ".len();
             clauses.push(clause);
@@ -50,7 +50,7 @@ mod tests {
     #[test]
     fn nothing_that_a_wildcard_needs_is_taken_away() {
         let needs = [(creating(&[("x.io", "*")]), vec!["a"]), (creating(&[("x.io", "mice"), ("", "pods")]), vec!["b"])];
-        let condition = keeping_apart("apart", &needs.into()).unwrap();
+        let condition = tenant_condition("apart", &needs.into()).unwrap();
         let expression = condition["expression"].as_str().unwrap();
         assert!(expression.starts_with(r#"!(request.namespace in ["a"] && "#), "{expression}");
         assert!(expression.ends_with(r#" in ["CREATE /pods"])"#) && !expression.contains("mice"), "{expression}");
@@ -60,7 +60,7 @@ mod tests {
     fn the_expression_stays_within_what_the_api_server_compiles() {
         let names: Vec<_> = (0..300).map(|number| format!("tenant-{number}")).collect();
         let needs = names.iter().map(|name| (creating(&[("", name.as_str())]), vec![name.as_str()])).collect();
-        let length = keeping_apart("apart", &needs).unwrap()["expression"].as_str().unwrap().len();
+        let length = tenant_condition("apart", &needs).unwrap()["expression"].as_str().unwrap().len();
         assert!((LONGEST_EXPRESSION / 2..=LONGEST_EXPRESSION).contains(&length));
     }
 }

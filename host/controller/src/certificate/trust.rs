@@ -21,13 +21,8 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use crate::{
-    gate::{passwords::Passwords, rotation::Rotation},
-    identity::Identity,
-    publish,
-    secret::Issued,
-    stored::Stored,
-};
+use super::{Tls, identity::TlsIdentity};
+use crate::{gate::rotation::Rotation, publish, webhooks::StoredConfigurations};
 
 /// How long the API servers get to learn of a new authority, while the old certificate still works.
 const HANDOVER: Duration = Duration::from_secs(2);
@@ -36,23 +31,23 @@ const OVERLAP: Duration = Duration::from_secs(600);
 
 /// The certificate that new connections get.
 #[derive(Debug)]
-pub(crate) struct Serving(ArcSwap<CertifiedKey>);
+pub(crate) struct ServingCertificate(ArcSwap<CertifiedKey>);
 
-impl Serving {
+impl ServingCertificate {
     /// Nobody trusts `interim`, but it lets probes ask what the replica waits for.
-    pub(crate) fn new(interim: &Identity) -> Self {
+    pub(crate) fn new(interim: &TlsIdentity) -> Self {
         Self(ArcSwap::new(interim.key.clone()))
     }
 }
 
-impl ResolvesServerCert for Serving {
+impl ResolvesServerCert for ServingCertificate {
     fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
         Some(self.0.load_full())
     }
 }
 
 /// Providers are shown the same certificate, as under Gatekeeper.
-impl ResolvesClientCert for Serving {
+impl ResolvesClientCert for ServingCertificate {
     /// Like Go, this shows none to a server that asks for other authorities, since that may be optional.
     fn resolve(&self, authorities: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
         let key = self.0.load_full();
@@ -68,42 +63,40 @@ impl ResolvesClientCert for Serving {
     }
 }
 
-pub(crate) struct Trust {
-    pub(crate) issued: watch::Receiver<Issued>,
-    pub(crate) stored: watch::Receiver<Option<Stored>>,
-    pub(crate) serving: Arc<Serving>,
-    /// What the webhook entries should trust, as PEM. Empty until that is known.
-    pub(crate) bundle: watch::Sender<String>,
-    pub(crate) passwords: Arc<Passwords>,
-    pub(crate) rotation: Rotation,
-    /// What keeps the replica from serving a trusted certificate. Once it has, it stays `None`.
-    pub(crate) waiting: watch::Sender<Option<String>>,
+pub(super) struct Rollover {
+    pub(super) tls: Tls,
+    pub(super) rotation: Rotation,
+    /// Since when every webhook entry has trusted the newest certificate.
+    pub(super) trusted_since: Option<Instant>,
+    pub(super) served: Option<Arc<TlsIdentity>>,
 }
 
-impl Trust {
-    pub(crate) async fn run(mut self) {
-        let (mut newest, mut trusted_since) = (None::<Arc<Identity>>, None);
-        let (mut served, mut exposed) = (None, self.passwords.exposed());
+impl Rollover {
+    pub(super) async fn run(mut self, mut stored: watch::Receiver<Option<StoredConfigurations>>) {
+        let mut newest = None::<Arc<TlsIdentity>>;
+        let mut exposed = self.tls.passwords.exposed();
         loop {
-            let (issued, now) = (self.issued.borrow_and_update().clone(), Instant::now());
+            let issued = self.tls.issued.borrow_and_update().clone();
+            let now = Instant::now();
             if let Some(identity) = issued.as_ref().ok().filter(|identity| newest.as_ref() != Some(identity)) {
-                (newest, trusted_since) = (Some(identity.clone()), None);
+                newest = Some(identity.clone());
+                self.trusted_since = None;
             }
-            let stored = self.stored.borrow_and_update().clone();
-            let obstacle = match (&newest, stored) {
-                (Some(newest), Some(stored)) => self.advance(newest, &stored, &mut trusted_since, &mut served),
+            let configurations = stored.borrow_and_update().clone();
+            let obstacle = match (&newest, configurations) {
+                (Some(newest), Some(configurations)) => self.advance(newest, &configurations),
                 (None, _) => issued.err().map(|cause| format!("a certificate: {cause}")),
                 (_, None) => Some("the list of webhook configurations".to_owned()),
             };
-            if self.waiting.borrow().is_some() {
-                publish(&self.waiting, obstacle);
+            if self.tls.waiting.borrow().is_some() {
+                publish(&self.tls.waiting, obstacle);
             }
 
-            let steps = trusted_since.into_iter().flat_map(|since| [since + HANDOVER, since + OVERLAP]);
+            let steps = self.trusted_since.into_iter().flat_map(|since| [since + HANDOVER, since + OVERLAP]);
             let next = steps.chain(self.rotation.end_of_pause()).filter(|at| *at > now).min();
             tokio::select! {
-                Ok(()) = self.issued.changed() => {}
-                Ok(()) = self.stored.changed() => {}
+                Ok(()) = self.tls.issued.changed() => {}
+                Ok(()) = stored.changed() => {}
                 Ok(()) = exposed.changed() => {}
                 Some(()) = self.rotation.changed() => {}
                 () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
@@ -113,35 +106,32 @@ impl Trust {
     }
 
     /// Says what stands in the way of serving `newest`.
-    fn advance(
-        &mut self,
-        newest: &Arc<Identity>,
-        stored: &Stored,
-        trusted_since: &mut Option<Instant>,
-        served: &mut Option<Arc<Identity>>,
-    ) -> Option<String> {
-        let is_trusted = |identity: &Identity| stored.bundles().all(|bundle| bundle.includes(&identity.authorities));
+    fn advance(&mut self, newest: &Arc<TlsIdentity>, stored: &StoredConfigurations) -> Option<String> {
+        let is_trusted = |identity: &TlsIdentity| stored.bundles().all(|bundle| bundle.includes(&identity.authorities));
         let trusted = is_trusted(newest);
-        *trusted_since = trusted.then(|| trusted_since.unwrap_or_else(Instant::now));
-        let trusted_for = trusted_since.map(|since| since.elapsed());
+        self.trusted_since = trusted.then(|| self.trusted_since.unwrap_or_else(Instant::now));
+        let trusted_for = self.trusted_since.map(|since| since.elapsed());
         let handed_over = trusted_for.is_some_and(|time| time >= HANDOVER);
 
-        let has_none = self.waiting.borrow().is_some();
-        self.passwords.accept(&newest.password_key, stored.passwords(), Instant::now().into());
-        if !has_none && served.as_deref().is_some_and(|served| !is_trusted(served)) {
-            self.passwords.expose_current("a webhook entry did not trust the certificate");
+        let is_starting = self.tls.waiting.borrow().is_some();
+        let passwords = &self.tls.passwords;
+        passwords.accept(&newest.password_key, stored.passwords(), Instant::now().into());
+        if !is_starting && self.served.as_deref().is_some_and(|served| !is_trusted(served)) {
+            passwords.expose_current("a webhook entry did not trust the certificate");
         }
-        self.rotation.advance(&self.passwords, &newest.password_key, handed_over, Instant::now());
+        self.rotation.advance(passwords, &newest.password_key, handed_over, Instant::now());
 
         let mut bundle = newest.authorities.clone();
         if trusted_for.is_none_or(|time| time < OVERLAP) {
-            stored.bundles().for_each(|old| bundle.add_unexpired(&old, SystemTime::now()));
+            for old in stored.bundles() {
+                bundle.add_unexpired(&old, SystemTime::now());
+            }
         }
-        publish(&self.bundle, bundle.pem());
+        publish(&self.tls.bundle, bundle.pem());
 
-        if has_none || handed_over {
-            self.serving.0.store(newest.key.clone());
-            *served = Some(newest.clone());
+        if is_starting || handed_over {
+            self.tls.serving.0.store(newest.key.clone());
+            self.served = Some(newest.clone());
         }
         (!trusted).then(|| "the lease holder to put the certificate's authority into the webhook configurations".into())
     }

@@ -1,4 +1,4 @@
-//! A serving certificate with its key and the authorities that vouch for it.
+//! A serving certificate with its key and the authorities that signed it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,66 +29,67 @@ const KEY: &str = "tls.key";
 const AUTHORITIES: &str = "ca.crt";
 
 /// How far another machine's clock may lag.
-const SKEW: Duration = Duration::from_secs(3600);
+const CLOCK_SKEW: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, thiserror::Error)]
 #[error("{field} {problem}")]
-pub(crate) struct Unusable {
+pub(crate) struct InvalidSecret {
     field: &'static str,
     problem: String,
 }
 
 #[derive(Debug)]
-pub(crate) struct Identity {
+pub(crate) struct TlsIdentity {
     pub(crate) key: Arc<CertifiedKey>,
     pub(crate) authorities: Authorities,
     pub(crate) validity: Validity,
     pub(crate) password_key: PasswordKey,
 }
 
-impl PartialEq for Identity {
+impl PartialEq for TlsIdentity {
     fn eq(&self, other: &Self) -> bool {
         self.key.cert == other.key.cert && self.authorities == other.authorities
     }
 }
 
-impl Identity {
+impl TlsIdentity {
     /// Accepts only what a client that trusts the Secret's authorities would accept at `now`.
-    pub(crate) fn read(data: &SecretData, server_name: &str, now: SystemTime) -> Result<Self, Unusable> {
-        fn unusable<E: ToString>(field: &'static str, what: &'static str) -> impl Fn(E) -> Unusable {
-            move |cause| Unusable { field, problem: format!("{what}: {}", cause.to_string()) }
+    pub(crate) fn read(data: &SecretData, server_name: &str, now: SystemTime) -> Result<Self, InvalidSecret> {
+        fn invalid<E: ToString>(field: &'static str, what: &'static str) -> impl Fn(E) -> InvalidSecret {
+            move |cause| InvalidSecret { field, problem: format!("{what}: {}", cause.to_string()) }
         }
         let field =
-            |field| data.get(field).map(|bytes| &bytes.0).ok_or(Unusable { field, problem: "is missing".into() });
+            |field| data.get(field).map(|bytes| &bytes.0).ok_or(InvalidSecret { field, problem: "is missing".into() });
 
         let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(field(CHAIN)?).collect();
-        let chain = chain.map_err(unusable(CHAIN, "is not PEM"))?;
+        let chain = chain.map_err(invalid(CHAIN, "is not PEM"))?;
         let validity = chain.first().and_then(|leaf| Validity::of(leaf));
-        let validity = validity.ok_or(Unusable { field: CHAIN, problem: "holds no certificate".into() })?;
-        let key = PrivateKeyDer::from_pem_slice(field(KEY)?).map_err(unusable(KEY, "is not PEM"))?;
+        let validity = validity.ok_or(InvalidSecret { field: CHAIN, problem: "holds no certificate".into() })?;
+        let key = PrivateKeyDer::from_pem_slice(field(KEY)?).map_err(invalid(KEY, "is not PEM"))?;
 
         let authorities = Authorities::parse(field(AUTHORITIES)?);
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(authorities.0.iter().map(|der| CertificateDer::from_slice(der)));
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
-        let verifier = verifier.map_err(unusable(AUTHORITIES, "holds no certificate"))?;
-        let name = ServerName::try_from(server_name).map_err(unusable(CHAIN, "cannot name the Service"))?;
+        let verifier = verifier.map_err(invalid(AUTHORITIES, "holds no certificate"))?;
+        let name = ServerName::try_from(server_name).map_err(invalid(CHAIN, "cannot name the Service"))?;
         let now = UnixTime::since_unix_epoch(now.duration_since(UNIX_EPOCH).unwrap_or_default());
         let verified = verifier.verify_server_cert(&chain[0], &chain[1..], &name, &[], now);
-        verified.map_err(unusable(CHAIN, "would be refused"))?;
+        verified.map_err(invalid(CHAIN, "would be refused"))?;
 
         let password_key = PasswordKey::new(key.secret_der(), &chain[0]);
-        let key = CertifiedKey::from_der(chain, key, &provider()).map_err(unusable(KEY, "does not fit tls.crt"))?;
+        let key = CertifiedKey::from_der(chain, key, &provider()).map_err(invalid(KEY, "does not fit tls.crt"))?;
         Ok(Self { key: key.into(), authorities, validity, password_key })
     }
 }
 
-/// A certificate from a new authority, whose key is forgotten so that it can vouch for nothing else.
+/// A certificate from a new authority, whose key is forgotten so that it can sign nothing else.
 pub(crate) fn issue(server_name: &str, now: SystemTime, lifetime: Duration) -> Result<SecretData, rcgen::Error> {
     let params = |name: &str, alternatives: &[String]| {
         let mut params = CertificateParams::new(alternatives)?;
         params.distinguished_name.push(DnType::CommonName, name);
-        (params.not_before, params.not_after) = ((now - SKEW.min(lifetime / 10)).into(), (now + lifetime).into());
+        params.not_before = (now - CLOCK_SKEW.min(lifetime / 10)).into();
+        params.not_after = (now + lifetime).into();
         Ok::<_, rcgen::Error>(params)
     };
     let mut authority = params("witgate authority", &[])?;
@@ -96,7 +97,8 @@ pub(crate) fn issue(server_name: &str, now: SystemTime, lifetime: Duration) -> R
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
 
-    let (mut server, key) = (params("witgate", &[server_name.to_owned()])?, KeyPair::generate()?);
+    let key = KeyPair::generate()?;
+    let mut server = params("witgate", &[server_name.to_owned()])?;
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth, ExtendedKeyUsagePurpose::ClientAuth];
     server.use_authority_key_identifier_extension = true;
     let certificate = server.signed_by(&key, &authority)?;
@@ -128,7 +130,7 @@ impl Validity {
         until_end(now).div_duration_f64(until_end(self.start))
     }
 
-    /// When a third of it is left.
+    /// When a third of the lifetime is left.
     pub(crate) fn renewal(&self) -> SystemTime {
         self.end - self.end.duration_since(self.start).unwrap_or_default() / 3
     }
@@ -169,15 +171,15 @@ mod tests {
     #[test]
     fn a_certificate_is_renewed_well_before_it_ends() {
         let now = SystemTime::now();
-        let validity = Identity::read(&issue(NAME, now, 90 * DAY).unwrap(), NAME, now).unwrap().validity;
+        let validity = TlsIdentity::read(&issue(NAME, now, 90 * DAY).unwrap(), NAME, now).unwrap().validity;
         assert!((now + 59 * DAY..now + 61 * DAY).contains(&validity.renewal()));
     }
 
     #[test]
-    fn a_secret_that_clients_would_refuse_is_unusable_and_says_why() {
+    fn a_secret_that_clients_would_refuse_is_invalid_and_says_why() {
         let now = SystemTime::now();
         let (good, other) = (issue(NAME, now, DAY).unwrap(), issue(NAME, now, DAY).unwrap());
-        let problem = |data: &SecretData, name, now| Identity::read(data, name, now).unwrap_err().to_string();
+        let problem = |data: &SecretData, name, now| TlsIdentity::read(data, name, now).unwrap_err().to_string();
         assert!(problem(&good, "other.svc", now).contains("not valid for name"));
         assert!(problem(&good, NAME, now + 2 * DAY).contains("expired"));
         for field in [CHAIN, KEY, AUTHORITIES] {

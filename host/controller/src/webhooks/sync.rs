@@ -9,61 +9,61 @@ use tokio::{
 };
 use witgate_api::{model::Id, resources::KindSelector};
 use witgate_cluster::Catalog;
-use witgate_evaluate::{ClusterFacts, Glob, Lane, PolicySet, TenantRules};
-use witgate_lookups::ClusterWorld;
+use witgate_evaluate::{ClusterFacts, Lane, PolicySet};
 use witgate_reconcile::Reason;
 
-use crate::{
-    admission::{Coverage, Obstacle, known_kinds},
+use super::{
     narrowing::Narrowings,
+    route_of,
+    rules::EntryRules,
+    stored::StoredConfigurations,
+    writer::{ConfigurationWriter, RulesByRoute, are_stored},
+};
+use crate::{
+    Services,
+    admission::{Coverage, Obstacle, known_kinds},
     publish,
-    rules::Reach,
-    stored::{PROPAGATION, Stored},
-    webhooks::{Reaches, Webhooks, are_stored, route_of},
 };
 
+/// How long an API server may take to act on a change that a watch has shown.
+const PROPAGATION: Duration = Duration::from_millis(200);
 /// How long to wait for one set's rules, before looking at why they are not stored and at newer policies.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ROUND_TIMEOUT: Duration = Duration::from_secs(2);
 /// Rules that are still missing by then are a failure, whatever the cause.
-const OVERDUE: Duration = Duration::from_secs(10);
+const FAILURE_AFTER: Duration = Duration::from_secs(10);
 const RECHECK: Duration = Duration::from_millis(500);
 
 const SWITCHED_OFF: &str = "enforcement is switched off: the webhook configurations named witgate are missing or \
     incomplete; `helm upgrade` with webhook.enabled=true restores them";
 
-pub(crate) struct Follower {
-    pub(crate) sets: watch::Receiver<Option<Arc<PolicySet>>>,
-    pub(crate) catalog: watch::Receiver<Option<Arc<Catalog>>>,
-    pub(crate) stored: watch::Receiver<Option<Stored>>,
-    pub(crate) leading: watch::Receiver<bool>,
-    pub(crate) world: ClusterWorld,
-    pub(crate) exempt_namespaces: Vec<String>,
-    pub(crate) tenant_rules: TenantRules,
-    pub(crate) webhooks: Arc<Webhooks>,
-    pub(crate) reaches: watch::Sender<Option<Arc<Reaches>>>,
-    pub(crate) coverage: watch::Sender<Coverage>,
+pub(super) struct RuleSync {
+    pub(super) sets: watch::Receiver<Option<Arc<PolicySet>>>,
+    pub(super) services: Services,
+    pub(super) stored: watch::Receiver<Option<StoredConfigurations>>,
+    pub(super) writer: Arc<ConfigurationWriter>,
+    pub(super) coverage: watch::Sender<Coverage>,
 }
 
 /// A set, and the rules that it needs.
 #[derive(Clone)]
-struct Derived {
+struct SetRules {
     set: Arc<PolicySet>,
     catalog: Arc<Catalog>,
-    reaches: Arc<Reaches>,
+    rules: Arc<RulesByRoute>,
 }
 
-impl Derived {
+impl SetRules {
     fn is_of(&self, set: &Arc<PolicySet>, catalog: &Arc<Catalog>) -> bool {
         Arc::ptr_eq(&self.set, set) && Arc::ptr_eq(&self.catalog, catalog)
     }
 }
 
 #[derive(Default)]
-struct State {
-    latest: Option<Derived>,
+struct SyncState {
+    latest: Option<SetRules>,
     /// One set at a time, so that however fast policies change, each round ends and takes in all changes so far.
-    awaited: Option<(Derived, Instant)>,
-    confirmed: Option<Derived>,
+    awaited: Option<(SetRules, Instant)>,
+    confirmed: Option<SetRules>,
     /// Since when the latest set has been without its rules.
     behind_since: Option<Instant>,
     leading: bool,
@@ -71,9 +71,9 @@ struct State {
     reads_labels: bool,
 }
 
-impl Follower {
-    pub(crate) async fn run(mut self) {
-        let mut state = State::default();
+impl RuleSync {
+    pub(super) async fn run(mut self) {
+        let mut state = SyncState::default();
         loop {
             self.round(&mut state).await;
             if state.awaited.is_none() && state.latest.is_some() && state.behind_since.is_some() {
@@ -81,18 +81,19 @@ impl Follower {
             }
             tokio::select! {
                 Ok(()) = self.sets.changed() => {}
-                Ok(()) = self.catalog.changed() => {}
+                Ok(()) = self.services.catalog.changed() => {}
                 Ok(()) = self.stored.changed() => {}
-                Ok(()) = self.leading.changed() => {}
+                Ok(()) = self.services.leader.changed() => {}
                 () = sleep(RECHECK), if state.behind_since.is_some() || state.reads_labels => {}
                 else => return,
             }
         }
     }
 
-    async fn round(&mut self, state: &mut State) {
-        let (set, catalog) = (self.sets.borrow_and_update().clone(), self.catalog.borrow_and_update().clone());
-        let leading = *self.leading.borrow_and_update();
+    async fn round(&mut self, state: &mut SyncState) {
+        let set = self.sets.borrow_and_update().clone();
+        let catalog = self.services.catalog.borrow_and_update().clone();
+        let leading = *self.services.leader.borrow_and_update();
         // A new lease holder gets its own time to write the rules.
         if !std::mem::replace(&mut state.leading, leading) && leading {
             state.behind_since = None;
@@ -101,11 +102,9 @@ impl Follower {
         let Some(set) = set else { return };
         let behind_for = state.behind_since.get_or_insert_with(Instant::now).elapsed();
         let Some(catalog) = catalog else {
-            if behind_for >= OVERDUE {
-                self.announce(
-                    None,
-                    Some(not_stored("the cluster's kinds are not known; the controller's log says why")),
-                );
+            if behind_for >= FAILURE_AFTER {
+                let obstacle = not_stored("the cluster's kinds are not known; the controller's log says why");
+                self.announce(None, Some(obstacle));
             }
             return;
         };
@@ -115,43 +114,43 @@ impl Follower {
             self.announce_facts(&latest);
         }
         self.announce_narrowing(state, &latest.set).await;
-        state.awaited.take_if(|(_, since)| since.elapsed() >= PATIENCE);
+        state.awaited.take_if(|(_, since)| since.elapsed() >= ROUND_TIMEOUT);
         let awaited = state.awaited.get_or_insert_with(|| (latest.clone(), Instant::now())).0.clone();
-        publish(&self.reaches, leading.then(|| awaited.reaches.clone()));
+        publish(&self.writer.rules, leading.then(|| awaited.rules.clone()));
 
         // The lease holder's write of the awaited rules may still be on its way, and replace the latest.
-        let latest_counts = !leading || latest.reaches == awaited.reaches;
+        let latest_counts = !leading || latest.rules == awaited.rules;
         let stored = match (self.is_stored(&latest), self.is_stored(&awaited)) {
             (None, _) => {
-                (state.awaited, state.confirmed, state.behind_since) = (None, None, None);
+                state.awaited = None;
+                state.confirmed = None;
+                state.behind_since = None;
                 self.announce_facts(&latest);
-                return self
-                    .announce(None, Some(Obstacle { reason: "EnforcementOff", message: SWITCHED_OFF.to_owned() }));
+                self.announce(None, Some(Obstacle { reason: "EnforcementOff", message: SWITCHED_OFF.to_owned() }));
+                return;
             }
             (Some(true), _) if latest_counts => latest.clone(),
             (_, Some(true)) => awaited,
             _ => return self.explain_delay(state, &latest.catalog, behind_for),
         };
-        if state.confirmed.as_ref().is_none_or(|earlier| earlier.reaches != stored.reaches) {
+        if state.confirmed.as_ref().is_none_or(|earlier| earlier.rules != stored.rules) {
             sleep(PROPAGATION).await;
             self.announce_narrowing(state, &latest.set).await;
         }
         self.announce_facts(&stored);
-        self.confirm(&stored.set);
+        // The one place where each replica learns that the API server acts on the rules of a set.
+        stored.set.confirm_rules();
+        self.announce(Some(stored.set.clone()), None);
         let is_behind = !stored.is_of(&latest.set, &latest.catalog);
-        (state.awaited, state.confirmed, state.behind_since) = (None, Some(stored), is_behind.then(Instant::now));
+        state.awaited = None;
+        state.confirmed = Some(stored);
+        state.behind_since = is_behind.then(Instant::now);
     }
 
-    /// The one place where each replica learns that the API server has a set's rules, and acts on them.
-    fn confirm(&self, set: &Arc<PolicySet>) {
-        set.confirm_rules();
-        self.announce(Some(set.clone()), None);
-    }
-
-    fn explain_delay(&self, state: &mut State, catalog: &Arc<Catalog>, behind_for: Duration) {
+    fn explain_delay(&self, state: &mut SyncState, catalog: &Arc<Catalog>, behind_for: Duration) {
         if !state.leading {
-            // It names no obstacle, which would go into every status at the moment that it takes the lease.
-            if behind_for >= OVERDUE {
+            // No obstacle is named, since it would go into every status when this replica takes the lease.
+            if behind_for >= FAILURE_AFTER {
                 if self.coverage.borrow().set.is_some() {
                     tracing::warn!("the lease holder has not written the webhook rules for this replica's policies");
                 }
@@ -159,9 +158,11 @@ impl Follower {
             }
             return;
         }
-        let cause = match self.webhooks.problem() {
-            Some(problem) if behind_for >= PATIENCE && problem.reason != Reason::Unavailable => problem.to_string(),
-            _ if behind_for < OVERDUE => return,
+        let cause = match self.writer.problem() {
+            Some(problem) if behind_for >= ROUND_TIMEOUT && problem.reason != Reason::Unavailable => {
+                problem.to_string()
+            }
+            _ if behind_for < FAILURE_AFTER => return,
             Some(problem) => problem.to_string(),
             None => "the webhook configurations do not keep what is written to them".to_owned(),
         };
@@ -174,33 +175,32 @@ impl Follower {
     }
 
     /// None if enforcement is switched off.
-    fn is_stored(&self, derived: &Derived) -> Option<bool> {
-        self.stored.borrow().as_ref().map_or(Some(false), |stored| are_stored(&derived.reaches, stored))
+    fn is_stored(&self, derived: &SetRules) -> Option<bool> {
+        self.stored.borrow().as_ref().map_or(Some(false), |stored| are_stored(&derived.rules, stored))
     }
 
-    async fn announce_narrowing(&self, state: &mut State, set: &PolicySet) {
-        let narrowings = self.stored.borrow().as_ref().map(|stored| Narrowings::of(stored, &self.exempt_namespaces));
+    async fn announce_narrowing(&self, state: &mut SyncState, set: &PolicySet) {
+        let narrowings =
+            self.stored.borrow().as_ref().map(|stored| Narrowings::of(stored, &self.services.exempt_namespaces));
         let narrowings = narrowings.unwrap_or_default();
         state.reads_labels = narrowings.read_labels();
-        let narrowed = narrowings.apply_to(set, &self.world).await;
+        let narrowed = narrowings.apply_to(set, &self.services.world).await;
         self.coverage.send_if_modified(|coverage| {
             let earlier = std::mem::replace(&mut coverage.obstacles.narrowed, narrowed);
-            for notice in coverage.obstacles.narrowed.notices.iter().filter(|it| !earlier.notices.contains(it)) {
+            for notice in coverage.obstacles.narrowed.notices.iter().filter(|notice| !earlier.notices.contains(notice))
+            {
                 tracing::warn!("{notice}");
             }
             earlier != coverage.obstacles.narrowed
         });
     }
 
-    fn announce_facts(&self, Derived { set, catalog, .. }: &Derived) {
-        let facts = ClusterFacts::new(known_kinds(catalog), set, self.exempt_namespaces.clone());
-        self.coverage.send_if_modified(|coverage| {
-            let is_new = coverage.facts.as_deref() != Some(&facts);
-            if is_new {
-                coverage.facts = Some(Arc::new(facts));
-            }
-            is_new
-        });
+    fn announce_facts(&self, SetRules { set, catalog, .. }: &SetRules) {
+        let facts = ClusterFacts::new(known_kinds(catalog), set, self.services.exempt_namespaces.clone());
+        // This task is the only writer of the facts.
+        if self.coverage.borrow().facts.as_deref() != Some(&facts) {
+            self.coverage.send_modify(|coverage| coverage.facts = Some(Arc::new(facts)));
+        }
     }
 
     fn announce(&self, set: Option<Arc<PolicySet>>, obstacle: Option<Obstacle>) {
@@ -217,7 +217,7 @@ impl Follower {
         });
     }
 
-    fn derive_latest(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> Derived {
+    fn derive_latest(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> SetRules {
         let new = self.undiscovered(&set, &catalog);
         self.coverage.send_if_modified(|old| {
             std::mem::replace(&mut old.obstacles.undiscovered, new) != old.obstacles.undiscovered
@@ -225,32 +225,31 @@ impl Follower {
         self.derive(set, catalog)
     }
 
-    fn derive(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> Derived {
-        Derived { reaches: Arc::new(self.reaches_of(&set, &catalog)), set, catalog }
+    fn derive(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> SetRules {
+        SetRules { rules: Arc::new(self.rules_of(&set, &catalog)), set, catalog }
     }
 
     fn undiscovered(&self, set: &PolicySet, catalog: &Catalog) -> BTreeMap<Id, Obstacle> {
         if catalog.unavailable().is_empty() {
             return BTreeMap::new();
         }
+        let tenant_rules = self.services.options.tenant_rules();
         let obstacles = set.policies().filter_map(|loaded| {
             let named = &loaded.policy().matches.kinds;
-            let kinds = if loaded.id().namespace.is_some() { self.tenant_rules.narrow(named) } else { named.clone() };
+            let kinds = if loaded.id().namespace.is_some() { tenant_rules.narrow(named) } else { named.clone() };
             Some((loaded.id().clone(), kinds.iter().find_map(|selector| unknown_kind(selector, catalog))?))
         });
         obstacles.collect()
     }
 
-    fn reaches_of(&self, set: &PolicySet, catalog: &Catalog) -> Reaches {
-        let mut reaches = Reaches::new();
+    fn rules_of(&self, set: &PolicySet, catalog: &Catalog) -> RulesByRoute {
+        let mut rules = RulesByRoute::new();
         for (mutating, lane) in [false, true].into_iter().flat_map(|mutating| Lane::ALL.map(|lane| (mutating, lane))) {
             let mut interests = set.interests(lane, mutating);
-            interests.retain(|interest| {
-                interest.namespace.as_ref().is_none_or(|name| !Glob::any_matches(&self.exempt_namespaces, name))
-            });
-            reaches.insert(route_of(mutating, lane), Reach::new(&interests, lane.tenant, catalog));
+            interests.retain(|interest| interest.namespace.as_ref().is_none_or(|name| !self.services.is_exempt(name)));
+            rules.insert(route_of(mutating, lane), EntryRules::new(&interests, lane.tenant, catalog));
         }
-        reaches
+        rules
     }
 }
 

@@ -12,24 +12,29 @@ use serde::Deserialize;
 use serde_json::Value;
 use witgate_api::model::Point;
 use witgate_evaluate::{Glob, LoadedPolicy, PolicySet, Requirement, World};
-use witgate_semantics::{NAMESPACE_NAME_LABEL, string_map};
-
-use crate::{
-    admission::{Narrowed, Obstacle},
-    rules::{self, REFUSED},
-    stored::{Configuration, Stored, entries},
-    webhooks::{is_restricted, route, route_of},
+use witgate_semantics::{
+    NAMESPACE_NAME_LABEL,
+    kubernetes::{items, text},
+    string_map,
 };
+
+use super::{
+    route, route_of,
+    rules::{self, REFUSED},
+    stored::{Configuration, StoredConfigurations, entries},
+    writer::is_restricted,
+};
+use crate::admission::{Narrowed, Obstacle};
 
 const NARROWED: &str = "WebhookNarrowed";
 /// The one entry to which the chart itself gives an object selector.
 const LABEL_GUARD: &str = "ignore-label.guard.witgate.dev";
 /// The names of the match conditions that the chart gives the enforcing entries.
-const CHARTS_CONDITIONS: [&str; 3] = ["never-block-deletion", "never-block-uninstall", "exempt-namespaces"];
+const CHART_CONDITIONS: [&str; 3] = ["never-block-deletion", "never-block-uninstall", "exempt-namespaces"];
 
 /// The entries that are sent less than witgate asked for, by route.
 #[derive(Default)]
-pub(crate) struct Narrowings(BTreeMap<String, Narrowing>);
+pub(super) struct Narrowings(BTreeMap<String, Narrowing>);
 
 /// What was added to one entry, or refused of it.
 struct Narrowing {
@@ -42,9 +47,9 @@ struct Narrowing {
 }
 
 impl Narrowings {
-    pub(crate) fn of(stored: &Stored, exempt: &[String]) -> Self {
+    pub(super) fn of(stored: &StoredConfigurations, exempt: &[String]) -> Self {
         let mut found = BTreeMap::new();
-        for configuration in Configuration::ALL.into_iter().filter(|it| it.enforces() || !it.mutating) {
+        for configuration in Configuration::ALL.into_iter().filter(|ours| ours.enforces() || !ours.mutating) {
             let Some(live) = stored.get(configuration) else { continue };
             let all = entries(live).map(|entry| (route(entry), Narrowing::of(entry, configuration, live, exempt)));
             found.extend(all.filter(|(_, narrowing)| narrowing.is_restricted || narrowing.addition().is_some()));
@@ -52,12 +57,12 @@ impl Narrowings {
         Self(found)
     }
 
-    /// Whether what follows from them changes with the labels of Namespaces.
-    pub(crate) fn read_labels(&self) -> bool {
+    /// Whether the effect of the narrowings changes with the labels of Namespaces.
+    pub(super) fn read_labels(&self) -> bool {
         self.0.values().flat_map(|narrowing| &narrowing.namespaces).any(|test| !is_by_name(test))
     }
 
-    pub(crate) async fn apply_to(&self, set: &PolicySet, world: &impl World) -> Narrowed {
+    pub(super) async fn apply_to(&self, set: &PolicySet, world: &impl World) -> Narrowed {
         let mut narrowed = Narrowed::default();
         if self.0.is_empty() {
             return narrowed;
@@ -66,7 +71,10 @@ impl Narrowings {
         for loaded in set.policies() {
             let Some(lane) = loaded.lane(Point::Admission) else { continue };
             let is_asked = |mutating| if mutating { loaded.mutates() } else { loaded.policy().rule().is_none() };
-            let routes = [false, true].into_iter().filter(|mutating| is_asked(*mutating)).map(|it| route_of(it, lane));
+            let routes = [false, true]
+                .into_iter()
+                .filter(|mutating| is_asked(*mutating))
+                .map(|mutating| route_of(mutating, lane));
             for narrowing in routes.filter_map(|route| self.0.get(&route)) {
                 if let Some(obstacle) = narrowing.obstacle(loaded, world).await {
                     narrowed.obstacles.insert(loaded.id().clone(), obstacle);
@@ -80,8 +88,9 @@ impl Narrowings {
                 }
             }
         }
-        let holding = self.0.get(&route_of(true, Requirement::LANE)).filter(|narrowing| narrowing.takes_only_some());
-        narrowed.requirements = holding.and_then(Narrowing::stop);
+        let of_requirements =
+            self.0.get(&route_of(true, Requirement::LANE)).filter(|narrowing| narrowing.takes_only_some());
+        narrowed.requirements = of_requirements.and_then(Narrowing::as_obstacle);
         narrowed.notices = notices.into_iter().collect();
         narrowed
     }
@@ -92,7 +101,7 @@ impl Narrowing {
         let mut namespaces = tests(&entry["namespaceSelector"]);
         // The controller's list of tenants, which is a test for a missing name while there are none.
         let is_list = |test: &Expression| is_by_name(test) && !matches!(test, Expression::NotIn(..));
-        let of_tenants = entry["name"].as_str().is_some_and(|name| name.starts_with("tenant-"));
+        let of_tenants = text(&entry["name"]).starts_with("tenant-");
         let tenants = namespaces.iter().position(is_list).filter(|_| of_tenants).map(|index| namespaces.remove(index));
         let is_wanted = |name: &String| {
             !Glob::any_matches(exempt, name) && tenants.as_ref().is_none_or(|list| list.matches(&named(name)))
@@ -109,21 +118,21 @@ impl Narrowing {
         if entry["name"] == LABEL_GUARD {
             objects.retain(|test| !matches!(test, Expression::Exists(_)));
         }
-        let conditions = entry["matchConditions"].as_array().into_iter().flatten().filter_map(|it| it["name"].as_str());
+        let conditions = items(&entry["matchConditions"]).filter_map(|condition| condition["name"].as_str());
         let is_added = |name: &&str| {
-            configuration.enforces() && !CHARTS_CONDITIONS.contains(name) && !rules::CONDITIONS.contains(name)
+            configuration.enforces() && !CHART_CONDITIONS.contains(name) && !rules::CONDITIONS.contains(name)
         };
         Self {
-            entry: entry["name"].as_str().unwrap_or_default().to_owned(),
+            entry: text(&entry["name"]).to_owned(),
             namespaces,
             objects,
             conditions: conditions.filter(is_added).map(str::to_owned).collect(),
-            has_rules: entry["rules"].as_array().is_some_and(|rules| !rules.is_empty()),
+            has_rules: items(&entry["rules"]).next().is_some(),
             is_restricted: is_restricted(live),
         }
     }
 
-    /// In words. None also while no policy needs the entry.
+    /// What was added, in words. None also while no policy needs the entry.
     fn addition(&self) -> Option<String> {
         let selector = |field: &str, tests: &[Expression]| {
             (!tests.is_empty()).then(|| format!("the {field} `{}`", tests.iter().cloned().collect::<Selector>()))
@@ -145,33 +154,34 @@ impl Narrowing {
         self.namespaces.iter().chain(&self.objects).any(needs_label)
     }
 
-    fn stop(&self) -> Option<Obstacle> {
+    fn as_obstacle(&self) -> Option<Obstacle> {
         let message = format!("{}; the cluster's administrator or platform decides that", self.addition()?);
         Some(Obstacle { reason: NARROWED, message })
     }
 
     async fn obstacle(&self, loaded: &LoadedPolicy, world: &impl World) -> Option<Obstacle> {
-        let (matches, home) = (&loaded.policy().matches, loaded.id().namespace.as_deref());
+        let matches = &loaded.policy().matches;
+        let namespace = loaded.id().namespace.as_deref();
         let is_named = |group, kind| matches.kinds.iter().any(|selector| selector.names(group, kind));
         let refused = REFUSED.iter().find(|(group, _, kind)| is_named(group, kind));
-        if let Some((_, resource, kind)) = refused.filter(|_| self.is_restricted && home.is_none()) {
+        if let Some((_, resource, kind)) = refused.filter(|_| self.is_restricted && namespace.is_none()) {
             let message = format!("this cluster refuses a webhook rule for {resource}; take {kind} out of the match");
             return Some(Obstacle { reason: "RuleRefused", message });
         }
-        if let Some(home) = home {
+        if let Some(namespace) = namespace {
             // The selector may name other tenants.
             let message = format!(
                 "a selector that witgate did not add keeps this namespace's requests from the webhook {}; \
                  `witgate status -A` shows it to the cluster's administrator",
                 self.entry
             );
-            let is_left_out = self.objects.iter().any(needs_label) || self.leaves_out(home, world).await;
+            let is_left_out = self.objects.iter().any(needs_label) || self.leaves_out(namespace, world).await;
             return is_left_out.then_some(Obstacle { reason: NARROWED, message });
         }
         let is_excluded =
             |name: &String| self.namespaces.iter().any(|test| is_by_name(test) && !test.matches(&named(name)));
         let is_none_left = !matches.namespaces.is_empty() && matches.namespaces.iter().all(is_excluded);
-        (is_none_left || self.takes_only_some()).then(|| self.stop()).flatten()
+        (is_none_left || self.takes_only_some()).then(|| self.as_obstacle()).flatten()
     }
 
     async fn leaves_out(&self, name: &str, world: &impl World) -> bool {
@@ -184,7 +194,7 @@ impl Narrowing {
         !self.namespaces.iter().all(|test| test.matches(&labels))
     }
 
-    /// A wildcard spares the other refused resources anyway.
+    /// A wildcard skips the other refused resources anyway.
     fn unsent_volumes(&self, loaded: &LoadedPolicy) -> Option<String> {
         let kinds = &loaded.policy().matches.kinds;
         let wants = kinds.is_empty() || kinds.iter().any(|selector| selector.covers("", "PersistentVolume"));
@@ -196,10 +206,9 @@ impl Narrowing {
 
 /// The API server has checked the selector.
 fn tests(selector: &Value) -> Vec<Expression> {
-    let parsed = LabelSelector::deserialize(selector).ok();
-    let (labels, expressions) = parsed.map(|it| (it.match_labels, it.match_expressions)).unwrap_or_default();
-    let expressions = expressions.into_iter().flatten().filter_map(|test| Expression::try_from(test).ok());
-    expressions.chain(labels.into_iter().flatten().map(|(key, value)| Expression::Equal(key, value))).collect()
+    let LabelSelector { match_labels, match_expressions } = LabelSelector::deserialize(selector).unwrap_or_default();
+    let expressions = match_expressions.into_iter().flatten().filter_map(|test| Expression::try_from(test).ok());
+    expressions.chain(match_labels.into_iter().flatten().map(|(key, value)| Expression::Equal(key, value))).collect()
 }
 
 fn named(name: &str) -> BTreeMap<String, String> {
@@ -212,7 +221,23 @@ fn is_by_name(test: &Expression) -> bool {
     key == NAMESPACE_NAME_LABEL
 }
 
-/// Whether it turns away what has no label but a name.
+/// Whether the test fails for a namespace whose only label is its name.
 fn needs_label(test: &Expression) -> bool {
     !test.matches(&named(""))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_chart_uses_the_names_that_are_taken_to_be_its_own() {
+        let chart = concat!(
+            include_str!("../../../../charts/witgate/templates/webhooks.yaml"),
+            include_str!("../../../../charts/witgate/templates/_helpers.tpl"),
+        );
+        for name in CHART_CONDITIONS {
+            assert!(chart.contains(&format!("- name: {name}\n")), "{name}");
+        }
+    }
 }

@@ -8,46 +8,49 @@ use serde_json::{Value, json};
 use witgate_api::resources::{KindSelector, Operation};
 use witgate_cluster::{Catalog, ServedResource};
 use witgate_evaluate::{Interest, Scaling, wildcards};
-use witgate_semantics::kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX};
+use witgate_semantics::{
+    NAMESPACE_NAME_LABEL,
+    kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, items},
+};
 
-use crate::tenants::{Requests, keeping_apart};
+use super::tenants::{Requests, tenant_condition};
 
 // The names of the match conditions that the controller owns.
-const SPARING: &str = "wildcards-spare-the-control-plane";
-const RISES: &str = "scaling-down-is-never-sent";
-const APART: &str = "each-tenant-is-sent-its-own-kinds";
-pub(crate) const CONDITIONS: [&str; 3] = [SPARING, RISES, APART];
+const WILDCARD_CONDITION: &str = "wildcards-spare-the-control-plane";
+const SCALE_UP_CONDITION: &str = "scaling-down-is-never-sent";
+const TENANT_CONDITION: &str = "each-tenant-is-sent-its-own-kinds";
+pub(super) const CONDITIONS: [&str; 3] = [WILDCARD_CONDITION, SCALE_UP_CONDITION, TENANT_CONDITION];
 
 /// The groups, resources and kinds for which GKE Autopilot refuses a rule, and so also a wildcard.
-pub(crate) const REFUSED: [(&str, &str, &str); 4] = [
+pub(super) const REFUSED: [(&str, &str, &str); 4] = [
     ("", "nodes", "Node"),
     ("", "persistentvolumes", "PersistentVolume"),
     ("authentication.k8s.io", "tokenreviews", "TokenReview"),
     ("certificates.k8s.io", "certificatesigningrequests", "CertificateSigningRequest"),
 ];
 
-/// The controller's share of one webhook entry.
+/// The fields of one webhook entry that decide what it is sent.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Reach {
+pub(super) struct EntryRules {
     rules: Vec<Value>,
-    /// For a cluster that has refused those: without wildcards, and without what is [`REFUSED`].
+    /// For a cluster that has refused `rules`: without wildcards, and without what is [`REFUSED`].
     restricted_rules: Vec<Value>,
     conditions: Vec<Value>,
     /// The one test of a tenants' namespace selector.
     namespaces: Option<Value>,
 }
 
-/// Operations by group and resource.
-type Coverage<'a> = BTreeMap<(&'a str, String), BTreeSet<Operation>>;
+/// By group and resource.
+type OperationsByResource<'a> = BTreeMap<(&'a str, String), BTreeSet<Operation>>;
 
 /// What some matches need between them.
 #[derive(Default)]
 struct Needs<'a> {
-    covered: Coverage<'a>,
-    /// The kinds that a policy names, which are never spared.
+    covered: OperationsByResource<'a>,
+    /// The kinds that a policy names, which a wildcard never skips.
     named: BTreeSet<&'a str>,
     any_wildcard: bool,
-    /// Whether a policy is sent Scales for their own sake, or only for a rise of its workload.
+    /// Whether a policy is sent Scales for their own sake, or only when a workload that it matches is scaled up.
     scales: bool,
     rises: bool,
 }
@@ -57,7 +60,7 @@ impl<'a> Needs<'a> {
         // Most policies match the same few kinds, and each distinct match costs a pass over the catalog.
         let (mut needs, mut seen) = (Self::default(), BTreeSet::new());
         for interest in interests {
-            for selector in interest.kinds.iter().filter(|selector| seen.insert(identity(interest, selector))) {
+            for selector in interest.kinds.iter().filter(|selector| seen.insert(selector_key(interest, selector))) {
                 needs.add(interest, selector, catalog);
             }
         }
@@ -66,9 +69,10 @@ impl<'a> Needs<'a> {
 
     fn add(&mut self, interest: &Interest, selector: &'a KindSelector, catalog: &'a Catalog) {
         let mut selected = BTreeSet::new();
-        for endpoint in catalog.iter().filter(|endpoint| is_judged(endpoint)) {
-            let ServedResource { group, resource, subresource, kind_group, kind, .. } = endpoint;
-            let (is_named, is_scale) = (selector.names(kind_group, kind), subresource.as_deref() == Some("scale"));
+        for served in catalog.iter().filter(|served| is_checked(served)) {
+            let ServedResource { group, resource, subresource, kind_group, kind, .. } = served;
+            let is_named = selector.names(kind_group, kind);
+            let is_scale = subresource.as_deref() == Some("scale");
             if !wildcards::selects(selector, kind_group, kind)
                 || is_scale && !is_named && interest.scaling != Scaling::AsKind
             {
@@ -82,12 +86,12 @@ impl<'a> Needs<'a> {
             }
             // A rule for all resources covers no subresource.
             if !is_any(&selector.kinds) || subresource.is_some() {
-                self.cover(group, path(endpoint), &interest.operations);
+                self.cover(group, path(served), &interest.operations);
             }
             self.scales |= is_scale;
         }
         if interest.scaling == Scaling::Rises {
-            let scales = catalog.iter().filter(|endpoint| endpoint.subresource.as_deref() == Some("scale"));
+            let scales = catalog.iter().filter(|served| served.subresource.as_deref() == Some("scale"));
             for scale in scales.filter(|scale| selected.contains(&(&scale.group, &scale.resource))) {
                 self.cover(&scale.group, path(scale), &[Operation::Update]);
                 self.rises = true;
@@ -120,7 +124,7 @@ impl<'a> Needs<'a> {
 }
 
 /// All that decides what one selector of an interest needs.
-fn identity<'a>(interest: &'a Interest, selector: &'a KindSelector) -> impl Ord + use<'a> {
+fn selector_key<'a>(interest: &'a Interest, selector: &'a KindSelector) -> impl Ord + use<'a> {
     (&selector.api_groups, &selector.kinds, &interest.operations, interest.scaling)
 }
 
@@ -133,7 +137,7 @@ fn by_need<'a>(
     for (namespace, interests) in tenants {
         let matches = interests
             .iter()
-            .flat_map(|&interest| interest.kinds.iter().map(move |selector| identity(interest, selector)));
+            .flat_map(|&interest| interest.kinds.iter().map(move |selector| selector_key(interest, selector)));
         let requests = known.entry(matches.collect::<BTreeSet<_>>());
         let requests = requests.or_insert_with(|| Needs::of(interests.iter().copied(), catalog).requests());
         needs.entry(requests.clone()).or_default().push(*namespace);
@@ -141,18 +145,20 @@ fn by_need<'a>(
     needs
 }
 
-impl Reach {
+impl EntryRules {
     /// A tenants' entry is confined to their namespaces. The chart gives the cluster's entries their selector.
-    pub(crate) fn new(interests: &[Interest], of_tenants: bool, catalog: &Catalog) -> Self {
+    pub(super) fn new(interests: &[Interest], of_tenants: bool, catalog: &Catalog) -> Self {
         let mut tenants = BTreeMap::<_, Vec<_>>::new();
-        for (namespace, interest) in interests.iter().filter_map(|own| Some((own.namespace.as_deref()?, own))) {
-            tenants.entry(namespace).or_default().push(interest);
+        for interest in interests {
+            if let Some(namespace) = interest.namespace.as_deref() {
+                tenants.entry(namespace).or_default().push(interest);
+            }
         }
         let Needs { covered, named, any_wildcard, scales, rises } = Needs::of(interests, catalog);
         let conditions = [
-            any_wildcard.then(|| sparing(&named)),
-            (rises && !scales).then(only_rises),
-            keeping_apart(APART, &by_need(&tenants, catalog)),
+            any_wildcard.then(|| wildcard_condition(&named)),
+            (rises && !scales).then(scale_up_condition),
+            tenant_condition(TENANT_CONDITION, &by_need(&tenants, catalog)),
         ];
         // A namespace selector lets every cluster-scoped object through, so tenants' rules must leave those out.
         let scope = if of_tenants { "Namespaced" } else { "*" };
@@ -160,7 +166,7 @@ impl Reach {
             restricted_rules: rules(restricted(&covered, &named, catalog), scope),
             rules: rules(covered, scope),
             conditions: conditions.into_iter().flatten().collect(),
-            namespaces: of_tenants.then(|| selecting(tenants.into_keys().collect())),
+            namespaces: of_tenants.then(|| namespace_test(tenants.into_keys().collect())),
         }
     }
 
@@ -168,7 +174,7 @@ impl Reach {
         if is_restricted { &self.restricted_rules } else { &self.rules }
     }
 
-    pub(crate) fn write_into(&self, entry: &mut Value, is_restricted: bool) {
+    pub(super) fn write_into(&self, entry: &mut Value, is_restricted: bool) {
         entry["rules"] = json!(self.rules(is_restricted));
         if !self.conditions.is_empty() {
             entry["matchConditions"] = json!(self.conditions);
@@ -178,17 +184,17 @@ impl Reach {
         }
     }
 
-    /// What others have added to its selectors is a [narrowing](crate::narrowing).
-    pub(crate) fn is_in(&self, entry: &Value, is_restricted: bool) -> bool {
+    /// Whether `entry` has these rules. What others have added to its selectors is a [narrowing](super::narrowing).
+    pub(super) fn is_in(&self, entry: &Value, is_restricted: bool) -> bool {
         let list = |field: &str| entry[field].as_array().map_or(&[][..], Vec::as_slice);
         let has_condition = |name: &str| {
-            let is_it = |own: &&Value| own["name"] == name;
+            let is_it = |condition: &&Value| condition["name"] == name;
             list("matchConditions").iter().find(is_it) == self.conditions.iter().find(is_it)
         };
-        let tests = entry["namespaceSelector"]["matchExpressions"].as_array();
+        let mut tests = items(&entry["namespaceSelector"]["matchExpressions"]);
         list("rules") == self.rules(is_restricted)
             && CONDITIONS.into_iter().all(has_condition)
-            && self.namespaces.as_ref().is_none_or(|test| tests.is_some_and(|tests| tests.contains(test)))
+            && self.namespaces.as_ref().is_none_or(|test| tests.any(|stored| stored == test))
     }
 }
 
@@ -198,9 +204,9 @@ fn is_any(names: &[String]) -> bool {
 
 /// Subresources that can change what runs, such as a Pod's ephemeral containers, are judged. Controllers' bookkeeping
 /// is not, except that a Service's status can divert traffic.
-fn is_judged(endpoint: &ServedResource) -> bool {
-    match endpoint.subresource.as_deref() {
-        Some("status") => endpoint.group.is_empty() && endpoint.resource == "services",
+fn is_checked(served: &ServedResource) -> bool {
+    match served.subresource.as_deref() {
+        Some("status") => served.group.is_empty() && served.resource == "services",
         Some("finalize" | "log") => false,
         _ => true,
     }
@@ -211,15 +217,18 @@ fn path(ServedResource { resource, subresource, .. }: &ServedResource) -> String
 }
 
 /// Spells wildcards out. A kind that arrives later is then sent once the rules have followed.
-fn restricted<'a>(covered: &Coverage<'a>, named: &BTreeSet<&str>, catalog: &'a Catalog) -> Coverage<'a> {
+fn restricted<'a>(
+    covered: &OperationsByResource<'a>,
+    named: &BTreeSet<&str>,
+    catalog: &'a Catalog,
+) -> OperationsByResource<'a> {
     let mut listed = covered.clone();
     listed.retain(|(_, path), _| path != "*");
     for ((wanted, _), operations) in covered.iter().filter(|((_, path), _)| path == "*") {
-        for ServedResource { group, resource, kind, .. } in
-            catalog.iter().filter(|endpoint| endpoint.subresource.is_none())
+        for ServedResource { group, resource, kind, .. } in catalog.iter().filter(|served| served.subresource.is_none())
         {
-            let is_spared = wildcards::skips_kind(group, kind) && !named.contains(kind.as_str());
-            if (*wanted == "*" || wanted == group) && !is_spared {
+            let is_skipped = wildcards::skips_kind(group, kind) && !named.contains(kind.as_str());
+            if (*wanted == "*" || wanted == group) && !is_skipped {
                 listed.entry((group, resource.clone())).or_default().extend(operations);
             }
         }
@@ -230,45 +239,50 @@ fn restricted<'a>(covered: &Coverage<'a>, named: &BTreeSet<&str>, catalog: &'a C
     listed
 }
 
-fn rules(covered: Coverage, scope: &str) -> Vec<Value> {
+fn rules(covered: OperationsByResource, scope: &str) -> Vec<Value> {
     let mut grouped = BTreeMap::<_, Vec<String>>::new();
     for ((group, resource), operations) in covered {
         // The API server takes a wildcard only by itself.
         grouped.entry((group, operations, resource == "*")).or_default().push(resource);
     }
-    let rule = |((group, operations, _), resources)| json!({"apiGroups": [group], "apiVersions": ["*"], "resources": resources, "operations": operations, "scope": scope});
+    let rule = |((group, operations, _), resources)| {
+        json!({
+            "apiGroups": [group], "apiVersions": ["*"], "resources": resources,
+            "operations": operations, "scope": scope,
+        })
+    };
     grouped.into_iter().map(rule).collect()
 }
 
 /// A rule cannot say "all but", so a condition does. A JSON list of strings is also a CEL one.
-fn sparing(named: &BTreeSet<&str>) -> Value {
+fn wildcard_condition(named: &BTreeSet<&str>) -> Value {
     let kinds: Value = wildcards::SKIPPED_KINDS.iter().map(|(group, kind)| format!("{group}/{kind}")).collect();
     let users = |controller| [CONTROLLER_MANAGER.to_owned(), format!("{CONTROLLER_PREFIX}{controller}")];
     let writes = wildcards::SKIPPED_WRITES
         .iter()
         .flat_map(|(group, kind, controller)| users(controller).map(|user| format!("{group}/{kind} {user}")));
     let (kind, user) = ("request.kind.group + '/' + request.kind.kind", "request.userInfo.username");
-    let (writes, api_server) = (json!(writes.collect::<BTreeSet<_>>()), wildcards::API_SERVER);
+    let writes = json!(writes.collect::<BTreeSet<_>>());
+    let api_server = wildcards::API_SERVER;
     let expression = format!(
         "request.kind.kind in {} || !({kind} in {kinds} || request.kind.group + '/*' in {kinds} \
          || has({user}) && ({user} == '{api_server}' || {kind} + ' ' + {user} in {writes}))",
         json!(named)
     );
-    json!({"name": SPARING, "expression": expression})
+    json!({"name": WILDCARD_CONDITION, "expression": expression})
 }
 
 /// So that scaling down also works while no replica answers. A Scale leaves out a count of zero.
-fn only_rises() -> Value {
+fn scale_up_condition() -> Value {
     let expression = "request.kind.kind != 'Scale' || request.kind.group != 'autoscaling' \
         || has(object.spec.replicas) && (!has(oldObject.spec.replicas) || object.spec.replicas > oldObject.spec.replicas)";
-    json!({"name": RISES, "expression": expression})
+    json!({"name": SCALE_UP_CONDITION, "expression": expression})
 }
 
-fn selecting(namespaces: BTreeSet<&str>) -> Value {
-    let key = "kubernetes.io/metadata.name";
+fn namespace_test(namespaces: BTreeSet<&str>) -> Value {
     // `In` needs a value, and every namespace has this label.
     if namespaces.is_empty() {
-        return json!({"key": key, "operator": "DoesNotExist"});
+        return json!({"key": NAMESPACE_NAME_LABEL, "operator": "DoesNotExist"});
     }
-    json!({"key": key, "operator": "In", "values": namespaces})
+    json!({"key": NAMESPACE_NAME_LABEL, "operator": "In", "values": namespaces})
 }

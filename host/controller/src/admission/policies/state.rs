@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kube::api::ObjectMeta;
+use tokio::task::AbortHandle;
 use witgate_api::{
     model::Id,
     resources::{ActivePolicy, InvalidSpec, PolicySource, PolicySpec, PolicyStatus},
@@ -12,23 +13,35 @@ use witgate_evaluate::LoadedPolicy;
 use witgate_modules::{ModuleError, ModuleKey, Modules, Pull};
 
 use crate::{
-    Services,
+    admission::{Admission, Reporter},
     revision::{LoadFailure, Revision, Revisions},
 };
 
+const STILL_LOADING: &str = "it is still being loaded; try again shortly";
+
+pub(super) type LoadResult = Result<Arc<LoadedPolicy>, LoadFailure>;
+
 /// A policy of either kind, as the API server has it.
 #[derive(Clone, Debug)]
-pub(crate) struct Stored {
+pub(crate) struct StoredPolicy {
     pub(crate) metadata: ObjectMeta,
-    /// Or why it cannot be read.
+    /// The spec, or why it cannot be read.
     pub(crate) spec: Result<PolicySpec, String>,
     pub(crate) status: PolicyStatus,
 }
 
-pub(super) struct Slot {
-    pub(super) stored: Stored,
+pub(super) struct PolicyState {
+    id: Id,
+    pub(super) stored: StoredPolicy,
     /// Its last good revision is the one that the status says is in force.
     pub(super) revisions: Revisions<PolicySpec, Arc<LoadedPolicy>>,
+    pub(super) reporter: Reporter,
+    /// The load under way.
+    pub(super) loading: Option<(Revision<PolicySpec>, AbortHandle)>,
+    /// Whether requests should wait for the load under way: the policy is said to be in force, but is not so here.
+    pub(super) is_behind: bool,
+    /// Whether nothing is in force yet, but may be without anyone's help.
+    pub(super) is_starting: bool,
     pull: Option<Arc<Pull>>,
     /// Whether the module has changed since the load under way began, so that its failure would say nothing.
     is_load_outdated: bool,
@@ -45,7 +58,7 @@ struct StandIn {
     cause: String,
 }
 
-impl Stored {
+impl StoredPolicy {
     /// `pull` is left holding the pull that the spec needs, if any.
     fn wanted(
         &self,
@@ -70,39 +83,56 @@ impl Stored {
     }
 }
 
-pub(super) async fn load(
-    services: &Services,
-    id: Id,
-    revision: Revision<PolicySpec>,
-) -> Result<Arc<LoadedPolicy>, LoadFailure> {
+pub(super) async fn load(admission: Arc<Admission>, id: Id, revision: Revision<PolicySpec>) -> LoadResult {
+    let services = &admission.services;
     let policy = revision.spec.to_model(id)?;
     let code = revision.code(&policy.id.owner(), &policy.source, &services.modules).await?;
     Ok(services.evaluator.load_policy(policy, code).await?)
 }
 
-impl Slot {
-    pub(super) fn new(stored: Stored, inherited: bool) -> Self {
-        Self { stored, revisions: Revisions::default(), pull: None, is_load_outdated: false, inherited, stand_in: None }
+impl PolicyState {
+    /// Call [`Self::update`] next.
+    pub(super) fn new(id: Id, stored: StoredPolicy, reporter: Reporter, inherited: bool) -> Self {
+        Self {
+            id,
+            stored,
+            revisions: Revisions::default(),
+            reporter,
+            loading: None,
+            is_behind: false,
+            is_starting: false,
+            pull: None,
+            is_load_outdated: false,
+            inherited,
+            stand_in: None,
+        }
     }
 
     /// Takes in a change of the stored policy or of its module.
-    pub(super) fn update(&mut self, id: &Id, modules: &Modules) {
-        self.revisions.update(self.stored.wanted(id, modules, &mut self.pull), self.stored.last_good());
+    pub(super) fn update(&mut self, modules: &Modules) {
+        self.revisions.update(self.stored.wanted(&self.id, modules, &mut self.pull), self.stored.last_good());
     }
 
-    pub(super) fn uses(&self, id: &Id, module: &ModuleKey) -> bool {
+    pub(super) fn uses(&self, module: &ModuleKey) -> bool {
         let specs = self.stored.spec.iter().chain(self.revisions.last_good().map(|revision| &revision.spec));
-        let (owner, mut sources) = (id.owner(), specs.map(|spec| &spec.source));
+        let owner = self.id.owner();
+        let mut sources = specs.map(|spec| &spec.source);
         sources.any(|source| module.serves(&owner, source.module.as_deref(), source.registry.oci.as_deref()))
     }
 
-    pub(super) fn module_changed(&mut self, id: &Id, modules: &Modules, is_loading: bool) {
-        self.update(id, modules);
+    pub(super) fn module_changed(&mut self, modules: &Modules) {
+        self.update(modules);
         self.revisions.retry(|_| true);
-        self.is_load_outdated = is_loading;
+        self.is_load_outdated = self.loading.is_some();
     }
 
-    pub(super) fn finish(&mut self, revision: Revision<PolicySpec>, result: Result<Arc<LoadedPolicy>, LoadFailure>) {
+    pub(super) fn abort_load(&mut self) {
+        if let Some((_, task)) = self.loading.take() {
+            task.abort();
+        }
+    }
+
+    pub(super) fn finish(&mut self, revision: Revision<PolicySpec>, result: LoadResult) {
         let is_outdated = std::mem::take(&mut self.is_load_outdated);
         if result.is_ok() || !is_outdated {
             self.revisions.finish(revision, result);
@@ -123,18 +153,6 @@ impl Slot {
         }
     }
 
-    /// Whether requests should wait for the load under way: the policy is said to be in force, but is not so here.
-    pub(super) fn is_behind(&self, leader: bool) -> bool {
-        let next = self.next(leader);
-        next.is_some() && (next == self.revisions.last_good() || (self.inherited && self.loaded().is_none()))
-    }
-
-    /// Whether nothing is in force yet, but may be without anyone's help.
-    pub(super) fn is_starting(&self, leader: bool) -> bool {
-        self.loaded().is_none()
-            && (self.is_behind(leader) || self.revisions.failures().any(|failure| failure.is_transient))
-    }
-
     /// Whether nothing is known yet of the wanted revision in a registry. The others learn it from the lease holder.
     pub(super) fn is_pulling(&self) -> bool {
         self.revisions.failure().is_some_and(|failure| failure.reason == ModuleError::Pulling.reason())
@@ -142,15 +160,16 @@ impl Slot {
 
     /// What a lease holder has said is wrong with the current spec.
     fn reported_problem(&self) -> Option<&str> {
-        let Stored { metadata, status, .. } = &self.stored;
-        let ready = status.conditions.iter().find(|own| own.type_ == "Ready")?;
+        let StoredPolicy { metadata, status, .. } = &self.stored;
+        let ready = status.conditions.iter().find(|condition| condition.type_ == "Ready")?;
         (ready.status == "False" && ready.observed_generation == metadata.generation).then_some(&ready.message)
     }
 
-    /// The ServiceAccount that the revision in force names, if it looks anything up. The cluster's are in `own_namespace`.
-    pub(super) fn account(&self, own_namespace: &str) -> Option<Key> {
+    /// The ServiceAccount that the revision in force names, if it looks anything up. A cluster policy's is in
+    /// `witgate_namespace`.
+    pub(super) fn account(&self, witgate_namespace: &str) -> Option<Key> {
         let policy = self.loaded().filter(|loaded| loaded.looks_up())?.policy();
-        let namespace = policy.id.namespace.as_deref().unwrap_or(own_namespace);
+        let namespace = policy.id.namespace.as_deref().unwrap_or(witgate_namespace);
         Some(Key { namespace: Some(namespace.to_owned()), name: policy.service_account.clone()? })
     }
 
@@ -160,39 +179,43 @@ impl Slot {
         stand_in.or(self.loaded())
     }
 
-    /// A policy that should be in force and is not must never pass as an allow. Says whether anything changed.
-    pub(super) fn refresh_stand_in(&mut self, id: &Id, leader: bool) -> bool {
-        let needed = self.needed_stand_in(leader);
+    /// Brings `is_behind`, `is_starting` and the stand-in up to date. Says whether the stand-in changed.
+    pub(super) fn refresh(&mut self, leader: bool) -> bool {
+        let next = self.next(leader);
+        let is_unloaded = self.loaded().is_none();
+        self.is_behind = next.is_some() && (next == self.revisions.last_good() || (self.inherited && is_unloaded));
+        let may_recover = self.revisions.failures().any(|failure| failure.is_transient);
+        self.is_starting = is_unloaded && (self.is_behind || may_recover);
+
+        let needed = self.needed_stand_in();
         let changed = needed.as_ref() != self.stand_in.as_ref().map(|(stand_in, _)| stand_in);
         if changed {
             self.stand_in = needed.and_then(|needed| {
-                let policy =
-                    LoadedPolicy::broken(needed.spec.to_model(id.clone()).ok()?, needed.mutates, &needed.cause);
+                let policy = needed.spec.to_model(self.id.clone()).ok()?;
+                let policy = LoadedPolicy::broken(policy, needed.mutates, &needed.cause);
                 Some((needed, policy))
             });
         }
         changed
     }
 
-    fn needed_stand_in(&self, leader: bool) -> Option<StandIn> {
+    /// A policy that should be in force and is not must never pass as an allow.
+    fn needed_stand_in(&self) -> Option<StandIn> {
         if self.loaded().is_some() && !self.revisions.is_superseded() {
             return None;
         }
-        let (current, last_good) =
-            (self.stored.spec.as_ref().ok(), self.revisions.last_good().map(|revision| &revision.spec));
+        let current = self.stored.spec.as_ref().ok();
+        let last_good = self.revisions.last_good().map(|revision| &revision.spec);
         let problem = if self.is_pulling() {
             self.reported_problem()
         } else {
             self.revisions.failure().map(|failure| failure.message.as_str())
         };
         let (spec, cause) = match problem {
-            _ if self.is_behind(leader) => (last_good.or(current)?, "it is still being loaded; try again shortly"),
+            _ if self.is_behind => (last_good.or(current)?, STILL_LOADING),
             Some(problem) => (current.or(last_good)?, problem),
-            // One that failed goes on failing until its repair has loaded.
-            None => (
-                current.filter(|_| self.stand_in.is_some() || last_good.is_some())?,
-                "it is still being loaded; try again shortly",
-            ),
+            // A policy that failed goes on failing until its repair has loaded.
+            None => (current.filter(|_| self.stand_in.is_some() || last_good.is_some())?, STILL_LOADING),
         };
         // The source plays no part, and may be what is wrong.
         let source = PolicySource { module: Some(String::new()), ..PolicySource::default() };

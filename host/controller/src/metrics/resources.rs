@@ -1,4 +1,4 @@
-//! How policies and templates fare: their status as metrics, and their slow calls as Events.
+//! The status of policies and templates as metrics, and their slow calls as Events.
 
 use std::{collections::BTreeMap, fmt, pin::pin, sync::Arc};
 
@@ -6,7 +6,11 @@ use futures::{StreamExt, stream};
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::{Resource, api::ObjectMeta};
 use parking_lot::Mutex;
-use prometheus_client::{collector::Collector, encoding::DescriptorEncoder, metrics::MetricType};
+use prometheus_client::{
+    collector::Collector,
+    encoding::{DescriptorEncoder, EncodeLabelSet},
+    metrics::MetricType,
+};
 use serde::Deserialize;
 use witgate_api::{
     model::Id,
@@ -27,20 +31,22 @@ struct Status {
 }
 
 #[derive(Debug)]
-struct State {
+struct ResourceState {
     reference: ObjectReference,
-    /// `None` while it is ready.
-    trouble: Option<String>,
+    /// The reason why the resource is not Ready, if it is not.
+    not_ready: Option<String>,
     objects: Option<u32>,
 }
 
-impl State {
+impl ResourceState {
     fn new(reference: ObjectReference, generation: Option<i64>, status: Status) -> Self {
-        let ready =
-            status.conditions.into_iter().find(|own| own.type_ == "Ready" && own.observed_generation == generation);
-        let trouble =
+        let ready = status
+            .conditions
+            .into_iter()
+            .find(|condition| condition.type_ == "Ready" && condition.observed_generation == generation);
+        let not_ready =
             ready.map_or(Some("Pending".to_owned()), |ready| (ready.status != "True").then_some(ready.reason));
-        Self { reference, trouble, objects: status.objects }
+        Self { reference, not_ready, objects: status.objects }
     }
 }
 
@@ -49,21 +55,22 @@ macro_rules! states {
     ($kind:ty, $cluster:expr) => {{
         #[derive(Clone, Debug, Deserialize, Resource)]
         #[resource(inherit = $kind)]
-        struct Brief {
+        struct WithoutSpec {
             metadata: ObjectMeta,
             #[serde(default)]
             status: Status,
         }
-        let state = |own: Brief| State::new(own.object_ref(&()), own.metadata.generation, own.status);
-        let changes = $cluster.watch::<Brief>();
+        let state =
+            |object: WithoutSpec| ResourceState::new(object.object_ref(&()), object.metadata.generation, object.status);
+        let changes = $cluster.watch::<WithoutSpec>();
         changes.map(move |change| (<$kind>::kind(&()).into_owned(), change.map(state))).boxed()
     }};
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Health(Arc<Mutex<BTreeMap<Id, State>>>);
+pub(crate) struct ResourceStates(Arc<Mutex<BTreeMap<Id, ResourceState>>>);
 
-impl Health {
+impl ResourceStates {
     pub(crate) async fn run(self, Services { cluster, evaluator, events, .. }: Services) {
         tokio::join!(self.follow(&cluster), self.report_slow_calls(&evaluator, &events));
     }
@@ -82,7 +89,7 @@ impl Health {
                     self.0.lock().insert(Id { kind, namespace, name: name.unwrap_or_default() }, state);
                 }
                 Change::Delete(key) => {
-                    drop(self.0.lock().remove(&Id { kind, namespace: key.namespace, name: key.name }))
+                    self.0.lock().remove(&Id { kind, namespace: key.namespace, name: key.name });
                 }
                 Change::Unreadable { .. } | Change::Synced => {}
             }
@@ -90,7 +97,8 @@ impl Health {
     }
 
     async fn report_slow_calls(&self, evaluator: &Evaluator, events: &Events) {
-        let (mut slow_calls, limit) = (evaluator.slow_calls(), evaluator.limits().show(Limit::CallTime));
+        let mut slow_calls = evaluator.slow_calls();
+        let limit = evaluator.limits().show(Limit::CallTime);
         loop {
             // The only error is for having missed some.
             let Ok(id) = slow_calls.recv().await else { continue };
@@ -102,32 +110,37 @@ impl Health {
     }
 }
 
-impl Collector for Health {
+impl Collector for ResourceStates {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
         let states = self.0.lock();
-        let mut counts = BTreeMap::<_, u64>::new();
+        let mut counts = BTreeMap::new();
         for (id, state) in states.iter() {
-            *counts.entry((id.kind.as_str(), state.trouble.as_deref().unwrap_or("Ready"))).or_default() += 1;
+            let labels = [("kind", id.kind.as_str()), ("state", state.not_ready.as_deref().unwrap_or("Ready"))];
+            *counts.entry(labels).or_default() += 1;
         }
         let help = "Policies and templates, by state: Ready, or the reason why not.";
-        let mut family = encoder.encode_descriptor("witgate_resources", help, None, MetricType::Gauge)?;
-        for ((kind, state), count) in counts {
-            family.encode_family(&[("kind", kind), ("state", state)])?.encode_gauge(&count)?;
-        }
+        encode_gauges(&mut encoder, "witgate_resources", help, counts)?;
 
-        let help = "1 for each policy or template that is not Ready.";
-        let mut family = encoder.encode_descriptor("witgate_not_ready", help, None, MetricType::Gauge)?;
-        let troubled = states.iter().filter_map(|(id, state)| Some((id, state.trouble.clone()?)));
-        for (id, reason) in troubled.take(MOST_NAMED) {
+        let not_ready = states.iter().filter_map(|(id, state)| {
+            let reason = state.not_ready.clone()?;
             let labels: Vec<_> = labels_of(id).into_iter().chain([("reason", reason)]).collect();
-            family.encode_family(&labels)?.encode_gauge(&1_u32)?;
-        }
+            Some((labels, 1))
+        });
+        let help = "1 for each policy or template that is not Ready.";
+        encode_gauges(&mut encoder, "witgate_not_ready", help, not_ready.take(MOST_NAMED))?;
 
+        let objects = states.iter().filter_map(|(id, state)| state.objects.map(|count| (labels_of(id), count)));
         let help = "Objects that a template keeps in place.";
-        let mut family = encoder.encode_descriptor("witgate_template_objects", help, None, MetricType::Gauge)?;
-        for (id, objects) in states.iter().filter_map(|(id, state)| Some((id, state.objects?))).take(MOST_NAMED) {
-            family.encode_family(&labels_of(id))?.encode_gauge(&objects)?;
-        }
-        Ok(())
+        encode_gauges(&mut encoder, "witgate_template_objects", help, objects.take(MOST_NAMED))
     }
+}
+
+fn encode_gauges(
+    encoder: &mut DescriptorEncoder,
+    name: &str,
+    help: &str,
+    series: impl IntoIterator<Item = (impl EncodeLabelSet, u32)>,
+) -> fmt::Result {
+    let mut family = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
+    series.into_iter().try_for_each(|(labels, value)| family.encode_family(&labels)?.encode_gauge(&value))
 }
