@@ -1,5 +1,5 @@
-//! The certificate that all replicas serve. `secret` stores it, `identity` reads and issues it, and `trust` changes from
-//! one certificate to the next.
+//! The certificate that all replicas serve. `secret` stores it, `identity` reads and issues it, and `trust` changes
+//! from one certificate to the next.
 
 mod identity;
 mod secret;
@@ -34,7 +34,7 @@ pub(crate) struct Tls {
     pub(crate) bundle: watch::Sender<String>,
     pub(crate) passwords: Arc<Passwords>,
     /// What the entries' paths should start with. Empty until that is known.
-    pub(crate) password: watch::Receiver<String>,
+    pub(crate) password: watch::Sender<String>,
     /// False while a replica of release 0.1.0 runs, which takes no password that its watch has not shown.
     pub(crate) all_take_new_passwords: watch::Sender<bool>,
     /// What keeps the replica from serving a trusted certificate. Once it has served one, this stays `None`.
@@ -60,18 +60,17 @@ impl Tls {
         let secret = CertificateSecret::new(cluster.account(), options);
         running.push(tasks::spawn("the certificate's Secret", secret.run(sender, leader.clone())));
 
-        let all_take_new_passwords = watch::Sender::new(false);
-        let rotation = Rotation::new(leader, all_take_new_passwords.subscribe());
         let tls = Self {
             serving: Arc::new(ServingCertificate::new(&interim)),
             issued,
             bundle: watch::Sender::default(),
             passwords: Arc::default(),
-            password: rotation.password(),
-            all_take_new_passwords,
+            password: watch::Sender::default(),
+            all_take_new_passwords: watch::Sender::new(false),
             waiting: watch::Sender::new(Some("a certificate".to_owned())),
         };
-        let rollover = Rollover { tls: tls.clone(), rotation, trusted_since: None, served: None };
+        let rollover =
+            Rollover { tls: tls.clone(), leader, rotation: Rotation::default(), trusted_since: None, served: None };
         running.push(tasks::spawn("certificate changes", rollover.run(stored)));
         Ok(tls)
     }

@@ -127,7 +127,8 @@ impl LeaderElection {
         spec.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
         self.watches.see_holder(false);
         // A controller in trouble may be unable to write any status, so `witgate status` looks here too.
-        for (key, text) in [(LEASE_PROBLEM, self.watches.problem()), (LEASE_NARROWED, self.watches.narrowed())] {
+        let findings = self.watches.findings();
+        for (key, text) in [(LEASE_PROBLEM, findings.problem), (LEASE_NARROWED, findings.narrowed)] {
             match text {
                 Some(text) => lease.annotations_mut().insert(key.to_owned(), text),
                 None => lease.annotations_mut().remove(key),

@@ -1,6 +1,6 @@
-//! Runs witgate in a cluster. [`run`] wires [`admission`], [`templating`], [`audit`] and the webhook server together, and
-//! adds what they need of a Deployment: a `certificate`, a `lease`, the rules of the `webhooks`, a `gate` that checks who
-//! calls, `readiness` and a graceful end. Other projects' kinds join through the traits in [`format`].
+//! Runs witgate in a cluster. [`run`] wires [`admission`], [`templating`], [`audit`] and the webhook server together.
+//! It adds what they need of a Deployment: a `certificate`, a `lease`, the rules of the `webhooks`, a `gate` that
+//! checks who calls, `readiness` and a graceful end. Other projects' kinds join through the traits in [`format`].
 //!
 //! - Every replica serves, and only the lease holder writes.
 //! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.

@@ -67,16 +67,12 @@ impl Readiness {
         if self.stopping.is_cancelled() {
             return Err("shutting down".to_owned());
         }
-        if self
-            .watches
-            .unreachable_for()
-            .and_then(|outage| self.called_during(outage))
-            .is_some_and(|ago| ago >= STALE_AFTER)
-        {
+        let called_ago = self.watches.unreachable_for().and_then(|outage| self.called_during(outage));
+        if called_ago.is_some_and(|ago| ago >= STALE_AFTER) {
             return Err("waiting for a connection to the API server, which calls this replica but does not answer it"
                 .to_owned());
         }
-        if let Some(error) = self.watches.lag_behind_holder() {
+        if let Some(error) = self.watches.findings().lag_behind_holder {
             return Err(format!("waiting for a view as current as the lease holder's ({error})"));
         }
         if self.has_been_ready.load(Relaxed) {

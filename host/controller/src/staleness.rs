@@ -30,12 +30,15 @@ pub(crate) struct WatchHealth {
     findings: Arc<Mutex<Findings>>,
 }
 
-#[derive(Default)]
-struct Findings {
-    problem: Option<String>,
-    narrowed: Option<String>,
+#[derive(Clone, Default)]
+pub(crate) struct Findings {
+    /// What keeps this replica from doing its job.
+    pub(crate) problem: Option<String>,
+    /// What others keep from the webhooks, a line each.
+    pub(crate) narrowed: Option<String>,
+    /// A watch that is broken here alone. No status tells of it, so this replica must not be the one that answers.
+    pub(crate) lag_behind_holder: Option<WatchError>,
     healthy_holder_since: Option<Instant>,
-    lag_behind_holder: Option<WatchError>,
 }
 
 impl WatchHealth {
@@ -46,7 +49,7 @@ impl WatchHealth {
 
     /// The controller's own broken watches and those of synced data, each with the policies that rest on it.
     pub(crate) fn broken(&self) -> Vec<(BrokenWatch, Option<Dependents>)> {
-        let with_dependants = |watch: BrokenWatch| {
+        let with_dependents = |watch: BrokenWatch| {
             let dependents = match watch.impersonated.as_deref() {
                 None => Dependents::of(&watch.error.target.resource, &self.services.formats),
                 // Audit watches metadata alone, and a refusal shows in the status of whatever reads the kind.
@@ -60,7 +63,7 @@ impl WatchHealth {
             Some((watch, dependents))
         };
         let mut broken: Vec<_> =
-            self.services.cluster.broken_watches().into_iter().filter_map(with_dependants).collect();
+            self.services.cluster.broken_watches().into_iter().filter_map(with_dependents).collect();
         broken.sort_by_cached_key(|(watch, _)| watch.error.target.resource.plural.clone());
         broken
     }
@@ -69,25 +72,14 @@ impl WatchHealth {
         self.services.cluster.unreachable_for()
     }
 
-    /// What keeps this replica from doing its job.
-    pub(crate) fn problem(&self) -> Option<String> {
-        self.findings.lock().problem.clone()
-    }
-
-    /// What others keep from the webhooks, a line each.
-    pub(crate) fn narrowed(&self) -> Option<String> {
-        self.findings.lock().narrowed.clone()
+    pub(crate) fn findings(&self) -> Findings {
+        self.findings.lock().clone()
     }
 
     /// Notes whether another replica is renewing the lease and shows no problem in it.
     pub(crate) fn see_holder(&self, is_healthy: bool) {
         let since = &mut self.findings.lock().healthy_holder_since;
         *since = is_healthy.then(|| since.unwrap_or_else(Instant::now));
-    }
-
-    /// A watch that is broken here alone. No status tells of it, so this replica must not be the one that answers.
-    pub(crate) fn lag_behind_holder(&self) -> Option<WatchError> {
-        self.findings.lock().lag_behind_holder.clone()
     }
 
     /// Keeps the stale watches in `coverage` current, for ever.

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 use witgate_api::{
     model::{Id, Owner},
-    resources::{ClusterWasmPolicy, ModuleRevision, PolicyFailure, PolicySpec, PolicyStatus, WasmPolicy},
+    resources::{ClusterWasmPolicy, ModuleRevision, PolicyFailure, PolicyStatus, WasmPolicy},
 };
 use witgate_cluster::{Event, Severity, explain};
 use witgate_evaluate::{Finding, Lane, LoadedPolicy, Review};
@@ -22,9 +22,9 @@ use witgate_webhook::{Observer, Stage};
 use super::{
     Admission,
     decisions::{Audience, Decision, LoggedDecision, Outcome, Readers, RecordedPolicy, Replay, TenantPolicy},
-    policies::StoredPolicy,
+    policies::PolicyState,
 };
-use crate::{format::FormatPolicy, revision::Revision};
+use crate::format::FormatPolicy;
 
 /// A policy's failures reach its status at most this often from one replica.
 const FAILURE_INTERVAL: Duration = Duration::from_secs(30);
@@ -47,11 +47,9 @@ struct ReportedFailure {
 }
 
 impl PolicyInfo {
-    pub(crate) fn new(
-        id: &Id,
-        stored: &StoredPolicy,
-        in_force: Option<(&Revision<PolicySpec>, &Arc<LoadedPolicy>)>,
-    ) -> Self {
+    pub(super) fn new(id: &Id, state: &PolicyState) -> Self {
+        let stored = &state.stored;
+        let in_force = state.revisions.in_force().zip(state.loaded());
         let reference = reference(&WasmPolicy::api_version(&()), id, &stored.metadata.uid);
         let generation = in_force.map(|(revision, _)| revision.generation);
         let recorded = in_force.map(|(revision, loaded)| record(loaded, revision.module.clone()));
@@ -76,9 +74,9 @@ impl PolicyInfo {
         self.recorded.as_ref().filter(|(loaded, _)| Arc::ptr_eq(loaded, policy)).map(|(_, recorded)| recorded)
     }
 
-    pub(crate) fn describes(&self, stored: &StoredPolicy, loaded: Option<&Arc<LoadedPolicy>>) -> bool {
-        self.reference.uid == stored.metadata.uid
-            && self.recorded.as_ref().map(|(loaded, _)| Arc::as_ptr(loaded)) == loaded.map(Arc::as_ptr)
+    pub(crate) fn describes(&self, state: &PolicyState) -> bool {
+        self.reference.uid == state.stored.metadata.uid
+            && self.recorded.as_ref().map(|(loaded, _)| Arc::as_ptr(loaded)) == state.loaded().map(Arc::as_ptr)
     }
 
     pub(crate) fn note_status(&self, status: &PolicyStatus) {

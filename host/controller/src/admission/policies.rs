@@ -14,8 +14,8 @@ use std::{
 use accounts::{AccountChange, Accounts, Concerned};
 use futures::{Stream, StreamExt, stream};
 use kube::{Resource, api::ApiResource};
-pub(crate) use state::StoredPolicy;
-use state::{LoadResult, PolicyState};
+pub(super) use state::PolicyState;
+use state::{LoadResult, StoredPolicy};
 use tokio::{
     task::{JoinError, JoinSet},
     time::{Instant, sleep, sleep_until},
@@ -331,10 +331,8 @@ impl<'a> Policies<'a> {
         let mut policy_info = self.admission.policy_info.write();
         let mut before = std::mem::take(&mut *policy_info);
         for (id, state) in &self.states {
-            let same = before.remove(id).filter(|old| old.describes(&state.stored, state.loaded()));
-            let in_force = state.revisions.in_force().zip(state.loaded());
-            policy_info
-                .insert(id.clone(), same.unwrap_or_else(|| Arc::new(PolicyInfo::new(id, &state.stored, in_force))));
+            let same = before.remove(id).filter(|old| old.describes(state));
+            policy_info.insert(id.clone(), same.unwrap_or_else(|| Arc::new(PolicyInfo::new(id, state))));
         }
         let mut policies: Vec<_> = self.states.values().filter_map(|state| state.serving().cloned()).collect();
         for of_format in of_formats.iter().flat_map(|format| &format.policies) {
@@ -370,10 +368,14 @@ impl<'a> Policies<'a> {
 
     fn report(&mut self) {
         let builder = status::StatusBuilder::new(&self.admission.services, &self.accounts);
-        let has_new_facts = std::mem::replace(&mut self.facts, builder.facts().cloned()) != self.facts;
-        if std::mem::replace(&mut self.obstacles, builder.obstacles()) != self.obstacles || has_new_facts {
+        let coverage = &builder.covered.coverage;
+        let obstacles = (coverage.obstacles.clone(), coverage.set.is_some());
+        // Any status may depend on these.
+        if obstacles != self.obstacles || coverage.facts != self.facts {
             self.unreported.extend(self.states.keys().cloned());
         }
+        self.obstacles = obstacles;
+        self.facts = coverage.facts.clone();
         self.unreported.retain(|id| {
             let Some(state) = self.states.get(id) else { return false };
             let Some(status) = builder.status(state) else { return true };

@@ -65,6 +65,7 @@ impl ResolvesClientCert for ServingCertificate {
 
 pub(super) struct Rollover {
     pub(super) tls: Tls,
+    pub(super) leader: watch::Receiver<bool>,
     pub(super) rotation: Rotation,
     /// Since when every webhook entry has trusted the newest certificate.
     pub(super) trusted_since: Option<Instant>,
@@ -75,6 +76,7 @@ impl Rollover {
     pub(super) async fn run(mut self, mut stored: watch::Receiver<Option<StoredConfigurations>>) {
         let mut newest = None::<Arc<TlsIdentity>>;
         let mut exposed = self.tls.passwords.exposed();
+        let mut all_take_new_passwords = self.tls.all_take_new_passwords.subscribe();
         loop {
             let issued = self.tls.issued.borrow_and_update().clone();
             let now = Instant::now();
@@ -98,7 +100,8 @@ impl Rollover {
                 Ok(()) = self.tls.issued.changed() => {}
                 Ok(()) = stored.changed() => {}
                 Ok(()) = exposed.changed() => {}
-                Some(()) = self.rotation.changed() => {}
+                Ok(()) = self.leader.changed() => {}
+                Ok(()) = all_take_new_passwords.changed() => {}
                 () = sleep_until(next.unwrap_or(now)), if next.is_some() => {}
                 else => return,
             }
@@ -119,7 +122,11 @@ impl Rollover {
         if !is_starting && self.served.as_deref().is_some_and(|served| !is_trusted(served)) {
             passwords.expose_current("a webhook entry did not trust the certificate");
         }
-        self.rotation.advance(passwords, &newest.password_key, handed_over, Instant::now());
+        // After the handover, the other replicas have had the time to read the new key.
+        let all_take_new = handed_over && *self.tls.all_take_new_passwords.borrow();
+        let leading = *self.leader.borrow();
+        let password = self.rotation.advance(passwords, &newest.password_key, leading, all_take_new, Instant::now());
+        publish(&self.tls.password, password);
 
         let mut bundle = newest.authorities.clone();
         if trusted_for.is_none_or(|time| time < OVERLAP) {

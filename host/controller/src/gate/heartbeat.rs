@@ -34,7 +34,7 @@ pub(crate) struct Heartbeat {
     replicas: Replicas,
     tls: Tls,
     leading: watch::Receiver<bool>,
-    start: StartPhase,
+    start: Phase,
     /// The annotations of the last renewal, and its time.
     renewed: Option<(Value, Instant)>,
     /// The other replicas' Leases by name, while this one leads.
@@ -42,7 +42,7 @@ pub(crate) struct Heartbeat {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum StartPhase {
+enum Phase {
     Unannounced,
     /// With whether an earlier process of this name has left its Lease behind.
     Unready {
@@ -62,7 +62,7 @@ struct ObservedLease {
 
 impl Heartbeat {
     pub(crate) fn new(replicas: Replicas, tls: Tls, leading: watch::Receiver<bool>) -> Self {
-        Self { replicas, tls, leading, start: StartPhase::Unannounced, renewed: None, others: HashMap::new() }
+        Self { replicas, tls, leading, start: Phase::Unannounced, renewed: None, others: HashMap::new() }
     }
 
     /// Runs for ever.
@@ -87,10 +87,8 @@ impl Heartbeat {
 
     /// Deletes the Lease, unless the password is still to be replaced: one that stays behind leads to that.
     pub(crate) async fn withdraw(&self) {
-        let is_pending = matches!(
-            self.start,
-            StartPhase::Unannounced | StartPhase::Unready { crashed: true } | StartPhase::AfterOutage(_)
-        );
+        let is_pending =
+            matches!(self.start, Phase::Unannounced | Phase::Unready { crashed: true } | Phase::AfterOutage(_));
         if !is_pending && self.tls.passwords.exposed().borrow().is_none() {
             let _ = timeout(REQUEST_TIMEOUT, self.replicas.delete(&self.replicas.lease_name())).await;
         }
@@ -109,8 +107,8 @@ impl Heartbeat {
         }
         self.replicas.renew(annotations.clone()).await?;
         let earlier = self.renewed.replace((annotations, Instant::now()));
-        if self.start == StartPhase::Done && earlier.is_some_and(|(_, time)| time.elapsed() > SILENT_AFTER) {
-            self.start = StartPhase::AfterOutage(Instant::now() + REACHABLE_AFTER);
+        if self.start == Phase::Done && earlier.is_some_and(|(_, time)| time.elapsed() > SILENT_AFTER) {
+            self.start = Phase::AfterOutage(Instant::now() + REACHABLE_AFTER);
         }
         if *self.leading.borrow() {
             return self.check_others().await;
@@ -123,25 +121,22 @@ impl Heartbeat {
     async fn follow_start(&mut self, is_ready: bool) -> kube::Result<()> {
         let name = self.replicas.lease_name();
         match self.start {
-            StartPhase::Unannounced => {
+            Phase::Unannounced => {
                 let crashed = self.replicas.leases().await?.iter().any(|lease| lease.name_any() == name);
-                self.start = StartPhase::Unready { crashed };
+                self.start = Phase::Unready { crashed };
             }
-            StartPhase::Unready { crashed } if is_ready => {
+            Phase::Unready { crashed } if is_ready => {
                 // If a replica wrongly says that it answers, the lease holder will find that its Lease is not renewed.
                 let answers = |lease: &Lease| annotation(lease, LEASE_ANSWERING) == Some("true");
                 let was_covered =
                     self.replicas.leases().await?.iter().any(|lease| lease.name_any() != name && answers(lease));
                 let had_outage = crashed || !(was_covered || self.tls.passwords.was_unset_within(FIRST_START));
-                self.start = if had_outage {
-                    StartPhase::AfterOutage(Instant::now() + REACHABLE_AFTER)
-                } else {
-                    StartPhase::Done
-                };
+                self.start =
+                    if had_outage { Phase::AfterOutage(Instant::now() + REACHABLE_AFTER) } else { Phase::Done };
             }
-            StartPhase::AfterOutage(time) if time <= Instant::now() => {
+            Phase::AfterOutage(time) if time <= Instant::now() => {
                 self.tls.passwords.expose_current("calls may have failed while this replica did not answer");
-                self.start = StartPhase::Done;
+                self.start = Phase::Done;
             }
             _ => {}
         }

@@ -2,10 +2,9 @@
 
 use std::time::{Duration, SystemTime};
 
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
 use super::passwords::{PasswordKey, Passwords};
-use crate::publish;
 
 /// While calls keep failing, each new password is printed too, and each replacement costs the API servers their
 /// connections. So the pause after a replacement doubles, until one has lasted `RESET_AFTER` beyond its pause.
@@ -13,12 +12,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_secs(5);
 const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const RESET_AFTER: Duration = Duration::from_secs(60);
 
+#[derive(Default)]
 pub(crate) struct Rotation {
-    leading: watch::Receiver<bool>,
-    /// Whether every running replica takes a password that its watch has not shown yet.
-    all_take_new_passwords: watch::Receiver<bool>,
-    /// What the entries' paths should start with. Empty until that is known.
-    password: watch::Sender<String>,
     /// The last password that this replica made while it has held the lease.
     issued: Option<String>,
     /// When the pause after the last replacement ends, and its length.
@@ -26,39 +21,28 @@ pub(crate) struct Rotation {
 }
 
 impl Rotation {
-    pub(crate) fn new(leading: watch::Receiver<bool>, all_take_new_passwords: watch::Receiver<bool>) -> Self {
-        Self { leading, all_take_new_passwords, password: watch::Sender::default(), issued: None, pause: None }
-    }
-
-    pub(crate) fn password(&self) -> watch::Receiver<String> {
-        self.password.subscribe()
-    }
-
     pub(crate) fn end_of_pause(&self) -> Option<Instant> {
         self.pause.map(|(end, _)| end)
     }
 
-    /// Waits for a reason to call [`Self::advance`] again. None if there will be none.
-    pub(crate) async fn changed(&mut self) -> Option<()> {
-        tokio::select! {
-            Ok(()) = self.leading.changed() => Some(()),
-            Ok(()) = self.all_take_new_passwords.changed() => Some(()),
-            else => None,
-        }
-    }
-
-    /// `all_have_key` says that the other replicas have had the time to read `key`.
-    pub(crate) fn advance(&mut self, passwords: &Passwords, key: &PasswordKey, all_have_key: bool, now: Instant) {
+    /// Gives the password that the entries' paths should start with, which is empty until that is known. `all_take_new`
+    /// says that every running replica would take a new password made with `key`.
+    pub(crate) fn advance(
+        &mut self,
+        passwords: &Passwords,
+        key: &PasswordKey,
+        leading: bool,
+        all_take_new: bool,
+        now: Instant,
+    ) -> String {
         let current = passwords.current();
-        let leading = *self.leading.borrow();
         let stored_serial = current.as_deref().and_then(|password| key.serial_of(password));
         self.issued
             .take_if(|issued| !leading || key.serial_of(issued).is_none_or(|serial| Some(serial) < stored_serial));
         let is_being_written = self.issued.is_some() && self.issued != current;
         // A password of another key may be from release 0.1.0, which did not replace an exposed one.
         let is_due = stored_serial.is_none() || passwords.exposed().borrow().is_some();
-        let may_replace =
-            all_have_key && *self.all_take_new_passwords.borrow() && self.end_of_pause().is_none_or(|end| end <= now);
+        let may_replace = all_take_new && self.end_of_pause().is_none_or(|end| end <= now);
         if leading && !is_being_written && (current.is_none() || (is_due && may_replace)) {
             self.issued = Some(key.password(next_serial(passwords.highest_serial())));
             if current.is_some() {
@@ -66,7 +50,7 @@ impl Rotation {
                 self.begin_pause(now);
             }
         }
-        publish(&self.password, self.issued.clone().or(current).unwrap_or_default());
+        self.issued.clone().or(current).unwrap_or_default()
     }
 
     fn begin_pause(&mut self, now: Instant) {
@@ -92,25 +76,23 @@ mod tests {
         rotation: Rotation,
         passwords: Passwords,
         key: PasswordKey,
-        all_take_new_passwords: watch::Sender<bool>,
+        all_take_new: bool,
     }
 
     impl Leader {
         fn new(stored: Option<&str>) -> Self {
             let (passwords, key) = (Passwords::default(), PasswordKey::new(b"key", b""));
             passwords.accept(&key, stored, Instant::now().into());
-            let all_take_new_passwords = watch::Sender::new(true);
-            let rotation = Rotation::new(watch::channel(true).1, all_take_new_passwords.subscribe());
-            Self { rotation, passwords, key, all_take_new_passwords }
+            Self { rotation: Rotation::default(), passwords, key, all_take_new: true }
         }
 
         /// Stores what is wanted, and says whether that is a new password.
         fn step(&mut self, now: Instant) -> bool {
             let before = self.passwords.current();
-            self.rotation.advance(&self.passwords, &self.key, true, now);
-            let wanted = self.rotation.password().borrow().clone();
-            self.rotation.advance(&self.passwords, &self.key, true, now + LONGEST_PAUSE * u32::from(before.is_none()));
-            assert_eq!(*self.rotation.password().borrow(), wanted, "one is made while another is being written");
+            let mut advance = |now| self.rotation.advance(&self.passwords, &self.key, true, self.all_take_new, now);
+            let wanted = advance(now);
+            let again = advance(now + LONGEST_PAUSE * u32::from(before.is_none()));
+            assert_eq!(again, wanted, "one is made while another is being written");
             self.passwords.accept(&self.key, [wanted.as_str()], now.into());
             before != Some(wanted)
         }
@@ -139,9 +121,9 @@ mod tests {
     #[test]
     fn a_password_of_another_key_is_replaced_once_every_replica_would_take_the_new_one() {
         let mut leader = Leader::new(Some(&"0".repeat(32)));
-        leader.all_take_new_passwords.send_replace(false);
+        leader.all_take_new = false;
         assert!(!leader.step(Instant::now()));
-        leader.all_take_new_passwords.send_replace(true);
+        leader.all_take_new = true;
         assert!(leader.step(Instant::now()) && !leader.step(Instant::now() + LONGEST_PAUSE));
     }
 }

@@ -39,9 +39,8 @@ impl Scrapers {
         if self.admitted.lock().get(&digest).is_some_and(|since| since.elapsed() < CACHE_TIME) {
             return Ok(());
         }
-        tokio::time::timeout(REQUEST_TIMEOUT, self.review(token))
-            .await
-            .map_err(|late| unchecked(&late.to_string()))??;
+        let reviewed = tokio::time::timeout(REQUEST_TIMEOUT, self.review(token)).await;
+        reviewed.map_err(|late| unchecked(&late.to_string()))??;
         let mut admitted = self.admitted.lock();
         admitted.retain(|_, since| since.elapsed() < CACHE_TIME);
         admitted.insert(digest, Instant::now());

@@ -225,10 +225,6 @@ impl RuleSync {
         self.derive(set, catalog)
     }
 
-    fn derive(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> SetRules {
-        SetRules { rules: Arc::new(self.rules_of(&set, &catalog)), set, catalog }
-    }
-
     fn undiscovered(&self, set: &PolicySet, catalog: &Catalog) -> BTreeMap<Id, Obstacle> {
         if catalog.unavailable().is_empty() {
             return BTreeMap::new();
@@ -242,14 +238,14 @@ impl RuleSync {
         obstacles.collect()
     }
 
-    fn rules_of(&self, set: &PolicySet, catalog: &Catalog) -> RulesByRoute {
+    fn derive(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> SetRules {
         let mut rules = RulesByRoute::new();
         for (mutating, lane) in [false, true].into_iter().flat_map(|mutating| Lane::ALL.map(|lane| (mutating, lane))) {
             let mut interests = set.interests(lane, mutating);
             interests.retain(|interest| interest.namespace.as_ref().is_none_or(|name| !self.services.is_exempt(name)));
-            rules.insert(route_of(mutating, lane), EntryRules::new(&interests, lane.tenant, catalog));
+            rules.insert(route_of(mutating, lane), EntryRules::new(&interests, lane.tenant, &catalog));
         }
-        rules
+        SetRules { set, catalog, rules: Arc::new(rules) }
     }
 }
 

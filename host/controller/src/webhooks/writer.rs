@@ -1,4 +1,5 @@
-//! Fills in what the chart leaves out of its webhook configurations: whom they trust, the paths that they call, and what they send.
+//! Fills in what the chart leaves out of its webhook configurations: whom they trust, the paths that they
+//! call, and what they send.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -68,7 +69,7 @@ impl ConfigurationWriter {
         let mut leading = services.leader;
         let mut guarded_kinds = services.guarded_kinds.subscribe();
         let mut bundle = tls.bundle.subscribe();
-        let mut password = tls.password;
+        let mut password = tls.password.subscribe();
         let mut rules = self.rules.subscribe();
         let mut states: Vec<_> = self.keepers.iter().map(|(_, keeper)| keeper.state()).collect();
         let mut refused = BTreeSet::new();

@@ -115,7 +115,7 @@ pub(crate) async fn answer_alone(admission: &Admission, question: &Question) -> 
         return Err(unproven());
     }
     let unreadable = |error| Refusal::unavailable(format!("cannot check the query: {}", explain(&error)));
-    // No watch will do, since it may be behind. The query is read second, which shows that it is in this very namespace.
+    // No watch will do, since it may be behind. The query is read second, to show that it is in this namespace.
     let current = Api::<Namespace>::all(admission.services.cluster.client()).get_opt(namespace).await;
     let query = queries(admission, namespace).get_metadata_opt(&query_name(secret)).await;
     query.map_err(unreadable)?.filter(is_recent).ok_or_else(unproven)?;

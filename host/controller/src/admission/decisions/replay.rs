@@ -110,7 +110,7 @@ impl Replay {
         let rules = TenantRules { kinds: vec![KindSelector::default()], exempt_users: Vec::new() };
         let set = PolicySet::new([policy], Vec::new(), Arc::new(rules));
         let options = EvalOptions { now: self.now, ..EvalOptions::new(Point::Admission, evaluator.limits()) };
-        let world = ReplayWorld { replay: self, request_namespace: review.namespace() };
+        let world = ReplayWorld { replay: self, namespace: review.namespace() };
         let findings = if self.mutating {
             evaluator.mutate(&set, &review, options, &world).await.findings
         } else {
@@ -133,7 +133,7 @@ fn weight(recorded: &RecordedPolicy, request: &str, answers: &[Answer]) -> usize
 /// A world of nothing but the recorded answers.
 struct ReplayWorld<'a> {
     replay: &'a Replay,
-    request_namespace: Option<&'a str>,
+    namespace: Option<&'a str>,
 }
 
 impl ReplayWorld<'_> {
@@ -149,8 +149,7 @@ impl ReplayWorld<'_> {
         let given = query.namespace.as_deref().filter(|namespace| !namespace.is_empty());
         let stays_in_namespace = query.name.is_some() || self.replay.policy().id.namespace.is_some();
         let is_cluster_scoped = lookup.namespace.is_none() && !self.namespaced(&lookup.api_version, &lookup.kind);
-        is_cluster_scoped
-            || given.or(self.request_namespace.filter(|_| stays_in_namespace)) == lookup.namespace.as_deref()
+        is_cluster_scoped || given.or(self.namespace.filter(|_| stays_in_namespace)) == lookup.namespace.as_deref()
     }
 
     /// A kind's scope matters only where the record shows it.
@@ -160,7 +159,7 @@ impl ReplayWorld<'_> {
         };
         !self.answers_about(api_version, kind).any(|Answer { query, objects }| {
             objects.first().is_some_and(lacks_namespace)
-                || (query.name.is_some() && query.namespace.is_none() && self.request_namespace.is_none())
+                || (query.name.is_some() && query.namespace.is_none() && self.namespace.is_none())
         })
     }
 }

@@ -30,11 +30,11 @@ pub(crate) struct StoredPolicy {
     pub(crate) status: PolicyStatus,
 }
 
-pub(super) struct PolicyState {
+pub(crate) struct PolicyState {
     id: Id,
-    pub(super) stored: StoredPolicy,
+    pub(crate) stored: StoredPolicy,
     /// Its last good revision is the one that the status says is in force.
-    pub(super) revisions: Revisions<PolicySpec, Arc<LoadedPolicy>>,
+    pub(crate) revisions: Revisions<PolicySpec, Arc<LoadedPolicy>>,
     pub(super) reporter: Reporter,
     /// The load under way.
     pub(super) loading: Option<(Revision<PolicySpec>, AbortHandle)>,
@@ -139,7 +139,7 @@ impl PolicyState {
         }
     }
 
-    pub(super) fn loaded(&self) -> Option<&Arc<LoadedPolicy>> {
+    pub(crate) fn loaded(&self) -> Option<&Arc<LoadedPolicy>> {
         self.revisions.loaded()
     }
 

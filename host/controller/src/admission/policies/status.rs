@@ -1,37 +1,25 @@
 //! What a policy's status says.
 
-use std::sync::Arc;
-
 use witgate_api::resources::{ActivePolicy, PolicyFailure, PolicySpec, PolicyStatus};
-use witgate_evaluate::{ClusterFacts, Defects, Gap, LoadedPolicy};
+use witgate_evaluate::{Defects, Gap, LoadedPolicy};
 use witgate_reconcile::ready;
 
 use super::{accounts::Accounts, state::PolicyState};
 use crate::{
     Services,
-    admission::{Covered, Obstacle, Obstacles},
+    admission::{Covered, Obstacle},
     revision::Revision,
 };
 
 pub(super) struct StatusBuilder<'a> {
     services: &'a Services,
     accounts: &'a Accounts,
-    covered: Covered<'a>,
+    pub(super) covered: Covered<'a>,
 }
 
 impl<'a> StatusBuilder<'a> {
     pub(super) fn new(services: &'a Services, accounts: &'a Accounts) -> Self {
         Self { services, accounts, covered: Covered::new(services) }
-    }
-
-    /// The obstacles, and whether any set is covered. When they change, so may any status.
-    pub(super) fn obstacles(&self) -> (Obstacles, bool) {
-        (self.covered.coverage.obstacles.clone(), self.covered.coverage.set.is_some())
-    }
-
-    /// When the facts change, so may any status.
-    pub(super) fn facts(&self) -> Option<&Arc<ClusterFacts>> {
-        self.covered.coverage.facts.as_ref()
     }
 
     /// `None` while a pull, a load or the webhook rules are still to come.
@@ -72,7 +60,7 @@ impl<'a> StatusBuilder<'a> {
         }
         let account = state.account(&self.services.namespace);
         let has_account = account.map_or(Some(true), |account| self.accounts.has(&account))?;
-        let defects = Defects::of_policy(loaded, self.facts()?, has_account);
+        let defects = Defects::of_policy(loaded, self.covered.coverage.facts.as_ref()?, has_account);
         let gap = self.services.evaluator.synced_data().gap(loaded);
         let caveat = self.covered.coverage.obstacles.narrowed.caveats.get(loaded.id());
         let caveat = caveat.map(|caveat| format!(", though {caveat}")).unwrap_or_default();
