@@ -1,27 +1,27 @@
-//! Judges what is already in a cluster, and reports it.
+//! Checks what is already in a cluster, and reports it.
 //!
-//! A director gives each owner of policies a plan and a worker. Watches of metadata tell the workers which objects have
-//! changed. A worker reads those, judges them and posts its results on a board. From there they go into Reports,
+//! A dispatcher gives each owner of policies a plan and a worker. Watches of metadata tell the workers which objects have
+//! changed. A worker reads those, checks them and publishes its results in a store. From there they go into Reports,
 //! metrics, and the formats' statuses.
 //!
 //! - Only the lease holder audits, and only the kinds that some policy matches.
 //! - Objects pass through a page at a time. What stays of each is its version and its results.
 //! - A policy sees an object again only when something that its verdict follows from has changed.
 //! - Owners do not wait for each other: each has its own reads, turns and Reports.
-//! - A worker posts nothing before it has caught up, so a restart rewrites no Report.
+//! - A worker publishes nothing before it has caught up, so a restart rewrites no Report.
 //! - No result quotes a Secret, and no namespace's Report quotes another namespace.
 
-mod board;
-mod case;
-mod director;
+mod changes;
+mod dispatch;
 mod fetch;
 mod kinds;
-mod mail;
-mod memo;
+mod lookups;
 mod metrics;
 mod plan;
 mod privacy;
 mod reports;
+mod result;
+mod store;
 mod worker;
 
 use std::{
@@ -31,15 +31,15 @@ use std::{
     sync::Arc,
 };
 
-pub use board::AuditResults;
-pub use case::{Case, Outcome, cut};
 use prometheus_client::registry::Registry;
+pub use result::{AuditResult, AuditedObject, cut};
+pub use store::AuditResults;
 use tokio::sync::{Semaphore, watch};
 use witgate_api::model::{Owner, READER};
 use witgate_cluster::{Account, tasks};
-use witgate_evaluate::{PolicySet, World};
+use witgate_evaluate::{Evaluator, PolicySet, World};
 
-use self::{board::Board, mail::Post, metrics::Metrics};
+use self::{changes::ChangeRouter, metrics::Metrics, store::ResultStore};
 use crate::{
     Services,
     admission::{Admission, Progress},
@@ -59,14 +59,20 @@ pub(crate) struct Audit {
 }
 
 /// What the parts share during one hold of the lease.
-struct Term {
+struct Context {
     audit: Arc<Audit>,
     /// Has the rights of `readRules`.
     reader: Account,
-    post: Arc<Post>,
-    board: Arc<Board>,
+    router: Arc<ChangeRouter>,
+    store: Arc<ResultStore>,
     quick_turns: Semaphore,
     slow_turns: Semaphore,
+}
+
+impl Context {
+    fn evaluator(&self) -> &Evaluator {
+        &self.audit.services.evaluator
+    }
 }
 
 impl Audit {
@@ -97,17 +103,17 @@ impl Audit {
     /// Runs until it is dropped.
     async fn lead(self: &Arc<Self>) {
         let services = &self.services;
-        let term = Arc::new(Term {
+        let context = Arc::new(Context {
             audit: self.clone(),
             reader: services.cluster.as_service_account(&services.namespace, READER),
-            post: Arc::default(),
-            board: Arc::default(),
+            router: Arc::default(),
+            store: Arc::default(),
             quick_turns: Semaphore::new(TENANT_TURNS),
             slow_turns: Semaphore::new(1),
         });
-        let mut of_cluster = term.board.of_cluster.subscribe();
-        let _director = tasks::spawn("directing audit", director::run(term.clone()));
-        let reports = || reports::run(services.clone(), self.world.clone(), term.board.clone());
+        let mut of_cluster = context.store.of_cluster.subscribe();
+        let _dispatcher = tasks::spawn("directing audit", dispatch::run(context.clone()));
+        let reports = || reports::run(services.clone(), self.world.clone(), context.store.clone());
         let _reports = (!services.options.no_reports).then(|| tasks::spawn("audit's Reports", reports()));
         // Passed on from here, so that a worker which is being stopped cannot publish after the lease is lost.
         while of_cluster.changed().await.is_ok() {

@@ -14,28 +14,30 @@
 mod activity;
 mod budget;
 mod causes;
+mod changes;
+mod cleanup;
 mod context;
 mod definition;
 mod diff;
-mod discreet;
 mod dispatch;
-mod feeds;
-mod head;
 mod kinds;
-mod mailbox;
+mod lookups;
 mod namespace_marks;
 mod output;
 mod pruning;
 mod render;
 mod report;
-mod retire;
 mod revision;
+mod stored_state;
+mod subject;
 mod subject_events;
-mod unit;
+mod watches;
 mod worker;
 
+pub(crate) use changes::ChangeQueue;
 pub use diff::{Differ, Difference};
 pub use kinds::{TemplateKind, TemplateKinds, watch_as};
+pub(crate) use lookups::{Found, HookedWorld, LookupHook};
 pub use report::{LEFT_OVER, shortened};
 use witgate_cluster::tasks::while_leading;
 

@@ -10,9 +10,9 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{json, value::RawValue};
 use witgate_reconcile::{Endpoint, Grant, Problem, Reason};
 
-use crate::audit::fingerprint;
+use super::fingerprint;
 
-const PATIENCE: Duration = Duration::from_secs(70);
+const TIMEOUT: Duration = Duration::from_secs(70);
 /// Pages grow from the first size to the last while their objects are small.
 const PAGE_OBJECTS: (usize, usize) = (20, 100);
 const PAGE_BYTES: usize = 2 << 20;
@@ -27,7 +27,7 @@ pub(crate) struct Object {
 }
 
 #[derive(Default, Deserialize)]
-pub(crate) struct Head {
+pub(crate) struct PartialObject {
     kind: Option<IgnoredAny>,
     #[serde(default)]
     pub(crate) metadata: Identity,
@@ -42,7 +42,7 @@ pub(crate) struct Identity {
     resource_version: String,
 }
 
-impl Head {
+impl PartialObject {
     pub(crate) fn of(json: &str) -> Self {
         serde_json::from_str(json).unwrap_or_default()
     }
@@ -54,24 +54,24 @@ impl Head {
 
 impl Object {
     fn new(json: &str, kind: &ApiResource) -> Self {
-        let head = Head::of(json);
-        let json = match json.strip_prefix('{').filter(|_| head.kind.is_none()) {
+        let partial = PartialObject::of(json);
+        let json = match json.strip_prefix('{').filter(|_| partial.kind.is_none()) {
             // The items of a built-in kind's list do not say what they are.
             Some(rest) => format!(r#"{{"apiVersion":{},"kind":{},{rest}"#, json!(kind.api_version), json!(kind.kind)),
             None => json.to_owned(),
         };
-        let (version, Identity { namespace, name, uid, .. }) = (head.version(), head.metadata);
+        let (version, Identity { namespace, name, uid, .. }) = (partial.version(), partial.metadata);
         Self { namespace, name, uid, version, json }
     }
 }
 
 /// Where a list goes on.
-pub(crate) struct Bookmark {
+pub(crate) struct PageStart {
     token: String,
     limit: usize,
 }
 
-impl Default for Bookmark {
+impl Default for PageStart {
     fn default() -> Self {
         Self { token: String::new(), limit: PAGE_OBJECTS.0 }
     }
@@ -80,7 +80,7 @@ impl Default for Bookmark {
 #[derive(Default)]
 pub(crate) struct Page {
     pub(crate) objects: Vec<Object>,
-    pub(crate) next: Option<Bookmark>,
+    pub(crate) next: Option<PageStart>,
 }
 
 #[derive(Deserialize)]
@@ -98,12 +98,12 @@ pub(crate) struct Reader<'a> {
 
 impl Reader<'_> {
     /// A list that has taken so long that the API server has forgotten it starts again.
-    pub(crate) async fn page(&self, namespace: Option<&str>, at: Bookmark) -> Result<Page, Problem> {
+    pub(crate) async fn page(&self, namespace: Option<&str>, at: PageStart) -> Result<Page, Problem> {
         let pairs = [("limit", at.limit.to_string()), ("continue", at.token)];
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         let text = match self.read(format!("{}?{query}", DynamicObject::url_path(self.kind, namespace))).await {
             Err(kube::Error::Api(status)) if status.code == 410 => {
-                return Ok(Page { next: Some(Bookmark::default()), ..Page::default() });
+                return Ok(Page { next: Some(PageStart::default()), ..Page::default() });
             }
             answer => answer.map_err(|error| self.problem(&error))?,
         };
@@ -111,7 +111,7 @@ impl Reader<'_> {
         let list: List = serde_json::from_str(&text).map_err(garbled)?;
         let objects: Vec<_> = list.items.iter().flatten().map(|item| Object::new(item.get(), self.kind)).collect();
         let limit = (PAGE_BYTES * objects.len() / text.len()).clamp(1, PAGE_OBJECTS.1);
-        let next = list.metadata.continue_.filter(|token| !token.is_empty()).map(|token| Bookmark { token, limit });
+        let next = list.metadata.continue_.filter(|token| !token.is_empty()).map(|token| PageStart { token, limit });
         Ok(Page { objects, next })
     }
 
@@ -127,7 +127,7 @@ impl Reader<'_> {
 
     async fn read(&self, uri: String) -> kube::Result<String> {
         let request = http::Request::get(uri).body(Vec::new()).map_err(kube::Error::HttpError)?;
-        let answer = tokio::time::timeout(PATIENCE, self.client.request_text(request)).await;
+        let answer = tokio::time::timeout(TIMEOUT, self.client.request_text(request)).await;
         answer.map_err(|late| kube::Error::Service(late.into()))?
     }
 

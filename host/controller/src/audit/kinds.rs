@@ -9,7 +9,7 @@ use witgate_api::resources::KindSelector;
 use witgate_cluster::{Catalog, Key, Notice, ServedKind, Target, Watch, Watches};
 use witgate_reconcile::Problem;
 
-use crate::audit::{Term, fetch::Head, reports};
+use super::{Context, fetch::PartialObject, reports};
 
 /// A kind that can be listed and watched, in its preferred version.
 #[derive(Clone, Debug, PartialEq)]
@@ -36,51 +36,51 @@ pub(crate) fn auditable(catalog: &Catalog) -> Vec<Served> {
 }
 
 /// The watches that exist while anything is audited.
-pub(crate) struct Surroundings {
+pub(crate) struct AuditWatches {
     namespaces: Arc<Watch<Arc<Value>>>,
-    feeds: Watches<Feed>,
+    kinds: Watches<KindWatch>,
 }
 
 /// Tells all workers about one kind.
-pub(crate) struct Feed {
+pub(crate) struct KindWatch {
     pub(crate) served: Served,
     namespaces: Arc<Watch<Arc<Value>>>,
     watch: Watch<u64>,
 }
 
-impl Surroundings {
-    pub(crate) fn new(term: &Term) -> Self {
-        let (account, post) = (term.audit.services.cluster.account(), term.post.clone());
+impl AuditWatches {
+    pub(crate) fn new(context: &Context) -> Self {
+        let (account, router) = (context.audit.services.cluster.account(), context.router.clone());
         let target = Target::new(&ApiResource::erase::<Namespace>(&()), None);
         let namespaces = Watch::spawn(account, target, namespace_of, move |notice| match notice {
-            Notice::Object(key, _) => post.send(Some(&key.name), |mail| {
-                mail.namespaces.insert(key.name.clone());
+            Notice::Object(key, _) => router.send(Some(&key.name), |changes| {
+                changes.namespaces.insert(key.name.clone());
             }),
-            Notice::State => post.send_to_all(|mail| mail.all_namespaces = true),
+            Notice::State => router.send_to_all(|changes| changes.all_namespaces = true),
         });
-        Self { namespaces: Arc::new(namespaces), feeds: Watches::default() }
+        Self { namespaces: Arc::new(namespaces), kinds: Watches::default() }
     }
 
-    pub(crate) fn feed(&self, term: &Term, served: &Served) -> Arc<Feed> {
+    pub(crate) fn watch(&self, context: &Context, served: &Served) -> Arc<KindWatch> {
         let target = Target { metadata_only: true, ..Target::new(&served.api, None) };
-        self.feeds.share(&term.reader, target, |target| {
-            let (kind, post) = (served.api.clone(), term.post.clone());
-            let version = |json: &str| Head::of(json).version();
-            let watch = Watch::spawn(&term.reader, target, version, move |notice| match notice {
-                Notice::Object(key, version) => post.send(key.namespace.as_deref(), |mail| {
+        self.kinds.share(&context.reader, target, |target| {
+            let (kind, router) = (served.api.clone(), context.router.clone());
+            let version = |json: &str| PartialObject::of(json).version();
+            let watch = Watch::spawn(&context.reader, target, version, move |notice| match notice {
+                Notice::Object(key, version) => router.send(key.namespace.as_deref(), |changes| {
                     let key = Key { namespace: key.namespace.clone(), name: key.name.clone() };
-                    mail.objects.entry(kind.clone()).or_default().insert(key, version.copied());
+                    changes.objects.entry(kind.clone()).or_default().insert(key, version.copied());
                 }),
-                Notice::State => post.send_to_all(|mail| {
-                    mail.relisted.insert(kind.clone());
+                Notice::State => router.send_to_all(|changes| {
+                    changes.relisted.insert(kind.clone());
                 }),
             });
-            Feed { served: served.clone(), namespaces: self.namespaces.clone(), watch }
+            KindWatch { served: served.clone(), namespaces: self.namespaces.clone(), watch }
         })
     }
 }
 
-impl Feed {
+impl KindWatch {
     /// Whether every change from now on will be told. None until that is known, which is told too.
     pub(crate) fn state(&self) -> Option<Result<(), Problem>> {
         Some(self.watch.state()?.and(self.namespaces.state()?).map_err(Problem::from))

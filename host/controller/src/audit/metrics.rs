@@ -15,7 +15,7 @@ use prometheus_client::{
 };
 use tokio::sync::watch;
 
-use super::AuditResults;
+use super::{AuditResults, result::STATUSES};
 
 const BUCKETS: [f64; 12] = [0.1, 1.0, 5.0, 15.0, 30.0, 60.0, 180.0, 300.0, 600.0, 1200.0, 2400.0, 7200.0];
 
@@ -69,9 +69,9 @@ impl Collector for Scraper {
         ] {
             encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)?;
         }
-        let mut counts = BTreeMap::from(["fail", "warn", "error", "skip"].map(|result| (result, 0_u64)));
-        for (_, _, outcome) in results.outcomes() {
-            *counts.entry(outcome.result()).or_default() += 1;
+        let mut counts = BTreeMap::from(STATUSES.map(|status| (status, 0_u64)));
+        for (_, _, result) in results.iter() {
+            *counts.entry(result.status()).or_default() += 1;
         }
         let help = "Results of the cluster's policies.";
         let mut metric = encoder.encode_descriptor("witgate_audit_results", help, None, MetricType::Gauge)?;

@@ -9,22 +9,22 @@ use witgate_api::{
 };
 use witgate_evaluate::{LoadedPolicy, PolicySet, Waiver};
 
-use crate::audit::kinds::{Feed, selects};
+use super::kinds::{KindWatch, selects};
 
 #[derive(Default)]
 pub(crate) struct Plan {
     pub(crate) members: BTreeMap<Arc<Id>, Member>,
     /// The expansions, and what mutates their children. Any verdict may follow from them.
-    shapers: Vec<Arc<LoadedPolicy>>,
-    /// Holds the members and the shapers alone.
+    expanders: Vec<Arc<LoadedPolicy>>,
+    /// Holds only the members and the expanders.
     set: PolicySet,
-    pub(crate) feeds: Vec<Arc<Feed>>,
+    pub(crate) kinds: Vec<Arc<KindWatch>>,
 }
 
 /// A policy whose findings are the owner's results.
 pub(crate) struct Member {
     pub(crate) loaded: Arc<LoadedPolicy>,
-    /// Those that have not expired.
+    /// The waivers that have not expired.
     waivers: Vec<Waiver>,
     kinds: Vec<KindSelector>,
 }
@@ -44,27 +44,28 @@ impl Member {
     }
 }
 
-/// The plans of all who have policies, and always the cluster's. They have no feeds yet.
+/// The plans of all who have policies, and always the cluster's. They have no watches yet.
 pub(crate) fn draft(set: &PolicySet, now: SystemTime) -> BTreeMap<Owner, Plan> {
     let is_expansion = |loaded: &LoadedPolicy| matches!(loaded.policy().rule(), Some(Rule::Expansion(_)));
     let expands = set.policies().any(|loaded| is_expansion(loaded));
-    let shapes = |loaded: &&Arc<LoadedPolicy>| expands && (loaded.mutates() || is_expansion(loaded));
+    let affects_expansion = |loaded: &&Arc<LoadedPolicy>| expands && (loaded.mutates() || is_expansion(loaded));
     let mut owners = BTreeMap::from([(Owner::Cluster, Vec::new())]);
     for loaded in set.policies().filter(|loaded| expands || loaded.policy().rule().is_none()) {
         owners.entry(loaded.id().owner()).or_default().push(loaded);
     }
-    let of_cluster: Vec<_> = owners.get(&Owner::Cluster).into_iter().flatten().copied().filter(shapes).collect();
-    let plan = |(owner, own): (Owner, Vec<&Arc<LoadedPolicy>>)| {
+    let of_cluster: Vec<_> =
+        owners.get(&Owner::Cluster).into_iter().flatten().copied().filter(affects_expansion).collect();
+    let plan = |(owner, policies): (Owner, Vec<&Arc<LoadedPolicy>>)| {
         let borrowed = if owner == Owner::Cluster { &[][..] } else { &of_cluster[..] };
-        let all = || own.iter().chain(borrowed).copied();
+        let all = || policies.iter().chain(borrowed).copied();
         let member = |loaded: &&Arc<LoadedPolicy>| {
             let waivers = set.waivers_of(loaded.id()).iter().filter(|waiver| now < waiver.expires()).cloned().collect();
             let member = Member { loaded: Arc::clone(loaded), waivers, kinds: set.audited_kinds(loaded) };
             (Arc::new(loaded.id().clone()), member)
         };
-        let members = own.iter().map(member).collect();
-        let shapers = all().filter(shapes).cloned().collect();
-        (owner, Plan { members, shapers, set: set.with_only(all().cloned()), feeds: Vec::new() })
+        let members = policies.iter().map(member).collect();
+        let expanders = all().filter(affects_expansion).cloned().collect();
+        (owner, Plan { members, expanders, set: set.with_only(all().cloned()), kinds: Vec::new() })
     };
     owners.into_iter().map(plan).collect()
 }
@@ -79,20 +80,21 @@ impl Plan {
     }
 
     /// Whether a policy that both have sees the same objects under both.
-    pub(crate) fn has_shape_of(&self, other: &Self) -> bool {
-        self.shapers.iter().map(Arc::as_ptr).eq(other.shapers.iter().map(Arc::as_ptr))
+    pub(crate) fn has_inputs_of(&self, other: &Self) -> bool {
+        self.expanders.iter().map(Arc::as_ptr).eq(other.expanders.iter().map(Arc::as_ptr))
             && self.set.exclusions().audit == other.set.exclusions().audit
     }
 
     pub(crate) fn has_policies_of(&self, other: &Self) -> bool {
-        self.has_shape_of(other)
+        self.has_inputs_of(other)
             && self.members.len() == other.members.len()
-            && self.members.values().zip(other.members.values()).all(|(own, theirs)| own.is_same(theirs))
+            && self.members.values().zip(other.members.values()).all(|(left, right)| left.is_same(right))
     }
 
-    /// A set that judges by the chosen members. The shapers are in it too, chosen or not.
+    /// A set that judges by the chosen members. The expanders are in it too, chosen or not.
     pub(crate) fn set_of(&self, is_chosen: impl Fn(&Id) -> bool) -> PolicySet {
-        let is_shaper = |loaded: &Arc<LoadedPolicy>| self.shapers.iter().any(|shaper| Arc::ptr_eq(shaper, loaded));
-        self.set.with_only(self.set.policies().filter(|loaded| is_chosen(loaded.id()) || is_shaper(loaded)).cloned())
+        let is_expander =
+            |loaded: &Arc<LoadedPolicy>| self.expanders.iter().any(|expander| Arc::ptr_eq(expander, loaded));
+        self.set.with_only(self.set.policies().filter(|loaded| is_chosen(loaded.id()) || is_expander(loaded)).cloned())
     }
 }

@@ -4,19 +4,19 @@ use serde_json::{Value, json};
 use witgate_api::model::Owner;
 use witgate_evaluate::{Finding, Review, SyncedData};
 
-use crate::audit::fetch::Head;
+use super::fetch::PartialObject;
 
 /// Whether the policy has read a Secret besides the object that it judged.
-pub(crate) fn has_read_secrets(finding: &Finding, inventory: &SyncedData) -> bool {
+pub(crate) fn has_read_secrets(finding: &Finding, synced_data: &SyncedData) -> bool {
     let mut found = finding.answers.iter().filter(|answer| !answer.objects.is_empty());
     found.any(|answer| answer.query.api_version == "v1" && answer.query.kind == "Secret")
-        || inventory.shows(&finding.policy, "v1", "Secret")
+        || synced_data.shows(&finding.policy, "v1", "Secret")
 }
 
-/// Whether the policy may have read something of another namespace. A tenant's reads with the tenant's own rights.
+/// Whether the policy may have read something of another namespace. A tenant's policy has only the tenant's rights.
 pub(crate) fn has_read_beyond(finding: &Finding, namespace: &str) -> bool {
     let is_foreign = |kind: &str, object: &str| {
-        let metadata = Head::of(object).metadata;
+        let metadata = PartialObject::of(object).metadata;
         let home = if kind == "Namespace" { metadata.name } else { metadata.namespace };
         !home.is_empty() && home != namespace
     };

@@ -1,4 +1,4 @@
-//! Keeps the Reports equal to the board.
+//! Keeps the Reports equal to the stored results.
 
 mod definitions;
 mod shards;
@@ -15,87 +15,96 @@ use witgate_evaluate::World;
 use witgate_reconcile::{CollectionKeeper, ObjectKey, Problem, Reason, retry_delay};
 
 use self::definitions::ReportKind;
-use crate::{
-    Services,
-    audit::{
-        board::{Board, Doubtful, Topic},
-        case::Sheet,
-    },
+use super::{
+    result::NamespaceResults,
+    store::{ReportScope, ResultStore, StaleReports},
 };
+use crate::Services;
 
 pub(crate) const GROUP: &str = "openreports.io";
-/// Sheets that are written at a time.
+/// Scopes that are written at a time.
 const WRITERS: usize = 4;
 /// A platform that refuses writes in its namespaces, as GKE Autopilot does, will not change its mind soon.
 const RETRY_WHERE_EXEMPT: Duration = Duration::from_secs(3600);
 
-struct Shelves {
+struct ReportKeepers {
     namespaced: CollectionKeeper,
     cluster: CollectionKeeper,
     world: Arc<dyn World>,
 }
 
-/// What is known of one sheet's Reports.
+/// What is known of one scope's Reports.
 #[derive(Default)]
 struct Written {
-    /// Each that may exist, with the fingerprint of what was last put into it.
+    /// Each Report that may exist, with the fingerprint of what was last put into it.
     reports: HashMap<ObjectKey, Option<u64>>,
     failures: u32,
 }
 
-pub(crate) async fn run(services: Services, world: Arc<dyn World>, board: Arc<Board>) {
+pub(crate) async fn run(services: Services, world: Arc<dyn World>, store: Arc<ResultStore>) {
     let account = services.cluster.account();
     let _keepers = definitions::install(account).await;
-    let shelf = |kind: ReportKind| {
-        let board = board.clone();
+    let keeper = |kind: ReportKind| {
+        let store = store.clone();
         CollectionKeeper::spawn(account, &kind.resource(), move |key| match key {
-            Some(key) => shards::topic_of(key).into_iter().for_each(|topic| board.doubt(topic, Some(key.clone()))),
-            None => board.wake.notify_one(),
+            Some(key) => note_report(&store, key.clone()),
+            None => store.wake.notify_one(),
         })
     };
-    let shelves = Shelves { namespaced: shelf(ReportKind::Namespaced), cluster: shelf(ReportKind::Cluster), world };
-    let mut written: HashMap<Topic, Written> = HashMap::new();
-    let mut retries: HashMap<Topic, Instant> = HashMap::new();
+    let keepers =
+        ReportKeepers { namespaced: keeper(ReportKind::Namespaced), cluster: keeper(ReportKind::Cluster), world };
+    let mut written: HashMap<ReportScope, Written> = HashMap::new();
+    let mut retries: HashMap<ReportScope, Instant> = HashMap::new();
     let (mut busy, mut jobs) = (HashSet::new(), FuturesUnordered::new());
     loop {
-        let is_usable = shelves.is_usable(&board, written.keys());
+        let is_usable = keepers.is_usable(&store, written.keys());
         while is_usable
             && jobs.len() < WRITERS
-            && let Some(Doubtful { topic, sheet, namespace_uid, seen }) = board.take(|topic| !busy.contains(topic))
+            && let Some(StaleReports { scope, results, namespace_uid, seen }) =
+                store.take(|scope| !busy.contains(scope))
         {
-            let mut known = written.remove(&topic).unwrap_or_default();
+            let mut known = written.remove(&scope).unwrap_or_default();
             for key in seen {
                 known.reports.entry(key).or_default();
             }
-            retries.remove(&topic);
-            busy.insert(topic.clone());
-            jobs.push(shelves.write(topic, sheet, namespace_uid, known));
+            retries.remove(&scope);
+            busy.insert(scope.clone());
+            jobs.push(keepers.write(scope, results, namespace_uid, known));
         }
         let retry = retries.values().min().copied();
         tokio::select! {
-            () = board.wake.notified() => {}
-            Some((topic, mut known, outcome)) = jobs.next() => {
-                busy.remove(&topic);
-                let is_exempt = services.is_exempt(&topic.namespace);
-                retries.extend(known.note(&topic, outcome, is_exempt).map(|at| (topic.clone(), at)));
+            () = store.wake.notified() => {}
+            Some((scope, mut known, result)) = jobs.next() => {
+                busy.remove(&scope);
+                let is_exempt = services.is_exempt(&scope.namespace);
+                if let Some(retry) = known.note(&scope, result, is_exempt) {
+                    retries.insert(scope.clone(), retry);
+                }
                 if !known.reports.is_empty() {
-                    written.insert(topic, known);
+                    written.insert(scope, known);
                 }
             }
             () = sleep_until(retry.unwrap_or_else(Instant::now)), if retry.is_some() => {
-                retries.extract_if(|_, at| *at <= Instant::now()).for_each(|(topic, _)| board.doubt(topic, None));
+                retries.extract_if(|_, at| *at <= Instant::now()).for_each(|(scope, _)| store.mark_stale(scope, None));
             }
         }
     }
 }
 
+/// For a Report that a watch has shown.
+fn note_report(store: &ResultStore, key: ObjectKey) {
+    if let Some(scope) = shards::scope_of(&key) {
+        store.mark_stale(scope, Some(key));
+    }
+}
+
 impl Written {
     /// Gives when to try again.
-    fn note(&mut self, topic: &Topic, outcome: Result<(), Problem>, is_exempt: bool) -> Option<Instant> {
+    fn note(&mut self, scope: &ReportScope, result: Result<(), Problem>, is_exempt: bool) -> Option<Instant> {
         let earlier = std::mem::take(&mut self.failures);
-        let problem = outcome.err()?;
+        let problem = result.err()?;
         if earlier == 0 {
-            tracing::warn!(namespace = topic.namespace, %problem, "cannot write a Report");
+            tracing::warn!(namespace = scope.namespace, %problem, "cannot write a Report");
         }
         self.failures = earlier.saturating_add(1);
         let is_closed = is_exempt && matches!(problem.reason, Reason::Forbidden | Reason::Refused);
@@ -103,22 +112,18 @@ impl Written {
     }
 }
 
-impl Shelves {
-    /// Whether both have been listed. After each new list, every Report is in doubt.
-    fn is_usable<'a>(&self, board: &Board, topics: impl Iterator<Item = &'a Topic>) -> bool {
+impl ReportKeepers {
+    /// Whether both kinds have been listed. After each new list, every Report may be wrong.
+    fn is_usable<'a>(&self, store: &ResultStore, scopes: impl Iterator<Item = &'a ReportScope>) -> bool {
         let both = [&self.namespaced, &self.cluster];
-        if !both.iter().all(|shelf| shelf.is_synced()) {
+        if !both.iter().all(|keeper| keeper.is_synced()) {
             return false;
         }
-        let listed: Vec<_> = both.iter().filter_map(|shelf| shelf.newly_listed()).collect();
+        let listed: Vec<_> = both.iter().filter_map(|keeper| keeper.newly_listed()).collect();
         if !listed.is_empty() {
-            topics.for_each(|topic| board.doubt(topic.clone(), None));
+            scopes.for_each(|scope| store.mark_stale(scope.clone(), None));
         }
-        for key in listed.into_iter().flatten() {
-            if let Some(topic) = shards::topic_of(&key) {
-                board.doubt(topic, Some(key));
-            }
-        }
+        listed.into_iter().flatten().for_each(|key| note_report(store, key));
         true
     }
 
@@ -128,24 +133,24 @@ impl Shelves {
 
     async fn write(
         &self,
-        topic: Topic,
-        sheet: Sheet,
+        scope: ReportScope,
+        results: NamespaceResults,
         namespace_uid: Option<String>,
         mut known: Written,
-    ) -> (Topic, Written, Result<(), Problem>) {
-        let outcome = match self.check_namespace(&topic.namespace, namespace_uid).await {
-            Ok(()) => self.replace(&topic, &sheet, &mut known.reports).await,
+    ) -> (ReportScope, Written, Result<(), Problem>) {
+        let result = match self.check_namespace(&scope.namespace, namespace_uid).await {
+            Ok(()) => self.replace(&scope, &results, &mut known.reports).await,
             Err(problem) => Err(problem),
         };
-        (topic, known, outcome)
+        (scope, known, result)
     }
 
-    /// A worker posts only when it has caught up, so its last sheet may be about an earlier namespace of this name.
-    async fn check_namespace(&self, name: &str, judged_uid: Option<String>) -> Result<(), Problem> {
-        let Some(judged_uid) = judged_uid else { return Ok(()) };
+    /// A worker publishes only when it has caught up, so its results may be about an earlier namespace of this name.
+    async fn check_namespace(&self, name: &str, checked_uid: Option<String>) -> Result<(), Problem> {
+        let Some(checked_uid) = checked_uid else { return Ok(()) };
         let current = self.world.namespace(name).await;
         let current = current.map_err(|error| Problem::new(Reason::Unavailable, error.to_string()))?;
-        if current.is_some_and(|namespace| namespace["metadata"]["uid"] == judged_uid) {
+        if current.is_some_and(|namespace| namespace["metadata"]["uid"] == checked_uid) {
             return Ok(());
         }
         Err(Problem::new(Reason::Unavailable, "the namespace that was audited has been deleted"))
@@ -154,18 +159,18 @@ impl Shelves {
     /// A result that moves to another Report is for a moment in both, and never in neither.
     async fn replace(
         &self,
-        topic: &Topic,
-        sheet: &Sheet,
+        scope: &ReportScope,
+        results: &NamespaceResults,
         known: &mut HashMap<ObjectKey, Option<u64>>,
     ) -> Result<(), Problem> {
         let mut obsolete: HashSet<_> = known.keys().cloned().collect();
-        for shard in shards::of(topic, sheet) {
-            let (shelf, content) = (self.of(&shard.key), Some(shard.fingerprint()));
+        for shard in shards::of(scope, results) {
+            let (keeper, content) = (self.of(&shard.key), Some(shard.fingerprint()));
             obsolete.remove(&shard.key);
             let written = known.entry(shard.key.clone()).or_default();
-            if *written != content || !shelf.holds(&shard.key) {
+            if *written != content || !keeper.holds(&shard.key) {
                 *written = None;
-                shelf.put(shard.report(&topic.namespace)).await?;
+                keeper.put(shard.report(&scope.namespace)).await?;
                 *written = content;
             }
         }

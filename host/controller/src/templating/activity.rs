@@ -24,7 +24,8 @@ pub(crate) struct Activity(Mutex<HashMap<Owner, HashSet<Id>>>);
 
 impl Activity {
     pub(crate) fn set(&self, template: &Id, is_busy: bool) {
-        let (mut all, owner) = (self.0.lock(), template.owner());
+        let owner = template.owner();
+        let mut all = self.0.lock();
         if is_busy {
             all.entry(owner).or_default().insert(template.clone());
         } else if all.get_mut(&owner).is_some_and(|busy| busy.remove(template) && busy.is_empty()) {
@@ -52,9 +53,9 @@ mod tests {
             namespace: Some(namespace.to_owned()),
             name: name.to_owned(),
         };
-        let (activity, own, now) = (Activity::default(), id("a", "own"), Instant::now());
-        let waits = |ago: Duration| activity.delay(&own, now - ago, now - ago).is_some();
-        activity.set(&own, true);
+        let (activity, this, now) = (Activity::default(), id("a", "this"), Instant::now());
+        let waits = |ago: Duration| activity.delay(&this, now - ago, now - ago).is_some();
+        activity.set(&this, true);
         activity.set(&id("b", "stranger"), true);
         assert!(!waits(GRACE));
         activity.set(&id("a", "sibling"), true);

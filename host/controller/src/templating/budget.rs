@@ -34,10 +34,10 @@ impl Budget {
 
 /// One subject's part of a budget, given back when it is dropped.
 #[derive(Default)]
-pub(crate) struct Portion(Option<(Arc<Budget>, Amount)>);
+pub(crate) struct BudgetShare(Option<(Arc<Budget>, Amount)>);
 
-impl Portion {
-    /// Leaves the portion as it was if the budget has no room.
+impl BudgetShare {
+    /// Leaves the share as it was if the budget has no room.
     pub(crate) fn resize(&mut self, budget: &Arc<Budget>, wanted: Amount, limits: &Limits) -> Result<(), Breach> {
         let Some(used) = &budget.used else { return Ok(()) };
         let (_, held) = self.0.get_or_insert_with(|| (budget.clone(), Amount::default()));
@@ -50,12 +50,13 @@ impl Portion {
         if bytes > limits.namespace_output.0 {
             return Err(limits.breach(Limit::NamespaceOutput));
         }
-        (*used, *held) = (Amount { objects, bytes }, wanted);
+        *used = Amount { objects, bytes };
+        *held = wanted;
         Ok(())
     }
 }
 
-impl Drop for Portion {
+impl Drop for BudgetShare {
     fn drop(&mut self) {
         if let Some((budget, held)) = &self.0
             && let Some(used) = &budget.used
@@ -73,7 +74,7 @@ mod tests {
     #[test]
     fn a_tenants_subjects_share_one_budget_and_give_their_part_back() {
         let (budget, limits) = (Arc::new(Budget::new(&Owner::Tenant("a".to_owned()))), Limits::default());
-        let (mut first, mut second) = (Portion::default(), Portion::default());
+        let (mut first, mut second) = (BudgetShare::default(), BudgetShare::default());
         let all = Amount { objects: limits.namespace_objects, bytes: limits.namespace_output.0 };
         first.resize(&budget, all, &limits).unwrap();
         let mut refusal =

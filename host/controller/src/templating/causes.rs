@@ -9,8 +9,8 @@ use witgate_reconcile::Holder;
 /// How long a write counts as the cause of the renders that follow it.
 const CAUSE_FOR: Duration = Duration::from_secs(30);
 const LONGEST: usize = 512;
-/// Output that has changed this often in a row, each time because of its own last write, is not going to settle.
-const MOST_LAPS: usize = 6;
+/// Output that has changed this often in a row, each time because of its own last write, will never stop changing.
+const MOST_REPEATS: usize = 6;
 
 /// The holders whose writes led to a change, one after the other.
 #[derive(Clone, Debug, Default)]
@@ -26,7 +26,7 @@ impl Chain {
     }
 
     pub(crate) fn loops_through(&self, holder: &Holder) -> bool {
-        self.holders().iter().filter(|writer| *writer == holder).count() > MOST_LAPS
+        self.holders().iter().filter(|writer| *writer == holder).count() > MOST_REPEATS
     }
 }
 

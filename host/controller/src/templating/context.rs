@@ -11,20 +11,18 @@ use witgate_evaluate::{World, WorldError};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{ObjectKey, Problem, Reason, Reconciler, StatusWriter, Writer};
 
-use crate::{
-    Services,
-    templating::{
-        activity::Activity,
-        budget::Budget,
-        causes::{Causes, Chain},
-        feeds::Feeds,
-    },
+use super::{
+    activity::Activity,
+    budget::Budget,
+    causes::{Causes, Chain},
+    watches::SharedWatches,
 };
+use crate::Services;
 
 pub(crate) struct Context {
     pub(crate) services: Services,
     pub(crate) reconciler: Reconciler,
-    pub(crate) feeds: Feeds,
+    pub(crate) watches: SharedWatches,
     pub(crate) status: StatusWriter,
     pub(crate) activity: Activity,
     budgets: Mutex<WeakValueHashMap<Owner, Weak<Budget>>>,
@@ -37,7 +35,7 @@ impl Context {
             status: StatusWriter::new(services.cluster.client()),
             services,
             reconciler,
-            feeds: Feeds::default(),
+            watches: SharedWatches::default(),
             activity: Activity::default(),
             budgets: Mutex::default(),
             causes: Causes::default(),
@@ -82,4 +80,8 @@ pub(crate) async fn account(world: &ClusterWorld, template: &Template) -> Result
         Problem::new(reason, error.to_string())
     };
     world.account_or_advise(&template.principal(), template.upkeep.names.missing_account).await.map_err(refused)
+}
+
+pub(crate) fn unavailable(error: kube::Error) -> Problem {
+    Problem::new(Reason::Unavailable, witgate_cluster::explain(&error))
 }

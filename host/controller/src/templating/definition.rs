@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kube::{
     Client, Resource, ResourceExt,
-    api::{DynamicObject, Patch, PatchParams},
+    api::{DynamicObject, ObjectMeta, Patch, PatchParams},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -23,21 +23,15 @@ pub(crate) struct Definition {
     /// Its metadata, spec and status.
     pub(crate) object: DynamicObject,
     pub(crate) status: TemplateStatus,
-    pub(crate) switches: Switches,
+    /// These three are read one by one, so that each holds even if the rest of the spec is broken.
+    deletion_policy: Option<DeletionPolicy>,
+    pub(crate) is_required: bool,
+    pub(crate) source: NamedModule,
     /// Why the spec is not known.
     unreadable: Option<String>,
     pub(crate) lost_selector: Option<InvalidSpec>,
     /// Whether it was deleted with `--cascade=orphan`. Another finalizer may outlast the one that says so.
     pub(crate) is_orphaning: bool,
-}
-
-/// The fields of a spec that hold even if the rest of it is broken.
-#[derive(Clone, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-pub(crate) struct Switches {
-    deletion_policy: Option<DeletionPolicy>,
-    pub(crate) required: bool,
-    pub(crate) source: NamedModule,
 }
 
 #[derive(Clone, Default, Deserialize)]
@@ -48,11 +42,14 @@ pub(crate) struct NamedModule {
 
 impl Definition {
     pub(crate) fn new(kind: &Arc<dyn TemplateKind>, object: DynamicObject, unreadable: Option<String>) -> Self {
+        let spec = &object.data["spec"];
         Self {
             id: Id { kind: kind.kind().name.to_owned(), namespace: object.namespace(), name: object.name_any() },
             kind: kind.clone(),
             status: Deserialize::deserialize(&object.data["status"]).unwrap_or_default(),
-            switches: Deserialize::deserialize(&object.data["spec"]).unwrap_or_default(),
+            deletion_policy: Deserialize::deserialize(&spec["deletionPolicy"]).unwrap_or_default(),
+            is_required: Deserialize::deserialize(&spec["required"]).unwrap_or_default(),
+            source: Deserialize::deserialize(&spec["source"]).unwrap_or_default(),
             unreadable,
             lost_selector: kind.lost_selector(&object),
             is_orphaning: object.finalizers().iter().any(|finalizer| finalizer == "orphan"),
@@ -96,7 +93,7 @@ impl Definition {
     }
 
     pub(crate) fn is_paused(&self) -> bool {
-        self.object.annotations().get(PAUSED).is_some_and(|value| value == "true")
+        is_paused(&self.object.metadata)
     }
 
     pub(crate) fn acknowledges(&self, token: &str) -> bool {
@@ -104,8 +101,8 @@ impl Definition {
     }
 
     /// Whether nothing may be pruned.
-    pub(crate) fn outlived_by_objects(&self) -> bool {
-        self.switches.deletion_policy == Some(DeletionPolicy::Orphan) || self.is_orphaning
+    pub(crate) fn orphans_objects(&self) -> bool {
+        self.deletion_policy == Some(DeletionPolicy::Orphan) || self.is_orphaning
     }
 
     /// Whether going from `earlier` to this asks for more than a new status.
@@ -113,7 +110,7 @@ impl Definition {
         self.uid() != earlier.uid()
             || self.generation() != earlier.generation()
             || self.is_paused() != earlier.is_paused()
-            || self.outlived_by_objects() != earlier.outlived_by_objects()
+            || self.orphans_objects() != earlier.orphans_objects()
             || self.lost_selector != earlier.lost_selector
     }
 
@@ -129,15 +126,15 @@ impl Definition {
         others.retain(|finalizer| !self.kind.finalizers().contains(&finalizer.as_str()));
         let patch = json!({"metadata": {"resourceVersion": self.object.resource_version(), "finalizers": others}});
         let params = PatchParams { field_manager: Some(MANAGER.to_owned()), ..PatchParams::default() };
-        match self
-            .kind
-            .api(client, self.id.namespace.as_deref())
-            .patch(&self.id.name, &params, &Patch::Merge(patch))
-            .await
-        {
-            // The watch is about to tell of that.
+        let api = self.kind.api(client, self.id.namespace.as_deref());
+        match api.patch(&self.id.name, &params, &Patch::Merge(patch)).await {
+            // The template is gone or has changed, which the watch will show.
             Err(kube::Error::Api(status)) if matches!(status.code, 404 | 409) => Ok(()),
             answer => answer.map(drop),
         }
     }
+}
+
+pub(crate) fn is_paused(template: &ObjectMeta) -> bool {
+    template.annotations.as_ref().and_then(|all| all.get(PAUSED)).is_some_and(|value| value == "true")
 }

@@ -20,7 +20,7 @@ use witgate_reconcile::{
     PruneLimiter, Verb,
 };
 
-use crate::templating::{TemplateKinds, kinds::owner_of, render::render};
+use super::{TemplateKinds, kinds::owner_of, render::render};
 
 const AT_ONCE: usize = 16;
 
@@ -31,7 +31,7 @@ pub struct Difference {
     /// Absent when the template as a whole is blocked.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub subject: Option<ObjectKey>,
-    /// Absent when the render is.
+    /// Absent when the render has failed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<ObjectKey>,
     #[serde(flatten)]
@@ -50,10 +50,10 @@ impl Difference {
 }
 
 /// A template with its subjects, and the client of its ServiceAccount.
-struct Scene {
+struct Selection {
     loaded: Arc<LoadedTemplate>,
     client: kube::Client,
-    /// One that no longer exists is null.
+    /// A subject that no longer exists is null.
     subjects: Vec<(ObjectKey, Value)>,
 }
 
@@ -102,26 +102,27 @@ impl Differ {
     pub async fn diff(&self, templates: &[Arc<LoadedTemplate>]) -> Vec<Difference> {
         let inventories = self.inventories.as_deref().unwrap_or_default();
         let mut previewer = Previewer::new(self.cluster.clone(), inventories, self.secret_readers(templates).await);
-        let (mut found, mut scenes, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
+        let (mut found, mut selections, mut proposals) = (Vec::new(), Vec::new(), Vec::new());
         for loaded in templates {
-            match self.scene(loaded.clone()).await {
-                Ok(scene) => scenes.push(scene),
+            match self.selection(loaded.clone()).await {
+                Ok(selection) => selections.push(selection),
                 Err(problem) => found.push(Difference::blocked(loaded.id(), problem)),
             }
         }
-        for scene in &scenes {
-            proposals.push(self.propose(scene, &previewer, &mut found).await);
+        for selection in &selections {
+            proposals.push(self.propose(selection, &previewer, &mut found).await);
         }
         let is_dropping = |(_, proposals): &(_, &Vec<Proposal>)| proposals.iter().any(Proposal::drops_any);
-        let dropping = scenes.iter().zip(&proposals).filter(is_dropping).map(|(scene, _)| scene.loaded.id());
-        let heirs = self.possible_heirs(dropping.collect(), templates).await;
-        for scene in &heirs {
-            proposals.push(self.propose(scene, &previewer, &mut Vec::new()).await);
+        let dropping =
+            selections.iter().zip(&proposals).filter(is_dropping).map(|(selection, _)| selection.loaded.id());
+        let recipients = self.possible_recipients(dropping.collect(), templates).await;
+        for selection in &recipients {
+            proposals.push(self.propose(selection, &previewer, &mut Vec::new()).await);
         }
         proposals.iter().flatten().for_each(|proposal| previewer.ask(proposal));
-        proposals.iter().take(scenes.len()).flatten().for_each(|proposal| previewer.release_dropped(proposal));
-        for (index, (scene, proposals)) in scenes.iter().chain(&heirs).zip(&proposals).enumerate() {
-            found.extend(self.preview(scene, proposals, &previewer, index >= scenes.len()).await);
+        proposals.iter().take(selections.len()).flatten().for_each(|proposal| previewer.release_dropped(proposal));
+        for (index, (selection, proposals)) in selections.iter().chain(&recipients).zip(&proposals).enumerate() {
+            found.extend(self.preview(selection, proposals, &previewer, index >= selections.len()).await);
         }
         found
     }
@@ -142,8 +143,9 @@ impl Differ {
     }
 
     /// The other stored templates of the owners of `dropping`.
-    async fn possible_heirs(&self, dropping: Vec<&Id>, given: &[Arc<LoadedTemplate>]) -> Vec<Scene> {
-        let (owners, mut heirs): (HashSet<_>, _) = (dropping.iter().map(|id| &id.namespace).collect(), Vec::new());
+    async fn possible_recipients(&self, dropping: Vec<&Id>, given: &[Arc<LoadedTemplate>]) -> Vec<Selection> {
+        let owners: HashSet<_> = dropping.iter().map(|id| &id.namespace).collect();
+        let mut recipients = Vec::new();
         for namespace in owners {
             for definition in self.list(namespace.as_deref()).await.unwrap_or_default() {
                 let is_given = given.iter().any(|loaded| *loaded.id() == definition.id);
@@ -152,11 +154,11 @@ impl Differ {
                     && !definition.is_paused()
                     && let Ok(loaded) = self.load_stored(&definition).await
                 {
-                    heirs.extend(self.scene(loaded).await);
+                    recipients.extend(self.selection(loaded).await);
                 }
             }
         }
-        heirs
+        recipients
     }
 
     fn inventory(&self, id: &Id) -> Option<&Inventory> {
@@ -164,25 +166,26 @@ impl Differ {
         self.inventories.iter().flatten().find(|inventory| inventory.owner() == owner)
     }
 
-    async fn scene(&self, loaded: Arc<LoadedTemplate>) -> Result<Scene, Problem> {
+    async fn selection(&self, loaded: Arc<LoadedTemplate>) -> Result<Selection, Problem> {
         let (client, mut subjects) = self.subjects(loaded.template()).await?;
         for subject in self.inventory(loaded.id()).into_iter().flat_map(Inventory::subjects) {
             subjects.entry(subject).or_default();
         }
         subjects.retain(|_, subject| subject["metadata"]["deletionTimestamp"].is_null());
-        Ok(Scene { loaded, client, subjects: subjects.into_iter().collect() })
+        Ok(Selection { loaded, client, subjects: subjects.into_iter().collect() })
     }
 
     /// A subject whose render fails is added to `failed`.
     async fn propose<'a>(
         &'a self,
-        scene: &'a Scene,
+        selection: &'a Selection,
         previewer: &Previewer,
         failed: &mut Vec<Difference>,
     ) -> Vec<Proposal<'a>> {
-        let Scene { loaded, client, subjects } = scene;
-        let (owner, inventory, upkeep) =
-            (&Arc::from(owner_of(loaded.id())), self.inventory(loaded.id()), &loaded.template().upkeep);
+        let Selection { loaded, client, subjects } = selection;
+        let owner = &Arc::from(owner_of(loaded.id()));
+        let inventory = self.inventory(loaded.id());
+        let upkeep = &loaded.template().upkeep;
         let one = |(key, subject): &'a (ObjectKey, Value)| async move {
             let holder = Holder { owner: Arc::clone(owner), subject: key.clone().into() };
             let (evidence, desired) = if subject.is_null() {
@@ -192,7 +195,7 @@ impl Differ {
             } else {
                 let rendered =
                     render(&self.evaluator, &self.world, loaded, subject, upkeep, &Digester::default()).await;
-                (Evidence::Rendered, rendered.map_err(|unrendered| (key.clone(), unrendered.problem))?)
+                (Evidence::Rendered, rendered.map_err(|failure| (key.clone(), failure.problem))?)
             };
             Ok(Proposal { holder, inventory, upkeep, client, desired, evidence })
         };
@@ -204,39 +207,35 @@ impl Differ {
 
     async fn preview(
         &self,
-        scene: &Scene,
+        selection: &Selection,
         proposals: &[Proposal<'_>],
         previewer: &Previewer,
         only_inherited: bool,
     ) -> Vec<Difference> {
         let previews = proposals.iter().map(|proposal| previewer.preview(proposal, only_inherited));
         let all: Vec<_> = stream::iter(previews).buffered(AT_ONCE).collect().await;
-        let is_braked = |proposal: &Proposal, preview: &Preview| {
+        let is_limited = |proposal: &Proposal, preview: &Preview| {
             matches!(preview.verb, Verb::Delete | Verb::Withdraw) && proposal.evidence != Evidence::SubjectDeleted
         };
-        let (id, mut pending) = (scene.loaded.id(), PendingDeletions::default());
+        let (id, mut pending) = (selection.loaded.id(), PendingDeletions::default());
         for (proposal, findings) in proposals.iter().zip(&all) {
-            let removals = findings.iter().filter(|(_, preview)| is_braked(proposal, preview)).count();
-            (pending.objects, pending.subjects) =
-                (pending.objects + removals, pending.subjects + usize::from(removals > 0));
+            let removals = findings.iter().filter(|(_, preview)| is_limited(proposal, preview)).count();
+            pending.objects += removals;
+            pending.subjects += usize::from(removals > 0);
         }
         pending.listed = self.inventory(id).map_or(0, Inventory::objects);
         pending.leaves_nothing = proposals.iter().all(|proposal| proposal.desired.is_empty());
-        let mut brake = PruneLimiter::default();
-        brake.note_edit(pending.listed);
-        let is_held = !brake.allows(pending, scene.loaded.template().upkeep.prune_limit, false, Instant::now());
+        let mut limiter = PruneLimiter::default();
+        limiter.note_edit(pending.listed);
+        let is_held = !limiter.allows(pending, selection.loaded.template().upkeep.prune_limit, false, Instant::now());
         let mut found = Vec::new();
         for (proposal, findings) in proposals.iter().zip(all) {
             for (object, mut preview) in findings {
-                if is_held && is_braked(proposal, &preview) {
+                if is_held && is_limited(proposal, &preview) {
                     preview.why = preview.why.map(|why| why + "; this prune waits to be acknowledged");
                 }
-                found.push(Difference::new(
-                    id,
-                    Some(ObjectKey::clone(&proposal.holder.subject)),
-                    Some(object),
-                    preview,
-                ));
+                let subject = ObjectKey::clone(&proposal.holder.subject);
+                found.push(Difference::new(id, Some(subject), Some(object), preview));
             }
         }
         found

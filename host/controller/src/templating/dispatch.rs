@@ -5,48 +5,38 @@ use std::{
     sync::Arc,
 };
 
-use futures::{
-    StreamExt,
-    stream::{BoxStream, SelectAll},
-};
+use futures::{StreamExt, stream::SelectAll};
 use kube::api::DynamicObject;
 use parking_lot::Mutex;
-use serde_json::Value;
+use serde_json::json;
 use tokio::{sync::watch, task::JoinSet};
 use witgate_api::model::Id;
-use witgate_cluster::{Backoff, Change, Cluster, tasks};
+use witgate_cluster::{Backoff, Change, tasks};
 use witgate_modules::ModuleKey;
 use witgate_reconcile::{Holder, Inventory, Reconciler};
 
 use super::{
     TemplateKind,
+    changes::{ChangeQueue, Trigger},
     context::Context,
     definition::{Definition, NamedModule},
     kinds::owner_of,
-    mailbox::{Mailbox, Why},
-    worker::{Slot, work},
+    worker::{Presence, work},
 };
 use crate::Services;
 
-type Mailboxes = Arc<Mutex<HashMap<String, Arc<Mailbox>>>>;
+type ChangeQueues = Arc<Mutex<HashMap<String, Arc<ChangeQueue>>>>;
 
-enum News {
-    Put(Box<Definition>),
-    Delete(Id),
-    /// Every template of this kind has been reported.
-    Synced(&'static str),
-}
-
-struct Entry {
-    slot: watch::Sender<Slot>,
-    mailbox: Arc<Mailbox>,
+struct WorkerHandle {
+    presence: watch::Sender<Presence>,
+    changes: Arc<ChangeQueue>,
     inventory: Arc<Inventory>,
 }
 
 struct Dispatcher {
     context: Arc<Context>,
-    mailboxes: Mailboxes,
-    entries: HashMap<Id, Entry>,
+    queues: ChangeQueues,
+    handles: HashMap<Id, WorkerHandle>,
     /// Inventories whose template has not been seen yet.
     unclaimed: HashMap<Id, Arc<Inventory>>,
     workers: JoinSet<Id>,
@@ -55,18 +45,19 @@ struct Dispatcher {
 /// Dropping it stops every worker and watch. It ends when a kind that it has served is no longer witgate's, and when a
 /// restore has brought inventories.
 pub(crate) async fn lead(services: Services) {
-    let mailboxes = Mailboxes::default();
-    let (reconciler, inventories) = start(&services, &mailboxes).await;
+    let queues = ChangeQueues::default();
+    let (reconciler, inventories) = start(&services, &queues).await;
     let mut modules = services.modules.subscribe();
     let mut served = services.served_template_kinds.subscribe();
-    let (mut news, mut followed) = (SelectAll::new(), HashSet::new());
+    let mut changes = SelectAll::new();
+    let mut watched = HashSet::new();
     let context = Arc::new(Context::new(services, reconciler));
     let Services { template_kinds, cluster, .. } = &context.services;
     let with_id = |inventory: Arc<Inventory>| Some((template_kinds.id_of(inventory.owner())?, inventory));
     let mut dispatcher = Dispatcher {
         context: context.clone(),
-        mailboxes,
-        entries: HashMap::new(),
+        queues,
+        handles: HashMap::new(),
         unclaimed: inventories.into_iter().filter_map(with_id).collect(),
         workers: JoinSet::new(),
     };
@@ -76,16 +67,17 @@ pub(crate) async fn lead(services: Services) {
         for kind in template_kinds.iter() {
             let name = kind.kind().name;
             let is_served = kind.is_witgates() || served_now.contains(name);
-            if is_served && followed.insert(name) {
-                news.push(follow(kind.clone(), cluster));
-            } else if !is_served && followed.contains(name) {
+            if is_served && watched.insert(name) {
+                let kind = kind.clone();
+                changes.push(kind.watch(cluster).map(move |change| (kind.clone(), change)).boxed());
+            } else if !is_served && watched.contains(name) {
                 return;
             }
         }
         tokio::select! {
             () = &mut keeping_inventories => return,
             Ok(()) = served.changed() => {}
-            Some(news) = news.next() => dispatcher.take(news),
+            Some((kind, change)) = changes.next() => dispatcher.apply(&kind, change),
             Some(module) = modules.recv() => dispatcher.reload_users_of(&module),
             // A worker restarts after a panic, and is cancelled only along with the dispatcher.
             Some(Ok(id)) = dispatcher.workers.join_next() => dispatcher.ended(id),
@@ -93,13 +85,15 @@ pub(crate) async fn lead(services: Services) {
     }
 }
 
-async fn start(services: &Services, mailboxes: &Mailboxes) -> (Reconciler, Vec<Arc<Inventory>>) {
+async fn start(services: &Services, queues: &ChangeQueues) -> (Reconciler, Vec<Arc<Inventory>>) {
     let mut backoff = Backoff::default();
     loop {
-        let mailboxes = mailboxes.clone();
+        let queues = queues.clone();
         let wake = move |holder: &Holder| {
-            let mailbox = mailboxes.lock().get(&*holder.owner).cloned();
-            mailbox.into_iter().for_each(|mailbox| mailbox.wake(holder.subject.clone(), Why::default()));
+            let changes = queues.lock().get(&*holder.owner).cloned();
+            if let Some(changes) = changes {
+                changes.wake(holder.subject.clone(), Trigger::default());
+            }
         };
         match Reconciler::start(services.cluster.clone(), &services.namespace, wake).await {
             Ok(started) => return started,
@@ -113,72 +107,67 @@ async fn start(services: &Services, mailboxes: &Mailboxes) -> (Reconciler, Vec<A
     }
 }
 
-fn follow(kind: Arc<dyn TemplateKind>, cluster: &Cluster) -> BoxStream<'static, News> {
-    let (changes, name) = (kind.watch(cluster), kind.kind().name);
-    let news = move |change| match change {
-        Change::Put(template) => News::Put(Box::new(Definition::new(&kind, template, None))),
-        Change::Unreadable { metadata, cause } => {
-            let template = DynamicObject { types: None, metadata: *metadata, data: Value::Object(Default::default()) };
-            News::Put(Box::new(Definition::new(&kind, template, Some(cause))))
-        }
-        Change::Delete(key) => News::Delete(Id { kind: name.to_owned(), namespace: key.namespace, name: key.name }),
-        Change::Synced => News::Synced(name),
-    };
-    changes.map(news).boxed()
-}
-
 impl Dispatcher {
-    fn take(&mut self, news: News) {
-        match news {
-            News::Put(definition) => {
-                let id = definition.id.clone();
-                let slot = Slot::Present(definition.into());
-                match self.entries.get(&id) {
-                    Some(entry) => entry.slot.send_modify(|current| current.advance(slot)),
-                    None => self.add(id, slot),
+    fn apply(&mut self, kind: &Arc<dyn TemplateKind>, change: Change<DynamicObject>) {
+        let name = kind.kind().name;
+        match change {
+            Change::Put(template) => self.put(Definition::new(kind, template, None)),
+            Change::Unreadable { metadata, cause } => {
+                let template = DynamicObject { types: None, metadata: *metadata, data: json!({}) };
+                self.put(Definition::new(kind, template, Some(cause)));
+            }
+            Change::Delete(key) => {
+                let id = Id { kind: name.to_owned(), namespace: key.namespace, name: key.name };
+                if let Some(handle) = self.handles.get(&id) {
+                    handle.presence.send_modify(Presence::delete);
                 }
             }
-            News::Delete(id) => {
-                self.entries.get(&id).into_iter().for_each(|entry| entry.slot.send_modify(Slot::delete))
-            }
-            News::Synced(kind) => {
-                let abandoned: Vec<_> = self.unclaimed.keys().filter(|id| id.kind == kind).cloned().collect();
-                abandoned.into_iter().for_each(|id| self.add(id, Slot::Deleted(None)));
+            Change::Synced => {
+                let abandoned: Vec<_> = self.unclaimed.keys().filter(|id| id.kind == name).cloned().collect();
+                abandoned.into_iter().for_each(|id| self.add(id, Presence::Deleted(None)));
             }
         }
     }
 
-    fn add(&mut self, id: Id, slot: Slot) {
-        let owner = owner_of(&id);
-        let inventory = self.unclaimed.remove(&id).unwrap_or_else(|| self.context.reconciler.new_inventory(&owner));
-        let entry = Entry { slot: watch::Sender::new(slot), mailbox: Arc::default(), inventory };
-        self.mailboxes.lock().insert(owner, entry.mailbox.clone());
-        self.spawn(id, entry);
+    fn put(&mut self, definition: Definition) {
+        match self.handles.get(&definition.id) {
+            Some(handle) => handle.presence.send_modify(|presence| presence.advance(definition)),
+            None => self.add(definition.id.clone(), Presence::Present(definition.into())),
+        }
     }
 
-    fn spawn(&mut self, id: Id, entry: Entry) {
-        let (mailbox, inventory) = (entry.mailbox.clone(), entry.inventory.clone());
-        let (context, template, slot) = (self.context.clone(), id.clone(), entry.slot.subscribe());
-        let start = move || work(context.clone(), template.clone(), slot.clone(), mailbox.clone(), inventory.clone());
+    fn add(&mut self, id: Id, presence: Presence) {
+        let owner = owner_of(&id);
+        let inventory = self.unclaimed.remove(&id).unwrap_or_else(|| self.context.reconciler.new_inventory(&owner));
+        let handle = WorkerHandle { presence: watch::Sender::new(presence), changes: Arc::default(), inventory };
+        self.queues.lock().insert(owner, handle.changes.clone());
+        self.spawn(id, handle);
+    }
+
+    fn spawn(&mut self, id: Id, handle: WorkerHandle) {
+        let (changes, inventory) = (handle.changes.clone(), handle.inventory.clone());
+        let (context, template, presence) = (self.context.clone(), id.clone(), handle.presence.subscribe());
+        let start =
+            move || work(context.clone(), template.clone(), presence.clone(), changes.clone(), inventory.clone());
         self.workers.spawn(tasks::restarting("a template", id.to_string(), start));
-        self.entries.insert(id, entry);
+        self.handles.insert(id, handle);
     }
 
     /// The template may have been created again just as its worker ended.
     fn ended(&mut self, id: Id) {
-        match self.entries.remove(&id).filter(|entry| entry.slot.borrow().present().is_some()) {
-            Some(entry) => self.spawn(id, entry),
-            None => drop(self.mailboxes.lock().remove(&owner_of(&id))),
+        match self.handles.remove(&id).filter(|handle| handle.presence.borrow().present().is_some()) {
+            Some(handle) => self.spawn(id, handle),
+            None => drop(self.queues.lock().remove(&owner_of(&id))),
         }
     }
 
     fn reload_users_of(&self, module: &ModuleKey) {
-        for (id, entry) in &self.entries {
-            let slot = entry.slot.borrow();
-            let Some(definition) = slot.present() else { continue };
-            let NamedModule { module: name, oci } = &definition.switches.source;
+        for (id, handle) in &self.handles {
+            let presence = handle.presence.borrow();
+            let Some(definition) = presence.present() else { continue };
+            let NamedModule { module: name, oci } = &definition.source;
             if module.serves(&id.owner(), name.as_deref(), oci.as_deref()) {
-                entry.mailbox.reload();
+                handle.changes.reload();
             }
         }
     }

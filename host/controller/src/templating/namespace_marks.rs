@@ -13,13 +13,10 @@ use witgate_api::resources::REQUIRED_PREFIX;
 use witgate_evaluate::{Requirement, World};
 use witgate_reconcile::{Desired, Grant, MANAGER, Problem, Reason, condition, retry_delay};
 
-use crate::templating::{
-    definition::Definition,
-    unit::{Finished, Job, Standing, Unit},
-};
+use super::subject::{Pass, PassResult, Phase, SubjectState};
 
 /// How long Kubernetes gets to take up a new quota. Its controller may not be running.
-const QUOTA_PATIENCE: Duration = Duration::from_secs(2);
+const QUOTA_TIMEOUT: Duration = Duration::from_secs(2);
 const QUOTA_POLL: Duration = Duration::from_millis(50);
 
 pub(crate) enum Mark {
@@ -29,81 +26,76 @@ pub(crate) enum Mark {
     Absent,
 }
 
-/// Brings the marks of the pass's subject up to date. Without `requirement`, that removes them.
-pub(crate) async fn update(
-    job: &Job,
-    definition: &Definition,
-    requirement: Option<&Requirement>,
-    unit: &Unit,
-    finished: &mut Finished,
-) {
-    if let Err(problem) = try_update(job, definition, requirement, unit, finished).await {
-        finished.outcome.retry_at(Instant::now() + retry_delay(problem.reason, 2));
-        finished.outcome.problems.push(problem);
+/// Brings the marks of the pass's subject up to date. If the template is not required, that removes them.
+pub(crate) async fn update(pass: &Pass, state: &SubjectState, result: &mut PassResult) {
+    if let Err(problem) = try_update(pass, state, result).await {
+        result.reconciled.retry_at(Instant::now() + retry_delay(problem.reason, 2));
+        result.reconciled.problems.push(problem);
     }
 }
 
-async fn try_update(
-    job: &Job,
-    definition: &Definition,
-    requirement: Option<&Requirement>,
-    unit: &Unit,
-    finished: &Finished,
-) -> Result<(), Problem> {
-    let Some(namespace) = namespace_of(job, definition, requirement.is_some()).await else { return Ok(()) };
-    let (services, key) = (&job.context.services, Requirement::key_of(&definition.id.name));
-    let is_exempt = services.is_exempt(&job.holder.subject.name);
+async fn try_update(pass: &Pass, state: &SubjectState, result: &PassResult) -> Result<(), Problem> {
+    let Some(namespace) = namespace_of(pass).await else { return Ok(()) };
+    let services = &pass.context.services;
+    let requirement = pass.requirement.as_deref();
+    let key = Requirement::key_of(&pass.definition.id.name);
+    let is_exempt = services.is_exempt(&pass.holder.subject.name);
     let is_held = !is_exempt && requirement.is_some_and(|requirement| requirement.holds(&namespace));
-    let is_of_pass = unit.inputs.subject_uid.as_deref() == namespace["metadata"]["uid"].as_str();
-    let failure = finished.outcome.problems.iter().filter(|problem| problem.reason != Reason::Unavailable).min();
+    let is_of_pass = state.inputs.subject_uid.as_deref() == namespace["metadata"]["uid"].as_str();
+    let failure = result.reconciled.problems.iter().filter(|problem| problem.reason != Reason::Unavailable).min();
     let mark = match (requirement, failure) {
         (None, _) => Mark::Absent,
         _ if Requirement::condition(&namespace, &key)["status"] == "True" => return Ok(()),
-        _ if is_of_pass && is_in_place(unit, finished) => Mark::InPlace,
+        _ if is_of_pass && is_in_place(state, result) => Mark::InPlace,
         _ if !is_held => Mark::Absent,
-        (_, Some(problem)) if is_of_pass => Mark::Held(problem.reason, unit.inputs.disclose(definition, problem)),
+        (_, Some(problem)) if is_of_pass => {
+            Mark::Held(problem.reason, state.inputs.disclose(&pass.definition, problem))
+        }
         _ => return Ok(()),
     };
     if is_held && matches!(mark, Mark::InPlace) {
-        let _ = timeout(QUOTA_PATIENCE, await_quotas(job, unit.output.desired())).await;
+        let _ = timeout(QUOTA_TIMEOUT, await_quotas(pass, state.output.desired())).await;
     }
     write(services.cluster.client(), &namespace, &key, mark).await
 }
 
 /// The subject, if it is a Namespace that may need a mark or have one.
-async fn namespace_of(job: &Job, definition: &Definition, is_required: bool) -> Option<Value> {
-    let name = &job.holder.subject.name;
-    if !definition.may_be_required() || !job.holder.subject.is("", "Namespace") || !job.active.kind.is_namespace() {
+async fn namespace_of(pass: &Pass) -> Option<Value> {
+    let name = &pass.holder.subject.name;
+    if !pass.definition.may_be_required()
+        || !pass.holder.subject.is("", "Namespace")
+        || !pass.active.kind.is_namespace()
+    {
         return None;
     }
-    let watched = job.active.subjects.feed.watch.get(None, name)?;
-    if !is_required && !watched.contains(REQUIRED_PREFIX) {
+    let watched = pass.active.subjects.watch().get(None, name)?;
+    if pass.requirement.is_none() && !watched.contains(REQUIRED_PREFIX) {
         return None;
     }
     // That watch keeps only the version of a large one.
     let namespace = match watched.parse().ok().filter(Value::is_object) {
         Some(namespace) => namespace,
-        None => Value::clone(&*job.context.services.world.namespace(name).await.ok()??),
+        None => Value::clone(&*pass.context.services.world.namespace(name).await.ok()??),
     };
     namespace["metadata"]["deletionTimestamp"].is_null().then_some(namespace)
 }
 
 /// Where the current revision fails to render, the objects of the last good one count.
-fn is_in_place(unit: &Unit, finished: &Finished) -> bool {
-    let has_output = match finished.standing {
-        Standing::Rendered => true,
-        Standing::Failed => !unit.output.desired().is_empty(),
+fn is_in_place(state: &SubjectState, result: &PassResult) -> bool {
+    let has_output = match result.phase {
+        Phase::Rendered => true,
+        Phase::Failed => !state.output.desired().is_empty(),
         _ => false,
     };
     let leaves_them_written = |problem: &Problem| matches!(problem.reason, Reason::RenderFailed | Reason::Contested);
-    has_output && finished.outcome.problems.iter().all(leaves_them_written)
+    has_output && result.reconciled.problems.iter().all(leaves_them_written)
 }
 
 /// The API server enforces a quota only once its status has been filled in.
-async fn await_quotas(job: &Job, desired: &[Desired]) {
+async fn await_quotas(pass: &Pass, desired: &[Desired]) {
     for key in desired.iter().map(|desired| &desired.key).filter(|key| key.is("", "ResourceQuota")) {
         let namespace = key.namespace.as_deref().unwrap_or_default();
-        let quotas = Api::<ResourceQuota>::namespaced(job.active.writer.account.client(), namespace);
+        let quotas = Api::<ResourceQuota>::namespaced(pass.active.writer.account.client(), namespace);
         let is_idle = |quota: ResourceQuota| {
             quota.spec.is_some_and(|spec| spec.hard != quota.status.and_then(|status| status.hard))
         };
@@ -121,7 +113,8 @@ pub(crate) async fn write(client: Client, namespace: &Value, key: &str, mark: Ma
         Mark::Absent => (json!({"type": key, "$patch": "delete"}), Value::Null),
     };
     let (metadata, stored) = (&namespace["metadata"], Requirement::condition(namespace, key));
-    if metadata["annotations"][key] == annotation && ["status", "message"].iter().all(|it| stored[it] == wanted[it]) {
+    if metadata["annotations"][key] == annotation && ["status", "message"].iter().all(|key| stored[key] == wanted[key])
+    {
         return Ok(());
     }
     let mut patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}});

@@ -8,16 +8,16 @@ use witgate_reconcile::{
     plan::{Unwritten, may_return},
 };
 
-use crate::templating::budget::Amount;
+use super::budget::Amount;
 
 #[derive(Default)]
 pub(crate) struct Output {
     current: ManagedObjects,
     /// Objects as they were last written, where the current render differs or lacks them.
     earlier: Vec<Desired>,
-    standby: ManagedObjects,
+    outdated: ManagedObjects,
     /// Whether `earlier` has been given what the inventory kept across a restart.
-    has_recalled: bool,
+    has_loaded_outdated: bool,
 }
 
 /// Whether the API server will not take an object as it is rendered now.
@@ -30,19 +30,25 @@ pub(crate) fn was_written(desired: &Desired, records: &[Record]) -> bool {
     records.iter().any(|record| record.key == desired.key && record.has_applied(desired))
 }
 
+fn is_same_form(old: &Desired, new: &Desired) -> bool {
+    old.digest() == new.digest() && old.key == new.key
+}
+
 impl Output {
     pub(crate) fn desired(&self) -> &[Desired] {
         self.current.desired()
     }
 
-    pub(crate) fn set_desired(&mut self, pass: SubjectContext, desired: Vec<Desired>) {
-        self.remember(self.current.desired().to_vec());
-        self.current.set_desired(pass, desired);
+    pub(crate) fn set_desired(&mut self, context: SubjectContext, desired: Vec<Desired>) {
+        // A form that the new render repeats would be dropped again in this pass, so it is not copied.
+        let changed = self.desired().iter().filter(|old| !desired.iter().any(|new| is_same_form(old, new)));
+        self.remember(changed.cloned().collect());
+        self.current.set_desired(context, desired);
     }
 
     /// Offers objects of an earlier render. Only those that are live in that form are used.
     pub(crate) fn remember(&mut self, mut earlier: Vec<Desired>) {
-        earlier.retain(|new| self.earlier.iter().all(|form| form.key != new.key || form.digest() != new.digest()));
+        earlier.retain(|new| !self.earlier.iter().any(|old| is_same_form(old, new)));
         self.earlier.append(&mut earlier);
     }
 
@@ -59,27 +65,28 @@ impl Output {
         Amount { objects: desired.len() + unpruned, bytes: desired.iter().chain(kept).map(Desired::size).sum() }
     }
 
-    pub(crate) async fn reconcile(&mut self, pass: SubjectContext<'_>) -> ReconcileResult {
-        if !std::mem::replace(&mut self.has_recalled, true) {
-            self.remember(pass.inventory.outdated(&pass.holder.subject));
+    pub(crate) async fn reconcile(&mut self, context: SubjectContext<'_>) -> ReconcileResult {
+        if !std::mem::replace(&mut self.has_loaded_outdated, true) {
+            self.remember(context.inventory.outdated(&context.holder.subject));
         }
-        self.current.reconcile(pass).await
+        self.current.reconcile(context).await
     }
 
-    pub(crate) fn unwritten(&self, pass: SubjectContext, records: &[Record]) -> Vec<Unwritten<'_>> {
-        self.current.unwritten(pass, records)
+    pub(crate) fn unwritten(&self, context: SubjectContext, records: &[Record]) -> Vec<Unwritten<'_>> {
+        self.current.unwritten(context, records)
     }
 
     /// Drops the earlier objects that have been replaced or pruned.
-    fn forget_past(&mut self, pass: SubjectContext) {
+    fn forget_past(&mut self, context: SubjectContext) {
         if self.earlier.is_empty() {
             return;
         }
-        let (records, current) = (pass.inventory.records(&pass.holder.subject), self.current.desired());
+        let (records, current) = (context.inventory.records(&context.holder.subject), self.current.desired());
         let is_replaced = |form: &Desired| current.iter().any(|new| new.key == form.key && was_written(new, &records));
         self.earlier.retain(|form| was_written(form, &records) && !is_replaced(form));
         if self.earlier.is_empty() {
-            (self.earlier, self.standby) = Default::default();
+            self.earlier = Vec::new();
+            self.outdated = ManagedObjects::default();
         }
     }
 
@@ -87,40 +94,38 @@ impl Output {
     /// replacement or, if it `is_held`, for the prune.
     pub(crate) async fn repair_earlier(
         &mut self,
-        pass: SubjectContext<'_>,
+        context: SubjectContext<'_>,
         staying: &[(Record, PruneAction)],
         is_held: bool,
-        outcome: &mut ReconcileResult,
+        result: &mut ReconcileResult,
     ) {
-        self.forget_past(pass);
-        let is_refused = outcome.problems.iter().any(is_refusal);
+        self.forget_past(context);
+        let is_refused = result.problems.iter().any(is_refusal);
         let (mut kept, mut returning) = (Vec::new(), HashSet::new());
         for earlier in &self.earlier {
             let is_wanted = is_refused && self.desired().iter().any(|desired| desired.key == earlier.key);
-            let fate = staying.iter().find(|(record, _)| record.key == earlier.key).map(|(_, fate)| *fate);
+            let action = staying.iter().find(|(record, _)| record.key == earlier.key).map(|(_, action)| *action);
             if is_wanted
-                || fate.is_some_and(|fate| fate == PruneAction::AwaitReplacement || (is_held && fate.is_final()))
+                || action
+                    .is_some_and(|action| action == PruneAction::AwaitReplacement || (is_held && action.is_final()))
             {
                 kept.push(earlier.clone());
-                let returns = fate.is_none_or(|fate| may_return(&earlier.key, fate, is_held));
-                returning.extend(returns.then(|| earlier.key.clone()));
+                if action.is_none_or(|action| may_return(&earlier.key, action, is_held)) {
+                    returning.insert(earlier.key.clone());
+                }
             }
         }
         if !kept.is_empty() {
-            self.standby.set_desired(pass, kept);
-            self.standby
-                .reconcile_outdated(pass, &returning)
-                .await
-                .next_attempt
-                .into_iter()
-                .for_each(|due| outcome.retry_at(due));
-            pass.inventory.keep_outdated(&pass.holder.subject, self.standby.desired());
+            self.outdated.set_desired(context, kept);
+            if let Some(due) = self.outdated.reconcile_outdated(context, &returning).await.next_attempt {
+                result.retry_at(due);
+            }
+            context.inventory.keep_outdated(&context.holder.subject, self.outdated.desired());
         }
     }
 
     pub(crate) fn release_claims(self, reconciler: &Reconciler, inventory: &Inventory, holder: &Holder) {
-        [self.current, self.standby]
-            .into_iter()
-            .for_each(|holding| holding.release_claims(reconciler, inventory, holder));
+        self.current.release_claims(reconciler, inventory, holder);
+        self.outdated.release_claims(reconciler, inventory, holder);
     }
 }

@@ -1,34 +1,23 @@
-//! One render: follows what it looks up, and keeps what it read from Secrets out of messages.
-
-use std::sync::Arc;
+//! One render. What it has read from Secrets is kept out of messages.
 
 use parking_lot::Mutex;
 use serde_json::Value;
-use witgate_api::model::{Owner, Principal, Upkeep};
-use witgate_cluster::Target;
+use witgate_api::model::{Principal, Source, Template, Upkeep};
 use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, Rendered, World, WorldError};
-use witgate_reconcile::{Desired, Digester, Grant, Problem, Reason, prepare};
+use witgate_reconcile::{Desired, Digester, ObjectKey, Problem, Reason, prepare};
 
-use crate::{
-    services::Answer,
-    templating::{
-        context::Context,
-        discreet::Discreet,
-        feeds::Subscription,
-        mailbox::{Mailbox, Subject, Why},
-    },
-};
+use super::lookups::{Found, HookedWorld, LookupHook};
 
 const WITHHELD: &str = "the details are withheld, since the render read a Secret; `witgate render` shows them on files";
 
 /// Why a subject has no new output.
-pub(crate) struct Unrendered {
+pub(crate) struct RenderFailure {
     pub(crate) problem: Problem,
     /// Whether it may pass though none of the watched inputs changes.
     pub(crate) may_pass: bool,
 }
 
-impl Unrendered {
+impl RenderFailure {
     pub(crate) fn new(reason: Reason, message: impl Into<String>, may_pass: bool) -> Self {
         Self { problem: Problem::new(reason, message), may_pass }
     }
@@ -42,19 +31,19 @@ pub(crate) async fn render(
     subject: &Value,
     upkeep: &Upkeep,
     digester: &Digester,
-) -> Result<Vec<Desired>, Unrendered> {
-    let world = Discreet::new(world, subject);
-    let Rendered { objects, files, .. } = evaluator.render(template, subject, &world).await;
-    let public = world.public_text(template.template(), subject);
+) -> Result<Vec<Desired>, RenderFailure> {
+    let secrets = SecretReads::new(subject);
+    let Rendered { objects, files, .. } = evaluator.render(template, subject, &HookedWorld(world, &secrets)).await;
+    let public = secrets.public_text(template.template(), subject);
     let read_secret = public.is_some();
     let objects = objects.map_err(|error| explain(&error, read_secret))?;
     prepare(objects.into_iter().zip(files), upkeep, digester, public.as_deref()).map_err(|problem| {
         let message = if read_secret { format!("the output is malformed; {WITHHELD}") } else { problem.message };
-        Unrendered::new(Reason::RenderFailed, message, false)
+        RenderFailure::new(Reason::RenderFailed, message, false)
     })
 }
 
-fn explain(error: &RenderError, read_secret: bool) -> Unrendered {
+fn explain(error: &RenderError, read_secret: bool) -> RenderFailure {
     let from_world = match error {
         RenderError::World(cause) | RenderError::Guest(Failure::Lookup { cause, .. }) => Some(cause),
         _ => None,
@@ -73,90 +62,42 @@ fn explain(error: &RenderError, read_secret: bool) -> Unrendered {
         _ => format!("the template failed; {WITHHELD}"),
     };
     let may_pass = from_world.is_some() || error.is_transient();
-    Unrendered::new(reason, message, may_pass)
+    RenderFailure::new(reason, message, may_pass)
 }
 
-/// The cluster, where each lookup is watched before it is read, so that no change can fall between the two.
-pub(crate) struct Following<'a> {
-    context: &'a Arc<Context>,
-    mailbox: &'a Arc<Mailbox>,
-    subject: &'a Subject,
-    followed: Mutex<Followed>,
-}
+/// The names and keys of the Secrets that a render has read.
+struct SecretReads(Mutex<Vec<String>>);
 
-#[derive(Default)]
-pub(crate) struct Followed {
-    pub(crate) subscriptions: Vec<Subscription>,
-    /// Why changes to some lookups cannot be seen.
-    pub(crate) problems: Vec<Problem>,
-    /// Whether it looked up anything outside the subject's namespace.
-    pub(crate) has_read_elsewhere: bool,
-}
-
-impl<'a> Following<'a> {
-    pub(crate) fn new(context: &'a Arc<Context>, mailbox: &'a Arc<Mailbox>, subject: &'a Subject) -> Self {
-        Self { context, mailbox, subject, followed: Mutex::default() }
+impl SecretReads {
+    fn new(subject: &Value) -> Self {
+        let secrets = ObjectKey::of(subject).is("", "Secret").then(|| outline(subject));
+        Self(Mutex::new(Vec::from_iter(secrets)))
     }
 
-    pub(crate) fn finish(self) -> Followed {
-        self.followed.into_inner()
-    }
-
-    /// Where the account or the kind is missing, the lookup itself fails and says so.
-    async fn follow(&self, as_whom: &Principal, lookup: &Lookup) -> Option<()> {
-        let account = self.context.services.world.account_for(as_whom).await.ok()?;
-        let home = if let Owner::Tenant(namespace) = &as_whom.owner { Some(namespace.as_str()) } else { None };
-        let resource = self.context.services.cluster.resolve(&lookup.api_version, &lookup.kind).await.ok()?;
-        let target = |namespace, name| Target { name, metadata_only: true, ..Target::new(&resource.api, namespace) };
-        // One watch of the kind serves every subject. An account with narrower rights gets a narrower watch.
-        let wide = target(home, None);
-        let mut targets = vec![wide, target(lookup.namespace.as_deref(), None)];
-        targets.push(target(lookup.namespace.as_deref(), lookup.name.clone()));
-        targets.dedup();
-        let mut refusal = None;
-        for target in targets {
-            let feed = self.context.feeds.open(&account, target);
-            refusal = feed.watch.synced().await.err().map(Problem::from);
-            if refusal.is_none() {
-                let (context, mailbox, subject) = (self.context.clone(), self.mailbox.clone(), self.subject.clone());
-                let subscription =
-                    feed.subscribe(lookup.namespace.as_deref(), lookup.name.as_deref(), move |changed| {
-                        let chain = changed.map(|key| context.chain_after(key)).unwrap_or_default();
-                        mailbox.wake(subject.clone(), Why { render: true, chain });
-                    });
-                self.followed.lock().subscriptions.push(subscription);
-            }
-            if refusal.as_ref().is_none_or(|problem| problem.reason != Reason::Forbidden) {
-                break;
-            }
+    /// If a Secret was read, the text that owes nothing to its values.
+    fn public_text(self, template: &Template, subject: &Value) -> Option<String> {
+        let mut texts = Some(self.0.into_inner()).filter(|secrets| !secrets.is_empty())?;
+        texts.push(template.parameters.to_string());
+        texts.extend(["name", "namespace", "labels"].map(|field| subject["metadata"][field].to_string()));
+        if let Source::Inline(program) = &template.source {
+            texts.extend(program.files.iter().map(|file| file.text.clone()));
         }
-        // The API server's words would name the object, and that name may have come from a Secret.
-        let reason = refusal?.reason;
-        let message = format!("cannot watch the {} that it looks up, so they are polled", resource.api.plural);
-        self.followed
-            .lock()
-            .problems
-            .push(Problem::new(reason, message).needing(Grant::new(&resource.api, Grant::READ)));
-        Some(())
+        Some(texts.join(" "))
     }
 }
 
-impl World for Following<'_> {
-    fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
-        self.context.services.world.namespace(name)
+impl LookupHook for SecretReads {
+    async fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup) -> Found {
+        let found = world.lookup(as_whom, lookup).await?;
+        if lookup.kind == "Secret" {
+            self.0.lock().extend(found.iter().map(|secret| outline(&secret.parse().unwrap_or_default())));
+        }
+        Ok(found)
     }
+}
 
-    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
-        self.context.services.world.is_namespaced(api_version, kind)
-    }
-
-    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
-        Box::pin(async move {
-            let is_namespace = self.subject.is("", "Namespace");
-            let home = if is_namespace { Some(&self.subject.name) } else { self.subject.namespace.as_ref() };
-            self.followed.lock().has_read_elsewhere |= home.is_none() || lookup.namespace.as_ref() != home;
-            self.follow(as_whom, lookup).await;
-            self.context.services.world.lookup(as_whom, lookup).await
-        })
-    }
+fn outline(secret: &Value) -> String {
+    let names = ["name", "namespace"].into_iter().filter_map(|field| secret["metadata"][field].as_str());
+    let keys = secret["data"].as_object().into_iter().flat_map(|data| data.keys().map(String::as_str));
+    names.chain(keys).collect::<Vec<_>>().join(" ")
 }

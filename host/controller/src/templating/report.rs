@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use kube::{Resource, api::DynamicObject};
 use witgate_api::{
     model::Id,
-    resources::{ActiveTemplate, RequiredStatus, TemplateProblem, TemplateStatus},
+    resources::{ActiveTemplate, TemplateProblem, TemplateStatus},
 };
 use witgate_cluster::{Event, Events, Severity};
 use witgate_reconcile::{Leftover, Problem, Pruned, Reason, ready};
@@ -21,57 +21,53 @@ const GRANTS: usize = 16;
 
 pub(crate) struct Report<'a> {
     pub(crate) problems: Vec<&'a Problem>,
-    pub(crate) active: Option<ActiveTemplate>,
     /// The ServiceAccount that the problems' grants are for.
     pub(crate) account: Option<&'a str>,
-    pub(crate) subjects: usize,
-    pub(crate) objects: usize,
     /// Whether some subjects have not had their first pass under this revision.
     pub(crate) in_progress: bool,
     /// What is likely a mistake, and keeps no object from being in place.
     pub(crate) warning: Option<&'a str>,
-    pub(crate) has_read_secrets: bool,
-    pub(crate) required: Option<RequiredStatus>,
 }
 
 impl Report<'_> {
-    /// The same facts always give the same status, so that nothing is written at rest or after a restart.
-    pub(crate) fn status(mut self, definition: &Definition) -> TemplateStatus {
+    /// Fills in the conditions and problems of `status`. The same facts always give the same status, so that nothing is
+    /// written at rest or after a restart.
+    pub(crate) fn describe(mut self, definition: &Definition, status: &mut TemplateStatus) {
         self.problems.sort();
         let (reason, message) = match self.problems.first() {
             _ if definition.is_paused() => {
                 ("Paused", format!("the annotation {} is set", witgate_api::resources::PAUSED))
             }
-            Some(first) => (first.reason.name(), self.summary(first, definition)),
+            Some(first) => (first.reason.name(), self.summary(first, definition, status.active.as_ref())),
             None if self.in_progress => ("Progressing", "the objects are being written".to_owned()),
             None => ("InPlace", "every generated object is in place".to_owned()),
         };
         let message = self.warning.map_or(message.clone(), |warning| format!("{message}. Warning: {warning}"));
         // One of each reason comes first, so that a thousand of one kind do not hide another.
         let mut reasons = BTreeSet::new();
-        let (firsts, rest): (Vec<&Problem>, Vec<_>) = self.problems.iter().partition(|own| reasons.insert(own.reason));
-        let listed = |own: &Problem| TemplateProblem { reason: own.reason.name().to_owned(), message: shortened(own) };
-        TemplateStatus {
-            conditions: vec![ready(Some(definition.generation()), reason == "InPlace", reason, &message)],
-            active: self.active,
-            subjects: self.subjects.try_into().unwrap_or(u32::MAX),
-            objects: self.objects.try_into().unwrap_or(u32::MAX),
-            problems: firsts.into_iter().chain(rest).take(LISTED).map(listed).collect(),
-            has_read_secrets: self.has_read_secrets,
-            required: self.required,
-        }
+        let (firsts, rest): (Vec<&Problem>, Vec<_>) =
+            self.problems.iter().partition(|problem| reasons.insert(problem.reason));
+        let listed = |problem: &Problem| TemplateProblem {
+            reason: problem.reason.name().to_owned(),
+            message: shortened(problem),
+        };
+        status.conditions = vec![ready(Some(definition.generation()), reason == "InPlace", reason, &message)];
+        status.problems = firsts.into_iter().chain(rest).take(LISTED).map(listed).collect();
     }
 
-    fn summary(&self, first: &Problem, definition: &Definition) -> String {
+    fn summary(&self, first: &Problem, definition: &Definition, active: Option<&ActiveTemplate>) -> String {
         let mut parts = vec![shortened(first)];
-        parts.extend((self.problems.len() > 1).then(|| format!("There are {} problems in all", self.problems.len())));
-        let earlier = self.active.as_ref().filter(|active| active.generation != definition.generation());
-        parts.extend(earlier.map(|active| format!("Generation {} stays in force", active.generation)));
+        if self.problems.len() > 1 {
+            parts.push(format!("There are {} problems in all", self.problems.len()));
+        }
+        if let Some(earlier) = active.filter(|active| active.generation != definition.generation()) {
+            parts.push(format!("Generation {} stays in force", earlier.generation));
+        }
         let grants: BTreeSet<_> = self.problems.iter().filter_map(|problem| problem.grant.as_ref()).collect();
         if !grants.is_empty() {
             let rules: Vec<_> = grants.iter().take(GRANTS).map(ToString::to_string).collect();
             let role = if definition.id.namespace.is_some() { "Role" } else { "ClusterRole" };
-            let account = self.account.map_or("its ServiceAccount".to_owned(), |own| format!("ServiceAccount {own}"));
+            let account = self.account.map_or("its ServiceAccount".to_owned(), |name| format!("ServiceAccount {name}"));
             parts.push(format!("Bind {account} to a {role} with these rules: [{}]", rules.join(", ")));
         }
         parts.join(". ")
@@ -94,11 +90,8 @@ pub(crate) fn announce_kept(services: &Services, id: &Id, last: Option<&Definiti
         services.events.record(Event { regarding, severity, reason, note });
     };
     for (key, setting) in &pruned.protected {
-        tell(
-            Severity::Normal,
-            "Kept",
-            format!("{key} is no longer generated, and stays because {setting} lacks its kind"),
-        );
+        let note = format!("{key} is no longer generated, and stays because {setting} lacks its kind");
+        tell(Severity::Normal, "Kept", note);
     }
     for record in pruned.leftovers.iter().take(LISTED) {
         let Leftover { object, message, command, .. } = Leftover::new(&owner_of(id), record, None);
@@ -107,7 +100,7 @@ pub(crate) fn announce_kept(services: &Services, id: &Id, last: Option<&Definiti
     }
 }
 
-/// A Warning Event for each of these that is news.
+/// A Warning Event for each problem and warning that the stored status does not show.
 pub(crate) fn announce(events: &Events, definition: &Definition, problems: Vec<&Problem>, warning: Option<String>) {
     let Definition { kind, object, status, .. } = definition;
     let warn = |reason, note: &str| {

@@ -16,10 +16,10 @@ use witgate_reconcile::{ObjectKey, Problem, Reason, Writer, definitions::Defined
 
 use super::{
     budget::Budget,
+    changes::{ChangeQueue, Trigger},
     context::Context,
     definition::Definition,
-    feeds::Subscription,
-    mailbox::{Mailbox, Why},
+    watches::Subscription,
 };
 use crate::Services;
 
@@ -86,18 +86,18 @@ pub(crate) struct SubjectKind {
     /// For a tenant, the namespace that its subjects are in.
     pub(crate) namespace: Option<String>,
     /// For a tenant whose one subject is its own Namespace, the name of that.
-    pub(crate) own_namespace: Option<String>,
+    pub(crate) tenant_namespace: Option<String>,
 }
 
 impl SubjectKind {
     pub(crate) async fn of(cluster: &witgate_cluster::Cluster, template: &Template) -> Result<Self, Problem> {
         let found = cluster.resolve(template.for_each.api_version(), template.for_each.kind()).await;
         let found = found.map_err(|error| Problem::from(error).about(template.upkeep.names.subjects))?;
-        let mut kind = Self { resource: found.api, namespace: None, own_namespace: None };
+        let mut kind = Self { resource: found.api, namespace: None, tenant_namespace: None };
         match &template.id.namespace {
             None => {}
             Some(home) if found.namespaced => kind.namespace = Some(home.clone()),
-            Some(home) if kind.is_namespace() => kind.own_namespace = Some(home.clone()),
+            Some(home) if kind.is_namespace() => kind.tenant_namespace = Some(home.clone()),
             Some(_) => {
                 let message =
                     "spec.forEach: a WasmTemplate renders for its own Namespace, or for a kind of object in it";
@@ -113,7 +113,7 @@ impl SubjectKind {
 
     pub(crate) fn includes(&self, key: &ObjectKey) -> bool {
         key.is(&self.resource.group, &self.resource.kind)
-            && self.own_namespace.as_ref().is_none_or(|own| *own == key.name)
+            && self.tenant_namespace.as_ref().is_none_or(|name| *name == key.name)
     }
 }
 
@@ -132,30 +132,32 @@ pub(crate) struct Active {
 
 impl Active {
     /// Succeeds once the subjects have been listed.
-    pub(crate) async fn start(context: &Arc<Context>, mailbox: &Arc<Mailbox>, loaded: Loaded) -> Result<Self, Problem> {
+    pub(crate) async fn start(
+        context: &Arc<Context>,
+        changes: &Arc<ChangeQueue>,
+        loaded: Loaded,
+    ) -> Result<Self, Problem> {
         let (cluster, template) = (&context.services.cluster, loaded.template.template());
         let budget = context.budget(&template.id.owner());
         let writer = context.writer(template).await?;
         let kind = SubjectKind::of(cluster, template).await?;
         let defined = Defined::read(cluster.client(), &kind.resource).await?;
         let target = Target::new(&kind.resource, kind.namespace.as_deref());
-        let feed = match kind.is_namespace() {
-            true => context.feeds.open(cluster.account(), target),
-            false => context.feeds.open(&writer.account, target),
-        };
-        if let Err(problem) = feed.watch.synced().await.map_err(Problem::from) {
+        let account = if kind.is_namespace() { cluster.account() } else { &writer.account };
+        let shared = context.watches.open(account, target);
+        if let Err(problem) = shared.watch.synced().await.map_err(Problem::from) {
             if problem.reason == Reason::MissingKind {
                 cluster.forget(&kind.resource.api_version);
             }
             return Err(problem.about(template.upkeep.names.subjects));
         }
-        let (context, mailbox) = (context.clone(), mailbox.clone());
-        let subjects = feed.subscribe(None, kind.own_namespace.as_deref(), move |changed| match changed {
+        let (context, changes) = (context.clone(), changes.clone());
+        let subjects = shared.subscribe(None, kind.tenant_namespace.as_deref(), move |changed| match changed {
             Some(key) => {
                 let chain = context.causes.after(context.reconciler.claims().holder(key));
-                mailbox.wake(Arc::new(key.clone()), Why { render: false, chain });
+                changes.wake(Arc::new(key.clone()), Trigger { render: false, chain });
             }
-            None => mailbox.reload(),
+            None => changes.reload(),
         });
         let renders = Semaphore::new(if writer.namespace.is_some() { TENANT_RENDERS } else { CLUSTER_RENDERS });
         Ok(Self { loaded, kind, defined, subjects, writer, budget, renders })
@@ -167,9 +169,9 @@ impl Active {
 
     /// Every object that may be a subject.
     pub(crate) fn candidates(&self) -> Vec<ObjectKey> {
-        match &self.kind.own_namespace {
-            Some(own) => vec![ObjectKey::new(&self.kind.resource, None, own)],
-            None => self.subjects.feed.watch.keys(),
+        match &self.kind.tenant_namespace {
+            Some(name) => vec![ObjectKey::new(&self.kind.resource, None, name)],
+            None => self.subjects.watch().keys(),
         }
     }
 }

@@ -9,10 +9,10 @@ use witgate_cluster::{Event, Severity};
 use witgate_reconcile::{Problem, Reason};
 use witgate_semantics::output::home_of;
 
-use crate::templating::{
+use super::{
     definition::Definition,
     report,
-    unit::{Finished, Job},
+    subject::{Pass, PassResult},
 };
 
 const EVENT_REASON: &str = "TemplateFailed";
@@ -52,22 +52,23 @@ impl Inputs {
 }
 
 /// An Event for the first problem of each reason, unless the template's stored status shows that it had one.
-pub(crate) async fn record(job: &Job, definition: &Definition, inputs: &Inputs, finished: &Finished) {
-    let Some(uid) = inputs.subject_uid.as_ref().filter(|_| finished.standing.is_selected()) else { return };
+pub(crate) async fn record(pass: &Pass, inputs: &Inputs, result: &PassResult) {
+    let definition = &pass.definition;
+    let Some(uid) = inputs.subject_uid.as_ref().filter(|_| result.phase.is_selected()) else { return };
     // Every new namespace waits a moment for the objects that Kubernetes gives it.
-    let failures = finished.outcome.problems.iter().filter(|problem| problem.reason != Reason::Waiting);
+    let failures = result.reconciled.problems.iter().filter(|problem| problem.reason != Reason::Waiting);
     for problem in report::unreported(definition, failures.collect()) {
         let regarding = ObjectReference {
-            api_version: Some(job.active.kind.resource.api_version.clone()),
-            kind: Some(job.holder.subject.kind.clone()),
+            api_version: Some(pass.active.kind.resource.api_version.clone()),
+            kind: Some(pass.holder.subject.kind.clone()),
             // For a Namespace too, since an Event is stored in the namespace of what it regards.
             namespace: inputs.home.clone(),
-            name: Some(job.holder.subject.name.clone()),
+            name: Some(pass.holder.subject.name.clone()),
             uid: Some(uid.clone()),
             ..ObjectReference::default()
         };
         let note = format!("{}: {}", definition.id, inputs.disclose(definition, problem));
         let event = Event { regarding, severity: Severity::Warning, reason: EVENT_REASON, note };
-        job.context.services.events.record_one_of_many(event).await;
+        pass.context.services.events.record_one_of_many(event).await;
     }
 }

@@ -1,8 +1,8 @@
-//! One template's loop: loads its revisions, runs its subjects' passes, brakes pruning, and reports.
+//! One template's loop: loads its revisions, runs its subjects' passes, limits pruning, and reports.
 
-mod board;
-mod braking;
+mod deletions;
 mod loading;
+mod queue;
 mod reporting;
 mod required;
 
@@ -17,24 +17,21 @@ use witgate_api::model::Id;
 use witgate_evaluate::Requirement;
 use witgate_reconcile::{Holder, Inventory, Problem, Pruned, Reason, retry_delay};
 
-use crate::{
-    admission::Coverage,
-    revision::Revisions,
-    templating::{
-        context::Context,
-        definition::Definition,
-        head::Head,
-        mailbox::{Mailbox, Subject},
-        namespace_marks,
-        pruning::Rereader,
-        report,
-        retire::retire,
-        revision::{Active, Loaded},
-        subject_events,
-        unit::{Fallback, Finished, Job, Unit},
-        worker::{board::Board, reporting::Reporting},
-    },
+use super::{
+    changes::{ChangeQueue, Subject},
+    cleanup::clean_up,
+    context::Context,
+    definition::Definition,
+    namespace_marks,
+    pruning::MetadataReader,
+    report,
+    revision::{Active, Loaded},
+    stored_state::StoredState,
+    subject::{Fallback, Pass, PassResult, SubjectState},
+    subject_events,
+    worker::{queue::SubjectQueue, reporting::Reporting},
 };
+use crate::{admission::Coverage, revision::Revisions};
 
 /// Passes under way at once. They start in waves of half that, so that new subjects share inventory writes.
 const CLUSTER_PASSES: usize = 128;
@@ -42,19 +39,19 @@ const TENANT_PASSES: usize = 16;
 /// How often the ServiceAccount is looked for in a cache, which costs no request.
 const ACCOUNT_CHECK: Duration = Duration::from_secs(5);
 const RELEASE_RETRY: Duration = Duration::from_secs(10);
-/// Attempts at a retirement that may fail unremarked, as they do while its objects pass to another template.
+/// Attempts at a cleanup that may fail without a log line, as they do while objects pass to another template.
 const QUIET_FAILURES: u32 = 4;
-const SLOWEST_RETIREMENT: Duration = Duration::from_secs(300);
+const LONGEST_CLEANUP_DELAY: Duration = Duration::from_secs(300);
 
 /// What the dispatcher knows of a template.
 #[derive(Clone)]
-pub(crate) enum Slot {
+pub(crate) enum Presence {
     Present(Arc<Definition>),
     /// With its last state, if that was seen.
     Deleted(Option<Arc<Definition>>),
 }
 
-impl Slot {
+impl Presence {
     pub(crate) fn present(&self) -> Option<&Arc<Definition>> {
         match self {
             Self::Present(definition) => Some(definition),
@@ -62,18 +59,15 @@ impl Slot {
         }
     }
 
-    /// The status of a template that cannot be read is unknown, so its own status write must not count as news.
-    pub(crate) fn advance(&mut self, mut next: Self) {
-        if let (Some(old), Self::Present(new)) = (self.present(), &mut next)
-            && old.is_orphaning
-            && old.uid() == new.uid()
-        {
-            Arc::make_mut(new).is_orphaning = true;
+    pub(crate) fn advance(&mut self, mut new: Definition) {
+        if let Some(old) = self.present() {
+            new.is_orphaning |= old.is_orphaning && old.uid() == new.uid();
+            // The status of an unreadable template is unknown, so a write of that status must not count as a change.
+            if !new.is_readable() && !new.differs_from(old) {
+                return;
+            }
         }
-        let echo = |(old, new): (&Arc<Definition>, &Arc<Definition>)| !new.is_readable() && !new.differs_from(old);
-        if !self.present().zip(next.present()).is_some_and(echo) {
-            *self = next;
-        }
+        *self = Self::Present(new.into());
     }
 
     pub(crate) fn delete(&mut self) {
@@ -85,46 +79,46 @@ impl Slot {
 pub(crate) async fn work(
     context: Arc<Context>,
     id: Id,
-    mut slot: watch::Receiver<Slot>,
-    mailbox: Arc<Mailbox>,
+    mut presence: watch::Receiver<Presence>,
+    changes: Arc<ChangeQueue>,
     inventory: Arc<Inventory>,
 ) -> Id {
     let (mut failures, mut deleted_at, mut logged) = (0, None, None);
     loop {
-        let current = slot.borrow_and_update().clone();
+        let current = presence.borrow_and_update().clone();
         let last = match current {
-            Slot::Present(definition) if definition.is_held() => {
+            Presence::Present(definition) if definition.is_held() => {
                 let released = definition.release(context.services.cluster.client()).await;
                 if let Err(error) = &released {
                     tracing::warn!(template = %id, cause = witgate_cluster::explain(error), "cannot remove a finalizer");
                 }
                 tokio::select! {
-                    Ok(()) = slot.changed() => {}
+                    Ok(()) = presence.changed() => {}
                     () = sleep(RELEASE_RETRY) => {}
                 }
                 continue;
             }
-            Slot::Present(definition) => {
-                Worker::new(context.clone(), definition, mailbox.clone(), inventory.clone()).run(&mut slot).await;
+            Presence::Present(definition) => {
+                Worker::new(context.clone(), definition, changes.clone(), inventory.clone()).run(&mut presence).await;
                 (failures, deleted_at, logged) = (0, None, None);
                 continue;
             }
-            Slot::Deleted(last) => last,
+            Presence::Deleted(last) => last,
         };
         let since = *deleted_at.get_or_insert_with(Instant::now);
-        let retired = tokio::select! {
-            Ok(()) = slot.changed() => continue,
-            retired = retire(&context, &inventory, &id, last.as_deref(), since) => retired,
+        let cleaned = tokio::select! {
+            Ok(()) = presence.changed() => continue,
+            cleaned = clean_up(&context, &inventory, &id, last.as_deref(), since) => cleaned,
         };
-        let pruned = match retired {
+        let pruned = match cleaned {
             Ok(_) if inventory.objects() == 0 => return id,
             Ok(pruned) => pruned,
             Err(problem) => Pruned { problems: vec![problem], ..Pruned::default() },
         };
         report::announce_kept(&context.services, &id, last.as_deref(), &pruned);
         let problem = pruned.problems.first();
-        if let Some(problem) =
-            problem.filter(|problem| problem.reason != Reason::Unavailable || failures >= QUIET_FAILURES)
+        if let Some(problem) = problem
+            && (problem.reason != Reason::Unavailable || failures >= QUIET_FAILURES)
             && logged.replace(problem.reason) != Some(problem.reason)
         {
             tracing::warn!(template = %id, %problem, "cannot clean up after a deleted template");
@@ -132,39 +126,39 @@ pub(crate) async fn work(
         let delay = match problem.map(|problem| problem.reason).or(pruned.awaits_kind.then_some(Reason::MissingKind)) {
             _ if pruned.is_unfinished => continue,
             Some(reason) => retry_delay(reason, failures).max(Duration::from_secs(failures.into())),
-            None => SLOWEST_RETIREMENT,
+            None => LONGEST_CLEANUP_DELAY,
         };
         failures = failures.saturating_add(1);
         tokio::select! {
-            Ok(()) = slot.changed() => {}
+            Ok(()) = presence.changed() => {}
             // Another template has asked for one of its objects, or has written one.
-            () = mailbox.arrival() => drop(mailbox.take()),
-            () = sleep(delay.min(SLOWEST_RETIREMENT)) => {}
+            () = changes.changed() => drop(changes.take()),
+            () = sleep(delay.min(LONGEST_CLEANUP_DELAY)) => {}
         }
     }
 }
 
 struct Worker {
     context: Arc<Context>,
-    mailbox: Arc<Mailbox>,
+    changes: Arc<ChangeQueue>,
     inventory: Arc<Inventory>,
     definition: Arc<Definition>,
     owner: Arc<str>,
-    head: Head,
+    stored_state: StoredState,
     revisions: Revisions<serde_json::Value, Arc<Active>, Problem>,
     fallback: Option<Loaded>,
     pull: Option<Arc<witgate_modules::Pull>>,
     /// Why the current spec is not the one in force.
-    setback: Option<Problem>,
+    reload_problem: Option<Problem>,
     /// Whether the ServiceAccount of the revision in force is gone.
     lacks_account: bool,
     reload_at: Option<Instant>,
     failed_loads: u32,
-    board: Board,
-    /// Since when deletions have waited for the brake.
+    queue: SubjectQueue,
+    /// Since when deletions have waited for the prune limiter.
     waiting_since: Option<Instant>,
-    rereader: Arc<Rereader>,
-    running: JoinSet<(Subject, Unit, Finished)>,
+    metadata_reader: Arc<MetadataReader>,
+    running: JoinSet<(Subject, SubjectState, PassResult)>,
     reporting: Reporting,
     requirement: Option<Arc<Requirement>>,
     coverage: watch::Receiver<Coverage>,
@@ -174,49 +168,52 @@ impl Worker {
     fn new(
         context: Arc<Context>,
         definition: Arc<Definition>,
-        mailbox: Arc<Mailbox>,
+        changes: Arc<ChangeQueue>,
         inventory: Arc<Inventory>,
     ) -> Self {
         Self {
             owner: inventory.owner().into(),
-            head: Head::of(&inventory),
+            stored_state: StoredState::of(&inventory),
             requirement: None,
             coverage: context.services.coverage.clone(),
             context,
-            mailbox,
+            changes,
             inventory,
             definition,
             revisions: Revisions::default(),
             fallback: None,
             pull: None,
-            setback: None,
+            reload_problem: None,
             lacks_account: false,
             reload_at: Some(Instant::now()),
             failed_loads: 0,
-            board: Board::default(),
+            queue: SubjectQueue::default(),
             waiting_since: None,
-            rereader: Arc::default(),
+            metadata_reader: Arc::default(),
             running: JoinSet::new(),
             reporting: Reporting::default(),
         }
     }
 
     /// Ends when the template is deleted.
-    async fn run(mut self, slot: &mut watch::Receiver<Slot>) {
+    async fn run(mut self, presence: &mut watch::Receiver<Presence>) {
         let mut account_check = Instant::now() + ACCOUNT_CHECK;
         loop {
-            let Some(definition) = slot.borrow_and_update().present().cloned().filter(|template| !template.is_held())
+            let Some(definition) =
+                presence.borrow_and_update().present().cloned().filter(|template| !template.is_held())
             else {
                 break;
             };
-            let mail = self.mailbox.take();
-            if mail.reload || definition.differs_from(&self.definition) {
+            let changes = self.changes.take();
+            if changes.reload || definition.differs_from(&self.definition) {
                 self.reload_at = Some(Instant::now());
             }
             self.reporting.is_stale |= !Arc::ptr_eq(&definition, &self.definition);
             self.definition = definition;
-            mail.subjects.into_iter().for_each(|(subject, why)| self.board.wake(subject, why, true));
-            self.board.wake_due(Instant::now());
+            for (subject, trigger) in changes.subjects {
+                self.queue.wake(subject, trigger, true);
+            }
+            self.queue.wake_due(Instant::now());
             if self.reload_at.is_some_and(|due| due <= Instant::now()) {
                 self.context.activity.set(&self.definition.id, true);
                 self.drain().await;
@@ -224,14 +221,14 @@ impl Worker {
                 // The template may have changed meanwhile, and nothing may be written by an outdated one.
                 continue;
             }
-            let braking = self.brake();
+            let deletions_due = self.decide_deletions();
             self.start_passes();
             self.context.activity.set(&self.definition.id, !self.is_idle());
             self.report().await;
-            let due = [self.reload_at, braking, self.board.next_due(), self.reporting.due].into_iter().flatten();
+            let due = [self.reload_at, deletions_due, self.queue.next_due(), self.reporting.due].into_iter().flatten();
             tokio::select! {
-                Ok(()) = slot.changed() => {}
-                () = self.mailbox.arrival() => {}
+                Ok(()) = presence.changed() => {}
+                () = self.changes.changed() => {}
                 Ok(()) = self.coverage.changed(), if self.requirement.is_some() => self.reporting.is_stale = true,
                 Some(done) = self.running.join_next() => self.finish(done),
                 () = sleep_until(due.fold(account_check, Instant::min)) => {}
@@ -248,9 +245,9 @@ impl Worker {
         self.unmark_held_namespaces().await;
         self.context.activity.set(&self.definition.id, false);
         self.context.status.forget(self.definition.uid());
-        for (subject, unit) in self.board.into_units() {
+        for (subject, state) in self.queue.into_states() {
             let holder = Holder { owner: self.owner.clone(), subject };
-            unit.output.release_claims(&self.context.reconciler, &self.inventory, &holder);
+            state.output.release_claims(&self.context.reconciler, &self.inventory, &holder);
         }
     }
 
@@ -266,7 +263,7 @@ impl Worker {
     }
 
     fn is_idle(&self) -> bool {
-        self.running.is_empty() && (self.board.is_drained() || self.working().is_none())
+        self.running.is_empty() && (self.queue.is_drained() || self.working().is_none())
     }
 
     fn start_passes(&mut self) {
@@ -276,41 +273,42 @@ impl Worker {
             return;
         }
         while self.running.len() < most
-            && let Some((subject, why, mut unit)) = self.board.next()
+            && let Some((subject, trigger, mut state)) = self.queue.pop()
         {
-            let fallback = |loaded: &Loaded| Fallback { template: loaded.template.clone(), mixed: self.head.mixed };
-            let job = Job {
+            let fallback =
+                |loaded: &Loaded| Fallback { template: loaded.template.clone(), mixed: self.stored_state.mixed };
+            let pass = Pass {
                 context: self.context.clone(),
-                mailbox: self.mailbox.clone(),
+                changes: self.changes.clone(),
                 inventory: self.inventory.clone(),
                 definition: self.definition.clone(),
-                rereader: self.rereader.clone(),
+                metadata_reader: self.metadata_reader.clone(),
                 active: active.clone(),
                 fallback: self.fallback.as_ref().map(fallback),
                 holder: Holder { owner: self.owner.clone(), subject: subject.clone() },
-                why,
-                is_swept: self.board.is_swept(),
+                requirement: self.requirement.clone(),
+                trigger,
+                is_swept: self.queue.is_swept(),
             };
-            let requirement = self.requirement.clone();
             self.running.spawn(async move {
-                let mut finished = unit.pass(&job).await;
-                namespace_marks::update(&job, &job.definition, requirement.as_deref(), &unit, &mut finished).await;
-                subject_events::record(&job, &job.definition, &unit.inputs, &finished).await;
-                (subject, unit, finished)
+                let mut result = state.run(&pass).await;
+                namespace_marks::update(&pass, &state, &mut result).await;
+                subject_events::record(&pass, &state.inputs, &result).await;
+                (subject, state, result)
             });
         }
     }
 
     /// A pass that panics takes its subject's state along, so the whole worker must start again.
-    fn finish(&mut self, done: Result<(Subject, Unit, Finished), JoinError>) {
-        let (subject, unit, finished) = match done.map_err(JoinError::try_into_panic) {
+    fn finish(&mut self, done: Result<(Subject, SubjectState, PassResult), JoinError>) {
+        let (subject, state, result) = match done.map_err(JoinError::try_into_panic) {
             Ok(done) => done,
             Err(Ok(panic)) => std::panic::resume_unwind(panic),
             Err(Err(_cancelled)) => return,
         };
-        report::announce_kept(&self.context.services, &self.definition.id, Some(&self.definition), &finished.pruned);
+        report::announce_kept(&self.context.services, &self.definition.id, Some(&self.definition), &result.pruned);
         self.reporting.is_stale = true;
-        self.reporting.note_lost_status(&subject, unit.output.desired());
-        self.board.finish(subject, unit, finished);
+        self.reporting.note_lost_status(&subject, state.output.desired());
+        self.queue.finish(subject, state, result);
     }
 }

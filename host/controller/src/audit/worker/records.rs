@@ -8,8 +8,8 @@ use std::{
 use witgate_cluster::Key;
 
 use crate::audit::{
-    case::{Case, Outcome},
-    memo::Probe,
+    lookups::RecordedLookup,
+    result::{AuditResult, AuditedObject},
 };
 
 /// Counts a worker's changes of policy, from 1. An object that was judged at 0 has to be judged by all policies.
@@ -18,26 +18,26 @@ pub(super) type Epoch = u64;
 #[derive(Default)]
 pub(super) struct Record {
     pub(super) version: u64,
-    pub(super) judged: Epoch,
+    pub(super) checked: Epoch,
     /// The last list that showed it.
     pub(super) listed: u32,
     /// Whether judging it again may go better, though nothing has changed.
     pub(super) is_unsure: bool,
-    pub(super) case: Option<Arc<Case>>,
-    pub(super) probes: Box<[Arc<Probe>]>,
+    pub(super) audited: Option<Arc<AuditedObject>>,
+    pub(super) lookups: Box<[Arc<RecordedLookup>]>,
 }
 
 #[derive(Default)]
 pub(super) struct Records {
     namespaces: HashMap<String, HashMap<Box<str>, Record>>,
-    /// The namespaces whose cases have changed.
+    /// The namespaces whose results have changed.
     pub(super) changed: HashSet<String>,
-    /// Of all cases.
+    /// The weight of all results.
     pub(super) weight: usize,
 }
 
-fn weight(case: Option<&Arc<Case>>) -> usize {
-    case.map_or(0, |case| case.weight())
+fn weight(audited: Option<&Arc<AuditedObject>>) -> usize {
+    audited.map_or(0, |audited| audited.weight())
 }
 
 impl Records {
@@ -49,22 +49,26 @@ impl Records {
         self.namespaces.get(namespace).map_or(0, HashMap::len)
     }
 
-    /// Its case must be changed through [`Self::put`].
+    /// The record's results must be changed through [`Self::put`].
     pub(super) fn get_mut(&mut self, namespace: &str, name: &str) -> Option<&mut Record> {
         self.namespaces.get_mut(namespace)?.get_mut(name)
     }
 
-    pub(super) fn cases(&self, namespace: &str) -> impl Iterator<Item = &Arc<Case>> {
-        self.namespaces.get(namespace).into_iter().flat_map(HashMap::values).filter_map(|record| record.case.as_ref())
+    pub(super) fn objects(&self, namespace: &str) -> impl Iterator<Item = &Arc<AuditedObject>> {
+        self.namespaces
+            .get(namespace)
+            .into_iter()
+            .flat_map(HashMap::values)
+            .filter_map(|record| record.audited.as_ref())
     }
 
-    pub(super) fn probes(&self) -> impl Iterator<Item = &Arc<Probe>> {
-        self.namespaces.values().flat_map(HashMap::values).flat_map(|record| &record.probes)
+    pub(super) fn lookups(&self) -> impl Iterator<Item = &Arc<RecordedLookup>> {
+        self.namespaces.values().flat_map(HashMap::values).flat_map(|record| &record.lookups)
     }
 
     /// With None, forgets the object.
     pub(super) fn put(&mut self, namespace: &str, name: &str, record: Option<Record>) {
-        let case = record.as_ref().and_then(|record| record.case.clone());
+        let audited = record.as_ref().and_then(|record| record.audited.clone());
         let records = self.namespaces.entry(namespace.to_owned()).or_default();
         let old = match record {
             Some(record) => records.insert(name.into(), record),
@@ -73,9 +77,9 @@ impl Records {
         if records.is_empty() {
             self.namespaces.remove(namespace);
         }
-        let old = old.and_then(|old| old.case);
-        if old != case {
-            self.weight = self.weight - weight(old.as_ref()) + weight(case.as_ref());
+        let old = old.and_then(|old| old.audited);
+        if old != audited {
+            self.weight = self.weight - weight(old.as_ref()) + weight(audited.as_ref());
             self.changed.insert(namespace.to_owned());
         }
     }
@@ -88,23 +92,23 @@ impl Records {
     }
 
     /// Has these objects judged afresh once they are read, and says which they are.
-    pub(super) fn distrust(&mut self, namespace: Option<&str>, is_doubtful: impl Fn(&Record) -> bool) -> Vec<Key> {
-        let keys = self.keys(namespace, is_doubtful);
+    pub(super) fn invalidate(&mut self, namespace: Option<&str>, is_stale: impl Fn(&Record) -> bool) -> Vec<Key> {
+        let keys = self.keys(namespace, is_stale);
         for Key { namespace, name } in &keys {
             if let Some(record) = self.get_mut(namespace.as_deref().unwrap_or_default(), name) {
-                record.judged = 0;
+                record.checked = 0;
             }
         }
         keys
     }
 
-    pub(super) fn retain_outcomes(&mut self, stays: impl Fn(&Outcome) -> bool) {
+    pub(super) fn retain_results(&mut self, stays: impl Fn(&AuditResult) -> bool) {
         for (namespace, records) in &mut self.namespaces {
             for record in records.values_mut() {
-                let Some(old) = record.case.take_if(|case| !case.outcomes.iter().all(&stays)) else { continue };
-                let outcomes = old.outcomes.iter().filter(|outcome| stays(outcome)).cloned().collect();
-                record.case = Case::new(&old.kind, &old.name, &old.uid, outcomes);
-                self.weight -= old.weight() - weight(record.case.as_ref());
+                let Some(old) = record.audited.take_if(|audited| !audited.results.iter().all(&stays)) else { continue };
+                let results = old.results.iter().filter(|result| stays(result)).cloned().collect();
+                record.audited = AuditedObject::new(&old.kind, &old.name, &old.uid, results);
+                self.weight -= old.weight() - weight(record.audited.as_ref());
                 self.changed.insert(namespace.clone());
             }
         }
@@ -129,13 +133,14 @@ impl Records {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::audit::case::tests::case;
+    use crate::audit::result::tests::audited;
 
     #[test]
     fn only_a_change_of_results_marks_a_namespace_and_the_weight_follows() {
         let mut records = Records::default();
-        let record =
-            |listed, messages: &[&str]| Some(Record { listed, case: Some(case("x", messages)), ..Record::default() });
+        let record = |listed, messages: &[&str]| {
+            Some(Record { listed, audited: Some(audited("x", messages)), ..Record::default() })
+        };
         records.put("a", "x", record(1, &["one", "two"]));
         records.put("b", "x", record(1, &["one"]));
         records.changed.clear();
@@ -144,9 +149,9 @@ mod tests {
         records.retain_listed(Some("a"), 2);
         assert_eq!((records.changed.len(), records.count()), (0, 2));
 
-        records.retain_outcomes(|outcome| outcome.text() == "one");
+        records.retain_results(|result| result.text() == "one");
         assert_eq!(records.changed, HashSet::from(["a".to_owned()]));
-        assert_eq!(records.weight, 2 * case("x", &["one"]).weight());
+        assert_eq!(records.weight, 2 * audited("x", &["one"]).weight());
         records.retain_listed(None, 3);
         assert_eq!((records.changed.len(), records.count(), records.weight), (2, 0, 0));
     }

@@ -16,8 +16,8 @@ use super::Differ;
 use crate::templating::{
     context::account,
     definition::Definition,
-    feeds::as_subject,
     revision::{SubjectKind, load_problem, module_problem},
+    watches::as_subject,
 };
 
 impl Differ {
@@ -82,13 +82,11 @@ impl Differ {
         let failed = |error| {
             Problem::of_request(&error, Grant::new(&kind.resource, Grant::READ)).about(template.upkeep.names.subjects)
         };
-        let found: Vec<Value> = match &kind.own_namespace {
-            Some(own) => Endpoint::new(client.clone(), &kind.resource, None, own)
-                .get()
-                .await
-                .map_err(failed)?
-                .into_iter()
-                .collect(),
+        let found: Vec<Value> = match &kind.tenant_namespace {
+            Some(name) => {
+                let namespace = Endpoint::new(client.clone(), &kind.resource, None, name).get().await;
+                Vec::from_iter(namespace.map_err(failed)?)
+            }
             None => {
                 let reader = if kind.is_namespace() { self.cluster.client() } else { client.clone() };
                 let resource = witgate_cluster::Resource { api: kind.resource.clone(), namespaced: true };

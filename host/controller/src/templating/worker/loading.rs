@@ -16,33 +16,37 @@ impl Worker {
         let claimed = self.claim_inventory().await;
         self.revisions.reload();
         let failure = if self.definition.is_paused() { claimed.err() } else { self.load_revisions(claimed).await };
-        self.setback = failure.or(undecided);
+        self.reload_problem = failure.or(undecided);
         let of_last_good = self.revisions.last_good().and_then(|revision| self.revisions.failure_of(revision));
         self.lacks_account = of_last_good.is_some_and(|problem| problem.reason == Reason::MissingServiceAccount);
         // A change to the spec or the module is seen at once, and nothing else cures these.
         let is_lasting = |reason: &Reason| matches!(reason, Reason::InvalidSpec | Reason::LoadFailed);
-        let retry =
-            self.setback.iter().chain(of_last_good).map(|problem| problem.reason).find(|reason| !is_lasting(reason));
+        let retry = self
+            .reload_problem
+            .iter()
+            .chain(of_last_good)
+            .map(|problem| problem.reason)
+            .find(|reason| !is_lasting(reason));
         self.reload_at = retry.map(|reason| Instant::now() + retry_delay(reason, self.failed_loads));
         self.failed_loads = if retry.is_some() { self.failed_loads.saturating_add(1) } else { 0 };
     }
 
     /// The inventory may be that of an earlier template of the same name.
     async fn claim_inventory(&mut self) -> Result<(), Problem> {
-        if self.head.uid != self.definition.uid() {
+        if self.stored_state.uid != self.definition.uid() {
             self.revisions.unload();
             self.fallback = None;
         }
-        self.head.belong_to(&self.definition, &self.context, &self.inventory).await?;
-        if self.head.latest.is_some() || self.inventory.objects() > 0 {
-            self.head.store(&self.inventory).await?;
+        self.stored_state.belong_to(&self.definition, &self.context, &self.inventory).await?;
+        if self.stored_state.latest.is_some() || self.inventory.objects() > 0 {
+            self.stored_state.store(&self.inventory).await?;
         }
         Ok(())
     }
 
     /// Gives the reason why the current spec is not in force afterwards.
     async fn load_revisions(&mut self, claimed: Result<(), Problem>) -> Option<Problem> {
-        let mut last_good = self.head.latest.clone().filter(|_| self.head.uid == self.definition.uid());
+        let mut last_good = self.stored_state.latest.clone().filter(|_| self.stored_state.uid == self.definition.uid());
         let wanted = match claimed {
             Ok(()) => {
                 revision::wanted(&self.context.services, &self.definition, last_good.as_ref(), &mut self.pull).await
@@ -68,14 +72,14 @@ impl Worker {
             Some(active) => active.loaded.clone(),
             None => revision::load(&self.context.services, &self.definition.id, revision).await?,
         };
-        let active = Active::start(&self.context, &self.mailbox, loaded).await?;
+        let active = Active::start(&self.context, &self.changes, loaded).await?;
         // Stored first, since pruning after a deletion needs to know as whom the objects were written.
-        let mut head = self.head.clone();
-        head.promote(&active, &self.inventory).await?;
-        head.store(&self.inventory).await?;
-        self.head = head;
-        if self.fallback.as_ref().map(|loaded| &loaded.revision) != self.head.fallback.as_ref() {
-            self.fallback = match &self.head.fallback {
+        let mut stored_state = self.stored_state.clone();
+        stored_state.promote(&active, &self.inventory).await?;
+        stored_state.store(&self.inventory).await?;
+        self.stored_state = stored_state;
+        if self.fallback.as_ref().map(|loaded| &loaded.revision) != self.stored_state.fallback.as_ref() {
+            self.fallback = match &self.stored_state.fallback {
                 Some(revision) => revision::load(&self.context.services, &self.definition.id, revision).await.ok(),
                 None => None,
             };
@@ -84,7 +88,7 @@ impl Worker {
             self.reporting.held = None;
         }
         let subjects = active.candidates().into_iter().chain(self.inventory.subjects());
-        self.board.sweep(subjects.map(Arc::new), is_new);
+        self.queue.sweep(subjects.map(Arc::new), is_new);
         Ok(Arc::new(active))
     }
 

@@ -3,21 +3,22 @@
 use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
+use witgate_api::resources::TemplateStatus;
 use witgate_reconcile::{Desired, Problem, Reason, retry_delay};
 use witgate_semantics::output::status_warning;
 
 use super::Worker;
 use crate::templating::{
-    mailbox::Subject,
+    changes::Subject,
     report::{Report, announce},
 };
 
-/// How long a busy worker gathers before it stores, reports or asks the brake. An idle one does so at once.
+/// How long a busy worker gathers before it stores, reports or decides on deletions. An idle one does so at once.
 pub(super) const GATHER: Duration = Duration::from_secs(3);
 /// The least time between two status writes.
-const BREATHER: Duration = Duration::from_millis(250);
+const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a failure that should pass stays out of the status.
-const BENEFIT_OF_DOUBT: Duration = Duration::from_secs(10);
+const UNAVAILABLE_GRACE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Reporting {
@@ -63,7 +64,9 @@ impl Worker {
         let reporting = &mut self.reporting;
         let retry = again.then(|| Instant::now() + retry_delay(Reason::Unavailable, reporting.failures));
         reporting.failures = if again { reporting.failures.saturating_add(1) } else { 0 };
-        (reporting.is_stale, reporting.stale_since, reporting.due) = (again, None, retry);
+        reporting.is_stale = again;
+        reporting.stale_since = None;
+        reporting.due = retry;
         reporting.not_before = reporting.not_before.max(retry);
     }
 
@@ -72,33 +75,35 @@ impl Worker {
         if self.working().is_none() {
             return Ok(());
         }
-        let board = &self.board;
-        if !self.head.proven && board.is_swept() && board.unknown.is_empty() {
-            let (troubled, has_rendered) = (board.failed + board.refused, board.failed < board.selected);
-            self.head.proven = troubled == 0;
-            self.head.sound = 2 * troubled < board.selected.max(1) || (has_rendered && self.head.fallback.is_none());
-            self.head.mixed |= has_rendered;
-            if self.head.proven {
-                (self.head.fallback, self.fallback) = (None, None);
+        let queue = &self.queue;
+        if !self.stored_state.proven && queue.is_swept() && queue.unknown.is_empty() {
+            let (troubled, has_rendered) = (queue.failed + queue.refused, queue.failed < queue.selected);
+            self.stored_state.proven = troubled == 0;
+            self.stored_state.sound =
+                2 * troubled < queue.selected.max(1) || (has_rendered && self.stored_state.fallback.is_none());
+            self.stored_state.mixed |= has_rendered;
+            if self.stored_state.proven {
+                self.stored_state.fallback = None;
+                self.fallback = None;
             }
         }
-        self.head.store(&self.inventory).await
+        self.stored_state.store(&self.inventory).await
     }
 
     async fn write_status(&mut self, unstored: Option<&Problem>, again: &mut bool) -> kube::Result<()> {
         let enforcement = self.enforcement();
         let unenforced = enforcement.clone().and_then(Result::err);
-        let own = self.setback.iter().chain(&self.reporting.held).chain(unstored).chain(&unenforced);
-        let is_unavailable =
-            own.clone().any(|problem| problem.reason == Reason::Unavailable) || self.board.has(Reason::Unavailable);
+        let of_template = self.reload_problem.iter().chain(&self.reporting.held).chain(unstored).chain(&unenforced);
+        let is_unavailable = of_template.clone().any(|problem| problem.reason == Reason::Unavailable)
+            || self.queue.has(Reason::Unavailable);
         let since = self.reporting.unavailable_since.or(Some(Instant::now())).filter(|_| is_unavailable);
         self.reporting.unavailable_since = since;
-        if since.is_some_and(|since| since.elapsed() < BENEFIT_OF_DOUBT) {
+        if since.is_some_and(|since| since.elapsed() < UNAVAILABLE_GRACE) {
             *again = true;
             return Ok(());
         }
-        let undecided = !self.board.waiting.is_empty() && self.reporting.held.is_none() && self.board.failed == 0;
-        let is_unfinished = !self.board.is_swept() || self.board.is_pruning() || self.board.is_reclaiming();
+        let undecided = !self.queue.waiting.is_empty() && self.reporting.held.is_none() && self.queue.failed == 0;
+        let is_unfinished = !self.queue.is_swept() || self.queue.is_pruning() || self.queue.is_reclaiming();
         let in_progress = self.working().is_some() && (is_unfinished || undecided || enforcement.is_none());
         let required = self.requirement.as_ref().map(|requirement| requirement.status.clone());
         let stored = &self.definition.status;
@@ -106,25 +111,26 @@ impl Worker {
         if in_progress && self.definition.is_reported() && stored.required == required {
             return Ok(());
         }
-        let problems: Vec<_> = own.chain(self.board.problems().filter(|_| !in_progress)).collect();
-        let renders_for_nobody = self.board.failed > 0 && !self.head.mixed;
-        let in_force =
-            self.fallback.as_ref().filter(|_| renders_for_nobody).or(self.revisions.loaded().map(|own| &own.loaded));
+        let problems: Vec<_> = of_template.chain(self.queue.problems().filter(|_| !in_progress)).collect();
+        let renders_for_nobody = self.queue.failed > 0 && !self.stored_state.mixed;
+        let in_force = self
+            .fallback
+            .as_ref()
+            .filter(|_| renders_for_nobody)
+            .or(self.revisions.loaded().map(|active| &active.loaded));
         let account = self.account();
         let warning = self.reporting.lost_status.values().min().map(|kind| status_warning(kind));
-        let report = Report {
-            problems: problems.clone(),
+        let mut status = TemplateStatus {
             active: in_force.map(|loaded| loaded.status()),
-            account: account.as_deref(),
-            subjects: self.board.selected,
-            objects: self.inventory.objects(),
-            in_progress,
-            warning: warning.as_deref(),
+            subjects: self.queue.selected.try_into().unwrap_or(u32::MAX),
+            objects: self.inventory.objects().try_into().unwrap_or(u32::MAX),
             has_read_secrets: self.definition.id.namespace.is_some() && self.inventory.has_read_secrets(),
             required,
+            ..TemplateStatus::default()
         };
-        let mut status = report.status(&self.definition);
-        if self.revisions.loaded().is_none() && self.head.latest.is_some() {
+        Report { problems: problems.clone(), account: account.as_deref(), in_progress, warning: warning.as_deref() }
+            .describe(&self.definition, &mut status);
+        if self.revisions.loaded().is_none() && self.stored_state.latest.is_some() {
             // The revision is not running just now, but its module's chunks must be kept.
             status.active = stored.active.clone();
             status.subjects = stored.subjects;
@@ -133,7 +139,7 @@ impl Worker {
         let status = definition.kind.status(&definition.object, status, &problems);
         if context.status.write_dynamic(&definition.kind.kind().resource(), &definition.object, &status).await? {
             announce(&context.services.events, definition, problems, warning);
-            self.reporting.not_before = Some(Instant::now() + BREATHER);
+            self.reporting.not_before = Some(Instant::now() + STATUS_INTERVAL);
         }
         Ok(())
     }

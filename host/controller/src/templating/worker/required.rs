@@ -13,32 +13,35 @@ use witgate_evaluate::Requirement;
 use witgate_reconcile::{Problem, Reason};
 
 use super::Worker;
-use crate::templating::namespace_marks::{self, Mark};
+use crate::templating::{
+    context::unavailable,
+    namespace_marks::{self, Mark},
+};
 
 impl Worker {
-    /// It follows from the spec alone, so that a template which cannot be loaded holds its namespaces too.
+    /// The requirement follows from the spec alone, so that a template which cannot be loaded holds its namespaces too.
     pub(super) async fn update_requirement(&mut self) -> Result<(), Problem> {
         let (definition, name) = (self.definition.clone(), &self.definition.id.name);
-        let in_memory = self.requirement.take().filter(|_| self.head.uid == definition.uid());
+        let in_memory = self.requirement.take().filter(|_| self.stored_state.uid == definition.uid());
         let stored = || definition.status.required.clone();
         self.requirement = in_memory.or_else(|| Requirement::new(name, stored()?, None).ok().map(Arc::new));
         // After a broken update it stays as it was.
         if definition.spec().is_err() {
             return Ok(());
         }
-        if !definition.switches.required {
+        if !definition.is_required {
             self.requirement = None;
         } else if let Ok(template) = definition.to_model()
             && self.requirement.as_ref().is_none_or(|earlier| earlier.status.for_each != template.for_each)
         {
             self.mark_held_namespaces().await?;
-            let status = self.spare_existing_namespaces(template.for_each).await?;
+            let status = self.exempt_existing_namespaces(template.for_each).await?;
             self.requirement = Requirement::new(name, status, None).ok().map(Arc::new).or(self.requirement.take());
         }
         Ok(())
     }
 
-    /// A new selection spares the namespaces that exist, unless they are marked. One that is held may not be yet.
+    /// A new selection exempts the namespaces that exist, unless they are marked. So the held ones are marked first.
     async fn mark_held_namespaces(&self) -> Result<(), Problem> {
         let (Some(requirement), services) = (&self.requirement, &self.context.services) else { return Ok(()) };
         let (client, key) = (services.cluster.client(), Requirement::key_of(&self.definition.id.name));
@@ -53,8 +56,8 @@ impl Worker {
         Ok(())
     }
 
-    /// They are listed as they were when the template was written, if the API server still knows that.
-    async fn spare_existing_namespaces(&self, for_each: ForEach) -> Result<RequiredStatus, Problem> {
+    /// The namespaces are listed as they were when the template was written, if the API server still knows that.
+    async fn exempt_existing_namespaces(&self, for_each: ForEach) -> Result<RequiredStatus, Problem> {
         let namespaces = Api::<Namespace>::all(self.context.services.cluster.client());
         let version = self.definition.object.resource_version().unwrap_or_default();
         let listed =
@@ -89,7 +92,7 @@ impl Worker {
     pub(super) async fn unmark_held_namespaces(&self) {
         let Some(active) = self.revisions.loaded().filter(|_| self.requirement.is_some()) else { return };
         let key = Requirement::key_of(&self.definition.id.name);
-        for watched in active.subjects.feed.watch.values() {
+        for watched in active.subjects.watch().values() {
             let Ok(namespace) = watched.parse::<Value>() else { continue };
             let client = self.context.services.cluster.client();
             if !namespace["metadata"]["annotations"][&key].is_null()
@@ -102,5 +105,5 @@ impl Worker {
 }
 
 fn unlisted(error: kube::Error) -> Problem {
-    Problem::new(Reason::Unavailable, witgate_cluster::explain(&error)).about("spec.required")
+    unavailable(error).about("spec.required")
 }

@@ -9,35 +9,35 @@ use tokio::time::Instant;
 use witgate_reconcile::{Problem, Reason};
 
 use crate::templating::{
-    mailbox::{Subject, Why},
-    unit::{Finished, Standing, Unit},
+    changes::{Subject, Trigger},
+    subject::{PassResult, Phase, SubjectState},
 };
 
 /// Spreads retries, so that the load on the API server does not grow with the number of subjects that fail.
 const BETWEEN_RETRIES: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
-struct Row {
+struct TrackedSubject {
     /// Absent during a pass.
-    unit: Option<Unit>,
-    standing: Standing,
+    state: Option<SubjectState>,
+    phase: Phase,
     has_objects: bool,
     due: Option<Instant>,
 }
 
 #[derive(Default)]
-pub(super) struct Board {
-    rows: HashMap<Subject, Row>,
-    woken: HashMap<Subject, Why>,
+pub(super) struct SubjectQueue {
+    subjects: HashMap<Subject, TrackedSubject>,
+    woken: HashMap<Subject, Trigger>,
     /// The woken subjects that are not in a pass.
-    queue: VecDeque<Subject>,
+    ready: VecDeque<Subject>,
     timers: BTreeSet<(Instant, Subject)>,
-    /// Those that have not had a pass since the last sweep began.
+    /// The subjects that have not had a pass since the last sweep began.
     unswept: HashSet<Subject>,
     problems: HashMap<Subject, Vec<Problem>>,
     /// The subjects that have objects to let go of, with the number of deletions among those.
     pub(super) waiting: HashMap<Subject, usize>,
-    /// When the latest of those came up.
+    /// When a subject last dropped more objects.
     pub(super) last_dropped: Option<Instant>,
     /// Subjects whose deletions are allowed or newly held, and that have not had their pass yet.
     allowed: HashSet<Subject>,
@@ -52,17 +52,17 @@ pub(super) struct Board {
     pub(super) unknown: HashSet<Subject>,
 }
 
-impl Board {
+impl SubjectQueue {
     /// Events are `urgent`, so that a repair does not wait for a sweep.
-    pub(super) fn wake(&mut self, subject: Subject, why: Why, urgent: bool) {
+    pub(super) fn wake(&mut self, subject: Subject, trigger: Trigger, urgent: bool) {
         if let Some(earlier) = self.woken.get_mut(&subject) {
-            return earlier.merge(why);
+            return earlier.merge(trigger);
         }
-        self.woken.insert(subject.clone(), why);
-        match self.rows.get(&subject) {
-            Some(Row { unit: None, .. }) => {}
-            _ if urgent => self.queue.push_front(subject),
-            _ => self.queue.push_back(subject),
+        self.woken.insert(subject.clone(), trigger);
+        match self.subjects.get(&subject) {
+            Some(TrackedSubject { state: None, .. }) => {}
+            _ if urgent => self.ready.push_front(subject),
+            _ => self.ready.push_back(subject),
         }
     }
 
@@ -70,7 +70,7 @@ impl Board {
         while self.next_due().is_some_and(|due| due <= now)
             && let Some((_, subject)) = self.timers.pop_first()
         {
-            self.wake(subject, Why::default(), false);
+            self.wake(subject, Trigger::default(), false);
         }
     }
 
@@ -81,13 +81,13 @@ impl Board {
     /// Gives a pass to `subjects` and to all that are known. With `anew`, each renders again.
     pub(super) fn sweep(&mut self, subjects: impl Iterator<Item = Subject>, anew: bool) {
         if anew {
-            self.rows.values_mut().filter_map(|row| row.unit.as_mut()).for_each(Unit::invalidate);
+            self.subjects.values_mut().filter_map(|tracked| tracked.state.as_mut()).for_each(SubjectState::invalidate);
             self.waiting.clear();
         }
-        let all: BTreeSet<_> = subjects.chain(self.rows.keys().cloned()).collect();
+        let all: BTreeSet<_> = subjects.chain(self.subjects.keys().cloned()).collect();
         for subject in all {
             self.unswept.insert(subject.clone());
-            self.wake(subject, Why::default(), false);
+            self.wake(subject, Trigger::default(), false);
         }
     }
 
@@ -103,72 +103,77 @@ impl Board {
     pub(super) fn is_reclaiming(&self) -> bool {
         let has_lost = |problems: &[Problem]| problems.iter().any(|problem| problem.reason == Reason::Claimed);
         let mut losers = self.problems.iter().filter(|(_, problems)| has_lost(problems)).peekable();
-        let is_in_pass = |subject: &Subject| self.rows.get(subject).is_some_and(|row| row.unit.is_none());
+        let is_in_pass = |subject: &Subject| self.subjects.get(subject).is_some_and(|tracked| tracked.state.is_none());
         losers.peek().is_some() && losers.all(|(subject, _)| self.woken.contains_key(subject) || is_in_pass(subject))
     }
 
     pub(super) fn is_drained(&self) -> bool {
-        self.queue.is_empty()
+        self.ready.is_empty()
     }
 
-    pub(super) fn next(&mut self) -> Option<(Subject, Why, Unit)> {
-        let subject = self.queue.pop_front()?;
-        let why = self.woken.remove(&subject).unwrap_or_default();
-        let unit = self.rows.entry(subject.clone()).or_default().unit.take().unwrap_or_default();
-        Some((subject, why, unit))
+    pub(super) fn pop(&mut self) -> Option<(Subject, Trigger, SubjectState)> {
+        let subject = self.ready.pop_front()?;
+        let trigger = self.woken.remove(&subject).unwrap_or_default();
+        let state = self.subjects.entry(subject.clone()).or_default().state.take().unwrap_or_default();
+        Some((subject, trigger, state))
     }
 
-    pub(super) fn finish(&mut self, subject: Subject, unit: Unit, finished: Finished) {
-        let Finished { mut outcome, standing, waiting, is_deferred, pruned } = finished;
+    pub(super) fn finish(&mut self, subject: Subject, state: SubjectState, result: PassResult) {
+        let PassResult { mut reconciled, phase, waiting, is_deferred, pruned, .. } = result;
         let is_pressing = |problem: &Problem| matches!(problem.reason, Reason::Contested | Reason::Unavailable);
-        if !outcome.problems.is_empty() && !outcome.problems.iter().any(is_pressing) {
+        if !reconciled.problems.is_empty() && !reconciled.problems.iter().any(is_pressing) {
             let turn =
                 Instant::now() + BETWEEN_RETRIES.saturating_mul(self.problems.len().try_into().unwrap_or(u32::MAX));
-            outcome.next_attempt = outcome.next_attempt.map(|due| due.max(turn));
+            reconciled.next_attempt = reconciled.next_attempt.map(|due| due.max(turn));
         }
-        let before = self.rows.remove(&subject).unwrap_or_default();
-        let count = |total: usize, counts: fn(Standing) -> bool| {
-            total + usize::from(counts(standing)) - usize::from(counts(before.standing))
+        let before = self.subjects.remove(&subject).unwrap_or_default();
+        let count = |total: usize, counts: fn(Phase) -> bool| {
+            total + usize::from(counts(phase)) - usize::from(counts(before.phase))
         };
-        self.selected = count(self.selected, Standing::is_selected);
-        self.failed = count(self.failed, |standing| standing == Standing::Failed);
-        self.refused = count(self.refused, |standing| standing == Standing::Refused);
-        let has_objects = !unit.output.desired().is_empty();
+        self.selected = count(self.selected, Phase::is_selected);
+        self.failed = count(self.failed, |phase| phase == Phase::Failed);
+        self.refused = count(self.refused, |phase| phase == Phase::Refused);
+        let has_objects = !state.output.desired().is_empty();
         self.with_objects = self.with_objects + usize::from(has_objects) - usize::from(before.has_objects);
-        before.due.into_iter().for_each(|due| _ = self.timers.remove(&(due, subject.clone())));
-        self.timers.extend(outcome.next_attempt.map(|due| (due, subject.clone())));
+        if let Some(due) = before.due {
+            self.timers.remove(&(due, subject.clone()));
+        }
+        let due = reconciled.next_attempt;
+        if let Some(due) = due {
+            self.timers.insert((due, subject.clone()));
+        }
         self.unswept.remove(&subject);
         self.allowed.remove(&subject);
         self.unknown.remove(&subject);
-        self.unknown.extend((standing == Standing::Unknown).then(|| subject.clone()));
+        if phase == Phase::Unknown {
+            self.unknown.insert(subject.clone());
+        }
         if waiting > self.waiting.remove(&subject) {
             self.last_dropped = Some(Instant::now());
         }
-        self.waiting.extend(waiting.map(|count| (subject.clone(), count)));
-        let is_over = matches!(standing, Standing::Gone | Standing::Unselected);
-        if !is_over
-            || is_deferred
-            || waiting.is_some()
-            || outcome.next_attempt.is_some()
-            || !outcome.problems.is_empty()
-        {
-            self.rows
-                .insert(subject.clone(), Row { unit: Some(unit), standing, has_objects, due: outcome.next_attempt });
+        if let Some(count) = waiting {
+            self.waiting.insert(subject.clone(), count);
+        }
+        let is_over = matches!(phase, Phase::Gone | Phase::Unselected);
+        if !is_over || is_deferred || waiting.is_some() || due.is_some() || !reconciled.problems.is_empty() {
+            self.subjects.insert(subject.clone(), TrackedSubject { state: Some(state), phase, has_objects, due });
         }
         self.problems.remove(&subject);
-        self.problems.extend((!outcome.problems.is_empty()).then(|| (subject.clone(), outcome.problems)));
-        self.deferred.extend(is_deferred.then(|| subject.clone()));
+        if !reconciled.problems.is_empty() {
+            self.problems.insert(subject.clone(), reconciled.problems);
+        }
+        if is_deferred {
+            self.deferred.insert(subject.clone());
+        }
         if self.woken.contains_key(&subject) {
-            self.queue.push_back(subject.clone());
+            self.ready.push_back(subject.clone());
         }
         if pruned.is_unfinished {
-            self.allowed.insert(subject.clone());
-            self.wake(subject, Why::default(), false);
+            self.continue_pruning(subject);
         }
         if self.is_swept() {
             for subject in std::mem::take(&mut self.deferred) {
-                self.allowed.insert(subject.clone());
-                self.wake(subject, Why::default(), false);
+                self.continue_pruning(subject);
             }
         }
     }
@@ -177,9 +182,9 @@ impl Board {
     pub(super) fn allow_deletions(&mut self) {
         for (subject, count) in std::mem::take(&mut self.waiting) {
             self.allowed.insert(subject.clone());
-            if let Some(unit) = self.rows.get_mut(&subject).and_then(|row| row.unit.as_mut()) {
-                unit.pruning.allowance = Some(count);
-                self.wake(subject, Why::default(), false);
+            if let Some(state) = self.subjects.get_mut(&subject).and_then(|tracked| tracked.state.as_mut()) {
+                state.pruning.allowance = Some(count);
+                self.wake(subject, Trigger::default(), false);
             }
         }
     }
@@ -188,18 +193,22 @@ impl Board {
     pub(super) fn hold_deletions(&mut self) {
         let mut newly_held = Vec::new();
         for subject in self.waiting.keys() {
-            if let Some(unit) = self.rows.get_mut(subject).and_then(|row| row.unit.as_mut())
-                && !std::mem::replace(&mut unit.pruning.is_held, true)
+            if let Some(state) = self.subjects.get_mut(subject).and_then(|tracked| tracked.state.as_mut())
+                && !std::mem::replace(&mut state.pruning.is_held, true)
             {
                 newly_held.push(subject.clone());
             }
         }
-        self.allowed.extend(newly_held.iter().cloned());
-        newly_held.into_iter().for_each(|subject| self.wake(subject, Why::default(), false));
+        newly_held.into_iter().for_each(|subject| self.continue_pruning(subject));
     }
 
-    pub(super) fn into_units(self) -> impl Iterator<Item = (Subject, Unit)> {
-        self.rows.into_iter().filter_map(|(subject, row)| Some((subject, row.unit?)))
+    fn continue_pruning(&mut self, subject: Subject) {
+        self.allowed.insert(subject.clone());
+        self.wake(subject, Trigger::default(), false);
+    }
+
+    pub(super) fn into_states(self) -> impl Iterator<Item = (Subject, SubjectState)> {
+        self.subjects.into_iter().filter_map(|(subject, tracked)| Some((subject, tracked.state?)))
     }
 
     pub(super) fn problems(&self) -> impl Iterator<Item = &Problem> {
@@ -220,15 +229,15 @@ mod tests {
     #[test]
     fn deletions_that_are_allowed_during_a_pass_are_not_taken_for_done() {
         let subject = Subject::new(ObjectKey::of(&serde_json::json!({"kind": "Namespace", "metadata": {"name": "a"}})));
-        let mut board = Board::default();
-        let start_pass = |board: &mut Board| {
-            board.wake(subject.clone(), Why::default(), true);
-            board.next().unwrap().2
+        let mut queue = SubjectQueue::default();
+        let start_pass = |queue: &mut SubjectQueue| {
+            queue.wake(subject.clone(), Trigger::default(), true);
+            queue.pop().unwrap().2
         };
-        let unit = start_pass(&mut board);
-        board.finish(subject.clone(), unit, Finished { waiting: Some(3), ..Finished::default() });
-        start_pass(&mut board);
-        board.allow_deletions();
-        assert!(board.is_pruning());
+        let state = start_pass(&mut queue);
+        queue.finish(subject.clone(), state, PassResult { waiting: Some(3), ..PassResult::default() });
+        start_pass(&mut queue);
+        queue.allow_deletions();
+        assert!(queue.is_pruning());
     }
 }

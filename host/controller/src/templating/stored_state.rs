@@ -6,7 +6,7 @@ use serde_json::Value;
 use witgate_api::model::Id;
 use witgate_reconcile::{Evidence, Inventory, Problem, PruneLimiter, definitions::Defined, history::Deleted, plan};
 
-use crate::templating::{
+use super::{
     context::Context,
     definition::Definition,
     revision::{Active, Revision},
@@ -15,13 +15,13 @@ use crate::templating::{
 /// Tenants cannot write it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(crate) struct Head {
+pub(crate) struct StoredState {
     pub(crate) uid: String,
     /// A `resourceVersion` of the template, from which its history is searched.
     version: String,
-    /// Of the CRD. A template that vanished along with it was not deleted on purpose.
+    /// The UID of the template's CRD. A template that vanished along with it was not deleted on purpose.
     definition_uid: String,
-    /// Of the CRD of its subjects, if they have one.
+    /// The UID of the CRD of its subjects, if they have one.
     subject_definition_uid: String,
     /// The last revision that loaded.
     pub(crate) latest: Option<Revision>,
@@ -33,12 +33,13 @@ pub(crate) struct Head {
     pub(crate) sound: bool,
     /// Whether some objects have moved on from `fallback`.
     pub(crate) mixed: bool,
-    pub(crate) brake: PruneLimiter,
+    #[serde(rename = "brake")]
+    pub(crate) prune_limiter: PruneLimiter,
     /// Once the template is gone: what its history showed, and its spec at that moment.
     pub(crate) end: Option<(Evidence, Value)>,
 }
 
-impl Head {
+impl StoredState {
     pub(crate) fn of(inventory: &Inventory) -> Self {
         serde_json::from_str(&inventory.owner_state()).unwrap_or_default()
     }
@@ -83,14 +84,15 @@ impl Head {
             let replaced = self.latest.replace(revision.clone());
             self.proven = false;
             if std::mem::take(&mut self.sound) {
-                (self.fallback, self.mixed) = (replaced, false);
+                self.fallback = replaced;
+                self.mixed = false;
             }
-            self.brake.note_edit(inventory.objects());
+            self.prune_limiter.note_edit(inventory.objects());
         }
         Ok(())
     }
 
-    /// For a template that is gone. Fills in `end`, which must be stored before anything is done on its strength.
+    /// For a template that is gone. Fills in `end`, which must be stored before any object is deleted.
     pub(crate) async fn find_end(&mut self, context: &Context, id: &Id) -> Result<Evidence, Problem> {
         if let Some((evidence, _)) = &self.end {
             return Ok(*evidence);
@@ -104,10 +106,8 @@ impl Head {
             let api = context.templates_like(id);
             let states = Deleted { api, name: &id.name, uid: &self.uid, since: &self.version }.last_states().await?;
             let finalizers = context.services.template_kinds.of(id).finalizers();
-            (
-                plan::of_deletion(states.as_ref(), finalizers),
-                states.map_or(Value::Null, |mut states| states.last["spec"].take()),
-            )
+            let evidence = plan::of_deletion(states.as_ref(), finalizers);
+            (evidence, states.map_or(Value::Null, |mut states| states.last["spec"].take()))
         };
         // Its code will not run again.
         self.fallback = None;
@@ -124,7 +124,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_head_of_the_first_version_is_read() {
+    fn a_state_of_the_first_version_is_read() {
         let stored = concat!(
             r#"{"uid":"aded666b-1fb3-42e8-9630-e8b8fb1c3348","definitionUid":"8ac99494-c2bb-430a-bea1-7885c99da3df""#,
             r#","outlive":false,"latest":{"generation":1,"spec":{"forEach":{"labelSelector":{"matchLabels":{"kubern"#,
@@ -132,8 +132,8 @@ mod tests {
             r#": ResourceQuota, metadata: {name: kept}, spec: {hard: {pods: {{ parameters.pods }}}}}\n"}}},"fallbac"#,
             r#"k":null,"proven":true,"sound":true,"mixed":true,"brake":{"round":0}}"#,
         );
-        let head: Head = serde_json::from_str(stored).unwrap();
-        assert_eq!(head.latest.unwrap().spec["parameters"]["pods"], 9);
-        assert!(head.proven && head.version.is_empty() && head.end.is_none());
+        let stored_state: StoredState = serde_json::from_str(stored).unwrap();
+        assert_eq!(stored_state.latest.unwrap().spec["parameters"]["pods"], 9);
+        assert!(stored_state.proven && stored_state.version.is_empty() && stored_state.end.is_none());
     }
 }

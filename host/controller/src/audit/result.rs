@@ -11,21 +11,24 @@ const LONGEST_MESSAGE: usize = 16 << 10;
 /// About what a result takes in a Report besides its texts.
 const OVERHEAD: usize = 300;
 
+/// The values of [`AuditResult::status`].
+pub(crate) const STATUSES: [&str; 4] = ["fail", "warn", "error", "skip"];
+
 /// One message of one policy about one object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Outcome {
+pub struct AuditResult {
     pub policy: Arc<Id>,
     /// None if it may quote a Secret.
     pub message: Option<Box<str>>,
     /// Whether the message may quote another namespace than the object's.
     pub(crate) is_foreign: bool,
     pub(crate) is_error: bool,
-    /// The strictest.
+    /// The strictest of the policy's actions.
     pub action: &'static str,
     pub waiver: Option<Box<str>>,
 }
 
-impl Outcome {
+impl AuditResult {
     pub(crate) fn new(policy: &Arc<Id>, action: Option<Action>, message: &str) -> Self {
         Self {
             policy: policy.clone(),
@@ -41,8 +44,8 @@ impl Outcome {
         self.message.as_deref().unwrap_or("the message is withheld, since it may quote a Secret")
     }
 
-    /// As Reports call it.
-    pub(crate) fn result(&self) -> &'static str {
+    /// The value of a Report's field `result`.
+    pub(crate) fn status(&self) -> &'static str {
         match self {
             Self { waiver: Some(_), .. } => "skip",
             Self { is_error: true, .. } => "error",
@@ -54,45 +57,50 @@ impl Outcome {
 
 /// An object that has results. Without a name, it stands for a kind that cannot be read.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Case {
+pub struct AuditedObject {
     pub kind: Arc<ApiResource>,
     pub name: Box<str>,
     pub(crate) uid: Box<str>,
     /// Sorted, and never empty.
-    pub(crate) outcomes: Box<[Outcome]>,
+    pub(crate) results: Box<[AuditResult]>,
     /// Decides which Report it is in, and so must not change between releases.
     pub(crate) place: u32,
 }
 
-impl Case {
-    pub(crate) fn new(kind: &Arc<ApiResource>, name: &str, uid: &str, mut outcomes: Vec<Outcome>) -> Option<Arc<Self>> {
-        (!outcomes.is_empty()).then(|| {
-            outcomes.sort();
+impl AuditedObject {
+    pub(crate) fn new(
+        kind: &Arc<ApiResource>,
+        name: &str,
+        uid: &str,
+        mut results: Vec<AuditResult>,
+    ) -> Option<Arc<Self>> {
+        (!results.is_empty()).then(|| {
+            results.sort();
             let digest = Sha256::digest(format!("{}/{}/{name}", kind.group, kind.kind));
             let place = u32::from_be_bytes(std::array::from_fn(|index| digest[index]));
-            Arc::new(Self { kind: kind.clone(), name: name.into(), uid: uid.into(), outcomes: outcomes.into(), place })
+            Arc::new(Self { kind: kind.clone(), name: name.into(), uid: uid.into(), results: results.into(), place })
         })
     }
 
     /// The bytes of one of its results as the API server stores it, which takes six for some characters.
-    pub(crate) fn weight_of(&self, outcome: &Outcome) -> usize {
+    pub(crate) fn weight_of(&self, result: &AuditResult) -> usize {
         let escaped =
             |byte: u8| if matches!(byte, ..b' ' | b'"' | b'\\' | b'<' | b'>' | b'&' | 0x7f..) { 6 } else { 1 };
-        let waiver = outcome.waiver.as_deref().unwrap_or_default();
-        let names = self.name.len() + self.kind.api_version.len() + outcome.policy.name.len() + waiver.len();
-        OVERHEAD + names + outcome.text().bytes().map(escaped).sum::<usize>()
+        let waiver = result.waiver.as_deref().unwrap_or_default();
+        let names = self.name.len() + self.kind.api_version.len() + result.policy.name.len() + waiver.len();
+        OVERHEAD + names + result.text().bytes().map(escaped).sum::<usize>()
     }
 
     pub(crate) fn weight(&self) -> usize {
-        self.outcomes.iter().map(|outcome| self.weight_of(outcome)).sum()
+        self.results.iter().map(|result| self.weight_of(result)).sum()
     }
 }
 
-/// One owner's cases in one namespace, in a fixed order.
-pub(crate) type Sheet = Arc<[Arc<Case>]>;
+/// One owner's objects with results in one namespace, in a fixed order.
+pub(crate) type NamespaceResults = Arc<[Arc<AuditedObject>]>;
 
-/// By namespace, which is empty for cluster-scoped objects. No sheet is empty.
-pub(crate) type Sheets = HashMap<String, Sheet>;
+/// By namespace, which is empty for cluster-scoped objects. No value is empty.
+pub(crate) type ResultsByNamespace = HashMap<String, NamespaceResults>;
 
 /// At most `most` bytes, of which the last three say that something is missing.
 pub fn cut(text: &str, most: usize) -> String {
@@ -110,9 +118,9 @@ pub(crate) mod tests {
     }
 
     /// A Pod that the policy `p` objects to.
-    pub(crate) fn case(name: &str, messages: &[&str]) -> Arc<Case> {
-        let outcomes = messages.iter().map(|message| Outcome::new(&id("p"), None, message)).collect();
-        Case::new(&Arc::new(ApiResource::erase::<Pod>(&())), name, "uid", outcomes).unwrap()
+    pub(crate) fn audited(name: &str, messages: &[&str]) -> Arc<AuditedObject> {
+        let results = messages.iter().map(|message| AuditResult::new(&id("p"), None, message)).collect();
+        AuditedObject::new(&Arc::new(ApiResource::erase::<Pod>(&())), name, "uid", results).unwrap()
     }
 
     #[test]

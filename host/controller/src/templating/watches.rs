@@ -21,31 +21,32 @@ type Scope = (Option<String>, Option<String>);
 type Listener = Arc<dyn Fn(Option<&ObjectKey>) + Send + Sync>;
 type Listeners = Mutex<HashMap<Scope, HashMap<u64, Listener>>>;
 
-pub(crate) struct Feed {
+pub(crate) struct SharedWatch {
     /// Each object as JSON. A large one, and any in a watch of metadata alone, is just its version.
     pub(crate) watch: Watch<Arc<str>>,
     listeners: Arc<Listeners>,
     next: AtomicU64,
 }
 
-/// Keeps its feed running, and its listener informed, until it is dropped.
+/// Keeps its watch running, and its listener informed, until it is dropped.
 pub(crate) struct Subscription {
-    pub(crate) feed: Arc<Feed>,
+    shared: Arc<SharedWatch>,
     scope: Scope,
     number: u64,
 }
 
 #[derive(Default)]
-pub(crate) struct Feeds(Watches<Feed>);
+pub(crate) struct SharedWatches(Watches<SharedWatch>);
 
-impl Feeds {
-    pub(crate) fn open(&self, account: &Account, target: Target) -> Arc<Feed> {
+impl SharedWatches {
+    pub(crate) fn open(&self, account: &Account, target: Target) -> Arc<SharedWatch> {
         self.0.share(account, target, |target| {
-            let (listeners, kept) = (Arc::<Listeners>::default(), target.clone());
+            let listeners = Arc::<Listeners>::default();
+            let kept = target.clone();
             let informed = listeners.clone();
             let notify = move |notice: Notice<_>| inform(&informed, notice);
             let watch = Watch::spawn(account, target, move |json| keep(&kept, json), notify);
-            Feed { watch, listeners, next: AtomicU64::default() }
+            SharedWatch { watch, listeners, next: AtomicU64::default() }
         })
     }
 }
@@ -62,7 +63,9 @@ pub(crate) fn as_subject(mut object: Value, resource: &kube::api::ApiResource) -
     if let Some(fields) = object.as_object_mut() {
         fields.insert("apiVersion".to_owned(), json!(resource.api_version));
         fields.insert("kind".to_owned(), json!(resource.kind));
-        fields.get_mut("metadata").and_then(Value::as_object_mut).map(|metadata| metadata.remove("managedFields"));
+        if let Some(Value::Object(metadata)) = fields.get_mut("metadata") {
+            metadata.remove("managedFields");
+        }
     }
     object
 }
@@ -83,7 +86,7 @@ fn inform(listeners: &Listeners, notice: Notice<Arc<str>>) {
     concerned.iter().for_each(|listener| listener(key));
 }
 
-impl Feed {
+impl SharedWatch {
     pub(crate) fn subscribe(
         self: Arc<Self>,
         namespace: Option<&str>,
@@ -93,13 +96,19 @@ impl Feed {
         let scope = (namespace.map(str::to_owned), name.map(str::to_owned));
         let number = self.next.fetch_add(1, Ordering::Relaxed);
         self.listeners.lock().entry(scope.clone()).or_default().insert(number, Arc::new(listener));
-        Subscription { feed: self, scope, number }
+        Subscription { shared: self, scope, number }
+    }
+}
+
+impl Subscription {
+    pub(crate) fn watch(&self) -> &Watch<Arc<str>> {
+        &self.shared.watch
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut listeners = self.feed.listeners.lock();
+        let mut listeners = self.shared.listeners.lock();
         let group = listeners.get_mut(&self.scope);
         let listener = group.map(|group| (group.remove(&self.number), group.is_empty()));
         if let Some((_, true)) = listener {

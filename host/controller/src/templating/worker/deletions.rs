@@ -8,17 +8,17 @@ use witgate_reconcile::{Digester, PendingDeletions, Problem, Reason};
 use super::{Worker, reporting::GATHER};
 
 impl Worker {
-    /// Judges all waiting deletions together, once every subject has had its say. Gives the time to come back at, if
-    /// nothing else would bring it back.
-    pub(super) fn brake(&mut self) -> Option<Instant> {
-        let limit = self.working().filter(|_| self.board.is_swept())?.template().upkeep.prune_limit;
-        if self.board.waiting.is_empty() {
+    /// Decides on all waiting deletions together, once every subject has had a pass. Gives the time of the next call, if
+    /// no event would cause one.
+    pub(super) fn decide_deletions(&mut self) -> Option<Instant> {
+        let limit = self.working().filter(|_| self.queue.is_swept())?.template().upkeep.prune_limit;
+        if self.queue.waiting.is_empty() {
             self.waiting_since = None;
-            if self.is_idle() && self.board.unknown.is_empty() {
-                self.head.brake.release();
+            if self.is_idle() && self.queue.unknown.is_empty() {
+                self.stored_state.prune_limiter.release();
                 // A deletion may come up later, when a handover falls through.
-                if self.board.with_objects > 0 || self.inventory.objects() == 0 {
-                    self.head.brake.forget_edit();
+                if self.queue.with_objects > 0 || self.inventory.objects() == 0 {
+                    self.stored_state.prune_limiter.forget_edit();
                 }
                 self.reporting.is_stale |= self.reporting.held.take().is_some();
             }
@@ -28,37 +28,43 @@ impl Worker {
         if !(self.is_idle() || since.elapsed() > GATHER) {
             return None;
         }
-        // A revision that renders for nobody is no ground for believing its selectors either.
-        if !self.head.proven && self.board.failed > 0 && self.board.failed == self.board.selected {
-            self.board.hold_deletions();
+        // If a revision fails for every subject, its selectors may be wrong too.
+        if !self.stored_state.proven && self.queue.failed > 0 && self.queue.failed == self.queue.selected {
+            self.queue.hold_deletions();
         } else {
-            let last = self.board.last_dropped.unwrap_or(since);
+            let last = self.queue.last_dropped.unwrap_or(since);
             let delay = self.context.activity.delay(&self.definition.id, since, last);
             if delay.is_some() && self.reporting.held.is_none() {
                 return delay;
             }
-            self.judge_deletions(limit);
+            self.apply_prune_limit(limit);
         }
         self.waiting_since = None;
         None
     }
 
-    fn judge_deletions(&mut self, limit: Option<u32>) {
-        let (objects, subjects) =
-            (self.board.waiting.values().sum(), self.board.waiting.values().filter(|count| **count > 0).count());
+    fn apply_prune_limit(&mut self, limit: Option<u32>) {
+        let objects = self.queue.waiting.values().sum();
         let pending = PendingDeletions {
             objects,
-            subjects,
+            subjects: self.queue.waiting.values().filter(|count| **count > 0).count(),
             listed: self.inventory.objects(),
-            leaves_nothing: self.board.with_objects == 0,
+            leaves_nothing: self.queue.with_objects == 0,
         };
-        let digest = Digester::default().digest(json!([self.head.uid, self.head.brake.round()])).to_string();
+        let digest = Digester::default()
+            .digest(json!([self.stored_state.uid, self.stored_state.prune_limiter.round()]))
+            .to_string();
         let token = format!("prune-{}", &digest[..8]);
-        let held = if self.head.brake.allows(pending, limit, self.definition.acknowledges(&token), Instant::now()) {
-            self.board.allow_deletions();
+        let held = if self.stored_state.prune_limiter.allows(
+            pending,
+            limit,
+            self.definition.acknowledges(&token),
+            Instant::now(),
+        ) {
+            self.queue.allow_deletions();
             None
         } else {
-            self.board.hold_deletions();
+            self.queue.hold_deletions();
             let id = &self.definition.id;
             let namespace = id.namespace.as_ref().map(|namespace| format!(" -n {namespace}")).unwrap_or_default();
             let what = if self.inventory.has_fields() { "lose their fields" } else { "be deleted" };

@@ -1,0 +1,74 @@
+//! Remembers what policies look up, so that a pass makes each lookup once and a round can tell whose answer changed.
+
+use std::{collections::HashMap, sync::Arc};
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use witgate_api::model::Principal;
+use witgate_evaluate::{Lookup, World, WorldError};
+
+use super::fingerprint;
+use crate::templating::{Found, LookupHook};
+
+/// Past this many bytes of answers, all are forgotten.
+const CAPACITY: usize = 16 << 20;
+/// What an answer costs besides its objects.
+const OVERHEAD: usize = 512;
+
+pub(crate) type Query = (Principal, Lookup);
+type Cell = Arc<OnceCell<(Arc<RecordedLookup>, Found)>>;
+
+/// A lookup that a verdict follows from.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct RecordedLookup {
+    pub(crate) query: Query,
+    /// The fingerprint of the answer. None if the API server was unavailable.
+    pub(crate) answer: Option<u64>,
+}
+
+/// Serves one owner during one pass.
+pub(crate) struct LookupCache {
+    world: Arc<dyn World>,
+    answers: Mutex<(HashMap<Query, Cell>, usize)>,
+}
+
+impl LookupCache {
+    pub(crate) fn new(world: Arc<dyn World>) -> Self {
+        Self { world, answers: Mutex::default() }
+    }
+
+    pub(crate) fn forget(&self) {
+        *self.answers.lock() = Default::default();
+    }
+
+    pub(crate) async fn ask(&self, query: Query) -> (Arc<RecordedLookup>, Found) {
+        let cell = self.answers.lock().0.entry(query.clone()).or_default().clone();
+        cell.get_or_init(|| self.fetch(query)).await.clone()
+    }
+
+    async fn fetch(&self, query: Query) -> (Arc<RecordedLookup>, Found) {
+        let answer = self.world.lookup(&query.0, &query.1).await;
+        let mut answers = self.answers.lock();
+        answers.1 += OVERHEAD + answer.iter().flatten().map(String::len).sum::<usize>();
+        if answers.1 > CAPACITY {
+            *answers = Default::default();
+        }
+        let is_known = !matches!(answer, Err(WorldError::Unavailable(_)));
+        let told = is_known.then(|| fingerprint(answer.as_ref().map_err(ToString::to_string)));
+        (Arc::new(RecordedLookup { query, answer: told }), answer)
+    }
+}
+
+/// Answers the lookups for one object from the cache, and records them.
+pub(crate) struct LookupRecorder<'a> {
+    pub(crate) cache: &'a LookupCache,
+    pub(crate) lookups: Mutex<Vec<Arc<RecordedLookup>>>,
+}
+
+impl LookupHook for LookupRecorder<'_> {
+    async fn lookup(&self, _: &dyn World, as_whom: &Principal, lookup: &Lookup) -> Found {
+        let (recorded, answer) = self.cache.ask((as_whom.clone(), lookup.clone())).await;
+        self.lookups.lock().push(recorded);
+        answer
+    }
+}

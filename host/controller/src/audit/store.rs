@@ -1,0 +1,141 @@
+//! Where workers publish their results, and writers find what to write.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+use witgate_api::model::{Id, Owner};
+use witgate_evaluate::LoadedPolicy;
+use witgate_reconcile::ObjectKey;
+
+use super::{
+    plan::Plan,
+    result::{AuditResult, AuditedObject, NamespaceResults, ResultsByNamespace},
+};
+
+/// One owner's results in one namespace, which have their own Reports.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct ReportScope {
+    pub(crate) owner: Owner,
+    pub(crate) namespace: String,
+}
+
+/// All that one owner's policies say, at a moment when its worker had caught up.
+pub struct AuditResults {
+    pub(crate) plan: Arc<Plan>,
+    pub(crate) by_namespace: ResultsByNamespace,
+    /// The UIDs that the namespaces had when their objects were judged.
+    pub(crate) namespace_uids: HashMap<String, String>,
+    pub(crate) objects: usize,
+    /// When the last round began.
+    pub round: SystemTime,
+    /// When the work that led to these results began.
+    pub started: SystemTime,
+    pub(crate) took: Duration,
+}
+
+impl AuditResults {
+    /// `None` if the policy was not audited.
+    pub fn policy(&self, id: &Id) -> Option<&LoadedPolicy> {
+        self.plan.members.get(id).map(|member| &*member.loaded)
+    }
+
+    /// Every result with its namespace and its object.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &AuditedObject, &AuditResult)> {
+        let objects = self
+            .by_namespace
+            .iter()
+            .flat_map(|(namespace, results)| results.iter().map(move |audited| (&**namespace, &**audited)));
+        objects.flat_map(|(namespace, audited)| audited.results.iter().map(move |result| (namespace, audited, result)))
+    }
+}
+
+/// A scope whose Reports may be wrong.
+pub(crate) struct StaleReports {
+    pub(crate) scope: ReportScope,
+    pub(crate) results: NamespaceResults,
+    pub(crate) namespace_uid: Option<String>,
+    /// The Reports of this scope that have been seen.
+    pub(crate) seen: HashSet<ObjectKey>,
+}
+
+#[derive(Default)]
+pub(crate) struct ResultStore {
+    state: Mutex<State>,
+    /// Wakes the writer of Reports.
+    pub(crate) wake: Notify,
+    pub(crate) of_cluster: watch::Sender<Option<Arc<AuditResults>>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// None until it is known who has policies. An owner has no results before it has caught up.
+    owners: Option<HashMap<Owner, Option<Arc<AuditResults>>>>,
+    /// The scopes whose Reports may be wrong, each with Reports of it that have been seen.
+    stale: HashMap<ReportScope, HashSet<ObjectKey>>,
+}
+
+impl ResultStore {
+    /// Any other owner has no results.
+    pub(crate) fn set_owners(&self, owners: impl Iterator<Item = Owner>) {
+        let mut state = self.state.lock();
+        let mut before = state.owners.take().unwrap_or_default();
+        state.owners = Some(owners.map(|owner| (owner.clone(), before.remove(&owner).flatten())).collect());
+        for (owner, published) in before {
+            state.mark_all_stale(&owner, published.iter().flat_map(|published| published.by_namespace.keys()));
+        }
+        self.wake.notify_one();
+    }
+
+    pub(crate) fn publish(&self, owner: &Owner, published: AuditResults, changed: &HashSet<String>) {
+        let published = Arc::new(published);
+        let mut state = self.state.lock();
+        let Some(latest) = state.owners.as_mut().and_then(|owners| owners.get_mut(owner)) else { return };
+        *latest = Some(published.clone());
+        state.mark_all_stale(owner, changed.iter());
+        if *owner == Owner::Cluster {
+            self.of_cluster.send_replace(Some(published));
+        }
+        self.wake.notify_one();
+    }
+
+    pub(crate) fn mark_stale(&self, scope: ReportScope, seen: Option<ObjectKey>) {
+        self.state.lock().stale.entry(scope).or_default().extend(seen);
+        self.wake.notify_one();
+    }
+
+    /// A stale scope whose results are known, and that the caller is free to work on.
+    pub(crate) fn take(&self, is_free: impl Fn(&ReportScope) -> bool) -> Option<StaleReports> {
+        let mut state = self.state.lock();
+        let mut free = state.stale.keys().filter(|scope| is_free(scope));
+        let (scope, results) = free.find_map(|scope| state.results(scope).map(|results| (scope.clone(), results)))?;
+        let seen = state.stale.remove(&scope)?;
+        let namespace_uid = state.namespace_uid(&scope);
+        Some(StaleReports { scope, results, namespace_uid, seen })
+    }
+}
+
+impl State {
+    fn mark_all_stale<'a>(&mut self, owner: &Owner, namespaces: impl Iterator<Item = &'a String>) {
+        for namespace in namespaces {
+            self.stale.entry(ReportScope { owner: owner.clone(), namespace: namespace.clone() }).or_default();
+        }
+    }
+
+    fn namespace_uid(&self, scope: &ReportScope) -> Option<String> {
+        self.owners.as_ref()?.get(&scope.owner)?.as_ref()?.namespace_uids.get(&scope.namespace).cloned()
+    }
+
+    fn results(&self, scope: &ReportScope) -> Option<NamespaceResults> {
+        match self.owners.as_ref()?.get(&scope.owner) {
+            Some(published) => {
+                Some(published.as_ref()?.by_namespace.get(&scope.namespace).cloned().unwrap_or_default())
+            }
+            None => Some(NamespaceResults::default()),
+        }
+    }
+}
