@@ -1,8 +1,8 @@
 //! Checks what is already in a cluster, and reports it.
 //!
-//! A dispatcher gives each owner of policies a plan and a worker. Watches of metadata tell the workers which objects have
-//! changed. A worker reads those, checks them and publishes its results in a store. From there they go into Reports,
-//! metrics, and the formats' statuses.
+//! A dispatcher gives each owner of policies a plan and a worker. Watches of metadata tell the workers which objects
+//! have changed. A worker reads those, checks them and publishes its results in a store. From there they go into
+//! Reports, metrics, and the formats' statuses.
 //!
 //! - Only the lease holder audits, and only the kinds that some policy matches.
 //! - Objects pass through a page at a time. What stays of each is its version and its results.
@@ -45,7 +45,7 @@ use crate::{
     admission::{Admission, Progress},
 };
 
-/// How many tenants' objects are judged at a time. Tenants that are slow share one more turn.
+/// How many tenants' objects are checked at a time. Tenants that are slow share one more turn.
 const TENANT_TURNS: usize = 4;
 
 pub(crate) struct Audit {
@@ -55,7 +55,7 @@ pub(crate) struct Audit {
     progress: watch::Receiver<Progress>,
     /// The owners whose policies in the set only stand in for those that are loading.
     loading: watch::Receiver<HashSet<Owner>>,
-    metrics: Arc<Metrics>,
+    metrics: Metrics,
 }
 
 /// What the parts share during one hold of the lease.
@@ -83,12 +83,11 @@ impl Audit {
         sets: watch::Receiver<Option<Arc<PolicySet>>>,
     ) -> Arc<Self> {
         let (progress, loading) = (admission.progress(), admission.loading());
-        let metrics = Arc::new(Metrics::new(services.audit_results.subscribe()));
-        Arc::new(Self { services, world, sets, progress, loading, metrics })
+        Arc::new(Self { services, world, sets, progress, loading, metrics: Metrics::new() })
     }
 
     pub(crate) fn register_metrics(&self, registry: &mut Registry) {
-        self.metrics.register(registry);
+        self.metrics.register(registry, self.services.audit_results.subscribe());
     }
 
     /// Runs for ever.
@@ -118,7 +117,7 @@ impl Audit {
         // Passed on from here, so that a worker which is being stopped cannot publish after the lease is lost.
         while of_cluster.changed().await.is_ok() {
             let Some(results) = of_cluster.borrow_and_update().clone() else { continue };
-            self.metrics.count_run(results.took);
+            self.metrics.duration.observe(results.took.as_secs_f64());
             services.audit_results.send_replace(Some(results));
         }
     }

@@ -1,4 +1,4 @@
-//! Reads objects for judging. They stay JSON text, and no error quotes one.
+//! Reads objects for checking. They stay JSON text, and no error quotes one.
 
 use std::time::Duration;
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ApiResource;
 use serde_json::{Value, json};
-use witgate_api::resources::KindSelector;
 use witgate_cluster::{Catalog, Key, Notice, ServedKind, Target, Watch, Watches};
 use witgate_reconcile::Problem;
 
@@ -19,14 +18,10 @@ pub(crate) struct Served {
     pub(crate) is_aggregated: bool,
 }
 
-pub(crate) fn selects(selector: &KindSelector, kind: &ApiResource) -> bool {
-    witgate_evaluate::wildcards::selects(selector, &kind.group, &kind.kind)
-}
-
 pub(crate) fn auditable(catalog: &Catalog) -> Vec<Served> {
     let is_readable = |kind: &&ServedKind| ["get", "list", "watch"].iter().all(|verb| kind.supports(verb));
     let resources = catalog.kinds().iter().filter(is_readable).map(|kind| &kind.resource);
-    // Judging the Reports would change them.
+    // Checking the Reports would change them.
     let served = resources.filter(|resource| resource.api.group != reports::GROUP).map(|resource| Served {
         api: Arc::new(resource.api.clone()),
         namespaced: resource.namespaced,
@@ -81,7 +76,7 @@ impl AuditWatches {
 }
 
 impl KindWatch {
-    /// Whether every change from now on will be told. None until that is known, which is told too.
+    /// Whether every change from now on will be seen. None until that is known, and then the workers are woken.
     pub(crate) fn state(&self) -> Option<Result<(), Problem>> {
         Some(self.watch.state()?.and(self.namespaces.state()?).map_err(Problem::from))
     }

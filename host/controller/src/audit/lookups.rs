@@ -27,35 +27,32 @@ pub(crate) struct RecordedLookup {
 }
 
 /// Serves one owner during one pass.
+#[derive(Default)]
 pub(crate) struct LookupCache {
-    world: Arc<dyn World>,
+    /// The answers, and their size in bytes.
     answers: Mutex<(HashMap<Query, Cell>, usize)>,
 }
 
 impl LookupCache {
-    pub(crate) fn new(world: Arc<dyn World>) -> Self {
-        Self { world, answers: Mutex::default() }
-    }
-
     pub(crate) fn forget(&self) {
         *self.answers.lock() = Default::default();
     }
 
-    pub(crate) async fn ask(&self, query: Query) -> (Arc<RecordedLookup>, Found) {
+    pub(crate) async fn ask(&self, world: &dyn World, query: Query) -> (Arc<RecordedLookup>, Found) {
         let cell = self.answers.lock().0.entry(query.clone()).or_default().clone();
-        cell.get_or_init(|| self.fetch(query)).await.clone()
+        cell.get_or_init(|| self.fetch(world, query)).await.clone()
     }
 
-    async fn fetch(&self, query: Query) -> (Arc<RecordedLookup>, Found) {
-        let answer = self.world.lookup(&query.0, &query.1).await;
+    async fn fetch(&self, world: &dyn World, query: Query) -> (Arc<RecordedLookup>, Found) {
+        let answer = world.lookup(&query.0, &query.1).await;
         let mut answers = self.answers.lock();
         answers.1 += OVERHEAD + answer.iter().flatten().map(String::len).sum::<usize>();
         if answers.1 > CAPACITY {
             *answers = Default::default();
         }
         let is_known = !matches!(answer, Err(WorldError::Unavailable(_)));
-        let told = is_known.then(|| fingerprint(answer.as_ref().map_err(ToString::to_string)));
-        (Arc::new(RecordedLookup { query, answer: told }), answer)
+        let digest = is_known.then(|| fingerprint(answer.as_ref().map_err(ToString::to_string)));
+        (Arc::new(RecordedLookup { query, answer: digest }), answer)
     }
 }
 
@@ -66,8 +63,8 @@ pub(crate) struct LookupRecorder<'a> {
 }
 
 impl LookupHook for LookupRecorder<'_> {
-    async fn lookup(&self, _: &dyn World, as_whom: &Principal, lookup: &Lookup) -> Found {
-        let (recorded, answer) = self.cache.ask((as_whom.clone(), lookup.clone())).await;
+    async fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup) -> Found {
+        let (recorded, answer) = self.cache.ask(world, (as_whom.clone(), lookup.clone())).await;
         self.lookups.lock().push(recorded);
         answer
     }

@@ -1,11 +1,6 @@
 //! Audit's metrics. Only the lease holder has the gauges, so that a standby never looks like a stalled audit.
 
-use std::{
-    collections::BTreeMap,
-    fmt,
-    sync::Arc,
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeMap, fmt, sync::Arc, time::SystemTime};
 
 use prometheus_client::{
     collector::Collector,
@@ -20,32 +15,20 @@ use super::{AuditResults, result::STATUSES};
 const BUCKETS: [f64; 12] = [0.1, 1.0, 5.0, 15.0, 30.0, 60.0, 180.0, 300.0, 600.0, 1200.0, 2400.0, 7200.0];
 
 pub(crate) struct Metrics {
-    judgements: Counter,
-    duration: Histogram,
-    results: watch::Receiver<Option<Arc<AuditResults>>>,
+    pub(crate) checks: Counter,
+    pub(crate) duration: Histogram,
 }
 
 impl Metrics {
-    pub(crate) fn new(results: watch::Receiver<Option<Arc<AuditResults>>>) -> Self {
-        Self { judgements: Counter::default(), duration: Histogram::new(BUCKETS), results }
+    pub(crate) fn new() -> Self {
+        Self { checks: Counter::default(), duration: Histogram::new(BUCKETS) }
     }
 
-    pub(crate) fn register(&self, registry: &mut Registry) {
-        registry.register("witgate_audit_judgements", "Times that audit judged an object", self.judgements.clone());
-        registry.register(
-            "gatekeeper_audit_duration_seconds",
-            "Time that audit took to catch up",
-            self.duration.clone(),
-        );
-        registry.register_collector(Box::new(Scraper(self.results.clone())));
-    }
-
-    pub(crate) fn count_judgement(&self) {
-        self.judgements.inc();
-    }
-
-    pub(crate) fn count_run(&self, took: Duration) {
-        self.duration.observe(took.as_secs_f64());
+    pub(crate) fn register(&self, registry: &mut Registry, results: watch::Receiver<Option<Arc<AuditResults>>>) {
+        registry.register("witgate_audit_judgements", "Times that audit judged an object", self.checks.clone());
+        let help = "Time that audit took to catch up";
+        registry.register("gatekeeper_audit_duration_seconds", help, self.duration.clone());
+        registry.register_collector(Box::new(Scraper(results)));
     }
 }
 

@@ -7,9 +7,9 @@ use witgate_api::{
     model::{Id, Owner, Rule},
     resources::KindSelector,
 };
-use witgate_evaluate::{LoadedPolicy, PolicySet, Waiver};
+use witgate_evaluate::{LoadedPolicy, PolicySet, Waiver, wildcards};
 
-use super::kinds::{KindWatch, selects};
+use super::kinds::KindWatch;
 
 #[derive(Default)]
 pub(crate) struct Plan {
@@ -35,7 +35,7 @@ impl Member {
     }
 
     pub(crate) fn asks_for(&self, kind: &ApiResource) -> bool {
-        self.kinds.iter().any(|selector| selects(selector, kind))
+        self.kinds.iter().any(|selector| wildcards::selects(selector, &kind.group, &kind.kind))
     }
 
     /// A rule asks for no kind, but can fail on any.
@@ -91,7 +91,7 @@ impl Plan {
             && self.members.values().zip(other.members.values()).all(|(left, right)| left.is_same(right))
     }
 
-    /// A set that judges by the chosen members. The expanders are in it too, chosen or not.
+    /// A set that checks by the chosen members. The expanders are in it too, chosen or not.
     pub(crate) fn set_of(&self, is_chosen: impl Fn(&Id) -> bool) -> PolicySet {
         let is_expander =
             |loaded: &Arc<LoadedPolicy>| self.expanders.iter().any(|expander| Arc::ptr_eq(expander, loaded));

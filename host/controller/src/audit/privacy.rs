@@ -6,7 +6,7 @@ use witgate_evaluate::{Finding, Review, SyncedData};
 
 use super::fetch::PartialObject;
 
-/// Whether the policy has read a Secret besides the object that it judged.
+/// Whether the policy has read a Secret besides the object that it checked.
 pub(crate) fn has_read_secrets(finding: &Finding, synced_data: &SyncedData) -> bool {
     let mut found = finding.answers.iter().filter(|answer| !answer.objects.is_empty());
     found.any(|answer| answer.query.api_version == "v1" && answer.query.kind == "Secret")

@@ -60,16 +60,12 @@ pub(crate) async fn run(services: Services, world: Arc<dyn World>, store: Arc<Re
         let is_usable = keepers.is_usable(&store, written.keys());
         while is_usable
             && jobs.len() < WRITERS
-            && let Some(StaleReports { scope, results, namespace_uid, seen }) =
-                store.take(|scope| !busy.contains(scope))
+            && let Some(stale) = store.take(|scope| !busy.contains(scope))
         {
-            let mut known = written.remove(&scope).unwrap_or_default();
-            for key in seen {
-                known.reports.entry(key).or_default();
-            }
-            retries.remove(&scope);
-            busy.insert(scope.clone());
-            jobs.push(keepers.write(scope, results, namespace_uid, known));
+            let known = written.remove(&stale.scope).unwrap_or_default();
+            retries.remove(&stale.scope);
+            busy.insert(stale.scope.clone());
+            jobs.push(keepers.write(stale, known));
         }
         let retry = retries.values().min().copied();
         tokio::select! {
@@ -131,13 +127,11 @@ impl ReportKeepers {
         if key.namespace.is_some() { &self.namespaced } else { &self.cluster }
     }
 
-    async fn write(
-        &self,
-        scope: ReportScope,
-        results: NamespaceResults,
-        namespace_uid: Option<String>,
-        mut known: Written,
-    ) -> (ReportScope, Written, Result<(), Problem>) {
+    async fn write(&self, stale: StaleReports, mut known: Written) -> (ReportScope, Written, Result<(), Problem>) {
+        let StaleReports { scope, results, namespace_uid, seen } = stale;
+        for key in seen {
+            known.reports.entry(key).or_default();
+        }
         let result = match self.check_namespace(&scope.namespace, namespace_uid).await {
             Ok(()) => self.replace(&scope, &results, &mut known.reports).await,
             Err(problem) => Err(problem),

@@ -28,7 +28,7 @@ pub(crate) struct ReportScope {
 pub struct AuditResults {
     pub(crate) plan: Arc<Plan>,
     pub(crate) by_namespace: ResultsByNamespace,
-    /// The UIDs that the namespaces had when their objects were judged.
+    /// The UIDs that the namespaces had when their objects were checked.
     pub(crate) namespace_uids: HashMap<String, String>,
     pub(crate) objects: usize,
     /// When the last round began.
@@ -46,10 +46,8 @@ impl AuditResults {
 
     /// Every result with its namespace and its object.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &AuditedObject, &AuditResult)> {
-        let objects = self
-            .by_namespace
-            .iter()
-            .flat_map(|(namespace, results)| results.iter().map(move |audited| (&**namespace, &**audited)));
+        let namespaces = self.by_namespace.iter();
+        let objects = namespaces.flat_map(|(name, objects)| objects.iter().map(move |audited| (&**name, &**audited)));
         objects.flat_map(|(namespace, audited)| audited.results.iter().map(move |result| (namespace, audited, result)))
     }
 }
@@ -111,11 +109,14 @@ impl ResultStore {
     /// A stale scope whose results are known, and that the caller is free to work on.
     pub(crate) fn take(&self, is_free: impl Fn(&ReportScope) -> bool) -> Option<StaleReports> {
         let mut state = self.state.lock();
-        let mut free = state.stale.keys().filter(|scope| is_free(scope));
-        let (scope, results) = free.find_map(|scope| state.results(scope).map(|results| (scope.clone(), results)))?;
+        let owners = state.owners.as_ref()?;
+        let is_known = |scope: &ReportScope| !matches!(owners.get(&scope.owner), Some(None));
+        let scope = state.stale.keys().find(|scope| is_free(scope) && is_known(scope))?.clone();
+        let published = owners.get(&scope.owner).and_then(Option::as_ref);
+        let results = published.and_then(|published| published.by_namespace.get(&scope.namespace)).cloned();
+        let namespace_uid = published.and_then(|published| published.namespace_uids.get(&scope.namespace)).cloned();
         let seen = state.stale.remove(&scope)?;
-        let namespace_uid = state.namespace_uid(&scope);
-        Some(StaleReports { scope, results, namespace_uid, seen })
+        Some(StaleReports { scope, results: results.unwrap_or_default(), namespace_uid, seen })
     }
 }
 
@@ -123,19 +124,6 @@ impl State {
     fn mark_all_stale<'a>(&mut self, owner: &Owner, namespaces: impl Iterator<Item = &'a String>) {
         for namespace in namespaces {
             self.stale.entry(ReportScope { owner: owner.clone(), namespace: namespace.clone() }).or_default();
-        }
-    }
-
-    fn namespace_uid(&self, scope: &ReportScope) -> Option<String> {
-        self.owners.as_ref()?.get(&scope.owner)?.as_ref()?.namespace_uids.get(&scope.namespace).cloned()
-    }
-
-    fn results(&self, scope: &ReportScope) -> Option<NamespaceResults> {
-        match self.owners.as_ref()?.get(&scope.owner) {
-            Some(published) => {
-                Some(published.as_ref()?.by_namespace.get(&scope.namespace).cloned().unwrap_or_default())
-            }
-            None => Some(NamespaceResults::default()),
         }
     }
 }

@@ -24,7 +24,7 @@ use witgate_api::model::Owner;
 
 use super::{Context, changes::Changes, lookups::Query, plan::Plan, result::ResultsByNamespace, store::AuditResults};
 
-/// Nothing tells that a component reads the clock, so this often everything is judged afresh.
+/// Nothing tells that a component reads the clock, so this often everything is checked afresh.
 const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(24 * 3600);
 
 struct Worker {
@@ -113,9 +113,8 @@ impl Worker {
         if changes.all_namespaces {
             changes.namespaces = self.checker.namespaces.keys().cloned().collect();
         }
-        changes
-            .namespaces
-            .retain(|name| self.checker.namespaces.get(name).is_some_and(|old| *old != watch.namespace(name)));
+        let known = &self.checker.namespaces;
+        changes.namespaces.retain(|name| known.get(name).is_some_and(|old| *old != watch.namespace(name)));
         let mut has_changes = !changes.namespaces.is_empty();
         for name in changes.namespaces {
             let was_known = self.checker.namespaces.remove(&name).flatten().is_some();
@@ -140,7 +139,7 @@ impl Worker {
             lookups.map(|recorded| &recorded.query).collect::<HashSet<_>>().into_iter().cloned().collect();
         let mut answers = HashMap::new();
         for query in queries {
-            let answer = self.checker.cache.ask(query.clone()).await.0.answer;
+            let answer = self.checker.cache.ask(&*self.checker.context.audit.world, query.clone()).await.0.answer;
             answers.insert(query, answer);
         }
         self.audits.values_mut().for_each(|audit| audit.recheck_changed_lookups(&answers));
@@ -159,7 +158,7 @@ impl Worker {
         is_caught_up
     }
 
-    /// A namespace's name, and the UID that it had when its objects were judged.
+    /// A namespace's name, and the UID that it had when its objects were checked.
     fn namespace_uid(&self, name: &str) -> Option<(String, String)> {
         let uid = self.checker.namespaces.get(name)?.as_ref()?["metadata"]["uid"].as_str()?;
         Some((name.to_owned(), uid.to_owned()))

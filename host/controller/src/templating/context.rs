@@ -6,7 +6,7 @@ use kube::{Api, api::DynamicObject};
 use parking_lot::Mutex;
 use weak_table::WeakValueHashMap;
 use witgate_api::model::{Id, Owner, Template};
-use witgate_cluster::Account;
+use witgate_cluster::{Account, Watches};
 use witgate_evaluate::{World, WorldError};
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{ObjectKey, Problem, Reason, Reconciler, StatusWriter, Writer};
@@ -15,14 +15,14 @@ use super::{
     activity::Activity,
     budget::Budget,
     causes::{Causes, Chain},
-    watches::SharedWatches,
+    watches::SharedWatch,
 };
 use crate::Services;
 
 pub(crate) struct Context {
     pub(crate) services: Services,
     pub(crate) reconciler: Reconciler,
-    pub(crate) watches: SharedWatches,
+    pub(crate) watches: Watches<SharedWatch>,
     pub(crate) status: StatusWriter,
     pub(crate) activity: Activity,
     budgets: Mutex<WeakValueHashMap<Owner, Weak<Budget>>>,
@@ -35,7 +35,7 @@ impl Context {
             status: StatusWriter::new(services.cluster.client()),
             services,
             reconciler,
-            watches: SharedWatches::default(),
+            watches: Watches::default(),
             activity: Activity::default(),
             budgets: Mutex::default(),
             causes: Causes::default(),
@@ -71,13 +71,9 @@ impl Context {
 
 /// The rights of a template's ServiceAccount.
 pub(crate) async fn account(world: &ClusterWorld, template: &Template) -> Result<Account, Problem> {
-    let refused = |error: WorldError| {
-        let reason = if matches!(error, WorldError::Unavailable(_)) {
-            Reason::Unavailable
-        } else {
-            Reason::MissingServiceAccount
-        };
-        Problem::new(reason, error.to_string())
+    let refused = |error: WorldError| match error {
+        WorldError::Unavailable(_) => Problem::new(Reason::Unavailable, error.to_string()),
+        _ => Problem::new(Reason::MissingServiceAccount, error.to_string()),
     };
     world.account_or_advise(&template.principal(), template.upkeep.names.missing_account).await.map_err(refused)
 }

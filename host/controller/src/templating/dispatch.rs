@@ -21,7 +21,7 @@ use super::{
     context::Context,
     definition::{Definition, NamedModule},
     kinds::owner_of,
-    worker::{Presence, work},
+    worker::{Presence, WorkerInput, work},
 };
 use crate::Services;
 
@@ -29,8 +29,7 @@ type ChangeQueues = Arc<Mutex<HashMap<String, Arc<ChangeQueue>>>>;
 
 struct WorkerHandle {
     presence: watch::Sender<Presence>,
-    changes: Arc<ChangeQueue>,
-    inventory: Arc<Inventory>,
+    input: WorkerInput,
 }
 
 struct Dispatcher {
@@ -139,16 +138,14 @@ impl Dispatcher {
     fn add(&mut self, id: Id, presence: Presence) {
         let owner = owner_of(&id);
         let inventory = self.unclaimed.remove(&id).unwrap_or_else(|| self.context.reconciler.new_inventory(&owner));
-        let handle = WorkerHandle { presence: watch::Sender::new(presence), changes: Arc::default(), inventory };
-        self.queues.lock().insert(owner, handle.changes.clone());
-        self.spawn(id, handle);
+        let input = WorkerInput { context: self.context.clone(), changes: Arc::default(), inventory };
+        self.queues.lock().insert(owner, input.changes.clone());
+        self.spawn(id, WorkerHandle { presence: watch::Sender::new(presence), input });
     }
 
     fn spawn(&mut self, id: Id, handle: WorkerHandle) {
-        let (changes, inventory) = (handle.changes.clone(), handle.inventory.clone());
-        let (context, template, presence) = (self.context.clone(), id.clone(), handle.presence.subscribe());
-        let start =
-            move || work(context.clone(), template.clone(), presence.clone(), changes.clone(), inventory.clone());
+        let (input, template, presence) = (handle.input.clone(), id.clone(), handle.presence.subscribe());
+        let start = move || work(input.clone(), template.clone(), presence.clone());
         self.workers.spawn(tasks::restarting("a template", id.to_string(), start));
         self.handles.insert(id, handle);
     }
@@ -167,7 +164,7 @@ impl Dispatcher {
             let Some(definition) = presence.present() else { continue };
             let NamedModule { module: name, oci } = &definition.source;
             if module.serves(&id.owner(), name.as_deref(), oci.as_deref()) {
-                handle.changes.reload();
+                handle.input.changes.reload();
             }
         }
     }

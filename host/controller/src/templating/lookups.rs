@@ -9,7 +9,11 @@ use witgate_cluster::Target;
 use witgate_evaluate::{Lookup, World, WorldError};
 use witgate_reconcile::{Grant, Problem, Reason};
 
-use super::{changes::Trigger, subject::Pass, watches::Subscription};
+use super::{
+    changes::Trigger,
+    subject::Pass,
+    watches::{SharedWatch, Subscription},
+};
 use crate::services::Answer;
 
 pub(crate) type Found = Result<Vec<String>, WorldError>;
@@ -75,7 +79,7 @@ impl LookupWatcher<'_> {
         targets.dedup();
         let mut reason = Reason::Forbidden;
         for target in targets {
-            let shared = context.watches.open(&account, target);
+            let shared = SharedWatch::open(&context.watches, &account, target);
             let Err(refusal) = shared.watch.synced().await.map_err(Problem::from) else {
                 let (context, changes, subject) = (context.clone(), changes.clone(), holder.subject.clone());
                 let subscription = shared.subscribe(namespace, lookup.name.as_deref(), move |changed| {

@@ -61,14 +61,12 @@ async fn try_update(pass: &Pass, state: &SubjectState, result: &PassResult) -> R
 
 /// The subject, if it is a Namespace that may need a mark or have one.
 async fn namespace_of(pass: &Pass) -> Option<Value> {
-    let name = &pass.holder.subject.name;
-    if !pass.definition.may_be_required()
-        || !pass.holder.subject.is("", "Namespace")
-        || !pass.active.kind.is_namespace()
-    {
+    let Pass { definition, active, holder, .. } = pass;
+    let name = &holder.subject.name;
+    if !definition.may_be_required() || !holder.subject.is("", "Namespace") || !active.kind.is_namespace() {
         return None;
     }
-    let watched = pass.active.subjects.watch().get(None, name)?;
+    let watched = active.subjects.watch().get(None, name)?;
     if pass.requirement.is_none() && !watched.contains(REQUIRED_PREFIX) {
         return None;
     }
@@ -113,12 +111,12 @@ pub(crate) async fn write(client: Client, namespace: &Value, key: &str, mark: Ma
         Mark::Absent => (json!({"type": key, "$patch": "delete"}), Value::Null),
     };
     let (metadata, stored) = (&namespace["metadata"], Requirement::condition(namespace, key));
-    if metadata["annotations"][key] == annotation && ["status", "message"].iter().all(|key| stored[key] == wanted[key])
-    {
+    let has_annotation = metadata["annotations"][key] == annotation;
+    if has_annotation && ["status", "message"].iter().all(|field| stored[field] == wanted[field]) {
         return Ok(());
     }
     let mut patch = json!({"metadata": {"resourceVersion": metadata["resourceVersion"]}});
-    if metadata["annotations"][key] != annotation {
+    if !has_annotation {
         patch["metadata"]["annotations"] = json!({key: annotation});
     }
     if !(stored.is_null() && wanted["status"].is_null()) {

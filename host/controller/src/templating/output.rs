@@ -4,15 +4,14 @@ use std::collections::HashSet;
 
 use witgate_reconcile::{
     Desired, Holder, Inventory, ManagedObjects, ObjectKey, Problem, PruneAction, Reason, ReconcileResult, Reconciler,
-    Record, SubjectContext,
-    plan::{Unwritten, may_return},
+    Record, SubjectContext, plan::may_return,
 };
 
 use super::budget::Amount;
 
 #[derive(Default)]
 pub(crate) struct Output {
-    current: ManagedObjects,
+    pub(crate) current: ManagedObjects,
     /// Objects as they were last written, where the current render differs or lacks them.
     earlier: Vec<Desired>,
     outdated: ManagedObjects,
@@ -52,10 +51,6 @@ impl Output {
         self.earlier.append(&mut earlier);
     }
 
-    pub(crate) fn forget_failures(&mut self) {
-        self.current.retry_now();
-    }
-
     /// What it takes to hold `desired`, beside the `records` that have not been pruned yet.
     pub(crate) fn amount(&self, desired: &[Desired], records: &[Record]) -> Amount {
         let is_dropped = |key: &ObjectKey| desired.iter().all(|form| form.key != *key);
@@ -70,10 +65,6 @@ impl Output {
             self.remember(context.inventory.outdated(&context.holder.subject));
         }
         self.current.reconcile(context).await
-    }
-
-    pub(crate) fn unwritten(&self, context: SubjectContext, records: &[Record]) -> Vec<Unwritten<'_>> {
-        self.current.unwritten(context, records)
     }
 
     /// Drops the earlier objects that have been replaced or pruned.
@@ -105,10 +96,8 @@ impl Output {
         for earlier in &self.earlier {
             let is_wanted = is_refused && self.desired().iter().any(|desired| desired.key == earlier.key);
             let action = staying.iter().find(|(record, _)| record.key == earlier.key).map(|(_, action)| *action);
-            if is_wanted
-                || action
-                    .is_some_and(|action| action == PruneAction::AwaitReplacement || (is_held && action.is_final()))
-            {
+            let waits = |action: PruneAction| action == PruneAction::AwaitReplacement || (is_held && action.is_final());
+            if is_wanted || action.is_some_and(waits) {
                 kept.push(earlier.clone());
                 if action.is_none_or(|action| may_return(&earlier.key, action, is_held)) {
                     returning.insert(earlier.key.clone());

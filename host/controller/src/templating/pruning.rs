@@ -1,4 +1,4 @@
-//! Gathers the evidence about one subject's dropped objects, and has the plan carried out once the prune limiter allows.
+//! Gathers the evidence about one subject's dropped objects, and prunes them once the prune limiter allows it.
 
 use kube::api::ObjectMeta;
 use tokio::time::Instant;
@@ -48,8 +48,9 @@ impl Pruning {
         let upkeep = orphaning.as_ref().unwrap_or(subject_context.upkeep);
         let mut pruner = Pruner { reconciler, inventory, holder, upkeep, writer: Ok(subject_context.writer), evidence };
         let records = inventory.records(&holder.subject);
-        let plan =
-            |pruner: &Pruner| pruner.plan(&records, output.desired(), &output.unwritten(subject_context, &records));
+        let plan = |pruner: &Pruner| {
+            pruner.plan(&records, output.desired(), &output.current.unwritten(subject_context, &records))
+        };
         // Unwritten objects change only the action for a dropped object, and most passes drop none.
         if records.is_empty() || pruner.plan(&records, output.desired(), &[]).is_empty() {
             *self = Self::default();

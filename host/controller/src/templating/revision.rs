@@ -19,7 +19,7 @@ use super::{
     changes::{ChangeQueue, Trigger},
     context::Context,
     definition::Definition,
-    watches::Subscription,
+    watches::{SharedWatch, Subscription},
 };
 use crate::Services;
 
@@ -144,7 +144,7 @@ impl Active {
         let defined = Defined::read(cluster.client(), &kind.resource).await?;
         let target = Target::new(&kind.resource, kind.namespace.as_deref());
         let account = if kind.is_namespace() { cluster.account() } else { &writer.account };
-        let shared = context.watches.open(account, target);
+        let shared = SharedWatch::open(&context.watches, account, target);
         if let Err(problem) = shared.watch.synced().await.map_err(Problem::from) {
             if problem.reason == Reason::MissingKind {
                 cluster.forget(&kind.resource.api_version);

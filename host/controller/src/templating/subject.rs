@@ -36,7 +36,7 @@ pub(crate) struct SubjectState {
     /// The subject as it was last rendered. Without it, the next pass renders.
     rendered: Option<Arc<str>>,
     lookups: Vec<Subscription>,
-    /// Why the last render is not the whole truth.
+    /// Why the last render failed, or may be out of date.
     problems: Vec<Problem>,
     /// When to render again though no input is known to have changed, and how often that was needed in a row.
     retry: Option<Instant>,
@@ -70,21 +70,13 @@ impl Phase {
 pub(crate) struct PassResult {
     pub(crate) reconciled: ReconcileResult,
     pub(crate) phase: Phase,
-    /// If it has objects to let go of, how many of those are deletions. They all wait for the prune limiter.
+    /// If the subject has dropped objects, how many of those are deletions. They all wait for the prune limiter.
     pub(crate) waiting: Option<usize>,
-    /// Whether it has deletions that wait only for the end of the sweep.
+    /// Whether the subject has deletions that wait only for the end of the sweep.
     pub(crate) is_deferred: bool,
     pub(crate) pruned: Pruned,
     /// Whether objects may have left the inventory.
     pub(crate) has_shrunk: bool,
-}
-
-/// The last revision that worked.
-#[derive(Clone)]
-pub(crate) struct Fallback {
-    pub(crate) template: Arc<LoadedTemplate>,
-    /// Whether some objects have moved on from it, and so must not be taken back to it.
-    pub(crate) mixed: bool,
 }
 
 /// What one pass over one subject works with.
@@ -95,7 +87,10 @@ pub(crate) struct Pass {
     pub(crate) definition: Arc<Definition>,
     pub(crate) metadata_reader: Arc<MetadataReader>,
     pub(crate) active: Arc<Active>,
-    pub(crate) fallback: Option<Fallback>,
+    /// The last revision that worked.
+    pub(crate) fallback: Option<Arc<LoadedTemplate>>,
+    /// Whether some objects have moved on from `fallback`, and so must not be taken back to it.
+    pub(crate) is_mixed: bool,
     pub(crate) requirement: Option<Arc<Requirement>>,
     pub(crate) holder: Holder,
     pub(crate) trigger: Trigger,
@@ -131,7 +126,7 @@ impl SubjectState {
         self.rendered = None;
         self.pruning.allowance = None;
         self.retries = 0;
-        self.output.forget_failures();
+        self.output.current.retry_now();
     }
 
     pub(crate) async fn run(&mut self, pass: &Pass) -> PassResult {
@@ -281,13 +276,13 @@ impl SubjectState {
         subject: &Value,
         rendered: &Result<Vec<Desired>, RenderFailure>,
     ) -> Option<Vec<Desired>> {
-        let Fallback { template, mixed } = pass.fallback.as_ref()?;
+        let template = pass.fallback.as_ref()?;
         let records = pass.inventory.records(&pass.holder.subject);
         let is_first = self.output.desired().is_empty();
         let is_needed = match rendered {
             // After a restart, only the fallback knows the objects that an update has not replaced yet.
             Ok(desired) => is_first && !records.is_empty() && !desired.iter().all(|form| was_written(form, &records)),
-            Err(RenderFailure { problem, .. }) => problem.reason != Reason::Unavailable && (is_first || !mixed),
+            Err(RenderFailure { problem, .. }) => problem.reason != Reason::Unavailable && (is_first || !pass.is_mixed),
         };
         if !is_needed || !template.selects(subject) {
             return None;
@@ -296,7 +291,7 @@ impl SubjectState {
             Upkeep { ownership: template.template().upkeep.ownership, ..pass.active.template().upkeep.clone() };
         let (evaluator, digester) = (&pass.context.services.evaluator, pass.context.reconciler.digester());
         let mut earlier = render(evaluator, world, template, subject, &upkeep, digester).await.ok()?;
-        if rendered.is_err() && *mixed && !records.is_empty() {
+        if rendered.is_err() && pass.is_mixed && !records.is_empty() {
             earlier.retain(|form| was_written(form, &records));
         }
         Some(earlier)

@@ -35,19 +35,28 @@ pub(crate) struct Subscription {
     number: u64,
 }
 
-#[derive(Default)]
-pub(crate) struct SharedWatches(Watches<SharedWatch>);
-
-impl SharedWatches {
-    pub(crate) fn open(&self, account: &Account, target: Target) -> Arc<SharedWatch> {
-        self.0.share(account, target, |target| {
+impl SharedWatch {
+    pub(crate) fn open(watches: &Watches<Self>, account: &Account, target: Target) -> Arc<Self> {
+        watches.share(account, target, |target| {
             let listeners = Arc::<Listeners>::default();
             let kept = target.clone();
             let informed = listeners.clone();
             let notify = move |notice: Notice<_>| inform(&informed, notice);
             let watch = Watch::spawn(account, target, move |json| keep(&kept, json), notify);
-            SharedWatch { watch, listeners, next: AtomicU64::default() }
+            Self { watch, listeners, next: AtomicU64::default() }
         })
+    }
+
+    pub(crate) fn subscribe(
+        self: Arc<Self>,
+        namespace: Option<&str>,
+        name: Option<&str>,
+        listener: impl Fn(Option<&ObjectKey>) + Send + Sync + 'static,
+    ) -> Subscription {
+        let scope = (namespace.map(str::to_owned), name.map(str::to_owned));
+        let number = self.next.fetch_add(1, Ordering::Relaxed);
+        self.listeners.lock().entry(scope.clone()).or_default().insert(number, Arc::new(listener));
+        Subscription { shared: self, scope, number }
     }
 }
 
@@ -84,20 +93,6 @@ fn inform(listeners: &Listeners, notice: Notice<Arc<str>>) {
     let concerned: Vec<_> = groups.into_iter().flat_map(HashMap::values).cloned().collect();
     drop(all);
     concerned.iter().for_each(|listener| listener(key));
-}
-
-impl SharedWatch {
-    pub(crate) fn subscribe(
-        self: Arc<Self>,
-        namespace: Option<&str>,
-        name: Option<&str>,
-        listener: impl Fn(Option<&ObjectKey>) + Send + Sync + 'static,
-    ) -> Subscription {
-        let scope = (namespace.map(str::to_owned), name.map(str::to_owned));
-        let number = self.next.fetch_add(1, Ordering::Relaxed);
-        self.listeners.lock().entry(scope.clone()).or_default().insert(number, Arc::new(listener));
-        Subscription { shared: self, scope, number }
-    }
 }
 
 impl Subscription {

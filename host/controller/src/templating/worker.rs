@@ -27,7 +27,7 @@ use super::{
     report,
     revision::{Active, Loaded},
     stored_state::StoredState,
-    subject::{Fallback, Pass, PassResult, SubjectState},
+    subject::{Pass, PassResult, SubjectState},
     subject_events,
     worker::{queue::SubjectQueue, reporting::Reporting},
 };
@@ -75,14 +75,17 @@ impl Presence {
     }
 }
 
+/// What a template keeps from its creation until it has been cleaned up after.
+#[derive(Clone)]
+pub(crate) struct WorkerInput {
+    pub(crate) context: Arc<Context>,
+    pub(crate) changes: Arc<ChangeQueue>,
+    pub(crate) inventory: Arc<Inventory>,
+}
+
 /// Ends once the template is deleted and cleaned up after.
-pub(crate) async fn work(
-    context: Arc<Context>,
-    id: Id,
-    mut presence: watch::Receiver<Presence>,
-    changes: Arc<ChangeQueue>,
-    inventory: Arc<Inventory>,
-) -> Id {
+pub(crate) async fn work(input: WorkerInput, id: Id, mut presence: watch::Receiver<Presence>) -> Id {
+    let WorkerInput { context, changes, inventory } = &input;
     let (mut failures, mut deleted_at, mut logged) = (0, None, None);
     loop {
         let current = presence.borrow_and_update().clone();
@@ -99,7 +102,7 @@ pub(crate) async fn work(
                 continue;
             }
             Presence::Present(definition) => {
-                Worker::new(context.clone(), definition, changes.clone(), inventory.clone()).run(&mut presence).await;
+                Worker::new(input.clone(), definition).run(&mut presence).await;
                 (failures, deleted_at, logged) = (0, None, None);
                 continue;
             }
@@ -108,7 +111,7 @@ pub(crate) async fn work(
         let since = *deleted_at.get_or_insert_with(Instant::now);
         let cleaned = tokio::select! {
             Ok(()) = presence.changed() => continue,
-            cleaned = clean_up(&context, &inventory, &id, last.as_deref(), since) => cleaned,
+            cleaned = clean_up(context, inventory, &id, last.as_deref(), since) => cleaned,
         };
         let pruned = match cleaned {
             Ok(_) if inventory.objects() == 0 => return id,
@@ -165,12 +168,7 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(
-        context: Arc<Context>,
-        definition: Arc<Definition>,
-        changes: Arc<ChangeQueue>,
-        inventory: Arc<Inventory>,
-    ) -> Self {
+    fn new(WorkerInput { context, changes, inventory }: WorkerInput, definition: Arc<Definition>) -> Self {
         Self {
             owner: inventory.owner().into(),
             stored_state: StoredState::of(&inventory),
@@ -199,11 +197,8 @@ impl Worker {
     async fn run(mut self, presence: &mut watch::Receiver<Presence>) {
         let mut account_check = Instant::now() + ACCOUNT_CHECK;
         loop {
-            let Some(definition) =
-                presence.borrow_and_update().present().cloned().filter(|template| !template.is_held())
-            else {
-                break;
-            };
+            let present = presence.borrow_and_update().present().cloned();
+            let Some(definition) = present.filter(|definition| !definition.is_held()) else { break };
             let changes = self.changes.take();
             if changes.reload || definition.differs_from(&self.definition) {
                 self.reload_at = Some(Instant::now());
@@ -275,8 +270,6 @@ impl Worker {
         while self.running.len() < most
             && let Some((subject, trigger, mut state)) = self.queue.pop()
         {
-            let fallback =
-                |loaded: &Loaded| Fallback { template: loaded.template.clone(), mixed: self.stored_state.mixed };
             let pass = Pass {
                 context: self.context.clone(),
                 changes: self.changes.clone(),
@@ -284,7 +277,8 @@ impl Worker {
                 definition: self.definition.clone(),
                 metadata_reader: self.metadata_reader.clone(),
                 active: active.clone(),
-                fallback: self.fallback.as_ref().map(fallback),
+                fallback: self.fallback.as_ref().map(|loaded| loaded.template.clone()),
+                is_mixed: self.stored_state.mixed,
                 holder: Holder { owner: self.owner.clone(), subject: subject.clone() },
                 requirement: self.requirement.clone(),
                 trigger,

@@ -37,7 +37,7 @@ pub(super) struct Checker {
     plans: watch::Receiver<Arc<Plan>>,
     pub(super) epoch: Epoch,
     validities: HashMap<Arc<Id>, Validity>,
-    /// By the epoch at which an object was last judged.
+    /// By the epoch at which an object was last checked.
     due_policies: HashMap<Epoch, Arc<DuePolicies>>,
     /// The Namespaces as the verdicts so far saw them. The objects in an unknown Namespace have been skipped.
     pub(super) namespaces: HashMap<String, Option<Arc<Value>>>,
@@ -75,7 +75,7 @@ impl Checker {
     pub(super) fn new(context: Arc<Context>, owner: Owner, mut plans: watch::Receiver<Arc<Plan>>) -> Self {
         plans.mark_changed();
         Self {
-            cache: LookupCache::new(context.audit.world.clone()),
+            cache: LookupCache::default(),
             context,
             owner,
             plan: Arc::default(),
@@ -126,7 +126,7 @@ impl Checker {
         }
     }
 
-    /// An object of this kind is due if it was judged before this.
+    /// An object of this kind is due if it was checked before this.
     pub(super) fn since(&self, kind: &ApiResource) -> Epoch {
         let concerned = self.plan.members.iter().filter(|(_, member)| member.concerns(kind));
         concerned.filter_map(|(id, _)| self.validities.get(id)).map(|validity| validity.since).fold(1, Epoch::max)
@@ -141,7 +141,7 @@ impl Checker {
         policies.clone()
     }
 
-    /// How many objects to judge at a time. One more than the threads is prepared while those work.
+    /// How many objects to check at a time. One more than the threads is prepared while those work.
     pub(super) fn width(&self) -> usize {
         match self.owner {
             Owner::Cluster => std::thread::available_parallelism().map_or(1, NonZero::get).min(16) + 1,
@@ -159,18 +159,16 @@ impl Checker {
         let start = Instant::now();
         let verdict = self.verdict(&due).await;
         self.is_slow.store(start.elapsed() > SLOW, Relaxed);
-        self.context.audit.metrics.count_judgement();
+        self.context.audit.metrics.checks.inc();
         Some((due, verdict))
     }
 
     async fn verdict(&self, DueObject { object, namespace, policies }: &DueObject) -> Verdict {
-        let review = match Review::from_json(&object.json) {
-            Ok(review) => review.with_namespace(namespace.clone()),
-            Err(_) => {
-                let results = self.errors(|id| policies.ids.contains(id), "the object's metadata cannot be read");
-                return Verdict { results, ..Verdict::default() };
-            }
+        let Ok(review) = Review::from_json(&object.json) else {
+            let results = self.errors(|id| policies.ids.contains(id), "the object's metadata cannot be read");
+            return Verdict { results, ..Verdict::default() };
         };
+        let review = review.with_namespace(namespace.clone());
         let recorder = LookupRecorder { cache: &self.cache, lookups: Default::default() };
         let world = HookedWorld(&*self.context.audit.world, &recorder);
         let findings = self.findings(policies, &review, &world).await;

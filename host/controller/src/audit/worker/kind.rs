@@ -29,9 +29,9 @@ const BATCH: usize = 8;
 /// A request by name costs about as much as listing this many objects.
 const LISTED_PER_REQUEST: usize = 10;
 /// How long a failure that should pass holds back the owner's results, before it becomes one of them.
-const TIMEOUT: Duration = Duration::from_secs(60);
+const GRACE: Duration = Duration::from_secs(60);
 /// An extension server fails on its own, and must not hold back the results for all other kinds.
-const AGGREGATED_TIMEOUT: Duration = Duration::from_secs(5);
+const AGGREGATED_GRACE: Duration = Duration::from_secs(5);
 
 pub(super) struct KindAudit {
     watch: Arc<KindWatch>,
@@ -148,8 +148,8 @@ impl KindAudit {
         let outage = self.outage.get_or_insert(Outage { since: now, attempts: 0, retry_at: now, is_logged: false });
         outage.retry_at = now + retry_delay(problem.reason, outage.attempts);
         outage.attempts = outage.attempts.saturating_add(1);
-        let timeout = if self.watch.served.is_aggregated { AGGREGATED_TIMEOUT } else { TIMEOUT };
-        if matches!(problem.reason, Reason::Unavailable | Reason::MissingKind) && now < outage.since + timeout {
+        let grace = if self.watch.served.is_aggregated { AGGREGATED_GRACE } else { GRACE };
+        if matches!(problem.reason, Reason::Unavailable | Reason::MissingKind) && now < outage.since + grace {
             return false;
         }
         if !std::mem::replace(&mut outage.is_logged, true) {
@@ -157,11 +157,8 @@ impl KindAudit {
         }
         let results =
             checker.errors(|id| checker.plan.members.get(id).is_some_and(|member| member.asks_for(kind)), &message);
-        self.records.put(
-            home,
-            "",
-            Some(Record { audited: AuditedObject::new(kind, "", "", results), ..Record::default() }),
-        );
+        let record = Record { audited: AuditedObject::new(kind, "", "", results), ..Record::default() };
+        self.records.put(home, "", Some(record));
         true
     }
 
@@ -213,7 +210,7 @@ impl KindAudit {
         Ok(())
     }
 
-    /// Each page is read while the one before it is judged.
+    /// Each page is read while the one before it is checked.
     async fn sweep(&mut self, attempt: &mut Attempt<'_>, namespace: Option<&str>) -> Result<(), Stop> {
         let (client, kind) = (attempt.checker.context.reader.client(), self.watch.served.api.clone());
         let reader = Reader { client: &client, kind: &kind };
@@ -287,12 +284,10 @@ impl KindAudit {
             audited = AuditedObject::new(&heavy.kind, name, uid, Vec::from_iter(error));
             is_unsure = true;
         }
-        let (checked, listed, lookups) = (attempt.checker.epoch, self.lists, lookups.into());
-        self.records.put(
-            namespace,
-            name,
-            Some(Record { version: *version, checked, listed, is_unsure, audited, lookups }),
-        );
+        let checked = attempt.checker.epoch;
+        let record =
+            Record { version: *version, checked, listed: self.lists, is_unsure, audited, lookups: lookups.into() };
+        self.records.put(namespace, name, Some(record));
     }
 }
 

@@ -12,7 +12,7 @@ use crate::audit::{
     result::{AuditResult, AuditedObject},
 };
 
-/// Counts a worker's changes of policy, from 1. An object that was judged at 0 has to be judged by all policies.
+/// Counts a worker's changes of policy, from 1. An object that was checked at 0 has to be checked by all policies.
 pub(super) type Epoch = u64;
 
 #[derive(Default)]
@@ -21,7 +21,7 @@ pub(super) struct Record {
     pub(super) checked: Epoch,
     /// The last list that showed it.
     pub(super) listed: u32,
-    /// Whether judging it again may go better, though nothing has changed.
+    /// Whether checking it again may go better, though nothing has changed.
     pub(super) is_unsure: bool,
     pub(super) audited: Option<Arc<AuditedObject>>,
     pub(super) lookups: Box<[Arc<RecordedLookup>]>,
@@ -55,11 +55,8 @@ impl Records {
     }
 
     pub(super) fn objects(&self, namespace: &str) -> impl Iterator<Item = &Arc<AuditedObject>> {
-        self.namespaces
-            .get(namespace)
-            .into_iter()
-            .flat_map(HashMap::values)
-            .filter_map(|record| record.audited.as_ref())
+        let records = self.namespaces.get(namespace).into_iter().flat_map(HashMap::values);
+        records.filter_map(|record| record.audited.as_ref())
     }
 
     pub(super) fn lookups(&self) -> impl Iterator<Item = &Arc<RecordedLookup>> {
@@ -91,7 +88,7 @@ impl Records {
         }
     }
 
-    /// Has these objects judged afresh once they are read, and says which they are.
+    /// Has these objects checked afresh once they are read, and says which they are.
     pub(super) fn invalidate(&mut self, namespace: Option<&str>, is_stale: impl Fn(&Record) -> bool) -> Vec<Key> {
         let keys = self.keys(namespace, is_stale);
         for Key { namespace, name } in &keys {

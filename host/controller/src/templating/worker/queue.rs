@@ -35,7 +35,7 @@ pub(super) struct SubjectQueue {
     /// The subjects that have not had a pass since the last sweep began.
     unswept: HashSet<Subject>,
     problems: HashMap<Subject, Vec<Problem>>,
-    /// The subjects that have objects to let go of, with the number of deletions among those.
+    /// The subjects that have dropped objects, with the number of deletions among those.
     pub(super) waiting: HashMap<Subject, usize>,
     /// When a subject last dropped more objects.
     pub(super) last_dropped: Option<Instant>,
@@ -213,10 +213,6 @@ impl SubjectQueue {
 
     pub(super) fn problems(&self) -> impl Iterator<Item = &Problem> {
         self.problems.values().flatten()
-    }
-
-    pub(super) fn has(&self, reason: Reason) -> bool {
-        self.problems().any(|problem| problem.reason == reason)
     }
 }
 

@@ -94,8 +94,8 @@ impl Worker {
         let enforcement = self.enforcement();
         let unenforced = enforcement.clone().and_then(Result::err);
         let of_template = self.reload_problem.iter().chain(&self.reporting.held).chain(unstored).chain(&unenforced);
-        let is_unavailable = of_template.clone().any(|problem| problem.reason == Reason::Unavailable)
-            || self.queue.has(Reason::Unavailable);
+        let is_unavailable =
+            of_template.clone().chain(self.queue.problems()).any(|problem| problem.reason == Reason::Unavailable);
         let since = self.reporting.unavailable_since.or(Some(Instant::now())).filter(|_| is_unavailable);
         self.reporting.unavailable_since = since;
         if since.is_some_and(|since| since.elapsed() < UNAVAILABLE_GRACE) {
@@ -113,11 +113,8 @@ impl Worker {
         }
         let problems: Vec<_> = of_template.chain(self.queue.problems().filter(|_| !in_progress)).collect();
         let renders_for_nobody = self.queue.failed > 0 && !self.stored_state.mixed;
-        let in_force = self
-            .fallback
-            .as_ref()
-            .filter(|_| renders_for_nobody)
-            .or(self.revisions.loaded().map(|active| &active.loaded));
+        let fallback = self.fallback.as_ref().filter(|_| renders_for_nobody);
+        let in_force = fallback.or(self.revisions.loaded().map(|active| &active.loaded));
         let account = self.account();
         let warning = self.reporting.lost_status.values().min().map(|kind| status_warning(kind));
         let mut status = TemplateStatus {
