@@ -25,6 +25,8 @@ mod staleness;
 pub mod templating;
 mod webhooks;
 mod wiring;
+mod world;
+mod changes;
 
 use std::{io, net::SocketAddr};
 

@@ -5,13 +5,11 @@ use std::{
     sync::Arc,
 };
 
-use futures::future::BoxFuture;
 use rustls::client::ResolvesClientCert;
-use serde_json::Value;
 use tokio::sync::watch;
-use witgate_api::{format::Formats, model::Principal};
+use witgate_api::format::Formats;
 use witgate_cluster::{Catalog, Cluster, Events};
-use witgate_evaluate::{Evaluator, Glob, Lookup, World, WorldError};
+use witgate_evaluate::{Evaluator, Glob};
 use witgate_lookups::ClusterWorld;
 use witgate_modules::Modules;
 
@@ -19,7 +17,7 @@ use crate::{
     Options,
     admission::Coverage,
     audit::AuditResults,
-    format::{FormatController, FormatPolicies, GuardedKinds},
+    format::{FormatPolicies, GuardedKinds},
     templating::TemplateKinds,
 };
 
@@ -61,31 +59,3 @@ impl Services {
     }
 }
 
-/// The cluster, with the formats' external data.
-pub(crate) struct PolicyWorld {
-    pub(crate) cluster: ClusterWorld,
-    pub(crate) formats: Vec<Arc<dyn FormatController>>,
-}
-
-pub(crate) type Answer<'a, T> = BoxFuture<'a, Result<T, WorldError>>;
-
-impl World for PolicyWorld {
-    fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
-        self.cluster.namespace(name)
-    }
-
-    fn reread_namespace<'a>(&'a self, name: &'a str) -> Option<Answer<'a, Option<Arc<Value>>>> {
-        self.cluster.reread_namespace(name)
-    }
-
-    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
-        self.cluster.is_namespaced(api_version, kind)
-    }
-
-    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
-        match self.formats.iter().find_map(|format| format.external_data(lookup)) {
-            Some(objects) => Box::pin(async { Ok(objects.await) }),
-            None => self.cluster.lookup(as_whom, lookup),
-        }
-    }
-}

@@ -34,10 +34,8 @@ mod subject_events;
 mod watches;
 mod worker;
 
-pub(crate) use changes::ChangeQueue;
 pub use diff::{Differ, Difference};
 pub use kinds::{TemplateKind, TemplateKinds, watch_as};
-pub(crate) use lookups::{Found, HookedWorld, LookupHook};
 pub use report::{LEFT_OVER, shortened};
 use witgate_cluster::tasks::while_leading;
 

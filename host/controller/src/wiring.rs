@@ -25,7 +25,7 @@ use crate::{
     lease::LeaderElection,
     metrics::{ReplicaMetrics, ResourceStates},
     readiness::Readiness,
-    services::PolicyWorld,
+    world::PolicyWorld,
     staleness::WatchHealth,
     templating::{self, TemplateKinds},
     webhooks,

@@ -89,7 +89,7 @@ fn write_text(
     let is_policy = component.kind() == GuestKind::Policy;
     let command = if component.is_command() { "yes" } else { "only with --invoke; `witgate build` adds the command" };
     let rows = [
-        ("GuestKind", Some(component.kind().to_string())),
+        ("World", Some(component.kind().to_string())),
         ("Summary", Some(description.summary.clone())),
         ("Kinds", Some(list(&description.kinds, "any"))),
         ("Mutates", is_policy.then(|| if description.mutates { "yes" } else { "no" }.to_owned())),

@@ -11,7 +11,7 @@ use weak_table::WeakValueHashMap;
 use witgate_api::model::Owner;
 use witgate_cluster::Key;
 
-use crate::templating::ChangeQueue;
+use crate::changes::ChangeQueue;
 
 #[derive(Default)]
 pub(crate) struct Changes {

@@ -8,7 +8,7 @@ use witgate_api::model::Principal;
 use witgate_evaluate::{Lookup, World, WorldError};
 
 use super::fingerprint;
-use crate::templating::{Found, LookupHook};
+use crate::world::{Found, LookupHook};
 
 /// Past this many bytes of answers, all are forgotten.
 const CAPACITY: usize = 16 << 20;

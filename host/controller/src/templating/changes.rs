@@ -2,34 +2,11 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use parking_lot::Mutex;
-use tokio::sync::Notify;
 use witgate_reconcile::ObjectKey;
 
 use super::causes::Chain;
 
-/// Collects changes for one worker. A sender never waits for the worker. Audit's workers have one too.
-#[derive(Default)]
-pub(crate) struct ChangeQueue<T = Changes> {
-    changes: Mutex<T>,
-    added: Notify,
-}
-
-impl<T: Default> ChangeQueue<T> {
-    pub(crate) fn add(&self, merge: impl FnOnce(&mut T)) {
-        merge(&mut self.changes.lock());
-        self.added.notify_one();
-    }
-
-    pub(crate) fn take(&self) -> T {
-        std::mem::take(&mut self.changes.lock())
-    }
-
-    pub(crate) async fn changed(&self) {
-        self.added.notified().await;
-    }
-}
-
+pub(crate) type ChangeQueue = crate::changes::ChangeQueue<Changes>;
 pub(crate) type Subject = Arc<ObjectKey>;
 
 #[derive(Default)]

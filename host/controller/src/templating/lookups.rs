@@ -1,12 +1,9 @@
-//! Lets a caller see each lookup that a guest makes.
-
-use std::sync::Arc;
+//! Watches what a render looks up.
 
 use parking_lot::Mutex;
-use serde_json::Value;
 use witgate_api::model::{Owner, Principal};
 use witgate_cluster::Target;
-use witgate_evaluate::{Lookup, World, WorldError};
+use witgate_evaluate::{Lookup, World};
 use witgate_reconcile::{Grant, Problem, Reason};
 
 use super::{
@@ -14,31 +11,7 @@ use super::{
     subject::Pass,
     watches::{SharedWatch, Subscription},
 };
-use crate::services::Answer;
-
-pub(crate) type Found = Result<Vec<String>, WorldError>;
-
-pub(crate) trait LookupHook: Sync {
-    /// Answers a lookup in place of `world`.
-    fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup) -> impl Future<Output = Found> + Send;
-}
-
-/// A world whose lookups go through a hook. Audit uses it too.
-pub(crate) struct HookedWorld<'a, Hook>(pub(crate) &'a dyn World, pub(crate) &'a Hook);
-
-impl<Hook: LookupHook> World for HookedWorld<'_, Hook> {
-    fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
-        self.0.namespace(name)
-    }
-
-    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
-        self.0.is_namespaced(api_version, kind)
-    }
-
-    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
-        Box::pin(self.1.lookup(self.0, as_whom, lookup))
-    }
-}
+use crate::world::{Found, LookupHook};
 
 /// Watches each object of a lookup before it is read, so that no change can fall between the two.
 pub(crate) struct LookupWatcher<'a> {

@@ -6,7 +6,7 @@ use witgate_api::model::{Principal, Source, Template, Upkeep};
 use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, Rendered, World, WorldError};
 use witgate_reconcile::{Desired, Digester, ObjectKey, Problem, Reason, prepare};
 
-use super::lookups::{Found, HookedWorld, LookupHook};
+use crate::world::{Found, HookedWorld, LookupHook};
 
 const WITHHELD: &str = "the details are withheld, since the render read a Secret; `witgate render` shows them on files";
 

@@ -11,13 +11,14 @@ use witgate_reconcile::{
     Desired, Endpoint, Grant, Holder, Inventory, Problem, Pruned, Reason, ReconcileResult, SubjectContext, retry_delay,
 };
 
+use crate::world::HookedWorld;
 use super::{
     budget::BudgetShare,
     causes::Chain,
     changes::{ChangeQueue, Trigger},
     context::{Context, account},
     definition::Definition,
-    lookups::{HookedWorld, LookupWatcher},
+    lookups::LookupWatcher,
     output::{Output, is_refusal, was_written},
     pruning::{MetadataReader, Pruning},
     render::{RenderFailure, render},

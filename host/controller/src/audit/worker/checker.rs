@@ -25,7 +25,7 @@ use crate::audit::{
     privacy,
     result::AuditResult,
 };
-use crate::templating::HookedWorld;
+use crate::world::HookedWorld;
 
 /// A tenant whose last object took longer waits with the other slow ones.
 const SLOW: Duration = Duration::from_millis(500);

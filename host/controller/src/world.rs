@@ -1,0 +1,65 @@
+//! The cluster as guests see it: with the formats' external data, or with a hook on each lookup.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use serde_json::Value;
+use witgate_api::model::Principal;
+use witgate_evaluate::{Lookup, World, WorldError};
+use witgate_lookups::ClusterWorld;
+
+use crate::format::FormatController;
+
+/// The cluster, with the formats' external data.
+pub(crate) struct PolicyWorld {
+    pub(crate) cluster: ClusterWorld,
+    pub(crate) formats: Vec<Arc<dyn FormatController>>,
+}
+
+type Answer<'a, T> = BoxFuture<'a, Result<T, WorldError>>;
+
+impl World for PolicyWorld {
+    fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
+        self.cluster.namespace(name)
+    }
+
+    fn reread_namespace<'a>(&'a self, name: &'a str) -> Option<Answer<'a, Option<Arc<Value>>>> {
+        self.cluster.reread_namespace(name)
+    }
+
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
+        self.cluster.is_namespaced(api_version, kind)
+    }
+
+    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
+        match self.formats.iter().find_map(|format| format.external_data(lookup)) {
+            Some(objects) => Box::pin(async { Ok(objects.await) }),
+            None => self.cluster.lookup(as_whom, lookup),
+        }
+    }
+}
+
+pub(crate) type Found = Result<Vec<String>, WorldError>;
+
+pub(crate) trait LookupHook: Sync {
+    /// Answers a lookup in place of `world`.
+    fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup) -> impl Future<Output = Found> + Send;
+}
+
+/// A world whose lookups go through a hook.
+pub(crate) struct HookedWorld<'a, Hook>(pub(crate) &'a dyn World, pub(crate) &'a Hook);
+
+impl<Hook: LookupHook> World for HookedWorld<'_, Hook> {
+    fn namespace<'a>(&'a self, name: &'a str) -> Answer<'a, Option<Arc<Value>>> {
+        self.0.namespace(name)
+    }
+
+    fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> Answer<'a, bool> {
+        self.0.is_namespaced(api_version, kind)
+    }
+
+    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
+        Box::pin(self.1.lookup(self.0, as_whom, lookup))
+    }
+}
+
