@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock};
 
 use clap::Parser;
 use serde_json::Value;
-use witgate_api::format::{Format, Formats};
+use witgate_api::format::{Format, Formats, Role};
 use witgate_controller::{format::ClusterFormat, installation::arguments, templating::TemplateKinds};
 
 /// A format's flags start with the name of its field.
@@ -31,23 +31,28 @@ formats! {
     nco: witgate_nco::Nco,
 }
 
-/// For what does not depend on any flag.
+/// The formats with their default flags, which is enough to read the table of kinds.
 pub(crate) static FORMATS: LazyLock<Formats> = LazyLock::new(|| FormatOptions::default().formats());
 
 impl Default for FormatOptions {
     fn default() -> Self {
-        Self::parse_from(["witgate"])
+        // Building clap's parser is slow, so it runs only once.
+        static DEFAULTS: LazyLock<FormatOptions> = LazyLock::new(|| FormatOptions::parse_from(["witgate"]));
+        DEFAULTS.clone()
     }
 }
 
 impl FormatOptions {
-    /// Those that witgate's Deployment has. Without one, they are the defaults.
-    pub(crate) fn installed(deployment: Option<&Value>) -> anyhow::Result<Self> {
-        let is_of_format = |flag: &&str| Self::PREFIXES.iter().any(|prefix| flag.starts_with(prefix));
-        let flags = deployment.into_iter().flat_map(arguments).filter(is_of_format);
-        Self::try_parse_from(["witgate"].into_iter().chain(flags)).map_err(|error| {
-            anyhow::anyhow!("cannot read the controller's flags: {}; use its version of witgate", error.kind())
-        })
+    /// Reads the flags in witgate's Deployment, but only for the formats that have a kind in one of `roles`. So an
+    /// unknown flag of another format does no harm.
+    pub(crate) fn installed(deployment: Option<&Value>, roles: &[Role]) -> Result<Self, clap::Error> {
+        let mut flags = vec!["witgate"];
+        for (prefix, format) in Self::PREFIXES.iter().zip(FORMATS.iter()) {
+            if format.kinds().iter().any(|kind| roles.contains(&kind.role)) {
+                flags.extend(deployment.into_iter().flat_map(arguments).filter(|flag| flag.starts_with(prefix)));
+            }
+        }
+        Self::try_parse_from(flags)
     }
 
     pub(crate) fn formats(&self) -> Formats {

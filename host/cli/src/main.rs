@@ -7,6 +7,7 @@ mod formats;
 mod manual;
 mod offline;
 mod options;
+mod output;
 mod registry;
 mod reports;
 mod spans;
@@ -23,8 +24,8 @@ use clap::Parser;
 #[command(after_help = "\
 Examples:
   witgate new no-latest && cd no-latest && witgate build     # write a policy
-  witgate test -f policy.yaml -f example.yaml                # try it on files
-  witgate push no-latest.wasm -n team-a                      # ship it")]
+  witgate test -f policy.yaml -f example.yaml                # test it with files
+  witgate push no-latest.wasm -n team-a                      # upload it to the cluster")]
 struct Cli {
     #[command(subcommand)]
     verb: verbs::Verb,

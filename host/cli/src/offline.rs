@@ -1,54 +1,44 @@
 //! Files in place of a cluster: what `test`, `verify`, `render`, `expand`, `serve` and `diff -f` evaluate.
 
 mod api_server;
+mod checks;
 mod code;
 mod declared;
-mod defects;
 mod export;
-mod flags;
-mod guard;
-mod installed;
 mod namespaces;
 mod requests;
+mod settings;
 mod simulation;
 mod stale;
+mod store;
 mod subjects;
-mod view;
-mod warnings;
 
 use std::{
     collections::HashMap,
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::PathBuf,
     sync::Arc,
 };
 
 use anyhow::ensure;
-pub(crate) use api_server::{ApiServer, Implied, Judged};
+pub(crate) use api_server::{ApiServer, Implied, Submitted};
+pub(crate) use checks::{check_as_applied, warn};
 use code::Loader;
-pub(crate) use declared::BreaksSchema;
 use declared::Declared;
-pub(crate) use export::{Export, Held, Index, Installation, module_directory};
-pub(crate) use flags::{EngineFlags, Format};
+pub(crate) use declared::{BreaksSchema, read_template};
+pub(crate) use export::{ControllerFlags, Export, ExportedKind, Index, module_directory};
 use futures::{StreamExt, TryStreamExt, stream};
-pub(crate) use guard::check_as_applied;
-pub(crate) use installed::Installed;
 pub(crate) use requests::namespace_of;
-use serde::Serialize;
-use serde_json::ser::PrettyFormatter;
+pub(crate) use settings::ClusterSettings;
 pub(crate) use simulation::Simulation;
-pub(crate) use view::Store;
-pub(crate) use warnings::warn;
-use witgate_api::model::Id;
+pub(crate) use store::FileStore;
+use witgate_api::{format::Role, model::Id};
 use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
 pub(crate) use witgate_semantics::objects::describe;
 
-use crate::{
-    formats::{FORMATS, FormatOptions},
-    terminal,
-};
+use crate::formats::{FORMATS, FormatOptions};
 
 /// A set of files, with their policies and templates loaded.
 pub(crate) struct Offline {
@@ -56,118 +46,95 @@ pub(crate) struct Offline {
     pub(crate) templates: Vec<Arc<LoadedTemplate>>,
     /// Everything in the files, the policies and templates included.
     pub(crate) objects: Vec<Manifest>,
-    pub(crate) store: Store,
+    pub(crate) store: FileStore,
     /// Where each policy and template was written.
     pub(crate) manifests: HashMap<Id, Manifest>,
+    /// The defaults, unless the files stand for a cluster.
+    pub(crate) settings: ClusterSettings,
+}
+
+/// Why files are loaded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// To check objects. The objects in the files are also `data.inventory`.
+    Check,
+    /// To run a suite, in which each case has its own `data.inventory`.
+    Suite,
+    /// To render. Only then are the formats' template kinds loaded as templates.
+    Render,
 }
 
 /// Reads `paths` and piped input.
 pub(crate) fn read(mut paths: Vec<PathBuf>, limits: &Limits) -> anyhow::Result<Manifests> {
-    paths.extend((!io::stdin().is_terminal()).then(|| witgate_manifest::STDIN.into()));
+    if !io::stdin().is_terminal() {
+        paths.push(witgate_manifest::STDIN.into());
+    }
     let files = witgate_manifest::read(&paths, &FORMATS, limits)?;
     ensure!(!files.objects.is_empty(), "found no objects; name files with -f, or pipe them in");
     Ok(files)
 }
 
-/// As [`read`], and unless `namespace` is `default`, then [`place`].
+/// Calls [`read`], and then [`set_namespace`] unless `namespace` is `default`.
 pub(crate) fn read_into(namespace: &str, paths: Vec<PathBuf>, limits: &Limits) -> anyhow::Result<Manifests> {
     let mut files = read(paths, limits)?;
     if namespace != "default" {
-        place(&mut files, namespace);
+        set_namespace(&mut files, namespace);
     }
     Ok(files)
 }
 
 /// Writes `namespace` into the namespaced objects that name none, as `kubectl --namespace` would.
-pub(crate) fn place(files: &mut Manifests, namespace: &str) {
+pub(crate) fn set_namespace(files: &mut Manifests, namespace: &str) {
     let definitions = files.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition");
     let scopes = Files::new(definitions.map(|definition| definition.value.clone()));
-    for object in
-        files.objects.iter_mut().filter(|object| object.namespace().is_none() && !requests::is_request(object))
-    {
-        object.value.edit(|object| scopes.place(object, namespace));
+    for object in &mut files.objects {
+        if object.namespace().is_none() && !requests::is_request(object) {
+            object.value.edit(|object| scopes.place(object, namespace));
+        }
     }
 }
 
 impl Offline {
-    /// Loads all that `files` declare, and makes their objects the evaluator's inventory.
-    pub(crate) async fn load(evaluator: &Evaluator, files: Manifests, options: FormatOptions) -> anyhow::Result<Self> {
-        let offline = Self::load_without_inventory(evaluator, files, options).await?;
-        if offline.reads_inventory() {
-            offline.objects.iter().for_each(|object| evaluator.synced_data().put(&object.value.unpacked()));
-        }
-        Ok(offline)
-    }
-
-    /// As [`Self::load`], narrowed as a cluster narrows it.
-    pub(crate) async fn load_installed(
+    /// Loads all that `files` declare.
+    pub(crate) async fn load(
         evaluator: &Evaluator,
         files: Manifests,
         options: FormatOptions,
-        installed: &Installed,
+        purpose: Purpose,
     ) -> anyhow::Result<Self> {
-        let offline =
-            Self::load_with(evaluator, files, installed.narrow_options(options), false, Some(installed)).await?;
-        if offline.reads_inventory() {
-            let existing = installed.export.as_ref().map_or(offline.objects.len(), |export| export.size);
-            installed.fill(evaluator.synced_data(), &offline.objects[..existing]);
-        }
-        Ok(offline)
+        Self::load_with(evaluator, files, options, purpose, ClusterSettings::default()).await
     }
 
-    pub(crate) async fn load_without_inventory(
+    /// As [`Self::load`], and applies a cluster's `settings` to the policies and to `data.inventory`.
+    pub(crate) async fn load_with(
         evaluator: &Evaluator,
         files: Manifests,
-        options: FormatOptions,
-    ) -> anyhow::Result<Self> {
-        Self::load_with(evaluator, files, options, false, None).await
-    }
-
-    /// For rendering. Only here are the formats' template kinds templates, and not objects to judge.
-    pub(crate) async fn load_templates(
-        evaluator: &Evaluator,
-        files: Manifests,
-        options: FormatOptions,
-    ) -> anyhow::Result<Self> {
-        Self::load_with(evaluator, files, options, true, None).await
-    }
-
-    /// Every verb loads here, and so gives the same [`warnings`].
-    async fn load_with(
-        evaluator: &Evaluator,
-        files: Manifests,
-        options: FormatOptions,
-        renders: bool,
-        installed: Option<&Installed>,
+        mut options: FormatOptions,
+        purpose: Purpose,
+        settings: ClusterSettings,
     ) -> anyhow::Result<Self> {
         files.warnings.iter().for_each(warn);
-        let (exported, given) = files.objects.split_at(installed.map_or(0, Installed::exported));
-        for manifest in given.iter().filter(|manifest| FORMATS.is_configuration(manifest.group())) {
-            for warning in FORMATS.mistakes(&manifest.value.unpacked()).warnings {
-                warn(&manifest.site.invalid([warning]));
-            }
-        }
-        guard::check_resources(given, evaluator.limits())?;
-        let mut declared = Declared::sort(&files.objects, &options.formats(), renders)?;
+        let (exported, given) = files.objects.split_at(settings.exported());
+        checks::check_resources(given, evaluator.limits())?;
+        settings.narrow_options(&mut options);
+        let mut declared = Declared::new(&files.objects, &options.formats(), purpose)?;
         declared.warnings.iter().for_each(warn);
-        if let Some(installed) = installed {
-            declared.policies.iter_mut().for_each(|one| installed.narrow(&mut one.model));
+        for policy in &mut declared.policies {
+            settings.narrow_policy(&mut policy.model);
         }
+
         let loader = Loader::new(evaluator, &files);
-        let policies = declared.policies.iter().map(|one| loader.policy(one)).collect::<Vec<_>>();
-        let policies: Vec<_> = stream::iter(policies).buffered(width()).try_collect().await?;
-        let templates = declared.templates.iter().map(|one| loader.template(one)).collect::<Vec<_>>();
-        let templates = stream::iter(templates).buffered(width()).try_collect().await?;
+        let policies: Vec<_> = declared.policies.iter().map(|policy| loader.policy(policy)).collect();
+        let policies: Vec<_> = stream::iter(policies).buffered(concurrency()).try_collect().await?;
+        let templates: Vec<_> = declared.templates.iter().map(|template| loader.template(template)).collect();
+        let templates = stream::iter(templates).buffered(concurrency()).try_collect().await?;
         for code in &declared.code {
             loader.policy(code).await?;
         }
 
-        let of_policies = declared.policies.iter().map(|one| (one.model.id.clone(), one.manifest.clone()));
-        let of_templates = declared.templates.iter().map(|one| (one.model.id.clone(), one.manifest.clone()));
-        let manifests: HashMap<_, _> = of_policies.chain(of_templates).collect();
-        let rules = Arc::new(installed.map(Installed::tenant_rules).unwrap_or_default());
-        let exclusions = installed.map(|installed| installed.settings.exclusions.clone()).unwrap_or_default();
-        let policies = PolicySet::new(policies, declared.waivers, rules).with_exclusions(exclusions);
+        let manifests = declared.manifests();
+        let policies = PolicySet::new(policies, declared.waivers, Arc::new(settings.tenant_rules()));
+        let policies = Arc::new(policies.with_exclusions(settings.of_formats.exclusions.clone()));
         policies.confirm_rules();
         // A cluster goes on without the rules that are in conflict there.
         let is_exported =
@@ -177,11 +144,19 @@ impl Offline {
                 |(id, cause): (&Id, _)| manifests[id].site.error("spec", format!("{id} is in conflict: {cause}"));
             return Err(policies.conflicts().iter().map(locate).collect::<Error>().into());
         }
-        let export = installed.and_then(|installed| installed.export.as_ref()).map(|export| export.index.clone());
-        let store = Store::new(files.objects.iter().map(|object| object.value.clone()), export);
-        let offline = Self { policies: Arc::new(policies), templates, objects: files.objects, store, manifests };
-        offline.warn_of_defects(installed);
+        let index = settings.export.as_ref().map(|export| export.index.clone());
+        let store = FileStore::new(files.objects.iter().map(|object| object.value.clone()), index);
+        let offline = Self { policies, templates, objects: files.objects, store, manifests, settings };
+        offline.warn_of_defects();
+        if purpose == Purpose::Check && offline.reads_inventory() {
+            offline.settings.sync(evaluator.synced_data(), &offline.objects);
+        }
         Ok(offline)
+    }
+
+    /// The objects that are not from an export.
+    pub(crate) fn given(&self) -> &[Manifest] {
+        &self.objects[self.settings.exported()..]
     }
 
     pub(crate) fn reads_inventory(&self) -> bool {
@@ -189,11 +164,19 @@ impl Offline {
     }
 }
 
-pub(crate) const NO_TEMPLATE: &str =
-    "found no template; give -f a WasmTemplate, ClusterWasmTemplate, NamespaceConfig, GroupConfig or UserConfig";
+/// The error of a verb that needs a template and has none.
+pub(crate) fn no_template() -> String {
+    let mut kinds: Vec<_> = FORMATS.kinds().filter(|kind| kind.role == Role::Template).map(|kind| kind.name).collect();
+    let last = kinds.pop().unwrap_or_default();
+    format!("found no template; give -f a {} or {last}", kinds.join(", "))
+}
+
+pub(crate) fn is_namespace(object: &Manifest) -> bool {
+    object.api_version() == "v1" && object.kind() == "Namespace"
+}
 
 /// How many jobs it takes to keep every core busy, with none waiting long.
-fn width() -> usize {
+fn concurrency() -> usize {
     2 * std::thread::available_parallelism().map_or(1, usize::from)
 }
 
@@ -201,20 +184,5 @@ fn width() -> usize {
 pub(crate) async fn in_parallel<T: Send + 'static>(
     jobs: impl IntoIterator<Item = impl Future<Output = T> + Send + 'static>,
 ) -> anyhow::Result<Vec<T>> {
-    Ok(stream::iter(jobs).map(tokio::spawn).buffered(width()).try_collect().await?)
-}
-
-/// Indented as gator indents it.
-pub(crate) fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, PrettyFormatter::with_indent(b"    ")))?;
-    writeln!(out)
-}
-
-/// Writes to standard output. A reader that leaves early, such as `head`, is no failure.
-pub(crate) fn print(write: impl FnOnce(&mut io::BufWriter<terminal::Stdout>) -> io::Result<()>) -> io::Result<()> {
-    let mut out = io::BufWriter::with_capacity(64 << 10, terminal::Stdout::lock());
-    write(&mut out).and_then(|()| out.flush()).or_else(|error| match error.kind() {
-        io::ErrorKind::BrokenPipe => Ok(()),
-        _ => Err(error),
-    })
+    Ok(stream::iter(jobs).map(tokio::spawn).buffered(concurrency()).try_collect().await?)
 }

@@ -1,22 +1,55 @@
-//! Flags that several verbs share.
+//! Flags and setup that several verbs share.
 
 use std::{io::IsTerminal, path::PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use clap::{ArgAction, ValueEnum};
 use etcetera::BaseStrategy;
+use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::{EnvFilter, prelude::*};
 use witgate_evaluate::Evaluator;
 use witgate_limits::{Limits, Setting};
 use witgate_sandbox::{Config, Sandbox};
 
+use crate::{formats::FormatOptions, output::Output};
+
+/// gator's flags for the engine that runs a ConstraintTemplate.
+#[derive(Clone, Copy, clap::Args)]
+pub(crate) struct EngineFlags {
+    /// If a ConstraintTemplate has both CEL and Rego, run the CEL
+    #[arg(long, value_name = "BOOL", default_value_t = true, action = ArgAction::Set)]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    enable_k8s_native_validation: bool,
+    /// The failure policy for a ConstraintTemplate's CEL, if the template sets none
+    #[arg(long, value_name = "POLICY", default_value = "Fail")]
+    default_k8s_native_validation_failure_policy: FailurePolicy,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+#[value(rename_all = "verbatim")]
+enum FailurePolicy {
+    Fail,
+    Ignore,
+}
+
+impl From<EngineFlags> for FormatOptions {
+    fn from(flags: EngineFlags) -> Self {
+        let mut options = Self::default();
+        options.gatekeeper.no_cel = !flags.enable_k8s_native_validation;
+        options.gatekeeper.ignore_cel_errors =
+            flags.default_k8s_native_validation_failure_policy == FailurePolicy::Ignore;
+        options
+    }
+}
+
 /// How guests are run.
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Sandbox")]
 pub(crate) struct SandboxOptions {
-    /// Sets a limit, such as call-time=2s or memory=256Mi; may be repeated
+    /// Set a limit, such as call-time=2s or memory=256Mi. May be repeated
     #[arg(long = "limit", value_name = "NAME=VALUE")]
     limits: Vec<Setting>,
-    /// Where compiled modules are kept [default: witgate in the user's cache directory]
+    /// The directory for compiled components [default: witgate in the user's cache directory]
     #[arg(long, value_name = "DIR", env = "WITGATE_CACHE_DIR")]
     cache_dir: Option<PathBuf>,
 }
@@ -50,24 +83,18 @@ impl SandboxOptions {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Logging")]
 pub(crate) struct LogOptions {
-    /// A level (error, warn, info, debug), or a filter such as info,witgate_reconcile=debug
+    /// The log level (error, warn, info, debug), or a filter such as info,witgate_reconcile=debug
     #[arg(long, value_name = "FILTER", env = "WITGATE_LOG", default_value = "info")]
     log_level: String,
-    /// The form of each line
-    #[arg(long, value_enum, default_value = "text")]
-    log_format: LogFormat,
-    /// Sends spans to this OpenTelemetry collector, by OTLP over HTTP
+    /// The format of log lines
+    #[arg(long, default_value = "text", value_parser = Output::among(["text", "json"]))]
+    log_format: Output,
+    /// Send traces to this OpenTelemetry collector, with OTLP over HTTP
     #[arg(long, value_name = "URL", env = "OTEL_EXPORTER_OTLP_ENDPOINT", value_parser = http_url)]
     otlp_endpoint: Option<http::Uri>,
-    /// The certificates of a private authority that vouches for that collector
+    /// The certificates of the private CA that signed the collector's certificate
     #[arg(long, value_name = "PEM", requires = "otlp_endpoint")]
     otlp_ca: Option<String>,
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
 }
 
 impl LogOptions {
@@ -77,8 +104,8 @@ impl LogOptions {
             .context("--log-level")?;
         let logger = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
         let logger = match self.log_format {
-            LogFormat::Text => logger.with_ansi(std::io::stderr().is_terminal()).boxed(),
-            LogFormat::Json => logger.json().flatten_event(true).boxed(),
+            Output::Json => logger.json().flatten_event(true).boxed(),
+            _ => logger.with_ansi(std::io::stderr().is_terminal()).boxed(),
         };
         let exporter = |collector| crate::spans::exporter(collector, self.otlp_ca.as_deref());
         let spans = self.otlp_endpoint.clone().map(exporter).transpose().context("--otlp-endpoint")?;
@@ -90,4 +117,21 @@ impl LogOptions {
 fn http_url(text: &str) -> Result<http::Uri, &'static str> {
     let url = text.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
     url.ok_or("write a URL such as http://collector.monitoring:4318")
+}
+
+pub(crate) fn check_namespace_name(name: &str) -> anyhow::Result<()> {
+    ensure!(witgate_semantics::names::is_label(name), "{name:?} cannot name a namespace");
+    Ok(())
+}
+
+/// Starts to catch SIGTERM and SIGINT at once. The future ends when one of them has arrived.
+pub(crate) fn shutdown_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
 }

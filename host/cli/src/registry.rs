@@ -1,4 +1,4 @@
-//! Registries, as the user reaches them.
+//! Pulls from OCI registries and pushes to them, with the user's credentials.
 
 use std::{
     collections::HashMap,

@@ -12,17 +12,9 @@ use std::{
 
 pub(crate) use place::{Place, Places};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Form {
-    /// Annotations for GitHub Actions
-    Github,
-    /// SARIF 2.1.0
-    Sarif,
-    /// JUnit XML
-    Junit,
-}
+use crate::output::Output;
 
-/// An object that was judged, or a case that was run.
+/// An object that was checked, or a case that was run.
 pub(crate) struct Check {
     pub(crate) name: String,
     pub(crate) place: Place,
@@ -32,7 +24,7 @@ pub(crate) struct Check {
 }
 
 pub(crate) struct Remark {
-    /// The policy or the test that it comes from.
+    /// The policy or the test that made the remark.
     pub(crate) rule: String,
     pub(crate) level: Level,
     pub(crate) message: String,
@@ -46,19 +38,21 @@ pub(crate) enum Level {
     Note,
 }
 
-impl Form {
-    pub(crate) fn write(self, out: &mut impl Write, checks: &[Check]) -> io::Result<()> {
-        match self {
-            Self::Github => github::write(out, checks),
-            Self::Sarif => sarif::write(out, checks),
-            Self::Junit => junit::write(out, checks),
-        }
+type Writer<W> = fn(&mut W, &[Check]) -> io::Result<()>;
+
+/// `None` if `output` is not for a CI system.
+pub(crate) fn writer<W: Write>(output: Output) -> Option<Writer<W>> {
+    match output {
+        Output::Github => Some(github::write),
+        Output::Sarif => Some(sarif::write),
+        Output::Junit => Some(junit::write),
+        Output::Text | Output::Json | Output::Yaml => None,
     }
 }
 
-/// In GitHub's form, the faults in files that kept a run from starting are annotations too.
-pub(crate) fn annotating<T>(form: Option<Form>, result: anyhow::Result<T>) -> anyhow::Result<T> {
-    if let (Some(Form::Github), Err(error)) = (form, &result) {
+/// With `-o github`, the errors in files that kept a run from starting are annotations too.
+pub(crate) fn annotate_error<T>(output: Option<Output>, result: anyhow::Result<T>) -> anyhow::Result<T> {
+    if let (Some(Output::Github), Err(error)) = (output, &result) {
         github::annotate_faults(error)?;
     }
     result

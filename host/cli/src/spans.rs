@@ -1,6 +1,7 @@
 //! Sends spans to an OpenTelemetry collector, as OTLP's JSON over HTTP.
 //!
-//! It never holds up a request: spans that the collector cannot take in time are dropped.
+//! It never holds up a request: spans that the collector cannot take in time are dropped. The `opentelemetry`
+//! crates are not used, because they would add a whole SDK to the build for a few spans with text attributes.
 
 use std::{
     fmt::Debug,
@@ -26,9 +27,9 @@ use witgate_cluster::{
 const QUEUE: usize = 4096;
 const BATCH: usize = 512;
 const PERIOD: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Takes witgate's own spans, whatever the log level. Call it within a runtime.
+/// Exports witgate's own spans, whatever the log level. Call it within a runtime.
 pub(crate) fn exporter<S: Subscriber + for<'a> LookupSpan<'a>>(
     collector: Uri,
     ca: Option<&str>,
@@ -36,7 +37,7 @@ pub(crate) fn exporter<S: Subscriber + for<'a> LookupSpan<'a>>(
     let (finished, queue) = mpsc::channel(QUEUE);
     let private =
         ca.map(|pem| authorities(pem.as_bytes())).transpose().map_err(|cause| anyhow!("--otlp-ca: {cause}"))?;
-    let client = http_client(&collector, &private.unwrap_or_default())?.timeout(PATIENCE);
+    let client = http_client(&collector, &private.unwrap_or_default())?.timeout(TIMEOUT);
     let url = format!("{}/v1/traces", collector.to_string().trim_end_matches('/'));
     let sender = tasks::spawn("exporting spans", send(client.build()?, url, queue));
     let is_ours = |metadata: &Metadata| metadata.is_span() && metadata.target().starts_with("witgate");
@@ -44,7 +45,8 @@ pub(crate) fn exporter<S: Subscriber + for<'a> LookupSpan<'a>>(
 }
 
 async fn send(client: Client, url: String, mut queue: mpsc::Receiver<Value>) {
-    let (mut spans, mut failing) = (Vec::new(), false);
+    let mut spans = Vec::new();
+    let mut failing = false;
     while queue.recv_many(&mut spans, BATCH).await > 0 {
         let is_backlog = spans.len() == BATCH;
         let service = [attribute("service.name", "witgate"), attribute("service.version", env!("CARGO_PKG_VERSION"))];
@@ -67,13 +69,13 @@ struct Exporter {
     _sender: tasks::Task,
 }
 
-/// A span in OTLP's form, but for its end.
-struct Open(Value);
+/// A span in OTLP's form, which has no end time yet.
+struct OpenSpan(Value);
 
 impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Exporter {
     fn on_new_span(&self, attributes: &Attributes, id: &Id, context: Context<S>) {
         let Some(span) = context.span(id) else { return };
-        let mut open = Open(json!({
+        let mut open = OpenSpan(json!({
             "name": span.name(),
             "traceId": format!("{:032x}", rand::random::<u128>()),
             "spanId": format!("{:016x}", rand::random::<u64>()),
@@ -81,7 +83,7 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Exporter {
             "attributes": [],
         }));
         if let Some(parent) = span.parent()
-            && let Some(Open(parent)) = parent.extensions().get()
+            && let Some(OpenSpan(parent)) = parent.extensions().get()
         {
             open.descend_from(parent["traceId"].clone(), parent["spanId"].clone());
         }
@@ -91,32 +93,35 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Exporter {
 
     fn on_record(&self, id: &Id, values: &Record, context: Context<S>) {
         if let Some(span) = context.span(id)
-            && let Some(open) = span.extensions_mut().get_mut::<Open>()
+            && let Some(open) = span.extensions_mut().get_mut::<OpenSpan>()
         {
             values.record(open);
         }
     }
 
     fn on_close(&self, id: Id, context: Context<S>) {
-        if let Some(Open(mut span)) = context.span(&id).and_then(|span| span.extensions_mut().remove()) {
+        if let Some(OpenSpan(mut span)) = context.span(&id).and_then(|span| span.extensions_mut().remove()) {
             span["endTimeUnixNano"] = now().into();
             let _ = self.finished.try_send(span);
         }
     }
 }
 
-impl Open {
+impl OpenSpan {
     fn descend_from(&mut self, trace: impl Into<Value>, parent: impl Into<Value>) {
-        (self.0["traceId"], self.0["parentSpanId"]) = (trace.into(), parent.into());
+        self.0["traceId"] = trace.into();
+        self.0["parentSpanId"] = parent.into();
     }
 }
 
-impl Visit for Open {
+impl Visit for OpenSpan {
     /// A field `traceparent` holds that header, and makes the span part of the caller's trace.
     fn record_str(&mut self, field: &Field, value: &str) {
         let is_id = |text: &str, digits| text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit());
         if field.name() != "traceparent" {
-            self.0["attributes"].as_array_mut().into_iter().for_each(|all| all.push(attribute(field.name(), value)));
+            if let Some(attributes) = self.0["attributes"].as_array_mut() {
+                attributes.push(attribute(field.name(), value));
+            }
         } else if let [_, trace, parent, _] = value.split('-').collect::<Vec<_>>()[..]
             && is_id(trace, 32)
             && is_id(parent, 16)

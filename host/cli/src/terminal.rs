@@ -7,7 +7,7 @@ mod progress;
 
 use std::{
     fmt::Display,
-    io::{self, IsTerminal, Write},
+    io::{self, Write},
     sync::LazyLock,
 };
 
@@ -15,23 +15,21 @@ use anstream::{AutoStream, ColorChoice};
 use anstyle::{AnsiColor, Style};
 pub(crate) use progress::Progress;
 
-static OUT_HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| AutoStream::choice(&io::stdout()) != ColorChoice::Never);
-
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tone {
-    Bad,
-    Doubtful,
-    Good,
-    Aside,
+    Error,
+    Warning,
+    Success,
+    Margin,
 }
 
 impl Tone {
     fn paint(self, text: impl Display) -> String {
         let colour = match self {
-            Self::Bad => AnsiColor::Red,
-            Self::Doubtful => AnsiColor::Yellow,
-            Self::Good => AnsiColor::Green,
-            Self::Aside => AnsiColor::Blue,
+            Self::Error => AnsiColor::Red,
+            Self::Warning => AnsiColor::Yellow,
+            Self::Success => AnsiColor::Green,
+            Self::Margin => AnsiColor::Blue,
         };
         let style = Style::new().bold().fg_color(Some(colour.into()));
         format!("{style}{text}{style:#}")
@@ -40,20 +38,21 @@ impl Tone {
 
 /// Whether standard output is for a person who wants colour.
 pub(crate) fn has_colour() -> bool {
-    *OUT_HAS_COLOUR
+    static HAS_COLOUR: LazyLock<bool> = LazyLock::new(|| AutoStream::choice(&io::stdout()) != ColorChoice::Never);
+    *HAS_COLOUR
 }
 
-/// For standard output.
+/// Colours `text` if standard output has colour.
 pub(crate) fn paint(tone: Tone, text: impl Display) -> String {
     if has_colour() { tone.paint(text) } else { text.to_string() }
 }
 
 pub(crate) fn error(message: impl Display) {
-    say(Tone::Bad, "error:", &message);
+    write_labelled(Tone::Error, "error:", &message);
 }
 
 pub(crate) fn warn(message: impl Display) {
-    say(Tone::Doubtful, "warning:", &message);
+    write_labelled(Tone::Warning, "warning:", &message);
 }
 
 /// Lines for standard error, with no label.
@@ -61,18 +60,18 @@ pub(crate) fn note(message: impl Display) {
     write_to_stderr(&plain(&message.to_string()));
 }
 
-fn say(tone: Tone, label: &str, message: &dyn Display) {
+fn write_labelled(tone: Tone, label: &str, message: &dyn Display) {
     write_to_stderr(&format!("{} {}", tone.paint(label), with_carets(tone, &message.to_string())));
 }
 
 fn write_to_stderr(text: &str) {
     // There is nowhere to report that standard error is closed.
-    progress::set_aside(|| drop(writeln!(anstream::stderr(), "{text}")));
+    progress::BARS.suspend(|| drop(writeln!(anstream::stderr(), "{text}")));
 }
 
-/// For a terminal with colour: the place of a fault that has no cause of its own, above its line.
+/// Shows the file position of `fault` and its source line, in colour. The fault's cause must be empty.
 pub(crate) fn point_at(tone: Tone, fault: &witgate_manifest::Error) -> String {
-    format!(" {} {}", Tone::Aside.paint("-->"), with_carets(tone, &fault.to_string().replacen(": \n", "\n", 1)))
+    format!(" {} {}", Tone::Margin.paint("-->"), with_carets(tone, &fault.to_string().replacen(": \n", "\n", 1)))
 }
 
 /// Colours the margins and the carets of the source lines in `text`.
@@ -83,22 +82,22 @@ fn with_carets(tone: Tone, text: &str) -> String {
             return line.to_owned();
         }
         let source = if number.trim().is_empty() && !source.is_empty() { tone.paint(source) } else { source.into() };
-        Tone::Aside.paint(format_args!("{number} |")) + &source
+        Tone::Margin.paint(format_args!("{number} |")) + &source
     };
     plain(text).split('\n').map(paint_line).collect::<Vec<_>>().join("\n")
 }
 
-/// `text` with its lines and tabs, and every other control character spelt out.
+/// `text` with its lines and tabs, and every other control character escaped.
 pub(crate) fn plain(text: &str) -> String {
-    spell_out(text, &['\n', '\t'])
+    escape_controls(text, &['\n', '\t'])
 }
 
-/// As [`plain`], for text that must not pose as another line either.
+/// As [`plain`], but escapes line breaks and tabs too, so that the text cannot imitate another line.
 pub(crate) fn printable(text: &str) -> String {
-    spell_out(text, &[])
+    escape_controls(text, &[])
 }
 
-fn spell_out(text: &str, kept: &[char]) -> String {
+fn escape_controls(text: &str, kept: &[char]) -> String {
     let reorders = |character| matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
@@ -109,34 +108,4 @@ fn spell_out(text: &str, kept: &[char]) -> String {
         }
     }
     shown
-}
-
-/// Standard output. JSON lets the controls U+0080 to U+009F stand bare, so on a terminal they get JSON's escapes.
-pub(crate) struct Stdout {
-    lock: io::StdoutLock<'static>,
-    is_terminal: bool,
-}
-
-impl Stdout {
-    pub(crate) fn lock() -> Self {
-        Self { lock: io::stdout().lock(), is_terminal: io::stdout().is_terminal() }
-    }
-}
-
-impl Write for Stdout {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut rest = bytes;
-        while self.is_terminal
-            && let Some(at) = rest.windows(2).position(|pair| matches!(pair, [0xc2, 0x80..=0x9f]))
-        {
-            self.lock.write_all(&rest[..at])?;
-            write!(self.lock, "\\u{:04x}", rest[at + 1])?;
-            rest = &rest[at + 2..];
-        }
-        self.lock.write_all(rest).map(|()| bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.lock.flush()
-    }
 }

@@ -22,85 +22,72 @@ use std::process::ExitCode;
 
 pub(crate) use build::{default_output, packaged_text};
 
+use crate::reports::annotate_error;
+
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
-    // Authoring.
-    /// Starts a project for a policy or a template, with a passing suite
+    /// Creates a project for a policy or a template, with tests that pass
     New(new::Args),
-    /// Makes a component of a project or a source, for the cluster and for `wasmtime run`
+    /// Builds a component from a project or a source file, for the cluster and for `wasmtime run`
     Build(build::Args),
     /// Shows what a component does
     Inspect(inspect::Args),
     /// The child process in which witgate compiles an untrusted component.
     #[command(hide = true)]
     CompileComponent,
-
-    // Evaluating files.
-    /// Judges the objects in files by the policies in them
+    /// Checks objects against policies. It reads both from files, and needs no cluster
     Test(test::Args),
     /// Runs suites of test cases for policies and templates
     Verify(verify::Args),
-    /// Prints the objects that templates generate for the subjects in files
+    /// Prints the objects that templates generate. It reads the templates and their subjects from files
     Render(render::Args),
-    /// Prints the objects that ExpansionTemplates make of the workloads in files
+    /// Prints the objects that ExpansionTemplates generate from the workloads in files
     Expand(expand::Args),
-    // Serving.
-    /// Runs witgate in a cluster, as the chart's Deployment does
+    /// Runs witgate in a cluster. The chart's Deployment uses this command
     Controller(Box<controller::Args>),
+    /// Runs the webhook with policies from files. It answers AdmissionReviews on /validate and /mutate
     Serve(serve::Args),
-
-    // Working with a cluster's policies.
-    /// Lists the policies and templates that are failing, fought over, paused, slow or denying
+    /// Lists the policies and templates that are failing, in conflict, paused, slow or denying
     Status(status::Args),
-    /// Stores a component in the cluster, as a module for policies and templates
+    /// Uploads a component to the cluster as a module, or to a registry
     Push(push::Args),
-    /// Lists a namespace's recent denials, warnings and guest log lines, from all replicas
+    /// Lists a namespace's recent denials, warnings and policy log lines, from all replicas
     Decisions(decisions::Args),
     /// Runs a recorded decision again on this machine
     ///
-    /// The guest gets the same request, lookups, clock and randomness, under the controller's limits. Exits with 0 if
-    /// the verdict is the recorded one, and with 1 if it differs.
+    /// The policy gets the same request, lookup results, time and random numbers, and the controller's limits. Exits
+    /// with 0 if the verdict is the same as the recorded one, and with 1 if it differs.
     Replay(replay::Args),
-    /// Writes a cluster's policies, modules and the data that they read as files, for `test`
+    /// Saves a cluster's policies, its modules and the objects that they read as files, for `witgate test`
     Export(export::Args),
-    // Working with a cluster's templates.
     /// Shows what templates would create, change or delete in the cluster, and why
     Diff(diff::Args),
-    // Moving over.
-    /// Checks for leaving Gatekeeper or namespace-configuration-operator
+    /// Helps you move from Gatekeeper or namespace-configuration-operator to witgate
     #[command(subcommand)]
     Migrate(migrate::Verb),
-    /// Prints a script that makes a shell complete witgate's verbs and flags
+    /// Prints a shell script that completes witgate's commands and flags
     Completions(completions::Args),
 }
 
 impl Verb {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            // Authoring.
             Self::New(args) => new::run(args),
             Self::Build(args) => block_on(build::run(args)),
             Self::Inspect(args) => block_on(inspect::run(args)),
             Self::CompileComponent => Ok(witgate_sandbox::compile_child()),
-
-            // Evaluating files.
-            Self::Test(args) => block_on(test::run(args)),
-            Self::Verify(args) => block_on(verify::run(args)),
+            Self::Test(args) => annotate_error(args.output, block_on(test::run(args))),
+            Self::Verify(args) => annotate_error(args.output, block_on(verify::run(args))),
             Self::Render(args) => block_on(render::run(args)),
             Self::Expand(args) => block_on(expand::run(args)),
-            // Serving.
             Self::Controller(args) => block_on(controller::run(*args)),
-
             Self::Serve(args) => block_on(serve::run(args)),
-            // Working with a cluster's policies.
             Self::Status(args) => block_on(status::run(args)),
             Self::Push(args) => block_on(push::run(args)),
             Self::Decisions(args) => block_on(decisions::run(args)),
             Self::Replay(args) => block_on(replay::run(args)),
             Self::Export(args) => block_on(export::run(args)),
-            // Working with a cluster's templates.
             Self::Diff(args) => block_on(diff::run(args)),
-            // Moving over.
             Self::Migrate(verb) => block_on(migrate::run(verb)),
             Self::Completions(args) => completions::run(&args),
         }

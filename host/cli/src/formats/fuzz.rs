@@ -65,7 +65,7 @@ fn a_resource_is_translated_or_refused_with_a_cause() {
             required_sync(object),
         ));
         let results = [
-            ConstraintTemplate::read(object, Engines::default()).map(|own| drop((own.crd(), own.policy(&sound[1])))),
+            ConstraintTemplate::read(object, Engines::default()).map(|read| drop((read.crd(), read.policy(&sound[1])))),
             template.policy(object).map(drop).map_err(|invalid| invalid.faults),
             mutator(object).map(drop),
             expansion(object).map(drop),
@@ -93,11 +93,11 @@ fn a_field_path_reads_back_as_it_prints() {
         |text: &String| {
             let spec = json!({"templates": [{"objectTemplate": "", "excludedPaths": [text]}]});
             let excluded = nco::KINDS[0].template("a", &spec, &nco::Settings::default()).unwrap().upkeep.fields;
-            let own = text.parse::<FieldPath>();
-            for path in excluded.iter().map(|rule| &rule.path).chain(&own) {
+            let parsed = text.parse::<FieldPath>();
+            for path in excluded.iter().map(|rule| &rule.path).chain(&parsed) {
                 assert_eq!(path.to_string().parse().as_ref(), Ok(path));
             }
-            own.is_ok()
+            parsed.is_ok()
         },
     );
 }

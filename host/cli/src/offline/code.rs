@@ -1,4 +1,4 @@
-//! Finds each policy's and template's code among the files, loads it, and places its faults in the user's YAML.
+//! Finds each policy's and template's code among the files, loads it, and finds its errors in the manifest's YAML.
 
 use std::{
     collections::HashMap,
@@ -10,6 +10,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 use witgate_api::{
     GROUP,
+    format::UNLOADED,
     model::{Id, Policy, Source, Template},
     resources::{ChunkSpec, ModuleReference, ModuleSpec},
     schema::{below, decode},
@@ -42,7 +43,7 @@ impl<'a> Loader<'a> {
 
     pub(super) async fn policy(&self, declared: &Declaration<'_, Policy>) -> anyhow::Result<Arc<LoadedPolicy>> {
         let Declaration { model, manifest, code } = declared;
-        if let Some(cause) = super::export::unloaded(manifest) {
+        if let Some(cause) = manifest.value["metadata"]["annotations"][UNLOADED].as_str() {
             return Ok(LoadedPolicy::broken(model.clone(), false, cause));
         }
         let found = self.code(&model.id, &model.source, manifest).await?;
@@ -52,7 +53,6 @@ impl<'a> Loader<'a> {
     pub(super) async fn template(&self, declared: &Declaration<'_, Template>) -> anyhow::Result<Arc<LoadedTemplate>> {
         let Declaration { model, manifest, code } = declared;
         let found = self.code(&model.id, &model.source, manifest).await?;
-
         self.evaluator.load_template(model.clone(), found).await.map_err(|error| locate(error, manifest, code))
     }
 
@@ -60,7 +60,7 @@ impl<'a> Loader<'a> {
         let (field, bytes) = match source {
             Source::Rule(_) => return Ok(Code::None),
             Source::Inline(program) => return Ok(Code::Inline(program.clone())),
-            Source::File(path) => (FILE, self.beside(manifest, FILE, path.as_ref())?),
+            Source::File(path) => (FILE, self.read_relative(manifest, FILE, path.as_ref())?),
             Source::Module(reference) => (MODULE, self.module(id, ModuleReference::parse(reference), manifest)?),
             Source::Oci(artifact) => {
                 let pulled = crate::registry::component(artifact, self.evaluator.limits()).await;
@@ -78,20 +78,23 @@ impl<'a> Loader<'a> {
     }
 
     /// A module of the same owner among the manifests, or else `NAME.wasm`, which is what `witgate push` would store.
-    fn module(&self, id: &Id, reference: ModuleReference, user: &Manifest) -> Result<Vec<u8>, Error> {
-        let bytes = match self.owned(id, "WasmModule", reference.name) {
+    fn module(&self, id: &Id, reference: ModuleReference, manifest: &Manifest) -> Result<Vec<u8>, Error> {
+        let bytes = match self.find_owned(id, "WasmModule", reference.name) {
             Some(module) => self.unpack(id, module, reference.digest)?,
-            None => self.module_file(id, reference.name, user)?,
+            None => self.module_file(id, reference.name, manifest)?,
         };
-        match reference.digest.map(|wanted| (wanted, witgate_sandbox::digest(&bytes))) {
-            Some((wanted, found)) if wanted != found => {
-                Err(user.site.error(MODULE, format!("the module {} among the files is {found}", reference.name)))
+        if let Some(wanted) = reference.digest {
+            let found = witgate_sandbox::digest(&bytes);
+            if wanted != found {
+                return Err(manifest
+                    .site
+                    .error(MODULE, format!("the module {} among the files is {found}", reference.name)));
             }
-            _ => Ok(bytes),
         }
+        Ok(bytes)
     }
 
-    fn module_file(&self, id: &Id, name: &str, user: &Manifest) -> Result<Vec<u8>, Error> {
+    fn module_file(&self, id: &Id, name: &str, manifest: &Manifest) -> Result<Vec<u8>, Error> {
         let limits = self.evaluator.limits();
         let is_named = |path: &Path| path.file_stem().is_some_and(|stem| stem == name);
         let mut named: Vec<_> = self.files.components.iter().filter(|found| is_named(&found.path)).collect();
@@ -102,22 +105,23 @@ impl<'a> Loader<'a> {
             named.retain(is_owned);
         }
         let file = format!("{name}.wasm");
-        let is_beside = user.site.file().path().with_file_name(&file).exists();
+        let is_beside = manifest.site.file().path().with_file_name(&file).exists();
         let problem = match named.as_slice() {
             [only] => {
                 let bytes = only.read_component(limits)?;
-                return stale::check(&only.path, &bytes, &user.site, MODULE, limits).map(|()| bytes);
+                return stale::check(&only.path, &bytes, &manifest.site, MODULE, limits).map(|()| bytes);
             }
-            _ if is_beside => return self.beside(user, MODULE, Path::new(&file)),
+            _ if is_beside => return self.read_relative(manifest, MODULE, Path::new(&file)),
             [] => format!("the module {name} is not among the files; put {file} beside this file, or name it with -f"),
             [one, other, ..] => format!("both {} and {} could be the module", one.path.display(), other.path.display()),
         };
-        Err(user.site.error(MODULE, problem))
+        Err(manifest.site.error(MODULE, problem))
     }
 
-    /// The component at a path that `field` of `user` gives, relative to its file.
-    fn beside(&self, user: &Manifest, field: &str, path: &Path) -> Result<Vec<u8>, Error> {
-        let (site, limits) = (&user.site, self.evaluator.limits());
+    /// The component at a path that `field` of `manifest` gives, relative to its file.
+    fn read_relative(&self, manifest: &Manifest, field: &str, path: &Path) -> Result<Vec<u8>, Error> {
+        let site = &manifest.site;
+        let limits = self.evaluator.limits();
         let bytes = site.open_component(field, path, limits)?;
         let directory = site.file().path().parent().unwrap_or(Path::new(""));
         stale::check(&directory.join(path), &bytes, site, field, limits).map(|()| bytes)
@@ -132,7 +136,7 @@ impl<'a> Loader<'a> {
         witgate_modules::checked_size(revision, limits).map_err(|error| refuse(error.to_string()))?;
         let mut joined = Vec::new();
         for name in &revision.chunks {
-            let chunk = self.owned(id, "WasmModuleChunk", name);
+            let chunk = self.find_owned(id, "WasmModuleChunk", name);
             let chunk = chunk.ok_or_else(|| refuse(format!("its chunk {name} is not among the files")))?;
             joined.extend(spec_of::<ChunkSpec>(chunk)?.data.0);
         }
@@ -140,7 +144,7 @@ impl<'a> Loader<'a> {
     }
 
     /// An object of `kind` in the namespace of `owner`, or of that kind's `Cluster…` twin.
-    fn owned(&self, owner: &Id, kind: &str, name: &str) -> Option<&'a Manifest> {
+    fn find_owned(&self, owner: &Id, kind: &str, name: &str) -> Option<&'a Manifest> {
         let is_owned = |object: &Manifest| match &owner.namespace {
             Some(namespace) => object.kind() == kind && object.namespace().unwrap_or("default") == namespace,
             None => object.kind().strip_prefix("Cluster") == Some(kind),

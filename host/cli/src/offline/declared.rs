@@ -5,15 +5,14 @@ use std::collections::{HashMap, HashSet};
 use witgate_api::{
     GROUP,
     format::{Formats, Invalid, Meaning, Role, Translation},
-    model::{Policy, Template},
+    model::{Id, Policy, Template},
     resources::{ClusterWasmPolicy, ClusterWasmTemplate, InvalidSpec, PolicyWaiver, WasmPolicy, WasmTemplate},
     schema::decode_resource,
 };
 use witgate_evaluate::Waiver;
 use witgate_manifest::{Error, Manifest};
 
-/// Of witgate's own kinds, those that are read here.
-const RUNNABLE: [&str; 5] = ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver"];
+use super::Purpose;
 
 /// A model, the manifest that it came from, and the one that holds its code.
 pub(super) struct Declaration<'a, T> {
@@ -38,18 +37,35 @@ pub(super) struct Declared<'a> {
 pub(crate) struct BreaksSchema(pub(crate) Error);
 
 impl<'a> Declared<'a> {
-    /// Unless the verb `renders`, the objects of a format's template kinds are only objects to judge.
-    pub(super) fn sort(manifests: &'a [Manifest], formats: &Formats, renders: bool) -> anyhow::Result<Self> {
-        let is_template = |manifest: &Manifest| formats.role(manifest.group(), manifest.kind()) == Some(Role::Template);
-        let declares = |manifest: &&Manifest| match formats.is_configuration(manifest.group()) {
-            true => manifest.kind() != "Suite",
-            false => renders && is_template(manifest),
+    pub(super) fn new(manifests: &'a [Manifest], formats: &Formats, purpose: Purpose) -> anyhow::Result<Self> {
+        let has_role = |manifest: &Manifest, role| formats.role(manifest.group(), manifest.kind()) == Some(role);
+        let declares = |manifest: &&Manifest| {
+            if formats.is_configuration(manifest.group()) {
+                manifest.kind() != "Suite"
+            } else {
+                purpose == Purpose::Render && has_role(manifest, Role::Template)
+            }
         };
         let mut declared = Self::default();
         let mut current = declared.latest(manifests, declares);
-        current.retain(|manifest| declares(manifest) || !is_template(manifest));
+        current.retain(|manifest| declares(manifest) || !has_role(manifest, Role::Template));
         let objects: Vec<_> = current.iter().map(|manifest| &manifest.value).collect();
-        for Translation { object, result } in formats.iter().flat_map(|format| format.translate(&objects)) {
+        let mut translations: Vec<_> = formats.iter().flat_map(|format| format.translate(&objects)).collect();
+        for (index, manifest) in current.iter().enumerate().filter(|(_, manifest)| manifest.group() == GROUP) {
+            let result = match formats.role(GROUP, manifest.kind()) {
+                Some(Role::Policy) => named(manifest).and_then(read_policy).map(|model| Meaning::Policy(model, index)),
+                Some(Role::Template) => {
+                    named(manifest).and_then(read_template).map(|model| Meaning::Template(model, Vec::new()))
+                }
+                _ => continue,
+            };
+            translations.push(Translation { object: index, result: result.map_err(Invalid::from) });
+        }
+        // An error in what policies rest on comes first, since it causes others. The rest keeps the order of the files.
+        translations.sort_by_key(|Translation { object, result }| {
+            (result.is_ok() || !has_role(current[*object], Role::Support), *object)
+        });
+        for Translation { object, result } in translations {
             let manifest = current[object];
             match result {
                 Ok(Meaning::Policy(model, code)) => {
@@ -66,13 +82,19 @@ impl<'a> Declared<'a> {
                 Err(Invalid { faults, .. }) => return Err(manifest.site.invalid(faults).into()),
             }
         }
-        for manifest in current.into_iter().filter(|manifest| manifest.group() == GROUP) {
-            declared.add(manifest).map_err(|faults| manifest.site.invalid(faults))?;
+        for manifest in current.into_iter().filter(|object| object.group() == GROUP && object.kind() == "PolicyWaiver")
+        {
+            let waiver = named(manifest).and_then(|manifest| read::<PolicyWaiver, _>(manifest, Waiver::new));
+            declared.waivers.push(waiver.map_err(|faults| manifest.site.invalid(faults))?);
         }
-        // In the order of the files, in which they are rendered.
-        declared.policies.sort_by_key(|declaration| std::ptr::from_ref(declaration.manifest));
-        declared.templates.sort_by_key(|declaration| std::ptr::from_ref(declaration.manifest));
         Ok(declared)
+    }
+
+    /// The manifest of each policy and template.
+    pub(super) fn manifests(&self) -> HashMap<Id, Manifest> {
+        let policies = self.policies.iter().map(|policy| (policy.model.id.clone(), policy.manifest.clone()));
+        let templates = self.templates.iter().map(|template| (template.model.id.clone(), template.manifest.clone()));
+        policies.chain(templates).collect()
     }
 
     /// Of two definitions of one thing the later counts, as it would in `kubectl apply`.
@@ -91,29 +113,29 @@ impl<'a> Declared<'a> {
         }
         manifests.iter().filter(|manifest| !replaced.contains(&std::ptr::from_ref(*manifest))).collect()
     }
+}
 
-    fn add(&mut self, manifest: &'a Manifest) -> Result<(), Vec<InvalidSpec>> {
-        let value = || manifest.value.unpacked().into_owned();
-        let one = |fault| vec![fault];
-        if RUNNABLE.contains(&manifest.kind()) && manifest.name().is_empty() {
-            return Err(one(InvalidSpec::new("metadata.name", "is required")));
-        }
-        let mut policy = |model| self.policies.push(Declaration { model, manifest, code: manifest });
-        let mut template = |model| self.templates.push(Declaration { model, manifest, code: manifest });
-        match manifest.kind() {
-            "WasmPolicy" => policy(decode_resource::<WasmPolicy>(value())?.to_model().map_err(one)?),
-            "ClusterWasmPolicy" => {
-                policy(decode_resource::<ClusterWasmPolicy>(value())?.to_model().map_err(one)?);
-            }
-            "WasmTemplate" => template(decode_resource::<WasmTemplate>(value())?.to_model().map_err(one)?),
-            "ClusterWasmTemplate" => {
-                template(decode_resource::<ClusterWasmTemplate>(value())?.to_model().map_err(one)?);
-            }
-            "PolicyWaiver" => {
-                self.waivers.push(Waiver::new(&decode_resource::<PolicyWaiver>(value())?).map_err(one)?);
-            }
-            _ => {}
-        }
-        Ok(())
+fn named(manifest: &Manifest) -> Result<&Manifest, Vec<InvalidSpec>> {
+    if manifest.name().is_empty() { Err(vec![InvalidSpec::new("metadata.name", "is required")]) } else { Ok(manifest) }
+}
+
+fn read_policy(manifest: &Manifest) -> Result<Policy, Vec<InvalidSpec>> {
+    match manifest.kind() {
+        "WasmPolicy" => read(manifest, WasmPolicy::to_model),
+        _ => read(manifest, ClusterWasmPolicy::to_model),
     }
+}
+
+pub(crate) fn read_template(manifest: &Manifest) -> Result<Template, Vec<InvalidSpec>> {
+    match manifest.kind() {
+        "WasmTemplate" => read(manifest, WasmTemplate::to_model),
+        _ => read(manifest, ClusterWasmTemplate::to_model),
+    }
+}
+
+fn read<K: schemars::JsonSchema + serde::de::DeserializeOwned + 'static, T>(
+    manifest: &Manifest,
+    to_model: impl Fn(&K) -> Result<T, InvalidSpec>,
+) -> Result<T, Vec<InvalidSpec>> {
+    to_model(&decode_resource(manifest.value.unpacked().into_owned())?).map_err(|fault| vec![fault])
 }

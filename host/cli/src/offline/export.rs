@@ -1,4 +1,4 @@
-//! The index that `witgate export` writes. The files that it lists stand for a cluster, and are never judged.
+//! The index that `witgate export` writes. The files that it lists stand for a cluster, and are never checked.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::{
     GROUP,
-    format::UNLOADED,
     model::Owner,
     resources::{KindSelector, Operation},
     schema::decode_resource,
@@ -30,20 +29,20 @@ const KIND: &str = "ClusterExport";
 pub(crate) struct Index {
     /// False while the files are being replaced.
     pub(crate) complete: bool,
-    /// Those whose policies it holds. Empty means all.
+    /// The namespaces whose policies the export holds. Empty means all.
     pub(crate) namespaces: Vec<String>,
-    pub(crate) installation: Installation,
-    pub(crate) data: Vec<Held>,
+    pub(crate) installation: ControllerFlags,
+    pub(crate) data: Vec<ExportedKind>,
     /// A sentence for each thing that may make a verdict differ from the cluster's.
     pub(crate) left_out: Vec<String>,
-    /// Relative to the index.
+    /// Paths relative to the index.
     pub(crate) files: BTreeSet<String>,
 }
 
-/// The controller's flags that bear on a verdict.
+/// The controller's flags that affect a verdict.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Installation {
+pub(crate) struct ControllerFlags {
     pub(crate) namespace: String,
     pub(crate) exempt_namespaces: Vec<String>,
     pub(crate) tenant_kinds: Vec<KindSelector>,
@@ -53,9 +52,9 @@ pub(crate) struct Installation {
     pub(crate) limits: Vec<String>,
 }
 
-/// A kind whose objects were exported, so that one that is absent does not exist.
+/// A kind whose objects were exported, so an object that is not in the files is not in the cluster.
 #[derive(Clone, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Held {
+pub(crate) struct ExportedKind {
     pub(crate) group: String,
     pub(crate) kind: String,
     /// Empty means all.
@@ -65,12 +64,12 @@ pub(crate) struct Held {
 /// An export among the files.
 pub(crate) struct Export {
     pub(crate) index: Arc<Index>,
-    /// How many of the objects are its own. They come first, so that any other of the same name replaces them.
+    /// How many of the objects are from the export. They come first, so another object of the same name replaces them.
     pub(crate) size: usize,
 }
 
 /// The chart's defaults.
-impl Default for Installation {
+impl Default for ControllerFlags {
     fn default() -> Self {
         Self {
             namespace: "witgate-system".to_owned(),
@@ -84,14 +83,18 @@ impl Default for Installation {
 }
 
 impl Index {
-    pub(crate) fn read(manifest: &Manifest) -> Option<Result<Self, Error>> {
-        let decode = || decode_resource(Value::clone(&manifest.value)).map_err(|faults| manifest.site.invalid(faults));
-        is_index(manifest).then(decode)
+    pub(crate) fn is_index(manifest: &Manifest) -> bool {
+        manifest.kind() == KIND && manifest.api_version() == API_VERSION
+    }
+
+    pub(crate) fn read(manifest: &Manifest) -> Result<Self, Error> {
+        decode_resource(Value::clone(&manifest.value)).map_err(|faults| manifest.site.invalid(faults))
     }
 
     pub(crate) fn to_object(&self) -> Value {
         let mut object = json!(self);
-        (object["apiVersion"], object["kind"]) = (API_VERSION.into(), KIND.into());
+        object["apiVersion"] = API_VERSION.into();
+        object["kind"] = KIND.into();
         object
     }
 
@@ -103,8 +106,9 @@ impl Index {
 
     /// Whether it holds all of a kind in `namespace`, or without one everywhere.
     pub(crate) fn holds(&self, group: &str, kind: &str, namespace: Option<&str>) -> bool {
-        let covers =
-            |held: &Held| held.namespaces.is_empty() || held.namespaces.iter().any(|own| Some(&**own) == namespace);
+        let covers = |held: &ExportedKind| {
+            held.namespaces.is_empty() || held.namespaces.iter().any(|name| Some(&**name) == namespace)
+        };
         self.data.iter().any(|held| held.group == group && held.kind == kind && covers(held))
     }
 }
@@ -112,62 +116,65 @@ impl Index {
 impl Export {
     /// Takes the index out of `files`, and moves the objects of the files that it lists to the front.
     pub(crate) fn take(files: &mut Manifests) -> Result<Option<Self>, Error> {
-        let indexes: Vec<_> = files.objects.extract_if(.., |object| is_index(object)).collect();
-        let Some((manifest, index)) = indexes.first().and_then(|own| Some((own, Index::read(own)?))) else {
-            return Ok(None);
-        };
-        let index = index?;
+        let indexes: Vec<_> = files.objects.extract_if(.., |object| Index::is_index(object)).collect();
+        let Some(manifest) = indexes.first() else { return Ok(None) };
+        let index = Index::read(manifest)?;
         if let Some(second) = indexes.get(1) {
             return Err(second.site.error("kind", format!("there is another export at {}; give one", manifest.site)));
         }
         if !index.complete {
             return Err(manifest.site.error("complete", "this export was interrupted; run witgate export again"));
         }
-        index.left_out.iter().for_each(|gap| terminal::warn(format_args!("left out of the export: {gap}")));
+        for gap in &index.left_out {
+            terminal::warn(format_args!("left out of the export: {gap}"));
+        }
         let directory = manifest.site.file().path().parent().unwrap_or(Path::new(""));
-        let locate = |file: &String| {
+        let mut listed = HashMap::new();
+        for file in &index.files {
             let missing = |error| manifest.site.error("files", format!("cannot find {file:?}: {error}; export again"));
-            directory.join(file).canonicalize().map_err(missing)
-        };
-        let listed = index.files.iter().map(|file| Ok((locate(file)?, file)));
-        let listed: HashMap<PathBuf, &String> = listed.collect::<Result<_, Error>>()?;
-        let (mut last, mut read) = ((PathBuf::new(), false), HashSet::<&String>::new());
+            listed.insert(directory.join(file).canonicalize().map_err(missing)?, file);
+        }
+        let mut read = HashSet::<&String>::new();
+        // The objects of one file follow each other, so each path is resolved once.
+        let mut last_path = PathBuf::new();
+        let mut last_is_listed = false;
         let is_listed = |object: &mut Manifest| {
             let path = object.site.file().path();
-            if last.0 != path {
-                let own = path.canonicalize().ok().and_then(|path| listed.get(&path));
-                read.extend(own.copied());
-                last = (path.to_owned(), own.is_some());
+            if last_path != path {
+                let file = path.canonicalize().ok().and_then(|path| listed.get(&path));
+                read.extend(file.copied());
+                last_path = path.to_owned();
+                last_is_listed = file.is_some();
             }
-            last.1
+            last_is_listed
         };
-        let own: Vec<_> = files.objects.extract_if(.., is_listed).collect();
-        // What is missing would pass for absent from the cluster.
+        let exported: Vec<_> = files.objects.extract_if(.., is_listed).collect();
+        // The objects of a missing file would look absent from the cluster.
         if let Some(file) = index.files.iter().find(|file| file.ends_with(".yaml") && !read.contains(file)) {
             let cause = format!("{file:?} is empty or not among the files; give the export's whole directory");
             return Err(manifest.site.error("files", cause));
         }
-        let size = own.len();
-        files.objects.splice(..0, own);
+        let size = exported.len();
+        files.objects.splice(..0, exported);
         Ok(Some(Self { index: Arc::new(index), size }))
     }
 
-    /// The controller's. One that this version does not know cannot matter to it.
+    /// The controller's limits. A limit that this version does not know is skipped.
     pub(crate) fn limits(&self) -> impl Iterator<Item = Setting> {
         self.index.installation.limits.iter().filter_map(|setting| setting.parse().ok())
     }
 
-    /// The one namespace that it was made for.
+    /// The export's namespace, if it has exactly one.
     pub(crate) fn home(&self) -> Option<&str> {
         if let [only] = self.index.namespaces.as_slice() { Some(only) } else { None }
     }
 
-    /// Drops its tenants' policies but for those of `namespaces`, which spares loading them. Says how many went.
+    /// Drops the policies of the tenants outside `namespaces`, to save loading them. Returns how many it dropped.
     pub(crate) fn narrow(&mut self, files: &mut Manifests, namespaces: &BTreeSet<String>) -> usize {
-        let is_idle = |object: &mut Manifest| {
-            object.group() == GROUP && object.namespace().is_some_and(|own| !namespaces.contains(own))
+        let is_unused = |object: &mut Manifest| {
+            object.group() == GROUP && object.namespace().is_some_and(|name| !namespaces.contains(name))
         };
-        let dropped = files.objects.extract_if(..self.size, is_idle).count();
+        let dropped = files.objects.extract_if(..self.size, is_unused).count();
         self.size -= dropped;
         dropped
     }
@@ -179,13 +186,4 @@ pub(crate) fn module_directory(owner: &Owner) -> Vec<&str> {
         Owner::Cluster => vec!["modules", "cluster"],
         Owner::Tenant(namespace) => vec!["modules", "namespaces", namespace],
     }
-}
-
-/// Why the cluster could not load this policy.
-pub(super) fn unloaded(policy: &Manifest) -> Option<&str> {
-    policy.value["metadata"]["annotations"][UNLOADED].as_str()
-}
-
-fn is_index(manifest: &Manifest) -> bool {
-    manifest.kind() == KIND && manifest.api_version() == API_VERSION
 }

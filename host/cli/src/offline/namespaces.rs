@@ -1,12 +1,12 @@
 //! The Namespace of a request. One that the files do not hold is assumed only while no verdict depends on more than its
-//! name, since a policy that was skipped for want of a label would pass for one that allows.
+//! name, since a policy that is skipped because of a missing label would seem to allow the object.
 
 use std::sync::{
     Arc,
     atomic::{AtomicBool, Ordering},
 };
 
-use witgate_api::model::{Id, Point, Policy, Rule, Source};
+use witgate_api::model::{Id, Point, Policy, Source};
 use witgate_evaluate::{EvalOptions, Evaluator, Files, LoadedPolicy, PolicySet, Review, World};
 use witgate_semantics::{NAMESPACE_NAME_LABEL, bare_namespace};
 
@@ -17,8 +17,9 @@ pub(super) struct Namespaces {
     files: Arc<Files>,
     home: Option<String>,
     missing: MissingNamespace,
-    of_witgate: Dependents,
-    of_gatekeeper: Dependents,
+    /// The policies whose format always requires the Namespace to be among the files.
+    strict: Dependents,
+    lenient: Dependents,
     has_warned: AtomicBool,
 }
 
@@ -31,19 +32,19 @@ struct Dependents(Option<PolicySet>);
     "{dependent} depends on the Namespace {name}, which is not among the files; add it, with the labels that it has or \
     will have in the cluster"
 )]
-pub(crate) struct NamespaceNeeded {
-    pub(crate) dependent: Id,
-    pub(crate) name: String,
+pub(super) struct NamespaceNeeded {
+    pub(super) dependent: Id,
+    pub(super) name: String,
 }
 
 impl Namespaces {
-    pub(super) fn new(policies: &PolicySet, files: Arc<Files>, conventions: &Simulation) -> Self {
+    pub(super) fn new(policies: &PolicySet, files: Arc<Files>, simulation: &Simulation) -> Self {
         Self {
             files,
-            home: conventions.home.clone(),
-            missing: conventions.missing_namespace,
-            of_witgate: Dependents::new(policies, true),
-            of_gatekeeper: Dependents::new(policies, false),
+            home: simulation.home.clone(),
+            missing: simulation.missing_namespace,
+            strict: Dependents::new(policies, true),
+            lenient: Dependents::new(policies, false),
             has_warned: AtomicBool::new(false),
         }
     }
@@ -64,18 +65,18 @@ impl Namespaces {
         point: Point,
         world: &dyn World,
     ) -> Result<(), NamespaceNeeded> {
-        let has_dependents = self.of_witgate.0.is_some() || self.of_gatekeeper.0.is_some();
+        let has_dependents = self.strict.0.is_some() || self.lenient.0.is_some();
         let is_missing = |name: &&str| self.files.held_namespace(name).is_none() && self.is_namespaced(review);
         let Some(name) = review.namespace().filter(|_| has_dependents).filter(is_missing) else { return Ok(()) };
         let assumed = review.clone().with_namespace(Some(bare_namespace(name).into()));
         let is_home = self.home.as_deref() == Some(name);
-        let mut dependent = self.of_witgate.first(evaluator, &assumed, point, world).await;
+        let mut dependent = self.strict.first(evaluator, &assumed, point, world).await;
         if dependent.is_none() && (self.missing == MissingNamespace::Error || is_home && name != "default") {
-            dependent = self.of_gatekeeper.first(evaluator, &assumed, point, world).await;
+            dependent = self.lenient.first(evaluator, &assumed, point, world).await;
         } else if is_home
             && !self.has_warned.load(Ordering::Relaxed)
             && dependent.is_none()
-            && self.of_gatekeeper.first(evaluator, &assumed, point, world).await.is_some()
+            && self.lenient.first(evaluator, &assumed, point, world).await.is_some()
             && !self.has_warned.swap(true, Ordering::Relaxed)
         {
             terminal::warn(
@@ -92,18 +93,18 @@ impl Namespaces {
 
 impl Dependents {
     fn new(policies: &PolicySet, requires_file: bool) -> Self {
-        let of_origin =
+        let selected =
             policies.policies().filter(|policy| policy.policy().conventions.requires_namespace_file == requires_file);
-        let stand_ins: Vec<_> = of_origin.filter_map(|policy| stand_in(policy)).collect();
-        let is_expansion = |policy: &&Arc<LoadedPolicy>| matches!(policy.policy().rule(), Some(Rule::Expansion(_)));
-        let expansions = policies.policies().filter(is_expansion).cloned();
+        let stand_ins: Vec<_> = selected.filter_map(|policy| stand_in(policy)).collect();
+        let expansions = policies.policies().filter(|policy| policy.policy().expansion().is_some()).cloned();
         Self((!stand_ins.is_empty()).then(|| policies.with_only(stand_ins.into_iter().chain(expansions))))
     }
 
     async fn first(&self, evaluator: &Evaluator, review: &Review, point: Point, world: &dyn World) -> Option<Id> {
-        let (stand_ins, pass) = (self.0.as_ref()?, EvalOptions::new(point, evaluator.limits()));
-        // Boxed, since most runs never come here and its state is large.
-        let findings = Box::pin(evaluator.validate(stand_ins, review, pass, world)).await;
+        let stand_ins = self.0.as_ref()?;
+        let options = EvalOptions::new(point, evaluator.limits());
+        // Boxed, since most runs never come here and this future is large.
+        let findings = Box::pin(evaluator.validate(stand_ins, review, options, world)).await;
         let mut reached = findings.iter().filter(|finding| finding.policy.policy().rule().is_none());
         reached.find(|finding| finding.waiver.is_none()).map(|finding| finding.policy.id().clone())
     }

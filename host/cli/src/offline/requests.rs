@@ -10,12 +10,12 @@ use super::warn;
 
 const OPERATIONS: [Operation; 4] = [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect];
 
-/// gator shows policies whatever operation a sample names, and its suite was written for that.
+/// gator shows policies whatever operation a sample names, and suites rely on that.
 pub(super) fn read_request(mut review: Value, site: &Site) -> Result<Review, Error> {
     request::check_review(&review).map_err(|fault| site.invalid([fault]))?;
-    let is_odd = |name: &&str| !name.is_empty() && OPERATIONS.iter().all(|operation| operation.name() != *name);
-    let odd = review["request"]["operation"].as_str().filter(is_odd).map(str::to_owned);
-    if let Some(written) = &odd {
+    let is_unknown = |name: &&str| !name.is_empty() && OPERATIONS.iter().all(|operation| operation.name() != *name);
+    let unknown = review["request"]["operation"].as_str().filter(is_unknown).map(str::to_owned);
+    if let Some(written) = &unknown {
         let meant = OPERATIONS.map(Operation::name).into_iter().find(|name| name.eq_ignore_ascii_case(written));
         let sent = meant.unwrap_or("CREATE, UPDATE, DELETE or CONNECT");
         warn(&site.error("request.operation", format!("policies are shown {written:?}, where a cluster sends {sent}")));
@@ -23,13 +23,13 @@ pub(super) fn read_request(mut review: Value, site: &Site) -> Result<Review, Err
     }
     let json = serde_json::to_string(&review["request"]).map_err(|error| site.error("request", error))?;
     let read = Review::from_request(&json).map_err(|error| site.error("request", error))?;
-    Ok(match odd {
+    Ok(match unknown {
         Some(written) => read.with_operation_as_written(written),
         None => read,
     })
 }
 
-/// Of an AdmissionReview, the object in it.
+/// The object itself, or the object in an AdmissionReview.
 pub(super) fn object_of(manifest: &Manifest) -> Packed {
     if !is_request(manifest) {
         return manifest.value.clone();
@@ -40,11 +40,11 @@ pub(super) fn object_of(manifest: &Manifest) -> Packed {
 
 /// The namespace that an object states, or that of the request in an AdmissionReview.
 pub(crate) fn namespace_of(manifest: &Manifest) -> Option<String> {
-    let of_request = || {
-        let request = &manifest.value.unpacked()["request"];
-        request["namespace"].as_str().or(request["object"]["metadata"]["namespace"].as_str()).map(str::to_owned)
-    };
-    manifest.namespace().map(str::to_owned).or_else(|| is_request(manifest).then(of_request)?)
+    if manifest.namespace().is_some() || !is_request(manifest) {
+        return manifest.namespace().map(str::to_owned);
+    }
+    let request = &manifest.value.unpacked()["request"];
+    request["namespace"].as_str().or(request["object"]["metadata"]["namespace"].as_str()).map(str::to_owned)
 }
 
 pub(super) fn is_request(manifest: &Manifest) -> bool {

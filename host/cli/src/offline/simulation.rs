@@ -1,4 +1,4 @@
-//! All that differs between gator's way to judge files and a cluster's, as settings of the one admission chain.
+//! All that differs between gator's way to check files and a cluster's, as settings of the one admission chain.
 
 use serde_json::{Value, json};
 use witgate_api::model::Point;
@@ -7,7 +7,7 @@ use witgate_api::model::Point;
 pub(crate) struct Simulation {
     /// Selects among a Constraint's scoped actions.
     pub(super) point: Point,
-    /// Who creates the objects, which then get the API server's checks, defaults and plugins. With None they are judged
+    /// Who creates the objects, which then get the API server's checks, defaults and plugins. With None they are checked
     /// as they are written.
     pub(super) creator: Option<Value>,
     /// Whether each webhook entry is called on its own, and again after a change. Otherwise one call asks all policies.
@@ -18,7 +18,7 @@ pub(crate) struct Simulation {
     pub(super) missing_namespace: MissingNamespace,
 }
 
-/// Who judges what controllers make of a workload.
+/// Which policies check the objects that controllers make of a workload.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Workloads {
     Ignored,
@@ -65,7 +65,7 @@ impl Simulation {
         Self { workloads: Workloads::Ignored, ..self }
     }
 
-    /// A controller's request is a cluster's, however its workload was judged.
+    /// A controller's request is a cluster's, however its workload was checked.
     pub(super) fn for_controllers(&self) -> Self {
         let of_cluster = Self::of_cluster("", "", &[]);
         Self { home: self.home.clone(), missing_namespace: self.missing_namespace, ..of_cluster }

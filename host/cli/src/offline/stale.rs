@@ -15,7 +15,7 @@ use super::warn;
 use crate::verbs::{default_output, packaged_text};
 
 /// `component` is named at `field` of `site`. A package holds its source, so a later change is certain, and an error. For
-/// a compiled guest there are only the files' times, which a checkout upsets, and so it gets a warning.
+/// a compiled guest there are only the files' times, which a checkout changes, and so it gets a warning.
 pub(super) fn check(component: &Path, bytes: &[u8], site: &Site, field: &str, limits: &Limits) -> Result<(), Error> {
     let Some(built) = modified(component) else { return Ok(()) };
     let packaged = match package::unpack(bytes, limits) {
@@ -23,7 +23,7 @@ pub(super) fn check(component: &Path, bytes: &[u8], site: &Site, field: &str, li
         _ => None,
     };
     let is_newer = |path: &Path| modified(path).is_some_and(|time| time > built);
-    // With `build -o`, a component may lie apart from its project. The manifest mostly does not.
+    // With `build -o`, a component may be outside its project. The manifest is usually inside.
     for directory in [directory_of(component), directory_of(site.file().path())] {
         let changed = match &packaged {
             Some(source) => changed_text(source, directory, limits),

@@ -30,7 +30,8 @@ impl Offline {
 
     /// A tenant's Namespace, unless the template selects it by what only the real one can tell.
     fn assumed_namespace(&self, template: &LoadedTemplate) -> Result<Option<Value>, Error> {
-        let (id, for_each) = (template.id(), &template.template().for_each);
+        let id = template.id();
+        let for_each = &template.template().for_each;
         let Some(name) = &id.namespace else { return Ok(None) };
         let keys = |selector: &Option<LabelSelector>| -> Vec<String> {
             let Some(LabelSelector { match_labels, match_expressions }) = selector.clone() else { return Vec::new() };
@@ -46,20 +47,18 @@ impl Offline {
         Ok(Some(bare_namespace(name)))
     }
 
-    /// At the line of the source, where the engine names one.
+    /// Places the error at a line of the source, if the engine names one.
     pub(crate) fn locate_failure(&self, template: &LoadedTemplate, subject: &Value, error: &RenderError) -> Error {
         let site = &self.manifests[template.id()].site;
         let cause = |message: &dyn std::fmt::Display| format!("rendering for {}: {message}", describe(subject));
         let in_source = match (&template.template().source, error) {
             (Source::Inline(program), RenderError::Guest(Failure::Reported(message))) => {
                 // Where each file is a template of its own, the message starts with its name.
-                let named = program
-                    .files
-                    .iter()
-                    .find_map(|file| Some((file, message.strip_prefix(&*file.name)?.strip_prefix(": ")?)));
-                let (file, message) =
-                    named.map_or((program.files.first(), &**message), |(file, rest)| (Some(file), rest));
-                file.zip(split_line(message))
+                let without_name = |name: &str| message.strip_prefix(name)?.strip_prefix(": ");
+                match program.files.iter().find_map(|file| Some((file, without_name(&file.name)?))) {
+                    Some((file, rest)) => Some(file).zip(split_line(rest)),
+                    None => program.files.first().zip(split_line(message)),
+                }
             }
             _ => None,
         };

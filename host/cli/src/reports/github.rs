@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{Check, Level, Place, remarks};
-use crate::{offline, terminal::plain};
+use crate::{offline, output::print, terminal::plain};
 
 pub(super) fn write(out: &mut impl Write, checks: &[Check]) -> io::Result<()> {
     remarks(checks).try_for_each(|(check, remark)| {
@@ -17,7 +17,7 @@ pub(super) fn write(out: &mut impl Write, checks: &[Check]) -> io::Result<()> {
 pub(super) fn annotate_faults(error: &anyhow::Error) -> io::Result<()> {
     let breaks_schema = || error.downcast_ref().map(|offline::BreaksSchema(faults)| faults);
     let Some(faults) = error.downcast_ref::<witgate_manifest::Error>().or_else(breaks_schema) else { return Ok(()) };
-    offline::print(|out| {
+    print(|out| {
         faults.places().try_for_each(|(file, line, cause)| {
             annotate(out, Level::Error, &Place::new(Path::new(file), line), "witgate", cause)
         })

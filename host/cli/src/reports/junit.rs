@@ -7,7 +7,7 @@ use std::{
 };
 
 use quick_xml::{
-    Writer,
+    ElementWriter, Writer,
     events::{BytesDecl, BytesText, Event},
 };
 
@@ -16,42 +16,42 @@ use crate::terminal::{plain, printable};
 
 pub(super) fn write(out: &mut impl Write, checks: &[Check]) -> io::Result<()> {
     let mut files = BTreeMap::<_, Vec<_>>::new();
-    checks.iter().for_each(|check| files.entry(&check.place.file).or_default().push(check));
+    for check in checks {
+        files.entry(&check.place.file).or_default().push(check);
+    }
     let mut xml = Writer::new_with_indent(&mut *out, b' ', 2);
     xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
-    let all = summary("witgate", &Vec::from_iter(checks));
-    xml.create_element("testsuites").with_attributes(attributes(&all)).write_inner_content(|xml| {
-        files.iter().try_for_each(|(file, checks)| {
-            let own = summary(file, checks);
-            let suite = xml.create_element("testsuite").with_attributes(attributes(&own));
-            suite.write_inner_content(|xml| checks.iter().try_for_each(|check| write_case(xml, check))).map(drop)
-        })
+    with_totals(xml.create_element("testsuites"), "witgate", &Vec::from_iter(checks)).write_inner_content(|xml| {
+        for (file, checks) in &files {
+            let suite = with_totals(xml.create_element("testsuite"), file, checks);
+            suite.write_inner_content(|xml| checks.iter().try_for_each(|check| write_case(xml, check)))?;
+        }
+        Ok(())
     })?;
     writeln!(out)
 }
 
-fn summary(name: &str, checks: &[&Check]) -> [(&'static str, String); 6] {
+fn with_totals<'a, W>(element: ElementWriter<'a, W>, name: &str, checks: &[&Check]) -> ElementWriter<'a, W> {
     let fails = |check: &&&Check| check.remarks.iter().any(|remark| remark.level == Level::Error);
-    [
-        ("name", attribute(name)),
-        ("tests", checks.len().to_string()),
-        ("failures", checks.iter().filter(fails).count().to_string()),
-        ("errors", 0.to_string()),
-        ("skipped", checks.iter().filter(|check| check.skipped).count().to_string()),
-        ("time", seconds(checks.iter().map(|check| check.took).sum())),
-    ]
+    element.with_attributes([
+        ("name", &*attribute(name)),
+        ("tests", &*checks.len().to_string()),
+        ("failures", &*checks.iter().filter(fails).count().to_string()),
+        ("errors", "0"),
+        ("skipped", &*checks.iter().filter(|check| check.skipped).count().to_string()),
+        ("time", &*seconds(checks.iter().map(|check| check.took).sum())),
+    ])
 }
 
 fn write_case(xml: &mut Writer<impl Write>, check: &Check) -> io::Result<()> {
     let Check { name, place, took, skipped, remarks } = check;
-    let own = [
-        ("name", attribute(name)),
-        ("classname", attribute(&place.file)),
-        ("file", attribute(&place.file)),
-        ("line", place.line.to_string()),
-        ("time", seconds(*took)),
-    ];
-    let case = xml.create_element("testcase").with_attributes(attributes(&own));
+    let case = xml.create_element("testcase").with_attributes([
+        ("name", &*attribute(name)),
+        ("classname", &*attribute(&place.file)),
+        ("file", &*attribute(&place.file)),
+        ("line", &*place.line.to_string()),
+        ("time", &*seconds(*took)),
+    ]);
     if remarks.is_empty() && !skipped {
         return case.write_empty().map(drop);
     }
@@ -66,8 +66,8 @@ fn write_case(xml: &mut Writer<impl Write>, check: &Check) -> io::Result<()> {
         }
         // Readers take one failure for a case.
         if let Some(first) = errors.first() {
-            let own = [("message", attribute(&first.message)), ("type", attribute(&first.rule))];
-            let failure = xml.create_element("failure").with_attributes(attributes(&own));
+            let (message, rule) = (attribute(&first.message), attribute(&first.rule));
+            let failure = xml.create_element("failure").with_attributes([("message", &*message), ("type", &*rule)]);
             failure.write_text_content(BytesText::new(&listed(&errors)))?;
         }
         if !others.is_empty() {
@@ -78,15 +78,11 @@ fn write_case(xml: &mut Writer<impl Write>, check: &Check) -> io::Result<()> {
     case.write_inner_content(contents).map(drop)
 }
 
-fn attributes<'a>(all: &'a [(&'static str, String)]) -> impl Iterator<Item = (&'a str, &'a str)> {
-    all.iter().map(|(name, value)| (*name, value.as_str()))
-}
-
 fn attribute(text: &str) -> String {
     legal(printable(text))
 }
 
-/// XML 1.0 has no way to write these two, nor most control characters.
+/// XML 1.0 has no way to write U+FFFE or U+FFFF, nor most control characters.
 fn legal(text: String) -> String {
     text.replace('\u{fffe}', r"\u{fffe}").replace('\u{ffff}', r"\u{ffff}")
 }

@@ -24,8 +24,8 @@ pub(crate) struct Place {
 impl Place {
     pub(super) fn new(path: &Path, line: usize) -> Self {
         // A CI system does not find `a/../b`.
-        let climbs = path.components().any(|part| part == Component::ParentDir);
-        let absolute = if climbs { path.canonicalize() } else { path::absolute(path) };
+        let has_parent_dir = path.components().any(|part| part == Component::ParentDir);
+        let absolute = if has_parent_dir { path.canonicalize() } else { path::absolute(path) };
         let absolute = absolute.unwrap_or_else(|_| path.to_owned());
         let workspace = env::var_os("GITHUB_WORKSPACE").map(PathBuf::from);
         let roots = [workspace.as_ref().and_then(|root| root.canonicalize().ok()), workspace, env::current_dir().ok()];
@@ -39,7 +39,7 @@ impl Place {
     }
 }
 
-/// Places objects, and those that Helm has piped in in their charts' templates.
+/// Finds the place of each object. For an object that Helm has piped in, that place is in the chart's template.
 pub(crate) struct Places<'a> {
     chart: Option<&'a Path>,
     limits: &'a Limits,
@@ -61,7 +61,8 @@ impl<'a> Places<'a> {
 
     /// Objects must be asked for in their order.
     pub(crate) fn of(&mut self, object: &Manifest) -> Place {
-        let (file, line) = (object.site.file(), object.site.line(""));
+        let file = object.site.file();
+        let line = object.site.line("");
         if file.path() != PIPED {
             return Place::new(file.path(), line);
         }
@@ -80,7 +81,8 @@ impl<'a> Places<'a> {
 }
 
 fn documents(text: &str) -> Vec<(usize, Option<String>)> {
-    let (mut documents, mut is_start) = (Vec::<(_, Option<String>)>::new(), true);
+    let mut documents = Vec::<(_, Option<String>)>::new();
+    let mut is_start = true;
     for (line, number) in text.lines().zip(1..) {
         let source = line.strip_prefix(SOURCE).filter(|_| is_start);
         is_start = line.split_whitespace().next() == Some("---") && line.starts_with('-');
@@ -112,9 +114,9 @@ impl Template {
         let mut kinds = HashMap::<_, Vec<_>>::new();
         for file in files.iter().filter_map(|file| file.read(limits).ok()) {
             for (line, number) in file.text().lines().zip(1..) {
-                let kind = line.strip_prefix("kind:").and_then(|rest| rest.split_whitespace().next());
-                let kind = kind.map(|kind| kind.trim_matches(['"', '\'']));
-                kind.into_iter().for_each(|kind| kinds.entry(kind.to_owned()).or_default().push(number));
+                if let Some(kind) = line.strip_prefix("kind:").and_then(|rest| rest.split_whitespace().next()) {
+                    kinds.entry(kind.trim_matches(['"', '\'']).to_owned()).or_default().push(number);
+                }
             }
         }
         kinds.values_mut().for_each(|lines| lines.reverse());

@@ -13,10 +13,10 @@ use std::{
 use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 /// Quicker work shows nothing.
-const PATIENCE: Duration = Duration::from_millis(300);
+const DELAY: Duration = Duration::from_millis(300);
 const TICK: Duration = Duration::from_millis(100);
 
-static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+pub(super) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 /// A bar, or without a total a spinner. It shows only on a terminal, and is erased when its last clone is dropped.
 #[derive(Clone)]
@@ -25,7 +25,7 @@ pub(crate) struct Progress(Option<Arc<Drawing>>);
 struct Drawing {
     bar: ProgressBar,
     stop: mpsc::Sender<()>,
-    painter: Option<JoinHandle<()>>,
+    thread: Option<JoinHandle<()>>,
 }
 
 impl Progress {
@@ -49,13 +49,16 @@ impl Progress {
         let bar = ProgressBar::with_draw_target(total.map(|total| total as u64), ProgressDrawTarget::hidden())
             .with_style(style.progress_chars("=> ").tick_chars("|/-\\ "))
             .with_message(super::printable(label));
-        let ((stop, stopped), drawn) = (mpsc::channel(), bar.clone());
-        let painter = thread::Builder::new().spawn(move || draw(drawn, &stopped)).ok();
-        Self(Some(Arc::new(Drawing { bar, stop, painter })))
+        let (stop, stopped) = mpsc::channel();
+        let drawn = bar.clone();
+        let thread = thread::Builder::new().spawn(move || draw(drawn, &stopped)).ok();
+        Self(Some(Arc::new(Drawing { bar, stop, thread })))
     }
 
     pub(crate) fn advance(&self, steps: usize) {
-        self.0.iter().for_each(|drawing| drawing.bar.inc(steps as u64));
+        if let Some(drawing) = &self.0 {
+            drawing.bar.inc(steps as u64);
+        }
     }
 
     /// Runs `job` as one step.
@@ -67,11 +70,11 @@ impl Progress {
 }
 
 fn draw(bar: ProgressBar, stopped: &mpsc::Receiver<()>) {
-    let goes_on = |time| stopped.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
-    if goes_on(PATIENCE) {
+    let is_running_after = |time| stopped.recv_timeout(time) == Err(RecvTimeoutError::Timeout);
+    if is_running_after(DELAY) {
         let bar = BARS.add(bar);
         bar.tick();
-        while goes_on(TICK) {
+        while is_running_after(TICK) {
             bar.tick();
         }
         bar.finish_and_clear();
@@ -83,11 +86,6 @@ impl Drop for Drawing {
     /// Waits until the line is erased, so that what is printed next stays.
     fn drop(&mut self) {
         let _ = self.stop.send(());
-        drop(self.painter.take().map(JoinHandle::join));
+        drop(self.thread.take().map(JoinHandle::join));
     }
-}
-
-/// Erases the bars while `write` runs.
-pub(super) fn set_aside(write: impl FnOnce()) {
-    BARS.suspend(write);
 }

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use input::{Input, has_extension};
-use source::{SourceFlags, Written};
+use source::{SourceFiles, SourceFlags};
 use witgate_api::model::Owner;
 use witgate_evaluate::{Evaluator, LoadError};
 use witgate_limits::Limits;
@@ -23,7 +23,10 @@ use witgate_sandbox::{
 };
 
 use super::push::read_component;
-use crate::{options::SandboxOptions, terminal::Progress};
+use crate::{
+    options::SandboxOptions,
+    terminal::{self, Progress},
+};
 
 const WASM_MAGIC: &[u8] = b"\0asm";
 
@@ -36,10 +39,10 @@ Examples:
   witgate build quota.jinja --kind Namespace
   wasmtime run policy.wasm < pod.yaml")]
 pub(crate) struct Args {
-    /// A project's directory, a source (.rego, .cel, .yaml of CEL, .jinja, .gotmpl), or a component
+    /// A project directory, a source file (.rego, .cel, .yaml with CEL, .jinja, .gotmpl), or a component
     #[arg(default_value = ".")]
     path: PathBuf,
-    /// Where to write the component [default: in the project or beside the file, and named after it]
+    /// The file to write [default: NAME.wasm in the project, or next to the source file]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
@@ -58,10 +61,10 @@ pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow:
 
     let made = match input {
         Input::Source(language, file) => {
-            let written = Written::read(language, &file, source, evaluator.limits())?;
-            let bytes = package_source(written.packaged.clone())?;
+            let files = SourceFiles::read(language, &file, source, evaluator.limits())?;
+            let bytes = package_source(files.packaged.clone())?;
             let loaded = compile(&evaluator, bytes.clone()).await;
-            return finish(&output, &bytes, &*loaded.map_err(|error| written.locate(error))?);
+            return finish(&output, &bytes, &*loaded.map_err(|error| files.locate(error))?);
         }
         Input::Rust(dir) => witgate_toolchain::build_component(&dir)?,
         Input::Python(dir) => witgate_toolchain::build_python(&dir, &tempfile::tempdir()?.path().join("app.wasm"))?,
@@ -79,9 +82,9 @@ pub(crate) fn default_output(path: &Path) -> Option<PathBuf> {
 
 /// What a package that was built now would hold for a source's main file.
 pub(crate) fn packaged_text(path: &Path, limits: &Limits) -> Option<String> {
-    let (Input::Source(notation, entry), _) = Input::at(path).ok()? else { return None };
-    let written = Written::read(notation, &entry, SourceFlags::default(), limits).ok()?;
-    written.packaged.files.into_iter().next().map(|file| file.text)
+    let (Input::Source(notation, main), _) = Input::at(path).ok()? else { return None };
+    let files = SourceFiles::read(notation, &main, SourceFlags::default(), limits).ok()?;
+    files.packaged.files.into_iter().next().map(|file| file.text)
 }
 
 /// Loads a file as the controller would.
@@ -110,27 +113,25 @@ fn package_source(source: PackagedSource) -> anyhow::Result<Vec<u8>> {
     Ok(witgate_embedded::package::of_source(source, engine.component)?)
 }
 
-/// `-o policy.rego` is an easy slip. Links are followed, as in writing.
+/// `-o policy.rego` is an easy mistake. Links are followed, as in writing.
 fn refuse_to_overwrite_text(output: &Path) -> anyhow::Result<()> {
-    let Some(target) = output.canonicalize().ok().filter(|it| it.is_file() && !has_extension(it, &["wasm"])) else {
+    let Some(target) = output.canonicalize().ok().filter(|path| path.is_file() && !has_extension(path, &["wasm"]))
+    else {
         return Ok(());
     };
     let mut start = Vec::new();
     let read = fs::File::open(target).and_then(|file| file.take(WASM_MAGIC.len() as u64).read_to_end(&mut start));
     read.with_context(|| format!("cannot read {}", output.display()))?;
-    let is_spare = start.is_empty() || start == WASM_MAGIC;
-    ensure!(is_spare, "{} is not a component, and would be overwritten; name a .wasm file", output.display());
+    let may_overwrite = start.is_empty() || start == WASM_MAGIC;
+    ensure!(may_overwrite, "{} is not a component, and would be overwritten; name a .wasm file", output.display());
     Ok(())
 }
 
 fn finish(output: &Path, bytes: &[u8], component: &Component) -> anyhow::Result<ExitCode> {
     write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?;
-    let (world, kibibytes) = (component.kind(), bytes.len().div_ceil(1024));
-    crate::terminal::note(format_args!(
-        "Built the {world} {} ({kibibytes} KiB, {})",
-        output.display(),
-        component.digest()
-    ));
+    let kind = component.kind();
+    let size = bytes.len().div_ceil(1024);
+    terminal::note(format_args!("Built the {kind} {} ({size} KiB, {})", output.display(), component.digest()));
     Ok(ExitCode::SUCCESS)
 }
 

@@ -5,6 +5,8 @@ use std::{io::Write, process::ExitCode};
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 
+use crate::output::print;
+
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
@@ -12,7 +14,7 @@ Examples:
   witgate completions zsh > ~/.zfunc/_witgate
   witgate completions fish > ~/.config/fish/completions/witgate.fish")]
 pub(crate) struct Args {
-    /// The shell to write for
+    /// The shell that will run the script
     shell: Shell,
 }
 
@@ -23,6 +25,6 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut offered = Command::new("witgate").version(env!("CARGO_PKG_VERSION")).subcommands(verbs);
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut offered, "witgate", &mut script);
-    crate::offline::print(|out| out.write_all(&script))?;
+    print(|out| out.write_all(&script))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -2,12 +2,11 @@
 
 use std::process::ExitCode;
 
-use tokio::signal::unix::{SignalKind, signal};
 use witgate_cluster::{Cluster, ConnectOptions};
 
 use crate::{
     formats::FormatOptions,
-    options::{LogOptions, SandboxOptions},
+    options::{LogOptions, SandboxOptions, shutdown_signal},
 };
 
 #[derive(clap::Args)]
@@ -29,13 +28,7 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     args.log.start()?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let shutdown = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
+    let shutdown = shutdown_signal()?;
     let cluster = Cluster::connect(&args.connect).await?;
     witgate_controller::run(args.controller, &args.formats.all(), cluster, args.sandbox.evaluator()?, shutdown).await?;
     Ok(ExitCode::SUCCESS)

@@ -9,64 +9,60 @@ use anyhow::Context;
 use witgate_cluster::{Cluster, ConnectOptions};
 use witgate_controller::admission::decisions::{self, Answer, Decision};
 
-use crate::terminal::{self, printable};
+use crate::{
+    output::{Output, Stdout},
+    terminal::{self, printable},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   witgate decisions -n team-a
   witgate decisions -n team-a --policy pinned-images -o json
-  witgate decisions -n witgate-system      # those of cluster policies")]
+  witgate decisions -n witgate-system      # decisions of cluster policies")]
 pub(crate) struct Args {
-    /// Only those of the policy with this name
+    /// Show only the decisions of this policy
     #[arg(long, value_name = "NAME")]
     policy: Option<String>,
-    #[arg(short, long, value_enum, default_value = "text")]
-    output: Format,
+    /// The output format
+    #[arg(short, long, default_value = "text", value_parser = Output::among(["text", "json"]))]
+    output: Output,
     #[command(flatten)]
-    origin: Origin,
+    source: DecisionSource,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Format {
-    Text,
-    Json,
-}
-
-/// Whose record to read.
+/// Which cluster and namespace to read the decisions of.
 #[derive(clap::Args)]
-pub(super) struct Origin {
-    /// The namespace, or for cluster policies witgate's own [default: the context's]
+pub(super) struct DecisionSource {
+    /// The namespace. For cluster policies, use witgate's namespace [default: the kubeconfig context's]
     #[arg(short, long)]
     namespace: Option<String>,
     #[command(flatten)]
     connect: ConnectOptions,
 }
 
-impl Origin {
-    pub(super) async fn connect(&self) -> anyhow::Result<Cluster> {
-        Ok(Cluster::connect(&self.connect).await?)
-    }
-
-    pub(super) async fn ask(&self, cluster: &Cluster, id: Option<&str>) -> anyhow::Result<Answer> {
+impl DecisionSource {
+    /// Gets the namespace's decisions, or only the decision `id`.
+    pub(super) async fn fetch(&self, id: Option<&str>) -> anyhow::Result<(Cluster, Answer)> {
+        let cluster = Cluster::connect(&self.connect).await?;
         let namespace = self.namespace.as_deref().unwrap_or(cluster.default_namespace());
         let answer = decisions::ask(cluster.client(), namespace, id).await;
         let answer = answer.with_context(|| format!("cannot read the decisions of the namespace {namespace}"))?;
         for replica in &answer.unreachable {
             terminal::warn(format_args!("the replica {replica} did not answer, so its decisions are missing"));
         }
-        Ok(answer)
+        Ok((cluster, answer))
     }
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let mut decisions = args.origin.ask(&args.origin.connect().await?, None).await?.decisions;
+    let (_cluster, Answer { mut decisions, .. }) = args.source.fetch(None).await?;
     decisions.retain(|decision| args.policy.as_ref().is_none_or(|name| decision.policy.name == *name));
-    let mut out = terminal::Stdout::lock();
+    let mut out = Stdout::lock();
     match args.output {
-        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&decisions)?)?,
-        Format::Text if decisions.is_empty() => crate::terminal::note("No recent denials, warnings or log lines."),
-        Format::Text => {
+        Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&decisions)?)?,
+        _ if decisions.is_empty() => terminal::note("No recent denials, warnings or log lines."),
+        _ => {
             for decision in &decisions {
                 let Decision { id, time, outcome, policy, user, .. } = decision;
                 let request = printable(&format!("{} by {user}", decision.request()));

@@ -9,49 +9,45 @@ use std::{
 
 use anyhow::{anyhow, ensure};
 use serde_json::Value;
-use witgate_api::{
-    format::Role,
-    model::Template,
-    resources::{ClusterWasmTemplate, ModuleReference, WasmTemplate},
-    schema::decode_resource,
-};
+use witgate_api::{format::Role, resources::ModuleReference};
 use witgate_cluster::{Cluster, ConnectOptions, explain};
 use witgate_controller::{
     installation::Installation,
     templating::{Differ, Difference},
 };
-use witgate_evaluate::Evaluator;
+use witgate_evaluate::{Evaluator, Files};
 use witgate_manifest::Manifest;
 use witgate_reconcile::{FieldChange, Verb};
 
 use crate::{
     formats::{FORMATS, FormatOptions},
-    offline::{self, Format, Offline},
+    offline::{self, Offline, Purpose},
     options::SandboxOptions,
+    output::{Output, print, write_json},
     terminal::{self, Progress, Tone, paint, plain, printable},
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  witgate diff                    # every template that you can list
-  witgate diff -f quota.yaml      # what applying this file would do")]
+  witgate diff                    # compare every template that you may list
+  witgate diff -f quota.yaml      # show what would change if you applied this file")]
 pub(crate) struct Args {
-    /// Only the stored templates with these names
+    /// Compare only the cluster's templates with these names
     #[arg(conflicts_with = "filenames")]
     names: Vec<String>,
-    /// A file or directory of templates to compare in place of the stored ones, or - for standard input
+    /// Compare the templates in this file or directory, instead of the cluster's. Use - for standard input
     #[arg(short, long = "filename", value_name = "PATH")]
     filenames: Vec<PathBuf>,
-    /// Only this namespace's WasmTemplates; with -f, the namespace of those that name none
+    /// Compare only this namespace's WasmTemplates. With -f, the namespace for templates that have none
     #[arg(short, long)]
     namespace: Option<String>,
-    /// One list of differences, in place of text
-    #[arg(short, long, ignore_case = true)]
-    output: Option<Format>,
+    /// Print one list of differences in this format, instead of text
+    #[arg(short, long, ignore_case = true, value_parser = Output::among(["json", "yaml"]))]
+    output: Option<Output>,
     /// Exit with 1 if anything differs
     #[arg(long)]
     exit_code: bool,
-    /// Where witgate is installed
+    /// The namespace in which witgate is installed
     #[arg(long, value_name = "NAME", default_value = "witgate-system")]
     witgate_namespace: String,
     #[command(flatten)]
@@ -61,12 +57,13 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (evaluator, cluster) = (args.sandbox.evaluator()?, Cluster::connect(&args.connect).await?);
+    let evaluator = args.sandbox.evaluator()?;
+    let cluster = Cluster::connect(&args.connect).await?;
     let home = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
     // A tenant may not read witgate's Deployment, and has none of the formats' templates either.
     let installation = Installation::read(cluster.clone(), evaluator.clone(), &args.witgate_namespace).await;
     let deployment = installation.ok().and_then(|installation| installation.deployment);
-    let options = FormatOptions::installed(deployment.as_ref()).unwrap_or_default();
+    let options = FormatOptions::installed(deployment.as_ref(), &[Role::Template]).unwrap_or_default();
     let differ =
         Differ::new(cluster.clone(), evaluator.clone(), options.template_kinds(), &args.witgate_namespace).await;
     let progress = Progress::new("Comparing with the cluster", None);
@@ -79,9 +76,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(problem) = differ.blind_spot() {
         terminal::warn(format_args!("deletions are not shown: {problem}"));
     }
-    offline::print(|out| match args.output {
-        Some(Format::Json) => offline::write_json(out, &differences),
-        Some(Format::Yaml) => out.write_all(witgate_manifest::to_yaml(&serde_json::json!(differences)).as_bytes()),
+    print(|out| match args.output {
+        Some(Output::Json) => write_json(out, &differences),
+        Some(_) => out.write_all(witgate_manifest::to_yaml(&serde_json::json!(differences)).as_bytes()),
         None if differences.is_empty() => writeln!(out, "Nothing would change."),
         None => {
             differences.iter().try_for_each(|difference| show(out, difference))?;
@@ -113,25 +110,27 @@ async fn of_files(
     let is_template = |object: &Manifest| FORMATS.role(object.group(), object.kind()) == Some(Role::Template);
     let is_module = |object: &Manifest| object.group() == witgate_api::GROUP && object.kind().contains("WasmModule");
     files.objects.retain(|object| is_template(object) || is_module(object));
-    ensure!(files.objects.iter().any(is_template), offline::NO_TEMPLATE);
-    for object in files.objects.iter_mut().filter(|own| own.kind().starts_with("Wasm") && own.namespace().is_none()) {
-        object.value.edit(|object| object["metadata"]["namespace"] = home.into());
-    }
+    ensure!(files.objects.iter().any(is_template), offline::no_template());
+    offline::set_namespace(&mut files, home);
     // Once applied, a template runs the module that is applied with it or else the cluster's, and no file beside it.
-    let place = |own: &Manifest, name: &str| {
-        (own.namespace().filter(|_| own.kind().starts_with("Wasm")).map(str::to_owned), name.to_owned())
+    let scopes = Files::default();
+    let module_key = |object: &Manifest, name: &str| {
+        let namespace = object.namespace().filter(|_| scopes.namespaced(object.api_version(), object.kind()));
+        (namespace.map(str::to_owned), name.to_owned())
     };
-    let modules = files.objects.iter().filter(|own| own.kind().ends_with("WasmModule"));
-    let given: HashSet<_> = modules.map(|own| place(own, own.name())).collect();
-    let runs_stored = |own: &mut Manifest| {
-        let named = own.value["spec"]["source"]["module"].as_str();
-        named.is_some_and(|text| !given.contains(&place(own, ModuleReference::parse(text).name)))
+    let modules = files.objects.iter().filter(|object| object.kind().ends_with("WasmModule"));
+    let given: HashSet<_> = modules.map(|module| module_key(module, module.name())).collect();
+    let runs_stored_module = |template: &mut Manifest| {
+        let named = template.value["spec"]["source"]["module"].as_str();
+        named.is_some_and(|text| !given.contains(&module_key(template, ModuleReference::parse(text).name)))
     };
-    let of_modules: Vec<_> = files.objects.extract_if(.., runs_stored).collect();
-    let of_modules: Vec<_> = of_modules.iter().map(model).collect::<Result<_, _>>()?;
-    let (mut differences, mut templates) =
-        (Vec::new(), Offline::load_templates(evaluator, files, options).await?.templates);
-    for template in of_modules {
+    let mut with_stored_module = Vec::new();
+    for manifest in files.objects.extract_if(.., runs_stored_module) {
+        with_stored_module.push(offline::read_template(&manifest).map_err(|faults| manifest.site.invalid(faults))?);
+    }
+    let mut templates = Offline::load(evaluator, files, options, Purpose::Render).await?.templates;
+    let mut differences = Vec::new();
+    for template in with_stored_module {
         let id = template.id.clone();
         match differ.load(template, None).await {
             Ok(loaded) => templates.push(loaded),
@@ -142,33 +141,26 @@ async fn of_files(
     Ok(differences)
 }
 
-fn model(manifest: &Manifest) -> Result<Template, witgate_manifest::Error> {
-    let value = Value::clone(&manifest.value);
-    let model = match manifest.kind() {
-        "WasmTemplate" => decode_resource::<WasmTemplate>(value).map(|own| own.to_model()),
-        _ => decode_resource::<ClusterWasmTemplate>(value).map(|own| own.to_model()),
-    };
-    model.and_then(|model| model.map_err(|fault| vec![fault])).map_err(|faults| manifest.site.invalid(faults))
-}
-
-/// Its sign, its name and its colour.
+/// The verb's sign, name and colour.
 fn style(verb: Verb) -> (char, &'static str, Tone) {
     match verb {
-        Verb::Create => ('+', "create", Tone::Good),
-        Verb::Update => ('~', "update", Tone::Doubtful),
-        Verb::Adopt => ('~', "adopt", Tone::Doubtful),
-        Verb::Recreate => ('~', "recreate", Tone::Doubtful),
-        Verb::Delete => ('-', "delete", Tone::Bad),
-        Verb::Withdraw => ('-', "withdraw", Tone::Bad),
-        Verb::Release => ('=', "release", Tone::Doubtful),
-        Verb::Wait => ('=', "wait", Tone::Doubtful),
-        Verb::Blocked => ('!', "blocked", Tone::Bad),
+        Verb::Create => ('+', "create", Tone::Success),
+        Verb::Update => ('~', "update", Tone::Warning),
+        Verb::Adopt => ('~', "adopt", Tone::Warning),
+        Verb::Recreate => ('~', "recreate", Tone::Warning),
+        Verb::Delete => ('-', "delete", Tone::Error),
+        Verb::Withdraw => ('-', "withdraw", Tone::Error),
+        Verb::Release => ('=', "release", Tone::Warning),
+        Verb::Wait => ('=', "wait", Tone::Warning),
+        Verb::Blocked => ('!', "blocked", Tone::Error),
     }
 }
 
 fn summary(differences: &[Difference]) -> String {
     let mut counts = BTreeMap::<_, usize>::new();
-    differences.iter().for_each(|difference| *counts.entry(difference.preview.verb).or_default() += 1);
+    for difference in differences {
+        *counts.entry(difference.preview.verb).or_default() += 1;
+    }
     let part = |(verb, count)| match verb {
         Verb::Wait => format!("{count} waiting"),
         Verb::Blocked => format!("{count} blocked"),
@@ -184,7 +176,9 @@ fn show(out: &mut impl Write, difference: &Difference) -> io::Result<()> {
     let object = object.as_ref().map(|object| format!(" {object}")).unwrap_or_default();
     let subject = subject.as_ref().map(|subject| format!(" for {subject}")).unwrap_or_default();
     writeln!(out, "{}{}", paint(tone, verb), printable(&format!("{object} ({template}{subject})")))?;
-    preview.why.iter().try_for_each(|why| writeln!(out, "    {}", plain(why)))?;
+    if let Some(why) = &preview.why {
+        writeln!(out, "    {}", plain(why))?;
+    }
     for FieldChange { path, live, wanted, manager } in &preview.changes {
         let value = |value: &Option<Value>| value.as_ref().map_or("(absent)".to_owned(), Value::to_string);
         let from = if preview.verb == Verb::Create { String::new() } else { format!("{} -> ", value(live)) };

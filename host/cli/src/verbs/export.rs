@@ -3,46 +3,51 @@
 mod data;
 mod directory;
 mod formats;
-mod installation;
 mod policies;
 mod reader;
-mod unloaded;
 
 use std::{path::PathBuf, process::ExitCode};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use data::Needs;
 use directory::Directory;
-use reader::Reader;
-use witgate_cluster::{Cluster, ConnectOptions, names};
+use reader::{Found, Reader};
+use witgate_api::{format::Role, resources::KindSelector};
+use witgate_cluster::{Cluster, ConnectOptions};
+use witgate_controller::installation::arguments;
 use witgate_evaluate::Evaluator;
+use witgate_semantics::kubernetes::text;
 
 use crate::{
+    formats::FormatOptions,
     offline::Index,
-    options::SandboxOptions,
+    options::{SandboxOptions, check_namespace_name},
     terminal::{self, Progress},
 };
 
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
-  witgate export exported/                  # all that you may read
-  witgate export exported/ -n team-a        # what judges one namespace
+  witgate export exported/                  # everything that you may read
+  witgate export exported/ -n team-a        # only what applies to one namespace
   helm template web charts/web -n team-a | witgate test -f exported/ -n team-a")]
 pub(crate) struct Args {
-    /// Where to write. An earlier export there is replaced, and every other file is kept
+    /// The directory to write to. An earlier export in it is replaced. All other files are kept
     #[arg(value_name = "DIR")]
     directory: PathBuf,
-    /// Of tenants' policies and objects, only this namespace's; may be repeated [default: all, or failing the right the context's]
+    /// Export tenants' policies and objects only from this namespace. May be repeated [default: all namespaces, or the
+    /// kubeconfig context's if you may not list all]
     #[arg(short, long = "namespace", value_name = "NAME")]
     namespaces: Vec<String>,
-    /// Also the objects of this kind, as Kind or Kind.group, for lookups that work out their kind; may be repeated
+    /// Also export the objects of this kind, written as Kind or Kind.group. Use it if a policy computes the kind that
+    /// it looks up. May be repeated
     #[arg(long, value_name = "KIND")]
     include: Vec<String>,
-    /// As --include, and in spite of -n those of every namespace, for policies that compare them; may be repeated
+    /// Like --include, but from all namespaces, even with -n. Use it if a policy compares objects across namespaces.
+    /// May be repeated
     #[arg(long, value_name = "KIND")]
     everywhere: Vec<String>,
-    /// Write the values of the Secrets that policies read, which are otherwise left empty
+    /// Export the values of the Secrets that policies read. Without this flag, the values are empty
     #[arg(long)]
     secret_values: bool,
     #[command(flatten)]
@@ -58,25 +63,24 @@ struct Exporter {
     directory: Directory,
     index: Index,
     needs: Needs,
-    /// What the caller may not read, each as it is named in a sentence.
+    /// What the user may not read, in the words of the warning.
     forbidden: Vec<String>,
+    may_read_flags: bool,
     policies: usize,
     objects: usize,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    args.namespaces.iter().try_for_each(|name| {
-        ensure!(names::is_label(name), "{name:?} cannot name a namespace");
-        Ok(())
-    })?;
-    let (evaluator, cluster) = (args.sandbox.evaluator()?, Cluster::connect(&args.connect).await?);
+    args.namespaces.iter().try_for_each(|name| check_namespace_name(name))?;
+    let evaluator = args.sandbox.evaluator()?;
+    let cluster = Cluster::connect(&args.connect).await?;
     let connecting = Progress::new("Discovering the cluster's kinds", None);
     let reader = Reader::new(cluster).await?;
     drop(connecting);
     let mut needs = Needs::default();
     for (flag, kinds, everywhere) in [("include", &args.include, false), ("everywhere", &args.everywhere, true)] {
         for kind in kinds {
-            needs.ask(reader.named(kind).with_context(|| format!("--{flag} {kind}"))?, everywhere);
+            needs.request(reader.named(kind).with_context(|| format!("--{flag} {kind}"))?, everywhere);
         }
     }
     let place = args.directory.display();
@@ -87,20 +91,31 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     index.namespaces.dedup();
     index.left_out.extend(reader.unavailable.iter().map(|(group, cause)| format!("the kinds of {group}: {cause}")));
 
-    let mut exporter =
-        Exporter { reader, evaluator, directory, index, needs, forbidden: Vec::new(), policies: 0, objects: 0 };
-    let options = exporter.installation().await?;
-    exporter.own_kinds().await?;
+    let mut exporter = Exporter {
+        reader,
+        evaluator,
+        directory,
+        index,
+        needs,
+        forbidden: Vec::new(),
+        may_read_flags: true,
+        policies: 0,
+        objects: 0,
+    };
+    let options = exporter.read_flags().await?;
+    exporter.export_witgate_kinds().await?;
     for format in options.all() {
-        exporter.kinds_of(&*format).await?;
+        exporter.export_format(&*format).await?;
     }
-    exporter.data(args.secret_values).await?;
+    exporter.export_data(args.secret_values).await?;
 
     let Exporter { directory, mut index, forbidden, policies, objects, .. } = exporter;
     if !forbidden.is_empty() {
         index.left_out.insert(0, format!("what the exporting user may not read: {}", forbidden.join(", ")));
     }
-    index.left_out.iter().for_each(|gap| terminal::warn(format_args!("left out: {gap}")));
+    for gap in &index.left_out {
+        terminal::warn(format_args!("left out: {gap}"));
+    }
     let modules = directory.modules();
     directory.commit(index).with_context(|| format!("cannot export to {place}"))?;
     if policies == 0 {
@@ -110,4 +125,55 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         "Exported to {place}: policies {policies}, modules {modules}, other objects {objects}."
     ));
     Ok(ExitCode::SUCCESS)
+}
+
+impl Exporter {
+    /// Puts the controller's flags into the index, and returns those of the formats.
+    async fn read_flags(&mut self) -> anyhow::Result<FormatOptions> {
+        const UNREAD: &str = "witgate's settings (the chart's defaults are assumed)";
+        match self.read_chart_object("admissionregistration.k8s.io", "ValidatingWebhookConfiguration", None).await? {
+            Found::Object(configuration) => {
+                let service = &configuration["webhooks"][0]["clientConfig"]["service"];
+                self.index.installation.namespace = text(&service["namespace"]).to_owned();
+            }
+            Found::Absent => {
+                let gap = "that enforcement is switched off: the cluster has no webhook configuration witgate";
+                self.index.left_out.push(gap.to_owned());
+            }
+            Found::Forbidden => {}
+        }
+        let namespace = Some(self.index.installation.namespace.as_str());
+        let deployment = match self.read_chart_object("apps", "Deployment", namespace).await? {
+            Found::Object(deployment) => deployment,
+            Found::Absent => {
+                self.index.left_out.push(UNREAD.to_owned());
+                return Ok(FormatOptions::default());
+            }
+            Found::Forbidden => {
+                self.forbidden.push(UNREAD.to_owned());
+                self.may_read_flags = false;
+                return Ok(FormatOptions::default());
+            }
+        };
+        let options = FormatOptions::installed(Some(&deployment), &[Role::Policy]);
+        let options = options.context("cannot read the controller's flags; export with its version of witgate")?;
+        let values = |prefix: &'static str| arguments(&deployment).filter_map(move |flag| flag.strip_prefix(prefix));
+        let selector = |name: &str| {
+            let (kind, group) = name.split_once('.').unwrap_or((name, ""));
+            KindSelector { api_groups: vec![group.to_owned()], kinds: vec![kind.to_owned()] }
+        };
+        let flags = &mut self.index.installation;
+        flags.exempt_namespaces = values("--exempt-namespace=").map(str::to_owned).collect();
+        flags.tenant_kinds = values("--tenant-kind=").map(selector).collect();
+        flags.limits = values("--limit=").map(str::to_owned).collect();
+        flags.constraint_operations = options.gatekeeper.operations();
+        flags.gatekeeper_cel = !options.gatekeeper.no_cel;
+        Ok(options)
+    }
+
+    /// Reads the object of this kind that the chart names `witgate`.
+    async fn read_chart_object(&self, group: &str, kind: &str, namespace: Option<&str>) -> anyhow::Result<Found> {
+        let resource = self.reader.kind(group, kind).with_context(|| format!("the cluster serves no {kind}"))?;
+        self.reader.get(&resource, namespace, "witgate").await
+    }
 }

@@ -12,8 +12,13 @@ use witgate_modules::oci::UserOptions;
 use witgate_sandbox::{Component, GroupKind, GuestKind};
 use witgate_semantics::names::group_kind;
 
-use super::{build::compile, decisions::Format, push::read_component};
-use crate::{offline, options::SandboxOptions, registry, terminal::printable};
+use super::{build::compile, push::read_component};
+use crate::{
+    options::SandboxOptions,
+    output::{Output, print},
+    registry,
+    terminal::printable,
+};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -22,11 +27,11 @@ Examples:
   witgate inspect pinned-images.wasm -o json
   witgate inspect oci://registry.example.com/team-a/pinned-images:1.0")]
 pub(crate) struct Args {
-    /// A component, as from `witgate build`, or one in a registry as oci://HOST/PATH[:TAG][@DIGEST]
+    /// A component file from `witgate build`, or a component in a registry: oci://HOST/PATH[:TAG][@DIGEST]
     file: PathBuf,
-    /// Lines for people, or one JSON object
-    #[arg(short, long, value_enum, default_value = "text")]
-    output: Format,
+    /// The output format
+    #[arg(short, long, default_value = "text", value_parser = Output::among(["text", "json"]))]
+    output: Output,
     #[command(flatten)]
     registry: UserOptions,
     #[command(flatten)]
@@ -42,13 +47,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         None => (None, read_component(&args.file, evaluator.limits())?),
     };
-    let (size, name) = (bytes.len(), || args.file.display().to_string());
+    let size = bytes.len();
+    let name = || args.file.display().to_string();
     let component = compile(&evaluator, bytes).await.with_context(name)?;
     let schema = component.description().parameters_schema.as_deref().map(serde_json::from_str).transpose();
     let schema = schema.context("the schema that it describes is not JSON").with_context(name)?;
-    offline::print(|out| match args.output {
-        Format::Json => writeln!(out, "{:#}", to_json(&component, reference, size, schema)),
-        Format::Text => write_text(out, &component, reference, size, schema),
+    print(|out| match args.output {
+        Output::Json => writeln!(out, "{:#}", to_json(&component, reference, size, schema)),
+        _ => write_text(out, &component, reference, size, schema),
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -89,7 +95,7 @@ fn write_text(
     let is_policy = component.kind() == GuestKind::Policy;
     let command = if component.is_command() { "yes" } else { "only with --invoke; `witgate build` adds the command" };
     let rows = [
-        ("GuestKind", Some(component.kind().to_string())),
+        ("World", Some(component.kind().to_string())),
         ("Summary", Some(description.summary.clone())),
         ("Kinds", Some(list(&description.kinds, "any"))),
         ("Mutates", is_policy.then(|| if description.mutates { "yes" } else { "no" }.to_owned())),
@@ -102,9 +108,13 @@ fn write_text(
         ("Parameters", schema.is_none().then(|| "no schema".to_owned())),
     ];
     for (label, value) in rows {
-        value.iter().try_for_each(|value| writeln!(out, "{:<12}{}", format!("{label}:"), printable(value)))?;
+        if let Some(value) = value {
+            writeln!(out, "{:<12}{}", format!("{label}:"), printable(&value))?;
+        }
     }
-    schema.iter().try_for_each(|schema| write_block(out, "Parameters", &witgate_manifest::to_yaml(schema)))?;
+    if let Some(schema) = &schema {
+        write_block(out, "Parameters", &witgate_manifest::to_yaml(schema))?;
+    }
     let mut files = source.into_iter().flat_map(|source| &source.files);
     files.try_for_each(|file| write_block(out, &format!("Source {}", file.name), &file.text))
 }
@@ -115,7 +125,7 @@ fn write_block(out: &mut impl Write, heading: &str, text: &str) -> io::Result<()
 }
 
 fn list(kinds: &[GroupKind], none: &str) -> String {
-    let show = |own: &GroupKind| match (own.group.as_str(), own.kind.as_str()) {
+    let show = |GroupKind { group, kind }: &GroupKind| match (group.as_str(), kind.as_str()) {
         ("*", "*") => "any".to_owned(),
         (group, kind) => group_kind(group, kind),
     };

@@ -5,24 +5,26 @@ use std::{
     process::ExitCode,
 };
 
+use anyhow::anyhow;
+use witgate_api::format::Role;
 use witgate_cluster::{Cluster, ConnectOptions};
 use witgate_controller::{
     installation::Installation,
     migration::{Concern, Level, Report},
 };
 
-use super::decisions::Format;
 use crate::{
     formats::FormatOptions,
     options::SandboxOptions,
-    terminal::{self, printable},
+    output::{Output, Stdout},
+    terminal::printable,
 };
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
-    /// Lists what is unsupported or at risk in a cluster, and the next step
+    /// Lists what in a cluster is unsupported or at risk when you move to witgate, and your next step
     ///
-    /// It only reads. Exits with 1 if anything is unsupported.
+    /// It changes nothing. Exits with 1 if anything is unsupported.
     Check(Args),
 }
 
@@ -32,11 +34,12 @@ Examples:
   witgate migrate check
   witgate migrate check --context production -o json")]
 pub(crate) struct Args {
-    /// Where witgate is or will be installed
+    /// The namespace in which witgate is or will be installed
     #[arg(short, long, value_name = "NAME", default_value = "witgate-system")]
     namespace: String,
-    #[arg(short, long, value_enum, default_value = "text")]
-    output: Format,
+    /// The output format
+    #[arg(short, long, default_value = "text", value_parser = Output::among(["text", "json"]))]
+    output: Output,
     #[command(flatten)]
     connect: ConnectOptions,
     #[command(flatten)]
@@ -44,18 +47,22 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(Verb::Check(args): Verb) -> anyhow::Result<ExitCode> {
-    let (cluster, evaluator) = (Cluster::connect(&args.connect).await?, args.sandbox.evaluator()?);
-    let installation = Installation::read(cluster, evaluator, &args.namespace).await?;
+    let cluster = Cluster::connect(&args.connect).await?;
+    let installation = Installation::read(cluster, args.sandbox.evaluator()?, &args.namespace).await?;
+    let options = FormatOptions::installed(installation.deployment.as_ref(), &[Role::Policy, Role::Template]);
+    let options = options.map_err(|error| anyhow!("cannot read witgate's flags: {}", error.kind()))?;
     let mut reports = Vec::new();
-    for format in FormatOptions::installed(installation.deployment.as_ref())?.all() {
+    for format in options.all() {
         reports.push(format.check_migration(&installation).await?);
     }
-    let mut out = terminal::Stdout::lock();
+    let mut out = Stdout::lock();
     match args.output {
-        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&reports)?)?,
-        Format::Text => {
+        Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&reports)?)?,
+        _ => {
             for (position, report) in reports.iter().enumerate() {
-                write!(out, "{}", if position > 0 { "\n" } else { "" })?;
+                if position > 0 {
+                    writeln!(out)?;
+                }
                 write(&mut out, report)?;
             }
         }

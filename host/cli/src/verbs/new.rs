@@ -15,14 +15,14 @@ use witgate_sandbox::GuestKind;
 use crate::terminal;
 
 /// Pairs each path below the repository's root with its text.
-macro_rules! carried {
+macro_rules! with_texts {
     ($($path:literal,)*) => {
         &[$(($path, include_str!(concat!("../../../../", $path))),)*]
     };
 }
 
-/// Goes into `witgate/` with the same layout, since the SDK finds the WIT by a relative path.
-const CARRIED: &[(&str, &str)] = carried![
+/// These files go into `witgate/` with the same layout, since the SDK finds the WIT by a relative path.
+const SDK_FILES: &[(&str, &str)] = with_texts![
     "LICENSE",
     "guest-sdk/Cargo.toml",
     "guest-sdk/src/about.rs",
@@ -43,7 +43,7 @@ const CARRIED: &[(&str, &str)] = carried![
     "wit/guest.wit",
 ];
 
-/// What ties the SDK's manifest to this repository.
+/// The lines of the SDK's manifest that work only in this repository.
 const WORKSPACE_LINES: &[&str] = &["# `witgate new`", "lints.workspace =", "workspace ="];
 
 #[derive(clap::Args)]
@@ -54,9 +54,9 @@ Examples:
   witgate new budgets --template         # a template in Rust
   witgate new budgets --jinja")]
 pub(crate) struct Args {
-    /// The directory to create. Its name is the name of the project and of its module
+    /// The directory to create. The project and its module get the same name
     dir: PathBuf,
-    /// Start a template instead of a policy
+    /// Create a template instead of a policy
     #[arg(long, conflicts_with_all = ["rego", "cel"])]
     template: bool,
     /// Write the policy in Rego
@@ -87,12 +87,14 @@ pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> any
     };
     ensure!(is_empty, "{} is not empty; nothing was written", dir.display());
 
-    let sdk = (language == Language::Rust).then(sdk).into_iter().flatten();
-    for (path, text) in scaffold::files(&name, world, language).into_iter().chain(sdk) {
+    let mut files = scaffold::files(&name, world, language);
+    if language == Language::Rust {
+        files.extend(sdk());
+    }
+    for (path, text) in files {
         let path = dir.join(path);
-        (path.parent().map_or(Ok(()), fs::create_dir_all))
-            .and_then(|()| fs::write(&path, text))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        let written = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::write(&path, text));
+        written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     terminal::note(format_args!("Started the {world} {name} in {}. Its README.md has the next steps.", dir.display()));
     Ok(ExitCode::SUCCESS)
@@ -114,9 +116,10 @@ fn project_name(dir: &Path) -> anyhow::Result<String> {
 }
 
 fn sdk() -> impl Iterator<Item = (String, String)> {
-    CARRIED.iter().map(|(path, text)| {
-        let ties = |line: &str| path.ends_with("Cargo.toml") && WORKSPACE_LINES.iter().any(|tie| line.starts_with(tie));
-        let text: String = text.split_inclusive('\n').filter(|line| !ties(line)).collect();
+    SDK_FILES.iter().map(|(path, text)| {
+        let is_local = |line: &str| WORKSPACE_LINES.iter().any(|start| line.starts_with(start));
+        let lines = text.split_inclusive('\n');
+        let text: String = lines.filter(|line| !(path.ends_with("Cargo.toml") && is_local(line))).collect();
         (format!("witgate/{path}"), text.trim_start_matches('\n').to_owned())
     })
 }

@@ -1,26 +1,29 @@
 //! `witgate push`: stores a component in the cluster or in a registry, or prints it as objects.
 
-mod cluster;
-
 use std::{
     fs::File,
     io::{Read, Write},
     path::{Path, PathBuf},
     process::ExitCode,
+    time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use witgate_api::model::{Owner, Reference, Repository};
-use witgate_cluster::{ConnectOptions, names};
+use witgate_cluster::{Cluster, ConnectOptions, names};
 use witgate_limits::{Limit, Limits};
-use witgate_modules::{Package, PushError, Scope, oci::UserOptions};
+use witgate_modules::{Followers, Package, PushError, Scope, Store, oci::UserOptions};
 
 use crate::{
-    offline::{self, Format},
-    options::SandboxOptions,
+    options::{SandboxOptions, check_namespace_name},
+    output::{Output, print, write_json},
     registry,
+    terminal::{self, Progress},
 };
+
+/// How long `push` waits beyond the compile-time limit, while the controller fetches the module and waits for its turn.
+const EXTRA_WAIT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -30,24 +33,24 @@ Examples:
   witgate push pinned-images.wasm -n team-a -o yaml > module.yaml
   witgate push pinned-images.wasm oci://registry.example.com/team-a/pinned-images:1.0")]
 pub(crate) struct Args {
-    /// A component, as from `witgate build`
+    /// A component file from `witgate build`
     file: PathBuf,
-    /// A registry in place of the cluster, as oci://HOST/PATH[:TAG]. Prints the reference for spec.source.oci
+    /// Upload to this registry instead of the cluster: oci://HOST/PATH[:TAG]. Prints the value for spec.source.oci
     #[arg(conflicts_with_all = ["name", "namespace", "cluster", "output"])]
     reference: Option<PathBuf>,
-    /// The module's name [default: the file's, without its extension]
+    /// The name of the module [default: the file name without its extension]
     #[arg(long)]
     name: Option<String>,
-    /// The namespace of the WasmModule [default: the context's, and with -o none]
+    /// The namespace of the WasmModule [default: the kubeconfig context's, or none with -o]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Stores a ClusterWasmModule instead
+    /// Create a ClusterWasmModule instead of a WasmModule
     #[arg(long, conflicts_with = "namespace")]
     cluster: bool,
-    /// Prints the module and its chunks for `kubectl apply` or GitOps, and needs no cluster
-    #[arg(short, long, ignore_case = true)]
-    output: Option<Format>,
-    /// Returns without waiting until the module is compiled and in force
+    /// Print the module and its chunks for `kubectl apply` or GitOps, instead of uploading them. Needs no cluster
+    #[arg(short, long, ignore_case = true, value_parser = Output::among(["json", "yaml"]))]
+    output: Option<Output>,
+    /// Do not wait until the module is compiled and in force
     #[arg(long)]
     no_wait: bool,
     #[command(flatten)]
@@ -65,18 +68,54 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
     if let Some(reference) = reference {
         let pinned = registry::push(reference, &args.registry, component).await?;
-        offline::print(|out| writeln!(out, "{pinned}"))?;
+        print(|out| writeln!(out, "{pinned}"))?;
         return Ok(ExitCode::SUCCESS);
     }
-    let (name, package) = (args.name.clone().unwrap_or_else(|| name_of(file)), Package::new(&component)?);
+    let name = args.name.clone().unwrap_or_else(|| name_of(file));
+    let package = Package::new(&component)?;
     match args.output {
-        Some(format) => print(&args, format, &name, &package)?,
-        None => cluster::push(&args, &name, &package, evaluator.limits()).await?,
+        Some(output) => print_objects(&args, output, &name, &package)?,
+        None => push_to_cluster(&args, &name, &package, evaluator.limits()).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
 
-/// In either order, since `oras` takes the reference first.
+/// Uploads the module, and waits until it is in force.
+async fn push_to_cluster(args: &Args, name: &str, package: &Package, limits: &Limits) -> anyhow::Result<()> {
+    let cluster = Cluster::connect(&args.connect).await?;
+    let (owner, module) = if args.cluster {
+        (Owner::Cluster, format!("ClusterWasmModule {name}"))
+    } else {
+        let namespace = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
+        check_namespace_name(namespace)?;
+        (Owner::Tenant(namespace.to_owned()), format!("WasmModule {namespace}/{name}"))
+    };
+    let store = Store::new(cluster.client(), owner);
+    let digest = &package.revision().digest;
+    let followers = if args.no_wait { None } else { Some(Followers::of(&store, name).await) };
+    let progress = Progress::of_bytes("Uploading", package.chunks().map(|(_, data)| data.len()).sum());
+    let pushed = witgate_modules::push(&store, name, package, |bytes| progress.advance(bytes)).await;
+    drop(progress);
+    let pushed = pushed.with_context(|| format!("cannot push {module}"))?;
+
+    if let Some(followers) = followers {
+        let _progress = Progress::new("Waiting for the controller", None);
+        let ready = witgate_modules::ready_condition(&store, name, &pushed);
+        let ready = tokio::time::timeout(limits.compile_time + EXTRA_WAIT, ready).await;
+        let ready = ready.with_context(|| format!("{module} is stored, but not ready; see its status"))??;
+        ensure!(ready.status == "True", "{module} is stored, but the controller refuses it: {}", ready.message);
+        for (id, cause) in followers.not_running(digest, pushed.changed).await {
+            terminal::warn(format_args!("{id} does not run this revision: {cause}"));
+        }
+    }
+    print(|out| writeln!(out, "{module} {}: {digest}", if pushed.changed { "pushed" } else { "unchanged" }))?;
+    if let Some(earlier) = pushed.earlier.filter(|_| pushed.changed) {
+        terminal::note(format_args!("To roll back, set spec.source.module to {name}@{earlier}"));
+    }
+    Ok(())
+}
+
+/// The two arguments may come in either order, since `oras` takes the reference first.
 fn file_and_reference(args: &Args) -> anyhow::Result<(&Path, Option<Reference>)> {
     let (file, target) = match (args.file.as_path(), args.reference.as_deref()) {
         (first, None) if registry::reference_in(first).is_some() => {
@@ -84,7 +123,7 @@ fn file_and_reference(args: &Args) -> anyhow::Result<(&Path, Option<Reference>)>
         }
         (file, None) => return Ok((file, None)),
         (first, Some(second)) if registry::reference_in(first).is_some() => (second, first),
-        // A path such as `out.d/b.wasm` would pass for a reference, and send the file to the host `out.d`.
+        // A path such as `out.d/b.wasm` would look like a reference, and send the file to the host `out.d`.
         (first, Some(second)) if first.is_file() && second.is_file() => {
             bail!("{} is a file too; push one component at a time, and write a registry as oci://…", second.display())
         }
@@ -104,19 +143,15 @@ fn file_and_reference(args: &Args) -> anyhow::Result<(&Path, Option<Reference>)>
     Ok((file, Some(reference)))
 }
 
-fn print(args: &Args, format: Format, name: &str, package: &Package) -> anyhow::Result<()> {
+fn print_objects(args: &Args, output: Output, name: &str, package: &Package) -> anyhow::Result<()> {
     ensure!(names::is_subdomain(name), PushError::Name(name.to_owned()));
-    let namespace = args.namespace.as_deref().map(checked_namespace).transpose()?;
+    let namespace = args.namespace.as_deref();
+    namespace.map(check_namespace_name).transpose()?;
     let objects = package.manifests(name, if args.cluster { Scope::Cluster } else { Scope::Namespace(namespace) });
-    Ok(offline::print(|out| match format {
-        Format::Yaml => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
-        Format::Json => offline::write_json(out, &json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+    Ok(print(|out| match output {
+        Output::Json => write_json(out, &json!({"apiVersion": "v1", "kind": "List", "items": objects})),
+        _ => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
     })?)
-}
-
-fn checked_namespace(namespace: &str) -> anyhow::Result<&str> {
-    ensure!(names::is_label(namespace), "{namespace:?} cannot name a namespace");
-    Ok(namespace)
 }
 
 /// Cargo writes `_` for `-`, which no object's name may hold.

@@ -3,22 +3,19 @@
 use std::{collections::HashMap, io::Write, path::PathBuf, process::ExitCode};
 
 use anyhow::ensure;
-use serde_json::Value;
-use witgate_api::{
-    model::Id,
-    resources::{InvalidSpec, Ownership},
-};
+use witgate_api::{model::Id, resources::Ownership};
 use witgate_evaluate::Lookup;
 use witgate_semantics::output::{has_status, status_warning};
 
 use crate::{
     formats::FormatOptions,
-    offline::{self, Format, Offline, describe},
+    offline::{self, Offline, Purpose, describe},
     options::SandboxOptions,
+    output::{Output, print, write_json},
     terminal::{self, Progress},
 };
 
-/// Failed renders that are shown.
+/// How many failed renders are shown.
 const FAILURES: usize = 20;
 
 #[derive(clap::Args)]
@@ -27,19 +24,19 @@ Examples:
   witgate render -f template.yaml -f namespace.yaml
   witgate render -f templates/ -f subjects/ -o json")]
 pub(crate) struct Args {
-    /// A file or directory of templates, subjects and objects to look up. Repeat it for more. Piped input is read too
+    /// A file or directory with templates, subjects and objects to look up. May be repeated. Piped input is also read
     #[arg(short, long = "filename", value_name = "PATH")]
     filenames: Vec<PathBuf>,
-    /// YAML documents, or one JSON array
-    #[arg(short, long, ignore_case = true, default_value = "yaml")]
-    output: Format,
-    /// The namespace of the objects that name none
+    /// The output format: YAML documents, or one JSON array
+    #[arg(short, long, ignore_case = true, default_value = "yaml", value_parser = Output::among(["json", "yaml"]))]
+    output: Output,
+    /// The namespace for objects that have none
     #[arg(short, long, default_value = "default")]
     namespace: String,
-    /// Lets a NamespaceConfig select default, kube-* and openshift-*
+    /// Allow a NamespaceConfig to select the namespaces default, kube-* and openshift-*
     #[arg(long)]
     allow_system_namespaces: bool,
-    /// Show on standard error what the templates print
+    /// Show what the templates print, on standard error
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
@@ -51,8 +48,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let files = offline::read_into(&args.namespace, args.filenames, evaluator.limits())?;
     let mut options = FormatOptions::default();
     options.nco.system_namespaces = args.allow_system_namespaces;
-    let offline = Offline::load_templates(&evaluator, files, options).await?;
-    ensure!(!offline.templates.is_empty(), offline::NO_TEMPLATE);
+    let offline = Offline::load(&evaluator, files, options, Purpose::Render).await?;
+    ensure!(!offline.templates.is_empty(), offline::no_template());
 
     let subjects = offline.subjects(&args.namespace)?;
     let mut jobs = Vec::new();
@@ -61,7 +58,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         jobs.extend(subjects.iter().filter(|subject| template.selects(subject)).map(|subject| (template, subject)));
         if jobs.len() == before {
             let cause = format!("{} selects no {} among the files", template.id(), template.template().for_each.kind());
-            offline::warn(&offline.manifests[template.id()].site.error("spec.forEach", cause));
+            offline.warn_about(template.id(), "spec.forEach", cause);
         }
     }
     let progress = Progress::new("Rendering", Some(jobs.len()));
@@ -73,14 +70,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let renders = offline::in_parallel(renders).await?;
     drop(progress);
 
-    let (mut objects, mut failures, mut authors) = (Vec::<Value>::new(), Vec::new(), HashMap::new());
+    let mut objects = Vec::new();
+    let mut failures = Vec::new();
+    let mut authors = HashMap::new();
     for ((template, subject), rendered) in jobs.into_iter().zip(renders) {
         let author = format!("{} for {}", template.id(), describe(subject));
-        rendered
-            .log
-            .lines()
-            .filter(|_| args.verbose)
-            .for_each(|line| terminal::note(format_args!("{author} printed: {line}")));
+        for line in rendered.log.lines().filter(|_| args.verbose) {
+            terminal::note(format_args!("{author} printed: {line}"));
+        }
         for lookup in &rendered.queries {
             warn_of_unknown_scope(&offline, template.id(), lookup, &args.namespace);
         }
@@ -90,7 +87,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
                 for object in generated {
                     if has_status(&object) && ownership != Ownership::Fields {
                         let warning = status_warning(object["kind"].as_str().unwrap_or_default());
-                        offline.warn_about(template.id(), InvalidSpec::new("spec", warning));
+                        offline.warn_about(template.id(), "spec", warning);
                     }
                     if ownership.is_objects()
                         && let Some(first) = authors.insert(describe(&object), author.clone())
@@ -108,9 +105,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if !failures.is_empty() {
         return Err(failures.into_iter().collect::<witgate_manifest::Error>().into());
     }
-    offline::print(|out| match args.output {
-        Format::Json => offline::write_json(out, &objects),
-        Format::Yaml => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
+    print(|out| match args.output {
+        Output::Json => write_json(out, &objects),
+        _ => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
     })?;
     Ok(ExitCode::SUCCESS)
 }
@@ -125,5 +122,5 @@ fn warn_of_unknown_scope(offline: &Offline, template: &Id, lookup: &Lookup, home
     };
     let (kind, name) = (&lookup.kind, lookup.name.as_deref().unwrap_or_default());
     let warning = format!("the {kind} {name} that it looks up {guess}; add the CRD of {kind} to the files");
-    offline.warn_about(template, InvalidSpec::new("spec", warning));
+    offline.warn_about(template, "spec", warning);
 }

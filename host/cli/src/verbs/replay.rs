@@ -11,12 +11,13 @@ use witgate_evaluate::{Code, Evaluator};
 use witgate_modules::Store;
 
 use super::{
-    decisions::{Format, Origin, write_details},
+    decisions::{DecisionSource, write_details},
     push::read_component,
 };
 use crate::{
     options::SandboxOptions,
-    terminal::{self, printable},
+    output::{Output, Stdout},
+    terminal::printable,
 };
 
 #[derive(clap::Args)]
@@ -25,42 +26,43 @@ Examples:
   witgate replay 3f9c2a7d41e0 -n team-a
   witgate replay 3f9c2a7d41e0 -n team-a --module fixed.wasm")]
 pub(crate) struct Args {
-    /// A decision's id, from `witgate decisions`
+    /// The ID of a decision, as `witgate decisions` shows it
     id: String,
-    /// Runs this component in place of the code that made the decision
+    /// Run this component instead of the code that made the decision
     #[arg(long, value_name = "FILE")]
     module: Option<PathBuf>,
-    /// `json` also gives the request and the lookups
-    #[arg(short, long, value_enum, default_value = "text")]
-    output: Format,
+    /// The output format. JSON also includes the request and the lookups
+    #[arg(short, long, default_value = "text", value_parser = Output::among(["text", "json"]))]
+    output: Output,
     #[command(flatten)]
-    origin: Origin,
+    source: DecisionSource,
     #[command(flatten)]
     sandbox: SandboxOptions,
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let cluster = args.origin.connect().await?;
-    let answer = args.origin.ask(&cluster, Some(&args.id)).await?;
+    let (cluster, answer) = args.source.fetch(Some(&args.id)).await?;
     let Some(recorded) = answer.decisions.first() else {
         bail!("there is no decision {:?}; `witgate decisions` lists those that are still kept", args.id);
     };
     let replay = recorded.replay.as_ref().with_context(|| why_not_replayable(recorded))?;
-    // A limit that this version does not know cannot matter to it.
+    // A limit that this version does not know is skipped.
     let limits = answer.limits.iter().filter_map(|setting| setting.parse().ok());
     let evaluator = args.sandbox.clone().with_defaults(limits).evaluator()?;
     let code = code(&args, &cluster, &evaluator, replay).await?;
     let replayed = replay.run(&evaluator, code).await?;
 
     let is_same = verdict(replayed.as_ref()) == verdict(Some(recorded));
-    let mut out = terminal::Stdout::lock();
-    if args.output == Format::Json {
+    let mut out = Stdout::lock();
+    if args.output == Output::Json {
         writeln!(out, "{:#}", json!({"same": is_same, "recorded": recorded, "replayed": replayed}))?;
     } else {
         writeln!(out, "{} on {}", recorded.policy, printable(&recorded.request()))?;
         for (when, decision) in [("recorded", Some(recorded)), ("replayed", replayed.as_ref())] {
             writeln!(out, "{when}: {}", decision.map_or(Outcome::Allowed, |decision| decision.outcome).name())?;
-            decision.iter().try_for_each(|decision| write_details(&mut out, decision))?;
+            if let Some(decision) = decision {
+                write_details(&mut out, decision)?;
+            }
         }
         writeln!(out, "{}", if is_same { "The verdict is the same." } else { "The verdict differs." })?;
     }

@@ -14,38 +14,35 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
     server::ResolvesServerCert,
 };
-use tokio::{
-    net::TcpListener,
-    signal::unix::{SignalKind, signal},
-};
+use tokio::net::TcpListener;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
     formats::FORMATS,
-    offline::{EngineFlags, Export, Installed, Offline},
-    options::{LogOptions, SandboxOptions},
+    offline::{ClusterSettings, Export, Offline, Purpose},
+    options::{EngineFlags, LogOptions, SandboxOptions, shutdown_signal},
+    output::print,
 };
 
-/// Answers AdmissionReviews by the policies in files, on /validate and /mutate
 #[derive(clap::Args)]
 #[command(after_help = "\
 Examples:
   witgate serve -f policies/ --listen 127.0.0.1:8080 --plain-http
   witgate serve -f policies/ --listen 0.0.0.0:8443 --tls-cert tls.crt --tls-key tls.key")]
 pub(crate) struct Args {
-    /// Files or directories with policies, and the Namespaces and other objects that they read; may be repeated
+    /// A file or directory with policies, and with the Namespaces and other objects that they read. May be repeated
     #[arg(short = 'f', long = "filename", value_name = "PATH", required = true)]
     paths: Vec<PathBuf>,
-    /// The address and port; with port 0, the log names the one chosen
+    /// The address and port to listen on. With port 0, a free port is chosen and logged
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8443")]
     listen: SocketAddr,
-    /// Serves without TLS
+    /// Serve without TLS
     #[arg(long, conflicts_with = "tls_cert")]
     plain_http: bool,
-    /// The certificate chain as PEM. Without one, a self-signed certificate is made and printed
+    /// A PEM file with the certificate chain. Without it, witgate creates a self-signed certificate and prints it
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
-    /// Its private key as PEM
+    /// A PEM file with the certificate's private key
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     #[command(flatten)]
@@ -63,9 +60,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut files = witgate_manifest::read(&args.paths, &FORMATS, &args.sandbox.limits()?)?;
     let export = Export::take(&mut files)?;
     let evaluator = args.sandbox.with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
-    let installed = Installed::new(&files.objects, export)?;
+    let settings = ClusterSettings::new(&files.objects, export)?;
     let Offline { policies, store, .. } =
-        Offline::load_installed(&evaluator, files, args.engines.into(), &installed).await?;
+        Offline::load_with(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
     let count = policies.policies().count();
     ensure!(count > 0, "found no policy in the files, so every request would be allowed");
     let admitter = Admitter::new(evaluator, Arc::new(store.view()), None);
@@ -76,16 +73,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some((chain, key)) => Server::new(admitter).with_tls(resolver(read_identity(&chain, &key)?)?),
         None => Server::new(admitter).with_tls(resolver(self_signed(args.listen)?)?),
     };
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let shutdown = shutdown_signal()?;
     let listener = TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     tracing::info!(policies = count, address = %listener.local_addr()?, "serving");
-    let stopped = async {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    };
-    server.serve(listener, stopped).await;
+    server.serve(listener, shutdown).await;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -99,7 +90,7 @@ fn read_identity(chain: &Path, key: &Path) -> anyhow::Result<Identity> {
 
 fn self_signed(address: SocketAddr) -> anyhow::Result<Identity> {
     let made = rcgen::generate_simple_self_signed(["localhost".to_owned(), address.ip().to_string()])?;
-    crate::offline::print(|out| out.write_all(made.cert.pem().as_bytes()))?;
+    print(|out| out.write_all(made.cert.pem().as_bytes()))?;
     Ok((vec![made.cert.into()], PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into())))
 }
 

@@ -1,4 +1,4 @@
-//! `witgate status`: what is failing, fought over, left over, paused, slow or denying.
+//! `witgate status`: what is failing, in conflict, left over, paused, slow or denying.
 //!
 //! It reads statuses, Events, inventories and the lease with the caller's own rights, so it also works while every
 //! replica is down. With `-A` it also has the API server call the webhook.
@@ -25,20 +25,19 @@ use kube::{
 };
 use serde::{Deserialize, Serialize};
 use witgate_api::{
+    GROUP,
+    format::{Kind, Role},
     model::Id,
-    resources::{
-        ClusterWasmModule, ClusterWasmPolicy, ClusterWasmTemplate, PolicyWaiver, TemplateProblem, WasmModule,
-        WasmPolicy, WasmTemplate,
-    },
+    resources::{KINDS, TemplateProblem},
 };
 use witgate_cluster::{Cluster, ConnectOptions, explain};
 use witgate_controller::format::served_kinds;
+use witgate_evaluate::Files;
 
-use super::decisions::Format;
 use crate::{
     formats::FORMATS,
-    offline::{print, write_json},
-    terminal::printable,
+    output::{Output, print, write_json},
+    terminal::{self, printable},
 };
 
 /// As long as an API server keeps Events by default.
@@ -47,26 +46,29 @@ const RECENT: SignedDuration = SignedDuration::from_hours(1);
 const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(30);
 /// A controller that works has reported on a change long before this.
 const UNREPORTED: SignedDuration = SignedDuration::from_secs(120);
+/// Beside policies and templates, these kinds of witgate have the condition `Ready`.
+const OTHER_KINDS: [&str; 3] = ["WasmModule", "ClusterWasmModule", "PolicyWaiver"];
 
 #[derive(clap::Args)]
 #[command(after_help = "\
-Exits with 1 if something is failing or fought over.
+Exits with 1 if something is failing or conflicts with another writer.
 
 Examples:
   witgate status -n team-a
   witgate status -A -o json")]
 pub(crate) struct Args {
-    /// The namespace [default: the context's]
+    /// The namespace to show [default: the kubeconfig context's]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Every namespace, the cluster's own policies and templates, other products' kinds, and the controller
+    /// Show all namespaces, cluster policies and templates, other projects' kinds, and the controller
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
-    /// Only the controller: whether a replica holds the lease, and the API server can call the webhooks
+    /// Check only the controller: whether a replica holds the lease, and whether the API server can call the webhooks
     #[arg(long, conflicts_with_all = ["namespace", "all_namespaces"])]
     controller: bool,
-    #[arg(short, long, value_enum, default_value = "text")]
-    output: Format,
+    /// The output format
+    #[arg(short, long, default_value = "text", value_parser = Output::among(["text", "json"]))]
+    output: Output,
     #[command(flatten)]
     connect: ConnectOptions,
 }
@@ -76,7 +78,8 @@ pub(crate) struct Args {
 #[serde(rename_all = "camelCase")]
 enum Trouble {
     Failing,
-    FoughtOver,
+    #[serde(rename = "foughtOver")]
+    Conflict,
     LeftOver,
     Narrowed,
     Paused,
@@ -89,7 +92,7 @@ enum Trouble {
 impl Trouble {
     fn of(reason: &str) -> Self {
         match reason {
-            "Contested" | "Claimed" | "Feedback" => Self::FoughtOver,
+            "Contested" | "Claimed" | "Feedback" => Self::Conflict,
             "Paused" | "Expired" => Self::Paused,
             "Progressing" | "Waiting" => Self::Pending,
             _ => Self::Failing,
@@ -99,7 +102,7 @@ impl Trouble {
     fn heading(self) -> &'static str {
         match self {
             Self::Failing => "Failing",
-            Self::FoughtOver => "Fought over",
+            Self::Conflict => "Conflicts with another writer",
             Self::LeftOver => "Left over",
             Self::Narrowed => "Kept from the webhooks",
             Self::Paused => "Paused or expired",
@@ -118,7 +121,7 @@ struct Item {
     id: Id,
     reason: String,
     message: String,
-    /// Finishes the job for a leftover.
+    /// For a leftover, the command that finishes what witgate did not do.
     #[serde(skip_serializing_if = "Option::is_none")]
     command: Option<String>,
 }
@@ -144,7 +147,7 @@ struct Report {
 
 /// Any of witgate's kinds, without its spec.
 #[derive(Clone, Deserialize)]
-struct Brief {
+struct StoredResource {
     metadata: ObjectMeta,
     #[serde(default)]
     status: Status,
@@ -162,94 +165,95 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let mut report =
         if args.controller { report_on_controller(&cluster.client()).await? } else { report(&cluster, &args).await? };
     report.items.sort_by(|a, b| (a.trouble, &a.id).cmp(&(b.trouble, &b.id)));
-    print(|out| if args.output == Format::Json { write_json(out, &report) } else { report.write(out) })?;
+    print(|out| if args.output == Output::Json { write_json(out, &report) } else { report.write(out) })?;
     Ok(ExitCode::from(u8::from(report.is_failing())))
 }
 
 async fn report_on_controller(client: &Client) -> anyhow::Result<Report> {
-    let (home, items) = check_controller(client).await.map_err(failed).context("cannot read the controller's lease")?;
+    let (installed_in, items) =
+        check_controller(client).await.map_err(explained).context("cannot read the controller's lease")?;
     let mut report = Report { resources: 1, ready: 0, items };
-    if let Some(home) = home {
-        report.items.extend(webhook::check(client, &home).await?);
+    if let Some(installed_in) = installed_in {
+        report.items.extend(webhook::check(client, &installed_in).await?);
     }
     report.ready = usize::from(!report.is_failing());
     Ok(report)
 }
 
 async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
-    let (client, chosen) = (cluster.client(), args.namespace.as_deref().unwrap_or(cluster.default_namespace()));
+    let client = cluster.client();
+    let chosen = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
     let namespace = (!args.all_namespaces).then_some(chosen);
-    let mut kinds = vec![erase::<WasmPolicy>(), erase::<WasmTemplate>(), erase::<WasmModule>()];
+    let reported = KINDS.iter().filter(|kind| kind.role != Role::Support || OTHER_KINDS.contains(&kind.name));
+    let mut kinds: Vec<_> = reported.map(Kind::resource).collect();
     if args.all_namespaces {
-        kinds.extend([erase::<ClusterWasmPolicy>(), erase::<ClusterWasmTemplate>(), erase::<ClusterWasmModule>()]);
-        kinds.push(erase::<PolicyWaiver>());
-        kinds.extend(served_kinds(&client, &FORMATS).await.map_err(failed).context("cannot list CRDs")?);
+        kinds.extend(served_kinds(&client, &FORMATS).await.map_err(explained).context("cannot list CRDs")?);
+    } else {
+        kinds.retain(|kind| Files::default().namespaced(&kind.api_version, &kind.kind));
     }
 
     // These come first, so that a template which is made meanwhile does not seem to be gone.
     let inventories = leftovers::inventories(&client).await;
-    let (mut report, mut by_uid) = (Report::default(), HashMap::new());
+    let mut report = Report::default();
+    let mut by_uid = HashMap::new();
     for kind in &kinds {
-        for Brief { metadata, status } in list(&client, kind, namespace).await? {
+        for StoredResource { metadata, status } in list(&client, kind, namespace).await? {
             let is_overdue =
                 last_written(&metadata).is_some_and(|time| Timestamp::now().duration_since(time) > UNREPORTED);
             let name = metadata.name.unwrap_or_default();
             let id = Id { kind: kind.kind.clone(), namespace: metadata.namespace, name };
             // Other products' kinds have that condition only where witgate writes their status and their CRD keeps them.
-            if kind.group == witgate_api::GROUP || status.conditions.iter().any(|own| own.type_ == "Ready") {
+            if kind.group == GROUP || status.conditions.iter().any(|condition| condition.type_ == "Ready") {
                 report.add_status(&id, metadata.generation, is_overdue, status);
             }
             by_uid.insert(metadata.uid, id);
         }
     }
     let events: Api<Event> =
-        namespace.map_or_else(|| Api::all(client.clone()), |own| Api::namespaced(client.clone(), own));
+        namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
     let ours = ListParams::default().fields("reportingComponent=witgate.dev/controller");
-    let events = events.list(&ours).await.map_err(failed).context("cannot list Events")?.items;
+    let events = events.list(&ours).await.map_err(explained).context("cannot list Events")?.items;
     report.items.extend(match inventories {
         Ok(inventories) => {
             let existing: HashSet<_> = by_uid.values().collect();
             let was_listed = |id: &Id| args.all_namespaces || id.namespace.as_deref() == namespace;
-            leftovers::listed(cluster, &inventories, namespace, |id| was_listed(id) && !existing.contains(id)).await
+            let is_deleted = |id: &Id| was_listed(id) && !existing.contains(id);
+            leftovers::from_inventories(cluster, &inventories, namespace, is_deleted).await
         }
         Err(cause) => {
             if args.all_namespaces {
-                crate::terminal::warn(format_args!("only the leftovers of the last hour are shown: {cause}"));
+                terminal::warn(format_args!("only the leftovers of the last hour are shown: {cause}"));
             }
-            leftovers::announced(&events)
+            leftovers::from_events(&events)
         }
     });
-    let (home, of_controller) = match check_controller(&client).await {
+    let (installed_in, of_controller) = match check_controller(&client).await {
         // A tenant may not look into witgate's namespace.
         Err(kube::Error::Api(status)) if status.is_forbidden() && !args.all_namespaces => Default::default(),
-        checked => checked.map_err(failed).context("cannot read the controller's lease")?,
+        checked => checked.map_err(explained).context("cannot read the controller's lease")?,
     };
-    report.add_events(events, &by_uid, home.as_deref());
+    report.add_events(events, &by_uid, installed_in.as_deref());
     report.items.extend(of_controller);
-    if let Some(home) = home.filter(|_| args.all_namespaces) {
-        match webhook::check(&client, &home).await {
+    if let Some(installed_in) = installed_in.filter(|_| args.all_namespaces) {
+        match webhook::check(&client, &installed_in).await {
             Ok(item) => report.items.extend(item),
-            Err(unchecked) => crate::terminal::warn(format_args!("{unchecked}")),
+            Err(unchecked) => terminal::warn(unchecked),
         }
     }
     Ok(report)
 }
 
-fn erase<K: Resource<DynamicType = ()>>() -> ApiResource {
-    ApiResource::erase::<K>(&())
-}
-
-fn failed(error: kube::Error) -> anyhow::Error {
+fn explained(error: kube::Error) -> anyhow::Error {
     anyhow!(explain(&error))
 }
 
-async fn list(client: &Client, kind: &ApiResource, namespace: Option<&str>) -> anyhow::Result<Vec<Brief>> {
+async fn list(client: &Client, kind: &ApiResource, namespace: Option<&str>) -> anyhow::Result<Vec<StoredResource>> {
     let request = Request::new(DynamicObject::url_path(kind, namespace)).list(&ListParams::default())?;
-    let list = client.request::<ObjectList<Brief>>(request).await.map_err(failed);
+    let list = client.request::<ObjectList<StoredResource>>(request).await.map_err(explained);
     Ok(list.with_context(|| format!("cannot list {}.{}", kind.plural, kind.group))?.items)
 }
 
-/// When anything but its status was last written.
+/// When anything but the status was last written.
 fn last_written(metadata: &ObjectMeta) -> Option<Timestamp> {
     let writes = metadata.managed_fields.iter().flatten().filter(|entry| entry.subresource.is_none());
     writes.filter_map(|entry| entry.time.as_ref()).chain(&metadata.creation_timestamp).map(|time| time.0).max()
@@ -261,7 +265,7 @@ async fn witgate_namespace(client: &Client) -> kube::Result<Option<String>> {
     Ok(guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace)))
 }
 
-/// Statuses go stale without a controller that works, so that is the first thing to know. Also gives its namespace.
+/// Checks that the controller works, since statuses go stale without it. Also returns witgate's namespace.
 async fn check_controller(client: &Client) -> kube::Result<(Option<String>, Vec<Item>)> {
     let namespace = witgate_namespace(client).await?;
     let lease = match &namespace {
@@ -288,7 +292,7 @@ async fn check_controller(client: &Client) -> kube::Result<(Option<String>, Vec<
 
 impl Report {
     fn is_failing(&self) -> bool {
-        self.items.iter().any(|item| item.trouble <= Trouble::FoughtOver)
+        self.items.iter().any(|item| item.trouble <= Trouble::Conflict)
     }
 
     fn add_status(
@@ -300,7 +304,7 @@ impl Report {
     ) {
         self.resources += 1;
         let mut add = |trouble, reason, message| self.items.push(Item::new(trouble, id.clone(), reason, message));
-        match conditions.into_iter().find(|own| own.type_ == "Ready" && own.observed_generation == generation) {
+        match conditions.into_iter().find(|ready| ready.type_ == "Ready" && ready.observed_generation == generation) {
             None if is_overdue => {
                 let message = "the controller has not reported on it for minutes; its log says why";
                 add(Trouble::Failing, "Unreported".to_owned(), message.to_owned());
@@ -308,15 +312,16 @@ impl Report {
             None => add(Trouble::Pending, "Pending".to_owned(), "the controller has not reported on it".to_owned()),
             Some(ready) if ready.status == "True" => self.ready += 1,
             Some(Condition { reason, message, .. }) => {
-                let others = problems.into_iter().filter(|problem| problem.reason != reason).collect::<Vec<_>>();
-                add(Trouble::of(&reason), reason, message);
-                others.into_iter().for_each(|own| add(Trouble::of(&own.reason), own.reason, own.message));
+                add(Trouble::of(&reason), reason.clone(), message);
+                for problem in problems.into_iter().filter(|problem| problem.reason != reason) {
+                    add(Trouble::of(&problem.reason), problem.reason, problem.message);
+                }
             }
         }
     }
 
-    /// The latest of each reason for each resource that still exists. `home` is witgate's namespace.
-    fn add_events(&mut self, mut events: Vec<Event>, by_uid: &HashMap<Option<String>, Id>, home: Option<&str>) {
+    /// Adds the latest Event of each kind of trouble, for each resource that still exists.
+    fn add_events(&mut self, mut events: Vec<Event>, by_uid: &HashMap<Option<String>, Id>, installed_in: Option<&str>) {
         let time = |event: &Event| event.event_time.as_ref().map(|time| time.0).unwrap_or_default();
         events.retain(|event| Timestamp::now().duration_since(time(event)) < RECENT);
         events.sort_by_key(time);
@@ -326,7 +331,7 @@ impl Report {
             let about = event.involved_object;
             // A tenant can write Events, but only about its own namespace.
             let is_in_place = |id: &&Id| match (&id.namespace, about.namespace.as_deref()) {
-                (None, Some(namespace)) => Some(namespace) == home,
+                (None, Some(namespace)) => Some(namespace) == installed_in,
                 _ => id.namespace == about.namespace,
             };
             let id = by_uid.get(&about.uid).filter(is_in_place);
@@ -349,7 +354,9 @@ impl Report {
             writeln!(out, "{}", group[0].trouble.heading())?;
             for Item { id, reason, message, command, .. } in group {
                 writeln!(out, "  {id}  {}\n    {}", printable(reason), printable(message))?;
-                command.iter().try_for_each(|command| writeln!(out, "    {}", printable(command)))?;
+                if let Some(command) = command {
+                    writeln!(out, "    {}", printable(command))?;
+                }
             }
             writeln!(out)?;
         }

@@ -1,22 +1,21 @@
-//! `witgate test`: judges the objects in files by the policies in them.
+//! `witgate test`: checks the objects in files against the policies in them.
 
+mod checker;
 mod coverage;
-mod near_misses;
-mod output;
-mod trial;
+mod results;
 
 use std::{path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
-use output::{Output, Violation};
-use trial::{Report, Trial};
+use checker::{Checker, Report};
+use results::Violation;
 use witgate_api::GROUP;
 use witgate_manifest::{Manifest, Manifests};
 
 use crate::{
-    offline::{self, ApiServer, EngineFlags, Export, Installed, Offline, Simulation},
-    options::SandboxOptions,
-    reports,
+    offline::{self, ApiServer, ClusterSettings, Export, Offline, Purpose, Simulation},
+    options::{EngineFlags, SandboxOptions, check_namespace_name},
+    output::{Output, print},
     terminal::{self, Progress},
 };
 
@@ -27,40 +26,40 @@ Examples:
   helm template web charts/web -n team-a | witgate test -f exported/ -n team-a
   witgate test -f exported/ -f manifests/ -o sarif > witgate.sarif")]
 pub(crate) struct Args {
-    /// A file or directory of policies and objects. Repeat it for more. Piped input is read too
+    /// A file or directory with policies and objects. May be repeated. Piped input is also read
     #[arg(short, long = "filename", value_name = "PATH")]
     filenames: Vec<PathBuf>,
-    /// Print the results as data, and not as a line each
-    #[arg(short, long, ignore_case = true)]
-    output: Option<Output>,
-    /// The namespace of the objects that name none [default: that of an export of one namespace, or default]
+    /// Print the results in this format, instead of one line for each result
+    #[arg(short, long, ignore_case = true, value_parser = Output::among(["json", "yaml", "github", "sarif", "junit"]))]
+    pub(super) output: Option<Output>,
+    /// The namespace for objects that have none [default: the export's namespace if it has only one, else default]
     #[arg(short, long)]
     namespace: Option<String>,
-    /// Judge each object as a cluster would on its creation. An export among the files implies this
+    /// Check each object as a cluster would when the object is created. Always on if the files include an export
     #[arg(long)]
     as_cluster: bool,
-    /// Who creates the objects; implies --as-cluster [default: witgate:test]
+    /// The user who creates the objects. Turns on --as-cluster [default: witgate:test]
     #[arg(long = "as", value_name = "USER")]
     user: Option<String>,
-    /// A group of that user; implies --as-cluster. Repeat it for more
+    /// A group of that user. Turns on --as-cluster. May be repeated
     #[arg(long = "as-group", value_name = "GROUP")]
     groups: Vec<String>,
-    /// Do not judge the Pods and other objects that workloads lead to, but for those of ExpansionTemplates
+    /// Do not check the Pods and other objects that workloads would create. ExpansionTemplates still apply
     #[arg(long)]
     no_expand: bool,
-    /// The directory of the chart that Helm has piped in, for the paths in results
+    /// The directory of the Helm chart whose output is piped in. Results then point to the chart's files
     #[arg(long, value_name = "DIR")]
     chart: Option<PathBuf>,
-    /// Leave out the results that only warn or record
+    /// Show only the results of deny policies
     #[arg(long)]
     deny_only: bool,
-    /// Add to each result what the policies were given, looked up and printed
+    /// Add the policies' input, lookups and printed lines to each result
     #[arg(short, long)]
     trace: bool,
-    /// With JSON or YAML, add how long each object took
+    /// Add the time that each object took. Needs -o json or -o yaml
     #[arg(long)]
     stats: bool,
-    /// Show on standard error what the policies print and patch
+    /// Show what the policies print and patch, on standard error
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
@@ -70,79 +69,67 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let form = args.output.and_then(Output::form);
-    reports::annotating(form, test(args).await)
-}
-
-async fn test(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(chart) = &args.chart {
         ensure!(chart.is_dir(), "--chart {}: there is no such directory", chart.display());
     }
     let limits = args.sandbox.limits()?;
-    let trial = Arc::new(prepare(offline::read(args.filenames.clone(), &limits)?, args).await?);
-    let reports = judge(&trial).await?;
+    let checker = Arc::new(load(offline::read(args.filenames.clone(), &limits)?, args).await?);
+    let reports = check_all(&checker).await?;
     reports.iter().flat_map(|report| &report.notes).for_each(terminal::note);
-    offline::print(|out| output::write(out, &trial.args, &reports, &limits))?;
+    print(|out| results::write(out, &checker.args, &reports, &limits))?;
     let denies = reports.iter().flat_map(|report| &report.violations).any(Violation::denies);
     // Freeing every object one by one takes time, and the process is about to end.
-    std::mem::forget((trial, reports));
+    std::mem::forget((checker, reports));
     Ok(ExitCode::from(u8::from(denies)))
 }
 
-async fn prepare(mut files: Manifests, args: Args) -> anyhow::Result<Trial> {
+async fn load(mut files: Manifests, args: Args) -> anyhow::Result<Checker> {
     let mut export = Export::take(&mut files)?;
     let home = args.namespace.as_deref().or(export.as_ref().and_then(Export::home)).unwrap_or("default").to_owned();
-    ensure!(witgate_semantics::names::is_label(&home), "{home:?} cannot name a namespace");
+    check_namespace_name(&home)?;
     let as_cluster = args.as_cluster || export.is_some() || args.user.is_some() || !args.groups.is_empty();
     if as_cluster || home != "default" {
-        offline::place(&mut files, &home);
+        offline::set_namespace(&mut files, &home);
     }
-    let idle = export.as_mut().map_or(0, |export| coverage::focus(export, &mut files));
+    let dropped = export.as_mut().map_or(0, |export| coverage::fit_export(export, &mut files));
     let evaluator = args.sandbox.clone().with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
-    let installed = as_cluster.then(|| Installed::new(&files.objects, export)).transpose()?;
-    let offline = match &installed {
-        Some(installed) => {
-            offline::check_as_applied(&files.objects, installed.exported(), evaluator.limits())?;
-            Offline::load_installed(&evaluator, files, args.engines.into(), installed).await?
-        }
-        None => Offline::load(&evaluator, files, args.engines.into()).await?,
-    };
+    let mut settings = ClusterSettings::default();
+    let mut simulation = Simulation::of_gator(Some(&home));
+    if as_cluster {
+        settings = ClusterSettings::new(&files.objects, export)?;
+        simulation = Simulation::of_cluster(&home, args.user.as_deref().unwrap_or("witgate:test"), &args.groups);
+        offline::check_as_applied(&files.objects, &settings, evaluator.limits())?;
+    }
+    if args.no_expand {
+        simulation = simulation.without_workloads();
+    }
+    let offline = Offline::load_with(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
     ensure!(
-        idle > 0 || offline.policies.policies().next().is_some(),
+        dropped > 0 || offline.policies.policies().next().is_some(),
         "found no policy; give -f a WasmPolicy, a ClusterWasmPolicy, or a ConstraintTemplate with its Constraint"
     );
-    coverage::check(&offline, installed.as_ref())?;
-    near_misses::warn_of_idle_tenants(&offline, &home);
-    near_misses::warn_of_misspelt_kinds(&offline);
-    let conventions = match as_cluster {
-        true => Simulation::of_cluster(&home, args.user.as_deref().unwrap_or("witgate:test"), &args.groups),
-        false => Simulation::of_gator(Some(&home)),
-    };
-    let conventions = if args.no_expand { conventions.without_workloads() } else { conventions };
-    let server = ApiServer::new(&evaluator, offline.policies.clone(), offline.store.clone(), conventions);
-    Ok(Trial { args, offline, installed, evaluator, server })
+    coverage::check(&offline, as_cluster)?;
+    coverage::warn_of_unmatched_tenants(&offline, &home);
+    coverage::warn_of_misspelt_kinds(&offline);
+    let server = ApiServer::new(&evaluator, offline.policies.clone(), offline.store.clone(), simulation);
+    Ok(Checker { args, offline, evaluator, server })
 }
 
 /// The reports, in the order of the objects.
-async fn judge(trial: &Arc<Trial>) -> anyhow::Result<Vec<Report>> {
-    let subjects = subjects(trial);
-    let progress = Progress::new("Judging", Some(subjects.len()));
-    let job = |object: &Manifest| progress.clone().step(trial.clone().report(object.clone()));
-    if trial.offline.reads_inventory() && subjects.iter().any(|object| trial.joins_inventory(object)) {
+async fn check_all(checker: &Arc<Checker>) -> anyhow::Result<Vec<Report>> {
+    let offline = &checker.offline;
+    // As in a cluster, witgate's own kinds are checked only if a policy names their group.
+    let names_witgate = coverage::named_groups(offline).contains(GROUP);
+    let objects: Vec<_> = offline.given().iter().filter(|object| names_witgate || object.group() != GROUP).collect();
+    let progress = Progress::new("Judging", Some(objects.len()));
+    let job = |object: &Manifest| progress.clone().step(checker.clone().check(object.clone()));
+    if offline.reads_inventory() && objects.iter().any(|object| checker.joins_inventory(object)) {
         // Each object sees those that were installed before it.
         let mut reports = Vec::new();
-        for object in subjects {
+        for object in objects {
             reports.push(job(object).await?);
         }
         return Ok(reports);
     }
-    Ok(offline::in_parallel(subjects.into_iter().map(job)).await?.into_iter().collect::<Result<_, _>>()?)
-}
-
-/// As in a cluster, witgate's own kinds are judged only where a policy names their group.
-fn subjects(Trial { offline, installed, .. }: &Trial) -> Vec<&Manifest> {
-    let mut selectors = offline.policies.policies().flat_map(|policy| &policy.policy().matches.kinds);
-    let own_too = selectors.any(|selector| selector.api_groups.iter().any(|group| group == GROUP));
-    let given = &offline.objects[installed.as_ref().map_or(0, Installed::exported)..];
-    given.iter().filter(|object| own_too || object.group() != GROUP).collect()
+    Ok(offline::in_parallel(objects.into_iter().map(job)).await?.into_iter().collect::<Result<_, _>>()?)
 }

@@ -1,8 +1,6 @@
 //! `witgate verify`: runs suites of test cases.
 
 mod assertion;
-mod compare;
-mod module;
 mod report;
 mod runner;
 mod suite;
@@ -11,13 +9,15 @@ use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc};
 
 use anyhow::ensure;
 use regex::Regex;
-use report::Outcome;
+use report::TestResult;
 use runner::Runner;
+use tokio::sync::Mutex;
 
 use crate::{
-    offline::{self, EngineFlags},
-    options::SandboxOptions,
-    reports::{self, Form},
+    offline,
+    options::{EngineFlags, SandboxOptions},
+    output::{Output, print},
+    reports,
     terminal::Progress,
 };
 
@@ -28,19 +28,19 @@ Examples:
   witgate verify policies/... --run 'images//latest' -v
   witgate verify ./... -o junit > report.xml")]
 pub(crate) struct Args {
-    /// A suite, a directory of suites, or DIRECTORY/... for all below it
+    /// A suite file, a directory with suites, or DIRECTORY/... to include its subdirectories
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
-    /// Run only the tests or cases whose names match. TEST//CASE must match both
+    /// Run only the tests or cases whose names match. With TEST//CASE, both names must match
     #[arg(short, long, value_name = "REGEX", default_value = "", hide_default_value = true, value_parser = Filter::parse)]
     run: Filter,
-    /// Print the results for a CI system
-    #[arg(short, long, ignore_case = true)]
-    output: Option<Form>,
-    /// List every case, with what the policies print
+    /// Print the results for a CI system: GitHub Actions annotations, SARIF 2.1.0 or JUnit XML
+    #[arg(short, long, ignore_case = true, value_parser = Output::among(["github", "sarif", "junit"]))]
+    pub(super) output: Option<Output>,
+    /// List every case, and show what the policies print
     #[arg(short, long)]
     verbose: bool,
-    /// Show for each case what the policies were given, looked up and printed
+    /// Show the policies' input, lookups and printed lines for each case
     #[arg(short, long)]
     trace: bool,
     #[command(flatten)]
@@ -65,27 +65,24 @@ impl Filter {
         }
     }
 
-    fn takes_test(&self, test: &suite::Test) -> bool {
+    fn selects_test(&self, test: &suite::Test) -> bool {
         match self {
-            Self::Either(own) => own.is_match(&test.name) || test.cases.iter().any(|case| own.is_match(&case.name)),
-            Self::Both { test: own, .. } => own.is_match(&test.name),
+            Self::Either(regex) => {
+                regex.is_match(&test.name) || test.cases.iter().any(|case| regex.is_match(&case.name))
+            }
+            Self::Both { test: regex, .. } => regex.is_match(&test.name),
         }
     }
 
-    fn takes_case(&self, test: &str, case: &str) -> bool {
+    fn selects_case(&self, test: &str, case: &str) -> bool {
         match self {
-            Self::Either(own) => own.is_match(test) || own.is_match(case),
-            Self::Both { case: own, .. } => own.is_match(case),
+            Self::Either(regex) => regex.is_match(test) || regex.is_match(case),
+            Self::Both { case: regex, .. } => regex.is_match(case),
         }
     }
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let form = args.output;
-    reports::annotating(form, verify(args).await)
-}
-
-async fn verify(args: Args) -> anyhow::Result<ExitCode> {
     let evaluator = args.sandbox.evaluator()?;
     let mut suites = Vec::new();
     for path in args.paths {
@@ -95,22 +92,30 @@ async fn verify(args: Args) -> anyhow::Result<ExitCode> {
         ensure!(!found.is_empty(), "found no Suite in {}{hint}", path.display());
         suites.extend(found);
     }
-    let is_taken = |test: &suite::Test| {
-        args.run.takes_test(test)
-            && (test.cases.is_empty() || test.cases.iter().any(|case| args.run.takes_case(&test.name, &case.name)))
+    let is_selected = |test: &suite::Test| {
+        args.run.selects_test(test)
+            && (test.cases.is_empty() || test.cases.iter().any(|case| args.run.selects_case(&test.name, &case.name)))
     };
-    ensure!(suites.iter().flat_map(|(suite, _)| &suite.tests).any(is_taken), "found no test to run in the suites");
+    ensure!(suites.iter().flat_map(|(suite, _)| &suite.tests).any(is_selected), "found no test to run in the suites");
 
     let tests = suites.iter().filter(|(suite, _)| !suite.skip).flat_map(|(suite, _)| &suite.tests);
     let progress = Progress::new("Verifying", Some(tests.map(|test| test.cases.len()).sum()));
-    let runner = Arc::new(Runner::new(evaluator, args.engines.into(), args.run, args.trace, progress));
+    let runner = Arc::new(Runner {
+        evaluator,
+        options: args.engines.into(),
+        filter: args.run,
+        trace: args.trace,
+        progress,
+        inventory: Mutex::default(),
+        components: Mutex::default(),
+    });
     let jobs = suites.into_iter().map(move |(suite, site)| runner.clone().suite(suite, site));
-    let outcomes = offline::in_parallel(jobs).await?;
-    let failed = outcomes.iter().any(Outcome::failed);
-    offline::print(|out| match args.output {
-        Some(form) => form.write(out, &outcomes.iter().flat_map(Outcome::checks).collect::<Vec<_>>()),
+    let results = offline::in_parallel(jobs).await?;
+    let failed = results.iter().any(TestResult::failed);
+    print(|out| match args.output.and_then(reports::writer) {
+        Some(write_report) => write_report(out, &results.iter().flat_map(TestResult::checks).collect::<Vec<_>>()),
         None => {
-            outcomes.iter().try_for_each(|suite| suite.write_suite(out, args.verbose))?;
+            results.iter().try_for_each(|suite| suite.write_suite(out, args.verbose))?;
             writeln!(out, "{}", report::verdict(failed, "PASS"))
         }
     })?;

@@ -1,4 +1,4 @@
-//! What a path stands for.
+//! Tells from a path what `build` is to build.
 
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,7 @@ pub(super) enum Notation {
     Rego,
     /// One expression.
     Cel,
-    /// As `spec.source.cel`.
+    /// The same YAML as in `spec.source.cel`.
     CelSpec,
     Jinja,
     GoTemplate,
@@ -31,19 +31,19 @@ const PROJECT_FILES: [&str; 7] =
 pub(super) enum Input {
     Rust(PathBuf),
     Python(PathBuf),
-    Source(Notation, Entry),
+    Source(Notation, MainFile),
     Component(PathBuf),
 }
 
 /// A source's main file.
-pub(super) struct Entry {
+pub(super) struct MainFile {
     pub(super) path: PathBuf,
     /// The `lib` directory of its project.
     pub(super) libraries: Option<PathBuf>,
 }
 
 impl Input {
-    /// With where its component goes by default.
+    /// Also returns the default path of the component.
     pub(super) fn at(path: &Path) -> anyhow::Result<(Self, PathBuf)> {
         let absolute = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
         let in_project = |dir: &Path| dir.join(dir.file_name().unwrap_or_default()).with_added_extension("wasm");
@@ -65,7 +65,7 @@ impl Input {
 
     fn of_file(path: &Path, dir: &Path, libraries: Option<PathBuf>) -> anyhow::Result<Self> {
         Ok(match notation_of(path) {
-            Some(notation) => Self::Source(notation, Entry { path: path.to_owned(), libraries }),
+            Some(notation) => Self::Source(notation, MainFile { path: path.to_owned(), libraries }),
             None if path.ends_with("Cargo.toml") => Self::Rust(dir.to_owned()),
             None if path.ends_with("app.py") => Self::Python(dir.to_owned()),
             None if has_extension(path, &["wasm"]) => Self::Component(path.to_owned()),
@@ -96,5 +96,5 @@ fn notation_of(path: &Path) -> Option<Notation> {
 }
 
 pub(super) fn has_extension(path: &Path, known: &[&str]) -> bool {
-    path.extension().is_some_and(|own| known.iter().any(|known| own.eq_ignore_ascii_case(known)))
+    path.extension().is_some_and(|extension| known.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }

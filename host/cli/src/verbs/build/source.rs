@@ -1,4 +1,4 @@
-//! Reads the files of a source language, and places an engine's refusal in them.
+//! Reads the files of a source language, and finds the place of an engine's error in them.
 
 use std::{
     path::{Path, PathBuf},
@@ -14,22 +14,22 @@ use witgate_manifest::{File, Site};
 use witgate_sandbox::{Description, GroupKind, GuestKind, package::PackagedSource};
 use witgate_semantics::names;
 
-use super::input::{Entry, Notation, has_extension};
+use super::input::{MainFile, Notation, has_extension};
 
-/// What a compiled guest says in its code.
+/// What a compiled guest declares in its code, and a source file cannot.
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Source languages")]
 pub(super) struct SourceFlags {
-    /// A Rego library, or a directory of them. Repeat it for more. A project's lib directory is always read
+    /// A Rego library, or a directory of libraries. May be repeated. A project's lib directory is always read
     #[arg(long = "lib", value_name = "PATH")]
     libraries: Vec<PathBuf>,
-    /// A kind that it is for, as Pod or apps/Deployment. Repeat it for more [default: any]
+    /// A kind that the component is for, such as Pod or apps/Deployment. May be repeated [default: any]
     #[arg(long = "kind", value_name = "KIND", value_parser = group_kind, value_delimiter = ',')]
     kinds: Vec<GroupKind>,
-    /// A JSON Schema, in YAML or JSON, that the parameters must satisfy
+    /// A JSON Schema, in YAML or JSON, that the parameters must match
     #[arg(long, value_name = "FILE")]
     schema: Option<PathBuf>,
-    /// One line for people
+    /// A one-line description of the component
     #[arg(long, value_name = "TEXT")]
     summary: Option<String>,
 }
@@ -40,21 +40,21 @@ impl SourceFlags {
     }
 }
 
-/// A kind that nothing has would pass for one that is always allowed, so a kind on its own is in any group.
+/// A kind without a group is in any group. With a wrong group the policy would match nothing, and allow everything.
 fn group_kind(text: &str) -> Result<GroupKind, &'static str> {
     let (group, kind) = text.split_once('/').unwrap_or(("*", text));
     // Only Kubernetes' own groups lack a dot.
     let is_group = matches!(group, "" | "*" | "apps" | "autoscaling" | "batch" | "extensions" | "policy")
         || group.contains('.') && names::is_api_version(&format!("{group}/v1"));
     let is_kind = kind == "*" || names::is_kind(kind) && kind.starts_with(|c: char| c.is_ascii_uppercase());
-    let own = GroupKind { group: group.to_owned(), kind: kind.to_owned() };
-    (is_group && is_kind)
-        .then_some(own)
-        .ok_or("write a kind as objects do, with a group or none and no version: apps/Deployment, Pod")
+    if !is_group || !is_kind {
+        return Err("write a kind as objects do, with a group or none and no version: apps/Deployment, Pod");
+    }
+    Ok(GroupKind { group: group.to_owned(), kind: kind.to_owned() })
 }
 
 /// A source, and where it was written.
-pub(super) struct Written {
+pub(super) struct SourceFiles {
     pub(super) packaged: PackagedSource,
     notation: Notation,
     /// One for each of the packaged files.
@@ -63,20 +63,24 @@ pub(super) struct Written {
     site: Option<Site>,
 }
 
-impl Written {
-    pub(super) fn read(notation: Notation, entry: &Entry, flags: SourceFlags, limits: &Limits) -> anyhow::Result<Self> {
+impl SourceFiles {
+    pub(super) fn read(
+        notation: Notation,
+        entry: &MainFile,
+        flags: SourceFlags,
+        limits: &Limits,
+    ) -> anyhow::Result<Self> {
         ensure!(notation == Notation::Rego || flags.libraries.is_empty(), "--lib is only for Rego");
-        let (main, name) = (File::open(&entry.path, limits)?, name_below(&entry.path, &entry.path));
-        let (language, world, text, site) = match notation {
-            Notation::Rego => (Language::Rego, GuestKind::Policy, main.text().to_owned(), None),
-            Notation::Jinja => (Language::Jinja, GuestKind::Template, main.text().to_owned(), None),
-            Notation::GoTemplate => (Language::GoTemplate, GuestKind::Template, main.text().to_owned(), None),
-            Notation::Cel => (
-                Language::Cel,
-                GuestKind::Policy,
-                json!({"validations": [{"expression": main.text()}]}).to_string(),
-                None,
-            ),
+        let main = File::open(&entry.path, limits)?;
+        let name = name_below(&entry.path, &entry.path);
+        let (language, world) = match notation {
+            Notation::Rego => (Language::Rego, GuestKind::Policy),
+            Notation::Cel | Notation::CelSpec => (Language::Cel, GuestKind::Policy),
+            Notation::Jinja => (Language::Jinja, GuestKind::Template),
+            Notation::GoTemplate => (Language::GoTemplate, GuestKind::Template),
+        };
+        let (text, site) = match notation {
+            Notation::Cel => (json!({"validations": [{"expression": main.text()}]}).to_string(), None),
             Notation::CelSpec => {
                 let (value, site) = main.only_document()?;
                 if value.get("apiVersion").is_some() {
@@ -84,8 +88,9 @@ impl Written {
                     return Err(site.error("apiVersion", cause).into());
                 }
                 let spec: CelSource = schema::decode(value).map_err(|faults| site.invalid(faults))?;
-                (Language::Cel, GuestKind::Policy, json!(spec).to_string(), Some(site))
+                (json!(spec).to_string(), Some(site))
             }
+            _ => (main.text().to_owned(), None),
         };
         let any = GroupKind { group: "*".to_owned(), kind: "*".to_owned() };
         let description = Description {
@@ -94,16 +99,16 @@ impl Written {
             parameters_schema: flags.schema.map(|path| read_schema(&path, limits)).transpose()?,
             mutates: false,
             // As inline source, it looks up whatever its owner may.
-            reads: Vec::from_iter((language != Language::Cel).then_some(any)),
+            reads: if language == Language::Cel { Vec::new() } else { vec![any] },
         };
-        let (language, files) = (language.engine().to_owned(), vec![witgate_sandbox::File { name, text }]);
-        let packaged = PackagedSource { world, language, files, description };
+        let files = vec![witgate_sandbox::File { name, text }];
+        let packaged = PackagedSource { world, language: language.engine().to_owned(), files, description };
         let mut written = Self { packaged, notation, files: vec![main], site };
         entry.libraries.iter().chain(&flags.libraries).try_for_each(|root| written.add_libraries(root, limits))?;
         Ok(written)
     }
 
-    /// OPA's tests often lie beside what they test.
+    /// Skips OPA's tests, which are often in the same directory as the libraries.
     fn add_libraries(&mut self, root: &Path, limits: &Limits) -> anyhow::Result<()> {
         for found in walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name() {
             let found = found.with_context(|| format!("cannot read {}", root.display()))?;
@@ -114,7 +119,8 @@ impl Written {
             if found.file_type().is_dir() || !is_wanted || self.files.iter().any(is_known) {
                 continue;
             }
-            let (file, mut name) = (File::open(path, limits)?, name_below(root, path));
+            let file = File::open(path, limits)?;
+            let mut name = name_below(root, path);
             if self.packaged.files.iter().any(|other| other.name == name) {
                 name = format!("{}/{name}", self.files.len());
             }
@@ -133,12 +139,13 @@ impl Written {
             let field = file.strip_prefix(&self.packaged.files[0].name).unwrap_or(&file);
             return site.error_in_text(field, within, message).into();
         }
-        let named = self.packaged.files.iter().position(|own| own.name == file && self.notation == Notation::Rego);
+        let named =
+            self.packaged.files.iter().position(|packaged| packaged.name == file && self.notation == Notation::Rego);
         self.files[named.unwrap_or(0)].error_in_text(within, message).into()
     }
 }
 
-/// A name that is the same wherever the project lies, so that its digest is too.
+/// A name that is the same wherever the project is, so that the digest is the same too.
 fn name_below(root: &Path, path: &Path) -> String {
     let below = root.parent().and_then(|parent| path.strip_prefix(parent).ok());
     below.unwrap_or(path).to_string_lossy().into_owned()

@@ -19,7 +19,7 @@ use witgate_manifest::to_yaml;
 use crate::{formats::FORMATS, offline::Index};
 
 const INDEX: &str = "export.yaml";
-/// New files wait here until all are there. Readers pass over a name that starts with two dots.
+/// New files wait here until all are there. Readers skip a name that starts with two dots.
 const STAGE: &str = "..witgate-export";
 const LONGEST_NAME: usize = 200;
 
@@ -39,16 +39,15 @@ impl Directory {
         let root = Dir::open_ambient_dir(path, ambient_authority())?;
         let mut earlier = BTreeSet::new();
         if root.symlink_metadata(INDEX).is_ok() {
-            let objects = witgate_manifest::read(&[path.join(INDEX)], &FORMATS, limits)
-                .with_context(|| in_the_way(INDEX))?
-                .objects;
-            let index = objects.first().filter(|_| objects.len() == 1).and_then(Index::read);
-            earlier = index.with_context(|| in_the_way(INDEX))??.files;
+            let read = witgate_manifest::read(&[path.join(INDEX)], &FORMATS, limits);
+            let objects = read.with_context(|| not_from_export(INDEX))?.objects;
+            let index = objects.first().filter(|object| objects.len() == 1 && Index::is_index(object));
+            earlier = Index::read(index.with_context(|| not_from_export(INDEX))?)?.files;
         }
         if let Some(foreign) = earlier.iter().find(|file| !is_exportable(file)) {
             return Err(anyhow!("its {INDEX} lists {foreign:?}, which no export writes"));
         }
-        absent_is_fine(root.remove_dir_all(STAGE))?;
+        ignore_not_found(root.remove_dir_all(STAGE))?;
         root.create_dir(STAGE)?;
         Ok(Self { root, earlier, staged: BTreeSet::new(), _lock: lock })
     }
@@ -89,15 +88,15 @@ impl Directory {
     pub(super) fn commit(self, mut index: Index) -> anyhow::Result<()> {
         for path in &self.staged {
             match self.root.symlink_metadata(path) {
-                Ok(found) => ensure!(self.earlier.contains(path) && !found.is_dir(), in_the_way(path)),
-                Err(error) => absent_is_fine(Err(error)).with_context(|| format!("cannot write {path}"))?,
+                Ok(found) => ensure!(self.earlier.contains(path) && !found.is_dir(), not_from_export(path)),
+                Err(error) => ignore_not_found(Err(error)).with_context(|| format!("cannot write {path}"))?,
             }
         }
         index.files = &self.earlier | &self.staged;
         self.write_index(&index)?;
         for path in self.earlier.difference(&self.staged) {
-            absent_is_fine(self.root.remove_file(path)).with_context(|| format!("cannot remove {path}"))?;
-            // This stops at the first that holds something else.
+            ignore_not_found(self.root.remove_file(path)).with_context(|| format!("cannot remove {path}"))?;
+            // This stops at the first directory that holds something else.
             let _ = Path::new(path).ancestors().skip(1).try_for_each(|parent| self.root.remove_dir(parent));
         }
         for path in &self.staged {
@@ -124,11 +123,11 @@ impl Drop for Directory {
     }
 }
 
-fn in_the_way(path: &str) -> String {
+fn not_from_export(path: &str) -> String {
     format!("{path} is there already, and is not from an export; move it, or choose another directory")
 }
 
-fn absent_is_fine(result: io::Result<()>) -> io::Result<()> {
+fn ignore_not_found(result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 

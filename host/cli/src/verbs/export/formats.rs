@@ -4,22 +4,22 @@ use witgate_api::format::Role;
 use witgate_cluster::DiscoveryError;
 use witgate_controller::format::{ClusterFormat, Exported};
 
-use super::{Exporter, reader::as_written, unloaded::mark_unloaded};
+use super::{Exporter, policies::mark_unloaded, reader::as_written};
 use crate::{
-    offline::{Held, describe},
+    offline::{ExportedKind, describe},
     terminal::{self, Progress},
 };
 
 impl Exporter {
-    pub(super) async fn kinds_of(&mut self, format: &dyn ClusterFormat) -> anyhow::Result<()> {
+    pub(super) async fn export_format(&mut self, format: &dyn ClusterFormat) -> anyhow::Result<()> {
         let mut kinds = Vec::new();
         for kind in format.kinds().into_iter().filter(|kind| matches!(kind.role, Role::Policy | Role::Support)) {
-            kinds.extend(
-                self.reader.kinds.iter().filter(|served| kind.is(&served.api.group, &served.api.kind)).cloned(),
-            );
+            let served = self.reader.kinds.iter().filter(|served| kind.is(&served.api.group, &served.api.kind));
+            kinds.extend(served.cloned());
         }
         let progress = Progress::new(&format!("Exporting {}'s kinds", format.name()), Some(kinds.len()));
-        let (mut stored, mut forbidden) = (Vec::new(), Vec::new());
+        let mut stored = Vec::new();
+        let mut forbidden = Vec::new();
         for resource in &kinds {
             match self.reader.list(resource, None).await? {
                 Some(objects) => stored.extend(objects),
@@ -53,17 +53,20 @@ impl Exporter {
         for file in export.programs.iter().flat_map(|program| &program.files) {
             self.needs.add_lookups(&self.reader, &file.text, None);
         }
-        self.needs.settings.add(&export.settings);
-        for synced in std::mem::take(&mut self.needs.settings.synced) {
+        for synced in export.settings.synced {
             if self.reader.unavailable.contains_key(&synced.group) {
                 continue;
             }
             match self.reader.cluster.resolve(&synced.api_version(), &synced.kind).await {
                 Ok(resource) => self.needs.add_read(resource, None),
-                // There are none to miss.
+                // The cluster does not serve this version, so no objects of it are missing.
                 Err(DiscoveryError::MissingKind { .. }) if self.reader.kind(&synced.group, &synced.kind).is_some() => {}
                 Err(DiscoveryError::MissingKind { .. }) => {
-                    self.index.data.push(Held { group: synced.group, kind: synced.kind, namespaces: Vec::new() });
+                    self.index.data.push(ExportedKind {
+                        group: synced.group,
+                        kind: synced.kind,
+                        namespaces: Vec::new(),
+                    });
                 }
                 Err(error) => return Err(error.into()),
             }

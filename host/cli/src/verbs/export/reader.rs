@@ -1,12 +1,13 @@
 //! Reads the cluster with the caller's own rights. Being forbidden is an answer; any other failure ends the export.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, pin::pin};
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
+use futures::StreamExt;
 use kube::api::{DynamicObject, ListParams};
 use serde_json::{Value, json};
 use witgate_api::schema::suggest;
-use witgate_cluster::{Cluster, Resource, explain};
+use witgate_cluster::{Cluster, Resource, explain, pages};
 
 const PAGE: u32 = 500;
 
@@ -35,7 +36,7 @@ impl Reader {
     }
 
     pub(super) fn kind(&self, group: &str, kind: &str) -> Option<Resource> {
-        self.kinds.iter().find(|own| own.api.group == group && own.api.kind == kind).cloned()
+        self.kinds.iter().find(|Resource { api, .. }| api.group == group && api.kind == kind).cloned()
     }
 
     /// The kind that a user means by `Kind`, `Kind.group` or a plural.
@@ -52,10 +53,11 @@ impl Reader {
             [one, other, ..] if !one.api.group.is_empty() => {
                 bail!("both {} and {} have this kind; add the group", one.api.group, other.api.group)
             }
-            _ => meant.first().map(|own| Resource::clone(own)).with_context(|| {
-                let hint = suggest(kind, self.kinds.iter().map(|own| own.api.kind.as_str()));
-                format!("the cluster serves no such kind{hint}")
-            }),
+            [first, ..] => Ok(Resource::clone(first)),
+            [] => {
+                let hint = suggest(kind, self.kinds.iter().map(|resource| resource.api.kind.as_str()));
+                bail!("the cluster serves no such kind{hint}")
+            }
         }
     }
 
@@ -68,30 +70,25 @@ impl Reader {
     }
 
     /// Gives `take` one page of objects at a time. False if listing them is forbidden.
-    pub(super) async fn pages(
+    pub(super) async fn for_each_page(
         &self,
         resource: &Resource,
         namespace: Option<&str>,
         mut take: impl FnMut(Vec<Value>) -> anyhow::Result<()>,
     ) -> anyhow::Result<bool> {
-        let (api, mut params) = (resource.objects(self.cluster.client(), namespace), ListParams::default().limit(PAGE));
-        loop {
-            let page = match api.list(&params).await {
-                Ok(page) => page,
-                Err(kube::Error::Api(status)) if status.is_forbidden() && params.continue_token.is_none() => {
-                    return Ok(false);
-                }
+        let api = resource.objects(self.cluster.client(), namespace);
+        let mut pages = pin!(pages(api, ListParams::default().limit(PAGE)).enumerate());
+        while let Some((index, page)) = pages.next().await {
+            match page {
+                Ok(objects) => take(objects.iter().map(|object| typed(resource, object)).collect())?,
+                Err(kube::Error::Api(status)) if status.is_forbidden() && index == 0 => return Ok(false),
                 Err(error) => bail!("cannot list {}: {}", resource.api.plural, explain(&error)),
-            };
-            take(page.items.iter().map(|object| typed(resource, object)).collect())?;
-            params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
-            if params.continue_token.is_none() {
-                return Ok(true);
             }
         }
+        Ok(true)
     }
 
-    /// None if it is forbidden.
+    /// None if listing is forbidden.
     pub(super) async fn list(
         &self,
         resource: &Resource,
@@ -102,14 +99,15 @@ impl Reader {
             all.extend(page);
             Ok(())
         };
-        Ok(self.pages(resource, namespace, take).await?.then_some(all))
+        Ok(self.for_each_page(resource, namespace, take).await?.then_some(all))
     }
 }
 
-/// With its type, and without what changes by itself or repeats the object.
+/// Adds the object's type, and drops the metadata that changes by itself or repeats the object.
 fn typed(resource: &Resource, object: &DynamicObject) -> Value {
     let mut object = json!(object);
-    (object["apiVersion"], object["kind"]) = (json!(resource.api.api_version), json!(resource.api.kind));
+    object["apiVersion"] = json!(resource.api.api_version);
+    object["kind"] = json!(resource.api.kind);
     if let Some(metadata) = object["metadata"].as_object_mut() {
         metadata.remove("managedFields");
         metadata.remove("resourceVersion");

@@ -1,4 +1,4 @@
-//! The objects that witgate has kept in doubt.
+//! Leftovers: the objects that witgate keeps, because it cannot be sure that they should be deleted.
 
 use k8s_openapi::api::core::v1::Event;
 use kube::Client;
@@ -7,16 +7,16 @@ use witgate_cluster::Cluster;
 use witgate_controller::templating::LEFT_OVER;
 use witgate_reconcile::{Inventory, Leftover, ObjectKey, leftovers};
 
-use super::{Item, Trouble, failed, witgate_namespace};
+use super::{Item, Trouble, explained, witgate_namespace};
 use crate::formats::FormatOptions;
 
 /// After an uninstall no webhook names witgate's namespace, and the inventories are still there.
 pub(super) async fn inventories(client: &Client) -> anyhow::Result<Vec<Inventory>> {
-    let namespace = witgate_namespace(client).await.map_err(failed)?;
+    let namespace = witgate_namespace(client).await.map_err(explained)?;
     Ok(Inventory::load(client, namespace.as_deref().unwrap_or("witgate-system")).await?)
 }
 
-pub(super) async fn listed(
+pub(super) async fn from_inventories(
     cluster: &Cluster,
     inventories: &[Inventory],
     namespace: Option<&str>,
@@ -26,14 +26,15 @@ pub(super) async fn listed(
     let found =
         leftovers(cluster, inventories, namespace, |owner| kinds.id_of(owner).is_some_and(|id| is_deleted(&id))).await;
     let item = |Leftover { owner, object: ObjectKey { kind, namespace, name, .. }, message, command }| {
-        let (id, message) = (Id { kind, namespace, name }, format!("from {owner}: {message}"));
+        let id = Id { kind, namespace, name };
+        let message = format!("from {owner}: {message}");
         Item { command, ..Item::new(Trouble::LeftOver, id, LEFT_OVER.to_owned(), message) }
     };
     found.into_iter().map(item).collect()
 }
 
 /// For a tenant, who may not read inventories.
-pub(super) fn announced(events: &[Event]) -> Vec<Item> {
+pub(super) fn from_events(events: &[Event]) -> Vec<Item> {
     let item = |event: &Event| {
         let about = event.involved_object.clone();
         let id = Id { kind: about.kind?, namespace: about.namespace, name: about.name? };

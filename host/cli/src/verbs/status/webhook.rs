@@ -7,28 +7,30 @@ use k8s_openapi::{
 };
 use kube::{
     Api, Client, ResourceExt,
-    api::{DynamicObject, ListParams, PostParams},
+    api::{ApiResource, DynamicObject, ListParams, PostParams},
 };
 use serde_json::json;
 use witgate_api::{LEASE_ANSWERING, resources::WasmPolicy};
 use witgate_cluster::explain;
+use witgate_controller::installation::arguments;
 
-use super::{Item, LEASE_ABANDONED, Trouble, erase};
+use super::{Item, LEASE_ABANDONED, Trouble};
 
 /// How the API server begins to say that the guard gave no verdict.
 const FAILED_CALL: &str = "failed calling webhook \"guard.witgate.dev\": ";
+/// How a replica refuses a caller. The API server passes on only this text, and neither a code nor a reason.
+const REFUSED_CALLER: &str = "only the API server may ask";
 
 pub(super) async fn check(client: &Client, namespace: &str) -> anyhow::Result<Option<Item>> {
     let Some(cause) = probe(client, namespace).await? else { return Ok(None) };
     let (reason, message) = if is_any_replica_ready(client, namespace).await {
-        let fix = match () {
-            () if cause.contains("x509") => {
-                "something else answers in its place, or the certificate in the Secret witgate-tls has just changed"
-                    .into()
-            }
-            // The replica refused the caller, and named the fix.
-            () if cause.contains("only the API server may ask") => "the network is not at fault".to_owned(),
-            () => network_advice(client, namespace).await,
+        let fix = if cause.contains("x509") {
+            "something else answers in its place, or the certificate in the Secret witgate-tls has just changed".into()
+        } else if cause.contains(REFUSED_CALLER) {
+            // The replica's refusal already names the fix.
+            "the network is not at fault".to_owned()
+        } else {
+            network_advice(client, namespace).await
         };
         ("Unreachable", format!("a replica is ready, but the API server cannot call it ({cause}): {fix}"))
     } else {
@@ -40,7 +42,7 @@ pub(super) async fn check(client: &Client, namespace: &str) -> anyhow::Result<Op
 
 /// Why the call failed, if it did. The guard refuses this policy, which is an answer too.
 async fn probe(client: &Client, namespace: &str) -> anyhow::Result<Option<String>> {
-    let kind = erase::<WasmPolicy>();
+    let kind = ApiResource::erase::<WasmPolicy>(&());
     let policy = DynamicObject::new("witgate-status-probe", &kind).data(json!({"spec": {"source": {}}}));
     let dry_run = PostParams { dry_run: true, ..PostParams::default() };
     let policies = Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &kind);
@@ -72,12 +74,10 @@ async fn is_any_replica_ready(client: &Client, namespace: &str) -> bool {
     leases.is_ok_and(|leases| leases.iter().any(is_ready))
 }
 
-/// What cannot be read only makes it less exact.
+/// If an object cannot be read, the advice is only less exact.
 async fn network_advice(client: &Client, namespace: &str) -> String {
     let deployment = json!(Api::<Deployment>::namespaced(client.clone(), namespace).get("witgate").await.ok());
-    let port = witgate_controller::installation::arguments(&deployment)
-        .find_map(|flag| flag.strip_prefix("--port="))
-        .unwrap_or("8443");
+    let port = arguments(&deployment).find_map(|flag| flag.strip_prefix("--port=")).unwrap_or("8443");
     let mut advice = vec![format!(
         "Open port {port} of the nodes to the control plane, or set the chart's `port` to one that is open"
     )];

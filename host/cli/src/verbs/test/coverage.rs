@@ -1,23 +1,24 @@
-//! Whether the files can answer for the objects among them. A run that could not must not pass.
+//! Whether the policies in the files cover the objects in them. An object that no policy checks would seem allowed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::ensure;
 use serde_json::Value;
-use witgate_evaluate::Glob;
-use witgate_manifest::{Manifest, Manifests};
+use witgate_evaluate::{Glob, KnownKinds};
+use witgate_manifest::Manifests;
 
 use crate::{
     formats::FORMATS,
-    offline::{Export, Installed, Offline, namespace_of},
+    offline::{Export, Offline, is_namespace, namespace_of},
     terminal,
 };
 
-/// Fits an export to the other objects, and gives how many of its policies went for being of other namespaces.
-pub(super) fn focus(export: &mut Export, files: &mut Manifests) -> usize {
+/// Fits an export to the other objects. Returns how many policies it dropped because they are in other namespaces.
+pub(super) fn fit_export(export: &mut Export, files: &mut Manifests) -> usize {
     let (exported, given) = files.objects.split_at_mut(export.size);
-    let stored: HashMap<_, _> = exported.iter().filter(|own| is_namespace(own)).map(|own| (own.name(), own)).collect();
-    for object in given.iter_mut().filter(|own| is_namespace(own)) {
+    let stored = exported.iter().filter(|object| is_namespace(object));
+    let stored: HashMap<_, _> = stored.map(|namespace| (namespace.name(), namespace)).collect();
+    for object in given.iter_mut().filter(|object| is_namespace(object)) {
         if let Some(stored) = stored.get(object.name()) {
             object.value = applied(&object.value, &stored.value).into();
         }
@@ -37,24 +38,29 @@ fn applied(given: &Value, stored: &Value) -> Value {
     applied
 }
 
-pub(super) fn check(offline: &Offline, installed: Option<&Installed>) -> anyhow::Result<()> {
-    let given = &offline.objects[installed.map_or(0, Installed::exported)..];
+/// The API groups that the policies' matches name.
+pub(super) fn named_groups(offline: &Offline) -> BTreeSet<&str> {
     let selectors = offline.policies.policies().flat_map(|policy| &policy.policy().matches.kinds);
-    let named: BTreeSet<_> = selectors.flat_map(|selector| &selector.api_groups).map(String::as_str).collect();
+    selectors.flat_map(|selector| &selector.api_groups).map(String::as_str).collect()
+}
+
+pub(super) fn check(offline: &Offline, as_cluster: bool) -> anyhow::Result<()> {
+    let given = offline.given();
+    let named = named_groups(offline);
     if given.iter().all(|object| FORMATS.is_configuration(object.group()) && !named.contains(object.group())) {
         let cause = "found nothing to judge beside the policies; name files with -f, or pipe them in";
         // As with gator, policies alone may be given to have them checked.
-        ensure!(installed.is_none(), cause);
+        ensure!(!as_cluster, cause);
         terminal::warn(cause);
     }
-    let Some(Export { index, .. }) = installed.and_then(|own| own.export.as_ref()) else { return Ok(()) };
+    let Some(Export { index, .. }) = &offline.settings.export else { return Ok(()) };
     let is_held = |name: &String| {
         index.namespaces.is_empty()
             || index.namespaces.contains(name)
             || Glob::any_matches(&index.installation.exempt_namespaces, name)
     };
     let mut seen = BTreeSet::new();
-    for object in given.iter().filter(|own| offline.store.files.namespaced(own.api_version(), own.kind())) {
+    for object in given.iter().filter(|object| offline.store.files.namespaced(object.api_version(), object.kind())) {
         let Some(name) = namespace_of(object).filter(|name| !name.is_empty() && seen.insert(name.clone())) else {
             continue;
         };
@@ -72,6 +78,38 @@ pub(super) fn check(offline: &Offline, installed: Option<&Installed>) -> anyhow:
     Ok(())
 }
 
-fn is_namespace(object: &Manifest) -> bool {
-    object.api_version() == "v1" && object.kind() == "Namespace"
+/// Warns if a tenant's policy matches no object, while some objects have no namespace.
+pub(super) fn warn_of_unmatched_tenants(offline: &Offline, home: &str) {
+    let objects = offline.objects.iter().filter(|object| !FORMATS.is_configuration(object.group()));
+    let namespaces: HashSet<_> = objects.map(namespace_of).collect();
+    if !namespaces.contains(&None) {
+        return;
+    }
+    let mut tenants: Vec<_> = offline.policies.policies().map(|policy| policy.id()).collect();
+    tenants
+        .retain(|id| id.namespace.as_deref().is_some_and(|name| name != home) && !namespaces.contains(&id.namespace));
+    tenants.sort();
+    for id in tenants {
+        let cause =
+            format!("{id} judges nothing: no object is in its namespace; --namespace places those that name none");
+        offline.warn_about(id, "metadata.namespace", cause);
+    }
+}
+
+/// Warns if a policy is for `Pod` and an object has the kind `pod`. A policy's own misspelling is found when it loads.
+pub(super) fn warn_of_misspelt_kinds(offline: &Offline) {
+    let kinds: HashSet<&str> = offline.objects.iter().map(|object| object.kind()).collect();
+    let by_lower_case: BTreeMap<_, _> = kinds.iter().map(|kind| (kind.to_ascii_lowercase(), *kind)).collect();
+    let built_in = KnownKinds::built_in();
+    for policy in offline.policies.policies() {
+        let named = || policy.policy().matches.kinds.iter().flat_map(|selector| &selector.kinds);
+        for wanted in named().filter(|kind| !kinds.contains(kind.as_str()) && built_in.named(kind).next().is_some()) {
+            let found = by_lower_case.get(&wanted.to_ascii_lowercase());
+            if let Some(kind) = found.filter(|kind| named().all(|other| other != **kind)) {
+                let cause =
+                    format!("{} is for the kind {wanted}, and so passes over the {kind} among the files", policy.id());
+                offline.warn_about(policy.id(), "spec.match.kinds", cause);
+            }
+        }
+    }
 }

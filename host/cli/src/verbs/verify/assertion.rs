@@ -6,12 +6,13 @@ use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
+use witgate_manifest::Manifest;
 
-use super::{
-    compare::{differences, shortfall},
-    suite::regex,
-};
+use super::suite::regex;
 use crate::offline::describe;
+
+/// How many differences from an expected result are listed.
+const LISTED: usize = 10;
 
 /// All fields that are set must hold. With none, it asks for a violation.
 #[derive(Deserialize, JsonSchema)]
@@ -47,8 +48,11 @@ impl Assertion {
         if self.violations.is_some() || self.message.is_some() || !is_about_objects {
             self.check_messages(observed.messages)?;
         }
-        self.patch.iter().try_for_each(|wanted| check_patch(wanted, observed))?;
-        if let Some(cause) = part("mutated", &self.mutated)?.and_then(|part| shortfall(part, observed.mutated)) {
+        if let Some(wanted) = &self.patch {
+            check_patch(wanted, observed)?;
+        }
+        if let Some(cause) = part("mutated", &self.mutated)?.and_then(|part| first_missing("", part, observed.mutated))
+        {
             bail!("in the mutated object, {cause}");
         }
         if self.is_about_rendering() { self.check_rendered(observed.rendered) } else { Ok(()) }
@@ -56,7 +60,8 @@ impl Assertion {
 
     fn check_messages(&self, messages: &[String]) -> anyhow::Result<()> {
         let pattern = self.pattern()?;
-        let count = messages.iter().filter(|message| pattern.as_ref().is_none_or(|own| own.is_match(message))).count();
+        let count =
+            messages.iter().filter(|message| pattern.as_ref().is_none_or(|regex| regex.is_match(message))).count();
         let Some(wanted) = unmet("violations", &self.violations, count)? else { return Ok(()) };
         let containing = self.message.as_ref().map(|message| format!(" containing {message:?}")).unwrap_or_default();
         bail!(
@@ -67,7 +72,8 @@ impl Assertion {
 
     fn check_rendered(&self, objects: &[Value]) -> anyhow::Result<()> {
         let part = part("containing", &self.containing)?;
-        let causes: Vec<_> = objects.iter().map(|object| part.and_then(|part| shortfall(part, object))).collect();
+        let causes: Vec<_> =
+            objects.iter().map(|object| part.and_then(|part| first_missing("", part, object))).collect();
         let count = causes.iter().filter(|cause| cause.is_none()).count();
         let Some(wanted) = unmet("rendered", &self.rendered, count)? else { return Ok(()) };
         let containing = part.map(|part| format!(" containing {part}")).unwrap_or_default();
@@ -82,7 +88,7 @@ impl Assertion {
     }
 }
 
-/// Many patches do one thing, so they are compared by what they make of the object.
+/// Different patches can have the same effect, so patches are compared by what they make of the object.
 fn check_patch(wanted: &Value, Observed { original, mutated, .. }: &Observed) -> anyhow::Result<()> {
     let actual = json_patch::diff(original, mutated);
     match yes_or_no(wanted) {
@@ -119,7 +125,55 @@ fn unmet(field: &str, wanted: &Option<Value>, count: usize) -> anyhow::Result<Op
     })
 }
 
-/// Unquoted, they have become booleans.
+/// YAML reads an unquoted `yes` or `no` as a boolean.
 fn yes_or_no(value: &Value) -> Option<bool> {
     value.as_bool().or((value == "yes").then_some(true)).or((value == "no").then_some(false))
+}
+
+/// Objects are paired by identity, so their order does not matter.
+pub(super) fn compare(expected: &[Manifest], actual: &[Value]) -> anyhow::Result<()> {
+    let mut found = Vec::new();
+    for wanted in expected.iter().map(|manifest| &*manifest.value) {
+        let name = describe(wanted);
+        match actual.iter().find(|object| describe(object) == name) {
+            Some(object) => found.extend(differences(wanted, object).iter().map(|change| format!("{name}: {change}"))),
+            None => found.push(format!("{name} is missing")),
+        }
+    }
+    let unexpected =
+        actual.iter().map(describe).filter(|name| !expected.iter().any(|wanted| describe(&wanted.value) == *name));
+    found.extend(unexpected.map(|name| format!("{name} is not expected")));
+    found.truncate(LISTED);
+    ensure!(found.is_empty(), "\n{}", found.join("\n"));
+    Ok(())
+}
+
+fn differences(wanted: &Value, actual: &Value) -> Vec<String> {
+    let changes = json_patch::diff(wanted, actual);
+    let paths = changes.iter().take(LISTED).map(|change| change.path().as_str());
+    paths.map(|path| mismatch(path, wanted.pointer(path), actual.pointer(path))).collect()
+}
+
+/// The first thing in `part` that `whole` lacks.
+///
+/// A map holds another if it holds each of its fields, and null stands for an absent one. A list holds another if it has
+/// an item that holds each of the other's, but only an empty list holds an empty one.
+fn first_missing(path: &str, part: &Value, whole: &Value) -> Option<String> {
+    match (part, whole) {
+        (Value::Object(fields), Value::Object(_) | Value::Null) if !fields.is_empty() || whole.is_object() => {
+            fields.iter().find_map(|(name, field)| first_missing(&format!("{path}/{name}"), field, &whole[name]))
+        }
+        (Value::Array(wanted), Value::Array(items)) if !wanted.is_empty() => {
+            let lacking =
+                wanted.iter().find(|wanted| items.iter().all(|item| first_missing("", wanted, item).is_some()));
+            lacking.map(|item| format!("{path} is {whole}, and should hold {item}"))
+        }
+        _ if part == whole => None,
+        _ => Some(mismatch(path, (!part.is_null()).then_some(part), (!whole.is_null()).then_some(whole))),
+    }
+}
+
+fn mismatch(path: &str, wanted: Option<&Value>, actual: Option<&Value>) -> String {
+    let shown = |value: Option<&Value>| value.map_or("nothing".into(), Value::to_string);
+    format!("{path} is {}, and should be {}", shown(actual), shown(wanted))
 }

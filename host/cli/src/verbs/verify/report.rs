@@ -1,4 +1,4 @@
-//! The outcome of suites, printed as `gator verify` and `go test` print theirs.
+//! The results of suites, printed as `gator verify` and `go test` print theirs.
 
 use std::{
     io::{self, Write},
@@ -12,8 +12,8 @@ use crate::{
     terminal::{self, Tone, paint, plain, printable},
 };
 
-/// Of a suite, a test or a case.
-pub(super) struct Outcome {
+/// The result of a suite, a test or a case.
+pub(super) struct TestResult {
     pub(super) name: String,
     pub(super) site: Site,
     pub(super) skipped: bool,
@@ -22,13 +22,13 @@ pub(super) struct Outcome {
     /// What the policies printed.
     pub(super) log: String,
     pub(super) trace: Option<String>,
-    pub(super) parts: Vec<Outcome>,
+    pub(super) parts: Vec<TestResult>,
 }
 
-impl Outcome {
-    pub(super) fn new(name: &str, site: Site) -> Self {
-        let (name, log, parts) = (printable(name), String::new(), Vec::new());
-        Self { name, site, skipped: false, took: Duration::ZERO, error: None, log, trace: None, parts }
+impl TestResult {
+    pub(super) fn new(name: &str, site: Site, skipped: bool) -> Self {
+        let name = printable(name);
+        Self { name, site, skipped, took: Duration::ZERO, error: None, log: String::new(), trace: None, parts: vec![] }
     }
 
     pub(super) fn failed(&self) -> bool {
@@ -73,20 +73,18 @@ impl Outcome {
         if let Some(error) = &self.error {
             write_indented(out, details, &format!("{error:#}"))?;
             if terminal::has_colour() && !error.is::<witgate_manifest::Error>() {
-                writeln!(out, "{}", terminal::point_at(Tone::Bad, &self.site.error("", "")))?;
+                writeln!(out, "{}", terminal::point_at(Tone::Error, &self.site.error("", "")))?;
             }
         }
-        match &self.trace {
-            Some(trace) => {
-                write_indented(out, if verbose { "    --- " } else { "" }, &format!("TRACE: {name}\t{trace}"))
-            }
-            None => Ok(()),
+        if let Some(trace) = &self.trace {
+            write_indented(out, if verbose { "    --- " } else { "" }, &format!("TRACE: {name}\t{trace}"))?;
         }
+        Ok(())
     }
 }
 
 pub(super) fn verdict(failed: bool, otherwise: &str) -> String {
-    if failed { paint(Tone::Bad, "FAIL") } else { paint(Tone::Good, otherwise) }
+    if failed { paint(Tone::Error, "FAIL") } else { paint(Tone::Success, otherwise) }
 }
 
 fn write_indented(out: &mut impl Write, indent: &str, text: &str) -> io::Result<()> {

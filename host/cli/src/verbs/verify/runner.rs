@@ -1,115 +1,125 @@
-//! Runs a suite's tests, and their cases each on fresh surroundings.
+//! Runs a suite's tests, and their cases. Each case sees only its own objects.
 
 use std::{path::Path, sync::Arc, time::Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::{Mutex, MutexGuard};
+use witgate_api::{GROUP, model::Owner};
 use witgate_evaluate::{Evaluator, Failure, Finding};
 use witgate_manifest::{Manifest, Manifests, Site};
-use witgate_sandbox::Component;
+use witgate_sandbox::{Component, GuestKind};
+use witgate_semantics::{Packed, names::is_subdomain};
 
 use super::{
     Filter,
-    assertion::{Assertion, Observed},
-    compare::compare,
-    report::Outcome,
+    assertion::{Assertion, Observed, compare},
+    report::TestResult,
     suite::{Case, Suite, Test},
 };
 use crate::{
     formats::{FORMATS, FormatOptions},
-    offline::{self, ApiServer, BreaksSchema, Offline, Simulation, Store},
+    offline::{self, ApiServer, BreaksSchema, FileStore, Offline, Purpose, Simulation},
     terminal::Progress,
 };
 
 pub(super) struct Runner {
     pub(super) evaluator: Evaluator,
-    options: FormatOptions,
-    filter: Filter,
-    trace: bool,
-    progress: Progress,
+    pub(super) options: FormatOptions,
+    pub(super) filter: Filter,
+    pub(super) trace: bool,
+    pub(super) progress: Progress,
     /// The evaluator has one inventory, so the cases that read it take turns.
-    inventory: Mutex<()>,
+    pub(super) inventory: Mutex<()>,
     /// Keeps a module compiled from one test to the next.
     pub(super) components: Mutex<Vec<Arc<Component>>>,
 }
 
-/// A test or a case within its suite's file.
-pub(super) struct Entry<'a> {
-    pub(super) site: &'a Site,
-    pub(super) field: String,
+/// Where a test or a case is in its suite's file.
+struct Location<'a> {
+    site: &'a Site,
+    field: String,
 }
 
-impl Entry<'_> {
-    pub(super) fn below(&self, field: &str) -> String {
+impl Location<'_> {
+    fn below(&self, field: &str) -> String {
         format!("{}.{field}", self.field)
     }
 
-    fn outcome(&self, name: &str, skipped: bool) -> Outcome {
-        Outcome { skipped, ..Outcome::new(name, self.site.at(&self.field)) }
+    fn new_result(&self, name: &str, skipped: bool) -> TestResult {
+        TestResult::new(name, self.site.at(&self.field), skipped)
     }
 }
 
 impl Runner {
-    pub(super) fn new(
-        evaluator: Evaluator,
-        options: FormatOptions,
-        filter: Filter,
-        trace: bool,
-        progress: Progress,
-    ) -> Self {
-        Self { evaluator, options, filter, trace, progress, inventory: Mutex::default(), components: Mutex::default() }
-    }
-
-    pub(super) async fn suite(self: Arc<Self>, suite: Suite, site: Site) -> Outcome {
-        let (start, mut outcome) = (Instant::now(), Outcome::new(&site.file().to_string(), site.clone()));
+    pub(super) async fn suite(self: Arc<Self>, suite: Suite, site: Site) -> TestResult {
+        let start = Instant::now();
+        let mut result = TestResult::new(&site.file().to_string(), site.clone(), suite.skip);
         for (index, test) in suite.tests.iter().enumerate().filter(|_| !suite.skip) {
-            let ran = self.test(test, Entry { site: &site, field: format!("tests[{index}]") }).await;
+            let ran = self.test(test, Location { site: &site, field: format!("tests[{index}]") }).await;
             self.progress.advance(test.cases.len() - ran.parts.len());
-            outcome.parts.push(ran);
+            result.parts.push(ran);
         }
-        Outcome { took: start.elapsed(), skipped: suite.skip, ..outcome }
+        TestResult { took: start.elapsed(), ..result }
     }
 
-    async fn test(&self, test: &Test, entry: Entry<'_>) -> Outcome {
-        let (start, mut outcome) =
-            (Instant::now(), entry.outcome(&test.name, test.skip || !self.filter.takes_test(test)));
-        if outcome.skipped {
-            return outcome;
+    async fn test(&self, test: &Test, location: Location<'_>) -> TestResult {
+        let start = Instant::now();
+        let mut result = location.new_result(&test.name, test.skip || !self.filter.selects_test(test));
+        if result.skipped {
+            return result;
         }
-        match (self.load(test, &entry).await, test.invalid) {
+        match (self.load(test, &location).await, test.invalid) {
             (Ok(loaded), false) => {
                 for (index, case) in test.cases.iter().enumerate() {
-                    let entry = Entry { site: entry.site, field: entry.below(&format!("cases[{index}]")) };
-                    outcome.parts.push(self.case(&loaded, test, case, entry).await);
+                    let location = Location { site: location.site, field: location.below(&format!("cases[{index}]")) };
+                    result.parts.push(self.case(&loaded, test, case, location).await);
                     self.progress.advance(1);
                 }
             }
-            (Ok(_), true) => outcome.error = Some(anyhow!("the test expects the schema to refuse its parameters")),
+            (Ok(_), true) => result.error = Some(anyhow!("the test expects the schema to refuse its parameters")),
             (Err(error), true) if error.is::<BreaksSchema>() => {}
-            (Err(error), _) => outcome.error = Some(error),
+            (Err(error), _) => result.error = Some(error),
         }
-        Outcome { took: start.elapsed(), ..outcome }
+        TestResult { took: start.elapsed(), ..result }
     }
 
-    async fn load(&self, test: &Test, entry: &Entry<'_>) -> anyhow::Result<Offline> {
+    async fn load(&self, test: &Test, location: &Location<'_>) -> anyhow::Result<Offline> {
         let mut files: Manifests =
-            test.files().map(|(field, path)| self.read(entry, field, path)).collect::<anyhow::Result<_>>()?;
+            test.files().map(|(field, path)| self.read(location, field, path)).collect::<anyhow::Result<_>>()?;
         match (&test.module, &test.parameters) {
-            (Some(path), _) => files.objects.push(self.bind(path, test, entry).await?),
-            (None, Some(_)) => bail!(entry.site.error(&entry.below("parameters"), "parameters go with a module")),
+            (Some(path), _) => files.objects.push(self.resource_for_module(path, test, location).await?),
+            (None, Some(_)) => bail!(location.site.error(&location.below("parameters"), "parameters go with a module")),
             (None, None) => {}
         }
-        let loaded = Offline::load_without_inventory(&self.evaluator, files, self.options.clone()).await?;
+        let loaded = Offline::load(&self.evaluator, files, self.options.clone(), Purpose::Suite).await?;
         if loaded.manifests.is_empty() {
             let advice = "name a module, a policy, or a template and a constraint";
-            bail!(entry.site.error(&entry.field, format!("found nothing to test; {advice}")));
+            bail!(location.site.error(&location.field, format!("found nothing to test; {advice}")));
         }
         Ok(loaded)
     }
 
-    fn read(&self, entry: &Entry, field: &str, path: &Path) -> anyhow::Result<Manifests> {
-        let file = entry.site.open(&entry.below(field), path, self.evaluator.limits())?;
+    /// Makes the policy or template that would run a test's `module`.
+    async fn resource_for_module(&self, path: &Path, test: &Test, location: &Location<'_>) -> anyhow::Result<Manifest> {
+        let field = location.below("module");
+        let bytes = location.site.open_component(&field, path, self.evaluator.limits())?;
+        let compiled = self.evaluator.compile(&Owner::Cluster, bytes).await;
+        let component = compiled.map_err(|error| location.site.error(&field, error))?;
+        let kind = if component.kind() == GuestKind::Policy { "ClusterWasmPolicy" } else { "ClusterWasmTemplate" };
+        self.components.lock().await.push(component);
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let resource = json!({
+            "apiVersion": format!("{GROUP}/v1alpha1"),
+            "kind": kind,
+            "metadata": {"name": if is_subdomain(&stem) { &*stem } else { "module" }},
+            "spec": {"source": {"file": path}, "parameters": test.parameters},
+        });
+        Ok(Manifest { value: resource.into(), site: location.site.at(&location.field) })
+    }
+
+    fn read(&self, location: &Location, field: &str, path: &Path) -> anyhow::Result<Manifests> {
+        let file = location.site.open(&location.below(field), path, self.evaluator.limits())?;
         let mut manifests = if field == "object" { file.sample(&FORMATS)? } else { file.manifests(&FORMATS)? };
         ensure!(field == "result" || !manifests.objects.is_empty(), "{file} holds no object");
         manifests.warnings.drain(..).for_each(|warning| offline::warn(&warning));
@@ -117,21 +127,22 @@ impl Runner {
     }
 
     /// `given` is a path, or the objects themselves.
-    fn objects(&self, entry: &Entry, field: &str, given: &Value) -> anyhow::Result<Vec<Manifest>> {
+    fn objects(&self, location: &Location, field: &str, given: &Value) -> anyhow::Result<Vec<Manifest>> {
         match given {
-            Value::String(path) => Ok(self.read(entry, field, Path::new(path))?.objects),
-            inline => Ok(entry.site.at(&entry.below(field)).manifests(&FORMATS, inline.clone())?),
+            Value::String(path) => Ok(self.read(location, field, Path::new(path))?.objects),
+            inline => Ok(location.site.at(&location.below(field)).manifests(&FORMATS, inline.clone())?),
         }
     }
 
-    async fn case(&self, loaded: &Offline, test: &Test, case: &Case, entry: Entry<'_>) -> Outcome {
-        let mut outcome = entry.outcome(&case.name, case.skip || !self.filter.takes_case(&test.name, &case.name));
-        if outcome.skipped {
-            return outcome;
+    async fn case(&self, loaded: &Offline, test: &Test, case: &Case, location: Location<'_>) -> TestResult {
+        let mut result =
+            location.new_result(&case.name, case.skip || !self.filter.selects_case(&test.name, &case.name));
+        if result.skipped {
+            return result;
         }
         let start = Instant::now();
-        let error = self.check(loaded, test, case, &entry, &mut outcome).await.err();
-        Outcome { error, took: start.elapsed(), ..outcome }
+        let error = self.check(loaded, test, case, &location, &mut result).await.err();
+        TestResult { error, took: start.elapsed(), ..result }
     }
 
     async fn check(
@@ -139,29 +150,29 @@ impl Runner {
         loaded: &Offline,
         test: &Test,
         case: &Case,
-        entry: &Entry<'_>,
-        outcome: &mut Outcome,
+        location: &Location<'_>,
+        result: &mut TestResult,
     ) -> anyhow::Result<()> {
         let given = case.object.as_ref().filter(|object| *object != "");
         let Some(given) = given.filter(|_| !case.assertions.is_empty() || case.result.is_some()) else {
-            bail!(entry.site.error(&entry.field, "a case needs an object, and assertions or a result"));
+            bail!(location.site.error(&location.field, "a case needs an object, and assertions or a result"));
         };
-        let [object] = <[Manifest; 1]>::try_from(self.objects(entry, "object", given)?).map_err(|all| {
+        let [object] = <[Manifest; 1]>::try_from(self.objects(location, "object", given)?).map_err(|all| {
             anyhow!("{} holds {} objects, and a case takes one", given.as_str().unwrap_or("object"), all.len())
         })?;
         let mut inventory = Vec::new();
         for (index, given) in case.inventory.iter().enumerate() {
-            let objects = self.objects(entry, &format!("inventory[{index}]"), given)?;
+            let objects = self.objects(location, &format!("inventory[{index}]"), given)?;
             inventory.extend(objects.into_iter().map(|object| object.value));
         }
         let _turn = if loaded.reads_inventory() { Some(self.hold_inventory(&inventory).await) } else { None };
-        let (store, conventions) =
-            (Store::new(inventory, None), Simulation::of_gator(home(loaded)).without_workloads());
-        let server = ApiServer::new(&self.evaluator, loaded.policies.clone(), store.clone(), conventions);
-        let judged = server.submit(&object).await?;
-        outcome.log = judged.findings.iter().map(|finding| finding.log.as_str()).collect();
-        outcome.trace = self.trace.then(|| judged.trace(&judged.findings));
-        let mut messages = messages(case, &judged.findings)?;
+        let store = FileStore::new(inventory, None);
+        let simulation = Simulation::of_gator(home(loaded)).without_workloads();
+        let server = ApiServer::new(&self.evaluator, loaded.policies.clone(), store.clone(), simulation);
+        let submitted = server.submit(&object).await?;
+        result.log = submitted.findings.iter().map(|finding| finding.log.as_str()).collect();
+        result.trace = self.trace.then(|| submitted.trace(&submitted.findings));
+        let mut messages = messages(case, &submitted.findings)?;
 
         let asks_for_objects = case.assertions.iter().any(Assertion::is_about_rendering);
         ensure!(!asks_for_objects || !loaded.templates.is_empty(), "the test has no template to render");
@@ -173,7 +184,7 @@ impl Runner {
                 loaded.templates.iter().filter(|template| test.module.is_some() || template.selects(&subject))
             {
                 let made = self.evaluator.render(template, &subject, &*store.files).await;
-                outcome.log.push_str(&made.log);
+                result.log.push_str(&made.log);
                 match made.objects {
                     Ok(objects) => rendered.extend(objects),
                     Err(error) if case.expects(&error.to_string()) => messages.push(error.to_string()),
@@ -181,25 +192,27 @@ impl Runner {
                 }
             }
         }
-        let mutated = judged.mutation.object.as_ref().unwrap_or(&judged.object);
-        let observed = Observed { messages: &messages, original: &judged.object, mutated, rendered: &rendered };
+        let mutated = submitted.mutation.object.as_ref().unwrap_or(&submitted.object);
+        let observed = Observed { messages: &messages, original: &submitted.object, mutated, rendered: &rendered };
         case.assertions.iter().try_for_each(|assertion| assertion.check(&observed))?;
 
         let Some(path) = &case.result else { return Ok(()) };
         let actual = if loaded.templates.is_empty() { std::slice::from_ref(mutated) } else { &rendered };
-        let expected = self.read(entry, "result", path)?.objects;
+        let expected = self.read(location, "result", path)?.objects;
         compare(&expected, actual).with_context(|| format!("the result is not that of {}", path.display()))
     }
 
-    async fn hold_inventory(&self, objects: &[witgate_semantics::Packed]) -> MutexGuard<'_, ()> {
+    async fn hold_inventory(&self, objects: &[Packed]) -> MutexGuard<'_, ()> {
         let turn = self.inventory.lock().await;
         self.evaluator.synced_data().clear();
-        objects.iter().for_each(|object| self.evaluator.synced_data().put(object));
+        for object in objects {
+            self.evaluator.synced_data().put(object);
+        }
         turn
     }
 }
 
-/// Where an object that names no namespace is. In gator's suites it is in none, and so passes any test of one.
+/// The namespace of an object that names none. In gator's suites it has none, and so matches any list of namespaces.
 fn home(loaded: &Offline) -> Option<&str> {
     let tenant = loaded.manifests.keys().filter_map(|id| id.namespace.as_deref()).min();
     let has_constraint =

@@ -2,12 +2,13 @@
 
 use std::path::PathBuf;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use witgate_api::schema::{decode_resource, schema_of};
+use witgate_gatekeeper::translate::drop_unknown_fields;
 use witgate_limits::Limits;
 use witgate_manifest::{Depth, Site};
 use witgate_semantics::kubernetes::items;
@@ -17,7 +18,7 @@ use crate::formats::FORMATS;
 
 const GROUP: &str = "test.gatekeeper.sh/";
 /// The fields without which a suite checks less, and which are therefore refused in the wrong place.
-const OF_CHECKS: &str = "assertions cases containing expansion invalid inventory message mutated object parameters \
+const CHECK_FIELDS: &str = "assertions cases containing expansion invalid inventory message mutated object parameters \
     patch rendered result tests violations";
 
 #[derive(Deserialize, JsonSchema)]
@@ -77,22 +78,16 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
         if !file.text().contains("Suite") && !file.text().contains(GROUP) {
             continue;
         }
-        for manifest in
-            file.manifests_where(&FORMATS, holds_suite)?.objects.into_iter().filter(|own| holds_suite(&own.value))
-        {
+        let manifests = file.manifests_where(&FORMATS, holds_suite)?.objects;
+        for manifest in manifests.into_iter().filter(|manifest| holds_suite(&manifest.value)) {
             if !manifest.api_version().starts_with(GROUP) || manifest.kind() != "Suite" {
-                return Err(manifest.site.error("apiVersion", format!("expected a Suite of {GROUP}v1alpha1")).into());
+                bail!(manifest.site.error("apiVersion", format!("expected a Suite of {GROUP}v1alpha1")));
             }
             if let Some(field) = blank_assertion(&manifest.value) {
-                return Err(manifest
-                    .site
-                    .error(&field, format!("{field}: has no value, and so asserts nothing"))
-                    .into());
+                bail!(manifest.site.error(&field, format!("{field}: has no value, and so asserts nothing")));
             }
             let mut written = Value::clone(&manifest.value);
-            for warning in
-                witgate_gatekeeper::translate::drop_unknown_fields(&schema_of::<Suite>(), &mut written, OF_CHECKS)
-            {
+            for warning in drop_unknown_fields(&schema_of::<Suite>(), &mut written, CHECK_FIELDS) {
                 crate::offline::warn(&manifest.site.invalid([warning]));
             }
             let suite = decode_resource(written).map_err(|faults| manifest.site.invalid(faults))?;
@@ -104,12 +99,12 @@ pub(super) fn find(path: PathBuf, limits: &Limits) -> anyhow::Result<Vec<(Suite,
 
 /// Decoding takes a null for an absent field. Only `violations` and `message` may be null, as for gator.
 fn blank_assertion(suite: &Value) -> Option<String> {
-    for (test, own) in items(&suite["tests"]).enumerate() {
-        for (case, own) in items(&own["cases"]).enumerate() {
-            for (index, own) in items(&own["assertions"]).enumerate() {
-                let is_blank = |field: &&str| own.get(field).is_some_and(Value::is_null);
+    for (test_index, test) in items(&suite["tests"]).enumerate() {
+        for (case_index, case) in items(&test["cases"]).enumerate() {
+            for (index, assertion) in items(&case["assertions"]).enumerate() {
+                let is_blank = |field: &&str| assertion.get(field).is_some_and(Value::is_null);
                 if let Some(field) = ["patch", "mutated", "rendered", "containing"].into_iter().find(is_blank) {
-                    return Some(format!("tests[{test}].cases[{case}].assertions[{index}].{field}"));
+                    return Some(format!("tests[{test_index}].cases[{case_index}].assertions[{index}].{field}"));
                 }
             }
         }
@@ -142,7 +137,7 @@ impl Case {
     }
 }
 
-/// In Go's syntax, as gator reads it.
+/// Compiles a pattern in Go's syntax, as gator does.
 pub(super) fn regex(pattern: &str) -> anyhow::Result<Regex> {
     let compile = || anyhow::Ok(Regex::new(&witgate_go_regex::translate(pattern)?)?);
     compile().with_context(|| format!("{pattern:?} is not a regular expression"))

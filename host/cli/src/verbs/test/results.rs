@@ -3,45 +3,25 @@
 use std::{
     fmt::Write as _,
     io::{self, Write},
-    time::Duration,
 };
 
 use serde::Serialize;
 use serde_json::{Value, json};
 use witgate_api::resources::Action;
-use witgate_gatekeeper::translate::TARGET;
+pub(super) use witgate_gatekeeper::translate::TARGET;
 use witgate_limits::Limits;
 use witgate_semantics::Packed;
 
-use super::{Args, trial::Report};
+use super::{Args, checker::Report};
 use crate::{
-    offline::{describe, write_json},
-    reports::{Check, Form, Level, Places, Remark},
+    offline::describe,
+    output::{Output, write_json},
+    reports::{self, Check, Level, Places, Remark},
     terminal::{self, Tone, paint, plain},
 };
 
 /// On a terminal, this many results get the line of their object.
 const EXCERPTS: usize = 50;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(super) enum Output {
-    Json,
-    Yaml,
-    Github,
-    Sarif,
-    Junit,
-}
-
-impl Output {
-    pub(super) fn form(self) -> Option<Form> {
-        match self {
-            Self::Json | Self::Yaml => None,
-            Self::Github => Some(Form::Github),
-            Self::Sarif => Some(Form::Sarif),
-            Self::Junit => Some(Form::Junit),
-        }
-    }
-}
 
 /// One message of one policy about one object.
 #[derive(Serialize)]
@@ -75,7 +55,7 @@ impl Violation {
     }
 
     fn tone(&self) -> Tone {
-        if self.denies() { Tone::Bad } else { Tone::Doubtful }
+        if self.denies() { Tone::Error } else { Tone::Warning }
     }
 
     fn remark(&self) -> Remark {
@@ -106,10 +86,10 @@ impl Violation {
 }
 
 /// How long one object took, for `--stats`.
-fn stats_entry(object: &Value, took: Duration) -> Value {
+fn stats_entry(Report { object, took, .. }: &Report) -> Value {
     let source = json!({"type": "engine", "value": "witgate"});
     let stats = [json!({"name": "runTimeNS", "value": u64::try_from(took.as_nanos()).ok(), "source": source})];
-    json!({"scope": "object", "statsFor": describe(object), "stats": stats})
+    json!({"scope": "object", "statsFor": describe(object.head()), "stats": stats})
 }
 
 pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limits: &Limits) -> io::Result<()> {
@@ -118,22 +98,21 @@ pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limit
         results: Option<&'a [&'a Violation]>,
         stats: Vec<Value>,
     }
-    let mut places = Places::new(args.chart.as_deref(), limits);
-    if let Some(form) = args.output.and_then(Output::form) {
+    if let Some(write_report) = args.output.and_then(reports::writer) {
+        let mut places = Places::new(args.chart.as_deref(), limits);
         let check = |Report { manifest, violations, object, took, .. }: &Report| {
             let remarks = violations.iter().map(Violation::remark).collect();
             Check { name: describe(object.head()), place: places.of(manifest), took: *took, skipped: false, remarks }
         };
-        return form.write(out, &reports.iter().map(check).collect::<Vec<_>>());
+        return write_report(out, &reports.iter().map(check).collect::<Vec<_>>());
     }
     let mut found: Vec<_> =
-        reports.iter().flat_map(|report| report.violations.iter().map(move |own| (own, report))).collect();
+        reports.iter().flat_map(|report| report.violations.iter().map(move |violation| (violation, report))).collect();
     found.sort_by_key(|(violation, _)| (violation.enforcement_action, &violation.msg));
     let violations: Vec<_> = found.iter().map(|(violation, _)| *violation).collect();
     // gator prints null where there are none.
     let results = Some(&violations[..]).filter(|violations| !violations.is_empty());
-    let stats =
-        args.stats.then(|| reports.iter().map(|one| stats_entry(one.object.head(), one.took)).collect::<Vec<_>>());
+    let stats = args.stats.then(|| reports.iter().map(stats_entry).collect::<Vec<_>>());
     match (args.output, stats) {
         (Some(Output::Json), None) => write_json(out, &results),
         (Some(Output::Json), Some(stats)) => write_json(out, &WithStats { results, stats }),
@@ -149,12 +128,15 @@ pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limit
                 let excerpt = report.manifest.site.error("metadata.name", "");
                 writeln!(out, "{}", terminal::point_at(violation.tone(), &excerpt))?;
             }
-            violation.trace.iter().try_for_each(|trace| writeln!(out, "Trace: {}", plain(trace)))
+            if let Some(trace) = &violation.trace {
+                writeln!(out, "Trace: {}", plain(trace))?;
+            }
+            Ok(())
         }),
     }
 }
 
-/// As Go's `%q`.
+/// Quotes `text` as Go's `%q` does.
 fn quote(text: &str) -> String {
     let mut quoted = String::from('"');
     for character in text.chars() {

@@ -1,4 +1,4 @@
-//! Turns what the policies say of one object, and of what it leads to, into results.
+//! Turns what the policies say of one object, and of the objects that it leads to, into results.
 
 use std::{
     sync::Arc,
@@ -11,21 +11,23 @@ use witgate_evaluate::{Evaluator, Finding};
 use witgate_manifest::{Error, Manifest};
 use witgate_semantics::Packed;
 
-use super::{Args, output::Violation};
+use super::{
+    Args,
+    results::{TARGET, Violation},
+};
 use crate::{
-    offline::{ApiServer, Implied, Installed, Judged, Offline, describe},
+    offline::{ApiServer, Implied, Offline, Submitted, describe},
     terminal::printable,
 };
 
-pub(super) struct Trial {
+pub(super) struct Checker {
     pub(super) args: Args,
     pub(super) offline: Offline,
-    pub(super) installed: Option<Installed>,
     pub(super) evaluator: Evaluator,
     pub(super) server: ApiServer,
 }
 
-/// What is kept of judging one object.
+/// The results for one object.
 pub(super) struct Report {
     pub(super) manifest: Manifest,
     pub(super) violations: Vec<Violation>,
@@ -34,26 +36,26 @@ pub(super) struct Report {
     pub(super) took: Duration,
 }
 
-impl Trial {
+impl Checker {
     /// Whether later objects find this one in `data.inventory`, and it must not find itself there.
     pub(super) fn joins_inventory(&self, manifest: &Manifest) -> bool {
-        self.installed.as_ref().is_some_and(|installed| installed.export.is_some() && installed.syncs(manifest))
+        self.offline.settings.export.is_some() && self.offline.settings.syncs(manifest)
     }
 
-    pub(super) async fn report(self: Arc<Self>, manifest: Manifest) -> Result<Report, Error> {
+    pub(super) async fn check(self: Arc<Self>, manifest: Manifest) -> Result<Report, Error> {
         let start = Instant::now();
         let inventory = self.joins_inventory(&manifest).then(|| self.evaluator.synced_data());
         if let Some(inventory) = inventory {
             inventory.delete(manifest.value.head());
         }
-        let judged = self.server.submit(&manifest).await?;
+        let submitted = self.server.submit(&manifest).await?;
         if let Some(inventory) = inventory {
-            inventory.put(&judged.stored());
+            inventory.put(&submitted.stored());
         }
-        let implied = self.server.implied(&manifest, &judged).await?;
+        let implied = self.server.implied(&manifest, &submitted).await?;
         let took = start.elapsed();
 
-        let mut heard: Vec<_> = judged.findings.iter().map(|finding| (finding, None)).collect();
+        let mut all_findings: Vec<_> = submitted.findings.iter().map(|finding| (finding, None)).collect();
         for Implied { kind, findings } in &implied {
             // Most policies for workloads would say the same of their Pods.
             let is_repeated = |new: &Finding, old: &Finding| {
@@ -63,23 +65,24 @@ impl Trial {
                     && old.waiver == new.waiver
             };
             let fresh: Vec<_> =
-                findings.iter().filter(|new| !heard.iter().any(|(old, _)| is_repeated(new, old))).collect();
-            heard.extend(fresh.into_iter().map(|finding| (finding, Some(kind.as_str()))));
+                findings.iter().filter(|new| !all_findings.iter().any(|(old, _)| is_repeated(new, old))).collect();
+            all_findings.extend(fresh.into_iter().map(|finding| (finding, Some(kind.as_str()))));
         }
-        let trace = self.args.trace.then(|| judged.trace(heard.iter().map(|(finding, _)| *finding)));
-        let in_effect = heard.iter().filter(|(finding, _)| finding.waiver.is_none());
-        let violations = in_effect.flat_map(|(finding, of)| self.violations(finding, *of, &judged, &trace));
+        let trace = self.args.trace.then(|| submitted.trace(all_findings.iter().map(|(finding, _)| *finding)));
+        let in_effect = all_findings.iter().filter(|(finding, _)| finding.waiver.is_none());
+        let violations =
+            in_effect.flat_map(|(finding, implied_kind)| self.violations(finding, *implied_kind, &submitted, &trace));
         let violations = violations.filter(|violation| !self.args.deny_only || violation.denies()).collect();
-        let notes = notes(&judged, heard.iter().map(|(finding, _)| *finding), self.args.verbose);
-        Ok(Report { manifest, violations, notes, object: judged.object, took })
+        let notes = notes(&submitted, all_findings.iter().map(|(finding, _)| *finding), self.args.verbose);
+        Ok(Report { manifest, violations, notes, object: submitted.object, took })
     }
 
-    /// `of` is the kind of the implied object that the finding is about.
+    /// `implied_kind` is the kind of the implied object that the finding is about.
     fn violations(
         &self,
         finding: &Finding,
-        of: Option<&str>,
-        judged: &Judged,
+        implied_kind: Option<&str>,
+        submitted: &Submitted,
         trace: &Option<String>,
     ) -> Vec<Violation> {
         let (enforcement_action, scoped_actions) = match &*finding.enforcement() {
@@ -89,13 +92,17 @@ impl Trial {
         let violation = |(index, (message, details)): (usize, (_, Option<&str>))| {
             let details = details.and_then(|details| serde_json::from_str(details).ok()).unwrap_or_else(|| json!({}));
             Violation {
-                target: witgate_gatekeeper::translate::TARGET,
-                msg: if let Some(kind) = of { format!("[Implied {kind}] {message}") } else { String::from(message) },
+                target: TARGET,
+                msg: if let Some(kind) = implied_kind {
+                    format!("[Implied {kind}] {message}")
+                } else {
+                    String::from(message)
+                },
                 metadata: (index < finding.violations.len()).then(|| json!({"details": details})),
                 constraint: self.offline.manifests[finding.policy.id()].value.clone(),
                 enforcement_action,
                 scoped_actions: scoped_actions.clone(),
-                violating_object: judged.object.clone(),
+                violating_object: submitted.object.clone(),
                 trace: trace.clone(),
             }
         };
@@ -104,10 +111,10 @@ impl Trial {
 }
 
 /// Lines for standard error.
-fn notes<'a>(judged: &Judged, findings: impl Iterator<Item = &'a Finding>, verbose: bool) -> Vec<String> {
+fn notes<'a>(submitted: &Submitted, findings: impl Iterator<Item = &'a Finding>, verbose: bool) -> Vec<String> {
     let mut notes = Vec::new();
-    if verbose && judged.mutation.object.is_some() {
-        notes.push(format!("patched: {}", judged.mutation.patch));
+    if verbose && submitted.mutation.object.is_some() {
+        notes.push(format!("patched: {}", submitted.mutation.patch));
     }
     for finding in findings {
         let id = finding.policy.id();
@@ -116,5 +123,5 @@ fn notes<'a>(judged: &Judged, findings: impl Iterator<Item = &'a Finding>, verbo
             notes.push(printable(&format!("{id} objects, and is waived by {waiver}")));
         }
     }
-    notes.iter().map(|note| format!("{}: {note}", describe(judged.object.head()))).collect()
+    notes.iter().map(|note| format!("{}: {note}", describe(submitted.object.head()))).collect()
 }

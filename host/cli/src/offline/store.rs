@@ -16,36 +16,36 @@ use super::Index;
 
 /// What stands for the cluster's stored objects.
 #[derive(Clone)]
-pub(crate) struct Store {
+pub(crate) struct FileStore {
     pub(crate) files: Arc<Files>,
     /// Says which kinds the files hold in full.
     export: Option<Arc<Index>>,
 }
 
 /// The store during one request.
-pub(crate) struct View<'a> {
-    pub(super) store: Store,
-    /// It does not exist yet.
+pub(crate) struct RequestView<'a> {
+    pub(super) store: FileStore,
+    /// The object that the request creates. It does not exist yet.
     pub(super) created: Option<&'a Value>,
     /// Workloads that have been stored on the way to this request. A lookup by name finds them before the files.
     pub(super) ancestors: &'a [Value],
-    /// The request's. In a cluster it exists.
+    /// The request's namespace. In a cluster it always exists.
     pub(super) namespace: Option<String>,
 }
 
-impl Store {
+impl FileStore {
     pub(crate) fn new(objects: impl IntoIterator<Item = Packed>, export: Option<Arc<Index>>) -> Self {
         Self { files: Arc::new(Files::new(objects)), export }
     }
 
-    /// For requests that come from elsewhere.
-    pub(crate) fn view(self) -> View<'static> {
-        View { store: self, created: None, ancestors: &[], namespace: None }
+    /// For requests from a real API server.
+    pub(crate) fn view(self) -> RequestView<'static> {
+        RequestView { store: self, created: None, ancestors: &[], namespace: None }
     }
 }
 
-impl View<'_> {
-    async fn find(&self, as_whom: &Principal, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
+impl RequestView<'_> {
+    async fn find(&self, principal: &Principal, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
         let group = group_of(&lookup.api_version);
         let is_wanted = |ancestor: &&Value| {
             let [name, namespace] = ["name", "namespace"].map(|field| ancestor["metadata"][field].as_str());
@@ -54,7 +54,7 @@ impl View<'_> {
         };
         let mut found = match self.ancestors.iter().find(is_wanted) {
             Some(ancestor) => vec![ancestor.to_string()],
-            None => self.store.files.lookup(as_whom, lookup).await?,
+            None => self.store.files.lookup(principal, lookup).await?,
         };
         if let Some(created) = self.created.filter(|created| type_of(created) == (group, &lookup.kind)) {
             let metadata = &created["metadata"];
@@ -69,11 +69,11 @@ impl View<'_> {
             return Err(WorldError::Refused("the object's Namespace is not among the files; add it".to_owned()));
         }
         let Some(export) = &self.store.export else { return Ok(found) };
-        if as_whom.owner != Owner::Cluster && as_whom.service_account.is_none() {
+        if principal.owner != Owner::Cluster && principal.service_account.is_none() {
             return Err(WorldError::Refused(witgate_lookups::NO_ACCOUNT.to_owned()));
         }
         let namespace = if is_namespace { &lookup.name } else { &lookup.namespace };
-        // What was not exported must not pass for absent.
+        // What was not exported must not look absent from the cluster.
         if export.holds(group, &lookup.kind, namespace.as_deref()) || lookup.name.is_some() && !found.is_empty() {
             return Ok(found);
         }
@@ -85,7 +85,7 @@ impl View<'_> {
     }
 }
 
-impl World for View<'_> {
+impl World for RequestView<'_> {
     fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
         self.store.files.namespace(name)
     }
@@ -96,9 +96,9 @@ impl World for View<'_> {
 
     fn lookup<'a>(
         &'a self,
-        as_whom: &'a Principal,
+        principal: &'a Principal,
         lookup: &'a Lookup,
     ) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
-        self.find(as_whom, lookup).boxed()
+        self.find(principal, lookup).boxed()
     }
 }
