@@ -9,12 +9,13 @@ use std::sync::Arc;
 
 use kube::{api::ApiResource, core::GroupVersionKind};
 pub use mistakes::{Mistakes, misspelt};
-use serde_json::Value;
+use serde_json::{Value, json};
 pub use spelling::misspelling_of;
 use witgate_semantics::{Packed, kubernetes::type_of};
 
 use crate::{
     GROUP,
+    columns::Column,
     model::{Policy, Settings, Template},
     resources::{self, InvalidSpec},
 };
@@ -46,7 +47,7 @@ pub trait Format: Send + Sync {
         false
     }
 
-    /// Translates the format's own among `objects`, which are of any kind. A fault comes before those that it causes.
+    /// Translates those of `objects` that are of the format's kinds. A fault comes before those that it causes.
     fn translate(&self, objects: &[&Packed]) -> Vec<Translation>;
 
     /// What the format's configuration among `objects` asks for. An error has the index of its object.
@@ -73,7 +74,7 @@ pub struct Kind {
 pub enum Role {
     Policy,
     Template,
-    /// Code or configuration that the format's policies rest on.
+    /// Code or configuration that the format's policies need.
     Support,
     /// witgate knows the name, and does not read the kind.
     Unread,
@@ -84,7 +85,7 @@ impl Kind {
         self.group == group && (self.name.is_empty() || self.name == name)
     }
 
-    /// In the stored version.
+    /// The resource in its stored version.
     pub fn resource(&self) -> ApiResource {
         let version = self.versions.first().unwrap_or(&self.recommended);
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(self.group, version, self.name), self.plural)
@@ -92,6 +93,26 @@ impl Kind {
 
     pub fn crd_name(&self) -> String {
         format!("{}.{}", self.plural, self.group)
+    }
+
+    /// The kind's CRD, without its type and metadata. `schema` gives the schema of a version.
+    pub fn crd(&self, scope: &str, columns: &[Column], schema: impl Fn(&str) -> Value) -> Value {
+        let version = |name: &&str| {
+            json!({
+                "name": name,
+                "served": true,
+                "storage": *name == self.versions[0],
+                "subresources": {"status": {}},
+                "schema": {"openAPIV3Schema": schema(name)},
+                "additionalPrinterColumns": columns,
+            })
+        };
+        json!({"spec": {
+            "group": self.group,
+            "names": {"kind": self.name, "plural": self.plural, "singular": self.name.to_lowercase()},
+            "scope": scope,
+            "versions": self.versions.iter().map(version).collect::<Value>(),
+        }})
     }
 }
 
@@ -103,9 +124,9 @@ pub struct Translation {
 }
 
 pub enum Meaning {
-    /// With the index of the object that holds its code.
+    /// A policy, and the index of the object that holds its code.
     Policy(Policy, usize),
-    /// With warnings.
+    /// A template, and warnings about it.
     Template(Template, Vec<InvalidSpec>),
     /// Code that must load even if no policy uses it.
     Code(Policy),
@@ -166,12 +187,12 @@ impl Formats {
         Some(&*self.formats[(*index)?])
     }
 
-    /// Whether the objects of `group` configure witgate, as opposed to being judged by it.
+    /// Whether the objects of `group` configure witgate, and so are not objects for policies to check.
     pub fn is_configuration(&self, group: &str) -> bool {
         group == GROUP || self.iter().filter_map(Format::domain).any(|domain| group.ends_with(domain))
     }
 
-    /// For an object of any kind.
+    /// The mistakes in an object of any kind.
     pub fn mistakes(&self, object: &Value) -> Mistakes {
         let (group, kind) = type_of(object);
         let mut mistakes = Mistakes::in_witgate_kind(object);

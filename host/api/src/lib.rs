@@ -6,6 +6,7 @@
 //!
 //! Nothing here knows wasmtime or talks to an API server.
 
+pub mod columns;
 pub mod compression;
 pub mod format;
 pub mod model;
@@ -16,7 +17,7 @@ pub use witgate_semantics::GROUP;
 
 /// The annotation of the controller's Lease in which its holder says what keeps it from doing its job.
 pub const LEASE_PROBLEM: &str = "witgate.dev/problem";
-/// The one in which it says, a line each, what others keep from the webhooks.
+/// The annotation of the Lease that lists, one to a line, what other writers have excluded from the webhooks.
 pub const LEASE_NARROWED: &str = "witgate.dev/narrowed";
 /// The annotation of a replica's Lease that says whether it is ready. Replicas that take only stored passwords lack it.
 pub const LEASE_ANSWERING: &str = "witgate.dev/answering";

@@ -1,7 +1,6 @@
 //! Who owns a policy or template, what it applies to, and which guest it runs.
 
 mod artifact;
-mod exclusions;
 mod field_path;
 mod identity;
 mod policy;
@@ -12,12 +11,11 @@ mod template;
 mod upkeep;
 
 pub use artifact::{Artifact, InvalidReference, Reference, Repository, is_digest};
-pub use exclusions::Exclusions;
 pub use field_path::{FieldPath, InvalidPath, Segment};
 pub use identity::{Id, Owner, Principal, READER};
 pub use policy::{Conventions, Enforcement, Point, Policy};
 pub use rule::{Change, Child, Edit, Expansion, External, ImageParts, ObjectType, OnFailure, Rule, Step};
-pub use settings::Settings;
+pub use settings::{Exclusions, Settings};
 pub use source::{Language, Program, Source, SourceFile};
 pub use template::{Companion, Template};
 pub use upkeep::{FieldNames, FieldRule, PROTECTED_KINDS, Treatment, Upkeep};

@@ -26,7 +26,10 @@ pub use template::*;
 pub use waiver::*;
 pub use witgate_semantics::InvalidSpec;
 
-use crate::format::{Kind, Role};
+use crate::{
+    columns::{Column, age, column, ready, reason, wide},
+    format::{Kind, Role},
+};
 
 const fn kind(name: &'static str, plural: &'static str, role: Role) -> Kind {
     Kind { group: crate::GROUP, name, plural, versions: &["v1alpha1"], recommended: "v1alpha1", role }
@@ -49,19 +52,34 @@ pub static KINDS: [Kind; 11] = [
 
 /// The definitions that the chart installs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
+    let action = column("Action", "string", ".spec.action");
+    let active_digest = wide(column("Digest", "string", ".status.active.digest"));
+    let policy = [action, ready(), reason(), active_digest, age()];
+    let subjects = column("Subjects", "integer", ".status.subjects");
+    let template = [ready(), reason(), subjects, column("Objects", "integer", ".status.objects"), age()];
+    let size = column("Size", "integer", ".spec.revisions[0].size");
+    let digest = wide(column("Digest", "string", ".spec.revisions[0].digest"));
+    let module = [column("World", "string", ".status.world"), size, ready(), reason(), digest, age()];
+    let inventory = [column("Owner", "string", ".spec.owner"), column("Page", "integer", ".spec.page"), age()];
+    let waiver = [column("Expires", "string", ".spec.expires"), ready(), reason(), age()];
     vec![
-        strict::crd::<WasmPolicy>(),
-        strict::crd::<ClusterWasmPolicy>(),
-        strict::crd::<WasmTemplate>(),
-        strict::crd::<ClusterWasmTemplate>(),
-        WasmModule::crd(),
-        ClusterWasmModule::crd(),
+        with_columns(strict::crd::<WasmPolicy>(), &policy),
+        with_columns(strict::crd::<ClusterWasmPolicy>(), &policy),
+        with_columns(strict::crd::<WasmTemplate>(), &template),
+        with_columns(strict::crd::<ClusterWasmTemplate>(), &template),
+        with_columns(WasmModule::crd(), &module),
+        with_columns(ClusterWasmModule::crd(), &module),
         WasmModuleChunk::crd(),
         ClusterWasmModuleChunk::crd(),
-        ObjectInventory::crd(),
-        strict::crd::<PolicyWaiver>(),
+        with_columns(ObjectInventory::crd(), &inventory),
+        with_columns(strict::crd::<PolicyWaiver>(), &waiver),
         DecisionQuery::crd(),
     ]
+}
+
+fn with_columns(mut crd: CustomResourceDefinition, columns: &[Column]) -> CustomResourceDefinition {
+    crd.spec.versions[0].additional_printer_columns = Some(columns.to_vec());
+    crd
 }
 
 #[cfg(test)]

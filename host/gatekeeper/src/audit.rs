@@ -1,9 +1,8 @@
-//! Turns the cluster's results into Gatekeeper's Constraint status, and holds them against Gatekeeper's own.
+//! Turns the cluster's results into Gatekeeper's Constraint status, and compares them with Gatekeeper's own.
 
 use std::{
     collections::{BTreeMap, BinaryHeap, HashMap},
     sync::Arc,
-    time::SystemTime,
 };
 
 use jiff::Timestamp;
@@ -12,17 +11,24 @@ use witgate_api::{
     model::{Id, Point},
     resources::Action,
 };
-use witgate_controller::audit::{AuditResults, Case, Outcome, cut};
+use witgate_controller::{
+    audit::{AuditResults, Case, Outcome, cut},
+    format::Mode,
+};
+use witgate_semantics::kubernetes::{items, text};
 
-use crate::{Controller, Mode, View, metrics::Census};
+use crate::{
+    Controller, View,
+    metrics::{DISAGREEMENTS, Gauges, VIOLATIONS},
+};
 
 const LONGEST_MESSAGE: usize = 256;
 const SCOPED: &str = "scoped";
 
 /// Ordered as Gatekeeper orders them: by group, version, kind, namespace, name, message and action.
-type Entry<'a> = [&'a str; 7];
+type Violation<'a> = [&'a str; 7];
 
-/// Audit's share of a Constraint's status.
+/// Audit's part of a Constraint's status.
 #[derive(PartialEq)]
 pub(crate) struct AuditStatus {
     /// RFC 3339.
@@ -33,10 +39,10 @@ pub(crate) struct AuditStatus {
 
 /// One Constraint's results.
 #[derive(Default)]
-struct Tally<'a> {
+struct ConstraintResults<'a> {
     is_scoped: bool,
     total: usize,
-    smallest: BinaryHeap<Entry<'a>>,
+    smallest: BinaryHeap<Violation<'a>>,
     comparison: Option<Comparison<'a>>,
 }
 
@@ -51,23 +57,30 @@ struct Comparison<'a> {
 
 /// Runs for ever.
 pub(crate) async fn run(controller: &Controller) {
-    let (mut latest, mut views) = (controller.services.audit_results.subscribe(), controller.view.subscribe());
+    let mut latest = controller.services.audit_results.subscribe();
+    let mut views = controller.view.subscribe();
     let mut last_round = None;
     loop {
-        let (results, view) = (latest.borrow_and_update().clone(), views.borrow_and_update().clone());
-        let (mut statuses, mut counts) = (HashMap::new(), Census::default());
+        let results = latest.borrow_and_update().clone();
+        let view = views.borrow_and_update().clone();
+        let mut statuses = HashMap::new();
+        let mut counts = Gauges::default();
         if let Some(results) = &results {
-            let tallies = tally(results, &view, controller.options.constraint_violations_limit.into());
-            counts = count(results, &tallies);
+            let by_constraint =
+                group_by_constraint(results, &view, controller.options.constraint_violations_limit.into());
+            counts = count(results, &by_constraint);
             let earlier = controller.audited.lock().clone();
-            for (id, tally) in tallies {
+            for (id, constraint) in by_constraint {
                 let in_this_round = earlier.get(id).filter(|_| last_round == Some(results.round));
-                statuses.insert(id.clone(), Arc::new(stamped(results, id, tally, in_this_round.map(Arc::as_ref))));
+                statuses.insert(
+                    id.clone(),
+                    Arc::new(audit_status(results, id, constraint, in_this_round.map(Arc::as_ref))),
+                );
             }
         }
         if last_round.is_some() || results.is_some() {
             *controller.audited.lock() = statuses;
-            controller.metrics.replace_audit_counts(counts);
+            controller.metrics.set_audit_gauges(counts);
             controller.wake.notify_one();
         }
         last_round = results.map(|results| results.round);
@@ -78,22 +91,33 @@ pub(crate) async fn run(controller: &Controller) {
     }
 }
 
-fn tally<'a>(results: &'a AuditResults, view: &'a View, limit: usize) -> BTreeMap<&'a Id, Tally<'a>> {
+fn group_by_constraint<'a>(
+    results: &'a AuditResults,
+    view: &'a View,
+    limit: usize,
+) -> BTreeMap<&'a Id, ConstraintResults<'a>> {
     let audited = view.constraints.iter().filter(|(id, _)| results.policy(id).is_some());
     let start = |(id, stored): (&'a Id, &'a Arc<Value>)| {
         let comparison = Comparison::new(&stored["status"]).filter(|_| view.mode != Mode::Own);
-        (id, Tally { is_scoped: stored["spec"]["enforcementAction"] == SCOPED, comparison, ..Tally::default() })
+        (
+            id,
+            ConstraintResults {
+                is_scoped: stored["spec"]["enforcementAction"] == SCOPED,
+                comparison,
+                ..ConstraintResults::default()
+            },
+        )
     };
-    let mut tallies: BTreeMap<_, _> = audited.map(start).collect();
+    let mut by_constraint: BTreeMap<_, _> = audited.map(start).collect();
     for (namespace, case, outcome) in results.outcomes() {
-        if let Some(tally) = tallies.get_mut(&*outcome.policy) {
-            tally.add(namespace, case, outcome, limit);
+        if let Some(constraint) = by_constraint.get_mut(&*outcome.policy) {
+            constraint.add(namespace, case, outcome, limit);
         }
     }
-    tallies
+    by_constraint
 }
 
-impl<'a> Tally<'a> {
+impl<'a> ConstraintResults<'a> {
     fn add(&mut self, namespace: &'a str, case: &'a Case, outcome: &'a Outcome, limit: usize) {
         if let Some(comparison) = &mut self.comparison {
             comparison.add([&case.kind.kind, namespace, &case.name], outcome.message.as_deref());
@@ -110,7 +134,7 @@ impl<'a> Tally<'a> {
 
     /// In descending order. `actions` are the Constraint's in audit.
     fn violations(self, actions: &[&str]) -> Vec<Value> {
-        let violation = |[group, version, kind, namespace, name, message, action]: Entry| {
+        let violation = |[group, version, kind, namespace, name, message, action]: Violation| {
             let mut violation = json!({
                 "group": group, "version": version, "kind": kind, "name": name,
                 "message": cut(message, LONGEST_MESSAGE), "enforcementAction": action,
@@ -128,33 +152,40 @@ impl<'a> Tally<'a> {
 }
 
 /// Between rounds, the time moves only with the results, so that a change elsewhere writes nothing here.
-fn stamped(results: &AuditResults, id: &Id, tally: Tally, old: Option<&AuditStatus>) -> AuditStatus {
+fn audit_status(
+    results: &AuditResults,
+    id: &Id,
+    constraint: ConstraintResults,
+    old: Option<&AuditStatus>,
+) -> AuditStatus {
     let enforcement = results.policy(id).map(|loaded| &loaded.policy().enforcement);
-    let actions: Vec<_> = enforcement.into_iter().flat_map(|own| own.actions(Point::Audit)).map(Action::name).collect();
-    let (total, violations) = (tally.total, tally.violations(&actions));
+    let actions: Vec<_> =
+        enforcement.into_iter().flat_map(|enforcement| enforcement.actions(Point::Audit)).map(Action::name).collect();
+    let total = constraint.total;
+    let violations = constraint.violations(&actions);
     let same = old.filter(|old| old.total == total && old.violations == violations);
-    let timestamp = same.map_or_else(|| rfc3339(results.started), |old| old.timestamp.clone());
+    let started = Timestamp::try_from(results.started).unwrap_or_default();
+    let timestamp = same.map_or_else(|| format!("{started:.0}"), |old| old.timestamp.clone());
     AuditStatus { timestamp, total, violations }
 }
 
-fn rfc3339(time: SystemTime) -> String {
-    format!("{:.0}", Timestamp::try_from(time).unwrap_or_default())
-}
-
-fn count(results: &AuditResults, tallies: &BTreeMap<&Id, Tally>) -> Census {
+fn count(results: &AuditResults, by_constraint: &BTreeMap<&Id, ConstraintResults>) -> Gauges {
     let actions = [Action::Deny.name(), Action::Dryrun.name(), Action::Warn.name(), SCOPED];
     let mut violations = BTreeMap::from(actions.map(|action| (action, 0)));
     for (_, _, outcome) in results.outcomes().filter(|(_, _, outcome)| outcome.waiver.is_none()) {
-        if let Some(tally) = tallies.get(&*outcome.policy) {
-            *violations.entry(if tally.is_scoped { SCOPED } else { outcome.action }).or_default() += 1;
+        if let Some(constraint) = by_constraint.get(&*outcome.policy) {
+            *violations.entry(if constraint.is_scoped { SCOPED } else { outcome.action }).or_default() += 1;
         }
     }
-    let mut counts = Census::default();
+    let mut counts = Gauges::default();
     for (action, count) in violations {
-        counts.add("gatekeeper_violations", &[("enforcement_action", action)], count);
+        counts.add(VIOLATIONS, &[("enforcement_action", action)], count);
     }
-    for (id, comparison) in tallies.iter().filter_map(|(id, tally)| Some((id, tally.comparison.as_ref()?))) {
-        counts.add("witgate_audit_disagreements", &[("kind", &id.kind), ("name", &id.name)], comparison.differences());
+    counts.declare(DISAGREEMENTS);
+    for (id, comparison) in
+        by_constraint.iter().filter_map(|(id, constraint)| Some((id, constraint.comparison.as_ref()?)))
+    {
+        counts.add(DISAGREEMENTS, &[("kind", &id.kind), ("name", &id.name)], comparison.differences());
     }
     counts
 }
@@ -164,9 +195,9 @@ impl<'a> Comparison<'a> {
     fn new(status: &'a Value) -> Option<Self> {
         status.get("auditTimestamp")?;
         let mut unmatched: HashMap<_, Vec<_>> = HashMap::new();
-        for listed in status["violations"].as_array().into_iter().flatten() {
-            let text = |field| listed.get(field).and_then(Value::as_str).unwrap_or_default();
-            unmatched.entry(["kind", "namespace", "name"].map(text)).or_default().push(text("message"));
+        for listed in items(&status["violations"]) {
+            let object = ["kind", "namespace", "name"].map(|field| text(&listed[field]));
+            unmatched.entry(object).or_default().push(text(&listed["message"]));
         }
         let theirs = status["totalViolations"].as_u64().and_then(|total| total.try_into().ok()).unwrap_or_default();
         Some(Self { unmatched, theirs, ours: 0 })
@@ -177,7 +208,8 @@ impl<'a> Comparison<'a> {
         self.ours += 1;
         if let Some(listed) = self.unmatched.get_mut(&object) {
             let message = message.map(|text| cut(text, LONGEST_MESSAGE));
-            if let Some(position) = listed.iter().position(|own| message.as_ref().is_none_or(|text| text == own)) {
+            if let Some(position) = listed.iter().position(|theirs| message.as_ref().is_none_or(|ours| ours == theirs))
+            {
                 listed.swap_remove(position);
             }
         }

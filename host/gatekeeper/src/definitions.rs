@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use tokio::sync::{Notify, watch};
@@ -13,11 +12,10 @@ use witgate_reconcile::{
     Keeper, KeeperState, Problem,
     definitions::{kept, offer},
 };
+use witgate_semantics::{kubernetes::items, objects::text};
 
 use crate::{
-    items,
     kinds::{KINDS, TEMPLATE},
-    text,
     translate::{CONSTRAINTS_GROUP, ConstraintTemplate},
 };
 
@@ -30,7 +28,7 @@ const OWNERS_REFUSED: &str = "cannot set an ownerRef";
 
 /// A kind of Gatekeeper's that the API server serves.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Served {
+pub(crate) struct ServedKind {
     /// In its stored version.
     pub(crate) resource: ApiResource,
     pub(crate) generation: Option<i64>,
@@ -39,7 +37,7 @@ pub(crate) struct Served {
     pub(crate) status_schema: Option<Value>,
 }
 
-impl Served {
+impl ServedKind {
     pub(crate) fn of(crd: &Value) -> Option<Self> {
         let (resource, version) =
             stored_version(crd).filter(|(resource, _)| resource.group.ends_with(crate::DOMAIN))?;
@@ -68,8 +66,7 @@ pub(crate) fn revision_of(stored_template: &Value, generation: i64) -> String {
 
 /// The template owns its CRD, so deleting it takes its Constraints along, as under Gatekeeper.
 pub(crate) fn of_template(template: &ConstraintTemplate, stored: &Value, generation: i64) -> Value {
-    let CustomResourceDefinition { metadata, spec, .. } = template.crd();
-    let mut crd = json!({"metadata": metadata, "spec": spec});
+    let mut crd = template.crd();
     let ApiResource { api_version, kind, .. } = TEMPLATE.row.resource();
     let uid = &stored["metadata"]["uid"];
     crd["metadata"]["ownerReferences"] =
@@ -80,13 +77,13 @@ pub(crate) fn of_template(template: &ConstraintTemplate, stored: &Value, generat
 
 /// A template's CRD as it should be.
 #[derive(Clone)]
-struct Wanted {
+struct DesiredCrd {
     crd: Arc<Value>,
     /// The API server has refused a change of its owners.
     are_owners_fixed: bool,
 }
 
-impl Wanted {
+impl DesiredCrd {
     /// Under the admission plugin OwnerReferencesPermissionEnforcement, only those who may delete an object may change
     /// its owners, and the controller may delete no CRD. So a reference to the template stays as Gatekeeper wrote it.
     fn fields(&self, live: Option<&Value>) -> Option<Value> {
@@ -102,26 +99,26 @@ impl Wanted {
         if are_fixed || !owners.is_empty() {
             crd["metadata"]["ownerReferences"] = json!(owners);
         }
-        // One that is going is made again once it has gone.
+        // A CRD that is being deleted is created again once it is gone.
         live["metadata"]["deletionTimestamp"].is_null().then_some(crd)
     }
 }
 
 /// Exists only while this replica may write. Dropping it leaves every CRD as it is.
-pub(crate) struct Keepers {
+pub(crate) struct CrdKeepers {
     account: Account,
     wake: Arc<Notify>,
     _fixed: Vec<Keeper>,
-    generated: HashMap<String, (watch::Sender<Wanted>, Keeper, tasks::Task)>,
+    generated: HashMap<String, (watch::Sender<DesiredCrd>, Keeper, tasks::Task)>,
 }
 
-impl Keepers {
+impl CrdKeepers {
     pub(crate) fn new(account: Account, wake: Arc<Notify>) -> Self {
         let fixed = KINDS.iter().map(|kind| offer(&account, kind.row.crd_name(), kind.definition()));
         Self { _fixed: fixed.collect(), account, wake, generated: HashMap::new() }
     }
 
-    /// `wanted` is by the name of the template.
+    /// The keys of `wanted` are the names of the templates.
     pub(crate) fn keep(&mut self, wanted: HashMap<&str, &Arc<Value>>) {
         self.generated.retain(|name, _| wanted.contains_key(name.as_str()));
         for (name, crd) in wanted {
@@ -129,30 +126,11 @@ impl Keepers {
                 input.send_if_modified(|old| !Arc::ptr_eq(&std::mem::replace(&mut old.crd, crd.clone()), crd));
                 continue;
             }
-            let (input, output) = watch::channel(Wanted { crd: crd.clone(), are_owners_fixed: false });
-            let keeper = Keeper::spawn(&self.account, kept(name_for(name)), output, Wanted::fields);
-            let (mut state, wake) = (keeper.state(), self.wake.clone());
-            let (wanted, crd_name) = (input.clone(), name_for(name));
-            let waking = tasks::spawn("the CRD of a ConstraintTemplate", async move {
-                while state.changed().await.is_ok() {
-                    let is_refused = matches!(
-                        &*state.borrow(),
-                        KeeperState::Failed(problem) if problem.to_string().contains(OWNERS_REFUSED)
-                    );
-                    if is_refused && wanted.send_if_modified(|old| !std::mem::replace(&mut old.are_owners_fixed, true))
-                    {
-                        tracing::warn!(
-                            crd = crd_name,
-                            "may not make a template its CRD's owner; delete the two together"
-                        );
-                        continue;
-                    }
-                    wake.notify_one();
-                }
-                // The keeper is being dropped, and this task with it.
-                std::future::pending().await
-            });
-            self.generated.insert(name.to_owned(), (input, keeper, waking));
+            let (input, output) = watch::channel(DesiredCrd { crd: crd.clone(), are_owners_fixed: false });
+            let keeper = Keeper::spawn(&self.account, kept(name_for(name)), output, DesiredCrd::fields);
+            let follow = follow_keeper(name_for(name), keeper.state(), input.clone(), self.wake.clone());
+            let task = tasks::spawn("the CRD of a ConstraintTemplate", follow);
+            self.generated.insert(name.to_owned(), (input, keeper, task));
         }
     }
 
@@ -163,4 +141,24 @@ impl Keepers {
         };
         Some(problem)
     }
+}
+
+/// Wakes the control loop when the state of a CRD changes, and records a refusal to change its owners.
+async fn follow_keeper(
+    crd: String,
+    mut state: watch::Receiver<KeeperState>,
+    desired: watch::Sender<DesiredCrd>,
+    wake: Arc<Notify>,
+) {
+    while state.changed().await.is_ok() {
+        let is_refused =
+            matches!(&*state.borrow(), KeeperState::Failed(problem) if problem.to_string().contains(OWNERS_REFUSED));
+        if is_refused && desired.send_if_modified(|old| !std::mem::replace(&mut old.are_owners_fixed, true)) {
+            tracing::warn!(crd, "may not make a template its CRD's owner; delete the two together");
+        } else {
+            wake.notify_one();
+        }
+    }
+    // The keeper is being dropped, and this task with it.
+    std::future::pending().await
 }

@@ -9,29 +9,28 @@ use witgate_semantics::kubernetes::type_of;
 
 use crate::{
     Gatekeeper,
-    follower::{status_of_witgate, stored_revision},
-    kinds::Role,
-    reading::{Meaning, Reader, Template},
-    text,
+    control_loop::{status_of_witgate, stored_revision},
+    kinds::Group,
+    loader::{LoadedObject, Loader, Template},
 };
 
 pub(crate) async fn export(options: &Gatekeeper, all: &[Value], evaluator: &Evaluator, namespace: &str) -> Export {
-    let reader = Reader { evaluator, options, enforcing: true, identity: None };
-    let (mut export, mut templates) = (Export::default(), HashMap::<String, Arc<Template>>::new());
+    let loader = Loader::for_checks(evaluator, options);
+    let mut export = Export::default();
+    let mut templates = HashMap::<String, Arc<Template>>::new();
     for stored in all {
         let (group, kind) = type_of(stored);
-        let is_misplaced = || options.misplaced_config(text(stored, "/metadata/namespace"), namespace).is_some();
-        let role = match Role::of(group) {
-            None | Some(Role::Provider) => {
+        let group = match Group::named(group) {
+            None | Some(Group::ExternalData) => {
                 let cause = "external data needs the cluster, so from files a policy that asks for it fails";
                 export.objects.push(Exported::LeftOut(cause.to_owned()));
                 continue;
             }
-            Some(Role::Config) if is_misplaced() => {
+            Some(Group::Config) if options.misplaced_config(stored, namespace).is_some() => {
                 export.objects.push(Exported::NoEffect);
                 continue;
             }
-            Some(role) => role,
+            Some(group) => group,
         };
         let last_good = stored_revision(stored).and_then(|revision| revision.spec.parse().ok());
         let mut object = json!({
@@ -43,30 +42,31 @@ pub(crate) async fn export(options: &Gatekeeper, all: &[Value], evaluator: &Eval
                 object["metadata"][field] = value.clone();
             }
         }
-        let template = templates.get(kind).filter(|_| role == Role::Constraint).cloned();
-        let template = template.as_deref();
+        let template = templates.get(kind).filter(|_| group == Group::Constraints).map(Arc::as_ref);
         if let Some(template) = template {
             template.model.prune(&mut object);
         }
-        let meaning = match template {
-            None if role == Role::Constraint => Err("its template is left out".to_owned()),
-            _ => reader.read(role, &object, template).await.map_err(|failure| failure.message),
+        let loaded = match template {
+            None if group == Group::Constraints => Err("its template is left out".to_owned()),
+            _ => loader.load(group, &object, template).await.map_err(|failure| failure.message),
         };
-        match &meaning {
-            Ok(Meaning::Template(template)) => {
+        match &loaded {
+            Ok(LoadedObject::Template(template)) => {
                 export.programs.push(template.model.program.clone());
                 templates.insert(template.model.kind.clone(), template.clone());
             }
-            Ok(Meaning::Settings(settings)) => export.settings.add(settings),
+            Ok(LoadedObject::Settings(settings)) => export.settings.add(settings),
             _ => {}
         }
-        let exported = match meaning {
+        let exported = match loaded {
             Ok(_) => Exported::InForce(object["spec"].take()),
-            // Gatekeeper passes over such a Constraint. Where witgate has taken it up, it fails.
-            Err(cause) if role == Role::Constraint && status_of_witgate(stored).is_some() => Exported::Failing(cause),
+            // Gatekeeper ignores such a Constraint. If witgate has written its status, it fails on every request.
+            Err(cause) if group == Group::Constraints && status_of_witgate(stored).is_some() => {
+                Exported::Failing(cause)
+            }
             Err(cause) => Exported::LeftOut(cause),
         };
-        if matches!(role, Role::Constraint | Role::Mutator) && !matches!(exported, Exported::LeftOut(_)) {
+        if matches!(group, Group::Constraints | Group::Mutations) && !matches!(exported, Exported::LeftOut(_)) {
             export.policies += 1;
         }
         export.objects.push(exported);

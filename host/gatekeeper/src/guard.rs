@@ -1,4 +1,4 @@
-//! Judges writes to Gatekeeper's kinds, and to the label that exempts a Namespace from them.
+//! Checks writes to Gatekeeper's kinds, and to the label that exempts a Namespace from them.
 
 use std::{sync::Arc, time::Instant};
 
@@ -7,44 +7,38 @@ use futures::future::BoxFuture;
 use http::StatusCode;
 use serde_json::Value;
 use witgate_api::{format::Mistakes, resources::InvalidSpec};
-use witgate_controller::revision::LoadFailure;
+use witgate_controller::{format::Mode, revision::LoadFailure};
 use witgate_evaluate::{Defects, Gap, Glob};
 use witgate_reconcile::Endpoint;
+use witgate_semantics::objects::text;
 use witgate_webhook::{Answer, Response, Route, request_of};
 
 use crate::{
-    Controller, IGNORE_LABEL, Mode,
-    kinds::{Role, TEMPLATE},
-    reading::{Meaning, Reader, Template},
-    text,
-    translate::CONSTRAINTS_GROUP,
+    Controller,
+    kinds::{Group, TEMPLATE},
+    loader::{LoadedObject, Loader, Template},
+    translate::{CONSTRAINTS_GROUP, IGNORE_LABEL},
 };
 
-#[derive(Clone, Copy)]
-enum Subject {
-    Kinds,
-    IgnoreLabel,
-}
+const KINDS_PATH: &str = "/guard/gatekeeper";
+const IGNORE_LABEL_PATH: &str = "/guard/ignore-label";
 
 struct Guard {
     controller: Arc<Controller>,
-    subject: Subject,
+    path: &'static str,
 }
 
 /// The warnings for a write that may go ahead, or the code and cause of its refusal.
-type Verdict = Result<Vec<String>, (StatusCode, String)>;
+type CheckResult = Result<Vec<String>, (StatusCode, String)>;
 
 pub(crate) fn routes(controller: &Arc<Controller>) -> Vec<Arc<dyn Route>> {
-    let route = |subject| Arc::new(Guard { controller: controller.clone(), subject }) as Arc<dyn Route>;
-    [Subject::Kinds, Subject::IgnoreLabel].map(route).into()
+    let route = |path| Arc::new(Guard { controller: controller.clone(), path }) as Arc<dyn Route>;
+    [KINDS_PATH, IGNORE_LABEL_PATH].map(route).into()
 }
 
 impl Route for Guard {
     fn path(&self) -> &'static str {
-        match self.subject {
-            Subject::Kinds => "/guard/gatekeeper",
-            Subject::IgnoreLabel => "/guard/ignore-label",
-        }
+        self.path
     }
 
     fn handle(&self, request: http::Request<Bytes>, _: Instant) -> BoxFuture<'_, Response> {
@@ -79,14 +73,14 @@ impl Guard {
         let mode = Some(self.controller.view.borrow().mode).filter(|mode| *mode != Mode::Off)?;
         let applied = applied(request);
         let is_same = old.is_object() && old["spec"] == object["spec"] && applied.is_none();
-        let verdict = match self.subject {
-            Subject::IgnoreLabel => self.label(object, old),
-            // What is stored can still be relabelled, and lose its finalizers.
-            Subject::Kinds if is_same => return Some(Answer::allow(uid)),
-            Subject::Kinds => self.kind(text(request, "/kind/group"), object, applied.as_ref()).await,
+        let result = match self.path {
+            IGNORE_LABEL_PATH => self.check_label(object, old),
+            // A stored object can always be relabelled, and lose its finalizers.
+            _ if is_same => return Some(Answer::allow(uid)),
+            _ => self.check_spec(text(request, "/kind/group"), object, applied.as_ref()).await,
         };
         let observing = "witgate only observes Gatekeeper's kinds";
-        let warnings = match (verdict, mode) {
+        let warnings = match (result, mode) {
             (Err((_, cause)), Mode::Observe) => vec![format!("{observing}, and would refuse this: {cause}")],
             (Err((code, cause)), _) => return Some(Answer::deny(uid, code, cause)),
             (Ok(_), Mode::Observe) if self.controller.options.mode.is_none() => {
@@ -99,39 +93,37 @@ impl Guard {
         Some(Answer::allow(uid).with_warnings(warnings.into_iter().map(first_line).collect()))
     }
 
-    fn label(&self, namespace: &Value, old: &Value) -> Verdict {
-        let (controller, name) = (&self.controller, text(namespace, "/metadata/name"));
+    fn check_label(&self, namespace: &Value, old: &Value) -> CheckResult {
+        let Controller { services, options, .. } = &*self.controller;
+        let name = text(namespace, "/metadata/name");
         let has_label = |namespace: &Value| namespace["metadata"]["labels"].get(IGNORE_LABEL).is_some();
-        let is_listed =
-            Glob::any_matches(&controller.options.ignorable_namespaces, name) || controller.services.is_exempt(name);
-        if !has_label(namespace) || has_label(old) || is_listed || name == controller.options.namespace {
+        let is_listed = Glob::any_matches(&options.ignorable_namespaces, name) || services.is_exempt(name);
+        if !has_label(namespace) || has_label(old) || is_listed || name == options.namespace {
             return Ok(Vec::new());
         }
         let fix = "the cluster's administrator lists them in the chart's gatekeeper.ignorableNamespaces";
         Err((StatusCode::FORBIDDEN, format!("Only exempt namespace can have the {IGNORE_LABEL} label; {fix}")))
     }
 
-    async fn kind(&self, group: &str, object: &Value, applied: Option<&Value>) -> Verdict {
-        let controller = &self.controller;
-        let Some(role) = Role::of(group) else { return Ok(Vec::new()) };
-        let reader = Reader {
-            evaluator: &controller.services.evaluator,
-            options: &controller.options,
-            enforcing: true,
-            identity: None,
-        };
-        let template = match role {
-            Role::Constraint => match self.template_of(object, reader).await {
+    async fn check_spec(&self, group: &str, object: &Value, applied: Option<&Value>) -> CheckResult {
+        let Controller { services, options, .. } = &*self.controller;
+        let Some(group) = Group::named(group) else { return Ok(Vec::new()) };
+        let loader = Loader::for_checks(&services.evaluator, options);
+        let template = match group {
+            Group::Constraints => match self.template_of(object, loader).await {
                 Ok(template) => Some(template),
                 Err(cause) => return Ok(vec![format!("witgate could not check this Constraint: {cause}")]),
             },
             _ => None,
         };
-        let refusal = |LoadFailure { message, is_transient, .. }| match is_transient {
-            true => (StatusCode::INTERNAL_SERVER_ERROR, format!("{message}; try again")),
-            false => (StatusCode::UNPROCESSABLE_ENTITY, message),
+        let refusal = |LoadFailure { message, is_transient, .. }| {
+            if is_transient {
+                (StatusCode::INTERNAL_SERVER_ERROR, format!("{message}; try again"))
+            } else {
+                (StatusCode::UNPROCESSABLE_ENTITY, message)
+            }
         };
-        let Mistakes { mut refusals, warnings } = controller.services.formats.mistakes(object);
+        let Mistakes { mut refusals, warnings } = services.formats.mistakes(object);
         if let Some((template, applied)) = template.as_ref().zip(applied) {
             let faults = template.model.policy(applied).err().into_iter().flat_map(|invalid| invalid.faults);
             refusals.extend(faults.filter(InvalidSpec::is_unknown_field));
@@ -139,30 +131,30 @@ impl Guard {
         if !refusals.is_empty() {
             return Err(refusal(refusals.into()));
         }
-        let meaning = reader.read(role, object, template.as_ref()).await.map_err(refusal)?;
-        let defects = match (&meaning, controller.services.newest_facts()) {
-            (Meaning::Policy(policy), Some(facts)) => Defects::of_policy(policy, &facts, true),
+        let loaded = loader.load(group, object, template.as_ref()).await.map_err(refusal)?;
+        let defects = match (&loaded, services.newest_facts()) {
+            (LoadedObject::Policy(policy), Some(facts)) => Defects::of_policy(policy, &facts, true),
             _ => Defects::default(),
         };
-        let warning = match meaning {
-            Meaning::Settings(_) if role == Role::Config => {
-                controller.options.misplaced_config(text(object, "/metadata/namespace"), &controller.services.namespace)
+        let warning = match loaded {
+            LoadedObject::Settings(_) if group == Group::Config => {
+                options.misplaced_config(object, &services.namespace)
             }
             _ => {
-                let gap = template.and_then(|template| template.gap(controller.services.evaluator.synced_data()));
+                let gap = template.and_then(|template| template.gap(services.evaluator.synced_data()));
                 gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
             }
         };
         Ok(warnings.iter().map(ToString::to_string).chain(defects.lines()).chain(warning).collect())
     }
 
-    /// From the API server, since a template and its Constraints are often applied together.
-    async fn template_of(&self, constraint: &Value, reader: Reader<'_>) -> Result<Template, String> {
+    /// Reads the template from the API server, since a template and its Constraints are often applied together.
+    async fn template_of(&self, constraint: &Value, loader: Loader<'_>) -> Result<Template, String> {
         let name = text(constraint, "/kind").to_lowercase();
         let stored =
             Endpoint::new(self.controller.services.cluster.client(), &TEMPLATE.row.resource(), None, &name).get().await;
         let stored = stored.map_err(|error| witgate_cluster::explain(&error))?;
         let stored = stored.ok_or_else(|| format!("there is no ConstraintTemplate {name}"))?;
-        reader.template(&stored).await.map_err(|fault| format!("its template does not load: {}", fault.message))
+        loader.template(&stored).await.map_err(|fault| format!("its template does not load: {}", fault.message))
     }
 }

@@ -1,44 +1,48 @@
 //! Gatekeeper's fixed kinds, and the CRDs that witgate installs for them where there are none.
 
 use serde_json::{Map, Value, json};
-use witgate_api::format;
+use witgate_api::{
+    columns,
+    format::{Kind, Role},
+};
 
 use crate::translate::{
     CONFIG_GROUP, CONSTRAINTS_GROUP, EXPANSION_GROUP, EXTERNAL_DATA_GROUP, MUTATIONS_GROUP, STATUS_GROUP,
     SYNC_SET_GROUP, TEMPLATES_GROUP,
 };
 
-/// What the objects of an API group are. Templates come before the Constraints that need them.
+/// One of Gatekeeper's API groups that witgate reads. Templates come before the Constraints that need them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Role {
-    Template,
-    Constraint,
-    Mutator,
+pub(crate) enum Group {
+    Templates,
+    Constraints,
+    Mutations,
     Expansion,
     Config,
     SyncSet,
-    Provider,
+    ExternalData,
 }
 
-impl Role {
-    pub(crate) fn of(group: &str) -> Option<Self> {
-        Some(match group {
-            TEMPLATES_GROUP => Self::Template,
-            CONSTRAINTS_GROUP => Self::Constraint,
-            MUTATIONS_GROUP => Self::Mutator,
+impl Group {
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        Some(match name {
+            TEMPLATES_GROUP => Self::Templates,
+            CONSTRAINTS_GROUP => Self::Constraints,
+            MUTATIONS_GROUP => Self::Mutations,
             EXPANSION_GROUP => Self::Expansion,
             CONFIG_GROUP => Self::Config,
             SYNC_SET_GROUP => Self::SyncSet,
-            EXTERNAL_DATA_GROUP => Self::Provider,
+            EXTERNAL_DATA_GROUP => Self::ExternalData,
             _ => return None,
         })
     }
 }
 
+/// The name and the description of a field of the spec.
 type Field = (&'static str, &'static str);
 
-pub(crate) struct Kind {
-    pub(crate) row: format::Kind,
+pub(crate) struct FixedKind {
+    pub(crate) row: Kind,
     summary: &'static str,
     fields: &'static [Field],
 }
@@ -58,8 +62,8 @@ const fn support(
     name: &'static str,
     plural: &'static str,
     versions: &'static [&'static str],
-) -> format::Kind {
-    format::Kind { group, name, plural, versions, recommended: versions[0], role: format::Role::Support }
+) -> Kind {
+    Kind { group, name, plural, versions, recommended: versions[0], role: Role::Support }
 }
 
 const fn mutator(
@@ -67,24 +71,20 @@ const fn mutator(
     plural: &'static str,
     versions: &'static [&'static str],
     summary: &'static str,
-) -> Kind {
-    let row = format::Kind {
-        recommended: "v1",
-        role: format::Role::Policy,
-        ..support(MUTATIONS_GROUP, name, plural, versions)
-    };
-    Kind { row, summary, fields: MUTATOR_FIELDS }
+) -> FixedKind {
+    let row = Kind { recommended: "v1", role: Role::Policy, ..support(MUTATIONS_GROUP, name, plural, versions) };
+    FixedKind { row, summary, fields: MUTATOR_FIELDS }
 }
 
-const fn unread(group: &'static str, recommended: &'static str) -> format::Kind {
-    format::Kind { group, name: "", plural: "", versions: &[], recommended, role: format::Role::Unread }
+const fn unread(group: &'static str, recommended: &'static str) -> Kind {
+    Kind { group, name: "", plural: "", versions: &[], recommended, role: Role::Unread }
 }
 
 /// Each ConstraintTemplate defines one of these kinds.
-static CONSTRAINTS: format::Kind =
-    format::Kind { role: format::Role::Policy, ..support(CONSTRAINTS_GROUP, "", "", &["v1beta1", "v1alpha1"]) };
+pub(crate) static CONSTRAINTS: Kind =
+    Kind { role: Role::Policy, ..support(CONSTRAINTS_GROUP, "", "", &["v1beta1", "v1alpha1"]) };
 
-static UNREAD: [format::Kind; 5] = [
+static UNREAD: [Kind; 5] = [
     unread(STATUS_GROUP, "v1beta1"),
     unread("connection.gatekeeper.sh", "v1alpha1"),
     unread("gvkmanifest.gatekeeper.sh", "v1alpha1"),
@@ -92,59 +92,59 @@ static UNREAD: [format::Kind; 5] = [
     unread("test.gatekeeper.sh", "v1alpha1"),
 ];
 
-pub(crate) const TEMPLATE: Kind = Kind {
+pub(crate) const TEMPLATE: FixedKind = FixedKind {
     row: support(TEMPLATES_GROUP, "ConstraintTemplate", "constrainttemplates", ALL_VERSIONS),
     summary: "Defines a kind of Constraint: its code, and the schema of its parameters.",
     fields: &[("targets", "One entry, for admission.k8s.gatekeeper.sh, with the Rego or the CEL.")],
 };
 
-pub(crate) static KINDS: [Kind; 9] = [
+pub(crate) static KINDS: [FixedKind; 9] = [
     TEMPLATE,
     mutator("Assign", "assign", ALL_VERSIONS, "Sets a value outside an object's metadata."),
     mutator("AssignImage", "assignimage", ALPHA, "Replaces parts of an image reference."),
     mutator("AssignMetadata", "assignmetadata", ALL_VERSIONS, "Adds a label or an annotation that is missing."),
     mutator("ModifySet", "modifyset", ALL_VERSIONS, "Adds values to a list, or removes them."),
-    Kind {
-        row: format::Kind {
+    FixedKind {
+        row: Kind {
             recommended: "v1beta1",
             ..support(EXPANSION_GROUP, "ExpansionTemplate", "expansiontemplate", &["v1alpha1", "v1beta1"])
         },
-        summary: "Has the object that a workload would create judged along with the workload.",
+        summary: "Makes policies also check the object that a workload would create, such as its Pod.",
         fields: &[
             ("applyTo", "The groups, versions and kinds of the workloads."),
-            ("templateSource", "Where the child is in its parent, such as spec.template."),
-            ("generatedGVK", "The group, version and kind of the child."),
-            ("enforcementAction", "Replaces the action of the child's violations."),
+            ("templateSource", "The path of the generated object in the workload, such as spec.template."),
+            ("generatedGVK", "The group, version and kind of the generated object."),
+            ("enforcementAction", "Replaces the action for the generated object's violations."),
         ],
     },
-    Kind {
+    FixedKind {
         row: support(CONFIG_GROUP, "Config", "configs", ALPHA),
         summary: "Excludes namespaces, and lists kinds for data.inventory. It must be named config.",
         fields: &[
-            ("match", "The namespaces to leave out, each with the processes that do so."),
+            ("match", "The namespaces to exclude, and the processes that exclude them."),
             ("sync", "In syncOnly, the kinds to copy into data.inventory."),
         ],
     },
-    Kind {
+    FixedKind {
         row: support(SYNC_SET_GROUP, "SyncSet", "syncsets", ALPHA),
         summary: "Lists kinds for data.inventory.",
-        fields: &[("gvks", "The group, version and kind of each.")],
+        fields: &[("gvks", "The group, version and kind of the objects to copy.")],
     },
-    Kind {
+    FixedKind {
         row: support(EXTERNAL_DATA_GROUP, "Provider", "providers", &["v1beta1", "v1alpha1"]),
         summary: "A server that the cluster's policies may ask for external data.",
         fields: &[
             ("url", "Where to post requests. It must be HTTPS."),
-            ("timeout", "In seconds."),
-            ("caBundle", "The authorities to trust, as PEM in base64."),
+            ("timeout", "How long to wait for an answer, in seconds."),
+            ("caBundle", "The CA certificates to trust, as PEM in base64."),
         ],
     },
 ];
 
 /// All of Gatekeeper's kinds, with templates before Constraints.
-pub(crate) fn table() -> impl Iterator<Item = &'static format::Kind> {
-    let mut fixed = KINDS.iter().map(|kind| &kind.row);
-    fixed.next().into_iter().chain([&CONSTRAINTS]).chain(fixed).chain(&UNREAD)
+pub(crate) fn table() -> impl Iterator<Item = &'static Kind> {
+    let [template, others @ ..] = &KINDS;
+    [&template.row, &CONSTRAINTS].into_iter().chain(others.iter().map(|kind| &kind.row)).chain(&UNREAD)
 }
 
 /// The versions in which a cluster serves a kind, the stored one first. A misspelt kind gets those of its group.
@@ -153,30 +153,12 @@ pub(crate) fn served_versions(group: &str, name: &str) -> &'static [&'static str
     kind.map_or(&[], |kind| kind.versions)
 }
 
-impl Kind {
+impl FixedKind {
     /// The schema prunes nothing: the guard checks more than a schema could, and Gatekeeper can work with it as it is.
     pub(crate) fn definition(&self) -> Value {
-        let ready = |name, field, priority| {
-            let path = format!(".status.conditions[?(@.type==\"Ready\")].{field}");
-            json!({"name": name, "type": "string", "jsonPath": path, "priority": priority})
-        };
-        let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
-        let version = |name: &&str| {
-            json!({
-                "name": name,
-                "served": true,
-                "storage": *name == self.row.versions[0],
-                "subresources": {"status": {}},
-                "schema": {"openAPIV3Schema": self.schema(name)},
-                "additionalPrinterColumns": [ready("Ready", "status", None), age, ready("Message", "message", Some(1))],
-            })
-        };
-        json!({"spec": {
-            "group": self.row.group,
-            "names": {"kind": self.row.name, "plural": self.row.plural, "singular": self.row.name.to_lowercase()},
-            "scope": if self.row.group == CONFIG_GROUP { "Namespaced" } else { "Cluster" },
-            "versions": self.row.versions.iter().map(version).collect::<Value>(),
-        }})
+        let scope = if self.row.group == CONFIG_GROUP { "Namespaced" } else { "Cluster" };
+        let columns = [columns::ready(), columns::age(), columns::wide(columns::ready_field("Message", "message"))];
+        self.row.crd(scope, &columns, |version| self.schema(version))
     }
 
     fn schema(&self, version: &str) -> Value {
@@ -196,8 +178,8 @@ impl Kind {
             let spec = open("The kind's names and validation.", json!({"validation": validation}));
             fields.insert("crd".to_owned(), open("The kind of the template's Constraints.", json!({"spec": spec})));
         }
-        let status = open("Whether it is in force, and why not.", json!({}));
-        let properties = json!({"spec": open("What is wanted.", fields.into()), "status": status});
+        let status = open("Whether the object is in force, and if not, why.", json!({}));
+        let properties = json!({"spec": open("The desired state.", fields.into()), "status": status});
         json!({"type": "object", "description": self.summary, "properties": properties})
     }
 }

@@ -1,29 +1,29 @@
 //! Gatekeeper's kinds, in files and in a cluster. [`Gatekeeper`] is the format, with its flags.
 //!
-//! [`translate`] turns the objects into the model. In a cluster, the controller follows templates, Constraints, mutators
-//! and the rest, and adds them to admission's one set of policies. It also fills `data.inventory`, asks providers of
+//! [`translate`] turns the objects into the model. In a cluster, the controller watches templates, Constraints and
+//! mutators, and adds them to admission's one set of policies. It also fills `data.inventory`, asks providers of
 //! external data, and guards these kinds when they are written.
 //!
-//! - Nothing of Gatekeeper's is written but by the lease holder in [`Mode::Own`], and no CRD is ever deleted.
+//! - Only the lease holder in [`Mode::Own`] writes Gatekeeper's objects, and no CRD is ever deleted.
 //! - No policy is published before all objects are listed and loaded, and `data.inventory` is filled.
 //! - A broken update leaves the last good revision in force. A Constraint that has none fails under its action.
-//! - At rest it makes no request but watches, and a rare search for a synced kind that the cluster lacks.
+//! - At rest its only requests are watches, and a rare search for a synced kind that the cluster lacks.
 
 mod audit;
+mod control_loop;
 mod definitions;
+mod detection;
 mod export;
-mod follower;
 mod guard;
 mod kinds;
+mod loader;
 mod metrics;
 mod migrate;
-mod mirror;
 mod options;
-mod presence;
 mod providers;
-mod reading;
 mod sync;
 pub mod translate;
+mod watches;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -36,10 +36,10 @@ use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
-use translate::{IGNORE_LABEL, TEMPLATES_GROUP};
+use translate::TEMPLATES_GROUP;
 use witgate_api::{
     format::{Format, Kind, Mistakes, Translation},
-    model::{Id, READER, Settings},
+    model::{Id, Settings},
     resources::InvalidSpec,
 };
 use witgate_controller::{
@@ -49,12 +49,12 @@ use witgate_controller::{
     migration::Report,
 };
 use witgate_evaluate::{Evaluator, Lookup};
-use witgate_semantics::{Packed, kubernetes::items};
+use witgate_semantics::{Packed, objects::text};
 use witgate_webhook::{Answered, Route};
 
 const NAME: &str = "Gatekeeper";
 const DOMAIN: &str = ".gatekeeper.sh";
-/// The keys of a ConstraintTemplate under which code, a default or an object would be lost if they came twice.
+/// If one of these keys comes twice in a ConstraintTemplate, code, a default or a whole object is lost.
 const KEYS_OF_CODE: &str = "code crd default expression items kind libs matchCondition openAPIV3Schema operations \
     properties rego source spec targets validation validations variables";
 
@@ -130,21 +130,21 @@ impl ClusterFormat for Gatekeeper {
 struct Controller {
     services: Services,
     options: Gatekeeper,
-    /// Has the follower look at everything again.
+    /// Starts a round of the control loop.
     wake: Arc<Notify>,
     view: watch::Sender<Arc<View>>,
-    /// A Constraint that is not in it keeps what its status says.
+    /// A Constraint that is missing here keeps the audit results in its status.
     audited: Mutex<HashMap<Id, Arc<audit::AuditStatus>>>,
     providers: RwLock<HashMap<String, Arc<providers::Provider>>>,
     metrics: metrics::Metrics,
 }
 
-/// What the follower has last published.
+/// What the control loop has last published.
 #[derive(Default)]
 struct View {
     /// [`Mode::Off`] until the first policies are published.
     mode: Mode,
-    /// As stored, with their status.
+    /// The stored objects, with their status.
     constraints: BTreeMap<Id, Arc<Value>>,
 }
 
@@ -154,7 +154,7 @@ impl FormatController for Controller {
             if self.options.mode == Some(Mode::Off) {
                 return audit::run(&self).await;
             }
-            tokio::join!(follower::run(&self), audit::run(&self));
+            tokio::join!(control_loop::run(&self), audit::run(&self));
         })
     }
 
@@ -177,11 +177,6 @@ impl FormatController for Controller {
         let (name, keys) = lookup.external()?;
         Some(Box::pin(async move { self.ask_provider(name, keys).await.into_objects() }))
     }
-}
-
-/// The text at a JSON pointer, or none.
-fn text<'a>(value: &'a Value, pointer: &str) -> &'a str {
-    value.pointer(pointer).and_then(Value::as_str).unwrap_or_default()
 }
 
 fn id_of(object: &Value) -> Id {

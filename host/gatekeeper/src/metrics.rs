@@ -16,18 +16,26 @@ use prometheus_client::{
 };
 use witgate_webhook::{Answered, Stage};
 
-use crate::kinds::Role;
+use crate::kinds::Group;
 
 const BUCKETS: [f64; 16] = [0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.7, 1.0, 2.0, 3.0, 5.0, 10.0];
+
+pub(crate) const VIOLATIONS: &str = "gatekeeper_violations";
+pub(crate) const DISAGREEMENTS: &str = "witgate_audit_disagreements";
 
 type Label = (&'static str, &'static str);
 type Labels = Vec<(&'static str, String)>;
 
-/// How many objects there are of each sort, by the name of the metric.
+/// The series of some gauges, by the name of the metric.
 #[derive(Debug, Default)]
-pub(crate) struct Census(BTreeMap<&'static str, BTreeMap<Labels, u64>>);
+pub(crate) struct Gauges(BTreeMap<&'static str, BTreeMap<Labels, u64>>);
 
-impl Census {
+impl Gauges {
+    /// Shows the metric even if it has no series.
+    pub(crate) fn declare(&mut self, name: &'static str) {
+        self.0.entry(name).or_default();
+    }
+
     pub(crate) fn add(&mut self, name: &'static str, labels: &[(&'static str, &str)], count: usize) {
         let labels = labels.iter().map(|(key, value)| (*key, (*value).to_owned())).collect();
         *self.0.entry(name).or_default().entry(labels).or_default() += count as u64;
@@ -55,6 +63,15 @@ impl Timed {
     }
 }
 
+struct Durations(Histogram);
+
+impl Default for Durations {
+    fn default() -> Self {
+        Self(Histogram::new(BUCKETS))
+    }
+}
+
+#[derive(Default)]
 pub(crate) struct Metrics {
     validations: Timed,
     mutations: Timed,
@@ -62,36 +79,21 @@ pub(crate) struct Metrics {
     mutator_loads: Timed,
     provider_errors: Gauge,
     last_sync: Gauge,
-    sync_duration: Histogram,
-    current: Arc<Current>,
+    sync_duration: Durations,
+    gauges: Arc<CurrentGauges>,
 }
 
 #[derive(Debug, Default)]
-struct Current {
-    census: Mutex<Census>,
-    of_audit: Mutex<Census>,
+struct CurrentGauges {
+    of_objects: Mutex<Gauges>,
+    of_audit: Mutex<Gauges>,
     /// By apiVersion and kind.
     synced: Mutex<BTreeMap<(String, String), usize>>,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
-        Self {
-            validations: Timed::default(),
-            mutations: Timed::default(),
-            template_loads: Timed::default(),
-            mutator_loads: Timed::default(),
-            provider_errors: Gauge::default(),
-            last_sync: Gauge::default(),
-            sync_duration: Histogram::new(BUCKETS),
-            current: Arc::default(),
-        }
-    }
-}
-
 impl Metrics {
     pub(crate) fn register_counts(&self, registry: &mut Registry) {
-        registry.register_collector(Box::new(Scraper(self.current.clone())));
+        registry.register_collector(Box::new(self.gauges.clone()));
     }
 
     pub(crate) fn register(&self, registry: &mut Registry) {
@@ -107,11 +109,8 @@ impl Metrics {
         }
         registry.register("provider_error_count", "Failed requests to Providers, so far", self.provider_errors.clone());
         registry.register("sync_last_run_time", "When data.inventory last took a change", self.last_sync.clone());
-        registry.register(
-            "sync_duration_seconds",
-            "Time to take a change into data.inventory",
-            self.sync_duration.clone(),
-        );
+        let help = "Time to take a change into data.inventory";
+        registry.register("sync_duration_seconds", help, self.sync_duration.0.clone());
     }
 
     pub(crate) fn count_request(&self, answered: &Answered) {
@@ -123,16 +122,20 @@ impl Metrics {
                 self.validations.observe(("admission_status", outcome), Some(dry_run), took);
             }
             Stage::Mutate => {
-                let status = [(outcome != "allow", "error"), (is_patched, "success")].into_iter().find(|(is, _)| *is);
-                self.mutations.observe(("mutation_status", status.map_or("skip", |(_, name)| name)), None, took);
+                let status = match outcome {
+                    "allow" if is_patched => "success",
+                    "allow" => "skip",
+                    _ => "error",
+                };
+                self.mutations.observe(("mutation_status", status), None, took);
             }
         }
     }
 
-    pub(crate) fn count_load(&self, role: Role, is_sound: bool, took: Duration) {
-        match role {
-            Role::Template => self.template_loads.observe(status(is_sound), None, took),
-            Role::Mutator => self.mutator_loads.observe(status(is_sound), None, took),
+    pub(crate) fn count_load(&self, group: Group, is_active: bool, took: Duration) {
+        match group {
+            Group::Templates => self.template_loads.observe(status(is_active), None, took),
+            Group::Mutations => self.mutator_loads.observe(status(is_active), None, took),
             _ => {}
         }
     }
@@ -141,46 +144,49 @@ impl Metrics {
         self.provider_errors.inc();
     }
 
-    /// Without a time, the kind is no longer synced.
+    /// If `took` is None, the kind is no longer synced.
     pub(crate) fn count_sync(&self, api_version: &str, kind: &str, objects: usize, took: Option<Duration>) {
         let key = (api_version.to_owned(), kind.to_owned());
         let Some(took) = took else {
-            self.current.synced.lock().remove(&key);
+            self.gauges.synced.lock().remove(&key);
             return;
         };
-        self.current.synced.lock().insert(key, objects);
-        self.sync_duration.observe(took.as_secs_f64());
+        self.gauges.synced.lock().insert(key, objects);
+        self.sync_duration.0.observe(took.as_secs_f64());
         self.last_sync.set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed());
     }
 
-    pub(crate) fn replace_audit_counts(&self, counts: Census) {
-        *self.current.of_audit.lock() = counts;
+    pub(crate) fn set_audit_gauges(&self, counts: Gauges) {
+        *self.gauges.of_audit.lock() = counts;
     }
 
-    pub(crate) fn replace_census(&self, census: Census) {
-        *self.current.census.lock() = census;
+    pub(crate) fn set_object_gauges(&self, counts: Gauges) {
+        *self.gauges.of_objects.lock() = counts;
     }
 }
 
-pub(crate) fn status(is_sound: bool) -> Label {
-    ("status", if is_sound { "active" } else { "error" })
+pub(crate) fn status(is_active: bool) -> Label {
+    ("status", if is_active { "active" } else { "error" })
 }
 
-#[derive(Debug)]
-struct Scraper(Arc<Current>);
-
-impl Collector for Scraper {
+impl Collector for CurrentGauges {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let mut synced = Census::default();
-        for ((_, kind), objects) in &*self.0.synced.lock() {
+        let mut synced = Gauges::default();
+        for ((_, kind), objects) in &*self.synced.lock() {
             synced.add("gatekeeper_sync", &[("kind", kind), status(true)], *objects);
         }
-        for (name, series) in self.0.census.lock().0.iter().chain(&self.0.of_audit.lock().0).chain(&synced.0) {
-            let mut metric = encoder.encode_descriptor(name, "How many this replica has.", None, MetricType::Gauge)?;
+        for (name, series) in self.of_objects.lock().0.iter().chain(&self.of_audit.lock().0).chain(&synced.0) {
+            let help = match *name {
+                VIOLATIONS => "Violations of Constraints.",
+                DISAGREEMENTS => "Violations of a Constraint that only witgate's or only Gatekeeper's audit has found.",
+                _ => "How many this replica has.",
+            };
+            let mut metric = encoder.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (labels, count) in series {
-                match labels.is_empty() {
-                    true => metric.encode_gauge(count)?,
-                    false => metric.encode_family(labels)?.encode_gauge(count)?,
+                if labels.is_empty() {
+                    metric.encode_gauge(count)?;
+                } else {
+                    metric.encode_family(labels)?.encode_gauge(count)?;
                 }
             }
         }

@@ -6,15 +6,16 @@ mod objects;
 use kube::api::{ApiResource, ListParams};
 use serde_json::Value;
 use witgate_controller::{
+    format::Mode,
     installation::{Installation, ReadError, list},
-    migration::Report,
+    migration::{Level, Report},
 };
 
 use crate::{
-    Gatekeeper, Mode, NAME,
-    definitions::{self, Served},
-    mirror::parse,
-    presence::{self, Presence},
+    Gatekeeper, NAME,
+    definitions::{self, ServedKind},
+    detection::{self, GatekeeperInstallation},
+    watches::parse,
 };
 
 struct Check<'a> {
@@ -26,23 +27,24 @@ struct Check<'a> {
 pub(crate) async fn check(options: &Gatekeeper, installation: &Installation) -> Result<Report, ReadError> {
     let mut check = Check { installation, options, report: Report::new(NAME) };
     let mut kinds = Vec::new();
-    for served in check.list(&definitions::resource(), ListParams::default()).await?.iter().filter_map(Served::of) {
-        if served.resource.group != crate::translate::STATUS_GROUP || presence::is_pod_status(&served.resource) {
+    for served in check.list(&definitions::resource(), ListParams::default()).await?.iter().filter_map(ServedKind::of) {
+        if served.resource.group != crate::translate::STATUS_GROUP || detection::is_pod_status(&served.resource) {
             kinds.push((check.list(&served.resource, ListParams::default()).await?, served.resource));
         }
     }
     let mut webhooks = Vec::new();
-    for resource in presence::webhook_resources() {
+    for resource in detection::webhook_resources() {
         webhooks.extend(check.list(&resource, ListParams::default()).await?);
     }
-    let statuses = kinds.iter().filter(|(_, resource)| presence::is_pod_status(resource)).flat_map(|(all, _)| all);
-    let pods = statuses.into_iter().any(|status| status["metadata"]["namespace"] == *options.namespace);
-    let presence = Presence { webhook: webhooks.iter().filter_map(presence::sign).max(), pods };
+    let mut statuses = kinds.iter().filter(|(_, resource)| detection::is_pod_status(resource)).flat_map(|(all, _)| all);
+    let pods = statuses.any(|status| status["metadata"]["namespace"] == *options.namespace);
+    let found =
+        GatekeeperInstallation { webhook: webhooks.iter().filter_map(detection::name_if_gatekeepers).max(), pods };
 
-    let counted = check.objects(&kinds, &webhooks).await;
-    check.installation(&webhooks).await?;
-    let (mode, _) = presence.mode(options.mode);
-    let is_there = presence != Presence::default();
+    let counted = check.check_objects(&kinds, &webhooks).await;
+    check.check_installation(&webhooks).await?;
+    let (mode, _) = found.mode(options.mode);
+    let is_there = found != GatekeeperInstallation::default();
     let mut report = check.report;
     report.state.push(format!("Gatekeeper is {}installed.", if is_there { "" } else { "not " }));
     report.note_mode(installation, mode);
@@ -68,6 +70,14 @@ fn next_step(installation: &Installation, mode: Mode, gatekeeper_is_there: bool)
 }
 
 impl Check<'_> {
+    fn at_risk(&mut self, about: impl ToString, message: impl ToString) {
+        self.report.note(Level::AtRisk, about, message);
+    }
+
+    fn unsupported(&mut self, about: impl ToString, message: impl ToString) {
+        self.report.note(Level::Unsupported, about, message);
+    }
+
     async fn list(&self, resource: &ApiResource, params: ListParams) -> Result<Vec<Value>, ReadError> {
         let objects = list(&self.installation.cluster.client(), resource, &params).await?;
         Ok(objects.iter().map(|object| parse(&object.to_string(), resource)).collect())

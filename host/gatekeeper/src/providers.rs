@@ -1,4 +1,4 @@
-//! Asks providers of external data. A provider that fails is an answer, which the policy or mutator then judges.
+//! Asks providers of external data. A provider's failure is part of the answer that the policy or mutator gets.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -24,11 +24,16 @@ use witgate_cluster::outbound::{self, Advice, Connector, Proxy, Trust};
 use witgate_evaluate::ProviderAnswer;
 use witgate_limits::{Limit, Limits};
 
-use crate::Controller;
+use crate::{
+    Controller,
+    translate::{EXTERNAL_DATA_GROUP, ProviderSpec},
+};
 
-/// How long a value is used again. Errors never are.
+/// For a Provider that sets none.
+const TIMEOUT: Duration = Duration::from_secs(3);
+/// How long a value stays in the cache. Errors are not cached.
 const FRESH_FOR: Duration = Duration::from_secs(180);
-/// Of one provider's keys and values.
+/// The limit for one provider's keys and values.
 const CACHE_BYTES: usize = 8 << 20;
 
 const ADVICE: Advice = Advice {
@@ -38,7 +43,7 @@ const ADVICE: Advice = Advice {
     client_certificate: "have it trust the ca.crt of witgate's Secret witgate-tls",
 };
 
-type Failed = Box<dyn Error + Send + Sync>;
+type BoxError = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct Provider {
     url: Uri,
@@ -60,7 +65,7 @@ struct Cached {
 }
 
 #[derive(Deserialize)]
-struct Envelope {
+struct ProviderResponse {
     response: Response,
 }
 
@@ -82,18 +87,23 @@ struct Item {
 
 impl Provider {
     pub(crate) fn new(
-        spec: crate::translate::Provider,
-        identity: Option<&Arc<dyn ResolvesClientCert>>,
+        spec: &ProviderSpec,
+        client_certificate: Option<&Arc<dyn ResolvesClientCert>>,
     ) -> Result<Self, Vec<InvalidSpec>> {
-        let invalid = |field, cause: Failed| vec![InvalidSpec::new(field, cause.to_string())];
+        let invalid = |field, cause: BoxError| vec![InvalidSpec::new(field, cause.to_string())];
         let url = spec.url.parse::<Uri>().map_err(|error| invalid("spec.url", error.into()))?;
         let proxy = Proxy::from_environment(&url).map_err(|error| invalid("spec.url", error.into()))?;
-        let connector = connector(&spec.ca_bundle, identity, proxy).map_err(|cause| invalid("spec.caBundle", cause))?;
+        let connector =
+            connector(&spec.ca_bundle, client_certificate, proxy).map_err(|cause| invalid("spec.caBundle", cause))?;
         let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
-        Ok(Self { url, timeout: spec.timeout, client, cache: Mutex::default() })
+        let timeout = match spec.timeout {
+            None | Some(0) => TIMEOUT,
+            Some(seconds) => Duration::from_secs(seconds.into()),
+        };
+        Ok(Self { url, timeout, client, cache: Mutex::default() })
     }
 
-    async fn ask(&self, keys: Vec<String>, limits: &Limits) -> Result<ProviderAnswer, Failed> {
+    async fn ask(&self, keys: Vec<String>, limits: &Limits) -> Result<ProviderAnswer, BoxError> {
         let mut answer = ProviderAnswer { status_code: 200, idempotent: true, ..ProviderAnswer::default() };
         let unknown = self.cache.lock().answer(keys, &mut answer);
         if unknown.is_empty() {
@@ -102,15 +112,16 @@ impl Provider {
         let late = |_| format!("no answer within {:?}", self.timeout);
         let (code, response) =
             tokio::time::timeout(self.timeout, self.post(&unknown, limits)).await.map_err(late)??;
-        (answer.status_code, answer.system_error) = (code, response.system_error.unwrap_or_default());
+        answer.status_code = code;
+        answer.system_error = response.system_error.unwrap_or_default();
         answer.idempotent &= response.idempotent;
-        let is_sound = code == 200 && answer.system_error.is_empty();
+        let is_cacheable = code == 200 && answer.system_error.is_empty();
         for Item { key, value, error } in response.items.unwrap_or_default() {
             if let Some(error) = error.filter(|error| !error.is_empty()) {
                 answer.errors.push((key, error));
                 continue;
             }
-            if is_sound {
+            if is_cacheable {
                 self.cache.lock().remember(&key, &value, response.idempotent);
             }
             answer.responses.push((key, value));
@@ -118,8 +129,8 @@ impl Provider {
         Ok(answer)
     }
 
-    async fn post(&self, keys: &[String], limits: &Limits) -> Result<(u16, Response), Failed> {
-        let api_version = format!("{}/v1beta1", crate::translate::EXTERNAL_DATA_GROUP);
+    async fn post(&self, keys: &[String], limits: &Limits) -> Result<(u16, Response), BoxError> {
+        let api_version = format!("{EXTERNAL_DATA_GROUP}/v1beta1");
         let body = json!({"apiVersion": api_version, "kind": "ProviderRequest", "request": {"keys": keys}});
         let request =
             Request::post(&self.url).header(CONTENT_TYPE, "application/json").body(body.to_string().into())?;
@@ -128,22 +139,22 @@ impl Provider {
             if error.is::<LengthLimitError>() { limits.breach(Limit::LookupSize).to_string().into() } else { error }
         })?;
         let malformed = |error| format!("it answered {} with no ProviderResponse: {error}", head.status);
-        let Envelope { response } = serde_json::from_slice(&body.to_bytes()).map_err(malformed)?;
+        let ProviderResponse { response } = serde_json::from_slice(&body.to_bytes()).map_err(malformed)?;
         Ok((head.status.as_u16(), response))
     }
 }
 
-/// Trusts the bundle alone.
+/// Trusts only the CAs in the bundle.
 fn connector(
     ca_bundle: &str,
-    identity: Option<&Arc<dyn ResolvesClientCert>>,
+    client_certificate: Option<&Arc<dyn ResolvesClientCert>>,
     proxy: Option<Proxy>,
-) -> Result<Connector, Failed> {
+) -> Result<Connector, BoxError> {
     let pem = BASE64_STANDARD.decode(ca_bundle.replace(['\r', '\n'], ""))?;
     let authorities = outbound::authorities(&pem).map_err(|_| "holds no certificate; expected PEM in base64")?;
     let mut tls = Arc::new(Trust::only(&authorities)?).client_config(&[&rustls::version::TLS13])?;
-    if let Some(identity) = identity {
-        tls.client_auth_cert_resolver = identity.clone();
+    if let Some(client_certificate) = client_certificate {
+        tls.client_auth_cert_resolver = client_certificate.clone();
     }
     Ok(outbound::connector(tls, None, proxy, &authorities)?)
 }
@@ -151,7 +162,8 @@ fn connector(
 impl Cache {
     /// Adds what is known to `answer`, and returns the other keys, each once.
     fn answer(&self, keys: Vec<String>, answer: &mut ProviderAnswer) -> Vec<String> {
-        let (mut seen, mut unknown) = (HashSet::new(), Vec::new());
+        let mut seen = HashSet::new();
+        let mut unknown = Vec::new();
         for key in keys.into_iter().filter(|key| seen.insert(key.clone())) {
             match self.values.get(&key).filter(|cached| cached.received.elapsed() < FRESH_FOR) {
                 Some(cached) => {

@@ -10,17 +10,17 @@ use tokio::{
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
-use witgate_api::model::ObjectType;
+use witgate_api::model::{ObjectType, READER};
 use witgate_cluster::{Key, Notice, Resource, Target, Watch, tasks};
 use witgate_evaluate::{Gap, Glob, SyncedKind};
 use witgate_reconcile::{Problem, Reason};
 
 use crate::{
-    Controller, READER,
-    mirror::{parse, with_fix},
+    Controller,
+    watches::{parse, with_fix},
 };
 
-/// Discovery lags a little behind a new CRD, and what it has missed is believed for a moment.
+/// Discovery lags a little behind a new CRD, and it caches a missing kind for a moment.
 const DISCOVERY_LAG: Duration = Duration::from_secs(1);
 /// No CRD announces the kinds of an extension server.
 const MISSING_RETRY: Duration = Duration::from_secs(300);
@@ -33,36 +33,36 @@ pub(crate) struct Syncer {
     controller: Arc<Controller>,
     kinds_changed: watch::Receiver<()>,
     excluded: watch::Sender<Vec<Glob>>,
-    feeds: BTreeMap<ObjectType, (watch::Receiver<State>, tasks::Task)>,
+    kinds: BTreeMap<ObjectType, (watch::Receiver<State>, tasks::Task)>,
 }
 
 impl Syncer {
     pub(crate) fn new(controller: Arc<Controller>, kinds_changed: watch::Receiver<()>) -> Self {
-        Self { controller, kinds_changed, excluded: watch::Sender::default(), feeds: BTreeMap::new() }
+        Self { controller, kinds_changed, excluded: watch::Sender::default(), kinds: BTreeMap::new() }
     }
 
     /// Syncs these kinds from now on, outside the `excluded` namespaces.
     pub(crate) fn configure(&mut self, kinds: BTreeSet<&ObjectType>, excluded: &[String]) {
         self.excluded.send_if_modified(|old| std::mem::replace(old, Glob::list(excluded)) != *old);
-        self.feeds.retain(|kind, _| kinds.contains(kind));
+        self.kinds.retain(|kind, _| kinds.contains(kind));
         for kind in kinds {
-            self.feeds.entry(kind.clone()).or_insert_with(|| {
+            self.kinds.entry(kind.clone()).or_insert_with(|| {
                 let (state, seen) = watch::channel(None);
-                let feed = Feed {
+                let sync = KindSync {
                     controller: self.controller.clone(),
                     api_version: kind.api_version(),
                     kind: kind.kind.clone(),
                     excluded: self.excluded.subscribe(),
                     state,
-                    fed: HashSet::new(),
+                    copied: HashSet::new(),
                 };
-                (seen, tasks::spawn("a kind in data.inventory", feed.run(self.kinds_changed.clone())))
+                (seen, tasks::spawn("a kind in data.inventory", sync.run(self.kinds_changed.clone())))
             });
         }
     }
 
     pub(crate) fn states(&self) -> BTreeMap<ObjectType, State> {
-        self.feeds.iter().map(|(kind, (state, _))| (kind.clone(), state.borrow().clone())).collect()
+        self.kinds.iter().map(|(kind, (state, _))| (kind.clone(), state.borrow().clone())).collect()
     }
 }
 
@@ -84,17 +84,17 @@ pub(crate) fn explain(problem: &Problem) -> String {
     with_fix(problem, "the chart's readRules")
 }
 
-/// Takes its objects out of the inventory when it is dropped.
-struct Feed {
+/// Copies the objects of one kind into the inventory, and removes them when it is dropped.
+struct KindSync {
     controller: Arc<Controller>,
     api_version: String,
     kind: String,
     excluded: watch::Receiver<Vec<Glob>>,
     state: watch::Sender<State>,
-    fed: HashSet<Key>,
+    copied: HashSet<Key>,
 }
 
-impl Feed {
+impl KindSync {
     async fn run(mut self, mut kinds_changed: watch::Receiver<()>) {
         loop {
             kinds_changed.mark_unchanged();
@@ -102,16 +102,17 @@ impl Feed {
                 Ok(resource) => self.follow(resource).await,
                 Err(error) => Problem::from(error),
             };
-            let patience = if problem.reason == Reason::MissingKind { MISSING_RETRY } else { RETRY };
-            self.announce(Err(problem));
-            drop(timeout(patience, kinds_changed.changed()).await);
+            let retry_after = if problem.reason == Reason::MissingKind { MISSING_RETRY } else { RETRY };
+            self.set_state(Err(problem));
+            drop(timeout(retry_after, kinds_changed.changed()).await);
             sleep(DISCOVERY_LAG).await;
         }
     }
 
     /// Ends when the kind is no longer served.
     async fn follow(&mut self, Resource { api, .. }: Resource) -> Problem {
-        let ((sender, mut notices), target) = (mpsc::unbounded_channel(), Target::new(&api, None));
+        let (sender, mut notices) = mpsc::unbounded_channel();
+        let target = Target::new(&api, None);
         let project = move |json: &str| Arc::<str>::from(parse(json, &api).to_string());
         let account = self.controller.services.cluster.as_service_account(&self.controller.services.namespace, READER);
         let watch = Watch::spawn(&account, target, project, move |notice| {
@@ -129,23 +130,23 @@ impl Feed {
                 (Some(key), _) => self.copy(&watch, key),
                 (None, Some(Ok(()))) => {
                     let listed = watch.keys().into_iter().map(|key| Key { namespace: key.namespace, name: key.name });
-                    for key in listed.chain(self.fed.clone()).collect::<HashSet<_>>() {
+                    for key in listed.chain(self.copied.clone()).collect::<HashSet<_>>() {
                         self.copy(&watch, key);
                         tokio::task::coop::consume_budget().await;
                     }
-                    self.announce(Ok(()));
+                    self.set_state(Ok(()));
                 }
                 (None, Some(Err(problem))) if problem.reason == Reason::MissingKind => {
                     self.controller.services.cluster.forget(&self.api_version);
                     self.clear();
                     return problem;
                 }
-                // While the API server is away, what was listed is the best that there is.
+                // While the API server is unreachable, the last list stays in use.
                 (None, Some(Err(problem))) if problem.reason == Reason::Unavailable && self.is_listed() => {}
-                (None, Some(Err(problem))) => self.announce(Err(problem)),
+                (None, Some(Err(problem))) => self.set_state(Err(problem)),
                 (None, None) => {}
             }
-            self.controller.metrics.count_sync(&self.api_version, &self.kind, self.fed.len(), Some(began.elapsed()));
+            self.controller.metrics.count_sync(&self.api_version, &self.kind, self.copied.len(), Some(began.elapsed()));
         }
     }
 
@@ -156,24 +157,21 @@ impl Feed {
         let object = watch.get(key.namespace.as_deref(), &key.name).filter(|_| !is_excluded);
         self.set(&key, object.clone());
         if object.is_some() {
-            self.fed.insert(key)
+            self.copied.insert(key);
         } else {
-            self.fed.remove(&key)
-        };
+            self.copied.remove(&key);
+        }
     }
 
     fn set(&self, Key { namespace, name }: &Key, object: Option<Arc<str>>) {
-        self.controller.services.evaluator.synced_data().set(
-            &self.api_version,
-            &self.kind,
-            namespace.as_deref(),
-            name,
-            object,
-        );
+        let inventory = self.controller.services.evaluator.synced_data();
+        inventory.set(&self.api_version, &self.kind, namespace.as_deref(), name, object);
     }
 
     fn clear(&mut self) {
-        std::mem::take(&mut self.fed).iter().for_each(|key| self.set(key, None));
+        for key in std::mem::take(&mut self.copied) {
+            self.set(&key, None);
+        }
         self.controller.metrics.count_sync(&self.api_version, &self.kind, 0, None);
     }
 
@@ -181,14 +179,14 @@ impl Feed {
         *self.state.borrow() == Some(Ok(()))
     }
 
-    fn announce(&self, state: Result<(), Problem>) {
+    fn set_state(&self, state: Result<(), Problem>) {
         if self.state.send_replace(Some(state.clone())) != Some(state) {
             self.controller.wake.notify_one();
         }
     }
 }
 
-impl Drop for Feed {
+impl Drop for KindSync {
     fn drop(&mut self) {
         self.clear();
     }

@@ -29,7 +29,7 @@ struct Excerpt {
 
 impl Error {
     /// A fault of a file as a whole.
-    pub fn in_file(file: impl Display, cause: impl Display) -> Self {
+    pub(crate) fn in_file(file: impl Display, cause: impl Display) -> Self {
         Self(vec![Fault { file: file.to_string(), cause: cause.to_string(), excerpt: None }])
     }
 
@@ -42,12 +42,13 @@ impl Error {
         Self(vec![Fault { file: file.to_owned(), cause: cause.to_string(), excerpt }])
     }
 
-    /// Each fault's file, line and cause. That of a whole file is on its first line.
+    /// Each fault's file, line and cause. The fault of a whole file is on line 1.
     pub fn places(&self) -> impl Iterator<Item = (&str, usize, &str)> {
-        self.0.iter().map(|fault| (&*fault.file, fault.excerpt.as_ref().map_or(1, |own| own.position.0), &*fault.cause))
+        let line = |fault: &Fault| fault.excerpt.as_ref().map_or(1, |excerpt| excerpt.position.0);
+        self.0.iter().map(move |fault| (&*fault.file, line(fault), &*fault.cause))
     }
 
-    /// Without the lines of the file.
+    /// The faults without the lines of the file.
     pub fn brief(&self) -> String {
         self.0.iter().map(Fault::heading).collect::<Vec<_>>().join("\n")
     }

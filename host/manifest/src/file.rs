@@ -11,18 +11,19 @@ use std::{
 };
 
 use cap_std::{ambient_authority, fs::Dir};
+use serde_json::Value;
 use witgate_limits::{Bytes, Limit, Limits};
 use witgate_yaml::{ALIAS_FACTOR, Document, Options, Position};
 
-use crate::{Error, Found};
+use crate::{Error, Found, Site};
 
 /// A text file that has been read.
 pub struct File {
     path: PathBuf,
     /// The directory that the user named on the way to this file.
-    named: PathBuf,
+    pub(crate) named: PathBuf,
     text: String,
-    /// Parsed again for the first fault, so that sound files do not pay to keep positions.
+    /// Parsed again for the first fault, so that valid files do not pay to keep positions.
     located: OnceLock<Vec<Document>>,
     line_starts: OnceLock<Vec<usize>>,
     /// Bytes of memory that its aliases took.
@@ -41,8 +42,7 @@ impl File {
     }
 
     fn new(path: PathBuf, named: PathBuf, text: String) -> Self {
-        let (located, line_starts, copied) = Default::default();
-        Self { path, named, text, located, line_starts, copied }
+        Self { path, named, text, located: OnceLock::new(), line_starts: OnceLock::new(), copied: AtomicUsize::new(0) }
     }
 
     pub(crate) fn read(
@@ -74,6 +74,24 @@ impl File {
         &self.text
     }
 
+    /// Its one YAML or JSON document, in which a duplicate key is an error.
+    pub fn only_document(self: &Arc<Self>) -> Result<(Value, Site), Error> {
+        let mut documents = self.parse()?.into_iter();
+        let only = documents.next().ok_or_else(|| Error::in_file(self, "it is empty"))?;
+        if let Some(duplicate) = only.duplicates.first() {
+            return Err(self.error((duplicate.line, duplicate.column), &duplicate.cause));
+        }
+        match documents.next() {
+            Some(second) => Err(self.error((second.line(), 1), "expected one document, and this is a second")),
+            None => Ok((only.value, Site::of_document(self, 0))),
+        }
+    }
+
+    /// A fault at a line and column of its text. Either is 0 when unknown.
+    pub fn error_in_text(&self, (line, column): Position, cause: impl Display) -> Error {
+        if line == 0 { Error::in_file(self, cause) } else { self.error((line, column.max(1)), cause) }
+    }
+
     pub(crate) fn parse(&self) -> Result<Vec<Document>, Error> {
         let documents = witgate_yaml::parse_with(&self.text, Options { last_key_wins: true, ..Options::default() })
             .map_err(|error| self.error((error.line, error.column), error.cause))?;
@@ -81,7 +99,7 @@ impl File {
         Ok(documents)
     }
 
-    /// Bytes that its aliases took beyond what its size earns it.
+    /// Bytes that its aliases took beyond the allowance for its size.
     pub(crate) fn excess(&self) -> usize {
         self.copied.load(Ordering::Relaxed).saturating_sub(self.text.len().saturating_mul(ALIAS_FACTOR))
     }
@@ -95,13 +113,6 @@ impl File {
         let start = self.line_starts.get_or_init(find).get(position.0.saturating_sub(1));
         let line = start.and_then(|start| self.text[*start..].lines().next());
         Error::at(&self.to_string(), line.unwrap_or_default(), position, cause)
-    }
-
-    /// Reads the YAML or JSON file at a path that this one names.
-    pub(crate) fn read_beside(&self, relative: &Path, limits: &Limits) -> io::Result<Result<Arc<Self>, Error>> {
-        let (file, size) = self.open_beside(relative)?;
-        let path = self.directory().join(relative).components().collect();
-        Ok(Self::read(path, self.named.clone(), file, Some(size), limits))
     }
 
     /// Opens a path that this file names, with its size. Neither `..` nor a link may lead out of the project.
@@ -124,7 +135,7 @@ impl File {
         Ok((project.open(&within)?, metadata.len()))
     }
 
-    fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 

@@ -63,7 +63,7 @@ pub fn find(paths: &[PathBuf], depth: Depth) -> Result<Vec<Found>, Error> {
         }
         let walk = WalkDir::new(path).follow_links(true).sort_by_file_name();
         let walk = if depth == Depth::Top { walk.max_depth(1) } else { walk };
-        for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_bookkeeping(entry)) {
+        for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_skipped(entry)) {
             match entry {
                 Ok(entry) if entry.file_type().is_file() && is_input(entry.path()) => {
                     found.push(Found { path: entry.into_path(), named: path.clone() });
@@ -86,11 +86,11 @@ fn is_input(path: &Path) -> bool {
 }
 
 fn has_extension(path: &Path, known: &[&str]) -> bool {
-    path.extension().is_some_and(|own| known.iter().any(|known| own.eq_ignore_ascii_case(known)))
+    path.extension().is_some_and(|extension| known.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 
 /// Git's store, the inside of a mounted ConfigMap, the attribute files of macOS, and build caches such as `target`.
-fn is_bookkeeping(entry: &DirEntry) -> bool {
+fn is_skipped(entry: &DirEntry) -> bool {
     let name = entry.file_name().as_encoded_bytes();
     let is_cache = || entry.file_type().is_dir() && entry.path().join("CACHEDIR.TAG").exists();
     name == b".git" || name.starts_with(b"..") || name.starts_with(b"._") || is_cache()

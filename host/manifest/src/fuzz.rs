@@ -28,8 +28,10 @@ fn a_file_gives_objects_that_can_be_written_and_placed_or_a_fault_that_can_be_sh
                 }
             };
             let in_source = |site: &crate::Site| site.error_in_text("spec.source.rego", (3, 40), "bad");
-            let placed =
-                found.objects.iter().flat_map(|own| [own.site.error("spec.a.b[0].c", "bad"), in_source(&own.site)]);
+            let placed = found
+                .objects
+                .iter()
+                .flat_map(|object| [object.site.error("spec.a.b[0].c", "bad"), in_source(&object.site)]);
             assert!(placed.chain(found.warnings).all(|error| error.to_string().starts_with("in:")));
             let values = || found.objects.iter().map(|object| &*object.value);
             let again = File::from_text("out", to_yaml_stream(values())).manifests(&Formats::default()).unwrap();

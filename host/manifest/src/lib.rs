@@ -11,7 +11,6 @@ mod file;
 mod find;
 mod objects;
 mod pieces;
-mod single;
 mod site;
 
 use std::{
@@ -36,7 +35,7 @@ pub const STDIN: &str = "-";
 /// The annotation of an exported policy that is in force in spite of a mistake, for which files would refuse it.
 pub const KEEPS_MISTAKES: &str = "export.witgate.dev/keeps-slips";
 
-/// Bytes of memory that the aliases of all files together may take, beyond what each file's size earns it.
+/// Bytes of memory that the aliases of all files together may take, beyond the allowance for each file's size.
 const ALIAS_ALLOWANCE: usize = 4 * witgate_yaml::ALIAS_ALLOWANCE;
 
 /// The objects in the given files and below the given directories, in order.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use witgate_api::format::{Formats, Role};
-use witgate_semantics::Packed;
+use witgate_semantics::{Packed, kubernetes::text};
 use witgate_yaml::{Cause, Document};
 
 use crate::{Error, File, Found, Site, pieces};
@@ -19,7 +19,7 @@ pub struct Manifest {
     pub site: Site,
 }
 
-/// Objects, and what is doubtful about them.
+/// Objects, and warnings about them.
 #[derive(Clone, Debug, Default)]
 pub struct Manifests {
     pub objects: Vec<Manifest>,
@@ -42,7 +42,7 @@ impl FromIterator<Self> for Manifests {
 
 impl Manifest {
     pub fn api_version(&self) -> &str {
-        self.value.head()["apiVersion"].as_str().unwrap_or_default()
+        text(&self.value.head()["apiVersion"])
     }
 
     /// Empty for the core group.
@@ -51,12 +51,12 @@ impl Manifest {
     }
 
     pub fn kind(&self) -> &str {
-        self.value.head()["kind"].as_str().unwrap_or_default()
+        text(&self.value.head()["kind"])
     }
 
     /// Empty where there is none.
     pub fn name(&self) -> &str {
-        self.value.head()["metadata"]["name"].as_str().unwrap_or_default()
+        text(&self.value.head()["metadata"]["name"])
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -73,7 +73,7 @@ impl File {
         self.manifests_where(formats, |_| true)
     }
 
-    /// As [`Self::manifests`], passing over the documents that are not `wanted`.
+    /// As [`Self::manifests`], but skips the documents that are not `wanted`.
     pub fn manifests_where(
         self: &Arc<Self>,
         formats: &Formats,
@@ -82,26 +82,21 @@ impl File {
         if let Some(objects) = pieces::read(self, formats, &wanted) {
             return Ok(Manifests { objects, ..Manifests::default() });
         }
-        let (mut found, documents) = (Manifests::default(), self.parse()?.into_iter().enumerate());
+        let mut found = Manifests::default();
+        let documents = self.parse()?.into_iter().enumerate();
         for (index, Document { value, duplicates, .. }) in documents.filter(|(_, document)| wanted(&document.value)) {
             if let Some(second) = witgate_yaml::Error::second_object(&duplicates) {
                 return Err(self.error((second.line, second.column), second.cause));
             }
-            let first = found.objects.len();
-            collect(
-                formats,
-                value,
-                Site { file: self.clone(), document: index, steps: Vec::new() },
-                &mut found.objects,
-            )?;
+            let objects = Site::of_document(self, index).manifests(formats, value)?;
             let locate = |error: &witgate_yaml::Error| self.error((error.line, error.column), &error.cause);
-            for object in &found.objects[first..] {
-                if let Some(duplicate) =
-                    duplicates.iter().find(|duplicate| may_lose_a_rule(formats, object, &duplicate.cause))
+            for object in &objects {
+                if let Some(duplicate) = duplicates.iter().find(|error| may_lose_a_rule(formats, object, &error.cause))
                 {
                     return Err(locate(duplicate));
                 }
             }
+            found.objects.extend(objects);
             found.warnings.extend(duplicates.iter().map(locate).take(WARNINGS_PER_FILE - found.warnings.len()));
         }
         Ok(found)
@@ -133,21 +128,18 @@ fn may_lose_a_rule(formats: &Formats, object: &Manifest, duplicate: &Cause) -> b
 impl Site {
     /// The objects in a `value` that is written here, inside another object.
     pub fn manifests(self, formats: &Formats, value: Value) -> Result<Vec<Manifest>, Error> {
-        let mut objects = Vec::new();
-        collect(formats, value, self, &mut objects).map(|()| objects)
-    }
-}
-
-fn collect(formats: &Formats, value: Value, site: Site, objects: &mut Vec<Manifest>) -> Result<(), Error> {
-    let found = witgate_semantics::objects::collect(value);
-    for (steps, value) in found.map_err(|stray| site.inner(stray.steps).error(&stray.field, stray.cause))? {
-        let object = Manifest { value: Packed::from(&value), site: site.inner(steps) };
-        formats.check_type(object.api_version(), object.kind()).map_err(|fault| object.site.invalid([fault]))?;
-        let refusals = formats.mistakes(&value).refusals;
-        if !refusals.is_empty() && value["metadata"]["annotations"][crate::KEEPS_MISTAKES].is_null() {
-            return Err(object.site.invalid(refusals));
+        let found = witgate_semantics::objects::collect(value)
+            .map_err(|invalid| self.inner(invalid.steps).error(&invalid.field, invalid.cause))?;
+        let mut objects = Vec::with_capacity(found.len());
+        for (steps, value) in found {
+            let object = Manifest { value: Packed::from(&value), site: self.inner(steps) };
+            formats.check_type(object.api_version(), object.kind()).map_err(|fault| object.site.invalid([fault]))?;
+            let refusals = formats.mistakes(&value).refusals;
+            if !refusals.is_empty() && value["metadata"]["annotations"][crate::KEEPS_MISTAKES].is_null() {
+                return Err(object.site.invalid(refusals));
+            }
+            objects.push(object);
         }
-        objects.push(object);
+        Ok(objects)
     }
-    Ok(())
 }

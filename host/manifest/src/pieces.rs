@@ -23,12 +23,12 @@ pub(crate) fn read(
     if text.len() < PIECE_BYTES || !names_after('&', text).is_disjoint(&names_after('*', text)) {
         return None;
     }
-    let start = Site { file: file.clone(), document: 0, steps: Vec::new() };
+    let start = Site::of_document(file, 0);
     if let Some((_, items)) = bare_list(text).filter(|(list, _)| wanted(list)) {
         let of_piece = |piece: &str| {
             // YAML has more line breaks than `\n`, after which a piece could hold another key.
             let mut part = only_document(&[ITEMS, piece].concat())
-                .filter(|part| part.as_object().is_some_and(|own| own.len() == 1))?;
+                .filter(|part| part.as_object().is_some_and(|fields| fields.len() == 1))?;
             let Value::Array(items) = part["items"].take() else { return None };
             items.into_iter().map(|item| start.clone().manifests(formats, item).ok()).collect()
         };
@@ -37,8 +37,9 @@ pub(crate) fn read(
     }
     let of_document =
         |value| if wanted(&value) { start.clone().manifests(formats, value).ok() } else { Some(Vec::new()) };
-    let of_piece =
-        |piece: &str| witgate_yaml::parse(piece).ok()?.into_iter().map(|own| of_document(own.value)).collect();
+    let of_piece = |piece: &str| {
+        witgate_yaml::parse(piece).ok()?.into_iter().map(|document| of_document(document.value)).collect()
+    };
     in_parallel(split(text, "\n---"), of_piece, |site, index| site.document = index)
 }
 
@@ -50,9 +51,11 @@ fn in_parallel(
 ) -> Option<Vec<Manifest>> {
     let pieces: Vec<_> = Some(pieces).filter(|all| all.len() > 1)?.into_par_iter().map(read).collect::<Option<_>>()?;
     let mut all = Vec::new();
-    for (index, mut objects) in pieces.into_iter().flatten().enumerate() {
-        objects.iter_mut().for_each(|object| place(&mut object.site, index));
-        all.append(&mut objects);
+    for (index, objects) in pieces.into_iter().flatten().enumerate() {
+        for mut object in objects {
+            place(&mut object.site, index);
+            all.push(object);
+        }
     }
     Some(all)
 }
@@ -71,7 +74,7 @@ fn split<'a>(text: &'a str, marker: &str) -> Vec<&'a str> {
     pieces
 }
 
-/// Of one `kind: List` in the layout of `kubectl get -o yaml`: the List without its items, and their text.
+/// For one `kind: List` in the layout of `kubectl get -o yaml`: the List without its items, and their text.
 fn bare_list(text: &str) -> Option<(Value, &str)> {
     let (before, rest) = text.split_at(text.find(ITEMS)? + ITEMS.len());
     let is_of_item = |line: &&str| line.starts_with([' ', '\n', '#']) || line.starts_with("- ");
@@ -123,11 +126,11 @@ mod tests {
         let inner = "{kind: List, items: [{apiVersion: v1, kind: Last}]}";
         for text in [stream(&format!("---\n---\n{inner}")), list(&format!("- {inner}\n"))] {
             let documents = witgate_yaml::parse(&text).unwrap().into_iter();
-            let whole = documents.flat_map(|own| witgate_semantics::objects::collect(own.value).unwrap());
+            let whole = documents.flat_map(|document| witgate_semantics::objects::collect(document.value).unwrap());
             let objects = in_pieces(&text).unwrap();
             assert!(
                 objects.len() == 2_001
-                    && whole.map(|(_, value)| value).eq(objects.iter().map(|own| Value::clone(&own.value)))
+                    && whole.map(|(_, value)| value).eq(objects.iter().map(|object| Value::clone(&object.value)))
             );
             let lines: Vec<_> = text.lines().collect();
             for object in objects {

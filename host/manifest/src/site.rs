@@ -23,6 +23,10 @@ pub struct Site {
 }
 
 impl Site {
+    pub(crate) fn of_document(file: &Arc<File>, document: usize) -> Self {
+        Self { file: file.clone(), document, steps: Vec::new() }
+    }
+
     pub fn file(&self) -> &File {
         &self.file
     }
@@ -58,7 +62,9 @@ impl Site {
 
     /// Reads the YAML or JSON file that `field` names by a path relative to this file.
     pub fn open(&self, field: &str, path: &Path, limits: &Limits) -> Result<Arc<File>, Error> {
-        self.file.read_beside(path, limits).map_err(|error| self.unreadable(field, path, error))?
+        let (file, size) = self.file.open_beside(path).map_err(|error| self.unreadable(field, path, error))?;
+        let path = self.file.directory().join(path).components().collect();
+        File::read(path, self.file.named.clone(), file, Some(size), limits)
     }
 
     /// As [`Self::open`], for a component.
@@ -83,7 +89,8 @@ impl Site {
         let mut value = steps.iter().fold(&document.value, |value, step| child(value, step));
         let mut rest = field;
         while let Some((step, after)) = first_step(value, rest) {
-            (value, rest) = (child(value, step), after);
+            value = child(value, step);
+            rest = after;
             steps.push(step.to_owned());
         }
         locate(document, &steps)

@@ -19,11 +19,11 @@ use witgate_api::{
 pub(crate) type Faults = Vec<InvalidSpec>;
 
 pub const GROUP: &str = "redhatcop.redhat.io";
-pub const VERSION: &str = "v1alpha1";
+pub(crate) const VERSION: &str = "v1alpha1";
 /// The ServiceAccount in witgate's namespace that reads and writes for these kinds.
-pub const ACCOUNT: &str = "witgate-nco";
-/// The operator's own. Nothing else would ever remove them.
-pub const FINALIZERS: [&str; 4] =
+const ACCOUNT: &str = "witgate-nco";
+/// The operator's finalizers. Nothing else would ever remove them.
+pub(crate) const FINALIZERS: [&str; 4] =
     ["namespaceconfig-controller", "groupconfig-controller", "userconfig-controller", "namespace-config-operator"];
 
 const USERS: &str = "user.openshift.io/v1";
@@ -48,26 +48,26 @@ const FIELD_NAMES: FieldNames = FieldNames {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Kind {
-    pub row: format::Kind,
+    pub(crate) row: format::Kind,
     subject_api_version: &'static str,
     subject: &'static str,
 }
 
-const fn row(name: &'static str, plural: &'static str) -> format::Kind {
-    format::Kind {
-        group: GROUP,
-        name,
-        plural,
-        versions: &[VERSION],
-        recommended: VERSION,
-        role: format::Role::Template,
-    }
+const fn kind(
+    name: &'static str,
+    plural: &'static str,
+    subject_api_version: &'static str,
+    subject: &'static str,
+) -> Kind {
+    let role = format::Role::Template;
+    let row = format::Kind { group: GROUP, name, plural, versions: &[VERSION], recommended: VERSION, role };
+    Kind { row, subject_api_version, subject }
 }
 
 pub static KINDS: [Kind; 3] = [
-    Kind { row: row("NamespaceConfig", "namespaceconfigs"), subject_api_version: "v1", subject: "Namespace" },
-    Kind { row: row("GroupConfig", "groupconfigs"), subject_api_version: USERS, subject: "Group" },
-    Kind { row: row("UserConfig", "userconfigs"), subject_api_version: USERS, subject: "User" },
+    kind("NamespaceConfig", "namespaceconfigs", "v1", "Namespace"),
+    kind("GroupConfig", "groupconfigs", USERS, "Group"),
+    kind("UserConfig", "userconfigs", USERS, "User"),
 ];
 
 /// What holds for all configs of an installation.
@@ -86,24 +86,24 @@ struct Spec {
     annotation_selector: LabelSelector,
     identity_extra_field_selector: LabelSelector,
     provider_name: String,
-    templates: Vec<Part>,
+    templates: Vec<ObjectTemplate>,
 }
 
 #[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Part {
+struct ObjectTemplate {
     object_template: String,
     #[serde(default)]
     excluded_paths: Vec<String>,
 }
 
 impl Kind {
-    pub fn named(name: &str) -> Option<&'static Self> {
+    pub(crate) fn named(name: &str) -> Option<&'static Self> {
         KINDS.iter().find(|kind| kind.row.name == name)
     }
 
     /// Other operators' kinds share the group.
-    pub fn of(group: &str, name: &str) -> Option<&'static Self> {
+    pub(crate) fn of(group: &str, name: &str) -> Option<&'static Self> {
         Self::named(name).filter(|_| group == GROUP)
     }
 
@@ -123,7 +123,7 @@ impl Kind {
     /// Translates a spec that the API server has accepted.
     pub fn template(&self, name: &str, spec: &Value, settings: &Settings) -> Result<Template, InvalidSpec> {
         let spec = Spec::read(spec)?;
-        let file = |(index, part): (usize, &Part)| SourceFile {
+        let file = |(index, part): (usize, &ObjectTemplate)| SourceFile {
             name: format!("spec.templates[{index}].objectTemplate"),
             text: part.object_template.clone(),
         };
@@ -206,8 +206,8 @@ impl Spec {
         let shared = sets.into_iter().reduce(|shared, paths| &shared & &paths).unwrap_or_default();
         let mut excluded: Vec<_> = ALWAYS_EXCLUDED.into_iter().map(|path| (None, path)).collect();
         for (index, part) in self.templates.iter().enumerate() {
-            let own = part.excluded_paths.iter().filter(|path| !ALWAYS_EXCLUDED.contains(&path.as_str()));
-            excluded.extend(own.map(|path| ((!shared.contains(path)).then_some(index), path.as_str())));
+            let extra = part.excluded_paths.iter().filter(|path| !ALWAYS_EXCLUDED.contains(&path.as_str()));
+            excluded.extend(extra.map(|path| ((!shared.contains(path)).then_some(index), path.as_str())));
         }
         // The order in a set means nothing, and must not make the objects look changed.
         excluded.sort_by_key(|(file, path)| (*path, *file));

@@ -10,16 +10,17 @@ use witgate_controller::{
     format::{GuardedKinds, Mode},
 };
 use witgate_evaluate::Code;
+use witgate_semantics::kubernetes::text;
 use witgate_webhook::{Answer, Route};
 
 use crate::config::{KINDS, Kind, Settings};
 
-/// The guard while the kinds are witgate's.
+/// The guard's path while witgate serves the kinds.
 const OWNED_PATH: &str = "/guard/nco";
-/// What is left of it while they are the operator's.
+/// The guard's path while the operator serves the kinds.
 const OBSERVED_PATH: &str = "/guard/nco-observed";
 
-/// Each path is sent the configs in one mode. The one that fails closed would otherwise stop the operator itself.
+/// Each path gets the configs in only one mode. The path that fails closed would otherwise stop the operator itself.
 pub(crate) fn set_mode(services: &Services, mode: Option<Mode>) {
     services.guarded_kinds.send_modify(|guarded| {
         for (path, called_in) in [(OWNED_PATH, Mode::Own), (OBSERVED_PATH, Mode::Observe)] {
@@ -32,8 +33,8 @@ pub(crate) fn set_mode(services: &Services, mode: Option<Mode>) {
 pub(crate) fn routes(services: &Services) -> Vec<Arc<dyn Route>> {
     let shared = services.clone();
     vec![
-        route(OWNED_PATH, services, move |request| judge(shared.clone(), request)),
-        route(OBSERVED_PATH, services, |request| ready(judge_observed(&request))),
+        route(OWNED_PATH, services, move |request| check_owned(shared.clone(), request)),
+        route(OBSERVED_PATH, services, |request| ready(check_observed(&request))),
     ]
 }
 
@@ -41,7 +42,7 @@ fn allow(request: &Request, warnings: &[InvalidSpec]) -> Result<Answer, Refusal>
     Ok(Answer::allow(&request.uid).with_warnings(warnings.iter().map(ToString::to_string).collect()))
 }
 
-async fn judge(services: Services, request: Request) -> Result<Answer, Refusal> {
+async fn check_owned(services: Services, request: Request) -> Result<Answer, Refusal> {
     let Some(kind) = Kind::named(&request.kind.kind).filter(|_| request.operation != "DELETE") else {
         return allow(&request, &[]);
     };
@@ -50,8 +51,7 @@ async fn judge(services: Services, request: Request) -> Result<Answer, Refusal> 
         return allow(&request, &[]);
     }
     Refusal::of_any(services.formats.mistakes(&config).refusals)?;
-    let name = config["metadata"]["name"].as_str().unwrap_or_default();
-    let template = kind.template(name, &config["spec"], &Settings::default())?;
+    let template = kind.template(text(&config["metadata"]["name"]), &config["spec"], &Settings::default())?;
     let account = (template.id.clone(), template.service_account.clone());
     check_impersonation(&services, &request.user_info, vec![account]).await?;
     if let Source::Inline(program) = template.source.clone() {
@@ -62,7 +62,7 @@ async fn judge(services: Services, request: Request) -> Result<Answer, Refusal> 
 
 /// While the operator serves the kinds, only an unknown field that would be stored is refused. Its own CRDs store
 /// none. witgate's do, so `kubectl`'s validation lets one pass, and the operator would overlook it.
-fn judge_observed(request: &Request) -> Result<Answer, Refusal> {
+fn check_observed(request: &Request) -> Result<Answer, Refusal> {
     let Some(kind) = Kind::named(&request.kind.kind) else { return allow(request, &[]) };
     let config = request.object()?;
     let stored = request.old_object()?.map(|old| kind.kept_unknown_fields(&old)).unwrap_or_default();

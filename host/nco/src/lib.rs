@@ -4,22 +4,22 @@
 //! crate's own controller decides whether it may. It looks for the operator's installation, and installs the CRDs.
 //!
 //! - Where the operator is found, nothing of its kinds is written until the mode is [`Mode::Own`].
-//! - The signs of it are cluster-scoped, so no tenant can forge them to stop the repairs.
+//! - The objects that show the operator are cluster-scoped, so no tenant can forge them to stop the repairs.
 //! - No CRD is ever deleted, and someone else's is never changed.
 
 pub mod config;
+mod detection;
 mod guard;
 mod migrate;
 mod options;
-mod presence;
 mod template_kind;
 
 use std::sync::Arc;
 
 use config::{KINDS, Kind};
+use detection::InstallationWatch;
 use futures::future::{BoxFuture, LocalBoxFuture};
 pub use options::Nco;
-use presence::Signs;
 use serde_json::Value;
 use tokio::sync::Notify;
 use witgate_api::format::{self, Format, Meaning, Mistakes, Translation};
@@ -106,28 +106,30 @@ impl FormatController for Controller {
 impl Controller {
     async fn lead(&self) {
         let services = &self.services;
-        let (account, wake) = (services.cluster.account(), Arc::new(Notify::new()));
-        let signs = Signs::watch(account, &wake);
-        let (mut current, mut keepers) = (None, Vec::new());
+        let account = services.cluster.account();
+        let wake = Arc::new(Notify::new());
+        let watch = InstallationWatch::watch(account, &wake);
+        let mut current = None;
+        let mut keepers = Vec::new();
         loop {
             wake.notified().await;
             // While a watch fails, the last decision stands.
-            let Some(presence) = signs.read() else { continue };
-            let (mode, restraint) = presence.mode(self.chosen);
+            let Some(installation) = watch.read() else { continue };
+            let (mode, warning) = installation.mode(self.chosen);
             if current.replace(mode) != Some(mode) {
                 keepers.clear();
                 guard::set_mode(services, Some(mode));
                 if mode == Mode::Own {
-                    keepers.extend(
-                        KINDS.iter().map(|kind| definitions::offer(account, kind.row.crd_name(), kind.definition())),
-                    );
+                    for kind in &KINDS {
+                        keepers.push(definitions::offer(account, kind.row.crd_name(), kind.definition()));
+                    }
                 }
-                match restraint {
+                match warning {
                     Some(note) => services.events.warn_of_installation(&services.namespace, "NcoFound", note),
                     None => tracing::info!(mode = mode.name(), "serving {OPERATOR}'s kinds"),
                 }
             }
-            self.set_served(mode == Mode::Own && presence.is_served);
+            self.set_served(mode == Mode::Own && installation.is_served);
         }
     }
 

@@ -16,11 +16,12 @@ use witgate_controller::{
     templating::{Differ, Difference, TemplateKinds},
 };
 use witgate_reconcile::{ObjectKey, Verb};
+use witgate_semantics::kubernetes::{items, text};
 
 use crate::{
     Nco, OPERATOR,
     config::{KINDS, Kind},
-    presence::Presence,
+    detection::OperatorInstallation,
 };
 
 const NEVER_MADE: &str = "the operator has not made it. It makes nothing for a subject while any one template prints \
@@ -37,17 +38,20 @@ struct Check<'a> {
 
 pub(crate) async fn check(options: &Nco, installation: &Installation) -> Result<Report, ReadError> {
     let Installation { cluster, evaluator, namespace, deployment } = installation;
-    let (client, all) = (cluster.client(), ListParams::default());
-    let mode = deployment.is_some().then_some(Presence::read(&client).await?.mode(options.mode).0);
+    let client = cluster.client();
+    let all = ListParams::default();
+    let mode = deployment.is_some().then_some(OperatorInstallation::read(&client).await?.mode(options.mode).0);
     let mut check = Check { options, report: Report::new(OPERATOR), unchanged: 0, sources: HashMap::new() };
 
-    let mut running = installation::list(&client, &ApiResource::erase::<Deployment>(&()), &all).await?;
-    running.retain(is_operator);
-    running.iter().for_each(|deployment| check.operator(deployment, mode));
-    running
-        .retain(|own| own["spec"]["replicas"] != 0 || own["status"]["replicas"].as_u64().is_some_and(|pods| pods > 0));
+    let mut is_running = false;
+    for deployment in installation::list(&client, &ApiResource::erase::<Deployment>(&()), &all).await? {
+        if is_operator(&deployment) {
+            check.operator(&deployment, mode);
+            is_running |= deployment["spec"]["replicas"] != 0 || deployment["status"]["replicas"].as_u64() > Some(0);
+        }
+    }
 
-    // The stored configs are left out: each is compared by itself, and none counts as another's heir.
+    // The stored configs are left out: each is compared by itself, and none takes over the objects of another.
     let format: Arc<dyn ClusterFormat> = Arc::new(Nco { mode: Some(Mode::Off), ..options.clone() });
     let differ = Differ::new(cluster.clone(), evaluator.clone(), TemplateKinds::new(&[format]), namespace).await;
     // The dry runs need the ServiceAccount that the chart makes.
@@ -61,18 +65,18 @@ pub(crate) async fn check(options: &Nco, installation: &Installation) -> Result<
     }
 
     let mut report = check.report;
-    report.state.push(format!("The operator is {}running.", if running.is_empty() { "not " } else { "" }));
+    report.state.push(format!("The operator is {}running.", if is_running { "" } else { "not " }));
     report.note_mode(installation, mode.unwrap_or_default());
     report.state.push(if can_compare {
         format!("Configs: {configs}. Objects that would be adopted unchanged: {}.", check.unchanged)
     } else {
         format!("Configs: {configs}. Their objects are compared once witgate observes.")
     });
-    Ok(report.finish(next_step(mode, !running.is_empty())))
+    Ok(report.finish(next_step(mode, is_running)))
 }
 
 fn is_operator(deployment: &Value) -> bool {
-    installation::containers(deployment).any(|own| own["image"].as_str().is_some_and(|image| image.contains(OPERATOR)))
+    installation::containers(deployment).any(|container| text(&container["image"]).contains(OPERATOR))
 }
 
 fn next_step(mode: Option<Mode>, is_running: bool) -> &'static str {
@@ -89,10 +93,10 @@ fn next_step(mode: Option<Mode>, is_running: bool) -> &'static str {
 
 impl Check<'_> {
     fn operator(&mut self, deployment: &Value, mode: Option<Mode>) {
-        let mut variables = installation::containers(deployment).filter_map(|own| own["env"].as_array()).flatten();
+        let mut variables = installation::containers(deployment).flat_map(|container| items(&container["env"]));
         // As Go's ParseBool.
-        let is_true = |value: &Value| ["1", "t", "T", "true", "True", "TRUE"].iter().any(|own| value == own);
-        let allows = variables.any(|own| own["name"] == "ALLOW_SYSTEM_NAMESPACES" && is_true(&own["value"]));
+        let is_true = |value: &Value| ["1", "t", "T", "true", "True", "TRUE"].iter().any(|word| value == word);
+        let allows = variables.any(|env| env["name"] == "ALLOW_SYSTEM_NAMESPACES" && is_true(&env["value"]));
         if allows != self.options.system_namespaces {
             let fix = format!(
                 "it differs in ALLOW_SYSTEM_NAMESPACES; set nco.allowSystemNamespaces={allows} in witgate's chart"
@@ -102,13 +106,15 @@ impl Check<'_> {
     }
 
     async fn config(&mut self, differ: &Differ, kind: &Kind, config: &Value, can_compare: bool) {
-        let name = config["metadata"]["name"].as_str().unwrap_or_default();
+        let name = text(&config["metadata"]["name"]);
         let id = Id { kind: kind.row.name.to_owned(), namespace: None, name: name.to_owned() };
         if !config["metadata"]["deletionTimestamp"].is_null() {
             let risk = "it is being deleted; witgate lets it go, and leaves the objects that it has not adopted yet";
             return self.report.note(AtRisk, id, risk);
         }
-        kind.warnings(&config["spec"]).into_iter().for_each(|warning| self.report.note(AtRisk, &id, warning));
+        for warning in kind.warnings(&config["spec"]) {
+            self.report.note(AtRisk, &id, warning);
+        }
         let settings = self.options.config_settings();
         let template = match kind.check_selection(config).and_then(|()| kind.template(name, &config["spec"], &settings))
         {
@@ -124,11 +130,13 @@ impl Check<'_> {
             PROTECTED_KINDS.iter().any(|(group, kind)| key.is(group, kind))
                 && !self.options.deletable.contains(&key.kind)
         };
-        if let Some(key) = differences.iter().filter_map(|own| own.object.as_ref()).find(is_kept) {
+        if let Some(key) = differences.iter().filter_map(|difference| difference.object.as_ref()).find(is_kept) {
             let risk = format!("the operator deletes a {} that is no longer generated, and witgate keeps it", key.kind);
             self.report.note(AtRisk, &id, format!("{risk}; list the kind in nco.allowDeletionOf to have it deleted"));
         }
-        differences.into_iter().for_each(|difference| self.difference(difference));
+        for difference in differences {
+            self.difference(difference);
+        }
     }
 
     fn difference(&mut self, Difference { template, subject, object, preview }: Difference) {

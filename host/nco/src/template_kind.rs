@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
 
 use futures::stream::BoxStream;
-use k8s_openapi::ClusterResourceScope;
+use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::Condition};
 use kube::{
     Resource,
     api::{DynamicObject, ObjectMeta},
@@ -112,7 +112,7 @@ impl<const KIND: usize> TemplateKind for Configs<KIND> {
     }
 }
 
-/// Only the operator's own fields, since its CRD would prune anything else, and the status would then never settle.
+/// Only the operator's own fields, since its CRD would prune anything else, and the status would then be written for ever.
 ///
 /// Its users look for a condition that is true, or for the later of the two, so only the one that holds is there.
 /// A success carries the spec's warnings: the operator's CRD drops a misspelt selector, and nothing else may show that.
@@ -123,40 +123,40 @@ fn operators_status(
     all_problems: &[&Problem],
 ) -> Value {
     let warnings = kind.warnings(&stored.data["spec"]).iter().map(ToString::to_string).collect::<Vec<_>>().join("\n");
-    let verdict = conditions.first().and_then(|ready| {
-        let holding = |name, reason, message: &str| condition(name, ready.observed_generation, true, reason, message);
-        let others = problems.iter().map(|problem| problem.message.as_str()).filter(|own| !ready.message.contains(own));
-        let all = [ready.message.as_str()].into_iter().chain(others).collect::<Vec<_>>().join("\n");
-        match problems.is_empty() {
+    if let Some(ready) = conditions.first() {
+        let generation = ready.observed_generation;
+        if !problems.is_empty() {
+            let mut messages = vec![ready.message.as_str()];
+            messages
+                .extend(problems.iter().map(|problem| &*problem.message).filter(|text| !ready.message.contains(text)));
+            conditions.push(reconcile_error(generation, &messages.join("\n")));
+        } else if ready.status == "True" {
             // The operator's own spelling.
-            true => {
-                (ready.status == "True").then(|| holding("ReconcileSuccess", "LastReconcileCycleSucceded", &warnings))
-            }
-            false => Some(holding("ReconcileError", "LastReconcileCycleFailed", &all)),
+            conditions.push(condition("ReconcileSuccess", generation, true, "LastReconcileCycleSucceded", &warnings));
         }
-    });
-    conditions.extend(verdict);
+    }
     let mut status = json!({"conditions": conditions});
-    if let Some(failing) = failing_objects(stored.metadata.generation, all_problems) {
-        status["lockedResourceStatuses"] = failing;
+    for (object, problem) in worst_by_object(all_problems).into_iter().take(MOST_LOCKED_RESOURCES) {
+        status["lockedResourceStatuses"][object] =
+            json!([reconcile_error(stored.metadata.generation, &shortened(problem))]);
     }
     status
 }
 
-/// Each with its most fundamental problem.
-fn failing_objects(generation: Option<i64>, problems: &[&Problem]) -> Option<Value> {
+fn reconcile_error(generation: Option<i64>, message: &str) -> Condition {
+    condition("ReconcileError", generation, true, "LastReconcileCycleFailed", message)
+}
+
+/// The most fundamental problem of each object.
+fn worst_by_object<'a>(problems: &[&'a Problem]) -> BTreeMap<&'a str, &'a Problem> {
     let mut worst = BTreeMap::new();
-    for (object, problem) in problems.iter().filter_map(|problem| Some((problem.object.as_deref()?, *problem))) {
-        worst.entry(object).and_modify(|own: &mut &Problem| *own = problem.min(*own)).or_insert(problem);
+    for &problem in problems {
+        if let Some(object) = problem.object.as_deref() {
+            let known = worst.entry(object).or_insert(problem);
+            *known = problem.min(*known);
+        }
     }
-    let entry = |(object, problem): (&str, &Problem)| {
-        let message = shortened(problem);
-        (
-            object.to_owned(),
-            json!([condition("ReconcileError", generation, true, "LastReconcileCycleFailed", &message)]),
-        )
-    };
-    (!worst.is_empty()).then(|| Value::Object(worst.into_iter().take(MOST_LOCKED_RESOURCES).map(entry).collect()))
+    worst
 }
 
 #[cfg(test)]

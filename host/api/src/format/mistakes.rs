@@ -78,8 +78,8 @@ impl Mistakes {
         }
     }
 
-    /// Names such as `apps/v1` for a group or `Pod, Job` for a kind, which no object has. They are refused where they leave
-    /// nothing to match in any cluster. Beside other names they are among the evaluator's `Defects`.
+    /// Names such as `apps/v1` for a group or `Pod, Job` for a kind, which no object has. They are refused where
+    /// they leave nothing to match in any cluster. Beside other names they are among the evaluator's `Defects`.
     fn check_kinds(&mut self, selectors: &Value) {
         let is_possible = |selector: &Value| {
             ["apiGroups", "kinds"].into_iter().all(|list| {

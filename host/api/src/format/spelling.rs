@@ -1,4 +1,4 @@
-//! Tells a misspelt `apiVersion` or `kind` from that of an ordinary object. A policy with one would judge nothing.
+//! Tells a misspelt `apiVersion` or `kind` from that of an ordinary object. A policy with one would check nothing.
 
 use super::{Format, Formats, Kind};
 use crate::{GROUP, resources::InvalidSpec, schema::suggest};

@@ -12,7 +12,7 @@ const LONGEST_NAME: usize = 255;
 #[serde(rename_all = "camelCase")]
 pub struct Artifact {
     pub repository: Repository,
-    /// Of the manifest.
+    /// The digest of the manifest.
     pub digest: String,
     pub pull_secret: Option<String>,
     /// In PEM.
@@ -142,8 +142,10 @@ impl FromStr for Reference {
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.repository)?;
-        self.tag.iter().try_for_each(|tag| write!(f, ":{tag}"))?;
-        self.digest.iter().try_for_each(|digest| write!(f, "@{digest}"))
+        if let Some(tag) = &self.tag {
+            write!(f, ":{tag}")?;
+        }
+        self.digest.as_ref().map_or(Ok(()), |digest| write!(f, "@{digest}"))
     }
 }
 
@@ -180,7 +182,9 @@ fn is_word(word: &str, joiners: &str) -> bool {
 
 fn is_tag(tag: &str) -> bool {
     let is_plain = |character: char| character.is_ascii_alphanumeric() || character == '_';
-    tag.len() <= 128 && tag.starts_with(is_plain) && tag.chars().all(|own| is_plain(own) || own == '.' || own == '-')
+    tag.len() <= 128
+        && tag.starts_with(is_plain)
+        && tag.chars().all(|next| is_plain(next) || next == '.' || next == '-')
 }
 
 #[cfg(test)]

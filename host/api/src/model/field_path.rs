@@ -68,7 +68,7 @@ impl Segment {
             Self::Index(index) => parent.get(index).map(|child| (self.clone(), child)).into_iter().collect(),
             Self::Every => items.collect(),
             Self::Item { field, value } => {
-                let reads_as_value = |own: &Value| match own {
+                let reads_as_value = |found: &Value| match found {
                     Value::String(text) => text == value,
                     other => value.parse::<Value>().is_ok_and(|value| value == *other),
                 };

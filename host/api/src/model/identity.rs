@@ -34,7 +34,7 @@ pub enum Owner {
     Tenant(String),
 }
 
-/// As whom a guest's lookups are made and its objects are written.
+/// The identity that makes a guest's lookups and writes its objects.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Principal {
     pub owner: Owner,

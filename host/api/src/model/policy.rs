@@ -4,7 +4,7 @@ use serde_json::Value;
 use super::{Edit, Expansion, Id, Principal, Rule, Source};
 use crate::resources::{Action, Match, Operation};
 
-/// A guest bound to parameters and to the requests that it judges.
+/// A guest bound to parameters and to the requests that it checks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Policy {

@@ -120,7 +120,7 @@ impl ImageParts {
     }
 }
 
-/// Has the object that a workload would create judged along with the workload.
+/// Makes policies also check the object that a workload would create.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Expansion {
     pub parents: Vec<ObjectType>,

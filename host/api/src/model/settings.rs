@@ -1,4 +1,4 @@
-use super::{Exclusions, ObjectType};
+use super::ObjectType;
 
 /// What a format's configuration objects ask for: the kinds in `data.inventory`, and the namespaces to leave alone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,6 +16,22 @@ impl Settings {
         self.unsynced_namespaces.extend_from_slice(&other.unsynced_namespaces);
         self.exclusions = [&self.exclusions, &other.exclusions].into_iter().sum();
     }
+}
+
+/// What the policies that [obey exclusions](super::Conventions::obeys_exclusions) leave alone.
+/// Names may start or end with `*`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Exclusions {
+    /// Namespaces, at the validating webhook.
+    pub validation: Vec<String>,
+    /// Namespaces, at the mutating webhook.
+    pub mutation: Vec<String>,
+    /// Namespaces, in audit.
+    pub audit: Vec<String>,
+    /// Users, at both webhooks.
+    pub users: Vec<String>,
+    /// A Namespace with this label is left alone at both webhooks.
+    pub label: Option<&'static str>,
 }
 
 /// All that any of the parts excludes. The first label counts.

@@ -91,14 +91,14 @@ pub enum Treatment {
 
 impl Upkeep {
     pub fn may_delete(&self, group: &str, kind: &str) -> bool {
-        !PROTECTED_KINDS.contains(&(group, kind)) || self.deletable.iter().any(|own| own == kind)
+        !PROTECTED_KINDS.contains(&(group, kind)) || self.deletable.iter().any(|listed| listed == kind)
     }
 
     /// The rules that hold for one object.
     pub fn rules_for<'a>(&'a self, kind: &'a str, name: &'a str, file: usize) -> impl Iterator<Item = &'a FieldRule> {
-        let allows = |own: &Option<String>, given| own.as_deref().is_none_or(|own| own == given);
+        let allows = |wanted: &Option<String>, given| wanted.as_deref().is_none_or(|wanted| wanted == given);
         self.fields.iter().filter(move |rule| {
-            allows(&rule.kind, kind) && allows(&rule.name, name) && rule.file.is_none_or(|own| own == file)
+            allows(&rule.kind, kind) && allows(&rule.name, name) && rule.file.is_none_or(|wanted| wanted == file)
         })
     }
 }

@@ -5,21 +5,21 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Language, Program};
 
-/// CEL, as in a ValidatingAdmissionPolicy. Expressions read `object`, `oldObject`, `request`, `namespaceObject`, `params`
-/// and `variables`.
+/// CEL, as in a ValidatingAdmissionPolicy. Expressions read `object`, `oldObject`, `request`, `namespaceObject`,
+/// `params` and `variables`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CelSource {
-    /// Each that is false is one violation.
+    /// The checks. Each expression that is false is one violation.
     #[schemars(length(min = 1))]
     pub validations: Vec<CelValidation>,
-    /// Read as `variables.NAME`. Each may read the earlier ones.
+    /// Named expressions, which other expressions read as `variables.NAME`. Each may read the earlier ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<NamedExpression>,
-    /// If any is false, the policy is skipped.
+    /// If any of these expressions is false, the policy is skipped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub match_conditions: Vec<NamedExpression>,
-    /// Whether an expression that cannot be evaluated is a violation (Fail, the default) or is passed over (Ignore).
+    /// Whether an expression that cannot be evaluated is a violation (Fail, the default) or is ignored (Ignore).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure_policy: Option<CelFailurePolicy>,
 }
@@ -27,24 +27,25 @@ pub struct CelSource {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CelValidation {
-    /// True for an object that is allowed.
+    /// An expression that is true for an allowed object.
     pub expression: String,
     /// The violation's text.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
-    /// Computes the violation's text, and takes the place of message.
+    /// An expression that gives the violation's text. It replaces `message`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub message_expression: Option<String>,
-    /// Accepted so that a ValidatingAdmissionPolicy's validations can be pasted. A denial is always Forbidden.
+    /// Has no effect: the reason of a denial is always Forbidden. It lets you paste a ValidatingAdmissionPolicy's
+    /// validations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NamedExpression {
-    /// Unique in its list.
+    /// A name that is unique in its list.
     pub name: String,
-    /// In CEL.
+    /// The expression, in CEL.
     pub expression: String,
 }
 

@@ -5,14 +5,11 @@ use serde::{Deserialize, Serialize};
 /// One page of an inventory. Records are lines of JSON, which the API server stores far faster than nested fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "ObjectInventory", plural = "objectinventories", namespaced)]
-#[kube(doc = "Lists the objects that witgate generated, and so may delete. Only the controller writes it.")]
-#[kube(printcolumn = r#"{"name":"Owner","type":"string","jsonPath":".spec.owner"}"#)]
-#[kube(printcolumn = r#"{"name":"Page","type":"integer","jsonPath":".spec.page"}"#)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[kube(doc = "Lists the generated objects that witgate manages and may delete. Only the controller writes it.")]
 pub struct InventorySpec {
-    /// What generated the objects, such as ClusterWasmTemplate/quota.
+    /// The template that generated the objects, such as ClusterWasmTemplate/quota.
     pub owner: String,
-    /// Page 0 holds the owner's last good revision, and the others hold its objects.
+    /// Page 0 holds the template's last good revision. The other pages list its objects.
     pub page: u32,
     /// One line of JSON for each subject.
     pub records: String,

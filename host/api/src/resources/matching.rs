@@ -3,24 +3,24 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use witgate_semantics::request::Operation;
 
-/// The requests that a policy judges. Every field must match, and one left out matches all. It is enough for the new
-/// or the old object to match. Names may start or end with `*`.
+/// The requests that a policy checks. Every field that is set must match. It is enough for the new or the old object to
+/// match. Names may start or end with `*`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Match {
-    /// Any of these kinds. By default, those that the module describes.
+    /// Matches any of these kinds. The default is the kinds that the module declares.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kinds: Vec<KindSelector>,
-    /// Any of these operations. By default, CREATE and UPDATE.
+    /// Matches any of these operations. The default is CREATE and UPDATE.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub operations: Vec<Operation>,
-    /// Only cluster-scoped or only namespaced objects.
+    /// Matches only cluster-scoped objects, or only namespaced objects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scope: Option<Scope>,
-    /// Objects in any of these namespaces, those Namespaces themselves, and other cluster-scoped objects.
+    /// Matches objects in these namespaces, and the Namespaces themselves. Other cluster-scoped objects always match.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
-    /// No object in these namespaces, nor those Namespaces themselves.
+    /// Excludes objects in these namespaces, and the Namespaces themselves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub excluded_namespaces: Vec<String>,
     /// Selects by the object's labels.
@@ -32,7 +32,8 @@ pub struct Match {
     /// The object's name or generateName.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
-    /// Only objects as they were submitted, or only those expanded from a workload.
+    /// Matches only objects as they were submitted (Original), or only objects that an ExpansionTemplate makes from a
+    /// workload (Generated).
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source: Option<Provenance>,
 }
@@ -41,17 +42,18 @@ pub struct Match {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct KindSelector {
-    /// The core group is the empty string.
+    /// API groups, such as apps. The core group is the empty string.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub api_groups: Vec<String>,
-    /// Such as Pod.
+    /// Kinds, such as Pod.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kinds: Vec<String>,
 }
 
 impl KindSelector {
     pub fn covers(&self, group: &str, kind: &str) -> bool {
-        let listed = |names: &[String], name| names.is_empty() || names.iter().any(|own| own == name || own == "*");
+        let listed =
+            |names: &[String], name| names.is_empty() || names.iter().any(|listed| listed == name || listed == "*");
         listed(&self.api_groups, group) && listed(&self.kinds, kind)
     }
 

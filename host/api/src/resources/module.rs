@@ -12,18 +12,9 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "WasmModule", namespaced, category = "witgate")]
 #[kube(doc = "A component for the policies and templates of its own namespace.", status = "ModuleStatus")]
-#[kube(printcolumn = r#"{"name":"World","type":"string","jsonPath":".status.world"}"#)]
-#[kube(printcolumn = r#"{"name":"Size","type":"integer","jsonPath":".spec.revisions[0].size"}"#)]
-#[kube(
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
-)]
-#[kube(
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
-)]
-#[kube(printcolumn = r#"{"name":"Digest","type":"string","priority":1,"jsonPath":".spec.revisions[0].digest"}"#)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 pub struct ModuleSpec {
-    /// The current revision, then earlier ones. `source.module: NAME` runs the first, and `NAME@DIGEST` any of them.
+    /// The current revision, then earlier ones. `source.module: NAME` runs the current revision, and `NAME@DIGEST` runs
+    /// the one with that digest.
     #[schemars(length(min = 1, max = 32))]
     pub revisions: Vec<ModuleRevision>,
 }
@@ -32,16 +23,6 @@ pub struct ModuleSpec {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "ClusterWasmModule", category = "witgate")]
 #[kube(doc = "A component for cluster policies and templates.", status = "ModuleStatus")]
-#[kube(printcolumn = r#"{"name":"World","type":"string","jsonPath":".status.world"}"#)]
-#[kube(printcolumn = r#"{"name":"Size","type":"integer","jsonPath":".spec.revisions[0].size"}"#)]
-#[kube(
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
-)]
-#[kube(
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
-)]
-#[kube(printcolumn = r#"{"name":"Digest","type":"string","priority":1,"jsonPath":".spec.revisions[0].digest"}"#)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(transparent)]
 pub struct ClusterModuleSpec(pub ModuleSpec);
 
@@ -55,7 +36,7 @@ pub struct ModuleRevision {
     #[schemars(range(min = 0))]
     pub size: i64,
     pub compression: Compression,
-    /// The names of the chunks that, joined in this order, are the compressed component.
+    /// The names of the chunks that hold the compressed component, in order.
     #[schemars(length(min = 1, max = 4096), inner(regex(pattern = "^sha256-[0-9a-f]{64}-[1-9][0-9]{0,6}$")))]
     pub chunks: Vec<String>,
 }
@@ -67,31 +48,31 @@ pub enum Compression {
     Zstd,
 }
 
-/// What the controller has made of the module's current revision.
+/// The state of the module's current revision.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct ModuleStatus {
     /// `Ready` is true when the revision is complete, matches its digest and compiles.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// `policy` or `template`.
+    /// The interface that the component implements: `policy` or `template`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub world: Option<String>,
-    /// What the component says that it does.
+    /// The component's own description of what it does.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub summary: Option<String>,
 }
 
-/// A piece of a compressed component. Its name is `sha256-DIGEST-LENGTH`, of these bytes.
+/// A piece of a compressed component. Its name is `sha256-DIGEST-LENGTH`, with the digest and length of `data`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "WasmModuleChunk", namespaced)]
 #[kube(doc = "A piece of a WasmModule. It is deleted once nothing uses it.")]
 pub struct ChunkSpec {
-    /// In base64. It cannot be changed.
+    /// The bytes, in base64. They cannot be changed.
     #[schemars(schema_with = "immutable_bytes")]
     pub data: ByteString,
 }
 
-/// A piece of a compressed component. Its name is `sha256-DIGEST-LENGTH`, of these bytes.
+/// A piece of a compressed component. Its name is `sha256-DIGEST-LENGTH`, with the digest and length of `data`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "ClusterWasmModuleChunk")]
 #[kube(doc = "A piece of a ClusterWasmModule. It is deleted once nothing uses it.")]

@@ -10,15 +10,16 @@ use crate::model::{Artifact, Reference, Source};
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct OciSource {
-    /// A component in a registry that the cluster's administrator allows, as `HOST/PATH@sha256:…`. A tag before the
-    /// digest is ignored, and a tag alone is refused.
+    /// A component in a registry, as `HOST/PATH@sha256:…`. The cluster's administrator must allow the registry. The
+    /// digest is required, and a tag before it is ignored.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub oci: Option<String>,
-    /// With `oci`: a Secret of type kubernetes.io/dockerconfigjson, in the same namespace or for a cluster kind in
-    /// witgate's. It is read as `spec.serviceAccountName`, which must be allowed to get it.
+    /// With `oci`: the name of a Secret of type kubernetes.io/dockerconfigjson. It is in the same namespace, or in
+    /// witgate's namespace for a cluster policy or template. The ServiceAccount in `spec.serviceAccountName` must be
+    /// allowed to get it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_secret: Option<String>,
-    /// With `oci`: a cosign public key in PEM, or several. One of them must have signed the digest.
+    /// With `oci`: one or more cosign public keys, in PEM. One of the keys must have signed the digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub public_key: Option<String>,
 }

@@ -16,20 +16,11 @@ use crate::{
 /// A policy for the objects of its own namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "WasmPolicy", plural = "wasmpolicies", namespaced)]
-#[kube(doc = "Judges, and may patch, the objects of its own namespace.", category = "witgate", status = "PolicyStatus")]
-#[kube(printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#)]
-#[kube(
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
-)]
-#[kube(
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
-)]
-#[kube(printcolumn = r#"{"name":"Digest","type":"string","priority":1,"jsonPath":".status.active.digest"}"#)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[kube(doc = "Checks, and may patch, the objects of its own namespace.", category = "witgate", status = "PolicyStatus")]
 #[serde(rename_all = "camelCase")]
 pub struct PolicySpec {
     pub source: PolicySource,
-    /// Given to the guest with every request. Rego reads them as `input.parameters`.
+    /// Values that the policy's code gets with every request. Rego reads them as `input.parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "common::free_form")]
     pub parameters: Option<Map<String, Value>>,
@@ -37,8 +28,8 @@ pub struct PolicySpec {
     pub matches: Option<Match>,
     #[serde(default)]
     pub action: Action,
-    /// The ServiceAccount whose rights the policy's lookups use. Whoever changes the policy or its module must be
-    /// allowed to impersonate it.
+    /// The ServiceAccount whose permissions the policy uses to read cluster objects. A user who changes the policy or
+    /// its module must be allowed to impersonate it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account_name: Option<String>,
 }
@@ -46,24 +37,15 @@ pub struct PolicySpec {
 /// A policy for the whole cluster.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "ClusterWasmPolicy", plural = "clusterwasmpolicies")]
-#[kube(doc = "Judges, and may patch, objects anywhere in the cluster.", category = "witgate", status = "PolicyStatus")]
-#[kube(printcolumn = r#"{"name":"Action","type":"string","jsonPath":".spec.action"}"#)]
-#[kube(
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
-)]
-#[kube(
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
-)]
-#[kube(printcolumn = r#"{"name":"Digest","type":"string","priority":1,"jsonPath":".status.active.digest"}"#)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
+#[kube(doc = "Checks, and may patch, objects anywhere in the cluster.", category = "witgate", status = "PolicyStatus")]
 #[serde(transparent)]
 pub struct ClusterPolicySpec(pub PolicySpec);
 
-/// The policy's code. Set exactly one field, apart from those that go with `oci`.
+/// The policy's code. Set exactly one of `module`, `oci`, `rego`, `cel` and `file`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicySource {
-    /// The name of a WasmModule in the same namespace, or for a cluster policy of a ClusterWasmModule. Append
-    /// `@sha256:…` to pin one of its revisions.
+    /// The name of a WasmModule in the same namespace. For a cluster policy, the name of a ClusterWasmModule. Append
+    /// `@sha256:…` to run one fixed revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
     #[serde(flatten)]
@@ -73,12 +55,13 @@ pub struct PolicySource {
     pub rego: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cel: Option<CelSource>,
-    /// The path of a component, relative to the manifest. It works only offline, as in `witgate test`.
+    /// The path of a component, relative to this manifest. It works only in commands that read files, such as `witgate
+    /// test`, and not in a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }
 
-/// What a violation or a failure of the policy leads to: `deny` refuses the request, `warn` tells the client, and
+/// What a violation or a failure of the policy causes: `deny` rejects the request, `warn` warns the client, and
 /// `dryrun` only records it. A `dryrun` policy's patch is not applied.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -99,17 +82,17 @@ impl Action {
     }
 }
 
-/// What the controller has made of the policy.
+/// The state of the policy.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PolicyStatus {
     /// `Ready` is true when the current spec is in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The revision in force. After a broken update it is the last good one.
+    /// The revision in force. After a broken update, this is the last good revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub active: Option<ActivePolicy>,
-    /// The latest time that the policy failed on a request, as by a trap, a breached limit or a forbidden lookup.
+    /// The latest failure of the policy on a request, such as a crash, an exceeded limit or a forbidden lookup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<PolicyFailure>,
 }
@@ -121,19 +104,19 @@ pub struct ActivePolicy {
     pub digest: String,
     /// The policy's generation at that revision.
     pub generation: i64,
-    /// The policy's spec at that revision, as JSON. A large one is compressed, and in Base64.
+    /// The policy's spec at that revision, as JSON. A large spec is compressed and in base64.
     pub spec: String,
-    /// The component, if the source is a module or in a registry. Its chunks are kept for as long as it is named here.
+    /// The component, if the source is a module or in a registry. witgate keeps its chunks while it is named here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<ModuleRevision>,
-    /// For a component from a registry, a hash of the reference, pull secret and keys under which it was pulled. While
-    /// those stay the same, the registry is not asked again.
+    /// For a component from a registry: a hash of the reference, pull secret and keys that it was pulled with. While
+    /// those stay the same, witgate does not pull it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub receipt: Option<String>,
-    /// The kinds that it judges.
+    /// The kinds that the policy checks.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub kinds: Vec<KindSelector>,
-    /// Whether it may patch objects.
+    /// Whether the policy may patch objects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mutates: bool,
 }

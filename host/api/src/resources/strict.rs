@@ -14,15 +14,20 @@ use crate::schema::{conform_resource, schema_of};
 
 pub(super) fn crd<K: CustomResourceExt>() -> CustomResourceDefinition {
     let mut crd = K::crd();
-    let roots = crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
-    roots.for_each(keep_unknown_fields);
+    for version in &mut crd.spec.versions {
+        if let Some(root) = version.schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
+            keep_unknown_fields(root);
+        }
+    }
     crd
 }
 
-/// Has the API server keep them at the top of an object and throughout its spec.
+/// Makes the API server keep unknown fields at the top of an object and throughout its spec.
 pub fn keep_unknown_fields(root: &mut JSONSchemaProps) {
     root.x_kubernetes_preserve_unknown_fields = Some(true);
-    root.properties.as_mut().and_then(|fields| fields.get_mut("spec")).into_iter().for_each(keep_unknown);
+    if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
+        keep_unknown(spec);
+    }
 }
 
 fn keep_unknown(schema: &mut JSONSchemaProps) {

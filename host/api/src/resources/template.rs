@@ -15,71 +15,65 @@ pub const PAUSED: &str = "witgate.dev/paused";
 pub const ACKNOWLEDGE_PRUNE: &str = "witgate.dev/acknowledge-prune";
 /// With a required template's name, the type of its condition on a Namespace and the key of its annotation there.
 pub const REQUIRED_PREFIX: &str = "required.witgate.dev/";
-/// That of the name in an annotation's key.
+/// The limit for the name part of an annotation's key.
 const LONGEST_REQUIRED_NAME: usize = 63;
 
 /// A template for its own namespace.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "WasmTemplate", namespaced)]
 #[kube(doc = "Keeps generated objects in place in its own namespace.", category = "witgate", status = "TemplateStatus")]
-#[kube(
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
-)]
-#[kube(
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
-)]
-#[kube(printcolumn = r#"{"name":"Subjects","type":"integer","jsonPath":".status.subjects"}"#)]
-#[kube(printcolumn = r#"{"name":"Objects","type":"integer","jsonPath":".status.objects"}"#)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateSpec {
     pub source: TemplateSource,
-    /// Given to the guest with every subject. Jinja reads them as `parameters`, and a Go template as `.Parameters`.
+    /// Values that the template's code gets with every subject. Jinja reads them as `parameters`, and a Go template as
+    /// `.Parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schemars(schema_with = "common::free_form")]
     pub parameters: Option<Map<String, Value>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub for_each: Option<ForEach>,
-    /// The ServiceAccount that reads subjects and lookups and writes the objects. Whoever changes the template or its
-    /// module must be allowed to impersonate it. A cluster template's is in witgate's namespace, and defaults to
-    /// witgate-writer.
+    /// The ServiceAccount that reads subjects, makes lookups and writes the objects. A user who changes the template or
+    /// its module must be allowed to impersonate it. For a cluster template it is in witgate's namespace, and the
+    /// default is witgate-writer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub service_account_name: Option<String>,
     /// Lets a cluster template generate objects that are cluster-scoped or outside the subject's namespace.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub allow_other_namespaces: bool,
-    /// What the template owns. With Objects, the default, it creates, repairs and deletes whole objects. With Fields it
-    /// sets and withdraws some fields of objects that exist. With Once it creates an object and leaves it to others.
+    /// What the template manages. Objects, the default: it creates, repairs and deletes whole objects. Fields: it sets
+    /// and removes some fields of existing objects. Once: it creates an object, and then does not change it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ownership: Option<Ownership>,
-    /// Takes over objects that already exist. Without it they are reported and left alone.
+    /// Lets the template manage objects that already exist. Without it, witgate reports them and does not change them.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub adopt: bool,
-    /// Lets an object that was taken over be deleted, like one that witgate created. By default it is released.
+    /// Lets witgate delete an adopted object, like one that it created. By default, witgate only stops managing it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub delete_adopted: bool,
-    /// What becomes of an object that is no longer generated, or whose template is deleted. By default, Delete.
+    /// What happens to an object that is no longer generated, or whose template is deleted. Delete, the default,
+    /// deletes it. Orphan keeps it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub deletion_policy: Option<DeletionPolicy>,
-    /// Which of Namespace, PersistentVolume, PersistentVolumeClaim and CustomResourceDefinition may be deleted. By
-    /// default they stay.
+    /// By default, witgate deletes no Namespace, PersistentVolume, PersistentVolumeClaim or CustomResourceDefinition.
+    /// List here the kinds among these that it may delete.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allow_deletion_of: Vec<String>,
-    /// How many objects may be pruned within a minute before the rest wait for an acknowledgement. By default 100, or
-    /// 10 when that is most of the template's objects and spans several subjects.
+    /// How many objects witgate may delete within a minute. Further deletions wait until you acknowledge them, as the
+    /// status then explains. The default is 100. It is 10 when the deletions cover most of the template's objects and
+    /// several subjects.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub prune_limit: Option<u32>,
-    /// Fields that are written when the object is created, and then left to others.
+    /// Fields that are written when the object is created, and are not repaired afterwards.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub set_once: Vec<FieldSelector>,
     /// Fields that are never written or repaired.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignore: Vec<FieldSelector>,
-    /// Immutable fields for whose change the object is deleted and created again.
+    /// Immutable fields. When one of them must change, witgate deletes the object and creates it again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub recreate_for: Vec<FieldSelector>,
-    /// A namespace that is created from now on, and that the template selects, takes no Pod until its objects have been
-    /// in place once. Only for a cluster template over Namespaces.
+    /// Rejects Pods in each new namespace that the template selects, until the template's objects have been in place
+    /// there once. Only for a cluster template whose subjects are Namespaces.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub required: bool,
 }
@@ -108,7 +102,7 @@ impl Ownership {
 /// A field of the generated objects.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct FieldSelector {
-    /// Such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
+    /// The path of the field, such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
     /// `metadata.labels["example.com/tier"]`.
     pub path: String,
     /// Only in objects of this kind.
@@ -123,23 +117,14 @@ pub struct FieldSelector {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "ClusterWasmTemplate")]
 #[kube(doc = "Keeps generated objects in place across the cluster.", category = "witgate", status = "TemplateStatus")]
-#[kube(
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
-)]
-#[kube(
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
-)]
-#[kube(printcolumn = r#"{"name":"Subjects","type":"integer","jsonPath":".status.subjects"}"#)]
-#[kube(printcolumn = r#"{"name":"Objects","type":"integer","jsonPath":".status.objects"}"#)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(transparent)]
 pub struct ClusterTemplateSpec(pub TemplateSpec);
 
-/// The template's code. Set exactly one field, apart from those that go with `oci`.
+/// The template's code. Set exactly one of `module`, `oci`, `jinja`, `goTemplate` and `file`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateSource {
-    /// The name of a WasmModule in the same namespace, or for a cluster template of a ClusterWasmModule.
+    /// The name of a WasmModule in the same namespace. For a cluster template, the name of a ClusterWasmModule.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<String>,
     #[serde(flatten)]
@@ -147,23 +132,25 @@ pub struct TemplateSource {
     /// Jinja that prints YAML documents, from `subject` and `parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub jinja: Option<String>,
-    /// A Go template that prints YAML documents. Dot is the subject, as in `.Name` and `.Labels`, plus `.Parameters`.
+    /// A Go template that prints YAML documents. It reads the subject as `.`, such as `.Name` and `.Labels`, and the
+    /// parameters as `.Parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub go_template: Option<String>,
-    /// The path of a component, relative to the manifest. It works only offline, as in `witgate render`.
+    /// The path of a component, relative to this manifest. It works only in commands that read files, such as `witgate
+    /// render`, and not in a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }
 
-/// The subjects that the template renders for, once each. A WasmTemplate sees only its own Namespace and the objects
-/// in it.
+/// Selects the subjects. The template runs once for each subject. A WasmTemplate can select only its own Namespace and
+/// the objects in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ForEach {
-    /// By default, v1.
+    /// The subjects' API version. The default is v1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub api_version: Option<String>,
-    /// By default, Namespace.
+    /// The subjects' kind. The default is Namespace.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
     /// Selects by the subject's labels.
@@ -184,14 +171,14 @@ impl ForEach {
     }
 }
 
-/// What the controller has made of the template.
+/// The state of the template.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateStatus {
     /// `Ready` is true when every object of the current spec is in place.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// The revision in force. After a broken update, that is the last good one.
+    /// The revision in force. After a broken update, this is the last good revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub active: Option<ActiveTemplate>,
     /// How many subjects are selected.
@@ -200,10 +187,10 @@ pub struct TemplateStatus {
     /// How many generated objects the inventory lists.
     #[serde(default)]
     pub objects: u32,
-    /// The first few things that are wrong.
+    /// The first few problems.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub problems: Vec<TemplateProblem>,
-    /// Whether a WasmTemplate's objects may hold values from a Secret, so that `witgate diff` hides them.
+    /// Whether a WasmTemplate's objects may hold values from a Secret. If so, `witgate diff` hides their values.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_read_secrets: bool,
     /// Which namespaces wait for the objects of a required template.
@@ -211,14 +198,15 @@ pub struct TemplateStatus {
     pub required: Option<RequiredStatus>,
 }
 
-/// The namespaces that a required template holds. Those that existed when it or its selectors were set are left out.
+/// The namespaces in which a required template rejects Pods until its objects are in place. Namespaces that existed
+/// when `required` or the selectors were set are not included.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct RequiredStatus {
     pub for_each: ForEach,
-    /// When the newest of the namespaces that existed was created.
+    /// The creation time of the newest namespace that already existed.
     pub since: Time,
-    /// The UIDs of those among them that were created in that very second.
+    /// The UIDs of the existing namespaces that were created in the same second as `since`.
     pub existing: Vec<String>,
 }
 
@@ -229,12 +217,12 @@ pub struct ActiveTemplate {
     pub digest: String,
     /// The template's generation at that revision.
     pub generation: i64,
-    /// The component, if the source is a module or in a registry. Its chunks are kept for as long as it is named here.
+    /// The component, if the source is a module or in a registry. witgate keeps its chunks while it is named here.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub module: Option<ModuleRevision>,
 }
 
-/// One thing that is wrong.
+/// One problem.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TemplateProblem {
     /// One word, such as Forbidden.
@@ -290,29 +278,29 @@ impl TemplateSpec {
 
     fn check_required(&self, id: &Id) -> Result<(), InvalidSpec> {
         let is_namespace = |for_each: &ForEach| (for_each.api_version(), for_each.kind()) == ("v1", "Namespace");
-        let problem = match self.required {
-            true if id.namespace.is_some() || !self.for_each.as_ref().is_none_or(is_namespace) => {
-                "only a ClusterWasmTemplate over Namespaces can be required".to_owned()
-            }
-            true if id.name.len() > LONGEST_REQUIRED_NAME => {
-                format!("a required template's name has at most {LONGEST_REQUIRED_NAME} characters")
-            }
-            _ => return Ok(()),
+        if !self.required {
+            return Ok(());
+        }
+        let problem = if id.namespace.is_some() || !self.for_each.as_ref().is_none_or(is_namespace) {
+            "only a ClusterWasmTemplate over Namespaces can be required".to_owned()
+        } else if id.name.len() > LONGEST_REQUIRED_NAME {
+            format!("a required template's name has at most {LONGEST_REQUIRED_NAME} characters")
+        } else {
+            return Ok(());
         };
         Err(InvalidSpec::new("spec.required", problem))
     }
 
     pub fn to_model(&self, id: Id) -> Result<Template, InvalidSpec> {
         let TemplateSource { module, registry, jinja, go_template, file } = &self.source;
-        let inline = |language, field, text| Source::Inline(Arc::new(Program::single(language, field, text)));
+        let inline = |language, field, text: &Option<String>| {
+            Some(Source::Inline(Arc::new(Program::single(language, field, text.as_ref()?))))
+        };
         let source = common::one_source([
             ("module", module.clone().map(Source::Module)),
             ("oci", registry.to_model()?),
-            ("jinja", jinja.as_deref().map(|text| inline(Language::Jinja, "spec.source.jinja", text))),
-            (
-                "goTemplate",
-                go_template.as_deref().map(|text| inline(Language::GoTemplate, "spec.source.goTemplate", text)),
-            ),
+            ("jinja", inline(Language::Jinja, "spec.source.jinja", jinja)),
+            ("goTemplate", inline(Language::GoTemplate, "spec.source.goTemplate", go_template)),
             ("file", file.as_ref().map(|path| Source::File(path.into()))),
         ])?;
         if self.allow_other_namespaces && id.namespace.is_some() {

@@ -7,42 +7,34 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
 #[kube(group = "witgate.dev", version = "v1alpha1", kind = "PolicyWaiver", category = "witgate")]
 #[kube(doc = "Exempts workloads, users or namespaces from policies until a date.", status = "WaiverStatus")]
-#[kube(printcolumn = r#"{"name":"Expires","type":"string","jsonPath":".spec.expires"}"#)]
-#[kube(
-    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].status"}"#
-)]
-#[kube(
-    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type==\"Ready\")].reason"}"#
-)]
-#[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct WaiverSpec {
-    /// The policies that are waived.
+    /// The policies that the waiver exempts from.
     #[schemars(length(min = 1))]
     pub policies: Vec<PolicyRef>,
     /// When the waiver ends, such as 2030-01-31T00:00:00Z.
     pub expires: Time,
-    /// Why it was granted, for whoever reviews it.
+    /// Why the waiver was granted. It is only for people to read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// Objects in these namespaces. Of namespaces, workloads and users, every list that is set must match, and at
-    /// least one must be set. Names may start or end with `*`.
+    /// Exempts objects in these namespaces. Set at least one of `namespaces`, `workloads` and `users`. A request must
+    /// match every list that is set. Names may start or end with `*`.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub namespaces: Vec<String>,
-    /// These objects.
+    /// Exempts these objects.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub workloads: Vec<WorkloadRef>,
-    /// Requests by these users.
+    /// Exempts requests by these users.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct PolicyRef {
-    /// By default, ClusterWasmPolicy.
+    /// The policy's kind. The default is ClusterWasmPolicy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
-    /// For a WasmPolicy.
+    /// The policy's namespace, if it is a WasmPolicy.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
     /// The policy's name.
@@ -51,16 +43,17 @@ pub struct PolicyRef {
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct WorkloadRef {
-    /// Such as DaemonSet. By default, any kind.
+    /// The object's kind, such as DaemonSet. By default, any kind matches.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub kind: Option<String>,
-    /// Empty for a cluster-scoped object. It is required, since anyone could take the name in another namespace.
+    /// The object's namespace, or the empty string for a cluster-scoped object. It is required, because anyone could
+    /// use the same name in another namespace.
     pub namespace: String,
     /// The object's name or generateName. `agent*` covers a workload and its Pods.
     pub name: String,
 }
 
-/// What the controller has made of the waiver.
+/// The state of the waiver.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct WaiverStatus {
     /// `Ready` is true while the waiver is in force.

@@ -5,21 +5,19 @@ use k8s_openapi::api::{
 };
 use kube::api::{ApiResource, ListParams};
 use serde_json::Value;
-use witgate_controller::{
-    installation::{ReadError, arguments},
-    migration::Level::{AtRisk, Unsupported},
-};
+use witgate_controller::installation::{ReadError, arguments};
 use witgate_evaluate::Glob;
+use witgate_semantics::{kubernetes::items, objects::text};
 
 use super::Check;
 use crate::{
-    IGNORE_LABEL, id_of, items,
+    detection::{self, VALIDATION_WEBHOOK},
+    id_of,
     kinds::TEMPLATE,
-    presence::{self, VALIDATION_WEBHOOK},
-    text,
+    translate::IGNORE_LABEL,
 };
 
-/// The chart's, for a cluster that does not have it yet.
+/// The chart's default, for a cluster where witgate is not installed yet.
 const DEFAULT_EXEMPT: [&str; 2] = ["kube-system", "kube-node-lease"];
 
 /// Flags of Gatekeeper's that have no equivalent, each with what happens instead.
@@ -38,70 +36,50 @@ const LOST_SWITCHES: [(&str, &str); 2] = [
 ];
 
 impl Check<'_> {
-    fn exempt_namespaces(&self) -> Vec<String> {
-        let deployment = self.installation.deployment.as_ref();
-        let exempt = deployment.map_or(DEFAULT_EXEMPT.into(), |deployment| flag(deployment, "exempt-namespace"));
-        exempt.into_iter().map(str::to_owned).collect()
-    }
-
-    pub(super) async fn installation(&mut self, webhooks: &[Value]) -> Result<(), ReadError> {
-        let exempt = self.exempt_namespaces();
-        let own = ListParams::default().labels("gatekeeper.sh/system=yes");
-        for deployment in self.list(&ApiResource::erase::<Deployment>(&()), own).await? {
-            self.flags(&deployment, &exempt);
+    pub(super) async fn check_installation(&mut self, webhooks: &[Value]) -> Result<(), ReadError> {
+        let witgate = self.installation.deployment.as_ref();
+        let exempt = witgate.map_or(DEFAULT_EXEMPT.into(), |deployment| flag(deployment, "exempt-namespace"));
+        let exempt: Vec<_> = exempt.into_iter().map(str::to_owned).collect();
+        let of_gatekeeper = ListParams::default().labels("gatekeeper.sh/system=yes");
+        for deployment in self.list(&ApiResource::erase::<Deployment>(&()), of_gatekeeper).await? {
+            self.check_flags(&deployment, &exempt);
         }
         let labelled =
             self.list(&ApiResource::erase::<Namespace>(&()), ListParams::default().labels(IGNORE_LABEL)).await?;
         let labelled: Vec<_> = labelled.iter().map(|namespace| text(namespace, "/metadata/name")).collect();
-        let mut all_entries = webhooks.iter().flat_map(|own| items(&own["webhooks"]));
+        let mut all_entries = webhooks.iter().flat_map(|configuration| items(&configuration["webhooks"]));
         let ours = all_entries.find(|entry| entry["name"] == "cluster-deny.validate.witgate.dev");
         let fails_closed = ours.is_none_or(|entry| entry["failurePolicy"] != "Ignore");
-        for entry in webhooks.iter().flat_map(presence::entries) {
-            self.webhook(entry, &exempt, fails_closed, &labelled);
+        for entry in webhooks.iter().flat_map(detection::entries) {
+            self.check_webhook(entry, &exempt, fails_closed, &labelled);
         }
         for name in labelled.iter().filter(|name| fails_closed && !Glob::any_matches(&exempt, name)) {
             let risk = "its ignore label holds only while witgate answers; add it to webhook.exemptNamespaces";
-            self.report.note(
-                AtRisk,
-                format!("Namespace {name}"),
-                format!("{risk} if it must work while witgate is down"),
-            );
+            self.at_risk(format!("Namespace {name}"), format!("{risk} if it must work while witgate is down"));
         }
         for policy in self.list(&ApiResource::erase::<ValidatingAdmissionPolicy>(&()), ListParams::default()).await? {
             if items(&policy["metadata"]["ownerReferences"]).any(|owner| owner["kind"] == TEMPLATE.row.name) {
                 let risk = "Gatekeeper generated it, and witgate will not update it";
-                self.report.note(
-                    AtRisk,
-                    id_of(&policy),
-                    format!("{risk}; delete it and its bindings once Gatekeeper is gone"),
-                );
+                self.at_risk(id_of(&policy), format!("{risk}; delete it and its bindings once Gatekeeper is gone"));
             }
         }
         Ok(())
     }
 
-    fn flags(&mut self, deployment: &Value, exempt: &[String]) {
+    fn check_flags(&mut self, deployment: &Value, exempt: &[String]) {
         let options = self.options;
         let namespace = text(deployment, "/metadata/namespace");
         if namespace != options.namespace {
-            self.report.note(
-                Unsupported,
-                id_of(deployment),
-                format!("set gatekeeper.namespace={namespace} in witgate's chart"),
-            );
+            self.unsupported(id_of(deployment), format!("set gatekeeper.namespace={namespace} in witgate's chart"));
         }
         for (name, instead) in LOST_FLAGS.into_iter().filter(|(name, _)| flag(deployment, name).contains(&"true")) {
-            self.report.note(AtRisk, format!("--{name}"), instead);
+            self.at_risk(format!("--{name}"), instead);
         }
         for (name, instead) in LOST_SWITCHES.into_iter().filter(|(name, _)| flag(deployment, name).contains(&"false")) {
-            self.report.note(AtRisk, format!("--{name}=false"), instead);
+            self.at_risk(format!("--{name}=false"), instead);
         }
         if flag(deployment, "enable-k8s-native-validation").contains(&"false") && !options.no_cel {
-            self.report.note(
-                AtRisk,
-                "--enable-k8s-native-validation",
-                "CEL would win over Rego; set gatekeeper.cel=false",
-            );
+            self.at_risk("--enable-k8s-native-validation", "CEL would win over Rego; set gatekeeper.cel=false");
         }
         let allowed =
             Glob::list(&[&options.ignorable_namespaces[..], exempt, std::slice::from_ref(&options.namespace)].concat());
@@ -110,8 +88,7 @@ impl Check<'_> {
                 let pattern = format!("{before}{value}{after}");
                 if !allowed.iter().any(|glob| glob.matches(&pattern)) {
                     let fix = format!("add {pattern:?} to gatekeeper.ignorableNamespaces");
-                    self.report.note(
-                        AtRisk,
+                    self.at_risk(
                         format!("--exempt-namespace{name}={value}"),
                         format!("the ignore label would be refused there; {fix}"),
                     );
@@ -120,59 +97,46 @@ impl Check<'_> {
         }
     }
 
-    fn webhook(&mut self, entry: &Value, exempt: &[String], fails_closed: bool, labelled: &[&str]) {
+    fn check_webhook(&mut self, entry: &Value, exempt: &[String], fails_closed: bool, labelled: &[&str]) {
         let about = format!("webhook {}", text(entry, "/name"));
         if fails_closed && entry["failurePolicy"] == "Ignore" {
             let fix = "set webhook.failurePolicy=Ignore to keep that";
-            self.report.note(
-                AtRisk,
-                &about,
-                format!("it lets requests in while it is down, and witgate refuses them; {fix}"),
-            );
+            self.at_risk(&about, format!("it lets requests in while it is down, and witgate refuses them; {fix}"));
         }
         let selector = &entry["namespaceSelector"];
-        let is_by_name = |own: &&Value| own["key"] == "kubernetes.io/metadata.name" && own["operator"] == "NotIn";
+        let is_by_name = |term: &&Value| term["key"] == "kubernetes.io/metadata.name" && term["operator"] == "NotIn";
         let (by_name, others): (Vec<_>, Vec<_>) = items(&selector["matchExpressions"]).partition(is_by_name);
-        let left_out: Vec<_> = by_name.iter().flat_map(|own| items(&own["values"])).filter_map(Value::as_str).collect();
+        let left_out: Vec<_> =
+            by_name.iter().flat_map(|term| items(&term["values"])).filter_map(Value::as_str).collect();
         for name in left_out.iter().filter(|name| !labelled.contains(name) && !Glob::any_matches(exempt, name)) {
-            self.report.note(
-                AtRisk,
-                format!("Namespace {name}"),
-                "Gatekeeper leaves it out; add it to webhook.exemptNamespaces",
-            );
+            self.at_risk(format!("Namespace {name}"), "Gatekeeper leaves it out; add it to webhook.exemptNamespaces");
         }
-        let is_judged = |name: &&String| {
+        let is_checked = |name: &&String| {
             **name != self.installation.namespace
                 && !left_out.contains(&name.as_str())
                 && !labelled.contains(&name.as_str())
         };
-        for name in exempt.iter().filter(is_judged) {
+        for name in exempt.iter().filter(is_checked) {
             let risk = "Gatekeeper judges requests there, and witgate would not";
-            self.report.note(
-                AtRisk,
+            self.at_risk(
                 format!("Namespace {name}"),
                 format!("{risk}; take it out of webhook.exemptNamespaces to keep that"),
             );
         }
         let is_set = |field: &Value| field.as_object().is_some_and(|fields| !fields.is_empty());
-        if others.iter().any(|own| own["key"] != IGNORE_LABEL)
+        if others.iter().any(|term| term["key"] != IGNORE_LABEL)
             || is_set(&selector["matchLabels"])
             || is_set(&entry["objectSelector"])
             || items(&entry["matchConditions"]).next().is_some()
         {
             let fix = "say the same in the Constraints' match, the Config or a PolicyWaiver";
-            self.report.note(
-                AtRisk,
-                &about,
-                format!("it has selectors or conditions of its own, which witgate's lack; {fix}"),
-            );
+            self.at_risk(&about, format!("it has selectors or conditions of its own, which witgate's lack; {fix}"));
         }
         for (operation, is_on, value) in
             [("DELETE", self.options.delete, "Delete"), ("CONNECT", self.options.connect, "Connect")]
         {
-            if entry["name"] == VALIDATION_WEBHOOK && !is_on && presence::is_sent(entry, operation) {
-                self.report.note(
-                    Unsupported,
+            if entry["name"] == VALIDATION_WEBHOOK && !is_on && detection::is_sent(entry, operation) {
+                self.unsupported(
                     &about,
                     format!("it judges {operation} requests; set gatekeeper.enable{value}Operations=true"),
                 );
@@ -181,8 +145,8 @@ impl Check<'_> {
     }
 }
 
-/// The values of a flag. Without one it is `true`.
+/// The values of a flag. A flag without a value is `true`.
 fn flag<'a>(deployment: &'a Value, name: &str) -> Vec<&'a str> {
-    let pairs = arguments(deployment).map(|own| own.split_once('=').unwrap_or((own, "true")));
-    pairs.filter(|(own, _)| own.trim_start_matches('-') == name).map(|(_, value)| value).collect()
+    let pairs = arguments(deployment).map(|argument| argument.split_once('=').unwrap_or((argument, "true")));
+    pairs.filter(|(key, _)| key.trim_start_matches('-') == name).map(|(_, value)| value).collect()
 }

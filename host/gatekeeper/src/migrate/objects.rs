@@ -8,79 +8,76 @@ use witgate_api::{
     model::{ObjectType, Point, Policy, Rule},
     resources::Operation,
 };
-use witgate_controller::migration::Level::{AtRisk, Unsupported};
 use witgate_evaluate::{PolicySet, SyncedKind};
+use witgate_semantics::kubernetes::items;
 
 use super::Check;
 use crate::{
-    id_of, items,
-    kinds::Role,
-    presence::{self, MUTATION_WEBHOOK, VALIDATION_WEBHOOK},
-    reading::{Meaning, Reader},
-    text,
+    detection::{self, MUTATION_WEBHOOK, VALIDATION_WEBHOOK},
+    id_of,
+    kinds::Group,
+    loader::{LoadedObject, Loader},
     translate::STATUS_GROUP,
 };
 
 impl Check<'_> {
-    /// Gives a sentence on how many there are.
-    pub(super) async fn objects(&mut self, kinds: &[(Vec<Value>, ApiResource)], webhooks: &[Value]) -> String {
+    /// Returns a sentence that counts the objects.
+    pub(super) async fn check_objects(&mut self, kinds: &[(Vec<Value>, ApiResource)], webhooks: &[Value]) -> String {
         let evaluator = &self.installation.evaluator;
-        let reader = Reader { evaluator, options: self.options, enforcing: true, identity: None };
+        let loader = Loader::for_checks(evaluator, self.options);
         let kinds = kinds.iter().filter(|(_, resource)| resource.group != STATUS_GROUP);
-        let mut all: Vec<_> =
-            kinds.flat_map(|(all, own)| all.iter().map(|object| (Role::of(&own.group), object))).collect();
-        all.sort_by_key(|(role, _)| *role);
-        let (mut templates, mut policies, mut synced) = (HashMap::new(), Vec::new(), Vec::new());
-        for (role, object) in all.iter().copied() {
+        let mut all: Vec<_> = kinds
+            .flat_map(|(all, resource)| all.iter().map(|object| (Group::named(&resource.group), object)))
+            .collect();
+        all.sort_by_key(|(group, _)| *group);
+        let mut templates = HashMap::new();
+        let mut policies = Vec::new();
+        let mut synced = Vec::new();
+        for (group, object) in all.iter().copied() {
             let id = id_of(object);
-            let Some(role) = role else {
-                self.report.note(
-                    Unsupported,
-                    id,
-                    "witgate does not serve this kind; audit writes reports instead of exports",
-                );
+            let Some(group) = group else {
+                self.unsupported(id, "witgate does not serve this kind; audit writes reports instead of exports");
                 continue;
             };
             let template = templates.get(&id.kind.to_lowercase()).map(Arc::as_ref);
-            match reader.read(role, object, template).await {
-                Err(fault) => self.report.note(Unsupported, id, fault.message),
-                Ok(Meaning::Template(template)) => drop(templates.insert(id.name, template)),
-                Ok(Meaning::Policy(loaded)) => policies.push(loaded),
-                Ok(Meaning::Settings(settings)) => {
-                    if role == Role::Config {
-                        self.config(object);
+            match loader.load(group, object, template).await {
+                Err(fault) => self.unsupported(id, fault.message),
+                Ok(LoadedObject::Template(template)) => drop(templates.insert(id.name, template)),
+                Ok(LoadedObject::Policy(loaded)) => policies.push(loaded),
+                Ok(LoadedObject::Settings(settings)) => {
+                    if group == Group::Config {
+                        self.check_config(object);
                     }
                     synced.extend(settings.synced);
                 }
-                Ok(Meaning::Provider(_)) => {
-                    self.report.note(
-                        AtRisk,
+                Ok(LoadedObject::Provider(_)) => {
+                    self.at_risk(
                         id,
                         "if it checks its callers, as Ratify does, have it trust the ca.crt of the Secret witgate-tls",
                     );
                 }
             }
         }
-        let entries: Vec<_> = webhooks.iter().flat_map(presence::entries).collect();
+        let entries: Vec<_> = webhooks.iter().flat_map(detection::entries).collect();
         if !entries.is_empty() {
-            policies.iter().for_each(|loaded| self.dormancy(loaded.policy(), &entries));
+            for loaded in &policies {
+                self.check_new_requests(loaded.policy(), &entries);
+            }
         }
         let declare =
-            |own: &ObjectType| SyncedKind { api_version: own.api_version(), kind: own.kind.clone(), gap: None };
+            |kind: &ObjectType| SyncedKind { api_version: kind.api_version(), kind: kind.kind.clone(), gap: None };
         evaluator.synced_data().declare(synced.iter().map(declare).collect());
-        for template in
-            templates.values().filter(|own| policies.iter().any(|policy| policy.id().kind == own.model.kind))
-        {
-            template
-                .gap(evaluator.synced_data())
-                .into_iter()
-                .for_each(|gap| self.report.note(AtRisk, template.code.id(), gap));
+        for template in templates.values() {
+            let is_used = policies.iter().any(|policy| policy.id().kind == template.model.kind);
+            if is_used && let Some(gap) = template.gap(evaluator.synced_data()) {
+                self.at_risk(template.code.id(), gap);
+            }
         }
         for (id, cause) in PolicySet::new(policies, Vec::new(), Arc::default()).conflicts() {
-            self.report.note(AtRisk, id, format!("it is not in force: {cause}"));
+            self.at_risk(id, format!("it is not in force: {cause}"));
         }
-        let count = |wanted| all.iter().filter(|(role, _)| *role == Some(wanted)).count();
-        let [templates, constraints, mutators] = [Role::Template, Role::Constraint, Role::Mutator].map(count);
+        let count = |wanted| all.iter().filter(|(group, _)| *group == Some(wanted)).count();
+        let [templates, constraints, mutators] = [Group::Templates, Group::Constraints, Group::Mutations].map(count);
         let others = all.len() - templates - constraints - mutators;
         format!(
             "Checked: templates {templates}, Constraints {constraints}, mutators {mutators}, other objects {others}."
@@ -88,7 +85,7 @@ impl Check<'_> {
     }
 
     /// Notes a policy that would begin to act on requests that Gatekeeper's webhook `entries` are not sent.
-    fn dormancy(&mut self, policy: &Policy, entries: &[&Value]) {
+    fn check_new_requests(&mut self, policy: &Policy, entries: &[&Value]) {
         let webhook = match policy.rule() {
             Some(Rule::Edit(_)) => MUTATION_WEBHOOK,
             None if policy.enforcement.actions(Point::Admission).next().is_some() => VALIDATION_WEBHOOK,
@@ -96,29 +93,23 @@ impl Check<'_> {
         };
         let Some(entry) = entries.iter().find(|entry| entry["name"] == webhook) else {
             let risk = format!("Gatekeeper has no webhook {webhook}, so it acts on no request now");
-            return self.report.note(AtRisk, &policy.id, format!("{risk}; under witgate it would"));
+            return self.at_risk(&policy.id, format!("{risk}; under witgate it would"));
         };
         for operation in [Operation::Delete, Operation::Connect] {
-            if policy.admission_operations.contains(&operation) && !presence::is_sent(entry, operation.name()) {
+            if policy.admission_operations.contains(&operation) && !detection::is_sent(entry, operation.name()) {
                 let risk = format!("Gatekeeper is sent no {} requests", operation.name());
-                self.report.note(AtRisk, &policy.id, format!("{risk}; under witgate it would judge them"));
+                self.at_risk(&policy.id, format!("{risk}; under witgate it would judge them"));
             }
         }
     }
 
-    fn config(&mut self, config: &Value) {
+    fn check_config(&mut self, config: &Value) {
         let id = id_of(config);
-        if let Some(cause) =
-            self.options.misplaced_config(text(config, "/metadata/namespace"), &self.installation.namespace)
-        {
-            self.report.note(Unsupported, &id, cause);
+        if let Some(cause) = self.options.misplaced_config(config, &self.installation.namespace) {
+            self.unsupported(&id, cause);
         }
         if items(&config["spec"]["validation"]["traces"]).next().is_some() {
-            self.report.note(
-                AtRisk,
-                &id,
-                "spec.validation.traces has no effect; use `witgate decisions` and `witgate replay`",
-            );
+            self.at_risk(&id, "spec.validation.traces has no effect; use `witgate decisions` and `witgate replay`");
         }
     }
 }

@@ -7,13 +7,12 @@ use witgate_api::{
     resources::{Action, InvalidSpec, Match},
     schema::{check, conform_resource, prune, suggest},
 };
+use witgate_semantics::kubernetes::text;
 
-use crate::translate::{
-    CONSTRAINTS_GROUP, ConstraintTemplate, Faults, matching, refuse, unknown_fields::without_harmless,
-};
+use super::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, matching, refuse, unknown_fields::without_harmless};
 
 /// How Constraints, mutators and ExpansionTemplates behave, which is as they do in Gatekeeper and gator.
-pub const CONVENTIONS: Conventions = Conventions {
+pub(super) const CONVENTIONS: Conventions = Conventions {
     judges_writes_by_default: false,
     completes_requests: false,
     follows_subresources: false,
@@ -34,7 +33,7 @@ const ACTIONS: [Action; 3] = [Action::Deny, Action::Warn, Action::Dryrun];
 const GENERATED_POLICY_POINT: &str = "vap.k8s.io";
 
 /// Gatekeeper's name for an enforcement point.
-pub fn point_name(point: Point) -> &'static str {
+fn point_name(point: Point) -> &'static str {
     match point {
         Point::Admission => "validation.gatekeeper.sh",
         Point::Audit => "audit.gatekeeper.sh",
@@ -45,12 +44,13 @@ pub fn point_name(point: Point) -> &'static str {
 impl ConstraintTemplate {
     /// The policy that a Constraint of this template's kind stands for, with the schema's defaults filled in.
     pub fn policy(&self, constraint: &Value) -> Result<Policy, Invalid> {
-        crate::translate::version(constraint, CONSTRAINTS_GROUP)?;
+        super::version(constraint, CONSTRAINTS_GROUP)?;
         if constraint["kind"] != self.kind {
             return Err(vec![InvalidSpec::new("kind", format!("expected {}, the template's kind", self.kind))].into());
         }
-        let name = crate::translate::name(constraint)?;
-        if self.parameters.is_none() && !constraint["spec"]["parameters"].is_null() {
+        let name = super::name(constraint)?;
+        let takes_parameters = self.schema.pointer("/properties/spec/properties/parameters").is_some();
+        if !takes_parameters && !constraint["spec"]["parameters"].is_null() {
             let problem = format!("the template {} has no openAPIV3Schema, so it takes no parameters", self.name);
             return Err(vec![InvalidSpec::new("spec.parameters", problem)].into());
         }
@@ -58,30 +58,31 @@ impl ConstraintTemplate {
         if let Err(faults) = conform_resource(&self.schema, &mut constraint) {
             return Err(Invalid { faults, breaks_schema: check(&self.schema, &constraint).is_err() });
         }
-        let (spec, is_cel) = (&constraint["spec"], self.program.language == Language::Cel);
+        let spec = &constraint["spec"];
+        let is_cel = self.program.language == Language::Cel;
         Ok(Policy {
             id: Id { kind: self.kind.clone(), namespace: None, name },
             parameters: match &spec["parameters"] {
                 // CEL's `params` is the whole Constraint.
-                _ if is_cel => without_bookkeeping(constraint.clone()),
+                _ if is_cel => without_resource_version(constraint.clone()),
                 Value::Null => json!({}),
                 given => given.clone(),
             },
             matches: matching::read(spec["match"].clone())?,
             enforcement: enforcement(spec, is_cel)?,
-            ..self.unbound()
+            ..self.code_only()
         })
     }
 
     /// Drops what this revision's schema lacks from a stored Constraint, as the API server does at its next read.
-    pub fn prune(&self, constraint: &mut Value) {
+    pub(crate) fn prune(&self, constraint: &mut Value) {
         if let Some(spec) = constraint.get_mut("spec") {
             prune(&self.schema["properties"]["spec"], spec);
         }
     }
 
     /// The template's code as a policy that is enforced nowhere. Loading it shows whether the code compiles.
-    pub fn unbound(&self) -> Policy {
+    pub(crate) fn code_only(&self) -> Policy {
         Policy {
             id: Id { kind: "ConstraintTemplate".to_owned(), namespace: None, name: self.name.clone() },
             conventions: CONVENTIONS,
@@ -95,19 +96,21 @@ impl ConstraintTemplate {
     }
 }
 
-/// So that a write of status alone does not make it another policy.
-fn without_bookkeeping(mut constraint: Value) -> Value {
-    constraint["metadata"].as_object_mut().and_then(|metadata| metadata.remove("resourceVersion"));
+/// A write to the status alone must not change the policy.
+fn without_resource_version(mut constraint: Value) -> Value {
+    if let Some(metadata) = constraint["metadata"].as_object_mut() {
+        metadata.remove("resourceVersion");
+    }
     constraint
 }
 
 /// What a Constraint matches and leads to, without its code. Whatever cannot be read is taken at its widest and
 /// strictest, so that no fault turns it into an allow.
 pub fn outline(constraint: &Value, template: Option<&ConstraintTemplate>) -> Policy {
-    let (spec, text) = (&constraint["spec"], |value: &Value| value.as_str().unwrap_or_default().to_owned());
+    let spec = &constraint["spec"];
     let may_be_cel = template.is_none_or(|template| template.program.language == Language::Cel);
     Policy {
-        id: Id { kind: text(&constraint["kind"]), namespace: None, name: text(&constraint["metadata"]["name"]) },
+        id: Id { namespace: None, ..crate::id_of(constraint) },
         conventions: CONVENTIONS,
         source: Source::Module(String::new()),
         parameters: json!({}),
@@ -118,7 +121,7 @@ pub fn outline(constraint: &Value, template: Option<&ConstraintTemplate>) -> Pol
     }
 }
 
-/// Of the scoped actions, where an unknown one counts as `deny`.
+/// The strictest of the scoped actions. An unknown action counts as `deny`.
 fn strictest(spec: &Value) -> Action {
     let entries = spec["scopedEnforcementActions"].as_array().filter(|_| spec["enforcementAction"] == "scoped");
     let position = |entry: &Value| ACTIONS.iter().position(|action| entry["action"] == action.name()).unwrap_or(0);
@@ -139,10 +142,10 @@ pub(crate) fn action(field: &str, name: &str) -> Result<Action, Faults> {
 
 fn scoped(entries: &Value, is_cel: bool) -> Result<Enforcement, Faults> {
     let mut scoped = Vec::new();
-    for (field, entry) in items("spec.scopedEnforcementActions", entries)? {
-        let action = action(&format!("{field}.action"), entry["action"].as_str().unwrap_or_default())?;
-        for (field, point) in items(&format!("{field}.enforcementPoints"), &entry["enforcementPoints"])? {
-            let name = match point["name"].as_str().unwrap_or_default() {
+    for (field, entry) in required_items("spec.scopedEnforcementActions", entries)? {
+        let action = action(&format!("{field}.action"), text(&entry["action"]))?;
+        for (field, point) in required_items(&format!("{field}.enforcementPoints"), &entry["enforcementPoints"])? {
+            let name = match text(&point["name"]) {
                 GENERATED_POLICY_POINT if is_cel => point_name(Point::Admission),
                 name => name,
             };
@@ -159,7 +162,7 @@ fn scoped(entries: &Value, is_cel: bool) -> Result<Enforcement, Faults> {
 }
 
 /// The items of a list that must have some, each with its field.
-fn items<'a>(field: &str, list: &'a Value) -> Result<Vec<(String, &'a Value)>, Faults> {
+fn required_items<'a>(field: &str, list: &'a Value) -> Result<Vec<(String, &'a Value)>, Faults> {
     match list.as_array().filter(|items| !items.is_empty()) {
         Some(items) => Ok(items.iter().enumerate().map(|(index, item)| (format!("{field}[{index}]"), item)).collect()),
         None => refuse(field, "needs at least one item, since enforcementAction is scoped"),

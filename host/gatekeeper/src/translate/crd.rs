@@ -1,97 +1,65 @@
 //! The CRD that a ConstraintTemplate stands for.
 
-use k8s_openapi::{
-    apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-        CustomResourceColumnDefinition, CustomResourceDefinition, CustomResourceDefinitionNames,
-        CustomResourceDefinitionSpec, CustomResourceDefinitionVersion, CustomResourceSubresourceStatus,
-        CustomResourceSubresources, CustomResourceValidation, JSON, JSONSchemaProps, JSONSchemaPropsOrArray,
-    },
-    apimachinery::pkg::apis::meta::v1::ObjectMeta,
-};
-use serde_json::json;
+use serde_json::{Value, json};
+use witgate_api::columns::{self, Column};
 
-use crate::translate::{CONSTRAINTS_GROUP, ConstraintTemplate, matching};
+use super::{ConstraintTemplate, matching};
+use crate::{definitions::name_for, kinds::CONSTRAINTS};
 
-/// The stored version comes first.
-pub(crate) const VERSIONS: [&str; 2] = ["v1beta1", "v1alpha1"];
-
-pub(crate) fn definition(template: &ConstraintTemplate) -> CustomResourceDefinition {
-    let column = |name: &str, path: &str, type_: &str, description: &str| CustomResourceColumnDefinition {
-        name: name.to_owned(),
-        json_path: path.to_owned(),
-        type_: type_.to_owned(),
-        description: Some(description.to_owned()),
-        ..Default::default()
-    };
-    let version = |name: &str| CustomResourceDefinitionVersion {
-        name: name.to_owned(),
-        served: true,
-        storage: name == VERSIONS[0],
-        schema: Some(CustomResourceValidation { open_api_v3_schema: Some(schema(template.parameters.as_ref())) }),
-        subresources: Some(CustomResourceSubresources {
-            status: Some(CustomResourceSubresourceStatus(json!({}))),
-            scale: None,
-        }),
-        additional_printer_columns: Some(vec![
-            column("enforcement-action", ".spec.enforcementAction", "string", "What a violation leads to"),
-            column("total-violations", ".status.totalViolations", "integer", "Violations found by the last audit"),
-        ]),
-        ..Default::default()
-    };
-    let mut labels = template.labels.clone();
-    labels.insert("gatekeeper.sh/constraint".to_owned(), "yes".to_owned());
-    CustomResourceDefinition {
-        metadata: ObjectMeta {
-            name: Some(format!("{}.{CONSTRAINTS_GROUP}", template.name)),
-            labels: Some(labels),
-            ..Default::default()
-        },
-        spec: CustomResourceDefinitionSpec {
-            group: CONSTRAINTS_GROUP.to_owned(),
-            names: CustomResourceDefinitionNames {
-                kind: template.kind.clone(),
-                list_kind: Some(format!("{}List", template.kind)),
-                plural: template.name.clone(),
-                singular: Some(template.name.clone()),
-                short_names: Some(template.short_names.clone()).filter(|names| !names.is_empty()),
-                categories: Some(vec!["constraint".to_owned(), "constraints".to_owned()]),
-            },
-            scope: "Cluster".to_owned(),
-            versions: VERSIONS.map(version).into(),
-            ..Default::default()
-        },
-        status: None,
+impl ConstraintTemplate {
+    /// The `metadata` and `spec` of the CRD of its Constraints.
+    pub fn crd(&self) -> Value {
+        let column = |name, type_, path, description: &str| Column {
+            description: Some(description.to_owned()),
+            ..columns::column(name, type_, path)
+        };
+        let columns = [
+            column("enforcement-action", "string", ".spec.enforcementAction", "What a violation leads to"),
+            column("total-violations", "integer", ".status.totalViolations", "Violations found by the last audit"),
+        ];
+        let mut crd = CONSTRAINTS.crd("Cluster", &columns, |_| self.schema.clone());
+        crd["metadata"] = json!({"name": name_for(&self.name), "labels": self.labels});
+        crd["metadata"]["labels"]["gatekeeper.sh/constraint"] = json!("yes");
+        crd["spec"]["names"] = json!({
+            "kind": self.kind,
+            "listKind": format!("{}List", self.kind),
+            "plural": self.name,
+            "singular": self.name,
+            "categories": ["constraint", "constraints"],
+        });
+        if !self.short_names.is_empty() {
+            crd["spec"]["names"]["shortNames"] = json!(self.short_names);
+        }
+        crd
     }
 }
 
 /// The schema of a whole Constraint.
-pub(crate) fn schema(parameters: Option<&JSONSchemaProps>) -> JSONSchemaProps {
-    let points = list(object([("name", string())]));
-    let spec = [
-        ("match", matching::schema()),
-        ("enforcementAction", JSONSchemaProps { default: Some(JSON("deny".into())), ..string() }),
-        ("scopedEnforcementActions", list(object([("action", string()), ("enforcementPoints", points)]))),
-    ];
-    object([
-        ("metadata", object([("name", JSONSchemaProps { max_length: Some(63), ..string() })])),
-        ("spec", object(spec.into_iter().chain(parameters.map(|schema| ("parameters", schema.clone()))))),
-        ("status", JSONSchemaProps { x_kubernetes_preserve_unknown_fields: Some(true), ..Default::default() }),
-    ])
+pub(super) fn schema(parameters: Option<Value>) -> Value {
+    let points = list(object(json!({"name": string()})));
+    let mut spec = json!({
+        "match": matching::schema(),
+        "enforcementAction": {"type": "string", "default": "deny"},
+        "scopedEnforcementActions": list(object(json!({"action": string(), "enforcementPoints": points}))),
+    });
+    if let Some(parameters) = parameters {
+        spec["parameters"] = parameters;
+    }
+    object(json!({
+        "metadata": object(json!({"name": {"type": "string", "maxLength": 63}})),
+        "spec": object(spec),
+        "status": {"x-kubernetes-preserve-unknown-fields": true},
+    }))
 }
 
-fn typed(name: &str) -> JSONSchemaProps {
-    JSONSchemaProps { type_: Some(name.to_owned()), ..Default::default() }
+pub(super) fn string() -> Value {
+    json!({"type": "string"})
 }
 
-pub(crate) fn string() -> JSONSchemaProps {
-    typed("string")
+pub(super) fn list(items: Value) -> Value {
+    json!({"type": "array", "items": items})
 }
 
-pub(crate) fn list(items: JSONSchemaProps) -> JSONSchemaProps {
-    JSONSchemaProps { items: Some(JSONSchemaPropsOrArray::Schema(items.into())), ..typed("array") }
-}
-
-pub(crate) fn object<'a>(fields: impl IntoIterator<Item = (&'a str, JSONSchemaProps)>) -> JSONSchemaProps {
-    let properties = fields.into_iter().map(|(name, schema)| (name.to_owned(), schema)).collect();
-    JSONSchemaProps { properties: Some(properties), ..typed("object") }
+pub(super) fn object(properties: Value) -> Value {
+    json!({"type": "object", "properties": properties})
 }

@@ -17,41 +17,38 @@ use super::{
     CONSTRAINTS_GROUP, ConstraintTemplate, Engines, Faults, IGNORE_LABEL, config, expansion, mutator, outline,
     provider, refuse, sync_set,
 };
-use crate::kinds::Role;
+use crate::kinds::Group;
 
 /// By the kind of their Constraints, each with the index of its object.
 type Templates = BTreeMap<String, (ConstraintTemplate, usize)>;
 
-fn role_of(object: &Packed) -> Option<Role> {
-    Role::of(type_of(object.head()).0)
+fn group_of(object: &Packed) -> Option<Group> {
+    Group::named(type_of(object.head()).0)
 }
 
 pub(crate) fn translate_all(objects: &[&Packed], engines: Engines) -> Vec<Translation> {
-    let (mut templates, mut translations) = (Templates::new(), Vec::new());
-    for (index, object) in objects.iter().enumerate().filter(|(_, object)| role_of(object) == Some(Role::Template)) {
+    let mut templates = Templates::new();
+    let mut translations = Vec::new();
+    for (index, object) in objects.iter().enumerate().filter(|(_, object)| group_of(object) == Some(Group::Templates)) {
         let result = ConstraintTemplate::read(&object.unpacked(), engines).map(|template| {
-            let code = Meaning::Code(template.unbound());
+            let code = Meaning::Code(template.code_only());
             templates.insert(template.kind.clone(), (template, index));
             code
         });
         translations.push(Translation { object: index, result: result.map_err(Invalid::from) });
     }
     for (index, object) in objects.iter().enumerate() {
-        let policy = match role_of(object) {
-            Some(Role::Constraint) => {
-                translations
-                    .push(Translation { object: index, result: constraint(&object.unpacked(), index, &templates) });
-                continue;
+        let as_policy = |policy: Result<_, Faults>| Ok(Meaning::Policy(policy?, index));
+        let result = match group_of(object) {
+            Some(Group::Constraints) => constraint(&object.unpacked(), index, &templates),
+            _ if is_misplaced_constraint(object, &templates) => {
+                let kind = text(&object.head()["kind"]);
+                as_policy(refuse("apiVersion", format!("expected {CONSTRAINTS_GROUP}/v1beta1 for {kind}")))
             }
-            _ if is_misplaced_constraint(object, &templates) => refuse(
-                "apiVersion",
-                format!("expected {CONSTRAINTS_GROUP}/v1beta1 for {}", text(&object.head()["kind"])),
-            ),
-            Some(Role::Mutator) => mutator(&object.unpacked()),
-            Some(Role::Expansion) => expansion(object),
+            Some(Group::Mutations) => as_policy(mutator(&object.unpacked())),
+            Some(Group::Expansion) => as_policy(expansion(object)),
             _ => continue,
         };
-        let result = policy.map(|policy| Meaning::Policy(policy, index)).map_err(Invalid::from);
         translations.push(Translation { object: index, result });
     }
     translations
@@ -78,17 +75,18 @@ fn is_misplaced_constraint(object: &Packed, templates: &Templates) -> bool {
             || ["gatekeeper", "constraint"].iter().any(|word| text(&head["apiVersion"]).contains(word)))
 }
 
-/// Those of all Configs and SyncSets together. Of two with one name, the later counts.
+/// The settings of all Configs and SyncSets together. Of two with one name, the later counts.
 pub(crate) fn settings_in(objects: &[&Packed]) -> Result<Settings, (usize, Faults)> {
-    let (mut settings, mut seen) = (Settings::default(), HashSet::new());
+    let mut settings = Settings::default();
+    let mut seen = HashSet::new();
     for (index, object) in objects.iter().enumerate().rev() {
         let head = object.head();
         let mut is_latest =
             || seen.insert([&head["kind"], &head["metadata"]["namespace"], &head["metadata"]["name"]].map(text));
-        let read = match role_of(object) {
-            Some(Role::Config) if is_latest() => config(object),
-            Some(Role::SyncSet) if is_latest() => sync_set(object),
-            Some(Role::Provider) => provider(object).map(|_| Settings::default()),
+        let read = match group_of(object) {
+            Some(Group::Config) if is_latest() => config(object),
+            Some(Group::SyncSet) if is_latest() => sync_set(object),
+            Some(Group::ExternalData) => provider(object).map(|_| Settings::default()),
             _ => continue,
         };
         settings.add(&read.map_err(|faults| (index, faults))?);

@@ -38,7 +38,9 @@ impl Scanner<'_> {
 
     fn item(&mut self) -> Scanned<Child> {
         let key = self.name().map_err(|_| "the field that identifies an item, as in [name: web],")?;
-        self.take(':').then_some(()).ok_or("a colon")?;
+        if !self.take(':') {
+            return Err("a colon");
+        }
         let value = if self.take('*') {
             None
         } else if self.rest.starts_with(|first: char| first.is_ascii_digit()) {
@@ -52,7 +54,9 @@ impl Scanner<'_> {
     /// Skips spaces in any case.
     fn take(&mut self, wanted: char) -> bool {
         self.rest = self.rest.trim_start();
-        self.rest.strip_prefix(wanted).map(|rest| self.rest = rest).is_some()
+        let Some(rest) = self.rest.strip_prefix(wanted) else { return false };
+        self.rest = rest;
+        true
     }
 
     fn name(&mut self) -> Scanned<String> {
@@ -73,7 +77,8 @@ impl Scanner<'_> {
     }
 
     fn quoted(&mut self, quote: char) -> Scanned<String> {
-        let (mut characters, mut text) = (self.rest.chars(), String::new());
+        let mut characters = self.rest.chars();
+        let mut text = String::new();
         while let Some(character) = characters.next() {
             if character == quote {
                 self.rest = characters.as_str();

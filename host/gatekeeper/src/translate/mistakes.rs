@@ -9,7 +9,7 @@ use witgate_api::{
 use witgate_semantics::kubernetes::{items, text, type_of};
 
 use super::{Faults, config, provider, sync_set, template::ENGINES, unknown_fields::drop_harmless};
-use crate::kinds::Role;
+use crate::kinds::Group;
 
 /// The keywords of a schema whose loss lets more pass, then others that are spelt much like them.
 const KEYWORDS: &str = "type properties items required enum default pattern format minimum maximum minLength \
@@ -18,20 +18,20 @@ const KEYWORDS: &str = "type properties items required enum default pattern form
 
 pub(crate) fn find_mistakes(object: &Value, found: &mut Mistakes) {
     let spec = &object["spec"];
-    match Role::of(type_of(object).0) {
-        Some(Role::Constraint) => check_policy(found, spec, &schema_of::<Match>()),
+    match Group::named(type_of(object).0) {
+        Some(Group::Constraints) => check_policy(found, spec, &schema_of::<Match>()),
         // A mutator's parameters hold values of any shape, and no other field.
-        Some(Role::Mutator) => check_policy(found, spec, &Value::Bool(false)),
-        Some(Role::Template) => {
+        Some(Group::Mutations) => check_policy(found, spec, &Value::Bool(false)),
+        Some(Group::Templates) => {
             check_engines(found, &spec["targets"][0]);
             let schema = &spec["crd"]["spec"]["validation"]["openAPIV3Schema"];
             let known: Vec<_> = KEYWORDS.split(' ').collect();
             check_keywords(found, "spec.crd.spec.validation.openAPIV3Schema", schema, &known);
         }
-        Some(Role::Config) => found.refusals = unknown_fields(config(object).err()),
-        Some(Role::SyncSet) => found.refusals = unknown_fields(sync_set(object).err()),
-        Some(Role::Provider) => found.refusals = unknown_fields(provider(object).err()),
-        Some(Role::Expansion) | None => {}
+        Some(Group::Config) => found.refusals = unknown_fields(config(object).err()),
+        Some(Group::SyncSet) => found.refusals = unknown_fields(sync_set(object).err()),
+        Some(Group::ExternalData) => found.refusals = unknown_fields(provider(object).err()),
+        Some(Group::Expansion) | None => {}
     }
     found.warnings.extend(drop_harmless(&mut object.clone()));
 }
@@ -48,7 +48,7 @@ fn unknown_fields(faults: Option<Faults>) -> Faults {
     faults.into_iter().flatten().filter(InvalidSpec::is_unknown_field).collect()
 }
 
-/// Gatekeeper passes over an engine that it does not know, and runs another.
+/// Gatekeeper ignores an engine that it does not know, and runs another.
 fn check_engines(found: &mut Mistakes, target: &Value) {
     let has_other = !text(&target["rego"]).is_empty()
         || items(&target["code"]).any(|code| ENGINES.contains(&text(&code["engine"])));

@@ -12,13 +12,12 @@ use witgate_api::{
     schema::{below, decode, decode_resource, suggest},
 };
 
-use crate::translate::{
+use super::{
     Faults, MUTATIONS_GROUP, location, matching, refuse,
     rule::{self, ApplyTo},
     unknown_fields::without_harmless,
 };
-
-pub(crate) const KINDS: [&str; 4] = ["Assign", "AssignImage", "AssignMetadata", "ModifySet"];
+use crate::kinds::KINDS;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Resource {
@@ -139,10 +138,11 @@ struct ImageParameters {
 /// The policy that a mutator of any of the four kinds stands for.
 pub fn mutator(object: &Value) -> Result<Policy, Faults> {
     let kind = object["kind"].as_str().unwrap_or_default();
-    if !KINDS.contains(&kind) {
-        return refuse("kind", format!("unknown kind of mutator{}", suggest(kind, KINDS)));
+    let known = KINDS.iter().filter(|known| known.row.group == MUTATIONS_GROUP).map(|known| known.row.name);
+    if !known.clone().any(|name| name == kind) {
+        return refuse("kind", format!("unknown kind of mutator{}", suggest(kind, known)));
     }
-    crate::translate::version(object, MUTATIONS_GROUP)?;
+    super::version(object, MUTATIONS_GROUP)?;
     let spec = decode_resource::<Resource>(without_harmless(object))?.spec;
     let children = location::parse(&spec.location).or_else(|problem| refuse("spec.location", problem))?;
     let (change, tests) = change(kind, spec.parameters)?;
@@ -274,7 +274,7 @@ fn restrict_to_new_metadata(location: &mut [Step], change: &Change, is_plain: bo
     if matches!(change, Change::External(External { of_user: false, .. })) {
         return refuse("spec.parameters.assign.externalData.dataSource", "AssignMetadata takes only Username");
     }
-    let is = |step: &Step, name: &str| matches!(&step.to, Child::Field(own) if own == name);
+    let is = |step: &Step, name: &str| matches!(&step.to, Child::Field(field) if field == name);
     match location {
         [root, map, Step { to: Child::Field(_), only_if_exists }]
             if is(root, "metadata") && (is(map, "labels") || is(map, "annotations")) =>

@@ -5,20 +5,22 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::schema::{below, suggest};
 
-use crate::translate::{Faults, refuse};
+use super::{Faults, refuse};
 
 const KEEPS_UNKNOWN: &str = "x-kubernetes-preserve-unknown-fields";
 const TYPES: [&str; 6] = ["array", "boolean", "integer", "number", "object", "string"];
 
 /// A legacy schema accepts whatever it does not mention. Any other must be structural. Without a schema, Constraints
 /// have no parameters. Faults are relative to the schema.
-pub(crate) fn schema(given: Option<Value>, legacy: bool) -> Result<Option<JSONSchemaProps>, Faults> {
+pub(crate) fn schema(given: Option<Value>, legacy: bool) -> Result<Option<Value>, Faults> {
     let Some(mut schema) = given.or_else(|| legacy.then(|| json!({}))) else { return Ok(None) };
-    settle(&mut schema, legacy)?;
-    JSONSchemaProps::deserialize(schema).map(Some).or_else(|error| refuse("", error.to_string()))
+    make_structural(&mut schema, legacy)?;
+    // The typed form checks the values of the keywords, and drops unknown keywords.
+    let typed = JSONSchemaProps::deserialize(schema).or_else(|error| refuse("", error.to_string()))?;
+    Ok(Some(json!(typed)))
 }
 
-fn settle(node: &mut Value, legacy: bool) -> Result<(), Faults> {
+fn make_structural(node: &mut Value, legacy: bool) -> Result<(), Faults> {
     let Some(keywords) = node.as_object_mut() else { return refuse("", "expected a schema, such as {type: string}") };
     keywords.retain(|_, value| !value.is_null());
     // Early examples had `items: string`, which Gatekeeper reads as no schema.
@@ -35,11 +37,11 @@ fn settle(node: &mut Value, legacy: bool) -> Result<(), Faults> {
         if property.is_null() {
             *property = json!({});
         }
-        settle(property, legacy).map_err(|faults| below(&format!("properties.{name}"), faults))?;
+        make_structural(property, legacy).map_err(|faults| below(&format!("properties.{name}"), faults))?;
     }
     for keyword in ["items", "additionalProperties"] {
         if let Some(inner) = node.get_mut(keyword).filter(|inner| !inner.is_boolean()) {
-            settle(inner, legacy).map_err(|faults| below(keyword, faults))?;
+            make_structural(inner, legacy).map_err(|faults| below(keyword, faults))?;
         }
     }
     Ok(())
@@ -49,10 +51,8 @@ fn check_structural(node: &Value) -> Result<(), Faults> {
     let has_properties = node["properties"].as_object().is_some_and(|properties| !properties.is_empty());
     match node["type"].as_str() {
         None if node[KEEPS_UNKNOWN] != true && node["x-kubernetes-int-or-string"] != true => {
-            return refuse(
-                "type",
-                format!("is required, unless {KEEPS_UNKNOWN} or the template's legacySchema is true"),
-            );
+            let problem = format!("is required, unless {KEEPS_UNKNOWN} or the template's legacySchema is true");
+            return refuse("type", problem);
         }
         Some(name) if !TYPES.contains(&name) => return refuse("type", format!("unknown type{}", suggest(name, TYPES))),
         Some("array") if node["items"].is_null() => return refuse("items", "is required for an array, as a schema"),

@@ -1,4 +1,4 @@
-//! What mutators and ExpansionTemplates share, and the latter as policies.
+//! What mutators and ExpansionTemplates share, and ExpansionTemplates as policies.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use witgate_api::{
     schema::decode_resource,
 };
 
-use crate::translate::{EXPANSION_GROUP, Faults, constraint, refuse, settings::Gvk, unknown_fields::without_harmless};
+use super::{EXPANSION_GROUP, Faults, constraint, refuse, settings::Gvk, unknown_fields::without_harmless};
 
 /// Types of objects that one `applyTo` may stand for.
 const MAX_TYPES: usize = 10_000;
@@ -47,7 +47,7 @@ struct Spec {
 
 /// The policy that an ExpansionTemplate stands for.
 pub fn expansion(object: &Value) -> Result<Policy, Faults> {
-    crate::translate::version(object, EXPANSION_GROUP)?;
+    super::version(object, EXPANSION_GROUP)?;
     let spec = decode_resource::<Resource>(without_harmless(object))?.spec;
     if let Some(index) = spec.apply_to.iter().position(|entry| !entry.operations.is_empty()) {
         return refuse(format!("spec.applyTo[{index}].operations"), "only mutators have it");
@@ -74,7 +74,8 @@ pub(crate) fn targets(apply_to: &[ApplyTo], matches: &mut Match) -> Result<Vec<(
     if !(1..=MAX_TYPES).contains(&apply_to.iter().map(size).fold(0, usize::saturating_add)) {
         return refuse("spec.applyTo", format!("must name between 1 and {MAX_TYPES} versions of kinds"));
     }
-    let (mut targets, mut kinds) = (Vec::new(), Vec::new());
+    let mut targets = Vec::new();
+    let mut kinds = Vec::new();
     for (index, entry) in apply_to.iter().enumerate() {
         if entry.operations.iter().any(|operation| matches!(operation, Operation::Delete | Operation::Connect)) {
             return refuse(format!("spec.applyTo[{index}].operations"), "only CREATE and UPDATE can be mutated");
@@ -102,7 +103,7 @@ pub(crate) fn targets(apply_to: &[ApplyTo], matches: &mut Match) -> Result<Vec<(
 pub(crate) fn policy(object: &Value, matches: Match, rule: Rule) -> Result<Policy, Faults> {
     let kind = object["kind"].as_str().unwrap_or_default().to_owned();
     Ok(Policy {
-        id: Id { kind, namespace: None, name: crate::translate::name(object)? },
+        id: Id { kind, namespace: None, name: super::name(object)? },
         conventions: constraint::CONVENTIONS,
         source: Source::Rule(Arc::new(rule)),
         parameters: json!({}),

@@ -1,6 +1,4 @@
-//! Config, SyncSet and Provider: the kinds that are no policies.
-
-use std::time::Duration;
+//! Config, SyncSet and Provider: the kinds that are not policies.
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -10,23 +8,11 @@ use witgate_api::{
     schema::decode_resource,
 };
 
-use crate::translate::{
-    CONFIG_GROUP, EXTERNAL_DATA_GROUP, Faults, SYNC_SET_GROUP, refuse, unknown_fields::without_harmless,
-};
+use super::{CONFIG_GROUP, EXTERNAL_DATA_GROUP, Faults, SYNC_SET_GROUP, refuse, unknown_fields::without_harmless};
 
 /// The annotation in which a template lists the kinds that it reads.
 const REQUIRES_SYNC: &str = "metadata.gatekeeper.sh/requires-sync-data";
-/// For a Provider that sets none.
-const TIMEOUT: Duration = Duration::from_secs(3);
-
-/// A server of external data.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Provider {
-    pub url: String,
-    pub timeout: Duration,
-    /// PEM, in base64.
-    pub ca_bundle: String,
-}
+const MOST_CHOICES: usize = 100;
 
 #[derive(Deserialize, JsonSchema)]
 pub(crate) struct Resource<S> {
@@ -93,17 +79,17 @@ impl From<Gvk> for ObjectType {
     }
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct ProviderSpec {
-    url: String,
-    timeout: Option<u32>,
+    pub(crate) url: String,
+    pub(crate) timeout: Option<u32>,
     #[schemars(length(min = 1))]
-    ca_bundle: String,
+    pub(crate) ca_bundle: String,
 }
 
 pub fn config(object: &Value) -> Result<Settings, Faults> {
-    crate::translate::version(object, CONFIG_GROUP)?;
+    super::version(object, CONFIG_GROUP)?;
     if object["metadata"]["name"] != "config" {
         return refuse("metadata.name", "must be \"config\"");
     }
@@ -111,7 +97,8 @@ pub fn config(object: &Value) -> Result<Settings, Faults> {
         decode_resource::<Resource<_>>(without_harmless(object))?.spec.unwrap_or_default();
     let [validation, mutation, audit, unsynced_namespaces] =
         [Process::Webhook, Process::MutationWebhook, Process::Audit, Process::Sync].map(|process| {
-            let applies = |entry: &&Excluded| entry.processes.iter().any(|own| *own == process || *own == Process::All);
+            let applies =
+                |entry: &&Excluded| entry.processes.iter().any(|listed| *listed == process || *listed == Process::All);
             matches.iter().filter(applies).flat_map(|entry| entry.excluded_namespaces.clone()).collect()
         });
     Ok(Settings {
@@ -121,23 +108,19 @@ pub fn config(object: &Value) -> Result<Settings, Faults> {
     })
 }
 
-pub fn sync_set(object: &Value) -> Result<Settings, Faults> {
-    crate::translate::version(object, SYNC_SET_GROUP)?;
+pub(crate) fn sync_set(object: &Value) -> Result<Settings, Faults> {
+    super::version(object, SYNC_SET_GROUP)?;
     let SyncSetSpec { gvks } = decode_resource::<Resource<_>>(without_harmless(object))?.spec.unwrap_or_default();
     Ok(Settings { synced: gvks.into_iter().map(ObjectType::from).collect(), ..Settings::default() })
 }
 
-pub fn provider(object: &Value) -> Result<Provider, Faults> {
-    crate::translate::version(object, EXTERNAL_DATA_GROUP)?;
-    let Some(ProviderSpec { url, timeout, ca_bundle }) = decode_resource::<Resource<_>>(without_harmless(object))?.spec
-    else {
-        return refuse("spec", "is required");
-    };
-    if !url.starts_with("https://") {
-        return refuse("spec.url", "must start with https://");
+pub(crate) fn provider(object: &Value) -> Result<ProviderSpec, Faults> {
+    super::version(object, EXTERNAL_DATA_GROUP)?;
+    match decode_resource::<Resource<ProviderSpec>>(without_harmless(object))?.spec {
+        None => refuse("spec", "is required"),
+        Some(spec) if !spec.url.starts_with("https://") => refuse("spec.url", "must start with https://"),
+        Some(spec) => Ok(spec),
     }
-    let timeout = timeout.filter(|seconds| *seconds > 0).map_or(TIMEOUT, |seconds| Duration::from_secs(seconds.into()));
-    Ok(Provider { url, timeout, ca_bundle })
 }
 
 /// What a template says that it reads: one type of each list. The annotation is advice, so a malformed one says nothing.
@@ -166,8 +149,6 @@ pub fn required_sync(template: &Value) -> Vec<Vec<ObjectType>> {
     };
     needs.iter().take(MOST_CHOICES).map(types).collect()
 }
-
-const MOST_CHOICES: usize = 100;
 
 #[cfg(test)]
 mod tests {

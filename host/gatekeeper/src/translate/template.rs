@@ -2,7 +2,6 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{CustomResourceDefinition, JSONSchemaProps};
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -13,7 +12,7 @@ use witgate_api::{
 };
 use witgate_semantics::names::is_label;
 
-use crate::translate::{Faults, TARGET, TEMPLATES_GROUP, crd, parameters, refuse, unknown_fields::without_harmless};
+use super::{Faults, TARGET, TEMPLATES_GROUP, crd, parameters, refuse, unknown_fields::without_harmless};
 
 pub(crate) const REGO: &str = "Rego";
 pub(crate) const CEL: &str = "K8sNativeValidation";
@@ -37,16 +36,15 @@ impl Default for Engines {
 /// A kind of Constraint: its code, and the schema of its parameters.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConstraintTemplate {
-    pub name: String,
+    pub(crate) name: String,
     /// The kind of its Constraints.
-    pub kind: String,
+    pub(crate) kind: String,
     /// Each file is named as the field that holds it.
-    pub program: Arc<Program>,
+    pub(crate) program: Arc<Program>,
     pub(crate) operations: Vec<Operation>,
     pub(crate) short_names: Vec<String>,
     pub(crate) labels: BTreeMap<String, String>,
-    pub(crate) parameters: Option<JSONSchemaProps>,
-    /// Of a whole Constraint.
+    /// The schema of a whole Constraint.
     pub(crate) schema: Value,
 }
 
@@ -137,7 +135,7 @@ pub(crate) struct NativeSource {
 impl ConstraintTemplate {
     /// Reads a template. Its code is not compiled here.
     pub fn read(object: &Value, engines: Engines) -> Result<Self, Faults> {
-        let version = crate::translate::version(object, TEMPLATES_GROUP)?;
+        let version = super::version(object, TEMPLATES_GROUP)?;
         let Spec { crd: Crd { spec: CrdSpec { names, validation } }, targets } =
             decode_resource::<Resource>(without_harmless(object))?.spec;
         let name = names.kind.to_ascii_lowercase();
@@ -166,14 +164,8 @@ impl ConstraintTemplate {
             operations: target.operations.into_iter().filter(|operation| *operation != Operation::Any).collect(),
             short_names: names.short_names,
             labels: BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default(),
-            schema: serde_json::json!(crd::schema(parameters.as_ref())),
-            parameters,
+            schema: crd::schema(parameters),
         })
-    }
-
-    /// The definition of its Constraints' kind.
-    pub fn crd(&self) -> CustomResourceDefinition {
-        crd::definition(self)
     }
 }
 

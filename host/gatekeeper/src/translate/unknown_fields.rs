@@ -1,4 +1,4 @@
-//! Unknown fields in Gatekeeper's kinds. gator passes over them all. witgate passes over one, with a warning, unless
+//! Unknown fields in Gatekeeper's kinds. gator ignores them all. witgate ignores one, with a warning, unless
 //! the resource would then select more or check less than its author wrote.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -6,14 +6,12 @@ use serde_json::Value;
 use witgate_api::{format::misspelling_of, resources::InvalidSpec, schema::schema_of};
 use witgate_semantics::{kubernetes::type_of, schema::Place};
 
-use crate::translate::{
-    CONFIG_GROUP, CONSTRAINTS_GROUP, EXPANSION_GROUP, EXTERNAL_DATA_GROUP, Faults, MUTATIONS_GROUP, SYNC_SET_GROUP,
-    TEMPLATES_GROUP, mutator, rule, settings, template,
-};
+use super::{Faults, mutator, rule, settings, template};
+use crate::kinds::Group;
 
 /// Everything below these fields selects or asserts something, so no unknown field there is harmless.
 const STRICT: [&str; 7] = ["applyTo", "assertions", "generatedGVK", "gvks", "match", "parameters", "syncOnly"];
-/// Nothing below these fields bears on a verdict, unless its absence is an error already.
+/// Nothing below these fields affects a verdict, unless its absence is an error already.
 const DESCRIPTIVE: [&str; 2] = ["metadata", "names"];
 /// What decides which requests a template's code is asked about, and what it checks.
 const OF_TEMPLATES: &str = "matchCondition matchConditions matchConstraints operations validations";
@@ -31,20 +29,20 @@ pub(crate) fn without_harmless(object: &Value) -> Value {
 
 /// Gives a warning for each field that it drops.
 pub(crate) fn drop_harmless(object: &mut Value) -> Faults {
-    let (schema, significant) = match type_of(object) {
-        (TEMPLATES_GROUP, _) => return drop_from_template(object),
-        (MUTATIONS_GROUP, _) => return drop_from_mutator(object),
-        // gator refuses a Constraint's unknown fields too, but for those of its metadata.
-        (CONSTRAINTS_GROUP, _) => {
+    let (schema, significant) = match Group::named(type_of(object).0) {
+        Some(Group::Templates) => return drop_from_template(object),
+        Some(Group::Mutations) => return drop_from_mutator(object),
+        // gator refuses a Constraint's unknown fields too, except those in its metadata.
+        Some(Group::Constraints) => {
             let mut walk = Walk { significant: OF_SELECTIONS, warnings: Vec::new() };
             walk.metadata(object);
             return walk.warnings;
         }
-        (EXPANSION_GROUP, _) => (schema_of::<rule::Resource>(), OF_SELECTIONS),
-        (CONFIG_GROUP, _) => (schema_of::<settings::Resource<settings::ConfigSpec>>(), OF_SELECTIONS),
-        (SYNC_SET_GROUP, _) => (schema_of::<settings::Resource<settings::SyncSetSpec>>(), OF_SELECTIONS),
-        (EXTERNAL_DATA_GROUP, _) => (schema_of::<settings::Resource<settings::ProviderSpec>>(), ""),
-        _ => return Vec::new(),
+        Some(Group::Expansion) => (schema_of::<rule::Resource>(), OF_SELECTIONS),
+        Some(Group::Config) => (schema_of::<settings::Resource<settings::ConfigSpec>>(), OF_SELECTIONS),
+        Some(Group::SyncSet) => (schema_of::<settings::Resource<settings::SyncSetSpec>>(), OF_SELECTIONS),
+        Some(Group::ExternalData) => (schema_of::<settings::Resource<settings::ProviderSpec>>(), ""),
+        None => return Vec::new(),
     };
     drop_unknown_fields(&schema, object, significant)
 }

@@ -15,13 +15,13 @@ const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SELECTING: [&str; 4] = ["labelSelector", "annotationSelector", "identityExtraFieldSelector", "providerName"];
 
 impl Kind {
-    /// Those that the object itself has.
-    pub fn kept_unknown_fields(&self, config: &Value) -> Faults {
+    /// The unknown fields that the object itself has.
+    pub(crate) fn kept_unknown_fields(&self, config: &Value) -> Faults {
         fields_unknown_to(&self.schema(), config)
     }
 
-    /// Those that its author wrote, whether or not the API server has kept them.
-    pub fn unknown_fields(&self, config: &Value) -> Faults {
+    /// The unknown fields that its author wrote, whether or not the API server has kept them.
+    pub(crate) fn unknown_fields(&self, config: &Value) -> Faults {
         let mut found = self.kept_unknown_fields(config);
         for dropped in self.dropped_fields(config).unwrap_or_default() {
             if found.iter().all(|kept| kept.field != dropped.field) {
@@ -33,14 +33,15 @@ impl Kind {
     }
 
     /// Refuses a stored config that selects more than its author meant.
-    pub fn check_selection(&self, config: &Value) -> Result<(), InvalidSpec> {
+    pub(crate) fn check_selection(&self, config: &Value) -> Result<(), InvalidSpec> {
         self.unknown_fields(config).into_iter().find(|fault| was_to_select(&fault.field)).map_or(Ok(()), Err)
     }
 
     /// The annotation says nothing of a part of the spec that was changed by other means since.
     fn dropped_fields(&self, config: &Value) -> Option<Faults> {
         let applied: Value = config["metadata"]["annotations"][LAST_APPLIED].as_str()?.parse().ok()?;
-        let (mut then, mut now) = (Spec::read(&applied["spec"]).ok()?, Spec::read(&config["spec"]).ok()?);
+        let mut then = Spec::read(&applied["spec"]).ok()?;
+        let mut now = Spec::read(&config["spec"]).ok()?;
         let same_templates = std::mem::take(&mut then.templates) == std::mem::take(&mut now.templates);
         let mut faults = self.kept_unknown_fields(&applied);
         faults.retain(|fault| if was_to_select(&fault.field) { then == now } else { same_templates });
@@ -49,7 +50,8 @@ impl Kind {
 }
 
 fn was_to_select(field: &str) -> bool {
-    let (path, name) = (field.to_lowercase(), field.rsplit('.').next().unwrap_or(field));
+    let path = field.to_lowercase();
+    let name = field.rsplit('.').next().unwrap_or(field);
     ["select", "provider", "match"].iter().any(|word| path.contains(word)) || misspelling_of(name, &SELECTING).is_some()
 }
 

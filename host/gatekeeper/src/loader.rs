@@ -1,4 +1,4 @@
-//! From one object to what it means, with its code loaded. The follower, the guard and `migrate check` all ask here.
+//! Translates a stored object and loads its code, for the control loop, the guard, `export` and `migrate check`.
 
 use std::sync::Arc;
 
@@ -7,15 +7,16 @@ use serde_json::Value;
 use witgate_api::model::{Enforcement, ObjectType, Point, Policy, Settings, Source};
 use witgate_controller::revision::LoadFailure;
 use witgate_evaluate::{Code, Evaluator, Gap, LoadError, LoadedPolicy, SyncedData};
+use witgate_semantics::objects::text;
 
 use crate::{
     Gatekeeper,
-    kinds::Role,
+    kinds::Group,
     providers::Provider,
     translate::{self, ConstraintTemplate},
 };
 
-pub(crate) enum Meaning {
+pub(crate) enum LoadedObject {
     Template(Arc<Template>),
     Policy(Arc<LoadedPolicy>),
     Settings(Settings),
@@ -31,67 +32,77 @@ pub(crate) struct Template {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Reader<'a> {
+pub(crate) struct Loader<'a> {
     pub(crate) evaluator: &'a Evaluator,
     pub(crate) options: &'a Gatekeeper,
-    /// Without it, policies act in audit alone.
-    pub(crate) enforcing: bool,
-    /// Absent where a Provider is only checked.
-    pub(crate) identity: Option<&'a Arc<dyn ResolvesClientCert>>,
+    /// If false, policies act only in audit.
+    pub(crate) is_enforcing: bool,
+    /// For requests to Providers.
+    pub(crate) client_certificate: Option<&'a Arc<dyn ResolvesClientCert>>,
 }
 
-impl Reader<'_> {
+impl<'a> Loader<'a> {
+    /// For objects that are only checked, and never used.
+    pub(crate) fn for_checks(evaluator: &'a Evaluator, options: &'a Gatekeeper) -> Self {
+        Self { evaluator, options, is_enforcing: true, client_certificate: None }
+    }
+
     /// Only a Constraint needs `template`.
-    pub(crate) async fn read(
+    pub(crate) async fn load(
         &self,
-        role: Role,
+        group: Group,
         object: &Value,
         template: Option<&Template>,
-    ) -> Result<Meaning, LoadFailure> {
-        let policy = match role {
-            Role::Template => return Ok(Meaning::Template(Arc::new(self.template(object).await?))),
-            Role::Config => return Ok(Meaning::Settings(translate::config(object)?)),
-            Role::SyncSet => return Ok(Meaning::Settings(translate::sync_set(object)?)),
-            Role::Provider => {
-                return Ok(Meaning::Provider(Arc::new(Provider::new(translate::provider(object)?, self.identity)?)));
+    ) -> Result<LoadedObject, LoadFailure> {
+        let policy = match group {
+            Group::Templates => return Ok(LoadedObject::Template(Arc::new(self.template(object).await?))),
+            Group::Config => return Ok(LoadedObject::Settings(translate::config(object)?)),
+            Group::SyncSet => return Ok(LoadedObject::Settings(translate::sync_set(object)?)),
+            Group::ExternalData => {
+                let provider = Provider::new(&translate::provider(object)?, self.client_certificate)?;
+                return Ok(LoadedObject::Provider(Arc::new(provider)));
             }
-            Role::Mutator => translate::mutator(object)?,
-            Role::Expansion => translate::expansion(object)?,
-            Role::Constraint => {
+            Group::Mutations => translate::mutator(object)?,
+            Group::Expansion => translate::expansion(object)?,
+            Group::Constraints => {
                 let template = template.ok_or_else(|| template_not_loaded(object))?;
                 template.model.policy(object).map_err(|invalid| invalid.faults)?
             }
         };
-        Ok(Meaning::Policy(self.load(self.placed(policy)).await?))
+        Ok(LoadedObject::Policy(self.load_policy(self.apply_options(policy)).await?))
     }
 
     pub(crate) async fn template(&self, object: &Value) -> Result<Template, LoadFailure> {
         let model = ConstraintTemplate::read(object, self.options.engines())?;
-        Ok(Template { code: self.load(model.unbound()).await?, model, needs: translate::required_sync(object) })
+        Ok(Template {
+            code: self.load_policy(model.code_only()).await?,
+            model,
+            needs: translate::required_sync(object),
+        })
     }
 
-    /// What fails in the name of a Constraint that has never loaded.
-    pub(crate) fn stand_in(
+    /// A policy that fails on every request, in place of a Constraint that has never loaded.
+    pub(crate) fn placeholder(
         &self,
         constraint: &Value,
         template: Option<&Template>,
         fault: &LoadFailure,
     ) -> Arc<LoadedPolicy> {
         let outline = translate::outline(constraint, template.map(|template| &template.model));
-        LoadedPolicy::broken(self.placed(outline), false, &fault.message)
+        LoadedPolicy::broken(self.apply_options(outline), false, &fault.message)
     }
 
-    async fn load(&self, policy: Policy) -> Result<Arc<LoadedPolicy>, LoadError> {
+    async fn load_policy(&self, policy: Policy) -> Result<Arc<LoadedPolicy>, LoadError> {
         let code =
             if let Source::Inline(program) = &policy.source { Code::Inline(program.clone()) } else { Code::None };
         self.evaluator.load_policy(policy, code).await
     }
 
-    fn placed(&self, mut policy: Policy) -> Policy {
+    fn apply_options(&self, mut policy: Policy) -> Policy {
         if policy.admission_operations.is_empty() && policy.rule().is_none() {
             policy.admission_operations = self.options.operations();
         }
-        if !self.enforcing {
+        if !self.is_enforcing {
             let in_audit = policy.enforcement.actions(Point::Audit).map(|action| (Point::Audit, action)).collect();
             policy.enforcement = Enforcement::Scoped(in_audit);
         }
@@ -100,10 +111,10 @@ impl Reader<'_> {
 }
 
 impl Template {
-    /// By what its code refers to, and by what it says that it needs.
+    /// What `data.inventory` lacks, of the kinds that the template's code or annotation names.
     pub(crate) fn gap(&self, inventory: &SyncedData) -> Option<Gap> {
         let declared = self.needs.iter().filter(|_| self.code.reads_inventory()).filter_map(|choices| {
-            let gaps = choices.iter().map(|own| inventory.gap_in(&own.api_version(), &own.kind));
+            let gaps = choices.iter().map(|choice| inventory.gap_in(&choice.api_version(), &choice.kind));
             gaps.map(|gap| gap.filter(|gap| matches!(gap, Gap::Unsynced(_)))).collect::<Option<Vec<_>>>()?.pop()
         });
         inventory.gap(&self.code).or(declared.max())
@@ -111,7 +122,7 @@ impl Template {
 }
 
 fn template_not_loaded(constraint: &Value) -> LoadFailure {
-    let name = crate::text(constraint, "/kind").to_lowercase();
+    let name = text(constraint, "/kind").to_lowercase();
     let message = format!("the ConstraintTemplate {name} does not load; its status says why");
     LoadFailure { reason: "TemplateNotLoaded", message, is_transient: false }
 }

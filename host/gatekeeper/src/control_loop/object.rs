@@ -6,36 +6,36 @@ use serde::Deserialize;
 use serde_json::Value;
 use witgate_controller::revision::{LoadFailure, Revision, Revisions};
 use witgate_evaluate::LoadedPolicy;
+use witgate_semantics::kubernetes::items;
 
 use super::status::{POD_ID, Reported};
 use crate::{
     Controller,
-    definitions::{self, Served},
-    id_of, items,
-    kinds::Role,
+    definitions::{self, ServedKind},
+    id_of,
+    kinds::Group,
+    loader::{LoadedObject, Loader, Template},
     metrics::Metrics,
-    reading::{Meaning, Reader, Template},
-    text,
 };
 
-pub(super) struct Entry {
-    pub(super) role: Role,
-    pub(super) served: Arc<Served>,
+pub(super) struct TrackedObject {
+    pub(super) group: Group,
+    pub(super) served: Arc<ServedKind>,
     pub(super) object: Arc<Value>,
-    /// For a Constraint, the revision of its template that it was last read by.
-    pub(super) basis: Option<Arc<Template>>,
+    /// For a Constraint, the revision of its template that it was last loaded with.
+    pub(super) loaded_with: Option<Arc<Template>>,
     /// A spec is JSON text.
-    pub(super) revisions: Revisions<String, Loaded>,
-    stand_in: Option<Arc<LoadedPolicy>>,
-    /// What was last published in its name.
-    pub(super) serving: Option<Arc<LoadedPolicy>>,
+    pub(super) revisions: Revisions<String, LoadedRevision>,
+    placeholder: Option<Arc<LoadedPolicy>>,
+    /// The policy that admission last got for this object.
+    pub(super) published: Option<Arc<LoadedPolicy>>,
     pub(super) reported: Option<Reported>,
 }
 
-pub(super) struct Loaded {
-    meaning: Meaning,
-    /// For a template.
-    pub(super) crd: Option<Arc<Value>>,
+pub(super) struct LoadedRevision {
+    object: LoadedObject,
+    /// For a template, the CRD of its Constraints.
+    crd: Option<Arc<Value>>,
 }
 
 /// The last good revision in a stored object's status, where it outlives a restart.
@@ -47,17 +47,16 @@ pub(crate) fn status_of_witgate(object: &Value) -> Option<&Value> {
     items(&object["status"]["byPod"]).find(|pod| pod["id"] == POD_ID)
 }
 
-impl Entry {
-    pub(super) fn new(role: Role, served: Arc<Served>) -> Self {
-        let object = Arc::default();
+impl TrackedObject {
+    pub(super) fn new(group: Group, served: Arc<ServedKind>) -> Self {
         Self {
-            role,
+            group,
             served,
-            object,
-            basis: None,
+            object: Arc::default(),
+            loaded_with: None,
             revisions: Revisions::default(),
-            stand_in: None,
-            serving: None,
+            placeholder: None,
+            published: None,
             reported: None,
         }
     }
@@ -66,28 +65,29 @@ impl Entry {
         &mut self,
         object: Arc<Value>,
         template: Option<Arc<Template>>,
-        reader: Reader<'_>,
+        loader: Loader<'_>,
         metrics: &Metrics,
     ) {
         let parts = ["/spec", "/metadata/generation", "/metadata/labels", "/metadata/annotations"];
         let is_same = Arc::ptr_eq(&self.object, &object)
             || parts.iter().all(|part| self.object.pointer(part) == object.pointer(part));
-        let is_same = is_same && self.basis.as_ref().map(Arc::as_ptr) == template.as_ref().map(Arc::as_ptr);
-        (self.object, self.basis) = (object, template);
+        let is_same = is_same && self.loaded_with.as_ref().map(Arc::as_ptr) == template.as_ref().map(Arc::as_ptr);
+        self.object = object;
+        self.loaded_with = template;
         if is_same && !self.may_recover() {
             return;
         }
         let generation = self.object["metadata"]["generation"].as_i64().unwrap_or_default();
         let wanted = Revision::new(generation, self.object["spec"].to_string());
         let began = Instant::now();
-        let loaded = self.load(&wanted, reader).await;
-        metrics.count_load(self.role, loaded.is_ok(), began.elapsed());
+        let loaded = self.load(&wanted, loader).await;
+        metrics.count_load(self.group, loaded.is_ok(), began.elapsed());
         if let Err(failure) = &loaded {
             tracing::warn!(object = %id_of(&self.object), cause = failure.message, "cannot load one of Gatekeeper's objects");
             // The lease holder may have loaded a later revision, which may deny what the one here admits.
             let generations = stored_revision(&self.object).zip(self.revisions.in_force());
             let is_behind = generations.is_some_and(|(stored, here)| here.generation < stored.generation);
-            if self.role == Role::Constraint && failure.is_transient && is_behind {
+            if self.group == Group::Constraints && failure.is_transient && is_behind {
                 self.revisions.unload();
             }
         }
@@ -96,23 +96,28 @@ impl Entry {
         self.revisions.update(Ok(wanted.clone()), self.last_good());
         self.revisions.finish(wanted, loaded);
         if let Some(last_good) = self.revisions.next().cloned() {
-            let loaded = self.load(&last_good, reader).await;
+            let loaded = self.load(&last_good, loader).await;
             self.revisions.finish(last_good, loaded);
         }
-        let failure = self.revisions.failure().filter(|_| self.role == Role::Constraint && self.meaning().is_none());
-        self.stand_in = failure.map(|failure| reader.stand_in(&self.object, self.basis.as_deref(), failure));
+        let failure = self.revisions.failure().filter(|_| self.group == Group::Constraints && self.loaded().is_none());
+        self.placeholder =
+            failure.map(|failure| loader.placeholder(&self.object, self.loaded_with.as_deref(), failure));
     }
 
-    async fn load(&self, source: &Revision<String>, reader: Reader<'_>) -> Result<Loaded, LoadFailure> {
+    async fn load(&self, source: &Revision<String>, loader: Loader<'_>) -> Result<LoadedRevision, LoadFailure> {
         let mut object = Value::clone(&self.object);
         object["spec"] = serde_json::from_str(&source.spec).unwrap_or_else(|_| source.spec.as_str().into());
-        self.basis.iter().for_each(|template| template.model.prune(&mut object));
-        let meaning = reader.read(self.role, &object, self.basis.as_deref()).await?;
-        let crd = match &meaning {
-            Meaning::Template(own) => Some(Arc::new(definitions::of_template(&own.model, &object, source.generation))),
+        if let Some(template) = &self.loaded_with {
+            template.model.prune(&mut object);
+        }
+        let loaded = loader.load(self.group, &object, self.loaded_with.as_deref()).await?;
+        let crd = match &loaded {
+            LoadedObject::Template(template) => {
+                Some(definitions::of_template(&template.model, &object, source.generation))
+            }
             _ => None,
         };
-        Ok(Loaded { meaning, crd })
+        Ok(LoadedRevision { object: loaded, crd: crd.map(Arc::new) })
     }
 
     pub(super) fn last_good(&self) -> Option<Revision<String>> {
@@ -123,22 +128,28 @@ impl Entry {
         self.revisions.failure().is_some_and(|failure| failure.is_transient)
     }
 
-    pub(super) fn meaning(&self) -> Option<&Meaning> {
-        self.revisions.loaded().map(|loaded| &loaded.meaning)
+    pub(super) fn loaded(&self) -> Option<&LoadedObject> {
+        self.revisions.loaded().map(|loaded| &loaded.object)
     }
 
     pub(super) fn template(&self) -> Option<&Arc<Template>> {
-        if let Some(Meaning::Template(template)) = self.meaning() { Some(template) } else { None }
+        if let Some(LoadedObject::Template(template)) = self.loaded() { Some(template) } else { None }
     }
 
-    /// What should judge requests in its name.
+    pub(super) fn crd(&self) -> Option<&Arc<Value>> {
+        self.revisions.loaded()?.crd.as_ref()
+    }
+
+    /// The policy that should check requests for this object.
     pub(super) fn candidate(&self) -> Option<&Arc<LoadedPolicy>> {
-        if let Some(Meaning::Policy(policy)) = self.meaning() { Some(policy) } else { self.stand_in.as_ref() }
+        if let Some(LoadedObject::Policy(policy)) = self.loaded() { Some(policy) } else { self.placeholder.as_ref() }
     }
 
     /// Why a Config has no effect where it is.
-    pub(super) fn misplacement(&self, controller: &Controller) -> Option<String> {
-        let namespace = (self.role == Role::Config).then(|| text(&self.object, "/metadata/namespace"))?;
-        controller.options.misplaced_config(namespace, &controller.services.namespace)
+    pub(super) fn why_misplaced(&self, controller: &Controller) -> Option<String> {
+        if self.group != Group::Config {
+            return None;
+        }
+        controller.options.misplaced_config(&self.object, &controller.services.namespace)
     }
 }

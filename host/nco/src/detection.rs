@@ -15,13 +15,14 @@ use witgate_controller::{
     installation::{self, ReadError},
 };
 use witgate_reconcile::definitions;
+use witgate_semantics::kubernetes::text;
 
 use crate::{OPERATOR, config::KINDS};
 
-pub(crate) struct Presence {
-    /// What shows that the operator is or was installed. It outlasts the operator's Pods, so stopping those for a
+pub(crate) struct OperatorInstallation {
+    /// The object that shows that the operator is or was installed. It outlasts the operator's Pods, so stopping those for a
     /// while hands nothing over.
-    sign: Option<String>,
+    found: Option<String>,
     /// Whether the API server serves all of the kinds.
     pub(crate) is_served: bool,
 }
@@ -35,7 +36,7 @@ struct Definition {
 
 impl Definition {
     fn of(crd: &Value) -> Self {
-        let name = crd["metadata"]["name"].as_str().unwrap_or_default().to_owned();
+        let name = text(&crd["metadata"]["name"]).to_owned();
         Self { name, is_established: definitions::is_established(crd), is_foreign: !definitions::is_ours_alone(crd) }
     }
 }
@@ -44,59 +45,60 @@ fn bindings() -> ApiResource {
     ApiResource::erase::<ClusterRoleBinding>(&())
 }
 
-impl Presence {
+impl OperatorInstallation {
     fn new(definitions: &[Definition], bindings: impl Iterator<Item = String>) -> Self {
         let binding = bindings.filter(|name| name.starts_with(OPERATOR)).min();
         let foreign = definitions.iter().find(|crd| crd.is_foreign).map(|crd| format!("the CRD {}", crd.name));
         Self {
-            sign: binding.map(|name| format!("the ClusterRoleBinding {name}")).or(foreign),
+            found: binding.map(|name| format!("the ClusterRoleBinding {name}")).or(foreign),
             is_served: definitions.iter().filter(|crd| crd.is_established).count() == KINDS.len(),
         }
     }
 
     pub(crate) async fn read(client: &Client) -> Result<Self, ReadError> {
-        let mut found = Vec::new();
+        let mut crds = Vec::new();
         for kind in &KINDS {
             let named = ListParams::default().fields(&format!("metadata.name={}", kind.row.crd_name()));
-            found
-                .extend(installation::list(client, &definitions::resource(), &named).await?.iter().map(Definition::of));
+            crds.extend(installation::list(client, &definitions::resource(), &named).await?.iter().map(Definition::of));
         }
         let bindings = installation::list(client, &bindings(), &ListParams::default()).await?;
-        Ok(Self::new(&found, bindings.iter().filter_map(|own| own["metadata"]["name"].as_str().map(str::to_owned))))
+        Ok(Self::new(&crds, bindings.iter().map(|binding| text(&binding["metadata"]["name"]).to_owned())))
     }
 
-    /// The mode, and why it is not to own, unless that was `chosen`.
+    /// The mode, and a warning if the installation makes witgate only observe.
     pub(crate) fn mode(&self, chosen: Option<Mode>) -> (Mode, Option<String>) {
-        let (None, Some(sign)) = (chosen, &self.sign) else { return (chosen.unwrap_or(Mode::Own), None) };
+        let (None, Some(found)) = (chosen, &self.found) else { return (chosen.unwrap_or(Mode::Own), None) };
         let why =
-            format!("{OPERATOR} is installed (see {sign}), so witgate only observes its kinds until nco.mode is own");
+            format!("{OPERATOR} is installed (see {found}), so witgate only observes its kinds until nco.mode is own");
         (Mode::Observe, Some(format!("{why}; `witgate migrate check` gives the next step")))
     }
 }
 
-/// Follows what a [`Presence`] is made from.
-pub(crate) struct Signs {
+/// Watches the objects that an [`OperatorInstallation`] is made from.
+pub(crate) struct InstallationWatch {
     definitions: [Watch<Definition>; 3],
     bindings: Watch<()>,
 }
 
-impl Signs {
+impl InstallationWatch {
     pub(crate) fn watch(account: &Account, wake: &Arc<Notify>) -> Self {
         let definitions = KINDS.each_ref().map(|kind| {
             let target = Target::new(&definitions::resource(), None);
-            let (project, wake) = (|json: &str| Definition::of(&json.parse().unwrap_or_default()), wake.clone());
+            let project = |json: &str| Definition::of(&json.parse().unwrap_or_default());
+            let wake = wake.clone();
             Watch::spawn_for_one(account, target, &kind.row.crd_name(), project, move |_| wake.notify_one())
         });
-        let (target, wake) = (Target { metadata_only: true, ..Target::new(&bindings(), None) }, wake.clone());
+        let target = Target { metadata_only: true, ..Target::new(&bindings(), None) };
+        let wake = wake.clone();
         Self { definitions, bindings: Watch::spawn(account, target, |_| (), move |_| wake.notify_one()) }
     }
 
-    /// Nothing while any of it is not known.
-    pub(crate) fn read(&self) -> Option<Presence> {
+    /// None while any of the watches has no current list.
+    pub(crate) fn read(&self) -> Option<OperatorInstallation> {
         let mut states = self.definitions.iter().map(Watch::state).chain([self.bindings.state()]);
         states.all(|state| state == Some(Ok(()))).then(|| {
             let definitions: Vec<_> = self.definitions.iter().flat_map(Watch::values).collect();
-            Presence::new(&definitions, self.bindings.keys().into_iter().map(|key| key.name))
+            OperatorInstallation::new(&definitions, self.bindings.keys().into_iter().map(|key| key.name))
         })
     }
 }
