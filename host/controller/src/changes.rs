@@ -24,4 +24,3 @@ impl<T: Default> ChangeQueue<T> {
         self.added.notified().await;
     }
 }
-

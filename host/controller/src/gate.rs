@@ -20,7 +20,8 @@ use witgate_webhook::{Response, text};
 use self::{callers::Callers, passwords::Passwords, scrapers::Scrapers};
 use crate::{Services, admission::decisions::REPLICA_PATH};
 
-const REFUSAL: &str = "only the API server may ask for a verdict";
+/// `witgate status` looks for this text, since the API server passes on nothing else of a refusal.
+pub const CALLER_REFUSED: &str = "only the API server may ask for a verdict";
 
 pub(crate) struct AccessControl {
     passwords: Arc<Passwords>,
@@ -42,12 +43,14 @@ impl witgate_webhook::Gate for AccessControl {
             if path == REPLICA_PATH {
                 return Ok(path);
             }
-            let route =
-                self.passwords.route(path, Instant::now()).ok_or_else(|| text(StatusCode::FORBIDDEN, REFUSAL))?;
+            let route = self
+                .passwords
+                .route(path, Instant::now())
+                .ok_or_else(|| text(StatusCode::FORBIDDEN, CALLER_REFUSED))?;
             let Some(namespace) = self.callers.workload_namespace(caller).await else { return Ok(route) };
             self.passwords.expose_path(path, "a workload's Pod knows it");
             let fix = "if the API server's calls pass through it, add that to webhook.exemptNamespaces";
-            let refusal = format!("{REFUSAL}, and {caller} is a Pod in the namespace {namespace}; {fix}");
+            let refusal = format!("{CALLER_REFUSED}, and {caller} is a Pod in the namespace {namespace}; {fix}");
             Err(text(StatusCode::FORBIDDEN, refusal).into())
         })
     }

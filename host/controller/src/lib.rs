@@ -11,6 +11,7 @@
 pub mod admission;
 pub mod audit;
 mod certificate;
+mod changes;
 pub mod format;
 mod gate;
 pub mod installation;
@@ -26,10 +27,10 @@ pub mod templating;
 mod webhooks;
 mod wiring;
 mod world;
-mod changes;
 
 use std::{io, net::SocketAddr};
 
+pub use gate::CALLER_REFUSED;
 pub use options::Options;
 pub use services::Services;
 use tokio::sync::watch;

@@ -58,4 +58,3 @@ impl Services {
         Glob::any_matches(&self.exempt_namespaces, namespace)
     }
 }
-

@@ -25,10 +25,10 @@ use crate::{
     lease::LeaderElection,
     metrics::{ReplicaMetrics, ResourceStates},
     readiness::Readiness,
-    world::PolicyWorld,
     staleness::WatchHealth,
     templating::{self, TemplateKinds},
     webhooks,
+    world::PolicyWorld,
 };
 
 /// How long the writers get to notice that this replica no longer leads, before another may.

@@ -62,4 +62,3 @@ impl<Hook: LookupHook> World for HookedWorld<'_, Hook> {
         Box::pin(self.1.lookup(self.0, as_whom, lookup))
     }
 }
-

@@ -12,7 +12,7 @@ use witgate_api::{
     resources::Action,
 };
 use witgate_controller::{
-    audit::{AuditResults, Case, Outcome, cut},
+    audit::{AuditResult, AuditResults, AuditedObject, cut},
     format::Mode,
 };
 use witgate_semantics::kubernetes::{items, text};
@@ -109,23 +109,31 @@ fn group_by_constraint<'a>(
         )
     };
     let mut by_constraint: BTreeMap<_, _> = audited.map(start).collect();
-    for (namespace, case, outcome) in results.outcomes() {
-        if let Some(constraint) = by_constraint.get_mut(&*outcome.policy) {
-            constraint.add(namespace, case, outcome, limit);
+    for (namespace, object, result) in results.iter() {
+        if let Some(constraint) = by_constraint.get_mut(&*result.policy) {
+            constraint.add(namespace, object, result, limit);
         }
     }
     by_constraint
 }
 
 impl<'a> ConstraintResults<'a> {
-    fn add(&mut self, namespace: &'a str, case: &'a Case, outcome: &'a Outcome, limit: usize) {
+    fn add(&mut self, namespace: &'a str, object: &'a AuditedObject, result: &'a AuditResult, limit: usize) {
         if let Some(comparison) = &mut self.comparison {
-            comparison.add([&case.kind.kind, namespace, &case.name], outcome.message.as_deref());
+            comparison.add([&object.kind.kind, namespace, &object.name], result.message.as_deref());
         }
-        if outcome.waiver.is_none() {
-            let (kind, action) = (&case.kind, if self.is_scoped { SCOPED } else { outcome.action });
+        if result.waiver.is_none() {
+            let (kind, action) = (&object.kind, if self.is_scoped { SCOPED } else { result.action });
             self.total += 1;
-            self.smallest.push([&kind.group, &kind.version, &kind.kind, namespace, &case.name, outcome.text(), action]);
+            self.smallest.push([
+                &kind.group,
+                &kind.version,
+                &kind.kind,
+                namespace,
+                &object.name,
+                result.text(),
+                action,
+            ]);
             if self.smallest.len() > limit {
                 self.smallest.pop();
             }
@@ -172,9 +180,9 @@ fn audit_status(
 fn count(results: &AuditResults, by_constraint: &BTreeMap<&Id, ConstraintResults>) -> Gauges {
     let actions = [Action::Deny.name(), Action::Dryrun.name(), Action::Warn.name(), SCOPED];
     let mut violations = BTreeMap::from(actions.map(|action| (action, 0)));
-    for (_, _, outcome) in results.outcomes().filter(|(_, _, outcome)| outcome.waiver.is_none()) {
-        if let Some(constraint) = by_constraint.get(&*outcome.policy) {
-            *violations.entry(if constraint.is_scoped { SCOPED } else { outcome.action }).or_default() += 1;
+    for (_, _, result) in results.iter().filter(|(_, _, result)| result.waiver.is_none()) {
+        if let Some(constraint) = by_constraint.get(&*result.policy) {
+            *violations.entry(if constraint.is_scoped { SCOPED } else { result.action }).or_default() += 1;
         }
     }
     let mut counts = Gauges::default();

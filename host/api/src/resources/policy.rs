@@ -95,6 +95,9 @@ pub struct PolicyStatus {
     /// The latest failure of the policy on a request, such as a crash, an exceeded limit or a forbidden lookup.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_failure: Option<PolicyFailure>,
+    /// Whether the policy is in force with an exception or a warning, which the message of `Ready` gives.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_warnings: bool,
 }
 
 /// All that is needed to put a revision back in force after a restart.

@@ -11,7 +11,6 @@ use witgate_reconcile::{
     Desired, Endpoint, Grant, Holder, Inventory, Problem, Pruned, Reason, ReconcileResult, SubjectContext, retry_delay,
 };
 
-use crate::world::HookedWorld;
 use super::{
     budget::BudgetShare,
     causes::Chain,
@@ -26,6 +25,7 @@ use super::{
     subject_events::Inputs,
     watches::{Subscription, as_subject},
 };
+use crate::world::HookedWorld;
 
 /// What is remembered about a subject between passes.
 #[derive(Default)]

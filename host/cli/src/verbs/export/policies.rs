@@ -108,7 +108,8 @@ impl Exporter {
     }
 
     async fn export_policy(&mut self, stored: &Value, modules: &mut Modules) -> anyhow::Result<()> {
-        let PolicyStatus { conditions, active, .. } = Option::deserialize(&stored["status"])?.unwrap_or_default();
+        let PolicyStatus { conditions, active, has_warnings, .. } =
+            Option::deserialize(&stored["status"])?.unwrap_or_default();
         let generation = stored["metadata"]["generation"].as_i64();
         let ready = conditions.iter().find(|ready| ready.type_ == "Ready" && ready.observed_generation == generation);
         let trouble = ready.filter(|ready| ready.status != "True");
@@ -121,10 +122,11 @@ impl Exporter {
             return Ok(());
         }
         if !self.may_read_flags
+            && !has_warnings
             && ready.is_some_and(|ready| ready.reason == "InForce")
             && let Some(active) = active.as_ref().filter(|active| Some(active.generation) == generation)
         {
-            // The allow list is unknown. The kinds of a policy that is in force are assumed to be on it.
+            // The allow list is unknown. A kind that is not on it would have caused a warning.
             let allowed = &mut self.index.installation.tenant_kinds;
             for selector in &active.kinds {
                 let names_kinds = !selector.kinds.is_empty() && selector.kinds.iter().all(|kind| kind != "*");

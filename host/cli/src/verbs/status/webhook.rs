@@ -12,21 +12,19 @@ use kube::{
 use serde_json::json;
 use witgate_api::{LEASE_ANSWERING, resources::WasmPolicy};
 use witgate_cluster::explain;
-use witgate_controller::installation::arguments;
+use witgate_controller::{CALLER_REFUSED, installation::arguments};
 
 use super::{Item, LEASE_ABANDONED, Trouble};
 
 /// How the API server begins to say that the guard gave no verdict.
 const FAILED_CALL: &str = "failed calling webhook \"guard.witgate.dev\": ";
-/// How a replica refuses a caller. The API server passes on only this text, and neither a code nor a reason.
-const REFUSED_CALLER: &str = "only the API server may ask";
 
 pub(super) async fn check(client: &Client, namespace: &str) -> anyhow::Result<Option<Item>> {
     let Some(cause) = probe(client, namespace).await? else { return Ok(None) };
     let (reason, message) = if is_any_replica_ready(client, namespace).await {
         let fix = if cause.contains("x509") {
             "something else answers in its place, or the certificate in the Secret witgate-tls has just changed".into()
-        } else if cause.contains(REFUSED_CALLER) {
+        } else if cause.contains(CALLER_REFUSED) {
             // The replica's refusal already names the fix.
             "the network is not at fault".to_owned()
         } else {

@@ -40,23 +40,31 @@ impl<'a> StatusBuilder<'a> {
                 .is_some_and(|active| (&active.digest, active.generation) == (&failure.digest, failure.generation))
         };
         let last_failure = stored.last_failure.clone().filter(is_current);
-        let (holds, reason, message) = self.ready_condition(state, obstacle)?;
-        let conditions = vec![ready(state.stored.metadata.generation, holds, reason, &message)];
-        Some(PolicyStatus { conditions, active, last_failure })
+        let generation = state.stored.metadata.generation;
+        let (condition, has_warnings) = match self.readiness(state, obstacle)? {
+            Ok(warnings) => {
+                let message = format!("{} is in force{warnings}", state.loaded()?.digest());
+                (ready(generation, true, "InForce", &message), !warnings.is_empty())
+            }
+            Err(Obstacle { reason, message }) => (ready(generation, false, reason, &message), false),
+        };
+        Some(PolicyStatus { conditions: vec![condition], active, last_failure, has_warnings })
     }
 
-    fn ready_condition(&self, state: &PolicyState, obstacle: Option<Obstacle>) -> Option<(bool, &'static str, String)> {
+    /// For a policy that is in force, the clauses that qualify this.
+    fn readiness(&self, state: &PolicyState, obstacle: Option<Obstacle>) -> Option<Result<String, Obstacle>> {
         if let Some(problem) = state.revisions.failure() {
             let meanwhile = match (state.loaded(), state.serving()) {
                 (Some(loaded), _) => format!("The last good revision, {}, stays in force.", loaded.digest()),
                 (None, Some(_)) => "Until then, the policy fails on every request that it matches.".to_owned(),
                 (None, None) => "The policy is not in force.".to_owned(),
             };
-            return Some((false, problem.reason, format!("{}. {meanwhile}", problem.message.trim_end_matches('.'))));
+            let message = format!("{}. {meanwhile}", problem.message.trim_end_matches('.'));
+            return Some(Err(Obstacle { reason: problem.reason, message }));
         }
         let loaded = state.loaded()?;
-        if let Some(Obstacle { reason, message }) = obstacle {
-            return Some((false, reason, message));
+        if let Some(obstacle) = obstacle {
+            return Some(Err(obstacle));
         }
         let account = state.account(&self.services.namespace);
         let has_account = account.map_or(Some(true), |account| self.accounts.has(&account))?;
@@ -64,16 +72,13 @@ impl<'a> StatusBuilder<'a> {
         let gap = self.services.evaluator.synced_data().gap(loaded);
         let caveat = self.covered.coverage.obstacles.narrowed.caveats.get(loaded.id());
         let caveat = caveat.map(|caveat| format!(", though {caveat}")).unwrap_or_default();
-        let in_force = format!("{} is in force{caveat}", loaded.digest());
         Some(match (defects.not_ready, gap) {
-            (Some(reason), _) => (false, reason, defects.to_string()),
-            (None, Some(gap @ Gap::Unsynced(_))) if defects.warnings.is_empty() => {
-                (true, "InForce", format!("{in_force}, but {gap}"))
-            }
-            (None, Some(gap @ Gap::Unsynced(_))) => (true, "InForce", format!("{in_force}, but {gap}. {defects}")),
-            (None, Some(gap)) => (false, "NotSynced", gap.to_string()),
-            (None, None) if defects.warnings.is_empty() => (true, "InForce", in_force),
-            (None, None) => (true, "InForce", format!("{in_force}, but {defects}")),
+            (Some(reason), _) => Err(Obstacle { reason, message: defects.to_string() }),
+            (None, Some(gap @ Gap::Unsynced(_))) if defects.warnings.is_empty() => Ok(format!("{caveat}, but {gap}")),
+            (None, Some(gap @ Gap::Unsynced(_))) => Ok(format!("{caveat}, but {gap}. {defects}")),
+            (None, Some(gap)) => Err(Obstacle { reason: "NotSynced", message: gap.to_string() }),
+            (None, None) if defects.warnings.is_empty() => Ok(caveat),
+            (None, None) => Ok(format!("{caveat}, but {defects}")),
         })
     }
 }

@@ -17,15 +17,17 @@ use witgate_api::model::{Id, Owner, Point};
 use witgate_evaluate::{EvalOptions, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, World};
 
 use super::records::Epoch;
-use crate::audit::{
-    Context,
-    fetch::Object,
-    lookups::{LookupCache, LookupRecorder, RecordedLookup},
-    plan::Plan,
-    privacy,
-    result::AuditResult,
+use crate::{
+    audit::{
+        Context,
+        fetch::Object,
+        lookups::{LookupCache, LookupRecorder, RecordedLookup},
+        plan::Plan,
+        privacy,
+        result::AuditResult,
+    },
+    world::HookedWorld,
 };
-use crate::world::HookedWorld;
 
 /// A tenant whose last object took longer waits with the other slow ones.
 const SLOW: Duration = Duration::from_millis(500);
