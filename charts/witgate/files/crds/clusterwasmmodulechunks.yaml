@@ -21,11 +21,11 @@ spec:
         properties:
           spec:
             description: >-
-              A piece of a compressed component. Its name is `sha256-DIGEST-LENGTH`, of these
-              bytes.
+              A piece of a compressed component. Its name is `sha256-DIGEST-LENGTH`, with the
+              digest and length of `data`.
             properties:
               data:
-                description: In base64. It cannot be changed.
+                description: The bytes, in base64. They cannot be changed.
                 maxLength: 1048576
                 type: string
                 x-kubernetes-validations:

@@ -45,14 +45,14 @@ spec:
             description: The revisions of a component, as `witgate push --cluster` writes them.
             properties:
               revisions:
-                description: "The current revision, then earlier ones. `source.module: NAME` runs the first, and `NAME@DIGEST` any of them."
+                description: |-
+                  The current revision, then earlier ones. `source.module: NAME` runs the current revision, and `NAME@DIGEST` runs
+                  the one with that digest.
                 items:
                   description: One build of a component, and where its bytes are.
                   properties:
                     chunks:
-                      description: >-
-                        The names of the chunks that, joined in this order, are the compressed
-                        component.
+                      description: The names of the chunks that hold the compressed component, in order.
                       items:
                         pattern: ^sha256-[0-9a-f]{64}-[1-9][0-9]{0,6}$
                         type: string
@@ -86,7 +86,7 @@ spec:
             - revisions
             type: object
           status:
-            description: What the controller has made of the module's current revision.
+            description: The state of the module's current revision.
             nullable: true
             properties:
               conditions:
@@ -138,11 +138,11 @@ spec:
                   type: object
                 type: array
               summary:
-                description: What the component says that it does.
+                description: The component's own description of what it does.
                 nullable: true
                 type: string
               world:
-                description: "`policy` or `template`."
+                description: "The interface that the component implements: `policy` or `template`."
                 nullable: true
                 type: string
             type: object

@@ -36,7 +36,7 @@ spec:
     name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Judges, and may patch, objects anywhere in the cluster.
+        description: Checks, and may patch, objects anywhere in the cluster.
         properties:
           spec:
             description: A policy for the whole cluster.
@@ -44,7 +44,7 @@ spec:
               action:
                 default: deny
                 description: |-
-                  What a violation or a failure of the policy leads to: `deny` refuses the request, `warn` tells the client, and
+                  What a violation or a failure of the policy causes: `deny` rejects the request, `warn` warns the client, and
                   `dryrun` only records it. A `dryrun` policy's patch is not applied.
                 enum:
                 - deny
@@ -53,27 +53,27 @@ spec:
                 type: string
               match:
                 description: |-
-                  The requests that a policy judges. Every field must match, and one left out matches all. It is enough for the new
-                  or the old object to match. Names may start or end with `*`.
+                  The requests that a policy checks. Every field that is set must match. It is enough for the new or the old object to
+                  match. Names may start or end with `*`.
                 nullable: true
                 properties:
                   excludedNamespaces:
-                    description: No object in these namespaces, nor those Namespaces themselves.
+                    description: Excludes objects in these namespaces, and the Namespaces themselves.
                     items:
                       type: string
                     type: array
                   kinds:
-                    description: Any of these kinds. By default, those that the module describes.
+                    description: Matches any of these kinds. The default is the kinds that the module declares.
                     items:
                       description: Kinds in API groups, in any version. An empty list or `*` means any.
                       properties:
                         apiGroups:
-                          description: The core group is the empty string.
+                          description: API groups, such as apps. The core group is the empty string.
                           items:
                             type: string
                           type: array
                         kinds:
-                          description: Such as Pod.
+                          description: Kinds, such as Pod.
                           items:
                             type: string
                           type: array
@@ -178,13 +178,13 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
                   namespaces:
                     description: >-
-                      Objects in any of these namespaces, those Namespaces themselves, and other
-                      cluster-scoped objects.
+                      Matches objects in these namespaces, and the Namespaces themselves. Other
+                      cluster-scoped objects always match.
                     items:
                       type: string
                     type: array
                   operations:
-                    description: Any of these operations. By default, CREATE and UPDATE.
+                    description: Matches any of these operations. The default is CREATE and UPDATE.
                     items:
                       enum:
                       - CREATE
@@ -195,7 +195,7 @@ spec:
                       type: string
                     type: array
                   scope:
-                    description: Only cluster-scoped or only namespaced objects.
+                    description: Matches only cluster-scoped objects, or only namespaced objects.
                     enum:
                     - Cluster
                     - Namespaced
@@ -204,7 +204,9 @@ spec:
                     nullable: true
                     type: string
                   source:
-                    description: Only objects as they were submitted, or only those expanded from a workload.
+                    description: |-
+                      Matches only objects as they were submitted (Original), or only objects that an ExpansionTemplate makes from a
+                      workload (Generated).
                     enum:
                     - All
                     - Original
@@ -215,28 +217,30 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               parameters:
-                description: Given to the guest with every request. Rego reads them as `input.parameters`.
+                description: >-
+                  Values that the policy's code gets with every request. Rego reads them as
+                  `input.parameters`.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               serviceAccountName:
                 description: |-
-                  The ServiceAccount whose rights the policy's lookups use. Whoever changes the policy or its module must be
-                  allowed to impersonate it.
+                  The ServiceAccount whose permissions the policy uses to read cluster objects. A user who changes the policy or
+                  its module must be allowed to impersonate it.
                 nullable: true
                 type: string
               source:
-                description: The policy's code. Set exactly one field, apart from those that go with `oci`.
+                description: The policy's code. Set exactly one of `module`, `oci`, `rego`, `cel` and `file`.
                 properties:
                   cel:
                     description: |-
-                      CEL, as in a ValidatingAdmissionPolicy. Expressions read `object`, `oldObject`, `request`, `namespaceObject`, `params`
-                      and `variables`.
+                      CEL, as in a ValidatingAdmissionPolicy. Expressions read `object`, `oldObject`, `request`, `namespaceObject`,
+                      `params` and `variables`.
                     nullable: true
                     properties:
                       failurePolicy:
                         description: >-
                           Whether an expression that cannot be evaluated is a violation (Fail, the
-                          default) or is passed over (Ignore).
+                          default) or is ignored (Ignore).
                         enum:
                         - Fail
                         - Ignore
@@ -244,14 +248,14 @@ spec:
                         nullable: true
                         type: string
                       matchConditions:
-                        description: If any is false, the policy is skipped.
+                        description: If any of these expressions is false, the policy is skipped.
                         items:
                           properties:
                             expression:
-                              description: In CEL.
+                              description: The expression, in CEL.
                               type: string
                             name:
-                              description: Unique in its list.
+                              description: A name that is unique in its list.
                               type: string
                           required:
                           - expression
@@ -260,24 +264,24 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
                       validations:
-                        description: Each that is false is one violation.
+                        description: The checks. Each expression that is false is one violation.
                         items:
                           properties:
                             expression:
-                              description: True for an object that is allowed.
+                              description: An expression that is true for an allowed object.
                               type: string
                             message:
                               description: The violation's text.
                               nullable: true
                               type: string
                             messageExpression:
-                              description: Computes the violation's text, and takes the place of message.
+                              description: An expression that gives the violation's text. It replaces `message`.
                               nullable: true
                               type: string
                             reason:
-                              description: >-
-                                Accepted so that a ValidatingAdmissionPolicy's validations can be pasted. A
-                                denial is always Forbidden.
+                              description: |-
+                                Has no effect: the reason of a denial is always Forbidden. It lets you paste a ValidatingAdmissionPolicy's
+                                validations.
                               nullable: true
                               type: string
                           required:
@@ -287,14 +291,16 @@ spec:
                         minItems: 1
                         type: array
                       variables:
-                        description: Read as `variables.NAME`. Each may read the earlier ones.
+                        description: >-
+                          Named expressions, which other expressions read as `variables.NAME`. Each may
+                          read the earlier ones.
                         items:
                           properties:
                             expression:
-                              description: In CEL.
+                              description: The expression, in CEL.
                               type: string
                             name:
-                              description: Unique in its list.
+                              description: A name that is unique in its list.
                               type: string
                           required:
                           - expression
@@ -307,31 +313,32 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   file:
-                    description: >-
-                      The path of a component, relative to the manifest. It works only offline, as in
-                      `witgate test`.
+                    description: |-
+                      The path of a component, relative to this manifest. It works only in commands that read files, such as `witgate
+                      test`, and not in a cluster.
                     nullable: true
                     type: string
                   module:
                     description: |-
-                      The name of a WasmModule in the same namespace, or for a cluster policy of a ClusterWasmModule. Append
-                      `@sha256:…` to pin one of its revisions.
+                      The name of a WasmModule in the same namespace. For a cluster policy, the name of a ClusterWasmModule. Append
+                      `@sha256:…` to run one fixed revision.
                     nullable: true
                     type: string
                   oci:
                     description: |-
-                      A component in a registry that the cluster's administrator allows, as `HOST/PATH@sha256:…`. A tag before the
-                      digest is ignored, and a tag alone is refused.
+                      A component in a registry, as `HOST/PATH@sha256:…`. The cluster's administrator must allow the registry. The
+                      digest is required, and a tag before it is ignored.
                     nullable: true
                     type: string
                   publicKey:
-                    description: "With `oci`: a cosign public key in PEM, or several. One of them must have signed the digest."
+                    description: "With `oci`: one or more cosign public keys, in PEM. One of the keys must have signed the digest."
                     nullable: true
                     type: string
                   pullSecret:
                     description: |-
-                      With `oci`: a Secret of type kubernetes.io/dockerconfigjson, in the same namespace or for a cluster kind in
-                      witgate's. It is read as `spec.serviceAccountName`, which must be allowed to get it.
+                      With `oci`: the name of a Secret of type kubernetes.io/dockerconfigjson. It is in the same namespace, or in
+                      witgate's namespace for a cluster policy or template. The ServiceAccount in `spec.serviceAccountName` must be
+                      allowed to get it.
                     nullable: true
                     type: string
                   rego:
@@ -347,11 +354,11 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: What the controller has made of the policy.
+            description: The state of the policy.
             nullable: true
             properties:
               active:
-                description: The revision in force. After a broken update it is the last good one.
+                description: The revision in force. After a broken update, this is the last good revision.
                 nullable: true
                 properties:
                   digest:
@@ -362,17 +369,17 @@ spec:
                     format: int64
                     type: integer
                   kinds:
-                    description: The kinds that it judges.
+                    description: The kinds that the policy checks.
                     items:
                       description: Kinds in API groups, in any version. An empty list or `*` means any.
                       properties:
                         apiGroups:
-                          description: The core group is the empty string.
+                          description: API groups, such as apps. The core group is the empty string.
                           items:
                             type: string
                           type: array
                         kinds:
-                          description: Such as Pod.
+                          description: Kinds, such as Pod.
                           items:
                             type: string
                           type: array
@@ -380,14 +387,12 @@ spec:
                     type: array
                   module:
                     description: >-
-                      The component, if the source is a module or in a registry. Its chunks are kept
-                      for as long as it is named here.
+                      The component, if the source is a module or in a registry. witgate keeps its
+                      chunks while it is named here.
                     nullable: true
                     properties:
                       chunks:
-                        description: >-
-                          The names of the chunks that, joined in this order, are the compressed
-                          component.
+                        description: The names of the chunks that hold the compressed component, in order.
                         items:
                           pattern: ^sha256-[0-9a-f]{64}-[1-9][0-9]{0,6}$
                           type: string
@@ -415,18 +420,18 @@ spec:
                     - size
                     type: object
                   mutates:
-                    description: Whether it may patch objects.
+                    description: Whether the policy may patch objects.
                     type: boolean
                   receipt:
                     description: |-
-                      For a component from a registry, a hash of the reference, pull secret and keys under which it was pulled. While
-                      those stay the same, the registry is not asked again.
+                      For a component from a registry: a hash of the reference, pull secret and keys that it was pulled with. While
+                      those stay the same, witgate does not pull it again.
                     nullable: true
                     type: string
                   spec:
                     description: >-
-                      The policy's spec at that revision, as JSON. A large one is compressed, and in
-                      Base64.
+                      The policy's spec at that revision, as JSON. A large spec is compressed and in
+                      base64.
                     type: string
                 required:
                 - digest
@@ -481,9 +486,14 @@ spec:
                   - type
                   type: object
                 type: array
+              hasWarnings:
+                description: >-
+                  Whether the policy is in force with an exception or a warning, which the
+                  message of `Ready` gives.
+                type: boolean
               lastFailure:
                 description: >-
-                  The latest time that the policy failed on a request, as by a trap, a breached
+                  The latest failure of the policy on a request, such as a crash, an exceeded
                   limit or a forbidden lookup.
                 nullable: true
                 properties:

@@ -17,7 +17,9 @@ spec:
   - name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: Whoever may create one may read the recent decisions of its namespace.
+        description: >-
+          A user who may create a DecisionQuery in a namespace may read that namespace's
+          recent decisions.
         properties:
           spec:
             description: |-
@@ -26,11 +28,13 @@ spec:
               Creating the object proves the right to ask. The answer is given to a dry-run update, so it is never stored.
             properties:
               answer:
-                description: Filled in by the controller, as JSON.
+                description: The answer, as JSON. The controller fills it in.
                 nullable: true
                 type: string
               id:
-                description: Asks for this decision alone, with all that is needed to replay it.
+                description: >-
+                  The ID of one decision. The answer then has only that decision, with all that
+                  is needed to replay it.
                 nullable: true
                 type: string
               secret:

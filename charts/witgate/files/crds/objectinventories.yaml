@@ -28,7 +28,7 @@ spec:
     schema:
       openAPIV3Schema:
         description: >-
-          Lists the objects that witgate generated, and so may delete. Only the
+          Lists the generated objects that witgate manages and may delete. Only the
           controller writes it.
         properties:
           spec:
@@ -37,10 +37,12 @@ spec:
               stores far faster than nested fields.
             properties:
               owner:
-                description: What generated the objects, such as ClusterWasmTemplate/quota.
+                description: The template that generated the objects, such as ClusterWasmTemplate/quota.
                 type: string
               page:
-                description: Page 0 holds the owner's last good revision, and the others hold its objects.
+                description: >-
+                  Page 0 holds the template's last good revision. The other pages list its
+                  objects.
                 format: uint32
                 minimum: 0.0
                 type: integer

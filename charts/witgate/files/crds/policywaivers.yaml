@@ -43,24 +43,24 @@ spec:
                 type: string
               namespaces:
                 description: |-
-                  Objects in these namespaces. Of namespaces, workloads and users, every list that is set must match, and at
-                  least one must be set. Names may start or end with `*`.
+                  Exempts objects in these namespaces. Set at least one of `namespaces`, `workloads` and `users`. A request must
+                  match every list that is set. Names may start or end with `*`.
                 items:
                   type: string
                 type: array
               policies:
-                description: The policies that are waived.
+                description: The policies that the waiver exempts from.
                 items:
                   properties:
                     kind:
-                      description: By default, ClusterWasmPolicy.
+                      description: The policy's kind. The default is ClusterWasmPolicy.
                       nullable: true
                       type: string
                     name:
                       description: The policy's name.
                       type: string
                     namespace:
-                      description: For a WasmPolicy.
+                      description: The policy's namespace, if it is a WasmPolicy.
                       nullable: true
                       type: string
                   required:
@@ -70,29 +70,29 @@ spec:
                 minItems: 1
                 type: array
               reason:
-                description: Why it was granted, for whoever reviews it.
+                description: Why the waiver was granted. It is only for people to read.
                 nullable: true
                 type: string
               users:
-                description: Requests by these users.
+                description: Exempts requests by these users.
                 items:
                   type: string
                 type: array
               workloads:
-                description: These objects.
+                description: Exempts these objects.
                 items:
                   properties:
                     kind:
-                      description: Such as DaemonSet. By default, any kind.
+                      description: The object's kind, such as DaemonSet. By default, any kind matches.
                       nullable: true
                       type: string
                     name:
                       description: The object's name or generateName. `agent*` covers a workload and its Pods.
                       type: string
                     namespace:
-                      description: >-
-                        Empty for a cluster-scoped object. It is required, since anyone could take the
-                        name in another namespace.
+                      description: |-
+                        The object's namespace, or the empty string for a cluster-scoped object. It is required, because anyone could
+                        use the same name in another namespace.
                       type: string
                   required:
                   - name
@@ -106,7 +106,7 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: What the controller has made of the waiver.
+            description: The state of the waiver.
             nullable: true
             properties:
               conditions:

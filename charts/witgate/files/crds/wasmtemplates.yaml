@@ -42,13 +42,13 @@ spec:
             properties:
               adopt:
                 description: >-
-                  Takes over objects that already exist. Without it they are reported and left
-                  alone.
+                  Lets the template manage objects that already exist. Without it, witgate
+                  reports them and does not change them.
                 type: boolean
               allowDeletionOf:
                 description: |-
-                  Which of Namespace, PersistentVolume, PersistentVolumeClaim and CustomResourceDefinition may be deleted. By
-                  default they stay.
+                  By default, witgate deletes no Namespace, PersistentVolume, PersistentVolumeClaim or CustomResourceDefinition.
+                  List here the kinds among these that it may delete.
                 items:
                   type: string
                 type: array
@@ -59,13 +59,13 @@ spec:
                 type: boolean
               deleteAdopted:
                 description: >-
-                  Lets an object that was taken over be deleted, like one that witgate created.
-                  By default it is released.
+                  Lets witgate delete an adopted object, like one that it created. By default,
+                  witgate only stops managing it.
                 type: boolean
               deletionPolicy:
-                description: >-
-                  What becomes of an object that is no longer generated, or whose template is
-                  deleted. By default, Delete.
+                description: |-
+                  What happens to an object that is no longer generated, or whose template is deleted. Delete, the default,
+                  deletes it. Orphan keeps it.
                 enum:
                 - Delete
                 - Orphan
@@ -74,8 +74,8 @@ spec:
                 type: string
               forEach:
                 description: |-
-                  The subjects that the template renders for, once each. A WasmTemplate sees only its own Namespace and the objects
-                  in it.
+                  Selects the subjects. The template runs once for each subject. A WasmTemplate can select only its own Namespace and
+                  the objects in it.
                 nullable: true
                 properties:
                   annotationSelector:
@@ -125,11 +125,11 @@ spec:
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   apiVersion:
-                    description: By default, v1.
+                    description: The subjects' API version. The default is v1.
                     nullable: true
                     type: string
                   kind:
-                    description: By default, Namespace.
+                    description: The subjects' kind. The default is Namespace.
                     nullable: true
                     type: string
                   labelSelector:
@@ -195,7 +195,7 @@ spec:
                       type: string
                     path:
                       description: |-
-                        Such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
+                        The path of the field, such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
                         `metadata.labels["example.com/tier"]`.
                       type: string
                   required:
@@ -205,8 +205,8 @@ spec:
                 type: array
               ownership:
                 description: |-
-                  What the template owns. With Objects, the default, it creates, repairs and deletes whole objects. With Fields it
-                  sets and withdraws some fields of objects that exist. With Once it creates an object and leaves it to others.
+                  What the template manages. Objects, the default: it creates, repairs and deletes whole objects. Fields: it sets
+                  and removes some fields of existing objects. Once: it creates an object, and then does not change it.
                 enum:
                 - Objects
                 - Fields
@@ -215,21 +215,24 @@ spec:
                 nullable: true
                 type: string
               parameters:
-                description: >-
-                  Given to the guest with every subject. Jinja reads them as `parameters`, and a
-                  Go template as `.Parameters`.
+                description: |-
+                  Values that the template's code gets with every subject. Jinja reads them as `parameters`, and a Go template as
+                  `.Parameters`.
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               pruneLimit:
                 description: |-
-                  How many objects may be pruned within a minute before the rest wait for an acknowledgement. By default 100, or
-                  10 when that is most of the template's objects and spans several subjects.
+                  How many objects witgate may delete within a minute. Further deletions wait until you acknowledge them, as the
+                  status then explains. The default is 100. It is 10 when the deletions cover most of the template's objects and
+                  several subjects.
                 format: uint32
                 minimum: 0.0
                 nullable: true
                 type: integer
               recreateFor:
-                description: Immutable fields for whose change the object is deleted and created again.
+                description: >-
+                  Immutable fields. When one of them must change, witgate deletes the object and
+                  creates it again.
                 items:
                   description: A field of the generated objects.
                   properties:
@@ -243,7 +246,7 @@ spec:
                       type: string
                     path:
                       description: |-
-                        Such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
+                        The path of the field, such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
                         `metadata.labels["example.com/tier"]`.
                       type: string
                   required:
@@ -253,18 +256,20 @@ spec:
                 type: array
               required:
                 description: |-
-                  A namespace that is created from now on, and that the template selects, takes no Pod until its objects have been
-                  in place once. Only for a cluster template over Namespaces.
+                  Rejects Pods in each new namespace that the template selects, until the template's objects have been in place
+                  there once. Only for a cluster template whose subjects are Namespaces.
                 type: boolean
               serviceAccountName:
                 description: |-
-                  The ServiceAccount that reads subjects and lookups and writes the objects. Whoever changes the template or its
-                  module must be allowed to impersonate it. A cluster template's is in witgate's namespace, and defaults to
-                  witgate-writer.
+                  The ServiceAccount that reads subjects, makes lookups and writes the objects. A user who changes the template or
+                  its module must be allowed to impersonate it. For a cluster template it is in witgate's namespace, and the
+                  default is witgate-writer.
                 nullable: true
                 type: string
               setOnce:
-                description: Fields that are written when the object is created, and then left to others.
+                description: >-
+                  Fields that are written when the object is created, and are not repaired
+                  afterwards.
                 items:
                   description: A field of the generated objects.
                   properties:
@@ -278,7 +283,7 @@ spec:
                       type: string
                     path:
                       description: |-
-                        Such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
+                        The path of the field, such as `spec.replicas`, `spec.containers[name=web].image`, `spec.ports[*].nodePort` or
                         `metadata.labels["example.com/tier"]`.
                       type: string
                   required:
@@ -287,18 +292,20 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: array
               source:
-                description: The template's code. Set exactly one field, apart from those that go with `oci`.
+                description: >-
+                  The template's code. Set exactly one of `module`, `oci`, `jinja`, `goTemplate`
+                  and `file`.
                 properties:
                   file:
-                    description: >-
-                      The path of a component, relative to the manifest. It works only offline, as in
-                      `witgate render`.
+                    description: |-
+                      The path of a component, relative to this manifest. It works only in commands that read files, such as `witgate
+                      render`, and not in a cluster.
                     nullable: true
                     type: string
                   goTemplate:
-                    description: >-
-                      A Go template that prints YAML documents. Dot is the subject, as in `.Name` and
-                      `.Labels`, plus `.Parameters`.
+                    description: |-
+                      A Go template that prints YAML documents. It reads the subject as `.`, such as `.Name` and `.Labels`, and the
+                      parameters as `.Parameters`.
                     nullable: true
                     type: string
                   jinja:
@@ -307,24 +314,25 @@ spec:
                     type: string
                   module:
                     description: >-
-                      The name of a WasmModule in the same namespace, or for a cluster template of a
-                      ClusterWasmModule.
+                      The name of a WasmModule in the same namespace. For a cluster template, the
+                      name of a ClusterWasmModule.
                     nullable: true
                     type: string
                   oci:
                     description: |-
-                      A component in a registry that the cluster's administrator allows, as `HOST/PATH@sha256:…`. A tag before the
-                      digest is ignored, and a tag alone is refused.
+                      A component in a registry, as `HOST/PATH@sha256:…`. The cluster's administrator must allow the registry. The
+                      digest is required, and a tag before it is ignored.
                     nullable: true
                     type: string
                   publicKey:
-                    description: "With `oci`: a cosign public key in PEM, or several. One of them must have signed the digest."
+                    description: "With `oci`: one or more cosign public keys, in PEM. One of the keys must have signed the digest."
                     nullable: true
                     type: string
                   pullSecret:
                     description: |-
-                      With `oci`: a Secret of type kubernetes.io/dockerconfigjson, in the same namespace or for a cluster kind in
-                      witgate's. It is read as `spec.serviceAccountName`, which must be allowed to get it.
+                      With `oci`: the name of a Secret of type kubernetes.io/dockerconfigjson. It is in the same namespace, or in
+                      witgate's namespace for a cluster policy or template. The ServiceAccount in `spec.serviceAccountName` must be
+                      allowed to get it.
                     nullable: true
                     type: string
                 type: object
@@ -334,11 +342,11 @@ spec:
             type: object
             x-kubernetes-preserve-unknown-fields: true
           status:
-            description: What the controller has made of the template.
+            description: The state of the template.
             nullable: true
             properties:
               active:
-                description: The revision in force. After a broken update, that is the last good one.
+                description: The revision in force. After a broken update, this is the last good revision.
                 nullable: true
                 properties:
                   digest:
@@ -350,14 +358,12 @@ spec:
                     type: integer
                   module:
                     description: >-
-                      The component, if the source is a module or in a registry. Its chunks are kept
-                      for as long as it is named here.
+                      The component, if the source is a module or in a registry. witgate keeps its
+                      chunks while it is named here.
                     nullable: true
                     properties:
                       chunks:
-                        description: >-
-                          The names of the chunks that, joined in this order, are the compressed
-                          component.
+                        description: The names of the chunks that hold the compressed component, in order.
                         items:
                           pattern: ^sha256-[0-9a-f]{64}-[1-9][0-9]{0,6}$
                           type: string
@@ -438,8 +444,8 @@ spec:
                 type: array
               hasReadSecrets:
                 description: >-
-                  Whether a WasmTemplate's objects may hold values from a Secret, so that
-                  `witgate diff` hides them.
+                  Whether a WasmTemplate's objects may hold values from a Secret. If so, `witgate
+                  diff` hides their values.
                 type: boolean
               objects:
                 default: 0
@@ -448,9 +454,9 @@ spec:
                 minimum: 0.0
                 type: integer
               problems:
-                description: The first few things that are wrong.
+                description: The first few problems.
                 items:
-                  description: One thing that is wrong.
+                  description: One problem.
                   properties:
                     message:
                       description: The cause and the fix.
@@ -468,14 +474,16 @@ spec:
                 nullable: true
                 properties:
                   existing:
-                    description: The UIDs of those among them that were created in that very second.
+                    description: >-
+                      The UIDs of the existing namespaces that were created in the same second as
+                      `since`.
                     items:
                       type: string
                     type: array
                   forEach:
                     description: |-
-                      The subjects that the template renders for, once each. A WasmTemplate sees only its own Namespace and the objects
-                      in it.
+                      Selects the subjects. The template runs once for each subject. A WasmTemplate can select only its own Namespace and
+                      the objects in it.
                     properties:
                       annotationSelector:
                         description: Selects by the subject's annotations.
@@ -522,11 +530,11 @@ spec:
                             type: object
                         type: object
                       apiVersion:
-                        description: By default, v1.
+                        description: The subjects' API version. The default is v1.
                         nullable: true
                         type: string
                       kind:
-                        description: By default, Namespace.
+                        description: The subjects' kind. The default is Namespace.
                         nullable: true
                         type: string
                       labelSelector:
@@ -575,7 +583,7 @@ spec:
                         type: object
                     type: object
                   since:
-                    description: When the newest of the namespaces that existed was created.
+                    description: The creation time of the newest namespace that already existed.
                     format: date-time
                     type: string
                 required:

@@ -55,7 +55,7 @@ fn a_slip_in_a_policy_is_refused_with_its_place() {
         (sound.replace("parameters: {}", "parameters: {label: no}"), "4:21: spec.parameters.label: expected a string"),
         (
             sound.replace("NeedsLabel", "NeedLabel"),
-            "2:1: no ConstraintTemplate among the files defines NeedLabel; did you",
+            "2:1: kind: no ConstraintTemplate among the files defines NeedLabel; did you",
         ),
         (sound.replace("constraints.gatekeeper", "constraint.gatekeper"), "expected constraints.gatekeeper.sh/v1beta1"),
         (policy("  source: {}"), "5:3: spec.source: set exactly one of"),
