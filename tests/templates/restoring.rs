@@ -102,7 +102,8 @@ async fn fields_in_a_secret_are_left_over_without_the_key_and_withdrawn_once_it_
     system.delete("v1", "Secret", "witgate-inventory-key").await.unwrap();
     site.restart().await;
     admin.delete(WITGATE, CLUSTER_TEMPLATE, &site.name).await.unwrap();
-    site.leftover("shared", "witgate-inventory-key that is gone").await;
+    let is_listed = |item: &Value| item["name"] == "shared" && text(&item["message"]).contains("key that is gone");
+    wait("a leftover", async || admin.leftovers().await.iter().any(is_listed)).await;
     until_field(admin, shared, "/data", ours.clone()).await;
 
     system.apply(key).await.unwrap();
