@@ -187,8 +187,13 @@ impl Formats {
         Some(&*self.formats[(*index)?])
     }
 
-    /// Whether the objects of `group` configure witgate, and so are not objects for policies to check.
-    pub fn is_configuration(&self, group: &str) -> bool {
+    /// Whether the objects of a kind configure witgate, as opposed to being checked by it.
+    pub fn is_configuration(&self, group: &str, kind: &str) -> bool {
+        self.owns_group(group) || matches!(self.role(group, kind), Some(Role::Policy | Role::Support))
+    }
+
+    /// Whether every kind of `group` is witgate's or one format's.
+    fn owns_group(&self, group: &str) -> bool {
         group == GROUP || self.iter().filter_map(Format::domain).any(|domain| group.ends_with(domain))
     }
 

@@ -118,7 +118,7 @@ impl File {
 
 fn may_lose_a_rule(formats: &Formats, object: &Manifest, duplicate: &Cause) -> bool {
     let (group, kind) = (object.group(), object.kind());
-    if !formats.is_configuration(group) && formats.role(group, kind) != Some(Role::Template) {
+    if !formats.is_configuration(group, kind) && formats.role(group, kind) != Some(Role::Template) {
         return false;
     }
     let Cause::DuplicateKey(key) = duplicate else { return true };

@@ -25,7 +25,7 @@ impl Formats {
             }
             let names: Vec<_> = in_group.map(|known| known.name).collect();
             // Other projects may have kinds in the same group.
-            if !self.is_configuration(group) && misspelling_of(kind, &names).is_none() {
+            if !self.owns_group(group) && misspelling_of(kind, &names).is_none() {
                 return Ok(());
             }
             return match same_name {
@@ -43,7 +43,7 @@ impl Formats {
         let near_group = || self.kinds().find(|known| misspelling_of(group, &[known.group]).is_some());
         match same_name.filter(|_| is_built_in || is_unmistakable() || names_a_project()).or_else(near_group) {
             Some(meant) => expected(meant),
-            None if self.is_configuration(group) => {
+            None if self.owns_group(group) => {
                 let groups = self.kinds().map(|known| known.group);
                 Err(InvalidSpec::new("apiVersion", format!("unknown group{}", suggest(group, groups))))
             }

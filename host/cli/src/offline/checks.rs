@@ -28,7 +28,7 @@ pub(crate) fn warn(warning: &Error) {
 
 /// Warns of likely mistakes, and refuses those of witgate's resources that the API server or the guard would refuse.
 pub(super) fn check_resources(objects: &[Manifest], limits: &Limits) -> Result<(), Error> {
-    for manifest in objects.iter().filter(|manifest| FORMATS.is_configuration(manifest.group())) {
+    for manifest in objects.iter().filter(|manifest| FORMATS.is_configuration(manifest.group(), manifest.kind())) {
         for warning in FORMATS.mistakes(&manifest.value.unpacked()).warnings {
             warn(&manifest.site.invalid([warning]));
         }

@@ -40,7 +40,7 @@ impl<'a> Declared<'a> {
     pub(super) fn new(manifests: &'a [Manifest], formats: &Formats, purpose: Purpose) -> anyhow::Result<Self> {
         let has_role = |manifest: &Manifest, role| formats.role(manifest.group(), manifest.kind()) == Some(role);
         let declares = |manifest: &&Manifest| {
-            if formats.is_configuration(manifest.group()) {
+            if formats.is_configuration(manifest.group(), manifest.kind()) {
                 manifest.kind() != "Suite"
             } else {
                 purpose == Purpose::Render && has_role(manifest, Role::Template)

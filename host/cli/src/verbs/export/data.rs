@@ -105,7 +105,7 @@ impl Exporter {
     async fn export_kind(&mut self, need: Need, secret_values: bool) -> anyhow::Result<()> {
         let Need { resource, tenants: mut namespaces, by_cluster, requested, everywhere } = need;
         let ApiResource { group, kind, plural, .. } = resource.api.clone();
-        if FORMATS.is_configuration(&group) {
+        if FORMATS.is_configuration(&group, &kind) {
             self.index.left_out.push(format!("{plural} as data: in files they are policies"));
             return Ok(());
         }

@@ -47,7 +47,10 @@ pub(super) fn named_groups(offline: &Offline) -> BTreeSet<&str> {
 pub(super) fn check(offline: &Offline, as_cluster: bool) -> anyhow::Result<()> {
     let given = offline.given();
     let named = named_groups(offline);
-    if given.iter().all(|object| FORMATS.is_configuration(object.group()) && !named.contains(object.group())) {
+    if given
+        .iter()
+        .all(|object| FORMATS.is_configuration(object.group(), object.kind()) && !named.contains(object.group()))
+    {
         let cause = "found nothing to judge beside the policies; name files with -f, or pipe them in";
         // As with gator, policies alone may be given to have them checked.
         ensure!(!as_cluster, cause);
@@ -80,7 +83,7 @@ pub(super) fn check(offline: &Offline, as_cluster: bool) -> anyhow::Result<()> {
 
 /// Warns if a tenant's policy matches no object, while some objects have no namespace.
 pub(super) fn warn_of_unmatched_tenants(offline: &Offline, home: &str) {
-    let objects = offline.objects.iter().filter(|object| !FORMATS.is_configuration(object.group()));
+    let objects = offline.objects.iter().filter(|object| !FORMATS.is_configuration(object.group(), object.kind()));
     let namespaces: HashSet<_> = objects.map(namespace_of).collect();
     if !namespaces.contains(&None) {
         return;
