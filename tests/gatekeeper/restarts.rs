@@ -142,3 +142,30 @@ async fn a_constraint_that_has_never_loaded_fails_whatever_part_of_it_is_unreada
     }
     assert_eq!(denial(cluster.admin(), json!({})).await, "");
 }
+
+#[tokio::test]
+async fn a_constraint_that_its_changed_template_does_not_fit_keeps_the_earlier_template_across_a_restart() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    let tenant = cluster.tenant("retyped").await;
+    let saying = |word: &str| {
+        let rules = format!(r#"violation[{{"msg": "{word}"}}] {{ input.review.object.metadata.labels }}"#);
+        template("Retyped", &rules)
+    };
+    enforce(&cluster, &saying("earlier")).await;
+    let worded = with(constraint("Retyped", "worded", &[tenant.namespace()]), "spec.parameters", json!({"word": "a"}));
+    let worded = enforce(&cluster, &worded).await;
+    let word_type = "spec.crd.spec.validation.openAPIV3Schema.properties.word.type";
+    apply(&cluster, &with(saying("later"), word_type, json!("integer"))).await.unwrap();
+    cluster.not_ready(&worded, "stays in force").await;
+
+    cluster.controller().kill();
+    cluster.controller().start().await;
+    await_denial(&tenant, bad(), "earlier").await;
+    submit(&tenant, json!({})).await.expect("the earlier code admits an object without labels");
+
+    enforce(&cluster, &saying("repaired")).await;
+    await_denial(&tenant, bad(), "repaired").await;
+    cluster.ready(&worded).await;
+    let repaired = cluster.admin().refresh(&worded).await.unwrap();
+    assert!(repaired["status"]["byPod"][0]["lastGoodTemplate"].is_null(), "{repaired}");
+}

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rustls::client::ResolvesClientCert;
-use serde_json::Value;
+use serde_json::{Value, json};
 use witgate_api::model::{Enforcement, ObjectType, Point, Policy, Settings, Source};
 use witgate_controller::revision::LoadFailure;
 use witgate_evaluate::{Code, Evaluator, Gap, LoadError, LoadedPolicy, SyncedData};
@@ -29,6 +29,8 @@ pub(crate) struct Template {
     pub(crate) code: Arc<LoadedPolicy>,
     /// One type of each list should be synced.
     needs: Vec<Vec<ObjectType>>,
+    /// All that is needed to load it again, as JSON.
+    pub(crate) source: String,
 }
 
 #[derive(Clone, Copy)]
@@ -74,7 +76,11 @@ impl<'a> Loader<'a> {
 
     pub(crate) async fn template(&self, object: &Value) -> Result<Template, LoadFailure> {
         let model = ConstraintTemplate::read(object, self.options.engines())?;
+        let source = json!({
+            "apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": {"name": model.name}, "spec": object["spec"],
+        });
         Ok(Template {
+            source: source.to_string(),
             code: self.load_policy(model.code_only()).await?,
             model,
             needs: translate::required_sync(object),

@@ -36,6 +36,8 @@ pub(super) struct LoadedRevision {
     object: LoadedObject,
     /// For a template, the CRD of its Constraints.
     crd: Option<Arc<Value>>,
+    /// For a Constraint, the revision of its template that it runs.
+    template: Option<Arc<Template>>,
 }
 
 /// The last good revision in a stored object's status, where it outlives a restart.
@@ -72,15 +74,19 @@ impl TrackedObject {
         let is_same = Arc::ptr_eq(&self.object, &object)
             || parts.iter().all(|part| self.object.pointer(part) == object.pointer(part));
         let is_same = is_same && self.loaded_with.as_ref().map(Arc::as_ptr) == template.as_ref().map(Arc::as_ptr);
+        let is_status_new =
+            !Arc::ptr_eq(&self.object, &object) && self.object["status"]["byPod"] != object["status"]["byPod"];
         self.object = object;
         self.loaded_with = template;
-        if is_same && !self.may_recover() {
+        // A replica that started first may have nothing in force, and learns of the earlier template from the status.
+        let may_fall_back = self.loaded().is_none() && self.earlier_template().is_some() && is_status_new;
+        if is_same && !self.may_recover() && !may_fall_back {
             return;
         }
         let generation = self.object["metadata"]["generation"].as_i64().unwrap_or_default();
         let wanted = Revision::new(generation, self.object["spec"].to_string());
         let began = Instant::now();
-        let loaded = self.load(&wanted, loader).await;
+        let loaded = self.load(&wanted, self.loaded_with.as_ref(), loader).await;
         metrics.count_load(self.group, loaded.is_ok(), began.elapsed());
         if let Err(failure) = &loaded {
             tracing::warn!(object = %id_of(&self.object), cause = failure.message, "cannot load one of Gatekeeper's objects");
@@ -96,28 +102,54 @@ impl TrackedObject {
         self.revisions.update(Ok(wanted.clone()), self.last_good());
         self.revisions.finish(wanted, loaded);
         if let Some(last_good) = self.revisions.next().cloned() {
-            let loaded = self.load(&last_good, loader).await;
+            let loaded = self.load(&last_good, self.loaded_with.as_ref(), loader).await;
             self.revisions.finish(last_good, loaded);
+        }
+        if self.loaded().is_none() {
+            self.load_with_earlier_template(loader).await;
         }
         let failure = self.revisions.failure().filter(|_| self.group == Group::Constraints && self.loaded().is_none());
         self.placeholder =
             failure.map(|failure| loader.placeholder(&self.object, self.loaded_with.as_deref(), failure));
     }
 
-    async fn load(&self, source: &Revision<String>, loader: Loader<'_>) -> Result<LoadedRevision, LoadFailure> {
+    /// Puts back in force what a Constraint ran before its template changed to one that the Constraint does not fit.
+    async fn load_with_earlier_template(&mut self, loader: Loader<'_>) -> Option<()> {
+        let last_good = self.last_good()?;
+        let template = Arc::new(loader.template(&self.earlier_template()?.parse().ok()?).await.ok()?);
+        let loaded = self.load(&last_good, Some(&template), loader).await.ok()?;
+        self.revisions.finish(last_good, Ok(loaded));
+        Some(())
+    }
+
+    /// The template that a Constraint's last good revision runs, unless that is the current one. The status holds it.
+    pub(super) fn earlier_template(&self) -> Option<&str> {
+        let Some(loaded) = self.revisions.loaded() else {
+            return status_of_witgate(&self.object)?["lastGoodTemplate"].as_str();
+        };
+        let source = loaded.template.as_ref()?.source.as_str();
+        self.loaded_with.as_ref().is_none_or(|current| current.source != source).then_some(source)
+    }
+
+    async fn load(
+        &self,
+        source: &Revision<String>,
+        template: Option<&Arc<Template>>,
+        loader: Loader<'_>,
+    ) -> Result<LoadedRevision, LoadFailure> {
         let mut object = Value::clone(&self.object);
         object["spec"] = serde_json::from_str(&source.spec).unwrap_or_else(|_| source.spec.as_str().into());
-        if let Some(template) = &self.loaded_with {
+        if let Some(template) = template {
             template.model.prune(&mut object);
         }
-        let loaded = loader.load(self.group, &object, self.loaded_with.as_deref()).await?;
+        let loaded = loader.load(self.group, &object, template.map(Arc::as_ref)).await?;
         let crd = match &loaded {
             LoadedObject::Template(template) => {
                 Some(definitions::of_template(&template.model, &object, source.generation))
             }
             _ => None,
         };
-        Ok(LoadedRevision { object: loaded, crd: crd.map(Arc::new) })
+        Ok(LoadedRevision { object: loaded, crd: crd.map(Arc::new), template: template.cloned() })
     }
 
     pub(super) fn last_good(&self) -> Option<Revision<String>> {

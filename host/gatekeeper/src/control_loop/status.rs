@@ -246,5 +246,8 @@ fn by_pod(tracked: &TrackedObject, readiness: &Readiness) -> Value {
     if let Some(revision) = tracked.last_good() {
         pod["lastGood"] = json!(revision);
     }
+    if let Some(template) = tracked.earlier_template() {
+        pod["lastGoodTemplate"] = json!(template);
+    }
     pod
 }
