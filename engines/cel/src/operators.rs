@@ -1,7 +1,7 @@
 //! Equality and arithmetic, where Kubernetes adds to what the `cel` crate's values do.
 
 use cel::common::{
-    types::{CelBool, CelDuration, CelList, CelOptional, Kind},
+    types::{CelBool, CelDuration, CelList, CelOptional, CelTimestamp, Kind},
     value::Val,
 };
 
@@ -56,8 +56,15 @@ pub(crate) fn compute<'v>(
     let result = result.ok_or(NO_OVERLOAD)??;
     // Go's durations are 64 bits of nanoseconds, and it subtracts one from a timestamp by adding its negative.
     let nanoseconds = |value: &dyn Val| value.downcast_ref::<CelDuration>()?.num_nanoseconds();
+    // Between two timestamps, Go turns the whole seconds into nanoseconds before it adds the fractions.
+    let seconds = |value: &dyn Val| Some(value.downcast_ref::<CelTimestamp>()?.inner().timestamp());
+    let seconds_overflow = || {
+        seconds(left)
+            .zip(seconds(right))
+            .is_some_and(|(left, right)| (left - right).checked_mul(1_000_000_000).is_none())
+    };
     match (result.get_type().kind(), operator) {
-        (Kind::Duration, _) if nanoseconds(&*result).is_none() => Err(OVERFLOW),
+        (Kind::Duration, _) if nanoseconds(&*result).is_none() || seconds_overflow() => Err(OVERFLOW),
         (Kind::Timestamp, Arithmetic::Subtract) if nanoseconds(right) == Some(i64::MIN) => Err(OVERFLOW),
         _ => Ok(result.into_owned()),
     }
