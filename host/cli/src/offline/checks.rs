@@ -47,7 +47,7 @@ pub(crate) fn check_as_applied(objects: &[Manifest], settings: &ClusterSettings,
     let mut usage = NamespaceUsage::default();
     for (index, manifest) in objects.iter().enumerate().filter(|(_, manifest)| manifest.group() == GROUP) {
         let object = manifest.value.unpacked();
-        if object["spec"]["source"]["file"].is_string() {
+        if index >= settings.exported() && object["spec"]["source"]["file"].is_string() {
             let advice = "a cluster refuses this source; upload the file with witgate push, and name it as module";
             warn(&manifest.site.error("spec.source.file", advice));
         }

@@ -74,7 +74,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     drop(progress);
     if let Some(problem) = differ.blind_spot() {
-        terminal::warn(format_args!("deletions are not shown: {problem}"));
+        terminal::warn(format_args!("deletions and withdrawn fields are not shown: {problem}"));
     }
     print(|out| match args.output {
         Some(Output::Json) => write_json(out, &differences),

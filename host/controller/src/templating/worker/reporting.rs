@@ -93,7 +93,17 @@ impl Worker {
     async fn write_status(&mut self, unstored: Option<&Problem>, again: &mut bool) -> kube::Result<()> {
         let enforcement = self.enforcement();
         let unenforced = enforcement.clone().and_then(Result::err);
-        let of_template = self.reload_problem.iter().chain(&self.reporting.held).chain(unstored).chain(&unenforced);
+        // It stops the last good revision too, which the current spec's problem does not tell.
+        let of_last_good = self.revisions.last_good().and_then(|revision| self.revisions.failure_of(revision));
+        let lost_account =
+            of_last_good.filter(|problem| self.lacks_account && self.reload_problem.as_ref() != Some(*problem));
+        let of_template = self
+            .reload_problem
+            .iter()
+            .chain(lost_account)
+            .chain(&self.reporting.held)
+            .chain(unstored)
+            .chain(&unenforced);
         let is_unavailable =
             of_template.clone().chain(self.queue.problems()).any(|problem| problem.reason == Reason::Unavailable);
         let since = self.reporting.unavailable_since.or(Some(Instant::now())).filter(|_| is_unavailable);
