@@ -1,8 +1,6 @@
 //! namespace-configuration-operator's kinds, translated into templates.
 
-mod crd;
-mod paths;
-mod spelling;
+mod schema;
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -11,7 +9,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::{
     format,
-    model::{Companion, FieldNames, FieldRule, Id, Language, Program, Source, SourceFile, Template, Treatment, Upkeep},
+    model::{
+        Companion, FieldNames, FieldPath, FieldRule, Id, Language, Program, Segment, Source, SourceFile, Template,
+        Treatment, Upkeep,
+    },
     resources::{ForEach, InvalidSpec},
     schema::conform_resource,
 };
@@ -20,6 +21,7 @@ pub(crate) type Faults = Vec<InvalidSpec>;
 
 pub const GROUP: &str = "redhatcop.redhat.io";
 pub(crate) const VERSION: &str = "v1alpha1";
+pub(crate) const API_VERSION: &str = "redhatcop.redhat.io/v1alpha1";
 /// The ServiceAccount in witgate's namespace that reads and writes for these kinds.
 const ACCOUNT: &str = "witgate-nco";
 /// The operator's finalizers. Nothing else would ever remove them.
@@ -102,15 +104,10 @@ impl Kind {
         KINDS.iter().find(|kind| kind.row.name == name)
     }
 
-    /// Other operators' kinds share the group.
-    pub(crate) fn of(group: &str, name: &str) -> Option<&'static Self> {
-        Self::named(name).filter(|_| group == GROUP)
-    }
-
     /// Reads a whole object from a file, as strictly as `kubectl apply` would.
     pub fn read(&self, object: &Value, settings: &Settings) -> Result<Template, Faults> {
-        if object["apiVersion"] != self.row.resource().api_version {
-            return Err(vec![InvalidSpec::new("apiVersion", format!("expected {GROUP}/{VERSION}"))]);
+        if object["apiVersion"] != API_VERSION {
+            return Err(vec![InvalidSpec::new("apiVersion", format!("expected {API_VERSION}"))]);
         }
         let mut object = object.clone();
         conform_resource(&self.schema(), &mut object)?;
@@ -167,7 +164,7 @@ impl Kind {
             warnings.push(InvalidSpec::new("spec", problem));
         }
         for (index, part) in spec.templates.iter().enumerate() {
-            for path in part.excluded_paths.iter().filter(|path| paths::parse(path).is_empty()) {
+            for path in part.excluded_paths.iter().filter(|path| parse_path(path).is_empty()) {
                 let problem = format!("{path:?} excludes nothing; write a path such as .spec.containers[0].image");
                 warnings.push(InvalidSpec::new(format!("spec.templates[{index}].excludedPaths"), problem));
             }
@@ -214,10 +211,43 @@ impl Spec {
         excluded.dedup();
         let rules = |(file, text): (Option<usize>, &str)| {
             let rule = move |path| FieldRule { kind: None, name: None, file, path, treatment: Treatment::SetOnce };
-            paths::parse(text).into_iter().map(rule)
+            parse_path(text).into_iter().map(rule)
         };
         excluded.into_iter().flat_map(rules).collect()
     }
+}
+
+/// Reads an entry of `excludedPaths`: a JSON Pointer written with dots, here with brackets too.
+///
+/// Gives the paths that `text` may mean. A bare number is an index in a list and a key in a map, so it gives both.
+/// Text that is no path gives none, since the operator ignores it.
+fn parse_path(text: &str) -> Vec<FieldPath> {
+    let mut paths: Vec<_> = [true, false].into_iter().filter_map(|indexes| read_path(text, indexes)).collect();
+    paths.dedup();
+    paths
+}
+
+fn read_path(text: &str, numbers_index: bool) -> Option<FieldPath> {
+    let (mut rest, mut segments) = (text.strip_prefix('$').unwrap_or(text), Vec::new());
+    while !rest.is_empty() {
+        let segment;
+        (segment, rest) = match rest.strip_prefix(['.', '/']) {
+            Some(after) => {
+                let (key, after) = after.split_at(after.find(['.', '/', '[']).unwrap_or(after.len()));
+                match key.parse() {
+                    _ if key.is_empty() || key == "*" => return None,
+                    Ok(index) if numbers_index => (Segment::Index(index), after),
+                    _ => (Segment::Key(key.replace("~1", "/").replace("~0", "~")), after),
+                }
+            }
+            None => match rest.strip_prefix("['") {
+                Some(after) => after.split_once("']").map(|(key, after)| (Segment::Key(key.to_owned()), after))?,
+                None => Segment::bracketed(rest.strip_prefix('[')?)?,
+            },
+        };
+        segments.push(segment);
+    }
+    (!segments.is_empty()).then_some(FieldPath(segments))
 }
 
 #[cfg(test)]
@@ -261,5 +291,25 @@ mod tests {
         let fields: Vec<_> = KINDS[0].warnings(&spec).into_iter().map(|warning| warning.field).collect();
         assert_eq!(fields, ["spec", "spec.templates[0].excludedPaths"]);
         assert_eq!(KINDS[2].warnings(&json!({"providerName": "ldap"})), []);
+    }
+
+    #[test]
+    fn dots_brackets_and_escapes_have_their_evident_meaning() {
+        let shown = |text| parse_path(text).iter().map(ToString::to_string).collect::<Vec<_>>().join(" ");
+        for (text, expected) in [
+            ("$.spec.rbac.policy", "spec.rbac.policy"),
+            (".a.0.b", "a[0].b a.0.b"),
+            (".a[12].b", "a[12].b"),
+            (".a[0]", "a[0]"),
+            (".a[*].b[name=c]", "a[*].b[name=c]"),
+            (".data.a~1b~0", r#"data["a/b~"]"#),
+            (".data['ca.crt']", r#"data["ca.crt"]"#),
+            ("/spec/size", "spec.size"),
+        ] {
+            assert_eq!(shown(text), expected, "{text}");
+        }
+        for text in ["", "$", ".", "spec.size", ".a..b", ".a.*.b", ".a[", ".a[?(@.b)]", ".a['b"] {
+            assert_eq!(shown(text), "", "{text}");
+        }
     }
 }

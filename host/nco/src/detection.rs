@@ -1,7 +1,8 @@
-//! Whether the operator itself is installed, and the mode that follows.
+//! Finds out whether the operator itself is installed, and serves its kinds in the mode that follows.
 
 use std::sync::Arc;
 
+use futures::future::BoxFuture;
 use k8s_openapi::api::rbac::v1::ClusterRoleBinding;
 use kube::{
     Client,
@@ -9,22 +10,28 @@ use kube::{
 };
 use serde_json::Value;
 use tokio::sync::Notify;
-use witgate_cluster::{Account, Target, Watch};
+use witgate_cluster::{Target, Watch, tasks::while_leading};
 use witgate_controller::{
-    format::Mode,
+    Services,
+    format::{FormatController, Mode},
     installation::{self, ReadError},
 };
 use witgate_reconcile::definitions;
 use witgate_semantics::kubernetes::text;
+use witgate_webhook::Route;
 
-use crate::{OPERATOR, config::KINDS};
+use crate::{
+    OPERATOR,
+    config::{KINDS, Kind},
+    guard,
+};
 
 pub(crate) struct OperatorInstallation {
     /// The object that shows that the operator is or was installed. It outlasts the operator's Pods, so stopping those for a
     /// while hands nothing over.
     found: Option<String>,
     /// Whether the API server serves all of the kinds.
-    pub(crate) is_served: bool,
+    is_served: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -74,31 +81,78 @@ impl OperatorInstallation {
     }
 }
 
-/// Watches the objects that an [`OperatorInstallation`] is made from.
-pub(crate) struct InstallationWatch {
-    definitions: [Watch<Definition>; 3],
-    bindings: Watch<()>,
+pub(crate) struct Controller {
+    pub(crate) services: Services,
+    pub(crate) chosen: Option<Mode>,
 }
 
-impl InstallationWatch {
-    pub(crate) fn watch(account: &Account, wake: &Arc<Notify>) -> Self {
-        let definitions = KINDS.each_ref().map(|kind| {
+impl FormatController for Controller {
+    fn run(self: Arc<Self>) -> BoxFuture<'static, ()> {
+        Box::pin(async move {
+            while self.chosen != Some(Mode::Off) {
+                while_leading(&self.services.leader, self.lead()).await;
+                self.set_served(false);
+                guard::set_mode(&self.services, None);
+            }
+            std::future::pending().await
+        })
+    }
+
+    fn routes(self: Arc<Self>) -> Vec<Arc<dyn Route>> {
+        guard::routes(&self.services)
+    }
+}
+
+impl Controller {
+    async fn lead(&self) {
+        let services = &self.services;
+        let account = services.cluster.account();
+        let wake = Arc::new(Notify::new());
+        let crds = KINDS.each_ref().map(|kind| {
             let target = Target::new(&definitions::resource(), None);
             let project = |json: &str| Definition::of(&json.parse().unwrap_or_default());
             let wake = wake.clone();
             Watch::spawn_for_one(account, target, &kind.row.crd_name(), project, move |_| wake.notify_one())
         });
         let target = Target { metadata_only: true, ..Target::new(&bindings(), None) };
-        let wake = wake.clone();
-        Self { definitions, bindings: Watch::spawn(account, target, |_| (), move |_| wake.notify_one()) }
+        let notify = wake.clone();
+        let bindings = Watch::spawn(account, target, |_| (), move |_| notify.notify_one());
+        let mut current = None;
+        let mut keepers = Vec::new();
+        loop {
+            wake.notified().await;
+            // While a watch fails, the last decision stands.
+            if crds.iter().map(Watch::state).chain([bindings.state()]).any(|state| state != Some(Ok(()))) {
+                continue;
+            }
+            let found: Vec<_> = crds.iter().flat_map(Watch::values).collect();
+            let installation = OperatorInstallation::new(&found, bindings.keys().into_iter().map(|key| key.name));
+            let (mode, warning) = installation.mode(self.chosen);
+            if current.replace(mode) != Some(mode) {
+                keepers.clear();
+                guard::set_mode(services, Some(mode));
+                if mode == Mode::Own {
+                    for kind in &KINDS {
+                        keepers.push(definitions::offer(account, kind.row.crd_name(), kind.definition()));
+                    }
+                }
+                match warning {
+                    Some(note) => services.events.warn_of_installation(&services.namespace, "NcoFound", note),
+                    None => tracing::info!(mode = mode.name(), "serving {OPERATOR}'s kinds"),
+                }
+            }
+            self.set_served(mode == Mode::Own && installation.is_served);
+        }
     }
 
-    /// None while any of the watches has no current list.
-    pub(crate) fn read(&self) -> Option<OperatorInstallation> {
-        let mut states = self.definitions.iter().map(Watch::state).chain([self.bindings.state()]);
-        states.all(|state| state == Some(Ok(()))).then(|| {
-            let definitions: Vec<_> = self.definitions.iter().flat_map(Watch::values).collect();
-            OperatorInstallation::new(&definitions, self.bindings.keys().into_iter().map(|key| key.name))
-        })
+    fn set_served(&self, is_served: bool) {
+        self.services.served_template_kinds.send_if_modified(|served| {
+            let before = served.len();
+            served.retain(|name| Kind::named(name).is_none());
+            if is_served {
+                served.extend(KINDS.iter().map(|kind| kind.row.name));
+            }
+            served.len() != before
+        });
     }
 }

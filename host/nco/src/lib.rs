@@ -11,19 +11,20 @@ pub mod config;
 mod detection;
 mod guard;
 mod migrate;
-mod options;
 mod template_kind;
 
 use std::sync::Arc;
 
-use config::{KINDS, Kind};
-use detection::InstallationWatch;
-use futures::future::{BoxFuture, LocalBoxFuture};
-pub use options::Nco;
+use clap::{
+    ValueEnum,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use futures::future::LocalBoxFuture;
 use serde_json::Value;
-use tokio::sync::Notify;
-use witgate_api::format::{self, Format, Meaning, Mistakes, Translation};
-use witgate_cluster::tasks::while_leading;
+use witgate_api::{
+    format::{self, Format, Meaning, Mistakes, Translation},
+    model::PROTECTED_KINDS,
+};
 use witgate_controller::{
     Services,
     format::{ClusterFormat, FormatController, Mode},
@@ -31,11 +32,39 @@ use witgate_controller::{
     migration::Report,
     templating::TemplateKind,
 };
-use witgate_reconcile::definitions;
 use witgate_semantics::{Packed, kubernetes::type_of};
-use witgate_webhook::Route;
+
+use self::{
+    config::{KINDS, Kind, Settings},
+    detection::Controller,
+};
 
 const OPERATOR: &str = "namespace-configuration-operator";
+/// Two controllers must never both delete, so there is no step between observing and owning.
+const MODES: [Mode; 3] = [Mode::Off, Mode::Observe, Mode::Own];
+
+// The flags of `witgate controller` that concern the operator's kinds.
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+#[group(id = "nco")]
+pub struct Nco {
+    /// What to do with namespace-configuration-operator's kinds [default: own, or observe where it is installed]
+    #[arg(id = "nco-mode", long, value_name = "MODE")]
+    #[arg(value_parser = PossibleValuesParser::new(MODES.map(Mode::name)).try_map(|name| Mode::from_str(&name, false)))]
+    pub mode: Option<Mode>,
+    /// Lets a NamespaceConfig select the namespaces default, kube-* and openshift-*
+    #[arg(id = "nco-allow-system-namespaces", long)]
+    pub system_namespaces: bool,
+    /// A protected kind that witgate may delete when a config no longer generates the object; may be repeated
+    #[arg(id = "nco-allow-deletion-of", long, value_name = "KIND", value_parser = PROTECTED_KINDS.map(|(_, kind)| kind))]
+    pub deletable: Vec<String>,
+}
+
+impl Nco {
+    pub(crate) fn config_settings(&self) -> Settings {
+        Settings { system_namespaces: self.system_namespaces, deletable: self.deletable.clone() }
+    }
+}
 
 impl Format for Nco {
     fn name(&self) -> &'static str {
@@ -57,7 +86,8 @@ impl Format for Nco {
     fn translate(&self, objects: &[&Packed]) -> Vec<Translation> {
         let translate = |(index, object): (usize, &&Packed)| {
             let (group, name) = type_of(object.head());
-            let kind = Kind::of(group, name)?;
+            // Other operators' kinds share the group.
+            let kind = Kind::named(name).filter(|_| group == config::GROUP)?;
             let template = kind.read(object, &self.config_settings());
             let result = template.map(|template| Meaning::Template(template, kind.warnings(&object["spec"])));
             Some(Translation { object: index, result: result.map_err(Into::into) })
@@ -78,69 +108,5 @@ impl ClusterFormat for Nco {
 
     fn check_migration<'a>(&'a self, installation: &'a Installation) -> LocalBoxFuture<'a, Result<Report, ReadError>> {
         Box::pin(migrate::check(self, installation))
-    }
-}
-
-struct Controller {
-    services: Services,
-    chosen: Option<Mode>,
-}
-
-impl FormatController for Controller {
-    fn run(self: Arc<Self>) -> BoxFuture<'static, ()> {
-        Box::pin(async move {
-            while self.chosen != Some(Mode::Off) {
-                while_leading(&self.services.leader, self.lead()).await;
-                self.set_served(false);
-                guard::set_mode(&self.services, None);
-            }
-            std::future::pending().await
-        })
-    }
-
-    fn routes(self: Arc<Self>) -> Vec<Arc<dyn Route>> {
-        guard::routes(&self.services)
-    }
-}
-
-impl Controller {
-    async fn lead(&self) {
-        let services = &self.services;
-        let account = services.cluster.account();
-        let wake = Arc::new(Notify::new());
-        let watch = InstallationWatch::watch(account, &wake);
-        let mut current = None;
-        let mut keepers = Vec::new();
-        loop {
-            wake.notified().await;
-            // While a watch fails, the last decision stands.
-            let Some(installation) = watch.read() else { continue };
-            let (mode, warning) = installation.mode(self.chosen);
-            if current.replace(mode) != Some(mode) {
-                keepers.clear();
-                guard::set_mode(services, Some(mode));
-                if mode == Mode::Own {
-                    for kind in &KINDS {
-                        keepers.push(definitions::offer(account, kind.row.crd_name(), kind.definition()));
-                    }
-                }
-                match warning {
-                    Some(note) => services.events.warn_of_installation(&services.namespace, "NcoFound", note),
-                    None => tracing::info!(mode = mode.name(), "serving {OPERATOR}'s kinds"),
-                }
-            }
-            self.set_served(mode == Mode::Own && installation.is_served);
-        }
-    }
-
-    fn set_served(&self, is_served: bool) {
-        self.services.served_template_kinds.send_if_modified(|served| {
-            let before = served.len();
-            served.retain(|name| Kind::named(name).is_none());
-            if is_served {
-                served.extend(KINDS.iter().map(|kind| kind.row.name));
-            }
-            served.len() != before
-        });
     }
 }

@@ -45,7 +45,7 @@ pub(crate) async fn check(options: &Nco, installation: &Installation) -> Result<
 
     let mut is_running = false;
     for deployment in installation::list(&client, &ApiResource::erase::<Deployment>(&()), &all).await? {
-        if is_operator(&deployment) {
+        if installation::containers(&deployment).any(|container| text(&container["image"]).contains(OPERATOR)) {
             check.operator(&deployment, mode);
             is_running |= deployment["spec"]["replicas"] != 0 || deployment["status"]["replicas"].as_u64() > Some(0);
         }
@@ -73,10 +73,6 @@ pub(crate) async fn check(options: &Nco, installation: &Installation) -> Result<
         format!("Configs: {configs}. Their objects are compared once witgate observes.")
     });
     Ok(report.finish(next_step(mode, is_running)))
-}
-
-fn is_operator(deployment: &Value) -> bool {
-    installation::containers(deployment).any(|container| text(&container["image"]).contains(OPERATOR))
 }
 
 fn next_step(mode: Option<Mode>, is_running: bool) -> &'static str {

@@ -1,13 +1,10 @@
 //! The operator's kinds as the template controller sees them: their types, conditions and finalizers.
 
-use std::{borrow::Cow, collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use futures::stream::BoxStream;
 use k8s_openapi::{ClusterResourceScope, apimachinery::pkg::apis::meta::v1::Condition};
-use kube::{
-    Resource,
-    api::{DynamicObject, ObjectMeta},
-};
+use kube::api::{DynamicObject, ObjectMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::{
@@ -24,7 +21,7 @@ use witgate_reconcile::{Problem, condition};
 
 use crate::{
     Nco,
-    config::{FINALIZERS, GROUP, KINDS, Kind, VERSION},
+    config::{API_VERSION, FINALIZERS, GROUP, KINDS, Kind, VERSION},
 };
 
 const MOST_LOCKED_RESOURCES: usize = 100;
@@ -39,31 +36,23 @@ struct Config<const KIND: usize> {
     status: Value,
 }
 
-impl<const KIND: usize> Resource for Config<KIND> {
-    type DynamicType = ();
+impl<const KIND: usize> k8s_openapi::Resource for Config<KIND> {
+    const API_VERSION: &'static str = API_VERSION;
+    const GROUP: &'static str = GROUP;
+    const KIND: &'static str = KINDS[KIND].row.name;
+    const VERSION: &'static str = VERSION;
+    const URL_PATH_SEGMENT: &'static str = KINDS[KIND].row.plural;
     type Scope = ClusterResourceScope;
+}
 
-    fn kind((): &()) -> Cow<'_, str> {
-        KINDS[KIND].row.name.into()
-    }
+impl<const KIND: usize> k8s_openapi::Metadata for Config<KIND> {
+    type Ty = ObjectMeta;
 
-    fn group((): &()) -> Cow<'_, str> {
-        GROUP.into()
-    }
-
-    fn version((): &()) -> Cow<'_, str> {
-        VERSION.into()
-    }
-
-    fn plural((): &()) -> Cow<'_, str> {
-        KINDS[KIND].row.plural.into()
-    }
-
-    fn meta(&self) -> &ObjectMeta {
+    fn metadata(&self) -> &ObjectMeta {
         &self.metadata
     }
 
-    fn meta_mut(&mut self) -> &mut ObjectMeta {
+    fn metadata_mut(&mut self) -> &mut ObjectMeta {
         &mut self.metadata
     }
 }
@@ -127,8 +116,8 @@ fn operators_status(
         let generation = ready.observed_generation;
         if !problems.is_empty() {
             let mut messages = vec![ready.message.as_str()];
-            messages
-                .extend(problems.iter().map(|problem| &*problem.message).filter(|text| !ready.message.contains(text)));
+            let listed = problems.iter().map(|problem| &*problem.message);
+            messages.extend(listed.filter(|text| !ready.message.contains(text)));
             conditions.push(reconcile_error(generation, &messages.join("\n")));
         } else if ready.status == "True" {
             // The operator's own spelling.
@@ -136,7 +125,12 @@ fn operators_status(
         }
     }
     let mut status = json!({"conditions": conditions});
-    for (object, problem) in worst_by_object(all_problems).into_iter().take(MOST_LOCKED_RESOURCES) {
+    // The most fundamental problem of each object.
+    let mut worst: Vec<_> =
+        all_problems.iter().filter_map(|problem| Some((problem.object.as_deref()?, problem))).collect();
+    worst.sort();
+    worst.dedup_by_key(|(object, _)| *object);
+    for (object, problem) in worst.into_iter().take(MOST_LOCKED_RESOURCES) {
         status["lockedResourceStatuses"][object] =
             json!([reconcile_error(stored.metadata.generation, &shortened(problem))]);
     }
@@ -145,18 +139,6 @@ fn operators_status(
 
 fn reconcile_error(generation: Option<i64>, message: &str) -> Condition {
     condition("ReconcileError", generation, true, "LastReconcileCycleFailed", message)
-}
-
-/// The most fundamental problem of each object.
-fn worst_by_object<'a>(problems: &[&'a Problem]) -> BTreeMap<&'a str, &'a Problem> {
-    let mut worst = BTreeMap::new();
-    for &problem in problems {
-        if let Some(object) = problem.object.as_deref() {
-            let known = worst.entry(object).or_insert(problem);
-            *known = problem.min(*known);
-        }
-    }
-    worst
 }
 
 #[cfg(test)]

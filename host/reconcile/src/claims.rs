@@ -132,7 +132,7 @@ pub(crate) enum Recipient {
 
 pub struct Claims {
     claims: Mutex<BTreeMap<ObjectKey, Claim>>,
-    pub(crate) fields: FieldClaims,
+    pub fields: FieldClaims,
     wake: Box<dyn Fn(&Holder) + Send + Sync>,
 }
 

@@ -17,7 +17,9 @@ use tokio::time::Instant;
 use witgate_cluster::{Account, Moment, Notice, Target, Watch};
 use witgate_semantics::kubernetes::text;
 
-use crate::{Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, fields, keeper::APPLIED, retry::Repairs};
+use crate::{
+    Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, fields, keeper::APPLIED, problem::Repairs,
+};
 
 const LABEL: &str = "app.kubernetes.io/managed-by";
 const SELECTOR: &str = "app.kubernetes.io/managed-by=witgate";

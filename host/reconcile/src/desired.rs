@@ -15,12 +15,7 @@ use witgate_semantics::{
     output::has_status,
 };
 
-use crate::{
-    Digest, Digester, ObjectKey, Problem, Reason, left_alone,
-    public_words::{HIDDEN, PublicWords, words},
-    record::Origin,
-    schema::stringify,
-};
+use crate::{Digest, Digester, ObjectKey, Problem, Reason, left_alone, record::Origin, schema::stringify};
 
 /// Selects generated objects for watches. It proves nothing, since anyone can set it.
 pub const MANAGED: &str = "witgate.dev/managed";
@@ -54,8 +49,8 @@ pub struct Desired {
     pub(crate) ownership: Ownership,
     #[serde(default)]
     pub(crate) has_status: bool,
-    /// Covers the fields that are kept in place, and the rules for the other fields.
-    pub(crate) digest: Digest,
+    /// Covers the fields that are kept in place, and the rules for the others. Equal digests need the same writes.
+    pub digest: Digest,
     /// Present if any part of the object may come from a Secret.
     #[serde(rename = "discretion")]
     pub(crate) public_words: Option<PublicWords>,
@@ -137,11 +132,6 @@ impl Desired {
         let treatment = if ownership.is_objects() { json!(patterns) } else { json!(ownership) };
         desired.digest = digester.digest(Value::Array(vec![object, treatment]));
         Ok(desired)
-    }
-
-    /// Two forms of an object with the same digest need the same writes.
-    pub fn digest(&self) -> Digest {
-        self.digest
     }
 
     /// In bytes, as JSON.
@@ -306,6 +296,58 @@ fn take_strings(parent: &mut Map<String, Value>, field: &str) -> Option<Map<Stri
     Some(map)
 }
 
+pub(crate) const HIDDEN: &str = "(hidden)";
+/// Known to all, even where a template has no text.
+const COMMON: [&str; 9] = ["annotations", "data", "labels", "metadata", "name", "roleRef", "rules", "spec", "subjects"];
+
+/// The words in an object that are known to be no secret, for an object that was rendered from a Secret.
+///
+/// A template can rewrite a value in any way, so looking for the value would miss it. Instead a name is shown only if
+/// each of its words is known from somewhere else, such as the template's own text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct PublicWords(BTreeSet<Box<str>>);
+
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+impl PublicWords {
+    pub(crate) fn new(object: &str, public: &HashSet<&str>) -> Self {
+        Self(words(object).filter(|word| public.contains(word)).map(Box::from).collect())
+    }
+
+    pub(crate) fn allows(&self, text: &str) -> bool {
+        words(text).all(|word| self.0.contains(word) || COMMON.contains(&word))
+    }
+
+    pub(crate) fn name(&self, name: &str) -> String {
+        if self.allows(name) { name } else { HIDDEN }.to_owned()
+    }
+
+    /// For an object of a kind that the cluster serves, which is no secret.
+    pub(crate) fn key(&self, key: &ObjectKey) -> ObjectKey {
+        let namespace = key.namespace.as_deref().map(|namespace| self.name(namespace));
+        ObjectKey { namespace, name: self.name(&key.name), ..key.clone() }
+    }
+
+    /// A field's path, up to the first key or item that may be secret.
+    pub(crate) fn path(&self, path: &str) -> String {
+        let is_index = |step: &str| step.trim_end_matches(['.', '[']).strip_suffix(']').is_some_and(is_number);
+        let steps = path.split_inclusive(['.', '[']);
+        let shown: String = steps.take_while(|step| is_index(step) || self.allows(step)).collect();
+        match shown.strip_suffix(['.', '[']) {
+            _ if shown == path => shown,
+            Some(parent) => format!("{parent}.{HIDDEN}"),
+            None => HIDDEN.to_owned(),
+        }
+    }
+}
+
+/// Only short numbers count, since the API server writes a map's key in brackets too.
+fn is_number(text: &str) -> bool {
+    text.len() <= 2 && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
 #[cfg(test)]
 mod tests {
     use witgate_api::model::FieldRule;
@@ -386,5 +428,22 @@ mod tests {
         };
         assert_ne!(digest([1, 2, 3]), digest([1, 2, 9]));
         assert_eq!(digest([1, 2, 3]), digest([8, 9, 3]));
+    }
+
+    #[test]
+    fn only_what_is_made_of_public_words_is_shown() {
+        let public = words("name: {{ team }}-pull, containers: [{name: web, image: {{ value }}}], team a").collect();
+        let public_words = PublicWords::new("team-a-pull containers web image hunter2", &public);
+        assert_eq!([public_words.name("team-a-pull"), public_words.name("pull-hunter2")], ["team-a-pull", HIDDEN]);
+        for (path, shown) in [
+            ("spec.containers[name=web].image", "spec.containers[name=web].image"),
+            ("spec.containers[0].image", "spec.containers[0].image"),
+            ("spec.containers[name=hunter2].image", "spec.containers.(hidden)"),
+            ("data.hunter2", "data.(hidden)"),
+            ("data[4711]", "data.(hidden)"),
+            ("hunter2.data", HIDDEN),
+        ] {
+            assert_eq!(public_words.path(path), shown);
+        }
     }
 }

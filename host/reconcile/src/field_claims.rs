@@ -26,7 +26,7 @@ type FieldClaim = (String, Vec<Edit>);
 /// Who wrote and when, with the version that this gave once that is known.
 type LastWrite = (Holder, Instant, Option<String>);
 
-pub(crate) struct FieldClaims {
+pub struct FieldClaims {
     objects: Mutex<HashMap<ObjectKey, BTreeMap<Holder, FieldClaim>>>,
     writes: Mutex<HashMap<ObjectKey, LastWrite>>,
 }
@@ -126,7 +126,8 @@ impl FieldClaims {
         writes.insert(key.clone(), (holder.clone(), Instant::now(), version));
     }
 
-    pub(crate) fn last_editor(&self, key: &ObjectKey, version: Option<&str>) -> Option<Holder> {
+    /// Who has just set or withdrawn fields of an object. With `version`, only if that write gave this one.
+    pub fn last_editor(&self, key: &ObjectKey, version: Option<&str>) -> Option<Holder> {
         let writes = self.writes.lock();
         let (holder, at, given) = writes.get(key)?;
         let is_cause =

@@ -2,7 +2,6 @@
 
 mod pages;
 mod store;
-mod watching;
 
 use std::sync::Arc;
 
@@ -11,8 +10,8 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use self::pages::{Contents, STATE_PAGE};
-pub(crate) use self::{store::Store, watching::PageWatch};
-use crate::{Desired, Holder, ObjectKey, Problem, Reason, Record, cipher::Cipher, edits::Edit};
+pub(crate) use self::store::{PageWatch, Store};
+use crate::{Desired, Holder, ObjectKey, Problem, Reason, Record, digest::Cipher, edits::Edit};
 
 /// The limit for one subject's outdated forms, which must fit in a page.
 const OUTDATED_BYTES: usize = 768 << 10;
@@ -21,7 +20,7 @@ const EDITS_BYTES: usize = 256 << 10;
 
 /// Changes are made in memory, and stored by [`Self::flush`] or when an object is about to be created.
 pub struct Inventory {
-    owner: String,
+    pub owner: Arc<str>,
     store: Store,
     /// Without a cipher, the owner's state can be neither read nor written.
     cipher: Option<Cipher>,
@@ -31,7 +30,7 @@ pub struct Inventory {
 
 impl Inventory {
     pub(crate) fn new(store: Store, owner: &str) -> Self {
-        Self { owner: owner.to_owned(), store, cipher: None, contents: Mutex::default(), writing: Default::default() }
+        Self { owner: owner.into(), store, cipher: None, contents: Mutex::default(), writing: Default::default() }
     }
 
     pub(crate) fn with_cipher(mut self, cipher: &Cipher) -> Self {
@@ -43,10 +42,6 @@ impl Inventory {
     /// Every inventory in witgate's namespace.
     pub async fn load(client: &kube::Client, namespace: &str) -> Result<Vec<Self>, Problem> {
         Store::open(client.clone(), namespace).await?.load().await
-    }
-
-    pub fn owner(&self) -> &str {
-        &self.owner
     }
 
     /// What the owner stores in page 0, such as its last good revisions. It is empty if there is none.
@@ -99,15 +94,14 @@ impl Inventory {
         contents.subjects.keys().any(|subject| contents.records(subject).any(holds))
     }
 
-    pub fn holders(&self) -> Vec<Holder> {
-        let owner: Arc<str> = self.owner().into();
-        self.subjects().into_iter().map(|subject| Holder { owner: owner.clone(), subject: subject.into() }).collect()
+    pub fn holder(&self, subject: impl Into<Arc<ObjectKey>>) -> Holder {
+        Holder { owner: self.owner.clone(), subject: subject.into() }
     }
 
     pub(crate) fn listed(&self) -> Vec<(Holder, Record)> {
         let of_holder =
             |holder: Holder| self.records(&holder.subject).into_iter().map(move |record| (holder.clone(), record));
-        self.holders().into_iter().flat_map(of_holder).collect()
+        self.subjects().into_iter().map(|subject| self.holder(subject)).flat_map(of_holder).collect()
     }
 
     /// Keeps these subjects' objects from being pruned until a render has given them again.
@@ -204,7 +198,7 @@ impl Inventory {
     /// Returns once the records are stored.
     pub(crate) async fn commit(&self, subject: &ObjectKey, records: &[Record]) -> Result<(), Problem> {
         self.put(subject, records);
-        let numbers = self.contents.lock().pages_of(subject);
+        let numbers: Vec<_> = self.contents.lock().lines(subject).map(|part| part.page).collect();
         for number in numbers {
             self.store(number).await?;
         }

@@ -11,7 +11,7 @@ use tokio::{
 use witgate_cluster::{Account, Backoff, Moment, Target, Watch, tasks};
 
 use crate::{
-    Digest, Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, fields, retry::Repairs, retry_delay,
+    Digest, Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, fields, problem::Repairs, retry_delay,
 };
 
 /// Holds a digest of what was last applied, so that a restart needs no write.

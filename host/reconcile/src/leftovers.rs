@@ -97,9 +97,9 @@ fn shell_word(text: &str) -> String {
 
 /// Whether anything of witgate's is left in `live`, as far as that can be told.
 pub(crate) fn has_remainder(inventory: &Inventory, record: &Record, live: &Value) -> bool {
-    let holder = Holder { owner: inventory.owner().into(), subject: record.key.clone().into() };
+    let holder = inventory.holder(record.key.clone());
     let edits = inventory.edits(record).filter(|_| record.ownership == Ownership::Fields);
-    is_left_over(record, live, inventory.owner())
+    is_left_over(record, live, &inventory.owner)
         && edits.is_none_or(|edits| revise(live, &Value::Null, &holder, &edits, &[]).object != *live)
 }
 
@@ -114,7 +114,7 @@ pub async fn leftovers(
     let field_claims = FieldClaims::restore(inventories);
     let mut by_object = BTreeMap::<_, Vec<_>>::new();
     for inventory in inventories {
-        let is_deleted = is_deleted(inventory.owner());
+        let is_deleted = is_deleted(&inventory.owner);
         let is_unfinished = |record: &Record| match record.leftover {
             Some(leftover) => !leftover.stays_anyway,
             None => is_deleted && by_policy(record, &Upkeep::default()).ok().is_none_or(crate::PruneAction::removes),

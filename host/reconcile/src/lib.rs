@@ -16,7 +16,6 @@
 //! - No message quotes a value that may come from a Secret, not even as a name.
 
 mod changes;
-mod cipher;
 mod claims;
 mod collection;
 pub mod definitions;
@@ -39,11 +38,9 @@ mod preview;
 mod problem;
 mod prune;
 mod prune_limit;
-mod public_words;
 mod reconciler;
 mod record;
 mod requests;
-mod retry;
 mod schema;
 mod status;
 mod write;
@@ -53,19 +50,19 @@ pub use claims::{Claims, Holder};
 pub use collection::CollectionKeeper;
 pub use desired::{Desired, GENERATED_BY, MANAGED, prepare};
 pub use digest::{Digest, Digester};
+pub use field_claims::FieldClaims;
 pub use inventory::Inventory;
 pub use keeper::{FixedObject, Keeper, KeeperState};
 pub use leftovers::{Leftover, leftovers};
 pub use managed::{ManagedObjects, ReconcileResult, SubjectContext};
 pub use plan::{Evidence, PruneAction};
 pub use preview::{Preview, Previewer, Proposal, Verb};
-pub use problem::{Grant, Problem, Reason};
+pub use problem::{Grant, Problem, Reason, retry_delay};
 pub use prune::{Pruned, Pruner};
 pub use prune_limit::{PendingDeletions, PruneLimiter};
 pub use reconciler::{Reconciler, Writer};
 pub use record::{LeftoverCause, Record};
 pub use requests::Endpoint;
-pub use retry::retry_delay;
 pub use status::{StatusWriter, condition, ready};
 pub use witgate_cluster::ObjectKey;
 

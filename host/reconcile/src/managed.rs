@@ -1,20 +1,19 @@
 //! Keeps one subject's objects in place: carries out the plan, and remembers failures and repairs.
 
 mod object;
-mod state;
 
 use std::collections::{HashMap, HashSet};
 
 use tokio::time::Instant;
 use witgate_api::{model::Upkeep, resources::Ownership};
 
-use self::{object::ObjectWriter, state::ObjectState};
+use self::object::{ObjectState, ObjectWriter};
 use crate::{
     Desired, Holder, Inventory, ObjectKey, Problem, Reason, Reconciler, Record, Writer,
     claims::ClaimResult,
     plan::{Step, Unwritten},
     record::short_uid,
-    retry::retry_delay,
+    retry_delay,
 };
 
 /// Everything that is needed to reconcile one subject.
@@ -42,7 +41,7 @@ impl ReconcileResult {
     }
 
     /// Reports a problem, and asks for another attempt as if it had come `earlier` times before.
-    fn retry_after(&mut self, problem: Problem, earlier: u32) {
+    pub fn retry_after(&mut self, problem: Problem, earlier: u32) {
         self.retry_at(Instant::now() + retry_delay(problem.reason, earlier));
         self.problems.push(problem);
     }
@@ -100,21 +99,13 @@ impl ManagedObjects {
     }
 
     /// Creates, updates and repairs the objects. It makes no request for an object that is in place.
-    pub async fn reconcile(&mut self, context: SubjectContext<'_>) -> ReconcileResult {
-        self.run(context, None).await
-    }
-
-    /// As [`Self::reconcile`], for forms that the subject no longer wants, and that others are not compared with. Only
-    /// those in `returning` are created again.
-    pub async fn reconcile_outdated(
+    /// With `returning`, these are forms that the subject no longer wants, and that others are not compared with. Only
+    /// those in `returning` are then created again.
+    pub async fn reconcile(
         &mut self,
         context: SubjectContext<'_>,
-        returning: &HashSet<ObjectKey>,
+        returning: Option<&HashSet<ObjectKey>>,
     ) -> ReconcileResult {
-        self.run(context, Some(returning)).await
-    }
-
-    async fn run(&mut self, context: SubjectContext<'_>, returning: Option<&HashSet<ObjectKey>>) -> ReconcileResult {
         let is_wanted = returning.is_none();
         let claims = &context.reconciler.claims;
         let subject = &context.holder.subject;
@@ -181,8 +172,9 @@ impl ManagedObjects {
             let Some(index) = records.iter().position(|record| record.key == desired.key) else { continue };
             let may_create = returning.is_none_or(|returning| returning.contains(&desired.key));
             let offer = offers.get(&desired.key);
-            let mut object = ObjectWriter { context, records: &mut records, index, state, offer, may_create };
-            object.execute(desired, due, &mut result).await;
+            let mut object =
+                ObjectWriter { context, records: &mut records, index, state, may_create, result: &mut result };
+            object.execute(desired, due, offer).await;
         }
         context.inventory.put(subject, &records);
         let objects = self.desired.iter().zip(&self.states);

@@ -1,26 +1,26 @@
 //! What the plan would do, found by reads and dry runs alone. It has the reconciler's claims and decisions.
 
-mod dry_run;
-
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use k8s_openapi::jiff::Timestamp;
 use kube::Client;
 use serde::Serialize;
 use serde_json::{Value, json};
-use witgate_api::{model::Upkeep, resources::Ownership};
+use witgate_api::{
+    model::{FieldPath, Upkeep},
+    resources::Ownership,
+};
 use witgate_cluster::Cluster;
 
-use self::dry_run::blocked;
 use crate::{
-    Claims, Desired, Endpoint, Evidence, FieldChange, Holder, Inventory, ObjectKey, Problem, PruneAction, Reason,
-    Record,
-    changes::all_changes,
+    Claims, Desired, Endpoint, Evidence, FieldChange, GENERATED_BY, Holder, Inventory, ObjectKey, Problem, PruneAction,
+    Reason, Record,
+    changes::{all_changes, changes},
     claims::ClaimResult,
-    desired::{ANNOTATIONS, GENERATED_BY, MANAGED},
+    desired::{ANNOTATIONS, HIDDEN, MANAGED, ORIGIN, PublicWords},
+    fields, left_alone,
     plan::{PruneInput, Unwritten, origin_of_new, prune_actions},
     prune::served,
-    public_words::{HIDDEN, PublicWords},
     record::Origin,
     schema::Schemas,
     write::Write,
@@ -88,7 +88,7 @@ pub struct Proposal<'a> {
 pub struct Previewer {
     cluster: Cluster,
     schemas: Schemas,
-    claims: Claims,
+    pub claims: Claims,
     handed_over: HashSet<(Holder, ObjectKey)>,
     released: HashSet<(Holder, ObjectKey)>,
     /// For each owner of which that is known, whether its objects may hold values from a Secret.
@@ -124,15 +124,11 @@ impl Previewer {
     /// `has_read_secrets` says by owner what [`Inventory::has_read_secrets`] would, for a caller without inventories.
     pub fn new(cluster: Cluster, inventories: &[Inventory], mut has_read_secrets: HashMap<String, bool>) -> Self {
         for inventory in inventories {
-            has_read_secrets.insert(inventory.owner().to_owned(), inventory.has_read_secrets());
+            has_read_secrets.insert(inventory.owner.to_string(), inventory.has_read_secrets());
         }
         let claims = Claims::restore(inventories, |_| {});
         let (schemas, handed_over, released) = Default::default();
         Self { cluster, schemas, claims, handed_over, released, has_read_secrets }
-    }
-
-    pub fn claims(&self) -> &Claims {
-        &self.claims
     }
 
     pub fn ask(&self, proposal: &Proposal) {
@@ -180,17 +176,15 @@ impl Previewer {
             hide_values(&mut preview, Some(desired), &record);
             previews.push((desired.shown(listed.is_some() || preview.verb != Verb::Blocked), preview));
         }
+        if only_inherited {
+            return previews;
+        }
         let has_recipient = |record: &Record| self.handed_over.contains(&(proposal.holder.clone(), record.key.clone()));
         let is_released = |record: &Record| self.released.contains(&(proposal.holder.clone(), record.key.clone()));
-        let actions =
-            if only_inherited { Vec::new() } else { proposal.actions(&unwritten, &has_recipient, &is_released) };
-        for (record, action) in actions {
+        for (record, action) in proposal.actions(&unwritten, &has_recipient, &is_released) {
             let is_desired = proposal.desired.iter().any(|desired| desired.key == record.key);
-            let Some(mut preview) =
-                describe(&record, action, proposal.upkeep, (!is_desired).then_some(proposal.evidence))
-            else {
-                continue;
-            };
+            let evidence = (!is_desired).then_some(proposal.evidence);
+            let Some(mut preview) = describe(&record, action, proposal.upkeep, evidence) else { continue };
             if action == PruneAction::Withdraw {
                 preview.changes = self.withdrawal(proposal, &record).await.unwrap_or_default();
                 hide_values(&mut preview, None, &record);
@@ -217,27 +211,21 @@ impl Previewer {
         };
         let Proposal { holder, upkeep, client, .. } = proposal;
         let owner = &*holder.owner;
-        let write = Write {
-            desired,
-            owner,
-            upkeep,
-            resource: &resource,
-            client,
-            schemas: &self.schemas,
-            offer: offer.as_ref(),
-            origin: origin_of_new(&desired.key),
-        };
+        let offer = offer.as_ref();
+        let origin = origin_of_new(&desired.key);
+        let write =
+            Write { desired, owner, upkeep, resource: &resource, client, schemas: &self.schemas, offer, origin };
         // A template that only creates needs no right to read.
         if desired.ownership == Ownership::Once {
             let is_taken = write.endpoint().get().await.is_ok_and(|live| live.is_some());
-            return if is_taken { None } else { Some(dry_run::creation(&write).await) };
+            return if is_taken { None } else { Some(of_creation(&write).await) };
         }
         let (mut preview, live) = match (write.endpoint().get().await, desired.ownership) {
             (Err(error), _) => return Some(write.explain(error.into()).into()),
             (Ok(None), Ownership::Fields) => return Some(Preview::plain(Verb::Wait, "it does not exist yet")),
             (Ok(Some(live)), Ownership::Fields) => (self.of_fields(proposal, &write, record, &live).await?, live),
-            (Ok(None), _) => return Some(dry_run::creation(&write).await),
-            (Ok(Some(live)), _) => (dry_run::update(write, record, &live, self.cluster.client()).await?, live),
+            (Ok(None), _) => return Some(of_creation(&write).await),
+            (Ok(Some(live)), _) => (of_update(write, record, &live, self.cluster.client()).await?, live),
         };
         if record.applied.is_none() && self.may_hold_secrets(&live, owner) {
             hide_live_values(&mut preview);
@@ -305,9 +293,7 @@ fn describe(record: &Record, action: PruneAction, upkeep: &Upkeep, evidence: Opt
         AwaitReplacement => (Verb::Wait, format!("{cause}, and stays until its replacement is written")),
         Leave(leftover) | Recheck(leftover) if leftover.stays_anyway => return None,
         Leave(leftover) | Recheck(leftover) => (Verb::Wait, format!("{cause}, but {}", leftover.cause.explanation())),
-        HandOver { .. } | Examine | Remember | Forget => {
-            return None;
-        }
+        HandOver { .. } | Examine | Remember | Forget => return None,
     };
     Some(Preview::plain(verb, why))
 }
@@ -346,4 +332,92 @@ fn hide_values(preview: &mut Preview, desired: Option<&Desired>, record: &Record
             _ => PublicWords::default().path(&change.path),
         };
     }
+}
+
+fn blocked(problem: Problem, changes: Vec<FieldChange>) -> Preview {
+    Preview { changes, ..problem.into() }
+}
+
+async fn of_creation(write: &Write<'_>) -> Preview {
+    let body = write.body(None);
+    let identity = json!({"apiVersion": body["apiVersion"], "kind": body["kind"], "metadata": {
+        "name": body["metadata"]["name"], "namespace": body["metadata"]["namespace"],
+    }});
+    let changes = changes(&identity, &body, &[]).into_iter().filter(|change| change.wanted.is_some()).collect();
+    match write.apply(body, true).await {
+        // Its Namespace may be among the objects to create.
+        Err(failure) if failure.code() != 404 => blocked(write.explain(failure), changes),
+        _ => Preview { changes, ..Preview::new(Verb::Create) },
+    }
+}
+
+/// None, if the object is in place. `reader` may read Namespaces.
+async fn of_update(mut write: Write<'_>, record: &Record, live: &Value, reader: kube::Client) -> Option<Preview> {
+    let takeover = write.take(record, live, reader).await;
+    write.origin = takeover.as_ref().map_or(write.origin, |takeover| takeover.origin);
+    let body = write.body(Some(live));
+    let answer = write.apply(body.clone(), true).await;
+    let takeover = match takeover {
+        Ok(takeover) => takeover,
+        Err(failure) => {
+            let changes = answer.map(|answer| changes(live, &answer, &[])).unwrap_or_default();
+            return Some(blocked(write.explain(failure), changes));
+        }
+    };
+    let mut answer = match answer {
+        Ok(answer) => answer,
+        Err(failure) => {
+            // Without the server's answer, the fields are compared as they were written.
+            let changes = changes(live, &body, &[]).into_iter().filter(|change| change.wanted.is_some()).collect();
+            let is_named = write.warrants_recreation(&failure).await;
+            let problem = write.explain(failure);
+            let is_pruned = write.offer.is_some_and(|offer| !offer.keeps_fields) && problem.reason == Reason::Immutable;
+            return Some(if is_named || is_pruned {
+                Preview { changes, ..Preview::plain(Verb::Recreate, "an immutable field changes") }
+            } else {
+                blocked(problem, changes)
+            });
+        }
+    };
+    let removed = foreign_additions(&write, &answer, record.uid.is_none());
+    if let Err(error) = remove_additions(&write, &mut answer, &removed).await {
+        return Some(blocked(write.explain(error.into()), Vec::new()));
+    }
+    let mut changes = changes(live, &answer, &removed);
+    // The dry run has removed the fields that the real write disowns first.
+    let stays = |change: &FieldChange| takeover.keeps_fields && change.wanted.is_none() && change.manager.is_none();
+    changes.retain(|change| !change.path.contains(ORIGIN) && !stays(change));
+    let was_ours = live["metadata"]["annotations"][GENERATED_BY] == write.owner || record.applied.is_some();
+    let why = write.offer.map(|offer| format!("it passes on in place from {}", offer.from.owner));
+    let verb = if was_ours || why.is_some() { Verb::Update } else { Verb::Adopt };
+    (!changes.is_empty()).then_some(Preview { changes, why, ..Preview::new(verb) })
+}
+
+/// Takes `paths` out of `answer`, and lets the API server put back those that are defaults.
+async fn remove_additions(write: &Write<'_>, answer: &mut Value, paths: &[FieldPath]) -> kube::Result<()> {
+    for path in paths {
+        left_alone::remove(answer, path);
+    }
+    let outer: BTreeSet<_> =
+        paths.iter().filter_map(|path| path.0.first().cloned()).map(|first| FieldPath(vec![first]).pointer()).collect();
+    let replace = |pointer: &String| json!({"op": "add", "path": pointer, "value": answer.pointer(pointer)});
+    if !outer.is_empty() {
+        let operations = outer.iter().map(replace).collect();
+        let mut defaulted = write.endpoint().patch("", operations, true).await?;
+        for pointer in &outer {
+            if let (Some(other), Some(theirs)) = (answer.pointer_mut(pointer), defaulted.pointer_mut(pointer)) {
+                *other = theirs.take();
+            }
+        }
+    }
+    Ok(())
+}
+
+/// An addition that nobody owns is a default, which would come back.
+fn foreign_additions(write: &Write, answer: &Value, is_adopted: bool) -> Vec<FieldPath> {
+    let others = fields::entries(answer).filter(|entry| entry.manager() != crate::MANAGER);
+    let theirs: Vec<_> = others.flat_map(|entry| entry.paths(answer)).collect();
+    let mut additions = write.additions(answer, is_adopted);
+    additions.retain(|path| fields::overlaps_any(&theirs, path));
+    additions
 }

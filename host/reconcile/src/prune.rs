@@ -13,9 +13,8 @@ use crate::{
     Desired, Endpoint, Evidence, Grant, Holder, Inventory, LeftoverCause, MANAGED, ObjectKey, Problem, PruneAction,
     Reason, Reconciler, Record, Writer,
     claims::Recipient,
-    desired::ANNOTATIONS,
+    desired::{ANNOTATIONS, PublicWords},
     plan::{ExistingObject, PruneInput, Unwritten, is_left_over, prune_actions, takeover},
-    public_words::PublicWords,
     record::LeftoverMark,
     write::patch_to,
 };

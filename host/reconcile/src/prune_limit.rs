@@ -25,9 +25,9 @@ pub struct PendingDeletions {
 /// The part that is serialised must be stored, so that a restart neither lifts a hold nor revives an acknowledgement.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct PruneLimiter {
-    /// How many holds have ended.
+    /// How many holds have ended. It tells one hold from the next, for the token that acknowledges it.
     #[serde(default)]
-    round: u32,
+    pub round: u32,
     /// During a hold, the objects and subjects pruned in the minute before it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     held: Option<(usize, usize)>,
@@ -39,11 +39,6 @@ pub struct PruneLimiter {
 }
 
 impl PruneLimiter {
-    /// Tells one hold from the next, for the token that acknowledges it.
-    pub fn round(&self) -> u32 {
-        self.round
-    }
-
     /// Whether the pending deletions may go ahead. Recent ones count too, so a mass prune cannot trickle through.
     pub fn allows(&mut self, pending: PendingDeletions, limit: Option<u32>, acknowledged: bool, now: Instant) -> bool {
         if pending.objects == 0 {
@@ -130,6 +125,6 @@ mod tests {
         assert!(!limiter.allows(one, None, false, now + 10 * WINDOW));
         assert!(limiter.allows(one, None, true, now + 10 * WINDOW));
         limiter.release();
-        assert_eq!(limiter.round(), 1);
+        assert_eq!(limiter.round, 1);
     }
 }

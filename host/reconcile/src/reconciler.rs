@@ -13,8 +13,8 @@ use witgate_cluster::{Account, Cluster, Notice, Target, Watch, Watches, read_ide
 
 use crate::{
     Claims, Digester, Endpoint, Grant, Holder, Inventory, ObjectKey, Problem, Reason,
-    cipher::Cipher,
     desired::MANAGED_SELECTOR,
+    digest::Cipher,
     form::Observed,
     inventory::{PageWatch, Store},
     record::short_uid,
@@ -37,11 +37,10 @@ pub struct Writer {
 
 pub struct Reconciler {
     pub(crate) cluster: Cluster,
-    pub(crate) claims: Arc<Claims>,
+    pub claims: Arc<Claims>,
     pub(crate) schemas: Schemas,
-    store: Store,
     pages: PageWatch,
-    digester: Digester,
+    pub digester: Digester,
     cipher: Cipher,
     key_replaced: Arc<Notify>,
     _key: Watch<Option<[u8; 64]>>,
@@ -64,7 +63,7 @@ impl Reconciler {
         let store = Store::open(cluster.client(), namespace).await?;
         let loaded: Vec<_> = store.load().await?.into_iter().map(|inventory| inventory.with_cipher(&cipher)).collect();
         let claims = Arc::new(Claims::restore(&loaded, wake));
-        let pages = PageWatch::spawn(account, store.clone());
+        let pages = PageWatch::spawn(account, store);
         let inventories = loaded.into_iter().map(|inventory| pages.add(inventory)).collect();
 
         let key_replaced = Arc::new(Notify::new());
@@ -86,7 +85,6 @@ impl Reconciler {
             watches: Watches::default(),
             cluster,
             claims,
-            store,
             pages,
             digester: Digester::new(&key),
             cipher,
@@ -109,20 +107,7 @@ impl Reconciler {
 
     /// For an owner that had no inventory at the start.
     pub fn new_inventory(&self, owner: &str) -> Arc<Inventory> {
-        self.pages.add(Inventory::new(self.store.clone(), owner).with_cipher(&self.cipher))
-    }
-
-    pub fn digester(&self) -> &Digester {
-        &self.digester
-    }
-
-    pub fn claims(&self) -> &Claims {
-        &self.claims
-    }
-
-    /// Who has just set or withdrawn fields of an object. With `version`, only if that write gave this one.
-    pub fn last_editor(&self, key: &ObjectKey, version: Option<&str>) -> Option<Holder> {
-        self.claims.fields.last_editor(key, version)
+        self.pages.add(Inventory::new(self.pages.store.clone(), owner).with_cipher(&self.cipher))
     }
 
     /// The short UID of an object's namespace, if it has one and that is known.

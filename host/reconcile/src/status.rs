@@ -42,10 +42,8 @@ pub struct StatusWriter {
     unseen: Arc<Mutex<HashMap<String, Written>>>,
 }
 
-struct Written {
-    version: Option<u64>,
-    status: Value,
-}
+/// The `resourceVersion` that a write gave, and the status that it set.
+type Written = (Option<u64>, Value);
 
 impl StatusWriter {
     pub fn new(client: Client) -> Self {
@@ -54,14 +52,6 @@ impl StatusWriter {
 
     /// Gives `object`, which may come from a cache that lags, this whole `status`. Says whether that took a request.
     /// An object that is gone is no error.
-    pub async fn write<K>(&self, object: &K, status: &impl Serialize) -> kube::Result<bool>
-    where
-        K: Resource<DynamicType = ()> + Serialize,
-    {
-        self.write_dynamic(&ApiResource::erase::<K>(&()), object, status).await
-    }
-
-    /// As [`Self::write`], for a kind that has no Rust type of its own.
     pub async fn write_dynamic(
         &self,
         resource: &ApiResource,
@@ -86,7 +76,7 @@ impl StatusWriter {
         match endpoint.patch("/status", vec![same_object, set_status], false).await {
             Ok(answer) => {
                 let version = answer["metadata"]["resourceVersion"].as_str().and_then(|text| text.parse().ok());
-                self.unseen.lock().insert(uid, Written { version, status });
+                self.unseen.lock().insert(uid, (version, status));
             }
             Err(error) if is_object_not_found(&error) => self.forget(&uid),
             Err(error) => return Err(error),
@@ -101,9 +91,9 @@ impl StatusWriter {
 
     fn newer_than(&self, uid: &str, version: Option<&str>) -> Option<Value> {
         let mut unseen = self.unseen.lock();
-        let written = unseen.get(uid)?;
-        if written.version > version.and_then(|text| text.parse().ok()) {
-            return Some(written.status.clone());
+        let (written_version, status) = unseen.get(uid)?;
+        if *written_version > version.and_then(|text| text.parse().ok()) {
+            return Some(status.clone());
         }
         unseen.remove(uid);
         None

@@ -1,9 +1,14 @@
 //! What all workers share for as long as this replica leads.
 
-use std::sync::{Arc, Weak};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::{Arc, Weak},
+    time::Duration,
+};
 
 use kube::{Api, api::DynamicObject};
 use parking_lot::Mutex;
+use tokio::time::Instant;
 use weak_table::WeakValueHashMap;
 use witgate_api::model::{Id, Owner, Template};
 use witgate_cluster::{Account, Watches};
@@ -12,9 +17,8 @@ use witgate_lookups::ClusterWorld;
 use witgate_reconcile::{ObjectKey, Problem, Reason, Reconciler, StatusWriter, Writer};
 
 use super::{
-    activity::Activity,
-    budget::Budget,
-    causes::{Causes, Chain},
+    changes::{Causes, Chain},
+    output::Budget,
     watches::SharedWatch,
 };
 use crate::Services;
@@ -65,7 +69,8 @@ impl Context {
 
     /// The writes that have led to a change of `input`.
     pub(crate) fn chain_after(&self, input: &ObjectKey) -> Chain {
-        self.causes.after(self.reconciler.last_editor(input, None).or_else(|| self.reconciler.claims().holder(input)))
+        let claims = &self.reconciler.claims;
+        self.causes.after(claims.fields.last_editor(input, None).or_else(|| claims.holder(input)))
     }
 }
 
@@ -78,6 +83,58 @@ pub(crate) async fn account(world: &ClusterWorld, template: &Template) -> Result
     world.account_or_advise(&template.principal(), template.upkeep.names.missing_account).await.map_err(refused)
 }
 
-pub(crate) fn unavailable(error: kube::Error) -> Problem {
-    Problem::new(Reason::Unavailable, witgate_cluster::explain(&error))
+/// For the other half of a `kubectl apply` or a Helm upgrade to arrive.
+const GRACE: Duration = Duration::from_secs(2);
+const RECHECK: Duration = Duration::from_millis(100);
+/// A template that never comes to rest must not put off the others' deletions for ever.
+const LONGEST: Duration = Duration::from_secs(60);
+
+/// The templates that are loading or rendering. A deletion waits until they have had the chance to ask for the object.
+///
+/// An object moves between templates in two writes, or by one event that both see, and the one that drops it may well
+/// be first. Only the templates of one owner inherit from each other, so no tenant delays another's deletions.
+#[derive(Default)]
+pub(crate) struct Activity(Mutex<HashMap<Owner, HashSet<Id>>>);
+
+impl Activity {
+    pub(crate) fn set(&self, template: &Id, is_busy: bool) {
+        let owner = template.owner();
+        let mut all = self.0.lock();
+        if is_busy {
+            all.entry(owner).or_default().insert(template.clone());
+        } else if all.get_mut(&owner).is_some_and(|busy| busy.remove(template) && busy.is_empty()) {
+            all.remove(&owner);
+        }
+    }
+
+    /// When to ask again, unless `template` may now delete what it has dropped between `first` and `last`.
+    pub(crate) fn delay(&self, template: &Id, first: Instant, last: Instant) -> Option<Instant> {
+        let now = Instant::now();
+        let others_work = self.0.lock().get(&template.owner()).is_some_and(|busy| busy.iter().any(|id| id != template));
+        let due = (last + GRACE).max(if others_work { now + RECHECK } else { now });
+        Some(due.min(first + LONGEST)).filter(|due| *due > now)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_deletion_waits_for_the_same_owners_templates_alone_and_not_for_ever() {
+        let id = |namespace: &str, name: &str| Id {
+            kind: "WasmTemplate".to_owned(),
+            namespace: Some(namespace.to_owned()),
+            name: name.to_owned(),
+        };
+        let (activity, this, now) = (Activity::default(), id("a", "this"), Instant::now());
+        let waits = |ago: Duration| activity.delay(&this, now - ago, now - ago).is_some();
+        activity.set(&this, true);
+        activity.set(&id("b", "stranger"), true);
+        assert!(!waits(GRACE));
+        activity.set(&id("a", "sibling"), true);
+        assert!(waits(GRACE) && !waits(LONGEST));
+        activity.set(&id("a", "sibling"), false);
+        assert!(!waits(GRACE));
+    }
 }

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use kube::{
-    Client, Resource, ResourceExt,
+    Client, ResourceExt,
     api::{DynamicObject, ObjectMeta, Patch, PatchParams},
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::{
     model::{Id, Template},
-    resources::{ACKNOWLEDGE_PRUNE, ClusterWasmTemplate, DeletionPolicy, InvalidSpec, PAUSED, TemplateStatus},
+    resources::{InvalidSpec, PAUSED, TemplateStatus},
 };
 use witgate_reconcile::{MANAGER, Problem, Reason};
 
@@ -23,33 +23,19 @@ pub(crate) struct Definition {
     /// Its metadata, spec and status.
     pub(crate) object: DynamicObject,
     pub(crate) status: TemplateStatus,
-    /// These three are read one by one, so that each holds even if the rest of the spec is broken.
-    deletion_policy: Option<DeletionPolicy>,
-    pub(crate) is_required: bool,
-    pub(crate) source: NamedModule,
     /// Why the spec is not known.
-    unreadable: Option<String>,
+    pub(crate) unreadable: Option<String>,
     pub(crate) lost_selector: Option<InvalidSpec>,
     /// Whether it was deleted with `--cascade=orphan`. Another finalizer may outlast the one that says so.
     pub(crate) is_orphaning: bool,
 }
 
-#[derive(Clone, Default, Deserialize)]
-pub(crate) struct NamedModule {
-    pub(crate) module: Option<String>,
-    pub(crate) oci: Option<String>,
-}
-
 impl Definition {
     pub(crate) fn new(kind: &Arc<dyn TemplateKind>, object: DynamicObject, unreadable: Option<String>) -> Self {
-        let spec = &object.data["spec"];
         Self {
             id: Id { kind: kind.kind().name.to_owned(), namespace: object.namespace(), name: object.name_any() },
             kind: kind.clone(),
             status: Deserialize::deserialize(&object.data["status"]).unwrap_or_default(),
-            deletion_policy: Deserialize::deserialize(&spec["deletionPolicy"]).unwrap_or_default(),
-            is_required: Deserialize::deserialize(&spec["required"]).unwrap_or_default(),
-            source: Deserialize::deserialize(&spec["source"]).unwrap_or_default(),
             unreadable,
             lost_selector: kind.lost_selector(&object),
             is_orphaning: object.finalizers().iter().any(|finalizer| finalizer == "orphan"),
@@ -57,12 +43,9 @@ impl Definition {
         }
     }
 
-    pub(crate) fn may_be_required(&self) -> bool {
-        self.id.kind == ClusterWasmTemplate::kind(&())
-    }
-
-    pub(crate) fn is_readable(&self) -> bool {
-        self.unreadable.is_none()
+    /// For a field that holds even if the rest of the spec is broken.
+    pub(crate) fn spec_field(&self, name: &str) -> &Value {
+        &self.object.data["spec"][name]
     }
 
     pub(crate) fn spec(&self) -> Result<&Value, Problem> {
@@ -96,13 +79,9 @@ impl Definition {
         is_paused(&self.object.metadata)
     }
 
-    pub(crate) fn acknowledges(&self, token: &str) -> bool {
-        self.object.annotations().get(ACKNOWLEDGE_PRUNE).is_some_and(|value| value == token)
-    }
-
     /// Whether nothing may be pruned.
     pub(crate) fn orphans_objects(&self) -> bool {
-        self.deletion_policy == Some(DeletionPolicy::Orphan) || self.is_orphaning
+        self.spec_field("deletionPolicy") == "Orphan" || self.is_orphaning
     }
 
     /// Whether going from `earlier` to this asks for more than a new status.

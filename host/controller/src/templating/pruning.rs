@@ -8,7 +8,6 @@ use witgate_reconcile::{
 };
 
 use super::{
-    context::unavailable,
     definition::is_paused,
     output::Output,
     subject::{Pass, PassResult, Phase, read_live},
@@ -39,14 +38,11 @@ impl Pruning {
             Phase::Gone => Evidence::SubjectDeleted,
             _ => return Vec::new(),
         };
-        let SubjectContext { reconciler, inventory, holder, .. } = subject_context;
+        let SubjectContext { reconciler, inventory, holder, writer, upkeep, .. } = subject_context;
         // The revision in force may be older than the wish to keep everything.
-        let orphaning = pass
-            .definition
-            .orphans_objects()
-            .then(|| Upkeep { deletion: DeletionPolicy::Orphan, ..subject_context.upkeep.clone() });
-        let upkeep = orphaning.as_ref().unwrap_or(subject_context.upkeep);
-        let mut pruner = Pruner { reconciler, inventory, holder, upkeep, writer: Ok(subject_context.writer), evidence };
+        let orphaning = || Upkeep { deletion: DeletionPolicy::Orphan, ..upkeep.clone() };
+        let upkeep = if pass.definition.orphans_objects() { &orphaning() } else { upkeep };
+        let mut pruner = Pruner { reconciler, inventory, holder, upkeep, writer: Ok(writer), evidence };
         let records = inventory.records(&holder.subject);
         let plan = |pruner: &Pruner| {
             pruner.plan(&records, output.desired(), &output.current.unwritten(subject_context, &records))
@@ -109,7 +105,7 @@ impl Pruning {
 async fn confirm(pass: &Pass, evidence: Evidence) -> Result<Evidence, Problem> {
     let active = &pass.active;
     let is_stale = || Problem::new(Reason::Unavailable, "a watch is catching up");
-    let (stored, seen) = (pass.metadata_reader.read(pass).await?, &pass.definition.object.metadata);
+    let (stored, seen) = (active.metadata_reader.read(pass).await?, &pass.definition.object.metadata);
     if (&stored.uid, stored.generation) != (&seen.uid, seen.generation) || is_paused(&stored) {
         return Err(is_stale());
     }
@@ -120,7 +116,7 @@ async fn confirm(pass: &Pass, evidence: Evidence) -> Result<Evidence, Problem> {
             Ok(if defined == active.defined && defined != Defined::Ending { evidence } else { Evidence::None })
         }
         Evidence::Deselected if active.kind.includes(&pass.holder.subject) => {
-            let is_generated = pass.context.reconciler.claims().descends_from_itself(&pass.holder);
+            let is_generated = pass.context.reconciler.claims.descends_from_itself(&pass.holder);
             let is_selected = read_live(pass).await?.is_some_and(|subject| active.loaded.template.selects(&subject));
             if is_selected && !is_generated { Err(is_stale()) } else { Ok(evidence) }
         }
@@ -141,7 +137,7 @@ impl MetadataReader {
         }
         let (began, api) = (Instant::now(), pass.context.templates_like(id));
         let found = api.get_metadata(&id.name).await.map(|found| ObjectMeta { managed_fields: None, ..found.metadata });
-        let found = found.map_err(unavailable);
+        let found = found.map_err(Problem::unavailable);
         last.insert((began, found)).1.clone()
     }
 }

@@ -32,7 +32,8 @@ pub(crate) async fn render(
     upkeep: &Upkeep,
     digester: &Digester,
 ) -> Result<Vec<Desired>, RenderFailure> {
-    let secrets = SecretReads::new(subject);
+    let of_subject = ObjectKey::of(subject).is("", "Secret").then(|| outline(subject));
+    let secrets = SecretReads(Mutex::new(Vec::from_iter(of_subject)));
     let Rendered { objects, files, .. } = evaluator.render(template, subject, &HookedWorld(world, &secrets)).await;
     let public = secrets.public_text(template.template(), subject);
     let read_secret = public.is_some();
@@ -69,11 +70,6 @@ fn explain(error: &RenderError, read_secret: bool) -> RenderFailure {
 struct SecretReads(Mutex<Vec<String>>);
 
 impl SecretReads {
-    fn new(subject: &Value) -> Self {
-        let secrets = ObjectKey::of(subject).is("", "Secret").then(|| outline(subject));
-        Self(Mutex::new(Vec::from_iter(secrets)))
-    }
-
     /// If a Secret was read, the text that owes nothing to its values.
     fn public_text(self, template: &Template, subject: &Value) -> Option<String> {
         let mut texts = Some(self.0.into_inner()).filter(|secrets| !secrets.is_empty())?;

@@ -1,78 +1,24 @@
-//! A template's status and Events, from what its worker knows.
+//! The Events that tell of problems and leftovers, on a template and on its subjects.
 
-use std::collections::BTreeSet;
-
+use k8s_openapi::api::core::v1::ObjectReference;
 use kube::{Resource, api::DynamicObject};
-use witgate_api::{
-    model::Id,
-    resources::{ActiveTemplate, TemplateProblem, TemplateStatus},
-};
+use serde_json::Value;
+use witgate_api::model::Id;
 use witgate_cluster::{Event, Events, Severity};
-use witgate_reconcile::{Leftover, Problem, Pruned, Reason, ready};
+use witgate_reconcile::{Leftover, Problem, Pruned, Reason};
+use witgate_semantics::output::home_of;
 
-use super::{definition::Definition, kinds::owner_of};
+use super::{
+    definition::Definition,
+    kinds::owner_of,
+    subject::{Pass, PassResult},
+};
 use crate::Services;
 
 /// The reason of the Events by which a tenant, who cannot read inventories, learns of leftovers.
 pub const LEFT_OVER: &str = "LeftOver";
-const LISTED: usize = 10;
+pub(crate) const LISTED: usize = 10;
 const MESSAGE_BYTES: usize = 1500;
-const GRANTS: usize = 16;
-
-pub(crate) struct Report<'a> {
-    pub(crate) problems: Vec<&'a Problem>,
-    /// The ServiceAccount that the problems' grants are for.
-    pub(crate) account: Option<&'a str>,
-    /// Whether some subjects have not had their first pass under this revision.
-    pub(crate) in_progress: bool,
-    /// What is likely a mistake, and keeps no object from being in place.
-    pub(crate) warning: Option<&'a str>,
-}
-
-impl Report<'_> {
-    /// Fills in the conditions and problems of `status`. The same facts always give the same status, so that nothing is
-    /// written at rest or after a restart.
-    pub(crate) fn describe(mut self, definition: &Definition, status: &mut TemplateStatus) {
-        self.problems.sort();
-        let (reason, message) = match self.problems.first() {
-            _ if definition.is_paused() => {
-                ("Paused", format!("the annotation {} is set", witgate_api::resources::PAUSED))
-            }
-            Some(first) => (first.reason.name(), self.summary(first, definition, status.active.as_ref())),
-            None if self.in_progress => ("Progressing", "the objects are being written".to_owned()),
-            None => ("InPlace", "every generated object is in place".to_owned()),
-        };
-        let message = self.warning.map_or(message.clone(), |warning| format!("{message}. Warning: {warning}"));
-        // One of each reason comes first, so that a thousand of one kind do not hide another.
-        let mut reasons = BTreeSet::new();
-        let (firsts, rest): (Vec<&Problem>, Vec<_>) =
-            self.problems.iter().partition(|problem| reasons.insert(problem.reason));
-        let listed = |problem: &Problem| TemplateProblem {
-            reason: problem.reason.name().to_owned(),
-            message: shortened(problem),
-        };
-        status.conditions = vec![ready(Some(definition.generation()), reason == "InPlace", reason, &message)];
-        status.problems = firsts.into_iter().chain(rest).take(LISTED).map(listed).collect();
-    }
-
-    fn summary(&self, first: &Problem, definition: &Definition, active: Option<&ActiveTemplate>) -> String {
-        let mut parts = vec![shortened(first)];
-        if self.problems.len() > 1 {
-            parts.push(format!("There are {} problems in all", self.problems.len()));
-        }
-        if let Some(earlier) = active.filter(|active| active.generation != definition.generation()) {
-            parts.push(format!("Generation {} stays in force", earlier.generation));
-        }
-        let grants: BTreeSet<_> = self.problems.iter().filter_map(|problem| problem.grant.as_ref()).collect();
-        if !grants.is_empty() {
-            let rules: Vec<_> = grants.iter().take(GRANTS).map(ToString::to_string).collect();
-            let role = if definition.id.namespace.is_some() { "Role" } else { "ClusterRole" };
-            let account = self.account.map_or("its ServiceAccount".to_owned(), |name| format!("ServiceAccount {name}"));
-            parts.push(format!("Bind {account} to a {role} with these rules: [{}]", rules.join(", ")));
-        }
-        parts.join(". ")
-    }
-}
 
 /// A problem's message, cut to what a status takes.
 pub fn shortened(problem: &Problem) -> String {
@@ -117,12 +63,70 @@ pub(crate) fn announce(events: &Events, definition: &Definition, problems: Vec<&
     }
 }
 
-/// The first problem of each reason, unless it should pass or the stored status already tells of it.
-pub(crate) fn unreported<'a>(definition: &Definition, mut problems: Vec<&'a Problem>) -> Vec<&'a Problem> {
+/// The first problem of each reason, unless it should pass or the stored status already tells of it. Every new
+/// namespace waits a moment for the objects that Kubernetes gives it.
+fn unreported<'a>(definition: &Definition, mut problems: Vec<&'a Problem>) -> Vec<&'a Problem> {
     problems.sort();
     problems.dedup_by_key(|problem| problem.reason);
     let is_new =
         |problem: &Problem| definition.status.problems.iter().all(|listed| listed.message != shortened(problem));
     problems.retain(|problem| !matches!(problem.reason, Reason::Waiting | Reason::Unavailable) && is_new(problem));
     problems
+}
+
+/// What a subject's renders were made from.
+#[derive(Default)]
+pub(crate) struct Inputs {
+    pub(crate) subject_uid: Option<String>,
+    /// The namespace that the subject is, or is in.
+    home: Option<String>,
+    /// It stays set, since the objects of an earlier render may still be in use.
+    has_read_elsewhere: bool,
+}
+
+impl Inputs {
+    pub(crate) fn note(&mut self, subject: &Value, has_read_elsewhere: bool) {
+        self.subject_uid = subject["metadata"]["uid"].as_str().map(str::to_owned);
+        self.home = home_of(subject).map(str::to_owned);
+        self.has_read_elsewhere |= has_read_elsewhere;
+    }
+
+    /// The problem's reason, and as much of its cause as the subject's tenant may know.
+    ///
+    /// That tenant cannot read a cluster template's status, which may quote other namespaces. So a problem's text is
+    /// passed on only if it can hold nothing from outside the subject's namespace.
+    pub(crate) fn disclose(&self, definition: &Definition, problem: &Problem) -> String {
+        let is_at_home = match (problem.object.as_deref(), &self.home) {
+            (Some(object), Some(home)) => object.rsplit('/').nth(1) == Some(home),
+            (None, Some(_)) => matches!(problem.reason, Reason::RenderFailed | Reason::Feedback),
+            (_, None) => false,
+        };
+        let is_tenants = definition.id.namespace.is_some();
+        let cause = if is_tenants || (is_at_home && !self.has_read_elsewhere && problem.reason != Reason::Claimed) {
+            shortened(problem)
+        } else {
+            "the details may concern other namespaces, so they are only in the template's status".to_owned()
+        };
+        format!("{}: {cause}", problem.reason.name())
+    }
+}
+
+/// An Event for the first problem of each reason, unless the template's stored status shows that it had one.
+pub(crate) async fn announce_to_subject(pass: &Pass, inputs: &Inputs, result: &PassResult) {
+    let definition = &pass.definition;
+    let Some(uid) = inputs.subject_uid.as_ref().filter(|_| result.phase.is_selected()) else { return };
+    for problem in unreported(definition, result.reconciled.problems.iter().collect()) {
+        let regarding = ObjectReference {
+            api_version: Some(pass.active.kind.resource.api_version.clone()),
+            kind: Some(pass.holder.subject.kind.clone()),
+            // For a Namespace too, since an Event is stored in the namespace of what it regards.
+            namespace: inputs.home.clone(),
+            name: Some(pass.holder.subject.name.clone()),
+            uid: Some(uid.clone()),
+            ..ObjectReference::default()
+        };
+        let note = format!("{}: {}", definition.id, inputs.disclose(definition, problem));
+        let event = Event { regarding, severity: Severity::Warning, reason: "TemplateFailed", note };
+        pass.context.services.events.record_one_of_many(event).await;
+    }
 }

@@ -5,23 +5,19 @@ use std::sync::Arc;
 use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::sync::Semaphore;
-use witgate_api::{
-    model::{Id, Source, Template},
-    resources::ActiveTemplate,
-};
+use witgate_api::{model::Template, resources::ActiveTemplate};
 use witgate_cluster::Target;
 use witgate_evaluate::{LoadError, LoadedTemplate};
-use witgate_modules::{ModuleError, Pull};
+use witgate_modules::ModuleError;
 use witgate_reconcile::{ObjectKey, Problem, Reason, Writer, definitions::Defined};
 
 use super::{
-    budget::Budget,
     changes::{ChangeQueue, Trigger},
     context::Context,
-    definition::Definition,
+    output::Budget,
+    pruning::MetadataReader,
     watches::{SharedWatch, Subscription},
 };
-use crate::Services;
 
 /// Renders at once for one template. A tenant's templates together stay within the evaluator's queue.
 const CLUSTER_RENDERS: usize = 8;
@@ -40,31 +36,6 @@ impl Loaded {
         let Revision { generation, module, .. } = &self.revision;
         ActiveTemplate { digest: self.template.digest().to_owned(), generation: *generation, module: module.clone() }
     }
-}
-
-/// The revision that the stored spec names now. `pull` is left holding the pull that the spec needs, if any.
-pub(crate) async fn wanted(
-    services: &Services,
-    definition: &Definition,
-    latest: Option<&Revision>,
-    pull: &mut Option<Arc<Pull>>,
-) -> Result<Revision, Problem> {
-    // Held to the end, so that a pull that is still wanted goes on.
-    let _earlier = pull.take();
-    let model = definition.to_model()?;
-    if matches!(model.source, Source::Module(_)) {
-        services.modules.synced().await;
-    }
-    let pulled = latest.and_then(|latest| latest.receipt.as_deref().zip(latest.module.as_ref()));
-    let revision = Revision::new(definition.generation(), definition.spec()?.clone());
-    revision.pin_module(&model.source, &model.principal(), &services.modules, pulled, pull).map_err(module_problem)
-}
-
-pub(crate) async fn load(services: &Services, id: &Id, revision: &Revision) -> Result<Loaded, Problem> {
-    let model = services.template_kinds.of(id).to_model(id, &revision.spec)?;
-    let code = revision.code(&id.owner(), &model.source, &services.modules).await.map_err(module_problem)?;
-    let template = services.evaluator.load_template(model, code).await.map_err(load_problem)?;
-    Ok(Loaded { revision: revision.clone(), template })
 }
 
 pub(crate) fn module_problem(error: ModuleError) -> Problem {
@@ -128,6 +99,7 @@ pub(crate) struct Active {
     pub(crate) writer: Writer,
     pub(crate) budget: Arc<Budget>,
     pub(crate) renders: Semaphore,
+    pub(crate) metadata_reader: MetadataReader,
 }
 
 impl Active {
@@ -154,13 +126,14 @@ impl Active {
         let (context, changes) = (context.clone(), changes.clone());
         let subjects = shared.subscribe(None, kind.tenant_namespace.as_deref(), move |changed| match changed {
             Some(key) => {
-                let chain = context.causes.after(context.reconciler.claims().holder(key));
+                let chain = context.causes.after(context.reconciler.claims.holder(key));
                 changes.wake(Arc::new(key.clone()), Trigger { render: false, chain });
             }
             None => changes.reload(),
         });
         let renders = Semaphore::new(if writer.namespace.is_some() { TENANT_RENDERS } else { CLUSTER_RENDERS });
-        Ok(Self { loaded, kind, defined, subjects, writer, budget, renders })
+        let metadata_reader = MetadataReader::default();
+        Ok(Self { loaded, kind, defined, subjects, writer, budget, renders, metadata_reader })
     }
 
     pub(crate) fn template(&self) -> &Template {

@@ -12,17 +12,15 @@ use witgate_reconcile::{
 };
 
 use super::{
-    budget::BudgetShare,
-    causes::Chain,
-    changes::{ChangeQueue, Trigger},
+    changes::{Chain, ChangeQueue, Trigger},
     context::{Context, account},
     definition::Definition,
     lookups::LookupWatcher,
-    output::{Output, is_refusal, was_written},
-    pruning::{MetadataReader, Pruning},
+    output::{BudgetShare, Output, is_refusal, was_written},
+    pruning::Pruning,
     render::{RenderFailure, render},
+    report::Inputs,
     revision::Active,
-    subject_events::Inputs,
     watches::{Subscription, as_subject},
 };
 use crate::world::HookedWorld;
@@ -86,7 +84,6 @@ pub(crate) struct Pass {
     pub(crate) changes: Arc<ChangeQueue>,
     pub(crate) inventory: Arc<Inventory>,
     pub(crate) definition: Arc<Definition>,
-    pub(crate) metadata_reader: Arc<MetadataReader>,
     pub(crate) active: Arc<Active>,
     /// The last revision that worked.
     pub(crate) fallback: Option<Arc<LoadedTemplate>>,
@@ -102,15 +99,8 @@ pub(crate) struct Pass {
 impl Pass {
     fn subject_context<'a>(&'a self, subject_uid: &'a str) -> SubjectContext<'a> {
         let Self { context, active, holder, inventory, .. } = self;
-        let upkeep = &active.template().upkeep;
-        SubjectContext {
-            reconciler: &context.reconciler,
-            inventory,
-            holder,
-            writer: &active.writer,
-            upkeep,
-            subject_uid,
-        }
+        let (writer, upkeep) = (&active.writer, &active.template().upkeep);
+        SubjectContext { reconciler: &context.reconciler, inventory, holder, writer, upkeep, subject_uid }
     }
 
     /// The subject as its watch has it.
@@ -197,8 +187,8 @@ impl SubjectState {
         let mut cause_to_retry = None;
         let subject = read(pass, cached.as_deref()).await;
         let version = subject.iter().flatten().find_map(|subject| subject["metadata"]["resourceVersion"].as_str());
-        let editor =
-            version.and_then(|version| pass.context.reconciler.last_editor(&pass.holder.subject, Some(version)));
+        let field_claims = &pass.context.reconciler.claims.fields;
+        let editor = version.and_then(|version| field_claims.last_editor(&pass.holder.subject, Some(version)));
         let chain = pass.trigger.chain.clone().longer(pass.context.causes.after(editor));
         self.phase = match subject {
             Err(problem) => {
@@ -228,7 +218,7 @@ impl SubjectState {
     async fn render(&mut self, pass: &Pass, subject: &Value, chain: &Chain, retry: &mut Option<Reason>) -> Phase {
         let Pass { context, active, holder, .. } = pass;
         let upkeep = &active.template().upkeep;
-        if context.reconciler.claims().descends_from_itself(holder) {
+        if context.reconciler.claims.descends_from_itself(holder) {
             let selectors = upkeep.names.selectors;
             let message = format!(
                 "the template generated this subject, and does not render for its own output; narrow {selectors}"
@@ -244,7 +234,7 @@ impl SubjectState {
         let _permit = active.renders.acquire().await;
         let watcher = LookupWatcher { pass, watched: Mutex::default() };
         let world = HookedWorld(&context.services.world, &watcher);
-        let (evaluator, digester) = (&context.services.evaluator, context.reconciler.digester());
+        let (evaluator, digester) = (&context.services.evaluator, &context.reconciler.digester);
         let rendered = render(evaluator, &world, &active.loaded.template, subject, upkeep, digester).await;
         let earlier = self.render_fallback(pass, &world, subject, &rendered).await;
         let accepted = match (rendered, earlier) {
@@ -290,7 +280,7 @@ impl SubjectState {
         }
         let upkeep =
             Upkeep { ownership: template.template().upkeep.ownership, ..pass.active.template().upkeep.clone() };
-        let (evaluator, digester) = (&pass.context.services.evaluator, pass.context.reconciler.digester());
+        let (evaluator, digester) = (&pass.context.services.evaluator, &pass.context.reconciler.digester);
         let mut earlier = render(evaluator, world, template, subject, &upkeep, digester).await.ok()?;
         if rendered.is_err() && pass.is_mixed && !records.is_empty() {
             earlier.retain(|form| was_written(form, &records));

@@ -8,28 +8,25 @@ mod required;
 
 use std::{sync::Arc, time::Duration};
 
+use futures::{StreamExt, stream};
 use tokio::{
     sync::watch,
     task::{JoinError, JoinSet},
     time::{Instant, sleep, sleep_until},
 };
-use witgate_api::model::Id;
+use witgate_api::model::{Id, Template};
 use witgate_evaluate::Requirement;
-use witgate_reconcile::{Holder, Inventory, Problem, Pruned, Reason, retry_delay};
+use witgate_reconcile::{Evidence, Inventory, ObjectKey, Problem, Pruned, Pruner, Reason, retry_delay};
 
+use self::{queue::SubjectQueue, reporting::Reporting};
 use super::{
     changes::{ChangeQueue, Subject},
-    cleanup::clean_up,
     context::Context,
     definition::Definition,
-    namespace_marks,
-    pruning::MetadataReader,
     report,
     revision::{Active, Loaded},
     stored_state::StoredState,
     subject::{Pass, PassResult, SubjectState},
-    subject_events,
-    worker::{queue::SubjectQueue, reporting::Reporting},
 };
 use crate::{admission::Coverage, revision::Revisions};
 
@@ -41,6 +38,7 @@ const ACCOUNT_CHECK: Duration = Duration::from_secs(5);
 const RELEASE_RETRY: Duration = Duration::from_secs(10);
 /// Attempts at a cleanup that may fail without a log line, as they do while objects pass to another template.
 const QUIET_FAILURES: u32 = 4;
+const CLEANUPS_AT_ONCE: usize = 32;
 const LONGEST_CLEANUP_DELAY: Duration = Duration::from_secs(300);
 
 /// What the dispatcher knows of a template.
@@ -63,29 +61,28 @@ impl Presence {
         if let Some(old) = self.present() {
             new.is_orphaning |= old.is_orphaning && old.uid() == new.uid();
             // The status of an unreadable template is unknown, so a write of that status must not count as a change.
-            if !new.is_readable() && !new.differs_from(old) {
+            if new.unreadable.is_some() && !new.differs_from(old) {
                 return;
             }
         }
         *self = Self::Present(new.into());
-    }
-
-    pub(crate) fn delete(&mut self) {
-        *self = Self::Deleted(self.present().cloned());
     }
 }
 
 /// What a template keeps from its creation until it has been cleaned up after.
 #[derive(Clone)]
 pub(crate) struct WorkerInput {
+    pub(crate) id: Id,
+    pub(crate) presence: watch::Sender<Presence>,
     pub(crate) context: Arc<Context>,
     pub(crate) changes: Arc<ChangeQueue>,
     pub(crate) inventory: Arc<Inventory>,
 }
 
 /// Ends once the template is deleted and cleaned up after.
-pub(crate) async fn work(input: WorkerInput, id: Id, mut presence: watch::Receiver<Presence>) -> Id {
-    let WorkerInput { context, changes, inventory } = &input;
+pub(crate) async fn work(input: WorkerInput) -> Id {
+    let WorkerInput { id, context, changes, inventory, .. } = &input;
+    let mut presence = input.presence.subscribe();
     let (mut failures, mut deleted_at, mut logged) = (0, None, None);
     loop {
         let current = presence.borrow_and_update().clone();
@@ -111,14 +108,14 @@ pub(crate) async fn work(input: WorkerInput, id: Id, mut presence: watch::Receiv
         let since = *deleted_at.get_or_insert_with(Instant::now);
         let cleaned = tokio::select! {
             Ok(()) = presence.changed() => continue,
-            cleaned = clean_up(context, inventory, &id, last.as_deref(), since) => cleaned,
+            cleaned = clean_up(&input, last.as_deref(), since) => cleaned,
         };
         let pruned = match cleaned {
-            Ok(_) if inventory.objects() == 0 => return id,
+            Ok(_) if inventory.objects() == 0 => return id.clone(),
             Ok(pruned) => pruned,
             Err(problem) => Pruned { problems: vec![problem], ..Pruned::default() },
         };
-        report::announce_kept(&context.services, &id, last.as_deref(), &pruned);
+        report::announce_kept(&context.services, id, last.as_deref(), &pruned);
         let problem = pruned.problems.first();
         if let Some(problem) = problem
             && (problem.reason != Reason::Unavailable || failures >= QUIET_FAILURES)
@@ -141,26 +138,100 @@ pub(crate) async fn work(input: WorkerInput, id: Id, mut presence: watch::Receiv
     }
 }
 
+/// Cleans up after a template that no longer exists. It is done once the inventory is empty.
+///
+/// Templates have no finalizer, so neither a namespace's deletion nor an uninstall can hang on the controller. The
+/// inventory outlives its template, and the API server's history says how that ended. `last` is the template as it was
+/// last seen, unless it vanished while no controller ran. Its absence was first seen at `since`.
+async fn clean_up(input: &WorkerInput, last: Option<&Definition>, since: Instant) -> Result<Pruned, Problem> {
+    let WorkerInput { id, context, inventory, .. } = input;
+    let mut all = Pruned::default();
+    if inventory.objects() > 0 {
+        let mut stored_state = StoredState::of(inventory);
+        let evidence = evidence(input, &mut stored_state, last).await?;
+        if evidence == Evidence::TemplateDeleted {
+            // A renamed template is a new one that wants the same objects.
+            while let Some(due) = context.activity.delay(id, since, since) {
+                sleep_until(due).await;
+            }
+            // A new template of the same name may not have reached the watch.
+            if context.templates_like(id).get_metadata_opt(&id.name).await.map_err(Problem::unavailable)?.is_some() {
+                return Err(Problem::new(Reason::Unavailable, "the template exists again"));
+            }
+        }
+        let template = last_template(context, &stored_state, id);
+        let writer = match &template {
+            Some(template) => context.writer(template).await,
+            None => Err(Problem::new(Reason::MissingServiceAccount, "its ServiceAccount is not known")),
+        };
+        let upkeep = &template.map(|template| template.upkeep).unwrap_or_default();
+        let writer = writer.as_ref();
+        let one = |subject: ObjectKey| async move {
+            let holder = &inventory.holder(subject);
+            let pruner = Pruner { reconciler: &context.reconciler, inventory, holder, upkeep, writer, evidence };
+            pruner.carry_out(&pruner.plan(&inventory.records(&holder.subject), &[], &[])).await
+        };
+        let each: Vec<_> =
+            stream::iter(inventory.subjects()).map(one).buffer_unordered(CLEANUPS_AT_ONCE).collect().await;
+        each.into_iter().for_each(|pruned| all.extend(pruned));
+    }
+    inventory.flush().await?;
+    if inventory.objects() == 0 {
+        inventory.store_owner_state(String::new()).await?;
+    }
+    Ok(all)
+}
+
+/// What was last seen in a cache, or is missing from one, is evidence only for keeping objects.
+async fn evidence(
+    input: &WorkerInput,
+    state: &mut StoredState,
+    last: Option<&Definition>,
+) -> Result<Evidence, Problem> {
+    let WorkerInput { id, context, inventory, .. } = input;
+    if let Some(namespace) = &id.namespace
+        && context.is_ending(namespace).await
+    {
+        return Ok(Evidence::TemplateOrphaned);
+    }
+    if state.end.is_none() && last.is_some_and(|last| last.is_orphaning) {
+        state.end = Some((Evidence::TemplateOrphaned, serde_json::Value::Null));
+    }
+    let evidence = state.find_end(context, id).await?;
+    if !state.uid.is_empty() {
+        state.store(inventory).await?;
+    }
+    Ok(evidence)
+}
+
+/// With the ServiceAccount that wrote the objects. An opt-in that was withdrawn at the last moment counts as withdrawn.
+fn last_template(context: &Context, stored_state: &StoredState, id: &Id) -> Option<Template> {
+    let model = |spec| context.services.template_kinds.of(id).to_model(id, spec).ok();
+    let in_force = stored_state.latest.as_ref().and_then(|latest| model(&latest.spec));
+    match (in_force, stored_state.end.as_ref().filter(|(_, spec)| !spec.is_null()).and_then(|(_, spec)| model(spec))) {
+        (Some(in_force), Some(last)) => Some(Template { upkeep: last.upkeep, ..in_force }),
+        (in_force, last) => in_force.or(last),
+    }
+}
+
 struct Worker {
     context: Arc<Context>,
     changes: Arc<ChangeQueue>,
     inventory: Arc<Inventory>,
     definition: Arc<Definition>,
-    owner: Arc<str>,
     stored_state: StoredState,
     revisions: Revisions<serde_json::Value, Arc<Active>, Problem>,
     fallback: Option<Loaded>,
     pull: Option<Arc<witgate_modules::Pull>>,
     /// Why the current spec is not the one in force.
     reload_problem: Option<Problem>,
-    /// Whether the ServiceAccount of the revision in force is gone.
-    lacks_account: bool,
+    /// Set if the ServiceAccount of the revision in force is gone.
+    lost_account: Option<Problem>,
     reload_at: Option<Instant>,
     failed_loads: u32,
     queue: SubjectQueue,
     /// Since when deletions have waited for the prune limiter.
     waiting_since: Option<Instant>,
-    metadata_reader: Arc<MetadataReader>,
     running: JoinSet<(Subject, SubjectState, PassResult)>,
     reporting: Reporting,
     requirement: Option<Arc<Requirement>>,
@@ -168,9 +239,8 @@ struct Worker {
 }
 
 impl Worker {
-    fn new(WorkerInput { context, changes, inventory }: WorkerInput, definition: Arc<Definition>) -> Self {
+    fn new(WorkerInput { context, changes, inventory, .. }: WorkerInput, definition: Arc<Definition>) -> Self {
         Self {
-            owner: inventory.owner().into(),
             stored_state: StoredState::of(&inventory),
             requirement: None,
             coverage: context.services.coverage.clone(),
@@ -182,12 +252,11 @@ impl Worker {
             fallback: None,
             pull: None,
             reload_problem: None,
-            lacks_account: false,
+            lost_account: None,
             reload_at: Some(Instant::now()),
             failed_loads: 0,
             queue: SubjectQueue::default(),
             waiting_since: None,
-            metadata_reader: Arc::default(),
             running: JoinSet::new(),
             reporting: Reporting::default(),
         }
@@ -241,8 +310,7 @@ impl Worker {
         self.context.activity.set(&self.definition.id, false);
         self.context.status.forget(self.definition.uid());
         for (subject, state) in self.queue.into_states() {
-            let holder = Holder { owner: self.owner.clone(), subject };
-            state.output.release_claims(&self.context.reconciler, &self.inventory, &holder);
+            state.output.release_claims(&self.context.reconciler, &self.inventory, &self.inventory.holder(subject));
         }
     }
 
@@ -254,7 +322,7 @@ impl Worker {
     }
 
     fn working(&self) -> Option<&Arc<Active>> {
-        self.revisions.loaded().filter(|_| !self.definition.is_paused() && !self.lacks_account)
+        self.revisions.loaded().filter(|_| !self.definition.is_paused() && self.lost_account.is_none())
     }
 
     fn is_idle(&self) -> bool {
@@ -275,19 +343,20 @@ impl Worker {
                 changes: self.changes.clone(),
                 inventory: self.inventory.clone(),
                 definition: self.definition.clone(),
-                metadata_reader: self.metadata_reader.clone(),
                 active: active.clone(),
                 fallback: self.fallback.as_ref().map(|loaded| loaded.template.clone()),
                 is_mixed: self.stored_state.mixed,
-                holder: Holder { owner: self.owner.clone(), subject: subject.clone() },
+                holder: self.inventory.holder(subject.clone()),
                 requirement: self.requirement.clone(),
                 trigger,
                 is_swept: self.queue.is_swept(),
             };
             self.running.spawn(async move {
                 let mut result = state.run(&pass).await;
-                namespace_marks::update(&pass, &state, &mut result).await;
-                subject_events::record(&pass, &state.inputs, &result).await;
+                if let Err(problem) = required::update_mark(&pass, &state, &result).await {
+                    result.reconciled.retry_after(problem, 2);
+                }
+                report::announce_to_subject(&pass, &state.inputs, &result).await;
                 (subject, state, result)
             });
         }

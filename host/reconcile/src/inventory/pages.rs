@@ -48,7 +48,7 @@ pub(super) struct Page {
 #[derive(Debug, PartialEq)]
 pub(super) struct Part {
     number: u32,
-    page: u32,
+    pub(super) page: u32,
     records: Vec<Record>,
 }
 
@@ -64,16 +64,12 @@ pub(super) struct Contents {
 }
 
 impl Contents {
-    fn lines(&self, subject: &ObjectKey) -> impl Iterator<Item = &Part> {
+    pub(super) fn lines(&self, subject: &ObjectKey) -> impl Iterator<Item = &Part> {
         self.subjects.get(subject).into_iter().flatten()
     }
 
     pub(super) fn records(&self, subject: &ObjectKey) -> impl Iterator<Item = &Record> {
         self.lines(subject).flat_map(|part| &part.records)
-    }
-
-    pub(super) fn pages_of(&self, subject: &ObjectKey) -> Vec<u32> {
-        self.lines(subject).map(|part| part.page).collect()
     }
 
     pub(super) fn put(&mut self, subject: &ObjectKey, records: &[Record]) {

@@ -1,25 +1,172 @@
-//! Carries out one object's step, and notes what came of it.
+//! One object: whether it needs a step now, that step, and what came of it.
 
+use std::sync::Arc;
+
+use kube::api::ApiResource;
 use serde_json::Value;
 use tokio::time::Instant;
-use witgate_api::resources::Ownership;
-use witgate_cluster::Moment;
+use witgate_api::{model::Upkeep, resources::Ownership};
+use witgate_cluster::{Moment, Watch};
 use witgate_semantics::kubernetes::text;
 
-use super::{
-    ReconcileResult, SubjectContext,
-    state::{DueStep, Failed, ObjectState},
-};
+use super::{ReconcileResult, SubjectContext};
 use crate::{
-    Desired, FieldChange, MANAGED, Problem, Reason, Record,
+    Desired, Digest, FieldChange, Grant, MANAGED, Problem, Reason, Record,
     changes::{all_changes, changes, likely_manager},
     claims::Offer,
     form::Observed,
-    plan::{Step, origin_of_new},
+    plan::{Cached, Step, inferred_origin, origin_of_new, step},
+    problem::Repairs,
     record::{Origin, short_uid},
-    retry::retry_delay,
+    retry_delay,
     write::{Failure, Write},
 };
+
+/// What is remembered about one object between reconciles.
+#[derive(Default)]
+pub(super) struct ObjectState {
+    watch: Option<Arc<Watch<Observed>>>,
+    /// How often in a row the kind could not be watched.
+    watch_failures: u32,
+    written: Option<Moment>,
+    repairs: Repairs,
+    /// What the last repair undid.
+    undone: Option<String>,
+    pub(super) failed: Option<Box<Failed>>,
+}
+
+/// A failed write is tried again only when it is due, or when the desired or the live object has changed.
+pub(super) struct Failed {
+    problem: Problem,
+    attempt: (Digest, Cached),
+    count: u32,
+    pub(super) due: Instant,
+}
+
+/// A step that is due.
+pub(super) struct DueStep {
+    pub(super) step: Step,
+    cached: Cached,
+    resource: ApiResource,
+}
+
+impl ObjectState {
+    /// Why the last attempt failed, if it did.
+    pub(super) fn failure(&self) -> Option<Reason> {
+        self.failed.as_ref().map(|failed| failed.problem.reason)
+    }
+
+    /// The step to take now, if any. Whatever keeps the object from being in place is added to `result`.
+    pub(super) async fn plan(
+        &mut self,
+        context: SubjectContext<'_>,
+        desired: &Desired,
+        record: &mut Record,
+        result: &mut ReconcileResult,
+    ) -> Option<DueStep> {
+        let (cached, resource) = match self.read_cache(context, desired).await {
+            Ok(found) => found,
+            Err(problem) => {
+                // This costs no request while a watch is failing, and at most one for each missing API version.
+                result.retry_after(problem, self.watch_failures);
+                self.watch_failures = self.watch_failures.saturating_add(1);
+                return None;
+            }
+        };
+        self.watch_failures = 0;
+        let step = step(desired, record, &cached);
+        let now = Instant::now();
+        if let Some((digest, message)) = record.invalid.as_deref().filter(|_| self.failed.is_none()) {
+            let problem = Problem { message: message.clone(), ..desired.name_in(Problem::new(Reason::Invalid, "")) };
+            let due = now + retry_delay(Reason::Invalid, 0);
+            self.failed = Some(Box::new(Failed { problem, attempt: (*digest, cached.clone()), count: 0, due }));
+        }
+        if step == Step::Wait {
+            let message = "it does not exist yet; its fields are set once it does";
+            result.problems.push(desired.name_in(Problem::new(Reason::Waiting, message)));
+            return None;
+        }
+        if step == Step::InPlace {
+            confirm(context, record, &cached);
+            self.failed = None;
+            if let Some(until) = self.repairs.contested_until(now) {
+                self.report_conflict(context.upkeep, desired, until, result);
+            }
+            return None;
+        }
+        let waits =
+            |failed: &&Failed| now < failed.due && failed.attempt.0 == desired.digest && failed.attempt.1 == cached;
+        if let Some(failed) = self.failed.as_deref().filter(waits) {
+            result.problems.push(failed.problem.clone());
+            result.retry_at(failed.due);
+            return None;
+        }
+        if let Some(due) = self.repairs.wait_until(now).filter(|_| step == Step::Repair) {
+            if let Some(failed) = &self.failed {
+                result.problems.push(failed.problem.clone());
+            }
+            self.report_conflict(context.upkeep, desired, due, result);
+            return None;
+        }
+        Some(DueStep { step, cached, resource })
+    }
+
+    async fn read_cache(
+        &mut self,
+        context: SubjectContext<'_>,
+        desired: &Desired,
+    ) -> Result<(Cached, ApiResource), Problem> {
+        let cluster = &context.reconciler.cluster;
+        let resource = cluster.resolve(&desired.api_version, &desired.key.kind).await;
+        let resource = resource.map_err(|error| desired.kind_not_found(error))?;
+        if resource.namespaced != desired.key.namespace.is_some() {
+            let message = "it was generated before the scope of its kind was known";
+            return Err(desired.name_in(Problem::new(Reason::MissingKind, message)));
+        }
+        let watch = self.watch.insert(match desired.ownership {
+            Ownership::Objects => context.reconciler.watch(context.writer, &resource.api),
+            Ownership::Fields => context.reconciler.watch_all(context.writer, &resource.api),
+            Ownership::Once => return Ok((Cached::Absent, resource.api)),
+        });
+        if let Err(problem) = watch.synced().await.map_err(Problem::from) {
+            if problem.reason == Reason::MissingKind {
+                cluster.forget(&desired.api_version);
+            }
+            let grant = Grant::new(&resource.api, Grant::verbs_for(desired.ownership));
+            return Err(desired.name_in(problem.needing(grant)));
+        }
+        if self.written.is_some_and(|written| !watch.has_seen(written)) {
+            return Ok((Cached::Behind, resource.api));
+        }
+        let observed = watch.get(desired.key.namespace.as_deref(), &desired.key.name);
+        Ok((observed.map_or(Cached::Absent, |observed| Cached::Present(observed.seen_by(desired))), resource.api))
+    }
+
+    fn report_conflict(&self, upkeep: &Upkeep, desired: &Desired, until: Instant, result: &mut ReconcileResult) {
+        result.retry_at(until);
+        let Some(undone) = &self.undone else { return };
+        let other_fix = if desired.ownership.is_objects() {
+            &format!("list the fields in {}", upkeep.names.ignore)
+        } else {
+            "drop the fields"
+        };
+        let message = format!("{undone}, so repairs are slowed; stop that writer, or {other_fix}");
+        result.problems.push(desired.name_in(Problem::new(Reason::Contested, message)));
+    }
+}
+
+/// Completes the record of an object that is in place.
+fn confirm(context: SubjectContext, record: &mut Record, cached: &Cached) {
+    match (record.ownership, cached) {
+        (Ownership::Objects, Cached::Present(observed)) => {
+            record.origin.get_or_insert_with(|| inferred_origin(&record.key, observed.authorship, context.upkeep));
+            record.scope = record.scope.take().or_else(|| context.reconciler.scope_of(&record.key));
+        }
+        (Ownership::Once, _) => record.scope = Some(short_uid(context.subject_uid)),
+        _ => {}
+    }
+    record.unconfirmed = false;
+}
 
 /// The limit for a message that is stored in the inventory.
 const STORED_MESSAGE_BYTES: usize = 700;
@@ -33,12 +180,12 @@ pub(super) struct ObjectWriter<'a> {
     pub(super) records: &'a mut [Record],
     pub(super) index: usize,
     pub(super) state: &'a mut ObjectState,
-    pub(super) offer: Option<&'a Offer>,
     pub(super) may_create: bool,
+    pub(super) result: &'a mut ReconcileResult,
 }
 
 impl ObjectWriter<'_> {
-    pub(super) async fn execute(&mut self, desired: &Desired, due: DueStep, result: &mut ReconcileResult) {
+    pub(super) async fn execute(&mut self, desired: &Desired, due: DueStep, offer: Option<&Offer>) {
         let SubjectContext { reconciler, holder, writer, upkeep, .. } = self.context;
         let DueStep { step, cached, resource } = due;
         let mut write = Write {
@@ -48,21 +195,18 @@ impl ObjectWriter<'_> {
             resource: &resource,
             client: &writer.account.client(),
             schemas: &reconciler.schemas,
-            offer: self.offer,
+            offer,
             origin: self.records[self.index].origin.unwrap_or(Origin::Unknown),
         };
         let done = match desired.ownership {
-            Ownership::Objects => self.keep_object(&mut write, step, result).await,
+            Ownership::Objects => self.keep_object(&mut write, step).await,
             Ownership::Fields => self.keep_fields(&write, step).await,
             Ownership::Once => self.create_once(&write).await,
         };
-        if done.as_ref().err().is_none_or(Failure::is_conflict) {
-            self.state.report_conflict(
-                self.context.upkeep,
-                desired,
-                self.state.repairs.contested_until(Instant::now()),
-                result,
-            );
+        if done.as_ref().err().is_none_or(Failure::is_conflict)
+            && let Some(until) = self.state.repairs.contested_until(Instant::now())
+        {
+            self.state.report_conflict(upkeep, desired, until, self.result);
         }
         let Err(failure) = done else {
             self.state.failed = None;
@@ -76,8 +220,8 @@ impl ObjectWriter<'_> {
         let earlier = self.state.failed.as_ref().filter(|failed| failed.problem.reason == problem.reason);
         let count = earlier.map_or(0, |failed| failed.count.saturating_add(1));
         let due = Instant::now() + retry_delay(problem.reason, count);
-        result.retry_at(due);
-        result.problems.push(problem.clone());
+        self.result.retry_at(due);
+        self.result.problems.push(problem.clone());
         self.state.failed = Some(Box::new(Failed { problem, attempt: (desired.digest, cached), count, due }));
     }
 
@@ -88,7 +232,7 @@ impl ObjectWriter<'_> {
             Err(failure) if failure.is_conflict() => Value::Null,
             answer => answer?,
         };
-        let observed = Observed::of(&write.desired.key, &answer, self.context.reconciler.digester());
+        let observed = Observed::of(&write.desired.key, &answer, &self.context.reconciler.digester);
         let record = &mut self.records[self.index];
         record.note_written(write.desired, observed);
         record.uid = None;
@@ -141,19 +285,14 @@ impl ObjectWriter<'_> {
         revised.note_answer(&answer);
         let record = &mut self.records[self.index];
         inventory.record_edits(record, &live, &revised.edits, desired.is_confidential())?;
-        record.note_written(desired, Observed::of_any_fields(&answer, reconciler.digester()).seen_by(desired));
+        record.note_written(desired, Observed::of_any_fields(&answer, &reconciler.digester).seen_by(desired));
         self.state.written = Some(Moment::of(&answer));
         let Some(conflict) = revised.conflict(desired, holder) else { return Ok(()) };
         record.applied = None;
         Err(conflict.into())
     }
 
-    async fn keep_object(
-        &mut self,
-        write: &mut Write<'_>,
-        step: Step,
-        result: &mut ReconcileResult,
-    ) -> Result<(), Failure> {
+    async fn keep_object(&mut self, write: &mut Write<'_>, step: Step) -> Result<(), Failure> {
         let desired = write.desired;
         let reconciler = self.context.reconciler;
         let _permit = self.context.writer.permits.acquire().await;
@@ -166,11 +305,11 @@ impl ObjectWriter<'_> {
             record.scope = reconciler.scope_of(&desired.key);
         }
         record.origin = Some(write.origin);
-        record.note_written(desired, Observed::of(&desired.key, &answer, reconciler.digester()));
+        record.note_written(desired, Observed::of(&desired.key, &answer, &reconciler.digester));
         self.state.written = Some(Moment::of(&answer));
         if answer["metadata"]["labels"][MANAGED] != "true" {
             let message = format!("a webhook removes the label {MANAGED}, so it is polled; let the label pass");
-            result.retry_after(desired.name_in(Problem::new(Reason::Refused, message)), u32::MAX);
+            self.result.retry_after(desired.name_in(Problem::new(Reason::Refused, message)), u32::MAX);
             self.state.written = None;
         }
         Ok(())
@@ -200,7 +339,7 @@ impl ObjectWriter<'_> {
             return self.create(write).await.map(Some);
         };
         let uid = text(&live["metadata"]["uid"]).to_owned();
-        let digester = self.context.reconciler.digester();
+        let digester = &self.context.reconciler.digester;
         let is_another = self.records[self.index].uid.as_ref() != Some(&uid);
         if is_another && !self.may_create {
             return Ok(None);

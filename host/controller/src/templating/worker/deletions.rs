@@ -1,11 +1,13 @@
 //! Decides when the deletions that subjects wait for go ahead.
 
+use kube::ResourceExt;
 use serde_json::json;
 use tokio::time::Instant;
 use witgate_api::resources::ACKNOWLEDGE_PRUNE;
 use witgate_reconcile::{Digester, PendingDeletions, Problem, Reason};
 
 use super::{Worker, reporting::GATHER};
+use crate::templating::stored_state::StoredState;
 
 impl Worker {
     /// Decides on all waiting deletions together, once every subject has had a pass. Gives the time of the next call, if
@@ -51,16 +53,11 @@ impl Worker {
             listed: self.inventory.objects(),
             leaves_nothing: self.queue.with_objects == 0,
         };
-        let digest = Digester::default()
-            .digest(json!([self.stored_state.uid, self.stored_state.prune_limiter.round()]))
-            .to_string();
+        let StoredState { uid, prune_limiter, .. } = &mut self.stored_state;
+        let digest = Digester::default().digest(json!([uid, prune_limiter.round])).to_string();
         let token = format!("prune-{}", &digest[..8]);
-        let held = if self.stored_state.prune_limiter.allows(
-            pending,
-            limit,
-            self.definition.acknowledges(&token),
-            Instant::now(),
-        ) {
+        let is_acknowledged = self.definition.object.annotations().get(ACKNOWLEDGE_PRUNE) == Some(&token);
+        let held = if prune_limiter.allows(pending, limit, is_acknowledged, Instant::now()) {
             self.queue.allow_deletions();
             None
         } else {

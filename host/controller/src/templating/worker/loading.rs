@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use tokio::time::Instant;
+use witgate_api::model::Source;
 use witgate_reconcile::{Problem, Reason, retry_delay};
 
 use super::Worker;
-use crate::templating::revision::{self, Active, Revision};
+use crate::templating::revision::{Active, Loaded, Revision, load_problem, module_problem};
 
 impl Worker {
     /// Puts the current spec in force, or else the last one that loaded. No pass is under way.
@@ -18,15 +19,11 @@ impl Worker {
         let failure = if self.definition.is_paused() { claimed.err() } else { self.load_revisions(claimed).await };
         self.reload_problem = failure.or(undecided);
         let of_last_good = self.revisions.last_good().and_then(|revision| self.revisions.failure_of(revision));
-        self.lacks_account = of_last_good.is_some_and(|problem| problem.reason == Reason::MissingServiceAccount);
+        self.lost_account = of_last_good.filter(|problem| problem.reason == Reason::MissingServiceAccount).cloned();
         // A change to the spec or the module is seen at once, and nothing else cures these.
         let is_lasting = |reason: &Reason| matches!(reason, Reason::InvalidSpec | Reason::LoadFailed);
-        let retry = self
-            .reload_problem
-            .iter()
-            .chain(of_last_good)
-            .map(|problem| problem.reason)
-            .find(|reason| !is_lasting(reason));
+        let problems = self.reload_problem.iter().chain(of_last_good);
+        let retry = problems.map(|problem| problem.reason).find(|reason| !is_lasting(reason));
         self.reload_at = retry.map(|reason| Instant::now() + retry_delay(reason, self.failed_loads));
         self.failed_loads = if retry.is_some() { self.failed_loads.saturating_add(1) } else { 0 };
     }
@@ -48,9 +45,7 @@ impl Worker {
     async fn load_revisions(&mut self, claimed: Result<(), Problem>) -> Option<Problem> {
         let mut last_good = self.stored_state.latest.clone().filter(|_| self.stored_state.uid == self.definition.uid());
         let wanted = match claimed {
-            Ok(()) => {
-                revision::wanted(&self.context.services, &self.definition, last_good.as_ref(), &mut self.pull).await
-            }
+            Ok(()) => self.wanted_revision(last_good.as_ref()).await,
             Err(problem) => Err(problem),
         };
         // The guard refuses such an update, so version 0.1.0 has stored this very mistake as a good revision.
@@ -66,11 +61,32 @@ impl Worker {
         self.revisions.failure().cloned()
     }
 
+    /// The revision that the stored spec names now. `self.pull` is left holding the pull that the spec needs, if any.
+    async fn wanted_revision(&mut self, latest: Option<&Revision>) -> Result<Revision, Problem> {
+        // Held to the end, so that a pull that is still wanted goes on.
+        let _earlier = self.pull.take();
+        let (model, modules) = (self.definition.to_model()?, &self.context.services.modules);
+        if matches!(model.source, Source::Module(_)) {
+            modules.synced().await;
+        }
+        let pulled = latest.and_then(|latest| latest.receipt.as_deref().zip(latest.module.as_ref()));
+        let revision = Revision::new(self.definition.generation(), self.definition.spec()?.clone());
+        revision.pin_module(&model.source, &model.principal(), modules, pulled, &mut self.pull).map_err(module_problem)
+    }
+
+    async fn load(&self, revision: &Revision) -> Result<Loaded, Problem> {
+        let (services, id) = (&self.context.services, &self.definition.id);
+        let model = self.definition.kind.to_model(id, &revision.spec)?;
+        let code = revision.code(&id.owner(), &model.source, &services.modules).await.map_err(module_problem)?;
+        let template = services.evaluator.load_template(model, code).await.map_err(load_problem)?;
+        Ok(Loaded { revision: revision.clone(), template })
+    }
+
     async fn activate(&mut self, revision: &Revision) -> Result<Arc<Active>, Problem> {
         let is_new = self.revisions.in_force() != Some(revision);
         let loaded = match self.revisions.loaded().filter(|_| !is_new) {
             Some(active) => active.loaded.clone(),
-            None => revision::load(&self.context.services, &self.definition.id, revision).await?,
+            None => self.load(revision).await?,
         };
         let active = Active::start(&self.context, &self.changes, loaded).await?;
         // Stored first, since pruning after a deletion needs to know as whom the objects were written.
@@ -80,7 +96,7 @@ impl Worker {
         self.stored_state = stored_state;
         if self.fallback.as_ref().map(|loaded| &loaded.revision) != self.stored_state.fallback.as_ref() {
             self.fallback = match &self.stored_state.fallback {
-                Some(revision) => revision::load(&self.context.services, &self.definition.id, revision).await.ok(),
+                Some(revision) => self.load(revision).await.ok(),
                 None => None,
             };
         }

@@ -1,16 +1,20 @@
 //! The stores and status writes that follow passes.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    time::Duration,
+};
 
 use tokio::time::Instant;
-use witgate_api::resources::TemplateStatus;
-use witgate_reconcile::{Desired, Problem, Reason, retry_delay};
+use witgate_api::resources::{PAUSED, TemplateProblem, TemplateStatus};
+use witgate_reconcile::{Desired, Problem, Reason, ready, retry_delay};
 use witgate_semantics::output::status_warning;
 
 use super::Worker;
 use crate::templating::{
     changes::Subject,
-    report::{Report, announce},
+    report::{LISTED, announce, shortened},
+    revision::Loaded,
 };
 
 /// How long a busy worker gathers before it stores, reports or decides on deletions. An idle one does so at once.
@@ -19,6 +23,7 @@ pub(super) const GATHER: Duration = Duration::from_secs(3);
 const STATUS_INTERVAL: Duration = Duration::from_millis(250);
 /// How long a failure that should pass stays out of the status.
 const UNAVAILABLE_GRACE: Duration = Duration::from_secs(10);
+const GRANTS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Reporting {
@@ -94,16 +99,9 @@ impl Worker {
         let enforcement = self.enforcement();
         let unenforced = enforcement.clone().and_then(Result::err);
         // It stops the last good revision too, which the current spec's problem does not tell.
-        let of_last_good = self.revisions.last_good().and_then(|revision| self.revisions.failure_of(revision));
-        let lost_account =
-            of_last_good.filter(|problem| self.lacks_account && self.reload_problem.as_ref() != Some(*problem));
-        let of_template = self
-            .reload_problem
-            .iter()
-            .chain(lost_account)
-            .chain(&self.reporting.held)
-            .chain(unstored)
-            .chain(&unenforced);
+        let lost_account = self.lost_account.iter().filter(|problem| self.reload_problem.as_ref() != Some(*problem));
+        let of_loading = self.reload_problem.iter().chain(lost_account);
+        let of_template = of_loading.chain(&self.reporting.held).chain(unstored).chain(&unenforced);
         let is_unavailable =
             of_template.clone().chain(self.queue.problems()).any(|problem| problem.reason == Reason::Unavailable);
         let since = self.reporting.unavailable_since.or(Some(Instant::now())).filter(|_| is_unavailable);
@@ -121,22 +119,29 @@ impl Worker {
         if in_progress && self.definition.is_reported() && stored.required == required {
             return Ok(());
         }
-        let problems: Vec<_> = of_template.chain(self.queue.problems().filter(|_| !in_progress)).collect();
+        let mut problems: Vec<_> = of_template.chain(self.queue.problems().filter(|_| !in_progress)).collect();
+        // The same facts always give the same status, so that nothing is written at rest or after a restart.
+        problems.sort();
         let renders_for_nobody = self.queue.failed > 0 && !self.stored_state.mixed;
         let fallback = self.fallback.as_ref().filter(|_| renders_for_nobody);
         let in_force = fallback.or(self.revisions.loaded().map(|active| &active.loaded));
-        let account = self.account();
+        let (reason, message) = match problems.first() {
+            _ if self.definition.is_paused() => ("Paused", format!("the annotation {PAUSED} is set")),
+            Some(first) => (first.reason.name(), self.summary(first, &problems, in_force)),
+            None if in_progress => ("Progressing", "the objects are being written".to_owned()),
+            None => ("InPlace", "every generated object is in place".to_owned()),
+        };
         let warning = self.reporting.lost_status.values().min().map(|kind| status_warning(kind));
+        let message = warning.as_ref().map_or(message.clone(), |warning| format!("{message}. Warning: {warning}"));
         let mut status = TemplateStatus {
-            active: in_force.map(|loaded| loaded.status()),
+            conditions: vec![ready(Some(self.definition.generation()), reason == "InPlace", reason, &message)],
+            problems: listed(&problems),
+            active: in_force.map(Loaded::status),
             subjects: self.queue.selected.try_into().unwrap_or(u32::MAX),
             objects: self.inventory.objects().try_into().unwrap_or(u32::MAX),
             has_read_secrets: self.definition.id.namespace.is_some() && self.inventory.has_read_secrets(),
             required,
-            ..TemplateStatus::default()
         };
-        Report { problems: problems.clone(), account: account.as_deref(), in_progress, warning: warning.as_deref() }
-            .describe(&self.definition, &mut status);
         if self.revisions.loaded().is_none() && self.stored_state.latest.is_some() {
             // The revision is not running just now, but its module's chunks must be kept.
             status.active = stored.active.clone();
@@ -151,10 +156,37 @@ impl Worker {
         Ok(())
     }
 
-    /// The ServiceAccount of the current spec, as `namespace/name`.
+    fn summary(&self, first: &Problem, problems: &[&Problem], in_force: Option<&Loaded>) -> String {
+        let mut parts = vec![shortened(first)];
+        if problems.len() > 1 {
+            parts.push(format!("There are {} problems in all", problems.len()));
+        }
+        if let Some(earlier) = in_force.filter(|loaded| loaded.revision.generation != self.definition.generation()) {
+            parts.push(format!("Generation {} stays in force", earlier.revision.generation));
+        }
+        let grants: BTreeSet<_> = problems.iter().filter_map(|problem| problem.grant.as_ref()).collect();
+        if !grants.is_empty() {
+            let rules: Vec<_> = grants.iter().take(GRANTS).map(ToString::to_string).collect();
+            let role = if self.definition.id.namespace.is_some() { "Role" } else { "ClusterRole" };
+            let account = self.account().unwrap_or_else(|| "its ServiceAccount".to_owned());
+            parts.push(format!("Bind {account} to a {role} with these rules: [{}]", rules.join(", ")));
+        }
+        parts.join(". ")
+    }
+
+    /// The ServiceAccount of the current spec, as a message names it.
     fn account(&self) -> Option<String> {
         let principal = self.definition.to_model().ok()?.principal();
         let (namespace, name) = self.context.services.world.account_of(&principal).ok()?;
-        Some(format!("{namespace}/{name}"))
+        Some(format!("ServiceAccount {namespace}/{name}"))
     }
+}
+
+/// One of each reason comes first, so that a thousand of one kind do not hide another.
+fn listed(problems: &[&Problem]) -> Vec<TemplateProblem> {
+    let mut reasons = BTreeSet::new();
+    let (firsts, rest): (Vec<&Problem>, Vec<_>) = problems.iter().partition(|problem| reasons.insert(problem.reason));
+    let entry =
+        |problem: &Problem| TemplateProblem { reason: problem.reason.name().to_owned(), message: shortened(problem) };
+    firsts.into_iter().chain(rest).take(LISTED).map(entry).collect()
 }

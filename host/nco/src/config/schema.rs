@@ -1,12 +1,15 @@
-//! The fields of a config that its kind does not have. Without its selector, a config selects everything.
+//! A kind's schema, and the fields of a config that it lacks. Without its selector, a config selects everything.
 //!
 //! witgate's CRDs keep such a field. The operator's drop it, as witgate's did at first, and then it shows only in the
 //! copy that `kubectl apply` leaves in an annotation.
 
-use serde_json::Value;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::JSONSchemaProps;
+use serde_json::{Value, json};
 use witgate_api::{
+    columns,
     format::misspelling_of,
-    resources::{InvalidSpec, fields_unknown_to},
+    resources::{InvalidSpec, fields_unknown_to, keep_unknown_fields},
+    schema::label_selector_schema,
 };
 
 use super::{Faults, Kind, Spec};
@@ -14,7 +17,58 @@ use super::{Faults, Kind, Spec};
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const SELECTING: [&str; 4] = ["labelSelector", "annotationSelector", "identityExtraFieldSelector", "providerName"];
 
+fn selector(description: &str) -> Value {
+    let mut schema = label_selector_schema();
+    schema["description"] = json!(description);
+    schema
+}
+
 impl Kind {
+    /// The CRD that witgate installs where there is none, without its type and metadata. It suits the operator too.
+    pub(crate) fn definition(&self) -> Value {
+        let mut schema: JSONSchemaProps = serde_json::from_value(self.schema()).expect("it is written below");
+        keep_unknown_fields(&mut schema);
+        self.row.crd("Cluster", &[columns::ready(), columns::reason(), columns::age()], |_| json!(schema))
+    }
+
+    pub(super) fn schema(&self) -> Value {
+        let part = json!({"type": "object", "required": ["objectTemplate"], "properties": {
+            "objectTemplate": {
+                "type": "string",
+                "description": "A Go template that prints an object, a list of objects, or nothing. It reads the \
+                                subject as `.`.",
+            },
+            "excludedPaths": {
+                "type": "array",
+                "items": {"type": "string"},
+                "description": "Fields that are set at creation and not repaired afterwards, such as .spec.size. \
+                                That always holds for .metadata and .spec.replicas.",
+            },
+        }});
+        let mut fields = json!({
+            "labelSelector": selector("Selects by the subject's labels. By default, all match."),
+            "annotationSelector": selector("Selects by the subject's annotations. By default, all match."),
+            "templates": {"type": "array", "items": part, "description": "The objects to generate for each subject."},
+        });
+        if self.needs_identity() {
+            fields["identityExtraFieldSelector"] =
+                selector("Selects by the extra fields of one of the User's Identities.");
+            fields["providerName"] = json!({"type": "string", "description": "The provider of that same Identity."});
+        }
+        json!({
+            "type": "object",
+            "description": format!("Keeps generated objects in place for each {} that it selects.", self.subject),
+            "properties": {
+                "spec": {"type": "object", "description": "The subjects, and their objects.", "properties": fields},
+                "status": {
+                    "type": "object",
+                    "description": "The conditions Ready, and ReconcileSuccess or ReconcileError.",
+                    "x-kubernetes-preserve-unknown-fields": true,
+                },
+            },
+        })
+    }
+
     /// The unknown fields that the object itself has.
     pub(crate) fn kept_unknown_fields(&self, config: &Value) -> Faults {
         fields_unknown_to(&self.schema(), config)
