@@ -8,7 +8,6 @@ mod manual;
 mod offline;
 mod options;
 mod output;
-mod registry;
 mod reports;
 mod spans;
 mod terminal;

@@ -5,13 +5,7 @@ mod checks;
 mod code;
 mod declared;
 mod export;
-mod namespaces;
-mod requests;
-mod settings;
-mod simulation;
-mod stale;
 mod store;
-mod subjects;
 
 use std::{
     collections::HashMap,
@@ -21,19 +15,20 @@ use std::{
 };
 
 use anyhow::ensure;
-pub(crate) use api_server::{ApiServer, Implied, Submitted};
+pub(crate) use api_server::{ApiServer, NamespaceNeeded, Simulation, Submitted};
 pub(crate) use checks::{check_as_applied, warn};
 use code::Loader;
 use declared::Declared;
 pub(crate) use declared::{BreaksSchema, read_template};
-pub(crate) use export::{ControllerFlags, Export, ExportedKind, Index, module_directory};
+pub(crate) use export::{ClusterSettings, Export, ExportedKind, Index, module_directory};
 use futures::{StreamExt, TryStreamExt, stream};
-pub(crate) use requests::namespace_of;
-pub(crate) use settings::ClusterSettings;
-pub(crate) use simulation::Simulation;
+use serde_json::Value;
 pub(crate) use store::FileStore;
-use witgate_api::{format::Role, model::Id};
-use witgate_evaluate::{Evaluator, Files, LoadedTemplate, PolicySet};
+use witgate_api::{
+    format::Role,
+    model::{Id, Source},
+};
+use witgate_evaluate::{Evaluator, Failure, Files, LoadedTemplate, PolicySet, RenderError};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
 pub(crate) use witgate_semantics::objects::describe;
@@ -46,7 +41,7 @@ pub(crate) struct Offline {
     pub(crate) templates: Vec<Arc<LoadedTemplate>>,
     /// Everything in the files, the policies and templates included.
     pub(crate) objects: Vec<Manifest>,
-    pub(crate) store: FileStore,
+    pub(crate) store: FileStore<'static>,
     /// Where each policy and template was written.
     pub(crate) manifests: HashMap<Id, Manifest>,
     /// The defaults, unless the files stand for a cluster.
@@ -88,25 +83,15 @@ pub(crate) fn set_namespace(files: &mut Manifests, namespace: &str) {
     let definitions = files.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition");
     let scopes = Files::new(definitions.map(|definition| definition.value.clone()));
     for object in &mut files.objects {
-        if object.namespace().is_none() && !requests::is_request(object) {
+        if object.namespace().is_none() && !is_request(object) {
             object.value.edit(|object| scopes.place(object, namespace));
         }
     }
 }
 
 impl Offline {
-    /// Loads all that `files` declare.
+    /// Loads all that `files` declare, and applies a cluster's `settings` to the policies and to `data.inventory`.
     pub(crate) async fn load(
-        evaluator: &Evaluator,
-        files: Manifests,
-        options: FormatOptions,
-        purpose: Purpose,
-    ) -> anyhow::Result<Self> {
-        Self::load_with(evaluator, files, options, purpose, ClusterSettings::default()).await
-    }
-
-    /// As [`Self::load`], and applies a cluster's `settings` to the policies and to `data.inventory`.
-    pub(crate) async fn load_with(
         evaluator: &Evaluator,
         files: Manifests,
         mut options: FormatOptions,
@@ -116,14 +101,14 @@ impl Offline {
         files.warnings.iter().for_each(warn);
         let (exported, given) = files.objects.split_at(settings.exported());
         checks::check_resources(given, evaluator.limits())?;
-        settings.narrow_options(&mut options);
+        options.gatekeeper.no_cel |= settings.flags().is_some_and(|flags| !flags.gatekeeper_cel);
         let mut declared = Declared::new(&files.objects, &options.formats(), purpose)?;
         declared.warnings.iter().for_each(warn);
         for policy in &mut declared.policies {
             settings.narrow_policy(&mut policy.model);
         }
 
-        let loader = Loader::new(evaluator, &files);
+        let loader = Loader { evaluator, files: &files, components: Default::default() };
         let policies: Vec<_> = declared.policies.iter().map(|policy| loader.policy(policy)).collect();
         let policies: Vec<_> = stream::iter(policies).buffered(concurrency()).try_collect().await?;
         let templates: Vec<_> = declared.templates.iter().map(|template| loader.template(template)).collect();
@@ -162,6 +147,23 @@ impl Offline {
     pub(crate) fn reads_inventory(&self) -> bool {
         self.policies.policies().any(|policy| policy.reads_inventory())
     }
+
+    /// Places a failed render at a line of the source, if the engine names one.
+    pub(crate) fn locate_failure(&self, template: &LoadedTemplate, subject: &Value, error: &RenderError) -> Error {
+        let site = &self.manifests[template.id()].site;
+        let cause = |message: &dyn std::fmt::Display| format!("rendering for {}: {message}", describe(subject));
+        let in_source = || {
+            let Source::Inline(program) = &template.template().source else { return None };
+            let RenderError::Guest(Failure::Reported(message)) = error else { return None };
+            // Where each file is a template of its own, the message starts with its name. Then comes `line 3: cause`.
+            let without_name = |name: &str| message.strip_prefix(name)?.strip_prefix(": ");
+            let named = program.files.iter().find_map(|file| Some((file, without_name(&file.name)?)));
+            let (file, message) = named.unwrap_or((program.files.first()?, message));
+            let (line, rest) = message.strip_prefix("line ")?.split_once(": ")?;
+            Some(site.error_in_text(&file.name, (line.parse().ok()?, 0), cause(&rest)))
+        };
+        in_source().unwrap_or_else(|| site.error("spec.source", cause(error)))
+    }
 }
 
 /// The error of a verb that needs a template and has none.
@@ -185,4 +187,17 @@ pub(crate) async fn in_parallel<T: Send + 'static>(
     jobs: impl IntoIterator<Item = impl Future<Output = T> + Send + 'static>,
 ) -> anyhow::Result<Vec<T>> {
     Ok(stream::iter(jobs).map(tokio::spawn).buffered(concurrency()).try_collect().await?)
+}
+
+/// The namespace that an object states, or that of the request in an AdmissionReview.
+pub(crate) fn namespace_of(manifest: &Manifest) -> Option<String> {
+    if manifest.namespace().is_some() || !is_request(manifest) {
+        return manifest.namespace().map(str::to_owned);
+    }
+    let request = &manifest.value.unpacked()["request"];
+    request["namespace"].as_str().or(request["object"]["metadata"]["namespace"].as_str()).map(str::to_owned)
+}
+
+fn is_request(manifest: &Manifest) -> bool {
+    witgate_semantics::request::is_review(manifest.value.head())
 }

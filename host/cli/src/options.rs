@@ -43,7 +43,7 @@ impl From<EngineFlags> for FormatOptions {
 }
 
 /// How guests are run.
-#[derive(Clone, clap::Args)]
+#[derive(clap::Args)]
 #[command(next_help_heading = "Sandbox")]
 pub(crate) struct SandboxOptions {
     /// Set a limit, such as call-time=2s or memory=256Mi. May be repeated
@@ -55,27 +55,26 @@ pub(crate) struct SandboxOptions {
 }
 
 impl SandboxOptions {
-    /// Puts other values in place of the built-in defaults. `--limit` still wins.
-    pub(crate) fn with_defaults(self, defaults: impl IntoIterator<Item = Setting>) -> Self {
-        Self { limits: defaults.into_iter().chain(self.limits).collect(), ..self }
-    }
-
     pub(crate) fn limits(&self) -> anyhow::Result<Limits> {
         Ok(Limits::with(&self.limits)?)
     }
 
-    pub(crate) fn sandbox(&self) -> anyhow::Result<Sandbox> {
-        let users_cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("witgate"));
-        let program = std::env::current_exe().context("cannot find the witgate executable")?;
-        Ok(Sandbox::new(Config {
-            limits: self.limits()?,
-            cache_dir: self.cache_dir.clone().or_else(users_cache),
-            compiler: vec![program.into(), "compile-component".into()],
-        })?)
+    pub(crate) fn evaluator(&self) -> anyhow::Result<Evaluator> {
+        self.evaluator_with(&[])
     }
 
-    pub(crate) fn evaluator(&self) -> anyhow::Result<Evaluator> {
-        Ok(Evaluator::new(self.sandbox()?, witgate_embedded::ENGINES))
+    /// Puts a controller's limits in place of the built-in defaults, and skips those that this version does not know.
+    /// `--limit` still wins.
+    pub(crate) fn evaluator_with(&self, of_controller: &[String]) -> anyhow::Result<Evaluator> {
+        let users_cache = || Some(etcetera::choose_base_strategy().ok()?.cache_dir().join("witgate"));
+        let program = std::env::current_exe().context("cannot find the witgate executable")?;
+        let defaults = of_controller.iter().filter_map(|setting| setting.parse().ok());
+        let sandbox = Sandbox::new(Config {
+            limits: Limits::with(&defaults.chain(self.limits.clone()).collect::<Vec<Setting>>())?,
+            cache_dir: self.cache_dir.clone().or_else(users_cache),
+            compiler: vec![program.into(), "compile-component".into()],
+        })?;
+        Ok(Evaluator::new(sandbox, witgate_embedded::ENGINES))
     }
 }
 

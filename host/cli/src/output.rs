@@ -27,11 +27,11 @@ impl Output {
 }
 
 /// Writes to standard output. A reader that leaves early, such as `head`, is no failure.
-pub(crate) fn print(write: impl FnOnce(&mut io::BufWriter<Stdout>) -> io::Result<()>) -> io::Result<()> {
+pub(crate) fn print(write: impl FnOnce(&mut io::BufWriter<Stdout>) -> io::Result<()>) -> anyhow::Result<()> {
     let mut out = io::BufWriter::with_capacity(64 << 10, Stdout::lock());
     match write(&mut out).and_then(|()| out.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result,
+        result => Ok(result?),
     }
 }
 

@@ -18,7 +18,7 @@ mod status;
 mod test;
 mod verify;
 
-use std::process::ExitCode;
+use std::process::{ExitCode, Termination};
 
 pub(crate) use build::{default_output, packaged_text};
 
@@ -72,7 +72,7 @@ pub(crate) enum Verb {
 impl Verb {
     pub(crate) fn run(self) -> anyhow::Result<ExitCode> {
         match self {
-            Self::New(args) => new::run(args),
+            Self::New(args) => new::run(args).map(Termination::report),
             Self::Build(args) => block_on(build::run(args)),
             Self::Inspect(args) => block_on(inspect::run(args)),
             Self::CompileComponent => Ok(witgate_sandbox::compile_child()),
@@ -89,15 +89,15 @@ impl Verb {
             Self::Export(args) => block_on(export::run(args)),
             Self::Diff(args) => block_on(diff::run(args)),
             Self::Migrate(verb) => block_on(migrate::run(verb)),
-            Self::Completions(args) => completions::run(&args),
+            Self::Completions(args) => completions::run(&args).map(Termination::report),
         }
     }
 }
 
-fn block_on(verb: impl Future<Output = anyhow::Result<ExitCode>>) -> anyhow::Result<ExitCode> {
+fn block_on<T: Termination>(verb: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Runtime::new()?;
     let result = runtime.block_on(verb);
     // A read of standard input or a compilation may still be blocked, and nothing needs its result.
     runtime.shutdown_background();
-    result
+    result.map(Termination::report)
 }

@@ -135,7 +135,7 @@ impl File {
         Ok((project.open(&within)?, metadata.len()))
     }
 
-    pub(crate) fn directory(&self) -> &Path {
+    pub fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(&self.path)
     }
 

@@ -54,9 +54,9 @@ impl Found {
 
 /// Each file once, in the order given and by name within a directory. A file that is named is taken whatever its
 /// extension.
-pub fn find(paths: &[PathBuf], depth: Depth) -> Result<Vec<Found>, Error> {
+pub fn find(paths: &[impl AsRef<Path>], depth: Depth) -> Result<Vec<Found>, Error> {
     let mut found = Vec::new();
-    for path in paths {
+    for path in paths.iter().map(AsRef::as_ref) {
         if path == Path::new(STDIN) || !path.is_dir() {
             found.push(Found::named(path));
             continue;
@@ -66,7 +66,7 @@ pub fn find(paths: &[PathBuf], depth: Depth) -> Result<Vec<Found>, Error> {
         for entry in walk.into_iter().filter_entry(|entry| entry.depth() == 0 || !is_skipped(entry)) {
             match entry {
                 Ok(entry) if entry.file_type().is_file() && is_input(entry.path()) => {
-                    found.push(Found { path: entry.into_path(), named: path.clone() });
+                    found.push(Found { path: entry.into_path(), named: path.to_owned() });
                 }
                 Err(error) if hides_input(&error) => {
                     let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
@@ -85,7 +85,7 @@ fn is_input(path: &Path) -> bool {
     has_extension(path, &["yaml", "yml", "json", "wasm"])
 }
 
-fn has_extension(path: &Path, known: &[&str]) -> bool {
+pub fn has_extension(path: &Path, known: &[&str]) -> bool {
     path.extension().is_some_and(|extension| known.iter().any(|known| extension.eq_ignore_ascii_case(known)))
 }
 

@@ -14,13 +14,13 @@ mod pieces;
 mod site;
 
 use std::{
-    path::{Path, PathBuf},
+    path::Path,
     sync::atomic::{AtomicUsize, Ordering},
 };
 
 pub use error::Error;
 pub use file::File;
-pub use find::{Depth, Found, find};
+pub use find::{Depth, Found, find, has_extension};
 pub use objects::{Manifest, Manifests};
 use rayon::prelude::*;
 use serde_json::Value;
@@ -40,7 +40,6 @@ const ALIAS_ALLOWANCE: usize = 4 * witgate_yaml::ALIAS_ALLOWANCE;
 
 /// The objects in the given files and below the given directories, in order.
 pub fn read(paths: &[impl AsRef<Path>], formats: &Formats, limits: &Limits) -> Result<Manifests, Error> {
-    let paths: Vec<PathBuf> = paths.iter().map(|path| path.as_ref().to_owned()).collect();
     let excess = AtomicUsize::new(0);
     let spend = |found: &Found, bytes| match excess.fetch_add(bytes, Ordering::Relaxed) + bytes {
         0..=ALIAS_ALLOWANCE => Ok(()),
@@ -55,7 +54,7 @@ pub fn read(paths: &[impl AsRef<Path>], formats: &Formats, limits: &Limits) -> R
         let manifests = file.manifests(formats)?;
         spend(found, file.excess()).map(|()| manifests)
     };
-    let (components, texts): (Vec<_>, Vec<_>) = find(&paths, Depth::All)?.into_iter().partition(Found::is_component);
+    let (components, texts): (Vec<_>, Vec<_>) = find(paths, Depth::All)?.into_iter().partition(Found::is_component);
     let files: Vec<_> = match texts.as_slice() {
         [only] => vec![read(only)],
         several => {

@@ -1,31 +1,89 @@
 //! The one simulation of the API server's admission chain: defaults and plugins, the mutating webhooks, the validating
 //! ones, and then the same for what controllers make of a workload. [`Simulation`] says which steps are taken.
 
+mod namespaces;
+
 use std::{borrow::Cow, collections::VecDeque, sync::Arc};
 
 use kube::{api::ApiResource, core::GroupVersionKind};
+use namespaces::Dependents;
+pub(crate) use namespaces::NamespaceNeeded;
 use serde_json::{Value, json};
-use witgate_api::model::Point;
+use witgate_api::{model::Point, resources::Operation};
 use witgate_evaluate::{EvalOptions, Evaluator, Expanded, Finding, Lane, LoadedPolicy, Mutation, PolicySet, Review};
 use witgate_manifest::{Error, Manifest, Site};
 use witgate_semantics::{
     Packed,
     kubernetes::{self, Plugins, text, type_of},
+    request,
 };
 
-use super::{
-    namespaces::Namespaces,
-    requests::{is_request, object_of, read_request},
-    simulation::{Simulation, Workloads},
-    store::{FileStore, RequestView},
-};
+use super::{is_request, store::FileStore, warn};
+
+const OPERATIONS: [Operation; 4] = [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect];
+
+/// All that differs between gator's way to check files and a cluster's.
+#[derive(Clone)]
+pub(crate) struct Simulation {
+    /// Selects among a Constraint's scoped actions.
+    pub(crate) point: Point,
+    /// Who creates the objects, which then get the API server's checks, defaults and plugins. With None they are checked
+    /// as they are written.
+    creator: Option<Value>,
+    /// Whether each webhook entry is called on its own, and again after a change. Otherwise one call asks all policies.
+    by_lane: bool,
+    workloads: Workloads,
+    /// The namespace of the objects that name none. With None they are in none, as in gator's suites.
+    home: Option<String>,
+    /// A policy that depends on a Namespace which the files do not hold is an error. With this, Gatekeeper's kinds get
+    /// gator's answers instead: `default` has no labels, and a selector fails on a namespace that an object names itself.
+    lenient_namespaces: bool,
+}
+
+/// Which policies check the objects that controllers make of a workload.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Workloads {
+    Ignored,
+    /// Constraints keep gator's results, which know no Pods but those of an ExpansionTemplate.
+    ByWitgatesPolicies,
+    ByAllPolicies,
+}
+
+impl Simulation {
+    pub(crate) fn of_gator(home: Option<&str>) -> Self {
+        Self {
+            point: Point::Test,
+            creator: None,
+            by_lane: false,
+            workloads: Workloads::ByWitgatesPolicies,
+            home: home.map(str::to_owned),
+            lenient_namespaces: true,
+        }
+    }
+
+    pub(crate) fn of_cluster(home: &str, user: &str, groups: &[String]) -> Self {
+        let groups: Vec<_> = groups.iter().map(String::as_str).chain(["system:authenticated"]).collect();
+        Self {
+            point: Point::Admission,
+            creator: Some(json!({"username": user, "groups": groups})),
+            by_lane: true,
+            workloads: Workloads::ByAllPolicies,
+            home: Some(home.to_owned()),
+            lenient_namespaces: false,
+        }
+    }
+
+    pub(crate) fn without_workloads(self) -> Self {
+        Self { workloads: Workloads::Ignored, ..self }
+    }
+}
 
 pub(crate) struct ApiServer {
     evaluator: Evaluator,
     policies: Arc<PolicySet>,
-    store: FileStore,
-    simulation: Simulation,
-    namespaces: Namespaces,
+    store: FileStore<'static>,
+    pub(crate) simulation: Simulation,
+    dependents: Dependents,
     plugins: Plugins,
     /// The webhook entries to call. None stands for one entry with all policies.
     mutating: Vec<Option<Lane>>,
@@ -45,11 +103,8 @@ pub(crate) struct Submitted {
     stored: Option<Value>,
 }
 
-/// An object that a controller would create, and what the policies say of it.
-pub(crate) struct Implied {
-    pub(crate) kind: String,
-    pub(crate) findings: Vec<Finding>,
-}
+/// The kind of an object that a controller would create, and what the policies say of it.
+type Implied = (String, Vec<Finding>);
 
 /// One object on its way through the chain.
 struct Request<'a> {
@@ -65,7 +120,7 @@ impl ApiServer {
     pub(crate) fn new(
         evaluator: &Evaluator,
         policies: Arc<PolicySet>,
-        store: FileStore,
+        store: FileStore<'static>,
         simulation: Simulation,
     ) -> Self {
         let entries = |is_asked: fn(&LoadedPolicy) -> bool| {
@@ -82,13 +137,16 @@ impl ApiServer {
         let of_controllers = has_children_checks.then(|| {
             let asked = policies.policies().filter(|policy| checks_children(policy) || policy.mutates());
             let policies = Arc::new(policies.with_only(asked.cloned()));
-            Box::new(Self::new(evaluator, policies, store.clone(), simulation.for_controllers()))
+            // A controller's request is a cluster's, however its workload was checked.
+            let Simulation { home, lenient_namespaces, .. } = simulation.clone();
+            let simulation = Simulation { home, lenient_namespaces, ..Simulation::of_cluster("", "", &[]) };
+            Box::new(Self::new(evaluator, policies, store.clone(), simulation))
         });
         let home = simulation.home.as_deref().unwrap_or_default();
         let plugins = if simulation.creator.is_some() { store.files.plugins(home) } else { Plugins::new([], home) };
         Self {
             evaluator: evaluator.clone(),
-            namespaces: Namespaces::new(&policies, store.files.clone(), &simulation),
+            dependents: Dependents::new(&policies),
             mutating: entries(LoadedPolicy::mutates),
             validating: entries(|_| true),
             plugins,
@@ -97,10 +155,6 @@ impl ApiServer {
             store,
             simulation,
         }
-    }
-
-    pub(crate) fn point(&self) -> Point {
-        self.simulation.point
     }
 
     /// Takes an object through the chain. An AdmissionReview is sent as it is written.
@@ -138,7 +192,7 @@ impl ApiServer {
             let kind = text(&child.object["kind"]).to_owned();
             let (_, mut findings, stored) = server.create(child.object, &creator, &ancestors, &manifest.site).await?;
             findings.retain(|finding| self.of_controllers.is_none() || checks_children(&finding.policy));
-            implied.push(Implied { kind, findings });
+            implied.push((kind, findings));
             waiting.extend(kubernetes::children(&stored));
             ancestors.push(stored);
         }
@@ -171,7 +225,7 @@ impl ApiServer {
         } else {
             Review::from_json(value.json()).map_err(|error| site.error("", error))?
         };
-        Ok(Request { review: self.namespaces.add_to(review), created: None, ancestors: &[], site })
+        Ok(Request { review: self.with_namespace(review), created: None, ancestors: &[], site })
     }
 
     /// Also gives the object that would be stored.
@@ -209,7 +263,7 @@ impl ApiServer {
     fn creation(&self, object: &Value, creator: &Value, site: &Site) -> Result<Review, Error> {
         let (group, kind) = type_of(object);
         let plural = ApiResource::from_gvk(&GroupVersionKind::gvk(group, "", kind)).plural;
-        Ok(self.namespaces.add_to(read_request(kubernetes::creation(object, &plural, creator), site)?))
+        Ok(self.with_namespace(read_request(kubernetes::creation(object, &plural, creator), site)?))
     }
 
     /// The findings of validation, and the mutators' failures, which it takes out of `mutation`.
@@ -218,8 +272,8 @@ impl ApiServer {
         let world = self.view(request);
         let mut findings = Vec::new();
         for lane in &self.validating {
-            findings
-                .extend(self.evaluator.validate(&self.policies, &request.review, self.options(*lane), &world).await);
+            let found = self.evaluator.validate(&self.policies, &request.review, self.options(*lane), &world).await;
+            findings.extend(found);
         }
         // A mutating guest is asked in both stages, and may fail in both.
         for early in mutation.findings.drain(..).filter(|finding| finding.error.is_some()) {
@@ -273,22 +327,13 @@ impl ApiServer {
         Ok(Mutation { findings: findings.into_iter().map(|(_, finding)| finding).collect(), ..total })
     }
 
-    async fn check_namespace(&self, request: &Request<'_>) -> Result<(), Error> {
-        let checked = self.namespaces.check(&self.evaluator, &request.review, self.point(), &self.view(request)).await;
-        checked.map_err(|missing| request.site.error("metadata.namespace", missing))
-    }
-
-    fn view<'a>(&self, request: &Request<'a>) -> RequestView<'a> {
-        RequestView {
-            store: self.store.clone(),
-            created: request.created,
-            ancestors: request.ancestors,
-            namespace: request.review.namespace().map(str::to_owned),
-        }
+    fn view<'a>(&self, request: &Request<'a>) -> FileStore<'a> {
+        let namespace = request.review.namespace().map(str::to_owned);
+        FileStore { created: request.created, ancestors: request.ancestors, namespace, ..self.store.clone() }
     }
 
     fn options(&self, lane: Option<Lane>) -> EvalOptions {
-        EvalOptions { lane, ..EvalOptions::new(self.point(), self.evaluator.limits()) }
+        EvalOptions { lane, ..EvalOptions::new(self.simulation.point, self.evaluator.limits()) }
     }
 }
 
@@ -320,4 +365,32 @@ impl Submitted {
         }
         lines.join("\n")
     }
+}
+
+/// gator shows policies whatever operation a sample names, and suites rely on that.
+fn read_request(mut review: Value, site: &Site) -> Result<Review, Error> {
+    request::check_review(&review).map_err(|fault| site.invalid([fault]))?;
+    let is_unknown = |name: &&str| !name.is_empty() && OPERATIONS.iter().all(|operation| operation.name() != *name);
+    let unknown = review["request"]["operation"].as_str().filter(is_unknown).map(str::to_owned);
+    if let Some(written) = &unknown {
+        let meant = OPERATIONS.map(Operation::name).into_iter().find(|name| name.eq_ignore_ascii_case(written));
+        let sent = meant.unwrap_or("CREATE, UPDATE, DELETE or CONNECT");
+        warn(&site.error("request.operation", format!("policies are shown {written:?}, where a cluster sends {sent}")));
+        review["request"]["operation"] = meant.into();
+    }
+    let json = serde_json::to_string(&review["request"]).map_err(|error| site.error("request", error))?;
+    let read = Review::from_request(&json).map_err(|error| site.error("request", error))?;
+    Ok(match unknown {
+        Some(written) => read.with_operation_as_written(written),
+        None => read,
+    })
+}
+
+/// The object itself, or the object in an AdmissionReview.
+fn object_of(manifest: &Manifest) -> Packed {
+    if !is_request(manifest) {
+        return manifest.value.clone();
+    }
+    let request = &manifest.value.unpacked()["request"];
+    (&request[if request["object"].is_null() { "oldObject" } else { "object" }]).into()
 }

@@ -7,6 +7,7 @@ use std::{
     sync::Mutex,
 };
 
+use itertools::Itertools;
 use witgate_api::{GROUP, model::Id, resources::PolicyWaiver, schema::decode_resource};
 use witgate_controller::admission::guard::{NamespaceUsage, check_resource};
 use witgate_evaluate::{ClusterFacts, Defects, KnownKinds};
@@ -69,7 +70,14 @@ impl Offline {
     /// Skips an export's resources, since their statuses in the cluster say the same.
     pub(super) fn warn_of_defects(&self) {
         let exempt = self.settings.flags().map(|flags| flags.exempt_namespaces.clone()).unwrap_or_default();
-        let facts = ClusterFacts::new(known_kinds(&self.objects), &self.policies, exempt);
+        let mut kinds = KnownKinds::built_in();
+        for definition in self.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition") {
+            kinds.add_definition(&definition.value.unpacked());
+        }
+        for object in &self.objects {
+            kinds.add_object(object.value.head());
+        }
+        let facts = ClusterFacts::new(kinds, &self.policies, exempt);
         let address = |object: &Manifest| std::ptr::from_ref(object.value.head());
         let exported: HashSet<_> = self.objects[..self.settings.exported()].iter().map(address).collect();
         let report = |manifest: &Manifest, defects: Defects| {
@@ -79,9 +87,7 @@ impl Offline {
                 }
             }
         };
-        let mut policies: Vec<_> = self.policies.policies().collect();
-        policies.sort_by_key(|policy| policy.id());
-        for policy in policies {
+        for policy in self.policies.policies().sorted_by_key(|policy| policy.id()) {
             // Files need not hold the ServiceAccounts.
             report(&self.manifests[policy.id()], Defects::of_policy(policy, &facts, true));
         }
@@ -98,15 +104,4 @@ impl Offline {
             }
         }
     }
-}
-
-fn known_kinds(objects: &[Manifest]) -> KnownKinds {
-    let mut kinds = KnownKinds::built_in();
-    for definition in objects.iter().filter(|object| object.kind() == "CustomResourceDefinition") {
-        kinds.add_definition(&definition.value.unpacked());
-    }
-    for object in objects {
-        kinds.add_object(object.value.head());
-    }
-    kinds
 }

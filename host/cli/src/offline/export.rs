@@ -1,8 +1,9 @@
-//! The index that `witgate export` writes. The files that it lists stand for a cluster, and are never checked.
+//! What files say about their cluster: the index that `witgate export` writes, and the formats' configuration. The
+//! files that an index lists stand for the cluster, and are never checked.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
-    path::{Path, PathBuf},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -10,16 +11,15 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::{
-    GROUP,
-    model::Owner,
+    model::{Owner, Policy, Settings},
     resources::{KindSelector, Operation},
     schema::decode_resource,
 };
-use witgate_evaluate::TenantRules;
-use witgate_limits::Setting;
+use witgate_evaluate::{Gap, Glob, SyncedData, SyncedKind, TenantRules};
 use witgate_manifest::{Error, Manifest, Manifests};
 
-use crate::terminal;
+use super::is_namespace;
+use crate::{formats::FORMATS, terminal};
 
 const API_VERSION: &str = "export.witgate.dev/v1alpha1";
 const KIND: &str = "ClusterExport";
@@ -128,7 +128,7 @@ impl Export {
         for gap in &index.left_out {
             terminal::warn(format_args!("left out of the export: {gap}"));
         }
-        let directory = manifest.site.file().path().parent().unwrap_or(Path::new(""));
+        let directory = manifest.site.file().directory();
         let mut listed = HashMap::new();
         for file in &index.files {
             let missing = |error| manifest.site.error("files", format!("cannot find {file:?}: {error}; export again"));
@@ -159,24 +159,8 @@ impl Export {
         Ok(Some(Self { index: Arc::new(index), size }))
     }
 
-    /// The controller's limits. A limit that this version does not know is skipped.
-    pub(crate) fn limits(&self) -> impl Iterator<Item = Setting> {
-        self.index.installation.limits.iter().filter_map(|setting| setting.parse().ok())
-    }
-
-    /// The export's namespace, if it has exactly one.
-    pub(crate) fn home(&self) -> Option<&str> {
-        if let [only] = self.index.namespaces.as_slice() { Some(only) } else { None }
-    }
-
-    /// Drops the policies of the tenants outside `namespaces`, to save loading them. Returns how many it dropped.
-    pub(crate) fn narrow(&mut self, files: &mut Manifests, namespaces: &BTreeSet<String>) -> usize {
-        let is_unused = |object: &mut Manifest| {
-            object.group() == GROUP && object.namespace().is_some_and(|name| !namespaces.contains(name))
-        };
-        let dropped = files.objects.extract_if(..self.size, is_unused).count();
-        self.size -= dropped;
-        dropped
+    pub(crate) fn limits(&self) -> &[String] {
+        &self.index.installation.limits
     }
 }
 
@@ -185,5 +169,76 @@ pub(crate) fn module_directory(owner: &Owner) -> Vec<&str> {
     match owner {
         Owner::Cluster => vec!["modules", "cluster"],
         Owner::Tenant(namespace) => vec!["modules", "namespaces", namespace],
+    }
+}
+
+/// What narrows policies in a cluster, beside their own match: the formats' configuration, and an export's settings.
+/// The default narrows nothing.
+#[derive(Default)]
+pub(crate) struct ClusterSettings {
+    pub(crate) export: Option<Export>,
+    pub(super) of_formats: Settings,
+    unsynced: Vec<Glob>,
+}
+
+impl ClusterSettings {
+    pub(crate) fn new(objects: &[Manifest], export: Option<Export>) -> Result<Self, Error> {
+        let values: Vec<_> = objects.iter().map(|object| &object.value).collect();
+        let mut of_formats = Settings::default();
+        for format in FORMATS.iter() {
+            of_formats.add(&format.settings(&values).map_err(|(index, faults)| objects[index].site.invalid(faults))?);
+        }
+        Ok(Self { export, unsynced: Glob::list(&of_formats.unsynced_namespaces), of_formats })
+    }
+
+    /// How many of the objects are from the export.
+    pub(super) fn exported(&self) -> usize {
+        self.export.as_ref().map_or(0, |export| export.size)
+    }
+
+    pub(super) fn flags(&self) -> Option<&ControllerFlags> {
+        self.export.as_ref().map(|export| &export.index.installation)
+    }
+
+    pub(super) fn tenant_rules(&self) -> TenantRules {
+        let Some(flags) = self.flags() else { return TenantRules::default() };
+        TenantRules { kinds: flags.tenant_kinds.clone(), ..TenantRules::installed_in(&flags.namespace) }
+    }
+
+    /// Keeps from `policy` the requests that the API server does not send.
+    pub(super) fn narrow_policy(&self, policy: &mut Policy) {
+        let Some(flags) = self.flags() else { return };
+        policy.matches.excluded_namespaces.extend_from_slice(&flags.exempt_namespaces);
+        if policy.conventions.uses_installed_operations
+            && policy.rule().is_none()
+            && policy.admission_operations.is_empty()
+        {
+            policy.admission_operations.clone_from(&flags.constraint_operations);
+        }
+    }
+
+    /// Whether `data.inventory` holds `object`. Without an export, every kind counts as synced.
+    pub(crate) fn syncs(&self, object: &Manifest) -> bool {
+        let namespace = if is_namespace(object) { object.name() } else { object.namespace().unwrap_or_default() };
+        let mut synced = self.of_formats.synced.iter();
+        (self.export.is_none()
+            || synced.any(|synced| synced.kind == object.kind() && synced.api_version() == object.api_version()))
+            && !self.unsynced.iter().any(|glob| glob.matches(namespace))
+    }
+
+    /// Fills `data.inventory`. With an export, only the export's objects exist so far.
+    pub(super) fn sync(&self, data: &SyncedData, objects: &[Manifest]) {
+        let existing = self.export.as_ref().map_or(objects, |export| &objects[..export.size]);
+        for object in existing.iter().filter(|object| self.syncs(object)) {
+            data.put(&object.value.unpacked());
+        }
+        let Some(Export { index, .. }) = &self.export else { return };
+        let declared = self.of_formats.synced.iter().map(|synced| {
+            let flag = Index::flag_for(&synced.group, &synced.kind, !index.namespaces.is_empty());
+            let cause = format!("the export does not hold every {}; export with {flag}", synced.kind);
+            let gap = (!index.holds(&synced.group, &synced.kind, None)).then_some(Gap::Unreadable(cause));
+            SyncedKind { api_version: synced.api_version(), kind: synced.kind.clone(), gap }
+        });
+        data.declare(declared.collect());
     }
 }

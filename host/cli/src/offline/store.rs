@@ -14,17 +14,12 @@ use witgate_semantics::{
 
 use super::Index;
 
-/// What stands for the cluster's stored objects.
+/// What stands for the cluster's stored objects. The last three fields are set only during a simulated request.
 #[derive(Clone)]
-pub(crate) struct FileStore {
+pub(crate) struct FileStore<'a> {
     pub(crate) files: Arc<Files>,
     /// Says which kinds the files hold in full.
-    export: Option<Arc<Index>>,
-}
-
-/// The store during one request.
-pub(crate) struct RequestView<'a> {
-    pub(super) store: FileStore,
+    pub(super) export: Option<Arc<Index>>,
     /// The object that the request creates. It does not exist yet.
     pub(super) created: Option<&'a Value>,
     /// Workloads that have been stored on the way to this request. A lookup by name finds them before the files.
@@ -33,18 +28,11 @@ pub(crate) struct RequestView<'a> {
     pub(super) namespace: Option<String>,
 }
 
-impl FileStore {
+impl FileStore<'_> {
     pub(crate) fn new(objects: impl IntoIterator<Item = Packed>, export: Option<Arc<Index>>) -> Self {
-        Self { files: Arc::new(Files::new(objects)), export }
+        Self { files: Arc::new(Files::new(objects)), export, created: None, ancestors: &[], namespace: None }
     }
 
-    /// For requests from a real API server.
-    pub(crate) fn view(self) -> RequestView<'static> {
-        RequestView { store: self, created: None, ancestors: &[], namespace: None }
-    }
-}
-
-impl RequestView<'_> {
     async fn find(&self, principal: &Principal, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
         let group = group_of(&lookup.api_version);
         let is_wanted = |ancestor: &&Value| {
@@ -54,7 +42,7 @@ impl RequestView<'_> {
         };
         let mut found = match self.ancestors.iter().find(is_wanted) {
             Some(ancestor) => vec![ancestor.to_string()],
-            None => self.store.files.lookup(principal, lookup).await?,
+            None => self.files.lookup(principal, lookup).await?,
         };
         if let Some(created) = self.created.filter(|created| type_of(created) == (group, &lookup.kind)) {
             let metadata = &created["metadata"];
@@ -68,7 +56,7 @@ impl RequestView<'_> {
         if is_namespace && found.is_empty() && lookup.name.is_some() && lookup.name == self.namespace {
             return Err(WorldError::Refused("the object's Namespace is not among the files; add it".to_owned()));
         }
-        let Some(export) = &self.store.export else { return Ok(found) };
+        let Some(export) = &self.export else { return Ok(found) };
         if principal.owner != Owner::Cluster && principal.service_account.is_none() {
             return Err(WorldError::Refused(witgate_lookups::NO_ACCOUNT.to_owned()));
         }
@@ -85,13 +73,13 @@ impl RequestView<'_> {
     }
 }
 
-impl World for RequestView<'_> {
+impl World for FileStore<'_> {
     fn namespace<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Result<Option<Arc<Value>>, WorldError>> {
-        self.store.files.namespace(name)
+        self.files.namespace(name)
     }
 
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>> {
-        self.store.files.is_namespaced(api_version, kind)
+        self.files.is_namespaced(api_version, kind)
     }
 
     fn lookup<'a>(

@@ -1,7 +1,7 @@
 //! The file and line of an object, as a CI system wants them: from the root of the repository.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, VecDeque},
     env,
     path::{self, Component, Path, PathBuf},
 };
@@ -50,8 +50,8 @@ pub(crate) struct Places<'a> {
 
 struct Template {
     path: PathBuf,
-    /// The lines that state each kind, last first.
-    kinds: HashMap<String, Vec<usize>>,
+    /// The lines that state each kind.
+    kinds: HashMap<String, VecDeque<usize>>,
 }
 
 impl<'a> Places<'a> {
@@ -75,7 +75,7 @@ impl<'a> Places<'a> {
         let template = self.templates.entry(source.clone()).or_insert_with(read);
         // Rendering moves lines. A loop makes several objects of one `kind:`, so the last one stays.
         let stated = template.kinds.get_mut(object.kind());
-        let stated = stated.and_then(|lines| if lines.len() > 1 { lines.pop() } else { lines.first().copied() });
+        let stated = stated.and_then(|lines| if lines.len() > 1 { lines.pop_front() } else { lines.front().copied() });
         Place::new(&template.path, stated.unwrap_or(if template.kinds.is_empty() { line - start } else { 1 }))
     }
 }
@@ -110,16 +110,15 @@ impl Template {
             None => vec![source.to_owned(), within, Path::new("charts").join(source)],
         };
         let found = candidates.iter().find(|path| path.is_file());
-        let files = witgate_manifest::find(&Vec::from_iter(found.cloned()), Depth::Top).unwrap_or_default();
-        let mut kinds = HashMap::<_, Vec<_>>::new();
+        let files = witgate_manifest::find(found.as_slice(), Depth::Top).unwrap_or_default();
+        let mut kinds = HashMap::<_, VecDeque<_>>::new();
         for file in files.iter().filter_map(|file| file.read(limits).ok()) {
             for (line, number) in file.text().lines().zip(1..) {
                 if let Some(kind) = line.strip_prefix("kind:").and_then(|rest| rest.split_whitespace().next()) {
-                    kinds.entry(kind.trim_matches(['"', '\'']).to_owned()).or_default().push(number);
+                    kinds.entry(kind.trim_matches(['"', '\'']).to_owned()).or_default().push_back(number);
                 }
             }
         }
-        kinds.values_mut().for_each(|lines| lines.reverse());
         Self { path: found.or(candidates.first()).map_or(source, PathBuf::as_path).to_owned(), kinds }
     }
 }

@@ -1,22 +1,20 @@
 //! `witgate build`: makes one component of a project or a source, and checks that witgate can run it.
 
 mod input;
-mod source;
 
 use std::{
     fs,
     io::{Read, Write},
     path::{Path, PathBuf},
-    process::ExitCode,
     sync::Arc,
 };
 
 use anyhow::{Context, ensure};
-use input::{Input, has_extension};
-use source::{SourceFiles, SourceFlags};
+use input::{Input, SourceFiles, SourceFlags};
 use witgate_api::model::Owner;
 use witgate_evaluate::{Evaluator, LoadError};
 use witgate_limits::Limits;
+use witgate_manifest::has_extension;
 use witgate_sandbox::{
     Component,
     package::{self, PackagedSource, Unpacked},
@@ -51,17 +49,18 @@ pub(crate) struct Args {
     sandbox: SandboxOptions,
 }
 
-pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow::Result<()> {
     let evaluator = sandbox.evaluator()?;
     let (input, default_output) = Input::at(&path)?;
     let output = output.unwrap_or(default_output);
     let is_source = matches!(input, Input::Source(..));
-    ensure!(is_source || source.is_empty(), "--lib, --kind, --schema and --summary are only for a source language");
+    let has_flags = source != SourceFlags::default();
+    ensure!(is_source || !has_flags, "--lib, --kind, --schema and --summary are only for a source language");
     refuse_to_overwrite_text(&output)?;
 
     let made = match input {
-        Input::Source(language, file) => {
-            let files = SourceFiles::read(language, &file, source, evaluator.limits())?;
+        Input::Source(main) => {
+            let files = SourceFiles::read(&main, source, evaluator.limits())?;
             let bytes = package_source(files.packaged.clone())?;
             let loaded = compile(&evaluator, bytes.clone()).await;
             return finish(&output, &bytes, &*loaded.map_err(|error| files.locate(error))?);
@@ -82,8 +81,8 @@ pub(crate) fn default_output(path: &Path) -> Option<PathBuf> {
 
 /// What a package that was built now would hold for a source's main file.
 pub(crate) fn packaged_text(path: &Path, limits: &Limits) -> Option<String> {
-    let (Input::Source(notation, main), _) = Input::at(path).ok()? else { return None };
-    let files = SourceFiles::read(notation, &main, SourceFlags::default(), limits).ok()?;
+    let (Input::Source(main), _) = Input::at(path).ok()? else { return None };
+    let files = SourceFiles::read(&main, SourceFlags::default(), limits).ok()?;
     files.packaged.files.into_iter().next().map(|file| file.text)
 }
 
@@ -127,12 +126,12 @@ fn refuse_to_overwrite_text(output: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn finish(output: &Path, bytes: &[u8], component: &Component) -> anyhow::Result<ExitCode> {
+fn finish(output: &Path, bytes: &[u8], component: &Component) -> anyhow::Result<()> {
     write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?;
     let kind = component.kind();
     let size = bytes.len().div_ceil(1024);
     terminal::note(format_args!("Built the {kind} {} ({size} KiB, {})", output.display(), component.digest()));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// A file is replaced whole or not at all, since it may be the only copy of the guest.

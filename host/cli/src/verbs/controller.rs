@@ -1,7 +1,5 @@
 //! `witgate controller`
 
-use std::process::ExitCode;
-
 use witgate_cluster::{Cluster, ConnectOptions};
 
 use crate::{
@@ -26,10 +24,10 @@ pub(crate) struct Args {
     log: LogOptions,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     args.log.start()?;
     let shutdown = shutdown_signal()?;
     let cluster = Cluster::connect(&args.connect).await?;
     witgate_controller::run(args.controller, &args.formats.all(), cluster, args.sandbox.evaluator()?, shutdown).await?;
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }

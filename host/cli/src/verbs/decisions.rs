@@ -1,9 +1,6 @@
 //! `witgate decisions`: what a namespace's policies recently denied, warned of and logged.
 
-use std::{
-    io::{self, Write},
-    process::ExitCode,
-};
+use std::io::{self, Write};
 
 use anyhow::Context;
 use witgate_cluster::{Cluster, ConnectOptions};
@@ -55,7 +52,7 @@ impl DecisionSource {
     }
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (_cluster, Answer { mut decisions, .. }) = args.source.fetch(None).await?;
     decisions.retain(|decision| args.policy.as_ref().is_none_or(|name| decision.policy.name == *name));
     let mut out = Stdout::lock();
@@ -71,7 +68,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 pub(super) fn write_details(out: &mut impl Write, decision: &Decision) -> io::Result<()> {

@@ -1,13 +1,14 @@
 //! `witgate diff`: shows what templates would create, change or delete in the cluster, and why.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::HashSet,
     io::{self, Write},
     path::PathBuf,
     process::ExitCode,
 };
 
 use anyhow::{anyhow, ensure};
+use itertools::Itertools;
 use serde_json::Value;
 use witgate_api::{format::Role, resources::ModuleReference};
 use witgate_cluster::{Cluster, ConnectOptions, explain};
@@ -21,7 +22,7 @@ use witgate_reconcile::{FieldChange, Verb};
 
 use crate::{
     formats::{FORMATS, FormatOptions},
-    offline::{self, Offline, Purpose},
+    offline::{self, ClusterSettings, Offline, Purpose},
     options::SandboxOptions,
     output::{Output, print, write_json},
     terminal::{self, Progress, Tone, paint, plain, printable},
@@ -128,7 +129,8 @@ async fn of_files(
     for manifest in files.objects.extract_if(.., runs_stored_module) {
         with_stored_module.push(offline::read_template(&manifest).map_err(|faults| manifest.site.invalid(faults))?);
     }
-    let mut templates = Offline::load(evaluator, files, options, Purpose::Render).await?.templates;
+    let mut templates =
+        Offline::load(evaluator, files, options, Purpose::Render, ClusterSettings::default()).await?.templates;
     let mut differences = Vec::new();
     for template in with_stored_module {
         let id = template.id.clone();
@@ -144,29 +146,26 @@ async fn of_files(
 /// The verb's sign, name and colour.
 fn style(verb: Verb) -> (char, &'static str, Tone) {
     match verb {
-        Verb::Create => ('+', "create", Tone::Success),
-        Verb::Update => ('~', "update", Tone::Warning),
-        Verb::Adopt => ('~', "adopt", Tone::Warning),
-        Verb::Recreate => ('~', "recreate", Tone::Warning),
-        Verb::Delete => ('-', "delete", Tone::Error),
-        Verb::Withdraw => ('-', "withdraw", Tone::Error),
-        Verb::Release => ('=', "release", Tone::Warning),
-        Verb::Wait => ('=', "wait", Tone::Warning),
-        Verb::Blocked => ('!', "blocked", Tone::Error),
+        Verb::Create => ('+', "create", Tone::SUCCESS),
+        Verb::Update => ('~', "update", Tone::WARNING),
+        Verb::Adopt => ('~', "adopt", Tone::WARNING),
+        Verb::Recreate => ('~', "recreate", Tone::WARNING),
+        Verb::Delete => ('-', "delete", Tone::ERROR),
+        Verb::Withdraw => ('-', "withdraw", Tone::ERROR),
+        Verb::Release => ('=', "release", Tone::WARNING),
+        Verb::Wait => ('=', "wait", Tone::WARNING),
+        Verb::Blocked => ('!', "blocked", Tone::ERROR),
     }
 }
 
 fn summary(differences: &[Difference]) -> String {
-    let mut counts = BTreeMap::<_, usize>::new();
-    for difference in differences {
-        *counts.entry(difference.preview.verb).or_default() += 1;
-    }
-    let part = |(verb, count)| match verb {
+    let counts = differences.iter().map(|difference| difference.preview.verb).sorted().dedup_with_count();
+    let part = |(count, verb)| match verb {
         Verb::Wait => format!("{count} waiting"),
         Verb::Blocked => format!("{count} blocked"),
         _ => format!("{count} to {}", style(verb).1),
     };
-    format!("In all: {}.", counts.into_iter().map(part).collect::<Vec<_>>().join(", "))
+    format!("In all: {}.", counts.map(part).join(", "))
 }
 
 fn show(out: &mut impl Write, difference: &Difference) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! `witgate expand`: prints the objects that ExpansionTemplates make of workloads, as the mutators leave them.
 
-use std::{cmp::Reverse, fs, io::Write, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{cmp::Reverse, fs, io::Write, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
@@ -10,7 +10,7 @@ use witgate_semantics::kubernetes::text;
 
 use crate::{
     formats::FormatOptions,
-    offline::{self, ApiServer, Offline, Purpose, Simulation},
+    offline::{self, ApiServer, ClusterSettings, Offline, Purpose, Simulation},
     options::SandboxOptions,
     output::{Output, print, write_json},
 };
@@ -37,10 +37,11 @@ pub(crate) struct Args {
     sandbox: SandboxOptions,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let evaluator = args.sandbox.evaluator()?;
     let files = offline::read_into(&args.namespace, args.filenames, evaluator.limits())?;
-    let offline = Offline::load(&evaluator, files, FormatOptions::default(), Purpose::Check).await?;
+    let offline =
+        Offline::load(&evaluator, files, FormatOptions::default(), Purpose::Check, ClusterSettings::default()).await?;
     let expands = offline.policies.policies().any(|policy| policy.policy().expansion().is_some());
     ensure!(expands, "found no ExpansionTemplate among the files");
 
@@ -59,10 +60,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         _ => bytes.extend(witgate_manifest::to_yaml_stream(&children).bytes()),
     }
     match args.outputfile {
-        Some(path) => fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?,
-        None => print(|out| out.write_all(&bytes))?,
+        Some(path) => fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display())),
+        None => print(|out| out.write_all(&bytes)),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 async fn children(server: Arc<ApiServer>, parent: Manifest) -> Result<Vec<Value>, Error> {

@@ -2,15 +2,15 @@
 
 mod data;
 mod directory;
-mod formats;
 mod policies;
 mod reader;
 
-use std::{path::PathBuf, process::ExitCode};
+use std::path::PathBuf;
 
 use anyhow::Context;
 use data::Needs;
 use directory::Directory;
+use policies::Modules;
 use reader::{Found, Reader};
 use witgate_api::{format::Role, resources::KindSelector};
 use witgate_cluster::{Cluster, ConnectOptions};
@@ -63,6 +63,8 @@ struct Exporter {
     directory: Directory,
     index: Index,
     needs: Needs,
+    modules: Modules,
+    secret_values: bool,
     /// What the user may not read, in the words of the warning.
     forbidden: Vec<String>,
     may_read_flags: bool,
@@ -70,7 +72,7 @@ struct Exporter {
     objects: usize,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     args.namespaces.iter().try_for_each(|name| check_namespace_name(name))?;
     let evaluator = args.sandbox.evaluator()?;
     let cluster = Cluster::connect(&args.connect).await?;
@@ -97,6 +99,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         directory,
         index,
         needs,
+        modules: Modules::default(),
+        secret_values: args.secret_values,
         forbidden: Vec::new(),
         may_read_flags: true,
         policies: 0,
@@ -107,7 +111,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     for format in options.all() {
         exporter.export_format(&*format).await?;
     }
-    exporter.export_data(args.secret_values).await?;
+    exporter.export_data().await?;
 
     let Exporter { directory, mut index, forbidden, policies, objects, .. } = exporter;
     if !forbidden.is_empty() {
@@ -124,7 +128,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     terminal::note(format_args!(
         "Exported to {place}: policies {policies}, modules {modules}, other objects {objects}."
     ));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 impl Exporter {

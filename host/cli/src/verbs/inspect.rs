@@ -3,11 +3,13 @@
 use std::{
     io::{self, Write},
     path::PathBuf,
-    process::ExitCode,
 };
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use itertools::Itertools;
 use serde_json::{Value, json};
+use witgate_api::model::Reference;
+use witgate_limits::Limits;
 use witgate_modules::oci::UserOptions;
 use witgate_sandbox::{Component, GroupKind, GuestKind};
 use witgate_semantics::names::group_kind;
@@ -16,8 +18,7 @@ use super::{build::compile, push::read_component};
 use crate::{
     options::SandboxOptions,
     output::{Output, print},
-    registry,
-    terminal::printable,
+    terminal::{Progress, printable},
 };
 
 #[derive(clap::Args)]
@@ -38,13 +39,10 @@ pub(crate) struct Args {
     sandbox: SandboxOptions,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let evaluator = args.sandbox.evaluator()?;
-    let (reference, bytes) = match registry::reference_in(&args.file).transpose()? {
-        Some(reference) => {
-            let (pinned, bytes) = registry::pull(reference, &args.registry, evaluator.limits()).await?;
-            (Some(pinned.to_string()), bytes)
-        }
+    let (reference, bytes) = match args.file.to_str().filter(|text| text.starts_with("oci://")) {
+        Some(text) => pull(text, &args.registry, evaluator.limits()).await?,
         None => (None, read_component(&args.file, evaluator.limits())?),
     };
     let size = bytes.len();
@@ -52,16 +50,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let component = compile(&evaluator, bytes).await.with_context(name)?;
     let schema = component.description().parameters_schema.as_deref().map(serde_json::from_str).transpose();
     let schema = schema.context("the schema that it describes is not JSON").with_context(name)?;
-    print(|out| match args.output {
-        Output::Json => writeln!(out, "{:#}", to_json(&component, reference, size, schema)),
-        _ => write_text(out, &component, reference, size, schema),
-    })?;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn to_json(component: &Component, reference: Option<String>, size: usize, schema: Option<Value>) -> Value {
+    if args.output == Output::Text {
+        return print(|out| write_text(out, &component, reference, size, schema));
+    }
     let (description, source) = (component.description(), component.source());
-    json!({
+    let described = json!({
         "world": component.kind(),
         "summary": description.summary,
         "kinds": description.kinds,
@@ -75,7 +68,21 @@ fn to_json(component: &Component, reference: Option<String>, size: usize, schema
         "guestSize": component.guest_size(),
         "codeSize": source.is_none().then(|| component.code_size()),
         "runsUnderWasmtime": component.is_command(),
-    })
+    });
+    print(|out| writeln!(out, "{described:#}"))
+}
+
+/// Gives the reference with its digest, and the component.
+async fn pull(text: &str, options: &UserOptions, limits: &Limits) -> anyhow::Result<(Option<String>, Vec<u8>)> {
+    let reference: Reference = text.parse().with_context(|| format!("{text:?} is not a reference"))?;
+    let _progress = Progress::new("Pulling", None);
+    let mut component = Vec::new();
+    let pull =
+        async { options.client(&reference.repository).await?.pull(&reference, &[], limits, &mut component).await };
+    match pull.await {
+        Ok(digest) => Ok((Some(Reference { digest: Some(digest), ..reference }.to_string()), component)),
+        Err(error) => bail!("cannot pull {reference}: {}", error.in_terminal(reference.repository.host())),
+    }
 }
 
 fn write_text(
@@ -129,5 +136,5 @@ fn list(kinds: &[GroupKind], none: &str) -> String {
         ("*", "*") => "any".to_owned(),
         (group, kind) => group_kind(group, kind),
     };
-    if kinds.is_empty() { none.to_owned() } else { kinds.iter().map(show).collect::<Vec<_>>().join(", ") }
+    if kinds.is_empty() { none.to_owned() } else { kinds.iter().map(show).join(", ") }
 }

@@ -56,15 +56,14 @@ pub(crate) async fn run(Verb::Check(args): Verb) -> anyhow::Result<ExitCode> {
         reports.push(format.check_migration(&installation).await?);
     }
     let mut out = Stdout::lock();
-    match args.output {
-        Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&reports)?)?,
-        _ => {
-            for (position, report) in reports.iter().enumerate() {
-                if position > 0 {
-                    writeln!(out)?;
-                }
-                write(&mut out, report)?;
+    if args.output == Output::Json {
+        writeln!(out, "{}", serde_json::to_string_pretty(&reports)?)?;
+    } else {
+        for (position, report) in reports.iter().enumerate() {
+            if position > 0 {
+                writeln!(out)?;
             }
+            write(&mut out, report)?;
         }
     }
     Ok(if reports.iter().any(Report::is_blocked) { ExitCode::FAILURE } else { ExitCode::SUCCESS })

@@ -1,15 +1,11 @@
 //! `witgate new`: starts a project that carries all that it needs, so that it builds anywhere.
 
-mod scaffold;
-
 use std::{
     fs, io,
     path::{Path, PathBuf},
-    process::ExitCode,
 };
 
 use anyhow::{Context, ensure};
-use scaffold::Language;
 use witgate_sandbox::GuestKind;
 
 use crate::terminal;
@@ -73,7 +69,16 @@ pub(crate) struct Args {
     python: bool,
 }
 
-pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> anyhow::Result<ExitCode> {
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Language {
+    Rust,
+    Python,
+    Rego,
+    Cel,
+    Jinja,
+}
+
+pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> anyhow::Result<()> {
     let world = if template || jinja { GuestKind::Template } else { GuestKind::Policy };
     let flags = [(rego, Language::Rego), (cel, Language::Cel), (jinja, Language::Jinja), (python, Language::Python)];
     let language = flags.into_iter().find_map(|(given, language)| given.then_some(language)).unwrap_or(Language::Rust);
@@ -87,7 +92,7 @@ pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> any
     };
     ensure!(is_empty, "{} is not empty; nothing was written", dir.display());
 
-    let mut files = scaffold::files(&name, world, language);
+    let mut files = scaffold(&name, world, language);
     if language == Language::Rust {
         files.extend(sdk());
     }
@@ -97,7 +102,7 @@ pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> any
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
     terminal::note(format_args!("Started the {world} {name} in {}. Its README.md has the next steps.", dir.display()));
-    Ok(ExitCode::SUCCESS)
+    Ok(())
 }
 
 /// The directory's name, made fit for both a Cargo package and a Kubernetes object.
@@ -122,4 +127,68 @@ fn sdk() -> impl Iterator<Item = (String, String)> {
         let text: String = lines.filter(|line| !(path.ends_with("Cargo.toml") && is_local(line))).collect();
         (format!("witgate/{path}"), text.trim_start_matches('\n').to_owned())
     })
+}
+
+/// The text of the files at these paths below `scaffold/`, one after another.
+macro_rules! text {
+    ($($path:literal),+) => {
+        concat!($(include_str!(concat!("../../scaffold/", $path))),+)
+    };
+}
+
+/// The path and text of a project's own files. All languages start from one policy or one template, and so share its
+/// samples and suite.
+fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, String)> {
+    let code = match (language, world) {
+        (Language::Rust, GuestKind::Policy) => ("src/lib.rs", text!("policy/rust/lib.rs")),
+        (Language::Rust, GuestKind::Template) => ("src/lib.rs", text!("template/rust/lib.rs")),
+        (Language::Python, GuestKind::Policy) => ("app.py", text!("policy/python/app.py")),
+        (Language::Python, GuestKind::Template) => ("app.py", text!("template/python/app.py")),
+        (Language::Rego, _) => ("policy.rego", text!("policy/rego/policy.rego")),
+        (Language::Cel, _) => ("policy.cel.yaml", text!("policy/cel/policy.cel.yaml")),
+        (Language::Jinja, _) => ("template.jinja", text!("template/jinja/template.jinja")),
+    };
+    let (about, mut files) = match language {
+        Language::Rust => (
+            text!("rust.md"),
+            vec![
+                ("Cargo.toml", text!("manifest.toml")),
+                // The versions that the SDK is tested with. Cargo drops the packages that the project does not use.
+                ("Cargo.lock", text!("../../../engines/Cargo.lock")),
+                (".gitignore", "/target\n*.wasm\n"),
+            ],
+        ),
+        Language::Python => (
+            text!("python.md"),
+            vec![("wit/guest.wit", text!("../../../wit/guest.wit")), (".gitignore", "__pycache__\n*.wasm\n")],
+        ),
+        _ => (text!("source.md"), vec![(".gitignore", "*.wasm\n")]),
+    };
+    let readme = match world {
+        GuestKind::Policy => {
+            // Source text cannot describe its own kinds.
+            let resource = match language {
+                Language::Rego | Language::Cel => text!("policy/resource.yaml", "policy/match.yaml"),
+                _ => text!("policy/resource.yaml"),
+            };
+            files.extend([
+                ("policy.yaml", resource),
+                ("example.yaml", text!("policy/example.yaml")),
+                ("allowed.yaml", text!("policy/allowed.yaml")),
+                ("suite.yaml", text!("policy/suite.yaml")),
+            ]);
+            text!("policy/README.md")
+        }
+        GuestKind::Template => {
+            files.extend([
+                ("template.yaml", text!("template/resource.yaml")),
+                ("example.yaml", text!("template/example.yaml")),
+                ("suite.yaml", text!("template/suite.yaml")),
+            ]);
+            text!("template/README.md")
+        }
+    };
+    let readme = readme.to_owned() + &about.replace("SOURCE", code.0).replace("WORLD", &world.to_string());
+    let files = files.into_iter().chain([code, ("README.md", &readme)]);
+    files.map(|(path, text)| (path.to_owned(), text.replace("PROJECT", name))).collect()
 }

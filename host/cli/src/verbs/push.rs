@@ -4,7 +4,6 @@ use std::{
     fs::File,
     io::{Read, Write},
     path::{Path, PathBuf},
-    process::ExitCode,
     time::Duration,
 };
 
@@ -18,7 +17,6 @@ use witgate_modules::{Followers, Package, PushError, Scope, Store, oci::UserOpti
 use crate::{
     options::{SandboxOptions, check_namespace_name},
     output::{Output, print, write_json},
-    registry,
     terminal::{self, Progress},
 };
 
@@ -61,23 +59,31 @@ pub(crate) struct Args {
     sandbox: SandboxOptions,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (file, reference) = file_and_reference(&args)?;
     let evaluator = args.sandbox.evaluator()?;
     let component = read_component(file, evaluator.limits())?;
     evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
     if let Some(reference) = reference {
-        let pinned = registry::push(reference, &args.registry, component).await?;
-        print(|out| writeln!(out, "{pinned}"))?;
-        return Ok(ExitCode::SUCCESS);
+        return push_to_registry(reference, &args.registry, component).await;
     }
     let name = args.name.clone().unwrap_or_else(|| name_of(file));
     let package = Package::new(&component)?;
     match args.output {
-        Some(output) => print_objects(&args, output, &name, &package)?,
-        None => push_to_cluster(&args, &name, &package, evaluator.limits()).await?,
+        Some(output) => print_objects(&args, output, &name, &package),
+        None => push_to_cluster(&args, &name, &package, evaluator.limits()).await,
     }
-    Ok(ExitCode::SUCCESS)
+}
+
+/// Prints the reference with its digest.
+async fn push_to_registry(reference: Reference, options: &UserOptions, component: Vec<u8>) -> anyhow::Result<()> {
+    let progress = Progress::new("Pushing", None);
+    let pushed = async { options.client(&reference.repository).await?.push(&reference, component).await }.await;
+    drop(progress);
+    match pushed {
+        Ok(digest) => print(|out| writeln!(out, "{}", Reference { digest: Some(digest), ..reference })),
+        Err(error) => bail!("cannot push {reference}: {}", error.in_terminal(reference.repository.host())),
+    }
 }
 
 /// Uploads the module, and waits until it is in force.
@@ -117,12 +123,11 @@ async fn push_to_cluster(args: &Args, name: &str, package: &Package, limits: &Li
 
 /// The two arguments may come in either order, since `oras` takes the reference first.
 fn file_and_reference(args: &Args) -> anyhow::Result<(&Path, Option<Reference>)> {
+    let is_reference = |argument: &Path| argument.to_str().is_some_and(|text| text.starts_with("oci://"));
     let (file, target) = match (args.file.as_path(), args.reference.as_deref()) {
-        (first, None) if registry::reference_in(first).is_some() => {
-            bail!("name the component too: witgate push FILE {}", first.display())
-        }
+        (first, None) if is_reference(first) => bail!("name the component too: witgate push FILE {}", first.display()),
         (file, None) => return Ok((file, None)),
-        (first, Some(second)) if registry::reference_in(first).is_some() => (second, first),
+        (first, Some(second)) if is_reference(first) => (second, first),
         // A path such as `out.d/b.wasm` would look like a reference, and send the file to the host `out.d`.
         (first, Some(second)) if first.is_file() && second.is_file() => {
             bail!("{} is a file too; push one component at a time, and write a registry as oci://…", second.display())
@@ -148,10 +153,10 @@ fn print_objects(args: &Args, output: Output, name: &str, package: &Package) -> 
     let namespace = args.namespace.as_deref();
     namespace.map(check_namespace_name).transpose()?;
     let objects = package.manifests(name, if args.cluster { Scope::Cluster } else { Scope::Namespace(namespace) });
-    Ok(print(|out| match output {
+    print(|out| match output {
         Output::Json => write_json(out, &json!({"apiVersion": "v1", "kind": "List", "items": objects})),
         _ => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
-    })?)
+    })
 }
 
 /// Cargo writes `_` for `-`, which no object's name may hold.

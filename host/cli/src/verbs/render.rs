@@ -1,15 +1,28 @@
 //! `witgate render`: prints the objects that the templates in files generate for the subjects in them.
 
-use std::{collections::HashMap, io::Write, path::PathBuf, process::ExitCode};
+use std::{
+    collections::{HashMap, HashSet},
+    io::Write,
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::ensure;
+use itertools::Itertools;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use serde_json::Value;
 use witgate_api::{model::Id, resources::Ownership};
-use witgate_evaluate::Lookup;
-use witgate_semantics::output::{has_status, status_warning};
+use witgate_evaluate::{LoadedTemplate, Lookup};
+use witgate_manifest::Error;
+use witgate_semantics::{
+    NAMESPACE_NAME_LABEL, bare_namespace,
+    kubernetes::text,
+    output::{has_status, status_warning},
+};
 
 use crate::{
     formats::FormatOptions,
-    offline::{self, Offline, Purpose, describe},
+    offline::{self, ClusterSettings, NamespaceNeeded, Offline, Purpose, describe},
     options::SandboxOptions,
     output::{Output, print, write_json},
     terminal::{self, Progress},
@@ -43,15 +56,15 @@ pub(crate) struct Args {
     sandbox: SandboxOptions,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let evaluator = args.sandbox.evaluator()?;
     let files = offline::read_into(&args.namespace, args.filenames, evaluator.limits())?;
     let mut options = FormatOptions::default();
     options.nco.system_namespaces = args.allow_system_namespaces;
-    let offline = Offline::load(&evaluator, files, options, Purpose::Render).await?;
+    let offline = Offline::load(&evaluator, files, options, Purpose::Render, ClusterSettings::default()).await?;
     ensure!(!offline.templates.is_empty(), offline::no_template());
 
-    let subjects = offline.subjects(&args.namespace)?;
+    let subjects = subjects(&offline, &args.namespace)?;
     let mut jobs = Vec::new();
     for template in &offline.templates {
         let before = jobs.len();
@@ -81,35 +94,66 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         for lookup in &rendered.queries {
             warn_of_unknown_scope(&offline, template.id(), lookup, &args.namespace);
         }
-        match rendered.objects {
-            Ok(generated) => {
-                let ownership = template.template().upkeep.ownership;
-                for object in generated {
-                    if has_status(&object) && ownership != Ownership::Fields {
-                        let warning = status_warning(object["kind"].as_str().unwrap_or_default());
-                        offline.warn_about(template.id(), "spec", warning);
-                    }
-                    if ownership.is_objects()
-                        && let Some(first) = authors.insert(describe(&object), author.clone())
-                    {
-                        terminal::warn(format_args!("both {first} and {author} generate {}", describe(&object)));
-                    }
-                    objects.push(object);
-                }
+        if let Err(error) = &rendered.objects
+            && failures.len() < FAILURES
+        {
+            failures.push(offline.locate_failure(template, subject, error));
+        }
+        let ownership = template.template().upkeep.ownership;
+        for object in rendered.objects.unwrap_or_default() {
+            if has_status(&object) && ownership != Ownership::Fields {
+                offline.warn_about(template.id(), "spec", status_warning(text(&object["kind"])));
             }
-            Err(error) if failures.len() < FAILURES => failures.push(offline.locate_failure(template, subject, &error)),
-            Err(_) => {}
+            if ownership.is_objects()
+                && let Some(first) = authors.insert(describe(&object), author.clone())
+            {
+                terminal::warn(format_args!("both {first} and {author} generate {}", describe(&object)));
+            }
+            objects.push(object);
         }
     }
     // Partial output, piped into a pruning apply, would delete the rest.
     if !failures.is_empty() {
-        return Err(failures.into_iter().collect::<witgate_manifest::Error>().into());
+        return Err(failures.into_iter().collect::<Error>().into());
     }
     print(|out| match args.output {
         Output::Json => write_json(out, &objects),
         _ => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
-    })?;
-    Ok(ExitCode::SUCCESS)
+    })
+}
+
+/// The objects as a cluster would hold them: each once, in its namespace, and with the Namespaces that tenants'
+/// templates are in. `home` is the namespace of the objects that name none.
+fn subjects(offline: &Offline, home: &str) -> Result<Vec<Arc<Value>>, Error> {
+    let mut subjects = Vec::new();
+    for template in &offline.templates {
+        subjects.extend(assumed_namespace(offline, template)?);
+    }
+    let kinds: HashSet<_> = offline.templates.iter().map(|template| template.template().for_each.kind()).collect();
+    let written = offline.objects.iter().filter(|object| kinds.contains(object.kind()));
+    subjects.extend(written.map(|object| offline.store.files.as_stored(&object.value.unpacked(), home)));
+    // Of two objects with one name the later counts.
+    let latest: Vec<_> = subjects.into_iter().rev().unique_by(describe).collect();
+    Ok(latest.into_iter().rev().map(Arc::new).collect())
+}
+
+/// A tenant's Namespace, unless the template selects it by what only the real one can tell.
+fn assumed_namespace(offline: &Offline, template: &LoadedTemplate) -> Result<Option<Value>, Error> {
+    let id = template.id();
+    let for_each = &template.template().for_each;
+    let Some(name) = &id.namespace else { return Ok(None) };
+    let keys = |selector: &Option<LabelSelector>| -> Vec<String> {
+        let Some(LabelSelector { match_labels, match_expressions }) = selector.clone() else { return Vec::new() };
+        let of_expressions = match_expressions.into_iter().flatten().map(|expression| expression.key);
+        match_labels.unwrap_or_default().into_keys().chain(of_expressions).collect()
+    };
+    let depends = keys(&for_each.label_selector).iter().any(|key| key != NAMESPACE_NAME_LABEL)
+        || !keys(&for_each.annotation_selector).is_empty();
+    if depends && for_each.kind() == "Namespace" && offline.store.files.held_namespace(name).is_none() {
+        let needed = NamespaceNeeded { dependent: id.clone(), name: name.clone() };
+        return Err(offline.manifests[id].site.error("spec.forEach", needed));
+    }
+    Ok(Some(bare_namespace(name)))
 }
 
 /// `home` is the namespace that the objects without one may have been put into.

@@ -45,10 +45,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let Some(recorded) = answer.decisions.first() else {
         bail!("there is no decision {:?}; `witgate decisions` lists those that are still kept", args.id);
     };
-    let replay = recorded.replay.as_ref().with_context(|| why_not_replayable(recorded))?;
-    // A limit that this version does not know is skipped.
-    let limits = answer.limits.iter().filter_map(|setting| setting.parse().ok());
-    let evaluator = args.sandbox.clone().with_defaults(limits).evaluator()?;
+    let Some(replay) = &recorded.replay else {
+        bail!("the decision {} cannot be replayed: {}", recorded.id, why_not_replayable(recorded));
+    };
+    let evaluator = args.sandbox.evaluator_with(&answer.limits)?;
     let code = code(&args, &cluster, &evaluator, replay).await?;
     let replayed = replay.run(&evaluator, code).await?;
 
@@ -88,14 +88,13 @@ fn verdict(decision: Option<&Decision>) -> (&[String], Option<&str>) {
     decision.map_or((&[], None), |decision| (&decision.messages, decision.failure.as_deref()))
 }
 
-fn why_not_replayable(decision: &Decision) -> String {
-    let why = match &decision.withheld {
+fn why_not_replayable(decision: &Decision) -> &str {
+    match &decision.withheld {
         Some(why) => why,
         None if decision.digest.is_empty() => "the policy was not loaded",
         None if decision.policy.namespace.is_none() => {
             "a cluster policy's input is kept only in witgate's namespace, and not if it is large or uses data.inventory"
         }
         None => "its input was too large to keep",
-    };
-    format!("the decision {} cannot be replayed: {why}", decision.id)
+    }
 }

@@ -1,12 +1,6 @@
 //! `witgate serve`: the webhook from files, with no cluster.
 
-use std::{
-    io::Write,
-    net::SocketAddr,
-    path::{Path, PathBuf},
-    process::ExitCode,
-    sync::Arc,
-};
+use std::{io::Write, net::SocketAddr, path::PathBuf, sync::Arc};
 
 use anyhow::{Context, ensure};
 use rustls::{
@@ -53,49 +47,42 @@ pub(crate) struct Args {
     log: LogOptions,
 }
 
-type Identity = (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>);
-
-pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     args.log.start()?;
     let mut files = witgate_manifest::read(&args.paths, &FORMATS, &args.sandbox.limits()?)?;
     let export = Export::take(&mut files)?;
-    let evaluator = args.sandbox.with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
+    let evaluator = args.sandbox.evaluator_with(export.as_ref().map_or(&[], Export::limits))?;
     let settings = ClusterSettings::new(&files.objects, export)?;
     let Offline { policies, store, .. } =
-        Offline::load_with(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
+        Offline::load(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
     let count = policies.policies().count();
     ensure!(count > 0, "found no policy in the files, so every request would be allowed");
-    let admitter = Admitter::new(evaluator, Arc::new(store.view()), None);
+    let admitter = Admitter::new(evaluator, Arc::new(store), None);
     admitter.replace(policies);
 
-    let server = match args.tls_cert.zip(args.tls_key) {
-        _ if args.plain_http => Server::new(admitter),
-        Some((chain, key)) => Server::new(admitter).with_tls(resolver(read_identity(&chain, &key)?)?),
-        None => Server::new(admitter).with_tls(resolver(self_signed(args.listen)?)?),
-    };
+    let mut server = Server::new(admitter);
+    if !args.plain_http {
+        server = server.with_tls(certificate(&args)?);
+    }
     let shutdown = shutdown_signal()?;
     let listener = TcpListener::bind(args.listen).await.with_context(|| format!("cannot listen on {}", args.listen))?;
     tracing::info!(policies = count, address = %listener.local_addr()?, "serving");
     server.serve(listener, shutdown).await;
-    Ok(ExitCode::SUCCESS)
-}
-
-fn read_identity(chain: &Path, key: &Path) -> anyhow::Result<Identity> {
-    let certificates: Result<Vec<_>, _> = CertificateDer::pem_file_iter(chain).and_then(Iterator::collect);
-    let certificates = certificates.with_context(|| format!("cannot read certificates from {}", chain.display()))?;
-    ensure!(!certificates.is_empty(), "{} holds no PEM certificate", chain.display());
-    let key = PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read a key from {}", key.display()))?;
-    Ok((certificates, key))
-}
-
-fn self_signed(address: SocketAddr) -> anyhow::Result<Identity> {
-    let made = rcgen::generate_simple_self_signed(["localhost".to_owned(), address.ip().to_string()])?;
-    print(|out| out.write_all(made.cert.pem().as_bytes()))?;
-    Ok((vec![made.cert.into()], PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into())))
+    Ok(())
 }
 
 #[expect(deprecated, reason = "this takes ring, as the server does")]
-fn resolver((chain, key): Identity) -> anyhow::Result<Arc<dyn ResolvesServerCert>> {
+fn certificate(args: &Args) -> anyhow::Result<Arc<dyn ResolvesServerCert>> {
+    let (chain, key) = if let (Some(path), Some(key)) = (&args.tls_cert, &args.tls_key) {
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect);
+        let chain = chain.with_context(|| format!("cannot read certificates from {}", path.display()))?;
+        ensure!(!chain.is_empty(), "{} holds no PEM certificate", path.display());
+        (chain, PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read a key from {}", key.display()))?)
+    } else {
+        let made = rcgen::generate_simple_self_signed(["localhost".to_owned(), args.listen.ip().to_string()])?;
+        print(|out| out.write_all(made.cert.pem().as_bytes()))?;
+        (vec![made.cert.into()], PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into()))
+    };
     let config = ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key);
     Ok(config.context("--tls-cert and --tls-key do not make a usable pair")?.cert_resolver)
 }

@@ -3,8 +3,7 @@
 //! It reads statuses, Events, inventories and the lease with the caller's own rights, so it also works while every
 //! replica is down. With `-A` it also has the API server call the webhook.
 
-mod leftovers;
-mod webhook;
+mod controller;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -14,12 +13,12 @@ use std::{
 
 use anyhow::{Context, anyhow};
 use k8s_openapi::{
-    api::{admissionregistration::v1::ValidatingWebhookConfiguration, coordination::v1::Lease, core::v1::Event},
+    api::core::v1::Event,
     apimachinery::pkg::apis::meta::v1::Condition,
     jiff::{SignedDuration, Timestamp},
 };
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Client, Resource,
     api::{ApiResource, DynamicObject, ListParams, ObjectList, ObjectMeta},
     core::Request,
 };
@@ -31,19 +30,18 @@ use witgate_api::{
     resources::{KINDS, TemplateProblem},
 };
 use witgate_cluster::{Cluster, ConnectOptions, explain};
-use witgate_controller::format::served_kinds;
+use witgate_controller::{format::served_kinds, templating::LEFT_OVER};
 use witgate_evaluate::Files;
+use witgate_reconcile::{Inventory, Leftover, leftovers};
 
 use crate::{
-    formats::FORMATS,
+    formats::{FORMATS, FormatOptions},
     output::{Output, print, write_json},
     terminal::{self, printable},
 };
 
 /// As long as an API server keeps Events by default.
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
-/// Twice the lease's duration, which leaves room for clocks that differ.
-const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(30);
 /// A controller that works has reported on a change long before this.
 const UNREPORTED: SignedDuration = SignedDuration::from_secs(120);
 /// Beside policies and templates, these kinds of witgate have the condition `Ready`.
@@ -136,6 +134,20 @@ impl Item {
         let id = Id { kind: "Deployment".to_owned(), namespace, name: "witgate".to_owned() };
         Self::new(trouble, id, reason.to_owned(), message.into())
     }
+
+    /// An object that witgate keeps, because it cannot be sure that it should be deleted.
+    fn of_leftover(Leftover { owner, object, message, command }: Leftover) -> Self {
+        let id = Id { kind: object.kind, namespace: object.namespace, name: object.name };
+        Self { command, ..Self::new(Trouble::LeftOver, id, LEFT_OVER.to_owned(), format!("from {owner}: {message}")) }
+    }
+
+    /// For a tenant, who may not read inventories.
+    fn of_leftover_event(event: &Event) -> Option<Self> {
+        let reason = event.reason.clone().filter(|reason| reason == LEFT_OVER)?;
+        let about = event.involved_object.clone();
+        let id = Id { kind: about.kind?, namespace: about.namespace, name: about.name? };
+        Some(Self::new(Trouble::LeftOver, id, reason, event.message.clone()?))
+    }
 }
 
 #[derive(Default, Serialize)]
@@ -171,10 +183,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn report_on_controller(client: &Client) -> anyhow::Result<Report> {
     let (installed_in, items) =
-        check_controller(client).await.map_err(explained).context("cannot read the controller's lease")?;
+        controller::check_lease(client).await.map_err(explained).context("cannot read the controller's lease")?;
     let mut report = Report { resources: 1, ready: 0, items };
     if let Some(installed_in) = installed_in {
-        report.items.extend(webhook::check(client, &installed_in).await?);
+        report.items.extend(controller::check_webhook(client, &installed_in).await?);
     }
     report.ready = usize::from(!report.is_failing());
     Ok(report)
@@ -193,41 +205,41 @@ async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
     }
 
     // These come first, so that a template which is made meanwhile does not seem to be gone.
-    let inventories = leftovers::inventories(&client).await;
+    let inventories = inventories(&client).await;
     let mut report = Report::default();
     let mut by_uid = HashMap::new();
     for kind in &kinds {
-        for StoredResource { metadata, status } in list(&client, kind, namespace).await? {
-            let is_overdue =
-                last_written(&metadata).is_some_and(|time| Timestamp::now().duration_since(time) > UNREPORTED);
-            let name = metadata.name.unwrap_or_default();
-            let id = Id { kind: kind.kind.clone(), namespace: metadata.namespace, name };
+        for mut stored in list(&client, kind, namespace).await? {
+            let name = stored.metadata.name.take().unwrap_or_default();
+            let id = Id { kind: kind.kind.clone(), namespace: stored.metadata.namespace.take(), name };
+            by_uid.insert(stored.metadata.uid.take(), id.clone());
             // Other products' kinds have that condition only where witgate writes their status and their CRD keeps them.
-            if kind.group == GROUP || status.conditions.iter().any(|condition| condition.type_ == "Ready") {
-                report.add_status(&id, metadata.generation, is_overdue, status);
+            if kind.group == GROUP || stored.status.conditions.iter().any(|condition| condition.type_ == "Ready") {
+                report.add_status(&id, stored);
             }
-            by_uid.insert(metadata.uid, id);
         }
     }
     let events: Api<Event> =
         namespace.map_or_else(|| Api::all(client.clone()), |name| Api::namespaced(client.clone(), name));
     let ours = ListParams::default().fields("reportingComponent=witgate.dev/controller");
     let events = events.list(&ours).await.map_err(explained).context("cannot list Events")?.items;
-    report.items.extend(match inventories {
+    match inventories {
         Ok(inventories) => {
             let existing: HashSet<_> = by_uid.values().collect();
             let was_listed = |id: &Id| args.all_namespaces || id.namespace.as_deref() == namespace;
-            let is_deleted = |id: &Id| was_listed(id) && !existing.contains(id);
-            leftovers::from_inventories(cluster, &inventories, namespace, is_deleted).await
+            let is_deleted = |id: Id| was_listed(&id) && !existing.contains(&id);
+            let kinds = FormatOptions::default().template_kinds();
+            let found = leftovers(cluster, &inventories, namespace, |owner| kinds.id_of(owner).is_some_and(is_deleted));
+            report.items.extend(found.await.into_iter().map(Item::of_leftover));
         }
         Err(cause) => {
             if args.all_namespaces {
                 terminal::warn(format_args!("only the leftovers of the last hour are shown: {cause}"));
             }
-            leftovers::from_events(&events)
+            report.items.extend(events.iter().filter_map(Item::of_leftover_event));
         }
-    });
-    let (installed_in, of_controller) = match check_controller(&client).await {
+    }
+    let (installed_in, of_controller) = match controller::check_lease(&client).await {
         // A tenant may not look into witgate's namespace.
         Err(kube::Error::Api(status)) if status.is_forbidden() && !args.all_namespaces => Default::default(),
         checked => checked.map_err(explained).context("cannot read the controller's lease")?,
@@ -235,12 +247,18 @@ async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
     report.add_events(events, &by_uid, installed_in.as_deref());
     report.items.extend(of_controller);
     if let Some(installed_in) = installed_in.filter(|_| args.all_namespaces) {
-        match webhook::check(&client, &installed_in).await {
+        match controller::check_webhook(&client, &installed_in).await {
             Ok(item) => report.items.extend(item),
             Err(unchecked) => terminal::warn(unchecked),
         }
     }
     Ok(report)
+}
+
+/// After an uninstall no webhook names witgate's namespace, and the inventories are still there.
+async fn inventories(client: &Client) -> anyhow::Result<Vec<Inventory>> {
+    let namespace = controller::namespace(client).await.map_err(explained)?;
+    Ok(Inventory::load(client, namespace.as_deref().unwrap_or("witgate-system")).await?)
 }
 
 fn explained(error: kube::Error) -> anyhow::Error {
@@ -259,52 +277,18 @@ fn last_written(metadata: &ObjectMeta) -> Option<Timestamp> {
     writes.filter_map(|entry| entry.time.as_ref()).chain(&metadata.creation_timestamp).map(|time| time.0).max()
 }
 
-/// Anyone can have a Lease of witgate's name, so the chart's webhook says which namespace counts.
-async fn witgate_namespace(client: &Client) -> kube::Result<Option<String>> {
-    let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await?;
-    Ok(guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace)))
-}
-
-/// Checks that the controller works, since statuses go stale without it. Also returns witgate's namespace.
-async fn check_controller(client: &Client) -> kube::Result<(Option<String>, Vec<Item>)> {
-    let namespace = witgate_namespace(client).await?;
-    let lease = match &namespace {
-        Some(namespace) => Api::<Lease>::namespaced(client.clone(), namespace).get_opt("witgate").await?,
-        None => None,
-    };
-    let lease = lease.unwrap_or_default();
-    let is_held = lease.spec.as_ref().is_some_and(|spec| {
-        let since = spec.renew_time.as_ref().map(|time| Timestamp::now().duration_since(time.0));
-        spec.holder_identity.is_some() && since.is_some_and(|since| since < LEASE_ABANDONED)
-    });
-    let item = |trouble, reason, message: &str| Item::of_controller(trouble, namespace.as_deref(), reason, message);
-    let problem = if is_held {
-        lease.annotations().get(witgate_api::LEASE_PROBLEM).map(|problem| item(Trouble::Failing, "Degraded", problem))
-    } else {
-        let message = "no replica holds the lease, so nothing is repaired and every status may be stale";
-        Some(item(Trouble::Failing, "NoLeader", message))
-    };
-    let narrowed = lease.annotations().get(witgate_api::LEASE_NARROWED).into_iter().flat_map(|text| text.lines());
-    let items =
-        problem.into_iter().chain(narrowed.map(|line| item(Trouble::Narrowed, "WebhookNarrowed", line))).collect();
-    Ok((namespace, items))
-}
-
 impl Report {
     fn is_failing(&self) -> bool {
         self.items.iter().any(|item| item.trouble <= Trouble::Conflict)
     }
 
-    fn add_status(
-        &mut self,
-        id: &Id,
-        generation: Option<i64>,
-        is_overdue: bool,
-        Status { conditions, problems }: Status,
-    ) {
+    fn add_status(&mut self, id: &Id, StoredResource { metadata, status }: StoredResource) {
+        let Status { conditions, problems } = status;
+        let is_overdue = last_written(&metadata).is_some_and(|time| Timestamp::now().duration_since(time) > UNREPORTED);
+        let is_current = |ready: &Condition| ready.type_ == "Ready" && ready.observed_generation == metadata.generation;
         self.resources += 1;
         let mut add = |trouble, reason, message| self.items.push(Item::new(trouble, id.clone(), reason, message));
-        match conditions.into_iter().find(|ready| ready.type_ == "Ready" && ready.observed_generation == generation) {
+        match conditions.into_iter().find(is_current) {
             None if is_overdue => {
                 let message = "the controller has not reported on it for minutes; its log says why";
                 add(Trouble::Failing, "Unreported".to_owned(), message.to_owned());

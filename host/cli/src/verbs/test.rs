@@ -1,22 +1,30 @@
 //! `witgate test`: checks the objects in files against the policies in them.
 
-mod checker;
 mod coverage;
 mod results;
 
-use std::{path::PathBuf, process::ExitCode, sync::Arc};
+use std::{
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use anyhow::ensure;
-use checker::{Checker, Report};
+use itertools::Itertools;
 use results::Violation;
-use witgate_api::GROUP;
-use witgate_manifest::{Manifest, Manifests};
+use serde_json::json;
+use witgate_api::{GROUP, model::Enforcement};
+use witgate_evaluate::{Evaluator, Finding};
+use witgate_gatekeeper::translate::TARGET;
+use witgate_manifest::{Error, Manifest, Manifests};
+use witgate_semantics::Packed;
 
 use crate::{
-    offline::{self, ApiServer, ClusterSettings, Export, Offline, Purpose, Simulation},
+    offline::{self, ApiServer, ClusterSettings, Export, Offline, Purpose, Simulation, Submitted, describe},
     options::{EngineFlags, SandboxOptions, check_namespace_name},
     output::{Output, print},
-    terminal::{self, Progress},
+    terminal::{self, Progress, printable},
 };
 
 #[derive(clap::Args)]
@@ -68,6 +76,22 @@ pub(crate) struct Args {
     sandbox: SandboxOptions,
 }
 
+struct Checker {
+    args: Args,
+    offline: Offline,
+    evaluator: Evaluator,
+    server: ApiServer,
+}
+
+/// The results for one object.
+struct Report {
+    manifest: Manifest,
+    violations: Vec<Violation>,
+    notes: Vec<String>,
+    object: Packed,
+    took: Duration,
+}
+
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     if let Some(chart) = &args.chart {
         ensure!(chart.is_dir(), "--chart {}: there is no such directory", chart.display());
@@ -85,14 +109,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 
 async fn load(mut files: Manifests, args: Args) -> anyhow::Result<Checker> {
     let mut export = Export::take(&mut files)?;
-    let home = args.namespace.as_deref().or(export.as_ref().and_then(Export::home)).unwrap_or("default").to_owned();
+    let only_namespace = export.as_ref().and_then(|export| export.index.namespaces.iter().exactly_one().ok());
+    let home = args.namespace.as_ref().or(only_namespace).map_or("default", String::as_str).to_owned();
     check_namespace_name(&home)?;
     let as_cluster = args.as_cluster || export.is_some() || args.user.is_some() || !args.groups.is_empty();
     if as_cluster || home != "default" {
         offline::set_namespace(&mut files, &home);
     }
     let dropped = export.as_mut().map_or(0, |export| coverage::fit_export(export, &mut files));
-    let evaluator = args.sandbox.clone().with_defaults(export.iter().flat_map(Export::limits)).evaluator()?;
+    let evaluator = args.sandbox.evaluator_with(export.as_ref().map_or(&[], Export::limits))?;
     let mut settings = ClusterSettings::default();
     let mut simulation = Simulation::of_gator(Some(&home));
     if as_cluster {
@@ -103,7 +128,7 @@ async fn load(mut files: Manifests, args: Args) -> anyhow::Result<Checker> {
     if args.no_expand {
         simulation = simulation.without_workloads();
     }
-    let offline = Offline::load_with(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
+    let offline = Offline::load(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
     ensure!(
         dropped > 0 || offline.policies.policies().next().is_some(),
         "found no policy; give -f a WasmPolicy, a ClusterWasmPolicy, or a ConstraintTemplate with its Constraint"
@@ -132,4 +157,80 @@ async fn check_all(checker: &Arc<Checker>) -> anyhow::Result<Vec<Report>> {
         return Ok(reports);
     }
     Ok(offline::in_parallel(objects.into_iter().map(job)).await?.into_iter().collect::<Result<_, _>>()?)
+}
+
+impl Checker {
+    /// Whether later objects find this one in `data.inventory`, and it must not find itself there.
+    fn joins_inventory(&self, manifest: &Manifest) -> bool {
+        self.offline.settings.export.is_some() && self.offline.settings.syncs(manifest)
+    }
+
+    async fn check(self: Arc<Self>, manifest: Manifest) -> Result<Report, Error> {
+        let start = Instant::now();
+        let inventory = self.joins_inventory(&manifest).then(|| self.evaluator.synced_data());
+        if let Some(inventory) = inventory {
+            inventory.delete(manifest.value.head());
+        }
+        let submitted = self.server.submit(&manifest).await?;
+        if let Some(inventory) = inventory {
+            inventory.put(&submitted.stored());
+        }
+        let implied = self.server.implied(&manifest, &submitted).await?;
+        let took = start.elapsed();
+
+        // Each finding has the kind of the implied object that it is about, if any.
+        let mut all_findings: Vec<_> = submitted.findings.iter().map(|finding| (finding, None)).collect();
+        for (kind, findings) in &implied {
+            // Most policies for workloads would say the same of their Pods.
+            let is_repeated = |new: &Finding, old: &Finding| {
+                old.objects()
+                    && old.policy.id() == new.policy.id()
+                    && old.enforcement() == new.enforcement()
+                    && old.waiver == new.waiver
+            };
+            let fresh: Vec<_> =
+                findings.iter().filter(|new| !all_findings.iter().any(|(old, _)| is_repeated(new, old))).collect();
+            all_findings.extend(fresh.into_iter().map(|finding| (finding, Some(kind.as_str()))));
+        }
+        let trace = self.args.trace.then(|| submitted.trace(all_findings.iter().map(|(finding, _)| *finding)));
+        let mut violations = Vec::new();
+        for (finding, implied_kind) in all_findings.iter().filter(|(finding, _)| finding.waiver.is_none()) {
+            let (enforcement_action, scoped_actions) = match &*finding.enforcement() {
+                Enforcement::Everywhere(action) => (action.name(), Vec::new()),
+                scoped => ("scoped", scoped.actions(self.server.simulation.point).collect()),
+            };
+            for (index, (message, details)) in finding.results().enumerate() {
+                let details = details.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| json!({}));
+                violations.push(Violation {
+                    target: TARGET,
+                    msg: implied_kind.map_or_else(|| message.to_string(), |kind| format!("[Implied {kind}] {message}")),
+                    metadata: (index < finding.violations.len()).then(|| json!({"details": details})),
+                    constraint: self.offline.manifests[finding.policy.id()].value.clone(),
+                    enforcement_action,
+                    scoped_actions: scoped_actions.clone(),
+                    violating_object: submitted.object.clone(),
+                    trace: trace.clone(),
+                });
+            }
+        }
+        violations.retain(|violation| !self.args.deny_only || violation.denies());
+        let notes = notes(&submitted, all_findings.iter().map(|(finding, _)| *finding), self.args.verbose);
+        Ok(Report { manifest, violations, notes, object: submitted.object, took })
+    }
+}
+
+/// Lines for standard error.
+fn notes<'a>(submitted: &Submitted, findings: impl Iterator<Item = &'a Finding>, verbose: bool) -> Vec<String> {
+    let mut notes = Vec::new();
+    if verbose && submitted.mutation.object.is_some() {
+        notes.push(format!("patched: {}", submitted.mutation.patch));
+    }
+    for finding in findings {
+        let id = finding.policy.id();
+        notes.extend(finding.log.lines().filter(|_| verbose).map(|line| format!("{id} printed: {line}")));
+        if let Some(waiver) = finding.waiver.as_ref().filter(|_| finding.objects()) {
+            notes.push(printable(&format!("{id} objects, and is waived by {waiver}")));
+        }
+    }
+    notes.iter().map(|note| format!("{}: {note}", describe(submitted.object.head()))).collect()
 }

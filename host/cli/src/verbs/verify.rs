@@ -1,24 +1,29 @@
 //! `witgate verify`: runs suites of test cases.
 
 mod assertion;
-mod report;
 mod runner;
 mod suite;
 
-use std::{io::Write, path::PathBuf, process::ExitCode, sync::Arc};
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::ensure;
 use regex::Regex;
-use report::TestResult;
 use runner::Runner;
 use tokio::sync::Mutex;
+use witgate_manifest::Site;
 
 use crate::{
     offline,
     options::{EngineFlags, SandboxOptions},
     output::{Output, print},
-    reports,
-    terminal::Progress,
+    reports::{self, Check, Level, Place, Remark},
+    terminal::{self, Progress, Tone, paint, plain, printable},
 };
 
 #[derive(clap::Args)]
@@ -50,9 +55,10 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone)]
-enum Filter {
-    Either(Regex),
-    Both { test: Regex, case: Regex },
+struct Filter {
+    pattern: Regex,
+    /// Without it, `pattern` may match a case's name as well as a test's.
+    for_cases: Option<Regex>,
 }
 
 impl Filter {
@@ -60,24 +66,20 @@ impl Filter {
         let regex = |pattern| suite::regex(pattern).map_err(|error| format!("{error:#}"));
         match text.split_once("//") {
             Some((_, case)) if case.contains("//") => Err("a filter has at most one //".to_owned()),
-            Some((test, case)) => Ok(Self::Both { test: regex(test)?, case: regex(case)? }),
-            None => Ok(Self::Either(regex(text)?)),
+            Some((test, case)) => Ok(Self { pattern: regex(test)?, for_cases: Some(regex(case)?) }),
+            None => Ok(Self { pattern: regex(text)?, for_cases: None }),
         }
     }
 
     fn selects_test(&self, test: &suite::Test) -> bool {
-        match self {
-            Self::Either(regex) => {
-                regex.is_match(&test.name) || test.cases.iter().any(|case| regex.is_match(&case.name))
-            }
-            Self::Both { test: regex, .. } => regex.is_match(&test.name),
-        }
+        self.pattern.is_match(&test.name)
+            || self.for_cases.is_none() && test.cases.iter().any(|case| self.pattern.is_match(&case.name))
     }
 
     fn selects_case(&self, test: &str, case: &str) -> bool {
-        match self {
-            Self::Either(regex) => regex.is_match(test) || regex.is_match(case),
-            Self::Both { case: regex, .. } => regex.is_match(case),
+        match &self.for_cases {
+            Some(pattern) => pattern.is_match(case),
+            None => self.pattern.is_match(test) || self.pattern.is_match(case),
         }
     }
 }
@@ -112,12 +114,91 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let jobs = suites.into_iter().map(move |(suite, site)| runner.clone().suite(suite, site));
     let results = offline::in_parallel(jobs).await?;
     let failed = results.iter().any(TestResult::failed);
-    print(|out| match args.output.and_then(reports::writer) {
-        Some(write_report) => write_report(out, &results.iter().flat_map(TestResult::checks).collect::<Vec<_>>()),
+    print(|out| match args.output {
+        Some(output) => reports::write(out, output, &results.iter().flat_map(TestResult::checks).collect::<Vec<_>>()),
         None => {
             results.iter().try_for_each(|suite| suite.write_suite(out, args.verbose))?;
-            writeln!(out, "{}", report::verdict(failed, "PASS"))
+            writeln!(out, "{}", verdict(failed, "PASS"))
         }
     })?;
     Ok(ExitCode::from(u8::from(failed)))
+}
+
+/// The result of a suite, a test or a case. It is printed as `gator verify` and `go test` print theirs.
+struct TestResult {
+    name: String,
+    site: Site,
+    skipped: bool,
+    took: Duration,
+    error: Option<anyhow::Error>,
+    /// What the policies printed.
+    log: String,
+    trace: Option<String>,
+    parts: Vec<TestResult>,
+}
+
+impl TestResult {
+    fn new(name: &str, site: Site, skipped: bool) -> Self {
+        let name = printable(name);
+        Self { name, site, skipped, took: Duration::ZERO, error: None, log: String::new(), trace: None, parts: vec![] }
+    }
+
+    fn failed(&self) -> bool {
+        self.error.is_some() || self.parts.iter().any(Self::failed)
+    }
+
+    /// A suite's cases. A suite or a test that ran none stands for itself.
+    fn checks(&self) -> Vec<Check> {
+        let of_test = |test: &Self| match test.parts.as_slice() {
+            [] => vec![test.check(&test.name, test.name.clone())],
+            cases => cases.iter().map(|case| case.check(&test.name, format!("{}/{}", test.name, case.name))).collect(),
+        };
+        if self.skipped { of_test(self) } else { self.parts.iter().flat_map(of_test).collect() }
+    }
+
+    fn check(&self, test: &str, name: String) -> Check {
+        let rule = if test.is_empty() { "Suite".to_owned() } else { format!("Suite/{test}") };
+        let remark =
+            self.error.as_ref().map(|error| Remark { rule, level: Level::Error, message: format!("{error:#}") });
+        let Self { took, skipped, .. } = *self;
+        Check { name, place: Place::of(&self.site, ""), took, skipped, remarks: Vec::from_iter(remark) }
+    }
+
+    fn write_suite(&self, out: &mut impl Write, verbose: bool) -> io::Result<()> {
+        self.parts.iter().try_for_each(|test| test.write(out, "", verbose))?;
+        writeln!(out, "{}\t{}\t{:.3}s", verdict(self.failed(), "ok"), self.name, self.took.as_secs_f64())
+    }
+
+    fn write(&self, out: &mut impl Write, indent: &str, verbose: bool) -> io::Result<()> {
+        let Self { name, took, .. } = self;
+        let details = if indent.is_empty() { "  " } else { "        " };
+        if verbose {
+            writeln!(out, "{indent}=== {} {name}", if self.skipped { "SKIP " } else { "RUN  " })?;
+        }
+        if verbose && !self.log.is_empty() {
+            write_indented(out, details, &format!("=== PRINT ===\n{}", self.log))?;
+        }
+        self.parts.iter().try_for_each(|case| case.write(out, "    ", verbose))?;
+        if self.failed() || verbose && !self.skipped {
+            writeln!(out, "{indent}--- {}: {name}\t({:.3}s)", verdict(self.failed(), "PASS"), took.as_secs_f64())?;
+        }
+        if let Some(error) = &self.error {
+            write_indented(out, details, &format!("{error:#}"))?;
+            if terminal::has_colour() && !error.is::<witgate_manifest::Error>() {
+                writeln!(out, "{}", terminal::point_at(Tone::ERROR, &self.site.error("", "")))?;
+            }
+        }
+        if let Some(trace) = &self.trace {
+            write_indented(out, if verbose { "    --- " } else { "" }, &format!("TRACE: {name}\t{trace}"))?;
+        }
+        Ok(())
+    }
+}
+
+fn verdict(failed: bool, otherwise: &str) -> String {
+    if failed { paint(Tone::ERROR, "FAIL") } else { paint(Tone::SUCCESS, otherwise) }
+}
+
+fn write_indented(out: &mut impl Write, indent: &str, text: &str) -> io::Result<()> {
+    plain(text).lines().try_for_each(|line| writeln!(out, "{indent}{line}"))
 }

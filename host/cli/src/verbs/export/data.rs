@@ -85,7 +85,7 @@ impl Needs {
 }
 
 impl Exporter {
-    pub(super) async fn export_data(&mut self, secret_values: bool) -> anyhow::Result<()> {
+    pub(super) async fn export_data(&mut self) -> anyhow::Result<()> {
         let kinds = [("", "Namespace")].into_iter().chain(PLUGIN_KINDS);
         for resource in kinds.filter_map(|(group, kind)| self.reader.kind(group, kind)) {
             self.needs.request(resource, false);
@@ -94,7 +94,7 @@ impl Exporter {
         let needs = std::mem::take(&mut self.needs.kinds);
         let progress = Progress::new("Exporting data", Some(needs.len()));
         for need in needs.into_values() {
-            self.export_kind(need, secret_values).await?;
+            self.export_kind(need).await?;
             progress.advance(1);
         }
         Ok(())
@@ -102,18 +102,18 @@ impl Exporter {
 
     /// An export for some namespaces is handed to their tenants, so it holds nothing of others unless that is asked for.
     /// Nor is a tenant's lookup a reason to read a cluster-scoped kind with the caller's rights.
-    async fn export_kind(&mut self, need: Need, secret_values: bool) -> anyhow::Result<()> {
+    async fn export_kind(&mut self, need: Need) -> anyhow::Result<()> {
         let Need { resource, tenants: mut namespaces, by_cluster, requested, everywhere } = need;
         let ApiResource { group, kind, plural, .. } = resource.api.clone();
         if FORMATS.is_configuration(&group, &kind) {
             self.index.left_out.push(format!("{plural} as data: in files they are policies"));
             return Ok(());
         }
-        if !secret_values && group.is_empty() && kind == "Secret" {
+        if !self.secret_values && group.is_empty() && kind == "Secret" {
             self.index.left_out.push("the values and annotations of Secrets, for want of --secret-values".into());
         }
         let is_whole = everywhere || (by_cluster || requested) && self.index.namespaces.is_empty();
-        if is_whole && self.copy(&resource, None, secret_values).await? {
+        if is_whole && self.copy(&resource, None).await? {
             self.index.data.push(ExportedKind { group, kind, namespaces: Vec::new() });
             return Ok(());
         }
@@ -123,7 +123,7 @@ impl Exporter {
         namespaces.retain(|_| is_per_namespace(&resource));
         let mut held = Vec::new();
         for namespace in &namespaces {
-            if self.copy(&resource, Some(namespace), secret_values).await? {
+            if self.copy(&resource, Some(namespace)).await? {
                 held.push(namespace.clone());
             }
         }
@@ -142,15 +142,10 @@ impl Exporter {
     }
 
     /// Exports the objects of a kind. Returns false if the user may not read them.
-    async fn copy(
-        &mut self,
-        resource: &Resource,
-        namespace: Option<&str>,
-        secret_values: bool,
-    ) -> anyhow::Result<bool> {
+    async fn copy(&mut self, resource: &Resource, namespace: Option<&str>) -> anyhow::Result<bool> {
         let mut write = |objects: Vec<Value>| {
             self.objects += objects.len();
-            objects.into_iter().try_for_each(|object| write_object(&mut self.directory, object, secret_values))
+            objects.into_iter().try_for_each(|object| write_object(&mut self.directory, object, self.secret_values))
         };
         let Some(name) = namespace.filter(|_| is_namespace(resource)) else {
             return self.reader.for_each_page(resource, namespace, write).await;

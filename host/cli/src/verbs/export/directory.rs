@@ -7,11 +7,12 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, ensure};
 use cap_std::{
     ambient_authority,
     fs::{Dir, OpenOptions, OpenOptionsExt},
 };
+use itertools::Itertools;
 use serde_json::Value;
 use witgate_limits::Limits;
 use witgate_manifest::to_yaml;
@@ -44,8 +45,8 @@ impl Directory {
             let index = objects.first().filter(|object| objects.len() == 1 && Index::is_index(object));
             earlier = Index::read(index.with_context(|| not_from_export(INDEX))?)?.files;
         }
-        if let Some(foreign) = earlier.iter().find(|file| !is_exportable(file)) {
-            return Err(anyhow!("its {INDEX} lists {foreign:?}, which no export writes"));
+        for file in &earlier {
+            ensure!(is_exportable(file), "its {INDEX} lists {file:?}, which no export writes");
         }
         ignore_not_found(root.remove_dir_all(STAGE))?;
         root.create_dir(STAGE)?;
@@ -132,7 +133,7 @@ fn ignore_not_found(result: io::Result<()>) -> io::Result<()> {
 }
 
 fn path_of(names: &[&str]) -> String {
-    names.iter().map(|name| file_name(name)).collect::<Vec<_>>().join("/")
+    names.iter().map(|name| file_name(name)).join("/")
 }
 
 /// A name from the cluster as one plain part of a path.

@@ -1,4 +1,4 @@
-//! witgate's own policies, each as the revision in force, with their modules and the waivers.
+//! The policies of witgate and of other projects, each as the revision in force, with their modules and the waivers.
 
 use std::collections::HashMap;
 
@@ -8,30 +8,37 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::{
     GROUP,
-    format::UNLOADED,
+    format::{Role, UNLOADED},
     model::Owner,
     resources::{ModuleReference, ModuleRevision, PolicyStatus},
 };
+use witgate_cluster::DiscoveryError;
+use witgate_controller::format::{ClusterFormat, Exported};
 use witgate_manifest::KEEPS_MISTAKES;
 use witgate_modules::{ModuleError, Store};
 use witgate_sandbox::GroupKind;
 use witgate_semantics::kubernetes::{text, type_of};
 
-use super::{Exporter, reader::as_written};
+use super::Exporter;
 use crate::{
     formats::FORMATS,
-    offline::{describe, module_directory},
+    offline::{ExportedKind, describe, module_directory},
     options::check_namespace_name,
     terminal::{self, Progress},
 };
 
 /// The revisions that were written, by digest.
 #[derive(Default)]
-struct Modules {
+pub(super) struct Modules {
     paths: HashMap<(Owner, String), String>,
     /// The kinds that a revision looks up, if a policy runs it.
     reads: HashMap<String, Vec<GroupKind>>,
 }
+
+/// Why a policy or a module has no code. Any other error ends the export.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct NoCode(String);
 
 impl Exporter {
     pub(super) async fn export_witgate_kinds(&mut self) -> anyhow::Result<()> {
@@ -40,21 +47,19 @@ impl Exporter {
         let stored =
             [self.list_cluster_scoped("ClusterWasmModule").await?, self.list_namespaced("WasmModule").await?].concat();
         let progress = Progress::new("Exporting policies", Some(stored.len() + policies.len()));
-        let mut modules = Modules::default();
         // The files under test may hold a policy that names one of them.
         for module in &stored {
             let current =
                 ModuleRevision::deserialize(&module["spec"]["revisions"][0]).with_context(|| describe(module))?;
             let name = text(&module["metadata"]["name"]);
-            if let Err(cause) = self.export_module(module, name, &current, false, &mut modules).await? {
+            if let Err(error) = self.export_module(module, name, &current, false).await {
+                let NoCode(cause) = error.downcast()?;
                 self.index.left_out.push(format!("{}: {cause}", describe(module)));
             }
             progress.advance(1);
         }
         for policy in &policies {
-            self.export_policy(policy, &mut modules)
-                .await
-                .with_context(|| format!("cannot export {}", describe(policy)))?;
+            self.export_policy(policy).await.with_context(|| format!("cannot export {}", describe(policy)))?;
             progress.advance(1);
         }
         for waiver in self.list_cluster_scoped("PolicyWaiver").await? {
@@ -63,7 +68,67 @@ impl Exporter {
         Ok(())
     }
 
-    pub(super) fn write_policy(&mut self, mut object: Value) -> anyhow::Result<()> {
+    pub(super) async fn export_format(&mut self, format: &dyn ClusterFormat) -> anyhow::Result<()> {
+        let mut kinds = Vec::new();
+        for kind in format.kinds().into_iter().filter(|kind| matches!(kind.role, Role::Policy | Role::Support)) {
+            let served = self.reader.kinds.iter().filter(|served| kind.is(&served.api.group, &served.api.kind));
+            kinds.extend(served.cloned());
+        }
+        let progress = Progress::new(&format!("Exporting {}'s kinds", format.name()), Some(kinds.len()));
+        let mut stored = Vec::new();
+        let mut forbidden = Vec::new();
+        for resource in &kinds {
+            match self.reader.list(resource, None).await? {
+                Some(objects) => stored.extend(objects),
+                None => forbidden.push(resource.api.plural.clone()),
+            }
+            progress.advance(1);
+        }
+        if !forbidden.is_empty() && forbidden.len() == kinds.len() {
+            forbidden = vec![format!("all of {}'s kinds", format.name())];
+        }
+        self.forbidden.extend(forbidden);
+        stored.retain(|object| object["metadata"]["deletionTimestamp"].is_null());
+
+        let export = format.export(&stored, &self.evaluator, &self.index.installation.namespace).await;
+        for (stored, exported) in stored.iter().zip(export.objects) {
+            match exported {
+                Exported::InForce(spec) => self.write_policy(as_written(stored, spec))?,
+                Exported::Failing(cause) => {
+                    let mut object = as_written(stored, stored["spec"].clone());
+                    mark_unloaded(&mut object, &cause);
+                    self.write_policy(object)?;
+                }
+                Exported::LeftOut(cause) => self.index.left_out.push(format!("{}: {cause}", describe(stored))),
+                Exported::NoEffect => {}
+            }
+        }
+        self.policies += export.policies;
+        if let Some(warning) = export.warning {
+            terminal::warn(warning);
+        }
+        for file in export.programs.iter().flat_map(|program| &program.files) {
+            self.needs.add_lookups(&self.reader, &file.text, None);
+        }
+        for synced in export.settings.synced {
+            if self.reader.unavailable.contains_key(&synced.group) {
+                continue;
+            }
+            match self.reader.cluster.resolve(&synced.api_version(), &synced.kind).await {
+                Ok(resource) => self.needs.add_read(resource, None),
+                // The cluster does not serve this version, so no objects of it are missing.
+                Err(DiscoveryError::MissingKind { .. }) if self.reader.kind(&synced.group, &synced.kind).is_some() => {}
+                Err(DiscoveryError::MissingKind { .. }) => {
+                    let (group, kind) = (synced.group, synced.kind);
+                    self.index.data.push(ExportedKind { group, kind, namespaces: Vec::new() });
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    fn write_policy(&mut self, mut object: Value) -> anyhow::Result<()> {
         // A policy that was stored with a mistake is in force as it is, so files must not refuse it.
         if let Some(mistake) = FORMATS.mistakes(&object).refusals.first() {
             terminal::warn(format_args!("{} is exported with a mistake: {mistake}", describe(&object)));
@@ -107,7 +172,7 @@ impl Exporter {
         Ok(all)
     }
 
-    async fn export_policy(&mut self, stored: &Value, modules: &mut Modules) -> anyhow::Result<()> {
+    async fn export_policy(&mut self, stored: &Value) -> anyhow::Result<()> {
         let PolicyStatus { conditions, active, has_warnings, .. } =
             Option::deserialize(&stored["status"])?.unwrap_or_default();
         let generation = stored["metadata"]["generation"].as_i64();
@@ -141,57 +206,50 @@ impl Exporter {
         };
         ensure!(spec.is_object(), "it has no spec");
         let source = match (active, trouble) {
-            (Some(active), _) => self.export_source(stored, &spec, active.module, modules).await?,
-            (None, Some(trouble)) => Err(trouble.message.clone()),
-            (None, None) => self.export_source(stored, &spec, None, modules).await?,
+            (Some(active), _) => self.export_source(stored, &spec, active.module).await,
+            (None, Some(trouble)) => Err(NoCode(trouble.message.clone()).into()),
+            (None, None) => self.export_source(stored, &spec, None).await,
         };
         let mut policy = as_written(stored, spec);
         match source {
             Ok(source) => policy["spec"]["source"] = source,
-            Err(cause) => mark_unloaded(&mut policy, &cause),
+            Err(error) => mark_unloaded(&mut policy, &error.downcast::<NoCode>()?.0),
         }
         self.policies += 1;
         self.write_policy(policy)
     }
 
-    /// The source for the exported policy, or why the policy has no code.
+    /// The source for the exported policy.
     async fn export_source(
         &mut self,
         stored: &Value,
         spec: &Value,
         in_force: Option<ModuleRevision>,
-        modules: &mut Modules,
-    ) -> anyhow::Result<Result<Value, String>> {
+    ) -> anyhow::Result<Value> {
         let given = &spec["source"];
         let tenant = stored["metadata"]["namespace"].as_str();
         // Without a ServiceAccount, a tenant's policy reads nothing.
         let may_read = tenant.is_none() || spec["serviceAccountName"].is_string();
         let revision = match (in_force, given["module"].as_str()) {
             (Some(revision), _) => revision,
-            (None, Some(reference)) => match split_transient(self.store(stored).revision(reference).await)? {
-                Ok(revision) => revision,
-                Err(cause) => return Ok(Err(cause)),
-            },
-            (None, None) if given["oci"].is_string() => return Ok(Err("it has not been pulled yet".to_owned())),
+            (None, Some(reference)) => self.store(stored).revision(reference).await.map_err(no_code_if_permanent)?,
+            (None, None) if given["oci"].is_string() => bail!(NoCode("it has not been pulled yet".to_owned())),
             (None, None) => {
                 if may_read {
                     self.needs.add_lookups(&self.reader, text(&given["rego"]), tenant);
                 }
-                return Ok(Ok(given.clone()));
+                return Ok(given.clone());
             }
         };
         let name = given["module"].as_str().map_or("pulled", |reference| ModuleReference::parse(reference).name);
         let short_digest: String = revision.digest.trim_start_matches("sha256:").chars().take(12).collect();
         let name = format!("{name}-{short_digest}");
-        let path = match self.export_module(stored, &name, &revision, true, modules).await? {
-            Ok(path) => path,
-            Err(cause) => return Ok(Err(cause)),
-        };
-        let reads = modules.reads.get(&revision.digest).into_iter().flatten().filter(|_| may_read);
+        let path = self.export_module(stored, &name, &revision, true).await?;
+        let reads = self.modules.reads.get(&revision.digest).into_iter().flatten().filter(|_| may_read);
         for resource in reads.filter_map(|read| self.reader.kind(&read.group, &read.kind)) {
             self.needs.add_read(resource, tenant);
         }
-        Ok(Ok(json!({"file": format!("{}{path}", "../".repeat(if tenant.is_some() { 3 } else { 2 }))})))
+        Ok(json!({"file": format!("{}{path}", "../".repeat(if tenant.is_some() { 3 } else { 2 }))}))
     }
 
     /// Writes a revision of the owner of `user` as `name`, unless it has a file already. Gives that file.
@@ -201,31 +259,27 @@ impl Exporter {
         name: &str,
         revision: &ModuleRevision,
         is_run: bool,
-        modules: &mut Modules,
-    ) -> anyhow::Result<Result<String, String>> {
+    ) -> anyhow::Result<String> {
         let key = (owner(user), revision.digest.clone());
-        let known = modules.paths.get(&key).filter(|_| is_run).cloned();
-        let is_described = modules.reads.contains_key(&key.1);
+        let known = self.modules.paths.get(&key).filter(|_| is_run).cloned();
+        let is_described = self.modules.reads.contains_key(&key.1);
         if let Some(path) = known.as_ref().filter(|_| is_described) {
-            return Ok(Ok(path.clone()));
+            return Ok(path.clone());
         }
-        let bytes = match split_transient(self.store(user).fetch(revision, self.evaluator.limits()).await)? {
-            Ok(bytes) => bytes,
-            Err(cause) => return Ok(Err(cause)),
-        };
+        let bytes = self.store(user).fetch(revision, self.evaluator.limits()).await.map_err(no_code_if_permanent)?;
         let path = match known {
             Some(path) => path,
             None => self.directory.add_module(&[module_directory(&key.0), vec![name]].concat(), &bytes)?,
         };
         if is_run && !is_described {
             match self.evaluator.compile(&key.0, bytes).await {
-                Ok(component) => drop(modules.reads.insert(key.1.clone(), component.description().reads.clone())),
+                Ok(component) => self.modules.reads.insert(key.1.clone(), component.description().reads.clone()),
                 Err(error) if error.is_transient() => return Err(error.into()),
-                Err(error) => return Ok(Err(error.to_string())),
-            }
+                Err(error) => bail!(NoCode(error.to_string())),
+            };
         }
-        modules.paths.insert(key, path.clone());
-        Ok(Ok(path))
+        self.modules.paths.insert(key, path.clone());
+        Ok(path)
     }
 
     fn store(&self, user: &Value) -> Store {
@@ -237,17 +291,23 @@ fn owner(object: &Value) -> Owner {
     object["metadata"]["namespace"].as_str().map_or(Owner::Cluster, |namespace| Owner::Tenant(namespace.to_owned()))
 }
 
-/// A transient error ends the export. A permanent error is the module's own, and is returned as its message.
-fn split_transient<T>(result: Result<T, ModuleError>) -> anyhow::Result<Result<T, String>> {
-    match result {
-        Err(error) if error.is_transient() => Err(error.into()),
-        other => Ok(other.map_err(|error| error.to_string())),
-    }
+/// A transient error ends the export. A permanent error is the module's own.
+fn no_code_if_permanent(error: ModuleError) -> anyhow::Error {
+    if error.is_transient() { error.into() } else { NoCode(error.to_string()).into() }
 }
 
 /// Makes `policy` fail on all that it matches, as a policy that has never loaded does in the cluster. Unmarked, it
 /// would make the whole export unreadable. Left out, it would allow everything.
-pub(super) fn mark_unloaded(policy: &mut Value, cause: &str) {
+fn mark_unloaded(policy: &mut Value, cause: &str) {
     terminal::warn(format_args!("{} is exported to fail on all that it matches: {cause}", describe(policy)));
     policy["metadata"]["annotations"][UNLOADED] = terminal::printable(cause).into();
+}
+
+/// A policy as its author would write it, with `spec` in place of the stored one.
+fn as_written(stored: &Value, spec: Value) -> Value {
+    let mut metadata = stored["metadata"].as_object().cloned().unwrap_or_default();
+    metadata.retain(|field, value| {
+        ["name", "namespace", "labels", "annotations"].contains(&&**field) && *value != json!({})
+    });
+    json!({"apiVersion": stored["apiVersion"], "kind": stored["kind"], "metadata": metadata, "spec": spec})
 }

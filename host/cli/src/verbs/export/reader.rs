@@ -117,12 +117,3 @@ fn typed(resource: &Resource, object: &DynamicObject) -> Value {
     }
     object
 }
-
-/// A policy as its author would write it, with `spec` in place of the stored one.
-pub(super) fn as_written(stored: &Value, spec: Value) -> Value {
-    let mut metadata = stored["metadata"].as_object().cloned().unwrap_or_default();
-    metadata.retain(|field, value| {
-        ["name", "namespace", "labels", "annotations"].contains(&&**field) && *value != json!({})
-    });
-    json!({"apiVersion": stored["apiVersion"], "kind": stored["kind"], "metadata": metadata, "spec": spec})
-}

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
 use anyhow::ensure;
-use serde_json::Value;
+use itertools::Itertools;
+use witgate_api::{GROUP, model::Id};
 use witgate_evaluate::{Glob, KnownKinds};
-use witgate_manifest::Manifests;
+use witgate_manifest::{Manifest, Manifests};
 
 use crate::{
     formats::FORMATS,
@@ -13,29 +14,29 @@ use crate::{
     terminal,
 };
 
-/// Fits an export to the other objects. Returns how many policies it dropped because they are in other namespaces.
+/// Fits an export to the other objects. To save loading them, it drops the policies of other namespaces, and counts them.
 pub(super) fn fit_export(export: &mut Export, files: &mut Manifests) -> usize {
     let (exported, given) = files.objects.split_at_mut(export.size);
     let stored = exported.iter().filter(|object| is_namespace(object));
     let stored: HashMap<_, _> = stored.map(|namespace| (namespace.name(), namespace)).collect();
     for object in given.iter_mut().filter(|object| is_namespace(object)) {
-        if let Some(stored) = stored.get(object.name()) {
-            object.value = applied(&object.value, &stored.value).into();
-        }
+        let Some(stored) = stored.get(object.name()) else { continue };
+        // Applying a Namespace that exists keeps the labels by which policies select it.
+        object.value.edit(|applied| {
+            for field in ["labels", "annotations"] {
+                let Some(mut all) = stored.value["metadata"][field].as_object().cloned() else { continue };
+                all.extend(applied["metadata"][field].as_object().cloned().unwrap_or_default());
+                applied["metadata"][field] = all.into();
+            }
+        });
     }
     let namespaces: BTreeSet<_> = given.iter().filter_map(namespace_of).collect();
-    export.narrow(files, &namespaces)
-}
-
-/// Applying a Namespace that exists keeps the labels by which policies select it.
-fn applied(given: &Value, stored: &Value) -> Value {
-    let mut applied = given.clone();
-    for field in ["labels", "annotations"] {
-        let Some(mut all) = stored["metadata"][field].as_object().cloned() else { continue };
-        all.extend(given["metadata"][field].as_object().cloned().unwrap_or_default());
-        applied["metadata"][field] = all.into();
-    }
-    applied
+    let is_unused = |object: &mut Manifest| {
+        object.group() == GROUP && object.namespace().is_some_and(|name| !namespaces.contains(name))
+    };
+    let dropped = files.objects.extract_if(..export.size, is_unused).count();
+    export.size -= dropped;
+    dropped
 }
 
 /// The API groups that the policies' matches name.
@@ -47,10 +48,9 @@ pub(super) fn named_groups(offline: &Offline) -> BTreeSet<&str> {
 pub(super) fn check(offline: &Offline, as_cluster: bool) -> anyhow::Result<()> {
     let given = offline.given();
     let named = named_groups(offline);
-    if given
-        .iter()
-        .all(|object| FORMATS.is_configuration(object.group(), object.kind()) && !named.contains(object.group()))
-    {
+    let is_unchecked =
+        |object: &Manifest| FORMATS.is_configuration(object.group(), object.kind()) && !named.contains(object.group());
+    if given.iter().all(is_unchecked) {
         let cause = "found nothing to judge beside the policies; name files with -f, or pipe them in";
         // As with gator, policies alone may be given to have them checked.
         ensure!(!as_cluster, cause);
@@ -88,11 +88,9 @@ pub(super) fn warn_of_unmatched_tenants(offline: &Offline, home: &str) {
     if !namespaces.contains(&None) {
         return;
     }
-    let mut tenants: Vec<_> = offline.policies.policies().map(|policy| policy.id()).collect();
-    tenants
-        .retain(|id| id.namespace.as_deref().is_some_and(|name| name != home) && !namespaces.contains(&id.namespace));
-    tenants.sort();
-    for id in tenants {
+    let is_unmatched =
+        |id: &&Id| id.namespace.as_deref().is_some_and(|name| name != home) && !namespaces.contains(&id.namespace);
+    for id in offline.policies.policies().map(|policy| policy.id()).filter(is_unmatched).sorted() {
         let cause =
             format!("{id} judges nothing: no object is in its namespace; --namespace places those that name none");
         offline.warn_about(id, "metadata.namespace", cause);

@@ -5,14 +5,15 @@ use std::{
     io::{self, Write},
 };
 
+use itertools::Itertools;
 use serde::Serialize;
 use serde_json::{Value, json};
 use witgate_api::resources::Action;
-pub(super) use witgate_gatekeeper::translate::TARGET;
+use witgate_gatekeeper::translate::TARGET;
 use witgate_limits::Limits;
-use witgate_semantics::Packed;
+use witgate_semantics::{Packed, kubernetes::text};
 
-use super::{Args, checker::Report};
+use super::{Args, Report};
 use crate::{
     offline::describe,
     output::{Output, write_json},
@@ -54,21 +55,11 @@ impl Violation {
         }
     }
 
-    fn tone(&self) -> Tone {
-        if self.denies() { Tone::Error } else { Tone::Warning }
-    }
-
     fn remark(&self) -> Remark {
         let metadata = &self.constraint["metadata"];
         let parts = [&self.constraint["kind"], &metadata["namespace"], &metadata["name"]];
-        let rule = parts.into_iter().filter_map(Value::as_str).collect::<Vec<_>>().join("/");
+        let rule = parts.into_iter().filter_map(Value::as_str).join("/");
         Remark { rule, level: self.level(), message: self.msg.clone() }
-    }
-
-    fn line(&self) -> String {
-        let policy = self.constraint["metadata"]["name"].as_str().unwrap_or_default();
-        let object = paint(self.tone(), plain(&describe(self.violating_object.head())));
-        format!("{object}: [{}] Message: {}", quote(policy), quote(&self.msg))
     }
 
     /// gator's YAML has other names and nesting than its JSON.
@@ -98,13 +89,13 @@ pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limit
         results: Option<&'a [&'a Violation]>,
         stats: Vec<Value>,
     }
-    if let Some(write_report) = args.output.and_then(reports::writer) {
+    if let Some(output @ (Output::Github | Output::Sarif | Output::Junit)) = args.output {
         let mut places = Places::new(args.chart.as_deref(), limits);
         let check = |Report { manifest, violations, object, took, .. }: &Report| {
             let remarks = violations.iter().map(Violation::remark).collect();
             Check { name: describe(object.head()), place: places.of(manifest), took: *took, skipped: false, remarks }
         };
-        return write_report(out, &reports.iter().map(check).collect::<Vec<_>>());
+        return reports::write(out, output, &reports.iter().map(check).collect_vec());
     }
     let mut found: Vec<_> =
         reports.iter().flat_map(|report| report.violations.iter().map(move |violation| (violation, report))).collect();
@@ -122,11 +113,14 @@ pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limit
             out.write_all(witgate_manifest::to_yaml(&all).as_bytes())
         }
         (None, _) => found.iter().enumerate().try_for_each(|(index, (violation, report))| {
-            writeln!(out, "{}", violation.line())?;
+            let tone = if violation.denies() { Tone::ERROR } else { Tone::WARNING };
+            let object = paint(tone, plain(&describe(report.object.head())));
+            let policy = text(&violation.constraint["metadata"]["name"]);
+            writeln!(out, "{object}: [{}] Message: {}", quote(policy), quote(&violation.msg))?;
             let is_last_of_object = found.get(index + 1).is_none_or(|(_, next)| !std::ptr::eq(*next, *report));
             if terminal::has_colour() && is_last_of_object && index < EXCERPTS {
                 let excerpt = report.manifest.site.error("metadata.name", "");
-                writeln!(out, "{}", terminal::point_at(violation.tone(), &excerpt))?;
+                writeln!(out, "{}", terminal::point_at(tone, &excerpt))?;
             }
             if let Some(trace) = &violation.trace {
                 writeln!(out, "Trace: {}", plain(trace))?;

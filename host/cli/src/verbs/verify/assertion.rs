@@ -34,11 +34,6 @@ pub(super) struct Observed<'a> {
 }
 
 impl Assertion {
-    /// Whether it asks for this very message.
-    pub(super) fn names(&self, message: &str) -> bool {
-        self.pattern().is_ok_and(|pattern| pattern.is_some_and(|pattern| pattern.is_match(message)))
-    }
-
     pub(super) fn is_about_rendering(&self) -> bool {
         self.rendered.is_some() || self.containing.is_some()
     }
@@ -83,7 +78,7 @@ impl Assertion {
         bail!("got {count} rendered objects{containing} but want {wanted}{}", listed.collect::<String>())
     }
 
-    fn pattern(&self) -> anyhow::Result<Option<Regex>> {
+    pub(super) fn pattern(&self) -> anyhow::Result<Option<Regex>> {
         self.message.as_deref().map(regex).transpose()
     }
 }

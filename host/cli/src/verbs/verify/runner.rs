@@ -4,22 +4,21 @@ use std::{path::Path, sync::Arc, time::Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::{Value, json};
-use tokio::sync::{Mutex, MutexGuard};
+use tokio::sync::Mutex;
 use witgate_api::{GROUP, model::Owner};
-use witgate_evaluate::{Evaluator, Failure, Finding};
+use witgate_evaluate::{Evaluator, Failure, Finding, LoadedTemplate};
 use witgate_manifest::{Manifest, Manifests, Site};
 use witgate_sandbox::{Component, GuestKind};
-use witgate_semantics::{Packed, names::is_subdomain};
+use witgate_semantics::names::is_subdomain;
 
 use super::{
-    Filter,
+    Filter, TestResult,
     assertion::{Assertion, Observed, compare},
-    report::TestResult,
     suite::{Case, Suite, Test},
 };
 use crate::{
     formats::{FORMATS, FormatOptions},
-    offline::{self, ApiServer, BreaksSchema, FileStore, Offline, Purpose, Simulation},
+    offline::{self, ApiServer, BreaksSchema, ClusterSettings, FileStore, Offline, Purpose, Simulation},
     terminal::Progress,
 };
 
@@ -35,45 +34,36 @@ pub(super) struct Runner {
     pub(super) components: Mutex<Vec<Arc<Component>>>,
 }
 
-/// Where a test or a case is in its suite's file.
-struct Location<'a> {
-    site: &'a Site,
-    field: String,
-}
-
-impl Location<'_> {
-    fn below(&self, field: &str) -> String {
-        format!("{}.{field}", self.field)
-    }
-
-    fn new_result(&self, name: &str, skipped: bool) -> TestResult {
-        TestResult::new(name, self.site.at(&self.field), skipped)
-    }
-}
-
 impl Runner {
     pub(super) async fn suite(self: Arc<Self>, suite: Suite, site: Site) -> TestResult {
         let start = Instant::now();
         let mut result = TestResult::new(&site.file().to_string(), site.clone(), suite.skip);
         for (index, test) in suite.tests.iter().enumerate().filter(|_| !suite.skip) {
-            let ran = self.test(test, Location { site: &site, field: format!("tests[{index}]") }).await;
+            let ran = self.test(test, &site.at(&format!("tests[{index}]"))).await;
             self.progress.advance(test.cases.len() - ran.parts.len());
             result.parts.push(ran);
         }
         TestResult { took: start.elapsed(), ..result }
     }
 
-    async fn test(&self, test: &Test, location: Location<'_>) -> TestResult {
+    async fn test(&self, test: &Test, site: &Site) -> TestResult {
         let start = Instant::now();
-        let mut result = location.new_result(&test.name, test.skip || !self.filter.selects_test(test));
+        let mut result = TestResult::new(&test.name, site.clone(), test.skip || !self.filter.selects_test(test));
         if result.skipped {
             return result;
         }
-        match (self.load(test, &location).await, test.invalid) {
+        match (self.load(test, site).await, test.invalid) {
             (Ok(loaded), false) => {
                 for (index, case) in test.cases.iter().enumerate() {
-                    let location = Location { site: location.site, field: location.below(&format!("cases[{index}]")) };
-                    result.parts.push(self.case(&loaded, test, case, location).await);
+                    let site = site.at(&format!("cases[{index}]"));
+                    let skipped = case.skip || !self.filter.selects_case(&test.name, &case.name);
+                    let mut part = TestResult::new(&case.name, site, skipped);
+                    if !skipped {
+                        let start = Instant::now();
+                        part.error = self.check(&loaded, test, case, &mut part).await.err();
+                        part.took = start.elapsed();
+                    }
+                    result.parts.push(part);
                     self.progress.advance(1);
                 }
             }
@@ -84,28 +74,29 @@ impl Runner {
         TestResult { took: start.elapsed(), ..result }
     }
 
-    async fn load(&self, test: &Test, location: &Location<'_>) -> anyhow::Result<Offline> {
+    async fn load(&self, test: &Test, site: &Site) -> anyhow::Result<Offline> {
         let mut files: Manifests =
-            test.files().map(|(field, path)| self.read(location, field, path)).collect::<anyhow::Result<_>>()?;
+            test.files().map(|(field, path)| self.read(site, field, path)).collect::<anyhow::Result<_>>()?;
         match (&test.module, &test.parameters) {
-            (Some(path), _) => files.objects.push(self.resource_for_module(path, test, location).await?),
-            (None, Some(_)) => bail!(location.site.error(&location.below("parameters"), "parameters go with a module")),
+            (Some(path), _) => files.objects.push(self.resource_for_module(path, test, site).await?),
+            (None, Some(_)) => bail!(site.error("parameters", "parameters go with a module")),
             (None, None) => {}
         }
-        let loaded = Offline::load(&self.evaluator, files, self.options.clone(), Purpose::Suite).await?;
+        let loaded =
+            Offline::load(&self.evaluator, files, self.options.clone(), Purpose::Suite, ClusterSettings::default())
+                .await?;
         if loaded.manifests.is_empty() {
             let advice = "name a module, a policy, or a template and a constraint";
-            bail!(location.site.error(&location.field, format!("found nothing to test; {advice}")));
+            bail!(site.error("", format!("found nothing to test; {advice}")));
         }
         Ok(loaded)
     }
 
     /// Makes the policy or template that would run a test's `module`.
-    async fn resource_for_module(&self, path: &Path, test: &Test, location: &Location<'_>) -> anyhow::Result<Manifest> {
-        let field = location.below("module");
-        let bytes = location.site.open_component(&field, path, self.evaluator.limits())?;
+    async fn resource_for_module(&self, path: &Path, test: &Test, site: &Site) -> anyhow::Result<Manifest> {
+        let bytes = site.open_component("module", path, self.evaluator.limits())?;
         let compiled = self.evaluator.compile(&Owner::Cluster, bytes).await;
-        let component = compiled.map_err(|error| location.site.error(&field, error))?;
+        let component = compiled.map_err(|error| site.error("module", error))?;
         let kind = if component.kind() == GuestKind::Policy { "ClusterWasmPolicy" } else { "ClusterWasmTemplate" };
         self.components.lock().await.push(component);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
@@ -115,11 +106,11 @@ impl Runner {
             "metadata": {"name": if is_subdomain(&stem) { &*stem } else { "module" }},
             "spec": {"source": {"file": path}, "parameters": test.parameters},
         });
-        Ok(Manifest { value: resource.into(), site: location.site.at(&location.field) })
+        Ok(Manifest { value: resource.into(), site: site.clone() })
     }
 
-    fn read(&self, location: &Location, field: &str, path: &Path) -> anyhow::Result<Manifests> {
-        let file = location.site.open(&location.below(field), path, self.evaluator.limits())?;
+    fn read(&self, site: &Site, field: &str, path: &Path) -> anyhow::Result<Manifests> {
+        let file = site.open(field, path, self.evaluator.limits())?;
         let mut manifests = if field == "object" { file.sample(&FORMATS)? } else { file.manifests(&FORMATS)? };
         ensure!(field == "result" || !manifests.objects.is_empty(), "{file} holds no object");
         manifests.warnings.drain(..).for_each(|warning| offline::warn(&warning));
@@ -127,45 +118,35 @@ impl Runner {
     }
 
     /// `given` is a path, or the objects themselves.
-    fn objects(&self, location: &Location, field: &str, given: &Value) -> anyhow::Result<Vec<Manifest>> {
+    fn objects(&self, site: &Site, field: &str, given: &Value) -> anyhow::Result<Vec<Manifest>> {
         match given {
-            Value::String(path) => Ok(self.read(location, field, Path::new(path))?.objects),
-            inline => Ok(location.site.at(&location.below(field)).manifests(&FORMATS, inline.clone())?),
+            Value::String(path) => Ok(self.read(site, field, Path::new(path))?.objects),
+            inline => Ok(site.at(field).manifests(&FORMATS, inline.clone())?),
         }
     }
 
-    async fn case(&self, loaded: &Offline, test: &Test, case: &Case, location: Location<'_>) -> TestResult {
-        let mut result =
-            location.new_result(&case.name, case.skip || !self.filter.selects_case(&test.name, &case.name));
-        if result.skipped {
-            return result;
-        }
-        let start = Instant::now();
-        let error = self.check(loaded, test, case, &location, &mut result).await.err();
-        TestResult { error, took: start.elapsed(), ..result }
-    }
-
-    async fn check(
-        &self,
-        loaded: &Offline,
-        test: &Test,
-        case: &Case,
-        location: &Location<'_>,
-        result: &mut TestResult,
-    ) -> anyhow::Result<()> {
+    /// Runs a case, and adds its log and its trace to `result`.
+    async fn check(&self, loaded: &Offline, test: &Test, case: &Case, result: &mut TestResult) -> anyhow::Result<()> {
+        let site = &result.site;
         let given = case.object.as_ref().filter(|object| *object != "");
         let Some(given) = given.filter(|_| !case.assertions.is_empty() || case.result.is_some()) else {
-            bail!(location.site.error(&location.field, "a case needs an object, and assertions or a result"));
+            bail!(site.error("", "a case needs an object, and assertions or a result"));
         };
-        let [object] = <[Manifest; 1]>::try_from(self.objects(location, "object", given)?).map_err(|all| {
+        let [object] = <[Manifest; 1]>::try_from(self.objects(site, "object", given)?).map_err(|all| {
             anyhow!("{} holds {} objects, and a case takes one", given.as_str().unwrap_or("object"), all.len())
         })?;
         let mut inventory = Vec::new();
         for (index, given) in case.inventory.iter().enumerate() {
-            let objects = self.objects(location, &format!("inventory[{index}]"), given)?;
+            let objects = self.objects(site, &format!("inventory[{index}]"), given)?;
             inventory.extend(objects.into_iter().map(|object| object.value));
         }
-        let _turn = if loaded.reads_inventory() { Some(self.hold_inventory(&inventory).await) } else { None };
+        let turn = if loaded.reads_inventory() { Some(self.inventory.lock().await) } else { None };
+        if turn.is_some() {
+            self.evaluator.synced_data().clear();
+            for object in &inventory {
+                self.evaluator.synced_data().put(object);
+            }
+        }
         let store = FileStore::new(inventory, None);
         let simulation = Simulation::of_gator(home(loaded)).without_workloads();
         let server = ApiServer::new(&self.evaluator, loaded.policies.clone(), store.clone(), simulation);
@@ -180,9 +161,8 @@ impl Runner {
         if asks_for_objects || case.result.is_some() || loaded.policies.policies().next().is_none() {
             let subject = store.files.as_stored(&object.value.unpacked(), home(loaded).unwrap_or("default"));
             // A bare module has no `forEach`.
-            for template in
-                loaded.templates.iter().filter(|template| test.module.is_some() || template.selects(&subject))
-            {
+            let selects = |template: &&Arc<LoadedTemplate>| test.module.is_some() || template.selects(&subject);
+            for template in loaded.templates.iter().filter(selects) {
                 let made = self.evaluator.render(template, &subject, &*store.files).await;
                 result.log.push_str(&made.log);
                 match made.objects {
@@ -198,17 +178,8 @@ impl Runner {
 
         let Some(path) = &case.result else { return Ok(()) };
         let actual = if loaded.templates.is_empty() { std::slice::from_ref(mutated) } else { &rendered };
-        let expected = self.read(location, "result", path)?.objects;
+        let expected = self.read(site, "result", path)?.objects;
         compare(&expected, actual).with_context(|| format!("the result is not that of {}", path.display()))
-    }
-
-    async fn hold_inventory(&self, objects: &[Packed]) -> MutexGuard<'_, ()> {
-        let turn = self.inventory.lock().await;
-        self.evaluator.synced_data().clear();
-        for object in objects {
-            self.evaluator.synced_data().put(object);
-        }
-        turn
     }
 }
 

@@ -21,17 +21,16 @@ const GROUP: &str = "test.gatekeeper.sh/";
 const CHECK_FIELDS: &str = "assertions cases containing expansion invalid inventory message mutated object parameters \
     patch rendered result tests violations";
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(super) struct Suite {
-    #[serde(default)]
     pub(super) skip: bool,
-    #[serde(default)]
     pub(super) tests: Vec<Test>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default)]
 pub(super) struct Test {
-    #[serde(default)]
     pub(super) name: String,
     template: Option<PathBuf>,
     constraint: Option<PathBuf>,
@@ -40,11 +39,8 @@ pub(super) struct Test {
     /// A component: a policy or a template.
     pub(super) module: Option<PathBuf>,
     pub(super) parameters: Option<Map<String, Value>>,
-    #[serde(default)]
     pub(super) invalid: bool,
-    #[serde(default)]
     pub(super) skip: bool,
-    #[serde(default)]
     pub(super) cases: Vec<Case>,
 }
 
@@ -133,7 +129,8 @@ impl Test {
 impl Case {
     /// Whether an assertion asks for this failure by its message.
     pub(super) fn expects(&self, failure: &str) -> bool {
-        self.assertions.iter().any(|assertion| assertion.names(failure))
+        let mut patterns = self.assertions.iter().filter_map(|assertion| assertion.pattern().ok()?);
+        patterns.any(|pattern| pattern.is_match(failure))
     }
 }
 

@@ -1,27 +1,68 @@
-//! Whether the API server can call the webhooks. Only it can tell, so it is asked to admit something, as a dry run.
+//! Whether the controller works: a replica holds the lease, and the API server can call the webhooks.
 
 use anyhow::bail;
 use k8s_openapi::{
-    api::{apps::v1::Deployment, coordination::v1::Lease, networking::v1::NetworkPolicy},
-    jiff::Timestamp,
+    api::{
+        admissionregistration::v1::ValidatingWebhookConfiguration, apps::v1::Deployment, coordination::v1::Lease,
+        networking::v1::NetworkPolicy,
+    },
+    jiff::{SignedDuration, Timestamp},
 };
 use kube::{
     Api, Client, ResourceExt,
     api::{ApiResource, DynamicObject, ListParams, PostParams},
 };
 use serde_json::json;
-use witgate_api::{LEASE_ANSWERING, resources::WasmPolicy};
+use witgate_api::{LEASE_ANSWERING, LEASE_NARROWED, LEASE_PROBLEM, resources::WasmPolicy};
 use witgate_cluster::explain;
 use witgate_controller::{CALLER_REFUSED, installation::arguments};
 
-use super::{Item, LEASE_ABANDONED, Trouble};
+use super::{Item, Trouble};
 
+/// Twice the lease's duration, which leaves room for clocks that differ.
+const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(30);
 /// How the API server begins to say that the guard gave no verdict.
 const FAILED_CALL: &str = "failed calling webhook \"guard.witgate.dev\": ";
 
-pub(super) async fn check(client: &Client, namespace: &str) -> anyhow::Result<Option<Item>> {
+/// Anyone can have a Lease of witgate's name, so the chart's webhook says which namespace counts.
+pub(super) async fn namespace(client: &Client) -> kube::Result<Option<String>> {
+    let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await?;
+    Ok(guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace)))
+}
+
+/// Checks that the controller works, since statuses go stale without it. Also returns witgate's namespace.
+pub(super) async fn check_lease(client: &Client) -> kube::Result<(Option<String>, Vec<Item>)> {
+    let namespace = namespace(client).await?;
+    let lease = match &namespace {
+        Some(namespace) => Api::<Lease>::namespaced(client.clone(), namespace).get_opt("witgate").await?,
+        None => None,
+    };
+    let lease = lease.unwrap_or_default();
+    let is_held = is_renewed(&lease) && lease.spec.as_ref().is_some_and(|spec| spec.holder_identity.is_some());
+    let item = |trouble, reason, message: &str| Item::of_controller(trouble, namespace.as_deref(), reason, message);
+    let problem = if is_held {
+        lease.annotations().get(LEASE_PROBLEM).map(|problem| item(Trouble::Failing, "Degraded", problem))
+    } else {
+        let message = "no replica holds the lease, so nothing is repaired and every status may be stale";
+        Some(item(Trouble::Failing, "NoLeader", message))
+    };
+    let narrowed = lease.annotations().get(LEASE_NARROWED).into_iter().flat_map(|text| text.lines());
+    let items =
+        problem.into_iter().chain(narrowed.map(|line| item(Trouble::Narrowed, "WebhookNarrowed", line))).collect();
+    Ok((namespace, items))
+}
+
+fn is_renewed(lease: &Lease) -> bool {
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    renewed.is_some_and(|time| Timestamp::now().duration_since(time.0) < LEASE_ABANDONED)
+}
+
+/// Only the API server can tell whether it can call the webhooks, so it is asked to admit something, as a dry run.
+pub(super) async fn check_webhook(client: &Client, namespace: &str) -> anyhow::Result<Option<Item>> {
     let Some(cause) = probe(client, namespace).await? else { return Ok(None) };
-    let (reason, message) = if is_any_replica_ready(client, namespace).await {
+    let is_answering = |lease: &Lease| lease.annotations().get(LEASE_ANSWERING).is_some_and(|value| value == "true");
+    let leases = Api::<Lease>::namespaced(client.clone(), namespace).list(&ListParams::default()).await;
+    let (reason, message) = if leases.iter().flatten().any(|lease| is_answering(lease) && is_renewed(lease)) {
         let fix = if cause.contains("x509") {
             "something else answers in its place, or the certificate in the Secret witgate-tls has just changed".into()
         } else if cause.contains(CALLER_REFUSED) {
@@ -60,16 +101,6 @@ async fn probe(client: &Client, namespace: &str) -> anyhow::Result<Option<String
 fn without_url(cause: &str) -> &str {
     let cause = cause.trim_start_matches("failed to call webhook: ");
     cause.strip_prefix("Post \"").map_or(cause, |rest| rest.split_once("\": ").map_or("", |(_, cause)| cause))
-}
-
-async fn is_any_replica_ready(client: &Client, namespace: &str) -> bool {
-    let is_ready = |lease: &Lease| {
-        let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-        lease.annotations().get(LEASE_ANSWERING).is_some_and(|value| value == "true")
-            && renewed.is_some_and(|time| Timestamp::now().duration_since(time.0) < LEASE_ABANDONED)
-    };
-    let leases = Api::<Lease>::namespaced(client.clone(), namespace).list(&ListParams::default()).await;
-    leases.is_ok_and(|leases| leases.iter().any(is_ready))
 }
 
 /// If an object cannot be read, the advice is only less exact.
