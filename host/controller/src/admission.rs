@@ -17,28 +17,28 @@ pub mod guard;
 mod observer;
 mod policies;
 mod reporter;
-mod required;
-mod routes;
 mod waivers;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
+    future::ready,
     pin::pin,
     sync::Arc,
 };
 
 pub use coverage::{Coverage, Covered, Obstacle, Obstacles, known_kinds};
 pub(crate) use coverage::{Dependents, Narrowed, StaleWatch};
-use decisions::{DecisionLog, Readers, Replicas};
+use decisions::{DecisionLog, Readers, ReplicaRoute};
 use futures::StreamExt;
+use guard::route;
 use k8s_openapi::api::core::v1::Namespace;
 use parking_lot::{Mutex, RwLock};
 pub use reporter::{Reporter, Reporters};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner};
 use witgate_cluster::{Change, Key};
-use witgate_evaluate::TenantRules;
-use witgate_webhook::Admitter;
+use witgate_evaluate::{Requirement, TenantRules};
+use witgate_webhook::{Admitter, Route};
 
 use crate::Services;
 
@@ -56,27 +56,26 @@ pub(crate) enum Progress {
 pub(crate) struct Admission {
     services: Services,
     tenant_rules: Arc<TenantRules>,
-    replicas: Replicas,
     progress: watch::Sender<Progress>,
     /// The owners whose requests should wait for a load.
     behind: watch::Sender<HashSet<Owner>>,
     policy_info: RwLock<HashMap<Id, Arc<observer::PolicyInfo>>>,
     quotas: guard::Quotas,
-    requirements: required::Requirements,
+    /// The required templates, by name.
+    requirements: RwLock<BTreeMap<String, Arc<Requirement>>>,
     decisions: Mutex<DecisionLog>,
 }
 
 impl Admission {
-    pub(crate) fn new(services: Services, replicas: Replicas) -> Arc<Self> {
+    pub(crate) fn new(services: Services) -> Arc<Self> {
         Arc::new(Self {
             tenant_rules: Arc::new(services.options.tenant_rules()),
             services,
-            replicas,
             progress: watch::Sender::new(Progress::Starting("the list of policies".to_owned())),
             behind: watch::Sender::default(),
             policy_info: RwLock::default(),
             quotas: guard::Quotas::default(),
-            requirements: required::Requirements::default(),
+            requirements: RwLock::default(),
             decisions: Mutex::default(),
         })
     }
@@ -88,6 +87,19 @@ impl Admission {
 
     pub(crate) fn progress(&self) -> watch::Receiver<Progress> {
         self.progress.subscribe()
+    }
+
+    /// The paths that admission adds to the webhook server.
+    pub(crate) fn routes(self: &Arc<Self>) -> Vec<Arc<dyn Route>> {
+        let [for_kinds, for_namespaces, for_queries] = std::array::from_fn(|_| self.clone());
+        vec![
+            route("/guard", &self.services, move |request| guard::check_write(for_kinds.clone(), request)),
+            route("/guard/required", &self.services, move |request| {
+                ready(guard::check_namespace(&for_namespaces, &request))
+            }),
+            route("/decisions", &self.services, move |request| decisions::answer_query(for_queries.clone(), request)),
+            Arc::new(ReplicaRoute(self.clone())),
+        ]
     }
 
     /// Runs for ever.

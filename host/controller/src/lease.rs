@@ -7,7 +7,7 @@
 //! `renewTime` with the candidate's time of day, so two replicas can lead at once if the nodes' clocks differ enough.
 //! kube-lease-manager also writes no annotations, in which the holder tells `witgate status` of its problems.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::{
     api::coordination::v1::Lease,
@@ -20,9 +20,9 @@ use tokio::{
     time::{Instant, sleep, sleep_until, timeout},
 };
 use witgate_api::{LEASE_NARROWED, LEASE_PROBLEM};
-use witgate_cluster::{Backoff, Cluster, explain};
+use witgate_cluster::{Backoff, explain};
 
-use crate::{Services, staleness::WatchHealth};
+use crate::health::Health;
 
 const NAME: &str = "witgate";
 /// Others take over once the lease has not changed for this long.
@@ -33,24 +33,16 @@ const RETRY_PERIOD: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct LeaderElection {
-    cluster: Cluster,
+    health: Arc<Health>,
     api: Api<Lease>,
     identity: String,
-    watches: WatchHealth,
     /// The lease's resource version, and when it was first seen.
     seen: Option<(Option<String>, Instant)>,
 }
 
 impl LeaderElection {
-    pub(crate) fn new(services: &Services, watches: WatchHealth) -> Self {
-        let api = Api::namespaced(services.cluster.client(), &services.namespace);
-        Self {
-            cluster: services.cluster.clone(),
-            api,
-            identity: services.options.pod_name.clone(),
-            watches,
-            seen: None,
-        }
+    pub(crate) fn new(health: Arc<Health>) -> Self {
+        Self { api: health.services.leases(), identity: health.services.options.pod_name.clone(), health, seen: None }
     }
 
     /// Takes the lease whenever it is free and keeps it, for ever. As the only steady requests of a replica at rest,
@@ -71,13 +63,13 @@ impl LeaderElection {
                     }
                     Err(error) => error,
                 };
-                self.watches.see_holder(false);
+                self.health.see_holder(false);
                 if !backoff.is_failing() {
                     tracing::warn!(cause = explain(&error), "cannot read or renew the lease");
                 }
                 let next = Instant::now() + backoff.pause();
                 if !matches!(error, kube::Error::Api(_)) {
-                    self.cluster.reconnect().await;
+                    self.health.services.cluster.reconnect().await;
                 }
                 sleep_until(next).await;
             }
@@ -107,14 +99,16 @@ impl LeaderElection {
         let exists = stored.is_some();
         let metadata = ObjectMeta { name: Some(NAME.to_owned()), ..ObjectMeta::default() };
         let mut lease = stored.unwrap_or(Lease { metadata, spec: None });
-        let unchanged_for = self.unchanged_for(&lease);
+        let version = &lease.metadata.resource_version;
+        self.seen.take_if(|(seen, _)| seen != version);
+        let unchanged_for = self.seen.get_or_insert_with(|| (version.clone(), Instant::now())).1.elapsed();
         let is_healthy = unchanged_for < REQUEST_TIMEOUT && !lease.annotations().contains_key(LEASE_PROBLEM);
         let spec = lease.spec.get_or_insert_default();
         let now = Some(MicroTime(Timestamp::now()));
         match spec.holder_identity.as_deref() {
             Some(holder) if holder == self.identity => {}
             Some(holder) if !holder.is_empty() && unchanged_for < LEASE_DURATION => {
-                self.watches.see_holder(is_healthy);
+                self.health.see_holder(is_healthy);
                 return Ok(false);
             }
             _ => {
@@ -125,9 +119,9 @@ impl LeaderElection {
         }
         spec.renew_time = now;
         spec.lease_duration_seconds = LEASE_DURATION.as_secs().try_into().ok();
-        self.watches.see_holder(false);
+        self.health.see_holder(false);
         // A controller in trouble may be unable to write any status, so `witgate status` looks here too.
-        let findings = self.watches.findings();
+        let findings = self.health.findings.lock().clone();
         for (key, text) in [(LEASE_PROBLEM, findings.problem), (LEASE_NARROWED, findings.narrowed)] {
             match text {
                 Some(text) => lease.annotations_mut().insert(key.to_owned(), text),
@@ -141,12 +135,6 @@ impl LeaderElection {
             Err(kube::Error::Api(status)) if status.code == 409 => Ok(false),
             written => written.map(|_| true),
         }
-    }
-
-    fn unchanged_for(&mut self, lease: &Lease) -> Duration {
-        let version = &lease.metadata.resource_version;
-        self.seen.take_if(|(seen, _)| seen != version);
-        self.seen.get_or_insert_with(|| (version.clone(), Instant::now())).1.elapsed()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Runs witgate in a cluster. [`run`] wires [`admission`], [`templating`], [`audit`] and the webhook server together.
 //! It adds what they need of a Deployment: a `certificate`, a `lease`, the rules of the `webhooks`, a `gate` that
-//! checks who calls, `readiness` and a graceful end. Other projects' kinds join through the traits in [`format`].
+//! checks who calls, its `health` and a graceful end. Other projects' kinds join through the traits in [`format`].
 //!
 //! - Every replica serves, and only the lease holder writes.
 //! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.
@@ -14,15 +14,13 @@ mod certificate;
 mod changes;
 pub mod format;
 mod gate;
+mod health;
 pub mod installation;
 mod lease;
 mod metrics;
 pub mod migration;
 mod options;
-mod readiness;
 pub mod revision;
-mod services;
-mod staleness;
 pub mod templating;
 mod webhooks;
 mod wiring;
@@ -32,9 +30,8 @@ use std::{io, net::SocketAddr};
 
 pub use gate::CALLER_REFUSED;
 pub use options::Options;
-pub use services::Services;
 use tokio::sync::watch;
-pub use wiring::run;
+pub use wiring::{Services, run};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

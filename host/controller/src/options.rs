@@ -73,10 +73,6 @@ impl Options {
     pub fn audit_gathering(&self) -> Duration {
         self.audit_rest().min(Duration::from_millis(300))
     }
-
-    pub(crate) fn exempt_namespaces(&self) -> Vec<String> {
-        self.exempt_namespaces.iter().chain([&self.namespace]).cloned().collect()
-    }
 }
 
 fn kind(text: &str) -> Result<KindSelector, &'static str> {

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use witgate_api::{
     model::{Owner, Principal, Source},
@@ -187,8 +188,7 @@ impl From<InvalidSpec> for LoadFailure {
 
 impl From<Vec<InvalidSpec>> for LoadFailure {
     fn from(faults: Vec<InvalidSpec>) -> Self {
-        let message = faults.iter().map(ToString::to_string).collect::<Vec<_>>().join("; ");
-        Self { reason: "InvalidSpec", message, is_transient: false }
+        Self { reason: "InvalidSpec", message: faults.iter().join("; "), is_transient: false }
     }
 }
 

@@ -1,38 +1,85 @@
-//! Starts the parts, connects them, and stops them in order.
+//! One replica: what its parts share, and how they are started, connected and stopped in order.
 
 use std::{
+    collections::{BTreeMap, BTreeSet},
     net::{Ipv4Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
+use k8s_openapi::api::coordination::v1::Lease;
+use kube::Api;
+use rustls::client::ResolvesClientCert;
 use tokio::{net::TcpListener, sync::watch, time::sleep};
-use tokio_util::sync::CancellationToken;
 use witgate_api::format::{Format, Formats};
-use witgate_cluster::{Cluster, Events, follow_catalog, tasks};
-use witgate_evaluate::Evaluator;
+use witgate_cluster::{Catalog, Cluster, Events, follow_catalog, tasks};
+use witgate_evaluate::{Evaluator, Glob};
 use witgate_lookups::ClusterWorld;
 use witgate_modules::Modules;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
-    Error, Options, Services,
-    admission::{Admission, Coverage, decisions::Replicas},
-    audit::Audit,
-    certificate::Tls,
-    format::ClusterFormat,
+    Error, Options,
+    admission::{Admission, Coverage},
+    audit::{Audit, AuditResults},
+    certificate::{Rollover, Tls, follow_secret},
+    format::{ClusterFormat, FormatPolicies, GuardedKinds},
     gate::{AccessControl, heartbeat::Heartbeat},
+    health::Health,
     lease::LeaderElection,
-    metrics::{ReplicaMetrics, ResourceStates},
-    readiness::Readiness,
-    staleness::WatchHealth,
+    metrics::Metrics,
     templating::{self, TemplateKinds},
-    webhooks,
+    webhooks::{self, Configurations},
     world::PolicyWorld,
 };
 
 /// How long the writers get to notice that this replica no longer leads, before another may.
 const STEP_DOWN_DELAY: Duration = Duration::from_millis(250);
+
+/// What the controllers of one replica share. Clones share everything.
+#[derive(Clone)]
+pub struct Services {
+    pub options: Arc<Options>,
+    pub formats: Arc<Formats>,
+    pub template_kinds: TemplateKinds,
+    pub cluster: Cluster,
+    /// The cluster's kinds, kept current on every replica. None until they are known.
+    pub catalog: watch::Receiver<Option<Arc<Catalog>>>,
+    pub evaluator: Evaluator,
+    pub world: ClusterWorld,
+    pub modules: Modules,
+    pub events: Events,
+    /// The namespace that witgate is installed in.
+    pub namespace: String,
+    /// The namespaces that the webhook rules leave out. A name may start or end with `*`.
+    pub exempt_namespaces: Vec<String>,
+    /// Whether this replica holds the lease.
+    pub leader: watch::Receiver<bool>,
+    pub coverage: watch::Receiver<Coverage>,
+    /// For servers that ask witgate for a client certificate.
+    pub client_certificate: Arc<dyn ResolvesClientCert>,
+    /// What the cluster's policies say of existing objects. Only the lease holder has any.
+    pub audit_results: watch::Sender<Option<Arc<AuditResults>>>,
+    /// Each format's policies, by the format's name. The formats write this channel and the next two.
+    pub format_policies: watch::Sender<BTreeMap<&'static str, FormatPolicies>>,
+    /// The kinds that are sent to each of the formats' guards, by the guard's path.
+    pub guarded_kinds: watch::Sender<BTreeMap<&'static str, GuardedKinds>>,
+    /// The names of the formats' template kinds that exist and are witgate's to serve.
+    pub served_template_kinds: watch::Sender<BTreeSet<&'static str>>,
+    pub(crate) tls: Arc<Tls>,
+    /// The chart's webhook configurations. None until they are listed.
+    pub(crate) configurations: watch::Receiver<Option<Configurations>>,
+}
+
+impl Services {
+    pub fn is_exempt(&self, namespace: &str) -> bool {
+        Glob::any_matches(&self.exempt_namespaces, namespace)
+    }
+
+    pub(crate) fn leases(&self) -> Api<Lease> {
+        Api::namespaced(self.cluster.client(), &self.namespace)
+    }
+}
 
 /// Runs one replica until `shutdown` completes and the requests under way are answered.
 pub async fn run(
@@ -49,75 +96,97 @@ pub async fn run(
 
     let leading = watch::Sender::new(false);
     let coverage = watch::Sender::new(Coverage::default());
-    let stopping = CancellationToken::new();
-    let (sender, stored) = watch::channel(None);
-    let mut running = vec![tasks::spawn("the webhook configurations", webhooks::follow(cluster.clone(), sender))];
-    let tls = Tls::start(&options, &cluster, leading.subscribe(), stored.clone(), &mut running)?;
-    let (services, service_tasks) =
-        start_services(options, formats, cluster, evaluator, leading.subscribe(), coverage.subscribe(), &tls);
-    running.extend(service_tasks);
+    let (catalog, configurations) = (watch::Sender::new(None), watch::Sender::new(None));
+    let tls = Arc::new(Tls::new(&options)?);
+    let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
+    let registries = options.registries.clone();
+    let services = Services {
+        formats: Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect())),
+        template_kinds: TemplateKinds::new(formats),
+        modules: Modules::new(cluster.clone(), evaluator.clone(), world.clone(), registries, leading.subscribe()),
+        events: Events::new(cluster.client(), &options.namespace, options.pod_name.clone()),
+        namespace: options.namespace.clone(),
+        exempt_namespaces: options.exempt_namespaces.iter().chain([&options.namespace]).cloned().collect(),
+        options: Arc::new(options),
+        cluster: cluster.clone(),
+        catalog: catalog.subscribe(),
+        evaluator,
+        world,
+        leader: leading.subscribe(),
+        coverage: coverage.subscribe(),
+        client_certificate: tls.serving.clone(),
+        audit_results: watch::Sender::default(),
+        format_policies: watch::Sender::default(),
+        guarded_kinds: watch::Sender::default(),
+        served_template_kinds: watch::Sender::default(),
+        tls,
+        configurations: configurations.subscribe(),
+    };
+    let mut running = vec![
+        tasks::spawn("the webhook configurations", webhooks::follow(cluster.clone(), configurations)),
+        tasks::spawn("the certificate's Secret", follow_secret(services.clone())),
+        tasks::spawn("certificate changes", Rollover::default().run(services.clone())),
+        tasks::spawn("lookups", services.world.clone().run()),
+        tasks::spawn("modules", services.modules.clone().run(services.options.chunk_grace)),
+        tasks::spawn("discovery", follow_catalog(cluster, catalog)),
+    ];
 
     let controllers: Vec<_> = formats.iter().map(|format| format.controller(&services)).collect();
     for (format, controller) in formats.iter().zip(&controllers) {
         running.push(tasks::spawn(format.name(), controller.clone().run()));
     }
     let world = Arc::new(PolicyWorld { cluster: services.world.clone(), formats: controllers.clone() });
-    let replicas = Replicas::new(&services, tls.bundle.subscribe());
-    let admission = Admission::new(services.clone(), replicas.clone());
+    let admission = Admission::new(services.clone());
     let admitter = Admitter::new(services.evaluator.clone(), world.clone(), Some(admission.clone()));
+    let health = Health::new(services.clone(), admission.progress());
+    let metrics = Metrics { health: health.clone(), resources: Arc::default() };
     running.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
     running.push(tasks::spawn("templates", templating::run(services.clone())));
-    let resources = ResourceStates::default();
-    running.push(tasks::spawn("metrics", resources.clone().run(services.clone())));
+    running.push(tasks::spawn("metrics", metrics.clone().run()));
     let audit = Audit::new(services.clone(), world, &admission, admitter.subscribe());
-    running.extend(webhooks::start(&services, &admitter, &tls, stored, coverage.clone()));
-    let watches = WatchHealth::new(&services);
-    running.push(tasks::spawn("noticing broken watches", watches.clone().follow(coverage)));
+    running.extend(webhooks::start(&services, &admitter, coverage.clone()));
+    running.push(tasks::spawn("noticing broken watches", health.clone().follow(coverage)));
 
-    let readiness = Arc::new(Readiness::new(&tls, admission.progress(), watches.clone(), stopping.clone()));
-    let metrics = ReplicaMetrics { services: services.clone(), issued: tls.issued.clone(), watches: watches.clone() };
-    let mut server = Server::new(admitter).with_tls(tls.serving.clone()).with_routes(admission.routes());
-    server.registry().register_collector(Box::new(metrics));
-    server.registry().register_collector(Box::new(resources));
-    audit.register_metrics(server.registry());
+    let mut server = Server::new(admitter).with_tls(services.tls.serving.clone());
+    server.routes = admission.routes();
+    server.registry.register_collector(Box::new(metrics));
+    audit.register_metrics(&mut server.registry);
     running.push(tasks::spawn("audit", audit.run()));
     for controller in &controllers {
-        controller.register_metrics(server.registry());
-        server = server.with_routes(controller.clone().routes());
+        controller.register_metrics(&mut server.registry);
+        server.routes.extend(controller.clone().routes());
     }
-    let called = readiness.clone();
-    let probed = readiness.clone();
-    let server = server
-        .with_tally(move |answered| {
-            called.note_call();
-            for controller in &controllers {
-                controller.count_request(answered);
-            }
-        })
-        .with_readiness(move || probed.check())
-        .with_gate(AccessControl::new(&services, tls.passwords.clone()))
-        .with_probes_on(forwarded);
+    let (called, probed) = (health.clone(), health.clone());
+    server.tally = Box::new(move |answered| {
+        called.note_call();
+        for controller in &controllers {
+            controller.count_request(answered);
+        }
+    });
+    server.readiness = Box::new(move || probed.check_readiness());
+    server.gate = Some(Box::new(AccessControl::new(services.clone())));
+    server.probes = forwarded;
 
-    let mut heartbeat = Heartbeat::new(replicas, tls, leading.subscribe());
-    let mut election = LeaderElection::new(&services, watches);
+    let mut heartbeat = Heartbeat::new(services.clone());
+    let mut election = LeaderElection::new(health.clone());
     let lead = async {
         tokio::select! {
             () = election.run(&leading) => {}
             () = shutdown => {}
         }
         tracing::info!("shutting down");
-        stopping.cancel();
+        health.stopping.cancel();
         leading.send_replace(false);
         sleep(STEP_DOWN_DELAY).await;
         election.release().await;
     };
     let serve = server.serve(listener, async {
-        stopping.cancelled().await;
+        health.stopping.cancelled().await;
         sleep(services.options.shutdown_delay).await;
     });
     tokio::select! {
         ((), ()) = async { tokio::join!(lead, serve) } => {}
-        () = heartbeat.run(|| readiness.state().is_ok()) => {}
+        () = heartbeat.run(|| health.readiness().is_ok()) => {}
         name = tasks::first_to_fail() => return Err(Error::Stopped(name)),
     }
     drop(running);
@@ -132,45 +201,4 @@ async fn listen_for_port_forward(address: SocketAddr) -> Option<TcpListener> {
     }
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, address.port())).await;
     listener.inspect_err(|error| tracing::info!(%error, "cannot listen on 127.0.0.1 for `kubectl port-forward`")).ok()
-}
-
-fn start_services(
-    options: Options,
-    formats: &[Arc<dyn ClusterFormat>],
-    cluster: Cluster,
-    evaluator: Evaluator,
-    leader: watch::Receiver<bool>,
-    coverage: watch::Receiver<Coverage>,
-    tls: &Tls,
-) -> (Services, [tasks::Task; 3]) {
-    let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
-    let modules =
-        Modules::new(cluster.clone(), evaluator.clone(), world.clone(), options.registries.clone(), leader.clone());
-    let (sender, catalog) = watch::channel(None);
-    let running = [
-        tasks::spawn("lookups", world.clone().run()),
-        tasks::spawn("modules", modules.clone().run(options.chunk_grace)),
-        tasks::spawn("discovery", follow_catalog(cluster.clone(), sender)),
-    ];
-    let services = Services {
-        formats: Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect())),
-        template_kinds: TemplateKinds::new(formats),
-        events: Events::new(cluster.client(), &options.namespace, options.pod_name.clone()),
-        namespace: options.namespace.clone(),
-        exempt_namespaces: options.exempt_namespaces(),
-        options: Arc::new(options),
-        cluster,
-        catalog,
-        evaluator,
-        world,
-        modules,
-        leader,
-        coverage,
-        client_certificate: tls.serving.clone(),
-        audit_results: watch::Sender::default(),
-        format_policies: watch::Sender::default(),
-        guarded_kinds: watch::Sender::default(),
-        served_template_kinds: watch::Sender::default(),
-    };
-    (services, running)
 }

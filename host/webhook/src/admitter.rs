@@ -1,20 +1,28 @@
 use std::{
+    collections::HashSet,
     sync::Arc,
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use futures::future::BoxFuture;
 use http::StatusCode;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_api::model::Point;
-use witgate_evaluate::{EvalOptions, Evaluator, Finding, Lane, PolicySet, Requirement, Review, World, WorldError};
+use witgate_evaluate::{
+    EvalOptions, Evaluator, Finding, Lane, PolicySet, Requirement, Review, World, WorldError, creation_of,
+};
 use witgate_limits::{Limit, Limits};
 
-use crate::{Answer, metrics::Metrics, required};
+use crate::{Answer, metrics::FindingCounts};
 
 /// A busy API server may keep a read waiting behind the very requests that wait for it. The watch's Namespace then counts.
 const REREAD_TIME: Duration = Duration::from_secs(1);
+const WAITED_FOR: &str = "witgate.dev/waited-for";
+/// How often the watched Namespace is looked at, which costs no request.
+const POLL: Duration = Duration::from_millis(20);
+/// In an older namespace a known failure is not about to pass, and waiting would tie up the controllers that make Pods.
+const NEW_FOR: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Stage {
@@ -25,9 +33,7 @@ pub enum Stage {
 /// Follows the requests that an [`Admitter`] answers.
 pub trait Observer: Send + Sync {
     /// Something to wait for before the policies are chosen, such as a namespace's still loading.
-    fn before<'a>(&'a self, _lane: Option<Lane>, _namespace: Option<&'a str>) -> Option<BoxFuture<'a, ()>> {
-        None
-    }
+    fn before<'a>(&'a self, lane: Option<Lane>, namespace: Option<&'a str>) -> Option<BoxFuture<'a, ()>>;
 
     /// Called on the request's path when there are findings, so it must not wait.
     fn after(&self, stage: Stage, review: &Review, findings: &[Finding]);
@@ -39,24 +45,25 @@ pub struct Admitter {
     pub(crate) evaluator: Evaluator,
     world: Arc<dyn World>,
     observer: Option<Arc<dyn Observer>>,
-    set: watch::Sender<Option<Arc<PolicySet>>>,
-    pub(crate) metrics: Arc<Metrics>,
+    pub(crate) set: watch::Sender<Option<Arc<PolicySet>>>,
+    pub(crate) counts: Arc<FindingCounts>,
 }
 
 impl Admitter {
     pub fn new(evaluator: Evaluator, world: Arc<dyn World>, observer: Option<Arc<dyn Observer>>) -> Self {
-        Self { evaluator, world, observer, set: watch::Sender::new(None), metrics: Arc::default() }
+        Self { evaluator, world, observer, set: watch::Sender::new(None), counts: Arc::default() }
     }
 
     /// Puts `set` in force. Requests under way finish with the one before.
     pub fn replace(&self, set: Arc<PolicySet>) {
-        self.metrics.keep_only(&set);
+        let present: HashSet<_> = set.policies().map(|policy| policy.id()).collect();
+        self.counts.forget(|id| !present.contains(id));
         self.set.send_replace(Some(set));
     }
 
     /// For a namespace that has ended, so that the next of its name inherits no count and no warm engine.
     pub fn forget_tenant(&self, namespace: &str) {
-        self.metrics.forget(|id| id.namespace.as_deref() == Some(namespace));
+        self.counts.forget(|id| id.namespace.as_deref() == Some(namespace));
         self.evaluator.forget_tenant(namespace);
     }
 
@@ -67,10 +74,6 @@ impl Admitter {
 
     pub(crate) fn limits(&self) -> &Limits {
         self.evaluator.limits()
-    }
-
-    pub(crate) fn is_loaded(&self) -> bool {
-        self.set.borrow().is_some()
     }
 
     /// After an error the API server decides, by the webhook entry's failure policy.
@@ -95,11 +98,16 @@ impl Admitter {
             }
         };
         let requirements = if stage == Stage::Mutate { set.requirements_for(&review, lane) } else { &[] };
-        let review = match self.current_namespace(&set, requirements, &review, lane).await {
-            Some(namespace) => review.with_namespace(Some(namespace)),
-            None => review,
-        };
-        let waited_for = match required::await_objects(requirements, &review, &*self.world, deadline).await {
+        let may_be_held = |namespace: &Arc<Value>| requirements.iter().any(|required| required.would_hold(namespace));
+        let mut current = None;
+        // A client may have relabelled the Namespace just now, so a verdict that depends on it does not trust a watch.
+        if let Some(reread) = review.namespace().and_then(|name| self.world.reread_namespace(name))
+            && (review.namespace_object().is_some_and(may_be_held) || set.depends_on_namespace(&review, lane))
+        {
+            current = tokio::time::timeout(REREAD_TIME, reread).await.ok().and_then(Result::ok).flatten();
+        }
+        let review = if current.is_some() { review.with_namespace(current) } else { review };
+        let waited_for = match await_objects(requirements, &review, &*self.world, deadline).await {
             Ok(templates) => templates,
             Err(message) => return Ok(Answer::deny(review.uid(), StatusCode::FORBIDDEN, message)),
         };
@@ -111,33 +119,15 @@ impl Admitter {
                 (findings, Some(patch).filter(|patch| !patch.is_empty()))
             }
         };
-        self.metrics.count_findings(&findings);
+        self.counts.add(&findings);
         if let Some(observer) = self.observer.as_ref().filter(|_| !findings.is_empty()) {
             observer.after(stage, &review, &findings);
         }
         let answer = Answer::of_findings(review.uid(), &findings);
-        Ok(match patch.map(|patch| patch.to_string()).or_else(|| required::note_of_waiting(&review, &waited_for)) {
+        Ok(match patch.map(|patch| patch.to_string()).or_else(|| note_of_waiting(&review, &waited_for)) {
             Some(patch) => answer.with_patch(patch.as_bytes()),
             None => answer,
         })
-    }
-
-    /// A client may have relabelled the Namespace just now, so a verdict that depends on it does not trust a watch.
-    /// None if the watched Namespace stands.
-    async fn current_namespace(
-        &self,
-        set: &PolicySet,
-        requirements: &[Arc<Requirement>],
-        review: &Review,
-        lane: Option<Lane>,
-    ) -> Option<Arc<Value>> {
-        let may_be_held = |namespace: &Arc<Value>| requirements.iter().any(|required| required.would_hold(namespace));
-        if let Some(reread) = review.namespace().and_then(|name| self.world.reread_namespace(name))
-            && (review.namespace_object().is_some_and(may_be_held) || set.depends_on_namespace(review, lane))
-        {
-            return tokio::time::timeout(REREAD_TIME, reread).await.ok()?.ok()?;
-        }
-        None
     }
 
     async fn namespace_of(&self, review: &Review, deadline: Instant) -> Result<Option<Arc<Value>>, WorldError> {
@@ -145,4 +135,52 @@ impl Admitter {
         let late = |_| WorldError::Unavailable(self.limits().breach(Limit::RequestTime).to_string());
         tokio::time::timeout_at(deadline.into(), self.world.namespace(name)).await.map_err(late)?
     }
+}
+
+/// Makes a Pod wait for the objects of its namespace's required templates. Gives the names of the templates that it has
+/// waited for, or the message that refuses it. This is part of mutation, since the API server applies LimitRanges and
+/// Pod Security before it calls a validating webhook.
+async fn await_objects<'a>(
+    requirements: &'a [Arc<Requirement>],
+    review: &Review,
+    world: &dyn World,
+    deadline: Instant,
+) -> Result<Vec<&'a str>, String> {
+    let (Some(name), Some(mut namespace)) = (review.namespace(), review.namespace_object().cloned()) else {
+        return Ok(Vec::new());
+    };
+    let held: Vec<_> = requirements.iter().filter(|requirement| requirement.holds(&namespace)).collect();
+    // The mutators need the rest of the time.
+    let give_up = Instant::now() + deadline.saturating_duration_since(Instant::now()) * 3 / 4;
+    // The watch may not have shown the labels that select it yet, so these count as they were first read.
+    while let Some(unmet) = held.iter().find(|requirement| requirement.would_hold(&namespace)) {
+        let failure = unmet.failure(&namespace);
+        if Instant::now() >= give_up || (failure.is_some() && !is_new(&namespace)) {
+            let cause = failure.unwrap_or_else(|| "they are still being written; try again".to_owned());
+            return Err(format!(
+                "the namespace {name} takes no Pods until the objects of the required ClusterWasmTemplate {} are in \
+                 place: {cause}",
+                unmet.template
+            ));
+        }
+        tokio::time::sleep(POLL).await;
+        if let Ok(Ok(Some(watched))) = tokio::time::timeout_at(give_up.into(), world.namespace(name)).await
+            && watched["metadata"]["uid"] == namespace["metadata"]["uid"]
+        {
+            namespace = watched;
+        }
+    }
+    Ok(held.into_iter().map(|requirement| requirement.template.as_str()).collect())
+}
+
+fn is_new(namespace: &Value) -> bool {
+    creation_of(namespace).is_some_and(|created| SystemTime::from(created) + NEW_FOR > SystemTime::now())
+}
+
+/// The JSON Patch for a Pod that has waited, which makes the API server run its own mutators again.
+fn note_of_waiting(review: &Review, templates: &[&str]) -> Option<String> {
+    let pod: Value = review.object_json().filter(|_| !templates.is_empty())?.parse().ok()?;
+    let mut annotations = pod["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
+    annotations.insert(WAITED_FOR.to_owned(), templates.join(",").into());
+    Some(json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}]).to_string())
 }

@@ -6,16 +6,11 @@
 //! - A request is bounded in size and has one deadline, which ends before the API server's timeout.
 
 mod admitter;
-mod gate;
 mod metrics;
 mod protocol;
-mod required;
-mod routes;
 mod server;
 
 pub use admitter::{Admitter, Observer, Stage};
-pub use gate::Gate;
 pub use metrics::{MOST_NAMED, labels_of};
-pub use protocol::{Answer, MalformedReview, request_of};
-pub use routes::{Answered, Response, Route, text};
-pub use server::Server;
+pub use protocol::{Answer, MalformedReview, Response, request_of, text};
+pub use server::{Answered, Gate, Route, Server};

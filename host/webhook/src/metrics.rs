@@ -4,7 +4,6 @@ use std::{
     cmp::Reverse,
     collections::{HashMap, HashSet},
     fmt,
-    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -20,17 +19,24 @@ use prometheus_client::{
     registry::Registry,
 };
 use witgate_api::model::{Id, Point};
-use witgate_evaluate::{Evaluator, Finding, PolicySet, Usage};
+use witgate_evaluate::{Evaluator, Finding, Usage};
 
-use crate::Stage;
+use crate::Admitter;
 
 /// How many policies and templates one metric names. Further policies' findings share the series of an empty name.
 pub const MOST_NAMED: usize = 2000;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, EncodeLabelSet)]
-struct RequestLabels {
-    stage: &'static str,
-    outcome: &'static str,
+/// The times of admission requests, by stage and outcome.
+pub(crate) type Durations = Family<[(&'static str, &'static str); 2], Histogram, fn() -> Histogram>;
+
+pub(crate) fn register(admitter: &Admitter, registry: &mut Registry) -> Durations {
+    let durations = Durations::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 16)));
+    let help = "Time to answer an admission request, by stage and outcome (allow, deny or error)";
+    registry.register("witgate_admission_duration_seconds", help, durations.clone());
+    let help = "Requests that a policy objected to, by result (violation, error or waived)";
+    registry.register("witgate_policy_findings", help, admitter.counts.findings.clone());
+    registry.register_collector(Box::new(Costs(admitter.evaluator.clone())));
+    durations
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, EncodeLabelSet)]
@@ -42,36 +48,14 @@ struct FindingLabels {
     result: &'static str,
 }
 
-pub(crate) struct Metrics {
-    requests: Family<RequestLabels, Histogram, fn() -> Histogram>,
+#[derive(Default)]
+pub(crate) struct FindingCounts {
     findings: Family<FindingLabels, Counter>,
     series: Mutex<HashMap<Id, HashSet<FindingLabels>>>,
 }
 
-impl Default for Metrics {
-    fn default() -> Self {
-        Self {
-            requests: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.000_25, 2.0, 16))),
-            findings: Family::default(),
-            series: Mutex::default(),
-        }
-    }
-}
-
-impl Metrics {
-    pub(crate) fn register(&self, registry: &mut Registry) {
-        let requests = "Time to answer an admission request, by stage and outcome (allow, deny or error)";
-        registry.register("witgate_admission_duration_seconds", requests, self.requests.clone());
-        let findings = "Requests that a policy objected to, by result (violation, error or waived)";
-        registry.register("witgate_policy_findings", findings, self.findings.clone());
-    }
-
-    pub(crate) fn count_request(&self, stage: Stage, outcome: &'static str, took: Duration) {
-        let stage = if stage == Stage::Mutate { "mutate" } else { "validate" };
-        self.requests.get_or_create(&RequestLabels { stage, outcome }).observe(took.as_secs_f64());
-    }
-
-    pub(crate) fn count_findings(&self, findings: &[Finding]) {
+impl FindingCounts {
+    pub(crate) fn add(&self, findings: &[Finding]) {
         for finding in findings.iter().filter(|finding| finding.objects()) {
             let policy = finding.policy.policy();
             let mut labels = FindingLabels {
@@ -92,11 +76,6 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn keep_only(&self, set: &PolicySet) {
-        let present: HashSet<_> = set.policies().map(|policy| policy.id()).collect();
-        self.forget(|id| !present.contains(id));
-    }
-
     pub(crate) fn forget(&self, is_gone: impl Fn(&Id) -> bool) {
         for (_, gone) in self.series.lock().extract_if(|id, _| is_gone(id)) {
             for labels in &gone {
@@ -107,7 +86,7 @@ impl Metrics {
 }
 
 /// What each policy and template has cost, the costliest first.
-pub(crate) struct Costs(pub(crate) Evaluator);
+struct Costs(Evaluator);
 
 impl fmt::Debug for Costs {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,18 +1,32 @@
 //! AdmissionReviews in and out.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use http::StatusCode;
+use bytes::Bytes;
+use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
+use http_body_util::Full;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use witgate_api::{model::Point, resources::Action};
 use witgate_evaluate::Finding;
-
-use crate::routes::{Response, respond};
 
 const V1: &str = "admission.k8s.io/v1";
 const V1BETA1: &str = "admission.k8s.io/v1beta1";
 
 /// The API server refuses a larger answer outright, which under `warn` would lose it and under `deny` hide the cause.
 const LONGEST_TEXT: usize = 1 << 20;
+
+pub type Response = http::Response<Full<Bytes>>;
+
+pub(crate) fn respond(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+    response
+}
+
+/// A response of one line of text.
+pub fn text(status: StatusCode, line: impl std::fmt::Display) -> Response {
+    respond(status, "text/plain; charset=utf-8", format!("{line}\n"))
+}
 
 #[derive(Debug, thiserror::Error)]
 pub enum MalformedReview {
@@ -46,7 +60,7 @@ pub struct Answer {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    patch: Option<String>,
+    pub(crate) patch: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
 }
@@ -70,12 +84,8 @@ struct Outgoing<'a> {
 
 impl Answer {
     pub fn allow(uid: &str) -> Self {
-        Self {
-            uid: uid.to_owned(),
-            allowed: true,
-            status: Status { code: 200, ..Status::default() },
-            ..Self::default()
-        }
+        let status = Status { code: 200, ..Status::default() };
+        Self { uid: uid.to_owned(), allowed: true, status, ..Self::default() }
     }
 
     pub fn deny(uid: &str, code: StatusCode, message: String) -> Self {
@@ -114,10 +124,6 @@ impl Answer {
         // A warning travels in an HTTP header, and the API server drops one that holds a control character.
         let one_line = |line: String| line.replace(char::is_control, " ");
         answer.with_warnings(lines(findings, Action::Warn).into_iter().map(one_line).collect())
-    }
-
-    pub(crate) fn is_patched(&self) -> bool {
-        self.patch.is_some()
     }
 
     pub(crate) fn outcome(&self) -> &'static str {

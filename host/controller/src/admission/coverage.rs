@@ -7,6 +7,7 @@ use std::{
 
 use kube::api::ApiResource;
 use witgate_api::{
+    GROUP,
     format::{Formats, Role},
     model::{Id, Source},
     resources::KINDS,
@@ -81,9 +82,7 @@ pub(crate) enum Dependents {
     All,
     /// The policies that are objects of the watched kind.
     Themselves,
-    ModuleUsers {
-        of_tenants: bool,
-    },
+    ModuleUsers,
     ServiceAccountUsers,
     /// The policies of other projects' kinds.
     OfFormats,
@@ -94,16 +93,15 @@ impl Dependents {
     /// For a kind that the controller watches with its own rights. None if no verdict rests on it.
     pub(crate) fn of(ApiResource { group, kind, .. }: &ApiResource, formats: &Formats) -> Option<Self> {
         Some(match (group.as_str(), kind.as_str()) {
-            ("", "Namespace") | (witgate_api::GROUP, "PolicyWaiver") => Self::All,
+            ("", "Namespace") | (GROUP, "PolicyWaiver") => Self::All,
             // The webhook rules follow from these.
             ("admissionregistration.k8s.io" | "apiextensions.k8s.io" | "apiregistration.k8s.io", _) => Self::All,
             ("", "ServiceAccount") => Self::ServiceAccountUsers,
-            (witgate_api::GROUP, "WasmModule" | "WasmModuleChunk") => Self::ModuleUsers { of_tenants: true },
-            (witgate_api::GROUP, "ClusterWasmModule" | "ClusterWasmModuleChunk") => {
-                Self::ModuleUsers { of_tenants: false }
+            (GROUP, "WasmModule" | "WasmModuleChunk" | "ClusterWasmModule" | "ClusterWasmModuleChunk") => {
+                Self::ModuleUsers
             }
-            (witgate_api::GROUP, "WasmPolicy" | "ClusterWasmPolicy" | "ClusterWasmTemplate") => Self::Themselves,
-            (witgate_api::GROUP, _) => return None,
+            (GROUP, "WasmPolicy" | "ClusterWasmPolicy" | "ClusterWasmTemplate") => Self::Themselves,
+            (GROUP, _) => return None,
             _ => match formats.role(group, kind)? {
                 Role::Policy => Self::Themselves,
                 Role::Support => Self::OfFormats,
@@ -119,9 +117,9 @@ impl StaleWatch {
         match self.dependents {
             Dependents::All => true,
             Dependents::Themselves => policy.id.kind == self.resource.kind,
-            Dependents::ModuleUsers { of_tenants } => {
+            Dependents::ModuleUsers => {
                 matches!(policy.source, Source::Module(_) | Source::Oci(_))
-                    && policy.id.namespace.is_some() == of_tenants
+                    && policy.id.namespace.is_none() == self.resource.kind.starts_with("Cluster")
             }
             Dependents::ServiceAccountUsers => policy.service_account.is_some(),
             Dependents::OfFormats => KINDS.iter().all(|kind| kind.name != policy.id.kind),

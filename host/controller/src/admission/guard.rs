@@ -1,19 +1,26 @@
-//! Checks writes to witgate's own kinds before they are stored. The formats' guards use its parts.
+//! Checks writes to witgate's own kinds, and to its marks on Namespaces. The formats' guards use its parts.
 //!
 //! It refuses what could never run, what would lend a ServiceAccount's rights to someone who lacks them, and what takes
 //! a namespace past its limits. It is never asked about a deletion. No refusal rests on a watch, which may lag.
 
-mod impersonation;
 mod quota;
 mod request;
 
-use std::{collections::HashSet, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
-pub use impersonation::check_impersonation;
+use k8s_openapi::api::{
+    authentication::v1::UserInfo,
+    authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec},
+};
+use kube::Resource;
 pub use quota::NamespaceUsage;
 pub(super) use quota::Quotas;
 use quota::{CountedKind, QuotaRequest};
-pub(super) use request::raw_route;
+pub(super) use request::finish_by;
 pub use request::{Refusal, Request, route};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
@@ -21,16 +28,20 @@ use witgate_api::{
     format::Mistakes,
     model::{Id, Owner, Point, Policy, Principal, Source, Template},
     resources::{
-        Action, ChunkSpec, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver, TemplateSpec, unknown_fields,
+        Action, ChunkSpec, ClusterWasmTemplate, InvalidSpec, ModuleReference, PolicySpec, PolicyWaiver,
+        REQUIRED_PREFIX, TemplateSpec, unknown_fields,
     },
 };
-use witgate_cluster::explain;
+use witgate_cluster::{is_allowed, names};
 use witgate_evaluate::{ClusterFacts, Code, Defects, LoadedPolicy, Waiver};
 use witgate_limits::{Limit, Limits};
+use witgate_lookups::WRITER;
 use witgate_modules::{ModuleError, Store, oci::OciError};
-use witgate_semantics::kubernetes::text;
+use witgate_semantics::kubernetes::{items, text};
+use witgate_webhook::Answer;
 
 use super::Admission;
+use crate::Services;
 
 /// How long a write waits for its module to compile, to check the spec against it. The status reports on the rest.
 const COMPILE_TIMEOUT: Duration = Duration::from_secs(2);
@@ -39,15 +50,15 @@ const PULL_TIMEOUT: Duration = Duration::from_secs(6);
 /// How long a write waits for this replica's watch to show a module that the API server has.
 const WATCH_LAG: Duration = Duration::from_millis(1500);
 
-/// The warnings for a write that may go ahead.
-pub(crate) async fn check_write(admission: &Admission, request: &Request) -> Result<Vec<String>, Refusal> {
+pub(crate) async fn check_write(admission: Arc<Admission>, request: Request) -> Result<Answer, Refusal> {
+    let allow = Answer::allow(&request.uid);
     // The chart sends a deletion only to learn that a controller is there to see it.
     if request.operation == "DELETE" {
-        return Ok(Vec::new());
+        return Ok(allow);
     }
     let (object, old) = (request.object()?, request.old_object()?);
     if !has_new_spec(&object, old.as_ref(), unknown_fields)? {
-        return Ok(Vec::new());
+        return Ok(allow);
     }
     let mistakes = Mistakes::in_witgate_kind(&object);
     Refusal::of_any(mistakes.refusals)?;
@@ -57,7 +68,7 @@ pub(crate) async fn check_write(admission: &Admission, request: &Request) -> Res
     let namespace = (kind.starts_with("Wasm")).then(|| request.namespace.clone().unwrap_or_default());
     let id = Id { kind: kind.to_owned(), namespace, name: text(&object["metadata"]["name"]).to_owned() };
     let warnings = mistakes.warnings.iter().map(ToString::to_string).collect();
-    let mut check = WriteCheck { admission, request, id, object, old, warnings };
+    let mut check = WriteCheck { services: &admission.services, request: &request, id, object, old, warnings };
     match kind.strip_prefix("Cluster").unwrap_or(kind) {
         "WasmPolicy" => check.policy().await?,
         "WasmTemplate" => check.template().await?,
@@ -66,10 +77,15 @@ pub(crate) async fn check_write(admission: &Admission, request: &Request) -> Res
         "PolicyWaiver" => check.waiver()?,
         _ => return Err(Refusal::invalid(format!("{kind} is not one of witgate's kinds"))),
     }
-    if let Some(counted) = CountedKind::of(&check.object) {
-        check.count(counted).await?;
+    if let Some((counted, namespace)) = CountedKind::of(&check.object).zip(check.id.namespace.as_deref()) {
+        let (spec, old_spec) = (&check.object["spec"], check.old.as_ref().map(|old| &old["spec"]));
+        let room =
+            QuotaRequest { kind: counted, namespace, name: &check.id.name, spec, old_spec, dry_run: request.dry_run };
+        let reserved = admission.quotas.reserve(&room, &admission.services).await;
+        let reserved = reserved.map_err(Refusal::cannot("count what the namespace has"))?;
+        reserved.map_err(|breach| Refusal::forbidden(quota::past_limit(kind, namespace, &breach)))?;
     }
-    Ok(check.warnings)
+    Ok(allow.with_warnings(check.warnings))
 }
 
 /// Refuses unknown fields, and says whether the spec is new. An object whose spec stays as it is may keep the unknown
@@ -114,8 +130,71 @@ pub fn check_resource(object: &Value, limits: &Limits) -> Result<(), InvalidSpec
     }
 }
 
+/// Asks the API server whether `user` may act as the ServiceAccount of each of `runners`, which are policies or
+/// templates with their `spec.serviceAccountName`.
+pub async fn check_impersonation(
+    services: &Services,
+    user: &UserInfo,
+    runners: Vec<(Id, Option<String>)>,
+) -> Result<(), Refusal> {
+    let account = |(id, named): (Id, Option<String>)| {
+        let default = (id.kind == ClusterWasmTemplate::kind(&())).then(|| WRITER.to_owned());
+        Some((named.or(default)?, id))
+    };
+    let accounts: BTreeMap<String, Id> = runners.into_iter().filter_map(account).collect();
+    for (name, id) in accounts {
+        if !names::is_subdomain(&name) {
+            let cause = format!("{name:?} cannot name a ServiceAccount");
+            return Err(InvalidSpec::new("spec.serviceAccountName", cause).into());
+        }
+        let namespace = id.namespace.as_deref().unwrap_or(&services.namespace);
+        let attributes = ResourceAttributes {
+            verb: Some("impersonate".to_owned()),
+            resource: Some("serviceaccounts".to_owned()),
+            namespace: Some(namespace.to_owned()),
+            name: Some(name.clone()),
+            ..ResourceAttributes::default()
+        };
+        let asked = SubjectAccessReviewSpec { resource_attributes: Some(attributes), ..Default::default() };
+        if !is_allowed(services.cluster.client(), user, asked).await.map_err(Refusal::cannot("check your rights"))? {
+            return Err(Refusal::forbidden(format!(
+                "{id} runs as the ServiceAccount {namespace}/{name}, so whoever changes it or its module must be allowed \
+                 to impersonate that account, and {} is not",
+                user.username.as_deref().unwrap_or_default()
+            )));
+        }
+    }
+    Ok(())
+}
+
+/// Checks a write to a Namespace. The chart sends only those of users who may not write templates' status.
+pub(crate) fn check_namespace(admission: &Admission, request: &Request) -> Result<Answer, Refusal> {
+    let (new, old) = (request.object()?, request.old_object()?.unwrap_or_default());
+    if marks(&new) != marks(&old) {
+        let message = format!("only witgate writes the conditions and annotations that begin with {REQUIRED_PREFIX}");
+        return Err(Refusal::forbidden(message));
+    }
+    let requirements = admission.requirements.read();
+    match requirements.values().find(|requirement| requirement.holds(&old) && !requirement.selects(&new)) {
+        Some(requirement) => Err(Refusal::forbidden(format!(
+            "the namespace waits for the objects of the required ClusterWasmTemplate {}, so only the cluster's \
+             administrator may take it out of that template's selection",
+            requirement.template
+        ))),
+        None => Ok(Answer::allow(&request.uid)),
+    }
+}
+
+/// What the required templates have written on a Namespace.
+fn marks(namespace: &Value) -> (Vec<&Value>, Vec<(&String, &Value)>) {
+    let conditions = items(&namespace["status"]["conditions"]);
+    let is_mark = |condition: &&Value| text(&condition["type"]).starts_with(REQUIRED_PREFIX);
+    let annotations = namespace["metadata"]["annotations"].as_object().into_iter().flatten();
+    (conditions.filter(is_mark).collect(), annotations.filter(|(key, _)| key.starts_with(REQUIRED_PREFIX)).collect())
+}
+
 struct WriteCheck<'a> {
-    admission: &'a Admission,
+    services: &'a Services,
     request: &'a Request,
     id: Id,
     object: Value,
@@ -131,7 +210,7 @@ impl WriteCheck<'_> {
         let is_pulled = matches!(policy.source, Source::Oci(_));
         let timeout = if is_dangerous && is_pulled { PULL_TIMEOUT } else { COMPILE_TIMEOUT };
         let loaded = match self.code(&policy.source, &policy.principal(), timeout).await? {
-            Ok(code) => self.admission.services.evaluator.load_policy(policy, code).await?,
+            Ok(code) => self.services.evaluator.load_policy(policy, code).await?,
             Err(cause) if is_dangerous && !cause.is_transient() => {
                 let danger =
                     "without its module or spec.match.kinds, this policy would refuse every kind in the cluster";
@@ -158,7 +237,7 @@ impl WriteCheck<'_> {
         self.check_account(template.principal()).await?;
         self.warn_of_defects(|facts| Defects::of_template(&template, facts));
         match self.code(&template.source, &template.principal(), COMPILE_TIMEOUT).await? {
-            Ok(code) => drop(self.admission.services.evaluator.load_template(template, code).await?),
+            Ok(code) => drop(self.services.evaluator.load_template(template, code).await?),
             Err(cause) => self.warn_of(&cause),
         }
         Ok(())
@@ -166,16 +245,14 @@ impl WriteCheck<'_> {
 
     /// Whoever supplies a module's code acts as every account that runs it, also if the module comes second.
     async fn module(&self) -> Result<(), Refusal> {
-        let services = &self.admission.services;
-        let consumers = Store::new(services.cluster.client(), self.id.owner()).consumers().await;
-        let consumers =
-            consumers.map_err(|error| Refusal::unavailable(format!("cannot tell who uses it: {}", explain(&error))))?;
+        let consumers = Store::new(self.services.cluster.client(), self.id.owner()).consumers().await;
+        let consumers = consumers.map_err(Refusal::cannot("tell who uses it"))?;
         // A pinned revision cannot be replaced by other code.
         let follows =
             |module: &str| ModuleReference::parse(module) == ModuleReference { name: &self.id.name, digest: None };
         let users = consumers.into_iter().filter(|consumer| consumer.module.as_deref().is_some_and(follows));
         let runners = users.map(|user| (user.id, user.service_account)).collect();
-        check_impersonation(services, &self.request.user_info, runners).await
+        check_impersonation(self.services, &self.request.user_info, runners).await
     }
 
     fn waiver(&mut self) -> Result<(), Refusal> {
@@ -188,33 +265,18 @@ impl WriteCheck<'_> {
         Ok(())
     }
 
-    async fn count(&self, kind: CountedKind) -> Result<(), Refusal> {
-        let Some(namespace) = self.id.namespace.as_deref() else { return Ok(()) };
-        let Admission { quotas, services, .. } = self.admission;
-        let (spec, old_spec) = (&self.object["spec"], self.old.as_ref().map(|old| &old["spec"]));
-        let request =
-            QuotaRequest { kind, namespace, name: &self.id.name, spec, old_spec, dry_run: self.request.dry_run };
-        let reserved = quotas.reserve(&request, services.evaluator.limits(), services.cluster.client()).await;
-        let uncounted =
-            |error| Refusal::unavailable(format!("cannot count what the namespace has: {}", explain(&error)));
-        reserved
-            .map_err(uncounted)?
-            .map_err(|breach| Refusal::forbidden(quota::past_limit(&self.id.kind, namespace, &breach)))
-    }
-
     fn spec<T: DeserializeOwned>(&self) -> Result<T, InvalidSpec> {
         T::deserialize(&self.object["spec"]).map_err(|error| InvalidSpec::new("spec", error.to_string()))
     }
 
     /// The account that is given up counts too, since the change decides what becomes of that account's objects.
     async fn check_account(&mut self, principal: Principal) -> Result<(), Refusal> {
-        let services = &self.admission.services;
         let before = self.old.as_ref().map(|old| old["spec"]["serviceAccountName"].as_str().map(str::to_owned));
         let accounts = [principal.service_account.clone()].into_iter().chain(before);
         let runners = accounts.map(|account| (self.id.clone(), account)).collect();
-        check_impersonation(services, &self.request.user_info, runners).await?;
+        check_impersonation(self.services, &self.request.user_info, runners).await?;
         if principal.service_account.is_some()
-            && let Err(error) = services.world.account_for(&principal).await
+            && let Err(error) = self.services.world.account_for(&principal).await
         {
             self.warnings.push(error.to_string());
         }
@@ -228,7 +290,7 @@ impl WriteCheck<'_> {
         principal: &Principal,
         timeout: Duration,
     ) -> Result<Result<Code, ModuleError>, Refusal> {
-        let modules = &self.admission.services.modules;
+        let modules = &self.services.modules;
         let owner = self.id.owner();
         if let Source::Oci(artifact) = source {
             // A policy from a registry that is no longer allowed can still be set to `warn`.
@@ -242,8 +304,7 @@ impl WriteCheck<'_> {
         }
         let load = async {
             let Source::Module(reference) = source else { return Ok(modules.code(&owner, source).await?.0) };
-            let client = self.admission.services.cluster.client();
-            let revision = Store::new(client, owner.clone()).revision(reference).await?;
+            let revision = Store::new(self.services.cluster.client(), owner.clone()).revision(reference).await?;
             // What is stored before its module is known here would fail on requests until it is.
             let known = tokio::time::timeout(WATCH_LAG, modules.knows(&owner, reference));
             Ok(Code::Component(tokio::join!(modules.load(&owner, &revision), known).0?))
@@ -256,7 +317,7 @@ impl WriteCheck<'_> {
     }
 
     fn warn_of_defects(&mut self, find: impl FnOnce(&ClusterFacts) -> Defects) {
-        if let Some(facts) = self.admission.services.newest_facts() {
+        if let Some(facts) = self.services.newest_facts() {
             self.warnings.extend(find(&facts).lines());
         }
     }

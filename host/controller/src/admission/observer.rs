@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::future::BoxFuture;
+use itertools::Itertools;
 use k8s_openapi::{api::core::v1::ObjectReference, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Resource, api::ApiResource};
 use parking_lot::Mutex;
@@ -141,7 +142,7 @@ impl Observer for Admission {
 
             let recorded = info.as_ref().and_then(|info| info.recorded_for(&finding.policy));
             let replay = recorded.and_then(|recorded| Replay::new(recorded, stage, review, finding));
-            let decision = view(Audience::Owner).with_replay(replay);
+            let decision = Decision { replayable: replay.is_some(), replay, ..view(Audience::Owner) };
             let was_shown = matches!(decision.outcome, Outcome::Denied | Outcome::Warned);
             let owner = if id.namespace.is_some() { tenant.clone() } else { Some(Readers::Cluster) };
             if was_shown && let Some(tenant) = tenant.clone().filter(|_| tenant != owner) {
@@ -176,7 +177,7 @@ impl Admission {
             Outcome::Warned => (Severity::Warning, "Warned"),
             Outcome::DryRun => (Severity::Normal, "WouldDeny"),
         };
-        let note = format!("{}: {}", decision.request(), decision.lines().collect::<Vec<_>>().join("; "));
+        let note = format!("{}: {}", decision.request(), decision.lines().join("; "));
         self.services.events.record(Event { regarding: info.reference.clone(), severity, reason, note });
 
         let (Some(message), Some(generation)) = (decision.failure.clone(), generation) else { return };
@@ -200,8 +201,7 @@ async fn write_failure(client: kube::Client, policy: ObjectReference, failure: P
         json!({"op": "add", "path": "/status/lastFailure", "value": failure}),
     ];
     let endpoint = Endpoint::new(client, &resource, policy.namespace.as_deref(), &name);
-    let written = endpoint.patch("/status", operations, false).await;
-    if let Err(error) = written {
+    if let Err(error) = endpoint.patch("/status", operations, false).await {
         tracing::debug!(policy.namespace, name, cause = explain(&error), "cannot note a failure in a policy's status");
     }
 }

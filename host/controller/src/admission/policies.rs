@@ -1,8 +1,6 @@
 //! The one loop that owns every policy's state. It never waits for a load or a write.
 
-mod accounts;
 mod state;
-mod status;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,9 +9,13 @@ use std::{
     time::Duration,
 };
 
-use accounts::{AccountChange, Accounts, Concerned};
-use futures::{Stream, StreamExt, stream};
-use kube::{Resource, api::ApiResource};
+use futures::StreamExt;
+use itertools::Itertools;
+use k8s_openapi::api::core::v1::ServiceAccount;
+use kube::{
+    Resource, ResourceExt,
+    api::{ApiResource, ObjectMeta, PartialObjectMeta},
+};
 pub(super) use state::PolicyState;
 use state::{LoadResult, StoredPolicy};
 use tokio::{
@@ -22,14 +24,14 @@ use tokio::{
 };
 use witgate_api::{
     model::{Id, Owner},
-    resources::{ClusterWasmPolicy, ClusterWasmTemplate, PolicyStatus, PolicyWaiver, WasmPolicy},
+    resources::{ClusterWasmPolicy, ClusterWasmTemplate, PolicySpec, PolicyStatus, PolicyWaiver, WasmPolicy},
 };
-use witgate_cluster::{Change, Cluster, Key, identity};
-use witgate_evaluate::{ClusterFacts, PolicySet};
+use witgate_cluster::{Change, Key, identity};
+use witgate_evaluate::{ClusterFacts, PolicySet, Requirement};
 use witgate_modules::ModuleKey;
 use witgate_webhook::Admitter;
 
-use super::{Admission, Obstacles, Progress, observer::PolicyInfo, reporter::Reporters, waivers::Waivers};
+use super::{Admission, Covered, Obstacles, Progress, observer::PolicyInfo, reporter::Reporters, waivers::Waivers};
 use crate::{format::FormatPolicies, revision::LoadFailure};
 
 /// Changes within this time make one new set, since building it takes time in proportion to all policies.
@@ -39,12 +41,8 @@ const RETRY: Duration = Duration::from_secs(1);
 const TENANT_LOAD_TIMEOUT: Duration = Duration::from_secs(1);
 /// The clock may be set while waiting for a waiver's end.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
-
-enum WatchEvent {
-    Policy(ApiResource, Change<StoredPolicy>),
-    Waiver(Change<PolicyWaiver>),
-    Template(Change<ClusterWasmTemplate>),
-}
+/// The reasons of `Ready` that concern a whole template. Any other may be about another namespace.
+const TEMPLATE_WIDE_REASONS: [&str; 4] = ["InvalidSpec", "LoadFailed", "MissingServiceAccount", "Paused"];
 
 struct Policies<'a> {
     admission: &'a Arc<Admission>,
@@ -52,9 +50,11 @@ struct Policies<'a> {
     reporters: Reporters,
     states: HashMap<Id, PolicyState>,
     waivers: Waivers,
-    accounts: Accounts,
+    /// The ServiceAccounts that exist, for the status of the policies that name one.
+    accounts: HashSet<Key>,
+    are_accounts_listed: bool,
     /// The kinds whose first list is not complete.
-    unsynced: HashSet<String>,
+    unsynced: HashSet<&'static str>,
     loads: JoinSet<LoadResult>,
     load_owners: HashMap<tokio::task::Id, Id>,
     /// The policies to look at again, and those whose status is still to be reported.
@@ -74,14 +74,43 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
     let mut format_policies = services.format_policies.subscribe();
     let mut modules = services.modules.subscribe();
     services.modules.synced().await;
-    let mut changes = pin!(changes(&services.cluster));
+    let mut of_tenants = pin!(services.cluster.watch::<WasmPolicy>());
+    let mut of_cluster = pin!(services.cluster.watch::<ClusterWasmPolicy>());
+    let mut waivers = pin!(services.cluster.watch::<PolicyWaiver>());
+    let mut templates = pin!(services.cluster.watch::<ClusterWasmTemplate>());
     let mut accounts = pin!(services.cluster.watch());
-    let mut policies = Policies::new(admission, admitter);
+    let mut policies = Policies {
+        admission,
+        admitter,
+        reporters: Reporters::new(services.cluster.client(), services.leader.clone()),
+        states: HashMap::new(),
+        waivers: Waivers::default(),
+        accounts: HashSet::new(),
+        are_accounts_listed: false,
+        unsynced: HashSet::from(["WasmPolicy", "ClusterWasmPolicy", "PolicyWaiver", "ClusterWasmTemplate"]),
+        loads: JoinSet::new(),
+        load_owners: HashMap::new(),
+        touched: HashSet::new(),
+        unreported: HashSet::new(),
+        set_changed: true,
+        obstacles: Default::default(),
+        facts: None,
+        starting_tenants: (usize::MAX, Instant::now()),
+    };
     let (mut apply_at, mut retry_at) = (None, None);
     loop {
         let idle_time = policies.idle_time();
         tokio::select! {
-            Some(event) = changes.next() => policies.observe(event),
+            Some(change) = of_tenants.next() => policies.observe(change, |new| (new.metadata, new.spec, new.status)),
+            Some(change) = of_cluster.next() => policies.observe(change, |new| (new.metadata, new.spec.0, new.status)),
+            Some(change) = waivers.next() => match change {
+                Change::Synced => drop(policies.unsynced.remove("PolicyWaiver")),
+                change => {
+                    policies.waivers.apply(change, &policies.reporters);
+                    policies.set_changed = true;
+                }
+            },
+            Some(change) = templates.next() => policies.observe_template(change),
             Some(change) = accounts.next() => {
                 if !policies.observe_account(change) {
                     continue;
@@ -118,93 +147,36 @@ fn at(time: Option<Instant>) -> impl Future<Output = Option<()>> {
     futures::future::OptionFuture::from(time.map(sleep_until))
 }
 
-fn changes(cluster: &Cluster) -> impl Stream<Item = WatchEvent> + use<> {
-    fn event<K: Resource<DynamicType = ()>>(change: Change<K>, stored: impl FnOnce(K) -> StoredPolicy) -> WatchEvent {
-        WatchEvent::Policy(ApiResource::erase::<K>(&()), change.map(stored))
-    }
-    let stored = |metadata, spec, status: Option<_>| StoredPolicy {
-        metadata: identity(metadata),
-        spec: Ok(spec),
-        status: status.unwrap_or_default(),
-    };
-    let (tenants, clusters) = (cluster.watch::<WasmPolicy>(), cluster.watch::<ClusterWasmPolicy>());
-    stream::select_all([
-        tenants.map(move |change| event(change, |policy| stored(policy.metadata, policy.spec, policy.status))).boxed(),
-        clusters
-            .map(move |change| event(change, |policy| stored(policy.metadata, policy.spec.0, policy.status)))
-            .boxed(),
-        cluster.watch().map(WatchEvent::Waiver).boxed(),
-        cluster.watch().map(WatchEvent::Template).boxed(),
-    ])
+/// The spec alone switches a requirement off, so that this works without a lease holder.
+fn requirement_of(template: ClusterWasmTemplate) -> Option<Requirement> {
+    let name = template.name_any();
+    let status =
+        template.status.filter(|_| template.spec.0.required && template.metadata.deletion_timestamp.is_none())?;
+    let mut reasons = status.conditions.into_iter().map(|condition| condition.reason);
+    let setback = reasons.find(|reason| TEMPLATE_WIDE_REASONS.contains(&reason.as_str()));
+    Requirement::new(&name, status.required?, setback).ok()
 }
 
-impl<'a> Policies<'a> {
-    fn new(admission: &'a Arc<Admission>, admitter: Admitter) -> Self {
-        let kinds = [
-            WasmPolicy::kind(&()),
-            ClusterWasmPolicy::kind(&()),
-            PolicyWaiver::kind(&()),
-            ClusterWasmTemplate::kind(&()),
-        ];
-        Self {
-            admission,
-            admitter,
-            reporters: Reporters::new(admission.services.cluster.client(), admission.services.leader.clone()),
-            states: HashMap::new(),
-            waivers: Waivers::default(),
-            accounts: Accounts::default(),
-            unsynced: kinds.map(String::from).into(),
-            loads: JoinSet::new(),
-            load_owners: HashMap::new(),
-            touched: HashSet::new(),
-            unreported: HashSet::new(),
-            set_changed: true,
-            obstacles: Default::default(),
-            facts: None,
-            starting_tenants: (usize::MAX, Instant::now()),
-        }
-    }
-
-    fn observe(&mut self, event: WatchEvent) {
-        let id = |resource: &ApiResource, Key { namespace, name }| Id { kind: resource.kind.clone(), namespace, name };
-        match event {
-            WatchEvent::Waiver(Change::Synced) => drop(self.unsynced.remove(&*PolicyWaiver::kind(&()))),
-            WatchEvent::Waiver(change) => {
-                self.waivers.apply(change, &self.reporters);
-                self.set_changed = true;
+impl Policies<'_> {
+    fn observe<K>(&mut self, change: Change<K>, parts: fn(K) -> (ObjectMeta, PolicySpec, Option<PolicyStatus>))
+    where
+        K: Resource<DynamicType = ()>,
+    {
+        let id = |Key { namespace, name }| Id { kind: K::kind(&()).into_owned(), namespace, name };
+        let (metadata, spec, status) = match change.map(parts) {
+            Change::Put((metadata, spec, status)) => (identity(metadata), Ok(spec), status),
+            Change::Unreadable { metadata, cause } => {
+                let status = self.states.get(&id(Key::of(&metadata))).map(|state| state.stored.status.clone());
+                (*metadata, Err(cause), status)
             }
-            WatchEvent::Template(Change::Synced) => drop(self.unsynced.remove(&*ClusterWasmTemplate::kind(&()))),
-            WatchEvent::Template(change) => self.set_changed |= self.admission.requirements.apply(change),
-            WatchEvent::Policy(resource, Change::Synced) => drop(self.unsynced.remove(&resource.kind)),
-            WatchEvent::Policy(resource, Change::Delete(key)) => self.remove(&id(&resource, key)),
-            WatchEvent::Policy(resource, Change::Put(stored)) => {
-                self.put(id(&resource, Key::of(&stored.metadata)), resource, stored)
+            Change::Delete(key) => return self.remove(&id(key)),
+            Change::Synced => {
+                self.unsynced.remove(&*K::kind(&()));
+                return;
             }
-            WatchEvent::Policy(resource, Change::Unreadable { metadata, cause }) => {
-                let id = id(&resource, Key::of(&metadata));
-                let status =
-                    self.states.get(&id).map_or_else(PolicyStatus::default, |state| state.stored.status.clone());
-                self.put(id, resource, StoredPolicy { metadata: *metadata, spec: Err(cause), status });
-            }
-        }
-    }
-
-    /// Says whether any status may change.
-    fn observe_account(&mut self, change: AccountChange) -> bool {
-        let wanted = match self.accounts.apply(change) {
-            Concerned::Nobody => return false,
-            Concerned::UsersOf(account) => Some(account),
-            Concerned::All => None,
         };
-        let namespace = &self.admission.services.namespace;
-        let before = self.touched.len();
-        let is_concerned = |account: Key| wanted.as_ref().is_none_or(|wanted| *wanted == account);
-        let users = self.states.iter().filter(|(_, state)| state.account(namespace).is_some_and(is_concerned));
-        self.touched.extend(users.map(|(id, _)| id.clone()));
-        self.touched.len() > before
-    }
-
-    fn put(&mut self, id: Id, resource: ApiResource, stored: StoredPolicy) {
+        let id = id(Key::of(&metadata));
+        let stored = StoredPolicy { metadata, spec, status: status.unwrap_or_default() };
         if let Some(info) = self.admission.policy_info.read().get(&id) {
             info.note_status(&stored.status);
         }
@@ -215,13 +187,60 @@ impl<'a> Policies<'a> {
             }
             None => {
                 self.remove(&id);
-                let inherited = self.unsynced.contains(&id.kind);
-                let state = PolicyState::new(id.clone(), stored, self.reporters.spawn(resource), inherited);
+                let inherited = self.unsynced.contains(id.kind.as_str());
+                let reporter = self.reporters.spawn(ApiResource::erase::<K>(&()));
+                let state = PolicyState::new(id.clone(), stored, reporter, inherited);
                 self.states.entry(id.clone()).or_insert(state)
             }
         };
         state.update(&self.admission.services.modules);
         self.touched.insert(id);
+    }
+
+    /// A template that cannot be read stays as it was.
+    fn observe_template(&mut self, change: Change<ClusterWasmTemplate>) {
+        let (name, new) = match change {
+            Change::Put(template) => (template.name_any(), requirement_of(template)),
+            Change::Delete(key) => (key.name, None),
+            Change::Unreadable { .. } => return,
+            Change::Synced => {
+                self.unsynced.remove("ClusterWasmTemplate");
+                return;
+            }
+        };
+        let mut all = self.admission.requirements.write();
+        let Some(new) = new else {
+            self.set_changed |= all.remove(&name).is_some();
+            return;
+        };
+        if all.get(&name).is_none_or(|old| (&old.status, &old.setback) != (&new.status, &new.setback)) {
+            all.insert(name, Arc::new(new));
+            self.set_changed = true;
+        }
+    }
+
+    /// Says whether any status may change.
+    fn observe_account(&mut self, change: Change<PartialObjectMeta<ServiceAccount>>) -> bool {
+        let (changed, exists) = match change {
+            Change::Put(account) => (Some(Key::of(&account.metadata)), true),
+            Change::Unreadable { metadata, .. } => (Some(Key::of(&metadata)), true),
+            Change::Delete(key) => (Some(key), false),
+            Change::Synced => (None, true),
+        };
+        let is_news = match &changed {
+            Some(key) if exists => self.accounts.insert(key.clone()),
+            Some(key) => self.accounts.remove(key),
+            None => !std::mem::replace(&mut self.are_accounts_listed, true),
+        };
+        if !is_news || !self.are_accounts_listed {
+            return false;
+        }
+        let namespace = &self.admission.services.namespace;
+        let before = self.touched.len();
+        let is_concerned = |account: Key| changed.as_ref().is_none_or(|changed| *changed == account);
+        let users = self.states.iter().filter(|(_, state)| state.account(namespace).is_some_and(is_concerned));
+        self.touched.extend(users.map(|(id, _)| id.clone()));
+        self.touched.len() > before
     }
 
     fn remove(&mut self, id: &Id) {
@@ -250,8 +269,8 @@ impl<'a> Policies<'a> {
         let transient = result.as_ref().is_err_and(|failure| failure.is_transient);
         match &result {
             Ok(loaded) => tracing::info!(policy = %id, digest = loaded.digest(), "loaded a policy"),
-            Err(problem) => {
-                tracing::warn!(policy = %id, reason = problem.reason, "cannot load a policy; its status says why")
+            Err(cause) => {
+                tracing::warn!(policy = %id, reason = cause.reason, "cannot load a policy; its status says why")
             }
         }
         self.set_changed |= result.is_ok();
@@ -343,8 +362,8 @@ impl<'a> Policies<'a> {
         drop(policy_info);
         let exclusions = of_formats.iter().map(|format| &format.exclusions).sum();
         let set = PolicySet::new(policies, self.waivers.valid(), self.admission.tenant_rules.clone());
-        let set = set.with_exclusions(exclusions).with_requirements(self.admission.requirements.all());
-        self.admitter.replace(Arc::new(set));
+        let requirements = self.admission.requirements.read().values().cloned().collect();
+        self.admitter.replace(Arc::new(set.with_exclusions(exclusions).with_requirements(requirements)));
     }
 
     fn update_progress(&mut self) {
@@ -353,7 +372,7 @@ impl<'a> Policies<'a> {
         }
         let starting = self.states.iter().filter(|(_, state)| state.is_starting).map(|(id, _)| id);
         let (cluster, tenants): (Vec<_>, Vec<_>) = starting.partition(|id| id.owner() == Owner::Cluster);
-        let tenants = tenants.iter().map(|id| &id.namespace).collect::<HashSet<_>>().len();
+        let tenants = tenants.iter().unique_by(|id| &id.namespace).count();
         if tenants < self.starting_tenants.0 {
             self.starting_tenants = (tenants, Instant::now());
         }
@@ -367,8 +386,9 @@ impl<'a> Policies<'a> {
     }
 
     fn report(&mut self) {
-        let builder = status::StatusBuilder::new(&self.admission.services, &self.accounts);
-        let coverage = &builder.covered.coverage;
+        let services = &self.admission.services;
+        let covered = Covered::new(services);
+        let coverage = &covered.coverage;
         let obstacles = (coverage.obstacles.clone(), coverage.set.is_some());
         // Any status may depend on these.
         if obstacles != self.obstacles || coverage.facts != self.facts {
@@ -376,9 +396,10 @@ impl<'a> Policies<'a> {
         }
         self.obstacles = obstacles;
         self.facts = coverage.facts.clone();
+        let accounts = self.are_accounts_listed.then_some(&self.accounts);
         self.unreported.retain(|id| {
             let Some(state) = self.states.get(id) else { return false };
-            let Some(status) = builder.status(state) else { return true };
+            let Some(status) = state.status(services, &covered, accounts) else { return true };
             state.reporter.report(&state.stored.metadata, &state.stored.status, &status);
             false
         });

@@ -1,24 +1,29 @@
 //! Notices the failed calls that no replica sees, and brings those that one does see to the lease holder.
 //!
-//! Each replica renews a Lease of its own, which says whether it answers and whether the password is exposed. Calls may
-//! have failed if a Lease goes without renewal or is left behind, or if a replica turns ready while no other is.
+//! Each replica renews a Lease of its own, which holds its address, and says whether it answers and whether the
+//! password is exposed. Calls may have failed if a Lease goes without renewal or is left behind, or if a replica turns
+//! ready while no other is.
 
-use std::{collections::HashMap, time::Duration};
+use std::{collections::HashMap, net::SocketAddr, time::Duration};
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
-use kube::ResourceExt;
-use serde_json::{Value, json};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep, timeout},
+use kube::{
+    ResourceExt,
+    api::{DeleteParams, ListParams, Patch, PatchParams},
 };
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep, timeout};
 use witgate_api::LEASE_ANSWERING;
 use witgate_cluster::{Backoff, explain};
 
-use crate::{admission::decisions::Replicas, certificate::Tls, publish};
+use crate::{Services, certificate::Tls, publish};
 
+const LABEL: &str = "witgate.dev/replica";
+const ADDRESS: &str = "witgate.dev/address";
 const EXPOSED: &str = "witgate.dev/exposed-password";
 
+const LIFETIME: SignedDuration = SignedDuration::from_secs(150);
 /// How often the replica looks at its own state, which takes no request.
 const TICK: Duration = Duration::from_millis(250);
 const RENEW_PERIOD: Duration = Duration::from_secs(3);
@@ -31,9 +36,8 @@ const REACHABLE_AFTER: Duration = Duration::from_secs(5);
 const FIRST_START: Duration = Duration::from_secs(10);
 
 pub(crate) struct Heartbeat {
-    replicas: Replicas,
-    tls: Tls,
-    leading: watch::Receiver<bool>,
+    services: Services,
+    lease_name: String,
     start: Phase,
     /// The annotations of the last renewal, and its time.
     renewed: Option<(Value, Instant)>,
@@ -61,8 +65,9 @@ struct ObservedLease {
 }
 
 impl Heartbeat {
-    pub(crate) fn new(replicas: Replicas, tls: Tls, leading: watch::Receiver<bool>) -> Self {
-        Self { replicas, tls, leading, start: Phase::Unannounced, renewed: None, others: HashMap::new() }
+    pub(crate) fn new(services: Services) -> Self {
+        let lease_name = format!("replica-{}", services.options.pod_name);
+        Self { services, lease_name, start: Phase::Unannounced, renewed: None, others: HashMap::new() }
     }
 
     /// Runs for ever.
@@ -89,53 +94,66 @@ impl Heartbeat {
     pub(crate) async fn withdraw(&self) {
         let is_pending =
             matches!(self.start, Phase::Unannounced | Phase::Unready { crashed: true } | Phase::AfterOutage(_));
-        if !is_pending && self.tls.passwords.exposed().borrow().is_none() {
-            let _ = timeout(REQUEST_TIMEOUT, self.replicas.delete(&self.replicas.lease_name())).await;
+        if !is_pending && self.services.tls.passwords.exposed().borrow().is_none() {
+            let leases = self.services.leases();
+            let _ = timeout(REQUEST_TIMEOUT, leases.delete(&self.lease_name, &DeleteParams::default())).await;
         }
     }
 
     async fn renew(&mut self, is_ready: bool) -> kube::Result<()> {
         self.follow_start(is_ready).await?;
+        let Services { options, tls, leader, .. } = &self.services;
         let annotations = json!({
+            ADDRESS: SocketAddr::new(options.address, options.port),
             // A replica that starts a moment later may not have seen that the installation is new.
-            LEASE_ANSWERING: (is_ready || self.tls.passwords.was_unset_within(FIRST_START)).to_string(),
-            EXPOSED: self.tls.passwords.exposed().borrow().clone().unwrap_or_default(),
+            LEASE_ANSWERING: (is_ready || tls.passwords.was_unset_within(FIRST_START)).to_string(),
+            EXPOSED: tls.passwords.exposed().borrow().clone().unwrap_or_default(),
         });
         if self.renewed.as_ref().is_some_and(|(written, time)| *written == annotations && time.elapsed() < RENEW_PERIOD)
         {
             return Ok(());
         }
-        self.replicas.renew(annotations.clone()).await?;
+        let lease = Patch::Apply(json!({
+            "apiVersion": "coordination.k8s.io/v1",
+            "kind": "Lease",
+            "metadata": {"name": self.lease_name, "labels": {LABEL: "true"}, "annotations": annotations},
+            "spec": {
+                "holderIdentity": options.pod_name,
+                "leaseDurationSeconds": LIFETIME.as_secs(),
+                "renewTime": format!("{:.6}", Timestamp::now()),
+            },
+        }));
+        self.services.leases().patch(&self.lease_name, &PatchParams::apply("witgate").force(), &lease).await?;
         let earlier = self.renewed.replace((annotations, Instant::now()));
         if self.start == Phase::Done && earlier.is_some_and(|(_, time)| time.elapsed() > SILENT_AFTER) {
             self.start = Phase::AfterOutage(Instant::now() + REACHABLE_AFTER);
         }
-        if *self.leading.borrow() {
+        if *leader.borrow() {
             return self.check_others().await;
         }
         self.others.clear();
-        publish(&self.tls.all_take_new_passwords, false);
+        publish(&tls.all_take_new_passwords, false);
         Ok(())
     }
 
     async fn follow_start(&mut self, is_ready: bool) -> kube::Result<()> {
-        let name = self.replicas.lease_name();
+        let is_own = |lease: &Lease| lease.name_any() == self.lease_name;
+        let passwords = &self.services.tls.passwords;
         match self.start {
             Phase::Unannounced => {
-                let crashed = self.replicas.leases().await?.iter().any(|lease| lease.name_any() == name);
+                let crashed = leases(&self.services).await?.iter().any(is_own);
                 self.start = Phase::Unready { crashed };
             }
             Phase::Unready { crashed } if is_ready => {
                 // If a replica wrongly says that it answers, the lease holder will find that its Lease is not renewed.
                 let answers = |lease: &Lease| annotation(lease, LEASE_ANSWERING) == Some("true");
-                let was_covered =
-                    self.replicas.leases().await?.iter().any(|lease| lease.name_any() != name && answers(lease));
-                let had_outage = crashed || !(was_covered || self.tls.passwords.was_unset_within(FIRST_START));
+                let was_covered = leases(&self.services).await?.iter().any(|lease| !is_own(lease) && answers(lease));
+                let had_outage = crashed || !(was_covered || passwords.was_unset_within(FIRST_START));
                 self.start =
                     if had_outage { Phase::AfterOutage(Instant::now() + REACHABLE_AFTER) } else { Phase::Done };
             }
             Phase::AfterOutage(time) if time <= Instant::now() => {
-                self.tls.passwords.expose_current("calls may have failed while this replica did not answer");
+                passwords.expose_current("calls may have failed while this replica did not answer");
                 self.start = Phase::Done;
             }
             _ => {}
@@ -144,35 +162,58 @@ impl Heartbeat {
     }
 
     async fn check_others(&mut self) -> kube::Result<()> {
-        let mut leases = self.replicas.leases().await?;
-        leases.retain(|lease| lease.name_any() != self.replicas.lease_name());
+        let Tls { passwords, all_take_new_passwords, .. } = &*self.services.tls;
+        let mut leases = leases(&self.services).await?;
+        leases.retain(|lease| lease.name_any() != self.lease_name);
         // A replica of release 0.1.0 lacks this annotation.
-        let takes_new = |lease: &Lease| annotation(lease, LEASE_ANSWERING).is_some() || !Replicas::is_current(lease);
-        publish(&self.tls.all_take_new_passwords, leases.iter().all(takes_new));
+        let takes_new = |lease: &Lease| annotation(lease, LEASE_ANSWERING).is_some() || !is_current(lease);
+        publish(all_take_new_passwords, leases.iter().all(takes_new));
 
         let mut before = std::mem::take(&mut self.others);
         for lease in &leases {
             let name = lease.name_any();
             let version = lease.resource_version();
             if let Some(password) = annotation(lease, EXPOSED) {
-                self.tls.passwords.expose(password, &format!("the Lease {name} says so"));
+                passwords.expose(password, &format!("the Lease {name} says so"));
             }
             let unchanged = before.remove(&name).filter(|seen| seen.version == version);
             let mut seen = unchanged.unwrap_or(ObservedLease { version, since: Instant::now(), is_silent: false });
             if !seen.is_silent && seen.since.elapsed() > SILENT_AFTER && annotation(lease, LEASE_ANSWERING).is_some() {
                 seen.is_silent = true;
-                self.tls.passwords.expose_current(&format!("the Lease {name} is not being renewed"));
+                passwords.expose_current(&format!("the Lease {name} is not being renewed"));
             }
             self.others.insert(name, seen);
         }
-        leases.retain(|lease| !Replicas::is_current(lease));
+        leases.retain(|lease| !is_current(lease));
         for lease in leases {
             // A Service goes on sending calls to a lost node for most of a minute, which printed the next password too.
-            self.tls.passwords.expose_current(&format!("the Lease {} has expired", lease.name_any()));
-            self.replicas.delete(&lease.name_any()).await?;
+            passwords.expose_current(&format!("the Lease {} has expired", lease.name_any()));
+            self.services.leases().delete(&lease.name_any(), &DeleteParams::default()).await?;
         }
         Ok(())
     }
+}
+
+/// The names and addresses of the other replicas.
+pub(crate) async fn other_replicas(services: &Services) -> kube::Result<Vec<(String, SocketAddr)>> {
+    let replica = |lease: Lease| {
+        let address = annotation(&lease, ADDRESS)?.parse().ok()?;
+        Some((lease.spec?.holder_identity?, address))
+    };
+    let announced = leases(services).await?.into_iter().filter(is_current).filter_map(replica);
+    // A replica that is gone may have left its address to this one.
+    let own_address = SocketAddr::new(services.options.address, services.options.port);
+    Ok(announced.filter(|(name, address)| *name != services.options.pod_name && *address != own_address).collect())
+}
+
+async fn leases(services: &Services) -> kube::Result<Vec<Lease>> {
+    Ok(services.leases().list(&ListParams::default().labels(LABEL)).await?.items)
+}
+
+/// Whether a Lease has not expired.
+fn is_current(lease: &Lease) -> bool {
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+    renewed.is_some_and(|renewed| Timestamp::now().duration_since(renewed.0) < LIFETIME)
 }
 
 fn annotation<'a>(lease: &'a Lease, name: &str) -> Option<&'a str> {

@@ -6,6 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Expression, Selector, SelectorExt};
 use serde::Deserialize;
@@ -19,12 +20,14 @@ use witgate_semantics::{
 };
 
 use super::{
-    route, route_of,
+    Configuration, entries, route, route_of,
     rules::{self, REFUSED},
-    stored::{Configuration, StoredConfigurations, entries},
     writer::is_restricted,
 };
-use crate::admission::{Narrowed, Obstacle};
+use crate::{
+    Services,
+    admission::{Narrowed, Obstacle},
+};
 
 const NARROWED: &str = "WebhookNarrowed";
 /// The one entry to which the chart itself gives an object selector.
@@ -33,7 +36,6 @@ const LABEL_GUARD: &str = "ignore-label.guard.witgate.dev";
 const CHART_CONDITIONS: [&str; 3] = ["never-block-deletion", "never-block-uninstall", "exempt-namespaces"];
 
 /// The entries that are sent less than witgate asked for, by route.
-#[derive(Default)]
 pub(super) struct Narrowings(BTreeMap<String, Narrowing>);
 
 /// What was added to one entry, or refused of it.
@@ -47,10 +49,11 @@ struct Narrowing {
 }
 
 impl Narrowings {
-    pub(super) fn of(stored: &StoredConfigurations, exempt: &[String]) -> Self {
+    pub(super) fn of(Services { configurations, exempt_namespaces: exempt, .. }: &Services) -> Self {
         let mut found = BTreeMap::new();
+        let stored = configurations.borrow();
         for configuration in Configuration::ALL.into_iter().filter(|ours| ours.enforces() || !ours.mutating) {
-            let Some(live) = stored.get(configuration) else { continue };
+            let Some(live) = stored.as_ref().and_then(|stored| stored.0.get(&configuration)) else { continue };
             let all = entries(live).map(|entry| (route(entry), Narrowing::of(entry, configuration, live, exempt)));
             found.extend(all.filter(|(_, narrowing)| narrowing.is_restricted || narrowing.addition().is_some()));
         }
@@ -70,12 +73,9 @@ impl Narrowings {
         let mut notices: BTreeSet<_> = self.0.values().filter_map(Narrowing::addition).collect();
         for loaded in set.policies() {
             let Some(lane) = loaded.lane(Point::Admission) else { continue };
-            let is_asked = |mutating| if mutating { loaded.mutates() } else { loaded.policy().rule().is_none() };
-            let routes = [false, true]
-                .into_iter()
-                .filter(|mutating| is_asked(*mutating))
-                .map(|mutating| route_of(mutating, lane));
-            for narrowing in routes.filter_map(|route| self.0.get(&route)) {
+            let validates = loaded.policy().rule().is_none().then(|| route_of(false, lane));
+            let mutates = loaded.mutates().then(|| route_of(true, lane));
+            for narrowing in validates.into_iter().chain(mutates).filter_map(|route| self.0.get(&route)) {
                 if let Some(obstacle) = narrowing.obstacle(loaded, world).await {
                     narrowed.obstacles.insert(loaded.id().clone(), obstacle);
                     continue;
@@ -139,14 +139,9 @@ impl Narrowing {
         };
         let selectors = [selector("namespaceSelector", &self.namespaces), selector("objectSelector", &self.objects)];
         let conditions = self.conditions.iter().map(|name| format!("the match condition {name}"));
-        let parts: Vec<_> = selectors.into_iter().flatten().chain(conditions).collect();
-        (self.has_rules && !parts.is_empty()).then(|| {
-            format!(
-                "the webhook {} is sent only what passes {}, which witgate did not add",
-                self.entry,
-                parts.join(" and ")
-            )
-        })
+        let added = selectors.into_iter().flatten().chain(conditions).join(" and ");
+        (self.has_rules && !added.is_empty())
+            .then(|| format!("the webhook {} is sent only what passes {added}, which witgate did not add", self.entry))
     }
 
     /// Whether what has no labels is left out.

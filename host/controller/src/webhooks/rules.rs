@@ -2,8 +2,12 @@
 //!
 //! An entry may be sent more than its policies match, because they match again. It is never sent less.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
+use itertools::Itertools;
 use serde_json::{Value, json};
 use witgate_api::resources::{KindSelector, Operation};
 use witgate_cluster::{Catalog, ServedResource};
@@ -12,8 +16,6 @@ use witgate_semantics::{
     NAMESPACE_NAME_LABEL,
     kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, items},
 };
-
-use super::tenants::{Requests, tenant_condition};
 
 // The names of the match conditions that the controller owns.
 const WILDCARD_CONDITION: &str = "wildcards-spare-the-control-plane";
@@ -29,6 +31,9 @@ pub(super) const REFUSED: [(&str, &str, &str); 4] = [
     ("certificates.k8s.io", "certificatesigningrequests", "CertificateSigningRequest"),
 ];
 
+/// The API server compiles no more than 100,000 characters. Namespaces that do not fit are sent all of the rules.
+const LONGEST_EXPRESSION: usize = 90_000;
+
 /// The fields of one webhook entry that decide what it is sent.
 #[derive(Clone, Debug, PartialEq)]
 pub(super) struct EntryRules {
@@ -42,6 +47,9 @@ pub(super) struct EntryRules {
 
 /// By group and resource.
 type OperationsByResource<'a> = BTreeMap<(&'a str, String), BTreeSet<Operation>>;
+
+/// Groups, resources without their subresource, and operations. A group or resource may be `*`.
+type Requests<'a> = BTreeSet<(&'a str, String, Operation)>;
 
 /// What some matches need between them.
 #[derive(Default)]
@@ -135,10 +143,8 @@ fn by_need<'a>(
 ) -> BTreeMap<Requests<'a>, Vec<&'a str>> {
     let (mut known, mut needs) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
     for (namespace, interests) in tenants {
-        let matches = interests
-            .iter()
-            .flat_map(|&interest| interest.kinds.iter().map(move |selector| selector_key(interest, selector)));
-        let requests = known.entry(matches.collect::<BTreeSet<_>>());
+        let keys = |interest: &'a Interest| interest.kinds.iter().map(move |selector| selector_key(interest, selector));
+        let requests = known.entry(interests.iter().copied().flat_map(keys).collect::<BTreeSet<_>>());
         let requests = requests.or_insert_with(|| Needs::of(interests.iter().copied(), catalog).requests());
         needs.entry(requests.clone()).or_default().push(*namespace);
     }
@@ -148,17 +154,13 @@ fn by_need<'a>(
 impl EntryRules {
     /// A tenants' entry is confined to their namespaces. The chart gives the cluster's entries their selector.
     pub(super) fn new(interests: &[Interest], of_tenants: bool, catalog: &Catalog) -> Self {
-        let mut tenants = BTreeMap::<_, Vec<_>>::new();
-        for interest in interests {
-            if let Some(namespace) = interest.namespace.as_deref() {
-                tenants.entry(namespace).or_default().push(interest);
-            }
-        }
+        let of_tenant = interests.iter().filter_map(|interest| Some((interest.namespace.as_deref()?, interest)));
+        let tenants: BTreeMap<_, _> = of_tenant.into_group_map().into_iter().collect();
         let Needs { covered, named, any_wildcard, scales, rises } = Needs::of(interests, catalog);
         let conditions = [
             any_wildcard.then(|| wildcard_condition(&named)),
             (rises && !scales).then(scale_up_condition),
-            tenant_condition(TENANT_CONDITION, &by_need(&tenants, catalog)),
+            tenant_condition(&by_need(&tenants, catalog)),
         ];
         // A namespace selector lets every cluster-scoped object through, so tenants' rules must leave those out.
         let scope = if of_tenants { "Namespaced" } else { "*" };
@@ -285,4 +287,56 @@ fn namespace_test(namespaces: BTreeSet<&str>) -> Value {
         return json!({"key": NAMESPACE_NAME_LABEL, "operator": "DoesNotExist"});
     }
     json!({"key": NAMESPACE_NAME_LABEL, "operator": "In", "values": namespaces})
+}
+
+/// Tenants share a webhook entry, whose rules hold what any of them needs. This condition takes the rest away again,
+/// so that one tenant's policies never decide what another is refused while no replica answers.
+/// It takes namespaces by what they need. `None` where all need the same.
+fn tenant_condition(needs: &BTreeMap<Requests, Vec<&str>>) -> Option<Value> {
+    let all: BTreeSet<_> = needs.keys().flatten().filter(|(_, resource, _)| resource != "*").collect();
+    let mut needs: Vec<_> = needs.iter().collect();
+    needs.sort_by_key(|(_, namespaces)| Reverse(namespaces.len()));
+    let requested = "request.operation + ' ' + request.resource.group + '/' + request.resource.resource";
+    let (mut clauses, mut length) = (Vec::new(), 0);
+    for (needed, namespaces) in needs {
+        let is_needed = |(group, resource, operation): &(&str, String, Operation)| {
+            let covers = |pattern: &str, name: &str| pattern == "*" || pattern == name;
+            needed.iter().any(|need| covers(need.0, group) && covers(&need.1, resource) && need.2 == *operation)
+        };
+        let others = all.iter().filter(|request| !is_needed(request));
+        let others: Vec<_> =
+            others.map(|(group, resource, operation)| format!("{} {group}/{resource}", operation.name())).collect();
+        let clause = format!("!(request.namespace in {} && {requested} in {})", json!(namespaces), json!(others));
+        if !others.is_empty() && length + clause.len() <= LONGEST_EXPRESSION {
+            length += clause.len() + " && ".len();
+            clauses.push(clause);
+        }
+    }
+    (!clauses.is_empty()).then(|| json!({"name": TENANT_CONDITION, "expression": clauses.join(" && ")}))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn creating<'a>(resources: &[(&'a str, &str)]) -> Requests<'a> {
+        resources.iter().map(|(group, resource)| (*group, (*resource).to_owned(), Operation::Create)).collect()
+    }
+
+    #[test]
+    fn nothing_that_a_wildcard_needs_is_taken_away() {
+        let needs = [(creating(&[("x.io", "*")]), vec!["a"]), (creating(&[("x.io", "mice"), ("", "pods")]), vec!["b"])];
+        let condition = tenant_condition(&needs.into()).unwrap();
+        let expression = condition["expression"].as_str().unwrap();
+        assert!(expression.starts_with(r#"!(request.namespace in ["a"] && "#), "{expression}");
+        assert!(expression.ends_with(r#" in ["CREATE /pods"])"#) && !expression.contains("mice"), "{expression}");
+    }
+
+    #[test]
+    fn the_expression_stays_within_what_the_api_server_compiles() {
+        let names: Vec<_> = (0..300).map(|number| format!("tenant-{number}")).collect();
+        let needs = names.iter().map(|name| (creating(&[("", name.as_str())]), vec![name.as_str()])).collect();
+        let length = tenant_condition(&needs).unwrap()["expression"].as_str().unwrap().len();
+        assert!((LONGEST_EXPRESSION / 2..=LONGEST_EXPRESSION).contains(&length));
+    }
 }

@@ -3,21 +3,21 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use itertools::Itertools;
 use tokio::{
     sync::watch,
     time::{Instant, sleep},
 };
-use witgate_api::{model::Id, resources::KindSelector};
+use witgate_api::resources::KindSelector;
 use witgate_cluster::Catalog;
 use witgate_evaluate::{ClusterFacts, Lane, PolicySet};
-use witgate_reconcile::Reason;
+use witgate_reconcile::{Problem, Reason};
 
 use super::{
     narrowing::Narrowings,
     route_of,
     rules::EntryRules,
-    stored::StoredConfigurations,
-    writer::{ConfigurationWriter, RulesByRoute, are_stored},
+    writer::{RulesByRoute, are_stored},
 };
 use crate::{
     Services,
@@ -39,8 +39,8 @@ const SWITCHED_OFF: &str = "enforcement is switched off: the webhook configurati
 pub(super) struct RuleSync {
     pub(super) sets: watch::Receiver<Option<Arc<PolicySet>>>,
     pub(super) services: Services,
-    pub(super) stored: watch::Receiver<Option<StoredConfigurations>>,
-    pub(super) writer: Arc<ConfigurationWriter>,
+    pub(super) to_write: watch::Sender<Option<Arc<RulesByRoute>>>,
+    pub(super) problem: watch::Receiver<Option<Problem>>,
     pub(super) coverage: watch::Sender<Coverage>,
 }
 
@@ -82,7 +82,7 @@ impl RuleSync {
             tokio::select! {
                 Ok(()) = self.sets.changed() => {}
                 Ok(()) = self.services.catalog.changed() => {}
-                Ok(()) = self.stored.changed() => {}
+                Ok(()) = self.services.configurations.changed() => {}
                 Ok(()) = self.services.leader.changed() => {}
                 () = sleep(RECHECK), if state.behind_since.is_some() || state.reads_labels => {}
                 else => return,
@@ -98,7 +98,7 @@ impl RuleSync {
         if !std::mem::replace(&mut state.leading, leading) && leading {
             state.behind_since = None;
         }
-        self.stored.mark_unchanged();
+        self.services.configurations.mark_unchanged();
         let Some(set) = set else { return };
         let behind_for = state.behind_since.get_or_insert_with(Instant::now).elapsed();
         let Some(catalog) = catalog else {
@@ -116,7 +116,7 @@ impl RuleSync {
         self.announce_narrowing(state, &latest.set).await;
         state.awaited.take_if(|(_, since)| since.elapsed() >= ROUND_TIMEOUT);
         let awaited = state.awaited.get_or_insert_with(|| (latest.clone(), Instant::now())).0.clone();
-        publish(&self.writer.rules, leading.then(|| awaited.rules.clone()));
+        publish(&self.to_write, leading.then(|| awaited.rules.clone()));
 
         // The lease holder's write of the awaited rules may still be on its way, and replace the latest.
         let latest_counts = !leading || latest.rules == awaited.rules;
@@ -158,7 +158,7 @@ impl RuleSync {
             }
             return;
         }
-        let cause = match self.writer.problem() {
+        let cause = match self.problem.borrow().clone() {
             Some(problem) if behind_for >= ROUND_TIMEOUT && problem.reason != Reason::Unavailable => {
                 problem.to_string()
             }
@@ -176,22 +176,21 @@ impl RuleSync {
 
     /// None if enforcement is switched off.
     fn is_stored(&self, derived: &SetRules) -> Option<bool> {
-        self.stored.borrow().as_ref().map_or(Some(false), |stored| are_stored(&derived.rules, stored))
+        let stored = self.services.configurations.borrow();
+        stored.as_ref().map_or(Some(false), |stored| are_stored(&derived.rules, stored))
     }
 
     async fn announce_narrowing(&self, state: &mut SyncState, set: &PolicySet) {
-        let narrowings =
-            self.stored.borrow().as_ref().map(|stored| Narrowings::of(stored, &self.services.exempt_namespaces));
-        let narrowings = narrowings.unwrap_or_default();
+        let narrowings = Narrowings::of(&self.services);
         state.reads_labels = narrowings.read_labels();
         let narrowed = narrowings.apply_to(set, &self.services.world).await;
         self.coverage.send_if_modified(|coverage| {
             let earlier = std::mem::replace(&mut coverage.obstacles.narrowed, narrowed);
-            for notice in coverage.obstacles.narrowed.notices.iter().filter(|notice| !earlier.notices.contains(notice))
-            {
+            let narrowed = &coverage.obstacles.narrowed;
+            for notice in narrowed.notices.iter().filter(|notice| !earlier.notices.contains(notice)) {
                 tracing::warn!("{notice}");
             }
-            earlier != coverage.obstacles.narrowed
+            earlier != *narrowed
         });
     }
 
@@ -218,29 +217,25 @@ impl RuleSync {
     }
 
     fn derive_latest(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> SetRules {
-        let new = self.undiscovered(&set, &catalog);
+        let mut undiscovered = BTreeMap::new();
+        if !catalog.unavailable().is_empty() {
+            let tenant_rules = self.services.options.tenant_rules();
+            for loaded in set.policies() {
+                let named = &loaded.policy().matches.kinds;
+                let kinds = if loaded.id().namespace.is_some() { tenant_rules.narrow(named) } else { named.clone() };
+                let obstacle = kinds.iter().find_map(|selector| unknown_kind(selector, &catalog));
+                undiscovered.extend(obstacle.map(|obstacle| (loaded.id().clone(), obstacle)));
+            }
+        }
         self.coverage.send_if_modified(|old| {
-            std::mem::replace(&mut old.obstacles.undiscovered, new) != old.obstacles.undiscovered
+            std::mem::replace(&mut old.obstacles.undiscovered, undiscovered) != old.obstacles.undiscovered
         });
         self.derive(set, catalog)
     }
 
-    fn undiscovered(&self, set: &PolicySet, catalog: &Catalog) -> BTreeMap<Id, Obstacle> {
-        if catalog.unavailable().is_empty() {
-            return BTreeMap::new();
-        }
-        let tenant_rules = self.services.options.tenant_rules();
-        let obstacles = set.policies().filter_map(|loaded| {
-            let named = &loaded.policy().matches.kinds;
-            let kinds = if loaded.id().namespace.is_some() { tenant_rules.narrow(named) } else { named.clone() };
-            Some((loaded.id().clone(), kinds.iter().find_map(|selector| unknown_kind(selector, catalog))?))
-        });
-        obstacles.collect()
-    }
-
     fn derive(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> SetRules {
         let mut rules = RulesByRoute::new();
-        for (mutating, lane) in [false, true].into_iter().flat_map(|mutating| Lane::ALL.map(|lane| (mutating, lane))) {
+        for (mutating, lane) in [false, true].into_iter().cartesian_product(Lane::ALL) {
             let mut interests = set.interests(lane, mutating);
             interests.retain(|interest| interest.namespace.as_ref().is_none_or(|name| !self.services.is_exempt(name)));
             rules.insert(route_of(mutating, lane), EntryRules::new(&interests, lane.tenant, &catalog));

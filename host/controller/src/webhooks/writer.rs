@@ -10,15 +10,10 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::future::select_all;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use witgate_cluster::Account;
 use witgate_reconcile::{FixedObject, Keeper, KeeperState, Problem};
 
-use super::{
-    route,
-    rules::EntryRules,
-    stored::{Configuration, StoredConfigurations, entries},
-};
-use crate::{Services, certificate::Tls, format::GuardedKinds, publish};
+use super::{Configuration, Configurations, entries, route, rules::EntryRules};
+use crate::{Services, format::GuardedKinds, publish};
 
 /// How GKE Autopilot refuses a configuration for its rules.
 const RULES_REFUSED: &str = "not allowed in webhook rules";
@@ -28,7 +23,7 @@ const RESTRICTED: &str = "witgate.dev/restricted-rules";
 /// The rules of each enforcing entry, by the entry's route.
 pub(super) type RulesByRoute = BTreeMap<String, EntryRules>;
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(PartialEq)]
 struct Wanted {
     /// The authorities to trust, as PEM.
     bundle: String,
@@ -40,77 +35,57 @@ struct Wanted {
     refused: BTreeSet<Configuration>,
 }
 
-pub(super) struct ConfigurationWriter {
-    /// The rules to write. `None` leaves the enforcing configurations as they are.
-    pub(super) rules: watch::Sender<Option<Arc<RulesByRoute>>>,
-    wanted: watch::Sender<Option<Wanted>>,
-    keepers: Vec<(Configuration, Keeper)>,
-}
-
-impl ConfigurationWriter {
-    pub(super) fn new(account: &Account) -> Self {
-        let (wanted, input) = watch::channel(None::<Wanted>);
-        let keep = |configuration: Configuration| {
-            let kept = FixedObject {
-                resource: configuration.resource(),
-                namespace: None,
-                name: configuration.name.to_owned(),
-                create: false,
-                retained_fields: None,
-            };
-            let fields = move |wanted: &Option<Wanted>, live: Option<&Value>| wanted.as_ref()?.of(configuration, live?);
-            (configuration, Keeper::spawn(account, kept, input.clone(), fields))
-        };
-        Self { keepers: Configuration::ALL.map(keep).into(), wanted, rules: watch::Sender::default() }
-    }
-
-    /// Writes while this replica holds the lease.
-    pub(super) async fn run(self: Arc<Self>, services: Services, tls: Tls) {
-        let mut leading = services.leader;
-        let mut guarded_kinds = services.guarded_kinds.subscribe();
-        let mut bundle = tls.bundle.subscribe();
-        let mut password = tls.password.subscribe();
-        let mut rules = self.rules.subscribe();
-        let mut states: Vec<_> = self.keepers.iter().map(|(_, keeper)| keeper.state()).collect();
-        let mut refused = BTreeSet::new();
-        loop {
-            // One refused rule would hold back all other rules of its configuration, its authority and its password.
-            for ((configuration, _), state) in self.keepers.iter().zip(&mut states) {
-                if let KeeperState::Failed(problem) = &*state.borrow_and_update()
-                    && problem.message.contains(RULES_REFUSED)
-                    && configuration.enforces()
-                    && refused.insert(*configuration)
-                {
+/// Writes while this replica holds the lease. Without `rules`, it leaves the enforcing configurations as they are.
+/// `write_problem` says why the rules cannot be written, if they cannot.
+pub(super) async fn run(
+    Services { cluster, mut leader, guarded_kinds, tls, .. }: Services,
+    mut rules: watch::Receiver<Option<Arc<RulesByRoute>>>,
+    write_problem: watch::Sender<Option<Problem>>,
+) {
+    let input = watch::Sender::new(None::<Wanted>);
+    let keepers = Configuration::ALL.map(|configuration| {
+        let (resource, name) = (configuration.resource(), configuration.name.to_owned());
+        let kept = FixedObject { resource, namespace: None, name, create: false, retained_fields: None };
+        let fields = move |wanted: &Option<Wanted>, live: Option<&Value>| wanted.as_ref()?.of(configuration, live?);
+        Keeper::spawn(cluster.account(), kept, input.subscribe(), fields)
+    });
+    let mut states = keepers.each_ref().map(Keeper::state);
+    let mut guarded_kinds = guarded_kinds.subscribe();
+    let mut bundle = tls.bundle.subscribe();
+    let mut password = tls.password.subscribe();
+    let mut refused = BTreeSet::new();
+    loop {
+        let mut first_problem = None;
+        for (configuration, state) in Configuration::ALL.into_iter().zip(&mut states) {
+            if let KeeperState::Failed(problem) = &*state.borrow_and_update()
+                && configuration.enforces()
+            {
+                first_problem.get_or_insert_with(|| problem.clone());
+                // One refused rule would hold back its configuration's other rules, its authority and its password.
+                if problem.message.contains(RULES_REFUSED) && refused.insert(configuration) {
                     tracing::info!(%problem, "writing the webhook rules without wildcards and refused resources");
                 }
             }
-            let wanted = Wanted {
-                bundle: bundle.borrow().clone(),
-                password: password.borrow().clone(),
-                rules: rules.borrow().clone(),
-                guarded_kinds: guarded_kinds.borrow().clone(),
-                refused: refused.clone(),
-            };
-            let is_known = !wanted.bundle.is_empty() && !wanted.password.is_empty();
-            publish(&self.wanted, (*leading.borrow() && is_known).then_some(wanted));
-            tokio::select! {
-                Ok(()) = leading.changed() => {}
-                Ok(()) = bundle.changed() => {}
-                Ok(()) = password.changed() => {}
-                Ok(()) = rules.changed() => {}
-                Ok(()) = guarded_kinds.changed() => {}
-                (Ok(()), ..) = select_all(states.iter_mut().map(|state| Box::pin(state.changed()))) => {}
-                else => return,
-            }
         }
-    }
-
-    /// Why the rules cannot be written, if they cannot.
-    pub(super) fn problem(&self) -> Option<Problem> {
-        self.keepers.iter().filter(|(configuration, _)| configuration.enforces()).find_map(|(_, keeper)| {
-            let KeeperState::Failed(problem) = keeper.state().borrow().clone() else { return None };
-            Some(problem)
-        })
+        write_problem.send_replace(first_problem);
+        let wanted = Wanted {
+            bundle: bundle.borrow().clone(),
+            password: password.borrow().clone(),
+            rules: rules.borrow().clone(),
+            guarded_kinds: guarded_kinds.borrow().clone(),
+            refused: refused.clone(),
+        };
+        let is_known = !wanted.bundle.is_empty() && !wanted.password.is_empty();
+        publish(&input, (*leader.borrow() && is_known).then_some(wanted));
+        tokio::select! {
+            Ok(()) = leader.changed() => {}
+            Ok(()) = bundle.changed() => {}
+            Ok(()) = password.changed() => {}
+            Ok(()) = rules.changed() => {}
+            Ok(()) = guarded_kinds.changed() => {}
+            (Ok(()), ..) = select_all(states.iter_mut().map(|state| Box::pin(state.changed()))) => {}
+            else => return,
+        }
     }
 }
 
@@ -153,9 +128,9 @@ impl Wanted {
 }
 
 /// Whether the API server has `rules`, or `None` if enforcement is switched off.
-pub(super) fn are_stored(rules: &RulesByRoute, stored: &StoredConfigurations) -> Option<bool> {
+pub(super) fn are_stored(rules: &RulesByRoute, stored: &Configurations) -> Option<bool> {
     let enforcing = Configuration::ALL.into_iter().filter(|configuration| configuration.enforces());
-    let live: Vec<_> = enforcing.map(|configuration| stored.get(configuration)).collect::<Option<_>>()?;
+    let live: Vec<_> = enforcing.map(|configuration| stored.0.get(&configuration)).collect::<Option<_>>()?;
     let by_route = |live| entries(live).map(move |entry| (route(entry), (entry, is_restricted(live))));
     let live: BTreeMap<_, _> = live.into_iter().flat_map(by_route).collect();
     let wanted: Vec<_> =

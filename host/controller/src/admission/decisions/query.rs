@@ -4,35 +4,55 @@
 //! shows the secret in a dry-run update, to which the webhook adds the answer. Someone who calls the webhook directly
 //! knows no secret of any query in another's namespace, and the answer is never stored.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::HashSet,
+    error::Error,
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
-use futures::future::join_all;
+use bytes::Bytes;
+use futures::future::{BoxFuture, join_all};
+use http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
-    Api, Client, ResourceExt,
+    Api, Client, Config, ResourceExt,
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use sha2::{Digest, Sha256};
 use witgate_api::resources::{DecisionQuery, DecisionQuerySpec, WasmPolicy};
 use witgate_cluster::{explain, names};
 use witgate_limits::Limit;
+use witgate_webhook::{Response, Route, text};
 
 use super::{Decision, LoggedDecision, Readers, TenantPolicy};
-use crate::admission::{Admission, guard::Refusal};
+use crate::{
+    Services,
+    admission::{
+        Admission,
+        guard::{Refusal, Request, finish_by},
+    },
+    gate::heartbeat::other_replicas,
+};
 
+/// Where replicas ask each other.
+pub(crate) const REPLICA_PATH: &str = "/decisions/replica";
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(3);
 /// A query that its client failed to delete is good for this long.
 const VALID_FOR: SignedDuration = SignedDuration::from_mins(5);
 /// The answer, escaped once more, must fit in an object.
 const ANSWER_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Question {
-    pub(crate) namespace: String,
-    pub(crate) secret: String,
-    pub(crate) id: Option<String>,
+struct Question {
+    namespace: String,
+    secret: String,
+    id: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -78,20 +98,26 @@ fn query_name(secret: &str) -> String {
     hex::encode(Sha256::digest(secret))
 }
 
-/// What every replica has recorded.
-pub(crate) async fn answer_for_all(admission: &Admission, question: &Question) -> Result<Answer, Refusal> {
-    let mut answer = answer_alone(admission, question).await?;
-    let others = admission.replicas.others().await;
-    let others =
-        others.map_err(|error| Refusal::unavailable(format!("cannot find the other replicas: {}", explain(&error))))?;
-    let asked = join_all(others.iter().map(|other| admission.replicas.ask(other, question)));
-    let (answers, _) = tokio::join!(asked, delete_expired(admission, &question.namespace));
-    for (replica, theirs) in others.into_iter().zip(answers) {
+/// Adds what every replica has recorded. Only a dry run gets an answer, so none is ever stored.
+pub(crate) async fn answer_query(
+    admission: Arc<Admission>,
+    request: Request,
+) -> Result<witgate_webhook::Answer, Refusal> {
+    let DecisionQuerySpec { secret, id, .. } =
+        Deserialize::deserialize(&request.object()?["spec"]).map_err(Refusal::malformed)?;
+    let allow = witgate_webhook::Answer::allow(&request.uid);
+    let Some(secret) = secret.filter(|_| request.dry_run) else { return Ok(allow) };
+    let question = Question { namespace: request.namespace.unwrap_or_default(), secret, id };
+    let mut answer = answer_alone(&admission, &question).await?;
+    let others = other_replicas(&admission.services).await.map_err(Refusal::cannot("find the other replicas"))?;
+    let asked = join_all(others.iter().map(|(_, address)| ask_replica(&admission.services, *address, &question)));
+    let (answers, _) = tokio::join!(asked, delete_expired(&admission, &question.namespace));
+    for ((replica, _), theirs) in others.into_iter().zip(answers) {
         match theirs {
             Ok(theirs) => answer.decisions.extend(theirs.decisions),
             Err(error) => {
-                tracing::warn!(replica = replica.name, error, "cannot ask a replica for its decisions");
-                answer.unreachable.push(replica.name);
+                tracing::warn!(replica, error, "cannot ask a replica for its decisions");
+                answer.unreachable.push(replica);
             }
         }
     }
@@ -103,18 +129,54 @@ pub(crate) async fn answer_for_all(admission: &Admission, question: &Question) -
         bytes <= ANSWER_BYTES
     });
     answer.decisions.reverse();
-    Ok(answer)
+    let patch = json!([{"op": "add", "path": "/spec/answer", "value": json!(answer).to_string()}]);
+    Ok(allow.with_patch(patch.to_string().as_bytes()))
+}
+
+/// The other replica checks the question's secret for itself, so replicas need no credentials for each other.
+async fn ask_replica(
+    services: &Services,
+    address: SocketAddr,
+    question: &Question,
+) -> Result<Answer, Box<dyn Error + Send + Sync>> {
+    let bundle = services.tls.bundle.borrow().clone();
+    let authorities = CertificateDer::pem_slice_iter(bundle.as_bytes()).map(|der| der.map(|der| der.to_vec()));
+    let mut config = Config::new(format!("https://{address}").parse()?);
+    config.root_cert = Some(authorities.collect::<Result<_, _>>()?);
+    config.tls_server_name = Some(services.options.server_name());
+    config.default_retry = false;
+    let client = Client::try_from(config)?;
+    let request = http::Request::post(REPLICA_PATH).header("content-type", "application/json");
+    let request = request.body(serde_json::to_vec(question)?)?;
+    Ok(tokio::time::timeout(REPLICA_TIMEOUT, client.request(request)).await??)
+}
+
+pub(crate) struct ReplicaRoute(pub(crate) Arc<Admission>);
+
+impl Route for ReplicaRoute {
+    fn path(&self) -> &'static str {
+        REPLICA_PATH
+    }
+
+    fn handle(&self, request: http::Request<Bytes>, deadline: Instant) -> BoxFuture<'_, Response> {
+        let respond = async move {
+            let question = serde_json::from_slice(request.body()).map_err(Refusal::malformed)?;
+            let answer = finish_by(deadline, &self.0.services, answer_alone(&self.0, &question)).await?;
+            Ok(text(StatusCode::OK, json!(answer)))
+        };
+        Box::pin(async { respond.await.unwrap_or_else(Refusal::into_response) })
+    }
 }
 
 /// What this replica has recorded.
-pub(crate) async fn answer_alone(admission: &Admission, question: &Question) -> Result<Answer, Refusal> {
+async fn answer_alone(admission: &Admission, question: &Question) -> Result<Answer, Refusal> {
     let Question { namespace, secret, id } = question;
     let unproven =
         || Refusal::forbidden("no recent DecisionQuery in this namespace is named after this secret".to_owned());
     if !names::is_label(namespace) {
         return Err(unproven());
     }
-    let unreadable = |error| Refusal::unavailable(format!("cannot check the query: {}", explain(&error)));
+    let unreadable = Refusal::cannot("check the query");
     // No watch will do, since it may be behind. The query is read second, to show that it is in this namespace.
     let current = Api::<Namespace>::all(admission.services.cluster.client()).get_opt(namespace).await;
     let query = queries(admission, namespace).get_metadata_opt(&query_name(secret)).await;
@@ -137,10 +199,8 @@ pub(crate) async fn answer_alone(admission: &Admission, question: &Question) -> 
 async fn recorded_for(admission: &Admission, namespace: &Namespace) -> kube::Result<Vec<Arc<LoggedDecision>>> {
     let name = namespace.name_any();
     let readers = admission.readers_in(&name, namespace.metadata.uid.as_deref());
-    let mut recorded: Vec<_> = match &readers {
-        Some(readers) => admission.decisions.lock().of(readers).cloned().collect(),
-        None => Vec::new(),
-    };
+    let logged = |readers: &Readers| admission.decisions.lock().of(readers).cloned().collect();
+    let mut recorded: Vec<_> = readers.as_ref().map(logged).unwrap_or_default();
     let is_older = |policy: &TenantPolicy| namespace.creation_timestamp().is_some_and(|time| policy.created < time.0);
     if readers != Some(Readers::Cluster) && recorded.iter().flat_map(|recorded| &recorded.policy).any(is_older) {
         let policies = Api::<WasmPolicy>::namespaced(admission.services.cluster.client(), &name);
@@ -154,9 +214,8 @@ async fn recorded_for(admission: &Admission, namespace: &Namespace) -> kube::Res
 
 async fn delete_expired(admission: &Admission, namespace: &str) -> kube::Result<()> {
     let queries = queries(admission, namespace);
-    for query in
-        queries.list_metadata(&ListParams::default().limit(10)).await?.iter().filter(|query| !is_recent(*query))
-    {
+    let some = queries.list_metadata(&ListParams::default().limit(10)).await?;
+    for query in some.iter().filter(|query| !is_recent(*query)) {
         queries.delete(&query.name_any(), &DeleteParams::default()).await?;
     }
     Ok(())

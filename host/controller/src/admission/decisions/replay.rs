@@ -16,7 +16,7 @@ use witgate_evaluate::{
 use witgate_sandbox::{Answer, Query};
 use witgate_webhook::Stage;
 
-use super::{Audience, Decision, involves_secret, log::RING_BYTES};
+use super::{Audience, Decision, RING_BYTES, involves_secret};
 
 /// How to load a policy again. Its decisions share one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -29,11 +29,8 @@ pub(crate) struct RecordedPolicy {
 
 impl RecordedPolicy {
     pub(crate) fn new(policy: Policy, module: Option<ModuleRevision>) -> Self {
-        Self {
-            bytes: json!([policy, module]).to_string().len(),
-            policy: Arc::new(policy),
-            module: module.map(Arc::new),
-        }
+        let bytes = json!([policy, module]).to_string().len();
+        Self { policy: Arc::new(policy), module: module.map(Arc::new), bytes }
     }
 }
 
@@ -116,9 +113,8 @@ impl Replay {
         } else {
             evaluator.validate(&set, &review, options, &world).await
         };
-        Ok(findings
-            .first()
-            .map(|finding| Decision::new("", &review, finding, evaluator.synced_data(), Audience::Owner)))
+        let decision = |finding| Decision::new("", &review, finding, evaluator.synced_data(), Audience::Owner);
+        Ok(findings.first().map(decision))
     }
 }
 
@@ -138,10 +134,8 @@ struct ReplayWorld<'a> {
 
 impl ReplayWorld<'_> {
     fn answers_about(&self, api_version: &str, kind: &str) -> impl Iterator<Item = &Answer> {
-        self.replay
-            .answers
-            .iter()
-            .filter(move |answer| answer.query.api_version == api_version && answer.query.kind == kind)
+        let answers = self.replay.answers.iter();
+        answers.filter(move |answer| answer.query.api_version == api_version && answer.query.kind == kind)
     }
 
     /// Whether `query` stands for the namespace that `lookup` was resolved to.

@@ -1,7 +1,7 @@
 //! How much of its limits each namespace has used.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fmt::Debug,
     pin::pin,
     time::{Duration, Instant},
@@ -9,18 +9,19 @@ use std::{
 
 use futures::StreamExt;
 use kube::{
-    Api, Client, Resource, ResourceExt,
+    Api, Resource, ResourceExt,
     api::{ListParams, PartialObjectMeta},
-    core::{NamespaceResourceScope, object::HasSpec},
+    core::object::HasSpec,
 };
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
-use tokio::sync::watch;
 use witgate_api::resources::{WasmModule, WasmModuleChunk, WasmPolicy, WasmTemplate};
 use witgate_cluster::{Change, Cluster, Key, pages};
 use witgate_limits::{Breach, Limit, Limits};
 use witgate_semantics::kubernetes::text;
+
+use crate::Services;
 
 /// How long an admitted write counts before the watch shows it. Something later in admission may have refused it.
 const RESERVED_FOR: Duration = Duration::from_secs(10);
@@ -84,17 +85,12 @@ struct Listed {
 }
 
 impl Listed {
-    async fn read<K>(client: Client, namespace: &str, bytes: fn(&K) -> usize) -> kube::Result<Self>
+    async fn read<K>(api: Api<K>, bytes: fn(&K) -> usize) -> kube::Result<Self>
     where
-        K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
-            + Clone
-            + Debug
-            + DeserializeOwned
-            + Send
-            + 'static,
+        K: Resource + Clone + Debug + DeserializeOwned,
     {
         let mut listed = Self { began: Instant::now(), bytes: HashMap::new() };
-        let mut pages = pin!(pages(Api::<K>::namespaced(client, namespace), ListParams::default().limit(100)));
+        let mut pages = pin!(pages(api, ListParams::default().limit(100)));
         while let Some(page) = pages.next().await {
             listed.bytes.extend(page?.iter().map(|object| (object.name_any(), bytes(object))));
         }
@@ -105,7 +101,7 @@ impl Listed {
 #[derive(Default)]
 pub(crate) struct Quotas {
     namespaces: Mutex<HashMap<(CountedKind, String), HashMap<String, Usage>>>,
-    synced: watch::Sender<Vec<CountedKind>>,
+    synced: Mutex<HashSet<CountedKind>>,
 }
 
 impl Quotas {
@@ -128,8 +124,7 @@ impl Quotas {
                 Change::Put(object) => self.observe(kind, Key::of(object.meta()), Some(bytes(&object))),
                 Change::Unreadable { metadata, .. } => self.observe(kind, Key::of(&metadata), Some(0)),
                 Change::Delete(key) => self.observe(kind, key, None),
-                Change::Synced if self.synced.borrow().contains(&kind) => {}
-                Change::Synced => self.synced.send_modify(|synced| synced.push(kind)),
+                Change::Synced => drop(self.synced.lock().insert(kind)),
             }
         }
     }
@@ -143,17 +138,19 @@ impl Quotas {
     pub(super) async fn reserve(
         &self,
         request: &QuotaRequest<'_>,
-        limits: &Limits,
-        client: Client,
+        services: &Services,
     ) -> kube::Result<Result<(), Breach>> {
-        if self.synced.borrow().contains(&request.kind) && self.try_reserve(request, limits, None).is_ok() {
+        let (client, namespace, limits) = (services.cluster.client(), request.namespace, services.evaluator.limits());
+        if self.synced.lock().contains(&request.kind) && self.try_reserve(request, limits, None).is_ok() {
             return Ok(Ok(()));
         }
         let listed = match request.kind {
-            CountedKind::Policies => Listed::read(client, request.namespace, spec_bytes::<WasmPolicy>).await,
-            CountedKind::Templates => Listed::read(client, request.namespace, spec_bytes::<WasmTemplate>).await,
-            CountedKind::Modules => Listed::read(client, request.namespace, spec_bytes::<WasmModule>).await,
-            CountedKind::Chunks => Listed::read(client, request.namespace, stored_chunk_bytes).await,
+            CountedKind::Policies => Listed::read(Api::namespaced(client, namespace), spec_bytes::<WasmPolicy>).await,
+            CountedKind::Templates => {
+                Listed::read(Api::namespaced(client, namespace), spec_bytes::<WasmTemplate>).await
+            }
+            CountedKind::Modules => Listed::read(Api::namespaced(client, namespace), spec_bytes::<WasmModule>).await,
+            CountedKind::Chunks => Listed::read(Api::namespaced(client, namespace), stored_chunk_bytes).await,
         };
         Ok(self.try_reserve(request, limits, Some(listed?)))
     }

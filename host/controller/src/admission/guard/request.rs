@@ -3,14 +3,16 @@
 use std::{sync::Arc, time::Instant};
 
 use bytes::Bytes;
-use futures::future::BoxFuture;
+use futures::{FutureExt, future::BoxFuture};
 use http::StatusCode;
+use itertools::Itertools;
 use k8s_openapi::api::authentication::v1::UserInfo;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 use witgate_api::resources::InvalidSpec;
+use witgate_cluster::explain;
 use witgate_evaluate::LoadError;
-use witgate_limits::{Breach, Limit};
+use witgate_limits::Limit;
 use witgate_webhook::{Answer, Response, Route, request_of, text};
 
 use crate::Services;
@@ -52,10 +54,8 @@ impl Request {
 
 fn parse(object: &RawValue) -> Result<Value, String> {
     if witgate_evaluate::weight_of(object.get()) > MOST_OBJECT_MEMORY {
-        return Err(format!(
-            "it has so many fields that it would take over {} MiB of memory",
-            MOST_OBJECT_MEMORY >> 20
-        ));
+        let mebibytes = MOST_OBJECT_MEMORY >> 20;
+        return Err(format!("it has so many fields that it would take over {mebibytes} MiB of memory"));
     }
     serde_json::from_str(object.get()).map_err(|error| error.to_string())
 }
@@ -83,10 +83,18 @@ impl Refusal {
         Self::invalid(format!("malformed request: {cause}"))
     }
 
+    /// For a failed request to the API server. `what` completes "cannot …".
+    pub(crate) fn cannot(what: &str) -> impl Fn(kube::Error) -> Self + Copy {
+        move |error| Self::unavailable(format!("cannot {what}: {}", explain(&error)))
+    }
+
+    pub(crate) fn into_response(self) -> Response {
+        text(self.code, self.message)
+    }
+
     /// Refuses if there is any fault.
     pub fn of_any(faults: Vec<InvalidSpec>) -> Result<(), Self> {
-        let causes: Vec<_> = faults.iter().map(ToString::to_string).collect();
-        if causes.is_empty() { Ok(()) } else { Err(Self::invalid(causes.join("; "))) }
+        if faults.is_empty() { Ok(()) } else { Err(Self::invalid(faults.iter().join("; "))) }
     }
 }
 
@@ -111,59 +119,42 @@ pub fn route<F>(
 where
     F: Future<Output = Result<Answer, Refusal>> + Send + 'static,
 {
-    raw_route(path, services, move |body, deadline| {
-        let review = request_of::<Request>(&body).map_err(Refusal::malformed);
-        let review = review.map(|(request, version)| (request.uid.clone(), version, check(request)));
-        async move {
-            let (uid, version, answer) = review?;
-            let answer = deadline.limit(answer).await;
-            Ok(answer
-                .unwrap_or_else(|refusal| Answer::deny(&uid, refusal.code, refusal.message))
-                .into_response(version))
-        }
-    })
+    Arc::new(ReviewRoute { path, services: services.clone(), check: Box::new(move |request| check(request).boxed()) })
 }
 
-/// A webhook path that takes any body. A refusal becomes the HTTP status.
-pub(crate) fn raw_route<F>(
+struct ReviewRoute {
     path: &'static str,
-    services: &Services,
-    respond: impl Fn(Bytes, Deadline) -> F + Send + Sync + 'static,
-) -> Arc<dyn Route>
-where
-    F: Future<Output = Result<Response, Refusal>> + Send + 'static,
-{
-    Arc::new(RawRoute { path, breach: services.evaluator.limits().breach(Limit::RequestTime), respond })
+    services: Services,
+    check: Box<dyn Fn(Request) -> BoxFuture<'static, Result<Answer, Refusal>> + Send + Sync>,
 }
 
-pub(crate) struct Deadline(Instant, Breach);
-
-impl Deadline {
-    pub(crate) async fn limit<T>(self, work: impl Future<Output = Result<T, Refusal>>) -> Result<T, Refusal> {
-        let late = |_| Refusal::unavailable(format!("checking it {}", self.1));
-        tokio::time::timeout_at(self.0.into(), work).await.map_err(late)?
-    }
-}
-
-struct RawRoute<R> {
-    path: &'static str,
-    breach: Breach,
-    respond: R,
-}
-
-impl<R, F> Route for RawRoute<R>
-where
-    R: Fn(Bytes, Deadline) -> F + Send + Sync,
-    F: Future<Output = Result<Response, Refusal>> + Send + 'static,
-{
+impl Route for ReviewRoute {
     fn path(&self) -> &'static str {
         self.path
     }
 
     fn handle(&self, request: http::Request<Bytes>, deadline: Instant) -> BoxFuture<'_, Response> {
-        let response = (self.respond)(request.into_body(), Deadline(deadline, self.breach.clone()));
-        Box::pin(async { response.await.unwrap_or_else(|refusal| text(refusal.code, refusal.message)) })
+        let review = request_of::<Request>(request.body());
+        Box::pin(async move {
+            let (request, version) = match review {
+                Ok(review) => review,
+                Err(error) => return Refusal::malformed(error).into_response(),
+            };
+            let uid = request.uid.clone();
+            let answer = finish_by(deadline, &self.services, (self.check)(request)).await;
+            answer.unwrap_or_else(|refusal| Answer::deny(&uid, refusal.code, refusal.message)).into_response(version)
+        })
     }
+}
+
+pub(crate) async fn finish_by<T>(
+    deadline: Instant,
+    services: &Services,
+    check: impl Future<Output = Result<T, Refusal>>,
+) -> Result<T, Refusal> {
+    let breach = services.evaluator.limits().breach(Limit::RequestTime);
+    let late = |_| Refusal::unavailable(format!("checking it {breach}"));
+    tokio::time::timeout_at(deadline.into(), check).await.map_err(late)?
 }
 
 #[cfg(test)]

@@ -1,19 +1,21 @@
-//! One policy: what is wanted, what is in force, and what to load next.
+//! One policy: what is wanted, what is in force, what to load next, and what its status says.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use kube::api::ObjectMeta;
 use tokio::task::AbortHandle;
 use witgate_api::{
     model::Id,
-    resources::{ActivePolicy, InvalidSpec, PolicySource, PolicySpec, PolicyStatus},
+    resources::{ActivePolicy, InvalidSpec, PolicyFailure, PolicySource, PolicySpec, PolicyStatus},
 };
 use witgate_cluster::Key;
-use witgate_evaluate::LoadedPolicy;
+use witgate_evaluate::{Defects, Gap, LoadedPolicy};
 use witgate_modules::{ModuleError, ModuleKey, Modules, Pull};
+use witgate_reconcile::ready;
 
 use crate::{
-    admission::{Admission, Reporter},
+    Services,
+    admission::{Admission, Covered, Obstacle, Reporter},
     revision::{LoadFailure, Revision, Revisions},
 };
 
@@ -58,31 +60,6 @@ struct StandIn {
     cause: String,
 }
 
-impl StoredPolicy {
-    /// `pull` is left holding the pull that the spec needs, if any.
-    fn wanted(
-        &self,
-        id: &Id,
-        modules: &Modules,
-        pull: &mut Option<Arc<Pull>>,
-    ) -> Result<Revision<PolicySpec>, LoadFailure> {
-        // Held to the end, so that a pull that is still wanted goes on.
-        let _earlier = pull.take();
-        let spec = self.spec.clone().map_err(|cause| InvalidSpec::new("spec", cause))?;
-        let policy = spec.to_model(id.clone())?;
-        let active = self.status.active.as_ref();
-        let pulled = active.and_then(|active| active.receipt.as_deref().zip(active.module.as_ref()));
-        let revision = Revision::new(self.metadata.generation.unwrap_or_default(), spec);
-        Ok(revision.pin_module(&policy.source, &policy.principal(), modules, pulled, pull)?)
-    }
-
-    fn last_good(&self) -> Option<Revision<PolicySpec>> {
-        let active = self.status.active.as_ref()?;
-        let revision = Revision::new(active.generation, active.read_spec().ok()?);
-        Some(Revision { module: active.module.clone(), receipt: active.receipt.clone(), ..revision })
-    }
-}
-
 pub(super) async fn load(admission: Arc<Admission>, id: Id, revision: Revision<PolicySpec>) -> LoadResult {
     let services = &admission.services;
     let policy = revision.spec.to_model(id)?;
@@ -110,7 +87,24 @@ impl PolicyState {
 
     /// Takes in a change of the stored policy or of its module.
     pub(super) fn update(&mut self, modules: &Modules) {
-        self.revisions.update(self.stored.wanted(&self.id, modules, &mut self.pull), self.stored.last_good());
+        let last_good = self.stored.status.active.as_ref().and_then(|active| {
+            let revision = Revision::new(active.generation, active.read_spec().ok()?);
+            Some(Revision { module: active.module.clone(), receipt: active.receipt.clone(), ..revision })
+        });
+        let wanted = self.wanted(modules);
+        self.revisions.update(wanted, last_good);
+    }
+
+    /// Leaves `self.pull` holding the pull that the spec needs, if any.
+    fn wanted(&mut self, modules: &Modules) -> Result<Revision<PolicySpec>, LoadFailure> {
+        // Held to the end, so that a pull that is still wanted goes on.
+        let _earlier = self.pull.take();
+        let spec = self.stored.spec.clone().map_err(|cause| InvalidSpec::new("spec", cause))?;
+        let policy = spec.to_model(self.id.clone())?;
+        let active = self.stored.status.active.as_ref();
+        let pulled = active.and_then(|active| active.receipt.as_deref().zip(active.module.as_ref()));
+        let revision = Revision::new(self.stored.metadata.generation.unwrap_or_default(), spec);
+        Ok(revision.pin_module(&policy.source, &policy.principal(), modules, pulled, &mut self.pull)?)
     }
 
     pub(super) fn uses(&self, module: &ModuleKey) -> bool {
@@ -154,7 +148,7 @@ impl PolicyState {
     }
 
     /// Whether nothing is known yet of the wanted revision in a registry. The others learn it from the lease holder.
-    pub(super) fn is_pulling(&self) -> bool {
+    fn is_pulling(&self) -> bool {
         self.revisions.failure().is_some_and(|failure| failure.reason == ModuleError::Pulling.reason())
     }
 
@@ -175,8 +169,7 @@ impl PolicyState {
 
     /// What judges requests in the policy's name.
     pub(super) fn serving(&self) -> Option<&Arc<LoadedPolicy>> {
-        let stand_in = self.stand_in.as_ref().map(|(_, policy)| policy);
-        stand_in.or(self.loaded())
+        self.stand_in.as_ref().map(|(_, policy)| policy).or(self.loaded())
     }
 
     /// Brings `is_behind`, `is_starting` and the stand-in up to date. Says whether the stand-in changed.
@@ -226,5 +219,82 @@ impl PolicyState {
             kinds.clone_from(described);
         }
         Some(StandIn { spec, mutates: active.is_some_and(|active| active.mutates), cause: cause.to_owned() })
+    }
+
+    /// `None` while a pull, a load or the webhook rules are still to come. `accounts` are the existing
+    /// ServiceAccounts, once they are listed.
+    pub(super) fn status(
+        &self,
+        services: &Services,
+        covered: &Covered,
+        accounts: Option<&HashSet<Key>>,
+    ) -> Option<PolicyStatus> {
+        if self.is_pulling() || self.next(true).is_some() {
+            return None;
+        }
+        let obstacle = self.serving().map_or(Some(Ok(())), |policy| covered.of(policy))?.err();
+        let stored = &self.stored.status;
+        let active = match self.revisions.in_force().zip(self.loaded()) {
+            Some((revision, loaded)) => Some(ActivePolicy {
+                digest: loaded.digest().to_owned(),
+                generation: revision.generation,
+                spec: ActivePolicy::write_spec(&revision.spec).ok()?,
+                module: revision.module.clone(),
+                receipt: revision.receipt.clone(),
+                kinds: loaded.policy().matches.kinds.clone(),
+                mutates: loaded.mutates(),
+            }),
+            // The revision may load again once its chunks are back.
+            None => stored.active.clone(),
+        };
+        let in_force = active.as_ref().map(|active| (&active.digest, active.generation));
+        let is_current = |failure: &PolicyFailure| in_force == Some((&failure.digest, failure.generation));
+        let last_failure = stored.last_failure.clone().filter(is_current);
+        let generation = self.stored.metadata.generation;
+        let (condition, has_warnings) = match self.readiness(services, covered, accounts, obstacle)? {
+            Ok(warnings) => {
+                let message = format!("{} is in force{warnings}", self.loaded()?.digest());
+                (ready(generation, true, "InForce", &message), !warnings.is_empty())
+            }
+            Err(Obstacle { reason, message }) => (ready(generation, false, reason, &message), false),
+        };
+        Some(PolicyStatus { conditions: vec![condition], active, last_failure, has_warnings })
+    }
+
+    /// For a policy that is in force, the clauses that qualify this.
+    fn readiness(
+        &self,
+        services: &Services,
+        covered: &Covered,
+        accounts: Option<&HashSet<Key>>,
+        obstacle: Option<Obstacle>,
+    ) -> Option<Result<String, Obstacle>> {
+        if let Some(problem) = self.revisions.failure() {
+            let meanwhile = match (self.loaded(), self.serving()) {
+                (Some(loaded), _) => format!("The last good revision, {}, stays in force.", loaded.digest()),
+                (None, Some(_)) => "Until then, the policy fails on every request that it matches.".to_owned(),
+                (None, None) => "The policy is not in force.".to_owned(),
+            };
+            let message = format!("{}. {meanwhile}", problem.message.trim_end_matches('.'));
+            return Some(Err(Obstacle { reason: problem.reason, message }));
+        }
+        let loaded = self.loaded()?;
+        if let Some(obstacle) = obstacle {
+            return Some(Err(obstacle));
+        }
+        let account = self.account(&services.namespace);
+        let has_account = account.map_or(Some(true), |account| Some(accounts?.contains(&account)))?;
+        let defects = Defects::of_policy(loaded, covered.coverage.facts.as_ref()?, has_account);
+        let gap = services.evaluator.synced_data().gap(loaded);
+        let caveat = covered.coverage.obstacles.narrowed.caveats.get(loaded.id());
+        let caveat = caveat.map(|caveat| format!(", though {caveat}")).unwrap_or_default();
+        Some(match (defects.not_ready, gap) {
+            (Some(reason), _) => Err(Obstacle { reason, message: defects.to_string() }),
+            (None, Some(gap @ Gap::Unsynced(_))) if defects.warnings.is_empty() => Ok(format!("{caveat}, but {gap}")),
+            (None, Some(gap @ Gap::Unsynced(_))) => Ok(format!("{caveat}, but {gap}. {defects}")),
+            (None, Some(gap)) => Err(Obstacle { reason: "NotSynced", message: gap.to_string() }),
+            (None, None) if defects.warnings.is_empty() => Ok(caveat),
+            (None, None) => Ok(format!("{caveat}, but {defects}")),
+        })
     }
 }
