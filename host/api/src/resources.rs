@@ -1,25 +1,18 @@
 //! The kinds of `witgate.dev/v1alpha1`. Doc comments here become the CRDs' field descriptions.
 
-mod cel;
 mod common;
-mod decision;
-mod inventory;
 mod matching;
 mod module;
-mod oci;
 mod policy;
 mod strict;
 mod template;
 mod waiver;
 
-pub use cel::*;
-pub use decision::*;
-pub use inventory::*;
+pub use common::OciSource;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::CustomResourceExt;
 pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
 pub use module::*;
-pub use oci::OciSource;
 pub use policy::*;
 pub use strict::{fields_unknown_to, keep_unknown_fields, unknown_fields};
 pub use template::*;

@@ -3,26 +3,23 @@
 //! These are pure functions, which the guards, statuses and the verbs on files all call. They report only what is
 //! certain, apart from a likely misspelling, and they never change a verdict.
 
-mod built_in;
 mod kinds;
 mod known_kinds;
-mod labels;
-mod namespaces;
+mod selectors;
 #[cfg(test)]
 mod tests;
-mod visibility;
 
 use std::fmt;
 
-use kinds::Kinds;
+use itertools::Itertools;
+use kinds::Visibility;
 pub use known_kinds::{KnownKind, KnownKinds};
-use visibility::Visibility;
 use witgate_api::{
     model::{Language, ObjectType, Point, Template},
     resources::{InvalidSpec, Operation, Provenance, Scope, WaiverSpec},
 };
 
-use crate::{Glob, LoadedPolicy, PolicySet, TenantRules, glob::any_matches};
+use crate::{Glob, LoadedPolicy, PolicySet, TenantRules};
 
 /// More warnings than this are not read.
 const MOST_WARNINGS: usize = 8;
@@ -46,7 +43,7 @@ impl ClusterFacts {
     /// `set` holds the policies in force.
     pub fn new(kinds: KnownKinds, set: &PolicySet, exempt_namespaces: Vec<String>) -> Self {
         let generated = set.policies().filter_map(|loaded| Some(loaded.policy().expansion()?.child.clone()));
-        Self { kinds, tenant_rules: set.tenant_rules().clone(), exempt_namespaces, generated: generated.collect() }
+        Self { kinds, tenant_rules: (*set.rules).clone(), exempt_namespaces, generated: generated.collect() }
     }
 }
 
@@ -63,6 +60,24 @@ pub struct Defects {
 struct Obstacle {
     reason: &'static str,
     problem: String,
+}
+
+/// What became of the entries of a list of kinds or namespaces.
+#[derive(Default)]
+struct Entries {
+    /// The entries that match nothing, each with its field.
+    dead: Vec<(String, Obstacle)>,
+    /// What is probably a mistake, or leaves its entry live.
+    doubts: Vec<InvalidSpec>,
+    is_none_left: bool,
+    /// Whether a kind may match an object that no list of namespaces applies to.
+    may_be_outside_namespaces: bool,
+}
+
+impl Entries {
+    fn none_left(field: impl Into<String>, obstacle: Obstacle) -> Self {
+        Self { dead: vec![(field.into(), obstacle)], is_none_left: true, ..Self::default() }
+    }
 }
 
 impl Obstacle {
@@ -82,35 +97,31 @@ impl Defects {
             let problem = "a WasmPolicy sees only its own namespace; remove the scope, or write a ClusterWasmPolicy";
             defects.stop("spec.match.scope", Obstacle::new(problem));
         }
-        if let Some(problem) = labels::contradiction(matches.label_selector.as_ref()) {
+        if let Some(problem) = selectors::contradiction(matches.label_selector.as_ref()) {
             defects.stop("spec.match.labelSelector", Obstacle::new(problem));
         }
-        let kinds = Kinds::of(&Visibility { policy, facts, is_admitted });
+        let kinds = Visibility { policy, facts, is_admitted }.examine_kinds();
         // The cluster's policies audit the exempt namespaces too.
         let exempt = if is_admitted { facts.exempt_namespaces.as_slice() } else { &[] };
-        let namespaces = namespaces::of(policy, exempt);
+        let namespaces = selectors::dead_namespaces(policy, exempt);
         let needs_namespace = policy.id.namespace.is_some() || !kinds.may_be_outside_namespaces;
-        if needs_namespace && namespaces.dead.is_empty() && namespaces::excludes_all(policy) {
+        if needs_namespace && namespaces.dead.is_empty() && selectors::excludes_all_namespaces(policy) {
             defects.stop("spec.match.excludedNamespaces", Obstacle::new("it leaves out every namespace"));
         }
         defects.add(namespaces.dead, namespaces.is_none_left && needs_namespace);
         defects.add(kinds.dead, kinds.is_none_left);
         defects.warnings.extend(kinds.doubts);
 
-        if matches.source == Some(Provenance::Generated) {
-            let is_wanted = |child: &ObjectType| {
-                matches.kinds.is_empty() || matches.kinds.iter().any(|kinds| kinds.covers(&child.group, &child.kind))
-            };
-            if !facts.generated.iter().any(is_wanted) {
-                let problem = "no ExpansionTemplate generates these kinds, so a cluster has no Generated object";
-                defects.warn("spec.match.source", format!("{problem}; add one, or remove the source"));
-            }
+        let is_wanted = |child: &ObjectType| loaded.matcher.covers(&child.group, &child.kind);
+        if matches.source == Some(Provenance::Generated) && !facts.generated.iter().any(is_wanted) {
+            let problem = "no ExpansionTemplate generates these kinds, so a cluster has no Generated object";
+            defects.warn("spec.match.source", format!("{problem}; add one, or remove the source"));
         }
         let can_patch = [Operation::Create, Operation::Update].iter().any(|one| one.is_among(&matches.operations));
         if loaded.mutates() && !can_patch {
             defects.warn("spec.match.operations", "its patch is never applied; add CREATE or UPDATE");
         }
-        let is_cel = loaded.guest.checked().is_some_and(|checked| checked.language == Language::Cel);
+        let is_cel = loaded.guest.checked.as_deref().is_some_and(|checked| checked.language == Language::Cel);
         if is_cel && matches.operations == [Operation::Delete] && loaded.source_mentions("object.") {
             defects.warn("spec.source", "on DELETE `object` is null, so reading its fields fails; read `oldObject`");
         }
@@ -128,13 +139,13 @@ impl Defects {
     pub fn of_template(template: &Template, facts: &ClusterFacts) -> Self {
         let mut defects = Self::default();
         let for_each = &template.for_each;
-        if let Some(problem) = labels::contradiction(for_each.label_selector.as_ref()) {
+        if let Some(problem) = selectors::contradiction(for_each.label_selector.as_ref()) {
             defects.stop("spec.forEach.labelSelector", Obstacle::new(problem));
         }
-        if let Some(problem) = labels::contradiction_in_annotations(for_each.annotation_selector.as_ref()) {
+        if let Some(problem) = selectors::contradiction_in_annotations(for_each.annotation_selector.as_ref()) {
             defects.stop("spec.forEach.annotationSelector", Obstacle::new(problem));
         }
-        let kinds = Kinds::of_subjects(template, &facts.kinds);
+        let kinds = Entries::of_subjects(template, &facts.kinds);
         defects.add(kinds.dead, kinds.is_none_left);
         defects.warnings.extend(kinds.doubts);
         defects.finished()
@@ -152,21 +163,24 @@ impl Defects {
         }
         let names = waiver.namespaces.iter().enumerate();
         let dead: Vec<_> = names
-            .filter_map(|(index, name)| Some((format!("spec.namespaces[{index}]"), namespaces::impossible(name)?)))
+            .filter_map(|(index, name)| {
+                Some((format!("spec.namespaces[{index}]"), selectors::impossible_namespace(name)?))
+            })
             .collect();
         let is_none_left = dead.len() == waiver.namespaces.len();
         defects.add(dead, is_none_left);
 
-        let listed = Glob::list(&waiver.namespaces);
+        let listed = &waiver.namespaces;
         let mut dead = Vec::new();
         for (index, workload) in waiver.workloads.iter().enumerate().take(LONGEST_LIST) {
             let field = format!("spec.workloads[{index}]");
             let home = workload.namespace.as_str();
-            let mut kinds = Kinds::of_workload(workload, &field, &facts.kinds);
+            let mut kinds = Entries::of_workload(workload, &field, &facts.kinds);
             defects.warnings.append(&mut kinds.doubts);
-            let is_unlisted = !listed.is_empty() && !home.contains('*') && !any_matches(&listed, home);
+            let is_unlisted = !listed.is_empty() && !home.contains('*') && !Glob::any_matches(listed, home);
             let unlisted = || Obstacle::new("spec.namespaces lacks it, and both lists have to match; add it there");
-            let misplaced = namespaces::impossible(home).filter(|_| !home.is_empty()).or(is_unlisted.then(unlisted));
+            let misplaced =
+                selectors::impossible_namespace(home).filter(|_| !home.is_empty()).or(is_unlisted.then(unlisted));
             dead.extend(kinds.dead.pop().or(misplaced.map(|obstacle| (format!("{field}.namespace"), obstacle))));
         }
         let is_none_left = dead.len() == waiver.workloads.len();
@@ -231,6 +245,6 @@ impl Defects {
 
 impl fmt::Display for Defects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.lines().collect::<Vec<_>>().join(". "))
+        f.write_str(&self.lines().join(". "))
     }
 }

@@ -9,6 +9,7 @@ use std::{
     time::{Instant, SystemTime},
 };
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use witgate_api::model::{Language, Owner};
 use witgate_limits::Limit;
@@ -27,9 +28,8 @@ const IDLE_MEMORY: usize = 2;
 
 pub(crate) struct Engines {
     sandbox: Sandbox,
-    images: &'static [EngineImage],
-    /// One for each image, loaded on first use.
-    loaded: Vec<OnceLock<Result<Engine, String>>>,
+    /// Each is loaded on first use.
+    images: Vec<(&'static EngineImage, OnceLock<Result<Engine, String>>)>,
     /// Least recently used first.
     idle: Mutex<VecDeque<WarmInstance>>,
     pub(crate) synced: SyncedData,
@@ -64,8 +64,8 @@ pub(crate) struct Session<'a> {
 
 impl Engines {
     pub(crate) fn new(sandbox: Sandbox, images: &'static [EngineImage]) -> Self {
-        let loaded = images.iter().map(|_| OnceLock::new()).collect();
-        Self { sandbox, images, loaded, idle: Mutex::default(), synced: SyncedData::default() }
+        let images = images.iter().map(|image| (image, OnceLock::new())).collect();
+        Self { sandbox, images, idle: Mutex::default(), synced: SyncedData::default() }
     }
 
     /// A session for slow programs leaves alone the instances that the owner's quick programs are loaded in.
@@ -80,41 +80,10 @@ impl Engines {
 
     fn engine(&self, language: Language) -> Result<&Engine, Failure> {
         let name = language.engine();
-        let found = self.images.iter().zip(&self.loaded).find(|(image, _)| image.name == name);
+        let found = self.images.iter().find(|(image, _)| image.name == name);
         let (image, loaded) = found.ok_or_else(|| Failure::NotLoaded(format!("this build has no {name} engine")))?;
         let engine = loaded.get_or_init(|| self.sandbox.engine(image).map_err(|error| error.to_string()));
         engine.as_ref().map_err(|cause| Failure::NotLoaded(format!("the {name} engine: {cause}")))
-    }
-
-    fn take(
-        &self,
-        owner: &Owner,
-        is_for_slow: bool,
-        language: Language,
-        with_inventory: bool,
-    ) -> Result<WarmInstance, Failure> {
-        let is_wanted = |warm: &WarmInstance| {
-            warm.runs(language, with_inventory) && warm.is_for_slow == is_for_slow && warm.owner == *owner
-        };
-        let mut idle = self.idle.lock();
-        if let Some(warm) = idle.iter().rposition(is_wanted).and_then(|position| idle.remove(position)) {
-            return Ok(warm);
-        }
-        drop(idle);
-        let memory = if *owner == Owner::Cluster { Limit::ClusterEngineMemory } else { Limit::Memory };
-        let instance = self.engine(language)?.instantiate(memory)?;
-        Ok(WarmInstance {
-            owner: owner.clone(),
-            is_for_slow,
-            language,
-            initial_memory: instance.memory(),
-            instance,
-            programs: HashMap::new(),
-            programs_after_sweep: 0,
-            cursor: with_inventory.then(|| self.synced.start()),
-            input: None,
-            growth: 0,
-        })
     }
 
     fn give_back(&self, mut warm: WarmInstance) {
@@ -136,10 +105,7 @@ impl Engines {
 
 /// The position of the largest size, if all add up to more than `room`. So whoever holds the most pays.
 fn largest_beyond(room: usize, sizes: impl Iterator<Item = usize> + Clone) -> Option<usize> {
-    if sizes.clone().sum::<usize>() <= room {
-        return None;
-    }
-    sizes.enumerate().max_by_key(|(_, size)| *size).map(|(position, _)| position)
+    if sizes.clone().sum::<usize>() > room { sizes.position_max() } else { None }
 }
 
 impl Session<'_> {
@@ -196,14 +162,10 @@ impl Session<'_> {
         with_inventory: bool,
         work: impl FnOnce(&mut WarmInstance) -> Result<T, CallError>,
     ) -> Result<T, Failure> {
-        let position = match self.held.iter().position(|warm| warm.runs(language, with_inventory)) {
-            Some(position) => position,
-            None => {
-                let warm = self.take_current(language, with_inventory)?;
-                self.held.push(warm);
-                self.held.len() - 1
-            }
-        };
+        let position = self.held.iter().position(|warm| warm.runs(language, with_inventory)).unwrap_or(self.held.len());
+        if position == self.held.len() {
+            self.held.push(self.take_current(language, with_inventory)?);
+        }
         let result = work(&mut self.held[position]);
         if !matches!(result, Ok(_) | Err(CallError::Failed(_))) {
             self.held.swap_remove(position);
@@ -211,11 +173,37 @@ impl Session<'_> {
         Ok(result?)
     }
 
+    fn take(&self, language: Language, with_inventory: bool) -> Result<WarmInstance, Failure> {
+        let Self { engines, owner, is_for_slow, .. } = *self;
+        let is_wanted = |warm: &WarmInstance| {
+            warm.runs(language, with_inventory) && warm.is_for_slow == is_for_slow && warm.owner == *owner
+        };
+        let mut idle = engines.idle.lock();
+        if let Some(warm) = idle.iter().rposition(is_wanted).and_then(|position| idle.remove(position)) {
+            return Ok(warm);
+        }
+        drop(idle);
+        let memory = if *owner == Owner::Cluster { Limit::ClusterEngineMemory } else { Limit::Memory };
+        let instance = engines.engine(language)?.instantiate(memory)?;
+        Ok(WarmInstance {
+            owner: owner.clone(),
+            is_for_slow,
+            language,
+            initial_memory: instance.memory(),
+            instance,
+            programs: HashMap::new(),
+            programs_after_sweep: 0,
+            cursor: with_inventory.then(|| engines.synced.start()),
+            input: None,
+            growth: 0,
+        })
+    }
+
     /// An instance that has seen every change of the inventory so far.
     fn take_current(&self, language: Language, with_inventory: bool) -> Result<WarmInstance, Failure> {
         let Engines { synced, sandbox, .. } = self.engines;
         loop {
-            let mut warm = self.engines.take(self.owner, self.is_for_slow, language, with_inventory)?;
+            let mut warm = self.take(language, with_inventory)?;
             let Some(mut cursor) = warm.cursor else { return Ok(warm) };
             while let Some(change) = synced.next(&mut cursor) {
                 warm.instance.update_inventory(&mut self.maintenance_call(), &change.path, change.object.as_deref())?;
@@ -290,7 +278,8 @@ mod tests {
         let limits = Limits { memory: Bytes(32 << 20), ..Limits::default() };
         let engines = Engines::new(witgate_test_guests::sandbox(limits), witgate_embedded::ENGINES);
         let use_once = |tenant: &str, bytes: usize| {
-            let mut warm = engines.take(&Owner::Tenant(tenant.to_owned()), false, Language::Rego, false).unwrap();
+            let owner = Owner::Tenant(tenant.to_owned());
+            let mut warm = engines.session(&owner, far(), false).take(Language::Rego, false).unwrap();
             warm.instance.set_input(&mut Call::new(far(), SystemTime::UNIX_EPOCH, 0), &text(bytes)).unwrap();
             let taken = warm.taken_by_tenant();
             engines.give_back(warm);

@@ -9,9 +9,10 @@ use std::{
 };
 
 use kube::core::{Expression, Selector};
+use witgate_api::resources::{KindSelector, Match};
 
 use crate::{
-    glob::Glob,
+    glob,
     matching::{Candidate, Matcher},
 };
 
@@ -39,7 +40,7 @@ impl Index {
     pub(crate) fn insert(&mut self, position: usize, matcher: &Matcher) {
         let required = [&matcher.labels, &matcher.namespace_labels].map(required_label);
         let anchors = anchors_of(matcher, &required);
-        for kind in kinds_of(matcher) {
+        for kind in kinds_of(&matcher.given.kinds) {
             for anchor in &anchors {
                 self.positions.entry(self.hasher.hash_one((kind, anchor))).or_default().push(position);
             }
@@ -66,9 +67,9 @@ impl Index {
 const LONGEST_LIST: usize = 64;
 
 /// None stands for any kind.
-fn kinds_of(matcher: &Matcher) -> Vec<Option<&str>> {
-    let kinds: Vec<_> = matcher.kinds.iter().flat_map(|entry| &entry.kinds).map(|kind| Some(kind.as_str())).collect();
-    let is_open = kinds.contains(&Some("*")) || matcher.kinds.iter().any(|entry| entry.kinds.is_empty());
+fn kinds_of(selectors: &[KindSelector]) -> Vec<Option<&str>> {
+    let kinds: Vec<_> = selectors.iter().flat_map(|entry| &entry.kinds).map(|kind| Some(kind.as_str())).collect();
+    let is_open = kinds.contains(&Some("*")) || selectors.iter().any(|entry| entry.kinds.is_empty());
     if kinds.is_empty() || is_open || kinds.len() > LONGEST_LIST { vec![None] } else { kinds }
 }
 
@@ -89,10 +90,9 @@ fn required_label(selector: &Option<Selector>) -> RequiredLabel {
 
 /// Whatever the matcher accepts, or fails on, meets one of these.
 fn anchors_of<'a>(matcher: &'a Matcher, [label, namespace_label]: &'a [RequiredLabel; 2]) -> Vec<Anchor<'a>> {
-    let namespaces: Option<Vec<_>> =
-        matcher.namespaces.iter().map(|name| name.exact().map(Anchor::Namespace)).collect();
-    if let Some(namespaces) = namespaces.filter(|names| (1..=LONGEST_LIST).contains(&names.len())) {
-        return [namespaces, vec![Anchor::NoNamespace]].concat();
+    let Match { namespaces, name, .. } = &matcher.given;
+    if (1..=LONGEST_LIST).contains(&namespaces.len()) && namespaces.iter().all(|name| glob::is_exact(name)) {
+        return namespaces.iter().map(|name| Anchor::Namespace(name)).chain([Anchor::NoNamespace]).collect();
     }
     if let Some((key, values)) = label {
         return values.iter().map(|value| Anchor::Label(key, value.as_deref())).collect();
@@ -101,8 +101,8 @@ fn anchors_of<'a>(matcher: &'a Matcher, [label, namespace_label]: &'a [RequiredL
         let labels = values.iter().map(|value| Anchor::NamespaceLabel(key, value.as_deref()));
         return labels.chain([Anchor::NoNamespace, Anchor::UnknownNamespace]).collect();
     }
-    match matcher.name.as_ref().and_then(Glob::exact) {
-        Some(name) if matcher.namespace_labels.is_none() => vec![Anchor::Name(name)],
+    match name {
+        Some(name) if glob::is_exact(name) && matcher.namespace_labels.is_none() => vec![Anchor::Name(name)],
         _ => vec![Anchor::Always],
     }
 }

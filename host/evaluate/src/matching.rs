@@ -7,27 +7,18 @@ use kube::core::{Expression, Selector, SelectorExt};
 use serde_json::Value;
 use witgate_api::{
     model::FieldNames,
-    resources::{ForEach, InvalidSpec, KindSelector, Match, Operation, Provenance, Scope},
+    resources::{ForEach, InvalidSpec, Match, Operation, Provenance, Scope},
 };
 use witgate_semantics::{NAMESPACE_NAME_LABEL, request::Object, string_map};
 
-use crate::{
-    Failure, Review,
-    glob::{Glob, any_matches},
-};
+use crate::{Failure, Glob, Review, glob};
 
 /// A [`Match`], checked and ready to run.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Matcher {
-    pub(crate) kinds: Vec<KindSelector>,
-    operations: Vec<Operation>,
-    scope: Option<Scope>,
-    pub(crate) namespaces: Vec<Glob>,
-    excluded_namespaces: Vec<Glob>,
+    pub(crate) given: Match,
     pub(crate) labels: Option<Selector>,
     pub(crate) namespace_labels: Option<Selector>,
-    pub(crate) name: Option<Glob>,
-    provenance: Option<Provenance>,
 }
 
 /// One of a review's objects, with the namespace that name lists and selectors test for it.
@@ -57,21 +48,18 @@ pub(crate) fn candidates(review: &Review) -> Vec<Candidate<'_>> {
 
 impl Matcher {
     pub(crate) fn new(given: &Match) -> Result<Self, InvalidSpec> {
-        Ok(Self {
-            kinds: given.kinds.clone(),
-            operations: given.operations.clone(),
-            scope: given.scope,
-            namespaces: globs("spec.match.namespaces", &given.namespaces)?,
-            excluded_namespaces: globs("spec.match.excludedNamespaces", &given.excluded_namespaces)?,
-            labels: selector("spec.match.labelSelector", &given.label_selector)?,
-            namespace_labels: selector("spec.match.namespaceSelector", &given.namespace_selector)?,
-            name: globs("spec.match.name", given.name.as_slice())?.pop().filter(|name| name.exact() != Some("")),
-            provenance: given.source.filter(|source| *source != Provenance::All),
-        })
+        check_globs("spec.match.namespaces", &given.namespaces)?;
+        check_globs("spec.match.excludedNamespaces", &given.excluded_namespaces)?;
+        let labels = selector("spec.match.labelSelector", &given.label_selector)?;
+        let namespace_labels = selector("spec.match.namespaceSelector", &given.namespace_selector)?;
+        check_globs("spec.match.name", given.name.as_slice())?;
+        let name = given.name.clone().filter(|name| !name.is_empty());
+        Ok(Self { given: Match { name, ..given.clone() }, labels, namespace_labels })
     }
 
     pub(crate) fn of_kinds(given: &Match) -> Self {
-        Self { kinds: given.kinds.clone(), operations: given.operations.clone(), ..Self::default() }
+        let given = Match { kinds: given.kinds.clone(), operations: given.operations.clone(), ..Match::default() };
+        Self { given, ..Self::default() }
     }
 
     /// The keys of the labels that its selectors read.
@@ -87,15 +75,11 @@ impl Matcher {
 
     /// Whether `operation` is spelt out, and not just covered by `*`.
     pub(crate) fn lists(&self, operation: Operation) -> bool {
-        self.operations.contains(&operation)
+        self.given.operations.contains(&operation)
     }
 
     pub(crate) fn matches(&self, candidates: &[Candidate]) -> Result<bool, Failure> {
         self.matches_any(candidates.iter().filter(|candidate| self.matches_labels(&candidate.object.labels)))
-    }
-
-    pub(crate) fn matches_any_labels(&self, candidates: &[Candidate]) -> Result<bool, Failure> {
-        self.matches_any(candidates.iter())
     }
 
     pub(crate) fn matches_labels(&self, labels: &BTreeMap<String, String>) -> bool {
@@ -104,33 +88,34 @@ impl Matcher {
 
     /// Only the kind and the operation, which are all that a webhook rule tests.
     pub(crate) fn matches_kind(&self, Candidate { object, operation, .. }: &Candidate) -> bool {
-        operation.is_among(&self.operations) && self.covers(&object.group, &object.kind)
+        operation.is_among(&self.given.operations) && self.covers(&object.group, &object.kind)
     }
 
     pub(crate) fn covers(&self, group: &str, kind: &str) -> bool {
-        self.kinds.is_empty() || self.kinds.iter().any(|kinds| kinds.covers(group, kind))
+        self.given.kinds.is_empty() || self.given.kinds.iter().any(|kinds| kinds.covers(group, kind))
     }
 
     pub(crate) fn matches_namespace_name(&self, candidate: &Candidate) -> bool {
         candidate.namespace.is_none_or(|name| {
-            (self.namespaces.is_empty() || any_matches(&self.namespaces, name))
-                && !any_matches(&self.excluded_namespaces, name)
+            (self.given.namespaces.is_empty() || Glob::any_matches(&self.given.namespaces, name))
+                && !Glob::any_matches(&self.given.excluded_namespaces, name)
         })
     }
 
-    fn matches_any<'a>(&self, candidates: impl Iterator<Item = &'a Candidate<'a>>) -> Result<bool, Failure> {
+    /// Leaves out the test of the objects' own labels.
+    pub(crate) fn matches_any<'a>(&self, candidates: impl Iterator<Item = &'a Candidate<'a>>) -> Result<bool, Failure> {
         candidates.map(|one| self.matches_one(one)).find(|result| *result != Ok(false)).unwrap_or(Ok(false))
     }
 
-    /// All but the object's own labels.
     fn matches_one(&self, candidate: &Candidate) -> Result<bool, Failure> {
         let Candidate { object, namespace, .. } = *candidate;
         let is_namespaced = namespace.is_some() && !object.is_namespace();
+        let is_named = |name| glob::matches(name, &object.name) || glob::matches_generated(name, &object.generate_name);
         Ok(self.matches_kind(candidate)
-            && self.scope != Some(if is_namespaced { Scope::Cluster } else { Scope::Namespaced })
+            && self.given.scope != Some(if is_namespaced { Scope::Cluster } else { Scope::Namespaced })
             && self.matches_namespace_name(candidate)
-            && self.name.as_ref().is_none_or(|n| n.matches(&object.name) || n.matches_generated(&object.generate_name))
-            && self.provenance.is_none_or(|provenance| provenance == candidate.provenance)
+            && self.given.name.as_deref().is_none_or(is_named)
+            && self.given.source.is_none_or(|source| source == Provenance::All || source == candidate.provenance)
             && self.matches_namespace_labels(candidate)?)
     }
 
@@ -163,10 +148,10 @@ fn key_of(expression: Expression) -> String {
 }
 
 /// A `*` in the middle would silently match nothing.
-pub(crate) fn globs(field: &str, patterns: &[String]) -> Result<Vec<Glob>, InvalidSpec> {
+pub(crate) fn check_globs(field: &str, patterns: &[String]) -> Result<(), InvalidSpec> {
     match patterns.iter().find(|pattern| pattern.trim_matches('*').contains('*')) {
         Some(pattern) => Err(InvalidSpec::new(field, format!("{pattern:?} may have * only at its start or end"))),
-        None => Ok(Glob::list(patterns)),
+        None => Ok(()),
     }
 }
 

@@ -1,11 +1,17 @@
-mod fields;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    sync::Arc,
+    time::Instant,
+};
 
-use std::{collections::BTreeMap, fmt::Display, sync::Arc, time::Instant};
-
-use fields::TopLevelFields;
-use json_patch::Patch;
+use json_patch::{Patch, jsonptr::PointerBuf};
 use kube::core::SelectorExt;
-use serde_json::Value;
+use serde::Deserialize;
+use serde_json::{
+    Value,
+    value::{RawValue, to_raw_value},
+};
 use witgate_api::{
     model::{Id, Owner, Point},
     resources::Action,
@@ -51,7 +57,10 @@ impl Evaluator {
     /// As [`Self::patch`], with the object that the patch leads to.
     pub async fn mutate(&self, set: &PolicySet, review: &Review, options: EvalOptions, world: &dyn World) -> Mutation {
         let (patch, findings) = self.patch(set, review, options, world).await;
-        let object = if patch.is_empty() { None } else { with_patch(review, &patch) };
+        // Reading fails only for an object that is too deep, which no file holds.
+        let original = if patch.is_empty() { None } else { review.object_value().ok() };
+        let object =
+            original.and_then(|mut object| json_patch::patch_unsafe(&mut object, &patch).ok().map(|()| object));
         Mutation { object, patch, findings }
     }
 
@@ -77,7 +86,11 @@ impl Evaluator {
         Evaluation { options: &of_tenant, ..evaluation }.mutate_in_order(PolicySet::of_tenant, &mut draft).await;
         evaluation.mutate_in_order(PolicySet::of_cluster, &mut draft).await;
         let Draft { review: patched, changed_by, mut findings, .. } = draft;
-        let of_edits = Evaluation { review: &patched, ..evaluation }.apply_edits(&mut findings).await;
+        let evaluation_of_edits = Evaluation { review: &patched, ..evaluation };
+        let of_edits = evaluation_of_edits.apply_edits().await.unwrap_or_else(|(policy, failure)| {
+            findings.push(evaluation_of_edits.failure_of(policy, failure));
+            Patch::default()
+        });
         if changed_by.is_empty() {
             return (of_edits, findings);
         }
@@ -207,14 +220,8 @@ fn time_for(policy: &LoadedPolicy, waiting: usize, options: EvalOptions) -> Eval
     let started = Instant::now();
     let parts = if policy.guest.is_slow() { waiting + 1 } else { 2 };
     let time = options.advisory_deadline().saturating_duration_since(started).div_f32(parts as f32);
-    options.with_advisory_time(started, time)
-}
-
-/// None only for an object that is too deep to be read, which no file holds.
-fn with_patch(review: &Review, patch: &Patch) -> Option<Value> {
-    let mut object = review.object_value().ok()?;
-    json_patch::patch_unsafe(&mut object, patch).ok()?;
-    Some(object)
+    // The advisory deadline lies halfway.
+    EvalOptions { started, deadline: started + 2 * time, ..options }
 }
 
 fn invalid(error: impl Display) -> Failure {
@@ -223,4 +230,100 @@ fn invalid(error: impl Display) -> Failure {
 
 fn json_of(review: &Review) -> &str {
     review.object_json().unwrap_or("null")
+}
+
+/// Every patch is checked for changes to these.
+const IDENTITY: [&str; 3] = ["apiVersion", "kind", "metadata"];
+
+/// An object's top-level fields as text, so that a patch costs a parse of only those that it names.
+struct TopLevelFields<'a>(BTreeMap<String, &'a RawValue>);
+
+#[derive(Deserialize)]
+struct PatchOperation {
+    path: PointerBuf,
+    from: Option<PointerBuf>,
+}
+
+impl<'a> TopLevelFields<'a> {
+    fn of(object: &'a str) -> serde_json::Result<Self> {
+        serde_json::from_str(object).map(Self)
+    }
+
+    /// Moves out all that the JSON of `patch` may read or write, which is everything if that is in doubt.
+    fn take_for(&mut self, patch: &str) -> serde_json::Result<String> {
+        let named = named_by(patch);
+        let is_named =
+            |name: &String| IDENTITY.contains(&&**name) || named.as_ref().is_none_or(|all| all.contains(name));
+        serde_json::to_string(&BTreeMap::from_iter(self.0.extract_if(.., |name, _| is_named(name))))
+    }
+
+    /// The object's JSON, once what was taken has become `part`.
+    fn join(self, part: &Value) -> serde_json::Result<String> {
+        let part = to_raw_value(part)?;
+        let mut fields = TopLevelFields::of(part.get())?.0;
+        fields.extend(self.0);
+        serde_json::to_string(&fields)
+    }
+
+    /// The patch from this object to `changed` with `further` applied. It parses only the fields in which the two differ.
+    fn diff(mut self, mut changed: Self, further: Patch) -> serde_json::Result<Patch> {
+        self.0.retain(|name, text| {
+            let is_same = changed.0.get(name).is_some_and(|new| new.get() == text.get());
+            !(is_same && changed.0.remove(name).is_some())
+        });
+        let differs = |name: &str| self.0.contains_key(name) || changed.0.contains_key(name);
+        let (within, beside): (Vec<_>, Vec<_>) =
+            further.0.into_iter().partition(|one| one.path().first().is_some_and(|name| differs(&name.decoded())));
+        let mut after = changed.parse()?;
+        json_patch::patch_unsafe(&mut after, &within).map_err(serde::de::Error::custom)?;
+        Ok(Patch([json_patch::diff(&self.parse()?, &after).0, beside].concat()))
+    }
+
+    fn parse(self) -> serde_json::Result<Value> {
+        self.0.into_iter().map(|(name, text)| Ok((name, serde_json::from_str::<Value>(text.get())?))).collect()
+    }
+}
+
+/// None if the patch is malformed, or names the whole object.
+fn named_by(patch: &str) -> Option<BTreeSet<String>> {
+    let operations: Vec<PatchOperation> = serde_json::from_str(patch).ok()?;
+    let pointers = operations.iter().flat_map(|PatchOperation { path, from }| [path].into_iter().chain(from));
+    pointers.map(|pointer| Some(pointer.first()?.decoded().into_owned())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn patched(mut object: Value, patch: &Patch) -> Value {
+        json_patch::patch(&mut object, patch).unwrap();
+        object
+    }
+
+    #[test]
+    fn patching_the_named_fields_gives_the_object_and_the_patch_of_patching_the_whole() {
+        let whole = json!({"kind": "Odd", "metadata": {"name": "a"}, "spec": {"b": [1]}, "a/b~": 2, "status": {}});
+        let further: Patch = serde_json::from_value(json!([{"op": "add", "path": "/status/c", "value": 3}])).unwrap();
+        for (operation, left) in [
+            (json!({"op": "add", "path": "/metadata/labels", "value": {}}), 3),
+            (json!({"op": "add", "path": "/status/d", "value": 4}), 2),
+            (json!({"op": "add", "path": "/new", "value": 1}), 3),
+            (json!({"op": "remove", "path": "/a~1b~0"}), 2),
+            (json!({"op": "move", "from": "/spec/b", "path": "/a~1b~0"}), 1),
+            (json!({"op": "copy", "from": "", "path": "/spec/all"}), 0),
+            (json!({"op": "replace", "path": "", "value": {"status": {}}}), 0),
+        ] {
+            let (text, patch) = (whole.to_string(), json!([operation]).to_string());
+            let (mut fields, parsed) = (TopLevelFields::of(&text).unwrap(), serde_json::from_str(&patch).unwrap());
+            let part = fields.take_for(&patch).unwrap().parse().unwrap();
+            assert_eq!(fields.0.len(), left, "{patch}");
+            let (joined, expected) = (fields.join(&patched(part, &parsed)).unwrap(), patched(whole.clone(), &parsed));
+            assert_eq!(joined.parse::<Value>().unwrap(), expected);
+            let diff =
+                TopLevelFields::of(&text).unwrap().diff(TopLevelFields::of(&joined).unwrap(), further.clone()).unwrap();
+            assert_eq!(patched(whole.clone(), &diff), patched(expected, &further));
+        }
+    }
 }

@@ -1,8 +1,8 @@
 //! Lanes, and the options of one evaluation.
 
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Instant, SystemTime};
 
-use witgate_api::{model::Point, resources::Action};
+use witgate_api::model::Point;
 use witgate_limits::Limits;
 
 use crate::{LoadedPolicy, schedule::Work};
@@ -67,11 +67,6 @@ impl EvalOptions {
         if self.point == Point::Audit { self.deadline } else { self.share(0.5).deadline }
     }
 
-    /// The same options with an [advisory deadline](Self::advisory_deadline) that is `time` after `started`.
-    pub(crate) fn with_advisory_time(self, started: Instant, time: Duration) -> Self {
-        Self { started, deadline: started + 2 * time, ..self }
-    }
-
     pub(crate) fn deadline_for(self, policy: &LoadedPolicy) -> Instant {
         if policy.is_advisory(self.point) { self.advisory_deadline() } else { self.deadline }
     }
@@ -87,18 +82,5 @@ impl EvalOptions {
     pub(crate) fn asks(&self, policy: &LoadedPolicy) -> bool {
         let is_asked = |lane: Lane, asked: Lane| lane == asked || self.any_action && lane.tenant == asked.tenant;
         policy.lane(self.point).is_some_and(|lane| self.lane.is_none_or(|asked| is_asked(lane, asked)))
-    }
-}
-
-impl LoadedPolicy {
-    /// None where the policy has no action.
-    pub fn lane(&self, point: Point) -> Option<Lane> {
-        let strictest = self.policy().enforcement.actions(point).next()?;
-        Some(Lane { tenant: self.id().namespace.is_some(), fail_closed: strictest == Action::Deny })
-    }
-
-    /// Whether it only warns or records at `point`.
-    pub(crate) fn is_advisory(&self, point: Point) -> bool {
-        !self.policy().enforcement.includes(point, Action::Deny)
     }
 }

@@ -1,13 +1,13 @@
 use std::sync::{Arc, atomic::AtomicBool};
 
 use witgate_api::{
-    model::{Id, Policy},
-    resources::{KindSelector, Operation},
+    model::{Id, Point, Policy},
+    resources::{Action, KindSelector, Operation},
 };
 use witgate_sandbox::{GroupKind, GuestKind};
 
 use crate::{
-    Code, Evaluator, LoadError,
+    Code, Evaluator, Lane, LoadError,
     guest::{CheckedSource, Guest},
     matching::Matcher,
 };
@@ -83,18 +83,29 @@ impl LoadedPolicy {
         self.mutates || self.policy.edit().is_some()
     }
 
+    /// None where the policy has no action.
+    pub fn lane(&self, point: Point) -> Option<Lane> {
+        let strictest = self.policy().enforcement.actions(point).next()?;
+        Some(Lane { tenant: self.id().namespace.is_some(), fail_closed: strictest == Action::Deny })
+    }
+
+    /// Whether it only warns or records at `point`.
+    pub(crate) fn is_advisory(&self, point: Point) -> bool {
+        !self.policy().enforcement.includes(point, Action::Deny)
+    }
+
     /// Whether its source, inline or in a module, holds this text.
     pub fn source_mentions(&self, text: &str) -> bool {
-        self.guest.checked().is_some_and(|checked| checked.source.files.iter().any(|file| file.text.contains(text)))
+        self.guest.checked.iter().flat_map(|checked| &checked.source.files).any(|file| file.text.contains(text))
     }
 
     pub fn reads_inventory(&self) -> bool {
-        self.guest.checked().is_some_and(CheckedSource::reads_inventory)
+        self.guest.checked.as_deref().is_some_and(CheckedSource::reads_inventory)
     }
 
     /// Whether it may look up the cluster's objects. A compiled module says so in its description.
     pub fn looks_up(&self) -> bool {
-        match self.guest.checked() {
+        match &self.guest.checked {
             Some(checked) => checked.looks_up,
             None => self.guest.description().is_some_and(|description| !description.reads.is_empty()),
         }
@@ -102,6 +113,6 @@ impl LoadedPolicy {
 
     /// Likely mistakes in its source. Each is one line that starts with its place.
     pub fn warnings(&self) -> &[String] {
-        self.guest.checked().map_or(&[], |checked| &checked.warnings)
+        self.guest.checked.as_deref().map_or(&[], |checked| &checked.warnings)
     }
 }

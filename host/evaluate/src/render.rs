@@ -3,6 +3,7 @@ use std::{
     time::{Instant, SystemTime},
 };
 
+use itertools::Itertools;
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 use witgate_api::{
@@ -11,15 +12,14 @@ use witgate_api::{
 };
 use witgate_sandbox::GuestKind;
 use witgate_semantics::{
-    kubernetes::items,
+    kubernetes::{items, text},
     names::group_of,
     output::{self, Printed, Reach, home_of},
     string_map,
 };
 
 use crate::{
-    Code, Evaluator, Failure, LoadError, Lookup, World, WorldError, creation_of,
-    glob::{Glob, any_matches},
+    Code, Evaluator, Failure, Glob, LoadError, Lookup, World, WorldError, creation_of,
     guest::Guest,
     matching::{Selection, selector},
     run::{CallContext, FinishedJob},
@@ -32,7 +32,6 @@ use crate::{
 pub struct LoadedTemplate {
     template: Template,
     selection: Selection,
-    skipped: Vec<Glob>,
     of_companion: Option<Selector>,
     guest: Arc<Guest>,
     /// A guest for each file of the source, where it matters which one an object came from.
@@ -101,38 +100,49 @@ impl Evaluator {
                 by_file.push(load(Code::Inline(Arc::new(part))).await?);
             }
         }
-        let skipped = Glob::list(&template.skipped);
-        Ok(Arc::new(LoadedTemplate { template, selection, skipped, of_companion, guest, by_file }))
+        Ok(Arc::new(LoadedTemplate { template, selection, of_companion, guest, by_file }))
     }
 
     /// The guest's clock stands at the subject's creation and its seed follows from the subject's name, so the same
     /// inputs always render the same objects.
     #[tracing::instrument(level = "debug", skip_all, fields(template = %template.template.id))]
     pub async fn render(&self, template: &LoadedTemplate, subject: &Value, world: &dyn World) -> Rendered {
-        let home = template.id().namespace.as_deref().or_else(|| home_of(subject));
-        let context = CallContext {
-            now: creation_of(subject).map_or(SystemTime::UNIX_EPOCH, SystemTime::from),
-            seed: seed::of_subject(home, subject["metadata"]["name"].as_str()),
-            home,
-            world,
-        };
         let mut rendered =
             Rendered { objects: Ok(Vec::new()), files: Vec::new(), queries: Vec::new(), log: String::new() };
-        rendered.objects = match self.print(template, subject, context, &mut rendered).await {
-            Ok(texts) => self.check_output(&texts, &template.template, subject, context).await,
-            Err(failure) => Err(failure.into()),
-        };
+        rendered.objects = self.objects_of(template, subject, world, &mut rendered).await;
         rendered
     }
 
-    async fn check_output(
+    /// Fills in the rest of `rendered` on the way.
+    async fn objects_of(
         &self,
-        texts: &[String],
-        template: &Template,
+        loaded: &LoadedTemplate,
         subject: &Value,
-        CallContext { home, world, .. }: CallContext<'_>,
+        world: &dyn World,
+        rendered: &mut Rendered,
     ) -> Result<Vec<Value>, RenderError> {
-        let printed = Printed::read(texts, self.limits())?;
+        let LoadedTemplate { template, guest, by_file, .. } = loaded;
+        let deadline = Instant::now() + self.limits().request_time;
+        if !loaded.has_companion(subject, world, &mut rendered.queries).await? {
+            return Ok(Vec::new());
+        }
+        let home = template.id.namespace.as_deref().or_else(|| home_of(subject));
+        let now = creation_of(subject).map_or(SystemTime::UNIX_EPOCH, SystemTime::from);
+        let seed = seed::of_subject(home, subject["metadata"]["name"].as_str());
+        let context = CallContext { now, seed, home, world };
+        let guests = if by_file.is_empty() { std::slice::from_ref(guest) } else { by_file };
+        let input: Arc<str> = subject.to_string().into();
+        let jobs = guests.iter().map(|guest| context.job(guest, input.clone(), Work::Background, deadline)).collect();
+        let mut results: Vec<Result<Vec<String>, Failure>> = Vec::new();
+        for (file, FinishedJob { result, log, record }) in self.run(jobs, context).await.into_iter().enumerate() {
+            rendered.files.extend(std::iter::repeat_n(file, result.as_ref().map_or(0, Vec::<String>::len)));
+            rendered.queries.extend(record.lookups);
+            rendered.log.push_str(&log);
+            results.push(result);
+        }
+        let texts: Vec<String> = results.into_iter().flatten_ok().try_collect()?;
+
+        let printed = Printed::read(&texts, self.limits())?;
         let mut namespaced = Vec::new();
         for (api_version, kind) in printed.types() {
             namespaced.push(match world.is_namespaced(api_version, kind).await {
@@ -147,32 +157,6 @@ impl Evaluator {
         };
         let edited = (template.upkeep.ownership == Ownership::Fields).then_some(subject);
         Ok(printed.into_placed(&namespaced, reach, home, edited)?)
-    }
-
-    /// Gives the objects as the guests printed them, and fills in the rest of `rendered`.
-    async fn print(
-        &self,
-        template: &LoadedTemplate,
-        subject: &Value,
-        context: CallContext<'_>,
-        rendered: &mut Rendered,
-    ) -> Result<Vec<String>, Failure> {
-        let deadline = Instant::now() + self.limits().request_time;
-        if !template.has_companion(subject, context.world, &mut rendered.queries).await? {
-            return Ok(Vec::new());
-        }
-        let guests =
-            if template.by_file.is_empty() { std::slice::from_ref(&template.guest) } else { &template.by_file[..] };
-        let input: Arc<str> = subject.to_string().into();
-        let jobs = guests.iter().map(|guest| context.job(guest, input.clone(), Work::Background, deadline)).collect();
-        let mut printed: Vec<Result<Vec<String>, Failure>> = Vec::new();
-        for (file, FinishedJob { result, log, record }) in self.run(jobs, context).await.into_iter().enumerate() {
-            rendered.files.extend(std::iter::repeat_n(file, result.as_ref().map_or(0, Vec::<String>::len)));
-            rendered.queries.extend(record.lookups);
-            rendered.log.push_str(&log);
-            printed.push(result);
-        }
-        Ok(printed.into_iter().collect::<Result<Vec<_>, _>>()?.into_iter().flatten().collect())
     }
 }
 
@@ -196,7 +180,7 @@ impl LoadedTemplate {
         subject["kind"] == for_each.kind()
             && subject["apiVersion"].as_str().map(group_of) == Some(group_of(for_each.api_version()))
             && self.id().namespace.as_deref().is_none_or(|tenant| home_of(subject) == Some(tenant))
-            && !any_matches(&self.skipped, subject["metadata"]["name"].as_str().unwrap_or_default())
+            && !Glob::any_matches(&self.template.skipped, text(&subject["metadata"]["name"]))
             && self.selection.matches(subject)
     }
 

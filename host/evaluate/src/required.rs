@@ -6,6 +6,7 @@
 use jiff::Timestamp;
 use serde_json::Value;
 use witgate_api::resources::{InvalidSpec, REQUIRED_PREFIX, RequiredStatus};
+use witgate_semantics::kubernetes::items;
 
 use crate::{Lane, matching::Selection};
 
@@ -36,8 +37,7 @@ impl Requirement {
 
     /// The Namespace's condition of this type, or null.
     pub fn condition<'a>(namespace: &'a Value, key: &str) -> &'a Value {
-        let mut conditions = namespace["status"]["conditions"].as_array().into_iter().flatten();
-        conditions.find(|condition| condition["type"] == key).unwrap_or(&Value::Null)
+        items(&namespace["status"]["conditions"]).find(|condition| condition["type"] == key).unwrap_or(&Value::Null)
     }
 
     pub fn selects(&self, namespace: &Value) -> bool {

@@ -4,9 +4,7 @@ pub(crate) mod conflicts;
 mod converge;
 mod edit;
 mod expand;
-mod external;
-mod footprint;
 
+pub(crate) use edit::Footprint;
 pub use edit::apply_edit;
 pub use expand::{Expanded, Generated};
-pub(crate) use footprint::Footprint;

@@ -13,7 +13,7 @@ use witgate_sandbox::{Answer, Call, CallError, Component, EngineInstance, Query,
 use crate::{
     Evaluator, Failure, World,
     engines::Session,
-    guest::{Guest, Runnable},
+    guest::Guest,
     lookups::LookupRecord,
     schedule::Work,
 };
@@ -85,16 +85,8 @@ pub(crate) struct FinishedJob<T> {
 impl CallContext<'_> {
     pub(crate) fn job<T>(&self, guest: &Arc<Guest>, input: Arc<str>, work: Work, deadline: Instant) -> Job<T> {
         let call = Call::new(deadline, self.now, self.seed);
-        let work = work.of(guest);
-        Job {
-            guest: guest.clone(),
-            input,
-            work,
-            deadline,
-            call,
-            record: LookupRecord::default(),
-            state: State::Runnable,
-        }
+        let record = LookupRecord::default();
+        Job { guest: guest.clone(), input, work: work.of(guest), deadline, call, record, state: State::Runnable }
     }
 }
 
@@ -169,7 +161,7 @@ impl Evaluator {
             if let Err(failure) = self.reserve(work, owner, &mut job.record.reservation, job.state.size()) {
                 job.fail(failure);
             }
-            let took_long = job.call.cpu_time() > self.limits().call_time / 10;
+            let took_long = self.is_slow(job.call.cpu_time());
             match &job.state {
                 // Running out of the request's time soon says nothing of the guest.
                 State::Done(Err(Failure::Breach(Breach { limit: Limit::RequestTime, .. }))) | State::Needs(_)
@@ -185,7 +177,7 @@ impl Evaluator {
     fn finish<T>(&self, job: Job<T>) -> FinishedJob<T> {
         let result = if let State::Done(result) = job.state { result } else { Err(self.out_of_time()) };
         if let Some(meter) = &job.guest.meter {
-            meter.count(job.call.cpu_time(), result.is_err());
+            self.count_call(meter, job.call.cpu_time(), result.is_err());
         }
         FinishedJob { result, log: job.call.log().to_owned(), record: job.record }
     }
@@ -206,14 +198,12 @@ impl<T: Output> Job<T> {
 
     fn step(&mut self, session: &mut Session) -> Result<Step<T>, Failure> {
         let Self { guest, input, call, record: LookupRecord { answers, .. }, .. } = self;
-        match &guest.code {
-            Runnable::Component(component) => {
-                Ok(T::CALL_COMPONENT(component, call, input, &guest.parameters, answers)?)
-            }
-            Runnable::Inline(checked) => {
+        match (&guest.checked, &guest.module) {
+            (Some(checked), _) => {
                 session.run(guest, checked, input, call, |engine, call, id| T::CALL_ENGINE(engine, call, id, answers))
             }
-            Runnable::Missing(cause) => Err(Failure::NotLoaded(cause.clone())),
+            (None, Some(module)) => Ok(T::CALL_COMPONENT(module, call, input, &guest.parameters, answers)?),
+            (None, None) => Err(Failure::NotLoaded(guest.missing_cause.clone())),
         }
     }
 }

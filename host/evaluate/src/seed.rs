@@ -9,23 +9,16 @@ use siphasher::sip::SipHasher13;
 const END_OF_TEXT: u8 = 0xff;
 
 pub(crate) fn of_request(uid: &str) -> u64 {
-    hash(terminated(uid))
+    SipHasher13::new_with_keys(0, 0).hash(&[uid.as_bytes(), &[END_OF_TEXT]].concat())
 }
 
 pub(crate) fn of_subject(namespace: Option<&str>, name: Option<&str>) -> u64 {
-    let encode = |text: Option<&'_ str>| {
-        let presence = u64::from(text.is_some()).to_le_bytes();
-        presence.into_iter().chain(text.into_iter().flat_map(terminated)).collect::<Vec<_>>()
-    };
-    hash([namespace, name].into_iter().flat_map(encode))
-}
-
-fn terminated(text: &str) -> impl Iterator<Item = u8> {
-    text.bytes().chain([END_OF_TEXT])
-}
-
-fn hash(bytes: impl Iterator<Item = u8>) -> u64 {
-    SipHasher13::new_with_keys(0, 0).hash(&bytes.collect::<Vec<_>>())
+    let mut bytes = Vec::new();
+    for text in [namespace, name] {
+        bytes.extend(u64::from(text.is_some()).to_le_bytes());
+        bytes.extend(text.iter().flat_map(|text| text.bytes().chain([END_OF_TEXT])));
+    }
+    SipHasher13::new_with_keys(0, 0).hash(&bytes)
 }
 
 #[cfg(test)]

@@ -2,18 +2,19 @@ mod interests;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
+    ptr,
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
 pub use interests::{Interest, Scaling};
+use itertools::Itertools;
 use witgate_api::{
     model::{Exclusions, Id, Point, Rule},
-    resources::Operation,
+    resources::{KindSelector, Operation, Provenance},
 };
 
 use crate::{
-    EvalOptions, Failure, Lane, LoadedPolicy, Requirement, Review, TenantRules, Waiver,
-    exclusions::Excluder,
+    EvalOptions, Failure, Glob, Lane, LoadedPolicy, Requirement, Review, TenantRules, Waiver, glob,
     index::Index,
     matching::{Candidate, candidates},
     rules::{Footprint, conflicts},
@@ -30,8 +31,8 @@ pub struct PolicySet {
     conflicts: BTreeMap<Id, String>,
     tenants: HashMap<String, Group>,
     waivers: HashMap<Id, Vec<Waiver>>,
-    rules: Arc<TenantRules>,
-    excluder: Excluder,
+    pub(crate) rules: Arc<TenantRules>,
+    exclusions: Exclusions,
     requirements: Vec<Arc<Requirement>>,
     /// The keys of the labels that any policy's match reads.
     selected_labels: HashSet<String>,
@@ -44,10 +45,10 @@ pub struct PolicySet {
 struct Group {
     policies: Vec<Arc<LoadedPolicy>>,
     index: Index,
-    /// The positions of those that mutate and deny.
-    denying_mutators: Vec<usize>,
-    /// The positions of those that depend on the request's Namespace.
-    namespace_readers: Vec<usize>,
+    /// Those that mutate and deny.
+    denying_mutators: Vec<Arc<LoadedPolicy>>,
+    /// Those that depend on the request's Namespace.
+    namespace_readers: Vec<Arc<LoadedPolicy>>,
 }
 
 /// A policy that applies, or that cannot tell whether it does.
@@ -62,8 +63,7 @@ impl PolicySet {
         waivers: Vec<Waiver>,
         rules: Arc<TenantRules>,
     ) -> Self {
-        let mut policies: Vec<_> = policies.into_iter().collect();
-        policies.sort_by(|a, b| a.id().cmp(b.id()));
+        let mut policies: Vec<_> = policies.into_iter().sorted_by(|a, b| a.id().cmp(b.id())).collect();
         let conflicts = conflicts::find(policies.iter().map(|policy| policy.policy()));
         policies.retain(|policy| !conflicts.contains_key(policy.id()));
         let mut set = Self { rules, conflicts, ..Self::default() };
@@ -74,13 +74,12 @@ impl PolicySet {
                 (None, Some(Rule::Edit(_))) => &mut set.edits,
                 (None, Some(Rule::Expansion(_))) => &mut set.expansions,
             };
-            let position = group.policies.len();
-            group.index.insert(position, &policy.matcher);
+            group.index.insert(group.policies.len(), &policy.matcher);
             if policy.mutates() && !policy.is_advisory(Point::Admission) {
-                group.denying_mutators.push(position);
+                group.denying_mutators.push(policy.clone());
             }
             if policy.reads_namespace {
-                group.namespace_readers.push(position);
+                group.namespace_readers.push(policy.clone());
             }
             set.selected_labels.extend(policy.matcher.label_keys());
             group.policies.push(policy);
@@ -97,7 +96,7 @@ impl PolicySet {
     /// Sets what the policies that obey exclusions leave alone.
     #[must_use]
     pub fn with_exclusions(self, exclusions: Exclusions) -> Self {
-        Self { excluder: Excluder::new(exclusions), ..self }
+        Self { exclusions, ..self }
     }
 
     #[must_use]
@@ -119,7 +118,7 @@ impl PolicySet {
     /// Some of its policies, under the same waivers, rules and exclusions.
     #[must_use]
     pub fn with_only(&self, policies: impl IntoIterator<Item = Arc<LoadedPolicy>>) -> Self {
-        let mut set = Self::new(policies, Vec::new(), self.rules.clone()).with_exclusions(self.exclusions().clone());
+        let mut set = Self::new(policies, Vec::new(), self.rules.clone()).with_exclusions(self.exclusions.clone());
         let waivers = set.policies().filter_map(|policy| self.waivers.get_key_value(policy.id()));
         set.waivers = waivers.map(|(id, waivers)| (id.clone(), waivers.clone())).collect();
         set
@@ -130,12 +129,8 @@ impl PolicySet {
         self.waivers.get(policy).map_or(&[], Vec::as_slice)
     }
 
-    pub(crate) fn tenant_rules(&self) -> &TenantRules {
-        &self.rules
-    }
-
     pub fn exclusions(&self) -> &Exclusions {
-        &self.excluder.given
+        &self.exclusions
     }
 
     pub fn policies(&self) -> impl Iterator<Item = &Arc<LoadedPolicy>> {
@@ -169,8 +164,8 @@ impl PolicySet {
                 })
         };
         let mut groups = [&self.cluster, &self.edits].into_iter().chain(self.tenant_group(review));
-        self.exclusions().label.is_some_and(|label| !namespace["metadata"]["labels"][label].is_null())
-            || groups.any(|group| group.namespace_readers.iter().any(|position| may_match(&group.policies[*position])))
+        self.exclusions.label.is_some_and(|label| !namespace["metadata"]["labels"][label].is_null())
+            || groups.any(|group| group.namespace_readers.iter().any(may_match))
     }
 
     /// The options with which mutators are asked, or None if another webhook entry runs them.
@@ -183,8 +178,7 @@ impl PolicySet {
         let candidates = candidates(review);
         let is_called = |group: &Group| {
             let is_asked = self.asking(group, review, &candidates, &closed);
-            let mut mutators = group.denying_mutators.iter().map(|position| &group.policies[*position]);
-            mutators.any(|policy| {
+            group.denying_mutators.iter().any(|policy| {
                 policy.has_rules.load(Relaxed)
                     && is_asked(policy)
                     && candidates.iter().any(|candidate| policy.matcher.matches_kind(candidate))
@@ -201,10 +195,9 @@ impl PolicySet {
     /// The cluster's policies that apply to `review`.
     pub(crate) fn of_cluster(&self, review: &Review, options: &EvalOptions) -> Vec<Matched<'_>> {
         if options.lane.is_some_and(|lane| lane.tenant) {
-            Vec::new()
-        } else {
-            self.matching(&self.cluster, review, options)
+            return Vec::new();
         }
+        self.matching(&self.cluster, review, options)
     }
 
     /// The declarative mutators that match `review`. They never touch what configures them.
@@ -259,7 +252,7 @@ impl PolicySet {
             let is_asked = self.asking(group, review, &candidates, options);
             for policy in &group.policies {
                 if policy.policy().conventions.follows_subresources && is_asked(policy) {
-                    matched.extend(Matched::new(policy, policy.matcher.matches_any_labels(&candidates)));
+                    matched.extend(Matched::new(policy, policy.matcher.matches_any(candidates.iter())));
                 }
             }
         }
@@ -268,7 +261,7 @@ impl PolicySet {
 
     /// Whether a label can decide which policies apply.
     pub(crate) fn selects_by(&self, label: &str) -> bool {
-        self.selected_labels.contains(label) || self.exclusions().label == Some(label)
+        self.selected_labels.contains(label) || self.exclusions.label == Some(label)
     }
 
     /// Whether the same policies are sure to apply to two drafts of one review, so that they need no second match.
@@ -284,15 +277,15 @@ impl PolicySet {
 
     /// The name of a waiver that exempts `review` from `policy`.
     pub(crate) fn waiver(&self, policy: &LoadedPolicy, review: &Review, options: &EvalOptions) -> Option<String> {
-        let waivers = self.waivers.get(policy.id())?;
         let covers = |waiver: &&Waiver| {
             waiver.covers(policy, review, options.now) || waiver.covers(policy, review.root(), options.now)
         };
-        waivers.iter().find(covers).map(|waiver| waiver.name.clone())
+        self.waivers_of(policy.id()).iter().find(covers).map(|waiver| waiver.name.clone())
     }
 
     pub(crate) fn waives_workloads_in(&self, namespace: &str) -> bool {
-        self.waivers.values().flatten().any(|waiver| waiver.names_workloads_in(namespace))
+        let mut workloads = self.waivers.values().flatten().flat_map(|waiver| &waiver.workloads);
+        workloads.any(|workload| glob::matches(&workload.namespace, namespace))
     }
 
     fn matching<'a>(&self, group: &'a Group, review: &Review, options: &EvalOptions) -> Vec<Matched<'a>> {
@@ -311,9 +304,7 @@ impl PolicySet {
         candidates: &[Candidate],
         options: &EvalOptions,
     ) -> impl Fn(&LoadedPolicy) -> bool {
-        let mutating = std::ptr::eq(group, &self.edits);
-        let excludes = |candidate| self.excluder.excludes(review, candidate, options.point, mutating);
-        let is_excluded = candidates.first().is_some_and(excludes);
+        let is_excluded = candidates.first().is_some_and(|object| self.excludes(group, review, object, options.point));
         let is_scaling_down = review.is_scaling_down();
         let stands_for_scale = review.stands_for_scale();
         // A request without a lane came by webhook rules that are not witgate's.
@@ -324,13 +315,30 @@ impl PolicySet {
                 || is_scaling_down && conventions.allows_scaling_down
                 || stands_for_scale && !conventions.follows_subresources;
             let must_be_named = wildcards_skip_it || conventions.follows_subresources && review.is_scale();
-            let names_kind = || policy.matcher.kinds.iter().any(|kinds| kinds.names(review.group(), review.kind()));
+            let names_kind = |kinds: &KindSelector| kinds.names(review.group(), review.kind());
             options.asks(policy)
                 && !is_skipped
-                && (!must_be_named || names_kind())
+                && (!must_be_named || policy.matcher.given.kinds.iter().any(names_kind))
                 && (options.point != Point::Admission
                     || review.operation().is_among(&policy.policy().admission_operations))
         }
+    }
+
+    /// Whether the policies of `group` that obey exclusions leave `review` alone.
+    fn excludes(&self, group: &Group, review: &Review, object: &Candidate, point: Point) -> bool {
+        let Exclusions { validation, mutation, audit, users, label } = &self.exclusions;
+        // A bare `*` takes in cluster-scoped objects too.
+        let namespace = object.namespace.unwrap_or_default();
+        let namespaces = match point {
+            Point::Test => return false,
+            Point::Audit => return Glob::any_matches(audit, namespace),
+            // A child is mutated as a step of validating its parent.
+            Point::Admission if ptr::eq(group, &self.edits) && review.provenance == Provenance::Original => mutation,
+            Point::Admission => validation,
+        };
+        Glob::any_matches(namespaces, namespace)
+            || Glob::any_matches(users, review.root().user())
+            || label.zip(object.namespace_labels.as_ref()).is_some_and(|(label, labels)| labels.contains_key(label))
     }
 }
 

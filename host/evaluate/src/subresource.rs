@@ -87,14 +87,16 @@ impl<'a> Evaluation<'a> {
     async fn follow_to_parent(self) -> Vec<Finding> {
         let Self { evaluator, set, review, options, world } = self;
         let parent = Parent::of(self).await;
-        let mut matched = set.matching_any_labels(&review.with_name_in_object(), options);
+        // The options of a CONNECT have no metadata, so a bare object carries the name.
+        let own_kind = Kind { group: review.group().to_owned(), kind: review.kind().to_owned(), ..Kind::default() };
+        let mut matched = set.matching_any_labels(&review.with_bare_object(own_kind), options);
         let mut scaled = Vec::new();
         for kind in parent.as_ref().map_or_else(|_| possible_kinds(self), |parent| vec![parent.kind.clone()]) {
             let of_parent = set.matching_any_labels(&review.about(kind), options).into_iter();
             if review.operation() == Operation::Connect {
                 // `*` does not count: a policy written for Pods would fail on what an `exec` carries.
                 matched.extend(of_parent.filter(|one| one.policy.matcher.lists(Operation::Connect)));
-            } else if is_rise(review) {
+            } else if review.is_scale() && matches!(review.replicas(), [old, new] if new > old) {
                 scaled.extend(of_parent);
             }
         }
@@ -121,16 +123,14 @@ impl<'a> Evaluation<'a> {
             }
             Err(failure) => Err(failure),
         };
-        let labels = stored.as_ref().map(|(_, stored)| string_map(&stored["metadata"]["labels"]));
-        matched.retain_mut(|one| match &labels {
-            Ok(labels) => one.policy.matcher.matches_labels(labels),
+        match stored.as_ref().map(|(_, stored)| string_map(&stored["metadata"]["labels"])) {
+            Ok(labels) => matched.retain(|one| one.policy.matcher.matches_labels(&labels)),
             Err(failure) => {
-                if one.policy.matcher.labels.is_some() {
-                    one.undecided = Some((*failure).clone());
+                for one in matched.iter_mut().filter(|one| one.policy.matcher.labels.is_some()) {
+                    one.undecided = Some(failure.clone());
                 }
-                true
             }
-        });
+        }
         let mut findings = self.findings_of(matched).await;
         if !scaled.is_empty() {
             match stored.and_then(|(parent, stored)| parent.scaled(review, &stored)) {
@@ -181,14 +181,9 @@ impl Parent {
 /// The kinds that policies list in the group of the request's resource. `*` may be one of them.
 fn possible_kinds(Evaluation { set, review, .. }: Evaluation<'_>) -> Vec<Kind> {
     let Resource { group, version, .. } = &review.request.envelope.resource;
-    let selectors = set.policies_for(review).flat_map(|policy| &policy.matcher.kinds);
+    let selectors = set.policies_for(review).flat_map(|policy| &policy.matcher.given.kinds);
     let listed = selectors.flat_map(|selector| selector.kinds.iter().filter(|kind| selector.covers(group, kind)));
     let kinds: BTreeSet<_> = listed.map(String::as_str).chain(["*"]).collect();
     let in_group = |kind: &str| Kind { group: group.clone(), version: version.clone(), kind: kind.to_owned() };
     kinds.into_iter().map(in_group).collect()
-}
-
-fn is_rise(review: &Review) -> bool {
-    let [old, new] = review.replicas();
-    review.is_scale() && new > old
 }

@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use itertools::Itertools;
 use parking_lot::RwLock;
 use serde_json::Value;
 use witgate_semantics::{inventory_path, inventory_path_of};
@@ -128,12 +129,12 @@ impl SyncedData {
     }
 
     pub fn gap(&self, policy: &LoadedPolicy) -> Option<Gap> {
-        self.gap_of(policy.guest.checked()?)
+        self.gap_of(policy.guest.checked.as_deref()?)
     }
 
     /// Whether `policy` may find objects of this kind here.
     pub fn shows(&self, policy: &LoadedPolicy, api_version: &str, kind: &str) -> bool {
-        let mut reads = policy.guest.checked().into_iter().flat_map(|checked| &checked.inventory_kinds);
+        let mut reads = policy.guest.checked.iter().flat_map(|checked| &checked.inventory_kinds);
         reads.any(|read| covers(&read.0, api_version) && covers(&read.1, kind))
             && !matches!(self.gap_in(api_version, kind), Some(Gap::Unsynced(_)))
     }
@@ -148,8 +149,7 @@ impl SyncedData {
         let is_read = |synced: &&SyncedKind| covers(api_version, &synced.api_version) && covers(kind, &synced.kind);
         let worst = declared.as_ref()?.iter().filter(is_read).map(|synced| &synced.gap).max();
         worst.cloned().unwrap_or_else(|| {
-            let parts: Vec<_> = [api_version, kind, "objects"].into_iter().filter(|part| !part.is_empty()).collect();
-            Some(Gap::Unsynced(parts.join(" ")))
+            Some(Gap::Unsynced([api_version, kind, "objects"].iter().filter(|part| !part.is_empty()).join(" ")))
         })
     }
 }
@@ -172,16 +172,13 @@ impl Log {
         self.versions.insert(change.path.clone(), self.latest);
         self.changes.insert(self.latest, change);
         if self.deletions > DELETIONS_KEPT.max(self.changes.len() / 2) {
-            self.forget_older_deletions();
-        }
-    }
-
-    fn forget_older_deletions(&mut self) {
-        let deletions = self.changes.extract_if(.., |_, change| change.object.is_none());
-        for (version, change) in deletions.take(self.deletions / 2) {
-            self.versions.remove(&change.path);
-            self.deletions -= 1;
-            self.horizon = version;
+            // The older half is forgotten.
+            let deletions = self.changes.extract_if(.., |_, change| change.object.is_none());
+            for (version, change) in deletions.take(self.deletions / 2) {
+                self.versions.remove(&change.path);
+                self.deletions -= 1;
+                self.horizon = version;
+            }
         }
     }
 }

@@ -1,8 +1,9 @@
 //! The requests that a tenant's policy may judge at all.
 
+use itertools::Itertools;
 use witgate_api::resources::KindSelector;
 
-use crate::{Review, glob::Glob};
+use crate::{Glob, Review};
 
 /// The administrator's bounds on tenants' policies.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -45,13 +46,10 @@ impl TenantRules {
         if wanted.is_empty() {
             return self.kinds.clone();
         }
-        let both = |a: &KindSelector, b: &KindSelector| {
+        let both = |(a, b): (&KindSelector, &KindSelector)| {
             Some(KindSelector { api_groups: common(&a.api_groups, &b.api_groups)?, kinds: common(&a.kinds, &b.kinds)? })
         };
-        self.kinds
-            .iter()
-            .flat_map(|allowed| wanted.iter().filter_map(move |selector| both(allowed, selector)))
-            .collect()
+        self.kinds.iter().cartesian_product(wanted).filter_map(both).collect()
     }
 
     /// Whether the policies of the review's namespace may judge it.

@@ -1,7 +1,7 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Edit, Expansion, Id, Principal, Rule, Source};
+use super::{Edit, Expansion, Id, ObjectType, Principal, Rule, Source};
 use crate::resources::{Action, Match, Operation};
 
 /// A guest bound to parameters and to the requests that it checks.
@@ -62,7 +62,7 @@ pub struct Conventions {
     /// An error that the policy's code returns is shown as "the policy failed", and fails a case of `witgate verify`.
     /// Otherwise it is shown and counted like a violation.
     pub reports_errors_as_failures: bool,
-    /// The policy leaves alone what the [`Exclusions`](super::Exclusions) name.
+    /// The policy leaves alone what the [`Exclusions`] name.
     pub obeys_exclusions: bool,
     /// On files: it also judges what Kubernetes' controllers would make of a workload, such as its Pods.
     pub judges_workload_children: bool,
@@ -97,35 +97,27 @@ impl Conventions {
 }
 
 /// The conventions in a recorded decision, which replicas and the CLI of release 0.1.0 also read and write.
+/// That release has only `origin`. Its policies of the other format replay correctly with default conventions.
 #[derive(Serialize, Deserialize)]
-struct RecordedConventions {
-    /// Release 0.1.0 has only this field. Its policies of the other format replay correctly with default conventions.
-    origin: RecordedOrigin,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    conventions: Option<Conventions>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum RecordedOrigin {
+#[serde(tag = "origin")]
+enum RecordedConventions {
     Witgate,
     #[serde(rename = "Gatekeeper")]
-    Other,
+    Other {
+        conventions: Option<Conventions>,
+    },
 }
 
 fn write_conventions<S: Serializer>(conventions: &Conventions, to: S) -> Result<S::Ok, S::Error> {
-    let recorded = if *conventions == Conventions::WITGATE {
-        RecordedConventions { origin: RecordedOrigin::Witgate, conventions: None }
-    } else {
-        RecordedConventions { origin: RecordedOrigin::Other, conventions: Some(*conventions) }
-    };
+    let other = RecordedConventions::Other { conventions: Some(*conventions) };
+    let recorded = if *conventions == Conventions::WITGATE { RecordedConventions::Witgate } else { other };
     recorded.serialize(to)
 }
 
 fn read_conventions<'de, D: Deserializer<'de>>(from: D) -> Result<Conventions, D::Error> {
-    let recorded = RecordedConventions::deserialize(from)?;
-    Ok(match recorded.origin {
-        RecordedOrigin::Witgate => Conventions::WITGATE,
-        RecordedOrigin::Other => recorded.conventions.unwrap_or_default(),
+    Ok(match RecordedConventions::deserialize(from)? {
+        RecordedConventions::Witgate => Conventions::WITGATE,
+        RecordedConventions::Other { conventions } => conventions.unwrap_or_default(),
     })
 }
 
@@ -157,6 +149,55 @@ impl Enforcement {
     /// The actions at `point`, strictest first.
     pub fn actions(&self, point: Point) -> impl Iterator<Item = Action> {
         [Action::Deny, Action::Warn, Action::Dryrun].into_iter().filter(move |action| self.includes(point, *action))
+    }
+}
+
+/// What a format's configuration objects ask for: the kinds in `data.inventory`, and the namespaces to leave alone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub synced: Vec<ObjectType>,
+    /// The namespaces whose objects are not synced. Names may start or end with `*`.
+    pub unsynced_namespaces: Vec<String>,
+    pub exclusions: Exclusions,
+}
+
+impl Settings {
+    /// Adds what another object asks for.
+    pub fn add(&mut self, other: &Self) {
+        self.synced.extend_from_slice(&other.synced);
+        self.unsynced_namespaces.extend_from_slice(&other.unsynced_namespaces);
+        self.exclusions = [&self.exclusions, &other.exclusions].into_iter().sum();
+    }
+}
+
+/// What the policies that [obey exclusions](Conventions::obeys_exclusions) leave alone.
+/// Names may start or end with `*`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Exclusions {
+    /// Namespaces, at the validating webhook.
+    pub validation: Vec<String>,
+    /// Namespaces, at the mutating webhook.
+    pub mutation: Vec<String>,
+    /// Namespaces, in audit.
+    pub audit: Vec<String>,
+    /// Users, at both webhooks.
+    pub users: Vec<String>,
+    /// A Namespace with this label is left alone at both webhooks.
+    pub label: Option<&'static str>,
+}
+
+/// All that any of the parts excludes. The first label counts.
+impl<'a> std::iter::Sum<&'a Self> for Exclusions {
+    fn sum<I: Iterator<Item = &'a Self>>(parts: I) -> Self {
+        let mut all = Self::default();
+        for part in parts {
+            all.validation.extend_from_slice(&part.validation);
+            all.mutation.extend_from_slice(&part.mutation);
+            all.audit.extend_from_slice(&part.audit);
+            all.users.extend_from_slice(&part.users);
+            all.label = all.label.or(part.label);
+        }
+        all
     }
 }
 

@@ -1,11 +1,14 @@
-//! What the kinds share.
+//! What the kinds of policies and templates share.
+
+use std::sync::Arc;
 
 use kube::{Resource, ResourceExt};
-use schemars::{Schema, SchemaGenerator, json_schema};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use super::InvalidSpec;
-use crate::model::{Id, Source};
+use crate::model::{Artifact, Id, Reference, Source};
 
 pub(super) fn free_form(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
@@ -32,5 +35,44 @@ pub(super) fn one_source<const N: usize>(choices: [(&str, Option<Source>); N]) -
     match (given.next(), given.next()) {
         (Some(source), None) => Ok(source),
         _ => Err(InvalidSpec::new("spec.source", format!("set exactly one of {fields}"))),
+    }
+}
+
+// The fields of a policy's or template's source that name a component in a registry.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct OciSource {
+    /// A component in a registry, as `HOST/PATH@sha256:…`. The cluster's administrator must allow the registry. The
+    /// digest is required, and a tag before it is ignored.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub oci: Option<String>,
+    /// With `oci`: the name of a Secret of type kubernetes.io/dockerconfigjson. It is in the same namespace, or in
+    /// witgate's namespace for a cluster policy or template. The ServiceAccount in `spec.serviceAccountName` must be
+    /// allowed to get it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pull_secret: Option<String>,
+    /// With `oci`: one or more cosign public keys, in PEM. One of the keys must have signed the digest.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_key: Option<String>,
+}
+
+impl OciSource {
+    pub(super) fn to_model(&self) -> Result<Option<Source>, InvalidSpec> {
+        let Self { oci, pull_secret, public_key } = self.clone();
+        let Some(text) = oci else {
+            let stray = pull_secret.map(|_| "pullSecret").or(public_key.map(|_| "publicKey"));
+            let refuse =
+                |field| InvalidSpec::new(format!("spec.source.{field}"), "it has no effect without spec.source.oci");
+            return stray.map_or(Ok(None), |field| Err(refuse(field)));
+        };
+        let invalid = |problem: String| InvalidSpec::new("spec.source.oci", problem);
+        let reference: Reference = text.parse().map_err(|error| invalid(format!("{error}")))?;
+        let Some(digest) = reference.digest.clone() else {
+            return Err(invalid(format!(
+                "a tag can be moved to other code, so write {reference}@sha256:…; `witgate push` prints the digest, and \
+                 so does `witgate inspect oci://{reference}`"
+            )));
+        };
+        Ok(Some(Source::Oci(Arc::new(Artifact { repository: reference.repository, digest, pull_secret, public_key }))))
     }
 }

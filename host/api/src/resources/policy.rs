@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{CelSource, InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, common};
+use super::{InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, common};
 use crate::{
     compression::{compress, expand},
     model::{Conventions, Enforcement, Id, Language, Policy, Program, Source},
@@ -183,4 +183,79 @@ impl ClusterWasmPolicy {
     pub fn to_model(&self) -> Result<Policy, InvalidSpec> {
         self.spec.0.to_model(common::cluster_id(self))
     }
+}
+
+/// CEL, as in a ValidatingAdmissionPolicy. Expressions read `object`, `oldObject`, `request`, `namespaceObject`,
+/// `params` and `variables`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CelSource {
+    /// The checks. Each expression that is false is one violation.
+    #[schemars(length(min = 1))]
+    pub validations: Vec<CelValidation>,
+    /// Named expressions, which other expressions read as `variables.NAME`. Each may read the earlier ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub variables: Vec<NamedExpression>,
+    /// If any of these expressions is false, the policy is skipped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub match_conditions: Vec<NamedExpression>,
+    /// Whether an expression that cannot be evaluated is a violation (Fail, the default) or is ignored (Ignore).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure_policy: Option<CelFailurePolicy>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CelValidation {
+    /// An expression that is true for an allowed object.
+    pub expression: String,
+    /// The violation's text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message: Option<String>,
+    /// An expression that gives the violation's text. It replaces `message`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub message_expression: Option<String>,
+    /// Has no effect: the reason of a denial is always Forbidden. It lets you paste a ValidatingAdmissionPolicy's
+    /// validations.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NamedExpression {
+    /// A name that is unique in its list.
+    pub name: String,
+    /// The expression, in CEL.
+    pub expression: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CelFailurePolicy {
+    Fail,
+    Ignore,
+}
+
+impl CelSource {
+    /// The engine takes it as one file of JSON, which is named as the `field` that holds it.
+    pub fn program(&self, field: &str) -> Program {
+        Program::single(Language::Cel, field, &serde_json::json!(self).to_string())
+    }
+}
+
+/// A question about a namespace's recent decisions, as `witgate decisions` asks it.
+///
+/// Creating the object proves the right to ask. The answer is given to a dry-run update, so it is never stored.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "witgate.dev", version = "v1alpha1", kind = "DecisionQuery", plural = "decisionqueries", namespaced)]
+#[kube(doc = "A user who may create a DecisionQuery in a namespace may read that namespace's recent decisions.")]
+pub struct DecisionQuerySpec {
+    /// Set only in the dry run: the random text whose SHA-256, in hexadecimal, is this object's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret: Option<String>,
+    /// The ID of one decision. The answer then has only that decision, with all that is needed to replay it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// The answer, as JSON. The controller fills it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
 }

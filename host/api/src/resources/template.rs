@@ -264,15 +264,14 @@ impl TemplateSpec {
             }
         }
         Ok(Upkeep {
-            names: Default::default(),
             ownership,
             adopt: self.adopt,
             delete_adopted: self.delete_adopted,
-            predecessor: None,
             deletion: self.deletion_policy.unwrap_or_default(),
             deletable: self.allow_deletion_of.clone(),
             prune_limit: self.prune_limit,
             fields,
+            ..Upkeep::default()
         })
     }
 
@@ -332,4 +331,17 @@ impl ClusterWasmTemplate {
     pub fn to_model(&self) -> Result<Template, InvalidSpec> {
         self.spec.0.to_model(common::cluster_id(self))
     }
+}
+
+/// One page of an inventory. Records are lines of JSON, which the API server stores far faster than nested fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, CustomResource)]
+#[kube(group = "witgate.dev", version = "v1alpha1", kind = "ObjectInventory", plural = "objectinventories", namespaced)]
+#[kube(doc = "Lists the generated objects that witgate manages and may delete. Only the controller writes it.")]
+pub struct InventorySpec {
+    /// The template that generated the objects, such as ClusterWasmTemplate/quota.
+    pub owner: String,
+    /// Page 0 holds the template's last good revision. The other pages list its objects.
+    pub page: u32,
+    /// One line of JSON for each subject.
+    pub records: String,
 }

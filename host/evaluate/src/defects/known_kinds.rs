@@ -3,19 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use witgate_api::resources::Operation;
+use witgate_api::resources::Operation::{self, Connect, Create, Delete, Update};
 use witgate_semantics::{
     Files,
     kubernetes::{items, text, type_of},
     names::{is_kind, is_subdomain, quoted},
 };
 
-use super::built_in;
-
 /// Two shorter names that differ by one letter, such as Role and Rule, may well be two kinds.
 const DISTINCTIVE: usize = 7;
 /// No kind or group has a longer name, and comparing names takes the product of their lengths.
 const LONGEST_NAME: usize = 253;
+const STORED_VERBS: [&str; 3] = ["create", "update", "delete"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KnownKind {
@@ -41,15 +40,16 @@ impl KnownKind {
     /// `verbs` are as discovery lists them. With None, the kind may have any operation.
     pub fn new(group: &str, kind: &str, namespaced: Option<bool>, verbs: Option<&[String]>) -> Self {
         let operation = |verb: &String| match verb.as_str() {
-            "create" => Some(Operation::Create),
-            "update" | "patch" => Some(Operation::Update),
-            "delete" | "deletecollection" => Some(Operation::Delete),
+            "create" => Some(Create),
+            "update" | "patch" => Some(Update),
+            "delete" | "deletecollection" => Some(Delete),
             _ => None,
         };
-        let operations = match (built_in::unusual_operations(group, kind), verbs) {
-            (Some(operations), _) => operations.iter().copied().collect(),
+        let unusual = OTHERS.iter().find(|other| other.0 == group && other.1.split(' ').any(|name| name == kind));
+        let operations = match (unusual, verbs) {
+            (Some((.., operations)), _) => operations.iter().copied().collect(),
             (None, Some(verbs)) => verbs.iter().filter_map(operation).collect(),
-            (None, None) => [Operation::Create, Operation::Update, Operation::Delete, Operation::Connect].into(),
+            (None, None) => [Create, Update, Delete, Connect].into(),
         };
         Self { group: group.to_owned(), kind: kind.to_owned(), versions: BTreeSet::new(), namespaced, operations }
     }
@@ -73,22 +73,25 @@ impl KnownKinds {
     /// Kubernetes' own kinds.
     pub fn built_in() -> Self {
         let (mut known, scopes) = (Self { kinds: BTreeMap::new(), unavailable: None }, Files::default());
-        for (group, kind, operations) in built_in::kinds() {
-            let namespaced = match kind {
-                "Scale" => None,
-                "NodeProxyOptions" => Some(false),
-                "TokenRequest" => Some(true),
-                _ => Some(scopes.namespaced(&format!("{group}/v1"), kind)),
-            };
-            let kind = KnownKind::new(group, kind, namespaced, None).in_versions(built_in::versions(group));
-            known.add(KnownKind { operations: operations.iter().copied().collect(), ..kind });
+        let verbs = STORED_VERBS.map(str::to_owned);
+        for &(group, versions, stored) in GROUPS {
+            let others = OTHERS.iter().filter(|other| other.0 == group).map(|other| other.1);
+            for kind in others.chain([stored]).flat_map(str::split_whitespace) {
+                let namespaced = match kind {
+                    "Scale" => None,
+                    "NodeProxyOptions" => Some(false),
+                    "TokenRequest" => Some(true),
+                    _ => Some(scopes.namespaced(&format!("{group}/v1"), kind)),
+                };
+                known.add(KnownKind::new(group, kind, namespaced, Some(&verbs)).in_versions(versions.split(' ')));
+            }
         }
         known
     }
 
     /// Adds the kind that a CRD defines.
     pub fn add_definition(&mut self, crd: &Value) {
-        let (spec, verbs) = (&crd["spec"], ["create", "update", "delete"].map(str::to_owned));
+        let (spec, verbs) = (&crd["spec"], STORED_VERBS.map(str::to_owned));
         let namespaced = Some(spec["scope"] != "Cluster");
         let kind = KnownKind::new(text(&spec["group"]), text(&spec["names"]["kind"]), namespaced, Some(&verbs));
         self.add(kind.in_versions(items(&spec["versions"]).map(|version| text(&version["name"]))));
@@ -132,7 +135,7 @@ impl KnownKinds {
             (Some(unavailable), Some(group)) => unavailable.contains(group),
             (None, None) => true,
             // The group of a CRD has a dot.
-            (None, Some(group)) => is_subdomain(group) && group.contains('.') && !built_in::is_group(group),
+            (None, Some(group)) => is_subdomain(group) && group.contains('.') && !is_built_in(group),
         }
     }
 
@@ -141,9 +144,8 @@ impl KnownKinds {
         if let Some(known) = self.named(kind).find(|known| groups.iter().any(|group| resembles(group, &known.group))) {
             return Some(whereabouts(known));
         }
-        let is_in_reach = |known: &&KnownKind| groups.is_empty() || groups.contains(&known.group.as_str());
         let typos = usize::from(kind.len() >= DISTINCTIVE);
-        self.nearest(kind, typos, is_in_reach).map(|known| format!("did you mean {}?", known.kind))
+        self.nearest(kind, typos, groups).map(|known| format!("did you mean {}?", known.kind))
     }
 
     /// The likely fix for a kind that is certainly not in `groups`.
@@ -151,7 +153,7 @@ impl KnownKinds {
         if let Some(fix) = self.misspelling(groups, kind) {
             return fix;
         }
-        if let Some(known) = self.named(kind).min_by_key(|known| !built_in::is_group(&known.group)) {
+        if let Some(known) = self.named(kind).min_by_key(|known| !is_built_in(&known.group)) {
             return whereabouts(known);
         }
         if let Some((_, subresource)) = kind.split_once('/') {
@@ -165,9 +167,8 @@ impl KnownKinds {
         if !is_kind(kind) {
             return "write one kind to an item, such as Deployment".to_owned();
         }
-        let is_in_reach = |known: &&KnownKind| groups.is_empty() || groups.contains(&known.group.as_str());
         let typos = if kind.len() < DISTINCTIVE { 1 } else { 2 };
-        match (self.nearest(kind, typos, is_in_reach), self.nearest(kind, 1, |_| true)) {
+        match (self.nearest(kind, typos, groups), self.nearest(kind, 1, &[])) {
             (Some(known), _) => format!("did you mean {}?", known.kind),
             (None, Some(known)) => format!("did you mean {}? {}", known.kind, whereabouts(known)),
             (None, None) => "check the spelling, or install its CRD".to_owned(),
@@ -180,7 +181,7 @@ impl KnownKinds {
     }
 
     /// Case and a plural's ending count for nothing.
-    fn nearest(&self, kind: &str, typos: usize, is_wanted: impl Fn(&&KnownKind) -> bool) -> Option<&KnownKind> {
+    fn nearest(&self, kind: &str, typos: usize, groups: &[&str]) -> Option<&KnownKind> {
         let given = Some(kind.to_ascii_lowercase()).filter(|name| name.len() <= LONGEST_NAME)?;
         let singular = |ending: &str, stem_ending: &str| Some(given.strip_suffix(ending)?.to_owned() + stem_ending);
         let forms = [Some(given.clone()), singular("s", ""), singular("es", ""), singular("ies", "y")];
@@ -192,7 +193,8 @@ impl KnownKinds {
             let is_close = name.len().abs_diff(given.len()) <= typos;
             is_close.then(|| strsim::osa_distance(&name, &given)).filter(|distance| *distance <= typos)
         };
-        let near = self.all().filter(is_wanted).filter_map(|known| Some((distance(known)?, known)));
+        let is_in_reach = |known: &&KnownKind| groups.is_empty() || groups.contains(&known.group.as_str());
+        let near = self.all().filter(is_in_reach).filter_map(|known| Some((distance(known)?, known)));
         near.min_by_key(|(distance, _)| *distance).map(|(_, known)| known)
     }
 }
@@ -221,4 +223,79 @@ pub(super) fn group_name(group: &str) -> String {
         _ if is_subdomain(group) => format!("the group {group}"),
         _ => format!("the group {}", quoted(group)),
     }
+}
+
+/// The groups of Kubernetes 1.34, each with its versions and its stored kinds. Every alpha and beta API is switched on.
+/// A test compares them with an API server's.
+const GROUPS: &[(&str, &str, &str)] = &[
+    (
+        "",
+        "v1",
+        "ConfigMap Endpoints Event LimitRange Namespace Node PersistentVolume PersistentVolumeClaim Pod PodTemplate \
+         ReplicationController ResourceQuota Secret Service ServiceAccount",
+    ),
+    ("admissionregistration.k8s.io", "v1 v1beta1 v1alpha1", ""),
+    ("apiextensions.k8s.io", "v1", "CustomResourceDefinition"),
+    ("apiregistration.k8s.io", "v1", "APIService"),
+    ("apps", "v1", "ControllerRevision DaemonSet Deployment ReplicaSet StatefulSet"),
+    ("authentication.k8s.io", "v1", ""),
+    ("authorization.k8s.io", "v1", ""),
+    ("autoscaling", "v2 v1", "HorizontalPodAutoscaler"),
+    ("batch", "v1", "CronJob Job"),
+    (
+        "certificates.k8s.io",
+        "v1 v1beta1 v1alpha1",
+        "CertificateSigningRequest ClusterTrustBundle PodCertificateRequest",
+    ),
+    ("coordination.k8s.io", "v1 v1beta1 v1alpha2", "Lease LeaseCandidate"),
+    ("discovery.k8s.io", "v1", "EndpointSlice"),
+    ("events.k8s.io", "v1", "Event"),
+    ("flowcontrol.apiserver.k8s.io", "v1", "FlowSchema PriorityLevelConfiguration"),
+    ("internal.apiserver.k8s.io", "v1alpha1", "StorageVersion"),
+    ("networking.k8s.io", "v1 v1beta1", "IPAddress Ingress IngressClass NetworkPolicy ServiceCIDR"),
+    ("node.k8s.io", "v1", "RuntimeClass"),
+    ("policy", "v1", "PodDisruptionBudget"),
+    ("rbac.authorization.k8s.io", "v1", "ClusterRole ClusterRoleBinding Role RoleBinding"),
+    (
+        "resource.k8s.io",
+        "v1 v1beta2 v1beta1 v1alpha3",
+        "DeviceClass DeviceTaintRule ResourceClaim ResourceClaimTemplate ResourceSlice",
+    ),
+    ("scheduling.k8s.io", "v1", "PriorityClass"),
+    (
+        "storage.k8s.io",
+        "v1 v1beta1 v1alpha1",
+        "CSIDriver CSINode CSIStorageCapacity StorageClass VolumeAttachment VolumeAttributesClass",
+    ),
+    ("storagemigration.k8s.io", "v1alpha1", "StorageVersionMigration"),
+];
+
+/// The other kinds, with the operations for which the API server calls webhooks.
+const OTHERS: &[(&str, &str, &[Operation])] = &[
+    ("", "Binding", &[Create]),
+    ("", "ComponentStatus", &[]),
+    (
+        "",
+        "NodeProxyOptions PodAttachOptions PodExecOptions PodPortForwardOptions PodProxyOptions ServiceProxyOptions",
+        &[Connect],
+    ),
+    // So that no webhook can keep an administrator from removing it.
+    (
+        "admissionregistration.k8s.io",
+        "MutatingAdmissionPolicy MutatingAdmissionPolicyBinding MutatingWebhookConfiguration \
+         ValidatingAdmissionPolicy ValidatingAdmissionPolicyBinding ValidatingWebhookConfiguration",
+        &[],
+    ),
+    ("authentication.k8s.io", "SelfSubjectReview TokenRequest TokenReview", &[Create]),
+    (
+        "authorization.k8s.io",
+        "LocalSubjectAccessReview SelfSubjectAccessReview SelfSubjectRulesReview SubjectAccessReview",
+        &[Create],
+    ),
+    ("autoscaling", "Scale", &[Update]),
+    ("policy", "Eviction", &[Create]),
+];
+
+fn is_built_in(group: &str) -> bool {
+    GROUPS.iter().any(|listed| listed.0 == group)
 }

@@ -10,8 +10,17 @@ use witgate_api::model::{Change, Child, Edit, Expansion, Id, ObjectType, Policy}
 /// The rules among `policies` that are in conflict, each with the cause.
 pub(crate) fn find<'a>(policies: impl Iterator<Item = &'a Policy> + Clone) -> BTreeMap<Id, String> {
     let edits: Vec<_> = policies.clone().filter_map(|policy| Some((&policy.id, policy.edit()?))).collect();
-    let expansions: Vec<_> = policies.filter_map(|policy| Some((&policy.id, policy.expansion()?))).collect();
-    disagreements(&edits).into_iter().chain(cycles(&expansions)).collect()
+    let mut conflicts = disagreements(&edits);
+    let expansions = policies.clone().filter_map(Policy::expansion);
+    for policy in policies {
+        if let Some(Expansion { parents, child, .. }) = policy.expansion()
+            && descendants(child, expansions.clone()).iter().any(|one| parents.contains(one))
+        {
+            let cause = "what it generates is expanded into what it applies to, without end";
+            conflicts.insert(policy.id.clone(), cause.to_owned());
+        }
+    }
+    conflicts
 }
 
 /// What an edit takes the value at some path to be.
@@ -52,7 +61,7 @@ fn shapes(edit: &Edit) -> Vec<(Vec<&str>, Shape<'_>)> {
     shapes
 }
 
-fn disagreements(edits: &[(&Id, &Edit)]) -> Vec<(Id, String)> {
+fn disagreements(edits: &[(&Id, &Edit)]) -> BTreeMap<Id, String> {
     let claims = || {
         edits.iter().flat_map(|(id, edit)| {
             let of_target =
@@ -70,16 +79,6 @@ fn disagreements(edits: &[(&Id, &Edit)]) -> Vec<(Id, String)> {
         Some((id.clone(), format!("it takes {path} for {shape}, and {other} takes it for {other_shape}")))
     };
     claims().filter_map(disagreement).collect()
-}
-
-fn cycles(expansions: &[(&Id, &Expansion)]) -> Vec<(Id, String)> {
-    let in_cycle = |(_, expansion): &&(&Id, &Expansion)| {
-        descendants(&expansion.child, expansions.iter().map(|(_, other)| *other))
-            .iter()
-            .any(|one| expansion.parents.contains(one))
-    };
-    let cause = "what it generates is expanded into what it applies to, without end";
-    expansions.iter().filter(in_cycle).map(|(id, _)| ((*id).clone(), cause.to_owned())).collect()
 }
 
 /// `first`, and every type that it is expanded into.

@@ -1,26 +1,23 @@
 //! Applies the declarative mutators again and again, until they leave the object as it is.
 
-use std::{collections::VecDeque, sync::Arc, time::Instant};
+use std::{
+    collections::{BTreeSet, VecDeque},
+    sync::Arc,
+    time::Instant,
+};
 
 use json_patch::Patch;
 use serde_json::Value;
-use witgate_api::model::{Change, Child, Edit};
+use witgate_api::model::{Change, Child, Edit, External, OnFailure};
 
-use super::{apply_edit, external};
-use crate::{Failure, Finding, LoadedPolicy, PolicySet, Review, set::Matched, validate::Evaluation};
+use super::{apply_edit, edit::walk};
+use crate::{Failure, LoadedPolicy, Lookup, PolicySet, ProviderAnswer, Review, set::Matched, validate::Evaluation};
 
 type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);
 
 impl<'a> Evaluation<'a> {
-    /// What the mutators change in the review's object. A failure undoes them all, and is added to `findings`.
-    pub(crate) async fn apply_edits(self, findings: &mut Vec<Finding>) -> Patch {
-        self.converge().await.unwrap_or_else(|(policy, failure)| {
-            findings.push(self.failure_of(policy, failure));
-            Patch::default()
-        })
-    }
-
-    async fn converge(self) -> Result<Patch, Failed<'a>> {
+    /// What the mutators change in the review's object. A failure undoes them all.
+    pub(crate) async fn apply_edits(self) -> Result<Patch, Failed<'a>> {
         let mut review = self.review.without_old_object();
         let Some(mut last) = self.edits_for(&review).front().map(|(matched, _)| matched.policy) else {
             return Ok(Patch::default());
@@ -34,7 +31,7 @@ impl<'a> Evaluation<'a> {
             if object == *before.as_ref().unwrap_or(&original) {
                 for (Matched { policy, .. }, edit) in self.edits_for(&review) {
                     if let Change::External(external) = &edit.change {
-                        let asked = Box::pin(external::apply(self, policy, edit, external, &mut object));
+                        let asked = Box::pin(self.ask_provider(policy, edit, external, &mut object));
                         asked.await.map_err(|failure| (policy, failure))?;
                     }
                 }
@@ -80,6 +77,50 @@ impl<'a> Evaluation<'a> {
         };
         self.set.edits(review, self.options).into_iter().filter_map(applies).collect()
     }
+
+    /// Has a provider fill in the values of a mutator with `externalData`, once the others change nothing more.
+    /// One request asks about all the places that the location leads to.
+    async fn ask_provider(
+        self,
+        policy: &LoadedPolicy,
+        edit: &Edit,
+        external: &External,
+        object: &mut Value,
+    ) -> Result<(), Failure> {
+        let Self { evaluator, review, options, world, .. } = self;
+        let key_of = |value: &Value| match value.as_str() {
+            _ if external.of_user => Ok(review.root().user().to_owned()),
+            Some(text) => Ok(text.to_owned()),
+            None => Err(Failure::Rule("needs a string at its location, to ask its provider about".to_owned())),
+        };
+        let mut keys = BTreeSet::new();
+        walk(edit, &edit.change, &mut object.clone(), &mut |value| {
+            keys.insert(key_of(value)?);
+            Ok(None)
+        })?;
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let lookup = Lookup::of_provider(&external.provider, Vec::from_iter(keys));
+        let asking = world.lookup(&policy.guest.principal, &lookup);
+        let answer = match tokio::time::timeout_at(options.deadline.into(), asking).await {
+            Ok(Ok(objects)) => ProviderAnswer::from_objects(&objects).ok_or_else(|| "there is no answer".to_owned()),
+            Ok(Err(cause)) => Err(cause.to_string()),
+            Err(_) => Err(evaluator.out_of_time().to_string()),
+        };
+        walk(edit, &edit.change, object, &mut |value| {
+            let key = key_of(value)?;
+            let answered = answer.as_ref().map_err(String::as_str).and_then(|answer| value_of(answer, &key));
+            match (answered, &external.on_failure) {
+                (Ok(new), _) => Ok(Some(new.clone())),
+                (Err(_), OnFailure::Ignore) => Ok(None),
+                (Err(_), OnFailure::Use(default)) => Ok(Some(default.as_str().into())),
+                (Err(cause), OnFailure::Fail) => {
+                    Err(Failure::Rule(format!("got no value from the provider {}: {cause}", external.provider)))
+                }
+            }
+        })
+    }
 }
 
 fn may_change_selected_label(set: &PolicySet, edit: &Edit) -> bool {
@@ -89,4 +130,17 @@ fn may_change_selected_label(set: &PolicySet, edit: &Edit) -> bool {
         (2, Child::Field(key)) => set.selects_by(key),
         _ => true,
     })
+}
+
+fn value_of<'a>(answer: &'a ProviderAnswer, key: &str) -> Result<&'a Value, &'a str> {
+    if !answer.system_error.is_empty() {
+        return Err(&answer.system_error);
+    }
+    if let Some((_, error)) = answer.errors.iter().find(|(asked, _)| asked == key) {
+        return Err(error);
+    }
+    if !answer.idempotent {
+        return Err("its response is not marked idempotent");
+    }
+    answer.responses.iter().find(|(asked, _)| asked == key).map(|(_, value)| value).ok_or("its response lacks a key")
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use witgate_api::model::Expansion;
+use witgate_api::{model::Expansion, resources::Operation};
 use witgate_limits::Limit;
 
 use crate::{EvalOptions, Evaluator, Failure, Finding, LoadedPolicy, PolicySet, Review, World, validate::Evaluation};
@@ -73,16 +73,14 @@ impl Evaluation<'_> {
         let mutation = evaluator.mutate(set, &created, *options, world).await;
         let failures = mutation.findings.into_iter().filter(Finding::objects);
         expanded.findings.extend(failures.map(|finding| Finding { implied_by: Some(policy.clone()), ..finding }));
-        let review = match &mutation.object {
+        let mut review = match &mutation.object {
             Some(mutated) => created.with_object(mutated).map_err(invalid)?,
             None => created,
         };
+        review.request.operation = parent.request.operation;
+        review.request.old_object = review.request.object.clone().filter(|_| parent.operation() == Operation::Delete);
         let object = mutation.object.unwrap_or(object);
-        expanded.children.push(Generated {
-            object,
-            review: review.with_operation_of(parent),
-            expansion: policy.clone(),
-        });
+        expanded.children.push(Generated { object, review, expansion: policy.clone() });
         Ok(())
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use witgate_api::{
     model::{Point, Policy},
     resources::{KindSelector, Operation},
@@ -44,10 +45,8 @@ impl PolicySet {
         let is_in_lane = |policy: &&Arc<LoadedPolicy>| policy.lane(Point::Admission) == Some(lane);
         let is_asked =
             |policy: &&Arc<LoadedPolicy>| if mutating { policy.mutates() } else { policy.policy().rule().is_none() };
-        let mut policies: Vec<_> = self.policies().filter(is_in_lane).filter(is_asked).collect();
-        policies.sort_by_key(|policy| policy.id());
-        let mut interests: Vec<_> =
-            policies.into_iter().flat_map(|policy| self.interests_of(policy, mutating)).collect();
+        let policies = self.policies().filter(is_in_lane).filter(is_asked).sorted_by_key(|policy| policy.id());
+        let mut interests: Vec<_> = policies.flat_map(|policy| self.interests_of(policy, mutating)).collect();
         if !mutating {
             interests.extend(self.interests_in_parents(&interests));
         } else if lane == Requirement::LANE && !self.requirements.is_empty() {
@@ -113,10 +112,8 @@ impl PolicySet {
         }
         let scaling = if !mutating && operations.contains(&Operation::Update) { Scaling::Rises } else { Scaling::None };
         let connections = connections_to(&kinds).filter(|_| !mutating && loaded.matcher.lists(Operation::Connect));
-        let mut interests = vec![Interest { kinds, operations, scaling, namespace: namespace.clone() }];
-        if let Some(kinds) = connections {
-            interests.push(Interest::in_one(Operation::Connect, vec![kinds], namespace));
-        }
-        interests
+        let in_connections =
+            connections.map(|kind| Interest::in_one(Operation::Connect, vec![kind], namespace.clone()));
+        [Interest { kinds, operations, scaling, namespace }].into_iter().chain(in_connections).collect()
     }
 }
