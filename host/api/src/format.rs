@@ -218,8 +218,13 @@ impl Formats {
             if version.is_empty() || group == GROUP && version != first.recommended {
                 return expected(first);
             }
-            if let Some(known) = in_group.clone().find(|known| known.is(group, kind)) {
-                return check_version(known, version, kind);
+            if let Some(Kind { versions, .. }) = in_group.clone().find(|known| known.is(group, kind)) {
+                if versions.is_empty() || versions.contains(&version) {
+                    return Ok(());
+                }
+                let served = versions.join(" or ");
+                let problem = format!("expected {group}/{served}; no cluster serves {kind} in {version}");
+                return Err(InvalidSpec::new("apiVersion", problem));
             }
             let names: Vec<_> = in_group.map(|known| known.name).collect();
             // Other projects may have kinds in the same group.
@@ -253,14 +258,6 @@ impl Formats {
 /// Kinds that no other project has, whatever group they are given.
 const UNMISTAKABLE: [&str; 5] =
     ["WasmPolicy", "ClusterWasmPolicy", "WasmTemplate", "ClusterWasmTemplate", "PolicyWaiver"];
-
-fn check_version(Kind { group, versions, .. }: &Kind, version: &str, kind: &str) -> Result<(), InvalidSpec> {
-    if versions.is_empty() || versions.contains(&version) {
-        return Ok(());
-    }
-    let problem = format!("expected {group}/{}; no cluster serves {kind} in {version}", versions.join(" or "));
-    Err(InvalidSpec::new("apiVersion", problem))
-}
 
 /// The known word that `word` differs from only in case or by a typing error.
 pub fn misspelling_of<'a>(word: &str, known: &[&'a str]) -> Option<&'a str> {

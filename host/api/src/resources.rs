@@ -4,17 +4,18 @@ mod common;
 mod matching;
 mod module;
 mod policy;
-mod strict;
 mod template;
 mod waiver;
 
 pub use common::OciSource;
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
+};
 use kube::CustomResourceExt;
 pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
 pub use module::*;
 pub use policy::*;
-pub use strict::{fields_unknown_to, keep_unknown_fields, unknown_fields};
+use serde_json::Value;
 pub use template::*;
 pub use waiver::*;
 pub use witgate_semantics::InvalidSpec;
@@ -22,6 +23,7 @@ pub use witgate_semantics::InvalidSpec;
 use crate::{
     columns::{Column, age, column, ready, reason, wide},
     format::{Kind, Role},
+    schema::{conform_resource, schema_of},
 };
 
 const fn kind(name: &'static str, plural: &'static str, role: Role) -> Kind {
@@ -56,16 +58,16 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
     let inventory = [column("Owner", "string", ".spec.owner"), column("Page", "integer", ".spec.page"), age()];
     let waiver = [column("Expires", "string", ".spec.expires"), ready(), reason(), age()];
     vec![
-        with_columns(strict::crd::<WasmPolicy>(), &policy),
-        with_columns(strict::crd::<ClusterWasmPolicy>(), &policy),
-        with_columns(strict::crd::<WasmTemplate>(), &template),
-        with_columns(strict::crd::<ClusterWasmTemplate>(), &template),
+        with_columns(strict(WasmPolicy::crd()), &policy),
+        with_columns(strict(ClusterWasmPolicy::crd()), &policy),
+        with_columns(strict(WasmTemplate::crd()), &template),
+        with_columns(strict(ClusterWasmTemplate::crd()), &template),
         with_columns(WasmModule::crd(), &module),
         with_columns(ClusterWasmModule::crd(), &module),
         WasmModuleChunk::crd(),
         ClusterWasmModuleChunk::crd(),
         with_columns(ObjectInventory::crd(), &inventory),
-        with_columns(strict::crd::<PolicyWaiver>(), &waiver),
+        with_columns(strict(PolicyWaiver::crd()), &waiver),
         DecisionQuery::crd(),
     ]
 }
@@ -73,6 +75,57 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 fn with_columns(mut crd: CustomResourceDefinition, columns: &[Column]) -> CustomResourceDefinition {
     crd.spec.versions[0].additional_printer_columns = Some(columns.to_vec());
     crd
+}
+
+/// Makes a misspelt field an error for every client.
+///
+/// The API server drops a field that a schema lacks, unless the client asks for strict validation. A policy would then
+/// match more than its author wrote. So the schemas keep such fields, and the guard refuses them.
+fn strict(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    if let Some(root) = crd.spec.versions[0].schema.as_mut().and_then(|schema| schema.open_api_v3_schema.as_mut()) {
+        keep_unknown_fields(root);
+    }
+    crd
+}
+
+/// Makes the API server keep unknown fields at the top of an object and throughout its spec.
+pub fn keep_unknown_fields(root: &mut JSONSchemaProps) {
+    root.x_kubernetes_preserve_unknown_fields = Some(true);
+    if let Some(spec) = root.properties.as_mut().and_then(|fields| fields.get_mut("spec")) {
+        keep_unknown(spec);
+    }
+}
+
+fn keep_unknown(schema: &mut JSONSchemaProps) {
+    if let Some(fields) = &mut schema.properties {
+        fields.values_mut().for_each(keep_unknown);
+        schema.x_kubernetes_preserve_unknown_fields = Some(true);
+    }
+    if let Some(JSONSchemaPropsOrArray::Schema(item)) = &mut schema.items {
+        keep_unknown(item);
+    }
+}
+
+/// The fields of a policy, template or waiver that its kind does not have.
+pub fn unknown_fields(object: &Value) -> Vec<InvalidSpec> {
+    let schema = match object["kind"].as_str() {
+        Some("WasmPolicy") => schema_of::<WasmPolicy>(),
+        Some("ClusterWasmPolicy") => schema_of::<ClusterWasmPolicy>(),
+        Some("WasmTemplate") => schema_of::<WasmTemplate>(),
+        Some("ClusterWasmTemplate") => schema_of::<ClusterWasmTemplate>(),
+        Some("PolicyWaiver") => schema_of::<PolicyWaiver>(),
+        _ => return Vec::new(),
+    };
+    fields_unknown_to(&schema, object)
+}
+
+/// The fields that `schema` lacks, outside the object's metadata and status.
+pub fn fields_unknown_to(schema: &Value, object: &Value) -> Vec<InvalidSpec> {
+    // A newer API server may know more of `metadata`.
+    let written =
+        object.as_object().into_iter().flatten().filter(|(name, _)| !["metadata", "status"].contains(&&***name));
+    let faults = conform_resource(schema, &mut written.map(|(name, field)| (name.clone(), field.clone())).collect());
+    faults.err().into_iter().flatten().filter(InvalidSpec::is_unknown_field).collect()
 }
 
 #[cfg(test)]

@@ -163,9 +163,7 @@ impl Defects {
         }
         let names = waiver.namespaces.iter().enumerate();
         let dead: Vec<_> = names
-            .filter_map(|(index, name)| {
-                Some((format!("spec.namespaces[{index}]"), selectors::impossible_namespace(name)?))
-            })
+            .filter_map(|(index, name)| Some((format!("spec.namespaces[{index}]"), selectors::impossible_name(name)?)))
             .collect();
         let is_none_left = dead.len() == waiver.namespaces.len();
         defects.add(dead, is_none_left);
@@ -179,8 +177,8 @@ impl Defects {
             defects.warnings.append(&mut kinds.doubts);
             let is_unlisted = !listed.is_empty() && !home.contains('*') && !Glob::any_matches(listed, home);
             let unlisted = || Obstacle::new("spec.namespaces lacks it, and both lists have to match; add it there");
-            let misplaced =
-                selectors::impossible_namespace(home).filter(|_| !home.is_empty()).or(is_unlisted.then(unlisted));
+            let impossible = selectors::impossible_name(home).filter(|_| !home.is_empty());
+            let misplaced = impossible.or(is_unlisted.then(unlisted));
             dead.extend(kinds.dead.pop().or(misplaced.map(|obstacle| (format!("{field}.namespace"), obstacle))));
         }
         let is_none_left = dead.len() == waiver.workloads.len();

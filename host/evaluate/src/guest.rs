@@ -31,7 +31,7 @@ pub(crate) struct Guest {
     pub(crate) checked: Option<Arc<CheckedSource>>,
     /// The file that its code came from. None for inline source.
     pub(crate) module: Option<Arc<Component>>,
-    /// What its calls fail with if it has neither.
+    /// What its calls fail with if it has neither a source nor a module.
     pub(crate) missing_cause: String,
     pub(crate) token: Token,
     /// None for a guest that never runs.

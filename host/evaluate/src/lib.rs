@@ -28,7 +28,6 @@ mod review;
 mod rules;
 mod run;
 mod schedule;
-mod seed;
 mod set;
 mod subresource;
 mod synced;

@@ -57,10 +57,7 @@ impl Evaluator {
     /// As [`Self::patch`], with the object that the patch leads to.
     pub async fn mutate(&self, set: &PolicySet, review: &Review, options: EvalOptions, world: &dyn World) -> Mutation {
         let (patch, findings) = self.patch(set, review, options, world).await;
-        // Reading fails only for an object that is too deep, which no file holds.
-        let original = if patch.is_empty() { None } else { review.object_value().ok() };
-        let object =
-            original.and_then(|mut object| json_patch::patch_unsafe(&mut object, &patch).ok().map(|()| object));
+        let object = if patch.is_empty() { None } else { with_patch(review, &patch) };
         Mutation { object, patch, findings }
     }
 
@@ -222,6 +219,13 @@ fn time_for(policy: &LoadedPolicy, waiting: usize, options: EvalOptions) -> Eval
     let time = options.advisory_deadline().saturating_duration_since(started).div_f32(parts as f32);
     // The advisory deadline lies halfway.
     EvalOptions { started, deadline: started + 2 * time, ..options }
+}
+
+/// None only for an object that is too deep to be read, which no file holds.
+fn with_patch(review: &Review, patch: &Patch) -> Option<Value> {
+    let mut object = review.object_value().ok()?;
+    json_patch::patch_unsafe(&mut object, patch).ok()?;
+    Some(object)
 }
 
 fn invalid(error: impl Display) -> Failure {

@@ -28,7 +28,8 @@ pub(crate) struct MemoryQuota {
 #[derive(Debug, Default)]
 pub(crate) struct Reservation {
     bytes: usize,
-    counted: Option<(MemoryQuota, String)>,
+    /// None for a call that is not counted.
+    pub(crate) counted: Option<(MemoryQuota, String)>,
 }
 
 impl MemoryQuota {
@@ -54,12 +55,6 @@ impl MemoryQuota {
         }
         reservation.bytes = total;
         Ok(())
-    }
-}
-
-impl Reservation {
-    pub(crate) fn is_counted(&self) -> bool {
-        self.counted.is_some()
     }
 }
 

@@ -22,9 +22,8 @@ use crate::{
     Code, Evaluator, Failure, Glob, LoadError, Lookup, World, WorldError, creation_of,
     guest::Guest,
     matching::{Selection, selector},
-    run::{CallContext, FinishedJob},
+    run::{CallContext, FinishedJob, seed_of_subject},
     schedule::Work,
-    seed,
 };
 
 /// A template whose code and selectors have been checked.
@@ -128,7 +127,7 @@ impl Evaluator {
         }
         let home = template.id.namespace.as_deref().or_else(|| home_of(subject));
         let now = creation_of(subject).map_or(SystemTime::UNIX_EPOCH, SystemTime::from);
-        let seed = seed::of_subject(home, subject["metadata"]["name"].as_str());
+        let seed = seed_of_subject(home, subject["metadata"]["name"].as_str());
         let context = CallContext { now, seed, home, world };
         let guests = if by_file.is_empty() { std::slice::from_ref(guest) } else { by_file };
         let input: Arc<str> = subject.to_string().into();

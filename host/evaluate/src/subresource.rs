@@ -90,13 +90,14 @@ impl<'a> Evaluation<'a> {
         // The options of a CONNECT have no metadata, so a bare object carries the name.
         let own_kind = Kind { group: review.group().to_owned(), kind: review.kind().to_owned(), ..Kind::default() };
         let mut matched = set.matching_any_labels(&review.with_bare_object(own_kind), options);
+        let is_rise = review.is_scale() && matches!(review.replicas(), [old, new] if new > old);
         let mut scaled = Vec::new();
         for kind in parent.as_ref().map_or_else(|_| possible_kinds(self), |parent| vec![parent.kind.clone()]) {
             let of_parent = set.matching_any_labels(&review.about(kind), options).into_iter();
             if review.operation() == Operation::Connect {
                 // `*` does not count: a policy written for Pods would fail on what an `exec` carries.
                 matched.extend(of_parent.filter(|one| one.policy.matcher.lists(Operation::Connect)));
-            } else if review.is_scale() && matches!(review.replicas(), [old, new] if new > old) {
+            } else if is_rise {
                 scaled.extend(of_parent);
             }
         }
@@ -166,9 +167,8 @@ impl Parent {
         // An aggregated API has no CRD to tell its kind.
         let plural = |kind: &Kind| ApiResource::from_gvk(&GroupVersionKind::gvk(group, version, &kind.kind)).plural;
         let named = possible_kinds(evaluation).into_iter().find(|kind| plural(kind) == *resource);
-        named
-            .map(|kind| Self { kind, replicas_path: REPLICAS.to_owned() })
-            .ok_or_else(|| Failure::Rule(format!("cannot tell the kind of {name}; name that kind in spec.match.kinds")))
+        let unknown = || Failure::Rule(format!("cannot tell the kind of {name}; name that kind in spec.match.kinds"));
+        Ok(Self { kind: named.ok_or_else(unknown)?, replicas_path: REPLICAS.to_owned() })
     }
 
     /// The update of the workload that a Scale stands for.

@@ -10,8 +10,7 @@ use witgate_semantics::{
 
 use crate::{
     EvalOptions, Evaluator, Expanded, Failure, Finding, Generated, LoadedPolicy, PolicySet, Review, World,
-    run::{CallContext, FinishedJob},
-    seed,
+    run::{CallContext, FinishedJob, seed_of_request},
     set::Matched,
 };
 
@@ -92,8 +91,8 @@ impl Evaluation<'_> {
     /// `matched` holds one owner's policies.
     pub(crate) async fn run_policies(self, matched: Vec<Matched<'_>>) -> Vec<FindingAndPatch> {
         let Self { evaluator, review, options, world, .. } = self;
-        let context =
-            CallContext { now: options.now, seed: seed::of_request(review.uid()), home: review.namespace(), world };
+        let seed = seed_of_request(review.uid());
+        let context = CallContext { now: options.now, seed, home: review.namespace(), world };
         let mut inputs = Inputs::default();
         let job = |Matched { policy, .. }: &Matched| {
             let input = inputs.get(review, policy);
@@ -134,7 +133,7 @@ impl Evaluation<'_> {
             input,
             now: self.options.now,
             implied_by: None,
-            _reservation: record.reservation.is_counted().then(|| Arc::new(record.reservation)),
+            _reservation: record.reservation.counted.is_some().then(|| Arc::new(record.reservation)),
         };
         (finding, patch)
     }

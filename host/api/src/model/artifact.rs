@@ -86,7 +86,7 @@ impl FromStr for Repository {
             host if matches!(host.as_str(), "index.docker.io" | "registry-1.docker.io") => DOCKER_HUB.to_owned(),
             host => host,
         };
-        if text.len() > LONGEST_NAME || !(path.is_empty() || path.split('/').all(is_path_part)) {
+        if text.len() > LONGEST_NAME || !(path.is_empty() || path.split('/').all(|part| is_word(part, "._-"))) {
             return Err(InvalidReference::Path);
         }
         Ok(Self { host, path: path.to_owned() })
@@ -166,10 +166,6 @@ fn is_host(host: &str) -> bool {
         Some((name, port)) => is_name(name) && is_port(port),
         None => is_name(host) && (host.contains(['.', ':']) || host == "localhost"),
     }
-}
-
-fn is_path_part(part: &str) -> bool {
-    is_word(part, "._-")
 }
 
 /// Lower-case letters and digits, with `joiners` only between them.

@@ -5,17 +5,12 @@ use std::sync::Arc;
 use kube::{Resource, ResourceExt};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
 
 use super::InvalidSpec;
 use crate::model::{Artifact, Id, Reference, Source};
 
 pub(super) fn free_form(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
-}
-
-pub(super) fn parameters(given: &Option<Map<String, Value>>) -> Value {
-    Value::Object(given.clone().unwrap_or_default())
 }
 
 pub(super) fn cluster_id<K: Resource<DynamicType = ()>>(resource: &K) -> Id {

@@ -164,7 +164,7 @@ impl PolicySpec {
             id,
             conventions: Conventions::WITGATE,
             source,
-            parameters: common::parameters(&self.parameters),
+            parameters: Value::Object(self.parameters.clone().unwrap_or_default()),
             matches: self.matches.clone().unwrap_or_default(),
             admission_operations: Vec::new(),
             enforcement: Enforcement::Everywhere(self.action),

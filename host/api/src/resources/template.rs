@@ -310,7 +310,7 @@ impl TemplateSpec {
         Ok(Template {
             id,
             source,
-            parameters: common::parameters(&self.parameters),
+            parameters: Value::Object(self.parameters.clone().unwrap_or_default()),
             for_each: self.for_each.clone().unwrap_or_default(),
             skipped: Vec::new(),
             companion: None,

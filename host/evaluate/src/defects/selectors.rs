@@ -130,7 +130,7 @@ pub(super) fn excludes_all_namespaces(policy: &Policy) -> bool {
 }
 
 /// For a name or a pattern that no namespace can have.
-pub(super) fn impossible_namespace(pattern: &str) -> Option<Obstacle> {
+pub(super) fn impossible_name(pattern: &str) -> Option<Obstacle> {
     let is_allowed = |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || b"-*".contains(&byte);
     let fix = "write one name to an item, in lower case, with * only at its start or end";
     (pattern.is_empty() || !pattern.bytes().all(is_allowed))
@@ -140,7 +140,7 @@ pub(super) fn impossible_namespace(pattern: &str) -> Option<Obstacle> {
 impl Filters<'_> {
     /// What keeps every namespace of `pattern` out, with the field that does.
     fn obstacle(&self, pattern: &str) -> Option<(&'static str, Obstacle)> {
-        if let Some(obstacle) = impossible_namespace(pattern) {
+        if let Some(obstacle) = impossible_name(pattern) {
             return Some(("spec.match.namespaces", obstacle));
         }
         if self.exempt.iter().any(|exempt| glob::includes(exempt, pattern)) {
