@@ -7,16 +7,11 @@ use std::{
 };
 
 use futures::future::join_all;
+use siphasher::sip::SipHasher13;
 use witgate_limits::{Breach, Limit};
 use witgate_sandbox::{Answer, Call, CallError, Component, EngineInstance, Query, Step, Verdict};
 
-use crate::{
-    Evaluator, Failure, World,
-    engines::Session,
-    guest::{Guest, Runnable},
-    lookups::LookupRecord,
-    schedule::Work,
-};
+use crate::{Evaluator, Failure, World, engines::Session, guest::Guest, lookups::LookupRecord, schedule::Work};
 
 type CallComponent<T> = fn(&Component, &mut Call, &str, &str, &[Answer]) -> Result<Step<T>, CallError>;
 type CallEngine<T> = fn(&mut EngineInstance, &mut Call, u32, &[Answer]) -> Result<Step<T>, CallError>;
@@ -85,16 +80,8 @@ pub(crate) struct FinishedJob<T> {
 impl CallContext<'_> {
     pub(crate) fn job<T>(&self, guest: &Arc<Guest>, input: Arc<str>, work: Work, deadline: Instant) -> Job<T> {
         let call = Call::new(deadline, self.now, self.seed);
-        let work = work.of(guest);
-        Job {
-            guest: guest.clone(),
-            input,
-            work,
-            deadline,
-            call,
-            record: LookupRecord::default(),
-            state: State::Runnable,
-        }
+        let record = LookupRecord::default();
+        Job { guest: guest.clone(), input, work: work.of(guest), deadline, call, record, state: State::Runnable }
     }
 }
 
@@ -169,7 +156,7 @@ impl Evaluator {
             if let Err(failure) = self.reserve(work, owner, &mut job.record.reservation, job.state.size()) {
                 job.fail(failure);
             }
-            let took_long = job.call.cpu_time() > self.limits().call_time / 10;
+            let took_long = self.is_slow(job.call.cpu_time());
             match &job.state {
                 // Running out of the request's time soon says nothing of the guest.
                 State::Done(Err(Failure::Breach(Breach { limit: Limit::RequestTime, .. }))) | State::Needs(_)
@@ -185,7 +172,7 @@ impl Evaluator {
     fn finish<T>(&self, job: Job<T>) -> FinishedJob<T> {
         let result = if let State::Done(result) = job.state { result } else { Err(self.out_of_time()) };
         if let Some(meter) = &job.guest.meter {
-            meter.count(job.call.cpu_time(), result.is_err());
+            self.count_call(meter, job.call.cpu_time(), result.is_err());
         }
         FinishedJob { result, log: job.call.log().to_owned(), record: job.record }
     }
@@ -206,14 +193,12 @@ impl<T: Output> Job<T> {
 
     fn step(&mut self, session: &mut Session) -> Result<Step<T>, Failure> {
         let Self { guest, input, call, record: LookupRecord { answers, .. }, .. } = self;
-        match &guest.code {
-            Runnable::Component(component) => {
-                Ok(T::CALL_COMPONENT(component, call, input, &guest.parameters, answers)?)
-            }
-            Runnable::Inline(checked) => {
+        match (&guest.checked, &guest.module) {
+            (Some(checked), _) => {
                 session.run(guest, checked, input, call, |engine, call, id| T::CALL_ENGINE(engine, call, id, answers))
             }
-            Runnable::Missing(cause) => Err(Failure::NotLoaded(cause.clone())),
+            (None, Some(module)) => Ok(T::CALL_COMPONENT(module, call, input, &guest.parameters, answers)?),
+            (None, None) => Err(Failure::NotLoaded(guest.missing_cause.clone())),
         }
     }
 }
@@ -237,5 +222,35 @@ impl<T: Output> State<T> {
 impl<T> FinishedJob<T> {
     pub(crate) fn failed(failure: Failure) -> Self {
         Self { result: Err(failure), log: String::new(), record: LookupRecord::default() }
+    }
+}
+
+/// No UTF-8 holds this byte.
+const END_OF_TEXT: u8 = 0xff;
+
+pub(crate) fn seed_of_request(uid: &str) -> u64 {
+    SipHasher13::new_with_keys(0, 0).hash(&[uid.as_bytes(), &[END_OF_TEXT]].concat())
+}
+
+/// What a template draws ends up in stored objects, so a seed must never change. The standard library promises that
+/// neither of its hasher nor of the bytes that a type feeds to one.
+pub(crate) fn seed_of_subject(namespace: Option<&str>, name: Option<&str>) -> u64 {
+    let mut bytes = Vec::new();
+    for text in [namespace, name] {
+        bytes.extend(u64::from(text.is_some()).to_le_bytes());
+        bytes.extend(text.iter().flat_map(|text| text.bytes().chain([END_OF_TEXT])));
+    }
+    SipHasher13::new_with_keys(0, 0).hash(&bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_seeds_are_those_of_the_first_version() {
+        assert_eq!(seed_of_subject(Some("team-a"), Some("web")), 0xf47e_6403_3cd7_82c4);
+        assert_eq!(seed_of_subject(None, Some("platform")), 0xf2a3_4a84_11fe_3287);
+        assert_eq!(seed_of_request("705ab4f5-6393-11e8-b7cc-42010a800002"), 0x6e98_c370_f684_4aad);
     }
 }
