@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BinaryHeap, HashMap},
     sync::Arc,
+    time::SystemTime,
 };
 
 use jiff::Timestamp;
@@ -12,7 +13,7 @@ use witgate_api::{
     resources::Action,
 };
 use witgate_controller::{
-    audit::{AuditResult, AuditResults, AuditedObject, cut},
+    audit::{AuditResults, AuditedObject, cut},
     format::Mode,
 };
 use witgate_semantics::kubernetes::{items, text};
@@ -27,20 +28,14 @@ const SCOPED: &str = "scoped";
 
 /// Ordered as Gatekeeper orders them: by group, version, kind, namespace, name, message and action.
 type Violation<'a> = [&'a str; 7];
-
-/// Audit's part of a Constraint's status.
-#[derive(PartialEq)]
-pub(crate) struct AuditStatus {
-    /// RFC 3339.
-    pub(crate) timestamp: String,
-    pub(crate) total: usize,
-    pub(crate) violations: Vec<Value>,
-}
+/// Audit's fields of each Constraint's status, and the gauges.
+type Summary = (HashMap<Id, Arc<Value>>, Gauges);
 
 /// One Constraint's results.
 #[derive(Default)]
 struct ConstraintResults<'a> {
-    is_scoped: bool,
+    /// Its actions in audit, if its enforcementAction is `scoped`.
+    scoped_actions: Option<Vec<&'static str>>,
     total: usize,
     smallest: BinaryHeap<Violation<'a>>,
     comparison: Option<Comparison<'a>>,
@@ -63,24 +58,11 @@ pub(crate) async fn run(controller: &Controller) {
     loop {
         let results = latest.borrow_and_update().clone();
         let view = views.borrow_and_update().clone();
-        let mut statuses = HashMap::new();
-        let mut counts = Gauges::default();
-        if let Some(results) = &results {
-            let by_constraint =
-                group_by_constraint(results, &view, controller.options.constraint_violations_limit.into());
-            counts = count(results, &by_constraint);
-            let earlier = controller.audited.lock().clone();
-            for (id, constraint) in by_constraint {
-                let in_this_round = earlier.get(id).filter(|_| last_round == Some(results.round));
-                statuses.insert(
-                    id.clone(),
-                    Arc::new(audit_status(results, id, constraint, in_this_round.map(Arc::as_ref))),
-                );
-            }
-        }
         if last_round.is_some() || results.is_some() {
+            let summary = results.as_ref().map(|results| summarize(controller, results, &view, last_round));
+            let (statuses, gauges) = summary.unwrap_or_default();
             *controller.audited.lock() = statuses;
-            controller.metrics.set_audit_gauges(counts);
+            *controller.metrics.gauges.of_audit.lock() = gauges;
             controller.wake.notify_one();
         }
         last_round = results.map(|results| results.round);
@@ -91,57 +73,52 @@ pub(crate) async fn run(controller: &Controller) {
     }
 }
 
-fn group_by_constraint<'a>(
-    results: &'a AuditResults,
-    view: &'a View,
-    limit: usize,
-) -> BTreeMap<&'a Id, ConstraintResults<'a>> {
-    let audited = view.constraints.iter().filter(|(id, _)| results.policy(id).is_some());
-    let start = |(id, stored): (&'a Id, &'a Arc<Value>)| {
+fn summarize(controller: &Controller, results: &AuditResults, view: &View, last_round: Option<SystemTime>) -> Summary {
+    let mut by_constraint = BTreeMap::new();
+    for (id, stored) in &view.constraints {
+        let Some(loaded) = results.policy(id) else { continue };
+        let actions = loaded.policy().enforcement.actions(Point::Audit).map(Action::name);
+        let scoped_actions = (stored["spec"]["enforcementAction"] == SCOPED).then(|| actions.collect());
         let comparison = Comparison::new(&stored["status"]).filter(|_| view.mode != Mode::Own);
-        (
-            id,
-            ConstraintResults {
-                is_scoped: stored["spec"]["enforcementAction"] == SCOPED,
-                comparison,
-                ..ConstraintResults::default()
-            },
-        )
-    };
-    let mut by_constraint: BTreeMap<_, _> = audited.map(start).collect();
-    for (namespace, object, result) in results.iter() {
-        if let Some(constraint) = by_constraint.get_mut(&*result.policy) {
-            constraint.add(namespace, object, result, limit);
-        }
+        by_constraint.insert(id, ConstraintResults { scoped_actions, comparison, ..ConstraintResults::default() });
     }
-    by_constraint
-}
-
-impl<'a> ConstraintResults<'a> {
-    fn add(&mut self, namespace: &'a str, object: &'a AuditedObject, result: &'a AuditResult, limit: usize) {
-        if let Some(comparison) = &mut self.comparison {
-            comparison.add([&object.kind.kind, namespace, &object.name], result.message.as_deref());
+    let actions = [Action::Deny.name(), Action::Dryrun.name(), Action::Warn.name(), SCOPED];
+    let mut by_action = BTreeMap::from(actions.map(|action| (action, 0)));
+    for (namespace, AuditedObject { kind, name, .. }, result) in results.iter() {
+        let Some(constraint) = by_constraint.get_mut(&*result.policy) else { continue };
+        if let Some(comparison) = &mut constraint.comparison {
+            comparison.add([&kind.kind, namespace, name], result.message.as_deref());
         }
         if result.waiver.is_none() {
-            let (kind, action) = (&object.kind, if self.is_scoped { SCOPED } else { result.action });
-            self.total += 1;
-            self.smallest.push([
-                &kind.group,
-                &kind.version,
-                &kind.kind,
-                namespace,
-                &object.name,
-                result.text(),
-                action,
-            ]);
-            if self.smallest.len() > limit {
-                self.smallest.pop();
+            let action = if constraint.scoped_actions.is_some() { SCOPED } else { result.action };
+            *by_action.entry(action).or_default() += 1;
+            constraint.total += 1;
+            constraint.smallest.push([&kind.group, &kind.version, &kind.kind, namespace, name, result.text(), action]);
+            if constraint.smallest.len() > controller.options.constraint_violations_limit.into() {
+                constraint.smallest.pop();
             }
         }
     }
 
-    /// In descending order. `actions` are the Constraint's in audit.
-    fn violations(self, actions: &[&str]) -> Vec<Value> {
+    let (mut statuses, mut gauges) = Summary::default();
+    for (action, count) in by_action {
+        gauges.add(VIOLATIONS, &[("enforcement_action", action)], count);
+    }
+    gauges.declare(DISAGREEMENTS);
+    let earlier = controller.audited.lock().clone();
+    for (id, constraint) in by_constraint {
+        if let Some(comparison) = &constraint.comparison {
+            gauges.add(DISAGREEMENTS, &[("kind", &id.kind), ("name", &id.name)], comparison.differences());
+        }
+        let in_this_round = earlier.get(id).filter(|_| last_round == Some(results.round));
+        statuses.insert(id.clone(), constraint.into_status(results.started, in_this_round));
+    }
+    (statuses, gauges)
+}
+
+impl ConstraintResults<'_> {
+    /// Between rounds, the time moves only with the results, so that a change elsewhere writes nothing here.
+    fn into_status(self, started: SystemTime, in_this_round: Option<&Arc<Value>>) -> Arc<Value> {
         let violation = |[group, version, kind, namespace, name, message, action]: Violation| {
             let mut violation = json!({
                 "group": group, "version": version, "kind": kind, "name": name,
@@ -150,52 +127,20 @@ impl<'a> ConstraintResults<'a> {
             if !namespace.is_empty() {
                 violation["namespace"] = json!(namespace);
             }
-            if self.is_scoped {
+            if let Some(actions) = &self.scoped_actions {
                 violation["enforcementActions"] = json!(actions);
             }
             violation
         };
-        self.smallest.into_sorted_vec().into_iter().rev().map(violation).collect()
-    }
-}
-
-/// Between rounds, the time moves only with the results, so that a change elsewhere writes nothing here.
-fn audit_status(
-    results: &AuditResults,
-    id: &Id,
-    constraint: ConstraintResults,
-    old: Option<&AuditStatus>,
-) -> AuditStatus {
-    let enforcement = results.policy(id).map(|loaded| &loaded.policy().enforcement);
-    let actions: Vec<_> =
-        enforcement.into_iter().flat_map(|enforcement| enforcement.actions(Point::Audit)).map(Action::name).collect();
-    let total = constraint.total;
-    let violations = constraint.violations(&actions);
-    let same = old.filter(|old| old.total == total && old.violations == violations);
-    let started = Timestamp::try_from(results.started).unwrap_or_default();
-    let timestamp = same.map_or_else(|| format!("{started:.0}"), |old| old.timestamp.clone());
-    AuditStatus { timestamp, total, violations }
-}
-
-fn count(results: &AuditResults, by_constraint: &BTreeMap<&Id, ConstraintResults>) -> Gauges {
-    let actions = [Action::Deny.name(), Action::Dryrun.name(), Action::Warn.name(), SCOPED];
-    let mut violations = BTreeMap::from(actions.map(|action| (action, 0)));
-    for (_, _, result) in results.iter().filter(|(_, _, result)| result.waiver.is_none()) {
-        if let Some(constraint) = by_constraint.get(&*result.policy) {
-            *violations.entry(if constraint.is_scoped { SCOPED } else { result.action }).or_default() += 1;
+        let started = Timestamp::try_from(started).unwrap_or_default();
+        let mut status = json!({"auditTimestamp": format!("{started:.0}"), "totalViolations": self.total});
+        if !self.smallest.is_empty() {
+            status["violations"] = self.smallest.into_sorted_vec().into_iter().rev().map(violation).collect();
         }
+        let is_same =
+            |old: &&Arc<Value>| ["totalViolations", "violations"].iter().all(|name| old[name] == status[name]);
+        in_this_round.filter(is_same).cloned().unwrap_or_else(|| Arc::new(status))
     }
-    let mut counts = Gauges::default();
-    for (action, count) in violations {
-        counts.add(VIOLATIONS, &[("enforcement_action", action)], count);
-    }
-    counts.declare(DISAGREEMENTS);
-    for (id, comparison) in
-        by_constraint.iter().filter_map(|(id, constraint)| Some((id, constraint.comparison.as_ref()?)))
-    {
-        counts.add(DISAGREEMENTS, &[("kind", &id.kind), ("name", &id.name)], comparison.differences());
-    }
-    counts
 }
 
 impl<'a> Comparison<'a> {
@@ -216,9 +161,8 @@ impl<'a> Comparison<'a> {
         self.ours += 1;
         if let Some(listed) = self.unmatched.get_mut(&object) {
             let message = message.map(|text| cut(text, LONGEST_MESSAGE));
-            if let Some(position) = listed.iter().position(|theirs| message.as_ref().is_none_or(|ours| ours == theirs))
-            {
-                listed.swap_remove(position);
+            if let Some(index) = listed.iter().position(|theirs| message.as_ref().is_none_or(|ours| ours == theirs)) {
+                listed.swap_remove(index);
             }
         }
     }

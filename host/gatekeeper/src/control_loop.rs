@@ -1,21 +1,19 @@
 //! The one loop over all of Gatekeeper's objects. Each round looks at everything, and works only on what has changed.
 
-mod gauges;
 mod object;
 mod status;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use object::TrackedObject;
-pub(crate) use object::{status_of_witgate, stored_revision};
 use tokio::time::sleep;
-use witgate_api::model::{Exclusions, Id, ObjectType, Settings};
+use witgate_api::model::{Exclusions, Id, Language, Settings};
 use witgate_cluster::service_account_user;
 use witgate_controller::{
     admission::Reporters,
     format::{FormatPolicies, FormatPolicy, Mode},
 };
-use witgate_evaluate::{Gap, SyncedKind};
+use witgate_evaluate::{Gap, PolicySet, SyncedKind};
 use witgate_semantics::objects::text;
 
 use crate::{
@@ -24,7 +22,8 @@ use crate::{
     id_of,
     kinds::{Group, TEMPLATE},
     loader::{LoadedObject, Loader},
-    sync::{self, Syncer},
+    metrics::{Gauges, status},
+    sync::Syncer,
     translate::IGNORE_LABEL,
     watches::ObjectWatches,
 };
@@ -32,6 +31,13 @@ use crate::{
 /// Changes within this time make one round.
 const BATCH: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_secs(1);
+const ACTIONS: [&str; 5] = ["deny", "dryrun", "warn", "scoped", "unrecognized"];
+const COUNTED: [(Group, &str); 4] = [
+    (Group::Templates, "gatekeeper_constraint_templates"),
+    (Group::Mutations, "gatekeeper_mutators"),
+    (Group::Expansion, "gatekeeper_expansion_templates"),
+    (Group::ExternalData, "gatekeeper_providers"),
+];
 
 struct ControlLoop<'a> {
     controller: &'a Arc<Controller>,
@@ -42,24 +48,20 @@ struct ControlLoop<'a> {
     keepers: Option<CrdKeepers>,
     objects: BTreeMap<(Group, Id), TrackedObject>,
     mode: Mode,
-    synced: BTreeMap<ObjectType, sync::State>,
     declared: Vec<SyncedKind>,
 }
 
 pub(crate) async fn run(controller: &Arc<Controller>) {
-    let account = controller.services.cluster.account();
     let mut leader = controller.services.leader.clone();
     let mut coverage = controller.services.coverage.clone();
-    let watches = ObjectWatches::new(account.clone(), controller.options.namespace.clone(), controller.wake.clone());
     let mut control_loop = ControlLoop {
         controller,
-        syncer: Syncer::new(controller.clone(), watches.kinds_changed.clone()),
-        watches,
-        reporters: Reporters::new(account.client(), leader.clone()),
+        syncer: Syncer::default(),
+        watches: ObjectWatches::new(controller),
+        reporters: Reporters::new(controller.services.cluster.account().client(), leader.clone()),
         keepers: None,
         objects: BTreeMap::new(),
         mode: Mode::Off,
-        synced: BTreeMap::new(),
         declared: Vec::new(),
     };
     loop {
@@ -87,12 +89,12 @@ impl ControlLoop<'_> {
         self.choose_mode();
         self.load().await;
         let settings = self.settings();
-        let declared = self.sync(&settings);
-        if is_first && let Some((unlisted, _)) = self.synced.iter().find(|(_, state)| state.is_none()) {
+        let declared = self.syncer.sync(&settings, self.controller);
+        if is_first && let Some((unlisted, _)) = self.syncer.states.iter().find(|(_, state)| state.is_none()) {
             return Err(format!("the {} objects for data.inventory", unlisted.kind));
         }
         self.publish(settings.exclusions, declared);
-        self.controller.metrics.set_object_gauges(self.gauges());
+        *self.controller.metrics.gauges.of_objects.lock() = self.gauges();
         self.write();
         Ok(())
     }
@@ -150,28 +152,22 @@ impl ControlLoop<'_> {
 
     /// The settings of all Configs and SyncSets together.
     fn settings(&self) -> Settings {
-        let controller = &self.controller;
+        let Controller { services, options, .. } = &**self.controller;
         let mut all = Settings::default();
-        for tracked in self.objects.values().filter(|tracked| tracked.why_misplaced(controller).is_none()) {
-            if let Some(LoadedObject::Settings(settings)) = tracked.loaded() {
+        for tracked in self.objects.values() {
+            if let Some(LoadedObject::Settings(settings)) = tracked.loaded()
+                && options.misplaced_config(&tracked.object, &services.namespace).is_none()
+            {
                 all.add(settings);
             }
         }
         // Neither controller may be kept from writing the CRDs that the Constraints need.
         if self.mode != Mode::Own {
-            all.exclusions.users.push(service_account_user(&controller.options.namespace, "gatekeeper-admin"));
+            all.exclusions.users.push(service_account_user(&options.namespace, "gatekeeper-admin"));
         }
-        all.exclusions.users.push(service_account_user(&controller.services.namespace, "witgate"));
+        all.exclusions.users.push(service_account_user(&services.namespace, "witgate"));
         all.exclusions.label = Some(IGNORE_LABEL);
         all
-    }
-
-    fn sync(&mut self, settings: &Settings) -> Vec<SyncedKind> {
-        self.syncer.configure(settings.synced.iter().collect(), &settings.unsynced_namespaces);
-        self.synced = self.syncer.states();
-        let declared = sync::declaration(&self.synced);
-        self.controller.services.evaluator.synced_data().declare(declared.clone());
-        declared
     }
 
     fn publish(&mut self, exclusions: Exclusions, declared: Vec<SyncedKind>) {
@@ -197,8 +193,11 @@ impl ControlLoop<'_> {
         }
         let constraints = self.objects.iter().filter(|((group, _), _)| *group == Group::Constraints);
         let constraints = constraints.map(|((_, id), tracked)| (id.clone(), tracked.object.clone())).collect();
-        let new = Arc::new(View { mode: self.mode, constraints });
-        view.send_if_modified(|old| !is_same_view(&std::mem::replace(old, new.clone()), &new));
+        let new = View { mode: self.mode, constraints };
+        view.send_if_modified(|old| {
+            let is_same = old.constraints.values().map(Arc::as_ptr).eq(new.constraints.values().map(Arc::as_ptr));
+            std::mem::replace(old, Arc::new(new)).mode != self.mode || !is_same
+        });
 
         // The status of witgate's own policies follows the inventory's kinds too.
         let is_redeclared = std::mem::replace(&mut self.declared, declared) != self.declared;
@@ -222,18 +221,53 @@ impl ControlLoop<'_> {
             }
             return;
         }
-        let start =
-            || CrdKeepers::new(self.controller.services.cluster.account().clone(), self.controller.wake.clone());
+        let start = || CrdKeepers::new(self.controller.services.cluster.account());
         let crds = self.objects.iter().filter_map(|((_, id), tracked)| Some((&*id.name, tracked.crd()?)));
-        self.keepers.get_or_insert_with(start).keep(crds.collect());
+        self.keepers.get_or_insert_with(start).keep(crds.collect(), self.controller);
         self.report();
+    }
+
+    /// Every series is there even at zero, since alerts compare with it.
+    fn gauges(&self) -> Gauges {
+        let mut gauges = Gauges::default();
+        for is_active in [true, false] {
+            for (_, name) in COUNTED {
+                gauges.add(name, &[status(is_active)], 0);
+            }
+            for action in ACTIONS {
+                gauges.add("gatekeeper_constraints", &[("enforcement_action", action), status(is_active)], 0);
+            }
+        }
+        for tracked in self.objects.values() {
+            let status = status(tracked.revisions.failure().is_none());
+            if let Some((_, name)) = COUNTED.iter().find(|(group, _)| *group == tracked.group) {
+                gauges.add(name, &[status], 1);
+            } else if tracked.group == Group::Constraints {
+                let action = match text(&tracked.object, "/spec/enforcementAction") {
+                    "" => "deny",
+                    known if ACTIONS.contains(&known) => known,
+                    _ => "unrecognized",
+                };
+                gauges.add("gatekeeper_constraints", &[("enforcement_action", action), status], 1);
+            }
+        }
+        let templates = self.objects.values().filter_map(|tracked| tracked.template());
+        let with_cel = templates.filter(|template| template.model.program.language == Language::Cel).count();
+        let mutators = self.objects.values().filter(|tracked| tracked.group == Group::Mutations);
+        let mutators = mutators.filter_map(|tracked| tracked.published.clone());
+        let conflicting = PolicySet::new(mutators, Vec::new(), Default::default()).conflicts().len();
+        let watched = self.syncer.states.values().filter(|state| **state == Some(Ok(()))).count();
+        gauges.add("gatekeeper_constraint_templates_with_cel", &[], with_cel);
+        gauges.add("gatekeeper_mutator_conflicting_count", &[], conflicting);
+        gauges.add("gatekeeper_watch_manager_intended_watch_gvk", &[], self.syncer.states.len());
+        gauges.add("gatekeeper_watch_manager_watched_gvk", &[], watched);
+        for mode in [Mode::Observe, Mode::Enforce, Mode::Own] {
+            gauges.add("witgate_gatekeeper_mode", &[("mode", mode.name())], usize::from(mode == self.mode));
+        }
+        gauges
     }
 }
 
 fn template_key(kind: &str) -> (Group, Id) {
     (Group::Templates, Id { kind: TEMPLATE.row.name.to_owned(), namespace: None, name: kind.to_lowercase() })
-}
-
-fn is_same_view(a: &Arc<View>, b: &Arc<View>) -> bool {
-    a.mode == b.mode && a.constraints.values().map(Arc::as_ptr).eq(b.constraints.values().map(Arc::as_ptr))
 }

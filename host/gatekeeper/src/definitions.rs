@@ -4,10 +4,9 @@ use std::{collections::HashMap, sync::Arc};
 
 use kube::api::ApiResource;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, watch};
+use tokio::sync::watch;
 use witgate_cluster::{Account, tasks};
 use witgate_controller::format::stored_version;
-pub(crate) use witgate_reconcile::definitions::{is_established, resource};
 use witgate_reconcile::{
     Keeper, KeeperState, Problem,
     definitions::{kept, offer},
@@ -15,6 +14,7 @@ use witgate_reconcile::{
 use witgate_semantics::{kubernetes::items, objects::text};
 
 use crate::{
+    Controller,
     kinds::{KINDS, TEMPLATE},
     translate::{CONSTRAINTS_GROUP, ConstraintTemplate},
 };
@@ -106,20 +106,19 @@ impl DesiredCrd {
 
 /// Exists only while this replica may write. Dropping it leaves every CRD as it is.
 pub(crate) struct CrdKeepers {
-    account: Account,
-    wake: Arc<Notify>,
     _fixed: Vec<Keeper>,
     generated: HashMap<String, (watch::Sender<DesiredCrd>, Keeper, tasks::Task)>,
 }
 
 impl CrdKeepers {
-    pub(crate) fn new(account: Account, wake: Arc<Notify>) -> Self {
-        let fixed = KINDS.iter().map(|kind| offer(&account, kind.row.crd_name(), kind.definition()));
-        Self { _fixed: fixed.collect(), account, wake, generated: HashMap::new() }
+    pub(crate) fn new(account: &Account) -> Self {
+        let fixed = KINDS.iter().map(|kind| offer(account, kind.row.crd_name(), kind.definition()));
+        Self { _fixed: fixed.collect(), generated: HashMap::new() }
     }
 
     /// The keys of `wanted` are the names of the templates.
-    pub(crate) fn keep(&mut self, wanted: HashMap<&str, &Arc<Value>>) {
+    pub(crate) fn keep(&mut self, wanted: HashMap<&str, &Arc<Value>>, controller: &Arc<Controller>) {
+        let account = controller.services.cluster.account();
         self.generated.retain(|name, _| wanted.contains_key(name.as_str()));
         for (name, crd) in wanted {
             if let Some((input, ..)) = self.generated.get(name) {
@@ -127,8 +126,8 @@ impl CrdKeepers {
                 continue;
             }
             let (input, output) = watch::channel(DesiredCrd { crd: crd.clone(), are_owners_fixed: false });
-            let keeper = Keeper::spawn(&self.account, kept(name_for(name)), output, DesiredCrd::fields);
-            let follow = follow_keeper(name_for(name), keeper.state(), input.clone(), self.wake.clone());
+            let keeper = Keeper::spawn(account, kept(name_for(name)), output, DesiredCrd::fields);
+            let follow = follow_keeper(name_for(name), keeper.state(), input.clone(), controller.clone());
             let task = tasks::spawn("the CRD of a ConstraintTemplate", follow);
             self.generated.insert(name.to_owned(), (input, keeper, task));
         }
@@ -136,10 +135,8 @@ impl CrdKeepers {
 
     /// Why a template's CRD is not in place, if that is known.
     pub(crate) fn problem(&self, template: &str) -> Option<Problem> {
-        let KeeperState::Failed(problem) = self.generated.get(template)?.1.state().borrow().clone() else {
-            return None;
-        };
-        Some(problem)
+        let state = self.generated.get(template)?.1.state().borrow().clone();
+        if let KeeperState::Failed(problem) = state { Some(problem) } else { None }
     }
 }
 
@@ -148,7 +145,7 @@ async fn follow_keeper(
     crd: String,
     mut state: watch::Receiver<KeeperState>,
     desired: watch::Sender<DesiredCrd>,
-    wake: Arc<Notify>,
+    controller: Arc<Controller>,
 ) {
     while state.changed().await.is_ok() {
         let is_refused =
@@ -156,7 +153,7 @@ async fn follow_keeper(
         if is_refused && desired.send_if_modified(|old| !std::mem::replace(&mut old.are_owners_fixed, true)) {
             tracing::warn!(crd, "may not make a template its CRD's owner; delete the two together");
         } else {
-            wake.notify_one();
+            controller.wake.notify_one();
         }
     }
     // The keeper is being dropped, and this task with it.

@@ -20,21 +20,16 @@ use crate::{
     translate::{CONSTRAINTS_GROUP, IGNORE_LABEL},
 };
 
-const KINDS_PATH: &str = "/guard/gatekeeper";
 const IGNORE_LABEL_PATH: &str = "/guard/ignore-label";
+pub(crate) const PATHS: [&str; 2] = ["/guard/gatekeeper", IGNORE_LABEL_PATH];
 
-struct Guard {
-    controller: Arc<Controller>,
-    path: &'static str,
+pub(crate) struct Guard {
+    pub(crate) controller: Arc<Controller>,
+    pub(crate) path: &'static str,
 }
 
 /// The warnings for a write that may go ahead, or the code and cause of its refusal.
 type CheckResult = Result<Vec<String>, (StatusCode, String)>;
-
-pub(crate) fn routes(controller: &Arc<Controller>) -> Vec<Arc<dyn Route>> {
-    let route = |path| Arc::new(Guard { controller: controller.clone(), path }) as Arc<dyn Route>;
-    [KINDS_PATH, IGNORE_LABEL_PATH].map(route).into()
-}
 
 impl Route for Guard {
     fn path(&self) -> &'static str {
@@ -136,24 +131,17 @@ impl Guard {
             (LoadedObject::Policy(policy), Some(facts)) => Defects::of_policy(policy, &facts, true),
             _ => Defects::default(),
         };
-        let warning = match loaded {
-            LoadedObject::Settings(_) if group == Group::Config => {
-                options.misplaced_config(object, &services.namespace)
-            }
-            _ => {
-                let gap = template.and_then(|template| template.gap(services.evaluator.synced_data()));
-                gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string())
-            }
-        };
+        let gap = template.and_then(|template| template.gap(services.evaluator.synced_data()));
+        let gap = gap.filter(|gap| *gap != Gap::Listing).map(|gap| gap.to_string());
+        let warning = gap.or_else(|| options.misplaced_config(object, &services.namespace));
         Ok(warnings.iter().map(ToString::to_string).chain(defects.lines()).chain(warning).collect())
     }
 
     /// Reads the template from the API server, since a template and its Constraints are often applied together.
     async fn template_of(&self, constraint: &Value, loader: Loader<'_>) -> Result<Template, String> {
         let name = text(constraint, "/kind").to_lowercase();
-        let stored =
-            Endpoint::new(self.controller.services.cluster.client(), &TEMPLATE.row.resource(), None, &name).get().await;
-        let stored = stored.map_err(|error| witgate_cluster::explain(&error))?;
+        let endpoint = Endpoint::new(self.controller.services.cluster.client(), &TEMPLATE.row.resource(), None, &name);
+        let stored = endpoint.get().await.map_err(|error| witgate_cluster::explain(&error))?;
         let stored = stored.ok_or_else(|| format!("there is no ConstraintTemplate {name}"))?;
         loader.template(&stored).await.map_err(|fault| format!("its template does not load: {}", fault.message))
     }

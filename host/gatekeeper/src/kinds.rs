@@ -5,6 +5,7 @@ use witgate_api::{
     columns,
     format::{Kind, Role},
 };
+use witgate_semantics::kubernetes::type_of;
 
 use crate::translate::{
     CONFIG_GROUP, CONSTRAINTS_GROUP, EXPANSION_GROUP, EXTERNAL_DATA_GROUP, MUTATIONS_GROUP, STATUS_GROUP,
@@ -24,6 +25,10 @@ pub(crate) enum Group {
 }
 
 impl Group {
+    pub(crate) fn of(object: &Value) -> Option<Self> {
+        Self::named(type_of(object).0)
+    }
+
     pub(crate) fn named(name: &str) -> Option<Self> {
         Some(match name {
             TEMPLATES_GROUP => Self::Templates,
@@ -40,6 +45,7 @@ impl Group {
 
 /// The name and the description of a field of the spec.
 type Field = (&'static str, &'static str);
+type Versions = &'static [&'static str];
 
 pub(crate) struct FixedKind {
     pub(crate) row: Kind,
@@ -54,24 +60,14 @@ const MUTATOR_FIELDS: &[Field] = &[
     ("parameters", "What to write there, and the pathTests that must hold."),
 ];
 
-const ALL_VERSIONS: &[&str] = &["v1", "v1beta1", "v1alpha1"];
-const ALPHA: &[&str] = &["v1alpha1"];
+const ALL_VERSIONS: Versions = &["v1", "v1beta1", "v1alpha1"];
+const ALPHA: Versions = &["v1alpha1"];
 
-const fn support(
-    group: &'static str,
-    name: &'static str,
-    plural: &'static str,
-    versions: &'static [&'static str],
-) -> Kind {
+const fn support(group: &'static str, name: &'static str, plural: &'static str, versions: Versions) -> Kind {
     Kind { group, name, plural, versions, recommended: versions[0], role: Role::Support }
 }
 
-const fn mutator(
-    name: &'static str,
-    plural: &'static str,
-    versions: &'static [&'static str],
-    summary: &'static str,
-) -> FixedKind {
+const fn mutator(name: &'static str, plural: &'static str, versions: Versions, summary: &'static str) -> FixedKind {
     let row = Kind { recommended: "v1", role: Role::Policy, ..support(MUTATIONS_GROUP, name, plural, versions) };
     FixedKind { row, summary, fields: MUTATOR_FIELDS }
 }
@@ -145,12 +141,6 @@ pub(crate) static KINDS: [FixedKind; 9] = [
 pub(crate) fn table() -> impl Iterator<Item = &'static Kind> {
     let [template, others @ ..] = &KINDS;
     [&template.row, &CONSTRAINTS].into_iter().chain(others.iter().map(|kind| &kind.row)).chain(&UNREAD)
-}
-
-/// The versions in which a cluster serves a kind, the stored one first. A misspelt kind gets those of its group.
-pub(crate) fn served_versions(group: &str, name: &str) -> &'static [&'static str] {
-    let kind = table().find(|kind| kind.is(group, name)).or_else(|| table().find(|kind| kind.group == group));
-    kind.map_or(&[], |kind| kind.versions)
 }
 
 impl FixedKind {

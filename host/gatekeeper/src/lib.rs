@@ -12,14 +12,11 @@
 mod audit;
 mod control_loop;
 mod definitions;
-mod detection;
-mod export;
 mod guard;
 mod kinds;
 mod loader;
 mod metrics;
 mod migrate;
-mod options;
 mod providers;
 mod sync;
 pub mod translate;
@@ -31,17 +28,13 @@ use std::{
 };
 
 use futures::future::{BoxFuture, LocalBoxFuture};
-pub use options::Gatekeeper;
+use kinds::Group;
 use parking_lot::{Mutex, RwLock};
 use prometheus_client::registry::Registry;
 use serde_json::Value;
 use tokio::sync::{Notify, watch};
-use translate::TEMPLATES_GROUP;
-use witgate_api::{
-    format::{Format, Kind, Mistakes, Translation},
-    model::{Id, Settings},
-    resources::InvalidSpec,
-};
+use translate::Engines;
+use witgate_api::{model::Id, resources::Operation};
 use witgate_controller::{
     Services,
     format::{ClusterFormat, Export, FormatController, FormatPolicies, Mode},
@@ -49,49 +42,67 @@ use witgate_controller::{
     migration::Report,
 };
 use witgate_evaluate::{Evaluator, Lookup};
-use witgate_semantics::{Packed, objects::text};
+use witgate_semantics::objects::text;
 use witgate_webhook::{Answered, Route};
 
 const NAME: &str = "Gatekeeper";
 const DOMAIN: &str = ".gatekeeper.sh";
-/// If one of these keys comes twice in a ConstraintTemplate, code, a default or a whole object is lost.
-const KEYS_OF_CODE: &str = "code crd default expression items kind libs matchCondition openAPIV3Schema operations \
-    properties rego source spec targets validation validations variables";
 
-impl Format for Gatekeeper {
-    fn name(&self) -> &'static str {
-        NAME
-    }
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = None, long_about = None)]
+#[group(id = "gatekeeper")]
+pub struct Gatekeeper {
+    /// What to do with Gatekeeper's kinds [default: own, or observe where Gatekeeper is installed]
+    #[arg(id = "gatekeeper-mode", long, value_name = "MODE")]
+    pub mode: Option<Mode>,
+    /// The namespace where Gatekeeper is or was installed. witgate reads Gatekeeper's Config there
+    #[arg(id = "gatekeeper-namespace", long, value_name = "NAME", default_value = "gatekeeper-system")]
+    pub namespace: String,
+    /// A namespace that may have the label admission.gatekeeper.sh/ignore; may start or end with *; may be repeated
+    #[arg(id = "gatekeeper-ignorable-namespace", long, value_name = "NAME")]
+    pub ignorable_namespaces: Vec<String>,
+    /// Makes Constraints also check DELETE requests
+    #[arg(id = "gatekeeper-delete", long)]
+    pub delete: bool,
+    /// Makes Constraints also check CONNECT requests
+    #[arg(id = "gatekeeper-connect", long)]
+    pub connect: bool,
+    /// Runs a ConstraintTemplate's Rego, and never its CEL
+    #[arg(id = "gatekeeper-no-cel", long)]
+    pub no_cel: bool,
+    /// The maximum number of violations listed in a Constraint's status
+    #[arg(long, value_name = "COUNT", default_value_t = 20, value_parser = clap::value_parser!(u16).range(..=500))]
+    pub constraint_violations_limit: u16,
+    /// Only the commands that read files have a flag for this.
+    #[arg(skip)]
+    pub ignore_cel_errors: bool,
+}
 
-    fn keyword(&self) -> &'static str {
-        "gatekeeper"
-    }
-
-    fn domain(&self) -> Option<&'static str> {
-        Some(DOMAIN)
-    }
-
-    fn kinds(&self) -> Vec<&'static Kind> {
-        kinds::table().collect()
-    }
-
-    fn find_mistakes(&self, object: &Value, mistakes: &mut Mistakes) {
-        translate::find_mistakes(object, mistakes);
-    }
-
-    fn may_repeat(&self, group: &str, key: &str) -> bool {
-        match group {
-            TEMPLATES_GROUP => KEYS_OF_CODE.split_whitespace().all(|of_code| of_code != key),
-            _ => key == "description",
+impl Gatekeeper {
+    /// The operations that a Constraint checks, unless its template lists others.
+    pub fn operations(&self) -> Vec<Operation> {
+        let mut operations = vec![Operation::Create, Operation::Update];
+        if self.delete {
+            operations.push(Operation::Delete);
         }
+        if self.connect {
+            operations.push(Operation::Connect);
+        }
+        operations
     }
 
-    fn translate(&self, objects: &[&Packed]) -> Vec<Translation> {
-        translate::translate_all(objects, self.engines())
+    fn engines(&self) -> Engines {
+        Engines { cel: !self.no_cel, ignore_cel_errors: self.ignore_cel_errors }
     }
 
-    fn settings(&self, objects: &[&Packed]) -> Result<Settings, (usize, Vec<InvalidSpec>)> {
-        translate::settings_in(objects)
+    /// If `object` is a Config that has no effect in its namespace, says why.
+    fn misplaced_config(&self, object: &Value, witgate_namespace: &str) -> Option<String> {
+        let namespace = text(object, "/metadata/namespace");
+        if Group::of(object) != Some(Group::Config) || namespace == self.namespace || namespace == witgate_namespace {
+            return None;
+        }
+        let fix = "move it, or set the chart's gatekeeper.namespace";
+        Some(format!("a Config counts only in {} or {witgate_namespace}; {fix}", self.namespace))
     }
 }
 
@@ -105,7 +116,8 @@ impl ClusterFormat for Gatekeeper {
         Arc::new(Controller {
             services: services.clone(),
             options: self.clone(),
-            wake: Arc::default(),
+            wake: Notify::new(),
+            kinds_changed: watch::Sender::default(),
             view: watch::Sender::default(),
             audited: Mutex::default(),
             providers: RwLock::default(),
@@ -123,7 +135,7 @@ impl ClusterFormat for Gatekeeper {
         evaluator: &'a Evaluator,
         namespace: &'a str,
     ) -> BoxFuture<'a, Export> {
-        Box::pin(export::export(self, stored, evaluator, namespace))
+        Box::pin(loader::export(self, stored, evaluator, namespace))
     }
 }
 
@@ -131,10 +143,12 @@ struct Controller {
     services: Services,
     options: Gatekeeper,
     /// Starts a round of the control loop.
-    wake: Arc<Notify>,
+    wake: Notify,
+    /// Changes when any CRD comes or goes.
+    kinds_changed: watch::Sender<()>,
     view: watch::Sender<Arc<View>>,
-    /// A Constraint that is missing here keeps the audit results in its status.
-    audited: Mutex<HashMap<Id, Arc<audit::AuditStatus>>>,
+    /// Audit's fields of each Constraint's status. A Constraint that is missing here keeps those that it has.
+    audited: Mutex<HashMap<Id, Arc<Value>>>,
     providers: RwLock<HashMap<String, Arc<providers::Provider>>>,
     metrics: metrics::Metrics,
 }
@@ -159,14 +173,11 @@ impl FormatController for Controller {
     }
 
     fn routes(self: Arc<Self>) -> Vec<Arc<dyn Route>> {
-        guard::routes(&self)
+        guard::PATHS.map(|path| Arc::new(guard::Guard { controller: self.clone(), path }) as Arc<dyn Route>).into()
     }
 
     fn register_metrics(&self, registry: &mut Registry) {
-        self.metrics.register_counts(registry);
-        if self.options.mode != Some(Mode::Off) {
-            self.metrics.register(registry);
-        }
+        self.metrics.register(registry, self.options.mode == Some(Mode::Off));
     }
 
     fn count_request(&self, answered: &Answered) {

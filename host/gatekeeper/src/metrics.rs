@@ -77,26 +77,26 @@ pub(crate) struct Metrics {
     mutations: Timed,
     template_loads: Timed,
     mutator_loads: Timed,
-    provider_errors: Gauge,
+    pub(crate) provider_errors: Gauge,
     last_sync: Gauge,
     sync_duration: Durations,
-    gauges: Arc<CurrentGauges>,
+    pub(crate) gauges: Arc<CurrentGauges>,
 }
 
 #[derive(Debug, Default)]
-struct CurrentGauges {
-    of_objects: Mutex<Gauges>,
-    of_audit: Mutex<Gauges>,
+pub(crate) struct CurrentGauges {
+    pub(crate) of_objects: Mutex<Gauges>,
+    pub(crate) of_audit: Mutex<Gauges>,
     /// By apiVersion and kind.
     synced: Mutex<BTreeMap<(String, String), usize>>,
 }
 
 impl Metrics {
-    pub(crate) fn register_counts(&self, registry: &mut Registry) {
+    pub(crate) fn register(&self, registry: &mut Registry, is_off: bool) {
         registry.register_collector(Box::new(self.gauges.clone()));
-    }
-
-    pub(crate) fn register(&self, registry: &mut Registry) {
+        if is_off {
+            return;
+        }
         let registry = registry.sub_registry_with_prefix("gatekeeper");
         for (name, what, timed) in [
             ("validation_request", "Validations by the cluster's policies", &self.validations),
@@ -140,10 +140,6 @@ impl Metrics {
         }
     }
 
-    pub(crate) fn count_provider_error(&self) {
-        self.provider_errors.inc();
-    }
-
     /// If `took` is None, the kind is no longer synced.
     pub(crate) fn count_sync(&self, api_version: &str, kind: &str, objects: usize, took: Option<Duration>) {
         let key = (api_version.to_owned(), kind.to_owned());
@@ -154,14 +150,6 @@ impl Metrics {
         self.gauges.synced.lock().insert(key, objects);
         self.sync_duration.0.observe(took.as_secs_f64());
         self.last_sync.set(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs().cast_signed());
-    }
-
-    pub(crate) fn set_audit_gauges(&self, counts: Gauges) {
-        *self.gauges.of_audit.lock() = counts;
-    }
-
-    pub(crate) fn set_object_gauges(&self, counts: Gauges) {
-        *self.gauges.of_objects.lock() = counts;
     }
 }
 

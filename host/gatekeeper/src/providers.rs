@@ -1,7 +1,7 @@
 //! Asks providers of external data. A provider's failure is part of the answer that the policy or mutator gets.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::HashMap,
     error::Error,
     sync::Arc,
     time::{Duration, Instant},
@@ -15,6 +15,7 @@ use hyper_util::{
     client::legacy::{self, Client},
     rt::{TokioExecutor, TokioTimer},
 };
+use itertools::Itertools;
 use parking_lot::Mutex;
 use rustls::client::ResolvesClientCert;
 use serde::Deserialize;
@@ -43,6 +44,8 @@ const ADVICE: Advice = Advice {
     client_certificate: "have it trust the ca.crt of witgate's Secret witgate-tls",
 };
 
+/// What witgate shows to a provider that asks for a client certificate.
+pub(crate) type ClientCertificate = Arc<dyn ResolvesClientCert>;
 type BoxError = Box<dyn Error + Send + Sync>;
 
 pub(crate) struct Provider {
@@ -86,15 +89,12 @@ struct Item {
 }
 
 impl Provider {
-    pub(crate) fn new(
-        spec: &ProviderSpec,
-        client_certificate: Option<&Arc<dyn ResolvesClientCert>>,
-    ) -> Result<Self, Vec<InvalidSpec>> {
+    pub(crate) fn new(spec: &ProviderSpec, certificate: Option<&ClientCertificate>) -> Result<Self, Vec<InvalidSpec>> {
         let invalid = |field, cause: BoxError| vec![InvalidSpec::new(field, cause.to_string())];
         let url = spec.url.parse::<Uri>().map_err(|error| invalid("spec.url", error.into()))?;
         let proxy = Proxy::from_environment(&url).map_err(|error| invalid("spec.url", error.into()))?;
         let connector =
-            connector(&spec.ca_bundle, client_certificate, proxy).map_err(|cause| invalid("spec.caBundle", cause))?;
+            connector(&spec.ca_bundle, certificate, proxy).map_err(|cause| invalid("spec.caBundle", cause))?;
         let client = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
         let timeout = match spec.timeout {
             None | Some(0) => TIMEOUT,
@@ -147,14 +147,14 @@ impl Provider {
 /// Trusts only the CAs in the bundle.
 fn connector(
     ca_bundle: &str,
-    client_certificate: Option<&Arc<dyn ResolvesClientCert>>,
+    certificate: Option<&ClientCertificate>,
     proxy: Option<Proxy>,
 ) -> Result<Connector, BoxError> {
     let pem = BASE64_STANDARD.decode(ca_bundle.replace(['\r', '\n'], ""))?;
     let authorities = outbound::authorities(&pem).map_err(|_| "holds no certificate; expected PEM in base64")?;
     let mut tls = Arc::new(Trust::only(&authorities)?).client_config(&[&rustls::version::TLS13])?;
-    if let Some(client_certificate) = client_certificate {
-        tls.client_auth_cert_resolver = client_certificate.clone();
+    if let Some(certificate) = certificate {
+        tls.client_auth_cert_resolver = certificate.clone();
     }
     Ok(outbound::connector(tls, None, proxy, &authorities)?)
 }
@@ -162,9 +162,8 @@ fn connector(
 impl Cache {
     /// Adds what is known to `answer`, and returns the other keys, each once.
     fn answer(&self, keys: Vec<String>, answer: &mut ProviderAnswer) -> Vec<String> {
-        let mut seen = HashSet::new();
         let mut unknown = Vec::new();
-        for key in keys.into_iter().filter(|key| seen.insert(key.clone())) {
+        for key in keys.into_iter().unique() {
             match self.values.get(&key).filter(|cached| cached.received.elapsed() < FRESH_FOR) {
                 Some(cached) => {
                     answer.idempotent &= cached.idempotent;
@@ -194,7 +193,7 @@ impl Controller {
             return failed(400, format!("there is no Provider {name}"));
         };
         provider.ask(keys, self.services.evaluator.limits()).await.unwrap_or_else(|error| {
-            self.metrics.count_provider_error();
+            self.metrics.provider_errors.inc();
             let cause = if error.is::<legacy::Error>() { ADVICE.explain(&*error) } else { outbound::describe(&*error) };
             failed(500, format!("the request to the Provider {name} failed: {cause}"))
         })

@@ -10,7 +10,7 @@ use tokio::{
     sync::{mpsc, watch},
     time::{sleep, timeout},
 };
-use witgate_api::model::{ObjectType, READER};
+use witgate_api::model::{ObjectType, READER, Settings};
 use witgate_cluster::{Key, Notice, Resource, Target, Watch, tasks};
 use witgate_evaluate::{Gap, Glob, SyncedKind};
 use witgate_reconcile::{Problem, Reason};
@@ -27,57 +27,51 @@ const MISSING_RETRY: Duration = Duration::from_secs(300);
 const RETRY: Duration = Duration::from_secs(1);
 
 /// None until the first list has come or failed.
-pub(crate) type State = Option<Result<(), Problem>>;
+type State = Option<Result<(), Problem>>;
 
+#[derive(Default)]
 pub(crate) struct Syncer {
-    controller: Arc<Controller>,
-    kinds_changed: watch::Receiver<()>,
     excluded: watch::Sender<Vec<Glob>>,
     kinds: BTreeMap<ObjectType, (watch::Receiver<State>, tasks::Task)>,
+    /// As they were last declared.
+    pub(crate) states: BTreeMap<ObjectType, State>,
 }
 
 impl Syncer {
-    pub(crate) fn new(controller: Arc<Controller>, kinds_changed: watch::Receiver<()>) -> Self {
-        Self { controller, kinds_changed, excluded: watch::Sender::default(), kinds: BTreeMap::new() }
-    }
-
-    /// Syncs these kinds from now on, outside the `excluded` namespaces.
-    pub(crate) fn configure(&mut self, kinds: BTreeSet<&ObjectType>, excluded: &[String]) {
-        self.excluded.send_if_modified(|old| std::mem::replace(old, Glob::list(excluded)) != *old);
-        self.kinds.retain(|kind, _| kinds.contains(kind));
-        for kind in kinds {
+    /// Syncs what `settings` ask for from now on. Declares the kinds to the evaluator, and returns that declaration.
+    pub(crate) fn sync(&mut self, settings: &Settings, controller: &Arc<Controller>) -> Vec<SyncedKind> {
+        self.excluded.send_if_modified(|old| std::mem::replace(old, Glob::list(&settings.unsynced_namespaces)) != *old);
+        let wanted: BTreeSet<_> = settings.synced.iter().collect();
+        self.kinds.retain(|kind, _| wanted.contains(kind));
+        for kind in wanted {
             self.kinds.entry(kind.clone()).or_insert_with(|| {
                 let (state, seen) = watch::channel(None);
                 let sync = KindSync {
-                    controller: self.controller.clone(),
+                    controller: controller.clone(),
                     api_version: kind.api_version(),
                     kind: kind.kind.clone(),
                     excluded: self.excluded.subscribe(),
                     state,
                     copied: HashSet::new(),
                 };
-                (seen, tasks::spawn("a kind in data.inventory", sync.run(self.kinds_changed.clone())))
+                (seen, tasks::spawn("a kind in data.inventory", sync.run()))
             });
         }
+        self.states = self.kinds.iter().map(|(kind, (state, _))| (kind.clone(), state.borrow().clone())).collect();
+        let mut declared = Vec::new();
+        for (kind, state) in &self.states {
+            let gap = match state {
+                None => Some(Gap::Listing),
+                Some(Ok(())) => None,
+                // A kind that the cluster does not serve has no objects, and counts as not synced.
+                Some(Err(problem)) if problem.reason == Reason::MissingKind => continue,
+                Some(Err(problem)) => Some(Gap::Unreadable(explain(problem))),
+            };
+            declared.push(SyncedKind { api_version: kind.api_version(), kind: kind.kind.clone(), gap });
+        }
+        controller.services.evaluator.synced_data().declare(declared.clone());
+        declared
     }
-
-    pub(crate) fn states(&self) -> BTreeMap<ObjectType, State> {
-        self.kinds.iter().map(|(kind, (state, _))| (kind.clone(), state.borrow().clone())).collect()
-    }
-}
-
-/// A kind that the cluster does not serve has no objects, and counts as not synced.
-pub(crate) fn declaration(states: &BTreeMap<ObjectType, State>) -> Vec<SyncedKind> {
-    let declared = states.iter().filter_map(|(kind, state)| {
-        let gap = match state {
-            None => Some(Gap::Listing),
-            Some(Ok(())) => None,
-            Some(Err(problem)) if problem.reason == Reason::MissingKind => return None,
-            Some(Err(problem)) => Some(Gap::Unreadable(explain(problem))),
-        };
-        Some(SyncedKind { api_version: kind.api_version(), kind: kind.kind.clone(), gap })
-    });
-    declared.collect()
 }
 
 pub(crate) fn explain(problem: &Problem) -> String {
@@ -95,9 +89,9 @@ struct KindSync {
 }
 
 impl KindSync {
-    async fn run(mut self, mut kinds_changed: watch::Receiver<()>) {
+    async fn run(mut self) {
         loop {
-            kinds_changed.mark_unchanged();
+            let mut kinds_changed = self.controller.kinds_changed.subscribe();
             let problem = match self.controller.services.cluster.resolve(&self.api_version, &self.kind).await {
                 Ok(resource) => self.follow(resource).await,
                 Err(error) => Problem::from(error),

@@ -1,31 +1,28 @@
-//! Watches every kind of Gatekeeper's for as long as its CRD is there, and the webhook configurations.
+//! Watches every kind of Gatekeeper's for as long as its CRD is there, and the objects that show whether Gatekeeper
+//! itself is installed. No tenant can forge those.
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhookConfiguration, ValidatingWebhookConfiguration};
 use kube::api::{ApiResource, ObjectMeta};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::{Notify, watch};
-use witgate_cluster::{Account, Target, Watch};
-use witgate_reconcile::{Problem, Reason};
+use witgate_cluster::{Target, Watch};
+use witgate_controller::format::Mode;
+use witgate_reconcile::{Problem, Reason, definitions};
+use witgate_semantics::{kubernetes::items, objects::text};
 
-use crate::{
-    definitions::{self, ServedKind},
-    detection::{self, GatekeeperInstallation},
-    kinds::Group,
-};
+use crate::{Controller, definitions::ServedKind, kinds::Group, translate::STATUS_GROUP};
+
+pub(crate) const VALIDATION_WEBHOOK: &str = "validation.gatekeeper.sh";
+pub(crate) const MUTATION_WEBHOOK: &str = "mutation.gatekeeper.sh";
 
 pub(crate) struct ObjectWatches {
-    account: Account,
-    wake: Arc<Notify>,
-    /// Where Gatekeeper's Pods would be.
-    namespace: String,
+    controller: Arc<Controller>,
     /// Whether each CRD is established, and what it serves if it is Gatekeeper's.
     definitions: Watch<(bool, Option<Arc<ServedKind>>)>,
     /// The name of each configuration that is Gatekeeper's.
     webhooks: [Watch<Option<String>>; 2],
-    /// Changes when any CRD comes or goes.
-    pub(crate) kinds_changed: watch::Receiver<()>,
     /// By the name of the CRD.
     pub(crate) kinds: BTreeMap<String, WatchedKind>,
 }
@@ -40,23 +37,22 @@ pub(crate) struct WatchedKind {
 }
 
 impl ObjectWatches {
-    pub(crate) fn new(account: Account, namespace: String, wake: Arc<Notify>) -> Self {
+    pub(crate) fn new(controller: &Arc<Controller>) -> Self {
         let project = |json: &str| {
             let crd = serde_json::from_str(json).unwrap_or_default();
             (definitions::is_established(&crd), ServedKind::of(&crd).map(Arc::new))
         };
-        let (changed, kinds_changed) = watch::channel(());
-        let wake_for_crds = wake.clone();
-        let definitions = Watch::spawn(&account, Target::new(&definitions::resource(), None), project, move |_| {
-            changed.send_replace(());
-            wake_for_crds.notify_one();
+        let (account, notified) = (controller.services.cluster.account(), controller.clone());
+        let definitions = Watch::spawn(account, Target::new(&definitions::resource(), None), project, move |_| {
+            notified.kinds_changed.send_replace(());
+            notified.wake.notify_one();
         });
-        let webhooks = detection::webhook_resources().map(|resource| {
-            let project = |json: &str| detection::name_if_gatekeepers(&serde_json::from_str(json).ok()?);
-            let wake = wake.clone();
-            Watch::spawn(&account, Target::new(&resource, None), project, move |_| wake.notify_one())
+        let webhooks = webhook_resources().map(|resource| {
+            let project = |json: &str| name_if_gatekeepers(&serde_json::from_str(json).ok()?);
+            let notified = controller.clone();
+            Watch::spawn(account, Target::new(&resource, None), project, move |_| notified.wake.notify_one())
         });
-        Self { account, wake, namespace, definitions, webhooks, kinds_changed, kinds: BTreeMap::new() }
+        Self { controller: controller.clone(), definitions, webhooks, kinds: BTreeMap::new() }
     }
 
     /// Copies what the watches have seen. An error says what is still to be listed.
@@ -64,18 +60,16 @@ impl ObjectWatches {
         let mut before = std::mem::take(&mut self.kinds);
         for served in self.definitions.values().into_iter().filter_map(|(_, served)| served) {
             let group = Group::named(&served.resource.group);
-            if group.is_none() && !detection::is_pod_status(&served.resource) {
+            if group.is_none() && !is_pod_status(&served.resource) {
                 continue;
             }
             let mut kind = match before.remove(&served.name()) {
                 Some(kind) if kind.served.generation == served.generation => WatchedKind { served, ..kind },
                 // A new schema changes how stored objects are read, and no event says so.
-                old => WatchedKind {
-                    watch: self.watch(&served.resource, group),
-                    served,
-                    group,
-                    objects: old.and_then(|old| old.objects),
-                },
+                old => {
+                    let watch = self.watch(&served.resource, group);
+                    WatchedKind { served, group, watch, objects: old.and_then(|old| old.objects) }
+                }
             };
             if kind.watch.state() == Some(Ok(())) {
                 kind.objects = Some(kind.watch.values());
@@ -93,10 +87,11 @@ impl ObjectWatches {
     fn watch(&self, resource: &ApiResource, group: Option<Group>) -> Watch<Arc<Value>> {
         let target = match group {
             Some(_) => Target::new(resource, None),
-            None => Target { metadata_only: true, ..Target::new(resource, Some(&self.namespace)) },
+            None => Target { metadata_only: true, ..Target::new(resource, Some(&self.controller.options.namespace)) },
         };
-        let (resource, wake) = (resource.clone(), self.wake.clone());
-        Watch::spawn(&self.account, target, move |json| Arc::new(parse(json, &resource)), move |_| wake.notify_one())
+        let (resource, notified) = (resource.clone(), self.controller.clone());
+        let project = move |json: &str| Arc::new(parse(json, &resource));
+        Watch::spawn(self.controller.services.cluster.account(), target, project, move |_| notified.wake.notify_one())
     }
 
     pub(crate) fn installation(&self) -> GatekeeperInstallation {
@@ -146,4 +141,64 @@ pub(crate) fn parse(json: &str, resource: &ApiResource) -> Value {
 /// The problem's message, and the RBAC rule to add to `place`, if one is missing.
 pub(crate) fn with_fix(problem: &Problem, place: &str) -> String {
     problem.grant.as_ref().map_or_else(|| problem.to_string(), |grant| format!("{problem}; add {grant} to {place}"))
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct GatekeeperInstallation {
+    /// The name of a webhook configuration of Gatekeeper's.
+    pub(crate) webhook: Option<String>,
+    /// Whether its Pods have left status objects, which are deleted with them.
+    pub(crate) pods: bool,
+}
+
+impl GatekeeperInstallation {
+    /// The mode, and a warning if the installation makes witgate do less than it otherwise would.
+    pub(crate) fn mode(&self, chosen: Option<Mode>) -> (Mode, Option<String>) {
+        let pods = self.pods.then(|| format!("the {STATUS_GROUP} objects of its Pods"));
+        let webhook = self.webhook.as_ref().map(|name| format!("the webhook configuration {name}"));
+        let (mode, found, effect) = match (chosen, webhook.or(pods.clone()), pods) {
+            (None, Some(found), _) => (Mode::Observe, found, "only observes its kinds"),
+            // Both would write each status for ever.
+            (Some(Mode::Own), _, Some(found)) => (Mode::Enforce, found, "enforces its kinds and writes none of them"),
+            (chosen, ..) => return (chosen.unwrap_or(Mode::Own), None),
+        };
+        let why = format!("Gatekeeper is installed (see {found}), so witgate {effect}");
+        (mode, Some(format!("{why}; `witgate migrate check` gives the next step")))
+    }
+}
+
+pub(crate) fn is_pod_status(resource: &ApiResource) -> bool {
+    resource.group == STATUS_GROUP && ["ConstraintTemplatePodStatus", "MutatorPodStatus"].contains(&&*resource.kind)
+}
+
+pub(crate) fn webhook_resources() -> [ApiResource; 2] {
+    [ApiResource::erase::<ValidatingWebhookConfiguration>(&()), ApiResource::erase::<MutatingWebhookConfiguration>(&())]
+}
+
+/// The entries of a webhook configuration by which Gatekeeper enforces.
+pub(crate) fn webhook_entries(configuration: &Value) -> impl Iterator<Item = &Value> {
+    items(&configuration["webhooks"])
+        .filter(|entry| [VALIDATION_WEBHOOK, MUTATION_WEBHOOK].contains(&text(entry, "/name")))
+}
+
+/// A webhook configuration's name, if it is Gatekeeper's.
+pub(crate) fn name_if_gatekeepers(configuration: &Value) -> Option<String> {
+    webhook_entries(configuration).next().map(|_| text(configuration, "/metadata/name").to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn witgate_owns_only_what_gatekeeper_would_not_write_too() {
+        let modes = |webhook: bool, pods| {
+            let installation = GatekeeperInstallation { webhook: webhook.then(String::new), pods };
+            [None, Some(Mode::Observe), Some(Mode::Enforce), Some(Mode::Own)]
+                .map(|chosen| installation.mode(chosen).0.name())
+        };
+        assert_eq!(modes(false, false), ["own", "observe", "enforce", "own"]);
+        assert_eq!(modes(true, false), ["observe", "observe", "enforce", "own"]);
+        assert_eq!(modes(false, true), ["observe", "observe", "enforce", "enforce"]);
+    }
 }

@@ -2,20 +2,18 @@
 
 use std::{sync::Arc, time::Instant};
 
-use serde::Deserialize;
 use serde_json::Value;
 use witgate_controller::revision::{LoadFailure, Revision, Revisions};
 use witgate_evaluate::LoadedPolicy;
-use witgate_semantics::kubernetes::items;
 
-use super::status::{POD_ID, Reported};
+use super::status::Reported;
 use crate::{
-    Controller,
     definitions::{self, ServedKind},
     id_of,
     kinds::Group,
-    loader::{LoadedObject, Loader, Template},
+    loader::{LoadedObject, Loader, Template, status_of_witgate, stored_revision},
     metrics::Metrics,
+    translate,
 };
 
 pub(super) struct TrackedObject {
@@ -26,6 +24,7 @@ pub(super) struct TrackedObject {
     pub(super) loaded_with: Option<Arc<Template>>,
     /// A spec is JSON text.
     pub(super) revisions: Revisions<String, LoadedRevision>,
+    /// A policy that fails on every request, in place of a Constraint that has never loaded.
     placeholder: Option<Arc<LoadedPolicy>>,
     /// The policy that admission last got for this object.
     pub(super) published: Option<Arc<LoadedPolicy>>,
@@ -38,15 +37,6 @@ pub(super) struct LoadedRevision {
     crd: Option<Arc<Value>>,
     /// For a Constraint, the revision of its template that it runs.
     template: Option<Arc<Template>>,
-}
-
-/// The last good revision in a stored object's status, where it outlives a restart.
-pub(crate) fn stored_revision(object: &Value) -> Option<Revision<String>> {
-    Revision::deserialize(&status_of_witgate(object)?["lastGood"]).ok()
-}
-
-pub(crate) fn status_of_witgate(object: &Value) -> Option<&Value> {
-    items(&object["status"]["byPod"]).find(|pod| pod["id"] == POD_ID)
 }
 
 impl TrackedObject {
@@ -109,8 +99,10 @@ impl TrackedObject {
             self.load_with_earlier_template(loader).await;
         }
         let failure = self.revisions.failure().filter(|_| self.group == Group::Constraints && self.loaded().is_none());
-        self.placeholder =
-            failure.map(|failure| loader.placeholder(&self.object, self.loaded_with.as_deref(), failure));
+        self.placeholder = failure.map(|failure| {
+            let outline = translate::outline(&self.object, self.loaded_with.as_ref().map(|template| &template.model));
+            LoadedPolicy::broken(loader.apply_options(outline), false, &failure.message)
+        });
     }
 
     /// Puts back in force what a Constraint ran before its template changed to one that the Constraint does not fit.
@@ -144,9 +136,7 @@ impl TrackedObject {
         }
         let loaded = loader.load(self.group, &object, template.map(Arc::as_ref)).await?;
         let crd = match &loaded {
-            LoadedObject::Template(template) => {
-                Some(definitions::of_template(&template.model, &object, source.generation))
-            }
+            LoadedObject::Template(loaded) => Some(definitions::of_template(&loaded.model, &object, source.generation)),
             _ => None,
         };
         Ok(LoadedRevision { object: loaded, crd: crd.map(Arc::new), template: template.cloned() })
@@ -175,13 +165,5 @@ impl TrackedObject {
     /// The policy that should check requests for this object.
     pub(super) fn candidate(&self) -> Option<&Arc<LoadedPolicy>> {
         if let Some(LoadedObject::Policy(policy)) = self.loaded() { Some(policy) } else { self.placeholder.as_ref() }
-    }
-
-    /// Why a Config has no effect where it is.
-    pub(super) fn why_misplaced(&self, controller: &Controller) -> Option<String> {
-        if self.group != Group::Config {
-            return None;
-        }
-        controller.options.misplaced_config(&self.object, &controller.services.namespace)
     }
 }

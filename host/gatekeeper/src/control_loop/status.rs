@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use itertools::Itertools;
 use kube::api::ObjectMeta;
 use serde_json::{Value, json};
 use witgate_api::{
@@ -14,10 +15,13 @@ use witgate_reconcile::{Problem, Reason, condition, ready};
 use witgate_semantics::objects::text;
 
 use super::{ControlLoop, TrackedObject};
-use crate::{audit::AuditStatus, definitions, kinds::Group, loader::LoadedObject, sync, watches::with_fix};
-
-/// One entry stands for all replicas, so a rollout writes nothing.
-pub(super) const POD_ID: &str = "witgate";
+use crate::{
+    Controller, definitions,
+    kinds::Group,
+    loader::{LoadedObject, POD_ID},
+    sync,
+    watches::with_fix,
+};
 
 /// A reason and a message.
 type NotReady = (&'static str, String);
@@ -29,7 +33,7 @@ pub(super) struct Reported {
     reporter: Reporter,
     object: Arc<Value>,
     readiness: Readiness,
-    audited: Option<Arc<AuditStatus>>,
+    audited: Option<Arc<Value>>,
 }
 
 #[derive(PartialEq)]
@@ -46,15 +50,10 @@ struct Readiness {
     inventory: Option<Option<Gap>>,
 }
 
-struct ReadinessCheck<'a> {
-    control_loop: &'a ControlLoop<'a>,
-    covered: Covered<'a>,
-}
-
 impl ControlLoop<'_> {
     pub(super) fn report(&mut self) {
-        let check = ReadinessCheck { control_loop: self, covered: Covered::new(&self.controller.services) };
-        let results: Vec<_> = self.objects.values().map(|tracked| check.readiness(tracked)).collect();
+        let covered = Covered::new(&self.controller.services);
+        let results: Vec<_> = self.objects.values().map(|tracked| self.readiness(tracked, &covered)).collect();
         let audits = self.controller.audited.lock();
         for (((group, id), tracked), readiness) in self.objects.iter_mut().zip(results) {
             let Some((readiness, schema)) = readiness.zip(tracked.served.status_schema.as_ref()) else { continue };
@@ -75,23 +74,22 @@ impl ControlLoop<'_> {
             tracked.reported = Some(Reported { reporter, object: tracked.object.clone(), readiness, audited });
         }
     }
-}
 
-impl ReadinessCheck<'_> {
     /// None while the result is not known yet.
-    fn readiness(&self, tracked: &TrackedObject) -> Option<Readiness> {
-        let controller = &self.control_loop.controller;
+    fn readiness(&self, tracked: &TrackedObject, covered: &Covered) -> Option<Readiness> {
+        let Controller { services, options, .. } = &**self.controller;
+        let (evaluator, namespace) = (&services.evaluator, &services.namespace);
         let reads_inventory =
             tracked.template().or(tracked.loaded_with.as_ref()).filter(|template| template.code.reads_inventory());
-        let inventory = reads_inventory.map(|template| template.gap(controller.services.evaluator.synced_data()));
+        let inventory = reads_inventory.map(|template| template.gap(evaluator.synced_data()));
         let mut remark = None;
         let progress = match (tracked.loaded(), tracked.candidate()) {
             _ if inventory == Some(Some(Gap::Listing)) => return None,
-            (_, Some(policy)) => self.policy_progress(policy)?,
-            (Some(LoadedObject::Template(_)), _) => self.template_progress(tracked)?,
-            (Some(LoadedObject::Settings(settings)), _) => match tracked.why_misplaced(controller) {
+            (_, Some(policy)) => policy_progress(policy, covered)?,
+            (Some(LoadedObject::Template(_)), _) => self.template_progress(tracked, covered)?,
+            (Some(LoadedObject::Settings(settings)), _) => match options.misplaced_config(&tracked.object, namespace) {
                 Some(message) => Err(("Misplaced", message)),
-                None => self.sync_progress(settings, &mut remark)?,
+                None => self.sync_progress(settings, covered, &mut remark)?,
             },
             _ => Ok(()),
         };
@@ -114,23 +112,16 @@ impl ReadinessCheck<'_> {
         }
         let defects = match tracked.loaded() {
             Some(LoadedObject::Policy(policy)) if problem.is_none() => {
-                Defects::of_policy(policy, self.covered.coverage.facts.as_ref()?, true)
+                Defects::of_policy(policy, covered.coverage.facts.as_ref()?, true)
             }
             _ => Defects::default(),
         };
         Some(Readiness { problem, remark, defects, enforced, inventory })
     }
 
-    fn policy_progress(&self, policy: &Arc<LoadedPolicy>) -> Progress {
-        if let Some(cause) = self.covered.coverage.set.as_ref().and_then(|set| set.conflicts().get(policy.id())) {
-            return Some(Err(("Conflict", cause.clone())));
-        }
-        Some(self.covered.of(policy)?.map_err(|Obstacle { reason, message }| (reason, message)))
-    }
-
     /// A template is in force once its kind is served, and the Constraints of that kind have its code.
-    fn template_progress(&self, template: &TrackedObject) -> Progress {
-        let ControlLoop { watches, keepers, objects, .. } = self.control_loop;
+    fn template_progress(&self, template: &TrackedObject, covered: &Covered) -> Progress {
+        let Self { watches, keepers, objects, .. } = self;
         let name = text(&template.object, "/metadata/name");
         let kind = watches.kinds.get(&definitions::name_for(name));
         let failed = |problem: Problem, what| {
@@ -145,47 +136,43 @@ impl ReadinessCheck<'_> {
         }
         let revision = definitions::revision_of(&template.object, template.revisions.in_force()?.generation);
         let kind = kind?;
-        let first = (
-            Group::Constraints,
-            Id { kind: template.template()?.model.kind.clone(), namespace: None, name: String::new() },
-        );
-        let constraints =
-            objects.range(&first..).take_while(|((group, id), _)| *group == first.0 && id.kind == first.1.kind);
+        let first = Id { kind: template.template()?.model.kind.clone(), namespace: None, name: String::new() };
+        let is_of_kind = |(group, id): &(Group, Id)| *group == Group::Constraints && id.kind == first.kind;
+        let constraints = objects.range((Group::Constraints, first.clone())..).take_while(|(key, _)| is_of_kind(key));
         let mut policies = constraints.filter_map(|(_, tracked)| tracked.candidate());
         let is_in_place = kind.served.template_revision == Some(revision) && kind.objects.is_some();
-        (is_in_place && policies.all(|policy| self.policy_progress(policy).is_some())).then_some(Ok(()))
+        (is_in_place && policies.all(|policy| policy_progress(policy, covered).is_some())).then_some(Ok(()))
     }
 
     /// A kind that the cluster lacks gets only a warning, since one list often names the versions of several releases.
-    fn sync_progress(&self, settings: &Settings, remark: &mut Option<String>) -> Progress {
-        let states = settings.synced.iter().map(|kind| self.control_loop.synced.get(kind)?.as_ref());
+    fn sync_progress(&self, settings: &Settings, covered: &Covered, remark: &mut Option<String>) -> Progress {
+        let states = settings.synced.iter().map(|kind| self.syncer.states.get(kind)?.as_ref());
         let problems = states.collect::<Option<Vec<_>>>()?.into_iter().filter_map(|state| state.as_ref().err());
         let (missing, others): (Vec<_>, Vec<_>) = problems.partition(|problem| problem.reason == Reason::MissingKind);
-        let explain =
-            |all: &[&Problem]| all.iter().map(|problem| sync::explain(problem)).collect::<Vec<_>>().join("; ");
+        let explain = |all: &[&Problem]| all.iter().map(|problem| sync::explain(problem)).join("; ");
         if let Some(problem) = others.first().or(missing.first().filter(|_| missing.len() == settings.synced.len())) {
             return Some(Err((problem.reason.name(), explain(&[others.as_slice(), &missing].concat()))));
         }
         *remark = (!missing.is_empty()).then(|| explain(&missing));
-        let exclusions = self
-            .control_loop
-            .controller
-            .services
-            .format_policies
-            .borrow()
-            .values()
-            .map(|format| &format.exclusions)
-            .sum();
-        let coverage = &self.covered.coverage;
+        let formats = &self.controller.services.format_policies;
+        let exclusions = formats.borrow().values().map(|format| &format.exclusions).sum();
+        let coverage = &covered.coverage;
         let is_in_set = coverage.set.as_ref().is_some_and(|set| *set.exclusions() == exclusions);
         (is_in_set || coverage.obstacles.rules.is_some()).then_some(Ok(()))
     }
 }
 
-fn status(tracked: &TrackedObject, readiness: &Readiness, audited: Option<&AuditStatus>) -> Value {
+fn policy_progress(policy: &Arc<LoadedPolicy>, covered: &Covered) -> Progress {
+    if let Some(cause) = covered.coverage.set.as_ref().and_then(|set| set.conflicts().get(policy.id())) {
+        return Some(Err(("Conflict", cause.clone())));
+    }
+    Some(covered.of(policy)?.map_err(|Obstacle { reason, message }| (reason, message)))
+}
+
+fn status(tracked: &TrackedObject, readiness: &Readiness, audited: Option<&Value>) -> Value {
     let stored = &tracked.object["status"];
     let generation = tracked.object["metadata"]["generation"].as_i64();
-    let remarks = readiness.defects.lines().chain(readiness.remark.clone()).collect::<Vec<_>>().join(". ");
+    let remarks = readiness.defects.lines().chain(readiness.remark.clone()).join(". ");
     let mut conditions = vec![match (&readiness.problem, readiness.defects.not_ready) {
         (Some((reason, message)), _) => ready(generation, false, reason, message),
         (None, Some(reason)) => ready(generation, false, reason, &remarks),
@@ -199,23 +186,14 @@ fn status(tracked: &TrackedObject, readiness: &Readiness, audited: Option<&Audit
         });
     }
     let mut status = json!({"byPod": [by_pod(tracked, readiness)], "conditions": conditions});
-    match (tracked.group, audited) {
-        (Group::Templates, _) => status["created"] = json!(stored["created"] == true || readiness.enforced),
-        (Group::Constraints, Some(AuditStatus { timestamp, total, violations })) => {
-            status["auditTimestamp"] = json!(timestamp);
-            status["totalViolations"] = json!(total);
-            if !violations.is_empty() {
-                status["violations"] = json!(violations);
+    if tracked.group == Group::Templates {
+        status["created"] = json!(stored["created"] == true || readiness.enforced);
+    } else if tracked.group == Group::Constraints {
+        for name in ["auditTimestamp", "totalViolations", "violations"] {
+            if let Some(value) = audited.unwrap_or(stored).get(name) {
+                status[name] = value.clone();
             }
         }
-        (Group::Constraints, None) => {
-            for name in ["auditTimestamp", "totalViolations", "violations"] {
-                if let Some(value) = stored.get(name) {
-                    status[name] = value.clone();
-                }
-            }
-        }
-        _ => {}
     }
     status
 }

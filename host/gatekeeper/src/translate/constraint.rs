@@ -1,5 +1,6 @@
 //! Constraints, as policies.
 
+use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::{
     format::Invalid,
@@ -9,10 +10,10 @@ use witgate_api::{
 };
 use witgate_semantics::kubernetes::text;
 
-use super::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, matching, refuse, unknown_fields::without_harmless};
+use super::{CONSTRAINTS_GROUP, ConstraintTemplate, Faults, mistakes::without_harmless, refuse};
 
 /// How Constraints, mutators and ExpansionTemplates behave, which is as they do in Gatekeeper and gator.
-pub(super) const CONVENTIONS: Conventions = Conventions {
+const CONVENTIONS: Conventions = Conventions {
     judges_writes_by_default: false,
     completes_requests: false,
     follows_subresources: false,
@@ -27,19 +28,13 @@ pub(super) const CONVENTIONS: Conventions = Conventions {
     configuration_group_suffix: Some(".gatekeeper.sh"),
 };
 
-const POINTS: [Point; 3] = [Point::Admission, Point::Audit, Point::Test];
+const ADMISSION_POINT: &str = "validation.gatekeeper.sh";
+/// The enforcement points, by Gatekeeper's names.
+const POINTS: [(&str, Point); 3] =
+    [(ADMISSION_POINT, Point::Admission), ("audit.gatekeeper.sh", Point::Audit), ("gator.gatekeeper.sh", Point::Test)];
 const ACTIONS: [Action; 3] = [Action::Deny, Action::Warn, Action::Dryrun];
 /// Gatekeeper leaves this point to a ValidatingAdmissionPolicy that it generates from CEL. Here the webhook does that work.
 const GENERATED_POLICY_POINT: &str = "vap.k8s.io";
-
-/// Gatekeeper's name for an enforcement point.
-fn point_name(point: Point) -> &'static str {
-    match point {
-        Point::Admission => "validation.gatekeeper.sh",
-        Point::Audit => "audit.gatekeeper.sh",
-        Point::Test => "gator.gatekeeper.sh",
-    }
-}
 
 impl ConstraintTemplate {
     /// The policy that a Constraint of this template's kind stands for, with the schema's defaults filled in.
@@ -58,17 +53,21 @@ impl ConstraintTemplate {
         if let Err(faults) = conform_resource(&self.schema, &mut constraint) {
             return Err(Invalid { faults, breaks_schema: check(&self.schema, &constraint).is_err() });
         }
+        // A write to the status alone must not change the policy.
+        if let Some(metadata) = constraint["metadata"].as_object_mut() {
+            metadata.remove("resourceVersion");
+        }
         let spec = &constraint["spec"];
         let is_cel = self.program.language == Language::Cel;
         Ok(Policy {
             id: Id { kind: self.kind.clone(), namespace: None, name },
             parameters: match &spec["parameters"] {
                 // CEL's `params` is the whole Constraint.
-                _ if is_cel => without_resource_version(constraint.clone()),
+                _ if is_cel => constraint.clone(),
                 Value::Null => json!({}),
                 given => given.clone(),
             },
-            matches: matching::read(spec["match"].clone())?,
+            matches: read_match(spec["match"].clone())?,
             enforcement: enforcement(spec, is_cel)?,
             ..self.code_only()
         })
@@ -83,25 +82,24 @@ impl ConstraintTemplate {
 
     /// The template's code as a policy that is enforced nowhere. Loading it shows whether the code compiles.
     pub(crate) fn code_only(&self) -> Policy {
-        Policy {
-            id: Id { kind: "ConstraintTemplate".to_owned(), namespace: None, name: self.name.clone() },
-            conventions: CONVENTIONS,
-            source: Source::Inline(self.program.clone()),
-            parameters: json!({}),
-            matches: Match::default(),
-            admission_operations: self.operations.clone(),
-            enforcement: Enforcement::Scoped(Vec::new()),
-            service_account: None,
-        }
+        let id = Id { kind: "ConstraintTemplate".to_owned(), namespace: None, name: self.name.clone() };
+        let plain = plain_policy(id, Source::Inline(self.program.clone()));
+        Policy { admission_operations: self.operations.clone(), enforcement: Enforcement::Scoped(Vec::new()), ..plain }
     }
 }
 
-/// A write to the status alone must not change the policy.
-fn without_resource_version(mut constraint: Value) -> Value {
-    if let Some(metadata) = constraint["metadata"].as_object_mut() {
-        metadata.remove("resourceVersion");
+/// A policy with no parameters, which denies and matches everything.
+pub(super) fn plain_policy(id: Id, source: Source) -> Policy {
+    Policy {
+        id,
+        conventions: CONVENTIONS,
+        source,
+        parameters: json!({}),
+        matches: Match::default(),
+        admission_operations: Vec::new(),
+        enforcement: Enforcement::Everywhere(Action::Deny),
+        service_account: None,
     }
-    constraint
 }
 
 /// What a Constraint matches and leads to, without its code. Whatever cannot be read is taken at its widest and
@@ -110,15 +108,28 @@ pub fn outline(constraint: &Value, template: Option<&ConstraintTemplate>) -> Pol
     let spec = &constraint["spec"];
     let may_be_cel = template.is_none_or(|template| template.program.language == Language::Cel);
     Policy {
-        id: Id { namespace: None, ..crate::id_of(constraint) },
-        conventions: CONVENTIONS,
-        source: Source::Module(String::new()),
-        parameters: json!({}),
-        matches: matching::readable_part(&spec["match"]),
+        matches: readable_match(&spec["match"]),
         admission_operations: template.map(|template| template.operations.clone()).unwrap_or_default(),
         enforcement: enforcement(spec, may_be_cel).unwrap_or_else(|_| Enforcement::Everywhere(strictest(spec))),
-        service_account: None,
+        ..plain_policy(Id { namespace: None, ..crate::id_of(constraint) }, Source::Module(String::new()))
     }
+}
+
+/// The match without the fields that cannot be read, so it matches more.
+fn readable_match(given: &Value) -> Match {
+    let mut fields = given.as_object().cloned().unwrap_or_default();
+    fields.retain(|name, value| read_match(json!({name: value})).is_ok());
+    read_match(fields.into()).unwrap_or_default()
+}
+
+pub(super) fn read_match(mut given: Value) -> Result<Match, Faults> {
+    let Some(fields) = given.as_object_mut() else { return Ok(Match::default()) };
+    // To Gatekeeper, an empty name and any other scope match everything.
+    fields.retain(|name, value| match name.as_str() {
+        "scope" => value == "Cluster" || value == "Namespaced",
+        _ => value != "",
+    });
+    Match::deserialize(given).or_else(|error| refuse("spec.match", error.to_string()))
 }
 
 /// The strictest of the scoped actions. An unknown action counts as `deny`.
@@ -146,16 +157,15 @@ fn scoped(entries: &Value, is_cel: bool) -> Result<Enforcement, Faults> {
         let action = action(&format!("{field}.action"), text(&entry["action"]))?;
         for (field, point) in required_items(&format!("{field}.enforcementPoints"), &entry["enforcementPoints"])? {
             let name = match text(&point["name"]) {
-                GENERATED_POLICY_POINT if is_cel => point_name(Point::Admission),
+                GENERATED_POLICY_POINT if is_cel => ADMISSION_POINT,
                 name => name,
             };
-            let named: Vec<Point> =
-                POINTS.into_iter().filter(|point| name == "*" || name == point_name(*point)).collect();
+            let named: Vec<_> = POINTS.into_iter().filter(|(known, _)| name == "*" || name == *known).collect();
             if named.is_empty() && name != GENERATED_POLICY_POINT {
-                let known = POINTS.map(point_name).into_iter().chain([GENERATED_POLICY_POINT, "*"]);
+                let known = POINTS.into_iter().map(|(known, _)| known).chain([GENERATED_POLICY_POINT, "*"]);
                 return refuse(format!("{field}.name"), format!("unknown enforcement point{}", suggest(name, known)));
             }
-            scoped.extend(named.into_iter().map(|point| (point, action)));
+            scoped.extend(named.into_iter().map(|(_, point)| (point, action)));
         }
     }
     Ok(Enforcement::Scoped(scoped))

@@ -5,30 +5,21 @@ use std::sync::LazyLock;
 use regex::Regex;
 use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
-use serde_json::Value;
+use serde_json::{Value, json};
 use witgate_api::{
     model::{Change, Child, Edit, External, ImageParts, OnFailure, Policy, Rule, Step},
     resources::{Match, Operation},
-    schema::{below, decode, decode_resource, suggest},
+    schema::{below, conform, decode, suggest},
 };
 
-use super::{
-    Faults, MUTATIONS_GROUP, location, matching, refuse,
-    rule::{self, ApplyTo},
-    unknown_fields::without_harmless,
-};
+use super::{Faults, MUTATIONS_GROUP, constraint::read_match, crd, location, read_spec, refuse, rule};
 use crate::kinds::KINDS;
 
 #[derive(Deserialize, JsonSchema)]
-pub(crate) struct Resource {
-    spec: Spec,
-}
-
-#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+pub(super) struct Spec {
     #[serde(default)]
-    apply_to: Vec<ApplyTo>,
+    apply_to: Vec<rule::ApplyTo>,
     #[serde(rename = "match")]
     matches: Option<Value>,
     location: String,
@@ -122,32 +113,31 @@ struct Values {
     from_list: Vec<Value>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
 struct ImageParameters {
-    #[serde(default)]
     assign_domain: String,
-    #[serde(default)]
     assign_path: String,
-    #[serde(default)]
     assign_tag: String,
-    #[serde(default)]
     path_tests: Vec<PathTest>,
 }
 
 /// The policy that a mutator of any of the four kinds stands for.
 pub fn mutator(object: &Value) -> Result<Policy, Faults> {
+    static MATCH_SCHEMA: LazyLock<Value> = LazyLock::new(crd::match_schema);
     let kind = object["kind"].as_str().unwrap_or_default();
     let known = KINDS.iter().filter(|known| known.row.group == MUTATIONS_GROUP).map(|known| known.row.name);
     if !known.clone().any(|name| name == kind) {
         return refuse("kind", format!("unknown kind of mutator{}", suggest(kind, known)));
     }
     super::version(object, MUTATIONS_GROUP)?;
-    let spec = decode_resource::<Resource>(without_harmless(object))?.spec;
+    let spec: Spec = read_spec(object)?;
     let children = location::parse(&spec.location).or_else(|problem| refuse("spec.location", problem))?;
     let (change, tests) = change(kind, spec.parameters)?;
     let mut location = steps(children, &tests)?;
-    let mut matches = matching::check_and_read(spec.matches)?;
+    let mut given = spec.matches.unwrap_or_else(|| json!({}));
+    conform(&MATCH_SCHEMA, &mut given).map_err(|faults| below("spec.match", faults))?;
+    let mut matches = read_match(given)?;
     let targets = if kind == "AssignMetadata" {
         restrict_to_new_metadata(&mut location, &change, spec.apply_to.is_empty() && tests.is_empty())?;
         None
@@ -169,9 +159,8 @@ fn change(kind: &str, given: Value) -> Result<(Change, Vec<PathTest>), Faults> {
             }
         }
         "AssignImage" => {
-            let ImageParameters { assign_domain: domain, assign_path: path, assign_tag: tag, path_tests } =
-                parameters(given)?;
-            Ok((image(ImageParts { domain, path, tag })?, path_tests))
+            let ImageParameters { assign_domain, assign_path, assign_tag, path_tests } = parameters(given)?;
+            Ok((image(ImageParts { domain: assign_domain, path: assign_path, tag: assign_tag })?, path_tests))
         }
         _ => {
             let AssignParameters { assign, path_tests } = parameters(given)?;
@@ -288,8 +277,6 @@ fn restrict_to_new_metadata(location: &mut [Step], change: &Change, is_plain: bo
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
     use crate::translate::tests::assert_refused;
 

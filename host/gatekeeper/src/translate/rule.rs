@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
+use itertools::iproduct;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use witgate_api::{
-    model::{Enforcement, Expansion, Id, ObjectType, Policy, Rule, Source},
-    resources::{Action, KindSelector, Match, Operation},
-    schema::decode_resource,
+    model::{Expansion, Id, ObjectType, Policy, Rule, Source},
+    resources::{KindSelector, Match, Operation},
 };
 
-use super::{EXPANSION_GROUP, Faults, constraint, refuse, settings::Gvk, unknown_fields::without_harmless};
+use super::{EXPANSION_GROUP, Faults, constraint, read_spec, refuse, settings::Gvk};
 
 /// Types of objects that one `applyTo` may stand for.
 const MAX_TYPES: usize = 10_000;
@@ -29,13 +29,8 @@ pub(crate) struct ApplyTo {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(crate) struct Resource {
-    spec: Spec,
-}
-
-#[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+pub(super) struct Spec {
     apply_to: Vec<ApplyTo>,
     #[schemars(length(min = 1))]
     template_source: String,
@@ -48,7 +43,7 @@ struct Spec {
 /// The policy that an ExpansionTemplate stands for.
 pub fn expansion(object: &Value) -> Result<Policy, Faults> {
     super::version(object, EXPANSION_GROUP)?;
-    let spec = decode_resource::<Resource>(without_harmless(object))?.spec;
+    let spec: Spec = read_spec(object)?;
     if let Some(index) = spec.apply_to.iter().position(|entry| !entry.operations.is_empty()) {
         return refuse(format!("spec.applyTo[{index}].operations"), "only mutators have it");
     }
@@ -82,7 +77,7 @@ pub(crate) fn targets(apply_to: &[ApplyTo], matches: &mut Match) -> Result<Vec<(
         }
         let mut operations = vec![Operation::Create, Operation::Update];
         operations.retain(|operation| operation.is_among(&entry.operations));
-        for (group, kind) in entry.groups.iter().flat_map(|group| entry.kinds.iter().map(move |kind| (group, kind))) {
+        for (group, kind) in iproduct!(&entry.groups, &entry.kinds) {
             if !matches.kinds.is_empty() && !matches.kinds.iter().any(|selector| selector.covers(group, kind)) {
                 continue;
             }
@@ -102,14 +97,6 @@ pub(crate) fn targets(apply_to: &[ApplyTo], matches: &mut Match) -> Result<Vec<(
 /// A rule that fails refuses the request, as in Gatekeeper.
 pub(crate) fn policy(object: &Value, matches: Match, rule: Rule) -> Result<Policy, Faults> {
     let kind = object["kind"].as_str().unwrap_or_default().to_owned();
-    Ok(Policy {
-        id: Id { kind, namespace: None, name: super::name(object)? },
-        conventions: constraint::CONVENTIONS,
-        source: Source::Rule(Arc::new(rule)),
-        parameters: json!({}),
-        matches,
-        admission_operations: Vec::new(),
-        enforcement: Enforcement::Everywhere(Action::Deny),
-        service_account: None,
-    })
+    let id = Id { kind, namespace: None, name: super::name(object)? };
+    Ok(Policy { matches, ..constraint::plain_policy(id, Source::Rule(Arc::new(rule))) })
 }

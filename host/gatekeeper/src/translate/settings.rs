@@ -1,23 +1,16 @@
 //! Config, SyncSet and Provider: the kinds that are not policies.
 
+use itertools::iproduct;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use witgate_api::{
-    model::{Exclusions, ObjectType, Settings},
-    schema::decode_resource,
-};
+use witgate_api::model::{Exclusions, ObjectType, Settings};
 
-use super::{CONFIG_GROUP, EXTERNAL_DATA_GROUP, Faults, SYNC_SET_GROUP, refuse, unknown_fields::without_harmless};
+use super::{CONFIG_GROUP, EXTERNAL_DATA_GROUP, Faults, SYNC_SET_GROUP, read_spec, refuse};
 
 /// The annotation in which a template lists the kinds that it reads.
 const REQUIRES_SYNC: &str = "metadata.gatekeeper.sh/requires-sync-data";
 const MOST_CHOICES: usize = 100;
-
-#[derive(Deserialize, JsonSchema)]
-pub(crate) struct Resource<S> {
-    spec: Option<S>,
-}
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[expect(dead_code, reason = "traces and readiness statistics are accepted, and have no effect")]
@@ -36,13 +29,11 @@ struct SyncSpec {
     sync_only: Vec<Gvk>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
 struct Excluded {
-    #[serde(default)]
     #[schemars(inner(pattern(r"^\*?[-:a-z0-9]*\*?$")))]
     excluded_namespaces: Vec<String>,
-    #[serde(default)]
     processes: Vec<Process>,
 }
 
@@ -93,8 +84,7 @@ pub fn config(object: &Value) -> Result<Settings, Faults> {
     if object["metadata"]["name"] != "config" {
         return refuse("metadata.name", "must be \"config\"");
     }
-    let ConfigSpec { sync, matches, .. } =
-        decode_resource::<Resource<_>>(without_harmless(object))?.spec.unwrap_or_default();
+    let ConfigSpec { sync, matches, .. } = read_spec::<Option<_>>(object)?.unwrap_or_default();
     let [validation, mutation, audit, unsynced_namespaces] =
         [Process::Webhook, Process::MutationWebhook, Process::Audit, Process::Sync].map(|process| {
             let applies =
@@ -110,13 +100,13 @@ pub fn config(object: &Value) -> Result<Settings, Faults> {
 
 pub(crate) fn sync_set(object: &Value) -> Result<Settings, Faults> {
     super::version(object, SYNC_SET_GROUP)?;
-    let SyncSetSpec { gvks } = decode_resource::<Resource<_>>(without_harmless(object))?.spec.unwrap_or_default();
+    let SyncSetSpec { gvks } = read_spec::<Option<_>>(object)?.unwrap_or_default();
     Ok(Settings { synced: gvks.into_iter().map(ObjectType::from).collect(), ..Settings::default() })
 }
 
 pub(crate) fn provider(object: &Value) -> Result<ProviderSpec, Faults> {
     super::version(object, EXTERNAL_DATA_GROUP)?;
-    match decode_resource::<Resource<ProviderSpec>>(without_harmless(object))?.spec {
+    match read_spec::<Option<ProviderSpec>>(object)? {
         None => refuse("spec", "is required"),
         Some(spec) if !spec.url.starts_with("https://") => refuse("spec.url", "must start with https://"),
         Some(spec) => Ok(spec),
@@ -135,17 +125,9 @@ pub fn required_sync(template: &Value) -> Vec<Vec<ObjectType>> {
     // By convention the JSON stands in a second pair of quotes.
     let needs: Vec<Vec<Choice>> = serde_json::from_str(text.trim().trim_matches('"')).unwrap_or_default();
     let types = |choices: &Vec<Choice>| {
-        let all = choices.iter().flat_map(|Choice { groups, versions, kinds }| {
-            let pairs = groups.iter().flat_map(move |group| versions.iter().map(move |version| (group, version)));
-            pairs.flat_map(move |(group, version)| {
-                kinds.iter().map(|kind| ObjectType {
-                    group: group.clone(),
-                    version: version.clone(),
-                    kind: kind.clone(),
-                })
-            })
-        });
-        all.take(MOST_CHOICES).collect()
+        let all = choices.iter().flat_map(|choice| iproduct!(&choice.groups, &choice.versions, &choice.kinds));
+        let owned = all.take(MOST_CHOICES).map(|(group, version, kind)| (group.clone(), version.clone(), kind.clone()));
+        owned.map(|(group, version, kind)| ObjectType { group, version, kind }).collect()
     };
     needs.iter().take(MOST_CHOICES).map(types).collect()
 }

@@ -8,15 +8,14 @@ use serde_json::Value;
 use witgate_api::{
     model::{Language, Program, SourceFile},
     resources::{CelFailurePolicy, CelSource, CelValidation, NamedExpression, Operation},
-    schema::{below, decode, decode_resource},
+    schema::{below, decode},
 };
 use witgate_semantics::names::is_label;
 
-use super::{Faults, TARGET, TEMPLATES_GROUP, crd, parameters, refuse, unknown_fields::without_harmless};
+use super::{Faults, TARGET, TEMPLATES_GROUP, crd, read_spec, refuse};
 
 pub(crate) const REGO: &str = "Rego";
 pub(crate) const CEL: &str = "K8sNativeValidation";
-pub(crate) const ENGINES: [&str; 2] = [REGO, CEL];
 
 /// How a template's engines are chosen and run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,12 +48,7 @@ pub struct ConstraintTemplate {
 }
 
 #[derive(Deserialize, JsonSchema)]
-pub(crate) struct Resource {
-    spec: Spec,
-}
-
-#[derive(Deserialize, JsonSchema)]
-struct Spec {
+pub(super) struct Spec {
     crd: Crd,
     targets: Vec<Target>,
 }
@@ -117,18 +111,15 @@ pub(crate) struct RegoSource {
     version: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, rename_all = "camelCase")]
 pub(crate) struct NativeSource {
-    #[serde(default)]
     validations: Vec<CelValidation>,
-    #[serde(default)]
     variables: Vec<NamedExpression>,
-    #[serde(default)]
     match_condition: Vec<NamedExpression>,
     failure_policy: Option<CelFailurePolicy>,
+    // Only accepted: witgate runs the expressions itself, and generates no ValidatingAdmissionPolicy.
     #[serde(rename = "generateVAP")]
-    #[expect(dead_code, reason = "witgate runs the expressions itself, and generates no ValidatingAdmissionPolicy")]
     generate_vap: Option<bool>,
 }
 
@@ -136,8 +127,7 @@ impl ConstraintTemplate {
     /// Reads a template. Its code is not compiled here.
     pub fn read(object: &Value, engines: Engines) -> Result<Self, Faults> {
         let version = super::version(object, TEMPLATES_GROUP)?;
-        let Spec { crd: Crd { spec: CrdSpec { names, validation } }, targets } =
-            decode_resource::<Resource>(without_harmless(object))?.spec;
+        let Spec { crd: Crd { spec: CrdSpec { names, validation } }, targets } = read_spec(object)?;
         let name = names.kind.to_ascii_lowercase();
         if name.len() > 59 || !is_label(&name) || !name.starts_with(|first: char| first.is_ascii_alphabetic()) {
             return refuse("spec.crd.spec.names.kind", "expected up to 59 letters and digits, starting with a letter");
@@ -155,7 +145,7 @@ impl ConstraintTemplate {
             return refuse("spec.targets[0].operations", "* cannot be combined with other operations");
         }
         let Validation { schema, legacy_schema } = validation.unwrap_or_default();
-        let parameters = parameters::schema(schema, legacy_schema.unwrap_or(version != "v1"))
+        let schema = crd::schema(schema, legacy_schema.unwrap_or(version != "v1"))
             .map_err(|faults| below("spec.crd.spec.validation.openAPIV3Schema", faults))?;
         Ok(Self {
             name,
@@ -164,7 +154,7 @@ impl ConstraintTemplate {
             operations: target.operations.into_iter().filter(|operation| *operation != Operation::Any).collect(),
             short_names: names.short_names,
             labels: BTreeMap::deserialize(&object["metadata"]["labels"]).unwrap_or_default(),
-            schema: crd::schema(parameters),
+            schema,
         })
     }
 }
@@ -175,7 +165,10 @@ impl Target {
         if engines.cel
             && let Some((field, source)) = self.source::<NativeSource>(CEL)?
         {
-            return Ok(source.program(&field, engines));
+            let NativeSource { validations, variables, match_condition, failure_policy, .. } = source;
+            let failure_policy = failure_policy.or(engines.ignore_cel_errors.then_some(CelFailurePolicy::Ignore));
+            let source = CelSource { validations, variables, match_conditions: match_condition, failure_policy };
+            return Ok(Program { dialect: "gatekeeper".to_owned(), ..source.program(&field) });
         }
         if !self.rego.is_empty() {
             let source = RegoSource { rego: self.rego.clone(), libs: self.libs.clone(), version: None };
@@ -194,15 +187,6 @@ impl Target {
         let field = format!("spec.targets[0].code[{index}].source");
         let source = decode(self.code[index].source.clone()).map_err(|faults| below(&field, faults))?;
         Ok(Some((field, source)))
-    }
-}
-
-impl NativeSource {
-    fn program(self, field: &str, engines: Engines) -> Program {
-        let Self { validations, variables, match_condition: match_conditions, failure_policy, .. } = self;
-        let failure_policy = failure_policy.or(engines.ignore_cel_errors.then_some(CelFailurePolicy::Ignore));
-        let source = CelSource { validations, variables, match_conditions, failure_policy };
-        Program { dialect: "gatekeeper".to_owned(), ..source.program(field) }
     }
 }
 
