@@ -11,27 +11,30 @@
 //! - A worker publishes nothing before it has caught up, so a restart rewrites no Report.
 //! - No result quotes a Secret, and no namespace's Report quotes another namespace.
 
-mod changes;
-mod dispatch;
 mod fetch;
 mod kinds;
 mod lookups;
-mod metrics;
 mod plan;
-mod privacy;
 mod reports;
 mod result;
 mod store;
 mod worker;
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeMap, HashSet},
+    fmt,
     future::pending,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::Arc,
+    time::SystemTime,
 };
 
-use prometheus_client::registry::Registry;
+use prometheus_client::{
+    collector::Collector,
+    encoding::DescriptorEncoder,
+    metrics::{MetricType, counter::Counter, histogram::Histogram},
+    registry::Registry,
+};
 pub use result::{AuditResult, AuditedObject, cut};
 pub use store::AuditResults;
 use tokio::sync::{Semaphore, watch};
@@ -39,7 +42,7 @@ use witgate_api::model::{Owner, READER};
 use witgate_cluster::{Account, tasks};
 use witgate_evaluate::{Evaluator, PolicySet, World};
 
-use self::{changes::ChangeRouter, metrics::Metrics, store::ResultStore};
+use self::{kinds::ChangeRouter, result::STATUSES, store::ResultStore};
 use crate::{
     Services,
     admission::{Admission, Progress},
@@ -47,6 +50,7 @@ use crate::{
 
 /// How many tenants' objects are checked at a time. Tenants that are slow share one more turn.
 const TENANT_TURNS: usize = 4;
+const BUCKETS: [f64; 12] = [0.1, 1.0, 5.0, 15.0, 30.0, 60.0, 180.0, 300.0, 600.0, 1200.0, 2400.0, 7200.0];
 
 pub(crate) struct Audit {
     services: Services,
@@ -55,7 +59,8 @@ pub(crate) struct Audit {
     progress: watch::Receiver<Progress>,
     /// The owners whose policies in the set only stand in for those that are loading.
     loading: watch::Receiver<HashSet<Owner>>,
-    metrics: Metrics,
+    checks: Counter,
+    duration: Histogram,
 }
 
 /// What the parts share during one hold of the lease.
@@ -83,11 +88,15 @@ impl Audit {
         sets: watch::Receiver<Option<Arc<PolicySet>>>,
     ) -> Arc<Self> {
         let (progress, loading) = (admission.progress(), admission.loading());
-        Arc::new(Self { services, world, sets, progress, loading, metrics: Metrics::new() })
+        let (checks, duration) = (Counter::default(), Histogram::new(BUCKETS));
+        Arc::new(Self { services, world, sets, progress, loading, checks, duration })
     }
 
     pub(crate) fn register_metrics(&self, registry: &mut Registry) {
-        self.metrics.register(registry, self.services.audit_results.subscribe());
+        registry.register("witgate_audit_judgements", "Times that audit judged an object", self.checks.clone());
+        let help = "Time that audit took to catch up";
+        registry.register("gatekeeper_audit_duration_seconds", help, self.duration.clone());
+        registry.register_collector(Box::new(Scraper(self.services.audit_results.subscribe())));
     }
 
     /// Runs for ever.
@@ -111,15 +120,46 @@ impl Audit {
             slow_turns: Semaphore::new(1),
         });
         let mut of_cluster = context.store.of_cluster.subscribe();
-        let _dispatcher = tasks::spawn("directing audit", dispatch::run(context.clone()));
+        let _dispatcher = tasks::spawn("directing audit", plan::dispatch(context.clone()));
         let reports = || reports::run(services.clone(), self.world.clone(), context.store.clone());
         let _reports = (!services.options.no_reports).then(|| tasks::spawn("audit's Reports", reports()));
         // Passed on from here, so that a worker which is being stopped cannot publish after the lease is lost.
         while of_cluster.changed().await.is_ok() {
             let Some(results) = of_cluster.borrow_and_update().clone() else { continue };
-            self.metrics.duration.observe(results.took.as_secs_f64());
+            self.duration.observe(results.took.as_secs_f64());
             services.audit_results.send_replace(Some(results));
         }
+    }
+}
+
+/// Only the lease holder has these gauges, so that a standby never looks like a stalled audit.
+struct Scraper(watch::Receiver<Option<Arc<AuditResults>>>);
+
+impl fmt::Debug for Scraper {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scraper").finish_non_exhaustive()
+    }
+}
+
+impl Collector for Scraper {
+    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
+        let Some(results) = self.0.borrow().clone() else { return Ok(()) };
+        let AuditResults { objects, started, took, .. } = *results;
+        let seconds = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        for (name, help, value) in [
+            ("witgate_audit_objects", "Objects that the cluster's policies audit.", objects as u64),
+            ("gatekeeper_audit_last_run_time", "When audit last began to catch up.", seconds(started)),
+            ("gatekeeper_audit_last_run_end_time", "When audit last caught up.", seconds(started + took)),
+        ] {
+            encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)?;
+        }
+        let mut counts = BTreeMap::from(STATUSES.map(|status| (status, 0_u64)));
+        for (_, _, result) in results.iter() {
+            *counts.entry(result.status()).or_default() += 1;
+        }
+        let help = "Results of the cluster's policies.";
+        let mut metric = encoder.encode_descriptor("witgate_audit_results", help, None, MetricType::Gauge)?;
+        counts.iter().try_for_each(|(result, count)| metric.encode_family(&[("result", *result)])?.encode_gauge(count))
     }
 }
 

@@ -77,11 +77,8 @@ impl Default for PageStart {
     }
 }
 
-#[derive(Default)]
-pub(crate) struct Page {
-    pub(crate) objects: Vec<Object>,
-    pub(crate) next: Option<PageStart>,
-}
+/// Some objects of a list, and where it goes on unless it has ended.
+type Page = (Vec<Object>, Option<PageStart>);
 
 #[derive(Deserialize)]
 struct List<'a> {
@@ -102,9 +99,7 @@ impl Reader<'_> {
         let pairs = [("limit", at.limit.to_string()), ("continue", at.token)];
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         let text = match self.read(format!("{}?{query}", DynamicObject::url_path(self.kind, namespace))).await {
-            Err(kube::Error::Api(status)) if status.code == 410 => {
-                return Ok(Page { next: Some(PageStart::default()), ..Page::default() });
-            }
+            Err(kube::Error::Api(status)) if status.code == 410 => return Ok((Vec::new(), Some(PageStart::default()))),
             answer => answer.map_err(|error| self.problem(&error))?,
         };
         let garbled = |_| Problem::new(Reason::Unavailable, "the API server's answer is not a list");
@@ -112,7 +107,7 @@ impl Reader<'_> {
         let objects: Vec<_> = list.items.iter().flatten().map(|item| Object::new(item.get(), self.kind)).collect();
         let limit = (PAGE_BYTES * objects.len() / text.len()).clamp(1, PAGE_OBJECTS.1);
         let next = list.metadata.continue_.filter(|token| !token.is_empty()).map(|token| PageStart { token, limit });
-        Ok(Page { objects, next })
+        Ok((objects, next))
     }
 
     /// None if it is gone.

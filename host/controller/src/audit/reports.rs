@@ -1,6 +1,5 @@
-//! Keeps the Reports equal to the stored results.
+//! Installs the CRDs of Reports, and keeps the Reports equal to the stored results.
 
-mod definitions;
 mod shards;
 
 use std::{
@@ -10,18 +9,24 @@ use std::{
 };
 
 use futures::{StreamExt, stream::FuturesUnordered};
-use tokio::time::{Instant, sleep_until};
-use witgate_evaluate::World;
-use witgate_reconcile::{CollectionKeeper, ObjectKey, Problem, Reason, retry_delay};
-
-use self::definitions::ReportKind;
-use super::{
-    result::NamespaceResults,
-    store::{ReportScope, ResultStore, StaleReports},
+use kube::{api::ApiResource, core::GroupVersionKind};
+use serde_json::{Value, json};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
 };
+use witgate_cluster::Account;
+use witgate_evaluate::World;
+use witgate_reconcile::{CollectionKeeper, Keeper, ObjectKey, Problem, Reason, definitions, retry_delay};
+
+use super::store::{ReportScope, ResultStore, StaleReports};
 use crate::Services;
 
 pub(crate) const GROUP: &str = "openreports.io";
+const VERSION: &str = "v1alpha1";
+const RESULTS: [&str; 5] = ["pass", "fail", "warn", "error", "skip"];
+const REPORT: &str = "Report";
+const CLUSTER_REPORT: &str = "ClusterReport";
 /// Scopes that are written at a time.
 const WRITERS: usize = 4;
 /// A platform that refuses writes in its namespaces, as GKE Autopilot does, will not change its mind soon.
@@ -43,16 +48,15 @@ struct Written {
 
 pub(crate) async fn run(services: Services, world: Arc<dyn World>, store: Arc<ResultStore>) {
     let account = services.cluster.account();
-    let _keepers = definitions::install(account).await;
-    let keeper = |kind: ReportKind| {
+    let _keepers = install(account).await;
+    let keeper = |kind| {
         let store = store.clone();
-        CollectionKeeper::spawn(account, &kind.resource(), move |key| match key {
+        CollectionKeeper::spawn(account, &resource(kind), move |key| match key {
             Some(key) => note_report(&store, key.clone()),
             None => store.wake.notify_one(),
         })
     };
-    let keepers =
-        ReportKeepers { namespaced: keeper(ReportKind::Namespaced), cluster: keeper(ReportKind::Cluster), world };
+    let keepers = &ReportKeepers { namespaced: keeper(REPORT), cluster: keeper(CLUSTER_REPORT), world };
     let mut written: HashMap<ReportScope, Written> = HashMap::new();
     let mut retries: HashMap<ReportScope, Instant> = HashMap::new();
     let (mut busy, mut jobs) = (HashSet::new(), FuturesUnordered::new());
@@ -62,10 +66,13 @@ pub(crate) async fn run(services: Services, world: Arc<dyn World>, store: Arc<Re
             && jobs.len() < WRITERS
             && let Some(stale) = store.take(|scope| !busy.contains(scope))
         {
-            let known = written.remove(&stale.scope).unwrap_or_default();
+            let mut known = written.remove(&stale.scope).unwrap_or_default();
             retries.remove(&stale.scope);
             busy.insert(stale.scope.clone());
-            jobs.push(keepers.write(stale, known));
+            jobs.push(async move {
+                let result = keepers.write(&stale, &mut known.reports).await;
+                (stale.scope, known, result)
+            });
         }
         let retry = retries.values().min().copied();
         tokio::select! {
@@ -127,36 +134,20 @@ impl ReportKeepers {
         if key.namespace.is_some() { &self.namespaced } else { &self.cluster }
     }
 
-    async fn write(&self, stale: StaleReports, mut known: Written) -> (ReportScope, Written, Result<(), Problem>) {
+    /// A result that moves to another Report is for a moment in both, and never in neither.
+    async fn write(&self, stale: &StaleReports, known: &mut HashMap<ObjectKey, Option<u64>>) -> Result<(), Problem> {
         let StaleReports { scope, results, namespace_uid, seen } = stale;
         for key in seen {
-            known.reports.entry(key).or_default();
+            known.entry(key.clone()).or_default();
         }
-        let result = match self.check_namespace(&scope.namespace, namespace_uid).await {
-            Ok(()) => self.replace(&scope, &results, &mut known.reports).await,
-            Err(problem) => Err(problem),
-        };
-        (scope, known, result)
-    }
-
-    /// A worker publishes only when it has caught up, so its results may be about an earlier namespace of this name.
-    async fn check_namespace(&self, name: &str, checked_uid: Option<String>) -> Result<(), Problem> {
-        let Some(checked_uid) = checked_uid else { return Ok(()) };
-        let current = self.world.namespace(name).await;
-        let current = current.map_err(|error| Problem::new(Reason::Unavailable, error.to_string()))?;
-        if current.is_some_and(|namespace| namespace["metadata"]["uid"] == checked_uid) {
-            return Ok(());
+        // A worker publishes only when it has caught up, so its results may be about an earlier namespace of this name.
+        if let Some(checked_uid) = namespace_uid {
+            let current = self.world.namespace(&scope.namespace).await;
+            let current = current.map_err(|error| Problem::new(Reason::Unavailable, error.to_string()))?;
+            if current.is_none_or(|namespace| namespace["metadata"]["uid"] != *checked_uid) {
+                return Err(Problem::new(Reason::Unavailable, "the namespace that was audited has been deleted"));
+            }
         }
-        Err(Problem::new(Reason::Unavailable, "the namespace that was audited has been deleted"))
-    }
-
-    /// A result that moves to another Report is for a moment in both, and never in neither.
-    async fn replace(
-        &self,
-        scope: &ReportScope,
-        results: &NamespaceResults,
-        known: &mut HashMap<ObjectKey, Option<u64>>,
-    ) -> Result<(), Problem> {
         let mut obsolete: HashSet<_> = known.keys().cloned().collect();
         for shard in shards::of(scope, results) {
             let (keeper, content) = (self.of(&shard.key), Some(shard.fingerprint()));
@@ -174,4 +165,76 @@ impl ReportKeepers {
         }
         Ok(())
     }
+}
+
+fn resource(kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(GROUP, VERSION, kind))
+}
+
+fn definition(kind: &str, scope: &str) -> Value {
+    let count = |name| json!({"name": name, "type": "integer", "jsonPath": format!(".summary.{name}")});
+    let age = json!({"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"});
+    let columns: Value = RESULTS.into_iter().map(count).chain([age]).collect();
+    let version = json!({
+        "name": VERSION, "served": true, "storage": true,
+        "schema": {"openAPIV3Schema": schema()}, "additionalPrinterColumns": columns,
+    });
+    let names = json!({"kind": kind, "plural": resource(kind).plural});
+    json!({"spec": {"group": GROUP, "scope": scope, "names": names, "versions": [version]}})
+}
+
+/// Returns once both kinds are served. They are installed again for as long as the keepers are held. Other tools share
+/// the CRDs, so one that another has written is left as it is.
+async fn install(account: &Account) -> Vec<Keeper> {
+    let mut keepers = Vec::new();
+    for (kind, scope) in [(REPORT, "Namespaced"), (CLUSTER_REPORT, "Cluster")] {
+        let kept = definitions::shared(format!("{}.{GROUP}", resource(kind).plural));
+        let (served, mut is_served) = watch::channel(false);
+        let wanted = move |(): &(), live: Option<&Value>| {
+            served.send_replace(live.is_some_and(definitions::is_established));
+            live.is_none_or(definitions::is_ours_alone).then(|| definition(kind, scope))
+        };
+        keepers.push(Keeper::spawn(account, kept, watch::channel(()).1, wanted));
+        drop(is_served.wait_for(|is| *is).await);
+    }
+    keepers
+}
+
+/// It has the fields that witgate does not write too, since other tools may.
+fn schema() -> Value {
+    let typed = |name: &str, description: &str| json!({"type": name, "description": description});
+    let object =
+        |description: &str, properties| json!({"type": "object", "description": description, "properties": properties});
+    let list = |description: &str, items| json!({"type": "array", "description": description, "items": items});
+    let open = |description: &str| json!({"type": "object", "description": description, "x-kubernetes-preserve-unknown-fields": true});
+    let verdict = json!({"type": "string", "description": "How it came out.", "enum": RESULTS});
+    let time = json!({"seconds": typed("integer", "Since 1970."), "nanos": typed("integer", "Within that second.")});
+    let result = json!({
+        "source": typed("string", "The tool that found this."),
+        "policy": typed("string", "The policy's name."),
+        "rule": typed("string", "A part of the policy."),
+        "category": typed("string", "A group of policies. For witgate, the policy's kind."),
+        "severity": {"type": "string", "description": "How much it matters.", "enum": ["critical", "high", "medium", "low", "info"]},
+        "timestamp": object("When it was found.", time),
+        "result": verdict,
+        "scored": typed("boolean", "Whether it counts towards a score."),
+        "resources": list("The objects that it is about.", open("A reference to an object.")),
+        "resourceSelector": open("Selects the objects that it is about by their labels."),
+        "message": typed("string", "What the policy said."),
+        "properties": {"type": "object", "description": "Further facts. For witgate, action and waiver.", "additionalProperties": {"type": "string"}},
+    });
+    let counts = RESULTS.into_iter().map(|name| (name, typed("integer", &format!("Results that say {name}."))));
+    let limits = json!({
+        "maxResults": typed("integer", "The most results that the report holds."),
+        "statusFilter": list("The only sorts of result that the report holds.", verdict.clone()),
+    });
+    let fields = json!({
+        "source": typed("string", "The tool that wrote the report."),
+        "scope": open("A reference to the object that all results are about."),
+        "scopeSelector": open("Selects the objects that all results are about by their labels."),
+        "configuration": object("How the report was made.", json!({"limits": object("What it leaves out.", limits)})),
+        "summary": object("How many results there are of each sort.", counts.collect()),
+        "results": list("What was found.", object("One policy's word on some objects.", result)),
+    });
+    object("What policies say of objects that exist.", fields)
 }

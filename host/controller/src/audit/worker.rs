@@ -22,7 +22,7 @@ use tokio::{
 };
 use witgate_api::model::Owner;
 
-use super::{Context, changes::Changes, lookups::Query, plan::Plan, result::ResultsByNamespace, store::AuditResults};
+use super::{Context, kinds::Changes, lookups::Query, plan::Plan, result::ResultsByNamespace, store::AuditResults};
 
 /// Nothing tells that a component reads the clock, so this often everything is checked afresh.
 const FULL_CHECK_INTERVAL: Duration = Duration::from_secs(24 * 3600);

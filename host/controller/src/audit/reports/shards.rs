@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use witgate_api::model::Owner;
 use witgate_reconcile::ObjectKey;
 
-use super::definitions::ReportKind;
+use super::{CLUSTER_REPORT, REPORT, resource};
 use crate::audit::{
     fingerprint,
     result::{AuditResult, AuditedObject, NamespaceResults, STATUSES},
@@ -63,7 +63,8 @@ fn halve<'a>(entries: &[PlacedResult<'a>], range: u64, series: (Option<&str>, &s
         halve(high, 2 * range + 1, series, shards);
     } else if !entries.is_empty() {
         let (namespace, name) = series;
-        let key = ObjectKey::new(&ReportKind::of(namespace).resource(), namespace, &format!("{name}-{range}"));
+        let kind = if namespace.is_some() { REPORT } else { CLUSTER_REPORT };
+        let key = ObjectKey::new(&resource(kind), namespace, &format!("{name}-{range}"));
         shards.push(Shard { key, entries: entries.to_vec() });
     }
 }
@@ -82,16 +83,14 @@ pub(super) fn scope_of(key: &ObjectKey) -> Option<ReportScope> {
 
 impl Shard<'_> {
     pub(super) fn fingerprint(&self) -> u64 {
-        let each = self
-            .entries
-            .iter()
-            .map(|PlacedResult { audited, result, .. }| (&audited.kind, &audited.name, &audited.uid, result));
+        let each = self.entries.iter().map(|entry| (entry.audited, entry.result));
+        let each = each.map(|(audited, result)| (&audited.kind, &audited.name, &audited.uid, result));
         fingerprint(each.collect::<Vec<_>>())
     }
 
     /// It holds no time, so the same results give the same Report. `home` is the namespace of the objects.
     pub(super) fn report(&self, home: &str) -> Value {
-        let kind = ReportKind::of(self.key.namespace.as_deref()).resource();
+        let kind = resource(&self.key.kind);
         let count = |status| self.entries.iter().filter(|entry| entry.result.status() == status).count();
         let mut report = json!({
             "apiVersion": kind.api_version,
@@ -115,14 +114,9 @@ impl Shard<'_> {
             result.text()
         };
         let waiver = result.waiver.as_deref().unwrap_or_default();
-        let (api_version, kind) = (&audited.kind.api_version, &audited.kind.kind);
-        let object = [
-            ("apiVersion", &**api_version),
-            ("kind", kind),
-            ("namespace", home),
-            ("name", &audited.name),
-            ("uid", &audited.uid),
-        ];
+        let AuditedObject { kind, name, uid, .. } = audited;
+        let (api_version, kind) = (kind.api_version.as_str(), &kind.kind);
+        let object = [("apiVersion", api_version), ("kind", kind), ("namespace", home), ("name", name), ("uid", uid)];
         json!({
             "source": SOURCE,
             "policy": result.policy.name,

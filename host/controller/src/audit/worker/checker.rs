@@ -1,4 +1,6 @@
 //! Knows which policies have yet to check an object, and runs them.
+//!
+//! A policy can rewrite what it reads in any way, so what its message may give away is judged by what it has read.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -11,19 +13,18 @@ use std::{
 };
 
 use kube::api::ApiResource;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner, Point};
-use witgate_evaluate::{EvalOptions, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, World};
+use witgate_evaluate::{EvalOptions, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, SyncedData, World};
 
 use super::records::Epoch;
 use crate::{
     audit::{
         Context,
-        fetch::Object,
+        fetch::{Object, PartialObject},
         lookups::{LookupCache, LookupRecorder, RecordedLookup},
         plan::Plan,
-        privacy,
         result::AuditResult,
     },
     world::HookedWorld,
@@ -109,7 +110,8 @@ impl Checker {
     /// Invalidates the verdicts of the policies that read the clock or changed synced data, or else of `all`.
     pub(super) fn notice_unwatched_changes(&mut self, all: bool) {
         let is_stale = |loaded: &LoadedPolicy, validity: &Validity| {
-            all || reads_the_clock(loaded) || validity.synced_data != synced_data_of(&self.context, loaded)
+            // Rego has one way to learn the time, and CEL none. A mention in a comment only costs work.
+            all || loaded.source_mentions("now_ns") || validity.synced_data != synced_data_of(&self.context, loaded)
         };
         let members = &self.plan.members;
         self.validities
@@ -161,7 +163,7 @@ impl Checker {
         let start = Instant::now();
         let verdict = self.verdict(&due).await;
         self.is_slow.store(start.elapsed() > SLOW, Relaxed);
-        self.context.audit.metrics.checks.inc();
+        self.context.audit.checks.inc();
         Some((due, verdict))
     }
 
@@ -173,46 +175,43 @@ impl Checker {
         let review = review.with_namespace(namespace.clone());
         let recorder = LookupRecorder { cache: &self.cache, lookups: Default::default() };
         let world = HookedWorld(&*self.context.audit.world, &recorder);
-        let findings = self.findings(policies, &review, &world).await;
-        let mut results: Vec<_> = findings.iter().flat_map(|finding| self.results(policies, finding, object)).collect();
-        if privacy::is_secret(&review) && !results.is_empty() {
-            let harmless = match privacy::emptied(&review) {
-                Some(emptied) => self.findings(policies, &emptied, &world).await,
-                None => Vec::new(),
-            };
-            let harmless: HashSet<_> =
-                harmless.iter().flat_map(|finding| self.results(policies, finding, object)).collect();
-            for result in results.iter_mut().filter(|result| !harmless.contains(*result)) {
+        let mut verdict = self.validate(policies, &review, object, &world).await;
+        if review.group().is_empty() && review.kind() == "Secret" && !verdict.results.is_empty() {
+            let mut harmless = HashSet::new();
+            if let Some(emptied) = emptied(&review) {
+                harmless.extend(self.validate(policies, &emptied, object, &world).await.results);
+            }
+            for result in verdict.results.iter_mut().filter(|result| !harmless.contains(*result)) {
                 result.message = None;
             }
         }
-        // A lookup of a kind that does not exist is not recorded.
-        let may_pass = |failure: &Failure| failure.is_transient() || matches!(failure, Failure::Lookup { .. });
-        let is_unsure = findings.iter().filter_map(|finding| finding.error.as_ref()).any(may_pass);
-        Verdict { results, lookups: recorder.lookups.into_inner(), is_unsure }
+        Verdict { lookups: recorder.lookups.into_inner(), ..verdict }
     }
 
-    async fn findings(&self, policies: &DuePolicies, review: &Review, world: &dyn World) -> Vec<Finding> {
+    async fn validate(&self, policies: &DuePolicies, review: &Review, object: &Object, world: &dyn World) -> Verdict {
         let evaluator = self.context.evaluator();
-        evaluator.validate(&policies.set, review, EvalOptions::new(Point::Audit, evaluator.limits()), world).await
-    }
-
-    fn results(&self, policies: &DuePolicies, finding: &Finding, object: &Object) -> Vec<AuditResult> {
-        let Some(id) = policies.ids.get(finding.policy.id()) else { return Vec::new() };
-        let action = finding.enforcement().actions(Point::Audit).next();
-        let is_secret = privacy::has_read_secrets(finding, self.context.evaluator().synced_data());
-        let is_foreign = !is_secret && privacy::has_read_beyond(finding, &object.namespace);
-        let results = finding.messages().enumerate().map(|(position, message)| {
-            let plain = AuditResult::new(id, action, &message);
-            AuditResult {
-                message: plain.message.filter(|_| !is_secret),
-                is_foreign,
-                is_error: position >= finding.violations.len(),
-                waiver: finding.waiver.as_deref().map(Box::from),
-                ..plain
+        let options = EvalOptions::new(Point::Audit, evaluator.limits());
+        let mut verdict = Verdict::default();
+        for finding in evaluator.validate(&policies.set, review, options, world).await {
+            // A lookup of a kind that does not exist is not recorded.
+            let may_pass = |failure: &Failure| failure.is_transient() || matches!(failure, Failure::Lookup { .. });
+            verdict.is_unsure |= finding.error.as_ref().is_some_and(may_pass);
+            let Some(id) = policies.ids.get(finding.policy.id()) else { continue };
+            let action = finding.enforcement().actions(Point::Audit).next();
+            let is_secret = has_read_secrets(&finding, evaluator.synced_data());
+            let is_foreign = !is_secret && has_read_beyond(&finding, &object.namespace);
+            for (position, message) in finding.messages().enumerate() {
+                let plain = AuditResult::new(id, action, &message);
+                verdict.results.push(AuditResult {
+                    message: plain.message.filter(|_| !is_secret),
+                    is_foreign,
+                    is_error: position >= finding.violations.len(),
+                    waiver: finding.waiver.as_deref().map(Box::from),
+                    ..plain
+                });
             }
-        });
-        results.collect()
+        }
+        verdict
     }
 
     /// The same failure for each chosen policy that audits.
@@ -231,7 +230,35 @@ fn synced_data_of(context: &Context, loaded: &LoadedPolicy) -> Option<(u64, Opti
     loaded.reads_inventory().then(|| (synced_data.version(), synced_data.gap(loaded)))
 }
 
-/// Rego has one way to learn the time, and CEL none. A mention in a comment only costs work.
-fn reads_the_clock(loaded: &LoadedPolicy) -> bool {
-    loaded.source_mentions("now_ns")
+/// Whether the policy has read a Secret besides the object that it checked.
+fn has_read_secrets(finding: &Finding, synced_data: &SyncedData) -> bool {
+    let mut found = finding.answers.iter().filter(|answer| !answer.objects.is_empty());
+    found.any(|answer| answer.query.api_version == "v1" && answer.query.kind == "Secret")
+        || synced_data.shows(&finding.policy, "v1", "Secret")
+}
+
+/// Whether the policy may have read something of another namespace. A tenant's policy has only the tenant's rights.
+fn has_read_beyond(finding: &Finding, namespace: &str) -> bool {
+    let is_foreign = |kind: &str, object: &str| {
+        let metadata = PartialObject::of(object).metadata;
+        let home = if kind == "Namespace" { metadata.name } else { metadata.namespace };
+        !home.is_empty() && home != namespace
+    };
+    let mut answers = finding.answers.iter();
+    !namespace.is_empty()
+        && finding.policy.id().owner() == Owner::Cluster
+        && (finding.policy.reads_inventory()
+            || answers.any(|answer| answer.objects.iter().any(|object| is_foreign(&answer.query.kind, object))))
+}
+
+/// The same Secret with empty values and annotations. What a policy says of that too owes nothing to the real ones.
+fn emptied(secret: &Review) -> Option<Review> {
+    let mut object: Value = serde_json::from_str(secret.object_json()?).ok()?;
+    // kubectl and other tools keep a copy of the values in an annotation, each under a key and in a form of its own.
+    for map in ["/data", "/metadata/annotations"] {
+        let values =
+            object.pointer_mut(map).and_then(Value::as_object_mut).into_iter().flat_map(|map| map.values_mut());
+        values.for_each(|value| *value = json!(""));
+    }
+    secret.with_object(&object).ok()
 }

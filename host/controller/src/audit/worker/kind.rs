@@ -218,8 +218,7 @@ impl KindAudit {
         self.lists = self.lists.wrapping_add(1);
         while let Some(at) = next {
             let (checked, page) = tokio::join!(self.check_all(attempt, objects), reader.page(namespace, at));
-            let page = checked.and(page.map_err(Stop::Failed))?;
-            (objects, next) = (page.objects, page.next);
+            (objects, next) = checked.and(page.map_err(Stop::Failed))?;
         }
         self.check_all(attempt, objects).await?;
         self.records.retain_listed(namespace, self.lists);
