@@ -137,20 +137,16 @@ impl Events {
 impl Writer {
     async fn write(&self, mut event: Event) {
         event.note.truncate(event.note.floor_char_boundary(NOTE_BYTES));
-        self.identify_deployment(&mut event.regarding).await;
-        if let Err(error) = self.create_with_fallback(event).await {
-            tracing::debug!(cause = explain(&error), "cannot record an Event");
-        }
-    }
-
-    /// `kubectl describe` finds an object's Events by its UID, and witgate is not told the UID of its Deployment.
-    async fn identify_deployment(&self, regarding: &mut ObjectReference) {
-        if let ObjectReference { kind: Some(kind), name: Some(name), uid: None, .. } = regarding
+        // `kubectl describe` finds an object's Events by its UID, and witgate is not told the UID of its Deployment.
+        if let ObjectReference { kind: Some(kind), name: Some(name), uid: None, .. } = &event.regarding
             && kind == "Deployment"
-            && regarding.namespace.as_ref() == Some(&self.namespace)
+            && event.regarding.namespace.as_ref() == Some(&self.namespace)
         {
             let found = Api::<Deployment>::namespaced(self.client.clone(), &self.namespace).get_metadata(name).await;
-            regarding.uid = found.ok().and_then(|deployment| deployment.metadata.uid);
+            event.regarding.uid = found.ok().and_then(|deployment| deployment.metadata.uid);
+        }
+        if let Err(error) = self.create_with_fallback(event).await {
+            tracing::debug!(cause = explain(&error), "cannot record an Event");
         }
     }
 

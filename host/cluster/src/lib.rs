@@ -7,24 +7,20 @@
 //! - No background task ends unseen.
 
 mod backoff;
-mod connect;
 mod connection;
 mod discovery;
 mod events;
 mod key;
 pub mod outbound;
-mod pager;
 mod request;
 pub mod tasks;
 mod watch;
 
 pub use backoff::Backoff;
-pub use connect::{Account, Cluster, ConnectError, ConnectOptions, service_account_user};
-pub use connection::Repeatable;
+pub use connection::{Account, Cluster, ConnectError, ConnectOptions, Repeatable, service_account_user};
 pub use discovery::{Catalog, DiscoveryError, Resource, ServedKind, ServedResource, Subresource, follow_catalog};
 pub use events::{Event, Events, Severity};
 pub use key::{Key, ObjectKey, identity, read_identity};
-pub use pager::{pages, paginate};
-pub use request::{explain, is_allowed, is_missing_kind};
+pub use request::{explain, is_allowed, is_missing_kind, pages, paginate};
 pub use watch::{BrokenWatch, Change, Moment, Notice, Target, Watch, WatchError, Watches};
 pub use witgate_semantics::names;

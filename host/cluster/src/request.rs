@@ -1,12 +1,17 @@
-//! What single requests to the API server have in common: timeouts, errors and access reviews.
+//! What requests to the API server have in common: timeouts, errors, pages and access reviews.
 
 use std::time::Duration;
 
+use futures::{Stream, TryStreamExt, stream};
 use k8s_openapi::api::{
     authentication::v1::UserInfo,
     authorization::v1::{SubjectAccessReview, SubjectAccessReviewSpec},
 };
-use kube::{Api, Client, api::PostParams};
+use kube::{
+    Api, Client,
+    api::{ListMeta, ListParams, PostParams},
+};
+use serde::de::DeserializeOwned;
 
 use crate::{connection::Unanswered, outbound::describe};
 
@@ -44,4 +49,75 @@ pub(crate) async fn within<T>(timeout: Duration, request: impl Future<Output = k
 
 pub(crate) fn failure(cause: &str) -> kube::Error {
     kube::Error::Service(cause.into())
+}
+
+/// The objects that `params` select, in pages of `params.limit`.
+pub fn pages<K>(api: Api<K>, params: ListParams) -> impl Stream<Item = kube::Result<Vec<K>>>
+where
+    K: Clone + DeserializeOwned + std::fmt::Debug,
+{
+    let list = move |params| {
+        let api = api.clone();
+        async move { api.list(&params).await.map(|page| (page.items, page.metadata)) }
+    };
+    paginate(params, list).map_ok(|(objects, _)| objects)
+}
+
+/// Calls `list` with each continue token until there is none. The stream ends after the first error.
+pub fn paginate<T, E, F>(
+    params: ListParams,
+    list: impl Fn(ListParams) -> F,
+) -> impl Stream<Item = Result<(T, ListMeta), E>>
+where
+    F: Future<Output = Result<(T, ListMeta), E>>,
+{
+    stream::try_unfold(Some(params), move |params| {
+        let request = params.map(|params| (list(params.clone()), params));
+        async move {
+            let Some((answer, params)) = request else { return Ok(None) };
+            let (page, metadata) = answer.await?;
+            let token = metadata.continue_.as_deref().filter(|token| !token.is_empty());
+            let next = token.map(|token| params.continue_token(token));
+            Ok(Some(((page, metadata), next)))
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{convert::Infallible, future::ready};
+
+    use futures::StreamExt;
+    use http::{Request, Response};
+    use k8s_openapi::api::core::v1::Namespace;
+    use kube::{Client, ResourceExt, client::Body};
+    use serde_json::json;
+
+    use super::*;
+
+    /// The name on each page. The server has two pages, ends the second with `last_token`, and refuses any other token.
+    async fn names(last_token: Option<&'static str>) -> Vec<Result<String, String>> {
+        let page = |name, token| json!({"metadata": {"continue": token}, "items": [{"metadata": {"name": name}}]});
+        let server = tower::service_fn(move |request: Request<Body>| {
+            let (code, body) = match request.uri().query().unwrap().trim_start_matches('&') {
+                "labelSelector=a&limit=1" => (200, page("first", Some("next"))),
+                "labelSelector=a&limit=1&continue=next" => (200, page("second", last_token)),
+                _ => (410, json!({"status": "Failure", "code": 410, "message": "expired"})),
+            };
+            let response = Response::builder().status(code).body(Body::from(body.to_string().into_bytes()));
+            ready(Ok::<_, Infallible>(response.unwrap()))
+        });
+        let api = Api::<Namespace>::all(Client::new(server, "default"));
+        // `boxed` also checks that the stream is `Send`.
+        let pages = pages(api, ListParams::default().labels("a").limit(1)).boxed();
+        pages.map_ok(|page| page[0].name_any()).map_err(|error| crate::explain(&error)).collect().await
+    }
+
+    #[tokio::test]
+    async fn pages_end_without_a_token_or_at_the_first_error() {
+        let both = [Ok("first".to_owned()), Ok("second".to_owned())];
+        assert_eq!(names(None).await, both);
+        assert_eq!(names(Some("")).await, both);
+        assert_eq!(names(Some("old")).await, [&both[..], &[Err("expired".to_owned())]].concat());
+    }
 }

@@ -16,17 +16,14 @@ static FAILED: LazyLock<watch::Sender<Option<&'static str>>> = LazyLock::new(wat
 static RESTARTS: Mutex<BTreeMap<&'static str, u64>> = Mutex::new(BTreeMap::new());
 
 /// Ends its task when it is dropped.
-#[must_use]
-pub struct Task {
-    _handle: AbortOnDropHandle<()>,
-}
+pub type Task = AbortOnDropHandle<()>;
 
 /// `name` completes "the task for …".
 pub fn spawn(name: &'static str, task: impl Future<Output = ()> + Send + 'static) -> Task {
     let supervised = AssertUnwindSafe(task).catch_unwind().map(move |_| {
         FAILED.send_modify(|failed| *failed = failed.or(Some(name)));
     });
-    Task { _handle: AbortOnDropHandle::new(tokio::spawn(supervised)) }
+    Task::new(tokio::spawn(supervised))
 }
 
 /// Waits until a task from [`spawn`] has panicked or returned, and gives its name.

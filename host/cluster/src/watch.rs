@@ -96,7 +96,7 @@ impl<W> Watches<W> {
 impl Cluster {
     /// The watches, of every account, that are not following their objects just now.
     pub fn broken_watches(&self) -> Vec<BrokenWatch> {
-        let watches = self.account().watches.0.lock();
+        let watches = self.account().connection.watches.0.lock();
         let broken = watches.iter().filter_map(|((impersonated, _), reflector)| {
             let (since, error) = reflector.broken.lock().clone()?;
             Some(BrokenWatch { impersonated: impersonated.clone(), error, broken_for: since.elapsed() })

@@ -9,10 +9,7 @@ use kube::api::{DeleteParams, ListParams, Preconditions};
 use witgate_api::model::Owner;
 use witgate_cluster::explain;
 
-use crate::{
-    Modules, Store,
-    cache::{Cache, chunks_of},
-};
+use crate::{Modules, Store, store::chunks_of};
 
 /// A chunk's name, and the version of it that was seen to be unused.
 type Candidate = (String, Option<String>);
@@ -22,8 +19,7 @@ pub(crate) async fn run(modules: &Modules, grace: Duration) {
     modules.synced().await;
     loop {
         tokio::time::sleep(grace / 4).await;
-        let unused = unused(&mut modules.cache(), grace);
-        for (owner, mut candidates) in unused {
+        for (owner, mut candidates) in unused(modules, grace) {
             let pulled = modules.pulled_chunks(&owner);
             candidates.retain(|(name, _)| !pulled.contains(name));
             if modules.is_leader()
@@ -37,10 +33,11 @@ pub(crate) async fn run(modules: &Modules, grace: Duration) {
 }
 
 /// The chunks that no module has listed, and nobody has written, for `grace`. Each is offered once in that time.
-fn unused(cache: &mut Cache, grace: Duration) -> Vec<(Owner, Vec<Candidate>)> {
+fn unused(modules: &Modules, grace: Duration) -> Vec<(Owner, Vec<Candidate>)> {
+    let mut cache = modules.0.cache.lock();
     let now = Instant::now();
     let mut unused = Vec::new();
-    for (owner, cached) in &mut cache.owners {
+    for (owner, cached) in cache.iter_mut() {
         let listed: HashSet<_> = cached.modules.values().flat_map(chunks_of).collect();
         let mut candidates = Vec::new();
         for (name, chunk) in &mut cached.chunks {

@@ -11,7 +11,6 @@
 //! - An owner loads one module at a time, so a slow one delays nobody else.
 //! - A chunk is deleted only when no module, and no revision in force, has needed it for a while.
 
-mod cache;
 mod collect;
 mod error;
 mod loader;
@@ -20,15 +19,12 @@ pub mod oci;
 mod package;
 mod pull;
 mod push;
-mod rollout;
 mod status;
 mod store;
 
-pub use cache::ModuleKey;
 pub use error::ModuleError;
-pub use modules::Modules;
+pub use modules::{ModuleKey, Modules};
 pub use package::{Package, Scope, checked_size, chunk_name, chunk_size, unpack};
 pub use pull::Pull;
-pub use push::{PushError, Pushed, push};
-pub use rollout::{Followers, ready_condition};
+pub use push::{Followers, PushError, Pushed, push, ready_condition};
 pub use store::{Consumer, Store};

@@ -1,10 +1,10 @@
 //! Follows all modules and chunks in the cluster.
 
 use std::{
-    collections::HashSet,
+    collections::{HashMap, HashSet},
     pin::pin,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use futures::StreamExt;
@@ -12,13 +12,15 @@ use kube::{
     Resource,
     api::{ObjectMeta, PartialObjectMeta},
 };
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use serde::de::DeserializeOwned;
 use tokio::sync::{mpsc, watch};
 use weak_table::WeakValueHashMap;
 use witgate_api::{
     model::{Owner, Source},
-    resources::{ClusterWasmModule, ClusterWasmModuleChunk, ModuleRevision, WasmModule, WasmModuleChunk},
+    resources::{
+        ClusterWasmModule, ClusterWasmModuleChunk, ModuleReference, ModuleRevision, WasmModule, WasmModuleChunk,
+    },
 };
 use witgate_cluster::{Change, Cluster, Key, identity};
 use witgate_evaluate::{Code, Evaluator};
@@ -27,12 +29,51 @@ use witgate_lookups::ClusterWorld;
 use witgate_sandbox::Component;
 
 use crate::{
-    ModuleError, ModuleKey, Pull, Store, cache::Cache, collect, loader::Loader, oci::Registry, pull::Downloader,
-    status::StatusTasks, store::Module,
+    ModuleError, Pull, Store, collect,
+    loader::Loader,
+    oci::Registry,
+    pull::Downloader,
+    status::StatusTasks,
+    store::{Module, chunks_of, revision_of},
 };
 
 /// Modules and chunks, of tenants and of the cluster.
 const WATCHED_KINDS: usize = 4;
+
+/// Names a module or a chunk, or by its digest an artifact that is pulled.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ModuleKey {
+    pub owner: Owner,
+    pub name: String,
+}
+
+impl ModuleKey {
+    /// Whether an owner's `source.module` or `source.oci` names it.
+    pub fn serves(&self, owner: &Owner, module: Option<&str>, oci: Option<&str>) -> bool {
+        let name = module.map(|text| ModuleReference::parse(text).name);
+        let digest = oci.and_then(|text| ModuleReference::parse(text).digest);
+        *owner == self.owner && name.or(digest) == Some(&self.name)
+    }
+}
+
+impl From<Key> for ModuleKey {
+    fn from(Key { namespace, name }: Key) -> Self {
+        Self { owner: namespace.map_or(Owner::Cluster, Owner::Tenant), name }
+    }
+}
+
+/// What the watches have shown of an owner's modules and chunks.
+#[derive(Default)]
+pub(crate) struct OwnerCache {
+    pub(crate) modules: HashMap<String, Module>,
+    pub(crate) chunks: HashMap<String, ChunkRecord>,
+}
+
+pub(crate) struct ChunkRecord {
+    pub(crate) resource_version: Option<String>,
+    /// When it was last written, or last seen to be in use.
+    pub(crate) last_used: Instant,
+}
 
 /// Every module in the cluster. Clones share one watch and one set of loaded components.
 #[derive(Clone)]
@@ -46,7 +87,7 @@ pub(crate) struct Shared {
     /// By owner and receipt, so no owner ever gets what another owner has pulled.
     pub(crate) pulls: Mutex<WeakValueHashMap<(Owner, String), Weak<Pull>>>,
     pub(crate) lost_chunk: watch::Sender<()>,
-    cache: Mutex<Cache>,
+    pub(crate) cache: Mutex<HashMap<Owner, OwnerCache>>,
     listed_kinds: watch::Sender<HashSet<String>>,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<ModuleKey>>>,
 }
@@ -107,7 +148,8 @@ impl Modules {
 
     /// The revision that `source.module` names now.
     pub fn revision(&self, owner: &Owner, reference: &str) -> Result<ModuleRevision, ModuleError> {
-        self.cache().revision(owner, reference)
+        let name = ModuleReference::parse(reference).name;
+        revision_of(self.0.cache.lock().get(owner).and_then(|cached| cached.modules.get(name)), owner, reference)
     }
 
     /// Waits until the watch has shown a revision that `source.module` names.
@@ -120,9 +162,8 @@ impl Modules {
 
     /// A revision's component, whether or not a module still lists it.
     pub async fn load(&self, owner: &Owner, revision: &ModuleRevision) -> Result<Arc<Component>, ModuleError> {
-        let complete = self.cache().is_complete(owner, revision);
-        let store = self.store(owner);
-        self.0.loader.load(owner, revision, complete, store.fetch(revision, self.limits())).await
+        let complete = self.is_complete(owner, revision);
+        self.0.loader.load(owner, revision, complete, self.store(owner).fetch(revision, self.limits())).await
     }
 
     /// The code that a source names now and, for a module, its revision. A source in a registry needs [`Self::pull`].
@@ -160,7 +201,12 @@ impl Modules {
     }
 
     fn set_module(&self, key: ModuleKey, module: Option<Module>, tasks: &StatusTasks) {
-        let changed = self.cache().set_module(&key, module);
+        let changed = self.edit_cache(&key.owner, |cached| {
+            let old = cached.modules.remove(&key.name);
+            let changed = old.as_ref().map(|old| &old.spec) != module.as_ref().map(|new| &new.spec);
+            cached.modules.extend(module.map(|new| (key.name.clone(), new)));
+            changed
+        });
         if changed && self.is_synced() {
             self.announce(&key);
         }
@@ -169,17 +215,48 @@ impl Modules {
 
     fn set_chunk(&self, key: &ModuleKey, metadata: Option<ObjectMeta>, tasks: &StatusTasks) {
         let is_lost = metadata.is_none();
-        let changed = self.cache().set_chunk(key, metadata);
+        let came_or_went = self.edit_cache(&key.owner, |cached| match metadata {
+            Some(ObjectMeta { resource_version, .. }) => {
+                let record = ChunkRecord { resource_version, last_used: Instant::now() };
+                cached.chunks.insert(key.name.clone(), record).is_none()
+            }
+            None => cached.chunks.remove(&key.name).is_some(),
+        });
         if is_lost {
             self.0.lost_chunk.send_replace(());
         }
-        if changed && self.is_synced() {
-            let modules = self.cache().modules_with_chunk(&key.owner, &key.name);
-            for module in modules {
+        if came_or_went && self.is_synced() {
+            for module in self.modules_with_chunk(key) {
                 self.announce(&module);
                 tasks.update(self, module);
             }
         }
+    }
+
+    fn edit_cache<T>(&self, owner: &Owner, edit: impl FnOnce(&mut OwnerCache) -> T) -> T {
+        let mut cache = self.0.cache.lock();
+        let cached = cache.entry(owner.clone()).or_default();
+        let result = edit(cached);
+        if cached.modules.is_empty() && cached.chunks.is_empty() {
+            cache.remove(owner);
+        }
+        result
+    }
+
+    fn modules_with_chunk(&self, chunk: &ModuleKey) -> Vec<ModuleKey> {
+        let cache = self.0.cache.lock();
+        let modules = cache.get(&chunk.owner).into_iter().flat_map(|cached| &cached.modules);
+        let using = modules.filter(|(_, module)| chunks_of(module).any(|name| *name == chunk.name));
+        using.map(|(name, _)| ModuleKey { owner: chunk.owner.clone(), name: name.clone() }).collect()
+    }
+
+    pub(crate) fn module(&self, key: &ModuleKey) -> Option<MappedMutexGuard<'_, Module>> {
+        MutexGuard::try_map(self.0.cache.lock(), |cache| cache.get_mut(&key.owner)?.modules.get_mut(&key.name)).ok()
+    }
+
+    pub(crate) fn is_complete(&self, owner: &Owner, revision: &ModuleRevision) -> bool {
+        let cache = self.0.cache.lock();
+        cache.get(owner).is_some_and(|cached| revision.chunks.iter().all(|name| cached.chunks.contains_key(name)))
     }
 
     fn is_synced(&self) -> bool {
@@ -196,10 +273,6 @@ impl Modules {
 
     pub(crate) fn limits(&self) -> &Limits {
         self.0.loader.evaluator.limits()
-    }
-
-    pub(crate) fn cache(&self) -> MutexGuard<'_, Cache> {
-        self.0.cache.lock()
     }
 
     pub(crate) fn store(&self, owner: &Owner) -> Store {

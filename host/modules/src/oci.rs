@@ -10,7 +10,6 @@
 
 mod credentials;
 mod error;
-mod key;
 mod layout;
 mod registry;
 mod session;
@@ -20,9 +19,9 @@ use std::{io::Write, time::Duration};
 
 pub use credentials::Credentials;
 pub use error::OciError;
-pub use key::Keys;
 pub use registry::{Registry, UserOptions};
 use session::{Purpose, Session};
+pub use signature::Keys;
 use witgate_api::model::{Artifact, Reference};
 use witgate_limits::{Limit, Limits};
 
@@ -47,10 +46,10 @@ impl Client {
     ) -> Result<String, OciError> {
         let pull = async {
             let mut session = Session::new(self, &reference.repository, Purpose::Pull)?;
-            let (digest, manifest) = layout::manifest(&mut session, version(reference)).await?;
+            let (digest, manifest) = session.manifest(version(reference)).await?;
             let layer = manifest.component(limits)?;
             signature::verify(&mut session, &digest, signers).await?;
-            layout::blob(&mut session, layer, to).await.map(|()| digest)
+            session.blob(layer, to).await.map(|()| digest)
         };
         let late = |_| OciError::Unavailable(format!("the download {}", limits.breach(Limit::PullTime)));
         tokio::time::timeout(limits.pull_time, pull).await.map_err(late)?
@@ -59,7 +58,7 @@ impl Client {
     /// Gives the manifest's digest, which is the same whenever one component goes to one repository.
     pub async fn push(&self, reference: &Reference, component: Vec<u8>) -> Result<String, OciError> {
         let mut session = Session::new(self, &reference.repository, Purpose::Push)?;
-        let push = layout::push(&mut session, &reference.repository, version(reference), component);
+        let push = session.push(version(reference), component);
         let late = |_| OciError::Unavailable(format!("the upload did not end within {PUSH_TIME:?}"));
         tokio::time::timeout(PUSH_TIME, push).await.map_err(late)?
     }

@@ -1,18 +1,22 @@
-//! Writes a package as chunks and a module.
+//! Writes a package as chunks and a module, and waits for the module and for the policies and templates that use it.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::{ByteString, jiff::Timestamp};
+use k8s_openapi::{ByteString, apimachinery::pkg::apis::meta::v1::Condition, jiff::Timestamp};
 use kube::api::{DeleteParams, Patch, PatchParams, PostParams};
 use serde_json::json;
-use witgate_api::resources::{ChunkSpec, ModuleReference, ModuleRevision, ModuleSpec};
+use tokio::time::Instant;
+use witgate_api::{
+    model::Id,
+    resources::{ChunkSpec, ModuleReference, ModuleRevision, ModuleSpec},
+};
 use witgate_cluster::{explain, is_missing_kind, names};
 
 use crate::{
-    Package, Store,
+    Consumer, Package, Store,
     package::stored_size,
-    store::{Chunk, Collection, Module, PARALLEL},
+    store::{Chunk, Collection, Module, PARALLEL, is_final_ready},
 };
 
 const EARLIER_REVISIONS: usize = 4;
@@ -22,6 +26,10 @@ const EARLIER_BYTES: usize = 8 << 20;
 const MOST_REVISIONS: usize = 32;
 const ATTEMPTS: usize = 5;
 const FIELD_MANAGER: &str = "witgate-push";
+
+const POLL: Duration = Duration::from_millis(100);
+/// The module has compiled by then, so loading is quick.
+const FOLLOWERS_TIMEOUT: Duration = Duration::from_secs(20);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pushed {
@@ -141,6 +149,59 @@ fn revisions(current: &ModuleRevision, earlier: Vec<ModuleRevision>, pinned: &[&
         (is_recent || pinned.contains(&revision.digest.as_str())).then_some(revision)
     });
     [current.clone()].into_iter().chain(kept).take(MOST_REVISIONS).collect()
+}
+
+/// Waits for a module's `Ready` condition at the generation that was pushed, or a later one.
+pub async fn ready_condition(store: &Store, name: &str, pushed: &Pushed) -> Result<Condition, PushError> {
+    let modules = store.modules().api;
+    let is_current = |ready: &Condition| is_final_ready(ready) && ready.observed_generation >= Some(pushed.generation);
+    loop {
+        let conditions = modules.get(name).await?.status.unwrap_or_default().conditions;
+        if let Some(ready) = conditions.into_iter().find(is_current) {
+            return Ok(ready);
+        }
+        tokio::time::sleep(POLL).await;
+    }
+}
+
+/// The policies and templates that name a module without a digest, as they were before the push.
+pub struct Followers<'a> {
+    store: &'a Store,
+    module: &'a str,
+    before: Vec<Consumer>,
+}
+
+impl<'a> Followers<'a> {
+    /// There are none for someone who may push but not list them.
+    pub async fn of(store: &'a Store, module: &'a str) -> Self {
+        let follows = |text: &str| ModuleReference::parse(text) == ModuleReference { name: module, digest: None };
+        let mut before = store.consumers().await.unwrap_or_default();
+        before.retain(|consumer| consumer.module.as_deref().is_some_and(follows));
+        Self { store, module, before }
+    }
+
+    /// Waits until each follower runs `digest` or has said why not, and gives those that do not run it, with the cause.
+    /// A failure from before the push counts only if nothing `changed`.
+    pub async fn not_running(&self, digest: &str, changed: bool) -> Vec<(Id, String)> {
+        let deadline = Instant::now() + FOLLOWERS_TIMEOUT;
+        let has_answered = |now: &Consumer| {
+            let is_old = changed && self.before.iter().any(|old| old.id == now.id && old.failure == now.failure);
+            now.failure.is_some() && !is_old
+        };
+        let mut behind = self.before.clone();
+        let mut pause = POLL;
+        while !behind.is_empty() {
+            behind = Self::of(self.store, self.module).await.before;
+            behind.retain(|follower| follower.active.as_ref().is_none_or(|active| active.digest != digest));
+            if behind.iter().all(has_answered) || Instant::now() > deadline {
+                break;
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(POLL * 10);
+        }
+        let silent = || "it has not reported yet; see its status".to_owned();
+        behind.into_iter().map(|follower| (follower.id, follower.failure.unwrap_or_else(silent))).collect()
+    }
 }
 
 #[cfg(test)]

@@ -22,7 +22,7 @@ impl StatusTasks {
     /// Starts, wakes or ends a module's task, after the module or one of its chunks has changed.
     pub(crate) fn update(&self, modules: &Modules, key: ModuleKey) {
         let mut tasks = self.0.lock();
-        if modules.cache().module(&key).is_none() {
+        if modules.module(&key).is_none() {
             tasks.remove(&key);
             return;
         }
@@ -52,10 +52,10 @@ async fn report(modules: Modules, key: ModuleKey, wake: Arc<Notify>) {
 
 /// Says whether nothing is left to do until something changes.
 async fn write_status(modules: &Modules, key: &ModuleKey, writer: &StatusWriter) -> bool {
-    let Some(module) = modules.cache().module(key).cloned() else { return true };
+    let Some(module) = modules.module(key).as_deref().cloned() else { return true };
     let Some(revision) = module.spec.revisions.first() else { return true };
     // A restart must not compile the modules that nothing uses.
-    if is_ready(&module) && modules.cache().is_complete(&key.owner, revision) {
+    if is_ready(&module) && modules.is_complete(&key.owner, revision) {
         return true;
     }
     let generation = module.metadata.generation;

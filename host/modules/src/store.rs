@@ -20,7 +20,7 @@ use witgate_api::{
 use witgate_cluster::{Key, explain, names};
 use witgate_limits::Limits;
 
-use crate::{ModuleError, Package, cache::revision_of, checked_size, chunk_name};
+use crate::{ModuleError, Package, checked_size, chunk_name};
 
 /// Chunks in transit at once for one module.
 pub(crate) const PARALLEL: usize = 4;
@@ -120,6 +120,27 @@ impl Store {
         let resource = ApiResource::erase::<OfCluster>(&());
         Collection { api: Api::all_with(self.client.clone(), &resource), resource }
     }
+}
+
+/// The revision that `reference` names, given the module of that name if there is one.
+pub(crate) fn revision_of(
+    module: Option<&Module>,
+    owner: &Owner,
+    reference: &str,
+) -> Result<ModuleRevision, ModuleError> {
+    let ModuleReference { name, digest } = ModuleReference::parse(reference);
+    let kind = if *owner == Owner::Cluster { "ClusterWasmModule" } else { "WasmModule" };
+    let module = module.ok_or_else(|| ModuleError::NotFound { kind, name: name.to_owned() })?;
+    let found = module.spec.revisions.iter().find(|revision| digest.is_none_or(|digest| revision.digest == digest));
+    found.cloned().ok_or_else(|| ModuleError::NoRevision {
+        kind,
+        name: name.to_owned(),
+        digest: digest.unwrap_or_default().to_owned(),
+    })
+}
+
+pub(crate) fn chunks_of(module: &Module) -> impl Iterator<Item = &String> {
+    module.spec.revisions.iter().flat_map(|revision| &revision.chunks)
 }
 
 async fn list_consumers(kind: Collection<Object<ConsumerSpec, ConsumerStatus>>) -> kube::Result<Vec<Consumer>> {

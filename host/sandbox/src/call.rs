@@ -60,14 +60,16 @@ impl Call {
         if fits < text.len() { Err(Limit::Log) } else { Ok(()) }
     }
 
-    pub(crate) fn start_stopwatch(&self, limits: &Limits) -> Stopwatch {
-        Stopwatch {
+    /// Fails if the guest may not start.
+    pub(crate) fn start_stopwatch(&self, limits: &Limits) -> Result<Stopwatch, Limit> {
+        let stopwatch = Stopwatch {
             started: Instant::now(),
             deadline: self.deadline,
             allowance: limits.call_time.saturating_sub(self.cpu_time),
             spent: Duration::ZERO,
             last_reading: None,
-        }
+        };
+        stopwatch.check(stopwatch.started).map(|()| stopwatch)
     }
 
     pub(crate) fn charge(&mut self, mut stopwatch: Stopwatch) {
@@ -88,11 +90,6 @@ pub(crate) struct Stopwatch {
 }
 
 impl Stopwatch {
-    /// Whether the guest may start.
-    pub(crate) fn check_start(&self) -> Result<(), Limit> {
-        self.check(self.started)
-    }
-
     /// Whether the guest may go on. One that has run for a whole tick lets other threads have the core first.
     pub(crate) fn tick(&mut self) -> Result<(), Limit> {
         if self.last_reading.is_some() {
@@ -139,7 +136,7 @@ mod tests {
     fn waiting_for_a_core_is_not_charged() {
         let limits = Limits { call_time: 10 * TICK, ..Limits::default() };
         let mut call = Call::without_deadline();
-        let mut stopwatch = call.start_stopwatch(&limits);
+        let mut stopwatch = call.start_stopwatch(&limits).unwrap();
         for _ in 0..2 {
             thread::sleep(limits.call_time);
             assert_eq!(stopwatch.tick(), Ok(()));

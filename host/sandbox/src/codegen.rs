@@ -3,12 +3,13 @@
 use std::{ptr, sync::LazyLock};
 
 use rustix::mm::{MapFlags, ProtFlags, mmap_anonymous, munmap};
+use serde::{Deserialize, Serialize};
 use wasmtime::Config;
 
 use crate::LoadError;
 
 /// How guests' memories are laid out.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) enum Layout {
     /// Each memory reserves 4 GiB of addresses, which makes bounds checks free.
     Roomy,

@@ -17,9 +17,10 @@ use rustix::{
     process::{Resource, Rlimit, Signal, getrlimit, setrlimit},
     time::ClockId,
 };
+use serde::{Deserialize, Serialize};
 use witgate_limits::{Limit, Limits};
 
-use crate::{LoadError, call::cpu_clock, codegen::Layout, error::excerpt, runtime::Runtime};
+use crate::{LoadError, Sandbox, call::cpu_clock, codegen::Layout, error::excerpt};
 
 const JOB_VARIABLE: &str = "WITGATE_COMPILE_JOB";
 
@@ -41,38 +42,27 @@ pub enum Effort {
     Full,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Job {
     cpu_time: Duration,
     memory: u64,
     layout: Layout,
 }
 
-impl Job {
-    fn encode(&self) -> String {
-        format!("{} {} {}", self.cpu_time.as_millis(), self.memory, u8::from(self.layout == Layout::Compact))
-    }
-
-    fn decode(text: &str) -> Option<Self> {
-        let numbers: Vec<u64> = text.split(' ').map(|number| number.parse().ok()).collect::<Option<_>>()?;
-        let [milliseconds, memory, compact] = numbers[..] else { return None };
-        let layout = if compact == 1 { Layout::Compact } else { Layout::Roomy };
-        Some(Self { cpu_time: Duration::from_millis(milliseconds), memory, layout })
-    }
-}
-
-pub(crate) fn compile(runtime: &Runtime, effort: Effort, component: &[u8]) -> Result<Vec<u8>, LoadError> {
-    let limits = &runtime.limits;
+pub(crate) fn compile(sandbox: &Sandbox, effort: Effort, component: &[u8]) -> Result<Vec<u8>, LoadError> {
+    let limits = sandbox.limits();
     let (cpu_time, memory) = match effort {
         Effort::Brief if component.len() > BRIEF_BYTES => return Err(limits.breach(Limit::CompileTime).into()),
         Effort::Brief => (limits.compile_time / 24, limits.compile_memory.0 / 4),
         Effort::Full => (limits.compile_time, limits.compile_memory.0),
     };
-    let job = Job { cpu_time, memory: memory as u64, layout: runtime.layout };
-    let (program, arguments) = runtime.compiler.split_first().ok_or_else(|| LoadError::host("no compiler is set"))?;
+    let job = Job { cpu_time, memory: memory as u64, layout: sandbox.0.layout };
+    let (program, arguments) =
+        sandbox.0.config.compiler.split_first().ok_or_else(|| LoadError::host("no compiler is set"))?;
     let failed = |error| LoadError::host(format_args!("cannot run the compiler {}: {error}", program.display()));
     let mut child = Command::new(program)
         .args(arguments)
-        .env(JOB_VARIABLE, job.encode())
+        .env(JOB_VARIABLE, serde_json::to_string(&job).map_err(LoadError::host)?)
         .env("RUST_BACKTRACE", "0")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -133,7 +123,7 @@ fn diagnose(status: ExitStatus, reason: &str, limits: &Limits) -> LoadError {
 
 /// The whole work of the process that [`Config::compiler`](crate::Config::compiler) starts.
 pub fn compile_child() -> ExitCode {
-    let Some(job) = env::var(JOB_VARIABLE).ok().as_deref().and_then(Job::decode) else {
+    let Some(job) = env::var(JOB_VARIABLE).ok().and_then(|text| serde_json::from_str(&text).ok()) else {
         eprintln!("witgate runs this command by itself, to compile a component");
         return ExitCode::FAILURE;
     };

@@ -1,19 +1,29 @@
 //! An uploaded policy or template, which is untrusted.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::OnceLock, thread};
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
+use wasmtime::{
+    PoolConcurrencyLimitError, Store,
+    component::{ComponentType, Instance, InstancePre, Lift, TypedFunc},
+};
+use witgate_limits::Limit;
 
 use crate::{
-    Answer, Call, CallError, Description, Effort, LoadError, RenderStep, ReviewStep,
-    code::CompiledGuest,
+    Answer, Call, CallError, Description, Effort, LoadError, RenderStep, ReviewStep, Sandbox, compiler,
+    error::excerpt,
     package::{self, PackagedSource, Unpacked},
-    runtime::Runtime,
+    runtime::{Allocator, Compiled},
+    store::{LimitedStore, State},
+    wasi,
 };
 
 /// In memory, a package's section may take this many times its text: an empty file or kind is mostly its lengths.
 const PARSED: usize = 3;
+
+/// The shape that `review` and `render` share.
+type EntryPoint<'a, T> = TypedFunc<(&'a str, &'a str, &'a [Answer]), (Result<T, String>,)>;
 
 /// The name of a component's bytes: `sha256:` and 64 hexadecimal digits.
 pub fn digest(bytes: &[u8]) -> String {
@@ -29,14 +39,14 @@ pub enum GuestKind {
 }
 
 impl GuestKind {
-    pub(crate) fn export(self) -> &'static str {
+    fn export(self) -> &'static str {
         match self {
             Self::Policy => "review",
             Self::Template => "render",
         }
     }
 
-    pub(crate) fn of(component: &wasmtime::component::Component) -> Result<Self, LoadError> {
+    fn of(component: &wasmtime::component::Component) -> Result<Self, LoadError> {
         let exports = |name| component.get_export_index(None, name).is_some();
         let wrong = |reason: &str| Err(LoadError::WrongWorld(reason.to_owned()));
         match (exports(Self::Policy.export()), exports(Self::Template.export())) {
@@ -62,29 +72,36 @@ impl fmt::Display for GuestKind {
 pub struct Component {
     body: Body,
     digest: String,
-    is_package: bool,
 }
 
 /// The caller runs a source on an engine.
 enum Body {
-    Compiled { code: CompiledGuest, description: Description, guest_size: usize },
+    Compiled { code: CompiledGuest, description: Description, guest_size: usize, is_package: bool },
     Source(PackagedSource),
 }
 
-impl Component {
-    /// `digest` is the digest of `file`.
-    pub(crate) fn load(runtime: &Arc<Runtime>, file: &[u8], digest: String, effort: Effort) -> Result<Self, LoadError> {
-        let guest = match package::unpack(file, &runtime.limits)? {
-            Unpacked::Source(source) => return Ok(Self { body: Body::Source(source), digest, is_package: true }),
+impl Sandbox {
+    /// Checks an untrusted component, compiles it or finds it in the cache, links it, and asks it to describe itself.
+    /// Of a [`package`], it takes only the guest or the source.
+    pub fn load(&self, file: &[u8]) -> Result<Component, LoadError> {
+        self.load_hashed(file, digest(file), Effort::Full)
+    }
+
+    /// As [`Self::load`], for a caller that has the file's [`digest`] already, and may want it to give up early.
+    pub fn load_hashed(&self, file: &[u8], digest: String, effort: Effort) -> Result<Component, LoadError> {
+        let guest = match package::unpack(file, self.limits())? {
+            Unpacked::Source(source) => return Ok(Component { body: Body::Source(source), digest }),
             Unpacked::Guest(guest) => guest,
         };
         // Code is cached as the guest's, so packaging a guest does not compile it again.
         let is_package = guest.len() < file.len();
         let of_guest = if is_package { self::digest(guest) } else { digest.clone() };
-        let (code, description) = CompiledGuest::load(runtime, guest, &of_guest, effort)?;
-        Ok(Self { body: Body::Compiled { code, description, guest_size: guest.len() }, digest, is_package })
+        let (code, description) = CompiledGuest::load(self, guest, &of_guest, effort)?;
+        Ok(Component { body: Body::Compiled { code, description, guest_size: guest.len(), is_package }, digest })
     }
+}
 
+impl Component {
     /// The [`digest`] of the whole file.
     pub fn digest(&self) -> &str {
         &self.digest
@@ -109,7 +126,9 @@ impl Component {
 
     /// Whether the file has a command for `wasmtime run`.
     pub fn is_command(&self) -> bool {
-        self.is_package || matches!(&self.body, Body::Compiled { code, .. } if code.is_command())
+        let Body::Compiled { code, is_package, .. } = &self.body else { return true };
+        let signature = code.linked.component().component_type();
+        *is_package || signature.exports(code.linked.engine()).any(|(name, _)| name.starts_with("wasi:cli/run@"))
     }
 
     /// The bytes of the file that witgate runs: the guest, or the source.
@@ -123,7 +142,10 @@ impl Component {
     /// The most memory that its compiled code, or its source, can take, in bytes.
     pub fn code_size(&self) -> usize {
         match &self.body {
-            Body::Compiled { code, .. } => code.size(),
+            Body::Compiled { code, .. } => {
+                let image = code.linked.component().image_range();
+                image.end.addr() - image.start.addr()
+            }
             Body::Source(source) => PARSED * serde_json::to_vec(source).map_or(0, |json| json.len()),
         }
     }
@@ -163,5 +185,159 @@ impl Component {
 impl fmt::Debug for Component {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} {}", self.kind(), self.digest)
+    }
+}
+
+/// A compiled and linked component, which is instantiated afresh for every call.
+struct CompiledGuest {
+    kind: GuestKind,
+    sandbox: Sandbox,
+    linked: InstancePre<State>,
+    /// The same code outside the pool, made when the pool is first found full.
+    overflow: OnceLock<InstancePre<State>>,
+}
+
+impl CompiledGuest {
+    fn load(sandbox: &Sandbox, guest: &[u8], digest: &str, effort: Effort) -> Result<(Self, Description), LoadError> {
+        let compiled = sandbox.compiled(digest, || compiler::compile(sandbox, effort, guest))?;
+        // The pool refuses a component that does not fit one slot, such as one with two memories.
+        let component = sandbox
+            .load_compiled(Allocator::Pooled, &compiled)
+            .or_else(|_| sandbox.load_compiled(Allocator::OnDemand, &compiled))?;
+        drop(compiled);
+
+        let kind = GuestKind::of(&component)?;
+        let code = Self { kind, sandbox: sandbox.clone(), linked: wasi::link(&component)?, overflow: OnceLock::new() };
+        // On a thread of its own, so that loading asks nothing of the caller's stack.
+        let description = thread::scope(|scope| {
+            let thread = thread::Builder::new().stack_size(sandbox.thread_stack_size());
+            let describing = thread.spawn_scoped(scope, || code.describe()).map_err(LoadError::host)?;
+            describing.join().map_err(|_| LoadError::host("the thread that ran `describe` panicked"))?
+        })?;
+        Ok((code, description))
+    }
+
+    fn step<T: ComponentType + Lift + 'static>(
+        &self,
+        call: &mut Call,
+        arguments: (&str, &str, &[Answer]),
+    ) -> Result<T, CallError> {
+        let (step,) = self.with_instance(call, |store, instance| {
+            let entry: EntryPoint<T> = instance.get_typed_func(&mut *store, self.kind.export())?;
+            entry.call(store, arguments)
+        })?;
+        step.map_err(CallError::Failed)
+    }
+
+    fn with_instance<T>(
+        &self,
+        call: &mut Call,
+        work: impl Fn(&mut Store<State>, Instance) -> wasmtime::Result<T>,
+    ) -> Result<T, CallError> {
+        let mut attempt = |linked: &InstancePre<State>| {
+            LimitedStore::new(&self.sandbox, linked.engine(), Limit::Memory).enter(call, |store| {
+                match linked.instantiate(&mut *store) {
+                    Err(error) if error.is::<PoolConcurrencyLimitError>() => Ok(None),
+                    instance => work(store, instance?).map(Some),
+                }
+            })
+        };
+        if let Some(value) = attempt(&self.linked)? {
+            return Ok(value);
+        }
+        let overflow = self.overflow().map_err(|error| CallError::Trap(error.to_string()))?;
+        attempt(overflow)?.ok_or_else(|| CallError::Trap("the host has no room for an instance".into()))
+    }
+
+    fn overflow(&self) -> Result<&InstancePre<State>, LoadError> {
+        if let Some(linked) = self.overflow.get() {
+            return Ok(linked);
+        }
+        let code = Compiled::InMemory(self.linked.component().serialize().map_err(LoadError::host)?);
+        let linked = wasi::link(&self.sandbox.load_compiled(Allocator::OnDemand, &code)?)?;
+        Ok(self.overflow.get_or_init(|| linked))
+    }
+
+    /// Checks the types of the exports, and calls `describe`.
+    fn describe(&self) -> Result<Description, LoadError> {
+        let mut call = Call::without_deadline();
+        let described = self.with_instance(&mut call, |store, instance| {
+            let name = self.kind.export();
+            let entry = match self.kind {
+                GuestKind::Policy => instance.get_typed_func(&mut *store, name).map(|_: EntryPoint<ReviewStep>| ()),
+                GuestKind::Template => instance.get_typed_func(&mut *store, name).map(|_: EntryPoint<RenderStep>| ()),
+            };
+            match (entry, instance.get_typed_func::<(), (Description,)>(&mut *store, "describe")) {
+                (Err(error), _) => Ok(Err(wrong_type(name, &error))),
+                (_, Err(error)) => Ok(Err(wrong_type("describe", &error))),
+                (Ok(()), Ok(describe)) => Ok(Ok(describe.call(store, ())?.0)),
+            }
+        });
+        described.map_err(|error| match error {
+            CallError::Breach(breach) => LoadError::Breach(breach),
+            // The log has a panic's message, and `describe` is given nothing secret.
+            CallError::Trap(trap) if !call.log().is_empty() => {
+                LoadError::Describe(CallError::Trap(format!("{trap}, after logging: {}", excerpt(call.log()))))
+            }
+            error => LoadError::Describe(error),
+        })?
+    }
+}
+
+fn wrong_type(export: &str, error: &wasmtime::Error) -> LoadError {
+    LoadError::WrongWorld(excerpt(&format!("`{export}` has the wrong type: {}", error.root_cause())))
+}
+
+#[cfg(test)]
+mod tests {
+    use witgate_limits::Limits;
+
+    use super::*;
+    use crate::{Config, codegen::Layout, runtime::POOL_SLOTS};
+
+    fn misbehave(layout: Layout) -> CompiledGuest {
+        let shared = witgate_test_guests::config(Limits::default());
+        let config = Config { limits: shared.limits, cache_dir: shared.cache_dir, compiler: shared.compiler };
+        let mut sandbox = Sandbox::new(config).unwrap();
+        std::sync::Arc::get_mut(&mut sandbox.0).unwrap().layout = layout;
+        let guest = witgate_test_guests::bytes("misbehave");
+        CompiledGuest::load(&sandbox, &guest, &crate::digest(&guest), Effort::Full).unwrap().0
+    }
+
+    fn review(component: &CompiledGuest, parameters: &str) -> Result<ReviewStep, CallError> {
+        component.step(&mut Call::without_deadline(), ("{}", parameters, &[]))
+    }
+
+    #[test]
+    fn a_call_succeeds_when_every_slot_of_the_pool_is_taken() {
+        let component = misbehave(Layout::Roomy);
+        let CompiledGuest { sandbox, linked, overflow, .. } = &component;
+        let occupy = |_| {
+            let mut store = LimitedStore::new(sandbox, linked.engine(), Limit::Memory);
+            store.enter(&mut Call::without_deadline(), |store| linked.instantiate(store)).unwrap();
+            store
+        };
+        let _occupants: Vec<_> = (0..POOL_SLOTS).map(occupy).collect();
+        assert!(overflow.get().is_none());
+        review(&component, "{}").unwrap();
+        assert!(overflow.get().is_some());
+    }
+
+    #[test]
+    fn a_slot_gives_a_hogs_memory_back() {
+        let component = misbehave(Layout::Roomy);
+        review(&component, r#"{"mode": "grow", "amount": 16}"#).unwrap();
+        let pool = component.linked.engine().pooling_allocator_metrics().unwrap();
+        assert_eq!(pool.memories(), 0);
+        assert!((1..1 << 20).contains(&pool.unused_memory_bytes_resident()));
+    }
+
+    #[test]
+    fn guests_run_under_the_same_limits_when_addresses_are_short() {
+        let component = misbehave(Layout::Compact);
+        assert!(component.linked.engine().pooling_allocator_metrics().is_none());
+        review(&component, r#"{"mode": "grow", "amount": 20}"#).unwrap();
+        let breach = Limits::default().breach(Limit::Memory);
+        assert_eq!(review(&component, r#"{"mode": "grow"}"#), Err(breach.into()));
     }
 }

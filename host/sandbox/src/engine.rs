@@ -1,18 +1,14 @@
 //! witgate's own language engines: trusted code that runs untrusted sources, in instances that stay warm.
 
-use std::{fmt, sync::Arc};
+use std::fmt;
 
-use wasmtime::{
-    Store,
-    component::{InstancePre, Lift, TypedFunc},
-};
+use wasmtime::component::{InstancePre, Lift, TypedFunc};
 use witgate_limits::Limit;
 
 use crate::{
-    Analysis, Answer, Call, CallError, Diagnostic, LoadError, Program, RenderStep, ReviewStep, Source,
-    bindings::Moment,
-    digest,
-    runtime::{Allocator, Runtime},
+    Analysis, Answer, Call, CallError, Diagnostic, LoadError, Program, RenderStep, ReviewStep, Sandbox, Source, digest,
+    generated::witgate::engine::types::Moment,
+    runtime::Allocator,
     store::{LimitedStore, State},
     wasi,
 };
@@ -36,24 +32,27 @@ impl fmt::Debug for EngineImage {
 /// A compiled and linked engine.
 #[derive(Clone)]
 pub struct Engine {
-    runtime: Arc<Runtime>,
+    sandbox: Sandbox,
     linked: InstancePre<State>,
     precompiled: bool,
 }
 
-impl Engine {
-    pub(crate) fn load(runtime: &Arc<Runtime>, image: &EngineImage) -> Result<Self, LoadError> {
-        let embedded = runtime.load_embedded(image.precompiled);
+impl Sandbox {
+    /// Loads one of witgate's own engines.
+    pub fn engine(&self, image: &EngineImage) -> Result<Engine, LoadError> {
+        let embedded = self.load_embedded(image.precompiled);
         let precompiled = embedded.is_ok();
         let component = embedded.or_else(|error| {
             tracing::info!(engine = image.name, %error, "the precompiled engine does not suit this machine");
-            let compiler = runtime.engine(Allocator::OnDemand)?;
+            let compiler = self.wasmtime_engine(Allocator::OnDemand)?;
             let compile = || compiler.precompile_component(image.component).map_err(LoadError::invalid);
-            runtime.load(Allocator::OnDemand, &runtime.compiled(&digest(image.component), compile)?)
+            self.load_compiled(Allocator::OnDemand, &self.compiled(&digest(image.component), compile)?)
         })?;
-        Ok(Self { runtime: runtime.clone(), linked: wasi::link(&component)?, precompiled })
+        Ok(Engine { sandbox: self.clone(), linked: wasi::link(&component)?, precompiled })
     }
+}
 
+impl Engine {
     /// Whether the embedded machine code suited this machine, so that nothing had to be compiled.
     pub fn is_precompiled(&self) -> bool {
         self.precompiled
@@ -61,8 +60,19 @@ impl Engine {
 
     /// `memory` is [`Limit::Memory`] or [`Limit::ClusterEngineMemory`].
     pub fn instantiate(&self, memory: Limit) -> Result<EngineInstance, CallError> {
-        let mut store = LimitedStore::new(&self.runtime, self.linked.engine(), memory);
-        let exports = store.enter(&mut Call::without_deadline(), |store| Exports::instantiate(&self.linked, store))?;
+        let mut store = LimitedStore::new(&self.sandbox, self.linked.engine(), memory);
+        let exports = store.enter(&mut Call::without_deadline(), |store| {
+            let instance = self.linked.instantiate(&mut *store)?;
+            Ok(Exports {
+                load: instance.get_typed_func(&mut *store, "load")?,
+                unload: instance.get_typed_func(&mut *store, "unload")?,
+                set_input: instance.get_typed_func(&mut *store, "set-input")?,
+                review: instance.get_typed_func(&mut *store, "review")?,
+                render: instance.get_typed_func(&mut *store, "render")?,
+                update_inventory: instance.get_typed_func(&mut *store, "update-inventory")?,
+                analyze: instance.get_typed_func(&mut *store, "analyze")?,
+            })
+        })?;
         Ok(EngineInstance { store, exports })
     }
 }
@@ -79,21 +89,6 @@ struct Exports {
     render: Evaluate<'static, RenderStep>,
     update_inventory: TypedFunc<(&'static [String], Option<&'static str>), UnitResult>,
     analyze: TypedFunc<(u32,), (Analysis,)>,
-}
-
-impl Exports {
-    fn instantiate(linked: &InstancePre<State>, store: &mut Store<State>) -> wasmtime::Result<Self> {
-        let instance = linked.instantiate(&mut *store)?;
-        Ok(Self {
-            load: instance.get_typed_func(&mut *store, "load")?,
-            unload: instance.get_typed_func(&mut *store, "unload")?,
-            set_input: instance.get_typed_func(&mut *store, "set-input")?,
-            review: instance.get_typed_func(&mut *store, "review")?,
-            render: instance.get_typed_func(&mut *store, "render")?,
-            update_inventory: instance.get_typed_func(&mut *store, "update-inventory")?,
-            analyze: instance.get_typed_func(&mut *store, "analyze")?,
-        })
-    }
 }
 
 /// A warm instance with the programs of one owner. Drop it after any error but [`CallError::Failed`].

@@ -20,7 +20,7 @@ use wasmtime::{CustomCodeMemory, Enabled, PoolingAllocationConfig, component::Co
 use witgate_limits::Limits;
 
 use crate::{
-    Config, LoadError, SetupError,
+    LoadError, SetupError,
     cache::Cache,
     codegen::Layout,
     store::{MAX_INSTANCES, TABLE_ELEMENT_SIZE},
@@ -44,18 +44,31 @@ pub(crate) enum Allocator {
 
 type Engines = [OnceLock<Result<wasmtime::Engine, LoadError>>; 3];
 
+/// How to set up a [`Sandbox`].
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub limits: Limits,
+    /// Where compiled code is kept between runs. A directory that cannot be used is reported and left alone.
+    pub cache_dir: Option<PathBuf>,
+    /// The program and arguments of a process that runs [`compile_child`](crate::compile_child).
+    pub compiler: Vec<OsString>,
+}
+
+/// Loads guests. Clones share one pool of instances and one clock thread.
+#[derive(Clone)]
+pub struct Sandbox(pub(crate) Arc<Runtime>);
+
 pub(crate) struct Runtime {
-    pub(crate) limits: Limits,
+    pub(crate) config: Config,
     pub(crate) layout: Layout,
-    pub(crate) compiler: Vec<OsString>,
     pub(crate) ticker: Ticker,
     engines: Arc<Engines>,
-    cache_dir: Option<PathBuf>,
     cache: OnceLock<Option<Cache>>,
 }
 
-impl Runtime {
-    pub(crate) fn new(Config { limits, cache_dir, compiler }: Config) -> Result<Self, SetupError> {
+impl Sandbox {
+    /// Cheap: the pool and the cache are set up when a guest first needs them.
+    pub fn new(config: Config) -> Result<Self, SetupError> {
         let engines = Arc::<Engines>::default();
         let ticked = engines.clone();
         let ticker = Ticker::start(move || {
@@ -63,25 +76,30 @@ impl Runtime {
                 engine.increment_epoch();
             }
         })?;
-        Ok(Self { limits, layout: Layout::detect(), compiler, ticker, engines, cache_dir, cache: OnceLock::new() })
+        Ok(Self(Arc::new(Runtime { config, layout: Layout::detect(), ticker, engines, cache: OnceLock::new() })))
     }
 
-    pub(crate) fn thread_stack_size(&self) -> usize {
+    pub fn limits(&self) -> &Limits {
+        &self.0.config.limits
+    }
+
+    /// The stack that a thread needs to call a guest. Guests run on the caller's stack.
+    pub fn thread_stack_size(&self) -> usize {
         const HOST_FRAMES: usize = 1 << 20;
-        self.limits.stack.0 + HOST_FRAMES
+        self.limits().stack.0 + HOST_FRAMES
     }
 
-    pub(crate) fn engine(&self, allocator: Allocator) -> Result<&wasmtime::Engine, LoadError> {
-        self.engines[allocator as usize].get_or_init(|| self.new_engine(allocator)).as_ref().map_err(Clone::clone)
+    pub(crate) fn wasmtime_engine(&self, allocator: Allocator) -> Result<&wasmtime::Engine, LoadError> {
+        self.0.engines[allocator as usize].get_or_init(|| self.new_engine(allocator)).as_ref().map_err(Clone::clone)
     }
 
     fn new_engine(&self, allocator: Allocator) -> Result<wasmtime::Engine, LoadError> {
-        let mut config = self.layout.config();
-        config.max_wasm_stack(self.limits.stack.0).async_stack_size(self.thread_stack_size());
+        let mut config = self.0.layout.config();
+        config.max_wasm_stack(self.limits().stack.0).async_stack_size(self.thread_stack_size());
         match allocator {
             Allocator::Pooled => {
                 allow_many_files();
-                if self.layout == Layout::Compact {
+                if self.0.layout == Layout::Compact {
                     return Err(LoadError::host("too little address space for a pool"));
                 }
                 config.allocation_strategy(self.pool());
@@ -103,7 +121,7 @@ impl Runtime {
             .total_tables(POOL_SLOTS * TABLES_PER_SLOT)
             .max_tables_per_component(TABLES_PER_SLOT)
             .max_tables_per_module(TABLES_PER_SLOT)
-            .table_elements(self.limits.memory.0.min(1 << 30) / TABLE_ELEMENT_SIZE)
+            .table_elements(self.limits().memory.0.min(1 << 30) / TABLE_ELEMENT_SIZE)
             .total_core_instances(POOL_SLOTS * MAX_INSTANCES)
             .max_core_instances_per_component(MAX_INSTANCES)
             // Clearing a few dirty pages is quicker than faulting them in again. The rest goes back to the kernel.
@@ -122,7 +140,7 @@ impl Runtime {
     ) -> Result<Compiled, LoadError> {
         let Some(cache) = self.cache() else { return compile().map(Compiled::InMemory) };
         let mut settings = DefaultHasher::new();
-        self.engine(Allocator::OnDemand)?.precompile_compatibility_hash().hash(&mut settings);
+        self.wasmtime_engine(Allocator::OnDemand)?.precompile_compatibility_hash().hash(&mut settings);
         let key = format!("{}-{:016x}", digest.replace(':', "-"), settings.finish());
         if let Some(file) = cache.get(&key) {
             return Ok(Compiled::Cached(file));
@@ -136,16 +154,16 @@ impl Runtime {
 
     fn cache(&self) -> Option<&Cache> {
         let open = || {
-            let dir = self.cache_dir.as_ref()?;
+            let dir = self.0.config.cache_dir.as_ref()?;
             let report = |error: &_| tracing::warn!(%error, dir = %dir.display(), "compiled code will not be cached");
             Cache::open(dir, Cache::CAPACITY).inspect_err(report).ok()
         };
-        self.cache.get_or_init(open).as_ref()
+        self.0.cache.get_or_init(open).as_ref()
     }
 
     #[expect(unsafe_code, reason = "loading machine code")]
-    pub(crate) fn load(&self, allocator: Allocator, code: &Compiled) -> Result<Component, LoadError> {
-        let engine = self.engine(allocator)?;
+    pub(crate) fn load_compiled(&self, allocator: Allocator, code: &Compiled) -> Result<Component, LoadError> {
+        let engine = self.wasmtime_engine(allocator)?;
         // SAFETY: a `Compiled` holds wasmtime's own output, and nothing writes to a file of the cache.
         let copy = |code: &[u8]| unsafe { Component::deserialize(engine, code) };
         let map = |file: &File| unsafe { Component::deserialize_file(engine, format!("/dev/fd/{}", file.as_raw_fd())) };
@@ -170,9 +188,9 @@ impl Runtime {
         // SAFETY: the build embedded wasmtime's own output, which is immutable and lives for ever.
         let loaded = unsafe {
             if in_place {
-                Component::deserialize_raw(self.engine(Allocator::InPlace)?, NonNull::from(code))
+                Component::deserialize_raw(self.wasmtime_engine(Allocator::InPlace)?, NonNull::from(code))
             } else {
-                Component::deserialize(self.engine(Allocator::OnDemand)?, code)
+                Component::deserialize(self.wasmtime_engine(Allocator::OnDemand)?, code)
             }
         };
         loaded.map_err(LoadError::host)
@@ -184,12 +202,6 @@ pub(crate) enum Compiled {
     InMemory(Vec<u8>),
     /// Mapped, so that only the pages that run take memory, and the kernel can take those back.
     Cached(File),
-}
-
-impl Compiled {
-    pub(crate) fn of(component: &Component) -> Result<Self, LoadError> {
-        component.serialize().map(Self::InMemory).map_err(LoadError::host)
-    }
 }
 
 fn read_whole(mut file: &File) -> io::Result<Vec<u8>> {

@@ -1,17 +1,22 @@
 //! The store of one instance, where every limit on a call is applied.
 
-use std::{mem, sync::Arc, time::Instant};
+use std::{cell::RefCell, mem, time::Instant};
 
 use wasmtime::{ResourceLimiter, Store, Trap, UpdateDeadline};
 use witgate_limits::{Limit, Limits};
 
-use crate::{Call, CallError, call::Stopwatch, error::excerpt, growth, runtime::Runtime, wasi::Wasi};
+use crate::{Call, CallError, Sandbox, call::Stopwatch, error::excerpt, wasi::Wasi};
 
 /// Core instances in one component, and likewise its memories and its tables. Python's has about twenty.
 pub(crate) const MAX_INSTANCES: u32 = 128;
 /// Resource handles that one instance holds at once. They live in the host's memory.
 const MAX_HANDLES: usize = 10_000;
 pub(crate) const TABLE_ELEMENT_SIZE: usize = size_of::<usize>();
+
+/// A guest is large once it has more than the `memory` limit divided by this.
+const SMALL_PART: usize = 8;
+
+type Permission = Box<dyn FnMut(Instant) -> bool>;
 
 /// Carries a breach from a callback out through the guest's frames.
 #[derive(Debug, thiserror::Error)]
@@ -26,13 +31,13 @@ pub(crate) struct State {
 
 pub(crate) struct LimitedStore {
     store: Store<State>,
-    runtime: Arc<Runtime>,
+    sandbox: Sandbox,
 }
 
 impl LimitedStore {
     /// `memory` is [`Limit::ClusterEngineMemory`] or [`Limit::Memory`].
-    pub(crate) fn new(runtime: &Arc<Runtime>, engine: &wasmtime::Engine, memory: Limit) -> Self {
-        let limits = &runtime.limits;
+    pub(crate) fn new(sandbox: &Sandbox, engine: &wasmtime::Engine, memory: Limit) -> Self {
+        let limits = sandbox.limits();
         let size = if memory == Limit::ClusterEngineMemory { limits.cluster_engine_memory } else { limits.memory };
         let memory = MemoryBudget { limit: memory, size: size.0, used: 0, deadline: None };
         let mut store = Store::new(engine, State { wasi: Wasi::default(), memory, stopwatch: None });
@@ -44,11 +49,11 @@ impl LimitedStore {
             store.data_mut().stopwatch.as_mut().map_or(Ok(()), Stopwatch::tick).map_err(Exceeded)?;
             Ok(UpdateDeadline::Continue(1))
         });
-        Self { store, runtime: runtime.clone() }
+        Self { store, sandbox: sandbox.clone() }
     }
 
     pub(crate) fn limits(&self) -> &Limits {
-        &self.runtime.limits
+        self.sandbox.limits()
     }
 
     /// The size of all memories and tables.
@@ -62,9 +67,8 @@ impl LimitedStore {
         call: &mut Call,
         work: impl FnOnce(&mut Store<State>) -> wasmtime::Result<T>,
     ) -> Result<T, CallError> {
-        let limits = &self.runtime.limits;
-        let stopwatch = call.start_stopwatch(limits);
-        stopwatch.check_start().map_err(|limit| limits.breach(limit))?;
+        let limits = self.sandbox.limits();
+        let stopwatch = call.start_stopwatch(limits).map_err(|limit| limits.breach(limit))?;
         let state = self.store.data_mut();
         state.memory.deadline = Some(call.deadline);
         // A warm instance may be large already.
@@ -73,7 +77,7 @@ impl LimitedStore {
         state.wasi = Wasi::new(call, limits);
 
         self.store.set_epoch_deadline(1);
-        let running = self.runtime.ticker.enter();
+        let running = self.sandbox.0.ticker.enter();
         let result = work(&mut self.store);
         drop(running);
 
@@ -125,7 +129,8 @@ struct MemoryBudget {
 
 impl MemoryBudget {
     fn await_permission(&self, total: usize) -> Result<(), Exceeded> {
-        let is_allowed = total <= self.size / growth::SMALL_PART || self.deadline.is_none_or(growth::may_be_large);
+        let agrees = |deadline| PERMISSION.with_borrow_mut(|ask| ask.as_mut().is_none_or(|ask| ask(deadline)));
+        let is_allowed = total <= self.size / SMALL_PART || self.deadline.is_none_or(agrees);
         if is_allowed { Ok(()) } else { Err(Exceeded(Limit::RequestTime)) }
     }
 
@@ -165,4 +170,22 @@ impl ResourceLimiter for MemoryBudget {
     fn memories(&self) -> usize {
         16
     }
+}
+
+thread_local! {
+    static PERMISSION: RefCell<Option<Permission>> = const { RefCell::new(None) };
+}
+
+/// Runs `work`, whose guests need `may_be_large` to agree before they have more than an eighth of their memory. That
+/// may block until the deadline that it is given, and is dropped when `work` ends. So a caller can bound their sum.
+pub fn with_growth_permission<T>(may_be_large: impl FnMut(Instant) -> bool + 'static, work: impl FnOnce() -> T) -> T {
+    struct Ending;
+    impl Drop for Ending {
+        fn drop(&mut self) {
+            PERMISSION.take();
+        }
+    }
+    PERMISSION.set(Some(Box::new(may_be_large)));
+    let _ending = Ending;
+    work()
 }

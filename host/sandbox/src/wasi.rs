@@ -126,7 +126,7 @@ impl Import<'_, '_> {
             ("io/streams", _) => self.define_stream(),
             ("io/error", "[method]error.to-debug-string") => self.returns(|_, (_,): (Handle,)| Ok(String::new())),
             ("io/poll", "[method]pollable.ready") => self.returns(|_, (_,): (Handle,)| Ok(true)),
-            ("io/poll", "[method]pollable.block") => self.wrap(|_, (_,): (Handle,)| Ok(())),
+            ("io/poll", "[method]pollable.block") => Some(self.0.func_wrap(self.1, |_, _: (Handle,)| Ok(()))),
             ("io/poll", "poll") => {
                 self.returns(|_, (all,): (Vec<Handle>,)| Ok((0..).take(all.len()).collect::<Vec<u32>>()))
             }
@@ -177,9 +177,7 @@ impl Import<'_, '_> {
 
     fn define_stream(self) -> Defined {
         match self.1.strip_prefix("[method]")?.split_once('.')? {
-            ("input-stream" | "output-stream", "subscribe") => {
-                self.returns(|_, (_,): (Handle,)| Ok(Handle::new_own(0)))
-            }
+            ("input-stream" | "output-stream", "subscribe") => self.returns(|_, _: (Handle,)| Ok(Handle::new_own(0))),
             ("input-stream", "read" | "blocking-read") => {
                 self.returns(|_, _: (Handle, u64)| Ok(Streamed::<Vec<u8>>::Err(StreamError::Closed)))
             }
@@ -201,18 +199,6 @@ impl Import<'_, '_> {
         }
     }
 
-    fn wrap<Params, Results>(
-        self,
-        function: impl Fn(&mut Wasi, Params) -> wasmtime::Result<Results> + Send + Sync + 'static,
-    ) -> Defined
-    where
-        Params: ComponentNamedList + Lift + 'static,
-        Results: ComponentNamedList + Lower + 'static,
-    {
-        let call = move |mut store: StoreContextMut<State>, params| function(&mut store.data_mut().wasi, params);
-        Some(self.0.func_wrap(self.1, call))
-    }
-
     fn returns<Params, Value>(
         self,
         function: impl Fn(&mut Wasi, Params) -> wasmtime::Result<Value> + Send + Sync + 'static,
@@ -221,7 +207,9 @@ impl Import<'_, '_> {
         Params: ComponentNamedList + Lift + 'static,
         Value: Lower + 'static,
     {
-        self.wrap(move |wasi, params| Ok((function(wasi, params)?,)))
+        let call =
+            move |mut store: StoreContextMut<State>, params| Ok((function(&mut store.data_mut().wasi, params)?,));
+        Some(self.0.func_wrap(self.1, call))
     }
 
     /// Wasmtime checks the value against the type that the guest declared, when it is returned.

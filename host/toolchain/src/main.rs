@@ -7,7 +7,6 @@ use std::{
     env, fs,
     path::{Path, PathBuf},
     process::{self, ExitCode},
-    time::SystemTime,
 };
 
 use anyhow::{Context, Result, bail};
@@ -39,7 +38,8 @@ fn build(dir: &Path, out: &Path, triple: &str) -> Result<()> {
     let wasm = out.join("engines").join(name).with_added_extension("wasm");
     let precompiled = wasm.with_extension("cwasm");
     let stamp = out.join(name).with_added_extension("compiled");
-    let inputs = format!("{} {triple} {:?}", witgate_sandbox::digest(&component), build_time_of_tool()?);
+    let build_time_of_tool = env::current_exe()?.metadata()?.modified()?;
+    let inputs = format!("{} {triple} {build_time_of_tool:?}", witgate_sandbox::digest(&component));
     if precompiled.exists() && fs::read_to_string(&stamp).is_ok_and(|recorded| recorded == inputs) {
         return Ok(());
     }
@@ -53,10 +53,6 @@ fn build(dir: &Path, out: &Path, triple: &str) -> Result<()> {
     replace(&precompiled, &code)?;
     replace(&wasm, &component)?;
     replace(&stamp, inputs.as_bytes())
-}
-
-fn build_time_of_tool() -> Result<SystemTime> {
-    Ok(env::current_exe()?.metadata()?.modified()?)
 }
 
 /// Builds in other profiles may be reading the file.

@@ -99,25 +99,21 @@ fn build(parents: &[&str]) -> Result<Built, Error> {
         packages.extend(children(&root.join(parent), is_guest)?);
     }
     let names = names(&packages, Path::file_name);
-    let built = Built {
-        dir: target_dir.join("built").join(&triple),
-        tool: target_dir.join("tool/witgate-guests"),
-        target_dir,
-        names,
-    };
+    let dir = target_dir.join("built").join(&triple);
+    let program = target_dir.join("tool/witgate-guests");
 
     let mut cargo = tool("cargo");
     cargo.current_dir(root).args(["build", "--profile=tool", "--package=witgate-toolchain", "--features=components"]);
     if triple != variable("HOST") {
         cargo.arg("--features=all-arch");
     }
-    output(nested(&mut cargo, &built.target_dir))?.ok_or_else(|| Error::Build(built.tool.clone()))?;
-    let mut builder = Command::new(&built.tool);
-    builder.arg("build").arg(&built.dir).arg(&triple).args(&packages);
+    output(nested(&mut cargo, &target_dir))?.ok_or_else(|| Error::Build(program.clone()))?;
+    let mut builder = Command::new(&program);
+    builder.arg("build").arg(&dir).arg(&triple).args(&packages);
     let warnings =
-        output(nested(&mut builder, &built.target_dir))?.ok_or_else(|| Error::Build(parents.join(" or ").into()))?;
+        output(nested(&mut builder, &target_dir))?.ok_or_else(|| Error::Build(parents.join(" or ").into()))?;
     print!("{warnings}");
-    Ok(built)
+    Ok(Built { dir, tool: program, target_dir, names })
 }
 
 /// Sets up a command that runs cargo from within another cargo, which holds the lock on its own directories.

@@ -1,6 +1,6 @@
 //! A pool of connections to the API server. kube's own pool cannot use [`Trust`] to check certificates, or [`Proxy`].
 
-use std::{path::PathBuf, sync::Arc};
+use std::{error::Error, path::PathBuf, sync::Arc, time::Duration};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use hyper_timeout::TimeoutConnector;
@@ -13,46 +13,107 @@ use kube::{
     client::{Body, ConfigExt},
     config::AuthInfo,
 };
+use parking_lot::Mutex;
 use rustls::{
     ClientConfig,
     pki_types::{CertificateDer, ServerName},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use secrecy::ExposeSecret;
+use tokio::time::Instant;
 use tower::{BoxError, ServiceBuilder};
 
-use super::reachability::Reachability;
 use crate::{
     ConnectError,
-    outbound::{self, Proxy, Trust},
+    outbound::{self, Advice, Proxy, Trust},
 };
 
-pub(super) fn client(
-    config: &Config,
+/// The least time between two warnings, however many requests fail.
+const WARNING_INTERVAL: Duration = Duration::from_secs(30);
+
+const FOR_KUBECONFIG: Advice = Advice {
+    address: "check that it is running, and the kubeconfig's server",
+    authority: "put its authority into the kubeconfig's certificate-authority",
+    name: "use one of the certificate's names as the kubeconfig's server or tls-server-name",
+    client_certificate: "renew the kubeconfig's client-certificate",
+};
+
+const FOR_POD: Advice = Advice {
+    address: "check that it is running, and that no NetworkPolicy or firewall keeps this Pod from it",
+    authority: "check the ConfigMap kube-root-ca.crt of this Pod's namespace, and that nothing intercepts TLS",
+    name: "set KUBERNETES_SERVICE_HOST to one of the certificate's names",
+    client_certificate: "it must accept a ServiceAccount's token without a client certificate",
+};
+
+/// A request that got no answer. It has been logged, unless another such request was logged a moment ago.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unanswered(String);
+
+impl Unanswered {
+    pub(crate) fn of(error: &kube::Error) -> Option<&Self> {
+        if let kube::Error::Service(cause) = error { cause.downcast_ref() } else { None }
+    }
+}
+
+/// Where the API server is, and how it is reached.
+pub(super) struct Transport {
+    config: Config,
     proxy: Option<Proxy>,
-    reachability: Arc<Reachability>,
-) -> Result<Client, ConnectError> {
-    let authorities: Vec<_> = config.root_cert.iter().flatten().cloned().map(CertificateDer::from).collect();
-    let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
-    let server_name = server_name.map_err(|cause| unusable("tls-server-name", cause))?;
-    let connector = outbound::connector(tls(config, &authorities)?, server_name, proxy, &authorities);
-    let mut connector = TimeoutConnector::new(connector.map_err(|cause| unusable("certificate-authority", cause))?);
-    connector.set_connect_timeout(config.connect_timeout);
-    connector.set_write_timeout(config.write_timeout);
-    let pool = legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(connector);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_result(move |outcome: Result<_, legacy::Error>| match outcome {
-            Ok(response) => {
-                reachability.note_answer();
-                Ok(response)
-            }
-            Err(error) => Err(BoxError::from(reachability.note_failure(&error))),
-        })
-        .service(pool);
-    Ok(Client::new(service, config.default_namespace.clone()))
+    log: Mutex<Log>,
+}
+
+#[derive(Default)]
+struct Log {
+    warned_at: Option<Instant>,
+    ends_with_warning: bool,
+}
+
+impl Transport {
+    pub(super) fn new(config: Config, proxy: Option<Proxy>) -> Arc<Self> {
+        Arc::new(Self { config, proxy, log: Mutex::default() })
+    }
+
+    pub(super) fn new_pool(self: Arc<Self>) -> Result<Client, ConnectError> {
+        let config = &self.config;
+        let authorities: Vec<_> = config.root_cert.iter().flatten().cloned().map(CertificateDer::from).collect();
+        let server_name = config.tls_server_name.clone().map(ServerName::try_from).transpose();
+        let server_name = server_name.map_err(|cause| unusable("tls-server-name", cause))?;
+        let connector = outbound::connector(tls(config, &authorities)?, server_name, self.proxy.clone(), &authorities);
+        let mut connector = TimeoutConnector::new(connector.map_err(|cause| unusable("certificate-authority", cause))?);
+        connector.set_connect_timeout(config.connect_timeout);
+        connector.set_write_timeout(config.write_timeout);
+        let pool =
+            legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build::<_, Body>(connector);
+        let transport = self.clone();
+        let service = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer()?)
+            .layer(config.extra_headers_layer()?)
+            .map_result(move |outcome: Result<_, legacy::Error>| {
+                if outcome.is_ok() && std::mem::take(&mut transport.log.lock().ends_with_warning) {
+                    tracing::info!("the API server answers again");
+                }
+                outcome.map_err(|error| BoxError::from(transport.note_failure(&error)))
+            })
+            .service(pool);
+        Ok(Client::new(service, config.default_namespace.clone()))
+    }
+
+    /// Explains why the API server does not answer, and logs that once for all requests.
+    pub(super) fn note_failure(&self, error: &(dyn Error + 'static)) -> Unanswered {
+        let authority = self.config.cluster_url.authority().map(|authority| authority.as_str()).unwrap_or_default();
+        let host = authority.rsplit('@').next().unwrap_or_default();
+        let through = self.proxy.as_ref().map(|proxy| format!(" through {proxy}")).unwrap_or_default();
+        let advice = if super::is_from_pod(&self.config) { FOR_POD } else { FOR_KUBECONFIG };
+        let message = format!("no answer from the API server at {host}{through}: {}", advice.explain(error));
+        let mut log = self.log.lock();
+        if log.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+            *log = Log { warned_at: Some(Instant::now()), ends_with_warning: true };
+            tracing::warn!("{message}");
+        }
+        Unanswered(message)
+    }
 }
 
 fn tls(config: &Config, authorities: &[CertificateDer<'static>]) -> Result<ClientConfig, ConnectError> {

@@ -7,7 +7,7 @@ use kube::{Client, core::discovery::v2::ACCEPT_AGGREGATED_DISCOVERY_V2};
 use serde_json::Value;
 use witgate_semantics::kubernetes::{items, text};
 
-use super::{Resource, ServedKind, Subresource, catalog::GroupVersion};
+use super::{GroupVersion, Resource, ServedKind, Subresource};
 use crate::request::{failure, within};
 
 /// An aggregated API that is down may never answer.
@@ -55,17 +55,13 @@ fn versions_of(entry: &Value) -> impl Iterator<Item = GroupVersion> {
             let subresources = items(&entry["subresources"]);
             if let Some(resource) = resource(group, version, plural, &entry["responseKind"]["kind"], namespaced) {
                 let subresources = subresources.filter_map(|entry| subresource(group, entry)).collect();
-                found.kinds.push(ServedKind {
-                    resource,
-                    verbs: verbs(entry).map(str::to_owned).collect(),
-                    subresources,
-                });
+                let verbs = verbs(entry).map(str::to_owned).collect();
+                found.kinds.push(ServedKind { resource, verbs, subresources });
             } else if let Some(plural) = segment(plural) {
                 // A metrics adapter lists thousands of read-only subresources, and those never reach admission.
                 let writable = subresources.filter(|entry| verbs(entry).any(|verb| !READING_VERBS.contains(&verb)));
-                found
-                    .parentless
-                    .extend(writable.filter_map(|entry| Some((plural.to_owned(), subresource(group, entry)?))));
+                let named = writable.filter_map(|entry| Some((plural.to_owned(), subresource(group, entry)?)));
+                found.parentless.extend(named);
             }
         }
         found

@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Catalog, Resource, ServedKind, Subresource, catalog::GroupVersion, documents::all_versions};
+use super::{Catalog, GroupVersion, Resource, ServedKind, Subresource, documents::all_versions};
 use crate::{Backoff, Change, Cluster, explain};
 
 /// The API server learns an extension server's kinds some time after its APIService changes, and then once a minute.
@@ -165,8 +165,7 @@ impl Sources {
 /// has an aggregated API. A webhook rule for a custom kind can be in place before its first object can be created.
 pub async fn follow_catalog(cluster: Cluster, catalog: watch::Sender<Option<Arc<Catalog>>>) {
     // A change costs a pass over all kinds, so changes that come together are handled together.
-    let definitions = cluster.watch::<Definition>().map(|change| change.map(|crd| (crd.name_any(), crd.versions())));
-    let mut definitions = pin!(definitions.ready_chunks(1024));
+    let mut definitions = pin!(cluster.watch::<Definition>().ready_chunks(1024));
     let mut services = pin!(cluster.watch::<APIService>().ready_chunks(1024));
     let mut sources = Sources::default();
     let (mut are_definitions_listed, mut are_services_listed) = (false, false);
@@ -178,7 +177,7 @@ pub async fn follow_catalog(cluster: Cluster, catalog: watch::Sender<Option<Arc<
         tokio::select! {
             Some(changes) = definitions.next() => for change in changes {
                 match change {
-                    Change::Put((name, versions)) => sources.set_definition(name, Some(versions)),
+                    Change::Put(crd) => sources.set_definition(crd.name_any(), Some(crd.versions())),
                     Change::Delete(key) => sources.set_definition(key.name, None),
                     Change::Unreadable { metadata, cause } => tracing::warn!(metadata.name, cause, "cannot read a CRD"),
                     Change::Synced => are_definitions_listed = true,

@@ -28,9 +28,6 @@ use crate::{
     tasks::{self, Task},
 };
 
-/// In seconds. The connection's own watches are few and enforcement rests on them, so they are renewed more often.
-const OWN_LIFETIME: u32 = 30;
-const IMPERSONATED_LIFETIME: u32 = 290;
 /// There may be thousands of impersonated watches, and some are refused for good.
 const LONGEST_IMPERSONATED_PAUSE: Duration = Duration::from_secs(8);
 /// An API server that is starting refuses everyone until it has read the roles, so for this long after an outage a
@@ -53,7 +50,7 @@ pub(super) struct Subscription {
 impl Subscription {
     /// With `only`, the handler is told of the object of that name alone.
     pub(super) fn new(account: &Account, target: Target, only: Option<String>, handler: Arc<Handler>) -> Self {
-        let reflector = account.watches.share(account, target, |target| Reflector::spawn(account, target));
+        let reflector = account.connection.watches.share(account, target, |target| Reflector::spawn(account, target));
         // If the task has ended, the process is stopping.
         drop(reflector.subscribe.send(Subscriber { handler: Arc::downgrade(&handler), only, stage: Stage::Waiting }));
         Self { _handler: handler, _reflector: reflector }
@@ -71,13 +68,9 @@ impl Reflector {
     fn spawn(account: &Account, target: Target) -> Self {
         let (subscribe, new_subscribers) = mpsc::unbounded_channel();
         let broken = Broken::default();
-        let (lifetime, backoff) = match account.impersonated() {
-            None => (OWN_LIFETIME, Backoff::default()),
-            Some(_) => (IMPERSONATED_LIFETIME, Backoff::up_to(LONGEST_IMPERSONATED_PAUSE)),
-        };
+        let is_impersonated = account.impersonated().is_some();
         let state = ReflectorTask {
-            requests: Requests { client: account.client(), target: Arc::new(target), lifetime },
-            is_logged: account.impersonated().is_none(),
+            requests: Requests { client: account.client(), target: Arc::new(target), is_impersonated },
             new_subscribers,
             subscribers: Vec::new(),
             catch_up: None,
@@ -87,7 +80,7 @@ impl Reflector {
             last_outage: None,
             last_unanswered: None,
             has_warned: false,
-            backoff,
+            backoff: if is_impersonated { Backoff::up_to(LONGEST_IMPERSONATED_PAUSE) } else { Backoff::default() },
         };
         let task = tasks::spawn("a watch", state.run(account.connection.pool.subscribe()));
         Self { subscribe, broken, _task: task }
@@ -142,8 +135,6 @@ struct CatchUp {
 
 struct ReflectorTask {
     requests: Requests,
-    /// The failures of an impersonated watch are not logged. They go to the status of the object that needs the watch.
-    is_logged: bool,
     new_subscribers: mpsc::UnboundedReceiver<Subscriber>,
     subscribers: Vec<Subscriber>,
     catch_up: Option<CatchUp>,
@@ -320,7 +311,9 @@ impl ReflectorTask {
         let error = WatchError { target: self.requests.target.clone(), cause: explain(error), refusal };
         let earlier = self.broken.lock().clone();
         let is_newly_refused = error.refusal.is_some() && earlier.as_ref().is_none_or(|(_, old)| old.refusal.is_none());
-        if self.is_logged && is_past_startup(self.last_unanswered) && (is_newly_refused || !self.has_warned) {
+        // The failures of an impersonated watch go to the status of the object that needs the watch.
+        let is_logged = !self.requests.is_impersonated && is_past_startup(self.last_unanswered);
+        if is_logged && (is_newly_refused || !self.has_warned) {
             self.has_warned = true;
             tracing::warn!(resource = error.target.resource.plural, cause = error.cause, "a watch is broken");
         }

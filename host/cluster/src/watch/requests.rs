@@ -23,6 +23,10 @@ const LIST_TIMEOUT: Duration = Duration::from_secs(70);
 const OPEN_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long after its agreed end a watch counts as hung.
 const END_TIMEOUT: Duration = Duration::from_secs(5);
+/// How many seconds a watch request lasts. Only its end shows that a quiet watch is alive, and only a new request is
+/// authorised again. The connection's own watches are few and enforcement rests on them, so they are renewed sooner.
+const OWN_LIFETIME: u32 = 30;
+const IMPERSONATED_LIFETIME: u32 = 290;
 
 /// An object as text, so that one which cannot be parsed does not hide the others.
 pub(super) struct RawObject {
@@ -55,9 +59,7 @@ pub(super) struct OpenWatch {
 pub(super) struct Requests {
     pub(super) client: Client,
     pub(super) target: Arc<Target>,
-    /// How many seconds a watch request lasts. Only its end shows that a quiet watch is alive, and only a new request
-    /// is authorised again.
-    pub(super) lifetime: u32,
+    pub(super) is_impersonated: bool,
 }
 
 impl Requests {
@@ -93,7 +95,8 @@ impl Requests {
 
     pub(super) async fn open(&self, version: &str) -> kube::Result<OpenWatch> {
         let (field_selector, label_selector) = self.selectors(None);
-        let seconds = rand::random_range(self.lifetime * 2 / 3..=self.lifetime);
+        let lifetime = if self.is_impersonated { IMPERSONATED_LIFETIME } else { OWN_LIFETIME };
+        let seconds = rand::random_range(lifetime * 2 / 3..=lifetime);
         let params = WatchParams { field_selector, label_selector, ..WatchParams::default().timeout(seconds) };
         let url = self.url();
         let request =

@@ -7,7 +7,7 @@ use reqwest::{Method, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wasmparser::{Parser, Payload};
-use witgate_api::model::{Repository, is_digest};
+use witgate_api::model::is_digest;
 use witgate_limits::{Limit, Limits};
 use witgate_sandbox::digest;
 
@@ -66,86 +66,80 @@ impl Manifest {
     }
 }
 
-/// The manifest with this tag or digest, and its digest.
-pub(super) async fn manifest(session: &mut Session<'_>, version: &str) -> Result<(String, Manifest), OciError> {
-    let response = session.ask(Method::GET, &format!("manifests/{version}"), ANY_MANIFEST, Bytes::new()).await?;
-    let (found, manifest) = document(session, response).await?;
-    if is_digest(version) && found != version {
-        return Err(not_its_digest(version));
+impl Session<'_> {
+    /// The manifest with this tag or digest, and its digest.
+    pub(super) async fn manifest(&mut self, version: &str) -> Result<(String, Manifest), OciError> {
+        let response = self.ask(Method::GET, &format!("manifests/{version}"), ANY_MANIFEST, Bytes::new()).await?;
+        let (found, manifest) = self.document(response).await?;
+        if is_digest(version) && found != version {
+            return Err(not_its_digest(version));
+        }
+        Ok((found, manifest))
     }
-    Ok((found, manifest))
-}
 
-/// Adds what the referrers API lists for `digest`. After an error, `found` has the pages before it.
-pub(super) async fn referrers(
-    session: &mut Session<'_>,
-    digest: &str,
-    found: &mut Vec<Descriptor>,
-) -> Result<(), OciError> {
-    let mut response = session.ask(Method::GET, &format!("referrers/{digest}"), ANY_MANIFEST, Bytes::new()).await?;
-    for page in 1.. {
-        let next = session.next_page(&response).filter(|_| page < MOST_PAGES);
-        found.extend(document(session, response).await?.1.manifests.unwrap_or_default());
-        let Some(next) = next else { break };
-        response = session.send(Method::GET, next?, ANY_MANIFEST, Bytes::new()).await?;
+    /// Adds what the referrers API lists for `digest`. After an error, `found` has the pages before it.
+    pub(super) async fn referrers(&mut self, digest: &str, found: &mut Vec<Descriptor>) -> Result<(), OciError> {
+        let mut response = self.ask(Method::GET, &format!("referrers/{digest}"), ANY_MANIFEST, Bytes::new()).await?;
+        for page in 1.. {
+            let next = self.next_page(&response).filter(|_| page < MOST_PAGES);
+            found.extend(self.document(response).await?.1.manifests.unwrap_or_default());
+            let Some(next) = next else { break };
+            response = self.send(Method::GET, next?, ANY_MANIFEST, Bytes::new()).await?;
+        }
+        Ok(())
     }
-    Ok(())
-}
 
-async fn document(session: &mut Session<'_>, response: Response) -> Result<(String, Manifest), OciError> {
-    let text = read(session.accepted(response).await?, DOCUMENT_SIZE, "the manifest").await?;
-    let malformed = |error: serde_json::Error| {
-        OciError::Invalid(format!("the manifest is malformed: {}", quoted(&error.to_string())))
-    };
-    Ok((digest(&text), serde_json::from_slice(&text).map_err(malformed)?))
-}
-
-/// Writes a blob into `to`. The caller has checked the blob's size. After an error, `to` may hold anything.
-pub(super) async fn blob(session: &mut Session<'_>, wanted: &Descriptor, to: &mut impl Write) -> Result<(), OciError> {
-    if !is_digest(&wanted.digest) {
-        return Err(OciError::Invalid("a layer's digest is not a SHA-256".to_owned()));
+    async fn document(&mut self, response: Response) -> Result<(String, Manifest), OciError> {
+        let text = read(self.accepted(response).await?, DOCUMENT_SIZE, "the manifest").await?;
+        let malformed = |error: serde_json::Error| {
+            OciError::Invalid(format!("the manifest is malformed: {}", quoted(&error.to_string())))
+        };
+        Ok((digest(&text), serde_json::from_slice(&text).map_err(malformed)?))
     }
-    let response = session.ask(Method::GET, &format!("blobs/{}", wanted.digest), "*/*", Bytes::new()).await?;
-    let found = copy(session.accepted(response).await?, wanted.size, "the layer", to).await?;
-    if found == wanted.digest { Ok(()) } else { Err(not_its_digest(&wanted.digest)) }
+
+    /// Writes a blob into `to`. The caller has checked the blob's size. After an error, `to` may hold anything.
+    pub(super) async fn blob(&mut self, wanted: &Descriptor, to: &mut impl Write) -> Result<(), OciError> {
+        if !is_digest(&wanted.digest) {
+            return Err(OciError::Invalid("a layer's digest is not a SHA-256".to_owned()));
+        }
+        let response = self.ask(Method::GET, &format!("blobs/{}", wanted.digest), "*/*", Bytes::new()).await?;
+        let found = copy(self.accepted(response).await?, wanted.size, "the layer", to).await?;
+        if found == wanted.digest { Ok(()) } else { Err(not_its_digest(&wanted.digest)) }
+    }
+
+    /// The manifest goes last, so a push that fails moves no tag.
+    pub(super) async fn push(&mut self, tag: &str, component: Vec<u8>) -> Result<String, OciError> {
+        let unfit = |error| OciError::Invalid(format!("it is not a valid component: {error}"));
+        let config = config(&component).map_err(unfit)?.to_string();
+        let config = self.upload(CONFIG, config.into()).await?;
+        let mut layer = self.upload(LAYER, component.into()).await?;
+        // The name under which `oras pull` saves it.
+        let name = self.repository.path().rsplit('/').next().unwrap_or_default();
+        layer["annotations"] = json!({"org.opencontainers.image.title": format!("{name}.wasm")});
+        let manifest =
+            json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]}).to_string();
+        let pushed = digest(manifest.as_bytes());
+        let response = self.ask(Method::PUT, &format!("manifests/{tag}"), MANIFEST, manifest.into()).await?;
+        self.accepted(response).await.map(|_| pushed)
+    }
+
+    /// Gives the blob's descriptor.
+    async fn upload(&mut self, media_type: &str, bytes: Bytes) -> Result<Value, OciError> {
+        let name = digest(&bytes);
+        let size = bytes.len();
+        if !self.ask(Method::HEAD, &format!("blobs/{name}"), "*/*", Bytes::new()).await?.status().is_success() {
+            let started = self.ask(Method::POST, "blobs/uploads/", BYTES, Bytes::new()).await?;
+            let mut place = self.location(&self.accepted(started).await?)?;
+            place.query_pairs_mut().append_pair("digest", &name);
+            let ended = self.send(Method::PUT, place, BYTES, bytes).await?;
+            self.accepted(ended).await?;
+        }
+        Ok(json!({"mediaType": media_type, "digest": name, "size": size}))
+    }
 }
 
 fn not_its_digest(wanted: &str) -> OciError {
     OciError::Invalid(format!("the registry sent other bytes than those of {wanted}; push it again"))
-}
-
-/// The manifest goes last, so a push that fails moves no tag.
-pub(super) async fn push(
-    session: &mut Session<'_>,
-    repository: &Repository,
-    tag: &str,
-    component: Vec<u8>,
-) -> Result<String, OciError> {
-    let unfit = |error| OciError::Invalid(format!("it is not a valid component: {error}"));
-    let config = config(&component).map_err(unfit)?.to_string();
-    let config = upload(session, CONFIG, config.into()).await?;
-    let mut layer = upload(session, LAYER, component.into()).await?;
-    // The name under which `oras pull` saves it.
-    let name = repository.path().rsplit('/').next().unwrap_or_default();
-    layer["annotations"] = json!({"org.opencontainers.image.title": format!("{name}.wasm")});
-    let manifest = json!({"schemaVersion": 2, "mediaType": MANIFEST, "config": config, "layers": [layer]}).to_string();
-    let pushed = digest(manifest.as_bytes());
-    let response = session.ask(Method::PUT, &format!("manifests/{tag}"), MANIFEST, manifest.into()).await?;
-    session.accepted(response).await.map(|_| pushed)
-}
-
-/// Gives the blob's descriptor.
-async fn upload(session: &mut Session<'_>, media_type: &str, bytes: Bytes) -> Result<Value, OciError> {
-    let name = digest(&bytes);
-    let size = bytes.len();
-    if !session.ask(Method::HEAD, &format!("blobs/{name}"), "*/*", Bytes::new()).await?.status().is_success() {
-        let started = session.ask(Method::POST, "blobs/uploads/", BYTES, Bytes::new()).await?;
-        let mut place = session.location(&session.accepted(started).await?)?;
-        place.query_pairs_mut().append_pair("digest", &name);
-        let ended = session.send(Method::PUT, place, BYTES, bytes).await?;
-        session.accepted(ended).await?;
-    }
-    Ok(json!({"mediaType": media_type, "digest": name, "size": size}))
 }
 
 /// The artifact's config. Its date is fixed, so that pushing a file again keeps its digest and its signatures.

@@ -35,16 +35,17 @@ pub(super) enum Purpose {
 
 pub(super) struct Session<'a> {
     client: &'a Client,
+    pub(super) repository: &'a Repository,
+    purpose: Purpose,
     http: reqwest::Client,
     /// `/v2/REPOSITORY/` at the registry.
     base: Url,
-    scope: String,
     /// Sent to the registry's own origin alone.
     authorization: Option<HeaderValue>,
 }
 
 impl<'a> Session<'a> {
-    pub(super) fn new(client: &'a Client, repository: &Repository, purpose: Purpose) -> Result<Self, OciError> {
+    pub(super) fn new(client: &'a Client, repository: &'a Repository, purpose: Purpose) -> Result<Self, OciError> {
         if !client.registry.prefix.contains(repository) {
             return Err(OciError::NotAllowed);
         }
@@ -62,9 +63,7 @@ impl<'a> Session<'a> {
         if purpose == Purpose::Pull {
             http = http.read_timeout(READ_TIMEOUT);
         }
-        let scope =
-            format!("repository:{}:{}", repository.path(), if purpose == Purpose::Pull { "pull" } else { "pull,push" });
-        Ok(Self { client, http: http.build()?, base, scope, authorization: None })
+        Ok(Self { client, repository, purpose, http: http.build()?, base, authorization: None })
     }
 
     /// `path` is relative to the repository, and `media_type` is that of `body`, or else what is accepted.
@@ -177,7 +176,8 @@ impl<'a> Session<'a> {
         };
         let realm = Url::parse(&parameter("realm").unwrap_or_default()).map_err(bad_address)?;
         let realm = self.allowed(realm, &self.client.registry.auth_hosts, "authHosts")?;
-        let mut fields = vec![("scope", self.scope.clone())];
+        let actions = if self.purpose == Purpose::Pull { "pull" } else { "pull,push" };
+        let mut fields = vec![("scope", format!("repository:{}:{actions}", self.repository.path()))];
         if let Some(service) = parameter("service") {
             fields.push(("service", service));
         }
