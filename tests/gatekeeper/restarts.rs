@@ -160,11 +160,11 @@ async fn a_constraint_that_its_changed_template_does_not_fit_keeps_the_earlier_t
 
     cluster.controller().kill();
     cluster.controller().start().await;
-    await_denial(&tenant, bad(), "earlier").await;
+    await_denial(&tenant, bad(), "[worded] earlier").await;
     submit(&tenant, json!({})).await.expect("the earlier code admits an object without labels");
 
     enforce(&cluster, &saying("repaired")).await;
-    await_denial(&tenant, bad(), "repaired").await;
+    await_denial(&tenant, bad(), "[worded] repaired").await;
     cluster.ready(&worded).await;
     let repaired = cluster.admin().refresh(&worded).await.unwrap();
     assert!(repaired["status"]["byPod"][0]["lastGoodTemplate"].is_null(), "{repaired}");
