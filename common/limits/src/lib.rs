@@ -10,6 +10,9 @@ use std::{fmt, str::FromStr, time::Duration};
 use amount::Amount;
 pub use amount::Bytes;
 
+/// The reason of a cause in a refusal's `Status`, whose `field` is then the name of a limit.
+pub const EXCEEDED: &str = "LimitExceeded";
+
 const fn kib(count: usize) -> Bytes {
     Bytes(count << 10)
 }

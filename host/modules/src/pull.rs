@@ -198,11 +198,7 @@ impl Modules {
 /// Whether the guard refused a write because of `limit`.
 fn is_breach(refusal: &Status, limit: Limit) -> bool {
     let mut causes = refusal.details.iter().flat_map(|details| &details.causes);
-    match causes.find(|cause| cause.reason == "LimitExceeded") {
-        Some(cause) => cause.field == limit.name(),
-        // A guard that gives no cause, such as that of release 0.1.0, names the limit only in its message.
-        None => refusal.message.contains(limit.name()),
-    }
+    causes.any(|cause| cause.reason == witgate_limits::EXCEEDED && cause.field == limit.name())
 }
 
 fn key(allowed: &AllowedPull) -> ModuleKey {

@@ -72,6 +72,8 @@ struct Status {
     reason: Option<&'static str>,
     #[serde(skip_serializing_if = "String::is_empty")]
     message: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    details: Option<serde_json::Value>,
 }
 
 #[derive(Serialize)]
@@ -90,7 +92,19 @@ impl Answer {
 
     pub fn deny(uid: &str, code: StatusCode, message: String) -> Self {
         let reason = (code == StatusCode::FORBIDDEN).then_some("Forbidden");
-        Self { uid: uid.to_owned(), status: Status { code: code.as_u16(), reason, message }, ..Self::default() }
+        Self {
+            uid: uid.to_owned(),
+            status: Status { code: code.as_u16(), reason, message, details: None },
+            ..Self::default()
+        }
+    }
+
+    /// Names the exceeded limit, if there is one, where a program can read it.
+    #[must_use]
+    pub fn because_of(mut self, limit: Option<witgate_limits::Limit>) -> Self {
+        let cause = |name| serde_json::json!({"causes": [{"reason": witgate_limits::EXCEEDED, "field": name}]});
+        self.status.details = limit.map(|limit| cause(limit.name()));
+        self
     }
 
     #[must_use]

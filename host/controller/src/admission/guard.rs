@@ -83,7 +83,7 @@ pub(crate) async fn check_write(admission: Arc<Admission>, request: Request) -> 
             QuotaRequest { kind: counted, namespace, name: &check.id.name, spec, old_spec, dry_run: request.dry_run };
         let reserved = admission.quotas.reserve(&room, &admission.services).await;
         let reserved = reserved.map_err(Refusal::cannot("count what the namespace has"))?;
-        reserved.map_err(|breach| Refusal::forbidden(quota::past_limit(kind, namespace, &breach)))?;
+        reserved.map_err(|breach| Refusal::past_limit(breach.limit, quota::past_limit(kind, namespace, &breach)))?;
     }
     Ok(allow.with_warnings(check.warnings))
 }

@@ -63,20 +63,30 @@ fn parse(object: &RawValue) -> Result<Value, String> {
 pub struct Refusal {
     pub code: StatusCode,
     pub message: String,
+    /// The limit that the write would exceed.
+    limit: Option<Limit>,
 }
 
 impl Refusal {
+    pub fn new(code: StatusCode, message: String) -> Self {
+        Self { code, message, limit: None }
+    }
+
     /// Not 422, whose message `kubectl` would rearrange.
     pub fn invalid(message: String) -> Self {
-        Self { code: StatusCode::BAD_REQUEST, message }
+        Self::new(StatusCode::BAD_REQUEST, message)
     }
 
     pub fn forbidden(message: String) -> Self {
-        Self { code: StatusCode::FORBIDDEN, message }
+        Self::new(StatusCode::FORBIDDEN, message)
+    }
+
+    pub(crate) fn past_limit(limit: Limit, message: String) -> Self {
+        Self { limit: Some(limit), ..Self::forbidden(message) }
     }
 
     pub fn unavailable(cause: String) -> Self {
-        Self { code: StatusCode::INTERNAL_SERVER_ERROR, message: format!("{cause}; try again") }
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{cause}; try again"))
     }
 
     pub(crate) fn malformed(cause: impl std::fmt::Display) -> Self {
@@ -142,7 +152,8 @@ impl Route for ReviewRoute {
             };
             let uid = request.uid.clone();
             let answer = finish_by(deadline, &self.services, (self.check)(request)).await;
-            answer.unwrap_or_else(|refusal| Answer::deny(&uid, refusal.code, refusal.message)).into_response(version)
+            let deny = |refusal: Refusal| Answer::deny(&uid, refusal.code, refusal.message).because_of(refusal.limit);
+            answer.unwrap_or_else(deny).into_response(version)
         })
     }
 }
