@@ -67,7 +67,7 @@ annotations:
 {{/* What all webhook entries share. The controller adds caBundle, and a path that follows from the entry's name. */}}
 {{- define "witgate.webhook" -}}
 admissionReviewVersions: [v1]
-sideEffects: None
+sideEffects: NoneOnDryRun
 timeoutSeconds: {{ .Values.webhook.timeoutSeconds }}
 clientConfig:
   service: {namespace: {{ .Release.Namespace | quote }}, name: witgate, port: {{ .Values.service.port }}}

@@ -97,6 +97,9 @@ rules:
   - apiGroups: [witgate.dev]
     resources: [objectinventories]
     verbs: [create, patch, delete]
+  - apiGroups: [witgate.dev]
+    resources: [keyreservations]
+    verbs: [create, update, delete]
   # For `helm test`, which has the API server call the webhook about a dry run. No policy is enforced in this namespace.
   - apiGroups: [witgate.dev]
     resources: [wasmpolicies]

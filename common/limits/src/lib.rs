@@ -97,6 +97,12 @@ limits! {
     Lookups "lookups" lookups: usize = 256;
     /// All that those queries return.
     LookupSize "lookup-size" lookup_size: Bytes = mib(16);
+    /// Objects that a replica keeps for one namespace's lookups. The cluster's own share is four times as large.
+    LookupCache "lookup-cache" lookup_cache: Bytes = mib(32);
+    /// Keys that one policy claims for one object.
+    Claims "claims" claims: usize = 1_000;
+    /// Keys that one policy claims for all objects of one namespace.
+    NamespaceClaims "namespace-claims" namespace_claims: usize = 20_000;
     /// Objects that a template renders for one subject.
     RenderedObjects "rendered-objects" rendered_objects: usize = 500;
     /// The body of an admission request.

@@ -1,7 +1,6 @@
 //! A set of manifests in place of a cluster.
 
 mod scopes;
-mod selector;
 mod stored;
 
 use std::{
@@ -13,19 +12,20 @@ use serde_json::Value;
 pub use stored::bare_namespace;
 
 use crate::{
-    Lookup, Packed,
+    Found, Lookup, Packed,
+    index::{Labels, ObjectIndex, path_of},
     kubernetes::{PLUGIN_KINDS, Plugins},
     names::group_of,
     objects::text,
+    selector,
 };
 
 type GroupKind = (String, String);
-type NamespaceAndName = (String, String);
 
 /// The world of a set of manifests. It has no RBAC, and takes one version of a kind for another.
 #[derive(Debug, Default)]
 pub struct Files {
-    objects: HashMap<GroupKind, BTreeMap<NamespaceAndName, Packed>>,
+    objects: HashMap<GroupKind, ObjectIndex<Packed>>,
     /// As trees, since every request in one reads it.
     namespaces: HashMap<String, Arc<Value>>,
     /// Whether each kind that a CRD among the files defines is namespaced.
@@ -50,14 +50,15 @@ impl Files {
                 "" => "default",
                 namespace => namespace,
             };
-            let key = (namespace.to_owned(), text(head, "/metadata/name").to_owned());
+            let name = text(head, "/metadata/name");
+            let path = path_of(Some(namespace), name);
             if (group_of(api_version), kind) == ("", "Namespace") {
                 let mut namespace = object.unpacked().into_owned();
                 stored::label_namespace(&mut namespace);
-                files.namespaces.insert(key.1.clone(), Arc::new(namespace));
+                files.namespaces.insert(name.to_owned(), Arc::new(namespace));
             }
             let of_kind = files.objects.entry((group_of(api_version).to_owned(), kind.to_owned())).or_default();
-            of_kind.insert(key, object);
+            of_kind.insert(&path, Labels::from(&string_map(&head["metadata"]["labels"])), object.clone());
         }
         files
     }
@@ -78,42 +79,53 @@ impl Files {
     /// in another namespace or names none.
     pub fn namesake_of_unknown_scope(&self, lookup: &Lookup) -> Option<&Packed> {
         let kind = (group_of(&lookup.api_version).to_owned(), lookup.kind.clone());
-        let (namespace, name) = (lookup.namespace.as_ref()?, lookup.name.clone()?);
+        let (namespace, name) = (lookup.namespace.as_ref()?, lookup.name.as_ref()?);
         let is_unknown = !scopes::is_known(&kind.0) && !self.custom_scopes.contains_key(&kind);
         let of_kind = self.objects.get(&kind).filter(|_| is_unknown)?;
         // Objects in two namespaces show that the kind has them.
-        let (first, last) = (&of_kind.first_key_value()?.0.0, &of_kind.last_key_value()?.0.0);
-        of_kind.get(&(first.clone(), name)).filter(|_| first == last && first != namespace)
+        let (first, last) = (namespace_in(of_kind.iter().next()?.0), namespace_in(of_kind.iter().next_back()?.0));
+        let (_, namesake) = of_kind.get(&path_of(Some(first), name))?;
+        (first == last && first != namespace).then_some(namesake)
     }
 
     /// The API server's plugins, with the objects that they read. `home` is the namespace of those that name none.
     pub fn plugins(&self, home: &str) -> Plugins {
         let of_kind = |(group, kind): (&str, &str)| self.objects.get(&(group.to_owned(), kind.to_owned()));
-        Plugins::new(PLUGIN_KINDS.into_iter().filter_map(of_kind).flat_map(|all| all.values().map(|it| &**it)), home)
+        Plugins::new(
+            PLUGIN_KINDS.into_iter().filter_map(of_kind).flat_map(|all| all.iter().map(|(_, object)| &**object)),
+            home,
+        )
     }
 
-    /// The objects found, each as JSON.
-    pub fn find(&self, lookup: &Lookup) -> Result<Vec<String>, String> {
+    /// The groups and kinds that the files have objects of.
+    pub fn kinds(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.objects.keys().map(|(group, kind)| (group.as_str(), kind.as_str()))
+    }
+
+    pub fn find(&self, lookup: &Lookup) -> Result<Found, String> {
         if lookup.is_external() {
             return Err("external data needs a cluster with its Provider".to_owned());
         }
         let selector = selector::parse(lookup.label_selector.as_deref().unwrap_or_default())?;
         let Some(of_kind) = self.objects.get(&(group_of(&lookup.api_version).to_owned(), lookup.kind.clone())) else {
-            return Ok(Vec::new());
+            return Ok(Found::default());
         };
         let names_no_namespace = |object: &&Packed| text(object.head(), "/metadata/namespace").is_empty();
         if let Some(object) = self.namesake_of_unknown_scope(lookup).filter(names_no_namespace) {
-            return Ok(vec![object.json().to_owned()]);
+            return Ok(Found::from_iter([object.json()]));
         }
-        let first = (lookup.namespace.clone().unwrap_or_default(), lookup.name.clone().unwrap_or_default());
-        let is = |wanted: &Option<String>, actual: &String| wanted.as_ref().is_none_or(|wanted| wanted == actual);
-        Ok(of_kind
-            .range(first..)
-            .take_while(|((namespace, name), _)| is(&lookup.namespace, namespace) && is(&lookup.name, name))
-            .filter(|(_, object)| selector.matches(&string_map(&object.head()["metadata"]["labels"])))
-            .map(|((namespace, _), object)| as_found(object, namespace))
-            .collect())
+        let namespace = lookup.namespace.as_deref();
+        if let Some(name) = &lookup.name {
+            let named = of_kind.get(&path_of(namespace, name));
+            return Ok(named.iter().map(|(_, object)| as_found(object, namespace.unwrap_or_default())).collect());
+        }
+        let selected = of_kind.select(namespace, &selector).into_iter();
+        Ok(selected.map(|(path, object)| as_found(object, namespace_in(path))).collect())
     }
+}
+
+fn namespace_in(path: &str) -> &str {
+    path.split_once('/').map_or("", |(namespace, _)| namespace)
 }
 
 /// As in a cluster, it names its namespace, or a guest could not tell its own object from a namesake elsewhere.
@@ -163,7 +175,7 @@ mod tests {
             label_selector: Some(selector.into()),
             provider_keys: None,
         })?;
-        let name = |json: &String| text(&serde_json::from_str(json).unwrap(), "/metadata/name").to_owned();
+        let name = |json: &str| text(&serde_json::from_str(json).unwrap(), "/metadata/name").to_owned();
         Ok(found.iter().map(name).collect::<Vec<_>>().join(" "))
     }
 

@@ -4,9 +4,12 @@
 //! The host applies them, and so does the runner that `witgate build` puts into a component, which is why both give
 //! one verdict. Everything here is a pure function that builds for Wasm: no clock, thread, file or Kubernetes client.
 
+pub mod claims;
 mod files;
+mod found;
 #[cfg(test)]
 mod fuzz;
+pub mod index;
 pub mod kubernetes;
 pub mod lookup;
 pub mod names;
@@ -16,9 +19,11 @@ mod packed;
 pub mod patch;
 pub mod request;
 pub mod schema;
+pub mod selector;
 mod weight;
 
 pub use files::{Files, bare_namespace, string_map};
+pub use found::Found;
 pub use lookup::{Lookup, inventory_path, inventory_path_of};
 pub use packed::Packed;
 pub use weight::weight_of;

@@ -9,6 +9,7 @@ use serde_json::Value;
 use witgate_limits::{Breach, Limit, Limits};
 
 use crate::{
+    Found,
     names::{self, quoted},
     objects,
 };
@@ -96,14 +97,17 @@ impl LookupLoop {
         Ok(Some(lookup))
     }
 
-    /// Gives the size of the answer in bytes.
-    pub fn count_answer(&mut self, objects: &[String], limits: &Limits) -> Result<usize, Error> {
-        let bytes = objects.iter().map(String::len).sum();
-        self.bytes += bytes;
+    pub fn replace_answer(&mut self, old: &Found, new: &Found, limits: &Limits) -> Result<(), Error> {
+        self.bytes -= old.bytes();
+        self.count_answer(new, limits)
+    }
+
+    pub fn count_answer(&mut self, found: &Found, limits: &Limits) -> Result<(), Error> {
+        self.bytes += found.bytes();
         if self.bytes > limits.lookup_size.0 {
             return Err(limits.breach(Limit::LookupSize).into());
         }
-        Ok(bytes)
+        Ok(())
     }
 }
 

@@ -4,6 +4,7 @@ mod common;
 mod matching;
 mod module;
 mod policy;
+mod reservation;
 mod template;
 mod waiver;
 
@@ -15,6 +16,7 @@ use kube::CustomResourceExt;
 pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
 pub use module::*;
 pub use policy::*;
+pub use reservation::*;
 use serde_json::Value;
 pub use template::*;
 pub use waiver::*;
@@ -31,7 +33,7 @@ const fn kind(name: &'static str, plural: &'static str, role: Role) -> Kind {
 }
 
 /// The kind of each of [`crds`].
-pub static KINDS: [Kind; 11] = [
+pub static KINDS: [Kind; 12] = [
     kind("WasmPolicy", "wasmpolicies", Role::Policy),
     kind("ClusterWasmPolicy", "clusterwasmpolicies", Role::Policy),
     kind("WasmTemplate", "wasmtemplates", Role::Template),
@@ -43,6 +45,7 @@ pub static KINDS: [Kind; 11] = [
     kind("ObjectInventory", "objectinventories", Role::Support),
     kind("PolicyWaiver", "policywaivers", Role::Support),
     kind("DecisionQuery", "decisionqueries", Role::Support),
+    kind("KeyReservation", "keyreservations", Role::Support),
 ];
 
 /// The definitions that the chart installs.
@@ -69,6 +72,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         with_columns(ObjectInventory::crd(), &inventory),
         with_columns(strict(PolicyWaiver::crd()), &waiver),
         DecisionQuery::crd(),
+        with_columns(KeyReservation::crd(), &[column("Policy", "string", ".spec.policy"), age()]),
     ]
 }
 

@@ -22,5 +22,8 @@ pub use discovery::{Catalog, DiscoveryError, Resource, ServedKind, ServedResourc
 pub use events::{Event, Events, Severity};
 pub use key::{Key, ObjectKey, identity, read_identity};
 pub use request::{explain, is_allowed, is_missing_kind, pages, paginate};
-pub use watch::{BrokenWatch, Change, Moment, Notice, Target, Watch, WatchError, Watches};
+pub use watch::{
+    BrokenWatch, Change, Moment, Notice, RawObject, Subscription, Target, Watch, WatchError, WatchEvent, WatchState,
+    Watches,
+};
 pub use witgate_semantics::names;

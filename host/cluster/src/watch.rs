@@ -4,12 +4,14 @@
 //! attempt that is refused with 403.
 //!
 //! The shared part keeps no objects, since some are large and each subscriber needs little of them. So whoever joins a
-//! running watch gets a list of its own first. Subscribers use a [`Watch`] (a cache) or a stream of [`Change`]s.
+//! running watch gets a list of its own first. Subscribers use a [`Watch`] (a cache), a stream of [`Change`]s, or for
+//! an index of their own a bare [`Subscription`].
 
 mod cache;
 mod changes;
 mod reflector;
 mod requests;
+mod state;
 
 use std::{
     sync::{Arc, Weak},
@@ -21,7 +23,9 @@ pub use changes::Change;
 use kube::{api::ApiResource, core::Status};
 use parking_lot::Mutex;
 pub(crate) use reflector::Reflector;
-use requests::RawObject;
+pub use reflector::Subscription;
+pub use requests::RawObject;
+pub use state::WatchState;
 use weak_table::WeakValueHashMap;
 
 use crate::{Account, Cluster};
@@ -35,12 +39,21 @@ pub struct Target {
     pub name: Option<String>,
     pub labels: Option<&'static str>,
     pub metadata_only: bool,
+    /// Whether verdicts rest on it. It is then renewed, and so authorised again, as often as the controller's own.
+    pub is_for_verdicts: bool,
 }
 
 impl Target {
     pub fn new(resource: &ApiResource, namespace: Option<&str>) -> Self {
         let namespace = namespace.map(str::to_owned);
-        Self { resource: resource.clone(), namespace, name: None, labels: None, metadata_only: false }
+        Self {
+            resource: resource.clone(),
+            namespace,
+            name: None,
+            labels: None,
+            metadata_only: false,
+            is_for_verdicts: false,
+        }
     }
 }
 
@@ -64,10 +77,11 @@ pub struct BrokenWatch {
 
 /// What a subscriber is told. A list is complete only with its `ListEnded`, and may begin again before that.
 #[derive(Clone)]
-enum WatchEvent {
+pub enum WatchEvent {
     ListBegan,
     Listed(Arc<RawObject>),
-    ListEnded,
+    /// Holds the list's revision.
+    ListEnded(u64),
     Put(Arc<RawObject>),
     Deleted(Arc<RawObject>),
     /// A list follows once the watch works again.

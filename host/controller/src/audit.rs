@@ -11,7 +11,7 @@
 //! - A worker publishes nothing before it has caught up, so a restart rewrites no Report.
 //! - No result quotes a Secret, and no namespace's Report quotes another namespace.
 
-mod fetch;
+pub(crate) mod fetch;
 mod kinds;
 mod lookups;
 mod plan;

@@ -14,7 +14,7 @@ use witgate_api::{
     format::{Format, Formats, Kind, Role},
     model::{Exclusions, Program, Settings},
 };
-use witgate_evaluate::{Evaluator, LoadedPolicy, Lookup};
+use witgate_evaluate::{Evaluator, Found, LoadedPolicy, Lookup};
 use witgate_reconcile::definitions;
 use witgate_semantics::kubernetes::{items, text};
 use witgate_webhook::{Answered, Route};
@@ -58,7 +58,7 @@ pub trait FormatController: Send + Sync {
     fn count_request(&self, _: &Answered) {}
 
     /// Answers a lookup that is not for the API server.
-    fn external_data<'a>(&'a self, _: &'a Lookup) -> Option<BoxFuture<'a, Vec<String>>> {
+    fn external_data<'a>(&'a self, _: &'a Lookup) -> Option<BoxFuture<'a, Found>> {
         None
     }
 }

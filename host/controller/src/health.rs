@@ -64,6 +64,9 @@ impl Health {
             let WatchError { target, refusal, .. } = &watch.error;
             let dependents = match watch.impersonated.as_deref() {
                 None => Dependents::of(&target.resource, &self.services.formats),
+                Some(user) if user == reader && target.is_for_verdicts => {
+                    Some(Dependents::Claimants(target.namespace.clone()))
+                }
                 // Audit watches metadata alone, and a refusal shows in the status of whatever reads the kind.
                 Some(user) if user == reader && !target.metadata_only && refusal.is_none() => {
                     Some(Dependents::InventoryReaders)

@@ -12,6 +12,7 @@ pub mod admission;
 pub mod audit;
 mod certificate;
 mod changes;
+mod claims;
 pub mod format;
 mod gate;
 mod health;

@@ -23,6 +23,7 @@ use crate::{
     admission::{Admission, Coverage},
     audit::{Audit, AuditResults},
     certificate::{Rollover, Tls, follow_secret},
+    claims::Claims,
     format::{ClusterFormat, FormatPolicies, GuardedKinds},
     gate::{AccessControl, heartbeat::Heartbeat},
     health::Health,
@@ -66,6 +67,7 @@ pub struct Services {
     pub guarded_kinds: watch::Sender<BTreeMap<&'static str, GuardedKinds>>,
     /// The names of the formats' template kinds that exist and are witgate's to serve.
     pub served_template_kinds: watch::Sender<BTreeSet<&'static str>>,
+    pub(crate) claims: Arc<Claims>,
     pub(crate) tls: Arc<Tls>,
     /// The chart's webhook configurations. None until they are listed.
     pub(crate) configurations: watch::Receiver<Option<Configurations>>,
@@ -119,6 +121,7 @@ pub async fn run(
         format_policies: watch::Sender::default(),
         guarded_kinds: watch::Sender::default(),
         served_template_kinds: watch::Sender::default(),
+        claims: Arc::default(),
         tls,
         configurations: configurations.subscribe(),
     };
@@ -127,6 +130,7 @@ pub async fn run(
         tasks::spawn("the certificate's Secret", follow_secret(services.clone())),
         tasks::spawn("certificate changes", Rollover::default().run(services.clone())),
         tasks::spawn("lookups", services.world.clone().run()),
+        tasks::spawn("claims", services.claims.clone().run(services.clone())),
         tasks::spawn("modules", services.modules.clone().run(services.options.chunk_grace)),
         tasks::spawn("discovery", follow_catalog(cluster, catalog)),
     ];
@@ -135,7 +139,11 @@ pub async fn run(
     for (format, controller) in formats.iter().zip(&controllers) {
         running.push(tasks::spawn(format.name(), controller.clone().run()));
     }
-    let world = Arc::new(PolicyWorld { cluster: services.world.clone(), formats: controllers.clone() });
+    let world = Arc::new(PolicyWorld {
+        cluster: services.world.clone(),
+        claims: services.claims.clone(),
+        formats: controllers.clone(),
+    });
     let admission = Admission::new(services.clone());
     let admitter = Admitter::new(services.evaluator.clone(), world.clone(), Some(admission.clone()));
     let health = Health::new(services.clone(), admission.progress());

@@ -5,14 +5,15 @@ use std::sync::Arc;
 use futures::future::BoxFuture;
 use serde_json::Value;
 use witgate_api::model::Principal;
-use witgate_evaluate::{Lookup, World, WorldError};
+use witgate_evaluate::{ClaimRequest, Found, Freshness, Lookup, Review, World, WorldError};
 use witgate_lookups::ClusterWorld;
 
-use crate::format::FormatController;
+use crate::{claims::Claims, format::FormatController};
 
-/// The cluster, with the formats' external data.
+/// The cluster, with its claims and the formats' external data.
 pub(crate) struct PolicyWorld {
     pub(crate) cluster: ClusterWorld,
+    pub(crate) claims: Arc<Claims>,
     pub(crate) formats: Vec<Arc<dyn FormatController>>,
 }
 
@@ -31,19 +32,33 @@ impl World for PolicyWorld {
         self.cluster.is_namespaced(api_version, kind)
     }
 
-    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
+    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup, freshness: Freshness) -> Answer<'a, Found> {
         match self.formats.iter().find_map(|format| format.external_data(lookup)) {
             Some(objects) => Box::pin(async { Ok(objects.await) }),
-            None => self.cluster.lookup(as_whom, lookup),
+            None => self.cluster.lookup(as_whom, lookup, freshness),
         }
+    }
+
+    fn claim<'a>(&'a self, request: &'a ClaimRequest) -> Answer<'a, Vec<String>> {
+        Box::pin(self.claims.clashes(request))
+    }
+
+    fn note_admitted(&self, review: &Review) {
+        self.cluster.note_admitted(review);
     }
 }
 
-pub(crate) type Found = Result<Vec<String>, WorldError>;
+pub(crate) type LookupResult = Result<Found, WorldError>;
 
 pub(crate) trait LookupHook: Sync {
     /// Answers a lookup in place of `world`.
-    fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup) -> impl Future<Output = Found> + Send;
+    fn lookup(
+        &self,
+        world: &dyn World,
+        as_whom: &Principal,
+        lookup: &Lookup,
+        freshness: Freshness,
+    ) -> impl Future<Output = LookupResult> + Send;
 }
 
 /// A world whose lookups go through a hook.
@@ -58,7 +73,11 @@ impl<Hook: LookupHook> World for HookedWorld<'_, Hook> {
         self.0.is_namespaced(api_version, kind)
     }
 
-    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup) -> Answer<'a, Vec<String>> {
-        Box::pin(self.1.lookup(self.0, as_whom, lookup))
+    fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup, freshness: Freshness) -> Answer<'a, Found> {
+        Box::pin(self.1.lookup(self.0, as_whom, lookup, freshness))
+    }
+
+    fn claim<'a>(&'a self, request: &'a ClaimRequest) -> Answer<'a, Vec<String>> {
+        self.0.claim(request)
     }
 }

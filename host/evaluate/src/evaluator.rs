@@ -55,8 +55,8 @@ impl Evaluator {
         Self(Arc::new(Parts {
             engines: Engines::new(sandbox.clone(), engines),
             scheduler: Scheduler::new(sandbox.limits(), sandbox.thread_stack_size()),
-            quota: MemoryQuota::new(SHARE, sandbox.limits()),
-            advisory_quota: MemoryQuota::new(ADVISORY_SHARE, sandbox.limits()),
+            quota: MemoryQuota::of_calls(SHARE, sandbox.limits()),
+            advisory_quota: MemoryQuota::of_calls(ADVISORY_SHARE, sandbox.limits()),
             components: Mutex::default(),
             sources: Mutex::default(),
             meters: Mutex::default(),

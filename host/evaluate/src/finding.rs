@@ -7,10 +7,10 @@ use witgate_api::{
     resources::Action,
 };
 use witgate_limits::{Breach, Limit};
-use witgate_sandbox::{Answer, CallError, Violation};
-use witgate_semantics::{lookup, patch};
+use witgate_sandbox::{CallError, Violation};
+use witgate_semantics::{claims, lookup, patch};
 
-use crate::{LoadedPolicy, Lookup, WorldError, quota::Reservation};
+use crate::{Answer, LoadedPolicy, Lookup, WorldError, quota::Reservation};
 
 /// What one policy had to say about one review. A policy that allows silently leaves none.
 #[derive(Clone, Debug)]
@@ -24,6 +24,8 @@ pub struct Finding {
     pub log: String,
     /// What the policy looked up.
     pub answers: Vec<Answer>,
+    /// The messages of those violations that other objects' claims have caused.
+    pub clashes: Vec<String>,
     /// The request as the policy saw it. With `now` and `answers` this replays the call; the seed follows from the uid.
     pub input: Arc<str>,
     pub now: SystemTime,
@@ -107,6 +109,10 @@ pub enum Failure {
     Query(String),
     #[error("could not look up {lookup}: {cause}")]
     Lookup { lookup: Box<Lookup>, cause: WorldError },
+    #[error("made an invalid claim: {0}")]
+    InvalidClaim(String),
+    #[error("could not check its keys: {0}")]
+    Claims(WorldError),
     #[error("returned a patch that {0}")]
     Patch(String),
     #[error("returned a patch that would take the object out of the match of {}", .0.policy)]
@@ -136,7 +142,7 @@ impl Failure {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Breach(breach) => matches!(breach.limit, Limit::RequestTime | Limit::Queue),
-            Self::Lookup { cause, .. } => matches!(cause, WorldError::Unavailable(_)),
+            Self::Lookup { cause, .. } | Self::Claims(cause) => matches!(cause, WorldError::Unavailable(_)),
             Self::TenantMemory(_) | Self::Thread(_) => true,
             _ => false,
         }
@@ -157,6 +163,15 @@ impl From<lookup::Error> for Failure {
         match error {
             lookup::Error::Breach(breach) => Self::Breach(breach),
             lookup::Error::Invalid(problem) => Self::Query(problem),
+        }
+    }
+}
+
+impl From<claims::Error> for Failure {
+    fn from(error: claims::Error) -> Self {
+        match error {
+            claims::Error::Breach(breach) => Self::Breach(breach),
+            claims::Error::Invalid(problem) => Self::InvalidClaim(problem),
         }
     }
 }

@@ -50,6 +50,7 @@ pub(crate) struct CheckedSource {
     /// The apiVersions and kinds that it reads in `data.inventory`. A part that is computed is empty.
     pub(crate) inventory_kinds: Vec<(String, String)>,
     pub(crate) looks_up: bool,
+    pub(crate) claims: bool,
     pub(crate) warnings: Vec<String>,
 }
 
@@ -270,14 +271,15 @@ impl Evaluator {
             let language = program.language;
             let loaded =
                 parts.engines.session(owner, Instant::now(), false).check(language, &source, &parameters, &first_token);
-            let Analysis { inventory_kinds, looks_up, warnings } =
+            let Analysis { inventory_kinds, looks_up, claims, warnings } =
                 loaded?.map_err(|diagnostic| refusal(&program, diagnostic))?;
             if !inventory_kinds.is_empty() && *owner != Owner::Cluster {
                 return Err(LoadError::TenantInventory);
             }
             let warnings = warnings.into_iter().take(MOST_WARNINGS).map(|found| warning(&program, found)).collect();
             let digest = digest.clone();
-            let checked = Arc::new(CheckedSource { language, source, digest, inventory_kinds, looks_up, warnings });
+            let checked =
+                Arc::new(CheckedSource { language, source, digest, inventory_kinds, looks_up, claims, warnings });
             parts.sources.lock().insert(key, checked.clone());
             Ok(checked)
         };

@@ -7,6 +7,7 @@
 //! - Whatever goes wrong in a policy is a [`Failure`] of that policy alone, and never an allow.
 //! - A tenant's guest is confined here: what it judges, patches, looks up and generates.
 
+mod claims;
 mod defects;
 mod engines;
 mod evaluator;
@@ -37,14 +38,17 @@ mod waiver;
 pub mod wildcards;
 mod world;
 
+pub use claims::{CLAIMS_BATCH, ClaimRequest, FileClaims};
 pub use defects::{ClusterFacts, Defects, KnownKind, KnownKinds};
 pub use evaluator::{Evaluator, Usage};
 pub use finding::{Dodged, Failure, Finding};
 pub use glob::Glob;
 pub use guest::{Code, LoadError};
+pub use lookups::Answer;
 pub use mutate::Mutation;
 pub use options::{EvalOptions, Lane};
 pub use policy::LoadedPolicy;
+pub use quota::{MemoryQuota, Reservation};
 pub use render::{LoadedTemplate, RenderError, Rendered};
 pub use required::{Requirement, creation_of};
 pub use review::Review;
@@ -54,5 +58,5 @@ pub use subresource::CONNECTIONS;
 pub use synced::{Gap, SyncedData, SyncedKind};
 pub use tenant::TenantRules;
 pub use waiver::Waiver;
-pub use witgate_semantics::{Files, Lookup, request::InvalidReview, weight_of};
-pub use world::{ProviderAnswer, World, WorldError};
+pub use witgate_semantics::{Files, Found, Lookup, request::InvalidReview, weight_of};
+pub use world::{Freshness, ProviderAnswer, World, WorldError};

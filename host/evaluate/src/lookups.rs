@@ -1,27 +1,100 @@
 //! The only way from a guest's queries to the world.
 
+use std::time::Instant;
+
 use futures::{StreamExt, future::OptionFuture, stream};
+use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 use witgate_api::model::Owner;
-use witgate_sandbox::{Answer, Query};
-use witgate_semantics::lookup::{self, LookupLoop, Reader};
+use witgate_sandbox::Query;
+use witgate_semantics::{
+    Found,
+    lookup::{self, LookupLoop, Reader},
+};
 
-use crate::{Evaluator, Failure, Lookup, guest::Guest, quota::Reservation, run::CallContext, schedule::Work};
+use crate::{
+    Evaluator, Failure, Freshness, Lookup, World, guest::Guest, quota::Reservation, run::CallContext, schedule::Work,
+};
 
 /// Of one guest's queries, this many are fetched at a time.
 const CONCURRENCY: usize = 8;
+
+/// What a query found.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Answer {
+    /// Exactly as the guest asked it.
+    pub query: Query,
+    pub objects: Found,
+}
 
 /// All that one guest has asked on one input.
 #[derive(Default)]
 pub(crate) struct LookupRecord {
     pub(crate) answers: Vec<Answer>,
-    /// Includes the lookups that failed, since their result may change.
+    /// The lookup behind each answer, and then those that failed, since their result may change.
     pub(crate) lookups: Vec<Lookup>,
     pub(crate) reservation: Reservation,
     state: LookupLoop,
+    /// Once this is set, no answer comes from a watch.
+    read_since: Option<Instant>,
+}
+
+impl LookupRecord {
+    /// Whether a watch gave an answer that may lack an object which has just been created.
+    pub(crate) fn may_lack_objects(&self) -> bool {
+        self.answers.iter().any(may_lack_objects)
+    }
+}
+
+fn may_lack_objects(Answer { query, objects }: &Answer) -> bool {
+    objects.is_from_watch && (query.name.is_none() || objects.is_empty())
 }
 
 impl Evaluator {
+    /// Asks the API server again for the answers that may lack an object. Says whether any has changed.
+    pub(crate) async fn confirm(
+        &self,
+        record: &mut LookupRecord,
+        guest: &Guest,
+        work: Work,
+        world: &dyn World,
+    ) -> Result<bool, Failure> {
+        let since = *record.read_since.insert(Instant::now());
+        let doubtful: Vec<_> = (0..record.answers.len()).filter(|at| may_lack_objects(&record.answers[*at])).collect();
+        let lookups = &record.lookups;
+        let fetch = |at: usize| async move {
+            (at, self.fetch_one(&lookups[at], Freshness::Since(since), guest, work, world).await)
+        };
+        let mut confirmations = stream::iter(doubtful).map(fetch).buffered(CONCURRENCY);
+        let mut has_changed = false;
+        while let Some((at, found)) = confirmations.next().await {
+            let (found, earlier) = (found?, &mut record.answers[at].objects);
+            if found == *earlier {
+                earlier.is_from_watch = false;
+                continue;
+            }
+            record.state.replace_answer(earlier, &found, self.limits())?;
+            let growth = found.bytes().saturating_sub(earlier.bytes());
+            self.reserve(work, &guest.principal.owner, &mut record.reservation, growth)?;
+            *earlier = found;
+            has_changed = true;
+        }
+        Ok(has_changed)
+    }
+
+    async fn fetch_one(
+        &self,
+        lookup: &Lookup,
+        freshness: Freshness,
+        guest: &Guest,
+        work: Work,
+        world: &dyn World,
+    ) -> Result<Found, Failure> {
+        let permits = self.0.scheduler.lookup_permits(work, &guest.principal.owner);
+        let _permit = OptionFuture::from(permits.as_deref().map(Semaphore::acquire)).await;
+        world.lookup(&guest.principal, lookup, freshness).await.map_err(|cause| Failure::of_lookup(lookup, cause))
+    }
+
     /// Answers one round of a guest's queries, and adds them to `record`.
     pub(crate) async fn answer(
         &self,
@@ -52,16 +125,14 @@ impl Evaluator {
             accepted.push((query, lookup));
         }
 
-        let permits = &self.0.scheduler.lookup_permits(work, owner);
+        let freshness = record.read_since.map_or(Freshness::Watched, Freshness::Since);
         let fetch = |(query, lookup): (Query, Lookup)| async move {
-            let _permit = OptionFuture::from(permits.as_deref().map(Semaphore::acquire)).await;
-            let found = world.lookup(&guest.principal, &lookup).await;
-            found.map(|objects| Answer { query, objects }).map_err(|cause| Failure::of_lookup(&lookup, cause))
+            self.fetch_one(&lookup, freshness, guest, work, world).await.map(|objects| Answer { query, objects })
         };
         let mut answers = stream::iter(accepted).map(fetch).buffered(CONCURRENCY);
         while let Some(answer) = answers.next().await.transpose()? {
-            let bytes = record.state.count_answer(&answer.objects, self.limits())?;
-            self.reserve(work, owner, &mut record.reservation, bytes)?;
+            record.state.count_answer(&answer.objects, self.limits())?;
+            self.reserve(work, owner, &mut record.reservation, answer.objects.bytes())?;
             record.answers.push(answer);
         }
         Ok(())

@@ -2,7 +2,7 @@ use std::sync::{Arc, atomic::AtomicBool};
 
 use witgate_api::{
     model::{Id, Point, Policy},
-    resources::{Action, KindSelector, Operation},
+    resources::{Action, InvalidSpec, KindSelector, Operation},
 };
 use witgate_sandbox::{GroupKind, GuestKind};
 
@@ -38,7 +38,15 @@ impl Evaluator {
         let guest =
             self.load_guest(GuestKind::Policy, &policy.id, policy.principal(), code, &policy.parameters).await?;
         let mutates = guest.description().is_some_and(|description| description.mutates);
-        Ok(LoadedPolicy::new(policy, matcher, guest, mutates))
+        let loaded = LoadedPolicy::new(policy, matcher, guest, mutates);
+        let kinds = &loaded.policy.matches.kinds;
+        let is_wildcard =
+            |selector: &KindSelector| selector.kinds.is_empty() || selector.kinds.iter().any(|kind| kind == "*");
+        if loaded.claims_keys() && (kinds.is_empty() || kinds.iter().any(is_wildcard)) {
+            let problem = "a policy that claims keys must name its kinds, since witgate reads every object of them";
+            return Err(InvalidSpec::new("spec.match.kinds", problem).into());
+        }
+        Ok(loaded)
     }
 }
 
@@ -109,6 +117,18 @@ impl LoadedPolicy {
             Some(checked) => checked.looks_up,
             None => self.guest.description().is_some_and(|description| !description.reads.is_empty()),
         }
+    }
+
+    pub fn claims_keys(&self) -> bool {
+        match &self.guest.checked {
+            Some(checked) => checked.claims,
+            None => self.guest.module.as_ref().is_some_and(|module| module.has_claims()),
+        }
+    }
+
+    /// Whether the objects of a kind hold keys for it. Those that the rest of its match leaves out do too.
+    pub fn claims_for(&self, group: &str, kind: &str) -> bool {
+        self.claims_keys() && self.policy.matches.kinds.iter().any(|selector| selector.names(group, kind))
     }
 
     /// Likely mistakes in its source. Each is one line that starts with its place.

@@ -19,7 +19,7 @@ use witgate_semantics::{
 };
 
 use crate::{
-    Code, Evaluator, Failure, Glob, LoadError, Lookup, World, WorldError, creation_of,
+    Code, Evaluator, Failure, Freshness, Glob, LoadError, Lookup, World, WorldError, creation_of,
     guest::Guest,
     matching::{Selection, selector},
     run::{CallContext, FinishedJob, seed_of_subject},
@@ -207,7 +207,7 @@ impl LoadedTemplate {
         for name in names {
             let lookup = Lookup::new(companion.api_version, companion.kind, None, name);
             asked.push(lookup.clone());
-            let found = world.lookup(&self.guest.principal, &lookup).await;
+            let found = world.lookup(&self.guest.principal, &lookup, Freshness::Watched).await;
             let found = found.map_err(|cause| Failure::of_lookup(&lookup, cause))?;
             if found.iter().filter_map(|json| json.parse().ok()).any(&fits) {
                 return Ok(true);

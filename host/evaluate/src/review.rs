@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer,
@@ -151,6 +151,15 @@ impl Review {
 
     pub fn object_json(&self) -> Option<&str> {
         self.request.object_json()
+    }
+
+    pub fn old_object_json(&self) -> Option<&str> {
+        self.request.old_object.as_deref().map(|object| &*object.json)
+    }
+
+    /// The labels of the new object, then of the old.
+    pub fn labels(&self) -> impl Iterator<Item = &BTreeMap<String, String>> {
+        self.objects().map(|object| &object.labels)
     }
 
     /// The JSON that a policy with these conventions is given. [`Review::from_request`] reads it back.

@@ -9,7 +9,7 @@ use std::{
 use futures::future::join_all;
 use siphasher::sip::SipHasher13;
 use witgate_limits::{Breach, Limit};
-use witgate_sandbox::{Answer, Call, CallError, Component, EngineInstance, Query, Step, Verdict};
+use witgate_sandbox::{Answer, Call, CallError, Claim, Component, EngineInstance, Query, Step, Verdict};
 
 use crate::{Evaluator, Failure, World, engines::Session, guest::Guest, lookups::LookupRecord, schedule::Work};
 
@@ -22,6 +22,10 @@ pub(crate) trait Output: Sized + Send + 'static {
     const CALL_ENGINE: CallEngine<Self>;
 
     fn size(&self) -> usize;
+
+    fn has_violations(&self) -> bool {
+        false
+    }
 }
 
 impl Output for Verdict {
@@ -32,6 +36,10 @@ impl Output for Verdict {
         let texts = self.violations.iter().flat_map(|one| [Some(&one.message), one.details.as_ref()]).flatten();
         size_of_val(self.violations.as_slice()) + texts.chain(&self.patch).map(String::len).sum::<usize>()
     }
+
+    fn has_violations(&self) -> bool {
+        !self.violations.is_empty()
+    }
 }
 
 impl Output for Vec<String> {
@@ -40,6 +48,19 @@ impl Output for Vec<String> {
 
     fn size(&self) -> usize {
         self.iter().map(String::len).sum()
+    }
+}
+
+impl Output for Vec<Claim> {
+    const CALL_COMPONENT: CallComponent<Self> =
+        |component, call, object, parameters, _| component.claims(call, object, parameters).map(Step::Done);
+    const CALL_ENGINE: CallEngine<Self> = |engine, call, program, _| engine.claims(call, program).map(Step::Done);
+
+    fn size(&self) -> usize {
+        let texts = self.iter().flat_map(|Claim { key, parent, shared_by, noun }| {
+            [key].into_iter().chain(parent).chain(shared_by).chain(noun)
+        });
+        size_of_val(self.as_slice()) + texts.map(String::len).sum::<usize>()
     }
 }
 
@@ -63,6 +84,8 @@ pub(crate) struct Job<T> {
     call: Call,
     record: LookupRecord,
     state: State<T>,
+    /// Whether a user waits for its verdict, who may just have created what the guest finds absent.
+    pub(crate) confirms_absence: bool,
 }
 
 enum State<T> {
@@ -81,7 +104,16 @@ impl CallContext<'_> {
     pub(crate) fn job<T>(&self, guest: &Arc<Guest>, input: Arc<str>, work: Work, deadline: Instant) -> Job<T> {
         let call = Call::new(deadline, self.now, self.seed);
         let record = LookupRecord::default();
-        Job { guest: guest.clone(), input, work: work.of(guest), deadline, call, record, state: State::Runnable }
+        Job {
+            guest: guest.clone(),
+            input,
+            work: work.of(guest),
+            deadline,
+            call,
+            record,
+            state: State::Runnable,
+            confirms_absence: false,
+        }
     }
 }
 
@@ -109,18 +141,25 @@ impl Evaluator {
                 Ok(jobs) => jobs,
                 Err(failure) => return (0..count).map(|_| FinishedJob::failed(failure.clone())).collect(),
             };
-            let asking = jobs.iter_mut().filter(|job| matches!(job.state, State::Needs(_)));
+            let asking = jobs.iter_mut().filter(|job| matches!(job.state, State::Needs(_)) || job.needs_confirming());
             join_all(asking.map(|job| self.fetch(job, context)).collect::<Vec<_>>()).await;
         }
         jobs.into_iter().map(|job| self.finish(job)).collect()
     }
 
     async fn fetch<T: Output>(&self, job: &mut Job<T>, context: CallContext<'_>) {
-        let State::Needs(queries) = std::mem::replace(&mut job.state, State::Runnable) else { return };
         // Lookups leave some of the time to the guests that have their answers and wait for the next turn.
         let start = Instant::now();
         let deadline = start + job.deadline.saturating_duration_since(start).mul_f32(0.9);
-        let answering = self.answer(queries, &mut job.record, &job.guest, job.work, context);
+        let answering = async {
+            if let State::Needs(queries) = &mut job.state {
+                self.answer(std::mem::take(queries), &mut job.record, &job.guest, job.work, context).await?;
+            } else if !Box::pin(self.confirm(&mut job.record, &job.guest, job.work, context.world)).await? {
+                return Ok(());
+            }
+            job.state = State::Runnable;
+            Ok(())
+        };
         let answered = tokio::time::timeout_at(deadline.into(), answering).await;
         if let Err(failure) = answered.unwrap_or_else(|_| Err(self.out_of_time())) {
             job.fail(failure);
@@ -187,12 +226,26 @@ impl<T: Output> Job<T> {
         matches!(self.state, State::Runnable)
     }
 
+    fn needs_confirming(&self) -> bool {
+        let objects = match &self.state {
+            State::Done(Ok(output)) => output.has_violations(),
+            State::Done(Err(failure)) => matches!(failure, Failure::Reported(_) | Failure::Trap(_)),
+            State::Runnable | State::Needs(_) => false,
+        };
+        objects && self.confirms_absence && self.record.may_lack_objects()
+    }
+
     fn fail(&mut self, failure: Failure) {
         self.state = State::Done(Err(failure));
     }
 
     fn step(&mut self, session: &mut Session) -> Result<Step<T>, Failure> {
         let Self { guest, input, call, record: LookupRecord { answers, .. }, .. } = self;
+        let copy = |answer: &crate::Answer| Answer {
+            query: answer.query.clone(),
+            objects: answer.objects.iter().map(str::to_owned).collect(),
+        };
+        let answers = &answers.iter().map(copy).collect::<Vec<_>>();
         match (&guest.checked, &guest.module) {
             (Some(checked), _) => {
                 session.run(guest, checked, input, call, |engine, call, id| T::CALL_ENGINE(engine, call, id, answers))

@@ -38,6 +38,7 @@ pub struct PolicySet {
     selected_labels: HashSet<String>,
     /// The parts of an object that the mutators in `edits` read or write.
     pub(crate) footprint: Footprint,
+    pub(crate) has_claims: bool,
 }
 
 /// One owner's policies, ordered by identity.
@@ -81,6 +82,7 @@ impl PolicySet {
             if policy.reads_namespace {
                 group.namespace_readers.push(policy.clone());
             }
+            set.has_claims |= policy.claims_keys();
             set.selected_labels.extend(policy.matcher.label_keys());
             group.policies.push(policy);
         }

@@ -1,7 +1,10 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use serde_json::Value;
-use witgate_api::resources::Operation;
+use witgate_api::{
+    model::Point,
+    resources::{Action, Operation},
+};
 use witgate_sandbox::Verdict;
 use witgate_semantics::{
     kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, is_controller},
@@ -46,6 +49,9 @@ impl Evaluator {
         }
         if review.has_parent() {
             findings.extend(evaluation.parent_findings().await);
+        }
+        if set.has_claims {
+            Box::pin(evaluation.add_clashes(&mut findings)).await;
         }
         findings
     }
@@ -96,7 +102,12 @@ impl Evaluation<'_> {
         let mut inputs = Inputs::default();
         let job = |Matched { policy, .. }: &Matched| {
             let input = inputs.get(review, policy);
-            context.job::<Verdict>(&policy.guest, input, options.work_for(policy), options.deadline_for(policy))
+            let mut job =
+                context.job::<Verdict>(&policy.guest, input, options.work_for(policy), options.deadline_for(policy));
+            let is_shown = |action| policy.policy().enforcement.includes(options.point, action);
+            job.confirms_absence =
+                options.point == Point::Admission && (is_shown(Action::Deny) || is_shown(Action::Warn));
+            job
         };
         let jobs = matched.iter().filter(|one| one.undecided.is_none()).map(job).collect();
         let mut finished = evaluator.run(jobs, context).await.into_iter();
@@ -109,8 +120,14 @@ impl Evaluation<'_> {
 
     /// The finding of a policy that failed outside its guest.
     pub(crate) fn failure_of(self, policy: &Arc<LoadedPolicy>, failure: Failure) -> Finding {
+        Finding { error: Some(failure), ..self.silent_finding(policy) }
+    }
+
+    /// The finding of a policy whose guest had nothing to say.
+    pub(crate) fn silent_finding(self, policy: &Arc<LoadedPolicy>) -> Finding {
         let input = self.review.input(policy.policy().conventions).into();
-        self.finding_of(policy, input, FinishedJob::failed(failure)).0
+        let result = Ok(Verdict { violations: Vec::new(), patch: None });
+        self.finding_of(policy, input, FinishedJob { result, log: String::new(), record: Default::default() }).0
     }
 
     fn finding_of(self, policy: &Arc<LoadedPolicy>, input: Arc<str>, job: FinishedJob<Verdict>) -> FindingAndPatch {
@@ -130,6 +147,7 @@ impl Evaluation<'_> {
             waiver: self.set.waiver(policy, self.review, self.options),
             log,
             answers: record.answers,
+            clashes: Vec::new(),
             input,
             now: self.options.now,
             implied_by: None,

@@ -1,15 +1,36 @@
-use std::sync::Arc;
+use std::{sync::Arc, time::Instant};
 
 use futures::{
     FutureExt,
     future::{BoxFuture, ready},
 };
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::model::Principal;
-use witgate_semantics::{Files, Lookup};
+use witgate_semantics::{Files, Found, Lookup};
 
-use crate::{Dodged, Failure};
+use crate::{ClaimRequest, Dodged, Failure, FileClaims, Review};
+
+/// How current the answer to a lookup must be.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    /// A watch may give it, if the watch is not known to be behind.
+    Watched,
+    /// The API server must have given it at this time or later.
+    Since(Instant),
+}
+
+impl Freshness {
+    pub fn now() -> Self {
+        Self::Since(Instant::now())
+    }
+
+    /// The time that it names, or else `default`.
+    pub fn or_since(self, default: Instant) -> Instant {
+        if let Self::Since(since) = self { since } else { default }
+    }
+}
 
 /// Everything outside the request that evaluation can see.
 pub trait World: Send + Sync {
@@ -28,12 +49,21 @@ pub trait World: Send + Sync {
 
     fn is_namespaced<'a>(&'a self, api_version: &'a str, kind: &'a str) -> BoxFuture<'a, Result<bool, WorldError>>;
 
-    /// The objects found, each as JSON. Only "does not exist" may come back empty.
+    /// Only "does not exist" may come back empty.
     fn lookup<'a>(
         &'a self,
         as_whom: &'a Principal,
         lookup: &'a Lookup,
-    ) -> BoxFuture<'a, Result<Vec<String>, WorldError>>;
+        freshness: Freshness,
+    ) -> BoxFuture<'a, Result<Found, WorldError>>;
+
+    /// A message for each clash with another object's claim. With none, the keys are reserved if the request says so.
+    fn claim<'a>(&'a self, _: &'a ClaimRequest) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        ready(Err(WorldError::Refused("nothing here knows other objects' keys".to_owned()))).boxed()
+    }
+
+    /// Is told of each request that witgate lets through, since watches lag behind its write for a moment.
+    fn note_admitted(&self, _: &Review) {}
 }
 
 impl World for Files {
@@ -45,8 +75,17 @@ impl World for Files {
         ready(Ok(self.namespaced(api_version, kind))).boxed()
     }
 
-    fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+    fn lookup<'a>(
+        &'a self,
+        _: &'a Principal,
+        lookup: &'a Lookup,
+        _: Freshness,
+    ) -> BoxFuture<'a, Result<Found, WorldError>> {
         ready(self.find(lookup).map_err(WorldError::Refused)).boxed()
+    }
+
+    fn claim<'a>(&'a self, request: &'a ClaimRequest) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        Box::pin(async { FileClaims::default().clashes(self, request).await })
     }
 }
 
@@ -68,8 +107,9 @@ pub enum WorldError {
 /// Reads an object that a request refers to, such as the Pod of an `exec`, with a right that no guest is given. None
 /// only if the object does not exist.
 pub(crate) async fn find_stored(world: &dyn World, lookup: &Lookup) -> Result<Option<Value>, Failure> {
-    let found = world.lookup(&Principal::reader(), lookup).await.map_err(|cause| Failure::of_lookup(lookup, cause))?;
-    let object = found.first().map(|json| serde_json::from_str(json)).transpose();
+    let found = world.lookup(&Principal::reader(), lookup, Freshness::now()).await;
+    let found = found.map_err(|cause| Failure::of_lookup(lookup, cause))?;
+    let object = found.iter().next().map(serde_json::from_str).transpose();
     object.map_err(|error| Failure::of_lookup(lookup, WorldError::Refused(format!("it cannot be read: {error}"))))
 }
 
@@ -87,12 +127,12 @@ pub struct ProviderAnswer {
 
 impl ProviderAnswer {
     /// As [`World::lookup`] returns it: what Rego sees, then the rest.
-    pub fn into_objects(self) -> Vec<String> {
-        vec![json!(self).to_string(), json!({"idempotent": self.idempotent}).to_string()]
+    pub fn into_objects(self) -> Found {
+        Found::from_iter([json!(self).to_string(), json!({"idempotent": self.idempotent}).to_string()])
     }
 
-    pub(crate) fn from_objects(objects: &[String]) -> Option<Self> {
-        let [seen, rest] = objects else { return None };
+    pub(crate) fn from_objects(objects: &Found) -> Option<Self> {
+        let (seen, rest) = objects.iter().collect_tuple()?;
         let idempotent = serde_json::from_str::<Value>(rest).ok()?["idempotent"] == true;
         Some(Self { idempotent, ..serde_json::from_str(seen).ok()? })
     }

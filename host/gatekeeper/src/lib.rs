@@ -184,7 +184,7 @@ impl FormatController for Controller {
         self.metrics.count_request(answered);
     }
 
-    fn external_data<'a>(&'a self, lookup: &'a Lookup) -> Option<BoxFuture<'a, Vec<String>>> {
+    fn external_data<'a>(&'a self, lookup: &'a Lookup) -> Option<BoxFuture<'a, witgate_evaluate::Found>> {
         let (name, keys) = lookup.external()?;
         Some(Box::pin(async move { self.ask_provider(name, keys).await.into_objects() }))
     }

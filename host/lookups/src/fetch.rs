@@ -2,7 +2,10 @@
 
 use std::{
     collections::BTreeMap,
-    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use futures::TryStreamExt;
@@ -10,16 +13,18 @@ use http::{Request, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use kube::{
     Client, Resource as _,
-    api::{DynamicObject, ListMeta, ListParams},
+    api::{ApiResource, DynamicObject, ListMeta, ListParams},
     client::Body,
     core::Status,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::value::{RawValue, to_raw_value};
-use witgate_cluster::{Resource, paginate};
-use witgate_evaluate::{Lookup, WorldError};
+use witgate_cluster::{Resource, paginate, read_identity};
+use witgate_evaluate::{Found, Lookup, WorldError};
 use witgate_limits::{Limit, Limits};
+
+use witgate_semantics::index::path_of;
 
 use crate::unavailable;
 
@@ -34,7 +39,33 @@ struct Page<'a> {
     metadata: ListMeta,
 }
 
+/// What the API server has answered.
+#[derive(Clone)]
+pub(crate) struct Fetched {
+    pub(crate) found: Found,
+    /// The path of each object, in order.
+    pub(crate) paths: Arc<[String]>,
+}
+
+/// The objects are ordered by path, as an answer from a watch is, so that a guest cannot tell the two apart.
 pub(crate) async fn objects(
+    client: &Client,
+    resource: &Resource,
+    lookup: &Lookup,
+    limits: &Limits,
+) -> Result<Fetched, WorldError> {
+    let with_path = |json: String| {
+        let metadata = read_identity(&json).map_err(malformed)?;
+        Ok((path_of(metadata.namespace.as_deref(), &metadata.name.unwrap_or_default()), json))
+    };
+    let objects = request(client, resource, lookup, limits).await?.into_iter().map(with_path);
+    let mut objects = objects.collect::<Result<Vec<_>, WorldError>>()?;
+    objects.sort_unstable();
+    let (paths, objects): (Vec<_>, Vec<_>) = objects.into_iter().unzip();
+    Ok(Fetched { found: Found::from_iter(objects), paths: paths.into() })
+}
+
+async fn request(
     client: &Client,
     resource: &Resource,
     lookup: &Lookup,
@@ -42,10 +73,12 @@ pub(crate) async fn objects(
 ) -> Result<Vec<String>, WorldError> {
     let namespace = lookup.namespace.as_deref().filter(|_| resource.namespaced).map(segment).transpose()?;
     let collection = DynamicObject::url_path(&resource.api, namespace.as_deref());
-    let reader = Reader { client, lookup, limits, bytes_left: limits.lookup_size.0.into() };
+    let reader = Reader { client, kind: &resource.api, lookup, limits, bytes_left: limits.lookup_size.0.into() };
     if let Some(name) = &lookup.name {
         let Some(body) = reader.get(format!("{collection}/{}", segment(name)?)).await? else { return Ok(Vec::new()) };
-        return Ok(vec![serde_json::from_slice(&body).and_then(|raw| as_in_file(raw, lookup)).map_err(malformed)?]);
+        return Ok(vec![
+            serde_json::from_slice(&body).and_then(|raw| as_in_file(raw, &resource.api)).map_err(malformed)?,
+        ]);
     }
     let pages = paginate(ListParams::default(), |params| reader.page(&collection, params.continue_token));
     pages.map_ok(|(objects, _)| objects).try_concat().await
@@ -60,6 +93,7 @@ fn segment(name: &str) -> Result<String, WorldError> {
 
 struct Reader<'a> {
     client: &'a Client,
+    kind: &'a ApiResource,
     lookup: &'a Lookup,
     limits: &'a Limits,
     bytes_left: AtomicUsize,
@@ -73,7 +107,7 @@ impl Reader<'_> {
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
         let body = self.get(format!("{collection}?{query}")).await?.unwrap_or_default();
         let Page { items, metadata } = serde_json::from_slice(&body).map_err(malformed)?;
-        let objects = items.into_iter().flatten().map(|item| as_in_file(item, self.lookup).map_err(malformed));
+        let objects = items.into_iter().flatten().map(|item| as_in_file(item, self.kind).map_err(malformed));
         Ok((objects.collect::<Result<_, _>>()?, metadata))
     }
 
@@ -119,14 +153,14 @@ fn check_not_found(code: StatusCode, body: &[u8], lookup: &Lookup) -> Result<(),
 }
 
 /// An object as a file would hold it: with its kind, which a list's items lack, and without `managedFields`.
-fn as_in_file(object: &RawValue, lookup: &Lookup) -> serde_json::Result<String> {
+pub(crate) fn as_in_file(object: &RawValue, kind: &ApiResource) -> serde_json::Result<String> {
     type Fields<'a> = BTreeMap<String, &'a RawValue>;
     let mut fields: Fields = serde_json::from_str(object.get())?;
     let mut metadata: Fields = serde_json::from_str(fields.get("metadata").map_or("{}", |raw| raw.get()))?;
     metadata.remove("managedFields");
     let replaced = [
-        ("apiVersion", to_raw_value(&lookup.api_version)?),
-        ("kind", to_raw_value(&lookup.kind)?),
+        ("apiVersion", to_raw_value(&kind.api_version)?),
+        ("kind", to_raw_value(&kind.kind)?),
         ("metadata", to_raw_value(&metadata)?),
     ];
     fields.extend(replaced.iter().map(|(name, value)| ((*name).to_owned(), &**value)));
@@ -180,6 +214,9 @@ mod tests {
     fn a_listed_object_gets_its_kind_and_loses_its_managed_fields() {
         let item = serde_json::from_str(r#"{"metadata":{"name":"a","managedFields":[{}]},"data":{"n":1.50}}"#).unwrap();
         let expected = r#"{"apiVersion":"v1","data":{"n":1.50},"kind":"ConfigMap","metadata":{"name":"a"}}"#;
-        assert_eq!(as_in_file(item, &lookup(None)).unwrap(), expected);
+        assert_eq!(
+            as_in_file(item, &ApiResource::erase::<k8s_openapi::api::core::v1::ConfigMap>(&())).unwrap(),
+            expected
+        );
     }
 }

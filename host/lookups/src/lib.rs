@@ -1,13 +1,24 @@
 //! The cluster as guests see it.
 //!
-//! - Every lookup is a request made as the guest's ServiceAccount, so the API server authorises it. No answer is cached.
+//! - Every request and every watch is made as the guest's ServiceAccount, so the API server authorises it. Nothing that
+//!   one account has read answers another.
+//! - A watch answers only while it works, is not known to be behind, and its account may still make the lookup itself.
 //! - That account must exist. The API server would let a deleted one keep its bindings.
 //! - Only the API server's answer that an object does not exist reads as not found. Anything else is an error.
 //! - A response is read only up to the `lookup-size` limit, and each owner has few requests in progress.
 
 mod fetch;
+mod memory;
+mod reader;
+mod store;
+mod view;
+mod writes;
 
-use std::sync::{Arc, OnceLock, Weak};
+use std::{
+    collections::HashMap,
+    sync::{Arc, OnceLock, Weak},
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use k8s_openapi::api::core::v1::{Namespace, ServiceAccount};
@@ -17,17 +28,32 @@ use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use weak_table::WeakValueHashMap;
 use witgate_api::model::{FieldNames, Owner, Principal};
-use witgate_cluster::{Account, Cluster, DiscoveryError, Resource, Target, Watch, explain, names};
-use witgate_evaluate::{Lookup, World, WorldError};
+use witgate_cluster::{
+    Account, Cluster, DiscoveryError, ObjectKey, Resource, Target, Watch, WatchError, explain, names,
+};
+use witgate_evaluate::{Found, Freshness, Lookup, Review, World, WorldError};
 use witgate_limits::{Limit, Limits};
+
+pub use crate::{
+    memory::{MemoryPool, MemoryUse},
+    reader::FollowedLookup,
+};
+use crate::{
+    reader::{KindReader, OwnerShare},
+    writes::RecentWrites,
+};
 
 /// Why a tenant's lookup is refused without being made.
 pub const NO_ACCOUNT: &str = "it has no rights, since it sets no spec.serviceAccountName";
 /// The ServiceAccount of cluster policies and templates that name none.
 pub const WRITER: &str = "witgate-writer";
 
-const TENANT_REQUESTS: usize = 8;
-const CLUSTER_REQUESTS: usize = 64;
+/// The requests that an owner may have in progress, and the watches that its policies may start.
+const TENANT_SHARE: (usize, usize) = (8, 32);
+const CLUSTER_SHARE: (usize, usize) = (64, 1024);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(10);
+
+type GroupKind = (String, String);
 
 /// Clones share their caches.
 #[derive(Clone)]
@@ -40,7 +66,12 @@ struct Shared {
     /// An object that is missing from these watches may be new, so the API server is then asked.
     namespaces: OnceLock<Watch<Option<Arc<Value>>>>,
     accounts: OnceLock<Watch<()>>,
-    turns: Mutex<WeakValueHashMap<Owner, Weak<Semaphore>>>,
+    readers: Mutex<HashMap<(Principal, ApiResource), Arc<KindReader>>>,
+    shares: Mutex<WeakValueHashMap<Owner, Weak<OwnerShare>>>,
+    /// For the kinds that are looked up.
+    writes: Mutex<WeakValueHashMap<GroupKind, Weak<Mutex<RecentWrites>>>>,
+    of_names: MemoryPool,
+    of_objects: MemoryPool,
 }
 
 impl ClusterWorld {
@@ -49,14 +80,19 @@ impl ClusterWorld {
         Self(Arc::new(Shared {
             cluster,
             own_namespace: namespace.into(),
+            of_names: MemoryPool::new(&limits),
+            of_objects: MemoryPool::new(&limits),
             limits,
             namespaces: OnceLock::new(),
             accounts: OnceLock::new(),
-            turns: Mutex::default(),
+            readers: Mutex::default(),
+            shares: Mutex::default(),
+            writes: Mutex::default(),
         }))
     }
 
-    /// Watches Namespaces and the names of ServiceAccounts for ever. Without it, each use of one costs a request.
+    /// Watches Namespaces and the names of ServiceAccounts for ever, and lets lookups start watches. Without it, each
+    /// use of one and each lookup costs a request.
     pub async fn run(self) {
         let account = self.0.cluster.account();
         let namespaces = Target::new(&ApiResource::erase::<Namespace>(&()), None);
@@ -64,7 +100,10 @@ impl ClusterWorld {
         self.0.namespaces.get_or_init(|| Watch::spawn(account, namespaces, parse, |_| {}));
         let accounts = Target { metadata_only: true, ..Target::new(&ApiResource::erase::<ServiceAccount>(&()), None) };
         self.0.accounts.get_or_init(|| Watch::spawn(account, accounts, |_| (), |_| {}));
-        std::future::pending().await
+        loop {
+            tokio::time::sleep(CLEANUP_INTERVAL).await;
+            self.0.readers.lock().retain(|_, reader| reader.drop_idle() || Arc::strong_count(reader) > 1);
+        }
     }
 
     /// The namespace and name of the ServiceAccount that `principal` acts as.
@@ -87,16 +126,25 @@ impl ClusterWorld {
 
     /// As [`Self::account_for`], with other advice for a ServiceAccount that does not exist.
     pub async fn account_or_advise(&self, principal: &Principal, advice: &str) -> Result<Account, WorldError> {
+        let (namespace, name) = self.existing_account(principal, advice).await?;
+        Ok(self.0.cluster.as_service_account(namespace, name))
+    }
+
+    async fn existing_account<'a>(
+        &'a self,
+        principal: &'a Principal,
+        advice: &str,
+    ) -> Result<(&'a str, &'a str), WorldError> {
         let (namespace, name) = self.account_of(principal)?;
         if self.0.accounts.get().and_then(|watch| watch.get(Some(namespace), name)).is_none() {
             let accounts = Api::<ServiceAccount>::namespaced(self.0.cluster.client(), namespace);
-            if accounts.get_metadata_opt(name).await.map_err(unavailable)?.is_none() {
+            if Box::pin(accounts.get_metadata_opt(name)).await.map_err(unavailable)?.is_none() {
                 return Err(WorldError::Refused(format!(
                     "the ServiceAccount {namespace}/{name} does not exist; {advice}"
                 )));
             }
         }
-        Ok(self.0.cluster.as_service_account(namespace, name))
+        Ok((namespace, name))
     }
 
     async fn read_namespace(&self, name: &str) -> Result<Option<Arc<Value>>, WorldError> {
@@ -110,10 +158,8 @@ impl ClusterWorld {
         })
     }
 
-    async fn read(&self, principal: &Principal, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
-        let turns = self.turns(&principal.owner);
-        let _turn = turns.acquire().await;
-        let client = self.account_for(principal).await?.client();
+    async fn reader(&self, principal: &Principal, lookup: &Lookup) -> Result<Arc<KindReader>, WorldError> {
+        let (namespace, name) = self.existing_account(principal, FieldNames::WITGATE.missing_account).await?;
         let resource = self.resolve(&lookup.api_version, &lookup.kind).await?;
         if let Owner::Tenant(namespace) = &principal.owner
             && resource.namespaced
@@ -121,17 +167,58 @@ impl ClusterWorld {
         {
             return Err(WorldError::Refused(format!("it may read only its own namespace {namespace}")));
         }
-        let found = fetch::objects(&client, &resource, lookup, &self.0.limits).await;
+        let mut readers = self.0.readers.lock();
+        let reader = readers.entry((principal.clone(), resource.api.clone())).or_insert_with(|| {
+            let kind = (resource.api.group.clone(), resource.api.kind.clone());
+            let writes = self.0.writes.lock().entry(kind).or_insert_with(Arc::default);
+            let account = self.0.cluster.as_service_account(namespace, name);
+            Arc::new(KindReader::new(self.share_of(&principal.owner), account, resource, writes))
+        });
+        Ok(reader.clone())
+    }
+
+    fn share_of(&self, owner: &Owner) -> Arc<OwnerShare> {
+        let (requests, watches) = if *owner == Owner::Cluster { CLUSTER_SHARE } else { TENANT_SHARE };
+        self.0.shares.lock().entry(owner.clone()).or_insert_with(|| {
+            Arc::new(OwnerShare {
+                owner: owner.clone(),
+                requests: Semaphore::new(requests),
+                watches: Arc::new(Semaphore::new(watches)),
+                of_names: self.0.of_names.clone(),
+                of_objects: self.0.of_objects.clone(),
+                limits: self.0.limits.clone(),
+            })
+        })
+    }
+
+    /// Calls `listener` whenever the answer to `lookup` may have changed, with the object that did if that is known.
+    /// None where the lookup itself fails, and says why.
+    pub async fn follow(
+        &self,
+        principal: &Principal,
+        lookup: &Lookup,
+        listener: impl Fn(Option<&ObjectKey>) + Send + Sync + 'static,
+    ) -> Option<Result<FollowedLookup, WatchError>> {
+        let reader = self.reader(principal, lookup).await.ok()?;
+        reader
+            .follow(lookup, Arc::new(listener))
+            .await
+            .map_or_else(|error| error.map(Err), |followed| Some(Ok(followed)))
+    }
+
+    /// The answer from the watch that tells of its changes. Another watch might be behind that one.
+    pub async fn read(&self, followed: &FollowedLookup, freshness: Freshness) -> Result<Found, WorldError> {
+        self.in_time(followed.reader.read(&followed.view, &followed.lookup, freshness)).await
+    }
+
+    async fn in_time(&self, reading: impl Future<Output = Result<Found, WorldError>>) -> Result<Found, WorldError> {
+        let limits = &self.0.limits;
+        let late = |_| Err(WorldError::Unavailable(limits.breach(Limit::RequestTime).to_string()));
+        let found = tokio::time::timeout(limits.request_time, reading).await.unwrap_or_else(late);
         if let Err(WorldError::MissingKind { api_version, .. }) = &found {
             self.0.cluster.forget(api_version);
         }
         found
-    }
-
-    fn turns(&self, owner: &Owner) -> Arc<Semaphore> {
-        let at_once = if *owner == Owner::Cluster { CLUSTER_REQUESTS } else { TENANT_REQUESTS };
-        let mut turns = self.0.turns.lock();
-        turns.get(owner).unwrap_or_else(|| turns.entry(owner.clone()).or_insert(Arc::new(Semaphore::new(at_once))))
     }
 }
 
@@ -158,12 +245,17 @@ impl World for ClusterWorld {
         &'a self,
         as_whom: &'a Principal,
         lookup: &'a Lookup,
-    ) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
-        let limits = &self.0.limits;
-        let late = |_| Err(WorldError::Unavailable(limits.breach(Limit::RequestTime).to_string()));
-        tokio::time::timeout(limits.request_time, self.read(as_whom, lookup))
-            .map(move |read| read.unwrap_or_else(late))
-            .boxed()
+        freshness: Freshness,
+    ) -> BoxFuture<'a, Result<Found, WorldError>> {
+        let freshness = if self.0.accounts.get().is_some() { freshness } else { Freshness::now() };
+        self.in_time(async move { self.reader(as_whom, lookup).await?.look_up(lookup, freshness).await }).boxed()
+    }
+
+    fn note_admitted(&self, review: &Review) {
+        let writes = self.0.writes.lock().get(&(review.group().to_owned(), review.kind().to_owned()));
+        if let Some(writes) = writes {
+            writes.lock().note(review);
+        }
     }
 }
 

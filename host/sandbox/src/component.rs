@@ -11,7 +11,7 @@ use wasmtime::{
 use witgate_limits::Limit;
 
 use crate::{
-    Answer, Call, CallError, Description, Effort, LoadError, RenderStep, ReviewStep, Sandbox, compiler,
+    Answer, Call, CallError, Claim, Description, Effort, LoadError, RenderStep, ReviewStep, Sandbox, compiler,
     error::excerpt,
     package::{self, PackagedSource, Unpacked},
     runtime::{Allocator, Compiled},
@@ -24,6 +24,8 @@ const PARSED: usize = 3;
 
 /// The shape that `review` and `render` share.
 type EntryPoint<'a, T> = TypedFunc<(&'a str, &'a str, &'a [Answer]), (Result<T, String>,)>;
+/// The export `claims`.
+type Claims<'a> = TypedFunc<(&'a str, &'a str), (Result<Vec<Claim>, String>,)>;
 
 /// The name of a component's bytes: `sha256:` and 64 hexadecimal digits.
 pub fn digest(bytes: &[u8]) -> String {
@@ -161,6 +163,20 @@ impl Component {
         self.code_of(GuestKind::Policy)?.step(call, (request, parameters, answers))
     }
 
+    /// Whether it is a compiled policy that exports `claims`.
+    pub fn has_claims(&self) -> bool {
+        self.code_of(GuestKind::Policy).is_ok_and(CompiledGuest::has_claims)
+    }
+
+    /// The keys that a policy claims for an object, on a fresh instance.
+    pub fn claims(&self, call: &mut Call, object: &str, parameters: &str) -> Result<Vec<Claim>, CallError> {
+        let (claims,) = self.code_of(GuestKind::Policy)?.with_instance(call, |store, instance| {
+            let claims: Claims = instance.get_typed_func(&mut *store, "claims")?;
+            claims.call(store, (object, parameters))
+        })?;
+        claims.map_err(CallError::Failed)
+    }
+
     /// One round of a template, on a fresh instance.
     pub fn render(
         &self,
@@ -217,6 +233,10 @@ impl CompiledGuest {
         Ok((code, description))
     }
 
+    fn has_claims(&self) -> bool {
+        self.linked.component().get_export_index(None, "claims").is_some()
+    }
+
     fn step<T: ComponentType + Lift + 'static>(
         &self,
         call: &mut Call,
@@ -267,6 +287,11 @@ impl CompiledGuest {
                 GuestKind::Policy => instance.get_typed_func(&mut *store, name).map(|_: EntryPoint<ReviewStep>| ()),
                 GuestKind::Template => instance.get_typed_func(&mut *store, name).map(|_: EntryPoint<RenderStep>| ()),
             };
+            if self.has_claims()
+                && let Err(error) = instance.get_typed_func(&mut *store, "claims").map(|_: Claims| ())
+            {
+                return Ok(Err(wrong_type("claims", &error)));
+            }
             match (entry, instance.get_typed_func::<(), (Description,)>(&mut *store, "describe")) {
                 (Err(error), _) => Ok(Err(wrong_type(name, &error))),
                 (_, Err(error)) => Ok(Err(wrong_type("describe", &error))),

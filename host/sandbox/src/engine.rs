@@ -2,11 +2,12 @@
 
 use std::fmt;
 
-use wasmtime::component::{InstancePre, Lift, TypedFunc};
+use wasmtime::component::{ComponentNamedList, InstancePre, Lift, Lower, TypedFunc};
 use witgate_limits::Limit;
 
 use crate::{
-    Analysis, Answer, Call, CallError, Diagnostic, LoadError, Program, RenderStep, ReviewStep, Sandbox, Source, digest,
+    Analysis, Answer, Call, CallError, Claim, Diagnostic, LoadError, Program, RenderStep, ReviewStep, Sandbox, Source,
+    digest,
     generated::witgate::engine::types::Moment,
     runtime::Allocator,
     store::{LimitedStore, State},
@@ -69,6 +70,7 @@ impl Engine {
                 set_input: instance.get_typed_func(&mut *store, "set-input")?,
                 review: instance.get_typed_func(&mut *store, "review")?,
                 render: instance.get_typed_func(&mut *store, "render")?,
+                claims: instance.get_typed_func(&mut *store, "claims")?,
                 update_inventory: instance.get_typed_func(&mut *store, "update-inventory")?,
                 analyze: instance.get_typed_func(&mut *store, "analyze")?,
             })
@@ -77,7 +79,9 @@ impl Engine {
     }
 }
 
-type Evaluate<'a, T> = TypedFunc<(u32, &'a [Answer]), ((Result<T, String>, String),)>;
+/// A result, and what the program printed.
+type Printing<T> = ((Result<T, String>, String),);
+type Evaluate<'a, T> = TypedFunc<(u32, &'a [Answer]), Printing<T>>;
 type UnitResult = (Result<(), String>,);
 
 /// The `engine` world. Generated bindings would take JSON as `&String`, which costs a copy of every request.
@@ -87,6 +91,7 @@ struct Exports {
     set_input: TypedFunc<(&'static str, Moment), UnitResult>,
     review: Evaluate<'static, ReviewStep>,
     render: Evaluate<'static, RenderStep>,
+    claims: TypedFunc<(u32,), Printing<Vec<Claim>>>,
     update_inventory: TypedFunc<(&'static [String], Option<&'static str>), UnitResult>,
     analyze: TypedFunc<(u32,), (Analysis,)>,
 }
@@ -124,11 +129,15 @@ impl EngineInstance {
     }
 
     pub fn review(&mut self, call: &mut Call, program: u32, answers: &[Answer]) -> Result<ReviewStep, CallError> {
-        self.step(call, self.exports.review, program, answers)
+        self.step(call, self.exports.review, (program, answers))
     }
 
     pub fn render(&mut self, call: &mut Call, program: u32, answers: &[Answer]) -> Result<RenderStep, CallError> {
-        self.step(call, self.exports.render, program, answers)
+        self.step(call, self.exports.render, (program, answers))
+    }
+
+    pub fn claims(&mut self, call: &mut Call, program: u32) -> Result<Vec<Claim>, CallError> {
+        self.step(call, self.exports.claims, (program,))
     }
 
     /// Puts an object at a path below `data.inventory`, or with `None` deletes it.
@@ -151,14 +160,13 @@ impl EngineInstance {
         self.store.memory()
     }
 
-    fn step<'a, T: Lift>(
+    fn step<Arguments: ComponentNamedList + Lower, T: Lift>(
         &mut self,
         call: &mut Call,
-        evaluate: Evaluate<'a, T>,
-        program: u32,
-        answers: &'a [Answer],
+        evaluate: TypedFunc<Arguments, Printing<T>>,
+        arguments: Arguments,
     ) -> Result<T, CallError> {
-        let ((step, printed),) = self.store.enter(call, |store| evaluate.call(store, (program, answers)))?;
+        let ((step, printed),) = self.store.enter(call, |store| evaluate.call(store, arguments))?;
         let limits = self.store.limits();
         call.append_log(&printed, limits).map_err(|limit| limits.breach(limit))?;
         step.map_err(CallError::Failed)

@@ -35,6 +35,7 @@ pub use crate::{
 };
 pub use generated::witgate::{
     engine::types::{Analysis, Diagnostic, File, Program, Source},
+    guest::keys::Claim,
     guest::types::{Answer, Description, GroupKind, Query, Verdict, Violation},
 };
 

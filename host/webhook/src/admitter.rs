@@ -124,6 +124,9 @@ impl Admitter {
             observer.after(stage, &review, &findings);
         }
         let answer = Answer::of_findings(review.uid(), &findings);
+        if stage == Stage::Validate && answer.allowed && !review.is_dry_run() {
+            self.world.note_admitted(&review);
+        }
         Ok(match patch.map(|patch| patch.to_string()).or_else(|| note_of_waiting(&review, &waited_for)) {
             Some(patch) => answer.with_patch(patch.as_bytes()),
             None => answer,

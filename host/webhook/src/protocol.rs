@@ -55,7 +55,7 @@ pub fn request_of<T: DeserializeOwned>(body: &[u8]) -> Result<(T, &'static str),
 #[serde(rename_all = "camelCase")]
 pub struct Answer {
     uid: String,
-    allowed: bool,
+    pub(crate) allowed: bool,
     status: Status,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     warnings: Vec<String>,

@@ -105,7 +105,7 @@ impl Invocation {
                 let objects =
                     self.files.find(&lookup).map_err(|cause| format!("could not look up {lookup}: {cause}"))?;
                 lookups.count_answer(&objects, &self.limits).map_err(explain)?;
-                answers.push(Answer { query, objects });
+                answers.push(Answer { query, objects: objects.iter().map(str::to_owned).collect() });
             }
         }
     }

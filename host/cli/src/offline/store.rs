@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use witgate_api::model::{Owner, Principal};
-use witgate_evaluate::{Files, Lookup, World, WorldError};
+use witgate_evaluate::{ClaimRequest, FileClaims, Files, Found, Freshness, Lookup, World, WorldError};
 use witgate_semantics::{
     Packed,
     kubernetes::{text, type_of},
@@ -18,6 +18,7 @@ use super::Index;
 #[derive(Clone)]
 pub(crate) struct FileStore<'a> {
     pub(crate) files: Arc<Files>,
+    pub(super) claims: Arc<FileClaims>,
     /// Says which kinds the files hold in full.
     pub(super) export: Option<Arc<Index>>,
     /// The object that the request creates. It does not exist yet.
@@ -30,10 +31,17 @@ pub(crate) struct FileStore<'a> {
 
 impl FileStore<'_> {
     pub(crate) fn new(objects: impl IntoIterator<Item = Packed>, export: Option<Arc<Index>>) -> Self {
-        Self { files: Arc::new(Files::new(objects)), export, created: None, ancestors: &[], namespace: None }
+        Self {
+            files: Arc::new(Files::new(objects)),
+            claims: Arc::default(),
+            export,
+            created: None,
+            ancestors: &[],
+            namespace: None,
+        }
     }
 
-    async fn find(&self, principal: &Principal, lookup: &Lookup) -> Result<Vec<String>, WorldError> {
+    fn find(&self, principal: &Principal, lookup: &Lookup) -> Result<Found, WorldError> {
         let group = group_of(&lookup.api_version);
         let is_wanted = |ancestor: &&Value| {
             let [name, namespace] = ["name", "namespace"].map(|field| ancestor["metadata"][field].as_str());
@@ -41,16 +49,19 @@ impl FileStore<'_> {
                 && (name, namespace) == (lookup.name.as_deref(), lookup.namespace.as_deref())
         };
         let mut found = match self.ancestors.iter().find(is_wanted) {
-            Some(ancestor) => vec![ancestor.to_string()],
-            None => self.files.lookup(principal, lookup).await?,
+            Some(ancestor) => Found::from_iter([ancestor.to_string()]),
+            None => self.files.find(lookup).map_err(WorldError::Refused)?,
         };
         if let Some(created) = self.created.filter(|created| type_of(created) == (group, &lookup.kind)) {
             let metadata = &created["metadata"];
             let is_same =
                 |other: Value| ["name", "namespace"].iter().all(|part| other["metadata"][part] == metadata[part]);
-            found.retain(|json| {
-                !(json.contains(text(&metadata["name"])) && serde_json::from_str(json).is_ok_and(is_same))
-            });
+            found = found
+                .iter()
+                .filter(|json| {
+                    !(json.contains(text(&metadata["name"])) && serde_json::from_str(json).is_ok_and(is_same))
+                })
+                .collect();
         }
         let is_namespace = group.is_empty() && lookup.kind == "Namespace";
         if is_namespace && found.is_empty() && lookup.name.is_some() && lookup.name == self.namespace {
@@ -86,7 +97,12 @@ impl World for FileStore<'_> {
         &'a self,
         principal: &'a Principal,
         lookup: &'a Lookup,
-    ) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
-        self.find(principal, lookup).boxed()
+        _: Freshness,
+    ) -> BoxFuture<'a, Result<Found, WorldError>> {
+        futures::future::ready(self.find(principal, lookup)).boxed()
+    }
+
+    fn claim<'a>(&'a self, request: &'a ClaimRequest) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        self.claims.clashes(&self.files, request).boxed()
     }
 }

@@ -1,15 +1,12 @@
 //! A watch that keeps only what its user needs of each object, and says when it cannot be trusted.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{collections::HashMap, sync::Arc};
 
 use parking_lot::Mutex;
-use tokio::{sync::watch, time::Instant};
+use tokio::time::Instant;
 
-use super::{Target, WatchError, WatchEvent, reflector::Subscription, requests::RawObject};
+use super::{Target, WatchError, WatchEvent, WatchState, reflector::Subscription, requests::RawObject};
 use crate::{Account, Key, ObjectKey};
-
-/// How long a user waits for the first list before it reports that it has not come.
-const FIRST_LIST_TIMEOUT: Duration = Duration::from_secs(60);
 
 pub enum Notice<'a, T> {
     /// The object is new or different, or with `None` has left the watch.
@@ -40,11 +37,10 @@ pub struct Watch<T> {
 
 /// What the watch's task writes and a [`Watch`] reads.
 struct Shared<T> {
-    target: Arc<Target>,
     cache: Mutex<Cache<T>>,
     /// What the list in progress has shown.
     listed: Mutex<Cache<T>>,
-    state: watch::Sender<Option<Result<(), WatchError>>>,
+    state: WatchState,
 }
 
 struct Cache<T> {
@@ -90,10 +86,9 @@ impl<T: Clone + PartialEq + Send + 'static> Watch<T> {
         notify: impl Fn(Notice<T>) + Send + Sync + 'static,
     ) -> Self {
         let shared = Arc::new(Shared {
-            target: Arc::new(target.clone()),
             cache: Mutex::default(),
             listed: Mutex::default(),
-            state: watch::Sender::new(None),
+            state: WatchState::new(target.clone()),
         });
         let writer = shared.clone();
         let handler = Arc::new(move |event: &WatchEvent| writer.apply(event, &project, &notify));
@@ -101,23 +96,18 @@ impl<T: Clone + PartialEq + Send + 'static> Watch<T> {
     }
 
     pub fn target(&self) -> &Target {
-        &self.shared.target
+        &self.shared.state.target
     }
 
     /// Waits for the first list. An error means that the cache must not be believed; a [`Notice::State`] follows when
     /// that changes.
     pub async fn synced(&self) -> Result<(), WatchError> {
-        let mut state = self.shared.state.subscribe();
-        let known = tokio::time::timeout(FIRST_LIST_TIMEOUT, state.wait_for(Option::is_some)).await;
-        known.ok().and_then(|known| known.ok()?.clone()).unwrap_or_else(|| {
-            let cause = "the API server has not listed them yet".to_owned();
-            Err(WatchError { target: self.shared.target.clone(), cause, refusal: None })
-        })
+        self.shared.state.synced().await
     }
 
     /// What [`Self::synced`] would say, or None while it would wait.
     pub fn state(&self) -> Option<Result<(), WatchError>> {
-        self.shared.state.borrow().clone()
+        self.shared.state.get()
     }
 
     pub fn values(&self) -> Vec<T> {
@@ -142,7 +132,7 @@ impl<T: Clone + PartialEq + Send + 'static> Watch<T> {
 
 impl<T: Clone + PartialEq> Shared<T> {
     fn object_key(&self, key: &Key) -> ObjectKey {
-        ObjectKey::new(&self.target.resource, key.namespace.as_deref(), &key.name)
+        ObjectKey::new(&self.state.target.resource, key.namespace.as_deref(), &key.name)
     }
 
     fn apply(&self, event: &WatchEvent, project: impl Fn(&str) -> T, notify: impl Fn(Notice<T>)) {
@@ -153,20 +143,17 @@ impl<T: Clone + PartialEq> Shared<T> {
                 listed.newest = listed.newest.max(object.revision());
                 listed.objects.insert(Key::of(&object.metadata), project(object.json.get()));
             }
-            WatchEvent::ListEnded => {
+            WatchEvent::ListEnded(_) => {
                 // The old objects are dropped outside the lock, so that readers do not wait for that.
                 let old = std::mem::replace(&mut *self.cache.lock(), std::mem::take(&mut self.listed.lock()));
                 drop(old);
-                self.state.send_replace(Some(Ok(())));
+                self.state.follow(event);
                 notify(Notice::State);
             }
             WatchEvent::Put(object) => self.put(object, Some(project(object.json.get())), notify),
             WatchEvent::Deleted(object) => self.put(object, None, notify),
-            WatchEvent::Failed(error) => {
-                // The cause of an outage changes from attempt to attempt, and that needs no notice.
-                let is_known = matches!(&*self.state.borrow(), Some(Err(known)) if known.refusal == error.refusal);
-                if !is_known {
-                    self.state.send_replace(Some(Err(error.clone())));
+            WatchEvent::Failed(_) => {
+                if self.state.follow(event) {
                     notify(Notice::State);
                 }
             }

@@ -87,7 +87,7 @@ impl Reported {
                 self.versions.remove(&key);
                 vec![Change::Delete(key)]
             }
-            WatchEvent::ListEnded => {
+            WatchEvent::ListEnded(_) => {
                 std::mem::take(&mut self.unlisted).into_keys().map(Change::Delete).chain([Change::Synced]).collect()
             }
             WatchEvent::Failed(_) => Vec::new(),
@@ -124,7 +124,7 @@ mod tests {
             Change::Delete(key) => format!("delete {}", key.name),
             Change::Synced => "synced".to_owned(),
         };
-        events.chain([WatchEvent::ListEnded]).flat_map(|event| reported.changes(event)).map(show).collect()
+        events.chain([WatchEvent::ListEnded(0)]).flat_map(|event| reported.changes(event)).map(show).collect()
     }
 
     #[test]

@@ -42,12 +42,17 @@ type Broken = Arc<Mutex<Option<(Instant, WatchError)>>>;
 type Handler = dyn Fn(&WatchEvent) + Send + Sync;
 
 /// Keeps its handler informed until it is dropped. The watch ends with its last subscription.
-pub(super) struct Subscription {
+pub struct Subscription {
     _handler: Arc<Handler>,
     _reflector: Arc<Reflector>,
 }
 
 impl Subscription {
+    /// `handler` runs on the shared watch's task, so it must not block.
+    pub fn of_all(account: &Account, target: Target, handler: impl Fn(&WatchEvent) + Send + Sync + 'static) -> Self {
+        Self::new(account, target, None, Arc::new(handler))
+    }
+
     /// With `only`, the handler is told of the object of that name alone.
     pub(super) fn new(account: &Account, target: Target, only: Option<String>, handler: Arc<Handler>) -> Self {
         let reflector = account.connection.watches.share(account, target, |target| Reflector::spawn(account, target));
@@ -214,6 +219,7 @@ impl ReflectorTask {
             self.refused_version = Some(version.clone());
         }
         let stream = stream?;
+        let revision = version.parse().unwrap_or_default();
         self.version = Some(version);
         if let Some((since, _)) = self.broken.lock().take()
             && std::mem::take(&mut self.has_warned)
@@ -223,7 +229,7 @@ impl ReflectorTask {
         }
         for subscriber in &mut self.subscribers {
             subscriber.stage = Stage::Following(0);
-            subscriber.notify(&WatchEvent::ListEnded);
+            subscriber.notify(&WatchEvent::ListEnded(revision));
         }
         Ok(stream)
     }
@@ -287,7 +293,7 @@ impl ReflectorTask {
     fn finish_catch_up(&mut self, revision: u64, missed: &[WatchEvent]) {
         for subscriber in self.subscribers.iter_mut().filter(|subscriber| subscriber.stage == Stage::Listing) {
             subscriber.stage = Stage::Following(revision);
-            subscriber.notify(&WatchEvent::ListEnded);
+            subscriber.notify(&WatchEvent::ListEnded(revision));
             for event in missed {
                 subscriber.notify(event);
             }

@@ -29,15 +29,15 @@ const OWN_LIFETIME: u32 = 30;
 const IMPERSONATED_LIFETIME: u32 = 290;
 
 /// An object as text, so that one which cannot be parsed does not hide the others.
-pub(super) struct RawObject {
+pub struct RawObject {
     /// Only its identity and versions.
-    pub(super) metadata: ObjectMeta,
-    pub(super) json: Box<RawValue>,
+    pub metadata: ObjectMeta,
+    pub json: Box<RawValue>,
 }
 
 impl RawObject {
     /// Zero if its server's versions are not numbers.
-    pub(super) fn revision(&self) -> u64 {
+    pub fn revision(&self) -> u64 {
         self.metadata.resource_version.as_deref().and_then(|text| text.parse().ok()).unwrap_or_default()
     }
 }
@@ -95,7 +95,8 @@ impl Requests {
 
     pub(super) async fn open(&self, version: &str) -> kube::Result<OpenWatch> {
         let (field_selector, label_selector) = self.selectors(None);
-        let lifetime = if self.is_impersonated { IMPERSONATED_LIFETIME } else { OWN_LIFETIME };
+        let lifetime =
+            if self.is_impersonated && !self.target.is_for_verdicts { IMPERSONATED_LIFETIME } else { OWN_LIFETIME };
         let seconds = rand::random_range(lifetime * 2 / 3..=lifetime);
         let params = WatchParams { field_selector, label_selector, ..WatchParams::default().timeout(seconds) };
         let url = self.url();
@@ -120,10 +121,11 @@ impl Requests {
 
     /// Smaller where objects can be large: a CRD has its schemas, and a tenant decides the size of its own objects.
     fn page_size(&self) -> u32 {
-        let Target { resource, namespace, metadata_only, .. } = &*self.target;
+        let Target { resource, namespace, metadata_only, is_for_verdicts, .. } = &*self.target;
         match resource.group.as_str() {
             "apiextensions.k8s.io" => 25,
             _ if namespace.is_some() && !metadata_only => 40,
+            _ if *is_for_verdicts => 100,
             "witgate.dev" => 100,
             _ => 250,
         }

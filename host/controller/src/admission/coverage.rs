@@ -77,7 +77,7 @@ pub(crate) struct StaleWatch {
 }
 
 /// The policies whose verdicts rest on some kind of object.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, PartialEq)]
 pub(crate) enum Dependents {
     All,
     /// The policies that are objects of the watched kind.
@@ -87,6 +87,8 @@ pub(crate) enum Dependents {
     /// The policies of other projects' kinds.
     OfFormats,
     InventoryReaders,
+    /// The policies of one namespace, or the cluster's, that claim keys for objects of the watched kind.
+    Claimants(Option<String>),
 }
 
 impl Dependents {
@@ -123,6 +125,9 @@ impl StaleWatch {
             }
             Dependents::ServiceAccountUsers => policy.service_account.is_some(),
             Dependents::OfFormats => KINDS.iter().all(|kind| kind.name != policy.id.kind),
+            Dependents::Claimants(ref namespace) => {
+                policy.id.namespace == *namespace && loaded.claims_for(&self.resource.group, &self.resource.kind)
+            }
             Dependents::InventoryReaders => synced_data.shows(loaded, &self.resource.api_version, &self.resource.kind),
         }
     }

@@ -53,7 +53,7 @@ impl PartialObject {
 }
 
 impl Object {
-    fn new(json: &str, kind: &ApiResource) -> Self {
+    pub(crate) fn new(json: &str, kind: &ApiResource) -> Self {
         let partial = PartialObject::of(json);
         let json = match json.strip_prefix('{').filter(|_| partial.kind.is_none()) {
             // The items of a built-in kind's list do not say what they are.

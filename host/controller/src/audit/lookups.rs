@@ -5,10 +5,10 @@ use std::{collections::HashMap, sync::Arc};
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use witgate_api::model::Principal;
-use witgate_evaluate::{Lookup, World, WorldError};
+use witgate_evaluate::{Found, Freshness, Lookup, World, WorldError};
 
 use super::fingerprint;
-use crate::world::{Found, LookupHook};
+use crate::world::{LookupHook, LookupResult};
 
 /// Past this many bytes of answers, all are forgotten.
 const CAPACITY: usize = 16 << 20;
@@ -16,7 +16,7 @@ const CAPACITY: usize = 16 << 20;
 const OVERHEAD: usize = 512;
 
 pub(crate) type Query = (Principal, Lookup);
-type Cell = Arc<OnceCell<(Arc<RecordedLookup>, Found)>>;
+type Cell = Arc<OnceCell<(Arc<RecordedLookup>, LookupResult)>>;
 
 /// A lookup that a verdict follows from.
 #[derive(Debug, PartialEq, Eq)]
@@ -38,20 +38,24 @@ impl LookupCache {
         *self.answers.lock() = Default::default();
     }
 
-    pub(crate) async fn ask(&self, world: &dyn World, query: Query) -> (Arc<RecordedLookup>, Found) {
+    pub(crate) async fn ask(&self, world: &dyn World, query: Query) -> (Arc<RecordedLookup>, LookupResult) {
         let cell = self.answers.lock().0.entry(query.clone()).or_default().clone();
         cell.get_or_init(|| self.fetch(world, query)).await.clone()
     }
 
-    async fn fetch(&self, world: &dyn World, query: Query) -> (Arc<RecordedLookup>, Found) {
-        let answer = world.lookup(&query.0, &query.1).await;
+    async fn fetch(&self, world: &dyn World, query: Query) -> (Arc<RecordedLookup>, LookupResult) {
+        // The reader's lookups are witgate's own, of single objects, and must not start a watch of their kind.
+        let freshness = if query.0 == Principal::reader() { Freshness::now() } else { Freshness::Watched };
+        let answer = world.lookup(&query.0, &query.1, freshness).await;
         let mut answers = self.answers.lock();
-        answers.1 += OVERHEAD + answer.iter().flatten().map(String::len).sum::<usize>();
+        answers.1 += OVERHEAD + answer.as_ref().map_or(0, Found::bytes);
         if answers.1 > CAPACITY {
             *answers = Default::default();
         }
         let is_known = !matches!(answer, Err(WorldError::Unavailable(_)));
-        let digest = is_known.then(|| fingerprint(answer.as_ref().map_err(ToString::to_string)));
+        let digest = is_known.then(|| {
+            fingerprint(answer.as_ref().map(|found| Vec::from_iter(found.iter())).map_err(ToString::to_string))
+        });
         (Arc::new(RecordedLookup { query, answer: digest }), answer)
     }
 }
@@ -63,7 +67,7 @@ pub(crate) struct LookupRecorder<'a> {
 }
 
 impl LookupHook for LookupRecorder<'_> {
-    async fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup) -> Found {
+    async fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup, _: Freshness) -> LookupResult {
         let (recorded, answer) = self.cache.ask(world, (as_whom.clone(), lookup.clone())).await;
         self.lookups.lock().push(recorded);
         answer

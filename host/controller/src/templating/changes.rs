@@ -29,14 +29,14 @@ impl ChangeQueue {
 /// Why a subject needs a pass.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Trigger {
-    /// An object that the subject's render looked up has changed.
-    pub(crate) render: bool,
+    /// When an answer to one of the subject's lookups last changed, if one did.
+    pub(crate) lookup_changed: Option<std::time::Instant>,
     pub(crate) chain: Chain,
 }
 
 impl Trigger {
     pub(crate) fn merge(&mut self, other: Self) {
-        self.render |= other.render;
+        self.lookup_changed = self.lookup_changed.max(other.lookup_changed);
         self.chain = std::mem::take(&mut self.chain).longer(other.chain);
     }
 }

@@ -3,10 +3,12 @@
 use parking_lot::Mutex;
 use serde_json::Value;
 use witgate_api::model::{Principal, Source, Template, Upkeep};
-use witgate_evaluate::{Evaluator, Failure, LoadedTemplate, Lookup, RenderError, Rendered, World, WorldError};
+use witgate_evaluate::{
+    Evaluator, Failure, Freshness, LoadedTemplate, Lookup, RenderError, Rendered, World, WorldError,
+};
 use witgate_reconcile::{Desired, Digester, ObjectKey, Problem, Reason, prepare};
 
-use crate::world::{Found, HookedWorld, LookupHook};
+use crate::world::{HookedWorld, LookupHook, LookupResult};
 
 const WITHHELD: &str = "the details are withheld, since the render read a Secret; `witgate render` shows them on files";
 
@@ -83,8 +85,14 @@ impl SecretReads {
 }
 
 impl LookupHook for SecretReads {
-    async fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup) -> Found {
-        let found = world.lookup(as_whom, lookup).await?;
+    async fn lookup(
+        &self,
+        world: &dyn World,
+        as_whom: &Principal,
+        lookup: &Lookup,
+        freshness: Freshness,
+    ) -> LookupResult {
+        let found = world.lookup(as_whom, lookup, freshness).await?;
         if lookup.kind == "Secret" {
             self.0.lock().extend(found.iter().map(|secret| outline(&secret.parse().unwrap_or_default())));
         }

@@ -124,10 +124,10 @@ impl Active {
             return Err(problem.about(template.upkeep.names.subjects));
         }
         let (context, changes) = (context.clone(), changes.clone());
-        let subjects = shared.subscribe(None, kind.tenant_namespace.as_deref(), move |changed| match changed {
+        let subjects = shared.subscribe(kind.tenant_namespace.as_deref(), move |changed| match changed {
             Some(key) => {
                 let chain = context.causes.after(context.reconciler.claims.holder(key));
-                changes.wake(Arc::new(key.clone()), Trigger { render: false, chain });
+                changes.wake(Arc::new(key.clone()), Trigger { lookup_changed: None, chain });
             }
             None => changes.reload(),
         });

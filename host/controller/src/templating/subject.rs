@@ -1,12 +1,13 @@
 //! One pass over one subject: render if an input has changed, reconcile, and prune if that is allowed.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::Instant;
 use witgate_api::model::Upkeep;
 use witgate_evaluate::{LoadedTemplate, Requirement, World};
+use witgate_lookups::FollowedLookup;
 use witgate_reconcile::{
     Desired, Endpoint, Grant, Holder, Inventory, Problem, Pruned, Reason, ReconcileResult, SubjectContext, retry_delay,
 };
@@ -21,7 +22,7 @@ use super::{
     render::{RenderFailure, render},
     report::Inputs,
     revision::Active,
-    watches::{Subscription, as_subject},
+    watches::as_subject,
 };
 use crate::world::HookedWorld;
 
@@ -34,7 +35,9 @@ pub(crate) struct SubjectState {
     phase: Phase,
     /// The subject as it was last rendered. Without it, the next pass renders.
     rendered: Option<Arc<str>>,
-    lookups: Vec<Subscription>,
+    /// The version of the subject in the last render.
+    rendered_version: Value,
+    lookups: Vec<FollowedLookup>,
     /// Why the last render failed, or may be out of date.
     problems: Vec<Problem>,
     /// When to render again though no input is known to have changed, and how often that was needed in a row.
@@ -123,7 +126,7 @@ impl SubjectState {
     pub(crate) async fn run(&mut self, pass: &Pass) -> PassResult {
         let Pass { context, active, holder, inventory, .. } = pass;
         let mut result = PassResult::default();
-        if pass.trigger.render || self.retry.is_some_and(|due| due <= Instant::now()) {
+        if pass.trigger.lookup_changed.is_some() || self.retry.is_some_and(|due| due <= Instant::now()) {
             self.rendered = None;
         }
         // Bindings outlive their ServiceAccount, so its deletion must stop the work here. The worker reports it.
@@ -235,7 +238,18 @@ impl SubjectState {
         let watcher = LookupWatcher { pass, watched: Mutex::default() };
         let world = HookedWorld(&context.services.world, &watcher);
         let (evaluator, digester) = (&context.services.evaluator, &context.reconciler.digester);
-        let rendered = render(evaluator, &world, &active.loaded.template, subject, upkeep, digester).await;
+        let render = || render(evaluator, &world, &active.loaded.template, subject, upkeep, digester);
+        let mut rendered = render().await;
+        let version = &subject["metadata"]["resourceVersion"];
+        let is_same_subject = std::mem::replace(&mut self.rendered_version, version.clone()) == *version;
+        // What a watch says is no evidence for a deletion. All subjects that one change concerns share the request.
+        if watcher.watched.lock().has_trusted_watch
+            && rendered.as_ref().is_ok_and(|desired| drops_objects(pass, desired))
+        {
+            let changed = pass.trigger.lookup_changed.filter(|_| is_same_subject);
+            watcher.watched.lock().read_since = Some(changed.unwrap_or_else(std::time::Instant::now));
+            rendered = render().await;
+        }
         let earlier = self.render_fallback(pass, &world, subject, &rendered).await;
         let accepted = match (rendered, earlier) {
             (Ok(desired), earlier) => {
@@ -252,7 +266,7 @@ impl SubjectState {
         }
         let watched = watcher.watched.into_inner();
         self.inputs.note(subject, watched.has_read_elsewhere);
-        self.lookups = watched.subscriptions;
+        self.lookups = watched.followed;
         *retry = retry.or(watched.problems.first().map(|problem| problem.reason));
         // A kind that cannot be watched at all is nobody's fault.
         self.problems.extend(watched.problems.into_iter().filter(|problem| problem.reason == Reason::Forbidden));
@@ -307,6 +321,11 @@ impl SubjectState {
         self.output.set_desired(pass.subject_context(""), desired);
         Ok(())
     }
+}
+
+fn drops_objects(pass: &Pass, desired: &[Desired]) -> bool {
+    let keys: HashSet<_> = desired.iter().map(|desired| &desired.key).collect();
+    pass.inventory.records(&pass.holder.subject).iter().any(|record| !keys.contains(&record.key))
 }
 
 /// The subject as its template's ServiceAccount sees it. An absence that would delete objects is confirmed live.

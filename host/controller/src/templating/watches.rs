@@ -1,4 +1,4 @@
-//! Watches of what templates read, shared among all who read the same objects under the same identity.
+//! The watches of templates' subjects, shared among all who read the same objects under the same identity.
 
 use std::{
     collections::HashMap,
@@ -15,8 +15,8 @@ use witgate_cluster::{Account, Notice, ObjectKey, Target, Watch, Watches};
 /// In bytes. A larger subject is read when it is needed, so that its size costs no lasting memory.
 const LARGEST_KEPT: usize = 16 << 10;
 
-/// A namespace and a name. Either one left out stands for any.
-type Scope = (Option<String>, Option<String>);
+/// The name of the one object that is listened to. None stands for any.
+type Scope = Option<String>;
 /// Gets the object that changed, or `None` when any may have.
 type Listener = Arc<dyn Fn(Option<&ObjectKey>) + Send + Sync>;
 type Listeners = Mutex<HashMap<Scope, HashMap<u64, Listener>>>;
@@ -49,11 +49,10 @@ impl SharedWatch {
 
     pub(crate) fn subscribe(
         self: Arc<Self>,
-        namespace: Option<&str>,
         name: Option<&str>,
         listener: impl Fn(Option<&ObjectKey>) + Send + Sync + 'static,
     ) -> Subscription {
-        let scope = (namespace.map(str::to_owned), name.map(str::to_owned));
+        let scope = name.map(str::to_owned);
         let number = self.next.fetch_add(1, Ordering::Relaxed);
         self.listeners.lock().entry(scope.clone()).or_default().insert(number, Arc::new(listener));
         Subscription { shared: self, scope, number }
@@ -84,10 +83,7 @@ fn inform(listeners: &Listeners, notice: Notice<Arc<str>>) {
     let (key, groups): (_, Vec<_>) = match notice {
         Notice::State => (None, all.values().collect()),
         Notice::Object(key, _) => {
-            let (namespace, name) = (key.namespace.clone(), Some(key.name.clone()));
-            let scopes = [(None, None), (None, name.clone()), (namespace.clone(), None), (namespace, name)];
-            let distinct = if key.namespace.is_some() { &scopes[..] } else { &scopes[..2] };
-            (Some(key), distinct.iter().filter_map(|scope| all.get(scope)).collect())
+            (Some(key), [None, Some(key.name.clone())].iter().filter_map(|scope| all.get(scope)).collect())
         }
     };
     let concerned: Vec<_> = groups.into_iter().flat_map(HashMap::values).cloned().collect();

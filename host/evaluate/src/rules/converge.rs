@@ -11,7 +11,9 @@ use serde_json::Value;
 use witgate_api::model::{Change, Child, Edit, External, OnFailure};
 
 use super::{apply_edit, edit::walk};
-use crate::{Failure, LoadedPolicy, Lookup, PolicySet, ProviderAnswer, Review, set::Matched, validate::Evaluation};
+use crate::{
+    Failure, Freshness, LoadedPolicy, Lookup, PolicySet, ProviderAnswer, Review, set::Matched, validate::Evaluation,
+};
 
 type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);
 
@@ -102,7 +104,7 @@ impl<'a> Evaluation<'a> {
             return Ok(());
         }
         let lookup = Lookup::of_provider(&external.provider, Vec::from_iter(keys));
-        let asking = world.lookup(&policy.guest.principal, &lookup);
+        let asking = world.lookup(&policy.guest.principal, &lookup, Freshness::now());
         let answer = match tokio::time::timeout_at(options.deadline.into(), asking).await {
             Ok(Ok(objects)) => ProviderAnswer::from_objects(&objects).ok_or_else(|| "there is no answer".to_owned()),
             Ok(Err(cause)) => Err(cause.to_string()),

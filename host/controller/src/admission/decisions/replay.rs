@@ -10,10 +10,10 @@ use witgate_api::{
     resources::{KindSelector, ModuleRevision},
 };
 use witgate_evaluate::{
-    Code, Dodged, EvalOptions, Evaluator, Failure, Finding, InvalidReview, LoadError, Lookup, PolicySet, Review,
-    TenantRules, World, WorldError,
+    Answer, ClaimRequest, Code, Dodged, EvalOptions, Evaluator, Failure, Finding, Found, Freshness, InvalidReview,
+    LoadError, Lookup, PolicySet, Review, TenantRules, World, WorldError,
 };
-use witgate_sandbox::{Answer, Query};
+use witgate_sandbox::Query;
 use witgate_webhook::Stage;
 
 use super::{Audience, Decision, RING_BYTES, involves_secret};
@@ -44,7 +44,10 @@ pub struct Replay {
     request: Arc<str>,
     now: SystemTime,
     answers: Vec<Answer>,
-    /// Why the lookup that has no answer failed.
+    /// What other objects' claims stood in its way.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    clashes: Vec<String>,
+    /// Why the lookup that has no answer failed, or the check of its keys.
     failed_lookup: Option<String>,
     /// The cluster policy that its patch was refused for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -62,15 +65,16 @@ pub enum ReplayError {
 impl Replay {
     /// None for what must not or cannot be kept.
     pub(crate) fn new(recorded: &RecordedPolicy, stage: Stage, review: &Review, finding: &Finding) -> Option<Self> {
-        let fits = weight(recorded, &finding.input, &finding.answers) <= RING_BYTES / 2;
+        let fits = weight(recorded, &finding.input, &finding.answers, &finding.clashes) <= RING_BYTES / 2;
         (fits && !involves_secret(review, finding) && !finding.policy.reads_inventory()).then(|| Self {
             recorded: recorded.clone(),
             mutating: stage == Stage::Mutate,
             request: finding.input.clone(),
             now: finding.now,
             answers: finding.answers.clone(),
+            clashes: finding.clashes.clone(),
             failed_lookup: match &finding.error {
-                Some(Failure::Lookup { cause, .. }) => Some(cause.to_string()),
+                Some(Failure::Lookup { cause, .. } | Failure::Claims(cause)) => Some(cause.to_string()),
                 _ => None,
             },
             dodged: match &finding.error {
@@ -81,7 +85,7 @@ impl Replay {
     }
 
     pub(super) fn weight(&self) -> usize {
-        weight(&self.recorded, &self.request, &self.answers)
+        weight(&self.recorded, &self.request, &self.answers, &self.clashes)
     }
 
     pub fn policy(&self) -> &Policy {
@@ -118,12 +122,13 @@ impl Replay {
     }
 }
 
-fn weight(recorded: &RecordedPolicy, request: &str, answers: &[Answer]) -> usize {
+fn weight(recorded: &RecordedPolicy, request: &str, answers: &[Answer], clashes: &[String]) -> usize {
     let answer = |Answer { query, objects }: &Answer| {
-        let texts = objects.iter().chain(&query.name).chain(&query.label_selector);
-        size_of::<Answer>() + texts.map(String::len).sum::<usize>()
+        let texts = query.name.iter().chain(&query.label_selector);
+        size_of::<Answer>() + objects.bytes() + texts.map(String::len).sum::<usize>()
     };
-    recorded.bytes + request.len() + answers.iter().map(answer).sum::<usize>()
+    let of_clashes: usize = clashes.iter().map(String::len).sum();
+    recorded.bytes + request.len() + of_clashes + answers.iter().map(answer).sum::<usize>()
 }
 
 /// A world of nothing but the recorded answers.
@@ -148,11 +153,11 @@ impl ReplayWorld<'_> {
 
     /// A kind's scope matters only where the record shows it.
     fn namespaced(&self, api_version: &str, kind: &str) -> bool {
-        let lacks_namespace = |object: &String| {
+        let lacks_namespace = |object: &str| {
             serde_json::from_str(object).is_ok_and(|object: Value| object["metadata"]["namespace"].is_null())
         };
         !self.answers_about(api_version, kind).any(|Answer { query, objects }| {
-            objects.first().is_some_and(lacks_namespace)
+            objects.iter().next().is_some_and(lacks_namespace)
                 || (query.name.is_some() && query.namespace.is_none() && self.namespace.is_none())
         })
     }
@@ -171,7 +176,12 @@ impl World for ReplayWorld<'_> {
         futures::future::ok(self.namespaced(api_version, kind)).boxed()
     }
 
-    fn lookup<'a>(&'a self, _: &'a Principal, lookup: &'a Lookup) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+    fn lookup<'a>(
+        &'a self,
+        _: &'a Principal,
+        lookup: &'a Lookup,
+        _: Freshness,
+    ) -> BoxFuture<'a, Result<Found, WorldError>> {
         let is_same = |query: &Query| {
             query.name == lookup.name
                 && lookup.has_selector(query.label_selector.as_deref())
@@ -181,5 +191,11 @@ impl World for ReplayWorld<'_> {
         let cause = self.replay.failed_lookup.as_deref().unwrap_or("the recorded decision made no such lookup");
         let objects = found.map(|answer| answer.objects.clone()).ok_or_else(|| WorldError::Refused(cause.to_owned()));
         futures::future::ready(objects).boxed()
+    }
+
+    fn claim<'a>(&'a self, _: &'a ClaimRequest) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
+        let Replay { clashes, failed_lookup, .. } = self.replay;
+        let failure = failed_lookup.clone().filter(|_| clashes.is_empty()).map(WorldError::Refused);
+        futures::future::ready(failure.map_or_else(|| Ok(clashes.clone()), Err)).boxed()
     }
 }

@@ -64,7 +64,11 @@ pub(super) async fn load(admission: Arc<Admission>, id: Id, revision: Revision<P
     let services = &admission.services;
     let policy = revision.spec.to_model(id)?;
     let code = revision.code(&policy.id.owner(), &policy.source, &services.modules).await?;
-    Ok(services.evaluator.load_policy(policy, code).await?)
+    let loaded = services.evaluator.load_policy(policy, code).await?;
+    if loaded.claims_keys() {
+        services.claims.follow(services, &loaded).await;
+    }
+    Ok(loaded)
 }
 
 impl PolicyState {
@@ -279,6 +283,9 @@ impl PolicyState {
             return Some(Err(Obstacle { reason: problem.reason, message }));
         }
         let loaded = self.loaded()?;
+        if let Some(message) = services.claims.problem(loaded) {
+            return Some(Err(Obstacle { reason: "NotSynced", message }));
+        }
         if let Some(obstacle) = obstacle {
             return Some(Err(obstacle));
         }

@@ -53,6 +53,8 @@ struct Validity {
     since: Epoch,
     /// What the policy saw of `data.inventory` then, at the oldest.
     synced_data: Option<(u64, Option<Gap>)>,
+    /// Likewise of the clashes among its keys.
+    clashes: Option<u64>,
 }
 
 /// The policies that have yet to check an object.
@@ -109,9 +111,11 @@ impl Checker {
 
     /// Invalidates the verdicts of the policies that read the clock or changed synced data, or else of `all`.
     pub(super) fn notice_unwatched_changes(&mut self, all: bool) {
-        let is_stale = |loaded: &LoadedPolicy, validity: &Validity| {
+        let is_stale = |loaded: &Arc<LoadedPolicy>, validity: &Validity| {
             // Rego has one way to learn the time, and CEL none. A mention in a comment only costs work.
-            all || loaded.source_mentions("now_ns") || validity.synced_data != synced_data_of(&self.context, loaded)
+            all || loaded.source_mentions("now_ns")
+                || validity.synced_data != synced_data_of(&self.context, loaded)
+                || validity.clashes != self.context.audit.services.claims.clash_version(loaded)
         };
         let members = &self.plan.members;
         self.validities
@@ -125,7 +129,11 @@ impl Checker {
         self.epoch += 1;
         self.due_policies.clear();
         for (id, member) in &self.plan.members {
-            let fresh = || Validity { since: self.epoch, synced_data: synced_data_of(&self.context, &member.loaded) };
+            let fresh = || Validity {
+                since: self.epoch,
+                clashes: self.context.audit.services.claims.clash_version(&member.loaded),
+                synced_data: synced_data_of(&self.context, &member.loaded),
+            };
             self.validities.entry(id.clone()).or_insert_with(fresh);
         }
     }
@@ -194,7 +202,9 @@ impl Checker {
         let mut verdict = Verdict::default();
         for finding in evaluator.validate(&policies.set, review, options, world).await {
             // A lookup of a kind that does not exist is not recorded.
-            let may_pass = |failure: &Failure| failure.is_transient() || matches!(failure, Failure::Lookup { .. });
+            let may_pass = |failure: &Failure| {
+                failure.is_transient() || matches!(failure, Failure::Lookup { .. } | Failure::Claims(_))
+            };
             verdict.is_unsure |= finding.error.as_ref().is_some_and(may_pass);
             let Some(id) = policies.ids.get(finding.policy.id()) else { continue };
             let action = finding.enforcement().actions(Point::Audit).next();

@@ -1,12 +1,11 @@
 //! The text form of label selectors, which in a cluster the API server parses.
 
-use std::collections::BTreeMap;
+use crate::names::{self, quoted};
 
-use crate::names::quoted;
+#[derive(Clone, Debug, Default)]
+pub struct Selector(Vec<Term>);
 
-#[derive(Default)]
-pub(super) struct Selector(Vec<Term>);
-
+#[derive(Clone, Debug)]
 struct Term {
     key: String,
     /// `None` means that the label may have any value.
@@ -16,15 +15,39 @@ struct Term {
 }
 
 impl Selector {
-    pub(super) fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+    /// `label` gives the value of one of the object's labels.
+    pub fn matches<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|Term { key, values, is_wanted }| {
-            let is_listed = |value| values.as_ref().is_none_or(|values| values.contains(value));
-            labels.get(key).is_some_and(is_listed) == *is_wanted
+            let is_listed = |value| values.as_ref().is_none_or(|values| values.iter().any(|listed| listed == value));
+            label(key).is_some_and(is_listed) == *is_wanted
         })
+    }
+
+    pub fn selects_all(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether the API server would take its keys and values.
+    pub fn is_valid(&self) -> bool {
+        let is_name = |text: &str| {
+            let is_edge = |c: char| c.is_ascii_alphanumeric();
+            text.len() <= 63 && text.starts_with(is_edge) && text.ends_with(is_edge) && !text.contains('/')
+        };
+        let is_key = |key: &str| match key.split_once('/') {
+            Some((prefix, name)) => names::is_subdomain(prefix) && is_name(name),
+            None => is_name(key),
+        };
+        let is_value = |value: &String| value.is_empty() || is_name(value);
+        self.0.iter().all(|term| is_key(&term.key) && term.values.iter().flatten().all(is_value))
+    }
+
+    /// Each label that a selected object must have, with the values that it may have. None stands for any.
+    pub(crate) fn required(&self) -> impl Iterator<Item = (&str, Option<&[String]>)> {
+        self.0.iter().filter(|term| term.is_wanted).map(|term| (term.key.as_str(), term.values.as_deref()))
     }
 }
 
-pub(super) fn parse(text: &str) -> Result<Selector, String> {
+pub fn parse(text: &str) -> Result<Selector, String> {
     if text.trim().is_empty() {
         return Ok(Selector::default());
     }
@@ -64,24 +87,36 @@ fn key(text: &str) -> Option<String> {
 }
 
 #[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_selector_that_the_api_server_refuses_is_not_valid() {
+        for text in ["", "a", "a=", "x.io/a in (b,C_1),!d"] {
+            assert!(parse(text).unwrap().is_valid(), "{text}");
+        }
+        for text in ["-a", "a=b/c", "a=b.", "X.io/a", "a/b/c", &format!("a={}", "b".repeat(64))] {
+            assert!(!parse(text).unwrap().is_valid(), "{text}");
+        }
+    }
+}
+
+#[cfg(test)]
 mod fuzz {
     use super::*;
 
     #[test]
     fn two_selectors_with_a_comma_between_them_select_what_both_do() {
         let samples = ["a=b", "a in (b, c),!d", "x.io/e != f , a", "a notin (b),a==c"];
-        let labelled =
-            |pairs: &[(&str, &str)]| pairs.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
-        let objects: [BTreeMap<_, _>; 3] = [labelled(&[]), labelled(&[("a", "b")]), labelled(&[("a", "c"), ("d", "")])];
+        let objects: [&[(&str, &str)]; 3] = [&[], &[("a", "b")], &[("a", "c"), ("d", "")]];
         let generate = |random: &mut witgate_fuzz::Random| random.edited(&samples, "a b , ( ) = ! · ·in· notin é");
         witgate_fuzz::run("label selectors", 3_000, generate, |text: &String| {
             let Some(selector) = parse(text).ok().filter(|_| !text.trim().is_empty()) else { return false };
             let (other, both) = (parse(samples[1]).unwrap(), parse(&format!("{text},{}", samples[1])).unwrap());
-            assert!(
-                objects
-                    .iter()
-                    .all(|labels| both.matches(labels) == (selector.matches(labels) && other.matches(labels)))
-            );
+            for labels in objects {
+                let label = |key: &str| labels.iter().find(|label| label.0 == key).map(|label| label.1);
+                assert_eq!(both.matches(label), selector.matches(label) && other.matches(label));
+            }
             true
         });
     }

@@ -1,0 +1,182 @@
+//! Asks a policy which keys an object holds, and the world whether another object holds them already.
+
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Instant, SystemTime},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use witgate_api::{
+    model::{Id, Point},
+    resources::{Action, Operation},
+};
+use witgate_sandbox::Violation;
+use witgate_semantics::claims::{self, Claim, ClaimIndex, Claimant};
+
+use crate::{
+    Evaluator, Failure, Files, Finding, LoadedPolicy, Lookup, Review, WorldError,
+    run::{CallContext, FinishedJob},
+    schedule::Work,
+    validate::Evaluation,
+};
+
+/// How many stored objects share one turn.
+pub const CLAIMS_BATCH: usize = 32;
+
+/// The keys that an object is to hold.
+pub struct ClaimRequest<'a> {
+    pub evaluator: &'a Evaluator,
+    pub policy: &'a Arc<LoadedPolicy>,
+    pub review: &'a Review,
+    pub point: Point,
+    pub claimant: Claimant,
+    /// Without those that the stored object holds already.
+    pub claims: Vec<Claim>,
+    /// Whether the object is about to be written, so that no other request may get the keys meanwhile.
+    pub reserves: bool,
+}
+
+impl Review {
+    fn claimant(&self) -> Claimant {
+        let [namespace, name, kind, group] =
+            [self.namespace().unwrap_or_default(), self.name(), self.kind(), self.group()].map(str::to_owned);
+        Claimant { namespace, name, kind, group }
+    }
+}
+
+impl Evaluator {
+    /// The keys that each of at most [`CLAIMS_BATCH`] stored objects holds for `policy`.
+    pub async fn claims_of_stored(&self, policy: &LoadedPolicy, objects: &[&str]) -> Vec<Result<Vec<Claim>, Failure>> {
+        self.claims_of(policy, objects, Work::Background, Instant::now() + self.limits().request_time).await
+    }
+
+    /// The guest's clock and seed are fixed, since every replica must get the same keys at any time.
+    async fn claims_of(
+        &self,
+        policy: &LoadedPolicy,
+        objects: &[&str],
+        work: Work,
+        deadline: Instant,
+    ) -> Vec<Result<Vec<Claim>, Failure>> {
+        let context = CallContext { now: SystemTime::UNIX_EPOCH, seed: 0, home: None, world: &Files::default() };
+        let input = |object: &str| match policy.guest.checked {
+            Some(_) => format!(r#"{{"object":{object}}}"#).into(),
+            None => object.into(),
+        };
+        let jobs = objects.iter().map(|object| context.job(&policy.guest, input(object), work, deadline)).collect();
+        let check = |job: FinishedJob<Vec<witgate_sandbox::Claim>>| {
+            let claim =
+                |witgate_sandbox::Claim { key, parent, shared_by, noun }| Claim { key, parent, shared_by, noun };
+            Ok(claims::check(job.result?.into_iter().map(claim).collect(), self.limits())?)
+        };
+        self.run(jobs, context).await.into_iter().map(check).collect()
+    }
+}
+
+impl Evaluation<'_> {
+    /// Adds a violation for each clash. The policies go one by one, so that of two racing requests the one that loses
+    /// the first policy's keys reserves nothing of the next policy's.
+    pub(crate) async fn add_clashes(self, findings: &mut Vec<Finding>) {
+        let Self { set, review, options, .. } = self;
+        let is_write = matches!(review.operation(), Operation::Create | Operation::Update);
+        if !is_write || !review.subresource().is_empty() {
+            return;
+        }
+        let mut matched = set.of_cluster(review, options);
+        matched.extend(set.of_tenant(review, options));
+        matched.retain(|one| one.undecided.is_none() && one.policy.claims_keys());
+        if matched.is_empty() || review.is_cleanup() {
+            return;
+        }
+        for policy in matched.into_iter().map(|one| one.policy) {
+            let is_its = |finding: &Finding| finding.policy.id() == policy.id() && finding.implied_by.is_none();
+            let is_refused = findings.iter().any(|finding| finding.leads_to(Action::Deny, options.point));
+            let is_stored_next = options.point == Point::Admission && review.is_request() && !review.is_dry_run();
+            let reserves = is_stored_next && !is_refused && !policy.is_advisory(options.point);
+            let deadline = options.deadline_for(policy);
+            let clashes = tokio::time::timeout_at(deadline.into(), self.clashes(policy, reserves)).await;
+            let (clashes, error) = match clashes.unwrap_or_else(|_| Err(self.evaluator.out_of_time())) {
+                Ok(clashes) if clashes.is_empty() => continue,
+                Ok(clashes) => (clashes, None),
+                Err(failure) => (Vec::new(), Some(failure)),
+            };
+            let position = findings.iter().position(is_its).unwrap_or_else(|| {
+                findings.push(self.silent_finding(policy));
+                findings.len() - 1
+            });
+            let finding = &mut findings[position];
+            finding.violations.extend(clashes.iter().cloned().map(|message| Violation { message, details: None }));
+            finding.violations.sort_by(|a, b| a.message.cmp(&b.message));
+            finding.clashes = clashes;
+            finding.error = finding.error.take().or(error);
+        }
+    }
+
+    async fn clashes(self, policy: &Arc<LoadedPolicy>, reserves: bool) -> Result<Vec<String>, Failure> {
+        let Self { evaluator, review, options, world, .. } = self;
+        let objects: Vec<_> = review.objects().map(|object| &*object.json).collect();
+        let (work, deadline) = (options.work_for(policy), options.deadline_for(policy));
+        let mut results = evaluator.claims_of(policy, &objects, work, deadline).await.into_iter();
+        let mut claims = results.next().transpose()?.unwrap_or_default();
+        // An object keeps the keys that it has, so that one of a pair that clashes can still be edited.
+        let kept = match results.next() {
+            Some(Err(failure)) if failure.is_transient() => return Err(failure),
+            stored => stored.and_then(Result::ok).unwrap_or_default(),
+        };
+        claims.retain(|claim| kept.binary_search(claim).is_err());
+        if claims.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (point, claimant) = (options.point, review.claimant());
+        let request = ClaimRequest { evaluator, policy, review, point, claimant, claims, reserves };
+        let mut messages = world.claim(&request).await.map_err(Failure::Claims)?;
+        messages.dedup();
+        Ok(messages)
+    }
+}
+
+/// The keys that the objects of one set of files hold, worked out once for each policy.
+#[derive(Default)]
+pub struct FileClaims(Mutex<HashMap<Id, Arc<OnceCell<ClaimIndex>>>>);
+
+impl FileClaims {
+    /// As [`World::claim`](crate::World::claim). Files never change, so nothing is reserved.
+    pub async fn clashes(&self, files: &Files, request: &ClaimRequest<'_>) -> Result<Vec<String>, WorldError> {
+        let ClaimRequest { policy, claimant, claims, .. } = request;
+        let cell = self.0.lock().entry(policy.id().clone()).or_default().clone();
+        let index = cell.get_or_try_init(|| index_of(files, request)).await?;
+        // An object that names no namespace is in `default` among the files.
+        let mut claimant = claimant.clone();
+        if claimant.namespace.is_empty() && files.namespaced(&format!("{}/", claimant.group), &claimant.kind) {
+            claimant.namespace = "default".to_owned();
+        }
+        Ok(index.clashes(&claimant, claims).iter().map(|clash| clash.message(&claimant, claims)).collect())
+    }
+}
+
+async fn index_of(files: &Files, request: &ClaimRequest<'_>) -> Result<ClaimIndex, WorldError> {
+    let ClaimRequest { evaluator, policy, .. } = request;
+    let kinds: Vec<_> = files.kinds().filter(|(group, kind)| policy.claims_for(group, kind)).collect();
+    let mut index = ClaimIndex::default();
+    for (group, kind) in kinds {
+        // Files take one version of a kind for another.
+        let lookup = Lookup::new(&format!("{group}/"), kind, policy.id().namespace.as_deref(), None);
+        let found = files.find(&lookup).map_err(WorldError::Refused)?;
+        let objects: Vec<_> = found.iter().collect();
+        for batch in objects.chunks(CLAIMS_BATCH) {
+            for (object, claims) in batch.iter().zip(evaluator.claims_of_stored(policy, batch).await) {
+                match (Review::from_json(object), claims) {
+                    (Ok(review), Ok(claims)) => index.put(&review.claimant(), claims),
+                    (_, Err(failure)) if failure.is_transient() => {
+                        return Err(WorldError::Unavailable(format!("on another object it {failure}")));
+                    }
+                    // As in a cluster, an object that the policy fails on holds no key.
+                    _ => {}
+                }
+            }
+        }
+    }
+    Ok(index)
+}
