@@ -19,6 +19,10 @@ const GATOR: f64 = 2.3;
 const GATOR_SMALL_FILE: Duration = Duration::from_millis(42);
 /// Room for its YAML and its JSON, and not for a tree.
 const MEMORY_OF_A_POD: u64 = 32 << 10;
+const LARGE_FILE: usize = 40 << 20;
+const MEMORY_FOR_LARGE_FILE: u64 = 1 << 30;
+/// What printing may add to the CPU time, for each byte.
+const PRINTING: Duration = Duration::from_nanos(2);
 const OPA_EVAL: &str = "eval --v0-compatible --format=raw --data=rego --input=input.yaml data.bench.answer";
 
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
@@ -28,6 +32,8 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
         many_pods(report, &policies, count).await?;
     }
     many_policies(report).await?;
+    large_files(report)?;
+    many_violations(report)?;
     let (small, large) = (verify(report, count / 10).await?, verify(report, count).await?);
     report.tenfold("verify", small, large);
     let (small, large) = (expand(report, count / 5)?, expand(report, count * 2)?);
@@ -136,6 +142,78 @@ async fn many_policies(report: &mut Report) -> Result<()> {
         costs.push(cost);
     }
     report.tenfold("`test`, 1000 policies", costs[0], costs[1]);
+    Ok(())
+}
+
+/// A folder whose policy objects to every container.
+fn folder_against_containers() -> Result<Folder> {
+    let rego = r#"package p violation[{"msg": c.name}] { c := input.review.object.spec.containers[_] }"#;
+    let spec = json!({"match": {"kinds": [{"apiGroups": [""], "kinds": ["Pod"]}]}, "source": {"rego": rego}});
+    let policy = json!({"apiVersion": "witgate.dev/v1alpha1", "kind": "ClusterWasmPolicy", "metadata": {"name": "p"}});
+    let folder = Folder::new()?;
+    folder.write_yaml("policy.yaml", &[with(policy, json!({"spec": spec}))])?;
+    Ok(folder)
+}
+
+/// The shapes that take the most memory for their size.
+fn large_files(report: &mut Report) -> Result<()> {
+    let maps = |count| format!(r#","spec":[{}1]"#, r#"{"a":1},"#.repeat(count));
+    let (list, yaml_list) = ([r#"{"items":["#, ",", r#"],"kind":"List"}"#], ["kind: List\nitems:\n- ", "\n- ", "\n"]);
+    // Each has the text before, between and after its objects, the rest of an object, and the exit code.
+    let shapes = [
+        ("tiny JSON objects", ["", "\n", ""], String::new(), 0),
+        ("tiny objects in a JSON List", list, String::new(), 0),
+        ("small maps in a JSON List", list, maps(100), 0),
+        ("small maps in a YAML List", yaml_list, maps(100), 0),
+        ("small maps in YAML documents", ["", "\n---\n", ""], maps(100), 0),
+        // This object is the same at both sizes.
+        ("small maps in one object, refused", ["", "", ""], maps(LARGE_FILE / 8), 1),
+    ];
+    let folder = folder_against_containers()?;
+    for (shape, [before, between, after], rest, code) in shapes {
+        let object =
+            |number| format!(r#"{{"apiVersion":"v1","kind":"Item","metadata":{{"name":"{number:06}"}}{rest}}}"#);
+        let cost = |size: usize, flags: &str| {
+            let objects = Vec::from_iter((0..size.div_ceil(object(0).len())).map(&object));
+            folder.write("large.yaml", [before, &objects.join(between), after].concat())?;
+            let command = folder.witgate(&format!("test -f policy.yaml -f large.yaml{flags}"));
+            measure::command(command, code).map(|(cost, _)| cost)
+        };
+        // JUnit has the line of every object.
+        for flags in ["", " -o junit"] {
+            let job = format!("`test{flags}`, {} MiB, {shape}", LARGE_FILE >> 20);
+            let (small, large) = (cost(LARGE_FILE / 10, flags)?, cost(LARGE_FILE, flags)?);
+            report.row(&job, large, "a tenth", small);
+            report.tenfold(&job, small, large);
+            report.require(large.peak <= MEMORY_FOR_LARGE_FILE, format_args!("{job}: the target is 1 GiB"));
+        }
+    }
+    Ok(())
+}
+
+/// One Pod with a violation for each container. In JSON and YAML each result repeats the Pod.
+fn many_violations(report: &mut Report) -> Result<()> {
+    let folder = folder_against_containers()?;
+    for flags in ["", " -o json", " -o yaml", " -o sarif", " -o junit", " -o github"] {
+        let cost = |count: usize| {
+            let containers =
+                Vec::from_iter((0..count).map(|number| json!({"name": format!("c{number}"), "image": "a"})));
+            let spec = json!({"containers": containers});
+            let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "web"}, "spec": spec});
+            folder.write_yaml("pod.yaml", &[pod])?;
+            let (cost, printed) =
+                measure::command(folder.witgate(&format!("test -f policy.yaml -f pod.yaml{flags}")), 1)?;
+            ensure!(printed.contains(&format!("c{}", count - 1)), "`test{flags}` leaves out a violation");
+            Ok((cost, printed.len()))
+        };
+        let ((small, _), (large, printed)) = (cost(150)?, cost(1500)?);
+        let job = format!("`test{flags}`, a violation for each of 1500 containers");
+        report.row(&job, large, "150 containers", small);
+        let allowed = small.cpu * 15 + PRINTING.mul_f64(printed as f64);
+        report
+            .require(large.cpu <= allowed, format_args!("{job}: the target is 15 times the CPU, apart from printing"));
+        report.require(large.peak <= 2 * small.peak, format_args!("{job}: the memory grows with the output"));
+    }
     Ok(())
 }
 

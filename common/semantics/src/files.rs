@@ -37,13 +37,13 @@ impl Files {
     pub fn new<O: Into<Packed>>(objects: impl IntoIterator<Item = O>) -> Self {
         let objects: Vec<Packed> = objects.into_iter().map(Into::into).collect();
         let mut files = Self::default();
-        for crd in objects.iter().filter(|object| object.head()["kind"] == "CustomResourceDefinition") {
+        for crd in objects.iter().filter(|object| object.kind() == "CustomResourceDefinition") {
             let crd = &*crd.unpacked();
             let kind = (text(crd, "/spec/group").to_owned(), text(crd, "/spec/names/kind").to_owned());
             files.custom_scopes.insert(kind, text(crd, "/spec/scope") != "Cluster");
         }
         for object in objects {
-            let head = object.head();
+            let head = &object.unpacked_head().into_owned();
             let (api_version, kind) = (text(head, "/apiVersion"), text(head, "/kind"));
             let namespace = match text(head, "/metadata/namespace") {
                 _ if !files.namespaced(api_version, kind) => "",

@@ -13,21 +13,53 @@ use serde_json::{Map, Value};
 const RESERVED_KEYS: &str = "$serde_json::private::";
 
 /// It derefs to the whole object, and keeps that tree from then on. So code that visits every object of a large input
-/// takes [`head`](Self::head), [`json`](Self::json) or [`unpacked`](Self::unpacked). Clones share everything.
+/// takes its names, [`json`](Self::json), [`unpacked_head`](Self::unpacked_head) or [`unpacked`](Self::unpacked).
+/// Clones share everything.
 #[derive(Clone, Debug)]
 pub struct Packed(Arc<Parts>);
 
 #[derive(Debug)]
 struct Parts {
-    head: Value,
+    /// The `apiVersion`, the kind, the namespace and the name.
+    names: [Box<str>; 4],
+    head_json: Box<str>,
+    head: OnceLock<Value>,
     json: Box<str>,
     tree: OnceLock<Value>,
 }
 
 impl Packed {
-    /// The object's `apiVersion` and `kind`, and its name, namespace and labels in `metadata`.
+    /// Empty where there is none, as are the other names.
+    pub fn api_version(&self) -> &str {
+        &self.0.names[0]
+    }
+
+    pub fn kind(&self) -> &str {
+        &self.0.names[1]
+    }
+
+    pub fn namespace(&self) -> &str {
+        &self.0.names[2]
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0.names[3]
+    }
+
+    /// The object's `apiVersion` and `kind`, and its name, namespace and labels in `metadata`. They are kept from then
+    /// on, which takes 2 KiB.
     pub fn head(&self) -> &Value {
-        &self.0.head
+        self.0.head.get_or_init(|| parse(&self.0.head_json))
+    }
+
+    /// The [head](Self::head), without keeping it.
+    pub fn unpacked_head(&self) -> Cow<'_, Value> {
+        self.0.head.get().map_or_else(|| Cow::Owned(parse(&self.0.head_json)), Cow::Borrowed)
+    }
+
+    /// The same for its clones, and for no other object that exists at the same time.
+    pub fn address(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
     }
 
     pub fn json(&self) -> &str {
@@ -36,7 +68,7 @@ impl Packed {
 
     /// The whole object, without keeping it.
     pub fn unpacked(&self) -> Cow<'_, Value> {
-        self.0.tree.get().map_or_else(|| Cow::Owned(self.parse()), Cow::Borrowed)
+        self.0.tree.get().map_or_else(|| Cow::Owned(parse(self.json())), Cow::Borrowed)
     }
 
     /// Clones keep the object as it was.
@@ -45,11 +77,18 @@ impl Packed {
         edit(&mut object);
         *self = object.into();
     }
+}
 
-    fn parse(&self) -> Value {
-        serde_json::from_str(self.json())
-            .expect("objects come from the YAML reader, which takes less depth than JSON's")
-    }
+fn parse(json: &str) -> Value {
+    serde_json::from_str(json).expect("objects come from the YAML reader, which takes less depth than JSON's")
+}
+
+/// The text, and the tree if the text cannot give it back.
+fn pack(value: &Value) -> (Box<str>, OnceLock<Value>) {
+    let json = serde_json::to_string(value).expect("a value has only strings for keys");
+    let tree = if json.contains(RESERVED_KEYS) { value.clone().into() } else { OnceLock::new() };
+    // The copy has no spare room, which an allocator need not give back when asked to shrink.
+    (json.as_str().into(), tree)
 }
 
 impl From<&Value> for Packed {
@@ -59,9 +98,11 @@ impl From<&Value> for Packed {
         };
         let mut head = only(object, &["apiVersion", "kind"]);
         head.insert("metadata".to_owned(), only(&object["metadata"], &["name", "namespace", "labels"]).into());
-        let json = serde_json::to_string(object).expect("a value has only strings for keys");
-        let tree = if json.contains(RESERVED_KEYS) { object.clone().into() } else { OnceLock::new() };
-        Self(Arc::new(Parts { head: head.into(), json: json.into(), tree }))
+        let metadata = &object["metadata"];
+        let names = [&object["apiVersion"], &object["kind"], &metadata["namespace"], &metadata["name"]]
+            .map(|name| name.as_str().unwrap_or_default().into());
+        let ((head_json, head), (json, tree)) = (pack(&head.into()), pack(object));
+        Self(Arc::new(Parts { names, head_json, head, json, tree }))
     }
 }
 
@@ -75,7 +116,7 @@ impl Deref for Packed {
     type Target = Value;
 
     fn deref(&self) -> &Value {
-        self.0.tree.get_or_init(|| self.parse())
+        self.0.tree.get_or_init(|| parse(self.json()))
     }
 }
 
@@ -105,6 +146,8 @@ mod tests {
         object["spec"] = json!([1.0, 0.1, 1e300, u64::MAX, i64::MIN, null, {}]);
         object["metadata"]["uid"] = json!("1");
         let packed = Packed::from(&object);
+        assert_eq!([packed.api_version(), packed.kind(), packed.namespace(), packed.name()], ["v1", "Odd", "", "a"]);
+        assert!(*packed.unpacked_head() == head && packed.0.head.get().is_none());
         assert_eq!((packed.head(), &*packed.unpacked(), &json!(packed)), (&head, &object, &object));
         assert!(packed.0.tree.get().is_none());
         assert_eq!(packed["spec"], object["spec"]);

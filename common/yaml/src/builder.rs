@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Map, Value};
 
 use crate::{
-    ALIAS_ALLOWANCE, ALIAS_FACTOR, Cause, Document, Error, MAX_DEPTH, Options, Position, Style,
+    ALIAS_ALLOWANCE, ALIAS_FACTOR, Cause, Compact, Document, Error, Item, MAX_DEPTH, MAX_WEIGHT, Options, Position,
+    Style,
     document::{Inside, KeyPlace, Place},
     scalar,
 };
@@ -13,9 +14,29 @@ use crate::{
 /// The parser's number for an anchor.
 pub(crate) type Anchor = Option<usize>;
 
-pub(crate) struct Builder<'a> {
+/// A B-tree's smallest node.
+const MAP_BYTES: usize = 640;
+/// A vector's smallest allocation.
+const LIST_BYTES: usize = 128;
+/// A value or a key, with its place.
+const NODE_BYTES: usize = 72;
+/// What an item leaves behind when it is taken out, apart from its text.
+const ITEM_BYTES: usize = 128;
+/// A document keeps the items of its list until it weighs this much.
+const KEPT_WEIGHT: usize = 4 << 20;
+
+pub(crate) struct Builder<'a, 'e> {
     options: Options<'a>,
-    documents: Vec<Document>,
+    each: &'e mut dyn FnMut(Document),
+    /// Whether [`MAX_WEIGHT`] applies, and items are taken out.
+    is_bounded: bool,
+    /// Bytes of memory that the open document takes, apart from `anchors`.
+    weight: usize,
+    /// Bytes of memory that `anchors` take.
+    anchored: usize,
+    /// The weight after the last item of the document's list.
+    weight_before_item: usize,
+    items: Vec<Item>,
     duplicates: Vec<Error>,
     open: Vec<Open>,
     anchors: BTreeMap<usize, (Value, Extent)>,
@@ -60,8 +81,6 @@ struct Extent {
 
 impl Extent {
     fn of(value: &Value) -> Self {
-        /// A B-tree's smallest node.
-        const MAP_BYTES: usize = 640;
         let leaf = |bytes| Self { bytes: size_of::<Value>() + bytes, depth: 0 };
         let holding = |all: Self, (key, child): (usize, Self)| Self {
             bytes: all.bytes + key + child.bytes,
@@ -81,12 +100,17 @@ impl Extent {
     }
 }
 
-impl<'a> Builder<'a> {
-    pub(crate) fn new(options: Options<'a>, text_size: usize) -> Self {
+impl<'a, 'e> Builder<'a, 'e> {
+    pub(crate) fn new(options: Options<'a>, text_size: usize, each: &'e mut dyn FnMut(Document)) -> Self {
         let allowance = text_size.saturating_mul(ALIAS_FACTOR).saturating_add(ALIAS_ALLOWANCE);
         Self {
             options,
-            documents: Vec::new(),
+            each,
+            is_bounded: false,
+            weight: 0,
+            anchored: 0,
+            weight_before_item: 0,
+            items: Vec::new(),
             duplicates: Vec::new(),
             open: Vec::new(),
             anchors: BTreeMap::new(),
@@ -95,8 +119,8 @@ impl<'a> Builder<'a> {
         }
     }
 
-    pub(crate) fn finish(self) -> Vec<Document> {
-        self.documents
+    pub(crate) fn bounded(self) -> Self {
+        Self { is_bounded: true, ..self }
     }
 
     pub(crate) fn start_list(&mut self, start: Position, anchor: Anchor) -> Result<(), Error> {
@@ -110,7 +134,60 @@ impl<'a> Builder<'a> {
     fn start(&mut self, open: Open) -> Result<(), Error> {
         self.check_depth(1, open.start)?;
         self.open.push(open);
+        if self.list_depth() == Some(self.open.len()) {
+            // The key may be repeated.
+            self.items.clear();
+            self.weight_before_item = self.weight;
+        }
         Ok(())
+    }
+
+    /// How deep the document's [list](Document::list) is, if it is open and its items may be taken out.
+    fn list_depth(&self) -> Option<usize> {
+        let is_list = |open: &Open| matches!(open.content, Content::List(..)) && open.anchor.is_none();
+        let awaits_items = |open: &Open| match &open.content {
+            Content::Map(OpenMap { pending: Some((Key::Name(name), _)), .. }) => name == "items",
+            _ => false,
+        };
+        match self.open.as_slice() {
+            _ if !self.is_bounded => None,
+            [root, ..] if is_list(root) => Some(1),
+            [root, list, ..] if awaits_items(root) && is_list(list) => Some(2),
+            _ => None,
+        }
+    }
+
+    /// Counts a value whose children have been counted.
+    fn weigh(&mut self, value: &Value, start: Position) -> Result<(), Error> {
+        let own = match value {
+            Value::String(text) => text.len(),
+            Value::Array(items) if !items.is_empty() => LIST_BYTES,
+            Value::Object(map) if !map.is_empty() => MAP_BYTES,
+            _ => 0,
+        };
+        self.weight = self.weight.saturating_add(NODE_BYTES + own);
+        if self.is_bounded && self.weight.saturating_add(self.anchored) > MAX_WEIGHT {
+            let object = self.open.get(self.list_depth().unwrap_or(0));
+            return Err(Cause::TooLarge.at(object.map_or(start, |open| open.start)));
+        }
+        Ok(())
+    }
+
+    /// What stays in the open list for `value`.
+    fn take_out(&mut self, value: Value, place: Place) -> (Value, Place) {
+        let is_item = self.list_depth() == Some(self.open.len());
+        let Some(Open { content: Content::List(values, _), .. }) = self.open.last().filter(|_| is_item) else {
+            return (value, place);
+        };
+        let mut left = (value, place);
+        if left.0.is_object() && self.weight > KEPT_WEIGHT {
+            let document = Compact::new(&left.0, &left.1, Vec::new());
+            self.items.push(Item { index: values.len(), document, weight: self.weight - self.weight_before_item });
+            self.weight = self.weight_before_item + ITEM_BYTES;
+            left = (Value::Null, Place { start: left.1.start, inside: Inside::Nothing });
+        }
+        self.weight_before_item = self.weight;
+        left
     }
 
     /// Ends the innermost map or list.
@@ -162,6 +239,7 @@ impl<'a> Builder<'a> {
         let (value, extent) = self.anchors.get(&anchor).ok_or(Cause::Cycle.at(start))?;
         self.check_depth(extent.depth, start)?;
         spend(&mut self.allowance, *extent, start)?;
+        self.weight = self.weight.saturating_add(extent.bytes);
         self.add(value.clone(), Place { start, inside: Inside::Nothing }, None)
     }
 
@@ -180,8 +258,11 @@ impl<'a> Builder<'a> {
         if let Some(anchor) = anchor {
             let extent = Extent::of(&value);
             spend(&mut self.allowance, extent, place.start)?;
+            self.anchored += extent.bytes;
             self.anchors.insert(anchor, (value.clone(), extent));
         }
+        self.weigh(&value, place.start)?;
+        let (value, place) = self.take_out(value, place);
         match self.open.last_mut().map(|open| &mut open.content) {
             Some(Content::Map(map)) => {
                 map.add(value, place, &mut self.duplicates)?;
@@ -199,8 +280,17 @@ impl<'a> Builder<'a> {
                 self.anchors.clear();
                 let duplicates = std::mem::take(&mut self.duplicates);
                 let copied = std::mem::replace(&mut self.earlier_allowance, self.allowance) - self.allowance;
-                if !value.is_null() {
-                    self.documents.push(Document { value, duplicates, copied, place });
+                let (items, weight) = (std::mem::take(&mut self.items), std::mem::take(&mut self.weight));
+                self.anchored = 0;
+                let mut document = Document { value, duplicates, copied, items: Vec::new(), weight, place };
+                // A merge or a repeated key may have replaced the list.
+                let has_gaps =
+                    |list: &mut Vec<Value>| items.iter().all(|item| list.get(item.index) == Some(&Value::Null));
+                if document.list().is_some_and(has_gaps) {
+                    document.items = items;
+                }
+                if !document.value.is_null() {
+                    (self.each)(document);
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{Error, Position};
+use crate::{Cause, Error, Item, MAX_WEIGHT, Position};
 
 /// One YAML document or JSON value.
 ///
@@ -15,6 +15,10 @@ pub struct Document {
     pub duplicates: Vec<Error>,
     /// Bytes of memory that the copies for its anchors and aliases took.
     pub copied: usize,
+    /// The maps that [`parse_each`](crate::parse_each) took out of its [list](Self::list), in order. Each left a null.
+    pub items: Vec<Item>,
+    /// Bytes of memory that it takes without those.
+    pub(crate) weight: usize,
     pub(crate) place: Place,
 }
 
@@ -41,6 +45,29 @@ pub(crate) struct KeyPlace {
 }
 
 impl Document {
+    /// The value itself if that is a list, or else the list under its key `items`.
+    pub fn list(&mut self) -> Option<&mut Vec<Value>> {
+        match &mut self.value {
+            Value::Array(items) => Some(items),
+            other => other.get_mut("items")?.as_array_mut(),
+        }
+    }
+
+    /// Puts its [items](Self::items) back, unless it would then be past [`MAX_WEIGHT`].
+    pub fn restore_items(&mut self) -> Result<(), Error> {
+        let items = std::mem::take(&mut self.items);
+        self.weight = items.iter().fold(self.weight, |weight, item| weight.saturating_add(item.weight));
+        if self.weight > MAX_WEIGHT {
+            return Err(Cause::TooLarge.at(self.place.start));
+        }
+        for item in items {
+            if let Some(slot) = self.list().and_then(|list| list.get_mut(item.index)) {
+                *slot = item.document.value();
+            }
+        }
+        Ok(())
+    }
+
     /// The line on which its content starts.
     pub fn line(&self) -> usize {
         self.place.start.0

@@ -1,6 +1,6 @@
 //! Why a text was refused, and where.
 
-use crate::{ALIAS_ALLOWANCE, ALIAS_FACTOR, MAX_DEPTH, Position};
+use crate::{ALIAS_ALLOWANCE, ALIAS_FACTOR, MAX_DEPTH, MAX_WEIGHT, Position};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {line}, column {column}: {cause}")]
@@ -32,6 +32,8 @@ pub enum Cause {
     NotFinite,
     #[error("maps and lists are nested deeper than the limit of {MAX_DEPTH} levels")]
     TooDeep,
+    #[error("this object takes more memory than the limit of {} MiB for one object; split it", MAX_WEIGHT >> 20)]
+    TooLarge,
     #[error("aliases expand past the limit of {} MiB plus {ALIAS_FACTOR} times the text", ALIAS_ALLOWANCE >> 20)]
     TooManyAliases,
     /// The error of [`Options::substitute`](crate::Options::substitute).

@@ -20,7 +20,7 @@ fn syntax(error: &serde_json::Error) -> Cause {
 }
 
 /// Reads text that has passed [`check`], so it only has to tell the tokens apart.
-pub(crate) fn read(text: &str, builder: &mut Builder<'_>) -> Result<(), Error> {
+pub(crate) fn read(text: &str, builder: &mut Builder<'_, '_>) -> Result<(), Error> {
     let mut rest = text;
     let mut at = (1, 1);
     while let Some(first) = rest.bytes().next() {

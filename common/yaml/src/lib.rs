@@ -4,6 +4,7 @@
 //! memory are linear in the text, since nesting ([`MAX_DEPTH`]) and aliases ([`ALIAS_ALLOWANCE`]) are bounded.
 
 mod builder;
+mod compact;
 mod document;
 mod error;
 mod json;
@@ -15,6 +16,7 @@ mod yaml;
 use std::borrow::Cow;
 
 use builder::Builder;
+pub use compact::{Compact, Item};
 pub use document::Document;
 pub use error::{Cause, Error};
 pub use scalar::{go_float, resolve_plain};
@@ -23,6 +25,9 @@ pub use write::to_string;
 
 /// Levels of maps and lists in one document, aliases included.
 pub const MAX_DEPTH: usize = 100;
+
+/// Bytes of memory that [`parse_each`] lets one document take as a tree, and likewise each item that it takes out.
+pub const MAX_WEIGHT: usize = 256 << 20;
 
 /// Bytes of memory that the copies made for anchors and aliases may take, plus [`ALIAS_FACTOR`] times the text's size.
 pub const ALIAS_ALLOWANCE: usize = 32 << 20;
@@ -36,15 +41,28 @@ pub fn parse(text: &str) -> Result<Vec<Document>, Error> {
 
 /// As [`parse`], with options.
 pub fn parse_with(text: &str, options: Options<'_>) -> Result<Vec<Document>, Error> {
+    let mut documents = Vec::new();
+    read(text, Builder::new(options, text.len(), &mut |document| documents.push(document)))?;
+    Ok(documents)
+}
+
+/// Reads a text of any size, and holds one tree of at most [`MAX_WEIGHT`] at a time. The last of two equal keys wins.
+///
+/// `each` gets the documents in order, also those before an error. A long list has its [items](Document::items) taken out.
+pub fn parse_each(text: &str, mut each: impl FnMut(Document)) -> Result<(), Error> {
+    let options = Options { last_key_wins: true, ..Options::default() };
+    read(text, Builder::new(options, text.len(), &mut each).bounded())
+}
+
+fn read(text: &str, mut builder: Builder<'_, '_>) -> Result<(), Error> {
     let text = &*without_marks(text);
-    let mut builder = Builder::new(options, text.len());
     // JSON is nearly YAML, but for streams, surrogate pairs and long keys. As in kubectl, it gets the first try.
     match text.trim_start().starts_with(['{', '[']).then(|| json::check(text)) {
         Some(Ok(())) => json::read(text, &mut builder)?,
         Some(Err(as_json)) => yaml::read(text, &mut builder).map_err(|as_yaml| as_yaml.or_further(as_json))?,
         None => yaml::read(text, &mut builder)?,
     }
-    Ok(builder.finish())
+    Ok(())
 }
 
 /// Files that were joined have a byte-order mark each.

@@ -8,7 +8,7 @@ use crate::{Cause, Error, Position, Style, builder::Builder, placeholders};
 
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 
-pub(crate) fn read(text: &str, builder: &mut Builder<'_>) -> Result<(), Error> {
+pub(crate) fn read(text: &str, builder: &mut Builder<'_, '_>) -> Result<(), Error> {
     let options = granit_parser::options! { emit_comments: false, bom_inside_document_as_content: true };
     let anchor = |id: usize| (id != 0).then_some(id);
     let replaced = placeholders::apply(text);

@@ -122,8 +122,7 @@ impl Offline {
         let policies = Arc::new(policies.with_exclusions(settings.of_formats.exclusions.clone()));
         policies.confirm_rules();
         // A cluster goes on without the rules that are in conflict there.
-        let is_exported =
-            |id| exported.iter().any(|object| std::ptr::eq(object.value.head(), manifests[id].value.head()));
+        let is_exported = |id| exported.iter().any(|object| object.value.address() == manifests[id].value.address());
         if !policies.conflicts().keys().all(is_exported) {
             let locate =
                 |(id, cause): (&Id, _)| manifests[id].site.error("spec", format!("{id} is in conflict: {cause}"));
@@ -199,5 +198,5 @@ pub(crate) fn namespace_of(manifest: &Manifest) -> Option<String> {
 }
 
 fn is_request(manifest: &Manifest) -> bool {
-    witgate_semantics::request::is_review(manifest.value.head())
+    manifest.kind().ends_with("Review") && witgate_semantics::request::is_review(&manifest.value.unpacked_head())
 }

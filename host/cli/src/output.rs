@@ -8,6 +8,7 @@ use clap::{
 };
 use serde::Serialize;
 use serde_json::{Serializer, ser::PrettyFormatter};
+use witgate_semantics::Packed;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(crate) enum Output {
@@ -39,6 +40,23 @@ pub(crate) fn print(write: impl FnOnce(&mut io::BufWriter<Stdout>) -> io::Result
 pub(crate) fn write_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     value.serialize(&mut Serializer::with_formatter(&mut *out, PrettyFormatter::with_indent(b"    ")))?;
     writeln!(out)
+}
+
+/// A list whose items are made one by one while it is written.
+pub(crate) struct Streamed<F>(pub(crate) F);
+
+impl<F: Fn() -> I, I: Iterator<Item: Serialize>> Serialize for Streamed<F> {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(self.0())
+    }
+}
+
+/// YAML documents, separated by `---`.
+pub(crate) fn write_yaml_stream(out: &mut impl Write, objects: &[Packed]) -> io::Result<()> {
+    objects.iter().enumerate().try_for_each(|(index, object)| {
+        let separator = if index == 0 { "" } else { "---\n" };
+        write!(out, "{separator}{}", witgate_manifest::to_yaml(&object.unpacked()))
+    })
 }
 
 /// Standard output. JSON lets the controls U+0080 to U+009F stand bare, so on a terminal they get JSON's escapes.

@@ -18,12 +18,13 @@ use quick_xml::{
     events::{BytesDecl, BytesText, Event},
 };
 use regex::Regex;
+use serde::Serialize;
 use serde_json::{Value, json};
 use witgate_manifest::Error;
 
 use crate::{
     offline::BreaksSchema,
-    output::{Output, print, write_json},
+    output::{Output, Streamed, print, write_json},
     terminal::{plain, printable},
 };
 
@@ -96,6 +97,18 @@ fn annotate(out: &mut impl Write, level: Level, place: &Place, title: &str, mess
 
 /// The Static Analysis Results Interchange Format, version 2.1.0.
 fn write_sarif(out: &mut impl Write, checks: &[Check]) -> io::Result<()> {
+    #[derive(Serialize)]
+    struct Log<R> {
+        #[serde(rename = "$schema")]
+        schema: &'static str,
+        runs: [Run<R>; 1],
+        version: &'static str,
+    }
+    #[derive(Serialize)]
+    struct Run<R> {
+        results: R,
+        tool: Value,
+    }
     let rules = Vec::from_iter(remarks(checks).map(|(_, remark)| &*remark.rule).collect::<BTreeSet<_>>());
     let result = |(check, remark): (&Check, &Remark)| {
         let level = match remark.level {
@@ -115,11 +128,11 @@ fn write_sarif(out: &mut impl Write, checks: &[Check]) -> io::Result<()> {
             "locations": [{"physicalLocation": physical, "logicalLocations": [{"fullyQualifiedName": check.name}]}],
         })
     };
-    let results: Value = remarks(checks).map(result).collect();
+    let results = Streamed(|| remarks(checks).map(&result));
     let rules: Value = rules.iter().map(|rule| json!({"id": rule, "shortDescription": sarif_message(rule)})).collect();
     let driver = json!({"name": "witgate", "version": env!("CARGO_PKG_VERSION"), "rules": rules});
-    let run = json!({"tool": {"driver": driver}, "results": results});
-    write_json(out, &json!({"$schema": SARIF_SCHEMA, "version": "2.1.0", "runs": [run]}))
+    let runs = [Run { results, tool: json!({"driver": driver}) }];
+    write_json(out, &Log { schema: SARIF_SCHEMA, runs, version: "2.1.0" })
 }
 
 /// In a message `{0}` is a placeholder and `[a](b)` a link. Many viewers show escapes as they are, so only a text that

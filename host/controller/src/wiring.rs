@@ -163,7 +163,13 @@ pub async fn run(
             controller.count_request(answered);
         }
     });
-    server.readiness = Box::new(move || probed.check_readiness());
+    // The guard loads a new policy within its request's time.
+    let evaluator = services.evaluator.clone();
+    let compiling = std::thread::spawn(move || evaluator.compile_engines());
+    server.readiness = Box::new(move || {
+        probed.check_readiness()?;
+        if compiling.is_finished() { Ok(()) } else { Err("compiling the engines".to_owned()) }
+    });
     server.gate = Some(Box::new(AccessControl::new(services.clone())));
     server.probes = forwarded;
 

@@ -82,8 +82,24 @@ impl Engines {
         let name = language.engine();
         let found = self.images.iter().find(|(image, _)| image.name == name);
         let (image, loaded) = found.ok_or_else(|| Failure::NotLoaded(format!("this build has no {name} engine")))?;
-        let engine = loaded.get_or_init(|| self.sandbox.engine(image).map_err(|error| error.to_string()));
-        engine.as_ref().map_err(|cause| Failure::NotLoaded(format!("the {name} engine: {cause}")))
+        self.load(image, loaded).as_ref().map_err(|cause| Failure::NotLoaded(format!("the {name} engine: {cause}")))
+    }
+
+    fn load<'a>(
+        &self,
+        image: &EngineImage,
+        loaded: &'a OnceLock<Result<Engine, String>>,
+    ) -> &'a Result<Engine, String> {
+        loaded.get_or_init(|| self.sandbox.engine(image).map_err(|error| error.to_string()))
+    }
+
+    /// The machine code of all engines suits this machine if that of one does, so the others can wait for their use.
+    pub(crate) fn compile(&self) {
+        for (image, loaded) in &self.images {
+            if self.load(image, loaded).as_ref().is_ok_and(Engine::is_precompiled) {
+                return;
+            }
+        }
     }
 
     fn give_back(&self, mut warm: WarmInstance) {
@@ -117,6 +133,8 @@ impl Session<'_> {
         parameters: &str,
         token: &Token,
     ) -> Result<Result<Analysis, Diagnostic>, Failure> {
+        // Loading the engine may mean compiling it, which must end before the call's time starts.
+        self.engines.engine(language)?;
         let mut call = self.maintenance_call();
         self.with_instance(language, false, |warm| match warm.load(&mut call, source, parameters, token)? {
             Ok(program) => warm.instance.analyze(&mut call, program.id).map(Ok),

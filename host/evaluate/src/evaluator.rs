@@ -69,6 +69,11 @@ impl Evaluator {
         self.0.sandbox.limits()
     }
 
+    /// Compiles the engines now if this machine needs that, so that no request waits for it. Blocks meanwhile.
+    pub fn compile_engines(&self) {
+        self.0.engines.compile();
+    }
+
     /// Drops the warm engines of a namespace that has ended, and zeroes what its policies and templates have cost.
     pub fn forget_tenant(&self, namespace: &str) {
         let owner = Owner::Tenant(namespace.to_owned());

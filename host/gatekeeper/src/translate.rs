@@ -94,7 +94,7 @@ impl Format for Gatekeeper {
     fn translate(&self, objects: &[&Packed]) -> Vec<Translation> {
         let mut templates = Templates::new();
         let mut translations = Vec::new();
-        for index in objects.iter().positions(|object| Group::of(object.head()) == Some(Group::Templates)) {
+        for index in objects.iter().positions(|object| Group::of(&object.unpacked_head()) == Some(Group::Templates)) {
             let result = ConstraintTemplate::read(&objects[index].unpacked(), self.engines()).map(|template| {
                 let code = Meaning::Code(template.code_only());
                 templates.insert(template.kind.clone(), (template, index));
@@ -104,10 +104,10 @@ impl Format for Gatekeeper {
         }
         for (index, object) in objects.iter().enumerate() {
             let as_policy = |policy: Result<_, Faults>| Ok(Meaning::Policy(policy?, index));
-            let result = match Group::of(object.head()) {
+            let result = match Group::of(&object.unpacked_head()) {
                 Some(Group::Constraints) => constraint(&object.unpacked(), index, &templates),
                 _ if is_misplaced_constraint(object, &templates) => {
-                    let kind = text(&object.head()["kind"]);
+                    let kind = object.kind();
                     as_policy(refuse("apiVersion", format!("expected {CONSTRAINTS_GROUP}/v1beta1 for {kind}")))
                 }
                 Some(Group::Mutations) => as_policy(mutator(&object.unpacked())),
@@ -124,9 +124,8 @@ impl Format for Gatekeeper {
         let mut settings = Settings::default();
         let mut seen = HashSet::new();
         for (index, object) in objects.iter().enumerate().rev() {
-            let head = object.head();
-            let identity = [&head["kind"], &head["metadata"]["namespace"], &head["metadata"]["name"]].map(text);
-            let read = match Group::of(head) {
+            let identity = [object.kind(), object.namespace(), object.name()];
+            let read = match Group::of(&object.unpacked_head()) {
                 Some(Group::Config) if seen.insert(identity) => config(object),
                 Some(Group::SyncSet) if seen.insert(identity) => sync_set(object),
                 Some(Group::ExternalData) => provider(object).map(|_| Settings::default()),
@@ -154,10 +153,9 @@ fn constraint(object: &Value, index: usize, templates: &Templates) -> Result<Mea
 
 /// Whether an object of another group has the kind and the look of a Constraint.
 fn is_misplaced_constraint(object: &Packed, templates: &Templates) -> bool {
-    let head = object.head();
-    templates.contains_key(text(&head["kind"]))
+    templates.contains_key(object.kind())
         && (["match", "parameters", "enforcementAction"].iter().any(|field| object["spec"].get(field).is_some())
-            || ["gatekeeper", "constraint"].iter().any(|word| text(&head["apiVersion"]).contains(word)))
+            || ["gatekeeper", "constraint"].iter().any(|word| object.api_version().contains(word)))
 }
 
 fn refuse<T>(field: impl Into<String>, problem: impl Into<String>) -> Result<T, Faults> {

@@ -5,7 +5,7 @@ use std::{
     io::{self, Read},
     path::{Path, PathBuf},
     sync::{
-        Arc, OnceLock,
+        Arc, Mutex, OnceLock, PoisonError,
         atomic::{AtomicUsize, Ordering},
     },
 };
@@ -13,9 +13,12 @@ use std::{
 use cap_std::{ambient_authority, fs::Dir};
 use serde_json::Value;
 use witgate_limits::{Bytes, Limit, Limits};
-use witgate_yaml::{ALIAS_FACTOR, Document, Options, Position};
+use witgate_yaml::{ALIAS_FACTOR, Compact, Document, Position};
 
 use crate::{Error, Found, Site};
+
+/// The index of a document, and that of an item which was taken out of it.
+type Address = (usize, Option<usize>);
 
 /// A text file that has been read.
 pub struct File {
@@ -24,7 +27,9 @@ pub struct File {
     pub(crate) named: PathBuf,
     text: String,
     /// Parsed again for the first fault, so that valid files do not pay to keep positions.
-    located: OnceLock<Vec<Document>>,
+    located: OnceLock<Vec<Compact>>,
+    /// The one of those that was asked for last, since a large object may have many faults.
+    unpacked: Mutex<Option<(Address, Arc<Document>)>>,
     line_starts: OnceLock<Vec<usize>>,
     /// Bytes of memory that its aliases took.
     copied: AtomicUsize,
@@ -42,7 +47,15 @@ impl File {
     }
 
     fn new(path: PathBuf, named: PathBuf, text: String) -> Self {
-        Self { path, named, text, located: OnceLock::new(), line_starts: OnceLock::new(), copied: AtomicUsize::new(0) }
+        Self {
+            path,
+            named,
+            text,
+            located: OnceLock::new(),
+            unpacked: Mutex::default(),
+            line_starts: OnceLock::new(),
+            copied: AtomicUsize::new(0),
+        }
     }
 
     pub(crate) fn read(
@@ -76,13 +89,18 @@ impl File {
 
     /// Its one YAML or JSON document, in which a duplicate key is an error.
     pub fn only_document(self: &Arc<Self>) -> Result<(Value, Site), Error> {
-        let mut documents = self.parse()?.into_iter();
-        let only = documents.next().ok_or_else(|| Error::in_file(self, "it is empty"))?;
+        let (mut first, mut second_line) = (None, None);
+        self.parse(|document| match first {
+            None => first = Some(document),
+            Some(_) => second_line = second_line.or(Some(document.line())),
+        })?;
+        let mut only = first.ok_or_else(|| Error::in_file(self, "it is empty"))?;
+        only.restore_items().map_err(|error| self.locate(&error))?;
         if let Some(duplicate) = only.duplicates.first() {
-            return Err(self.error((duplicate.line, duplicate.column), &duplicate.cause));
+            return Err(self.locate(duplicate));
         }
-        match documents.next() {
-            Some(second) => Err(self.error((second.line(), 1), "expected one document, and this is a second")),
+        match second_line {
+            Some(line) => Err(self.error((line, 1), "expected one document, and this is a second")),
             None => Ok((only.value, Site::of_document(self, 0))),
         }
     }
@@ -92,11 +110,18 @@ impl File {
         if line == 0 { Error::in_file(self, cause) } else { self.error((line, column.max(1)), cause) }
     }
 
-    pub(crate) fn parse(&self) -> Result<Vec<Document>, Error> {
-        let documents = witgate_yaml::parse_with(&self.text, Options { last_key_wins: true, ..Options::default() })
-            .map_err(|error| self.error((error.line, error.column), error.cause))?;
-        self.copied.store(documents.iter().map(|document| document.copied).sum(), Ordering::Relaxed);
-        Ok(documents)
+    pub(crate) fn parse(&self, mut each: impl FnMut(Document)) -> Result<(), Error> {
+        let mut copied = 0;
+        let parsed = witgate_yaml::parse_each(&self.text, |document| {
+            copied += document.copied;
+            each(document);
+        });
+        self.copied.store(copied, Ordering::Relaxed);
+        parsed.map_err(|error| self.locate(&error))
+    }
+
+    pub(crate) fn locate(&self, error: &witgate_yaml::Error) -> Error {
+        self.error((error.line, error.column), &error.cause)
     }
 
     /// Bytes that its aliases took beyond the allowance for its size.
@@ -104,8 +129,24 @@ impl File {
         self.copied.load(Ordering::Relaxed).saturating_sub(self.text.len().saturating_mul(ALIAS_FACTOR))
     }
 
-    pub(crate) fn document(&self, index: usize) -> Option<&Document> {
-        self.located.get_or_init(|| self.parse().unwrap_or_default()).get(index)
+    /// The document at `index`, or the item of it that `steps` lead into, with the steps that are left.
+    pub(crate) fn document<'a>(&self, index: usize, steps: &'a [String]) -> Option<(Arc<Document>, &'a [String])> {
+        let all = self.located.get_or_init(|| {
+            let mut all = Vec::new();
+            // A text with an error has no sites.
+            let _ = self.parse(|document| all.push(Compact::from(document)));
+            all
+        });
+        let whole = all.get(index)?;
+        let in_list = if steps.first().is_some_and(|step| step == "items") { &steps[1..] } else { steps };
+        let item = in_list.split_first().and_then(|(step, rest)| {
+            let item = step.parse().ok()?;
+            Some(((index, Some(item)), whole.item(item)?, rest))
+        });
+        let (address, compact, rest) = item.unwrap_or(((index, None), whole, steps));
+        let mut last = self.unpacked.lock().unwrap_or_else(PoisonError::into_inner);
+        last.take_if(|(held, _)| *held != address);
+        Some((last.get_or_insert_with(|| (address, Arc::new(compact.unpacked()))).1.clone(), rest))
     }
 
     pub(crate) fn error(&self, position: Position, cause: impl Display) -> Error {

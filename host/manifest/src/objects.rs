@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use witgate_api::format::{Formats, Role};
 use witgate_semantics::{Packed, kubernetes::text};
-use witgate_yaml::{Cause, Document};
+use witgate_yaml::{Cause, Document, Error as YamlError};
 
 use crate::{Error, File, Found, Site, pieces};
 
@@ -42,7 +42,7 @@ impl FromIterator<Self> for Manifests {
 
 impl Manifest {
     pub fn api_version(&self) -> &str {
-        text(&self.value.head()["apiVersion"])
+        self.value.api_version()
     }
 
     /// Empty for the core group.
@@ -51,16 +51,16 @@ impl Manifest {
     }
 
     pub fn kind(&self) -> &str {
-        text(&self.value.head()["kind"])
+        self.value.kind()
     }
 
     /// Empty where there is none.
     pub fn name(&self) -> &str {
-        text(&self.value.head()["metadata"]["name"])
+        self.value.name()
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        self.value.head()["metadata"]["namespace"].as_str().filter(|namespace| !namespace.is_empty())
+        Some(self.value.namespace()).filter(|namespace| !namespace.is_empty())
     }
 }
 
@@ -82,24 +82,14 @@ impl File {
         if let Some(objects) = pieces::read(self, formats, &wanted) {
             return Ok(Manifests { objects, ..Manifests::default() });
         }
-        let mut found = Manifests::default();
-        let documents = self.parse()?.into_iter().enumerate();
-        for (index, Document { value, duplicates, .. }) in documents.filter(|(_, document)| wanted(&document.value)) {
-            if let Some(second) = witgate_yaml::Error::second_object(&duplicates) {
-                return Err(self.error((second.line, second.column), second.cause));
+        let (mut found, mut index, mut outcome) = (Manifests::default(), 0, Ok(()));
+        self.parse(|document| {
+            if outcome.is_ok() {
+                outcome = Site::of_document(self, index).add_document(formats, document, &wanted, &mut found);
             }
-            let objects = Site::of_document(self, index).manifests(formats, value)?;
-            let locate = |error: &witgate_yaml::Error| self.error((error.line, error.column), &error.cause);
-            for object in &objects {
-                if let Some(duplicate) = duplicates.iter().find(|error| may_lose_a_rule(formats, object, &error.cause))
-                {
-                    return Err(locate(duplicate));
-                }
-            }
-            found.objects.extend(objects);
-            found.warnings.extend(duplicates.iter().map(locate).take(WARNINGS_PER_FILE - found.warnings.len()));
-        }
-        Ok(found)
+            index += 1;
+        })?;
+        outcome.map(|()| found)
     }
 
     /// As [`Self::manifests`], for the object of a suite's case. As for gator, it may lack an `apiVersion`.
@@ -116,23 +106,93 @@ impl File {
     }
 }
 
-fn may_lose_a_rule(formats: &Formats, object: &Manifest, duplicate: &Cause) -> bool {
+/// The first of `duplicates` by which `object` could lose a rule.
+fn lost_rule<'a>(formats: &Formats, object: &Manifest, duplicates: &'a [YamlError]) -> Option<&'a YamlError> {
     let (group, kind) = (object.group(), object.kind());
     if !formats.is_configuration(group, kind) && formats.role(group, kind) != Some(Role::Template) {
-        return false;
+        return None;
     }
-    let Cause::DuplicateKey(key) = duplicate else { return true };
-    formats.of(group, kind).is_none_or(|format| !format.may_repeat(group, key))
+    duplicates.iter().find(|duplicate| match &duplicate.cause {
+        Cause::DuplicateKey(key) => formats.of(group, kind).is_none_or(|format| !format.may_repeat(group, key)),
+        _ => true,
+    })
 }
 
 impl Site {
+    /// Adds what the `document` that is written here holds.
+    fn add_document(
+        self,
+        formats: &Formats,
+        mut document: Document,
+        wanted: &impl Fn(&Value) -> bool,
+        found: &mut Manifests,
+    ) -> Result<(), Error> {
+        let file = self.file.clone();
+        if !document.value.is_array() && !text(&document.value["kind"]).ends_with("List") {
+            document.restore_items().map_err(|error| file.locate(&error))?;
+        }
+        let is_whole = document.items.is_empty();
+        if is_whole && !wanted(&document.value) {
+            return Ok(());
+        }
+        let duplicates = std::mem::take(&mut document.duplicates);
+        if let Some(second) = YamlError::second_object(&duplicates) {
+            return Err(file.locate(&second));
+        }
+        let objects =
+            if is_whole { self.manifests(formats, document.value)? } else { self.items(formats, document, wanted)? };
+        if let Some(duplicate) = objects.iter().find_map(|object| lost_rule(formats, object, &duplicates)) {
+            return Err(file.locate(duplicate));
+        }
+        found.objects.extend(objects);
+        let warnings = duplicates.iter().map(|duplicate| file.locate(duplicate));
+        found.warnings.extend(warnings.take(WARNINGS_PER_FILE - found.warnings.len()));
+        Ok(())
+    }
+
+    /// Reads a long list as many lists of one item, so that one item at a time is a tree.
+    fn items(
+        &self,
+        formats: &Formats,
+        mut list: Document,
+        wanted: &impl Fn(&Value) -> bool,
+    ) -> Result<Vec<Manifest>, Error> {
+        let kept = list.list().map(std::mem::take).unwrap_or_default();
+        let mut taken_out = list.items.into_iter().peekable();
+        let mut objects = Vec::new();
+        for (index, item) in kept.into_iter().enumerate() {
+            let item = taken_out.next_if(|next| next.index == index).map_or(item, |next| next.document.value());
+            let (mut single, mut step_of_index) = (Value::Array(vec![item]), 0);
+            if !list.value.is_array() {
+                let mut typed = json!({"apiVersion": list.value["apiVersion"], "kind": list.value["kind"]});
+                typed["items"] = single;
+                (single, step_of_index) = (typed, 1);
+            }
+            let site_of = |mut steps: Vec<String>| {
+                if let Some(step) = steps.get_mut(step_of_index) {
+                    *step = index.to_string();
+                }
+                self.inner(steps)
+            };
+            if wanted(&single) {
+                objects.extend(Self::collect(formats, single, site_of)?);
+            }
+        }
+        Ok(objects)
+    }
+
     /// The objects in a `value` that is written here, inside another object.
     pub fn manifests(self, formats: &Formats, value: Value) -> Result<Vec<Manifest>, Error> {
+        Self::collect(formats, value, |steps| self.inner(steps))
+    }
+
+    /// `site_of` gets the steps from `value` to an object.
+    fn collect(formats: &Formats, value: Value, site_of: impl Fn(Vec<String>) -> Self) -> Result<Vec<Manifest>, Error> {
         let found = witgate_semantics::objects::collect(value)
-            .map_err(|invalid| self.inner(invalid.steps).error(&invalid.field, invalid.cause))?;
+            .map_err(|invalid| site_of(invalid.steps).error(&invalid.field, invalid.cause))?;
         let mut objects = Vec::with_capacity(found.len());
         for (steps, value) in found {
-            let object = Manifest { value: Packed::from(&value), site: self.inner(steps) };
+            let object = Manifest { value: Packed::from(&value), site: site_of(steps) };
             formats.check_type(object.api_version(), object.kind()).map_err(|fault| object.site.invalid([fault]))?;
             let refusals = formats.mistakes(&value).refusals;
             if !refusals.is_empty() && value["metadata"]["annotations"][crate::KEEPS_MISTAKES].is_null() {

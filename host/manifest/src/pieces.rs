@@ -10,10 +10,12 @@ use witgate_api::format::Formats;
 use crate::{File, Manifest, Site};
 
 const PIECE_BYTES: usize = 64 << 10;
+/// Every core may hold a piece as a tree, which can take a hundred times its text.
+const LARGEST_PIECE: usize = 512 << 10;
 const ITEMS: &str = "\nitems:\n";
 
 /// The objects of the documents that are `wanted`. None where the file has to be read as a whole: it is short, it may
-/// use aliases, whose limit is for a whole file, or it has a fault to be placed.
+/// use aliases, whose limit is for a whole file, it has a large object, or it has a fault to be placed.
 pub(crate) fn read(
     file: &Arc<File>,
     formats: &Formats,
@@ -49,7 +51,10 @@ fn in_parallel(
     read: impl Fn(&str) -> Option<Vec<Vec<Manifest>>> + Send + Sync,
     place: impl Fn(&mut Site, usize),
 ) -> Option<Vec<Manifest>> {
-    let pieces: Vec<_> = Some(pieces).filter(|all| all.len() > 1)?.into_par_iter().map(read).collect::<Option<_>>()?;
+    if pieces.len() < 2 || pieces.iter().any(|piece| piece.len() > LARGEST_PIECE) {
+        return None;
+    }
+    let pieces: Vec<_> = pieces.into_par_iter().map(read).collect::<Option<_>>()?;
     let mut all = Vec::new();
     for (index, objects) in pieces.into_iter().flatten().enumerate() {
         for mut object in objects {

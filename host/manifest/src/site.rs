@@ -84,8 +84,8 @@ impl Site {
     }
 
     fn position(&self, field: &str, locate: impl Fn(&Document, &[String]) -> Position) -> Position {
-        let Some(document) = self.file.document(self.document) else { return (1, 1) };
-        let mut steps = self.steps.clone();
+        let Some((document, steps)) = self.file.document(self.document, &self.steps) else { return (1, 1) };
+        let mut steps = steps.to_vec();
         let mut value = steps.iter().fold(&document.value, |value, step| child(value, step));
         let mut rest = field;
         while let Some((step, after)) = first_step(value, rest) {
@@ -93,7 +93,7 @@ impl Site {
             rest = after;
             steps.push(step.to_owned());
         }
-        locate(document, &steps)
+        locate(&document, &steps)
     }
 }
 

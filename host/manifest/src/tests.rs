@@ -197,3 +197,60 @@ fn a_source_file_has_the_same_text_however_it_was_saved() {
     let folder = folder(&[("a.rego", &saved)]);
     assert_eq!(File::open(&folder.path().join("a.rego"), &Limits::default()).unwrap().text(), "a\né\n");
 }
+
+/// One item on each line from the second on. They weigh enough for the later ones to be taken out of their list.
+fn long_list(start: &str, item: impl Fn(usize) -> String, end: &str) -> String {
+    format!("{start}[\n{}]{end}", (0..5_000).map(item).collect::<Vec<_>>().join(",\n"))
+}
+
+fn long_pod(index: usize) -> String {
+    let spec = r#"{"a.b": [1, {"c": 0.1}], "d": {"$serde_json::private::RawValue": "{"}}"#;
+    let spec = if index.is_multiple_of(2) { spec } else { "{}" };
+    format!(r#"{{"apiVersion": "v1", "kind": "Pod", "metadata": {{"name": "p{index}"}}, "spec": {spec}}}"#)
+}
+
+#[test]
+fn a_long_list_gives_the_objects_and_the_places_of_a_short_one() {
+    let untyped = |index| long_pod(index).replace(r#""apiVersion": "v1", "kind": "Pod", "#, "");
+    let typed = r#", "kind": "PodList", "apiVersion": "v1"}"#;
+    let forms = [
+        long_list("", long_pod, ""),
+        long_list(r#"{"items": "#, long_pod, r#", "kind": "List"}"#),
+        long_list(r#"{"items": "#, long_pod, r#", "kind": "Bundle", "apiVersion": "v1"}"#),
+        long_list(r#"{"items": "#, untyped, typed),
+        long_list("items: ", |index| format!("  &a{index} {}", long_pod(index)), "\nkind: List"),
+    ];
+    for text in forms {
+        let mut taken_out = 0;
+        witgate_yaml::parse_each(&text, |document| taken_out += document.items.len()).unwrap();
+        let objects = parse(&text).unwrap().objects;
+        assert!(taken_out > 1_000 && objects.len() == 5_000, "{taken_out}, {}", objects.len());
+        for (index, (object, line)) in objects.iter().zip(text.lines().skip(1)).enumerate().step_by(98) {
+            assert_eq!(*object.value, witgate_yaml::parse(&long_pod(index)).unwrap()[0].value);
+            let column = line.find(r#""c""#).unwrap() + 1;
+            let expected = format!("in.yaml:{}:{column}: bad", index + 2);
+            assert_eq!(object.site.error("spec.a.b[1].c", "bad").brief(), expected);
+        }
+    }
+}
+
+#[test]
+fn a_long_list_has_its_faults_placed_and_may_be_replaced() {
+    let item = |index| if index == 4_999 { r#"{"kind": "Pod"}"#.to_owned() } else { long_pod(index) };
+    let fault = parse(&long_list(r#"{"kind": "List", "items": "#, item, "}")).unwrap_err().brief();
+    assert!(fault.starts_with("in.yaml:5001:1: apiVersion: every"), "{fault}");
+    for last in ["[]", "null"] {
+        let text = long_list(r#"{"kind": "List", "items": "#, long_pod, &format!(r#", "items": {last}}}"#));
+        assert!(parse(&text).unwrap().objects.is_empty());
+    }
+}
+
+#[test]
+fn an_object_that_takes_too_much_memory_is_refused_at_its_start() {
+    let maps = r#"{"a":1},"#.repeat(400_000);
+    for (start, key, end) in [("", "spec", ""), ("", "items", ""), (r#"{"kind": "List", "items": ["#, "spec", "]}")] {
+        let text = format!("{start}\n {{\"apiVersion\": \"v1\", \"kind\": \"A\", \"{key}\": [{maps}1]}}{end}");
+        let expected = "in.yaml:2:2: this object takes more memory than the limit of 256 MiB for one object; split it";
+        assert_eq!(parse(&text).unwrap_err().brief(), expected);
+    }
+}

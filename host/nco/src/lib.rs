@@ -85,7 +85,8 @@ impl Format for Nco {
 
     fn translate(&self, objects: &[&Packed]) -> Vec<Translation> {
         let translate = |(index, object): (usize, &&Packed)| {
-            let (group, name) = type_of(object.head());
+            let head = object.unpacked_head();
+            let (group, name) = type_of(&head);
             // Other operators' kinds share the group.
             let kind = Kind::named(name).filter(|_| group == config::GROUP)?;
             let template = kind.read(object, &self.config_settings());

@@ -6,6 +6,7 @@
 //! - A request is bounded in size and has one deadline, which ends before the API server's timeout.
 
 mod admitter;
+mod connections;
 mod metrics;
 mod protocol;
 mod server;

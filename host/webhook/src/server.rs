@@ -39,6 +39,7 @@ use witgate_limits::Limit;
 
 use crate::{
     Admitter, Response, Stage,
+    connections::{Connection, Connections},
     metrics::{self, Durations, names_tenant},
     protocol::respond,
     request_of, text,
@@ -114,6 +115,14 @@ impl Drop for Pending<'_> {
 #[derive(Clone, Copy)]
 struct Unread;
 
+/// The other end of a connection.
+#[derive(Clone)]
+struct Peer {
+    /// None on the listener for probes and metrics.
+    caller: Option<IpAddr>,
+    connection: Arc<Connection>,
+}
+
 enum Target<'a> {
     Admission(Stage, Option<Lane>),
     Extra(&'a dyn Route),
@@ -150,7 +159,7 @@ impl Server {
     pub async fn serve(mut self, listener: TcpListener, shutdown: impl Future<Output = ()>) {
         let probes = self.probes.take();
         let server = Arc::new(self);
-        let connections = GracefulShutdown::new();
+        let (connections, open) = (GracefulShutdown::new(), Connections::within_descriptors());
         let accept = async {
             loop {
                 let (accepted, is_probe) = tokio::select! {
@@ -159,11 +168,20 @@ impl Server {
                 };
                 match accepted {
                     Ok((stream, address)) => {
-                        let caller = (!is_probe).then(|| address.ip().to_canonical());
-                        tokio::spawn(server.clone().connect(stream, caller, connections.watcher()));
+                        let client = address.ip().to_canonical();
+                        let connection = open.admit(client).await;
+                        let peer = Peer { caller: (!is_probe).then_some(client), connection: connection.clone() };
+                        let serving = server.clone().connect(stream, peer, connections.watcher());
+                        tokio::spawn(async move {
+                            tokio::select! {
+                                () = serving => {}
+                                () = connection.closed() => {}
+                            }
+                        });
                     }
                     Err(error) => {
                         tracing::warn!(%error, "cannot accept a connection");
+                        open.close_one();
                         tokio::time::sleep(ACCEPT_PAUSE).await;
                     }
                 }
@@ -179,20 +197,20 @@ impl Server {
         }
     }
 
-    async fn connect(self: Arc<Self>, stream: TcpStream, caller: Option<IpAddr>, watcher: Watcher) {
+    async fn connect(self: Arc<Self>, stream: TcpStream, peer: Peer, watcher: Watcher) {
         let _ = stream.set_nodelay(true);
-        let Some(tls) = self.tls.clone() else { return self.serve_connection(stream, caller, watcher).await };
+        let Some(tls) = self.tls.clone() else { return self.serve_connection(stream, peer, watcher).await };
         match timeout(HANDSHAKE_TIME, tls.accept(stream)).await.unwrap_or_else(|late| Err(late.into())) {
-            Ok(stream) => self.serve_connection(stream, caller, watcher).await,
+            Ok(stream) => self.serve_connection(stream, peer, watcher).await,
             Err(error) => tracing::debug!(%error, "TLS handshake failed"),
         }
     }
 
-    async fn serve_connection<S>(self: Arc<Self>, stream: S, caller: Option<IpAddr>, watcher: Watcher)
+    async fn serve_connection<S>(self: Arc<Self>, stream: S, peer: Peer, watcher: Watcher)
     where
         S: AsyncRead + AsyncWrite + Unpin + Send + 'static,
     {
-        let service = service_fn(move |request| self.clone().answer(caller, request));
+        let service = service_fn(move |request| self.clone().answer(peer.clone(), request));
         let mut builder = auto::Builder::new(TokioExecutor::new()).http1_only();
         builder.http1().timer(TokioTimer::new()).header_read_timeout(IDLE_TIME);
         if let Err(error) = watcher.watch(builder.serve_connection(TokioIo::new(stream), service)).await {
@@ -200,28 +218,25 @@ impl Server {
         }
     }
 
-    async fn answer(
-        self: Arc<Self>,
-        caller: Option<IpAddr>,
-        request: Request<Incoming>,
-    ) -> Result<Response, Infallible> {
+    async fn answer(self: Arc<Self>, peer: Peer, request: Request<Incoming>) -> Result<Response, Infallible> {
         let mut pending = Pending(self.gate.as_deref().map(|gate| (gate, request.uri().clone())));
-        let mut response = self.handle(caller, request).await;
+        peer.connection.wait();
+        let mut response = self.handle(&peer, request).await;
+        peer.connection.answered();
         if response.extensions().get::<Unread>().is_none() {
             pending.0.take();
         }
         // A client that is told to reconnect finds a ready replica. One whose idle connection is closed under it
         // may lose a request.
-        if (self.readiness)().is_err() {
+        if (self.readiness)().is_err() || peer.connection.should_end() {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Ok(response)
     }
 
-    /// `caller` is None on the listener for probes and metrics.
-    async fn handle(&self, caller: Option<IpAddr>, request: Request<Incoming>) -> Response {
+    async fn handle(&self, peer: &Peer, request: Request<Incoming>) -> Response {
         let start = Instant::now();
-        let route = match (request.uri().path(), caller, &self.gate) {
+        let route = match (request.uri().path(), peer.caller, &self.gate) {
             ("/healthz", ..) => return text(StatusCode::OK, "ok"),
             ("/readyz", ..) => return self.readiness(),
             ("/metrics", ..) => return self.metrics(request.headers()).await,
@@ -252,6 +267,7 @@ impl Server {
                 return refusal;
             }
         };
+        peer.connection.work();
         let (stage, lane) = match target {
             Target::Extra(route) => return route.handle(Request::from_parts(head, body), deadline).await,
             Target::Admission(stage, lane) => (stage, lane),

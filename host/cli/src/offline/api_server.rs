@@ -176,7 +176,7 @@ impl ApiServer {
     pub(crate) async fn implied(&self, manifest: &Manifest, submitted: &Submitted) -> Result<Vec<Implied>, Error> {
         let server = match (self.simulation.workloads, &self.of_controllers) {
             (Workloads::ByAllPolicies, _) if !is_request(manifest) => self,
-            (_, Some(server)) if self.is_left_to_controllers(manifest.value.head()) => &**server,
+            (_, Some(server)) if self.is_left_to_controllers(&manifest.value.unpacked_head()) => &**server,
             _ => return Ok(Vec::new()),
         };
         let mut workload = submitted.stored().into_owned();

@@ -74,11 +74,11 @@ impl Offline {
         for definition in self.objects.iter().filter(|object| object.kind() == "CustomResourceDefinition") {
             kinds.add_definition(&definition.value.unpacked());
         }
-        for object in &self.objects {
+        for object in self.objects.iter().unique_by(|object| (object.api_version(), object.kind())) {
             kinds.add_object(object.value.head());
         }
         let facts = ClusterFacts::new(kinds, &self.policies, exempt);
-        let address = |object: &Manifest| std::ptr::from_ref(object.value.head());
+        let address = |object: &Manifest| object.value.address();
         let exported: HashSet<_> = self.objects[..self.settings.exported()].iter().map(address).collect();
         let report = |manifest: &Manifest, defects: Defects| {
             if !exported.contains(&address(manifest)) {

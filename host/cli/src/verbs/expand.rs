@@ -1,18 +1,23 @@
 //! `witgate expand`: prints the objects that ExpansionTemplates make of workloads, as the mutators leave them.
 
-use std::{cmp::Reverse, fs, io::Write, path::PathBuf, sync::Arc};
+use std::{
+    cmp::Reverse,
+    fs::File,
+    io::{BufWriter, Write},
+    path::PathBuf,
+    sync::Arc,
+};
 
 use anyhow::{Context, ensure};
-use serde_json::Value;
 use witgate_evaluate::Finding;
 use witgate_manifest::{Error, Manifest};
-use witgate_semantics::kubernetes::text;
+use witgate_semantics::Packed;
 
 use crate::{
     formats::FormatOptions,
     offline::{self, ApiServer, ClusterSettings, Offline, Purpose, Simulation},
     options::SandboxOptions,
-    output::{Output, print, write_json},
+    output::{Output, print, write_json, write_yaml_stream},
 };
 
 #[derive(clap::Args)]
@@ -51,25 +56,22 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let server = Arc::new(ApiServer::new(&evaluator, policies, offline.store.clone(), simulation));
     let jobs = offline.objects.iter().map(|parent| children(server.clone(), parent.clone()));
     let mut children = offline::in_parallel(jobs).await?.into_iter().collect::<Result<Vec<_>, _>>()?.concat();
-    let key = |child: &Value| [&child["metadata"]["name"], &child["apiVersion"], &child["kind"]].map(text).concat();
-    children.sort_by_cached_key(|child| Reverse(key(child)));
+    children.sort_by_cached_key(|child| Reverse([child.name(), child.api_version(), child.kind()].concat()));
 
-    let mut bytes = Vec::new();
-    match args.format {
-        Output::Json => children.iter().try_for_each(|child| write_json(&mut bytes, child))?,
-        _ => bytes.extend(witgate_manifest::to_yaml_stream(&children).bytes()),
-    }
-    match args.outputfile {
-        Some(path) => fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display())),
-        None => print(|out| out.write_all(&bytes)),
-    }
+    let write = |mut out: &mut dyn Write| match args.format {
+        Output::Json => children.iter().try_for_each(|child| write_json(&mut out, child)),
+        _ => write_yaml_stream(&mut out, &children),
+    };
+    let Some(path) = &args.outputfile else { return print(|out| write(out)) };
+    let to_file = File::create(path).map(BufWriter::new).and_then(|mut out| write(&mut out).and_then(|()| out.flush()));
+    to_file.with_context(|| format!("cannot write {}", path.display()))
 }
 
-async fn children(server: Arc<ApiServer>, parent: Manifest) -> Result<Vec<Value>, Error> {
+async fn children(server: Arc<ApiServer>, parent: Manifest) -> Result<Vec<Packed>, Error> {
     let expanded = server.expand(&parent).await?;
     let describe = |finding: &Finding| format!("{}: {}", finding.policy.id(), finding.messages().collect::<String>());
     match expanded.findings.iter().find(|finding| finding.error.is_some()) {
         Some(failed) => Err(parent.site.error("", describe(failed))),
-        None => Ok(expanded.children.into_iter().map(|child| child.object).collect()),
+        None => Ok(expanded.children.into_iter().map(|child| child.object.into()).collect()),
     }
 }

@@ -2,9 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    io::Write,
     path::PathBuf,
-    sync::Arc,
 };
 
 use anyhow::ensure;
@@ -15,7 +13,7 @@ use witgate_api::{model::Id, resources::Ownership};
 use witgate_evaluate::{LoadedTemplate, Lookup};
 use witgate_manifest::Error;
 use witgate_semantics::{
-    NAMESPACE_NAME_LABEL, bare_namespace,
+    NAMESPACE_NAME_LABEL, Packed, bare_namespace,
     kubernetes::text,
     output::{has_status, status_warning},
 };
@@ -24,7 +22,7 @@ use crate::{
     formats::FormatOptions,
     offline::{self, ClusterSettings, NamespaceNeeded, Offline, Purpose, describe},
     options::SandboxOptions,
-    output::{Output, print, write_json},
+    output::{Output, print, write_json, write_yaml_stream},
     terminal::{self, Progress},
 };
 
@@ -65,11 +63,16 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     ensure!(!offline.templates.is_empty(), offline::no_template());
 
     let subjects = subjects(&offline, &args.namespace)?;
+    let mut selected = vec![Vec::new(); offline.templates.len()];
+    for subject in &subjects {
+        let tree = subject.unpacked();
+        let selecting = offline.templates.iter().positions(|template| template.selects(&tree));
+        selecting.for_each(|index| selected[index].push(subject));
+    }
     let mut jobs = Vec::new();
-    for template in &offline.templates {
-        let before = jobs.len();
-        jobs.extend(subjects.iter().filter(|subject| template.selects(subject)).map(|subject| (template, subject)));
-        if jobs.len() == before {
+    for (template, subjects) in offline.templates.iter().zip(selected) {
+        jobs.extend(subjects.iter().map(|subject| (template, *subject)));
+        if subjects.is_empty() {
             let cause = format!("{} selects no {} among the files", template.id(), template.template().for_each.kind());
             offline.warn_about(template.id(), "spec.forEach", cause);
         }
@@ -78,7 +81,11 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let renders = jobs.iter().map(|(template, subject)| {
         let (evaluator, files) = (evaluator.clone(), offline.store.files.clone());
         let (template, subject) = ((*template).clone(), (*subject).clone());
-        progress.clone().step(async move { evaluator.render(&template, &subject, &*files).await })
+        progress.clone().step(async move {
+            let mut rendered = evaluator.render(&template, &subject.unpacked(), &*files).await;
+            let objects = rendered.objects.as_mut().map(std::mem::take).unwrap_or_default();
+            (rendered, objects.iter().map(Packed::from).collect_vec())
+        })
     });
     let renders = offline::in_parallel(renders).await?;
     drop(progress);
@@ -86,7 +93,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut objects = Vec::new();
     let mut failures = Vec::new();
     let mut authors = HashMap::new();
-    for ((template, subject), rendered) in jobs.into_iter().zip(renders) {
+    for ((template, subject), (rendered, generated)) in jobs.into_iter().zip(renders) {
+        let subject = &*subject.unpacked_head();
         let author = format!("{} for {}", template.id(), describe(subject));
         for line in rendered.log.lines().filter(|_| args.verbose) {
             terminal::note(format_args!("{author} printed: {line}"));
@@ -100,7 +108,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             failures.push(offline.locate_failure(template, subject, error));
         }
         let ownership = template.template().upkeep.ownership;
-        for object in rendered.objects.unwrap_or_default() {
+        for packed in generated {
+            let object = packed.unpacked().into_owned();
             if has_status(&object) && ownership != Ownership::Fields {
                 offline.warn_about(template.id(), "spec", status_warning(text(&object["kind"])));
             }
@@ -109,7 +118,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             {
                 terminal::warn(format_args!("both {first} and {author} generate {}", describe(&object)));
             }
-            objects.push(object);
+            objects.push(packed);
         }
     }
     // Partial output, piped into a pruning apply, would delete the rest.
@@ -118,23 +127,23 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     print(|out| match args.output {
         Output::Json => write_json(out, &objects),
-        _ => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
+        _ => write_yaml_stream(out, &objects),
     })
 }
 
 /// The objects as a cluster would hold them: each once, in its namespace, and with the Namespaces that tenants'
 /// templates are in. `home` is the namespace of the objects that name none.
-fn subjects(offline: &Offline, home: &str) -> Result<Vec<Arc<Value>>, Error> {
+fn subjects(offline: &Offline, home: &str) -> Result<Vec<Packed>, Error> {
     let mut subjects = Vec::new();
     for template in &offline.templates {
-        subjects.extend(assumed_namespace(offline, template)?);
+        subjects.extend(assumed_namespace(offline, template)?.map(Packed::from));
     }
     let kinds: HashSet<_> = offline.templates.iter().map(|template| template.template().for_each.kind()).collect();
     let written = offline.objects.iter().filter(|object| kinds.contains(object.kind()));
-    subjects.extend(written.map(|object| offline.store.files.as_stored(&object.value.unpacked(), home)));
+    subjects.extend(written.map(|object| offline.store.files.as_stored(&object.value.unpacked(), home).into()));
     // Of two objects with one name the later counts.
-    let latest: Vec<_> = subjects.into_iter().rev().unique_by(describe).collect();
-    Ok(latest.into_iter().rev().map(Arc::new).collect())
+    let latest: Vec<_> = subjects.into_iter().rev().unique_by(|subject| describe(&subject.unpacked_head())).collect();
+    Ok(latest.into_iter().rev().collect())
 }
 
 /// A tenant's Namespace, unless the template selects it by what only the real one can tell.

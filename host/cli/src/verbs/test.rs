@@ -1,6 +1,7 @@
 //! `witgate test`: checks the objects in files against the policies in them.
 
 mod coverage;
+mod gator;
 mod results;
 
 use std::{
@@ -13,12 +14,9 @@ use std::{
 use anyhow::ensure;
 use itertools::Itertools;
 use results::Violation;
-use serde_json::json;
 use witgate_api::{GROUP, model::Enforcement};
 use witgate_evaluate::{Evaluator, Finding};
-use witgate_gatekeeper::translate::TARGET;
 use witgate_manifest::{Error, Manifest, Manifests};
-use witgate_semantics::Packed;
 
 use crate::{
     offline::{self, ApiServer, ClusterSettings, Export, Offline, Purpose, Simulation, Submitted, describe},
@@ -88,7 +86,8 @@ struct Report {
     manifest: Manifest,
     violations: Vec<Violation>,
     notes: Vec<String>,
-    object: Packed,
+    /// Describes the object, which may be the one in an AdmissionReview.
+    name: String,
     took: Duration,
 }
 
@@ -169,7 +168,7 @@ impl Checker {
         let start = Instant::now();
         let inventory = self.joins_inventory(&manifest).then(|| self.evaluator.synced_data());
         if let Some(inventory) = inventory {
-            inventory.delete(manifest.value.head());
+            inventory.delete(&manifest.value.unpacked_head());
         }
         let submitted = self.server.submit(&manifest).await?;
         if let Some(inventory) = inventory {
@@ -192,7 +191,8 @@ impl Checker {
                 findings.iter().filter(|new| !all_findings.iter().any(|(old, _)| is_repeated(new, old))).collect();
             all_findings.extend(fresh.into_iter().map(|finding| (finding, Some(kind.as_str()))));
         }
-        let trace = self.args.trace.then(|| submitted.trace(all_findings.iter().map(|(finding, _)| *finding)));
+        let trace: Option<Arc<str>> =
+            self.args.trace.then(|| submitted.trace(all_findings.iter().map(|(finding, _)| *finding)).into());
         let mut violations = Vec::new();
         for (finding, implied_kind) in all_findings.iter().filter(|(finding, _)| finding.waiver.is_none()) {
             let (enforcement_action, scoped_actions) = match &*finding.enforcement() {
@@ -200,11 +200,10 @@ impl Checker {
                 scoped => ("scoped", scoped.actions(self.server.simulation.point).collect()),
             };
             for (index, (message, details)) in finding.results().enumerate() {
-                let details = details.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_else(|| json!({}));
                 violations.push(Violation {
-                    target: TARGET,
                     msg: implied_kind.map_or_else(|| message.to_string(), |kind| format!("[Implied {kind}] {message}")),
-                    metadata: (index < finding.violations.len()).then(|| json!({"details": details})),
+                    details: (index < finding.violations.len())
+                        .then(|| details.map(ToString::to_string).unwrap_or_default()),
                     constraint: self.offline.manifests[finding.policy.id()].value.clone(),
                     enforcement_action,
                     scoped_actions: scoped_actions.clone(),
@@ -214,13 +213,20 @@ impl Checker {
             }
         }
         violations.retain(|violation| !self.args.deny_only || violation.denies());
-        let notes = notes(&submitted, all_findings.iter().map(|(finding, _)| *finding), self.args.verbose);
-        Ok(Report { manifest, violations, notes, object: submitted.object, took })
+        violations.shrink_to_fit();
+        let name = describe(&submitted.object.unpacked_head());
+        let notes = notes(&name, &submitted, all_findings.iter().map(|(finding, _)| *finding), self.args.verbose);
+        Ok(Report { manifest, violations, notes, name, took })
     }
 }
 
 /// Lines for standard error.
-fn notes<'a>(submitted: &Submitted, findings: impl Iterator<Item = &'a Finding>, verbose: bool) -> Vec<String> {
+fn notes<'a>(
+    name: &str,
+    submitted: &Submitted,
+    findings: impl Iterator<Item = &'a Finding>,
+    verbose: bool,
+) -> Vec<String> {
     let mut notes = Vec::new();
     if verbose && submitted.mutation.object.is_some() {
         notes.push(format!("patched: {}", submitted.mutation.patch));
@@ -232,5 +238,5 @@ fn notes<'a>(submitted: &Submitted, findings: impl Iterator<Item = &'a Finding>,
             notes.push(printable(&format!("{id} objects, and is waived by {waiver}")));
         }
     }
-    notes.iter().map(|note| format!("{}: {note}", describe(submitted.object.head()))).collect()
+    notes.iter().map(|note| format!("{name}: {note}")).collect()
 }

@@ -58,3 +58,13 @@ fn cel_reads_a_plain_field_and_a_namespaces_own_name_as_the_api_server_does() {
         .run("test -f all.yaml")
         .refuses("must evaluate to bool but got list");
 }
+
+#[test]
+fn compiling_an_engine_does_not_count_against_the_request_time() {
+    // With so few addresses the embedded machine code does not suit, and compiling takes several times the limit.
+    let project = Project::of(&[TEMPLATE, &constraint("all", "", ""), &pod("name: web")]);
+    let mut capped = std::process::Command::new("sh");
+    capped.args(["-c", r#"ulimit -v 67108864 && exec "$@""#, "sh"]).arg(crate::project::binary());
+    capped.args(["test", "-f", "all.yaml", "--limit=request-time=2s", "--cache-dir"]).arg(project.path("cold"));
+    crate::project::run_in(&project.path("."), &mut capped, "").exits(1).prints("web needs the label");
+}

@@ -149,3 +149,25 @@ fn a_failed_case_is_placed_in_its_suite() {
     let all = elements(&project.run("verify . -o junit").exits(1).out);
     assert_eq!(["tests", "failures", "skipped"].map(|name| &*all[0].1[name]), ["4", "2", "1"]);
 }
+
+#[test]
+fn results_that_repeat_an_object_are_laid_out_as_one_document() {
+    let spec = r#"  source: {rego: 'package p violation[{"msg": m}] { m := ["a", "b", "c"][_] }'}"#;
+    let policy = crate::project::manifest("ClusterWasmPolicy", "name: three", spec);
+    let pods = ["name: one, annotations: {a: \"b\\nc\"}", "name: two"].map(crate::project::pod);
+    let project = Project::of(&[&policy, &pods[0], &pods[1]]);
+    for flags in ["", " --stats"] {
+        let json = project.run(&format!("test -f all.yaml -o json{flags}")).exits(1);
+        let yaml = project.run(&format!("test -f all.yaml -o yaml{flags}")).exits(1).stdout;
+        let from_yaml = witgate_manifest::File::from_text("out", &yaml).only_document().unwrap().0;
+        assert_eq!(witgate_manifest::to_yaml(&from_yaml), yaml);
+        for all in [json.json(), from_yaml] {
+            let results = all.get("results").unwrap_or(&all).as_array().unwrap();
+            let names = results.iter().map(|result| result["violatingObject"]["metadata"]["name"].as_str().unwrap());
+            assert_eq!(Vec::from_iter(names), ["one", "two"].repeat(3));
+        }
+        let indent = if flags.is_empty() { "" } else { "    " };
+        let start = format!("\n{indent}        \"violatingObject\": {{\n{indent}            \"apiVersion\": \"v1\",\n");
+        assert_eq!(json.stdout.matches(&start).count(), 6, "{}", json.stdout);
+    }
+}

@@ -18,7 +18,7 @@ use crate::{
 struct Served {
     client: Client,
     address: String,
-    _process: Child,
+    process: Child,
 }
 
 /// The lines up to and with the first that holds `mark`.
@@ -32,7 +32,10 @@ async fn read_until(output: impl AsyncRead + Unpin, mark: &str) -> String {
 
 impl Served {
     async fn start(project: &Project, flags: &[&str]) -> Self {
-        let mut command = Command::new(binary());
+        Self::start_as(Command::new(binary()), project, flags).await
+    }
+
+    async fn start_as(mut command: Command, project: &Project, flags: &[&str]) -> Self {
         command.args(["serve", "-f", "all.yaml", "--listen=127.0.0.1:0"]).args(flags).current_dir(project.path(""));
         command.env("WITGATE_CACHE_DIR", project.path("cache"));
         let mut process = command.stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true).spawn().unwrap();
@@ -45,7 +48,7 @@ impl Served {
             let pem = read_until(process.stdout.as_mut().unwrap(), "END CERTIFICATE").await;
             config.root_cert = Some(vec![CertificateDer::from_pem_slice(pem.as_bytes()).unwrap().to_vec()]);
         }
-        Self { client: config.try_into().unwrap(), address: address.to_owned(), _process: process }
+        Self { client: config.try_into().unwrap(), address: address.to_owned(), process }
     }
 
     async fn send(&self, method: &str, path: &str, body: &str) -> (StatusCode, String) {
@@ -161,5 +164,39 @@ async fn a_selector_sees_a_namespace_as_test_shows_it() {
         let served = Served::start(&Project::of(&[TEMPLATE, &by_name, &held]), &["--plain-http"]).await;
         let answer = served.review("/validate", json!({})).await;
         assert_eq!(answer["status"]["message"], "[named] web needs the label \"owner\"", "{held}");
+    }
+}
+
+#[tokio::test]
+async fn more_waiting_connections_than_descriptors_starve_no_request() {
+    const DESCRIPTORS: usize = 128;
+    let project = Project::of(&[TEMPLATE, &constraint("owned", "", "")]);
+    let unfinished_handshakes: &[&[u8]] = &[b"", b"\x16\x03\x01\x02\x00\x01"];
+    let unfinished_requests: &[&[u8]] = &[
+        b"",
+        b"POST /validate HTTP/1.1\r\nHo",
+        b"POST /validate HTTP/1.1\r\nContent-Length: 100\r\n\r\n{",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+        b"GET /healthz HTTP/1.1\r\n\r\n",
+    ];
+    for (flag, starts) in [(None, unfinished_handshakes), (Some("--plain-http"), unfinished_requests)] {
+        for start in starts {
+            let mut command = Command::new("sh");
+            command.args(["-c", &format!(r#"ulimit -n {DESCRIPTORS} && exec "$@""#), "sh"]).arg(binary());
+            let flags = Vec::from_iter(flag.into_iter().chain(["--limit=request-time=10m"]));
+            let served = Served::start_as(command, &project, &flags).await;
+            let mut waiting = Vec::new();
+            for _ in 0..DESCRIPTORS + 10 {
+                let mut stream = tokio::net::TcpStream::connect(&served.address).await.unwrap();
+                stream.write_all(start).await.unwrap();
+                waiting.push(stream);
+            }
+            assert_eq!(served.review("/validate", json!({"owner": "me"})).await["allowed"], true);
+            // The answer did not come because the connections ran out of time: the last one is still open.
+            let last = waiting.pop().unwrap().into_std().unwrap().peek(&mut [0]);
+            assert!(start.starts_with(b"PRI") || !matches!(last, Ok(0)), "{start:?}");
+            let open = std::fs::read_dir(format!("/proc/{}/fd", served.process.id().unwrap())).unwrap().count();
+            assert!(open < DESCRIPTORS * 7 / 8, "{start:?}: {open} descriptors are open");
+        }
     }
 }

@@ -3,20 +3,18 @@
 use std::{
     fmt::Write as _,
     io::{self, Write},
+    sync::Arc,
 };
 
 use itertools::Itertools;
-use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use witgate_api::resources::Action;
-use witgate_gatekeeper::translate::TARGET;
 use witgate_limits::Limits;
 use witgate_semantics::{Packed, kubernetes::text};
 
-use super::{Args, Report};
+use super::{Args, Report, gator};
 use crate::{
-    offline::describe,
-    output::{Output, write_json},
+    output::Output,
     reports::{self, Check, Level, Places, Remark},
     terminal::{self, Tone, paint, plain},
 };
@@ -25,20 +23,15 @@ use crate::{
 const EXCERPTS: usize = 50;
 
 /// One message of one policy about one object.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
 pub(super) struct Violation {
-    pub(super) target: &'static str,
     pub(super) msg: String,
-    /// None for a policy's failure.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) metadata: Option<Value>,
+    /// JSON, or empty if the policy gave none. None for a policy's failure.
+    pub(super) details: Option<String>,
     pub(super) constraint: Packed,
     pub(super) enforcement_action: &'static str,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) scoped_actions: Vec<Action>,
     pub(super) violating_object: Packed,
-    pub(super) trace: Option<String>,
+    pub(super) trace: Option<Arc<str>>,
 }
 
 impl Violation {
@@ -61,39 +54,14 @@ impl Violation {
         let rule = parts.into_iter().filter_map(Value::as_str).join("/");
         Remark { rule, level: self.level(), message: self.msg.clone() }
     }
-
-    /// gator's YAML has other names and nesting than its JSON.
-    fn for_yaml(&self) -> Value {
-        let result = json!({
-            "target": TARGET,
-            "msg": self.msg,
-            "metadata": self.metadata.clone().unwrap_or_else(|| json!({})),
-            "constraint": {"object": self.constraint},
-            "enforcementaction": self.enforcement_action,
-            "scopedenforcementactions": self.scoped_actions,
-        });
-        json!({"result": result, "violatingObject": self.violating_object, "trace": self.trace})
-    }
-}
-
-/// How long one object took, for `--stats`.
-fn stats_entry(Report { object, took, .. }: &Report) -> Value {
-    let source = json!({"type": "engine", "value": "witgate"});
-    let stats = [json!({"name": "runTimeNS", "value": u64::try_from(took.as_nanos()).ok(), "source": source})];
-    json!({"scope": "object", "statsFor": describe(object.head()), "stats": stats})
 }
 
 pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limits: &Limits) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct WithStats<'a> {
-        results: Option<&'a [&'a Violation]>,
-        stats: Vec<Value>,
-    }
     if let Some(output @ (Output::Github | Output::Sarif | Output::Junit)) = args.output {
         let mut places = Places::new(args.chart.as_deref(), limits);
-        let check = |Report { manifest, violations, object, took, .. }: &Report| {
+        let check = |Report { manifest, violations, name, took, .. }: &Report| {
             let remarks = violations.iter().map(Violation::remark).collect();
-            Check { name: describe(object.head()), place: places.of(manifest), took: *took, skipped: false, remarks }
+            Check { name: name.clone(), place: places.of(manifest), took: *took, skipped: false, remarks }
         };
         return reports::write(out, output, &reports.iter().map(check).collect_vec());
     }
@@ -101,20 +69,13 @@ pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limit
         reports.iter().flat_map(|report| report.violations.iter().map(move |violation| (violation, report))).collect();
     found.sort_by_key(|(violation, _)| (violation.enforcement_action, &violation.msg));
     let violations: Vec<_> = found.iter().map(|(violation, _)| *violation).collect();
-    // gator prints null where there are none.
-    let results = Some(&violations[..]).filter(|violations| !violations.is_empty());
-    let stats = args.stats.then(|| reports.iter().map(stats_entry).collect::<Vec<_>>());
-    match (args.output, stats) {
-        (Some(Output::Json), None) => write_json(out, &results),
-        (Some(Output::Json), Some(stats)) => write_json(out, &WithStats { results, stats }),
-        (Some(_), stats) => {
-            let results: Value = violations.iter().map(|violation| violation.for_yaml()).collect();
-            let all = if stats.is_some() { json!({"results": results, "stats": stats}) } else { results };
-            out.write_all(witgate_manifest::to_yaml(&all).as_bytes())
-        }
-        (None, _) => found.iter().enumerate().try_for_each(|(index, (violation, report))| {
+    let stats = args.stats.then_some(reports);
+    match args.output {
+        Some(Output::Json) => gator::write_json(out, &violations, stats),
+        Some(_) => gator::write_yaml(out, &violations, stats),
+        None => found.iter().enumerate().try_for_each(|(index, (violation, report))| {
             let tone = if violation.denies() { Tone::ERROR } else { Tone::WARNING };
-            let object = paint(tone, plain(&describe(report.object.head())));
+            let object = paint(tone, plain(&report.name));
             let policy = text(&violation.constraint["metadata"]["name"]);
             writeln!(out, "{object}: [{}] Message: {}", quote(policy), quote(&violation.msg))?;
             let is_last_of_object = found.get(index + 1).is_none_or(|(_, next)| !std::ptr::eq(*next, *report));
