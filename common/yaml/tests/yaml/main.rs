@@ -179,3 +179,22 @@ fn nothing_hides_a_field_that_kubectl_would_see() {
         assert!(matches!(refusal(text).cause, Cause::Syntax(_)), "{text:?}");
     }
 }
+
+#[test]
+fn items_that_are_taken_out_of_a_long_list_keep_their_values_and_places() {
+    let item = |index| format!("- é{index}: [1.5, {{a: null}}]\n  text: |\n    one\n    two\n- {index}\n");
+    let text = format!("items:\n{}kind: List\n", (0..5_000).map(item).collect::<String>());
+    let whole = parse(&text).unwrap().remove(0);
+    let mut documents = Vec::new();
+    witgate_yaml::parse_each(&text, |document| documents.push(document)).unwrap();
+    let mut list = documents.remove(0);
+    assert!(documents.is_empty() && list.items.len() > 1_000);
+    for item in &list.items {
+        let (alone, index, key) = (item.document.unpacked(), item.index.to_string(), format!("é{}", item.index / 2));
+        assert_eq!(alone.value, whole.value["items"][item.index]);
+        assert_eq!(alone.locate([&key, "1", "a"]), whole.locate(["items", &index, &key, "1", "a"]));
+        assert_eq!(alone.locate_in_text(["text"], (2, 2)), whole.locate_in_text(["items", &index, "text"], (2, 2)));
+    }
+    list.restore_items().unwrap();
+    assert_eq!(list.value, whole.value);
+}

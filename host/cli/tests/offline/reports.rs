@@ -158,7 +158,7 @@ fn results_that_repeat_an_object_are_laid_out_as_one_document() {
     let project = Project::of(&[&policy, &pods[0], &pods[1]]);
     for flags in ["", " --stats"] {
         let json = project.run(&format!("test -f all.yaml -o json{flags}")).exits(1);
-        let yaml = project.run(&format!("test -f all.yaml -o yaml{flags}")).exits(1).stdout;
+        let yaml = project.run(&format!("test -f all.yaml -o yaml{flags}")).exits(1).out;
         let from_yaml = witgate_manifest::File::from_text("out", &yaml).only_document().unwrap().0;
         assert_eq!(witgate_manifest::to_yaml(&from_yaml), yaml);
         for all in [json.json(), from_yaml] {
@@ -168,6 +168,6 @@ fn results_that_repeat_an_object_are_laid_out_as_one_document() {
         }
         let indent = if flags.is_empty() { "" } else { "    " };
         let start = format!("\n{indent}        \"violatingObject\": {{\n{indent}            \"apiVersion\": \"v1\",\n");
-        assert_eq!(json.stdout.matches(&start).count(), 6, "{}", json.stdout);
+        assert_eq!(json.out.matches(&start).count(), 6, "{}", json.out);
     }
 }
