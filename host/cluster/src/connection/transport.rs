@@ -28,6 +28,8 @@ use crate::{
     outbound::{self, Advice, Proxy, Trust},
 };
 
+/// The lines about an unreachable API server have a target of their own, so that a log filter can pick them.
+const LOG_TARGET: &str = "witgate_cluster::connection::reachability";
 /// The least time between two warnings, however many requests fail.
 const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -92,7 +94,7 @@ impl Transport {
             .layer(config.extra_headers_layer()?)
             .map_result(move |outcome: Result<_, legacy::Error>| {
                 if outcome.is_ok() && std::mem::take(&mut transport.log.lock().ends_with_warning) {
-                    tracing::info!("the API server answers again");
+                    tracing::info!(target: LOG_TARGET, "the API server answers again");
                 }
                 outcome.map_err(|error| BoxError::from(transport.note_failure(&error)))
             })
@@ -110,7 +112,7 @@ impl Transport {
         let mut log = self.log.lock();
         if log.warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
             *log = Log { warned_at: Some(Instant::now()), ends_with_warning: true };
-            tracing::warn!("{message}");
+            tracing::warn!(target: LOG_TARGET, "{message}");
         }
         Unanswered(message)
     }
