@@ -32,11 +32,6 @@ async fn install(cluster: &TestCluster) {
     }
 }
 
-fn ingress(name: &str, host: &str) -> Value {
-    let spec = json!({"rules": [{"host": host}]});
-    json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name}, "spec": spec})
-}
-
 fn deployment(name: &str, spec: Value) -> Value {
     let labels = json!({"app": name, "owner": "shop", "environment": "production"});
     let template = json!({"metadata": {"labels": labels}, "spec": spec});

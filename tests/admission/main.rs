@@ -1,5 +1,6 @@
 //! Policies in a real cluster, as their owners and their neighbours meet them.
 
+mod claims;
 mod confinement;
 mod decisions;
 mod defects;
@@ -15,3 +16,4 @@ mod subresources;
 mod successors;
 mod support;
 mod waivers;
+mod watched_lookups;

@@ -63,6 +63,36 @@ pub(crate) fn workload(kind: &str, name: &str, replicas: u32) -> Value {
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": spec})
 }
 
+pub(crate) fn ingress(name: &str, host: &str) -> Value {
+    let spec = json!({"rules": [{"host": host}]});
+    json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name}, "spec": spec})
+}
+
+/// Puts the shipped policy in force for the whole cluster.
+pub(crate) async fn unique_hosts(cluster: &TestCluster) -> Value {
+    let name = "unique-ingress-hosts";
+    store(cluster.admin(), Owner::Cluster, name, &witgate_test_guests::bytes(name)).await;
+    enforce(cluster, cluster.admin(), object("ClusterWasmPolicy", name, json!({"source": {"module": name}}))).await
+}
+
+/// Has two users create Ingresses that clash, both at once, and gives how many are admitted. Every third pair is a host
+/// and a wildcard over it. A request that reaches no replica is sent again.
+pub(crate) async fn race(users: [&User; 2], number: usize) -> usize {
+    let (name, host) = (format!("pair-{number}"), format!("web.pair-{number}.test"));
+    let rival = if number.is_multiple_of(3) { format!("*.pair-{number}.test") } else { host.clone() };
+    let is_admitted = async |user: &User, host: &str| {
+        witgate_tests::wait("a verdict", async || match user.create(ingress(&name, host)).await {
+            Ok(_) => Ok(true),
+            Err(refusal) if refusal.message.contains("clashes with") => Ok(false),
+            Err(refusal) if refusal.message.contains("failed calling webhook") => Err(refusal),
+            Err(refusal) => panic!("{refusal:?}"),
+        })
+        .await
+    };
+    let (first, second) = tokio::join!(is_admitted(users[0], &host), is_admitted(users[1], &rival));
+    usize::from(first) + usize::from(second)
+}
+
 /// Asks whether a ConfigMap with these labels would be admitted.
 pub(crate) async fn probe(user: &User, labels: Value) -> Result<Value, Refusal> {
     user.dry_run().create(config_map("probe", labels)).await

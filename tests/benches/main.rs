@@ -4,10 +4,12 @@
 //! time or memory grows faster than the job. `docs/reference/performance.md` lists the variables that change sizes.
 
 mod audit;
+mod claims;
 mod cli;
 mod crowd;
 mod inventory;
 mod kit;
+mod lookups;
 mod mutators;
 mod render;
 mod serve;
@@ -28,7 +30,7 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
     ("mutators", |report| mutators::run(report).boxed_local()),
@@ -38,6 +40,8 @@ const SECTIONS: [(&str, Section); 12] = [
     ("upload", |report| upload::run(report).boxed_local()),
     ("tenants", |report| tenants::run(report).boxed_local()),
     ("inventory", |report| inventory::run(report).boxed_local()),
+    ("lookups", |report| lookups::run(report).boxed_local()),
+    ("claims", |report| claims::run(report).boxed_local()),
     ("audit", |report| audit::run(report).boxed_local()),
     ("templates", |report| templates::run(report).boxed_local()),
     (ON_REQUEST, |report| soak::run(report).boxed_local()),

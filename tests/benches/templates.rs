@@ -30,7 +30,7 @@ fn namespace(group: &str, number: usize) -> String {
     format!("{group}-{number}")
 }
 
-async fn apply_all(admin: &User, objects: impl Iterator<Item = (String, Value)>) -> anyhow::Result<()> {
+pub(crate) async fn apply_all(admin: &User, objects: impl Iterator<Item = (String, Value)>) -> anyhow::Result<()> {
     let apply = async |(namespace, object): (String, Value)| {
         let api = admin.within(&namespace).api(text(&object["apiVersion"]), text(&object["kind"])).await?;
         let parameters = kube::api::PatchParams::apply("bare").force();
@@ -44,7 +44,7 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-async fn create_namespaces(admin: &User, group: &str, count: usize) -> anyhow::Result<()> {
+pub(crate) async fn create_namespaces(admin: &User, group: &str, count: usize) -> anyhow::Result<()> {
     let object = |number| {
         let metadata = json!({"name": namespace(group, number), "labels": {"group": group}});
         (String::new(), json!({"apiVersion": "v1", "kind": "Namespace", "metadata": metadata}))

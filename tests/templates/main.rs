@@ -6,6 +6,7 @@ mod configs;
 mod crashes;
 mod evidence;
 mod fields;
+mod lookups;
 mod moving;
 mod once;
 mod ownership;

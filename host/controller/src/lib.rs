@@ -2,7 +2,7 @@
 //! It adds what they need of a Deployment: a `certificate`, a `lease`, the rules of the `webhooks`, a `gate` that
 //! checks who calls, its `health` and a graceful end. Other projects' kinds join through the traits in [`format`].
 //!
-//! - Every replica serves, and only the lease holder writes.
+//! - Every replica serves, and only the lease holder writes anything but `claims`' reservations.
 //! - The chart owns the webhook configurations. This fills in their authority and rules, and never creates one.
 //! - A restart leaves the rules alone until the policies are known, so no request goes unchecked meanwhile.
 //! - At rest it makes no request but watches and lease renewals.
