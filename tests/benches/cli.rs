@@ -159,25 +159,29 @@ fn folder_against_containers() -> Result<Folder> {
 fn large_files(report: &mut Report) -> Result<()> {
     let maps = |count| format!(r#","spec":[{}1]"#, r#"{"a":1},"#.repeat(count));
     let (list, yaml_list) = ([r#"{"items":["#, ",", r#"],"kind":"List"}"#], ["kind: List\nitems:\n- ", "\n- ", "\n"]);
-    // Each has the text before, between and after its objects, the rest of an object, and the exit code.
+    let (one, one_yaml) = (
+        [r#"{"apiVersion":"v1","kind":"Item","spec":["#, ",", "]}"],
+        ["apiVersion: v1\nkind: Item\nspec:\n- ", "\n- ", "\n"],
+    );
+    let item = |rest: &str| format!(r#"{{"apiVersion":"v1","kind":"Item","metadata":{{"name":"NUMBER"}}{rest}}}"#);
+    // Each has the text before, between and after its parts, and a part.
     let shapes = [
-        ("tiny JSON objects", ["", "\n", ""], String::new(), 0),
-        ("tiny objects in a JSON List", list, String::new(), 0),
-        ("small maps in a JSON List", list, maps(100), 0),
-        ("small maps in a YAML List", yaml_list, maps(100), 0),
-        ("small maps in YAML documents", ["", "\n---\n", ""], maps(100), 0),
-        // This object is the same at both sizes.
-        ("small maps in one object, refused", ["", "", ""], maps(LARGE_FILE / 8), 1),
+        ("tiny JSON objects", ["", "\n", ""], item("")),
+        ("tiny objects in a JSON List", list, item("")),
+        ("small maps in a JSON List", list, item(&maps(100))),
+        ("small maps in a YAML List", yaml_list, item(&maps(100))),
+        ("small maps in YAML documents", ["", "\n---\n", ""], item(&maps(100))),
+        ("small maps in one JSON object", one, r#"{"a":1}"#.to_owned()),
+        ("small maps in one YAML object", one_yaml, "a: 1".to_owned()),
     ];
     let folder = folder_against_containers()?;
-    for (shape, [before, between, after], rest, code) in shapes {
-        let object =
-            |number| format!(r#"{{"apiVersion":"v1","kind":"Item","metadata":{{"name":"{number:06}"}}{rest}}}"#);
+    for (shape, [before, between, after], part) in shapes {
+        let object = |number| part.replace("NUMBER", &format!("{number:06}"));
         let cost = |size: usize, flags: &str| {
-            let objects = Vec::from_iter((0..size.div_ceil(object(0).len())).map(&object));
+            let objects = Vec::from_iter((0..size.div_ceil(part.len() + between.len())).map(&object));
             folder.write("large.yaml", [before, &objects.join(between), after].concat())?;
             let command = folder.witgate(&format!("test -f policy.yaml -f large.yaml{flags}"));
-            measure::command(command, code).map(|(cost, _)| cost)
+            measure::command(command, 0).map(|(cost, _)| cost)
         };
         // JUnit has the line of every object.
         for flags in ["", " -o junit"] {

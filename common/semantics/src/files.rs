@@ -5,7 +5,7 @@ mod stored;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use serde_json::Value;
@@ -26,8 +26,8 @@ type GroupKind = (String, String);
 #[derive(Debug, Default)]
 pub struct Files {
     objects: HashMap<GroupKind, ObjectIndex<Packed>>,
-    /// As trees, since every request in one reads it.
-    namespaces: HashMap<String, Arc<Value>>,
+    /// Each keeps its tree once it has been asked for, since every request in one reads it.
+    namespaces: HashMap<String, (Packed, OnceLock<Arc<Value>>)>,
     /// Whether each kind that a CRD among the files defines is namespaced.
     custom_scopes: HashMap<GroupKind, bool>,
 }
@@ -53,9 +53,7 @@ impl Files {
             let name = text(head, "/metadata/name");
             let path = path_of(Some(namespace), name);
             if (group_of(api_version), kind) == ("", "Namespace") {
-                let mut namespace = object.unpacked().into_owned();
-                stored::label_namespace(&mut namespace);
-                files.namespaces.insert(name.to_owned(), Arc::new(namespace));
+                files.namespaces.insert(name.to_owned(), (object.clone(), OnceLock::new()));
             }
             let of_kind = files.objects.entry((group_of(api_version).to_owned(), kind.to_owned())).or_default();
             of_kind.insert(&path, Labels::from(&string_map(&head["metadata"]["labels"])), object.clone());
@@ -72,7 +70,12 @@ impl Files {
 
     /// A Namespace among the files, with the label that a cluster would add.
     pub fn held_namespace(&self, name: &str) -> Option<&Arc<Value>> {
-        self.namespaces.get(name)
+        let (object, tree) = self.namespaces.get(name)?;
+        Some(tree.get_or_init(|| {
+            let mut namespace = object.unpacked().into_owned();
+            stored::label_namespace(&mut namespace);
+            Arc::new(namespace)
+        }))
     }
 
     /// An object with the name that `lookup` asks for, if only a CRD could tell that it is not cluster-scoped. It is
@@ -133,11 +136,11 @@ fn as_found(object: &Packed, namespace: &str) -> String {
     if namespace.is_empty() || object.head()["metadata"]["namespace"] == namespace {
         return object.json().to_owned();
     }
-    let mut placed = object.unpacked().into_owned();
+    let mut placed = object.outline().into_owned();
     if let Some(metadata) = placed.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.insert("namespace".to_owned(), namespace.into());
     }
-    placed.to_string()
+    if object.is_large() { Packed::large(placed, object.json()).json().to_owned() } else { placed.to_string() }
 }
 
 /// Labels or annotations. Only a file can hold a value that is not a string, and there it stands for its text.

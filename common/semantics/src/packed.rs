@@ -2,19 +2,23 @@
 
 use std::{
     borrow::Cow,
+    collections::BTreeMap,
     ops::Deref,
     sync::{Arc, OnceLock},
 };
 
 use serde::{Serialize, Serializer};
-use serde_json::{Map, Value};
+use serde_json::{
+    Map, Value,
+    value::{RawValue, to_raw_value},
+};
 
 /// serde_json takes a map with such a key for something else, so that it would not come back from text.
 const RESERVED_KEYS: &str = "$serde_json::private::";
 
 /// It derefs to the whole object, and keeps that tree from then on. So code that visits every object of a large input
 /// takes its names, [`json`](Self::json), [`unpacked_head`](Self::unpacked_head) or [`unpacked`](Self::unpacked).
-/// Clones share everything.
+/// Clones share everything. One that [is large](Self::is_large) must not be unpacked.
 #[derive(Clone, Debug)]
 pub struct Packed(Arc<Parts>);
 
@@ -26,9 +30,32 @@ struct Parts {
     head: OnceLock<Value>,
     json: Box<str>,
     tree: OnceLock<Value>,
+    /// Only for an object that is too large for a tree.
+    outline: Option<Box<Value>>,
 }
 
 impl Packed {
+    /// An object that is too large for a tree. The fields of `outline` are laid over those of the JSON map `rest`.
+    pub fn large(outline: Value, rest: &str) -> Self {
+        let raw = |value| to_raw_value(value).expect("a value has only strings for keys");
+        let own: Vec<_> = outline.as_object().into_iter().flatten().map(|(name, value)| (name, raw(value))).collect();
+        let mut fields: BTreeMap<String, &RawValue> = serde_json::from_str(rest).expect("the reader writes JSON");
+        fields.extend(own.iter().map(|(name, json)| ((*name).clone(), &**json)));
+        let json = serde_json::to_string(&fields).expect("the keys are strings").into();
+        let parts = Parts::new(&outline, (json, OnceLock::new()));
+        Self(Arc::new(Parts { outline: Some(Box::new(outline)), ..parts }))
+    }
+
+    /// Whether its tree would take more memory than one object may.
+    pub fn is_large(&self) -> bool {
+        self.0.outline.is_some()
+    }
+
+    /// The whole object, or if it is large, a part with its `apiVersion`, `kind` and `metadata`.
+    pub fn outline(&self) -> Cow<'_, Value> {
+        self.0.outline.as_deref().map_or_else(|| self.unpacked(), Cow::Borrowed)
+    }
+
     /// Empty where there is none, as are the other names.
     pub fn api_version(&self) -> &str {
         &self.0.names[0]
@@ -71,11 +98,11 @@ impl Packed {
         self.0.tree.get().map_or_else(|| Cow::Owned(parse(self.json())), Cow::Borrowed)
     }
 
-    /// Clones keep the object as it was.
+    /// `edit` gets the [outline](Self::outline), to change its `metadata`. Clones keep the object as it was.
     pub fn edit(&mut self, edit: impl FnOnce(&mut Value)) {
-        let mut object = self.unpacked().into_owned();
+        let mut object = self.outline().into_owned();
         edit(&mut object);
-        *self = object.into();
+        *self = if self.is_large() { Self::large(object, self.json()) } else { object.into() };
     }
 }
 
@@ -91,8 +118,8 @@ fn pack(value: &Value) -> (Box<str>, OnceLock<Value>) {
     (json.as_str().into(), tree)
 }
 
-impl From<&Value> for Packed {
-    fn from(object: &Value) -> Self {
+impl Parts {
+    fn new(object: &Value, (json, tree): (Box<str>, OnceLock<Value>)) -> Self {
         let only = |of: &Value, names: &[&str]| -> Map<_, _> {
             names.iter().filter_map(|name| Some(((*name).to_owned(), of.get(name)?.clone()))).collect()
         };
@@ -101,8 +128,14 @@ impl From<&Value> for Packed {
         let metadata = &object["metadata"];
         let names = [&object["apiVersion"], &object["kind"], &metadata["namespace"], &metadata["name"]]
             .map(|name| name.as_str().unwrap_or_default().into());
-        let ((head_json, head), (json, tree)) = (pack(&head.into()), pack(object));
-        Self(Arc::new(Parts { names, head_json, head, json, tree }))
+        let (head_json, head) = pack(&head.into());
+        Self { names, head_json, head, json, tree, outline: None }
+    }
+}
+
+impl From<&Value> for Packed {
+    fn from(object: &Value) -> Self {
+        Self(Arc::new(Parts::new(object, pack(object))))
     }
 }
 
@@ -152,6 +185,14 @@ mod tests {
         assert!(packed.0.tree.get().is_none());
         assert_eq!(packed["spec"], object["spec"]);
         assert!(matches!(packed.clone().unpacked(), Cow::Borrowed(_)));
+    }
+
+    #[test]
+    fn a_large_object_is_joined_and_edited_as_text() {
+        let mut packed = Packed::large(json!({"kind": "Odd", "metadata": {"name": "a"}}), r#"{"data":[1.0],"z":{}}"#);
+        packed.edit(|object| object["metadata"]["namespace"] = json!("b"));
+        assert_eq!(packed.json(), r#"{"data":[1.0],"kind":"Odd","metadata":{"name":"a","namespace":"b"},"z":{}}"#);
+        assert!(packed.is_large() && packed.namespace() == "b" && packed.0.tree.get().is_none());
     }
 
     #[test]

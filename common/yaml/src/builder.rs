@@ -9,6 +9,7 @@ use crate::{
     Style,
     document::{Inside, KeyPlace, Place},
     scalar,
+    text::{self, Fields},
 };
 
 /// The parser's number for an anchor.
@@ -34,8 +35,6 @@ pub(crate) struct Builder<'a, 'e> {
     weight: usize,
     /// Bytes of memory that `anchors` take.
     anchored: usize,
-    /// The weight after the last item of the document's list.
-    weight_before_item: usize,
     items: Vec<Item>,
     duplicates: Vec<Error>,
     open: Vec<Open>,
@@ -51,10 +50,24 @@ struct Open {
     start: Position,
     anchor: Anchor,
     content: Content,
+    /// The part of the builder's weight that its content takes.
+    weight: usize,
+}
+
+/// A value that has ended.
+struct Node {
+    value: Value,
+    /// The JSON of what `value` leaves out: a whole list, or fields of a map.
+    rest: Option<String>,
+    place: Place,
+    /// The part of the builder's weight that it takes.
+    weight: usize,
 }
 
 enum Content {
     List(Vec<Value>, Vec<Place>),
+    /// A list in a large object, as JSON without the closing bracket.
+    ListText(String),
     Map(OpenMap),
 }
 
@@ -62,6 +75,8 @@ enum Content {
 struct OpenMap {
     values: Map<String, Value>,
     entries: Vec<KeyPlace>,
+    /// In a large object, the fields that are not among `values`.
+    rest: Option<Fields>,
     /// Keys that only a merge has set, which are free to be set again.
     merged: BTreeSet<String>,
     pending: Option<(Key, Position)>,
@@ -109,7 +124,6 @@ impl<'a, 'e> Builder<'a, 'e> {
             is_bounded: false,
             weight: 0,
             anchored: 0,
-            weight_before_item: 0,
             items: Vec::new(),
             duplicates: Vec::new(),
             open: Vec::new(),
@@ -124,11 +138,11 @@ impl<'a, 'e> Builder<'a, 'e> {
     }
 
     pub(crate) fn start_list(&mut self, start: Position, anchor: Anchor) -> Result<(), Error> {
-        self.start(Open { start, anchor, content: Content::List(Vec::new(), Vec::new()) })
+        self.start(Open { start, anchor, content: Content::List(Vec::new(), Vec::new()), weight: 0 })
     }
 
     pub(crate) fn start_map(&mut self, start: Position, anchor: Anchor) -> Result<(), Error> {
-        self.start(Open { start, anchor, content: Content::Map(OpenMap::default()) })
+        self.start(Open { start, anchor, content: Content::Map(OpenMap::default()), weight: 0 })
     }
 
     fn start(&mut self, open: Open) -> Result<(), Error> {
@@ -137,7 +151,6 @@ impl<'a, 'e> Builder<'a, 'e> {
         if self.list_depth() == Some(self.open.len()) {
             // The key may be repeated.
             self.items.clear();
-            self.weight_before_item = self.weight;
         }
         Ok(())
     }
@@ -146,7 +159,7 @@ impl<'a, 'e> Builder<'a, 'e> {
     fn list_depth(&self) -> Option<usize> {
         let is_list = |open: &Open| matches!(open.content, Content::List(..)) && open.anchor.is_none();
         let awaits_items = |open: &Open| match &open.content {
-            Content::Map(OpenMap { pending: Some((Key::Name(name), _)), .. }) => name == "items",
+            Content::Map(OpenMap { pending: Some((Key::Name(name), _)), rest: None, .. }) => name == "items",
             _ => false,
         };
         match self.open.as_slice() {
@@ -158,46 +171,68 @@ impl<'a, 'e> Builder<'a, 'e> {
     }
 
     /// Counts a value whose children have been counted.
-    fn weigh(&mut self, value: &Value, start: Position) -> Result<(), Error> {
-        let own = match value {
+    fn weigh(&mut self, node: &mut Node) {
+        let own = match &node.value {
             Value::String(text) => text.len(),
             Value::Array(items) if !items.is_empty() => LIST_BYTES,
             Value::Object(map) if !map.is_empty() => MAP_BYTES,
             _ => 0,
         };
-        self.weight = self.weight.saturating_add(NODE_BYTES + own);
-        if self.is_bounded && self.weight.saturating_add(self.anchored) > MAX_WEIGHT {
-            let object = self.open.get(self.list_depth().unwrap_or(0));
-            return Err(Cause::TooLarge.at(object.map_or(start, |open| open.start)));
-        }
-        Ok(())
+        node.weight += NODE_BYTES + own;
+        self.weight += NODE_BYTES + own;
     }
 
-    /// What stays in the open list for `value`.
-    fn take_out(&mut self, value: Value, place: Place) -> (Value, Place) {
-        let is_item = self.list_depth() == Some(self.open.len());
-        let Some(Open { content: Content::List(values, _), .. }) = self.open.last().filter(|_| is_item) else {
-            return (value, place);
-        };
-        let mut left = (value, place);
-        if left.0.is_object() && self.weight > KEPT_WEIGHT {
-            let document = Compact::new(&left.0, &left.1, Vec::new());
-            self.items.push(Item { index: values.len(), document, weight: self.weight - self.weight_before_item });
-            self.weight = self.weight_before_item + ITEM_BYTES;
-            left = (Value::Null, Place { start: left.1.start, inside: Inside::Nothing });
+    fn is_too_heavy(&self) -> bool {
+        self.is_bounded && self.weight + self.anchored > MAX_WEIGHT
+    }
+
+    /// Turns the open maps and lists of the current object into text, down to the first that is needed as a tree.
+    fn make_room(&mut self, start: Position) -> Result<(), Error> {
+        let depth = self.list_depth().unwrap_or(0);
+        let object = self.open.get_mut(depth..).unwrap_or_default();
+        let start = object.first().map_or(start, |open| open.start);
+        // The text would hold the nulls that items left.
+        let has_gaps = depth == 0 && !self.items.is_empty();
+        if !has_gaps && matches!(object.first(), Some(Open { content: Content::Map(_), .. })) {
+            for (level, open) in object.iter_mut().take_while(|open| open.anchor.is_none()).enumerate() {
+                if let Some(left) = open.content.turn_into_text(level == 0) {
+                    self.weight = self.weight - open.weight + left;
+                    open.weight = left;
+                }
+                if !open.content.awaits_text() {
+                    break;
+                }
+            }
         }
-        self.weight_before_item = self.weight;
-        left
+        if self.is_too_heavy() { Err(Cause::TooLarge.at(start)) } else { Ok(()) }
+    }
+
+    /// Leaves a null in place of a map in the document's list.
+    fn take_out(&mut self, node: &mut Node) {
+        if (self.weight > KEPT_WEIGHT || node.rest.is_some())
+            && node.value.is_object()
+            && self.list_depth() == Some(self.open.len())
+            && let Some(Open { content: Content::List(values, _), .. }) = self.open.last()
+        {
+            let document = Compact::new(&node.value.take(), &node.place, Vec::new());
+            let rest = node.rest.take().map(Into::into);
+            self.items.push(Item { index: values.len(), document, rest, weight: node.weight });
+            self.weight = self.weight - node.weight + ITEM_BYTES;
+            (node.weight, node.place.inside) = (ITEM_BYTES, Inside::Nothing);
+        }
     }
 
     /// Ends the innermost map or list.
     pub(crate) fn end(&mut self) -> Result<(), Error> {
-        let Some(Open { start, anchor, content }) = self.open.pop() else { return Ok(()) };
-        let (value, inside) = match content {
-            Content::List(values, places) => (Value::Array(values), Inside::Items(places.into())),
-            Content::Map(map) => (Value::Object(map.values), Inside::Entries(map.entries.into())),
+        let Some(Open { start, anchor, content, weight }) = self.open.pop() else { return Ok(()) };
+        let (value, rest, inside) = match content {
+            Content::List(values, places) => (Value::Array(values), None, Inside::Items(places.into())),
+            Content::ListText(json) => (Value::Null, Some(json + "]"), Inside::Nothing),
+            Content::Map(OpenMap { values, entries, rest, .. }) => {
+                (Value::Object(values), rest.map(Fields::into_json), Inside::Entries(entries.into()))
+            }
         };
-        self.add(value, Place { start, inside }, anchor)
+        self.add(Node { value, rest, place: Place { start, inside }, weight }, anchor)
     }
 
     /// `tag` is the name of a standard tag, such as `str`.
@@ -231,7 +266,8 @@ impl<'a, 'e> Builder<'a, 'e> {
             },
         };
         let inside = if style == Style::Literal { Inside::Lines } else { Inside::Nothing };
-        self.add(value.map_err(|cause| cause.at(start))?, Place { start, inside }, anchor)
+        let value = value.map_err(|cause| cause.at(start))?;
+        self.add(Node { value, rest: None, place: Place { start, inside }, weight: 0 }, anchor)
     }
 
     pub(crate) fn alias(&mut self, anchor: usize, start: Position) -> Result<(), Error> {
@@ -239,8 +275,9 @@ impl<'a, 'e> Builder<'a, 'e> {
         let (value, extent) = self.anchors.get(&anchor).ok_or(Cause::Cycle.at(start))?;
         self.check_depth(extent.depth, start)?;
         spend(&mut self.allowance, *extent, start)?;
-        self.weight = self.weight.saturating_add(extent.bytes);
-        self.add(value.clone(), Place { start, inside: Inside::Nothing }, None)
+        self.weight += extent.bytes;
+        let place = Place { start, inside: Inside::Nothing };
+        self.add(Node { value: value.clone(), rest: None, place, weight: extent.bytes }, None)
     }
 
     fn check_depth(&self, more: usize, start: Position) -> Result<(), Error> {
@@ -254,47 +291,94 @@ impl<'a, 'e> Builder<'a, 'e> {
         }
     }
 
-    fn add(&mut self, value: Value, place: Place, anchor: Anchor) -> Result<(), Error> {
+    fn add(&mut self, mut node: Node, anchor: Anchor) -> Result<(), Error> {
+        let start = node.place.start;
         if let Some(anchor) = anchor {
-            let extent = Extent::of(&value);
-            spend(&mut self.allowance, extent, place.start)?;
+            let extent = Extent::of(&node.value);
+            spend(&mut self.allowance, extent, start)?;
             self.anchored += extent.bytes;
-            self.anchors.insert(anchor, (value.clone(), extent));
+            self.anchors.insert(anchor, (node.value.clone(), extent));
         }
-        self.weigh(&value, place.start)?;
-        let (value, place) = self.take_out(value, place);
-        match self.open.last_mut().map(|open| &mut open.content) {
-            Some(Content::Map(map)) => {
-                map.add(value, place, &mut self.duplicates)?;
+        self.weigh(&mut node);
+        self.take_out(&mut node);
+        let Some(open) = self.open.last_mut() else {
+            self.end_document(node);
+            return Ok(());
+        };
+        if open.content.awaits_text() {
+            self.weight -= node.weight;
+        } else {
+            open.weight += node.weight;
+        }
+        match &mut open.content {
+            Content::Map(map) => {
+                map.add(node, &mut self.duplicates)?;
                 if !self.options.last_key_wins
                     && let Some(duplicate) = self.duplicates.pop()
                 {
                     return Err(duplicate);
                 }
             }
-            Some(Content::List(values, places)) => {
-                values.push(value);
-                places.push(place);
+            Content::List(values, places) => {
+                values.push(node.value);
+                places.push(node.place);
             }
-            None => {
-                self.anchors.clear();
-                let duplicates = std::mem::take(&mut self.duplicates);
-                let copied = std::mem::replace(&mut self.earlier_allowance, self.allowance) - self.allowance;
-                let (items, weight) = (std::mem::take(&mut self.items), std::mem::take(&mut self.weight));
-                self.anchored = 0;
-                let mut document = Document { value, duplicates, copied, items: Vec::new(), weight, place };
-                // A merge or a repeated key may have replaced the list.
-                let has_gaps =
-                    |list: &mut Vec<Value>| items.iter().all(|item| list.get(item.index) == Some(&Value::Null));
-                if document.list().is_some_and(has_gaps) {
-                    document.items = items;
-                }
-                if !document.value.is_null() {
-                    (self.each)(document);
-                }
-            }
+            Content::ListText(json) => text::push_item(json, &node.rest.unwrap_or_else(|| text::of(&node.value))),
         }
-        Ok(())
+        if self.is_too_heavy() { self.make_room(start) } else { Ok(()) }
+    }
+
+    fn end_document(&mut self, Node { value, rest, place, weight }: Node) {
+        self.anchors.clear();
+        (self.weight, self.anchored) = (0, 0);
+        let duplicates = std::mem::take(&mut self.duplicates);
+        let copied = std::mem::replace(&mut self.earlier_allowance, self.allowance) - self.allowance;
+        let items = std::mem::take(&mut self.items);
+        let rest = rest.map(Into::into);
+        let mut document = Document { value, rest, duplicates, copied, items: Vec::new(), weight, place };
+        // A merge or a repeated key may have replaced the list.
+        let has_gaps = |list: &mut Vec<Value>| items.iter().all(|item| list.get(item.index) == Some(&Value::Null));
+        if document.list().is_some_and(has_gaps) {
+            document.items = items;
+        }
+        if !document.value.is_null() {
+            (self.each)(document);
+        }
+    }
+}
+
+impl Content {
+    /// Whether the next value is kept as text. A key, what is merged, and an object's outline are not.
+    fn awaits_text(&self) -> bool {
+        match self {
+            Self::ListText(_) => true,
+            Self::Map(OpenMap { rest: Some(rest), pending: Some((Key::Name(name), _)), .. }) => rest.takes(name),
+            _ => false,
+        }
+    }
+
+    /// Gives the weight that is left, or None if it is text already.
+    fn turn_into_text(&mut self, is_object: bool) -> Option<usize> {
+        match self {
+            Self::List(values, _) => {
+                let mut json = "[".to_owned();
+                values.iter().for_each(|value| text::push_item(&mut json, &text::of(value)));
+                *self = Self::ListText(json);
+                Some(0)
+            }
+            Self::Map(map) if map.rest.is_none() => {
+                let rest = map.rest.insert(Fields::new(is_object));
+                map.entries.retain(|entry| !rest.takes(&entry.key));
+                map.entries.shrink_to_fit();
+                let values = std::mem::take(&mut map.values);
+                let of_keys: usize = values.keys().map(|name| NODE_BYTES + name.len()).sum();
+                for (name, value) in values {
+                    map.insert(name, value, None);
+                }
+                Some(of_keys + map.values.values().map(|value| Extent::of(value).bytes).sum::<usize>())
+            }
+            _ => None,
+        }
     }
 }
 
@@ -304,7 +388,15 @@ fn spend(allowance: &mut usize, extent: Extent, start: Position) -> Result<(), E
 }
 
 impl OpenMap {
-    fn add(&mut self, value: Value, place: Place, duplicates: &mut Vec<Error>) -> Result<(), Error> {
+    /// Whether the key was set before. `json` stands for `value`.
+    fn insert(&mut self, name: String, value: Value, json: Option<String>) -> bool {
+        match &mut self.rest {
+            Some(rest) if rest.takes(&name) => rest.insert(name, json.unwrap_or_else(|| text::of(&value))),
+            _ => self.values.insert(name, value).is_some(),
+        }
+    }
+
+    fn add(&mut self, Node { value, rest, place, .. }: Node, duplicates: &mut Vec<Error>) -> Result<(), Error> {
         match self.pending.take() {
             None => {
                 let name = scalar::key_text(value).map_err(|cause| cause.at(place.start))?;
@@ -313,10 +405,12 @@ impl OpenMap {
             Some((Key::Merge, start)) => self.merge(value).map_err(|cause| cause.at(start))?,
             Some((Key::Name(name), start)) => {
                 let key: Box<str> = name.as_str().into();
-                if self.values.insert(name, value).is_some() && !self.merged.remove(&*key) {
+                if self.insert(name, value, rest) && !self.merged.remove(&*key) {
                     duplicates.push(Cause::DuplicateKey(key.to_string()).at(start));
                 }
-                self.entries.push(KeyPlace { key, start, value: place });
+                if self.rest.as_ref().is_none_or(|rest| !rest.takes(&key)) {
+                    self.entries.push(KeyPlace { key, start, value: place });
+                }
             }
         }
         Ok(())
@@ -331,7 +425,7 @@ impl OpenMap {
         for source in sources.into_iter().rev() {
             let Value::Object(source) = source else { return Err(Cause::Merge) };
             for (key, value) in source {
-                if self.values.insert(key.clone(), value).is_none() {
+                if !self.insert(key.clone(), value, None) {
                     self.merged.insert(key);
                 }
             }

@@ -21,6 +21,8 @@ pub struct Compact {
 pub struct Item {
     pub index: usize,
     pub document: Compact,
+    /// As [`Document::rest`].
+    pub rest: Option<Box<str>>,
     /// Bytes of memory that it took as a tree.
     pub(crate) weight: usize,
 }
@@ -35,7 +37,7 @@ impl Compact {
         let mut places = Vec::new();
         write_place(&mut places, place);
         // The copies have no spare room, which an allocator need not give back when asked to shrink.
-        let json = serde_json::to_string(value).unwrap_or_default();
+        let json = crate::text::of(value);
         Self { json: json.as_str().into(), places: places.as_slice().into(), items: items.into() }
     }
 
@@ -52,7 +54,15 @@ impl Compact {
     /// The value and its positions, without the items that were taken out.
     pub fn unpacked(&self) -> Document {
         let place = read_place(&mut &*self.places);
-        Document { value: self.value(), duplicates: Vec::new(), copied: 0, items: Vec::new(), weight: 0, place }
+        Document {
+            value: self.value(),
+            rest: None,
+            duplicates: Vec::new(),
+            copied: 0,
+            items: Vec::new(),
+            weight: 0,
+            place,
+        }
     }
 
     /// The item that was taken out at `index`.

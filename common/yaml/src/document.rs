@@ -11,6 +11,9 @@ use crate::{Cause, Error, Item, MAX_WEIGHT, Position};
 #[derive(Clone, Debug)]
 pub struct Document {
     pub value: Value,
+    /// If [`parse_each`](crate::parse_each) found it too large for a tree, `value` has only its
+    /// [outline](crate::OUTLINE), and this is a JSON map of the other fields. Those have no positions.
+    pub rest: Option<Box<str>>,
     /// The errors that [`Options::last_key_wins`](crate::Options::last_key_wins) let pass.
     pub duplicates: Vec<Error>,
     /// Bytes of memory that the copies for its anchors and aliases took.
@@ -57,7 +60,7 @@ impl Document {
     pub fn restore_items(&mut self) -> Result<(), Error> {
         let items = std::mem::take(&mut self.items);
         self.weight = items.iter().fold(self.weight, |weight, item| weight.saturating_add(item.weight));
-        if self.weight > MAX_WEIGHT {
+        if !items.is_empty() && self.weight > MAX_WEIGHT || items.iter().any(|item| item.rest.is_some()) {
             return Err(Cause::TooLarge.at(self.place.start));
         }
         for item in items {

@@ -10,6 +10,7 @@ mod error;
 mod json;
 mod placeholders;
 mod scalar;
+mod text;
 mod write;
 mod yaml;
 
@@ -28,6 +29,9 @@ pub const MAX_DEPTH: usize = 100;
 
 /// Bytes of memory that [`parse_each`] lets one document take as a tree, and likewise each item that it takes out.
 pub const MAX_WEIGHT: usize = 256 << 20;
+
+/// The fields that stay a tree in an object past [`MAX_WEIGHT`]. The others become its [rest](Document::rest).
+pub const OUTLINE: [&str; 4] = ["apiVersion", "kind", "metadata", "items"];
 
 /// Bytes of memory that the copies made for anchors and aliases may take, plus [`ALIAS_FACTOR`] times the text's size.
 pub const ALIAS_ALLOWANCE: usize = 32 << 20;
@@ -48,7 +52,8 @@ pub fn parse_with(text: &str, options: Options<'_>) -> Result<Vec<Document>, Err
 
 /// Reads a text of any size, and holds one tree of at most [`MAX_WEIGHT`] at a time. The last of two equal keys wins.
 ///
-/// `each` gets the documents in order, also those before an error. A long list has its [items](Document::items) taken out.
+/// `each` gets the documents in order, also those before an error. A long list has its [items](Document::items) taken out,
+/// and a larger object is mostly [text](Document::rest).
 pub fn parse_each(text: &str, mut each: impl FnMut(Document)) -> Result<(), Error> {
     let options = Options { last_key_wins: true, ..Options::default() };
     read(text, Builder::new(options, text.len(), &mut each).bounded())

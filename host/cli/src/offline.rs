@@ -28,9 +28,10 @@ use witgate_api::{
     format::Role,
     model::{Id, Source},
 };
-use witgate_evaluate::{Evaluator, Failure, Files, LoadedTemplate, PolicySet, RenderError};
+use witgate_evaluate::{Evaluator, Failure, Files, LoadedTemplate, PolicySet, RenderError, SyncedData};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest, Manifests};
+use witgate_semantics::Packed;
 pub(crate) use witgate_semantics::objects::describe;
 
 use crate::formats::{FORMATS, FormatOptions};
@@ -170,6 +171,10 @@ pub(crate) fn no_template() -> String {
     let mut kinds: Vec<_> = FORMATS.kinds().filter(|kind| kind.role == Role::Template).map(|kind| kind.name).collect();
     let last = kinds.pop().unwrap_or_default();
     format!("found no template; give -f a {} or {last}", kinds.join(", "))
+}
+
+pub(crate) fn add_to_inventory(data: &SyncedData, object: &Packed) {
+    data.set(object.api_version(), object.kind(), Some(object.namespace()), object.name(), Some(object.json().into()));
 }
 
 pub(crate) fn is_namespace(object: &Manifest) -> bool {

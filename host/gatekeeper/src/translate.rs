@@ -154,7 +154,9 @@ fn constraint(object: &Value, index: usize, templates: &Templates) -> Result<Mea
 /// Whether an object of another group has the kind and the look of a Constraint.
 fn is_misplaced_constraint(object: &Packed, templates: &Templates) -> bool {
     templates.contains_key(object.kind())
-        && (["match", "parameters", "enforcementAction"].iter().any(|field| object["spec"].get(field).is_some())
+        && (["match", "parameters", "enforcementAction"]
+            .iter()
+            .any(|field| object.outline()["spec"].get(field).is_some())
             || ["gatekeeper", "constraint"].iter().any(|word| object.api_version().contains(word)))
 }
 

@@ -13,7 +13,7 @@ use std::{
 use cap_std::{ambient_authority, fs::Dir};
 use serde_json::Value;
 use witgate_limits::{Bytes, Limit, Limits};
-use witgate_yaml::{ALIAS_FACTOR, Compact, Document, Position};
+use witgate_yaml::{ALIAS_FACTOR, Cause, Compact, Document, Position};
 
 use crate::{Error, Found, Site};
 
@@ -96,6 +96,9 @@ impl File {
         })?;
         let mut only = first.ok_or_else(|| Error::in_file(self, "it is empty"))?;
         only.restore_items().map_err(|error| self.locate(&error))?;
+        if only.rest.is_some() {
+            return Err(self.error(only.locate([""; 0]), Cause::TooLarge));
+        }
         if let Some(duplicate) = only.duplicates.first() {
             return Err(self.locate(duplicate));
         }

@@ -1,10 +1,17 @@
 //! The Kubernetes objects in a file's documents.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use serde_json::{Value, json};
-use witgate_api::format::{Formats, Role};
-use witgate_semantics::{Packed, kubernetes::text};
+use witgate_api::{
+    GROUP,
+    format::{Formats, Role},
+};
+use witgate_semantics::{
+    Packed,
+    kubernetes::{PLUGIN_KINDS, text},
+    request::is_review,
+};
 use witgate_yaml::{Cause, Document, Error as YamlError};
 
 use crate::{Error, File, Found, Site, pieces};
@@ -61,6 +68,26 @@ impl Manifest {
 
     pub fn namespace(&self) -> Option<&str> {
         Some(self.value.namespace()).filter(|namespace| !namespace.is_empty())
+    }
+
+    /// Refuses an object that is too large for a tree. `step` needs one, and completes "too large to".
+    pub fn check_size(&self, step: impl Display) -> Result<(), Error> {
+        if !self.value.is_large() {
+            return Ok(());
+        }
+        Err(self.site.error("", format_args!("too large to {step}: {}", Cause::TooLarge)))
+    }
+
+    /// Whether witgate itself reads objects of its kind, and does not only pass them on.
+    fn is_interpreted(&self, formats: &Formats) -> bool {
+        let kind @ (group, name) = (self.group(), self.kind());
+        group == GROUP
+            || formats.of(group, name).is_some()
+            || formats.is_configuration(group, name)
+            || PLUGIN_KINDS.contains(&kind)
+            || kind == ("", "Namespace")
+            || name == "CustomResourceDefinition"
+            || is_review(&self.value.unpacked_head())
     }
 }
 
@@ -139,8 +166,11 @@ impl Site {
         if let Some(second) = YamlError::second_object(&duplicates) {
             return Err(file.locate(&second));
         }
-        let objects =
-            if is_whole { self.manifests(formats, document.value)? } else { self.items(formats, document, wanted)? };
+        let objects = if is_whole {
+            Self::collect(formats, document.value, document.rest.as_deref(), 0, |steps| self.inner(steps))?
+        } else {
+            self.items(formats, document, wanted)?
+        };
         if let Some(duplicate) = objects.iter().find_map(|object| lost_rule(formats, object, &duplicates)) {
             return Err(file.locate(duplicate));
         }
@@ -161,7 +191,9 @@ impl Site {
         let mut taken_out = list.items.into_iter().peekable();
         let mut objects = Vec::new();
         for (index, item) in kept.into_iter().enumerate() {
-            let item = taken_out.next_if(|next| next.index == index).map_or(item, |next| next.document.value());
+            let (item, rest) = taken_out
+                .next_if(|next| next.index == index)
+                .map_or((item, None), |next| (next.document.value(), next.rest));
             let (mut single, mut step_of_index) = (Value::Array(vec![item]), 0);
             if !list.value.is_array() {
                 let mut typed = json!({"apiVersion": list.value["apiVersion"], "kind": list.value["kind"]});
@@ -175,7 +207,7 @@ impl Site {
                 self.inner(steps)
             };
             if wanted(&single) {
-                objects.extend(Self::collect(formats, single, site_of)?);
+                objects.extend(Self::collect(formats, single, rest.as_deref(), step_of_index + 1, site_of)?);
             }
         }
         Ok(objects)
@@ -183,16 +215,28 @@ impl Site {
 
     /// The objects in a `value` that is written here, inside another object.
     pub fn manifests(self, formats: &Formats, value: Value) -> Result<Vec<Manifest>, Error> {
-        Self::collect(formats, value, |steps| self.inner(steps))
+        Self::collect(formats, value, None, 0, |steps| self.inner(steps))
     }
 
-    /// `site_of` gets the steps from `value` to an object.
-    fn collect(formats: &Formats, value: Value, site_of: impl Fn(Vec<String>) -> Self) -> Result<Vec<Manifest>, Error> {
+    /// `site_of` gets the steps from `value` to an object. `rest` is the [rest](Document::rest) of the one that is
+    /// `depth` steps away.
+    fn collect(
+        formats: &Formats,
+        value: Value,
+        rest: Option<&str>,
+        depth: usize,
+        site_of: impl Fn(Vec<String>) -> Self,
+    ) -> Result<Vec<Manifest>, Error> {
         let found = witgate_semantics::objects::collect(value)
             .map_err(|invalid| site_of(invalid.steps).error(&invalid.field, invalid.cause))?;
         let mut objects = Vec::with_capacity(found.len());
         for (steps, value) in found {
-            let object = Manifest { value: Packed::from(&value), site: site_of(steps) };
+            let rest = rest.filter(|_| steps.len() == depth);
+            let packed = rest.map_or_else(|| Packed::from(&value), |rest| Packed::large(value.clone(), rest));
+            let object = Manifest { value: packed, site: site_of(steps) };
+            if rest.is_some() && object.is_interpreted(formats) {
+                object.check_size(format_args!("read as a {}", object.kind()))?;
+            }
             formats.check_type(object.api_version(), object.kind()).map_err(|fault| object.site.invalid([fault]))?;
             let refusals = formats.mistakes(&value).refusals;
             if !refusals.is_empty() && value["metadata"]["annotations"][crate::KEEPS_MISTAKES].is_null() {

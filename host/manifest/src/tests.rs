@@ -245,12 +245,43 @@ fn a_long_list_has_its_faults_placed_and_may_be_replaced() {
     }
 }
 
+/// Items of a list that takes more than 256 MiB as a tree.
+fn small_maps() -> String {
+    r#"{"a":1},"#.repeat(320_000)
+}
+
 #[test]
-fn an_object_that_takes_too_much_memory_is_refused_at_its_start() {
-    let maps = r#"{"a":1},"#.repeat(400_000);
-    for (start, key, end) in [("", "spec", ""), ("", "items", ""), (r#"{"kind": "List", "items": ["#, "spec", "]}")] {
-        let text = format!("{start}\n {{\"apiVersion\": \"v1\", \"kind\": \"A\", \"{key}\": [{maps}1]}}{end}");
-        let expected = "in.yaml:2:2: this object takes more memory than the limit of 256 MiB for one object; split it";
-        assert_eq!(parse(&text).unwrap_err().brief(), expected);
+fn a_large_object_has_the_text_and_the_warnings_of_a_small_one() {
+    let json = r#"{"z": 1, "spec": {"y": 1, "x": [[MAPS{"b": 1.0, "a": "é\n"}], 2], "y": 2, "\"": {}}, "kind": "A",
+        "apiVersion": "v1", "metadata": {"name": "a"}, "z": 1e3, "items": [{}]}"#;
+    let yaml = "base: &base {m: 010, x: no}\nkind: A\nmetadata: &names {name: a}\nspec:\n  m: 1\n  <<: {n: 1}\n  \
+        x: [MAPS&last {<<: *base}, *last]\n  n: 2\n  <<: [{o: *names}, {o: 1, m: 2}]\n  n: 3\napiVersion: v1\n";
+    let untyped = r#"{"items": [{}, {"spec": [MAPS1]}, {}], "kind": "AList", "apiVersion": "v1"}"#;
+    for (text, large) in [(json, 0), (yaml, 0), (untyped, 1)] {
+        let [small, found] = [r#"{"a":1},"#, &small_maps()].map(|maps| parse(&text.replace("MAPS", maps)).unwrap());
+        assert_eq!(found.objects.len(), small.objects.len());
+        for (index, (object, small)) in found.objects.iter().zip(&small.objects).enumerate() {
+            assert_eq!(object.value.is_large(), index == large);
+            assert!(object.value.json() == small.value.json().replace(r#"{"a":1},"#, &small_maps()), "{text}");
+            assert_eq!(object.value.head(), small.value.head());
+        }
+        let causes = |found: &Manifests| -> Vec<_> {
+            found.warnings.iter().flat_map(Error::places).map(|(_, line, cause)| format!("{line} {cause}")).collect()
+        };
+        assert_eq!(causes(&found), causes(&small));
+    }
+}
+
+#[test]
+fn a_large_object_that_is_needed_as_a_tree_is_refused_at_its_start() {
+    for (fields, step) in [
+        (r#""kind": "A", "items": [MAPS1]"#, ""),
+        (r#""kind": "A", "metadata": {"a": [MAPS1]}"#, ""),
+        (r#""kind": "A", "spec": &all [MAPS1]"#, ""),
+        (r#""kind": "Namespace", "spec": [MAPS1]"#, "too large to read as a Namespace: "),
+    ] {
+        let text = format!("\n {{\"apiVersion\": \"v1\", {}}}", fields.replace("MAPS", &small_maps()));
+        let cause = "this object takes more memory than the limit of 256 MiB for one object; split it";
+        assert_eq!(parse(&text).unwrap_err().brief(), format!("in.yaml:2:2: {step}{cause}"));
     }
 }

@@ -198,3 +198,21 @@ fn items_that_are_taken_out_of_a_long_list_keep_their_values_and_places() {
     list.restore_items().unwrap();
     assert_eq!(list.value, whole.value);
 }
+
+#[test]
+fn an_object_past_the_weight_limit_gives_the_text_of_its_tree() {
+    let form = "base: &base {m: 010, x: no}\nkind: A\nmetadata: &names {name: a}\nspec:\n  m: 1\n  <<: {k: 1}\n  \
+        x: [[MAPS&last {<<: *base}, *last], 1.0]\n  k: 2\n  <<: [{o: *names}, {o: 1, m: 2}]\n  k: \"\\n\"\napiVersion: v1\n";
+    let (one, many) = (r#"{"a":1},"#, r#"{"a":1},"#.repeat(320_000));
+    let [mut small, large] = [one, &many].map(|maps| {
+        let mut documents = Vec::new();
+        witgate_yaml::parse_each(&form.replace("MAPS", maps), |document| documents.push(document)).unwrap();
+        documents.remove(0)
+    });
+    assert_eq!((&large.duplicates, large.duplicates.len(), &small.rest), (&small.duplicates, 1, &None));
+    assert_eq!(large.locate(["metadata", "name"]), small.locate(["metadata", "name"]));
+    let fields = small.value.as_object_mut().unwrap();
+    let outline = witgate_yaml::OUTLINE.iter().filter_map(|name| fields.remove_entry(*name));
+    assert_eq!(large.value, serde_json::Value::Object(outline.collect()));
+    assert!(*large.rest.unwrap() == small.value.to_string().replace(one, &many));
+}

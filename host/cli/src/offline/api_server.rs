@@ -9,7 +9,10 @@ use kube::{api::ApiResource, core::GroupVersionKind};
 use namespaces::Dependents;
 pub(crate) use namespaces::NamespaceNeeded;
 use serde_json::{Value, json};
-use witgate_api::{model::Point, resources::Operation};
+use witgate_api::{
+    model::{ObjectType, Point},
+    resources::{Operation, Provenance},
+};
 use witgate_evaluate::{EvalOptions, Evaluator, Expanded, Finding, Lane, LoadedPolicy, Mutation, PolicySet, Review};
 use witgate_manifest::{Error, Manifest, Site};
 use witgate_semantics::{
@@ -161,6 +164,7 @@ impl ApiServer {
     pub(crate) async fn submit(&self, manifest: &Manifest) -> Result<Submitted, Error> {
         let object = object_of(manifest);
         if let Some(creator) = self.simulation.creator.as_ref().filter(|_| !is_request(manifest)) {
+            manifest.check_size("check as a cluster would")?;
             let written = object.unpacked().into_owned();
             kubernetes::check_storable(&written).map_err(|fault| manifest.site.invalid([fault]))?;
             let (mutation, findings, stored) = self.create(written, creator, &[], &manifest.site).await?;
@@ -179,6 +183,7 @@ impl ApiServer {
             (_, Some(server)) if self.is_left_to_controllers(&manifest.value.unpacked_head()) => &**server,
             _ => return Ok(Vec::new()),
         };
+        manifest.check_size("make the objects that its controller would")?;
         let mut workload = submitted.stored().into_owned();
         if submitted.stored.is_none() {
             server.decode(&mut workload);
@@ -220,6 +225,11 @@ impl ApiServer {
 
     fn as_written<'a>(&self, manifest: &'a Manifest) -> Result<Request<'a>, Error> {
         let Manifest { value, site } = manifest;
+        if value.is_large()
+            && let Some(policy) = self.policies.policies().find(|policy| may_parse(policy, manifest))
+        {
+            manifest.check_size(format_args!("apply {} to", policy.id()))?;
+        }
         let review = if is_request(manifest) {
             read_request(value.unpacked().into_owned(), site)?
         } else {
@@ -335,6 +345,20 @@ impl ApiServer {
     fn options(&self, lane: Option<Lane>) -> EvalOptions {
         EvalOptions { lane, ..EvalOptions::new(self.simulation.point, self.evaluator.limits()) }
     }
+}
+
+/// Whether it mutates or expands the objects of this one's kind, for which the host parses them.
+fn may_parse(loaded: &LoadedPolicy, object: &Manifest) -> bool {
+    let policy = loaded.policy();
+    let is_its_type = |of: &ObjectType| of.kind == object.kind() && of.api_version() == object.api_version();
+    if let Some(expansion) = policy.expansion() {
+        return expansion.parents.iter().any(is_its_type);
+    }
+    let (kinds, targets) = (&policy.matches.kinds, policy.edit().and_then(|edit| edit.targets.as_ref()));
+    loaded.mutates()
+        && policy.matches.source != Some(Provenance::Generated)
+        && (kinds.is_empty() || kinds.iter().any(|kinds| kinds.covers(object.group(), object.kind())))
+        && targets.is_none_or(|targets| targets.iter().any(|(of, _)| is_its_type(of)))
 }
 
 fn checks_children(policy: &LoadedPolicy) -> bool {

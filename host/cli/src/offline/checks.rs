@@ -45,6 +45,7 @@ pub(super) fn check_resources(objects: &[Manifest], limits: &Limits) -> Result<(
 /// Checks what matters only if the resources are applied: their namespaces' limits, and sources that work only in
 /// files. An export's objects are in the cluster already, so they count and are never refused.
 pub(crate) fn check_as_applied(objects: &[Manifest], settings: &ClusterSettings, limits: &Limits) -> Result<(), Error> {
+    objects.iter().try_for_each(|manifest| manifest.check_size("check as a cluster would"))?;
     let mut usage = NamespaceUsage::default();
     for (index, manifest) in objects.iter().enumerate().filter(|(_, manifest)| manifest.group() == GROUP) {
         let object = manifest.value.unpacked();

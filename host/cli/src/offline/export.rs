@@ -230,7 +230,7 @@ impl ClusterSettings {
     pub(super) fn sync(&self, data: &SyncedData, objects: &[Manifest]) {
         let existing = self.export.as_ref().map_or(objects, |export| &objects[..export.size]);
         for object in existing.iter().filter(|object| self.syncs(object)) {
-            data.put(&object.value.unpacked());
+            super::add_to_inventory(data, &object.value);
         }
         let Some(Export { index, .. }) = &self.export else { return };
         let declared = self.of_formats.synced.iter().map(|synced| {

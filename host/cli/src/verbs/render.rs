@@ -139,8 +139,13 @@ fn subjects(offline: &Offline, home: &str) -> Result<Vec<Packed>, Error> {
         subjects.extend(assumed_namespace(offline, template)?.map(Packed::from));
     }
     let kinds: HashSet<_> = offline.templates.iter().map(|template| template.template().for_each.kind()).collect();
-    let written = offline.objects.iter().filter(|object| kinds.contains(object.kind()));
-    subjects.extend(written.map(|object| offline.store.files.as_stored(&object.value.unpacked(), home).into()));
+    for object in offline.objects.iter().filter(|object| kinds.contains(object.kind())) {
+        let subject = offline.store.files.as_stored(&object.value.outline(), home);
+        if object.value.is_large() && offline.templates.iter().any(|template| template.selects(&subject)) {
+            object.check_size("render a template for")?;
+        }
+        subjects.push(subject.into());
+    }
     // Of two objects with one name the later counts.
     let latest: Vec<_> = subjects.into_iter().rev().unique_by(|subject| describe(&subject.unpacked_head())).collect();
     Ok(latest.into_iter().rev().collect())

@@ -214,6 +214,9 @@ impl Checker {
         }
         violations.retain(|violation| !self.args.deny_only || violation.denies());
         violations.shrink_to_fit();
+        if self.args.output == Some(Output::Yaml) && !violations.is_empty() {
+            manifest.check_size("print as YAML")?;
+        }
         let name = describe(&submitted.object.unpacked_head());
         let notes = notes(&name, &submitted, all_findings.iter().map(|(finding, _)| *finding), self.args.verbose);
         Ok(Report { manifest, violations, notes, name, took })

@@ -10,6 +10,7 @@ mod engines;
 mod expand;
 mod forms;
 mod input;
+mod large;
 mod library;
 mod namespaces;
 mod project;

@@ -59,6 +59,9 @@ struct Formatted<'a> {
 
 impl Serialize for Formatted<'_> {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        if self.object.is_large() {
+            return serde_json::from_str::<&RawValue>(self.object.json()).map_err(S::Error::custom)?.serialize(to);
+        }
         let format = |object: &Value| {
             let mut text = Vec::new();
             output::write_json(&mut text, object)?;

@@ -34,12 +34,16 @@ pub(super) struct Observed<'a> {
 }
 
 impl Assertion {
+    pub(super) fn is_about_mutation(&self) -> bool {
+        self.patch.is_some() || self.mutated.is_some()
+    }
+
     pub(super) fn is_about_rendering(&self) -> bool {
         self.rendered.is_some() || self.containing.is_some()
     }
 
     pub(super) fn check(&self, observed: &Observed) -> anyhow::Result<()> {
-        let is_about_objects = self.patch.is_some() || self.mutated.is_some() || self.is_about_rendering();
+        let is_about_objects = self.is_about_mutation() || self.is_about_rendering();
         if self.violations.is_some() || self.message.is_some() || !is_about_objects {
             self.check_messages(observed.messages)?;
         }

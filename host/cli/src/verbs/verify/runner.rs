@@ -144,7 +144,7 @@ impl Runner {
         if turn.is_some() {
             self.evaluator.synced_data().clear();
             for object in &inventory {
-                self.evaluator.synced_data().put(object);
+                offline::add_to_inventory(self.evaluator.synced_data(), object);
             }
         }
         let store = FileStore::new(inventory, None);
@@ -159,6 +159,7 @@ impl Runner {
         ensure!(!asks_for_objects || !loaded.templates.is_empty(), "the test has no template to render");
         let mut rendered = Vec::new();
         if asks_for_objects || case.result.is_some() || loaded.policies.policies().next().is_none() {
+            object.check_size("render, or compare with a result")?;
             let subject = store.files.as_stored(&object.value.unpacked(), home(loaded).unwrap_or("default"));
             // A bare module has no `forEach`.
             let selects = |template: &&Arc<LoadedTemplate>| test.module.is_some() || template.selects(&subject);
@@ -172,13 +173,18 @@ impl Runner {
                 }
             }
         }
-        let mutated = submitted.mutation.object.as_ref().unwrap_or(&submitted.object);
-        let observed = Observed { messages: &messages, original: &submitted.object, mutated, rendered: &rendered };
+        if case.assertions.iter().any(Assertion::is_about_mutation) {
+            object.check_size("compare with a patch or a mutated object")?;
+        }
+        let original = &*submitted.object.outline();
+        let mutated = submitted.mutation.object.as_ref().unwrap_or(original);
+        let observed = Observed { messages: &messages, original, mutated, rendered: &rendered };
         case.assertions.iter().try_for_each(|assertion| assertion.check(&observed))?;
 
         let Some(path) = &case.result else { return Ok(()) };
         let actual = if loaded.templates.is_empty() { std::slice::from_ref(mutated) } else { &rendered };
         let expected = self.read(site, "result", path)?.objects;
+        expected.iter().try_for_each(|object| object.check_size("compare with a result"))?;
         compare(&expected, actual).with_context(|| format!("the result is not that of {}", path.display()))
     }
 }
