@@ -178,8 +178,9 @@ fn large_files(report: &mut Report) -> Result<()> {
     for (shape, [before, between, after], part) in shapes {
         let object = |number| part.replace("NUMBER", &format!("{number:06}"));
         let cost = |size: usize, flags: &str| {
-            let objects = Vec::from_iter((0..size.div_ceil(part.len() + between.len())).map(&object));
-            folder.write("large.yaml", [before, &objects.join(between), after].concat())?;
+            let count = size.div_ceil(part.len() + between.len());
+            let others: String = (1..count).map(|number| between.to_owned() + &object(number)).collect();
+            folder.write("large.yaml", [before, &object(0), &others, after].concat())?;
             let command = folder.witgate(&format!("test -f policy.yaml -f large.yaml{flags}"));
             measure::command(command, 0).map(|(cost, _)| cost)
         };
