@@ -101,11 +101,13 @@ impl Health {
                 let is_lasting = is_refused || broken_for.min(leading_since.elapsed()) >= REPORT_AFTER;
                 let fix = if is_refused { "; `helm upgrade` restores witgate's roles and CRDs" } else { "" };
                 let message = is_lasting.then(|| format!("the controller's view is out of date: {error}{fix}"));
-                worst = worst.or(message.clone());
+                // Its status tells of a tenant's policy that cannot read its objects. The replica does its job.
+                let is_tenants = matches!(dependents, Some(Dependents::Claimants(Some(_))));
+                worst = worst.or(message.clone().filter(|_| !is_tenants));
                 if let Some(dependents) = dependents {
                     let obstacle = message.map(|message| Obstacle { reason: "StaleView", message });
                     stale.push(StaleWatch { resource: error.target.resource.clone(), dependents, obstacle });
-                    lag = lag.or((broken_for.min(healthy_for) >= STALE_AFTER).then_some(error));
+                    lag = lag.or((broken_for.min(healthy_for) >= STALE_AFTER && !is_tenants).then_some(error));
                 }
             }
             coverage.send_if_modified(|old| std::mem::replace(&mut old.obstacles.stale, stale) != old.obstacles.stale);

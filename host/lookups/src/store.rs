@@ -69,8 +69,9 @@ struct Query {
     /// None if only the API server can judge it.
     selector: Option<Selector>,
     answer: Option<Found>,
-    /// When the API server gave the last answer, and its paths. None if the watch gave it, or after a change.
-    fetched: Option<(Instant, Arc<[String]>)>,
+    /// When the API server last answered, and the paths in all its answers since the last change. Listeners may hold
+    /// any of those answers.
+    fetched: Option<(Instant, BTreeSet<String>)>,
     /// The answer's part of `of_objects`.
     bytes: usize,
     /// No change since then has affected it.
@@ -115,9 +116,10 @@ impl Query {
             Side::Labelled(labels) => selector.matches(|key| labels.get(key)),
             Side::Unknown => true,
         };
-        let was_found = match &self.fetched {
-            Some((_, paths)) => paths.binary_search_by(|found| found.as_str().cmp(path)).is_ok(),
-            None => may_match(before),
+        let was_found = match (&self.fetched, before) {
+            (Some((_, paths)), _) if paths.contains(path) => true,
+            (Some(_), Side::Unknown) => false,
+            _ => may_match(before),
         };
         was_found || may_match(after)
     }
@@ -222,6 +224,7 @@ impl Store {
                 self.remove(&path);
             }
             self.is_complete = false;
+            self.outdate_all(|_| true);
             return;
         }
         if labels.is_none() {
@@ -359,21 +362,29 @@ impl Store {
 
     /// Takes in the API server's answer to a request that began at `began`.
     pub(crate) fn save(&mut self, lookup: &Lookup, began: Instant, Fetched { found, paths }: &Fetched) {
-        let is_newest = |query: &&mut Query| {
-            query.unchanged_since <= began && query.fetched.as_ref().is_none_or(|(earlier, _)| *earlier < began)
-        };
         let is_current = self.is_current;
-        let Some(query) = self.existing_query(lookup).filter(is_newest).filter(|_| is_current) else { return };
+        let Some(query) = self.existing_query(lookup).filter(|query| query.unchanged_since <= began) else { return };
+        let is_newest = query.fetched.as_ref().is_none_or(|(earlier, _)| *earlier < began);
+        let (at, all_paths) = query.fetched.get_or_insert((began, BTreeSet::new()));
+        if is_newest || *at != began {
+            all_paths.extend(paths.iter().cloned());
+        }
+        if !is_newest {
+            return;
+        }
+        *at = began;
         let kept = query.answer.clone();
         let watched = kept.clone().or_else(|| self.select(lookup));
-        self.is_behind |= watched.is_some_and(|watched| watched != *found);
+        self.is_behind |= is_current && watched.is_some_and(|watched| watched != *found);
         if kept.as_ref() != Some(found) {
             let before = std::mem::take(&mut self.query(lookup).bytes);
             self.of_objects.give_back(before);
             self.query(lookup).answer = None;
-            self.keep(lookup, found, found.bytes());
+            // A list does not show what comes and goes during a break, so no change might ever end this answer.
+            if is_current {
+                self.keep(lookup, found, found.bytes() + paths.iter().map(String::len).sum::<usize>());
+            }
         }
-        self.query(lookup).fetched = Some((began, paths.clone()));
     }
 
     /// Forgets a query that only served a request which has ended, so that guests cannot pile them up.

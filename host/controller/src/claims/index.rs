@@ -384,9 +384,9 @@ impl State {
         let mut before = self.kinds.take().unwrap_or_default();
         let state = |resource: &Arc<ApiResource>| {
             let name = group_kind(&resource.group, &resource.kind);
-            let lists = before.remove(&name).map_or(0, |kind| kind.lists);
+            let (lists, newest) = before.remove(&name).map_or((0, 0), |kind| (kind.lists, kind.newest));
             let (resource, list_began) = (resource.clone(), Instant::now());
-            (name, KindState { resource, listed: None, list_began, lists, reached: 0, newest: 0 })
+            (name, KindState { resource, listed: None, list_began, lists, reached: 0, newest })
         };
         self.kinds = kinds.map(|kinds| kinds.iter().map(state).collect());
         for kind in before.keys() {
@@ -416,20 +416,15 @@ impl State {
             }
             Event::Other(WatchEvent::ListEnded(revision)) => {
                 kind.listed = Some(Ok(kind.list_began));
-                kind.reached = kind.newest.max(*revision);
+                // Versions start again after etcd has been restored.
+                kind.newest = kind.newest.min(*revision);
+                kind.reached = *revision;
                 self.remove_unlisted(name, Some(lists));
             }
             Event::Other(WatchEvent::Failed(error)) => kind.listed = Some(Err(error.clone())),
-            // Versions start again after etcd has been restored.
             Event::Other(_) => {
-                *kind = KindState {
-                    listed: None,
-                    lists: lists.wrapping_add(1),
-                    reached: 0,
-                    newest: 0,
-                    resource: kind.resource.clone(),
-                    ..*kind
-                }
+                kind.listed = None;
+                kind.lists = lists.wrapping_add(1);
             }
         }
     }

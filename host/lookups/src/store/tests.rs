@@ -125,6 +125,15 @@ fn a_watch_that_the_api_server_contradicts_is_not_trusted_until_it_delivers_agai
 }
 
 #[test]
+fn a_listener_hears_of_a_deletion_that_the_api_server_has_shown_to_another_first() {
+    let mut store = store(1 << 20, &[object("x", 1, json!({}), "")]);
+    store.listen(&named("x"), 0, Arc::new(|_| {}));
+    assert_eq!(count(&mut store, &named("x")), Some(1));
+    fetch(&mut store, &named("x"), &[]);
+    assert_eq!(told(&mut store, WatchEvent::Deleted(object("x", 2, json!({}), ""))), [0]);
+}
+
+#[test]
 fn a_selector_that_the_api_server_would_refuse_is_left_to_it() {
     assert_eq!(count(&mut store(1 << 20, &[]), &selecting("tier=a/b")), None);
 }
