@@ -10,6 +10,7 @@
 //! - No request is denied before the API server has confirmed what the watch says about one holder.
 //! - No replica is special, so a failover changes nothing. The lease holder only tidies up.
 
+mod holders;
 mod index;
 mod reservations;
 

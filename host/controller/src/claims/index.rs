@@ -1,7 +1,7 @@
 //! The keys that the stored objects hold for one revision of a policy, worked out from watches of its kinds.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet, VecDeque},
+    collections::HashMap,
     sync::{Arc, Weak},
     time::{Duration, Instant},
 };
@@ -13,16 +13,16 @@ use tokio::{
     time::{sleep, timeout},
 };
 use witgate_api::model::{Owner, READER};
-use witgate_cluster::{Account, Backoff, Catalog, RawObject, Subscription, Target, WatchError, WatchEvent, explain};
+use witgate_cluster::{Account, Backoff, Catalog, RawObject, Subscription, Target, WatchEvent, explain};
 use witgate_evaluate::{CLAIMS_BATCH, LoadedPolicy, WorldError};
-use witgate_limits::{Limit, Limits};
-use witgate_lookups::{MemoryPool, MemoryUse};
+use witgate_lookups::MemoryPool;
 use witgate_reconcile::Endpoint;
 use witgate_semantics::{
-    claims::{Claim, ClaimIndex, Claimant},
+    claims::{Claim, Claimant},
     names::group_kind,
 };
 
+use super::holders::{Event, Holders};
 use crate::{
     Services,
     audit::fetch::{Object, Reader},
@@ -31,57 +31,18 @@ use crate::{
 
 /// The bytes of objects that may wait for the cluster's policy, and for a tenant's. Others are read again in their turn.
 const QUEUED_BYTES: (usize, usize) = (32 << 20, 1 << 20);
-/// What an object or a claim costs in the index, besides its text.
-const OVERHEAD: usize = 400;
 /// A watch that does not deliver a change that is known to exist within this time is given up for a new list.
 const OVERDUE: Duration = Duration::from_secs(2);
-/// Longer than any reservation lasts.
-const REMEMBER_DELETED: Duration = Duration::from_secs(120);
 
 pub(super) struct HolderIndex {
     services: Services,
     reader: Account,
     policy: Weak<LoadedPolicy>,
     owner: Owner,
-    state: Mutex<State>,
+    state: Mutex<Holders>,
     /// Sent after each change of the state.
     progress: watch::Sender<()>,
     list_again: Notify,
-}
-
-pub(super) struct State {
-    pub(super) claims: ClaimIndex,
-    pub(super) clash_version: u64,
-    /// By `group/Kind`. None until the cluster's kinds are known.
-    kinds: Option<BTreeMap<String, KindState>>,
-    objects: HashMap<Claimant, Stored>,
-    deleted: HashSet<String>,
-    deleted_in_order: VecDeque<(Instant, String)>,
-    is_working: bool,
-    /// None for the cluster's policy, whose objects all count whatever their number.
-    memory: Option<MemoryUse>,
-    /// How many objects did not fit.
-    overflowed: usize,
-}
-
-struct KindState {
-    resource: Arc<ApiResource>,
-    /// When the last complete list was asked for, or why the watch is broken. None while a list is awaited.
-    listed: Option<Result<Instant, WatchError>>,
-    list_began: Instant,
-    lists: u32,
-    /// Every change up to this version is in the index.
-    reached: u64,
-    /// The newest version of an object, which every other replica's watch will show too.
-    newest: u64,
-}
-
-struct Stored {
-    uid: String,
-    version: u64,
-    listed: u32,
-    /// Its part of the memory. None if it did not fit.
-    bytes: Option<usize>,
 }
 
 #[derive(Default)]
@@ -90,32 +51,10 @@ struct Queued {
     bytes: usize,
 }
 
-enum Event {
-    /// `json` is None for an object that did not fit the queue, and for a deleted one.
-    Object {
-        holder: Claimant,
-        uid: String,
-        version: u64,
-        json: Option<Arc<RawObject>>,
-        is_deleted: bool,
-    },
-    Other(WatchEvent),
-}
-
 impl HolderIndex {
     pub(super) fn new(services: Services, policy: &Arc<LoadedPolicy>, memory: &MemoryPool) -> Self {
         let owner = policy.id().owner();
-        let state = State {
-            claims: ClaimIndex::default(),
-            clash_version: 0,
-            kinds: None,
-            objects: HashMap::new(),
-            deleted: HashSet::new(),
-            deleted_in_order: VecDeque::new(),
-            is_working: false,
-            memory: (owner != Owner::Cluster).then(|| memory.open(&owner)),
-            overflowed: 0,
-        };
+        let state = Holders::new((owner != Owner::Cluster).then(|| memory.open(&owner)));
         Self {
             reader: services.cluster.as_service_account(&services.namespace, READER),
             services,
@@ -127,11 +66,11 @@ impl HolderIndex {
         }
     }
 
-    pub(super) fn lock(&self) -> MutexGuard<'_, State> {
+    pub(super) fn lock(&self) -> MutexGuard<'_, Holders> {
         self.state.lock()
     }
 
-    async fn until<T>(&self, check: impl Fn(&State) -> Option<T>) -> T {
+    async fn until<T>(&self, check: impl Fn(&Holders) -> Option<T>) -> T {
         let mut progress = self.progress.subscribe();
         loop {
             if let Some(value) = check(&self.lock()) {
@@ -150,7 +89,7 @@ impl HolderIndex {
     /// Waits until every kind is listed, through an outage too.
     pub(super) async fn current(&self) -> Result<(), WorldError> {
         let limits = self.services.evaluator.limits();
-        let refusal = |state: &State| state.problem(limits).map(|problem| Err(WorldError::Refused(problem)));
+        let refusal = |state: &Holders| state.problem(limits).map(|problem| Err(WorldError::Refused(problem)));
         self.until(|state| refusal(state).or(state.is_listed().then_some(Ok(())))).await
     }
 
@@ -159,9 +98,9 @@ impl HolderIndex {
     }
 
     /// Waits for a change that the API server is known to have stored.
-    pub(super) async fn catch_up(&self, has_arrived: impl Fn(&State) -> bool) -> Result<(), WorldError> {
+    pub(super) async fn catch_up(&self, has_arrived: impl Fn(&Holders) -> bool) -> Result<(), WorldError> {
         let began = Instant::now();
-        let is_over = |state: &State| (has_arrived(state) || state.is_listed_since(began)).then_some(());
+        let is_over = |state: &Holders| (has_arrived(state) || state.is_listed_since(began)).then_some(());
         while timeout(OVERDUE, self.until(is_over)).await.is_err() {
             self.current().await?;
             let state = self.lock();
@@ -175,8 +114,8 @@ impl HolderIndex {
     /// Waits until the index shows `holder` at least as the API server has it now.
     pub(super) async fn confirm(&self, holder: &Claimant) -> Result<(), WorldError> {
         let kind = group_kind(&holder.group, &holder.kind);
-        let Some(resource) = self.lock().kind(&kind).map(|kind| kind.resource.clone()) else { return Ok(()) };
-        let known = self.lock().objects.get(holder).map(|stored| stored.uid.clone());
+        let Some(resource) = self.lock().resource(&kind) else { return Ok(()) };
+        let known = self.lock().uid_of(holder).map(str::to_owned);
         let namespace = Some(holder.namespace.as_str()).filter(|name| !name.is_empty());
         let found = Endpoint::new(self.reader.client(), &resource, namespace, &holder.name).get().await;
         match found.map_err(|error| WorldError::Unavailable(explain(&error)))? {
@@ -185,7 +124,7 @@ impl HolderIndex {
                 self.catch_up(|state| state.has_reached(&kind, version)).await
             }
             None if known.is_none() => Ok(()),
-            None => self.catch_up(|state| state.objects.get(holder).map(|stored| &stored.uid) != known.as_ref()).await,
+            None => self.catch_up(|state| state.uid_of(holder) != known.as_deref()).await,
         }
     }
 
@@ -264,11 +203,7 @@ impl HolderIndex {
         for (position, (kind, event)) in events.iter().enumerate() {
             if let Event::Object { holder, version, json, is_deleted: false, .. } = event
                 && last[holder] == position
-                && !self
-                    .lock()
-                    .objects
-                    .get(holder)
-                    .is_some_and(|stored| stored.version == *version && *version > 0 && stored.bytes.is_some())
+                && !self.lock().has(holder, *version)
             {
                 due.push((position, &**kind, holder, json.as_deref()));
             }
@@ -330,170 +265,6 @@ impl HolderIndex {
                 Ok(found) => return found.map(|object| object.json),
                 Err(_) => sleep(backoff.pause()).await,
             }
-        }
-    }
-}
-
-impl State {
-    fn kinds(&self) -> impl Iterator<Item = (&String, &KindState)> {
-        self.kinds.iter().flatten()
-    }
-
-    fn kind(&self, kind: &str) -> Option<&KindState> {
-        self.kinds.as_ref()?.get(kind)
-    }
-
-    fn is_listed(&self) -> bool {
-        self.kinds.is_some() && self.kinds().all(|(_, kind)| matches!(kind.listed, Some(Ok(_))))
-    }
-
-    fn is_listed_since(&self, time: Instant) -> bool {
-        self.kinds.is_some() && self.kinds().all(|(_, kind)| matches!(kind.listed, Some(Ok(began)) if began >= time))
-    }
-
-    fn errors(&self) -> impl Iterator<Item = &WatchError> {
-        self.kinds().filter_map(|(_, kind)| kind.listed.as_ref()?.as_ref().err())
-    }
-
-    fn problem(&self, limits: &Limits) -> Option<String> {
-        if self.overflowed > 0 {
-            return Some(format!("the index of the stored objects' keys {}", limits.breach(Limit::LookupCache)));
-        }
-        let error = self.errors().find(|error| error.refusal.is_some())?;
-        Some(format!("the stored objects' keys are not known: {error}; add the kind to the chart's readRules"))
-    }
-
-    /// A kind that this revision does not follow has nothing to wait for.
-    pub(super) fn has_reached(&self, kind: &str, version: &str) -> bool {
-        self.kind(kind).is_none_or(|kind| kind.reached >= version.parse().unwrap_or_default())
-    }
-
-    /// What another replica must have reached to know all that this index knows.
-    pub(super) fn versions(&self) -> impl Iterator<Item = (String, String)> {
-        self.kinds().map(|(name, kind)| (name.clone(), kind.newest.to_string()))
-    }
-
-    /// Whether the index shows the end of a request that replaces `version` of an object. The API server stores a
-    /// request only on top of that version, so any later one has settled it.
-    pub(super) fn has_settled(&self, holder: &Claimant, uid: &str, version: &str) -> bool {
-        let is_later = |stored: &Stored| stored.uid == uid && stored.version > version.parse().unwrap_or_default();
-        self.deleted.contains(uid) || self.objects.get(holder).is_some_and(is_later)
-    }
-
-    fn begin(&mut self, kinds: Option<&[Arc<ApiResource>]>) {
-        let mut before = self.kinds.take().unwrap_or_default();
-        let state = |resource: &Arc<ApiResource>| {
-            let name = group_kind(&resource.group, &resource.kind);
-            let (lists, newest) = before.remove(&name).map_or((0, 0), |kind| (kind.lists, kind.newest));
-            let (resource, list_began) = (resource.clone(), Instant::now());
-            (name, KindState { resource, listed: None, list_began, lists, reached: 0, newest })
-        };
-        self.kinds = kinds.map(|kinds| kinds.iter().map(state).collect());
-        for kind in before.keys() {
-            self.remove_unlisted(kind, None);
-        }
-    }
-
-    fn apply(&mut self, name: &str, event: &Event, claims: Option<Vec<Claim>>) {
-        let Some(kind) = self.kinds.as_mut().and_then(|kinds| kinds.get_mut(name)) else { return };
-        let lists = kind.lists;
-        match event {
-            Event::Object { holder, uid, version, is_deleted, .. } => {
-                kind.newest = kind.newest.max(*version);
-                if kind.listed.is_some() {
-                    kind.reached = kind.reached.max(*version);
-                }
-                if *is_deleted {
-                    self.remove(holder);
-                    self.note_deleted(uid.clone());
-                } else {
-                    self.put(
-                        holder,
-                        Stored { uid: uid.clone(), version: *version, listed: lists, bytes: None },
-                        claims,
-                    );
-                }
-            }
-            Event::Other(WatchEvent::ListEnded(revision)) => {
-                kind.listed = Some(Ok(kind.list_began));
-                // Versions start again after etcd has been restored.
-                kind.newest = kind.newest.min(*revision);
-                kind.reached = *revision;
-                self.remove_unlisted(name, Some(lists));
-            }
-            Event::Other(WatchEvent::Failed(error)) => kind.listed = Some(Err(error.clone())),
-            Event::Other(_) => {
-                kind.listed = None;
-                kind.lists = lists.wrapping_add(1);
-            }
-        }
-    }
-
-    fn remove_unlisted(&mut self, kind: &str, list: Option<u32>) {
-        let is_unlisted = |(holder, stored): &(&Claimant, &Stored)| {
-            Some(stored.listed) != list && group_kind(&holder.group, &holder.kind) == kind
-        };
-        let unlisted =
-            self.objects.iter().filter(is_unlisted).map(|(holder, stored)| (holder.clone(), stored.uid.clone()));
-        for (holder, uid) in unlisted.collect::<Vec<_>>() {
-            self.remove(&holder);
-            self.note_deleted(uid);
-        }
-    }
-
-    /// Without `claims`, the object keeps those that it has.
-    fn put(&mut self, holder: &Claimant, mut stored: Stored, claims: Option<Vec<Claim>>) {
-        let old = self.forget(holder);
-        let replaced = old.map(|old| old.uid).filter(|uid| *uid != stored.uid);
-        let kept = || if replaced.is_some() { Vec::new() } else { self.claims.held_by(holder).to_vec() };
-        let mut claims = claims.unwrap_or_else(kept);
-        let text_of = |claim: &Claim| {
-            [&claim.key].into_iter().chain(&claim.parent).chain(&claim.shared_by).map(String::len).sum::<usize>()
-        };
-        let bytes = OVERHEAD + claims.iter().map(|claim| OVERHEAD + 2 * text_of(claim)).sum::<usize>();
-        if self.memory.as_mut().is_none_or(|memory| memory.take(bytes)) {
-            stored.bytes = Some(bytes);
-        } else {
-            self.overflowed += 1;
-            claims = Vec::new();
-        }
-        self.objects.insert(holder.clone(), stored);
-        self.set_claims(holder, claims);
-        if let Some(uid) = replaced {
-            self.note_deleted(uid);
-        }
-    }
-
-    fn remove(&mut self, holder: &Claimant) {
-        self.forget(holder);
-        self.set_claims(holder, Vec::new());
-    }
-
-    fn forget(&mut self, holder: &Claimant) -> Option<Stored> {
-        let stored = self.objects.remove(holder)?;
-        match (stored.bytes, &mut self.memory) {
-            (None, _) => self.overflowed -= 1,
-            (Some(bytes), Some(memory)) => memory.give_back(bytes),
-            (Some(_), None) => {}
-        }
-        Some(stored)
-    }
-
-    fn set_claims(&mut self, holder: &Claimant, claims: Vec<Claim>) {
-        let old = self.claims.held_by(holder);
-        if old != claims {
-            let has_clashes = [old, &claims].iter().any(|claims| !self.claims.clashes(holder, claims).is_empty());
-            self.clash_version += u64::from(has_clashes);
-            self.claims.put(holder, claims);
-        }
-    }
-
-    fn note_deleted(&mut self, uid: String) {
-        while let Some((_, old)) = self.deleted_in_order.pop_front_if(|(at, _)| at.elapsed() >= REMEMBER_DELETED) {
-            self.deleted.remove(&old);
-        }
-        if !uid.is_empty() && self.deleted.insert(uid.clone()) {
-            self.deleted_in_order.push_back((Instant::now(), uid));
         }
     }
 }
