@@ -5,9 +5,10 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use types::{Answer, Description, Query, RenderStep, ReviewStep};
+pub use wit_bindgen;
 
 use crate::{
-    About, Cluster, Request, Result, Subject, Verdict,
+    About, Claim, Claimant, Cluster, Request, Result, Subject, Verdict,
     json::{parse, print},
     log::report_panics,
 };
@@ -34,10 +35,69 @@ pub mod template_world {
 }
 
 /// Exports a `fn(&Request, Parameters) -> Result<Verdict>` as a policy, described by an [`About`].
+///
+/// With `claims = FUNCTION` at the end it also exports a `fn(&Claimant, Parameters) -> Result<Vec<Claim>>`, as the
+/// world `claiming-policy`. A policy that only claims keys is `policy!(claims = FUNCTION, about)`.
 #[macro_export]
 macro_rules! policy {
+    (claims = $claims:path, $about:expr $(,)?) => {
+        $crate::export_world!(policy_world, export_policy, review, allow, ReviewStep, $claims, $about);
+        $crate::export_claims!($claims);
+    };
+    ($function:path, $about:expr, claims = $claims:path $(,)?) => {
+        $crate::policy!($function, $about);
+        $crate::export_claims!($claims);
+    };
     ($function:path, $about:expr $(,)?) => {
-        $crate::export_world!(policy_world, export_policy, review, ReviewStep, $function, $about);
+        $crate::export_world!(policy_world, export_policy, review, review, ReviewStep, $function, $about);
+    };
+}
+
+/// Adds what `claiming-policy` has beyond `policy`. Bindings that were generated in this crate would put the type
+/// `claim` into the world of every guest, so they are generated in the guest, where there is no path to `wit/`.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! export_claims {
+    ($function:path) => {
+        impl WitgateGuest {
+            #[doc(hidden)]
+            pub fn claims(
+                object: &str,
+                parameters: &str,
+            ) -> ::std::result::Result<::std::vec::Vec<$crate::Claim>, ::std::string::String> {
+                $crate::export::claims($function, object, parameters)
+            }
+        }
+
+        #[cfg(target_arch = "wasm32")]
+        #[allow(unreachable_pub, reason = "generated")]
+        mod witgate_claims {
+            $crate::export::wit_bindgen::generate!({
+                inline: "
+                    package witgate:guest@0.1.0;
+                    interface keys {
+                        record claim { key: string, parent: option<string>, shared-by: option<string>, noun: option<string> }
+                    }
+                    world claims {
+                        use keys.{claim};
+                        export claims: func(object: string, parameters: string) -> result<list<claim>, string>;
+                    }
+                ",
+                path: [],
+                runtime_path: "::witgate_sdk::export::wit_bindgen::rt",
+            });
+
+            struct Exports;
+
+            impl Guest for Exports {
+                fn claims(object: String, parameters: String) -> Result<Vec<Claim>, String> {
+                    let lower = |$crate::Claim { key, parent, shared_by, noun, .. }| Claim { key, parent, shared_by, noun };
+                    Ok(super::WitgateGuest::claims(&object, &parameters)?.into_iter().map(lower).collect())
+                }
+            }
+
+            export!(Exports);
+        }
     };
 }
 
@@ -45,14 +105,14 @@ macro_rules! policy {
 #[macro_export]
 macro_rules! template {
     ($function:path, $about:expr $(,)?) => {
-        $crate::export_world!(template_world, export_template, render, RenderStep, $function, $about);
+        $crate::export_world!(template_world, export_template, render, render, RenderStep, $function, $about);
     };
 }
 
 #[doc(hidden)]
 #[macro_export]
 macro_rules! export_world {
-    ($world:ident, $export:ident, $entry:ident, $step:ident, $function:path, $about:expr) => {
+    ($world:ident, $export:ident, $entry:ident, $run:ident, $step:ident, $function:path, $about:expr) => {
         /// Public, so that the guest's function counts as used in a native build too.
         #[doc(hidden)]
         pub struct WitgateGuest;
@@ -67,7 +127,7 @@ macro_rules! export_world {
                 parameters: ::std::string::String,
                 answers: ::std::vec::Vec<$crate::export::types::Answer>,
             ) -> ::std::result::Result<$crate::export::types::$step, ::std::string::String> {
-                $crate::export::$entry($function, &input, &parameters, answers)
+                $crate::export::$run($function, &input, &parameters, answers)
             }
         }
 
@@ -96,6 +156,21 @@ pub fn review<P: DeserializeOwned>(
     })
 }
 
+/// The review of a policy that only claims keys. It has no need to read the request.
+pub fn allow<F>(_: F, _: &str, _: &str, _: Vec<Answer>) -> Result<ReviewStep, String> {
+    Ok(ReviewStep::Done(Verdict::allow().lower()))
+}
+
+pub fn claims<P: DeserializeOwned>(
+    claims: impl Fn(&Claimant, P) -> Result<Vec<Claim>>,
+    object: &str,
+    parameters: &str,
+) -> Result<Vec<Claim>, String> {
+    report_panics();
+    let claimed = parse_parameters(parameters).and_then(|parameters| claims(&Claimant::new(object), parameters));
+    claimed.map_err(|error| error.to_string())
+}
+
 pub fn render<P: DeserializeOwned>(
     template: impl Fn(&Subject, P) -> Result<Vec<Value>>,
     subject: &str,
@@ -116,9 +191,12 @@ fn round<P: DeserializeOwned, Step>(
 ) -> Result<Step, String> {
     report_panics();
     let cluster = Cluster::new(answers);
-    let parameters = parse("the parameters", if parameters == "null" { "{}" } else { parameters });
-    let result = parameters.and_then(|parameters| run(&cluster, parameters));
+    let result = parse_parameters(parameters).and_then(|parameters| run(&cluster, parameters));
     // Whatever the guest made of a missing answer is dropped, so swallowing that error cannot change a result.
     let unanswered = cluster.into_unanswered();
     if unanswered.is_empty() { result.map_err(|error| error.to_string()) } else { Ok(needs(unanswered)) }
+}
+
+fn parse_parameters<P: DeserializeOwned>(text: &str) -> Result<P> {
+    parse("the parameters", if text == "null" { "{}" } else { text })
 }

@@ -27,6 +27,7 @@
 mod about;
 #[cfg(any(target_arch = "wasm32", test))]
 mod arena;
+mod claim;
 mod cluster;
 mod edit;
 #[doc(hidden)]
@@ -43,6 +44,7 @@ pub mod testing;
 mod verdict;
 
 pub use about::{About, NoParameters};
+pub use claim::{Claim, Claimant};
 pub use cluster::{Cluster, Lookup};
 pub use json::Metadata;
 pub use pod::{Container, PodSpec};
@@ -62,6 +64,7 @@ pub mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::{
-        About, Lookup, NoParameters, Operation, Request, Result, Subject, Verdict, Violation, log, policy, template,
+        About, Claim, Claimant, Lookup, NoParameters, Operation, Request, Result, Subject, Verdict, Violation, log,
+        policy, template,
     };
 }

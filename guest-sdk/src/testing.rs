@@ -15,7 +15,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{
-    Metadata, Request, Result, Subject, Verdict,
+    Claim, Claimant, Metadata, Request, Result, Subject, Verdict,
     export::{
         self,
         types::{Answer, Query, RenderStep, ReviewStep},
@@ -100,6 +100,17 @@ impl Case {
             json_patch::patch(&mut object, &serde_json::from_str::<json_patch::Patch>(&patch)?)?;
         }
         Ok(Outcome { messages: verdict.violations.into_iter().map(|violation| violation.message).collect(), object })
+    }
+
+    /// The keys that the object claims, in order and without repeats. `witgate verify` tests how they clash.
+    pub fn claims<P: DeserializeOwned>(
+        &self,
+        claims: impl Fn(&Claimant, P) -> Result<Vec<Claim>>,
+    ) -> Result<Vec<Claim>> {
+        let mut claimed = export::claims(claims, &self.request["object"].to_string(), &self.parameters.to_string())?;
+        claimed.sort();
+        claimed.dedup();
+        Ok(claimed)
     }
 
     pub fn render<P: DeserializeOwned>(

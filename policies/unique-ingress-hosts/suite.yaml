@@ -55,3 +55,7 @@ tests:
   cases:
   - {name: the same namespace, object: *twin, inventory: *others, assertions: [{violations: no}]}
   - {name: another namespace, object: *blog, inventory: *others, assertions: [{violations: 1}]}
+  - name: the same namespace, where neither names it
+    object: *unplaced
+    inventory: [{<<: *web, metadata: {name: shop}}]
+    assertions: [{violations: no}]

@@ -1,10 +1,13 @@
 //! The keys that a policy claims for an object, and the rule that says when two claims clash.
 
+mod requests;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
 };
 
+pub use requests::{FileIndex, added, may_claim, objects_of};
 use witgate_limits::{Breach, Limit, Limits};
 
 use crate::names::quoted;

@@ -133,7 +133,11 @@ fn as_found(object: &Packed, namespace: &str) -> String {
     if namespace.is_empty() || object.head()["metadata"]["namespace"] == namespace {
         return object.json().to_owned();
     }
-    let mut placed = object.unpacked().into_owned();
+    with_namespace(object.unpacked().into_owned(), namespace)
+}
+
+/// The object as JSON, in that namespace.
+pub(crate) fn with_namespace(mut placed: Value, namespace: &str) -> String {
     if let Some(metadata) = placed.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.insert("namespace".to_owned(), namespace.into());
     }

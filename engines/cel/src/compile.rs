@@ -27,6 +27,16 @@ const MAX_NODES: usize = 20_000;
 pub(crate) struct Expression {
     pub(crate) text: String,
     pub(crate) tree: Node,
+    pub(crate) reads: Reads,
+}
+
+/// What an expression names itself, and not through a variable.
+#[derive(Default)]
+pub(crate) struct Reads {
+    /// The first part of the request besides `object`.
+    pub(crate) request_part: Option<String>,
+    /// The policy's variables, by number.
+    pub(crate) variables: Vec<usize>,
 }
 
 /// A cause, and the text at which to point.
@@ -46,12 +56,12 @@ pub(crate) fn compile(
         Some(first) => Diagnostic::new(field, &first.msg).at(first.pos.0.max(0) as usize, first.pos.1.max(0) as usize),
         None => Diagnostic::new(field, errors),
     })?;
-    let tree = Resolver { variables, locals: Vec::new(), depth: 0 }.resolve(&parsed);
-    let tree = tree.map_err(|(cause, near)| match find_word(&text, &near) {
+    let mut resolver = Resolver { variables, locals: Vec::new(), depth: 0, reads: Reads::default() };
+    let tree = resolver.resolve(&parsed).map_err(|(cause, near)| match find_word(&text, &near) {
         Some(offset) => Diagnostic::new(field, cause).at_offset(&text, offset),
         None => Diagnostic::new(field, cause),
     })?;
-    Ok(Expression { text, tree })
+    Ok(Expression { text, tree, reads: resolver.reads })
 }
 
 /// The parser keeps no positions, so a name's first use stands for the one at fault.
@@ -67,6 +77,7 @@ struct Resolver<'a> {
     /// The names of the macros' variables. The innermost is last.
     locals: Vec<String>,
     depth: u16,
+    reads: Reads,
 }
 
 impl Resolver<'_> {
@@ -127,9 +138,12 @@ impl Resolver<'_> {
         dotted_name(tree).filter(|name| !self.locals.iter().any(|local| name.split('.').next() == Some(local)))
     }
 
-    fn identifier(&self, name: &str) -> Result<Node, Refusal> {
+    fn identifier(&mut self, name: &str) -> Result<Node, Refusal> {
         if let Some(distance) = self.locals.iter().rev().position(|local| local == name) {
             return Ok(Node::Local(distance));
+        }
+        if matches!(name, "oldObject" | "namespaceObject" | "request") {
+            self.reads.request_part.get_or_insert_with(|| name.to_owned());
         }
         Ok(Node::Root(match name {
             "object" => Root::Object,
@@ -151,7 +165,10 @@ impl Resolver<'_> {
         let variable = match (&**field, self.variables.get(field)) {
             ("params", _) => Node::Root(Root::Parameters),
             ("anyObject", _) => Node::Root(Root::AnyObject),
-            (_, Some(number)) => Node::Variable(*number),
+            (_, Some(number)) => {
+                self.reads.variables.push(*number);
+                Node::Variable(*number)
+            }
             _ => return Err((format!("no variable named {field} is defined above"), format!("variables.{field}"))),
         };
         Ok(if *test { Node::Evaluates(Box::new(variable)) } else { variable })

@@ -6,6 +6,7 @@
 //! The parser, the values and the standard functions are the `cel` crate's. Its interpreter looks names up and copies
 //! values as it goes, so that part is here. So are the functions that Kubernetes adds: see `library`.
 
+mod claims;
 mod compile;
 mod fault;
 mod interpret;
@@ -21,7 +22,7 @@ mod verdict;
 
 use policy::Policy;
 use request::Request;
-use witgate_engine_kit::{Diagnostic, Language, Source, Verdict, Violation};
+use witgate_engine_kit::{Claim, Diagnostic, Language, Source, Verdict, Violation};
 
 witgate_engine_kit::export_engine!(Cel);
 
@@ -42,6 +43,14 @@ impl Language for Cel {
 
     fn input(&self, json: &str) -> Result<Request, String> {
         Request::parse(json).map_err(|error| error.to_string())
+    }
+
+    fn claims_keys(&self, policy: &Policy) -> bool {
+        !policy.claims.is_empty()
+    }
+
+    fn claims(&self, policy: &Policy, input: &Request) -> Result<Vec<Claim>, String> {
+        claims::claims(policy, input)
     }
 
     fn review(&self, policy: &Policy, request: &Request) -> Result<Verdict, String> {

@@ -7,6 +7,7 @@ use serde::Deserialize;
 use witgate_engine_kit::{Diagnostic, Source, normalize_source};
 
 use crate::{
+    claims::EXPECTED,
     compile::{Expression, compile},
     types::{Inference, Type},
     value::{self, Json, Value},
@@ -19,6 +20,7 @@ const GIVEN_VARIABLES: [&str; 2] = ["params", "anyObject"];
 #[serde(rename_all = "camelCase")]
 struct Spec {
     validations: Option<Vec<ValidationSpec>>,
+    claims: Option<Vec<ClaimSpec>>,
     variables: Option<Vec<Named>>,
     match_conditions: Option<Vec<Named>>,
     failure_policy: Option<FailurePolicy>,
@@ -30,6 +32,12 @@ struct ValidationSpec {
     expression: String,
     message: Option<String>,
     message_expression: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct ClaimSpec {
+    expression: String,
+    noun: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -52,6 +60,7 @@ pub struct Policy {
     pub(crate) variables: Vec<(String, Expression)>,
     pub(crate) conditions: Vec<Expression>,
     pub(crate) validations: Vec<Validation>,
+    pub(crate) claims: Vec<ClaimRule>,
     pub(crate) ignores_errors: bool,
     pub(crate) is_gatekeeper: bool,
     pub(crate) warnings: Vec<Diagnostic>,
@@ -62,6 +71,12 @@ pub(crate) struct Validation {
     pub(crate) message_expression: Option<Expression>,
     /// The message to use when the message expression is absent or gives nothing usable.
     pub(crate) message: String,
+}
+
+pub(crate) struct ClaimRule {
+    pub(crate) expression: Expression,
+    /// For the claims that name none.
+    pub(crate) noun: Option<String>,
 }
 
 impl Policy {
@@ -88,6 +103,7 @@ impl Policy {
                 .map_err(|cause| Diagnostic::new(&format!("variables[{at}].name"), cause))?;
             compiler.numbers.insert(name.clone(), variables.len());
             compiler.types.push(found);
+            compiler.request_parts.push(compiler.request_part(&compiled));
             variables.push((name, compiled));
         }
         let conditions = spec.match_conditions.into_iter().flatten().enumerate();
@@ -97,9 +113,12 @@ impl Policy {
         let validations = spec.validations.into_iter().flatten().enumerate();
         let validations: Vec<_> =
             validations.map(|(at, spec)| compiler.validation(at, spec)).collect::<Result<_, _>>()?;
+        let claims = spec.claims.into_iter().flatten().enumerate();
+        let claims: Vec<_> = claims.map(|(at, spec)| compiler.claim(at, spec)).collect::<Result<_, _>>()?;
 
-        if validations.is_empty() {
-            let cause = Diagnostic::new("validations", "a policy needs at least one validation to deny anything");
+        if validations.is_empty() && claims.is_empty() {
+            let cause =
+                Diagnostic::new("validations", "a policy needs at least one validation or claim to deny anything");
             // Gatekeeper loads it.
             if !is_gatekeeper {
                 return Err(cause);
@@ -112,6 +131,7 @@ impl Policy {
             variables,
             conditions,
             validations,
+            claims,
             ignores_errors: spec.failure_policy == Some(FailurePolicy::Ignore),
             is_gatekeeper,
             warnings: compiler.warnings,
@@ -126,6 +146,8 @@ struct Compiler {
     numbers: BTreeMap<String, usize>,
     /// The type of each variable so far, by number.
     types: Vec<Type>,
+    /// What each variable so far reads of the request besides `object`, by number.
+    request_parts: Vec<Option<String>>,
     warnings: Vec<Diagnostic>,
 }
 
@@ -157,6 +179,25 @@ impl Compiler {
                 .push(Diagnostic::new(field, format!("is never used, as it must evaluate to string but got {other}")));
         }
         Ok(expression)
+    }
+
+    fn request_part(&self, Expression { reads, .. }: &Expression) -> Option<String> {
+        let of_variables = || reads.variables.iter().find_map(|number| self.request_parts[*number].clone());
+        reads.request_part.clone().or_else(of_variables)
+    }
+
+    fn claim(&mut self, at: usize, ClaimSpec { expression, noun }: ClaimSpec) -> Result<ClaimRule, Diagnostic> {
+        let field = format!("claims[{at}].expression");
+        let (expression, found) = self.compile(&field, expression)?;
+        if let Some(part) = self.request_part(&expression) {
+            let cause = format!("a claim cannot read {part}, even through a variable: it sees only object and params");
+            return Err(Diagnostic::new(&field, cause));
+        }
+        let item = if let Type::List(item) = &found { &**item } else { &found };
+        match item.other_than(Kind::String).filter(|_| !matches!(item, Type::Map(_))) {
+            Some(other) => Err(Diagnostic::new(&field, format!("{EXPECTED} but got {other}"))),
+            None => Ok(ClaimRule { expression, noun }),
+        }
     }
 
     fn validation(&mut self, at: usize, mut spec: ValidationSpec) -> Result<Validation, Diagnostic> {

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 use witgate_cel::Cel;
-use witgate_engine_kit::{Diagnostic, Engine, File, Source};
+use witgate_engine_kit::{Claim, Diagnostic, Engine, File, Source};
 
 fn judge(dialect: &str, spec: &Value, parameters: &Value, request: &Value) -> Result<Vec<String>, Diagnostic> {
     let mut engine = Engine::<Cel>::default();
@@ -280,5 +280,50 @@ mod fuzz {
                 judged.is_ok()
             },
         );
+    }
+}
+
+/// The keys that this expression claims, or why it is refused or fails.
+fn claimed(expression: &str) -> Result<Vec<Claim>, String> {
+    let variables = json!([
+        {"name": "hosts", "expression": "object.hosts"},
+        {"name": "user", "expression": "request.userInfo.username"},
+        {"name": "owner", "expression": "variables.user"},
+    ]);
+    let claims = json!([{"expression": expression, "noun": "host"}]);
+    let spec = json!({"variables": variables, "claims": claims, "failurePolicy": "Ignore"});
+    let source = Source { files: vec![File { name: "cel".into(), text: spec.to_string() }], dialect: String::new() };
+    let mut engine = Engine::<Cel>::default();
+    let id = engine.load(source, r#"{"team": "t"}"#).map_err(|refusal| format!("refused: {}", refusal.message))?;
+    engine.set_input(r#"{"object": {"hosts": ["a", "b"], "number": 1}}"#).unwrap();
+    assert!(engine.analyze(id).claims && engine.review(id).unwrap().violations.is_empty());
+    engine.claims(id)
+}
+
+#[test]
+fn a_claim_is_a_string_a_map_or_a_list_of_those() {
+    let host = |key| Claim { noun: Some("host".into()), ..Claim::of_key(key) };
+    assert_eq!(claimed("object.hosts[0]"), Ok(vec![host("a")]));
+    assert_eq!(claimed("variables.hosts"), Ok(vec![host("a"), host("b")]));
+    assert_eq!(claimed("[]"), Ok(Vec::new()));
+    let whole = Claim { shared_by: Some("t".into()), noun: Some("name".into()), ..Claim::of_key("k") };
+    let mixed = "['a', {'key': 'k', 'parent': null, 'sharedBy': params.team, 'noun': 'name'}]";
+    assert_eq!(claimed(mixed), Ok(vec![host("a"), whole]));
+}
+
+#[test]
+fn a_faulty_claim_is_refused_or_fails_whatever_the_failure_policy() {
+    for (expression, expected) in [
+        ("1", "refused: must evaluate to a string, a map or a list of those but got int"),
+        ("[true]", "but got bool"),
+        ("oldObject.hosts", "refused: a claim cannot read oldObject"),
+        ("variables.owner", "refused: a claim cannot read request"),
+        ("object.absent", "resulted in error: no such key: absent"),
+        ("object.number", "resulted in error: it must evaluate to a string"),
+        ("{'key': 'a', 'owner': 'b'}", "a claim has no field `owner`"),
+        ("{'key': object.number}", "a claim's `key` must be a string, got int"),
+    ] {
+        let error = claimed(expression).expect_err(expression);
+        assert!(error.contains(expected), "{expression}: {error}");
     }
 }

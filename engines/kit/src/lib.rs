@@ -6,6 +6,7 @@
 
 #[cfg(any(target_arch = "wasm32", test))]
 mod allocator;
+mod claims;
 pub mod go;
 mod lookups;
 mod output;
@@ -15,8 +16,10 @@ use std::collections::BTreeMap;
 
 pub use bindings::witgate::{
     engine::types::{Analysis, Diagnostic, File, Source},
+    guest::keys::Claim,
     guest::types::{Answer, Query, RenderStep, ReviewStep, Verdict, Violation},
 };
+pub use claims::ClaimField;
 pub use lookups::{Lookups, PENDING, Unanswered};
 pub use output::objects;
 pub use witgate_yaml::go_float;
@@ -48,6 +51,15 @@ pub trait Language: Default {
 
     fn review(&self, _program: &Self::Program, _request: &Self::Input) -> Result<Verdict, String> {
         Err("this language is for templates, not policies".to_owned())
+    }
+
+    fn claims_keys(&self, _program: &Self::Program) -> bool {
+        false
+    }
+
+    /// Of a request, `input` has only `object`.
+    fn claims(&self, _program: &Self::Program, _input: &Self::Input) -> Result<Vec<Claim>, String> {
+        Ok(Vec::new())
     }
 
     /// The objects as JSON. The result is dropped if a lookup went unanswered.
@@ -85,8 +97,9 @@ impl<L: Language> Engine<L> {
 
     /// A [`Language`] has no inventory, and is given no lookups when it judges a request.
     pub fn analyze(&self, id: u32) -> Analysis {
-        let warnings = self.programs.get(&id).map(|program| self.language.warnings(program));
-        Analysis { warnings: warnings.unwrap_or_default(), ..Analysis::default() }
+        let Some(program) = self.programs.get(&id) else { return Analysis::default() };
+        let (claims, warnings) = (self.language.claims_keys(program), self.language.warnings(program));
+        Analysis { claims, warnings, ..Analysis::default() }
     }
 
     pub fn set_input(&mut self, json: &str) -> Result<(), String> {
@@ -99,6 +112,11 @@ impl<L: Language> Engine<L> {
     pub fn review(&self, id: u32) -> Result<Verdict, String> {
         let (program, input) = self.call(id)?;
         self.language.review(program, input)
+    }
+
+    pub fn claims(&self, id: u32) -> Result<Vec<Claim>, String> {
+        let (program, input) = self.call(id)?;
+        self.language.claims(program, input)
     }
 
     pub fn render(&self, id: u32, answers: Vec<Answer>) -> Result<RenderStep, String> {
@@ -123,7 +141,7 @@ pub fn normalize_source(text: &mut String) {
 #[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Analysis {
     fn default() -> Self {
-        Self { inventory_kinds: Vec::new(), looks_up: false, warnings: Vec::new() }
+        Self { inventory_kinds: Vec::new(), looks_up: false, claims: false, warnings: Vec::new() }
     }
 }
 
@@ -188,6 +206,10 @@ macro_rules! export_engine {
 
                 fn render(program: u32, answers: Vec<Answer>) -> (Result<RenderStep, String>, String) {
                     (ENGINE.with_borrow(|engine| engine.render(program, answers)), String::new())
+                }
+
+                fn claims(program: u32) -> (Result<Vec<Claim>, String>, String) {
+                    (ENGINE.with_borrow(|engine| engine.claims(program)), String::new())
                 }
 
                 fn analyze(program: u32) -> Analysis {

@@ -1,6 +1,7 @@
 //! Checks a source and turns it into the IR. Everything that refuses a source happens here, without its parameters.
 
 mod convention;
+mod entries;
 pub(crate) mod ir;
 mod lower;
 pub(crate) mod results;
@@ -15,6 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use convention::Convention;
 pub use convention::Dialect;
+pub(crate) use entries::Entry;
 use ir::{Branch, Callee, NodeId, Root, Rule, Statement, Term, Test};
 use lower::{Globals, Lowering};
 use regorus::unstable::Expr;
@@ -46,8 +48,12 @@ impl Usage {
 
 pub(crate) struct Compiled {
     pub(crate) tree: Tree,
-    /// The nodes to plan, each after those that it uses. The last one is the result.
+    /// The nodes to plan, each after those that it uses.
     pub(crate) schedule: Vec<NodeId>,
+    /// The node of each document that can be asked for.
+    pub(crate) results: Vec<NodeId>,
+    /// For a policy, the rule that each of `results` stands for.
+    entries: Vec<Entry>,
     pub(crate) usage: Usage,
     /// What is likely a mistake, and no reason to refuse the source.
     pub(crate) warnings: Vec<Refusal>,
@@ -56,13 +62,18 @@ pub(crate) struct Compiled {
 }
 
 impl Compiled {
+    /// The node to evaluate, if the policy has this rule.
+    pub(crate) fn entry(&self, entry: Entry) -> Option<NodeId> {
+        self.entries.iter().position(|defined| *defined == entry).map(|position| self.results[position])
+    }
+
     /// Whether its result depends on `witgate.get` or `witgate.list`.
     pub(crate) fn looks_up(&self) -> bool {
         self.schedule.iter().any(|&id| self.tree.nodes[id].looks_up)
     }
 }
 
-/// Compiles a policy. Its result is the entry module's `violation`.
+/// Compiles a policy. Its results are the [`Entry`] rules that its first module defines.
 pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refusal> {
     // SAFETY: the heap moves into `Compiled`, beside the tree that holds its values. A refusal holds no value.
     let mut heap = unsafe { Heap::new() };
@@ -82,16 +93,22 @@ pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refus
     for (module, package) in modules.iter().zip(&packages).skip(1) {
         convention.check_library(package, module.map.place(module.package.span()))?;
     }
-    if !entry.rules.iter().any(|rule| first_name(rule) == "violation") {
-        return entry
-            .map
-            .place(entry.package.span())
-            .refuse("missing required rule: the policy must define `violation`");
+    let possible = Entry::all_of(dialect);
+    let is_defined = |wanted: &Entry| entry.rules.iter().any(|rule| first_name(rule) == wanted.name());
+    let defined: Vec<_> = possible.iter().copied().filter(is_defined).collect();
+    if defined.is_empty() {
+        let names: Vec<_> = possible.iter().map(|entry| format!("`{}`", entry.name())).collect();
+        let message = format!("missing required rule: the policy must define {}", names.join(" or "));
+        return entry.map.place(entry.package.span()).refuse(message);
     }
-    let result = [&packages[0][..], &[heap.string("violation")]].concat();
-    let mut compiled = link(&modules, &packages, &convention, &result, heap)?;
-    let Compiled { tree, schedule, warnings, .. } = &mut compiled;
-    *warnings = results::check(tree, schedule, tree.descend(result).0)?;
+    let paths: Vec<_> = defined.iter().map(|entry| [&packages[0][..], &[heap.string(entry.name())]].concat()).collect();
+    let mut compiled = Compiled { entries: defined, ..link(&modules, &packages, &convention, &paths, heap)? };
+    let Compiled { tree, schedule, warnings, entries, .. } = &mut compiled;
+    for (&entry, path) in entries.iter().zip(paths) {
+        let node = tree.descend(path).0;
+        entry.check_reads(tree, node)?;
+        warnings.extend(results::check(tree, schedule, entry, node)?);
+    }
     if dialect == Dialect::Inline && !warnings.is_empty() {
         return Err(warnings.remove(0));
     }
@@ -106,7 +123,7 @@ pub(crate) fn document(files: &[File], dialect: Dialect, path: &[&str]) -> Resul
     let modules =
         files.iter().zip(0..).map(|(file, index)| dialect.parse(&file.text, index)).collect::<Result<Vec<_>, _>>()?;
     let result: Vec<_> = path.iter().map(|key| heap.string(key)).collect();
-    link(&modules, &packages_of(&modules, &mut heap)?, &Convention::None, &result, heap)
+    link(&modules, &packages_of(&modules, &mut heap)?, &Convention::None, &[result], heap)
 }
 
 fn packages_of(modules: &[Module], heap: &mut Heap) -> Result<Vec<Vec<Value>>, Refusal> {
@@ -128,7 +145,7 @@ fn link(
     modules: &[Module],
     packages: &[Vec<Value>],
     convention: &Convention,
-    result: &[Value],
+    paths: &[Vec<Value>],
     mut heap: Heap,
 ) -> Result<Compiled, Refusal> {
     let mut tree = Tree::new();
@@ -174,12 +191,16 @@ fn link(
         }
     }
 
-    let entry = entry_node(&mut tree, result)?;
-    tree.nodes.push(entry);
-    let (mut schedule, needed) = tree.schedule(tree.nodes.len() - 1)?;
+    let mut results = Vec::new();
+    for path in paths {
+        let node = entry_node(&mut tree, path)?;
+        results.push(tree.nodes.len());
+        tree.nodes.push(node);
+    }
+    let (mut schedule, needed) = tree.schedule(&results)?;
     types::check(&tree, &schedule)?;
     schedule.truncate(needed);
-    Ok(Compiled { tree, schedule, usage, warnings: Vec::new(), _heap: heap })
+    Ok(Compiled { tree, schedule, results, entries: Vec::new(), usage, warnings: Vec::new(), _heap: heap })
 }
 
 /// Adds a rule's node. Returns it with the keys of the rule's name that are left to compute.

@@ -5,10 +5,15 @@ use std::{
     rc::{Rc, Weak},
 };
 
+use witgate_engine_kit::ClaimField;
+
 use crate::{
-    Analysis, Answer, Diagnostic, Dialect, File, Query,
+    Analysis, Answer, Claim, Diagnostic, Dialect, File, Query,
     builtins::Context,
-    compile::{self, Compiled, results::EXPECTED},
+    compile::{
+        self, Compiled, Entry,
+        results::{EXPECTED, EXPECTED_CLAIMS},
+    },
     inventory::Inventory,
     machine::{self, Documents, Workspace},
     plan::{self, Plan},
@@ -73,6 +78,12 @@ pub enum Error {
     NotAResult(&'static str),
     #[error("{EXPECTED}, but it holds an object without the key `msg`")]
     NoMessage,
+    #[error("{EXPECTED_CLAIMS}, but it is of type {0}")]
+    NotClaims(&'static str),
+    #[error("{EXPECTED_CLAIMS}, but it holds a value of type {0}")]
+    NotAClaim(&'static str),
+    #[error("in `claimed_keys`, {0}")]
+    Claim(String),
     #[error("{}:{}:{}: {}", .0.file, .0.line, .0.column, .0.message)]
     Refused(#[from] Diagnostic),
 }
@@ -188,6 +199,7 @@ impl Engine {
         Analysis {
             inventory_kinds: compiled.usage.inventory_kinds.iter().cloned().collect(),
             looks_up: compiled.looks_up(),
+            claims: compiled.entry(Entry::ClaimedKeys).is_some(),
             warnings: warnings.collect(),
         }
     }
@@ -221,13 +233,30 @@ impl Engine {
 
     /// Runs a program on the request. Returns its result, and what it printed.
     pub fn review(&mut self, id: u32, answers: Vec<Answer>) -> (Result<Step, Error>, String) {
-        let step = self.run_program(id, answers);
-        // SAFETY: a step holds no value. A plan copies the results that it keeps into its own heap.
+        self.with_log(|engine| match engine.run_entry(id, Entry::Violation, answers)? {
+            Outcome::Value(result) => result.map_or(Ok(Vec::new()), violations).map(Step::Done),
+            Outcome::Needs(queries) => {
+                // The next round prints it all again.
+                engine.context.log.clear();
+                Ok(Step::Needs(queries))
+            }
+        })
+    }
+
+    /// The keys that a program claims for the input's `object`, and what it printed.
+    pub fn claims(&mut self, id: u32) -> (Result<Vec<Claim>, Error>, String) {
+        self.with_log(|engine| match engine.run_entry(id, Entry::ClaimedKeys, Vec::new())? {
+            Outcome::Value(result) => result.map_or(Ok(Vec::new()), claims),
+            Outcome::Needs(_) => Err(Error::Evaluation(Entry::ClaimedKeys.cannot("look anything up"))),
+        })
+    }
+
+    /// Ends the evaluation that `evaluate` makes, whose result must hold no value.
+    fn with_log<T>(&mut self, evaluate: impl FnOnce(&mut Self) -> T) -> (T, String) {
+        let result = evaluate(self);
+        // SAFETY: the result holds no value. A plan copies the results that it keeps into its own heap.
         unsafe { self.free_scratch() };
-        let log = mem::take(&mut self.context.log);
-        // The next round prints it all again.
-        let log = if matches!(step, Ok(Step::Needs(_))) { String::new() } else { log };
-        (step, log)
+        (result, mem::take(&mut self.context.log))
     }
 
     /// # Safety
@@ -238,11 +267,12 @@ impl Engine {
         self.space.stack.shrink_to(KEPT_STACK);
     }
 
-    fn run_program(&mut self, id: u32, answers: Vec<Answer>) -> Result<Step, Error> {
+    fn run_entry(&mut self, id: u32, entry: Entry, answers: Vec<Answer>) -> Result<Outcome, Error> {
         let Self { context, space, .. } = self;
         let program = self.programs.get_mut(id as usize).and_then(Option::as_mut).ok_or(Error::UnknownProgram(id))?;
         let (review, keys) = self.input.ok_or(Error::NoInput)?;
         let source = &*program.source;
+        let Some(node) = source.compiled.entry(entry) else { return Ok(Outcome::Value(None)) };
         let parameters = program.parameters.1;
         let plan =
             program.plan.get_or_insert_with(|| Box::new(plan::plan(&source.compiled, Some(parameters), context)));
@@ -254,19 +284,26 @@ impl Engine {
         }
 
         let input = context.heap.sorted_object(&[[keys.parameters, parameters], [keys.review, review]]);
+        let has_inventory = source.compiled.usage.reads_inventory() && !entry.reads_object_only();
         // SAFETY: the value is read only during this call, which does not update the inventory.
-        let inventory =
-            if source.compiled.usage.reads_inventory() { unsafe { self.inventory.value() } } else { Value::NULL };
+        let inventory = if has_inventory { unsafe { self.inventory.value() } } else { Value::NULL };
         let data = context.heap.sorted_object(&[[keys.inventory, inventory]]);
         let documents = Documents { input: Some(input), review, data };
         // SAFETY: the program owns its plan, source and parameters. The engine owns the heaps of the documents.
-        let result = unsafe { machine::evaluate(plan, documents, context, space) };
+        let result = unsafe { machine::evaluate(plan, node, documents, context, space) };
         if !context.lookups.needed.is_empty() {
-            return Ok(Step::Needs(mem::take(&mut context.lookups.needed).into_iter().collect()));
+            return Ok(Outcome::Needs(mem::take(&mut context.lookups.needed).into_iter().collect()));
         }
         check_faults(context, &source.files)?;
-        result.map_or(Ok(Vec::new()), violations).map(Step::Done)
+        Ok(Outcome::Value(result))
     }
+}
+
+/// What one round of an entry rule gives.
+enum Outcome {
+    /// None if the rule is undefined, or the program lacks it.
+    Value(Option<Value>),
+    Needs(Vec<Query>),
 }
 
 fn check_faults(context: &mut Context, files: &[File]) -> Result<(), Error> {
@@ -313,6 +350,23 @@ fn violations(results: Value) -> Result<Vec<Violation>, Error> {
     found.into_iter().map(read).collect()
 }
 
+fn claims(claimed: Value) -> Result<Vec<Claim>, Error> {
+    fn field([name, value]: &[Value; 2]) -> (&str, ClaimField<'_>) {
+        let value = match value.as_str() {
+            Some(text) => ClaimField::Text(text),
+            None if *value == Value::NULL => ClaimField::Null,
+            None => ClaimField::Other(value.type_name()),
+        };
+        (name.as_str().unwrap_or(name.type_name()), value)
+    }
+    let claim = |item: &Value| match (item.as_str(), item.as_object()) {
+        (Some(key), _) => Ok(Claim::of_key(key)),
+        (_, Some(fields)) => Claim::from_fields(fields.iter().map(field)).map_err(Error::Claim),
+        _ => Err(Error::NotAClaim(item.type_name())),
+    };
+    claimed.as_items().ok_or(Error::NotClaims(claimed.type_name()))?.iter().map(claim).collect()
+}
+
 /// Evaluates plain Rego, without Gatekeeper's rules, as `opa eval` does. Returns the JSON of the document at `path`
 /// below `data`, or `None` if it is undefined.
 pub fn evaluate(
@@ -334,7 +388,7 @@ pub fn evaluate(
     }
     let documents = Documents { input, review: Value::NULL, data };
     // SAFETY: the plan is fresh from the planner, and `compiled` and `heap` are alive.
-    let result = unsafe { machine::evaluate(&mut plan, documents, &mut context, &mut space) };
+    let result = unsafe { machine::evaluate(&mut plan, compiled.results[0], documents, &mut context, &mut space) };
     check_faults(&mut context, files)?;
     Ok(result.map(to_json))
 }

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use witgate_engine_kit::{
-    self as kit, Analysis, Answer, Diagnostic, RenderStep, ReviewStep, Source, Verdict,
+    self as kit, Analysis, Answer, Claim, Diagnostic, RenderStep, ReviewStep, Source, Verdict,
     bindings::{self, Guest, Program},
 };
 
@@ -46,6 +46,11 @@ impl Guest for Component {
 
     fn render(_: u32, _: Vec<Answer>) -> (Result<RenderStep, String>, String) {
         (Err("Rego is for policies, and cannot render a template".to_owned()), String::new())
+    }
+
+    fn claims(program: u32) -> (Result<Vec<Claim>, String>, String) {
+        let (claims, log) = ENGINE.with_borrow_mut(|engine| engine.claims(program));
+        (claims.map_err(|error| error.to_string()), log)
     }
 
     fn analyze(program: u32) -> Analysis {

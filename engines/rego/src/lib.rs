@@ -23,4 +23,4 @@ mod value;
 
 pub use compile::Dialect;
 pub use engine::{Engine, Error, Loaded, Moment, Step, Violation, evaluate};
-pub use witgate_engine_kit::{Analysis, Answer, Diagnostic, File, Query};
+pub use witgate_engine_kit::{Analysis, Answer, Claim, Diagnostic, File, Query};

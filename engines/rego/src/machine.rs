@@ -12,7 +12,7 @@ use std::mem;
 
 use crate::{
     builtins::Context,
-    compile::ir::Collection,
+    compile::ir::{Collection, NodeId},
     error::Place,
     plan::{
         Plan, State,
@@ -75,6 +75,7 @@ pub(crate) struct Documents {
 /// function may have changed it. Its source and parameters, and the values of `documents`, must still be alive.
 pub(crate) unsafe fn evaluate(
     plan: &mut Plan,
+    entry: NodeId,
     documents: Documents,
     context: &mut Context,
     space: &mut Workspace,
@@ -96,7 +97,7 @@ pub(crate) unsafe fn evaluate(
         indexes: Vec::new(),
         returned: Returned::default(),
     };
-    machine.node(plan.entry)
+    machine.node(entry as u32)
 }
 
 /// What the rules of the complete rule or function at hand have given so far.

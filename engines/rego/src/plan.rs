@@ -25,7 +25,6 @@ use crate::{
 
 pub(crate) struct Plan {
     pub(crate) routines: Vec<Routine>,
-    pub(crate) entry: u32,
     pub(crate) state: State,
 }
 
@@ -122,7 +121,7 @@ pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut
     let mut state = planner.state;
     mem::swap(&mut state.heap, &mut context.heap);
     state.registers.shrink_to_fit();
-    Plan { routines, entry: nodes.len() as u32 - 1, state }
+    Plan { routines, state }
 }
 
 const UNGUARDED: [Register; 2] = [REVIEW; 2];

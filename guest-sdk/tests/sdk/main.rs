@@ -1,5 +1,6 @@
 //! The SDK as a guest's author uses it.
 
+mod claims;
 mod edits;
 mod quantities;
 

@@ -3,7 +3,7 @@
 //! ```text
 //! shim ─► guest ───────────────┐
 //!                              ├─► runner ─► wasi:cli/run
-//! engine, source ─► adapter ───┴───────────► describe, and review or render
+//! engine, source ─► adapter ───┴───────────► describe, review or render, and perhaps claims
 //! ```
 //!
 //! The parts are under `engines/command`. The guest's bytes are nested unchanged, and the same input always gives the
@@ -49,8 +49,8 @@ impl Error {
     }
 }
 
-/// Packages a component that the sandbox has accepted as a guest of this `kind`.
-pub fn of_guest(component: &[u8], kind: GuestKind) -> Result<Vec<u8>, Error> {
+/// Packages a component that the sandbox has accepted as a guest of this `kind`, and that perhaps `claims` keys.
+pub fn of_guest(component: &[u8], kind: GuestKind, claims: bool) -> Result<Vec<u8>, Error> {
     let mut graph = Graph::default();
     let (shim, guest) = (graph.add("shim", SHIM)?, graph.add("guest", component)?);
     let imports: Vec<_> = graph.0.types()[graph.0[guest.package].ty()].imports.keys().cloned().collect();
@@ -59,38 +59,51 @@ pub fn of_guest(component: &[u8], kind: GuestKind) -> Result<Vec<u8>, Error> {
             graph.connect((shim, export), (guest, &import))?;
         }
     }
-    let composed = with_runner(graph, kind, guest, shim, shim)?;
+    let composed = with_runner(graph, kind, claims, guest, shim, shim)?;
     let position = nested_components(&composed).position(|nested| nested == component);
     seal(composed, &Contents::Guest(position.ok_or_else(|| Error::of("the guest was not nested unchanged"))?))
 }
 
-/// Packages a source with the component of its engine. The source is not read, so it may yet be refused.
-pub fn of_source(source: PackagedSource, engine: &[u8]) -> Result<Vec<u8>, Error> {
+/// Packages a source with the component of its engine. The source is not read, so it may yet be refused, and the
+/// caller says whether it `claims` keys.
+pub fn of_source(source: PackagedSource, engine: &[u8], claims: bool) -> Result<Vec<u8>, Error> {
     let mut graph = Graph::default();
     let (engine, adapter) = (graph.add("engine", engine)?, graph.add("adapter", ADAPTER)?);
     graph.supply(&serde_json::to_string(&source).map_err(Error::of)?, (adapter, "packaged-source"))?;
-    let wires =
-        [("load", "load"), ("set-input", "set-input"), ("review", "engine-review"), ("render", "engine-render")];
+    let wires = [
+        ("load", "load"),
+        ("set-input", "set-input"),
+        ("review", "engine-review"),
+        ("render", "engine-render"),
+        ("claims", "engine-claims"),
+    ];
     for (export, import) in wires {
         graph.connect((engine, export), (adapter, import))?;
     }
-    seal(with_runner(graph, source.world, adapter, adapter, engine)?, &Contents::Source(source))
+    seal(with_runner(graph, source.world, claims, adapter, adapter, engine)?, &Contents::Source(source))
 }
 
 /// `others` has the functions that `guest` lacks, and `inventory` keeps `data.inventory`.
 fn with_runner(
     mut graph: Graph,
     kind: GuestKind,
+    claims: bool,
     guest: Instance,
     others: Instance,
     inventory: Instance,
 ) -> Result<Vec<u8>, Error> {
     let runner = graph.add("runner", RUNNER)?;
-    graph.supply(&kind.to_string(), (runner, "guest-world"))?;
+    let world = if claims { "claiming-policy".to_owned() } else { kind.to_string() };
+    graph.supply(&world, (runner, "guest-world"))?;
     let (entry, unused) = if kind == GuestKind::Policy { ("review", "render") } else { ("render", "review") };
-    let of_guest = [(guest, "describe"), (guest, entry)];
-    let rest = [(others, unused), (others, "reads-inventory"), (inventory, "update-inventory")];
-    for (from, name) in of_guest.into_iter().chain(rest) {
+    let mut of_guest = vec![(guest, "describe"), (guest, entry)];
+    let mut rest = vec![(others, unused), (others, "reads-inventory"), (inventory, "update-inventory")];
+    if claims {
+        of_guest.push((guest, "claims"));
+    } else {
+        rest.push((others, "claims"));
+    }
+    for (from, name) in of_guest.iter().copied().chain(rest) {
         graph.connect((from, name), (runner, name))?;
     }
     for (from, name) in of_guest.into_iter().chain([(runner, "wasi:cli/run@0.2.0")]) {

@@ -10,13 +10,13 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use witgate_api::{
     model::{Id, Point},
-    resources::{Action, Operation},
+    resources::Action,
 };
 use witgate_sandbox::Violation;
-use witgate_semantics::claims::{self, Claim, ClaimIndex, Claimant};
+use witgate_semantics::claims::{self, Claim, Claimant, FileIndex};
 
 use crate::{
-    Evaluator, Failure, Files, Finding, LoadedPolicy, Lookup, Review, WorldError,
+    Evaluator, Failure, Files, Finding, LoadedPolicy, Review, WorldError,
     run::{CallContext, FinishedJob},
     schedule::Work,
     validate::Evaluation,
@@ -80,8 +80,7 @@ impl Evaluation<'_> {
     /// the first policy's keys reserves nothing of the next policy's.
     pub(crate) async fn add_clashes(self, findings: &mut Vec<Finding>) {
         let Self { set, review, options, .. } = self;
-        let is_write = matches!(review.operation(), Operation::Create | Operation::Update);
-        if !is_write || !review.subresource().is_empty() {
+        if !claims::may_claim(review.request()) {
             return;
         }
         let mut matched = set.of_cluster(review, options);
@@ -114,18 +113,28 @@ impl Evaluation<'_> {
         }
     }
 
+    /// Among files, an object of a namespaced kind that names no namespace is in `default`.
+    async fn namespace_of_object(&self) -> Option<&str> {
+        let Self { review, world, .. } = *self;
+        if review.namespace().is_some() || review.is_request() {
+            return review.namespace();
+        }
+        let api_version = review.request().envelope.kind.api_version();
+        (world.is_namespaced(&api_version, review.kind()).await == Ok(true)).then_some("default")
+    }
+
     async fn clashes(self, policy: &Arc<LoadedPolicy>, reserves: bool) -> Result<Vec<String>, Failure> {
         let Self { evaluator, review, options, world, .. } = self;
-        let objects: Vec<_> = review.objects().map(|object| &*object.json).collect();
+        let objects = claims::objects_of(review.request(), self.namespace_of_object().await);
+        let objects: Vec<_> = objects.iter().map(|object| &**object).collect();
         let (work, deadline) = (options.work_for(policy), options.deadline_for(policy));
         let mut results = evaluator.claims_of(policy, &objects, work, deadline).await.into_iter();
-        let mut claims = results.next().transpose()?.unwrap_or_default();
-        // An object keeps the keys that it has, so that one of a pair that clashes can still be edited.
+        let claims = results.next().transpose()?.unwrap_or_default();
         let kept = match results.next() {
             Some(Err(failure)) if failure.is_transient() => return Err(failure),
             stored => stored.and_then(Result::ok).unwrap_or_default(),
         };
-        claims.retain(|claim| kept.binary_search(claim).is_err());
+        let claims = claims::added(claims, &kept);
         if claims.is_empty() {
             return Ok(Vec::new());
         }
@@ -139,41 +148,33 @@ impl Evaluation<'_> {
 
 /// The keys that the objects of one set of files hold, worked out once for each policy.
 #[derive(Default)]
-pub struct FileClaims(Mutex<HashMap<Id, Arc<OnceCell<ClaimIndex>>>>);
+pub struct FileClaims(Mutex<HashMap<Id, Arc<OnceCell<FileIndex>>>>);
 
 impl FileClaims {
     /// As [`World::claim`](crate::World::claim). Files never change, so nothing is reserved.
     pub async fn clashes(&self, files: &Files, request: &ClaimRequest<'_>) -> Result<Vec<String>, WorldError> {
-        let ClaimRequest { policy, claimant, claims, .. } = request;
+        let ClaimRequest { policy, review, claims, .. } = request;
         let cell = self.0.lock().entry(policy.id().clone()).or_default().clone();
         let index = cell.get_or_try_init(|| index_of(files, request)).await?;
-        // An object that names no namespace is in `default` among the files.
-        let mut claimant = claimant.clone();
-        if claimant.namespace.is_empty() && files.namespaced(&format!("{}/", claimant.group), &claimant.kind) {
-            claimant.namespace = "default".to_owned();
-        }
-        Ok(index.clashes(&claimant, claims).iter().map(|clash| clash.message(&claimant, claims)).collect())
+        Ok(index.messages(files, review.request(), claims))
     }
 }
 
-async fn index_of(files: &Files, request: &ClaimRequest<'_>) -> Result<ClaimIndex, WorldError> {
+async fn index_of(files: &Files, request: &ClaimRequest<'_>) -> Result<FileIndex, WorldError> {
     let ClaimRequest { evaluator, policy, .. } = request;
-    let kinds: Vec<_> = files.kinds().filter(|(group, kind)| policy.claims_for(group, kind)).collect();
-    let mut index = ClaimIndex::default();
-    for (group, kind) in kinds {
-        // Files take one version of a kind for another.
-        let lookup = Lookup::new(&format!("{group}/"), kind, policy.id().namespace.as_deref(), None);
-        let found = files.find(&lookup).map_err(WorldError::Refused)?;
+    let is_for = |group: &str, kind: &str| policy.claims_for(group, kind);
+    let mut index = FileIndex::default();
+    for found in FileIndex::objects(files, policy.id().namespace.as_deref(), is_for).map_err(WorldError::Refused)? {
         let objects: Vec<_> = found.iter().collect();
         for batch in objects.chunks(CLAIMS_BATCH) {
             for (object, claims) in batch.iter().zip(evaluator.claims_of_stored(policy, batch).await) {
-                match (Review::from_json(object), claims) {
-                    (Ok(review), Ok(claims)) => index.put(&review.claimant(), claims),
-                    (_, Err(failure)) if failure.is_transient() => {
+                match claims {
+                    Ok(claims) => index.put(files, object, claims),
+                    Err(failure) if failure.is_transient() => {
                         return Err(WorldError::Unavailable(format!("on another object it {failure}")));
                     }
                     // As in a cluster, an object that the policy fails on holds no key.
-                    _ => {}
+                    Err(_) => {}
                 }
             }
         }

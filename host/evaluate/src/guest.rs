@@ -203,6 +203,19 @@ impl Evaluator {
         self.0.components.lock().get(digest)
     }
 
+    /// Whether a policy with this code claims keys.
+    pub async fn claims_keys(&self, owner: &Owner, code: &Code) -> Result<bool, LoadError> {
+        let program = match code {
+            Code::Component(component) => match program_of(component)? {
+                Some(program) => program,
+                None => return Ok(component.has_claims()),
+            },
+            Code::Inline(program) => program.clone(),
+            Code::None => return Ok(false),
+        };
+        Ok(self.check_source(owner, program, "{}", &mut Token::default()).await?.claims)
+    }
+
     pub(crate) async fn load_guest(
         &self,
         kind: GuestKind,

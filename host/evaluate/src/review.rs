@@ -167,6 +167,10 @@ impl Review {
         self.request.to_json(self.object_json(), conventions.completes_requests)
     }
 
+    pub(crate) fn request(&self) -> &Request {
+        &self.request
+    }
+
     /// The new object, then the old.
     pub(crate) fn objects(&self) -> impl Iterator<Item = &Object> {
         self.request.objects()

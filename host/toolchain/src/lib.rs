@@ -47,13 +47,21 @@ impl Error {
 }
 
 /// Runs `componentize-py` on the `app.py` and `wit/` in `dir`. It is a template if `app.py` defines `render` and no
-/// `review`. `scratch` is an absolute path that may be written.
+/// `review`, and a policy claims keys if it defines `claims`. `scratch` is an absolute path that may be written.
 pub fn build_python(dir: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
     let app = dir.join("app.py");
     let source = fs::read(&app).map_err(Error::file(&app))?;
     let source = String::from_utf8_lossy(&source);
     let defines = |function: &str| source.lines().any(|line| line.trim_start().starts_with(function));
-    let world = if defines("def render(") && !defines("def review(") { "template" } else { "policy" };
+    // A helper outside the class may have the same name.
+    let mut after_claims = source.split("def claims(").skip(1);
+    let world = if defines("def render(") && !defines("def review(") {
+        "template"
+    } else if after_claims.any(|parameters| parameters.trim_start().starts_with("self")) {
+        "claiming-policy"
+    } else {
+        "policy"
+    };
 
     let mut command = Command::new("componentize-py");
     command.current_dir(dir).args(["--wit-path", "wit", "--world", world, "componentize", "app", "--output"]);

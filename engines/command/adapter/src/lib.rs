@@ -8,7 +8,7 @@ use std::{
 };
 
 use bindings::{
-    Answer, Description, Diagnostic, Guest, Moment, Program, RenderStep, ReviewStep, Source,
+    Answer, Claim, Description, Diagnostic, Guest, Moment, Program, RenderStep, ReviewStep, Source,
     wasi::{cli::stderr::get_stderr, clocks::wall_clock},
 };
 use serde::Deserialize;
@@ -57,6 +57,11 @@ impl Guest for Adapter {
         step(&subject, &parameters, |program| bindings::engine_render(program, &answers))
     }
 
+    fn claims(object: String, parameters: String) -> Result<Vec<Claim>, String> {
+        // As in witgate, the clock is fixed, so that an object always holds the same keys.
+        run(program(&parameters)?, &format!(r#"{{"object":{object}}}"#), 0, bindings::engine_claims)
+    }
+
     fn reads_inventory() -> bool {
         HAS_INVENTORY.set(true);
         program("{}").is_ok_and(|program| program.reads_inventory)
@@ -89,11 +94,20 @@ fn step<Step>(
     }
     let time = wall_clock::now();
     let now = time.seconds.saturating_mul(1_000_000_000).saturating_add(time.nanoseconds.into());
-    bindings::set_input(input, Moment { now: now.try_into().unwrap_or(i64::MAX), seed: 0 })?;
-    let (step, printed) = evaluate(program.id);
+    run(program, input, now.try_into().unwrap_or(i64::MAX), evaluate)
+}
+
+fn run<T>(
+    program: Program,
+    input: &str,
+    now: i64,
+    evaluate: impl FnOnce(u32) -> (Result<T, String>, String),
+) -> Result<T, String> {
+    bindings::set_input(input, Moment { now, seed: 0 })?;
+    let (result, printed) = evaluate(program.id);
     for chunk in printed.as_bytes().chunks(CHUNK) {
         // There is nowhere else to report to.
         get_stderr().blocking_write_and_flush(chunk).ok();
     }
-    step
+    result
 }

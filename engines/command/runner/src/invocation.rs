@@ -5,7 +5,9 @@ use std::sync::Arc;
 use serde_json::Value;
 use witgate_limits::Limits;
 use witgate_semantics::{
-    Files, inventory_path_of,
+    Files,
+    claims::FileIndex,
+    inventory_path_of,
     lookup::{self, LookupLoop, Reader},
     names, request, schema,
 };
@@ -32,6 +34,8 @@ pub(crate) struct Invocation {
     pub(crate) fixtures: Vec<Arc<Value>>,
     /// The objects and the fixtures together.
     pub(crate) files: Files,
+    /// The keys that those hold, if the guest claims any.
+    pub(crate) claims: Option<FileIndex>,
 }
 
 /// What one call of the guest gives.
@@ -65,7 +69,7 @@ impl Invocation {
         let files = Files::new(all.iter().map(Arc::as_ref));
         let parameters = options.parameters.to_string();
         let objects = all.split_off(first_object);
-        Ok(Self { description, options, limits, parameters, objects, fixtures: all, files })
+        Ok(Self { description, options, limits, parameters, objects, fixtures: all, files, claims: None })
     }
 
     /// Whether the guest describes itself as being for this kind.

@@ -6,6 +6,7 @@
 
 #![cfg(target_arch = "wasm32")]
 
+mod claims;
 mod input;
 mod invocation;
 mod options;
@@ -42,13 +43,17 @@ impl bindings::exports::wasi::cli::run::Guest for Runner {
 }
 
 fn run() -> Result<bool> {
-    let is_policy = bindings::guest_world() == "policy";
+    let world = bindings::guest_world();
+    let is_policy = world != "template";
     let description = bindings::describe();
     let arguments = bindings::wasi::cli::environment::get_arguments();
     let Some(options) = Options::parse(&arguments, is_policy)? else {
         let program = arguments.first().map_or("FILE", String::as_str);
         return stdio::print(&options::help(program, is_policy, &description)).map(|()| true);
     };
-    let invocation = Invocation::new(description, options)?;
+    let mut invocation = Invocation::new(description, options)?;
+    if world == "claiming-policy" {
+        invocation.claims = Some(claims::of_files(&invocation)?);
+    }
     if is_policy { policy::judge_all(&invocation) } else { template::render_all(&invocation).map(|()| true) }
 }

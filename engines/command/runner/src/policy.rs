@@ -17,6 +17,7 @@ use crate::{
         self, ReviewStep,
         witgate::guest::types::{Verdict, Violation},
     },
+    claims,
     invocation::{Invocation, Step},
     request::Submission,
     stdio::{self, plain},
@@ -97,8 +98,8 @@ impl<'a> Judged<'a> {
         let matched = request.objects().any(matches);
         let mut judged = Self { object, matched, patched: None, violations: Vec::new(), failure: None };
         if matched {
-            judged.failure =
-                judged.evaluate(invocation, request, store).err().map(|failure| format!("the policy {failure}"));
+            let (reviewed, claimed) = (judged.evaluate(invocation, request, store), judged.claim(invocation, request));
+            judged.failure = reviewed.and(claimed).err().map(|failure| format!("the policy {failure}"));
         }
         judged
     }
@@ -129,6 +130,14 @@ impl<'a> Judged<'a> {
         self.patched = Some(patched);
         self.violations.clear();
         self.violations = review(invocation, request, Some(&text))?.violations;
+        Ok(())
+    }
+
+    /// Adds a violation for each key of the final object that clashes.
+    fn claim(&mut self, invocation: &Invocation, request: &Request) -> Result<()> {
+        let clashes = claims::clashes(invocation, request, self.patched.as_ref().map(Value::to_string))?;
+        self.violations.extend(clashes.into_iter().map(|message| Violation { message, details: None }));
+        self.violations.sort_by(|a, b| a.message.cmp(&b.message));
         Ok(())
     }
 

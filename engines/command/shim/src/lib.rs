@@ -4,7 +4,7 @@
 #![cfg(target_arch = "wasm32")]
 
 use bindings::{
-    Answer, Guest, RenderStep, ReviewStep,
+    Answer, Claim, Guest, RenderStep, ReviewStep,
     exports::witgate::packaging::{guest_exit, guest_stdout},
     wasi::cli::stderr::{OutputStream, get_stderr},
 };
@@ -47,6 +47,10 @@ impl Guest for Shim {
 
     fn render(_: String, _: String, _: Vec<Answer>) -> Result<RenderStep, String> {
         Err("the component is a policy, not a template".to_owned())
+    }
+
+    fn claims(_: String, _: String) -> Result<Vec<Claim>, String> {
+        Ok(Vec::new())
     }
 
     fn reads_inventory() -> bool {

@@ -22,6 +22,11 @@ pub(crate) fn reads_cluster(builtin: &str) -> bool {
     matches!(builtin, "witgate.get" | "witgate.list")
 }
 
+/// Whether the host must answer it.
+pub(crate) fn is_lookup(builtin: &str) -> bool {
+    BUILTINS.iter().any(|lookup| lookup.name == builtin)
+}
+
 #[derive(Default)]
 pub(crate) struct Lookups {
     /// Each answer is an array.

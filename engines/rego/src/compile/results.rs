@@ -1,11 +1,14 @@
-//! Finds a `violation` that cannot give `{"msg": string}`, and rules that look as if they were in force and are not.
+//! Finds an entry rule whose result cannot have the right shape, and rules that look as if they were in force and are not.
 //!
 //! It works out what each rule and variable may hold, and assumes anything where it cannot tell. What it misses fails
 //! on the request.
 
 use std::ops::BitOr;
 
+use witgate_engine_kit::Claim;
+
 use super::{
+    Entry,
     ir::{Branch, Callee, Collection, NodeId, Root, Statement, Term, Test},
     signatures,
     tree::{Kind, Node, Tree},
@@ -16,6 +19,8 @@ use crate::{
 };
 
 pub(crate) const EXPECTED: &str = r#"`violation` must be a set of objects such as {"msg": "text"}"#;
+pub(crate) const EXPECTED_CLAIMS: &str =
+    r#"`claimed_keys` must be a set or an array of strings, or of objects such as {"key": "text"}"#;
 
 /// What a value may be, a bit for each possibility.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -113,6 +118,19 @@ impl Shape {
             None
         }
     }
+
+    /// What is wrong with it as the value of `claimed_keys`.
+    fn fault_as_claims(self) -> Option<String> {
+        let name =
+            |types: TypeSet| if types.is_never(TypeSet(!TypeSet::OBJECT.0)) { "an object" } else { types.name() };
+        if self.value.is_never(TypeSet::SET | TypeSet::ARRAY) {
+            Some(format!("{EXPECTED_CLAIMS}, but it is {}", name(self.value)))
+        } else if self.items.is_never(TypeSet::STRING | TypeSet::OBJECT) {
+            Some(format!("{EXPECTED_CLAIMS}, but it holds {}", name(self.items)))
+        } else {
+            None
+        }
+    }
 }
 
 impl BitOr for Shape {
@@ -123,15 +141,64 @@ impl BitOr for Shape {
     }
 }
 
-/// Refuses a `violation` that OPA's type checker refuses under Gatekeeper's query: one that can only have the wrong
-/// shape. Returns the faults of single rules, which Gatekeeper loads. `order` has each node after those that it uses.
-pub(super) fn check(tree: &Tree, order: &[NodeId], violation: NodeId) -> Result<Vec<Refusal>, Refusal> {
+/// Refuses an entry rule that can only have the wrong shape. Returns the faults of its single rules. `order` has each
+/// node after those that it uses.
+pub(super) fn check(tree: &Tree, order: &[NodeId], entry: Entry, id: NodeId) -> Result<Vec<Refusal>, Refusal> {
     let mut shapes = Shapes { nodes: vec![Shape::any(); tree.nodes.len()], variables: Vec::new() };
     for &id in order {
         shapes.nodes[id] = shapes.node(&tree.nodes[id]);
     }
-    let node = &tree.nodes[violation];
-    if let Some(message) = shapes.nodes[violation].fault(TypeSet::RESULT | TypeSet::WITH_OTHER_MSG) {
+    let (node, shape) = (&tree.nodes[id], shapes.nodes[id]);
+    match entry {
+        Entry::Violation => check_violation(node, shape, shapes),
+        Entry::ClaimedKeys => check_claimed_keys(node, shape, shapes),
+    }
+}
+
+fn check_claimed_keys(node: &Node, shape: Shape, mut shapes: Shapes) -> Result<Vec<Refusal>, Refusal> {
+    if let Some(message) = shape.fault_as_claims() {
+        return node.place.refuse(message);
+    }
+    let fault = |branch: &Branch| {
+        let of_fields = || unknown_field(branch.head.last()?, &branch.body, LITERAL_DEPTH);
+        let message = shapes.branch(node.kind, branch).fault_as_claims().or_else(of_fields)?;
+        Some(Refusal { place: branch.place, message })
+    };
+    Ok(node.rules.iter().flat_map(|rule| &rule.branches).filter_map(fault).collect())
+}
+
+/// How many variables and collections are followed on the way to a claim that is written out.
+const LITERAL_DEPTH: usize = 4;
+
+/// The fault of a claim that is written out in `term`, whose variables `body` binds.
+fn unknown_field(term: &Term, body: &[Statement], depth: usize) -> Option<String> {
+    let depth = depth.checked_sub(1)?;
+    let of_key = |key: &Value| Claim::check_field(key.as_str()?).err();
+    match term {
+        Term::Const(value) => match value.as_items() {
+            Some(items) => items.iter().find_map(|&item| unknown_field(&Term::Const(item), body, depth)),
+            None => value.as_object()?.iter().find_map(|[key, _]| of_key(key)),
+        },
+        Term::Object(parts) => {
+            parts.iter().step_by(2).find_map(|key| if let Term::Const(key) = key { of_key(key) } else { None })
+        }
+        Term::Array(items) | Term::Set(items) => items.iter().find_map(|item| unknown_field(item, body, depth)),
+        Term::Comprehension(inner) => unknown_field(inner.head.first()?, &inner.body, depth),
+        Term::Var(var) => {
+            let value =
+                body.iter().filter(|statement| !statement.negated).find_map(|statement| match &statement.test {
+                    Test::Unify([Term::Var(bound), value] | [value, Term::Var(bound)]) if bound == var => Some(value),
+                    _ => None,
+                });
+            unknown_field(value?, body, depth)
+        }
+        Term::Ref(..) => None,
+    }
+}
+
+/// OPA's type checker refuses the same under Gatekeeper's query. Gatekeeper loads the faults of single rules.
+fn check_violation(node: &Node, shape: Shape, mut shapes: Shapes) -> Result<Vec<Refusal>, Refusal> {
+    if let Some(message) = shape.fault(TypeSet::RESULT | TypeSet::WITH_OTHER_MSG) {
         return node.place.refuse(message);
     }
     let branches = node.rules.iter().flat_map(|rule| &rule.branches);
@@ -145,7 +212,7 @@ pub(super) fn check(tree: &Tree, order: &[NodeId], violation: NodeId) -> Result<
     Ok(branches.filter_map(fault).collect())
 }
 
-/// A warning for each rule that other tools would act on, and that `violation` does not use.
+/// A warning for each rule that other tools would act on, and that no entry rule uses.
 pub(super) fn unused_rules(tree: &Tree, used: &[NodeId]) -> Vec<Refusal> {
     let mut is_used = vec![false; tree.nodes.len()];
     used.iter().for_each(|&id| is_used[id] = true);
@@ -155,6 +222,7 @@ pub(super) fn unused_rules(tree: &Tree, used: &[NodeId]) -> Vec<Refusal> {
         let name = node.path.last()?.as_str()?;
         let advice = match name.split_once('_').map_or(name, |(first, _)| first) {
             _ if name == "patch" => "Rego cannot change an object, so use a Gatekeeper mutator or a module",
+            _ if name == "claimed_keys" => "keys are claimed only in the first file, and never in a ConstraintTemplate",
             _ if name == "violation" => "only the first file's `violation` is evaluated, so use this one there",
             "deny" | "violation" | "violations" | "warn" => "only `violation` is evaluated, so add its results to that",
             _ if name == "allow" => "only `violation` is evaluated, so test it there with `not allow`",

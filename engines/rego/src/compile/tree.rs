@@ -138,14 +138,24 @@ impl Tree {
         rules.find(|node| node.path.iter().try_fold(data, |value, &key| value.get(key)).is_some())
     }
 
-    /// Refuses recursion anywhere. Returns all nodes, each after those that it needs, and how many lead up to `entry`.
-    pub(super) fn schedule(&self, entry: NodeId) -> Result<(Vec<NodeId>, usize), Refusal> {
-        let mut search =
-            Search { tree: self, heights: vec![None; self.nodes.len()], path: Vec::new(), order: Vec::new() };
-        search.visit(entry)?;
+    /// Refuses recursion anywhere. Returns all nodes, each after those that it needs, and how many lead up to `entries`.
+    pub(super) fn schedule(&self, entries: &[NodeId]) -> Result<(Vec<NodeId>, usize), Refusal> {
+        let mut search = self.search_from(entries)?;
         let needed = search.order.len();
         (0..self.nodes.len()).try_for_each(|id| search.visit(id).map(drop))?;
         Ok((search.order, needed))
+    }
+
+    /// These nodes, and all that they need.
+    pub(super) fn needed_by(&self, entries: &[NodeId]) -> Result<Vec<NodeId>, Refusal> {
+        Ok(self.search_from(entries)?.order)
+    }
+
+    fn search_from(&self, entries: &[NodeId]) -> Result<Search<'_>, Refusal> {
+        let mut search =
+            Search { tree: self, heights: vec![None; self.nodes.len()], path: Vec::new(), order: Vec::new() };
+        entries.iter().try_for_each(|&id| search.visit(id).map(drop))?;
+        Ok(search)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The engine's tests, in one binary. They run natively; the host's tests run the same code inside Wasm.
 
 mod cases;
+mod claims;
 mod differential;
 mod fuzz;
 mod language;

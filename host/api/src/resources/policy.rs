@@ -190,13 +190,16 @@ impl ClusterWasmPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CelSource {
-    /// The checks. Each expression that is false is one violation.
-    #[schemars(length(min = 1))]
+    /// The checks. Each expression that is false is one violation. Only a policy with `claims` may have none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub validations: Vec<CelValidation>,
+    /// The keys that an object holds, such as host names. An object whose key clashes with another's is a violation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub claims: Vec<CelClaim>,
     /// Named expressions, which other expressions read as `variables.NAME`. Each may read the earlier ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<NamedExpression>,
-    /// If any of these expressions is false, the policy is skipped.
+    /// If any of these expressions is false, the validations are skipped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub match_conditions: Vec<NamedExpression>,
     /// Whether an expression that cannot be evaluated is a violation (Fail, the default) or is ignored (Ignore).
@@ -219,6 +222,16 @@ pub struct CelValidation {
     /// validations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CelClaim {
+    /// An expression that gives a key, a map with `key` and optionally `parent`, `sharedBy` and `noun`, or a list of
+    /// those. It reads only `object`, `params` and `variables`.
+    pub expression: String,
+    /// What messages call these keys, such as `host`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub noun: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

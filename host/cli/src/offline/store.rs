@@ -76,12 +76,37 @@ impl FileStore<'_> {
         if export.holds(group, &lookup.kind, namespace.as_deref()) || lookup.name.is_some() && !found.is_empty() {
             return Ok(found);
         }
-        let beyond = !export.namespaces.is_empty() && !namespace.iter().any(|name| export.namespaces.contains(name));
-        let flag = Index::flag_for(group, &lookup.kind, beyond);
-        Err(WorldError::Refused(format!(
-            "the export does not hold these; export with {flag}, as someone who may list them"
-        )))
+        Err(not_exported(export, "these", (group, &lookup.kind), namespace.as_deref()))
     }
+
+    /// Fails if an export lacks objects that may hold the policy's keys, since their keys would look free.
+    fn check_holders(&self, ClaimRequest { policy, claimant, .. }: &ClaimRequest) -> Result<(), WorldError> {
+        let Some(export) = &self.export else { return Ok(()) };
+        let namespace = policy.id().namespace.as_deref();
+        let lacking = |group, kind| {
+            Err(not_exported(export, &format!("every {kind} that may have them"), (group, kind), namespace))
+        };
+        if !export.holds(&claimant.group, &claimant.kind, namespace) {
+            return lacking(&claimant.group, &claimant.kind);
+        }
+        for selector in &policy.policy().matches.kinds {
+            // A selector may also name groups that have no such kind.
+            let groups = || export.data.iter().map(|held| held.group.as_str());
+            let is_held =
+                |kind: &str| groups().any(|group| selector.names(group, kind) && export.holds(group, kind, namespace));
+            if let Some(kind) = selector.kinds.iter().find(|kind| !is_held(kind)) {
+                let group = if let [only] = &selector.api_groups[..] { only.trim_matches('*') } else { "" };
+                return lacking(group, kind);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn not_exported(export: &Index, what: &str, (group, kind): (&str, &str), namespace: Option<&str>) -> WorldError {
+    let beyond = !export.namespaces.is_empty() && !export.namespaces.iter().any(|name| Some(&**name) == namespace);
+    let flag = Index::flag_for(group, kind, beyond);
+    WorldError::Refused(format!("the export does not hold {what}; export with {flag}, as someone who may list them"))
 }
 
 impl World for FileStore<'_> {
@@ -103,6 +128,9 @@ impl World for FileStore<'_> {
     }
 
     fn claim<'a>(&'a self, request: &'a ClaimRequest) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {
-        self.claims.clashes(&self.files, request).boxed()
+        Box::pin(async move {
+            self.check_holders(request)?;
+            self.claims.clashes(&self.files, request).await
+        })
     }
 }

@@ -12,7 +12,7 @@ use std::{
 use anyhow::{Context, ensure};
 use input::{Input, SourceFiles, SourceFlags};
 use witgate_api::model::Owner;
-use witgate_evaluate::{Evaluator, LoadError};
+use witgate_evaluate::{Code, Evaluator, LoadError};
 use witgate_limits::Limits;
 use witgate_manifest::has_extension;
 use witgate_sandbox::{
@@ -61,9 +61,10 @@ pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow:
     let made = match input {
         Input::Source(main) => {
             let files = SourceFiles::read(&main, source, evaluator.limits())?;
-            let bytes = package_source(files.packaged.clone())?;
-            let loaded = compile(&evaluator, bytes.clone()).await;
-            return finish(&output, &bytes, &*loaded.map_err(|error| files.locate(error))?);
+            // Only its engine can tell which exports the source has, so it is packaged twice.
+            let draft = package_source(files.packaged.clone(), false)?;
+            compile(&evaluator, draft.clone()).await.map_err(|error| files.locate(error))?;
+            draft
         }
         Input::Rust(dir) => witgate_toolchain::build_component(&dir)?,
         Input::Python(dir) => witgate_toolchain::build_python(&dir, &tempfile::tempdir()?.path().join("app.wasm"))?,
@@ -92,24 +93,29 @@ pub(super) async fn compile(evaluator: &Evaluator, bytes: Vec<u8>) -> Result<Arc
     evaluator.compile(&Owner::Cluster, bytes).await
 }
 
+pub(super) async fn claims_keys(evaluator: &Evaluator, component: &Arc<Component>) -> Result<bool, LoadError> {
+    evaluator.claims_keys(&Owner::Cluster, &Code::Component(component.clone())).await
+}
+
 /// A package is taken apart first, so that building one again changes nothing.
 async fn package_component(evaluator: &Evaluator, made: &[u8]) -> anyhow::Result<(Vec<u8>, Arc<Component>)> {
     let bare = compile(evaluator, made.to_vec()).await?;
     if let Some(schema) = &bare.description().parameters_schema {
         serde_json::from_str::<serde::de::IgnoredAny>(schema).context("the schema that it describes is not JSON")?;
     }
+    let claims = claims_keys(evaluator, &bare).await?;
     let bytes = match package::unpack(made, evaluator.limits())? {
-        Unpacked::Guest(guest) => witgate_embedded::package::of_guest(guest, bare.kind())?,
-        Unpacked::Source(source) => package_source(source)?,
+        Unpacked::Guest(guest) => witgate_embedded::package::of_guest(guest, bare.kind(), claims)?,
+        Unpacked::Source(source) => package_source(source, claims)?,
     };
     let component = compile(evaluator, bytes.clone()).await?;
     Ok((bytes, component))
 }
 
-fn package_source(source: PackagedSource) -> anyhow::Result<Vec<u8>> {
+fn package_source(source: PackagedSource, claims: bool) -> anyhow::Result<Vec<u8>> {
     let engine = witgate_embedded::ENGINES.iter().find(|engine| engine.name == source.language);
     let engine = engine.with_context(|| format!("this build has no {} engine", source.language))?;
-    Ok(witgate_embedded::package::of_source(source, engine.component)?)
+    Ok(witgate_embedded::package::of_source(source, engine.component, claims)?)
 }
 
 /// `-o policy.rego` is an easy mistake. Links are followed, as in writing.

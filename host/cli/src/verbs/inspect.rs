@@ -14,7 +14,10 @@ use witgate_modules::oci::UserOptions;
 use witgate_sandbox::{Component, GroupKind, GuestKind};
 use witgate_semantics::names::group_kind;
 
-use super::{build::compile, push::read_component};
+use super::{
+    build::{claims_keys, compile},
+    push::read_component,
+};
 use crate::{
     options::SandboxOptions,
     output::{Output, print},
@@ -50,8 +53,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let component = compile(&evaluator, bytes).await.with_context(name)?;
     let schema = component.description().parameters_schema.as_deref().map(serde_json::from_str).transpose();
     let schema = schema.context("the schema that it describes is not JSON").with_context(name)?;
+    let claims = claims_keys(&evaluator, &component).await.with_context(name)?;
     if args.output == Output::Text {
-        return print(|out| write_text(out, &component, reference, size, schema));
+        return print(|out| write_text(out, &component, claims, reference, size, schema));
     }
     let (description, source) = (component.description(), component.source());
     let described = json!({
@@ -60,6 +64,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         "kinds": description.kinds,
         "parametersSchema": schema,
         "mutates": description.mutates,
+        "claimsKeys": claims,
         "reads": description.reads,
         "source": source.map(|source| json!({"language": source.language, "files": source.files})),
         "reference": reference,
@@ -88,6 +93,7 @@ async fn pull(text: &str, options: &UserOptions, limits: &Limits) -> anyhow::Res
 fn write_text(
     out: &mut impl Write,
     component: &Component,
+    claims: bool,
     reference: Option<String>,
     size: usize,
     schema: Option<Value>,
@@ -106,6 +112,7 @@ fn write_text(
         ("Summary", Some(description.summary.clone())),
         ("Kinds", Some(list(&description.kinds, "any"))),
         ("Mutates", is_policy.then(|| if description.mutates { "yes" } else { "no" }.to_owned())),
+        ("Claims", claims.then(|| "keys, which no two objects may hold".to_owned())),
         ("Reads", Some(list(&description.reads, "nothing"))),
         ("Language", source.map(|source| source.language.clone())),
         ("Reference", reference),

@@ -23,6 +23,7 @@ const SDK_FILES: &[(&str, &str)] = with_texts![
     "guest-sdk/Cargo.toml",
     "guest-sdk/src/about.rs",
     "guest-sdk/src/arena.rs",
+    "guest-sdk/src/claim.rs",
     "guest-sdk/src/cluster.rs",
     "guest-sdk/src/edit.rs",
     "guest-sdk/src/export.rs",

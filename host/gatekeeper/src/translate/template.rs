@@ -167,7 +167,13 @@ impl Target {
         {
             let NativeSource { validations, variables, match_condition, failure_policy, .. } = source;
             let failure_policy = failure_policy.or(engines.ignore_cel_errors.then_some(CelFailurePolicy::Ignore));
-            let source = CelSource { validations, variables, match_conditions: match_condition, failure_policy };
+            let source = CelSource {
+                validations,
+                claims: Vec::new(),
+                variables,
+                match_conditions: match_condition,
+                failure_policy,
+            };
             return Ok(Program { dialect: "gatekeeper".to_owned(), ..source.program(&field) });
         }
         if !self.rego.is_empty() {

@@ -1,4 +1,4 @@
-//! The objects that verdicts depend on: Namespaces, what is synced or looked up, and what the API server's plugins read.
+//! The objects that verdicts depend on: Namespaces, what is synced, looked up or holds keys, and what the API server's plugins read.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,6 +8,7 @@ use std::{
 use kube::api::ApiResource;
 use regex::Regex;
 use serde_json::{Value, json};
+use witgate_api::resources::KindSelector;
 use witgate_cluster::Resource;
 use witgate_evaluate::Files;
 use witgate_semantics::{
@@ -85,6 +86,20 @@ impl Needs {
 }
 
 impl Exporter {
+    /// Notes that a policy of `tenant` claims keys for these kinds.
+    pub(super) fn add_claims(&mut self, selectors: &[KindSelector], tenant: Option<&str>) {
+        for (selector, kind) in selectors.iter().flat_map(|one| one.kinds.iter().map(move |kind| (one, kind))) {
+            let is_named = |Resource { api, .. }: &&Resource| api.kind == *kind && selector.names(&api.group, kind);
+            let served: Vec<_> = self.reader.kinds.iter().filter(is_named).collect();
+            if served.is_empty() && !self.reader.unavailable.keys().any(|group| selector.names(group, kind)) {
+                // The cluster does not serve the kind, so no objects of it are missing.
+                let group = selector.api_groups.first().map_or("*", String::as_str).to_owned();
+                self.index.data.push(ExportedKind { group, kind: kind.clone(), namespaces: Vec::new() });
+            }
+            served.into_iter().for_each(|resource| self.needs.add_read(resource.clone(), tenant));
+        }
+    }
+
     pub(super) async fn export_data(&mut self) -> anyhow::Result<()> {
         let kinds = [("", "Namespace")].into_iter().chain(PLUGIN_KINDS);
         for resource in kinds.filter_map(|(group, kind)| self.reader.kind(group, kind)) {

@@ -1,6 +1,6 @@
 //! The policies of witgate and of other projects, each as the revision in force, with their modules and the waivers.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context, bail, ensure};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -9,11 +9,12 @@ use serde_json::{Value, json};
 use witgate_api::{
     GROUP,
     format::{Role, UNLOADED},
-    model::Owner,
-    resources::{ModuleReference, ModuleRevision, PolicyStatus},
+    model::{Language, Owner, Program},
+    resources::{KindSelector, ModuleReference, ModuleRevision, PolicyStatus},
 };
 use witgate_cluster::DiscoveryError;
 use witgate_controller::format::{ClusterFormat, Exported};
+use witgate_evaluate::Code;
 use witgate_manifest::KEEPS_MISTAKES;
 use witgate_modules::{ModuleError, Store};
 use witgate_sandbox::GroupKind;
@@ -33,6 +34,8 @@ pub(super) struct Modules {
     paths: HashMap<(Owner, String), String>,
     /// The kinds that a revision looks up, if a policy runs it.
     reads: HashMap<String, Vec<GroupKind>>,
+    /// The kinds that a revision describes, if a policy runs it and it claims keys.
+    claims: HashMap<String, Vec<KindSelector>>,
 }
 
 /// Why a policy or a module has no code. Any other error ends the export.
@@ -230,6 +233,7 @@ impl Exporter {
         let tenant = stored["metadata"]["namespace"].as_str();
         // Without a ServiceAccount, a tenant's policy reads nothing.
         let may_read = tenant.is_none() || spec["serviceAccountName"].is_string();
+        let kinds: Vec<KindSelector> = Vec::deserialize(&spec["match"]["kinds"]).unwrap_or_default();
         let revision = match (in_force, given["module"].as_str()) {
             (Some(revision), _) => revision,
             (None, Some(reference)) => self.store(stored).revision(reference).await.map_err(no_code_if_permanent)?,
@@ -237,6 +241,9 @@ impl Exporter {
             (None, None) => {
                 if may_read {
                     self.needs.add_lookups(&self.reader, text(&given["rego"]), tenant);
+                }
+                if self.claims_keys_inline(stored, given).await? {
+                    self.add_claims(&kinds, tenant);
                 }
                 return Ok(given.clone());
             }
@@ -249,7 +256,22 @@ impl Exporter {
         for resource in reads.filter_map(|read| self.reader.kind(&read.group, &read.kind)) {
             self.needs.add_read(resource, tenant);
         }
+        if let Some(described) = self.modules.claims.get(&revision.digest).cloned() {
+            self.add_claims(if kinds.is_empty() { &described } else { &kinds }, tenant);
+        }
         Ok(json!({"file": format!("{}{path}", "../".repeat(if tenant.is_some() { 3 } else { 2 }))}))
+    }
+
+    async fn claims_keys_inline(&self, stored: &Value, source: &Value) -> anyhow::Result<bool> {
+        // Most policies need not be compiled to tell.
+        let Some(rego) = source["rego"].as_str().filter(|rego| rego.contains("claimed_keys")) else {
+            return Ok(!source["cel"]["claims"][0].is_null());
+        };
+        let code = Code::Inline(Arc::new(Program::single(Language::Rego, "spec.source.rego", rego)));
+        match self.evaluator.claims_keys(&owner(stored), &code).await {
+            Err(error) if error.is_transient() => Err(error.into()),
+            claims => Ok(claims.unwrap_or_default()),
+        }
     }
 
     /// Writes a revision of the owner of `user` as `name`, unless it has a file already. Gives that file.
@@ -272,11 +294,17 @@ impl Exporter {
             None => self.directory.add_module(&[module_directory(&key.0), vec![name]].concat(), &bytes)?,
         };
         if is_run && !is_described {
-            match self.evaluator.compile(&key.0, bytes).await {
-                Ok(component) => self.modules.reads.insert(key.1.clone(), component.description().reads.clone()),
+            let component = match self.evaluator.compile(&key.0, bytes).await {
+                Ok(component) => component,
                 Err(error) if error.is_transient() => return Err(error.into()),
                 Err(error) => bail!(NoCode(error.to_string())),
             };
+            let description = component.description();
+            self.modules.reads.insert(key.1.clone(), description.reads.clone());
+            if self.evaluator.claims_keys(&key.0, &Code::Component(component.clone())).await? {
+                let selector = |GroupKind { group, kind }| KindSelector { api_groups: vec![group], kinds: vec![kind] };
+                self.modules.claims.insert(key.1.clone(), description.kinds.iter().cloned().map(selector).collect());
+            }
         }
         self.modules.paths.insert(key, path.clone());
         Ok(path)
