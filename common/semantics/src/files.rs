@@ -136,11 +136,16 @@ fn as_found(object: &Packed, namespace: &str) -> String {
     if namespace.is_empty() || object.head()["metadata"]["namespace"] == namespace {
         return object.json().to_owned();
     }
-    let mut placed = object.outline().into_owned();
+    let placed = with_namespace(object.outline().into_owned(), namespace);
+    if object.is_large() { Packed::large(placed, object.json()).json().to_owned() } else { placed.to_string() }
+}
+
+/// The object, in that namespace.
+pub(crate) fn with_namespace(mut placed: Value, namespace: &str) -> Value {
     if let Some(metadata) = placed.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.insert("namespace".to_owned(), namespace.into());
     }
-    if object.is_large() { Packed::large(placed, object.json()).json().to_owned() } else { placed.to_string() }
+    placed
 }
 
 /// Labels or annotations. Only a file can hold a value that is not a string, and there it stands for its text.
