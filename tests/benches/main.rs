@@ -6,6 +6,7 @@
 mod audit;
 mod cli;
 mod crowd;
+mod file_lookups;
 mod inventory;
 mod kit;
 mod mutators;
@@ -28,12 +29,13 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 13] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
     ("mutators", |report| mutators::run(report).boxed_local()),
     ("cli", |report| cli::run(report).boxed_local()),
     ("render", |report| render::run(report).boxed_local()),
+    ("file-lookups", |report| async { file_lookups::run(report) }.boxed_local()),
     ("webhook", |report| webhook::run(report).boxed_local()),
     ("upload", |report| upload::run(report).boxed_local()),
     ("tenants", |report| tenants::run(report).boxed_local()),

@@ -1,13 +1,15 @@
 //! A set of manifests in place of a cluster.
 
+mod lists;
 mod scopes;
 mod stored;
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
+use lists::{List, Lists};
 use serde_json::Value;
 pub use stored::bare_namespace;
 
@@ -25,11 +27,25 @@ type GroupKind = (String, String);
 /// The world of a set of manifests. It has no RBAC, and takes one version of a kind for another.
 #[derive(Debug, Default)]
 pub struct Files {
-    objects: HashMap<GroupKind, ObjectIndex<Packed>>,
+    objects: HashMap<GroupKind, ObjectIndex<Held>>,
+    lists: Lists,
     /// As trees, since every request in one reads it.
     namespaces: HashMap<String, Arc<Value>>,
     /// Whether each kind that a CRD among the files defines is namespaced.
     custom_scopes: HashMap<GroupKind, bool>,
+}
+
+#[derive(Debug)]
+struct Held {
+    object: Packed,
+    /// As lookups find it, once one has.
+    text: OnceLock<Arc<str>>,
+}
+
+impl Held {
+    fn text(&self, namespace: &str) -> Arc<str> {
+        self.text.get_or_init(|| as_found(&self.object, namespace).into()).clone()
+    }
 }
 
 impl Files {
@@ -58,7 +74,11 @@ impl Files {
                 files.namespaces.insert(name.to_owned(), Arc::new(namespace));
             }
             let of_kind = files.objects.entry((group_of(api_version).to_owned(), kind.to_owned())).or_default();
-            of_kind.insert(&path, Labels::from(&string_map(&head["metadata"]["labels"])), object.clone());
+            of_kind.insert(
+                &path,
+                Labels::from(&string_map(&head["metadata"]["labels"])),
+                Held { object, text: OnceLock::new() },
+            );
         }
         files
     }
@@ -85,14 +105,14 @@ impl Files {
         // Objects in two namespaces show that the kind has them.
         let (first, last) = (namespace_in(of_kind.iter().next()?.0), namespace_in(of_kind.iter().next_back()?.0));
         let (_, namesake) = of_kind.get(&path_of(Some(first), name))?;
-        (first == last && first != namespace).then_some(namesake)
+        (first == last && first != namespace).then_some(&namesake.object)
     }
 
     /// The API server's plugins, with the objects that they read. `home` is the namespace of those that name none.
     pub fn plugins(&self, home: &str) -> Plugins {
         let of_kind = |(group, kind): (&str, &str)| self.objects.get(&(group.to_owned(), kind.to_owned()));
         Plugins::new(
-            PLUGIN_KINDS.into_iter().filter_map(of_kind).flat_map(|all| all.iter().map(|(_, object)| &**object)),
+            PLUGIN_KINDS.into_iter().filter_map(of_kind).flat_map(|all| all.iter().map(|(_, held)| &*held.object)),
             home,
         )
     }
@@ -103,6 +123,11 @@ impl Files {
     }
 
     pub fn find(&self, lookup: &Lookup) -> Result<Found, String> {
+        self.find_without(lookup, None)
+    }
+
+    /// As [`Self::find`], but a list leaves out the object whose [path](path_of) is `hidden`.
+    pub fn find_without(&self, lookup: &Lookup, hidden: Option<&str>) -> Result<Found, String> {
         if lookup.is_external() {
             return Err("external data needs a cluster with its Provider".to_owned());
         }
@@ -117,10 +142,15 @@ impl Files {
         let namespace = lookup.namespace.as_deref();
         if let Some(name) = &lookup.name {
             let named = of_kind.get(&path_of(namespace, name));
-            return Ok(named.iter().map(|(_, object)| as_found(object, namespace.unwrap_or_default())).collect());
+            return Ok(named.iter().map(|(_, held)| held.text(namespace.unwrap_or_default())).collect());
         }
-        let selected = of_kind.select(namespace, &selector).into_iter();
-        Ok(selected.map(|(path, object)| as_found(object, namespace_in(path))).collect())
+        let list = self.lists.get_or_select(lookup, || {
+            let selected = of_kind.select(namespace, &selector);
+            let found = selected.iter().map(|(path, held)| held.text(namespace_in(path))).collect();
+            List { found, paths: selected.iter().map(|(path, _)| (*path).into()).collect() }
+        });
+        let position = hidden.and_then(|hidden| list.paths.binary_search_by(|path| (**path).cmp(hidden)).ok());
+        Ok(position.into_iter().fold(list.found.clone(), Found::hiding))
     }
 }
 
@@ -130,7 +160,7 @@ fn namespace_in(path: &str) -> &str {
 
 /// As in a cluster, it names its namespace, or a guest could not tell its own object from a namesake elsewhere.
 fn as_found(object: &Packed, namespace: &str) -> String {
-    if namespace.is_empty() || object.head()["metadata"]["namespace"] == namespace {
+    if namespace.is_empty() || object.namespace() == namespace {
         return object.json().to_owned();
     }
     with_namespace(object.unpacked().into_owned(), namespace)
@@ -190,6 +220,22 @@ mod tests {
         assert_eq!(names(Some("a"), None, "").unwrap(), "x xy");
         assert_eq!(names(Some("default"), None, "").unwrap(), "d");
         assert_eq!(names(None, None, "").unwrap(), "x xy z d");
+    }
+
+    #[test]
+    fn equal_lists_share_their_objects_even_where_one_is_hidden() {
+        let pod = |namespace, name| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": name}});
+        let files = Files::new([pod("b", "x"), pod("a", "y"), pod("a", "x")]);
+        let [all, of_a] = [None, Some("a")].map(|namespace| Lookup::new("v1", "Pod", namespace, None));
+        let (whole, fewer) = (files.find(&all).unwrap(), files.find_without(&all, Some("a/y")).unwrap());
+        assert!(whole.downgrade().is(&fewer) && whole != fewer);
+        let expected = Found::from_iter([pod("a", "x"), pod("b", "x")].map(|pod| pod.to_string()));
+        assert_eq!((&fewer, fewer.len(), fewer.bytes()), (&expected, 2, expected.bytes()));
+        assert_eq!(files.find_without(&all, Some("a/z")).unwrap(), whole);
+        let of_a = files.find(&of_a).unwrap();
+        assert!(
+            whole.reaches_beyond("a", false) && of_a.reaches_beyond("b", false) && !of_a.reaches_beyond("a", false)
+        );
     }
 
     #[test]

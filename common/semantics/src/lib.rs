@@ -23,7 +23,7 @@ pub mod selector;
 mod weight;
 
 pub use files::{Files, bare_namespace, string_map};
-pub use found::Found;
+pub use found::{Found, WeakFound};
 pub use lookup::{Lookup, inventory_path, inventory_path_of};
 pub use packed::Packed;
 pub use weight::weight_of;

@@ -32,6 +32,7 @@ pub struct Cel;
 impl Language for Cel {
     type Program = Policy;
     type Input = Request;
+    type Objects = ();
 
     fn load(&self, source: Source, parameters: &str) -> Result<Policy, Diagnostic> {
         Policy::load(source, parameters)

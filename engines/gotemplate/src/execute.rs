@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, SmolStr};
-use witgate_engine_kit::{Lookups, PENDING, Query};
+use witgate_engine_kit::{Found, Lookups, PENDING, Query};
 
 use crate::{
     Failure,
@@ -20,19 +20,30 @@ const MAX_DEPTH: usize = 200;
 pub(crate) fn run(
     template: &Template,
     functions: &Functions,
-    lookups: &Lookups,
+    lookups: &Lookups<crate::Objects>,
+    copies_kept: bool,
     dot: &Value,
 ) -> Result<Output, Failure> {
     let variables = vec![("$", dot.clone())];
-    let mut run =
-        Run { template, functions, lookups, output: Output::default(), variables, depth: 0, is_gathering: false };
+    let mut run = Run {
+        template,
+        functions,
+        lookups,
+        copies_kept,
+        output: Output::default(),
+        variables,
+        depth: 0,
+        is_gathering: false,
+    };
     run.list(&template.body, dot).map(|_| run.output)
 }
 
 struct Run<'a> {
     template: &'a Template,
     functions: &'a Functions,
-    lookups: &'a Lookups,
+    lookups: &'a Lookups<crate::Objects>,
+    /// Whether a lookup gives a copy of a kept answer, which the template can change.
+    copies_kept: bool,
     output: Output,
     /// The innermost is last.
     variables: Vec<(&'a str, Value)>,
@@ -212,7 +223,9 @@ impl<'a> Run<'a> {
 
     /// While queries are gathered, an error may be for want of an answer. If it is real, a later round meets it again.
     fn or_pending(&self, value: Result<Value, Failure>) -> Result<Value, Failure> {
-        value.or_else(|failure| if self.is_gathering { Ok(PENDING.into()) } else { Err(failure) })
+        value.or_else(
+            |failure| if self.is_gathering && !changes_kept(&failure) { Ok(PENDING.into()) } else { Err(failure) },
+        )
     }
 
     fn call(
@@ -268,19 +281,25 @@ impl<'a> Run<'a> {
             name: given(name),
             label_selector: None,
         };
-        let read = |json: &String| json.parse().map(|json| Value::from_json(&json)).map_err(|error| format!("{error}"));
         let found = self.lookups.find(query);
         if found.is_err() {
             self.is_gathering = self.lookups.is_gathering();
         }
-        let mut objects = found.map_err(|unanswered| unanswered.to_string())?.iter().map(read);
-        if !name.is_empty() {
-            return objects.next().unwrap_or_else(|| Ok(Entries::new().into()));
+        let items = match found.map_err(|unanswered| unanswered.to_string())? {
+            Found::Json(json) => Value::from_objects(json, false)?,
+            Found::Kept(objects) if self.copies_kept => objects.clone()?.0.deep_copy(),
+            Found::Kept(objects) => objects.clone()?.0,
+        };
+        if let (Value::List(objects), false) = (&items, name.is_empty()) {
+            return Ok(objects.first().cloned().unwrap_or_else(|| Entries::new().into()));
         }
-        let items = objects.collect::<Result<Value, _>>()?;
         let list = [("apiVersion", api_version.into()), ("kind", format!("{kind}List").into()), ("items", items)];
         Ok(Entries::from(list.map(|(key, value)| (key.to_owned(), value))).into())
     }
+}
+
+pub(crate) fn changes_kept((_, cause): &Failure) -> bool {
+    cause.ends_with(crate::value::KEPT)
 }
 
 /// The name of the function that ends a pipeline, if that indents.

@@ -34,12 +34,17 @@ pub struct Program {
     parameters: Option<Json>,
 }
 
+/// The objects of a kept answer, as a list.
+#[derive(Clone)]
+pub struct Objects(Value);
+
 /// A cause, and its line of the template.
 type Failure = (usize, String);
 
 impl Language for GoTemplate {
     type Program = Program;
     type Input = Json;
+    type Objects = Objects;
 
     fn load(&self, source: Source, parameters: &str) -> Result<Program, Diagnostic> {
         let parameters = match &*source.dialect {
@@ -55,12 +60,20 @@ impl Language for GoTemplate {
         serde_json::from_str(json).map_err(|error| error.to_string())
     }
 
-    fn render(&self, program: &Program, subject: &Json, lookups: &Lookups) -> Result<Vec<String>, String> {
+    fn objects(&self, json: &[String]) -> Result<Objects, String> {
+        Value::from_objects(json, true).map(Objects)
+    }
+
+    fn render(&self, program: &Program, subject: &Json, lookups: &Lookups<Objects>) -> Result<Vec<String>, String> {
         let mut objects = Vec::new();
         for template in &program.templates {
-            // Made afresh, since `set` and `merge` change their argument.
-            let dot: Value = subject::dot(subject, program.parameters.as_ref());
-            let output = execute::run(template, &self.functions, lookups, &dot);
+            let run = |copies_kept| {
+                // Made afresh, since `set` and `merge` change their argument.
+                let dot = subject::dot(subject, program.parameters.as_ref());
+                execute::run(template, &self.functions, lookups, copies_kept, &dot)
+            };
+            let output =
+                run(false).or_else(|failure| if execute::changes_kept(&failure) { run(true) } else { Err(failure) });
             let rendered = output.and_then(|output| output.objects(program.parameters.is_none()));
             objects.extend(rendered.map_err(|(line, cause)| match program.parameters {
                 None => format!("{}: line {line}: {cause}", template.name),

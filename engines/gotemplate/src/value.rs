@@ -1,6 +1,11 @@
 //! Go's values, as far as templates can tell them apart.
 
-use std::{cell::RefCell, collections::BTreeMap, fmt, rc::Rc};
+use std::{
+    cell::{RefCell, RefMut},
+    collections::BTreeMap,
+    fmt,
+    rc::Rc,
+};
 
 use serde_json::Value as Json;
 use witgate_engine_kit::go_float;
@@ -28,6 +33,17 @@ pub(crate) type Entries = BTreeMap<String, Value>;
 pub(crate) struct Map {
     pub(crate) entries: Rc<RefCell<Entries>>,
     pub(crate) kind: MapKind,
+    /// Whether it is part of an answer that other renders read too.
+    pub(crate) is_kept: bool,
+}
+
+/// The error of a change to a kept map. The template then runs again, with copies.
+pub(crate) const KEPT: &str = "a looked-up object cannot be changed in place";
+
+impl Map {
+    pub(crate) fn entries_mut(&self) -> Result<RefMut<'_, Entries>, &'static str> {
+        if self.is_kept { Err(KEPT) } else { Ok(self.entries.borrow_mut()) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,7 +66,7 @@ pub(crate) struct Struct {
 
 impl Value {
     pub(crate) fn map(kind: MapKind, entries: impl IntoIterator<Item = (String, Self)>) -> Self {
-        Self::Map(Map { entries: Rc::new(RefCell::new(entries.into_iter().collect())), kind })
+        Self::Map(Map { entries: Rc::new(RefCell::new(entries.into_iter().collect())), kind, is_kept: false })
     }
 
     /// `number` says what JSON's numbers become, and `kind` what its objects do.
@@ -69,6 +85,28 @@ impl Value {
     /// As Kubernetes decodes an object.
     pub(crate) fn from_json(json: &Json) -> Self {
         Self::from_json_as(json, Self::int_or_float, MapKind::Any)
+    }
+
+    /// A list of the objects in an answer.
+    pub(crate) fn from_objects(json: &[String], is_kept: bool) -> Result<Self, String> {
+        let read = |json: &String| json.parse().map(|json| Self::from_json(&json)).map_err(|error| format!("{error}"));
+        let mut objects = json.iter().map(read).collect::<Result<Self, _>>()?;
+        if is_kept {
+            objects.mark_kept();
+        }
+        Ok(objects)
+    }
+
+    /// For a value that has no clone yet.
+    fn mark_kept(&mut self) {
+        match self {
+            Self::List(items) => Rc::make_mut(items).iter_mut().for_each(Self::mark_kept),
+            Self::Map(map) => {
+                map.is_kept = true;
+                map.entries.borrow_mut().values_mut().for_each(Self::mark_kept);
+            }
+            _ => {}
+        }
     }
 
     pub(crate) fn int_or_float(number: &serde_json::Number) -> Self {
@@ -95,6 +133,16 @@ impl Value {
             }
             Self::Struct(value) => value.json.to_json()?,
         })
+    }
+
+    pub(crate) fn deep_copy(&self) -> Self {
+        match self {
+            Self::List(items) => items.iter().map(Self::deep_copy).collect(),
+            Self::Map(map) => {
+                Self::map(map.kind, map.entries.borrow().iter().map(|(key, value)| (key.clone(), value.deep_copy())))
+            }
+            _ => self.clone(),
+        }
     }
 
     /// As `kindOf` gives it.

@@ -5,7 +5,7 @@ use std::{fs, process::Command};
 
 use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
-use witgate_engine_kit::{Answer, Diagnostic, Engine, File, Query, RenderStep, Source};
+use witgate_engine_kit::{Answer, Diagnostic, Engine, File, KeptAnswer, Query, RenderStep, Source};
 use witgate_gotemplate::{GoTemplate, function_names};
 
 fn load(dialect: &str, texts: &[&str]) -> Result<(Engine<GoTemplate>, u32), Diagnostic> {
@@ -387,5 +387,23 @@ mod fuzz {
                 rendered.is_ok()
             },
         );
+    }
+}
+
+#[test]
+fn a_change_to_a_kept_answer_reaches_neither_another_lookup_nor_another_render() {
+    let text = r#"{{ $own := (FIRST).data }}{{ $other := (FIRST).data }}{{ $_ := set $own "n" (add1 $own.n) }}
+{own: {{ $own.n }}, other: {{ $other.n }}}"#;
+    let (mut engine, id) =
+        load("", &[&text.replace("FIRST", r#"index (lookup "v1" "Secret" "" "").items 0"#)]).unwrap();
+    engine.set_input(&namespace("").to_string()).unwrap();
+    let Ok(RenderStep::Needs(queries)) = engine.render(id, Vec::new()) else { panic!("no query") };
+    engine.keep(7, &[r#"{"data": {"n": 1}}"#.to_owned()]);
+    let kept = vec![KeptAnswer { query: queries[0].clone(), id: 7, hidden: None }];
+    for _ in 0..2 {
+        let Ok(RenderStep::Done(objects)) = engine.render_with_kept(id, Vec::new(), kept.clone()) else {
+            panic!("no objects")
+        };
+        assert_eq!(objects[0].parse::<Value>().unwrap(), json!({"own": 2, "other": 1}));
     }
 }

@@ -47,6 +47,7 @@ impl Default for Jinja {
 impl Language for Jinja {
     type Program = Template;
     type Input = Value;
+    type Objects = Value;
 
     fn load(&self, source: Source, parameters: &str) -> Result<Template, Diagnostic> {
         let compiled = compile::load(&self.environment, source.into_only_file()?)?;
@@ -62,7 +63,11 @@ impl Language for Jinja {
         data::object(json).map_err(|error| error.to_string())
     }
 
-    fn render(&self, template: &Template, subject: &Value, lookups: &Lookups) -> Result<Vec<String>, String> {
+    fn objects(&self, json: &[String]) -> Result<Value, String> {
+        lookup::list(json)
+    }
+
+    fn render(&self, template: &Template, subject: &Value, lookups: &Lookups<Value>) -> Result<Vec<String>, String> {
         let variables = context! {
             subject => subject.clone(),
             parameters => template.parameters.clone(),

@@ -4,12 +4,12 @@ use minijinja::{
     Error, Value,
     value::{Kwargs, ValueKind},
 };
-use witgate_engine_kit::{Lookups, Query};
+use witgate_engine_kit::{Found, Lookups, Query};
 
 use crate::{data, invalid};
 
 /// An unanswered lookup gives `placeholder`. Without one, it ends the render.
-pub(crate) fn function(lookups: Lookups, placeholder: Option<&'static str>) -> Value {
+pub(crate) fn function(lookups: Lookups<Value>, placeholder: Option<&'static str>) -> Value {
     Value::from_function(move |api_version: String, kind: String, named: Kwargs| -> Result<Value, Error> {
         let text = |argument| given(&named, argument)?.map(|value| nonempty(argument, &value)).transpose();
         let name = text("name")?;
@@ -24,9 +24,17 @@ pub(crate) fn function(lookups: Lookups, placeholder: Option<&'static str>) -> V
             Ok(found) => found,
             Err(unanswered) => return placeholder.map(Value::from).ok_or_else(|| invalid(unanswered)),
         };
-        let mut objects = found.iter().map(|object| data::object(object).map_err(invalid));
-        if wants_one { objects.next().unwrap_or(Ok(().into())) } else { objects.collect() }
+        let objects = match found {
+            Found::Json(json) => list(json),
+            Found::Kept(objects) => objects.clone(),
+        };
+        let objects = objects.map_err(invalid)?;
+        Ok(if wants_one { objects.try_iter()?.next().unwrap_or(().into()) } else { objects })
     })
+}
+
+pub(crate) fn list(json: &[String]) -> Result<Value, String> {
+    json.iter().map(|object| data::object(object).map_err(|error| error.to_string())).collect()
 }
 
 /// An argument that is written but undefined or none is an error: leaving it out would widen the lookup.

@@ -15,12 +15,12 @@ pub mod regex;
 use std::collections::BTreeMap;
 
 pub use bindings::witgate::{
-    engine::types::{Analysis, Diagnostic, File, Source},
+    engine::types::{Analysis, Diagnostic, File, KeptAnswer, Source},
     guest::keys::Claim,
     guest::types::{Answer, Query, RenderStep, ReviewStep, Verdict, Violation},
 };
 pub use claims::ClaimField;
-pub use lookups::{Lookups, PENDING, Unanswered};
+pub use lookups::{Found, Lookups, PENDING, Unanswered};
 pub use output::objects;
 pub use witgate_yaml::go_float;
 
@@ -39,6 +39,8 @@ pub trait Language: Default {
     type Program;
     /// A request or subject, parsed once for all programs.
     type Input;
+    /// The parsed objects of an answer. A clone must be cheap.
+    type Objects: Clone;
 
     fn load(&self, source: Source, parameters: &str) -> Result<Self::Program, Diagnostic>;
 
@@ -48,6 +50,10 @@ pub trait Language: Default {
     }
 
     fn input(&self, json: &str) -> Result<Self::Input, String>;
+
+    fn objects(&self, _json: &[String]) -> Result<Self::Objects, String> {
+        Err("this language has no lookups".to_owned())
+    }
 
     fn review(&self, _program: &Self::Program, _request: &Self::Input) -> Result<Verdict, String> {
         Err("this language is for templates, not policies".to_owned())
@@ -63,7 +69,12 @@ pub trait Language: Default {
     }
 
     /// The objects as JSON. The result is dropped if a lookup went unanswered.
-    fn render(&self, _program: &Self::Program, _subject: &Self::Input, _: &Lookups) -> Result<Vec<String>, String> {
+    fn render(
+        &self,
+        _program: &Self::Program,
+        _subject: &Self::Input,
+        _: &Lookups<Self::Objects>,
+    ) -> Result<Vec<String>, String> {
         Err("this language is for policies, not templates".to_owned())
     }
 }
@@ -74,11 +85,12 @@ pub struct Engine<L: Language> {
     programs: BTreeMap<u32, L::Program>,
     last_id: u32,
     input: Option<L::Input>,
+    kept: BTreeMap<u32, Result<L::Objects, String>>,
 }
 
 impl<L: Language> Default for Engine<L> {
     fn default() -> Self {
-        Self { language: L::default(), programs: BTreeMap::new(), last_id: 0, input: None }
+        Self { language: L::default(), programs: BTreeMap::new(), last_id: 0, input: None, kept: BTreeMap::new() }
     }
 }
 
@@ -119,9 +131,28 @@ impl<L: Language> Engine<L> {
         self.language.claims(program, input)
     }
 
+    /// An object that cannot be read fails the lookup that finds it, as in any other answer.
+    pub fn keep(&mut self, id: u32, objects: &[String]) {
+        self.kept.insert(id, self.language.objects(objects));
+    }
+
+    pub fn forget(&mut self, id: u32) {
+        self.kept.remove(&id);
+    }
+
     pub fn render(&self, id: u32, answers: Vec<Answer>) -> Result<RenderStep, String> {
+        self.render_with_kept(id, answers, Vec::new())
+    }
+
+    pub fn render_with_kept(&self, id: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> Result<RenderStep, String> {
         let (program, input) = self.call(id)?;
-        let lookups = Lookups::new(answers);
+        let mut found: BTreeMap<_, _> =
+            answers.into_iter().map(|answer| (answer.query, Found::Json(answer.objects))).collect();
+        for KeptAnswer { query, id, hidden } in kept {
+            let objects = self.kept.get(&id).filter(|_| hidden.is_none());
+            found.insert(query, Found::Kept(objects.ok_or_else(|| format!("answer {id} is not kept"))?.clone()));
+        }
+        let lookups = Lookups::new(found);
         let objects = self.language.render(program, input, &lookups);
         let unanswered = lookups.unanswered();
         if unanswered.is_empty() { objects.map(RenderStep::Done) } else { Ok(RenderStep::Needs(unanswered)) }
@@ -200,12 +231,25 @@ macro_rules! export_engine {
                     ENGINE.with_borrow_mut(|engine| engine.set_input(&input))
                 }
 
-                fn review(program: u32, _: Vec<Answer>) -> (Result<ReviewStep, String>, String) {
+                fn keep(id: u32, objects: Vec<String>) -> Result<(), String> {
+                    ENGINE.with_borrow_mut(|engine| engine.keep(id, &objects));
+                    Ok(())
+                }
+
+                fn forget(id: u32) {
+                    ENGINE.with_borrow_mut(|engine| engine.forget(id));
+                }
+
+                fn review(program: u32, _: Vec<Answer>, _: Vec<KeptAnswer>) -> (Result<ReviewStep, String>, String) {
                     (ENGINE.with_borrow(|engine| engine.review(program)).map(ReviewStep::Done), String::new())
                 }
 
-                fn render(program: u32, answers: Vec<Answer>) -> (Result<RenderStep, String>, String) {
-                    (ENGINE.with_borrow(|engine| engine.render(program, answers)), String::new())
+                fn render(
+                    program: u32,
+                    answers: Vec<Answer>,
+                    kept: Vec<KeptAnswer>,
+                ) -> (Result<RenderStep, String>, String) {
+                    (ENGINE.with_borrow(|engine| engine.render_with_kept(program, answers, kept)), String::new())
                 }
 
                 fn claims(program: u32) -> (Result<Vec<Claim>, String>, String) {

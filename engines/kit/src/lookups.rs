@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
-use crate::{Answer, Query};
+use crate::Query;
 
 /// Up to this many answers, a template stops at its first unanswered query, so it asks for nothing it does not need.
 /// A template with more would run out of rounds, so it carries on and gathers its other queries.
@@ -15,10 +15,18 @@ const ASKED_ONE_BY_ONE: usize = 16;
 /// as false and as empty. It is a noncharacter, so that it also shows in text that it was printed into.
 pub const PENDING: &str = "\u{fdd2}";
 
+/// The objects that a query finds.
+#[derive(Clone)]
+pub enum Found<T> {
+    Json(Vec<String>),
+    /// Parsed once for many renders, so no render may change them.
+    Kept(Result<T, String>),
+}
+
 /// The answers so far for one render, and the queries that they left open. Clones share both.
 #[derive(Clone)]
-pub struct Lookups {
-    answers: Arc<BTreeMap<Query, Vec<String>>>,
+pub struct Lookups<T> {
+    answers: Arc<BTreeMap<Query, Found<T>>>,
     unanswered: Arc<Mutex<BTreeSet<Query>>>,
 }
 
@@ -32,14 +40,12 @@ impl std::fmt::Display for Unanswered {
     }
 }
 
-impl Lookups {
-    pub(crate) fn new(answers: Vec<Answer>) -> Self {
-        let answers = answers.into_iter().map(|answer| (answer.query, answer.objects)).collect();
+impl<T> Lookups<T> {
+    pub(crate) fn new(answers: BTreeMap<Query, Found<T>>) -> Self {
         Self { answers: Arc::new(answers), unanswered: Arc::default() }
     }
 
-    /// The objects that a query finds, as JSON.
-    pub fn find(&self, query: Query) -> Result<&[String], Unanswered> {
+    pub fn find(&self, query: Query) -> Result<&Found<T>, Unanswered> {
         if let Some(objects) = self.answers.get(&query) {
             return Ok(objects);
         }

@@ -28,6 +28,7 @@ mod x509;
 
 use crate::{
     error::Place,
+    kept::Kept,
     value::{Heap, Value},
 };
 
@@ -118,6 +119,14 @@ pub(crate) fn is_unsupported(name: &str) -> bool {
     (FAMILIES.iter().any(|family| name.starts_with(family)) || NAMES.contains(&name)) && find(name).is_none()
 }
 
+/// Whether it is known to be pure and never to raise an error, so that nobody can tell how often it runs.
+pub(crate) fn cannot_fail(name: &str) -> bool {
+    const FAMILIES: [&str; 5] = ["array.", "internal.member_", "is_", "object.", "trim"];
+    const NAMES: &str = "and concat contains count endswith equal format_int gt gte indexof lower lt lte max min minus \
+        neq or plus replace sort split sprintf startswith substring to_number upper";
+    FAMILIES.iter().any(|family| name.starts_with(family)) || NAMES.split(' ').any(|listed| listed == name)
+}
+
 /// Whether only Rego v0 has this builtin.
 pub(crate) fn is_deprecated(name: &str) -> bool {
     matches!(name, "all" | "any" | "net.cidr_overlap" | "re_match" | "set_diff") || name.starts_with("cast_")
@@ -136,6 +145,7 @@ pub(crate) struct Context {
     pub(crate) heap: Heap,
     pub(crate) faults: Faults,
     pub(crate) lookups: lookups::Lookups,
+    pub(crate) kept: Kept,
     pub(crate) log: String,
     /// Nanoseconds since the Unix epoch.
     pub(crate) now: i64,
@@ -158,6 +168,7 @@ impl Context {
             heap: unsafe { Heap::new() },
             faults: Faults::default(),
             lookups: lookups::Lookups::default(),
+            kept: Kept::default(),
             log: String::new(),
             now: 0,
             seed: 0,
@@ -176,6 +187,7 @@ impl Context {
         unsafe { self.heap.reset() };
         self.faults = Faults::default();
         self.lookups = lookups::Lookups::default();
+        self.kept.views.clear();
         self.text.clear();
         self.text.shrink_to(KEPT_CAPACITY);
         self.items.clear();

@@ -8,13 +8,14 @@ use std::{
 use witgate_engine_kit::ClaimField;
 
 use crate::{
-    Analysis, Answer, Claim, Diagnostic, Dialect, File, Query,
+    Analysis, Answer, Claim, Diagnostic, Dialect, File, KeptAnswer, Query,
     builtins::Context,
     compile::{
         self, Compiled, Entry,
         results::{EXPECTED, EXPECTED_CLAIMS},
     },
     inventory::Inventory,
+    kept::{KeptObjects, KeptView, KeyIndex},
     machine::{self, Documents, Workspace},
     plan::{self, Plan},
     value::{
@@ -64,6 +65,8 @@ pub enum Error {
     Json { what: &'static str, cause: String },
     #[error("no program {0} is loaded")]
     UnknownProgram(u32),
+    #[error("no answer {0} is kept")]
+    UnknownAnswer(u32),
     #[error("no request is set")]
     NoInput,
     #[error("an inventory path must have 1 to {MAX_INVENTORY_PATH} keys")]
@@ -131,6 +134,13 @@ fn parse(
     json::parse(text, numbers, heap, &mut space.stack).map_err(|cause| Error::Json { what, cause: cause.to_string() })
 }
 
+/// An array of the objects.
+fn parse_answer(objects: Vec<String>, heap: &mut Heap, space: &mut Workspace) -> Result<Value, Error> {
+    let read = |text: String| parse("a looked-up object", &text, Numbers::ThroughFloat, heap, space);
+    let objects = objects.into_iter().map(read).collect::<Result<Vec<_>, _>>()?;
+    Ok(heap.array(&objects))
+}
+
 impl Default for Engine {
     fn default() -> Self {
         Self {
@@ -190,6 +200,9 @@ impl Engine {
         if let Some(program) = self.programs.get_mut(id as usize) {
             *program = None;
         }
+        for answer in self.context.kept.answers.values_mut() {
+            answer.indexes.retain(|(program, _), _| *program != id);
+        }
     }
 
     pub fn analyze(&self, id: u32) -> Analysis {
@@ -231,9 +244,37 @@ impl Engine {
         updated
     }
 
+    /// Parses the objects of an answer for all reviews that follow.
+    pub fn keep(&mut self, id: u32, objects: Vec<String>) -> Result<(), Error> {
+        // SAFETY: the answer owns the heap, and is forgotten only between evaluations.
+        let mut heap = unsafe { Heap::new() };
+        let objects = parse_answer(objects, &mut heap, &mut self.space)?;
+        self.context.kept.answers.insert(id, KeptObjects { objects, indexes: Default::default(), _heap: heap });
+        Ok(())
+    }
+
+    pub fn forget(&mut self, id: u32) {
+        self.context.kept.answers.remove(&id);
+    }
+
+    /// How many indexes it has built over the answers that it keeps.
+    pub fn indexes(&self) -> usize {
+        let all = self.context.kept.answers.values().flat_map(|answer| answer.indexes.values());
+        all.filter(|index| matches!(index, KeyIndex::Built { .. })).count()
+    }
+
     /// Runs a program on the request. Returns its result, and what it printed.
     pub fn review(&mut self, id: u32, answers: Vec<Answer>) -> (Result<Step, Error>, String) {
-        self.with_log(|engine| match engine.run_entry(id, Entry::Violation, answers)? {
+        self.review_with_kept(id, answers, Vec::new())
+    }
+
+    pub fn review_with_kept(
+        &mut self,
+        id: u32,
+        answers: Vec<Answer>,
+        kept: Vec<KeptAnswer>,
+    ) -> (Result<Step, Error>, String) {
+        self.with_log(|engine| match engine.run_entry(id, Entry::Violation, answers, kept)? {
             Outcome::Value(result) => result.map_or(Ok(Vec::new()), violations).map(Step::Done),
             Outcome::Needs(queries) => {
                 // The next round prints it all again.
@@ -245,7 +286,7 @@ impl Engine {
 
     /// The keys that a program claims for the input's `object`, and what it printed.
     pub fn claims(&mut self, id: u32) -> (Result<Vec<Claim>, Error>, String) {
-        self.with_log(|engine| match engine.run_entry(id, Entry::ClaimedKeys, Vec::new())? {
+        self.with_log(|engine| match engine.run_entry(id, Entry::ClaimedKeys, Vec::new(), Vec::new())? {
             Outcome::Value(result) => result.map_or(Ok(Vec::new()), claims),
             Outcome::Needs(_) => Err(Error::Evaluation(Entry::ClaimedKeys.cannot("look anything up"))),
         })
@@ -267,7 +308,13 @@ impl Engine {
         self.space.stack.shrink_to(KEPT_STACK);
     }
 
-    fn run_entry(&mut self, id: u32, entry: Entry, answers: Vec<Answer>) -> Result<Outcome, Error> {
+    fn run_entry(
+        &mut self,
+        id: u32,
+        entry: Entry,
+        answers: Vec<Answer>,
+        kept: Vec<KeptAnswer>,
+    ) -> Result<Outcome, Error> {
         let Self { context, space, .. } = self;
         let program = self.programs.get_mut(id as usize).and_then(Option::as_mut).ok_or(Error::UnknownProgram(id))?;
         let (review, keys) = self.input.ok_or(Error::NoInput)?;
@@ -277,10 +324,17 @@ impl Engine {
         let plan =
             program.plan.get_or_insert_with(|| Box::new(plan::plan(&source.compiled, Some(parameters), context)));
         for Answer { query, objects } in answers {
-            let read =
-                |text: &String| parse("a looked-up object", text, Numbers::ThroughFloat, &mut context.heap, space);
-            let objects = objects.iter().map(read).collect::<Result<Vec<_>, _>>()?;
-            context.lookups.answered.insert(query, context.heap.array(&objects));
+            context.lookups.answered.insert(query, parse_answer(objects, &mut context.heap, space)?);
+        }
+        context.kept.program = id;
+        for KeptAnswer { query, id, hidden } in kept {
+            let all = context.kept.answers.get(&id).ok_or(Error::UnknownAnswer(id))?.objects;
+            let objects = match hidden.and_then(|at| all.as_array()?.split_at_checked(at as usize)) {
+                Some((before, [_, after @ ..])) => context.heap.joined(before, after),
+                _ => all,
+            };
+            context.lookups.answered.insert(query, objects);
+            context.kept.views.push(KeptView { id, objects, hidden });
         }
 
         let input = context.heap.sorted_object(&[[keys.parameters, parameters], [keys.review, review]]);

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 
 use witgate_engine_kit::{
-    self as kit, Analysis, Answer, Claim, Diagnostic, RenderStep, ReviewStep, Source, Verdict,
+    self as kit, Analysis, Answer, Claim, Diagnostic, KeptAnswer, RenderStep, ReviewStep, Source, Verdict,
     bindings::{self, Guest, Program},
 };
 
@@ -39,12 +39,20 @@ impl Guest for Component {
             .map_err(|error| error.to_string())
     }
 
-    fn review(program: u32, answers: Vec<Answer>) -> (Result<ReviewStep, String>, String) {
-        let (step, log) = ENGINE.with_borrow_mut(|engine| engine.review(program, answers));
+    fn keep(id: u32, objects: Vec<String>) -> Result<(), String> {
+        ENGINE.with_borrow_mut(|engine| engine.keep(id, objects)).map_err(|error| error.to_string())
+    }
+
+    fn forget(id: u32) {
+        ENGINE.with_borrow_mut(|engine| engine.forget(id));
+    }
+
+    fn review(program: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> (Result<ReviewStep, String>, String) {
+        let (step, log) = ENGINE.with_borrow_mut(|engine| engine.review_with_kept(program, answers, kept));
         (step.map(review_step).map_err(|error| error.to_string()), log)
     }
 
-    fn render(_: u32, _: Vec<Answer>) -> (Result<RenderStep, String>, String) {
+    fn render(_: u32, _: Vec<Answer>, _: Vec<KeptAnswer>) -> (Result<RenderStep, String>, String) {
         (Err("Rego is for policies, and cannot render a template".to_owned()), String::new())
     }
 

@@ -16,6 +16,7 @@ mod error;
 #[cfg(target_arch = "wasm32")]
 mod guest;
 mod inventory;
+mod kept;
 mod machine;
 mod plan;
 mod syntax;
@@ -23,4 +24,4 @@ mod value;
 
 pub use compile::Dialect;
 pub use engine::{Engine, Error, Loaded, Moment, Step, Violation, evaluate};
-pub use witgate_engine_kit::{Analysis, Answer, Claim, Diagnostic, File, Query};
+pub use witgate_engine_kit::{Analysis, Answer, Claim, Diagnostic, File, KeptAnswer, Query};

@@ -6,6 +6,7 @@
 
 mod documents;
 mod index;
+mod search;
 mod with;
 
 use std::mem;
@@ -167,9 +168,9 @@ impl Machine<'_> {
                         }),
                     )
                 }
-                Op::Builtin { to, run, arguments: [a, b, c, d] } => {
+                Op::Builtin { to, builtin, arguments: [a, b, c, d] } => {
                     let values = [self.read(a), self.read(b), self.read(c), self.read(d)];
-                    (to, run(self.context, &values))
+                    (to, (builtin.run)(self.context, &values))
                 }
                 Op::GetStored { to, from, key } => (to, documents::get_stored(self.read(from), self.read(key))),
                 Op::Call { to, node, ref arguments } => (to, self.call(node, arguments)),
@@ -198,7 +199,12 @@ impl Machine<'_> {
                     continue;
                 }
 
-                Op::Each { from, key, value } => {
+                Op::Each { from, key, value, ref filters } => {
+                    if !filters.is_empty()
+                        && let Some(found) = self.run_filtered([from, key, value], filters, ops.as_slice())
+                    {
+                        return found;
+                    }
                     return self.read(from).any_entry(|found_key, found| {
                         self.write(key, found_key);
                         self.write(value, found);

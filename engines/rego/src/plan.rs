@@ -6,6 +6,7 @@
 mod grouping;
 pub(crate) mod op;
 mod precheck;
+mod search;
 mod statements;
 mod terms;
 
@@ -44,6 +45,8 @@ struct Facts {
     /// Its value does not depend on its arguments and is known: perhaps to be undefined.
     value: Option<Option<Value>>,
     effects: Effects,
+    /// Whether it can neither be noticed nor call a builtin that may fail.
+    is_quiet: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -92,6 +95,10 @@ struct Planner<'a> {
     lowest_read: Register,
     /// How many comprehensions have an index.
     indexes: u32,
+    /// How many filters the loops have.
+    filters: u32,
+    /// Whether a loop may be over a kept answer, with nothing replaced by `with`.
+    has_filters: bool,
     draft: Draft,
 }
 
@@ -112,6 +119,8 @@ pub(crate) fn plan(compiled: &Compiled, parameters: Option<Value>, context: &mut
         bindings: Vec::new(),
         lowest_read: Register::MAX,
         indexes: 0,
+        filters: 0,
+        has_filters: compiled.looks_up() && !compiled.usage.uses_with,
         draft: Draft::default(),
     };
     let mut routines: Vec<_> = nodes.iter().map(|_| Routine::default()).collect();
@@ -182,6 +191,9 @@ impl Planner<'_> {
             return Default::default();
         }
         ops.extend(last);
+        if self.has_filters {
+            self.add_filters(&mut ops);
+        }
         self.draft.effects.add(effects);
         (ops.into(), effects)
     }
@@ -250,7 +262,7 @@ impl Planner<'_> {
     fn facts_of(&mut self, routine: &Routine, is_unanimous: bool) -> Facts {
         let mut effects = self.draft.effects;
         if self.compiled.usage.uses_with || routine.form == Form::Package || routine.form == Form::Nested {
-            return Facts { value: None, effects: Effects { varies: true, noticeable: true } };
+            return Facts { value: None, effects: Effects { varies: true, noticeable: true }, is_quiet: false };
         }
         let rules = routine.clauses.iter().filter(|clause| !clause.is_else).count();
         let loops = |block: &[Op]| block.iter().any(|op| matches!(op, Op::Each { .. }));
@@ -270,6 +282,10 @@ impl Planner<'_> {
             (Form::Set, [], _) => Some(Some(self.context.heap.sorted_set(&[]))),
             _ => None,
         };
-        Facts { value, effects }
+        let mut ops = routine.blocks().chain(routine.default.as_deref()).flatten();
+        let is_quiet = self.has_filters
+            && !effects.noticeable
+            && ops.all(|op| self.is_quiet(op) || matches!(op, Op::Return { .. } | Op::Yield(_)));
+        Facts { value, effects, is_quiet }
     }
 }

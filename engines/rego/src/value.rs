@@ -6,8 +6,8 @@
 //! The safe methods here rely on that promise, and return references that end with the `Value` that they came from.
 //!
 //! A value points only into heaps that live at least as long as its own heap. From the longest-lived, the heaps hold:
-//! a source's constants, a program's parameters and constants, the inventory and the request, and one evaluation's
-//! scratch values. [`Heap::adopt`] copies a value into a heap that lives longer.
+//! a source's constants, a program's parameters and constants, the inventory, kept answers and the request, and one
+//! evaluation's scratch values. [`Heap::adopt`] copies a value into a heap that lives longer.
 
 mod heap;
 pub(crate) mod json;

@@ -3,23 +3,27 @@
 //! An instance serves one owner. It loads each program when it first runs it, and is dropped after a trap, a breach,
 //! or growth past the memory mark.
 
+mod answers;
+
 use std::{
     collections::{HashMap, VecDeque},
     sync::{Arc, OnceLock, Weak},
     time::{Instant, SystemTime},
 };
 
+use answers::KeptAnswers;
 use itertools::Itertools;
 use parking_lot::Mutex;
 use witgate_api::model::{Language, Owner};
-use witgate_limits::Limit;
+use witgate_limits::{Breach, Limit};
 use witgate_sandbox::{
-    Analysis, Call, CallError, Diagnostic, Engine, EngineImage, EngineInstance, Program, Sandbox, Source,
+    Analysis, Call, CallError, Diagnostic, Engine, EngineImage, EngineInstance, Program, Sandbox, Source, Step,
 };
 
 use crate::{
-    Failure, Gap, SyncedData,
+    Answer, Failure, Gap, SyncedData,
     guest::{CheckedSource, Guest, Token},
+    run::CallEngine,
     synced::Cursor,
 };
 
@@ -46,8 +50,11 @@ struct WarmInstance {
     programs_after_sweep: usize,
     /// None in the instances of programs that do not read the inventory.
     cursor: Option<Cursor>,
-    /// Set within one session only.
     input: Option<Arc<str>>,
+    /// Whether a program has asked for lookups in this session. Only then does `input` outlast it, for the next round.
+    awaits_answers: bool,
+    answers: KeptAnswers,
+    /// What evaluations have added to its memory. Kept answers do not count.
     growth: usize,
     /// Its memory before it was given anything.
     initial_memory: usize,
@@ -103,7 +110,9 @@ impl Engines {
     }
 
     fn give_back(&self, mut warm: WarmInstance) {
-        warm.input = None;
+        if !std::mem::take(&mut warm.awaits_answers) {
+            warm.input = None;
+        }
         let mut idle = self.idle.lock();
         idle.push_back(warm);
         let mut of_tenants = (0..idle.len()).filter(|position| idle[*position].owner != Owner::Cluster);
@@ -148,30 +157,27 @@ impl Session<'_> {
         guest: &Guest,
         checked: &CheckedSource,
         input: &Arc<str>,
+        answers: &[Answer],
         call: &mut Call,
-        evaluate: impl FnOnce(&mut EngineInstance, &mut Call, u32) -> Result<T, CallError>,
-    ) -> Result<T, Failure> {
+        evaluate: CallEngine<T>,
+    ) -> Result<Step<T>, Failure> {
         if let Some(gap @ Gap::Unreadable(_)) = self.engines.synced.gap_of(checked) {
             return Err(Failure::NotLoaded(gap.to_string()));
         }
-        self.with_instance(checked.language, checked.reads_inventory(), |warm| {
-            let program = match warm.programs.get(&Arc::as_ptr(&guest.token).addr()) {
-                Some((program, _)) => *program,
-                None => {
-                    let loaded = warm.load(call, &checked.source, &guest.parameters, &guest.token)?;
-                    loaded.map_err(|refusal| CallError::Failed(refusal.message))?.id
-                }
-            };
-            let before = warm.instance.memory();
-            if warm.input.as_ref().is_none_or(|set| !Arc::ptr_eq(set, input)) {
-                warm.input = None;
-                warm.instance.set_input(call, input)?;
-                warm.input = Some(input.clone());
+        loop {
+            let mut had_answers = false;
+            let step = self.with_instance(checked.language, checked.reads_inventory(), |warm| {
+                had_answers = warm.answers.is_used();
+                let program = warm.program_of(guest, checked, call)?;
+                warm.run(program, input, answers, call, evaluate)
+            });
+            match step {
+                // The memory may have gone to other calls' answers. That instance is dropped, and a new one has none.
+                Err(Failure::Breach(Breach { limit: Limit::Memory | Limit::ClusterEngineMemory, .. }))
+                    if had_answers => {}
+                step => return step,
             }
-            let result = evaluate(&mut warm.instance, call, program);
-            warm.growth += warm.instance.memory().saturating_sub(before);
-            result
-        })
+        }
     }
 
     fn with_instance<T>(
@@ -201,7 +207,11 @@ impl Session<'_> {
             return Ok(warm);
         }
         drop(idle);
-        let memory = if *owner == Owner::Cluster { Limit::ClusterEngineMemory } else { Limit::Memory };
+        let limits = engines.sandbox.limits();
+        let (memory, size) = match owner {
+            Owner::Cluster => (Limit::ClusterEngineMemory, limits.cluster_engine_memory),
+            Owner::Tenant(_) => (Limit::Memory, limits.memory),
+        };
         let instance = engines.engine(language)?.instantiate(memory)?;
         Ok(WarmInstance {
             owner: owner.clone(),
@@ -213,6 +223,8 @@ impl Session<'_> {
             programs_after_sweep: 0,
             cursor: with_inventory.then(|| engines.synced.start()),
             input: None,
+            awaits_answers: false,
+            answers: KeptAnswers::new(language, size.0),
             growth: 0,
         })
     }
@@ -247,7 +259,7 @@ impl Session<'_> {
 impl Drop for Session<'_> {
     fn drop(&mut self) {
         let mark = self.engines.sandbox.limits().engine_memory_mark.0;
-        for warm in self.held.drain(..).filter(|warm| warm.growth <= mark) {
+        for warm in self.held.drain(..).filter(|warm| warm.growth + warm.answers.unused_growth() <= mark) {
             self.engines.give_back(warm);
         }
     }
@@ -260,6 +272,35 @@ impl WarmInstance {
 
     fn runs(&self, language: Language, with_inventory: bool) -> bool {
         self.language == language && self.cursor.is_some() == with_inventory
+    }
+
+    fn program_of(&mut self, guest: &Guest, checked: &CheckedSource, call: &mut Call) -> Result<u32, CallError> {
+        if let Some((program, _)) = self.programs.get(&Arc::as_ptr(&guest.token).addr()) {
+            return Ok(*program);
+        }
+        let loaded = self.load(call, &checked.source, &guest.parameters, &guest.token)?;
+        Ok(loaded.map_err(|refusal| CallError::Failed(refusal.message))?.id)
+    }
+
+    fn run<T>(
+        &mut self,
+        program: u32,
+        input: &Arc<str>,
+        answers: &[Answer],
+        call: &mut Call,
+        evaluate: CallEngine<T>,
+    ) -> Result<Step<T>, CallError> {
+        let (whole, kept) = self.answers.prepare(&mut self.instance, call, answers)?;
+        let before = self.instance.memory();
+        if self.input.as_ref().is_none_or(|set| !Arc::ptr_eq(set, input)) || !self.instance.has_moment_of(call) {
+            self.input = None;
+            self.instance.set_input(call, input)?;
+            self.input = Some(input.clone());
+        }
+        let step = evaluate(&mut self.instance, call, program, &whole, &kept);
+        self.growth += self.instance.memory().saturating_sub(before);
+        self.awaits_answers |= matches!(step, Ok(Step::Needs(_)));
+        step
     }
 
     fn load(

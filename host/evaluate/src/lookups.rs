@@ -27,6 +27,12 @@ pub struct Answer {
     pub objects: Found,
 }
 
+impl Answer {
+    pub(crate) fn borrowed(&self) -> witgate_sandbox::Answer<'_> {
+        witgate_sandbox::Answer { query: &self.query, objects: self.objects.iter().collect() }
+    }
+}
+
 /// All that one guest has asked on one input.
 #[derive(Default)]
 pub(crate) struct LookupRecord {

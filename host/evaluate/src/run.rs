@@ -9,12 +9,13 @@ use std::{
 use futures::future::join_all;
 use siphasher::sip::SipHasher13;
 use witgate_limits::{Breach, Limit};
-use witgate_sandbox::{Answer, Call, CallError, Claim, Component, EngineInstance, Query, Step, Verdict};
+use witgate_sandbox::{Answer, Call, CallError, Claim, Component, EngineInstance, KeptAnswer, Query, Step, Verdict};
 
 use crate::{Evaluator, Failure, World, engines::Session, guest::Guest, lookups::LookupRecord, schedule::Work};
 
 type CallComponent<T> = fn(&Component, &mut Call, &str, &str, &[Answer]) -> Result<Step<T>, CallError>;
-type CallEngine<T> = fn(&mut EngineInstance, &mut Call, u32, &[Answer]) -> Result<Step<T>, CallError>;
+pub(crate) type CallEngine<T> =
+    fn(&mut EngineInstance, &mut Call, u32, &[Answer], &[KeptAnswer]) -> Result<Step<T>, CallError>;
 
 /// What a policy or a template answers with, and the functions that ask for it.
 pub(crate) trait Output: Sized + Send + 'static {
@@ -54,7 +55,7 @@ impl Output for Vec<String> {
 impl Output for Vec<Claim> {
     const CALL_COMPONENT: CallComponent<Self> =
         |component, call, object, parameters, _| component.claims(call, object, parameters).map(Step::Done);
-    const CALL_ENGINE: CallEngine<Self> = |engine, call, program, _| engine.claims(call, program).map(Step::Done);
+    const CALL_ENGINE: CallEngine<Self> = |engine, call, program, _, _| engine.claims(call, program).map(Step::Done);
 
     fn size(&self) -> usize {
         let texts = self.iter().flat_map(|Claim { key, parent, shared_by, noun }| {
@@ -241,16 +242,12 @@ impl<T: Output> Job<T> {
 
     fn step(&mut self, session: &mut Session) -> Result<Step<T>, Failure> {
         let Self { guest, input, call, record: LookupRecord { answers, .. }, .. } = self;
-        let copy = |answer: &crate::Answer| Answer {
-            query: answer.query.clone(),
-            objects: answer.objects.iter().map(str::to_owned).collect(),
-        };
-        let answers = &answers.iter().map(copy).collect::<Vec<_>>();
         match (&guest.checked, &guest.module) {
-            (Some(checked), _) => {
-                session.run(guest, checked, input, call, |engine, call, id| T::CALL_ENGINE(engine, call, id, answers))
+            (Some(checked), _) => session.run(guest, checked, input, answers, call, T::CALL_ENGINE),
+            (None, Some(module)) => {
+                let answers: Vec<_> = answers.iter().map(crate::Answer::borrowed).collect();
+                Ok(T::CALL_COMPONENT(module, call, input, &guest.parameters, &answers)?)
             }
-            (None, Some(module)) => Ok(T::CALL_COMPONENT(module, call, input, &guest.parameters, answers)?),
             (None, None) => Err(Failure::NotLoaded(guest.missing_cause.clone())),
         }
     }

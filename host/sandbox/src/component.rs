@@ -23,7 +23,7 @@ use crate::{
 const PARSED: usize = 3;
 
 /// The shape that `review` and `render` share.
-type EntryPoint<'a, T> = TypedFunc<(&'a str, &'a str, &'a [Answer]), (Result<T, String>,)>;
+type EntryPoint<'a, T> = TypedFunc<(&'a str, &'a str, &'a [Answer<'a>]), (Result<T, String>,)>;
 /// The export `claims`.
 type Claims<'a> = TypedFunc<(&'a str, &'a str), (Result<Vec<Claim>, String>,)>;
 

@@ -1,13 +1,13 @@
 //! witgate's own language engines: trusted code that runs untrusted sources, in instances that stay warm.
 
-use std::fmt;
+use std::{fmt, time::Duration};
 
 use wasmtime::component::{ComponentNamedList, InstancePre, Lift, Lower, TypedFunc};
 use witgate_limits::Limit;
 
 use crate::{
-    Analysis, Answer, Call, CallError, Claim, Diagnostic, LoadError, Program, RenderStep, ReviewStep, Sandbox, Source,
-    digest,
+    Analysis, Answer, Call, CallError, Claim, Diagnostic, KeptAnswer, LoadError, Program, RenderStep, ReviewStep,
+    Sandbox, Source, digest,
     generated::witgate::engine::types::Moment,
     runtime::Allocator,
     store::{LimitedStore, State},
@@ -68,6 +68,8 @@ impl Engine {
                 load: instance.get_typed_func(&mut *store, "load")?,
                 unload: instance.get_typed_func(&mut *store, "unload")?,
                 set_input: instance.get_typed_func(&mut *store, "set-input")?,
+                keep: instance.get_typed_func(&mut *store, "keep")?,
+                forget: instance.get_typed_func(&mut *store, "forget")?,
                 review: instance.get_typed_func(&mut *store, "review")?,
                 render: instance.get_typed_func(&mut *store, "render")?,
                 claims: instance.get_typed_func(&mut *store, "claims")?,
@@ -75,13 +77,13 @@ impl Engine {
                 analyze: instance.get_typed_func(&mut *store, "analyze")?,
             })
         })?;
-        Ok(EngineInstance { store, exports })
+        Ok(EngineInstance { store, exports, moment: None })
     }
 }
 
 /// A result, and what the program printed.
 type Printing<T> = ((Result<T, String>, String),);
-type Evaluate<'a, T> = TypedFunc<(u32, &'a [Answer]), Printing<T>>;
+type Evaluate<'a, T> = TypedFunc<(u32, &'a [Answer<'a>], &'a [KeptAnswer]), Printing<T>>;
 type UnitResult = (Result<(), String>,);
 
 /// The `engine` world. Generated bindings would take JSON as `&String`, which costs a copy of every request.
@@ -89,6 +91,8 @@ struct Exports {
     load: TypedFunc<(&'static Source, &'static str), (Result<Program, Diagnostic>,)>,
     unload: TypedFunc<(u32,), ()>,
     set_input: TypedFunc<(&'static str, Moment), UnitResult>,
+    keep: TypedFunc<(u32, &'static [&'static str]), UnitResult>,
+    forget: TypedFunc<(u32,), ()>,
     review: Evaluate<'static, ReviewStep>,
     render: Evaluate<'static, RenderStep>,
     claims: TypedFunc<(u32,), Printing<Vec<Claim>>>,
@@ -100,6 +104,8 @@ struct Exports {
 pub struct EngineInstance {
     store: LimitedStore,
     exports: Exports,
+    /// The clock and the seed that the input was set with.
+    moment: Option<(Duration, u64)>,
 }
 
 impl EngineInstance {
@@ -123,17 +129,45 @@ impl EngineInstance {
 
     /// Sets the request or subject for the calls that follow, with this call's clock and seed.
     pub fn set_input(&mut self, call: &mut Call, input: &str) -> Result<(), CallError> {
+        self.moment = Some((call.now, call.seed));
         let moment = Moment { now: call.now.as_nanos().try_into().unwrap_or(i64::MAX), seed: call.seed };
         let (set,) = self.store.enter(call, |store| self.exports.set_input.call(store, (input, moment)))?;
         set.map_err(CallError::Failed)
     }
 
-    pub fn review(&mut self, call: &mut Call, program: u32, answers: &[Answer]) -> Result<ReviewStep, CallError> {
-        self.step(call, self.exports.review, (program, answers))
+    /// Whether the input was set with this call's clock and seed.
+    pub fn has_moment_of(&self, call: &Call) -> bool {
+        self.moment == Some((call.now, call.seed))
     }
 
-    pub fn render(&mut self, call: &mut Call, program: u32, answers: &[Answer]) -> Result<RenderStep, CallError> {
-        self.step(call, self.exports.render, (program, answers))
+    /// Has the objects of an answer parsed, for the calls that name `id` in a [`KeptAnswer`].
+    pub fn keep(&mut self, call: &mut Call, id: u32, objects: &[&str]) -> Result<(), CallError> {
+        let (kept,) = self.store.enter(call, |store| self.exports.keep.call(store, (id, objects)))?;
+        kept.map_err(CallError::Failed)
+    }
+
+    pub fn forget(&mut self, call: &mut Call, id: u32) -> Result<(), CallError> {
+        self.store.enter(call, |store| self.exports.forget.call(store, (id,)))
+    }
+
+    pub fn review(
+        &mut self,
+        call: &mut Call,
+        program: u32,
+        answers: &[Answer],
+        kept: &[KeptAnswer],
+    ) -> Result<ReviewStep, CallError> {
+        self.step(call, self.exports.review, (program, answers, kept))
+    }
+
+    pub fn render(
+        &mut self,
+        call: &mut Call,
+        program: u32,
+        answers: &[Answer],
+        kept: &[KeptAnswer],
+    ) -> Result<RenderStep, CallError> {
+        self.step(call, self.exports.render, (program, answers, kept))
     }
 
     pub fn claims(&mut self, call: &mut Call, program: u32) -> Result<Vec<Claim>, CallError> {

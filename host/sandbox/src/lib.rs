@@ -21,7 +21,7 @@ mod store;
 mod ticker;
 mod wasi;
 
-use wasmtime::component::{ComponentType, Lift};
+use wasmtime::component::{ComponentType, Lift, Lower};
 
 pub use crate::{
     call::Call,
@@ -34,10 +34,18 @@ pub use crate::{
     store::with_growth_permission,
 };
 pub use generated::witgate::{
-    engine::types::{Analysis, Diagnostic, File, Program, Source},
+    engine::types::{Analysis, Diagnostic, File, KeptAnswer, Program, Source},
     guest::keys::Claim,
-    guest::types::{Answer, Description, GroupKind, Query, Verdict, Violation},
+    guest::types::{Description, GroupKind, Query, Verdict, Violation},
 };
+
+/// What a query found. It borrows its texts, which are copied only into the guest.
+#[derive(Clone, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct Answer<'a> {
+    pub query: &'a Query,
+    pub objects: Vec<&'a str>,
+}
 
 /// What one round of a guest gives: its result, or the queries that it needs answers to first.
 #[derive(Clone, Debug, PartialEq, Eq, ComponentType, Lift)]

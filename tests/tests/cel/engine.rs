@@ -40,7 +40,7 @@ impl Engine {
     }
 
     pub(crate) fn violations(&mut self, program: u32) -> Vec<String> {
-        match self.0.review(&mut call(), program, &[]).unwrap() {
+        match self.0.review(&mut call(), program, &[], &[]).unwrap() {
             ReviewStep::Done(verdict) => verdict.violations.into_iter().map(|violation| violation.message).collect(),
             ReviewStep::Needs(queries) => panic!("CEL asked for {queries:?}"),
         }

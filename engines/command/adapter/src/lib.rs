@@ -50,11 +50,11 @@ impl Guest for Adapter {
     }
 
     fn review(request: String, parameters: String, answers: Vec<Answer>) -> Result<ReviewStep, String> {
-        step(&request, &parameters, |program| bindings::engine_review(program, &answers))
+        step(&request, &parameters, |program| bindings::engine_review(program, &answers, &[]))
     }
 
     fn render(subject: String, parameters: String, answers: Vec<Answer>) -> Result<RenderStep, String> {
-        step(&subject, &parameters, |program| bindings::engine_render(program, &answers))
+        step(&subject, &parameters, |program| bindings::engine_render(program, &answers, &[]))
     }
 
     fn claims(object: String, parameters: String) -> Result<Vec<Claim>, String> {

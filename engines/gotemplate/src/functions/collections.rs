@@ -27,7 +27,7 @@ functions! {
     "get" => |map: &Map, key: &str| map.entries.borrow().get(key).cloned().unwrap_or_else(|| "".into());
     "hasKey" => |map: &Map, key: &str| map.entries.borrow().contains_key(key);
     "set" => |map: &Map, key: &str, value: &Value| set(map, key, value)?;
-    "unset" => |map: &Map, key: &str| unset(map, key);
+    "unset" => |map: &Map, key: &str| unset(map, key)?;
     "keys" => |maps: Vec<&Map>| Value::from_iter(maps.into_iter().flat_map(|map| entries(map).into_keys()));
     "values" => |map: &Map| Value::from_iter(map.entries.borrow().values());
     "pluck" => |key: &str, maps: Vec<&Map>| Value::from_iter(maps.iter().filter_map(|map| map.entries.borrow().get(key).cloned()));
@@ -36,7 +36,7 @@ functions! {
     "dig" => |values: Vec<&Value>| dig(&values)?;
     "merge" "mustMerge" => |target: &Map, sources: Vec<&Map>| merge_all(target, &sources, false)?;
     "mergeOverwrite" "mustMergeOverwrite" => |target: &Map, sources: Vec<&Map>| merge_all(target, &sources, true)?;
-    "deepCopy" "mustDeepCopy" => |value: &Value| deep_copy(value);
+    "deepCopy" "mustDeepCopy" => |value: &Value| value.deep_copy();
 }
 
 fn entries(map: &Map) -> Entries {
@@ -95,20 +95,20 @@ fn set(map: &Map, key: &str, value: &Value) -> Result<Value, &'static str> {
     if holds(value, map) {
         return Err("a dictionary cannot hold itself");
     }
-    map.entries.borrow_mut().insert(key.to_owned(), value.clone());
+    map.entries_mut()?.insert(key.to_owned(), value.clone());
     Ok(Value::Map(map.clone()))
 }
 
-fn unset(map: &Map, key: &str) -> Value {
-    map.entries.borrow_mut().remove(key);
-    Value::Map(map.clone())
+fn unset(map: &Map, key: &str) -> Result<Value, &'static str> {
+    map.entries_mut()?.remove(key);
+    Ok(Value::Map(map.clone()))
 }
 
 /// A cycle could be neither printed nor freed.
 fn holds(value: &Value, map: &Map) -> bool {
     match value {
         Value::List(items) => items.iter().any(|item| holds(item, map)),
-        Value::Map(inner) => {
+        Value::Map(inner) if !inner.is_kept => {
             Rc::ptr_eq(&inner.entries, &map.entries) || inner.entries.borrow().values().any(|value| holds(value, map))
         }
         Value::Struct(inner) => inner.fields.values().any(|value| holds(value, map)),
@@ -144,14 +144,4 @@ fn merge(target: &Map, source: &Map, overwrites: bool) -> Result<(), &'static st
         }
     }
     Ok(())
-}
-
-fn deep_copy(value: &Value) -> Value {
-    match value {
-        Value::List(items) => items.iter().map(deep_copy).collect(),
-        Value::Map(map) => {
-            Value::map(map.kind, map.entries.borrow().iter().map(|(key, value)| (key.clone(), deep_copy(value))))
-        }
-        _ => value.clone(),
-    }
 }

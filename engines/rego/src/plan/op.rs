@@ -4,7 +4,7 @@
 //! A block runs until an instruction fails; it then resumes in the innermost loop before that instruction.
 
 use crate::{
-    builtins::{MAX_ARITY, Run},
+    builtins::{Builtin, MAX_ARITY},
     compile::ir::{Callee, Collection, With},
     error::Place,
     value::Value,
@@ -23,6 +23,7 @@ pub(crate) const HOLDS: Register = 1;
 pub(crate) const FAILS: Register = 2;
 pub(crate) const RESERVED_REGISTERS: usize = 3;
 
+#[derive(Clone)]
 pub(crate) enum Op {
     Input {
         to: Register,
@@ -58,6 +59,8 @@ pub(crate) enum Op {
         from: Register,
         key: Register,
         value: Register,
+        /// For a loop over a kept answer: equations that the rest of the block requires of each entry.
+        filters: Box<[Filter]>,
     },
     Build {
         to: Register,
@@ -75,7 +78,7 @@ pub(crate) enum Op {
     Unequal(Register, Register),
     Builtin {
         to: Register,
-        run: Run,
+        builtin: &'static Builtin,
         arguments: [Register; MAX_ARITY],
     },
     Call {
@@ -157,6 +160,18 @@ impl Op {
             _ => None,
         }
     }
+}
+
+/// An equation between something of a loop's entry and something that does not depend on the entry.
+#[derive(Clone)]
+pub(crate) struct Filter {
+    pub(crate) slot: u32,
+    /// Yields the values of the first side, from the entry and constants alone.
+    pub(crate) keys: Block,
+    /// Yields the values of the second side.
+    pub(crate) probes: Block,
+    /// The slot of its [`Op::Index`], if the equation is an [`Op::Match`].
+    pub(crate) grouping: Option<u32>,
 }
 
 /// One body of a rule.

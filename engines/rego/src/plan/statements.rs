@@ -164,6 +164,6 @@ impl Planner<'_> {
             (Purity::Impure, _) => self.draft.effects.add(Effects { varies: true, noticeable: true }),
         }
         let arguments = std::array::from_fn(|at| arguments.get(at).copied().unwrap_or(REVIEW));
-        Some(self.compute(|to| Op::Builtin { to, run: builtin.run, arguments }))
+        Some(self.compute(|to| Op::Builtin { to, builtin, arguments }))
     }
 }

@@ -166,7 +166,7 @@ impl Planner<'_> {
             }
         }
         let key = self.register();
-        Some((key, self.compute(|value| Op::Each { from, key, value })))
+        Some((key, self.compute(|value| Op::Each { from, key, value, filters: Box::default() })))
     }
 
     fn comprehension(&mut self, comprehension: &Comprehension) -> Register {

@@ -168,6 +168,18 @@ impl Heap {
         self.collection(ARRAY, items.len(), items)
     }
 
+    /// One array of two long runs of items.
+    pub(crate) fn joined(&mut self, first: &[Value], second: &[Value]) -> Value {
+        let length = first.len() + second.len();
+        let (bits, out) = self.allocate(ARRAY, length, length);
+        // SAFETY: one new word was allocated for each item, and a value is one word.
+        unsafe {
+            out.copy_from_nonoverlapping(first.as_ptr().cast(), first.len());
+            out.add(first.len()).copy_from_nonoverlapping(second.as_ptr().cast(), second.len());
+        }
+        Value::from_bits(bits)
+    }
+
     pub(crate) fn strings<S: AsRef<str>>(&mut self, texts: impl IntoIterator<Item = S>) -> Value {
         let items: Vec<_> = texts.into_iter().map(|text| self.string(text.as_ref())).collect();
         self.array(&items)

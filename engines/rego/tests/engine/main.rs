@@ -4,6 +4,7 @@ mod cases;
 mod claims;
 mod differential;
 mod fuzz;
+mod kept;
 mod language;
 mod lookups;
 mod memory;

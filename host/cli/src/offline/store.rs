@@ -8,6 +8,7 @@ use witgate_api::model::{Owner, Principal};
 use witgate_evaluate::{ClaimRequest, FileClaims, Files, Found, Freshness, Lookup, World, WorldError};
 use witgate_semantics::{
     Packed,
+    index::path_of,
     kubernetes::{text, type_of},
     names::group_of,
 };
@@ -48,11 +49,14 @@ impl FileStore<'_> {
             type_of(ancestor) == (group, &lookup.kind)
                 && (name, namespace) == (lookup.name.as_deref(), lookup.namespace.as_deref())
         };
+        let created = self.created.filter(|created| type_of(created) == (group, &lookup.kind));
+        let hidden = created
+            .map(|created| path_of(created["metadata"]["namespace"].as_str(), text(&created["metadata"]["name"])));
         let mut found = match self.ancestors.iter().find(is_wanted) {
             Some(ancestor) => Found::from_iter([ancestor.to_string()]),
-            None => self.files.find(lookup).map_err(WorldError::Refused)?,
+            None => self.files.find_without(lookup, hidden.as_deref()).map_err(WorldError::Refused)?,
         };
-        if let Some(created) = self.created.filter(|created| type_of(created) == (group, &lookup.kind)) {
+        if let Some(created) = created.filter(|_| lookup.name.is_some()) {
             let metadata = &created["metadata"];
             let is_same =
                 |other: Value| ["name", "namespace"].iter().all(|part| other["metadata"][part] == metadata[part]);

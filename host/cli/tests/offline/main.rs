@@ -5,6 +5,7 @@
 mod as_cluster;
 mod build;
 mod cases;
+mod claims;
 mod defects;
 mod engines;
 mod expand;

@@ -293,3 +293,31 @@ fn the_exports_can_be_invoked_on_the_same_file() {
     invoke(&compiled, &call).prints("ok(done({violations: []}))");
     invoke(&source, &call).prints(r#"ok(done({violations: [{message: "failed expression: object.kind"#);
 }
+
+#[test]
+fn keys_clash_as_in_witgate() {
+    let rego = r#"package p
+        claimed_keys contains {"key": rule.host, "noun": "host"} if some rule in input.review.object.spec.rules"#;
+    let cel = "claims: [{expression: 'object.spec.rules.map(rule, rule.host)', noun: host}]";
+    let project = Project::new().guest("unique-ingress-hosts").file("p.rego", rego).file("cel.yaml", cel);
+    let ingress = |metadata: Value, host: &str| {
+        let spec = json!({"rules": [{"host": host}]});
+        json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": metadata, "spec": spec})
+    };
+    let kept = ingress(json!({"name": "kept", "namespace": "c"}), "x");
+    let request = json!({"operation": "UPDATE", "object": kept, "oldObject": kept});
+    let input = json!([
+        ingress(json!({"name": "web"}), "x"),
+        ingress(json!({"name": "shop"}), "x"),
+        ingress(json!({"name": "blog"}), "y"),
+        {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request},
+    ]);
+    for source in ["unique-ingress-hosts.wasm", "p.rego --kind Ingress", "cel.yaml --kind Ingress"] {
+        project.run(&format!("build {source} -o built.wasm")).exits(0);
+        assert_eq!(project.run("inspect built.wasm -o json").json()["claimsKeys"], true);
+        let expected = ["shop", "web"].map(|name| format!("the host x clashes with x of the Ingress {name}"));
+        assert_eq!(agreed(&project, &input.to_string(), json!({}), "a"), expected, "{source}");
+    }
+    let fixture = ["--fixture", &kept.to_string()];
+    wasmtime(&project, input[0].to_string(), &fixture).exits(1).prints("an Ingress in another namespace");
+}

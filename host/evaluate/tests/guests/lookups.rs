@@ -77,3 +77,20 @@ async fn the_inventory_follows_its_changes_and_is_the_clusters_alone() {
         fixture.try_add("a/p", spec).await.unwrap_err().starts_with("only a cluster policy may read data.inventory")
     );
 }
+
+#[tokio::test]
+async fn a_kept_answer_serves_many_requests_and_ends_with_its_world() {
+    let mut fixture = Fixture::new(&[]);
+    let twin = r#"other := witgate.list({"apiVersion": "v1", "kind": "ConfigMap"})[_]
+        other.metadata.labels.host == input.review.object.metadata.name
+        msg := other.metadata.name"#;
+    fixture.add("p", rego(twin)).await;
+    for prefix in ["old", "new"] {
+        let map = |n| object("ConfigMap", "a", &format!("{prefix}-{n}"), json!({"host": format!("h{n}")}));
+        fixture.world = Files::new((0..200).map(map));
+        for n in 0..6 {
+            let review = create(&object("Pod", "a", &format!("h{n}"), json!({})));
+            assert_eq!(fixture.judge(&review).await, [format!("p: {prefix}-{n}")]);
+        }
+    }
+}

@@ -1,5 +1,6 @@
 //! The evaluator on real guests and engines, with files for its world.
 
+mod claims;
 mod failures;
 mod fixture;
 mod lookups;

@@ -15,7 +15,7 @@ fn render(engine: &mut EngineInstance, text: &str, subject: &str) -> Result<Rend
     let source = Source { files: vec![File { name: "template".into(), text: text.into() }], dialect: String::new() };
     let program = engine.load(&mut call(), &source, "{}")?.unwrap();
     engine.set_input(&mut call(), subject)?;
-    engine.render(&mut call(), program.id, &[])
+    engine.render(&mut call(), program.id, &[], &[])
 }
 
 /// An engine whose `review` prints as many bytes as the program's id, and which has no machine code.
@@ -52,9 +52,9 @@ fn an_engine_whose_machine_code_does_not_load_is_compiled() {
 fn what_a_program_prints_counts_against_log() {
     let mut engine = sandbox(&["log=16"]).engine(&printer()).unwrap().instantiate(Limit::Memory).unwrap();
     let mut call = call();
-    engine.review(&mut call, 16, &[]).unwrap();
+    engine.review(&mut call, 16, &[], &[]).unwrap();
     assert_eq!(call.log().len(), 16);
-    assert_eq!(breached(engine.review(&mut call, 1, &[])), Limit::Log);
+    assert_eq!(breached(engine.review(&mut call, 1, &[], &[])), Limit::Log);
 }
 
 #[test]

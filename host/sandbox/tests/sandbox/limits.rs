@@ -143,7 +143,8 @@ fn an_input_that_does_not_fit_breaches_memory() {
         name: None,
         label_selector: None,
     };
-    let answers = [Answer { query, objects: vec![" ".repeat(4 << 20)] }];
+    let object = " ".repeat(4 << 20);
+    let answers = [Answer { query: &query, objects: vec![&object] }];
     assert_eq!(breached(policy.review(&mut call(), "{}", "{}", &answers)), Limit::Memory);
 }
 

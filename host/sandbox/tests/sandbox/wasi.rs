@@ -66,7 +66,7 @@ fn a_lookup_is_asked_for_and_then_answered() {
     let round = |answers: &[Answer]| policy.review(&mut call(), "{}", &parameters.to_string(), answers).unwrap();
     let ReviewStep::Needs(mut queries) = round(&[]) else { panic!("it asked for nothing") };
     assert_eq!((queries.len(), queries[0].name.as_deref()), (1, Some("a")));
-    let ReviewStep::Done(verdict) = round(&[Answer { query: queries.remove(0), objects: vec!["{}".into()] }]) else {
+    let ReviewStep::Done(verdict) = round(&[Answer { query: &queries.remove(0), objects: vec!["{}"] }]) else {
         panic!("it asked again")
     };
     assert_eq!(verdict.violations[0].message, "[{}]");

@@ -22,7 +22,7 @@ use super::records::Epoch;
 use crate::{
     audit::{
         Context,
-        fetch::{Object, PartialObject},
+        fetch::Object,
         lookups::{LookupCache, LookupRecorder, RecordedLookup},
         plan::Plan,
         result::AuditResult,
@@ -249,16 +249,11 @@ fn has_read_secrets(finding: &Finding, synced_data: &SyncedData) -> bool {
 
 /// Whether the policy may have read something of another namespace. A tenant's policy has only the tenant's rights.
 fn has_read_beyond(finding: &Finding, namespace: &str) -> bool {
-    let is_foreign = |kind: &str, object: &str| {
-        let metadata = PartialObject::of(object).metadata;
-        let home = if kind == "Namespace" { metadata.name } else { metadata.namespace };
-        !home.is_empty() && home != namespace
-    };
     let mut answers = finding.answers.iter();
     !namespace.is_empty()
         && finding.policy.id().owner() == Owner::Cluster
         && (finding.policy.reads_inventory()
-            || answers.any(|answer| answer.objects.iter().any(|object| is_foreign(&answer.query.kind, object))))
+            || answers.any(|answer| answer.objects.reaches_beyond(namespace, answer.query.kind == "Namespace")))
 }
 
 /// The same Secret with empty values and annotations. What a policy says of that too owes nothing to the real ones.
