@@ -43,7 +43,14 @@ async fn status_names_the_values_to_try_when_ready_replicas_cannot_be_called() {
     let said = diagnosis(&cluster, "connection refused").await;
     assert!(said.contains("`networkPolicy.from`") && !said.contains("hostNetwork"), "{said}");
 
-    cluster.move_service(controller.address().ip()).await;
+    // As `helm test` does, while the Service has no route yet.
+    assert_eq!(admin.witgate(["status", "--controller", "--wait=1"]).await.code, Some(1));
+    let waiting = admin.witgate(["status", "--controller", "--wait=60"]);
+    let mended = async {
+        diagnosis(&cluster, "connection refused").await;
+        cluster.move_service(controller.address().ip()).await;
+    };
+    tokio::join!(waiting, mended).0.success();
     cluster.serving().await;
     let well = admin.witgate(["status", "-A"]).await;
     assert_eq!((well.stderr.as_str(), well.stdout.as_str(), well.code), ("", "0 of 0 ready.\n", Some(0)));

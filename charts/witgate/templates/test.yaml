@@ -14,5 +14,6 @@ spec:
   containers:
     - name: test
       {{- include "witgate.container" . | nindent 6 }}
-      args: [status, --controller]
+      # A Service gets its routes some time after its Pods are ready, which is all that `helm install --wait` awaits.
+      args: [status, --controller, --wait=60]
       resources: {{ toJson .Values.resources }}

@@ -9,6 +9,7 @@ use std::{
     collections::{BTreeMap, HashMap, HashSet},
     io::Write,
     process::ExitCode,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, anyhow};
@@ -29,7 +30,7 @@ use witgate_api::{
     model::Id,
     resources::{KINDS, TemplateProblem},
 };
-use witgate_cluster::{Cluster, ConnectOptions, explain};
+use witgate_cluster::{Backoff, Cluster, ConnectOptions, explain};
 use witgate_controller::{format::served_kinds, templating::LEFT_OVER};
 use witgate_evaluate::Files;
 use witgate_reconcile::{Inventory, Leftover, leftovers};
@@ -64,6 +65,9 @@ pub(crate) struct Args {
     /// Check only the controller: whether a replica holds the lease, and whether the API server can call the webhooks
     #[arg(long, conflicts_with_all = ["namespace", "all_namespaces"])]
     controller: bool,
+    /// While something is failing, check again for up to this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 0)]
+    wait: u32,
     /// The output format
     #[arg(short, long, default_value = "text", value_parser = Output::among(["text", "json"]))]
     output: Output,
@@ -174,8 +178,18 @@ struct Status {
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let cluster = Cluster::connect(&args.connect).await?;
-    let mut report =
-        if args.controller { report_on_controller(&cluster.client()).await? } else { report(&cluster, &args).await? };
+    let (deadline, mut backoff) = (Instant::now() + Duration::from_secs(args.wait.into()), Backoff::default());
+    let mut report = loop {
+        let report = if args.controller {
+            report_on_controller(&cluster.client()).await?
+        } else {
+            report(&cluster, &args).await?
+        };
+        if !report.is_failing() || Instant::now() >= deadline {
+            break report;
+        }
+        tokio::time::sleep(backoff.pause()).await;
+    };
     report.items.sort_by(|a, b| (a.trouble, &a.id).cmp(&(b.trouble, &b.id)));
     print(|out| if args.output == Output::Json { write_json(out, &report) } else { report.write(out) })?;
     Ok(ExitCode::from(u8::from(report.is_failing())))
