@@ -237,6 +237,26 @@ spec:
                       `params` and `variables`.
                     nullable: true
                     properties:
+                      claims:
+                        description: >-
+                          The keys that an object holds, such as host names. An object whose key clashes
+                          with another's is a violation.
+                        items:
+                          properties:
+                            expression:
+                              description: |-
+                                An expression that gives a key, a map with `key` and optionally `parent`, `sharedBy` and `noun`, or a list of
+                                those. It reads only `object`, `params` and `variables`.
+                              type: string
+                            noun:
+                              description: What messages call these keys, such as `host`.
+                              nullable: true
+                              type: string
+                          required:
+                          - expression
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
                       failurePolicy:
                         description: >-
                           Whether an expression that cannot be evaluated is a violation (Fail, the
@@ -248,7 +268,7 @@ spec:
                         nullable: true
                         type: string
                       matchConditions:
-                        description: If any of these expressions is false, the policy is skipped.
+                        description: If any of these expressions is false, the validations are skipped.
                         items:
                           properties:
                             expression:
@@ -264,7 +284,9 @@ spec:
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
                       validations:
-                        description: The checks. Each expression that is false is one violation.
+                        description: >-
+                          The checks. Each expression that is false is one violation. Only a policy with
+                          `claims` may have none.
                         items:
                           properties:
                             expression:
@@ -288,7 +310,6 @@ spec:
                           - expression
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
-                        minItems: 1
                         type: array
                       variables:
                         description: >-
@@ -308,8 +329,6 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
-                    required:
-                    - validations
                     type: object
                     x-kubernetes-preserve-unknown-fields: true
                   file:
