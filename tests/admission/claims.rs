@@ -172,8 +172,7 @@ async fn a_request_that_is_denied_or_only_warned_reserves_nothing_and_a_clash_re
 
 #[tokio::test]
 async fn a_policy_that_cannot_read_the_stored_objects_fails_and_is_not_ready() {
-    let readable =
-        json!({"readRules": [{"apiGroups": [""], "resources": ["configmaps"], "verbs": ["get", "list", "watch"]}]});
+    let readable = json!({"readRules": [{"apiGroups": [""], "resources": ["configmaps"]}]});
     let cluster = TestCluster::start(Setup::new().values(readable)).await;
     let tenant = cluster.tenant("blind").await;
     let source = "package hosts\nclaimed_keys contains input.review.object.spec.rules[_].host\n";
@@ -186,7 +185,7 @@ async fn a_policy_that_cannot_read_the_stored_objects_fails_and_is_not_ready() {
     })
     .await;
 
-    let readable = json!({"readRules": [{"apiGroups": ["*"], "resources": ["*"], "verbs": ["get", "list", "watch"]}]});
+    let readable = json!({"readRules": [{"apiGroups": ["*"], "resources": ["*"]}]});
     cluster.upgrade(readable).await.success();
     cluster.ready(&policy).await;
     tenant.create(ingress("web", "web.test")).await.unwrap();

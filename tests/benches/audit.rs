@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
 use kube::api::PostParams;
 use serde_json::{Value, json};
-use witgate_tests::{Setup, TestCluster, items, text, wait_up_to};
+use witgate_tests::{Setup, TestCluster, items, metric_in, text, wait_up_to};
 
 use crate::{
     kit::{Cost, Engine, Link, Policies, Report, Shape, Verdict, setting},
@@ -88,7 +88,7 @@ async fn create(cluster: &TestCluster, namespace: &str, mut pod: Value) -> Resul
 
 async fn metric(cluster: &TestCluster, name: &str) -> Option<usize> {
     let all = cluster.controller().get("/metrics").await.ok()?;
-    all.lines().find_map(|line| line.strip_prefix(name)?.trim().parse().ok())
+    metric_in(&all, name).map(|value| value as usize)
 }
 
 /// The cost of a new controller's first audit, and its results by the name of their Pod.

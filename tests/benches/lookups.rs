@@ -2,11 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use serde_json::{Value, json};
 use witgate_api::model::Owner;
-use witgate_tests::{Audit, Setup, TestCluster, documents, repository, wait, wait_up_to};
+use witgate_tests::{Audit, Setup, TestCluster, documents, metric_in, repository, wait, wait_up_to};
 
 use crate::{
     kit::{Cost, Endpoint, Policies, Report, Shape, measure, setting},
@@ -100,8 +100,7 @@ struct Counters<'a> {
 impl Counters<'_> {
     async fn renders(&self) -> Result<usize> {
         let metrics = self.cluster.controller().scrape(&self.token).await?;
-        let lines = metrics.lines().filter(|line| line.starts_with("witgate_guest_calls_total"));
-        Ok(lines.filter_map(|line| line.rsplit(' ').next()?.parse::<usize>().ok()).sum())
+        Ok(metric_in(&metrics, "witgate_guest_calls_total").context("no call is counted")? as usize)
     }
 
     /// What `change` leads to: the controller's cost, its renders, and its reads of `resource`.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use witgate_tests::{Setup, TestCluster, User, items, text, wait};
+use witgate_tests::{Setup, TestCluster, User, items, metric_in, text, wait};
 
 use crate::{settings::lister, support::*};
 
@@ -68,11 +68,7 @@ async fn await_total(cluster: &TestCluster, constraint: &Value, total: usize) ->
 }
 
 async fn metric(cluster: &TestCluster, name: &str) -> Option<f64> {
-    value_in(&cluster.controller().get("/metrics").await.unwrap(), name)
-}
-
-fn value_in(all: &str, name: &str) -> Option<f64> {
-    all.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
+    metric_in(&cluster.controller().get("/metrics").await.unwrap(), name)
 }
 
 async fn await_rounds(cluster: &TestCluster) {
@@ -278,7 +274,7 @@ async fn a_slow_tenant_holds_up_nobody(cluster: &TestCluster) {
     let failures =
         format!(r#"witgate_guest_failures_total{{kind="WasmPolicy",owner="{}",name="spinning"}}"#, slow.namespace());
     let token = cluster.scraper_token().await;
-    let failed = async || value_in(&cluster.controller().scrape(&token).await.unwrap(), &failures);
+    let failed = async || metric_in(&cluster.controller().scrape(&token).await.unwrap(), &failures);
     wait("its audit to be under way", async || failed().await > Some(0.0)).await;
 
     store(&quick, "app", bad()).await;

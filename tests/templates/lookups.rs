@@ -1,7 +1,7 @@
 //! What a change to a looked-up kind costs.
 
 use serde_json::{Value, json};
-use witgate_tests::{Audit, wait};
+use witgate_tests::{Audit, metric_in, wait};
 
 use crate::site::*;
 
@@ -59,8 +59,7 @@ async fn only_the_subjects_whose_answers_changed_are_rendered_and_they_share_eac
     };
     let renders = async || {
         let metrics = site.cluster.controller().scrape(&token).await.unwrap();
-        let counts = metrics.lines().filter(|line| line.starts_with("witgate_guest_calls_total"));
-        counts.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum::<usize>()
+        metric_in(&metrics, "witgate_guest_calls_total").unwrap() as usize
     };
 
     let (audit, before) = (site.cluster.audit().settled(SEVERAL_SECONDS).await, renders().await);
