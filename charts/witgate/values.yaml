@@ -98,7 +98,7 @@ audit:
   # The built-in roles that may read their namespace's Reports: admin, edit or view.
   reportReaders: [admin, edit]
 
-# What audit and data.inventory may read, as the ServiceAccount witgate-reader.
+# What audit, data.inventory and existingViolations may read, as the ServiceAccount witgate-reader.
 # Tenants' policies never use these rights.
 readRules:
   - apiGroups: ["*"]

@@ -5,6 +5,7 @@ mod confinement;
 mod decisions;
 mod defects;
 mod distribution;
+mod enforcing;
 mod guard;
 mod library;
 mod lifecycle;

@@ -63,6 +63,13 @@ pub(crate) fn workload(kind: &str, name: &str, replicas: u32) -> Value {
     json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name, "labels": labels}, "spec": spec})
 }
 
+pub(crate) fn owned_by(object: Value, owner: &Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let reference =
+        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+    with(object, json!({"metadata": {"ownerReferences": [reference]}}))
+}
+
 pub(crate) fn ingress(name: &str, host: &str) -> Value {
     let spec = json!({"rules": [{"host": host}]});
     json!({"apiVersion": "networking.k8s.io/v1", "kind": "Ingress", "metadata": {"name": name}, "spec": spec})

@@ -51,18 +51,44 @@ async fn a_waiver_that_can_have_no_effect_says_so() {
     cluster.not_ready(&stored, "there is no ClusterWasmPolicy no-such-policy").await;
 }
 
+const NO_LABELS: &str = r#"package labels
+violation contains {"msg": sprintf("label %s", [key])} if some key, _ in input.review.object.metadata.labels
+"#;
+
+#[tokio::test]
+async fn a_waivers_messages_narrow_it_and_each_part_can_be_replayed() {
+    let cluster = TestCluster::shared().await;
+    let (tenant, admin) = (cluster.tenant("narrow").await, cluster.admin());
+    let namespace = tenant.namespace();
+    let tolerant = with(rego("labels", NO_LABELS), json!({"spec": {"existingViolations": "Allow"}}));
+    tenant.create(config_map("stored", json!({"old": "x"}))).await.unwrap();
+    let policy = enforce(&cluster, &tenant, tolerant).await;
+    let narrowed = |pattern: &str| {
+        let policies = json!([{"name": "labels", "namespace": namespace}]);
+        waiver(namespace, &policy, 600, json!({"policies": policies, "namespaces": [namespace], "messages": [pattern]}))
+    };
+    refused(admin.create(narrowed("(root")).await, &["spec.messages[0]", "not a regular expression"]);
+    enforce(&cluster, admin, narrowed("^label root$")).await;
+    probe(&tenant, json!({"root": "x"})).await.unwrap();
+
+    let labels = json!({"metadata": {"labels": {"root": "x", "new": "x"}}});
+    let refusal = refused(tenant.patch("v1", "ConfigMap", "stored", labels).await, &["label new"]);
+    assert!(!refusal.contains("label root") && !refusal.contains("label old"), "{refusal}");
+    let decisions = tenant.witgate(["decisions", "-o", "json"]).await.json();
+    let of_update: Vec<_> = items(&decisions).filter(|decision| decision["name"] == "stored").collect();
+    let mut parts: Vec<_> = of_update.iter().map(|one| [text(one, "/outcome"), text(one, "/messages/0")]).collect();
+    parts.sort_unstable();
+    assert_eq!(parts, [["denied", "label new"], ["waived", "label root"], ["warned", "label old"]]);
+    for decision in of_update {
+        tenant.witgate(["replay", text(decision, "/id")]).await.success();
+    }
+}
+
 const NO_OLD_IMAGE: &str = r#"package images
 violation contains {"msg": "the image is old"} if { walk(input.review.object.spec, [_, "app:1"]) }
 violation contains {"msg": "claims are closed"} if input.review.object.kind == "PersistentVolumeClaim"
 violation contains {"msg": "it is labelled bad"} if input.review.object.metadata.labels.bad
 "#;
-
-fn owned_by(object: Value, owner: &Value) -> Value {
-    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
-    let reference =
-        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
-    with(object, json!({"metadata": {"ownerReferences": [reference]}}))
-}
 
 #[tokio::test]
 async fn a_waiver_covers_what_controllers_make_of_a_workload_and_a_forged_owner_gains_nothing() {

@@ -142,6 +142,7 @@ async fn nobody_has_more_rights_than_their_job_needs() {
         (tenant.name(), "create witgate.dev clusterwasmpolicies", false),
         (tenant.name(), "create witgate.dev policywaivers", false),
         (tenant.name(), "patch witgate.dev objectinventories", false),
+        (tenant.name(), "update witgate.dev violationbaselines", false),
         (CONTROLLER_USER, "patch witgate.dev wasmpolicies/status", true),
         (CONTROLLER_USER, "get  secrets", false),
         (CONTROLLER_USER, "create  configmaps", false),

@@ -17,6 +17,9 @@ rules:
   - apiGroups: [witgate.dev]
     resources: [wasmmodulechunks, clusterwasmmodulechunks, decisionqueries]
     verbs: [delete]
+  - apiGroups: [witgate.dev]
+    resources: [violationbaselines]
+    verbs: [create, update, delete, deletecollection]
   {{- if .Values.registries }}
   # To store what it pulls.
   - apiGroups: [witgate.dev]

@@ -22,8 +22,13 @@ metadata:
   {{- include "witgate.webhookMetadata" (list $ "witgate") | nindent 2 }}
 webhooks:
   {{- /* Mutating entries run in order: the cluster's come last, so that they see what tenants made of an object. */}}
-  {{- range $owner := list "tenant" "cluster" }}
-  {{- range $action := list "deny" "warn" }}
+  {{- $entries := list "tenant-deny" "tenant-warn" "cluster-deny" "cluster-warn" "tenant-rollout" "cluster-rollout" }}
+  {{- if eq $verb "mutate" }}
+  {{- $entries = list "tenant-deny" "tenant-rollout" "tenant-warn" "cluster-deny" "cluster-rollout" "cluster-warn" }}
+  {{- end }}
+  {{- range $entry := $entries }}
+  {{- $owner := splitList "-" $entry | first }}
+  {{- $action := splitList "-" $entry | last }}
   - name: {{ $owner }}-{{ $action }}.{{ $verb }}.witgate.dev
     {{- include "witgate.webhook" $ | nindent 4 }}
     failurePolicy: {{ eq $action "deny" | ternary $.Values.webhook.failurePolicy "Ignore" }}
@@ -64,7 +69,6 @@ webhooks:
           (oldObject == null || !has(oldObject.metadata.deletionTimestamp))
           && request.userInfo.username != 'system:serviceaccount:kube-system:namespace-controller'
     {{- end }}
-  {{- end }}
   {{- end }}
 {{- end }}
 {{- end }}

@@ -14,8 +14,11 @@ mod workloads;
 
 pub use creation::prepare_for_create;
 pub use defaults::fill_defaults;
-pub use owners::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, controller_of, is_controller, is_made_of};
-pub use plugins::{PLUGIN_KINDS, Plugins};
+pub use owners::{
+    CONTROLLER_MANAGER, CONTROLLER_PREFIX, controller_of, controller_user, has_controllers_name, is_controller,
+    is_made_of, owner_of, pod_template,
+};
+pub use plugins::{PLUGIN_KINDS, Plugins, TOKEN_PREFIX};
 pub use quantity::{QuantityParts, QuantitySuffix};
 pub use refusals::check_storable;
 use serde_json::{Value, json};

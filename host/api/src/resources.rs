@@ -1,13 +1,16 @@
 //! The kinds of `witgate.dev/v1alpha1`. Doc comments here become the CRDs' field descriptions.
 
+mod baseline;
 mod common;
 mod matching;
 mod module;
 mod policy;
 mod reservation;
+mod rollout;
 mod template;
 mod waiver;
 
+pub use baseline::*;
 pub use common::OciSource;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
     CustomResourceDefinition, JSONSchemaProps, JSONSchemaPropsOrArray,
@@ -17,6 +20,7 @@ pub use matching::{KindSelector, Match, Operation, Provenance, Scope};
 pub use module::*;
 pub use policy::*;
 pub use reservation::*;
+pub use rollout::*;
 use serde_json::Value;
 pub use template::*;
 pub use waiver::*;
@@ -33,7 +37,7 @@ const fn kind(name: &'static str, plural: &'static str, role: Role) -> Kind {
 }
 
 /// The kind of each of [`crds`].
-pub static KINDS: [Kind; 12] = [
+pub static KINDS: [Kind; 13] = [
     kind("WasmPolicy", "wasmpolicies", Role::Policy),
     kind("ClusterWasmPolicy", "clusterwasmpolicies", Role::Policy),
     kind("WasmTemplate", "wasmtemplates", Role::Template),
@@ -46,11 +50,12 @@ pub static KINDS: [Kind; 12] = [
     kind("PolicyWaiver", "policywaivers", Role::Support),
     kind("DecisionQuery", "decisionqueries", Role::Support),
     kind("KeyReservation", "keyreservations", Role::Support),
+    kind("ViolationBaseline", "violationbaselines", Role::Support),
 ];
 
 /// The definitions that the chart installs.
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let action = column("Action", "string", ".spec.action");
+    let action = column("Action", "string", ".status.action");
     let active_digest = wide(column("Digest", "string", ".status.active.digest"));
     let policy = [action, ready(), reason(), active_digest, age()];
     let subjects = column("Subjects", "integer", ".status.subjects");
@@ -73,6 +78,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
         with_columns(strict(PolicyWaiver::crd()), &waiver),
         DecisionQuery::crd(),
         with_columns(KeyReservation::crd(), &[column("Policy", "string", ".spec.policy"), age()]),
+        ViolationBaseline::crd(),
     ]
 }
 

@@ -11,6 +11,7 @@
 //! - What a tenant can read holds no Secret data and nothing from another namespace, nor from an earlier one
 //!   of the same name.
 
+mod baselines;
 mod coverage;
 pub mod decisions;
 pub mod guard;
@@ -37,7 +38,7 @@ pub use reporter::{Reporter, Reporters};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner};
 use witgate_cluster::{Change, Key};
-use witgate_evaluate::{Requirement, TenantRules};
+use witgate_evaluate::{Requirement, TenantRules, World};
 use witgate_webhook::{Admitter, Route};
 
 use crate::Services;
@@ -61,6 +62,7 @@ pub(crate) struct Admission {
     behind: watch::Sender<HashSet<Owner>>,
     policy_info: RwLock<HashMap<Id, Arc<observer::PolicyInfo>>>,
     quotas: guard::Quotas,
+    baselines: baselines::Baselines,
     /// The required templates, by name.
     requirements: RwLock<BTreeMap<String, Arc<Requirement>>>,
     decisions: Mutex<DecisionLog>,
@@ -75,6 +77,7 @@ impl Admission {
             behind: watch::Sender::default(),
             policy_info: RwLock::default(),
             quotas: guard::Quotas::default(),
+            baselines: baselines::Baselines::default(),
             requirements: RwLock::default(),
             decisions: Mutex::default(),
         })
@@ -109,6 +112,11 @@ impl Admission {
             self.quotas.run(&self.services.cluster),
             self.forget_deleted_namespaces(&admitter)
         );
+    }
+
+    /// As the lease holder, keeps the ViolationBaselines. Runs for ever.
+    pub(crate) async fn keep_baselines(self: Arc<Self>, admitter: Admitter, world: Arc<dyn World>) {
+        self.baselines.run(&self.services, &admitter, &*world).await;
     }
 
     /// Drops what is kept for a deleted namespace, since its name may pass to another owner. Runs for ever.

@@ -1,7 +1,9 @@
 //! The chart's webhook configurations, as the API server has them. `rules` derives what each entry should be sent,
 //! `writer` writes that, and `sync` checks that the API server has it. `narrowing` finds what others have added.
+//! `rollout` says where a policy that may deny does not.
 
 mod narrowing;
+mod rollout;
 mod rules;
 mod sync;
 mod writer;
@@ -110,12 +112,23 @@ pub(crate) fn start(services: &Services, admitter: &Admitter, coverage: watch::S
     let (to_write, rules) = watch::channel(None);
     let (write_problem, problem) = watch::channel(None);
     let write = writer::run(services.clone(), rules, write_problem);
-    let sync = sync::RuleSync { services: services.clone(), sets: admitter.subscribe(), to_write, problem, coverage };
+    let (sets, namespaces) = (admitter.subscribe(), rollout::Namespaces::default());
+    let sync = sync::RuleSync { services: services.clone(), sets, namespaces, to_write, problem, coverage };
     [tasks::spawn("writing the webhook rules", write), tasks::spawn("deriving the webhook rules", sync.run())]
 }
 
 fn route_of(mutating: bool, lane: Lane) -> String {
     format!("/{}/{}", if mutating { "mutate" } else { "validate" }, lane.path())
+}
+
+/// The entry that calls a `deny` lane in place of that lane's own entry, and fails open.
+fn rollout_route_of(mutating: bool, lane: Lane) -> String {
+    route_of(mutating, lane).replace("-deny", "-rollout")
+}
+
+/// The path that the entry with this route calls.
+fn path_of(route: &str) -> String {
+    route.replace("-rollout", "-deny")
 }
 
 /// An entry's name says what it calls: `tenant-deny.validate.witgate.dev` calls `/validate/tenant-deny`.

@@ -149,6 +149,7 @@ pub async fn run(
     let health = Health::new(services.clone(), admission.progress());
     let metrics = Metrics { health: health.clone(), resources: Arc::default() };
     running.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
+    running.push(tasks::spawn("baselines", admission.clone().keep_baselines(admitter.clone(), world.clone())));
     running.push(tasks::spawn("templates", templating::run(services.clone())));
     running.push(tasks::spawn("metrics", metrics.clone().run()));
     let audit = Audit::new(services.clone(), world, &admission, admitter.subscribe());

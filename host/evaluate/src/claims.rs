@@ -90,11 +90,14 @@ impl Evaluation<'_> {
             return;
         }
         for policy in matched.into_iter().map(|one| one.policy) {
-            let is_its = |finding: &Finding| finding.policy.id() == policy.id() && finding.implied_by.is_none();
+            let waiver = set.waiver(policy, review, options);
+            let is_its = |one: &Finding| {
+                one.policy.id() == policy.id() && one.implied_by.is_none() && !one.is_existing && one.waiver == waiver
+            };
             let is_refused = findings.iter().any(|finding| finding.leads_to(Action::Deny, options.point));
             let is_stored_next = options.point == Point::Admission && review.is_request() && !review.is_dry_run();
-            let reserves = is_stored_next && !is_refused && !policy.is_advisory(options.point);
-            let deadline = options.deadline_for(policy);
+            let reserves = is_stored_next && !is_refused && self.denies(policy);
+            let (_, deadline) = options.schedule(!self.denies(policy));
             let clashes = tokio::time::timeout_at(deadline.into(), self.clashes(policy, reserves)).await;
             let (clashes, error) = match clashes.unwrap_or_else(|_| Err(self.evaluator.out_of_time())) {
                 Ok(clashes) if clashes.is_empty() => continue,
@@ -110,7 +113,10 @@ impl Evaluation<'_> {
             finding.violations.sort_by(|a, b| a.message.cmp(&b.message));
             finding.clashes = clashes;
             finding.error = finding.error.take().or(error);
+            let waived = self.waive_messages(finding);
+            findings.extend(waived);
         }
+        findings.retain(Finding::is_worth_keeping);
     }
 
     /// Among files, an object of a namespaced kind that names no namespace is in `default`.
@@ -127,7 +133,7 @@ impl Evaluation<'_> {
         let Self { evaluator, review, options, world, .. } = self;
         let objects = claims::objects_of(review.request(), self.namespace_of_object().await);
         let objects: Vec<_> = objects.iter().map(|object| &**object).collect();
-        let (work, deadline) = (options.work_for(policy), options.deadline_for(policy));
+        let (work, deadline) = options.schedule(!self.denies(policy));
         let mut results = evaluator.claims_of(policy, &objects, work, deadline).await.into_iter();
         let claims = results.next().transpose()?.unwrap_or_default();
         let kept = match results.next() {

@@ -16,10 +16,10 @@ use kinds::Visibility;
 pub use known_kinds::{KnownKind, KnownKinds};
 use witgate_api::{
     model::{Language, ObjectType, Point, Template},
-    resources::{InvalidSpec, Operation, Provenance, Scope, WaiverSpec},
+    resources::{Action, InvalidSpec, Operation, Provenance, Scope, WaiverSpec},
 };
 
-use crate::{Glob, LoadedPolicy, PolicySet, TenantRules};
+use crate::{Glob, LoadedPolicy, PolicySet, TenantRules, existing::judges_only_the_object};
 
 /// More warnings than this are not read.
 const MOST_WARNINGS: usize = 8;
@@ -129,6 +129,7 @@ impl Defects {
             defects.warn("spec.source", "external_data fails in a WasmPolicy; write a ClusterWasmPolicy");
         }
         defects.check_lookups(loaded, has_account);
+        defects.check_rollout(loaded);
         for warning in loaded.warnings() {
             let (place, problem) = warning.split_once(": ").unwrap_or(("spec.source", warning));
             defects.warn(place, problem);
@@ -184,6 +185,29 @@ impl Defects {
         let is_none_left = dead.len() == waiver.workloads.len();
         defects.add(dead, is_none_left);
         defects.finished()
+    }
+
+    /// These are not refused, so that setting `action` to `dryrun` always works.
+    fn check_rollout(&mut self, loaded: &LoadedPolicy) {
+        let rollout = &loaded.policy().rollout;
+        for (index, entry) in rollout.action_overrides.iter().enumerate() {
+            let given = &entry.namespace_selector;
+            let covering =
+                |earlier| format!("spec.actionOverrides[{earlier}] selects all of its namespaces; put it first");
+            let mut earlier = rollout.action_overrides[..index].iter();
+            let earlier = earlier.position(|earlier| selectors::includes(&earlier.namespace_selector, given));
+            if let Some(problem) = selectors::contradiction(Some(given)).or(earlier.map(covering)) {
+                self.warn(format!("spec.actionOverrides[{index}]"), format!("it never applies: {problem}"));
+            }
+        }
+        if rollout.deny_from.is_some() && loaded.policy().strictest_action(Point::Admission) != Some(Action::Deny) {
+            self.warn("spec.denyFrom", "it has no effect, since neither the action nor an override is deny");
+        }
+        if rollout.allows_existing() && !judges_only_the_object(loaded) {
+            let problem = "it has no effect on updates, since the policy reads the user or does not match CREATE; move \
+                the rules about requests into another policy";
+            self.warn("spec.existingViolations", problem);
+        }
     }
 
     fn check_lookups(&mut self, loaded: &LoadedPolicy, has_account: bool) {

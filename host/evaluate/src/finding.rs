@@ -12,7 +12,8 @@ use witgate_semantics::{claims, lookup, patch};
 
 use crate::{Answer, LoadedPolicy, Lookup, WorldError, quota::Reservation};
 
-/// What one policy had to say about one review. A policy that allows silently leaves none.
+/// What one policy had to say about one review. A policy that allows silently leaves none. Violations that are waived or
+/// tolerated one by one are in further findings of the same policy.
 #[derive(Clone, Debug)]
 pub struct Finding {
     pub policy: Arc<LoadedPolicy>,
@@ -21,6 +22,12 @@ pub struct Finding {
     pub error: Option<Failure>,
     /// The PolicyWaiver that takes its effect away.
     pub waiver: Option<String>,
+    /// Whether its violations are old ones, which `existingViolations: Allow` turns into warnings.
+    pub is_existing: bool,
+    /// The messages of the same call's violations that are in other findings.
+    pub other_messages: Vec<String>,
+    /// The policy's action for this object once its date has passed.
+    pub(crate) final_action: Option<Action>,
     pub log: String,
     /// What the policy looked up.
     pub answers: Vec<Answer>,
@@ -36,12 +43,36 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// The policy's enforcement, unless the expansion that implied the finding has an action of its own.
+    /// What it leads to unless it is waived: the policy's action for this object and at this time. An old violation only
+    /// warns, and the expansion that implied the finding may have an action of its own.
     pub fn enforcement(&self) -> Cow<'_, Enforcement> {
-        match self.implied_by.as_ref().and_then(|implied_by| implied_by.policy().expansion()?.action) {
+        let of_expansion = || self.implied_by.as_ref()?.policy().expansion()?.action;
+        match self.is_existing.then_some(Action::Warn).or_else(of_expansion) {
             Some(action) => Cow::Owned(Enforcement::Everywhere(action)),
-            None => Cow::Borrowed(&self.policy.policy().enforcement),
+            None => self.policy.enforcement_at(self.final_action, self.now),
         }
+    }
+
+    /// Why a policy that denies only warns of it, as a suffix for its messages. Otherwise empty.
+    pub fn remark(&self) -> Cow<'static, str> {
+        match self.policy.policy().rollout.pending_date(self.now) {
+            _ if self.is_existing => " (allowed as an existing violation)".into(),
+            Some(date) if self.final_action == Some(Action::Deny) => format!(" (denied from {date})").into(),
+            _ => "".into(),
+        }
+    }
+
+    /// Moves the violations whose messages are chosen into a second finding. A failure stays.
+    pub fn split_off(&mut self, mut is_chosen: impl FnMut(&str) -> bool) -> Option<Self> {
+        let violations: Vec<_> = self.violations.extract_if(.., |violation| is_chosen(&violation.message)).collect();
+        if violations.is_empty() {
+            return None;
+        }
+        let log = if self.objects() { String::new() } else { std::mem::take(&mut self.log) };
+        let mut part = Self { violations, error: None, log, ..self.clone() };
+        part.other_messages.extend(self.violations.iter().map(|violation| violation.message.clone()));
+        self.other_messages.extend(part.violations.iter().map(|violation| violation.message.clone()));
+        Some(part)
     }
 
     /// Its violations and its failure, as users read them, each with its JSON details.
@@ -89,6 +120,11 @@ impl Finding {
     pub(crate) fn is_worth_keeping(&self) -> bool {
         self.objects() || !self.log.is_empty()
     }
+}
+
+/// As in Kubernetes, a CEL expression that cannot be evaluated is reported as a violation. It may hide any other.
+pub(crate) fn is_cel_error(message: &str) -> bool {
+    message.trim_start_matches('[').starts_with("expression '") && message.contains("' resulted in error: ")
 }
 
 /// Why a guest gave no usable answer.

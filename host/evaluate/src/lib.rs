@@ -7,10 +7,12 @@
 //! - Whatever goes wrong in a policy is a [`Failure`] of that policy alone, and never an allow.
 //! - A tenant's guest is confined here: what it judges, patches, looks up and generates.
 
+pub mod baseline;
 mod claims;
 mod defects;
 mod engines;
 mod evaluator;
+mod existing;
 mod finding;
 #[cfg(test)]
 mod fuzz;
@@ -36,6 +38,7 @@ mod tenant;
 mod validate;
 mod waiver;
 pub mod wildcards;
+mod workloads;
 mod world;
 
 pub use claims::{CLAIMS_BATCH, ClaimRequest, FileClaims};

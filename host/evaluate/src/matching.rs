@@ -96,10 +96,12 @@ impl Matcher {
     }
 
     pub(crate) fn matches_namespace_name(&self, candidate: &Candidate) -> bool {
-        candidate.namespace.is_none_or(|name| {
-            (self.given.namespaces.is_empty() || Glob::any_matches(&self.given.namespaces, name))
-                && !Glob::any_matches(&self.given.excluded_namespaces, name)
-        })
+        candidate.namespace.is_none_or(|name| self.lists_namespace(name))
+    }
+
+    pub(crate) fn lists_namespace(&self, name: &str) -> bool {
+        (self.given.namespaces.is_empty() || Glob::any_matches(&self.given.namespaces, name))
+            && !Glob::any_matches(&self.given.excluded_namespaces, name)
     }
 
     /// Leaves out the test of the objects' own labels.

@@ -12,10 +12,7 @@ use serde_json::{
     Value,
     value::{RawValue, to_raw_value},
 };
-use witgate_api::{
-    model::{Id, Owner, Point},
-    resources::Action,
-};
+use witgate_api::model::{Id, Owner};
 use witgate_semantics::patch;
 
 use crate::{
@@ -112,7 +109,7 @@ impl<'a> Evaluation<'a> {
         let mut dry_runs = Vec::new();
         while let Some((id, next)) = queue.pop_first() {
             let before = draft.review.clone();
-            if !has_effect(next.policy, self.options.point) {
+            if !self.has_effect(next.policy) {
                 dry_runs.push((next, Draft::of(before)));
                 continue;
             }
@@ -141,7 +138,7 @@ impl<'a> Evaluation<'a> {
         let mut results = Evaluation { review: &draft.review, ..self }.run_policies(vec![matched]).await;
         let Some((mut finding, patch)) = results.pop() else { return };
         finding.violations.clear();
-        let is_in_effect = finding.waiver.is_none() && has_effect(&finding.policy, self.options.point);
+        let is_in_effect = finding.waiver.is_none() && self.has_effect(&finding.policy);
         if let Some(patch) = patch {
             match self.patched(&finding.policy, draft.review.clone(), patch).await {
                 Ok(Some(review)) if is_in_effect => {
@@ -202,10 +199,6 @@ impl<'a> Evaluation<'a> {
         let object = patched.objects().next()?;
         self.world.dodged().filter(|recorded| !recorded.labels.matches(&object.labels)).cloned()
     }
-}
-
-fn has_effect(policy: &LoadedPolicy, point: Point) -> bool {
-    policy.policy().enforcement.actions(point).any(|action| action != Action::Dryrun)
 }
 
 /// The options for one mutator that `waiting` others follow. One that only warns leaves them some of its time: half, or

@@ -11,7 +11,7 @@ use crate::{LoadedPolicy, schedule::Work};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Lane {
     pub tenant: bool,
-    /// Holds the policies that deny. The other lanes hold those that warn or only record.
+    /// Holds the policies that deny, in any namespace and at any time. The other lanes hold those that never do.
     pub fail_closed: bool,
 }
 
@@ -68,15 +68,21 @@ impl EvalOptions {
     }
 
     pub(crate) fn deadline_for(self, policy: &LoadedPolicy) -> Instant {
-        if policy.is_advisory(self.point) { self.advisory_deadline() } else { self.deadline }
+        self.schedule(policy.is_advisory(self.point)).1
     }
 
     pub(crate) fn work_for(self, policy: &LoadedPolicy) -> Work {
-        match self.point {
-            Point::Admission if policy.is_advisory(self.point) => Work::Advisory,
+        self.schedule(policy.is_advisory(self.point)).0
+    }
+
+    /// The kind of turn that a policy waits for, and its deadline.
+    pub(crate) fn schedule(self, is_advisory: bool) -> (Work, Instant) {
+        let work = match self.point {
+            Point::Admission if is_advisory => Work::Advisory,
             Point::Admission => Work::Admission,
             Point::Audit | Point::Test => Work::Background,
-        }
+        };
+        (work, if is_advisory { self.advisory_deadline() } else { self.deadline })
     }
 
     pub(crate) fn asks(&self, policy: &LoadedPolicy) -> bool {

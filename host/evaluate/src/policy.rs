@@ -1,15 +1,21 @@
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    borrow::Cow,
+    collections::BTreeMap,
+    sync::{Arc, atomic::AtomicBool},
+    time::SystemTime,
+};
 
 use witgate_api::{
-    model::{Id, Point, Policy},
-    resources::{Action, InvalidSpec, KindSelector, Operation},
+    model::{Enforcement, Id, Point, Policy},
+    resources::{Action, InvalidSpec, KindSelector, Location, Operation},
 };
 use witgate_sandbox::{GroupKind, GuestKind};
+use witgate_semantics::NAMESPACE_NAME_LABEL;
 
 use crate::{
-    Code, Evaluator, Lane, LoadError,
+    Code, Evaluator, Lane, LoadError, Review,
     guest::{CheckedSource, Guest},
-    matching::Matcher,
+    matching::{Candidate, Matcher, candidates, selector},
 };
 
 /// A policy whose code and match have been checked.
@@ -19,7 +25,7 @@ pub struct LoadedPolicy {
     pub(crate) matcher: Matcher,
     pub(crate) guest: Arc<Guest>,
     mutates: bool,
-    /// Whether its match or its source reads the request's Namespace. A compiled module does not tell.
+    /// Whether its match, its overrides or its source read the request's Namespace. A compiled module does not tell.
     pub(crate) reads_namespace: bool,
     /// Whether the API server is known to have webhook rules for it.
     pub(crate) has_rules: AtomicBool,
@@ -35,6 +41,10 @@ impl Evaluator {
         }
         default_operations(&mut policy);
         let matcher = Matcher::new(&policy.matches)?;
+        for (index, entry) in policy.rollout.action_overrides.iter().enumerate() {
+            let field = format!("spec.actionOverrides[{index}].namespaceSelector");
+            selector(&field, &Some(entry.namespace_selector.clone()))?;
+        }
         let guest =
             self.load_guest(GuestKind::Policy, &policy.id, policy.principal(), code, &policy.parameters).await?;
         let mutates = guest.description().is_some_and(|description| description.mutates);
@@ -59,7 +69,9 @@ fn default_operations(policy: &mut Policy) {
 impl LoadedPolicy {
     fn new(policy: Policy, matcher: Matcher, guest: Arc<Guest>, mutates: bool) -> Arc<Self> {
         let mut loaded = Self { policy, matcher, guest, mutates, reads_namespace: false, has_rules: false.into() };
-        loaded.reads_namespace = loaded.matcher.selects_namespaces() || loaded.source_mentions("namespaceObject");
+        loaded.reads_namespace = loaded.matcher.selects_namespaces()
+            || loaded.overrides_by_labels()
+            || loaded.source_mentions("namespaceObject");
         Arc::new(loaded)
     }
 
@@ -93,13 +105,57 @@ impl LoadedPolicy {
 
     /// None where the policy has no action.
     pub fn lane(&self, point: Point) -> Option<Lane> {
-        let strictest = self.policy().enforcement.actions(point).next()?;
+        let strictest = self.policy.strictest_action(point)?;
         Some(Lane { tenant: self.id().namespace.is_some(), fail_closed: strictest == Action::Deny })
     }
 
-    /// Whether it only warns or records at `point`.
+    /// Whether it only warns or records at `point`, in every namespace and at any time.
     pub(crate) fn is_advisory(&self, point: Point) -> bool {
-        !self.policy().enforcement.includes(point, Action::Deny)
+        self.policy.strictest_action(point) != Some(Action::Deny)
+    }
+
+    /// Whether its action depends on a label of the Namespace that can change.
+    pub fn overrides_by_labels(&self) -> bool {
+        self.policy.rollout.label_keys().any(|key| key != NAMESPACE_NAME_LABEL)
+    }
+
+    /// Its enforcement at a location and a time, by its overrides and its date.
+    pub fn enforcement_in(&self, location: Location, now: SystemTime) -> Cow<'_, Enforcement> {
+        self.enforcement_at(self.final_action_in(location), now)
+    }
+
+    /// Its action at a location once its date has passed. None if its actions differ by point.
+    pub fn final_action_in(&self, location: Location) -> Option<Action> {
+        let Enforcement::Everywhere(action) = self.policy.enforcement else { return None };
+        Some(self.policy.rollout.final_action_in(action, location))
+    }
+
+    /// As [`Self::final_action_in`]. A Namespace that is relabelled gets the stricter of its old and its new action.
+    pub(crate) fn final_action_for(&self, review: &Review) -> Option<Action> {
+        if self.policy.rollout.action_overrides.is_empty() {
+            return self.final_action_in(Location::Cluster);
+        }
+        let action = |candidate: &Candidate| match (candidate.namespace, &candidate.namespace_labels) {
+            (None, _) => self.final_action_in(Location::Cluster),
+            (_, Some(labels)) => self.final_action_in(Location::Namespace(labels)),
+            _ if self.overrides_by_labels() => self.final_action_in(Location::Unknown),
+            (Some(name), None) => {
+                let known = BTreeMap::from([(NAMESPACE_NAME_LABEL.to_owned(), name.to_owned())]);
+                self.final_action_in(Location::Namespace(&known))
+            }
+        };
+        candidates(review).iter().filter_map(action).reduce(Action::stricter)
+    }
+
+    /// Its enforcement for the review's object at the time `now`.
+    pub(crate) fn enforcement_for(&self, review: &Review, now: SystemTime) -> Cow<'_, Enforcement> {
+        self.enforcement_at(self.final_action_for(review), now)
+    }
+
+    pub(crate) fn enforcement_at(&self, final_action: Option<Action>, now: SystemTime) -> Cow<'_, Enforcement> {
+        final_action.map_or(Cow::Borrowed(&self.policy.enforcement), |action| {
+            Cow::Owned(Enforcement::Everywhere(self.policy.rollout.action_at(action, now)))
+        })
     }
 
     /// Whether its source, inline or in a module, holds this text.

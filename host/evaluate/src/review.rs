@@ -11,7 +11,7 @@ use witgate_api::{
 };
 use witgate_semantics::request::{Envelope, InvalidReview, Kind, Object, Request};
 
-use crate::{subresource::REPLICAS, waiver::Workloads};
+use crate::{subresource::REPLICAS, workloads::Workloads};
 
 /// One thing to judge: an admission request, or an object on its own.
 ///
@@ -215,6 +215,11 @@ impl Review {
 
     pub(crate) fn without_old_object(&self) -> Self {
         self.with_objects(self.request.object.clone(), None)
+    }
+
+    /// The creation of its object by nobody, which is how audit sees a stored object.
+    pub(crate) fn as_stored(&self) -> Option<Self> {
+        Some(Self::from_json(self.object_json()?).ok()?.with_namespace(self.request.namespace_object.clone()))
     }
 
     /// For an object that was expanded from this review's. It has no user and no old object.

@@ -277,11 +277,9 @@ impl PolicySet {
             && old.eq(new)
     }
 
-    /// The name of a waiver that exempts `review` from `policy`.
+    /// The name of a waiver that exempts `review` from all of `policy`.
     pub(crate) fn waiver(&self, policy: &LoadedPolicy, review: &Review, options: &EvalOptions) -> Option<String> {
-        let covers = |waiver: &&Waiver| {
-            waiver.covers(policy, review, options.now) || waiver.covers(policy, review.root(), options.now)
-        };
+        let covers = |waiver: &&Waiver| waiver.is_whole() && waiver.applies_to(policy, review, options.now);
         self.waivers_of(policy.id()).iter().find(covers).map(|waiver| waiver.name.clone())
     }
 

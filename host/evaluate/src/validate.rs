@@ -1,15 +1,11 @@
-use std::{collections::VecDeque, sync::Arc};
+use std::sync::Arc;
 
-use serde_json::Value;
 use witgate_api::{
     model::Point,
     resources::{Action, Operation},
 };
 use witgate_sandbox::Verdict;
-use witgate_semantics::{
-    kubernetes::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, is_controller},
-    patch::NOT_A_MUTATOR,
-};
+use witgate_semantics::patch::NOT_A_MUTATOR;
 
 use crate::{
     EvalOptions, Evaluator, Expanded, Failure, Finding, Generated, LoadedPolicy, PolicySet, Review, World,
@@ -45,7 +41,9 @@ impl Evaluator {
         let mut findings = evaluation.all_findings().await;
         // The rare steps are boxed, since their state is large.
         if review.operation() == Operation::Update && findings.iter().any(Finding::has_unwaived_violations) {
-            Box::pin(evaluation.drop_existing_violations(&mut findings)).await;
+            Box::pin(evaluation.tolerate_stored_violations(&mut findings)).await;
+        } else if review.is_made_by_controller() && findings.iter().any(|finding| evaluation.may_tolerate(finding)) {
+            Box::pin(evaluation.tolerate_workloads_violations(&mut findings)).await;
         }
         if review.has_parent() {
             findings.extend(evaluation.parent_findings().await);
@@ -58,7 +56,7 @@ impl Evaluator {
 }
 
 impl Evaluation<'_> {
-    async fn all_findings(self) -> Vec<Finding> {
+    pub(crate) async fn all_findings(self) -> Vec<Finding> {
         let mut findings = self.direct_findings().await;
         if self.set.has_expansions() {
             findings.extend(Box::pin(self.implied_findings()).await);
@@ -90,7 +88,10 @@ impl Evaluation<'_> {
     pub(crate) async fn findings_of(self, mut matched: Vec<Matched<'_>>) -> Vec<Finding> {
         let of_tenant = matched.split_off(matched.partition_point(|one| one.policy.id().namespace.is_none()));
         let (of_cluster, of_tenant) = futures::join!(self.run_policies(matched), self.run_policies(of_tenant));
-        let findings = of_cluster.into_iter().chain(of_tenant).map(|(finding, _)| finding);
+        let findings = of_cluster.into_iter().chain(of_tenant).flat_map(|(mut finding, _)| {
+            let waived = self.waive_messages(&mut finding);
+            [finding].into_iter().chain(waived)
+        });
         findings.filter(Finding::is_worth_keeping).collect()
     }
 
@@ -102,9 +103,10 @@ impl Evaluation<'_> {
         let mut inputs = Inputs::default();
         let job = |Matched { policy, .. }: &Matched| {
             let input = inputs.get(review, policy);
-            let mut job =
-                context.job::<Verdict>(&policy.guest, input, options.work_for(policy), options.deadline_for(policy));
-            let is_shown = |action| policy.policy().enforcement.includes(options.point, action);
+            let enforcement = policy.enforcement_for(review, options.now);
+            let is_shown = |action| enforcement.includes(options.point, action);
+            let (work, deadline) = options.schedule(!is_shown(Action::Deny));
+            let mut job = context.job::<Verdict>(&policy.guest, input, work, deadline);
             job.confirms_absence =
                 options.point == Point::Admission && (is_shown(Action::Deny) || is_shown(Action::Warn));
             job
@@ -116,6 +118,17 @@ impl Evaluation<'_> {
             Some(self.finding_of(policy, inputs.get(review, policy), job))
         });
         results.collect()
+    }
+
+    /// Whether the policy denies for this object and at this time.
+    pub(crate) fn denies(self, policy: &LoadedPolicy) -> bool {
+        policy.enforcement_for(self.review, self.options.now).includes(self.options.point, Action::Deny)
+    }
+
+    /// Whether the policy's patch is applied to this object, unless it is waived.
+    pub(crate) fn has_effect(self, policy: &LoadedPolicy) -> bool {
+        let enforcement = policy.enforcement_for(self.review, self.options.now);
+        enforcement.actions(self.options.point).any(|action| action != Action::Dryrun)
     }
 
     /// The finding of a policy that failed outside its guest.
@@ -145,6 +158,9 @@ impl Evaluation<'_> {
             violations,
             error,
             waiver: self.set.waiver(policy, self.review, self.options),
+            is_existing: false,
+            other_messages: Vec::new(),
+            final_action: policy.final_action_for(self.review),
             log,
             answers: record.answers,
             clashes: Vec::new(),
@@ -154,49 +170,6 @@ impl Evaluation<'_> {
             _reservation: record.reservation.counted.is_some().then(|| Arc::new(record.reservation)),
         };
         (finding, patch)
-    }
-
-    /// Takes out of `findings` the violations that the stored object has already, where those must not block the
-    /// update. A failure stays, since it may hide a new violation.
-    async fn drop_existing_violations(self, findings: &mut Vec<Finding>) {
-        let Self { set, review, options, .. } = self;
-        let is_cleanup = review.is_cleanup();
-        let is_scaling = review.stands_for_scale() || review.is_rollout_step();
-        let is_tolerant = |policy: &LoadedPolicy| {
-            let is_waived_workload = || {
-                let mut waivers = set.waivers_of(policy.id()).iter();
-                waivers.any(|waiver| waiver.covers_workloads_of(policy, review, options.now))
-            };
-            let may_stay = || (is_scaling || review.is_of_terminating_object()) && judges_only_the_object(policy);
-            policy.policy().conventions.tolerates_existing_violations && (is_cleanup || may_stay())
-                || is_waived_workload()
-        };
-        let mut tolerant: Vec<_> = findings
-            .iter_mut()
-            .filter(|finding| finding.has_unwaived_violations() && is_tolerant(&finding.policy))
-            .collect();
-        let Some(stored) = review.request.old_object.as_ref().filter(|_| !tolerant.is_empty()) else { return };
-
-        let mut unchanged = review.with_objects(Some(stored.clone()), Some(stored.clone()));
-        if !is_cleanup {
-            // A violation is the object's own only if it does not depend on who asks.
-            Arc::make_mut(&mut unchanged.request.envelope).user_info = Default::default();
-        }
-        // A message need not hold the count, so a workload that is too large would otherwise be free to grow.
-        let smallest = if is_scaling { unchanged.with_one_replica() } else { None };
-        let mut existing: Vec<_> = tolerant.iter().map(|finding| messages_of(finding)).collect();
-        for baseline in [Some(&unchanged), smallest.as_ref()].into_iter().flatten() {
-            let before = Evaluation { review: baseline, ..self }.all_findings().await;
-            for (finding, existing) in tolerant.iter().zip(&mut existing) {
-                let earlier = before.iter().find(|earlier| earlier.is_of_same_policy(finding));
-                let mut earlier = earlier.map(messages_of).unwrap_or_default();
-                existing.retain(|message| take(&mut earlier, message));
-            }
-        }
-        for (finding, mut existing) in tolerant.iter_mut().zip(existing) {
-            finding.violations.retain(|violation| !take(&mut existing, &violation.message));
-        }
-        findings.retain(Finding::is_worth_keeping);
     }
 }
 
@@ -215,57 +188,4 @@ impl Inputs {
         };
         wanted.get_or_insert_with(write).clone()
     }
-}
-
-impl Review {
-    /// Whether the Deployment controller is resizing one of its ReplicaSets, which is how a Deployment is scaled.
-    fn is_rollout_step(&self) -> bool {
-        self.operation() == Operation::Update
-            && (self.group(), self.kind()) == ("apps", "ReplicaSet")
-            && is_controller(self.user(), "deployment-controller")
-    }
-
-    /// Whether it makes a ReplicaSet of a Deployment smaller.
-    pub(crate) fn is_scaling_down(&self) -> bool {
-        self.is_rollout_step() && matches!(self.replicas(), [old, new] if new < old)
-    }
-
-    fn is_of_terminating_object(&self) -> bool {
-        self.request.old_object.as_ref().is_some_and(|stored| stored.is_terminating)
-    }
-
-    /// Whether it changes only finalizers and owners, on a terminating object or as a controller of the control plane.
-    /// Deletions and Jobs cannot end without such updates.
-    pub(crate) fn is_cleanup(&self) -> bool {
-        let is_by_controller = self.user() == CONTROLLER_MANAGER || self.user().starts_with(CONTROLLER_PREFIX);
-        if self.operation() != Operation::Update || !(is_by_controller || self.is_of_terminating_object()) {
-            return false;
-        }
-        let content = |json: &str| {
-            let mut object: Value = serde_json::from_str(json).ok()?;
-            let metadata = object.get_mut("metadata")?.as_object_mut()?;
-            for field in ["finalizers", "ownerReferences", "managedFields", "resourceVersion", "generation"] {
-                metadata.remove(field);
-            }
-            Some(object)
-        };
-        let mut contents = self.objects().map(|object| content(&object.json));
-        matches!((contents.next(), contents.next()), (Some(Some(new)), Some(Some(old))) if new == old)
-    }
-}
-
-/// A policy that leaves creations alone, or that reads the user, objects to the request and not to what is stored.
-fn judges_only_the_object(policy: &LoadedPolicy) -> bool {
-    Operation::Create.is_among(&policy.policy().matches.operations) && !policy.source_mentions("userInfo")
-}
-
-/// The messages are in order, as the violations are.
-fn messages_of(finding: &Finding) -> VecDeque<String> {
-    finding.violations.iter().map(|violation| violation.message.clone()).collect()
-}
-
-/// Removes `message` from an ordered list, with all that precedes it, and says whether it was there.
-fn take(messages: &mut VecDeque<String>, message: &str) -> bool {
-    while messages.pop_front_if(|first| first.as_str() < message).is_some() {}
-    messages.pop_front_if(|first| first == message).is_some()
 }

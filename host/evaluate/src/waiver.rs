@@ -1,22 +1,21 @@
-//! PolicyWaivers, and the workloads that an object was made of, so that a waiver on a workload covers the object.
-//!
-//! Anyone can write an `ownerReference`. So one counts only where a built-in controller makes the request, or where the
-//! object is what its owner's template gives.
+//! PolicyWaivers: whom they exempt, and from which violations.
 
-use std::{sync::Arc, time::SystemTime};
+use std::time::SystemTime;
 
-use futures::FutureExt;
 use kube::ResourceExt;
-use serde_json::Value;
+use regex::{Regex, RegexBuilder};
 use witgate_api::{
-    model::{Id, Point},
-    resources::{InvalidSpec, Operation, PolicyRef, PolicyWaiver, WorkloadRef},
+    model::Id,
+    resources::{InvalidSpec, PolicyRef, PolicyWaiver, WorkloadRef},
 };
-use witgate_semantics::kubernetes::{controller_of, is_controller, is_made_of, items, text, type_of};
 
 use crate::{
-    Glob, LoadedPolicy, Lookup, Review, glob, matching::check_globs, validate::Evaluation, world::find_stored,
+    Finding, Glob, LoadedPolicy, Review, finding::is_cel_error, glob, matching::check_globs, validate::Evaluation,
+    workloads::Workload,
 };
+
+/// What one pattern may compile to, in bytes.
+const LARGEST_PATTERN: usize = 1 << 20;
 
 /// A [`PolicyWaiver`], checked and ready to match.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,6 +26,31 @@ pub struct Waiver {
     namespaces: Vec<String>,
     users: Vec<String>,
     pub(crate) workloads: Vec<WorkloadRef>,
+    messages: Vec<Pattern>,
+}
+
+#[derive(Clone, Debug)]
+struct Pattern(Regex);
+
+impl Pattern {
+    fn new((index, pattern): (usize, &String)) -> Result<Self, InvalidSpec> {
+        let invalid = |cause: &str| {
+            InvalidSpec::new(format!("spec.messages[{index}]"), format!("is not a regular expression: {cause}"))
+        };
+        let translated = witgate_go_regex::translate(pattern).map_err(|error| invalid(&error.to_string()))?;
+        let built = RegexBuilder::new(&translated).size_limit(LARGEST_PATTERN).build();
+        // The lines before the last quote the translation, which the user did not write.
+        let cause = |error: regex::Error| {
+            invalid(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
+        };
+        built.map(Self).map_err(cause)
+    }
+}
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
 }
 
 impl Waiver {
@@ -48,6 +72,7 @@ impl Waiver {
             namespaces: spec.namespaces.clone(),
             users: spec.users.clone(),
             workloads: spec.workloads.clone(),
+            messages: spec.messages.iter().enumerate().map(Pattern::new).collect::<Result<_, _>>()?,
         })
     }
 
@@ -59,7 +84,21 @@ impl Waiver {
         self.expires
     }
 
-    pub(crate) fn covers(&self, policy: &LoadedPolicy, review: &Review, now: SystemTime) -> bool {
+    /// Whether it takes away all that a policy does, failures and patches included.
+    pub(crate) fn is_whole(&self) -> bool {
+        self.messages.is_empty()
+    }
+
+    pub(crate) fn covers_message(&self, message: &str) -> bool {
+        self.is_whole() || !is_cel_error(message) && self.messages.iter().any(|pattern| pattern.0.is_match(message))
+    }
+
+    /// Whether it names `review`, or the review that it was expanded from.
+    pub(crate) fn applies_to(&self, policy: &LoadedPolicy, review: &Review, now: SystemTime) -> bool {
+        self.covers(policy, review, now) || self.covers(policy, review.root(), now)
+    }
+
+    fn covers(&self, policy: &LoadedPolicy, review: &Review, now: SystemTime) -> bool {
         let is_object = |workload: &WorkloadRef| {
             // `generateName` counts only while there is no name, or any object could claim it.
             let is_unnamed = review.objects().all(|object| object.name.is_empty() && !object.generate_name.is_empty());
@@ -76,7 +115,7 @@ impl Waiver {
     pub(crate) fn covers_workloads_of(&self, policy: &LoadedPolicy, review: &Review, now: SystemTime) -> bool {
         let mut owners = review.workloads.iter().flat_map(|workloads| &workloads.owners);
         !self.workloads.is_empty()
-            && owners.any(|Workload { group, kind, name }| {
+            && owners.any(|Workload { group, kind, name, .. }| {
                 let is_named = |workload: &WorkloadRef| {
                     workload.kind.as_ref().is_none_or(|named| named == kind) && glob::matches(&workload.name, name)
                 };
@@ -99,93 +138,16 @@ impl Waiver {
     }
 }
 
-/// The workloads above an object, the nearest first.
-#[derive(Debug)]
-pub(crate) struct Workloads {
-    owners: Vec<Workload>,
-    /// Whether someone other than the controller is changing the object.
-    is_edited: bool,
-}
-
-#[derive(Debug)]
-struct Workload {
-    group: String,
-    kind: String,
-    name: String,
-}
-
 impl Evaluation<'_> {
-    /// The review with its workloads, where a waiver may depend on them. An owner that cannot be read waives nothing.
-    pub(crate) async fn review_with_workloads(self) -> Option<Review> {
-        let Self { set, review, options, .. } = self;
-        let is_claim =
-            review.kind() == "PersistentVolumeClaim" && is_controller(review.user(), "statefulset-controller");
-        let may_have_workloads = is_claim || review.objects().any(|object| object.has_owners);
-        if review.workloads.is_some() || !may_have_workloads || !set.waives_workloads_in(review.namespace()?) {
-            return None;
-        }
-        let finding = if is_claim { self.stateful_set_of_claim().boxed() } else { self.owning_workloads().boxed() };
-        let workloads = tokio::time::timeout_at(options.share(0.5).deadline.into(), finding).await.ok()??;
-        Some(Review { workloads: Some(Arc::new(workloads)), ..review.clone() })
-    }
-
-    /// A claim has no reference to its StatefulSet. Its name is the template's, the set's and a number, joined by dashes.
-    async fn stateful_set_of_claim(self) -> Option<Workloads> {
-        let claim = self.review.object_value().ok()?;
-        let (stem, _) = self.review.name().rsplit_once('-')?;
-        for name in stem.match_indices('-').map(|(dash, _)| &stem[dash + 1..]) {
-            let lookup = Lookup::new("apps/v1", "StatefulSet", self.review.namespace(), Some(name));
-            if find_stored(self.world, &lookup).await.ok()?.is_some_and(|set| is_made_of(&claim, &set)) {
-                let owner = Workload { group: "apps".to_owned(), kind: lookup.kind, name: name.to_owned() };
-                return Some(Workloads { owners: vec![owner], is_edited: false });
+    /// Moves the violations that a waiver's `messages` cover into a finding of their own, one for each waiver.
+    pub(crate) fn waive_messages(self, finding: &mut Finding) -> Vec<Finding> {
+        let mut waived = Vec::new();
+        for waiver in self.set.waivers_of(finding.policy.id()).iter().filter(|waiver| !waiver.is_whole()) {
+            if finding.has_unwaived_violations() && waiver.applies_to(&finding.policy, self.review, self.options.now) {
+                let part = finding.split_off(|message| waiver.covers_message(message));
+                waived.extend(part.map(|part| Finding { waiver: Some(waiver.name.clone()), ..part }));
             }
         }
-        None
-    }
-
-    async fn owning_workloads(self) -> Option<Workloads> {
-        let Self { review, options, .. } = self;
-        // An update may be the one that adds the reference.
-        let object: Value = serde_json::from_str(&review.objects().last()?.json).ok()?;
-        let (reference, controller) = owner_of(&object)?;
-        let is_by_controller = is_controller(review.user(), controller);
-        let is_stored = options.point == Point::Audit || review.operation() == Operation::Update;
-        if !is_by_controller && !is_stored {
-            return None;
-        }
-        let owner = self.read_owner(reference).await;
-        if !is_by_controller && !owner.as_ref().is_some_and(|owner| is_made_of(&object, owner)) {
-            return None;
-        }
-        let mut owners = vec![Workload::of(reference)];
-        if let Some(owner) = &owner
-            && let Some((above, _)) = owner_of(owner)
-            && self.read_owner(above).await.is_some_and(|workload| is_made_of(owner, &workload))
-        {
-            owners.push(Workload::of(above));
-        }
-        Some(Workloads { owners, is_edited: !is_by_controller && review.is_request() })
-    }
-
-    async fn read_owner(self, reference: &Value) -> Option<Value> {
-        let [api_version, kind, name] = ["apiVersion", "kind", "name"].map(|field| text(&reference[field]));
-        let lookup = Lookup::new(api_version, kind, self.review.namespace(), Some(name));
-        let owner = find_stored(self.world, &lookup).await.ok()??;
-        // An object in a file has no UID.
-        let uid = &owner["metadata"]["uid"];
-        (uid.is_null() || *uid == reference["uid"]).then_some(owner)
-    }
-}
-
-/// The reference to a built-in workload that makes objects of this kind, and the name of that workload's controller.
-fn owner_of(object: &Value) -> Option<(&Value, &'static str)> {
-    let reference = items(&object["metadata"]["ownerReferences"]).find(|reference| reference["controller"] == true)?;
-    Some((reference, controller_of(reference, object)?))
-}
-
-impl Workload {
-    fn of(reference: &Value) -> Self {
-        let (group, kind) = type_of(reference);
-        Self { group: group.to_owned(), kind: kind.to_owned(), name: text(&reference["name"]).to_owned() }
+        waived
     }
 }

@@ -157,15 +157,16 @@ impl Answer {
 /// `[policy] message` for all that leads to `action`, ordered by message.
 fn lines(findings: &[Finding], action: Action) -> Vec<String> {
     let relevant = findings.iter().filter(|finding| finding.leads_to(action, Point::Admission));
-    let mut all: Vec<_> = relevant.flat_map(|one| one.messages().map(|text| (text, &one.policy.id().name))).collect();
+    let all = relevant.flat_map(|one| one.messages().map(move |text| (text, &one.policy.id().name, one)));
+    let mut all: Vec<_> = all.map(|(text, name, one)| (text, name, one.remark())).collect();
     all.sort_unstable();
     let (mut lines, mut room) = (Vec::new(), LONGEST_TEXT);
-    for (message, name) in &all {
+    for (message, name, remark) in &all {
         if room == 0 {
             lines.push(format!("and {} more", all.len() - lines.len()));
             break;
         }
-        let line = format!("[{name}] {}", &message[..message.floor_char_boundary(room)]);
+        let line = format!("[{name}] {}{remark}", &message[..message.floor_char_boundary(room)]);
         room = room.saturating_sub(line.len() + 1);
         lines.push(line);
     }

@@ -13,7 +13,7 @@ pub(super) fn is_cluster_scoped(group: &str, kind: &str) -> bool {
         "storage.k8s.io" => kind != "CSIStorageCapacity",
         "security.openshift.io" => kind == "SecurityContextConstraints",
         "scheduling.k8s.io" => kind == "PriorityClass",
-        crate::GROUP => kind.starts_with("Cluster") || kind == "PolicyWaiver",
+        crate::GROUP => kind.starts_with("Cluster") || matches!(kind, "PolicyWaiver" | "ViolationBaseline"),
         "admissionregistration.k8s.io"
         | "apiextensions.k8s.io"
         | "apiregistration.k8s.io"

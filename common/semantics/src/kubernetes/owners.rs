@@ -1,6 +1,6 @@
 //! Which built-in controller makes which objects, and whether an object is what its owner would have made.
 
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use super::{items, text, type_of};
 
@@ -21,6 +21,18 @@ const ADDED_LABELS: [&str; 5] = [
 /// Whether `user` is the built-in controller with this ServiceAccount.
 pub fn is_controller(user: &str, controller: &str) -> bool {
     user == CONTROLLER_MANAGER || user.strip_prefix(CONTROLLER_PREFIX) == Some(controller)
+}
+
+/// The `userInfo` of the requests of the built-in controller with this ServiceAccount.
+pub fn controller_user(controller: &str) -> Value {
+    let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"];
+    json!({"username": format!("{CONTROLLER_PREFIX}{controller}"), "groups": groups})
+}
+
+/// The reference to a built-in workload that makes objects of this kind, and the name of that workload's controller.
+pub fn owner_of(object: &Value) -> Option<(&Value, &'static str)> {
+    let reference = items(&object["metadata"]["ownerReferences"]).find(|reference| reference["controller"] == true)?;
+    Some((reference, controller_of(reference, object)?))
 }
 
 /// The controller that makes objects like `child` for owners like `owner`, which may be an `ownerReference`.
@@ -45,10 +57,7 @@ pub fn is_made_of(child: &Value, owner: &Value) -> bool {
     let is_named_after = |prefix: &str| name.strip_prefix(prefix).is_some_and(|rest| rest.starts_with('-'));
     let (made, given) = (&child["spec"], &owner["spec"]);
     match type_of(child).1 {
-        "ReplicaSet" => is_named_after(owner_name) && is_same_template(&made["template"], &given["template"]),
-        "Job" => {
-            is_named_after(owner_name) && is_same_template(&made["template"], &given["jobTemplate"]["spec"]["template"])
-        }
+        "ReplicaSet" | "Job" => is_named_after(owner_name) && pod_template(child) == pod_template(owner),
         "Pod" => {
             let is_generated = text(&child["metadata"]["generateName"]).starts_with(&format!("{owner_name}-"));
             is_generated && runs_the_same(made, &given["template"]["spec"])
@@ -63,14 +72,23 @@ pub fn is_made_of(child: &Value, owner: &Value) -> bool {
     }
 }
 
-fn is_same_template(made: &Value, given: &Value) -> bool {
-    let [made_labels, given_labels] = [made, given].map(|template| {
-        let labels = template["metadata"]["labels"].as_object().into_iter().flatten();
-        labels.filter(|(key, _)| !ADDED_LABELS.contains(&key.as_str()))
-    });
-    made["spec"] == given["spec"]
-        && made["metadata"]["annotations"] == given["metadata"]["annotations"]
-        && made_labels.eq(given_labels)
+/// Whether a ReplicaSet or a Job has a name that the controller of `owner` would give it.
+pub fn has_controllers_name(child: &Value, owner: &Value) -> bool {
+    let prefix = format!("{}-", text(&owner["metadata"]["name"]));
+    text(&child["metadata"]["name"]).strip_prefix(&prefix).is_some_and(|suffix| match type_of(child).1 {
+        "ReplicaSet" => child["spec"]["selector"]["matchLabels"]["pod-template-hash"] == suffix,
+        _ => suffix.parse::<u64>().is_ok(),
+    })
+}
+
+/// A workload's Pod template, in a form that is equal for a Deployment and its ReplicaSet, or a CronJob and its Job.
+pub fn pod_template(workload: &Value) -> Value {
+    let spec = if type_of(workload).1 == "CronJob" { &workload["spec"]["jobTemplate"] } else { workload };
+    let template = &spec["spec"]["template"];
+    let labels = template["metadata"]["labels"].as_object().into_iter().flatten();
+    let given = labels.filter(|(key, _)| !ADDED_LABELS.contains(&key.as_str()));
+    let given: Map<_, _> = given.map(|(key, value)| (key.clone(), value.clone())).collect();
+    Value::Array(vec![given.into(), template["metadata"]["annotations"].clone(), template["spec"].clone()])
 }
 
 /// The API server and the scheduler add much to a Pod's spec, but nothing to what it runs or with which privileges.

@@ -18,7 +18,8 @@ pub const PLUGIN_KINDS: [(&str, &str); 6] = [
     ("networking.k8s.io", "IngressClass"),
     ("node.k8s.io", "RuntimeClass"),
 ];
-const TOKEN_PREFIX: &str = "kube-api-access-";
+/// What five random letters follow in the name of the volume with a Pod's token.
+pub const TOKEN_PREFIX: &str = "kube-api-access-";
 /// The classes that every cluster has.
 const SYSTEM_PRIORITIES: [(&str, i64); 2] =
     [("system-cluster-critical", 2_000_000_000), ("system-node-critical", 2_000_001_000)];

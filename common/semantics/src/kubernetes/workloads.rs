@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{CONTROLLER_PREFIX, controller_of, creation::UID, each, fill, fill_entries, items, push, text, type_of};
+use super::{controller_of, controller_user, creation::UID, each, fill, fill_entries, items, push, text, type_of};
 
 const HASH: &str = "xxxxxxxxxx";
 
@@ -15,8 +15,7 @@ pub struct Child {
 impl Child {
     /// The `userInfo` of its request.
     pub fn creator(&self) -> Value {
-        let groups = ["system:serviceaccounts", "system:serviceaccounts:kube-system", "system:authenticated"];
-        json!({"username": format!("{CONTROLLER_PREFIX}{}", self.creator), "groups": groups})
+        controller_user(self.creator)
     }
 }
 

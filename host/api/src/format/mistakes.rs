@@ -33,7 +33,12 @@ impl Mistakes {
             (GROUP, kind) if kind.ends_with("WasmTemplate") => {
                 found.check_selection(&object["spec"], "forEach", &schema_of::<ForEach>());
             }
-            (GROUP, _) => found.check_selection(&object["spec"], "match", &schema_of::<Match>()),
+            (GROUP, _) => {
+                found.check_selection(&object["spec"], "match", &schema_of::<Match>());
+                for (index, entry) in items(&object["spec"]["actionOverrides"]).enumerate() {
+                    found.check_labels(&format!("spec.actionOverrides[{index}]"), entry);
+                }
+            }
             _ => {}
         }
         found

@@ -2,7 +2,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Edit, Expansion, Id, ObjectType, Principal, Rule, Source};
-use crate::resources::{Action, Match, Operation};
+use crate::resources::{Action, Match, Operation, Rollout};
 
 /// A guest bound to parameters and to the requests that it checks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,6 +18,9 @@ pub struct Policy {
     /// Narrows the operations at [`Point::Admission`] alone. Empty means all.
     pub admission_operations: Vec<Operation>,
     pub enforcement: Enforcement,
+    /// Qualifies [`Enforcement::Everywhere`].
+    #[serde(default)]
+    pub rollout: Rollout,
     pub service_account: Option<String>,
 }
 
@@ -36,6 +39,12 @@ impl Policy {
 
     pub fn expansion(&self) -> Option<&Expansion> {
         if let Rule::Expansion(expansion) = self.rule()? { Some(expansion) } else { None }
+    }
+
+    /// The strictest action that it has at `point`, in any namespace and at any time.
+    pub fn strictest_action(&self, point: Point) -> Option<Action> {
+        let overrides = self.rollout.action_overrides.iter().map(|entry| entry.action);
+        Some(overrides.fold(self.enforcement.actions(point).next()?, Action::stricter))
     }
 
     pub fn principal(&self) -> Principal {

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Map, Value};
 
-use super::{InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, common};
+use super::{InvalidSpec, KindSelector, Match, ModuleRevision, OciSource, Rollout, common};
 use crate::{
     compression::{compress, expand},
     model::{Conventions, Enforcement, Id, Language, Policy, Program, Source},
@@ -28,6 +28,8 @@ pub struct PolicySpec {
     pub matches: Option<Match>,
     #[serde(default)]
     pub action: Action,
+    #[serde(flatten)]
+    pub rollout: Rollout,
     /// The ServiceAccount whose permissions the policy uses to read cluster objects. A user who changes the policy or
     /// its module must be allowed to impersonate it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,6 +82,11 @@ impl Action {
             Self::Warn => "warn",
         }
     }
+
+    #[must_use]
+    pub fn stricter(self, other: Self) -> Self {
+        if self == Self::Dryrun || other == Self::Deny { other } else { self }
+    }
 }
 
 /// The state of the policy.
@@ -89,6 +96,12 @@ pub struct PolicyStatus {
     /// `Ready` is true when the current spec is in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// What the revision in force does now, with its overrides and its date.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<String>,
+    /// With `existingViolations: Allow`, the latest generation for which the workloads' violations were recorded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline_generation: Option<i64>,
     /// The revision in force. After a broken update, this is the last good revision.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub active: Option<ActivePolicy>,
@@ -168,6 +181,7 @@ impl PolicySpec {
             matches: self.matches.clone().unwrap_or_default(),
             admission_operations: Vec::new(),
             enforcement: Enforcement::Everywhere(self.action),
+            rollout: self.rollout.clone(),
             service_account: self.service_account_name.clone(),
         })
     }

@@ -27,6 +27,11 @@ pub struct WaiverSpec {
     /// Exempts requests by these users.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<String>,
+    /// Exempts only the violations whose message matches one of these regular expressions, in Go's syntax. The policy's
+    /// failures and patches then keep their effect.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 64))]
+    pub messages: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -55,8 +60,12 @@ pub struct WorkloadRef {
 
 /// The state of the waiver.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct WaiverStatus {
     /// `Ready` is true while the waiver is in force.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+    /// The reason of the latest Event about the waiver's end, and that end. It keeps the Event from being repeated.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_event: Option<String>,
 }

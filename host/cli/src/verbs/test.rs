@@ -200,6 +200,7 @@ impl Checker {
                 scoped => ("scoped", scoped.actions(self.server.simulation.point).collect()),
             };
             for (index, (message, details)) in finding.results().enumerate() {
+                let message = message + finding.remark();
                 violations.push(Violation {
                     msg: implied_kind.map_or_else(|| message.to_string(), |kind| format!("[Implied {kind}] {message}")),
                     details: (index < finding.violations.len())

@@ -105,3 +105,18 @@ fn verify_expand_and_render_ask_for_it_too() {
     project.run("render -f .").refuses(NEEDED);
     project.pipe(&namespace("name: new"), "render -f .").exits(0);
 }
+
+#[test]
+fn overrides_need_the_namespace_and_a_date_to_come_only_warns() {
+    let overrides = "actionOverrides: [{namespaceSelector: {matchLabels: {tier: prod}}, action: deny}]";
+    let project = |date: &str| {
+        let policy = format!("{}\n  action: dryrun\n  {overrides}\n  denyFrom: {date}\n", cel("", "false").trim_end());
+        Project::of(&[&policy, &pod("name: web, namespace: new")])
+    };
+    let (past, future) = (project("2000-01-01T00:00:00Z"), project("2999-01-01T00:00:00Z"));
+    past.run("test -f .").refuses(NEEDED);
+    past.pipe(&namespace("name: new"), "test -f .").exits(0);
+    let prod = namespace("name: new, labels: {tier: prod}");
+    past.pipe(&prod, "test -f .").exits(1).prints("refused");
+    future.pipe(&prod, "test -f .").exits(0).prints("refused (denied from 2999-01-01T00:00:00Z)");
+}

@@ -228,7 +228,7 @@ impl WriteCheck<'_> {
 
     fn would_refuse_everything(&self, policy: &Policy) -> bool {
         let has_last_good = self.old.as_ref().is_some_and(|old| old["status"]["active"].is_object());
-        let denies = policy.enforcement.includes(Point::Admission, Action::Deny);
+        let denies = policy.strictest_action(Point::Admission) == Some(Action::Deny);
         self.id.owner() == Owner::Cluster && denies && policy.matches.kinds.is_empty() && !has_last_good
     }
 

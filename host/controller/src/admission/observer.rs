@@ -97,7 +97,7 @@ impl PolicyInfo {
     }
 }
 
-fn reference(api_version: &str, id: &Id, uid: &Option<String>) -> ObjectReference {
+pub(super) fn reference(api_version: &str, id: &Id, uid: &Option<String>) -> ObjectReference {
     ObjectReference {
         api_version: Some(api_version.to_owned()),
         kind: Some(id.kind.clone()),

@@ -6,7 +6,7 @@ use std::{
     collections::{HashMap, HashSet},
     pin::pin,
     sync::Arc,
-    time::Duration,
+    time::{Duration, SystemTime},
 };
 
 use futures::StreamExt;
@@ -39,7 +39,7 @@ const BATCH: Duration = Duration::from_millis(20);
 const RETRY: Duration = Duration::from_secs(1);
 /// Readiness waits for tenants only while another of them finishes this often.
 const TENANT_LOAD_TIMEOUT: Duration = Duration::from_secs(1);
-/// The clock may be set while waiting for a waiver's end.
+/// The clock may be set while waiting for a waiver's end or a policy's date.
 const LONGEST_SLEEP: Duration = Duration::from_secs(600);
 /// The reasons of `Ready` that concern a whole template. Any other may be about another namespace.
 const TEMPLATE_WIDE_REASONS: [&str; 4] = ["InvalidSpec", "LoadFailed", "MissingServiceAccount", "Paused"];
@@ -61,6 +61,8 @@ struct Policies<'a> {
     touched: HashSet<Id>,
     unreported: HashSet<Id>,
     set_changed: bool,
+    /// The earliest `denyFrom` that was still to come when the set was published.
+    next_date: Option<SystemTime>,
     /// The obstacles as of the last report, with whether any set was covered.
     obstacles: (Obstacles, bool),
     facts: Option<Arc<ClusterFacts>>,
@@ -72,6 +74,7 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
     let services = &admission.services;
     let (mut leader, mut coverage) = (services.leader.clone(), services.coverage.clone());
     let mut format_policies = services.format_policies.subscribe();
+    let mut recorded = admission.baselines.recorded.subscribe();
     let mut modules = services.modules.subscribe();
     services.modules.synced().await;
     let mut of_tenants = pin!(services.cluster.watch::<WasmPolicy>());
@@ -93,6 +96,7 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
         touched: HashSet::new(),
         unreported: HashSet::new(),
         set_changed: true,
+        next_date: None,
         obstacles: Default::default(),
         facts: None,
         starting_tenants: (usize::MAX, Instant::now()),
@@ -124,6 +128,10 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
             }
             Ok(()) = leader.changed() => policies.touched.extend(policies.states.keys().cloned()),
             Ok(()) = coverage.changed() => {}
+            Ok(()) = recorded.changed() => {
+                let concerned = policies.states.iter().filter(|(_, state)| state.baseline_subject().is_some());
+                policies.unreported.extend(concerned.map(|(id, _)| id.clone()));
+            }
             Ok(()) = format_policies.changed() => {
                 policies.set_changed = true;
                 policies.unreported.extend(policies.states.keys().filter(|id| id.namespace.is_none()).cloned());
@@ -291,7 +299,8 @@ impl Policies<'_> {
     fn idle_time(&self) -> Duration {
         let stall =
             matches!(*self.admission.progress.borrow(), Progress::Serving(_)).then_some(TENANT_LOAD_TIMEOUT / 4);
-        stall.into_iter().chain(self.waivers.next_expiry()).fold(LONGEST_SLEEP, Duration::min)
+        let until_date = self.next_date.map(|date| date.duration_since(SystemTime::now()).unwrap_or(BATCH * 2));
+        stall.into_iter().chain(self.waivers.next_change()).chain(until_date).fold(LONGEST_SLEEP, Duration::min)
     }
 
     fn apply_changes(&mut self) {
@@ -318,9 +327,18 @@ impl Policies<'_> {
             old.extend(behind.iter().cloned());
             old.len() > before
         });
+        // Verdicts follow the clock by themselves. A new set makes webhook rules, audit and baselines follow too.
+        if self.next_date.is_some_and(|date| date <= SystemTime::now()) {
+            self.set_changed = true;
+            self.unreported.extend(self.states.keys().cloned());
+        }
         if std::mem::take(&mut self.set_changed) {
+            let (serving, now) = (self.states.values().filter_map(PolicyState::serving), SystemTime::now());
+            self.next_date = serving.filter_map(|one| one.policy().rollout.pending_date(now)).min().map(Into::into);
             self.publish(&of_formats);
         }
+        let subjects = self.states.values().filter_map(PolicyState::baseline_subject);
+        crate::publish(&self.admission.baselines.subjects, Some(subjects.collect()));
         // After the set, so that a request that has waited finds what it waited for.
         self.admission.behind.send_if_modified(|old| std::mem::replace(old, behind) != *old);
         self.update_progress();
@@ -397,14 +415,16 @@ impl Policies<'_> {
         self.obstacles = obstacles;
         self.facts = coverage.facts.clone();
         let accounts = self.are_accounts_listed.then_some(&self.accounts);
+        let recorded = self.admission.baselines.recorded.borrow().clone();
         self.unreported.retain(|id| {
             let Some(state) = self.states.get(id) else { return false };
-            let Some(status) = state.status(services, &covered, accounts) else { return true };
+            let recorded = state.stored.metadata.uid.as_ref().and_then(|uid| recorded.get(uid));
+            let Some(status) = state.status(services, &covered, accounts, recorded) else { return true };
             state.reporter.report(&state.stored.metadata, &state.stored.status, &status);
             false
         });
         if let Some(facts) = &self.facts {
-            self.waivers.report(facts, |id| self.admission.policy_info.read().contains_key(id));
+            self.waivers.report(facts, &services.events, |id| self.admission.policy_info.read().contains_key(id));
         }
     }
 }

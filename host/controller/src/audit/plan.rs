@@ -41,12 +41,16 @@ pub(crate) struct Member {
     pub(crate) loaded: Arc<LoadedPolicy>,
     /// The waivers that have not expired.
     waivers: Vec<Waiver>,
+    /// Whether its `denyFrom` is still to come.
+    is_before_date: bool,
     kinds: Vec<KindSelector>,
 }
 
 impl Member {
     pub(crate) fn is_same(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.loaded, &other.loaded) && self.waivers == other.waivers
+        Arc::ptr_eq(&self.loaded, &other.loaded)
+            && self.waivers == other.waivers
+            && self.is_before_date == other.is_before_date
     }
 
     pub(crate) fn asks_for(&self, kind: &ApiResource) -> bool {
@@ -75,7 +79,9 @@ fn draft(set: &PolicySet, now: SystemTime) -> BTreeMap<Owner, Plan> {
         let all = || policies.iter().chain(borrowed).copied();
         let member = |loaded: &&Arc<LoadedPolicy>| {
             let waivers = set.waivers_of(loaded.id()).iter().filter(|waiver| now < waiver.expires()).cloned().collect();
-            let member = Member { loaded: Arc::clone(loaded), waivers, kinds: set.audited_kinds(loaded) };
+            let is_before_date = loaded.policy().rollout.pending_date(now).is_some();
+            let member =
+                Member { loaded: Arc::clone(loaded), waivers, is_before_date, kinds: set.audited_kinds(loaded) };
             (Arc::new(loaded.id().clone()), member)
         };
         let members = policies.iter().map(member).collect();

@@ -20,7 +20,7 @@ use witgate_semantics::{
 };
 
 use super::{
-    Configuration, entries, route, route_of,
+    Configuration, entries, rollout_route_of, route, route_of,
     rules::{self, REFUSED},
     writer::is_restricted,
 };
@@ -73,9 +73,13 @@ impl Narrowings {
         let mut notices: BTreeSet<_> = self.0.values().filter_map(Narrowing::addition).collect();
         for loaded in set.policies() {
             let Some(lane) = loaded.lane(Point::Admission) else { continue };
-            let validates = loaded.policy().rule().is_none().then(|| route_of(false, lane));
-            let mutates = loaded.mutates().then(|| route_of(true, lane));
-            for narrowing in validates.into_iter().chain(mutates).filter_map(|route| self.0.get(&route)) {
+            let stages = [loaded.policy().rule().is_none().then_some(false), loaded.mutates().then_some(true)];
+            let rollout = &loaded.policy().rollout;
+            let may_vary = lane.fail_closed && (!rollout.action_overrides.is_empty() || rollout.deny_from.is_some());
+            let routes = stages.into_iter().flatten().flat_map(|mutating| {
+                may_vary.then(|| rollout_route_of(mutating, lane)).into_iter().chain([route_of(mutating, lane)])
+            });
+            for narrowing in routes.filter_map(|route| self.0.get(&route)).collect::<Vec<_>>() {
                 if let Some(obstacle) = narrowing.obstacle(loaded, world).await {
                     narrowed.obstacles.insert(loaded.id().clone(), obstacle);
                     continue;

@@ -21,7 +21,8 @@ use witgate_semantics::{
 const WILDCARD_CONDITION: &str = "wildcards-spare-the-control-plane";
 const SCALE_UP_CONDITION: &str = "scaling-down-is-never-sent";
 const TENANT_CONDITION: &str = "each-tenant-is-sent-its-own-kinds";
-pub(super) const CONDITIONS: [&str; 3] = [WILDCARD_CONDITION, SCALE_UP_CONDITION, TENANT_CONDITION];
+const ROLLOUT_CONDITION: &str = "fails-open-where-nothing-denies";
+pub(super) const CONDITIONS: [&str; 4] = [WILDCARD_CONDITION, SCALE_UP_CONDITION, TENANT_CONDITION, ROLLOUT_CONDITION];
 
 /// The groups, resources and kinds for which GKE Autopilot refuses a rule, and so also a wildcard.
 pub(super) const REFUSED: [(&str, &str, &str); 4] = [
@@ -32,7 +33,7 @@ pub(super) const REFUSED: [(&str, &str, &str); 4] = [
 ];
 
 /// The API server compiles no more than 100,000 characters. Namespaces that do not fit are sent all of the rules.
-const LONGEST_EXPRESSION: usize = 90_000;
+pub(super) const LONGEST_EXPRESSION: usize = 90_000;
 
 /// The fields of one webhook entry that decide what it is sent.
 #[derive(Clone, Debug, PartialEq)]
@@ -49,7 +50,11 @@ pub(super) struct EntryRules {
 type OperationsByResource<'a> = BTreeMap<(&'a str, String), BTreeSet<Operation>>;
 
 /// Groups, resources without their subresource, and operations. A group or resource may be `*`.
-type Requests<'a> = BTreeSet<(&'a str, String, Operation)>;
+pub(super) type Requests<'a> = BTreeSet<(&'a str, String, Operation)>;
+
+pub(super) fn requests_of<'a>(interests: &'a [Interest], catalog: &'a Catalog) -> Requests<'a> {
+    Needs::of(interests, catalog).requests()
+}
 
 /// What some matches need between them.
 #[derive(Default)]
@@ -170,6 +175,15 @@ impl EntryRules {
             conditions: conditions.into_iter().flatten().collect(),
             namespaces: of_tenants.then(|| namespace_test(tenants.into_keys().collect())),
         }
+    }
+
+    /// Two entries that share its requests between them: those for which `fails_open` is false, and the others.
+    pub(super) fn divided_by(self, fails_open: &str) -> [Self; 2] {
+        [format!("!({fails_open})"), fails_open.to_owned()].map(|expression| {
+            let mut entry = self.clone();
+            entry.conditions.push(json!({"name": ROLLOUT_CONDITION, "expression": expression}));
+            entry
+        })
     }
 
     fn rules(&self, is_restricted: bool) -> &[Value] {

@@ -1,7 +1,11 @@
 //! Derives the webhook rules from the policies in force. Every replica checks that the API server has them, and the
 //! lease holder has them written.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use itertools::Itertools;
 use tokio::{
@@ -15,7 +19,8 @@ use witgate_reconcile::{Problem, Reason};
 
 use super::{
     narrowing::Narrowings,
-    route_of,
+    rollout::{DenyLane, LabelsByNamespace, Namespaces},
+    rollout_route_of, route_of,
     rules::EntryRules,
     writer::{RulesByRoute, are_stored},
 };
@@ -39,6 +44,7 @@ const SWITCHED_OFF: &str = "enforcement is switched off: the webhook configurati
 pub(super) struct RuleSync {
     pub(super) sets: watch::Receiver<Option<Arc<PolicySet>>>,
     pub(super) services: Services,
+    pub(super) namespaces: Namespaces,
     pub(super) to_write: watch::Sender<Option<Arc<RulesByRoute>>>,
     pub(super) problem: watch::Receiver<Option<Problem>>,
     pub(super) coverage: watch::Sender<Coverage>,
@@ -49,12 +55,13 @@ pub(super) struct RuleSync {
 struct SetRules {
     set: Arc<PolicySet>,
     catalog: Arc<Catalog>,
+    namespaces: Arc<LabelsByNamespace>,
     rules: Arc<RulesByRoute>,
 }
 
 impl SetRules {
-    fn is_of(&self, set: &Arc<PolicySet>, catalog: &Arc<Catalog>) -> bool {
-        Arc::ptr_eq(&self.set, set) && Arc::ptr_eq(&self.catalog, catalog)
+    fn is_of(&self, set: &Arc<PolicySet>, catalog: &Arc<Catalog>, namespaces: &Arc<LabelsByNamespace>) -> bool {
+        Arc::ptr_eq(&self.set, set) && Arc::ptr_eq(&self.catalog, catalog) && Arc::ptr_eq(&self.namespaces, namespaces)
     }
 }
 
@@ -84,8 +91,8 @@ impl RuleSync {
                 Ok(()) = self.services.catalog.changed() => {}
                 Ok(()) = self.services.configurations.changed() => {}
                 Ok(()) = self.services.leader.changed() => {}
+                () = self.namespaces.changed() => {}
                 () = sleep(RECHECK), if state.behind_since.is_some() || state.reads_labels => {}
-                else => return,
             }
         }
     }
@@ -108,8 +115,10 @@ impl RuleSync {
             }
             return;
         };
-        let latest = state.latest.take().filter(|latest| latest.is_of(&set, &catalog));
-        let latest = state.latest.insert(latest.unwrap_or_else(|| self.derive_latest(set, catalog))).clone();
+        let namespaces = self.namespaces.read(&self.services.cluster, &set).await;
+        let latest = state.latest.take().filter(|latest| latest.is_of(&set, &catalog, &namespaces));
+        let latest =
+            state.latest.insert(latest.unwrap_or_else(|| self.derive_latest(set, catalog, namespaces))).clone();
         if self.coverage.borrow().facts.is_none() {
             self.announce_facts(&latest);
         }
@@ -141,7 +150,7 @@ impl RuleSync {
         // The one place where each replica learns that the API server acts on the rules of a set.
         stored.set.confirm_rules();
         self.announce(Some(stored.set.clone()), None);
-        let is_behind = !stored.is_of(&latest.set, &latest.catalog);
+        let is_behind = !stored.is_of(&latest.set, &latest.catalog, &latest.namespaces);
         state.awaited = None;
         state.confirmed = Some(stored);
         state.behind_since = is_behind.then(Instant::now);
@@ -168,7 +177,7 @@ impl RuleSync {
         };
         // The earlier policies are still sent their requests, unless their rules have been lost or are too few by now.
         if let Some(earlier) = state.confirmed.take_if(|earlier| !Arc::ptr_eq(&earlier.catalog, catalog)) {
-            state.confirmed = Some(self.derive(earlier.set, catalog.clone()));
+            state.confirmed = Some(self.derive(earlier.set, catalog.clone(), earlier.namespaces));
         }
         state.confirmed.take_if(|earlier| self.is_stored(earlier) != Some(true));
         self.announce(state.confirmed.as_ref().map(|earlier| earlier.set.clone()), Some(not_stored(&cause)));
@@ -216,7 +225,12 @@ impl RuleSync {
         });
     }
 
-    fn derive_latest(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> SetRules {
+    fn derive_latest(
+        &self,
+        set: Arc<PolicySet>,
+        catalog: Arc<Catalog>,
+        namespaces: Arc<LabelsByNamespace>,
+    ) -> SetRules {
         let mut undiscovered = BTreeMap::new();
         if !catalog.unavailable().is_empty() {
             let tenant_rules = self.services.options.tenant_rules();
@@ -230,17 +244,23 @@ impl RuleSync {
         self.coverage.send_if_modified(|old| {
             std::mem::replace(&mut old.obstacles.undiscovered, undiscovered) != old.obstacles.undiscovered
         });
-        self.derive(set, catalog)
+        self.derive(set, catalog, namespaces)
     }
 
-    fn derive(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>) -> SetRules {
-        let mut rules = RulesByRoute::new();
+    fn derive(&self, set: Arc<PolicySet>, catalog: Arc<Catalog>, namespaces: Arc<LabelsByNamespace>) -> SetRules {
+        let (mut rules, now) = (RulesByRoute::new(), SystemTime::now());
         for (mutating, lane) in [false, true].into_iter().cartesian_product(Lane::ALL) {
             let mut interests = set.interests(lane, mutating);
             interests.retain(|interest| interest.namespace.as_ref().is_none_or(|name| !self.services.is_exempt(name)));
-            rules.insert(route_of(mutating, lane), EntryRules::new(&interests, lane.tenant, &catalog));
+            if lane.fail_closed {
+                let divided = DenyLane { set: &set, lane, mutating, catalog: &catalog, namespaces: &namespaces, now };
+                let routes = [route_of(mutating, lane), rollout_route_of(mutating, lane)];
+                rules.extend(routes.into_iter().zip(divided.entries(interests)));
+            } else {
+                rules.insert(route_of(mutating, lane), EntryRules::new(&interests, lane.tenant, &catalog));
+            }
         }
-        SetRules { set, catalog, rules: Arc::new(rules) }
+        SetRules { set, catalog, namespaces, rules: Arc::new(rules) }
     }
 }
 

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_reconcile::{FixedObject, Keeper, KeeperState, Problem};
 
-use super::{Configuration, Configurations, entries, route, rules::EntryRules};
+use super::{Configuration, Configurations, entries, path_of, route, rules::EntryRules};
 use crate::{Services, format::GuardedKinds, publish};
 
 /// How GKE Autopilot refuses a configuration for its rules.
@@ -97,7 +97,8 @@ impl Wanted {
         let is_restricted = self.refused.contains(&configuration) || is_restricted(live);
         let fields_of = |entry: &Value| {
             let route = route(entry);
-            let client_config = json!({"caBundle": bundle, "service": {"path": format!("/{}{route}", self.password)}});
+            let path = format!("/{}{}", self.password, path_of(&route));
+            let client_config = json!({"caBundle": bundle, "service": {"path": path}});
             let mut fields = json!({"name": entry["name"], "clientConfig": client_config});
             if let Some(entry_rules) = rules.and_then(|rules| rules.get(&route)) {
                 entry_rules.write_into(&mut fields, is_restricted);

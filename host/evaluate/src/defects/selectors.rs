@@ -60,6 +60,13 @@ pub(super) fn contradiction(selector: Option<&LabelSelector>) -> Option<String> 
     contradiction_in_annotations(selector).or_else(|| requirements(selector).into_iter().find_map(impossible_value))
 }
 
+/// Whether `wide` is sure to select all that `narrow` does, since `narrow` has each of its conditions.
+pub(super) fn includes(wide: &LabelSelector, narrow: &LabelSelector) -> bool {
+    let has_label = |label| narrow.match_labels.iter().flatten().any(|other| other == label);
+    let has_expression = |expression| narrow.match_expressions.iter().flatten().any(|other| other == expression);
+    wide.match_labels.iter().flatten().all(has_label) && wide.match_expressions.iter().flatten().all(has_expression)
+}
+
 /// An annotation may have any value.
 pub(super) fn contradiction_in_annotations(selector: Option<&LabelSelector>) -> Option<String> {
     let (key, _) = requirements(selector).into_iter().find(|(_, requirement)| requirement.is_contradictory())?;

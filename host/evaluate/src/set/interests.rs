@@ -34,7 +34,7 @@ pub enum Scaling {
 
 impl Interest {
     /// The interest in one operation, and in no request to `scale`.
-    fn in_one(operation: Operation, kinds: Vec<KindSelector>, namespace: Option<String>) -> Self {
+    pub fn in_one(operation: Operation, kinds: Vec<KindSelector>, namespace: Option<String>) -> Self {
         Self { kinds, operations: vec![operation], scaling: Scaling::None, namespace }
     }
 }
@@ -43,17 +43,27 @@ impl PolicySet {
     /// What the validating or the mutating webhook entry of `lane` has to be sent, in a stable order.
     pub fn interests(&self, lane: Lane, mutating: bool) -> Vec<Interest> {
         let is_in_lane = |policy: &&Arc<LoadedPolicy>| policy.lane(Point::Admission) == Some(lane);
-        let is_asked =
-            |policy: &&Arc<LoadedPolicy>| if mutating { policy.mutates() } else { policy.policy().rule().is_none() };
-        let policies = self.policies().filter(is_in_lane).filter(is_asked).sorted_by_key(|policy| policy.id());
-        let mut interests: Vec<_> = policies.flat_map(|policy| self.interests_of(policy, mutating)).collect();
+        let policies = self.policies().filter(is_in_lane).sorted_by_key(|policy| policy.id());
+        let of_policies = policies.flat_map(|policy| self.interests_of_policy(policy, mutating));
+        of_policies.chain(self.interest_of_requirements(lane, mutating)).collect()
+    }
+
+    /// One policy's part of [`Self::interests`].
+    pub fn interests_of_policy(&self, policy: &LoadedPolicy, mutating: bool) -> Vec<Interest> {
+        let is_asked = if mutating { policy.mutates() } else { policy.policy().rule().is_none() };
+        let mut interests = if is_asked { self.interests_of(policy, mutating) } else { Vec::new() };
         if !mutating {
             interests.extend(self.interests_in_parents(&interests));
-        } else if lane == Requirement::LANE && !self.requirements.is_empty() {
-            let pods = KindSelector { api_groups: vec![String::new()], kinds: vec!["Pod".to_owned()] };
-            interests.push(Interest::in_one(Operation::Create, vec![pods], None));
         }
         interests
+    }
+
+    /// The required templates' part of [`Self::interests`].
+    pub fn interest_of_requirements(&self, lane: Lane, mutating: bool) -> Option<Interest> {
+        (mutating && lane == Requirement::LANE && !self.requirements.is_empty()).then(|| {
+            let pods = KindSelector { api_groups: vec![String::new()], kinds: vec!["Pod".to_owned()] };
+            Interest::in_one(Operation::Create, vec![pods], None)
+        })
     }
 
     /// The kinds of stored object that one of its policies has to be shown. None if it does not audit.

@@ -1,6 +1,7 @@
 //! The evaluator on real guests and engines, with files for its world.
 
 mod claims;
+mod enforcing;
 mod failures;
 mod fixture;
 mod lookups;

@@ -7,7 +7,7 @@ use witgate_evaluate::Code;
 
 use crate::fixture::*;
 
-fn labelling(key: &str, value: &str) -> Value {
+pub(crate) fn labelling(key: &str, value: &str) -> Value {
     let patch = json!([{"op": "add", "path": format!("/metadata/labels/{key}"), "value": value}]);
     guest("misbehave-mutator", json!({"patch": patch}))
 }
@@ -77,6 +77,7 @@ async fn a_tenant_cannot_patch_an_update_out_of_a_declarative_mutator() {
         matches: serde_json::from_value(matches).unwrap(),
         admission_operations: Vec::new(),
         enforcement: Enforcement::Everywhere(Action::Deny),
+        rollout: Default::default(),
         service_account: None,
     };
     let assign = fixture.evaluator.load_policy(assign, Code::None).await.unwrap();

@@ -98,6 +98,7 @@ pub(super) fn plain_policy(id: Id, source: Source) -> Policy {
         matches: Match::default(),
         admission_operations: Vec::new(),
         enforcement: Enforcement::Everywhere(Action::Deny),
+        rollout: Default::default(),
         service_account: None,
     }
 }

@@ -109,7 +109,7 @@ fn stand_in(loaded: &LoadedPolicy) -> Option<Arc<LoadedPolicy>> {
             expressions.retain(|expression| is_known(&expression.key));
         }
     }
-    (selects_by_labels || reads_namespace(loaded)).then(|| {
+    (selects_by_labels || loaded.overrides_by_labels() || reads_namespace(loaded)).then(|| {
         let policy = Policy { matches, source: Source::Module(String::new()), ..loaded.policy().clone() };
         LoadedPolicy::broken(policy, false, "it depends on the Namespace")
     })

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use witgate_api::{
     model::{Point, Policy, Principal},
-    resources::{KindSelector, ModuleRevision},
+    resources::{ExistingViolations, KindSelector, ModuleRevision},
 };
 use witgate_evaluate::{
     Answer, ClaimRequest, Code, Dodged, EvalOptions, Evaluator, Failure, Finding, Found, Freshness, InvalidReview,
-    LoadError, Lookup, PolicySet, Review, TenantRules, World, WorldError,
+    LoadError, Lookup, PolicySet, Review, TenantRules, World, WorldError, baseline::Multiset,
 };
 use witgate_sandbox::Query;
 use witgate_webhook::Stage;
@@ -47,6 +47,11 @@ pub struct Replay {
     /// What other objects' claims stood in its way.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     clashes: Vec<String>,
+    /// The violations of the same call that a waiver or `existingViolations` has put into other decisions.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    other_messages: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    is_existing: bool,
     /// Why the lookup that has no answer failed, or the check of its keys.
     failed_lookup: Option<String>,
     /// The cluster policy that its patch was refused for.
@@ -65,7 +70,8 @@ pub enum ReplayError {
 impl Replay {
     /// None for what must not or cannot be kept.
     pub(crate) fn new(recorded: &RecordedPolicy, stage: Stage, review: &Review, finding: &Finding) -> Option<Self> {
-        let fits = weight(recorded, &finding.input, &finding.answers, &finding.clashes) <= RING_BYTES / 2;
+        let messages = [&finding.clashes, &finding.other_messages];
+        let fits = weight(recorded, &finding.input, &finding.answers, messages) <= RING_BYTES / 2;
         (fits && !involves_secret(review, finding) && !finding.policy.reads_inventory()).then(|| Self {
             recorded: recorded.clone(),
             mutating: stage == Stage::Mutate,
@@ -73,6 +79,8 @@ impl Replay {
             now: finding.now,
             answers: finding.answers.clone(),
             clashes: finding.clashes.clone(),
+            other_messages: finding.other_messages.clone(),
+            is_existing: finding.is_existing,
             failed_lookup: match &finding.error {
                 Some(Failure::Lookup { cause, .. } | Failure::Claims(cause)) => Some(cause.to_string()),
                 _ => None,
@@ -85,7 +93,7 @@ impl Replay {
     }
 
     pub(super) fn weight(&self) -> usize {
-        weight(&self.recorded, &self.request, &self.answers, &self.clashes)
+        weight(&self.recorded, &self.request, &self.answers, [&self.clashes, &self.other_messages])
     }
 
     pub fn policy(&self) -> &Policy {
@@ -102,6 +110,9 @@ impl Replay {
         // The policy matched. For an `exec`, its selector tested a Pod that is not recorded.
         let mut policy = self.policy().clone();
         policy.matches.label_selector = None;
+        // The record says which violations were old, since what showed that is not recorded.
+        policy.rollout.existing_violations = ExistingViolations::Deny;
+        policy.conventions.tolerates_existing_violations &= !self.is_existing;
         let policy = evaluator.load_policy(policy, code).await?;
         let namespace =
             serde_json::from_str::<Value>(&self.request).ok().map(|mut request| request["namespaceObject"].take());
@@ -112,23 +123,28 @@ impl Replay {
         let set = PolicySet::new([policy], Vec::new(), Arc::new(rules));
         let options = EvalOptions { now: self.now, ..EvalOptions::new(Point::Admission, evaluator.limits()) };
         let world = ReplayWorld { replay: self, namespace: review.namespace() };
-        let findings = if self.mutating {
+        let mut findings = if self.mutating {
             evaluator.mutate(&set, &review, options, &world).await.findings
         } else {
             evaluator.validate(&set, &review, options, &world).await
         };
+        if let Some(finding) = findings.first_mut() {
+            let mut others: Multiset = self.other_messages.iter().cloned().collect();
+            finding.split_off(|message| others.take(message));
+            finding.is_existing = self.is_existing && finding.error.is_none();
+        }
         let decision = |finding| Decision::new("", &review, finding, evaluator.synced_data(), Audience::Owner);
         Ok(findings.first().map(decision))
     }
 }
 
-fn weight(recorded: &RecordedPolicy, request: &str, answers: &[Answer], clashes: &[String]) -> usize {
+fn weight(recorded: &RecordedPolicy, request: &str, answers: &[Answer], messages: [&Vec<String>; 2]) -> usize {
     let answer = |Answer { query, objects }: &Answer| {
         let texts = query.name.iter().chain(&query.label_selector);
         size_of::<Answer>() + objects.bytes() + texts.map(String::len).sum::<usize>()
     };
-    let of_clashes: usize = clashes.iter().map(String::len).sum();
-    recorded.bytes + request.len() + of_clashes + answers.iter().map(answer).sum::<usize>()
+    let of_messages: usize = messages.into_iter().flatten().map(String::len).sum();
+    recorded.bytes + request.len() + of_messages + answers.iter().map(answer).sum::<usize>()
 }
 
 /// A world of nothing but the recorded answers.

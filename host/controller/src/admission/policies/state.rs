@@ -1,11 +1,11 @@
 //! One policy: what is wanted, what is in force, what to load next, and what its status says.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::SystemTime};
 
 use kube::api::ObjectMeta;
 use tokio::task::AbortHandle;
 use witgate_api::{
-    model::Id,
+    model::{Id, Point},
     resources::{ActivePolicy, InvalidSpec, PolicyFailure, PolicySource, PolicySpec, PolicyStatus},
 };
 use witgate_cluster::Key;
@@ -15,7 +15,10 @@ use witgate_reconcile::ready;
 
 use crate::{
     Services,
-    admission::{Admission, Covered, Obstacle, Reporter},
+    admission::{
+        Admission, Covered, Obstacle, Reporter,
+        baselines::{Recorded, Subject},
+    },
     revision::{LoadFailure, Revision, Revisions},
 };
 
@@ -176,6 +179,14 @@ impl PolicyState {
         self.stand_in.as_ref().map(|(_, policy)| policy).or(self.loaded())
     }
 
+    /// The policy with its UID, if it needs a baseline.
+    pub(super) fn baseline_subject(&self) -> Option<(String, Subject)> {
+        let loaded = self.serving().filter(|loaded| loaded.needs_baseline())?.clone();
+        let generation = self.revisions.in_force().filter(|_| self.stand_in.is_none()).map(|one| one.generation);
+        let is_new = generation != self.stored.status.baseline_generation;
+        Some((self.stored.metadata.uid.clone()?, Subject { loaded, generation, is_new }))
+    }
+
     /// Brings `is_behind`, `is_starting` and the stand-in up to date. Says whether the stand-in changed.
     pub(super) fn refresh(&mut self, leader: bool) -> bool {
         let next = self.next(leader);
@@ -225,19 +236,31 @@ impl PolicyState {
         Some(StandIn { spec, mutates: active.is_some_and(|active| active.mutates), cause: cause.to_owned() })
     }
 
-    /// `None` while a pull, a load or the webhook rules are still to come. `accounts` are the existing
+    /// `None` while a pull, a load, the webhook rules or a baseline are still to come. `accounts` are the existing
     /// ServiceAccounts, once they are listed.
     pub(super) fn status(
         &self,
         services: &Services,
         covered: &Covered,
         accounts: Option<&HashSet<Key>>,
+        recorded: Option<&Recorded>,
     ) -> Option<PolicyStatus> {
         if self.is_pulling() || self.next(true).is_some() {
             return None;
         }
-        let obstacle = self.serving().map_or(Some(Ok(())), |policy| covered.of(policy))?.err();
+        let mut obstacle = self.serving().map_or(Some(Ok(())), |policy| covered.of(policy))?.err();
         let stored = &self.stored.status;
+        let baseline_generation = match (self.baseline_subject().map(|(_, subject)| subject), recorded) {
+            (None, _) => None,
+            (Some(_), Some(Err(cause))) => {
+                let message = format!("the workloads' existing violations cannot be recorded: {cause}");
+                obstacle.get_or_insert(Obstacle { reason: "NotSynced", message });
+                stored.baseline_generation
+            }
+            (Some(subject), Some(Ok(generation))) if subject.generation == Some(*generation) => subject.generation,
+            (Some(subject), _) if subject.is_new && subject.generation.is_some() => return None,
+            (Some(_), _) => stored.baseline_generation,
+        };
         let active = match self.revisions.in_force().zip(self.loaded()) {
             Some((revision, loaded)) => Some(ActivePolicy {
                 digest: loaded.digest().to_owned(),
@@ -262,7 +285,17 @@ impl PolicyState {
             }
             Err(Obstacle { reason, message }) => (ready(generation, false, reason, &message), false),
         };
-        Some(PolicyStatus { conditions: vec![condition], active, last_failure, has_warnings })
+        let action = self.serving().map(|loaded| loaded.policy()).and_then(|policy| {
+            Some(policy.rollout.summary(policy.enforcement.actions(Point::Admission).next()?, SystemTime::now()))
+        });
+        Some(PolicyStatus {
+            conditions: vec![condition],
+            action,
+            baseline_generation,
+            active,
+            last_failure,
+            has_warnings,
+        })
     }
 
     /// For a policy that is in force, the clauses that qualify this.

@@ -9,13 +9,16 @@ use std::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::{Duration, Instant, SystemTime},
 };
 
 use kube::api::ApiResource;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use witgate_api::model::{Id, Owner, Point};
+use witgate_api::{
+    model::{Id, Owner, Point},
+    resources::Location,
+};
 use witgate_evaluate::{EvalOptions, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, SyncedData, World};
 
 use super::records::Epoch;
@@ -228,7 +231,8 @@ impl Checker {
     pub(super) fn errors(&self, is_chosen: impl Fn(&Id) -> bool, message: &str) -> Vec<AuditResult> {
         let chosen = self.plan.members.iter().filter(|(id, _)| is_chosen(id));
         let errors = chosen.filter_map(|(id, member)| {
-            let action = member.loaded.policy().enforcement.actions(Point::Audit).next()?;
+            let action =
+                member.loaded.enforcement_in(Location::Unknown, SystemTime::now()).actions(Point::Audit).next()?;
             Some(AuditResult { is_error: true, ..AuditResult::new(id, Some(action), message) })
         });
         errors.collect()
