@@ -129,6 +129,8 @@ log:
   format: text
   # A level, or a tracing filter such as info,witgate_reconcile=debug.
   level: info
+  # Whether to log a line for each denial, warning, waiver and failure, at any level.
+  decisions: true
   # The OTLP/HTTP address of an OpenTelemetry collector for traces, such as http://collector.monitoring:4318.
   otlpEndpoint: ""
   # For an https address, the PEM of a private CA. The public CAs are always trusted.

@@ -2,6 +2,7 @@
 
 mod claims;
 mod confinement;
+mod decision_log;
 mod decisions;
 mod defects;
 mod distribution;
@@ -12,6 +13,7 @@ mod limits;
 mod lookups;
 mod modules;
 mod neighbours;
+mod status;
 mod subresources;
 mod successors;
 mod support;

@@ -6,7 +6,7 @@ use witgate_tests::{Setup, TestCluster, items, text, wait};
 
 use crate::support::*;
 
-fn waiver(name: &str, policy: &Value, seconds: i64, whom: Value) -> Value {
+pub(crate) fn waiver(name: &str, policy: &Value, seconds: i64, whom: Value) -> Value {
     let expires = format!("{:.0}", Timestamp::now() + SignedDuration::from_secs(seconds));
     let spec = json!({"policies": [{"name": policy["metadata"]["name"]}], "expires": expires});
     object("PolicyWaiver", name, with(spec, whom))

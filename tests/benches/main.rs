@@ -7,6 +7,7 @@ mod audit;
 mod claims;
 mod cli;
 mod crowd;
+mod decision_log;
 mod file_lookups;
 mod inventory;
 mod kit;
@@ -31,9 +32,10 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 16] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
+    ("decision-log", |report| decision_log::run(report).boxed_local()),
     ("mutators", |report| mutators::run(report).boxed_local()),
     ("cli", |report| cli::run(report).boxed_local()),
     ("render", |report| render::run(report).boxed_local()),

@@ -47,7 +47,7 @@ async fn the_password_gets_a_workload_no_verdict_and_the_control_planes_addresse
     let refusal = wait("the refusal", async || ask(workload).await.err()).await;
     let cause = format!("{workload} is a Pod in the namespace {}", tenant.namespace());
     assert!(refusal.code == 403 && refusal.message.contains(&cause), "{refusal}");
-    assert!(controller.log().contains("refused a Pod that knows the webhooks' password"));
+    wait("the log's line", async || controller.log().contains("refused a Pod that knows the webhooks' password")).await;
     for address in [agent, node, reused, new, exempt, aggregated] {
         assert!(ask(address).await.unwrap().contains(DENIAL), "{address}");
     }

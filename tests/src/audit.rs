@@ -13,6 +13,9 @@ use serde_json::Value;
 
 use crate::wait;
 
+/// The audit log also has the requests of the tenant of this name.
+pub const AUDITED_TENANT: &str = "audited";
+
 /// A place in the audit log.
 #[derive(Clone, Debug)]
 pub struct Audit {
@@ -35,6 +38,7 @@ pub struct AuditEntry {
     pub name: String,
     pub impersonated: Option<String>,
     pub code: u64,
+    pub annotations: Value,
 }
 
 impl AuditEntry {
@@ -65,6 +69,7 @@ impl AuditEntry {
             name: text("/objectRef/name"),
             impersonated: optional("/impersonatedUser/username"),
             code: event["responseStatus"]["code"].as_u64().unwrap_or_default(),
+            annotations: event["annotations"].clone(),
         })
     }
 }

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::{
-    CONTROLLER_USER, User,
+    AUDITED_TENANT, CONTROLLER_USER, User,
     authority::{Authority, new_key},
     node,
     process::{Group, Process, Usage, free_port},
@@ -60,7 +60,7 @@ impl ControlPlane {
             "apiVersion": "audit.k8s.io/v1",
             "kind": "Policy",
             "omitStages": ["RequestReceived"],
-            "rules": [{"level": "Metadata", "users": [CONTROLLER_USER]}],
+            "rules": [{"level": "Metadata", "users": [CONTROLLER_USER, format!("{AUDITED_TENANT}-admin")]}],
         });
         group.write("audit-policy.json", audit_policy.to_string());
 

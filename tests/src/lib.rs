@@ -35,7 +35,7 @@ mod user;
 mod wait;
 
 pub use aggregated::{AggregatedApi, Behaviour};
-pub use audit::{Audit, AuditEntry};
+pub use audit::{AUDITED_TENANT, Audit, AuditEntry};
 pub use cluster::{CONTROLLER_USER, NAMESPACE, Setup, TestCluster};
 pub use collector::Collector;
 pub use command::{Output, repository, run, run_with, witgate_binary};

@@ -60,6 +60,9 @@ spec:
             - --port={{ .Values.port }}
             - --cache-dir=/var/cache/witgate
             - --log-format={{ .Values.log.format }}
+            {{- if eq (toString .Values.log.decisions) "false" }}
+            - --no-decision-log
+            {{- end }}
             {{- with .Values.log.otlpEndpoint }}
             - {{ print "--otlp-endpoint=" . | quote }}
             {{- with $.Values.log.otlpCA }}

@@ -3,6 +3,7 @@
 //! Results go to standard output and everything else to standard error. A failure exits with 1.
 
 mod formats;
+mod logging;
 #[cfg(test)]
 mod manual;
 mod offline;

@@ -1,17 +1,16 @@
 //! Flags and setup that several verbs share.
 
-use std::{io::IsTerminal, path::PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::{ArgAction, ValueEnum};
 use etcetera::BaseStrategy;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing_subscriber::{EnvFilter, prelude::*};
 use witgate_evaluate::Evaluator;
 use witgate_limits::{Limits, Setting};
 use witgate_sandbox::{Config, Sandbox};
 
-use crate::{formats::FormatOptions, output::Output};
+use crate::formats::FormatOptions;
 
 /// gator's flags for the engine that runs a ConstraintTemplate.
 #[derive(Clone, Copy, clap::Args)]
@@ -76,46 +75,6 @@ impl SandboxOptions {
         })?;
         Ok(Evaluator::new(sandbox, witgate_embedded::ENGINES))
     }
-}
-
-/// How a server logs, always to standard error.
-#[derive(clap::Args)]
-#[command(next_help_heading = "Logging")]
-pub(crate) struct LogOptions {
-    /// The log level (error, warn, info, debug), or a filter such as info,witgate_reconcile=debug
-    #[arg(long, value_name = "FILTER", env = "WITGATE_LOG", default_value = "info")]
-    log_level: String,
-    /// The format of log lines
-    #[arg(long, default_value = "text", value_parser = Output::among(["text", "json"]))]
-    log_format: Output,
-    /// Send traces to this OpenTelemetry collector, with OTLP over HTTP
-    #[arg(long, value_name = "URL", env = "OTEL_EXPORTER_OTLP_ENDPOINT", value_parser = http_url)]
-    otlp_endpoint: Option<http::Uri>,
-    /// The certificates of the private CA that signed the collector's certificate
-    #[arg(long, value_name = "PEM", requires = "otlp_endpoint")]
-    otlp_ca: Option<String>,
-}
-
-impl LogOptions {
-    pub(crate) fn start(&self) -> anyhow::Result<()> {
-        // kube logs each failed request without its cause, and whoever made the request says more.
-        let filter = EnvFilter::try_new(format!("kube_client::client::builder=off,{}", self.log_level))
-            .context("--log-level")?;
-        let logger = tracing_subscriber::fmt::layer().with_writer(std::io::stderr);
-        let logger = match self.log_format {
-            Output::Json => logger.json().flatten_event(true).boxed(),
-            _ => logger.with_ansi(std::io::stderr().is_terminal()).boxed(),
-        };
-        let exporter = |collector| crate::spans::exporter(collector, self.otlp_ca.as_deref());
-        let spans = self.otlp_endpoint.clone().map(exporter).transpose().context("--otlp-endpoint")?;
-        tracing_subscriber::registry().with(logger.with_filter(filter)).with(spans).init();
-        Ok(())
-    }
-}
-
-fn http_url(text: &str) -> Result<http::Uri, &'static str> {
-    let url = text.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-    url.ok_or("write a URL such as http://collector.monitoring:4318")
 }
 
 pub(crate) fn check_namespace_name(name: &str) -> anyhow::Result<()> {

@@ -47,11 +47,11 @@ pub(crate) enum Verb {
     Controller(Box<controller::Args>),
     /// Runs the webhook with policies from files. It answers AdmissionReviews on /validate and /mutate
     Serve(serve::Args),
-    /// Lists the policies and templates that are failing, in conflict, paused, slow or denying
+    /// Lists what is failing, in conflict, paused, slow or denying, and the policies that apply to a namespace
     Status(status::Args),
     /// Uploads a component to the cluster as a module, or to a registry
     Push(push::Args),
-    /// Lists a namespace's recent denials, warnings and policy log lines, from all replicas
+    /// Lists or follows the recent denials, warnings and policy log lines, from all replicas
     Decisions(decisions::Args),
     /// Runs a recorded decision again on this machine
     ///

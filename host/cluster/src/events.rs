@@ -4,8 +4,6 @@
 //! cluster-scoped objects into `default`, which a tenant may own.
 
 use std::{
-    collections::HashMap,
-    hash::{BuildHasher, Hash, RandomState},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
@@ -26,7 +24,7 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
 use crate::{
-    explain,
+    Rate, Throttle, explain,
     tasks::{self, Task},
 };
 
@@ -121,14 +119,14 @@ impl Events {
 
     /// For an Event that thousands of objects may get. It waits for the write, since no queue would hold them all.
     pub async fn record_one_of_many(&self, event: Event) {
-        if self.writer.throttle_of_many.lock().allows(&event, Instant::now()) {
+        if self.writer.throttle_of_many.lock().allows_event(&event, Instant::now()) {
             self.writer.write(event).await;
         }
     }
 
     /// Never waits.
     pub fn record(&self, event: Event) {
-        if self.writer.throttle.lock().allows(&event, Instant::now()) && self.queue.try_send(event).is_err() {
+        if self.writer.throttle.lock().allows_event(&event, Instant::now()) && self.queue.try_send(event).is_err() {
             tracing::debug!("dropped an Event, since too many are waiting");
         }
     }
@@ -190,21 +188,8 @@ impl Writer {
     }
 }
 
-struct Rate {
-    burst: u32,
-    every: Duration,
-}
-
-/// Token buckets, each kept as the time at which it is full again.
-#[derive(Default)]
-struct Throttle {
-    full_at: HashMap<u64, Instant>,
-    hasher: RandomState,
-    sweep_at: usize,
-}
-
 impl Throttle {
-    fn allows(&mut self, event: &Event, now: Instant) -> bool {
+    fn allows_event(&mut self, event: &Event, now: Instant) -> bool {
         let ObjectReference { kind, namespace, name, uid, .. } = &event.regarding;
         let object = (kind, namespace, name, uid);
         let spent = [
@@ -212,26 +197,11 @@ impl Throttle {
             self.spend(object, &PER_OBJECT, now),
             self.spend(namespace, if namespace.is_some() { &PER_NAMESPACE } else { &CLUSTER_SCOPED }, now),
         ];
-        if spent.contains(&None) {
-            return false;
-        }
-        self.full_at.extend(spent.into_iter().flatten());
-        if self.full_at.len() > self.sweep_at {
-            self.full_at.retain(|_, full_at| *full_at > now);
-            self.sweep_at = 2 * self.full_at.len();
-        }
-        true
+        self.keep_if_all(&spent, now)
     }
 
     fn forget_namespace(&mut self, name: &str) {
-        self.full_at.remove(&self.hasher.hash_one(Some(name)));
-    }
-
-    /// The bucket as it would be with one token less, unless it is empty.
-    fn spend(&self, bucket: impl Hash, rate: &Rate, now: Instant) -> Option<(u64, Instant)> {
-        let key = self.hasher.hash_one(bucket);
-        let full_at = self.full_at.get(&key).map_or(now, |full_at| now.max(*full_at)) + rate.every;
-        (full_at <= now + rate.every * rate.burst).then_some((key, full_at))
+        self.refill(Some(name));
     }
 }
 
@@ -248,19 +218,19 @@ mod tests {
     #[test]
     fn repeats_and_floods_are_dropped_without_silencing_a_neighbour() {
         let (mut throttle, now) = (Throttle::default(), Instant::now());
-        assert_eq!((0..100).filter(|_| throttle.allows(&event("a", 0, 0), now)).count(), 1);
-        assert_eq!((0..100).filter(|note| throttle.allows(&event("b", 0, *note), now)).count(), 10);
-        assert_eq!((0..100).filter(|name| throttle.allows(&event("c", *name, 0), now)).count(), 50);
-        assert!(throttle.allows(&event("d", 0, 0), now));
+        assert_eq!((0..100).filter(|_| throttle.allows_event(&event("a", 0, 0), now)).count(), 1);
+        assert_eq!((0..100).filter(|note| throttle.allows_event(&event("b", 0, *note), now)).count(), 10);
+        assert_eq!((0..100).filter(|name| throttle.allows_event(&event("c", *name, 0), now)).count(), 50);
+        assert!(throttle.allows_event(&event("d", 0, 0), now));
         let of_cluster = |name| {
             let mut event = event("", name, 0);
             event.regarding.namespace = None;
             event
         };
-        assert_eq!((0..1000).filter(|name| throttle.allows(&of_cluster(*name), now)).count(), 500);
+        assert_eq!((0..1000).filter(|name| throttle.allows_event(&of_cluster(*name), now)).count(), 500);
         throttle.forget_namespace("c");
-        assert!(throttle.allows(&event("c", 100, 0), now));
-        assert!(throttle.allows(&event("b", 0, 100), now + PER_OBJECT.every));
-        assert!(throttle.allows(&event("a", 0, 0), now + REPEAT.every));
+        assert!(throttle.allows_event(&event("c", 100, 0), now));
+        assert!(throttle.allows_event(&event("b", 0, 100), now + PER_OBJECT.every));
+        assert!(throttle.allows_event(&event("a", 0, 0), now + REPEAT.every));
     }
 }

@@ -14,6 +14,7 @@ mod key;
 pub mod outbound;
 mod request;
 pub mod tasks;
+mod throttle;
 mod watch;
 
 pub use backoff::Backoff;
@@ -22,6 +23,7 @@ pub use discovery::{Catalog, DiscoveryError, Resource, ServedKind, ServedResourc
 pub use events::{Event, Events, Severity};
 pub use key::{Key, ObjectKey, identity, read_identity};
 pub use request::{explain, is_allowed, is_missing_kind, pages, paginate};
+pub use throttle::{Rate, Throttle};
 pub use watch::{
     BrokenWatch, Change, Moment, Notice, RawObject, Subscription, Target, Watch, WatchError, WatchEvent, WatchState,
     Watches,

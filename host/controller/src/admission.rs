@@ -1,7 +1,7 @@
 //! Keeps a cluster's policies in force.
 //!
 //! `Admission` follows policies and waivers and hands each new set of them to the webhook. It also guards witgate's
-//! own kinds when they are written, and keeps the log that `witgate decisions` reads.
+//! own kinds when they are written, and logs decisions and keeps them for `witgate decisions`.
 //!
 //! - A policy that should be in force and is not fails under its action. It never passes as an allow.
 //! - A broken update leaves the last good revision in force. The status holds that revision, so it outlives a restart.
@@ -28,7 +28,7 @@ use std::{
 
 pub use coverage::{Coverage, Covered, Obstacle, Obstacles, known_kinds};
 pub(crate) use coverage::{Dependents, Narrowed, StaleWatch};
-use decisions::{DecisionLog, Readers, ReplicaRoute};
+use decisions::{DecisionLog, Followers, RecentDecisions, ReplicaRoute};
 use futures::StreamExt;
 use guard::route;
 use k8s_openapi::api::core::v1::Namespace;
@@ -40,7 +40,7 @@ use witgate_cluster::{Change, Key};
 use witgate_evaluate::{Requirement, TenantRules};
 use witgate_webhook::{Admitter, Route};
 
-use crate::Services;
+use crate::{LogWriter, Services};
 
 /// How far this replica has come. It only moves forward. The text says what it waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -63,13 +63,16 @@ pub(crate) struct Admission {
     quotas: guard::Quotas,
     /// The required templates, by name.
     requirements: RwLock<BTreeMap<String, Arc<Requirement>>>,
-    decisions: Mutex<DecisionLog>,
+    decision_log: DecisionLog,
+    decisions: Mutex<RecentDecisions>,
+    followers: Followers,
 }
 
 impl Admission {
-    pub(crate) fn new(services: Services) -> Arc<Self> {
+    pub(crate) fn new(services: Services, log: Option<LogWriter>) -> Arc<Self> {
         Arc::new(Self {
             tenant_rules: Arc::new(services.options.tenant_rules()),
+            decision_log: DecisionLog::new(&services.options.pod_name, services.evaluator.clone(), log),
             services,
             progress: watch::Sender::new(Progress::Starting("the list of policies".to_owned())),
             behind: watch::Sender::default(),
@@ -77,6 +80,7 @@ impl Admission {
             quotas: guard::Quotas::default(),
             requirements: RwLock::default(),
             decisions: Mutex::default(),
+            followers: Followers::default(),
         })
     }
 
@@ -128,7 +132,7 @@ impl Admission {
             };
             // A watch that has missed a deletion shows only that the name has another UID.
             if let Some(ended) = earlier.filter(|earlier| Some(earlier) != uid.as_ref()) {
-                self.decisions.lock().forget(&Readers::Namespace(ended));
+                self.decisions.lock().forget_namespace(ended);
                 admitter.forget_tenant(&name);
                 self.services.events.forget_namespace(&name);
             }

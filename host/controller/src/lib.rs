@@ -18,6 +18,7 @@ mod gate;
 mod health;
 pub mod installation;
 mod lease;
+mod log_writer;
 mod metrics;
 pub mod migration;
 mod options;
@@ -30,6 +31,7 @@ mod world;
 use std::{io, net::SocketAddr};
 
 pub use gate::CALLER_REFUSED;
+pub use log_writer::{LogFormat, LogWriter};
 pub use options::Options;
 use tokio::sync::watch;
 pub use wiring::{Services, run};

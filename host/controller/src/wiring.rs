@@ -19,7 +19,7 @@ use witgate_modules::Modules;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
-    Error, Options,
+    Error, LogWriter, Options,
     admission::{Admission, Coverage},
     audit::{Audit, AuditResults},
     certificate::{Rollover, Tls, follow_secret},
@@ -83,12 +83,14 @@ impl Services {
     }
 }
 
-/// Runs one replica until `shutdown` completes and the requests under way are answered.
+/// Runs one replica until `shutdown` completes and the requests under way are answered. Without `decision_log`, it
+/// logs no decision.
 pub async fn run(
     options: Options,
     formats: &[Arc<dyn ClusterFormat>],
     cluster: Cluster,
     evaluator: Evaluator,
+    decision_log: Option<LogWriter>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let address = SocketAddr::new(options.address, options.port);
@@ -144,7 +146,7 @@ pub async fn run(
         claims: services.claims.clone(),
         formats: controllers.clone(),
     });
-    let admission = Admission::new(services.clone());
+    let admission = Admission::new(services.clone(), decision_log);
     let admitter = Admitter::new(services.evaluator.clone(), world.clone(), Some(admission.clone()));
     let health = Health::new(services.clone(), admission.progress());
     let metrics = Metrics { health: health.clone(), resources: Arc::default() };
@@ -197,6 +199,7 @@ pub async fn run(
     let serve = server.serve(listener, async {
         health.stopping.cancelled().await;
         sleep(services.options.shutdown_delay).await;
+        admission.wait_for_followers().await;
     });
     tokio::select! {
         ((), ()) = async { tokio::join!(lead, serve) } => {}

@@ -53,7 +53,7 @@ pub use render::{LoadedTemplate, RenderError, Rendered};
 pub use required::{Requirement, creation_of};
 pub use review::Review;
 pub use rules::{Expanded, Generated, apply_edit};
-pub use set::{Interest, PolicySet, Scaling};
+pub use set::{Applying, ApplyingPolicy, ApplyingWaiver, Interest, PolicySet, Scaling};
 pub use subresource::CONNECTIONS;
 pub use synced::{Gap, SyncedData, SyncedKind};
 pub use tenant::TenantRules;

@@ -119,7 +119,7 @@ impl Matcher {
             && self.matches_namespace_labels(candidate)?)
     }
 
-    fn matches_namespace_labels(&self, candidate: &Candidate) -> Result<bool, Failure> {
+    pub(crate) fn matches_namespace_labels(&self, candidate: &Candidate) -> Result<bool, Failure> {
         let (Some(selector), Some(namespace)) = (&self.namespace_labels, candidate.namespace) else { return Ok(true) };
         if let Some(labels) = &candidate.namespace_labels {
             return Ok(selector.matches(labels));

@@ -105,6 +105,10 @@ impl Review {
         self.objects().next().map_or("", |object| &object.group)
     }
 
+    pub fn version(&self) -> &str {
+        self.objects().next().map_or("", |object| &object.version)
+    }
+
     pub fn kind(&self) -> &str {
         self.objects().next().map_or("", |object| &object.kind)
     }

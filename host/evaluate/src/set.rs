@@ -1,3 +1,4 @@
+mod applying;
 mod interests;
 
 use std::{
@@ -6,6 +7,7 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
+pub use applying::{Applying, ApplyingPolicy, ApplyingWaiver};
 pub use interests::{Interest, Scaling};
 use itertools::Itertools;
 use witgate_api::{

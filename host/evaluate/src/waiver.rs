@@ -24,8 +24,8 @@ pub struct Waiver {
     pub(crate) name: String,
     pub(crate) policies: Vec<Id>,
     expires: SystemTime,
-    namespaces: Vec<String>,
-    users: Vec<String>,
+    pub(crate) namespaces: Vec<String>,
+    pub(crate) users: Vec<String>,
     pub(crate) workloads: Vec<WorkloadRef>,
 }
 

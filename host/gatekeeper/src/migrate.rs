@@ -39,7 +39,7 @@ const LOST_FLAGS: [(&str, &str); 7] = [
     ("enable-violation-export", "witgate exports no violations; audit writes reports instead"),
     ("disable-enforcementaction-validation", "witgate refuses a Constraint with an action of another name"),
     ("audit-from-cache", "witgate audits every kind that a policy matches, synced or not"),
-    ("log-denies", "denials are in Events and in `witgate decisions`, and not in the log"),
+    ("log-denies", "witgate's decision log has other field names; change what reads the log"),
     ("enable-generator-resource-expansion=false", "witgate applies every ExpansionTemplate"),
     ("enable-external-data=false", "witgate calls every Provider that a policy asks"),
 ];

@@ -8,13 +8,13 @@ use futures::future::BoxFuture;
 use http::StatusCode;
 use serde_json::{Value, json};
 use tokio::sync::watch;
-use witgate_api::model::Point;
+use witgate_api::model::{Id, Point};
 use witgate_evaluate::{
     EvalOptions, Evaluator, Finding, Lane, PolicySet, Requirement, Review, World, WorldError, creation_of,
 };
 use witgate_limits::{Limit, Limits};
 
-use crate::{Answer, metrics::FindingCounts};
+use crate::{Answer, AuditAnnotations, metrics::FindingCounts};
 
 /// A busy API server may keep a read waiting behind the very requests that wait for it. The watch's Namespace then counts.
 const REREAD_TIME: Duration = Duration::from_secs(1);
@@ -36,7 +36,10 @@ pub trait Observer: Send + Sync {
     fn before<'a>(&'a self, lane: Option<Lane>, namespace: Option<&'a str>) -> Option<BoxFuture<'a, ()>>;
 
     /// Called on the request's path when there are findings, so it must not wait.
-    fn after(&self, stage: Stage, review: &Review, findings: &[Finding]);
+    fn after(&self, stage: Stage, review: &Review, findings: &[Finding]) -> AuditAnnotations;
+
+    /// As [`Self::after`], for a request that is denied before any policy is asked.
+    fn after_refusal(&self, review: &Review, by: Id, message: &str) -> AuditAnnotations;
 }
 
 /// Answers admission requests by the policies in force. Clones share those.
@@ -94,7 +97,7 @@ impl Admitter {
             Err(cause) if lane.is_some_and(|lane| !lane.fail_closed) => return Err(cause.to_string()),
             Err(cause) => {
                 let message = format!("witgate could not read the Namespace: {cause}");
-                return Ok(Answer::deny(review.uid(), StatusCode::INTERNAL_SERVER_ERROR, message));
+                return Ok(self.refuse(&review, ("Deployment", "witgate"), StatusCode::INTERNAL_SERVER_ERROR, message));
             }
         };
         let requirements = if stage == Stage::Mutate { set.requirements_for(&review, lane) } else { &[] };
@@ -109,7 +112,9 @@ impl Admitter {
         let review = if current.is_some() { review.with_namespace(current) } else { review };
         let waited_for = match await_objects(requirements, &review, &*self.world, deadline).await {
             Ok(templates) => templates,
-            Err(message) => return Ok(Answer::deny(review.uid(), StatusCode::FORBIDDEN, message)),
+            Err((template, message)) => {
+                return Ok(self.refuse(&review, ("ClusterWasmTemplate", template), StatusCode::FORBIDDEN, message));
+            }
         };
         let options = EvalOptions { lane, deadline, ..EvalOptions::new(Point::Admission, self.limits()) };
         let (findings, patch) = match stage {
@@ -120,10 +125,10 @@ impl Admitter {
             }
         };
         self.counts.add(&findings);
+        let mut answer = Answer::of_findings(review.uid(), &findings);
         if let Some(observer) = self.observer.as_ref().filter(|_| !findings.is_empty()) {
-            observer.after(stage, &review, &findings);
+            answer.audit_annotations = observer.after(stage, &review, &findings);
         }
-        let answer = Answer::of_findings(review.uid(), &findings);
         if stage == Stage::Validate && answer.allowed && !review.is_dry_run() {
             self.world.note_admitted(&review);
         }
@@ -131,6 +136,15 @@ impl Admitter {
             Some(patch) => answer.with_patch(patch.as_bytes()),
             None => answer,
         })
+    }
+
+    /// Denies a request in the name of something that is not a policy.
+    fn refuse(&self, review: &Review, (kind, name): (&str, &str), code: StatusCode, message: String) -> Answer {
+        let by = Id { kind: kind.to_owned(), namespace: None, name: name.to_owned() };
+        let annotations = self.observer.as_ref().map(|observer| observer.after_refusal(review, by, &message));
+        let mut answer = Answer::deny(review.uid(), code, message);
+        answer.audit_annotations = annotations.unwrap_or_default();
+        answer
     }
 
     async fn namespace_of(&self, review: &Review, deadline: Instant) -> Result<Option<Arc<Value>>, WorldError> {
@@ -141,14 +155,14 @@ impl Admitter {
 }
 
 /// Makes a Pod wait for the objects of its namespace's required templates. Gives the names of the templates that it has
-/// waited for, or the message that refuses it. This is part of mutation, since the API server applies LimitRanges and
-/// Pod Security before it calls a validating webhook.
+/// waited for, or the template and the message that refuse it. This is part of mutation, since the API server applies
+/// LimitRanges and Pod Security before it calls a validating webhook.
 async fn await_objects<'a>(
     requirements: &'a [Arc<Requirement>],
     review: &Review,
     world: &dyn World,
     deadline: Instant,
-) -> Result<Vec<&'a str>, String> {
+) -> Result<Vec<&'a str>, (&'a str, String)> {
     let (Some(name), Some(mut namespace)) = (review.namespace(), review.namespace_object().cloned()) else {
         return Ok(Vec::new());
     };
@@ -160,11 +174,12 @@ async fn await_objects<'a>(
         let failure = unmet.failure(&namespace);
         if Instant::now() >= give_up || (failure.is_some() && !is_new(&namespace)) {
             let cause = failure.unwrap_or_else(|| "they are still being written; try again".to_owned());
-            return Err(format!(
+            let message = format!(
                 "the namespace {name} takes no Pods until the objects of the required ClusterWasmTemplate {} are in \
                  place: {cause}",
                 unmet.template
-            ));
+            );
+            return Err((&unmet.template, message));
         }
         tokio::time::sleep(POLL).await;
         if let Ok(Ok(Some(watched))) = tokio::time::timeout_at(give_up.into(), world.namespace(name)).await

@@ -13,5 +13,5 @@ mod server;
 
 pub use admitter::{Admitter, Observer, Stage};
 pub use metrics::{MOST_NAMED, labels_of};
-pub use protocol::{Answer, MalformedReview, Response, request_of, text};
+pub use protocol::{Answer, AuditAnnotations, MalformedReview, Response, request_of, text};
 pub use server::{Answered, Gate, Route, Server};

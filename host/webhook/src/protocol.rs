@@ -1,5 +1,7 @@
 //! AdmissionReviews in and out.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::Bytes;
 use http::{HeaderValue, StatusCode, header::CONTENT_TYPE};
@@ -13,6 +15,9 @@ const V1BETA1: &str = "admission.k8s.io/v1beta1";
 
 /// The API server refuses a larger answer outright, which under `warn` would lose it and under `deny` hide the cause.
 const LONGEST_TEXT: usize = 1 << 20;
+
+/// The API server adds these to the request's audit event, with the webhook entry's name before each key.
+pub type AuditAnnotations = BTreeMap<&'static str, String>;
 
 pub type Response = http::Response<Full<Bytes>>;
 
@@ -63,6 +68,8 @@ pub struct Answer {
     pub(crate) patch: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub(crate) audit_annotations: AuditAnnotations,
 }
 
 #[derive(Debug, Default, Serialize)]

@@ -77,10 +77,16 @@ pub(crate) struct Server {
 impl Server {
     /// Serves `route` by the policies in `documents`.
     pub(crate) async fn witgate(documents: &[Value], route: &str, link: Link) -> Result<Self> {
+        Self::witgate_with("", documents, route, link).await
+    }
+
+    /// As [`Self::witgate`], with more flags.
+    pub(crate) async fn witgate_with(flags: &str, documents: &[Value], route: &str, link: Link) -> Result<Self> {
         let (folder, address) = prepare()?;
         folder.write_yaml("policies.yaml", documents)?;
         let tls = if link.tls { "--tls-cert=tls.crt --tls-key=tls.key" } else { "--plain-http" };
-        let command = folder.witgate(&format!("serve -f policies.yaml --log-level=warn --listen={address} {tls}"));
+        let arguments = format!("serve -f policies.yaml --log-level=warn --listen={address} {tls} {flags}");
+        let command = folder.witgate(arguments.trim_end());
         Self::start(command.into(), folder, &address, [route, "/readyz"], link).await
     }
 

@@ -4,7 +4,8 @@ use witgate_cluster::{Cluster, ConnectOptions};
 
 use crate::{
     formats::FormatOptions,
-    options::{LogOptions, SandboxOptions, shutdown_signal},
+    logging::LogOptions,
+    options::{SandboxOptions, shutdown_signal},
 };
 
 #[derive(clap::Args)]
@@ -25,9 +26,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    args.log.start()?;
+    let log = args.log.start()?;
     let shutdown = shutdown_signal()?;
     let cluster = Cluster::connect(&args.connect).await?;
-    witgate_controller::run(args.controller, &args.formats.all(), cluster, args.sandbox.evaluator()?, shutdown).await?;
+    let (formats, evaluator) = (args.formats.all(), args.sandbox.evaluator()?);
+    witgate_controller::run(args.controller, &formats, cluster, evaluator, log.for_decisions(), shutdown).await?;
     Ok(())
 }

@@ -41,7 +41,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
-    let (cluster, answer) = args.source.fetch(Some(&args.id)).await?;
+    let (cluster, answer) = args.source.fetch(&args.id).await?;
     let Some(recorded) = answer.decisions.first() else {
         bail!("there is no decision {:?}; `witgate decisions` lists those that are still kept", args.id);
     };
@@ -50,14 +50,14 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     };
     let evaluator = args.sandbox.evaluator_with(&answer.limits)?;
     let code = code(&args, &cluster, &evaluator, replay).await?;
-    let replayed = replay.run(&evaluator, code).await?;
+    let replayed = replay.run(&recorded.id, &evaluator, code).await?;
 
     let is_same = verdict(replayed.as_ref()) == verdict(Some(recorded));
     let mut out = Stdout::lock();
     if args.output == Output::Json {
         writeln!(out, "{:#}", json!({"same": is_same, "recorded": recorded, "replayed": replayed}))?;
     } else {
-        writeln!(out, "{} on {}", recorded.policy, printable(&recorded.request()))?;
+        writeln!(out, "{}  {} on {}", recorded.id, recorded.policy, printable(&recorded.request()))?;
         for (when, decision) in [("recorded", Some(recorded)), ("replayed", replayed.as_ref())] {
             writeln!(out, "{when}: {}", decision.map_or(Outcome::Allowed, |decision| decision.outcome).name())?;
             if let Some(decision) = decision {
@@ -91,10 +91,11 @@ fn verdict(decision: Option<&Decision>) -> (&[String], Option<&str>) {
 fn why_not_replayable(decision: &Decision) -> &str {
     match &decision.withheld {
         Some(why) => why,
-        None if decision.digest.is_empty() => "the policy was not loaded",
+        None if decision.digest.is_empty() => "no code ran, since the policy was not loaded or no policy was asked",
         None if decision.policy.namespace.is_none() => {
-            "a cluster policy's input is kept only in witgate's namespace, and not if it is large or uses data.inventory"
+            "a cluster policy's input is kept only in witgate's namespace, only while there is room, and not if it is \
+             large or uses data.inventory"
         }
-        None => "its input was too large to keep",
+        None => "its input was too large to keep, or has made room for newer ones",
     }
 }

@@ -9,12 +9,14 @@ use rustls::{
     server::ResolvesServerCert,
 };
 use tokio::net::TcpListener;
+use witgate_controller::admission::decisions::DecisionLog;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
     formats::FORMATS,
+    logging::LogOptions,
     offline::{ClusterSettings, Export, Offline, Purpose},
-    options::{EngineFlags, LogOptions, SandboxOptions, shutdown_signal},
+    options::{EngineFlags, SandboxOptions, shutdown_signal},
     output::print,
 };
 
@@ -48,7 +50,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    args.log.start()?;
+    let log = args.log.start()?;
     let mut files = witgate_manifest::read(&args.paths, &FORMATS, &args.sandbox.limits()?)?;
     let export = Export::take(&mut files)?;
     let evaluator = args.sandbox.evaluator_with(export.as_ref().map_or(&[], Export::limits))?;
@@ -57,7 +59,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Offline::load(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
     let count = policies.policies().count();
     ensure!(count > 0, "found no policy in the files, so every request would be allowed");
-    let admitter = Admitter::new(evaluator, Arc::new(store), None);
+    let decisions = DecisionLog::new("", evaluator.clone(), log.for_decisions());
+    let admitter = Admitter::new(evaluator, Arc::new(store), Some(Arc::new(decisions)));
     admitter.replace(policies);
 
     let mut server = Server::new(admitter);

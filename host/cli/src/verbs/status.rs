@@ -1,9 +1,12 @@
 //! `witgate status`: what is failing, in conflict, left over, paused, slow or denying.
 //!
 //! It reads statuses, Events, inventories and the lease with the caller's own rights, so it also works while every
-//! replica is down. With `-A` it also has the API server call the webhook.
+//! replica is down. With `-A` it also has the API server call the webhook, and with `-n` it asks the replicas what
+//! applies to the namespace.
 
 mod controller;
+mod namespace;
+mod workloads;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -32,7 +35,7 @@ use witgate_api::{
 };
 use witgate_cluster::{Backoff, Cluster, ConnectOptions, explain};
 use witgate_controller::{format::served_kinds, templating::LEFT_OVER};
-use witgate_evaluate::Files;
+use witgate_evaluate::{Applying, Files};
 use witgate_reconcile::{Inventory, Leftover, leftovers};
 
 use crate::{
@@ -45,6 +48,7 @@ use crate::{
 const RECENT: SignedDuration = SignedDuration::from_hours(1);
 /// A controller that works has reported on a change long before this.
 const UNREPORTED: SignedDuration = SignedDuration::from_secs(120);
+const USUAL_NAMESPACE: &str = "witgate-system";
 /// Beside policies and templates, these kinds of witgate have the condition `Ready`.
 const OTHER_KINDS: [&str; 3] = ["WasmModule", "ClusterWasmModule", "PolicyWaiver"];
 
@@ -75,6 +79,13 @@ pub(crate) struct Args {
     connect: ConnectOptions,
 }
 
+impl Args {
+    /// None for all namespaces.
+    fn namespace_in<'a>(&'a self, cluster: &'a Cluster) -> Option<&'a str> {
+        (!self.all_namespaces).then(|| self.namespace.as_deref().unwrap_or(cluster.default_namespace()))
+    }
+}
+
 /// The worst comes first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -87,6 +98,7 @@ enum Trouble {
     Paused,
     Pending,
     Slow,
+    PodsRefused,
     Denying,
     Warning,
 }
@@ -110,6 +122,7 @@ impl Trouble {
             Self::Paused => "Paused or expired",
             Self::Pending => "Not in force yet",
             Self::Slow => "Slow in the last hour",
+            Self::PodsRefused => "Workloads whose Pods are refused",
             Self::Denying => "Denying in the last hour",
             Self::Warning => "Warning in the last hour",
         }
@@ -159,6 +172,12 @@ struct Report {
     resources: usize,
     ready: usize,
     items: Vec<Item>,
+    /// The cluster's policies and the waivers that apply to the namespace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    applying: Option<Applying>,
+    /// What could not be learned, and why.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    unknown: Vec<String>,
 }
 
 /// Any of witgate's kinds, without its spec.
@@ -190,6 +209,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         }
         tokio::time::sleep(backoff.pause()).await;
     };
+    if let Some(namespace) = args.namespace_in(&cluster).filter(|_| !args.controller) {
+        namespace::add_cluster_policies(&mut report, &cluster, namespace).await;
+        match workloads::with_refused_pods(&cluster.client(), namespace).await {
+            Ok(items) => report.items.extend(items),
+            Err(error) => report.unknown.push(format!("the workloads whose Pods are refused: {}", explain(&error))),
+        }
+    }
     report.items.sort_by(|a, b| (a.trouble, &a.id).cmp(&(b.trouble, &b.id)));
     print(|out| if args.output == Output::Json { write_json(out, &report) } else { report.write(out) })?;
     Ok(ExitCode::from(u8::from(report.is_failing())))
@@ -198,7 +224,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn report_on_controller(client: &Client) -> anyhow::Result<Report> {
     let (installed_in, items) =
         controller::check_lease(client).await.map_err(explained).context("cannot read the controller's lease")?;
-    let mut report = Report { resources: 1, ready: 0, items };
+    let mut report = Report { resources: 1, items, ..Report::default() };
     if let Some(installed_in) = installed_in {
         report.items.extend(controller::check_webhook(client, &installed_in).await?);
     }
@@ -208,8 +234,7 @@ async fn report_on_controller(client: &Client) -> anyhow::Result<Report> {
 
 async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
     let client = cluster.client();
-    let chosen = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
-    let namespace = (!args.all_namespaces).then_some(chosen);
+    let namespace = args.namespace_in(cluster);
     let reported = KINDS.iter().filter(|kind| kind.role != Role::Support || OTHER_KINDS.contains(&kind.name));
     let mut kinds: Vec<_> = reported.map(Kind::resource).collect();
     if args.all_namespaces {
@@ -223,7 +248,15 @@ async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
     let mut report = Report::default();
     let mut by_uid = HashMap::new();
     for kind in &kinds {
-        for mut stored in list(&client, kind, namespace).await? {
+        let all = match list(&client, kind, namespace).await {
+            // The role `view` reads none of witgate's kinds, but it reads Events and workloads.
+            Err(kube::Error::Api(status)) if status.is_forbidden() && !args.all_namespaces => {
+                report.unknown.push(format!("the state of {}.{}: listing them is forbidden", kind.plural, kind.group));
+                continue;
+            }
+            all => all.map_err(explained).with_context(|| format!("cannot list {}.{}", kind.plural, kind.group))?,
+        };
+        for mut stored in all {
             let name = stored.metadata.name.take().unwrap_or_default();
             let id = Id { kind: kind.kind.clone(), namespace: stored.metadata.namespace.take(), name };
             by_uid.insert(stored.metadata.uid.take(), id.clone());
@@ -240,7 +273,8 @@ async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
     match inventories {
         Ok(inventories) => {
             let existing: HashSet<_> = by_uid.values().collect();
-            let was_listed = |id: &Id| args.all_namespaces || id.namespace.as_deref() == namespace;
+            let is_complete = report.unknown.is_empty();
+            let was_listed = |id: &Id| is_complete && (args.all_namespaces || id.namespace.as_deref() == namespace);
             let is_deleted = |id: Id| was_listed(&id) && !existing.contains(&id);
             let kinds = FormatOptions::default().template_kinds();
             let found = leftovers(cluster, &inventories, namespace, |owner| kinds.id_of(owner).is_some_and(is_deleted));
@@ -272,17 +306,21 @@ async fn report(cluster: &Cluster, args: &Args) -> anyhow::Result<Report> {
 /// After an uninstall no webhook names witgate's namespace, and the inventories are still there.
 async fn inventories(client: &Client) -> anyhow::Result<Vec<Inventory>> {
     let namespace = controller::namespace(client).await.map_err(explained)?;
-    Ok(Inventory::load(client, namespace.as_deref().unwrap_or("witgate-system")).await?)
+    Ok(Inventory::load(client, namespace.as_deref().unwrap_or(USUAL_NAMESPACE)).await?)
+}
+
+/// witgate's namespace, or the usual one for a caller who cannot find out.
+pub(super) async fn installed_in(client: &Client) -> String {
+    controller::namespace(client).await.ok().flatten().unwrap_or_else(|| USUAL_NAMESPACE.to_owned())
 }
 
 fn explained(error: kube::Error) -> anyhow::Error {
     anyhow!(explain(&error))
 }
 
-async fn list(client: &Client, kind: &ApiResource, namespace: Option<&str>) -> anyhow::Result<Vec<StoredResource>> {
-    let request = Request::new(DynamicObject::url_path(kind, namespace)).list(&ListParams::default())?;
-    let list = client.request::<ObjectList<StoredResource>>(request).await.map_err(explained);
-    Ok(list.with_context(|| format!("cannot list {}.{}", kind.plural, kind.group))?.items)
+async fn list(client: &Client, kind: &ApiResource, namespace: Option<&str>) -> kube::Result<Vec<StoredResource>> {
+    let request = Request::new(DynamicObject::url_path(kind, namespace)).list(&ListParams::default());
+    Ok(client.request::<ObjectList<StoredResource>>(request.map_err(kube::Error::BuildRequest)?).await?.items)
 }
 
 /// When anything but the status was last written.
@@ -349,15 +387,32 @@ impl Report {
 
     fn write(&self, out: &mut impl Write) -> std::io::Result<()> {
         for group in self.items.chunk_by(|a, b| a.trouble == b.trouble) {
-            writeln!(out, "{}", group[0].trouble.heading())?;
-            for Item { id, reason, message, command, .. } in group {
-                writeln!(out, "  {id}  {}\n    {}", printable(reason), printable(message))?;
-                if let Some(command) = command {
-                    writeln!(out, "    {}", printable(command))?;
-                }
-            }
-            writeln!(out)?;
+            let entry = |Item { id, reason, message, command, .. }: &Item| {
+                (format!("{id}  {reason}"), [message].into_iter().chain(command).cloned().collect::<Vec<_>>())
+            };
+            write_section(out, group[0].trouble.heading(), group.iter().map(entry))?;
         }
+        if let Some(applying) = &self.applying {
+            namespace::write_applying(out, applying)?;
+        }
+        write_section(out, "Could not learn", self.unknown.iter().map(|what| (what.clone(), None)))?;
         writeln!(out, "{} of {} ready.", self.ready, self.resources)
     }
+}
+
+/// A heading, and each entry with its details below it. Without entries, nothing.
+fn write_section(
+    out: &mut impl Write,
+    heading: &str,
+    entries: impl ExactSizeIterator<Item = (String, impl IntoIterator<Item = String>)>,
+) -> std::io::Result<()> {
+    if entries.len() == 0 {
+        return Ok(());
+    }
+    writeln!(out, "{heading}")?;
+    for (entry, details) in entries {
+        writeln!(out, "  {}", printable(&entry))?;
+        details.into_iter().try_for_each(|line| writeln!(out, "    {}", printable(&line)))?;
+    }
+    writeln!(out)
 }

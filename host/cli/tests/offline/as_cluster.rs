@@ -39,7 +39,7 @@ fn witgates_own_policies_judge_a_workloads_pods_and_constraints_keep_gators_resu
     let project = Project::of(&[TEMPLATE, &constraint("c", "", ""), &policy, DEPLOYMENT]);
     assert_eq!(
         project.run("test -f .").exits(1).out,
-        "apps/v1/Deployment web: [\"p\"] Message: \"[Implied Pod] Always\"\n"
+        "apps/v1/Deployment web: [\"p\"] Message: \"[Implied Pod] Always\" (deny)\n"
     );
     assert_eq!(project.run("test -f . --no-expand").exits(0).out, "");
     let both = ["[Implied Pod] Always", "[Implied Pod] web-xxxxxxxxxx-xxxxx needs the label \"owner\""];

@@ -81,12 +81,42 @@ async fn denials_and_warnings_have_gatekeepers_text_and_codes() {
         "uid": "7", "allowed": false, "warnings": ["[chatty] two lines"],
         "status": {"code": 403, "reason": "Forbidden", "message": "[owned] web needs the label \"owner\""},
     });
-    assert_eq!(served.review("/validate", json!({})).await, denial);
+    let mut answer = served.review("/validate", json!({})).await;
+    let annotations = answer.as_object_mut().unwrap().remove("auditAnnotations").unwrap();
+    assert!(annotations["denied"].is_string() && annotations["warned"].is_string(), "{annotations}");
+    assert_eq!(answer, denial);
     let warned = served.review("/validate", json!({"owner": "me"})).await;
     assert_eq!((&warned["allowed"], &warned["status"]["code"]), (&json!(true), &json!(299)));
     assert_eq!(served.send("GET", "/readyz", "").await.0, StatusCode::OK);
     let metrics = served.send("GET", "/metrics", "").await.1;
     assert!(metrics.contains(r#"name="owned",action="deny",result="violation"} 1"#), "{metrics}");
+}
+
+#[tokio::test]
+async fn decisions_are_logged_as_lines_of_text_and_no_answer_waits_for_the_logs_reader() {
+    let source =
+        r#"  source: {rego: 'package p violation[{"msg": input.review.object.metadata.labels.say}] { true }'}"#;
+    let project = Project::of(&[&manifest("ClusterWasmPolicy", "name: p", source)]);
+    let mut served = Served::start(&project, &["--plain-http"]).await;
+    // These lines are several times as long as a pipe holds.
+    for _ in 0..80 {
+        assert_eq!(served.review("/validate", json!({"say": "\u{1}".repeat(1000)})).await["allowed"], false);
+    }
+    let answer = served.review("/validate", json!({"say": "last\n\" id=\"forged"})).await;
+    let denied: Value = answer["auditAnnotations"]["denied"].as_str().unwrap().parse().unwrap();
+    let log = read_until(served.process.stderr.as_mut().unwrap(), "forged").await;
+    assert_eq!(log.lines().filter(|line| line.contains(r#" event="decision" "#)).count(), 81);
+    let last = log.lines().last().unwrap();
+    let start = format!(r#"Z  INFO witgate::decisions: event="decision" id={} outcome="denied" "#, denied[0]["id"]);
+    assert!(last.contains(&start) && last.ends_with(r#" message="last\n\" id=\"forged""#), "{last}");
+
+    let silent = Served::start(&project, &["--plain-http", "--no-decision-log"]).await;
+    assert!(silent.review("/validate", json!({"say": "no"})).await["auditAnnotations"]["denied"].is_string());
+    let id = silent.process.id().unwrap().to_string();
+    assert!(Command::new("sh").args(["-c", "kill $0", &id]).status().await.unwrap().success());
+    drop(silent.client);
+    let log = String::from_utf8(silent.process.wait_with_output().await.unwrap().stderr).unwrap();
+    assert!(!log.contains("decision"), "{log}");
 }
 
 #[tokio::test]

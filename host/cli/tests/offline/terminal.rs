@@ -29,7 +29,7 @@ fn results_and_faults_get_colour_and_carets_only_on_a_terminal() {
     let project = Project::of(&[&echo_policy("deny"), &saying("web", "no")]).file("broken.yml", "kind: [");
     let shown = on_terminal(&project, "$W test -f all.yaml 2>/dev/null");
     assert!(shown.starts_with(&format!("{RED}v1/Pod web")), "{shown:?}");
-    let line = "v1/Pod web: [\"deny\"] Message: \"no\"\n";
+    let line = "v1/Pod web: [\"deny\"] Message: \"no\" (deny)\n";
     let excerpt = Regex::new(r" --> all.yaml:10:12\n +\|\n10 \| metadata: \{name: web.*\n +\| {12}\^\n$").unwrap();
     assert!(excerpt.is_match(uncoloured(&shown).strip_prefix(line).unwrap()), "{shown}");
     assert_eq!(on_terminal(&project, "NO_COLOR=1 $W test -f all.yaml 2>/dev/null"), line);

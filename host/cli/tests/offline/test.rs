@@ -100,7 +100,7 @@ fn every_object_is_inventory_and_a_review_is_taken_as_a_request() {
     let review =
         json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "request": request}).to_string();
     let project = Project::of(&[&rego("ClusterWasmPolicy", "name: p", body), &pod("name: old, namespace: a")]);
-    assert_eq!(project.pipe(&review, "test -f .").exits(1).out, "v1/Pod new: [\"p\"] Message: \"dev old\"\n");
+    assert_eq!(project.pipe(&review, "test -f .").exits(1).out, "v1/Pod new: [\"p\"] Message: \"dev old\" (deny)\n");
     project.pipe(&review.replace("userInfo", "userinfo"), "test -f .").refuses("did you mean \"userInfo\"?");
 }
 
@@ -195,9 +195,26 @@ fn inline_cel_judges_and_its_faults_are_placed() {
 }
 
 #[test]
+fn a_piped_line_ends_with_the_action_unless_it_is_a_constraints() {
+    let policy = |action: &str| {
+        let source = r#"  source: {rego: 'package p violation[{"msg": "no"}] { true }'}"#;
+        manifest("ClusterWasmPolicy", &format!("name: {action}"), &format!("  action: {action}\n{source}"))
+    };
+    let [deny, warn, dryrun] = ["deny", "warn", "dryrun"].map(policy);
+    let owned = constraint("owned", "enforcementAction: warn,", "");
+    let project = Project::of(&[&deny, &warn, &dryrun, TEMPLATE, &owned, &pod("name: web")]);
+    let lines = r#"v1/Pod web: ["deny"] Message: "no" (deny)
+v1/Pod web: ["dryrun"] Message: "no" (dryrun)
+v1/Pod web: ["warn"] Message: "no" (warn)
+v1/Pod web: ["owned"] Message: "web needs the label \"owner\""
+"#;
+    assert_eq!(project.run("test -f all.yaml").exits(1).out, lines);
+}
+
+#[test]
 fn many_objects_keep_their_order() {
     let policy = rego("ClusterWasmPolicy", "name: p", r#"msg := "no""#);
     let pods: Vec<_> = (0..400).map(|index| pod(&format!("name: p{index}"))).collect();
-    let expected: String = (0..400).map(|index| format!("v1/Pod p{index}: [\"p\"] Message: \"no\"\n")).collect();
+    let expected: String = (0..400).map(|index| format!("v1/Pod p{index}: [\"p\"] Message: \"no\" (deny)\n")).collect();
     assert_eq!(Project::of(&[&policy, &pods.join("---\n")]).run("test -f .").exits(1).out, expected);
 }

@@ -1,19 +1,20 @@
-//! What policies recently decided, for their owners to read and replay.
+//! What policies decided: for the log, and for their owners to read and replay.
 //!
-//! A decision is cut down to what its readers may see before it is kept, so no later step can leak the rest.
+//! A decision is cut down to what its readers may see before it is kept, so no later step can leak the rest. All views
+//! of a decision have the same id.
 
+mod answer;
+mod log;
 mod query;
+mod recent;
 mod replay;
 
-use std::{
-    collections::{HashMap, VecDeque},
-    sync::Arc,
-};
-
+pub(crate) use answer::REPLICA_PATH;
+pub(super) use answer::{Followers, ReplicaRoute, answer_query};
 use jiff::Timestamp;
-pub(crate) use query::REPLICA_PATH;
-pub use query::{Answer, AskError, ask};
-pub(super) use query::{ReplicaRoute, answer_query};
+pub use log::DecisionLog;
+pub use query::{Answer, AskError, Query, Selection};
+pub(super) use recent::{Origin, RecentDecisions, Record, TenantPolicy};
 pub(super) use replay::RecordedPolicy;
 pub use replay::{Replay, ReplayError};
 use serde::{Deserialize, Serialize};
@@ -27,9 +28,6 @@ const MESSAGES: usize = 20;
 const MESSAGE_BYTES: usize = 1 << 10;
 const LOG_BYTES: usize = 8 << 10;
 const NAME_BYTES: usize = 320;
-const RING_ENTRIES: usize = 100;
-const RING_BYTES: usize = 1 << 20;
-const ALL_BYTES: usize = 32 << 20;
 
 /// What one policy made of one request.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,6 +37,9 @@ pub struct Decision {
     pub time: Timestamp,
     pub replica: String,
     pub outcome: Outcome,
+    /// The action that held for the request, even if the violation was waived.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub action: Option<Action>,
     pub policy: Id,
     pub digest: String,
     pub operation: Operation,
@@ -63,14 +64,15 @@ pub struct Decision {
     pub replay: Option<Replay>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
+#[value(rename_all = "lower")]
 pub enum Outcome {
     Denied,
     Warned,
     DryRun,
     Waived,
-    /// The policy only logged.
+    // The policy only logged.
     Allowed,
 }
 
@@ -79,7 +81,7 @@ pub enum Outcome {
 pub(crate) enum Audience {
     /// Whoever administers the policy, and so may act as its ServiceAccount.
     Owner,
-    /// Whoever may read the policy's Events or status.
+    /// Whoever may read the policy's Events or status, or the controller's log.
     Reader,
     /// The tenant whose request a cluster policy judged.
     Requester,
@@ -108,7 +110,8 @@ impl Outcome {
 }
 
 impl Decision {
-    pub(crate) fn new(
+    fn new(
+        id: &str,
         replica: &str,
         review: &Review,
         finding: &Finding,
@@ -133,22 +136,39 @@ impl Decision {
         });
         let log = if withheld.is_none() && audience == Audience::Owner { finding.log.as_str() } else { "" };
         Self {
-            id: format!("{:012x}", rand::random::<u64>() >> 16),
             time: Timestamp::try_from(finding.now).unwrap_or_default(),
-            replica: replica.to_owned(),
             outcome: Outcome::of(finding),
-            policy: finding.policy.id().clone(),
+            action: finding.enforcement().actions(Point::Admission).next(),
             digest: finding.policy.digest().to_owned(),
-            operation: review.operation(),
-            kind: truncate(review.kind(), NAME_BYTES),
-            namespace: review.namespace().map(|namespace| truncate(namespace, NAME_BYTES)),
-            name: truncate(review.name(), NAME_BYTES),
-            user: truncate(review.user(), NAME_BYTES),
             messages,
             failure,
             log: log[log.ceil_char_boundary(log.len().saturating_sub(LOG_BYTES))..].to_owned(),
             waiver: finding.waiver.clone(),
             withheld: withheld.map(str::to_owned),
+            ..Self::denial(id, replica, review, finding.policy.id().clone())
+        }
+    }
+
+    /// A denial that has no message yet.
+    fn denial(id: &str, replica: &str, review: &Review, policy: Id) -> Self {
+        Self {
+            id: id.to_owned(),
+            time: Timestamp::now(),
+            replica: replica.to_owned(),
+            outcome: Outcome::Denied,
+            action: Some(Action::Deny),
+            policy,
+            digest: String::new(),
+            operation: review.operation(),
+            kind: truncate(review.kind(), NAME_BYTES),
+            namespace: review.namespace().map(|namespace| truncate(namespace, NAME_BYTES)),
+            name: truncate(review.name(), NAME_BYTES),
+            user: truncate(review.user(), NAME_BYTES),
+            messages: Vec::new(),
+            failure: None,
+            log: String::new(),
+            waiver: None,
+            withheld: None,
             replayable: false,
             replay: None,
         }
@@ -167,11 +187,12 @@ impl Decision {
         self.messages.iter().chain(&self.failure).cloned().chain(withheld).chain(waiver)
     }
 
-    /// About how many bytes the decision takes.
+    /// About how many bytes the decision's texts take.
     fn weight(&self) -> usize {
-        let texts =
-            self.messages.iter().chain(&self.failure).chain([&self.log, &self.name, &self.user, &self.policy.name]);
-        size_of::<Self>() + texts.map(String::len).sum::<usize>() + self.replay.as_ref().map_or(0, Replay::weight)
+        let Self { id, replica, policy, digest, kind, name, user, log, .. } = self;
+        let optional = [&self.failure, &self.namespace, &self.waiver, &self.withheld, &policy.namespace];
+        let always = [id, replica, &policy.kind, &policy.name, digest, kind, name, user, log];
+        self.messages.iter().chain(optional.into_iter().flatten()).chain(always).map(String::len).sum()
     }
 }
 
@@ -181,117 +202,4 @@ fn involves_secret(review: &Review, finding: &Finding) -> bool {
 
 fn truncate(text: &str, bytes: usize) -> String {
     if text.len() <= bytes { text.to_owned() } else { format!("{}…", &text[..text.floor_char_boundary(bytes)]) }
-}
-
-/// The recent decisions of one replica, in memory and bounded.
-/// A namespace has two rings, so that a chatty policy's log lines do not push its denials out.
-#[derive(Default)]
-pub(crate) struct DecisionLog {
-    rings: HashMap<(Readers, bool), Ring>,
-    bytes: usize,
-}
-
-/// Who may read a decision.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Readers {
-    /// The readers of witgate's own namespace.
-    Cluster,
-    /// The readers of the namespace with this UID. Its name may pass to another owner.
-    Namespace(String),
-}
-
-pub(crate) struct LoggedDecision {
-    pub(crate) decision: Decision,
-    /// None for a cluster policy.
-    pub(crate) policy: Option<TenantPolicy>,
-}
-
-/// Tells a tenant's policy from one of an earlier namespace of the same name.
-#[derive(Clone)]
-pub(crate) struct TenantPolicy {
-    pub(crate) uid: String,
-    pub(crate) created: Timestamp,
-}
-
-#[derive(Default)]
-struct Ring {
-    entries: VecDeque<(Arc<LoggedDecision>, usize)>,
-    bytes: usize,
-}
-
-impl Ring {
-    /// Returns the bytes that it freed.
-    fn drop_oldest(&mut self) -> usize {
-        let freed = self.entries.pop_front().map_or(0, |(_, bytes)| bytes);
-        self.bytes -= freed;
-        freed
-    }
-}
-
-impl DecisionLog {
-    pub(crate) fn add(&mut self, readers: Readers, recorded: LoggedDecision) {
-        let bytes = recorded.decision.weight();
-        let ring = self.rings.entry((readers, recorded.decision.outcome == Outcome::Allowed)).or_default();
-        ring.entries.push_back((Arc::new(recorded), bytes));
-        ring.bytes += bytes;
-        self.bytes += bytes;
-        while ring.entries.len() > RING_ENTRIES || ring.bytes > RING_BYTES {
-            self.bytes -= ring.drop_oldest();
-        }
-        // The largest ring is halved, so a busy namespace cannot erase a quiet one's record.
-        while self.bytes > ALL_BYTES {
-            let Some(largest) = self.rings.values_mut().max_by_key(|ring| ring.bytes) else { break };
-            let half = largest.bytes / 2;
-            while largest.bytes > half {
-                self.bytes -= largest.drop_oldest();
-            }
-            self.rings.retain(|_, ring| ring.bytes > 0);
-        }
-    }
-
-    pub(crate) fn forget(&mut self, readers: &Readers) {
-        for allowed in [false, true] {
-            self.bytes -= self.rings.remove(&(readers.clone(), allowed)).map_or(0, |ring| ring.bytes);
-        }
-    }
-
-    fn of(&self, readers: &Readers) -> impl Iterator<Item = &Arc<LoggedDecision>> {
-        let rings = [false, true].map(|allowed| self.rings.get(&(readers.clone(), allowed)));
-        rings.into_iter().flatten().flat_map(|ring| &ring.entries).map(|(recorded, _)| recorded)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn decision(outcome: &str, bytes: usize) -> LoggedDecision {
-        let fields = json!({
-            "id": "1", "time": "2030-01-01T00:00:00Z", "replica": "", "outcome": outcome, "digest": "",
-            "policy": {"kind": "WasmPolicy", "name": "a"}, "operation": "CREATE", "kind": "Pod", "name": "", "user": "",
-            "messages": [], "replayable": false,
-        });
-        let decision = Decision { log: "x".repeat(bytes), ..serde_json::from_value(fields).unwrap() };
-        LoggedDecision { decision, policy: None }
-    }
-
-    #[test]
-    fn neither_log_lines_nor_busy_neighbours_erase_a_denial() {
-        let (mut record, quiet) = (DecisionLog::default(), Readers::Namespace("quiet".to_owned()));
-        record.add(quiet.clone(), decision("denied", 0));
-        for index in 0..500 {
-            record.add(quiet.clone(), decision("allowed", 0));
-            record.add(Readers::Namespace(format!("busy-{}", index % 100)), decision("denied", 300_000));
-        }
-        assert_eq!(record.of(&quiet).filter(|recorded| recorded.decision.outcome == Outcome::Denied).count(), 1);
-        assert_eq!(record.of(&quiet).count(), 1 + RING_ENTRIES);
-
-        record.forget(&quiet);
-        assert_eq!(record.of(&quiet).count(), 0);
-        let entries = record.rings.values().flat_map(|ring| &ring.entries);
-        let held: usize = entries.map(|(recorded, _)| recorded.decision.weight()).sum();
-        assert!(held == record.bytes && held <= ALL_BYTES, "{held}");
-    }
 }

@@ -18,11 +18,11 @@ use witgate_api::{
 use witgate_cluster::{Event, Severity, explain};
 use witgate_evaluate::{Finding, Lane, LoadedPolicy, Review};
 use witgate_reconcile::Endpoint;
-use witgate_webhook::{Observer, Stage};
+use witgate_webhook::{AuditAnnotations, Observer, Stage};
 
 use super::{
     Admission,
-    decisions::{Audience, Decision, LoggedDecision, Outcome, Readers, RecordedPolicy, Replay, TenantPolicy},
+    decisions::{Audience, Decision, Origin, Outcome, Record, RecordedPolicy, Replay, TenantPolicy},
     policies::PolicyState,
 };
 use crate::format::FormatPolicy;
@@ -130,45 +130,39 @@ impl Observer for Admission {
         }))
     }
 
-    fn after(&self, stage: Stage, review: &Review, findings: &[Finding]) {
-        let uid = review.namespace_object().and_then(|namespace| namespace["metadata"]["uid"].as_str());
-        let tenant = review.namespace().and_then(|name| self.readers_in(name, uid));
+    fn after(&self, stage: Stage, review: &Review, findings: &[Finding]) -> AuditAnnotations {
+        let origin = Origin::of(review);
+        let mut logged = Vec::new();
         for finding in findings {
-            let id = finding.policy.id();
-            let info = self.policy_info.read().get(id).cloned();
-            let synced_data = self.services.evaluator.synced_data();
-            let view =
-                |audience| Decision::new(&self.services.options.pod_name, review, finding, synced_data, audience);
-
+            let info = self.policy_info.read().get(finding.policy.id()).cloned();
+            let view = self.decision_log.views_of(review, finding);
+            let (for_owner, for_reader) = (view(Audience::Owner), view(Audience::Reader));
+            let for_others = match (&for_owner.policy.namespace, for_owner.outcome) {
+                (None, Outcome::Denied | Outcome::Warned) => Some(view(Audience::Requester)),
+                (None, _) | (_, Outcome::Allowed) => None,
+                (Some(_), _) => Some(for_reader.clone()),
+            };
             let recorded = info.as_ref().and_then(|info| info.recorded_for(&finding.policy));
             let replay = recorded.and_then(|recorded| Replay::new(recorded, stage, review, finding));
-            let decision = Decision { replayable: replay.is_some(), replay, ..view(Audience::Owner) };
-            let was_shown = matches!(decision.outcome, Outcome::Denied | Outcome::Warned);
-            let owner = if id.namespace.is_some() { tenant.clone() } else { Some(Readers::Cluster) };
-            if was_shown && let Some(tenant) = tenant.clone().filter(|_| tenant != owner) {
-                let decision = view(Audience::Requester);
-                self.decisions.lock().add(tenant, LoggedDecision { decision, policy: None });
-            }
-            if let Some(owner) = owner {
-                let policy = info.as_ref().and_then(|info| info.of_tenant.clone());
-                self.decisions.lock().add(owner, LoggedDecision { decision, policy });
-            }
+            let policy = info.as_ref().and_then(|info| info.of_tenant.clone());
+            self.decisions.lock().add(&origin, Record { for_owner, for_others, policy }, replay);
             if let Some(info) = info.as_ref().filter(|_| finding.objects() && !review.is_dry_run()) {
-                self.report(info, info.generation.filter(|_| recorded.is_some()), &view(Audience::Reader));
+                self.report(info, info.generation.filter(|_| recorded.is_some()), &for_reader);
             }
+            logged.push(for_reader);
         }
+        self.decision_log.write(review, &logged)
+    }
+
+    fn after_refusal(&self, review: &Review, by: Id, message: &str) -> AuditAnnotations {
+        let decision = self.decision_log.refusal(review, by, message);
+        let record = Record { for_owner: decision.clone(), for_others: Some(decision.clone()), policy: None };
+        self.decisions.lock().add(&Origin::of(review), record, None);
+        self.decision_log.write(review, &[decision])
     }
 }
 
 impl Admission {
-    /// None for a namespace whose UID is not known, since there is no telling whose it is.
-    pub(crate) fn readers_in(&self, namespace: &str, uid: Option<&str>) -> Option<Readers> {
-        if namespace == self.services.namespace {
-            return Some(Readers::Cluster);
-        }
-        uid.map(|uid| Readers::Namespace(uid.to_owned()))
-    }
-
     fn report(&self, info: &PolicyInfo, generation: Option<i64>, decision: &Decision) {
         let (severity, reason) = match decision.outcome {
             Outcome::Waived | Outcome::Allowed => (Severity::Normal, "Waived"),

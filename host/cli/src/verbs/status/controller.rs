@@ -98,7 +98,7 @@ async fn probe(client: &Client, namespace: &str) -> anyhow::Result<Option<String
 }
 
 /// The URL holds the webhooks' password.
-fn without_url(cause: &str) -> &str {
+pub(super) fn without_url(cause: &str) -> &str {
     let cause = cause.trim_start_matches("failed to call webhook: ");
     cause.strip_prefix("Post \"").map_or(cause, |rest| rest.split_once("\": ").map_or("", |(_, cause)| cause))
 }

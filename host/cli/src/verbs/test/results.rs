@@ -8,7 +8,7 @@ use std::{
 
 use itertools::Itertools;
 use serde_json::Value;
-use witgate_api::resources::Action;
+use witgate_api::{GROUP, resources::Action};
 use witgate_limits::Limits;
 use witgate_semantics::{Packed, kubernetes::text};
 
@@ -48,6 +48,16 @@ impl Violation {
         }
     }
 
+    /// Ends its line. Other projects' policies keep the lines of their own tools.
+    fn suffix(&self) -> &'static str {
+        match self.level() {
+            _ if text(&self.constraint["apiVersion"]).split('/').next() != Some(GROUP) => "",
+            Level::Error => " (deny)",
+            Level::Warning => " (warn)",
+            Level::Note => " (dryrun)",
+        }
+    }
+
     fn remark(&self) -> Remark {
         let metadata = &self.constraint["metadata"];
         let parts = [&self.constraint["kind"], &metadata["namespace"], &metadata["name"]];
@@ -77,7 +87,7 @@ pub(super) fn write(out: &mut impl Write, args: &Args, reports: &[Report], limit
             let tone = if violation.denies() { Tone::ERROR } else { Tone::WARNING };
             let object = paint(tone, plain(&report.name));
             let policy = text(&violation.constraint["metadata"]["name"]);
-            writeln!(out, "{object}: [{}] Message: {}", quote(policy), quote(&violation.msg))?;
+            writeln!(out, "{object}: [{}] Message: {}{}", quote(policy), quote(&violation.msg), violation.suffix())?;
             let is_last_of_object = found.get(index + 1).is_none_or(|(_, next)| !std::ptr::eq(*next, *report));
             if terminal::has_colour() && is_last_of_object && index < EXCERPTS {
                 let excerpt = report.manifest.site.error("metadata.name", "");

@@ -16,7 +16,9 @@ use witgate_evaluate::{
 use witgate_sandbox::Query;
 use witgate_webhook::Stage;
 
-use super::{Audience, Decision, RING_BYTES, involves_secret};
+use super::{Audience, Decision, involves_secret};
+
+const MOST_BYTES: usize = 512 << 10;
 
 /// How to load a policy again. Its decisions share one.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,7 +67,7 @@ pub enum ReplayError {
 impl Replay {
     /// None for what must not or cannot be kept.
     pub(crate) fn new(recorded: &RecordedPolicy, stage: Stage, review: &Review, finding: &Finding) -> Option<Self> {
-        let fits = weight(recorded, &finding.input, &finding.answers, &finding.clashes) <= RING_BYTES / 2;
+        let fits = weight(recorded, &finding.input, &finding.answers, &finding.clashes) <= MOST_BYTES;
         (fits && !involves_secret(review, finding) && !finding.policy.reads_inventory()).then(|| Self {
             recorded: recorded.clone(),
             mutating: stage == Stage::Mutate,
@@ -97,8 +99,9 @@ impl Replay {
         self.recorded.module.as_deref()
     }
 
-    /// What `code` makes of the same request, lookups, clock and randomness. None is a silent allow.
-    pub async fn run(&self, evaluator: &Evaluator, code: Code) -> Result<Option<Decision>, ReplayError> {
+    /// What `code` makes of the same request, lookups, clock and randomness, as the decision `id`. None is a silent
+    /// allow.
+    pub async fn run(&self, id: &str, evaluator: &Evaluator, code: Code) -> Result<Option<Decision>, ReplayError> {
         // The policy matched. For an `exec`, its selector tested a Pod that is not recorded.
         let mut policy = self.policy().clone();
         policy.matches.label_selector = None;
@@ -117,7 +120,7 @@ impl Replay {
         } else {
             evaluator.validate(&set, &review, options, &world).await
         };
-        let decision = |finding| Decision::new("", &review, finding, evaluator.synced_data(), Audience::Owner);
+        let decision = |finding| Decision::new(id, "", &review, finding, evaluator.synced_data(), Audience::Owner);
         Ok(findings.first().map(decision))
     }
 }

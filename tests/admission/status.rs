@@ -1,0 +1,110 @@
+//! What `witgate status -n` tells a tenant about the cluster's policies.
+
+use serde_json::{Value, json};
+use witgate_tests::{Setup, TestCluster, User, items, text, wait};
+
+use crate::{support::*, waivers::waiver};
+
+fn cluster_policy(name: &str, spec: Value) -> Value {
+    with(with(rego(name, NO_BAD_LABEL), json!({"kind": "ClusterWasmPolicy"})), json!({"spec": spec}))
+}
+
+async fn status_until(user: &User, what: &str, holds: impl Fn(&Value) -> bool) -> Value {
+    wait(what, async || {
+        let report = user.witgate(["status", "-o=json"]).await.json();
+        if holds(&report) { Ok(report) } else { Err(report) }
+    })
+    .await
+}
+
+fn troubles(report: &Value) -> Vec<String> {
+    let brief = |item| ["/trouble", "/kind", "/name"].map(|field| text(item, field)).join(" ");
+    items(&report["items"]).filter(|item| item["trouble"] != "slow").map(brief).collect()
+}
+
+#[tokio::test]
+async fn a_tenant_sees_what_applies_to_its_namespace_and_nothing_of_its_neighbours() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    cluster.start_workload_controllers().await;
+    let (admin, tenant) = (cluster.admin(), cluster.tenant("own").await);
+    let (own, other) = (tenant.namespace(), &cluster.namespace("neighbour").await);
+    let mut on_pods = kinds("", "Pod");
+    on_pods["namespaces"] = json!([own, other]);
+    let labels = cluster_policy("labels", json!({"match": on_pods, "parameters": {"friend": other}}));
+    let by_label = json!({"matchExpressions": [{"key": "team", "operator": "NotIn", "values": [other]}]});
+    for policy in [
+        labels.clone(),
+        cluster_policy("selective", json!({"action": "warn", "match": {"labelSelector": by_label}})),
+        cluster_policy("for-neighbour", json!({"match": {"namespaces": [other]}})),
+        cluster_policy("unselected", json!({"match": {"namespaceSelector": {"matchLabels": {"tier": "gold"}}}})),
+        cluster_policy("on-volumes", json!({"match": kinds("", "PersistentVolume")})),
+    ] {
+        enforce(&cluster, admin, policy).await;
+    }
+    let account = |namespace: &str| format!("system:serviceaccount:{namespace}:deployer");
+    let shared = json!({
+        "policies": [{"name": "labels"}, {"name": "for-neighbour"}],
+        "namespaces": [own, other],
+        "workloads": [{"namespace": own, "name": "legacy*"}, {"namespace": other, "name": "neighbours-app"}],
+        "users": [account(own), account(other), tenant.name(), "neighbours-user"],
+        "reason": "Agreed with the neighbour",
+    });
+    for (name, whom) in [
+        ("of-neighbour", json!({"namespaces": [other]})),
+        ("of-neighbours-user", json!({"users": ["neighbours-user"]})),
+        ("of-neighbours-app", json!({"workloads": [{"namespace": other, "name": "web"}]})),
+        ("shared", shared),
+    ] {
+        enforce(&cluster, admin, waiver(name, &labels, 3600, whom)).await;
+    }
+    admin.apply(waiver("expired", &labels, -1, json!({"namespaces": [own]}))).await.unwrap();
+
+    let broken = json!({"spec": {"template": {"metadata": {"labels": {"bad": "label"}}}}});
+    tenant.create(with(workload("Deployment", "web", 1), broken.clone())).await.unwrap();
+    tenant.create(with(workload("StatefulSet", "store", 1), broken)).await.unwrap();
+    let workloads = ["podsRefused Deployment web", "podsRefused StatefulSet store"];
+    let report = status_until(&tenant, "the workloads, the policy and the waiver", |report| {
+        troubles(report) == [workloads[0], workloads[1], "denying ClusterWasmPolicy labels"]
+            && report["applying"]["waivers"][0].is_object()
+    })
+    .await;
+    let Value::Array(policies) = &report["applying"]["policies"] else { panic!("{report}") };
+    let actions: Vec<_> = policies.iter().map(|policy| (text(policy, "/name"), text(policy, "/action"))).collect();
+    assert_eq!(actions, [("labels", "deny"), ("selective", "warn")]);
+    let shown = tenant.witgate(["status"]).await.success();
+    let users = format!("including {}, {}\n", account(own), tenant.name());
+    mentions(
+        &shown,
+        &[
+            &format!("Workloads whose Pods are refused\n  Deployment {own}/web  Denied\n    [labels] label\n"),
+            "Denying in the last hour\n  ClusterWasmPolicy labels  Denied\n",
+            "Cluster policies that apply\n  ClusterWasmPolicy labels  deny\n    checks CREATE, UPDATE of Pod\n",
+            "of ConfigMap, only with certain labels or names",
+            "Waivers that apply\n  PolicyWaiver shared  until ",
+            "exempts legacy* from ClusterWasmPolicy labels, only for certain users",
+            &users,
+        ],
+    );
+    assert_eq!(items(&report["applying"]["waivers"]).count(), 1, "{report}");
+    assert!(!format!("{shown}{report}").contains("neighbour") && report["unknown"].is_null(), "{report}");
+    assert_eq!(tenant.list(API, "DecisionQuery").await, [] as [Value; 0]);
+
+    let viewer = cluster.user("viewer", own).await;
+    admin
+        .kubectl(["create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer", "-n", own])
+        .await
+        .success();
+    wait("the viewer's rights", async || viewer.witgate(["status"]).await.code == Some(0)).await;
+    let report = viewer.witgate(["status", "-o=json"]).await.json();
+    assert_eq!(troubles(&report), workloads);
+    mentions(&report["unknown"].to_string(), &["wasmpolicies.witgate.dev", "that apply here", "forbidden"]);
+    mentions(&viewer.witgate(["status", "-n", other]).await.failure(), &["forbidden"]);
+
+    // The Events outlast the trouble.
+    tenant.kubectl(["scale", "deployment", "web", "--replicas=0"]).await.success();
+    status_until(&tenant, "the Deployment to leave the list", |report| troubles(report)[0] == workloads[1]).await;
+
+    cluster.controller().kill();
+    let shown = tenant.witgate(["status"]).await.success();
+    mentions(&shown, &["/store", "Could not learn\n  the cluster policies and waivers", "no witgate replica answered"]);
+}
