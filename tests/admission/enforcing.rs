@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
-use witgate_tests::{Refusal, Setup, TestCluster, User, items, text, wait, wait_up_to};
+use witgate_tests::{Refusal, Setup, TestCluster, User, items, text, wait};
 
 use crate::support::*;
 
@@ -170,8 +170,7 @@ async fn a_rule_goes_from_dryrun_to_deny_ring_by_ring_and_by_date_over_workloads
     has_pods(&early, "once", 1, "flaw-old").await;
     old_workloads_go_on(&early).await;
     forged_owners_gain_nothing(&early).await;
-    wait_up_to(Duration::from_secs(180), "a Pod of the CronJob", async || !pods_of(&early, "cron").await.is_empty())
-        .await;
+    wait("a Pod of the CronJob", async || !pods_of(&early, "cron").await.is_empty()).await;
     early.delete("batch/v1", "CronJob", "cron").await.unwrap();
 
     // A violation that is fixed does not come back.

@@ -6,7 +6,7 @@ use witgate_tests::{Setup, TestCluster, items, text, wait};
 
 use crate::support::*;
 
-fn waiver(name: &str, policy: &Value, seconds: i64, whom: Value) -> Value {
+pub(crate) fn waiver(name: &str, policy: &Value, seconds: i64, whom: Value) -> Value {
     let expires = format!("{:.0}", Timestamp::now() + SignedDuration::from_secs(seconds));
     let spec = json!({"policies": [{"name": policy["metadata"]["name"]}], "expires": expires});
     object("PolicyWaiver", name, with(spec, whom))
@@ -70,6 +70,7 @@ async fn a_waivers_messages_narrow_it_and_each_part_can_be_replayed() {
     refused(admin.create(narrowed("(root")).await, &["spec.messages[0]", "not a regular expression"]);
     enforce(&cluster, admin, narrowed("^label root$")).await;
     probe(&tenant, json!({"root": "x"})).await.unwrap();
+    mentions(&tenant.witgate(["status"]).await.success(), &["only for violations that match `^label root$`"]);
 
     let labels = json!({"metadata": {"labels": {"root": "x", "new": "x"}}});
     let refusal = refused(tenant.patch("v1", "ConfigMap", "stored", labels).await, &["label new"]);

@@ -1,7 +1,7 @@
 //! Keeps a cluster's policies in force.
 //!
 //! `Admission` follows policies and waivers and hands each new set of them to the webhook. It also guards witgate's
-//! own kinds when they are written, and keeps the log that `witgate decisions` reads.
+//! own kinds when they are written, and logs decisions and keeps them for `witgate decisions`.
 //!
 //! - A policy that should be in force and is not fails under its action. It never passes as an allow.
 //! - A broken update leaves the last good revision in force. The status holds that revision, so it outlives a restart.
@@ -29,7 +29,7 @@ use std::{
 
 pub use coverage::{Coverage, Covered, Obstacle, Obstacles, known_kinds};
 pub(crate) use coverage::{Dependents, Narrowed, StaleWatch};
-use decisions::{DecisionLog, Readers, ReplicaRoute};
+use decisions::{DecisionLog, Followers, RecentDecisions, ReplicaRoute};
 use futures::StreamExt;
 use guard::route;
 use k8s_openapi::api::core::v1::Namespace;
@@ -41,7 +41,7 @@ use witgate_cluster::{Change, Key};
 use witgate_evaluate::{Requirement, TenantRules, World};
 use witgate_webhook::{Admitter, Route};
 
-use crate::Services;
+use crate::{LogWriter, Services};
 
 /// How far this replica has come. It only moves forward. The text says what it waits for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,13 +65,16 @@ pub(crate) struct Admission {
     baselines: baselines::Baselines,
     /// The required templates, by name.
     requirements: RwLock<BTreeMap<String, Arc<Requirement>>>,
-    decisions: Mutex<DecisionLog>,
+    decision_log: DecisionLog,
+    decisions: Mutex<RecentDecisions>,
+    followers: Followers,
 }
 
 impl Admission {
-    pub(crate) fn new(services: Services) -> Arc<Self> {
+    pub(crate) fn new(services: Services, log: Option<LogWriter>) -> Arc<Self> {
         Arc::new(Self {
             tenant_rules: Arc::new(services.options.tenant_rules()),
+            decision_log: DecisionLog::new(&services.options.pod_name, services.evaluator.clone(), log),
             services,
             progress: watch::Sender::new(Progress::Starting("the list of policies".to_owned())),
             behind: watch::Sender::default(),
@@ -80,6 +83,7 @@ impl Admission {
             baselines: baselines::Baselines::default(),
             requirements: RwLock::default(),
             decisions: Mutex::default(),
+            followers: Followers::default(),
         })
     }
 
@@ -136,7 +140,7 @@ impl Admission {
             };
             // A watch that has missed a deletion shows only that the name has another UID.
             if let Some(ended) = earlier.filter(|earlier| Some(earlier) != uid.as_ref()) {
-                self.decisions.lock().forget(&Readers::Namespace(ended));
+                self.decisions.lock().forget_namespace(ended);
                 admitter.forget_tenant(&name);
                 self.services.events.forget_namespace(&name);
             }

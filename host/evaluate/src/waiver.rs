@@ -23,14 +23,17 @@ pub struct Waiver {
     pub(crate) name: String,
     pub(crate) policies: Vec<Id>,
     expires: SystemTime,
-    namespaces: Vec<String>,
-    users: Vec<String>,
+    pub(crate) namespaces: Vec<String>,
+    pub(crate) users: Vec<String>,
     pub(crate) workloads: Vec<WorkloadRef>,
-    messages: Vec<Pattern>,
+    pub(crate) messages: Vec<Pattern>,
 }
 
 #[derive(Clone, Debug)]
-struct Pattern(Regex);
+pub(crate) struct Pattern {
+    pub(crate) given: String,
+    regex: Regex,
+}
 
 impl Pattern {
     fn new((index, pattern): (usize, &String)) -> Result<Self, InvalidSpec> {
@@ -43,13 +46,13 @@ impl Pattern {
         let cause = |error: regex::Error| {
             invalid(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
         };
-        built.map(Self).map_err(cause)
+        built.map(|regex| Self { given: pattern.clone(), regex }).map_err(cause)
     }
 }
 
 impl PartialEq for Pattern {
     fn eq(&self, other: &Self) -> bool {
-        self.0.as_str() == other.0.as_str()
+        self.given == other.given
     }
 }
 
@@ -90,7 +93,7 @@ impl Waiver {
     }
 
     pub(crate) fn covers_message(&self, message: &str) -> bool {
-        self.is_whole() || !is_cel_error(message) && self.messages.iter().any(|pattern| pattern.0.is_match(message))
+        self.is_whole() || !is_cel_error(message) && self.messages.iter().any(|pattern| pattern.regex.is_match(message))
     }
 
     /// Whether it names `review`, or the review that it was expanded from.
