@@ -80,7 +80,7 @@ async fn has_pods(tenant: &User, app: &str, count: usize, part: &str) -> Vec<Val
 
 async fn gets_its_pod_back(tenant: &User, app: &str) {
     let lost = has_pods(tenant, app, 1, "").await.remove(0);
-    tenant.delete("v1", "Pod", text(&lost, "/metadata/name")).await.unwrap();
+    tenant.delete("v1", "Pod", text(&lost, "/metadata/name")).await.expect("the Pod can be deleted");
     wait(&format!("another Pod of {app}"), async || {
         pods_of(tenant, app).await.iter().any(|pod| pod["metadata"]["uid"] != lost["metadata"]["uid"])
     })
@@ -114,7 +114,11 @@ async fn is_recorded(cluster: &TestCluster, tenant: &User, denies: bool, expecte
 }
 
 async fn change_policy(cluster: &TestCluster, spec: Value) -> Value {
-    let changed = cluster.admin().patch(API, "ClusterWasmPolicy", "flaws", json!({"spec": spec})).await.unwrap();
+    let changed = cluster
+        .admin()
+        .patch(API, "ClusterWasmPolicy", "flaws", json!({"spec": spec}))
+        .await
+        .expect("the change is admitted");
     cluster.ready(&changed).await
 }
 
@@ -136,7 +140,7 @@ async fn a_rule_goes_from_dryrun_to_deny_ring_by_ring_and_by_date_over_workloads
         with(flawed("Deployment", "web", 1), recreated.clone()),
         with(flawed("Deployment", "fixed", 1), recreated.clone()),
         flawed("Deployment", "worse", 1),
-        flawed("Deployment", "idle", 0),
+        with(flawed("Deployment", "idle", 0), recreated.clone()),
         flawed("StatefulSet", "db", 1),
         with(flawed("DaemonSet", "agent", 1), json!({"spec": {"replicas": null}})),
         flawed("ReplicaSet", "plain", 1),
@@ -250,7 +254,7 @@ async fn old_workloads_go_on(tenant: &User) {
     tenant.kubectl(["set", "image", "deployment/web", "app=app:2"]).await.success();
     let pod = has_pods(tenant, "web", 2, "app:2").await.remove(0);
     let change = async |patch| tenant.patch("v1", "Pod", text(&pod, "/metadata/name"), patch).await;
-    change(json!({"metadata": {"labels": {"seen": "yes"}}})).await.unwrap();
+    change(json!({"metadata": {"labels": {"seen": "yes"}}})).await.expect("the old violation may stay");
     refused(change(flaw("new")).await, &["has flaw-new"]);
 }
 
@@ -261,24 +265,27 @@ async fn forged_owners_gain_nothing(tenant: &User) {
     refused(tenant.create(forged).await, &["has flaw-old"]);
 
     // A paused Deployment leaves a ReplicaSet's size alone. One is a plain copy, and the other is named like a real one.
-    let idle = tenant.patch("apps/v1", "Deployment", "idle", json!({"spec": {"paused": true}})).await.unwrap();
+    let idle = tenant
+        .patch("apps/v1", "Deployment", "idle", json!({"spec": {"paused": true}}))
+        .await
+        .expect("it can be paused");
     let named = |name: &str| json!({"metadata": {"name": name}});
     let hash = json!({"pod-template-hash": "other"});
     let other = json!({"metadata": {"labels": hash, "annotations": {"other": "yes"}}});
     let other = json!({"spec": {"selector": {"matchLabels": hash}, "template": other}});
     for (name, change) in [("idle-copy", json!({})), ("idle-other", other)] {
         let forged = with(with(flawed("ReplicaSet", "idle", 3), named(name)), change);
-        tenant.create(owned_by(forged, &idle)).await.unwrap();
+        tenant.create(owned_by(forged, &idle)).await.expect("only Pods are checked");
         is_refused_pods(tenant, name, "flaw-old").await;
     }
-    tenant.create(owned_by(with(job("cron"), named("cron-forged")), &cron)).await.unwrap();
+    tenant.create(owned_by(with(job("cron"), named("cron-forged")), &cron)).await.expect("only Pods are checked");
     is_refused_pods(tenant, "cron-forged", "flaw-old").await;
 
     // A new ReplicaSet adopts an old Pod, and gets no second one.
     let adopted = json!({"metadata": {"labels": {"app": "heir"}, "ownerReferences": null}});
     let orphan = has_pods(tenant, "plain", 1, "").await.remove(0);
-    tenant.patch("v1", "Pod", text(&orphan, "/metadata/name"), adopted).await.unwrap();
-    tenant.create(flawed("ReplicaSet", "heir", 2)).await.unwrap();
+    tenant.patch("v1", "Pod", text(&orphan, "/metadata/name"), adopted).await.expect("the old violation may stay");
+    tenant.create(flawed("ReplicaSet", "heir", 2)).await.expect("only Pods are checked");
     is_refused_pods(tenant, "heir", "flaw-old").await;
 }
 
