@@ -81,6 +81,16 @@ impl Files {
         files
     }
 
+    /// Among files, only a CRD tells that a custom kind is cluster-scoped. This is the least such CRD.
+    pub fn cluster_scope_of(group: &str, kind: &str, plural: &str) -> Value {
+        serde_json::json!({
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": format!("{plural}.{group}")},
+            "spec": {"group": group, "names": {"kind": kind, "plural": plural}, "scope": "Cluster"},
+        })
+    }
+
     /// A kind is taken for namespaced unless Kubernetes, witgate or a CRD among the files says otherwise.
     pub fn namespaced(&self, api_version: &str, kind: &str) -> bool {
         let group = group_of(api_version);

@@ -19,5 +19,7 @@ pub use witgate_semantics::GROUP;
 pub const LEASE_PROBLEM: &str = "witgate.dev/problem";
 /// The annotation of the Lease that lists, one to a line, what other writers have excluded from the webhooks.
 pub const LEASE_NARROWED: &str = "witgate.dev/narrowed";
+/// The annotation of the Lease that says, as JSON, how current audit's Reports are.
+pub const LEASE_AUDIT: &str = "witgate.dev/audit";
 /// The annotation of a replica's Lease that says whether it is ready. Replicas that take only stored passwords lack it.
 pub const LEASE_ANSWERING: &str = "witgate.dev/answering";

@@ -52,7 +52,9 @@ pub static KINDS: [Kind; 12] = [
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let action = column("Action", "string", ".spec.action");
     let active_digest = wide(column("Digest", "string", ".status.active.digest"));
-    let policy = [action, ready(), reason(), active_digest, age()];
+    let count = |name: &str| column(name, "integer", &format!(".status.audit.{}", name.to_lowercase()));
+    let policy =
+        [action, ready(), reason(), count("Violations"), count("Errors"), wide(count("Waived")), active_digest, age()];
     let subjects = column("Subjects", "integer", ".status.subjects");
     let template = [ready(), reason(), subjects, column("Objects", "integer", ".status.objects"), age()];
     let size = column("Size", "integer", ".spec.revisions[0].size");

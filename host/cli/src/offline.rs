@@ -45,6 +45,8 @@ pub(crate) struct Offline {
     pub(crate) store: FileStore<'static>,
     /// Where each policy and template was written.
     pub(crate) manifests: HashMap<Id, Manifest>,
+    /// Where each policy's code was written. For a Constraint, that is its template.
+    pub(crate) code: HashMap<Id, Manifest>,
     /// The defaults, unless the files stand for a cluster.
     pub(crate) settings: ClusterSettings,
 }
@@ -56,6 +58,8 @@ pub(crate) enum Purpose {
     Check,
     /// To run a suite, in which each case has its own `data.inventory`.
     Suite,
+    /// To audit a cluster's own objects, those in exempt namespaces too. `data.inventory` is left empty.
+    Audit,
     /// To render. Only then are the formats' template kinds loaded as templates.
     Render,
 }
@@ -105,7 +109,7 @@ impl Offline {
         options.gatekeeper.no_cel |= settings.flags().is_some_and(|flags| !flags.gatekeeper_cel);
         let mut declared = Declared::new(&files.objects, &options.formats(), purpose)?;
         declared.warnings.iter().for_each(warn);
-        for policy in &mut declared.policies {
+        for policy in declared.policies.iter_mut().filter(|_| purpose != Purpose::Audit) {
             settings.narrow_policy(&mut policy.model);
         }
 
@@ -119,6 +123,7 @@ impl Offline {
         }
 
         let manifests = declared.manifests();
+        let code = declared.policies.iter().map(|policy| (policy.model.id.clone(), policy.code.clone())).collect();
         let policies = PolicySet::new(policies, declared.waivers, Arc::new(settings.tenant_rules()));
         let policies = Arc::new(policies.with_exclusions(settings.of_formats.exclusions.clone()));
         policies.confirm_rules();
@@ -131,7 +136,7 @@ impl Offline {
         }
         let index = settings.export.as_ref().map(|export| export.index.clone());
         let store = FileStore::new(files.objects.iter().map(|object| object.value.clone()), index);
-        let offline = Self { policies, templates, objects: files.objects, store, manifests, settings };
+        let offline = Self { policies, templates, objects: files.objects, store, manifests, code, settings };
         offline.warn_of_defects();
         if purpose == Purpose::Check && offline.reads_inventory() {
             offline.settings.sync(evaluator.synced_data(), &offline.objects);

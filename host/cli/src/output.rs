@@ -18,6 +18,9 @@ pub(crate) enum Output {
     Github,
     Sarif,
     Junit,
+    Table,
+    Csv,
+    Html,
 }
 
 impl Output {

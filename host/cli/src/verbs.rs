@@ -13,6 +13,7 @@ mod new;
 mod push;
 mod render;
 mod replay;
+mod report;
 mod serve;
 mod status;
 mod test;
@@ -49,6 +50,11 @@ pub(crate) enum Verb {
     Serve(serve::Args),
     /// Lists the policies and templates that are failing, in conflict, paused, slow or denying
     Status(status::Args),
+    /// Shows which workloads break which policies, from audit's results
+    ///
+    /// It reads with your own rights, and says so if its answer is incomplete. With -f, it checks the cluster's objects
+    /// on this machine, against policies that are not applied.
+    Report(report::Args),
     /// Uploads a component to the cluster as a module, or to a registry
     Push(push::Args),
     /// Lists a namespace's recent denials, warnings and policy log lines, from all replicas
@@ -83,6 +89,7 @@ impl Verb {
             Self::Controller(args) => block_on(controller::run(*args)),
             Self::Serve(args) => block_on(serve::run(args)),
             Self::Status(args) => block_on(status::run(args)),
+            Self::Report(args) => block_on(report::run(args)),
             Self::Push(args) => block_on(push::run(args)),
             Self::Decisions(args) => block_on(decisions::run(args)),
             Self::Replay(args) => block_on(replay::run(args)),

@@ -2,7 +2,7 @@
 //!
 //! A dispatcher gives each owner of policies a plan and a worker. Watches of metadata tell the workers which objects
 //! have changed. A worker reads those, checks them and publishes its results in a store. From there they go into
-//! Reports, metrics, and the formats' statuses.
+//! Reports, metrics and statuses. A [`Preview`] checks objects in the same way, once, for `witgate report -f`.
 //!
 //! - Only the lease holder audits, and only the kinds that some policy matches.
 //! - Objects pass through a page at a time. What stays of each is its version and its results.
@@ -14,35 +14,38 @@
 pub(crate) mod fetch;
 mod kinds;
 mod lookups;
+mod metrics;
 mod plan;
+mod preview;
 mod reports;
 mod result;
+mod state;
 mod store;
 mod worker;
 
 use std::{
-    collections::{BTreeMap, HashSet},
-    fmt,
+    collections::HashSet,
     future::pending,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
     sync::Arc,
-    time::SystemTime,
 };
 
+pub use preview::Preview;
 use prometheus_client::{
-    collector::Collector,
-    encoding::DescriptorEncoder,
-    metrics::{MetricType, counter::Counter, histogram::Histogram},
+    metrics::{counter::Counter, histogram::Histogram},
     registry::Registry,
 };
+pub use reports::read::{ObjectName, Report, ReportedResult, Reports, Status, Unreported};
 pub use result::{AuditResult, AuditedObject, cut};
+pub(crate) use state::AuditView;
+pub use state::{AuditState, Phase};
 pub use store::AuditResults;
 use tokio::sync::{Semaphore, watch};
 use witgate_api::model::{Owner, READER};
 use witgate_cluster::{Account, tasks};
 use witgate_evaluate::{Evaluator, PolicySet, World};
 
-use self::{kinds::ChangeRouter, result::STATUSES, store::ResultStore};
+use self::{kinds::ChangeRouter, store::ResultStore};
 use crate::{
     Services,
     admission::{Admission, Progress},
@@ -96,7 +99,7 @@ impl Audit {
         registry.register("witgate_audit_judgements", "Times that audit judged an object", self.checks.clone());
         let help = "Time that audit took to catch up";
         registry.register("gatekeeper_audit_duration_seconds", help, self.duration.clone());
-        registry.register_collector(Box::new(Scraper(self.services.audit_results.subscribe())));
+        registry.register_collector(Box::new(metrics::Scraper(self.services.audit.clone())));
     }
 
     /// Runs for ever.
@@ -104,6 +107,7 @@ impl Audit {
         while !self.services.options.audit_interval.is_zero() {
             tasks::while_leading(&self.services.leader, self.lead()).await;
             self.services.audit_results.send_replace(None);
+            self.services.audit.show(None);
         }
         pending().await
     }
@@ -119,6 +123,7 @@ impl Audit {
             quick_turns: Semaphore::new(TENANT_TURNS),
             slow_turns: Semaphore::new(1),
         });
+        services.audit.show(Some(&context));
         let mut of_cluster = context.store.of_cluster.subscribe();
         let _dispatcher = tasks::spawn("directing audit", plan::dispatch(context.clone()));
         let reports = || reports::run(services.clone(), self.world.clone(), context.store.clone());
@@ -129,37 +134,6 @@ impl Audit {
             self.duration.observe(results.took.as_secs_f64());
             services.audit_results.send_replace(Some(results));
         }
-    }
-}
-
-/// Only the lease holder has these gauges, so that a standby never looks like a stalled audit.
-struct Scraper(watch::Receiver<Option<Arc<AuditResults>>>);
-
-impl fmt::Debug for Scraper {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Scraper").finish_non_exhaustive()
-    }
-}
-
-impl Collector for Scraper {
-    fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        let Some(results) = self.0.borrow().clone() else { return Ok(()) };
-        let AuditResults { objects, started, took, .. } = *results;
-        let seconds = |time: SystemTime| time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-        for (name, help, value) in [
-            ("witgate_audit_objects", "Objects that the cluster's policies audit.", objects as u64),
-            ("gatekeeper_audit_last_run_time", "When audit last began to catch up.", seconds(started)),
-            ("gatekeeper_audit_last_run_end_time", "When audit last caught up.", seconds(started + took)),
-        ] {
-            encoder.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)?;
-        }
-        let mut counts = BTreeMap::from(STATUSES.map(|status| (status, 0_u64)));
-        for (_, _, result) in results.iter() {
-            *counts.entry(result.status()).or_default() += 1;
-        }
-        let help = "Results of the cluster's policies.";
-        let mut metric = encoder.encode_descriptor("witgate_audit_results", help, None, MetricType::Gauge)?;
-        counts.iter().try_for_each(|(result, count)| metric.encode_family(&[("result", *result)])?.encode_gauge(count))
     }
 }
 

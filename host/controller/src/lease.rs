@@ -19,12 +19,12 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use witgate_api::{LEASE_NARROWED, LEASE_PROBLEM};
+use witgate_api::{LEASE_AUDIT, LEASE_NARROWED, LEASE_PROBLEM};
 use witgate_cluster::{Backoff, explain};
 
-use crate::health::Health;
+use crate::{audit::Phase, health::Health};
 
-const NAME: &str = "witgate";
+pub(crate) const NAME: &str = "witgate";
 /// Others take over once the lease has not changed for this long.
 const LEASE_DURATION: Duration = Duration::from_secs(15);
 /// The holder steps down once it has not renewed for this long.
@@ -38,11 +38,14 @@ pub(crate) struct LeaderElection {
     identity: String,
     /// The lease's resource version, and when it was first seen.
     seen: Option<(Option<String>, Instant)>,
+    /// Whether this replica last wrote that audit is current.
+    shows_current_audit: bool,
 }
 
 impl LeaderElection {
     pub(crate) fn new(health: Arc<Health>) -> Self {
-        Self { api: health.services.leases(), identity: health.services.options.pod_name.clone(), health, seen: None }
+        let (api, identity) = (health.services.leases(), health.services.options.pod_name.clone());
+        Self { api, identity, health, seen: None, shows_current_audit: false }
     }
 
     /// Takes the lease whenever it is free and keeps it, for ever. As the only steady requests of a replica at rest,
@@ -58,7 +61,11 @@ impl LeaderElection {
                     Ok(held) => {
                         renewed.send_replace(held.then_some(start));
                         backoff.reset();
-                        sleep(RETRY_PERIOD).await;
+                        // A report on a policy that has just turned `Ready` must not look complete.
+                        tokio::select! {
+                            () = sleep(RETRY_PERIOD) => {}
+                            () = self.health.services.audit.until_checking(), if held && self.shows_current_audit => {}
+                        }
                         continue;
                     }
                     Err(error) => error,
@@ -122,7 +129,10 @@ impl LeaderElection {
         self.health.see_holder(false);
         // A controller in trouble may be unable to write any status, so `witgate status` looks here too.
         let findings = self.health.findings.lock().clone();
-        for (key, text) in [(LEASE_PROBLEM, findings.problem), (LEASE_NARROWED, findings.narrowed)] {
+        let audit = self.health.services.audit.state(&self.health.services.options);
+        self.shows_current_audit = audit.phase == Phase::Current;
+        let audit = serde_json::to_string(&audit).ok();
+        for (key, text) in [(LEASE_PROBLEM, findings.problem), (LEASE_NARROWED, findings.narrowed), (LEASE_AUDIT, audit)] {
             match text {
                 Some(text) => lease.annotations_mut().insert(key.to_owned(), text),
                 None => lease.annotations_mut().remove(key),

@@ -179,7 +179,7 @@ impl Metrics {
     }
 }
 
-fn encode_gauges(
+pub(crate) fn encode_gauges(
     encoder: &mut DescriptorEncoder,
     name: &str,
     help: &str,

@@ -21,7 +21,7 @@ use witgate_webhook::{Admitter, Server};
 use crate::{
     Error, Options,
     admission::{Admission, Coverage},
-    audit::{Audit, AuditResults},
+    audit::{Audit, AuditResults, AuditView},
     certificate::{Rollover, Tls, follow_secret},
     claims::Claims,
     format::{ClusterFormat, FormatPolicies, GuardedKinds},
@@ -67,6 +67,7 @@ pub struct Services {
     pub guarded_kinds: watch::Sender<BTreeMap<&'static str, GuardedKinds>>,
     /// The names of the formats' template kinds that exist and are witgate's to serve.
     pub served_template_kinds: watch::Sender<BTreeSet<&'static str>>,
+    pub(crate) audit: Arc<AuditView>,
     pub(crate) claims: Arc<Claims>,
     pub(crate) tls: Arc<Tls>,
     /// The chart's webhook configurations. None until they are listed.
@@ -121,6 +122,7 @@ pub async fn run(
         format_policies: watch::Sender::default(),
         guarded_kinds: watch::Sender::default(),
         served_template_kinds: watch::Sender::default(),
+        audit: Arc::default(),
         claims: Arc::default(),
         tls,
         configurations: configurations.subscribe(),

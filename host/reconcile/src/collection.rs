@@ -22,7 +22,6 @@ use crate::{
 };
 
 const LABEL: &str = "app.kubernetes.io/managed-by";
-const SELECTOR: &str = "app.kubernetes.io/managed-by=witgate";
 
 /// Needs `list`, `watch`, `create`, `patch` and `delete` on the kind. Dropping it leaves the objects as they are.
 pub struct CollectionKeeper {
@@ -66,13 +65,16 @@ impl Revision {
 }
 
 impl CollectionKeeper {
+    /// Selects the objects that are kept.
+    pub const SELECTOR: &str = "app.kubernetes.io/managed-by=witgate";
+
     /// `notify` gets each object that changes, and None when the watch has listed afresh or has failed.
     pub fn spawn(
         account: &Account,
         resource: &ApiResource,
         notify: impl Fn(Option<&ObjectKey>) + Send + Sync + 'static,
     ) -> Self {
-        let target = Target { labels: Some(SELECTOR), metadata_only: true, ..Target::new(resource, None) };
+        let target = Target { labels: Some(Self::SELECTOR), metadata_only: true, ..Target::new(resource, None) };
         let is_newly_listed = Arc::new(AtomicBool::new(false));
         let flag = is_newly_listed.clone();
         let project = |json: &str| Revision::of(&json.parse().unwrap_or_default());

@@ -39,6 +39,11 @@ pub fn controller_of(owner: &Value, child: &Value) -> Option<&'static str> {
     })
 }
 
+/// Whether workloads make objects of this kind: it is a child in [`controller_of`].
+pub fn is_part_of_workload(group: &str, kind: &str) -> bool {
+    matches!((group, kind), ("", "Pod") | ("apps", "ReplicaSet" | "ControllerRevision") | ("batch", "Job"))
+}
+
 /// Whether `child` has the name and the content that the present template of `owner` gives.
 pub fn is_made_of(child: &Value, owner: &Value) -> bool {
     let (name, owner_name) = (text(&child["metadata"]["name"]), text(&owner["metadata"]["name"]));

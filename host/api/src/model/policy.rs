@@ -22,6 +22,13 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Whether audit asks it, which shows it each stored object as a creation.
+    pub fn is_audited(&self) -> bool {
+        self.rule().is_none()
+            && Operation::Create.is_among(&self.matches.operations)
+            && self.enforcement.actions(Point::Audit).next().is_some()
+    }
+
     pub fn rule(&self) -> Option<&Rule> {
         match &self.source {
             Source::Rule(rule) => Some(rule),

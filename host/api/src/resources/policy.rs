@@ -98,6 +98,21 @@ pub struct PolicyStatus {
     /// Whether the policy is in force with an exception or a warning, which the message of `Ready` gives.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_warnings: bool,
+    /// What audit has found with the revision in force. It is absent until audit has checked every object, and if audit
+    /// is off or skips the policy. `witgate report` lists the objects.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub audit: Option<AuditCounts>,
+}
+
+/// Counts of audit's results. An object can have several.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct AuditCounts {
+    /// The violations that no waiver covers, under any action.
+    pub violations: u32,
+    /// The objects that the policy failed on, and the kinds that audit cannot read.
+    pub errors: u32,
+    /// The violations and errors that a waiver covers.
+    pub waived: u32,
 }
 
 /// All that is needed to put a revision back in force after a restart.
@@ -268,6 +283,9 @@ pub struct DecisionQuerySpec {
     /// The ID of one decision. The answer then has only that decision, with all that is needed to replay it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// Asks how current the namespace's Reports are, in place of its decisions. `witgate report` sets it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub audit: bool,
     /// The answer, as JSON. The controller fills it in.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub answer: Option<String>,

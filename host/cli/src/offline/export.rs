@@ -177,7 +177,7 @@ pub(crate) fn module_directory(owner: &Owner) -> Vec<&str> {
 #[derive(Default)]
 pub(crate) struct ClusterSettings {
     pub(crate) export: Option<Export>,
-    pub(super) of_formats: Settings,
+    pub(crate) of_formats: Settings,
     unsynced: Vec<Glob>,
 }
 
@@ -196,7 +196,7 @@ impl ClusterSettings {
         self.export.as_ref().map_or(0, |export| export.size)
     }
 
-    pub(super) fn flags(&self) -> Option<&ControllerFlags> {
+    pub(crate) fn flags(&self) -> Option<&ControllerFlags> {
         self.export.as_ref().map(|export| &export.index.installation)
     }
 

@@ -5,7 +5,7 @@ mod directory;
 mod policies;
 mod reader;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use data::Needs;
@@ -86,31 +86,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         }
     }
     let place = args.directory.display();
-    let directory =
-        Directory::open(&args.directory, evaluator.limits()).with_context(|| format!("cannot export to {place}"))?;
-    let mut index = Index { namespaces: args.namespaces, ..Index::default() };
-    index.namespaces.sort();
-    index.namespaces.dedup();
-    index.left_out.extend(reader.unavailable.iter().map(|(group, cause)| format!("the kinds of {group}: {cause}")));
-
-    let mut exporter = Exporter {
-        reader,
-        evaluator,
-        directory,
-        index,
-        needs,
-        modules: Modules::default(),
-        secret_values: args.secret_values,
-        forbidden: Vec::new(),
-        may_read_flags: true,
-        policies: 0,
-        objects: 0,
-    };
-    let options = exporter.read_flags().await?;
-    exporter.export_witgate_kinds().await?;
-    for format in options.all() {
-        exporter.export_format(&*format).await?;
-    }
+    let mut exporter = Exporter::new(reader, evaluator, &args.directory, args.namespaces)?;
+    (exporter.needs, exporter.secret_values) = (needs, args.secret_values);
+    exporter.export_configuration().await?;
     exporter.export_data().await?;
 
     let Exporter { directory, mut index, forbidden, policies, objects, .. } = exporter;
@@ -131,7 +109,53 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Exports the policies of the cluster and of `namespaces`, with no objects for them to read. Gives what the user may
+/// not read.
+pub(super) async fn export_configuration(
+    cluster: Cluster,
+    evaluator: Evaluator,
+    path: &Path,
+    namespaces: Vec<String>,
+) -> anyhow::Result<Vec<String>> {
+    let mut exporter = Exporter::new(Reader::new(cluster).await?, evaluator, path, namespaces)?;
+    exporter.export_configuration().await?;
+    exporter.write_scopes()?;
+    let Exporter { directory, index, forbidden, .. } = exporter;
+    directory.commit(Index { left_out: Vec::new(), ..index })?;
+    Ok(forbidden)
+}
+
 impl Exporter {
+    fn new(reader: Reader, evaluator: Evaluator, path: &Path, mut namespaces: Vec<String>) -> anyhow::Result<Self> {
+        let directory =
+            Directory::open(path, evaluator.limits()).with_context(|| format!("cannot export to {}", path.display()))?;
+        namespaces.sort();
+        namespaces.dedup();
+        let left_out = reader.unavailable.iter().map(|(group, cause)| format!("the kinds of {group}: {cause}")).collect();
+        Ok(Self {
+            reader,
+            evaluator,
+            directory,
+            index: Index { namespaces, left_out, ..Index::default() },
+            needs: Needs::default(),
+            modules: Modules::default(),
+            secret_values: false,
+            forbidden: Vec::new(),
+            may_read_flags: true,
+            policies: 0,
+            objects: 0,
+        })
+    }
+
+    async fn export_configuration(&mut self) -> anyhow::Result<()> {
+        let options = self.read_flags().await?;
+        self.export_witgate_kinds().await?;
+        for format in options.all() {
+            self.export_format(&*format).await?;
+        }
+        Ok(())
+    }
+
     /// Puts the controller's flags into the index, and returns those of the formats.
     async fn read_flags(&mut self) -> anyhow::Result<FormatOptions> {
         const UNREAD: &str = "witgate's settings (the chart's defaults are assumed)";

@@ -3,7 +3,7 @@
 //! It reads statuses, Events, inventories and the lease with the caller's own rights, so it also works while every
 //! replica is down. With `-A` it also has the API server call the webhook.
 
-mod controller;
+pub(super) mod controller;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},

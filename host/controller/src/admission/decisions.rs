@@ -12,7 +12,7 @@ use std::{
 
 use jiff::Timestamp;
 pub(crate) use query::REPLICA_PATH;
-pub use query::{Answer, AskError, ask};
+pub use query::{Answer, AskError, ask, ask_about_audit};
 pub(super) use query::{ReplicaRoute, answer_query};
 pub(super) use replay::RecordedPolicy;
 pub use replay::{Replay, ReplayError};

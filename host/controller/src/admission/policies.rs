@@ -61,6 +61,8 @@ struct Policies<'a> {
     touched: HashSet<Id>,
     unreported: HashSet<Id>,
     set_changed: bool,
+    /// Whether audit may have other counts than the statuses.
+    has_new_counts: bool,
     /// The obstacles as of the last report, with whether any set was covered.
     obstacles: (Obstacles, bool),
     facts: Option<Arc<ClusterFacts>>,
@@ -79,6 +81,7 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
     let mut waivers = pin!(services.cluster.watch::<PolicyWaiver>());
     let mut templates = pin!(services.cluster.watch::<ClusterWasmTemplate>());
     let mut accounts = pin!(services.cluster.watch());
+    let mut audited = pin!(services.audit.changes());
     let mut policies = Policies {
         admission,
         admitter,
@@ -93,6 +96,7 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
         touched: HashSet::new(),
         unreported: HashSet::new(),
         set_changed: true,
+        has_new_counts: false,
         obstacles: Default::default(),
         facts: None,
         starting_tenants: (usize::MAX, Instant::now()),
@@ -124,6 +128,7 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
             }
             Ok(()) = leader.changed() => policies.touched.extend(policies.states.keys().cloned()),
             Ok(()) = coverage.changed() => {}
+            Some(()) = audited.next() => policies.has_new_counts = true,
             Ok(()) = format_policies.changed() => {
                 policies.set_changed = true;
                 policies.unreported.extend(policies.states.keys().filter(|id| id.namespace.is_none()).cloned());
@@ -393,6 +398,10 @@ impl Policies<'_> {
         // Any status may depend on these.
         if obstacles != self.obstacles || coverage.facts != self.facts {
             self.unreported.extend(self.states.keys().cloned());
+        }
+        if std::mem::take(&mut self.has_new_counts) {
+            let counted = self.states.iter().filter(|(_, state)| state.has_other_audit_counts(services));
+            self.unreported.extend(counted.map(|(id, _)| id.clone()));
         }
         self.obstacles = obstacles;
         self.facts = coverage.facts.clone();

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures::{Stream, stream};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{
     Client, Resource,
     api::{ApiResource, DynamicObject, ListMeta},
@@ -9,20 +11,24 @@ use kube::{
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{json, value::RawValue};
 use witgate_reconcile::{Endpoint, Grant, Problem, Reason};
+use witgate_semantics::kubernetes::is_part_of_workload;
 
-use super::fingerprint;
+use super::{ObjectName, fingerprint};
 
 const TIMEOUT: Duration = Duration::from_secs(70);
 /// Pages grow from the first size to the last while their objects are small.
 const PAGE_OBJECTS: (usize, usize) = (20, 100);
 const PAGE_BYTES: usize = 2 << 20;
 
+#[derive(Default)]
 pub(crate) struct Object {
     /// Empty for a cluster-scoped one.
     pub(crate) namespace: String,
     pub(crate) name: String,
     pub(crate) uid: String,
     pub(crate) version: u64,
+    /// For a part of a workload, the owner that controls it.
+    pub(crate) controller: Option<ObjectName>,
     pub(crate) json: String,
 }
 
@@ -40,6 +46,7 @@ pub(crate) struct Identity {
     pub(crate) name: String,
     uid: String,
     resource_version: String,
+    owner_references: Option<Vec<OwnerReference>>,
 }
 
 impl PartialObject {
@@ -60,8 +67,10 @@ impl Object {
             Some(rest) => format!(r#"{{"apiVersion":{},"kind":{},{rest}"#, json!(kind.api_version), json!(kind.kind)),
             None => json.to_owned(),
         };
-        let (version, Identity { namespace, name, uid, .. }) = (partial.version(), partial.metadata);
-        Self { namespace, name, uid, version, json }
+        let (version, Identity { namespace, name, uid, owner_references, .. }) = (partial.version(), partial.metadata);
+        let owners = owner_references.filter(|_| is_part_of_workload(&kind.group, &kind.kind));
+        let controller = owners.as_deref().and_then(ObjectName::controller_among);
+        Self { namespace, name, uid, version, controller, json }
     }
 }
 
@@ -108,6 +117,14 @@ impl Reader<'_> {
         let limit = (PAGE_BYTES * objects.len() / text.len()).clamp(1, PAGE_OBJECTS.1);
         let next = list.metadata.continue_.filter(|token| !token.is_empty()).map(|token| PageStart { token, limit });
         Ok((objects, next))
+    }
+
+    /// Every page. An object comes twice if the list has to start again.
+    pub(crate) fn pages<'a>(&'a self, namespace: Option<&'a str>) -> impl Stream<Item = Result<Vec<Object>, Problem>> {
+        stream::try_unfold(Some(PageStart::default()), move |at| async move {
+            let Some(at) = at else { return Ok(None) };
+            self.page(namespace, at).await.map(Some)
+        })
     }
 
     /// None if it is gone.

@@ -94,7 +94,7 @@ impl KindWatch {
 }
 
 /// As policies see it at admission.
-fn namespace_of(json: &str) -> Arc<Value> {
+pub(super) fn namespace_of(json: &str) -> Arc<Value> {
     let mut namespace: Namespace = serde_json::from_str(json).unwrap_or_default();
     namespace.metadata.managed_fields = None;
     Arc::new(json!(namespace))

@@ -12,14 +12,14 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 use witgate_api::{
-    model::{Id, Owner, Rule},
+    model::{Id, Owner, Point, Rule},
     resources::KindSelector,
 };
 use witgate_cluster::tasks;
 use witgate_evaluate::{LoadedPolicy, PolicySet, Waiver, wildcards};
 
 use super::{
-    Context,
+    AuditResult, Context,
     kinds::{AuditWatches, KindWatch, Served, auditable},
     worker,
 };
@@ -41,7 +41,7 @@ pub(crate) struct Member {
     pub(crate) loaded: Arc<LoadedPolicy>,
     /// The waivers that have not expired.
     waivers: Vec<Waiver>,
-    kinds: Vec<KindSelector>,
+    pub(crate) kinds: Vec<KindSelector>,
 }
 
 impl Member {
@@ -60,7 +60,7 @@ impl Member {
 }
 
 /// The plans of all who have policies, and always the cluster's. They have no watches yet.
-fn draft(set: &PolicySet, now: SystemTime) -> BTreeMap<Owner, Plan> {
+pub(super) fn draft(set: &PolicySet, now: SystemTime) -> BTreeMap<Owner, Plan> {
     let is_expansion = |loaded: &LoadedPolicy| matches!(loaded.policy().rule(), Some(Rule::Expansion(_)));
     let expands = set.policies().any(|loaded| is_expansion(loaded));
     let affects_expansion = |loaded: &&Arc<LoadedPolicy>| expands && (loaded.mutates() || is_expansion(loaded));
@@ -96,6 +96,16 @@ impl Plan {
         self.has_inputs_of(other)
             && self.members.len() == other.members.len()
             && self.members.values().zip(other.members.values()).all(|(left, right)| left.is_same(right))
+    }
+
+    /// The same failure for each chosen policy that audits.
+    pub(crate) fn errors(&self, is_chosen: impl Fn(&Id, &Member) -> bool, message: &str) -> Vec<AuditResult> {
+        let chosen = self.members.iter().filter(|(id, member)| is_chosen(id, member));
+        let errors = chosen.filter_map(|(id, member)| {
+            let action = member.loaded.policy().enforcement.actions(Point::Audit).next()?;
+            Some(AuditResult { is_error: true, ..AuditResult::new(id, Some(action), message) })
+        });
+        errors.collect()
     }
 
     /// A set that checks by the chosen members. The expanders are in it too, chosen or not.

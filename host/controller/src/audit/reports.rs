@@ -1,6 +1,7 @@
 //! Installs the CRDs of Reports, and keeps the Reports equal to the stored results.
 
-mod shards;
+pub(super) mod read;
+pub(super) mod shards;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -27,6 +28,12 @@ const VERSION: &str = "v1alpha1";
 const RESULTS: [&str; 5] = ["pass", "fail", "warn", "error", "skip"];
 const REPORT: &str = "Report";
 const CLUSTER_REPORT: &str = "ClusterReport";
+const FOREIGN_WITHHELD: &str =
+    "the message is withheld, since it may quote another namespace; an administrator can read it";
+/// How the error begins that takes the place of an object's results.
+pub(super) const OVER_LIMIT: &str = "the results of this namespace's policies";
+/// The property `controller` of a part of a workload that has none. Release 0.1.0 wrote no such property.
+const NO_CONTROLLER: &str = "none";
 /// Scopes that are written at a time.
 const WRITERS: usize = 4;
 /// A platform that refuses writes in its namespaces, as GKE Autopilot does, will not change its mind soon.
@@ -79,6 +86,7 @@ pub(crate) async fn run(services: Services, world: Arc<dyn World>, store: Arc<Re
             () = store.wake.notified() => {}
             Some((scope, mut known, result)) = jobs.next() => {
                 busy.remove(&scope);
+                store.finish(&scope, result.is_ok());
                 let is_exempt = services.is_exempt(&scope.namespace);
                 if let Some(retry) = known.note(&scope, result, is_exempt) {
                     retries.insert(scope.clone(), retry);
@@ -221,7 +229,7 @@ fn schema() -> Value {
         "resources": list("The objects that it is about.", open("A reference to an object.")),
         "resourceSelector": open("Selects the objects that it is about by their labels."),
         "message": typed("string", "What the policy said."),
-        "properties": {"type": "object", "description": "Further facts. For witgate, action and waiver.", "additionalProperties": {"type": "string"}},
+        "properties": {"type": "object", "description": "Further facts. For witgate, action, waiver and controller.", "additionalProperties": {"type": "string"}},
     });
     let counts = RESULTS.into_iter().map(|name| (name, typed("integer", &format!("Results that say {name}."))));
     let limits = json!({

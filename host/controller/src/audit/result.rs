@@ -6,13 +6,12 @@ use kube::api::ApiResource;
 use sha2::{Digest, Sha256};
 use witgate_api::{model::Id, resources::Action};
 
+use super::{ObjectName, Status, fetch::Object};
+
 /// One result must fit into a Report, however it is escaped.
 const LONGEST_MESSAGE: usize = 16 << 10;
 /// About what a result takes in a Report besides its texts.
 const OVERHEAD: usize = 300;
-
-/// The values of [`AuditResult::status`].
-pub(crate) const STATUSES: [&str; 4] = ["fail", "warn", "error", "skip"];
 
 /// One message of one policy about one object.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,23 +43,24 @@ impl AuditResult {
         self.message.as_deref().unwrap_or("the message is withheld, since it may quote a Secret")
     }
 
-    /// The value of a Report's field `result`.
-    pub(crate) fn status(&self) -> &'static str {
+    pub(crate) fn status(&self) -> Status {
         match self {
-            Self { waiver: Some(_), .. } => "skip",
-            Self { is_error: true, .. } => "error",
-            _ if self.action == Action::Warn.name() => "warn",
-            _ => "fail",
+            Self { waiver: Some(_), .. } => Status::Skip,
+            Self { is_error: true, .. } => Status::Error,
+            _ if self.action == Action::Warn.name() => Status::Warn,
+            _ => Status::Fail,
         }
     }
 }
 
 /// An object that has results. Without a name, it stands for a kind that cannot be read.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AuditedObject {
     pub kind: Arc<ApiResource>,
     pub name: Box<str>,
     pub(crate) uid: Box<str>,
+    /// For a part of a workload, the owner that controls it.
+    pub(crate) controller: Option<Box<ObjectName>>,
     /// Sorted, and never empty.
     pub(crate) results: Box<[AuditResult]>,
     /// Decides which Report it is in, and so must not change between releases.
@@ -68,18 +68,24 @@ pub struct AuditedObject {
 }
 
 impl AuditedObject {
-    pub(crate) fn new(
-        kind: &Arc<ApiResource>,
-        name: &str,
-        uid: &str,
-        mut results: Vec<AuditResult>,
-    ) -> Option<Arc<Self>> {
+    pub(crate) fn new(kind: &Arc<ApiResource>, object: &Object, mut results: Vec<AuditResult>) -> Option<Arc<Self>> {
         (!results.is_empty()).then(|| {
             results.sort();
-            let digest = Sha256::digest(format!("{}/{}/{name}", kind.group, kind.kind));
-            let place = u32::from_be_bytes(std::array::from_fn(|index| digest[index]));
-            Arc::new(Self { kind: kind.clone(), name: name.into(), uid: uid.into(), results: results.into(), place })
+            let digest = Sha256::digest(format!("{}/{}/{}", kind.group, kind.kind, object.name));
+            Arc::new(Self {
+                kind: kind.clone(),
+                name: object.name.as_str().into(),
+                uid: object.uid.as_str().into(),
+                controller: object.controller.clone().map(Box::new),
+                results: results.into(),
+                place: u32::from_be_bytes(std::array::from_fn(|index| digest[index])),
+            })
         })
+    }
+
+    /// `results` are sorted.
+    pub(crate) fn with_results(&self, results: Vec<AuditResult>) -> Option<Arc<Self>> {
+        (!results.is_empty()).then(|| Arc::new(Self { results: results.into(), ..self.clone() }))
     }
 
     /// The bytes of one of its results as the API server stores it, which takes six for some characters.
@@ -88,7 +94,8 @@ impl AuditedObject {
             |byte: u8| if matches!(byte, ..b' ' | b'"' | b'\\' | b'<' | b'>' | b'&' | 0x7f..) { 6 } else { 1 };
         let waiver = result.waiver.as_deref().unwrap_or_default();
         let names = self.name.len() + self.kind.api_version.len() + result.policy.name.len() + waiver.len();
-        OVERHEAD + names + result.text().bytes().map(escaped).sum::<usize>()
+        let controller = self.controller.iter().flat_map(|owner| [&*owner.group, &owner.kind, &owner.name]);
+        OVERHEAD + names + controller.chain([result.text()]).flat_map(str::bytes).map(escaped).sum::<usize>()
     }
 
     pub(crate) fn weight(&self) -> usize {
@@ -120,7 +127,8 @@ pub(crate) mod tests {
     /// A Pod that the policy `p` objects to.
     pub(crate) fn audited(name: &str, messages: &[&str]) -> Arc<AuditedObject> {
         let results = messages.iter().map(|message| AuditResult::new(&id("p"), None, message)).collect();
-        AuditedObject::new(&Arc::new(ApiResource::erase::<Pod>(&())), name, "uid", results).unwrap()
+        let object = Object { name: name.to_owned(), ..Object::default() };
+        AuditedObject::new(&Arc::new(ApiResource::erase::<Pod>(&())), &object, results).unwrap()
     }
 
     #[test]

@@ -1,14 +1,18 @@
 //! Where workers publish their results, and writers find what to write.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
+use itertools::Itertools;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
-use witgate_api::model::{Id, Owner};
+use witgate_api::{
+    model::{Id, Owner},
+    resources::AuditCounts,
+};
 use witgate_evaluate::LoadedPolicy;
 use witgate_reconcile::ObjectKey;
 
@@ -31,6 +35,8 @@ pub struct AuditResults {
     /// The UIDs that the namespaces had when their objects were checked.
     pub(crate) namespace_uids: HashMap<String, String>,
     pub(crate) objects: usize,
+    /// Of each policy that audits some kind.
+    pub(crate) counts: BTreeMap<Arc<Id>, AuditCounts>,
     /// When the last round began.
     pub round: SystemTime,
     /// When the work that led to these results began.
@@ -42,6 +48,11 @@ impl AuditResults {
     /// `None` if the policy was not audited.
     pub fn policy(&self, id: &Id) -> Option<&LoadedPolicy> {
         self.plan.members.get(id).map(|member| &*member.loaded)
+    }
+
+    /// Whether they are those of this very revision.
+    pub(crate) fn is_of(&self, policy: &Arc<LoadedPolicy>) -> bool {
+        self.plan.members.get(policy.id()).is_some_and(|member| Arc::ptr_eq(&member.loaded, policy))
     }
 
     /// Every result with its namespace and its object.
@@ -75,6 +86,8 @@ struct State {
     owners: Option<HashMap<Owner, Option<Arc<AuditResults>>>>,
     /// The scopes whose Reports may be wrong, each with Reports of it that have been seen.
     stale: HashMap<ReportScope, HashSet<ObjectKey>>,
+    /// The scopes whose Reports are known to lag behind their results.
+    unwritten: HashSet<ReportScope>,
 }
 
 impl ResultStore {
@@ -89,16 +102,43 @@ impl ResultStore {
         self.wake.notify_one();
     }
 
-    pub(crate) fn publish(&self, owner: &Owner, published: AuditResults, changed: &HashSet<String>) {
+    /// Says whether a policy may have other counts than before.
+    pub(crate) fn publish(&self, owner: &Owner, published: AuditResults, changed: &HashSet<String>) -> bool {
         let published = Arc::new(published);
         let mut state = self.state.lock();
-        let Some(latest) = state.owners.as_mut().and_then(|owners| owners.get_mut(owner)) else { return };
-        *latest = Some(published.clone());
+        let Some(latest) = state.owners.as_mut().and_then(|owners| owners.get_mut(owner)) else { return false };
+        let is_same = |old: Arc<AuditResults>| Arc::ptr_eq(&old.plan, &published.plan) && old.counts == published.counts;
+        let has_new_counts = !latest.replace(published.clone()).is_some_and(is_same);
         state.mark_all_stale(owner, changed.iter());
         if *owner == Owner::Cluster {
             self.of_cluster.send_replace(Some(published));
         }
         self.wake.notify_one();
+        has_new_counts
+    }
+
+    pub(crate) fn results_of(&self, owner: &Owner) -> Option<Arc<AuditResults>> {
+        self.state.lock().owners.as_ref()?.get(owner)?.clone()
+    }
+
+    pub(crate) fn all_results(&self) -> BTreeMap<Owner, Arc<AuditResults>> {
+        let state = self.state.lock();
+        state.owners.iter().flatten().filter_map(|(owner, results)| Some((owner.clone(), results.clone()?))).collect()
+    }
+
+    /// Notes how the work on a scope from [`Self::take`] has ended.
+    pub(crate) fn finish(&self, scope: &ReportScope, is_written: bool) {
+        let mut state = self.state.lock();
+        if !is_written {
+            state.unwritten.insert(scope.clone());
+        } else if !state.stale.contains_key(scope) {
+            state.unwritten.remove(scope);
+        }
+    }
+
+    /// The namespaces whose Reports lag behind their results, in order.
+    pub(crate) fn unwritten(&self) -> Vec<String> {
+        self.state.lock().unwritten.iter().map(|scope| &scope.namespace).sorted().dedup().cloned().collect()
     }
 
     pub(crate) fn mark_stale(&self, scope: ReportScope, seen: Option<ObjectKey>) {
@@ -123,7 +163,9 @@ impl ResultStore {
 impl State {
     fn mark_all_stale<'a>(&mut self, owner: &Owner, namespaces: impl Iterator<Item = &'a String>) {
         for namespace in namespaces {
-            self.stale.entry(ReportScope { owner: owner.clone(), namespace: namespace.clone() }).or_default();
+            let scope = ReportScope { owner: owner.clone(), namespace: namespace.clone() };
+            self.unwritten.insert(scope.clone());
+            self.stale.entry(scope).or_default();
         }
     }
 }

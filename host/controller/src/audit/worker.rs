@@ -3,12 +3,12 @@
 //! A pass does what is due, and follows each change that a watch shows. Once an interval, a round first finds out what
 //! has become due for other causes: lookups, `data.inventory`, the clock, and failures that may have passed.
 
-mod checker;
+pub(super) mod checker;
 mod kind;
 mod records;
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -20,7 +20,10 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
-use witgate_api::model::Owner;
+use witgate_api::{
+    model::{Id, Owner},
+    resources::AuditCounts,
+};
 
 use super::{Context, kinds::Changes, lookups::Query, plan::Plan, result::ResultsByNamespace, store::AuditResults};
 
@@ -65,8 +68,11 @@ pub(crate) async fn run(context: Arc<Context>, owner: Owner, mut plans: watch::R
             let (plan, by_namespace, took) = (worker.checker.plan.clone(), worker.by_namespace(), began.elapsed());
             let objects = worker.audits.values().map(|audit| audit.records.count()).sum();
             let namespace_uids = by_namespace.keys().filter_map(|name| worker.namespace_uid(name)).collect();
-            let published = AuditResults { plan, by_namespace, namespace_uids, objects, round, started, took };
-            context.store.publish(&owner, published, &std::mem::take(&mut worker.changed));
+            let counts = count(&plan, &by_namespace);
+            let published = AuditResults { plan, by_namespace, namespace_uids, objects, counts, round, started, took };
+            if context.store.publish(&owner, published, &std::mem::take(&mut worker.changed)) {
+                context.audit.services.audit.note_new_counts();
+            }
             unpublished = None;
             if is_replanned || has_changes {
                 sleep(options.audit_rest()).await;
@@ -80,6 +86,17 @@ pub(crate) async fn run(context: Arc<Context>, owner: Owner, mut plans: watch::R
         }
         sleep(options.audit_gathering()).await;
     }
+}
+
+fn count(plan: &Plan, by_namespace: &ResultsByNamespace) -> BTreeMap<Arc<Id>, AuditCounts> {
+    let auditing = plan.members.iter().filter(|(_, member)| !member.kinds.is_empty());
+    let mut all: BTreeMap<_, _> = auditing.map(|(id, _)| (id.clone(), AuditCounts::default())).collect();
+    for result in by_namespace.values().flat_map(|objects| objects.iter()).flat_map(|audited| &audited.results) {
+        if let Some(counts) = all.get_mut(&result.policy) {
+            result.status().add_to(counts);
+        }
+    }
+    all
 }
 
 impl Worker {

@@ -59,8 +59,7 @@ impl PolicySet {
     /// The kinds of stored object that one of its policies has to be shown. None if it does not audit.
     pub fn audited_kinds(&self, loaded: &LoadedPolicy) -> Vec<KindSelector> {
         let policy = loaded.policy();
-        let judges_creation = policy.rule().is_none() && Operation::Create.is_among(&policy.matches.operations);
-        if !judges_creation || loaded.lane(Point::Audit).is_none() {
+        if !policy.is_audited() {
             return Vec::new();
         }
         let direct = [Interest::in_one(Operation::Create, self.kinds_of(policy), policy.id.namespace.clone())];

@@ -7,7 +7,7 @@ use std::{
 
 use kube::api::ApiResource;
 use regex::Regex;
-use serde_json::{Value, json};
+use serde_json::Value;
 use witgate_api::resources::KindSelector;
 use witgate_cluster::Resource;
 use witgate_evaluate::Files;
@@ -175,18 +175,13 @@ impl Exporter {
         }
     }
 
-    /// In files, only a CRD tells that a custom kind is cluster-scoped. So this writes a minimal CRD for each one.
-    fn write_scopes(&mut self) -> anyhow::Result<()> {
+    /// Writes a minimal CRD for each custom kind that is cluster-scoped.
+    pub(super) fn write_scopes(&mut self) -> anyhow::Result<()> {
         let assumed = Files::default();
         let is_unknown =
             |kind: &&Resource| !kind.namespaced && assumed.namespaced(&kind.api.api_version, &kind.api.kind);
         self.reader.kinds.iter().filter(is_unknown).try_for_each(|Resource { api, .. }| {
-            let definition = json!({
-                "apiVersion": "apiextensions.k8s.io/v1",
-                "kind": "CustomResourceDefinition",
-                "metadata": {"name": format!("{}.{}", api.plural, api.group)},
-                "spec": {"group": api.group, "names": {"kind": api.kind, "plural": api.plural}, "scope": "Cluster"},
-            });
+            let definition = Files::cluster_scope_of(&api.group, &api.kind, &api.plural);
             // It is read before the whole CRDs, which replace these where they are exported.
             self.directory.add_object(&["data", "_scopes"], &definition)
         })

@@ -25,7 +25,7 @@ const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(30);
 const FAILED_CALL: &str = "failed calling webhook \"guard.witgate.dev\": ";
 
 /// Anyone can have a Lease of witgate's name, so the chart's webhook says which namespace counts.
-pub(super) async fn namespace(client: &Client) -> kube::Result<Option<String>> {
+pub(crate) async fn namespace(client: &Client) -> kube::Result<Option<String>> {
     let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await?;
     Ok(guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace)))
 }

@@ -22,8 +22,8 @@ use kube::{
     api::{DeleteParams, ListParams, Patch, PatchParams, PostParams},
 };
 use rustls::pki_types::{CertificateDer, pem::PemObject};
-use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use witgate_api::resources::{DecisionQuery, DecisionQuerySpec, WasmPolicy};
 use witgate_cluster::{explain, names};
@@ -37,7 +37,9 @@ use crate::{
         Admission,
         guard::{Refusal, Request, finish_by},
     },
+    audit::AuditState,
     gate::heartbeat::other_replicas,
+    lease,
 };
 
 /// Where replicas ask each other.
@@ -79,6 +81,15 @@ pub enum AskError {
 
 /// A namespace's recent decisions, or with `id` that one alone with what replays it.
 pub async fn ask(client: Client, namespace: &str, id: Option<&str>) -> Result<Answer, AskError> {
+    send(client, namespace, json!({"id": id})).await
+}
+
+/// How current a namespace's Reports are, for a user who may not read witgate's Lease.
+pub async fn ask_about_audit(client: Client, namespace: &str) -> Result<Option<AuditState>, AskError> {
+    send(client, namespace, json!({"audit": true})).await
+}
+
+async fn send<T: DeserializeOwned>(client: Client, namespace: &str, mut spec: Value) -> Result<T, AskError> {
     if !names::is_label(namespace) {
         return Err(AskError::Namespace(namespace.to_owned()));
     }
@@ -87,7 +98,8 @@ pub async fn ask(client: Client, namespace: &str, id: Option<&str>) -> Result<An
     let name = query_name(&secret);
     let query = DecisionQuery::new(&name, DecisionQuerySpec::default());
     queries.create(&PostParams::default(), &query).await.map_err(AskError::Refused)?;
-    let question = Patch::Merge(json!({"spec": {"secret": secret, "id": id}}));
+    spec["secret"] = secret.into();
+    let question = Patch::Merge(json!({"spec": spec}));
     let answered = queries.patch(&name, &PatchParams::default().dry_run(), &question).await;
     // The controller deletes one that stays behind.
     let _ = queries.delete(&name, &DeleteParams::default()).await;
@@ -103,12 +115,17 @@ pub(crate) async fn answer_query(
     admission: Arc<Admission>,
     request: Request,
 ) -> Result<witgate_webhook::Answer, Refusal> {
-    let DecisionQuerySpec { secret, id, .. } =
+    let DecisionQuerySpec { secret, id, audit, .. } =
         Deserialize::deserialize(&request.object()?["spec"]).map_err(Refusal::malformed)?;
     let allow = witgate_webhook::Answer::allow(&request.uid);
     let Some(secret) = secret.filter(|_| request.dry_run) else { return Ok(allow) };
     let question = Question { namespace: request.namespace.unwrap_or_default(), secret, id };
     let mut answer = answer_alone(&admission, &question).await?;
+    if audit {
+        let lease = admission.services.leases().get_opt(lease::NAME).await.map_err(Refusal::cannot("read the lease"))?;
+        let state = AuditState::of_lease(lease.as_ref()).map(|state| state.within(&question.namespace));
+        return Ok(with_answer(allow, &state));
+    }
     let others = other_replicas(&admission.services).await.map_err(Refusal::cannot("find the other replicas"))?;
     let asked = join_all(others.iter().map(|(_, address)| ask_replica(&admission.services, *address, &question)));
     let (answers, _) = tokio::join!(asked, delete_expired(&admission, &question.namespace));
@@ -129,8 +146,12 @@ pub(crate) async fn answer_query(
         bytes <= ANSWER_BYTES
     });
     answer.decisions.reverse();
+    Ok(with_answer(allow, &answer))
+}
+
+fn with_answer(allow: witgate_webhook::Answer, answer: &impl Serialize) -> witgate_webhook::Answer {
     let patch = json!([{"op": "add", "path": "/spec/answer", "value": json!(answer).to_string()}]);
-    Ok(allow.with_patch(patch.to_string().as_bytes()))
+    allow.with_patch(patch.to_string().as_bytes())
 }
 
 /// The other replica checks the question's secret for itself, so replicas need no credentials for each other.

@@ -6,7 +6,7 @@ use kube::api::ObjectMeta;
 use tokio::task::AbortHandle;
 use witgate_api::{
     model::Id,
-    resources::{ActivePolicy, InvalidSpec, PolicyFailure, PolicySource, PolicySpec, PolicyStatus},
+    resources::{ActivePolicy, AuditCounts, InvalidSpec, PolicyFailure, PolicySource, PolicySpec, PolicyStatus},
 };
 use witgate_cluster::Key;
 use witgate_evaluate::{Defects, Gap, LoadedPolicy};
@@ -262,7 +262,20 @@ impl PolicyState {
             }
             Err(Obstacle { reason, message }) => (ready(generation, false, reason, &message), false),
         };
-        Some(PolicyStatus { conditions: vec![condition], active, last_failure, has_warnings })
+        let is_audited = !services.options.audit_interval.is_zero() && self.loaded().is_some();
+        // A new lease holder keeps the counts of the revision in force until it has its own.
+        let audit = self.audit_counts(services).unwrap_or(stored.audit.filter(|_| is_audited && active == stored.active));
+        Some(PolicyStatus { conditions: vec![condition], active, last_failure, has_warnings, audit })
+    }
+
+    /// None until audit has checked every object with the revision in force.
+    fn audit_counts(&self, services: &Services) -> Option<Option<AuditCounts>> {
+        services.audit.counts(self.loaded()?)
+    }
+
+    /// A write that is under way touches the policy when it lands, so comparing with the stored status is enough.
+    pub(super) fn has_other_audit_counts(&self, services: &Services) -> bool {
+        self.audit_counts(services).is_some_and(|counts| counts != self.stored.status.audit)
     }
 
     /// For a policy that is in force, the clauses that qualify this.

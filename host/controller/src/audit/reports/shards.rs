@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use witgate_api::model::Owner;
 use witgate_reconcile::ObjectKey;
+use witgate_semantics::kubernetes::is_part_of_workload;
 
-use super::{CLUSTER_REPORT, REPORT, resource};
+use super::{CLUSTER_REPORT, FOREIGN_WITHHELD, NO_CONTROLLER, REPORT, resource};
 use crate::audit::{
-    fingerprint,
-    result::{AuditResult, AuditedObject, NamespaceResults, STATUSES},
+    Status, fingerprint,
+    result::{AuditResult, AuditedObject, NamespaceResults},
     store::ReportScope,
 };
 
@@ -32,12 +33,12 @@ struct PlacedResult<'a> {
 }
 
 /// The content of one Report.
-pub(super) struct Shard<'a> {
+pub(crate) struct Shard<'a> {
     pub(super) key: ObjectKey,
     entries: Vec<PlacedResult<'a>>,
 }
 
-pub(super) fn of<'a>(scope: &ReportScope, results: &'a NamespaceResults) -> Vec<Shard<'a>> {
+pub(crate) fn of<'a>(scope: &ReportScope, results: &'a NamespaceResults) -> Vec<Shard<'a>> {
     let mut entries = Vec::new();
     for audited in results.iter() {
         for (index, result) in (0..).zip(&audited.results) {
@@ -84,12 +85,12 @@ pub(super) fn scope_of(key: &ObjectKey) -> Option<ReportScope> {
 impl Shard<'_> {
     pub(super) fn fingerprint(&self) -> u64 {
         let each = self.entries.iter().map(|entry| (entry.audited, entry.result));
-        let each = each.map(|(audited, result)| (&audited.kind, &audited.name, &audited.uid, result));
+        let each = each.map(|(audited, result)| (&audited.kind, &audited.name, &audited.uid, &audited.controller, result));
         fingerprint(each.collect::<Vec<_>>())
     }
 
     /// It holds no time, so the same results give the same Report. `home` is the namespace of the objects.
-    pub(super) fn report(&self, home: &str) -> Value {
+    pub(crate) fn report(&self, home: &str) -> Value {
         let kind = resource(&self.key.kind);
         let count = |status| self.entries.iter().filter(|entry| entry.result.status() == status).count();
         let mut report = json!({
@@ -97,8 +98,8 @@ impl Shard<'_> {
             "kind": kind.kind,
             "metadata": {"name": self.key.name},
             "source": SOURCE,
-            "configuration": {"limits": {"statusFilter": STATUSES}},
-            "summary": BTreeMap::from(STATUSES.map(|status| (status, count(status)))),
+            "configuration": {"limits": {"statusFilter": Status::ALL}},
+            "summary": BTreeMap::from(Status::ALL.map(|status| (status.name(), count(status)))),
         });
         report["results"] = self.entries.iter().map(|entry| self.result(entry, home)).collect();
         if let Some(namespace) = &self.key.namespace {
@@ -108,13 +109,14 @@ impl Shard<'_> {
     }
 
     fn result(&self, PlacedResult { audited, result, .. }: &PlacedResult, home: &str) -> Value {
-        let message = if result.is_foreign && self.key.namespace.is_some() {
-            "the message is withheld, since it may quote another namespace; an administrator can read it"
-        } else {
-            result.text()
-        };
+        let message = if result.is_foreign && self.key.namespace.is_some() { FOREIGN_WITHHELD } else { result.text() };
         let waiver = result.waiver.as_deref().unwrap_or_default();
-        let AuditedObject { kind, name, uid, .. } = audited;
+        let AuditedObject { kind, name, uid, controller, .. } = audited;
+        let controller = match controller {
+            Some(controller) => controller.to_string(),
+            None if is_part_of_workload(&kind.group, &kind.kind) => NO_CONTROLLER.to_owned(),
+            None => String::new(),
+        };
         let (api_version, kind) = (kind.api_version.as_str(), &kind.kind);
         let object = [("apiVersion", api_version), ("kind", kind), ("namespace", home), ("name", name), ("uid", uid)];
         json!({
@@ -124,7 +126,7 @@ impl Shard<'_> {
             "result": result.status(),
             "message": message,
             "resources": [without_empty(object)],
-            "properties": without_empty([("action", result.action), ("waiver", waiver)]),
+            "properties": without_empty([("action", result.action), ("waiver", waiver), ("controller", &controller)]),
         })
     }
 }
@@ -169,7 +171,7 @@ mod tests {
     fn a_message_about_another_namespace_is_only_in_a_cluster_report() {
         let plain = audited("web", &["clashes with team-2/api"]);
         let foreign = AuditResult { is_foreign: true, ..plain.results[0].clone() };
-        let reports = reports(&[AuditedObject::new(&plain.kind, "web", "uid", vec![foreign]).unwrap()]);
+        let reports = reports(&[plain.with_results(vec![foreign]).unwrap()]);
         let told: Vec<_> =
             reports.iter().map(|report| (&report["kind"], report.to_string().contains("team-2"))).collect();
         assert_eq!(told, [(&json!("Report"), false), (&json!("ClusterReport"), true)]);

@@ -16,7 +16,7 @@ use kube::api::ApiResource;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner, Point};
-use witgate_evaluate::{EvalOptions, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, SyncedData, World};
+use witgate_evaluate::{EvalOptions, Evaluator, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, SyncedData, World};
 
 use super::records::Epoch;
 use crate::{
@@ -58,20 +58,34 @@ struct Validity {
 }
 
 /// The policies that have yet to check an object.
-pub(super) struct DuePolicies {
+pub(crate) struct DuePolicies {
     set: PolicySet,
     pub(super) ids: HashSet<Arc<Id>>,
 }
 
-pub(super) struct DueObject {
-    pub(super) object: Object,
-    pub(super) namespace: Option<Arc<Value>>,
-    pub(super) policies: Arc<DuePolicies>,
+impl DuePolicies {
+    pub(crate) fn new(plan: &Plan, ids: HashSet<Arc<Id>>) -> Arc<Self> {
+        Arc::new(Self { set: plan.set_of(|id| ids.contains(id)), ids })
+    }
+}
+
+pub(crate) struct DueObject {
+    pub(crate) object: Object,
+    pub(crate) namespace: Option<Arc<Value>>,
+    pub(crate) policies: Arc<DuePolicies>,
+}
+
+/// All that a verdict needs besides its object.
+pub(crate) struct ObjectCheck<'a> {
+    pub(crate) evaluator: &'a Evaluator,
+    pub(crate) plan: &'a Plan,
+    pub(crate) world: &'a dyn World,
+    pub(crate) cache: &'a LookupCache,
 }
 
 #[derive(Default)]
-pub(super) struct Verdict {
-    pub(super) results: Vec<AuditResult>,
+pub(crate) struct Verdict {
+    pub(crate) results: Vec<AuditResult>,
     pub(super) lookups: Vec<Arc<RecordedLookup>>,
     pub(super) is_unsure: bool,
 }
@@ -147,16 +161,15 @@ impl Checker {
     pub(super) fn policies(&mut self, checked: Epoch) -> Arc<DuePolicies> {
         let policies = self.due_policies.entry(checked).or_insert_with(|| {
             let newer = self.validities.iter().filter(|(_, validity)| validity.since > checked);
-            let ids: HashSet<_> = newer.map(|(id, _)| id.clone()).collect();
-            Arc::new(DuePolicies { set: self.plan.set_of(|id| ids.contains(id)), ids })
+            DuePolicies::new(&self.plan, newer.map(|(id, _)| id.clone()).collect())
         });
         policies.clone()
     }
 
-    /// How many objects to check at a time. One more than the threads is prepared while those work.
+    /// How many objects to check at a time.
     pub(super) fn width(&self) -> usize {
         match self.owner {
-            Owner::Cluster => std::thread::available_parallelism().map_or(1, NonZero::get).min(16) + 1,
+            Owner::Cluster => cluster_width(),
             Owner::Tenant(_) => 1,
         }
     }
@@ -169,20 +182,23 @@ impl Checker {
             return None;
         }
         let start = Instant::now();
-        let verdict = self.verdict(&due).await;
+        let (evaluator, world) = (self.context.evaluator(), &*self.context.audit.world);
+        let verdict = ObjectCheck { evaluator, plan: &self.plan, world, cache: &self.cache }.verdict(&due).await;
         self.is_slow.store(start.elapsed() > SLOW, Relaxed);
         self.context.audit.checks.inc();
         Some((due, verdict))
     }
+}
 
-    async fn verdict(&self, DueObject { object, namespace, policies }: &DueObject) -> Verdict {
+impl ObjectCheck<'_> {
+    pub(crate) async fn verdict(&self, DueObject { object, namespace, policies }: &DueObject) -> Verdict {
         let Ok(review) = Review::from_json(&object.json) else {
-            let results = self.errors(|id| policies.ids.contains(id), "the object's metadata cannot be read");
+            let results = self.plan.errors(|id, _| policies.ids.contains(id), "the object's metadata cannot be read");
             return Verdict { results, ..Verdict::default() };
         };
         let review = review.with_namespace(namespace.clone());
-        let recorder = LookupRecorder { cache: &self.cache, lookups: Default::default() };
-        let world = HookedWorld(&*self.context.audit.world, &recorder);
+        let recorder = LookupRecorder { cache: self.cache, lookups: Default::default() };
+        let world = HookedWorld(self.world, &recorder);
         let mut verdict = self.validate(policies, &review, object, &world).await;
         if review.group().is_empty() && review.kind() == "Secret" && !verdict.results.is_empty() {
             let mut harmless = HashSet::new();
@@ -197,7 +213,7 @@ impl Checker {
     }
 
     async fn validate(&self, policies: &DuePolicies, review: &Review, object: &Object, world: &dyn World) -> Verdict {
-        let evaluator = self.context.evaluator();
+        let evaluator = self.evaluator;
         let options = EvalOptions::new(Point::Audit, evaluator.limits());
         let mut verdict = Verdict::default();
         for finding in evaluator.validate(&policies.set, review, options, world).await {
@@ -223,16 +239,11 @@ impl Checker {
         }
         verdict
     }
+}
 
-    /// The same failure for each chosen policy that audits.
-    pub(super) fn errors(&self, is_chosen: impl Fn(&Id) -> bool, message: &str) -> Vec<AuditResult> {
-        let chosen = self.plan.members.iter().filter(|(id, _)| is_chosen(id));
-        let errors = chosen.filter_map(|(id, member)| {
-            let action = member.loaded.policy().enforcement.actions(Point::Audit).next()?;
-            Some(AuditResult { is_error: true, ..AuditResult::new(id, Some(action), message) })
-        });
-        errors.collect()
-    }
+/// One more object than there are threads is prepared while those work.
+pub(crate) fn cluster_width() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZero::get).min(16) + 1
 }
 
 fn synced_data_of(context: &Context, loaded: &LoadedPolicy) -> Option<(u64, Option<Gap>)> {

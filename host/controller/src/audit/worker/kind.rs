@@ -21,6 +21,7 @@ use crate::audit::{
     fetch::{Object, PageStart, Reader},
     kinds::KindWatch,
     lookups::{Query, RecordedLookup},
+    reports::OVER_LIMIT,
     result::{AuditResult, AuditedObject},
 };
 
@@ -155,9 +156,8 @@ impl KindAudit {
         if !std::mem::replace(&mut outage.is_logged, true) {
             tracing::warn!(namespace = home, "{message}");
         }
-        let results =
-            checker.errors(|id| checker.plan.members.get(id).is_some_and(|member| member.asks_for(kind)), &message);
-        let record = Record { audited: AuditedObject::new(kind, "", "", results), ..Record::default() };
+        let results = checker.plan.errors(|_, member| member.asks_for(kind), &message);
+        let record = Record { audited: AuditedObject::new(kind, &Object::default(), results), ..Record::default() };
         self.records.put(home, "", Some(record));
         true
     }
@@ -261,7 +261,7 @@ impl KindAudit {
 
     fn record(&mut self, attempt: &Attempt, DueObject { object, policies, .. }: &DueObject, verdict: Verdict) {
         let Verdict { mut results, mut lookups, mut is_unsure } = verdict;
-        let Object { namespace, name, uid, version, .. } = object;
+        let Object { namespace, name, version, .. } = object;
         let mut others = self.records.weight;
         if let Some(old) = self.records.get_mut(namespace, name) {
             others -= old.audited.as_ref().map_or(0, |audited| audited.weight());
@@ -274,13 +274,13 @@ impl KindAudit {
                 is_unsure |= old.is_unsure;
             }
         }
-        let mut audited = AuditedObject::new(&self.watch.served.api, name, uid, results);
+        let mut audited = AuditedObject::new(&self.watch.served.api, object, results);
         if let Some(heavy) = audited.take_if(|audited| others + audited.weight() > attempt.capacity) {
             let breach = attempt.checker.context.evaluator().limits().breach(Limit::NamespaceOutput);
-            let message = Some(format!("the results of this namespace's policies {breach}").into());
+            let message = Some(format!("{OVER_LIMIT} {breach}").into());
             let first = heavy.results.first().cloned();
             let error = first.map(|first| AuditResult { message, is_error: true, waiver: None, ..first });
-            audited = AuditedObject::new(&heavy.kind, name, uid, Vec::from_iter(error));
+            audited = heavy.with_results(Vec::from_iter(error));
             is_unsure = true;
         }
         let checked = attempt.checker.epoch;

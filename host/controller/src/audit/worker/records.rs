@@ -104,7 +104,7 @@ impl Records {
             for record in records.values_mut() {
                 let Some(old) = record.audited.take_if(|audited| !audited.results.iter().all(&stays)) else { continue };
                 let results = old.results.iter().filter(|result| stays(result)).cloned().collect();
-                record.audited = AuditedObject::new(&old.kind, &old.name, &old.uid, results);
+                record.audited = old.with_results(results);
                 self.weight -= old.weight() - weight(record.audited.as_ref());
                 self.changed.insert(namespace.clone());
             }

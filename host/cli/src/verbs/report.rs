@@ -1,0 +1,163 @@
+//! `witgate report`: who breaks which policy.
+//!
+//! Results come from the `stored` Reports, or from a `preview` of policies in files. Whatever may be missing from them
+//! becomes one of the `gaps`, which every output shows. So an incomplete answer never reads as a clean one.
+
+mod gaps;
+mod list;
+mod page;
+mod policies;
+mod preview;
+mod stored;
+mod summary;
+mod table;
+mod workloads;
+
+use std::{path::PathBuf, process::ExitCode};
+
+use anyhow::{bail, ensure};
+use gaps::Gaps;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::Api;
+use summary::{Entry, Summary};
+use witgate_api::model::Id;
+use witgate_cluster::{Cluster, ConnectOptions, explain};
+
+use crate::{
+    options::{SandboxOptions, check_namespace_name},
+    output::{Output, print, write_json},
+    terminal::{self, Progress, printable},
+};
+
+#[derive(clap::Args)]
+#[command(after_help = "\
+Examples:
+  witgate report -A                                 # by policy, namespace and workload
+  witgate report -A --policy pinned-images          # who would this policy break?
+  witgate report -A -f new-policy.yaml              # the same, before you apply it
+  witgate report -n team-a --workload web --by object
+  witgate report -A -o html > report.html")]
+pub(crate) struct Args {
+    /// The namespace to show [default: the kubeconfig context's]
+    #[arg(short, long)]
+    namespace: Option<String>,
+    /// Show all namespaces, and cluster-scoped objects
+    #[arg(short = 'A', long, conflicts_with = "namespace")]
+    all_namespaces: bool,
+    /// Show only this policy's results
+    #[arg(long, value_name = "[KIND/]NAME", value_parser = Named::parse)]
+    policy: Option<Named>,
+    /// Show only the results of this top-level workload and its objects
+    #[arg(long, value_name = "[KIND/]NAME", value_parser = Named::parse)]
+    workload: Option<Named>,
+    /// Check the cluster's objects against the policies in this file or directory. Use - for standard input
+    #[arg(short, long = "filename", value_name = "PATH")]
+    filenames: Vec<PathBuf>,
+    /// In a table or CSV, list every row of one level [default: the first rows of three levels; in CSV, object]
+    #[arg(long, value_name = "LEVEL")]
+    by: Option<Level>,
+    /// The output format. html is one page that needs no other file
+    #[arg(short, long, default_value = "table", value_parser = Output::among(["table", "json", "csv", "html"]))]
+    output: Output,
+    /// Exit with 1 if there is a violation, or if the report is incomplete
+    #[arg(long)]
+    exit_code: bool,
+    #[command(flatten)]
+    connect: ConnectOptions,
+    #[command(flatten)]
+    sandbox: SandboxOptions,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Level {
+    Policy,
+    Namespace,
+    Workload,
+    Object,
+}
+
+/// What a flag selects.
+#[derive(Clone)]
+struct Named {
+    kind: Option<String>,
+    name: String,
+}
+
+impl Named {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (kind, name) = text.split_once('/').map_or((None, text), |(kind, name)| (Some(kind.to_owned()), name));
+        if name.is_empty() { Err("write NAME or KIND/NAME") } else { Ok(Self { kind, name: name.to_owned() }) }
+    }
+
+    fn has_kind(&self, kind: &str) -> bool {
+        self.kind.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind))
+    }
+
+    fn is(&self, kind: &str, name: &str) -> bool {
+        self.name == name && self.has_kind(kind)
+    }
+}
+
+/// What is asked, and of whom.
+struct Query<'a> {
+    cluster: &'a Cluster,
+    /// None stands for the whole cluster.
+    namespace: Option<&'a str>,
+    policy: Option<&'a Named>,
+}
+
+impl Query<'_> {
+    fn includes(&self, policy: &Id) -> bool {
+        self.policy.is_none_or(|named| named.is(&policy.kind, &policy.name))
+    }
+
+    /// The namespace in which the caller is most likely to have rights.
+    fn home(&self) -> &str {
+        self.namespace.unwrap_or(self.cluster.default_namespace())
+    }
+}
+
+pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let has_levels = matches!(args.output, Output::Table | Output::Csv);
+    ensure!(has_levels || args.by.is_none(), "--by is for tables and CSV; this format holds every level");
+    let cluster = Cluster::connect(&args.connect).await?;
+    let chosen = args.namespace.as_deref().unwrap_or(cluster.default_namespace());
+    check_namespace_name(chosen)?;
+    let namespace = (!args.all_namespaces).then_some(chosen);
+    if let Some(name) = namespace {
+        check_exists(&cluster, name).await?;
+    }
+    let (query, mut gaps) = (Query { cluster: &cluster, namespace, policy: args.policy.as_ref() }, Gaps::default());
+    let results = if args.filenames.is_empty() {
+        let _progress = Progress::new("Reading the Reports", None);
+        stored::read(&query, &mut gaps).await?
+    } else {
+        preview::check(&query, &args.filenames, &args.sandbox, &mut gaps).await?
+    };
+    let mut entries = workloads::assign(&query, results, &mut gaps).await;
+    if let Some(named) = &args.workload {
+        // A kind that was not read may hold parts of the workload.
+        entries.retain(|Entry { workload, .. }| named.is(&workload.kind, &workload.name) || workload.name.is_empty());
+    }
+    gaps.add_from(&entries);
+    let summary = Summary::new(namespace, !args.filenames.is_empty(), gaps, &entries);
+    print(|out| match args.output {
+        Output::Json => write_json(out, &summary),
+        Output::Csv => table::write_csv(out, &summary, args.by.unwrap_or(Level::Object)),
+        Output::Html => page::write(out, &summary),
+        _ => table::write_text(out, &summary, args.by),
+    })?;
+    if args.output != Output::Table {
+        summary.gaps.iter().for_each(|gap| terminal::warn(format_args!("incomplete: {}", printable(&gap.message))));
+    }
+    Ok(ExitCode::from(u8::from(args.exit_code && (!summary.complete || summary.total.counts.violations > 0))))
+}
+
+/// A misspelt namespace has no Reports, and would look clean.
+async fn check_exists(cluster: &Cluster, name: &str) -> anyhow::Result<()> {
+    match Api::<Namespace>::all(cluster.client()).get_metadata_opt(name).await {
+        Ok(None) => bail!("the cluster has no namespace {name}"),
+        Err(error) if !list::is_forbidden(&error) => bail!("cannot read the namespace {name}: {}", explain(&error)),
+        _ => Ok(()),
+    }
+}
