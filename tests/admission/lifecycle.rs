@@ -29,6 +29,7 @@ async fn the_last_good_revision_survives_a_broken_module_and_a_restart() {
     mentions(&cluster.not_ready(&broken, "InvalidModule").await.to_string(), &[digest, "stays in force"]);
     refused(probe(&tenant, json!({})).await, &["[says] first"]);
 
+    cluster.audited().await;
     let audit = cluster.audit().settled(Duration::from_secs(1)).await;
     cluster.controller().restart().await;
     cluster.serving().await;

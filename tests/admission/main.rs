@@ -12,6 +12,7 @@ mod limits;
 mod lookups;
 mod modules;
 mod neighbours;
+mod report;
 mod subresources;
 mod successors;
 mod support;

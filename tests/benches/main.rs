@@ -13,6 +13,7 @@ mod kit;
 mod lookups;
 mod mutators;
 mod render;
+mod report;
 mod serve;
 mod soak;
 #[expect(dead_code, reason = "the tests use more of it")]
@@ -31,7 +32,7 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 16] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
     ("mutators", |report| mutators::run(report).boxed_local()),
@@ -45,6 +46,7 @@ const SECTIONS: [(&str, Section); 15] = [
     ("lookups", |report| lookups::run(report).boxed_local()),
     ("claims", |report| claims::run(report).boxed_local()),
     ("audit", |report| audit::run(report).boxed_local()),
+    ("report", |report| report::run(report).boxed_local()),
     ("templates", |report| templates::run(report).boxed_local()),
     (ON_REQUEST, |report| soak::run(report).boxed_local()),
 ];

@@ -24,6 +24,7 @@ async fn a_rolling_restart_fails_no_request_and_a_killed_leader_is_succeeded() {
     let cluster = two_replicas(json!({"shutdownDelaySeconds": 3})).await;
     let quota = generate_quota(&cluster).await;
 
+    cluster.audited().await;
     let audit = cluster.audit().settled(Duration::from_secs(1)).await;
     let failures = under_load(&cluster, async {
         for replica in cluster.replicas() {

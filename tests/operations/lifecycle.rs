@@ -24,6 +24,7 @@ async fn a_release_lives_and_leaves_nothing_in_the_way(setup: Setup) {
     cluster.ready(&tenant.apply(policy("WasmPolicy", "own", "", &["Pod"])).await.unwrap()).await;
     let lanes = async || [entry(&cluster, "cluster-deny").await, entry(&cluster, "tenant-deny").await];
     let installed = lanes().await;
+    cluster.audited().await;
     let audit = cluster.audit().settled(Duration::from_secs(1)).await;
 
     // A CRD that has fallen behind is brought up to date.
@@ -76,6 +77,7 @@ async fn a_gitops_tool_that_reapplies_the_chart_does_not_fight_the_controller() 
     let manifest = cluster.file("chart.yaml", cluster.helm(&["get", "manifest", "witgate"]).await.success());
     let manifest = format!("--filename={}", manifest.display());
     let webhooks = async || admin.get(WEBHOOKS, VALIDATING, "witgate").await.unwrap()["webhooks"].clone();
+    cluster.audited().await;
     let (before, audit) = (webhooks().await, cluster.audit().settled(Duration::from_secs(1)).await);
 
     for mode in ["--server-side=true", "--server-side=false"] {

@@ -34,6 +34,7 @@ async fn rules_follow_the_policies_lane_by_lane_and_cost_nothing_at_rest() {
     let mutating = admin.get(WEBHOOKS, MUTATING, "witgate").await.unwrap();
     assert!(items(&mutating["webhooks"]).all(|entry| entry["rules"].is_null()), "no policy mutates");
 
+    cluster.audited().await;
     let audit = cluster.audit().settled(Duration::from_secs(2)).await;
     cluster.controller().restart().await;
     assert_enforced(&tenant).await;

@@ -33,6 +33,7 @@ async fn status_and_metrics_tell_what_is_failing_fought_over_paused_or_denying()
     cluster.ready(&tenant.apply(policy("WasmPolicy", "strict", "", &["ConfigMap"])).await.unwrap()).await;
     assert_eq!(admin.witgate(["status", "-A"]).await.success(), "2 of 2 ready.\n");
 
+    cluster.audited().await;
     let log = controller.log();
     assert!(log.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["level"] == "INFO"), "{log}");
     cluster.audit().settled(Duration::from_secs(3)).await;

@@ -70,6 +70,8 @@ async fn rules_that_cannot_be_written_are_loud_on_every_replica_and_spare_what_h
     let cluster = TestCluster::start(Setup::new().replicas(2)).await;
     let (admin, earlier) = (cluster.admin(), guard_config_maps(&cluster).await);
     await_enforcing(&cluster, 1.0).await;
+    cluster.audited().await;
+    let earlier = admin.refresh(&earlier).await.unwrap();
 
     let rights = withdraw(admin, "witgate", "patch", &["validatingwebhookconfigurations"]).await;
     let later = admin.apply(policy("ClusterWasmPolicy", "secrets", "", &["Secret"])).await.unwrap();

@@ -249,6 +249,23 @@ impl TestCluster {
         self.ready_condition(object, "False", cause).await.1
     }
 
+    /// Waits until every policy that has a revision in force has audit's counts, which are its last write. For a cluster
+    /// of the test's own, in which audit skips no policy.
+    pub async fn audited(&self) {
+        for plural in ["clusterwasmpolicies", "wasmpolicies"] {
+            wait(&format!("audit's counts in the {plural}"), async || {
+                let listed = self.admin.get_text(&format!("/apis/witgate.dev/v1alpha1/{plural}")).await;
+                let listed: Value = listed.map_err(|refusal| refusal.message)?.parse().unwrap_or_default();
+                let is_due =
+                    |policy: &&Value| policy["status"]["active"].is_object() && policy["status"]["audit"].is_null();
+                items(&listed["items"])
+                    .find(is_due)
+                    .map_or(Ok(()), |policy| Err(policy["metadata"]["name"].to_string()))
+            })
+            .await;
+        }
+    }
+
     async fn ready_condition(&self, object: &Value, status: &str, cause: &str) -> (Value, Value) {
         let what = format!("{} {} to have Ready={status} {cause}", object["kind"], object["metadata"]["name"]);
         wait(what.trim_end(), async || {

@@ -12,6 +12,7 @@
 mod aggregated;
 mod audit;
 mod authority;
+mod browser;
 mod cluster;
 mod collector;
 mod command;
@@ -36,6 +37,7 @@ mod wait;
 
 pub use aggregated::{AggregatedApi, Behaviour};
 pub use audit::{Audit, AuditEntry};
+pub use browser::Browser;
 pub use cluster::{CONTROLLER_USER, NAMESPACE, Setup, TestCluster};
 pub use collector::Collector;
 pub use command::{Output, repository, run, run_with, witgate_binary};

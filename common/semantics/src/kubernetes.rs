@@ -14,7 +14,9 @@ mod workloads;
 
 pub use creation::prepare_for_create;
 pub use defaults::fill_defaults;
-pub use owners::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, controller_of, is_controller, is_made_of, is_part_of_workload};
+pub use owners::{
+    CONTROLLER_MANAGER, CONTROLLER_PREFIX, controller_of, is_controller, is_made_of, is_part_of_workload,
+};
 pub use plugins::{PLUGIN_KINDS, Plugins};
 pub use quantity::{QuantityParts, QuantitySuffix};
 pub use refusals::check_storable;

@@ -132,7 +132,9 @@ impl LeaderElection {
         let audit = self.health.services.audit.state(&self.health.services.options);
         self.shows_current_audit = audit.phase == Phase::Current;
         let audit = serde_json::to_string(&audit).ok();
-        for (key, text) in [(LEASE_PROBLEM, findings.problem), (LEASE_NARROWED, findings.narrowed), (LEASE_AUDIT, audit)] {
+        for (key, text) in
+            [(LEASE_PROBLEM, findings.problem), (LEASE_NARROWED, findings.narrowed), (LEASE_AUDIT, audit)]
+        {
             match text {
                 Some(text) => lease.annotations_mut().insert(key.to_owned(), text),
                 None => lease.annotations_mut().remove(key),

@@ -133,6 +133,7 @@ async fn a_silent_registry_delays_no_neighbour_and_not_readiness() {
     for policy in [&stalled[0], &of_cluster] {
         cluster.not_ready(policy, "pull-time limit of 300ms").await;
     }
+    cluster.audited().await;
     let audit = cluster.audit().settled(Duration::from_secs(1)).await;
     let before = stub.requests().len();
     wait("retries", async || stub.requests().len() >= before + 10).await;

@@ -200,6 +200,7 @@ async fn an_outage_and_new_replicas_leave_the_last_good_revisions_in_force() {
     all_enforce().await;
 
     registry.stop();
+    cluster.audited().await;
     let audit = cluster.audit().settled(Duration::from_secs(1)).await;
     restart().await;
     all_enforce().await;

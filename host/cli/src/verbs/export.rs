@@ -127,11 +127,12 @@ pub(super) async fn export_configuration(
 
 impl Exporter {
     fn new(reader: Reader, evaluator: Evaluator, path: &Path, mut namespaces: Vec<String>) -> anyhow::Result<Self> {
-        let directory =
-            Directory::open(path, evaluator.limits()).with_context(|| format!("cannot export to {}", path.display()))?;
+        let directory = Directory::open(path, evaluator.limits())
+            .with_context(|| format!("cannot export to {}", path.display()))?;
         namespaces.sort();
         namespaces.dedup();
-        let left_out = reader.unavailable.iter().map(|(group, cause)| format!("the kinds of {group}: {cause}")).collect();
+        let left_out =
+            reader.unavailable.iter().map(|(group, cause)| format!("the kinds of {group}: {cause}")).collect();
         Ok(Self {
             reader,
             evaluator,

@@ -70,10 +70,12 @@ fn by_namespace(all: &BTreeMap<Owner, Arc<AuditResults>>) -> Vec<([(&'static str
     }
     let worst = counts.into_iter().sorted_by_key(|(name, counts)| (!name.is_empty(), Reverse(*counts), *name));
     let series = worst.take(MOST_NAMED).flat_map(|(namespace, counts)| {
-        let present = POLICIES.into_iter().zip(counts).filter(move |(policies, count)| {
-            *count > 0 || (*policies, namespace) == ("cluster", "")
-        });
-        present.map(move |(policies, count)| ([("policies", policies.to_owned()), ("owner", namespace.to_owned())], count))
+        let present = POLICIES
+            .into_iter()
+            .zip(counts)
+            .filter(move |(policies, count)| *count > 0 || (*policies, namespace) == ("cluster", ""));
+        present
+            .map(move |(policies, count)| ([("policies", policies.to_owned()), ("owner", namespace.to_owned())], count))
     });
     series.collect()
 }

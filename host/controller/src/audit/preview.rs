@@ -71,7 +71,8 @@ impl Preview<'_> {
             holders.insert(loaded.id().clone(), self.holders(loaded, &served).await);
         }
         let cluster = ClusterWorld::new(self.cluster.clone(), self.witgate_namespace, self.evaluator.limits().clone());
-        let world = PreviewWorld { cluster, namespaces: self.namespaces().await, claims: FileClaims::default(), holders };
+        let world =
+            PreviewWorld { cluster, namespaces: self.namespaces().await, claims: FileClaims::default(), holders };
         let mut reports = Reports::default();
         for (owner, plan) in draft(self.set, SystemTime::now()) {
             for (namespace, objects) in self.check_owner(&owner, &plan, &served, &world).await {
@@ -106,7 +107,8 @@ impl Preview<'_> {
             let objects = reader.pages(home).map_ok(|page| stream::iter(page).map(Ok::<_, Problem>)).try_flatten();
             let verdicts = objects.map_ok(async |object| {
                 let namespace = world.namespace_of(&object).await;
-                let due = DueObject { namespace: namespace.clone().unwrap_or_default(), object, policies: policies.clone() };
+                let due =
+                    DueObject { namespace: namespace.clone().unwrap_or_default(), object, policies: policies.clone() };
                 let results = match namespace {
                     Ok(_) => check.verdict(&due).await.results,
                     Err(cause) => plan.errors(asks, &format!("cannot read the object's Namespace: {cause}")),
@@ -117,8 +119,12 @@ impl Preview<'_> {
             let mut verdicts = pin!(verdicts.try_buffer_unordered(cluster_width()));
             while let Some(verdict) = verdicts.next().await {
                 let (key, audited) = verdict.unwrap_or_else(|problem| {
-                    let errors = plan.errors(asks, &format!("cannot audit the kind {}: {}", kind.kind, problem.message));
-                    ((home.unwrap_or_default().to_owned(), String::new()), AuditedObject::new(kind, &Object::default(), errors))
+                    let errors =
+                        plan.errors(asks, &format!("cannot audit the kind {}: {}", kind.kind, problem.message));
+                    (
+                        (home.unwrap_or_default().to_owned(), String::new()),
+                        AuditedObject::new(kind, &Object::default(), errors),
+                    )
                 });
                 found.extend(audited.map(|audited| (key, audited)));
             }
@@ -149,11 +155,12 @@ impl Preview<'_> {
         let namespace = policy.id().namespace.as_deref();
         let visible = served.iter().filter(|kind| kind.namespaced || namespace.is_none());
         for kind in visible.filter(|kind| policy.claims_for(&kind.api.group, &kind.api.kind)) {
-            let listed = self.list(&kind.api, namespace).await.map_err(|problem| WorldError::Refused(problem.message))?;
+            let listed =
+                self.list(&kind.api, namespace).await.map_err(|problem| WorldError::Refused(problem.message))?;
             objects.extend(listed.iter().flat_map(|object| object.json.parse::<Value>()).map(Packed::from));
             if !kind.namespaced {
- objects.push(Files::cluster_scope_of(&kind.api.group, &kind.api.kind, &kind.api.plural).into());
-}
+                objects.push(Files::cluster_scope_of(&kind.api.group, &kind.api.kind, &kind.api.plural).into());
+            }
         }
         Ok(Files::new(objects))
     }

@@ -24,7 +24,7 @@ const OVERDUE: Duration = Duration::from_secs(120);
 /// Twice the lease's duration, which leaves room for clocks that differ.
 const ABANDONED: SignedDuration = SignedDuration::from_secs(30);
 /// The Lease is written every few seconds, and must stay small.
-const MOST_UNWRITTEN: usize = 50;
+const MOST_LISTED: usize = 50;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
@@ -47,11 +47,19 @@ pub struct AuditState {
     pub unwritten: Vec<String>,
     /// Whether there are too many of those to list.
     pub has_more_unwritten: bool,
+    /// The namespaced kinds that the cluster's policies match and audit cannot read. Their errors are in a ClusterReport.
+    pub unread_kinds: Vec<String>,
 }
 
 impl AuditState {
     fn new(phase: Phase) -> Self {
-        Self { phase, time: Timestamp::now(), unwritten: Vec::new(), has_more_unwritten: false }
+        Self {
+            phase,
+            time: Timestamp::now(),
+            unwritten: Vec::new(),
+            has_more_unwritten: false,
+            unread_kinds: Vec::new(),
+        }
     }
 
     /// None if the holder does not say, as release 0.1.0 does not.
@@ -113,9 +121,11 @@ impl AuditView {
             Some(context) if !context.is_checking() => {
                 // Read second, since new results come with the Reports that they leave to write.
                 let mut unwritten = context.store.unwritten();
-                let has_more_unwritten = unwritten.len() > MOST_UNWRITTEN;
-                unwritten.truncate(MOST_UNWRITTEN);
-                AuditState { unwritten, has_more_unwritten, ..AuditState::new(Phase::Current) }
+                let has_more_unwritten = unwritten.len() > MOST_LISTED;
+                unwritten.truncate(MOST_LISTED);
+                let unread_kinds =
+                    context.store.results_of(&Owner::Cluster).map(|results| results.unread_kinds()).unwrap_or_default();
+                AuditState { unwritten, has_more_unwritten, unread_kinds, ..AuditState::new(Phase::Current) }
             }
             _ => AuditState::new(Phase::Checking),
         }
@@ -126,6 +136,16 @@ impl AuditView {
         let Some(context) = self.context() else { return pending().await };
         let mut sets = context.audit.sets.clone();
         while !context.is_checking() && sets.changed().await.is_ok() {}
+    }
+}
+
+impl AuditResults {
+    fn unread_kinds(&self) -> Vec<String> {
+        let is_namespaced =
+            |kind| self.plan.kinds.iter().any(|watch| watch.served.namespaced && watch.served.api == kind);
+        let of_no_namespace = self.by_namespace.get("").into_iter().flat_map(|objects| objects.iter());
+        let unread = of_no_namespace.filter(|audited| audited.name.is_empty() && is_namespaced(audited.kind.clone()));
+        unread.map(|audited| audited.kind.kind.clone()).take(MOST_LISTED).collect()
     }
 }
 

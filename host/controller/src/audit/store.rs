@@ -107,7 +107,8 @@ impl ResultStore {
         let published = Arc::new(published);
         let mut state = self.state.lock();
         let Some(latest) = state.owners.as_mut().and_then(|owners| owners.get_mut(owner)) else { return false };
-        let is_same = |old: Arc<AuditResults>| Arc::ptr_eq(&old.plan, &published.plan) && old.counts == published.counts;
+        let is_same =
+            |old: Arc<AuditResults>| Arc::ptr_eq(&old.plan, &published.plan) && old.counts == published.counts;
         let has_new_counts = !latest.replace(published.clone()).is_some_and(is_same);
         state.mark_all_stale(owner, changed.iter());
         if *owner == Owner::Cluster {

@@ -11,6 +11,8 @@ use witgate_cluster::paginate;
 
 const PAGE: u32 = 500;
 
+type Build = fn(&Request, &ListParams) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>;
+
 #[derive(Deserialize)]
 struct Page<T> {
     items: Option<Vec<T>>,
@@ -33,11 +35,7 @@ impl List<'_> {
         self.read(ListParams::default(), Request::list_metadata).await
     }
 
-    async fn read<T: DeserializeOwned>(
-        &self,
-        params: ListParams,
-        build: fn(&Request, &ListParams) -> Result<http::Request<Vec<u8>>, kube::core::request::Error>,
-    ) -> kube::Result<Vec<T>> {
+    async fn read<T: DeserializeOwned>(&self, params: ListParams, build: Build) -> kube::Result<Vec<T>> {
         let collection = &Request::new(DynamicObject::url_path(self.kind, self.namespace));
         let pages = paginate(params.limit(PAGE), |params| async move {
             let request = build(collection, &params).map_err(kube::Error::BuildRequest)?;

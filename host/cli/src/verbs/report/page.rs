@@ -35,7 +35,11 @@ pub(super) fn write(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         .replacen("<!-- policy -->", &format!(r#"<meta http-equiv="Content-Security-Policy" content="{policy}">"#), 1)
         .replacen("<!-- style -->", &format!("<style>{STYLE}</style>"), 1)
         .replacen("<!-- script -->", &format!(r#"<script type="module">{SCRIPT}</script>"#), 1)
-        .replacen("<!-- data -->", &format!(r#"<script type="application/json" id="data">{}</script>"#, data(summary)), 1);
+        .replacen(
+            "<!-- data -->",
+            &format!(r#"<script type="application/json" id="data">{}</script>"#, data(summary)),
+            1,
+        );
     out.write_all(page.as_bytes())
 }
 

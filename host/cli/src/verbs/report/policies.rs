@@ -47,7 +47,8 @@ impl Policies {
     pub(super) async fn list(query: &Query<'_>) -> anyhow::Result<Self> {
         let mut policies = Self::default();
         policies.may_list_cluster = policies.add(query, &ApiResource::erase::<ClusterWasmPolicy>(&()), None).await?;
-        policies.may_list_tenants = policies.add(query, &ApiResource::erase::<WasmPolicy>(&()), query.namespace).await?;
+        policies.may_list_tenants =
+            policies.add(query, &ApiResource::erase::<WasmPolicy>(&()), query.namespace).await?;
         Ok(policies)
     }
 
@@ -67,7 +68,12 @@ impl Policies {
     }
 
     /// The Lease tells how far the cluster's policies are. Only its own status tells that of a tenant's policy.
-    pub(super) async fn check(&self, query: &Query<'_>, results: &[ReportedResult], gaps: &mut Gaps) -> anyhow::Result<()> {
+    pub(super) async fn check(
+        &self,
+        query: &Query<'_>,
+        results: &[ReportedResult],
+        gaps: &mut Gaps,
+    ) -> anyhow::Result<()> {
         let mut reported = HashMap::<_, AuditCounts>::new();
         results.iter().for_each(|result| result.result.add_to(reported.entry(&result.policy).or_default()));
         let (mut skipped, mut not_in_force, mut unchecked, mut unwritten) = Default::default();
@@ -94,7 +100,9 @@ impl Policies {
             gaps.add(Reason::Unknown, "you may not list WasmPolicies, so some may not have been audited yet");
         }
         match query.policy {
-            Some(named) if self.stored.is_empty() && results.is_empty() => self.check_of_formats(query, named, gaps).await,
+            Some(named) if self.stored.is_empty() && results.is_empty() => {
+                self.check_of_formats(query, named, gaps).await
+            }
             _ => Ok(()),
         }
     }

@@ -109,7 +109,9 @@ async fn load(
 /// The policies that the files hold, or whose code they hold.
 fn given_policies(offline: &Offline) -> HashSet<Id> {
     let given: HashSet<_> = offline.given().iter().map(|object| object.value.address()).collect();
-    let policies = offline.policies.policies().filter(|loaded| loaded.policy().rule().is_none()).map(|loaded| loaded.id());
-    let is_given = |id: &&Id| [&offline.manifests, &offline.code].iter().any(|all| given.contains(&all[*id].value.address()));
+    let policies =
+        offline.policies.policies().filter(|loaded| loaded.policy().rule().is_none()).map(|loaded| loaded.id());
+    let is_given =
+        |id: &&Id| [&offline.manifests, &offline.code].iter().any(|all| given.contains(&all[*id].value.address()));
     policies.filter(is_given).cloned().collect()
 }

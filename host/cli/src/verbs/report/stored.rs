@@ -22,8 +22,9 @@ use crate::verbs::status;
 pub(super) async fn read(query: &Query<'_>, gaps: &mut Gaps) -> anyhow::Result<Vec<ReportedResult>> {
     // These come first, so that the Reports are at least as new as what they say.
     let (state, policies) = tokio::join!(audit_state(query), Policies::list(query));
+    let unread_kinds = state.iter().flatten().flat_map(|state| state.unread_kinds.clone()).collect::<Vec<_>>();
     let is_reported = add_gaps_of(state, gaps);
-    let mut results = reports(query, is_reported, gaps).await?.into_results();
+    let mut results = reports(query, is_reported, &unread_kinds, gaps).await?.into_results();
     results.retain(|result| query.includes(&result.policy));
     let policies = policies?;
     if is_reported {
@@ -32,7 +33,12 @@ pub(super) async fn read(query: &Query<'_>, gaps: &mut Gaps) -> anyhow::Result<V
     Ok(results)
 }
 
-async fn reports(query: &Query<'_>, is_reported: bool, gaps: &mut Gaps) -> anyhow::Result<Reports> {
+async fn reports(
+    query: &Query<'_>,
+    is_reported: bool,
+    unread_kinds: &[String],
+    gaps: &mut Gaps,
+) -> anyhow::Result<Reports> {
     let list = async |namespaced, namespace| {
         let list = List { client: query.cluster.client(), kind: &Report::resource(namespaced), namespace };
         list.objects::<Report>(ListParams::default().labels(CollectionKeeper::SELECTOR)).await
@@ -54,20 +60,22 @@ async fn reports(query: &Query<'_>, is_reported: bool, gaps: &mut Gaps) -> anyho
         }
         Err(error) => bail!("cannot list the Reports: {}", explain(&error)),
     }
-    if query.namespace.is_some() && !reports.has_withheld() {
+    if query.namespace.is_some() && !reports.has_withheld() && unread_kinds.is_empty() {
         return Ok(reports);
     }
     match list(false, None).await {
         Ok(listed) => listed.into_iter().for_each(|report| reports.add(report)),
-        // Only messages are missing, and each says so itself.
-        Err(error) if is_forbidden(&error) && query.namespace.is_some() => {}
+        // A withheld message says so itself.
+        Err(error) if is_forbidden(&error) && query.namespace.is_some() => {
+            gaps.add_all(Reason::UnreadKind, "audit cannot read these kinds for the cluster's policies", unread_kinds);
+        }
         Err(error) if is_forbidden(&error) => {
             gaps.add(Reason::Forbidden, "you may not list ClusterReports, so cluster-scoped objects are missing");
         }
         Err(error) => bail!("cannot list the ClusterReports: {}", explain(&error)),
     }
     if let Some(namespace) = query.namespace {
-        reports.retain_within(namespace);
+        reports.retain_within(namespace, unread_kinds);
     }
     Ok(reports)
 }
@@ -93,7 +101,8 @@ async fn audit_state(query: &Query<'_>) -> Result<Option<AuditState>, String> {
 fn add_gaps_of(state: Result<Option<AuditState>, String>, gaps: &mut Gaps) -> bool {
     const UNKNOWN: &str = "cannot tell whether audit is on and has finished";
     let older = || "the controller does not say; use the same version of witgate".to_owned();
-    let AuditState { phase, unwritten, has_more_unwritten, .. } = match state.and_then(|state| state.ok_or_else(older)) {
+    let AuditState { phase, unwritten, has_more_unwritten, .. } = match state.and_then(|state| state.ok_or_else(older))
+    {
         Ok(state) => state,
         Err(cause) => {
             gaps.add(Reason::Unknown, format!("{UNKNOWN}: {cause}"));
@@ -105,7 +114,9 @@ fn add_gaps_of(state: Result<Option<AuditState>, String>, gaps: &mut Gaps) -> bo
         Phase::Off => gaps.add(Reason::AuditOff, off("audit is switched off")),
         Phase::NoReports => gaps.add(Reason::AuditOff, off("the chart's audit.reports is false")),
         Phase::Stopped => gaps.add(Reason::Stale, "no replica of witgate holds the lease, so the results may be old"),
-        Phase::Checking => gaps.add(Reason::NotFinished, "audit has not finished checking the objects; try again later"),
+        Phase::Checking => {
+            gaps.add(Reason::NotFinished, "audit has not finished checking the objects; try again later")
+        }
         Phase::Current if has_more_unwritten => {
             gaps.add(Reason::NotFinished, "audit has many Reports still to write; try again later");
         }

@@ -47,7 +47,9 @@ fn rows<'a>(summary: &'a Summary, level: Level) -> Box<dyn ExactSizeIterator<Ite
         Level::Policy => &summary.policies,
         Level::Namespace => &summary.namespaces,
         Level::Workload => &summary.workloads,
-        Level::Object => return Box::new(summary.results.iter().map(|entry| texts_of(entry).map(Cell::Text).collect())),
+        Level::Object => {
+            return Box::new(summary.results.iter().map(|entry| texts_of(entry).map(Cell::Text).collect()));
+        }
     };
     Box::new(summed.iter().map(move |row| headings(level).iter().map(|heading| cell_of_row(row, heading)).collect()))
 }
@@ -158,7 +160,8 @@ pub(super) fn write_csv(out: &mut impl Write, summary: &Summary, level: Level) -
 
 /// An apostrophe keeps a spreadsheet from reading the text as a formula, a number, a date or a truth value.
 fn csv_text(text: &str) -> String {
-    const MONTH: &str = "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|(sept?|nov|dec)(ember)?|oct(ober)?";
+    const MONTH: &str =
+        "jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|(sept?|nov|dec)(ember)?|oct(ober)?";
     static CONVERTED: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(&format!(r"(?i-u)^(true|false|({MONTH})[-./ ]?\d[-./ ,\d]*)$")).expect("a fixed pattern")
     });

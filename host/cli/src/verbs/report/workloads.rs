@@ -45,7 +45,8 @@ pub(super) async fn assign(query: &Query<'_>, results: Vec<ReportedResult>, gaps
             controllers.entry(result.namespace.clone()).or_default().insert(result.object.clone(), controller.clone());
         }
     }
-    let mut entries: Vec<_> = results.into_iter().map(|result| Entry { workload: result.object.clone(), result }).collect();
+    let mut entries: Vec<_> =
+        results.into_iter().map(|result| Entry { workload: result.object.clone(), result }).collect();
     let mut listed = HashSet::new();
     for _ in 0..DEEPEST {
         for Entry { workload, result } in &mut entries {

@@ -122,7 +122,8 @@ pub(crate) async fn answer_query(
     let question = Question { namespace: request.namespace.unwrap_or_default(), secret, id };
     let mut answer = answer_alone(&admission, &question).await?;
     if audit {
-        let lease = admission.services.leases().get_opt(lease::NAME).await.map_err(Refusal::cannot("read the lease"))?;
+        let lease =
+            admission.services.leases().get_opt(lease::NAME).await.map_err(Refusal::cannot("read the lease"))?;
         let state = AuditState::of_lease(lease.as_ref()).map(|state| state.within(&question.namespace));
         return Ok(with_answer(allow, &state));
     }

@@ -264,7 +264,8 @@ impl PolicyState {
         };
         let is_audited = !services.options.audit_interval.is_zero() && self.loaded().is_some();
         // A new lease holder keeps the counts of the revision in force until it has its own.
-        let audit = self.audit_counts(services).unwrap_or(stored.audit.filter(|_| is_audited && active == stored.active));
+        let audit =
+            self.audit_counts(services).unwrap_or(stored.audit.filter(|_| is_audited && active == stored.active));
         Some(PolicyStatus { conditions: vec![condition], active, last_failure, has_warnings, audit })
     }
 

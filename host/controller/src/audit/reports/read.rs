@@ -62,12 +62,16 @@ pub struct ObjectName {
 
 impl ObjectName {
     pub fn controller_among(owners: &[OwnerReference]) -> Option<Self> {
-        let OwnerReference { api_version, kind, name, .. } = owners.iter().find(|owner| owner.controller == Some(true))?;
+        let OwnerReference { api_version, kind, name, .. } =
+            owners.iter().find(|owner| owner.controller == Some(true))?;
         let is_plausible = [api_version, kind, name].iter().all(|text| text.len() <= LONGEST_NAME)
             && kind.chars().all(|character| character.is_ascii_alphanumeric() || character == '-');
         // A static Pod belongs to its Node, which is no workload.
-        (is_plausible && (api_version.as_str(), kind.as_str()) != ("v1", "Node"))
-            .then(|| Self { kind: kind.clone(), group: group_of(api_version).to_owned(), name: name.clone() })
+        (is_plausible && (api_version.as_str(), kind.as_str()) != ("v1", "Node")).then(|| Self {
+            kind: kind.clone(),
+            group: group_of(api_version).to_owned(),
+            name: name.clone(),
+        })
     }
 
     fn parse(text: &str) -> Option<Self> {
@@ -176,7 +180,8 @@ impl Reports {
         let Some(scope) = scope_of(&key) else { return };
         let tenant = (scope.owner != Owner::Cluster).then(|| scope.namespace.clone());
         let read = results.into_iter().map(|stored| {
-            let ObjectReference { api_version, kind, name, .. } = stored.resources.into_iter().next().unwrap_or_default();
+            let ObjectReference { api_version, kind, name, .. } =
+                stored.resources.into_iter().next().unwrap_or_default();
             let group = group_of(&api_version.unwrap_or_default()).to_owned();
             let Properties { action, waiver, controller } = stored.properties;
             ReportedResult {
@@ -198,8 +203,10 @@ impl Reports {
         self.results.iter().any(ReportedResult::is_withheld)
     }
 
-    pub fn retain_within(&mut self, namespace: &str) {
-        self.results.retain(|result| result.namespace == namespace);
+    /// Keeps one namespace's results, and the errors that stand for these kinds in all namespaces.
+    pub fn retain_within(&mut self, namespace: &str, unread_kinds: &[String]) {
+        let is_unread = |object: &ObjectName| object.name.is_empty() && unread_kinds.contains(&object.kind);
+        self.results.retain(|result| result.namespace == namespace || is_unread(&result.object));
     }
 
     /// With the withheld messages that have been read.

@@ -85,7 +85,8 @@ pub(super) fn scope_of(key: &ObjectKey) -> Option<ReportScope> {
 impl Shard<'_> {
     pub(super) fn fingerprint(&self) -> u64 {
         let each = self.entries.iter().map(|entry| (entry.audited, entry.result));
-        let each = each.map(|(audited, result)| (&audited.kind, &audited.name, &audited.uid, &audited.controller, result));
+        let each =
+            each.map(|(audited, result)| (&audited.kind, &audited.name, &audited.uid, &audited.controller, result));
         fingerprint(each.collect::<Vec<_>>())
     }
 

@@ -16,7 +16,9 @@ use kube::api::ApiResource;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 use witgate_api::model::{Id, Owner, Point};
-use witgate_evaluate::{EvalOptions, Evaluator, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, SyncedData, World};
+use witgate_evaluate::{
+    EvalOptions, Evaluator, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, SyncedData, World,
+};
 
 use super::records::Epoch;
 use crate::{

@@ -325,7 +325,12 @@ function showTotals() {
   const tiles = [violations, workloads, objects, namespaces, errors, waived].map((column) => {
     const number = numbers.format(Number(column.value(group)));
     const isLowerBound = data.gaps.length > 0 && column === violations;
-    return element("div", "", element("dt", "", column.title), element("dd", "", `${isLowerBound ? "≥ " : ""}${number}`));
+    return element(
+      "div",
+      "",
+      element("dt", "", column.title),
+      element("dd", "", `${isLowerBound ? "≥ " : ""}${number}`),
+    );
   });
   part("totals").replaceChildren(...tiles);
 }
@@ -373,7 +378,8 @@ function showChart(id, groups, counted, label) {
   });
   const chart = part(id);
   chart.replaceChildren(...items);
-  const rest = groups.length > BARS ? [element("span", "", `The first ${BARS} of ${numbers.format(groups.length)}`)] : [];
+  const rest =
+    groups.length > BARS ? [element("span", "", `The first ${BARS} of ${numbers.format(groups.length)}`)] : [];
   chart.nextElementSibling?.remove();
   chart.after(element("p", "legend", ...ACTIONS.map(actionLabel), ...rest));
 }
