@@ -36,7 +36,7 @@ mod user;
 mod wait;
 
 pub use aggregated::{AggregatedApi, Behaviour};
-pub use audit::{Audit, AuditEntry};
+pub use audit::{AUDITED_TENANT, Audit, AuditEntry};
 pub use browser::Browser;
 pub use cluster::{CONTROLLER_USER, NAMESPACE, Setup, TestCluster};
 pub use collector::Collector;

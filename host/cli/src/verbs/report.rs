@@ -17,9 +17,10 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{bail, ensure};
 use gaps::Gaps;
+use itertools::Itertools;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
-use summary::{Entry, Summary};
+use summary::{Entry, Scope, Summary};
 use witgate_api::model::Id;
 use witgate_cluster::{Cluster, ConnectOptions, explain};
 
@@ -89,6 +90,10 @@ impl Named {
         if name.is_empty() { Err("write NAME or KIND/NAME") } else { Ok(Self { kind, name: name.to_owned() }) }
     }
 
+    fn text(&self) -> String {
+        printable(&self.kind.iter().chain([&self.name]).join("/"))
+    }
+
     fn has_kind(&self, kind: &str) -> bool {
         self.kind.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind))
     }
@@ -140,7 +145,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         entries.retain(|Entry { workload, .. }| named.is(&workload.kind, &workload.name) || workload.name.is_empty());
     }
     gaps.add_from(&entries);
-    let summary = Summary::new(namespace, !args.filenames.is_empty(), gaps, &entries);
+    let [policy, workload] = [&args.policy, &args.workload].map(|named| named.as_ref().map(Named::text));
+    let scope = Scope { namespace, policy, workload, from_files: !args.filenames.is_empty() };
+    let summary = Summary::new(scope, gaps, &entries);
     print(|out| match args.output {
         Output::Json => write_json(out, &summary),
         Output::Csv => table::write_csv(out, &summary, args.by.unwrap_or(Level::Object)),

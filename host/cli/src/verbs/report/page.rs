@@ -58,10 +58,7 @@ fn data(summary: &Summary) -> String {
     };
     let results: Vec<_> = summary.results.iter().map(result).collect();
     let gaps: Vec<_> = summary.gaps.iter().map(|gap| printable(&gap.message)).collect();
-    let Summary { namespace, from_files, time, .. } = summary;
-    let data = json!({
-        "namespace": namespace, "fromFiles": from_files, "time": time, "gaps": gaps, "texts": texts, "results": results,
-    });
+    let data = json!({"scope": summary.scope, "time": summary.time, "gaps": gaps, "texts": texts, "results": results});
     // Only a `<` can end the block or start a comment in it.
     data.to_string().replace('<', r"\u003c")
 }

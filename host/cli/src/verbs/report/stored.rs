@@ -5,7 +5,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, api::ListParams};
 use witgate_cluster::{explain, is_missing_kind};
 use witgate_controller::{
-    admission::decisions::ask_about_audit,
+    admission::decisions::{self, AskError, Selection},
     audit::{AuditState, Phase, Report, ReportedResult, Reports},
 };
 use witgate_reconcile::CollectionKeeper;
@@ -89,12 +89,17 @@ async fn audit_state(query: &Query<'_>) -> Result<Option<AuditState>, String> {
     };
     let state = match lease.await {
         Ok(lease) => AuditState::of_lease(lease.as_ref()),
-        Err(error) if is_forbidden(&error) => {
-            ask_about_audit(client.clone(), query.home()).await.map_err(|error| error.to_string())?
-        }
+        Err(error) if is_forbidden(&error) => ask_replica(query).await.map_err(|error| error.to_string())?,
         Err(error) => return Err(explain(&error)),
     };
     Ok(state.map(|state| if let Some(namespace) = query.namespace { state.within(namespace) } else { state }))
+}
+
+async fn ask_replica(query: &Query<'_>) -> Result<Option<AuditState>, AskError> {
+    let mut asked = decisions::Query::new(query.cluster.client(), query.home())?;
+    let answer = asked.next(&mut Selection { audit: true, ..Selection::default() }).await;
+    asked.close().await;
+    Ok(answer?.audit)
 }
 
 /// Says whether audit may be writing Reports.

@@ -49,14 +49,22 @@ pub(super) struct Row<'a> {
     pub(super) entries: Vec<&'a Entry>,
 }
 
+/// What the report is about. None stands for all.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
+pub(super) struct Scope<'a> {
+    pub(super) namespace: Option<&'a str>,
+    pub(super) policy: Option<String>,
+    pub(super) workload: Option<String>,
+    pub(super) from_files: bool,
+}
+
+#[derive(Serialize)]
 pub(super) struct Summary<'a> {
     pub(super) complete: bool,
     pub(super) gaps: Vec<Gap>,
-    /// None for the whole cluster.
-    pub(super) namespace: Option<&'a str>,
-    pub(super) from_files: bool,
+    #[serde(flatten)]
+    pub(super) scope: Scope<'a>,
     pub(super) time: String,
     pub(super) total: Totals,
     pub(super) policies: Vec<Row<'a>>,
@@ -87,14 +95,13 @@ impl Totals {
 }
 
 impl<'a> Summary<'a> {
-    pub(super) fn new(namespace: Option<&'a str>, from_files: bool, Gaps(gaps): Gaps, entries: &'a [Entry]) -> Self {
+    pub(super) fn new(scope: Scope<'a>, Gaps(gaps): Gaps, entries: &'a [Entry]) -> Self {
         let mut workloads = rows(entries, |entry| (None, Some(&entry.result.namespace), Some(&entry.workload)));
         workloads.retain(|row| row.workload.is_some_and(|workload| !workload.name.is_empty()));
         Self {
             complete: gaps.is_empty(),
             gaps,
-            namespace,
-            from_files,
+            scope,
             time: format!("{:.0}", Timestamp::now()),
             total: Totals::of(entries.iter()),
             policies: rows(entries, |entry| (Some(&entry.result.policy), None, None)),

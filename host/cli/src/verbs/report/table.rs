@@ -13,7 +13,7 @@ use witgate_controller::audit::{ObjectName, ReportedResult};
 
 use super::{
     Level,
-    summary::{Entry, Row, Summary, Totals, place},
+    summary::{Entry, Row, Scope, Summary, Totals, place},
 };
 use crate::terminal::{Tone, paint, printable};
 
@@ -81,7 +81,7 @@ fn cell_of_row(Row { policy, namespace, workload, totals, entries }: &Row, headi
 }
 
 pub(super) fn write_text(out: &mut impl Write, summary: &Summary, by: Option<Level>) -> io::Result<()> {
-    let levels = match (by, summary.namespace) {
+    let levels = match (by, summary.scope.namespace) {
         (Some(level), _) => vec![level],
         (None, Some(_)) => vec![Level::Policy, Level::Workload],
         (None, None) => vec![Level::Policy, Level::Namespace, Level::Workload],
@@ -110,10 +110,13 @@ pub(super) fn write_text(out: &mut impl Write, summary: &Summary, by: Option<Lev
 fn conclusion(summary: &Summary) -> String {
     let Totals { namespaces, workloads, objects, counts: AuditCounts { violations, errors, waived } } = summary.total;
     let count = |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let scope = summary.namespace.map_or("the cluster".to_owned(), |name| format!("the namespace {name}"));
+    let Scope { namespace, policy, workload, .. } = &summary.scope;
+    let mut scope = policy.iter().map(|name| format!("of the policy {name} ")).collect::<String>();
+    scope.extend(workload.iter().map(|name| format!("by a workload named {name} ")));
+    scope += &namespace.map_or("in the cluster".to_owned(), |name| format!("in the namespace {name}"));
     let mut text = match (violations, summary.complete) {
-        (0, true) => format!("No violations in {scope}."),
-        (0, false) => format!("It is not known whether there are violations in {scope}."),
+        (0, true) => format!("No violations {scope}."),
+        (0, false) => format!("It is not known whether there are violations {scope}."),
         (_, is_complete) => format!(
             "{}{} by {} of {}, in {}.",
             if is_complete { "" } else { "At least " },

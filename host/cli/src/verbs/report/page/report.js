@@ -3,8 +3,7 @@
 /**
  * What page.rs writes. Each result lists positions in `texts`.
  * @typedef {object} Data
- * @property {string | null} namespace
- * @property {boolean} fromFiles
+ * @property {{namespace: string?, policy: string?, workload: string?, fromFiles: boolean}} scope
  * @property {string} time
  * @property {string[]} gaps
  * @property {string[]} texts
@@ -338,7 +337,7 @@ function showTotals() {
 function showCharts() {
   const { violations } = groupOf(view.results);
   showChart("policy-chart", groupsBy(violations, "policy"), "workloadId", policyLink);
-  if (data.namespace || select("namespace").value) {
+  if (data.scope.namespace || select("namespace").value) {
     part("place-caption").textContent = "Violating objects by workload";
     showChart("place-chart", groupsBy(violations, "workloadId"), "objectId", workloadLink);
   } else {
@@ -379,7 +378,7 @@ function showChart(id, groups, counted, label) {
   const chart = part(id);
   chart.replaceChildren(...items);
   const rest =
-    groups.length > BARS ? [element("span", "", `The first ${BARS} of ${numbers.format(groups.length)}`)] : [];
+    groups.length > BARS ? [element("span", "rest", `The first ${BARS} of ${numbers.format(groups.length)}`)] : [];
   chart.nextElementSibling?.remove();
   chart.after(element("p", "legend", ...ACTIONS.map(actionLabel), ...rest));
 }
@@ -422,9 +421,15 @@ function showPage(page) {
 }
 
 function showHeader() {
-  const scope = data.namespace ? `Namespace ${data.namespace}` : "All namespaces";
-  const source = data.fromFiles ? "policies from files, checked locally" : "audit’s results";
-  part("scope").textContent = `${scope} · ${source} · ${data.time}`;
+  const { namespace, policy, workload, fromFiles } = data.scope;
+  const facts = [
+    namespace ? `Namespace ${namespace}` : "All namespaces",
+    policy && `policy ${policy}`,
+    workload && `workload ${workload}`,
+    fromFiles ? "policies from files, checked locally" : "from audit",
+    data.time.replace("T", " ").replace("Z", " UTC"),
+  ];
+  part("scope").textContent = facts.filter(Boolean).join(" · ");
   part("incomplete").hidden = data.gaps.length === 0;
   part("gaps").replaceChildren(...data.gaps.map((gap) => element("li", "", gap)));
   const nothing = data.gaps.length > 0 ? "It is not known whether there are violations." : "No violations.";
