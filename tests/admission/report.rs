@@ -1,5 +1,7 @@
 //! `witgate report`, and audit's counts in statuses and metrics. It reads all namespaces, so it has a cluster of its own.
 
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
 mod page;
 
 use std::time::Duration;
