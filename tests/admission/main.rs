@@ -14,6 +14,7 @@ mod limits;
 mod lookups;
 mod modules;
 mod neighbours;
+mod report;
 mod status;
 mod subresources;
 mod successors;

@@ -4,7 +4,7 @@
 //! replica is down. With `-A` it also has the API server call the webhook, and with `-n` it asks the replicas what
 //! applies to the namespace.
 
-mod controller;
+pub(super) mod controller;
 mod namespace;
 mod workloads;
 

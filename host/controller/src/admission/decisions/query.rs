@@ -23,6 +23,7 @@ use witgate_cluster::{explain, names};
 use witgate_evaluate::Applying;
 
 use super::{Decision, Outcome};
+use crate::audit::AuditState;
 
 /// A query that its client failed to delete is good for this long.
 pub(super) const VALID_FOR: SignedDuration = SignedDuration::from_mins(5);
@@ -40,6 +41,8 @@ pub struct Selection {
     pub follow: bool,
     /// Asks what applies to the namespace, and only for the latest decision of each cluster policy and outcome there.
     pub overview: bool,
+    /// Asks only how current the namespace's Reports are, for a user who may not read witgate's Lease.
+    pub audit: bool,
     /// How far each replica's decisions have been read.
     pub after: BTreeMap<String, Position>,
 }
@@ -82,6 +85,8 @@ pub struct Answer {
     pub restarted: Vec<(String, Timestamp)>,
     /// For an overview. An error says why nothing is known to apply.
     pub applying: Option<Result<Applying, String>>,
+    /// For a question about audit, if the lease holder says.
+    pub audit: Option<AuditState>,
 }
 
 #[derive(Debug, thiserror::Error)]
