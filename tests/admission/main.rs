@@ -1,5 +1,6 @@
 //! Policies in a real cluster, as their owners and their neighbours meet them.
 
+mod authorizer;
 mod claims;
 mod confinement;
 mod decisions;

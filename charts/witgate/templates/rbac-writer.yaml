@@ -25,6 +25,10 @@ rules:
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [get, list, watch]
+  # For `authorizer` in the CEL of cluster policies.
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
   {{- if .Values.writer.defaultRules }}
   {{- $verbs := "[get, list, watch, create, update, patch, delete]" }}
   - apiGroups: [""]

@@ -231,6 +231,10 @@ impl<'a> Translator<'a> {
                 if !self.is_lenient && !name.chars().all(|c| c.is_ascii_alphabetic() || " _-".contains(c)) {
                     return None;
                 }
+                // No text holds a surrogate, so the crates have no such class.
+                if ["Cs", "Surrogate"].iter().any(|surrogates| name.eq_ignore_ascii_case(surrogates)) {
+                    return Some(Some(if letter == 'p' { r"\P{Any}" } else { r"\p{Any}" }.to_owned()));
+                }
                 format!("\\{letter}{{{name}}}")
             }
         }))

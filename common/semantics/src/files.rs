@@ -14,7 +14,7 @@ use serde_json::Value;
 pub use stored::bare_namespace;
 
 use crate::{
-    Found, Lookup, Packed,
+    Found, Lookup, Packed, access,
     index::{Labels, ObjectIndex, path_of},
     kubernetes::{PLUGIN_KINDS, Plugins},
     names::group_of,
@@ -24,7 +24,7 @@ use crate::{
 
 type GroupKind = (String, String);
 
-/// The world of a set of manifests. It has no RBAC, and takes one version of a kind for another.
+/// The world of a set of manifests. It takes one version of a kind for another, and access reviews for RBAC.
 #[derive(Debug, Default)]
 pub struct Files {
     objects: HashMap<GroupKind, ObjectIndex<Held>>,
@@ -33,6 +33,8 @@ pub struct Files {
     namespaces: HashMap<String, (Packed, OnceLock<Arc<Value>>)>,
     /// Whether each kind that a CRD among the files defines is namespaced.
     custom_scopes: HashMap<GroupKind, bool>,
+    /// They have no names, so they are not among `objects`.
+    access_reviews: Vec<Value>,
 }
 
 #[derive(Debug)]
@@ -61,6 +63,10 @@ impl Files {
         for object in objects {
             let head = &object.unpacked_head().into_owned();
             let (api_version, kind) = (text(head, "/apiVersion"), text(head, "/kind"));
+            if api_version == access::API_VERSION && [access::KIND, access::LOCAL_KIND].contains(&kind) {
+                files.access_reviews.push(object.unpacked().into_owned());
+                continue;
+            }
             let namespace = match text(head, "/metadata/namespace") {
                 _ if !files.namespaced(api_version, kind) => "",
                 "" => "default",
@@ -134,6 +140,9 @@ impl Files {
         if lookup.is_external() {
             return Err("external data needs a cluster with its Provider".to_owned());
         }
+        if let Some(review) = &lookup.access_review {
+            return review.find_among(&self.access_reviews);
+        }
         let selector = selector::parse(lookup.label_selector.as_deref().unwrap_or_default())?;
         let Some(of_kind) = self.objects.get(&(group_of(&lookup.api_version).to_owned(), lookup.kind.clone())) else {
             return Ok(Found::default());
@@ -205,14 +214,8 @@ mod tests {
             map("ab", "z", Value::Null),
             map("", "d", Value::Null),
         ]);
-        let found = files.find(&Lookup {
-            api_version: "v1".into(),
-            kind: "ConfigMap".into(),
-            namespace: namespace.map(Into::into),
-            name: name.map(Into::into),
-            label_selector: Some(selector.into()),
-            provider_keys: None,
-        })?;
+        let lookup = Lookup::new("v1", "ConfigMap", namespace, name);
+        let found = files.find(&Lookup { label_selector: Some(selector.into()), ..lookup })?;
         let name = |json: &str| text(&serde_json::from_str(json).unwrap(), "/metadata/name").to_owned();
         Ok(found.iter().map(name).collect::<Vec<_>>().join(" "))
     }

@@ -4,6 +4,7 @@
 //! The host applies them, and so does the runner that `witgate build` puts into a component, which is why both give
 //! one verdict. Everything here is a pure function that builds for Wasm: no clock, thread, file or Kubernetes client.
 
+pub mod access;
 pub mod claims;
 mod files;
 mod found;

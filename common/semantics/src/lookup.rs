@@ -10,8 +10,10 @@ use witgate_limits::{Breach, Limit, Limits};
 
 use crate::{
     Found,
+    access::{self, AccessReview},
     names::{self, quoted},
     objects,
+    request::UserInfo,
 };
 
 const LONGEST_SELECTOR: usize = 4096;
@@ -26,7 +28,7 @@ pub struct Query {
     pub kind: String,
     pub namespace: Option<String>,
     pub name: Option<String>,
-    /// In a query to a provider, the keys as a JSON list, since the guest contract has no field for them.
+    /// The guest contract has no field for a provider's keys or for a check of access, so they travel here as JSON.
     pub label_selector: Option<String>,
 }
 
@@ -43,6 +45,8 @@ pub struct Lookup {
     pub label_selector: Option<String>,
     /// Set only in a lookup of external data, where `name` is the Provider's.
     pub provider_keys: Option<Vec<String>>,
+    /// Set only in a check of access.
+    pub access_review: Option<Box<AccessReview>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -59,6 +63,8 @@ pub struct Reader<'a> {
     pub tenant: Option<&'a str>,
     /// The namespace of the request or the subject.
     pub home: Option<&'a str>,
+    /// Who makes the request. None for a template.
+    pub requester: Option<&'a UserInfo>,
     /// The groups and kinds that its module describes. None for inline source, which may read any.
     pub reads: Option<Vec<(&'a str, &'a str)>>,
     pub limits: &'a Limits,
@@ -113,11 +119,22 @@ impl LookupLoop {
 
 impl Query {
     fn check(&self, reader: &Reader) -> Result<Lookup, String> {
+        if self.api_version == access::API_VERSION && self.kind == access::KIND {
+            return self.check_access(reader);
+        }
         if (self.api_version.as_str(), self.kind.as_str()) != EXTERNAL {
             self.check_names()?;
             self.check_declared(reader)?;
             let Self { api_version, kind, namespace, name, label_selector } = self.clone();
-            return Ok(Lookup { api_version, kind, namespace, name, label_selector, provider_keys: None });
+            return Ok(Lookup {
+                api_version,
+                kind,
+                namespace,
+                name,
+                label_selector,
+                provider_keys: None,
+                access_review: None,
+            });
         }
         self.check_declared(reader)?;
         if reader.tenant.is_some() {
@@ -127,6 +144,18 @@ impl Query {
             (Some(provider), Some(keys)) if names::is_object_name(provider) => Ok(Lookup::of_provider(provider, keys)),
             _ => Err("external data takes the name of a Provider, and a list of strings as keys".to_owned()),
         }
+    }
+
+    fn check_access(&self, reader: &Reader) -> Result<Lookup, String> {
+        self.check_declared(reader)?;
+        let requester = reader.requester.ok_or("only a policy may check access")?;
+        let asked = self.label_selector.as_deref().filter(|_| self.name.is_none() && self.namespace.is_none());
+        let asked = asked.unwrap_or_default();
+        if asked.len() > LONGEST_SELECTOR {
+            return Err(format!("a check of access is longer than {LONGEST_SELECTOR} bytes"));
+        }
+        let access_review = Some(Box::new(AccessReview::new(asked, requester, reader.tenant)?));
+        Ok(Lookup { access_review, ..Lookup::new(access::API_VERSION, access::KIND, None, None) })
     }
 
     /// Refuses what could change the shape of a request to the API server.
@@ -172,6 +201,7 @@ impl Lookup {
             name: name.map(str::to_owned),
             label_selector: None,
             provider_keys: None,
+            access_review: None,
         }
     }
 
@@ -183,21 +213,28 @@ impl Lookup {
         self.provider_keys.is_some()
     }
 
+    /// Whether it asks for objects of a kind that the cluster stores.
+    pub fn is_of_objects(&self) -> bool {
+        !self.is_external() && self.access_review.is_none()
+    }
+
     /// The provider and the keys, if this asks for external data.
     pub fn external(&self) -> Option<(&str, Vec<String>)> {
         Some((self.name.as_deref()?, self.provider_keys.clone()?))
     }
 
-    /// Whether a guest's query with this `label_selector` asks for the same labels, or the same keys of a provider.
+    /// Whether a guest's query with this `label_selector` asks for the same labels, provider's keys or rights.
     pub fn has_selector(&self, label_selector: Option<&str>) -> bool {
         if self.is_external() {
             label_selector.and_then(parse_keys) == self.provider_keys
+        } else if let Some(review) = &self.access_review {
+            label_selector == Some(&review.asked)
         } else {
             label_selector == self.label_selector.as_deref()
         }
     }
 
-    /// Sets the namespace that is read, once the scope of the kind is known. External data needs none.
+    /// Sets the namespace that is read, once the scope of the kind is known. Only a lookup of objects needs one.
     pub fn place(&mut self, is_namespaced: bool, reader: &Reader) -> Result<(), Error> {
         self.namespace = match (reader.tenant, self.namespace.take().filter(|name| !name.is_empty())) {
             _ if !is_namespaced => None,
@@ -218,6 +255,7 @@ impl fmt::Display for Lookup {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = self.name.as_deref().unwrap_or("objects");
         match &self.namespace {
+            _ if let Some(review) = &self.access_review => review.fmt(f),
             _ if self.is_external() => write!(f, "keys at the provider {name}"),
             Some(namespace) => write!(f, "{} {name} in namespace {namespace}", self.kind),
             None => write!(f, "{} {name}", self.kind),
@@ -247,7 +285,7 @@ mod tests {
     #[test]
     fn the_keys_of_a_query_to_a_provider_are_read_once_and_still_identify_the_query() {
         let limits = Limits::default();
-        let reader = Reader { tenant: None, home: None, reads: None, limits: &limits };
+        let reader = Reader { tenant: None, home: None, requester: None, reads: None, limits: &limits };
         let query = |keys: &str| Query {
             api_version: EXTERNAL.0.to_owned(),
             kind: EXTERNAL.1.to_owned(),

@@ -122,17 +122,17 @@ pub struct Resource {
     pub resource: String,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(default)]
 pub struct UserInfo {
     #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]
     pub username: String,
     #[serde(deserialize_with = "nullable", skip_serializing_if = "String::is_empty")]
-    uid: String,
+    pub(crate) uid: String,
     #[serde(deserialize_with = "nullable", skip_serializing_if = "Vec::is_empty")]
-    groups: Vec<String>,
+    pub(crate) groups: Vec<String>,
     #[serde(deserialize_with = "nullable", skip_serializing_if = "BTreeMap::is_empty")]
-    extra: BTreeMap<String, Option<Vec<String>>>,
+    pub(crate) extra: BTreeMap<String, Option<Vec<String>>>,
 }
 
 fn nullable<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(from: D) -> Result<T, D::Error> {

@@ -37,6 +37,7 @@ pub(crate) struct Reads {
     pub(crate) request_part: Option<String>,
     /// The policy's variables, by number.
     pub(crate) variables: Vec<usize>,
+    pub(crate) authorizer: bool,
 }
 
 /// A cause, and the text at which to point.
@@ -90,6 +91,11 @@ impl Resolver<'_> {
         }
         if let Some(found) = self.free_name(tree).and_then(|name| library::environment().types().find_type(&name)) {
             return Ok(Node::Constant(Box::new(CelType::from(found))));
+        }
+        if let Some(node) = self.free_name(tree).and_then(|name| library::authorizer::variable(&name)) {
+            self.reads.authorizer = true;
+            self.reads.request_part.get_or_insert_with(|| "authorizer".to_owned());
+            return Ok(node);
         }
         let malformed = || ("the expression is malformed".to_owned(), String::new());
         self.depth += 1;
@@ -151,7 +157,6 @@ impl Resolver<'_> {
             "namespaceObject" => Root::NamespaceObject,
             "request" => Root::Request,
             "params" => Root::Params,
-            "authorizer" => return Err(("authorizer is not supported".to_owned(), name.to_owned())),
             "variables" => return Err(("variables are read as variables.NAME".to_owned(), name.to_owned())),
             _ => return Err(undeclared(name)),
         }))

@@ -20,9 +20,10 @@ mod types;
 mod value;
 mod verdict;
 
+use library::authorizer;
 use policy::Policy;
 use request::Request;
-use witgate_engine_kit::{Claim, Diagnostic, Language, Source, Verdict, Violation};
+use witgate_engine_kit::{Claim, Diagnostic, Language, Lookups, Source, Verdict, Violation};
 
 witgate_engine_kit::export_engine!(Cel);
 
@@ -32,7 +33,7 @@ pub struct Cel;
 impl Language for Cel {
     type Program = Policy;
     type Input = Request;
-    type Objects = ();
+    type Objects = authorizer::Objects;
 
     fn load(&self, source: Source, parameters: &str) -> Result<Policy, Diagnostic> {
         Policy::load(source, parameters)
@@ -44,6 +45,29 @@ impl Language for Cel {
 
     fn input(&self, json: &str) -> Result<Request, String> {
         Request::parse(json).map_err(|error| error.to_string())
+    }
+
+    fn objects(&self, json: &[String]) -> Result<Self::Objects, String> {
+        Ok(json.into())
+    }
+
+    fn looks_up(&self, policy: &Policy) -> bool {
+        policy.checks_access
+    }
+
+    /// If all that stands against the object is that there is no user to check, the policy has no verdict.
+    fn review_with(
+        &self,
+        policy: &Policy,
+        request: &Request,
+        lookups: &Lookups<Self::Objects>,
+    ) -> Result<Verdict, String> {
+        let verdict = authorizer::answering(Some(lookups), || self.review(policy, request))?;
+        let is_undecided = verdict.violations.iter().all(|violation| authorizer::lacked_user(&violation.message));
+        match verdict.violations.first() {
+            Some(first) if is_undecided => Err(first.message.clone()),
+            _ => Ok(verdict),
+        }
     }
 
     fn claims_keys(&self, policy: &Policy) -> bool {

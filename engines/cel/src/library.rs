@@ -73,6 +73,7 @@ macro_rules! comparisons {
     };
 }
 
+pub(crate) mod authorizer;
 mod format;
 mod lists;
 mod named_formats;
@@ -117,8 +118,9 @@ pub(crate) struct Overloads {
 
 impl Overloads {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let replacing = environment().function(&format!("@{name}"));
-        let plain = environment().function(name);
+        let environment = authorizer::environment_of(name).unwrap_or_else(environment);
+        let replacing = environment.function(&format!("@{name}"));
+        let plain = environment.function(name);
         Some(Self { first: replacing.or(plain)?, second: replacing.and(plain) })
     }
 

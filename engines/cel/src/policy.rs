@@ -63,6 +63,7 @@ pub struct Policy {
     pub(crate) claims: Vec<ClaimRule>,
     pub(crate) ignores_errors: bool,
     pub(crate) is_gatekeeper: bool,
+    pub(crate) checks_access: bool,
     pub(crate) warnings: Vec<Diagnostic>,
 }
 
@@ -95,7 +96,7 @@ impl Policy {
             Some(params.clone())
         };
 
-        let mut compiler = Compiler::default();
+        let mut compiler = Compiler { is_gatekeeper, ..Compiler::default() };
         let mut variables = Vec::new();
         for (at, Named { name, expression }) in spec.variables.into_iter().flatten().enumerate() {
             let (compiled, found) = compiler.compile(&format!("variables[{at}].expression"), expression)?;
@@ -134,6 +135,7 @@ impl Policy {
             claims,
             ignores_errors: spec.failure_policy == Some(FailurePolicy::Ignore),
             is_gatekeeper,
+            checks_access: compiler.checks_access,
             warnings: compiler.warnings,
         })
     }
@@ -148,12 +150,18 @@ struct Compiler {
     types: Vec<Type>,
     /// What each variable so far reads of the request besides `object`, by number.
     request_parts: Vec<Option<String>>,
+    is_gatekeeper: bool,
+    checks_access: bool,
     warnings: Vec<Diagnostic>,
 }
 
 impl Compiler {
     fn compile(&mut self, field: &str, text: String) -> Result<(Expression, Type), Diagnostic> {
         let mut expression = compile(&self.numbers, field, text)?;
+        if expression.reads.authorizer && self.is_gatekeeper {
+            return Err(Diagnostic::new(field, "as in Gatekeeper, a ConstraintTemplate has no authorizer"));
+        }
+        self.checks_access |= expression.reads.authorizer;
         let mut inference = Inference::new(&self.types);
         let found = inference.of(&mut expression.tree);
         if let Some(cause) = inference.refusal {
@@ -174,6 +182,9 @@ impl Compiler {
 
     fn message(&mut self, field: &str, text: String) -> Result<Expression, Diagnostic> {
         let (expression, found) = self.compile(field, text)?;
+        if expression.reads.authorizer {
+            return Err(Diagnostic::new(field, "as in Kubernetes, a message cannot use authorizer"));
+        }
         if let Some(other) = found.other_than(Kind::String) {
             self.warnings
                 .push(Diagnostic::new(field, format!("is never used, as it must evaluate to string but got {other}")));

@@ -93,7 +93,7 @@ pub(crate) fn map(entries: impl IntoIterator<Item = (String, Value)>) -> Value {
     share(CelMap::from(entries))
 }
 
-pub(crate) fn field<'b>(map: &'b (dyn Val + 'static), name: &str) -> Option<CowVal<'b, 'static>> {
+pub(crate) fn field<'b, 'v>(map: &'b (dyn Val + 'v), name: &str) -> Option<CowVal<'b, 'v>> {
     map.as_indexer()?.get(&CelString::from(name)).ok()
 }
 

@@ -6,6 +6,7 @@ use crate::{
     compile::Expression,
     fault::Fault,
     interpret::Interpreter,
+    library::authorizer,
     policy::{Policy, Validation},
     request::Request,
 };
@@ -16,7 +17,8 @@ const LONGEST_MESSAGE: usize = 5 << 10;
 /// Why an expression is neither true nor false.
 struct Failure {
     message: String,
-    /// A result of another type is a mistake in the policy, which `failurePolicy` does not excuse.
+    /// A result of another type is a mistake in the policy, which `failurePolicy` does not excuse. Nor does it excuse
+    /// a check of access that could not be made.
     is_ignored: bool,
 }
 
@@ -38,6 +40,10 @@ pub(crate) fn violations(policy: &Policy, request: &Request) -> Vec<String> {
     }
     let validations = policy.validations.iter();
     let found = validations.filter_map(|validation| match holds(&validation.expression) {
+        // Kubernetes evaluates the variables of a message afresh, and without an authorizer.
+        Ok(false) if policy.checks_access => {
+            Some(authorizer::answering(None, || message(&Interpreter::new(policy, request), validation)))
+        }
         Ok(holds) => (!holds).then(|| message(&interpreter, validation)),
         Err(failure) => failure.reported(),
     });
@@ -55,7 +61,8 @@ fn holds(interpreter: &Interpreter<'_>, expression: &Expression, ignores_errors:
         message: format!("expression '{}' resulted in error: {cause}", expression.text),
         is_ignored,
     };
-    let value = interpreter.value(&expression.tree, None).map_err(|Fault(cause)| failure(&cause, ignores_errors))?;
+    let value = interpreter.value(&expression.tree, None);
+    let value = value.map_err(|Fault(cause)| failure(&cause, ignores_errors && !authorizer::lacked_user(&cause)))?;
     let holds = value.downcast_ref::<CelBool>().map(|holds| *holds.inner());
     holds.ok_or_else(|| failure(&format!("the result is a {}, not a bool", value.get_type().name()), false))
 }

@@ -171,6 +171,13 @@ fn what_loads_and_cannot_do_what_it_says_gets_a_warning() {
 }
 
 #[test]
+fn a_constraint_template_has_no_authorizer() {
+    let spec = json!({"validations": [{"expression": "authorizer.requestResource.check('get').allowed()"}]});
+    let refusal = judge("gatekeeper", &spec, &json!({}), &creation()).unwrap_err();
+    assert_eq!(refusal.message, "as in Gatekeeper, a ConstraintTemplate has no authorizer");
+}
+
+#[test]
 fn a_refusal_names_the_expression_and_the_place_in_it() {
     let validation = |expression: &str| json!({"validations": [{"expression": "true"}, {"expression": expression}]});
     let variable = |name: &str, expression: &str| json!({"variables": [{"name": name, "expression": expression}]});
@@ -178,8 +185,8 @@ fn a_refusal_names_the_expression_and_the_place_in_it() {
         (validation("true &&\n  objet.a"), "validations[1].expression:2:3: undeclared reference to 'objet'"),
         (validation("true &&\n )"), "validations[1].expression:2:2: "),
         (
-            validation("authorizer.path('/').check('get').allowed()"),
-            "validations[1].expression:1:1: authorizer is not supported",
+            json!({"validations": [{"expression": "true", "messageExpression": "authorizer.path('/').check('').reason()"}]}),
+            "validations[0].messageExpression:0:0: as in Kubernetes, a message cannot use authorizer",
         ),
         (validation(r"'é'.matches('\\pX')"), "validations[1].expression:1:5: invalid regular expression"),
         (validation(&format!("1{}", " + 1".repeat(300))), "the limit of 250 levels"),
@@ -193,6 +200,10 @@ fn a_refusal_names_the_expression_and_the_place_in_it() {
         (json!({"matchConditions": [{"name": "a", "expression": "x"}]}), "matchConditions[0].expression:1:1"),
         (variable("a", "variables.a"), "variables[0].expression:1:1: no variable named a is defined above"),
         (variable("anyObject", "1"), "variables[0].name:0:0: the name \"anyObject\" is reserved"),
+        (
+            json!({"claims": [{"expression": "authorizer.path('/').check('').reason()"}]}),
+            "a claim cannot read authorizer",
+        ),
         (json!({"failurePolicy": "Open"}), "unknown variant `Open`"),
         (json!({}), "at least one validation"),
     ] {

@@ -6,10 +6,7 @@ use gotmpl::{
     TemplateError,
     parse::{Expr, ListNode, Node, Parser, PipeNode, Pos, TextNode},
 };
-use witgate_engine_kit::{
-    Diagnostic, File,
-    regex::{self, Captures},
-};
+use witgate_engine_kit::{Diagnostic, File, go::template::end_trimming_at_comments};
 
 use crate::functions::Functions;
 
@@ -63,20 +60,6 @@ impl Template {
         let rest = if node.text.starts_with(char::is_whitespace) { rest } else { rest.trim_start() };
         self.line_breaks.partition_point(|line_break| *line_break < self.source.len() - rest.len()) + 1
     }
-}
-
-/// The parser takes `{{- /* … */}}` to trim the text after it too. An empty comment behind it keeps that text whole.
-fn end_trimming_at_comments(text: String) -> Result<String, String> {
-    const COMMENT_OR_ACTION: &str =
-        r#"(?s)\{\{(?:(-\s)?\s*/\*.*?\*/\s*(-)?|(?:"(?:[^"\\]|\\.)*"|`[^`]*`|'(?:[^'\\]|\\.)*'|.)*?)\}\}"#;
-    if !text.contains("*/}}") {
-        return Ok(text);
-    }
-    let guard = |action: &Captures| {
-        let trims_only_before = action.get(1).is_some() && action.get(2).is_none();
-        format!("{}{}", &action[0], if trims_only_before { "{{/**/}}" } else { "" })
-    };
-    Ok(regex::compile(COMMENT_OR_ACTION)?.replace_all(&text, guard).into_owned())
 }
 
 type Refusal = (Pos, String);

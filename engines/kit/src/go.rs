@@ -1,5 +1,6 @@
 //! Text as Go's standard library reads and writes it, since every engine answers as a program in Go does.
 
+pub mod template;
 pub mod url;
 
 use std::fmt::Write;

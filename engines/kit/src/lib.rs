@@ -59,6 +59,21 @@ pub trait Language: Default {
         Err("this language is for templates, not policies".to_owned())
     }
 
+    /// Whether a policy is to be given answers, through [`Self::review_with`].
+    fn looks_up(&self, _program: &Self::Program) -> bool {
+        false
+    }
+
+    /// The result is dropped if a lookup went unanswered.
+    fn review_with(
+        &self,
+        program: &Self::Program,
+        request: &Self::Input,
+        _: &Lookups<Self::Objects>,
+    ) -> Result<Verdict, String> {
+        self.review(program, request)
+    }
+
     fn claims_keys(&self, _program: &Self::Program) -> bool {
         false
     }
@@ -107,11 +122,11 @@ impl<L: Language> Engine<L> {
         self.programs.remove(&id);
     }
 
-    /// A [`Language`] has no inventory, and is given no lookups when it judges a request.
+    /// A [`Language`] has no inventory.
     pub fn analyze(&self, id: u32) -> Analysis {
         let Some(program) = self.programs.get(&id) else { return Analysis::default() };
         let (claims, warnings) = (self.language.claims_keys(program), self.language.warnings(program));
-        Analysis { claims, warnings, ..Analysis::default() }
+        Analysis { looks_up: self.language.looks_up(program), claims, warnings, ..Analysis::default() }
     }
 
     pub fn set_input(&mut self, json: &str) -> Result<(), String> {
@@ -124,6 +139,17 @@ impl<L: Language> Engine<L> {
     pub fn review(&self, id: u32) -> Result<Verdict, String> {
         let (program, input) = self.call(id)?;
         self.language.review(program, input)
+    }
+
+    pub fn review_step(&self, id: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> Result<ReviewStep, String> {
+        let (program, input) = self.call(id)?;
+        if !self.language.looks_up(program) {
+            return self.review(id).map(ReviewStep::Done);
+        }
+        let lookups = self.lookups(answers, kept)?;
+        let verdict = self.language.review_with(program, input, &lookups);
+        let unanswered = lookups.unanswered();
+        if unanswered.is_empty() { verdict.map(ReviewStep::Done) } else { Ok(ReviewStep::Needs(unanswered)) }
     }
 
     pub fn claims(&self, id: u32) -> Result<Vec<Claim>, String> {
@@ -146,16 +172,20 @@ impl<L: Language> Engine<L> {
 
     pub fn render_with_kept(&self, id: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> Result<RenderStep, String> {
         let (program, input) = self.call(id)?;
+        let lookups = self.lookups(answers, kept)?;
+        let objects = self.language.render(program, input, &lookups);
+        let unanswered = lookups.unanswered();
+        if unanswered.is_empty() { objects.map(RenderStep::Done) } else { Ok(RenderStep::Needs(unanswered)) }
+    }
+
+    fn lookups(&self, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> Result<Lookups<L::Objects>, String> {
         let mut found: BTreeMap<_, _> =
             answers.into_iter().map(|answer| (answer.query, Found::Json(answer.objects))).collect();
         for KeptAnswer { query, id, hidden } in kept {
             let objects = self.kept.get(&id).filter(|_| hidden.is_none());
             found.insert(query, Found::Kept(objects.ok_or_else(|| format!("answer {id} is not kept"))?.clone()));
         }
-        let lookups = Lookups::new(found);
-        let objects = self.language.render(program, input, &lookups);
-        let unanswered = lookups.unanswered();
-        if unanswered.is_empty() { objects.map(RenderStep::Done) } else { Ok(RenderStep::Needs(unanswered)) }
+        Ok(Lookups::new(found))
     }
 
     fn call(&self, id: u32) -> Result<(&L::Program, &L::Input), String> {
@@ -240,8 +270,12 @@ macro_rules! export_engine {
                     ENGINE.with_borrow_mut(|engine| engine.forget(id));
                 }
 
-                fn review(program: u32, _: Vec<Answer>, _: Vec<KeptAnswer>) -> (Result<ReviewStep, String>, String) {
-                    (ENGINE.with_borrow(|engine| engine.review(program)).map(ReviewStep::Done), String::new())
+                fn review(
+                    program: u32,
+                    answers: Vec<Answer>,
+                    kept: Vec<KeptAnswer>,
+                ) -> (Result<ReviewStep, String>, String) {
+                    (ENGINE.with_borrow(|engine| engine.review_step(program, answers, kept)), String::new())
                 }
 
                 fn render(

@@ -11,6 +11,7 @@ mod delegated;
 mod encoding;
 mod format;
 mod glob;
+mod glob_overlap;
 mod layout;
 pub(crate) mod lookups;
 mod net;
@@ -18,9 +19,11 @@ mod numbers;
 pub(crate) mod objects;
 mod paths;
 mod patterns;
+mod schema;
 mod semver;
 mod strings;
 mod system;
+mod template;
 mod time;
 mod tokens;
 mod units;
@@ -87,7 +90,9 @@ pub(crate) fn all() -> impl Iterator<Item = &'static Builtin> {
         encoding::BUILTINS,
         net::BUILTINS,
         paths::BUILTINS,
+        schema::BUILTINS,
         semver::BUILTINS,
+        template::BUILTINS,
         time::BUILTINS,
         tokens::BUILTINS,
         units::BUILTINS,
@@ -107,15 +112,7 @@ pub(crate) fn find(name: &str) -> Option<&'static Builtin> {
 /// Whether OPA has a builtin of this name that this engine does not.
 pub(crate) fn is_unsupported(name: &str) -> bool {
     const FAMILIES: [&str; 6] = ["graphql.", "http.send", "io.jwt.", "opa.runtime", "providers.aws.", "rego."];
-    const NAMES: [&str; 7] = [
-        "assign",
-        "eq",
-        "json.match_schema",
-        "json.verify_schema",
-        "net.lookup_ip_addr",
-        "regex.globs_match",
-        "strings.render_template",
-    ];
+    const NAMES: [&str; 3] = ["assign", "eq", "net.lookup_ip_addr"];
     (FAMILIES.iter().any(|family| name.starts_with(family)) || NAMES.contains(&name)) && find(name).is_none()
 }
 

@@ -60,7 +60,8 @@ impl Evaluator {
         work: Work,
         deadline: Instant,
     ) -> Vec<Result<Vec<Claim>, Failure>> {
-        let context = CallContext { now: SystemTime::UNIX_EPOCH, seed: 0, home: None, world: &Files::default() };
+        let context =
+            CallContext { now: SystemTime::UNIX_EPOCH, seed: 0, home: None, requester: None, world: &Files::default() };
         let input = |object: &str| match policy.guest.checked {
             Some(_) => format!(r#"{{"object":{object}}}"#).into(),
             None => object.into(),

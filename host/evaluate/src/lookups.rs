@@ -108,20 +108,20 @@ impl Evaluator {
         record: &mut LookupRecord,
         guest: &Guest,
         work: Work,
-        CallContext { home, world, .. }: CallContext<'_>,
+        CallContext { home, requester, world, .. }: CallContext<'_>,
     ) -> Result<(), Failure> {
         let owner = &guest.principal.owner;
         let tenant = if let Owner::Tenant(namespace) = owner { Some(namespace.as_str()) } else { None };
         let reads =
             guest.description().map(|module| module.reads.iter().map(|read| (&*read.group, &*read.kind)).collect());
-        let reader = Reader { tenant, home, reads, limits: self.limits() };
+        let reader = Reader { tenant, home, requester, reads, limits: self.limits() };
         record.state.start_round(self.limits())?;
         let mut accepted = Vec::new();
         for query in queries {
             let Query { api_version, kind, namespace, name, label_selector } = query.clone();
             let asked = lookup::Query { api_version, kind, namespace, name, label_selector };
             let Some(mut lookup) = record.state.accept(asked, &reader)? else { continue };
-            if !lookup.is_external() {
+            if lookup.is_of_objects() {
                 match world.is_namespaced(&lookup.api_version, &lookup.kind).await {
                     Ok(is_namespaced) => lookup.place(is_namespaced, &reader)?,
                     Err(cause) => return Err(Failure::of_lookup(&Lookup { namespace: None, ..lookup }, cause)),

@@ -128,7 +128,7 @@ impl Evaluator {
         let home = template.id.namespace.as_deref().or_else(|| home_of(subject));
         let now = creation_of(subject).map_or(SystemTime::UNIX_EPOCH, SystemTime::from);
         let seed = seed_of_subject(home, subject["metadata"]["name"].as_str());
-        let context = CallContext { now, seed, home, world };
+        let context = CallContext { now, seed, home, requester: None, world };
         let guests = if by_file.is_empty() { std::slice::from_ref(guest) } else { by_file };
         let input: Arc<str> = subject.to_string().into();
         let jobs = guests.iter().map(|guest| context.job(guest, input.clone(), Work::Background, deadline)).collect();

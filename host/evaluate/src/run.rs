@@ -10,6 +10,7 @@ use futures::future::join_all;
 use siphasher::sip::SipHasher13;
 use witgate_limits::{Breach, Limit};
 use witgate_sandbox::{Answer, Call, CallError, Claim, Component, EngineInstance, KeptAnswer, Query, Step, Verdict};
+use witgate_semantics::request::UserInfo;
 
 use crate::{Evaluator, Failure, World, engines::Session, guest::Guest, lookups::LookupRecord, schedule::Work};
 
@@ -72,6 +73,8 @@ pub(crate) struct CallContext<'a> {
     pub(crate) seed: u64,
     /// The namespace of the request or the subject.
     pub(crate) home: Option<&'a str>,
+    /// Who makes the request, if there is one.
+    pub(crate) requester: Option<&'a UserInfo>,
     pub(crate) world: &'a dyn World,
 }
 

@@ -98,7 +98,8 @@ impl Evaluation<'_> {
     pub(crate) async fn run_policies(self, matched: Vec<Matched<'_>>) -> Vec<FindingAndPatch> {
         let Self { evaluator, review, options, world, .. } = self;
         let seed = seed_of_request(review.uid());
-        let context = CallContext { now: options.now, seed, home: review.namespace(), world };
+        let requester = Some(&review.request.envelope.user_info);
+        let context = CallContext { now: options.now, seed, home: review.namespace(), requester, world };
         let mut inputs = Inputs::default();
         let job = |Matched { policy, .. }: &Matched| {
             let input = inputs.get(review, policy);

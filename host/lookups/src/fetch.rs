@@ -26,7 +26,7 @@ use witgate_limits::{Limit, Limits};
 
 use witgate_semantics::index::path_of;
 
-use crate::unavailable;
+use crate::{forbidden, unavailable};
 
 const PAGE_SIZE: &str = "500";
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
@@ -141,9 +141,7 @@ fn check_not_found(code: StatusCode, body: &[u8], lookup: &Lookup) -> Result<(),
         StatusCode::NOT_FOUND => {
             Err(WorldError::MissingKind { api_version: lookup.api_version.clone(), kind: lookup.kind.clone() })
         }
-        StatusCode::FORBIDDEN => {
-            Err(WorldError::Forbidden(format!("{}; bind a role that allows it to that account", status.message)))
-        }
+        StatusCode::FORBIDDEN => Err(forbidden(&status.message)),
         StatusCode::BAD_REQUEST | StatusCode::METHOD_NOT_ALLOWED | StatusCode::UNPROCESSABLE_ENTITY => {
             Err(WorldError::Refused(status.message))
         }

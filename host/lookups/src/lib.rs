@@ -7,6 +7,7 @@
 //! - Only the API server's answer that an object does not exist reads as not found. Anything else is an error.
 //! - A response is read only up to the `lookup-size` limit, and each owner has few requests in progress.
 
+mod access;
 mod fetch;
 mod memory;
 mod reader;
@@ -33,6 +34,7 @@ use witgate_cluster::{
 };
 use witgate_evaluate::{Found, Freshness, Lookup, Review, World, WorldError};
 use witgate_limits::{Limit, Limits};
+use witgate_semantics::access::AccessReview;
 
 pub use crate::{
     memory::{MemoryPool, MemoryUse},
@@ -177,6 +179,13 @@ impl ClusterWorld {
         Ok(reader.clone())
     }
 
+    async fn review_access(&self, principal: &Principal, asked: &AccessReview) -> Result<Found, WorldError> {
+        let account = self.account_for(principal).await?;
+        let share = self.share_of(&principal.owner);
+        let _permit = share.requests.acquire().await;
+        access::review(account.client(), &principal.owner, asked).await
+    }
+
     fn share_of(&self, owner: &Owner) -> Arc<OwnerShare> {
         let (requests, watches) = if *owner == Owner::Cluster { CLUSTER_SHARE } else { TENANT_SHARE };
         self.0.shares.lock().entry(owner.clone()).or_insert_with(|| {
@@ -247,6 +256,9 @@ impl World for ClusterWorld {
         lookup: &'a Lookup,
         freshness: Freshness,
     ) -> BoxFuture<'a, Result<Found, WorldError>> {
+        if let Some(asked) = &lookup.access_review {
+            return self.in_time(self.review_access(as_whom, asked)).boxed();
+        }
         let freshness = if self.0.accounts.get().is_some() { freshness } else { Freshness::now() };
         self.in_time(async move { self.reader(as_whom, lookup).await?.look_up(lookup, freshness).await }).boxed()
     }
@@ -262,6 +274,10 @@ impl World for ClusterWorld {
 fn as_value(mut namespace: Namespace) -> Arc<Value> {
     namespace.metadata.managed_fields = None;
     Arc::new(json!(namespace))
+}
+
+fn forbidden(message: &str) -> WorldError {
+    WorldError::Forbidden(format!("{message}; bind a role that allows it to that account"))
 }
 
 fn unavailable(error: kube::Error) -> WorldError {

@@ -6,8 +6,8 @@ use cel::{
     Env,
     common::types::{CelInt, CelString},
 };
-use regex_syntax::hir::{Capture, Hir, HirKind, Repetition};
-use witgate_engine_kit::regex::{Regex, compile_with};
+use witgate_engine_kit::regex::Regex;
+pub(super) use witgate_engine_kit::regex::unicode::compile;
 
 use super::Declared;
 
@@ -20,44 +20,6 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
         method "findAll" => |text: CelString, pattern: CelString, most: CelInt| find_all(text, pattern, *most.inner())?;
     }
     Ok(())
-}
-
-pub(super) fn compile(pattern: &str) -> Result<Rc<Regex>, String> {
-    compile_with(pattern, translate)
-}
-
-/// `regex-lite` has no tables of Unicode, so its classes and its letters of either case are spelt out.
-fn translate(pattern: &str) -> Result<String, String> {
-    let translated = witgate_go_regex::translate(pattern).map_err(|error| error.to_string())?;
-    let mut flags = translated.split("(?").skip(1).filter_map(|rest| rest.split([':', ')', '<']).next());
-    if !translated.contains("\\p") && !translated.contains("\\P") && !flags.any(|flags| flags.contains('i')) {
-        return Ok(translated);
-    }
-    // The parser's own message would quote the pattern, which may come from a Secret.
-    regex_syntax::parse(&translated).map(|spelt| grouped(spelt).to_string()).map_err(|error| match error {
-        regex_syntax::Error::Parse(error) => error.kind().to_string(),
-        regex_syntax::Error::Translate(error) => error.kind().to_string(),
-        _ => "it cannot be parsed".to_owned(),
-    })
-}
-
-/// Puts a group around a repetition that is itself repeated. Without one, the crate prints `(?:a+)?` as the lazy `a+?`.
-fn grouped(pattern: Hir) -> Hir {
-    let group = |inner: Hir| Hir::capture(Capture { index: 1, name: None, sub: Box::new(grouped(inner)) });
-    match pattern.into_kind() {
-        HirKind::Repetition(outer) => {
-            let is_nested = matches!(outer.sub.kind(), HirKind::Repetition(_));
-            let sub = Box::new(if is_nested { group(*outer.sub) } else { grouped(*outer.sub) });
-            Hir::repetition(Repetition { sub, ..outer })
-        }
-        HirKind::Capture(capture) => group(*capture.sub),
-        HirKind::Concat(parts) => Hir::concat(parts.into_iter().map(grouped).collect()),
-        HirKind::Alternation(parts) => Hir::alternation(parts.into_iter().map(grouped).collect()),
-        HirKind::Empty => Hir::empty(),
-        HirKind::Literal(literal) => Hir::literal(literal.0),
-        HirKind::Class(class) => Hir::class(class),
-        HirKind::Look(look) => Hir::look(look),
-    }
 }
 
 /// Compiles one of the library's own patterns, to match a whole text.

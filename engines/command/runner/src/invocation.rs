@@ -87,9 +87,14 @@ impl Invocation {
 
     /// Calls the guest until it needs no more lookups. `home` is the namespace of the request or the subject. An error
     /// ends a sentence that begins with the guest.
-    pub(crate) fn call_guest<T>(&self, home: Option<&str>, call: impl Fn(&[Answer]) -> Result<Step<T>>) -> Result<T> {
+    pub(crate) fn call_guest<T>(
+        &self,
+        home: Option<&str>,
+        requester: Option<&request::UserInfo>,
+        call: impl Fn(&[Answer]) -> Result<Step<T>>,
+    ) -> Result<T> {
         let reads = Some(pairs(&self.description.reads).collect());
-        let reader = Reader { tenant: None, home, reads, limits: &self.limits };
+        let reader = Reader { tenant: None, home, requester, reads, limits: &self.limits };
         let mut lookups = LookupLoop::default();
         let mut answers = Vec::new();
         let explain = |error: lookup::Error| error.to_string();
@@ -103,7 +108,7 @@ impl Invocation {
                 let Query { api_version, kind, namespace, name, label_selector } = query.clone();
                 let asked = lookup::Query { api_version, kind, namespace, name, label_selector };
                 let Some(mut lookup) = lookups.accept(asked, &reader).map_err(explain)? else { continue };
-                if !lookup.is_external() {
+                if lookup.is_of_objects() {
                     lookup.place(self.files.namespaced(&lookup.api_version, &lookup.kind), &reader).map_err(explain)?;
                 }
                 let objects =

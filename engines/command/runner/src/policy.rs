@@ -67,7 +67,7 @@ pub(crate) fn judge_all(invocation: &Invocation) -> Result<bool> {
 
 fn review(invocation: &Invocation, request: &Request, object: Option<&str>) -> Result<Verdict> {
     let input = request.to_json(object, true);
-    let mut verdict = invocation.call_guest(request.namespace(), |answers| {
+    let mut verdict = invocation.call_guest(request.namespace(), Some(&request.envelope.user_info), |answers| {
         Ok(match bindings::review(&input, &invocation.parameters, answers)? {
             ReviewStep::Done(verdict) => Step::Done(verdict),
             ReviewStep::Needs(queries) => Step::Needs(queries),

@@ -42,7 +42,7 @@ pub(crate) fn render_all(invocation: &Invocation) -> Result<()> {
 
 fn render(invocation: &Invocation, subject: &Value) -> Result<Vec<Value>> {
     let (input, home) = (subject.to_string(), home_of(subject));
-    let texts = invocation.call_guest(home, |answers| {
+    let texts = invocation.call_guest(home, None, |answers| {
         Ok(match bindings::render(&input, &invocation.parameters, answers)? {
             RenderStep::Done(objects) => Step::Done(objects),
             RenderStep::Needs(queries) => Step::Needs(queries),

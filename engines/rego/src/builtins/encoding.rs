@@ -61,6 +61,11 @@ pub(super) fn read_json(cx: &mut Context, text: &str) -> Option<Value> {
     }
 }
 
+/// A copy with arrays for sets, and with only strings for keys.
+pub(super) fn as_json(cx: &mut Context, value: Value) -> Option<Value> {
+    read_json(cx, &to_json(value))
+}
+
 /// The first document.
 fn read_yaml(cx: &mut Context, text: Value) -> Option<Value> {
     use witgate_yaml::Cause;

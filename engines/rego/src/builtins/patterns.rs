@@ -5,9 +5,10 @@
 use std::{collections::HashMap, rc::Rc};
 
 use regex::{Captures, Regex, RegexBuilder};
+use witgate_engine_kit::regex::unicode;
 use witgate_go_regex::{group_name, translate, write_literal};
 
-use super::{Arguments, Builtin, Context, glob, pure, truth};
+use super::{Arguments, Builtin, Context, glob, glob_overlap, pure, truth};
 use crate::value::Value;
 
 const CACHED_PATTERNS: usize = 512;
@@ -17,7 +18,9 @@ const MAX_DFA_BYTES: usize = 64 << 10;
 pub(super) const BUILTINS: &[Builtin] = &[
     pure("regex.match", 2, is_match),
     pure("re_match", 2, is_match),
-    pure("regex.is_valid", 1, |cx, &[pattern, ..]| truth(regex(cx, pattern).is_some())),
+    pure("regex.is_valid", 1, |cx, &[pattern, ..]| {
+        truth(pattern.as_str().and_then(|pattern| matches(cx, pattern, "")).is_some())
+    }),
     pure("regex.split", 2, split),
     pure("regex.replace", 3, |cx, &[text, pattern, template, ..]| {
         let text = text.as_str()?;
@@ -37,6 +40,7 @@ pub(super) const BUILTINS: &[Builtin] = &[
         cx.array(all)
     }),
     pure("regex.template_match", 4, template_match),
+    pure("regex.globs_match", 2, |_, [left, right, ..]| truth(glob_overlap::overlap(left.as_str()?, right.as_str()?)?)),
     pure("glob.match", 3, glob_match),
     pure("glob.quote_meta", 1, |cx, [text, ..]| {
         let escape = |c| "*?\\[]{}".contains(c).then_some('\\').into_iter().chain([c]);
@@ -44,16 +48,31 @@ pub(super) const BUILTINS: &[Builtin] = &[
     }),
 ];
 
-/// Regexes by their pattern, then globs by their delimiters and pattern. `None` marks a malformed one.
+/// Regexes by their pattern, then globs by their delimiters and pattern.
 #[derive(Default)]
-pub(super) struct Cache([HashMap<Box<str>, Option<Rc<Regex>>, foldhash::fast::FixedState>; 2]);
+pub(super) struct Cache([HashMap<Box<str>, Compiled, foldhash::fast::FixedState>; 2]);
 
-fn compiled(
-    cx: &mut Context,
-    is_glob: bool,
-    key: &str,
-    translate: impl FnOnce() -> Option<String>,
-) -> Option<Rc<Regex>> {
+#[derive(Clone)]
+enum Compiled {
+    Usable(Rc<Regex>),
+    Malformed,
+    TooLarge,
+}
+
+impl Compiled {
+    fn usable(self, cx: &mut Context) -> Option<Rc<Regex>> {
+        match self {
+            Self::Usable(regex) => Some(regex),
+            Self::Malformed => None,
+            Self::TooLarge => {
+                cx.fail(None, format!("a pattern compiles to more than the limit of {} MiB", MAX_COMPILED_BYTES >> 20));
+                None
+            }
+        }
+    }
+}
+
+fn compiled(cx: &mut Context, is_glob: bool, key: &str, translate: impl FnOnce() -> Option<String>) -> Compiled {
     let cache = &mut cx.regexes.0[usize::from(is_glob)];
     if let Some(known) = cache.get(key) {
         return known.clone();
@@ -61,12 +80,9 @@ fn compiled(
     let build =
         |text: String| RegexBuilder::new(&text).size_limit(MAX_COMPILED_BYTES).dfa_size_limit(MAX_DFA_BYTES).build();
     let regex = match translate().map(build) {
-        Some(Ok(regex)) => Some(Rc::new(regex)),
-        Some(Err(regex::Error::CompiledTooBig(_))) => {
-            cx.fail(None, format!("a pattern compiles to more than the limit of {} MiB", MAX_COMPILED_BYTES >> 20));
-            return None;
-        }
-        _ => None,
+        Some(Ok(regex)) => Compiled::Usable(Rc::new(regex)),
+        Some(Err(regex::Error::CompiledTooBig(_))) => Compiled::TooLarge,
+        _ => Compiled::Malformed,
     };
     if cache.len() >= CACHED_PATTERNS {
         // Dropping every other one, in the table's arbitrary order, also serves a cycle of more patterns than fit.
@@ -82,12 +98,22 @@ fn compiled(
 
 fn regex(cx: &mut Context, pattern: Value) -> Option<Rc<Regex>> {
     let pattern = pattern.as_str()?;
-    compiled(cx, false, pattern, || translate(pattern).ok())
+    compiled(cx, false, pattern, || translate(pattern).ok()).usable(cx)
+}
+
+/// None if the pattern is malformed.
+#[inline]
+pub(super) fn matches(cx: &mut Context, pattern: &str, text: &str) -> Option<bool> {
+    match compiled(cx, false, pattern, || translate(pattern).ok()) {
+        // A repeated Unicode class, as in `\p{L}{1,253}`, is far smaller in the slower matcher, which reads characters.
+        Compiled::TooLarge if let Ok(regex) = unicode::compile(pattern) => Some(regex.is_match(text)),
+        other => Some(other.usable(cx)?.is_match(text)),
+    }
 }
 
 fn is_match(cx: &mut Context, &[pattern, text, ..]: &Arguments) -> Option<Value> {
     let text = text.as_str()?;
-    truth(regex(cx, pattern)?.is_match(text))
+    truth(matches(cx, pattern.as_str()?, text)?)
 }
 
 /// A negative count means all.
@@ -175,5 +201,5 @@ fn glob_match(cx: &mut Context, &[pattern, delimiters, text, ..]: &Arguments) ->
         None => (delimiters == Value::NULL).then(String::new)?,
     };
     let key = [delimiters.len().to_string().as_str(), ":", &delimiters, pattern].concat();
-    truth(compiled(cx, true, &key, || glob::translate(pattern, &delimiters))?.is_match(text))
+    truth(compiled(cx, true, &key, || glob::translate(pattern, &delimiters)).usable(cx)?.is_match(text))
 }

@@ -5,9 +5,9 @@
 
 mod certificate;
 mod chain;
-mod der;
+pub(super) mod der;
 mod extensions;
-mod keys;
+pub(super) mod keys;
 mod private_keys;
 
 use base64::Engine as _;
@@ -75,6 +75,17 @@ fn certificates_der(text: &str) -> Option<Vec<u8>> {
     }
     let blocks = pem_blocks(&bytes).into_iter().map(|(kind, der)| (kind == "CERTIFICATE").then_some(der));
     Some(blocks.collect::<Option<Vec<_>>>()?.concat())
+}
+
+/// The key in a PEM block of this type, if that is a certificate or a public key.
+pub(super) fn public_key(kind: &str, der: &[u8]) -> Option<PublicKey> {
+    let mut der = Der(der);
+    let key = match kind {
+        "CERTIFICATE" => Certificate::read(&mut der)?.key,
+        "PUBLIC KEY" => PublicKey::read(der.read(der::SEQUENCE)?).filter(|key| *key != PublicKey::Unknown)?,
+        _ => return None,
+    };
+    der.is_empty().then_some(key)
 }
 
 fn with_uri_strings(certificate: &Certificate) -> Json {

@@ -81,7 +81,7 @@ fn conformance_cases_agree_with_opa_or_are_refused_as_unsupported() {
     }
     println!("{refused} of {} refused", all.len());
     assert!(wrong.is_empty(), "{} wrong:\n{}", wrong.len(), wrong.join("\n"));
-    assert!(refused * 100 <= all.len(), "{refused} of {} refused", all.len());
+    assert!(refused <= 1, "{refused} of {} refused", all.len());
 }
 
 fn review_of(object: &Value) -> Value {

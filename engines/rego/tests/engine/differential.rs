@@ -123,6 +123,16 @@ fn generated_builtin_calls_agree_with_opa() {
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
+#[test]
+fn a_long_repetition_of_a_unicode_class_matches_as_in_opa() {
+    let patterns = [r"^[\p{L}\p{N}]{1,253}$", r"(?i)^\p{Lu}{0,1000}$", r"^\PL{254}"];
+    let texts = ["Ωé".to_owned(), "a b".to_owned(), "日".repeat(253), "٣".repeat(254)];
+    let calls: Vec<_> =
+        patterns.iter().flat_map(|pattern| texts.iter().map(move |text| json!([pattern, text]))).collect();
+    let results = crate::x509::compare(&Opa::start(Dialect::V0), "regex.match(a[0], a[1])", &calls);
+    assert_eq!(results.iter().filter(|result| *result == "true").count(), 4);
+}
+
 /// OPA cannot print these numbers, only compute with them.
 #[test]
 fn hexadecimal_floats_are_the_numbers_that_opa_takes_them_for() {

@@ -11,6 +11,8 @@ mod memory;
 mod policies;
 mod refusals;
 mod results;
+mod schemas;
+mod tokens;
 mod x509;
 
 use witgate_rego::{Dialect, Engine, Error, File, Moment, Step};

@@ -67,7 +67,7 @@ fn an_error_fails_the_review_even_under_negation() {
         assert_eq!(error, "m0:2: eval_conflict_error: functions must not produce multiple outputs for same inputs");
     }
     assert!(failure(&showing(r#"{1: x | x := input.review.xs[_]}"#)).ends_with("object keys must be unique"));
-    assert!(failure(&showing(r#"regex.match(`\pL{900}`, "")"#)).contains("limit of 4 MiB"));
+    assert!(failure(&showing(r#"regex.match(`\pL{900}\pL{900}`, "")"#)).contains("limit of 4 MiB"));
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::{
     engine_with,
 };
 
-fn samples() -> BTreeMap<&'static str, &'static str> {
+pub(crate) fn samples() -> BTreeMap<&'static str, &'static str> {
     include_str!("x509.pem").split("\n\n").filter_map(|block| block.split_once('\n')).collect()
 }
 
@@ -25,7 +25,7 @@ fn joined(names: &str) -> String {
 }
 
 /// Gives each call's result as JSON, or nothing where it is undefined. Large numbers keep their digits that way.
-fn compare(opa: &Opa, call: &str, arguments: &[Value]) -> Vec<String> {
+pub(crate) fn compare(opa: &Opa, call: &str, arguments: &[Value]) -> Vec<String> {
     let module = format!("package p\nout := [concat(\"\", [json.marshal(x) | x := {call}]) | a := input[_]]");
     assert_eq!(opa.load(&module), None);
     let input = json!(arguments).to_string();

@@ -54,7 +54,7 @@ fn built(guest: &str) -> Project {
     project
 }
 
-fn wasmtime(project: &Project, input: impl AsRef<[u8]>, arguments: &[&str]) -> Ran {
+pub(crate) fn wasmtime(project: &Project, input: impl AsRef<[u8]>, arguments: &[&str]) -> Ran {
     std::fs::write(project.path("stdin"), input).unwrap();
     // Compiling is nearly all of a run's time. The test of docs/authors/components.md gives wasmtime no flag.
     let script = r#"wasmtime run -O opt-level=0,regalloc-algorithm=single-pass built.wasm "$@" < stdin"#;

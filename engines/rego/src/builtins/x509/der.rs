@@ -149,7 +149,7 @@ pub(super) fn ascii(bytes: &[u8]) -> Option<String> {
 }
 
 /// The type and the bytes of each block that is well formed.
-pub(super) fn pem_blocks(text: &[u8]) -> Vec<(String, Vec<u8>)> {
+pub(crate) fn pem_blocks(text: &[u8]) -> Vec<(String, Vec<u8>)> {
     let text = String::from_utf8_lossy(text);
     let mut blocks = Vec::new();
     let mut open = None::<(&str, String)>;

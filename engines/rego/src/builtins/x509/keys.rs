@@ -17,7 +17,7 @@ pub(super) const ED25519: &[u64] = &[1, 3, 101, 112];
 const NULL: &[u8] = &[5, 0];
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Curve {
+pub(crate) enum Curve {
     P224,
     P256,
     P384,
@@ -69,14 +69,14 @@ impl Curve {
     }
 
     /// A number in as many bytes as a coordinate has.
-    pub(super) fn padded(self, bytes: &[u8]) -> Option<Vec<u8>> {
+    pub(crate) fn padded(self, bytes: &[u8]) -> Option<Vec<u8>> {
         let bytes = &bytes[bytes.iter().take_while(|byte| **byte == 0).count()..];
         Some([&vec![0; self.bits().div_ceil(8).checked_sub(bytes.len())?], bytes].concat())
     }
 }
 
 #[derive(Clone, PartialEq)]
-pub(super) enum PublicKey {
+pub(crate) enum PublicKey {
     Unknown,
     Rsa {
         modulus: BigInt,
@@ -99,7 +99,7 @@ pub(super) fn algorithm(mut der: Der<'_>) -> Option<(Oid, Der<'_>)> {
     Some((oid, Der(&parameters.0[..parameters.0.len() - der.0.len()])))
 }
 
-pub(super) fn unsigned(bytes: &[u8]) -> BigInt {
+pub(crate) fn unsigned(bytes: &[u8]) -> BigInt {
     BigInt::from_bytes_be(Sign::Plus, bytes)
 }
 
@@ -117,12 +117,7 @@ impl PublicKey {
                 let mut numbers = parameters.read(SEQUENCE)?;
                 Self::Dsa([numbers.positive()?, numbers.positive()?, numbers.positive()?, Der(&key).positive()?])
             }
-            ECDSA => {
-                let curve = Curve::read(&mut parameters)?;
-                let is_point = on_curve!(curve, module => module::PublicKey::from_sec1_bytes(&key).ok().map(drop));
-                let is_whole = key.len() == 1 + 2 * curve.bits().div_ceil(8) && key[0] == 4;
-                (is_whole && (is_point.is_some() || curve == Curve::P224)).then_some(Self::Ecdsa(curve, key))?
-            }
+            ECDSA => Self::of_point(Curve::read(&mut parameters)?, key)?,
             ED25519 if parameters.is_empty() => Self::Ed25519(key.try_into().ok()?),
             ED25519 => return None,
             _ => Self::Unknown,
@@ -143,10 +138,30 @@ impl PublicKey {
         }
     }
 
-    /// Whether `signature` is of `message`. Go trusts no MD5, SHA-1 or DSA.
+    /// None unless the point, which is the byte 4 and then both coordinates, is on the curve.
+    pub(crate) fn of_point(curve: Curve, point: Vec<u8>) -> Option<Self> {
+        let is_point = on_curve!(curve, module => module::PublicKey::from_sec1_bytes(&point).ok().map(drop));
+        let is_whole = point.len() == 1 + 2 * curve.bits().div_ceil(8) && point[0] == 4;
+        (is_whole && (is_point.is_some() || curve == Curve::P224)).then_some(Self::Ecdsa(curve, point))
+    }
+
+    /// Whether a certificate's `signature` is of `message`. Go trusts no MD5, SHA-1 or DSA.
     pub(super) fn verifies(&self, algorithm: SignatureAlgorithm, message: &[u8], signature: &[u8]) -> bool {
-        let verified = || match (self, algorithm.0) {
-            (Self::Rsa { modulus, exponent }, 4..=6 | 13..=15) => {
+        let hash = |first: u8| [Hash::Sha256, Hash::Sha384, Hash::Sha512][usize::from(algorithm.0 - first)];
+        match algorithm.0 {
+            4..=6 => self.verifies_as(Scheme::Pkcs1(hash(4)), message, signature),
+            10..=12 => {
+                halves(signature).is_some_and(|halves| self.verifies_as(Scheme::Ecdsa(hash(10)), message, &halves))
+            }
+            13..=15 => self.verifies_as(Scheme::Pss { hash: hash(13), takes_any_salt: false }, message, signature),
+            16 => self.verifies_as(Scheme::Ed25519, message, signature),
+            _ => false,
+        }
+    }
+
+    pub(crate) fn verifies_as(&self, scheme: Scheme, message: &[u8], signature: &[u8]) -> bool {
+        let verified = || match (self, scheme) {
+            (Self::Rsa { modulus, exponent }, Scheme::Pkcs1(hash) | Scheme::Pss { hash, .. }) => {
                 let size = modulus.bits().div_ceil(8) as usize;
                 let signed = unsigned(signature);
                 let is_usable =
@@ -155,28 +170,73 @@ impl PublicKey {
                     return None;
                 }
                 let opened = signed.modpow(&(*exponent).into(), modulus).to_bytes_be().1;
-                match algorithm.0 {
-                    4..=6 => (opened == pkcs1_padded(algorithm, message, size)?).then_some(()),
-                    _ => check_pss(algorithm, message, &opened, modulus.bits() as usize - 1),
+                match scheme {
+                    Scheme::Pss { takes_any_salt, .. } => {
+                        check_pss(hash, takes_any_salt, message, &opened, modulus.bits() as usize - 1)
+                    }
+                    _ => (opened == pkcs1_padded(hash, message, size)?).then_some(()),
                 }
             }
-            (Self::Ecdsa(curve, point), 10..=12) => {
-                let mut numbers = Der(signature).read(SEQUENCE)?;
-                let mut half = || curve.padded(&numbers.positive()?.to_bytes_be().1);
-                let halves = [half()?, half()?].concat();
-                let digest = algorithm.digest(&[message]);
+            (Self::Ecdsa(curve, point), Scheme::Ecdsa(hash)) => {
+                let (r, s) = signature.split_at(signature.len() / 2);
+                let halves = [curve.padded(r)?, curve.padded(s)?].concat();
+                let digest = hash.of(&[message]);
+                // The crates take no digest that is less than half as long as a coordinate.
+                let digest = curve
+                    .padded(&digest)
+                    .filter(|_| *curve == Curve::P521)
+                    .map_or(digest, |padded| padded[2..].to_vec());
                 on_curve!(curve, module => {
                     let signature = module::ecdsa::Signature::from_slice(&halves).ok()?;
                     module::ecdsa::VerifyingKey::from_sec1_bytes(point).ok()?.verify_prehash(&digest, &signature).ok()
                 })
             }
-            (Self::Ed25519(key), 16) => {
+            (Self::Ed25519(key), Scheme::Ed25519) => {
                 let signature = ed25519_dalek::Signature::from_slice(signature).ok()?;
                 ed25519_dalek::VerifyingKey::from_bytes(key).ok()?.verify(message, &signature).ok()
             }
             _ => None,
         };
         verified().is_some()
+    }
+}
+
+/// The two numbers of an ECDSA signature in DER, each in as many bytes as the largest curve needs.
+fn halves(signature: &[u8]) -> Option<Vec<u8>> {
+    let mut numbers = Der(signature).read(SEQUENCE)?;
+    let mut half = || Curve::P521.padded(&numbers.positive()?.to_bytes_be().1);
+    Some([half()?, half()?].concat())
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Scheme {
+    Pkcs1(Hash),
+    /// Otherwise the salt is as long as the digest.
+    Pss {
+        hash: Hash,
+        takes_any_salt: bool,
+    },
+    /// A signature is its two numbers, in as many bytes each.
+    Ecdsa(Hash),
+    Ed25519,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Hash {
+    Sha256,
+    Sha384,
+    Sha512,
+}
+
+impl Hash {
+    fn of(self, parts: &[&[u8]]) -> Vec<u8> {
+        let mut hasher: Box<dyn DynDigest> = match self {
+            Self::Sha256 => Box::new(Sha256::default()),
+            Self::Sha384 => Box::new(Sha384::default()),
+            Self::Sha512 => Box::new(Sha512::default()),
+        };
+        parts.iter().for_each(|part| hasher.update(part));
+        hasher.finalize().into()
     }
 }
 
@@ -216,21 +276,11 @@ impl SignatureAlgorithm {
         let is_known = mask == [1, 2, 840, 113_549, 1, 1, 8] && hash(mask_hash)? == size && trailer == 1;
         (is_known && salt == 16 + 16 * i64::from(size)).then_some(12 + size)
     }
-
-    fn digest(self, parts: &[&[u8]]) -> Vec<u8> {
-        let mut hasher: Box<dyn DynDigest> = match self.0 {
-            4 | 10 | 13 => Box::new(Sha256::default()),
-            5 | 11 | 14 => Box::new(Sha384::default()),
-            _ => Box::new(Sha512::default()),
-        };
-        parts.iter().for_each(|part| hasher.update(part));
-        hasher.finalize().into()
-    }
 }
 
 /// What a signature of PKCS #1 v1.5 opens to, without its leading zero.
-fn pkcs1_padded(algorithm: SignatureAlgorithm, message: &[u8], size: usize) -> Option<Vec<u8>> {
-    let digest = algorithm.digest(&[message]);
+fn pkcs1_padded(hash: Hash, message: &[u8], size: usize) -> Option<Vec<u8>> {
+    let digest = hash.of(&[message]);
     let length = digest.len() as u8;
     let info = [
         SEQUENCE,
@@ -257,16 +307,15 @@ fn pkcs1_padded(algorithm: SignatureAlgorithm, message: &[u8], size: usize) -> O
     Some([&[1], &filling[..], &[0], &info, &digest].concat())
 }
 
-/// The verification of EMSA-PSS in RFC 8017, for a salt as long as the digest.
-fn check_pss(algorithm: SignatureAlgorithm, message: &[u8], opened: &[u8], bits: usize) -> Option<()> {
-    let digest = algorithm.digest(&[message]);
+/// The verification of EMSA-PSS in RFC 8017.
+fn check_pss(function: Hash, takes_any_salt: bool, message: &[u8], opened: &[u8], bits: usize) -> Option<()> {
+    let digest = function.of(&[message]);
     let whole = [&vec![0; bits.div_ceil(8).checked_sub(opened.len())?], opened].concat();
     let (masked, hash) = whole.strip_suffix(&[0xbc])?.split_at_checked(whole.len().checked_sub(digest.len() + 1)?)?;
-    let mask = (0u32..).flat_map(|counter| algorithm.digest(&[hash, &counter.to_be_bytes()]));
+    let mask = (0u32..).flat_map(|counter| function.of(&[hash, &counter.to_be_bytes()]));
     let mut block: Vec<u8> = masked.iter().zip(mask).map(|(byte, mask)| byte ^ mask).collect();
     let used = 0xff >> (8 * whole.len() - bits);
     *block.first_mut().filter(|_| masked[0] & !used == 0)? &= used;
-    let (filling, salt) = block.split_at(block.len().checked_sub(digest.len())?);
-    let is_filled = filling.strip_suffix(&[1])?.iter().all(|byte| *byte == 0);
-    (is_filled && algorithm.digest(&[&[0; 8], &digest, salt]) == hash).then_some(())
+    let salt = block[block.iter().position(|byte| *byte != 0)?..].strip_prefix(&[1])?;
+    ((takes_any_salt || salt.len() == digest.len()) && function.of(&[&[0; 8], &digest, salt]) == hash).then_some(())
 }

@@ -23,7 +23,8 @@ pub(crate) const SIGNATURES: &str = "
     crypto.hmac.sha256:ss crypto.hmac.sha512:ss semver.is_valid:V semver.compare:VV net.cidr_is_valid:c net.cidr_contains:cc
     net.cidr_intersects:cc net.cidr_merge:C net.cidr_contains_matches:CC time.parse_duration_ns:D
     time.parse_rfc3339_ns:x time.parse_ns:lx time.format:z time.date:z time.clock:z time.weekday:z time.diff:zz
-    time.add_date:ziii uri.parse:U uri.is_valid:U io.jwt.decode:B io.jwt.verify_hs256:BE";
+    time.add_date:ziii uri.parse:U uri.is_valid:U io.jwt.decode:B io.jwt.verify_hs256:BE
+    regex.globs_match:II regex.match:LM regex.find_n:LMi regex.is_valid:L strings.render_template:FH";
 
 /// A JSON array of arguments. Now and then one is of any type.
 pub(crate) fn draw(random: &mut Random, kinds: &str) -> String {
@@ -81,6 +82,22 @@ fn one(random: &mut Random, kind: char) -> String {
             5,
             r"a a b . * + ? *? | ( ) (a) (?:b|) (?i)a (?s). (?P<n>.) ^ $ \d \w \W \s \b \pL \p{Lu} \. \/ \- \z \Qa.\E \x41 \101 \e {2} {1,} {,2} { } [ ] [a-c] [^a] [\w-] [[:alpha:]] [a&&b] []] - é",
         ),
+        'L' => sequence(
+            random,
+            &[
+                "  (?i) ^ (?i)^",
+                r"\pL \PL \pN \PN \p{Lu} \P{Lu} \p{^Ll} \p{Lt} \p{LC} \p{Letter} \p{greek} \p{Greek} \P{^Greek} \p{Han} \p{Latin} \p{Common} \pC \p{Cn} \p{Cs} \P{Cs} \pZ \p{Sc} \p{Mn} \p{Any} \p{ASCII} \p{Assigned} [\p{Lu}\d] [^\pL\pN] [^\p{Lu}] [\P{Ll}a] \p{Nope} \p \p{} k ſ σ ß ǆ İ [α-ω] [^k] \W [[:^upper:]]",
+                "  + * {2} +$",
+            ],
+        ),
+        'M' => joined(random, 3, "a K k \u{212a} s ſ Σ σ ς ß ẞ ǅ İ i µ é \u{301} 日 1 ٣ Ⅷ € ~ \u{a0} \u{378} 😀"),
+        'I' => joined(random, 4, r"a a b . a* a+ b* .* .+ [ab] [a-c]+ [b-c]* [c] \. \[ * ] [a-] [c-a] [] é"),
+        'F' => joined(
+            random,
+            3,
+            r#"x ~ {{.a}} {{.a}} {{.b}} {{.c}} {{.}} {{.a.a}} {{.c.a}} {{-~.a~-}} {{-~/*~c~*/}} {{if~.a}}y{{else}}n{{end}} {{with~.a}}{{.}}{{end}} {{range~.a}}<{{.}}>{{else}}none{{end}} {{range~$k,$v:=.}}{{$k}}={{$v}};{{end}} {{len~.a}} {{index~.a~0}} {{index~.~"a"}} {{eq~.a~"a"}} {{eq~.a~1}} {{lt~.a~.b}} {{not~.a}} {{or~.a~.b}} {{and~.a~.b}} {{print~.a~.b}} {{.a|printf~"%v|%5s"~1}} {{html~.a}} {{urlquery~.a}} {{slice~.a~1}} {{$x:=.b}}{{$x}} {{define~"t"}}({{.}}){{end}}{{template~"t"~.a}} {{upper~.a}} {{if~.c}}{{upper~.a}}{{end}} {{$y}} {{ {{end}} {{1.50}} {{range~2}}{{.}}{{end}}"#,
+        ),
+        'H' => json!({"a": random.json(1), "b": random.json(1)}).to_string(),
         't' => joined(random, 3, "x $1 ${1} $0 $n ${n} $$ $ $9 ${"),
         // OPA's matcher errs on some patterns that mix `*` with `?` or a class, or that have three in a row.
         'g' if random.one_in(2) => joined(random, 4, "a a b . / ? [ab] [!a] [a-c] \\*"),

@@ -14,7 +14,7 @@ use witgate_evaluate::LoadError;
 use witgate_limits::Limits;
 use witgate_manifest::{File, Site, has_extension};
 use witgate_sandbox::{Description, GroupKind, GuestKind, package::PackagedSource};
-use witgate_semantics::names;
+use witgate_semantics::{access, names};
 
 const EXTENSIONS: [(Language, &[&str]); 4] = [
     (Language::Rego, &["rego"]),
@@ -155,14 +155,19 @@ impl SourceFiles {
             }
             _ => (main.text().to_owned(), None),
         };
-        let any = GroupKind { group: "*".to_owned(), kind: "*".to_owned() };
+        // As inline source, it looks up whatever its owner may. CEL can only check access.
+        let reads = match language {
+            Language::Cel => {
+                text.contains("authorizer").then_some((names::group_of(access::API_VERSION), access::KIND))
+            }
+            _ => Some(("*", "*")),
+        };
         let description = Description {
             summary: flags.summary.unwrap_or_else(|| format!("Built from {name}")),
             kinds: flags.kinds,
             parameters_schema: flags.schema.map(|path| read_schema(&path, limits)).transpose()?,
             mutates: false,
-            // As inline source, it looks up whatever its owner may.
-            reads: if language == Language::Cel { Vec::new() } else { vec![any] },
+            reads: Vec::from_iter(reads.map(|(group, kind)| GroupKind { group: group.into(), kind: kind.into() })),
         };
         let files = vec![witgate_sandbox::File { name, text }];
         let packaged = PackagedSource { world, language: language.engine().to_owned(), files, description };
