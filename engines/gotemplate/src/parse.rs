@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use gotmpl::{
     TemplateError,
-    parse::{Expr, ListNode, Node, Parser, PipeNode, Pos, TextNode},
+    parse::{ListNode, Parser, TextNode},
 };
-use witgate_engine_kit::{Diagnostic, File, go::template::end_trimming_at_comments};
+use witgate_engine_kit::{
+    Diagnostic, File,
+    go::template::{Refusal, check_names, end_trimming_at_comments},
+};
 
 use crate::functions::Functions;
 
@@ -38,7 +41,7 @@ impl Template {
             })?;
         let refuse = |(at, cause): Refusal| Diagnostic::new(&file.name, cause).at_offset(&file.text, at.offset);
         for body in definitions.iter().map(|definition| &definition.body).chain([&body]) {
-            Names { functions, variables: vec!["$"] }.list(body).map_err(refuse)?;
+            check_names(body, &|name| functions.check(name)).map_err(refuse)?;
         }
         let mut by_name = BTreeMap::<String, ListNode>::new();
         for definition in definitions {
@@ -59,64 +62,5 @@ impl Template {
         let rest = self.source.get(node.pos.offset..).unwrap_or("");
         let rest = if node.text.starts_with(char::is_whitespace) { rest } else { rest.trim_start() };
         self.line_breaks.partition_point(|line_break| *line_break < self.source.len() - rest.len()) + 1
-    }
-}
-
-type Refusal = (Pos, String);
-
-struct Names<'a> {
-    functions: &'a Functions,
-    variables: Vec<&'a str>,
-}
-
-impl<'a> Names<'a> {
-    fn list(&mut self, list: &'a ListNode) -> Result<(), Refusal> {
-        list.nodes.iter().try_for_each(|node| match node {
-            Node::List(list) => self.list(list),
-            Node::Action(action) => self.pipeline(&action.pipe),
-            Node::Template(call) => call.pipe.as_ref().map_or(Ok(()), |pipeline| self.pipeline(pipeline)),
-            Node::If(branch) | Node::With(branch) | Node::Range(branch) => {
-                let outer = self.variables.len();
-                self.pipeline(&branch.pipe)?;
-                let declared = self.variables.len();
-                for body in std::iter::once(&branch.body).chain(&branch.else_body) {
-                    self.list(body)?;
-                    self.variables.truncate(declared);
-                }
-                self.variables.truncate(outer);
-                Ok(())
-            }
-            Node::Text(_) | Node::Define(_) | Node::Break(_) | Node::Continue(_) => Ok(()),
-        })
-    }
-
-    fn pipeline(&mut self, pipeline: &'a PipeNode) -> Result<(), Refusal> {
-        pipeline.commands.iter().flat_map(|command| &command.args).try_for_each(|operand| self.operand(operand))?;
-        for name in &pipeline.decl {
-            if pipeline.is_assign {
-                self.variable(pipeline.pos, name)?;
-            } else {
-                self.variables.push(name);
-            }
-        }
-        Ok(())
-    }
-
-    fn operand(&mut self, operand: &'a Expr) -> Result<(), Refusal> {
-        match operand {
-            Expr::Identifier(at, name) => self.functions.check(name).map_err(|cause| (*at, cause)),
-            Expr::Variable(at, name, _) => self.variable(*at, name),
-            Expr::Pipe(_, pipeline) => self.pipeline(pipeline),
-            Expr::Chain(_, start, _) => self.operand(start),
-            _ => Ok(()),
-        }
-    }
-
-    fn variable(&self, at: Pos, name: &str) -> Result<(), Refusal> {
-        if self.variables.iter().rfind(|known| **known == name).is_some() {
-            Ok(())
-        } else {
-            Err((at, format!("undefined variable {name}")))
-        }
     }
 }

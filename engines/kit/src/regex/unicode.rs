@@ -17,8 +17,10 @@ fn translate(pattern: &str) -> Result<String, String> {
     if !translated.contains("\\p") && !translated.contains("\\P") && !flags.any(|flags| flags.contains('i')) {
         return Ok(translated);
     }
+    // The crate prints an empty class as an intersection, which `regex-lite` lacks.
+    let print = |spelt| grouped(spelt).to_string().replace("[a&&b]", r"[^\x00-\x{10ffff}]");
     // The parser's own message would quote the pattern, which may come from a Secret.
-    regex_syntax::parse(&translated).map(|spelt| grouped(spelt).to_string()).map_err(|error| match error {
+    regex_syntax::parse(&translated).map(print).map_err(|error| match error {
         regex_syntax::Error::Parse(error) => error.kind().to_string(),
         regex_syntax::Error::Translate(error) => error.kind().to_string(),
         _ => "it cannot be parsed".to_owned(),

@@ -48,12 +48,20 @@ fn in_step(left: &[Token], right: &[Token]) -> bool {
     }
 }
 
-/// The first token of `pattern` repeats, and takes up tokens of `other`. Neither is empty.
+/// The first token of `pattern` repeats. Neither is empty.
 fn repeating(pattern: &[Token], other: &[Token]) -> bool {
     let (repeated, after) = (&pattern[0], &pattern[1..]);
-    let required = usize::from(repeated.repeat == Some('+'));
+    if repeated.repeat == Some('*') {
+        return takes_up(repeated, after, other);
+    }
+    repeated.meets(&other[0])
+        && (takes_up(repeated, after, &other[1..]) || other[0].repeat.is_some() && in_step(after, other))
+}
+
+/// Whether `after` fits what is left of `other`, once `repeated` has taken up any number of its tokens.
+fn takes_up(repeated: &Token, after: &[Token], other: &[Token]) -> bool {
     for (at, token) in other.iter().enumerate() {
-        if at >= required && after.first().is_some_and(|next| next.meets(token)) && in_step(after, &other[at..]) {
+        if after.first().is_some_and(|next| next.meets(token)) && in_step(after, &other[at..]) {
             return true;
         }
         if !repeated.meets(token) {

@@ -107,10 +107,6 @@ fn entries(object: Option<&Value>) -> impl Iterator<Item = (&str, Value)> {
     object.and_then(Value::as_object).into_iter().flatten().filter_map(|[key, value]| Some((key.as_str()?, *value)))
 }
 
-fn is_integer(value: Value) -> bool {
-    number::text(&value).map(|text| number::Digits::parse(&text)).is_some_and(|n| n.point >= n.digits.len() as i64)
-}
-
 /// JSON with each number rounded to a float, which is how OPA compares and prints the values of `enum` and `const`.
 fn comparable(value: Value) -> String {
     let joined = |parts: Vec<String>| parts.join(",");

@@ -5,17 +5,19 @@
 
 use std::sync::Arc;
 
-use gotmpl::{Template, TemplateError};
-use witgate_engine_kit::go::template::end_trimming_at_comments;
+use gotmpl::{Template, TemplateError, parse::Parser};
+use witgate_engine_kit::go::template::{check_names, end_trimming_at_comments};
 
 use super::{Arguments, Builtin, Context, encoding::as_json, expansive};
 use crate::value::{Value, View, number};
 
 pub(super) const BUILTINS: &[Builtin] = &[expansive("strings.render_template", 2, render)];
 
+const FUNCTIONS: &str = "and call eq ge gt html index js le len lt ne not or print printf println slice urlquery";
+
 fn render(cx: &mut Context, &[source, variables, ..]: &Arguments) -> Option<Value> {
     variables.as_object()?;
-    let source = end_trimming_at_comments(source.as_str()?.to_owned()).ok()?;
+    let source = end_trimming_at_comments(source.as_str()?.to_owned()).ok().filter(|source| is_well_formed(source))?;
     // The limits on time and memory bound its loops.
     let template = Template::new("template").max_range_iters(0).parse(&source).ok()?;
     match template.execute_to_string(&export(as_json(cx, variables)?)?) {
@@ -23,6 +25,16 @@ fn render(cx: &mut Context, &[source, variables, ..]: &Arguments) -> Option<Valu
         Err(TemplateError::RecursionLimit) => cx.fail(None, "strings.render_template: templates are nested too deeply"),
         Err(_) => None,
     }
+}
+
+/// The parser stops without an error at an `end` or `else` that closes nothing. It then misses a definition at the end.
+fn is_well_formed(source: &str) -> bool {
+    const LAST: &str = "the end of the source";
+    let marked = format!("{source} {{{{define {LAST:?}}}}}{{{{end}}}}");
+    let Ok((body, definitions)) = Parser::new(&marked, "{{", "}}").and_then(Parser::parse) else { return false };
+    let check = |name: &str| FUNCTIONS.split(' ').any(|known| known == name).then_some(()).ok_or_else(String::new);
+    definitions.last().is_some_and(|last| last.name == LAST)
+        && definitions.iter().map(|one| &one.body).chain([&body]).all(|body| check_names(body, &check).is_ok())
 }
 
 fn export(value: Value) -> Option<gotmpl::Value> {

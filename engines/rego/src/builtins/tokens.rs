@@ -64,7 +64,7 @@ impl Algorithm {
         Some(Self::Signature(match family {
             "HS" => return Some(Self::Hmac(hash)),
             "RS" => Scheme::Pkcs1(hash),
-            "PS" => Scheme::Pss { hash, takes_any_salt: true },
+            "PS" => Scheme::Pss { hash, takes_any_salt: false },
             "ES" => Scheme::Ecdsa(hash),
             _ => return None,
         }))
@@ -148,6 +148,13 @@ fn verify(cx: &mut Context, algorithm: &str, [token, key, ..]: &Arguments) -> Op
     let [header, payload, signature] = sections(token.as_str()?)?;
     let (algorithm, message, signature) =
         (Algorithm::named(algorithm)?, [header, payload].join("."), base64_url(signature)?);
+    // OPA is strict about the salt only in `io.jwt.decode_verify`.
+    let algorithm = match algorithm {
+        Algorithm::Signature(Scheme::Pss { hash, .. }) => {
+            Algorithm::Signature(Scheme::Pss { hash, takes_any_salt: true })
+        }
+        other => other,
+    };
     let accepts = |key: &Material| algorithm.accepts(key, message.as_bytes(), &signature);
     if let Algorithm::Hmac(_) = algorithm {
         return truth(accepts(&Material::Secret(key.as_str()?.into())));

@@ -12,12 +12,18 @@ use crate::{
 
 /// Each sample key, a certificate for it, and the algorithms that it signs with.
 const SIGNERS: [(&str, &str, &str); 5] = [
-    ("rsa-key", "root", "RS256 RS384 RS512 PS256 PS384 PS512"),
+    ("signer-key", "signer", "RS256 RS384 RS512 PS256 PS384 PS512"),
     ("p256-key", "leaf", "ES256"),
     ("p384-pkcs8-key", "middle", "ES384"),
-    ("p521-pkcs8-key", "client", "ES512"),
-    ("ed25519-pkcs8-key", "too-deep", "EdDSA"),
+    ("p521-pkcs8-key", "too-deep", "ES512"),
+    ("ed25519-pkcs8-key", "client", "EdDSA"),
 ];
+
+/// Signed with `signer-key`, and with a salt of 20 bytes, which OPA never chooses.
+const SHORT_SALT: &str = "eyJhbGciOiJQUzI1NiJ9.e30.iXGJ7WIPbrICubqtOiHPU9lHHiT52oAyo3AJC7S6MnRBEUe1_yjj-R6JKXGv_yLOkf51Cs\
+    nm95iR1v6HcvKTj2GgQk0SNMs49zLaMTJ4l4blhdw-j1iwgdsTFQPtarLf6N10Y_Jo53zVwjn0e8cRuJjEhqaDLcDc5aQE9\
+    nDZA_D42zRcmpJAK6QHg1_OKPJNiVoj-snsjLAtwtvi42Zr65Yv2QBTJzBLaDVwcW9P1Yt4tWmTN8ciSNN4AVoCVT7NdUTl\
+    v10iEg5l-vIL-er5PZ-Zmm-_EdxkWQMJ0Wm-3LoPhhItfc231PHhWf8XmlwnAPYBSm2An6Xc_MTZvBg7AA";
 
 fn by_opa(opa: &Opa, call: &str, arguments: &[Value]) -> Vec<Value> {
     assert_eq!(opa.load(&format!("package p\nout := [x | a := input[_]; x := {call}]")), None);
@@ -96,6 +102,8 @@ fn a_signature_verifies_where_opa_finds_that_it_does() {
             previous = tokens;
         }
     }
+    let both = r#"[io.jwt.verify_ps256(a[0], a[1]), io.jwt.decode_verify(a[0], {"cert": a[1]})[0]]"#;
+    assert_eq!(compare(&opa, both, &[json!([SHORT_SALT, samples()["signer"]])]), ["[true,false]"]);
 }
 
 #[test]

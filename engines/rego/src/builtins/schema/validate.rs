@@ -4,7 +4,7 @@ use std::{cmp::Ordering, collections::BTreeMap};
 
 use num_bigint::BigInt;
 
-use super::{MAX_DEPTH, Schema, comparable, entries, formats, is_integer, items};
+use super::{MAX_DEPTH, Schema, comparable, entries, formats, items};
 use crate::{
     builtins::{Context, patterns::matches},
     value::{
@@ -218,10 +218,9 @@ impl Validator<'_> {
     }
 
     /// The bounds that a count breaks: the least and the most.
-    fn broken_bounds(schema: Value, [least, most]: [&str; 2], count: usize) -> [Option<String>; 2] {
-        let count = Value::index(count);
-        [schema.field(least).filter(|least| count < **least), schema.field(most).filter(|most| count > **most)]
-            .map(|bound| Some(Digits::parse(&number::text(bound?)?).positional()))
+    fn broken_bounds(schema: Value, [least, most]: [&str; 2], count: usize) -> [Option<Value>; 2] {
+        let (count, bound) = (Value::index(count), |name| schema.field(name).copied());
+        [bound(least).filter(|least| count < *least), bound(most).filter(|most| count > *most)]
     }
 
     fn array(&mut self, schema: Value, all: &[Value]) -> Option<()> {
@@ -358,4 +357,8 @@ impl Validator<'_> {
         }
         Some(())
     }
+}
+
+fn is_integer(value: Value) -> bool {
+    number::text(&value).map(|text| number::Digits::parse(&text)).is_some_and(|n| n.point >= n.digits.len() as i64)
 }

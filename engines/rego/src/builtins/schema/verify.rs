@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Draft, Schema, comparable, entries, is_integer, items, references::Unresolved};
+use super::{Draft, Schema, comparable, entries, items, references::Unresolved};
 use crate::{
     builtins::{Context, patterns::matches},
     value::Value,
@@ -136,7 +136,7 @@ impl Verifier<'_> {
                 })?;
             }
             "minLength" | "maxLength" | "minItems" | "maxItems" | "minProperties" | "maxProperties" => {
-                require(is_integer(value), || must_be("of an integer"))?;
+                require(value.as_i64().is_some(), || must_be("of an integer"))?;
                 require(value >= Value::index(0), || must_be("greater than or equal to 0"))?;
                 let most = name.replace("min", "max");
                 let is_above = schema.field(&most).is_some_and(|most| most.is_number() && value > *most);

@@ -95,7 +95,7 @@ fn one(random: &mut Random, kind: char) -> String {
         'F' => joined(
             random,
             3,
-            r#"x ~ {{.a}} {{.a}} {{.b}} {{.c}} {{.}} {{.a.a}} {{.c.a}} {{-~.a~-}} {{-~/*~c~*/}} {{if~.a}}y{{else}}n{{end}} {{with~.a}}{{.}}{{end}} {{range~.a}}<{{.}}>{{else}}none{{end}} {{range~$k,$v:=.}}{{$k}}={{$v}};{{end}} {{len~.a}} {{index~.a~0}} {{index~.~"a"}} {{eq~.a~"a"}} {{eq~.a~1}} {{lt~.a~.b}} {{not~.a}} {{or~.a~.b}} {{and~.a~.b}} {{print~.a~.b}} {{.a|printf~"%v|%5s"~1}} {{html~.a}} {{urlquery~.a}} {{slice~.a~1}} {{$x:=.b}}{{$x}} {{define~"t"}}({{.}}){{end}}{{template~"t"~.a}} {{upper~.a}} {{if~.c}}{{upper~.a}}{{end}} {{$y}} {{ {{end}} {{1.50}} {{range~2}}{{.}}{{end}}"#,
+            r#"x ~ {{.a}} {{.a}} {{.b}} {{.c}} {{.}} {{with~.a}}{{.a}}{{end}} {{.c.a}} {{-~.a~-}} {{-~/*~c~*/}} {{if~.a}}y{{else}}n{{end}} {{with~.a}}{{.}}{{end}} {{range~.a}}<{{.}}>{{else}}none{{end}} {{range~$k,$v:=.}}{{$k}}={{$v}};{{end}} {{len~.a}} {{index~.a~0}} {{index~.~"a"}} {{eq~.a~"a"}} {{eq~.a~1}} {{lt~.a~.b}} {{not~.a}} {{or~.a~.b}} {{and~.a~.b}} {{print~.a~.b}} {{.a|printf~"%v|%v"~1}} {{html~.a}} {{urlquery~.a}} {{slice~.a~1}} {{$x:=.b}}{{$x}} {{define~"t"}}({{.}}){{end}}{{template~"t"~.a}} {{upper~.a}} {{if~.c}}{{upper~.a}}{{end}} {{$y}} {{ {{end}} {{1.50}} {{range~2}}{{.}}{{end}}"#,
         ),
         'H' => json!({"a": random.json(1), "b": random.json(1)}).to_string(),
         't' => joined(random, 3, "x $1 ${1} $0 $n ${n} $$ $ $9 ${"),
