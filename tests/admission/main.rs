@@ -3,6 +3,7 @@
 mod authorizer;
 mod claims;
 mod confinement;
+mod decision_log;
 mod decisions;
 mod defects;
 mod distribution;
@@ -13,6 +14,8 @@ mod limits;
 mod lookups;
 mod modules;
 mod neighbours;
+mod report;
+mod status;
 mod subresources;
 mod successors;
 mod support;

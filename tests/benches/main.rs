@@ -7,12 +7,14 @@ mod audit;
 mod claims;
 mod cli;
 mod crowd;
+mod decision_log;
 mod file_lookups;
 mod inventory;
 mod kit;
 mod lookups;
 mod mutators;
 mod render;
+mod report;
 mod serve;
 mod soak;
 #[expect(dead_code, reason = "the tests use more of it")]
@@ -31,9 +33,10 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 17] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
+    ("decision-log", |report| decision_log::run(report).boxed_local()),
     ("mutators", |report| mutators::run(report).boxed_local()),
     ("cli", |report| cli::run(report).boxed_local()),
     ("render", |report| render::run(report).boxed_local()),
@@ -45,6 +48,7 @@ const SECTIONS: [(&str, Section); 15] = [
     ("lookups", |report| lookups::run(report).boxed_local()),
     ("claims", |report| claims::run(report).boxed_local()),
     ("audit", |report| audit::run(report).boxed_local()),
+    ("report", |report| report::run(report).boxed_local()),
     ("templates", |report| templates::run(report).boxed_local()),
     (ON_REQUEST, |report| soak::run(report).boxed_local()),
 ];

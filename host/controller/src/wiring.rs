@@ -19,9 +19,9 @@ use witgate_modules::Modules;
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
-    Error, Options,
+    Error, LogWriter, Options,
     admission::{Admission, Coverage},
-    audit::{Audit, AuditResults},
+    audit::{Audit, AuditResults, AuditView},
     certificate::{Rollover, Tls, follow_secret},
     claims::Claims,
     format::{ClusterFormat, FormatPolicies, GuardedKinds},
@@ -67,6 +67,7 @@ pub struct Services {
     pub guarded_kinds: watch::Sender<BTreeMap<&'static str, GuardedKinds>>,
     /// The names of the formats' template kinds that exist and are witgate's to serve.
     pub served_template_kinds: watch::Sender<BTreeSet<&'static str>>,
+    pub(crate) audit: Arc<AuditView>,
     pub(crate) claims: Arc<Claims>,
     pub(crate) tls: Arc<Tls>,
     /// The chart's webhook configurations. None until they are listed.
@@ -83,12 +84,14 @@ impl Services {
     }
 }
 
-/// Runs one replica until `shutdown` completes and the requests under way are answered.
+/// Runs one replica until `shutdown` completes and the requests under way are answered. Without `decision_log`, it
+/// logs no decision.
 pub async fn run(
     options: Options,
     formats: &[Arc<dyn ClusterFormat>],
     cluster: Cluster,
     evaluator: Evaluator,
+    decision_log: Option<LogWriter>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
     let address = SocketAddr::new(options.address, options.port);
@@ -121,6 +124,7 @@ pub async fn run(
         format_policies: watch::Sender::default(),
         guarded_kinds: watch::Sender::default(),
         served_template_kinds: watch::Sender::default(),
+        audit: Arc::default(),
         claims: Arc::default(),
         tls,
         configurations: configurations.subscribe(),
@@ -144,7 +148,7 @@ pub async fn run(
         claims: services.claims.clone(),
         formats: controllers.clone(),
     });
-    let admission = Admission::new(services.clone());
+    let admission = Admission::new(services.clone(), decision_log);
     let admitter = Admitter::new(services.evaluator.clone(), world.clone(), Some(admission.clone()));
     let health = Health::new(services.clone(), admission.progress());
     let metrics = Metrics { health: health.clone(), resources: Arc::default() };
@@ -197,6 +201,7 @@ pub async fn run(
     let serve = server.serve(listener, async {
         health.stopping.cancelled().await;
         sleep(services.options.shutdown_delay).await;
+        admission.wait_for_followers().await;
     });
     tokio::select! {
         ((), ()) = async { tokio::join!(lead, serve) } => {}

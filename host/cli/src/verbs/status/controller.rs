@@ -25,7 +25,7 @@ const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(30);
 const FAILED_CALL: &str = "failed calling webhook \"guard.witgate.dev\": ";
 
 /// Anyone can have a Lease of witgate's name, so the chart's webhook says which namespace counts.
-pub(super) async fn namespace(client: &Client) -> kube::Result<Option<String>> {
+pub(crate) async fn namespace(client: &Client) -> kube::Result<Option<String>> {
     let guard = Api::<ValidatingWebhookConfiguration>::all(client.clone()).get_opt("witgate-guard").await?;
     Ok(guard.and_then(|guard| Some(guard.webhooks?.pop()?.client_config.service?.namespace)))
 }
@@ -98,7 +98,7 @@ async fn probe(client: &Client, namespace: &str) -> anyhow::Result<Option<String
 }
 
 /// The URL holds the webhooks' password.
-fn without_url(cause: &str) -> &str {
+pub(super) fn without_url(cause: &str) -> &str {
     let cause = cause.trim_start_matches("failed to call webhook: ");
     cause.strip_prefix("Post \"").map_or(cause, |rest| rest.split_once("\": ").map_or("", |(_, cause)| cause))
 }
