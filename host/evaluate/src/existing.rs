@@ -152,5 +152,5 @@ impl Review {
 /// A policy that leaves creations alone, or that reads the user, objects to the request and not to what is stored.
 pub(crate) fn judges_only_the_object(policy: &LoadedPolicy) -> bool {
     Operation::Create.is_among(&policy.policy().matches.operations)
-        && !["userInfo", "authorizer."].into_iter().any(|name| policy.source_mentions(name))
+        && !["userInfo", "authorizer"].into_iter().any(|name| policy.source_mentions(name))
 }
