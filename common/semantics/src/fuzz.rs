@@ -55,13 +55,48 @@ fn a_tenants_patch_is_refused_or_leaves_what_is_closed_to_it() {
         3_000,
         |random| random.damaged(&samples, words),
         |patch: &Value| {
-            let patched = patch::apply(&object.to_string(), &patch.to_string(), true, &Limits::default(), || false);
+            let patched = patch::apply(&object.to_string(), &patch.to_string(), true, &Limits::default());
             let Ok(Some(patched)) = patched else { return false };
             for closed in ["/apiVersion", "/kind", "/metadata/name", "/metadata/namespace", "/metadata/finalizers"] {
                 assert_eq!(patched.pointer(closed), object.pointer(closed));
             }
             assert_eq!(patched.to_string().parse::<Value>().unwrap(), patched);
             true
+        },
+    );
+}
+
+#[test]
+fn a_draft_follows_the_standard_and_its_changes_can_be_redone_and_undone() {
+    let object = json!({"metadata": {"labels": {"a/b": "c"}}, "spec": {"a": [1, {"b": 2}]}, "a~": 3, "status": {}});
+    let samples = [
+        json!([{"op": "add", "path": "/spec/a/-", "value": {}}, {"op": "remove", "path": "/metadata/labels/a~1b"}]),
+        json!([{"op": "copy", "from": "", "path": "/spec/b"}, {"op": "move", "from": "/spec/a/0", "path": "/a~0"}]),
+        json!([{"op": "test", "path": "/a~0", "value": 3}, {"op": "replace", "path": "/spec/a/0", "value": 3}]),
+        json!([{"op": "replace", "path": "", "value": {"b": []}}, {"op": "add", "path": "/b/0", "value": 4}]),
+    ];
+    let words = "/ /metadata /status /spec /a /b /0 /1 /- /01 ~ ~0 add remove replace move copy from";
+    run(
+        "drafts",
+        3_000,
+        |random| random.damaged(&samples, words),
+        |patch: &Value| {
+            let mut expected = object.clone();
+            let operations = serde_json::from_value::<json_patch::Patch>(patch.clone());
+            let fits = operations.is_ok_and(|operations| json_patch::patch(&mut expected, &operations).is_ok());
+            let mut draft = patch::Draft::new(&object.to_string()).unwrap();
+            let applied = draft.apply(&patch.to_string(), false, &Limits::default(), || false);
+            assert_eq!(applied.is_ok(), fits && expected.is_object(), "{applied:?}");
+            if let Ok(changes) = &applied {
+                assert_eq!(draft.to_json().parse::<Value>().unwrap(), expected);
+                let mut redone = object.clone();
+                changes.iter().for_each(|change| change.redo(&mut redone).unwrap());
+                assert_eq!(redone, expected);
+                draft.undo();
+            }
+            assert_eq!(draft.to_json().parse::<Value>().unwrap(), object);
+            assert!(draft.into_patch(&json_patch::Patch::default()).unwrap().is_empty());
+            applied.is_ok()
         },
     );
 }

@@ -4,6 +4,7 @@
 
 mod creation;
 mod defaults;
+pub mod openapi;
 mod owners;
 mod plugins;
 mod quantity;
@@ -13,7 +14,7 @@ mod typed;
 mod workloads;
 
 pub use creation::prepare_for_create;
-pub use defaults::fill_defaults;
+pub use defaults::{fill_defaults, needs_no_defaults};
 pub use owners::{CONTROLLER_MANAGER, CONTROLLER_PREFIX, controller_of, is_controller, is_made_of};
 pub use plugins::{PLUGIN_KINDS, Plugins};
 pub use quantity::{QuantityParts, QuantitySuffix};

@@ -68,7 +68,8 @@ impl<'p> Interpreter<'p> {
                 self.value(&parts[if self.holds(&parts[0], locals)? { 1 } else { 2 }], locals)?
             }
             Node::List(items) => CowVal::Owned(self.list(items, locals)?),
-            Node::Map(entries) => CowVal::Owned(self.map(entries, locals)?),
+            Node::Map(entries) => CowVal::Owned(value::share(self.map(entries, locals)?)),
+            Node::Literal(name, fields) => CowVal::Owned(value::literal(name.clone(), self.map(fields, locals)?)),
             Node::Call { function, is_method, shortcut, arguments } => {
                 let mut values = Vec::with_capacity(arguments.len());
                 for argument in arguments {
@@ -124,7 +125,7 @@ impl<'p> Interpreter<'p> {
         &**match root {
             Root::Object => &self.request.object,
             Root::OldObject => &self.request.old_object,
-            Root::AnyObject => &self.request.any_object,
+            Root::AnyObject => self.request.any_object(),
             Root::NamespaceObject => &self.request.namespace_object,
             Root::Request => self.request.attributes(self.policy.is_gatekeeper),
             Root::Params => &self.policy.params,
@@ -208,7 +209,7 @@ impl<'p> Interpreter<'p> {
         items.collect::<Result<Vec<_>, _>>().map(value::list)
     }
 
-    fn map(&self, entries: &[([Node; 2], bool)], locals: Locals<'_>) -> Result<Value, Fault> {
+    fn map(&self, entries: &[([Node; 2], bool)], locals: Locals<'_>) -> Result<CelMap<'static>, Fault> {
         let mut map = HashMap::with_capacity(entries.len());
         for ([key, value], is_optional) in entries {
             let key = CelMapKey::try_from(self.value(key, locals)?)?;
@@ -217,7 +218,7 @@ impl<'p> Interpreter<'p> {
                 None => map.remove(&key),
             };
         }
-        Ok(value::share(CelMap::from(map)))
+        Ok(CelMap::from(map))
     }
 }
 

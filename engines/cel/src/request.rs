@@ -7,32 +7,43 @@ use cel::common::{
     value::Val,
 };
 
-use crate::value::{self, Json, Value};
+use witgate_engine_kit::{Change, tokens_of};
 
+use crate::value::{self, Json, ReadError, Value};
+
+#[derive(Clone)]
 pub struct Request {
     pub(crate) object: Value,
     pub(crate) old_object: Value,
     pub(crate) namespace_object: Value,
-    /// The object, or for a deletion the old one.
-    pub(crate) any_object: Value,
+    is_deletion: bool,
     /// All other fields.
     attributes: Value,
     /// For a request about a Namespace, `attributes` with the Namespace's name as `namespace`.
     attributes_with_name: Option<Value>,
+    /// Only a draft has one.
+    read_error: Option<ReadError>,
 }
 
 impl Request {
     pub(crate) fn parse(json: &str) -> serde_json::Result<Self> {
         let fields: BTreeMap<String, Json> = serde_json::from_str(json)?;
+        Ok(Self::of_fields(fields.into_iter().map(|(name, Json(value))| (name, value)).collect()))
+    }
+
+    /// As [`Self::parse`], for mutators. Call [`Self::check_readable`] after them.
+    pub(crate) fn parse_draft(json: &str) -> serde_json::Result<Self> {
+        let read_error = ReadError::default();
+        let request = Self::of_fields(value::read_draft(json, &read_error)?);
+        Ok(Self { read_error: Some(read_error), ..request })
+    }
+
+    fn of_fields(mut fields: BTreeMap<String, Value>) -> Self {
         let is_set = |value: &Value| {
             value.downcast_ref::<CelNull>().is_none()
                 && value.downcast_ref::<CelString>().is_none_or(|text| !text.is_empty())
         };
-        let mut fields: BTreeMap<_, _> = fields
-            .into_iter()
-            .map(|(name, Json(value))| (name, value))
-            .filter(|(name, value)| is_set(value) || name == "options")
-            .collect();
+        fields.retain(|name, value| value::is_unread(value) || is_set(value) || name == "options");
         let [object, old_object, namespace_object] =
             ["object", "oldObject", "namespaceObject"].map(|name| fields.remove(name));
         fields.remove("_unstable");
@@ -44,19 +55,40 @@ impl Request {
         fields.entry("dryRun".into()).or_insert_with(|| Box::new(CelBool::from(false)));
 
         let (object, old_object) = if is_deletion { (None, old_object.or(object)) } else { (object, old_object) };
-        let any_object = if is_deletion { old_object.clone() } else { object.clone() };
-        let [object, old_object, namespace_object, any_object] =
-            [object, old_object, namespace_object, any_object].map(|found| found.unwrap_or_else(value::null));
-        let attributes_with_name = name_of_namespace(&fields, &*any_object)
+        let [object, old_object, namespace_object] =
+            [object, old_object, namespace_object].map(|found| found.unwrap_or_else(value::null));
+        let attributes_with_name = name_of_namespace(&fields, if is_deletion { &*old_object } else { &*object })
             .map(|name| value::map(fields.clone().into_iter().chain([("namespace".to_owned(), name)])));
-        Ok(Self {
+        Self {
             object,
             old_object,
             namespace_object,
-            any_object,
+            is_deletion,
             attributes: value::map(fields),
             attributes_with_name,
-        })
+            read_error: None,
+        }
+    }
+
+    pub(crate) fn check_readable(&self) -> Result<(), String> {
+        let cause = self.read_error.as_ref().and_then(|error| error.get());
+        cause.map_or(Ok(()), |cause| Err(format!("the input cannot be read: {cause}")))
+    }
+
+    pub(crate) fn with_object(&self, object: Value) -> Self {
+        Self { object, ..self.clone() }
+    }
+
+    /// After an error, the object is spoilt.
+    pub(crate) fn change(&mut self, Change { path, had_value, value }: &Change) -> Result<(), String> {
+        let value = value.as_deref().map(serde_json::from_str).transpose().map_err(|error| error.to_string())?;
+        value::put(&mut self.object, &tokens_of(path), !had_value, value.map(|Json(value)| value))
+            .ok_or_else(|| "a change does not fit the request's object".to_owned())
+    }
+
+    /// The object, or for a deletion the old one.
+    pub(crate) fn any_object(&self) -> &Value {
+        if self.is_deletion { &self.old_object } else { &self.object }
     }
 
     /// The API server puts a Namespace's name in `request.namespace`. Gatekeeper takes it out, and so does the host.

@@ -1,6 +1,6 @@
 //! An expression with all its names resolved.
 
-use std::cmp::Ordering;
+use std::{cmp::Ordering, sync::Arc};
 
 use cel::common::types::CelMapKey;
 
@@ -42,6 +42,8 @@ pub(crate) enum Node {
     /// Each item, and whether it is an optional one.
     List(Vec<(Node, bool)>),
     Map(Vec<([Node; 2], bool)>),
+    /// Such as `Object.spec{a: 1}`, with the entries of a map.
+    Literal(Arc<str>, Vec<([Node; 2], bool)>),
     Call {
         function: Overloads,
         is_method: bool,

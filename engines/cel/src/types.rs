@@ -3,9 +3,9 @@
 //! This is no type checker. It serves to refuse a validation or a map's key of the wrong type, to give the sum of an
 //! empty list the type that Kubernetes gives it, and to find the forms that Kubernetes evaluates against expectation.
 
-use std::mem;
+use std::{mem, sync::Arc};
 
-use cel::common::types::Kind;
+use cel::common::types::{CelString, Kind};
 
 use crate::{
     library::Overloads,
@@ -31,6 +31,8 @@ pub(crate) enum Type {
     List(Box<Type>),
     /// A map, with the type of its values.
     Map(Box<Type>),
+    /// A typed literal, by its name.
+    Literal(Arc<str>),
 }
 
 const BOOL: Type = Type::Scalar(Kind::Boolean);
@@ -52,7 +54,13 @@ impl Type {
             Self::Optional(_) => "optional".to_owned(),
             Self::List(_) => "list".to_owned(),
             Self::Map(_) => "map".to_owned(),
+            Self::Literal(name) => name.to_string(),
         })
+    }
+
+    /// The type's name, if the type is known and is not that of the literal `wanted`.
+    pub(crate) fn other_than_literal(&self, wanted: &str) -> Option<String> {
+        self.other_than(Kind::Struct).filter(|name| name != wanted)
     }
 
     fn list(self) -> Self {
@@ -157,6 +165,16 @@ impl<'a> Inference<'a> {
                 }
                 Type::Map(Box::new(values))
             }
+            Node::Literal(name, fields) => {
+                for ([key, value], is_optional) in fields {
+                    let is_text = &**name == "JSONPatch"
+                        && !matches!(key, Node::Constant(key) if key.equals(&CelString::from("value")));
+                    if self.item(value, *is_optional).other_than(Kind::String).is_some() && is_text {
+                        self.refusal = Some("the op, path and from of a JSONPatch must be strings");
+                    }
+                }
+                Type::Literal(name.clone())
+            }
             Node::Call { function, arguments, .. } => {
                 let types: Vec<_> = arguments.iter_mut().map(|argument| self.of(argument)).collect();
                 let receiver = types.into_iter().next().unwrap_or(Type::Nothing);
@@ -256,6 +274,7 @@ fn result(function: &str, first: Type) -> Type {
         | "patch" | "family" | "prefixLength" => INT,
         "string" | "format" | "charAt" | "lowerAscii" | "upperAscii" | "replace" | "substring" | "trim" | "join"
         | "find" | "strings.quote" | "getScheme" | "getHost" | "getHostname" | "getPort" | "getEscapedPath" => STRING,
+        "jsonpatch.escapeKey" => STRING,
         "double" | "asApproximateFloat" => Type::Scalar(Kind::Double),
         "uint" => Type::Scalar(Kind::UInt),
         "bytes" => Type::Scalar(Kind::Bytes),

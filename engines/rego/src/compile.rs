@@ -54,6 +54,8 @@ pub(crate) struct Compiled {
     pub(crate) results: Vec<NodeId>,
     /// For a policy, the rule that each of `results` stands for.
     entries: Vec<Entry>,
+    /// The node of each of those rules.
+    rules: Vec<NodeId>,
     pub(crate) usage: Usage,
     /// What is likely a mistake, and no reason to refuse the source.
     pub(crate) warnings: Vec<Refusal>,
@@ -74,7 +76,35 @@ impl Compiled {
 }
 
 /// Compiles a policy. Its results are the [`Entry`] rules that its first module defines.
+///
+/// Policies that are older than mutation in Rego may have a `patch` for another purpose, and must keep working.
 pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refusal> {
+    let possible = Entry::all_of(dialect);
+    let mut compiled = with_entries(files, dialect, possible)?;
+    let doubt = results::doubt_about_patch(&compiled)?;
+    if doubt.is_some() {
+        let others: Vec<_> = possible.iter().copied().filter(|entry| *entry != Entry::Patch).collect();
+        compiled = with_entries(files, dialect, &others)?;
+    }
+    let Compiled { tree, schedule, warnings, entries, rules, .. } = &mut compiled;
+    for (&entry, &node) in entries.iter().zip(&*rules) {
+        entry.check_reads(tree, node)?;
+        warnings.extend(results::check(tree, schedule, entry, node)?);
+    }
+    if dialect == Dialect::Inline && !warnings.is_empty() {
+        return Err(warnings.remove(0));
+    }
+    let mut unused = results::unused_rules(tree, schedule);
+    if let Some(doubt) = doubt {
+        unused.retain(|warning| warning.place != doubt.place);
+        warnings.push(doubt);
+    }
+    warnings.extend(unused);
+    Ok(compiled)
+}
+
+/// Links a policy, with those of the `possible` entry rules that it defines as its results.
+fn with_entries(files: &[File], dialect: Dialect, possible: &[Entry]) -> Result<Compiled, Refusal> {
     // SAFETY: the heap moves into `Compiled`, beside the tree that holds its values. A refusal holds no value.
     let mut heap = unsafe { Heap::new() };
     let modules =
@@ -93,8 +123,10 @@ pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refus
     for (module, package) in modules.iter().zip(&packages).skip(1) {
         convention.check_library(package, module.map.place(module.package.span()))?;
     }
-    let possible = Entry::all_of(dialect);
-    let is_defined = |wanted: &Entry| entry.rules.iter().any(|rule| first_name(rule) == wanted.name());
+    let is_defined = |wanted: &Entry| {
+        let mut named = entry.rules.iter().filter(|rule| first_name(rule) == wanted.name());
+        named.any(|rule| *wanted != Entry::Patch || rule.parameters.is_empty())
+    };
     let defined: Vec<_> = possible.iter().copied().filter(is_defined).collect();
     if defined.is_empty() {
         let names: Vec<_> = possible.iter().map(|entry| format!("`{}`", entry.name())).collect();
@@ -102,18 +134,9 @@ pub(crate) fn policy(files: &[File], dialect: Dialect) -> Result<Compiled, Refus
         return entry.map.place(entry.package.span()).refuse(message);
     }
     let paths: Vec<_> = defined.iter().map(|entry| [&packages[0][..], &[heap.string(entry.name())]].concat()).collect();
-    let mut compiled = Compiled { entries: defined, ..link(&modules, &packages, &convention, &paths, heap)? };
-    let Compiled { tree, schedule, warnings, entries, .. } = &mut compiled;
-    for (&entry, path) in entries.iter().zip(paths) {
-        let node = tree.descend(path).0;
-        entry.check_reads(tree, node)?;
-        warnings.extend(results::check(tree, schedule, entry, node)?);
-    }
-    if dialect == Dialect::Inline && !warnings.is_empty() {
-        return Err(warnings.remove(0));
-    }
-    warnings.extend(results::unused_rules(tree, schedule));
-    Ok(compiled)
+    let compiled = link(&modules, &packages, &convention, &paths, heap)?;
+    let rules = paths.into_iter().map(|path| compiled.tree.descend(path).0).collect();
+    Ok(Compiled { entries: defined, rules, ..compiled })
 }
 
 /// Compiles plain Rego. Its result is the document at `path` below `data`.
@@ -200,7 +223,7 @@ fn link(
     let (mut schedule, needed) = tree.schedule(&results)?;
     types::check(&tree, &schedule)?;
     schedule.truncate(needed);
-    Ok(Compiled { tree, schedule, results, entries: Vec::new(), usage, warnings: Vec::new(), _heap: heap })
+    Ok(Compiled { tree, schedule, results, entries: Vec::new(), rules: Vec::new(), usage, warnings: Vec::new(), _heap: heap })
 }
 
 /// Adds a rule's node. Returns it with the keys of the rule's name that are left to compute.

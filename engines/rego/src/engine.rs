@@ -5,18 +5,19 @@ use std::{
     rc::{Rc, Weak},
 };
 
-use witgate_engine_kit::ClaimField;
+use witgate_engine_kit::{ClaimField, tokens_of};
 
 use crate::{
-    Analysis, Answer, Claim, Diagnostic, Dialect, File, KeptAnswer, Query,
+    Analysis, Answer, Change, Claim, Diagnostic, Dialect, File, KeptAnswer, Query,
     builtins::Context,
     compile::{
         self, Compiled, Entry,
-        results::{EXPECTED, EXPECTED_CLAIMS},
+        results::{EXPECTED, EXPECTED_CLAIMS, EXPECTED_PATCH},
     },
     inventory::Inventory,
     kept::{KeptObjects, KeptView, KeyIndex},
     machine::{self, Documents, Workspace},
+    patch,
     plan::{self, Plan},
     value::{
         Heap, Value,
@@ -58,6 +59,13 @@ pub enum Step {
     Needs(Vec<Query>),
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PatchStep {
+    /// A JSON Patch, unless the policy has no operations.
+    Done(Option<String>),
+    Needs(Vec<Query>),
+}
+
 /// Why a call failed. The engine stays usable.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -87,6 +95,14 @@ pub enum Error {
     NotAClaim(&'static str),
     #[error("in `claimed_keys`, {0}")]
     Claim(String),
+    #[error("{EXPECTED_PATCH}, but it is of type {0}")]
+    NotAPatch(&'static str),
+    #[error("{EXPECTED_PATCH}, but it holds a value of type {0}")]
+    NotAnOperation(&'static str),
+    #[error("in `patch`, an operation needs a string as its `{0}`")]
+    Operation(&'static str),
+    #[error("a change does not fit the request's object")]
+    Change,
     #[error("{}:{}:{}: {}", .0.file, .0.line, .0.column, .0.message)]
     Refused(#[from] Diagnostic),
 }
@@ -212,6 +228,8 @@ impl Engine {
         Analysis {
             inventory_kinds: compiled.usage.inventory_kinds.iter().cloned().collect(),
             looks_up: compiled.looks_up(),
+            validates: compiled.entry(Entry::Violation).is_some(),
+            mutates: compiled.entry(Entry::Patch).is_some(),
             claims: compiled.entry(Entry::ClaimedKeys).is_some(),
             warnings: warnings.collect(),
         }
@@ -228,6 +246,20 @@ impl Engine {
         let review = parse("the request", review, Numbers::ThroughFloat, &mut self.request, &mut self.space)?;
         let [inventory, parameters, key] = ["inventory", "parameters", "review"].map(|key| self.request.string(key));
         self.input = Some((review, Keys { inventory, parameters, review: key }));
+        Ok(())
+    }
+
+    /// Changes `input.review.object`. After an error, no request is set.
+    pub fn patch_input(&mut self, changes: &[Change]) -> Result<(), Error> {
+        let (mut review, keys) = self.input.take().ok_or(Error::NoInput)?;
+        for Change { path, had_value, value } in changes {
+            let read = |json| parse("a change", json, Numbers::ThroughFloat, &mut self.request, &mut self.space);
+            let value = value.as_deref().map(read).transpose()?;
+            let mut path = tokens_of(path);
+            path.insert(0, "object".into());
+            review = patch::put(&mut self.request, review, &path, !had_value, value).ok_or(Error::Change)?;
+        }
+        self.input = Some((review, keys));
         Ok(())
     }
 
@@ -276,11 +308,24 @@ impl Engine {
     ) -> (Result<Step, Error>, String) {
         self.with_log(|engine| match engine.run_entry(id, Entry::Violation, answers, kept)? {
             Outcome::Value(result) => result.map_or(Ok(Vec::new()), violations).map(Step::Done),
-            Outcome::Needs(queries) => {
-                // The next round prints it all again.
-                engine.context.log.clear();
-                Ok(Step::Needs(queries))
+            Outcome::Needs(queries) => Ok(Step::Needs(queries)),
+        })
+    }
+
+    /// A program's patch for the request's object, and what it printed.
+    pub fn mutate(
+        &mut self,
+        id: u32,
+        answers: Vec<Answer>,
+        kept: Vec<KeptAnswer>,
+    ) -> (Result<PatchStep, Error>, String) {
+        self.with_log(|engine| match engine.run_entry(id, Entry::Patch, answers, kept)? {
+            Outcome::Value(None) => Ok(PatchStep::Done(None)),
+            Outcome::Value(Some(result)) => {
+                let object = engine.input.and_then(|(review, _)| review.field("object").copied());
+                patch::json_patch(result, object, &mut engine.context.heap).map(PatchStep::Done)
             }
+            Outcome::Needs(queries) => Ok(PatchStep::Needs(queries)),
         })
     }
 
@@ -346,6 +391,8 @@ impl Engine {
         // SAFETY: the program owns its plan, source and parameters. The engine owns the heaps of the documents.
         let result = unsafe { machine::evaluate(plan, node, documents, context, space) };
         if !context.lookups.needed.is_empty() {
+            // The next round prints it all again.
+            context.log.clear();
             return Ok(Outcome::Needs(mem::take(&mut context.lookups.needed).into_iter().collect()));
         }
         check_faults(context, &source.files)?;

@@ -3,11 +3,11 @@
 use std::cell::RefCell;
 
 use witgate_engine_kit::{
-    self as kit, Analysis, Answer, Claim, Diagnostic, KeptAnswer, RenderStep, ReviewStep, Source, Verdict,
+    self as kit, Analysis, Answer, Change, Claim, Diagnostic, KeptAnswer, RenderStep, ReviewStep, Source, Verdict,
     bindings::{self, Guest, Program},
 };
 
-use crate::{Dialect, Engine, Moment, Step, Violation};
+use crate::{Dialect, Engine, Moment, PatchStep, Step, Violation};
 
 thread_local! {
     static ENGINE: RefCell<Engine> = RefCell::default();
@@ -39,6 +39,14 @@ impl Guest for Component {
             .map_err(|error| error.to_string())
     }
 
+    fn set_draft(input: String, moment: bindings::Moment) -> Result<(), String> {
+        Self::set_input(input, moment)
+    }
+
+    fn patch_draft(changes: Vec<Change>) -> Result<(), String> {
+        ENGINE.with_borrow_mut(|engine| engine.patch_input(&changes)).map_err(|error| error.to_string())
+    }
+
     fn keep(id: u32, objects: Vec<String>) -> Result<(), String> {
         ENGINE.with_borrow_mut(|engine| engine.keep(id, objects)).map_err(|error| error.to_string())
     }
@@ -50,6 +58,15 @@ impl Guest for Component {
     fn review(program: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> (Result<ReviewStep, String>, String) {
         let (step, log) = ENGINE.with_borrow_mut(|engine| engine.review_with_kept(program, answers, kept));
         (step.map(review_step).map_err(|error| error.to_string()), log)
+    }
+
+    fn mutate(program: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> (Result<ReviewStep, String>, String) {
+        let (step, log) = ENGINE.with_borrow_mut(|engine| engine.mutate(program, answers, kept));
+        let step = step.map(|step| match step {
+            PatchStep::Done(patch) => ReviewStep::Done(Verdict { violations: Vec::new(), patch }),
+            PatchStep::Needs(queries) => ReviewStep::Needs(queries),
+        });
+        (step.map_err(|error| error.to_string()), log)
     }
 
     fn render(_: u32, _: Vec<Answer>, _: Vec<KeptAnswer>) -> (Result<RenderStep, String>, String) {

@@ -18,10 +18,11 @@ mod guest;
 mod inventory;
 mod kept;
 mod machine;
+mod patch;
 mod plan;
 mod syntax;
 mod value;
 
 pub use compile::Dialect;
-pub use engine::{Engine, Error, Loaded, Moment, Step, Violation, evaluate};
-pub use witgate_engine_kit::{Analysis, Answer, Claim, Diagnostic, File, KeptAnswer, Query};
+pub use engine::{Engine, Error, Loaded, Moment, PatchStep, Step, Violation, evaluate};
+pub use witgate_engine_kit::{Analysis, Answer, Change, Claim, Diagnostic, File, KeptAnswer, Query};

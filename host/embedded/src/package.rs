@@ -74,6 +74,7 @@ pub fn of_source(source: PackagedSource, engine: &[u8], claims: bool) -> Result<
         ("load", "load"),
         ("set-input", "set-input"),
         ("review", "engine-review"),
+        ("mutate", "engine-mutate"),
         ("render", "engine-render"),
         ("claims", "engine-claims"),
     ];
@@ -97,7 +98,7 @@ fn with_runner(
     graph.supply(&world, (runner, "guest-world"))?;
     let (entry, unused) = if kind == GuestKind::Policy { ("review", "render") } else { ("render", "review") };
     let mut of_guest = vec![(guest, "describe"), (guest, entry)];
-    let mut rest = vec![(others, unused), (others, "reads-inventory"), (inventory, "update-inventory")];
+    let mut rest = vec![(others, unused), (others, "set-stage"), (others, "reads-inventory"), (inventory, "update-inventory")];
     if claims {
         of_guest.push((guest, "claims"));
     } else {

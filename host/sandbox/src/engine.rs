@@ -6,7 +6,7 @@ use wasmtime::component::{ComponentNamedList, InstancePre, Lift, Lower, TypedFun
 use witgate_limits::Limit;
 
 use crate::{
-    Analysis, Answer, Call, CallError, Claim, Diagnostic, KeptAnswer, LoadError, Program, RenderStep, ReviewStep,
+    Analysis, Answer, Call, CallError, Change, Claim, Diagnostic, KeptAnswer, LoadError, Program, RenderStep, ReviewStep,
     Sandbox, Source, digest,
     generated::witgate::engine::types::Moment,
     runtime::Allocator,
@@ -68,9 +68,12 @@ impl Engine {
                 load: instance.get_typed_func(&mut *store, "load")?,
                 unload: instance.get_typed_func(&mut *store, "unload")?,
                 set_input: instance.get_typed_func(&mut *store, "set-input")?,
+                set_draft: instance.get_typed_func(&mut *store, "set-draft")?,
+                patch_draft: instance.get_typed_func(&mut *store, "patch-draft")?,
                 keep: instance.get_typed_func(&mut *store, "keep")?,
                 forget: instance.get_typed_func(&mut *store, "forget")?,
                 review: instance.get_typed_func(&mut *store, "review")?,
+                mutate: instance.get_typed_func(&mut *store, "mutate")?,
                 render: instance.get_typed_func(&mut *store, "render")?,
                 claims: instance.get_typed_func(&mut *store, "claims")?,
                 update_inventory: instance.get_typed_func(&mut *store, "update-inventory")?,
@@ -84,16 +87,20 @@ impl Engine {
 /// A result, and what the program printed.
 type Printing<T> = ((Result<T, String>, String),);
 type Evaluate<'a, T> = TypedFunc<(u32, &'a [Answer<'a>], &'a [KeptAnswer]), Printing<T>>;
+type SetInput<'a> = TypedFunc<(&'a str, Moment), UnitResult>;
 type UnitResult = (Result<(), String>,);
 
 /// The `engine` world. Generated bindings would take JSON as `&String`, which costs a copy of every request.
 struct Exports {
     load: TypedFunc<(&'static Source, &'static str), (Result<Program, Diagnostic>,)>,
     unload: TypedFunc<(u32,), ()>,
-    set_input: TypedFunc<(&'static str, Moment), UnitResult>,
+    set_input: SetInput<'static>,
+    set_draft: SetInput<'static>,
+    patch_draft: TypedFunc<(&'static [Change<'static>],), UnitResult>,
     keep: TypedFunc<(u32, &'static [&'static str]), UnitResult>,
     forget: TypedFunc<(u32,), ()>,
     review: Evaluate<'static, ReviewStep>,
+    mutate: Evaluate<'static, ReviewStep>,
     render: Evaluate<'static, RenderStep>,
     claims: TypedFunc<(u32,), Printing<Vec<Claim>>>,
     update_inventory: TypedFunc<(&'static [String], Option<&'static str>), UnitResult>,
@@ -129,9 +136,24 @@ impl EngineInstance {
 
     /// Sets the request or subject for the calls that follow, with this call's clock and seed.
     pub fn set_input(&mut self, call: &mut Call, input: &str) -> Result<(), CallError> {
+        self.set(call, self.exports.set_input, input)
+    }
+
+    /// As [`Self::set_input`], for calls of [`Self::mutate`].
+    pub fn set_draft(&mut self, call: &mut Call, request: &str) -> Result<(), CallError> {
+        self.set(call, self.exports.set_draft, request)
+    }
+
+    /// Changes the draft's object.
+    pub fn patch_draft(&mut self, call: &mut Call, changes: &[Change]) -> Result<(), CallError> {
+        let (patched,) = self.store.enter(call, |store| self.exports.patch_draft.call(store, (changes,)))?;
+        patched.map_err(CallError::Failed)
+    }
+
+    fn set<'a>(&mut self, call: &mut Call, export: SetInput<'a>, input: &'a str) -> Result<(), CallError> {
         self.moment = Some((call.now, call.seed));
         let moment = Moment { now: call.now.as_nanos().try_into().unwrap_or(i64::MAX), seed: call.seed };
-        let (set,) = self.store.enter(call, |store| self.exports.set_input.call(store, (input, moment)))?;
+        let (set,) = self.store.enter(call, |store| export.call(store, (input, moment)))?;
         set.map_err(CallError::Failed)
     }
 
@@ -158,6 +180,17 @@ impl EngineInstance {
         kept: &[KeptAnswer],
     ) -> Result<ReviewStep, CallError> {
         self.step(call, self.exports.review, (program, answers, kept))
+    }
+
+    /// The verdict has a patch and no violations.
+    pub fn mutate(
+        &mut self,
+        call: &mut Call,
+        program: u32,
+        answers: &[Answer],
+        kept: &[KeptAnswer],
+    ) -> Result<ReviewStep, CallError> {
+        self.step(call, self.exports.mutate, (program, answers, kept))
     }
 
     pub fn render(

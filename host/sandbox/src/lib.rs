@@ -47,6 +47,16 @@ pub struct Answer<'a> {
     pub objects: Vec<&'a str>,
 }
 
+/// What a patch has done to one place of a request's object.
+#[derive(Clone, Debug, ComponentType, Lower)]
+#[component(record)]
+pub struct Change<'a> {
+    pub path: &'a str,
+    #[component(name = "had-value")]
+    pub had_value: bool,
+    pub value: Option<&'a str>,
+}
+
 /// What one round of a guest gives: its result, or the queries that it needs answers to first.
 #[derive(Clone, Debug, PartialEq, Eq, ComponentType, Lift)]
 #[component(variant)]

@@ -1,7 +1,7 @@
 //! The defaults of the kinds that charts mostly hold.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{each, fill, fill_entries, items, resources, text, type_of, typed};
 
@@ -10,6 +10,25 @@ pub(super) const CONTAINERS: &str = "initContainers|containers.*";
 pub(super) const FILE_MODE: u32 = 420;
 pub(super) const PREEMPTS: &str = "PreemptLowerPriority";
 const RBAC: &str = "rbac.authorization.k8s.io";
+
+/// Nothing in these fields has a default, and no default follows from them.
+const WITHOUT_DEFAULTS: [&str; 7] =
+    ["annotations", "image", "labels", "nodeSelector", "requests", "securityContext", "tolerations"];
+
+/// Whether an object that has its defaults is sure to need no more once `value` is set at this JSON Pointer. It is true
+/// of the commonest patches, and far quicker to tell than [`fill_defaults`] is to run.
+pub fn needs_no_defaults(pointer: &str, value: &Value) -> bool {
+    let mut written = value.clone();
+    for name in pointer.rsplit('/') {
+        written = Value::Object(Map::from_iter([(name.to_owned(), written)]));
+        if WITHOUT_DEFAULTS.contains(&name) {
+            let mut decoded = written.clone();
+            typed::decode(&mut decoded);
+            return decoded == written;
+        }
+    }
+    false
+}
 
 /// Of any other kind, only the metadata is touched.
 pub fn fill_defaults(object: &mut Value) {

@@ -16,6 +16,7 @@ pub(super) fn declare(environment: &mut Env) -> Declared {
         function "@uint" => |text: CelString| unsigned(text).ok_or_else(|| not_convertible("uint"))?;
         function "@double" => |text: CelString| go::parse_float(text).ok_or_else(|| not_convertible("double"))?;
         function "@bool" => |text: CelString| truth(text).ok_or_else(|| not_convertible("bool"))?;
+        function "jsonpatch.escapeKey" => |key: CelString| key.replace('~', "~0").replace('/', "~1");
         method "@indexOf" => |text: CelString, part: CelString, start: CelInt| search(text, part, *start.inner(), first)?;
         method "@lastIndexOf" => |text: CelString, part: CelString, end: CelInt| search(text, part, *end.inner(), last)?;
     }

@@ -38,6 +38,8 @@ thread_local! {
     static PROGRAMS: RefCell<BTreeMap<String, Program>> = RefCell::default();
     /// Only the runner asks whether the program reads `data.inventory`, and only it fills that in.
     static HAS_INVENTORY: Cell<bool> = const { Cell::new(false) };
+    /// Only the runner sets a stage. Any other caller is given both the patch and the violations.
+    static IS_MUTATING: Cell<Option<bool>> = const { Cell::new(None) };
 }
 
 struct Adapter;
@@ -50,7 +52,19 @@ impl Guest for Adapter {
     }
 
     fn review(request: String, parameters: String, answers: Vec<Answer>) -> Result<ReviewStep, String> {
-        step(&request, &parameters, |program| bindings::engine_review(program, &answers, &[]))
+        let review = || step(&request, &parameters, |program| bindings::engine_review(program, &answers, &[]));
+        let mutate = || step(&request, &parameters, |program| bindings::engine_mutate(program, &answers, &[]));
+        match IS_MUTATING.get() {
+            Some(true) => mutate(),
+            None if packaged().description.mutates => Ok(match (mutate()?, review()?) {
+                (ReviewStep::Done(mutated), ReviewStep::Done(mut verdict)) => {
+                    verdict.patch = mutated.patch;
+                    ReviewStep::Done(verdict)
+                }
+                (ReviewStep::Needs(queries), _) | (_, ReviewStep::Needs(queries)) => ReviewStep::Needs(queries),
+            }),
+            _ => review(),
+        }
     }
 
     fn render(subject: String, parameters: String, answers: Vec<Answer>) -> Result<RenderStep, String> {
@@ -60,6 +74,11 @@ impl Guest for Adapter {
     fn claims(object: String, parameters: String) -> Result<Vec<Claim>, String> {
         // As in witgate, the clock is fixed, so that an object always holds the same keys.
         run(program(&parameters)?, &format!(r#"{{"object":{object}}}"#), 0, bindings::engine_claims)
+    }
+
+    fn set_stage(is_mutating: bool) -> bool {
+        IS_MUTATING.set(Some(is_mutating));
+        true
     }
 
     fn reads_inventory() -> bool {

@@ -112,24 +112,25 @@ impl<'a> Judged<'a> {
         store: Option<&dyn Fn(&mut Value)>,
     ) -> Result<()> {
         let original = request.object_json();
+        let patchable = original.filter(|_| invocation.description.mutates && request.writes()).zip(store);
+        let has_stages = bindings::set_stage(patchable.is_some());
         let Verdict { violations, patch } = review(invocation, request, original)?;
         self.violations = violations;
-        let Some(patch) = patch else { return Ok(()) };
-        if !invocation.description.mutates {
+        if patch.is_some() && !invocation.description.mutates {
             return Err(patch::Error::Refused(patch::NOT_A_MUTATOR.to_owned()).to_string());
         }
-        let Some((original, store)) = original.filter(|_| request.writes()).zip(store) else {
-            return Ok(());
-        };
-        let applied = patch::apply(original, &patch, false, &invocation.limits, || false);
-        let Some(mut patched) = applied.map_err(|error| error.to_string())? else { return Ok(()) };
-        store(&mut patched);
-        let text = patched.to_string();
-        patch::check_growth(original, &text, &invocation.limits).map_err(|error| error.to_string())?;
-        // Only what it says of the final object counts.
-        self.patched = Some(patched);
-        self.violations.clear();
-        self.violations = review(invocation, request, Some(&text))?.violations;
+        let Some((original, store)) = patchable else { return Ok(()) };
+        if let Some(patch) = patch {
+            self.patched = patch::apply(original, &patch, false, &invocation.limits).map_err(|error| error.to_string())?;
+            self.patched.iter_mut().for_each(store);
+        }
+        if has_stages || self.patched.is_some() {
+            // Only what it says of the final object counts.
+            let patched = self.patched.as_ref().map(Value::to_string);
+            bindings::set_stage(false);
+            self.violations.clear();
+            self.violations = review(invocation, request, Some(patched.as_deref().unwrap_or(original)))?.violations;
+        }
         Ok(())
     }
 

@@ -53,6 +53,10 @@ impl Guest for Shim {
         Ok(Vec::new())
     }
 
+    fn set_stage(_: bool) -> bool {
+        false
+    }
+
     fn reads_inventory() -> bool {
         false
     }

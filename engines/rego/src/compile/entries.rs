@@ -12,17 +12,19 @@ use crate::{builtins::lookups::is_lookup, error::Refusal};
 pub(crate) enum Entry {
     Violation,
     ClaimedKeys,
+    Patch,
 }
 
 impl Entry {
     pub(super) fn all_of(dialect: Dialect) -> &'static [Self] {
-        if dialect == Dialect::Inline { &[Self::Violation, Self::ClaimedKeys] } else { &[Self::Violation] }
+        if dialect == Dialect::Inline { &[Self::Violation, Self::ClaimedKeys, Self::Patch] } else { &[Self::Violation] }
     }
 
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Violation => "violation",
             Self::ClaimedKeys => "claimed_keys",
+            Self::Patch => "patch",
         }
     }
 

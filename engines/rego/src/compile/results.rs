@@ -8,7 +8,7 @@ use std::ops::BitOr;
 use witgate_engine_kit::Claim;
 
 use super::{
-    Entry,
+    Compiled, Entry,
     ir::{Branch, Callee, Collection, NodeId, Root, Statement, Term, Test},
     signatures,
     tree::{Kind, Node, Tree},
@@ -21,6 +21,8 @@ use crate::{
 pub(crate) const EXPECTED: &str = r#"`violation` must be a set of objects such as {"msg": "text"}"#;
 pub(crate) const EXPECTED_CLAIMS: &str =
     r#"`claimed_keys` must be a set or an array of strings, or of objects such as {"key": "text"}"#;
+pub(crate) const EXPECTED_PATCH: &str =
+    r#"`patch` must be a set or an array of operations such as {"op": "add", "path": "/a/b", "value": 1}"#;
 
 /// What a value may be, a bit for each possibility.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -119,17 +121,25 @@ impl Shape {
         }
     }
 
-    /// What is wrong with it as the value of `claimed_keys`.
-    fn fault_as_claims(self) -> Option<String> {
+    /// What is wrong with it as a set or an array of `items`. `expected` starts the message.
+    fn fault_as_collection(self, items: TypeSet, expected: &str) -> Option<String> {
         let name =
             |types: TypeSet| if types.is_never(TypeSet(!TypeSet::OBJECT.0)) { "an object" } else { types.name() };
         if self.value.is_never(TypeSet::SET | TypeSet::ARRAY) {
-            Some(format!("{EXPECTED_CLAIMS}, but it is {}", name(self.value)))
-        } else if self.items.is_never(TypeSet::STRING | TypeSet::OBJECT) {
-            Some(format!("{EXPECTED_CLAIMS}, but it holds {}", name(self.items)))
+            Some(format!("{expected}, but it is {}", name(self.value)))
+        } else if self.items.is_never(items) {
+            Some(format!("{expected}, but it holds {}", name(self.items)))
         } else {
             None
         }
+    }
+
+    fn fault_as_claims(self) -> Option<String> {
+        self.fault_as_collection(TypeSet::STRING | TypeSet::OBJECT, EXPECTED_CLAIMS)
+    }
+
+    fn fault_as_patch(self) -> Option<String> {
+        self.fault_as_collection(TypeSet::OBJECT, EXPECTED_PATCH)
     }
 }
 
@@ -144,14 +154,36 @@ impl BitOr for Shape {
 /// Refuses an entry rule that can only have the wrong shape. Returns the faults of its single rules. `order` has each
 /// node after those that it uses.
 pub(super) fn check(tree: &Tree, order: &[NodeId], entry: Entry, id: NodeId) -> Result<Vec<Refusal>, Refusal> {
-    let mut shapes = Shapes { nodes: vec![Shape::any(); tree.nodes.len()], variables: Vec::new() };
-    for &id in order {
-        shapes.nodes[id] = shapes.node(&tree.nodes[id]);
-    }
+    let shapes = Shapes::of_nodes(tree, order);
     let (node, shape) = (&tree.nodes[id], shapes.nodes[id]);
     match entry {
         Entry::Violation => check_violation(node, shape, shapes),
         Entry::ClaimedKeys => check_claimed_keys(node, shape, shapes),
+        Entry::Patch => shape.fault_as_patch().map_or(Ok(Vec::new()), |message| node.place.refuse(message)),
+    }
+}
+
+/// Why `patch` may not be meant as a mutation, in a policy that has another entry rule too.
+pub(super) fn doubt_about_patch(compiled: &Compiled) -> Result<Option<Refusal>, Refusal> {
+    let Compiled { tree, schedule, entries, rules, .. } = compiled;
+    let (patch, others): (Vec<_>, Vec<_>) = entries.iter().zip(rules).partition(|(entry, _)| **entry == Entry::Patch);
+    let (&[(_, &id)], [_, ..]) = (&patch[..], &others[..]) else { return Ok(None) };
+    let doubt = |cause: &str| {
+        Ok(Some(Refusal { place: tree.nodes[id].place, message: format!("the rule `patch` changes no object: {cause}") }))
+    };
+    for (entry, &other) in others {
+        if tree.needed_by(&[other])?.contains(&id) {
+            let name = entry.name();
+            return doubt(&format!("`{name}` uses it, so it counts as a helper; rename it, or let both use a third rule"));
+        }
+    }
+    let shape = Shapes::of_nodes(tree, schedule).nodes[id];
+    match shape.fault_as_patch() {
+        Some(fault) => doubt(&fault),
+        None if shape.value.meets(TypeSet::STRING) => {
+            doubt("it may be no set or array; write it with `contains`, or as a comprehension")
+        }
+        None => Ok(None),
     }
 }
 
@@ -221,7 +253,7 @@ pub(super) fn unused_rules(tree: &Tree, used: &[NodeId]) -> Vec<Refusal> {
     let warn = |(node, _): (&Node, bool)| -> Option<(Place, String)> {
         let name = node.path.last()?.as_str()?;
         let advice = match name.split_once('_').map_or(name, |(first, _)| first) {
-            _ if name == "patch" => "Rego cannot change an object, so use a Gatekeeper mutator or a module",
+            _ if name == "patch" => "objects are patched only by the first file, and never by a ConstraintTemplate",
             _ if name == "claimed_keys" => "keys are claimed only in the first file, and never in a ConstraintTemplate",
             _ if name == "violation" => "only the first file's `violation` is evaluated, so use this one there",
             "deny" | "violation" | "violations" | "warn" => "only `violation` is evaluated, so add its results to that",
@@ -240,6 +272,14 @@ struct Shapes {
 }
 
 impl Shapes {
+    fn of_nodes(tree: &Tree, order: &[NodeId]) -> Self {
+        let mut shapes = Self { nodes: vec![Shape::any(); tree.nodes.len()], variables: Vec::new() };
+        for &id in order {
+            shapes.nodes[id] = shapes.node(&tree.nodes[id]);
+        }
+        shapes
+    }
+
     fn node(&mut self, node: &Node) -> Shape {
         let branches = node.rules.iter().flat_map(|rule| &rule.branches).chain(&node.default);
         let of_rules = branches.fold(Shape::default(), |all, branch| all | self.branch(node.kind, branch));

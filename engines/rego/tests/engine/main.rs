@@ -8,6 +8,7 @@ mod kept;
 mod language;
 mod lookups;
 mod memory;
+mod patches;
 mod policies;
 mod refusals;
 mod results;
