@@ -12,6 +12,8 @@ mod patches;
 mod policies;
 mod refusals;
 mod results;
+mod schemas;
+mod tokens;
 mod x509;
 
 use witgate_rego::{Dialect, Engine, Error, File, Moment, Step};
