@@ -16,7 +16,7 @@ pub use stored::bare_namespace;
 use crate::{
     Found, Lookup, Packed, access,
     index::{Labels, ObjectIndex, path_of},
-    kubernetes::{PLUGIN_KINDS, Plugins},
+    kubernetes::{PLUGIN_KINDS, Plugins, openapi::Schemas},
     names::group_of,
     objects::text,
     selector,
@@ -33,6 +33,8 @@ pub struct Files {
     namespaces: HashMap<String, (Packed, OnceLock<Arc<Value>>)>,
     /// Whether each kind that a CRD among the files defines is namespaced.
     custom_scopes: HashMap<GroupKind, bool>,
+    /// The CRDs that have schemas, each with those once they have been asked for.
+    definitions: HashMap<GroupKind, (Packed, OnceLock<Schemas>)>,
     /// They have no names, so they are not among `objects`.
     access_reviews: Vec<Value>,
 }
@@ -55,9 +57,12 @@ impl Files {
     pub fn new<O: Into<Packed>>(objects: impl IntoIterator<Item = O>) -> Self {
         let objects: Vec<Packed> = objects.into_iter().map(Into::into).collect();
         let mut files = Self::default();
-        for crd in objects.iter().filter(|object| object.kind() == "CustomResourceDefinition") {
-            let crd = &*crd.unpacked();
+        for packed in objects.iter().filter(|object| object.kind() == "CustomResourceDefinition") {
+            let crd = &*packed.unpacked();
             let kind = (text(crd, "/spec/group").to_owned(), text(crd, "/spec/names/kind").to_owned());
+            if crd.pointer("/spec/versions/0/schema").is_some() {
+                files.definitions.insert(kind.clone(), (packed.clone(), OnceLock::new()));
+            }
             files.custom_scopes.insert(kind, text(crd, "/spec/scope") != "Cluster");
         }
         for object in objects {
@@ -139,6 +144,13 @@ impl Files {
     pub fn find_without(&self, lookup: &Lookup, hidden: Option<&str>) -> Result<Found, String> {
         if lookup.is_external() {
             return Err("external data needs a cluster with its Provider".to_owned());
+        }
+        if let Some((group, version, kind)) = lookup.schema() {
+            let Some((crd, schemas)) = self.definitions.get(&(group.to_owned(), kind.to_owned())) else {
+                return Ok(Found::default());
+            };
+            let read = || Schemas::of(&crd.json().parse().unwrap_or_default());
+            return Ok(schemas.get_or_init(read).find(version));
         }
         if let Some(review) = &lookup.access_review {
             return review.find_among(&self.access_reviews);

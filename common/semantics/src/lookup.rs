@@ -21,6 +21,14 @@ const LONGEST_SELECTOR: usize = 4096;
 /// A guest asks a provider of external data with a query of this apiVersion and kind, which no API server serves.
 const EXTERNAL: (&str, &str) = ("externaldata.gatekeeper.sh/v1beta1", "ProviderRequest");
 
+/// Likewise for the [type](crate::kubernetes::openapi::Type) of a custom kind. The name is `KIND.VERSION.GROUP`.
+const SCHEMA: (&str, &str) = ("schemas.witgate.dev/v1", "Schema");
+
+/// Whether a query of this apiVersion and kind asks for a kind's schema. Anyone may, since the API server publishes it.
+pub fn is_schema(api_version: &str, kind: &str) -> bool {
+    (api_version, kind) == SCHEMA
+}
+
 /// A query as the guest wrote it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Query {
@@ -118,7 +126,18 @@ impl LookupLoop {
 }
 
 impl Query {
+    pub fn of_schema(api_version: &str, kind: &str) -> Self {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        let name = Some(format!("{kind}.{version}.{group}"));
+        Self { api_version: SCHEMA.0.into(), kind: SCHEMA.1.into(), namespace: None, name, label_selector: None }
+    }
+
     fn check(&self, reader: &Reader) -> Result<Lookup, String> {
+        if is_schema(&self.api_version, &self.kind) {
+            self.check_names()?;
+            let lookup = Lookup::new(SCHEMA.0, SCHEMA.1, None, self.name.as_deref());
+            return lookup.schema().is_some().then_some(lookup).ok_or_else(|| "a schema is named after its kind".into());
+        }
         if self.api_version == access::API_VERSION && self.kind == access::KIND {
             return self.check_access(reader);
         }
@@ -215,7 +234,13 @@ impl Lookup {
 
     /// Whether it asks for objects of a kind that the cluster stores.
     pub fn is_of_objects(&self) -> bool {
-        !self.is_external() && self.access_review.is_none()
+        !self.is_external() && self.access_review.is_none() && self.schema().is_none()
+    }
+
+    /// The group, the version and the kind, if this asks for a kind's schema.
+    pub fn schema(&self) -> Option<(&str, &str, &str)> {
+        let (kind, rest) = self.name.as_deref().filter(|_| is_schema(&self.api_version, &self.kind))?.split_once('.')?;
+        rest.split_once('.').map(|(version, group)| (group, version, kind))
     }
 
     /// The provider and the keys, if this asks for external data.

@@ -5,7 +5,7 @@ use std::{cmp::Ordering, collections::BTreeMap};
 use cel::{
     IdedExpr,
     common::{
-        ast::{CallExpr, EntryExpr, Expr, LiteralValue, SelectExpr, operators},
+        ast::{CallExpr, EntryExpr, Expr, LiteralValue, SelectExpr, StructExpr, operators},
         types::{CelMapKey, CelType},
     },
     parser::PrattParser,
@@ -23,6 +23,7 @@ use crate::{
 const MAX_DEPTH: u16 = 250;
 /// Bounds the depth of a chain of operators before the tree is walked.
 const MAX_NODES: usize = 20_000;
+const PATCH_FIELDS: [&str; 4] = ["op", "path", "from", "value"];
 
 pub(crate) struct Expression {
     pub(crate) text: String,
@@ -43,8 +44,10 @@ pub(crate) struct Reads {
 /// A cause, and the text at which to point.
 type Refusal = (String, String);
 
+/// Only a mutation has typed literals.
 pub(crate) fn compile(
     variables: &BTreeMap<String, usize>,
+    is_mutation: bool,
     field: &str,
     mut text: String,
 ) -> Result<Expression, Diagnostic> {
@@ -57,7 +60,7 @@ pub(crate) fn compile(
         Some(first) => Diagnostic::new(field, &first.msg).at(first.pos.0.max(0) as usize, first.pos.1.max(0) as usize),
         None => Diagnostic::new(field, errors),
     })?;
-    let mut resolver = Resolver { variables, locals: Vec::new(), depth: 0, reads: Reads::default() };
+    let mut resolver = Resolver { variables, is_mutation, locals: Vec::new(), depth: 0, reads: Reads::default() };
     let tree = resolver.resolve(&parsed).map_err(|(cause, near)| match find_word(&text, &near) {
         Some(offset) => Diagnostic::new(field, cause).at_offset(&text, offset),
         None => Diagnostic::new(field, cause),
@@ -75,6 +78,7 @@ fn find_word(text: &str, word: &str) -> Option<usize> {
 
 struct Resolver<'a> {
     variables: &'a BTreeMap<String, usize>,
+    is_mutation: bool,
     /// The names of the macros' variables. The innermost is last.
     locals: Vec<String>,
     depth: u16,
@@ -120,7 +124,7 @@ impl Resolver<'_> {
                 });
                 Node::Map(entries.collect::<Result<_, _>>()?)
             }
-            Expr::Struct(literal) => return Err(undeclared(&literal.type_name)),
+            Expr::Struct(literal) => self.literal(literal)?,
             Expr::Unspecified => return Err(malformed()),
         };
         self.depth -= 1;
@@ -160,6 +164,21 @@ impl Resolver<'_> {
             "variables" => return Err(("variables are read as variables.NAME".to_owned(), name.to_owned())),
             _ => return Err(undeclared(name)),
         }))
+    }
+
+    fn literal(&mut self, StructExpr { type_name, entries }: &StructExpr) -> Result<Node, Refusal> {
+        let name = unrooted(type_name);
+        if !self.is_mutation || name != "JSONPatch" && name.split('.').next() != Some("Object") {
+            return Err(undeclared(name));
+        }
+        let fields = entries.iter().map(|entry| match &entry.expr {
+            EntryExpr::StructField(entry) if name != "JSONPatch" || PATCH_FIELDS.contains(&&*entry.field) => {
+                Ok(([Node::Constant(value::string(&entry.field)), self.resolve(&entry.value)?], entry.optional))
+            }
+            EntryExpr::StructField(entry) => Err((format!("a JSONPatch has no field {}", entry.field), entry.field.clone())),
+            EntryExpr::MapEntry(_) => Err(undeclared(name)),
+        });
+        Ok(Node::Literal(name.into(), fields.collect::<Result<_, _>>()?))
     }
 
     fn select(&mut self, SelectExpr { operand, field, test }: &SelectExpr) -> Result<Node, Refusal> {

@@ -1,4 +1,4 @@
-//! The CEL engine: judges a request as a ValidatingAdmissionPolicy does.
+//! The CEL engine: judges a request as a ValidatingAdmissionPolicy does, and patches it as a MutatingAdmissionPolicy does.
 //!
 //! The request is parsed once for all policies and never copied. Every name in an expression is resolved at load, so an
 //! unknown function or variable refuses the source. Types are checked only when an expression is evaluated.
@@ -12,6 +12,7 @@ mod fault;
 mod interpret;
 mod library;
 mod macros;
+mod mutate;
 mod operators;
 mod policy;
 mod request;
@@ -23,7 +24,7 @@ mod verdict;
 use library::authorizer;
 use policy::Policy;
 use request::Request;
-use witgate_engine_kit::{Claim, Diagnostic, Language, Lookups, Source, Verdict, Violation};
+use witgate_engine_kit::{Change, Claim, Diagnostic, Language, Lookups, Source, Verdict, Violation};
 
 witgate_engine_kit::export_engine!(Cel);
 
@@ -68,6 +69,27 @@ impl Language for Cel {
             Some(first) if is_undecided => Err(first.message.clone()),
             _ => Ok(verdict),
         }
+    }
+
+    fn validates(&self, policy: &Policy) -> bool {
+        policy.validates()
+    }
+
+    fn mutates(&self, policy: &Policy) -> bool {
+        !policy.mutations.is_empty()
+    }
+
+    fn draft(&self, json: &str) -> Result<Request, String> {
+        Request::parse_draft(json).map_err(|error| error.to_string())
+    }
+
+    fn change(&self, draft: &mut Request, change: &Change) -> Result<(), String> {
+        draft.change(change)
+    }
+
+    fn mutate(&self, policy: &Policy, draft: &Request, lookups: &Lookups<Self::Objects>) -> Result<Option<String>, String> {
+        let patch = authorizer::answering(Some(lookups), || mutate::patch(policy, draft, lookups));
+        draft.check_readable().and(patch)
     }
 
     fn claims_keys(&self, policy: &Policy) -> bool {

@@ -39,11 +39,11 @@ impl From<String> for Failure {
 /// The JSON Patch of all mutations together. Each sees the object that those before it have left, with its defaults.
 pub(crate) fn patch(policy: &Policy, request: &Request, lookups: &Lookups<Objects>) -> Result<Option<String>, String> {
     // A deletion has nothing to patch.
-    if request.object.downcast_ref::<CelMap>().is_none() {
+    if policy.mutations.is_empty() || request.object.downcast_ref::<CelMap>().is_none() {
         return Ok(None);
     }
-    if let Err(mut failures) = verdict::check_conditions(policy, &Interpreter::new(policy, request)) {
-        return failures.pop().map_or(Ok(None), Err);
+    if let Err(failure) = verdict::check_conditions(policy, &Interpreter::new(policy, request)) {
+        return failure.map_or(Ok(None), Err);
     }
     let (mut operations, mut patched) = (Vec::new(), None);
     for (at, mutation) in policy.mutations.iter().enumerate() {

@@ -20,6 +20,7 @@ const GIVEN_VARIABLES: [&str; 2] = ["params", "anyObject"];
 #[serde(rename_all = "camelCase")]
 struct Spec {
     validations: Option<Vec<ValidationSpec>>,
+    mutations: Option<Vec<MutationSpec>>,
     claims: Option<Vec<ClaimSpec>>,
     variables: Option<Vec<Named>>,
     match_conditions: Option<Vec<Named>>,
@@ -32,6 +33,20 @@ struct ValidationSpec {
     expression: String,
     message: Option<String>,
     message_expression: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct MutationSpec {
+    patch_type: PatchType,
+    apply_configuration: Option<Named>,
+    json_patch: Option<Named>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+pub(crate) enum PatchType {
+    ApplyConfiguration,
+    JSONPatch,
 }
 
 #[derive(Deserialize)]
@@ -60,6 +75,7 @@ pub struct Policy {
     pub(crate) variables: Vec<(String, Expression)>,
     pub(crate) conditions: Vec<Expression>,
     pub(crate) validations: Vec<Validation>,
+    pub(crate) mutations: Vec<Mutation>,
     pub(crate) claims: Vec<ClaimRule>,
     pub(crate) ignores_errors: bool,
     pub(crate) is_gatekeeper: bool,
@@ -72,6 +88,11 @@ pub(crate) struct Validation {
     pub(crate) message_expression: Option<Expression>,
     /// The message to use when the message expression is absent or gives nothing usable.
     pub(crate) message: String,
+}
+
+pub(crate) struct Mutation {
+    pub(crate) patch_type: PatchType,
+    pub(crate) expression: Expression,
 }
 
 pub(crate) struct ClaimRule {
@@ -114,12 +135,14 @@ impl Policy {
         let validations = spec.validations.into_iter().flatten().enumerate();
         let validations: Vec<_> =
             validations.map(|(at, spec)| compiler.validation(at, spec)).collect::<Result<_, _>>()?;
+        let mutations = spec.mutations.into_iter().flatten().enumerate();
+        let mutations: Vec<_> = mutations.map(|(at, spec)| compiler.mutation(at, spec)).collect::<Result<_, _>>()?;
         let claims = spec.claims.into_iter().flatten().enumerate();
         let claims: Vec<_> = claims.map(|(at, spec)| compiler.claim(at, spec)).collect::<Result<_, _>>()?;
 
-        if validations.is_empty() && claims.is_empty() {
+        if validations.is_empty() && mutations.is_empty() && claims.is_empty() {
             let cause =
-                Diagnostic::new("validations", "a policy needs at least one validation or claim to deny anything");
+                Diagnostic::new("validations", "a policy needs at least one validation, mutation or claim to do anything");
             // Gatekeeper loads it.
             if !is_gatekeeper {
                 return Err(cause);
@@ -132,12 +155,18 @@ impl Policy {
             variables,
             conditions,
             validations,
+            mutations,
             claims,
             ignores_errors: spec.failure_policy == Some(FailurePolicy::Ignore),
             is_gatekeeper,
             checks_access: compiler.checks_access,
             warnings: compiler.warnings,
         })
+    }
+
+    /// False for a policy that only mutates. In any other, a match condition that fails is a violation.
+    pub(crate) fn validates(&self) -> bool {
+        !self.validations.is_empty() || self.mutations.is_empty()
     }
 }
 
@@ -157,7 +186,10 @@ struct Compiler {
 
 impl Compiler {
     fn compile(&mut self, field: &str, text: String) -> Result<(Expression, Type), Diagnostic> {
-        let mut expression = compile(&self.numbers, field, text)?;
+        self.check(field, compile(&self.numbers, false, field, text)?)
+    }
+
+    fn check(&mut self, field: &str, mut expression: Expression) -> Result<(Expression, Type), Diagnostic> {
         if expression.reads.authorizer && self.is_gatekeeper {
             return Err(Diagnostic::new(field, "as in Gatekeeper, a ConstraintTemplate has no authorizer"));
         }
@@ -208,6 +240,29 @@ impl Compiler {
         match item.other_than(Kind::String).filter(|_| !matches!(item, Type::Map(_))) {
             Some(other) => Err(Diagnostic::new(&field, format!("{EXPECTED} but got {other}"))),
             None => Ok(ClaimRule { expression, noun }),
+        }
+    }
+
+    fn mutation(&mut self, at: usize, spec: MutationSpec) -> Result<Mutation, Diagnostic> {
+        let MutationSpec { patch_type, apply_configuration, json_patch } = spec;
+        let (name, given, other, literal) = match patch_type {
+            PatchType::ApplyConfiguration => ("applyConfiguration", apply_configuration, json_patch, "Object"),
+            PatchType::JSONPatch => ("jsonPatch", json_patch, apply_configuration, "JSONPatch"),
+        };
+        let Some(Named { expression, .. }) = given.filter(|_| other.is_none()) else {
+            let cause = format!("this patchType takes the field {name}, and no other");
+            return Err(Diagnostic::new(&format!("mutations[{at}].patchType"), cause));
+        };
+        let field = format!("mutations[{at}].{name}.expression");
+        let (expression, found) = self.check(&field, compile(&self.numbers, true, &field, expression)?)?;
+        let (wanted, other) = match (patch_type, &found) {
+            (PatchType::ApplyConfiguration, _) => (literal, found.other_than_literal(literal)),
+            (_, Type::List(item)) => ("a list of JSONPatch", item.other_than_literal(literal).map(|item| format!("a list of {item}"))),
+            _ => ("a list of JSONPatch", found.other_than(Kind::List)),
+        };
+        match other {
+            Some(other) => Err(Diagnostic::new(&field, format!("must evaluate to {wanted} but got {other}"))),
+            None => Ok(Mutation { patch_type, expression }),
         }
     }
 

@@ -24,20 +24,14 @@ struct Failure {
 
 /// The message of each validation that fails, or that cannot be evaluated unless the policy ignores errors.
 pub(crate) fn violations(policy: &Policy, request: &Request) -> Vec<String> {
+    if !policy.validates() {
+        return Vec::new();
+    }
     let interpreter = Interpreter::new(policy, request);
+    if let Err(failure) = check_conditions(policy, &interpreter) {
+        return Vec::from_iter(failure);
+    }
     let holds = |expression| holds(&interpreter, expression, policy.ignores_errors);
-    let mut failures = Vec::new();
-    for condition in &policy.conditions {
-        match holds(condition) {
-            Ok(true) => {}
-            Ok(false) => return Vec::new(),
-            Err(failure) => failures.push(failure),
-        }
-    }
-    if !failures.is_empty() {
-        let reported: Vec<_> = failures.into_iter().filter_map(Failure::reported).collect();
-        return if reported.len() > 1 { vec![format!("[{}]", reported.join(", "))] } else { reported };
-    }
     let validations = policy.validations.iter();
     let found = validations.filter_map(|validation| match holds(&validation.expression) {
         // Kubernetes evaluates the variables of a message afresh, and without an authorizer.
@@ -48,6 +42,23 @@ pub(crate) fn violations(policy: &Policy, request: &Request) -> Vec<String> {
         Err(failure) => failure.reported(),
     });
     found.collect()
+}
+
+/// Fails unless all match conditions hold, with the message of those that cannot be evaluated if that counts.
+pub(crate) fn check_conditions(policy: &Policy, interpreter: &Interpreter<'_>) -> Result<(), Option<String>> {
+    let mut failures = Vec::new();
+    for condition in &policy.conditions {
+        match holds(interpreter, condition, policy.ignores_errors) {
+            Ok(true) => {}
+            Ok(false) => return Err(None),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    if failures.is_empty() {
+        return Ok(());
+    }
+    let mut reported: Vec<_> = failures.into_iter().filter_map(Failure::reported).collect();
+    Err(if reported.len() > 1 { Some(format!("[{}]", reported.join(", "))) } else { reported.pop() })
 }
 
 impl Failure {

@@ -10,18 +10,20 @@ mod claims;
 pub mod go;
 mod lookups;
 mod output;
+mod pointer;
 pub mod regex;
 
 use std::collections::BTreeMap;
 
 pub use bindings::witgate::{
-    engine::types::{Analysis, Diagnostic, File, KeptAnswer, Source},
+    engine::types::{Analysis, Change, Diagnostic, File, KeptAnswer, Source},
     guest::keys::Claim,
     guest::types::{Answer, Query, RenderStep, ReviewStep, Verdict, Violation},
 };
 pub use claims::ClaimField;
 pub use lookups::{Found, Lookups, PENDING, Unanswered};
 pub use output::objects;
+pub use pointer::tokens_of;
 pub use witgate_yaml::go_float;
 
 pub mod bindings {
@@ -72,6 +74,33 @@ pub trait Language: Default {
         _: &Lookups<Self::Objects>,
     ) -> Result<Verdict, String> {
         self.review(program, request)
+    }
+
+    fn validates(&self, _program: &Self::Program) -> bool {
+        false
+    }
+
+    fn mutates(&self, _program: &Self::Program) -> bool {
+        false
+    }
+
+    /// As [`Self::input`], for [`Self::mutate`].
+    fn draft(&self, json: &str) -> Result<Self::Input, String> {
+        self.input(json)
+    }
+
+    fn change(&self, _draft: &mut Self::Input, _: &Change) -> Result<(), String> {
+        Err("this language changes no objects".to_owned())
+    }
+
+    /// A JSON Patch, if there is anything to change. The result is dropped if a lookup went unanswered.
+    fn mutate(
+        &self,
+        _program: &Self::Program,
+        _draft: &Self::Input,
+        _: &Lookups<Self::Objects>,
+    ) -> Result<Option<String>, String> {
+        Ok(None)
     }
 
     fn claims_keys(&self, _program: &Self::Program) -> bool {
@@ -125,15 +154,44 @@ impl<L: Language> Engine<L> {
     /// A [`Language`] has no inventory.
     pub fn analyze(&self, id: u32) -> Analysis {
         let Some(program) = self.programs.get(&id) else { return Analysis::default() };
-        let (claims, warnings) = (self.language.claims_keys(program), self.language.warnings(program));
-        Analysis { looks_up: self.language.looks_up(program), claims, warnings, ..Analysis::default() }
+        Analysis {
+            inventory_kinds: Vec::new(),
+            looks_up: self.language.looks_up(program),
+            validates: self.language.validates(program),
+            mutates: self.language.mutates(program),
+            claims: self.language.claims_keys(program),
+            warnings: self.language.warnings(program),
+        }
     }
 
     pub fn set_input(&mut self, json: &str) -> Result<(), String> {
+        self.read_input(json, L::input)
+    }
+
+    pub fn set_draft(&mut self, json: &str) -> Result<(), String> {
+        self.read_input(json, L::draft)
+    }
+
+    fn read_input(&mut self, json: &str, read: fn(&L, &str) -> Result<L::Input, String>) -> Result<(), String> {
         // After a failure, the previous input must not be judged in this one's place.
         self.input = None;
-        self.input = Some(self.language.input(json).map_err(|cause| format!("the input cannot be read: {cause}"))?);
+        self.input = Some(read(&self.language, json).map_err(|cause| format!("the input cannot be read: {cause}"))?);
         Ok(())
+    }
+
+    pub fn patch_draft(&mut self, changes: &[Change]) -> Result<(), String> {
+        let mut draft = self.input.take().ok_or("no input is set")?;
+        changes.iter().try_for_each(|change| self.language.change(&mut draft, change))?;
+        self.input = Some(draft);
+        Ok(())
+    }
+
+    pub fn mutate(&self, id: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> Result<ReviewStep, String> {
+        let (program, draft) = self.call(id)?;
+        let lookups = self.lookups(answers, kept)?;
+        let verdict = self.language.mutate(program, draft, &lookups).map(|patch| Verdict { violations: Vec::new(), patch });
+        let unanswered = lookups.unanswered();
+        if unanswered.is_empty() { verdict.map(ReviewStep::Done) } else { Ok(ReviewStep::Needs(unanswered)) }
     }
 
     pub fn review(&self, id: u32) -> Result<Verdict, String> {
@@ -202,7 +260,7 @@ pub fn normalize_source(text: &mut String) {
 #[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Analysis {
     fn default() -> Self {
-        Self { inventory_kinds: Vec::new(), looks_up: false, claims: false, warnings: Vec::new() }
+        Self { inventory_kinds: Vec::new(), looks_up: false, validates: false, mutates: false, claims: false, warnings: Vec::new() }
     }
 }
 
@@ -261,6 +319,14 @@ macro_rules! export_engine {
                     ENGINE.with_borrow_mut(|engine| engine.set_input(&input))
                 }
 
+                fn set_draft(request: String, _: Moment) -> Result<(), String> {
+                    ENGINE.with_borrow_mut(|engine| engine.set_draft(&request))
+                }
+
+                fn patch_draft(changes: Vec<Change>) -> Result<(), String> {
+                    ENGINE.with_borrow_mut(|engine| engine.patch_draft(&changes))
+                }
+
                 fn keep(id: u32, objects: Vec<String>) -> Result<(), String> {
                     ENGINE.with_borrow_mut(|engine| engine.keep(id, &objects));
                     Ok(())
@@ -276,6 +342,14 @@ macro_rules! export_engine {
                     kept: Vec<KeptAnswer>,
                 ) -> (Result<ReviewStep, String>, String) {
                     (ENGINE.with_borrow(|engine| engine.review_step(program, answers, kept)), String::new())
+                }
+
+                fn mutate(
+                    program: u32,
+                    answers: Vec<Answer>,
+                    kept: Vec<KeptAnswer>,
+                ) -> (Result<ReviewStep, String>, String) {
+                    (ENGINE.with_borrow(|engine| engine.mutate(program, answers, kept)), String::new())
                 }
 
                 fn render(

@@ -136,6 +136,16 @@ struct GroupVersion {
     /// Why its server cannot say what it serves.
     outage: Option<String>,
     is_aggregated: bool,
+    /// The CRD that its one kind comes from.
+    definition: Option<DefinitionRevision>,
+}
+
+/// Tells one state of a CRD's spec from every other.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct DefinitionRevision {
+    pub name: String,
+    uid: Option<String>,
+    generation: Option<i64>,
 }
 
 /// All kinds of a cluster. Policies name kinds, and webhook rules name resources.
@@ -147,6 +157,8 @@ pub struct Catalog {
     versions: BTreeMap<String, BTreeMap<String, BTreeSet<String>>>,
     unavailable: BTreeMap<String, String>,
     aggregated: BTreeSet<String>,
+    /// By group and kind.
+    definitions: BTreeMap<(String, String), DefinitionRevision>,
 }
 
 impl Catalog {
@@ -155,7 +167,7 @@ impl Catalog {
         let mut catalog = Self::default();
         let mut versions: Vec<_> = versions.into_iter().collect();
         versions.sort_by_key(|version| version.outage.is_some());
-        for GroupVersion { group, kinds, parentless, outage, is_aggregated, .. } in versions {
+        for GroupVersion { group, kinds, parentless, outage, is_aggregated, definition, .. } in versions {
             let mut add = |resource: &str, subresource: Option<&String>, kind_group: &str, kind: &str| {
                 catalog.resources.insert(ServedResource {
                     group: group.clone(),
@@ -173,6 +185,12 @@ impl Catalog {
                 add(&api.plural, None, &group, &api.kind);
                 for Subresource { name, kind_group, kind } in &served.subresources {
                     add(&api.plural, Some(name), kind_group, kind);
+                }
+                // Of two CRDs that name one kind, only one is established.
+                if let Some(definition) = definition.clone().filter(|_| !served.verbs.is_empty()) {
+                    catalog.definitions.insert((group.clone(), api.kind.clone()), definition);
+                } else if let Some(definition) = definition.clone() {
+                    catalog.definitions.entry((group.clone(), api.kind.clone())).or_insert(definition);
                 }
                 let versions = catalog.versions.entry(group.clone()).or_default().entry(api.kind.clone()).or_default();
                 let is_preferred = versions.is_empty();
@@ -211,6 +229,11 @@ impl Catalog {
     /// Every version of a kind.
     pub fn versions(&self, group: &str, kind: &str) -> impl Iterator<Item = &str> + use<'_> {
         self.versions.get(group).and_then(|kinds| kinds.get(kind)).into_iter().flatten().map(String::as_str)
+    }
+
+    /// The CRD of a custom kind. Only a catalog that is followed knows of any.
+    pub fn definition(&self, group: &str, kind: &str) -> Option<&DefinitionRevision> {
+        self.definitions.get(&(group.to_owned(), kind.to_owned()))
     }
 
     /// Whether an extension server serves the group. Only a catalog that is followed knows of any.

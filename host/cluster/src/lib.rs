@@ -19,7 +19,7 @@ mod watch;
 
 pub use backoff::Backoff;
 pub use connection::{Account, Cluster, ConnectError, ConnectOptions, Repeatable, service_account_user};
-pub use discovery::{Catalog, DiscoveryError, Resource, ServedKind, ServedResource, Subresource, follow_catalog};
+pub use discovery::{Catalog, DefinitionRevision, DiscoveryError, Resource, ServedKind, ServedResource, Subresource, follow_catalog};
 pub use events::{Event, Events, Severity};
 pub use key::{Key, ObjectKey, identity, read_identity};
 pub use request::{explain, is_allowed, is_missing_kind, pages, paginate};

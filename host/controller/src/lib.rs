@@ -23,6 +23,7 @@ mod metrics;
 pub mod migration;
 mod options;
 pub mod revision;
+mod schemas;
 pub mod templating;
 mod webhooks;
 mod wiring;

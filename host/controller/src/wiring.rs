@@ -31,6 +31,7 @@ use crate::{
     metrics::Metrics,
     templating::{self, TemplateKinds},
     webhooks::{self, Configurations},
+    schemas::CustomSchemas,
     world::PolicyWorld,
 };
 
@@ -144,6 +145,7 @@ pub async fn run(
     let world = Arc::new(PolicyWorld {
         cluster: services.world.clone(),
         claims: services.claims.clone(),
+        schemas: CustomSchemas::new(services.cluster.client(), services.catalog.clone()),
         formats: controllers.clone(),
     });
     let admission = Admission::new(services.clone(), decision_log);

@@ -8,12 +8,13 @@ use witgate_api::model::Principal;
 use witgate_evaluate::{ClaimRequest, Found, Freshness, Lookup, Review, World, WorldError};
 use witgate_lookups::ClusterWorld;
 
-use crate::{claims::Claims, format::FormatController};
+use crate::{claims::Claims, format::FormatController, schemas::CustomSchemas};
 
-/// The cluster, with its claims and the formats' external data.
+/// The cluster, with its claims, its schemas and the formats' external data.
 pub(crate) struct PolicyWorld {
     pub(crate) cluster: ClusterWorld,
     pub(crate) claims: Arc<Claims>,
+    pub(crate) schemas: CustomSchemas,
     pub(crate) formats: Vec<Arc<dyn FormatController>>,
 }
 
@@ -33,6 +34,9 @@ impl World for PolicyWorld {
     }
 
     fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup, freshness: Freshness) -> Answer<'a, Found> {
+        if let Some(of_kind) = lookup.schema() {
+            return Box::pin(self.schemas.find(of_kind));
+        }
         match self.formats.iter().find_map(|format| format.external_data(lookup)) {
             Some(objects) => Box::pin(async { Ok(objects.await) }),
             None => self.cluster.lookup(as_whom, lookup, freshness),

@@ -17,12 +17,13 @@ use parking_lot::Mutex;
 use witgate_api::model::{Language, Owner};
 use witgate_limits::{Breach, Limit};
 use witgate_sandbox::{
-    Analysis, Call, CallError, Diagnostic, Engine, EngineImage, EngineInstance, Program, Sandbox, Source, Step,
+    Analysis, Call, CallError, Change, Diagnostic, Engine, EngineImage, EngineInstance, Program, Sandbox, Source, Step,
 };
 
 use crate::{
     Answer, Failure, Gap, SyncedData,
     guest::{CheckedSource, Guest, Token},
+    input::{ChangeLog, Input},
     run::CallEngine,
     synced::Cursor,
 };
@@ -50,7 +51,7 @@ struct WarmInstance {
     programs_after_sweep: usize,
     /// None in the instances of programs that do not read the inventory.
     cursor: Option<Cursor>,
-    input: Option<Arc<str>>,
+    input: Option<Input>,
     /// Whether a program has asked for lookups in this session. Only then does `input` outlast it, for the next round.
     awaits_answers: bool,
     answers: KeptAnswers,
@@ -134,6 +135,11 @@ fn largest_beyond(room: usize, sizes: impl Iterator<Item = usize> + Clone) -> Op
 }
 
 impl Session<'_> {
+    /// Until when the calls that follow may wait for an instance to catch up with the inventory.
+    pub(crate) fn set_deadline(&mut self, deadline: Instant) {
+        self.deadline = deadline;
+    }
+
     /// Has the engine compile `source`, which then stays loaded for the guest that takes `token`.
     pub(crate) fn check(
         &mut self,
@@ -156,7 +162,7 @@ impl Session<'_> {
         &mut self,
         guest: &Guest,
         checked: &CheckedSource,
-        input: &Arc<str>,
+        input: &Input,
         answers: &[Answer],
         call: &mut Call,
         evaluate: CallEngine<T>,
@@ -285,22 +291,42 @@ impl WarmInstance {
     fn run<T>(
         &mut self,
         program: u32,
-        input: &Arc<str>,
+        input: &Input,
         answers: &[Answer],
         call: &mut Call,
         evaluate: CallEngine<T>,
     ) -> Result<Step<T>, CallError> {
         let (whole, kept) = self.answers.prepare(&mut self.instance, call, answers)?;
         let before = self.instance.memory();
-        if self.input.as_ref().is_none_or(|set| !Arc::ptr_eq(set, input)) || !self.instance.has_moment_of(call) {
-            self.input = None;
-            self.instance.set_input(call, input)?;
-            self.input = Some(input.clone());
-        }
+        self.set_input(input, call)?;
         let step = evaluate(&mut self.instance, call, program, &whole, &kept);
         self.growth += self.instance.memory().saturating_sub(before);
         self.awaits_answers |= matches!(step, Ok(Step::Needs(_)));
         step
+    }
+
+    /// Gives the engine as little as it needs to have `input`: nothing, the latest changes, or all of it.
+    fn set_input(&mut self, input: &Input, call: &mut Call) -> Result<(), CallError> {
+        let set = self.input.take().filter(|set| Arc::ptr_eq(&set.json, &input.json) && self.instance.has_moment_of(call));
+        match (set.map(|set| set.changes), &input.changes) {
+            (Some(None), None) => {}
+            (_, None) => self.instance.set_input(call, &input.json)?,
+            (known, Some(log)) => {
+                let mut changes = known.flatten().and_then(|known| log.since(&known));
+                if changes.is_none() {
+                    self.instance.set_draft(call, &input.json)?;
+                    changes = log.since(&ChangeLog::default());
+                }
+                let changes = changes.into_iter().flatten();
+                let changes = changes.map(|one| Change { path: &one.path, had_value: one.old.is_some(), value: one.new.as_deref() });
+                let changes = changes.collect_vec();
+                if !changes.is_empty() {
+                    self.instance.patch_draft(call, &changes)?;
+                }
+            }
+        }
+        self.input = Some(input.clone());
+        Ok(())
     }
 
     fn load(

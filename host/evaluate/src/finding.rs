@@ -10,7 +10,7 @@ use witgate_limits::{Breach, Limit};
 use witgate_sandbox::{CallError, Violation};
 use witgate_semantics::{claims, lookup, patch};
 
-use crate::{Answer, LoadedPolicy, Lookup, WorldError, quota::Reservation};
+use crate::{Answer, ChangeLog, LoadedPolicy, Lookup, WorldError, quota::Reservation};
 
 /// What one policy had to say about one review. A policy that allows silently leaves none.
 #[derive(Clone, Debug)]
@@ -22,17 +22,30 @@ pub struct Finding {
     /// The PolicyWaiver that takes its effect away.
     pub waiver: Option<String>,
     pub log: String,
+    /// What a mutator's patch changes.
+    pub patched: Option<Patched>,
     /// What the policy looked up.
     pub answers: Vec<Answer>,
     /// The messages of those violations that other objects' claims have caused.
     pub clashes: Vec<String>,
-    /// The request as the policy saw it. With `now` and `answers` this replays the call; the seed follows from the uid.
+    /// The request as the policy saw it, but for `earlier_changes`. With `now` and `answers` this replays the call; the
+    /// seed follows from the uid.
     pub input: Arc<str>,
+    /// What the mutators before it had changed in the object of `input`.
+    pub earlier_changes: ChangeLog,
     pub now: SystemTime,
     /// The expansion that made the object, where it is not the review's own.
     pub implied_by: Option<Arc<LoadedPolicy>>,
     /// Counts a large finding against its tenant for as long as it lives.
     pub(crate) _reservation: Option<Arc<Reservation>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Patched {
+    /// Never empty.
+    pub changes: Arc<[patch::Change]>,
+    /// False under `dryrun` or a waiver.
+    pub is_applied: bool,
 }
 
 impl Finding {
@@ -86,8 +99,8 @@ impl Finding {
         self.policy.id() == other.policy.id() && expansion == others
     }
 
-    pub(crate) fn is_worth_keeping(&self) -> bool {
-        self.objects() || !self.log.is_empty()
+    pub fn is_worth_keeping(&self) -> bool {
+        self.objects() || !self.log.is_empty() || self.patched.is_some()
     }
 }
 

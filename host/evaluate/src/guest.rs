@@ -50,6 +50,8 @@ pub(crate) struct CheckedSource {
     /// The apiVersions and kinds that it reads in `data.inventory`. A part that is computed is empty.
     pub(crate) inventory_kinds: Vec<(String, String)>,
     pub(crate) looks_up: bool,
+    pub(crate) validates: bool,
+    pub(crate) mutates: bool,
     pub(crate) claims: bool,
     pub(crate) warnings: Vec<String>,
 }
@@ -205,15 +207,23 @@ impl Evaluator {
 
     /// Whether a policy with this code claims keys.
     pub async fn claims_keys(&self, owner: &Owner, code: &Code) -> Result<bool, LoadError> {
+        let of_compiled = matches!(code, Code::Component(component) if component.source().is_none() && component.has_claims());
+        Ok(self.source_of(owner, code).await?.map_or(of_compiled, |checked| checked.claims))
+    }
+
+    /// Whether this code is a source that has a patch, whatever its package says.
+    pub async fn source_mutates(&self, owner: &Owner, code: &Code) -> Result<bool, LoadError> {
+        Ok(self.source_of(owner, code).await?.is_some_and(|checked| checked.mutates))
+    }
+
+    async fn source_of(&self, owner: &Owner, code: &Code) -> Result<Option<Arc<CheckedSource>>, LoadError> {
         let program = match code {
-            Code::Component(component) => match program_of(component)? {
-                Some(program) => program,
-                None => return Ok(component.has_claims()),
-            },
-            Code::Inline(program) => program.clone(),
-            Code::None => return Ok(false),
+            Code::Component(component) => program_of(component)?,
+            Code::Inline(program) => Some(program.clone()),
+            Code::None => None,
         };
-        Ok(self.check_source(owner, program, "{}", &mut Token::default()).await?.claims)
+        let Some(program) = program else { return Ok(None) };
+        self.check_source(owner, program, "{}", &mut Token::default()).await.map(Some)
     }
 
     pub(crate) async fn load_guest(
@@ -284,7 +294,7 @@ impl Evaluator {
             let language = program.language;
             let loaded =
                 parts.engines.session(owner, Instant::now(), false).check(language, &source, &parameters, &first_token);
-            let Analysis { inventory_kinds, looks_up, claims, warnings } =
+            let Analysis { inventory_kinds, looks_up, validates, mutates, claims, warnings } =
                 loaded?.map_err(|diagnostic| refusal(&program, diagnostic))?;
             if !inventory_kinds.is_empty() && *owner != Owner::Cluster {
                 return Err(LoadError::TenantInventory);
@@ -292,7 +302,7 @@ impl Evaluator {
             let warnings = warnings.into_iter().take(MOST_WARNINGS).map(|found| warning(&program, found)).collect();
             let digest = digest.clone();
             let checked =
-                Arc::new(CheckedSource { language, source, digest, inventory_kinds, looks_up, claims, warnings });
+                Arc::new(CheckedSource { language, source, digest, inventory_kinds, looks_up, validates, mutates, claims, warnings });
             parts.sources.lock().insert(key, checked.clone());
             Ok(checked)
         };

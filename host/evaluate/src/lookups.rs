@@ -28,6 +28,11 @@ pub struct Answer {
 }
 
 impl Answer {
+    /// Whether it holds a kind's schema, which tells nothing that the API server does not publish.
+    pub fn is_schema(&self) -> bool {
+        lookup::is_schema(&self.query.api_version, &self.query.kind)
+    }
+
     pub(crate) fn borrowed(&self) -> witgate_sandbox::Answer<'_> {
         witgate_sandbox::Answer { query: &self.query, objects: self.objects.iter().collect() }
     }

@@ -37,7 +37,9 @@ impl Evaluator {
         let matcher = Matcher::new(&policy.matches)?;
         let guest =
             self.load_guest(GuestKind::Policy, &policy.id, policy.principal(), code, &policy.parameters).await?;
-        let mutates = guest.description().is_some_and(|description| description.mutates);
+        // A package from before Rego could mutate says that it does not, and its `patch` stays without effect.
+        let described = guest.description().map(|description| description.mutates);
+        let mutates = guest.checked.as_ref().map_or(described == Some(true), |source| source.mutates && described != Some(false));
         let loaded = LoadedPolicy::new(policy, matcher, guest, mutates);
         let kinds = &loaded.policy.matches.kinds;
         let is_wildcard =
@@ -89,6 +91,11 @@ impl LoadedPolicy {
 
     pub fn mutates(&self) -> bool {
         self.mutates || self.policy.edit().is_some()
+    }
+
+    /// Whether it has anything to say in the validating stage. A compiled module always may.
+    pub fn validates(&self) -> bool {
+        self.policy.rule().is_none() && self.guest.checked.as_ref().is_none_or(|source| source.validates || source.claims)
     }
 
     /// None where the policy has no action.

@@ -12,7 +12,7 @@ use witgate_limits::{Breach, Limit};
 use witgate_sandbox::{Answer, Call, CallError, Claim, Component, EngineInstance, KeptAnswer, Query, Step, Verdict};
 use witgate_semantics::request::UserInfo;
 
-use crate::{Evaluator, Failure, World, engines::Session, guest::Guest, lookups::LookupRecord, schedule::Work};
+use crate::{Evaluator, Failure, World, engines::Session, guest::Guest, input::Input, lookups::LookupRecord, schedule::Work};
 
 type CallComponent<T> = fn(&Component, &mut Call, &str, &str, &[Answer]) -> Result<Step<T>, CallError>;
 pub(crate) type CallEngine<T> =
@@ -41,6 +41,29 @@ impl Output for Verdict {
 
     fn has_violations(&self) -> bool {
         !self.violations.is_empty()
+    }
+}
+
+/// A mutator's JSON Patch, if it has one. Its violations are left to validation, which sees the final object.
+pub(crate) struct PatchJson(pub(crate) Option<String>);
+
+impl PatchJson {
+    fn of(step: Step<Verdict>) -> Step<Self> {
+        match step {
+            Step::Done(verdict) => Step::Done(Self(verdict.patch)),
+            Step::Needs(queries) => Step::Needs(queries),
+        }
+    }
+}
+
+impl Output for PatchJson {
+    const CALL_COMPONENT: CallComponent<Self> =
+        |component, call, request, parameters, answers| component.review(call, request, parameters, answers).map(Self::of);
+    const CALL_ENGINE: CallEngine<Self> =
+        |engine, call, program, answers, kept| engine.mutate(call, program, answers, kept).map(Self::of);
+
+    fn size(&self) -> usize {
+        self.0.as_ref().map_or(0, String::len)
     }
 }
 
@@ -81,10 +104,10 @@ pub(crate) struct CallContext<'a> {
 /// One guest to run on one input.
 pub(crate) struct Job<T> {
     guest: Arc<Guest>,
-    input: Arc<str>,
+    pub(crate) input: Input,
     /// The kind of turn that it waits for.
-    work: Work,
-    deadline: Instant,
+    pub(crate) work: Work,
+    pub(crate) deadline: Instant,
     call: Call,
     record: LookupRecord,
     state: State<T>,
@@ -106,18 +129,7 @@ pub(crate) struct FinishedJob<T> {
 
 impl CallContext<'_> {
     pub(crate) fn job<T>(&self, guest: &Arc<Guest>, input: Arc<str>, work: Work, deadline: Instant) -> Job<T> {
-        let call = Call::new(deadline, self.now, self.seed);
-        let record = LookupRecord::default();
-        Job {
-            guest: guest.clone(),
-            input,
-            work: work.of(guest),
-            deadline,
-            call,
-            record,
-            state: State::Runnable,
-            confirms_absence: false,
-        }
+        Job::new(guest, Input { json: input, changes: None }, work, deadline, (self.now, self.seed))
     }
 }
 
@@ -145,13 +157,13 @@ impl Evaluator {
                 Ok(jobs) => jobs,
                 Err(failure) => return (0..count).map(|_| FinishedJob::failed(failure.clone())).collect(),
             };
-            let asking = jobs.iter_mut().filter(|job| matches!(job.state, State::Needs(_)) || job.needs_confirming());
+            let asking = jobs.iter_mut().filter(|job| job.needs_lookups());
             join_all(asking.map(|job| self.fetch(job, context)).collect::<Vec<_>>()).await;
         }
         jobs.into_iter().map(|job| self.finish(job)).collect()
     }
 
-    async fn fetch<T: Output>(&self, job: &mut Job<T>, context: CallContext<'_>) {
+    pub(crate) async fn fetch<T: Output>(&self, job: &mut Job<T>, context: CallContext<'_>) {
         // Lookups leave some of the time to the guests that have their answers and wait for the next turn.
         let start = Instant::now();
         let deadline = start + job.deadline.saturating_duration_since(start).mul_f32(0.9);
@@ -176,7 +188,7 @@ impl Evaluator {
         let owner = &first.principal.owner;
         let mut session = self.0.engines.session(owner, deadline, work.is_slow());
         let mut runnable: Vec<_> = jobs.iter_mut().filter(|job| job.is_runnable() && job.work == work).collect();
-        runnable.sort_by_cached_key(|job| (Reverse(job.deadline), job.guest.is_slow(), Arc::as_ptr(&job.input).addr()));
+        runnable.sort_by_cached_key(|job| (Reverse(job.deadline), job.guest.is_slow(), Arc::as_ptr(&job.input.json).addr()));
         let count = runnable.len();
         for (position, job) in runnable.into_iter().enumerate() {
             // Another request may have found the guest slow while this request waited.
@@ -184,19 +196,26 @@ impl Evaluator {
             if job.work != work {
                 continue;
             }
+            self.step(job, &mut session, position + 1 < count);
+        }
+        jobs
+    }
+
+    /// Runs a job until it answers or asks, in a turn for its kind of work.
+    pub(crate) fn step<T: Output>(&self, job: &mut Job<T>, session: &mut Session, others_wait: bool) {
             let now = Instant::now();
             if now >= job.deadline {
                 job.fail(self.out_of_time());
-                continue;
+                return;
             }
             // While others wait, a guest gets half of the time that is left, so none can use up theirs.
-            job.call.set_deadline(if position + 1 < count { now + (job.deadline - now) / 2 } else { job.deadline });
-            job.state = match job.step(&mut session) {
+            job.call.set_deadline(if others_wait { now + (job.deadline - now) / 2 } else { job.deadline });
+            job.state = match job.step(session) {
                 Ok(Step::Needs(queries)) => State::Needs(queries),
                 Ok(Step::Done(output)) => State::Done(Ok(output)),
                 Err(failure) => State::Done(Err(failure)),
             };
-            if let Err(failure) = self.reserve(work, owner, &mut job.record.reservation, job.state.size()) {
+            if let Err(failure) = self.reserve(job.work, &job.guest.principal.owner, &mut job.record.reservation, job.state.size()) {
                 job.fail(failure);
             }
             let took_long = self.is_slow(job.call.cpu_time());
@@ -208,11 +227,9 @@ impl Evaluator {
                 State::Done(Err(Failure::Breach(_) | Failure::Trap(_))) => job.guest.set_slow(true),
                 _ => job.guest.set_slow(took_long),
             }
-        }
-        jobs
     }
 
-    fn finish<T>(&self, job: Job<T>) -> FinishedJob<T> {
+    pub(crate) fn finish<T>(&self, job: Job<T>) -> FinishedJob<T> {
         let result = if let State::Done(result) = job.state { result } else { Err(self.out_of_time()) };
         if let Some(meter) = &job.guest.meter {
             self.count_call(meter, job.call.cpu_time(), result.is_err());
@@ -225,9 +242,28 @@ impl Evaluator {
     }
 }
 
+impl<T> Job<T> {
+    pub(crate) fn new(guest: &Arc<Guest>, input: Input, work: Work, deadline: Instant, (now, seed): (SystemTime, u64)) -> Self {
+        Self {
+            guest: guest.clone(),
+            input,
+            work: work.of(guest),
+            deadline,
+            call: Call::new(deadline, now, seed),
+            record: LookupRecord::default(),
+            state: State::Runnable,
+            confirms_absence: false,
+        }
+    }
+}
+
 impl<T: Output> Job<T> {
-    fn is_runnable(&self) -> bool {
+    pub(crate) fn is_runnable(&self) -> bool {
         matches!(self.state, State::Runnable)
+    }
+
+    pub(crate) fn needs_lookups(&self) -> bool {
+        matches!(self.state, State::Needs(_)) || self.needs_confirming()
     }
 
     fn needs_confirming(&self) -> bool {
@@ -239,7 +275,7 @@ impl<T: Output> Job<T> {
         objects && self.confirms_absence && self.record.may_lack_objects()
     }
 
-    fn fail(&mut self, failure: Failure) {
+    pub(crate) fn fail(&mut self, failure: Failure) {
         self.state = State::Done(Err(failure));
     }
 
@@ -249,7 +285,7 @@ impl<T: Output> Job<T> {
             (Some(checked), _) => session.run(guest, checked, input, answers, call, T::CALL_ENGINE),
             (None, Some(module)) => {
                 let answers: Vec<_> = answers.iter().map(crate::Answer::borrowed).collect();
-                Ok(T::CALL_COMPONENT(module, call, input, &guest.parameters, &answers)?)
+                Ok(T::CALL_COMPONENT(module, call, &input.json, &guest.parameters, &answers)?)
             }
             (None, None) => Err(Failure::NotLoaded(guest.missing_cause.clone())),
         }

@@ -36,8 +36,8 @@ pub struct PolicySet {
     pub(crate) rules: Arc<TenantRules>,
     exclusions: Exclusions,
     requirements: Vec<Arc<Requirement>>,
-    /// The keys of the labels that any policy's match reads.
-    selected_labels: HashSet<String>,
+    /// The keys of the labels that any policy's match reads, or the exclusions.
+    pub(crate) selected_labels: Arc<HashSet<String>>,
     /// The parts of an object that the mutators in `edits` read or write.
     pub(crate) footprint: Footprint,
     pub(crate) has_claims: bool,
@@ -85,7 +85,7 @@ impl PolicySet {
                 group.namespace_readers.push(policy.clone());
             }
             set.has_claims |= policy.claims_keys();
-            set.selected_labels.extend(policy.matcher.label_keys());
+            Arc::make_mut(&mut set.selected_labels).extend(policy.matcher.label_keys());
             group.policies.push(policy);
         }
         set.footprint = Footprint::of(set.edits.policies.iter().filter_map(|loaded| loaded.policy().edit()));
@@ -99,7 +99,8 @@ impl PolicySet {
 
     /// Sets what the policies that obey exclusions leave alone.
     #[must_use]
-    pub fn with_exclusions(self, exclusions: Exclusions) -> Self {
+    pub fn with_exclusions(mut self, exclusions: Exclusions) -> Self {
+        Arc::make_mut(&mut self.selected_labels).extend(exclusions.label.map(str::to_owned));
         Self { exclusions, ..self }
     }
 
@@ -265,18 +266,7 @@ impl PolicySet {
 
     /// Whether a label can decide which policies apply.
     pub(crate) fn selects_by(&self, label: &str) -> bool {
-        self.selected_labels.contains(label) || self.exclusions.label == Some(label)
-    }
-
-    /// Whether the same policies are sure to apply to two drafts of one review, so that they need no second match.
-    pub(crate) fn matches_alike(&self, before: &Review, after: &Review) -> bool {
-        let Some((before, after)) = before.request.object.as_ref().zip(after.request.object.as_ref()) else {
-            return false;
-        };
-        let [old, new] = [before, after].map(|object| object.labels.iter().filter(|(key, _)| self.selects_by(key)));
-        (&before.name, &before.generate_name, before.is_terminating)
-            == (&after.name, &after.generate_name, after.is_terminating)
-            && old.eq(new)
+        self.selected_labels.contains(label)
     }
 
     /// The name of a waiver that exempts `review` from `policy`.

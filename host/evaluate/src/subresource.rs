@@ -102,6 +102,7 @@ impl<'a> Evaluation<'a> {
             }
         }
         for list in [&mut matched, &mut scaled] {
+            list.retain(|one| one.policy.validates());
             list.sort_by_key(|one| (one.policy.id().namespace.is_some(), one.policy.id()));
             list.dedup_by_key(|one| one.policy.id());
         }

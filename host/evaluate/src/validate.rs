@@ -30,7 +30,7 @@ pub(crate) struct Evaluation<'a> {
 type FindingAndPatch = (Finding, Option<String>);
 
 impl Evaluator {
-    /// Judges `review`, and what it expands into, by every policy that matches. Mutating guests are asked too, and their
+    /// Judges `review`, and what it expands into, by every policy that matches. Compiled mutators are asked too, and their
     /// patches ignored. The cluster's findings come first, each owner's ordered by policy, and then those of expansions.
     pub async fn validate(
         &self,
@@ -88,6 +88,7 @@ impl Evaluation<'_> {
 
     /// `matched` holds the cluster's policies, then one tenant's.
     pub(crate) async fn findings_of(self, mut matched: Vec<Matched<'_>>) -> Vec<Finding> {
+        matched.retain(|one| one.policy.validates());
         let of_tenant = matched.split_off(matched.partition_point(|one| one.policy.id().namespace.is_none()));
         let (of_cluster, of_tenant) = futures::join!(self.run_policies(matched), self.run_policies(of_tenant));
         let findings = of_cluster.into_iter().chain(of_tenant).map(|(finding, _)| finding);
@@ -131,7 +132,7 @@ impl Evaluation<'_> {
         self.finding_of(policy, input, FinishedJob { result, log: String::new(), record: Default::default() }).0
     }
 
-    fn finding_of(self, policy: &Arc<LoadedPolicy>, input: Arc<str>, job: FinishedJob<Verdict>) -> FindingAndPatch {
+    pub(crate) fn finding_of(self, policy: &Arc<LoadedPolicy>, input: Arc<str>, job: FinishedJob<Verdict>) -> FindingAndPatch {
         let FinishedJob { result, log, record } = job;
         let (mut violations, patch, error) = match result {
             Ok(Verdict { violations, patch: Some(_) }) if !policy.mutates() => {
@@ -147,9 +148,11 @@ impl Evaluation<'_> {
             error,
             waiver: self.set.waiver(policy, self.review, self.options),
             log,
+            patched: None,
             answers: record.answers,
             clashes: Vec::new(),
             input,
+            earlier_changes: Default::default(),
             now: self.options.now,
             implied_by: None,
             _reservation: record.reservation.counted.is_some().then(|| Arc::new(record.reservation)),

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{items, text};
+use crate::Found;
 
 const METADATA: &str = "meta.v1.ObjectMeta";
 
@@ -64,21 +65,32 @@ impl Type {
         Reader { schemas: Some(schemas), keeps_unknown_fields: false }.read(schema)
     }
 
-    /// The type of each version of a CustomResourceDefinition that has a schema.
-    pub fn of_definition(definition: &Value) -> impl Iterator<Item = (&str, Self)> {
-        items(&definition["spec"]["versions"]).filter_map(|version| {
-            let schema = version["schema"].get("openAPIV3Schema")?;
-            let reader = Reader { schemas: None, keeps_unknown_fields: false };
-            Some((text(&version["name"]), reader.read(schema).into_resource()))
-        })
-    }
-
     fn into_resource(mut self) -> Self {
         if let Self::Object(object) = &mut self {
             let fields = [("apiVersion", Self::String), ("kind", Self::String), ("metadata", Self::Named(METADATA.into()))];
             object.fields.extend(fields.map(|(name, of_field)| (name.to_owned(), of_field)));
         }
         self
+    }
+}
+
+/// The [`Type`] of each version of a custom kind, as a lookup finds it.
+#[derive(Debug, Default)]
+pub struct Schemas(BTreeMap<String, Found>);
+
+impl Schemas {
+    /// From a CustomResourceDefinition.
+    pub fn of(definition: &Value) -> Self {
+        let of_version = |version: &Value| {
+            let reader = Reader { schemas: None, keeps_unknown_fields: false };
+            let of_kind = reader.read(version["schema"].get("openAPIV3Schema")?).into_resource();
+            Some((text(&version["name"]).to_owned(), Found::from_iter(serde_json::to_string(&of_kind))))
+        };
+        Self(items(&definition["spec"]["versions"]).filter_map(of_version).collect())
+    }
+
+    pub fn find(&self, version: &str) -> Found {
+        self.0.get(version).cloned().unwrap_or_default()
     }
 }
 

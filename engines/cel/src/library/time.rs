@@ -53,12 +53,12 @@ fn in_units(span: &CelDuration, seconds: i64) -> f64 {
     (all / unit) as f64 + (all % unit) as f64 / unit as f64
 }
 
-pub(super) fn duration_text(span: &CelDuration) -> String {
+pub(crate) fn duration_text(span: &CelDuration) -> String {
     format!("{}s", in_units(span, 1))
 }
 
 /// The timestamp as text, in the zone that it was written in.
-pub(super) fn timestamp_text(time: &CelTimestamp) -> String {
+pub(crate) fn timestamp_text(time: &CelTimestamp) -> String {
     let time = time.inner();
     let fraction = format!(".{:09}", time.timestamp_subsec_nanos());
     let zone = if time.offset().local_minus_utc() == 0 { "Z".to_owned() } else { time.offset().to_string() };

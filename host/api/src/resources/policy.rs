@@ -50,7 +50,7 @@ pub struct PolicySource {
     pub module: Option<String>,
     #[serde(flatten)]
     pub registry: OciSource,
-    /// Rego in v0 or v1 syntax that defines `violation`, from `input.review` and `input.parameters`.
+    /// Rego in v0 or v1 syntax that defines `violation`, `patch` or both, from `input.review` and `input.parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rego: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -185,21 +185,25 @@ impl ClusterWasmPolicy {
     }
 }
 
-/// CEL, as in a ValidatingAdmissionPolicy. Expressions read `object`, `oldObject`, `request`, `namespaceObject`,
-/// `params` and `variables`.
+/// CEL, as in a ValidatingAdmissionPolicy or a MutatingAdmissionPolicy. Expressions read `object`, `oldObject`,
+/// `request`, `namespaceObject`, `params` and `variables`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CelSource {
-    /// The checks. Each expression that is false is one violation. Only a policy with `claims` may have none.
+    /// The checks. Each expression that is false is one violation. Only a policy with `mutations` or `claims` may have
+    /// none.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub validations: Vec<CelValidation>,
+    /// Changes to the object, in order. Each sees the object that the one before has left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mutations: Vec<CelMutation>,
     /// The keys that an object holds, such as host names. An object whose key clashes with another's is a violation.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub claims: Vec<CelClaim>,
     /// Named expressions, which other expressions read as `variables.NAME`. Each may read the earlier ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub variables: Vec<NamedExpression>,
-    /// If any of these expressions is false, the validations are skipped.
+    /// If any of these expressions is false, the validations and the mutations are skipped.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub match_conditions: Vec<NamedExpression>,
     /// Whether an expression that cannot be evaluated is a violation (Fail, the default) or is ignored (Ignore).
@@ -222,6 +226,31 @@ pub struct CelValidation {
     /// validations.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct CelMutation {
+    /// Which of the other two fields is set.
+    pub patch_type: CelPatchType,
+    /// Gives an `Object{…}`, which is merged into the object as by server-side apply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub apply_configuration: Option<CelExpression>,
+    /// Gives a list of `JSONPatch{op, path, from, value}`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub json_patch: Option<CelExpression>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CelPatchType {
+    ApplyConfiguration,
+    JSONPatch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct CelExpression {
+    /// The expression, in CEL.
+    pub expression: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -100,7 +100,7 @@ pub(crate) struct Submitted {
     /// The object as it was written. For an AdmissionReview, the object in it.
     pub(crate) object: Packed,
     pub(crate) mutation: Mutation,
-    /// The findings of validation, and the mutators' failures.
+    /// The findings of validation, and those of the mutators.
     pub(crate) findings: Vec<Finding>,
     /// The object as the API server would store it, if the simulation adds defaults.
     stored: Option<Value>,
@@ -276,7 +276,7 @@ impl ApiServer {
         Ok(self.with_namespace(read_request(kubernetes::creation(object, &plural, creator), site)?))
     }
 
-    /// The findings of validation, and the mutators' failures, which it takes out of `mutation`.
+    /// The findings of validation, and those of the mutators, which it takes out of `mutation`.
     async fn validate(&self, request: &Request<'_>, mutation: &mut Mutation) -> Result<Vec<Finding>, Error> {
         self.check_namespace(request).await?;
         let world = self.view(request);
@@ -285,11 +285,15 @@ impl ApiServer {
             let found = self.evaluator.validate(&self.policies, &request.review, self.options(*lane), &world).await;
             findings.extend(found);
         }
-        // A mutating guest is asked in both stages, and may fail in both.
-        for early in mutation.findings.drain(..).filter(|finding| finding.error.is_some()) {
-            if !findings.iter().any(|late| late.policy.id() == early.policy.id() && late.error == early.error) {
-                findings.push(early);
+        for mut early in mutation.findings.drain(..) {
+            // A compiled mutator is asked in both stages, and may fail and print in both.
+            for late in findings.iter().filter(|late| late.policy.id() == early.policy.id()) {
+                early.error.take_if(|error| late.error.as_ref() == Some(error));
+                if late.log == early.log {
+                    early.log.clear();
+                }
             }
+            findings.extend(early.is_worth_keeping().then_some(early));
         }
         Ok(findings)
     }
@@ -312,7 +316,9 @@ impl ApiServer {
             }
             let world = self.view(request);
             let mutation = self.evaluator.mutate(&self.policies, &request.review, self.options(*lane), &world).await;
-            findings.retain(|(earlier, _)| earlier != lane);
+            // What the first call has patched stays in the object.
+            let is_applied = |finding: &Finding| finding.patched.as_ref().is_some_and(|patched| patched.is_applied);
+            findings.retain(|(earlier, finding)| earlier != lane || is_applied(finding));
             findings.extend(mutation.findings.into_iter().map(|finding| (*lane, finding)));
             let Some(mut object) = mutation.object else { continue };
             outdated.extend(self.mutating.iter().filter(|other| *other != lane));
@@ -334,7 +340,8 @@ impl ApiServer {
         {
             total.patch = json_patch::diff(&before, object);
         }
-        Ok(Mutation { findings: findings.into_iter().map(|(_, finding)| finding).collect(), ..total })
+        let review = total.object.is_some().then_some(original);
+        Ok(Mutation { review, findings: findings.into_iter().map(|(_, finding)| finding).collect(), ..total })
     }
 
     fn view<'a>(&self, request: &Request<'a>) -> FileStore<'a> {
@@ -379,7 +386,7 @@ impl Submitted {
         }
         for finding in findings {
             lines.push(finding.policy.id().to_string());
-            lines.push(format!("  input: {}", finding.input));
+            lines.push(format!("  input: {}", finding.earlier_changes.applied_to(&finding.input)));
             lines.push(format!("  parameters: {}", finding.policy.policy().parameters));
             for answer in &finding.answers {
                 lines.push(format!("  looked up {}: {} found", json!(answer.query), answer.objects.len()));

@@ -71,7 +71,7 @@ impl FileStore<'_> {
         if is_namespace && found.is_empty() && lookup.name.is_some() && lookup.name == self.namespace {
             return Err(WorldError::Refused("the object's Namespace is not among the files; add it".to_owned()));
         }
-        let Some(export) = &self.export else { return Ok(found) };
+        let Some(export) = self.export.as_ref().filter(|_| lookup.schema().is_none()) else { return Ok(found) };
         if principal.owner != Owner::Cluster && principal.service_account.is_none() {
             return Err(WorldError::Refused(witgate_lookups::NO_ACCOUNT.to_owned()));
         }

@@ -106,7 +106,10 @@ async fn package_component(evaluator: &Evaluator, made: &[u8]) -> anyhow::Result
     let claims = claims_keys(evaluator, &bare).await?;
     let bytes = match package::unpack(made, evaluator.limits())? {
         Unpacked::Guest(guest) => witgate_embedded::package::of_guest(guest, bare.kind(), claims)?,
-        Unpacked::Source(source) => package_source(source, claims)?,
+        Unpacked::Source(mut source) => {
+            source.description.mutates = evaluator.source_mutates(&Owner::Cluster, &Code::Component(bare)).await?;
+            package_source(source, claims)?
+        }
     };
     let component = compile(evaluator, bytes.clone()).await?;
     Ok((bytes, component))

@@ -1,4 +1,4 @@
-//! `witgate decisions`: what policies recently denied, warned of and logged.
+//! `witgate decisions`: what policies recently denied, warned of, patched and logged.
 
 use std::{
     io::{self, Write},
@@ -106,7 +106,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let Answer { decisions, unreachable, .. } = answer.with_context(unreadable)?;
     unreachable.iter().for_each(warn_of_silence);
     if decisions.is_empty() && output == Output::Text {
-        terminal::note("No recent denials, warnings or log lines.");
+        terminal::note("No recent denials, warnings, patches or log lines.");
     }
     print(|out| match output {
         Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&decisions)?),

@@ -84,8 +84,8 @@ async fn code(args: &Args, cluster: &Cluster, evaluator: &Evaluator, replay: &Re
 }
 
 /// What the guest said, whatever a waiver made of it.
-fn verdict(decision: Option<&Decision>) -> (&[String], Option<&str>) {
-    decision.map_or((&[], None), |decision| (&decision.messages, decision.failure.as_deref()))
+fn verdict(decision: Option<&Decision>) -> (&[String], Option<&str>, &[String]) {
+    decision.map_or((&[], None, &[]), |decision| (&decision.messages, decision.failure.as_deref(), &decision.patch))
 }
 
 fn why_not_replayable(decision: &Decision) -> &str {

@@ -15,8 +15,9 @@ use anyhow::ensure;
 use itertools::Itertools;
 use results::Violation;
 use witgate_api::{GROUP, model::Enforcement};
-use witgate_evaluate::{Evaluator, Finding};
+use witgate_evaluate::{Evaluator, Finding, Patched};
 use witgate_manifest::{Error, Manifest, Manifests};
+use witgate_semantics::patch::Change;
 
 use crate::{
     offline::{self, ApiServer, ClusterSettings, Export, Offline, Purpose, Simulation, Submitted, describe},
@@ -218,24 +219,36 @@ impl Checker {
             manifest.check_size("print as YAML")?;
         }
         let name = describe(&submitted.object.unpacked_head());
-        let notes = notes(&name, &submitted, all_findings.iter().map(|(finding, _)| *finding), self.args.verbose);
+        let notes = notes(&name, &submitted, &all_findings, self.args.verbose);
         Ok(Report { manifest, violations, notes, name, took })
     }
 }
 
 /// Lines for standard error.
-fn notes<'a>(
+fn notes(
     name: &str,
     submitted: &Submitted,
-    findings: impl Iterator<Item = &'a Finding>,
+    findings: &[(&Finding, Option<&str>)],
     verbose: bool,
 ) -> Vec<String> {
     let mut notes = Vec::new();
+    let diff = |heading: String, changes: &[Change]| {
+        let lines = changes.iter().flat_map(|change| change.diff_lines(submitted.object.kind() != "Secret"));
+        [heading].into_iter().chain(lines.map(|line| printable(&line))).join("\n    ")
+    };
     if verbose && submitted.mutation.object.is_some() {
-        notes.push(format!("patched: {}", submitted.mutation.patch));
+        notes.push(diff("patched:".to_owned(), &submitted.mutation.changes()));
     }
-    for finding in findings {
+    for (finding, implied_kind) in findings {
         let id = finding.policy.id();
+        if let Some(Patched { changes, is_applied }) = finding.patched.as_ref().filter(|_| verbose) {
+            let verb = if *is_applied { "patches" } else { "would patch" };
+            notes.push(match implied_kind {
+                Some(kind) => diff(format!("{id} {verb} its {kind}:"), changes),
+                None if *is_applied => format!("{id} {verb} it"),
+                None => diff(format!("{id} {verb} it:"), changes),
+            });
+        }
         notes.extend(finding.log.lines().filter(|_| verbose).map(|line| format!("{id} printed: {line}")));
         if let Some(waiver) = finding.waiver.as_ref().filter(|_| finding.objects()) {
             notes.push(printable(&format!("{id} objects, and is waived by {waiver}")));

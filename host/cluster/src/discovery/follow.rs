@@ -20,7 +20,7 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{Catalog, GroupVersion, Resource, ServedKind, Subresource, documents::all_versions};
+use super::{Catalog, DefinitionRevision, GroupVersion, Resource, ServedKind, Subresource, documents::all_versions};
 use crate::{Backoff, Change, Cluster, explain};
 
 /// The API server learns an extension server's kinds some time after its APIService changes, and then once a minute.
@@ -56,6 +56,8 @@ struct DefinitionVersion {
 
 impl Definition {
     fn versions(self) -> Vec<GroupVersion> {
+        let ObjectMeta { name, uid, generation, .. } = self.metadata;
+        let revision = DefinitionRevision { name: name.unwrap_or_default(), uid, generation };
         let DefinitionSpec { group, names, scope, mut versions } = self.spec;
         let mut conditions = self.status.conditions.iter().flatten();
         let is_established = conditions.any(|condition| condition.type_ == "Established" && condition.status == "True");
@@ -74,7 +76,8 @@ impl Definition {
                 verbs: if served && is_established { CUSTOM_VERBS.map(str::to_owned).into() } else { Vec::new() },
                 subresources: scale.into_iter().chain(status).collect(),
             };
-            GroupVersion { group: group.clone(), version: name, kinds: vec![kind], ..GroupVersion::default() }
+            let definition = Some(revision.clone());
+            GroupVersion { group: group.clone(), version: name, kinds: vec![kind], definition, ..GroupVersion::default() }
         };
         versions.into_iter().map(of_version).collect()
     }

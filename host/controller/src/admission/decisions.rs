@@ -27,6 +27,7 @@ use witgate_evaluate::{Failure, Finding, Review, SyncedData};
 const MESSAGES: usize = 20;
 const MESSAGE_BYTES: usize = 1 << 10;
 const LOG_BYTES: usize = 8 << 10;
+const PATCH_LINES: usize = 40;
 const NAME_BYTES: usize = 320;
 
 /// What one policy made of one request.
@@ -50,6 +51,9 @@ pub struct Decision {
     pub messages: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
+    /// What its patch changes, as the lines of a diff. Only the outcome `patched` says that it was applied.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patch: Vec<String>,
     /// The end of what the guest logged.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub log: String,
@@ -72,6 +76,7 @@ pub enum Outcome {
     Warned,
     DryRun,
     Waived,
+    Patched,
     // The policy only logged.
     Allowed,
 }
@@ -94,13 +99,15 @@ impl Outcome {
             Self::Warned => "warned",
             Self::DryRun => "dryrun",
             Self::Waived => "waived",
+            Self::Patched => "patched",
             Self::Allowed => "allowed",
         }
     }
 
     fn of(finding: &Finding) -> Self {
         match finding.enforcement().actions(Point::Admission).next() {
-            _ if !finding.objects() => Self::Allowed,
+            _ if finding.patched.as_ref().is_some_and(|patched| patched.is_applied) => Self::Patched,
+            _ if !finding.objects() && finding.patched.is_none() => Self::Allowed,
             _ if finding.waiver.is_some() => Self::Waived,
             Some(Action::Deny) => Self::Denied,
             Some(Action::Warn) => Self::Warned,
@@ -120,7 +127,7 @@ impl Decision {
     ) -> Self {
         let withheld = if involves_secret(review, finding) || synced_data.shows(&finding.policy, "v1", "Secret") {
             Some("the policy was shown a Secret")
-        } else if audience != Audience::Owner && (!finding.answers.is_empty() || finding.policy.reads_inventory()) {
+        } else if audience != Audience::Owner && (finding.answers.iter().any(|one| !one.is_schema()) || finding.policy.reads_inventory()) {
             Some("the policy read other objects")
         } else {
             None
@@ -135,7 +142,13 @@ impl Decision {
             _ => "the policy failed".to_owned(),
         });
         let log = if withheld.is_none() && audience == Audience::Owner { finding.log.as_str() } else { "" };
+        // Others may have no right to read the object.
+        let changes = finding.patched.iter().filter(|_| withheld.is_none()).flat_map(|patched| &*patched.changes);
+        let mut lines = changes.flat_map(|change| change.diff_lines(audience == Audience::Owner));
+        let mut patch: Vec<_> = lines.by_ref().take(PATCH_LINES).map(|line| truncate(&line, MESSAGE_BYTES)).collect();
+        patch.extend(lines.next().map(|_| "…".to_owned()));
         Self {
+            patch,
             time: Timestamp::try_from(finding.now).unwrap_or_default(),
             outcome: Outcome::of(finding),
             action: finding.enforcement().actions(Point::Admission).next(),
@@ -166,6 +179,7 @@ impl Decision {
             user: truncate(review.user(), NAME_BYTES),
             messages: Vec::new(),
             failure: None,
+            patch: Vec::new(),
             log: String::new(),
             waiver: None,
             withheld: None,
@@ -180,11 +194,12 @@ impl Decision {
         format!("{} {} {namespace}{}", self.operation.name(), self.kind, self.name)
     }
 
-    /// The messages, the failure and the remarks, without the log.
+    /// The messages, the failure, the patch and the remarks, without the log.
     pub fn lines(&self) -> impl Iterator<Item = String> {
-        let withheld = self.withheld.iter().map(|why| format!("(messages are left out, since {why})"));
+        let left_out = if self.outcome == Outcome::Patched { "the patch is" } else { "messages are" };
+        let withheld = self.withheld.iter().map(move |why| format!("({left_out} left out, since {why})"));
         let waiver = self.waiver.iter().map(|waiver| format!("(waived by {waiver})"));
-        self.messages.iter().chain(&self.failure).cloned().chain(withheld).chain(waiver)
+        self.messages.iter().chain(&self.failure).chain(&self.patch).cloned().chain(withheld).chain(waiver)
     }
 
     /// About how many bytes the decision's texts take.
@@ -192,7 +207,7 @@ impl Decision {
         let Self { id, replica, policy, digest, kind, name, user, log, .. } = self;
         let optional = [&self.failure, &self.namespace, &self.waiver, &self.withheld, &policy.namespace];
         let always = [id, replica, &policy.kind, &policy.name, digest, kind, name, user, log];
-        self.messages.iter().chain(optional.into_iter().flatten()).chain(always).map(String::len).sum()
+        self.messages.iter().chain(&self.patch).chain(optional.into_iter().flatten()).chain(always).map(String::len).sum()
     }
 }
 

@@ -138,7 +138,7 @@ impl Observer for Admission {
             let view = self.decision_log.views_of(review, finding);
             let (for_owner, for_reader) = (view(Audience::Owner), view(Audience::Reader));
             let for_others = match (&for_owner.policy.namespace, for_owner.outcome) {
-                (None, Outcome::Denied | Outcome::Warned) => Some(view(Audience::Requester)),
+                (None, Outcome::Denied | Outcome::Warned | Outcome::Patched) => Some(view(Audience::Requester)),
                 (None, _) | (_, Outcome::Allowed) => None,
                 (Some(_), _) => Some(for_reader.clone()),
             };
@@ -149,7 +149,7 @@ impl Observer for Admission {
             if let Some(info) = info.as_ref().filter(|_| finding.objects() && !review.is_dry_run()) {
                 self.report(info, info.generation.filter(|_| recorded.is_some()), &for_reader);
             }
-            logged.push(for_reader);
+            logged.extend(finding.objects().then_some(for_reader));
         }
         self.decision_log.write(review, &logged)
     }
@@ -165,7 +165,7 @@ impl Observer for Admission {
 impl Admission {
     fn report(&self, info: &PolicyInfo, generation: Option<i64>, decision: &Decision) {
         let (severity, reason) = match decision.outcome {
-            Outcome::Waived | Outcome::Allowed => (Severity::Normal, "Waived"),
+            Outcome::Waived | Outcome::Patched | Outcome::Allowed => (Severity::Normal, "Waived"),
             _ if decision.failure.is_some() => (Severity::Warning, "Failed"),
             Outcome::Denied => (Severity::Warning, "Denied"),
             Outcome::Warned => (Severity::Warning, "Warned"),

@@ -73,7 +73,7 @@ impl Narrowings {
         let mut notices: BTreeSet<_> = self.0.values().filter_map(Narrowing::addition).collect();
         for loaded in set.policies() {
             let Some(lane) = loaded.lane(Point::Admission) else { continue };
-            let validates = loaded.policy().rule().is_none().then(|| route_of(false, lane));
+            let validates = loaded.validates().then(|| route_of(false, lane));
             let mutates = loaded.mutates().then(|| route_of(true, lane));
             for narrowing in validates.into_iter().chain(mutates).filter_map(|route| self.0.get(&route)) {
                 if let Some(obstacle) = narrowing.obstacle(loaded, world).await {

@@ -44,7 +44,7 @@ impl PolicySet {
     pub fn interests(&self, lane: Lane, mutating: bool) -> Vec<Interest> {
         let is_in_lane = |policy: &&Arc<LoadedPolicy>| policy.lane(Point::Admission) == Some(lane);
         let is_asked =
-            |policy: &&Arc<LoadedPolicy>| if mutating { policy.mutates() } else { policy.policy().rule().is_none() };
+            |policy: &&Arc<LoadedPolicy>| if mutating { policy.mutates() } else { policy.validates() };
         let policies = self.policies().filter(is_in_lane).filter(is_asked).sorted_by_key(|policy| policy.id());
         let mut interests: Vec<_> = policies.flat_map(|policy| self.interests_of(policy, mutating)).collect();
         if !mutating {
@@ -59,7 +59,7 @@ impl PolicySet {
     /// The kinds of stored object that one of its policies has to be shown. None if it does not audit.
     pub fn audited_kinds(&self, loaded: &LoadedPolicy) -> Vec<KindSelector> {
         let policy = loaded.policy();
-        let judges_creation = policy.rule().is_none() && Operation::Create.is_among(&policy.matches.operations);
+        let judges_creation = loaded.validates() && Operation::Create.is_among(&policy.matches.operations);
         if !judges_creation || loaded.lane(Point::Audit).is_none() {
             return Vec::new();
         }

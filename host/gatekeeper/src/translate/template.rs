@@ -169,6 +169,7 @@ impl Target {
             let failure_policy = failure_policy.or(engines.ignore_cel_errors.then_some(CelFailurePolicy::Ignore));
             let source = CelSource {
                 validations,
+                mutations: Vec::new(),
                 claims: Vec::new(),
                 variables,
                 match_conditions: match_condition,

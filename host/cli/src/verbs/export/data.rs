@@ -1,7 +1,7 @@
 //! The objects that verdicts depend on: Namespaces, what is synced, looked up or holds keys, and what the API server's plugins read.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, btree_map::Entry},
     sync::LazyLock,
 };
 
@@ -32,6 +32,8 @@ use crate::{
 pub(super) struct Needs {
     /// By API version and kind.
     kinds: BTreeMap<(String, String), Need>,
+    /// The kinds that CEL's mutations match, which take the schemas of the custom ones.
+    schemas: Vec<KindSelector>,
 }
 
 /// Who wants the objects of one kind.
@@ -65,6 +67,11 @@ impl Needs {
         let need = self.of(resource);
         need.by_cluster |= tenant.is_none();
         need.tenants.extend(tenant.map(str::to_owned));
+    }
+
+    /// An empty list stands for every kind.
+    pub(super) fn add_schemas(&mut self, kinds: &[KindSelector]) {
+        self.schemas.extend(kinds.iter().cloned().chain(kinds.is_empty().then(KindSelector::default)));
     }
 
     /// Rego does not declare what it looks up, but nearly always spells it out.
@@ -105,7 +112,7 @@ impl Exporter {
         for resource in kinds.filter_map(|(group, kind)| self.reader.kind(group, kind)) {
             self.needs.request(resource, false);
         }
-        self.write_scopes()?;
+        self.write_definitions().await?;
         let needs = std::mem::take(&mut self.needs.kinds);
         let progress = Progress::new("Exporting data", Some(needs.len()));
         for need in needs.into_values() {
@@ -175,21 +182,43 @@ impl Exporter {
         }
     }
 
-    /// In files, only a CRD tells that a custom kind is cluster-scoped. So this writes a minimal CRD for each one.
-    fn write_scopes(&mut self) -> anyhow::Result<()> {
-        let assumed = Files::default();
-        let is_unknown =
-            |kind: &&Resource| !kind.namespaced && assumed.namespaced(&kind.api.api_version, &kind.api.kind);
-        self.reader.kinds.iter().filter(is_unknown).try_for_each(|Resource { api, .. }| {
-            let definition = json!({
+    /// In files, only a CRD tells that a custom kind is cluster-scoped, or what its schema is. Few may read CRDs, so this
+    /// writes minimal ones from what the API server publishes.
+    async fn write_definitions(&mut self) -> anyhow::Result<()> {
+        let (assumed, known) = (Files::default(), KnownKinds::offline([], []));
+        let mut documents = BTreeMap::new();
+        for Resource { api, namespaced } in &self.reader.kinds {
+            let mut versions = Vec::new();
+            let is_mutated = self.needs.schemas.iter().any(|kinds| kinds.covers(&api.group, &api.kind));
+            if is_mutated && is_custom(&known, api) {
+                for version in self.reader.catalog.versions(&api.group, &api.kind) {
+                    let document = match documents.entry((&api.group, version)) {
+                        Entry::Occupied(known) => known.into_mut(),
+                        Entry::Vacant(new) => new.insert(self.reader.schemas(&api.group, version).await?),
+                    };
+                    let of_kind = json!({"group": api.group, "version": version, "kind": api.kind});
+                    let mut schemas = document.as_object().into_iter().flat_map(|schemas| schemas.values());
+                    let schema = schemas.find(|schema| schema["x-kubernetes-group-version-kind"][0] == of_kind);
+                    versions.extend(schema.map(|schema| json!({"name": version, "served": true, "schema": {"openAPIV3Schema": schema}})));
+                }
+            }
+            if versions.is_empty() && (*namespaced || !assumed.namespaced(&api.api_version, &api.kind)) {
+                continue;
+            }
+            let scope = if *namespaced { "Namespaced" } else { "Cluster" };
+            let mut definition = json!({
                 "apiVersion": "apiextensions.k8s.io/v1",
                 "kind": "CustomResourceDefinition",
                 "metadata": {"name": format!("{}.{}", api.plural, api.group)},
-                "spec": {"group": api.group, "names": {"kind": api.kind, "plural": api.plural}, "scope": "Cluster"},
+                "spec": {"group": api.group, "names": {"kind": api.kind, "plural": api.plural}, "scope": scope},
             });
+            if !versions.is_empty() {
+                definition["spec"]["versions"] = versions.into();
+            }
             // It is read before the whole CRDs, which replace these where they are exported.
-            self.directory.add_object(&["data", "_scopes"], &definition)
-        })
+            self.directory.add_object(&["data", "_scopes"], &definition)?;
+        }
+        Ok(())
     }
 }
 

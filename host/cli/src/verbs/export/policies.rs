@@ -36,6 +36,8 @@ pub(super) struct Modules {
     reads: HashMap<String, Vec<GroupKind>>,
     /// The kinds that a revision describes, if a policy runs it and it claims keys.
     claims: HashMap<String, Vec<KindSelector>>,
+    /// Likewise, if it has CEL's mutations.
+    merges: HashMap<String, Vec<KindSelector>>,
 }
 
 /// Why a policy or a module has no code. Any other error ends the export.
@@ -245,6 +247,9 @@ impl Exporter {
                 if self.claims_keys_inline(stored, given).await? {
                     self.add_claims(&kinds, tenant);
                 }
+                if given["cel"]["mutations"][0].is_object() {
+                    self.needs.add_schemas(&kinds);
+                }
                 return Ok(given.clone());
             }
         };
@@ -258,6 +263,9 @@ impl Exporter {
         }
         if let Some(described) = self.modules.claims.get(&revision.digest).cloned() {
             self.add_claims(if kinds.is_empty() { &described } else { &kinds }, tenant);
+        }
+        if let Some(described) = self.modules.merges.get(&revision.digest) {
+            self.needs.add_schemas(if kinds.is_empty() { described } else { &kinds });
         }
         Ok(json!({"file": format!("{}{path}", "../".repeat(if tenant.is_some() { 3 } else { 2 }))}))
     }
@@ -301,9 +309,13 @@ impl Exporter {
             };
             let description = component.description();
             self.modules.reads.insert(key.1.clone(), description.reads.clone());
+            let selector = |GroupKind { group, kind }| KindSelector { api_groups: vec![group], kinds: vec![kind] };
+            let described: Vec<_> = description.kinds.iter().cloned().map(selector).collect();
+            if description.mutates && component.source().is_some_and(|source| source.language == Language::Cel.engine()) {
+                self.modules.merges.insert(key.1.clone(), described.clone());
+            }
             if self.evaluator.claims_keys(&key.0, &Code::Component(component.clone())).await? {
-                let selector = |GroupKind { group, kind }| KindSelector { api_groups: vec![group], kinds: vec![kind] };
-                self.modules.claims.insert(key.1.clone(), description.kinds.iter().cloned().map(selector).collect());
+                self.modules.claims.insert(key.1.clone(), described);
             }
         }
         self.modules.paths.insert(key, path.clone());

@@ -7,12 +7,13 @@ use futures::StreamExt;
 use kube::api::{DynamicObject, ListParams};
 use serde_json::{Value, json};
 use witgate_api::schema::suggest;
-use witgate_cluster::{Cluster, Resource, explain, pages};
+use witgate_cluster::{Catalog, Cluster, Resource, explain, pages};
 
 const PAGE: u32 = 500;
 
 pub(super) struct Reader {
     pub(super) cluster: Cluster,
+    pub(super) catalog: Catalog,
     /// Each kind that can be listed, in its preferred version.
     pub(super) kinds: Vec<Resource>,
     /// The groups whose kinds are not known, each with the cause.
@@ -32,7 +33,7 @@ impl Reader {
         let unavailable = catalog.unavailable().clone();
         let kinds = catalog.kinds().iter().filter(|kind| kind.supports("list")).map(|kind| kind.resource.clone());
         let kinds = kinds.filter(|resource| !unavailable.contains_key(&resource.api.group)).collect();
-        Ok(Self { cluster, kinds, unavailable })
+        Ok(Self { cluster, catalog, kinds, unavailable })
     }
 
     pub(super) fn kind(&self, group: &str, kind: &str) -> Option<Resource> {
@@ -66,6 +67,16 @@ impl Reader {
             Ok(found) => Ok(found.map_or(Found::Absent, |object| Found::Object(typed(resource, &object)))),
             Err(kube::Error::Api(status)) if status.is_forbidden() => Ok(Found::Forbidden),
             Err(error) => bail!("cannot read the {} {name}: {}", resource.api.kind, explain(&error)),
+        }
+    }
+
+    /// The OpenAPI schemas of one version of a group, by name. Null if it has none, or if they are forbidden.
+    pub(super) async fn schemas(&self, group: &str, version: &str) -> anyhow::Result<Value> {
+        let request = http::Request::get(format!("/openapi/v3/apis/{group}/{version}")).body(Vec::new())?;
+        match self.cluster.client().request::<Value>(request).await {
+            Ok(mut document) => Ok(document.pointer_mut("/components/schemas").map(Value::take).unwrap_or_default()),
+            Err(kube::Error::Api(status)) if status.is_forbidden() || status.is_not_found() => Ok(Value::Null),
+            Err(error) => bail!("cannot read the schemas of {group}/{version}: {}", explain(&error)),
         }
     }
 

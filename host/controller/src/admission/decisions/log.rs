@@ -46,9 +46,9 @@ impl DecisionLog {
         Decision { messages, ..Decision::denial(&new_id(), &self.replica, review, by) }
     }
 
-    /// Logs the decisions on one request, as [`Audience::Reader`] sees them. Never waits.
+    /// Logs the decisions that object to one request, as [`Audience::Reader`] sees them. Never waits.
     pub(crate) fn write(&self, review: &Review, decisions: &[Decision]) -> AuditAnnotations {
-        let decisions = decisions.iter().filter(|decision| decision.outcome != Outcome::Allowed);
+        let decisions = decisions.iter();
         if let Some(writer) = &self.writer {
             self.sample(writer, review, decisions.clone());
         }
@@ -88,7 +88,8 @@ impl Observer for DecisionLog {
     }
 
     fn after(&self, _: Stage, review: &Review, findings: &[Finding]) -> AuditAnnotations {
-        let decisions = findings.iter().map(|finding| self.views_of(review, finding)(Audience::Reader));
+        let objecting = findings.iter().filter(|finding| finding.objects());
+        let decisions = objecting.map(|finding| self.views_of(review, finding)(Audience::Reader));
         self.write(review, &decisions.collect_vec())
     }
 

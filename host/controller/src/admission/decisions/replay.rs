@@ -10,7 +10,7 @@ use witgate_api::{
     resources::{KindSelector, ModuleRevision},
 };
 use witgate_evaluate::{
-    Answer, ClaimRequest, Code, Dodged, EvalOptions, Evaluator, Failure, Finding, Found, Freshness, InvalidReview,
+    Answer, ChangeLog, ClaimRequest, Code, Dodged, EvalOptions, Evaluator, Failure, Finding, Found, Freshness, InvalidReview,
     LoadError, Lookup, PolicySet, Review, TenantRules, World, WorldError,
 };
 use witgate_sandbox::Query;
@@ -44,6 +44,9 @@ pub struct Replay {
     recorded: RecordedPolicy,
     mutating: bool,
     request: Arc<str>,
+    /// What the mutators before it had changed in the request's object.
+    #[serde(default, skip_serializing_if = "ChangeLog::is_empty")]
+    earlier_changes: ChangeLog,
     now: SystemTime,
     answers: Vec<Answer>,
     /// What other objects' claims stood in its way.
@@ -72,6 +75,7 @@ impl Replay {
             recorded: recorded.clone(),
             mutating: stage == Stage::Mutate,
             request: finding.input.clone(),
+            earlier_changes: finding.earlier_changes.clone(),
             now: finding.now,
             answers: finding.answers.clone(),
             clashes: finding.clashes.clone(),
@@ -87,7 +91,7 @@ impl Replay {
     }
 
     pub(super) fn weight(&self) -> usize {
-        weight(&self.recorded, &self.request, &self.answers, &self.clashes)
+        weight(&self.recorded, &self.request, &self.answers, &self.clashes) + self.earlier_changes.bytes()
     }
 
     pub fn policy(&self) -> &Policy {
@@ -109,7 +113,7 @@ impl Replay {
         let namespace =
             serde_json::from_str::<Value>(&self.request).ok().map(|mut request| request["namespaceObject"].take());
         let review =
-            Review::from_request(&self.request)?.with_namespace(namespace.filter(Value::is_object).map(Arc::new));
+            Review::from_request(&self.earlier_changes.applied_to(&self.request))?.with_namespace(namespace.filter(Value::is_object).map(Arc::new));
         // That the policy ran shows that the cluster's rules let it.
         let rules = TenantRules { kinds: vec![KindSelector::default()], exempt_users: Vec::new() };
         let set = PolicySet::new([policy], Vec::new(), Arc::new(rules));
@@ -188,7 +192,7 @@ impl World for ReplayWorld<'_> {
         let is_same = |query: &Query| {
             query.name == lookup.name
                 && lookup.has_selector(query.label_selector.as_deref())
-                && self.agrees(query, lookup)
+                && (lookup.schema().is_some() || self.agrees(query, lookup))
         };
         let found = self.answers_about(&lookup.api_version, &lookup.kind).find(|answer| is_same(&answer.query));
         let cause = self.replay.failed_lookup.as_deref().unwrap_or("the recorded decision made no such lookup");
