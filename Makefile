@@ -87,5 +87,6 @@ format: ## Format both workspaces
 	$(LINT) cargo fmt --all
 	$(LINT) cargo fmt --all --manifest-path engines/Cargo.toml
 
-generate: ## Rewrite the chart's CRDs and the manual's references from the sources
+generate: ## Rewrite the chart's CRDs, the manual's references and the table of Kubernetes' types
 	BLESS=1 $(BUILD) cargo test $(HOST) --bins --test crds generated
+	BLESS=1 $(TEST) cargo test $(HOST) --test admission mutation::types

@@ -32,9 +32,12 @@ async fn a_tenant_sees_what_applies_to_its_namespace_and_nothing_of_its_neighbou
     on_pods["namespaces"] = json!([own, other]);
     let labels = cluster_policy("labels", json!({"match": on_pods, "parameters": {"friend": other}}));
     let by_label = json!({"matchExpressions": [{"key": "team", "operator": "NotIn", "values": [other]}]});
+    let by_name = |name: &str, action| json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": name}}, "action": action});
+    let overrides = [by_name(other, "warn"), by_name(own, "deny")];
+    let dated = json!({"action": "dryrun", "actionOverrides": overrides, "denyFrom": "2999-01-01T00:00:00Z"});
     for policy in [
         labels.clone(),
-        cluster_policy("selective", json!({"action": "warn", "match": {"labelSelector": by_label}})),
+        cluster_policy("selective", with(dated, json!({"match": {"labelSelector": by_label}}))),
         cluster_policy("for-neighbour", json!({"match": {"namespaces": [other]}})),
         cluster_policy("unselected", json!({"match": {"namespaceSelector": {"matchLabels": {"tier": "gold"}}}})),
         cluster_policy("on-volumes", json!({"match": kinds("", "PersistentVolume")})),
@@ -47,6 +50,7 @@ async fn a_tenant_sees_what_applies_to_its_namespace_and_nothing_of_its_neighbou
         "namespaces": [own, other],
         "workloads": [{"namespace": own, "name": "legacy*"}, {"namespace": other, "name": "neighbours-app"}],
         "users": [account(own), account(other), tenant.name(), "neighbours-user"],
+        "messages": [format!("as in {other}")],
         "reason": "Agreed with the neighbour",
     });
     for (name, whom) in [
@@ -81,7 +85,8 @@ async fn a_tenant_sees_what_applies_to_its_namespace_and_nothing_of_its_neighbou
             "Cluster policies that apply\n  ClusterWasmPolicy labels  deny\n    checks CREATE, UPDATE of Pod\n",
             "of ConfigMap, only with certain labels or names",
             "Waivers that apply\n  PolicyWaiver shared  until ",
-            "exempts legacy* from ClusterWasmPolicy labels, only for certain users",
+            "exempts legacy* from ClusterWasmPolicy labels, only for certain violations, only for certain users",
+            "ClusterWasmPolicy selective  warn, deny from 2999-01-01T00:00:00Z\n",
             &users,
         ],
     );

@@ -3,7 +3,7 @@
 
 use serde_json::{Value, json};
 use witgate_cel::Cel;
-use witgate_engine_kit::{Claim, Diagnostic, Engine, File, Source};
+use witgate_engine_kit::{Change, Claim, Diagnostic, Engine, File, ReviewStep, Source};
 
 fn judge(dialect: &str, spec: &Value, parameters: &Value, request: &Value) -> Result<Vec<String>, Diagnostic> {
     let mut engine = Engine::<Cel>::default();
@@ -337,4 +337,120 @@ fn a_faulty_claim_is_refused_or_fails_whatever_the_failure_policy() {
         let error = claimed(expression).expect_err(expression);
         assert!(error.contains(expected), "{expression}: {error}");
     }
+}
+
+/// An engine with a policy of these mutations, and a request for a Pod whose `spec` is long enough to be left unread.
+fn mutator(mut spec: Value, mutations: &[&str]) -> Result<(Engine<Cel>, u32), Diagnostic> {
+    let mutation = |expression: &&str| match expression.contains("JSONPatch{") {
+        true => json!({"patchType": "JSONPatch", "jsonPatch": {"expression": expression}}),
+        false => json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}}),
+    };
+    spec["mutations"] = mutations.iter().map(mutation).collect();
+    let mut engine = Engine::<Cel>::default();
+    let id = engine.load(Source { files: vec![File { name: "cel".into(), text: spec.to_string() }], dialect: String::new() }, "{}")?;
+    engine.set_draft(&json!({"operation": "CREATE", "object": pod(), "oldObject": null}).to_string()).unwrap();
+    Ok((engine, id))
+}
+
+fn pod() -> Value {
+    let env = json!([{"name": "E", "value": "1"}, {"name": "E", "value": "x".repeat(300)}]);
+    let containers = json!([{"name": "a", "image": "a:1", "env": env}, {"name": "b", "image": "b:1"}]);
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}, "spec": {"containers": containers}})
+}
+
+fn patch_of(engine: &Engine<Cel>, id: u32) -> Result<json_patch::Patch, String> {
+    let ReviewStep::Done(verdict) = engine.mutate(id, Vec::new(), Vec::new())? else { panic!("it asked") };
+    Ok(serde_json::from_str(verdict.patch.as_deref().unwrap_or("[]")).unwrap())
+}
+
+fn mutated(spec: Value, mutations: &[&str]) -> Result<Value, String> {
+    let ((engine, id), mut object) = (mutator(spec, mutations).unwrap(), pod());
+    json_patch::patch(&mut object, &patch_of(&engine, id)?).unwrap();
+    Ok(object)
+}
+
+fn with_containers(fields: &[&str]) -> String {
+    let containers: Vec<_> = fields.iter().map(|fields| format!("Object.spec.containers{{{fields}}}")).collect();
+    format!("Object{{spec: Object.spec{{containers: [{}]}}}}", containers.join(", "))
+}
+
+#[test]
+fn a_keyed_list_is_merged_in_the_api_servers_order() {
+    for (given, expected) in [("n", "abn"), ("nb", "anb"), ("ba", "ba"), ("anb", "anb"), ("bna", "bna"), ("", "ab")] {
+        let fields: Vec<_> = given.chars().map(|name| format!("name: '{name}', workingDir: '/'")).collect();
+        let object = mutated(json!({}), &[&with_containers(&Vec::from_iter(fields.iter().map(String::as_str)))]).unwrap();
+        let containers = object["spec"]["containers"].as_array().unwrap();
+        assert_eq!(String::from_iter(containers.iter().map(|one| one["name"].as_str().unwrap())), expected);
+        for container in containers {
+            let name = container["name"].as_str().unwrap();
+            assert_eq!((container["workingDir"] == "/", container["image"].is_null()), (given.contains(name), name == "n"));
+        }
+    }
+    let once = mutated(json!({}), &[&with_containers(&["name: 'a', env: [{'name': 'E', 'value': '2'}]"])]).unwrap();
+    assert_eq!(once["spec"]["containers"][0]["env"], json!([{"name": "E", "value": "2"}]));
+}
+
+#[test]
+fn a_mutation_sees_the_defaults_of_those_before_it_and_the_object_gets_no_others() {
+    let seeing = "Object{metadata: Object.metadata{labels: {'seen': object.spec.containers[2].imagePullPolicy}}}";
+    let object = mutated(json!({}), &[&with_containers(&["name: 'n', image: 'n'"]), seeing]).unwrap();
+    assert_eq!(object["metadata"]["labels"], json!({"seen": "Always"}));
+    assert_eq!([&object["spec"]["containers"][1], &object["spec"]["dnsPolicy"]], [&pod()["spec"]["containers"][1], &Value::Null]);
+}
+
+#[test]
+fn a_mutation_that_fails_is_dropped_alone_under_ignore() {
+    let label = |name: &str| format!("Object{{metadata: Object.metadata{{labels: {{'{name}': 'x'}}}}}}");
+    for (failing, cause) in [
+        ("Object{spec: Object.spec{tolerations: []}}", ".spec.tolerations: is atomic"),
+        ("Object{spec: Object.spec{hostnames: 'a'}}", ".spec.hostnames: unknown field"),
+        ("Object{spec: Object.spec{hostname: null}}", ".spec.hostname: null cannot be applied"),
+        ("Object{spec: Object.other{}}", "must be named Object.spec"),
+        ("Object{spec: object.absent}", "no such key: absent"),
+        (&with_containers(&["name: 'a'", "name: 'a'"]), ".spec.containers[1]: has the key of an earlier item"),
+        ("[JSONPatch{op: 'add', path: '/spec/hostname', value: 'a'}, JSONPatch{op: 'add', path: '/a/b'}]", "has no /a/b"),
+    ] {
+        let mutations = [&label("before"), failing, &label("after")];
+        let error = mutated(json!({}), &mutations).unwrap_err();
+        assert!(error.starts_with("mutations[1]: ") && error.contains(cause), "{error}");
+        let object = mutated(json!({"failurePolicy": "Ignore"}), &mutations).unwrap();
+        assert_eq!([&object["metadata"]["labels"], &object["spec"]], [&json!({"before": "x", "after": "x"}), &pod()["spec"]]);
+    }
+    let unknown = mutated(json!({"failurePolicy": "Ignore"}), &["[JSONPatch{op: 'add', path: '/spec/a', value: 1}]"]);
+    assert_eq!(unknown.unwrap_err(), "mutations[0]: .spec.a: unknown field");
+    let skipped = json!({"matchConditions": [{"name": "never", "expression": "false"}]});
+    assert_eq!(mutated(skipped, &[&label("a")]).unwrap(), pod());
+}
+
+#[test]
+fn a_mutation_of_the_wrong_type_is_refused() {
+    for (expression, cause) in [
+        ("Object.spec{}", "must evaluate to Object but got Object.spec"),
+        ("{'a': 1}", "must evaluate to Object but got map"),
+        ("Other{}", "undeclared reference to 'Other'"),
+        ("JSONPatch{}", "must evaluate to a list of JSONPatch but got JSONPatch"),
+        ("[JSONPatch{op: 1}]", "must be strings"),
+        ("[JSONPatch{values: 1}]", "has no field values"),
+    ] {
+        let refusal = mutator(json!({}), &[expression]).err().unwrap();
+        assert!(refusal.file.starts_with("mutations[0].") && refusal.message.contains(cause), "{refusal:?}");
+    }
+}
+
+#[test]
+fn a_draft_follows_changes_and_fails_if_a_part_that_is_read_cannot_be() {
+    let copying = "[JSONPatch{op: 'add', path: '/metadata/labels', value: {jsonpatch.escapeKey('a/b'): object.spec.containers.map(c, c.name).join()}}]";
+    let (mut engine, id) = mutator(json!({}), &[copying]).unwrap();
+    let change = |path: &str, had_value, value: Option<&str>| Change { path: path.into(), had_value, value: value.map(Into::into) };
+    let changes = [
+        change("/spec/containers/1", false, Some(r#"{"name": "n"}"#)),
+        change("/spec/containers/0", true, None),
+        change("/spec/containers/1/name", true, Some(r#""z""#)),
+    ];
+    engine.patch_draft(&changes).unwrap();
+    assert_eq!(json!(patch_of(&engine, id).unwrap())[0]["value"], json!({"a~1b": "nz"}));
+
+    let deep = format!("{}{}", "[".repeat(200), "]".repeat(200));
+    engine.set_draft(&format!(r#"{{"object": {{"spec": {deep}}}}}"#)).unwrap();
+    assert!(patch_of(&engine, id).unwrap_err().starts_with("the input cannot be read"));
 }

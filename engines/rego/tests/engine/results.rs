@@ -139,7 +139,7 @@ fn every_right_shape_loads_without_a_warning_and_gives_its_message() {
 #[test]
 fn a_rule_that_other_tools_act_on_gets_a_warning_unless_violation_uses_it() {
     let entry = "package p\nviolation contains {\"msg\": m} if some m in deny\ndeny contains \"a\"\nhelper := 1\n\
-        patch contains {}\ndeny_root contains \"b\"\nviolations contains 1\nallow := true\nwarn contains \"c\"";
+        patch := 1\ndeny_root contains \"b\"\nviolations contains 1\nallow := true\nwarn contains \"c\"";
     let warnings = analysis(&[entry, "package lib.a\nviolation contains {\"msg\": \"d\"}"]).warnings;
     let found: Vec<_> =
         warnings.iter().map(|warning| (warning.message.split('`').nth(1).unwrap(), warning.line)).collect();

@@ -129,7 +129,7 @@ fn a_components_patch_is_applied_before_validation() {
     project
         .pipe(&mutator, "test -v -f .")
         .exits(0)
-        .warns(r#"v1/Pod web: patched: [{"op":"add","path":"/metadata/labels""#);
+        .warns("v1/Pod web: patched:\n    + /metadata/labels: {\"owner\":\"a\"}\n");
     project.pipe(&mutator.replace("labels:", "lables:"), "test -f .").refuses("did you mean \"labels\"?");
 }
 

@@ -27,6 +27,11 @@ pub struct ApplyingPolicy {
     pub id: Id,
     /// The strictest action that holds in the namespace now.
     pub action: Action,
+    /// When it will begin to deny in the namespace.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deny_from: Option<Timestamp>,
+    #[serde(default)]
+    pub allows_existing_violations: bool,
     pub mutates: bool,
     /// Empty for all kinds.
     pub kinds: Vec<KindSelector>,
@@ -47,6 +52,11 @@ pub struct ApplyingWaiver {
     pub users: Vec<String>,
     /// Whether the waiver is only for certain users, who need not be in `users`.
     pub only_some_users: bool,
+    #[serde(default)]
+    pub only_some_violations: bool,
+    /// Its patterns, unless it is for other namespaces too, which they may name.
+    #[serde(default)]
+    pub messages: Vec<String>,
 }
 
 impl PolicySet {
@@ -64,7 +74,7 @@ impl PolicySet {
                     && concerns_namespaces(loaded, known)
             };
             let applying = group.policies.iter().filter(|loaded| applies(loaded));
-            policies.extend(applying.filter_map(|loaded| ApplyingPolicy::new(loaded)));
+            policies.extend(applying.filter_map(|loaded| ApplyingPolicy::new(loaded, namespace, now)));
         }
         let own = self.tenants.get(name).into_iter().flat_map(|group| &group.policies).map(|loaded| loaded.id());
         let ids = policies.iter().map(|policy| &policy.id).chain(own);
@@ -89,13 +99,17 @@ fn concerns_namespaces(loaded: &LoadedPolicy, known: &KnownKinds) -> bool {
 
 impl ApplyingPolicy {
     /// None for a policy that only audits.
-    fn new(loaded: &LoadedPolicy) -> Option<Self> {
+    fn new(loaded: &LoadedPolicy, namespace: &Review, now: SystemTime) -> Option<Self> {
+        let final_action = loaded.final_action_for(namespace);
+        let action = loaded.enforcement_at(final_action, now).actions(Point::Admission).next();
         let (policy, given) = (loaded.policy(), &loaded.matcher.given);
         let mut operations = vec![Operation::Create, Operation::Update, Operation::Delete, Operation::Connect];
         operations.retain(|one| one.is_among(&given.operations) && one.is_among(&policy.admission_operations));
         Some(Self {
             id: policy.id.clone(),
-            action: policy.enforcement.actions(Point::Admission).next().filter(|_| !operations.is_empty())?,
+            action: action.filter(|_| !operations.is_empty())?,
+            deny_from: policy.rollout.pending_date(now).filter(|_| final_action == Some(Action::Deny)),
+            allows_existing_violations: policy.rollout.allows_existing(),
             mutates: loaded.mutates(),
             kinds: given.kinds.clone(),
             operations,
@@ -125,6 +139,8 @@ impl ApplyingWaiver {
         let applies = (waiver.namespaces.is_empty() || Glob::any_matches(&waiver.namespaces, namespace))
             && waiver.workloads.is_empty() == workloads.is_empty()
             && !is_for_others;
+        let is_only_here = waiver.namespaces == [namespace]
+            || !waiver.workloads.is_empty() && waiver.workloads.iter().all(|workload| workload.namespace == namespace);
         applies.then(|| Self {
             name: waiver.name.clone(),
             policies,
@@ -132,6 +148,8 @@ impl ApplyingWaiver {
             workloads,
             users,
             only_some_users: !waiver.users.is_empty(),
+            only_some_violations: !waiver.is_whole(),
+            messages: waiver.messages.iter().filter(|_| is_only_here).map(|pattern| pattern.given.clone()).collect(),
         })
     }
 }

@@ -10,7 +10,7 @@ use regex::Regex;
 use serde_json::{Value, json};
 use witgate_api::resources::KindSelector;
 use witgate_cluster::Resource;
-use witgate_evaluate::Files;
+use witgate_evaluate::{Files, KnownKinds};
 use witgate_semantics::{
     kubernetes::{PLUGIN_KINDS, text, type_of},
     names::group_of,
@@ -185,12 +185,12 @@ impl Exporter {
     /// In files, only a CRD tells that a custom kind is cluster-scoped, or what its schema is. Few may read CRDs, so this
     /// writes minimal ones from what the API server publishes.
     async fn write_definitions(&mut self) -> anyhow::Result<()> {
-        let (assumed, known) = (Files::default(), KnownKinds::offline([], []));
+        let (assumed, known) = (Files::default(), KnownKinds::built_in());
         let mut documents = BTreeMap::new();
         for Resource { api, namespaced } in &self.reader.kinds {
             let mut versions = Vec::new();
             let is_mutated = self.needs.schemas.iter().any(|kinds| kinds.covers(&api.group, &api.kind));
-            if is_mutated && is_custom(&known, api) {
+            if is_mutated && known.named(&api.kind).all(|known| known.group != api.group) {
                 for version in self.reader.catalog.versions(&api.group, &api.kind) {
                     let document = match documents.entry((&api.group, version)) {
                         Entry::Occupied(known) => known.into_mut(),

@@ -45,12 +45,14 @@ pub(super) fn write_applying(out: &mut impl Write, Applying { policies, waivers 
 }
 
 fn describe_policy(policy: &ApplyingPolicy) -> (String, [String; 1]) {
-    let ApplyingPolicy { id, action, mutates, kinds, operations, only_some_objects } = policy;
+    let ApplyingPolicy { id, action, mutates, kinds, operations, only_some_objects, .. } = policy;
     let verb = if *mutates { "checks or patches" } else { "checks" };
     let operations = operations.iter().map(|operation| operation.name()).join(", ");
     let kinds = if kinds.is_empty() { "any kind".to_owned() } else { kinds.iter().map(describe_kinds).join(", ") };
     let limit = if *only_some_objects { ", only with certain labels or names" } else { "" };
-    (format!("{id}  {}", action.name()), [format!("{verb} {operations} of {kinds}{limit}")])
+    let date = policy.deny_from.map(|date| format!(", deny from {date:.0}")).unwrap_or_default();
+    let existing = if policy.allows_existing_violations { "; existing violations may stay" } else { "" };
+    (format!("{id}  {}{date}", action.name()), [format!("{verb} {operations} of {kinds}{limit}{existing}")])
 }
 
 fn describe_kinds(KindSelector { api_groups, kinds }: &KindSelector) -> String {
@@ -64,7 +66,8 @@ fn describe_kinds(KindSelector { api_groups, kinds }: &KindSelector) -> String {
 }
 
 fn describe_waiver(waiver: &ApplyingWaiver) -> (String, [String; 1]) {
-    let ApplyingWaiver { name, policies, expires, workloads, users, only_some_users } = waiver;
+    let ApplyingWaiver { name, policies, expires, workloads, users, only_some_users, only_some_violations, messages } =
+        waiver;
     let workload = |WorkloadRef { kind, name, .. }: &WorkloadRef| kind.iter().chain([name]).join(" ");
     let objects =
         if workloads.is_empty() { "all objects".to_owned() } else { workloads.iter().map(workload).join(", ") };
@@ -73,6 +76,11 @@ fn describe_waiver(waiver: &ApplyingWaiver) -> (String, [String; 1]) {
         [] => ", only for certain other users".to_owned(),
         users => format!(", only for certain users, including {}", users.join(", ")),
     };
-    let details = format!("exempts {objects} from {}{requests}", policies.iter().join(", "));
+    let violations = match messages.as_slice() {
+        _ if !only_some_violations => String::new(),
+        [] => ", only for certain violations".to_owned(),
+        patterns => format!(", only for violations that match `{}`", patterns.join("` or `")),
+    };
+    let details = format!("exempts {objects} from {}{violations}{requests}", policies.iter().join(", "));
     (format!("PolicyWaiver {name}  until {expires:.0}"), [details])
 }
