@@ -16,6 +16,7 @@ mod lookups;
 mod modules;
 mod mutation;
 mod neighbours;
+mod report;
 mod status;
 mod subresources;
 mod successors;

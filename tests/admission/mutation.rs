@@ -41,13 +41,20 @@ async fn follow_recipes(cluster: &TestCluster, language: &str) -> User {
 
     let newer = tenant.create(web_pod("newer")).await.unwrap();
     let spec = &newer["spec"];
-    let field = |list: &str, pointer: &str| Value::from_iter(items(&spec[list]).map(|item| item.pointer(pointer).cloned()));
+    let field =
+        |list: &str, pointer: &str| Value::from_iter(items(&spec[list]).map(|item| item.pointer(pointer).cloned()));
     assert_eq!(
         field("containers", "/resources/requests"),
         json!([{"cpu": "2", "memory": "128Mi"}, {"cpu": "100m", "memory": "128Mi"}])
     );
-    assert_eq!(field("containers", "/image"), json!(["mirror.example.com/library/nginx:1", "registry.example.com/helper:1"]));
-    assert_eq!([field("initContainers", "/name"), field("initContainers", "/restartPolicy")], [json!(["proxy"]), json!(["Always"])]);
+    assert_eq!(
+        field("containers", "/image"),
+        json!(["mirror.example.com/library/nginx:1", "registry.example.com/helper:1"])
+    );
+    assert_eq!(
+        [field("initContainers", "/name"), field("initContainers", "/restartPolicy")],
+        [json!(["proxy"]), json!(["Always"])]
+    );
     // The API server adds the first two.
     assert_eq!(field("tolerations", "/value"), json!([null, null, "gpu", "spot"]));
 

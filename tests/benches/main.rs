@@ -14,6 +14,7 @@ mod kit;
 mod lookups;
 mod mutators;
 mod render;
+mod report;
 mod serve;
 mod soak;
 #[expect(dead_code, reason = "the tests use more of it")]
@@ -32,7 +33,7 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 16] = [
+const SECTIONS: [(&str, Section); 17] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
     ("decision-log", |report| decision_log::run(report).boxed_local()),
@@ -47,6 +48,7 @@ const SECTIONS: [(&str, Section); 16] = [
     ("lookups", |report| lookups::run(report).boxed_local()),
     ("claims", |report| claims::run(report).boxed_local()),
     ("audit", |report| audit::run(report).boxed_local()),
+    ("report", |report| report::run(report).boxed_local()),
     ("templates", |report| templates::run(report).boxed_local()),
     (ON_REQUEST, |report| soak::run(report).boxed_local()),
 ];

@@ -67,8 +67,13 @@ impl Mutator {
                 }
                 Self::Cel => {
                     let expression = format!("Object{{metadata: Object.metadata{{labels: {{'{name}': 'set'}}}}}}");
-                    let mutation = json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}});
-                    object("ClusterWasmPolicy", &name, json!({"match": matches, "source": {"cel": {"mutations": [mutation]}}}))
+                    let mutation =
+                        json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}});
+                    object(
+                        "ClusterWasmPolicy",
+                        &name,
+                        json!({"match": matches, "source": {"cel": {"mutations": [mutation]}}}),
+                    )
                 }
             }
         };
@@ -98,7 +103,9 @@ pub(crate) fn label(number: usize) -> String {
 
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
     let declarative = [(Mutator::AssignMetadata, 1000), (Mutator::Assign, 100)];
-    for (mutator, most) in declarative.into_iter().chain([Mutator::Rego, Mutator::Cel, Mutator::Rust].map(|one| (one, 100))) {
+    for (mutator, most) in
+        declarative.into_iter().chain([Mutator::Rego, Mutator::Cel, Mutator::Rust].map(|one| (one, 100)))
+    {
         let usual = |count| (count, "usual Pod", Shape::Usual);
         let mut tenth = benchmark(report, mutator, usual(most / 100)).await?;
         for count in [most / 10, most] {

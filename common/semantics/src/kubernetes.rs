@@ -17,7 +17,7 @@ pub use creation::prepare_for_create;
 pub use defaults::{fill_defaults, needs_no_defaults};
 pub use owners::{
     CONTROLLER_MANAGER, CONTROLLER_PREFIX, controller_of, controller_user, has_controllers_name, is_controller,
-    is_made_of, owner_of, pod_template,
+    is_made_of, is_part_of_workload, owner_of, pod_template,
 };
 pub use plugins::{PLUGIN_KINDS, Plugins, TOKEN_PREFIX};
 pub use quantity::{QuantityParts, QuantitySuffix};

@@ -136,7 +136,11 @@ impl Query {
         if is_schema(&self.api_version, &self.kind) {
             self.check_names()?;
             let lookup = Lookup::new(SCHEMA.0, SCHEMA.1, None, self.name.as_deref());
-            return lookup.schema().is_some().then_some(lookup).ok_or_else(|| "a schema is named after its kind".into());
+            return lookup
+                .schema()
+                .is_some()
+                .then_some(lookup)
+                .ok_or_else(|| "a schema is named after its kind".into());
         }
         if self.api_version == access::API_VERSION && self.kind == access::KIND {
             return self.check_access(reader);
@@ -239,7 +243,8 @@ impl Lookup {
 
     /// The group, the version and the kind, if this asks for a kind's schema.
     pub fn schema(&self) -> Option<(&str, &str, &str)> {
-        let (kind, rest) = self.name.as_deref().filter(|_| is_schema(&self.api_version, &self.kind))?.split_once('.')?;
+        let (kind, rest) =
+            self.name.as_deref().filter(|_| is_schema(&self.api_version, &self.kind))?.split_once('.')?;
         rest.split_once('.').map(|(version, group)| (group, version, kind))
     }
 

@@ -235,7 +235,8 @@ impl Draft {
             return Ok(());
         }
         if let Some(json) = self.given.get(name) {
-            self.parsed[name] = serde_json::from_str(json.get()).map_err(|error| refused("cannot be applied", error))?;
+            self.parsed[name] =
+                serde_json::from_str(json.get()).map_err(|error| refused("cannot be applied", error))?;
         }
         self.named.insert(name.to_owned(), None);
         Ok(())
@@ -410,8 +411,7 @@ mod tests {
 
     fn patched(owner: bool, patch: Value) -> Result<Option<Value>, String> {
         let object = json!({"kind": "Pod", "metadata": {"name": "web"}, "spec": {"a": {}}});
-        apply(&object.to_string(), &patch.to_string(), owner, &Limits::default())
-            .map_err(|error| error.to_string())
+        apply(&object.to_string(), &patch.to_string(), owner, &Limits::default()).map_err(|error| error.to_string())
     }
 
     #[test]

@@ -175,7 +175,9 @@ impl Resolver<'_> {
             EntryExpr::StructField(entry) if name != "JSONPatch" || PATCH_FIELDS.contains(&&*entry.field) => {
                 Ok(([Node::Constant(value::string(&entry.field)), self.resolve(&entry.value)?], entry.optional))
             }
-            EntryExpr::StructField(entry) => Err((format!("a JSONPatch has no field {}", entry.field), entry.field.clone())),
+            EntryExpr::StructField(entry) => {
+                Err((format!("a JSONPatch has no field {}", entry.field), entry.field.clone()))
+            }
             EntryExpr::MapEntry(_) => Err(undeclared(name)),
         });
         Ok(Node::Literal(name.into(), fields.collect::<Result<_, _>>()?))

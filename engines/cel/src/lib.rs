@@ -87,7 +87,12 @@ impl Language for Cel {
         draft.change(change)
     }
 
-    fn mutate(&self, policy: &Policy, draft: &Request, lookups: &Lookups<Self::Objects>) -> Result<Option<String>, String> {
+    fn mutate(
+        &self,
+        policy: &Policy,
+        draft: &Request,
+        lookups: &Lookups<Self::Objects>,
+    ) -> Result<Option<String>, String> {
         let patch = authorizer::answering(Some(lookups), || mutate::patch(policy, draft, lookups));
         draft.check_readable().and(patch)
     }

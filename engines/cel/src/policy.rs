@@ -141,8 +141,10 @@ impl Policy {
         let claims: Vec<_> = claims.map(|(at, spec)| compiler.claim(at, spec)).collect::<Result<_, _>>()?;
 
         if validations.is_empty() && mutations.is_empty() && claims.is_empty() {
-            let cause =
-                Diagnostic::new("validations", "a policy needs at least one validation, mutation or claim to do anything");
+            let cause = Diagnostic::new(
+                "validations",
+                "a policy needs at least one validation, mutation or claim to do anything",
+            );
             // Gatekeeper loads it.
             if !is_gatekeeper {
                 return Err(cause);
@@ -257,7 +259,9 @@ impl Compiler {
         let (expression, found) = self.check(&field, compile(&self.numbers, true, &field, expression)?)?;
         let (wanted, other) = match (patch_type, &found) {
             (PatchType::ApplyConfiguration, _) => (literal, found.other_than_literal(literal)),
-            (_, Type::List(item)) => ("a list of JSONPatch", item.other_than_literal(literal).map(|item| format!("a list of {item}"))),
+            (_, Type::List(item)) => {
+                ("a list of JSONPatch", item.other_than_literal(literal).map(|item| format!("a list of {item}")))
+            }
             _ => ("a list of JSONPatch", found.other_than(Kind::List)),
         };
         match other {

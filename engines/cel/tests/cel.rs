@@ -347,7 +347,10 @@ fn mutator(mut spec: Value, mutations: &[&str]) -> Result<(Engine<Cel>, u32), Di
     };
     spec["mutations"] = mutations.iter().map(mutation).collect();
     let mut engine = Engine::<Cel>::default();
-    let id = engine.load(Source { files: vec![File { name: "cel".into(), text: spec.to_string() }], dialect: String::new() }, "{}")?;
+    let id = engine.load(
+        Source { files: vec![File { name: "cel".into(), text: spec.to_string() }], dialect: String::new() },
+        "{}",
+    )?;
     engine.set_draft(&json!({"operation": "CREATE", "object": pod(), "oldObject": null}).to_string()).unwrap();
     Ok((engine, id))
 }
@@ -378,12 +381,16 @@ fn with_containers(fields: &[&str]) -> String {
 fn a_keyed_list_is_merged_in_the_api_servers_order() {
     for (given, expected) in [("n", "abn"), ("nb", "anb"), ("ba", "ba"), ("anb", "anb"), ("bna", "bna"), ("", "ab")] {
         let fields: Vec<_> = given.chars().map(|name| format!("name: '{name}', workingDir: '/'")).collect();
-        let object = mutated(json!({}), &[&with_containers(&Vec::from_iter(fields.iter().map(String::as_str)))]).unwrap();
+        let object =
+            mutated(json!({}), &[&with_containers(&Vec::from_iter(fields.iter().map(String::as_str)))]).unwrap();
         let containers = object["spec"]["containers"].as_array().unwrap();
         assert_eq!(String::from_iter(containers.iter().map(|one| one["name"].as_str().unwrap())), expected);
         for container in containers {
             let name = container["name"].as_str().unwrap();
-            assert_eq!((container["workingDir"] == "/", container["image"].is_null()), (given.contains(name), name == "n"));
+            assert_eq!(
+                (container["workingDir"] == "/", container["image"].is_null()),
+                (given.contains(name), name == "n")
+            );
         }
     }
     let once = mutated(json!({}), &[&with_containers(&["name: 'a', env: [{'name': 'E', 'value': '2'}]"])]).unwrap();
@@ -395,7 +402,10 @@ fn a_mutation_sees_the_defaults_of_those_before_it_and_the_object_gets_no_others
     let seeing = "Object{metadata: Object.metadata{labels: {'seen': object.spec.containers[2].imagePullPolicy}}}";
     let object = mutated(json!({}), &[&with_containers(&["name: 'n', image: 'n'"]), seeing]).unwrap();
     assert_eq!(object["metadata"]["labels"], json!({"seen": "Always"}));
-    assert_eq!([&object["spec"]["containers"][1], &object["spec"]["dnsPolicy"]], [&pod()["spec"]["containers"][1], &Value::Null]);
+    assert_eq!(
+        [&object["spec"]["containers"][1], &object["spec"]["dnsPolicy"]],
+        [&pod()["spec"]["containers"][1], &Value::Null]
+    );
 }
 
 #[test]
@@ -408,13 +418,19 @@ fn a_mutation_that_fails_is_dropped_alone_under_ignore() {
         ("Object{spec: Object.other{}}", "must be named Object.spec"),
         ("Object{spec: object.absent}", "no such key: absent"),
         (&with_containers(&["name: 'a'", "name: 'a'"]), ".spec.containers[1]: has the key of an earlier item"),
-        ("[JSONPatch{op: 'add', path: '/spec/hostname', value: 'a'}, JSONPatch{op: 'add', path: '/a/b'}]", "has no /a/b"),
+        (
+            "[JSONPatch{op: 'add', path: '/spec/hostname', value: 'a'}, JSONPatch{op: 'add', path: '/a/b'}]",
+            "has no /a/b",
+        ),
     ] {
         let mutations = [&label("before"), failing, &label("after")];
         let error = mutated(json!({}), &mutations).unwrap_err();
         assert!(error.starts_with("mutations[1]: ") && error.contains(cause), "{error}");
         let object = mutated(json!({"failurePolicy": "Ignore"}), &mutations).unwrap();
-        assert_eq!([&object["metadata"]["labels"], &object["spec"]], [&json!({"before": "x", "after": "x"}), &pod()["spec"]]);
+        assert_eq!(
+            [&object["metadata"]["labels"], &object["spec"]],
+            [&json!({"before": "x", "after": "x"}), &pod()["spec"]]
+        );
     }
     let unknown = mutated(json!({"failurePolicy": "Ignore"}), &["[JSONPatch{op: 'add', path: '/spec/a', value: 1}]"]);
     assert_eq!(unknown.unwrap_err(), "mutations[0]: .spec.a: unknown field");
@@ -441,7 +457,11 @@ fn a_mutation_of_the_wrong_type_is_refused() {
 fn a_draft_follows_changes_and_fails_if_a_part_that_is_read_cannot_be() {
     let copying = "[JSONPatch{op: 'add', path: '/metadata/labels', value: {jsonpatch.escapeKey('a/b'): object.spec.containers.map(c, c.name).join()}}]";
     let (mut engine, id) = mutator(json!({}), &[copying]).unwrap();
-    let change = |path: &str, had_value, value: Option<&str>| Change { path: path.into(), had_value, value: value.map(Into::into) };
+    let change = |path: &str, had_value, value: Option<&str>| Change {
+        path: path.into(),
+        had_value,
+        value: value.map(Into::into),
+    };
     let changes = [
         change("/spec/containers/1", false, Some(r#"{"name": "n"}"#)),
         change("/spec/containers/0", true, None),

@@ -189,7 +189,8 @@ impl<L: Language> Engine<L> {
     pub fn mutate(&self, id: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> Result<ReviewStep, String> {
         let (program, draft) = self.call(id)?;
         let lookups = self.lookups(answers, kept)?;
-        let verdict = self.language.mutate(program, draft, &lookups).map(|patch| Verdict { violations: Vec::new(), patch });
+        let verdict =
+            self.language.mutate(program, draft, &lookups).map(|patch| Verdict { violations: Vec::new(), patch });
         let unanswered = lookups.unanswered();
         if unanswered.is_empty() { verdict.map(ReviewStep::Done) } else { Ok(ReviewStep::Needs(unanswered)) }
     }
@@ -260,7 +261,14 @@ pub fn normalize_source(text: &mut String) {
 #[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Analysis {
     fn default() -> Self {
-        Self { inventory_kinds: Vec::new(), looks_up: false, validates: false, mutates: false, claims: false, warnings: Vec::new() }
+        Self {
+            inventory_kinds: Vec::new(),
+            looks_up: false,
+            validates: false,
+            mutates: false,
+            claims: false,
+            warnings: Vec::new(),
+        }
     }
 }
 

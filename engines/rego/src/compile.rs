@@ -223,7 +223,16 @@ fn link(
     let (mut schedule, needed) = tree.schedule(&results)?;
     types::check(&tree, &schedule)?;
     schedule.truncate(needed);
-    Ok(Compiled { tree, schedule, results, entries: Vec::new(), rules: Vec::new(), usage, warnings: Vec::new(), _heap: heap })
+    Ok(Compiled {
+        tree,
+        schedule,
+        results,
+        entries: Vec::new(),
+        rules: Vec::new(),
+        usage,
+        warnings: Vec::new(),
+        _heap: heap,
+    })
 }
 
 /// Adds a rule's node. Returns it with the keys of the rule's name that are left to compute.

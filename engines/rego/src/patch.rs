@@ -72,7 +72,8 @@ impl<'a> Operation<'a> {
             None => Order::Key(token.clone()),
         };
         let mut steps: Vec<_> = self.path.iter().map(step).collect();
-        let rank = ["remove", "add", "copy", "move"].iter().position(|op| *op == self.op).map_or(u8::MAX, |at| at as u8);
+        let rank =
+            ["remove", "add", "copy", "move"].iter().position(|op| *op == self.op).map_or(u8::MAX, |at| at as u8);
         let shifts = self.op != "replace" && matches!(steps.last(), Some(Order::Index(_)));
         steps.push(if shifts { Order::Shift(rank) } else { Order::Set(rank) });
         (steps, (shifts && !self.pointer.ends_with("/-")).then_some(Reverse(*self.fields)))
@@ -168,7 +169,8 @@ pub(crate) fn put(
 fn as_json(heap: &mut Heap, value: Value) -> Value {
     match value.view() {
         View::Decimal(text) if text.contains(['.', 'e', 'E']) => {
-            let whole = text.parse().ok().filter(|number: &f64| number.fract() == 0.0 && number.abs() < i64::MAX as f64);
+            let whole =
+                text.parse().ok().filter(|number: &f64| number.fract() == 0.0 && number.abs() < i64::MAX as f64);
             whole.map_or(value, |number| heap.integer(number as i64))
         }
         View::Array(items) | View::Set(items) => {

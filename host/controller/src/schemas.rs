@@ -35,7 +35,8 @@ impl CustomSchemas {
     /// Empty for a kind without a CRD.
     pub(crate) async fn find(&self, (group, version, kind): (&str, &str, &str)) -> Result<Found, WorldError> {
         let catalog = self.catalog.borrow().clone();
-        let catalog = catalog.ok_or_else(|| WorldError::Unavailable("the cluster's kinds are not known yet".to_owned()))?;
+        let catalog =
+            catalog.ok_or_else(|| WorldError::Unavailable("the cluster's kinds are not known yet".to_owned()))?;
         let Some(revision) = catalog.definition(group, kind) else { return Ok(Found::default()) };
         let schemas = {
             let mut known = self.known.lock();

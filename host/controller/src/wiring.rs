@@ -21,7 +21,7 @@ use witgate_webhook::{Admitter, Server};
 use crate::{
     Error, LogWriter, Options,
     admission::{Admission, Coverage},
-    audit::{Audit, AuditResults},
+    audit::{Audit, AuditResults, AuditView},
     certificate::{Rollover, Tls, follow_secret},
     claims::Claims,
     format::{ClusterFormat, FormatPolicies, GuardedKinds},
@@ -29,9 +29,9 @@ use crate::{
     health::Health,
     lease::LeaderElection,
     metrics::Metrics,
+    schemas::CustomSchemas,
     templating::{self, TemplateKinds},
     webhooks::{self, Configurations},
-    schemas::CustomSchemas,
     world::PolicyWorld,
 };
 
@@ -68,6 +68,7 @@ pub struct Services {
     pub guarded_kinds: watch::Sender<BTreeMap<&'static str, GuardedKinds>>,
     /// The names of the formats' template kinds that exist and are witgate's to serve.
     pub served_template_kinds: watch::Sender<BTreeSet<&'static str>>,
+    pub(crate) audit: Arc<AuditView>,
     pub(crate) claims: Arc<Claims>,
     pub(crate) tls: Arc<Tls>,
     /// The chart's webhook configurations. None until they are listed.
@@ -124,6 +125,7 @@ pub async fn run(
         format_policies: watch::Sender::default(),
         guarded_kinds: watch::Sender::default(),
         served_template_kinds: watch::Sender::default(),
+        audit: Arc::default(),
         claims: Arc::default(),
         tls,
         configurations: configurations.subscribe(),

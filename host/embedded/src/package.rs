@@ -98,7 +98,8 @@ fn with_runner(
     graph.supply(&world, (runner, "guest-world"))?;
     let (entry, unused) = if kind == GuestKind::Policy { ("review", "render") } else { ("render", "review") };
     let mut of_guest = vec![(guest, "describe"), (guest, entry)];
-    let mut rest = vec![(others, unused), (others, "set-stage"), (others, "reads-inventory"), (inventory, "update-inventory")];
+    let mut rest =
+        vec![(others, unused), (others, "set-stage"), (others, "reads-inventory"), (inventory, "update-inventory")];
     if claims {
         of_guest.push((guest, "claims"));
     } else {

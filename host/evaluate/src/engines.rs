@@ -307,7 +307,8 @@ impl WarmInstance {
 
     /// Gives the engine as little as it needs to have `input`: nothing, the latest changes, or all of it.
     fn set_input(&mut self, input: &Input, call: &mut Call) -> Result<(), CallError> {
-        let set = self.input.take().filter(|set| Arc::ptr_eq(&set.json, &input.json) && self.instance.has_moment_of(call));
+        let set =
+            self.input.take().filter(|set| Arc::ptr_eq(&set.json, &input.json) && self.instance.has_moment_of(call));
         match (set.map(|set| set.changes), &input.changes) {
             (Some(None), None) => {}
             (_, None) => self.instance.set_input(call, &input.json)?,
@@ -318,7 +319,11 @@ impl WarmInstance {
                     changes = log.since(&ChangeLog::default());
                 }
                 let changes = changes.into_iter().flatten();
-                let changes = changes.map(|one| Change { path: &one.path, had_value: one.old.is_some(), value: one.new.as_deref() });
+                let changes = changes.map(|one| Change {
+                    path: &one.path,
+                    had_value: one.old.is_some(),
+                    value: one.new.as_deref(),
+                });
                 let changes = changes.collect_vec();
                 if !changes.is_empty() {
                     self.instance.patch_draft(call, &changes)?;

@@ -207,7 +207,8 @@ impl Evaluator {
 
     /// Whether a policy with this code claims keys.
     pub async fn claims_keys(&self, owner: &Owner, code: &Code) -> Result<bool, LoadError> {
-        let of_compiled = matches!(code, Code::Component(component) if component.source().is_none() && component.has_claims());
+        let of_compiled =
+            matches!(code, Code::Component(component) if component.source().is_none() && component.has_claims());
         Ok(self.source_of(owner, code).await?.map_or(of_compiled, |checked| checked.claims))
     }
 
@@ -301,8 +302,17 @@ impl Evaluator {
             }
             let warnings = warnings.into_iter().take(MOST_WARNINGS).map(|found| warning(&program, found)).collect();
             let digest = digest.clone();
-            let checked =
-                Arc::new(CheckedSource { language, source, digest, inventory_kinds, looks_up, validates, mutates, claims, warnings });
+            let checked = Arc::new(CheckedSource {
+                language,
+                source,
+                digest,
+                inventory_kinds,
+                looks_up,
+                validates,
+                mutates,
+                claims,
+                warnings,
+            });
             parts.sources.lock().insert(key, checked.clone());
             Ok(checked)
         };

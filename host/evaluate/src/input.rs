@@ -40,7 +40,8 @@ impl ChangeLog {
     }
 
     pub(crate) fn with(&self, changes: Arc<[Change]>) -> Self {
-        let (count, bytes) = (self.count() + changes.len(), self.bytes() + changes.iter().map(Change::bytes).sum::<usize>());
+        let (count, bytes) =
+            (self.count() + changes.len(), self.bytes() + changes.iter().map(Change::bytes).sum::<usize>());
         Self(Some(Arc::new(Entry { earlier: self.clone(), changes, count, bytes })))
     }
 

@@ -91,7 +91,12 @@ impl Evaluator {
 
 impl Evaluation<'_> {
     /// Runs one owner's mutating guests by name. There is no draft until a mutator has matched.
-    async fn mutate_in_order(self, of_owner: OfOwner, draft: Option<Draft>, findings: &mut Vec<Finding>) -> Option<Draft> {
+    async fn mutate_in_order(
+        self,
+        of_owner: OfOwner,
+        draft: Option<Draft>,
+        findings: &mut Vec<Finding>,
+    ) -> Option<Draft> {
         let queue = self.mutators(of_owner, draft.as_ref().and_then(Draft::as_last_matched));
         // The API server refuses most changes to a Pod, so a patch would keep an older one from being deleted.
         if queue.is_empty() || draft.is_none() && self.review.is_cleanup() {
@@ -104,13 +109,20 @@ impl Evaluation<'_> {
             // The draft was lost with a thread.
             Err(failure) => {
                 fail_applied(findings, &failure);
-                findings.extend(self.mutators(of_owner, None).iter().map(|one| self.failure_of(&one.policy, failure.clone())));
+                findings.extend(
+                    self.mutators(of_owner, None).iter().map(|one| self.failure_of(&one.policy, failure.clone())),
+                );
                 None
             }
         }
     }
 
-    async fn run_in_order(self, of_owner: OfOwner, chain: Chain, findings: &mut Vec<Finding>) -> Result<Draft, Failure> {
+    async fn run_in_order(
+        self,
+        of_owner: OfOwner,
+        chain: Chain,
+        findings: &mut Vec<Finding>,
+    ) -> Result<Draft, Failure> {
         let mut chain = self.run_chain(chain, Some(of_owner)).await?;
         // A `dryrun` mutator is shown the object as it was at its place, but holds up nobody.
         for (review, queue) in std::mem::take(&mut chain.dry_runs) {
@@ -158,8 +170,10 @@ impl Evaluation<'_> {
 
     /// The mutators that match the object as it came in, or as it is by now.
     fn mutators(self, of_owner: OfOwner, patched: Option<&Review>) -> VecDeque<Mutator> {
-        let matched = patched.into_iter().chain([self.review]).flat_map(|review| of_owner(self.set, review, self.options));
-        let by_name: BTreeMap<&Id, _> = matched.filter(|one| one.policy.mutates()).map(|one| (one.policy.id(), one)).collect();
+        let matched =
+            patched.into_iter().chain([self.review]).flat_map(|review| of_owner(self.set, review, self.options));
+        let by_name: BTreeMap<&Id, _> =
+            matched.filter(|one| one.policy.mutates()).map(|one| (one.policy.id(), one)).collect();
         by_name.into_values().map(|matched| Mutator::new(self, matched)).collect()
     }
 

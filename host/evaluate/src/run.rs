@@ -12,7 +12,9 @@ use witgate_limits::{Breach, Limit};
 use witgate_sandbox::{Answer, Call, CallError, Claim, Component, EngineInstance, KeptAnswer, Query, Step, Verdict};
 use witgate_semantics::request::UserInfo;
 
-use crate::{Evaluator, Failure, World, engines::Session, guest::Guest, input::Input, lookups::LookupRecord, schedule::Work};
+use crate::{
+    Evaluator, Failure, World, engines::Session, guest::Guest, input::Input, lookups::LookupRecord, schedule::Work,
+};
 
 type CallComponent<T> = fn(&Component, &mut Call, &str, &str, &[Answer]) -> Result<Step<T>, CallError>;
 pub(crate) type CallEngine<T> =
@@ -57,8 +59,9 @@ impl PatchJson {
 }
 
 impl Output for PatchJson {
-    const CALL_COMPONENT: CallComponent<Self> =
-        |component, call, request, parameters, answers| component.review(call, request, parameters, answers).map(Self::of);
+    const CALL_COMPONENT: CallComponent<Self> = |component, call, request, parameters, answers| {
+        component.review(call, request, parameters, answers).map(Self::of)
+    };
     const CALL_ENGINE: CallEngine<Self> =
         |engine, call, program, answers, kept| engine.mutate(call, program, answers, kept).map(Self::of);
 
@@ -188,7 +191,9 @@ impl Evaluator {
         let owner = &first.principal.owner;
         let mut session = self.0.engines.session(owner, deadline, work.is_slow());
         let mut runnable: Vec<_> = jobs.iter_mut().filter(|job| job.is_runnable() && job.work == work).collect();
-        runnable.sort_by_cached_key(|job| (Reverse(job.deadline), job.guest.is_slow(), Arc::as_ptr(&job.input.json).addr()));
+        runnable.sort_by_cached_key(|job| {
+            (Reverse(job.deadline), job.guest.is_slow(), Arc::as_ptr(&job.input.json).addr())
+        });
         let count = runnable.len();
         for (position, job) in runnable.into_iter().enumerate() {
             // Another request may have found the guest slow while this request waited.
@@ -203,30 +208,32 @@ impl Evaluator {
 
     /// Runs a job until it answers or asks, in a turn for its kind of work.
     pub(crate) fn step<T: Output>(&self, job: &mut Job<T>, session: &mut Session, others_wait: bool) {
-            let now = Instant::now();
-            if now >= job.deadline {
-                job.fail(self.out_of_time());
-                return;
-            }
-            // While others wait, a guest gets half of the time that is left, so none can use up theirs.
-            job.call.set_deadline(if others_wait { now + (job.deadline - now) / 2 } else { job.deadline });
-            job.state = match job.step(session) {
-                Ok(Step::Needs(queries)) => State::Needs(queries),
-                Ok(Step::Done(output)) => State::Done(Ok(output)),
-                Err(failure) => State::Done(Err(failure)),
-            };
-            if let Err(failure) = self.reserve(job.work, &job.guest.principal.owner, &mut job.record.reservation, job.state.size()) {
-                job.fail(failure);
-            }
-            let took_long = self.is_slow(job.call.cpu_time());
-            match &job.state {
-                // Running out of the request's time soon says nothing of the guest.
-                State::Done(Err(Failure::Breach(Breach { limit: Limit::RequestTime, .. }))) | State::Needs(_)
-                    if !took_long => {}
-                // These cost a warm engine instance.
-                State::Done(Err(Failure::Breach(_) | Failure::Trap(_))) => job.guest.set_slow(true),
-                _ => job.guest.set_slow(took_long),
-            }
+        let now = Instant::now();
+        if now >= job.deadline {
+            job.fail(self.out_of_time());
+            return;
+        }
+        // While others wait, a guest gets half of the time that is left, so none can use up theirs.
+        job.call.set_deadline(if others_wait { now + (job.deadline - now) / 2 } else { job.deadline });
+        job.state = match job.step(session) {
+            Ok(Step::Needs(queries)) => State::Needs(queries),
+            Ok(Step::Done(output)) => State::Done(Ok(output)),
+            Err(failure) => State::Done(Err(failure)),
+        };
+        if let Err(failure) =
+            self.reserve(job.work, &job.guest.principal.owner, &mut job.record.reservation, job.state.size())
+        {
+            job.fail(failure);
+        }
+        let took_long = self.is_slow(job.call.cpu_time());
+        match &job.state {
+            // Running out of the request's time soon says nothing of the guest.
+            State::Done(Err(Failure::Breach(Breach { limit: Limit::RequestTime, .. }))) | State::Needs(_)
+                if !took_long => {}
+            // These cost a warm engine instance.
+            State::Done(Err(Failure::Breach(_) | Failure::Trap(_))) => job.guest.set_slow(true),
+            _ => job.guest.set_slow(took_long),
+        }
     }
 
     pub(crate) fn finish<T>(&self, job: Job<T>) -> FinishedJob<T> {
@@ -243,7 +250,13 @@ impl Evaluator {
 }
 
 impl<T> Job<T> {
-    pub(crate) fn new(guest: &Arc<Guest>, input: Input, work: Work, deadline: Instant, (now, seed): (SystemTime, u64)) -> Self {
+    pub(crate) fn new(
+        guest: &Arc<Guest>,
+        input: Input,
+        work: Work,
+        deadline: Instant,
+        (now, seed): (SystemTime, u64),
+    ) -> Self {
         Self {
             guest: guest.clone(),
             input,

@@ -57,7 +57,13 @@ impl<'a> Evaluation<'a> {
     pub(crate) fn call_context(self) -> CallContext<'a> {
         let Self { review, options, world, .. } = self;
         let requester = Some(&review.request.envelope.user_info);
-        CallContext { now: options.now, seed: seed_of_request(review.uid()), home: review.namespace(), requester, world }
+        CallContext {
+            now: options.now,
+            seed: seed_of_request(review.uid()),
+            home: review.namespace(),
+            requester,
+            world,
+        }
     }
 
     pub(crate) async fn all_findings(self) -> Vec<Finding> {

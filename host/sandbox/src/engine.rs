@@ -6,8 +6,8 @@ use wasmtime::component::{ComponentNamedList, InstancePre, Lift, Lower, TypedFun
 use witgate_limits::Limit;
 
 use crate::{
-    Analysis, Answer, Call, CallError, Change, Claim, Diagnostic, KeptAnswer, LoadError, Program, RenderStep, ReviewStep,
-    Sandbox, Source, digest,
+    Analysis, Answer, Call, CallError, Change, Claim, Diagnostic, KeptAnswer, LoadError, Program, RenderStep,
+    ReviewStep, Sandbox, Source, digest,
     generated::witgate::engine::types::Moment,
     runtime::Allocator,
     store::{LimitedStore, State},

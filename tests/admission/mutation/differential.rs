@@ -59,16 +59,22 @@ impl<'a> Pair<'a> {
         let (namespace, selector) = (self.of_api_server.namespace(), json!({"matchLabels": {"case": case}}));
         let rule = json!({"apiGroups": [group], "apiVersions": ["v1"], "resources": ["*"], "operations": ["CREATE"]});
         let in_namespace = json!({"matchLabels": {"kubernetes.io/metadata.name": namespace}});
-        let constraints = json!({"resourceRules": [rule], "objectSelector": selector, "namespaceSelector": in_namespace});
+        let constraints =
+            json!({"resourceRules": [rule], "objectSelector": selector, "namespaceSelector": in_namespace});
         let name = format!("{namespace}-{case}");
         for (kind, spec) in [
-            ("MutatingAdmissionPolicy", with(cel.clone(), json!({"matchConstraints": constraints, "reinvocationPolicy": "Never"}))),
+            (
+                "MutatingAdmissionPolicy",
+                with(cel.clone(), json!({"matchConstraints": constraints, "reinvocationPolicy": "Never"})),
+            ),
             ("MutatingAdmissionPolicyBinding", json!({"policyName": name})),
         ] {
-            let created = self.cluster.admin().create(with(object(kind, &name, spec), json!({"apiVersion": GROUP}))).await;
+            let created =
+                self.cluster.admin().create(with(object(kind, &name, spec), json!({"apiVersion": GROUP}))).await;
             created.unwrap_or_else(|refusal| panic!("{cel}: {refusal}"));
         }
-        let spec = json!({"source": {"cel": cel}, "match": with(kinds(group, kind), json!({"labelSelector": selector}))});
+        let spec =
+            json!({"source": {"cel": cel}, "match": with(kinds(group, kind), json!({"labelSelector": selector}))});
         let created = self.of_witgate.create(object("WasmPolicy", case, spec)).await;
         created.unwrap_or_else(|refusal| panic!("{cel}: {refusal}"))
     }
@@ -79,7 +85,8 @@ impl<'a> Pair<'a> {
         let cel = json!({"mutations": [{"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}}]});
         self.cluster.ready(&self.add("last", KINDS[2], &cel).await).await;
         let (user, widget) = (self.of_api_server.dry_run(), generator.object("Widget", "last"));
-        let is_mutated = async || user.create(&widget).await.is_ok_and(|stored| stored["spec"].to_string().contains("last"));
+        let is_mutated =
+            async || user.create(&widget).await.is_ok_and(|stored| stored["spec"].to_string().contains("last"));
         wait("the policies to be in force", is_mutated).await;
     }
 }
@@ -110,9 +117,14 @@ async fn generated_mutations_agree_with_the_api_server() {
                 match (expected, found) {
                     (expected, found) if expected.0 == found.0 => {}
                     ((Fate::Stored(expected), _), (Fate::Stored(found), _)) => {
-                        differences.push(format!("{cel}\non {object}\nwitgate differs by {}", json_patch::diff(&expected, &found)));
+                        differences.push(format!(
+                            "{cel}\non {object}\nwitgate differs by {}",
+                            json_patch::diff(&expected, &found)
+                        ));
                     }
-                    ((_, expected), (_, found)) => differences.push(format!("{cel}\non {object}\nexpected {expected:?}, got {found:?}")),
+                    ((_, expected), (_, found)) => {
+                        differences.push(format!("{cel}\non {object}\nexpected {expected:?}, got {found:?}"))
+                    }
                 }
             }
         }
@@ -125,7 +137,12 @@ async fn generated_mutations_agree_with_the_api_server() {
     };
     _ = writeln!(io::stderr(), "fuzz mutations against the API server, seed {seed}, by kind and admission: {counts:?}");
     differences.sort_by_key(String::len);
-    assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences[..differences.len().min(10)].join("\n\n"));
+    assert!(
+        differences.is_empty(),
+        "{} differences:\n{}",
+        differences.len(),
+        differences[..differences.len().min(10)].join("\n\n")
+    );
     for (_, kind) in KINDS {
         assert!(counts[&(kind, true)] > counts[&(kind, false)], "too many are refused: {counts:?}");
     }
@@ -133,7 +150,10 @@ async fn generated_mutations_agree_with_the_api_server() {
 }
 
 /// The tenant has no ServiceAccount for its policy, and no right to read CRDs.
-async fn the_schema_is_recorded_exported_and_followed(Pair { cluster, of_witgate: tenant, .. }: &Pair<'_>, widget: &Value) {
+async fn the_schema_is_recorded_exported_and_followed(
+    Pair { cluster, of_witgate: tenant, .. }: &Pair<'_>,
+    widget: &Value,
+) {
     let admin = cluster.admin().within(tenant.namespace()).dry_run();
     admin.create(widget).await.unwrap();
     let all = decisions(tenant).await;

@@ -66,13 +66,15 @@ impl Generator {
     pub(super) fn object(&mut self, kind: &str, case: &str) -> Value {
         let metadata = json!({"name": "sample", "labels": {"case": case, "a": "b"}});
         if kind == "Widget" {
-            let parts = Value::from_iter(self.some_of("a b c d").into_iter().map(|name| json!({"name": name, "count": 1})));
+            let parts =
+                Value::from_iter(self.some_of("a b c d").into_iter().map(|name| json!({"name": name, "count": 1})));
             let spec = json!({"size": 1, "tags": self.some_of("a b c d"), "parts": parts, "free": {"list": [1], "map": {"a": 1}}});
             return json!({"apiVersion": "example.com/v1", "kind": kind, "metadata": metadata, "spec": spec});
         }
         let names = self.some_of("a b c d");
         let containers = Value::from_iter(names.into_iter().map(|name| {
-            let env = Value::from_iter(self.some_of("A B C D").into_iter().map(|name| json!({"name": name, "value": "1"})));
+            let env =
+                Value::from_iter(self.some_of("A B C D").into_iter().map(|name| json!({"name": name, "value": "1"})));
             json!({"name": name, "image": self.random.pick("app app:1"), "env": env, "ports": [{"containerPort": 80}]})
         }));
         let spec = json!({"containers": containers, "automountServiceAccountToken": false});
@@ -89,14 +91,17 @@ impl Generator {
         let spec = if kind == "Deployment" { "spec.template.spec" } else { "spec" };
         // It shows the defaults that the mutations so far have led to.
         let seen = match kind {
-            "Widget" => "object.spec.mode + object.spec.?parts.orValue([]).map(p, string(p.name) + p.zone).join()".to_owned(),
+            "Widget" => {
+                "object.spec.mode + object.spec.?parts.orValue([]).map(p, string(p.name) + p.zone).join()".to_owned()
+            }
             _ => format!(
                 "object.{spec}.containers.map(c, string(c.name) + c.imagePullPolicy + c.resources.?requests.?cpu.orValue('') \
                  + c.?ports.orValue([]).map(p, string(p.protocol)).join()).join(',')"
             ),
         };
         let mutation = |at| {
-            let noting = || format!("Object{{metadata: Object.metadata{{annotations: {{'seen-{at}': variables.seen}}}}}}");
+            let noting =
+                || format!("Object{{metadata: Object.metadata{{annotations: {{'seen-{at}': variables.seen}}}}}}");
             let expression = match self.random.below(6) {
                 0 | 1 => {
                     let operations = (0..=self.random.below(2)).map(|_| self.operation(kind, spec)).join(", ");
@@ -147,12 +152,14 @@ impl Generator {
             self.one_of("volumes: [@.volumes{name: 'a'}] | volumes: [] | imagePullSecrets: []"),
             "?schedulerName: object.metadata.?absent".to_owned(),
         ];
-        let mistakes = "tolerations: [] | nodeSelector: {'a': 'b'} | hostname: null | activeDeadlineSeconds: 1.5 | hostname: 1";
+        let mistakes =
+            "tolerations: [] | nodeSelector: {'a': 'b'} | hostname: null | activeDeadlineSeconds: 1.5 | hostname: 1";
         self.literal(name, &format!("containers: [{containers}]"), &usual, mistakes)
     }
 
     fn container(&mut self, name: &str, key: &str) -> String {
-        let env = self.some_of("A B C D E").into_iter().map(|one| format!("@.env{{name: '{one}', value: '2'}}")).join(", ");
+        let env =
+            self.some_of("A B C D E").into_iter().map(|one| format!("@.env{{name: '{one}', value: '2'}}")).join(", ");
         let amounts = self.one_of("'0.5' | 0.25 | '1' | '1000m'");
         let usual = [
             format!("env: [{env}]"),
@@ -176,7 +183,9 @@ impl Generator {
         let usual = [
             format!("tags: {:?}", self.some_of("a b c d e")),
             self.one_of("size: 2 | size: 3.0 | mode: 'manual' | port: 'http' | port: 80"),
-            self.one_of("free: @.free{list: [2, 3]} | free: @.free{map: {'b': 2}} | free: @.free{map: 3, list: {'a': 1}}"),
+            self.one_of(
+                "free: @.free{list: [2, 3]} | free: @.free{map: {'b': 2}} | free: @.free{map: 3, list: {'a': 1}}",
+            ),
         ];
         let mistakes = "args: ['a'] | sealed: {'a': 'b'} | tags: ['a', 'a'] | size: 1.5 | size: 2u | mode: null";
         self.literal("Object.spec", &format!("parts: [{parts}]"), &usual, mistakes)
@@ -209,7 +218,8 @@ impl Generator {
         };
         let choices = if self.random.one_in(3) { of_metadata } else { of_spec };
         let operation = self.one_of(choices).replace('@', &format!("/{}", spec.replace('.', "/")));
-        let operation = operation.replace('#', self.random.pick("0 0 0 -1 -1 1 - 5")).replace('%', &self.added.to_string());
+        let operation =
+            operation.replace('#', self.random.pick("0 0 0 -1 -1 1 - 5")).replace('%', &self.added.to_string());
         format!("JSONPatch{{op: {operation}}}")
     }
 }

@@ -67,7 +67,8 @@ impl Type {
 
     fn into_resource(mut self) -> Self {
         if let Self::Object(object) = &mut self {
-            let fields = [("apiVersion", Self::String), ("kind", Self::String), ("metadata", Self::Named(METADATA.into()))];
+            let fields =
+                [("apiVersion", Self::String), ("kind", Self::String), ("metadata", Self::Named(METADATA.into()))];
             object.fields.extend(fields.map(|(name, of_field)| (name.to_owned(), of_field)));
         }
         self
@@ -108,7 +109,9 @@ impl<'a> Reader<'a> {
             return match (short_name(name), schema["x-kubernetes-map-type"].as_str()) {
                 ("api.resource.Quantity", _) => Type::Quantity,
                 ("util.intstr.IntOrString", _) => Type::IntOrString,
-                (_, Some(map_type)) => Type::Object(ObjectType { atomic: map_type == "atomic", ..self.object(target) }.into()),
+                (_, Some(map_type)) => {
+                    Type::Object(ObjectType { atomic: map_type == "atomic", ..self.object(target) }.into())
+                }
                 (name, None) if target["properties"].is_object() => Type::Named(name.to_owned()),
                 (_, None) => self.read(target),
             };
@@ -122,7 +125,9 @@ impl<'a> Reader<'a> {
             "boolean" => Type::Boolean,
             "array" => Type::List(self.list(schema).into()),
             "" if schema["properties"].is_null() => Type::Any,
-            _ if schema["x-kubernetes-embedded-resource"] == true => Type::Object(self.object(schema).into()).into_resource(),
+            _ if schema["x-kubernetes-embedded-resource"] == true => {
+                Type::Object(self.object(schema).into()).into_resource()
+            }
             _ => Type::Object(self.object(schema).into()),
         }
     }

@@ -47,7 +47,8 @@ fn check_mergeable(of_value: &Type, value: &Value, is_declared: bool) -> Result<
         Value::Null => Err(": null cannot be applied; remove a field with a JSONPatch".to_owned()),
         _ if is_atomic && is_declared => Err(": is atomic, and cannot be merged; set it with a JSONPatch".to_owned()),
         Value::Object(fields) => fields.iter().try_for_each(|(name, field)| {
-            let is_declared = is_declared && matches!(of_value, Type::Object(object) if object.fields.contains_key(name));
+            let is_declared =
+                is_declared && matches!(of_value, Type::Object(object) if object.fields.contains_key(name));
             let of_field = type_below(of_value, name).unwrap_or(&Type::Unknown);
             check_mergeable(of_field, field, is_declared).map_err(|rest| format!(".{name}{rest}"))
         }),
@@ -110,7 +111,11 @@ impl Merger<'_> {
             (Value::Object(fields), Some(live), _) if !is_atomic && live.downcast_ref::<CelMap>().is_some() => {
                 for (name, field) in fields {
                     self.path.push_back(&*name);
-                    self.merge(type_below(of_value, &name).unwrap_or(&Type::Unknown), value::child(live, &name), field)?;
+                    self.merge(
+                        type_below(of_value, &name).unwrap_or(&Type::Unknown),
+                        value::child(live, &name),
+                        field,
+                    )?;
                     self.path.pop_back();
                 }
             }
@@ -150,7 +155,9 @@ impl Merger<'_> {
         let mut order = Vec::new();
         for (key, item) in given_keys.iter().zip(given) {
             let next_shared = shared.peek().copied();
-            order.extend(std::iter::from_fn(|| rest.next_if(|(_, key)| Some(*key) != next_shared)).filter_map(unless_named));
+            order.extend(
+                std::iter::from_fn(|| rest.next_if(|(_, key)| Some(*key) != next_shared)).filter_map(unless_named),
+            );
             if shared.next_if_eq(&key).is_some() {
                 rest.next();
             }

@@ -32,7 +32,8 @@ struct Writer {
 impl Writer {
     fn write(&mut self, value: &(dyn Val + 'static)) -> Result<Value, String> {
         let literal = value::literal_name(value);
-        if let Some((found, expected)) = literal.zip(self.name.as_deref()).filter(|(found, expected)| found != expected) {
+        if let Some((found, expected)) = literal.zip(self.name.as_deref()).filter(|(found, expected)| found != expected)
+        {
             return Err(format!("the literal {found} must be named {expected}, after its field"));
         }
         let written = match value.as_builtin() {

@@ -68,7 +68,10 @@ pub(super) fn apply(draft: &mut Draft, result: &(dyn Val + 'static)) -> Result<b
 }
 
 fn wrong_type(found: &(dyn Val + 'static)) -> String {
-    format!("it must evaluate to a list of JSONPatch but got {}", value::literal_name(found).unwrap_or(found.get_type().name()))
+    format!(
+        "it must evaluate to a list of JSONPatch but got {}",
+        value::literal_name(found).unwrap_or(found.get_type().name())
+    )
 }
 
 fn read<'a>(item: &'a (dyn Val + 'static)) -> Result<Operation<'a>, String> {
@@ -118,7 +121,8 @@ impl<'a> Place<'a> {
 pub(super) fn check_result(draft: &mut Draft, of_object: &Type) -> Result<(), String> {
     let fits = |operation: &json_patch::PatchOperation| {
         let of_place = || schema::type_at(of_object, &tokens_of(operation.path().as_str()));
-        draft::value_of(operation).is_none_or(|value| of_place().is_some_and(|wanted| schema::check(wanted, value).is_ok()))
+        draft::value_of(operation)
+            .is_none_or(|value| of_place().is_some_and(|wanted| schema::check(wanted, value).is_ok()))
     };
     // A later operation may have mended what an earlier one wrote.
     if draft.operations.iter().all(fits) { Ok(()) } else { schema::check(of_object, &json::of(&**draft.object()?)?) }

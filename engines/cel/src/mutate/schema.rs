@@ -33,7 +33,8 @@ impl Schema {
         if let Some(of_kind) = named(&[api_version, "/", kind].concat()) {
             return Ok(Some(Self::BuiltIn(of_kind)));
         }
-        let lookup::Query { api_version, kind, namespace, name, label_selector } = lookup::Query::of_schema(api_version, kind);
+        let lookup::Query { api_version, kind, namespace, name, label_selector } =
+            lookup::Query::of_schema(api_version, kind);
         let found = lookups.find(Query { api_version, kind, namespace, name, label_selector });
         let json = match found.map_err(|unanswered| unanswered.to_string())? {
             Found::Json(objects) => objects.first(),
@@ -42,7 +43,8 @@ impl Schema {
         let Some(json) = json else { return Ok(None) };
         LATEST.with_borrow_mut(|latest| {
             if latest.as_ref().is_none_or(|(known, _)| known != json) {
-                let read = serde_json::from_str(json).map_err(|error| format!("the kind's schema cannot be read: {error}"))?;
+                let read =
+                    serde_json::from_str(json).map_err(|error| format!("the kind's schema cannot be read: {error}"))?;
                 *latest = Some((json.clone(), Rc::new(read)));
             }
             Ok(latest.as_ref().map(|(_, of_kind)| Self::Custom(of_kind.clone())))

@@ -121,7 +121,8 @@ impl<'a> Judged<'a> {
         }
         let Some((original, store)) = patchable else { return Ok(()) };
         if let Some(patch) = patch {
-            self.patched = patch::apply(original, &patch, false, &invocation.limits).map_err(|error| error.to_string())?;
+            self.patched =
+                patch::apply(original, &patch, false, &invocation.limits).map_err(|error| error.to_string())?;
             self.patched.iter_mut().for_each(store);
         }
         if has_stages || self.patched.is_some() {

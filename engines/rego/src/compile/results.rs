@@ -169,12 +169,17 @@ pub(super) fn doubt_about_patch(compiled: &Compiled) -> Result<Option<Refusal>, 
     let (patch, others): (Vec<_>, Vec<_>) = entries.iter().zip(rules).partition(|(entry, _)| **entry == Entry::Patch);
     let (&[(_, &id)], [_, ..]) = (&patch[..], &others[..]) else { return Ok(None) };
     let doubt = |cause: &str| {
-        Ok(Some(Refusal { place: tree.nodes[id].place, message: format!("the rule `patch` changes no object: {cause}") }))
+        Ok(Some(Refusal {
+            place: tree.nodes[id].place,
+            message: format!("the rule `patch` changes no object: {cause}"),
+        }))
     };
     for (entry, &other) in others {
         if tree.needed_by(&[other])?.contains(&id) {
             let name = entry.name();
-            return doubt(&format!("`{name}` uses it, so it counts as a helper; rename it, or let both use a third rule"));
+            return doubt(&format!(
+                "`{name}` uses it, so it counts as a helper; rename it, or let both use a third rule"
+            ));
         }
     }
     let shape = Shapes::of_nodes(tree, schedule).nodes[id];

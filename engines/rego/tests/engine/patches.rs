@@ -5,7 +5,8 @@ use witgate_rego::{Change, Dialect, Engine, PatchStep};
 
 use crate::{engine_with, files, messages};
 
-const INPUT: &str = r#"{"object": {"list": [{"n": "a"}, {"n": "b"}, {"n": "c"}], "map": {}, "none": null, "user": 1000680000}}"#;
+const INPUT: &str =
+    r#"{"object": {"list": [{"n": "a"}, {"n": "b"}, {"n": "c"}], "map": {}, "none": null, "user": 1000680000}}"#;
 
 /// The object after a policy's patch, as the standard applies it.
 fn patched(rules: &str) -> Result<Value, String> {
@@ -19,7 +20,8 @@ fn patched(rules: &str) -> Result<Value, String> {
 }
 
 fn set_of(operations: &[(&str, &str, Value)]) -> String {
-    let rule = |(op, path, value): &(_, _, _)| format!("patch contains {}\n", json!({"op": op, "path": path, "value": value}));
+    let rule =
+        |(op, path, value): &(_, _, _)| format!("patch contains {}\n", json!({"op": op, "path": path, "value": value}));
     operations.iter().map(rule).collect()
 }
 
@@ -46,7 +48,10 @@ fn an_array_keeps_its_order() {
     let rules = r#"patch := [{"op": "remove", "path": "/list/0"}, {"op": "remove", "path": "/list/1"},
         {"op": "move", "from": "/map", "path": "/moved"}, {"op": "add", "path": "/map/a", "value": 1}]"#;
     let object = patched(rules).unwrap();
-    assert_eq!([&object["list"], &object["map"], &object["moved"]], [&json!([{"n": "b"}]), &json!({"a": 1}), &json!({})]);
+    assert_eq!(
+        [&object["list"], &object["map"], &object["moved"]],
+        [&json!([{"n": "b"}]), &json!({"a": 1}), &json!({})]
+    );
 }
 
 #[test]
@@ -111,7 +116,8 @@ fn a_patch_that_may_be_a_helper_of_an_older_policy_changes_nothing() {
     assert!(analysis.validates && analysis.mutates && analysis.warnings.is_empty());
 
     let mut engine = Engine::default();
-    let template = "package p\npatch[{\"op\": \"remove\", \"path\": \"/map\"}] { true }\nviolation[{\"msg\": \"m\"}] { true }";
+    let template =
+        "package p\npatch[{\"op\": \"remove\", \"path\": \"/map\"}] { true }\nviolation[{\"msg\": \"m\"}] { true }";
     let id = engine.load(files([template]), Dialect::V0, "{}").unwrap().id;
     let analysis = engine.analyze(id);
     assert!(!analysis.mutates && analysis.warnings[0].message.contains("never by a ConstraintTemplate"));
@@ -120,7 +126,11 @@ fn a_patch_that_may_be_a_helper_of_an_older_policy_changes_nothing() {
 #[test]
 fn a_policy_sees_the_changes_to_its_input() {
     let (mut engine, id) = engine_with(r#"violation contains {"msg": json.marshal(input.review.object)}"#, "{}", INPUT);
-    let change = |path: &str, had_value, value: Option<&str>| Change { path: path.into(), had_value, value: value.map(Into::into) };
+    let change = |path: &str, had_value, value: Option<&str>| Change {
+        path: path.into(),
+        had_value,
+        value: value.map(Into::into),
+    };
     let changes = [
         change("/list/1", false, Some("1")),
         change("/list/0", true, None),

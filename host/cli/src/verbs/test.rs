@@ -226,12 +226,7 @@ impl Checker {
 }
 
 /// Lines for standard error.
-fn notes(
-    name: &str,
-    submitted: &Submitted,
-    findings: &[(&Finding, Option<&str>)],
-    verbose: bool,
-) -> Vec<String> {
+fn notes(name: &str, submitted: &Submitted, findings: &[(&Finding, Option<&str>)], verbose: bool) -> Vec<String> {
     let mut notes = Vec::new();
     let diff = |heading: String, changes: &[Change]| {
         let lines = changes.iter().flat_map(|change| change.diff_lines(submitted.object.kind() != "Secret"));

@@ -56,7 +56,10 @@ fn a_built_source_patches_alike_in_witgate_and_under_wasmtime() {
         let ran = project.run("test -v -f all.yaml").exits(0).warns("v1/Pod web: ClusterWasmPolicy p patches it\n");
         ran.warns("\n    + /metadata/labels: {\"owner\":\"a\"}\n    - /spec/containers/0/image: \"nginx\"\n");
         let patched = &wasmtime(&project, pod("name: web"), &["-o", "json"]).exits(0).json()[0]["patched"];
-        assert_eq!([&patched["metadata"]["labels"], &patched["spec"]["containers"]], [&json!({"owner": "a"}), &json!([{"name": "app"}])]);
+        assert_eq!(
+            [&patched["metadata"]["labels"], &patched["spec"]["containers"]],
+            [&json!({"owner": "a"}), &json!([{"name": "app"}])]
+        );
     }
 }
 
@@ -77,7 +80,9 @@ fn a_custom_kind_is_merged_by_its_crd_and_never_without() {
 fn the_diff_shows_what_a_dryrun_would_do_and_no_value_of_a_secret() {
     let rego = r#"package p
         patch contains {"op": "add", "path": "/data/key", "value": "bmV3"} if print("seen")"#;
-    let policy = |action| manifest("ClusterWasmPolicy", "name: p", &format!("  action: {action}\n  source: {}", json!({"rego": rego})));
+    let policy = |action| {
+        manifest("ClusterWasmPolicy", "name: p", &format!("  action: {action}\n  source: {}", json!({"rego": rego})))
+    };
     let project = Project::of(&["{apiVersion: v1, kind: Secret, metadata: {name: s}, data: {key: b2xk}}\n"]);
     for (action, heading) in [("deny", "patched:"), ("dryrun", "p would patch it:")] {
         let ran = project.pipe(&policy(action), "test -v -f all.yaml").exits(0).warns("p printed: seen");

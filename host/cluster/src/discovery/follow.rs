@@ -77,7 +77,13 @@ impl Definition {
                 subresources: scale.into_iter().chain(status).collect(),
             };
             let definition = Some(revision.clone());
-            GroupVersion { group: group.clone(), version: name, kinds: vec![kind], definition, ..GroupVersion::default() }
+            GroupVersion {
+                group: group.clone(),
+                version: name,
+                kinds: vec![kind],
+                definition,
+                ..GroupVersion::default()
+            }
         };
         versions.into_iter().map(of_version).collect()
     }

@@ -127,7 +127,9 @@ impl Decision {
     ) -> Self {
         let withheld = if involves_secret(review, finding) || synced_data.shows(&finding.policy, "v1", "Secret") {
             Some("the policy was shown a Secret")
-        } else if audience != Audience::Owner && (finding.answers.iter().any(|one| !one.is_schema()) || finding.policy.reads_inventory()) {
+        } else if audience != Audience::Owner
+            && (finding.answers.iter().any(|one| !one.is_schema()) || finding.policy.reads_inventory())
+        {
             Some("the policy read other objects")
         } else {
             None
@@ -207,7 +209,13 @@ impl Decision {
         let Self { id, replica, policy, digest, kind, name, user, log, .. } = self;
         let optional = [&self.failure, &self.namespace, &self.waiver, &self.withheld, &policy.namespace];
         let always = [id, replica, &policy.kind, &policy.name, digest, kind, name, user, log];
-        self.messages.iter().chain(&self.patch).chain(optional.into_iter().flatten()).chain(always).map(String::len).sum()
+        self.messages
+            .iter()
+            .chain(&self.patch)
+            .chain(optional.into_iter().flatten())
+            .chain(always)
+            .map(String::len)
+            .sum()
     }
 }
 

@@ -63,6 +63,8 @@ struct Policies<'a> {
     set_changed: bool,
     /// The earliest `denyFrom` that was still to come when the set was published.
     next_date: Option<SystemTime>,
+    /// Whether audit may have other counts than the statuses.
+    has_new_counts: bool,
     /// The obstacles as of the last report, with whether any set was covered.
     obstacles: (Obstacles, bool),
     facts: Option<Arc<ClusterFacts>>,
@@ -82,6 +84,7 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
     let mut waivers = pin!(services.cluster.watch::<PolicyWaiver>());
     let mut templates = pin!(services.cluster.watch::<ClusterWasmTemplate>());
     let mut accounts = pin!(services.cluster.watch());
+    let mut audited = pin!(services.audit.changes());
     let mut policies = Policies {
         admission,
         admitter,
@@ -97,6 +100,7 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
         unreported: HashSet::new(),
         set_changed: true,
         next_date: None,
+        has_new_counts: false,
         obstacles: Default::default(),
         facts: None,
         starting_tenants: (usize::MAX, Instant::now()),
@@ -132,6 +136,7 @@ pub(crate) async fn run(admission: &Arc<Admission>, admitter: Admitter) {
                 let concerned = policies.states.iter().filter(|(_, state)| state.baseline_subject().is_some());
                 policies.unreported.extend(concerned.map(|(id, _)| id.clone()));
             }
+            Some(()) = audited.next() => policies.has_new_counts = true,
             Ok(()) = format_policies.changed() => {
                 policies.set_changed = true;
                 policies.unreported.extend(policies.states.keys().filter(|id| id.namespace.is_none()).cloned());
@@ -411,6 +416,10 @@ impl Policies<'_> {
         // Any status may depend on these.
         if obstacles != self.obstacles || coverage.facts != self.facts {
             self.unreported.extend(self.states.keys().cloned());
+        }
+        if std::mem::take(&mut self.has_new_counts) {
+            let counted = self.states.iter().filter(|(_, state)| state.has_other_audit_counts(services));
+            self.unreported.extend(counted.map(|(id, _)| id.clone()));
         }
         self.obstacles = obstacles;
         self.facts = coverage.facts.clone();

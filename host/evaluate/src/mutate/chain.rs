@@ -217,13 +217,19 @@ impl Chain {
         let FinishedJob { result, log, record } = self.evaluator.finish(job);
         let is_tenants = mutator.policy.id().namespace.is_some();
         let changes = result.and_then(|PatchJson(patch)| {
-            patch.map_or(Ok(Vec::new()), |patch| self.draft.apply(&patch, is_tenants, self.evaluator.limits(), deadline))
+            patch
+                .map_or(Ok(Vec::new()), |patch| self.draft.apply(&patch, is_tenants, self.evaluator.limits(), deadline))
         });
         let (result, changes) = changes.map_or_else(|failure| (Err(failure), Vec::new()), |changes| (Ok(()), changes));
         if result.is_ok() && changes.is_empty() && log.is_empty() {
             return None;
         }
-        let outcome = Outcome { mutator, input: self.draft.as_changes(), job: FinishedJob { result, log, record }, patched: None };
+        let outcome = Outcome {
+            mutator,
+            input: self.draft.as_changes(),
+            job: FinishedJob { result, log, record },
+            patched: None,
+        };
         if changes.is_empty() {
             self.outcomes.push(outcome);
         } else if changes.iter().any(|change| self.may_change_match(change)) {

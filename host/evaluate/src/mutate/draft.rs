@@ -35,7 +35,16 @@ impl Draft {
     pub(super) fn of(original: Review) -> Self {
         let start: Arc<str> = original.request.to_json(original.object_json(), true).into();
         let (json, review) = (Some(start.clone()), Some(original.clone()));
-        Self { original, object: None, is_changed: false, start, log: ChangeLog::default(), json, review, last_matched: None }
+        Self {
+            original,
+            object: None,
+            is_changed: false,
+            start,
+            log: ChangeLog::default(),
+            json,
+            review,
+            last_matched: None,
+        }
     }
 
     pub(super) fn is_changed(&self) -> bool {
@@ -70,7 +79,13 @@ impl Draft {
     }
 
     /// Unless it fails or changes nothing, [`Self::keep`] or [`Self::undo`] must follow.
-    pub(super) fn apply(&mut self, patch: &str, is_tenants: bool, limits: &Limits, deadline: Instant) -> Result<Vec<Change>, Failure> {
+    pub(super) fn apply(
+        &mut self,
+        patch: &str,
+        is_tenants: bool,
+        limits: &Limits,
+        deadline: Instant,
+    ) -> Result<Vec<Change>, Failure> {
         let object = match &mut self.object {
             Some(object) => object,
             none => none.insert(patch::Draft::new(self.original.object_json().unwrap_or_default())?),

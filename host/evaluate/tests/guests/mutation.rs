@@ -126,7 +126,8 @@ fn counting(number: usize) -> Value {
         count_of_labels := $"{count(input.review.object.metadata.labels)}"
         patch contains {"op": "add", "path": $"/metadata/labels/{input.parameters.key}", "value": count_of_labels}"#;
     let expression = "Object{metadata: Object.metadata{labels: {params.key: string(size(object.metadata.labels))}}}";
-    let cel = json!({"mutations": [{"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}}]});
+    let cel =
+        json!({"mutations": [{"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}}]});
     match number % 3 {
         0 => json!({"source": {"rego": rego}, "parameters": {"key": key}}),
         1 => json!({"source": {"cel": cel}, "parameters": {"key": key}}),
@@ -154,10 +155,15 @@ async fn each_language_sees_the_patches_before_it_and_none_that_was_not_applied(
         "tier": "web", "n0": "1", "n1": "2", "n2": "set", "n3": "4", "n4": "5", "n5": "set", "n6": "7", "n7": "8", "n9": "9",
     });
     assert_eq!(mutation.object.unwrap()["metadata"]["labels"], expected);
-    assert_eq!(lines(&mutation.findings), ["2-closed: the policy returned a patch that changes metadata.name, which it may not"]);
+    assert_eq!(
+        lines(&mutation.findings),
+        ["2-closed: the policy returned a patch that changes metadata.name, which it may not"]
+    );
 
     let of = |name: &str| mutation.findings.iter().find(|finding| finding.policy.id().name == name).unwrap();
-    for (name, is_applied, line) in [("3", true, r#"n3: "4""#), ("2-dryrun", false, r#"n30: "4""#), ("2-dryrun-too", false, r#"n31: "4""#)] {
+    for (name, is_applied, line) in
+        [("3", true, r#"n3: "4""#), ("2-dryrun", false, r#"n30: "4""#), ("2-dryrun-too", false, r#"n31: "4""#)]
+    {
         let patched = of(name).patched.as_ref().unwrap();
         let diff = Vec::from_iter(patched.changes.iter().flat_map(|change| change.diff_lines(true)));
         assert_eq!((patched.is_applied, diff), (is_applied, vec![format!("+ /metadata/labels/{line}")]));

@@ -184,7 +184,7 @@ impl Exporter {
 
     /// In files, only a CRD tells that a custom kind is cluster-scoped, or what its schema is. Few may read CRDs, so this
     /// writes minimal ones from what the API server publishes.
-    async fn write_definitions(&mut self) -> anyhow::Result<()> {
+    pub(super) async fn write_definitions(&mut self) -> anyhow::Result<()> {
         let (assumed, known) = (Files::default(), KnownKinds::built_in());
         let mut documents = BTreeMap::new();
         for Resource { api, namespaced } in &self.reader.kinds {
@@ -199,19 +199,20 @@ impl Exporter {
                     let of_kind = json!({"group": api.group, "version": version, "kind": api.kind});
                     let mut schemas = document.as_object().into_iter().flat_map(|schemas| schemas.values());
                     let schema = schemas.find(|schema| schema["x-kubernetes-group-version-kind"][0] == of_kind);
-                    versions.extend(schema.map(|schema| json!({"name": version, "served": true, "schema": {"openAPIV3Schema": schema}})));
+                    versions.extend(
+                        schema.map(
+                            |schema| json!({"name": version, "served": true, "schema": {"openAPIV3Schema": schema}}),
+                        ),
+                    );
                 }
             }
             if versions.is_empty() && (*namespaced || !assumed.namespaced(&api.api_version, &api.kind)) {
                 continue;
             }
-            let scope = if *namespaced { "Namespaced" } else { "Cluster" };
-            let mut definition = json!({
-                "apiVersion": "apiextensions.k8s.io/v1",
-                "kind": "CustomResourceDefinition",
-                "metadata": {"name": format!("{}.{}", api.plural, api.group)},
-                "spec": {"group": api.group, "names": {"kind": api.kind, "plural": api.plural}, "scope": scope},
-            });
+            let mut definition = Files::cluster_scope_of(&api.group, &api.kind, &api.plural);
+            if *namespaced {
+                definition["spec"]["scope"] = "Namespaced".into();
+            }
             if !versions.is_empty() {
                 definition["spec"]["versions"] = versions.into();
             }

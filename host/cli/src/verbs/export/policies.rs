@@ -311,7 +311,8 @@ impl Exporter {
             self.modules.reads.insert(key.1.clone(), description.reads.clone());
             let selector = |GroupKind { group, kind }| KindSelector { api_groups: vec![group], kinds: vec![kind] };
             let described: Vec<_> = description.kinds.iter().cloned().map(selector).collect();
-            if description.mutates && component.source().is_some_and(|source| source.language == Language::Cel.engine()) {
+            if description.mutates && component.source().is_some_and(|source| source.language == Language::Cel.engine())
+            {
                 self.modules.merges.insert(key.1.clone(), described.clone());
             }
             if self.evaluator.claims_keys(&key.0, &Code::Component(component.clone())).await? {

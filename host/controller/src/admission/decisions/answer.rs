@@ -38,7 +38,9 @@ use crate::{
         Admission, Coverage,
         guard::{Refusal, Request, finish_by},
     },
+    audit::AuditState,
     gate::heartbeat::other_replicas,
+    lease,
 };
 
 /// Where replicas ask each other.
@@ -103,6 +105,11 @@ pub(crate) async fn answer_query(
     let mut answer = answer_alone(&admission, &question).await?;
 
     let selection = question.selection.as_ref();
+    if selection.is_some_and(|selection| selection.audit) {
+        let lease = services.leases().get_opt(lease::NAME).await.map_err(Refusal::cannot("read the lease"))?;
+        let audit = AuditState::of_lease(lease.as_ref()).map(|state| state.within(&question.namespace));
+        return Ok(with_answer(allow, &Answer { audit, ..Answer::default() }));
+    }
     let is_first = selection.is_none_or(|selection| selection.after.is_empty());
     let asked = join_all(others.iter().map(|(_, address)| ask_replica(services, *address, &question)));
     let cleanup = OptionFuture::from(is_first.then(|| delete_expired(&admission, &question.namespace)));
@@ -132,8 +139,12 @@ pub(crate) async fn answer_query(
         let caller = request.user_info.username.unwrap_or_default();
         answer.applying = Some(applying(services, &question.namespace, &caller).await?);
     }
+    Ok(with_answer(allow, &answer))
+}
+
+fn with_answer(allow: witgate_webhook::Answer, answer: &Answer) -> witgate_webhook::Answer {
     let patch = json!([{"op": "add", "path": "/spec/answer", "value": json!(answer).to_string()}]);
-    Ok(allow.with_patch(patch.to_string().as_bytes()))
+    allow.with_patch(patch.to_string().as_bytes())
 }
 
 /// The inner error says why no policy is known to be in force.

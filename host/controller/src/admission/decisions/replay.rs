@@ -10,8 +10,8 @@ use witgate_api::{
     resources::{ExistingViolations, KindSelector, ModuleRevision},
 };
 use witgate_evaluate::{
-    Answer, ChangeLog, ClaimRequest, Code, Dodged, EvalOptions, Evaluator, Failure, Finding, Found, Freshness, InvalidReview,
-    LoadError, Lookup, PolicySet, Review, TenantRules, World, WorldError, baseline::Multiset,
+    Answer, ChangeLog, ClaimRequest, Code, Dodged, EvalOptions, Evaluator, Failure, Finding, Found, Freshness,
+    InvalidReview, LoadError, Lookup, PolicySet, Review, TenantRules, World, WorldError, baseline::Multiset,
 };
 use witgate_sandbox::Query;
 use witgate_webhook::Stage;
@@ -99,7 +99,8 @@ impl Replay {
     }
 
     pub(super) fn weight(&self) -> usize {
-        weight(&self.recorded, &self.request, &self.answers, [&self.clashes, &self.other_messages]) + self.earlier_changes.bytes()
+        weight(&self.recorded, &self.request, &self.answers, [&self.clashes, &self.other_messages])
+            + self.earlier_changes.bytes()
     }
 
     pub fn policy(&self) -> &Policy {
@@ -123,8 +124,8 @@ impl Replay {
         let policy = evaluator.load_policy(policy, code).await?;
         let namespace =
             serde_json::from_str::<Value>(&self.request).ok().map(|mut request| request["namespaceObject"].take());
-        let review =
-            Review::from_request(&self.earlier_changes.applied_to(&self.request))?.with_namespace(namespace.filter(Value::is_object).map(Arc::new));
+        let review = Review::from_request(&self.earlier_changes.applied_to(&self.request))?
+            .with_namespace(namespace.filter(Value::is_object).map(Arc::new));
         // That the policy ran shows that the cluster's rules let it.
         let rules = TenantRules { kinds: vec![KindSelector::default()], exempt_users: Vec::new() };
         let set = PolicySet::new([policy], Vec::new(), Arc::new(rules));
