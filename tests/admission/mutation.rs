@@ -1,4 +1,5 @@
 //! Mutators in Rego and CEL: the manual's recipes as a tenant applies them, and what it can learn of a patch.
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
 mod differential;
 mod generator;

@@ -158,7 +158,7 @@ impl Draft {
     ///
     /// Guests' own operations never reach the API server, which might take them otherwise.
     pub fn into_patch(mut self, further: &Patch) -> Result<Patch, Error> {
-        further.iter().flat_map(pointers_of).try_for_each(|pointer| self.parse(pointer.as_str()))?;
+        self.parse(further)?;
         json_patch::patch_unsafe(&mut self.parsed, further).map_err(Error::invalid_object)?;
         let before = self.given.into_iter().filter(|(name, _)| self.named.contains_key(name));
         let before = before.map(|(name, json)| Ok((name, serde_json::from_str::<Value>(json.get())?)));
@@ -180,7 +180,7 @@ impl Draft {
             return Err(limits.breach(Limit::PatchOperations).into());
         }
         let pointers = || operations.iter().flat_map(pointers_of).map(Pointer::as_str);
-        pointers().try_for_each(|pointer| self.parse(pointer))?;
+        self.parse(&operations)?;
         let closed = IDENTITY.iter().chain(if is_tenants { CLOSED_TO_TENANTS } else { &[] });
         let at_risk = closed.filter(|field| pointers().any(|pointer| overlap(pointer, field)));
         let at_risk: Vec<_> = at_risk.map(|field| (field, self.parsed.pointer(field).cloned())).collect();
@@ -217,16 +217,14 @@ impl Draft {
         check_weight(once_parsed, limits).map(|()| changes)
     }
 
-    /// Parses the top-level field that a pointer starts with. The empty pointer names all fields.
-    fn parse(&mut self, pointer: &str) -> Result<(), Error> {
-        let first = Pointer::parse(pointer).ok().and_then(Pointer::first);
-        match &first {
-            Some(name) => self.parse_field(&name.decoded()),
-            None => {
-                let names = Vec::from_iter(self.given.keys().chain(self.named.keys()).cloned());
-                names.iter().try_for_each(|name| self.parse_field(name))
-            }
+    /// Parses the top-level fields that these operations name. The empty pointer names all fields.
+    fn parse(&mut self, operations: &[PatchOperation]) -> Result<(), Error> {
+        let mut pointers = operations.iter().flat_map(pointers_of);
+        if pointers.clone().any(Pointer::is_root) {
+            let names = Vec::from_iter(self.given.keys().chain(self.named.keys()).cloned());
+            names.iter().try_for_each(|name| self.parse_field(name))?;
         }
+        pointers.try_for_each(|pointer| pointer.first().map_or(Ok(()), |name| self.parse_field(&name.decoded())))
     }
 
     fn parse_field(&mut self, name: &str) -> Result<(), Error> {
@@ -312,8 +310,8 @@ pub fn apply(object: &str, patch: &str, is_tenants: bool, limits: &Limits) -> Re
 /// What a patch that the host has made does to an object.
 pub fn changes_of(patch: &Patch, object: &str) -> Result<Vec<Change>, Error> {
     let (mut draft, mut changes) = (Draft::new(object)?, Vec::new());
+    draft.parse(patch)?;
     for operation in patch.iter() {
-        pointers_of(operation).try_for_each(|pointer| draft.parse(pointer.as_str()))?;
         draft.perform(operation.clone(), &mut changes)?;
     }
     Ok(changes)
@@ -352,7 +350,7 @@ fn put(
     }
 }
 
-fn pointers_of(operation: &PatchOperation) -> impl Iterator<Item = &Pointer> {
+fn pointers_of(operation: &PatchOperation) -> impl Iterator<Item = &Pointer> + Clone {
     let from = match operation {
         PatchOperation::Copy(CopyOperation { from, .. }) | PatchOperation::Move(MoveOperation { from, .. }) => {
             Some(from.as_ptr())

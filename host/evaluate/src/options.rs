@@ -67,14 +67,6 @@ impl EvalOptions {
         if self.point == Point::Audit { self.deadline } else { self.share(0.5).deadline }
     }
 
-    pub(crate) fn deadline_for(self, policy: &LoadedPolicy) -> Instant {
-        self.schedule(policy.is_advisory(self.point)).1
-    }
-
-    pub(crate) fn work_for(self, policy: &LoadedPolicy) -> Work {
-        self.schedule(policy.is_advisory(self.point)).0
-    }
-
     /// The kind of turn that a policy waits for, and its deadline.
     pub(crate) fn schedule(self, is_advisory: bool) -> (Work, Instant) {
         let work = match self.point {

@@ -150,6 +150,9 @@ pub struct ActivePolicy {
     /// Whether the policy may patch objects.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub mutates: bool,
+    /// Whether the policy patches objects and checks none, so that audit skips it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub only_mutates: bool,
 }
 
 impl ActivePolicy {

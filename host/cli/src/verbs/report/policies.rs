@@ -84,6 +84,7 @@ impl Policies {
             let troubled: &mut Vec<_> = match status.audit {
                 _ if status.active.as_ref().map(|active| active.generation) != metadata.generation => &mut not_in_force,
                 None if model.is_some_and(|model| !model.is_audited()) => &mut skipped,
+                None if status.active.as_ref().is_some_and(|active| active.only_mutates) => &mut skipped,
                 None => &mut unchecked,
                 Some(counts) if is_whole && counts.violations > shown => &mut unwritten,
                 Some(_) => continue,

@@ -270,6 +270,7 @@ impl PolicyState {
                 receipt: revision.receipt.clone(),
                 kinds: loaded.policy().matches.kinds.clone(),
                 mutates: loaded.mutates(),
+                only_mutates: !loaded.validates(),
             }),
             // The revision may load again once its chunks are back.
             None => stored.active.clone(),
