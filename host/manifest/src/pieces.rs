@@ -34,7 +34,9 @@ pub(crate) fn read(
             let Value::Array(items) = part["items"].take() else { return None };
             items.into_iter().map(|item| start.clone().manifests(formats, item).ok()).collect()
         };
-        let place = |site: &mut Site, index: usize| drop(site.steps.splice(..0, ["items".into(), index.to_string()]));
+        let place = |site: &mut Site, index: usize| {
+            site.steps = [&["items".into(), index.to_string()], &*site.steps].concat().into();
+        };
         return in_parallel(split(items, "\n-"), of_piece, place);
     }
     let of_document =

@@ -19,12 +19,12 @@ pub struct Site {
     pub(crate) file: Arc<File>,
     pub(crate) document: usize,
     /// The way to the object, where it is an item of a list.
-    pub(crate) steps: Vec<String>,
+    pub(crate) steps: Arc<[String]>,
 }
 
 impl Site {
     pub(crate) fn of_document(file: &Arc<File>, document: usize) -> Self {
-        Self { file: file.clone(), document, steps: Vec::new() }
+        Self { file: file.clone(), document, steps: Arc::default() }
     }
 
     pub fn file(&self) -> &File {
@@ -78,9 +78,7 @@ impl Site {
     }
 
     pub(crate) fn inner(&self, steps: impl IntoIterator<Item = String>) -> Self {
-        let mut inner = self.clone();
-        inner.steps.extend(steps);
-        inner
+        Self { steps: self.steps.iter().cloned().chain(steps).collect(), ..self.clone() }
     }
 
     fn position(&self, field: &str, locate: impl Fn(&Document, &[String]) -> Position) -> Position {

@@ -4,6 +4,7 @@ use std::{
     collections::{HashMap, VecDeque},
     env,
     path::{self, Component, Path, PathBuf},
+    sync::Arc,
 };
 
 use witgate_limits::Limits;
@@ -16,7 +17,7 @@ const SOURCE: &str = "# Source: ";
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Place {
-    pub(crate) file: String,
+    pub(crate) file: Arc<str>,
     /// Counts from 1.
     pub(crate) line: usize,
 }
@@ -31,7 +32,7 @@ impl Place {
         let roots = [workspace.as_ref().and_then(|root| root.canonicalize().ok()), workspace, env::current_dir().ok()];
         let relative = roots.iter().flatten().find_map(|root| absolute.strip_prefix(root).ok());
         let file = if path == PIPED { Path::new("stdin") } else { relative.unwrap_or(path) };
-        Self { file: file.to_string_lossy().into_owned(), line }
+        Self { file: file.to_string_lossy().into(), line }
     }
 
     pub(crate) fn of(site: &Site, field: &str) -> Self {
@@ -46,6 +47,8 @@ pub(crate) struct Places<'a> {
     /// Each document of standard input: the line before its content, and its template.
     documents: Option<Vec<(usize, Option<String>)>>,
     templates: HashMap<String, Template>,
+    /// Each file's name is worked out once, and shared by its objects.
+    files: HashMap<PathBuf, Place>,
 }
 
 struct Template {
@@ -56,7 +59,7 @@ struct Template {
 
 impl<'a> Places<'a> {
     pub(crate) fn new(chart: Option<&'a Path>, limits: &'a Limits) -> Self {
-        Self { chart, limits, documents: None, templates: HashMap::new() }
+        Self { chart, limits, documents: None, templates: HashMap::new(), files: HashMap::new() }
     }
 
     /// Objects must be asked for in their order.
@@ -64,7 +67,8 @@ impl<'a> Places<'a> {
         let file = object.site.file();
         let line = object.site.line("");
         if file.path() != PIPED {
-            return Place::new(file.path(), line);
+            let first = self.files.entry(file.path().to_owned()).or_insert_with(|| Place::new(file.path(), line));
+            return Place { line, ..first.clone() };
         }
         let documents = self.documents.get_or_insert_with(|| documents(file.text()));
         let Some((start, Some(source))) = documents[..documents.partition_point(|(start, _)| *start < line)].last()
