@@ -1,11 +1,13 @@
 //! Servers that end with the test process.
 
 use std::{
+    collections::BTreeSet,
     fs::{self, File},
     net::TcpListener,
     os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Child, Command, ExitStatus, Stdio},
+    sync::{Mutex, PoisonError},
     time::Duration,
 };
 
@@ -102,10 +104,13 @@ pub(crate) fn tail(path: &Path) -> String {
     lines[lines.len().saturating_sub(60)..].join("\n")
 }
 
-/// A port below the ephemeral range, so that no outgoing connection takes it while its server restarts.
+/// A port that nothing else takes before its server starts, or while it restarts: it is below the ephemeral range, and
+/// no other test of this process is given it.
 pub(crate) fn free_port() -> u16 {
+    static GIVEN: Mutex<BTreeSet<u16>> = Mutex::new(BTreeSet::new());
     let mut candidates = std::iter::repeat_with(|| rand::random_range(10_000..32_000)).take(1000);
-    candidates.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
+    let is_new = |port: u16| GIVEN.lock().unwrap_or_else(PoisonError::into_inner).insert(port);
+    candidates.find(|port| is_new(*port) && TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("a free port")
 }
 
 /// What a process has used.

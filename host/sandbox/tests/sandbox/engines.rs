@@ -24,8 +24,12 @@ fn printer() -> EngineImage {
         (func (export "load") (param i32 i32 i32 i32 i32 i32) (result i32) i32.const 0)
         (func (export "unload") (param i32))
         (func (export "set-input") (param i32 i32 i64 i64) (result i32) i32.const 0)
-        (func (export "review") (param i32 i32 i32) (result i32) (i32.store (i32.const 32) (local.get 0)) i32.const 0)
-        (func (export "render") (param i32 i32 i32) (result i32) i32.const 0)
+        (func (export "keep") (param i32 i32 i32) (result i32) i32.const 0)
+        (func (export "forget") (param i32))
+        (func (export "review") (param i32 i32 i32 i32 i32) (result i32)
+            (i32.store (i32.const 32) (local.get 0)) i32.const 0)
+        (func (export "render") (param i32 i32 i32 i32 i32) (result i32) i32.const 0)
+        (func (export "claims") (param i32) (result i32) i32.const 0)
         (func (export "analyze") (param i32) (result i32) i32.const 0)
         (func (export "update-inventory") (param i32 i32 i32 i32 i32) (result i32) i32.const 0)"#;
     EngineImage { name: "printer", component: component("engine", exports).leak(), precompiled: b"" }
