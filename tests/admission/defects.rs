@@ -63,7 +63,7 @@ async fn what_leaves_a_policy_in_force_is_a_warning_and_a_remark() {
     let cluster = TestCluster::shared().await;
     let tenant = cluster.tenant("partly").await;
     let two = json!({"kinds": [{"apiGroups": [""], "kinds": ["ConfigMap", "Deployment"]}]});
-    let patching = format!("{NO_BAD_LABEL}patch[{{\"op\": \"remove\", \"path\": \"/data\"}}] {{ true }}\n");
+    let patching = format!("{NO_BAD_LABEL}patch := 3\n");
     for (policy, remark) in [
         (matching("two", two), "Deployment is in the group apps"),
         (matching("generated", json!({"source": "Generated"})), "no ExpansionTemplate"),

@@ -14,6 +14,7 @@ mod lifecycle;
 mod limits;
 mod lookups;
 mod modules;
+mod mutation;
 mod neighbours;
 mod report;
 mod status;

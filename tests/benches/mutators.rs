@@ -19,6 +19,10 @@ pub(crate) enum Mutator {
     Assign,
     /// A label, by the component `default-labels`.
     Rust,
+    /// A label.
+    Rego,
+    /// A label, by an ApplyConfiguration.
+    Cel,
 }
 
 impl Mutator {
@@ -52,6 +56,25 @@ impl Mutator {
                     let spec = json!({"match": matches, "source": source, "parameters": parameters});
                     object("ClusterWasmPolicy", &name, spec)
                 }
+                Self::Rego => {
+                    let rego = format!(
+                        r#"package label
+                        patch contains {{"op": "add", "path": "/metadata/labels/{name}", "value": "set"}} if {{
+                            not input.review.object.metadata.labels["{name}"]
+                        }}"#
+                    );
+                    object("ClusterWasmPolicy", &name, json!({"match": matches, "source": {"rego": rego}}))
+                }
+                Self::Cel => {
+                    let expression = format!("Object{{metadata: Object.metadata{{labels: {{'{name}': 'set'}}}}}}");
+                    let mutation =
+                        json!({"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}});
+                    object(
+                        "ClusterWasmPolicy",
+                        &name,
+                        json!({"match": matches, "source": {"cel": {"mutations": [mutation]}}}),
+                    )
+                }
             }
         };
         (0..count).map(document).collect()
@@ -59,7 +82,7 @@ impl Mutator {
 
     fn rego(self, key: &str) -> String {
         let (path, value, condition) = match self {
-            Self::AssignMetadata | Self::Rust => {
+            Self::AssignMetadata | Self::Rust | Self::Rego | Self::Cel => {
                 (format!(r#""/metadata/labels/{key}""#), "set", format!(r#"not pod.metadata.labels["{key}"]"#))
             }
             Self::Assign => (
@@ -79,7 +102,10 @@ pub(crate) fn label(number: usize) -> String {
 }
 
 pub(crate) async fn run(report: &mut Report) -> Result<()> {
-    for (mutator, most) in [(Mutator::AssignMetadata, 1000), (Mutator::Assign, 100), (Mutator::Rust, 100)] {
+    let declarative = [(Mutator::AssignMetadata, 1000), (Mutator::Assign, 100)];
+    for (mutator, most) in
+        declarative.into_iter().chain([Mutator::Rego, Mutator::Cel, Mutator::Rust].map(|one| (one, 100)))
+    {
         let usual = |count| (count, "usual Pod", Shape::Usual);
         let mut tenth = benchmark(report, mutator, usual(most / 100)).await?;
         for count in [most / 10, most] {

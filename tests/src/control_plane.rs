@@ -93,6 +93,8 @@ impl ControlPlane {
         if self.feature_gates.contains("AllAlpha=true") {
             // The APIs of those features have a switch of their own.
             command.arg("--runtime-config=api/all=true");
+        } else if self.feature_gates.contains("MutatingAdmissionPolicy=true") {
+            command.arg("--runtime-config=admissionregistration.k8s.io/v1beta1=true");
         }
         if self.on_node {
             command.arg(format!("--advertise-address={}", node::ADDRESS));

@@ -29,6 +29,7 @@ use crate::{
     health::Health,
     lease::LeaderElection,
     metrics::Metrics,
+    schemas::CustomSchemas,
     templating::{self, TemplateKinds},
     webhooks::{self, Configurations},
     world::PolicyWorld,
@@ -146,6 +147,7 @@ pub async fn run(
     let world = Arc::new(PolicyWorld {
         cluster: services.world.clone(),
         claims: services.claims.clone(),
+        schemas: CustomSchemas::new(services.cluster.client(), services.catalog.clone()),
         formats: controllers.clone(),
     });
     let admission = Admission::new(services.clone(), decision_log);

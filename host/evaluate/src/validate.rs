@@ -23,10 +23,8 @@ pub(crate) struct Evaluation<'a> {
     pub(crate) world: &'a dyn World,
 }
 
-type FindingAndPatch = (Finding, Option<String>);
-
 impl Evaluator {
-    /// Judges `review`, and what it expands into, by every policy that matches. Mutating guests are asked too, and their
+    /// Judges `review`, and what it expands into, by every policy that matches. Compiled mutators are asked too, and their
     /// patches ignored. The cluster's findings come first, each owner's ordered by policy, and then those of expansions.
     pub async fn validate(
         &self,
@@ -55,7 +53,19 @@ impl Evaluator {
     }
 }
 
-impl Evaluation<'_> {
+impl<'a> Evaluation<'a> {
+    pub(crate) fn call_context(self) -> CallContext<'a> {
+        let Self { review, options, world, .. } = self;
+        let requester = Some(&review.request.envelope.user_info);
+        CallContext {
+            now: options.now,
+            seed: seed_of_request(review.uid()),
+            home: review.namespace(),
+            requester,
+            world,
+        }
+    }
+
     pub(crate) async fn all_findings(self) -> Vec<Finding> {
         let mut findings = self.direct_findings().await;
         if self.set.has_expansions() {
@@ -86,9 +96,10 @@ impl Evaluation<'_> {
 
     /// `matched` holds the cluster's policies, then one tenant's.
     pub(crate) async fn findings_of(self, mut matched: Vec<Matched<'_>>) -> Vec<Finding> {
+        matched.retain(|one| one.policy.validates());
         let of_tenant = matched.split_off(matched.partition_point(|one| one.policy.id().namespace.is_none()));
         let (of_cluster, of_tenant) = futures::join!(self.run_policies(matched), self.run_policies(of_tenant));
-        let findings = of_cluster.into_iter().chain(of_tenant).flat_map(|(mut finding, _)| {
+        let findings = of_cluster.into_iter().chain(of_tenant).flat_map(|mut finding| {
             let waived = self.waive_messages(&mut finding);
             [finding].into_iter().chain(waived)
         });
@@ -96,11 +107,9 @@ impl Evaluation<'_> {
     }
 
     /// `matched` holds one owner's policies.
-    pub(crate) async fn run_policies(self, matched: Vec<Matched<'_>>) -> Vec<FindingAndPatch> {
-        let Self { evaluator, review, options, world, .. } = self;
-        let seed = seed_of_request(review.uid());
-        let requester = Some(&review.request.envelope.user_info);
-        let context = CallContext { now: options.now, seed, home: review.namespace(), requester, world };
+    async fn run_policies(self, matched: Vec<Matched<'_>>) -> Vec<Finding> {
+        let Self { evaluator, review, options, .. } = self;
+        let context = self.call_context();
         let mut inputs = Inputs::default();
         let job = |Matched { policy, .. }: &Matched| {
             let input = inputs.get(review, policy);
@@ -141,20 +150,20 @@ impl Evaluation<'_> {
     pub(crate) fn silent_finding(self, policy: &Arc<LoadedPolicy>) -> Finding {
         let input = self.review.input(policy.policy().conventions).into();
         let result = Ok(Verdict { violations: Vec::new(), patch: None });
-        self.finding_of(policy, input, FinishedJob { result, log: String::new(), record: Default::default() }).0
+        self.finding_of(policy, input, FinishedJob { result, log: String::new(), record: Default::default() })
     }
 
-    fn finding_of(self, policy: &Arc<LoadedPolicy>, input: Arc<str>, job: FinishedJob<Verdict>) -> FindingAndPatch {
+    pub(crate) fn finding_of(self, policy: &Arc<LoadedPolicy>, input: Arc<str>, job: FinishedJob<Verdict>) -> Finding {
         let FinishedJob { result, log, record } = job;
-        let (mut violations, patch, error) = match result {
+        let (mut violations, error) = match result {
             Ok(Verdict { violations, patch: Some(_) }) if !policy.mutates() => {
-                (violations, None, Some(Failure::Patch(NOT_A_MUTATOR.to_owned())))
+                (violations, Some(Failure::Patch(NOT_A_MUTATOR.to_owned())))
             }
-            Ok(Verdict { violations, patch }) => (violations, patch, None),
-            Err(failure) => (Vec::new(), None, Some(failure)),
+            Ok(Verdict { violations, .. }) => (violations, None),
+            Err(failure) => (Vec::new(), Some(failure)),
         };
         violations.sort_by(|a, b| a.message.cmp(&b.message));
-        let finding = Finding {
+        Finding {
             policy: policy.clone(),
             violations,
             error,
@@ -163,14 +172,15 @@ impl Evaluation<'_> {
             other_messages: Vec::new(),
             final_action: policy.final_action_for(self.review),
             log,
+            patched: None,
             answers: record.answers,
             clashes: Vec::new(),
             input,
+            earlier_changes: Default::default(),
             now: self.options.now,
             implied_by: None,
             _reservation: record.reservation.counted.is_some().then(|| Arc::new(record.reservation)),
-        };
-        (finding, patch)
+        }
     }
 }
 

@@ -119,7 +119,7 @@ pub(super) async fn export_configuration(
 ) -> anyhow::Result<Vec<String>> {
     let mut exporter = Exporter::new(Reader::new(cluster).await?, evaluator, path, namespaces)?;
     exporter.export_configuration().await?;
-    exporter.write_scopes()?;
+    exporter.write_definitions().await?;
     let Exporter { directory, index, forbidden, .. } = exporter;
     directory.commit(Index { left_out: Vec::new(), ..index })?;
     Ok(forbidden)

@@ -4,7 +4,7 @@ use crate::project::{Project, TEMPLATE, constraint, manifest, pod};
 
 const NEVER: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"no\"} if false"}"#;
 const LOOKING: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"many\"} if count(witgate.list({\"apiVersion\": \"v1\", \"kind\": \"Pod\"})) > 9"}"#;
-const PATCHING: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"no\"} if false\npatch contains {\"op\": \"remove\", \"path\": \"/a\"} if true"}"#;
+const PATCHING: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"no\"} if false\npatch := 3"}"#;
 const EXTERNAL: &str = r#"{rego: "package p\nviolation contains {\"msg\": \"no\"} if {\ninput.review.name == \"other\"\nexternal_data({\"provider\": \"p\", \"keys\": []})\n}"}"#;
 const READING_OBJECT: &str = "{cel: {validations: [{expression: 'has(object.metadata.labels)'}]}}";
 const WIDGETS: &str = "apiVersion: apiextensions.k8s.io/v1\nkind: CustomResourceDefinition\n\

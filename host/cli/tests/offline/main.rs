@@ -14,6 +14,7 @@ mod forms;
 mod input;
 mod large;
 mod library;
+mod mutation;
 mod namespaces;
 mod project;
 mod refusals;

@@ -73,7 +73,7 @@ impl Narrowings {
         let mut notices: BTreeSet<_> = self.0.values().filter_map(Narrowing::addition).collect();
         for loaded in set.policies() {
             let Some(lane) = loaded.lane(Point::Admission) else { continue };
-            let stages = [loaded.policy().rule().is_none().then_some(false), loaded.mutates().then_some(true)];
+            let stages = [loaded.validates().then_some(false), loaded.mutates().then_some(true)];
             let rollout = &loaded.policy().rollout;
             let may_vary = lane.fail_closed && (!rollout.action_overrides.is_empty() || rollout.deny_from.is_some());
             let routes = stages.into_iter().flatten().flat_map(|mutating| {

@@ -50,7 +50,7 @@ impl PolicySet {
 
     /// One policy's part of [`Self::interests`].
     pub fn interests_of_policy(&self, policy: &LoadedPolicy, mutating: bool) -> Vec<Interest> {
-        let is_asked = if mutating { policy.mutates() } else { policy.policy().rule().is_none() };
+        let is_asked = if mutating { policy.mutates() } else { policy.validates() };
         let mut interests = if is_asked { self.interests_of(policy, mutating) } else { Vec::new() };
         if !mutating {
             interests.extend(self.interests_in_parents(&interests));
@@ -69,7 +69,7 @@ impl PolicySet {
     /// The kinds of stored object that one of its policies has to be shown. None if it does not audit.
     pub fn audited_kinds(&self, loaded: &LoadedPolicy) -> Vec<KindSelector> {
         let policy = loaded.policy();
-        if !policy.is_audited() {
+        if !policy.is_audited() || !loaded.validates() {
             return Vec::new();
         }
         let direct = [Interest::in_one(Operation::Create, self.kinds_of(policy), policy.id.namespace.clone())];

@@ -118,3 +118,81 @@ async fn a_patch_that_leaves_an_unreadable_object_fails_and_spoils_no_other() {
         "{failures:?}"
     );
 }
+
+/// Rego, CEL and a component in turn. Each of the first two sets a label to the number of labels that it sees.
+fn counting(number: usize) -> Value {
+    let key = format!("n{number}");
+    let rego = r#"package p
+        count_of_labels := $"{count(input.review.object.metadata.labels)}"
+        patch contains {"op": "add", "path": $"/metadata/labels/{input.parameters.key}", "value": count_of_labels}"#;
+    let expression = "Object{metadata: Object.metadata{labels: {params.key: string(size(object.metadata.labels))}}}";
+    let cel =
+        json!({"mutations": [{"patchType": "ApplyConfiguration", "applyConfiguration": {"expression": expression}}]});
+    match number % 3 {
+        0 => json!({"source": {"rego": rego}, "parameters": {"key": key}}),
+        1 => json!({"source": {"cel": cel}, "parameters": {"key": key}}),
+        _ => labelling(&key, "set"),
+    }
+}
+
+#[tokio::test]
+async fn each_language_sees_the_patches_before_it_and_none_that_was_not_applied() {
+    let mut fixture = Fixture::new(&[]);
+    let patching = |operations: Value| json!({"source": {"rego": format!("package p\npatch := {operations}")}});
+    let add = |path: &str, value: &str| json!({"op": "add", "path": path, "value": value});
+    for number in 0..8 {
+        let action = if number < 4 { "deny" } else { "warn" };
+        fixture.add(&format!("a/{number}"), with(counting(number), "action", json!(action))).await;
+    }
+    fixture.add("a/2-closed", patching(json!([add("/metadata/labels/x", "y"), add("/metadata/name", "z")]))).await;
+    fixture.add("a/2-dryrun", with(counting(30), "action", json!("dryrun"))).await;
+    fixture.add("a/2-dryrun-too", with(counting(31), "action", json!("dryrun"))).await;
+    // This one is too large to be passed on as a change.
+    fixture.add("a/5-large", patching(json!([add("/metadata/annotations/a", &"x".repeat(70_000))]))).await;
+    fixture.add("cluster", counting(9)).await;
+    let mutation = fixture.mutate(&create(&pod("a"))).await;
+    let expected = json!({
+        "tier": "web", "n0": "1", "n1": "2", "n2": "set", "n3": "4", "n4": "5", "n5": "set", "n6": "7", "n7": "8", "n9": "9",
+    });
+    assert_eq!(mutation.object.unwrap()["metadata"]["labels"], expected);
+    assert_eq!(
+        lines(&mutation.findings),
+        ["2-closed: the policy returned a patch that changes metadata.name, which it may not"]
+    );
+
+    let of = |name: &str| mutation.findings.iter().find(|finding| finding.policy.id().name == name).unwrap();
+    for (name, is_applied, line) in
+        [("3", true, r#"n3: "4""#), ("2-dryrun", false, r#"n30: "4""#), ("2-dryrun-too", false, r#"n31: "4""#)]
+    {
+        let patched = of(name).patched.as_ref().unwrap();
+        let diff = Vec::from_iter(patched.changes.iter().flat_map(|change| change.diff_lines(true)));
+        assert_eq!((patched.is_applied, diff), (is_applied, vec![format!("+ /metadata/labels/{line}")]));
+    }
+    for (name, count) in [("3", 4), ("7", 8)] {
+        let seen: Value = of(name).earlier_changes.applied_to(&of(name).input).parse().unwrap();
+        assert_eq!(seen["object"]["metadata"]["labels"].as_object().unwrap().len(), count);
+    }
+}
+
+#[tokio::test]
+async fn a_source_is_asked_for_its_patch_and_for_its_violations_in_their_own_stages() {
+    let mut fixture = Fixture::new(&[]);
+    let both = r#"package p
+        patch contains {"op": "copy", "from": "/data/a", "path": "/metadata/labels/a"} if {
+            print("patching")
+            witgate.get({"apiVersion": "v1", "kind": "ConfigMap", "name": "switch"})
+        }
+        violation contains {"msg": "unlabelled"} if not input.review.object.metadata.labels.a"#;
+    fixture.add("a/both", json!({"source": {"rego": both}})).await;
+    fixture.add("a/only", counting(0)).await;
+    fixture.world = witgate_evaluate::Files::new([object("ConfigMap", "a", "switch", json!({}))]);
+    let review = create(&with(pod("a"), "data", json!({"a": "b"})));
+    let mutation = fixture.mutate(&review).await;
+    assert_eq!(mutation.object.unwrap()["metadata"]["labels"], json!({"tier": "web", "a": "b", "n0": "2"}));
+    assert_eq!((lines(&mutation.findings).len(), &*mutation.findings[0].log), (0, "patching\n"));
+
+    let findings = fixture.findings(&review).await;
+    assert_eq!((lines(&findings), &*findings[0].log), (vec!["both: unlabelled".to_owned()], ""));
+    let lane = witgate_evaluate::Lane { tenant: true, fail_closed: true };
+    assert_eq!([true, false].map(|mutating| fixture.set().interests(lane, mutating).len()), [2, 1]);
+}

@@ -10,8 +10,8 @@ use witgate_api::{
     resources::{ExistingViolations, KindSelector, ModuleRevision},
 };
 use witgate_evaluate::{
-    Answer, ClaimRequest, Code, Dodged, EvalOptions, Evaluator, Failure, Finding, Found, Freshness, InvalidReview,
-    LoadError, Lookup, PolicySet, Review, TenantRules, World, WorldError, baseline::Multiset,
+    Answer, ChangeLog, ClaimRequest, Code, Dodged, EvalOptions, Evaluator, Failure, Finding, Found, Freshness,
+    InvalidReview, LoadError, Lookup, PolicySet, Review, TenantRules, World, WorldError, baseline::Multiset,
 };
 use witgate_sandbox::Query;
 use witgate_webhook::Stage;
@@ -44,6 +44,9 @@ pub struct Replay {
     recorded: RecordedPolicy,
     mutating: bool,
     request: Arc<str>,
+    /// What the mutators before it had changed in the request's object.
+    #[serde(default, skip_serializing_if = "ChangeLog::is_empty")]
+    earlier_changes: ChangeLog,
     now: SystemTime,
     answers: Vec<Answer>,
     /// What other objects' claims stood in its way.
@@ -78,6 +81,7 @@ impl Replay {
             recorded: recorded.clone(),
             mutating: stage == Stage::Mutate,
             request: finding.input.clone(),
+            earlier_changes: finding.earlier_changes.clone(),
             now: finding.now,
             answers: finding.answers.clone(),
             clashes: finding.clashes.clone(),
@@ -96,6 +100,7 @@ impl Replay {
 
     pub(super) fn weight(&self) -> usize {
         weight(&self.recorded, &self.request, &self.answers, [&self.clashes, &self.other_messages])
+            + self.earlier_changes.bytes()
     }
 
     pub fn policy(&self) -> &Policy {
@@ -119,8 +124,8 @@ impl Replay {
         let policy = evaluator.load_policy(policy, code).await?;
         let namespace =
             serde_json::from_str::<Value>(&self.request).ok().map(|mut request| request["namespaceObject"].take());
-        let review =
-            Review::from_request(&self.request)?.with_namespace(namespace.filter(Value::is_object).map(Arc::new));
+        let review = Review::from_request(&self.earlier_changes.applied_to(&self.request))?
+            .with_namespace(namespace.filter(Value::is_object).map(Arc::new));
         // That the policy ran shows that the cluster's rules let it.
         let rules = TenantRules { kinds: vec![KindSelector::default()], exempt_users: Vec::new() };
         let set = PolicySet::new([policy], Vec::new(), Arc::new(rules));
@@ -204,7 +209,7 @@ impl World for ReplayWorld<'_> {
         let is_same = |query: &Query| {
             query.name == lookup.name
                 && lookup.has_selector(query.label_selector.as_deref())
-                && self.agrees(query, lookup)
+                && (lookup.schema().is_some() || self.agrees(query, lookup))
         };
         let found = self.answers_about(&lookup.api_version, &lookup.kind).find(|answer| is_same(&answer.query));
         let cause = self.replay.failed_lookup.as_deref().unwrap_or("the recorded decision made no such lookup");
