@@ -358,6 +358,77 @@ async fn a_tenants_policy_follows_its_date_in_verdicts_audit_and_outages_and_a_w
     refused(tenant.patch("v1", "Pod", "stored", json!({"metadata": {"labels": {"a": "b"}}})).await, &[UNREACHABLE]);
 }
 
+/// Objects to every claim and every revision, and quotes the name of a Pod's token volume.
+const NO_PARTS: &str = r#"package parts
+violation contains {"msg": sprintf("%s is a part", [input.review.object.metadata.name])} if {
+  input.review.object.kind in {"PersistentVolumeClaim", "ControllerRevision"}
+}
+violation contains {"msg": sprintf("%s is a token", [volume.name])} if {
+  some volume in input.review.object.spec.volumes
+  volume.projected
+}
+"#;
+const INJECT: &str = r#"package inject
+patch contains {"op": "add", "path": "/metadata/annotations/flaw-injected", "value": "yes"}
+"#;
+
+#[tokio::test]
+async fn a_policy_that_denies_at_once_keeps_what_no_template_shows_until_it_is_fixed() {
+    let cluster = TestCluster::start(Setup::new()).await;
+    cluster.start_workload_controllers().await;
+    let (tenant, admin) = (cluster.tenant("at-once").await, cluster.admin());
+    let spec = json!({"source": {"rego": INJECT}, "match": kinds("", "Pod"), "denyFrom": FAR});
+    let injector = object("WasmPolicy", "inject", spec);
+    enforce(&cluster, &tenant, injector.clone()).await;
+    tenant.create(workload("Deployment", "web", 1)).await.unwrap();
+    has_pods(&tenant, "web", 1, "flaw-injected").await;
+    let spec = json!({"source": {"rego": NO_FLAWS}, "match": kinds("", "Pod"), "existingViolations": "Allow"});
+    enforce(&cluster, admin, object("ClusterWasmPolicy", "flaws", spec)).await;
+    gets_its_pod_back(&tenant, "web").await;
+    has_pods(&tenant, "web", 1, "flaw-injected").await;
+
+    enforce(&cluster, &tenant, with(injector.clone(), json!({"spec": {"action": "dryrun"}}))).await;
+    gets_its_pod_back(&tenant, "web").await;
+    is_recorded(&cluster, &tenant, true, &[]).await;
+    enforce(&cluster, &tenant, injector).await;
+    tenant.kubectl(["scale", "deployment/web", "--replicas=2"]).await.success();
+    is_refused_pods(&tenant, "web", "flaw-injected").await;
+
+    let tenant = cluster.tenant("parts").await;
+    let size = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+    let claims = json!([{"metadata": {"name": "data"}, "spec": size}]);
+    let set = json!({"spec": {"volumeClaimTemplates": claims, "podManagementPolicy": "Parallel"}});
+    tenant.create(with(workload("StatefulSet", "db", 1), set)).await.unwrap();
+    tenant.create(workload("Deployment", "idle", 0)).await.unwrap();
+    has_pods(&tenant, "db", 1, "").await;
+    let matched =
+        json!({"kinds": [{"apiGroups": ["*"], "kinds": ["Pod", "PersistentVolumeClaim", "ControllerRevision"]}]});
+    let spec = json!({"source": {"rego": NO_PARTS}, "match": matched, "existingViolations": "Allow"});
+    enforce(&cluster, admin, for_cluster(object("WasmPolicy", "parts", spec.clone()), tenant.namespace())).await;
+    enforce(&cluster, &tenant, object("WasmPolicy", "parts", spec)).await;
+    tenant.kubectl(["rollout", "restart", "statefulset/db"]).await.success();
+    tenant.kubectl(["scale", "statefulset/db", "deployment/idle", "--replicas=2"]).await.success();
+    has_pods(&tenant, "db", 2, "").await;
+    has_pods(&tenant, "idle", 2, "").await;
+    assert_eq!(tenant.list("apps/v1", "ControllerRevision").await.len(), 2);
+    tenant.create(workload("Deployment", "new", 1)).await.unwrap();
+    wait("the new Deployment's Pod to be refused", async || {
+        json!(tenant.list("apps/v1", "ReplicaSet").await).to_string().contains("is a token")
+    })
+    .await;
+    assert_eq!(pods_of(&tenant, "new").await, [] as [Value; 0]);
+
+    // Without the guard, a waiver with an invalid pattern is stored.
+    admin.kubectl(["delete", "validatingwebhookconfiguration", "witgate-guard"]).await.success();
+    let spec =
+        json!({"policies": [{"name": "flaws"}], "namespaces": ["*"], "expires": FAR, "messages": ["flaw", "a**"]});
+    let stored =
+        wait("the guard to go", async || admin.create(object("PolicyWaiver", "odd", spec.clone())).await).await;
+    cluster.not_ready(&stored, "spec.messages[1]: is not a regular expression").await;
+    let pod = with(with(pod("bare", "app:1"), flaw("old")), json!({"spec": {"automountServiceAccountToken": false}}));
+    refused(tenant.create(pod).await, &["bare has flaw-old"]);
+}
+
 #[tokio::test]
 async fn the_guard_names_the_mistake_in_an_override() {
     let cluster = TestCluster::shared().await;

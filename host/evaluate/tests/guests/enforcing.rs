@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use witgate_api::{model::Point, resources::PolicyWaiver};
-use witgate_evaluate::{Finding, Review, Waiver};
+use witgate_evaluate::{Files, Finding, Review, Waiver};
 
 use crate::fixture::*;
 
@@ -116,4 +116,19 @@ async fn verdicts_and_patches_follow_the_overrides_and_the_date() {
             assert_eq!(fixture.mutate(&in_ring(ring)).await.object.is_some(), ring != Some("3"), "{ring:?} {date}");
         }
     }
+}
+
+#[tokio::test]
+async fn a_clash_is_never_old_and_a_waiver_may_name_it() {
+    let rego = r#"package p
+        violation contains {"msg": "old"}
+        claimed_keys contains {"key": input.review.object.metadata.labels.host, "noun": "host"}"#;
+    let mut fixture = tolerant(json!({"source": {"rego": rego}, "match": {"kinds": [{"kinds": ["ConfigMap"]}]}})).await;
+    let map = |name, host| object("ConfigMap", "a", name, json!({"host": host}));
+    fixture.world = Files::new([map("shop", "x")]);
+    let (review, clash) =
+        (update(&map("web", "y"), &map("web", "x")), "the host x clashes with x of the ConfigMap shop");
+    assert_eq!(outcomes(&fixture, &review).await, ["warn old".to_owned(), format!("deny {clash}")]);
+    fixture.waivers = vec![waiver("twins", json!(["clashes"]))];
+    assert_eq!(outcomes(&fixture, &review).await, ["warn old".to_owned(), format!("twins {clash}")]);
 }
