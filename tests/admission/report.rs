@@ -7,7 +7,7 @@ mod page;
 use std::time::Duration;
 
 use serde_json::{Value, json};
-use witgate_tests::{Setup, TestCluster, User, items, text, wait};
+use witgate_tests::{NAMESPACE, Setup, TestCluster, User, items, text, wait};
 
 use crate::support::*;
 
@@ -32,7 +32,9 @@ struct Site {
     blog: User,
 }
 
+/// It leaves out witgate's own Pods.
 fn of_cluster(name: &str, source: &str, matches: Value) -> Value {
+    let matches = with(matches, json!({"excludedNamespaces": [NAMESPACE]}));
     object("ClusterWasmPolicy", name, json!({"source": {"rego": source}, "match": matches, "action": "dryrun"}))
 }
 
