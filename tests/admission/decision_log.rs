@@ -53,7 +53,7 @@ async fn every_decision_of_a_quiet_tenant_is_logged_listed_and_followed_under_on
         .await;
     }
     let first = check_one_request(&cluster, &quiet).await;
-    check_who_may_ask(&quiet, &first).await;
+    check_who_may_ask(&cluster, &quiet, &first).await;
 
     let [printed, warnings] = ["followed", "warnings"].map(|name| cluster.file(name, ""));
     let mut follower = admin.command(witgate_binary());
@@ -161,7 +161,7 @@ async fn check_one_request(cluster: &TestCluster, tenant: &User) -> String {
     id.to_owned()
 }
 
-async fn check_who_may_ask(tenant: &User, id: &str) {
+async fn check_who_may_ask(cluster: &TestCluster, tenant: &User, id: &str) {
     mentions(&tenant.witgate(["decisions", "-A"]).await.failure(), &["all namespaces", "forbidden"]);
     let name = witgate_modules::chunk_name(b"secret")[7..71].to_owned();
     tenant.create(object("DecisionQuery", &name, json!({}))).await.expect("the right to ask");
@@ -169,10 +169,18 @@ async fn check_who_may_ask(tenant: &User, id: &str) {
     let everything = json!({"allNamespaces": true}).to_string();
     refused(ask(json!({"secret": "secret", "selection": everything})).await, &["may ask about all namespaces"]);
 
-    // Release 0.1.0 asks with nothing but the secret, and needs these fields.
+    enforce(cluster, tenant, with(rego("mutator", ADDS_LABEL), json!({"spec": {"match": {"name": "patched"}}}))).await;
+    wait("a patch", async || {
+        tenant.dry_run().create(config_map("patched", json!({}))).await.expect("no policy objects");
+        decisions(tenant).await.iter().any(|decision| decision["outcome"] == "patched")
+    })
+    .await;
+
+    // Release 0.1.0 asks with nothing but the secret. It needs these fields, and knows no outcome `patched`.
     let answer: Value =
         text(&ask(json!({"secret": "secret"})).await.expect("an answer"), "/spec/answer").parse().expect("JSON");
     assert!(answer["unreachable"] == json!([]) && answer["limits"].is_array(), "{answer}");
+    assert!(items(&answer["decisions"]).all(|decision| decision["outcome"] != "patched"), "{answer}");
     let decision = items(&answer["decisions"]).find(|decision| decision["id"] == id).expect("the denial");
     for field in "time replica outcome policy digest operation kind name user messages replayable".split(' ') {
         assert!(!decision[field].is_null(), "no {field} in {decision}");

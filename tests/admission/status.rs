@@ -37,6 +37,7 @@ async fn a_tenant_sees_what_applies_to_its_namespace_and_nothing_of_its_neighbou
     let dated = json!({"action": "dryrun", "actionOverrides": overrides, "denyFrom": "2999-01-01T00:00:00Z"});
     for policy in [
         labels.clone(),
+        cluster_policy("patching", json!({"match": kinds("apps", "Deployment"), "source": {"rego": ADDS_LABEL}})),
         cluster_policy("selective", with(dated, json!({"match": {"labelSelector": by_label}}))),
         cluster_policy("for-neighbour", json!({"match": {"namespaces": [other]}})),
         cluster_policy("unselected", json!({"match": {"namespaceSelector": {"matchLabels": {"tier": "gold"}}}})),
@@ -74,7 +75,7 @@ async fn a_tenant_sees_what_applies_to_its_namespace_and_nothing_of_its_neighbou
     .await;
     let Value::Array(policies) = &report["applying"]["policies"] else { panic!("{report}") };
     let actions: Vec<_> = policies.iter().map(|policy| (text(policy, "/name"), text(policy, "/action"))).collect();
-    assert_eq!(actions, [("labels", "deny"), ("selective", "warn")]);
+    assert_eq!(actions, [("labels", "deny"), ("patching", "deny"), ("selective", "warn")]);
     let shown = tenant.witgate(["status"]).await.success();
     let users = format!("including {}, {}\n", account(own), tenant.name());
     mentions(
@@ -83,6 +84,7 @@ async fn a_tenant_sees_what_applies_to_its_namespace_and_nothing_of_its_neighbou
             &format!("Workloads whose Pods are refused\n  Deployment {own}/web  Denied\n    [labels] label\n"),
             "Denying in the last hour\n  ClusterWasmPolicy labels  Denied\n",
             "Cluster policies that apply\n  ClusterWasmPolicy labels  deny\n    checks CREATE, UPDATE of Pod\n",
+            "checks or patches CREATE, UPDATE of Deployment\n",
             "of ConfigMap, only with certain labels or names",
             "Waivers that apply\n  PolicyWaiver shared  until ",
             "exempts legacy* from ClusterWasmPolicy labels, only for certain violations, only for certain users",

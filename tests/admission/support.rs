@@ -14,6 +14,9 @@ violation[{"msg": msg}] {
 }
 "#;
 
+pub(crate) const ADDS_LABEL: &str =
+    r#"package m patch contains {"op": "add", "path": "/metadata/labels/seen", "value": "yes"}"#;
+
 pub(crate) fn object(kind: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": API, "kind": kind, "metadata": {"name": name}, "spec": spec})
 }

@@ -197,8 +197,9 @@ fn inline_cel_judges_and_its_faults_are_placed() {
 #[test]
 fn a_piped_line_ends_with_the_action_unless_it_is_a_constraints() {
     let policy = |action: &str| {
+        let on_pods = "  match: {kinds: [{kinds: [Pod]}]}";
         let source = r#"  source: {rego: 'package p violation[{"msg": "no"}] { true }'}"#;
-        manifest("ClusterWasmPolicy", &format!("name: {action}"), &format!("  action: {action}\n{source}"))
+        manifest("ClusterWasmPolicy", &format!("name: {action}"), &format!("  action: {action}\n{on_pods}\n{source}"))
     };
     let [deny, warn, dryrun] = ["deny", "warn", "dryrun"].map(policy);
     let owned = constraint("owned", "enforcementAction: warn,", "");

@@ -16,7 +16,8 @@ const APPLYING: &str = "the cluster policies and waivers that apply here";
 
 /// Adds the cluster's policies that apply, deny or warn, and the waivers. What cannot be learned is no failure.
 pub(super) async fn add_cluster_policies(report: &mut Report, cluster: &Cluster, namespace: &str) {
-    let selection = Selection { overview: true, ..Selection::default() };
+    let selection =
+        Selection { overview: true, outcomes: vec![Outcome::Denied, Outcome::Warned], ..Selection::default() };
     let answer = match ask(cluster, namespace, async |query| query.list(selection).await).await {
         Ok(answer) => answer,
         Err(error) => return report.unknown.push(format!("{APPLYING}, and what they denied: {error}")),

@@ -28,7 +28,7 @@ use witgate_limits::Limit;
 use witgate_webhook::{Response, Route, text};
 
 use super::{
-    Answer, Origin, Selection, TenantPolicy,
+    Answer, Origin, Outcome, Selection, TenantPolicy,
     query::{VALID_FOR, in_order, query_name},
     recent::{Entry, Readers, Selected},
 };
@@ -220,7 +220,9 @@ async fn answer_alone(admission: &Admission, question: &Question) -> Result<Answ
         let dropped = drop_inherited(admission, &question.namespace, &proof, &mut entries).await;
         dropped.map_err(Refusal::cannot("check the query"))?;
     }
-    if question.selection.is_none() {
+    if question.selection.is_none() && question.id.is_none() {
+        // Release 0.1.0 wants the newest, and cannot read an answer with this outcome in it.
+        entries.retain(|entry| entry.record.for_owner.outcome != Outcome::Patched);
         entries.reverse();
     }
 

@@ -48,25 +48,25 @@ impl DecisionLog {
 
     /// Logs the decisions that object to one request, as [`Audience::Reader`] sees them. Never waits.
     pub(crate) fn write(&self, review: &Review, decisions: &[Decision]) -> AuditAnnotations {
-        let decisions = decisions.iter();
         if let Some(writer) = &self.writer {
-            self.sample(writer, review, decisions.clone());
+            self.sample(writer, review, decisions);
         }
         let annotation = |(outcome, decisions): (Outcome, Vec<&Decision>)| {
             let entry = |decision: &&Decision| json!({"id": decision.id, "policy": decision.policy.to_string()});
             (outcome.name(), json!(decisions.iter().take(MOST_ANNOTATED).map(entry).collect_vec()).to_string())
         };
-        decisions.into_group_map_by(|decision| decision.outcome).into_iter().map(annotation).collect()
+        decisions.iter().into_group_map_by(|decision| decision.outcome).into_iter().map(annotation).collect()
     }
 
     /// A source has an allowance for each outcome, and for each owner of policies. So a tenant cannot hide a cluster
     /// policy's denial among its own policies' lines, and a `dryrun` policy hides no denial.
-    fn sample<'a>(&self, writer: &LogWriter, review: &Review, decisions: impl Iterator<Item = &'a Decision>) {
+    fn sample(&self, writer: &LogWriter, review: &Review, decisions: &[Decision]) {
         let source = match review.namespace() {
             Some(namespace) => Source::Namespace(truncate(namespace, NAME_BYTES)),
             None => Source::User(truncate(review.user(), NAME_BYTES)),
         };
-        let classes = decisions.into_group_map_by(|decision| (decision.policy.namespace.is_some(), decision.outcome));
+        let classes =
+            decisions.iter().into_group_map_by(|decision| (decision.policy.namespace.is_some(), decision.outcome));
         for (class @ (is_tenants, _), decisions) in classes {
             // A request counts once for all of the cluster's policies, since their number is not the tenant's doing.
             for lines in decisions.chunks(if is_tenants { 1 } else { decisions.len() }) {
