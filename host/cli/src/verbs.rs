@@ -57,7 +57,7 @@ pub(crate) enum Verb {
     Report(report::Args),
     /// Uploads a component to the cluster as a module, or to a registry
     Push(push::Args),
-    /// Lists or follows the recent denials, warnings and policy log lines, from all replicas
+    /// Lists or follows the recent denials, warnings, patches and policy log lines, from all replicas
     Decisions(decisions::Args),
     /// Runs a recorded decision again on this machine
     ///
