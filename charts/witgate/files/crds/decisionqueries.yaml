@@ -19,7 +19,7 @@ spec:
       openAPIV3Schema:
         description: >-
           A user who may create a DecisionQuery in a namespace may read that namespace's
-          recent decisions.
+          recent decisions, and which cluster policies and waivers apply there.
         properties:
           spec:
             description: |-
@@ -39,6 +39,10 @@ spec:
                 type: string
               secret:
                 description: "Set only in the dry run: the random text whose SHA-256, in hexadecimal, is this object's name."
+                nullable: true
+                type: string
+              selection:
+                description: "Set only in the dry run: which decisions are wanted, as JSON. The default is the newest of this namespace."
                 nullable: true
                 type: string
             type: object

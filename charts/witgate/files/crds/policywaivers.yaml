@@ -41,6 +41,14 @@ spec:
                 description: When the waiver ends, such as 2030-01-31T00:00:00Z.
                 format: date-time
                 type: string
+              messages:
+                description: |-
+                  Exempts only the violations whose message matches one of these regular expressions, in Go's syntax. The policy's
+                  failures and patches then keep their effect.
+                items:
+                  type: string
+                maxItems: 64
+                type: array
               namespaces:
                 description: |-
                   Exempts objects in these namespaces. Set at least one of `namespaces`, `workloads` and `users`. A request must
@@ -157,6 +165,12 @@ spec:
                   - type
                   type: object
                 type: array
+              lastEvent:
+                description: >-
+                  The reason of the latest Event about the waiver's end, and that end. It keeps
+                  the Event from being repeated.
+                nullable: true
+                type: string
             type: object
         required:
         - spec

@@ -17,7 +17,7 @@ spec:
   scope: Namespaced
   versions:
   - additionalPrinterColumns:
-    - jsonPath: .spec.action
+    - jsonPath: .status.action
       name: Action
       type: string
     - jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -26,6 +26,16 @@ spec:
     - jsonPath: .status.conditions[?(@.type=="Ready")].reason
       name: Reason
       type: string
+    - jsonPath: .status.audit.violations
+      name: Violations
+      type: integer
+    - jsonPath: .status.audit.errors
+      name: Errors
+      type: integer
+    - jsonPath: .status.audit.waived
+      name: Waived
+      priority: 1
+      type: integer
     - jsonPath: .status.active.digest
       name: Digest
       priority: 1
@@ -50,6 +60,88 @@ spec:
                 - deny
                 - dryrun
                 - warn
+                type: string
+              actionOverrides:
+                description: >-
+                  Other actions for some namespaces. The first entry that selects a namespace
+                  replaces `action` there.
+                items:
+                  properties:
+                    action:
+                      description: |-
+                        What a violation or a failure of the policy causes: `deny` rejects the request, `warn` warns the client, and
+                        `dryrun` only records it. A `dryrun` policy's patch is not applied.
+                      enum:
+                      - deny
+                      - dryrun
+                      - warn
+                      type: string
+                    namespaceSelector:
+                      description: Selects by the labels of the object's Namespace.
+                      properties:
+                        matchExpressions:
+                          description: >-
+                            matchExpressions is a list of label selector requirements. The requirements are
+                            ANDed.
+                          items:
+                            description: >-
+                              A label selector requirement is a selector that contains values, a key, and an
+                              operator that relates the key and values.
+                            properties:
+                              key:
+                                description: key is the label key that the selector applies to.
+                                type: string
+                              operator:
+                                description: >-
+                                  operator represents a key's relationship to a set of values. Valid operators
+                                  are In, NotIn, Exists and DoesNotExist.
+                                type: string
+                              values:
+                                description: >-
+                                  values is an array of string values. If the operator is In or NotIn, the values
+                                  array must be non-empty. If the operator is Exists or DoesNotExist, the values
+                                  array must be empty. This array is replaced during a strategic merge patch.
+                                items:
+                                  type: string
+                                type: array
+                            required:
+                            - key
+                            - operator
+                            type: object
+                            x-kubernetes-preserve-unknown-fields: true
+                          type: array
+                        matchLabels:
+                          additionalProperties:
+                            type: string
+                          description: >-
+                            matchLabels is a map of {key,value} pairs. A single {key,value} in the
+                            matchLabels map is equivalent to an element of matchExpressions, whose key field is
+                            "key", the operator is "In", and the values array contains only "value". The
+                            requirements are ANDed.
+                          type: object
+                      type: object
+                      x-kubernetes-preserve-unknown-fields: true
+                  required:
+                  - action
+                  - namespaceSelector
+                  type: object
+                  x-kubernetes-preserve-unknown-fields: true
+                maxItems: 32
+                type: array
+              denyFrom:
+                description: >-
+                  Until this time, such as 2030-01-31T00:00:00Z, `deny` only warns. That holds
+                  for the overrides too.
+                format: date-time
+                nullable: true
+                type: string
+              existingViolations:
+                description: |-
+                  With `Allow`, an update may keep the violations of the stored object, and a workload's new Pods may keep those that
+                  it had when the policy began to deny. They become warnings. The default is `Deny`.
+                enum:
+                - Deny
+                - Allow
                 type: string
               match:
                 description: |-
@@ -233,8 +325,8 @@ spec:
                 properties:
                   cel:
                     description: |-
-                      CEL, as in a ValidatingAdmissionPolicy. Expressions read `object`, `oldObject`, `request`, `namespaceObject`,
-                      `params` and `variables`.
+                      CEL, as in a ValidatingAdmissionPolicy or a MutatingAdmissionPolicy. Expressions read `object`, `oldObject`,
+                      `request`, `namespaceObject`, `params` and `variables`.
                     nullable: true
                     properties:
                       claims:
@@ -268,7 +360,9 @@ spec:
                         nullable: true
                         type: string
                       matchConditions:
-                        description: If any of these expressions is false, the validations are skipped.
+                        description: >-
+                          If any of these expressions is false, the validations and the mutations are
+                          skipped.
                         items:
                           properties:
                             expression:
@@ -283,10 +377,49 @@ spec:
                           type: object
                           x-kubernetes-preserve-unknown-fields: true
                         type: array
-                      validations:
+                      mutations:
                         description: >-
-                          The checks. Each expression that is false is one violation. Only a policy with
-                          `claims` may have none.
+                          Changes to the object, in order. Each sees the object that the one before has
+                          left.
+                        items:
+                          properties:
+                            applyConfiguration:
+                              description: Gives an `Object{…}`, which is merged into the object as by server-side apply.
+                              nullable: true
+                              properties:
+                                expression:
+                                  description: The expression, in CEL.
+                                  type: string
+                              required:
+                              - expression
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            jsonPatch:
+                              description: Gives a list of `JSONPatch{op, path, from, value}`.
+                              nullable: true
+                              properties:
+                                expression:
+                                  description: The expression, in CEL.
+                                  type: string
+                              required:
+                              - expression
+                              type: object
+                              x-kubernetes-preserve-unknown-fields: true
+                            patchType:
+                              description: Which of the other two fields is set.
+                              enum:
+                              - ApplyConfiguration
+                              - JSONPatch
+                              type: string
+                          required:
+                          - patchType
+                          type: object
+                          x-kubernetes-preserve-unknown-fields: true
+                        type: array
+                      validations:
+                        description: |-
+                          The checks. Each expression that is false is one violation. Only a policy with `mutations` or `claims` may have
+                          none.
                         items:
                           properties:
                             expression:
@@ -362,8 +495,8 @@ spec:
                     type: string
                   rego:
                     description: >-
-                      Rego in v0 or v1 syntax that defines `violation`, from `input.review` and
-                      `input.parameters`.
+                      Rego in v0 or v1 syntax that defines `violation`, `patch` or both, from
+                      `input.review` and `input.parameters`.
                     nullable: true
                     type: string
                 type: object
@@ -376,6 +509,10 @@ spec:
             description: The state of the policy.
             nullable: true
             properties:
+              action:
+                description: What the revision in force does now, with its overrides and its date.
+                nullable: true
+                type: string
               active:
                 description: The revision in force. After a broken update, this is the last good revision.
                 nullable: true
@@ -441,6 +578,9 @@ spec:
                   mutates:
                     description: Whether the policy may patch objects.
                     type: boolean
+                  only_mutates:
+                    description: Whether the policy patches objects and checks none, so that audit skips it.
+                    type: boolean
                   receipt:
                     description: |-
                       For a component from a registry: a hash of the reference, pull secret and keys that it was pulled with. While
@@ -457,6 +597,37 @@ spec:
                 - generation
                 - spec
                 type: object
+              audit:
+                description: |-
+                  What audit has found with the revision in force. It is absent until audit has checked every object, and if audit
+                  is off or skips the policy. `witgate report` lists the objects.
+                nullable: true
+                properties:
+                  errors:
+                    description: The objects that the policy failed on, and the kinds that audit cannot read.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  violations:
+                    description: The violations that no waiver covers, under any action.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                  waived:
+                    description: The violations and errors that a waiver covers.
+                    format: uint32
+                    minimum: 0.0
+                    type: integer
+                required:
+                - errors
+                - violations
+                - waived
+                type: object
+              baselineGeneration:
+                description: "With `existingViolations: Allow`, the latest generation for which the workloads' violations were recorded."
+                format: int64
+                nullable: true
+                type: integer
               conditions:
                 description: "`Ready` is true when the current spec is in force."
                 items:
