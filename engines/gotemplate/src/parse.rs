@@ -8,7 +8,7 @@ use gotmpl::{
 };
 use witgate_engine_kit::{
     Diagnostic, File,
-    go::template::{Refusal, check_names, end_trimming_at_comments},
+    go::template::{Refusal, check_names, end_trimming_at_comments, stray_end},
 };
 
 use crate::functions::Functions;
@@ -39,6 +39,10 @@ impl Template {
                 }
                 other => Diagnostic::new(&file.name, other),
             })?;
+        if let Some(offset) = stray_end(&file.text) {
+            let cause = "this `end` or `else` belongs to no `if`, `with`, `range` or `define`";
+            return Err(Diagnostic::new(&file.name, cause).at_offset(&file.text, offset));
+        }
         let refuse = |(at, cause): Refusal| Diagnostic::new(&file.name, cause).at_offset(&file.text, at.offset);
         for body in definitions.iter().map(|definition| &definition.body).chain([&body]) {
             check_names(body, &|name| functions.check(name)).map_err(refuse)?;

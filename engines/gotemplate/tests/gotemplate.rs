@@ -165,6 +165,8 @@ fn a_source_that_cannot_work_is_refused_at_its_line() {
         ("{{ if 1 }}{{ $x := 1 }}{{ end }}{{ $x }}", "undefined variable $x"),
         ("{{ define \"a\" }}1{{ end }}{{ define \"a\" }}2{{ end }}", "defined twice"),
         ("{{ .Name ", "unclosed"),
+        ("{{ if 1 }}{{ end }}{{- end }}\n---\n{{ if 1 }}b: 2{{ end }}", "belongs to no `if`"),
+        ("{{ define \"a\" }}1{{ end }}{{ else }}\nb: 2", "belongs to no `if`"),
     ] {
         let refusal = load("nco", &["", &format!("a: 1\n{text}")]).err().unwrap();
         assert!(

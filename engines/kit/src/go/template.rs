@@ -1,8 +1,23 @@
 //! What the crate `gotmpl` lacks to read a template as Go does.
 
-use gotmpl::parse::{Expr, ListNode, Node, PipeNode, Pos};
+use gotmpl::parse::{Expr, ListNode, Node, Parser, PipeNode, Pos};
 
 use crate::regex::{self, Captures};
+
+/// The offset of the first `end` or `else` that closes nothing. The parser stops there without an error.
+pub fn stray_end(source: &str) -> Option<usize> {
+    const LAST: &str = "the end of the source";
+    let stops_before = |end: usize| {
+        let marked = format!("{} {{{{define {LAST:?}}}}}{{{{end}}}}", &source[..end]);
+        let parsed = Parser::new(&marked, "{{", "}}").and_then(Parser::parse);
+        parsed.is_ok_and(|(_, definitions)| definitions.last().is_none_or(|last| last.name != LAST))
+    };
+    stops_before(source.len()).then(|| {
+        let ends = Vec::from_iter(source.match_indices("}}").map(|(at, text)| at + text.len()));
+        let end = ends.get(ends.partition_point(|end| !stops_before(*end))).copied().unwrap_or(source.len());
+        source[..end].rfind("{{").unwrap_or_default()
+    })
+}
 
 /// The parser takes `{{- /* … */}}` to trim the text after it too. An empty comment behind it keeps that text whole.
 pub fn end_trimming_at_comments(text: String) -> Result<String, String> {

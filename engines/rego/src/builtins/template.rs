@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use gotmpl::{Template, TemplateError, parse::Parser};
-use witgate_engine_kit::go::template::{check_names, end_trimming_at_comments};
+use witgate_engine_kit::go::template::{check_names, end_trimming_at_comments, stray_end};
 
 use super::{Arguments, Builtin, Context, encoding::as_json, expansive};
 use crate::value::{Value, View, number};
@@ -27,13 +27,10 @@ fn render(cx: &mut Context, &[source, variables, ..]: &Arguments) -> Option<Valu
     }
 }
 
-/// The parser stops without an error at an `end` or `else` that closes nothing. It then misses a definition at the end.
 fn is_well_formed(source: &str) -> bool {
-    const LAST: &str = "the end of the source";
-    let marked = format!("{source} {{{{define {LAST:?}}}}}{{{{end}}}}");
-    let Ok((body, definitions)) = Parser::new(&marked, "{{", "}}").and_then(Parser::parse) else { return false };
+    let Ok((body, definitions)) = Parser::new(source, "{{", "}}").and_then(Parser::parse) else { return false };
     let check = |name: &str| FUNCTIONS.split(' ').any(|known| known == name).then_some(()).ok_or_else(String::new);
-    definitions.last().is_some_and(|last| last.name == LAST)
+    stray_end(source).is_none()
         && definitions.iter().map(|one| &one.body).chain([&body]).all(|body| check_names(body, &check).is_ok())
 }
 
