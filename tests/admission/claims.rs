@@ -55,6 +55,17 @@ async fn of_two_racing_requests_exactly_one_passes_through_two_replicas_and_a_fa
     races(60..70).await;
     wait("the reservations to be removed", async || reservations(&cluster).await == 0).await;
 
+    // The API server calls a tenant's policy beside the cluster's.
+    let source = "package hosts\nclaimed_keys contains input.review.object.spec.rules[_].host\n";
+    let of_tenant = with(rego("hosts", source), json!({"spec": {"match": kinds("networking.k8s.io", "Ingress")}}));
+    enforce(&cluster, &first, of_tenant).await;
+    for number in 0..20 {
+        let [one, other] =
+            ["one", "other"].map(|name| ingress(&format!("{name}-{number}"), &format!("both-{number}.test")));
+        let (one, other) = tokio::join!(first.create(one), first.create(other));
+        assert!(one.is_ok() != other.is_ok(), "{one:?} {other:?}");
+    }
+
     let replicas: Vec<_> = cluster.replicas().collect();
     for number in 0..20 {
         let (name, host) = (format!("direct-{number}"), format!("direct-{number}.test"));
@@ -168,6 +179,24 @@ async fn a_request_that_is_denied_or_only_warned_reserves_nothing_and_a_clash_re
     with_port(&tenant, "late", "80").await.unwrap();
     let any_kind = with(rego("any", BY_PORT), json!({"spec": {"match": null}}));
     refused(tenant.apply(any_kind).await, &["spec.match.kinds", "must name its kinds"]);
+}
+
+#[tokio::test]
+async fn a_write_to_a_services_status_takes_no_held_key() {
+    let cluster = TestCluster::shared().await;
+    let tenant = cluster.tenant("by-status").await;
+    enforce(&cluster, &tenant, with(rego("ports", BY_PORT), json!({"spec": {"match": kinds("", "Service")}}))).await;
+    for (name, port) in [("holder", "80"), ("rival", "81")] {
+        let (metadata, spec) = (json!({"name": name, "labels": {"port": port}}), json!({"clusterIP": "None"}));
+        tenant
+            .create(json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": spec}))
+            .await
+            .unwrap();
+    }
+    let patch = r#"--patch={"metadata": {"labels": {"port": "80"}}}"#;
+    let arguments =
+        ["patch", "service", "rival", "--subresource=status", "--type=merge", patch, "-n", tenant.namespace()];
+    mentions(&cluster.admin().kubectl(arguments).await.stderr, &["clashes with 80 of the Service holder"]);
 }
 
 #[tokio::test]

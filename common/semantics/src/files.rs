@@ -65,7 +65,7 @@ impl Files {
             }
             files.custom_scopes.insert(kind, text(crd, "/spec/scope") != "Cluster");
         }
-        for object in objects {
+        for (position, object) in objects.into_iter().enumerate() {
             let head = &object.unpacked_head().into_owned();
             let (api_version, kind) = (text(head, "/apiVersion"), text(head, "/kind"));
             if api_version == access::API_VERSION && [access::KIND, access::LOCAL_KIND].contains(&kind) {
@@ -78,11 +78,15 @@ impl Files {
                 namespace => namespace,
             };
             let name = text(head, "/metadata/name");
-            let path = path_of(Some(namespace), name);
+            let mut path = path_of(Some(namespace), name);
             if (group_of(api_version), kind) == ("", "Namespace") {
                 files.namespaces.insert(name.to_owned(), (object.clone(), OnceLock::new()));
             }
             let of_kind = files.objects.entry((group_of(api_version).to_owned(), kind.to_owned())).or_default();
+            // The API server would give each object with a `generateName` a name of its own.
+            if name.is_empty() && of_kind.get(&path).is_some() {
+                path = path_of(Some(namespace), &format!("#{position}"));
+            }
             of_kind.insert(
                 &path,
                 Labels::from(&string_map(&head["metadata"]["labels"])),

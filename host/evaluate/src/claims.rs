@@ -16,9 +16,10 @@ use witgate_sandbox::Violation;
 use witgate_semantics::claims::{self, Claim, Claimant, FileIndex};
 
 use crate::{
-    Evaluator, Failure, Files, Finding, LoadedPolicy, Review, WorldError,
+    EvalOptions, Evaluator, Failure, Files, Finding, LoadedPolicy, Review, WorldError,
     run::{CallContext, FinishedJob},
     schedule::Work,
+    set::Matched,
     validate::Evaluation,
 };
 
@@ -76,6 +77,14 @@ impl Evaluator {
     }
 }
 
+fn claiming(matched: Vec<Matched<'_>>) -> Vec<&Arc<LoadedPolicy>> {
+    matched
+        .into_iter()
+        .filter(|one| one.undecided.is_none() && one.policy.claims_keys())
+        .map(|one| one.policy)
+        .collect()
+}
+
 impl Evaluation<'_> {
     /// Adds a violation for each clash. The policies go one by one, so that of two racing requests the one that loses
     /// the first policy's keys reserves nothing of the next policy's.
@@ -84,20 +93,28 @@ impl Evaluation<'_> {
         if !claims::may_claim(review.request()) {
             return;
         }
-        let mut matched = set.of_cluster(review, options);
-        matched.extend(set.of_tenant(review, options));
-        matched.retain(|one| one.undecided.is_none() && one.policy.claims_keys());
-        if matched.is_empty() || review.is_cleanup() {
+        let mut policies = claiming(set.of_cluster(review, options));
+        policies.extend(claiming(set.of_tenant(review, options)));
+        if policies.is_empty() || review.is_cleanup() {
             return;
         }
-        for policy in matched.into_iter().map(|one| one.policy) {
+        let is_refused = |findings: &[Finding]| findings.iter().any(|one| one.leads_to(Action::Deny, options.point));
+        let is_stored_next = options.point == Point::Admission && review.is_request() && !review.is_dry_run();
+        let reserves = |policy: &LoadedPolicy| is_stored_next && self.denies(policy);
+        if options.lane.is_some_and(|lane| lane.tenant)
+            && !is_refused(findings)
+            && policies.iter().any(|one| reserves(one))
+        {
+            // The API server calls the cluster's lane at the same time, so this lane follows the same order by itself.
+            let of_cluster = claiming(set.of_cluster(review, &EvalOptions { lane: None, ..*options }));
+            policies.splice(..0, of_cluster.into_iter().filter(|one| reserves(one)));
+        }
+        for policy in policies {
             let waiver = set.waiver(policy, review, options);
             let is_its = |one: &Finding| {
                 one.policy.id() == policy.id() && one.implied_by.is_none() && !one.is_existing && one.waiver == waiver
             };
-            let is_refused = findings.iter().any(|finding| finding.leads_to(Action::Deny, options.point));
-            let is_stored_next = options.point == Point::Admission && review.is_request() && !review.is_dry_run();
-            let reserves = is_stored_next && !is_refused && self.denies(policy);
+            let reserves = reserves(policy) && !is_refused(findings);
             let (_, deadline) = options.schedule(!self.denies(policy));
             let clashes = tokio::time::timeout_at(deadline.into(), self.clashes(policy, reserves)).await;
             let (clashes, error) = match clashes.unwrap_or_else(|_| Err(self.evaluator.out_of_time())) {

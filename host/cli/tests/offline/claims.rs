@@ -30,6 +30,17 @@ fn an_object_clashes_with_others_and_never_with_itself() {
 }
 
 #[test]
+fn objects_with_one_generate_name_clash_only_if_they_share_a_key() {
+    for (hosts, code, count) in [(["a", "b", "c"], 0, 0), (["a", "b", "a"], 1, 2)] {
+        let [first, second, third] = hosts.map(|host| map("generateName: p-", host));
+        let project = Project::of(&[&policy(), &first, &second, &third]);
+        for flags in ["", " --as-cluster"] {
+            assert_eq!(project.run(&format!("test -f all.yaml -o json{flags}")).exits(code).messages().len(), count);
+        }
+    }
+}
+
+#[test]
 fn an_export_that_lacks_the_holders_of_keys_fails() {
     let (policy, stored) = (policy(), map("name: stored, namespace: default", "a"));
     let test =

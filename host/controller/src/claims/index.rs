@@ -13,7 +13,9 @@ use tokio::{
     time::{sleep, timeout},
 };
 use witgate_api::model::{Owner, READER};
-use witgate_cluster::{Account, Backoff, Catalog, RawObject, Subscription, Target, WatchEvent, explain};
+use witgate_cluster::{
+    Account, Backoff, Catalog, RawObject, Subscription, Target, WatchEvent, explain, is_missing_kind,
+};
 use witgate_evaluate::{CLAIMS_BATCH, LoadedPolicy, WorldError};
 use witgate_lookups::MemoryPool;
 use witgate_reconcile::Endpoint;
@@ -118,6 +120,8 @@ impl HolderIndex {
         let known = self.lock().uid_of(holder).map(str::to_owned);
         let namespace = Some(holder.namespace.as_str()).filter(|name| !name.is_empty());
         let found = Endpoint::new(self.reader.client(), &resource, namespace, &holder.name).get().await;
+        // Its CRD may be gone, or have another scope by now.
+        let found = found.or_else(|error| if is_missing_kind(&error) { Ok(None) } else { Err(error) });
         match found.map_err(|error| WorldError::Unavailable(explain(&error)))? {
             Some(object) => {
                 let version = object["metadata"]["resourceVersion"].as_str().unwrap_or_default();

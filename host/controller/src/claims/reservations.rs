@@ -34,6 +34,9 @@ const CAPACITY: usize = 20_000;
 const REQUEST_WEIGHT: usize = 10;
 /// A namespace may take this part of what the others leave.
 const NAMESPACE_PART: usize = 8;
+/// Whatever the others take, a namespace may take this much, from a part that is kept for that.
+const LEAST_SHARE: usize = REQUEST_WEIGHT + 20;
+const KEPT_FOR_LEAST_SHARES: usize = 300 * LEAST_SHARE;
 /// How many reservations one round of tidying looks up.
 const LAPSES_AT_ONCE: usize = 32;
 const DELETE_UNUSED_AFTER: Duration = Duration::from_secs(120);
@@ -222,8 +225,7 @@ impl Reservations {
                 return Err(WorldError::Refused(format!("the namespace {}", limits.breach(Limit::NamespaceClaims))));
             }
             if !reserved.has_room_for(&request) {
-                let cause =
-                    "too many of the namespace's requests hold keys and have stored nothing; try again in a minute";
+                let cause = "too many keys are reserved for requests that have stored nothing; try again in a minute";
                 return Err(WorldError::Unavailable(cause.to_owned()));
             }
             reserved.add(&request);
@@ -294,7 +296,9 @@ impl Reserved {
     fn has_room_for(&self, request: &ReservingRequest) -> bool {
         let held = self.weights.get(&request.namespace).copied().unwrap_or_default();
         let of_others = self.weights.values().sum::<usize>() - held;
-        held + REQUEST_WEIGHT + request.keys.len() <= CAPACITY.saturating_sub(of_others) / NAMESPACE_PART
+        let share = (CAPACITY - KEPT_FOR_LEAST_SHARES).saturating_sub(of_others) / NAMESPACE_PART;
+        let wanted = held + REQUEST_WEIGHT + request.keys.len();
+        wanted <= share.max(LEAST_SHARE) && of_others + wanted <= CAPACITY
     }
 }
 
@@ -321,6 +325,8 @@ impl Unused {
 
 #[cfg(test)]
 mod tests {
+    use witgate_limits::Limits;
+
     use super::*;
 
     fn request(namespace: &str, name: &str, keys: usize) -> ReservingRequest {
@@ -332,17 +338,17 @@ mod tests {
     #[test]
     fn namespaces_that_fill_their_part_leave_room_for_another() {
         let mut reserved = Reserved::default();
-        for tenant in 0..20 {
-            let requests = (0..).map(|number| request(&tenant.to_string(), &format!("{tenant}-{number}"), 100));
-            for request in requests {
-                if !reserved.has_room_for(&request) {
-                    break;
+        assert!(reserved.has_room_for(&request("large", "web", Limits::default().claims)));
+        for tenant in 0..300 {
+            for (number, keys) in [1000, 200, 100, 50, 20, 20, 5, 1, 1].into_iter().enumerate() {
+                let request = request(&tenant.to_string(), &format!("{tenant}-{number}"), keys);
+                if reserved.has_room_for(&request) {
+                    reserved.add(&request);
                 }
-                reserved.add(&request);
             }
         }
         assert!(reserved.weights.values().sum::<usize>() <= CAPACITY);
-        assert!(reserved.has_room_for(&request("modest", "web", 100)));
+        assert!(reserved.has_room_for(&request("modest", "web", 20)));
     }
 
     #[test]
