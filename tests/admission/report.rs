@@ -240,6 +240,8 @@ async fn what_is_missing_is_said(site: &Site) {
     }
     enforce(cluster, blog, with(rego("wordy", QUOTE), json!({"spec": {"action": "dryrun"}}))).await;
     await_report(blog, &["--policy=wordy"], &["OverLimit"], 4).await;
+    enforce(cluster, blog, rego("zero", NO_BAD_LABEL)).await;
+    await_report(blog, &["--policy=zero"], &["OverLimit"], 0).await;
 
     let full = cluster.tenant_named("full").await;
     let none = json!({"count/reports.openreports.io": "0"});

@@ -40,9 +40,9 @@ pub(crate) async fn run(report: &mut Report) -> Result<()> {
     let is_counted =
         async || admin.refresh(&policy).await.is_some_and(|now| now["status"]["audit"]["violations"] == pods);
     wait_up_to(PATIENCE, "the audit", is_counted).await;
-    let log = cluster.audit().settled(INTERVAL).await;
     let is_complete = async || !admin.witgate(["report", "-A"]).await.success().contains("incomplete");
     wait_up_to(PATIENCE, "the Reports", is_complete).await;
+    let log = cluster.audit().settled(INTERVAL).await;
 
     let command = |program: &OsStr, arguments: &[&str]| {
         let mut command = admin.command(program).into_std();

@@ -32,6 +32,19 @@ const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// For those who only read a Lease. Twice its duration leaves room for clocks that differ.
+pub(crate) fn is_recent(time: Timestamp) -> bool {
+    Timestamp::now().duration_since(time).as_secs_f64() < 2.0 * LEASE_DURATION.as_secs_f64()
+}
+
+pub fn is_renewed(lease: &Lease) -> bool {
+    lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref()).is_some_and(|time| is_recent(time.0))
+}
+
+pub fn is_held(lease: &Lease) -> bool {
+    is_renewed(lease) && lease.spec.as_ref().is_some_and(|spec| spec.holder_identity.is_some())
+}
+
 pub(crate) struct LeaderElection {
     health: Arc<Health>,
     api: Api<Lease>,

@@ -32,6 +32,7 @@ mod world;
 use std::{io, net::SocketAddr};
 
 pub use gate::CALLER_REFUSED;
+pub use lease::{is_held, is_renewed};
 pub use log_writer::{LogFormat, LogWriter};
 pub use options::Options;
 use tokio::sync::watch;

@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::{Stream, stream};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
@@ -17,12 +17,13 @@ use witgate_api::{LEASE_AUDIT, model::Owner, resources::AuditCounts};
 use witgate_evaluate::LoadedPolicy;
 
 use super::{AuditResults, Context};
-use crate::Options;
+use crate::{
+    Options,
+    lease::{is_held, is_recent},
+};
 
 /// Results are out of date once a round is this late.
 const OVERDUE: Duration = Duration::from_secs(120);
-/// Twice the lease's duration, which leaves room for clocks that differ.
-const ABANDONED: SignedDuration = SignedDuration::from_secs(30);
 /// The Lease is written every few seconds, and must stay small.
 const MOST_LISTED: usize = 50;
 
@@ -64,12 +65,7 @@ impl AuditState {
 
     /// None if the holder does not say, as release 0.1.0 does not.
     pub fn of_lease(lease: Option<&Lease>) -> Option<Self> {
-        let is_recent = |time: Timestamp| Timestamp::now().duration_since(time) < ABANDONED;
-        let is_held = |lease: &&Lease| {
-            let spec = lease.spec.as_ref().filter(|spec| spec.holder_identity.is_some());
-            spec.and_then(|spec| spec.renew_time.as_ref()).is_some_and(|renewed| is_recent(renewed.0))
-        };
-        let Some(lease) = lease.filter(is_held) else { return Some(Self::new(Phase::Stopped)) };
+        let Some(lease) = lease.filter(|lease| is_held(lease)) else { return Some(Self::new(Phase::Stopped)) };
         serde_json::from_str(lease.annotations().get(LEASE_AUDIT)?).ok().filter(|state: &Self| is_recent(state.time))
     }
 

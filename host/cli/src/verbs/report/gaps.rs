@@ -24,7 +24,7 @@ pub(super) enum Reason {
     Unknown,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, PartialEq, Serialize)]
 pub(super) struct Gap {
     pub(super) reason: Reason,
     pub(super) message: String,
@@ -35,7 +35,10 @@ pub(super) struct Gaps(pub(super) Vec<Gap>);
 
 impl Gaps {
     pub(super) fn add(&mut self, reason: Reason, message: impl Into<String>) {
-        self.0.push(Gap { reason, message: message.into() });
+        let gap = Gap { reason, message: message.into() };
+        if !self.0.contains(&gap) {
+            self.0.push(gap);
+        }
     }
 
     /// One gap for all of `names`, unless there are none.
@@ -46,6 +49,14 @@ impl Gaps {
         if !names.is_empty() {
             self.add(reason, format!("{message}: {}{more}", names.iter().take(MOST_NAMES).join(", ")));
         }
+    }
+
+    pub(super) fn add_cut(&mut self, namespaces: impl IntoIterator<Item = impl Display>) {
+        self.add_all(
+            Reason::OverLimit,
+            "the limit namespace-output has cut the results of these namespaces",
+            namespaces,
+        );
     }
 
     /// Adds what the results themselves tell.
@@ -61,7 +72,7 @@ impl Gaps {
             }
         }
         unread.into_iter().for_each(|message| self.add(Reason::UnreadKind, message));
-        self.add_all(Reason::OverLimit, "the limit namespace-output has cut the results of these namespaces", cut);
+        self.add_cut(cut);
         self.add_all(Reason::PolicyFailed, "these policies failed on objects that may break them", failed);
     }
 }

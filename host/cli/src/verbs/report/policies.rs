@@ -67,6 +67,10 @@ impl Policies {
         Ok(true)
     }
 
+    pub(super) fn may_have_one_in(&self, namespace: &str) -> bool {
+        !self.may_list_tenants || self.stored.iter().any(|(id, _)| id.namespace.as_deref() == Some(namespace))
+    }
+
     /// The Lease tells how far the cluster's policies are. Only its own status tells that of a tenant's policy.
     pub(super) async fn check(
         &self,

@@ -6,7 +6,7 @@ use kube::{Api, api::ListParams};
 use witgate_cluster::{explain, is_missing_kind};
 use witgate_controller::{
     admission::decisions::{self, AskError, Selection},
-    audit::{AuditState, Phase, Report, ReportedResult, Reports},
+    audit::{AuditState, Phase, Report, ReportedResult, Reports, Unreported},
 };
 use witgate_reconcile::CollectionKeeper;
 
@@ -25,8 +25,11 @@ pub(super) async fn read(query: &Query<'_>, gaps: &mut Gaps) -> anyhow::Result<V
     let unread_kinds = state.iter().flatten().flat_map(|state| state.unread_kinds.clone()).collect::<Vec<_>>();
     let is_reported = add_gaps_of(state, gaps);
     let mut results = reports(query, is_reported, &unread_kinds, gaps).await?.into_results();
-    results.retain(|result| query.includes(&result.policy));
     let policies = policies?;
+    // The error that replaces an object's results names only one of the tenant's policies.
+    let others = results.extract_if(.., |result| !query.includes(&result.policy));
+    let cut = others.filter(|result| matches!(result.unreported(), Some(Unreported::OverLimit)));
+    gaps.add_cut(cut.map(|result| result.namespace).filter(|namespace| policies.may_have_one_in(namespace)));
     if is_reported {
         policies.check(query, &results, gaps).await?;
     }

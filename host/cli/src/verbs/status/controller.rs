@@ -1,12 +1,9 @@
 //! Whether the controller works: a replica holds the lease, and the API server can call the webhooks.
 
 use anyhow::bail;
-use k8s_openapi::{
-    api::{
-        admissionregistration::v1::ValidatingWebhookConfiguration, apps::v1::Deployment, coordination::v1::Lease,
-        networking::v1::NetworkPolicy,
-    },
-    jiff::{SignedDuration, Timestamp},
+use k8s_openapi::api::{
+    admissionregistration::v1::ValidatingWebhookConfiguration, apps::v1::Deployment, coordination::v1::Lease,
+    networking::v1::NetworkPolicy,
 };
 use kube::{
     Api, Client, ResourceExt,
@@ -15,12 +12,10 @@ use kube::{
 use serde_json::json;
 use witgate_api::{LEASE_ANSWERING, LEASE_NARROWED, LEASE_PROBLEM, resources::WasmPolicy};
 use witgate_cluster::explain;
-use witgate_controller::{CALLER_REFUSED, installation::arguments};
+use witgate_controller::{CALLER_REFUSED, installation::arguments, is_held, is_renewed};
 
 use super::{Item, Trouble};
 
-/// Twice the lease's duration, which leaves room for clocks that differ.
-const LEASE_ABANDONED: SignedDuration = SignedDuration::from_secs(30);
 /// How the API server begins to say that the guard gave no verdict.
 const FAILED_CALL: &str = "failed calling webhook \"guard.witgate.dev\": ";
 
@@ -38,9 +33,8 @@ pub(super) async fn check_lease(client: &Client) -> kube::Result<(Option<String>
         None => None,
     };
     let lease = lease.unwrap_or_default();
-    let is_held = is_renewed(&lease) && lease.spec.as_ref().is_some_and(|spec| spec.holder_identity.is_some());
     let item = |trouble, reason, message: &str| Item::of_controller(trouble, namespace.as_deref(), reason, message);
-    let problem = if is_held {
+    let problem = if is_held(&lease) {
         lease.annotations().get(LEASE_PROBLEM).map(|problem| item(Trouble::Failing, "Degraded", problem))
     } else {
         let message = "no replica holds the lease, so nothing is repaired and every status may be stale";
@@ -50,11 +44,6 @@ pub(super) async fn check_lease(client: &Client) -> kube::Result<(Option<String>
     let items =
         problem.into_iter().chain(narrowed.map(|line| item(Trouble::Narrowed, "WebhookNarrowed", line))).collect();
     Ok((namespace, items))
-}
-
-fn is_renewed(lease: &Lease) -> bool {
-    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-    renewed.is_some_and(|time| Timestamp::now().duration_since(time.0) < LEASE_ABANDONED)
 }
 
 /// Only the API server can tell whether it can call the webhooks, so it is asked to admit something, as a dry run.
