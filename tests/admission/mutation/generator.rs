@@ -125,7 +125,8 @@ impl Generator {
         if self.random.one_in(25) {
             fields.push(self.one_of(&format!("{mistakes} | unknown: 1")));
         }
-        let misspelling = if self.random.one_in(80) { "s" } else { "" };
+        // The API server would not load a misspelt root, or a list of literals with different names.
+        let misspelling = if self.random.one_in(80) && name.ends_with("spec") { "s" } else { "" };
         format!("{name}{misspelling}{{{}}}", fields.join(", ").replace('@', name))
     }
 

@@ -9,6 +9,7 @@ use std::{
     time::{Instant, SystemTime},
 };
 
+use json_patch::jsonptr::Pointer;
 use witgate_api::model::{Owner, Point};
 use witgate_sandbox::Verdict;
 use witgate_semantics::patch::Change;
@@ -244,11 +245,9 @@ impl Chain {
     }
 
     fn may_change_match(&self, change: &Change) -> bool {
-        let label = change.path.strip_prefix(LABELS).and_then(|rest| rest.strip_prefix('/')?.split('/').next());
+        let label = change.path.strip_prefix(LABELS).and_then(|rest| Pointer::parse(rest).ok()?.first());
         match (label, &self.selected_labels) {
-            (Some(key), Some(selected)) => {
-                !selected.is_empty() && selected.contains(&key.replace("~1", "/").replace("~0", "~"))
-            }
+            (Some(key), Some(selected)) => selected.contains(&*key.decoded()),
             _ => change.overlaps(LABELS) || MATCHED_FIELDS.iter().any(|field| change.overlaps(field)),
         }
     }
