@@ -185,7 +185,9 @@ async fn a_request_that_is_denied_or_only_warned_reserves_nothing_and_a_clash_re
 async fn a_write_to_a_services_status_takes_no_held_key() {
     let cluster = TestCluster::shared().await;
     let tenant = cluster.tenant("by-status").await;
-    enforce(&cluster, &tenant, with(rego("ports", BY_PORT), json!({"spec": {"match": kinds("", "Service")}}))).await;
+    let matches = with(kinds("", "Service"), json!({"namespaces": [tenant.namespace()]}));
+    let spec = json!({"source": {"rego": BY_PORT}, "match": matches});
+    enforce(&cluster, cluster.admin(), object("ClusterWasmPolicy", tenant.namespace(), spec)).await;
     for (name, port) in [("holder", "80"), ("rival", "81")] {
         let (metadata, spec) = (json!({"name": name, "labels": {"port": port}}), json!({"clusterIP": "None"}));
         tenant
