@@ -130,7 +130,11 @@ async fn benchmark(report: &mut Report, mutator: Mutator, (count, size, shape): 
         let patch: Value = serde_json::from_slice(&BASE64_STANDARD.decode(text(answer, "/response/patch"))?)?;
         ensure!(patched(pod, &patch)? == patched(pod, &expected["result"])?, "{patch} is not OPA's {expected}");
     }
-    report.row(format_args!("{count} × {mutator:?}, {size}"), cost, "OPA", opa_cost);
+    let job = format!("{count} × {mutator:?}, {size}");
+    let ratio = report.row(&job, cost, "OPA", opa_cost);
+    if count == 10 && matches!(mutator, Mutator::Rego | Mutator::Cel) {
+        report.require(ratio >= 2.0, format_args!("{job}: the target is half of OPA's CPU"));
+    }
     Ok(cost)
 }
 
