@@ -126,7 +126,8 @@ fn fill_defaults(draft: &mut Draft, before: &Value, schema: &Schema) -> Result<(
     };
     if !defaults.iter().all(is_in_written) {
         let earlier = lacking(before)?;
-        let is_new = |default: &PatchOperation| matches!(default, PatchOperation::Add(_)) && !earlier.contains(default);
+        // What was written may have moved since, with an item put into a list before it.
+        let is_new = |default: &PatchOperation| draft::value_of(default).is_some() && !earlier.contains(default);
         defaults.retain(|default| is_in_written(default) || is_new(default));
     }
     draft.operations.append(&mut defaults);

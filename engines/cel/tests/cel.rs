@@ -398,6 +398,13 @@ fn a_keyed_list_is_merged_in_the_api_servers_order() {
 }
 
 #[test]
+fn a_quantity_gets_its_usual_form_although_its_container_has_moved() {
+    let moved = with_containers(&["name: 'n'", "name: 'a', resources: {'requests': {'cpu': '0.5'}}"]);
+    let read = with_containers(&["name: 'a', workingDir: object.spec.containers[1].resources.requests.cpu"]);
+    assert_eq!(mutated(json!({}), &[&moved, &read]).unwrap()["spec"]["containers"][1]["workingDir"], "500m");
+}
+
+#[test]
 fn a_mutation_sees_the_defaults_of_those_before_it_and_the_object_gets_no_others() {
     let seeing = "Object{metadata: Object.metadata{labels: {'seen': object.spec.containers[2].imagePullPolicy}}}";
     let object = mutated(json!({}), &[&with_containers(&["name: 'n', image: 'n'"]), seeing]).unwrap();
