@@ -11,6 +11,7 @@ mod quantity;
 mod refusals;
 mod resources;
 mod typed;
+pub mod types;
 mod workloads;
 
 pub use creation::prepare_for_create;

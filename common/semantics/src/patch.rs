@@ -10,7 +10,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 use witgate_limits::{Breach, Limit, Limits};
 
-use crate::weight::{MAP, VALUE, weight_of};
+use crate::{
+    kubernetes::{
+        openapi::Type,
+        types::{self, UnknownFields},
+    },
+    weight::{MAP, VALUE, weight_of},
+};
 
 /// As deep as the JSON reader goes.
 const DEEPEST: usize = 127;
@@ -102,6 +108,10 @@ pub struct Draft {
     steps: Vec<Step>,
     /// What all patches have added, as text and once parsed.
     growth: [isize; 2],
+    /// None if the kind is not built in.
+    of_kind: Option<&'static Type>,
+    /// Whether the latest patch has written a value of the wrong type. A later operation may have mended it.
+    has_mistyped: bool,
 }
 
 /// Enough to take a change back.
@@ -114,8 +124,12 @@ struct Step {
 
 impl Draft {
     pub fn new(object: &str) -> Result<Self, Error> {
-        let given = serde_json::from_str(object).map_err(|error| refused("cannot be applied", error))?;
-        Ok(Self { given, named: BTreeMap::new(), parsed: Map::new().into(), steps: Vec::new(), growth: [0; 2] })
+        let given: BTreeMap<String, Box<RawValue>> =
+            serde_json::from_str(object).map_err(|error| refused("cannot be applied", error))?;
+        let text = |name: &str| given.get(name).map_or("", |json| json.get().trim_matches('"'));
+        let of_kind = types::of_kind(text("apiVersion"), text("kind"));
+        let (named, steps, growth, has_mistyped) = Default::default();
+        Ok(Self { given, named, parsed: Map::new().into(), steps, growth, of_kind, has_mistyped })
     }
 
     /// Applies all of a patch or nothing. `is_late` tells whether the request's time is up.
@@ -127,6 +141,7 @@ impl Draft {
         is_late: impl Fn() -> bool,
     ) -> Result<Vec<Change>, Error> {
         self.steps.clear();
+        self.has_mistyped = false;
         self.apply_within_limits(patch, is_tenants, limits, &is_late).inspect_err(|_| self.undo())
     }
 
@@ -210,6 +225,11 @@ impl Draft {
         if let Some((field, _)) = at_risk.iter().find(|(field, before)| self.parsed.pointer(field) != before.as_ref()) {
             return Err(Error::Refused(format!("changes {}, which it may not", field[1..].replace('/', "."))));
         }
+        // The API server would reject the request, whatever the policy's action, and name no policy.
+        if let Some(of_kind) = self.of_kind.filter(|_| self.has_mistyped) {
+            types::check(of_kind, &self.parsed, UnknownFields::Pass)
+                .map_err(|cause| Error::invalid_object(cause.trim_start_matches('.')))?;
+        }
         let [as_text, once_parsed] = self.growth.map(|growth| usize::try_from(growth).unwrap_or(0));
         if as_text > limits.output.0 {
             return Err(limits.breach(Limit::Output).into());
@@ -282,6 +302,10 @@ impl Draft {
         if path.is_root() {
             let names = value.iter().filter_map(Value::as_object).flat_map(Map::keys);
             self.named.extend(names.map(|name| (name.clone(), None)));
+        }
+        if let Some((of_kind, value)) = self.of_kind.zip(value.as_ref()) {
+            let wanted = path.tokens().try_fold(of_kind, |parent, name| types::type_below(parent, &name.decoded()));
+            self.has_mistyped |= wanted.is_some_and(|wanted| types::check(wanted, value, UnknownFields::Pass).is_err());
         }
         let done = put(&mut self.parsed, path, may_be_new, value);
         let (path, old) = done.ok_or_else(|| unfit("path is invalid", path))?;
@@ -447,6 +471,35 @@ mod tests {
         assert!(patched(CLUSTER, deepening.collect()).unwrap_err().contains("nests deeper"));
         let many = (0..10_001).map(|_| json!({"op": "test", "path": "/kind", "value": "Pod"}));
         assert!(patched(CLUSTER, many.collect()).unwrap_err().contains("patch-operations"));
+    }
+
+    #[test]
+    fn a_value_of_the_wrong_type_is_refused_and_an_unknown_field_is_not() {
+        let patched = |api_version: &str, patch: Value| {
+            let (metadata, spec) = (json!({"labels": {}}), json!({"priority": 1, "containers": []}));
+            let object = json!({"apiVersion": api_version, "kind": "Pod", "metadata": metadata, "spec": spec});
+            apply(&object.to_string(), &patch.to_string(), CLUSTER, &Limits::default())
+                .map_err(|error| error.to_string())
+        };
+        let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
+        let label = add("/metadata/labels/n", json!(1));
+        let container = add("/spec/containers/-", json!({"new": 1, "ports": [{"containerPort": "80"}]}));
+        let copy = json!({"op": "copy", "from": "/spec/priority", "path": "/spec/hostNetwork"});
+        for (operation, cause) in [
+            (&label, "metadata.labels.n: expected a string"),
+            (&container, "spec.containers[0].ports[0].containerPort: expected an integer"),
+            (&copy, "spec.hostNetwork: expected a boolean"),
+        ] {
+            let expected = format!("returned a patch that leaves no valid object: {cause}");
+            assert_eq!(patched("v1", json!([operation])), Err(expected));
+            assert!(patched("example.com/v1", json!([operation])).is_ok());
+        }
+        let mended = json!([label, add("/metadata/labels/n", json!("1"))]);
+        let newer =
+            json!([add("/spec/new", json!({})), add("/spec/new/a", json!(1)), add("/spec/os", json!({"new": 1}))]);
+        for patch in [mended, newer] {
+            assert!(patched("v1", patch).unwrap().is_some());
+        }
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! The table of Kubernetes' types that the CEL engine merges by.
+//! The table of Kubernetes' types by which patches are checked and merged.
 
 use std::collections::BTreeMap;
 
@@ -29,7 +29,7 @@ async fn the_table_of_types_is_the_api_servers() {
         }
     }
     let lines: String = table.iter().map(|(name, json)| [name, " ", &json.to_string(), "\n"].concat()).collect();
-    check_generated("engines/cel/src/mutate/types.txt", &lines);
+    check_generated("common/semantics/src/kubernetes/types.txt", &lines);
 }
 
 /// Adds a struct, and those that it refers to.

@@ -9,13 +9,12 @@ use cel::common::{
 use json_patch::jsonptr::PointerBuf;
 use serde_json::Value;
 use witgate_engine_kit::tokens_of;
-use witgate_semantics::kubernetes::openapi::Type;
-
-use super::{
-    draft::Draft,
-    json,
-    schema::{self, Schema, resolved, type_below},
+use witgate_semantics::kubernetes::{
+    openapi::Type,
+    types::{self, UnknownFields, resolved, type_below},
 };
+
+use super::{draft::Draft, json, schema::Schema};
 use crate::value;
 
 type Live<'a> = &'a (dyn Val + 'static);
@@ -27,7 +26,7 @@ pub(super) fn merge(draft: &mut Draft, result: Live<'_>, schema: &Schema) -> Res
     let mut fields = json::of_configuration(result)?;
     fields.retain(|name, _| name != "apiVersion" && name != "kind");
     let (of_object, configuration) = (schema.of_object(), Value::Object(fields));
-    schema::check(of_object, &configuration)?;
+    types::check(of_object, &configuration, UnknownFields::Fail)?;
     check_mergeable(of_object, &configuration, true)?;
     let live = draft.object()?.clone();
     Merger { draft, path: PointerBuf::new() }.merge(of_object, Some(&*live), configuration)

@@ -10,11 +10,14 @@ use cel::common::{
 use json_patch::jsonptr::PointerBuf;
 use serde_json::Value;
 use witgate_engine_kit::tokens_of;
-use witgate_semantics::kubernetes::openapi::Type;
+use witgate_semantics::kubernetes::{
+    openapi::Type,
+    types::{self, UnknownFields},
+};
 
 use super::{
     draft::{self, Draft},
-    json, schema,
+    json,
 };
 use crate::value;
 
@@ -119,11 +122,11 @@ impl<'a> Place<'a> {
 
 /// Fails if the API server could not read the draft's object as its built-in kind.
 pub(super) fn check_result(draft: &mut Draft, of_object: &Type) -> Result<(), String> {
+    let check = |wanted: &Type, value: &Value| types::check(wanted, value, UnknownFields::Fail);
     let fits = |operation: &json_patch::PatchOperation| {
-        let of_place = || schema::type_at(of_object, &tokens_of(operation.path().as_str()));
-        draft::value_of(operation)
-            .is_none_or(|value| of_place().is_some_and(|wanted| schema::check(wanted, value).is_ok()))
+        let of_place = || types::type_at(of_object, tokens_of(operation.path().as_str()));
+        draft::value_of(operation).is_none_or(|value| of_place().is_some_and(|wanted| check(wanted, value).is_ok()))
     };
     // A later operation may have mended what an earlier one wrote.
-    if draft.operations.iter().all(fits) { Ok(()) } else { schema::check(of_object, &json::of(&**draft.object()?)?) }
+    if draft.operations.iter().all(fits) { Ok(()) } else { check(of_object, &json::of(&**draft.object()?)?) }
 }
