@@ -37,16 +37,20 @@ pub(crate) struct Pattern {
 
 impl Pattern {
     fn new((index, pattern): (usize, &String)) -> Result<Self, InvalidSpec> {
-        let invalid = |cause: &str| {
-            InvalidSpec::new(format!("spec.messages[{index}]"), format!("is not a regular expression: {cause}"))
-        };
+        let field = || format!("spec.messages[{index}]");
+        let invalid = |cause: &str| InvalidSpec::new(field(), format!("is not a regular expression: {cause}"));
         let translated = witgate_go_regex::translate(pattern).map_err(|error| invalid(&error.to_string()))?;
         let built = RegexBuilder::new(&translated).size_limit(LARGEST_PATTERN).build();
         // The lines before the last quote the translation, which the user did not write.
         let cause = |error: regex::Error| {
             invalid(error.to_string().lines().last().unwrap_or_default().trim_start_matches("error: "))
         };
-        built.map(|regex| Self { given: pattern.clone(), regex }).map_err(cause)
+        let regex = built.map_err(cause)?;
+        // Such as `^` or `root|`, where a template has left out a value.
+        if regex.is_match("") {
+            return Err(InvalidSpec::new(field(), "matches an empty message; to match every message, write .+"));
+        }
+        Ok(Self { given: pattern.clone(), regex })
     }
 }
 
@@ -62,6 +66,9 @@ impl Waiver {
         if spec.namespaces.is_empty() && spec.users.is_empty() && spec.workloads.is_empty() {
             return Err(InvalidSpec::new("spec", "set at least one of namespaces, workloads and users"));
         }
+        if spec.messages.as_ref().is_some_and(Vec::is_empty) {
+            return Err(InvalidSpec::new("spec.messages", "is empty; to waive the whole policy, leave it out"));
+        }
         check_globs("spec.namespaces", &spec.namespaces)?;
         check_globs("spec.users", &spec.users)?;
         let id = |PolicyRef { kind, namespace, name }: &PolicyRef| {
@@ -75,7 +82,7 @@ impl Waiver {
             namespaces: spec.namespaces.clone(),
             users: spec.users.clone(),
             workloads: spec.workloads.clone(),
-            messages: spec.messages.iter().enumerate().map(Pattern::new).collect::<Result<_, _>>()?,
+            messages: spec.messages.iter().flatten().enumerate().map(Pattern::new).collect::<Result<_, _>>()?,
         })
     }
 
@@ -152,5 +159,24 @@ impl Evaluation<'_> {
             }
         }
         waived
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn an_empty_value_does_not_widen_a_waiver() {
+        let waiver = |messages: Value| {
+            let spec = json!({"policies": [], "users": ["a"], "expires": "2030-01-31T00:00:00Z", "messages": messages});
+            Waiver::new(&PolicyWaiver::new("w", serde_json::from_value(spec).unwrap()))
+        };
+        for messages in [json!([]), Value::Null, json!([""]), json!(["root", "^"]), json!(["root|"])] {
+            assert!(waiver(messages).unwrap_err().to_string().starts_with("spec.messages"));
+        }
+        assert!(!waiver(json!([".+"])).unwrap().is_whole());
     }
 }

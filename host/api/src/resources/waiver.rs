@@ -1,7 +1,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use kube::CustomResource;
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 /// Who or what is exempt from which policies, and until when.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema, CustomResource)]
@@ -28,10 +28,15 @@ pub struct WaiverSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub users: Vec<String>,
     /// Exempts only the violations whose message matches one of these regular expressions, in Go's syntax. The policy's
-    /// failures and patches then keep their effect.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    /// failures and patches then keep their effect. The list may not be empty, and no pattern may match an empty message.
+    #[serde(default, deserialize_with = "null_as_empty", skip_serializing_if = "Option::is_none")]
     #[schemars(length(max = 64))]
-    pub messages: Vec<String>,
+    pub messages: Option<Vec<String>>,
+}
+
+/// A template that leaves the list blank must not turn a narrow waiver into a whole one.
+fn null_as_empty<'de, D: Deserializer<'de>>(list: D) -> Result<Option<Vec<String>>, D::Error> {
+    Ok(Some(Option::deserialize(list)?.unwrap_or_default()))
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

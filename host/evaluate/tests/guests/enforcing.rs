@@ -44,7 +44,8 @@ async fn outcomes(fixture: &Fixture, review: &Review) -> Vec<String> {
 
 fn waiver(name: &str, messages: Value) -> Waiver {
     let spec = json!({"policies": [{"name": "p"}], "namespaces": ["a"], "expires": "2999-01-01T00:00:00Z"});
-    let spec = serde_json::from_value(with(spec, "messages", messages)).expect("a waiver's spec");
+    let spec = if messages.is_null() { spec } else { with(spec, "messages", messages) };
+    let spec = serde_json::from_value(spec).expect("a waiver's spec");
     Waiver::new(&PolicyWaiver::new(name, spec)).expect("a valid waiver")
 }
 
@@ -86,13 +87,13 @@ async fn a_waivers_messages_leave_other_violations_failures_and_patches_alone() 
     fixture.waivers = vec![waiver("first", json!([r"^root\b"])), waiver("second", json!(["root", "(?i)FAIL"]))];
     let found = outcomes(&fixture, &update(&flawed(&["old"]), &flawed(&["root", "rooted", "old", "new"]))).await;
     assert_eq!(found, ["deny new", "first root", "second rooted", "warn old"]);
-    fixture.waivers = vec![waiver("all", json!([""]))];
+    fixture.waivers = vec![waiver("all", json!([".+"]))];
     assert_eq!(outcomes(&fixture, &create(&flawed(&["fails"]))).await, ["deny failure"]);
 
     fixture.policies.clear();
     fixture.add("p", crate::mutation::labelling("k", "v")).await;
     assert!(fixture.mutate(&create(&pod("a"))).await.object.is_some());
-    fixture.waivers = vec![waiver("whole", json!([]))];
+    fixture.waivers = vec![waiver("whole", Value::Null)];
     assert_eq!(fixture.mutate(&create(&pod("a"))).await.object, None);
 }
 
