@@ -149,6 +149,8 @@ async fn a_rule_goes_from_dryrun_to_deny_ring_by_ring_and_by_date_over_workloads
     ] {
         early.create(object).await.unwrap();
     }
+    early.kubectl(["create", "job", "by-hand", "--from=cronjob/cron"]).await.success();
+    early.patch("batch/v1", "Job", "by-hand", json!({"spec": {"suspend": true}})).await.unwrap();
     let spec = json!({"source": {"rego": NO_FLAWS}, "match": kinds("", "Pod"), "action": "dryrun", "existingViolations": "Allow"});
     enforce(&cluster, cluster.admin(), object("ClusterWasmPolicy", "flaws", spec)).await;
     assert_eq!(warnings(&early).await, "");
@@ -163,8 +165,13 @@ async fn a_rule_goes_from_dryrun_to_deny_ring_by_ring_and_by_date_over_workloads
     refused(bare_pod(&early).await, &["bare has flaw-old"]);
     early.patch("apps/v1", "Deployment", "worse", in_template(flaw("new"))).await.unwrap();
     early.create(flawed("Deployment", "fresh", 1)).await.unwrap();
-    let old = ["agent", "cron", "db", "fixed", "idle", "once", "plain", "web", "worse"];
+    let old = ["agent", "by-hand", "cron", "db", "fixed", "idle", "once", "plain", "web", "worse"];
     is_recorded(&cluster, &early, true, &old).await;
+    has_pods(&early, "cron", 0, "").await;
+    early.patch("batch/v1", "Job", "by-hand", json!({"spec": {"suspend": false}})).await.unwrap();
+    has_pods(&early, "cron", 1, "flaw-old").await;
+    early.kubectl(["delete", "job", "by-hand"]).await.success();
+    has_pods(&early, "cron", 0, "").await;
     bare_pod(&late).await.unwrap();
     is_refused_pods(&early, "worse", "flaw-new").await;
     is_refused_pods(&early, "fresh", "flaw-old").await;
@@ -381,11 +388,23 @@ async fn a_policy_that_denies_at_once_keeps_what_no_template_shows_until_it_is_f
     let injector = object("WasmPolicy", "inject", spec);
     enforce(&cluster, &tenant, injector.clone()).await;
     tenant.create(workload("Deployment", "web", 1)).await.unwrap();
+    tenant.create(workload("Deployment", "idle", 0)).await.unwrap();
     has_pods(&tenant, "web", 1, "flaw-injected").await;
+    let mending = cluster.tenant("mending").await;
+    let partitioned = json!({"podManagementPolicy": "Parallel", "updateStrategy": {"rollingUpdate": {"partition": 1}}});
+    mending.create(with(flawed("StatefulSet", "db", 2), json!({"spec": partitioned}))).await.unwrap();
+    mending
+        .create(with(flawed("Deployment", "web", 1), json!({"spec": {"strategy": {"type": "Recreate"}}})))
+        .await
+        .unwrap();
+    has_pods(&mending, "db", 2, "flaw-old").await;
     let spec = json!({"source": {"rego": NO_FLAWS}, "match": kinds("", "Pod"), "existingViolations": "Allow"});
     enforce(&cluster, admin, object("ClusterWasmPolicy", "flaws", spec)).await;
     gets_its_pod_back(&tenant, "web").await;
     has_pods(&tenant, "web", 1, "flaw-injected").await;
+    tenant.kubectl(["scale", "deployment/idle", "--replicas=1"]).await.success();
+    has_pods(&tenant, "idle", 1, "flaw-injected").await;
+    tenant.kubectl(["delete", "deployment", "idle"]).await.success();
 
     enforce(&cluster, &tenant, with(injector.clone(), json!({"spec": {"action": "dryrun"}}))).await;
     gets_its_pod_back(&tenant, "web").await;
@@ -393,6 +412,7 @@ async fn a_policy_that_denies_at_once_keeps_what_no_template_shows_until_it_is_f
     enforce(&cluster, &tenant, injector).await;
     tenant.kubectl(["scale", "deployment/web", "--replicas=2"]).await.success();
     is_refused_pods(&tenant, "web", "flaw-injected").await;
+    rollouts_outlast_a_change_of_the_policy(&cluster, &mending).await;
 
     let tenant = cluster.tenant("parts").await;
     let size = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
@@ -426,7 +446,46 @@ async fn a_policy_that_denies_at_once_keeps_what_no_template_shows_until_it_is_f
         wait("the guard to go", async || admin.create(object("PolicyWaiver", "odd", spec.clone())).await).await;
     cluster.not_ready(&stored, "spec.messages[1]: is not a regular expression").await;
     let pod = with(with(pod("bare", "app:1"), flaw("old")), json!({"spec": {"automountServiceAccountToken": false}}));
-    refused(tenant.create(pod).await, &["bare has flaw-old"]);
+    refused(tenant.create(pod).await, &["bare shows flaw-old"]);
+}
+
+/// The StatefulSet `db` has a partition, and the Deployment `web` recreates its Pods.
+async fn rollouts_outlast_a_change_of_the_policy(cluster: &TestCluster, tenant: &User) {
+    let fix = in_template(json!({"metadata": {"annotations": {"flaw-old": null, "mended": "yes"}}}));
+    tenant.patch("apps/v1", "StatefulSet", "db", fix).await.expect("only Pods are checked");
+    tenant.patch("apps/v1", "Deployment", "web", in_template(flaw("new"))).await.expect("only Pods are checked");
+    is_refused_pods(tenant, "web", "flaw-new").await;
+    wait("the fix to be recorded", async || {
+        json!(cluster.admin().list(API, "ViolationBaseline").await).to_string().contains("ofEarlier")
+    })
+    .await;
+    let replaces_first_pod = async || {
+        tenant.kubectl(["delete", "pod", "db-0"]).await.success();
+        wait("another db-0", async || tenant.get("v1", "Pod", "db-0").await.is_some()).await;
+    };
+    replaces_first_pod().await;
+
+    change_policy(cluster, json!({"source": {"rego": NO_FLAWS.replace("%s has %s", "%s shows %s")}})).await;
+    replaces_first_pod().await;
+    tenant.kubectl(["rollout", "undo", "deployment/web"]).await.success();
+    has_pods(tenant, "web", 1, "flaw-old").await;
+
+    // No Pod becomes ready here, so the controller waits for the old one to be deleted.
+    let whole = json!({"spec": {"updateStrategy": {"type": "OnDelete", "rollingUpdate": null}}});
+    tenant.patch("apps/v1", "StatefulSet", "db", whole).await.expect("only Pods are checked");
+    wait("both Pods to be mended", async || {
+        let pods = pods_of(tenant, "db").await;
+        let old: Vec<_> = pods.iter().filter(|pod| pod["metadata"]["annotations"]["mended"].is_null()).collect();
+        for pod in &old {
+            drop(tenant.delete("v1", "Pod", text(pod, "/metadata/name")).await);
+        }
+        pods.len() == 2 && old.is_empty()
+    })
+    .await;
+    is_recorded(cluster, tenant, true, &["web"]).await;
+    tenant.patch("apps/v1", "StatefulSet", "db", in_template(flaw("old"))).await.expect("only Pods are checked");
+    tenant.kubectl(["delete", "pod", "db-0"]).await.success();
+    is_refused_pods(tenant, "db", "shows flaw-old").await;
 }
 
 #[tokio::test]

@@ -257,7 +257,7 @@ impl Evaluation<'_> {
                 };
                 let of_owner = workloads.owners.first().and_then(|owner| recorded.workloads.get(&owner.uid));
                 let Some(workload) = of_owner.or_else(|| of_parent(workloads.parent.as_ref()?)) else { continue };
-                let mut hashes: Multiset = workload.of_spec.iter().chain(&workload.of_pods).cloned().collect();
+                let mut hashes: Multiset = workload.violations().cloned().collect();
                 self.tolerate(findings, position, |message| hashes.take(&hasher.hash(&finding, message)));
             }
         }

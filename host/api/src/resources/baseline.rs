@@ -41,10 +41,23 @@ pub struct WorkloadBaseline {
     pub of_spec: Vec<String>,
     /// A hash of each further violation of its Pods, such as that of an injected container.
     pub of_pods: Vec<String>,
+    /// A hash of each further violation of its earlier specs, until the rollout that replaces them has ended.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub of_earlier: Vec<String>,
     /// A hash of its latest spec that had no other violation.
     pub spec: String,
+    /// Whether the policy has changed since it saw that spec. If the workload returns to it, it is checked again.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_outdated: bool,
     /// A hash of the Pod template of each of its own ReplicaSets or Jobs.
     pub templates: Vec<String>,
+}
+
+impl WorkloadBaseline {
+    /// The hashes of all that its new Pods may keep.
+    pub fn violations(&self) -> impl Iterator<Item = &String> {
+        self.of_spec.iter().chain(&self.of_pods).chain(&self.of_earlier)
+    }
 }
 
 impl ViolationBaseline {

@@ -6,8 +6,8 @@
 //! - While a policy does not deny in a namespace, its baseline follows the workloads.
 //! - When it begins to, the baseline takes in the stored Pods, and each workload that is known not to have changed since.
 //!   So a late [`pass`], as after an outage, adds nothing new.
-//! - From then on the baseline only loses the violations that are fixed, and the workloads that are deleted.
-//! - No tenant's code runs in a pass for the cluster's policies, and no pass waits for a tenant's.
+//! - From then on the baseline only loses the workloads that are deleted, and the violations whose fix is rolled out.
+//! - A pass for the cluster's policies gives the tenant's mutators a short time, and no pass waits for a tenant's.
 
 mod entry;
 mod pass;
@@ -21,6 +21,7 @@ use std::{
 };
 
 use futures::{StreamExt, future::OptionFuture, stream::FuturesUnordered};
+use itertools::Itertools;
 use kube::{
     Api,
     api::{DeleteParams, ListParams},
@@ -97,10 +98,19 @@ struct Followed {
     pending: Option<HashSet<String>>,
 }
 
+/// One tenant's mutators.
+struct Mutators {
+    all: Vec<Arc<LoadedPolicy>>,
+    /// When they were first seen here as they are.
+    since: SystemTime,
+}
+
 struct Recorder<'a> {
     services: &'a Services,
     watched: Watched,
     policies: BTreeMap<String, Followed>,
+    /// By namespace.
+    mutators: HashMap<String, Mutators>,
     due: HashMap<Scope, Instant>,
     running: HashSet<Scope>,
     outcomes: HashMap<Scope, Outcome>,
@@ -144,7 +154,8 @@ impl Baselines {
         let mut recorder = Recorder::new(services);
         loop {
             if subjects.has_changed().unwrap_or(false) || sets.has_changed().unwrap_or(false) {
-                sets.mark_unchanged();
+                let set = sets.borrow_and_update().clone().unwrap_or_default();
+                recorder.follow_mutators(&set);
                 recorder.follow(subjects.borrow_and_update().clone().unwrap_or_default());
             }
             if recorder.policies.is_empty() {
@@ -175,9 +186,9 @@ async fn delete_all(services: &Services) -> kube::Result<()> {
 
 impl<'a> Recorder<'a> {
     fn new(services: &'a Services) -> Self {
-        let (policies, due, running, outcomes, failing_since) = Default::default();
+        let (policies, mutators, due, running, outcomes, failing_since) = Default::default();
         let watched = Watched::new(services);
-        Self { services, watched, policies, due, running, outcomes, failing_since, unsynced_since: None }
+        Self { services, watched, policies, mutators, due, running, outcomes, failing_since, unsynced_since: None }
     }
 
     fn follow(&mut self, subjects: BTreeMap<String, Subject>) {
@@ -195,6 +206,22 @@ impl<'a> Recorder<'a> {
         }
         for gone in before.values() {
             self.make_all_due(&gone.subject.loaded);
+        }
+    }
+
+    fn follow_mutators(&mut self, set: &PolicySet) {
+        let (mut before, now) = (std::mem::take(&mut self.mutators), SystemTime::now());
+        let of_tenants = set.policies().filter(|loaded| loaded.mutates());
+        let of_tenants = of_tenants.filter_map(|loaded| Some((loaded.id().namespace.clone()?, loaded.clone())));
+        let mut changed = Vec::new();
+        for (namespace, all) in of_tenants.into_group_map() {
+            let is_same = |old: &Mutators| old.all.iter().map(Arc::as_ptr).eq(all.iter().map(Arc::as_ptr));
+            let same = before.remove(&namespace).filter(is_same);
+            changed.extend(same.is_none().then(|| namespace.clone()));
+            self.mutators.insert(namespace, same.unwrap_or(Mutators { all, since: now }));
+        }
+        for namespace in changed.into_iter().chain(before.into_keys()) {
+            self.make_due(Scope { namespace, of_tenant: false }, GATHERING);
         }
     }
 
@@ -258,7 +285,8 @@ impl<'a> Recorder<'a> {
                 self.policies.iter().filter(|(_, one)| one.subject.loaded.id().namespace == owner && !is_exempt);
             let mutators = mutators.iter().filter(|one| [&None, &owner].contains(&&one.id().namespace));
             let last = self.outcomes.get(&scope).filter(|outcome| outcome.problems.is_empty());
-            Pass::new(scope, &self.watched, policies, (set, mutators.copied().cloned().collect()), last)
+            let of_tenant = self.mutators.get(&scope.namespace).filter(|_| !scope.of_tenant);
+            Pass::new(scope, &self.watched, policies, (set, mutators.copied().cloned().collect()), of_tenant, last)
         };
         due.into_iter().map(pass).collect()
     }

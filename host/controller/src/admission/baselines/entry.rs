@@ -58,10 +58,15 @@ pub(super) struct Entry<'a> {
 /// What one policy says of one workload now.
 #[derive(Default)]
 pub(super) struct Evidence {
-    /// The digest of the spec that was read, and its violations. None if it was not read, or the policy fails on it.
-    pub(super) spec: Option<(String, Multiset)>,
+    /// The digest of its spec.
+    pub(super) digest: String,
+    /// The violations of that spec. None if it was not read, or the policy fails on it.
+    pub(super) spec: Option<Multiset>,
     /// Whether that spec was there before the policy denied.
     pub(super) is_old: bool,
+    pub(super) is_rolling_out: bool,
+    /// The violations of that spec after the tenant's mutators, where a cluster policy may count them.
+    pub(super) mutated: Option<Multiset>,
     /// None if it has no Pods, or they were not read.
     pub(super) pods: Option<Multiset>,
 }
@@ -73,6 +78,10 @@ fn has_of_pods(workload: &WorkloadBaseline) -> bool {
 impl Planned {
     pub(super) fn is_old(&self, workload: &Stamped<Shape>) -> bool {
         workload.latest <= self.began || self.loaded.is_some_and(|loaded| workload.earliest <= loaded)
+    }
+
+    pub(super) fn part_of(&self, found: &Violations) -> Result<Multiset, Failure> {
+        found.get(self.subject.loaded.id()).cloned().unwrap_or_else(|| Ok(Multiset::default()))
     }
 
     pub(super) fn reference(&self) -> ObjectReference {
@@ -113,9 +122,23 @@ impl<'a> Entry<'a> {
                 Stage::Open => !is_settled,
                 Stage::Closing | Stage::Revised => true,
                 Stage::Closed => {
-                    !is_settled && self.before(workload).is_some_and(|one| one.spec != workload.value.spec)
+                    let is_recorded = |one: &WorkloadBaseline| {
+                        one.spec == workload.value.spec && one.of_earlier.is_empty() && !one.is_outdated
+                    };
+                    !is_settled && !self.before(workload).is_some_and(is_recorded)
                 }
             }
+    }
+
+    /// A tenant can change what its mutators do at any time, so they count only until the policy denies.
+    pub(super) fn counts_mutators(&self, unchanged_since: SystemTime) -> bool {
+        self.stage == Stage::Open
+            || self.stage == Stage::Closing && self.planned.loaded.is_some_and(|loaded| unchanged_since <= loaded)
+    }
+
+    /// The Pods of a finished Job may be all that shows what is injected. Later they would bring back what is fixed.
+    pub(super) fn counts_retired_pods(&self) -> bool {
+        self.stage == Stage::Closing
     }
 
     pub(super) fn needs_pods(&self, workload: &Stamped<Shape>) -> bool {
@@ -123,13 +146,13 @@ impl<'a> Entry<'a> {
             && match self.stage {
                 Stage::Open => false,
                 Stage::Closing | Stage::Revised => true,
-                Stage::Closed => self.before(workload).is_some_and(has_of_pods),
+                Stage::Closed => self.before(workload).is_some_and(|one| has_of_pods(one) || one.is_outdated),
             }
     }
 
     /// None where the policy fails. A failure that may pass leaves its whole baseline for the next attempt.
     pub(super) fn own_part(&mut self, found: &Violations) -> Option<Multiset> {
-        let own = found.get(self.planned.subject.loaded.id()).cloned().unwrap_or_else(|| Ok(Multiset::default()));
+        let own = self.planned.part_of(found);
         let may_pass = |failure: &&Failure| {
             failure.is_transient() || matches!(failure, Failure::Lookup { cause: WorldError::Forbidden(_), .. })
         };
@@ -142,7 +165,7 @@ impl<'a> Entry<'a> {
     pub(super) fn add(&mut self, workload: &Workload, children: &[&Stamped<Shape>], evidence: Evidence) {
         let Workload { resource, name, stamped } = workload;
         let mut baseline = updated(self.before(stamped).cloned().unwrap_or_default(), self.stage, evidence);
-        if baseline.of_spec.is_empty() && baseline.of_pods.is_empty() {
+        if baseline.violations().next().is_none() && !baseline.is_outdated {
             return;
         }
         baseline.name = format!("{} {name}", resource.kind);
@@ -172,69 +195,154 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// A workload's violations after one pass.
-fn updated(
-    mut baseline: WorkloadBaseline,
-    stage: Stage,
-    Evidence { spec, is_old, pods }: Evidence,
-) -> WorkloadBaseline {
-    let [mut of_spec, mut of_pods] = [&baseline.of_spec, &baseline.of_pods].map(|all| Multiset::from_iter(all.clone()));
-    let trusts_spec = match stage {
-        Stage::Open | Stage::Closing => is_old,
-        Stage::Revised => spec.as_ref().is_some_and(|(spec, _)| *spec == baseline.spec),
-        Stage::Closed => false,
+/// A workload's violations after one pass. None is lost before the rollout has ended.
+fn updated(mut baseline: WorkloadBaseline, stage: Stage, evidence: Evidence) -> WorkloadBaseline {
+    let Evidence { digest, spec, is_old, is_rolling_out, mutated, pods } = evidence;
+    let all: Multiset = baseline.violations().cloned().collect();
+    let [mut of_spec, mut of_pods, mut of_earlier] =
+        [&baseline.of_spec, &baseline.of_pods, &baseline.of_earlier].map(|all| Multiset::from_iter(all.clone()));
+    let may_grow = matches!(stage, Stage::Open | Stage::Closing);
+    baseline.is_outdated = !may_grow && !baseline.spec.is_empty() && (baseline.is_outdated || stage == Stage::Revised);
+    let trusts_spec = spec.is_some() && if may_grow { is_old } else { baseline.is_outdated && digest == baseline.spec };
+    // Pods have passed admission. If they have more violations than are recorded, that may have been by a waiver.
+    let is_proof = |pods: &&Multiset| match stage {
+        Stage::Closing => true,
+        Stage::Revised => trusts_spec || pods.iter().count() <= all.iter().count(),
+        Stage::Open | Stage::Closed => false,
     };
-    let trusts_pods = stage == Stage::Closing || stage == Stage::Revised && trusts_spec;
-    if let Some((spec, found)) = spec {
-        if let Some(pods) = pods.as_ref().filter(|_| trusts_pods) {
-            of_spec = of_spec.union(pods);
+    let proven = pods.as_ref().filter(is_proof);
+
+    if let Some(found) = spec {
+        let had = proven.map_or_else(|| all.clone(), |pods| all.union(pods));
+        let kept = if trusts_spec { found.clone() } else { found.intersection(&had) };
+        let of_specs: Multiset = of_spec.iter().chain(of_earlier.iter()).cloned().collect();
+        of_pods = of_pods.difference(&kept.difference(&of_specs));
+        // A message that the policy has reworded is no fix.
+        of_earlier = if stage == Stage::Revised { &of_earlier } else { &of_specs }.difference(&kept);
+        if kept == found {
+            (baseline.spec, baseline.is_outdated) = (digest.clone(), false);
         }
-        of_spec = if trusts_spec { found.clone() } else { found.intersection(&of_spec) };
-        if of_spec == found {
-            baseline.spec = spec;
+        if may_grow && trusts_spec && (stage == Stage::Open || mutated.is_some()) {
+            of_pods = mutated.unwrap_or_default().difference(&kept);
         }
+        of_spec = kept;
     }
-    if let Some(further) = pods.filter(|_| stage != Stage::Open).map(|pods| pods.difference(&of_spec)) {
-        of_pods = if trusts_pods { further } else { further.intersection(&of_pods) };
+    if !is_rolling_out {
+        // A return to the recorded spec might undo a fix.
+        if baseline.spec != digest && (pods.is_some() || !of_earlier.is_empty()) {
+            (baseline.spec, baseline.is_outdated) = (String::new(), false);
+        }
+        of_earlier = Multiset::default();
     }
-    WorkloadBaseline {
-        of_spec: of_spec.iter().cloned().collect(),
-        of_pods: of_pods.iter().cloned().collect(),
-        ..baseline
+    if let Some(further) = proven.map(|pods| pods.difference(&of_spec)) {
+        let are_earlier = stage == Stage::Revised && of_pods.is_empty() && !of_earlier.is_empty();
+        if are_earlier && !further.is_empty() {
+            of_earlier = further;
+        } else {
+            of_pods = further.difference(&of_earlier);
+        }
+    } else if let Some(pods) = pods.filter(|_| stage != Stage::Open && !is_rolling_out) {
+        of_pods = pods.difference(&of_spec).intersection(&of_pods);
     }
+    let [of_spec, of_pods, of_earlier] = [of_spec, of_pods, of_earlier].map(|all| all.iter().cloned().collect());
+    WorkloadBaseline { of_spec, of_pods, of_earlier, ..baseline }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use super::{Stage::*, *};
 
-    fn letters(text: &str) -> Multiset {
-        text.chars().map(String::from).collect()
+    /// Each pass has its stage, its evidence, and the violations that it leaves as `spec+pods+earlier`.
+    ///
+    /// A letter is a violation, and its capital the same one reworded. The evidence is `DIGEST=VIOLATIONS`, and then any
+    /// of `old`, `rolling`, `pods=VIOLATIONS` and `mutated=VIOLATIONS`.
+    #[track_caller]
+    fn check(history: &[(Stage, &str, &str)]) {
+        let letters = |text: &str| text.chars().map(String::from).collect::<Multiset>();
+        let mut baseline = WorkloadBaseline::default();
+        for (stage, words, expected) in history {
+            let word = |start: &str| words.split(' ').find_map(|word| word.strip_prefix(start));
+            let evidence = Evidence {
+                digest: words[..1].to_owned(),
+                spec: word(&words[..2]).map(letters),
+                is_old: word("old").is_some(),
+                is_rolling_out: word("rolling").is_some(),
+                mutated: word("mutated=").map(letters),
+                pods: word("pods=").map(letters),
+            };
+            baseline = updated(baseline, *stage, evidence);
+            let parts = [&baseline.of_spec, &baseline.of_pods, &baseline.of_earlier].map(|all| all.concat());
+            assert_eq!(parts.join("+"), *expected, "{stage:?} {words}");
+        }
     }
 
     #[test]
     fn a_baseline_grows_only_by_what_was_there_before_the_policy_denied() {
-        use Stage::*;
-        // The stage, the spec's name and violations, whether it is old, and the Pods' violations.
-        let history = [
-            (Open, ("1", "ab"), true, None, "ab+"),
-            (Open, ("2", "abc"), false, None, "ab+"),
-            (Closing, ("3", "abcd"), false, Some("abcs"), "abc+s"),
-            (Closed, ("4", "aabc"), true, Some("abcsx"), "abc+s"),
-            (Revised, ("4", "aabcx"), true, Some("abcsx"), "abc+s"),
-            (Closed, ("5", "ab"), true, None, "ab+s"),
-            (Closed, ("3", "abc"), true, Some("abc"), "ab+"),
-            (Revised, ("5", "AB"), false, Some("ABS"), "AB+S"),
-        ];
-        let mut baseline = WorkloadBaseline::default();
-        for (stage, (name, spec), is_old, pods, expected) in history {
-            let evidence = Evidence { spec: Some((name.to_owned(), letters(spec))), is_old, pods: pods.map(letters) };
-            baseline = updated(baseline, stage, evidence);
-            assert_eq!(
-                format!("{}+{}", baseline.of_spec.concat(), baseline.of_pods.concat()),
-                expected,
-                "{stage:?} {spec}"
-            );
+        check(&[
+            (Open, "1=ab old", "ab++"),
+            (Open, "2=abc", "ab++"),
+            (Closing, "3=abcd pods=abcs", "abc+s+"),
+            (Closed, "4=aabc old pods=abcsx", "abc+s+"),
+            (Revised, "4=aabcx old pods=abcsx", "abc+s+"),
+            (Closed, "5=ab old", "ab+s+"),
+            (Closed, "3=abc old pods=abc", "ab++"),
+            (Closed, "5=ab", "ab++"),
+            (Revised, "5=AB pods=ABS", "AB+S+"),
+        ]);
+    }
+
+    #[test]
+    fn a_fixed_violation_stays_until_the_rollout_has_ended_and_no_longer() {
+        check(&[
+            (Closing, "1=ab old pods=abs", "ab+s+"),
+            (Closed, "2=b rolling pods=b", "b+s+a"),
+            (Closed, "1=ab rolling", "ab+s+"),
+            (Closed, "3=bx rolling", "b+s+a"),
+            (Closed, "2=b pods=b", "b++"),
+            (Closed, "1=ab rolling", "b++"),
+            (Revised, "1=AB rolling pods=B", "B++"),
+        ]);
+        check(&[
+            (Closing, "1=ab old", "ab++"),
+            (Closed, "2=b rolling", "b++a"),
+            (Revised, "2=B rolling pods=AB", "B++A"),
+            (Closed, "2=B", "B++"),
+            (Closed, "1=AB rolling", "B++"),
+        ]);
+    }
+
+    #[test]
+    fn a_workload_with_a_refused_template_keeps_its_violations_when_the_policy_changes() {
+        let refused = [(Closing, "1=a old", "a++"), (Closed, "2=ax rolling", "a++")];
+        for rest in [
+            [(Revised, "2=AX rolling pods=A", "A++"), (Closed, "3=A rolling", "A++"), (Closed, "2=AX", "A++")],
+            // Without Pods, only the very spec that was recorded proves anything.
+            [(Revised, "2=AX", "++"), (Closed, "3=A", "++"), (Closed, "1=A", "A++")],
+            [(Revised, "2=AX", "++"), (Closed, "3=", "++"), (Closed, "1=A", "++")],
+        ] {
+            check(&[&refused[..], &rest].concat());
         }
+    }
+
+    #[test]
+    fn a_change_of_the_policy_does_not_make_a_waived_violation_old_or_bring_a_fixed_one_back() {
+        let old = (Closing, "1=ab old", "ab++");
+        check(&[old, (Closed, "2=abx", "ab++"), (Revised, "2=abx pods=abx", "ab++")]);
+        check(&[old, (Closed, "2=bx", "b++"), (Revised, "1=AB rolling pods=BX", "++")]);
+        check(&[old, (Revised, "2=AXY rolling", "++"), (Closed, "2=AXY pods=AXY", "++"), (Closed, "1=AB", "++")]);
+    }
+
+    #[test]
+    fn an_idle_workload_keeps_what_the_tenants_mutators_injected_before_the_policy_denied() {
+        check(&[
+            (Open, "1= old mutated=x", "+x+"),
+            (Open, "1= old", "++"),
+            (Open, "1=a old mutated=as", "a+s+"),
+            (Closing, "1=a old", "a+s+"),
+            (Closed, "2=a mutated=asx", "a+s+"),
+            (Closed, "2=a pods=a", "a++"),
+        ]);
+        check(&[(Closing, "1= old mutated=s", "+s+")]);
+        check(&[(Closing, "1= mutated=s", "++")]);
     }
 }

@@ -1,6 +1,10 @@
 //! Brings one ViolationBaseline up to date with what the watches showed when the pass was planned.
 
-use std::{collections::HashMap, sync::Arc, time::SystemTime};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use k8s_openapi::api::{apps::v1::ControllerRevision, core::v1::Pod};
 use kube::{
@@ -8,7 +12,10 @@ use kube::{
     api::{ApiResource, DeleteParams, PostParams, Preconditions},
 };
 use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, timeout},
+};
 use witgate_api::{
     model::{Point, READER},
     resources::{Action, Location, ViolationBaseline, ViolationBaselineSpec},
@@ -21,7 +28,7 @@ use witgate_evaluate::{
 use witgate_semantics::kubernetes::{owner_of, text};
 
 use super::{
-    Followed, Scope,
+    Followed, Mutators, Scope,
     entry::{Entry, Evidence, Planned},
     stamps::{Stamped, creation_of},
     workloads::{Shape, Watched, Workload},
@@ -35,6 +42,8 @@ use crate::{
 const ROOM: (usize, usize) = (768 << 10, 128 << 10);
 /// One owner's Pods are much alike.
 const PODS_PER_OWNER: usize = 5;
+/// How long a pass for the cluster's policies waits for the tenant's mutators, in all.
+const TENANT_TIME: Duration = Duration::from_secs(2);
 
 pub(super) struct Pass {
     scope: Scope,
@@ -45,6 +54,8 @@ pub(super) struct Pass {
     policies: Vec<Planned>,
     /// The policies, and all that mutates or expands what they see.
     set: PolicySet,
+    /// For the cluster's policies: `set` with the tenant's mutators, and since when those are unchanged.
+    with_tenants: Option<(PolicySet, SystemTime)>,
     workloads: Vec<Workload>,
     /// The last pass has taken in the changes before this time.
     settled: Option<SystemTime>,
@@ -54,11 +65,20 @@ pub(super) struct Outcome {
     pub(super) started: SystemTime,
     /// Each one's UID and revision, and whether it denied.
     pub(super) policies: Vec<(String, String, bool)>,
+    mutators_since: Option<SystemTime>,
     pub(super) is_failed: bool,
     /// By the policy's UID.
     pub(super) problems: HashMap<String, String>,
     /// Whether a violation is recorded that only Pods show, so that only they can show its fix.
     pub(super) follows_pods: bool,
+}
+
+/// The violations of one workload's Pods.
+#[derive(Default)]
+struct OfPods {
+    all: Violations,
+    /// Without the Pods of ReplicaSets and Jobs that have an earlier template, and will make no more. None if none is left.
+    unretired: Option<Violations>,
 }
 
 impl Pass {
@@ -67,6 +87,7 @@ impl Pass {
         watched: &Watched,
         followed: impl Iterator<Item = (&'a String, &'a Followed)>,
         (set, mut members): (&PolicySet, Vec<Arc<LoadedPolicy>>),
+        of_tenant: Option<&Mutators>,
         last: Option<&Outcome>,
     ) -> Self {
         // In this order, so that a workload which changes after the Namespace is read is newer than `started`.
@@ -94,17 +115,39 @@ impl Pass {
         let policies: Vec<_> = followed.filter_map(plan).collect();
         members.retain(|member| policies.iter().all(|planned| planned.subject.loaded.id() != member.id()));
         members.extend(policies.iter().map(|planned| planned.subject.loaded.clone()));
-        let settled = last.filter(|last| last.policies == summary(&policies)).map(|last| last.started);
+        let with_tenants =
+            of_tenant.map(|Mutators { all, since }| (set.with_only(members.iter().chain(all).cloned()), *since));
+        let is_alike = |last: &&Outcome| {
+            last.policies == summary(&policies) && last.mutators_since == of_tenant.map(|mutators| mutators.since)
+        };
+        let settled = last.filter(is_alike).map(|last| last.started);
         let namespace_uid = namespace.map(|namespace| namespace.uid).unwrap_or_default();
         let is_stored = watched.baselines.get(&scope.baseline_name()).is_some();
-        Self { scope, started, namespace_uid, is_stored, policies, set: set.with_only(members), workloads, settled }
+        Self {
+            scope,
+            started,
+            namespace_uid,
+            is_stored,
+            policies,
+            set: set.with_only(members),
+            with_tenants,
+            workloads,
+            settled,
+        }
     }
 
     pub(super) async fn run(self, services: &Services, world: &dyn World, turns: &Semaphore) -> (Scope, Outcome) {
         let _turn = if self.scope.of_tenant { None } else { turns.acquire().await.ok() };
         let (started, policies) = (self.started, summary(&self.policies));
-        let mut outcome =
-            Outcome { started, policies, is_failed: false, problems: HashMap::new(), follows_pods: false };
+        let mutators_since = self.with_tenants.as_ref().map(|(_, since)| *since);
+        let mut outcome = Outcome {
+            started,
+            policies,
+            mutators_since,
+            is_failed: false,
+            problems: HashMap::new(),
+            follows_pods: false,
+        };
         // Boxed, since many passes may wait for their turn.
         if let Err(cause) = Box::pin(self.update(services, world, &mut outcome)).await {
             outcome.is_failed = true;
@@ -159,25 +202,46 @@ impl Pass {
         for Workload { stamped, .. } in &self.workloads {
             children.entry(stamped.value.parent.as_ref()).or_default().push(stamped);
         }
+        let mut tenant_time = TENANT_TIME;
         for workload in &self.workloads {
             let Workload { resource, name, stamped } = workload;
+            let children = children.get(&Some(&stamped.uid)).map_or(&[][..], Vec::as_slice);
             let is_settled = self.settled.is_some_and(|settled| stamped.latest < settled);
-            let mut of_spec = None;
+            let (mut object, mut is_rolling_out) = (None, workload.is_rolling_out(children));
             if entries.iter().any(|entry| entry.needs_spec(stamped, is_settled)) {
                 let read = Reader { client: &client, kind: resource }.get(Some(&self.scope.namespace), name).await;
                 let read = read.map_err(|problem| problem.message)?.filter(|object| object.uid == stamped.uid);
-                if let Some(object) = read.and_then(|object| serde_json::from_str::<Value>(&object.json).ok()) {
-                    let found = services.evaluator.violations_of_workload(&self.set, &object, &namespace, world).await;
-                    of_spec = Some((Shape::of(&object).spec, found));
+                object = read.and_then(|object| serde_json::from_str::<Value>(&object.json).ok());
+                // A spec that the watch has not shown yet is left to the next pass.
+                is_rolling_out |= object.take_if(|object| Shape::of(object).spec != stamped.value.spec).is_some();
+            }
+            let (mut of_spec, mut mutated) = (None, None);
+            if let Some(object) = &object {
+                let violations = |set| services.evaluator.violations_of_workload(set, object, &namespace, world);
+                of_spec = Some(violations(&self.set).await);
+                if let Some((set, since)) = self.with_tenants.as_ref().filter(|_| !tenant_time.is_zero())
+                    && entries.iter().any(|entry| entry.counts_mutators(*since))
+                {
+                    let start = Instant::now();
+                    mutated = timeout(tenant_time, violations(set)).await.ok().map(|found| (found, *since));
+                    tenant_time = tenant_time.saturating_sub(start.elapsed());
                 }
             }
-            let children = children.get(&Some(&stamped.uid)).map_or(&[][..], Vec::as_slice);
             for entry in entries.iter_mut().filter(|entry| entry.is_about(stamped)) {
-                let spec = of_spec.as_ref().and_then(|(spec, found)| Some((spec.clone(), entry.own_part(found)?)));
-                let is_as_seen = spec.as_ref().is_some_and(|(spec, _)| *spec == stamped.value.spec);
-                let is_old = is_as_seen && entry.planned.is_old(stamped);
-                let pods = of_pods.get(&stamped.uid).and_then(|found| entry.own_part(found));
-                entry.add(workload, children, Evidence { spec, is_old, pods });
+                let mutated = mutated.as_ref().filter(|(_, since)| entry.counts_mutators(*since));
+                let pods = of_pods.get(&stamped.uid).and_then(|OfPods { all, unretired }| {
+                    if entry.counts_retired_pods() { Some(all) } else { unretired.as_ref() }
+                });
+                let evidence = Evidence {
+                    digest: stamped.value.spec.clone(),
+                    spec: of_spec.as_ref().and_then(|found| entry.own_part(found)),
+                    is_old: entry.planned.is_old(stamped),
+                    is_rolling_out,
+                    // A failure that a tenant's patch causes must not hold up the policy.
+                    mutated: mutated.and_then(|(found, _)| entry.planned.part_of(found).ok()),
+                    pods: pods.and_then(|found| entry.own_part(found)),
+                };
+                entry.add(workload, children, evidence);
             }
         }
         Ok(())
@@ -191,10 +255,10 @@ impl Pass {
         client: &Client,
         namespace: &Arc<Value>,
         entries: &[Entry<'_>],
-    ) -> Result<HashMap<String, Violations>, String> {
+    ) -> Result<HashMap<String, OfPods>, String> {
         let by_uid: HashMap<_, _> = self.workloads.iter().map(|one| (&*one.stamped.uid, &one.stamped)).collect();
         let is_needed = |stamped: &Stamped<Shape>| entries.iter().any(|entry| entry.needs_pods(stamped));
-        let (mut all, mut counts) = (HashMap::<String, Violations>::new(), HashMap::<String, usize>::new());
+        let (mut all, mut counts) = (HashMap::<String, OfPods>::new(), HashMap::<String, usize>::new());
         if !by_uid.values().any(|stamped| is_needed(stamped)) {
             return Ok(all);
         }
@@ -222,7 +286,11 @@ impl Pass {
                     {
                         *count += 1;
                         let found = services.evaluator.violations_of_made(&self.set, object, namespace, world).await;
-                        merge(all.entry(workload.uid.clone()).or_default(), found);
+                        let of_pods = all.entry(workload.uid.clone()).or_default();
+                        if owner.is_active || owner.value.template == workload.value.template {
+                            merge(of_pods.unretired.get_or_insert_default(), found.clone());
+                        }
+                        merge(&mut of_pods.all, found);
                     }
                 }
             }

@@ -9,13 +9,15 @@ use std::{
 use parking_lot::Mutex;
 use serde_json::Value;
 use witgate_cluster::{Account, Key, RawObject, Subscription, Target, WatchError, WatchEvent};
-use witgate_semantics::kubernetes::text;
+use witgate_semantics::kubernetes::{items, text};
 
 #[derive(Clone, Debug)]
 pub(super) struct Stamped<T> {
     pub(super) uid: String,
     pub(super) value: T,
     pub(super) created: SystemTime,
+    /// See [`is_active`]. It is no part of the value, since scaling leaves a workload as old as it was.
+    pub(super) is_active: bool,
     /// The object got this value between the two times. They are equal if the watch saw it happen.
     pub(super) earliest: SystemTime,
     pub(super) latest: SystemTime,
@@ -36,7 +38,7 @@ struct State<T> {
 
 /// What a watch has shown.
 pub(super) enum Notice<'a> {
-    /// The object is new or gone, or has another value.
+    /// The object is new or gone, has another value, or has ceased to be active.
     Changed(&'a Key),
     /// Something else of the object has changed.
     Touched(&'a Key),
@@ -45,6 +47,27 @@ pub(super) enum Notice<'a> {
 
 pub(super) fn creation_of(object: &Value) -> Option<SystemTime> {
     text(&object["metadata"]["creationTimestamp"]).parse::<jiff::Timestamp>().ok().map(Into::into)
+}
+
+/// Whether a ReplicaSet or a Job would replace a lost Pod, or another workload lacks Pods of its present template.
+fn is_active(object: &Value) -> bool {
+    let (spec, status) = (&object["spec"], &object["status"]);
+    let number = |value: &Value| value.as_i64().unwrap_or(0);
+    let is_behind = |updated: &str, wanted: i64| {
+        number(&status["observedGeneration"]) < number(&object["metadata"]["generation"])
+            || number(&status[updated]) < wanted
+    };
+    match text(&object["kind"]) {
+        "ReplicaSet" => number(&spec["replicas"]) > 0,
+        "Job" => !items(&status["conditions"]).any(|condition| {
+            matches!(text(&condition["type"]), "Complete" | "Failed") && condition["status"] == "True"
+        }),
+        "Deployment" | "StatefulSet" => {
+            is_behind("updatedReplicas", number(&spec["replicas"]).max(number(&status["replicas"])))
+        }
+        "DaemonSet" => is_behind("updatedNumberScheduled", number(&status["desiredNumberScheduled"])),
+        _ => false,
+    }
 }
 
 impl<T: Clone + PartialEq + Send + 'static> Stamps<T> {
@@ -65,7 +88,8 @@ impl<T: Clone + PartialEq + Send + 'static> Stamps<T> {
                 object["kind"] = resource.kind.as_str().into();
                 let (value, created) = (project(&object), creation_of(&object).unwrap_or(now));
                 let key = Key::of(&raw.metadata);
-                let is_changed = shared.lock().put(raw, value, [created, now], matches!(event, WatchEvent::Listed(_)));
+                let (is_active, is_listed) = (is_active(&object), matches!(event, WatchEvent::Listed(_)));
+                let is_changed = shared.lock().put(raw, (value, is_active), [created, now], is_listed);
                 notify(if is_changed { Notice::Changed(&key) } else { Notice::Touched(&key) });
             }
             WatchEvent::Deleted(raw) => {
@@ -118,11 +142,18 @@ impl<T: Clone + PartialEq + Send + 'static> Stamps<T> {
 }
 
 impl<T: PartialEq> State<T> {
-    /// Says whether the object or its value is new.
-    fn put(&mut self, raw: &RawObject, value: T, [created, now]: [SystemTime; 2], is_listed: bool) -> bool {
+    /// Says whether that is a [`Notice::Changed`].
+    fn put(
+        &mut self,
+        raw: &RawObject,
+        (value, is_active): (T, bool),
+        [created, now]: [SystemTime; 2],
+        is_listed: bool,
+    ) -> bool {
         let (key, uid) = (Key::of(&raw.metadata), raw.metadata.uid.clone().unwrap_or_default());
         let known = self.objects.remove(&key).or_else(|| self.unlisted.remove(&key)).filter(|known| known.uid == uid);
         let is_changed = known.as_ref().is_none_or(|known| known.value != value);
+        let has_ended = !is_active && known.as_ref().is_some_and(|known| known.is_active);
         let (earliest, latest) = match known {
             Some(known) if !is_changed => (known.earliest, known.latest),
             Some(known) if is_listed => (known.earliest, now),
@@ -133,7 +164,7 @@ impl<T: PartialEq> State<T> {
             }
             None => (created, now),
         };
-        self.objects.insert(key, Stamped { uid, value, created, earliest, latest });
-        is_changed
+        self.objects.insert(key, Stamped { uid, value, created, is_active, earliest, latest });
+        is_changed || has_ended
     }
 }

@@ -18,7 +18,7 @@ use witgate_api::{model::READER, resources::ViolationBaseline};
 use witgate_cluster::Target;
 use witgate_evaluate::baseline::{digest, template_digest};
 use witgate_semantics::{
-    kubernetes::{owner_of, text},
+    kubernetes::{has_controllers_name, owner_of, text},
     string_map,
 };
 
@@ -36,7 +36,7 @@ pub(super) struct Shape {
     /// The digest of its spec, without the fields that scale or pause it.
     pub(super) spec: String,
     pub(super) template: String,
-    /// The UID of the Deployment or CronJob that it claims to be of.
+    /// The UID of the Deployment or CronJob that it claims to be of, and is named after. Any other stands for itself.
     pub(super) parent: Option<String>,
 }
 
@@ -45,10 +45,13 @@ impl Shape {
         let fields = workload["spec"].as_object().into_iter().flatten();
         let fields =
             fields.filter(|(name, _)| !["replicas", "parallelism", "paused", "suspend"].contains(&name.as_str()));
+        let parent = owner_of(workload).map(|(reference, _)| reference);
+        let parent =
+            parent.filter(|parent| has_controllers_name(workload, &json!({"metadata": {"name": parent["name"]}})));
         Self {
             spec: digest(&json!(BTreeMap::from_iter(fields))),
             template: template_digest(workload),
-            parent: owner_of(workload).map(|(reference, _)| text(&reference["uid"]).to_owned()),
+            parent: parent.map(|parent| text(&parent["uid"]).to_owned()),
         }
     }
 }
@@ -57,6 +60,14 @@ pub(super) struct Workload {
     pub(super) resource: Arc<ApiResource>,
     pub(super) name: String,
     pub(super) stamped: Stamped<Shape>,
+}
+
+impl Workload {
+    /// Whether it is still on its way from earlier templates to its present one.
+    pub(super) fn is_rolling_out(&self, children: &[&Stamped<Shape>]) -> bool {
+        self.stamped.is_active && !matches!(&*self.resource.kind, "ReplicaSet" | "Job")
+            || children.iter().any(|child| child.is_active && child.value.template != self.stamped.value.template)
+    }
 }
 
 #[derive(Default)]
