@@ -155,7 +155,11 @@ async fn check_one_request(cluster: &TestCluster, tenant: &User) -> String {
     };
     assert_eq!(everywhere("--outcome=denied,warned,dryrun").await, ids(&lines));
     assert_eq!(everywhere("--outcome=dryrun").await, ids([line_of("trial")]));
-    assert_eq!(everywhere("--policy=own").await, ids([line_of("own")]));
+    for own in ["own".to_owned(), format!("WasmPolicy/{}/own", tenant.namespace())] {
+        assert_eq!(everywhere(&format!("--policy={own}")).await, ids([line_of("own")]));
+    }
+    assert_eq!(everywhere("--policy=ClusterWasmPolicy/strict").await, [id]);
+    assert_eq!(everywhere("--policy=ClusterWasmPolicy/own").await, [""; 0]);
     let replay = admin.witgate(["replay", id, "-n", NAMESPACE, "-o=json"]).await.json();
     assert_eq!(ids([&replay["recorded"], &replay["replayed"]]), [id, id]);
     id.to_owned()

@@ -23,6 +23,7 @@ const QUOTE: &str = r#"package quote
 violation[{"msg": input.review.object.metadata.annotations.note}] { true }
 "#;
 const HOSTILE: &str = "=1+1;=2 \"</script><!-- data --><img src=x onerror=\"document.title='run'\">\n<script>document.title='run'</script>\u{1b}[2J";
+const NOTE: &str = "Workloads that have no Pods now were not checked. Run this command with --local to check them.";
 
 struct Site {
     cluster: TestCluster,
@@ -116,16 +117,16 @@ async fn each_workload_counts_once(site: &Site) {
     let words = table.split_whitespace().collect::<Vec<_>>().join(" ");
     mentions(&words, &["ClusterWasmPolicy/pinned dryrun 2 4 7 7 0 0", "shop Deployment/web 3 3 0 0 pinned"]);
     mentions(&words, &["8 violations by 8 objects of 5 workloads, in 2 namespaces."]);
-    let objects = shop.witgate(["report", "--workload", "deployment/web", "--by", "object"]).await.success();
+    let objects = shop.witgate(["report", "--workload", "deploy/web", "--by", "object"]).await.success();
     assert_eq!(objects.matches("app:1 is not pinned").count(), 3, "{objects}");
-    let quoted = shop.witgate(["report", "--policy", "quote", "--by", "object"]).await.success();
+    let quoted = shop.witgate(["report", "--policy", "WasmPolicy/shop/quote", "--by", "object"]).await.success();
     mentions(&quoted, &[r"\n<script>", r"\u{1b}[2J"]);
     let csv = shop.witgate(["report", "--policy", "quote", "-o", "csv"]).await.success();
     assert_eq!(csv.lines().count(), 2, "{csv}");
     mentions(&csv, &[r#","'=1+1;'=2 ""</script>"#]);
     assert_eq!(shop.witgate(["report", "--exit-code"]).await.code, Some(1));
     let clean = admin.witgate(["report", "-n", "default", "--exit-code"]).await.success();
-    assert_eq!(clean, "No violations in the namespace default.\n");
+    assert_eq!(clean, format!("No violations in the namespace default, among the objects that exist.\n{NOTE}\n"));
 }
 
 async fn a_tenant_sees_its_own_namespace_and_is_told_so(site: &Site) {
@@ -139,6 +140,10 @@ async fn a_tenant_sees_its_own_namespace_and_is_told_so(site: &Site) {
     assert_eq!(reasons(&report(blog, &["--policy", "pined"]).await), ["Unknown"]);
     mentions(&admin.witgate(["report", "-A", "--policy", "pined"]).await.failure(), &["no policy named pined"]);
     mentions(&admin.witgate(["report", "-n", "shopp"]).await.failure(), &["no namespace shopp"]);
+    blog.witgate(["report", "--workload=pinned", "--exit-code"]).await.success();
+    for workload in ["nosuch", "sts/web", "job/once"] {
+        mentions(&blog.witgate(["report", "--workload", workload]).await.failure(), &["no top-level workload named"]);
+    }
 }
 
 async fn counts_reach_statuses_and_metrics_and_then_rest(site: &Site) {
@@ -216,6 +221,69 @@ async fn a_preview_has_the_clusters_waivers_lookups_claims_and_templates(site: &
     assert_eq!(await_report(admin, &["-n=default", "--policy=Seen/seen"], &[], 0).await["results"], json!([]));
 }
 
+/// Gives a page with a policy and a Constraint of one name.
+async fn workloads_without_pods_are_checked_locally(site: &Site) -> String {
+    let (cluster, admin, idle) = (&site.cluster, site.cluster.admin(), site.cluster.tenant_named("idle").await);
+    idle.create(workload("Deployment", "paused", 0)).await.unwrap();
+    idle.kubectl(["create", "cronjob", "weekly", "--image=app:1", "--schedule=0 0 30 2 *"]).await.success();
+    assert_eq!(await_report(admin, &["-n=idle", "--policy=pinned"], &[], 0).await["note"], NOTE);
+    mentions(&idle.witgate(["report", "-o=csv"]).await.success(), &[&format!("Note: {NOTE}")]);
+
+    let limits = json!({"limits": [{"type": "Container", "default": {"cpu": "1"}}]});
+    admin
+        .within("idle")
+        .create(with(object("LimitRange", "usual", limits), json!({"apiVersion": "v1"})))
+        .await
+        .unwrap();
+    let unlimited = r#"package l violation[{"msg": "no limit"}] { c := input.review.object.spec.containers[_]; not c.resources.limits }"#;
+    let policies = [("draft", UNPINNED), ("limited", unlimited), ("mutator", ADDS_LABEL)];
+    let policies = policies.map(|(name, source)| of_cluster(name, source, kinds("", "Pod")).to_string());
+    let file = cluster.file("drafts.yaml", policies.join("\n---\n")).to_string_lossy().into_owned();
+    let drafted = report(admin, &["-n=idle", "-f", &file]).await;
+    assert_eq!(workloads(&drafted), ["idle CronJob/weekly 1", "idle Deployment/paused 1"]);
+    assert_eq!(drafted["results"][0]["message"], "[Implied Pod] app:1 is not pinned");
+    assert_eq!((&drafted["gaps"], &drafted["total"]["violations"]), (&json!([]), &json!(2)));
+
+    let viewer = cluster.user("viewer", "idle").await;
+    admin
+        .kubectl(["create", "rolebinding", "viewer", "--clusterrole=view", "--user=viewer", "-n=idle"])
+        .await
+        .success();
+    wait("the viewer's rights", async || viewer.witgate(["status"]).await.code == Some(0)).await;
+    let viewed = report(&viewer, &["-f", &file]).await;
+    assert_eq!((reasons(&viewed), &viewed["results"]), (vec!["Forbidden"], &drafted["results"]));
+
+    let weekly = json!([{"namespace": "idle", "kind": "CronJob", "name": "weekly"}]);
+    let waiver = json!({"policies": [{"name": "pinned"}], "expires": "2999-01-01T00:00:00Z", "workloads": weekly});
+    admin.create(object("PolicyWaiver", "weekly", waiver)).await.unwrap();
+    let local = report(admin, &["-A", "--policy=pinned", "--local"]).await;
+    assert_eq!([&local["total"]["violations"], &local["total"]["waived"]], [8, 1], "{local}");
+
+    let in_idle = with(kinds("apps", "Deployment"), json!({"namespaces": ["idle"]}));
+    enforce(cluster, admin, of_cluster("seen", r#"package s violation[{"msg": "seen"}] { true }"#, in_idle)).await;
+    await_report(admin, &["-n=idle", "--policy=seen"], &[], 2).await;
+    admin.witgate(["report", "-n=idle", "--policy=seen", "-o=html"]).await.success()
+}
+
+async fn a_policy_that_checks_nothing_is_no_all_clear(site: &Site) {
+    let (cluster, admin) = (&site.cluster, site.cluster.admin());
+    let spec = json!({"enforcementAction": "dryrun", "match": kinds("", "Deployment")});
+    let constraint = with(object("Seen", "astray", spec), json!({"apiVersion": "constraints.gatekeeper.sh/v1beta1"}));
+    for policy in [of_cluster("lost", QUOTE, kinds("", "Deployment")), constraint] {
+        cluster.not_ready(&admin.apply(&policy).await.unwrap(), "MissingKind").await;
+        let found = await_report(admin, &["-A", "--policy", text(&policy, "/metadata/name")], &["NotAudited"], 0).await;
+        mentions(text(&found, "/gaps/0/message"), &["Deployment is in the group apps"]);
+    }
+
+    let source = json!({"spec": {"source": {"rego": null, "module": "absent"}}});
+    admin.apply(with(of_cluster("unloaded", "", kinds("", "ReplicationController")), source)).await.unwrap();
+    let found = await_report(&site.blog, &[], &["NotAudited"], 8).await;
+    mentions(text(&found, "/gaps/0/message"), &["not in force: ClusterWasmPolicy unloaded"]);
+    for name in ["lost", "unloaded"] {
+        admin.delete(API, "ClusterWasmPolicy", name).await.unwrap();
+    }
+}
+
 async fn what_is_missing_is_said(site: &Site) {
     let (cluster, admin, blog) = (&site.cluster, site.cluster.admin(), &site.blog);
     let secrets = of_cluster("secrets", QUOTE, kinds("", "Secret"));
@@ -285,9 +353,11 @@ async fn a_report_says_who_breaks_what_and_what_it_does_not_know() {
     a_tenant_sees_its_own_namespace_and_is_told_so(&site).await;
     counts_reach_statuses_and_metrics_and_then_rest(&site).await;
     a_preview_has_the_clusters_waivers_lookups_claims_and_templates(&site).await;
+    let namesakes = workloads_without_pods_are_checked_locally(&site).await;
+    a_policy_that_checks_nothing_is_no_all_clear(&site).await;
     what_is_missing_is_said(&site).await;
     reports_of_the_first_release_are_read_while_audit_is_off(&site).await;
     let incomplete = site.cluster.admin().witgate(["report", "-n=default", "-o", "html"]).await.success();
     drop(site);
-    page::sorts_filters_and_keeps_text_as_text(&page, &incomplete).await;
+    page::sorts_filters_and_keeps_text_as_text(&page, &namesakes, &incomplete).await;
 }

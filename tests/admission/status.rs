@@ -1,5 +1,7 @@
 //! What `witgate status -n` tells a tenant about the cluster's policies.
 
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
 use serde_json::{Value, json};
 use witgate_tests::{Setup, TestCluster, User, items, text, wait};
 
@@ -20,6 +22,45 @@ async fn status_until(user: &User, what: &str, holds: impl Fn(&Value) -> bool) -
 fn troubles(report: &Value) -> Vec<String> {
     let brief = |item| ["/trouble", "/kind", "/name"].map(|field| text(item, field)).join(" ");
     items(&report["items"]).filter(|item| item["trouble"] != "slow").map(brief).collect()
+}
+
+async fn refused_rollouts_jobs_and_replica_sets_are_shown(cluster: &TestCluster, tenant: &User) {
+    let admin = cluster.admin().within(tenant.namespace());
+    let made = json!({"kinds": [{"apiGroups": ["apps", "batch"], "kinds": ["ReplicaSet", "Job"]}]});
+    enforce(cluster, cluster.admin(), cluster_policy("made", json!({"match": made}))).await;
+    let labelled = |bad: Value| json!({"metadata": {"labels": {"bad": bad}}});
+    let broken = json!({"spec": {"template": labelled("label".into())}});
+    tenant.create(with(workload("Deployment", "api", 1), broken.clone())).await.unwrap();
+
+    let surge = json!({"replicas": null, "updateStrategy": {"rollingUpdate": {"maxSurge": 1, "maxUnavailable": 0}}});
+    tenant.create(with(workload("DaemonSet", "agent", 1), json!({"spec": surge}))).await.unwrap();
+    tenant.create(workload("StatefulSet", "db", 1)).await.unwrap();
+    wait("their Pods", async || tenant.list("v1", "Pod").await.len() == 2).await;
+    let running = json!({"status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]}});
+    admin.kubectl(["patch", "pod", "db-0", "--subresource=status", "-p", &running.to_string()]).await.success();
+    for (kind, name) in [("DaemonSet", "agent"), ("StatefulSet", "db")] {
+        tenant.patch("apps/v1", kind, name, broken.clone()).await.unwrap();
+    }
+
+    tenant.kubectl(["create", "cronjob", "yearly", "--image=app:1", "--schedule=0 0 1 1 *"]).await.success();
+    let relabel = async |bad| {
+        let patch = json!({"spec": {"jobTemplate": labelled(bad)}});
+        tenant.patch("batch/v1", "CronJob", "yearly", patch).await.unwrap();
+    };
+    relabel("label".into()).await;
+    let overdue = r#"{"status": {"lastScheduleTime": "2020-06-01T00:00:00Z"}}"#;
+    admin.kubectl(["patch", "cronjob", "yearly", "--subresource=status", "-p", overdue]).await.success();
+
+    let all = ["CronJob yearly", "DaemonSet agent", "Deployment api", "StatefulSet db", "StatefulSet store"];
+    let lists = |report: &Value, wanted: &[&str]| {
+        troubles(report).iter().filter_map(|line| line.strip_prefix("podsRefused ")).eq(wanted.iter().copied())
+    };
+    status_until(tenant, "every refused workload", |report| lists(report, &all)).await;
+    relabel(Value::Null).await;
+    for (kind, name) in [("DaemonSet", "agent"), ("Deployment", "api")] {
+        tenant.patch("apps/v1", kind, name, json!({"spec": {"template": labelled(Value::Null)}})).await.unwrap();
+    }
+    status_until(tenant, "the mended workloads to leave the list", |report| lists(report, &all[3..])).await;
 }
 
 #[tokio::test]
@@ -110,6 +151,8 @@ async fn a_tenant_sees_what_applies_to_its_namespace_and_nothing_of_its_neighbou
     // The Events outlast the trouble.
     tenant.kubectl(["scale", "deployment", "web", "--replicas=0"]).await.success();
     status_until(&tenant, "the Deployment to leave the list", |report| troubles(report)[0] == workloads[1]).await;
+
+    refused_rollouts_jobs_and_replica_sets_are_shown(&cluster, &tenant).await;
 
     cluster.controller().kill();
     let shown = tenant.witgate(["status"]).await.success();

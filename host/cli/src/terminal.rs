@@ -102,10 +102,11 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 fn escape_controls(text: &str, kept: &[char]) -> String {
-    let reorders = |character| matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    // Unicode's separators of lines and paragraphs, and the controls of direction.
+    let rearranges = |character| matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let mut shown = String::with_capacity(text.len());
     for character in text.chars() {
-        if (character.is_control() || reorders(character)) && !kept.contains(&character) {
+        if (character.is_control() || rearranges(character)) && !kept.contains(&character) {
             shown.extend(character.escape_default());
         } else {
             shown.push(character);

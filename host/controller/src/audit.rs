@@ -30,7 +30,7 @@ use std::{
     sync::Arc,
 };
 
-pub use preview::Preview;
+pub use preview::{Preview, WORKLOAD_KINDS};
 use prometheus_client::{
     metrics::{counter::Counter, histogram::Histogram},
     registry::Registry,

@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// The groups and kinds that the built-in controllers create for workloads.
-const MADE_KINDS: [(&str, &str); 5] = [
+pub const MADE_KINDS: [(&str, &str); 5] = [
     ("", "Pod"),
     ("", "PersistentVolumeClaim"),
     ("apps", "ControllerRevision"),
@@ -135,18 +135,34 @@ impl Evaluator {
         world: &dyn World,
     ) -> Violations {
         let mut all = Violations::new();
+        for (object, creator) in self.made_for(set, &Plugins::new([], ""), workload, namespace, world).await {
+            merge(&mut all, self.violations_of(set, &object, &creator, namespace, world).await);
+        }
+        all
+    }
+
+    /// What the controllers would make of a stored workload, after the mutators of `set`. Each comes with its creator.
+    pub async fn made_for(
+        &self,
+        set: &PolicySet,
+        plugins: &Plugins,
+        workload: &Value,
+        namespace: &Arc<Value>,
+        world: &dyn World,
+    ) -> Vec<(Value, Value)> {
+        let mut all = Vec::new();
         let mut waiting = VecDeque::from(kubernetes::children(workload));
         while let Some(child) = waiting.pop_front() {
             let (creator, mut object) = (child.creator(), child.object);
             kubernetes::fill_defaults(&mut object);
-            Plugins::new([], "").admit(&mut object);
+            plugins.admit(&mut object);
             if let Some(review) = creation(&object, &creator, namespace) {
                 let options = EvalOptions::new(Point::Audit, self.limits());
                 object = self.mutate(set, &review, options, world).await.object.unwrap_or(object);
             }
             kubernetes::prepare_for_create(&mut object);
-            merge(&mut all, self.violations_of(set, &object, &creator, namespace, world).await);
             waiting.extend(kubernetes::children(&object));
+            all.push((object, creator));
         }
         all
     }

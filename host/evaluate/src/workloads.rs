@@ -112,6 +112,14 @@ impl Evaluation<'_> {
 }
 
 impl Review {
+    /// For an object that `workload` has not made yet, so that the workload's waivers cover it.
+    #[must_use]
+    pub fn with_workload(self, workload: &Value) -> Self {
+        let [name, uid] = ["name", "uid"].map(|field| text(&workload["metadata"][field]).to_owned());
+        let owners = vec![Workload { name, uid, ..Workload::of(workload) }];
+        Self { workloads: Some(Arc::new(Workloads { owners, parent: None, is_edited: false })), ..self }
+    }
+
     pub(crate) fn may_have_workloads(&self) -> bool {
         self.is_claim_of_set() || self.objects().any(|object| object.has_owners)
     }

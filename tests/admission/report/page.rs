@@ -3,7 +3,7 @@
 use serde_json::json;
 use witgate_tests::Browser;
 
-use super::HOSTILE;
+use super::{HOSTILE, NOTE};
 use crate::support::mentions;
 
 /// Tries to load an image, and gives the directive that refuses it.
@@ -16,7 +16,7 @@ async fn column(browser: &mut Browser, number: usize) -> Vec<String> {
     browser.texts(&format!("#rows td:nth-child({number})")).await
 }
 
-pub(super) async fn sorts_filters_and_keeps_text_as_text(page: &str, incomplete: &str) {
+pub(super) async fn sorts_filters_and_keeps_text_as_text(page: &str, namesakes: &str, incomplete: &str) {
     let browser = &mut Browser::start().await;
     browser.open(page).await;
     assert_eq!(browser.texts("#totals dd").await, ["8", "5", "8", "2", "0", "0"]);
@@ -46,6 +46,10 @@ pub(super) async fn sorts_filters_and_keeps_text_as_text(page: &str, incomplete:
     assert_eq!(browser.evaluate(LOAD_IMAGE).await, "img-src");
     browser.type_into("//input", " absent").await;
     assert_eq!(browser.texts("#empty").await, ["No result matches the filters."]);
+    assert_eq!(browser.texts("#note").await, [NOTE]);
+
+    browser.open(namesakes).await;
+    assert_eq!(browser.texts("#policy-chart li").await, ["ClusterWasmPolicy/seen1", "Seen/seen1"]);
 
     browser.open(incomplete).await;
     mentions(&browser.texts("#incomplete").await.concat(), &["This report is incomplete", "audit is switched off"]);

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::Context;
 use witgate_cluster::{Cluster, ConnectOptions};
-use witgate_controller::admission::decisions::{Answer, AskError, Decision, Outcome, Query, Selection};
+use witgate_controller::admission::decisions::{Answer, AskError, Decision, Outcome, PolicyName, Query, Selection};
 
 use super::status::installed_in;
 use crate::{
@@ -30,8 +30,8 @@ pub(crate) struct Args {
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     /// Show only the decisions of this policy
-    #[arg(long, value_name = "NAME")]
-    policy: Option<String>,
+    #[arg(long, value_name = "[KIND/]NAME")]
+    policy: Option<PolicyName>,
     /// Show only the decisions with this outcome. May be repeated, or be a list such as denied,warned
     #[arg(long = "outcome", value_name = "OUTCOME", value_delimiter = ',')]
     outcomes: Vec<Outcome>,
@@ -91,6 +91,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         namespace => (namespace.to_owned(), format!("the namespace {namespace}")),
     };
     let unreadable = || format!("cannot read the decisions of {scope}");
+    let of_policy = policy.as_ref().map(|name| format!(" of a policy named {name}")).unwrap_or_default();
     let selection = Selection { all_namespaces, policy, outcomes, follow, ..Selection::default() };
     if follow {
         let interrupted = shutdown_signal()?;
@@ -106,7 +107,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let Answer { decisions, unreachable, .. } = answer.with_context(unreadable)?;
     unreachable.iter().for_each(warn_of_silence);
     if decisions.is_empty() && output == Output::Text {
-        terminal::note("No recent denials, warnings, patches or log lines.");
+        terminal::note(format_args!("No recent denials, warnings, patches or log lines{of_policy}."));
     }
     print(|out| match output {
         Output::Json => writeln!(out, "{}", serde_json::to_string_pretty(&decisions)?),

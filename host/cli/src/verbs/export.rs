@@ -3,7 +3,7 @@
 mod data;
 mod directory;
 mod policies;
-mod reader;
+pub(super) mod reader;
 
 use std::path::{Path, PathBuf};
 
@@ -68,6 +68,8 @@ struct Exporter {
     /// What the user may not read, in the words of the warning.
     forbidden: Vec<String>,
     may_read_flags: bool,
+    /// Whether it is an error that a namespace's policies are forbidden.
+    needs_namespaces: bool,
     policies: usize,
     objects: usize,
 }
@@ -118,6 +120,7 @@ pub(super) async fn export_configuration(
     namespaces: Vec<String>,
 ) -> anyhow::Result<Vec<String>> {
     let mut exporter = Exporter::new(Reader::new(cluster).await?, evaluator, path, namespaces)?;
+    exporter.needs_namespaces = false;
     exporter.export_configuration().await?;
     exporter.write_definitions().await?;
     let Exporter { directory, index, forbidden, .. } = exporter;
@@ -143,6 +146,7 @@ impl Exporter {
             secret_values: false,
             forbidden: Vec::new(),
             may_read_flags: true,
+            needs_namespaces: true,
             policies: 0,
             objects: 0,
         })

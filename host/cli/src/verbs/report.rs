@@ -1,6 +1,6 @@
 //! `witgate report`: who breaks which policy.
 //!
-//! Results come from the `stored` Reports, or from a `preview` of policies in files. Whatever may be missing from them
+//! Results come from the `stored` Reports, or from a `preview` on this machine. Whatever may be missing from them
 //! becomes one of the `gaps`, which every output shows. So an incomplete answer never reads as a clean one.
 
 mod gaps;
@@ -17,12 +17,12 @@ use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{bail, ensure};
 use gaps::Gaps;
-use itertools::Itertools;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::Api;
-use summary::{Entry, Scope, Summary};
+use summary::{Scope, Summary};
 use witgate_api::model::Id;
 use witgate_cluster::{Cluster, ConnectOptions, explain};
+use witgate_controller::admission::decisions::PolicyName;
 
 use crate::{
     options::{SandboxOptions, check_namespace_name},
@@ -35,6 +35,7 @@ use crate::{
 Examples:
   witgate report -A                                 # by policy, namespace and workload
   witgate report -A --policy pinned-images          # who would this policy break?
+  witgate report -A --policy pinned-images --local  # the same, with workloads that have no Pods now
   witgate report -A -f new-policy.yaml              # the same, before you apply it
   witgate report -n team-a --workload web --by object
   witgate report -A -o html > report.html")]
@@ -46,14 +47,18 @@ pub(crate) struct Args {
     #[arg(short = 'A', long, conflicts_with = "namespace")]
     all_namespaces: bool,
     /// Show only this policy's results
-    #[arg(long, value_name = "[KIND/]NAME", value_parser = Named::parse)]
-    policy: Option<Named>,
+    #[arg(long, value_name = "[KIND/]NAME")]
+    policy: Option<PolicyName>,
     /// Show only the results of this top-level workload and its objects
-    #[arg(long, value_name = "[KIND/]NAME", value_parser = Named::parse)]
-    workload: Option<Named>,
+    #[arg(long, value_name = "[KIND/]NAME")]
+    workload: Option<String>,
     /// Check the cluster's objects against the policies in this file or directory. Use - for standard input
     #[arg(short, long = "filename", value_name = "PATH")]
     filenames: Vec<PathBuf>,
+    /// Check the cluster's objects against its applied policies on this machine, as -f does. Unlike audit, that also
+    /// checks workloads that have no Pods now
+    #[arg(long, conflicts_with = "filenames")]
+    local: bool,
     /// In a table or CSV, list every row of one level [default: the first rows of three levels; in CSV, object]
     #[arg(long, value_name = "LEVEL")]
     by: Option<Level>,
@@ -77,43 +82,17 @@ enum Level {
     Object,
 }
 
-/// What a flag selects.
-#[derive(Clone)]
-struct Named {
-    kind: Option<String>,
-    name: String,
-}
-
-impl Named {
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        let (kind, name) = text.split_once('/').map_or((None, text), |(kind, name)| (Some(kind.to_owned()), name));
-        if name.is_empty() { Err("write NAME or KIND/NAME") } else { Ok(Self { kind, name: name.to_owned() }) }
-    }
-
-    fn text(&self) -> String {
-        printable(&self.kind.iter().chain([&self.name]).join("/"))
-    }
-
-    fn has_kind(&self, kind: &str) -> bool {
-        self.kind.as_ref().is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind))
-    }
-
-    fn is(&self, kind: &str, name: &str) -> bool {
-        self.name == name && self.has_kind(kind)
-    }
-}
-
 /// What is asked, and of whom.
 struct Query<'a> {
     cluster: &'a Cluster,
     /// None stands for the whole cluster.
     namespace: Option<&'a str>,
-    policy: Option<&'a Named>,
+    policy: Option<&'a PolicyName>,
 }
 
 impl Query<'_> {
     fn includes(&self, policy: &Id) -> bool {
-        self.policy.is_none_or(|named| named.is(&policy.kind, &policy.name))
+        self.policy.is_none_or(|named| named.is(policy))
     }
 
     /// The namespace in which the caller is most likely to have rights.
@@ -133,20 +112,25 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
         check_exists(&cluster, name).await?;
     }
     let (query, mut gaps) = (Query { cluster: &cluster, namespace, policy: args.policy.as_ref() }, Gaps::default());
-    let results = if args.filenames.is_empty() {
+    let from_files = !args.filenames.is_empty();
+    let local = args.local || from_files;
+    let results = if local {
+        preview::check(&query, &args.filenames, &args.sandbox, &mut gaps).await?
+    } else {
         let _progress = Progress::new("Reading the Reports", None);
         stored::read(&query, &mut gaps).await?
-    } else {
-        preview::check(&query, &args.filenames, &args.sandbox, &mut gaps).await?
     };
     let mut entries = workloads::assign(&query, results, &mut gaps).await;
+    if local {
+        workloads::drop_needless_implied(&mut entries);
+    }
     if let Some(named) = &args.workload {
-        // A kind that was not read may hold parts of the workload.
-        entries.retain(|Entry { workload, .. }| named.is(&workload.kind, &workload.name) || workload.name.is_empty());
+        workloads::keep_only(&query, named, &mut entries, &mut gaps).await?;
     }
     gaps.add_from(&entries);
-    let [policy, workload] = [&args.policy, &args.workload].map(|named| named.as_ref().map(Named::text));
-    let scope = Scope { namespace, policy, workload, from_files: !args.filenames.is_empty() };
+    let (policy, workload) =
+        (args.policy.as_ref().map(|named| printable(&named.to_string())), args.workload.as_deref().map(printable));
+    let scope = Scope { namespace, policy, workload, from_files, local };
     let summary = Summary::new(scope, gaps, &entries);
     print(|out| match args.output {
         Output::Json => write_json(out, &summary),

@@ -13,7 +13,7 @@ pub(crate) use answer::REPLICA_PATH;
 pub(super) use answer::{Followers, ReplicaRoute, answer_query};
 use jiff::Timestamp;
 pub use log::DecisionLog;
-pub use query::{Answer, AskError, Query, Selection};
+pub use query::{Answer, AskError, PolicyName, Query, Selection};
 pub(super) use recent::{Origin, RecentDecisions, Record, TenantPolicy};
 pub(super) use replay::RecordedPolicy;
 pub use replay::{Replay, ReplayError};

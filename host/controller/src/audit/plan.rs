@@ -47,6 +47,12 @@ pub(crate) struct Member {
 }
 
 impl Member {
+    pub(super) fn new(set: &PolicySet, loaded: &Arc<LoadedPolicy>, now: SystemTime) -> Self {
+        let waivers = set.waivers_of(loaded.id()).iter().filter(|waiver| now < waiver.expires()).cloned().collect();
+        let is_before_date = loaded.policy().rollout.pending_date(now).is_some();
+        Self { loaded: loaded.clone(), waivers, is_before_date, kinds: set.audited_kinds(loaded) }
+    }
+
     pub(crate) fn is_same(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.loaded, &other.loaded)
             && self.waivers == other.waivers
@@ -77,13 +83,7 @@ pub(super) fn draft(set: &PolicySet, now: SystemTime) -> BTreeMap<Owner, Plan> {
     let plan = |(owner, policies): (Owner, Vec<&Arc<LoadedPolicy>>)| {
         let borrowed = if owner == Owner::Cluster { &[][..] } else { &of_cluster[..] };
         let all = || policies.iter().chain(borrowed).copied();
-        let member = |loaded: &&Arc<LoadedPolicy>| {
-            let waivers = set.waivers_of(loaded.id()).iter().filter(|waiver| now < waiver.expires()).cloned().collect();
-            let is_before_date = loaded.policy().rollout.pending_date(now).is_some();
-            let member =
-                Member { loaded: Arc::clone(loaded), waivers, is_before_date, kinds: set.audited_kinds(loaded) };
-            (Arc::new(loaded.id().clone()), member)
-        };
+        let member = |loaded: &&Arc<LoadedPolicy>| (Arc::new(loaded.id().clone()), Member::new(set, loaded, now));
         let members = policies.iter().map(member).collect();
         let expanders = all().filter(affects_expansion).cloned().collect();
         (owner, Plan { members, expanders, set: set.with_only(all().cloned()), kinds: Vec::new() })

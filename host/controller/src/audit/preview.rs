@@ -1,7 +1,8 @@
 //! The Reports that audit would write for policies that are not in the cluster.
 //!
 //! It lists objects with the caller's rights, and gives them to audit's own plans and checks. Lookups use each policy's
-//! ServiceAccount, as in the cluster, so the caller must be allowed to impersonate that.
+//! ServiceAccount, as in the cluster, so the caller must be allowed to impersonate that. Unlike audit, it also checks
+//! what a workload without Pods would make.
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -12,18 +13,21 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, future::BoxFuture, stream};
 use itertools::Itertools;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{LimitRange, Namespace};
 use kube::api::ApiResource;
 use serde_json::Value;
 use witgate_api::model::{Id, Owner, Principal, Settings};
 use witgate_cluster::{Catalog, Cluster, DiscoveryError};
 use witgate_evaluate::{
     ClaimRequest, Evaluator, FileClaims, Files, Found, Freshness, Gap, Glob, LoadedPolicy, Lookup, PolicySet,
-    SyncedKind, World, WorldError,
+    SyncedKind, World, WorldError, baseline::MADE_KINDS,
 };
 use witgate_lookups::ClusterWorld;
 use witgate_reconcile::Problem;
-use witgate_semantics::Packed;
+use witgate_semantics::{
+    Packed,
+    kubernetes::{Plugins, items, owner_of, text},
+};
 
 use super::{
     AuditedObject, Reports,
@@ -35,6 +39,17 @@ use super::{
     store::ReportScope,
     worker::checker::{DueObject, DuePolicies, ObjectCheck, cluster_width},
 };
+
+/// The groups and kinds whose controllers make Pods, directly or not.
+pub const WORKLOAD_KINDS: [(&str, &str); 7] = [
+    ("", "ReplicationController"),
+    ("apps", "DaemonSet"),
+    ("apps", "Deployment"),
+    ("apps", "ReplicaSet"),
+    ("apps", "StatefulSet"),
+    ("batch", "CronJob"),
+    ("batch", "Job"),
+];
 
 pub struct Preview<'a> {
     pub cluster: &'a Cluster,
@@ -96,9 +111,16 @@ impl Preview<'_> {
         let ids: HashSet<_> = plan.members.keys().filter(|id| self.chosen.contains(&***id)).cloned().collect();
         let policies = DuePolicies::new(plan, ids.clone());
         let check = ObjectCheck { evaluator: self.evaluator, plan, world, cache: &LookupCache::default() };
+        let made = served.iter().filter(|kind| MADE_KINDS.contains(&(&kind.api.group, &kind.api.kind))).collect_vec();
+        let asks_for_made = |member: &Member| made.iter().any(|kind| member.asks_for(&kind.api));
+        let checks_made = plan.members.iter().any(|(id, member)| ids.contains(id) && asks_for_made(member));
+        let plugins = if checks_made { self.plugins(home).await } else { Plugins::new([], "") };
         let mut by_namespace = BTreeMap::<_, Vec<_>>::new();
         for kind in served.iter().filter(|kind| kind.namespaced || home.is_none()).map(|kind| &kind.api) {
-            let asks = |id: &Id, member: &Member| ids.contains(id) && member.asks_for(kind);
+            let implies = checks_made && WORKLOAD_KINDS.contains(&(&kind.group, &kind.kind));
+            let asks = |id: &Id, member: &Member| {
+                ids.contains(id) && (member.asks_for(kind) || implies && asks_for_made(member))
+            };
             if !plan.members.iter().any(|(id, member)| asks(id, member)) {
                 continue;
             }
@@ -109,10 +131,13 @@ impl Preview<'_> {
                 let namespace = world.namespace_of(&object).await;
                 let due =
                     DueObject { namespace: namespace.clone().unwrap_or_default(), object, policies: policies.clone() };
-                let results = match namespace {
+                let mut results = match namespace {
                     Ok(_) => check.verdict(&due).await.results,
                     Err(cause) => plan.errors(asks, &format!("cannot read the object's Namespace: {cause}")),
                 };
+                if implies && let Some(workload) = due.object.json.parse().ok().filter(may_lack_pods) {
+                    results.extend(check.implied(self.set, &plugins, &workload, &due).await);
+                }
                 let audited = AuditedObject::new(kind, &due.object, results);
                 Ok(((due.object.namespace, due.object.name), audited))
             });
@@ -137,6 +162,12 @@ impl Preview<'_> {
 
     async fn list(&self, kind: &ApiResource, namespace: Option<&str>) -> Result<Vec<Object>, Problem> {
         Reader { client: &self.cluster.client(), kind }.pages(namespace).try_concat().await
+    }
+
+    /// LimitRanges give Pods the resources that their templates lack.
+    async fn plugins(&self, namespace: Option<&str>) -> Plugins {
+        let listed = self.list(&ApiResource::erase::<LimitRange>(&()), namespace).await.unwrap_or_default();
+        Plugins::new(&listed.iter().flat_map(|range| range.json.parse::<Value>()).collect_vec(), "")
     }
 
     /// Saves a request for each object. A Namespace that is missing here is read when it is needed.
@@ -184,6 +215,24 @@ impl Preview<'_> {
             declared.push(SyncedKind { api_version, kind, gap: listed.err().map(Gap::Unreadable) });
         }
         data.declare(declared);
+    }
+}
+
+/// Whether a workload may yet make Pods from its template, and may have none that show what they are like.
+fn may_lack_pods(workload: &Value) -> bool {
+    let status = &workload["status"];
+    let has_none = |field: &str| status[field].as_i64().unwrap_or(0) == 0;
+    let has_ended = |one: &Value| matches!(text(&one["type"]), "Complete" | "Failed") && one["status"] == "True";
+    let is_owned = items(&workload["metadata"]["ownerReferences"]).any(|owner| owner["controller"] == true);
+    match text(&workload["kind"]) {
+        // Its Deployment or CronJob has the present template.
+        _ if owner_of(workload).is_some() => false,
+        "CronJob" => true,
+        "DaemonSet" => has_none("updatedNumberScheduled"),
+        "Deployment" | "StatefulSet" => has_none("updatedReplicas"),
+        "Job" => has_none("active") && !items(&status["conditions"]).any(has_ended),
+        // Other controllers keep their old revisions as empty ReplicaSets too.
+        _ => has_none("replicas") && !(is_owned && workload["spec"]["replicas"] == 0),
     }
 }
 

@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use witgate_api::{LEASE_AUDIT, model::Owner, resources::AuditCounts};
 use witgate_evaluate::LoadedPolicy;
 
-use super::{AuditResults, Context};
+use super::{AuditResults, Context, plan::Member};
 use crate::{
     Options,
     lease::{is_held, is_recent},
@@ -127,7 +127,7 @@ impl AuditView {
         }
     }
 
-    /// Ends once a cluster policy is in force that has no results yet.
+    /// Ends once a cluster policy is in force that has no results yet, or none under its present waivers.
     pub(crate) async fn until_checking(&self) {
         let Some(context) = self.context() else { return pending().await };
         let mut sets = context.audit.sets.clone();
@@ -152,6 +152,10 @@ impl Context {
         let set = self.audit.sets.borrow().clone().unwrap_or_default();
         let mut of_cluster =
             set.policies().filter(|loaded| loaded.id().namespace.is_none() && loaded.policy().rule().is_none());
-        SystemTime::now() > next_round + OVERDUE || !of_cluster.all(|loaded| results.is_of(loaded))
+        let now = SystemTime::now();
+        let is_checked = |loaded: &Arc<LoadedPolicy>| {
+            results.plan.members.get(loaded.id()).is_some_and(|member| member.is_same(&Member::new(&set, loaded, now)))
+        };
+        now > next_round + OVERDUE || !of_cluster.all(is_checked)
     }
 }

@@ -32,6 +32,9 @@ pub struct ApplyingPolicy {
     pub deny_from: Option<Timestamp>,
     #[serde(default)]
     pub allows_existing_violations: bool,
+    /// Whether its code is not loaded, so that it fails on all that it matches.
+    #[serde(default)]
+    pub is_broken: bool,
     pub mutates: bool,
     /// Empty for all kinds.
     pub kinds: Vec<KindSelector>,
@@ -110,6 +113,7 @@ impl ApplyingPolicy {
             action: action.filter(|_| !operations.is_empty())?,
             deny_from: policy.rollout.pending_date(now).filter(|_| final_action == Some(Action::Deny)),
             allows_existing_violations: policy.rollout.allows_existing(),
+            is_broken: policy.rule().is_none() && loaded.digest().is_empty(),
             mutates: loaded.mutates(),
             kinds: given.kinds.clone(),
             operations,

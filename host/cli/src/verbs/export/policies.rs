@@ -169,10 +169,12 @@ impl Exporter {
         let mut all = Vec::new();
         for namespace in &self.index.namespaces {
             check_namespace_name(namespace)?;
-            let refusal = || {
-                format!("you may not list the {} of the namespace {namespace}; name yours with -n", resource.api.plural)
-            };
-            all.extend(self.reader.list(&resource, Some(namespace)).await?.with_context(refusal)?);
+            let what = format!("{} of the namespace {namespace}", resource.api.plural);
+            match self.reader.list(&resource, Some(namespace)).await? {
+                Some(found) => all.extend(found),
+                None if self.needs_namespaces => bail!("you may not list the {what}; name yours with -n"),
+                None => self.forbidden.push(what),
+            }
         }
         Ok(all)
     }

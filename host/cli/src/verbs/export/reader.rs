@@ -10,8 +10,18 @@ use witgate_api::schema::suggest;
 use witgate_cluster::{Catalog, Cluster, Resource, explain, pages};
 
 const PAGE: u32 = 500;
+/// kubectl's short names for workloads.
+const SHORT_NAMES: [(&str, &str); 7] = [
+    ("cj", "CronJob.batch"),
+    ("deploy", "Deployment.apps"),
+    ("ds", "DaemonSet.apps"),
+    ("po", "Pod"),
+    ("rc", "ReplicationController"),
+    ("rs", "ReplicaSet.apps"),
+    ("sts", "StatefulSet.apps"),
+];
 
-pub(super) struct Reader {
+pub(crate) struct Reader {
     pub(super) cluster: Cluster,
     pub(super) catalog: Catalog,
     /// Each kind that can be listed, in its preferred version.
@@ -27,7 +37,7 @@ pub(super) enum Found {
 }
 
 impl Reader {
-    pub(super) async fn new(cluster: Cluster) -> anyhow::Result<Self> {
+    pub(crate) async fn new(cluster: Cluster) -> anyhow::Result<Self> {
         let catalog = cluster.discover().await;
         let catalog = catalog.map_err(|error| anyhow!("cannot discover the cluster's kinds: {}", explain(&error)))?;
         let unavailable = catalog.unavailable().clone();
@@ -36,12 +46,13 @@ impl Reader {
         Ok(Self { cluster, catalog, kinds, unavailable })
     }
 
-    pub(super) fn kind(&self, group: &str, kind: &str) -> Option<Resource> {
+    pub(crate) fn kind(&self, group: &str, kind: &str) -> Option<Resource> {
         self.kinds.iter().find(|Resource { api, .. }| api.group == group && api.kind == kind).cloned()
     }
 
-    /// The kind that a user means by `Kind`, `Kind.group` or a plural.
-    pub(super) fn named(&self, name: &str) -> anyhow::Result<Resource> {
+    /// The kind that a user means by `Kind`, `Kind.group`, a plural or a workload's short name.
+    pub(crate) fn named(&self, name: &str) -> anyhow::Result<Resource> {
+        let name = SHORT_NAMES.iter().find(|(short, _)| *short == name).map_or(name, |(_, long)| long);
         let (kind, group) = name.split_once('.').map_or((name, None), |(kind, group)| (kind, Some(group)));
         if let Some(cause) = group.and_then(|group| self.unavailable.get(group)) {
             bail!("{cause}");

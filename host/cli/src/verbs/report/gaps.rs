@@ -31,13 +31,17 @@ pub(super) struct Gap {
 }
 
 #[derive(Default)]
-pub(super) struct Gaps(pub(super) Vec<Gap>);
+pub(super) struct Gaps {
+    pub(super) all: Vec<Gap>,
+    /// What this kind of report never covers. It does not make the report incomplete.
+    pub(super) note: Option<&'static str>,
+}
 
 impl Gaps {
     pub(super) fn add(&mut self, reason: Reason, message: impl Into<String>) {
         let gap = Gap { reason, message: message.into() };
-        if !self.0.contains(&gap) {
-            self.0.push(gap);
+        if !self.all.contains(&gap) {
+            self.all.push(gap);
         }
     }
 

@@ -31,8 +31,8 @@ impl List<'_> {
         self.read(params, Request::list).await
     }
 
-    pub(super) async fn metadata<T: DeserializeOwned>(&self) -> kube::Result<Vec<T>> {
-        self.read(ListParams::default(), Request::list_metadata).await
+    pub(super) async fn metadata<T: DeserializeOwned>(&self, params: ListParams) -> kube::Result<Vec<T>> {
+        self.read(params, Request::list_metadata).await
     }
 
     async fn read<T: DeserializeOwned>(&self, params: ListParams, build: Build) -> kube::Result<Vec<T>> {

@@ -58,7 +58,10 @@ fn data(summary: &Summary) -> String {
     };
     let results: Vec<_> = summary.results.iter().map(result).collect();
     let gaps: Vec<_> = summary.gaps.iter().map(|gap| printable(&gap.message)).collect();
-    let data = json!({"scope": summary.scope, "time": summary.time, "gaps": gaps, "texts": texts, "results": results});
+    let data = json!({
+        "scope": summary.scope, "time": summary.time, "gaps": gaps, "note": summary.note, "texts": texts,
+        "results": results,
+    });
     // Only a `<` can end the block or start a comment in it.
     data.to_string().replace('<', r"\u003c")
 }

@@ -1,11 +1,11 @@
-//! What audit would report for the policies in files.
+//! What audit would report for the policies in files, or without files for the cluster's own.
 //!
 //! The files are loaded beside a temporary export of the cluster's configuration. So the cluster's waivers, modules,
 //! ConstraintTemplates, expansions and limits apply, and a policy in the files replaces the one of its name.
 
 use std::{collections::HashSet, path::PathBuf};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use itertools::Itertools;
 use witgate_api::{GROUP, model::Id};
 use witgate_cluster::explain;
@@ -35,9 +35,14 @@ pub(super) async fn check(
     let (evaluator, offline) = load(query, paths, sandbox, gaps).await?;
     let flags = offline.settings.flags().context("the export of the cluster's configuration has no index")?;
     let mut chosen = given_policies(&offline);
-    ensure!(!chosen.is_empty(), "found no policy in the files");
+    ensure!(paths.is_empty() || !chosen.is_empty(), "found no policy in the files");
     chosen.retain(|id| query.includes(id));
-    ensure!(!chosen.is_empty(), "the files have no policy of the name that --policy gives");
+    if let Some(name) = query.policy.filter(|_| chosen.is_empty()) {
+        ensure!(paths.is_empty(), "the files have no policy of the name that --policy gives");
+        bail!("there is no policy named {name} that you may read");
+    }
+    // As in audit's report, a policy that nobody asked about may well check nothing.
+    let is_asked_about = !paths.is_empty() || query.policy.is_some();
 
     let is_elsewhere = |id: &Id| id.namespace.as_deref().zip(query.namespace).is_some_and(|(its, shown)| its != shown);
     let elsewhere = chosen.extract_if(is_elsewhere);
@@ -54,8 +59,8 @@ pub(super) async fn check(
         let covers = |group: &str, kind: &str| selectors.iter().any(|selector| selector.covers(group, kind));
         let mut served = catalog.kinds().iter().map(|kind| &kind.resource.api);
         if selectors.is_empty() {
-            skipped.push(loaded.id());
-        } else if !served.any(|api| covers(&api.group, &api.kind)) {
+            skipped.extend((query.policy.is_some() || is_asked_about && loaded.validates()).then(|| loaded.id()));
+        } else if is_asked_about && !served.any(|api| covers(&api.group, &api.kind)) {
             unserved.push(loaded.id());
         }
         let kinds = selectors.iter().flat_map(|selector| &selector.kinds).map(String::as_str).chain(["*"]);
@@ -88,10 +93,12 @@ async fn load(
     let evaluator = sandbox.evaluator()?;
     let mut given = witgate_manifest::read(paths, &FORMATS, evaluator.limits())?;
     given.objects.retain(|object| FORMATS.is_configuration(object.group(), object.kind()));
-    ensure!(!given.objects.is_empty(), "found no policy in the files");
+    ensure!(paths.is_empty() || !given.objects.is_empty(), "found no policy in the files");
     offline::set_namespace(&mut given, query.home());
     let tenants = given.objects.iter().filter(|object| object.group() == GROUP).filter_map(Manifest::namespace);
-    let namespaces = tenants.chain([query.home()]).unique().map(str::to_owned).collect();
+    // No namespace stands for all.
+    let home = if paths.is_empty() { query.namespace } else { Some(query.home()) };
+    let namespaces = tenants.chain(home).unique().map(str::to_owned).collect();
 
     let directory = tempfile::tempdir().context("cannot make a temporary directory")?;
     let forbidden = export_configuration(query.cluster.clone(), evaluator, directory.path(), namespaces).await?;
@@ -106,12 +113,12 @@ async fn load(
     Ok((evaluator, offline))
 }
 
-/// The policies that the files hold, or whose code they hold.
+/// The policies that the files hold, or whose code they hold. Without files, all.
 fn given_policies(offline: &Offline) -> HashSet<Id> {
     let given: HashSet<_> = offline.given().iter().map(|object| object.value.address()).collect();
     let policies =
         offline.policies.policies().filter(|loaded| loaded.policy().rule().is_none()).map(|loaded| loaded.id());
     let is_given =
         |id: &&Id| [&offline.manifests, &offline.code].iter().any(|all| given.contains(&all[*id].value.address()));
-    policies.filter(is_given).cloned().collect()
+    policies.filter(|id| given.is_empty() || is_given(id)).cloned().collect()
 }

@@ -5,7 +5,7 @@ use k8s_openapi::api::coordination::v1::Lease;
 use kube::{Api, api::ListParams};
 use witgate_cluster::{explain, is_missing_kind};
 use witgate_controller::{
-    admission::decisions::{self, AskError, Selection},
+    admission::decisions::{AskError, Selection},
     audit::{AuditState, Phase, Report, ReportedResult, Reports, Unreported},
 };
 use witgate_reconcile::CollectionKeeper;
@@ -17,7 +17,10 @@ use super::{
     policies::Policies,
     summary::place,
 };
-use crate::verbs::status;
+use crate::verbs::{decisions::ask, status};
+
+const ONLY_STORED: &str =
+    "Workloads that have no Pods now were not checked. Run this command with --local to check them.";
 
 pub(super) async fn read(query: &Query<'_>, gaps: &mut Gaps) -> anyhow::Result<Vec<ReportedResult>> {
     // These come first, so that the Reports are at least as new as what they say.
@@ -26,6 +29,7 @@ pub(super) async fn read(query: &Query<'_>, gaps: &mut Gaps) -> anyhow::Result<V
     let is_reported = add_gaps_of(state, gaps);
     let mut results = reports(query, is_reported, &unread_kinds, gaps).await?.into_results();
     let policies = policies?;
+    gaps.note = policies.may_check_pods(query).then_some(ONLY_STORED);
     // The error that replaces an object's results names only one of the tenant's policies.
     let others = results.extract_if(.., |result| !query.includes(&result.policy));
     let cut = others.filter(|result| matches!(result.unreported(), Some(Unreported::OverLimit)));
@@ -99,10 +103,8 @@ async fn audit_state(query: &Query<'_>) -> Result<Option<AuditState>, String> {
 }
 
 async fn ask_replica(query: &Query<'_>) -> Result<Option<AuditState>, AskError> {
-    let mut asked = decisions::Query::new(query.cluster.client(), query.home())?;
-    let answer = asked.next(&mut Selection { audit: true, ..Selection::default() }).await;
-    asked.close().await;
-    Ok(answer?.audit)
+    let mut selection = Selection { audit: true, ..Selection::default() };
+    Ok(ask(query.cluster, query.home(), async |asked| asked.next(&mut selection).await).await?.audit)
 }
 
 /// Says whether audit may be writing Reports.

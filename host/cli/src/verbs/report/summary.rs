@@ -57,12 +57,14 @@ pub(super) struct Scope<'a> {
     pub(super) policy: Option<String>,
     pub(super) workload: Option<String>,
     pub(super) from_files: bool,
+    pub(super) local: bool,
 }
 
 #[derive(Serialize)]
 pub(super) struct Summary<'a> {
     pub(super) complete: bool,
     pub(super) gaps: Vec<Gap>,
+    pub(super) note: Option<&'static str>,
     #[serde(flatten)]
     pub(super) scope: Scope<'a>,
     pub(super) time: String,
@@ -95,12 +97,13 @@ impl Totals {
 }
 
 impl<'a> Summary<'a> {
-    pub(super) fn new(scope: Scope<'a>, Gaps(gaps): Gaps, entries: &'a [Entry]) -> Self {
+    pub(super) fn new(scope: Scope<'a>, Gaps { all: gaps, note }: Gaps, entries: &'a [Entry]) -> Self {
         let mut workloads = rows(entries, |entry| (None, Some(&entry.result.namespace), Some(&entry.workload)));
         workloads.retain(|row| row.workload.is_some_and(|workload| !workload.name.is_empty()));
         Self {
             complete: gaps.is_empty(),
             gaps,
+            note,
             scope,
             time: format!("{:.0}", Timestamp::now()),
             total: Totals::of(entries.iter()),

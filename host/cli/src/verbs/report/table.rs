@@ -98,6 +98,7 @@ pub(super) fn write_text(out: &mut impl Write, summary: &Summary, by: Option<Lev
         }
     }
     writeln!(out, "{}", conclusion(summary))?;
+    summary.note.iter().try_for_each(|note| writeln!(out, "{note}"))?;
     if by.is_none() && !summary.results.is_empty() {
         writeln!(out, "--by object lists the objects with their messages.")?;
     }
@@ -115,6 +116,7 @@ fn conclusion(summary: &Summary) -> String {
     scope.extend(workload.iter().map(|name| format!("by a workload named {name} ")));
     scope += &namespace.map_or("in the cluster".to_owned(), |name| format!("in the namespace {name}"));
     let mut text = match (violations, summary.complete) {
+        (0, true) if summary.note.is_some() => format!("No violations {scope}, among the objects that exist."),
         (0, true) => format!("No violations {scope}."),
         (0, false) => format!("It is not known whether there are violations {scope}."),
         (_, is_complete) => format!(
@@ -155,8 +157,9 @@ pub(super) fn write_csv(out: &mut impl Write, summary: &Summary, level: Level) -
     };
     let headings = headings(level);
     write!(out, "{}\r\n", headings.join(","))?;
-    for gap in &summary.gaps {
-        write!(out, "{}{}\r\n", csv_text(&format!("Incomplete: {}", gap.message)), ",".repeat(headings.len() - 1))?;
+    let gaps = summary.gaps.iter().map(|gap| format!("Incomplete: {}", gap.message));
+    for remark in gaps.chain(summary.note.map(|note| format!("Note: {note}"))) {
+        write!(out, "{}{}\r\n", csv_text(&remark), ",".repeat(headings.len() - 1))?;
     }
     rows(summary, level).try_for_each(|row| write!(out, "{}\r\n", row.into_iter().map(field).join(",")))
 }
@@ -188,6 +191,7 @@ mod tests {
         }
         assert_eq!(csv_text("\t=1"), r#""'\t=1""#);
         assert_eq!(csv_text("a\",\r\n=1; =2; b"), r#""a"",\r\n=1;' =2; b""#);
+        assert_eq!(csv_text("a\u{2028}b\u{2029}"), r#""a\u{2028}b\u{2029}""#);
         assert_eq!([csv_text(""), csv_text("market-1")], [r#""""#, r#""market-1""#]);
     }
 }

@@ -53,7 +53,8 @@ fn describe_policy(policy: &ApplyingPolicy) -> (String, [String; 1]) {
     let limit = if *only_some_objects { ", only with certain labels or names" } else { "" };
     let date = policy.deny_from.map(|date| format!(", deny from {date:.0}")).unwrap_or_default();
     let existing = if policy.allows_existing_violations { "; existing violations may stay" } else { "" };
-    (format!("{id}  {}{date}", action.name()), [format!("{verb} {operations} of {kinds}{limit}{existing}")])
+    let broken = if policy.is_broken { "; it is not loaded, and fails on all of them" } else { "" };
+    (format!("{id}  {}{date}", action.name()), [format!("{verb} {operations} of {kinds}{limit}{existing}{broken}")])
 }
 
 fn describe_kinds(KindSelector { api_groups, kinds }: &KindSelector) -> String {

@@ -11,6 +11,7 @@ use kube::{
 };
 use serde_json::{Value, json};
 use witgate_api::model::Id;
+use witgate_controller::audit::WORKLOAD_KINDS;
 use witgate_semantics::{
     kubernetes::{items, text},
     names::is_subdomain,
@@ -18,12 +19,20 @@ use witgate_semantics::{
 
 use super::{Item, Trouble, controller::without_url};
 
-const POD_OWNERS: [&str; 5] = ["DaemonSet", "Job", "ReplicaSet", "ReplicationController", "StatefulSet"];
+/// The Events that tell of a refusal, and then those that tell that it is over where the workload's status cannot.
+const EVENTS: [&str; 4] = [
+    "reason=FailedCreate",
+    "reason=ReplicaSetCreateError",
+    "reason=SuccessfulCreate,involvedObject.kind=CronJob",
+    "reason=SuccessfulCreate,involvedObject.kind=DaemonSet",
+];
 const READS_AT_ONCE: usize = 8;
 
 pub(super) async fn with_refused_pods(client: &Client, namespace: &str) -> kube::Result<Vec<Item>> {
-    let failures = ListParams::default().fields("reason=FailedCreate");
-    let events = Api::<Event>::namespaced(client.clone(), namespace).list(&failures).await?;
+    let (api, mut events) = (Api::<Event>::namespaced(client.clone(), namespace), Vec::new());
+    for fields in EVENTS {
+        events.extend(api.list(&ListParams::default().fields(fields)).await?);
+    }
     let newest_first = events.iter().sorted_by_key(|event| event.last_timestamp.as_ref().map(|time| time.0)).rev();
     let latest = newest_first.unique_by(|event| &event.involved_object.uid);
     let found = stream::iter(latest).map(|event| item_of(client, namespace, event)).buffered(READS_AT_ONCE);
@@ -34,7 +43,7 @@ pub(super) async fn with_refused_pods(client: &Client, namespace: &str) -> kube:
 async fn item_of(client: &Client, namespace: &str, event: &Event) -> Option<Item> {
     let (reason, message) = cause_in(event.message.as_deref()?)?;
     let about = &event.involved_object;
-    let mut kind = about.kind.as_deref().filter(|kind| POD_OWNERS.contains(kind))?;
+    let mut kind = about.kind.as_deref().filter(|kind| WORKLOAD_KINDS.iter().any(|(_, known)| known == kind))?;
     let mut name = about.name.as_deref()?;
     let resource = ApiResource::from_gvk(&about.api_version.as_ref()?.parse::<GroupVersion>().ok()?.with_kind(kind));
     // Anyone in the namespace can write an Event, and its names become a path.
@@ -43,7 +52,9 @@ async fn item_of(client: &Client, namespace: &str, event: &Event) -> Option<Item
     }
     let workload = match Api::<DynamicObject>::namespaced_with(client.clone(), namespace, &resource).get_opt(name).await
     {
-        Ok(found) => json!(found.filter(|found| found.metadata.uid == about.uid && lacks_pods(kind, &found.data))?),
+        Ok(found) => {
+            json!(found.filter(|found| found.metadata.uid == about.uid && lacks_pods(kind, &json!(found), event))?)
+        }
         // The Event alone is then the best that is known.
         Err(_) => Value::Null,
     };
@@ -63,11 +74,25 @@ fn cause_in(message: &str) -> Option<(&'static str, &str)> {
     Some(("NoAnswer", without_url(cause)))
 }
 
-fn lacks_pods(kind: &str, workload: &Value) -> bool {
+fn lacks_pods(kind: &str, workload: &Value, refusal: &Event) -> bool {
     let (spec, status) = (&workload["spec"], &workload["status"]);
     let count = |value: &Value| value.as_i64().unwrap_or(0);
     match kind {
-        "DaemonSet" => count(&status["currentNumberScheduled"]) < count(&status["desiredNumberScheduled"]),
+        "CronJob" => {
+            let scheduled = text(&status["lastScheduleTime"]).parse().ok();
+            spec["suspend"] != true && scheduled <= refusal.last_timestamp.as_ref().map(|time| time.0)
+        }
+        "DaemonSet" => {
+            // With a surge, the old Pods stay while the new ones are refused.
+            let is_rolled = spec["updateStrategy"]["type"] != "OnDelete";
+            let present = if is_rolled { "updatedNumberScheduled" } else { "currentNumberScheduled" };
+            count(&status[present]) < count(&status["desiredNumberScheduled"])
+        }
+        "Deployment" => {
+            // Without a progress deadline it gets no condition.
+            items(&status["conditions"]).any(|condition| condition["reason"] == "ReplicaSetCreateError")
+                || count(&status["observedGeneration"]) < count(&workload["metadata"]["generation"])
+        }
         "Job" => {
             let left = spec["completions"].as_i64().map_or(i64::MAX, |all| all - count(&status["succeeded"]));
             // A Job's conditions say that it has ended or is suspended.

@@ -4,7 +4,7 @@
 //! shows the secret in a dry-run update, to which the webhook adds the answer. Someone who calls the webhook directly
 //! knows no secret of any query in another's namespace, and the answer is never stored.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{collections::BTreeMap, fmt, str::FromStr, time::Instant};
 
 use itertools::Itertools;
 use jiff::{SignedDuration, Timestamp};
@@ -34,7 +34,7 @@ pub(super) const VALID_FOR: SignedDuration = SignedDuration::from_mins(5);
 pub struct Selection {
     /// Adds the decisions of tenants' policies, as the log shows them. Only for a query in witgate's namespace.
     pub all_namespaces: bool,
-    pub policy: Option<String>,
+    pub policy: Option<PolicyName>,
     /// Empty for all.
     pub outcomes: Vec<Outcome>,
     /// Whether the client will ask again and again.
@@ -49,13 +49,50 @@ pub struct Selection {
 
 impl Selection {
     pub(super) fn takes(&self, policy: &Id, outcome: Outcome) -> bool {
-        self.policy.as_ref().is_none_or(|name| policy.name == *name)
+        self.policy.as_ref().is_none_or(|name| name.is(policy))
             && (self.outcomes.is_empty() || self.outcomes.contains(&outcome))
     }
 
     /// Whether release 0.1.0, which ignores a selection, would answer another question.
     pub(super) fn needs_support(&self) -> bool {
         self.all_namespaces || self.follow || self.overview
+    }
+}
+
+/// A policy as a user names it, in any form that witgate prints.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PolicyName {
+    /// Its kind, its namespace, or both.
+    qualifiers: Vec<String>,
+    pub name: String,
+}
+
+impl PolicyName {
+    pub fn is(&self, id: &Id) -> bool {
+        let fits = |word: &String| word.eq_ignore_ascii_case(&id.kind) || Some(word) == id.namespace.as_ref();
+        self.name == id.name && self.qualifiers.iter().all(fits)
+    }
+
+    /// Whether it may name a policy of this cluster-scoped kind.
+    pub fn has_kind(&self, kind: &str) -> bool {
+        self.is(&Id { kind: kind.to_owned(), namespace: None, name: self.name.clone() })
+    }
+}
+
+impl FromStr for PolicyName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut qualifiers = text.split(['/', ' ']).map(str::to_owned).collect_vec();
+        let is_whole = qualifiers.len() <= 3 && qualifiers.iter().all(|word| !word.is_empty());
+        let name = qualifiers.pop().filter(|_| is_whole).ok_or("write NAME, KIND/NAME or KIND/NAMESPACE/NAME")?;
+        Ok(Self { qualifiers, name })
+    }
+}
+
+impl fmt::Display for PolicyName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.qualifiers.iter().chain([&self.name]).join("/"))
     }
 }
 

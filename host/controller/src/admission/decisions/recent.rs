@@ -325,7 +325,7 @@ mod tests {
             recent.add(&origin(&namespace), record(None, "shared", "denied", 30_000), None);
             recent.add(&origin("many-policies"), record(Some("many-policies"), &policy, "denied", 30_000), None);
         }
-        let shared = Selection { policy: Some("shared".to_owned()), ..Selection::default() };
+        let shared = Selection { policy: "shared".parse().ok(), ..Selection::default() };
         assert_eq!(recent.select(&Readers::Tenant(quiet.clone()), &shared, None).entries.len(), 50);
 
         recent.forget_namespace("quiet".to_owned());

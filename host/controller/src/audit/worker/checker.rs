@@ -19,6 +19,7 @@ use witgate_api::model::{Id, Owner, Point};
 use witgate_evaluate::{
     EvalOptions, Evaluator, Failure, Finding, Gap, LoadedPolicy, PolicySet, Review, SyncedData, World,
 };
+use witgate_semantics::kubernetes::Plugins;
 
 use super::records::Epoch;
 use crate::{
@@ -212,6 +213,26 @@ impl ObjectCheck<'_> {
             }
         }
         Verdict { lookups: recorder.lookups.into_inner(), ..verdict }
+    }
+
+    /// The results of what a workload would make after the mutators of `set`, as results of the workload.
+    pub(crate) async fn implied(
+        &self,
+        set: &PolicySet,
+        plugins: &Plugins,
+        workload: &Value,
+        due: &DueObject,
+    ) -> Vec<AuditResult> {
+        let (Some(namespace), mut all) = (&due.namespace, Vec::new()) else { return Vec::new() };
+        for (made, _) in self.evaluator.made_for(set, plugins, workload, namespace, self.world).await {
+            let Ok(review) = Review::from_object(&made) else { continue };
+            let review = review.with_namespace(Some(namespace.clone())).with_workload(workload);
+            for result in self.validate(&due.policies, &review, &due.object, self.world).await.results {
+                let message = result.message.map(|message| format!("[Implied {}] {message}", review.kind()).into());
+                all.push(AuditResult { message, ..result });
+            }
+        }
+        all
     }
 
     async fn validate(&self, policies: &DuePolicies, review: &Review, object: &Object, world: &dyn World) -> Verdict {

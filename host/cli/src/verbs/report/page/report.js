@@ -3,9 +3,10 @@
 /**
  * What page.rs writes. Each result lists positions in `texts`.
  * @typedef {object} Data
- * @property {{namespace: string?, policy: string?, workload: string?, fromFiles: boolean}} scope
+ * @property {{namespace: string?, policy: string?, workload: string?, fromFiles: boolean, local: boolean}} scope
  * @property {string} time
  * @property {string[]} gaps
+ * @property {string?} note
  * @property {string[]} texts
  * @property {number[][]} results
  *
@@ -135,6 +136,10 @@ const distinct = (results, value) => [...new Set(results.map(value))];
 
 /** A policy is written as `Kind/name`, or as `Kind/namespace/name`. @param {string} policy */
 const withoutKind = (policy) => policy.slice(policy.indexOf("/") + 1);
+const allPolicies = distinct(all, (result) => result.policy);
+const policiesByName = Map.groupBy(allPolicies, withoutKind);
+/** Keeps the kind where two policies have one name. @param {string} policy */
+const policyLabel = (policy) => (policiesByName.get(withoutKind(policy))?.length === 1 ? withoutKind(policy) : policy);
 
 /** @param {string} action */
 const actionLabel = (action) => element("span", ACTIONS.includes(action) ? `action ${action}` : "action", action);
@@ -170,7 +175,7 @@ function link(text, filters, next) {
 }
 
 /** @param {Group} group */
-const policyLink = ({ first }) => link(withoutKind(first.policy), { policy: first.policy }, () => BY_WORKLOAD);
+const policyLink = ({ first }) => link(policyLabel(first.policy), { policy: first.policy }, () => BY_WORKLOAD);
 /** @param {Group} group */
 const namespaceLink = ({ first }) => link(first.namespace, { namespace: first.namespace }, () => BY_WORKLOAD);
 /** @param {Group} group */
@@ -178,7 +183,7 @@ const workloadLink = ({ first: { namespace, workload } }) => link(workload, { na
 /** @param {Group} group */
 const actionsOf = ({ results }) => distinct(results, (result) => result.action).sort();
 /** @param {Group} group */
-const policiesOf = ({ results }) => distinct(results, (result) => withoutKind(result.policy)).sort();
+const policiesOf = ({ results }) => distinct(results, (result) => policyLabel(result.policy)).sort();
 
 /** @satisfies {Record<string, Column>} */
 const COLUMNS = {
@@ -421,18 +426,21 @@ function showPage(page) {
 }
 
 function showHeader() {
-  const { namespace, policy, workload, fromFiles } = data.scope;
+  const { namespace, policy, workload, fromFiles, local } = data.scope;
   const facts = [
     namespace ? `Namespace ${namespace}` : "All namespaces",
     policy && `policy ${policy}`,
     workload && `workload ${workload}`,
-    fromFiles ? "policies from files, checked locally" : "from audit",
+    fromFiles && "policies from files",
+    local ? "checked locally" : "from audit",
     data.time.replace("T", " ").replace("Z", " UTC"),
   ];
   part("scope").textContent = facts.filter(Boolean).join(" · ");
+  part("note").textContent = data.note;
   part("incomplete").hidden = data.gaps.length === 0;
   part("gaps").replaceChildren(...data.gaps.map((gap) => element("li", "", gap)));
-  const nothing = data.gaps.length > 0 ? "It is not known whether there are violations." : "No violations.";
+  const none = data.note ? "No violations among the objects that exist." : "No violations.";
+  const nothing = data.gaps.length > 0 ? "It is not known whether there are violations." : none;
   part("empty").textContent = all.length > 0 ? "No result matches the filters." : nothing;
 }
 
