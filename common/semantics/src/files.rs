@@ -1,5 +1,6 @@
 //! A set of manifests in place of a cluster.
 
+pub mod fixtures;
 mod lists;
 mod scopes;
 mod stored;
@@ -9,6 +10,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use fixtures::Fixtures;
 use lists::{List, Lists};
 use serde_json::Value;
 pub use stored::bare_namespace;
@@ -37,6 +39,7 @@ pub struct Files {
     definitions: HashMap<GroupKind, (Packed, OnceLock<Schemas>)>,
     /// They have no names, so they are not among `objects`.
     access_reviews: Vec<Value>,
+    fixtures: Fixtures,
 }
 
 #[derive(Debug)]
@@ -70,6 +73,10 @@ impl Files {
             let (api_version, kind) = (text(head, "/apiVersion"), text(head, "/kind"));
             if api_version == access::API_VERSION && [access::KIND, access::LOCAL_KIND].contains(&kind) {
                 files.access_reviews.push(object.unpacked().into_owned());
+                continue;
+            }
+            if fixtures::is_fixture(api_version) {
+                files.fixtures.add(&object);
                 continue;
             }
             let namespace = match text(head, "/metadata/namespace") {
@@ -150,14 +157,22 @@ impl Files {
         self.objects.keys().map(|(group, kind)| (group.as_str(), kind.as_str()))
     }
 
+    /// Whether fixtures stand in for the registries.
+    pub fn has_images(&self) -> bool {
+        self.fixtures.has_images()
+    }
+
     pub fn find(&self, lookup: &Lookup) -> Result<Found, String> {
         self.find_without(lookup, None)
     }
 
     /// As [`Self::find`], but a list leaves out the object whose [path](path_of) is `hidden`.
     pub fn find_without(&self, lookup: &Lookup, hidden: Option<&str>) -> Result<Found, String> {
-        if lookup.is_external() {
-            return Err("external data needs a cluster with its Provider".to_owned());
+        if let Some((provider, keys)) = lookup.external() {
+            return self.fixtures.ask_provider(provider, &keys);
+        }
+        if let Some(image) = &lookup.image {
+            return self.fixtures.look_up_image(image);
         }
         if let Some((group, version, kind)) = lookup.schema() {
             let Some((crd, schemas)) = self.definitions.get(&(group.to_owned(), kind.to_owned())) else {

@@ -10,6 +10,7 @@ mod files;
 mod found;
 #[cfg(test)]
 mod fuzz;
+pub mod image;
 pub mod index;
 pub mod kubernetes;
 pub mod lookup;
@@ -18,12 +19,13 @@ pub mod objects;
 pub mod output;
 mod packed;
 pub mod patch;
+pub mod provider;
 pub mod request;
 pub mod schema;
 pub mod selector;
 mod weight;
 
-pub use files::{Files, bare_namespace, string_map};
+pub use files::{Files, bare_namespace, fixtures, string_map};
 pub use found::{Found, WeakFound};
 pub use lookup::{Lookup, inventory_path, inventory_path_of};
 pub use packed::Packed;

@@ -11,6 +11,7 @@ use witgate_limits::{Breach, Limit, Limits};
 use crate::{
     Found,
     access::{self, AccessReview},
+    image::{self, ImageLookup},
     names::{self, quoted},
     objects,
     request::UserInfo,
@@ -36,12 +37,12 @@ pub struct Query {
     pub kind: String,
     pub namespace: Option<String>,
     pub name: Option<String>,
-    /// The guest contract has no field for a provider's keys or for a check of access, so they travel here as JSON.
+    /// The guest contract has no field for a provider's keys, a check of access or an image, so they travel here as JSON.
     pub label_selector: Option<String>,
 }
 
 /// A query that has been checked. The world is given it once its namespace is set.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Lookup {
     pub api_version: String,
     pub kind: String,
@@ -55,6 +56,8 @@ pub struct Lookup {
     pub provider_keys: Option<Vec<String>>,
     /// Set only in a check of access.
     pub access_review: Option<Box<AccessReview>>,
+    /// Set only in a lookup of an image, where `namespace` is that of the request or the subject.
+    pub image: Option<Box<ImageLookup>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -145,19 +148,14 @@ impl Query {
         if self.api_version == access::API_VERSION && self.kind == access::KIND {
             return self.check_access(reader);
         }
+        if self.api_version == image::API_VERSION {
+            return self.check_image(reader);
+        }
         if (self.api_version.as_str(), self.kind.as_str()) != EXTERNAL {
             self.check_names()?;
             self.check_declared(reader)?;
             let Self { api_version, kind, namespace, name, label_selector } = self.clone();
-            return Ok(Lookup {
-                api_version,
-                kind,
-                namespace,
-                name,
-                label_selector,
-                provider_keys: None,
-                access_review: None,
-            });
+            return Ok(Lookup { api_version, kind, namespace, name, label_selector, ..Lookup::default() });
         }
         self.check_declared(reader)?;
         if reader.tenant.is_some() {
@@ -179,6 +177,14 @@ impl Query {
         }
         let access_review = Some(Box::new(AccessReview::new(asked, requester, reader.tenant)?));
         Ok(Lookup { access_review, ..Lookup::new(access::API_VERSION, access::KIND, None, None) })
+    }
+
+    fn check_image(&self, reader: &Reader) -> Result<Lookup, String> {
+        let asked = self.label_selector.as_deref().filter(|_| self.name.is_none() && self.namespace.is_none());
+        let asked = asked.ok_or("a lookup of an image has its argument as the selector, and no name or namespace")?;
+        let image = Some(Box::new(ImageLookup::new(&self.kind, asked)?));
+        self.check_declared(reader)?;
+        Ok(Lookup { image, ..Lookup::new(image::API_VERSION, &self.kind, reader.tenant.or(reader.home), None) })
     }
 
     /// Refuses what could change the shape of a request to the API server.
@@ -222,9 +228,7 @@ impl Lookup {
             kind: kind.to_owned(),
             namespace: namespace.map(str::to_owned),
             name: name.map(str::to_owned),
-            label_selector: None,
-            provider_keys: None,
-            access_review: None,
+            ..Self::default()
         }
     }
 
@@ -238,7 +242,7 @@ impl Lookup {
 
     /// Whether it asks for objects of a kind that the cluster stores.
     pub fn is_of_objects(&self) -> bool {
-        !self.is_external() && self.access_review.is_none() && self.schema().is_none()
+        !self.is_external() && self.access_review.is_none() && self.image.is_none() && self.schema().is_none()
     }
 
     /// The group, the version and the kind, if this asks for a kind's schema.
@@ -253,12 +257,14 @@ impl Lookup {
         Some((self.name.as_deref()?, self.provider_keys.clone()?))
     }
 
-    /// Whether a guest's query with this `label_selector` asks for the same labels, provider's keys or rights.
+    /// Whether a guest's query with this `label_selector` asks for the same labels, provider's keys, rights or image.
     pub fn has_selector(&self, label_selector: Option<&str>) -> bool {
         if self.is_external() {
             label_selector.and_then(parse_keys) == self.provider_keys
         } else if let Some(review) = &self.access_review {
             label_selector == Some(&review.asked)
+        } else if let Some(image) = &self.image {
+            label_selector == Some(&image.asked)
         } else {
             label_selector == self.label_selector.as_deref()
         }
@@ -286,6 +292,7 @@ impl fmt::Display for Lookup {
         let name = self.name.as_deref().unwrap_or("objects");
         match &self.namespace {
             _ if let Some(review) = &self.access_review => review.fmt(f),
+            _ if let Some(image) = &self.image => image.fmt(f),
             _ if self.is_external() => write!(f, "keys at the provider {name}"),
             Some(namespace) => write!(f, "{} {name} in namespace {namespace}", self.kind),
             None => write!(f, "{} {name}", self.kind),

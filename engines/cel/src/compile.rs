@@ -39,6 +39,7 @@ pub(crate) struct Reads {
     /// The policy's variables, by number.
     pub(crate) variables: Vec<usize>,
     pub(crate) authorizer: bool,
+    pub(crate) images: bool,
 }
 
 /// A cause, and the text at which to point.
@@ -251,6 +252,10 @@ impl Resolver<'_> {
         if !function.takes(is_method, arguments.len()) {
             let kind = if is_method { "method" } else { "function" };
             return Err((format!("there is no {kind} {name} of {} arguments", call.args.len()), name));
+        }
+        if library::images::is_lookup(&name) {
+            self.reads.images = true;
+            self.reads.request_part.get_or_insert_with(|| name.clone());
         }
         let literals: Vec<_> = operands.into_iter().map(string_literal).collect();
         library::check_literals(&name, &literals).map_err(|cause| (cause, name.clone()))?;

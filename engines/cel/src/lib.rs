@@ -21,7 +21,7 @@ mod types;
 mod value;
 mod verdict;
 
-use library::authorizer;
+use library::{answers, authorizer};
 use policy::Policy;
 use request::Request;
 use witgate_engine_kit::{Change, Claim, Diagnostic, Language, Lookups, Source, Verdict, Violation};
@@ -34,7 +34,7 @@ pub struct Cel;
 impl Language for Cel {
     type Program = Policy;
     type Input = Request;
-    type Objects = authorizer::Objects;
+    type Objects = answers::Objects;
 
     fn load(&self, source: Source, parameters: &str) -> Result<Policy, Diagnostic> {
         Policy::load(source, parameters)
@@ -56,6 +56,10 @@ impl Language for Cel {
         policy.checks_access
     }
 
+    fn looks_up_images(&self, policy: &Policy) -> bool {
+        policy.looks_up_images
+    }
+
     /// If all that stands against the object is that there is no user to check, the policy has no verdict.
     fn review_with(
         &self,
@@ -63,7 +67,7 @@ impl Language for Cel {
         request: &Request,
         lookups: &Lookups<Self::Objects>,
     ) -> Result<Verdict, String> {
-        let verdict = authorizer::answering(Some(lookups), || self.review(policy, request))?;
+        let verdict = answers::answering(Some(lookups), || self.review(policy, request))?;
         let is_undecided = verdict.violations.iter().all(|violation| authorizer::lacked_user(&violation.message));
         match verdict.violations.first() {
             Some(first) if is_undecided => Err(first.message.clone()),
@@ -93,7 +97,7 @@ impl Language for Cel {
         draft: &Request,
         lookups: &Lookups<Self::Objects>,
     ) -> Result<Option<String>, String> {
-        let patch = authorizer::answering(Some(lookups), || mutate::patch(policy, draft, lookups));
+        let patch = answers::answering(Some(lookups), || mutate::patch(policy, draft, lookups));
         draft.check_readable().and(patch)
     }
 

@@ -73,8 +73,10 @@ macro_rules! comparisons {
     };
 }
 
+pub(crate) mod answers;
 pub(crate) mod authorizer;
 mod format;
+pub(crate) mod images;
 mod lists;
 mod named_formats;
 pub(crate) mod quantity;
@@ -118,7 +120,7 @@ pub(crate) struct Overloads {
 
 impl Overloads {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let environment = authorizer::environment_of(name).unwrap_or_else(environment);
+        let environment = authorizer::environment_of(name).or_else(|| images::environment_of(name)).unwrap_or_else(environment);
         let replacing = environment.function(&format!("@{name}"));
         let plain = environment.function(name);
         Some(Self { first: replacing.or(plain)?, second: replacing.and(plain) })

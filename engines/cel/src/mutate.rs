@@ -2,7 +2,7 @@
 
 mod configuration;
 mod draft;
-mod json;
+pub(crate) mod json;
 mod operations;
 mod schema;
 
@@ -16,7 +16,7 @@ use witgate_semantics::{kubernetes::needs_no_defaults, patch::overlap};
 use crate::{
     fault::Fault,
     interpret::Interpreter,
-    library::authorizer::{self, Objects},
+    library::{answers::Objects, authorizer},
     policy::{Mutation, PatchType, Policy},
     request::Request,
     value::{self, Value},

@@ -80,6 +80,7 @@ pub struct Policy {
     pub(crate) ignores_errors: bool,
     pub(crate) is_gatekeeper: bool,
     pub(crate) checks_access: bool,
+    pub(crate) looks_up_images: bool,
     pub(crate) warnings: Vec<Diagnostic>,
 }
 
@@ -162,6 +163,7 @@ impl Policy {
             ignores_errors: spec.failure_policy == Some(FailurePolicy::Ignore),
             is_gatekeeper,
             checks_access: compiler.checks_access,
+            looks_up_images: compiler.looks_up_images,
             warnings: compiler.warnings,
         })
     }
@@ -183,6 +185,7 @@ struct Compiler {
     request_parts: Vec<Option<String>>,
     is_gatekeeper: bool,
     checks_access: bool,
+    looks_up_images: bool,
     warnings: Vec<Diagnostic>,
 }
 
@@ -196,6 +199,7 @@ impl Compiler {
             return Err(Diagnostic::new(field, "as in Gatekeeper, a ConstraintTemplate has no authorizer"));
         }
         self.checks_access |= expression.reads.authorizer;
+        self.looks_up_images |= expression.reads.images;
         let mut inference = Inference::new(&self.types);
         let found = inference.of(&mut expression.tree);
         if let Some(cause) = inference.refusal {

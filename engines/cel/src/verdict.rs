@@ -6,7 +6,7 @@ use crate::{
     compile::Expression,
     fault::Fault,
     interpret::Interpreter,
-    library::authorizer,
+    library::{answers, authorizer},
     policy::{Policy, Validation},
     request::Request,
 };
@@ -36,7 +36,7 @@ pub(crate) fn violations(policy: &Policy, request: &Request) -> Vec<String> {
     let found = validations.filter_map(|validation| match holds(&validation.expression) {
         // Kubernetes evaluates the variables of a message afresh, and without an authorizer.
         Ok(false) if policy.checks_access => {
-            Some(authorizer::answering(None, || message(&Interpreter::new(policy, request), validation)))
+            Some(answers::answering(None, || message(&Interpreter::new(policy, request), validation)))
         }
         Ok(holds) => (!holds).then(|| message(&interpreter, validation)),
         Err(failure) => failure.reported(),

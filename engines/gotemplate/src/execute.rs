@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use gotmpl::parse::{BranchNode, CommandNode, Expr, ListNode, Node, Number, PipeNode, Pos, SmolStr};
-use witgate_engine_kit::{Found, Lookups, PENDING, Query};
+use witgate_engine_kit::{Found, ImageQuery, Lookups, PENDING, Query};
 
 use crate::{
     Failure,
@@ -252,6 +252,8 @@ impl<'a> Run<'a> {
             _ if name != "set" && values.iter().any(|value| self.is_pending(value)) => Ok(PENDING.into()),
             "and" | "or" => values.pop().ok_or_else(|| failed("too few arguments".to_owned())),
             "lookup" => self.lookup(&values).map_err(failed),
+            "lookupImage" => self.lookup_image(ImageQuery::Image, &values).map_err(failed),
+            "lookupSignatures" => self.lookup_image(ImageQuery::Signatures, &values).map_err(failed),
             "include" => match &values[..] {
                 [Value::String(name), dot] => self.include(at, name, dot),
                 _ => Err(failed("expected a template's name and its argument".to_owned())),
@@ -281,20 +283,31 @@ impl<'a> Run<'a> {
             name: given(name),
             label_selector: None,
         };
-        let found = self.lookups.find(query);
-        if found.is_err() {
-            self.is_gathering = self.lookups.is_gathering();
-        }
-        let items = match found.map_err(|unanswered| unanswered.to_string())? {
-            Found::Json(json) => Value::from_objects(json, false)?,
-            Found::Kept(objects) if self.copies_kept => objects.clone()?.0.deep_copy(),
-            Found::Kept(objects) => objects.clone()?.0,
-        };
+        let items = self.find(query)?;
         if let (Value::List(objects), false) = (&items, name.is_empty()) {
             return Ok(objects.first().cloned().unwrap_or_else(|| Entries::new().into()));
         }
         let list = [("apiVersion", api_version.into()), ("kind", format!("{kind}List").into()), ("items", items)];
         Ok(Entries::from(list.map(|(key, value)| (key.to_owned(), value))).into())
+    }
+
+    fn lookup_image(&mut self, query: ImageQuery, values: &[Value]) -> Result<Value, String> {
+        let [argument] = values else { return Err("expected a reference, or a dict with one as `image`".to_owned()) };
+        let Value::List(objects) = self.find(query.with(argument.to_json()?.to_string()))? else { return Ok(Value::Nil) };
+        Ok(objects.first().cloned().unwrap_or_default())
+    }
+
+    /// A list.
+    fn find(&mut self, query: Query) -> Result<Value, String> {
+        let found = self.lookups.find(query);
+        if found.is_err() {
+            self.is_gathering = self.lookups.is_gathering();
+        }
+        Ok(match found.map_err(|unanswered| unanswered.to_string())? {
+            Found::Json(json) => Value::from_objects(json, false)?,
+            Found::Kept(objects) if self.copies_kept => objects.clone()?.0.deep_copy(),
+            Found::Kept(objects) => objects.clone()?.0,
+        })
     }
 }
 

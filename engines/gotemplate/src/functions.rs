@@ -34,7 +34,7 @@ type Function = fn(&[Value]) -> Result<Value, String>;
 type Table = &'static [(&'static [&'static str], Function)];
 
 /// The interpreter runs these itself.
-const SPECIAL: [&str; 4] = ["and", "or", "include", "lookup"];
+const SPECIAL: [&str; 6] = ["and", "or", "include", "lookup", "lookupImage", "lookupSignatures"];
 
 /// These arrange their arguments as text, so the outline of the result is their result for the arguments' outlines.
 /// The result of any other function is wholly data, unless all that it was given is the template's own.

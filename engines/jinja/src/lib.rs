@@ -13,7 +13,7 @@ mod output;
 mod text;
 
 use minijinja::{Environment, Error, UndefinedBehavior, Value, context};
-use witgate_engine_kit::{Diagnostic, Language, Lookups, PENDING, Source};
+use witgate_engine_kit::{Diagnostic, ImageQuery, Language, Lookups, PENDING, Source};
 
 witgate_engine_kit::export_engine!(Jinja);
 
@@ -72,6 +72,8 @@ impl Language for Jinja {
             subject => subject.clone(),
             parameters => template.parameters.clone(),
             lookup => lookup::function(lookups.clone(), None),
+            lookup_image => lookup::of_image(ImageQuery::Image, lookups.clone(), None),
+            lookup_signatures => lookup::of_image(ImageQuery::Signatures, lookups.clone(), None),
         };
         let pieces = compile::run(&self.environment, &template.compiled, variables);
         if lookups.is_gathering() {
@@ -79,6 +81,8 @@ impl Language for Jinja {
                 subject => subject.clone(),
                 parameters => template.parameters.clone(),
                 lookup => lookup::function(lookups.clone(), Some(PENDING)),
+                lookup_image => lookup::of_image(ImageQuery::Image, lookups.clone(), Some(PENDING)),
+                lookup_signatures => lookup::of_image(ImageQuery::Signatures, lookups.clone(), Some(PENDING)),
                 fail => Value::from_function(|_: Value| PENDING),
             };
             // An error only ends the search. If it is real, a later round meets it again.

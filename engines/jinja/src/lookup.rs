@@ -1,10 +1,10 @@
-//! `lookup(apiVersion, kind, name=…, namespace=…, selector=…)`.
+//! `lookup(apiVersion, kind, name=…, namespace=…, selector=…)`, `lookup_image` and `lookup_signatures`.
 
 use minijinja::{
     Error, Value,
     value::{Kwargs, ValueKind},
 };
-use witgate_engine_kit::{Found, Lookups, Query};
+use witgate_engine_kit::{Found, ImageQuery, Lookups, Query};
 
 use crate::{data, invalid};
 
@@ -20,17 +20,28 @@ pub(crate) fn function(lookups: Lookups<Value>, placeholder: Option<&'static str
             return Err(invalid("lookup takes a name or a selector, not both"));
         }
         let wants_one = name.is_some();
-        let found = match lookups.find(Query { api_version, kind, namespace, name, label_selector }) {
-            Ok(found) => found,
-            Err(unanswered) => return placeholder.map(Value::from).ok_or_else(|| invalid(unanswered)),
-        };
-        let objects = match found {
-            Found::Json(json) => list(json),
-            Found::Kept(objects) => objects.clone(),
-        };
-        let objects = objects.map_err(invalid)?;
-        Ok(if wants_one { objects.try_iter()?.next().unwrap_or(().into()) } else { objects })
+        find(&lookups, Query { api_version, kind, namespace, name, label_selector }, wants_one, placeholder)
     })
+}
+
+/// As [`function`].
+pub(crate) fn of_image(query: ImageQuery, lookups: Lookups<Value>, placeholder: Option<&'static str>) -> Value {
+    Value::from_function(move |argument: Value| -> Result<Value, Error> {
+        find(&lookups, query.with(data::to_json(&argument)?.to_string()), true, placeholder)
+    })
+}
+
+fn find(lookups: &Lookups<Value>, query: Query, wants_one: bool, placeholder: Option<&str>) -> Result<Value, Error> {
+    let found = match lookups.find(query) {
+        Ok(found) => found,
+        Err(unanswered) => return placeholder.map(Value::from).ok_or_else(|| invalid(unanswered)),
+    };
+    let objects = match found {
+        Found::Json(json) => list(json),
+        Found::Kept(objects) => objects.clone(),
+    };
+    let objects = objects.map_err(invalid)?;
+    Ok(if wants_one { objects.try_iter()?.next().unwrap_or(().into()) } else { objects })
 }
 
 pub(crate) fn list(json: &[String]) -> Result<Value, String> {

@@ -21,7 +21,7 @@ pub use bindings::witgate::{
     guest::types::{Answer, Query, RenderStep, ReviewStep, Verdict, Violation},
 };
 pub use claims::ClaimField;
-pub use lookups::{Found, Lookups, PENDING, Unanswered};
+pub use lookups::{Found, ImageQuery, Lookups, PENDING, Unanswered};
 pub use output::objects;
 pub use pointer::tokens_of;
 pub use witgate_yaml::go_float;
@@ -61,8 +61,13 @@ pub trait Language: Default {
         Err("this language is for templates, not policies".to_owned())
     }
 
-    /// Whether a policy is to be given answers, through [`Self::review_with`].
+    /// Whether a policy asks the cluster. It is then given answers, through [`Self::review_with`].
     fn looks_up(&self, _program: &Self::Program) -> bool {
+        false
+    }
+
+    /// Likewise for registries, which it needs no ServiceAccount for.
+    fn looks_up_images(&self, _program: &Self::Program) -> bool {
         false
     }
 
@@ -202,7 +207,7 @@ impl<L: Language> Engine<L> {
 
     pub fn review_step(&self, id: u32, answers: Vec<Answer>, kept: Vec<KeptAnswer>) -> Result<ReviewStep, String> {
         let (program, input) = self.call(id)?;
-        if !self.language.looks_up(program) {
+        if !self.language.looks_up(program) && !self.language.looks_up_images(program) {
             return self.review(id).map(ReviewStep::Done);
         }
         let lookups = self.lookups(answers, kept)?;

@@ -15,6 +15,25 @@ const ASKED_ONE_BY_ONE: usize = 16;
 /// as false and as empty. It is a noncharacter, so that it also shows in text that it was printed into.
 pub const PENDING: &str = "\u{fdd2}";
 
+/// A question about an image. Its answer is one object.
+#[derive(Clone, Copy)]
+pub enum ImageQuery {
+    Image,
+    Signatures,
+}
+
+impl ImageQuery {
+    /// `argument` is the JSON of whatever the source gave. The host checks it.
+    pub fn with(self, argument: String) -> Query {
+        let kind = match self {
+            Self::Image => "Image",
+            Self::Signatures => "Signatures",
+        };
+        let (api_version, kind) = ("images.witgate.dev/v1".to_owned(), kind.to_owned());
+        Query { api_version, kind, namespace: None, name: None, label_selector: Some(argument) }
+    }
+}
+
 /// The objects that a query finds.
 #[derive(Clone)]
 pub enum Found<T> {

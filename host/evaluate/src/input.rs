@@ -13,6 +13,13 @@ pub(crate) struct Input {
     pub(crate) changes: Option<ChangeLog>,
 }
 
+impl Input {
+    /// With its changes.
+    pub(crate) fn current(&self) -> Cow<'_, str> {
+        self.changes.as_ref().map_or(Cow::Borrowed(&self.json), |changes| changes.applied_to(&self.json))
+    }
+}
+
 /// The changes of some patches, in order. A clone is cheap, and a longer log shares the shorter one.
 #[derive(Clone, Debug, Default)]
 pub struct ChangeLog(Option<Arc<Entry>>);

@@ -64,4 +64,4 @@ pub use synced::{Gap, SyncedData, SyncedKind};
 pub use tenant::TenantRules;
 pub use waiver::Waiver;
 pub use witgate_semantics::{Files, Found, Lookup, request::InvalidReview, weight_of};
-pub use world::{Freshness, ProviderAnswer, World, WorldError};
+pub use world::{Freshness, World, WorldError};

@@ -9,11 +9,12 @@ use witgate_api::model::Owner;
 use witgate_sandbox::Query;
 use witgate_semantics::{
     Found,
+    image::{self, PodSpec, PullSecrets},
     lookup::{self, LookupLoop, Reader},
 };
 
 use crate::{
-    Evaluator, Failure, Freshness, Lookup, World, guest::Guest, quota::Reservation, run::CallContext, schedule::Work,
+    Evaluator, Failure, Freshness, Lookup, World, guest::Guest, input::Input, quota::Reservation, run::CallContext, schedule::Work,
 };
 
 /// Of one guest's queries, this many are fetched at a time.
@@ -28,9 +29,10 @@ pub struct Answer {
 }
 
 impl Answer {
-    /// Whether it holds a kind's schema, which tells nothing that the API server does not publish.
-    pub fn is_schema(&self) -> bool {
-        lookup::is_schema(&self.query.api_version, &self.query.kind)
+    /// Whether anyone who may see the request may see it too: a kind's schema, or who has signed an image.
+    pub fn is_public(&self) -> bool {
+        let Query { api_version, kind, label_selector, .. } = &self.query;
+        lookup::is_schema(api_version, kind) || image::is_only_of_signers(api_version, kind, label_selector.as_deref())
     }
 
     pub(crate) fn borrowed(&self) -> witgate_sandbox::Answer<'_> {
@@ -48,6 +50,8 @@ pub(crate) struct LookupRecord {
     state: LookupLoop,
     /// Once this is set, no answer comes from a watch.
     read_since: Option<Instant>,
+    /// Those of the guest's input, once it has looked up an image.
+    pull_secrets: Option<PullSecrets>,
 }
 
 impl LookupRecord {
@@ -101,7 +105,8 @@ impl Evaluator {
         work: Work,
         world: &dyn World,
     ) -> Result<Found, Failure> {
-        let permits = self.0.scheduler.lookup_permits(work, &guest.principal.owner);
+        // Registries have turns of their own, so one that does not answer takes none of these.
+        let permits = self.0.scheduler.lookup_permits(work, &guest.principal.owner).filter(|_| lookup.image.is_none());
         let _permit = OptionFuture::from(permits.as_deref().map(Semaphore::acquire)).await;
         world.lookup(&guest.principal, lookup, freshness).await.map_err(|cause| Failure::of_lookup(lookup, cause))
     }
@@ -112,6 +117,7 @@ impl Evaluator {
         queries: Vec<Query>,
         record: &mut LookupRecord,
         guest: &Guest,
+        input: &Input,
         work: Work,
         CallContext { home, requester, world, .. }: CallContext<'_>,
     ) -> Result<(), Failure> {
@@ -131,6 +137,10 @@ impl Evaluator {
                     Ok(is_namespaced) => lookup.place(is_namespaced, &reader)?,
                     Err(cause) => return Err(Failure::of_lookup(&Lookup { namespace: None, ..lookup }, cause)),
                 }
+            }
+            if let Some(image) = &mut lookup.image {
+                let read = || PodSpec::within(&input.current()).pull_secrets();
+                image.of_pod = record.pull_secrets.get_or_insert_with(read).clone();
             }
             record.lookups.push(lookup.clone());
             accepted.push((query, lookup));

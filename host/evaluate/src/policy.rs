@@ -10,7 +10,7 @@ use witgate_api::{
     resources::{Action, InvalidSpec, KindSelector, Location, Operation},
 };
 use witgate_sandbox::{GroupKind, GuestKind};
-use witgate_semantics::NAMESPACE_NAME_LABEL;
+use witgate_semantics::{NAMESPACE_NAME_LABEL, image};
 
 use crate::{
     Code, Evaluator, Lane, LoadError, Review,
@@ -180,7 +180,7 @@ impl LoadedPolicy {
     pub fn looks_up(&self) -> bool {
         match &self.guest.checked {
             Some(checked) => checked.looks_up,
-            None => self.guest.description().is_some_and(|description| !description.reads.is_empty()),
+            None => self.guest.description().is_some_and(|description| description.reads.iter().any(|read| read.group != image::GROUP)),
         }
     }
 

@@ -47,12 +47,16 @@ impl Output for Verdict {
 }
 
 /// A mutator's JSON Patch, if it has one. Its violations are left to validation, which sees the final object.
-pub(crate) struct PatchJson(pub(crate) Option<String>);
+pub(crate) struct PatchJson {
+    pub(crate) patch: Option<String>,
+    /// Whether it objects and has no patch. With a fresher answer it might have had one.
+    only_objects: bool,
+}
 
 impl PatchJson {
     fn of(step: Step<Verdict>) -> Step<Self> {
         match step {
-            Step::Done(verdict) => Step::Done(Self(verdict.patch)),
+            Step::Done(Verdict { violations, patch }) => Step::Done(Self { only_objects: patch.is_none() && !violations.is_empty(), patch }),
             Step::Needs(queries) => Step::Needs(queries),
         }
     }
@@ -66,7 +70,11 @@ impl Output for PatchJson {
         |engine, call, program, answers, kept| engine.mutate(call, program, answers, kept).map(Self::of);
 
     fn size(&self) -> usize {
-        self.0.as_ref().map_or(0, String::len)
+        self.patch.as_ref().map_or(0, String::len)
+    }
+
+    fn has_violations(&self) -> bool {
+        self.only_objects
     }
 }
 
@@ -172,7 +180,7 @@ impl Evaluator {
         let deadline = start + job.deadline.saturating_duration_since(start).mul_f32(0.9);
         let answering = async {
             if let State::Needs(queries) = &mut job.state {
-                self.answer(std::mem::take(queries), &mut job.record, &job.guest, job.work, context).await?;
+                self.answer(std::mem::take(queries), &mut job.record, &job.guest, &job.input, job.work, context).await?;
             } else if !Box::pin(self.confirm(&mut job.record, &job.guest, job.work, context.world)).await? {
                 return Ok(());
             }

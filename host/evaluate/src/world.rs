@@ -4,9 +4,7 @@ use futures::{
     FutureExt,
     future::{BoxFuture, ready},
 };
-use itertools::Itertools;
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 use witgate_api::model::Principal;
 use witgate_semantics::{Files, Found, Lookup};
 
@@ -111,29 +109,4 @@ pub(crate) async fn find_stored(world: &dyn World, lookup: &Lookup) -> Result<Op
     let found = found.map_err(|cause| Failure::of_lookup(lookup, cause))?;
     let object = found.iter().next().map(serde_json::from_str).transpose();
     object.map_err(|error| Failure::of_lookup(lookup, WorldError::Refused(format!("it cannot be read: {error}"))))
-}
-
-/// What a provider said, in the shape that Rego's `external_data` returns.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ProviderAnswer {
-    pub responses: Vec<(String, Value)>,
-    pub errors: Vec<(String, String)>,
-    pub status_code: u16,
-    pub system_error: String,
-    /// Whether a value, asked as a key, would come back unchanged.
-    #[serde(skip)]
-    pub idempotent: bool,
-}
-
-impl ProviderAnswer {
-    /// As [`World::lookup`] returns it: what Rego sees, then the rest.
-    pub fn into_objects(self) -> Found {
-        Found::from_iter([json!(self).to_string(), json!({"idempotent": self.idempotent}).to_string()])
-    }
-
-    pub(crate) fn from_objects(objects: &Found) -> Option<Self> {
-        let (seen, rest) = objects.iter().collect_tuple()?;
-        let idempotent = serde_json::from_str::<Value>(rest).ok()?["idempotent"] == true;
-        Some(Self { idempotent, ..serde_json::from_str(seen).ok()? })
-    }
 }

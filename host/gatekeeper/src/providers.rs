@@ -18,12 +18,11 @@ use hyper_util::{
 use itertools::Itertools;
 use parking_lot::Mutex;
 use rustls::client::ResolvesClientCert;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use witgate_api::resources::InvalidSpec;
 use witgate_cluster::outbound::{self, Advice, Connector, Proxy, Trust};
-use witgate_evaluate::ProviderAnswer;
 use witgate_limits::{Limit, Limits};
+use witgate_semantics::provider::{ProviderAnswer, ProviderResponse, Response};
 
 use crate::{
     Controller,
@@ -67,27 +66,6 @@ struct Cached {
     received: Instant,
 }
 
-#[derive(Deserialize)]
-struct ProviderResponse {
-    response: Response,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Response {
-    idempotent: bool,
-    items: Option<Vec<Item>>,
-    system_error: Option<String>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Item {
-    key: String,
-    value: Value,
-    error: Option<String>,
-}
-
 impl Provider {
     pub(crate) fn new(spec: &ProviderSpec, certificate: Option<&ClientCertificate>) -> Result<Self, Vec<InvalidSpec>> {
         let invalid = |field, cause: BoxError| vec![InvalidSpec::new(field, cause.to_string())];
@@ -113,18 +91,11 @@ impl Provider {
         let (code, response) =
             tokio::time::timeout(self.timeout, self.post(&unknown, limits)).await.map_err(late)??;
         answer.status_code = code;
-        answer.system_error = response.system_error.unwrap_or_default();
-        answer.idempotent &= response.idempotent;
-        let is_cacheable = code == 200 && answer.system_error.is_empty();
-        for Item { key, value, error } in response.items.unwrap_or_default() {
-            if let Some(error) = error.filter(|error| !error.is_empty()) {
-                answer.errors.push((key, error));
-                continue;
-            }
-            if is_cacheable {
-                self.cache.lock().remember(&key, &value, response.idempotent);
-            }
-            answer.responses.push((key, value));
+        let (known, idempotent) = (answer.responses.len(), response.idempotent);
+        answer.add(response);
+        if code == 200 && answer.system_error.is_empty() {
+            let mut cache = self.cache.lock();
+            answer.responses[known..].iter().for_each(|(key, value)| cache.remember(key, value, idempotent));
         }
         Ok(answer)
     }

@@ -99,10 +99,15 @@ pub fn pod_template(workload: &Value) -> Value {
 /// The API server and the scheduler add much to a Pod's spec, but nothing to what it runs or with which privileges.
 fn runs_the_same(pod: &Value, template: &Value) -> bool {
     let agree = |a: &Value, b: &Value, fields: &[&str]| fields.iter().all(|field| a[field] == b[field]);
+    // A policy may pin a Pod's image to a digest, and leave the template as it is.
+    let same_image = |of_pod: &Value, of_template: &Value| {
+        let unpinned = text(&of_pod["image"]).split_once('@').map(|(name, _)| name);
+        of_pod["image"] == of_template["image"] || unpinned == Some(text(&of_template["image"]))
+    };
     let same_containers = |list: &str| {
         let mut pairs = items(&pod[list]).zip(items(&template[list]));
         items(&pod[list]).count() == items(&template[list]).count()
-            && pairs.all(|(a, b)| agree(a, b, &["name", "image", "command", "args", "securityContext"]))
+            && pairs.all(|(a, b)| agree(a, b, &["name", "command", "args", "securityContext"]) && same_image(a, b))
     };
     let host_paths = |spec: &Value| -> Vec<Value> {
         items(&spec["volumes"]).filter_map(|volume| volume.get("hostPath")).cloned().collect()

@@ -2,7 +2,7 @@
 //!
 //! A check without an answer is an error, so the round goes on and gathers the other checks. Its verdict is dropped.
 
-use std::{cell::RefCell, rc::Rc, sync::LazyLock};
+use std::sync::LazyLock;
 
 use cel::{
     Env,
@@ -11,13 +11,13 @@ use cel::{
         value::Val,
     },
 };
-use witgate_engine_kit::{Found, Lookups, Query};
+use witgate_engine_kit::Query;
 use witgate_semantics::{
     access::{self, Attributes, Check, NO_USER},
     names,
 };
 
-use super::{Declared, Overloads};
+use super::{Declared, Overloads, answers};
 use crate::{
     tree::{Node, Root},
     value,
@@ -44,12 +44,6 @@ const FUNCTIONS: [&str; 16] = [
     "errored",
     "error",
 ];
-
-/// The JSON of an answer's objects.
-pub(crate) type Objects = Rc<[String]>;
-
-// An overload is a plain function, so it has no other way to the answers.
-thread_local!(static LOOKUPS: RefCell<Option<Lookups<Objects>>> = const { RefCell::new(None) });
 
 /// A check as far as it has been put together.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -93,14 +87,6 @@ pub(crate) fn variable(name: &str) -> Option<Node> {
         _ => return None,
     })?;
     Some(Node::Call { function, is_method: false, shortcut: None, arguments: vec![Node::Root(Root::Request)] })
-}
-
-/// Runs `evaluate` with these answers. Without any, each check is an error.
-pub(crate) fn answering<T>(lookups: Option<&Lookups<Objects>>, evaluate: impl FnOnce() -> T) -> T {
-    let outer = LOOKUPS.replace(lookups.cloned());
-    let result = evaluate();
-    LOOKUPS.set(outer);
-    result
 }
 
 /// Whether this is the message of an expression that needed a user and had none.
@@ -182,7 +168,7 @@ impl Partial {
     }
 
     fn decide(&self, verb: &str) -> Result<Decision, String> {
-        let lookups = LOOKUPS.with_borrow(Clone::clone).ok_or("authorizer cannot be used here")?;
+        let lookups = answers::current().ok_or("authorizer cannot be used here")?;
         if !self.has_user {
             return Err(NO_USER.to_owned());
         }
@@ -194,11 +180,6 @@ impl Partial {
             name: None,
             label_selector: Some(check.map_err(|error| error.to_string())?),
         };
-        let objects = match lookups.find(query).map_err(|unanswered| unanswered.to_string())? {
-            Found::Json(objects) => &objects[..],
-            Found::Kept(objects) => objects.as_ref().map_err(String::clone)?,
-        };
-        let decision = objects.first().and_then(|json| serde_json::from_str(json).ok());
-        Ok(Decision(decision.ok_or("the answer holds no decision")?))
+        answers::first(&lookups, query).map(Decision)
     }
 }

@@ -10,7 +10,7 @@ use serde_json::{Map, Number, Value};
 use crate::{library::time, value};
 
 /// For a JSON Patch. If the value is a typed literal, the literals in it must be named after it.
-pub(super) fn of(value: &(dyn Val + 'static)) -> Result<Value, String> {
+pub(crate) fn of(value: &(dyn Val + 'static)) -> Result<Value, String> {
     Writer { name: value::literal_name(value).map(str::to_owned), is_configuration: false }.write(value)
 }
 

@@ -13,7 +13,7 @@ use witgate_semantics::{
     lookup,
 };
 
-use crate::library::authorizer::Objects;
+use crate::library::answers::Objects;
 
 pub(super) enum Schema {
     BuiltIn(&'static Type),

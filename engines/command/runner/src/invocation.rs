@@ -7,7 +7,9 @@ use witgate_limits::Limits;
 use witgate_semantics::{
     Files,
     claims::FileIndex,
+    fixtures::is_fixture,
     inventory_path_of,
+    kubernetes::text,
     lookup::{self, LookupLoop, Reader},
     names, request, schema,
 };
@@ -48,9 +50,10 @@ impl Invocation {
     pub(crate) fn new(description: Description, mut options: Options) -> Result<Self> {
         check_parameters(&description, &options.parameters)?;
         let limits = Limits::default();
-        let fixtures = std::mem::take(&mut options.fixtures);
+        let (mut fixtures, mut piped) = (std::mem::take(&mut options.fixtures), input::stdin(&limits)?);
+        fixtures.extend(piped.extract_if(.., |object| is_fixture(text(&object["apiVersion"]))));
         let first_object = fixtures.len();
-        let mut all: Vec<_> = fixtures.into_iter().chain(input::stdin(&limits)?).map(Arc::new).collect();
+        let mut all: Vec<_> = fixtures.into_iter().chain(piped).map(Arc::new).collect();
         if options.namespace != "default" {
             let scopes =
                 Files::new(all.iter().filter(|object| object["kind"] == "CustomResourceDefinition").map(Arc::as_ref));

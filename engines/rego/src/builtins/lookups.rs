@@ -1,6 +1,8 @@
-//! `witgate.get`, `witgate.list` and `external_data`: reads that the host answers between rounds.
+//! The builtins under `witgate`, and `external_data`: reads that the host answers between rounds.
 
 use std::collections::{BTreeMap, BTreeSet};
+
+use witgate_engine_kit::ImageQuery;
 
 use super::{Builtin, Context, impure};
 use crate::{
@@ -13,6 +15,12 @@ pub(super) const BUILTINS: &[Builtin] = &[
         look_up(cx, "witgate.get", read_query(query, "name"))?.get(Value::index(0))
     }),
     impure("witgate.list", 1, |cx, &[query, ..]| look_up(cx, "witgate.list", read_query(query, "labelSelector"))),
+    impure("witgate.image", 1, |cx, &[image, ..]| {
+        look_up(cx, "witgate.image", Ok(ImageQuery::Image.with(to_json(image))))?.get(Value::index(0))
+    }),
+    impure("witgate.signatures", 1, |cx, &[image, ..]| {
+        look_up(cx, "witgate.signatures", Ok(ImageQuery::Signatures.with(to_json(image))))?.get(Value::index(0))
+    }),
     impure("external_data", 1, |cx, &[request, ..]| {
         look_up(cx, "external_data", provider_query(request))?.get(Value::index(0))
     }),

@@ -128,7 +128,7 @@ impl Decision {
         let withheld = if involves_secret(review, finding) || synced_data.shows(&finding.policy, "v1", "Secret") {
             Some("the policy was shown a Secret")
         } else if audience != Audience::Owner
-            && (finding.answers.iter().any(|one| !one.is_schema()) || finding.policy.reads_inventory())
+            && (finding.answers.iter().any(|one| !one.is_public()) || finding.policy.reads_inventory())
         {
             Some("the policy read other objects")
         } else {

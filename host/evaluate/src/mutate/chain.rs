@@ -217,7 +217,7 @@ impl Chain {
         let deadline = job.deadline;
         let FinishedJob { result, log, record } = self.evaluator.finish(job);
         let is_tenants = mutator.policy.id().namespace.is_some();
-        let changes = result.and_then(|PatchJson(patch)| {
+        let changes = result.and_then(|PatchJson { patch, .. }| {
             patch
                 .map_or(Ok(Vec::new()), |patch| self.draft.apply(&patch, is_tenants, self.evaluator.limits(), deadline))
         });

@@ -9,10 +9,11 @@ use std::{
 use json_patch::Patch;
 use serde_json::Value;
 use witgate_api::model::{Change, Child, Edit, External, OnFailure};
+use witgate_semantics::provider::ProviderAnswer;
 
 use super::{apply_edit, edit::walk};
 use crate::{
-    Failure, Freshness, LoadedPolicy, Lookup, PolicySet, ProviderAnswer, Review, set::Matched, validate::Evaluation,
+    Failure, Freshness, LoadedPolicy, Lookup, PolicySet, Review, set::Matched, validate::Evaluation,
 };
 
 type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);

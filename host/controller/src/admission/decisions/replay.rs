@@ -209,7 +209,7 @@ impl World for ReplayWorld<'_> {
         let is_same = |query: &Query| {
             query.name == lookup.name
                 && lookup.has_selector(query.label_selector.as_deref())
-                && (lookup.schema().is_some() || self.agrees(query, lookup))
+                && (lookup.schema().is_some() || lookup.image.is_some() || self.agrees(query, lookup))
         };
         let found = self.answers_about(&lookup.api_version, &lookup.kind).find(|answer| is_same(&answer.query));
         let cause = self.replay.failed_lookup.as_deref().unwrap_or("the recorded decision made no such lookup");
