@@ -32,6 +32,7 @@ mod cluster;
 mod edit;
 #[doc(hidden)]
 pub mod export;
+pub mod image;
 mod json;
 #[doc(hidden)]
 pub mod log;

@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::{
     Result,
+    image::{ImageField, SpecImages},
     json::{nullable, parse, parse_at, text_at},
 };
 
@@ -64,6 +65,16 @@ fn places(kind: &str) -> &'static [&'static [&'static str]] {
 /// A Pod's own spec, or that of another kind's Pod template.
 pub(crate) fn spec_of<T: DeserializeOwned>(kind: &str, object: &str) -> Result<Option<T>> {
     places(kind).iter().find_map(|path| parse_at("the Pod spec", object, path).transpose()).transpose()
+}
+
+/// The images of [`spec_of`].
+pub(crate) fn images_of(kind: &str, object: &str) -> Result<Vec<ImageField>> {
+    for path in places(kind) {
+        if let Some(spec) = parse_at::<SpecImages>("the Pod spec", object, path)? {
+            return Ok(spec.into_fields(path));
+        }
+    }
+    Ok(Vec::new())
 }
 
 /// The keys that lead to [`spec_of`].

@@ -1,12 +1,13 @@
 //! A policy's input.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};
 
 use crate::{
     Cluster, Container, Metadata, PodSpec, Result, Verdict, edit,
+    image::ImageField,
     json::{kind_of, nullable, parse, text_at},
     pod,
 };
@@ -163,6 +164,25 @@ impl<'a> Request<'a> {
     /// Every regular, init and ephemeral container of [`Self::pod_spec`].
     pub fn containers(&self) -> Result<Vec<Container>> {
         Ok(self.pod_spec()?.map(PodSpec::into_all_containers).unwrap_or_default())
+    }
+
+    /// Every image of [`Self::pod_spec`]: those of its regular, init and ephemeral containers, and of its volumes.
+    pub fn images(&self) -> Result<Vec<ImageField>> {
+        pod::images_of(&self.object_kind()?, self.object_text()?)
+    }
+
+    /// The [`Self::images`] that the request brings in. A deletion has none, and an update only those that it changes.
+    ///
+    /// Patch only these. A running container restarts when its image changes, and the other images cannot change.
+    pub fn new_images(&self) -> Result<Vec<ImageField>> {
+        let old = match (self.operation(), self.fields.old_object) {
+            (Operation::Delete, _) => return Ok(Vec::new()),
+            (Operation::Update, Some(old)) => pod::images_of(&self.object_kind()?, old.get())?,
+            _ => Vec::new(),
+        };
+        let old: BTreeSet<_> = old.iter().map(|field| (field.list, &field.name, &field.reference)).collect();
+        let images = self.images()?.into_iter();
+        Ok(images.filter(|field| !old.contains(&(field.list, &field.name, &field.reference))).collect())
     }
 
     /// Allows the request with a patch of whatever `edit` changes. Declare [`About::mutates`](crate::About::mutates).

@@ -1,18 +1,15 @@
 //! Every image, of a container or a volume, is pinned to a version and comes from a listed registry.
 
-mod image;
-
-use image::{Image, Repository};
-use witgate_sdk::prelude::*;
-
-/// A host, with a port if the images name one, and then any number of path segments.
-const REGISTRY: &str = r"^(localhost|[A-Za-z0-9-]*[.:][A-Za-z0-9.:-]+|\[[0-9A-Fa-f:]+\](:[0-9]+)?)(/[a-z0-9._-]+)*/?$";
+use witgate_sdk::{
+    image::{Image, Repository},
+    prelude::*,
+};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, rename_all = "camelCase", deny_unknown_fields)]
 struct Parameters {
     /// Where images may come from: a host such as `registry.example.com`, or a path below one. Empty allows any.
-    #[schemars(inner(pattern(REGISTRY)))]
+    #[schemars(inner(pattern(Repository::PREFIX_PATTERN)))]
     registries: Vec<String>,
     /// Demand a digest, or a tag other than `latest`. Turn it off to check only the registry.
     require_pin: bool,
@@ -26,58 +23,20 @@ impl Default for Parameters {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Spec {
-    containers: Option<Vec<Container>>,
-    init_containers: Option<Vec<Container>>,
-    ephemeral_containers: Option<Vec<Container>>,
-    volumes: Option<Vec<Volume>>,
-}
-
-#[derive(Deserialize)]
-struct Container {
-    name: Option<String>,
-    image: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Volume {
-    name: Option<String>,
-    image: Option<ImageSource>,
-}
-
-#[derive(Deserialize)]
-struct ImageSource {
-    reference: Option<String>,
-}
-
 policy!(review, About::new("Images are pinned and come from listed registries").workloads());
 
 fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
     let mut verdict = Verdict::allow();
     // A resize changes no image.
-    let is_judged = request.changes_pods()? && request.subresource() != "resize";
-    let Some(mut spec): Option<Spec> = (if is_judged { request.pod_spec()? } else { None }) else { return Ok(verdict) };
-    // Debugging can only add ephemeral containers, so an older Pod's own images do not stand in its way.
-    if request.subresource() == "ephemeralcontainers" {
-        spec = Spec { containers: None, init_containers: None, volumes: None, ..spec };
+    if !request.changes_pods()? || request.subresource() == "resize" {
+        return Ok(verdict);
     }
-    let Spec { containers, init_containers, ephemeral_containers, volumes } = spec;
     let registries: Vec<_> = parameters.registries.iter().map(|registry| Repository::prefix(registry)).collect();
-    let mut judge = |user: &str, name: Option<String>, reference: Option<String>| {
-        let (name, reference) = (name.unwrap_or_default(), reference.unwrap_or_default());
-        for fault in faults(&reference, &registries, &parameters) {
-            verdict.extend([format!("{user} {name}: image {reference} {fault}")]);
-        }
-    };
-    for Container { name, image } in [containers, init_containers, ephemeral_containers].into_iter().flatten().flatten()
-    {
-        judge("container", name, image);
-    }
-    for Volume { name, image } in volumes.into_iter().flatten() {
-        if let Some(ImageSource { reference }) = image {
-            judge("volume", name, reference);
+    // Debugging can only add ephemeral containers, so an older Pod's own images do not stand in its way.
+    let is_debugging = request.subresource() == "ephemeralcontainers";
+    for field in request.images()?.iter().filter(|field| !is_debugging || field.list == "ephemeralContainers") {
+        for fault in faults(&field.reference, &registries, &parameters) {
+            verdict.extend([format!("{field}: image {} {fault}", field.reference)]);
         }
     }
     Ok(verdict)
@@ -89,9 +48,9 @@ fn faults(reference: &str, registries: &[Repository], parameters: &Parameters) -
     if !registries.is_empty() && !registries.iter().any(|registry| image.repository.is_within(registry)) {
         faults.push(format!("is not from an allowed registry ({})", parameters.registries.join(", ")));
     }
-    if !image.has_digest && parameters.require_digest {
+    if image.digest.is_none() && parameters.require_digest {
         faults.push("is not pinned to a digest".into());
-    } else if !image.has_digest && parameters.require_pin && matches!(image.tag, None | Some("latest")) {
+    } else if image.digest.is_none() && parameters.require_pin && matches!(image.tag, None | Some("latest")) {
         faults.push("is not pinned; give a digest, or a tag other than latest".into());
     }
     faults

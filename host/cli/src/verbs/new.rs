@@ -27,6 +27,7 @@ const SDK_FILES: &[(&str, &str)] = with_texts![
     "guest-sdk/src/cluster.rs",
     "guest-sdk/src/edit.rs",
     "guest-sdk/src/export.rs",
+    "guest-sdk/src/image.rs",
     "guest-sdk/src/json.rs",
     "guest-sdk/src/lib.rs",
     "guest-sdk/src/log.rs",
