@@ -58,7 +58,12 @@ registries: []
 #   storageHosts: ["*.cdn.example.com"]     # hosts that the registry may redirect to
 #   plainHTTP: false
 #   ca: PEM of a private CA
-#   publicKey: PEM of cosign keys. One of them must have signed everything that is pulled
+#   publicKey: PEM of cosign keys. One of them, or one of identities, must have signed every component
+#   identities: [{issuer: https://token.actions.githubusercontent.com, subject: https://github.com/example/*}]
+
+# What keyless signatures are checked against: the text of each trusted_root.json, under a name of your choice. Set one
+# with --set-file trustedRoots.NAME=FILE. By default there is none, and no keyless signature counts.
+trustedRoots: {}
 
 gatekeeper:
   # What witgate does with Gatekeeper's kinds: off, observe, enforce or own. auto means observe while Gatekeeper is

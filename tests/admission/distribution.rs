@@ -6,6 +6,7 @@ mod allow_list;
 mod commands;
 mod connections;
 mod gitops;
+mod keyless;
 mod pulling;
 mod signatures;
 

@@ -114,7 +114,7 @@ pub(crate) fn new_key() -> KeyPair {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P384_SHA384).expect("a source of randomness")
 }
 
-fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
+pub(crate) fn der(tag: u8, parts: &[&[u8]]) -> Vec<u8> {
     let contents = parts.concat();
     let head = match u16::try_from(contents.len()).expect("a short value").to_be_bytes() {
         [0, short @ ..0x80] => vec![tag, short],
@@ -128,7 +128,7 @@ fn for_hosts(hosts: &[&str]) -> CertificateParams {
     CertificateParams::new(hosts.iter().map(ToString::to_string).collect::<Vec<_>>()).expect("valid names")
 }
 
-fn named(name: &str) -> CertificateParams {
+pub(crate) fn named(name: &str) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name.push(DnType::CommonName, name);
     params

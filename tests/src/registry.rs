@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 use tokio::{net::TcpStream, process::Command};
 
 use crate::{
-    Output, Reply, Stub, StubRequest,
+    Output, Reply, Sigstore, Stub, StubRequest,
     authority::Authority,
     process::{Group, Process, free_port},
     run, wait, witgate_binary,
@@ -42,6 +42,7 @@ pub struct Registry {
     process: Mutex<Option<Process>>,
     group: Group,
     host: String,
+    access: Access,
     authority: Authority,
     tokens: Option<Stub>,
 }
@@ -73,7 +74,7 @@ impl Registry {
             config["auth"] = json!({"htpasswd": {"realm": "test", "path": group.write("htpasswd", HTPASSWD)}});
         }
         group.write("registry.yaml", config.to_string());
-        let registry = Self { process: Mutex::default(), group, host, authority, tokens };
+        let registry = Self { process: Mutex::default(), group, host, access, authority, tokens };
         registry.write("config.json", registry.docker_config(Self::PASSWORD).to_string());
         registry.resume().await;
         registry
@@ -127,6 +128,8 @@ impl Registry {
         command.current_dir(&home).env("HOME", &home).env("DOCKER_CONFIG", &home).env("KUBECONFIG", "absent");
         command.env("SSL_CERT_FILE", self.path("ca.pem")).env("COSIGN_PASSWORD", "");
         command.env("WITGATE_CACHE_DIR", self.path("cache"));
+        let root = Some(self.path("trusted_root.json")).filter(|root| root.exists());
+        command.env("WITGATE_TRUSTED_ROOT", root.unwrap_or_default());
         command
     }
 
@@ -137,6 +140,29 @@ impl Registry {
 
     pub async fn witgate(&self, arguments: &str) -> Output {
         self.tool(witgate_binary(), arguments).await
+    }
+
+    /// `oras`, with a verb that reaches one registry.
+    pub async fn oras(&self, arguments: &str) -> Output {
+        self.tool("oras", &format!("{arguments} --plain-http={}", self.is_plain())).await
+    }
+
+    /// Runs a shell's `line` where nothing can be reached but a second server with this one's address and contents.
+    pub async fn without_network(&self, line: &str) -> Output {
+        let probe = format!("oras repo list --plain-http={} {}", self.is_plain(), self.host);
+        let serve = "docker-registry serve registry.yaml >/dev/null 2>&1 &";
+        let script = format!("{serve} until {probe} >/dev/null 2>&1; do kill -0 $! || exit 99; done; {line}");
+        let isolated = ["--dev-bind", "/", "/", "--unshare-net", "--unshare-pid", "--die-with-parent"];
+        run(self.command("bwrap").args(isolated).args(["sh", "-c", &script])).await
+    }
+
+    fn is_plain(&self) -> bool {
+        matches!(self.access, Access::Open | Access::Token)
+    }
+
+    /// Writes `trusted_root.json`, which commands then use.
+    pub fn trust(&self, sigstore: &Sigstore) {
+        self.write("trusted_root.json", sigstore.trusted_root());
     }
 
     /// Gives the reference with its digest.

@@ -1,6 +1,7 @@
 //! Who owns a policy or template, what it applies to, and which guest it runs.
 
 mod artifact;
+mod identity;
 mod field_path;
 mod policy;
 mod rule;
@@ -9,6 +10,7 @@ mod template;
 
 use std::fmt;
 
+pub use identity::Identity;
 pub use artifact::{Artifact, InvalidReference, Reference, Repository, is_digest};
 pub use field_path::{FieldPath, InvalidPath, Segment};
 pub use policy::{Conventions, Enforcement, Exclusions, Point, Policy, Settings};

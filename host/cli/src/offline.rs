@@ -113,7 +113,8 @@ impl Offline {
             settings.narrow_policy(&mut policy.model);
         }
 
-        let loader = Loader { evaluator, files: &files, components: Default::default() };
+        let roots = settings.trusted_roots()?;
+        let loader = Loader { evaluator, files: &files, roots: &roots, components: Default::default() };
         let policies: Vec<_> = declared.policies.iter().map(|policy| loader.policy(policy)).collect();
         let policies: Vec<_> = stream::iter(policies).buffered(concurrency()).try_collect().await?;
         let templates: Vec<_> = declared.templates.iter().map(|template| loader.template(template)).collect();

@@ -44,6 +44,8 @@ pub enum Error {
     Listen(SocketAddr, #[source] io::Error),
     #[error("cannot make a certificate for {server_name}: {cause}")]
     Certificate { server_name: String, cause: String },
+    #[error(transparent)]
+    TrustedRoot(witgate_modules::oci::OciError),
     #[error("the task for {0} panicked or ended")]
     Stopped(&'static str),
 }

@@ -34,6 +34,9 @@ pub struct Options {
     /// repeated
     #[arg(long = "registry", value_name = "PREFIX")]
     pub registries: Vec<witgate_modules::oci::Registry>,
+    /// Sigstore's trusted_root.json for keyless signatures, as a path or as the JSON itself; may be repeated
+    #[arg(long = "trusted-root", value_name = "FILE")]
+    pub trusted_roots: Vec<String>,
     /// How long a certificate is valid. It is replaced after two thirds of that
     #[arg(long, value_name = "TIME", default_value = "2160h", value_parser = lifetime)]
     pub certificate_lifetime: Duration,

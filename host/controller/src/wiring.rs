@@ -15,7 +15,7 @@ use witgate_api::format::{Format, Formats};
 use witgate_cluster::{Catalog, Cluster, Events, follow_catalog, tasks};
 use witgate_evaluate::{Evaluator, Glob};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::Modules;
+use witgate_modules::{Modules, oci::TrustedRoots};
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
@@ -95,6 +95,7 @@ pub async fn run(
     decision_log: Option<LogWriter>,
     shutdown: impl Future<Output = ()>,
 ) -> Result<(), Error> {
+    let roots = TrustedRoots::of_flags(&options.trusted_roots).map_err(Error::TrustedRoot)?;
     let address = SocketAddr::new(options.address, options.port);
     let listener = TcpListener::bind(address).await.map_err(|error| Error::Listen(address, error))?;
     tracing::info!(%address, version = env!("CARGO_PKG_VERSION"), "starting");
@@ -109,7 +110,7 @@ pub async fn run(
     let services = Services {
         formats: Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect())),
         template_kinds: TemplateKinds::new(formats),
-        modules: Modules::new(cluster.clone(), evaluator.clone(), world.clone(), registries, leading.subscribe()),
+        modules: Modules::new(cluster.clone(), evaluator.clone(), world.clone(), registries, roots, leading.subscribe()),
         events: Events::new(cluster.client(), &options.namespace, options.pod_name.clone()),
         namespace: options.namespace.clone(),
         exempt_namespaces: options.exempt_namespaces.iter().chain([&options.namespace]).cloned().collect(),

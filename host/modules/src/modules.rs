@@ -31,7 +31,7 @@ use witgate_sandbox::Component;
 use crate::{
     ModuleError, Pull, Store, collect,
     loader::Loader,
-    oci::Registry,
+    oci::{Registry, TrustedRoots},
     pull::Downloader,
     status::StatusTasks,
     store::{Module, chunks_of, revision_of},
@@ -99,12 +99,13 @@ impl Modules {
         evaluator: Evaluator,
         world: ClusterWorld,
         registries: Vec<Registry>,
+        roots: TrustedRoots,
         leader: watch::Receiver<bool>,
     ) -> Self {
         Self(Arc::new(Shared {
             cluster,
             leader,
-            downloader: Arc::new(Downloader::new(registries, world, evaluator.limits().clone())),
+            downloader: Arc::new(Downloader::new(registries, roots, world, evaluator.limits().clone())),
             loader: Loader::new(evaluator),
             pulls: Mutex::default(),
             lost_chunk: watch::Sender::default(),

@@ -21,8 +21,9 @@ pub use credentials::Credentials;
 pub use error::OciError;
 pub use registry::{Registry, UserOptions};
 use session::{Purpose, Session};
-pub use signature::Keys;
-use witgate_api::model::{Artifact, Reference};
+pub(crate) use signature::Signers;
+pub use signature::{Keys, Material, RequiredSignatures, TrustedRoots, Verification, Verified, Wanted};
+use witgate_api::model::{Artifact, Reference, Repository};
 use witgate_limits::{Limit, Limits};
 
 const PUSH_TIME: Duration = Duration::from_secs(600);
@@ -34,13 +35,11 @@ pub struct Client {
 }
 
 impl Client {
-    /// Writes the component into `to`, and gives its manifest's digest.
-    ///
-    /// A key from each of `signers` must have signed the manifest. A digest wins over a tag.
+    /// Writes the component into `to`, and gives its manifest's digest. A digest wins over a tag.
     pub async fn pull(
         &self,
         reference: &Reference,
-        signers: &[Keys],
+        required: &RequiredSignatures,
         limits: &Limits,
         to: &mut impl Write,
     ) -> Result<String, OciError> {
@@ -48,11 +47,16 @@ impl Client {
             let mut session = Session::new(self, &reference.repository, Purpose::Pull)?;
             let (digest, manifest) = session.manifest(version(reference)).await?;
             let layer = manifest.component(limits)?;
-            signature::verify(&mut session, &digest, signers).await?;
+            required.check(&mut session, &digest).await?;
             session.blob(layer, to).await.map(|()| digest)
         };
         let late = |_| OciError::Unavailable(format!("the download {}", limits.breach(Limit::PullTime)));
         tokio::time::timeout(limits.pull_time, pull).await.map_err(late)?
+    }
+
+    /// What the repository holds about `digest`. The caller bounds the time.
+    pub async fn signatures(&self, repository: &Repository, digest: &str, wanted: Wanted) -> Result<Material, OciError> {
+        Material::fetch(&mut Session::new(self, repository, Purpose::Pull)?, digest, wanted).await
     }
 
     /// Gives the manifest's digest, which is the same whenever one component goes to one repository.
@@ -68,22 +72,23 @@ fn version(reference: &Reference) -> &str {
     reference.digest.as_deref().or(reference.tag.as_deref()).unwrap_or("latest")
 }
 
-/// What to pull for a spec, and the keys that it asks for.
-pub(crate) fn reference_and_keys(artifact: &Artifact) -> Result<(Reference, Vec<Keys>), OciError> {
-    let keys = artifact.public_key.iter().map(|pem| Keys::parse("spec.source.publicKey", pem));
+/// What to pull for a spec, and the signature that it asks for.
+pub(crate) fn to_pull(artifact: &Artifact, roots: &TrustedRoots) -> Result<(Reference, RequiredSignatures), OciError> {
+    let place = |field: &str| format!("spec.source.{field}");
+    let signers = Signers::new(artifact.public_key.as_deref(), &artifact.identities, place)?;
     let reference =
         Reference { repository: artifact.repository.clone(), tag: None, digest: Some(artifact.digest.clone()) };
-    Ok((reference, keys.collect::<Result<_, _>>()?))
+    Ok((reference, RequiredSignatures { signers: Vec::from_iter(signers), roots: roots.clone() }))
 }
 
 /// A spec's component, with the user's credentials in place of its pull secret. The error ends with the fix.
-pub async fn pull_as_user(artifact: &Artifact, limits: &Limits) -> Result<Vec<u8>, String> {
+pub async fn pull_as_user(artifact: &Artifact, roots: &TrustedRoots, limits: &Limits) -> Result<Vec<u8>, String> {
     let repository = &artifact.repository;
     let pull = async {
-        let (reference, signers) = reference_and_keys(artifact)?;
+        let (reference, required) = to_pull(artifact, roots)?;
         let mut component = Vec::new();
         let client = UserOptions::default().client(repository).await?;
-        client.pull(&reference, &signers, limits, &mut component).await.map(|_| component)
+        client.pull(&reference, &required, limits, &mut component).await.map(|_| component)
     };
     let explain = |error: OciError| format!("cannot pull {repository}: {}", error.in_terminal(repository.host()));
     pull.await.map_err(explain)

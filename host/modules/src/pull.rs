@@ -26,7 +26,7 @@ use witgate_sandbox::Component;
 
 use crate::{
     ModuleError, ModuleKey, Modules, Package,
-    oci::{self, Client, Credentials, Keys, OciError, Registry},
+    oci::{self, Client, Credentials, OciError, Registry, RequiredSignatures, TrustedRoots},
     package::stored_size,
     push::upload_chunks,
 };
@@ -212,6 +212,7 @@ fn failed(artifact: &Artifact, cause: OciError) -> ModuleError {
 /// Downloads for an owner: within the allow list, with that owner's credentials, and in that owner's turn.
 pub(crate) struct Downloader {
     registries: Vec<Registry>,
+    roots: TrustedRoots,
     world: ClusterWorld,
     limits: Limits,
     /// An owner has one download in progress from each registry, and shares its turns with nobody.
@@ -238,7 +239,7 @@ struct AllowedPull {
     receipt: String,
     reference: Reference,
     registry: Registry,
-    signers: Vec<Keys>,
+    required: RequiredSignatures,
 }
 
 struct LastDownload {
@@ -249,18 +250,18 @@ struct LastDownload {
 }
 
 impl Downloader {
-    pub(crate) fn new(registries: Vec<Registry>, world: ClusterWorld, limits: Limits) -> Self {
-        Self { registries, world, limits, turns: Mutex::default(), permits: Arc::new(Semaphore::new(PERMITS)) }
+    pub(crate) fn new(registries: Vec<Registry>, roots: TrustedRoots, world: ClusterWorld, limits: Limits) -> Self {
+        Self { registries, roots, world, limits, turns: Mutex::default(), permits: Arc::new(Semaphore::new(PERMITS)) }
     }
 
     /// The longest prefix says how to connect. Every prefix that applies may ask for a signature.
     fn allow(&self, principal: &Principal, artifact: &Arc<Artifact>) -> Result<AllowedPull, OciError> {
-        let (reference, mut signers) = oci::reference_and_keys(artifact)?;
+        let (reference, mut required) = oci::to_pull(artifact, &self.roots)?;
         let entries = || self.registries.iter().filter(|entry| entry.prefix.contains(&artifact.repository));
         let registry = entries().max_by_key(|entry| entry.prefix.path().len()).ok_or(OciError::NotAllowed)?.clone();
-        signers.extend(entries().filter_map(|entry| entry.keys.clone()));
+        required.signers.extend(entries().filter_map(|entry| entry.signers.clone()));
         let secret = artifact.pull_secret.as_ref().map(|name| (name, &principal.service_account));
-        let terms = json!([artifact.to_string(), secret, signers.iter().map(Keys::bits).collect::<Vec<_>>()]);
+        let terms = json!([artifact.to_string(), secret, required.terms()]);
         let receipt = witgate_sandbox::digest(terms.to_string().as_bytes());
         Ok(AllowedPull {
             principal: principal.clone(),
@@ -268,7 +269,7 @@ impl Downloader {
             receipt,
             reference,
             registry,
-            signers,
+            required,
         })
     }
 
@@ -300,7 +301,7 @@ impl Downloader {
             return Ok(Download { package: latest.package.clone(), permit: None });
         }
         let mut spool = tempfile::spooled_tempfile(IN_MEMORY);
-        client.pull(&pull.reference, &pull.signers, &self.limits, &mut spool).await?;
+        client.pull(&pull.reference, &pull.required, &self.limits, &mut spool).await?;
         let needs_permit =
             pull.principal.owner != Owner::Cluster && spool.stream_position().map_err(unavailable)? > SMALL as u64;
         let permit = if needs_permit { self.permits.clone().acquire_owned().await.ok() } else { None };

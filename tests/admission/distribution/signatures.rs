@@ -68,12 +68,20 @@ async fn a_signature_is_found_through_the_referrers_api() {
             listing["manifests"][0]["artifactType"] = json!("application/vnd.dev.sigstore.bundle.v0.3+json");
             listing.to_string().into_bytes()
         };
+        let among_junk = || {
+            let junk = r#""manifests":[null,{"digest":1},{"mediaType":"","digest":"../x","size":1},"#;
+            String::from_utf8(signatures()).unwrap().replace(r#""manifests":["#, junk)
+        };
         let page = request.path.split_once('?').map_or("", |(_, page)| page);
         match (request.path.split_once("/referrers/").map(|(repository, _)| repository), page) {
             (Some("/v2/whole"), _) => Reply::Body(stored(&index).unwrap()),
             (Some("/v2/paged"), "") => Reply::Page(others.clone(), "?second".to_owned()),
             (Some("/v2/paged"), "second") => Reply::Page(signatures(), "?third".to_owned()),
             (Some("/v2/paged"), _) => Reply::Body(others.clone()),
+            (Some("/v2/crowded"), _) => Reply::Body(others.clone()),
+            (Some("/v2/junk"), _) => Reply::Body(among_junk().into()),
+            (Some("/v2/busy"), _) => Reply::Status(429, "retry-after", "1".to_owned()),
+            (Some("/v2/site"), _) => Reply::Body("<html>".into()),
             (Some(_), _) => Reply::Page(others.clone(), "?again".to_owned()),
             (None, _) => stored(&request.path).map_or(Reply::NotFound, Reply::Body),
         }
@@ -84,7 +92,11 @@ async fn a_signature_is_found_through_the_referrers_api() {
     };
     was_judged(test("whole").await);
     was_judged(test("paged").await);
-    mentions(&test("endless").await.failure(), &["no key of", "found: 0"]);
+    was_judged(test("junk").await);
+    mentions(&test("site").await.failure(), &["no key of", "found: 0"]);
+    mentions(&test("busy").await.failure(), &["the registry answers with an error (429"]);
+    mentions(&test("crowded").await.failure(), &["could be read: there are more than 64 referrers"]);
+    mentions(&test("endless").await.failure(), &["could be read: the referrers fill more than 16 pages"]);
     assert_eq!(stub.requests().iter().filter(|request| request.path.starts_with("/v2/endless/referrers/")).count(), 16);
 }
 

@@ -4,6 +4,8 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 
+use super::Identity;
+
 const DOCKER_HUB: &str = "docker.io";
 const LONGEST_NAME: usize = 255;
 
@@ -17,6 +19,8 @@ pub struct Artifact {
     pub pull_secret: Option<String>,
     /// In PEM.
     pub public_key: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub identities: Vec<Identity>,
 }
 
 impl fmt::Display for Artifact {

@@ -7,7 +7,7 @@ use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 
 use super::InvalidSpec;
-use crate::model::{Artifact, Id, Reference, Source};
+use crate::model::{Artifact, Id, Identity, Reference, Source};
 
 pub(super) fn free_form(_: &mut SchemaGenerator) -> Schema {
     json_schema!({"type": "object", "x-kubernetes-preserve-unknown-fields": true})
@@ -46,16 +46,21 @@ pub struct OciSource {
     /// allowed to get it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pull_secret: Option<String>,
-    /// With `oci`: one or more cosign public keys, in PEM. One of the keys must have signed the digest.
+    /// With `oci`: one or more cosign public keys, in PEM. One of the keys, or one of `identities`, must have
+    /// signed the digest.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub public_key: Option<String>,
+    /// With `oci`: who may sign without a key. One of them, or one of the keys in `publicKey`, must have signed the
+    /// digest. The cluster's administrator must have set `trustedRoots`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub identities: Option<Vec<Identity>>,
 }
 
 impl OciSource {
     pub(super) fn to_model(&self) -> Result<Option<Source>, InvalidSpec> {
-        let Self { oci, pull_secret, public_key } = self.clone();
+        let Self { oci, pull_secret, public_key, identities } = self.clone();
         let Some(text) = oci else {
-            let stray = pull_secret.map(|_| "pullSecret").or(public_key.map(|_| "publicKey"));
+            let stray = pull_secret.map(|_| "pullSecret").or(public_key.map(|_| "publicKey")).or(identities.map(|_| "identities"));
             let refuse =
                 |field| InvalidSpec::new(format!("spec.source.{field}"), "it has no effect without spec.source.oci");
             return stray.map_or(Ok(None), |field| Err(refuse(field)));
@@ -68,6 +73,14 @@ impl OciSource {
                  so does `witgate inspect oci://{reference}`"
             )));
         };
-        Ok(Some(Source::Oci(Arc::new(Artifact { repository: reference.repository, digest, pull_secret, public_key }))))
+        if identities.as_ref().is_some_and(Vec::is_empty) {
+            return Err(InvalidSpec::new("spec.source.identities", "it names nobody; list a signer, or remove it"));
+        }
+        let identities = identities.unwrap_or_default();
+        for (index, identity) in identities.iter().enumerate() {
+            identity.check().map_err(|problem| InvalidSpec::new(format!("spec.source.identities[{index}]"), problem))?;
+        }
+        let artifact = Artifact { repository: reference.repository, digest, pull_secret, public_key, identities };
+        Ok(Some(Source::Oci(Arc::new(artifact))))
     }
 }

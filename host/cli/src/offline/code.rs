@@ -21,6 +21,7 @@ use witgate_api::{
 use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy, LoadedTemplate};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, File, Found, Manifest, Manifests, Site};
+use witgate_modules::oci::TrustedRoots;
 use witgate_sandbox::{
     Component,
     package::{self, PackagedSource, Unpacked},
@@ -42,6 +43,7 @@ const OCI: &str = "spec.source.oci";
 pub(super) struct Loader<'a> {
     pub(super) evaluator: &'a Evaluator,
     pub(super) files: &'a Manifests,
+    pub(super) roots: &'a TrustedRoots,
     /// By digest. The lock is held while one compiles, so that policies that share it do not each compile it.
     pub(super) components: Mutex<HashMap<String, Arc<Component>>>,
 }
@@ -69,7 +71,7 @@ impl<'a> Loader<'a> {
             Source::File(path) => (FILE, self.read_relative(manifest, FILE, path.as_ref())?),
             Source::Module(reference) => (MODULE, self.module(id, ModuleReference::parse(reference), manifest)?),
             Source::Oci(artifact) => {
-                let pulled = pull(artifact, self.evaluator.limits()).await;
+                let pulled = pull(artifact, self.roots, self.evaluator.limits()).await;
                 (OCI, pulled.map_err(|cause| manifest.site.error(OCI, cause))?)
             }
         };
@@ -158,11 +160,11 @@ impl<'a> Loader<'a> {
 }
 
 /// Each artifact is pulled once, however many specs and suites name it.
-async fn pull(artifact: &Artifact, limits: &Limits) -> Result<Vec<u8>, String> {
+async fn pull(artifact: &Artifact, roots: &TrustedRoots, limits: &Limits) -> Result<Vec<u8>, String> {
     type Pulls = HashMap<Artifact, Arc<OnceCell<Result<Vec<u8>, String>>>>;
     static PULLS: LazyLock<Mutex<Pulls>> = LazyLock::new(Mutex::default);
     let pull = PULLS.lock().await.entry(artifact.clone()).or_default().clone();
-    pull.get_or_init(|| witgate_modules::oci::pull_as_user(artifact, limits)).await.clone()
+    pull.get_or_init(|| witgate_modules::oci::pull_as_user(artifact, roots, limits)).await.clone()
 }
 
 fn spec_of<T: schemars::JsonSchema + serde::de::DeserializeOwned + 'static>(object: &Manifest) -> Result<T, Error> {

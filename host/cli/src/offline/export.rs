@@ -17,6 +17,7 @@ use witgate_api::{
 };
 use witgate_evaluate::{Gap, Glob, SyncedData, SyncedKind, TenantRules};
 use witgate_manifest::{Error, Manifest, Manifests};
+use witgate_modules::oci::{OciError, TrustedRoots};
 
 use super::is_namespace;
 use crate::{formats::FORMATS, terminal};
@@ -50,6 +51,9 @@ pub(crate) struct ControllerFlags {
     pub(crate) gatekeeper_cel: bool,
     /// As for `--limit`.
     pub(crate) limits: Vec<String>,
+    /// The text of each.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) trusted_roots: Vec<String>,
 }
 
 /// A kind whose objects were exported, so an object that is not in the files is not in the cluster.
@@ -78,6 +82,7 @@ impl Default for ControllerFlags {
             constraint_operations: vec![Operation::Create, Operation::Update],
             gatekeeper_cel: true,
             limits: Vec::new(),
+            trusted_roots: Vec::new(),
         }
     }
 }
@@ -198,6 +203,11 @@ impl ClusterSettings {
 
     pub(crate) fn flags(&self) -> Option<&ControllerFlags> {
         self.export.as_ref().map(|export| &export.index.installation)
+    }
+
+    /// The export's, and the user's own.
+    pub(crate) fn trusted_roots(&self) -> Result<TrustedRoots, OciError> {
+        TrustedRoots::of_user(self.flags().map_or(&[], |flags| &flags.trusted_roots))
     }
 
     pub(super) fn tenant_rules(&self) -> TenantRules {

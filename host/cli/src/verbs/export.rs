@@ -16,6 +16,7 @@ use witgate_api::{format::Role, resources::KindSelector};
 use witgate_cluster::{Cluster, ConnectOptions};
 use witgate_controller::installation::arguments;
 use witgate_evaluate::Evaluator;
+use witgate_modules::oci::TrustedRoots;
 use witgate_semantics::kubernetes::text;
 
 use crate::{
@@ -195,7 +196,11 @@ impl Exporter {
             let (kind, group) = name.split_once('.').unwrap_or((name, ""));
             KindSelector { api_groups: vec![group.to_owned()], kinds: vec![kind.to_owned()] }
         };
+        let (roots, files): (Vec<_>, _) =
+            values("--trusted-root=").map(str::to_owned).partition(|value| TrustedRoots::is_json(value));
+        self.index.left_out.extend(files.iter().map(|path| format!("the controller's trusted root {path}")));
         let flags = &mut self.index.installation;
+        flags.trusted_roots = roots;
         flags.exempt_namespaces = values("--exempt-namespace=").map(str::to_owned).collect();
         flags.tenant_kinds = values("--tenant-kind=").map(selector).collect();
         flags.limits = values("--limit=").map(str::to_owned).collect();

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 use witgate_api::model::Reference;
 use witgate_limits::Limits;
-use witgate_modules::oci::UserOptions;
+use witgate_modules::oci::{RequiredSignatures, UserOptions};
 use witgate_sandbox::{Component, GroupKind, GuestKind};
 use witgate_semantics::names::group_kind;
 
@@ -82,8 +82,9 @@ async fn pull(text: &str, options: &UserOptions, limits: &Limits) -> anyhow::Res
     let reference: Reference = text.parse().with_context(|| format!("{text:?} is not a reference"))?;
     let _progress = Progress::new("Pulling", None);
     let mut component = Vec::new();
+    let unsigned = RequiredSignatures::default();
     let pull =
-        async { options.client(&reference.repository).await?.pull(&reference, &[], limits, &mut component).await };
+        async { options.client(&reference.repository).await?.pull(&reference, &unsigned, limits, &mut component).await };
     match pull.await {
         Ok(digest) => Ok((Some(Reference { digest: Some(digest), ..reference }.to_string()), component)),
         Err(error) => bail!("cannot pull {reference}: {}", error.in_terminal(reference.repository.host())),

@@ -17,7 +17,7 @@ use witgate_api::{
 use witgate_cluster::Cluster;
 use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{ModuleError, Store, oci::pull_as_user};
+use witgate_modules::{ModuleError, Store, oci::{TrustedRoots, pull_as_user}};
 use witgate_reconcile::{
     Digester, Endpoint, Evidence, Grant, Holder, Inventory, ObjectKey, PendingDeletions, Preview, Previewer, Problem,
     Proposal, PruneLimiter, Reason, Verb,
@@ -288,7 +288,9 @@ impl Differ {
             (Source::Module(reference), _) => store.revision(reference).await.map_err(module_problem)?,
             (Source::Oci(_), Some(revision)) => revision,
             (Source::Oci(artifact), None) => {
-                return pull_as_user(artifact, limits).await.map_err(|cause| Problem::new(Reason::LoadFailed, cause));
+                let failed = |cause: String| Problem::new(Reason::LoadFailed, cause);
+                let roots = TrustedRoots::of_user(&[]).map_err(|error| failed(error.to_string()))?;
+                return pull_as_user(artifact, &roots, limits).await.map_err(failed);
             }
             _ => return Err(module_problem(ModuleError::File)),
         };

@@ -1,6 +1,8 @@
 use witgate_cluster::outbound::{causes, describe};
 use witgate_limits::Breach;
 
+use super::signature::TRUSTED_ROOT_VARIABLE;
+
 /// Why a registry gave or took no component. No message holds a credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum OciError {
@@ -27,8 +29,14 @@ pub enum OciError {
     TooLarge(Breach),
     #[error("{field}: {problem}")]
     Key { field: String, problem: &'static str },
-    #[error("no key of {field} has signed {digest} (signatures found: {found})")]
-    Unsigned { field: String, digest: String, found: usize },
+    /// `found` is a count, and why those do not do.
+    #[error("no {signers} has signed {digest} (signatures found: {found})")]
+    Unsigned { signers: String, digest: String, found: String },
+    #[error("no {signers} is known to have signed {digest}, because there is no trusted root")]
+    NoTrustedRoot { signers: String, digest: String },
+    /// A signature may be among what was not read.
+    #[error("not every signature and attestation could be read: {0}")]
+    Unread(String),
 }
 
 impl OciError {
@@ -38,10 +46,10 @@ impl OciError {
             Self::NotAllowed | Self::HostNotAllowed { .. } => "RegistryNotAllowed",
             Self::PullSecret(_) | Self::Denied(_) => "PullDenied",
             Self::NotFound(_) => "ModuleNotFound",
-            Self::Tls(_) | Self::NoTls | Self::Unavailable(_) => "RegistryUnavailable",
+            Self::Tls(_) | Self::NoTls | Self::Unavailable(_) | Self::Unread(_) => "RegistryUnavailable",
             Self::Invalid(_) | Self::TooLarge(_) => "InvalidModule",
             Self::Key { .. } => "InvalidSpec",
-            Self::Unsigned { .. } => "NotSigned",
+            Self::Unsigned { .. } | Self::NoTrustedRoot { .. } => "NotSigned",
         }
     }
 
@@ -62,6 +70,9 @@ impl OciError {
             }
             Self::NoTls => format!("{self}; the cluster's administrator can set plainHTTP in {entry}"),
             Self::Unavailable(_) => format!("{self}; it is tried again until the registry answers"),
+            Self::NoTrustedRoot { .. } => {
+                format!("{self}; the cluster's administrator can add one to the chart's `trustedRoots`")
+            }
             _ => self.anywhere(),
         }
     }
@@ -72,6 +83,7 @@ impl OciError {
             Self::Denied(_) => format!("{self}; log in with `docker login {host}` or `oras login {host}`"),
             Self::Tls(_) => format!("{self}; name a private authority's certificate in SSL_CERT_FILE"),
             Self::NoTls => format!("{self}; to do without, set WITGATE_PLAIN_HTTP={host}"),
+            Self::NoTrustedRoot { .. } => format!("{self}; name a trusted_root.json in {TRUSTED_ROOT_VARIABLE}"),
             _ => self.anywhere(),
         }
     }
@@ -79,7 +91,8 @@ impl OciError {
     fn anywhere(&self) -> String {
         match self {
             Self::NotFound(_) => format!("{self}; use the reference that `witgate push FILE oci://…` prints"),
-            Self::Unsigned { .. } => format!("{self}; sign it with `cosign sign --key`"),
+            Self::Unsigned { .. } => format!("{self}; sign it with `cosign sign`"),
+            Self::Unread(_) => format!("{self}; delete from the repository those that are damaged or not needed"),
             Self::TooLarge(_) => format!("{self}; make it smaller, or have the limit raised"),
             _ => self.to_string(),
         }

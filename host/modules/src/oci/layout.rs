@@ -19,7 +19,7 @@ use super::{
 
 const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
 /// Some registries hide what is not accepted, which would read as a wrong digest.
-const ANY_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
+pub(super) const ANY_MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json, application/vnd.oci.image.index.v1+json, \
     application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
 const CONFIG: &str = "application/vnd.wasm.config.v0+json";
 const LAYER: &str = "application/wasm";
@@ -29,7 +29,6 @@ const OLDER_LAYERS: [&str; 2] =
 const BYTES: &str = "application/octet-stream";
 /// The largest size of a manifest, an index or a signature.
 pub(super) const DOCUMENT_SIZE: usize = 1 << 20;
-const MOST_PAGES: usize = 16;
 
 /// A manifest or an index. The config only describes the component, so it is never downloaded.
 #[derive(Deserialize)]
@@ -75,18 +74,6 @@ impl Session<'_> {
             return Err(not_its_digest(version));
         }
         Ok((found, manifest))
-    }
-
-    /// Adds what the referrers API lists for `digest`. After an error, `found` has the pages before it.
-    pub(super) async fn referrers(&mut self, digest: &str, found: &mut Vec<Descriptor>) -> Result<(), OciError> {
-        let mut response = self.ask(Method::GET, &format!("referrers/{digest}"), ANY_MANIFEST, Bytes::new()).await?;
-        for page in 1.. {
-            let next = self.next_page(&response).filter(|_| page < MOST_PAGES);
-            found.extend(self.document(response).await?.1.manifests.unwrap_or_default());
-            let Some(next) = next else { break };
-            response = self.send(Method::GET, next?, ANY_MANIFEST, Bytes::new()).await?;
-        }
-        Ok(())
     }
 
     async fn document(&mut self, response: Response) -> Result<(String, Manifest), OciError> {

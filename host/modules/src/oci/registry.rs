@@ -5,10 +5,10 @@ use std::{net::IpAddr, path::PathBuf, str::FromStr};
 use reqwest::Url;
 use rustls::pki_types::CertificateDer;
 use serde::Deserialize;
-use witgate_api::model::Repository;
+use witgate_api::model::{Identity, Repository};
 use witgate_cluster::outbound::authorities;
 
-use super::{Client, Credentials, Keys, OciError};
+use super::{Client, Credentials, OciError, Signers};
 
 /// An entry of the administrator's allow list, or the same settings on a user's machine.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub struct Registry {
     pub(super) auth_hosts: Hosts,
     /// Where redirects may lead.
     pub(super) storage_hosts: Hosts,
-    pub(crate) keys: Option<Keys>,
+    pub(crate) signers: Option<Signers>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,6 +80,7 @@ struct RegistryValues {
     auth_hosts: Vec<String>,
     storage_hosts: Vec<String>,
     public_key: Option<String>,
+    identities: Option<Vec<Identity>>,
 }
 
 /// From an entry as JSON, or from its prefix alone.
@@ -94,16 +95,19 @@ impl FromStr for Registry {
         };
         let prefix: Repository =
             entry.prefix.trim_end_matches('/').parse().map_err(|error| format!("prefix: {error}"))?;
-        let field = format!("the administrator's publicKey for {prefix}");
+        let place = |field: &str| format!("the administrator's {field} for {prefix}");
+        if entry.identities.as_ref().is_some_and(Vec::is_empty) {
+            return Err("identities: it names nobody; list a signer, or remove it".to_owned());
+        }
         let authorities = entry.ca.map(|pem| authorities(pem.as_bytes())).transpose();
-        let keys = entry.public_key.map(|pem| Keys::parse(&field, &pem)).transpose();
+        let signers = Signers::new(entry.public_key.as_deref(), &entry.identities.unwrap_or_default(), place);
         Ok(Self {
             prefix,
             transport: if entry.plain_http { Transport::Plain } else { Transport::Tls },
             authorities: authorities.map_err(|problem| format!("ca: {problem}"))?.unwrap_or_default(),
             auth_hosts: Hosts::listed(entry.auth_hosts)?,
             storage_hosts: Hosts::listed(entry.storage_hosts)?,
-            keys: keys.map_err(|error| error.to_string())?,
+            signers: signers.map_err(|error| error.to_string())?,
         })
     }
 }
@@ -142,7 +146,7 @@ impl UserOptions {
             authorities: self.ca_file.as_ref().map(read).transpose()?.unwrap_or_default(),
             auth_hosts: Hosts::Any,
             storage_hosts: Hosts::Any,
-            keys: None,
+            signers: None,
         };
         Ok(Client { registry, credentials: Credentials::of_user(repository).await })
     }
@@ -181,6 +185,9 @@ mod tests {
             (r#"{"prefix": "example.com", "plainHttp": true}"#, "unknown field `plainHttp`"),
             (r#"{"prefix": "example.com", "ca": "text"}"#, "ca: expected certificates"),
             (r#"{"prefix": "example.com", "publicKey": ""}"#, "publicKey for example.com: expected"),
+            (r#"{"prefix": "example.com", "identities": []}"#, "identities: it names nobody"),
+            (r#"{"prefix": "example.com", "identities": [{"issuer": "a"}]}"#, "missing field `subject`"),
+            (r#"{"prefix": "a.b", "identities": [{"issuer": "a", "subject": "*"}]}"#, "identities for a.b: a subject"),
             (r#"{"prefix": "example.com", "storageHosts": ["*"]}"#, "is not a host"),
             (r#"{"prefix": "example.com", "authHosts": ["*.com"]}"#, "is not a host"),
         ] {
