@@ -65,6 +65,11 @@ registries: []
 # with --set-file trustedRoots.NAME=FILE. By default there is none, and no keyless signature counts.
 trustedRoots: {}
 
+# The registries whose images policies and templates may look up, as signed-images does, besides those in `registries`.
+# No module is pulled from these. See docs/authors/images.md.
+imageRegistries: []
+# - prefix: registry.example.com            # with authHosts, storageHosts, plainHTTP and ca, as in `registries`
+
 gatekeeper:
   # What witgate does with Gatekeeper's kinds: off, observe, enforce or own. auto means observe while Gatekeeper is
   # installed, and otherwise own. See docs/administrators/migration.md.

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use crate::{
     export::types::{Description, GroupKind},
     json::print,
+    registry,
 };
 
 const WORKLOADS: [(&str, &str); 8] = [
@@ -51,6 +52,11 @@ impl About {
     pub fn reads(mut self, group: &str, kind: &str) -> Self {
         self.0.reads.push(GroupKind { group: group.into(), kind: kind.into() });
         self
+    }
+
+    /// Lets it look up images and their signatures.
+    pub fn reads_images(self) -> Self {
+        self.reads(registry::GROUP, "*")
     }
 
     /// Lets a policy return a patch.

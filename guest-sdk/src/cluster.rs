@@ -64,7 +64,7 @@ impl Cluster {
         self.read(lookup.into().0)
     }
 
-    fn read<T: DeserializeOwned>(&self, query: Query) -> Result<Vec<T>> {
+    pub(crate) fn read<T: DeserializeOwned>(&self, query: Query) -> Result<Vec<T>> {
         let Some(Answer { objects, .. }) = self.answers.iter().find(|answer| answer.query == query) else {
             let mut unanswered = self.unanswered.borrow_mut();
             if let Err(place) = unanswered.binary_search(&query) {

@@ -38,6 +38,7 @@ mod json;
 pub mod log;
 mod pod;
 mod quantity;
+mod registry;
 mod request;
 mod selector;
 mod subject;
@@ -50,6 +51,7 @@ pub use cluster::{Cluster, Lookup};
 pub use json::Metadata;
 pub use pod::{Container, PodSpec};
 pub use quantity::Quantity;
+pub use registry::{ImageDetails, ImageLookup, Signature, Signatures};
 pub use request::{Operation, Request, User};
 pub use subject::Subject;
 pub use verdict::{Verdict, Violation};
@@ -65,7 +67,7 @@ pub mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::{
-        About, Claim, Claimant, Lookup, NoParameters, Operation, Request, Result, Subject, Verdict, Violation, log,
+        About, Claim, Claimant, ImageLookup, Lookup, NoParameters, Operation, Request, Result, Subject, Verdict, Violation, log,
         policy, template,
     };
 }

@@ -20,7 +20,7 @@ use crate::{
         self,
         types::{Answer, Query, RenderStep, ReviewStep},
     },
-    selector,
+    registry, selector,
 };
 
 /// The default of witgate's `lookup-rounds` limit.
@@ -33,6 +33,7 @@ pub struct Case {
     request: Value,
     parameters: Value,
     existing: Vec<Value>,
+    images: Vec<(String, Value)>,
 }
 
 /// What a policy made of a [`Case`].
@@ -63,7 +64,7 @@ impl Case {
             "namespace": object["metadata"]["namespace"],
             "object": object,
         });
-        Self { request, parameters: json!({}), existing: Vec::new() }
+        Self { request, parameters: json!({}), existing: Vec::new(), images: Vec::new() }
     }
 
     pub fn parameters(self, parameters: Value) -> Self {
@@ -84,6 +85,13 @@ impl Case {
     /// Adds an object for lookups to find.
     pub fn existing(mut self, object: Value) -> Self {
         self.existing.push(object);
+        self
+    }
+
+    /// Answers both lookups of the image that is named exactly so. `answer` has the fields of an
+    /// [`ImageDetails`](crate::ImageDetails) or of [`Signatures`](crate::Signatures) that the guest reads.
+    pub fn image(mut self, reference: &str, answer: Value) -> Self {
+        self.images.push((reference.to_owned(), answer));
         self
     }
 
@@ -146,6 +154,12 @@ impl Case {
 
     /// As a cluster's guest is answered. An object without a namespace is found from any.
     fn answer(&self, query: Query) -> Result<Answer> {
+        if query.api_version == registry::API_VERSION {
+            let asked: Value = query.label_selector.as_deref().unwrap_or_default().parse()?;
+            let found = self.images.iter().rfind(|(reference, _)| asked["image"] == *reference);
+            let (_, answer) = found.ok_or_else(|| format!("the case has no image {}", asked["image"]))?;
+            return Ok(Answer { objects: vec![answer.to_string()], query });
+        }
         let field = if self.request["object"]["kind"] == "Namespace" { "name" } else { "namespace" };
         let namespace = query.namespace.as_deref().or_else(|| query.name.as_ref().and(self.request[field].as_str()));
         let mut objects = Vec::new();

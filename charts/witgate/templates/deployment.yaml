@@ -84,6 +84,9 @@ spec:
             {{- range .Values.registries }}
             - {{ print "--registry=" (toJson .) | quote }}
             {{- end }}
+            {{- range .Values.imageRegistries }}
+            - {{ print "--image-registry=" (toJson .) | quote }}
+            {{- end }}
             {{- range .Values.trustedRoots }}
             - {{ print "--trusted-root=" (regexReplaceAll "\\s*\\n\\s*" (trim .) "") | quote }}
             {{- end }}

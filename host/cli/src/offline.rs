@@ -34,7 +34,10 @@ use witgate_manifest::{Error, Manifest, Manifests};
 use witgate_semantics::Packed;
 pub(crate) use witgate_semantics::objects::describe;
 
-use crate::formats::{FORMATS, FormatOptions};
+use crate::{
+    formats::{FORMATS, FormatOptions},
+    options::ImageOptions,
+};
 
 /// A set of files, with their policies and templates loaded.
 pub(crate) struct Offline {
@@ -143,6 +146,14 @@ impl Offline {
             offline.settings.sync(evaluator.synced_data(), &offline.objects);
         }
         Ok(offline)
+    }
+
+    /// Has the registries answer lookups of images, unless fixtures among the files stand in for them.
+    pub(crate) fn with_registries(mut self, options: &ImageOptions, limits: &Limits) -> anyhow::Result<Self> {
+        if !self.store.files.has_images() {
+            self.store.images = Some(options.images(&self.objects, &self.settings, limits)?);
+        }
+        Ok(self)
     }
 
     /// The objects that are not from an export.

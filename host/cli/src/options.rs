@@ -6,11 +6,14 @@ use anyhow::{Context, ensure};
 use clap::{ArgAction, ValueEnum};
 use etcetera::BaseStrategy;
 use tokio::signal::unix::{SignalKind, signal};
+use witgate_api::model::Repository;
 use witgate_evaluate::Evaluator;
 use witgate_limits::{Limits, Setting};
+use witgate_manifest::Manifest;
+use witgate_modules::Images;
 use witgate_sandbox::{Config, Sandbox};
 
-use crate::formats::FormatOptions;
+use crate::{formats::FormatOptions, offline::ClusterSettings};
 
 /// gator's flags for the engine that runs a ConstraintTemplate.
 #[derive(Clone, Copy, clap::Args)]
@@ -74,6 +77,23 @@ impl SandboxOptions {
             compiler: vec![program.into(), "compile-component".into()],
         })?;
         Ok(Evaluator::new(sandbox, witgate_embedded::ENGINES))
+    }
+}
+
+/// Which images guests may look up.
+#[derive(Clone, clap::Args)]
+pub(crate) struct ImageOptions {
+    /// Let policies and templates look up any image below this HOST[/PATH], with your Docker credentials. May be
+    /// repeated
+    #[arg(long = "registry", value_name = "PREFIX")]
+    prefixes: Vec<Repository>,
+}
+
+impl ImageOptions {
+    /// The images that the Pods and workloads among `objects` name may be looked up too.
+    pub(crate) fn images(&self, objects: &[Manifest], settings: &ClusterSettings, limits: &Limits) -> anyhow::Result<Images> {
+        let objects = objects.iter().map(|object| object.value.clone()).collect();
+        Ok(Images::of_user(self.prefixes.clone(), objects, settings.trusted_roots()?, limits))
     }
 }
 

@@ -34,6 +34,10 @@ pub struct Options {
     /// repeated
     #[arg(long = "registry", value_name = "PREFIX")]
     pub registries: Vec<witgate_modules::oci::Registry>,
+    /// A registry whose images policies and templates may look up, besides those of --registry, in the same form; may
+    /// be repeated
+    #[arg(long = "image-registry", value_name = "PREFIX")]
+    pub image_registries: Vec<witgate_modules::oci::Registry>,
     /// Sigstore's trusted_root.json for keyless signatures, as a path or as the JSON itself; may be repeated
     #[arg(long = "trusted-root", value_name = "FILE")]
     pub trusted_roots: Vec<String>,

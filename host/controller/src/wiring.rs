@@ -15,7 +15,7 @@ use witgate_api::format::{Format, Formats};
 use witgate_cluster::{Catalog, Cluster, Events, follow_catalog, tasks};
 use witgate_evaluate::{Evaluator, Glob};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{Modules, oci::TrustedRoots};
+use witgate_modules::{Images, Modules, oci::TrustedRoots};
 use witgate_webhook::{Admitter, Server};
 
 use crate::{
@@ -50,6 +50,7 @@ pub struct Services {
     pub evaluator: Evaluator,
     pub world: ClusterWorld,
     pub modules: Modules,
+    pub images: Images,
     pub events: Events,
     /// The namespace that witgate is installed in.
     pub namespace: String,
@@ -107,7 +108,9 @@ pub async fn run(
     let tls = Arc::new(Tls::new(&options)?);
     let world = ClusterWorld::new(cluster.clone(), &options.namespace, evaluator.limits().clone());
     let registries = options.registries.clone();
+    let of_images = [&registries[..], &options.image_registries].concat();
     let services = Services {
+        images: Images::in_cluster(of_images, world.clone(), roots.clone(), evaluator.limits()),
         formats: Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect())),
         template_kinds: TemplateKinds::new(formats),
         modules: Modules::new(cluster.clone(), evaluator.clone(), world.clone(), registries, roots, leading.subscribe()),
@@ -147,6 +150,7 @@ pub async fn run(
     }
     let world = Arc::new(PolicyWorld {
         cluster: services.world.clone(),
+        images: services.images.clone(),
         claims: services.claims.clone(),
         schemas: CustomSchemas::new(services.cluster.client(), services.catalog.clone()),
         formats: controllers.clone(),

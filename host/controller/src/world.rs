@@ -7,12 +7,14 @@ use serde_json::Value;
 use witgate_api::model::Principal;
 use witgate_evaluate::{ClaimRequest, Found, Freshness, Lookup, Review, World, WorldError};
 use witgate_lookups::ClusterWorld;
+use witgate_modules::Images;
 
 use crate::{claims::Claims, format::FormatController, schemas::CustomSchemas};
 
-/// The cluster, with its claims, its schemas and the formats' external data.
+/// The cluster, with its claims, its schemas, its registries and the formats' external data.
 pub(crate) struct PolicyWorld {
     pub(crate) cluster: ClusterWorld,
+    pub(crate) images: Images,
     pub(crate) claims: Arc<Claims>,
     pub(crate) schemas: CustomSchemas,
     pub(crate) formats: Vec<Arc<dyn FormatController>>,
@@ -36,6 +38,9 @@ impl World for PolicyWorld {
     fn lookup<'a>(&'a self, as_whom: &'a Principal, lookup: &'a Lookup, freshness: Freshness) -> Answer<'a, Found> {
         if let Some(of_kind) = lookup.schema() {
             return Box::pin(self.schemas.find(of_kind));
+        }
+        if lookup.image.is_some() {
+            return Box::pin(self.images.look_up(as_whom, lookup, freshness));
         }
         match self.formats.iter().find_map(|format| format.external_data(lookup)) {
             Some(objects) => Box::pin(async { Ok(objects.await) }),
@@ -63,6 +68,15 @@ pub(crate) trait LookupHook: Sync {
         lookup: &Lookup,
         freshness: Freshness,
     ) -> impl Future<Output = LookupResult> + Send;
+}
+
+impl LookupHook for Images {
+    async fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup, freshness: Freshness) -> LookupResult {
+        match lookup.image {
+            Some(_) => self.look_up(as_whom, lookup, freshness).await,
+            None => world.lookup(as_whom, lookup, freshness).await,
+        }
+    }
 }
 
 /// A world whose lookups go through a hook.

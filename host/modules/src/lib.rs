@@ -2,7 +2,7 @@
 //!
 //! [`push`] writes a component as chunks. [`Modules`] follows every module in the cluster and turns a policy's or
 //! template's source into code that the evaluator can run. A component from a registry, which [`oci`] fetches, becomes
-//! its owner's chunks first.
+//! its owner's chunks first. [`Images`] answers guests' lookups of images through the same client.
 //!
 //! - Bytes are used only after each chunk and the whole have matched their digests, and decompression stops at the
 //!   stated size, which is within the `module-size` limit.
@@ -13,6 +13,7 @@
 
 mod collect;
 mod error;
+mod images;
 mod loader;
 mod modules;
 pub mod oci;
@@ -23,6 +24,7 @@ mod status;
 mod store;
 
 pub use error::ModuleError;
+pub use images::Images;
 pub use modules::{ModuleKey, Modules};
 pub use package::{Package, Scope, checked_size, chunk_name, chunk_size, unpack};
 pub use pull::Pull;

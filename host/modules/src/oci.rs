@@ -1,4 +1,4 @@
-//! Components in OCI registries, in the CNCF's Wasm artifact layout. Nothing here knows of a cluster.
+//! OCI registries: components in the CNCF's Wasm artifact layout, and images. Nothing here knows of a cluster.
 //!
 //! `oci-client` 0.17 has no way to limit redirects, sends credentials to any token service that a registry names,
 //! follows a layer's `urls`, and reads answers of any size. So the few requests that are needed are made here.
@@ -10,6 +10,7 @@
 
 mod credentials;
 mod error;
+mod image;
 mod layout;
 mod registry;
 mod session;
@@ -45,7 +46,7 @@ impl Client {
     ) -> Result<String, OciError> {
         let pull = async {
             let mut session = Session::new(self, &reference.repository, Purpose::Pull)?;
-            let (digest, manifest) = session.manifest(version(reference)).await?;
+            let (digest, manifest) = session.manifest(reference.version()).await?;
             let layer = manifest.component(limits)?;
             required.check(&mut session, &digest).await?;
             session.blob(layer, to).await.map(|()| digest)
@@ -62,14 +63,10 @@ impl Client {
     /// Gives the manifest's digest, which is the same whenever one component goes to one repository.
     pub async fn push(&self, reference: &Reference, component: Vec<u8>) -> Result<String, OciError> {
         let mut session = Session::new(self, &reference.repository, Purpose::Push)?;
-        let push = session.push(version(reference), component);
+        let push = session.push(reference.version(), component);
         let late = |_| OciError::Unavailable(format!("the upload did not end within {PUSH_TIME:?}"));
         tokio::time::timeout(PUSH_TIME, push).await.map_err(late)?
     }
-}
-
-fn version(reference: &Reference) -> &str {
-    reference.digest.as_deref().or(reference.tag.as_deref()).unwrap_or("latest")
 }
 
 /// What to pull for a spec, and the signature that it asks for.

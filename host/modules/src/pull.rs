@@ -257,9 +257,9 @@ impl Downloader {
     /// The longest prefix says how to connect. Every prefix that applies may ask for a signature.
     fn allow(&self, principal: &Principal, artifact: &Arc<Artifact>) -> Result<AllowedPull, OciError> {
         let (reference, mut required) = oci::to_pull(artifact, &self.roots)?;
-        let entries = || self.registries.iter().filter(|entry| entry.prefix.contains(&artifact.repository));
-        let registry = entries().max_by_key(|entry| entry.prefix.path().len()).ok_or(OciError::NotAllowed)?.clone();
-        required.signers.extend(entries().filter_map(|entry| entry.signers.clone()));
+        let registry = Registry::closest(&self.registries, &artifact.repository)?.clone();
+        let entries = self.registries.iter().filter(|entry| entry.prefix.contains(&artifact.repository));
+        required.signers.extend(entries.filter_map(|entry| entry.signers.clone()));
         let secret = artifact.pull_secret.as_ref().map(|name| (name, &principal.service_account));
         let terms = json!([artifact.to_string(), secret, required.terms()]);
         let receipt = witgate_sandbox::digest(terms.to_string().as_bytes());

@@ -24,6 +24,7 @@ pub(super) fn is_cluster_scoped(group: &str, kind: &str) -> bool {
         | "storagemigration.k8s.io"
         | "constraints.gatekeeper.sh"
         | "expansion.gatekeeper.sh"
+        | "fixtures.witgate.dev"
         | "externaldata.gatekeeper.sh"
         | "mutations.gatekeeper.sh"
         | "syncset.gatekeeper.sh"

@@ -13,7 +13,7 @@ use witgate_controller::admission::guard::{NamespaceUsage, check_resource};
 use witgate_evaluate::{ClusterFacts, Defects, KnownKinds};
 use witgate_limits::Limits;
 use witgate_manifest::{Error, Manifest};
-use witgate_semantics::kubernetes::check_storable;
+use witgate_semantics::{fixtures, kubernetes::check_storable};
 
 use super::{ClusterSettings, Offline};
 use crate::{formats::FORMATS, terminal};
@@ -33,6 +33,9 @@ pub(super) fn check_resources(objects: &[Manifest], limits: &Limits) -> Result<(
         for warning in FORMATS.mistakes(&manifest.value.unpacked()).warnings {
             warn(&manifest.site.invalid([warning]));
         }
+    }
+    for manifest in objects.iter().filter(|manifest| fixtures::is_fixture(manifest.api_version())) {
+        fixtures::check(&manifest.value).map_err(|faults| manifest.site.invalid(faults))?;
     }
     for manifest in objects.iter().filter(|manifest| manifest.group() == GROUP) {
         let object = manifest.value.unpacked();

@@ -6,6 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use serde_json::Value;
 use witgate_api::model::{Owner, Principal};
 use witgate_evaluate::{ClaimRequest, FileClaims, Files, Found, Freshness, Lookup, World, WorldError};
+use witgate_modules::Images;
 use witgate_semantics::{
     Packed,
     index::path_of,
@@ -22,6 +23,8 @@ pub(crate) struct FileStore<'a> {
     pub(super) claims: Arc<FileClaims>,
     /// Says which kinds the files hold in full.
     pub(super) export: Option<Arc<Index>>,
+    /// With None, only fixtures answer lookups of images.
+    pub(super) images: Option<Images>,
     /// The object that the request creates. It does not exist yet.
     pub(super) created: Option<&'a Value>,
     /// Workloads that have been stored on the way to this request. A lookup by name finds them before the files.
@@ -36,6 +39,7 @@ impl FileStore<'_> {
             files: Arc::new(Files::new(objects)),
             claims: Arc::default(),
             export,
+            images: None,
             created: None,
             ancestors: &[],
             namespace: None,
@@ -71,7 +75,8 @@ impl FileStore<'_> {
         if is_namespace && found.is_empty() && lookup.name.is_some() && lookup.name == self.namespace {
             return Err(WorldError::Refused("the object's Namespace is not among the files; add it".to_owned()));
         }
-        let Some(export) = self.export.as_ref().filter(|_| lookup.schema().is_none()) else { return Ok(found) };
+        let asks_cluster = lookup.is_of_objects() || lookup.access_review.is_some();
+        let Some(export) = self.export.as_ref().filter(|_| asks_cluster) else { return Ok(found) };
         if principal.owner != Owner::Cluster && principal.service_account.is_none() {
             return Err(WorldError::Refused(witgate_lookups::NO_ACCOUNT.to_owned()));
         }
@@ -129,9 +134,12 @@ impl World for FileStore<'_> {
         &'a self,
         principal: &'a Principal,
         lookup: &'a Lookup,
-        _: Freshness,
+        freshness: Freshness,
     ) -> BoxFuture<'a, Result<Found, WorldError>> {
-        futures::future::ready(self.find(principal, lookup)).boxed()
+        match self.images.as_ref().filter(|_| lookup.image.is_some()) {
+            Some(images) => images.look_up(principal, lookup, freshness).boxed(),
+            None => futures::future::ready(self.find(principal, lookup)).boxed(),
+        }
     }
 
     fn claim<'a>(&'a self, request: &'a ClaimRequest) -> BoxFuture<'a, Result<Vec<String>, WorldError>> {

@@ -23,7 +23,7 @@ use witgate_reconcile::{FieldChange, Verb};
 use crate::{
     formats::{FORMATS, FormatOptions},
     offline::{self, ClusterSettings, Offline, Purpose},
-    options::SandboxOptions,
+    options::{ImageOptions, SandboxOptions},
     output::{Output, print, write_json},
     terminal::{self, Progress, Tone, paint, plain, printable},
 };
@@ -52,6 +52,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME", default_value = "witgate-system")]
     witgate_namespace: String,
     #[command(flatten)]
+    images: ImageOptions,
+    #[command(flatten)]
     connect: ConnectOptions,
     #[command(flatten)]
     sandbox: SandboxOptions,
@@ -65,8 +67,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let installation = Installation::read(cluster.clone(), evaluator.clone(), &args.witgate_namespace).await;
     let deployment = installation.ok().and_then(|installation| installation.deployment);
     let options = FormatOptions::installed(deployment.as_ref(), &[Role::Template]).unwrap_or_default();
-    let differ =
+    let mut differ =
         Differ::new(cluster.clone(), evaluator.clone(), options.template_kinds(), &args.witgate_namespace).await;
+    differ.images = args.images.images(&[], &ClusterSettings::default(), evaluator.limits())?;
     let progress = Progress::new("Comparing with the cluster", None);
     let differences = if args.filenames.is_empty() {
         of_stored(&differ, &args, home).await?

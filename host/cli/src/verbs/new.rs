@@ -33,6 +33,7 @@ const SDK_FILES: &[(&str, &str)] = with_texts![
     "guest-sdk/src/log.rs",
     "guest-sdk/src/pod.rs",
     "guest-sdk/src/quantity.rs",
+    "guest-sdk/src/registry.rs",
     "guest-sdk/src/request.rs",
     "guest-sdk/src/selector.rs",
     "guest-sdk/src/subject.rs",

@@ -21,7 +21,7 @@ use witgate_semantics::{
 use crate::{
     formats::FormatOptions,
     offline::{self, ClusterSettings, NamespaceNeeded, Offline, Purpose, describe},
-    options::SandboxOptions,
+    options::{ImageOptions, SandboxOptions},
     output::{Output, print, write_json, write_yaml_stream},
     terminal::{self, Progress},
 };
@@ -51,6 +51,8 @@ pub(crate) struct Args {
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
+    images: ImageOptions,
+    #[command(flatten)]
     sandbox: SandboxOptions,
 }
 
@@ -60,6 +62,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let mut options = FormatOptions::default();
     options.nco.system_namespaces = args.allow_system_namespaces;
     let offline = Offline::load(&evaluator, files, options, Purpose::Render, ClusterSettings::default()).await?;
+    let offline = offline.with_registries(&args.images, evaluator.limits())?;
     ensure!(!offline.templates.is_empty(), offline::no_template());
 
     let subjects = subjects(&offline, &args.namespace)?;
@@ -79,10 +82,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     let progress = Progress::new("Rendering", Some(jobs.len()));
     let renders = jobs.iter().map(|(template, subject)| {
-        let (evaluator, files) = (evaluator.clone(), offline.store.files.clone());
+        let (evaluator, store) = (evaluator.clone(), offline.store.clone());
         let (template, subject) = ((*template).clone(), (*subject).clone());
         progress.clone().step(async move {
-            let mut rendered = evaluator.render(&template, &subject.unpacked(), &*files).await;
+            let mut rendered = evaluator.render(&template, &subject.unpacked(), &store).await;
             let objects = rendered.objects.as_mut().map(std::mem::take).unwrap_or_default();
             (rendered, objects.iter().map(Packed::from).collect_vec())
         })

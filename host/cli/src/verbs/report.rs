@@ -25,7 +25,7 @@ use witgate_cluster::{Cluster, ConnectOptions, explain};
 use witgate_controller::admission::decisions::PolicyName;
 
 use crate::{
-    options::{SandboxOptions, check_namespace_name},
+    options::{ImageOptions, SandboxOptions, check_namespace_name},
     output::{Output, print, write_json},
     terminal::{self, Progress, printable},
 };
@@ -68,6 +68,8 @@ pub(crate) struct Args {
     /// Exit with 1 if there is a violation, or if the report is incomplete
     #[arg(long)]
     exit_code: bool,
+    #[command(flatten)]
+    images: ImageOptions,
     #[command(flatten)]
     connect: ConnectOptions,
     #[command(flatten)]
@@ -115,7 +117,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
     let from_files = !args.filenames.is_empty();
     let local = args.local || from_files;
     let results = if local {
-        preview::check(&query, &args.filenames, &args.sandbox, &mut gaps).await?
+        preview::check(&query, &args.filenames, &args.images, &args.sandbox, &mut gaps).await?
     } else {
         let _progress = Progress::new("Reading the Reports", None);
         stored::read(&query, &mut gaps).await?

@@ -16,7 +16,7 @@ use crate::{
     formats::FORMATS,
     logging::LogOptions,
     offline::{ClusterSettings, Export, Offline, Purpose},
-    options::{EngineFlags, SandboxOptions, shutdown_signal},
+    options::{EngineFlags, ImageOptions, SandboxOptions, shutdown_signal},
     output::print,
 };
 
@@ -42,6 +42,8 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     tls_key: Option<PathBuf>,
     #[command(flatten)]
+    images: ImageOptions,
+    #[command(flatten)]
     engines: EngineFlags,
     #[command(flatten)]
     sandbox: SandboxOptions,
@@ -55,8 +57,8 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let export = Export::take(&mut files)?;
     let evaluator = args.sandbox.evaluator_with(export.as_ref().map_or(&[], Export::limits))?;
     let settings = ClusterSettings::new(&files.objects, export)?;
-    let Offline { policies, store, .. } =
-        Offline::load(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
+    let offline = Offline::load(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
+    let Offline { policies, store, .. } = offline.with_registries(&args.images, evaluator.limits())?;
     let count = policies.policies().count();
     ensure!(count > 0, "found no policy in the files, so every request would be allowed");
     let decisions = DecisionLog::new("", evaluator.clone(), log.for_decisions());

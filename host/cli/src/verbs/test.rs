@@ -17,11 +17,12 @@ use results::Violation;
 use witgate_api::{GROUP, model::Enforcement};
 use witgate_evaluate::{Evaluator, Finding, Patched};
 use witgate_manifest::{Error, Manifest, Manifests};
+use witgate_semantics::fixtures::is_fixture;
 use witgate_semantics::patch::Change;
 
 use crate::{
     offline::{self, ApiServer, ClusterSettings, Export, Offline, Purpose, Simulation, Submitted, describe},
-    options::{EngineFlags, SandboxOptions, check_namespace_name},
+    options::{EngineFlags, ImageOptions, SandboxOptions, check_namespace_name},
     output::{Output, print},
     terminal::{self, Progress, printable},
 };
@@ -69,6 +70,8 @@ pub(crate) struct Args {
     /// Show what the policies print and patch, on standard error
     #[arg(short, long)]
     verbose: bool,
+    #[command(flatten)]
+    images: ImageOptions,
     #[command(flatten)]
     engines: EngineFlags,
     #[command(flatten)]
@@ -129,6 +132,7 @@ async fn load(mut files: Manifests, args: Args) -> anyhow::Result<Checker> {
         simulation = simulation.without_workloads();
     }
     let offline = Offline::load(&evaluator, files, args.engines.into(), Purpose::Check, settings).await?;
+    let offline = offline.with_registries(&args.images, evaluator.limits())?;
     ensure!(
         dropped > 0 || offline.policies.policies().next().is_some(),
         "found no policy; give -f a WasmPolicy, a ClusterWasmPolicy, or a ConstraintTemplate with its Constraint"
@@ -145,7 +149,8 @@ async fn check_all(checker: &Arc<Checker>) -> anyhow::Result<Vec<Report>> {
     let offline = &checker.offline;
     // As in a cluster, witgate's own kinds are checked only if a policy names their group.
     let names_witgate = coverage::named_groups(offline).contains(GROUP);
-    let objects: Vec<_> = offline.given().iter().filter(|object| names_witgate || object.group() != GROUP).collect();
+    let is_checked = |object: &&Manifest| (names_witgate || object.group() != GROUP) && !is_fixture(object.api_version());
+    let objects: Vec<_> = offline.given().iter().filter(is_checked).collect();
     let progress = Progress::new("Judging", Some(objects.len()));
     let job = |object: &Manifest| progress.clone().step(checker.clone().check(object.clone()));
     if offline.reads_inventory() && objects.iter().any(|object| checker.joins_inventory(object)) {

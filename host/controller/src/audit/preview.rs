@@ -23,6 +23,7 @@ use witgate_evaluate::{
     SyncedKind, World, WorldError, baseline::MADE_KINDS,
 };
 use witgate_lookups::ClusterWorld;
+use witgate_modules::Images;
 use witgate_reconcile::Problem;
 use witgate_semantics::{
     Packed,
@@ -39,6 +40,7 @@ use super::{
     store::ReportScope,
     worker::checker::{DueObject, DuePolicies, ObjectCheck, cluster_width},
 };
+use crate::world::LookupHook;
 
 /// The groups and kinds whose controllers make Pods, directly or not.
 pub const WORKLOAD_KINDS: [(&str, &str); 7] = [
@@ -59,6 +61,7 @@ pub struct Preview<'a> {
     pub set: &'a PolicySet,
     pub chosen: &'a HashSet<Id>,
     pub settings: &'a Settings,
+    pub images: &'a Images,
     pub witgate_namespace: &'a str,
     /// Without one, all namespaces and the cluster-scoped objects are checked.
     pub namespace: Option<&'a str>,
@@ -67,6 +70,7 @@ pub struct Preview<'a> {
 /// The cluster, with claims worked out from one list of their holders.
 struct PreviewWorld {
     cluster: ClusterWorld,
+    images: Images,
     namespaces: HashMap<String, Arc<Value>>,
     claims: FileClaims,
     /// For each policy that claims keys.
@@ -87,7 +91,7 @@ impl Preview<'_> {
         }
         let cluster = ClusterWorld::new(self.cluster.clone(), self.witgate_namespace, self.evaluator.limits().clone());
         let world =
-            PreviewWorld { cluster, namespaces: self.namespaces().await, claims: FileClaims::default(), holders };
+            PreviewWorld { cluster, images: self.images.clone(), namespaces: self.namespaces().await, claims: FileClaims::default(), holders };
         let mut reports = Reports::default();
         for (owner, plan) in draft(self.set, SystemTime::now()) {
             for (namespace, objects) in self.check_owner(&owner, &plan, &served, &world).await {
@@ -268,7 +272,7 @@ impl World for PreviewWorld {
         if lookup.is_external() {
             return Box::pin(async { Err(WorldError::Refused("only the controller calls Providers".to_owned())) });
         }
-        self.cluster.lookup(as_whom, lookup, freshness)
+        Box::pin(self.images.lookup(&self.cluster, as_whom, lookup, freshness))
     }
 
     fn claim<'a>(&'a self, request: &'a ClaimRequest) -> Answer<'a, Vec<String>> {

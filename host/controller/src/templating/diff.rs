@@ -17,7 +17,7 @@ use witgate_api::{
 use witgate_cluster::Cluster;
 use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{ModuleError, Store, oci::{TrustedRoots, pull_as_user}};
+use witgate_modules::{Images, ModuleError, Store, oci::{TrustedRoots, pull_as_user}};
 use witgate_reconcile::{
     Digester, Endpoint, Evidence, Grant, Holder, Inventory, ObjectKey, PendingDeletions, Preview, Previewer, Problem,
     Proposal, PruneLimiter, Reason, Verb,
@@ -32,6 +32,7 @@ use super::{
     revision::{SubjectKind, load_problem, module_problem},
     watches::as_subject,
 };
+use crate::world::HookedWorld;
 
 const AT_ONCE: usize = 16;
 
@@ -72,6 +73,8 @@ pub struct Differ {
     cluster: Cluster,
     evaluator: Evaluator,
     world: ClusterWorld,
+    /// Until it is replaced, it allows no registry.
+    pub images: Images,
     kinds: TemplateKinds,
     inventories: Result<Vec<Inventory>, Problem>,
 }
@@ -81,7 +84,8 @@ impl Differ {
     pub async fn new(cluster: Cluster, evaluator: Evaluator, kinds: TemplateKinds, namespace: &str) -> Self {
         let world = ClusterWorld::new(cluster.clone(), namespace, evaluator.limits().clone());
         let inventories = Inventory::load(&cluster.client(), namespace).await;
-        Self { cluster, evaluator, world, kinds, inventories }
+        let images = Images::of_user(Vec::new(), Vec::new(), TrustedRoots::default(), evaluator.limits());
+        Self { cluster, evaluator, world, images, kinds, inventories }
     }
 
     /// Why deletions cannot be shown, as for a tenant, who may not read inventories.
@@ -196,7 +200,7 @@ impl Differ {
                 (Evidence::Deselected, Vec::new())
             } else {
                 let rendered =
-                    render(&self.evaluator, &self.world, loaded, subject, upkeep, &Digester::default()).await;
+                    render(&self.evaluator, &HookedWorld(&self.world, &self.images), loaded, subject, upkeep, &Digester::default()).await;
                 (Evidence::Rendered, rendered.map_err(|failure| (key.clone(), failure.problem))?)
             };
             Ok(Proposal { holder, inventory, upkeep, client, desired, evidence })

@@ -25,6 +25,8 @@ pub(crate) struct WatchedLookups {
     pub(crate) problems: Vec<Problem>,
     /// Whether the render looked up anything outside the subject's namespace.
     pub(crate) has_read_elsewhere: bool,
+    /// Whether it looked up an image. No registry tells of a change.
+    pub(crate) has_asked_registry: bool,
     /// Whether a watch has given any answer.
     pub(crate) has_trusted_watch: bool,
     /// Once this is set, every answer is one that the API server has given since then.
@@ -43,6 +45,10 @@ impl LookupHook for LookupWatcher<'_> {
         let subject = &holder.subject;
         let home = if subject.is("", "Namespace") { Some(&subject.name) } else { subject.namespace.as_ref() };
         self.watched.lock().has_read_elsewhere |= home.is_none() || lookup.namespace.as_ref() != home;
+        if lookup.image.is_some() {
+            self.watched.lock().has_asked_registry = true;
+            return context.services.images.look_up(as_whom, lookup, freshness).await;
+        }
 
         let (informed, changes, subject) = (context.clone(), changes.clone(), subject.clone());
         let listener = move |changed: Option<&ObjectKey>| {

@@ -1,6 +1,6 @@
 //! One pass over one subject: render if an input has changed, reconcile, and prune if that is allowed.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -26,6 +26,8 @@ use super::{
 };
 use crate::world::HookedWorld;
 
+const REGISTRY_POLL_INTERVAL: Duration = Duration::from_secs(300);
+
 /// What is remembered about a subject between passes.
 #[derive(Default)]
 pub(crate) struct SubjectState {
@@ -38,6 +40,8 @@ pub(crate) struct SubjectState {
     /// The version of the subject in the last render.
     rendered_version: Value,
     lookups: Vec<FollowedLookup>,
+    /// Whether the last render looked up an image.
+    polls_registry: bool,
     /// Why the last render failed, or may be out of date.
     problems: Vec<Problem>,
     /// When to render again though no input is known to have changed, and how often that was needed in a row.
@@ -216,6 +220,9 @@ impl SubjectState {
         self.rendered = cached;
         self.retry = cause_to_retry.map(|reason| Instant::now() + retry_delay(reason, self.retries));
         self.retries = if self.retry.is_some() { self.retries.saturating_add(1) } else { 0 };
+        if self.polls_registry && self.phase.is_selected() {
+            self.retry.get_or_insert_with(|| Instant::now() + REGISTRY_POLL_INTERVAL);
+        }
     }
 
     async fn render(&mut self, pass: &Pass, subject: &Value, chain: &Chain, retry: &mut Option<Reason>) -> Phase {
@@ -267,6 +274,7 @@ impl SubjectState {
         let watched = watcher.watched.into_inner();
         self.inputs.note(subject, watched.has_read_elsewhere);
         self.lookups = watched.followed;
+        self.polls_registry = watched.has_asked_registry;
         *retry = retry.or(watched.problems.first().map(|problem| problem.reason));
         // A kind that cannot be watched at all is nobody's fault.
         self.problems.extend(watched.problems.into_iter().filter(|problem| problem.reason == Reason::Forbidden));

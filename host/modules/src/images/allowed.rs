@@ -24,11 +24,11 @@ impl Registries {
                  `imageRegistries`"
             ),
             (Self::OfUser(_), OciError::NotAllowed) => format!(
-                "no Pod or workload among the files names this image; add a fixture for it, or allow its registry \
-                 with --registry {host}"
+                "no Pod or workload among the files names this image; allow its registry with --registry {host}"
             ),
             (_, OciError::NotFound(_) | OciError::Unavailable(_)) => error.to_string(),
-            (Self::OfCluster { .. }, _) => error.in_cluster(),
+            (Self::OfCluster { .. }, OciError::Denied(_)) => error.to_string(),
+            (Self::OfCluster { .. }, _) => error.with_entry_in("`imageRegistries` or `registries`"),
             (Self::OfUser(_), _) => error.in_terminal(host),
         }
     }

@@ -17,7 +17,7 @@ const CONFIG: &str = ".dockerconfigjson";
 const OLD_CONFIG: &str = ".dockercfg";
 
 /// It has no `Debug`, so that it cannot be logged.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Credentials {
     /// Holds the reason why there are none, for the message of a refusal.
     None(String),

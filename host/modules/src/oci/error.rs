@@ -55,7 +55,12 @@ impl OciError {
 
     /// With the fix, for the owner of a policy or template in a cluster.
     pub fn in_cluster(&self) -> String {
-        let entry = "the registry's entry in the chart's `registries`";
+        self.with_entry_in("`registries`")
+    }
+
+    /// As [`Self::in_cluster`]. `values` names the chart's values that may list the registry.
+    pub(crate) fn with_entry_in(&self, values: &str) -> String {
+        let entry = format!("the registry's entry in the chart's {values}");
         match self {
             Self::NotAllowed => format!(
                 "{self}; have the cluster's administrator add it to the chart's `registries`, or upload the file with \

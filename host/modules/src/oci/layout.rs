@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io::Write};
 
 use bytes::Bytes;
-use reqwest::{Method, Response};
+use reqwest::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use wasmparser::{Parser, Payload};
@@ -68,20 +68,19 @@ impl Manifest {
 impl Session<'_> {
     /// The manifest with this tag or digest, and its digest.
     pub(super) async fn manifest(&mut self, version: &str) -> Result<(String, Manifest), OciError> {
+        let (found, text) = self.manifest_text(version).await?;
+        Ok((found, serde_json::from_slice(&text).map_err(malformed)?))
+    }
+
+    /// As [`Self::manifest`], and unread.
+    pub(super) async fn manifest_text(&mut self, version: &str) -> Result<(String, Vec<u8>), OciError> {
         let response = self.ask(Method::GET, &format!("manifests/{version}"), ANY_MANIFEST, Bytes::new()).await?;
-        let (found, manifest) = self.document(response).await?;
+        let text = read(self.accepted(response).await?, DOCUMENT_SIZE, "the manifest").await?;
+        let found = digest(&text);
         if is_digest(version) && found != version {
             return Err(not_its_digest(version));
         }
-        Ok((found, manifest))
-    }
-
-    async fn document(&mut self, response: Response) -> Result<(String, Manifest), OciError> {
-        let text = read(self.accepted(response).await?, DOCUMENT_SIZE, "the manifest").await?;
-        let malformed = |error: serde_json::Error| {
-            OciError::Invalid(format!("the manifest is malformed: {}", quoted(&error.to_string())))
-        };
-        Ok((digest(&text), serde_json::from_slice(&text).map_err(malformed)?))
+        Ok((found, text))
     }
 
     /// Writes a blob into `to`. The caller has checked the blob's size. After an error, `to` may hold anything.
@@ -123,6 +122,10 @@ impl Session<'_> {
         }
         Ok(json!({"mediaType": media_type, "digest": name, "size": size}))
     }
+}
+
+pub(super) fn malformed(error: serde_json::Error) -> OciError {
+    OciError::Invalid(format!("the manifest is malformed: {}", quoted(&error.to_string())))
 }
 
 fn not_its_digest(wanted: &str) -> OciError {

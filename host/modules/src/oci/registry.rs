@@ -23,6 +23,14 @@ pub struct Registry {
     pub(crate) signers: Option<Signers>,
 }
 
+impl Registry {
+    /// The entry that says how to reach `repository`: the one with the longest prefix, and of those the last.
+    pub(crate) fn closest<'a>(allowed: &'a [Self], repository: &Repository) -> Result<&'a Self, OciError> {
+        let entries = allowed.iter().filter(|entry| entry.prefix.contains(repository));
+        entries.max_by_key(|entry| entry.prefix.path().len()).ok_or(OciError::NotAllowed)
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Transport {
     Tls,

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     formats::{FORMATS, FormatOptions},
     offline::{self, ClusterSettings, Export, Offline, Purpose},
-    options::SandboxOptions,
+    options::{ImageOptions, SandboxOptions},
     terminal::Progress,
     verbs::export::export_configuration,
 };
@@ -29,6 +29,7 @@ use crate::{
 pub(super) async fn check(
     query: &Query<'_>,
     paths: &[PathBuf],
+    images: &ImageOptions,
     sandbox: &SandboxOptions,
     gaps: &mut Gaps,
 ) -> anyhow::Result<Vec<ReportedResult>> {
@@ -78,6 +79,7 @@ pub(super) async fn check(
         set: &offline.policies,
         chosen: &chosen,
         settings: &offline.settings.of_formats,
+        images: &images.images(&[], &offline.settings, evaluator.limits())?,
         witgate_namespace: &flags.namespace,
         namespace: query.namespace,
     };

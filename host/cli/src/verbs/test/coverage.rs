@@ -7,6 +7,7 @@ use itertools::Itertools;
 use witgate_api::{GROUP, model::Id};
 use witgate_evaluate::{Glob, KnownKinds};
 use witgate_manifest::{Manifest, Manifests};
+use witgate_semantics::fixtures::is_fixture;
 
 use crate::{
     formats::FORMATS,
@@ -50,7 +51,7 @@ pub(super) fn check(offline: &Offline, as_cluster: bool) -> anyhow::Result<()> {
     let named = named_groups(offline);
     let is_unchecked =
         |object: &Manifest| FORMATS.is_configuration(object.group(), object.kind()) && !named.contains(object.group());
-    if given.iter().all(is_unchecked) {
+    if given.iter().all(|object| is_unchecked(object) || is_fixture(object.api_version())) {
         let cause = "found nothing to judge beside the policies; name files with -f, or pipe them in";
         // As with gator, policies alone may be given to have them checked.
         ensure!(!as_cluster, cause);
