@@ -67,7 +67,7 @@ pub mod prelude {
     pub use serde_json::{Value, json};
 
     pub use crate::{
-        About, Claim, Claimant, ImageLookup, Lookup, NoParameters, Operation, Request, Result, Subject, Verdict, Violation, log,
-        policy, template,
+        About, Claim, Claimant, ImageLookup, Lookup, NoParameters, Operation, Request, Result, Subject, Verdict,
+        Violation, log, policy, template,
     };
 }

@@ -9,6 +9,7 @@ mod defects;
 mod distribution;
 mod enforcing;
 mod guard;
+mod images;
 mod library;
 mod lifecycle;
 mod limits;

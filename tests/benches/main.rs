@@ -9,6 +9,7 @@ mod cli;
 mod crowd;
 mod decision_log;
 mod file_lookups;
+mod images;
 mod inventory;
 mod kit;
 mod lookups;
@@ -33,7 +34,7 @@ use kit::Report;
 
 type Section = fn(&mut Report) -> LocalBoxFuture<'_, Result<()>>;
 
-const SECTIONS: [(&str, Section); 17] = [
+const SECTIONS: [(&str, Section); 18] = [
     ("serve", |report| serve::run(report).boxed_local()),
     ("crowd", |report| crowd::run(report).boxed_local()),
     ("decision-log", |report| decision_log::run(report).boxed_local()),
@@ -46,6 +47,7 @@ const SECTIONS: [(&str, Section); 17] = [
     ("tenants", |report| tenants::run(report).boxed_local()),
     ("inventory", |report| inventory::run(report).boxed_local()),
     ("lookups", |report| lookups::run(report).boxed_local()),
+    ("images", |report| images::run(report).boxed_local()),
     ("claims", |report| claims::run(report).boxed_local()),
     ("audit", |report| audit::run(report).boxed_local()),
     ("report", |report| report::run(report).boxed_local()),

@@ -171,6 +171,15 @@ impl Registry {
         self.witgate(&format!("push pushed.wasm oci://{}/{name}", self.host)).await.success().trim().to_owned()
     }
 
+    /// Pushes an image whose config has `name`, such as `app:1`, as its label `name`. Gives the reference with its digest.
+    pub async fn push_image(&self, name: &str) -> String {
+        self.write("image.json", json!({"architecture": "amd64", "os": "linux", "config": {"Labels": {"name": name}}}).to_string());
+        self.write("layer.tar", [0; 1024]);
+        let (reference, config) = (format!("{}/{name}", self.host), "image.json:application/vnd.oci.image.config.v1+json");
+        let pushed = self.oras(&format!("push {reference} --config {config} --format json layer.tar")).await.json();
+        format!("{reference}@{}", crate::text(&pushed, "/digest"))
+    }
+
     /// Makes `NAME.key` and gives the text of `NAME.pub`.
     pub async fn key_pair(&self, name: &str) -> String {
         self.tool("cosign", &format!("generate-key-pair --output-key-prefix {name}")).await.success();

@@ -75,8 +75,9 @@ impl ImageLookup {
         if argument.is_string() {
             argument = json!({"image": argument});
         }
-        schema::check(&schema_of(kind)?, &argument)
-            .map_err(|faults| schema::below("argument", faults).iter().take(1).map(ToString::to_string).collect::<String>())?;
+        schema::check(&schema_of(kind)?, &argument).map_err(|faults| {
+            schema::below("argument", faults).iter().take(1).map(ToString::to_string).collect::<String>()
+        })?;
         let list = |field| Vec::from_iter(items(&argument[field]).map(|item| text(item).to_owned()));
         let (image, pull_secrets) = (text(&argument["image"]), list("pullSecrets"));
         let reference = Reference::of_image(image)

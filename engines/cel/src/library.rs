@@ -120,7 +120,8 @@ pub(crate) struct Overloads {
 
 impl Overloads {
     pub(crate) fn named(name: &str) -> Option<Self> {
-        let environment = authorizer::environment_of(name).or_else(|| images::environment_of(name)).unwrap_or_else(environment);
+        let environment =
+            authorizer::environment_of(name).or_else(|| images::environment_of(name)).unwrap_or_else(environment);
         let replacing = environment.function(&format!("@{name}"));
         let plain = environment.function(name);
         Some(Self { first: replacing.or(plain)?, second: replacing.and(plain) })

@@ -128,7 +128,7 @@ pub(crate) fn literal(name: Arc<str>, fields: CelMap<'static>) -> Value {
     Box::new(Shared(Arc::new(Literal { name, fields })))
 }
 
-pub(crate) fn literal_name<'a>(value: &'a (dyn Val + 'static)) -> Option<&'a str> {
+pub(crate) fn literal_name(value: &dyn Val) -> Option<&str> {
     value.downcast_ref::<Shared<Literal>>().map(|literal| &*literal.0.name)
 }
 

@@ -293,7 +293,9 @@ impl<'a> Run<'a> {
 
     fn lookup_image(&mut self, query: ImageQuery, values: &[Value]) -> Result<Value, String> {
         let [argument] = values else { return Err("expected a reference, or a dict with one as `image`".to_owned()) };
-        let Value::List(objects) = self.find(query.with(argument.to_json()?.to_string()))? else { return Ok(Value::Nil) };
+        let Value::List(objects) = self.find(query.with(argument.to_json()?.to_string()))? else {
+            return Ok(Value::Nil);
+        };
         Ok(objects.first().cloned().unwrap_or_default())
     }
 

@@ -91,7 +91,12 @@ pub(crate) struct ImageOptions {
 
 impl ImageOptions {
     /// The images that the Pods and workloads among `objects` name may be looked up too.
-    pub(crate) fn images(&self, objects: &[Manifest], settings: &ClusterSettings, limits: &Limits) -> anyhow::Result<Images> {
+    pub(crate) fn images(
+        &self,
+        objects: &[Manifest],
+        settings: &ClusterSettings,
+        limits: &Limits,
+    ) -> anyhow::Result<Images> {
         let objects = objects.iter().map(|object| object.value.clone()).collect();
         Ok(Images::of_user(self.prefixes.clone(), objects, settings.trusted_roots()?, limits))
     }

@@ -71,7 +71,13 @@ pub(crate) trait LookupHook: Sync {
 }
 
 impl LookupHook for Images {
-    async fn lookup(&self, world: &dyn World, as_whom: &Principal, lookup: &Lookup, freshness: Freshness) -> LookupResult {
+    async fn lookup(
+        &self,
+        world: &dyn World,
+        as_whom: &Principal,
+        lookup: &Lookup,
+        freshness: Freshness,
+    ) -> LookupResult {
         match lookup.image {
             Some(_) => self.look_up(as_whom, lookup, freshness).await,
             None => world.lookup(as_whom, lookup, freshness).await,

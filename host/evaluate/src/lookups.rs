@@ -14,7 +14,8 @@ use witgate_semantics::{
 };
 
 use crate::{
-    Evaluator, Failure, Freshness, Lookup, World, guest::Guest, input::Input, quota::Reservation, run::CallContext, schedule::Work,
+    Evaluator, Failure, Freshness, Lookup, World, guest::Guest, input::Input, quota::Reservation, run::CallContext,
+    schedule::Work,
 };
 
 /// Of one guest's queries, this many are fetched at a time.

@@ -180,7 +180,10 @@ impl LoadedPolicy {
     pub fn looks_up(&self) -> bool {
         match &self.guest.checked {
             Some(checked) => checked.looks_up,
-            None => self.guest.description().is_some_and(|description| description.reads.iter().any(|read| read.group != image::GROUP)),
+            None => self
+                .guest
+                .description()
+                .is_some_and(|description| description.reads.iter().any(|read| read.group != image::GROUP)),
         }
     }
 

@@ -56,7 +56,9 @@ pub(crate) struct PatchJson {
 impl PatchJson {
     fn of(step: Step<Verdict>) -> Step<Self> {
         match step {
-            Step::Done(Verdict { violations, patch }) => Step::Done(Self { only_objects: patch.is_none() && !violations.is_empty(), patch }),
+            Step::Done(Verdict { violations, patch }) => {
+                Step::Done(Self { only_objects: patch.is_none() && !violations.is_empty(), patch })
+            }
             Step::Needs(queries) => Step::Needs(queries),
         }
     }
@@ -180,7 +182,8 @@ impl Evaluator {
         let deadline = start + job.deadline.saturating_duration_since(start).mul_f32(0.9);
         let answering = async {
             if let State::Needs(queries) = &mut job.state {
-                self.answer(std::mem::take(queries), &mut job.record, &job.guest, &job.input, job.work, context).await?;
+                self.answer(std::mem::take(queries), &mut job.record, &job.guest, &job.input, job.work, context)
+                    .await?;
             } else if !Box::pin(self.confirm(&mut job.record, &job.guest, job.work, context.world)).await? {
                 return Ok(());
             }

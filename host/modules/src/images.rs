@@ -95,7 +95,11 @@ impl Images {
         };
         answer.map_err(|error| {
             let text = registries.explain(&error, &image.reference.repository);
-            if matches!(error, OciError::Unavailable(_)) { WorldError::Unavailable(text) } else { WorldError::Refused(text) }
+            if matches!(error, OciError::Unavailable(_)) {
+                WorldError::Unavailable(text)
+            } else {
+                WorldError::Refused(text)
+            }
         })
     }
 }

@@ -64,7 +64,11 @@ fn review(request: &Request, parameters: Parameters) -> Result<Verdict> {
         match Image::parse(&field.reference) {
             None => messages.push(format!("{field}: image {} is not a valid reference", field.reference)),
             Some(image) if parameters.checks(&image.repository) => {
-                lookups.push((field, image.digest.is_some(), request.cluster().signatures(parameters.lookup(&field.reference))));
+                lookups.push((
+                    field,
+                    image.digest.is_some(),
+                    request.cluster().signatures(parameters.lookup(&field.reference)),
+                ));
             }
             Some(_) => {}
         }
@@ -102,7 +106,8 @@ impl Parameters {
     /// The host has tried no keys but these.
     fn accepts(&self, Signature { public_key, issuer, subject, .. }: &Signature) -> bool {
         let is_signer = |wanted: &Identity| {
-            issuer.as_ref() == Some(&wanted.issuer) && subject.as_ref().is_some_and(|name| pattern::fits(&wanted.subject, name))
+            issuer.as_ref() == Some(&wanted.issuer)
+                && subject.as_ref().is_some_and(|name| pattern::fits(&wanted.subject, name))
         };
         public_key.is_some() || self.identities.iter().any(is_signer)
     }
@@ -133,7 +138,8 @@ mod tests {
     #[test]
     fn a_signer_that_may_be_among_what_was_not_read_is_a_failure() {
         let judge = |subject: &str| {
-            let pod = json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"name": "app", "image": "app:1"}]}});
+            let pod =
+                json!({"apiVersion": "v1", "kind": "Pod", "spec": {"containers": [{"name": "app", "image": "app:1"}]}});
             let found = json!({"digest": "sha256:1", "signatures": [{"issuer": "i", "subject": subject}], "incomplete": "too many"});
             let case = Case::new(pod).parameters(json!({"identities": [{"issuer": "i", "subject": "ci"}]}));
             case.image("app:1", found).review(review).map_err(|error| error.to_string())

@@ -47,7 +47,11 @@ mod tests {
     fn a_pattern_chooses_every_spelling_of_its_repositories_and_no_look_alike() {
         for (pattern, chosen, others) in [
             ("*", "nginx localhost:5000/a", ""),
-            ("example.com", "example.com/a Example.COM:443/a example.com.:0443/a/b", "example.com:5000/a example.com.test/a"),
+            (
+                "example.com",
+                "example.com/a Example.COM:443/a example.com.:0443/a/b",
+                "example.com:5000/a example.com.test/a",
+            ),
             ("example.com/team", "example.com/team example.com/team/a:1", "example.com/teams example.com/a/team"),
             ("example.com/*/app-*", "example.com/a/app-1 example.com/a/b/app-/c", "example.com/app-1"),
             ("*.example.com/", "a.example.com/b", "example.com/a other.test/a.example.com"),

@@ -42,7 +42,11 @@ impl Endpoint {
 
     /// Where the API server would ask the controller for a verdict of the policies in `lane`.
     pub(crate) async fn of_controller(cluster: &TestCluster, lane: &str) -> Result<Self> {
-        let path = format!("/{}/validate/{lane}", cluster.controller().secret().await);
+        Self::of_route(cluster, &format!("validate/{lane}")).await
+    }
+
+    pub(crate) async fn of_route(cluster: &TestCluster, route: &str) -> Result<Self> {
+        let path = format!("/{}/{route}", cluster.controller().secret().await);
         Self::new(&format!("https://{}", cluster.controller().address()), &path)
     }
 

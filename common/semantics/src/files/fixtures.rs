@@ -53,9 +53,7 @@ pub fn check(fixture: &Packed) -> Result<(), Vec<InvalidSpec>> {
 }
 
 fn schema_of(kind: &str) -> Value {
-    let map = |fields: Value, required: &[&str]| {
-        json!({"type": "object", "properties": fields, "required": required, "additionalProperties": false})
-    };
+    let map = |fields: Value, required: &[&str]| json!({"type": "object", "properties": fields, "required": required, "additionalProperties": false});
     let list = |item: Value| json!({"type": "array", "items": item});
     let (text, any_map) = (json!({"type": "string", "minLength": 1}), json!({"type": "object"}));
     let signature = json!({"publicKey": text, "issuer": text, "subject": text, "time": text, "claims": any_map});
@@ -117,14 +115,16 @@ impl Fixtures {
     pub(super) fn ask_provider(&self, provider: &str, keys: &[String]) -> Result<Found, String> {
         self.fault.clone().map_or(Ok(()), Err)?;
         let lacking = |key: &str| {
-            let example = example(PROVIDER_RESPONSE, provider, "response", json!({"items": [{"key": key, "value": "…"}]}));
+            let example =
+                example(PROVIDER_RESPONSE, provider, "response", json!({"items": [{"key": key, "value": "…"}]}));
             format!("no {PROVIDER_RESPONSE} among the files has the key {}; add one such as {example}", quoted(key))
         };
         let fixture = self.providers.get(provider);
         let mut response = fixture.map_or_else(|| json!({}), |fixture| fixture.rest.clone());
         if response["systemError"].is_null() {
             let mut seen = BTreeSet::new();
-            let item = |key: &String| fixture.and_then(|fixture| fixture.items.get(key)).cloned().ok_or_else(|| lacking(key));
+            let item =
+                |key: &String| fixture.and_then(|fixture| fixture.items.get(key)).cloned().ok_or_else(|| lacking(key));
             response["items"] = keys.iter().filter(|key| seen.insert(*key)).map(item).collect::<Result<_, _>>()?;
         }
         let mut answer = ProviderAnswer { status_code: 200, idempotent: true, ..ProviderAnswer::default() };

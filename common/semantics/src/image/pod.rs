@@ -68,7 +68,8 @@ impl PodSpec {
     pub fn images(&self) -> impl Iterator<Item = &str> {
         let lists = [&self.containers, &self.init_containers, &self.ephemeral_containers];
         let of_containers = lists.into_iter().flatten().flatten().filter_map(|container| container.image.as_deref());
-        of_containers.chain(self.volumes.iter().flatten().filter_map(|volume| volume.image.as_ref()?.reference.as_deref()))
+        of_containers
+            .chain(self.volumes.iter().flatten().filter_map(|volume| volume.image.as_ref()?.reference.as_deref()))
     }
 
     pub fn pull_secrets(self) -> PullSecrets {

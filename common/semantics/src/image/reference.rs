@@ -1,6 +1,5 @@
 //! The names of what a registry holds.
 
-
 use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};

@@ -13,10 +13,7 @@ use serde_json::Value as Argument;
 use witgate_engine_kit::ImageQuery;
 
 use super::{Declared, answers};
-use crate::{
-    mutate::json,
-    value::Json,
-};
+use crate::{mutate::json, value::Json};
 
 const IMAGE: &str = "witgate.image";
 const SIGNATURES: &str = "witgate.signatures";

@@ -9,13 +9,13 @@ use serde_json::{Map, Number, Value};
 
 use crate::{library::time, value};
 
-/// For a JSON Patch. If the value is a typed literal, the literals in it must be named after it.
-pub(crate) fn of(value: &(dyn Val + 'static)) -> Result<Value, String> {
+/// For a JSON Patch or a lookup. If the value is a typed literal, the literals in it must be named after it.
+pub(crate) fn of(value: &dyn Val) -> Result<Value, String> {
     Writer { name: value::literal_name(value).map(str::to_owned), is_configuration: false }.write(value)
 }
 
 /// For an ApplyConfiguration, which takes fewer types.
-pub(super) fn of_configuration(value: &(dyn Val + 'static)) -> Result<Map<String, Value>, String> {
+pub(super) fn of_configuration(value: &dyn Val) -> Result<Map<String, Value>, String> {
     let mut writer = Writer { name: Some("Object".to_owned()), is_configuration: true };
     match value::literal_name(value).map(|_| writer.write(value)).transpose()? {
         Some(Value::Object(fields)) => Ok(fields),
@@ -30,7 +30,7 @@ struct Writer {
 }
 
 impl Writer {
-    fn write(&mut self, value: &(dyn Val + 'static)) -> Result<Value, String> {
+    fn write(&mut self, value: &dyn Val) -> Result<Value, String> {
         let literal = value::literal_name(value);
         if let Some((found, expected)) = literal.zip(self.name.as_deref()).filter(|(found, expected)| found != expected)
         {
@@ -54,8 +54,8 @@ impl Writer {
 
     fn entry(
         &mut self,
-        key: &CelMapKey<'static>,
-        field: &(dyn Val + 'static),
+        key: &CelMapKey<'_>,
+        field: &dyn Val,
         is_of_literal: bool,
     ) -> Result<(String, Value), String> {
         let CelMapKey::String(key) = key else { return Err("the keys of an object must be strings".to_owned()) };
@@ -70,7 +70,7 @@ impl Writer {
         Ok((key.inner().to_owned(), field))
     }
 
-    fn scalar(&self, value: &(dyn Val + 'static)) -> Option<Value> {
+    fn scalar(&self, value: &dyn Val) -> Option<Value> {
         if let Some(number) = value.downcast_ref::<CelInt>() {
             Some((*number.inner()).into())
         } else if let Some(truth) = value.downcast_ref::<CelBool>() {

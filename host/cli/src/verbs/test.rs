@@ -149,7 +149,8 @@ async fn check_all(checker: &Arc<Checker>) -> anyhow::Result<Vec<Report>> {
     let offline = &checker.offline;
     // As in a cluster, witgate's own kinds are checked only if a policy names their group.
     let names_witgate = coverage::named_groups(offline).contains(GROUP);
-    let is_checked = |object: &&Manifest| (names_witgate || object.group() != GROUP) && !is_fixture(object.api_version());
+    let is_checked =
+        |object: &&Manifest| (names_witgate || object.group() != GROUP) && !is_fixture(object.api_version());
     let objects: Vec<_> = offline.given().iter().filter(is_checked).collect();
     let progress = Progress::new("Judging", Some(objects.len()));
     let job = |object: &Manifest| progress.clone().step(checker.clone().check(object.clone()));

@@ -11,6 +11,7 @@ mod defects;
 mod engines;
 mod expand;
 mod forms;
+mod images;
 mod input;
 mod large;
 mod library;

@@ -90,8 +90,13 @@ impl Preview<'_> {
             holders.insert(loaded.id().clone(), self.holders(loaded, &served).await);
         }
         let cluster = ClusterWorld::new(self.cluster.clone(), self.witgate_namespace, self.evaluator.limits().clone());
-        let world =
-            PreviewWorld { cluster, images: self.images.clone(), namespaces: self.namespaces().await, claims: FileClaims::default(), holders };
+        let world = PreviewWorld {
+            cluster,
+            images: self.images.clone(),
+            namespaces: self.namespaces().await,
+            claims: FileClaims::default(),
+            holders,
+        };
         let mut reports = Reports::default();
         for (owner, plan) in draft(self.set, SystemTime::now()) {
             for (namespace, objects) in self.check_owner(&owner, &plan, &served, &world).await {

@@ -17,7 +17,10 @@ use witgate_api::{
 use witgate_cluster::Cluster;
 use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{Images, ModuleError, Store, oci::{TrustedRoots, pull_as_user}};
+use witgate_modules::{
+    Images, ModuleError, Store,
+    oci::{TrustedRoots, pull_as_user},
+};
 use witgate_reconcile::{
     Digester, Endpoint, Evidence, Grant, Holder, Inventory, ObjectKey, PendingDeletions, Preview, Previewer, Problem,
     Proposal, PruneLimiter, Reason, Verb,
@@ -199,8 +202,15 @@ impl Differ {
             } else if !loaded.selects(subject) || previewer.claims.descends_from_itself(&holder) {
                 (Evidence::Deselected, Vec::new())
             } else {
-                let rendered =
-                    render(&self.evaluator, &HookedWorld(&self.world, &self.images), loaded, subject, upkeep, &Digester::default()).await;
+                let rendered = render(
+                    &self.evaluator,
+                    &HookedWorld(&self.world, &self.images),
+                    loaded,
+                    subject,
+                    upkeep,
+                    &Digester::default(),
+                )
+                .await;
                 (Evidence::Rendered, rendered.map_err(|failure| (key.clone(), failure.problem))?)
             };
             Ok(Proposal { holder, inventory, upkeep, client, desired, evidence })

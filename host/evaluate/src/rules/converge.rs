@@ -12,9 +12,7 @@ use witgate_api::model::{Change, Child, Edit, External, OnFailure};
 use witgate_semantics::provider::ProviderAnswer;
 
 use super::{apply_edit, edit::walk};
-use crate::{
-    Failure, Freshness, LoadedPolicy, Lookup, PolicySet, Review, set::Matched, validate::Evaluation,
-};
+use crate::{Failure, Freshness, LoadedPolicy, Lookup, PolicySet, Review, set::Matched, validate::Evaluation};
 
 type Failed<'a> = (&'a Arc<LoadedPolicy>, Failure);
 

@@ -62,7 +62,12 @@ impl Asking<'_> {
         found.map(Arc::unwrap_or_clone)
     }
 
-    async fn image(self, client: Arc<Client>, digest: String, platform: Option<String>) -> Result<Arc<Found>, OciError> {
+    async fn image(
+        self,
+        client: Arc<Client>,
+        digest: String,
+        platform: Option<String>,
+    ) -> Result<Arc<Found>, OciError> {
         let repository = self.image.reference.repository.clone();
         let step = self.step(&client, ("image", &digest, &platform));
         let fetch = async move { kept(&client.image(&repository, &digest, platform.as_deref()).await?) };
@@ -75,7 +80,8 @@ impl Asking<'_> {
         digest: &str,
         question: &SignatureQuestion,
     ) -> Result<Arc<Found>, OciError> {
-        let wanted = if question.attestations.is_empty() { Wanted::Signatures } else { Wanted::SignaturesAndAttestations };
+        let wanted =
+            if question.attestations.is_empty() { Wanted::Signatures } else { Wanted::SignaturesAndAttestations };
         let fetched = self.material(client, digest.to_owned(), wanted).await?;
         let step = Step::on_cpu(("verified", fetched.number, question));
         let (repository, digest) = (self.image.reference.repository.clone(), digest.to_owned());
@@ -89,7 +95,12 @@ impl Asking<'_> {
         self.cache.get(self.asker, step, async move { tokio::task::spawn_blocking(verify).await.map_err(lost)? }).await
     }
 
-    async fn material(self, client: Arc<Client>, digest: String, wanted: Wanted) -> Result<Arc<FetchedMaterial>, OciError> {
+    async fn material(
+        self,
+        client: Arc<Client>,
+        digest: String,
+        wanted: Wanted,
+    ) -> Result<Arc<FetchedMaterial>, OciError> {
         static NUMBERS: AtomicU64 = AtomicU64::new(0);
         let repository = self.image.reference.repository.clone();
         let mut step = self.step(&client, ("material", &digest, wanted));
@@ -110,7 +121,8 @@ impl Asking<'_> {
 }
 
 fn kept(answer: &impl Serialize) -> Result<Kept<Found>, OciError> {
-    let found = Found::from_iter([serde_json::to_string(answer).map_err(|error| OciError::Invalid(error.to_string()))?]);
+    let found =
+        Found::from_iter([serde_json::to_string(answer).map_err(|error| OciError::Invalid(error.to_string()))?]);
     Ok(Kept::new(found.clone(), found.bytes(), DIGEST_LIFE))
 }
 

@@ -170,7 +170,8 @@ impl Cache {
             Some(pending) => pending,
             None => {
                 let permits = turns.permits.clone();
-                let permit = if is_silent { permits.try_acquire_owned().ok() } else { permits.acquire_owned().await.ok() };
+                let permit =
+                    if is_silent { permits.try_acquire_owned().ok() } else { permits.acquire_owned().await.ok() };
                 let permit = permit.ok_or_else(silent)?;
                 let mut state = self.state.lock();
                 if let Some(outcome) = state.cached(asker, &step) {
@@ -178,7 +179,9 @@ impl Cache {
                 }
                 let begin = || {
                     let task = tokio::spawn(self.clone().run(asker.clone(), step.key, fetch, turns, permit));
-                    task.map(|joined| joined.unwrap_or_else(|error| Err(OciError::Unavailable(error.to_string())))).boxed().shared()
+                    task.map(|joined| joined.unwrap_or_else(|error| Err(OciError::Unavailable(error.to_string()))))
+                        .boxed()
+                        .shared()
                 };
                 state.pending.entry(id).or_insert_with(begin).clone()
             }
@@ -186,7 +189,14 @@ impl Cache {
         if is_silent { timeout(self.patience / 6, pending).await.map_err(|_| silent())? } else { pending.await }
     }
 
-    async fn run(self: Arc<Self>, asker: Asker, key: Key, fetch: Fetch, turns: Arc<Turns>, _permit: OwnedSemaphorePermit) -> Outcome {
+    async fn run(
+        self: Arc<Self>,
+        asker: Asker,
+        key: Key,
+        fetch: Fetch,
+        turns: Arc<Turns>,
+        _permit: OwnedSemaphorePermit,
+    ) -> Outcome {
         let began = Instant::now();
         let fetched = match timeout(self.limits.pull_time, AssertUnwindSafe(fetch).catch_unwind()).await {
             Ok(Ok(fetched)) => fetched,
@@ -196,7 +206,9 @@ impl Cache {
         let took = began.elapsed();
         turns.is_silent.store(took >= self.patience && matches!(fetched, Err(OciError::Unavailable(_))), Relaxed);
         let (outcome, bytes, life) = match fetched {
-            Ok(Kept { value, bytes, life }) if took >= self.patience / 2 => (Ok(value), bytes, life.max(SLOW_ANSWER_LIFE)),
+            Ok(Kept { value, bytes, life }) if took >= self.patience / 2 => {
+                (Ok(value), bytes, life.max(SLOW_ANSWER_LIFE))
+            }
             Ok(Kept { value, bytes, life }) => (Ok(value), bytes, life),
             Err(error) => (Err(error), 0, FAILURE_LIFE),
         };
@@ -236,7 +248,8 @@ impl State {
             return;
         }
         self.swept = Instant::now();
-        self.turns.retain(|_, (turns, used)| Arc::strong_count(&turns.permits) > 1 || used.elapsed() < 2 * SWEEP_INTERVAL);
+        self.turns
+            .retain(|_, (turns, used)| Arc::strong_count(&turns.permits) > 1 || used.elapsed() < 2 * SWEEP_INTERVAL);
         self.owners.retain(|_, entries| {
             entries.remove(|entry| entry.ended.elapsed() >= entry.life);
             !entries.all.is_empty()
@@ -270,7 +283,8 @@ impl Entries {
             self.all.values().for_each(|entry| *held.entry(&entry.namespace).or_default() += entry.bytes);
             let Some((largest, _)) = held.into_iter().max_by_key(|(_, bytes)| *bytes) else { return };
             let largest = largest.to_owned();
-            let mut times: Vec<_> = self.all.values().filter(|entry| entry.namespace == largest).map(|entry| entry.ended).collect();
+            let mut times: Vec<_> =
+                self.all.values().filter(|entry| entry.namespace == largest).map(|entry| entry.ended).collect();
             times.sort_unstable();
             let Some(&middle) = times.get(times.len().saturating_sub(1) / 2) else { return };
             self.remove(|entry| entry.namespace == largest && entry.ended <= middle);

@@ -114,6 +114,11 @@ fn choose<'a>(entries: &'a [IndexEntry], platform: Option<&str>) -> Result<&'a s
     // BuildKit lists its attestations as manifests of this platform.
     let first = || entries.iter().find(|entry| platform.is_none() && !entry.is_for("unknown/unknown"));
     let lacking = || OciError::Invalid(format!("the index has no manifest for {}", quoted(wanted)));
-    let IndexEntry { digest, .. } = entries.iter().find(|entry| entry.is_for(wanted)).or_else(first).ok_or_else(lacking)?;
-    if is_digest(digest) { Ok(digest) } else { Err(OciError::Invalid("a manifest's digest is not a SHA-256".to_owned())) }
+    let IndexEntry { digest, .. } =
+        entries.iter().find(|entry| entry.is_for(wanted)).or_else(first).ok_or_else(lacking)?;
+    if is_digest(digest) {
+        Ok(digest)
+    } else {
+        Err(OciError::Invalid("a manifest's digest is not a SHA-256".to_owned()))
+    }
 }
