@@ -44,10 +44,11 @@ spec:
               messages:
                 description: |-
                   Exempts only the violations whose message matches one of these regular expressions, in Go's syntax. The policy's
-                  failures and patches then keep their effect.
+                  failures and patches then keep their effect. The list may not be empty, and no pattern may match an empty message.
                 items:
                   type: string
                 maxItems: 64
+                nullable: true
                 type: array
               namespaces:
                 description: |-

@@ -47,10 +47,22 @@ spec:
                     workloads:
                       additionalProperties:
                         properties:
+                          isOutdated:
+                            description: >-
+                              Whether the policy has changed since it saw that spec. If the workload returns
+                              to it, it is checked again.
+                            type: boolean
                           name:
                             default: ""
                             description: The workload's kind and name, for people to read.
                             type: string
+                          ofEarlier:
+                            description: >-
+                              A hash of each further violation of its earlier specs, until the rollout that
+                              replaces them has ended.
+                            items:
+                              type: string
+                            type: array
                           ofPods:
                             default: []
                             description: >-
