@@ -1,8 +1,8 @@
 //! Who owns a policy or template, what it applies to, and which guest it runs.
 
 mod artifact;
-mod identity;
 mod field_path;
+mod identity;
 mod policy;
 mod rule;
 mod source;
@@ -10,9 +10,9 @@ mod template;
 
 use std::fmt;
 
-pub use identity::Identity;
 pub use artifact::{Artifact, InvalidReference, Reference, Repository, is_digest};
 pub use field_path::{FieldPath, InvalidPath, Segment};
+pub use identity::Identity;
 pub use policy::{Conventions, Enforcement, Exclusions, Point, Policy, Settings};
 pub use rule::{Change, Child, Edit, Expansion, External, ImageParts, ObjectType, OnFailure, Rule, Step};
 use serde::{Deserialize, Serialize};

@@ -110,7 +110,14 @@ pub async fn run(
     let services = Services {
         formats: Arc::new(Formats::new(formats.iter().map(|format| format.clone() as Arc<dyn Format>).collect())),
         template_kinds: TemplateKinds::new(formats),
-        modules: Modules::new(cluster.clone(), evaluator.clone(), world.clone(), registries, roots, leading.subscribe()),
+        modules: Modules::new(
+            cluster.clone(),
+            evaluator.clone(),
+            world.clone(),
+            registries,
+            roots,
+            leading.subscribe(),
+        ),
         events: Events::new(cluster.client(), &options.namespace, options.pod_name.clone()),
         namespace: options.namespace.clone(),
         exempt_namespaces: options.exempt_namespaces.iter().chain([&options.namespace]).cloned().collect(),

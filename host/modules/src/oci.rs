@@ -55,7 +55,12 @@ impl Client {
     }
 
     /// What the repository holds about `digest`. The caller bounds the time.
-    pub async fn signatures(&self, repository: &Repository, digest: &str, wanted: Wanted) -> Result<Material, OciError> {
+    pub async fn signatures(
+        &self,
+        repository: &Repository,
+        digest: &str,
+        wanted: Wanted,
+    ) -> Result<Material, OciError> {
         Material::fetch(&mut Session::new(self, repository, Purpose::Pull)?, digest, wanted).await
     }
 

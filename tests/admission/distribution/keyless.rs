@@ -51,7 +51,8 @@ async fn a_keyless_signature_counts_only_if_all_of_it_holds() {
         let mut unlogged = signer.sign(form, &original);
         unlogged.log_entry = None;
         let mut backdated = late.sign(form, &original);
-        backdated.log_entry.as_mut().unwrap()["integratedTime"] = borrowed.log_entry.as_ref().unwrap()["integratedTime"].clone();
+        backdated.log_entry.as_mut().unwrap()["integratedTime"] =
+            borrowed.log_entry.as_ref().unwrap()["integratedTime"].clone();
         let cases = [
             ("identity", sign(sigstore.clone(), ISSUER, "other@example.com"), "one is by other@example.com"),
             ("issuer", sign(sigstore.clone(), "https://other.invalid", SUBJECT), "the issuer https://other.invalid"),
@@ -107,7 +108,11 @@ async fn attestations_are_found_in_both_forms_with_keys_logs_or_timestamps() {
     let (logged, stamped) = (Sigstore::new(), Sigstore::without_logs());
     let verb = format!("verify-attestation --type {SCAN}");
     registry.trust(&stamped);
-    stamped.signer(ISSUER, SUBJECT).attest(Form::Bundle, &image, SCAN, &json!({"by": "stamped"})).attach(&registry, &image).await;
+    stamped
+        .signer(ISSUER, SUBJECT)
+        .attest(Form::Bundle, &image, SCAN, &json!({"by": "stamped"}))
+        .attach(&registry, &image)
+        .await;
     let by_timestamp = format!("{verb} --use-signed-timestamps --insecure-ignore-tlog --insecure-ignore-sct");
     assert_eq!(cosign_accepts(&registry, &by_timestamp, Form::Bundle, &image).await, Ok(()));
     registry.trust(&logged);
@@ -125,7 +130,8 @@ async fn attestations_are_found_in_both_forms_with_keys_logs_or_timestamps() {
     let entry = json!({"prefix": registry.host(), "plainHTTP": true}).to_string();
     let client = Client { registry: entry.parse().unwrap(), credentials: Credentials::None(String::new()) };
     let reference: witgate_api::model::Reference = image.parse().unwrap();
-    let fetch = async |wanted| client.signatures(&reference.repository, reference.digest.as_ref().unwrap(), wanted).await;
+    let fetch =
+        async |wanted| client.signatures(&reference.repository, reference.digest.as_ref().unwrap(), wanted).await;
     let keys = [registry.key_pair("other").await, key].map(|pem| Keys::parse("key", &pem).unwrap());
     let roots = TrustedRoots::of_flags(&[logged.trusted_root(), stamped.trusted_root()]).unwrap();
     let material = fetch(Wanted::SignaturesAndAttestations).await.unwrap();
@@ -134,7 +140,8 @@ async fn attestations_are_found_in_both_forms_with_keys_logs_or_timestamps() {
     let mut said = Vec::from_iter(found.verified.iter().map(|verified| {
         let verified = json!(verified);
         assert_eq!(verified["predicateType"], SCAN);
-        format!("{} {} {}", verified["predicate"]["by"], verified["key"], verified["identity"]["subject"]).replace('"', "")
+        format!("{} {} {}", verified["predicate"]["by"], verified["key"], verified["identity"]["subject"])
+            .replace('"', "")
     }));
     said.sort();
     let keyless = ["logged Bundle", "logged Older", "stamped"].map(|by| format!("{by} null {SUBJECT}"));
@@ -150,7 +157,8 @@ async fn identities_are_required_in_a_cluster_as_keys_are_and_an_export_holds_th
     let platform = json!([{"issuer": ISSUER, "subject": "https://code.invalid/platform/*"}]);
     let registries = json!([{"prefix": registry.host(), "plainHTTP": true, "identities": platform}]);
     let roots = json!({"other": Sigstore::without_logs().trusted_root(), "test": sigstore.trusted_root()});
-    let cluster = TestCluster::start(Setup::new().values(json!({"registries": registries, "trustedRoots": roots}))).await;
+    let cluster =
+        TestCluster::start(Setup::new().values(json!({"registries": registries, "trustedRoots": roots}))).await;
     let (tenant, reference) = (cluster.tenant("keyless").await, registry.push("judge", &bytes("misbehave")).await);
     refused(tenant.apply(denying("anyone", signed_by(&reference, "*"))).await, &["identities[0]", "name the signer"]);
 
@@ -164,7 +172,10 @@ async fn identities_are_required_in_a_cluster_as_keys_are_and_an_export_holds_th
     let export = registry.path("export");
     cluster.admin().witgate(["export", export.to_str().unwrap()]).await.success();
     let changed = tenant.apply(denying("pulled", signed_by(&reference, "other@example.com"))).await.unwrap();
-    mentions(&cluster.not_ready(&changed, "NotSigned").await.to_string(), &["spec.source.identities", "stays in force"]);
+    mentions(
+        &cluster.not_ready(&changed, "NotSigned").await.to_string(),
+        &["spec.source.identities", "stays in force"],
+    );
 
     was_judged(test_with(&registry, signed_by(&reference, SUBJECT), "-f export").await);
     registry.write("trusted_root.json", "{}");

@@ -47,13 +47,15 @@ impl CertificateAuthority {
         params.not_after = params.not_before + Duration::from_secs(600);
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::CodeSigning];
-        params.subject_alt_names = vec![if subject.contains("://") { SanType::URI(name) } else { SanType::Rfc822Name(name) }];
+        params.subject_alt_names =
+            vec![if subject.contains("://") { SanType::URI(name) } else { SanType::Rfc822Name(name) }];
         params.custom_extensions = vec![claim(8, issuer)];
         params.custom_extensions.extend(subject.split_once("/.github/").map(|(repository, _)| claim(12, repository)));
         let [intermediate, _] = &self.0;
         let issue = |params: &CertificateParams| params.signed_by(key, intermediate).expect("a valid certificate");
         if let Some(log) = log {
-            let proofs = log.log_certificate(unsigned(issue(&params).der()), &intermediate.key().subject_public_key_info());
+            let proofs =
+                log.log_certificate(unsigned(issue(&params).der()), &intermediate.key().subject_public_key_info());
             params.custom_extensions.push(CustomExtension::from_oid_content(&EMBEDDED_PROOFS, der(OCTETS, &[&proofs])));
         }
         issue(&params)
@@ -100,7 +102,8 @@ impl TimestampAuthority {
         let stated = der(SEQUENCE, &[&number(1), &policy, &imprint, &number(1), &time]);
 
         let attribute = |name: &[u8], value: &[u8]| der(SEQUENCE, &[name, &der(SET, &[value])]);
-        let attributes = [attribute(&content_type, &information), attribute(&message_digest, &hashed(&stated))].concat();
+        let attributes =
+            [attribute(&content_type, &information), attribute(&message_digest, &hashed(&stated))].concat();
         let signed = der(OCTETS, &[&sign(&self.key, &der(SET, &[&attributes]))]);
         let name = der(SEQUENCE, &[&der(IDENTIFIER, &[&[0x55, 4, 3]]), &der(UTF8, &[TIMESTAMP_ROOT.as_bytes()])]);
         let who = der(SEQUENCE, &[&der(SEQUENCE, &[&der(SET, &[&name])]), &number(1)]);

@@ -68,7 +68,8 @@ impl Signer {
 
     fn signature(&self, form: Form, payload: Value, predicate_type: Option<String>) -> Signature {
         let (payload, time) = (payload.to_string(), ISSUED + jiff::SignedDuration::from_secs(self.delay));
-        let head = predicate_type.as_ref().map(|_| format!("DSSEv1 {} {STATEMENT} {} ", STATEMENT.len(), payload.len()));
+        let head =
+            predicate_type.as_ref().map(|_| format!("DSSEv1 {} {STATEMENT} {} ", STATEMENT.len(), payload.len()));
         let signature = sign(&self.key, (head.unwrap_or_default() + &payload).as_bytes());
         let timestamp = self.sigstore.timestamps.as_ref().map(|authority| authority.stamp(&signature, time));
         let (certificate, payload) = (self.certificate.clone(), payload.into_bytes());
@@ -164,7 +165,8 @@ impl Layer {
             manifest["subject"] =
                 registry.oras(&format!("manifest fetch --descriptor {repository}@{digest}")).await.json();
         } else {
-            target += &format!(":{}.{}", digest.replace(':', "-"), if self.media_type == ENVELOPE { "att" } else { "sig" });
+            target +=
+                &format!(":{}.{}", digest.replace(':', "-"), if self.media_type == ENVELOPE { "att" } else { "sig" });
             let earlier = registry.oras(&format!("manifest fetch {target}")).await;
             manifest = serde_json::from_str(&earlier.stdout).unwrap_or(manifest);
             layer["annotations"] = self.annotations.clone();

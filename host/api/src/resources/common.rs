@@ -60,7 +60,10 @@ impl OciSource {
     pub(super) fn to_model(&self) -> Result<Option<Source>, InvalidSpec> {
         let Self { oci, pull_secret, public_key, identities } = self.clone();
         let Some(text) = oci else {
-            let stray = pull_secret.map(|_| "pullSecret").or(public_key.map(|_| "publicKey")).or(identities.map(|_| "identities"));
+            let stray = pull_secret
+                .map(|_| "pullSecret")
+                .or(public_key.map(|_| "publicKey"))
+                .or(identities.map(|_| "identities"));
             let refuse =
                 |field| InvalidSpec::new(format!("spec.source.{field}"), "it has no effect without spec.source.oci");
             return stray.map_or(Ok(None), |field| Err(refuse(field)));
@@ -78,7 +81,9 @@ impl OciSource {
         }
         let identities = identities.unwrap_or_default();
         for (index, identity) in identities.iter().enumerate() {
-            identity.check().map_err(|problem| InvalidSpec::new(format!("spec.source.identities[{index}]"), problem))?;
+            identity
+                .check()
+                .map_err(|problem| InvalidSpec::new(format!("spec.source.identities[{index}]"), problem))?;
         }
         let artifact = Artifact { repository: reference.repository, digest, pull_secret, public_key, identities };
         Ok(Some(Source::Oci(Arc::new(artifact))))

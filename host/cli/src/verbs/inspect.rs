@@ -83,8 +83,9 @@ async fn pull(text: &str, options: &UserOptions, limits: &Limits) -> anyhow::Res
     let _progress = Progress::new("Pulling", None);
     let mut component = Vec::new();
     let unsigned = RequiredSignatures::default();
-    let pull =
-        async { options.client(&reference.repository).await?.pull(&reference, &unsigned, limits, &mut component).await };
+    let pull = async {
+        options.client(&reference.repository).await?.pull(&reference, &unsigned, limits, &mut component).await
+    };
     match pull.await {
         Ok(digest) => Ok((Some(Reference { digest: Some(digest), ..reference }.to_string()), component)),
         Err(error) => bail!("cannot pull {reference}: {}", error.in_terminal(reference.repository.host())),

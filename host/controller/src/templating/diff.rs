@@ -17,7 +17,10 @@ use witgate_api::{
 use witgate_cluster::Cluster;
 use witgate_evaluate::{Code, Evaluator, LoadedTemplate};
 use witgate_lookups::ClusterWorld;
-use witgate_modules::{ModuleError, Store, oci::{TrustedRoots, pull_as_user}};
+use witgate_modules::{
+    ModuleError, Store,
+    oci::{TrustedRoots, pull_as_user},
+};
 use witgate_reconcile::{
     Digester, Endpoint, Evidence, Grant, Holder, Inventory, ObjectKey, PendingDeletions, Preview, Previewer, Problem,
     Proposal, PruneLimiter, Reason, Verb,

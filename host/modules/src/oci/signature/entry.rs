@@ -112,7 +112,8 @@ impl Entry {
                 if parse::<SimplePayload>(bytes)?.critical.image.digest != digest {
                     return Err(about_another());
                 }
-                let signature = annotations.get(SIMPLE_SIGNATURE).and_then(|text| SignatureBytes::from_base64(text).ok());
+                let signature =
+                    annotations.get(SIMPLE_SIGNATURE).and_then(|text| SignatureBytes::from_base64(text).ok());
                 Ok(Self {
                     payload: bytes.to_vec(),
                     predicate_type: None,

@@ -80,7 +80,11 @@ impl RequiredSignatures {
             return Err(OciError::NoTrustedRoot { signers: signers.named.clone(), digest: digest.to_owned() });
         }
         let found = std::iter::once(found.to_string()).chain(seen.rejected.clone()).collect::<Vec<_>>().join("; ");
-        Err(incomplete.unwrap_or(OciError::Unsigned { signers: signers.named.clone(), digest: digest.to_owned(), found }))
+        Err(incomplete.unwrap_or(OciError::Unsigned {
+            signers: signers.named.clone(),
+            digest: digest.to_owned(),
+            found,
+        }))
     }
 
     /// If the entry does not do, `seen` notes why.

@@ -28,8 +28,13 @@ const MOST_BYTES: usize = 8 << 20;
 /// How registries say that they lack the referrers API.
 const NO_SUCH_API: [u16; 5] = [400, 404, 405, 406, 501];
 /// The types under which a signature may be listed. Some clients and registries give the type of its config.
-const LISTED_AS: [&str; 5] =
-    [BUNDLE, "application/vnd.dev.cosign", "application/vnd.oci.", "application/vnd.docker.", "application/vnd.unknown."];
+const LISTED_AS: [&str; 5] = [
+    BUNDLE,
+    "application/vnd.dev.cosign",
+    "application/vnd.oci.",
+    "application/vnd.docker.",
+    "application/vnd.unknown.",
+];
 /// Nobody signs this annotation, so it only saves a download.
 const PREDICATE_HINT: &str = "dev.sigstore.bundle.predicateType";
 

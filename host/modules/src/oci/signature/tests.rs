@@ -155,7 +155,8 @@ mod fuzz {
         let both = Sigstore { timestamps: Sigstore::without_logs().timestamps, ..Sigstore::new() };
         let layer = both.signer(ISSUER, WORKFLOW).sign(Form::Bundle, &reference()).layer();
         let samples = [serde_json::from_str(&both.trusted_root()).unwrap()];
-        let check = |root: &Value| TrustedRoots::of_user(&[root.to_string()]).map(|roots| verify(&layer, &roots)).is_ok();
+        let check =
+            |root: &Value| TrustedRoots::of_user(&[root.to_string()]).map(|roots| verify(&layer, &roots)).is_ok();
         witgate_fuzz::run("trusted roots", 200, |random| random.damaged(&samples, PIECES), check);
     }
 
