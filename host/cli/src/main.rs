@@ -17,6 +17,7 @@ mod verbs;
 use std::process::ExitCode;
 
 use clap::Parser;
+use witgate_toolchain::rustc::{self, Symbols};
 
 /// Admission policies and object templates for Kubernetes, run as sandboxed WebAssembly.
 #[derive(Parser)]
@@ -32,6 +33,9 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    if let Some(code) = rustc::run_as_wrapper(Symbols::CargoHash) {
+        return code;
+    }
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {

@@ -5,6 +5,8 @@
 
 #[cfg(feature = "components")]
 mod project;
+#[cfg(feature = "components")]
+pub mod rustc;
 pub mod script;
 
 use std::{

@@ -11,9 +11,16 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use witgate_sandbox::{LoadError, compile_child, precompile_engine};
-use witgate_toolchain::build_component;
+use witgate_toolchain::{
+    build_component,
+    rustc::{self, Symbols},
+};
 
 fn main() -> Result<ExitCode> {
+    // Most guests' packages lie outside their workspace's folder, and their digests must not depend on the checkout's.
+    if let Some(code) = rustc::run_as_wrapper(Symbols::PackageName) {
+        return Ok(code);
+    }
     let arguments: Vec<PathBuf> = env::args_os().skip(1).map(PathBuf::from).collect();
     match &arguments[..] {
         [verb] if verb == "compile" => Ok(compile_child()),

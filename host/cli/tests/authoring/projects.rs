@@ -43,8 +43,8 @@ async fn check_template(name: &str, flags: &str) -> TempDir {
 #[tokio::test]
 async fn a_rust_policy_works_and_a_broken_edit_spoils_nothing() {
     let home = check_policy("in-rust", "").await;
-    let private = r#"$ grep -cF '~/.cargo/' in-rust.wasm
-        $ grep -cF "${CARGO_HOME:-$HOME/.cargo}/registry" in-rust.wasm # exits with 1"#;
+    let private = r#"$ grep -c 'serde_json-[0-9.]*/src/' in-rust.wasm
+        $ grep -cF -e "$PWD" -e registry/src in-rust.wasm # exits with 1"#;
     console(bash(&home.path().join("in-rust"), None), private).await;
     let broken = "$ cp in-rust.wasm built
         $ echo 'fn broken(' > src/lib.rs
