@@ -23,6 +23,10 @@ pub use project::build_component;
 /// The one Wasm target that every distribution of Rust offers.
 const WASM_TARGET: &str = "wasm32-unknown-unknown";
 
+/// Python runs this as it starts. Bytecode that the user's own Python has cached holds the absolute path of its source,
+/// which would stay in the snapshot.
+const IGNORE_BYTECODE: &str = "import sys\nsys.pycache_prefix = '/none'\nsys.dont_write_bytecode = True\n";
+
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("this Rust lacks the Wasm target; run `rustup target add {WASM_TARGET}`")]
@@ -49,7 +53,7 @@ impl Error {
 }
 
 /// Runs `componentize-py` on the `app.py` and `wit/` in `dir`. It is a template if `app.py` defines `render` and no
-/// `review`, and a policy claims keys if it defines `claims`. `scratch` is an absolute path that may be written.
+/// `review`, and a policy claims keys if it defines `claims`. `scratch` is an absolute path in an empty directory.
 pub fn build_python(dir: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
     let app = dir.join("app.py");
     let source = fs::read(&app).map_err(Error::file(&app))?;
@@ -65,9 +69,13 @@ pub fn build_python(dir: &Path, scratch: &Path) -> Result<Vec<u8>, Error> {
         "policy"
     };
 
+    let site = scratch.with_extension("site");
+    let written = fs::create_dir(&site).and_then(|()| fs::write(site.join("sitecustomize.py"), IGNORE_BYTECODE));
+    written.map_err(Error::file(&site))?;
     let mut command = Command::new("componentize-py");
-    command.current_dir(dir).args(["--wit-path", "wit", "--world", world, "componentize", "app", "--output"]);
-    match output(command.arg(scratch)) {
+    command.current_dir(dir).args(["--wit-path", "wit", "--world", world, "componentize", "app"]);
+    command.args(["--python-path", ".", "--python-path"]).arg(site);
+    match output(command.arg("--output").arg(scratch)) {
         Err(Error::Spawn { cause, .. }) if cause.kind() == io::ErrorKind::NotFound => Err(Error::MissingPython),
         ran => ran?.ok_or_else(|| Error::Build(dir.to_owned())),
     }?;
