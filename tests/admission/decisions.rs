@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 use witgate_api::model::Owner;
 use witgate_test_guests::{bytes, path};
+use witgate_sandbox::package::stored_digest;
 use witgate_tests::{NAMESPACE, Setup, TestCluster, User, wait};
 
 use crate::support::*;
@@ -57,7 +58,7 @@ async fn a_tenant_reads_its_denials_warnings_and_log_lines() {
 }
 
 #[tokio::test]
-async fn a_module_built_from_source_is_enforced_and_replayed_under_the_files_digest() {
+async fn a_module_built_from_source_is_enforced_and_replayed_under_the_digest_that_push_prints() {
     let (cluster, dir) = (TestCluster::shared().await, tempfile::tempdir().unwrap());
     let tenant = cluster.tenant("built").await;
     let build_and_push = async |name: &str, rego: &str| {
@@ -68,7 +69,7 @@ async fn a_module_built_from_source_is_enforced_and_replayed_under_the_files_dig
             .await
             .success();
         let file = source.with_extension("wasm");
-        (tenant.witgate(["push", file.to_str().unwrap()]).await, witgate_sandbox::digest(&std::fs::read(file).unwrap()))
+        (tenant.witgate(["push", file.to_str().unwrap()]).await, stored_digest(&std::fs::read(file).unwrap()))
     };
     let (pushed, digest) = build_and_push("labels", NO_BAD_LABEL).await;
     mentions(&pushed.success(), &[&digest]);

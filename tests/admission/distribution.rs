@@ -8,6 +8,7 @@ mod connections;
 mod gitops;
 mod pulling;
 mod signatures;
+mod sources;
 
 use serde_json::{Value, json};
 use witgate_sandbox::digest;

@@ -9,6 +9,7 @@ mod manual;
 mod offline;
 mod options;
 mod output;
+mod project;
 mod reports;
 mod spans;
 mod terminal;

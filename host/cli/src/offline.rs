@@ -30,7 +30,7 @@ use witgate_api::{
 };
 use witgate_evaluate::{Evaluator, Failure, Files, LoadedTemplate, PolicySet, RenderError, SyncedData};
 use witgate_limits::Limits;
-use witgate_manifest::{Error, Manifest, Manifests};
+use witgate_manifest::{Error, File, Manifest, Manifests};
 use witgate_semantics::Packed;
 pub(crate) use witgate_semantics::objects::describe;
 
@@ -47,6 +47,8 @@ pub(crate) struct Offline {
     pub(crate) manifests: HashMap<Id, Manifest>,
     /// Where each policy's code was written. For a Constraint, that is its template.
     pub(crate) code: HashMap<Id, Manifest>,
+    /// The file with the code of each policy or template that runs from a source file.
+    main_files: HashMap<Id, Arc<File>>,
     /// The defaults, unless the files stand for a cluster.
     pub(crate) settings: ClusterSettings,
 }
@@ -113,7 +115,7 @@ impl Offline {
             settings.narrow_policy(&mut policy.model);
         }
 
-        let loader = Loader { evaluator, files: &files, components: Default::default() };
+        let loader = Loader { evaluator, files: &files, components: Default::default(), main_files: Default::default() };
         let policies: Vec<_> = declared.policies.iter().map(|policy| loader.policy(policy)).collect();
         let policies: Vec<_> = stream::iter(policies).buffered(concurrency()).try_collect().await?;
         let templates: Vec<_> = declared.templates.iter().map(|template| loader.template(template)).collect();
@@ -122,6 +124,7 @@ impl Offline {
             loader.policy(code).await?;
         }
 
+        let main_files = loader.main_files.into_inner();
         let manifests = declared.manifests();
         let code = declared.policies.iter().map(|policy| (policy.model.id.clone(), policy.code.clone())).collect();
         let policies = PolicySet::new(policies, declared.waivers, Arc::new(settings.tenant_rules()));
@@ -136,7 +139,7 @@ impl Offline {
         }
         let index = settings.export.as_ref().map(|export| export.index.clone());
         let store = FileStore::new(files.objects.iter().map(|object| object.value.clone()), index);
-        let offline = Self { policies, templates, objects: files.objects, store, manifests, code, settings };
+        let offline = Self { policies, templates, objects: files.objects, store, manifests, code, main_files, settings };
         offline.warn_of_defects();
         if purpose == Purpose::Check && offline.reads_inventory() {
             offline.settings.sync(evaluator.synced_data(), &offline.objects);
@@ -158,14 +161,22 @@ impl Offline {
         let site = &self.manifests[template.id()].site;
         let cause = |message: &dyn std::fmt::Display| format!("rendering for {}: {message}", describe(subject));
         let in_source = || {
-            let Source::Inline(program) = &template.template().source else { return None };
             let RenderError::Guest(Failure::Reported(message)) = error else { return None };
             // Where each file is a template of its own, the message starts with its name. Then comes `line 3: cause`.
             let without_name = |name: &str| message.strip_prefix(name)?.strip_prefix(": ");
+            let at_line = |message: &str| {
+                let (line, rest) = message.strip_prefix("line ")?.split_once(": ")?;
+                Some(((line.parse().ok()?, 0), cause(&rest)))
+            };
+            let Source::Inline(program) = &template.template().source else {
+                let main = self.main_files.get(template.id())?;
+                let (position, cause) = at_line(without_name(main.path().file_name()?.to_str()?).unwrap_or(message))?;
+                return Some(main.error_in_text(position, cause));
+            };
             let named = program.files.iter().find_map(|file| Some((file, without_name(&file.name)?)));
             let (file, message) = named.unwrap_or((program.files.first()?, message));
-            let (line, rest) = message.strip_prefix("line ")?.split_once(": ")?;
-            Some(site.error_in_text(&file.name, (line.parse().ok()?, 0), cause(&rest)))
+            let (position, cause) = at_line(message)?;
+            Some(site.error_in_text(&file.name, position, cause))
         };
         in_source().unwrap_or_else(|| site.error("spec.source", cause(error)))
     }

@@ -21,8 +21,6 @@ mod verify;
 
 use std::process::{ExitCode, Termination};
 
-pub(crate) use build::{default_output, packaged_text};
-
 use crate::reports::annotate_error;
 
 #[derive(clap::Subcommand)]

@@ -84,6 +84,11 @@ pub fn of_source(source: PackagedSource, engine: &[u8], claims: bool) -> Result<
     seal(with_runner(graph, source.world, claims, adapter, adapter, engine)?, &Contents::Source(source))
 }
 
+/// What [`witgate_sandbox::package::without_engine`] leaves of [`of_source`].
+pub fn of_source_alone(source: PackagedSource) -> Result<Vec<u8>, Error> {
+    seal(ComponentBuilder::default().finish(), &Contents::Source(source))
+}
+
 /// `others` has the functions that `guest` lacks, and `inventory` keeps `data.inventory`.
 fn with_runner(
     mut graph: Graph,

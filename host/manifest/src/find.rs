@@ -37,6 +37,11 @@ impl Found {
         has_extension(&self.path, &["wasm"])
     }
 
+    /// Whether its name says that it may hold a policy's CEL, in place of objects.
+    pub(crate) fn may_be_cel(&self) -> bool {
+        self.path.as_os_str().as_encoded_bytes().ends_with(b".cel.yaml")
+    }
+
     pub fn read_component(&self, limits: &Limits) -> Result<Vec<u8>, Error> {
         let read = |file| read_component(file, None, limits);
         fs::File::open(&self.path).and_then(read).map_err(|error| Error::in_file(self.path.display(), error))
@@ -55,7 +60,12 @@ impl Found {
 /// Each file once, in the order given and by name within a directory. A file that is named is taken whatever its
 /// extension.
 pub fn find(paths: &[impl AsRef<Path>], depth: Depth) -> Result<Vec<Found>, Error> {
-    let mut found = Vec::new();
+    walk(paths, depth).map(|(found, _)| found)
+}
+
+/// As [`find`], and also gives the directories that it has seen.
+pub(crate) fn walk(paths: &[impl AsRef<Path>], depth: Depth) -> Result<(Vec<Found>, Vec<PathBuf>), Error> {
+    let (mut found, mut directories) = (Vec::new(), Vec::new());
     for path in paths.iter().map(AsRef::as_ref) {
         if path == Path::new(STDIN) || !path.is_dir() {
             found.push(Found::named(path));
@@ -68,6 +78,7 @@ pub fn find(paths: &[impl AsRef<Path>], depth: Depth) -> Result<Vec<Found>, Erro
                 Ok(entry) if entry.file_type().is_file() && is_input(entry.path()) => {
                     found.push(Found { path: entry.into_path(), named: path.to_owned() });
                 }
+                Ok(entry) if entry.file_type().is_dir() => directories.push(entry.into_path()),
                 Err(error) if hides_input(&error) => {
                     let cause = error.io_error().map_or_else(|| error.to_string(), ToString::to_string);
                     return Err(Error::in_file(error.path().unwrap_or(path).display(), cause));
@@ -78,7 +89,7 @@ pub fn find(paths: &[impl AsRef<Path>], depth: Depth) -> Result<Vec<Found>, Erro
     }
     let mut seen = HashSet::new();
     found.retain(|file| seen.insert(file.path.canonicalize().unwrap_or_else(|_| file.path.clone())));
-    Ok(found)
+    Ok((found, directories))
 }
 
 fn is_input(path: &Path) -> bool {

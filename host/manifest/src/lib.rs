@@ -51,10 +51,14 @@ pub fn read(paths: &[impl AsRef<Path>], formats: &Formats, limits: &Limits) -> R
     };
     let read = |found: &Found| {
         let file = spend(found, 0).and_then(|()| found.read(limits))?;
-        let manifests = file.manifests(formats)?;
+        let is_cel = |document: &Value| {
+            found.may_be_cel() && document.is_object() && document.get("apiVersion").or(document.get("kind")).is_none()
+        };
+        let manifests = file.manifests_where(formats, |document| !is_cel(document))?;
         spend(found, file.excess()).map(|()| manifests)
     };
-    let (components, texts): (Vec<_>, Vec<_>) = find(paths, Depth::All)?.into_iter().partition(Found::is_component);
+    let (found, directories) = find::walk(paths, Depth::All)?;
+    let (components, texts): (Vec<_>, Vec<_>) = found.into_iter().partition(Found::is_component);
     let files: Vec<_> = match texts.as_slice() {
         [only] => vec![read(only)],
         several => {
@@ -67,7 +71,7 @@ pub fn read(paths: &[impl AsRef<Path>], formats: &Formats, limits: &Limits) -> R
             several.par_iter().enumerate().filter_map(until_fault).collect()
         }
     };
-    Ok(Manifests { components, ..files.into_iter().collect::<Result<_, _>>()? })
+    Ok(Manifests { components, directories, ..files.into_iter().collect::<Result<_, _>>()? })
 }
 
 /// YAML documents, separated by `---`.

@@ -1,6 +1,6 @@
 //! The Kubernetes objects in a file's documents.
 
-use std::{fmt::Display, sync::Arc};
+use std::{fmt::Display, path::PathBuf, sync::Arc};
 
 use serde_json::{Value, json};
 use witgate_api::{
@@ -33,6 +33,8 @@ pub struct Manifests {
     pub warnings: Vec<Error>,
     /// The `.wasm` files among the paths, unread.
     pub components: Vec<Found>,
+    /// The directories among and below the paths.
+    pub directories: Vec<PathBuf>,
 }
 
 impl FromIterator<Self> for Manifests {
@@ -42,6 +44,7 @@ impl FromIterator<Self> for Manifests {
             all.objects.extend(part.objects);
             all.warnings.extend(part.warnings);
             all.components.extend(part.components);
+            all.directories.extend(part.directories);
         }
         all
     }
@@ -126,7 +129,7 @@ impl File {
                 let warning =
                     site.error("kind", "this object has no apiVersion, so it is matched as in the core group");
                 let objects = vec![Manifest { value: value.into(), site }];
-                Ok(Manifests { objects, warnings: vec![warning], components: Vec::new() })
+                Ok(Manifests { objects, warnings: vec![warning], ..Manifests::default() })
             }
             _ => Err(error),
         })

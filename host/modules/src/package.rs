@@ -10,7 +10,7 @@ use witgate_api::{
     resources::{Compression, ModuleRevision},
 };
 use witgate_limits::{Limit, Limits};
-use witgate_sandbox::digest;
+use witgate_sandbox::{digest, package::without_engine};
 
 use crate::ModuleError;
 
@@ -35,7 +35,13 @@ pub enum Scope<'a> {
 }
 
 impl Package {
+    /// Of a source's package, only the source is kept, since no controller runs the rest.
     pub fn new(component: &[u8]) -> io::Result<Self> {
+        Self::whole(without_engine(component).as_deref().unwrap_or(component))
+    }
+
+    /// Keeps every byte.
+    pub fn whole(component: &[u8]) -> io::Result<Self> {
         let mut compressed = zstd::bulk::compress(component, ZSTD_LEVEL)?;
         compressed.shrink_to_fit();
         let revision = ModuleRevision {

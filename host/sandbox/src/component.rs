@@ -79,7 +79,7 @@ pub struct Component {
 /// The caller runs a source on an engine.
 enum Body {
     Compiled { code: CompiledGuest, description: Description, guest_size: usize, is_package: bool },
-    Source(PackagedSource),
+    Source { source: PackagedSource, has_engine: bool },
 }
 
 impl Sandbox {
@@ -92,7 +92,10 @@ impl Sandbox {
     /// As [`Self::load`], for a caller that has the file's [`digest`] already, and may want it to give up early.
     pub fn load_hashed(&self, file: &[u8], digest: String, effort: Effort) -> Result<Component, LoadError> {
         let guest = match package::unpack(file, self.limits())? {
-            Unpacked::Source(source) => return Ok(Component { body: Body::Source(source), digest }),
+            Unpacked::Source(source) => {
+                let has_engine = package::nested_components(file).next().is_some();
+                return Ok(Component { body: Body::Source { source, has_engine }, digest });
+            }
             Unpacked::Guest(guest) => guest,
         };
         // Code is cached as the guest's, so packaging a guest does not compile it again.
@@ -112,23 +115,28 @@ impl Component {
     pub fn kind(&self) -> GuestKind {
         match &self.body {
             Body::Compiled { code, .. } => code.kind,
-            Body::Source(source) => source.world,
+            Body::Source { source, .. } => source.world,
         }
     }
 
     pub fn description(&self) -> &Description {
-        let (Body::Compiled { description, .. } | Body::Source(PackagedSource { description, .. })) = &self.body;
-        description
+        match &self.body {
+            Body::Compiled { description, .. } => description,
+            Body::Source { source, .. } => &source.description,
+        }
     }
 
     /// The source, if the file is a package of one. It then runs on an engine, and not through this.
     pub fn source(&self) -> Option<&PackagedSource> {
-        if let Body::Source(source) = &self.body { Some(source) } else { None }
+        if let Body::Source { source, .. } = &self.body { Some(source) } else { None }
     }
 
     /// Whether the file has a command for `wasmtime run`.
     pub fn is_command(&self) -> bool {
-        let Body::Compiled { code, is_package, .. } = &self.body else { return true };
+        let (code, is_package) = match &self.body {
+            Body::Compiled { code, is_package, .. } => (code, is_package),
+            Body::Source { has_engine, .. } => return *has_engine,
+        };
         let signature = code.linked.component().component_type();
         *is_package || signature.exports(code.linked.engine()).any(|(name, _)| name.starts_with("wasi:cli/run@"))
     }
@@ -137,7 +145,7 @@ impl Component {
     pub fn guest_size(&self) -> usize {
         match &self.body {
             Body::Compiled { guest_size, .. } => *guest_size,
-            Body::Source(source) => source.size(),
+            Body::Source { source, .. } => source.size(),
         }
     }
 
@@ -148,7 +156,7 @@ impl Component {
                 let image = code.linked.component().image_range();
                 image.end.addr() - image.start.addr()
             }
-            Body::Source(source) => PARSED * serde_json::to_vec(source).map_or(0, |json| json.len()),
+            Body::Source { source, .. } => PARSED * serde_json::to_vec(source).map_or(0, |json| json.len()),
         }
     }
 
@@ -192,7 +200,7 @@ impl Component {
         let problem = match &self.body {
             Body::Compiled { code, .. } if code.kind == kind => return Ok(code),
             Body::Compiled { code, .. } => format!("the component is a {}, not a {kind}", code.kind),
-            Body::Source(_) => "the component holds a source, which needs its engine".to_owned(),
+            Body::Source { .. } => "the component holds a source, which needs its engine".to_owned(),
         };
         Err(CallError::Failed(problem))
     }

@@ -4,6 +4,8 @@
 //! component that is the guest, or holds the source. witgate takes only that, and runs nothing else of the file. The
 //! section's writer is not trusted: what it names is checked and limited like any other guest or source.
 //!
+//! A cluster stores a source's package [`without_engine`], as a component that holds only that section.
+//!
 //! Users store packages, so this format never changes. Another would get another section, and an older witgate would
 //! then run the whole file.
 
@@ -11,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use wasmparser::{BinaryReader, Parser};
 use witgate_limits::{Limit, Limits};
 
-use crate::{Description, File, GuestKind, LoadError, error::excerpt};
+use crate::{Description, File, GuestKind, LoadError, digest, error::excerpt};
 
 /// The name of the custom section, which holds [`Contents`] as JSON.
 pub const SECTION: &str = "witgate-package-v1";
@@ -85,19 +87,48 @@ pub fn unpack<'a>(file: &'a [u8], limits: &Limits) -> Result<Unpacked<'a>, LoadE
     }
 }
 
+/// The package of a source, reduced to the section that [`unpack`] reads. None for any other file.
+///
+/// The result is a file like any other, and is known by its own digest. No digest ever stands for bytes that are absent.
+pub fn without_engine(file: &[u8]) -> Option<Vec<u8>> {
+    let is_package = |section: &Section| section.id == CUSTOM_SECTION && package_section(section.contents).is_some();
+    let section = all_sections(file).find(is_package).filter(|_| Parser::is_component(file))?;
+    // Nothing is parsed here, since the file has met no limit yet.
+    let is_source = package_section(section.contents)?.starts_with(br#"{"source":"#);
+    is_source.then(|| [&file[..HEADER_SIZE], section.whole].concat())
+}
+
+/// The digest of the revision that a file becomes in a cluster.
+pub fn stored_digest(file: &[u8]) -> String {
+    digest(without_engine(file).as_deref().unwrap_or(file))
+}
+
 /// The components that a component defines at its top level.
 pub fn nested_components(file: &[u8]) -> impl Iterator<Item = &[u8]> {
     sections(file, COMPONENT_SECTION)
 }
 
-/// The contents of the top-level sections of one kind, up to the first that is cut short.
+/// The contents of the top-level sections of one kind.
 fn sections(file: &[u8], wanted: u8) -> impl Iterator<Item = &[u8]> {
+    all_sections(file).filter(move |section| section.id == wanted).map(|section| section.contents)
+}
+
+struct Section<'a> {
+    id: u8,
+    contents: &'a [u8],
+    /// With its ID and its length.
+    whole: &'a [u8],
+}
+
+/// The top-level sections, up to the first that is cut short.
+fn all_sections(file: &[u8]) -> impl Iterator<Item = Section<'_>> {
     let mut reader = BinaryReader::new(file.get(HEADER_SIZE..).unwrap_or_default(), HEADER_SIZE);
-    let all = std::iter::from_fn(move || {
+    std::iter::from_fn(move || {
+        let start = reader.original_position();
         let (id, size) = (reader.read_u8().ok()?, reader.read_var_u32().ok()?);
-        Some((id, reader.read_bytes(size as usize).ok()?))
-    });
-    all.filter(move |(id, _)| *id == wanted).map(|(_, contents)| contents)
+        let contents = reader.read_bytes(size as usize).ok()?;
+        Some(Section { id, contents, whole: &file[start..reader.original_position()] })
+    })
 }
 
 /// A custom section starts with the length of its name.

@@ -35,6 +35,14 @@ impl Program {
         Self { language, dialect: String::new(), files }
     }
 
+    /// Rego with its libraries, named as the fields `rego` and `libs` below `field`.
+    pub fn rego(field: &str, text: &str, libraries: &[String]) -> Self {
+        let mut program = Self::single(Language::Rego, &format!("{field}.rego"), text);
+        let library = |(index, text)| SourceFile { name: format!("{field}.libs[{index}]"), text };
+        program.files.extend(libraries.iter().cloned().enumerate().map(library));
+        program
+    }
+
     /// The field and the text of what an engine's diagnostic names: a file, or in CEL one expression.
     pub fn part(&self, name: &str) -> (String, Option<String>) {
         let named = self.files.iter().find(|file| file.name == name);

@@ -55,10 +55,14 @@ pub struct PolicySource {
     /// Rego in v0 or v1 syntax that defines `violation`, `patch` or both, from `input.review` and `input.parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rego: Option<String>,
+    /// With `rego`: libraries, each the text of one Rego file whose package is below `lib`. They count towards the
+    /// `source-size` limit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub libs: Vec<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cel: Option<CelSource>,
-    /// The path of a component, relative to this manifest. It works only in commands that read files, such as `witgate
-    /// test`, and not in a cluster.
+    /// The path of a component, a project or a source file, relative to this manifest. It works only in commands that
+    /// read files, such as `witgate test`, and not in a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }
@@ -182,8 +186,11 @@ pub struct PolicyFailure {
 
 impl PolicySpec {
     pub fn to_model(&self, id: Id) -> Result<Policy, InvalidSpec> {
-        let PolicySource { module, registry, rego, cel, file } = &self.source;
-        let inline = |text| Source::Inline(Arc::new(Program::single(Language::Rego, "spec.source.rego", text)));
+        let PolicySource { module, registry, rego, libs, cel, file } = &self.source;
+        if rego.is_none() && !libs.is_empty() {
+            return Err(InvalidSpec::new("spec.source.libs", "it has no effect without spec.source.rego"));
+        }
+        let inline = |text| Source::Inline(Arc::new(Program::rego("spec.source", text, libs)));
         let source = common::one_source([
             ("module", module.clone().map(Source::Module)),
             ("oci", registry.to_model()?),

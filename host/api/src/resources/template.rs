@@ -136,8 +136,8 @@ pub struct TemplateSource {
     /// parameters as `.Parameters`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub go_template: Option<String>,
-    /// The path of a component, relative to this manifest. It works only in commands that read files, such as `witgate
-    /// render`, and not in a cluster.
+    /// The path of a component, a project or a source file, relative to this manifest. It works only in commands that
+    /// read files, such as `witgate render`, and not in a cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<String>,
 }

@@ -2,7 +2,7 @@ apiVersion: test.gatekeeper.sh/v1alpha1
 kind: Suite
 tests:
   - name: default tags
-    module: "PROJECT.wasm"
+    module: .
     cases:
       - name: latest is denied
         object: example.yaml
@@ -18,7 +18,7 @@ tests:
         object: allowed.yaml
         assertions: [{violations: no}]
   - name: other tags
-    module: "PROJECT.wasm"
+    module: .
     parameters: {forbiddenTags: ["1.27"]}
     cases:
       - name: a listed tag is denied

@@ -2,7 +2,7 @@ apiVersion: test.gatekeeper.sh/v1alpha1
 kind: Suite
 tests:
   - name: budget
-    module: "PROJECT.wasm"
+    module: .
     parameters: {maxUnavailable: 2}
     cases:
       - name: covers the Deployment's Pods

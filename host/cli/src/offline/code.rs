@@ -2,15 +2,13 @@
 
 use std::{
     collections::HashMap,
-    fs,
-    path::{self, Path, PathBuf},
+    path::{Path, PathBuf},
     sync::{Arc, LazyLock},
-    time::SystemTime,
 };
 
+use itertools::Itertools;
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
-use walkdir::WalkDir;
 use witgate_api::{
     GROUP,
     format::UNLOADED,
@@ -20,19 +18,16 @@ use witgate_api::{
 };
 use witgate_evaluate::{Code, Evaluator, LoadError, LoadedPolicy, LoadedTemplate};
 use witgate_limits::Limits;
-use witgate_manifest::{Error, File, Found, Manifest, Manifests, Site};
-use witgate_sandbox::{
-    Component,
-    package::{self, PackagedSource, Unpacked},
-};
+use witgate_manifest::{Error, File, Manifest, Manifests};
+use witgate_sandbox::{Component, package::without_engine};
 
 use super::{
     declared::{BreaksSchema, Declaration},
     module_directory, warn,
 };
 use crate::{
+    project::{Finder, Runnable, how_to_build, input_for, is_called},
     terminal::Progress,
-    verbs::{default_output, packaged_text},
 };
 
 const FILE: &str = "spec.source.file";
@@ -44,6 +39,8 @@ pub(super) struct Loader<'a> {
     pub(super) files: &'a Manifests,
     /// By digest. The lock is held while one compiles, so that policies that share it do not each compile it.
     pub(super) components: Mutex<HashMap<String, Arc<Component>>>,
+    /// The file in which the code is written, for each policy or template whose source is not inline.
+    pub(super) main_files: Mutex<HashMap<Id, Arc<File>>>,
 }
 
 impl<'a> Loader<'a> {
@@ -66,8 +63,8 @@ impl<'a> Loader<'a> {
         let (field, bytes) = match source {
             Source::Rule(_) => return Ok(Code::None),
             Source::Inline(program) => return Ok(Code::Inline(program.clone())),
-            Source::File(path) => (FILE, self.read_relative(manifest, FILE, path.as_ref())?),
-            Source::Module(reference) => (MODULE, self.module(id, ModuleReference::parse(reference), manifest)?),
+            Source::File(path) => (FILE, self.read_relative(id, manifest, FILE, path).await?),
+            Source::Module(reference) => (MODULE, self.module(id, ModuleReference::parse(reference), manifest).await?),
             Source::Oci(artifact) => {
                 let pulled = pull(artifact, self.evaluator.limits()).await;
                 (OCI, pulled.map_err(|cause| manifest.site.error(OCI, cause))?)
@@ -83,13 +80,15 @@ impl<'a> Loader<'a> {
         Ok(Code::Component(components[&digest].clone()))
     }
 
-    /// A module of the same owner among the manifests, or else `NAME.wasm`, which is what `witgate push` would store.
-    fn module(&self, id: &Id, reference: ModuleReference, manifest: &Manifest) -> Result<Vec<u8>, Error> {
-        let bytes = match self.find_owned(id, "WasmModule", reference.name) {
+    /// A module of the same owner among the manifests, or else the file or project that `witgate push` would store.
+    async fn module(&self, id: &Id, reference: ModuleReference<'_>, manifest: &Manifest) -> Result<Vec<u8>, Error> {
+        let mut bytes = match self.find_owned(id, "WasmModule", reference.name) {
             Some(module) => self.unpack(id, module, reference.digest)?,
-            None => self.module_file(id, reference.name, manifest)?,
+            None => self.module_file(id, reference.name, manifest).await?,
         };
-        if let Some(wanted) = reference.digest {
+        // A revision that witgate 0.1.0 pushed has the digest of a source's whole package.
+        if let Some(wanted) = reference.digest.filter(|wanted| *wanted != witgate_sandbox::digest(&bytes)) {
+            bytes = without_engine(&bytes).unwrap_or(bytes);
             let found = witgate_sandbox::digest(&bytes);
             if wanted != found {
                 let cause = format!("the module {} among the files is {found}", reference.name);
@@ -99,36 +98,54 @@ impl<'a> Loader<'a> {
         Ok(bytes)
     }
 
-    fn module_file(&self, id: &Id, name: &str, manifest: &Manifest) -> Result<Vec<u8>, Error> {
-        let limits = self.evaluator.limits();
-        let is_named = |path: &Path| path.file_stem().is_some_and(|stem| stem == name);
-        let mut named: Vec<_> = self.files.components.iter().filter(|found| is_named(&found.path)).collect();
+    async fn module_file(&self, id: &Id, name: &str, manifest: &Manifest) -> Result<Vec<u8>, Error> {
+        let is_named = |path: &&PathBuf| path.file_stem().is_some_and(|stem| stem == name);
+        let mut named: Vec<_> = self.files.components.iter().map(|found| &found.path).filter(is_named).cloned().collect();
         // In an export, several owners may have a module of one name.
         let directory: PathBuf = module_directory(&id.owner()).into_iter().collect();
-        let is_owned = |found: &&Found| found.path.parent().is_some_and(|parent| parent.ends_with(&directory));
+        let is_owned = |path: &PathBuf| path.parent().is_some_and(|parent| parent.ends_with(&directory));
         if named.iter().any(is_owned) {
             named.retain(is_owned);
         }
         let file = format!("{name}.wasm");
-        let is_beside = manifest.site.file().path().with_file_name(&file).exists();
+        let beside = manifest.site.file().path().with_file_name(&file);
+        if named.len() != 1 && (beside.exists() || input_for(&beside).is_some()) {
+            return self.read_relative(id, manifest, MODULE, Path::new(&file)).await;
+        }
+        if named.is_empty() {
+            let may_be_it = |directory: &&PathBuf| directory.file_name().is_none_or(|given| is_called(given, name));
+            let inputs = self.files.directories.iter().filter(may_be_it).filter_map(|found| input_for(&found.join(&file)));
+            named.extend(inputs.unique_by(|input| input.canonicalize().ok()));
+        }
         let problem = match named.as_slice() {
             [only] => {
-                let bytes = only.read_component(limits)?;
-                return check_age(&only.path, &bytes, &manifest.site, MODULE, limits).map(|()| bytes);
+                let found = Finder { evaluator: self.evaluator, confined_by: None }.find(only, &manifest.site, MODULE).await?;
+                return Ok(self.take(id, manifest, MODULE, found).await);
             }
-            _ if is_beside => return self.read_relative(manifest, MODULE, Path::new(&file)),
-            [] => format!("the module {name} is not among the files; put {file} beside this file, or name it with -f"),
-            [one, other, ..] => format!("both {} and {} could be the module", one.path.display(), other.path.display()),
+            [] => format!(
+                "the module {name} is not among the files; put {file} beside this file, or name it or a project \
+                 called {name} with -f{}",
+how_to_build(&beside).map(|advice| format!("; {advice}")).unwrap_or_default()
+            ),
+            [one, other, ..] => format!("both {} and {} could be the module", one.display(), other.display()),
         };
         Err(manifest.site.error(MODULE, problem))
     }
 
-    /// The component at a path that `field` of `manifest` gives, relative to its file.
-    fn read_relative(&self, manifest: &Manifest, field: &str, path: &Path) -> Result<Vec<u8>, Error> {
+    /// The code at a path that `field` of `manifest` gives, relative to its file.
+    async fn read_relative(&self, id: &Id, manifest: &Manifest, field: &str, path: &Path) -> Result<Vec<u8>, Error> {
         let site = &manifest.site;
-        let limits = self.evaluator.limits();
-        let bytes = site.open_component(field, path, limits)?;
-        check_age(&site.file().directory().join(path), &bytes, site, field, limits).map(|()| bytes)
+        let finder = Finder { evaluator: self.evaluator, confined_by: Some((site, field)) };
+        let found = finder.find(&site.file().directory().join(path), site, field).await?;
+        Ok(self.take(id, manifest, field, found).await)
+    }
+
+    async fn take(&self, id: &Id, manifest: &Manifest, field: &str, found: Runnable) -> Vec<u8> {
+        if let Some(warning) = found.warning {
+ warn(&manifest.site.error(field, warning));
+}
+        self.main_files.lock().await.extend(found.main.map(|main| (id.clone(), main)));
+        found.bytes
     }
 
     fn unpack(&self, id: &Id, module: &Manifest, digest: Option<&str>) -> Result<Vec<u8>, Error> {
@@ -181,76 +198,4 @@ fn locate(error: LoadError, manifest: &Manifest, code: &Manifest) -> anyhow::Err
         other => code.site.error("spec.source", other),
     };
     located.into()
-}
-
-/// Notices a component whose source has changed since it was built, so that old code is never tested silently.
-///
-/// `component` is named at `field` of `site`. A package holds its source, so a later change is certain, and an error. For
-/// a compiled guest there are only the files' times, which a checkout changes, and so it gets a warning.
-fn check_age(component: &Path, bytes: &[u8], site: &Site, field: &str, limits: &Limits) -> Result<(), Error> {
-    let Some(built) = modified(component) else { return Ok(()) };
-    let packaged = if let Ok(Unpacked::Source(source)) = package::unpack(bytes, limits) { Some(source) } else { None };
-    let is_newer = |path: &Path| modified(path).is_some_and(|time| time > built);
-    // With `build -o`, a component may be outside its project. The manifest is usually inside.
-    for directory in [directory_of(component), directory_of(site.file().path())] {
-        let changed = match &packaged {
-            Some(source) => changed_text(source, directory, limits),
-            None => project_files(directory).find(|path| is_newer(path)),
-        };
-        let Some(changed) = changed else { continue };
-        let is_its_source = packaged.as_ref().is_some_and(|source| is_built_from(component, directory, source));
-        let stale = |relation: &str| {
-            let (component, changed) = (component.display(), changed.display());
-            site.error(field, format!("{component} {relation} its source {changed}; run witgate build"))
-        };
-        match (is_newer(&changed), is_its_source) {
-            (true, true) => return Err(stale("is older than")),
-            (true, false) => warn(&stale("is older than")),
-            (false, true) => warn(&stale("differs from")),
-            (false, false) => continue,
-        }
-        break;
-    }
-    Ok(())
-}
-
-fn modified(path: &Path) -> Option<SystemTime> {
-    fs::metadata(path).and_then(|metadata| metadata.modified()).ok()
-}
-
-fn directory_of(file: &Path) -> &Path {
-    file.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
-}
-
-/// The first of the package's files that differs in `directory`.
-fn changed_text(source: &PackagedSource, directory: &Path, limits: &Limits) -> Option<PathBuf> {
-    source.files.iter().enumerate().find_map(|(index, file)| {
-        // The names come from the package, and must not lead elsewhere.
-        let is_below = Path::new(&file.name).components().all(|part| matches!(part, path::Component::Normal(_)));
-        let path = Some(directory.join(&file.name)).filter(|path| is_below && path.is_file())?;
-        let text = match index {
-            0 => packaged_text(&path, limits),
-            _ => File::open(&path, limits).ok().map(|library| library.text().to_owned()),
-        };
-        (text.as_ref() != Some(&file.text)).then_some(path)
-    })
-}
-
-/// Many projects have a `policy.rego`. So a component is known to come from one only where `build` would put it.
-fn is_built_from(component: &Path, directory: &Path, source: &PackagedSource) -> bool {
-    let inputs = [directory.to_owned()].into_iter().chain(source.files.first().map(|file| directory.join(&file.name)));
-    let mut outputs = inputs.filter_map(|input| default_output(&input)?.canonicalize().ok());
-    component.canonicalize().is_ok_and(|component| outputs.any(|output| output == component))
-}
-
-/// The code of the Rust or Python project in `directory`, if there is one.
-fn project_files(directory: &Path) -> impl Iterator<Item = PathBuf> {
-    let projects = [("Cargo.toml", "src", "rs", usize::MAX), ("app.py", "", "py", 2)];
-    let present = projects.into_iter().filter(|(marker, ..)| directory.join(marker).is_file());
-    present.flat_map(|(marker, below, extension, depth)| {
-        let walk = WalkDir::new(directory.join(below)).max_depth(depth).sort_by_file_name().into_iter().flatten();
-        let code = walk.map(walkdir::DirEntry::into_path);
-        code.filter(move |path| path.extension().is_some_and(|found| found == extension))
-            .chain([directory.join(marker)])
-    })
 }

@@ -1,7 +1,5 @@
 //! `witgate build`: makes one component of a project or a source, and checks that witgate can run it.
 
-mod input;
-
 use std::{
     fs,
     io::{Read, Write},
@@ -10,19 +8,17 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
-use input::{Input, SourceFiles, SourceFlags};
 use witgate_api::model::Owner;
 use witgate_evaluate::{Code, Evaluator, LoadError};
-use witgate_limits::Limits;
 use witgate_manifest::has_extension;
 use witgate_sandbox::{
     Component,
     package::{self, PackagedSource, Unpacked},
 };
 
-use super::push::read_component;
 use crate::{
     options::SandboxOptions,
+    project::{Input, SourceFiles, SourceFlags, read_component},
     terminal::{self, Progress},
 };
 
@@ -53,18 +49,16 @@ pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow:
     let evaluator = sandbox.evaluator()?;
     let (input, default_output) = Input::at(&path)?;
     let output = output.unwrap_or(default_output);
-    let is_source = matches!(input, Input::Source(..));
-    let has_flags = source != SourceFlags::default();
-    ensure!(is_source || !has_flags, "--lib, --kind, --schema and --summary are only for a source language");
+    if !matches!(input, Input::Source(..)) {
+        source.refuse()?;
+    }
     refuse_to_overwrite_text(&output)?;
 
     let made = match input {
         Input::Source(main) => {
-            let files = SourceFiles::read(&main, source, evaluator.limits())?;
-            // Only its engine can tell which exports the source has, so it is packaged twice.
-            let draft = package_source(files.packaged.clone(), false)?;
-            compile(&evaluator, draft.clone()).await.map_err(|error| files.locate(error))?;
-            draft
+            let mut files = SourceFiles::read(&main, source, evaluator.limits())?;
+            files.check(&evaluator).await?;
+            witgate_embedded::package::of_source_alone(files.packaged)?
         }
         Input::Rust(dir) => witgate_toolchain::build_component(&dir)?,
         Input::Python(dir) => witgate_toolchain::build_python(&dir, &tempfile::tempdir()?.path().join("app.wasm"))?,
@@ -73,18 +67,6 @@ pub(crate) async fn run(Args { path, output, source, sandbox }: Args) -> anyhow:
     let packaged = package_component(&evaluator, &made).await;
     let (bytes, component) = packaged.with_context(|| format!("{} is refused", path.display()))?;
     finish(&output, &bytes, &component)
-}
-
-/// Where the component of a project or a source goes without `-o`.
-pub(crate) fn default_output(path: &Path) -> Option<PathBuf> {
-    Input::at(path).ok().map(|(_, output)| output)
-}
-
-/// What a package that was built now would hold for a source's main file.
-pub(crate) fn packaged_text(path: &Path, limits: &Limits) -> Option<String> {
-    let (Input::Source(main), _) = Input::at(path).ok()? else { return None };
-    let files = SourceFiles::read(&main, SourceFlags::default(), limits).ok()?;
-    files.packaged.files.into_iter().next().map(|file| file.text)
 }
 
 /// Loads a file as the controller would.
@@ -98,7 +80,7 @@ pub(super) async fn claims_keys(evaluator: &Evaluator, component: &Arc<Component
 }
 
 /// A package is taken apart first, so that building one again changes nothing.
-async fn package_component(evaluator: &Evaluator, made: &[u8]) -> anyhow::Result<(Vec<u8>, Arc<Component>)> {
+pub(super) async fn package_component(evaluator: &Evaluator, made: &[u8]) -> anyhow::Result<(Vec<u8>, Arc<Component>)> {
     let bare = compile(evaluator, made.to_vec()).await?;
     if let Some(schema) = &bare.description().parameters_schema {
         serde_json::from_str::<serde::de::IgnoredAny>(schema).context("the schema that it describes is not JSON")?;
@@ -137,9 +119,9 @@ fn refuse_to_overwrite_text(output: &Path) -> anyhow::Result<()> {
 
 fn finish(output: &Path, bytes: &[u8], component: &Component) -> anyhow::Result<()> {
     write(output, bytes).with_context(|| format!("cannot write {}", output.display()))?;
-    let kind = component.kind();
+    let (kind, digest) = (component.kind(), package::stored_digest(bytes));
     let size = bytes.len().div_ceil(1024);
-    terminal::note(format_args!("Built the {kind} {} ({size} KiB, {})", output.display(), component.digest()));
+    terminal::note(format_args!("Built the {kind} {} ({size} KiB, {digest})", output.display()));
     Ok(())
 }
 

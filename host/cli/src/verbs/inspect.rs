@@ -11,16 +11,14 @@ use serde_json::{Value, json};
 use witgate_api::model::Reference;
 use witgate_limits::Limits;
 use witgate_modules::oci::UserOptions;
-use witgate_sandbox::{Component, GroupKind, GuestKind};
+use witgate_sandbox::{Component, GroupKind, GuestKind, package::stored_digest};
 use witgate_semantics::names::group_kind;
 
-use super::{
-    build::{claims_keys, compile},
-    push::read_component,
-};
+use super::build::{claims_keys, compile};
 use crate::{
     options::SandboxOptions,
     output::{Output, print},
+    project::{self, SourceFlags},
     terminal::{Progress, printable},
 };
 
@@ -31,7 +29,7 @@ Examples:
   witgate inspect pinned-images.wasm -o json
   witgate inspect oci://registry.example.com/team-a/pinned-images:1.0")]
 pub(crate) struct Args {
-    /// A component file from `witgate build`, or a component in a registry: oci://HOST/PATH[:TAG][@DIGEST]
+    /// A component file, a project directory, a source file, or a component in a registry: oci://HOST/PATH[:TAG][@DIGEST]
     file: PathBuf,
     /// The output format
     #[arg(short, long, default_value = "text", value_parser = Output::among(["text", "json"]))]
@@ -46,16 +44,16 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let evaluator = args.sandbox.evaluator()?;
     let (reference, bytes) = match args.file.to_str().filter(|text| text.starts_with("oci://")) {
         Some(text) => pull(text, &args.registry, evaluator.limits()).await?,
-        None => (None, read_component(&args.file, evaluator.limits())?),
+        None => (None, project::read(&args.file, SourceFlags::default(), &evaluator).await?),
     };
-    let size = bytes.len();
+    let (size, digest) = (bytes.len(), stored_digest(&bytes));
     let name = || args.file.display().to_string();
     let component = compile(&evaluator, bytes).await.with_context(name)?;
     let schema = component.description().parameters_schema.as_deref().map(serde_json::from_str).transpose();
     let schema = schema.context("the schema that it describes is not JSON").with_context(name)?;
     let claims = claims_keys(&evaluator, &component).await.with_context(name)?;
     if args.output == Output::Text {
-        return print(|out| write_text(out, &component, claims, reference, size, schema));
+        return print(|out| write_text(out, &component, claims, reference, digest, size, schema));
     }
     let (description, source) = (component.description(), component.source());
     let described = json!({
@@ -68,7 +66,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         "reads": description.reads,
         "source": source.map(|source| json!({"language": source.language, "files": source.files})),
         "reference": reference,
-        "digest": component.digest(),
+        "digest": digest,
         "size": size,
         "guestSize": component.guest_size(),
         "codeSize": source.is_none().then(|| component.code_size()),
@@ -95,6 +93,7 @@ fn write_text(
     component: &Component,
     claims: bool,
     reference: Option<String>,
+    digest: String,
     size: usize,
     schema: Option<Value>,
 ) -> io::Result<()> {
@@ -106,7 +105,11 @@ fn write_text(
         None => format!("{}; witgate compiles {guest} to {code} of machine code", kib(size)),
     };
     let is_policy = component.kind() == GuestKind::Policy;
-    let command = if component.is_command() { "yes" } else { "only with --invoke; `witgate build` adds the command" };
+    let command = match (component.is_command(), source) {
+        (true, _) => "yes",
+        (false, Some(_)) => "no; `witgate build` adds the engine",
+        (false, None) => "only with --invoke; `witgate build` adds the command",
+    };
     let rows = [
         ("World", Some(component.kind().to_string())),
         ("Summary", Some(description.summary.clone())),
@@ -116,7 +119,7 @@ fn write_text(
         ("Reads", Some(list(&description.reads, "nothing"))),
         ("Language", source.map(|source| source.language.clone())),
         ("Reference", reference),
-        ("Digest", Some(component.digest().to_owned())),
+        ("Digest", Some(digest)),
         ("Size", Some(sizes)),
         ("wasmtime", Some(command.to_owned())),
         ("Parameters", schema.is_none().then(|| "no schema".to_owned())),

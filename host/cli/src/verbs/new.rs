@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, ensure};
 use witgate_sandbox::GuestKind;
 
-use crate::terminal;
+use crate::{project::object_name, terminal};
 
 /// Pairs each path below the repository's root with its text.
 macro_rules! with_texts {
@@ -106,12 +106,10 @@ pub(crate) fn run(Args { dir, template, rego, cel, jinja, python }: Args) -> any
     Ok(())
 }
 
-/// The directory's name, made fit for both a Cargo package and a Kubernetes object.
 fn project_name(dir: &Path) -> anyhow::Result<String> {
     let absolute = std::path::absolute(dir).with_context(|| format!("cannot use {}", dir.display()))?;
     let given = absolute.file_name().unwrap_or_default().to_string_lossy();
-    let words = given.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
-    let name = words.collect::<Vec<_>>().join("-").to_ascii_lowercase();
+    let name = object_name(&given);
     let fits = name.starts_with(|first: char| first.is_ascii_lowercase()) && name.len() <= 63;
     ensure!(
         fits,
@@ -188,6 +186,12 @@ fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, St
             ]);
             text!("template/README.md")
         }
+    };
+    let readme = &match language {
+        Language::Rego | Language::Cel | Language::Jinja => {
+            readme.replacen("witgate build\n", "", 1).replacen("wasmtime", "witgate build # only for wasmtime\nwasmtime", 1)
+        }
+        _ => readme.to_owned(),
     };
     let readme = readme.to_owned() + &about.replace("SOURCE", code.0).replace("WORLD", &world.to_string());
     let files = files.into_iter().chain([code, ("README.md", &readme)]);

@@ -1,8 +1,7 @@
 //! `witgate push`: stores a component in the cluster or in a registry, or prints it as objects.
 
 use std::{
-    fs::File,
-    io::{Read, Write},
+    io::Write,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -11,12 +10,14 @@ use anyhow::{Context, bail, ensure};
 use serde_json::json;
 use witgate_api::model::{Owner, Reference, Repository};
 use witgate_cluster::{Cluster, ConnectOptions, names};
-use witgate_limits::{Limit, Limits};
+use witgate_limits::Limits;
 use witgate_modules::{Followers, Package, PushError, Scope, Store, oci::UserOptions};
 
+use super::build::package_component;
 use crate::{
     options::{SandboxOptions, check_namespace_name},
     output::{Output, print, write_json},
+    project::{self, SourceFlags, module_name},
     terminal::{self, Progress},
 };
 
@@ -27,16 +28,18 @@ const EXTRA_WAIT: Duration = Duration::from_secs(60);
 #[command(after_help = "\
 Examples:
   witgate push pinned-images.wasm -n team-a
+  witgate push policies/no-latest -n team-a
   witgate push target/policy.wasm --name pinned-images --cluster
   witgate push pinned-images.wasm -n team-a -o yaml > module.yaml
   witgate push pinned-images.wasm oci://registry.example.com/team-a/pinned-images:1.0")]
 pub(crate) struct Args {
-    /// A component file from `witgate build`
+    /// A component file, a project directory or a source file. Rego, CEL and templates need no build
+    #[arg(value_name = "PATH")]
     file: PathBuf,
     /// Upload to this registry instead of the cluster: oci://HOST/PATH[:TAG]. Prints the value for spec.source.oci
     #[arg(conflicts_with_all = ["name", "namespace", "cluster", "output"])]
     reference: Option<PathBuf>,
-    /// The name of the module [default: the file name without its extension]
+    /// The name of the module [default: the directory's name, or the file's without its extension]
     #[arg(long)]
     name: Option<String>,
     /// The namespace of the WasmModule [default: the kubeconfig context's, or none with -o]
@@ -56,18 +59,25 @@ pub(crate) struct Args {
     #[command(flatten)]
     registry: UserOptions,
     #[command(flatten)]
+    source: SourceFlags,
+    #[command(flatten)]
     sandbox: SandboxOptions,
 }
 
-pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
+    let flags = std::mem::take(&mut args.source);
     let (file, reference) = file_and_reference(&args)?;
     let evaluator = args.sandbox.evaluator()?;
-    let component = read_component(file, evaluator.limits())?;
-    evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
+    let mut component = project::read(file, flags, &evaluator).await?;
+    let loaded = evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
     if let Some(reference) = reference {
+        // Whoever pulls a source from a registry may run it under wasmtime.
+        if loaded.source().is_some() && !loaded.is_command() {
+            (component, _) = package_component(&evaluator, &component).await?;
+        }
         return push_to_registry(reference, &args.registry, component).await;
     }
-    let name = args.name.clone().unwrap_or_else(|| name_of(file));
+    let name = args.name.clone().unwrap_or_else(|| module_name(file));
     let package = Package::new(&component)?;
     match args.output {
         Some(output) => print_objects(&args, output, &name, &package),
@@ -129,17 +139,17 @@ fn file_and_reference(args: &Args) -> anyhow::Result<(&Path, Option<Reference>)>
         (file, None) => return Ok((file, None)),
         (first, Some(second)) if is_reference(first) => (second, first),
         // A path such as `out.d/b.wasm` would look like a reference, and send the file to the host `out.d`.
-        (first, Some(second)) if first.is_file() && second.is_file() => {
+        (first, Some(second)) if first.exists() && second.exists() => {
             bail!("{} is a file too; push one component at a time, and write a registry as oci://…", second.display())
         }
-        (first, Some(second)) if !first.exists() && second.is_file() => (second, first),
+        (first, Some(second)) if !first.exists() && second.exists() => (second, first),
         (file, Some(target)) => (file, target),
     };
     let typed = target.to_string_lossy();
     // As for `helm push`, a registry alone, or a path that ends in a slash, takes the name from the file.
     let place = typed.strip_prefix("oci://").map(|rest| rest.trim_end_matches('/').parse::<Repository>());
     let text = match place {
-        Some(Ok(place)) if place.path().is_empty() || typed.ends_with('/') => format!("{place}/{}", name_of(file)),
+        Some(Ok(place)) if place.path().is_empty() || typed.ends_with('/') => format!("{place}/{}", module_name(file)),
         _ => typed.to_string(),
     };
     let mut reference: Reference = text.parse().with_context(|| format!("{typed:?} is not a reference"))?;
@@ -157,18 +167,4 @@ fn print_objects(args: &Args, output: Output, name: &str, package: &Package) -> 
         Output::Json => write_json(out, &json!({"apiVersion": "v1", "kind": "List", "items": objects})),
         _ => out.write_all(witgate_manifest::to_yaml_stream(&objects).as_bytes()),
     })
-}
-
-/// Cargo writes `_` for `-`, which no object's name may hold.
-fn name_of(file: &Path) -> String {
-    file.file_stem().unwrap_or_default().to_string_lossy().replace('_', "-")
-}
-
-/// Reads no more than the limit allows, whatever the file is.
-pub(super) fn read_component(path: &Path, limits: &Limits) -> anyhow::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(limits.module_size.0 as u64 + 1).read_to_end(&mut bytes));
-    read.with_context(|| format!("cannot read {}", path.display()))?;
-    ensure!(bytes.len() <= limits.module_size.0, "{}: {}", path.display(), limits.breach(Limit::ModuleSize));
-    Ok(bytes)
 }

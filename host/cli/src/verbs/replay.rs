@@ -10,13 +10,11 @@ use witgate_controller::admission::decisions::{Decision, Outcome, Replay};
 use witgate_evaluate::{Code, Evaluator};
 use witgate_modules::Store;
 
-use super::{
-    decisions::{DecisionSource, write_details},
-    push::read_component,
-};
+use super::decisions::{DecisionSource, write_details};
 use crate::{
     options::SandboxOptions,
     output::{Output, Stdout},
+    project::{self, SourceFlags},
     terminal::printable,
 };
 
@@ -28,8 +26,8 @@ Examples:
 pub(crate) struct Args {
     /// The ID of a decision, as `witgate decisions` shows it
     id: String,
-    /// Run this component instead of the code that made the decision
-    #[arg(long, value_name = "FILE")]
+    /// Run this component, project or source file instead of the code that made the decision
+    #[arg(long, value_name = "PATH")]
     module: Option<PathBuf>,
     /// The output format. JSON also includes the request and the lookups
     #[arg(short, long, default_value = "text", value_parser = Output::among(["text", "json"]))]
@@ -72,7 +70,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<ExitCode> {
 async fn code(args: &Args, cluster: &Cluster, evaluator: &Evaluator, replay: &Replay) -> anyhow::Result<Code> {
     let owner = replay.policy().id.owner();
     let bytes = match (&args.module, replay.module(), &replay.policy().source) {
-        (Some(path), ..) => read_component(path, evaluator.limits())?,
+        (Some(path), ..) => project::read(path, SourceFlags::default(), evaluator).await?,
         (None, Some(revision), _) => {
             let fetched = Store::new(cluster.client(), owner.clone()).fetch(revision, evaluator.limits()).await;
             fetched.with_context(|| format!("cannot fetch {}; pass that build with --module", revision.digest))?

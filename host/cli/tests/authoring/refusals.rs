@@ -26,6 +26,27 @@ async fn new_overwrites_nothing_and_needs_a_usable_name() {
 }
 
 #[tokio::test]
+async fn build_keeps_the_users_flags_and_wrapper_and_still_hides_paths() {
+    let home = tempfile::tempdir().unwrap();
+    // The guest prints where its dependency is, as a panic would, and then fails to compile.
+    let commands = r#"$ mkdir -p 'far away/dep' guest/.cargo && cd guest
+        $ printf 'package = { name = "dep", edition = "2024" }\nlib.path = "lib.rs"' > '../far away/dep/Cargo.toml'
+        $ echo 'pub const FILE: &str = file!();' > '../far away/dep/lib.rs'
+        $ printf 'package = { name = "flags", edition = "2024" }\nlib.path = "lib.rs"\n' > Cargo.toml
+        $ printf 'dependencies.dep.path = "../far away/dep"\n[workspace]' >> Cargo.toml
+        $ echo '#[cfg(mine)] const _: () = panic!("{}", dep::FILE);' > lib.rs
+        $ echo 'target.wasm32-unknown-unknown.rustflags = ["--cfg=mine"]' > .cargo/config.toml
+        $ witgate build # exits with 1
+        …evaluation panicked: dep/lib.rs
+        $ rm .cargo/config.toml && printf '#!/bin/sh\nexec "$@" --cfg=mine' > wrapper && chmod +x wrapper
+        $ RUSTC_WRAPPER="$PWD/wrapper" witgate build # exits with 1
+        …evaluation panicked: dep/lib.rs
+        $ RUSTFLAGS=--cfg=mine witgate build # exits with 1
+        …evaluation panicked: dep/lib.rs"#;
+    console(bash(home.path(), None), commands).await;
+}
+
+#[tokio::test]
 async fn build_says_what_a_project_lacks() {
     let home = tempfile::tempdir().unwrap();
     // `echo` names no directory of libraries, as a Rust without the target would not.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use witgate_sandbox::digest;
+use witgate_sandbox::{digest, package::stored_digest};
 
 use crate::project::{Project, manifest, namespace, pod};
 
@@ -23,7 +23,7 @@ fn inspect(project: &Project, name: &str) -> Value {
 fn building_a_built_file_changes_nothing() {
     let project = Project::new().guest("pinned-images").file("owners.rego", REGO);
     for (input, built) in [("pinned-images.wasm", "pinned-images.wasm"), ("owners.rego", "owners.wasm")] {
-        project.run(&format!("build {input}")).exits(0).warns(&digest(&bytes(&project, built)));
+        project.run(&format!("build {input}")).exits(0).warns(&stored_digest(&bytes(&project, built)));
         project.run(&format!("build {built} -o again/built.wasm")).exits(0);
         assert!(bytes(&project, built) == bytes(&project, "again/built.wasm"), "{input}");
     }
@@ -163,7 +163,7 @@ fn build_refuses_what_witgate_would_and_loses_nothing() {
     assert!(bytes(&project, "p.rego") == REGO.as_bytes() && !project.path("p.wasm").exists());
     // First over an empty file, as `mktemp` leaves, then over a component.
     for source in ["p.cel", "p.rego"] {
-        project.run(&format!("build {source} -o reserved")).exits(0).warns(&digest(&bytes(&project, "reserved")));
+        project.run(&format!("build {source} -o reserved")).exits(0).warns(&stored_digest(&bytes(&project, "reserved")));
     }
-    project.run("inspect p.rego").refuses("p.rego: not WebAssembly");
+    project.run("inspect README.md").refuses("README.md: not WebAssembly");
 }

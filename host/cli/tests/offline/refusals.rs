@@ -83,33 +83,33 @@ fn as_a_cluster_an_object_that_cannot_be_stored_is_refused() {
 }
 
 #[test]
-fn a_package_whose_source_has_changed_is_refused_until_it_is_built_again() {
+fn a_package_whose_source_has_changed_never_runs_in_silence() {
     let source = |message: &str| format!("package p\nviolation contains {{\"msg\": \"{message}\"}} if true\n");
-    let suite = "{apiVersion: test.gatekeeper.sh/v1alpha1, kind: Suite, tests: [{module: strict.wasm, cases: \
-        [{object: {apiVersion: v1, kind: Pod}, assertions: [{}]}]}]}";
-    let project = Project::of(&[&manifest("WasmPolicy", "name: p", "  source: {module: strict}"), &pod("name: web")]);
-    let project = project.file("strict.rego", source("old")).file("suite.yml", suite);
-    project.run("build strict.rego").exits(0);
+    let policy = |module| manifest("WasmPolicy", "name: p", &format!("  source: {{module: {module}}}"));
+    let project = Project::of(&[&policy("strict"), &pod("name: web"), "{apiVersion: v1, kind: ConfigMap}"]);
+    let project = project.file("strict.rego", source("old")).file("other.txt", policy("other") + "---\n" + &pod(""));
+    project.run("build strict.rego --kind Pod").exits(0);
+    project.run("build strict.rego -o other.wasm").exits(0);
     edit(&project, "strict.rego", &source("old"));
     assert_eq!(project.run("test -f all.yaml").exits(1).prints("old").err, "");
 
+    // A checkout gives files any times. The build's `--kind` still leaves the ConfigMap out.
+    let project = project.file("strict.rego", source("new"));
+    File::options().write(true).open(project.path("strict.rego")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    for path in ["all.yaml", "."] {
+        let ran = project.run(&format!("test -f {path} -o json")).exits(1);
+        assert_eq!(ran.warns("strict.wasm is out of date, so ./strict.rego runs in its place").messages(), ["new"]);
+    }
     edit(&project, "strict.rego", &source("new"));
-    let stale = "strict.wasm is older than its source ./strict.rego; run witgate build";
-    project.run("test -f all.yaml").refuses(stale);
-    project.run("test -f .").refuses(stale);
-    project.run("verify .").exits(1).prints(stale);
-    project.run("build strict.rego").exits(0);
-    project.run("test -f all.yaml").exits(1).prints("new");
+    project.run("test -f other.txt").exits(1).prints("old").warns("other.wasm is older than its source ./strict.rego");
 
-    // A checkout gives files any times.
-    let changed = project.file("strict.rego", source("newest"));
-    File::options()
-        .write(true)
-        .open(changed.path("strict.rego"))
-        .unwrap()
-        .set_modified(SystemTime::UNIX_EPOCH)
-        .unwrap();
-    changed.run("test -f all.yaml").warns("strict.wasm differs from its source ./strict.rego");
+    let project = project.file("shared/a.rego", "package lib.a\nb := 1");
+    project.run("build strict.rego --lib shared").exits(0);
+    assert_eq!(project.run("test -f all.yaml").exits(1).prints("new").err, "");
+    let project = project.file("shared/a.rego", "package lib.a\nb := 2");
+    project.run("test -f all.yaml").refuses("strict.wasm differs from its source, and was built with other libraries");
+    fs::remove_file(project.path("shared/a.rego")).unwrap();
+    project.run("test -f all.yaml").exits(1).warns("strict.wasm holds \"shared/a.rego\", which is not beside it");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use witgate_api::{
-    model::{Language, Program, SourceFile},
+    model::Program,
     resources::{CelFailurePolicy, CelSource, CelValidation, NamedExpression, Operation},
     schema::{below, decode},
 };
@@ -199,10 +199,7 @@ impl Target {
 
 impl RegoSource {
     fn program(self, field: &str) -> Program {
-        let entry = SourceFile { name: format!("{field}.rego"), text: self.rego };
-        let library = |(index, text)| SourceFile { name: format!("{field}.libs[{index}]"), text };
-        let files = [entry].into_iter().chain(self.libs.into_iter().enumerate().map(library)).collect();
         let dialect = if self.version.as_deref() == Some("v1") { "v1" } else { "v0" };
-        Program { language: Language::Rego, dialect: dialect.to_owned(), files }
+        Program { dialect: dialect.to_owned(), ..Program::rego(field, &self.rego, &self.libs) }
     }
 }

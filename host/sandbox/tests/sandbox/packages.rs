@@ -1,7 +1,7 @@
 //! What is taken out of a package, whoever wrote its section.
 
 use witgate_limits::Limit;
-use witgate_sandbox::{GuestKind, LoadError, digest, package::unpack};
+use witgate_sandbox::{GuestKind, LoadError, digest, package::{unpack, without_engine}};
 
 use crate::{call, limits, review, sandbox, wat_policy};
 
@@ -44,6 +44,19 @@ fn a_source_is_handed_over_unread_and_counts_as_code() {
 }
 
 #[test]
+fn only_a_source_is_stored_without_the_rest_of_its_file() {
+    let (guest, limits) = (wat_policy("", ""), limits(&[]));
+    let whole = package(&[&guest], SOURCE);
+    assert_eq!(without_engine(&whole), Some(package(&[], SOURCE)));
+    assert_eq!(unpack(&package(&[], SOURCE), &limits), unpack(&whole, &limits));
+    // The first section counts, for what is stored as for what is shown.
+    let two = [package(&[&guest], r#"{"guest": 0}"#), package(&[], SOURCE)[8..].to_vec()].concat();
+    for other in [&two[..], &guest, &whole[4..], &[]] {
+        assert_eq!(without_engine(other), None);
+    }
+}
+
+#[test]
 fn a_section_that_lies_or_is_too_large_is_refused() {
     let (sandbox, guest) = (sandbox(&["source-size=100", "output=10Ki"]), wat_policy("", ""));
     for (contents, cause) in [
@@ -79,6 +92,9 @@ fn a_package_cut_short_is_none_and_no_changed_byte_panics() {
             for byte in [0, 4, 0x7f, 0x80, 0xff] {
                 let changed = [cut, &[byte], &file[position + 1..]].concat();
                 assert!(matches!(unpack(&changed, &limits), Ok(_) | Err(LoadError::Invalid(_))));
+                if let Some(stored) = without_engine(&changed) {
+                    assert_eq!(unpack(&stored, &limits), unpack(&changed, &limits));
+                }
             }
         }
     }

@@ -243,10 +243,13 @@ impl Exporter {
             (None, Some(reference)) => self.store(stored).revision(reference).await.map_err(no_code_if_permanent)?,
             (None, None) if given["oci"].is_string() => bail!(NoCode("it has not been pulled yet".to_owned())),
             (None, None) => {
+                let libraries: Vec<String> = Vec::deserialize(&given["libs"]).unwrap_or_default();
+                let rego = Program::rego("spec.source", text(&given["rego"]), &libraries);
                 if may_read {
-                    self.needs.add_lookups(&self.reader, text(&given["rego"]), tenant);
+                    let all_text: String = rego.files.iter().map(|file| file.text.as_str()).collect();
+                    self.needs.add_lookups(&self.reader, &all_text, tenant);
                 }
-                if self.claims_keys_inline(stored, given).await? {
+                if !given["cel"]["claims"][0].is_null() || self.claims_keys_inline(stored, rego).await? {
                     self.add_claims(&kinds, tenant);
                 }
                 if given["cel"]["mutations"][0].is_object() {
@@ -272,12 +275,12 @@ impl Exporter {
         Ok(json!({"file": format!("{}{path}", "../".repeat(if tenant.is_some() { 3 } else { 2 }))}))
     }
 
-    async fn claims_keys_inline(&self, stored: &Value, source: &Value) -> anyhow::Result<bool> {
+    async fn claims_keys_inline(&self, stored: &Value, rego: Program) -> anyhow::Result<bool> {
         // Most policies need not be compiled to tell.
-        let Some(rego) = source["rego"].as_str().filter(|rego| rego.contains("claimed_keys")) else {
-            return Ok(!source["cel"]["claims"][0].is_null());
-        };
-        let code = Code::Inline(Arc::new(Program::single(Language::Rego, "spec.source.rego", rego)));
+        if !rego.files[0].text.contains("claimed_keys") {
+            return Ok(false);
+        }
+        let code = Code::Inline(Arc::new(rego));
         match self.evaluator.claims_keys(&owner(stored), &code).await {
             Err(error) if error.is_transient() => Err(error.into()),
             claims => Ok(claims.unwrap_or_default()),

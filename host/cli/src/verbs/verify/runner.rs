@@ -19,6 +19,7 @@ use super::{
 use crate::{
     formats::{FORMATS, FormatOptions},
     offline::{self, ApiServer, BreaksSchema, ClusterSettings, FileStore, Offline, Purpose, Simulation},
+    project::{Finder, module_name},
     terminal::Progress,
 };
 
@@ -94,16 +95,17 @@ impl Runner {
 
     /// Makes the policy or template that would run a test's `module`.
     async fn resource_for_module(&self, path: &Path, test: &Test, site: &Site) -> anyhow::Result<Manifest> {
-        let bytes = site.open_component("module", path, self.evaluator.limits())?;
-        let compiled = self.evaluator.compile(&Owner::Cluster, bytes).await;
+        let whole = site.file().directory().join(path);
+        let finder = Finder { evaluator: &self.evaluator, confined_by: Some((site, "module")) };
+        let compiled = self.evaluator.compile(&Owner::Cluster, finder.find(&whole, site, "module").await?.bytes).await;
         let component = compiled.map_err(|error| site.error("module", error))?;
         let kind = if component.kind() == GuestKind::Policy { "ClusterWasmPolicy" } else { "ClusterWasmTemplate" };
         self.components.lock().await.push(component);
-        let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+        let name = module_name(&whole);
         let resource = json!({
             "apiVersion": format!("{GROUP}/v1alpha1"),
             "kind": kind,
-            "metadata": {"name": if is_subdomain(&stem) { &*stem } else { "module" }},
+            "metadata": {"name": if is_subdomain(&name) { &*name } else { "module" }},
             "spec": {"source": {"file": path}, "parameters": test.parameters},
         });
         Ok(Manifest { value: resource.into(), site: site.clone() })

@@ -36,7 +36,7 @@ pub(super) struct Test {
     constraint: Option<PathBuf>,
     expansion: Option<PathBuf>,
     policy: Option<PathBuf>,
-    /// A component: a policy or a template.
+    /// A policy or a template: a project, a source file or a component.
     pub(super) module: Option<PathBuf>,
     pub(super) parameters: Option<Map<String, Value>>,
     pub(super) invalid: bool,

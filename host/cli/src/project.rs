@@ -1,18 +1,27 @@
-//! Tells from a path what `build` is to build, reads the files of a source language, and finds the place of an engine's
-//! error in them.
+//! The one reader of users' projects. It tells from a path what the project is, reads the files of a source language,
+//! and finds the place of an engine's error in them.
+
+mod code;
 
 use std::{
+    collections::HashSet,
+    ffi::OsStr,
     path::{Path, PathBuf},
     sync::Arc,
 };
 
 use anyhow::{Context, bail, ensure};
+pub(crate) use code::{Finder, Runnable, how_to_build, input_for, read, read_component};
 use itertools::Itertools;
 use serde_json::json;
-use witgate_api::{model::Language, resources::CelSource, schema};
-use witgate_evaluate::LoadError;
-use witgate_limits::Limits;
-use witgate_manifest::{File, Site, has_extension};
+use witgate_api::{
+    model::{Language, Owner, Program, SourceFile},
+    resources::CelSource,
+    schema,
+};
+use witgate_evaluate::{Code, Evaluator, LoadError};
+use witgate_limits::{Limit, Limits};
+use witgate_manifest::{Error, File, Site, has_extension};
 use witgate_sandbox::{Description, GroupKind, GuestKind, package::PackagedSource};
 use witgate_semantics::{access, names};
 
@@ -28,7 +37,7 @@ const EXTENSIONS: [(Language, &[&str]); 4] = [
 const PROJECT_FILES: [&str; 7] =
     ["Cargo.toml", "app.py", "policy.rego", "policy.cel.yaml", "policy.cel", "template.jinja", "template.gotmpl"];
 
-pub(super) enum Input {
+pub(crate) enum Input {
     Rust(PathBuf),
     Python(PathBuf),
     Source(MainFile),
@@ -36,7 +45,7 @@ pub(super) enum Input {
 }
 
 /// A source's main file.
-pub(super) struct MainFile {
+pub(crate) struct MainFile {
     language: Language,
     path: PathBuf,
     /// The `lib` directory of its project.
@@ -45,7 +54,7 @@ pub(super) struct MainFile {
 
 impl Input {
     /// Also returns the default path of the component.
-    pub(super) fn at(path: &Path) -> anyhow::Result<(Self, PathBuf)> {
+    pub(crate) fn at(path: &Path) -> anyhow::Result<(Self, PathBuf)> {
         let absolute = path.canonicalize().with_context(|| format!("cannot read {}", path.display()))?;
         let in_project = |dir: &Path| dir.join(dir.file_name().unwrap_or_default()).with_added_extension("wasm");
         if absolute.is_dir() {
@@ -91,10 +100,29 @@ fn project_file(dir: &Path) -> anyhow::Result<&'static str> {
     }
 }
 
+/// The name of the module that a project, a source file or a component becomes.
+pub(crate) fn module_name(path: &Path) -> String {
+    let built = Input::at(path).map_or_else(|_| path.to_owned(), |(_, output)| output);
+    let stem = built.file_stem().unwrap_or_default().to_string_lossy();
+    // Cargo writes `_` for `-`, which no object's name may hold.
+    if path.is_dir() { object_name(&stem) } else { stem.replace('_', "-") }
+}
+
+/// A directory's name, made fit for both a Cargo package and a Kubernetes object.
+pub(crate) fn object_name(given: &str) -> String {
+    let mut words = given.split(|character: char| !character.is_ascii_alphanumeric()).filter(|word| !word.is_empty());
+    words.join("-").to_ascii_lowercase()
+}
+
+/// Whether a project in a directory with the `given` name would be the module, or the built file, called `name`.
+pub(crate) fn is_called(given: &OsStr, name: &str) -> bool {
+    given == name || object_name(&given.to_string_lossy()) == name
+}
+
 /// What a compiled guest declares in its code, and a source file cannot.
 #[derive(Default, PartialEq, clap::Args)]
 #[command(next_help_heading = "Source languages")]
-pub(super) struct SourceFlags {
+pub(crate) struct SourceFlags {
     /// A Rego library, or a directory of libraries. May be repeated. A project's lib directory is always read
     #[arg(long = "lib", value_name = "PATH")]
     libraries: Vec<PathBuf>,
@@ -107,6 +135,14 @@ pub(super) struct SourceFlags {
     /// A one-line description of the component
     #[arg(long, value_name = "TEXT")]
     summary: Option<String>,
+}
+
+impl SourceFlags {
+    /// Fails if any is given, for code that is not a source.
+    pub(crate) fn refuse(&self) -> anyhow::Result<()> {
+        ensure!(*self == Self::default(), "--lib, --kind, --schema and --summary are only for a source language");
+        Ok(())
+    }
 }
 
 /// A kind without a group is in any group. With a wrong group the policy would match nothing, and allow everything.
@@ -123,8 +159,8 @@ fn group_kind(text: &str) -> Result<GroupKind, &'static str> {
 }
 
 /// A source, and where it was written.
-pub(super) struct SourceFiles {
-    pub(super) packaged: PackagedSource,
+pub(crate) struct SourceFiles {
+    pub(crate) packaged: PackagedSource,
     language: Language,
     /// One for each of the packaged files.
     files: Vec<Arc<File>>,
@@ -132,11 +168,17 @@ pub(super) struct SourceFiles {
     site: Option<Site>,
 }
 
+type Open<'a> = &'a dyn Fn(&Path) -> Result<Arc<File>, Error>;
+
 impl SourceFiles {
-    pub(super) fn read(entry: &MainFile, flags: SourceFlags, limits: &Limits) -> anyhow::Result<Self> {
+    pub(crate) fn read(entry: &MainFile, flags: SourceFlags, limits: &Limits) -> anyhow::Result<Self> {
+        Self::read_with(entry, flags, limits, &|path| File::open(path, limits))
+    }
+
+    fn read_with(entry: &MainFile, flags: SourceFlags, limits: &Limits, open: Open) -> anyhow::Result<Self> {
         let language = entry.language;
         ensure!(language == Language::Rego || flags.libraries.is_empty(), "--lib is only for Rego");
-        let main = File::open(&entry.path, limits)?;
+        let main = open(&entry.path)?;
         let name = name_below(&entry.path, &entry.path);
         let is_policy = matches!(language, Language::Rego | Language::Cel);
         let world = if is_policy { GuestKind::Policy } else { GuestKind::Template };
@@ -147,7 +189,7 @@ impl SourceFiles {
             Language::Cel => {
                 let (value, site) = main.only_document()?;
                 if value.get("apiVersion").is_some() {
-                    let cause = "this is a resource; build takes only what would be below its spec.source.cel";
+                    let cause = "this is a resource; a source file has only what would be below its spec.source.cel";
                     return Err(site.error("apiVersion", cause).into());
                 }
                 let spec: CelSource = schema::decode(value).map_err(|faults| site.invalid(faults))?;
@@ -172,33 +214,58 @@ impl SourceFiles {
         let files = vec![witgate_sandbox::File { name, text }];
         let packaged = PackagedSource { world, language: language.engine().to_owned(), files, description };
         let mut written = Self { packaged, language, files: vec![main], site };
-        entry.libraries.iter().chain(&flags.libraries).try_for_each(|root| written.add_libraries(root, limits))?;
+        written.add_libraries(entry.libraries.iter().chain(&flags.libraries), limits, open)?;
         Ok(written)
     }
 
     /// Skips OPA's tests, which are often in the same directory as the libraries.
-    fn add_libraries(&mut self, root: &Path, limits: &Limits) -> anyhow::Result<()> {
-        for found in walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name() {
-            let found = found.with_context(|| format!("cannot read {}", root.display()))?;
-            let (path, file_name) = (found.path(), found.file_name().to_string_lossy());
-            let is_library = has_extension(path, &["rego"]) && !file_name.ends_with("_test.rego");
-            let is_wanted = found.depth() == 0 || is_library && !file_name.starts_with('.');
-            let is_known = |known: &Arc<File>| known.path().canonicalize().ok() == path.canonicalize().ok();
-            if found.file_type().is_dir() || !is_wanted || self.files.iter().any(is_known) {
-                continue;
+    fn add_libraries<'a>(
+        &mut self,
+        roots: impl Iterator<Item = &'a PathBuf>,
+        limits: &Limits,
+        open: Open,
+    ) -> anyhow::Result<()> {
+        let mut paths = HashSet::from([self.files[0].path().canonicalize().ok()]);
+        let mut names = HashSet::from([self.packaged.files[0].name.clone()]);
+        let mut size = self.packaged.size();
+        for root in roots {
+            for found in walkdir::WalkDir::new(root).follow_links(true).sort_by_file_name() {
+                let found = found.with_context(|| format!("cannot read {}", root.display()))?;
+                let (path, file_name) = (found.path(), found.file_name().to_string_lossy());
+                let is_library = has_extension(path, &["rego"]) && !file_name.ends_with("_test.rego");
+                let is_wanted = found.depth() == 0 || is_library && !file_name.starts_with('.');
+                if found.file_type().is_dir() || !is_wanted || !paths.insert(path.canonicalize().ok()) {
+                    continue;
+                }
+                let file = open(path)?;
+                size += file.text().len();
+                let breach = || format!("with this library, the source {}", limits.breach(Limit::SourceSize));
+                ensure!(size <= limits.source_size.0, file.error_in_text((0, 0), breach()));
+                let mut name = name_below(root, path);
+                if !names.insert(name.clone()) {
+                    name = format!("{}/{name}", self.files.len());
+                }
+                self.packaged.files.push(witgate_sandbox::File { name, text: file.text().to_owned() });
+                self.files.push(file);
             }
-            let file = File::open(path, limits)?;
-            let mut name = name_below(root, path);
-            if self.packaged.files.iter().any(|other| other.name == name) {
-                name = format!("{}/{name}", self.files.len());
-            }
-            self.packaged.files.push(witgate_sandbox::File { name, text: file.text().to_owned() });
-            self.files.push(file);
         }
         Ok(())
     }
 
-    pub(super) fn locate(&self, error: LoadError) -> anyhow::Error {
+    /// Loads it on its engine, which alone can tell whether it mutates.
+    pub(crate) async fn check(&mut self, evaluator: &Evaluator) -> anyhow::Result<()> {
+        let files = self.packaged.files.iter().cloned().map(|file| SourceFile { name: file.name, text: file.text });
+        let program = Program { language: self.language, dialect: String::new(), files: files.collect() };
+        let mutates = evaluator.source_mutates(&Owner::Cluster, &Code::Inline(Arc::new(program))).await;
+        self.packaged.description.mutates = mutates.map_err(|error| self.locate(error))?;
+        Ok(())
+    }
+
+    fn into_main_text(mut self) -> String {
+        self.packaged.files.swap_remove(0).text
+    }
+
+    pub(crate) fn locate(&self, error: LoadError) -> anyhow::Error {
         let LoadError::Source { file, line, column, message, .. } = error else {
             return anyhow::Error::new(error).context(format!("{} is refused", self.files[0]));
         };
