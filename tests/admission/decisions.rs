@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 use witgate_api::model::Owner;
-use witgate_test_guests::{bytes, path};
 use witgate_sandbox::package::stored_digest;
+use witgate_test_guests::{bytes, path};
 use witgate_tests::{NAMESPACE, Setup, TestCluster, User, wait};
 
 use crate::support::*;

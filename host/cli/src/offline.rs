@@ -115,7 +115,8 @@ impl Offline {
             settings.narrow_policy(&mut policy.model);
         }
 
-        let loader = Loader { evaluator, files: &files, components: Default::default(), main_files: Default::default() };
+        let loader =
+            Loader { evaluator, files: &files, components: Default::default(), main_files: Default::default() };
         let policies: Vec<_> = declared.policies.iter().map(|policy| loader.policy(policy)).collect();
         let policies: Vec<_> = stream::iter(policies).buffered(concurrency()).try_collect().await?;
         let templates: Vec<_> = declared.templates.iter().map(|template| loader.template(template)).collect();
@@ -139,7 +140,8 @@ impl Offline {
         }
         let index = settings.export.as_ref().map(|export| export.index.clone());
         let store = FileStore::new(files.objects.iter().map(|object| object.value.clone()), index);
-        let offline = Self { policies, templates, objects: files.objects, store, manifests, code, main_files, settings };
+        let offline =
+            Self { policies, templates, objects: files.objects, store, manifests, code, main_files, settings };
         offline.warn_of_defects();
         if purpose == Purpose::Check && offline.reads_inventory() {
             offline.settings.sync(evaluator.synced_data(), &offline.objects);

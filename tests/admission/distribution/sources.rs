@@ -9,7 +9,8 @@ use witgate_tests::{Access, Setup, TestCluster, text};
 use super::*;
 use crate::decisions::decisions;
 
-const POLICY: &str = "package p\nviolation contains {\"msg\": data.lib.words.message} if input.review.object.metadata.labels.bad\n";
+const POLICY: &str =
+    "package p\nviolation contains {\"msg\": data.lib.words.message} if input.review.object.metadata.labels.bad\n";
 const LIBRARY: &str = "package lib.words\nmessage := \"from the library\"\n";
 /// Its message is on a Service, which an export holds only if it has seen this lookup.
 const LOOKING: &str = r#"package lib.words
@@ -47,7 +48,8 @@ async fn a_source_is_stored_small_and_its_libraries_last_through_a_restart_an_ex
 
     reader(&tenant, "reader", &["services"]).await;
     let metadata = json!({"name": "words", "annotations": {"message": "looked up"}});
-    let service = json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 80}]}});
+    let service =
+        json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 80}]}});
     tenant.create(service).await.unwrap();
     let inline = |library: &str| {
         let written = policy("inline", json!({"rego": POLICY, "libs": ["package lib.unused", library]}));
@@ -65,7 +67,12 @@ async fn a_source_is_stored_small_and_its_libraries_last_through_a_restart_an_ex
     cluster.upgrade(json!({})).await.success();
     cluster.controller().restart().await;
     cluster.serving().await;
-    let all = ["[uploaded] from the library", "[pulled] from the library", "[released] from the library", "[inline] looked up"];
+    let all = [
+        "[uploaded] from the library",
+        "[pulled] from the library",
+        "[released] from the library",
+        "[inline] looked up",
+    ];
     refused(tenant.create(config_map("web", json!({"bad": "yes"}))).await, &all);
 
     let recorded = decisions(&tenant).await;
@@ -73,7 +80,8 @@ async fn a_source_is_stored_small_and_its_libraries_last_through_a_restart_an_ex
     for decision in &recorded {
         mentions(&tenant.witgate(["replay", text(decision, "/id")]).await.success(), &["is the same"]);
     }
-    let (exported, judged) = (registry.path("exported"), registry.write("map.json", config_map("a", json!({"bad": "yes"})).to_string()));
+    let (exported, judged) =
+        (registry.path("exported"), registry.write("map.json", config_map("a", json!({"bad": "yes"})).to_string()));
     let [exported, judged] = [&exported, &judged].map(|path| path.to_str().unwrap());
     tenant.witgate(["export", exported, "-n", tenant.namespace()]).await.success();
     let verdict = tenant.witgate(["test", "-f", exported, "-f", judged, "-n", tenant.namespace()]).await;

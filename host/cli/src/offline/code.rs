@@ -100,7 +100,8 @@ impl<'a> Loader<'a> {
 
     async fn module_file(&self, id: &Id, name: &str, manifest: &Manifest) -> Result<Vec<u8>, Error> {
         let is_named = |path: &&PathBuf| path.file_stem().is_some_and(|stem| stem == name);
-        let mut named: Vec<_> = self.files.components.iter().map(|found| &found.path).filter(is_named).cloned().collect();
+        let mut named: Vec<_> =
+            self.files.components.iter().map(|found| &found.path).filter(is_named).cloned().collect();
         // In an export, several owners may have a module of one name.
         let directory: PathBuf = module_directory(&id.owner()).into_iter().collect();
         let is_owned = |path: &PathBuf| path.parent().is_some_and(|parent| parent.ends_with(&directory));
@@ -114,18 +115,20 @@ impl<'a> Loader<'a> {
         }
         if named.is_empty() {
             let may_be_it = |directory: &&PathBuf| directory.file_name().is_none_or(|given| is_called(given, name));
-            let inputs = self.files.directories.iter().filter(may_be_it).filter_map(|found| input_for(&found.join(&file)));
+            let inputs =
+                self.files.directories.iter().filter(may_be_it).filter_map(|found| input_for(&found.join(&file)));
             named.extend(inputs.unique_by(|input| input.canonicalize().ok()));
         }
         let problem = match named.as_slice() {
             [only] => {
-                let found = Finder { evaluator: self.evaluator, confined_by: None }.find(only, &manifest.site, MODULE).await?;
+                let found =
+                    Finder { evaluator: self.evaluator, confined_by: None }.find(only, &manifest.site, MODULE).await?;
                 return Ok(self.take(id, manifest, MODULE, found).await);
             }
             [] => format!(
                 "the module {name} is not among the files; put {file} beside this file, or name it or a project \
                  called {name} with -f{}",
-how_to_build(&beside).map(|advice| format!("; {advice}")).unwrap_or_default()
+                how_to_build(&beside).map(|advice| format!("; {advice}")).unwrap_or_default()
             ),
             [one, other, ..] => format!("both {} and {} could be the module", one.display(), other.display()),
         };
@@ -142,8 +145,8 @@ how_to_build(&beside).map(|advice| format!("; {advice}")).unwrap_or_default()
 
     async fn take(&self, id: &Id, manifest: &Manifest, field: &str, found: Runnable) -> Vec<u8> {
         if let Some(warning) = found.warning {
- warn(&manifest.site.error(field, warning));
-}
+            warn(&manifest.site.error(field, warning));
+        }
         self.main_files.lock().await.extend(found.main.map(|main| (id.clone(), main)));
         found.bytes
     }

@@ -36,8 +36,8 @@ pub(crate) async fn read(path: &Path, flags: SourceFlags, evaluator: &Evaluator)
     }
     let found = finder.of_input(path, flags).await?;
     if let Some(warning) = found.warning {
-terminal::warn(warning);
-}
+        terminal::warn(warning);
+    }
     Ok(found.bytes)
 }
 
@@ -118,9 +118,10 @@ impl Finder<'_> {
         let Some(main) = own_source(path, built.as_ref()) else {
             let warning = match &built {
                 // Many projects have a `policy.rego`, so a difference alone says nothing.
-                Some(built) => {
-                    older_than(path, directories.into_iter().filter_map(|directory| self.changed_file(built, directory)))
-                }
+                Some(built) => older_than(
+                    path,
+                    directories.into_iter().filter_map(|directory| self.changed_file(built, directory)),
+                ),
                 None => older_than_project(path, directories),
             };
             return Ok(Runnable { bytes, main: None, warning });
@@ -136,11 +137,16 @@ impl Finder<'_> {
             // Only the build knows which libraries it was given with `--lib`, and where they are.
             let mut others = built.files.iter().filter(|file| now.iter().all(|own| own.name != file.name)).peekable();
             if others.peek().is_some() {
-                if self.changed_file(&built, directories[0]).is_some() || now.iter().any(|own| !built.files.contains(own)) {
+                if self.changed_file(&built, directories[0]).is_some()
+                    || now.iter().any(|own| !built.files.contains(own))
+                {
                     bail!("{shown} differs from its source, and was built with other libraries; run witgate build");
                 }
                 let warning = others.find(|file| !directories[0].join(&file.name).is_file()).map(|file| {
-                    format!("{shown} holds {:?}, which is not beside it; if that has changed, run witgate build", file.name)
+                    format!(
+                        "{shown} holds {:?}, which is not beside it; if that has changed, run witgate build",
+                        file.name
+                    )
                 });
                 return Ok(Runnable { bytes, main: Some(source), warning });
             }

@@ -188,9 +188,11 @@ fn scaffold(name: &str, world: GuestKind, language: Language) -> Vec<(String, St
         }
     };
     let readme = &match language {
-        Language::Rego | Language::Cel | Language::Jinja => {
-            readme.replacen("witgate build\n", "", 1).replacen("wasmtime", "witgate build # only for wasmtime\nwasmtime", 1)
-        }
+        Language::Rego | Language::Cel | Language::Jinja => readme.replacen("witgate build\n", "", 1).replacen(
+            "wasmtime",
+            "witgate build # only for wasmtime\nwasmtime",
+            1,
+        ),
         _ => readme.to_owned(),
     };
     let readme = readme.to_owned() + &about.replace("SOURCE", code.0).replace("WORLD", &world.to_string());

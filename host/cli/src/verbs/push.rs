@@ -69,7 +69,8 @@ pub(crate) async fn run(mut args: Args) -> anyhow::Result<()> {
     let (file, reference) = file_and_reference(&args)?;
     let evaluator = args.sandbox.evaluator()?;
     let mut component = project::read(file, flags, &evaluator).await?;
-    let loaded = evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
+    let loaded =
+        evaluator.compile(&Owner::Cluster, component.clone()).await.with_context(|| file.display().to_string())?;
     if let Some(reference) = reference {
         // Whoever pulls a source from a registry may run it under wasmtime.
         if loaded.source().is_some() && !loaded.is_command() {

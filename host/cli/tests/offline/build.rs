@@ -163,7 +163,10 @@ fn build_refuses_what_witgate_would_and_loses_nothing() {
     assert!(bytes(&project, "p.rego") == REGO.as_bytes() && !project.path("p.wasm").exists());
     // First over an empty file, as `mktemp` leaves, then over a component.
     for source in ["p.cel", "p.rego"] {
-        project.run(&format!("build {source} -o reserved")).exits(0).warns(&stored_digest(&bytes(&project, "reserved")));
+        project
+            .run(&format!("build {source} -o reserved"))
+            .exits(0)
+            .warns(&stored_digest(&bytes(&project, "reserved")));
     }
     project.run("inspect README.md").refuses("README.md: not WebAssembly");
 }

@@ -26,7 +26,11 @@ fn nothing_that_witgate_embeds_or_builds_holds_a_path() {
     let directories = [root.parent().unwrap(), &checkout, witgate_test_guests::target_dir()];
 
     let (main, more) = (project.path("p/policy.rego"), project.path("more/b.rego"));
-    for input in [root.display().to_string(), format!("{} --lib {}", main.display(), more.display()), "pinned-images.wasm".into()] {
+    for input in [
+        root.display().to_string(),
+        format!("{} --lib {}", main.display(), more.display()),
+        "pinned-images.wasm".into(),
+    ] {
         project.run(&format!("build {input} -o out.wasm")).exits(0);
         assert_no_path(&input, &fs::read(project.path("out.wasm")).unwrap(), &directories);
     }

@@ -95,7 +95,12 @@ fn a_package_whose_source_has_changed_never_runs_in_silence() {
 
     // A checkout gives files any times. The build's `--kind` still leaves the ConfigMap out.
     let project = project.file("strict.rego", source("new"));
-    File::options().write(true).open(project.path("strict.rego")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    File::options()
+        .write(true)
+        .open(project.path("strict.rego"))
+        .unwrap()
+        .set_modified(SystemTime::UNIX_EPOCH)
+        .unwrap();
     for path in ["all.yaml", "."] {
         let ran = project.run(&format!("test -f {path} -o json")).exits(1);
         assert_eq!(ran.warns("strict.wasm is out of date, so ./strict.rego runs in its place").messages(), ["new"]);

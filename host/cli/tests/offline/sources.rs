@@ -52,7 +52,9 @@ fn a_new_project_passes_with_no_build_and_an_edit_shows_in_the_next_run() {
 #[test]
 fn a_manifest_finds_a_source_by_its_modules_name_or_by_its_path() {
     let project = with_library().file("one.rego", "package p\nviolation contains {\"msg\": \"first\"} if true");
-    for (source, paths) in [("{module: a-b}", " -f a_b"), ("{file: a_b}", ""), ("{module: one}", ""), ("{file: one.rego}", "")] {
+    for (source, paths) in
+        [("{module: a-b}", " -f a_b"), ("{file: a_b}", ""), ("{module: one}", ""), ("{file: one.rego}", "")]
+    {
         let ran = project.pipe(&policy(source), &format!("test -o json -f -{paths}")).exits(1);
         assert_eq!((ran.messages(), &*ran.err), (vec!["first".to_owned()], ""), "{source}");
     }
@@ -70,7 +72,8 @@ fn a_fault_names_the_line_of_the_source_file() {
     }
     project.run("inspect a_b --limit source-size=100").refuses("words.rego: with this library, the source exceeded");
 
-    for (file, text) in [("template.jinja", "a: 1\nb: {{ nothing }}"), ("template.gotmpl", "a: 1\nb: {{ fail \"x\" }}")] {
+    for (file, text) in [("template.jinja", "a: 1\nb: {{ nothing }}"), ("template.gotmpl", "a: 1\nb: {{ fail \"x\" }}")]
+    {
         let template = manifest("ClusterWasmTemplate", "name: t", "  forEach: {}\n  source: {module: t}");
         let project = Project::new().file(&format!("t/{file}"), text).file("t/t.yaml", template);
         let namespace = "{apiVersion: v1, kind: Namespace, metadata: {name: a}}";

@@ -1,7 +1,10 @@
 //! What is taken out of a package, whoever wrote its section.
 
 use witgate_limits::Limit;
-use witgate_sandbox::{GuestKind, LoadError, digest, package::{unpack, without_engine}};
+use witgate_sandbox::{
+    GuestKind, LoadError, digest,
+    package::{unpack, without_engine},
+};
 
 use crate::{call, limits, review, sandbox, wat_policy};
 
