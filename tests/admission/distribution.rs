@@ -6,8 +6,10 @@ mod allow_list;
 mod commands;
 mod connections;
 mod gitops;
+mod keyless;
 mod pulling;
 mod signatures;
+mod sources;
 
 use serde_json::{Value, json};
 use witgate_sandbox::digest;

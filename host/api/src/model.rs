@@ -2,6 +2,7 @@
 
 mod artifact;
 mod field_path;
+mod identity;
 mod policy;
 mod rule;
 mod source;
@@ -11,6 +12,7 @@ use std::fmt;
 
 pub use artifact::{Artifact, InvalidReference, Reference, Repository, is_digest};
 pub use field_path::{FieldPath, InvalidPath, Segment};
+pub use identity::Identity;
 pub use policy::{Conventions, Enforcement, Exclusions, Point, Policy, Settings};
 pub use rule::{Change, Child, Edit, Expansion, External, ImageParts, ObjectType, OnFailure, Rule, Step};
 use serde::{Deserialize, Serialize};
