@@ -9,6 +9,7 @@ mod gitops;
 mod keyless;
 mod pulling;
 mod signatures;
+mod sources;
 
 use serde_json::{Value, json};
 use witgate_sandbox::digest;
