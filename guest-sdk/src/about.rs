@@ -4,6 +4,7 @@ use schemars::{JsonSchema, generate::SchemaSettings};
 use serde::Deserialize;
 
 use crate::{
+    Operation,
     export::types::{Description, GroupKind},
     json::print,
 };
@@ -27,18 +28,23 @@ pub struct NoParameters {}
 /// A guest's description. The schema of its parameters is added from their type.
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct About(Description);
+pub struct About {
+    description: Description,
+    operations: Vec<Operation>,
+}
 
 impl About {
     /// `summary` is one line for people.
     pub fn new(summary: impl Into<String>) -> Self {
         let summary = summary.into();
-        Self(Description { summary, kinds: Vec::new(), parameters_schema: None, mutates: false, reads: Vec::new() })
+        let description =
+            Description { summary, kinds: Vec::new(), parameters_schema: None, mutates: false, reads: Vec::new() };
+        Self { description, operations: Vec::new() }
     }
 
     /// Adds a kind that it judges or renders for, unless its resource says otherwise. The core group is `""`.
     pub fn kind(mut self, group: &str, kind: &str) -> Self {
-        self.0.kinds.push(GroupKind { group: group.into(), kind: kind.into() });
+        self.description.kinds.push(GroupKind { group: group.into(), kind: kind.into() });
         self
     }
 
@@ -47,15 +53,20 @@ impl About {
         WORKLOADS.iter().fold(self, |about, (group, kind)| about.kind(group, kind))
     }
 
+    /// The operations that a policy judges unless its resource says otherwise, in place of creations and updates.
+    pub fn operations(self, operations: &[Operation]) -> Self {
+        Self { operations: operations.to_vec(), ..self }
+    }
+
     /// Adds a kind that it may look up. `*` stands for any group or kind.
     pub fn reads(mut self, group: &str, kind: &str) -> Self {
-        self.0.reads.push(GroupKind { group: group.into(), kind: kind.into() });
+        self.description.reads.push(GroupKind { group: group.into(), kind: kind.into() });
         self
     }
 
     /// Lets a policy return a patch.
     pub fn mutates(mut self) -> Self {
-        self.0.mutates = true;
+        self.description.mutates = true;
         self
     }
 
@@ -64,7 +75,10 @@ impl About {
             settings.inline_subschemas = true;
             settings.meta_schema = None;
         });
-        let schema = settings.into_generator().into_root_schema_for::<P>();
-        Description { parameters_schema: Some(print(schema.as_value())), ..self.0 }
+        let mut schema = settings.into_generator().into_root_schema_for::<P>();
+        if !self.operations.is_empty() {
+            schema.insert("x-witgate-operations".to_owned(), serde_json::json!(self.operations));
+        }
+        Description { parameters_schema: Some(print(schema.as_value())), ..self.description }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     pod,
 };
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
 pub enum Operation {
     /// Also what an object is judged under when there is no request, as in an audit.
@@ -33,6 +33,13 @@ pub struct User {
     pub username: String,
     #[serde(deserialize_with = "nullable")]
     pub groups: Vec<String>,
+}
+
+impl User {
+    /// Whether it is one of `users`, or in one of `groups`.
+    pub fn is_among(&self, users: &[String], groups: &[String]) -> bool {
+        users.contains(&self.username) || self.groups.iter().any(|group| groups.contains(group))
+    }
 }
 
 #[derive(Default, Deserialize)]
@@ -164,6 +171,12 @@ impl<'a> Request<'a> {
     /// Every regular, init and ephemeral container of [`Self::pod_spec`].
     pub fn containers(&self) -> Result<Vec<Container>> {
         Ok(self.pod_spec()?.map(PodSpec::into_all_containers).unwrap_or_default())
+    }
+
+    /// Whether it is a Pod that only shows what a kubelet runs from its own files, and on which a patch has no effect.
+    pub fn is_static_pod(&self) -> Result<bool> {
+        let mark = ["metadata", "annotations", "kubernetes.io/config.mirror"];
+        Ok(self.object_kind()? == "Pod" && text_at(self.object_text()?, &mark)?.is_some())
     }
 
     /// Every image of [`Self::pod_spec`]: those of its regular, init and ephemeral containers, and of its volumes.
