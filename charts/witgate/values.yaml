@@ -32,6 +32,28 @@ webhook:
   # A name may start or end with *, as in openshift-*. Anyone who may create namespaces can then choose an exempt name.
   exemptNamespaces: [kube-system, kube-node-lease]
 
+# Policies from the built-in library, for every namespace that is not exempt. See docs/authors/library.md.
+recommended:
+  enabled: false
+  # Each entry becomes the ClusterWasmPolicy recommended-KEY, which runs the module KEY unless `library` names another.
+  # `enabled: false` turns one off. The other fields are those of a policy's spec, such as action, parameters and match.
+  policies:
+    pod-security:
+      action: deny
+      parameters: {level: restricted}
+    deletion-protection:
+      action: deny
+      # Add UPDATE if you set allowedUsers or allowedGroups. Otherwise anyone can still remove the label.
+      match: {operations: [DELETE]}
+    pinned-images:
+      action: warn
+    resource-bounds:
+      action: warn
+    # no-exec:
+    #   parameters: {allowedGroups: [sre]}
+  # Only for `helm template`: prints the policies themselves, as files for `witgate test`.
+  asPolicies: false
+
 tenants:
   # Lets each namespace's `admin` manage WasmPolicies, WasmTemplates and WasmModules in that namespace.
   aggregateToAdmin: true

@@ -50,6 +50,10 @@ rules:
   - apiGroups: [events.k8s.io]
     resources: [events]
     verbs: [create, patch]
+  # The chart keeps each recommended policy in a role, which also lets the controller write it.
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [clusterroles]
+    verbs: [list, watch]
   # To learn of new kinds.
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]

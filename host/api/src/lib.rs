@@ -19,6 +19,8 @@ pub use witgate_semantics::GROUP;
 pub const LEASE_PROBLEM: &str = "witgate.dev/problem";
 /// The annotation of the Lease that lists, one to a line, what other writers have excluded from the webhooks.
 pub const LEASE_NARROWED: &str = "witgate.dev/narrowed";
+/// On the same Lease: the recommended policies that are not as the chart has them, a line each.
+pub const LEASE_UNWRITTEN: &str = "witgate.dev/unwritten-policies";
 /// The annotation of the Lease that says, as JSON, how current audit's Reports are.
 pub const LEASE_AUDIT: &str = "witgate.dev/audit";
 /// The annotation of a replica's Lease that says whether it is ready. Replicas that take only stored passwords lack it.

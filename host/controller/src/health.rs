@@ -45,6 +45,8 @@ pub(crate) struct Findings {
     pub(crate) problem: Option<String>,
     /// What others keep from the webhooks, a line each.
     pub(crate) narrowed: Option<String>,
+    /// The chart's recommended policies that are not as the chart has them, a line each.
+    pub(crate) unwritten: Option<String>,
     /// A watch that is broken here alone. No status tells of it, so this replica must not be the one that answers.
     lag_behind_holder: Option<WatchError>,
     healthy_holder_since: Option<Instant>,

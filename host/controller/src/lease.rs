@@ -19,7 +19,7 @@ use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
 };
-use witgate_api::{LEASE_AUDIT, LEASE_NARROWED, LEASE_PROBLEM};
+use witgate_api::{LEASE_AUDIT, LEASE_NARROWED, LEASE_PROBLEM, LEASE_UNWRITTEN};
 use witgate_cluster::{Backoff, explain};
 
 use crate::{audit::Phase, health::Health};
@@ -145,9 +145,12 @@ impl LeaderElection {
         let audit = self.health.services.audit.state(&self.health.services.options);
         self.shows_current_audit = audit.phase == Phase::Current;
         let audit = serde_json::to_string(&audit).ok();
-        for (key, text) in
-            [(LEASE_PROBLEM, findings.problem), (LEASE_NARROWED, findings.narrowed), (LEASE_AUDIT, audit)]
-        {
+        for (key, text) in [
+            (LEASE_PROBLEM, findings.problem),
+            (LEASE_NARROWED, findings.narrowed),
+            (LEASE_UNWRITTEN, findings.unwritten),
+            (LEASE_AUDIT, audit),
+        ] {
             match text {
                 Some(text) => lease.annotations_mut().insert(key.to_owned(), text),
                 None => lease.annotations_mut().remove(key),

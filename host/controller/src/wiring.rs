@@ -29,6 +29,7 @@ use crate::{
     health::Health,
     lease::LeaderElection,
     metrics::Metrics,
+    recommended,
     schemas::CustomSchemas,
     templating::{self, TemplateKinds},
     webhooks::{self, Configurations},
@@ -157,6 +158,7 @@ pub async fn run(
     running.push(tasks::spawn("policies", admission.clone().run(admitter.clone())));
     running.push(tasks::spawn("baselines", admission.clone().keep_baselines(admitter.clone(), world.clone())));
     running.push(tasks::spawn("templates", templating::run(services.clone())));
+    running.push(tasks::spawn("the recommended policies", recommended::run(health.clone())));
     running.push(tasks::spawn("metrics", metrics.clone().run()));
     let audit = Audit::new(services.clone(), world, &admission, admitter.subscribe());
     running.extend(webhooks::start(&services, &admitter, coverage.clone()));

@@ -12,6 +12,7 @@ use witgate_cluster::{Account, Backoff, Moment, Target, Watch, tasks};
 
 use crate::{
     Digest, Digester, Endpoint, Grant, MANAGER, ObjectKey, Problem, Reason, fields, problem::Repairs, retry_delay,
+    write::ONLY_IF_ABSENT,
 };
 
 /// Holds a digest of what was last applied, so that a restart needs no write.
@@ -181,9 +182,11 @@ impl Worker {
         fields["apiVersion"] = json!(self.object.resource.api_version);
         fields["kind"] = json!(self.object.resource.kind);
         fields["metadata"]["name"] = json!(self.object.name);
-        if let Some(live) = live {
+        match live {
             // With a UID, an apply cannot create the object if it has just been deleted.
-            fields["metadata"]["uid"] = live["metadata"]["uid"].clone();
+            Some(live) => fields["metadata"]["uid"] = live["metadata"]["uid"].clone(),
+            // Nor may it overwrite one that someone else has just created.
+            None => fields["metadata"]["resourceVersion"] = json!(ONLY_IF_ABSENT),
         }
         match self.write(&fields).await {
             Ok(answer) => {

@@ -20,7 +20,7 @@ use crate::{
 
 /// No stored object has this version. An apply that carries it creates the object or fails with a conflict, which
 /// saves a read before each creation.
-const ONLY_IF_ABSENT: &str = "1";
+pub(crate) const ONLY_IF_ABSENT: &str = "1";
 const IMMUTABLE: [&str; 5] = ["immutable", "cannot change", "may not change", "updates to", "not be changed"];
 
 /// One object, and the means to write it.

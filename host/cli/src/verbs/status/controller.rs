@@ -10,7 +10,7 @@ use kube::{
     api::{ApiResource, DynamicObject, ListParams, PostParams},
 };
 use serde_json::json;
-use witgate_api::{LEASE_ANSWERING, LEASE_NARROWED, LEASE_PROBLEM, resources::WasmPolicy};
+use witgate_api::{LEASE_ANSWERING, LEASE_NARROWED, LEASE_PROBLEM, LEASE_UNWRITTEN, resources::WasmPolicy};
 use witgate_cluster::explain;
 use witgate_controller::{CALLER_REFUSED, installation::arguments, is_held, is_renewed};
 
@@ -40,9 +40,10 @@ pub(super) async fn check_lease(client: &Client) -> kube::Result<(Option<String>
         let message = "no replica holds the lease, so nothing is repaired and every status may be stale";
         Some(item(Trouble::Failing, "NoLeader", message))
     };
-    let narrowed = lease.annotations().get(LEASE_NARROWED).into_iter().flat_map(|text| text.lines());
-    let items =
-        problem.into_iter().chain(narrowed.map(|line| item(Trouble::Narrowed, "WebhookNarrowed", line))).collect();
+    let lines = |key| lease.annotations().get(key).into_iter().flat_map(|text| text.lines());
+    let unwritten = lines(LEASE_UNWRITTEN).map(|line| item(Trouble::Failing, "PolicyNotWritten", line));
+    let narrowed = lines(LEASE_NARROWED).map(|line| item(Trouble::Narrowed, "WebhookNarrowed", line));
+    let items = problem.into_iter().chain(unwritten).chain(narrowed).collect();
     Ok((namespace, items))
 }
 
